@@ -1,0 +1,93 @@
+package catalog
+
+import (
+	"net"
+	"strconv"
+)
+
+// Instance is one running copy of a service.
+type Instance struct {
+	// ID is unique among the service's instances on one node.
+	ID   string
+	Node Node
+	// Address is the pair that the catalog advertises.
+	Address Address
+	// Host and Driver are set by sources that know which network a pair is on: the node's own,
+	// or one that a container driver made.
+	Host, Driver *Address
+	// TaggedAddresses are further pairs by name, such as Consul's "wan".
+	TaggedAddresses map[string]Address
+	Tags            []string
+	// Conditions are whatever keeps the instance from passing. None means that it passes.
+	Conditions []Condition
+	// Weights is nil for a weight of 1 in either state.
+	Weights *Weights
+	// Sequence orders a source's registrations by age, oldest first, and is 0 where unknown.
+	// Of two services that claim one route, the older keeps it.
+	Sequence uint64
+	// Origin tells a person where to find the registration, if node and ID do not.
+	Origin string
+}
+
+// Node is a machine that instances run on.
+type Node struct {
+	Name            string
+	Address         string
+	TaggedAddresses map[string]string
+	Meta            map[string]string
+}
+
+// Address is a host and a port that belong together.
+type Address struct {
+	// Host is an IP without brackets or a DNS name. On an instance, empty means its node's.
+	Host string
+	Port uint16
+}
+
+// String is host:port, with brackets around an IPv6 address.
+func (a Address) String() string {
+	return net.JoinHostPort(a.Host, strconv.Itoa(int(a.Port)))
+}
+
+// AddressMode says which of an instance's pairs carries traffic.
+type AddressMode string
+
+// The address modes. The zero value acts as AddressAuto, which is the advertised pair.
+const (
+	AddressAuto   AddressMode = "auto"
+	AddressDriver AddressMode = "driver"
+	AddressHost   AddressMode = "host"
+)
+
+// UnmarshalText reads a mode's name in any case.
+func (m *AddressMode) UnmarshalText(text []byte) error {
+	return parseChoice(m, text, "an address mode", AddressAuto, AddressDriver, AddressHost)
+}
+
+// Health is the verdict of a check.
+type Health string
+
+// The verdicts, from best to worst. Passing and Warning instances get traffic.
+const (
+	Passing     Health = "passing"
+	Warning     Health = "warning"
+	Critical    Health = "critical"
+	Maintenance Health = "maintenance"
+)
+
+// UnmarshalText reads a verdict's name in any case.
+func (h *Health) UnmarshalText(text []byte) error {
+	return parseChoice(h, text, "a health state", Passing, Warning, Critical, Maintenance)
+}
+
+// Condition is one finding about an instance or its node.
+type Condition struct {
+	Health Health
+	// Reason is a clause for people, such as `check "http" is critical`.
+	Reason string
+}
+
+// Weights are an instance's share of traffic in each state. Zero takes it out.
+type Weights struct {
+	Passing, Warning uint16
+}

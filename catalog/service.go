@@ -1,0 +1,75 @@
+package catalog
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+)
+
+// DefaultNamespace holds the services that name no namespace.
+const DefaultNamespace = "default"
+
+// ServiceName identifies a service. An empty Namespace means [DefaultNamespace].
+type ServiceName struct {
+	Namespace string
+	Name      string
+}
+
+// ParseServiceName reads NAME or NAMESPACE/NAME. A bare name is in the given namespace.
+func ParseServiceName(text, namespace string) ServiceName {
+	if before, after, found := strings.Cut(text, "/"); found {
+		namespace, text = before, after
+	}
+	return ServiceName{Namespace: cmp.Or(namespace, DefaultNamespace), Name: text}
+}
+
+// String is the form that [ParseServiceName] reads back in the default namespace.
+func (n ServiceName) String() string {
+	namespace := cmp.Or(n.Namespace, DefaultNamespace)
+	// Consul allows a slash in a name, which alone would read as a namespace.
+	if namespace == DefaultNamespace && !strings.Contains(n.Name, "/") {
+		return n.Name
+	}
+	return namespace + "/" + n.Name
+}
+
+// Service is everything that one source knows under one name.
+type Service struct {
+	Name ServiceName
+	// Tags apply to every instance, and keep a route in place while there is none.
+	// An instance's own tag overrides one with the same key.
+	Tags      []string
+	Instances []Instance
+	// Proxies are the sidecars that are registered in their own right, as in Consul Connect.
+	Proxies []Proxy
+	// Problems are the parts of these registrations that the source could not map.
+	Problems []Problem
+}
+
+// Protocol is what a service speaks. The zero value means that nobody said.
+type Protocol string
+
+// The protocols that a proxy can carry.
+const (
+	TCP   Protocol = "tcp"
+	HTTP  Protocol = "http"
+	HTTP2 Protocol = "http2"
+	GRPC  Protocol = "grpc"
+)
+
+// UnmarshalText reads a protocol's name in any case.
+func (p *Protocol) UnmarshalText(text []byte) error {
+	return parseChoice(p, text, "a protocol", TCP, HTTP, HTTP2, GRPC)
+}
+
+func parseChoice[T ~string](into *T, text []byte, noun string, choices ...T) error {
+	names := make([]string, len(choices))
+	for i, choice := range choices {
+		if strings.EqualFold(strings.TrimSpace(string(text)), string(choice)) {
+			*into = choice
+			return nil
+		}
+		names[i] = string(choice)
+	}
+	return fmt.Errorf("%q is not %s: want one of %s", text, noun, strings.Join(names, ", "))
+}

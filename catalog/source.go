@@ -1,0 +1,47 @@
+package catalog
+
+import "context"
+
+// Source is a catalog that can be followed.
+type Source interface {
+	// Name is short, stable, and unique among the sources of one server.
+	Name() string
+
+	// Watch reports to the sink until ctx ends. It retries by itself, and prefers stale data to
+	// partial data: its first update is complete, and while it cannot read it only calls Fail.
+	//
+	// A caller that wants a single read ends ctx from within that first call to the sink, so a
+	// source should open its long-lived requests after it.
+	Watch(ctx context.Context, sink Sink)
+}
+
+// Sink receives what a source learns. Its methods return quickly and are safe for concurrent use.
+type Sink interface {
+	// Update takes over everything that the update refers to; the source must not change it later.
+	// It also ends a failure, so an empty update is how a source says that all is well again.
+	Update(Update)
+	// Fail says that the catalog cannot be read just now. What was reported before stays in use.
+	Fail(error)
+}
+
+// Update is a change to a source's content, applied as one step.
+type Update struct {
+	// Complete says that Services is everything: whatever it lacks is gone.
+	Complete bool
+	// Services each replace the service of that name. Repeating an unchanged one is harmless.
+	Services []Service
+	Removed  []ServiceName
+	// Nodes replaces the list of nodes, unless it is nil in an update that is not complete.
+	Nodes []Node
+	// Problems replaces the source's problems that belong to no service.
+	Problems []Problem
+}
+
+// Problem is a mistake that was contained: what it is about, what is wrong, and what to do.
+type Problem struct {
+	Subject string `json:"subject"`
+	// Source may be left empty by a source: it is filled in with the source's name.
+	Source string `json:"source"`
+	Cause  string `json:"cause"`
+	Fix    string `json:"fix"`
+}
