@@ -1,0 +1,89 @@
+// Package envoyconf has the pieces of Envoy configuration that both xDS and the bootstrap need.
+package envoyconf
+
+import (
+	"fmt"
+	"net/netip"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	upstreamhttpv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/upstreams/http/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
+)
+
+// Message is an Envoy message with the rules that its schema states.
+type Message interface {
+	proto.Message
+	ValidateAll() error
+}
+
+// Pack validates a message and encodes it so that equal messages give equal bytes. Validation does
+// not look inside an Any, and anypb.New leaves the order of maps to chance, so every level of
+// nesting goes through here.
+func Pack(message Message) (*anypb.Any, error) {
+	if err := message.ValidateAll(); err != nil {
+		return nil, err
+	}
+	packed := &anypb.Any{}
+	if err := anypb.MarshalFrom(packed, message, proto.MarshalOptions{Deterministic: true}); err != nil {
+		return nil, err
+	}
+	return packed, nil
+}
+
+// MustPack is Pack for a message that holds nothing from outside the program.
+func MustPack(message Message) *anypb.Any {
+	packed, err := Pack(message)
+	if err != nil {
+		panic(fmt.Sprintf("envoyconf: %v", err))
+	}
+	return packed
+}
+
+// IPAddress is [SocketAddress] for an IP.
+func IPAddress(address netip.AddrPort) *corev3.Address {
+	return SocketAddress(address.Addr().String(), address.Port())
+}
+
+// SocketAddress is a TCP address.
+func SocketAddress(host string, port uint16) *corev3.Address {
+	return &corev3.Address{Address: &corev3.Address_SocketAddress{SocketAddress: &corev3.SocketAddress{
+		Address:       host,
+		PortSpecifier: &corev3.SocketAddress_PortValue{PortValue: uint32(port)},
+	}}}
+}
+
+// Endpoint is one member of a cluster.
+func Endpoint(address *corev3.Address) *endpointv3.LbEndpoint {
+	return &endpointv3.LbEndpoint{HostIdentifier: &endpointv3.LbEndpoint_Endpoint{Endpoint: &endpointv3.Endpoint{Address: address}}}
+}
+
+// FixedAssignment is the members of a cluster that lists them itself.
+func FixedAssignment(cluster string, addresses ...*corev3.Address) *endpointv3.ClusterLoadAssignment {
+	locality := &endpointv3.LocalityLbEndpoints{}
+	for _, address := range addresses {
+		locality.LbEndpoints = append(locality.LbEndpoints, Endpoint(address))
+	}
+	return &endpointv3.ClusterLoadAssignment{ClusterName: cluster, Endpoints: []*endpointv3.LocalityLbEndpoints{locality}}
+}
+
+// HTTP2Upstream is the protocol options of a cluster that speaks HTTP/2.
+func HTTP2Upstream(options *corev3.Http2ProtocolOptions) map[string]*anypb.Any {
+	protocol := &upstreamhttpv3.HttpProtocolOptions{
+		UpstreamProtocolOptions: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_{
+			ExplicitHttpConfig: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig{
+				ProtocolConfig: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_Http2ProtocolOptions{Http2ProtocolOptions: options},
+			},
+		},
+	}
+	return map[string]*anypb.Any{string(proto.MessageName(protocol)): MustPack(protocol)}
+}
+
+// ADS is the config source for resources that come over the aggregated stream.
+func ADS() *corev3.ConfigSource {
+	return &corev3.ConfigSource{
+		ResourceApiVersion:    corev3.ApiVersion_V3,
+		ConfigSourceSpecifier: &corev3.ConfigSource_Ads{Ads: &corev3.AggregatedConfigSource{}},
+	}
+}

@@ -1,0 +1,63 @@
+// Package merged is what Muster concluded from its sources: addresses chosen, tags read, mistakes
+// turned into problems. Package watch writes it and package xds reads it. Values are immutable
+// once published, and their lists are sorted, so equal catalogs give equal values.
+package merged
+
+import (
+	"cmp"
+	"net/netip"
+
+	"github.com/muster/muster/catalog"
+)
+
+// Service is one pool of instances and everything that its registrations ask for.
+type Service struct {
+	Name   catalog.ServiceName
+	Source string
+	// Protocol is empty where neither a tag nor the catalog names one.
+	Protocol catalog.Protocol
+	// Meshed says that the service has inbound sidecars, and is dialled only through them.
+	Meshed    bool
+	Seniority Seniority
+	Endpoints []Endpoint
+	Routes    []Route
+	TCPRoutes []TCPRoute
+	Sidecars  []Sidecar
+	Problems  []catalog.Problem
+}
+
+// Seniority decides between services that claim the same route. The lesser is the older.
+type Seniority struct {
+	SourceRank int
+	Sequence   uint64
+}
+
+// Compare orders seniorities, oldest first.
+func (s Seniority) Compare(other Seniority) int {
+	return cmp.Or(cmp.Compare(s.SourceRank, other.SourceRank), cmp.Compare(s.Sequence, other.Sequence))
+}
+
+// Endpoint is an instance with the verdict on it.
+type Endpoint struct {
+	ID, Node string
+	// Address is the chosen pair, with its host as registered.
+	Address catalog.Address
+	// SidecarAddress is dialled in place of Address, where it has a port.
+	SidecarAddress catalog.Address
+	Health         catalog.Health
+	// Dial is what proxies are given. It is empty for an instance that gets no traffic.
+	Dial   []netip.AddrPort
+	Weight uint32
+	// Reason says why this address was chosen, or why the instance gets no traffic.
+	Reason string
+}
+
+// CompareNames orders service names by namespace, then name.
+func CompareNames(a, b catalog.ServiceName) int {
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+}
+
+// Subject names a service in a problem.
+func Subject(name catalog.ServiceName) string {
+	return "service " + name.String()
+}

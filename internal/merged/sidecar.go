@@ -1,0 +1,61 @@
+package merged
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/muster/muster/catalog"
+)
+
+// Sidecar is the proxy that an instance has, or could have. No two of its listeners clash.
+type Sidecar struct {
+	SidecarKey
+	InstanceID string
+	// Refusal says why this sidecar may not be served at all.
+	Refusal string
+	// Inbound is nil for a sidecar that is outbound only.
+	Inbound   *Inbound
+	Upstreams []Upstream
+	Exposed   []ExposedPath
+}
+
+// SidecarKey is unique in the merged catalog.
+type SidecarKey struct {
+	Service catalog.ServiceName
+	Node    string
+	ProxyID string
+}
+
+// Inbound is the listener through which peers reach the instance.
+type Inbound struct {
+	Bind, App      netip.AddrPort
+	Protocol       catalog.Protocol
+	ConnectTimeout time.Duration
+	RequestTimeout time.Duration
+	IdleTimeout    time.Duration
+	MaxConnections uint32
+	// DenyAll stands in for an access rule that cannot be enforced.
+	DenyAll bool
+}
+
+// Upstream is a local listener that leads to another service.
+type Upstream struct {
+	Service        catalog.ServiceName
+	Bind           netip.AddrPort
+	Protocol       catalog.Protocol
+	ConnectTimeout time.Duration
+	Limits         catalog.Limits
+}
+
+// ExposedPath is a listener that serves one path of the instance to anyone.
+type ExposedPath struct {
+	Bind, App netip.AddrPort
+	Path      string
+	Protocol  catalog.Protocol
+}
+
+// Overlap reports whether two listeners would compete for the same socket address.
+func Overlap(a, b netip.AddrPort) bool {
+	sameFamily := a.Addr().Is4() == b.Addr().Is4()
+	return a == b || a.Port() == b.Port() && sameFamily && (a.Addr().IsUnspecified() || b.Addr().IsUnspecified())
+}

@@ -1,0 +1,48 @@
+// Package nodeid is how a proxy's identity travels in Envoy's node message: the bootstrap writes
+// it and the server reads it.
+package nodeid
+
+import (
+	"cmp"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/muster/muster/catalog"
+)
+
+const (
+	// nodeNameKey is the key that Consul's own bootstrap uses.
+	nodeNameKey   = "node_name"
+	gatewayKey    = "muster_gateway"
+	sidecarForKey = "muster_sidecar_for"
+)
+
+// Node writes an identity. Envoy insists on an ID and a cluster, whatever the kind of proxy.
+func Node(identity catalog.ProxyIdentity, cluster string) *corev3.Node {
+	id := cmp.Or(identity.ID, identity.SidecarFor, identity.Gateway)
+	fields := map[string]*structpb.Value{}
+	for key, value := range map[string]string{nodeNameKey: identity.Node, gatewayKey: identity.Gateway, sidecarForKey: identity.SidecarFor} {
+		if value != "" {
+			fields[key] = structpb.NewStringValue(value)
+		}
+	}
+	node := &corev3.Node{Id: id, Cluster: cmp.Or(cluster, identity.Gateway, id)}
+	if len(fields) > 0 {
+		node.Metadata = &structpb.Struct{Fields: fields}
+	}
+	return node
+}
+
+// Identity reads what Node wrote. A node with no metadata is the sidecar with that proxy ID.
+func Identity(node *corev3.Node) catalog.ProxyIdentity {
+	fields := node.GetMetadata().GetFields()
+	identity := catalog.ProxyIdentity{Node: fields[nodeNameKey].GetStringValue(), Gateway: fields[gatewayKey].GetStringValue()}
+	if identity.Gateway == "" {
+		identity.SidecarFor = fields[sidecarForKey].GetStringValue()
+	}
+	if identity.Gateway == "" && identity.SidecarFor == "" {
+		identity.ID = node.GetId()
+	}
+	return identity
+}

@@ -1,0 +1,177 @@
+package yamlfile
+
+import (
+	"encoding"
+	"fmt"
+	"reflect"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/goccy/go-yaml/ast"
+
+	"github.com/muster/muster/internal/suggest"
+)
+
+type decoder struct {
+	file    string
+	anchors anchors
+	budget  int
+}
+
+func (d *decoder) at(node ast.Node, field string) Position {
+	return Position{File: d.file, Line: lineOf(node), Field: field}
+}
+
+func (d *decoder) decode(node ast.Node, into reflect.Value, field string) error {
+	node, err := d.resolve(node, field)
+	if err != nil || isNull(node) {
+		return err
+	}
+	if into.Kind() == reflect.Pointer {
+		into.Set(reflect.New(into.Type().Elem()))
+		into = into.Elem()
+	}
+	_, readsText := reflect.TypeAssert[encoding.TextUnmarshaler](into.Addr())
+	switch {
+	case readsText:
+	case into.Kind() == reflect.Struct:
+		return d.decodeStruct(node, into, field)
+	case into.Kind() == reflect.Map:
+		return d.decodeMap(node, into, field)
+	case into.Kind() == reflect.Slice:
+		return d.decodeList(node, into, field)
+	}
+	text, ok := scalarText(node)
+	if !ok {
+		return d.at(node, field).Errorf("want a single value, got %s", describe(node))
+	}
+	if err := setScalar(into, strings.TrimSpace(text)); err != nil {
+		return &Error{d.at(node, field), err}
+	}
+	return nil
+}
+
+func (d *decoder) decodeStruct(node ast.Node, into reflect.Value, field string) error {
+	pairs, err := d.pairs(node, field, 0)
+	if err != nil {
+		return err
+	}
+	var keys []string
+	targets := map[string]reflect.Value{}
+	for description, target := range into.Fields() {
+		if key := description.Tag.Get("yaml"); key != "" {
+			keys = append(keys, key)
+			targets[key] = target
+		} else if description.Type == reflect.TypeFor[Position]() {
+			target.Set(reflect.ValueOf(d.at(node, field)))
+		}
+	}
+	for _, p := range pairs {
+		target, known := targets[p.key]
+		if !known {
+			hint := "the keys here are " + strings.Join(keys, ", ")
+			if meant := suggest.Closest(p.key, keys); meant != "" {
+				hint = fmt.Sprintf("did you mean %q?", meant)
+			}
+			return d.at(p.place, field).Errorf("unknown key %s: %s", quote(p.key), hint)
+		}
+		if err := d.decode(p.value, target, join(field, p.key)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *decoder) decodeMap(node ast.Node, into reflect.Value, field string) error {
+	pairs, err := d.pairs(node, field, 0)
+	if err != nil {
+		return err
+	}
+	into.Set(reflect.MakeMap(into.Type()))
+	for _, p := range pairs {
+		value := reflect.New(into.Type().Elem()).Elem()
+		if err := d.decode(p.value, value, join(field, p.key)); err != nil {
+			return err
+		}
+		into.SetMapIndex(reflect.ValueOf(p.key), value)
+	}
+	return nil
+}
+
+func (d *decoder) decodeList(node ast.Node, into reflect.Value, field string) error {
+	values := items(node)
+	into.Set(reflect.MakeSlice(into.Type(), len(values), len(values)))
+	for i, item := range values {
+		itemField := fmt.Sprintf("%s[%d]", field, i)
+		if isNull(item) {
+			return d.at(item, itemField).Errorf("the item is empty")
+		}
+		if err := d.decode(item, into.Index(i), itemField); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// zeroFraction is what tools that hold every number as a float add to a whole one.
+var zeroFraction = regexp.MustCompile(`\.00?$`)
+
+func setScalar(into reflect.Value, text string) error {
+	if reader, ok := reflect.TypeAssert[encoding.TextUnmarshaler](into.Addr()); ok {
+		return reader.UnmarshalText([]byte(text))
+	}
+	switch {
+	case into.Kind() == reflect.String:
+		into.SetString(text)
+	case into.Type() == reflect.TypeFor[time.Duration]():
+		duration, err := time.ParseDuration(text)
+		if err != nil || duration < 0 {
+			return fmt.Errorf("want a duration with its unit, such as 30s, got %s", quote(text))
+		}
+		into.SetInt(int64(duration))
+	case into.Kind() == reflect.Bool:
+		value, err := ParseBool(text)
+		if err != nil {
+			return err
+		}
+		into.SetBool(value)
+	case into.CanUint():
+		bits := into.Type().Bits()
+		number, err := strconv.ParseUint(zeroFraction.ReplaceAllString(strings.TrimPrefix(text, "+"), ""), 10, bits)
+		if err != nil {
+			return fmt.Errorf("want a whole number from 0 to %d, got %s", ^uint64(0)>>(64-bits), quote(text))
+		}
+		into.SetUint(number)
+	default:
+		return fmt.Errorf("values of type %s cannot be read", into.Type())
+	}
+	return nil
+}
+
+// ParseBool reads the spellings of true and false that YAML has had, in any case.
+func ParseBool(text string) (bool, error) {
+	switch strings.ToLower(text) {
+	case "true", "yes", "on", "1":
+		return true, nil
+	case "false", "no", "off", "0":
+		return false, nil
+	}
+	return false, fmt.Errorf("want true or false, got %s", quote(text))
+}
+
+func join(field, key string) string {
+	if field == "" {
+		return key
+	}
+	return field + "." + key
+}
+
+func quote(text string) string {
+	const shown = 60
+	if runes := []rune(text); len(runes) > shown {
+		text = string(runes[:shown]) + "…"
+	}
+	return strconv.Quote(text)
+}

@@ -1,0 +1,88 @@
+// Package yamlfile reads the YAML and JSON files that users write, into structs with yaml tags.
+//
+// It is lenient about form and strict about meaning. Encodings, line endings, quoted numbers and
+// a single value where a list belongs all read the same as a clean file. An unknown key or a bad
+// value is an [Error] with its line and field.
+package yamlfile
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/goccy/go-yaml"
+	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/parser"
+)
+
+// ErrEmpty is the cause of an [Error] for a file with no content.
+var ErrEmpty = errors.New("the file is empty")
+
+// Position is a place in a file. A struct with an untagged field of this type is told its own.
+type Position struct {
+	File string
+	Line int
+	// Field is a path such as services[1].instances[0].
+	Field string
+}
+
+// Errorf returns an [Error] at this position.
+func (p Position) Errorf(format string, args ...any) error {
+	return &Error{Position: p, Err: fmt.Errorf(format, args...)}
+}
+
+// Error is a mistake in a file.
+type Error struct {
+	Position
+	Err error
+}
+
+func (e *Error) Error() string {
+	place := e.File
+	if e.Line > 0 {
+		place += fmt.Sprintf(":%d", e.Line)
+	}
+	if e.Field != "" {
+		place += ": " + e.Field
+	}
+	return place + ": " + e.Err.Error()
+}
+
+func (e *Error) Unwrap() error { return e.Err }
+
+// Decode reads the content of the named file into a struct. Fields that it lacks keep their values.
+func Decode[T any](name string, data []byte, into *T) error {
+	text, line, err := normalize(data)
+	if err != nil {
+		return &Error{Position{File: name, Line: line}, err}
+	}
+	root, err := parse(name, text)
+	if err != nil {
+		return err
+	}
+	d := &decoder{file: name, anchors: anchorsOf(root), budget: len(text) + aliasAllowance}
+	return d.decode(root, reflect.ValueOf(into).Elem(), "")
+}
+
+func parse(name, text string) (root ast.Node, err error) {
+	file, err := parser.ParseBytes([]byte(text), 0)
+	if syntax, ok := errors.AsType[yaml.Error](err); ok && syntax.GetToken() != nil {
+		return nil, Position{File: name, Line: syntax.GetToken().Position.Line}.Errorf("not valid YAML or JSON: %s", syntax.GetMessage())
+	} else if err != nil {
+		return nil, Position{File: name}.Errorf("not valid YAML or JSON: %w", err)
+	}
+	for _, document := range file.Docs {
+		switch document.Body.(type) {
+		case nil, *ast.CommentGroupNode, *ast.DirectiveNode, *ast.NullNode:
+			continue
+		}
+		if root != nil {
+			return nil, Position{File: name, Line: lineOf(document.Body)}.Errorf("a second document starts here: put it in a file of its own")
+		}
+		root = document.Body
+	}
+	if root == nil {
+		return nil, &Error{Position{File: name}, ErrEmpty}
+	}
+	return root, nil
+}
