@@ -1,0 +1,145 @@
+// Package address chooses the pair at which an instance is reached, and says what may be dialled.
+package address
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+)
+
+// Preference is the operator's choice for all instances. It yields where an instance lacks the pair.
+type Preference struct {
+	Mode catalog.AddressMode
+	// Tagged names a tagged address, such as "wan".
+	Tagged string
+}
+
+// Demand is one instance's own choice. It is met, or the instance gets no traffic.
+type Demand struct {
+	Mode catalog.AddressMode
+	Port uint16
+}
+
+// Choice is a pair and why it was taken. Its port is 0 if none is registered.
+type Choice struct {
+	catalog.Address
+	Reason string
+}
+
+// Choose picks one of an instance's pairs. It never joins the host of one to the port of another.
+func Choose(instance *catalog.Instance, preference Preference, demand Demand) (Choice, error) {
+	choice, err := choosePair(instance, preference, demand)
+	if err != nil {
+		return Choice{}, err
+	}
+	if choice.Host == "" {
+		choice.Host, choice.Reason = instance.Node.Address, "node address"
+	}
+	if demand.Port != 0 {
+		choice.Port = demand.Port
+		choice.Reason += ", port from muster.port"
+	}
+	choice.Host = strings.TrimSpace(choice.Host)
+	if choice.Host == "" {
+		return choice, errors.New("neither it nor its node has an address")
+	}
+	if ip, ok := ParseIP(choice.Host); ok {
+		choice.Host = ip.String()
+	} else if !IsHostName(choice.Host) {
+		return choice, fmt.Errorf("address %q is neither an IP nor a host name", choice.Host)
+	}
+	return choice, nil
+}
+
+func choosePair(instance *catalog.Instance, preference Preference, demand Demand) (Choice, error) {
+	mode := cmp.Or(demand.Mode, preference.Mode)
+	switch {
+	case mode == catalog.AddressHost && instance.Host != nil && (instance.Host.Port != 0 || demand.Port != 0):
+		return Choice{*instance.Host, "host address"}, nil
+	case mode == catalog.AddressDriver && instance.Driver != nil:
+		return Choice{*instance.Driver, "driver address"}, nil
+	case demand.Mode == catalog.AddressHost && !advertisesHost(instance):
+		if demand.Port == 0 {
+			return Choice{}, errors.New("muster.address_mode=host, but no host port is known for it")
+		}
+		return Choice{}, nil
+	case demand.Mode == catalog.AddressDriver && advertisesHost(instance):
+		return Choice{}, errors.New("muster.address_mode=driver, but it has no driver address")
+	case demand.Mode == catalog.AddressHost || demand.Mode == catalog.AddressDriver:
+		return advertised(instance), nil
+	}
+	if choice, ok := tagged(instance, preference.Tagged); ok {
+		return choice, nil
+	}
+	return advertised(instance), nil
+}
+
+// advertisesHost reports whether the advertised pair is on the node's own network. Where the
+// source does not say, an address that is not the node's is taken to be a driver's.
+func advertisesHost(instance *catalog.Instance) bool {
+	if instance.Host != nil || instance.Driver != nil {
+		return instance.Driver == nil || instance.Address != *instance.Driver
+	}
+	for _, host := range instance.Node.TaggedAddresses {
+		if host == instance.Address.Host {
+			return true
+		}
+	}
+	return instance.Address.Host == "" || instance.Address.Host == instance.Node.Address
+}
+
+func advertised(instance *catalog.Instance) Choice {
+	if instance.Driver != nil && instance.Address == *instance.Driver {
+		return Choice{instance.Address, "driver address"}
+	}
+	return Choice{instance.Address, "registered address"}
+}
+
+func tagged(instance *catalog.Instance, tag string) (Choice, bool) {
+	if tag == "" {
+		return Choice{}, false
+	}
+	if pair := instance.TaggedAddresses[tag]; pair.Host != "" {
+		pair.Port = cmp.Or(pair.Port, instance.Address.Port)
+		return Choice{pair, "tagged address " + tag}, true
+	}
+	// A container's port is not open on its node's other addresses.
+	if host := instance.Node.TaggedAddresses[tag]; host != "" && advertisesHost(instance) {
+		return Choice{catalog.Address{Host: host, Port: instance.Address.Port}, "node's tagged address " + tag}, true
+	}
+	return Choice{}, false
+}
+
+// ParseIP reads an IP, with or without brackets, in the form that Envoy is given.
+func ParseIP(host string) (netip.Addr, bool) {
+	if strings.HasPrefix(host, "[") && strings.HasSuffix(host, "]") {
+		host = host[1 : len(host)-1]
+	}
+	ip, err := netip.ParseAddr(host)
+	return ip.Unmap(), err == nil && ip.Zone() == ""
+}
+
+// IsHostName reports whether host can be looked up in DNS.
+func IsHostName(host string) bool {
+	host = strings.TrimSuffix(host, ".")
+	if len(host) > 253 {
+		return false
+	}
+	numeric := false
+	for label := range strings.SplitSeq(host, ".") {
+		if label == "" || len(label) > 63 || strings.ContainsFunc(label, notInLabel) {
+			return false
+		}
+		numeric = strings.Trim(label, "0123456789") == ""
+	}
+	// A name that ends in a number is a mistyped IP, which some resolvers would guess at.
+	return !numeric
+}
+
+func notInLabel(r rune) bool {
+	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_'
+}

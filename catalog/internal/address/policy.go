@@ -1,0 +1,42 @@
+package address
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// ec2Metadata is the one cloud metadata address in wide use that is not link-local.
+var ec2Metadata = netip.MustParseAddr("fd00:ec2::254")
+
+// Policy says which addresses a registration may make a proxy dial. Without one, whoever can
+// register a service could publish a proxy host's private ports through a gateway.
+type Policy struct {
+	AllowLoopback bool
+	// Reserved are Muster's own listeners. An unspecified IP stands for all of loopback.
+	Reserved []netip.AddrPort
+}
+
+// Check returns why a peer's address is refused, if it is.
+func (p Policy) Check(target netip.AddrPort) error {
+	if target.Addr().IsLoopback() && !p.AllowLoopback {
+		return fmt.Errorf("%s is a loopback address, which needs --allow-loopback when Muster listens beyond loopback", target.Addr())
+	}
+	return p.CheckApp(target)
+}
+
+// CheckApp is Check for a sidecar's own application, which is expected on loopback.
+func (p Policy) CheckApp(target netip.AddrPort) error {
+	ip := target.Addr()
+	switch {
+	case ip.IsLinkLocalUnicast() || ip == ec2Metadata:
+		return fmt.Errorf("%s is a link-local or cloud metadata address", ip)
+	case ip.IsUnspecified() || ip.IsMulticast():
+		return fmt.Errorf("%s is not the address of one host", ip)
+	case slices.ContainsFunc(p.Reserved, func(own netip.AddrPort) bool {
+		return own == target || own.Port() == target.Port() && own.Addr().IsUnspecified() && ip.IsLoopback()
+	}):
+		return fmt.Errorf("%s is one of Muster's own ports", target)
+	}
+	return nil
+}

@@ -1,0 +1,189 @@
+// Package assemble turns one registered service into a merged one. It is pure: the same
+// registrations, rules and DNS answers give the same result, in whatever order they come.
+package assemble
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/address"
+	"github.com/muster/muster/catalog/internal/dns"
+	"github.com/muster/muster/catalog/internal/nativetags"
+	"github.com/muster/muster/internal/merged"
+)
+
+// Rules are the operator's settings.
+type Rules struct {
+	Preference address.Preference
+	Policy     address.Policy
+	// PlaintextMesh allows traffic between sidecars without TLS.
+	PlaintextMesh bool
+}
+
+// Input is one service as its source reported it.
+type Input struct {
+	Service    *catalog.Service
+	Source     string
+	SourceRank int
+	Resolve    func(host string) dns.Answer
+}
+
+// member is an instance, its tags as read, and the proxy that is registered for it, if any.
+type member struct {
+	*catalog.Instance
+	settings *nativetags.Settings
+	proxy    *catalog.Proxy
+}
+
+func (m member) hasInboundSidecar() bool {
+	return m.proxy != nil || m.settings.SidecarPort != 0
+}
+
+type assembly struct {
+	Rules
+	Input
+	result     *merged.Service
+	restricted bool
+	parsed     map[string]*nativetags.Settings
+	reported   map[catalog.Problem]bool
+}
+
+// Service reads tags, chooses addresses and decides who gets traffic.
+func Service(input Input, rules Rules) *merged.Service {
+	a := &assembly{
+		Rules:    rules,
+		Input:    input,
+		parsed:   map[string]*nativetags.Settings{},
+		reported: map[catalog.Problem]bool{},
+		result: &merged.Service{
+			Name:      input.Service.Name,
+			Source:    input.Source,
+			Seniority: merged.Seniority{SourceRank: input.SourceRank},
+		},
+	}
+	for _, problem := range input.Service.Problems {
+		a.report(problem)
+	}
+	members := a.members()
+	a.agree(members)
+	for _, m := range members {
+		choice, err := address.Choose(m.Instance, a.Preference, m.settings.Address)
+		endpoint := a.endpoint(m, choice, err)
+		a.result.Endpoints = append(a.result.Endpoints, endpoint)
+		a.result.Sidecars = append(a.result.Sidecars, a.sidecar(m, endpoint))
+	}
+	dropSharedAddresses(a.result.Endpoints)
+	return a.result
+}
+
+// members pairs instances with their proxies, sorted by node and ID.
+func (a *assembly) members() []member {
+	instances := a.distinct(pointers(a.Service.Instances))
+	onNode := map[string][]*catalog.Instance{}
+	for _, instance := range instances {
+		onNode[instance.Node.Name] = append(onNode[instance.Node.Name], instance)
+	}
+
+	var members []member
+	fronted := map[*catalog.Instance]bool{}
+	for _, proxy := range pointers(a.Service.Proxies) {
+		neighbours := onNode[proxy.Node.Name]
+		// A proxy whose instance is not registered stands for that instance.
+		instance := &proxy.Instance
+		if i := slices.IndexFunc(neighbours, func(n *catalog.Instance) bool { return n.ID == proxy.For }); i >= 0 {
+			instance = neighbours[i]
+		} else if proxy.For == "" && len(neighbours) == 1 {
+			instance = neighbours[0]
+		}
+		fronted[instance] = true
+		members = append(members, member{Instance: instance, proxy: proxy})
+	}
+	for _, instance := range instances {
+		if !fronted[instance] {
+			members = append(members, member{Instance: instance})
+		}
+	}
+	slices.SortFunc(members, func(a, b member) int {
+		return cmp.Or(compareInstances(a.Instance, b.Instance), cmp.Compare(a.proxyID(), b.proxyID()))
+	})
+	for i := range members {
+		members[i].settings = a.settings(members[i].Tags, members[i].Origin)
+	}
+	return members
+}
+
+func (m member) proxyID() string {
+	if m.proxy != nil {
+		return m.proxy.ID
+	}
+	return m.ID
+}
+
+func (a *assembly) distinct(instances []*catalog.Instance) []*catalog.Instance {
+	slices.SortStableFunc(instances, compareInstances)
+	var kept []*catalog.Instance
+	for _, instance := range instances {
+		if len(kept) > 0 && compareInstances(kept[len(kept)-1], instance) == 0 {
+			a.instanceProblem(instance, "its ID is already in use on that node", "give it an ID of its own; until then it is ignored")
+			continue
+		}
+		kept = append(kept, instance)
+	}
+	return kept
+}
+
+// settings reads each distinct list of tags once, and reports its mistakes once.
+func (a *assembly) settings(tags []string, origin string) *nativetags.Settings {
+	key := strings.Join(tags, "\x00")
+	settings, ok := a.parsed[key]
+	if !ok {
+		settings = nativetags.Parse(slices.Concat(a.Service.Tags, tags), a.Service.Name.Namespace)
+		a.parsed[key] = settings
+		for _, mistake := range settings.Mistakes {
+			a.report(catalog.Problem{Subject: merged.Subject(a.Service.Name) + at(origin), Cause: mistake.Cause, Fix: mistake.Fix})
+		}
+	}
+	return settings
+}
+
+func (a *assembly) serviceProblem(cause, fix string) {
+	a.report(catalog.Problem{Subject: merged.Subject(a.Service.Name), Cause: cause, Fix: fix})
+}
+
+func (a *assembly) instanceProblem(instance *catalog.Instance, cause, fix string) {
+	subject := fmt.Sprintf("%s, instance %s", merged.Subject(a.Service.Name), instance.ID)
+	if instance.Node.Name != "" {
+		subject += " on " + instance.Node.Name
+	}
+	a.report(catalog.Problem{Subject: subject + at(instance.Origin), Cause: cause, Fix: fix})
+}
+
+func (a *assembly) report(problem catalog.Problem) {
+	problem.Source = cmp.Or(problem.Source, a.Source)
+	if !a.reported[problem] {
+		a.reported[problem] = true
+		a.result.Problems = append(a.result.Problems, problem)
+	}
+}
+
+func at(origin string) string {
+	if origin == "" {
+		return ""
+	}
+	return " (" + origin + ")"
+}
+
+func compareInstances(a, b *catalog.Instance) int {
+	return cmp.Or(cmp.Compare(a.Node.Name, b.Node.Name), cmp.Compare(a.ID, b.ID))
+}
+
+func pointers[T any](values []T) []*T {
+	result := make([]*T, len(values))
+	for i := range values {
+		result[i] = &values[i]
+	}
+	return result
+}

@@ -1,0 +1,187 @@
+package assemble
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/address"
+	"github.com/muster/muster/internal/merged"
+)
+
+const localhost = "127.0.0.1"
+
+// sidecarDraft adds listeners to a sidecar, refusing those that Envoy could not bind together.
+type sidecarDraft struct {
+	*assembly
+	member  member
+	sidecar merged.Sidecar
+	bound   []binding
+}
+
+type binding struct {
+	address netip.AddrPort
+	owner   string
+}
+
+func (a *assembly) sidecar(m member, endpoint merged.Endpoint) merged.Sidecar {
+	d := &sidecarDraft{assembly: a, member: m, sidecar: merged.Sidecar{
+		SidecarKey: merged.SidecarKey{Service: a.Service.Name, Node: m.Node.Name, ProxyID: m.proxyID()},
+		InstanceID: m.ID,
+	}}
+	if m.hasInboundSidecar() && !a.PlaintextMesh {
+		d.sidecar.Refusal = meshOffReason
+	}
+	upstreams := m.settings.Upstreams
+	switch {
+	case m.proxy != nil:
+		d.sidecar.InstanceID = cmp.Or(m.proxy.For, m.ID)
+		d.addRegisteredListeners(m.proxy, endpoint)
+		upstreams = slices.Concat(m.proxy.Upstreams, upstreams)
+	case m.settings.SidecarPort != 0:
+		d.addInbound(taggedProxy(m, endpoint), endpoint)
+	}
+	for _, upstream := range upstreams {
+		d.addUpstream(upstream)
+	}
+	slices.SortFunc(d.sidecar.Upstreams, func(a, b merged.Upstream) int { return a.Bind.Compare(b.Bind) })
+	return d.sidecar
+}
+
+// taggedProxy is the registration that an instance's muster.sidecar.* tags stand for.
+func taggedProxy(m member, endpoint merged.Endpoint) *catalog.Proxy {
+	proxy := &catalog.Proxy{Instance: catalog.Instance{Address: endpoint.SidecarAddress}, App: endpoint.Address}
+	if m.settings.SidecarBind.IsValid() {
+		proxy.Bind.Host = m.settings.SidecarBind.String()
+	}
+	if m.settings.SidecarApp.IsValid() {
+		proxy.App.Host = m.settings.SidecarApp.String()
+	}
+	return proxy
+}
+
+func (d *sidecarDraft) addRegisteredListeners(proxy *catalog.Proxy, endpoint merged.Endpoint) {
+	d.addInbound(proxy, endpoint)
+	for _, exposed := range proxy.ExposedPaths {
+		owner := fmt.Sprintf("exposed path %q", exposed.Path)
+		if !strings.HasPrefix(exposed.Path, "/") || strings.ContainsFunc(exposed.Path, func(r rune) bool { return r <= ' ' || r > '~' }) {
+			d.refuse(owner, "the path must start with / and hold no spaces or other special characters")
+			continue
+		}
+		app, ok := d.app(owner, catalog.Address{Host: proxy.App.Host, Port: exposed.AppPort})
+		if !ok {
+			continue
+		}
+		if bind, ok := d.bind(owner, d.inboundHost(proxy, endpoint), exposed.ListenerPort, app); ok {
+			d.sidecar.Exposed = append(d.sidecar.Exposed, merged.ExposedPath{Bind: bind, App: app, Path: exposed.Path, Protocol: exposed.Protocol})
+		}
+	}
+	slices.SortFunc(d.sidecar.Exposed, func(a, b merged.ExposedPath) int { return a.Bind.Compare(b.Bind) })
+}
+
+func (d *sidecarDraft) addInbound(proxy *catalog.Proxy, endpoint merged.Endpoint) {
+	const owner = "the inbound listener"
+	// Connect gives a proxy a port even where its instance only calls others.
+	if proxy.App.Port == 0 && d.member.proxy != nil {
+		return
+	}
+	app, ok := d.app(owner, proxy.App)
+	if !ok {
+		return
+	}
+	bind, ok := d.bind(owner, d.inboundHost(proxy, endpoint), cmp.Or(proxy.Bind.Port, proxy.Address.Port), app)
+	if !ok {
+		return
+	}
+	d.sidecar.Inbound = &merged.Inbound{
+		Bind:           bind,
+		App:            app,
+		Protocol:       cmp.Or(d.member.protocol(), d.result.Protocol),
+		ConnectTimeout: proxy.ConnectTimeout,
+		RequestTimeout: proxy.RequestTimeout,
+		IdleTimeout:    proxy.IdleTimeout,
+		MaxConnections: proxy.MaxConnections,
+		DenyAll:        d.restricted,
+	}
+}
+
+// inboundHost is the override, else the proxy's own IP, else every IP of the family that peers dial.
+func (d *sidecarDraft) inboundHost(proxy *catalog.Proxy, endpoint merged.Endpoint) string {
+	if proxy.Bind.Host != "" {
+		return proxy.Bind.Host
+	}
+	if _, literal := address.ParseIP(proxy.Address.Host); literal && proxy.Address.Host == endpoint.SidecarAddress.Host {
+		return proxy.Address.Host
+	}
+	dialled, literal := address.ParseIP(endpoint.SidecarAddress.Host)
+	if !literal && address.IsHostName(endpoint.SidecarAddress.Host) {
+		if ips := d.Resolve(endpoint.SidecarAddress.Host).IPs; len(ips) > 0 {
+			dialled = ips[0]
+		}
+	}
+	if dialled.Is6() {
+		return "::"
+	}
+	return "0.0.0.0"
+}
+
+func (d *sidecarDraft) addUpstream(upstream catalog.Upstream) {
+	upstream.Service.Namespace = cmp.Or(upstream.Service.Namespace, d.Service.Name.Namespace)
+	var app netip.AddrPort
+	if d.sidecar.Inbound != nil {
+		app = d.sidecar.Inbound.App
+	}
+	bind, ok := d.bind("upstream "+upstream.Service.String(), cmp.Or(upstream.Bind.Host, localhost), upstream.Bind.Port, app)
+	if ok {
+		d.sidecar.Upstreams = append(d.sidecar.Upstreams, merged.Upstream{
+			Service:        upstream.Service,
+			Bind:           bind,
+			Protocol:       upstream.Protocol,
+			ConnectTimeout: upstream.ConnectTimeout,
+			Limits:         upstream.Limits,
+		})
+	}
+}
+
+func (d *sidecarDraft) app(owner string, pair catalog.Address) (netip.AddrPort, bool) {
+	pair.Host = cmp.Or(pair.Host, localhost)
+	if _, literal := address.ParseIP(pair.Host); pair.Port == 0 || !literal && !address.IsHostName(pair.Host) {
+		d.refuse(owner, fmt.Sprintf("the application's address %q cannot be dialled", pair))
+		return netip.AddrPort{}, false
+	}
+	dial, _ := d.dialable(d.member.Instance, pair, d.Policy.CheckApp)
+	if len(dial) == 0 {
+		return netip.AddrPort{}, false
+	}
+	return dial[0], true
+}
+
+func (d *sidecarDraft) bind(owner, host string, port uint16, app netip.AddrPort) (netip.AddrPort, bool) {
+	if strings.EqualFold(host, "localhost") {
+		host = localhost
+	}
+	ip, literal := address.ParseIP(host)
+	bind := netip.AddrPortFrom(ip, port)
+	clash := slices.IndexFunc(d.bound, func(other binding) bool { return merged.Overlap(other.address, bind) })
+	switch {
+	case !literal:
+		d.refuse(owner, fmt.Sprintf("bind address %q is not an IP", host))
+	case port == 0:
+		d.refuse(owner, "it would listen on port 0")
+	case merged.Overlap(bind, app):
+		d.refuse(owner, fmt.Sprintf("port %d is the application's own", port))
+	case clash >= 0:
+		d.refuse(owner, fmt.Sprintf("port %d is taken by %s", port, d.bound[clash].owner))
+	default:
+		d.bound = append(d.bound, binding{bind, owner})
+		return bind, true
+	}
+	return bind, false
+}
+
+func (d *sidecarDraft) refuse(owner, cause string) {
+	d.instanceProblem(d.member.Instance, owner+": "+cause, "correct the registration; until then the sidecar lacks this listener")
+}

@@ -1,0 +1,205 @@
+// Package nativetags reads the muster.* tags.
+//
+// A tag that cannot be read becomes a [Mistake], and costs as little as is safe: a bad weight is
+// ignored, a bad path refuses its route, a bad port takes its instance out.
+package nativetags
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/address"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/internal/yamlfile"
+)
+
+const (
+	prefix         = "muster."
+	upstreamPrefix = "upstream."
+	routePrefix    = "route."
+)
+
+// Settings is what one instance's tags ask for.
+type Settings struct {
+	Disabled bool
+	// Unusable is a tag without which the instance's address would be a guess.
+	Unusable string
+	Protocol catalog.Protocol
+	// Weight is nil where no tag sets it.
+	Weight  *uint16
+	Address address.Demand
+	// Restricted says that the tags hold an allow list.
+	Restricted  bool
+	SidecarPort uint16
+	SidecarBind netip.Addr
+	SidecarApp  netip.Addr
+	Upstreams   []catalog.Upstream
+	Routes      []merged.Route
+	TCPRoutes   []merged.TCPRoute
+	Mistakes    []Mistake
+}
+
+// Mistake is a tag that could not be honoured.
+type Mistake struct {
+	Cause, Fix string
+}
+
+type tag struct {
+	// text is the whole tag as it was written.
+	text string
+	// key is without the prefix. Its case is kept, as it may hold a service's name.
+	key, value string
+}
+
+// instanceKey is a tag that is about the instance, not about a route.
+type instanceKey struct {
+	read func(s *Settings, value string) error
+	// vital keys decide whether and where the instance is dialled.
+	vital bool
+}
+
+var instanceKeys = map[string]instanceKey{
+	"enable": {vital: true, read: func(s *Settings, value string) error {
+		enabled, err := yamlfile.ParseBool(value)
+		s.Disabled = err == nil && !enabled
+		return err
+	}},
+	"protocol": {read: func(s *Settings, value string) error {
+		return s.Protocol.UnmarshalText([]byte(value))
+	}},
+	"weight": {read: func(s *Settings, value string) error {
+		weight, err := parseNumber(value, 0)
+		if err == nil {
+			s.Weight = &weight
+		}
+		return err
+	}},
+	"address_mode": {vital: true, read: func(s *Settings, value string) error {
+		return s.Address.Mode.UnmarshalText([]byte(value))
+	}},
+	"port": {vital: true, read: func(s *Settings, value string) (err error) {
+		s.Address.Port, err = parseNumber(value, 1)
+		return err
+	}},
+	"allow": {read: func(s *Settings, _ string) error {
+		s.Restricted = true
+		return nil
+	}},
+	"sidecar.port": {vital: true, read: func(s *Settings, value string) (err error) {
+		s.SidecarPort, err = parseNumber(value, 1)
+		return err
+	}},
+	"sidecar.bind": {vital: true, read: func(s *Settings, value string) (err error) {
+		s.SidecarBind, err = parseIP(value)
+		return err
+	}},
+	"sidecar.app_address": {vital: true, read: func(s *Settings, value string) (err error) {
+		s.SidecarApp, err = parseIP(value)
+		return err
+	}},
+}
+
+var knownKeys = slices.Concat(slices.Sorted(maps.Keys(instanceKeys)), routeKeys)
+
+// Parse reads the tags of an instance in the given namespace. Of two tags with one key, the
+// later counts. Tags of other tools are ignored.
+func Parse(words []string, namespace string) *Settings {
+	settings := &Settings{}
+	routes := routeDrafts{}
+	for _, t := range split(words) {
+		key := strings.ToLower(t.key)
+		known, isInstanceKey := instanceKeys[key]
+		switch {
+		case isInstanceKey:
+			settings.readInstanceKey(known, t)
+		case strings.HasPrefix(key, upstreamPrefix):
+			settings.readUpstream(t, namespace)
+		case strings.HasPrefix(key, routePrefix):
+			routes.addNamed(t, settings)
+		case slices.Contains(routeKeys, key):
+			routes.draft("").tags[key] = t
+		default:
+			settings.readUnknown(t, routes)
+		}
+	}
+	routes.finish(settings)
+	return settings
+}
+
+// split returns the native tags sorted by key, so that their order in the catalog means nothing.
+func split(words []string) []tag {
+	var tags []tag
+	for _, word := range words {
+		word = strings.TrimSpace(word)
+		if len(word) < len(prefix) || !strings.EqualFold(word[:len(prefix)], prefix) {
+			continue
+		}
+		key, value, _ := strings.Cut(word[len(prefix):], "=")
+		tags = append(tags, tag{text: word, key: strings.TrimSpace(key), value: strings.TrimSpace(value)})
+	}
+	slices.Reverse(tags)
+	slices.SortStableFunc(tags, func(a, b tag) int { return strings.Compare(strings.ToLower(a.key), strings.ToLower(b.key)) })
+	return slices.CompactFunc(tags, func(a, b tag) bool { return strings.EqualFold(a.key, b.key) })
+}
+
+func (s *Settings) readInstanceKey(key instanceKey, t tag) {
+	switch err := key.read(s, t.value); {
+	case err == nil:
+	case key.vital:
+		s.Unusable = t.text
+		s.reject(t, err, "the instance gets no traffic")
+	default:
+		s.reject(t, err, "it is ignored")
+	}
+}
+
+func (s *Settings) readUpstream(t tag, namespace string) {
+	service := catalog.ParseServiceName(t.key[len(upstreamPrefix):], namespace)
+	port, err := parseNumber(t.value, 1)
+	if service.Name == "" {
+		err = errors.New("it names no service: want muster.upstream.NAME=PORT")
+	}
+	if err != nil {
+		s.reject(t, err, "the sidecar lacks this upstream")
+		return
+	}
+	s.Upstreams = append(s.Upstreams, catalog.Upstream{Service: service, Bind: catalog.Address{Port: port}})
+}
+
+func (s *Settings) readUnknown(t tag, routes routeDrafts) {
+	meant := suggest.Closest(t.key, knownKeys)
+	if first, name, dotted := strings.Cut(t.key, "."); meant == "" && dotted {
+		if family := suggest.Closest(first, []string{"upstream", "route"}); family != "" {
+			meant = family + "." + name
+		}
+	}
+	switch {
+	case meant == "allow":
+		// A misspelt access rule must not leave the service open.
+		s.Restricted = true
+	case slices.Contains(routeKeys, meant):
+		routes.draft("").misspelt[meant] = t
+	}
+	s.unknown(t, meant)
+}
+
+func (s *Settings) unknown(t tag, meant string) {
+	fix := "remove it, or see docs/tags.md for the known tags"
+	if meant != "" {
+		fix = fmt.Sprintf("did you mean %s%s?", prefix, meant)
+	}
+	s.Mistakes = append(s.Mistakes, Mistake{Cause: fmt.Sprintf("tag %q has an unknown key", t.text), Fix: fix})
+}
+
+func (s *Settings) reject(t tag, err error, meanwhile string) {
+	s.Mistakes = append(s.Mistakes, Mistake{
+		Cause: fmt.Sprintf("tag %q: %v", t.text, err),
+		Fix:   "correct the tag; until then " + meanwhile,
+	})
+}

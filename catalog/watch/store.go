@@ -1,0 +1,184 @@
+package watch
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/assemble"
+	"github.com/muster/muster/catalog/internal/dns"
+	"github.com/muster/muster/internal/merged"
+)
+
+type nameSet map[catalog.ServiceName]bool
+
+// store assembles the services that a change touched, and keeps what it has published.
+// One goroutine owns it; only hostChanged is called from others.
+type store struct {
+	watcher *Watcher
+	rules   assemble.Rules
+	names   *dns.Cache
+
+	// registered has one map for each source, in order.
+	registered []map[catalog.ServiceName]*catalog.Service
+	dirty      nameSet
+	hostsOf    map[catalog.ServiceName][]string
+	usersOf    map[string]nameSet
+	// unresolved are the services that wait for the first answer on a host name.
+	unresolved  nameSet
+	published   map[catalog.ServiceName]*merged.Service
+	unpublished map[catalog.ServiceName]*merged.Service
+	started     bool
+
+	mu           sync.Mutex
+	changedHosts []string
+}
+
+func newStore(w *Watcher, rules assemble.Rules) *store {
+	s := &store{
+		watcher:     w,
+		rules:       rules,
+		dirty:       nameSet{},
+		hostsOf:     map[catalog.ServiceName][]string{},
+		usersOf:     map[string]nameSet{},
+		unresolved:  nameSet{},
+		published:   map[catalog.ServiceName]*merged.Service{},
+		unpublished: map[catalog.ServiceName]*merged.Service{},
+	}
+	s.names = dns.NewCache(w.lookup, cmp.Or(w.options.DNSRefresh, defaultDNSRefresh), s.hostChanged)
+	for range w.feeds {
+		s.registered = append(s.registered, map[catalog.ServiceName]*catalog.Service{})
+	}
+	return s
+}
+
+func (s *store) hostChanged(host string) {
+	s.mu.Lock()
+	s.changedHosts = append(s.changedHosts, host)
+	s.mu.Unlock()
+	s.watcher.signal()
+}
+
+// advance takes in all news, and returns a change if there is one to publish.
+func (s *store) advance(ctx context.Context) (Change, bool) {
+	if allReady := s.collect(); !allReady {
+		return Change{}, false
+	}
+	for name := range s.dirty {
+		s.reassemble(ctx, name)
+	}
+	s.dirty = nameSet{}
+	// A restart must not take from proxies the addresses that DNS is about to confirm.
+	if !s.started && len(s.unresolved) > 0 || s.started && len(s.unpublished) == 0 {
+		return Change{}, false
+	}
+	changed := s.unpublished
+	s.started, s.unpublished = true, map[catalog.ServiceName]*merged.Service{}
+	for name, service := range changed {
+		if service == nil {
+			delete(s.published, name)
+			s.watcher.serviceProblems.Set(name, nil)
+		} else {
+			s.published[name] = service
+			s.watcher.serviceProblems.Set(name, service.Problems)
+		}
+	}
+	return merged.NewChange(changed), true
+}
+
+func (s *store) collect() (allReady bool) {
+	allReady = true
+	for i, f := range s.watcher.feeds {
+		changed, ready := f.take()
+		allReady = allReady && ready
+		for name, service := range changed {
+			s.dirty[name] = true
+			if service == nil {
+				delete(s.registered[i], name)
+			} else {
+				s.registered[i][name] = service
+			}
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, host := range s.changedHosts {
+		for name := range s.usersOf[host] {
+			s.dirty[name] = true
+		}
+	}
+	s.changedHosts = nil
+	return allReady
+}
+
+func (s *store) reassemble(ctx context.Context, name catalog.ServiceName) {
+	var hosts []string
+	delete(s.unresolved, name)
+	service := s.assemble(name, func(host string) dns.Answer {
+		hosts = append(hosts, host)
+		answer := s.names.Answer(ctx, host)
+		if answer.Pending() {
+			s.unresolved[name] = true
+		}
+		return answer
+	})
+	s.recordHosts(name, hosts)
+
+	// A move to a new host name would otherwise leave the service empty for one lookup.
+	emptied := s.unresolved[name] && s.published[name] != nil && !slices.ContainsFunc(service.Endpoints, serving)
+	if emptied || reflect.DeepEqual(service, s.published[name]) {
+		delete(s.unpublished, name)
+	} else {
+		s.unpublished[name] = service
+	}
+}
+
+func serving(endpoint merged.Endpoint) bool { return len(endpoint.Dial) > 0 }
+
+// assemble builds a service from the first source that has it, or returns nil if none does.
+func (s *store) assemble(name catalog.ServiceName, resolve func(string) dns.Answer) (service *merged.Service) {
+	for rank, f := range s.watcher.feeds {
+		registered := s.registered[rank][name]
+		switch {
+		case registered == nil:
+		case service == nil:
+			service = assemble.Service(assemble.Input{Service: registered, Source: f.source.Name(), SourceRank: rank, Resolve: resolve}, s.rules)
+		default:
+			service.Problems = append(service.Problems, catalog.Problem{
+				Subject: merged.Subject(name),
+				Source:  f.source.Name(),
+				Cause:   fmt.Sprintf("source %s has a service of this name too, and comes first", service.Source),
+				Fix:     fmt.Sprintf("rename one of them; until then the one from %s is ignored", f.source.Name()),
+			})
+		}
+	}
+	return service
+}
+
+func (s *store) recordHosts(name catalog.ServiceName, hosts []string) {
+	slices.Sort(hosts)
+	for _, host := range hosts {
+		if s.usersOf[host] == nil {
+			s.usersOf[host] = nameSet{}
+		}
+		s.usersOf[host][name] = true
+	}
+	for _, host := range s.hostsOf[name] {
+		if _, kept := slices.BinarySearch(hosts, host); kept {
+			continue
+		}
+		if delete(s.usersOf[host], name); len(s.usersOf[host]) == 0 {
+			delete(s.usersOf, host)
+			s.names.Forget(host)
+		}
+	}
+	if len(hosts) == 0 {
+		delete(s.hostsOf, name)
+	} else {
+		s.hostsOf[name] = slices.Compact(hosts)
+	}
+}
