@@ -1,0 +1,94 @@
+package file
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/yamlfile"
+)
+
+// combine maps documents into the model. They share their nodes, and a service that is listed
+// more than once gets the instances of every listing.
+func combine(documents []*document) catalog.Update {
+	update := catalog.Update{Complete: true}
+	nodes := map[string]catalog.Node{}
+	listings := map[catalog.ServiceName][]service{}
+	var names []catalog.ServiceName
+	for _, doc := range documents {
+		for _, n := range doc.Nodes {
+			mapped := catalog.Node{Name: n.Name, Address: n.Address, Meta: n.Meta}
+			if first, seen := nodes[n.Name]; !seen {
+				nodes[n.Name] = mapped
+				update.Nodes = append(update.Nodes, mapped)
+			} else if first.Address != n.Address {
+				update.Problems = append(update.Problems, catalog.Problem{
+					Subject: fmt.Sprintf("node %s (%s)", n.Name, origin(n.Position)),
+					Cause:   fmt.Sprintf("it was already listed with address %q", first.Address),
+					Fix:     "list each node once; until then the first listing counts",
+				})
+			}
+		}
+		for _, s := range doc.Services {
+			name := s.serviceName()
+			if listings[name] == nil {
+				names = append(names, name)
+			}
+			listings[name] = append(listings[name], s)
+		}
+	}
+	for _, name := range names {
+		update.Services = append(update.Services, mapService(name, listings[name], nodes))
+	}
+	return update
+}
+
+func mapService(name catalog.ServiceName, listings []service, nodes map[string]catalog.Node) catalog.Service {
+	mapped := catalog.Service{Name: name}
+	for _, listing := range listings {
+		mapped.Tags = append(mapped.Tags, listing.Tags...)
+		for _, i := range listing.Instances {
+			instance := mapInstance(i, nodes)
+			instance.Tags = slices.Concat(listing.Tags, i.Tags)
+			if _, listed := nodes[i.Node]; !listed && instance.Address.Host == "" {
+				mapped.Problems = append(mapped.Problems, catalog.Problem{
+					Subject: fmt.Sprintf("%s, instance %s (%s)", merged.Subject(name), instance.ID, instance.Origin),
+					Cause:   fmt.Sprintf("its node %q is not listed under nodes", i.Node),
+					Fix:     "list the node, or give the instance an address",
+				})
+			}
+			mapped.Instances = append(mapped.Instances, instance)
+		}
+	}
+	// The tags of a listing that has instances are about those instances only.
+	if len(mapped.Instances) > 0 {
+		mapped.Tags = nil
+		for _, listing := range listings {
+			if len(listing.Instances) == 0 {
+				mapped.Tags = append(mapped.Tags, listing.Tags...)
+			}
+		}
+	}
+	return mapped
+}
+
+func mapInstance(i instance, nodes map[string]catalog.Node) catalog.Instance {
+	host := catalog.Address{Host: i.Address, Port: i.Port}
+	mapped := catalog.Instance{Node: nodes[i.Node], Address: host, Host: &host, Origin: origin(i.Position)}
+	mapped.Node.Name = i.Node
+	if i.Driver != nil {
+		mapped.Address = catalog.Address{Host: i.Driver.Address, Port: i.Driver.Port}
+		mapped.Driver = new(mapped.Address)
+	}
+	mapped.ID = cmp.Or(i.ID, catalog.Address{Host: cmp.Or(mapped.Address.Host, i.Node), Port: mapped.Address.Port}.String())
+	if i.Health != "" && i.Health != catalog.Passing {
+		mapped.Conditions = []catalog.Condition{{Health: i.Health, Reason: "the file gives its health as " + string(i.Health)}}
+	}
+	return mapped
+}
+
+func origin(position yamlfile.Position) string {
+	return fmt.Sprintf("%s:%d", position.File, position.Line)
+}

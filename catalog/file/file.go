@@ -1,0 +1,57 @@
+// Package file is the source that reads YAML or JSON: one file, or those in a folder.
+//
+// It follows edits in place, rename-saves and symlink swaps. A file that is broken, or that is
+// still being written, keeps its last good content.
+package file
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/muster/muster/catalog"
+)
+
+// Options configure the source. Only Path is required.
+type Options struct {
+	// Path is a catalog file, or a folder whose .yaml, .yml and .json files are read.
+	Path string
+	// Name tells several file sources apart. The default is "file".
+	Name string
+}
+
+type source struct {
+	options Options
+}
+
+// New returns the source, or an error if there is nothing at the path.
+func New(options Options) (catalog.Source, error) {
+	if _, err := os.Stat(options.Path); err != nil {
+		return nil, fmt.Errorf("catalog file: %w", err)
+	}
+	if options.Name == "" {
+		options.Name = "file"
+	}
+	return source{options}, nil
+}
+
+func (s source) Name() string { return s.options.Name }
+
+func (s source) Watch(ctx context.Context, sink catalog.Sink) {
+	files := newScanner(s.options.Path)
+	files.scan(time.Now(), sink)
+	if ctx.Err() != nil {
+		return
+	}
+	changes := newNotifier()
+	defer changes.close()
+	for {
+		// Scanning after the watches are placed leaves no gap for a change to slip through.
+		changes.follow(s.options.Path, files.paths())
+		unsettled := files.scan(time.Now(), sink)
+		if !changes.wait(ctx, unsettled) {
+			return
+		}
+	}
+}

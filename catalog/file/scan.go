@@ -1,0 +1,198 @@
+package file
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/muster/muster/catalog"
+)
+
+const (
+	// absenceGrace covers an editor that moves the old file away before it writes the new one.
+	absenceGrace = 500 * time.Millisecond
+	// writerPatience is how long a silent writer may keep a file from being read.
+	writerPatience = 30 * time.Second
+)
+
+var errBeingWritten = errors.New("the file is being written")
+
+// scanner remembers each file's last good content.
+type scanner struct {
+	root     string
+	folder   bool
+	files    map[string]*fileState
+	reported bool
+	failing  bool
+}
+
+type fileState struct {
+	data         []byte
+	good         *document
+	err          error
+	missingSince time.Time
+}
+
+func newScanner(root string) *scanner {
+	return &scanner{root: root, files: map[string]*fileState{}}
+}
+
+func (s *scanner) paths() []string { return slices.Sorted(maps.Keys(s.files)) }
+
+// scan reads the files and reports any difference. It returns whether to look again soon.
+func (s *scanner) scan(now time.Time, sink catalog.Sink) (unsettled bool) {
+	if err := s.discover(); err != nil {
+		s.failing = true
+		sink.Fail(err)
+		return false
+	}
+	changed := !s.reported || s.failing
+	for path, state := range s.files {
+		data, err := readSettled(path, now, state.good != nil || s.reported)
+		missing := errors.Is(err, fs.ErrNotExist)
+		if !missing {
+			state.missingSince = time.Time{}
+		} else if state.missingSince.IsZero() {
+			state.missingSince = now
+		}
+		switch {
+		case errors.Is(err, errBeingWritten), missing && state.good != nil && now.Sub(state.missingSince) < absenceGrace:
+			unsettled = true
+		case missing && s.folder:
+			delete(s.files, path)
+			changed = changed || state.good != nil || state.err != nil
+		default:
+			changed = state.take(path, data, err) || changed
+		}
+	}
+	if changed {
+		s.reported, s.failing = true, false
+		s.report(sink)
+	}
+	return unsettled
+}
+
+func (s *scanner) discover() error {
+	info, err := os.Stat(s.root)
+	if err == nil && info.IsDir() != s.folder {
+		s.folder = info.IsDir()
+		clear(s.files)
+	}
+	paths := []string{s.root}
+	if s.folder {
+		if paths, err = catalogFiles(s.root); err != nil {
+			return err
+		}
+	}
+	for _, path := range paths {
+		if s.files[path] == nil {
+			s.files[path] = &fileState{}
+		}
+	}
+	return nil
+}
+
+func catalogFiles(folder string) (paths []string, err error) {
+	entries, err := os.ReadDir(folder)
+	if err != nil {
+		return nil, fmt.Errorf("catalog folder: %w", err)
+	}
+	for _, entry := range entries {
+		if !entry.IsDir() && isCatalogName(entry.Name()) {
+			paths = append(paths, filepath.Join(folder, entry.Name()))
+		}
+	}
+	return paths, nil
+}
+
+// isCatalogName leaves out hidden files, which is where editors keep their locks and drafts.
+func isCatalogName(name string) bool {
+	extension := strings.ToLower(filepath.Ext(name))
+	return !strings.HasPrefix(name, ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, extension)
+}
+
+// readSettled declines a file that is open for writing, as half of a YAML file is often valid.
+func readSettled(path string, now time.Time, canWait bool) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }()
+	data, err := io.ReadAll(f)
+	if err != nil || !canWait {
+		return data, err
+	}
+	writing := openForWriting(f)
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if info.Size() != int64(len(data)) || writing && now.Sub(info.ModTime()) < writerPatience {
+		return nil, errBeingWritten
+	}
+	return data, nil
+}
+
+func (f *fileState) take(path string, data []byte, err error) (changed bool) {
+	if err != nil {
+		changed = f.err == nil || f.err.Error() != err.Error()
+		f.data, f.err = nil, err
+		return changed
+	}
+	if f.data != nil && bytes.Equal(f.data, data) {
+		return false
+	}
+	f.data = data
+	doc, err := parse(path, data)
+	if f.err = err; err == nil {
+		f.good = doc
+	}
+	return true
+}
+
+func (s *scanner) report(sink catalog.Sink) {
+	if only := s.files[s.root]; !s.folder && only.err != nil {
+		sink.Fail(only.err)
+		return
+	}
+	var documents []*document
+	var problems []catalog.Problem
+	for _, path := range s.paths() {
+		state := s.files[path]
+		meanwhile := "it is left out"
+		if state.good != nil {
+			documents = append(documents, state.good)
+			meanwhile = "its last good content stays in use"
+		}
+		if state.err != nil {
+			problems = append(problems, catalog.Problem{
+				Subject: "file " + path,
+				Cause:   state.err.Error(),
+				Fix:     "correct the file; until then " + meanwhile,
+			})
+		}
+	}
+	if len(documents) == 0 && len(problems) > 0 {
+		sink.Fail(s.everyError())
+		return
+	}
+	update := combine(documents)
+	update.Problems = append(problems, update.Problems...)
+	sink.Update(update)
+}
+
+func (s *scanner) everyError() error {
+	var all []error
+	for _, path := range s.paths() {
+		all = append(all, s.files[path].err)
+	}
+	return errors.Join(all...)
+}
