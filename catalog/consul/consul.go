@@ -1,0 +1,51 @@
+// Package consul is the source that follows a Consul catalog, Connect proxies included.
+//
+// It holds three blocking queries and makes at most four other requests at a time, whatever the
+// size of the catalog. The blocking queries only say where to look: a service is always read whole
+// from its health endpoint, so that an instance never appears ahead of its failing check.
+package consul
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/muster/muster/catalog"
+)
+
+// Options configure the source. An empty field falls back on its CONSUL_* variable, as in
+// Consul's own commands.
+type Options struct {
+	// Address is host:port, or a URL with the scheme http, https or unix.
+	Address string
+	// Datacenter defaults to that of the agent.
+	Datacenter string
+	// Token needs read access to services and nodes.
+	Token string
+	// TokenFile holds the token and may change. It wins over Token.
+	TokenFile string
+	// CAFile, CertFile, KeyFile and TLSServerName each imply HTTPS, unless Address has a scheme.
+	CAFile        string
+	CertFile      string
+	KeyFile       string
+	TLSServerName string
+}
+
+type source struct {
+	client *client
+}
+
+// New returns the source. It reads the files that the options name, and does not contact Consul.
+func New(options Options) (catalog.Source, error) {
+	client, err := newClient(options)
+	if err != nil {
+		return nil, fmt.Errorf("consul: %w", err)
+	}
+	return source{client}, nil
+}
+
+func (source) Name() string { return "consul" }
+
+func (s source) Watch(ctx context.Context, sink catalog.Sink) {
+	defer s.client.closeIdleConnections()
+	newFollower(s.client, sink).run(ctx)
+}

@@ -1,0 +1,143 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"golang.org/x/time/rate"
+)
+
+// feedPace keeps a blocking query that returns at once from spinning.
+const feedPace = 25 * time.Millisecond
+
+// feed is one blocking query. Only its newest answer is kept.
+type feed[T any] struct {
+	path string
+
+	mu     sync.Mutex
+	index  uint64
+	unread *T
+	err    error
+}
+
+// feeds together wake on every change, but none says which service was edited in place.
+type feeds struct {
+	names  feed[map[string][]string]
+	checks feed[[]wireCheck]
+	nodes  feed[[]wireNode]
+	news   chan struct{}
+	stop   func()
+}
+
+func newFeeds() *feeds {
+	f := &feeds{news: make(chan struct{}, 1), stop: func() {}}
+	f.names.path, f.checks.path, f.nodes.path = "catalog/services", "health/state/any", "catalog/nodes"
+	return f
+}
+
+// start opens the blocking queries, which go on from their last index until stop is called.
+func (f *feeds) start(ctx context.Context, c *client) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { f.names.follow(ctx, c, f.news) })
+	running.Go(func() { f.checks.follow(ctx, c, f.news) })
+	running.Go(func() { f.nodes.follow(ctx, c, f.news) })
+	f.stop = func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+// restart reads everything anew, since what another token sees changes with no change of index.
+func (f *feeds) restart(ctx context.Context, c *client) {
+	f.stop()
+	f.names.reset()
+	f.checks.reset()
+	f.nodes.reset()
+	f.start(ctx, c)
+}
+
+func (f *feeds) failure() error {
+	return cmp.Or(f.names.failure(), f.checks.failure(), f.nodes.failure())
+}
+
+func (f *feed[T]) follow(ctx context.Context, c *client, news chan<- struct{}) {
+	pace := rate.NewLimiter(rate.Every(feedPace), 2)
+	retry := newBackOff()
+	for pace.Wait(ctx) == nil {
+		err := f.read(ctx, c)
+		select {
+		case news <- struct{}{}:
+		default:
+		}
+		if err == nil {
+			retry.Reset()
+		} else if !sleep(ctx, retry.NextBackOff()) {
+			return
+		}
+	}
+}
+
+func (f *feed[T]) read(ctx context.Context, c *client) error {
+	f.mu.Lock()
+	previous := f.index
+	f.mu.Unlock()
+	body, index, err := get[T](ctx, c, f.path, previous)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.err = err; err != nil {
+		// Consul may come back with a lower index, on which a query would block unaware.
+		f.index = 0
+		return err
+	}
+	// The body counts even under an unchanged index, as after a snapshot restore.
+	f.unread, f.index = &body, max(index, 1)
+	if index < previous {
+		f.index = 0
+	}
+	return nil
+}
+
+func (f *feed[T]) take() (body T, ok bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.unread == nil {
+		return body, false
+	}
+	body, f.unread = *f.unread, nil
+	return body, true
+}
+
+func (f *feed[T]) reset() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.index, f.unread = 0, nil
+}
+
+func (f *feed[T]) failure() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.err
+}
+
+func newBackOff() *backoff.ExponentialBackOff {
+	retry := backoff.NewExponentialBackOff()
+	retry.InitialInterval, retry.MaxInterval = 100*time.Millisecond, 5*time.Second
+	return retry
+}
+
+func sleep(ctx context.Context, pause time.Duration) (completed bool) {
+	select {
+	case <-time.After(pause):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,249 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/muster/muster/catalog"
+)
+
+const (
+	// sweepBatch is small, so that news never waits long behind a sweep.
+	sweepBatch    = 4 * parallelReads
+	tokenInterval = time.Second
+)
+
+// follower keeps the mirror true. It compares answers with the mirror only between its own reads,
+// never during one, so that no read can slip in old data after the comparison that would catch it.
+type follower struct {
+	client *client
+	sink   catalog.Sink
+	feeds  *feeds
+	mirror *mirror
+	sweep  sweep
+
+	nodes           []wireNode
+	nodesUnreported bool
+	// owesUpdate says that the sink should hear from us even if no service changed.
+	owesUpdate bool
+}
+
+// sweep is the search for edits in place, which shows only in per-node and per-service answers.
+type sweep struct {
+	wanted       bool
+	nodes, names []string
+	// busy is the time that the last sweep has cost Consul. The next one leaves it as long a rest.
+	busy      time.Duration
+	restUntil time.Time
+}
+
+func newFollower(c *client, sink catalog.Sink) *follower {
+	return &follower{client: c, sink: sink, feeds: newFeeds(), mirror: newMirror()}
+}
+
+func (f *follower) run(ctx context.Context) {
+	retry := newBackOff()
+	for {
+		err := f.load(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if err == nil {
+			break
+		}
+		f.sink.Fail(err)
+		if !sleep(ctx, retry.NextBackOff()) {
+			return
+		}
+	}
+
+	f.feeds.start(ctx, f.client)
+	defer func() { f.feeds.stop() }()
+	for retry.Reset(); ctx.Err() == nil; {
+		idle, err := f.step(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		f.report(err)
+		if err != nil {
+			sleep(ctx, retry.NextBackOff())
+			continue
+		}
+		if retry.Reset(); idle {
+			f.awaitNews(ctx)
+		}
+	}
+}
+
+// load makes the first, complete read.
+func (f *follower) load(ctx context.Context) error {
+	_, _ = f.client.reloadToken() // The old token stays, and Consul says if it is no good.
+	f.feeds, f.mirror = newFeeds(), newMirror()
+	if err := f.feeds.nodes.read(ctx, f.client); err != nil {
+		return err
+	}
+	if err := f.feeds.names.read(ctx, f.client); err != nil {
+		return err
+	}
+	if err := f.compareFeeds(); err != nil {
+		return err
+	}
+	if err := f.readServices(ctx, slices.Collect(maps.Keys(f.mirror.stale))); err != nil {
+		return err
+	}
+	// Whatever changed during these reads has moved the feeds' indexes.
+	f.sweep.wanted = false
+	update := f.takeUpdate()
+	update.Complete = true
+	f.sink.Update(update)
+	return nil
+}
+
+// step does the most urgent work that there is.
+func (f *follower) step(ctx context.Context) (idle bool, err error) {
+	if changed, _ := f.client.reloadToken(); changed {
+		f.feeds.restart(ctx, f.client)
+	}
+	if err := f.compareFeeds(); err != nil {
+		return true, err
+	}
+	f.planSweep()
+	sweeping := len(f.sweep.nodes)+len(f.sweep.names) > 0
+	if len(f.mirror.stale) == 0 && !sweeping {
+		return true, nil
+	}
+	if len(f.mirror.stale) > 0 {
+		if err := f.readServices(ctx, slices.Collect(maps.Keys(f.mirror.stale))); err != nil {
+			return false, err
+		}
+		f.report(nil)
+	}
+	// A sweep goes on beside other work, so that steady churn cannot starve it.
+	if sweeping {
+		err = f.continueSweep(ctx)
+	}
+	return false, err
+}
+
+func (f *follower) compareFeeds() error {
+	if nodes, ok := f.feeds.nodes.take(); ok {
+		f.sweep.wanted = f.sweep.wanted || len(f.nodes) == 0
+		f.nodes, f.nodesUnreported = nodes, true
+		f.mirror.compareNodes(nodes)
+	}
+	// Consul's servers are always in its catalog, and it answers missing rights with an empty list.
+	if len(f.nodes) == 0 {
+		return errors.New("no node is visible at " + f.client.address + ": the ACL token lacks node:read, or the servers have only just started")
+	}
+	if names, ok := f.feeds.names.take(); ok {
+		f.mirror.compareNames(names)
+		f.sweep.wanted, f.owesUpdate = true, true
+	}
+	if checks, ok := f.feeds.checks.take(); ok {
+		f.mirror.compareChecks(checks)
+	}
+	return nil
+}
+
+// planSweep goes by node or by name, whichever takes fewer requests.
+func (f *follower) planSweep() {
+	s := &f.sweep
+	if !s.wanted || len(s.nodes)+len(s.names) > 0 || time.Now().Before(s.restUntil) {
+		return
+	}
+	*s = sweep{}
+	oddNode := slices.ContainsFunc(f.nodes, func(node wireNode) bool { return !fitsInURL(node.Node) })
+	if oddNode || len(f.mirror.byName) < len(f.nodes) {
+		s.names = slices.Collect(maps.Keys(f.mirror.byName))
+		return
+	}
+	for _, node := range f.nodes {
+		s.nodes = append(s.nodes, node.Node)
+	}
+}
+
+func (f *follower) continueSweep(ctx context.Context) error {
+	s, start := &f.sweep, time.Now()
+	names := s.names[:min(sweepBatch, len(s.names))]
+	if err := f.readServices(ctx, names); err != nil {
+		return err
+	}
+	nodes := s.nodes[:min(sweepBatch, len(s.nodes))]
+	if err := readEach(ctx, f.client, "catalog/node-services/", nodes, f.mirror.compareNodeServices); err != nil {
+		return err
+	}
+	s.names, s.nodes = s.names[len(names):], s.nodes[len(nodes):]
+	s.busy += time.Since(start)
+	s.restUntil = time.Now().Add(s.busy)
+	return nil
+}
+
+func (f *follower) readServices(ctx context.Context, names []string) error {
+	return readEach(ctx, f.client, "health/service/", names, f.mirror.replace)
+}
+
+// readEach applies the answers only if all of them arrive.
+func readEach[T any](ctx context.Context, c *client, path string, names []string, apply func(string, T)) error {
+	answers := make([]T, len(names))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelReads)
+	for i, name := range names {
+		if !fitsInURL(name) {
+			continue
+		}
+		group.Go(func() (err error) {
+			answers[i], _, err = get[T](ctx, c, path+name, 0)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	for i, name := range names {
+		apply(name, answers[i])
+	}
+	return nil
+}
+
+func (f *follower) report(err error) {
+	err = cmp.Or(err, f.feeds.failure())
+	if len(f.mirror.unreported) > 0 || err == nil && (f.nodesUnreported || f.owesUpdate) {
+		f.sink.Update(f.takeUpdate())
+	}
+	if f.owesUpdate = err != nil; f.owesUpdate {
+		f.sink.Fail(err)
+	}
+}
+
+func (f *follower) takeUpdate() catalog.Update {
+	update := f.mirror.takeUpdate()
+	if f.nodesUnreported {
+		for _, node := range f.nodes {
+			update.Nodes = append(update.Nodes, mapNode(node))
+		}
+	}
+	f.nodesUnreported = false
+	return update
+}
+
+func (f *follower) awaitNews(ctx context.Context) {
+	pause := time.Duration(math.MaxInt64)
+	if f.client.tokenFile != "" {
+		pause = tokenInterval
+	}
+	if f.sweep.wanted {
+		pause = min(pause, time.Until(f.sweep.restUntil))
+	}
+	select {
+	case <-f.feeds.news:
+	case <-time.After(pause):
+	case <-ctx.Done():
+	}
+}

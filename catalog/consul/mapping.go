@@ -1,0 +1,120 @@
+package consul
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+)
+
+const kindConnectProxy = "connect-proxy"
+
+// owner is the service that a registration belongs to: a proxy belongs to its destination.
+// Consul's own gateways belong to none.
+func owner(service *wireService) (name string, ok bool) {
+	if service.Kind == kindConnectProxy && service.Proxy != nil {
+		return service.Proxy.DestinationServiceName, true
+	}
+	return service.Service, service.Kind == ""
+}
+
+func serviceName(name string) catalog.ServiceName {
+	return catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: name}
+}
+
+func mapService(name string, entries []*wireEntry) catalog.Service {
+	slices.SortFunc(entries, func(a, b *wireEntry) int {
+		return cmp.Or(cmp.Compare(a.Node.Node, b.Node.Node), cmp.Compare(a.Service.ID, b.Service.ID))
+	})
+	service := catalog.Service{Name: serviceName(name)}
+	for _, entry := range entries {
+		r := &registration{entry: entry, service: &service}
+		if entry.Service.Kind == kindConnectProxy {
+			service.Proxies = append(service.Proxies, r.proxy())
+		} else {
+			service.Instances = append(service.Instances, r.instance())
+		}
+	}
+	return service
+}
+
+// registration maps one entry, and adds what it cannot map to the service's problems.
+type registration struct {
+	entry   *wireEntry
+	service *catalog.Service
+}
+
+func (r *registration) problem(cause, fix string) {
+	r.service.Problems = append(r.service.Problems, catalog.Problem{
+		Subject: fmt.Sprintf("service %s, registration %s on %s", r.service.Name, r.entry.Service.ID, r.entry.Node.Node),
+		Cause:   cause,
+		Fix:     fix,
+	})
+}
+
+func (r *registration) instance() catalog.Instance {
+	service := &r.entry.Service
+	instance := catalog.Instance{
+		ID:         service.ID,
+		Node:       mapNode(r.entry.Node),
+		Address:    catalog.Address{Host: service.Address, Port: r.port(service.Port)},
+		Tags:       service.Tags,
+		Conditions: mapChecks(r.entry.Checks),
+		Sequence:   service.CreateIndex,
+	}
+	if len(service.TaggedAddresses) > 0 {
+		instance.TaggedAddresses = map[string]catalog.Address{}
+		for tag, pair := range service.TaggedAddresses {
+			instance.TaggedAddresses[tag] = catalog.Address{Host: pair.Address, Port: r.port(pair.Port)}
+		}
+	}
+	// Consul fills in 1 and 1, so those do not count as a choice.
+	if w := service.Weights; w != nil && w.Passing > 0 && *w != (wireWeights{1, 1}) {
+		instance.Weights = &catalog.Weights{Passing: clampWeight(w.Passing), Warning: clampWeight(w.Warning)}
+	}
+	return instance
+}
+
+func (r *registration) port(number int) uint16 {
+	if number < 0 || number > math.MaxUint16 {
+		r.problem(fmt.Sprintf("port %d is out of range", number), "register a port from 1 to 65535; until then it counts as 0")
+		return 0
+	}
+	return uint16(number)
+}
+
+func clampWeight(weight int) uint16 {
+	return uint16(min(max(weight, 0), math.MaxUint16))
+}
+
+func mapNode(node wireNode) catalog.Node {
+	return catalog.Node{Name: node.Node, Address: node.Address, TaggedAddresses: node.TaggedAddresses, Meta: node.Meta}
+}
+
+func mapChecks(checks []wireCheck) (conditions []catalog.Condition) {
+	for _, check := range checks {
+		condition := catalog.Condition{Health: catalog.Critical}
+		switch {
+		case check.Status == string(catalog.Passing):
+			continue
+		case check.CheckID == "_node_maintenance":
+			condition = catalog.Condition{Health: catalog.Maintenance, Reason: "its node is in maintenance"}
+		case strings.HasPrefix(check.CheckID, "_service_maintenance:"):
+			condition = catalog.Condition{Health: catalog.Maintenance, Reason: "it is in maintenance"}
+		default:
+			if check.Status == string(catalog.Warning) {
+				condition.Health = catalog.Warning
+			}
+			condition.Reason = fmt.Sprintf("check %q is %s", cmp.Or(check.Name, check.CheckID), condition.Health)
+			if check.ServiceID == "" {
+				condition.Reason = "node " + condition.Reason
+			}
+		}
+		conditions = append(conditions, condition)
+	}
+	slices.SortFunc(conditions, func(a, b catalog.Condition) int { return cmp.Compare(a.Reason, b.Reason) })
+	return conditions
+}

@@ -1,0 +1,179 @@
+package consul
+
+import (
+	"fmt"
+	"hash/maphash"
+	"maps"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+)
+
+type nameSet map[string]bool
+
+// mirror is the copy of the catalog, as read from each name's health endpoint. Its compare methods
+// hold another answer of Consul against it, and mark the names that have to be read again.
+type mirror struct {
+	byName  map[string][]*wireEntry
+	byNode  map[string]map[*wireEntry]bool
+	byOwner map[string]map[*wireEntry]bool
+	// stale are the registered names to read, and unreported the owners to tell the sink of.
+	stale      nameSet
+	unreported nameSet
+	listedTags map[string][]string
+	problems   []catalog.Problem
+}
+
+func newMirror() *mirror {
+	return &mirror{
+		byName:     map[string][]*wireEntry{},
+		byNode:     map[string]map[*wireEntry]bool{},
+		byOwner:    map[string]map[*wireEntry]bool{},
+		stale:      nameSet{},
+		unreported: nameSet{},
+	}
+}
+
+func (m *mirror) replace(name string, entries []*wireEntry) {
+	delete(m.stale, name)
+	for _, entry := range m.byName[name] {
+		removeFrom(m.byNode, entry.Node.Node, entry)
+		if service, ok := owner(&entry.Service); ok {
+			removeFrom(m.byOwner, service, entry)
+			m.unreported[service] = true
+		}
+	}
+	// Consul looks names up without regard to case, though it lists each spelling.
+	entries = slices.DeleteFunc(entries, func(entry *wireEntry) bool { return entry == nil || entry.Service.Service != name })
+	for _, entry := range entries {
+		addTo(m.byNode, entry.Node.Node, entry)
+		if service, ok := owner(&entry.Service); ok {
+			addTo(m.byOwner, service, entry)
+			m.unreported[service] = true
+		}
+	}
+	if m.byName[name] = entries; len(entries) == 0 {
+		delete(m.byName, name)
+	}
+}
+
+// takeUpdate maps the services that were read since the last call.
+func (m *mirror) takeUpdate() (update catalog.Update) {
+	for name := range m.unreported {
+		if entries := m.byOwner[name]; len(entries) > 0 {
+			update.Services = append(update.Services, mapService(name, slices.Collect(maps.Keys(entries))))
+		} else {
+			update.Removed = append(update.Removed, serviceName(name))
+		}
+	}
+	m.unreported, update.Problems = nameSet{}, m.problems
+	return update
+}
+
+func (m *mirror) compareNames(listed map[string][]string) {
+	m.problems = nil
+	for name, tags := range listed {
+		if !fitsInURL(name) {
+			m.problems = append(m.problems, catalog.Problem{
+				Subject: fmt.Sprintf("service %q", name),
+				Cause:   "Consul's API cannot be asked for a service of this name",
+				Fix:     "rename the service; until then it is left out",
+			})
+		}
+		slices.Sort(tags)
+		if m.byName[name] == nil || !slices.Equal(tags, m.listedTags[name]) {
+			m.stale[name] = true
+		}
+	}
+	for name := range m.byName {
+		if _, ok := listed[name]; !ok {
+			m.stale[name] = true
+		}
+	}
+	m.listedTags = listed
+}
+
+func (m *mirror) compareNodes(nodes []wireNode) {
+	versions := make(map[string]uint64, len(nodes))
+	for _, node := range nodes {
+		versions[node.Node] = node.ModifyIndex
+	}
+	for node, entries := range m.byNode {
+		for entry := range entries {
+			if entry.Node.ModifyIndex != versions[node] {
+				m.stale[entry.Service.Service] = true
+			}
+		}
+	}
+}
+
+func (m *mirror) compareChecks(checks []wireCheck) {
+	// A node's own checks have no service ID.
+	type subject struct{ node, serviceID string }
+	digests := make(map[subject]uint64, len(checks))
+	unknown := make(map[subject]string, len(checks))
+	for i := range checks {
+		check := &checks[i]
+		digests[subject{check.Node, check.ServiceID}] += check.digest()
+		if check.ServiceName != "" {
+			unknown[subject{check.Node, check.ServiceID}] = check.ServiceName
+		}
+	}
+	for name, entries := range m.byName {
+		for _, entry := range entries {
+			var held uint64
+			for i := range entry.Checks {
+				held += entry.Checks[i].digest()
+			}
+			own := subject{entry.Node.Node, entry.Service.ID}
+			if held != digests[own]+digests[subject{node: own.node}] {
+				m.stale[name] = true
+			}
+			delete(unknown, own)
+		}
+	}
+	for _, name := range unknown {
+		m.stale[name] = true
+	}
+}
+
+var digestSeed = maphash.MakeSeed()
+
+// digest leaves out the output, which changes often and decides nothing.
+func (c *wireCheck) digest() uint64 {
+	return maphash.Comparable(digestSeed, [...]string{c.CheckID, c.Name, c.Status})
+}
+
+func (m *mirror) compareNodeServices(node string, listed wireNodeServices) {
+	type version struct {
+		id, name string
+		index    uint64
+	}
+	unmatched := make(map[version]bool, len(listed.Services))
+	for _, service := range listed.Services {
+		unmatched[version{service.ID, service.Service, service.ModifyIndex}] = true
+	}
+	for entry := range m.byNode[node] {
+		held := version{entry.Service.ID, entry.Service.Service, entry.Service.ModifyIndex}
+		if !unmatched[held] {
+			m.stale[held.name] = true
+		}
+		delete(unmatched, held)
+	}
+	for service := range unmatched {
+		m.stale[service.name] = true
+	}
+}
+
+func addTo(index map[string]map[*wireEntry]bool, key string, entry *wireEntry) {
+	if index[key] == nil {
+		index[key] = map[*wireEntry]bool{}
+	}
+	index[key][entry] = true
+}
+
+func removeFrom(index map[string]map[*wireEntry]bool, key string, entry *wireEntry) {
+	if delete(index[key], entry); len(index[key]) == 0 {
+		delete(index, key)
+	}
+}

@@ -1,0 +1,97 @@
+package consul
+
+import "encoding/json"
+
+// These are the parts of Consul's answers that are used. The client's own types also decode check
+// output and definitions, which is most of the work in a large catalog.
+
+type wireNode struct {
+	Node            string
+	Address         string
+	Datacenter      string
+	TaggedAddresses map[string]string
+	Meta            map[string]string
+	ModifyIndex     uint64
+}
+
+type wireCheck struct {
+	Node        string
+	CheckID     string
+	Name        string
+	Status      string
+	ServiceID   string
+	ServiceName string
+}
+
+type wireEntry struct {
+	Node    wireNode
+	Service wireService
+	Checks  []wireCheck
+}
+
+type wireService struct {
+	Kind            string
+	ID              string
+	Service         string
+	Tags            []string
+	Address         string
+	Port            int
+	TaggedAddresses map[string]wireAddress
+	Weights         *wireWeights
+	Proxy           *wireProxy
+	CreateIndex     uint64
+	ModifyIndex     uint64
+}
+
+type wireAddress struct {
+	Address string
+	Port    int
+}
+
+type wireWeights struct {
+	Passing, Warning int
+}
+
+type wireProxy struct {
+	DestinationServiceName string
+	DestinationServiceID   string
+	LocalServiceAddress    string
+	LocalServicePort       int
+	LocalServiceSocketPath string
+	Mode                   string
+	Config                 wireConfig
+	Upstreams              []wireUpstream
+	Expose                 struct{ Paths []wireExposedPath }
+}
+
+type wireUpstream struct {
+	DestinationType      string
+	DestinationName      string
+	DestinationNamespace string
+	DestinationPartition string
+	DestinationPeer      string
+	Datacenter           string
+	LocalBindAddress     string
+	LocalBindPort        int
+	LocalBindSocketPath  string
+	CentrallyConfigured  bool
+	Config               wireConfig
+}
+
+type wireExposedPath struct {
+	Path          string
+	ListenerPort  int
+	LocalPathPort int
+	Protocol      string
+}
+
+// wireConfig is free-form, so that one bad value must not fail the decoding of a whole answer.
+type wireConfig map[string]json.RawMessage
+
+type wireNodeServices struct {
+	Services []struct {
+		ID          string
+		Service     string
+		ModifyIndex uint64
+	}
+}
