@@ -1,0 +1,74 @@
+package ads
+
+import (
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// pushEndpoints sends the assignments that changed or are owed, but for those that have to wait.
+// Its work is in proportion to the change, not to the subscription.
+func (s *session) pushEndpoints(mustWait func(name string) bool) {
+	endpoints := &s.subs[resource.Endpoints]
+	if endpoints.stale {
+		s.watchEndpoints()
+	}
+	var changes []change
+	var later []*entry
+	for _, e := range s.changedEndpoints {
+		// Its cluster may itself be warming, and hold up the transition that it would wait for.
+		if _, warming := s.warming[e.name]; e.named && !warming && mustWait(e.name) {
+			later = append(later, e)
+			continue
+		}
+		e.queued = false
+		if r := s.assignment(e); r != nil && (e.owed || !resource.Same(e.held, r)) {
+			changes = append(changes, change{e, r})
+		}
+	}
+	s.changedEndpoints = later
+	for _, r := range s.respond(endpoints, changes) {
+		if sentIn, warming := s.warming[r.Name]; warming && sentIn == 0 {
+			s.warming[r.Name] = endpoints.sent
+		}
+	}
+}
+
+// watchEndpoints subscribes to the names that the client both asked for and has a right to.
+func (s *session) watchEndpoints() {
+	endpoints := &s.subs[resource.Endpoints]
+	endpoints.stale = false
+	for name, e := range endpoints.entries {
+		watched := e.watch != nil
+		if !watched {
+			e.watch = s.cache.WatchEndpoints(s.view, name, func() { s.inbox.endpointsChanged(e) })
+		} else if s.view.Sets[resource.Cluster].Find(name) == nil && !s.subs[resource.Cluster].holds(name) {
+			e.unwatch()
+		}
+		if e.owed || watched != (e.watch != nil) {
+			s.queueEndpoints(e)
+		}
+	}
+}
+
+// assignment returns what the client should hold under a name, or nil to leave it as it is.
+func (s *session) assignment(e *entry) *resource.Resource {
+	switch {
+	case !e.named:
+		return nil
+	case e.watch != nil:
+		return e.watch.Value()
+	case s.subs[resource.Cluster].holds(e.name):
+		// The cluster is left from an earlier stream, and a rejected route still leads to it.
+		return nil
+	}
+	// Envoy would otherwise wait for it, and hold back all further clusters meanwhile.
+	empty, _ := translate.Assignment(e.name, nil) // Only an empty name fails, and gets no answer.
+	return empty
+}
+
+func (s *session) queueEndpoints(e *entry) {
+	if !e.queued {
+		e.queued = true
+		s.changedEndpoints = append(s.changedEndpoints, e)
+	}
+}

@@ -1,0 +1,186 @@
+package ads
+
+import (
+	"slices"
+	"time"
+
+	"github.com/muster/muster/xds/internal/cache"
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// stepTimeout bounds each wait for a client, after which the next step is taken regardless.
+const stepTimeout = 10 * time.Second
+
+// transition is where a client stands on its way from one view to the next. It makes before it
+// breaks, in three steps:
+//
+//  1. New and changed clusters, with the old ones kept; then their endpoints.
+//  2. Once those endpoints are answered: listeners, then route tables.
+//  3. Once those are answered: the removal of the old clusters.
+//
+// A newer view waits for these to finish, so that steady churn cannot keep a route waiting for ever
+// for its newest cluster. Endpoints wait for nothing.
+type transition struct {
+	// carriesTraffic is false while a client that came empty gets its first view.
+	carriesTraffic bool
+	// resumed says that the client told us of resources from an earlier stream.
+	resumed bool
+	// warming has the clusters that may not be ready, each with the number of the first response
+	// that carried its endpoints, or 0 before there is one.
+	warming map[string]uint64
+	// retiring says that the client holds clusters that the view lacks.
+	retiring bool
+	// deadline is zero unless a step is being waited for.
+	deadline time.Time
+}
+
+func (t *transition) waiting() bool { return !t.deadline.IsZero() }
+
+// proceed reports whether a step may be taken: it is ready, or has been waited for long enough.
+func (t *transition) proceed(ready bool, now time.Time) bool {
+	if !ready && !t.waiting() {
+		t.deadline = now.Add(stepTimeout)
+	}
+	if !ready && now.Before(t.deadline) {
+		return false
+	}
+	t.deadline = time.Time{}
+	return true
+}
+
+func (s *session) converge(now time.Time) {
+	latest := s.latestView()
+	if latest == nil {
+		return
+	}
+	for {
+		if !s.waiting() && s.view != latest {
+			s.adopt(latest)
+		}
+		s.pushClusters(func(string) bool { return true })
+		// A cluster on its way out keeps its endpoints for as long as routes lead to it.
+		s.pushEndpoints(func(name string) bool {
+			return s.subs[resource.Cluster].holds(name) && latest.Sets[resource.Cluster].Find(name) == nil
+		})
+		if !s.pushRouting(now) || !s.retireClusters(now) {
+			return
+		}
+		if s.view == latest {
+			s.pushEndpoints(func(string) bool { return false })
+			return
+		}
+	}
+}
+
+func (s *session) adopt(view *cache.View) {
+	s.carriesTraffic = s.carriesTraffic || s.view != nil
+	s.view = view
+	for kind := range s.subs {
+		s.subs[kind].stale = s.subs[kind].requested
+	}
+}
+
+func (s *session) pushClusters(keep func(name string) bool) {
+	clusters, endpoints := &s.subs[resource.Cluster], &s.subs[resource.Endpoints]
+	if !clusters.stale {
+		return
+	}
+	var changes []change
+	changes, s.retiring = clusters.compare(s.view.Sets[resource.Cluster], keep)
+	for _, c := range changes {
+		if c.resource == nil {
+			delete(s.warming, c.entry.name)
+		}
+	}
+	for _, cluster := range s.respond(clusters, changes) {
+		if !cluster.Endpoints {
+			continue
+		}
+		if s.warming == nil {
+			s.warming = map[string]uint64{}
+		}
+		s.warming[cluster.Name] = 0
+		// Envoy warms a changed cluster until endpoints come after it, and does not ask for them.
+		if e := endpoints.entries[cluster.Name]; e != nil {
+			e.owed, endpoints.stale = true, true
+		}
+	}
+}
+
+func (s *session) clustersAreWarm() bool {
+	for name, sentIn := range s.warming {
+		if sentIn == 0 || sentIn > s.subs[resource.Endpoints].answered {
+			return false
+		}
+		delete(s.warming, name)
+	}
+	return true
+}
+
+func (s *session) pushRouting(now time.Time) (done bool) {
+	listeners, tables := &s.subs[resource.Listener], &s.subs[resource.RouteTable]
+	if !listeners.stale && !tables.stale {
+		return true
+	}
+	if !s.proceed(!s.carriesTraffic || s.clustersAreWarm(), now) {
+		return false
+	}
+	s.warming = nil
+	if listeners.stale {
+		changes, _ := listeners.compare(s.view.Sets[resource.Listener], nil)
+		s.respond(listeners, changes)
+	}
+	if tables.stale {
+		changes, _ := tables.compare(s.view.Sets[resource.RouteTable], nil)
+		s.respond(tables, s.answerUnknownTables(changes))
+	}
+	return true
+}
+
+// answerUnknownTables gives State of the World, which cannot say "there is none", an empty table.
+func (s *session) answerUnknownTables(changes []change) []change {
+	for i, c := range changes {
+		if !s.delta && c.resource == nil && c.entry.owed {
+			changes[i].resource, _ = translate.EmptyTable(c.entry.name) // A table with only a name is valid.
+		}
+	}
+	return changes
+}
+
+func (s *session) retireClusters(now time.Time) (done bool) {
+	if !s.proceed(!s.retiring || s.routingIsAnswered(), now) {
+		return false
+	}
+	if !s.retiring {
+		return true
+	}
+	var fallbacks []*clusterUse
+	for _, kind := range []resource.Type{resource.Listener, resource.RouteTable} {
+		for _, e := range s.subs[kind].entries {
+			if e.rejected {
+				fallbacks = append(fallbacks, &e.fallback)
+			}
+		}
+	}
+	s.subs[resource.Cluster].stale = true
+	s.pushClusters(func(name string) bool {
+		return slices.ContainsFunc(fallbacks, func(use *clusterUse) bool { return use.includes(name) })
+	})
+	s.retiring, s.subs[resource.Endpoints].stale = false, s.subs[resource.Endpoints].requested
+	return true
+}
+
+func (s *session) routingIsAnswered() bool {
+	listeners, tables := &s.subs[resource.Listener], &s.subs[resource.RouteTable]
+	if s.resumed && !listeners.requested || listeners.answered != listeners.sent || tables.answered != tables.sent {
+		return false
+	}
+	// Until a changed listener has its routes, its old form goes on serving.
+	for _, e := range listeners.entries {
+		if e.held != nil && !e.rejected && e.held.RouteTable != "" && !tables.holds(e.held.RouteTable) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,86 @@
+package ads
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/muster/muster/xds/internal/resource"
+)
+
+const maxRejectionLength = 2000
+
+func nonce(response uint64) string { return strconv.FormatUint(response, 36) }
+
+// reply records a request's ACK or NACK, and reports whether it was a new NACK. Nothing is sent
+// because of a NACK: the client holds on to what it had until the content changes.
+func (s *subscription) reply(r request, completeSets bool) (rejected bool) {
+	answered, err := strconv.ParseUint(r.nonce, 36, 64)
+	if err != nil || answered <= s.answered || answered > s.sent {
+		return false
+	}
+	previous := s.answered
+	s.answered = answered
+	if r.rejection != nil {
+		message := cmp.Or(strings.TrimSpace(r.rejection.GetMessage()), "no reason given")
+		s.rejection = strings.ToValidUTF8(message[:min(len(message), maxRejectionLength)], "")
+		for _, e := range s.entries {
+			e.rejected = e.rejected || e.held != nil && previous < e.sentIn && e.sentIn <= answered
+		}
+		return true
+	}
+	if s.rejection != "" {
+		for _, e := range s.entries {
+			e.rejected = e.rejected && !completeSets
+		}
+		s.reviewRejection()
+	}
+	return false
+}
+
+func (s *subscription) reviewRejection() {
+	for _, e := range s.entries {
+		if e.rejected {
+			return
+		}
+	}
+	s.rejection = ""
+}
+
+// overtaken reports whether a request was written before the client saw the latest response.
+func (s *subscription) overtaken(r request) bool {
+	return r.nonce != "" && s.sent != s.answered && r.nonce != nonce(s.sent)
+}
+
+// clusterUse is the clusters that earlier forms of a listener or route table lead to.
+type clusterUse struct {
+	names []string
+	// unknown is for a form that came from another stream.
+	unknown bool
+}
+
+// supersede notes what the held form uses, before a new one is sent in its place.
+func (s *subscription) supersede(e *entry) {
+	if accepted := e.sentIn <= s.answered && !e.rejected; accepted {
+		e.fallback = clusterUse{}
+	}
+	e.fallback.add(e.held)
+}
+
+func (u *clusterUse) add(r *resource.Resource) {
+	switch {
+	case r == nil:
+	case r.Body == nil:
+		u.unknown = true
+	case len(u.names) == 0:
+		u.names = r.Clusters
+	default:
+		u.names = slices.Compact(slices.Sorted(slices.Values(slices.Concat(u.names, r.Clusters))))
+	}
+}
+
+func (u *clusterUse) includes(cluster string) bool {
+	_, found := slices.BinarySearch(u.names, cluster)
+	return found || u.unknown
+}

@@ -1,0 +1,113 @@
+// Package ads serves the aggregated discovery stream, in State of the World and in Delta.
+//
+// Both variants run the same state machine. A [subscription] knows what the client asked for and
+// what it holds; a [transition] decides in which order it is told the difference.
+package ads
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/xds/internal/cache"
+	"github.com/muster/muster/xds/internal/resource"
+)
+
+// Metrics count the streams' work. The vectors have one label, the resource type.
+type Metrics struct {
+	Streams               prometheus.Gauge
+	Responses, Rejections *prometheus.CounterVec
+}
+
+// Server is the gRPC service.
+type Server struct {
+	discoveryv3.UnimplementedAggregatedDiscoveryServiceServer
+
+	cache     *cache.Cache
+	logger    *zap.Logger
+	metrics   Metrics
+	responses [resource.TypeCount]prometheus.Counter
+	refusals  refusals
+
+	mu      sync.Mutex
+	streams map[*stream]struct{}
+}
+
+// NewServer returns a service that holds its streams until the cache is ready.
+func NewServer(c *cache.Cache, metrics Metrics, logger *zap.Logger) *Server {
+	s := &Server{cache: c, logger: logger, metrics: metrics, streams: map[*stream]struct{}{}}
+	for kind := range resource.TypeCount {
+		s.responses[kind] = metrics.Responses.WithLabelValues(kind.String())
+		metrics.Rejections.WithLabelValues(kind.String())
+	}
+	return s
+}
+
+// StreamAggregatedResources serves State of the World.
+func (s *Server) StreamAggregatedResources(stream discoveryv3.AggregatedDiscoveryService_StreamAggregatedResourcesServer) error {
+	return s.serve(stream.Context(), sotwWire{stream}, false)
+}
+
+// DeltaAggregatedResources serves Delta.
+func (s *Server) DeltaAggregatedResources(stream discoveryv3.AggregatedDiscoveryService_DeltaAggregatedResourcesServer) error {
+	return s.serve(stream.Context(), deltaWire{stream}, true)
+}
+
+func (s *Server) serve(ctx context.Context, w wire, delta bool) error {
+	first, err := w.receive()
+	if err != nil {
+		return err
+	}
+	if first.node.GetId() == "" && !isProxyless(first.node) {
+		return status.Error(codes.InvalidArgument, "the first request has no node.id")
+	}
+	st := &stream{server: s, wire: w, peer: newPeer(ctx, first.node, delta)}
+	st.inbox.deliver = st.deliver
+	defer s.register(st)()
+
+	select {
+	case <-s.cache.Ready():
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	st.mu.Lock()
+	st.session = newSession(s.cache, &st.inbox, first.node, delta)
+	obstacle := st.session.obstacle()
+	st.mu.Unlock()
+	defer st.close()
+
+	if obstacle != nil && !errors.Is(obstacle, merged.ErrNotRegistered) {
+		if s.refusals.add(st.peer, obstacle) {
+			s.logger.Warn("proxy refused", st.peer.field(), zap.Error(obstacle))
+		}
+		return status.Error(codes.FailedPrecondition, obstacle.Error())
+	}
+	s.refusals.remove(st.peer)
+	if obstacle != nil {
+		s.logger.Info("proxy waits for its registration", st.peer.field(), zap.Error(obstacle))
+	} else {
+		s.logger.Info("proxy connected", st.peer.field(), zap.String("address", st.peer.Address))
+	}
+	defer s.logger.Info("proxy disconnected", st.peer.field())
+	return st.receiveAll(first)
+}
+
+func (s *Server) register(st *stream) (unregister func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.streams[st] = struct{}{}
+	s.metrics.Streams.Inc()
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.streams, st)
+		s.metrics.Streams.Dec()
+	}
+}

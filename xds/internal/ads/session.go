@@ -1,0 +1,162 @@
+package ads
+
+import (
+	"math/rand/v2"
+	"time"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+
+	"github.com/muster/muster/internal/nodeid"
+	"github.com/muster/muster/xds/internal/cache"
+	"github.com/muster/muster/xds/internal/resource"
+)
+
+// session is the protocol state of one stream. It does no I/O and reads no clock.
+type session struct {
+	cache     *cache.Cache
+	inbox     *inbox
+	delta     bool
+	proxyless bool
+	subs      [resource.TypeCount]subscription
+	// responses numbers the responses of all types. It starts at random, so that a nonce from an
+	// earlier stream is not taken for one of ours.
+	responses uint64
+	outbox    []response
+
+	client    cache.Client
+	viewWatch *cache.Watch[cache.View]
+	// view is the one that the client has been brought to, or is being brought to.
+	view *cache.View
+	transition
+	// changedEndpoints may differ from what the client holds.
+	changedEndpoints []*entry
+}
+
+func newSession(c *cache.Cache, in *inbox, node *corev3.Node, delta bool) *session {
+	s := &session{
+		cache:     c,
+		inbox:     in,
+		delta:     delta,
+		proxyless: isProxyless(node),
+		responses: uint64(rand.Uint32()), //nolint:gosec // Not a secret.
+	}
+	for kind := range resource.TypeCount {
+		s.subs[kind] = subscription{kind: kind, sent: s.responses, answered: s.responses}
+	}
+	// A gRPC client's view follows from the listeners that it names. On a reconnect it may ask
+	// for its clusters first, and must not be told that it has none.
+	if !s.proxyless {
+		s.follow(cache.Proxy(nodeid.Identity(node)))
+	}
+	return s
+}
+
+func (s *session) follow(client cache.Client) {
+	if s.viewWatch != nil && client == s.client {
+		return
+	}
+	previous := s.viewWatch
+	s.client, s.viewWatch = client, s.cache.WatchView(client, s.inbox.wake)
+	if previous != nil {
+		previous.Close()
+	}
+}
+
+func (s *session) close() {
+	if s.viewWatch != nil {
+		s.viewWatch.Close()
+	}
+	for _, e := range s.subs[resource.Endpoints].entries {
+		e.unwatch()
+	}
+}
+
+// obstacle is why there is no current view for the client, if there is none.
+func (s *session) obstacle() error {
+	if s.viewWatch == nil {
+		return nil
+	}
+	return s.viewWatch.Value().Err
+}
+
+// latestView stays at the last good one when the registration goes: a sidecar that has been
+// deregistered is often still finishing its work.
+func (s *session) latestView() *cache.View {
+	if s.viewWatch == nil {
+		return nil
+	}
+	if exact := s.viewWatch.Value().Exact; exact != nil {
+		s.follow(*exact)
+	}
+	if view := s.viewWatch.Value(); view.Err == nil {
+		return view
+	}
+	return s.view
+}
+
+// receive takes in a request. It reports whether to call advance, and whether this was a new NACK.
+func (s *session) receive(kind resource.Type, r request) (work, rejected bool) {
+	sub := &s.subs[kind]
+	first := !sub.requested
+	rejected = sub.reply(r, s.sendsCompleteSets(kind))
+	if s.delta {
+		sub.changeNames(r.subscribe, r.unsubscribe)
+	} else {
+		sub.setNames(r.names)
+	}
+	if first {
+		sub.requested, sub.resumedVersion = true, r.version
+		sub.resume(r.heldVersions)
+		s.carriesTraffic = s.carriesTraffic || r.version != "" || len(r.heldVersions) > 0
+		s.resumed = s.resumed || len(r.heldVersions) > 0
+	}
+	if rejected && kind == resource.Cluster {
+		// Envoy holds back its reply until warming is over, and what it refused will never warm.
+		s.warming = nil
+	}
+	if s.proxyless && kind == resource.Listener {
+		s.follow(cache.Proxyless(sub.names()))
+		return true, rejected
+	}
+	// An overtaken request gets no answer: the reply that follows it repeats its names.
+	return s.waiting() || sub.stale && (s.delta || !sub.overtaken(r)), rejected
+}
+
+func (s *subscription) names() (names []string) {
+	for name := range s.entries {
+		names = append(names, name)
+	}
+	return names
+}
+
+func (s *session) sendsCompleteSets(kind resource.Type) bool { return !s.delta && kind.IsRoot() }
+
+// respond puts changes in the outbox, and returns the resources that are new to the client.
+func (s *session) respond(sub *subscription, changes []change) []*resource.Resource {
+	if len(changes) == 0 && !sub.owesResponse {
+		return nil
+	}
+	s.responses++
+	lastSent := sub.sent
+	r := sub.commit(changes, s.responses)
+	updated := r.resources
+	if s.sendsCompleteSets(sub.kind) {
+		r.resources = sub.heldSet()
+	} else if !s.delta && len(updated) == 0 {
+		// State of the World has no way to take back a route table, so there is nothing to say.
+		sub.sent = lastSent
+		return nil
+	}
+	s.outbox = append(s.outbox, r)
+	return updated
+}
+
+// advance returns the responses that are due, and when to be called again at the latest, if ever.
+func (s *session) advance(changedEndpoints []*entry, now time.Time) (due []response, deadline time.Time) {
+	for _, e := range changedEndpoints {
+		s.queueEndpoints(e)
+	}
+	s.converge(now)
+	due, s.outbox = s.outbox, nil
+	return due, s.deadline
+}

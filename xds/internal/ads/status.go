@@ -1,0 +1,101 @@
+package ads
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/xds/internal/resource"
+)
+
+// State is how far a client has followed its configuration.
+type State string
+
+// The states.
+const (
+	Synced   State = "synced"
+	Syncing  State = "syncing"
+	Waiting  State = "waiting"
+	Rejected State = "rejected"
+)
+
+// Status describes one stream.
+type Status struct {
+	Peer
+	Sidecar merged.SidecarKey
+	State   State
+	// Reason goes with Waiting and Rejected.
+	Reason string
+	// Versions has what was last sent of each type that the client asked for.
+	Versions [resource.TypeCount]string
+	problem  *catalog.Problem
+}
+
+// Streams describes the open streams, sorted.
+func (s *Server) Streams() []Status {
+	s.mu.Lock()
+	streams := slices.Collect(maps.Keys(s.streams))
+	s.mu.Unlock()
+	statuses := make([]Status, len(streams))
+	for i, st := range streams {
+		statuses[i] = st.status()
+	}
+	slices.SortFunc(statuses, func(a, b Status) int {
+		return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Identity.Node, b.Identity.Node), cmp.Compare(a.Address, b.Address))
+	})
+	return statuses
+}
+
+// Problems lists the proxies that are refused, lack a registration, or reject what they are sent.
+func (s *Server) Problems() []catalog.Problem {
+	problems := s.refusals.problems()
+	for _, status := range s.Streams() {
+		if status.problem != nil {
+			problems = append(problems, *status.problem)
+		}
+	}
+	slices.SortFunc(problems, func(a, b catalog.Problem) int {
+		return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Cause, b.Cause))
+	})
+	return slices.Compact(problems)
+}
+
+func (st *stream) status() Status {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	status, s := Status{Peer: st.peer, State: Synced}, st.session
+	if s == nil {
+		status.State, status.Reason = Waiting, "the sources have not been read yet"
+		return status
+	}
+	if s.view != nil {
+		status.Sidecar = s.view.Sidecar
+	}
+	if s.view == nil || s.waiting() || s.view != s.viewWatch.Value() {
+		status.State = Syncing
+	}
+	for kind := range resource.TypeCount {
+		sub := &s.subs[kind]
+		if sub.requested && s.view != nil {
+			status.Versions[kind] = resource.Version(sub.hash)
+		}
+		if status.State == Synced && (sub.stale || sub.answered != sub.sent) {
+			status.State = Syncing
+		}
+		if sub.rejection != "" {
+			status.State, status.Reason = Rejected, fmt.Sprintf("it rejected its %s: %s", kind, sub.rejection)
+			status.problem = new(st.peer.problem(status.Reason, "correct what the message names; until then the proxy keeps what it had"))
+		}
+	}
+	if err := s.obstacle(); err != nil {
+		fix := "register it, or correct the proxy's identity; until then it gets no configuration"
+		if s.view != nil {
+			fix = "restore the registration, or stop the proxy; until then it keeps its last listeners"
+		}
+		status.State, status.Reason, status.problem = Waiting, err.Error(), new(st.peer.problem(err.Error(), fix))
+	}
+	return status
+}

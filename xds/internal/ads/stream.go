@@ -1,0 +1,99 @@
+package ads
+
+import (
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/muster/muster/xds/internal/resource"
+)
+
+// stream joins a session to a gRPC stream. The handler's goroutine receives; the inbox's sends.
+type stream struct {
+	server *Server
+	wire   wire
+	peer   Peer
+	inbox  inbox
+
+	// mu is never held while sending.
+	mu sync.Mutex
+	// session is nil before the catalog is ready and after the stream has ended.
+	session *session
+	timer   *time.Timer
+}
+
+func (st *stream) receiveAll(first request) error {
+	for r := first; ; {
+		st.receive(r)
+		var err error
+		if r, err = st.wire.receive(); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+func (st *stream) receive(r request) {
+	kind, served := resource.TypeOf(r.typeURL)
+	if !served {
+		st.server.logger.Debug("request for a type that is not served", st.peer.field(), zap.String("type", r.typeURL))
+		return
+	}
+	st.mu.Lock()
+	work, rejected := st.session.receive(kind, r)
+	rejection := st.session.subs[kind].rejection
+	st.mu.Unlock()
+	if rejected {
+		st.server.metrics.Rejections.WithLabelValues(kind.String()).Inc()
+		st.server.logger.Warn("proxy rejected an update", st.peer.field(), zap.Stringer("type", kind), zap.String("cause", rejection))
+	}
+	if work {
+		st.inbox.wake()
+	}
+}
+
+func (st *stream) deliver(changedEndpoints []*entry) bool {
+	due, open := st.advance(changedEndpoints)
+	for _, r := range due {
+		// Counting first means that whoever has a response can also see it counted.
+		st.server.responses[r.kind].Inc()
+		// A failed send ends the gRPC stream, which the receiving side then notices.
+		if st.wire.send(r) != nil {
+			return false
+		}
+	}
+	return open
+}
+
+func (st *stream) advance(changedEndpoints []*entry) (due []response, open bool) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.session == nil {
+		return nil, false
+	}
+	due, deadline := st.session.advance(changedEndpoints, time.Now())
+	st.stopTimer()
+	if !deadline.IsZero() {
+		st.timer = time.AfterFunc(time.Until(deadline), st.inbox.wake)
+	}
+	return due, true
+}
+
+func (st *stream) stopTimer() {
+	if st.timer != nil {
+		st.timer.Stop()
+		st.timer = nil
+	}
+}
+
+func (st *stream) close() {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	st.stopTimer()
+	st.session.close()
+	st.session = nil
+}

@@ -1,0 +1,196 @@
+package ads
+
+import (
+	"github.com/muster/muster/xds/internal/cache"
+	"github.com/muster/muster/xds/internal/resource"
+)
+
+const wildcardName = "*"
+
+// subscription is one stream's state for one type: what the client asked for, and what it holds.
+type subscription struct {
+	kind      resource.Type
+	requested bool
+	wildcard  bool
+	// everNamed ends the legacy rule by which an empty list means everything.
+	everNamed bool
+	entries   map[string]*entry
+	// named counts the entries that were asked for by name.
+	named int
+	// listing numbers the name lists of State of the World.
+	listing uint32
+
+	// stale says that the entries have to be compared with the view.
+	stale bool
+	// owesResponse says that the client waits for a response, even an empty one.
+	owesResponse bool
+	// resumedVersion is what a State of the World client held when it connected.
+	resumedVersion string
+
+	// hash is the sum over the held resources, and the version that the client is told.
+	hash uint64
+	// sent and answered are the numbers of the last response, and of the last that has a reply.
+	sent, answered uint64
+	// rejection is the client's own words, for as long as it refuses anything of this type.
+	rejection string
+}
+
+// entry is one resource name on one stream.
+type entry struct {
+	name    string
+	named   bool
+	listing uint32
+	// owed says to answer for this name even if nothing has changed.
+	owed bool
+	// held is the last form sent. After a Delta reconnect it may be a version with no body.
+	held *resource.Resource
+	// sentIn is the number of the response that carried held.
+	sentIn   uint64
+	rejected bool
+	// fallback is what the client goes on using if it rejects held.
+	fallback clusterUse
+
+	// The rest is for endpoints only. The inbox's lock guards inInbox.
+	watch   *cache.Watch[resource.Resource]
+	queued  bool
+	inInbox bool
+}
+
+func (s *subscription) entry(name string) *entry {
+	e := s.entries[name]
+	if e == nil {
+		if s.entries == nil {
+			s.entries = map[string]*entry{}
+		}
+		e = &entry{name: name}
+		s.entries[name] = e
+	}
+	return e
+}
+
+func (s *subscription) holds(name string) bool {
+	e := s.entries[name]
+	return e != nil && e.held != nil
+}
+
+// setNames applies the complete list of a State of the World request.
+func (s *subscription) setNames(names []string) {
+	s.listing++
+	s.everNamed = s.everNamed || len(names) > 0
+	wildcard, listed := !s.everNamed, 0
+	for _, name := range names {
+		if name == wildcardName {
+			wildcard = true
+			continue
+		}
+		e := s.entry(name)
+		if !e.named {
+			s.subscribe(e)
+		}
+		if e.listing != s.listing {
+			e.listing = s.listing
+			listed++
+		}
+	}
+	if listed < s.named {
+		for _, e := range s.entries {
+			if e.named && e.listing != s.listing {
+				s.unsubscribe(e)
+			}
+		}
+	}
+	s.setWildcard(wildcard)
+}
+
+// changeNames applies the lists of a Delta request.
+func (s *subscription) changeNames(subscribe, unsubscribe []string) {
+	wildcard := s.wildcard || !s.requested && len(subscribe) == 0
+	for _, name := range unsubscribe {
+		if name == wildcardName {
+			wildcard = false
+		} else if e := s.entries[name]; e != nil && e.named {
+			s.unsubscribe(e)
+			// The client cannot know whether the wildcard still covers the name.
+			if s.wildcard {
+				e.owed, s.stale = true, true
+			}
+		}
+	}
+	for _, name := range subscribe {
+		if name == wildcardName {
+			wildcard = true
+		} else {
+			s.subscribe(s.entry(name))
+		}
+	}
+	s.setWildcard(wildcard)
+}
+
+// resume takes the versions that a Delta client held when it connected.
+func (s *subscription) resume(versions map[string]string) {
+	for name, version := range versions {
+		if !s.wildcard && s.entries[name] == nil {
+			continue
+		}
+		e := s.entry(name)
+		e.held = &resource.Resource{Name: name, Version: version}
+		// A cluster that was warming when the last stream broke needs its endpoints again.
+		e.owed = s.kind == resource.Endpoints
+	}
+}
+
+func (s *subscription) subscribe(e *entry) {
+	if !e.named {
+		e.named = true
+		s.named++
+	}
+	e.owed, s.stale = true, true
+}
+
+func (s *subscription) unsubscribe(e *entry) {
+	e.named = false
+	s.named--
+	if !s.wildcard {
+		s.drop(e)
+	}
+}
+
+func (s *subscription) setWildcard(wildcard bool) {
+	if wildcard = wildcard && s.kind.IsRoot(); wildcard == s.wildcard {
+		return
+	}
+	if s.wildcard = wildcard; wildcard {
+		s.stale, s.owesResponse = true, true
+		return
+	}
+	for _, e := range s.entries {
+		if !e.named {
+			s.drop(e)
+		}
+	}
+}
+
+func (s *subscription) drop(e *entry) {
+	s.hold(e, nil)
+	e.unwatch()
+	delete(s.entries, e.name)
+	if e.rejected {
+		s.reviewRejection()
+	}
+}
+
+func (s *subscription) hold(e *entry, r *resource.Resource) {
+	if e.held != nil {
+		s.hash -= e.held.Hash
+	}
+	if e.held = r; r != nil {
+		s.hash += r.Hash
+	}
+}
+
+func (e *entry) unwatch() {
+	if e.watch != nil {
+		e.watch.Close()
+		e.watch = nil
+	}
+}

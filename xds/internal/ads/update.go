@@ -1,0 +1,86 @@
+package ads
+
+import (
+	"slices"
+
+	"github.com/muster/muster/xds/internal/resource"
+)
+
+// change is what one entry is to be told. A nil resource says that there is none of that name.
+type change struct {
+	entry    *entry
+	resource *resource.Resource
+}
+
+// compare lists how a client differs from a set. It is not told of the loss of what keep holds for.
+func (s *subscription) compare(set resource.Set, keep func(name string) bool) (changes []change, kept bool) {
+	s.stale = false
+	if s.wildcard {
+		// Only a wildcard's version proves what a State of the World client holds.
+		upToDate := s.resumedVersion != "" && s.resumedVersion == resource.Version(set.Hash())
+		s.owesResponse = s.owesResponse && !upToDate
+		for _, r := range set {
+			if e := s.entry(r.Name); upToDate {
+				s.hold(e, r)
+			}
+		}
+	}
+	s.resumedVersion = ""
+	for name, e := range s.entries {
+		r := set.Find(name)
+		switch {
+		case r == nil && e.held != nil && keep != nil && keep(name):
+			kept = true
+		case e.owed || !resource.Same(e.held, r):
+			changes = append(changes, change{e, r})
+		case r != nil:
+			s.hold(e, r)
+		}
+	}
+	return changes, kept
+}
+
+// commit records changes as sent in the given response, and returns what that has to carry.
+func (s *subscription) commit(changes []change, number uint64) (r response) {
+	var updated []*resource.Resource
+	// A client may throw away a whole response over one resource. When that one is mended, the
+	// others that went down with it are sent again.
+	mending := slices.ContainsFunc(changes, func(c change) bool { return c.entry.rejected })
+	for _, c := range changes {
+		e := c.entry
+		if c.resource != nil {
+			s.supersede(e)
+			updated = append(updated, c.resource)
+		} else {
+			r.removed = append(r.removed, e.name)
+		}
+		s.hold(e, c.resource)
+		e.owed, e.rejected, e.sentIn = false, false, number
+		if c.resource == nil && !e.named {
+			s.drop(e)
+		}
+	}
+	if mending {
+		for _, e := range s.entries {
+			if e.rejected {
+				s.supersede(e)
+				e.rejected, e.sentIn = false, number
+				updated = append(updated, e.held)
+			}
+		}
+	}
+	s.owesResponse, s.sent = false, number
+	slices.Sort(r.removed)
+	r.kind, r.nonce, r.version, r.resources = s.kind, nonce(number), resource.Version(s.hash), resource.NewSet(updated)
+	return r
+}
+
+func (s *subscription) heldSet() resource.Set {
+	held := make([]*resource.Resource, 0, len(s.entries))
+	for _, e := range s.entries {
+		if e.held != nil {
+			held = append(held, e.held)
+		}
+	}
+	return resource.NewSet(held)
+}

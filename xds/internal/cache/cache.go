@@ -1,0 +1,150 @@
+// Package cache holds the encoded resources that connected proxies need, and who subscribes to each.
+//
+// A resource is built when the first proxy needs it, shared by all that need the same, and dropped
+// with the last. A change encodes what it alters, once, and wakes only those who hold that.
+package cache
+
+import (
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/problemlog"
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// Metrics count the cache's work.
+type Metrics struct {
+	Encoded, Wakeups prometheus.Counter
+}
+
+// Cache is safe for concurrent use. Wake functions run under its lock: they must only take note.
+type Cache struct {
+	metrics  Metrics
+	problems *problemlog.Log[problemOwner]
+	ready    chan struct{}
+
+	mu          sync.Mutex
+	tables      *tables
+	views       topics[Client, *View, View]
+	assignments topics[translate.Target, encoding, resource.Resource]
+	toWake      []interface{ wakeAll() }
+}
+
+type problemOwner struct {
+	service catalog.ServiceName
+	fleet   string
+}
+
+// New returns a cache that is not ready.
+func New(fleets []translate.Fleet, metrics Metrics, logger *zap.Logger) *Cache {
+	c := &Cache{
+		metrics:  metrics,
+		problems: problemlog.New[problemOwner](logger),
+		ready:    make(chan struct{}),
+		tables:   newTables(fleets, metrics.Encoded.Inc),
+	}
+	c.views = topics[Client, *View, View]{
+		cache:       c,
+		table:       c.tables.views,
+		publishable: func(view *View) *View { return view },
+		open:        map[Client]*topic[View]{},
+	}
+	c.assignments = topics[translate.Target, encoding, resource.Resource]{
+		cache: c,
+		table: c.tables.assignments,
+		publishable: func(e encoding) *resource.Resource {
+			if e.err != nil {
+				logger.Error("endpoints are not valid, so the last good ones stay", zap.Error(e.err))
+			}
+			return e.resource
+		},
+		open: map[translate.Target]*topic[resource.Resource]{},
+	}
+	// Fleets are planned even with no gateway connected, so that their conflicts show.
+	for _, fleet := range fleets {
+		c.tables.fleetPlans.Watch(fleet.Name, func(p fleetPlan) { c.problems.Set(problemOwner{fleet: fleet.Name}, p.problems) })
+	}
+	return c
+}
+
+// Ready is closed once the first change has been applied. Views mean nothing before that.
+func (c *Cache) Ready() <-chan struct{} { return c.ready }
+
+// Apply takes in a change. Every new value is in place before the first subscriber is woken.
+func (c *Cache) Apply(change merged.Change) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	changed := merged.Changed(change)
+	for name, service := range changed {
+		c.tables.put(name, service)
+	}
+	c.tables.graph.Settle()
+	for _, t := range c.toWake {
+		t.wakeAll()
+	}
+	c.toWake = nil
+
+	for name, service := range changed {
+		record := func(problems []catalog.Problem) { c.problems.Set(problemOwner{service: name}, problems) }
+		if service == nil {
+			c.tables.problems.Unwatch(name)
+			record(nil)
+		} else {
+			record(c.tables.problems.Watch(name, record))
+		}
+	}
+	select {
+	case <-c.ready:
+	default:
+		close(c.ready)
+	}
+}
+
+// WatchView subscribes to a client's view.
+func (c *Cache) WatchView(client Client, wake func()) *Watch[View] {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.views.watch(client, wake)
+}
+
+// WatchEndpoints subscribes to the endpoints of one of a view's clusters. For any other name it
+// returns nil: a proxy cannot learn about a service by asking for it.
+func (c *Cache) WatchEndpoints(view *View, cluster string, wake func()) *Watch[resource.Resource] {
+	target, ok := view.targets[cluster]
+	if !ok {
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.assignments.watch(target, wake)
+}
+
+// Snapshot returns everything that a client would be sent now, endpoints included.
+func (c *Cache) Snapshot(client Client) (sets [resource.TypeCount]resource.Set, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	view := c.tables.views.Get(client)
+	if view.Err != nil {
+		return sets, view.Err
+	}
+	sets = view.Sets
+	for _, cluster := range sets[resource.Cluster] {
+		if !cluster.Endpoints {
+			continue
+		}
+		assignment := c.tables.assignments.Get(view.targets[cluster.Name])
+		if assignment.err != nil {
+			return sets, assignment.err
+		}
+		sets[resource.Endpoints] = append(sets[resource.Endpoints], assignment.resource)
+	}
+	return sets, nil
+}
+
+// Problems lists what shows only when services are held against each other and against the fleets.
+func (c *Cache) Problems() []catalog.Problem { return c.problems.All() }

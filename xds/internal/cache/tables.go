@@ -1,0 +1,218 @@
+package cache
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/xds/internal/memo"
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// tables wires translation into a memo graph. Each table reads only those above it. The small ones
+// in the middle are there to stop a change: most new values of a service leave its shape, its
+// exposure and its sidecars as they were.
+type tables struct {
+	graph   memo.Graph
+	fleets  []translate.Fleet
+	encoded func()
+
+	services *memo.Input[catalog.ServiceName, *merged.Service]
+	sidecars *memo.Input[merged.SidecarKey, *merged.Sidecar]
+	aliases  *memo.Set[merged.Alias, merged.SidecarKey]
+	exposed  *memo.Set[struct{}, catalog.ServiceName]
+
+	shapes      *memo.Func[catalog.ServiceName, translate.Shape]
+	seniorities *memo.Func[catalog.ServiceName, merged.Seniority]
+	exposures   *memo.Func[catalog.ServiceName, *translate.Exposure]
+	members     *memo.Func[translate.Target, []translate.Member]
+	problems    *memo.Func[catalog.ServiceName, []catalog.Problem]
+	fleetPlans  *memo.Func[string, fleetPlan]
+
+	assignments *memo.Func[translate.Target, encoding]
+	clusters    *memo.Func[translate.Cluster, encoding]
+	listeners   *memo.Func[translate.Listener, encoding]
+	forwards    *memo.Func[translate.Forward, encoding]
+	views       *memo.Func[Client, *View]
+}
+
+type fleetPlan struct {
+	plan     translate.Plan
+	problems []catalog.Problem
+}
+
+type encoding struct {
+	resource *resource.Resource
+	err      error
+}
+
+func newTables(fleets []translate.Fleet, encoded func()) *tables {
+	t := &tables{fleets: fleets, encoded: encoded}
+	g := &t.graph
+	t.services = memo.NewInput[catalog.ServiceName, *merged.Service](g)
+	t.sidecars = memo.NewInput[merged.SidecarKey, *merged.Sidecar](g)
+	t.aliases = memo.NewSet[merged.Alias, merged.SidecarKey](g)
+	t.exposed = memo.NewSet[struct{}, catalog.ServiceName](g)
+
+	t.shapes = memo.NewFunc(g, func(name catalog.ServiceName) translate.Shape {
+		return translate.ShapeOf(t.services.Get(name))
+	}, equal)
+	t.seniorities = memo.NewFunc(g, func(name catalog.ServiceName) (seniority merged.Seniority) {
+		if service := t.services.Get(name); service != nil {
+			seniority = service.Seniority
+		}
+		return seniority
+	}, equal)
+	t.exposures = memo.NewFunc(g, func(name catalog.ServiceName) *translate.Exposure {
+		return translate.ExposureOf(t.services.Get(name))
+	}, deepEqual)
+	t.members = memo.NewFunc(g, func(target translate.Target) []translate.Member {
+		return translate.Members(target, t.services.Get(target.Service))
+	}, slices.Equal)
+	t.problems = memo.NewFunc(g, func(name catalog.ServiceName) []catalog.Problem {
+		return translate.Problems(t.services.Get(name), fleets, t.shapes.Get)
+	}, slices.Equal)
+	t.fleetPlans = memo.NewFunc(g, t.planFleet, deepEqual)
+
+	t.assignments = memo.NewFunc(g, func(target translate.Target) encoding {
+		return t.count(translate.Assignment(target.Name(), t.members.Get(target)))
+	}, sameEncoding)
+	t.clusters = memo.NewFunc(g, func(spec translate.Cluster) encoding { return t.count(spec.Encode()) }, sameEncoding)
+	t.listeners = memo.NewFunc(g, func(spec translate.Listener) encoding { return t.count(spec.Encode()) }, sameEncoding)
+	t.forwards = memo.NewFunc(g, func(spec translate.Forward) encoding { return t.count(spec.Encode()) }, sameEncoding)
+	t.views = memo.NewFunc(g, t.view, sameView)
+	return t
+}
+
+// put enters a service's new value, nil if it is gone.
+func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
+	before, after := sidecarsOf(t.services.Get(name)), sidecarsOf(service)
+	for key, sidecar := range before {
+		if after[key] == nil || after[key].InstanceID != sidecar.InstanceID {
+			t.sidecars.Delete(key)
+			t.putAliases(sidecar, false)
+		}
+	}
+	for key, sidecar := range after {
+		if !deepEqual(before[key], sidecar) {
+			// A copy, so that it does not keep this version of the whole service alive.
+			t.sidecars.Set(key, new(*sidecar))
+			t.putAliases(sidecar, true)
+		}
+	}
+	t.exposed.Put(struct{}{}, name, translate.ExposureOf(service) != nil)
+	if service == nil {
+		t.services.Delete(name)
+	} else {
+		t.services.Set(name, service)
+	}
+}
+
+func (t *tables) putAliases(sidecar *merged.Sidecar, present bool) {
+	for _, alias := range sidecar.Aliases() {
+		t.aliases.Put(alias, sidecar.SidecarKey, present)
+	}
+}
+
+func sidecarsOf(service *merged.Service) map[merged.SidecarKey]*merged.Sidecar {
+	if service == nil {
+		return nil
+	}
+	sidecars := make(map[merged.SidecarKey]*merged.Sidecar, len(service.Sidecars))
+	for i := range service.Sidecars {
+		sidecars[service.Sidecars[i].SidecarKey] = &service.Sidecars[i]
+	}
+	return sidecars
+}
+
+func (t *tables) planFleet(name string) fleetPlan {
+	names := t.exposed.Members(struct{}{})
+	slices.SortFunc(names, merged.CompareNames)
+	exposures := make([]*translate.Exposure, len(names))
+	for i, service := range names {
+		exposures[i] = t.exposures.Get(service)
+	}
+	plan, problems := translate.Gateway(t.fleets[t.fleetIndex(name)], exposures, t.seniorities.Get)
+	return fleetPlan{plan, problems}
+}
+
+func (t *tables) fleetIndex(name string) int {
+	return slices.IndexFunc(t.fleets, func(fleet translate.Fleet) bool { return fleet.Name == name })
+}
+
+func (t *tables) view(client Client) *View {
+	switch gateway := client.identity.Gateway; {
+	case client.proxyless:
+		return t.encode(translate.ProxylessClient(strings.Split(client.listeners, "\x00"), t.shapes.Get))
+	case gateway != "" && t.fleetIndex(gateway) < 0:
+		return &View{Err: fmt.Errorf("gateway fleet %q is not configured: start the server with --gateway NAME=ADDR, or list it under gateways", gateway)}
+	case gateway != "":
+		return t.encode(t.fleetPlans.Get(gateway).plan)
+	}
+	key, err := merged.FindSidecar(client.identity, t.aliases.Members)
+	if err != nil {
+		return &View{Err: err}
+	}
+	sidecar := t.sidecars.Get(key)
+	if sidecar.Refusal != "" {
+		return &View{Err: fmt.Errorf("sidecar %q is not served: %s", key.ProxyID, sidecar.Refusal)}
+	}
+	view := t.encode(translate.Sidecar(sidecar, t.shapes.Get))
+	view.Sidecar = key
+	exact := catalog.ProxyIdentity{ID: key.ProxyID, Node: key.Node}
+	if client.identity.SidecarFor != "" {
+		exact = catalog.ProxyIdentity{SidecarFor: sidecar.InstanceID, Node: key.Node}
+	}
+	if found, _ := merged.FindSidecar(exact, t.aliases.Members); found == key && exact != client.identity {
+		view.Exact = new(Proxy(exact))
+	}
+	return view
+}
+
+func (t *tables) encode(plan translate.Plan) *View {
+	view := &View{targets: make(map[string]translate.Target, len(plan.Clusters))}
+	add := func(kind resource.Type, e encoding) {
+		view.Err = errors.Join(view.Err, e.err)
+		view.Sets[kind] = append(view.Sets[kind], e.resource)
+	}
+	for _, spec := range plan.Clusters {
+		add(resource.Cluster, t.clusters.Get(spec))
+		if !spec.App.IsValid() {
+			view.targets[spec.Name] = spec.Target
+		}
+	}
+	for _, spec := range plan.Listeners {
+		add(resource.Listener, t.listeners.Get(spec))
+	}
+	for _, spec := range plan.Forwards {
+		add(resource.RouteTable, t.forwards.Get(spec))
+	}
+	for _, spec := range plan.Tables {
+		add(resource.RouteTable, t.count(spec.Encode()))
+	}
+	if view.Err != nil {
+		return &View{Err: fmt.Errorf("the configuration would not be valid: %w", view.Err)}
+	}
+	for kind, set := range view.Sets {
+		view.Sets[kind] = resource.NewSet(set)
+	}
+	return view
+}
+
+func (t *tables) count(r *resource.Resource, err error) encoding {
+	t.encoded()
+	return encoding{r, err}
+}
+
+func sameEncoding(a, b encoding) bool {
+	return resource.Same(a.resource, b.resource) && sameError(a.err, b.err)
+}
+
+func equal[V comparable](a, b V) bool { return a == b }
+
+func deepEqual[V any](a, b V) bool { return reflect.DeepEqual(a, b) }

@@ -1,0 +1,71 @@
+package cache
+
+import (
+	"sync/atomic"
+
+	"github.com/muster/muster/xds/internal/memo"
+)
+
+// Watch is one subscription to a value. Reading it takes no lock.
+type Watch[T any] struct {
+	topic *topic[T]
+	wake  func()
+}
+
+// Value is the newest good value. It is nil if there has never been one.
+func (w *Watch[T]) Value() *T { return w.topic.value.Load() }
+
+// Close ends the subscription. There is no call of its wake function after Close returns.
+func (w *Watch[T]) Close() {
+	t := w.topic
+	t.cache.mu.Lock()
+	defer t.cache.mu.Unlock()
+	if delete(t.watches, w); len(t.watches) == 0 {
+		t.close()
+	}
+}
+
+// topic is one watched result of the graph, and who subscribes to it.
+type topic[T any] struct {
+	cache   *Cache
+	value   atomic.Pointer[T]
+	watches map[*Watch[T]]struct{}
+	close   func()
+}
+
+func (t *topic[T]) wakeAll() {
+	for w := range t.watches {
+		w.wake()
+	}
+	t.cache.metrics.Wakeups.Add(float64(len(t.watches)))
+}
+
+// topics publishes one table of the graph.
+type topics[K comparable, V, T any] struct {
+	cache *Cache
+	table *memo.Func[K, V]
+	// publishable is nil for a result that must not replace the last good one.
+	publishable func(V) *T
+	open        map[K]*topic[T]
+}
+
+// watch is called with the cache's lock held.
+func (ts *topics[K, V, T]) watch(key K, wake func()) *Watch[T] {
+	t := ts.open[key]
+	if t == nil {
+		t = &topic[T]{cache: ts.cache, watches: map[*Watch[T]]struct{}{}, close: func() {
+			delete(ts.open, key)
+			ts.table.Unwatch(key)
+		}}
+		t.value.Store(ts.publishable(ts.table.Watch(key, func(result V) {
+			if value := ts.publishable(result); value != nil {
+				t.value.Store(value)
+				ts.cache.toWake = append(ts.cache.toWake, t)
+			}
+		})))
+		ts.open[key] = t
+	}
+	w := &Watch[T]{topic: t, wake: wake}
+	t.watches[w] = struct{}{}
+	return w
+}

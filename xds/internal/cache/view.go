@@ -1,0 +1,63 @@
+package cache
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// Client is whom a view is for. Clients that are equal share one.
+type Client struct {
+	identity  catalog.ProxyIdentity
+	proxyless bool
+	// listeners are the names that a proxyless client asks for, joined by NUL.
+	listeners string
+}
+
+// Proxy is the client for an Envoy.
+func Proxy(identity catalog.ProxyIdentity) Client {
+	if identity.Gateway != "" {
+		identity = catalog.ProxyIdentity{Gateway: identity.Gateway}
+	}
+	return Client{identity: identity}
+}
+
+// Proxyless is the client for a gRPC library that asks for the named listeners.
+func Proxyless(listeners []string) Client {
+	return Client{proxyless: true, listeners: strings.Join(slices.Sorted(slices.Values(listeners)), "\x00")}
+}
+
+// View is one consistent state of everything that a client is sent, endpoints aside: those change
+// far more often, and are watched one by one. It is immutable.
+type View struct {
+	// Err says why there is nothing to send. Only [merged.ErrNotRegistered] is worth waiting out.
+	Err error
+	// Sidecar is the registration that the client's identity resolved to.
+	Sidecar merged.SidecarKey
+	// Exact asks for the same sidecar in a way that no later registration can make ambiguous.
+	Exact   *Client
+	Sets    [resource.TypeCount]resource.Set
+	targets map[string]translate.Target
+}
+
+func sameView(a, b *View) bool {
+	if a.Err != nil || b.Err != nil {
+		return sameError(a.Err, b.Err)
+	}
+	for t := range resource.TypeCount {
+		if !slices.EqualFunc(a.Sets[t], b.Sets[t], resource.Same) {
+			return false
+		}
+	}
+	return a.Sidecar == b.Sidecar && maps.Equal(a.targets, b.targets)
+}
+
+func sameError(a, b error) bool {
+	return errors.Is(a, b) || a != nil && b != nil && a.Error() == b.Error()
+}

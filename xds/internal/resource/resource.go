@@ -1,0 +1,116 @@
+// Package resource is the encoded form of what proxies are sent. Everything in it is immutable.
+package resource
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/muster/muster/internal/envoyconf"
+)
+
+// Type is a kind of xDS resource.
+type Type uint8
+
+// The types, in the order in which a proxy needs them.
+const (
+	Cluster Type = iota
+	Endpoints
+	Listener
+	RouteTable
+	// TypeCount is the number of types.
+	TypeCount
+)
+
+var types = [TypeCount]struct{ name, url string }{
+	Cluster:    {"clusters", "type.googleapis.com/envoy.config.cluster.v3.Cluster"},
+	Endpoints:  {"endpoints", "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment"},
+	Listener:   {"listeners", "type.googleapis.com/envoy.config.listener.v3.Listener"},
+	RouteTable: {"routes", "type.googleapis.com/envoy.config.route.v3.RouteConfiguration"},
+}
+
+// TypeOf finds a type by its URL.
+func TypeOf(url string) (Type, bool) {
+	for t := range TypeCount {
+		if types[t].url == url {
+			return t, true
+		}
+	}
+	return 0, false
+}
+
+// URL is the type's name on the wire.
+func (t Type) URL() string { return types[t].url }
+
+func (t Type) String() string { return types[t].name }
+
+// IsRoot reports whether a proxy may ask for all resources of the type without naming them. In
+// State of the World, a response of such a type is the complete set.
+func (t Type) IsRoot() bool { return t == Cluster || t == Listener }
+
+// Resource is one validated, encoded message.
+type Resource struct {
+	Name string
+	// Hash is of the bytes alone, so every replica and every restart agrees on it.
+	Hash    uint64
+	Version string
+	Body    *anypb.Any
+	Needs
+}
+
+// Needs names the resources without which another cannot carry traffic.
+type Needs struct {
+	Clusters   []string
+	RouteTable string
+	// Endpoints is set on a cluster that waits for an assignment of its own name.
+	Endpoints bool
+}
+
+// Encode validates and encodes a message.
+func Encode(name string, message envoyconf.Message, needs Needs) (*Resource, error) {
+	body, err := envoyconf.Pack(message)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	digest := sha256.Sum256(body.GetValue())
+	hash := binary.BigEndian.Uint64(digest[:])
+	return &Resource{Name: name, Hash: hash, Version: Version(hash), Body: body, Needs: needs}, nil
+}
+
+// Version is the text of a hash.
+func Version(hash uint64) string { return fmt.Sprintf("%016x", hash) }
+
+// Same reports whether two resources have the same content. Either may be nil.
+func Same(a, b *Resource) bool {
+	return a == b || a != nil && b != nil && a.Version == b.Version
+}
+
+// Set is resources of one type, sorted by name.
+type Set []*Resource
+
+// NewSet sorts resources in place and drops repeats.
+func NewSet(resources []*Resource) Set {
+	slices.SortFunc(resources, func(a, b *Resource) int { return strings.Compare(a.Name, b.Name) })
+	return slices.Compact(resources)
+}
+
+// Find returns the resource of that name, or nil.
+func (s Set) Find(name string) *Resource {
+	i, found := slices.BinarySearchFunc(s, name, func(r *Resource, name string) int { return strings.Compare(r.Name, name) })
+	if !found {
+		return nil
+	}
+	return s[i]
+}
+
+// Hash is a sum, so that a stream can keep it up to date one resource at a time.
+func (s Set) Hash() (sum uint64) {
+	for _, r := range s {
+		sum += r.Hash
+	}
+	return sum
+}

@@ -1,0 +1,122 @@
+package translate
+
+import (
+	"errors"
+	"net/netip"
+	"strings"
+	"time"
+
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
+	connectionlimitv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/connection_limit/v3"
+	networkrbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/rbac/v3"
+	tcpproxyv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/tcp_proxy/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/xds/internal/resource"
+)
+
+// Role is whom a listener serves.
+type Role uint8
+
+// The roles.
+const (
+	// Outbound serves a sidecar's own application.
+	Outbound Role = iota
+	// Inbound serves peers in the mesh.
+	Inbound
+	// Edge serves a gateway's clients, who are not trusted.
+	Edge
+	// Proxyless is no socket at all, but a gRPC client's way to its routes.
+	Proxyless
+)
+
+// Listener is the spec of a listener.
+type Listener struct {
+	Name string
+	Role Role
+	Bind netip.AddrPort
+	// TCPCluster makes it a TCP proxy. Without one it speaks HTTP, with the route table of its own
+	// name, so that nothing about its destinations is in the listener and can drain it.
+	TCPCluster     string
+	IdleTimeout    time.Duration
+	MaxConnections uint32
+	DenyAll        bool
+}
+
+// Encode builds the listener.
+func (l Listener) Encode() (*resource.Resource, error) {
+	needs := resource.Needs{RouteTable: l.Name}
+	if l.TCPCluster != "" {
+		needs = resource.Needs{Clusters: []string{l.TCPCluster}}
+	}
+	if l.Role == Proxyless {
+		manager, err := envoyconf.Pack(l.connectionManager())
+		if err != nil {
+			return nil, err
+		}
+		return resource.Encode(l.Name, &listenerv3.Listener{Name: l.Name, ApiListener: &listenerv3.ApiListener{ApiListener: manager}}, needs)
+	}
+
+	filters, err := l.filters()
+	if err != nil {
+		return nil, err
+	}
+	listener := &listenerv3.Listener{
+		Name:         l.Name,
+		Address:      envoyconf.IPAddress(l.Bind),
+		FilterChains: []*listenerv3.FilterChain{{Filters: filters}},
+	}
+	if l.Role == Edge {
+		listener.PerConnectionBufferLimitBytes = wrapperspb.UInt32(edgeConnectionBuffer)
+	}
+	if l.Role == Inbound {
+		listener.TcpKeepalive = tcpKeepalive()
+	}
+	return resource.Encode(l.Name, listener, needs)
+}
+
+func (l Listener) filters() (filters []*listenerv3.Filter, err error) {
+	add := func(name string, config envoyconf.Message) {
+		packed, packErr := envoyconf.Pack(config)
+		err = errors.Join(err, packErr)
+		filters = append(filters, &listenerv3.Filter{
+			Name:       "envoy.filters.network." + name,
+			ConfigType: &listenerv3.Filter_TypedConfig{TypedConfig: packed},
+		})
+	}
+	if l.DenyAll {
+		add("rbac", &networkrbacv3.RBAC{StatPrefix: l.statPrefix(), Rules: &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW}})
+	}
+	if l.MaxConnections > 0 {
+		add("connection_limit", &connectionlimitv3.ConnectionLimit{StatPrefix: l.statPrefix(), MaxConnections: wrapperspb.UInt64(uint64(l.MaxConnections))})
+	}
+	if l.TCPCluster != "" {
+		add("tcp_proxy", l.tcpProxy())
+	} else {
+		add("http_connection_manager", l.connectionManager())
+	}
+	return filters, err
+}
+
+func (l Listener) tcpProxy() *tcpproxyv3.TcpProxy {
+	proxy := &tcpproxyv3.TcpProxy{
+		StatPrefix:       l.statPrefix(),
+		ClusterSpecifier: &tcpproxyv3.TcpProxy_Cluster{Cluster: l.TCPCluster},
+		// Zero turns off Envoy's hour, which would cut the idle connections of a database pool.
+		IdleTimeout: durationpb.New(l.IdleTimeout),
+	}
+	if l.Role != Inbound {
+		proxy.MaxConnectAttempts = wrapperspb.UInt32(1 + connectRetries)
+	}
+	if l.Role == Edge {
+		proxy.IdleTimeout = durationpb.New(edgeIdleConnection)
+	}
+	return proxy
+}
+
+var statSeparators = strings.NewReplacer(".", "_", ":", "_", "[", "", "]", "")
+
+func (l Listener) statPrefix() string { return statSeparators.Replace(l.Name) }

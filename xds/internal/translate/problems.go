@@ -1,0 +1,86 @@
+package translate
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/suggest"
+)
+
+// Problems lists what a service asks for and cannot have, whichever proxies are connected.
+func Problems(service *merged.Service, fleets []Fleet, shapeOf func(catalog.ServiceName) Shape) (problems []catalog.Problem) {
+	if service == nil {
+		return nil
+	}
+	report := func(cause, fix string) {
+		problems = append(problems, catalog.Problem{Subject: merged.Subject(service.Name), Source: service.Source, Cause: cause, Fix: fix})
+	}
+	seen := map[catalog.ServiceName]bool{}
+	for _, sidecar := range service.Sidecars {
+		for _, upstream := range sidecar.Upstreams {
+			if !seen[upstream.Service] && !shapeOf(upstream.Service).Exists {
+				report(fmt.Sprintf("its upstream %s is not registered", upstream.Service),
+					"register that service, or correct the name; until then connections to it fail")
+			}
+			seen[upstream.Service] = true
+		}
+	}
+	// A server with no gateways is not the one that these routes are meant for.
+	if len(fleets) == 0 {
+		return problems
+	}
+	for _, route := range service.Routes {
+		checkPlacement(placement{route.Tags, service.Name.Namespace, route.Gateways, route.Listeners}, fleets, report)
+	}
+	for _, route := range service.TCPRoutes {
+		checkPlacement(placement{route.Tags, service.Name.Namespace, route.Gateways, nil}, fleets, report)
+	}
+	return problems
+}
+
+// placement is where a route wants to be served.
+type placement struct {
+	tags, namespace     string
+	gateways, listeners []string
+}
+
+func checkPlacement(route placement, fleets []Fleet, report func(cause, fix string)) {
+	var fleetNames, listenerNames, refusing []string
+	asked := 0
+	for _, fleet := range fleets {
+		fleetNames = append(fleetNames, fleet.Name)
+		if !fleet.isAskedFor(route.gateways) {
+			continue
+		}
+		if asked++; !slices.Contains(fleet.Namespaces, route.namespace) {
+			refusing = append(refusing, fleet.Name)
+		}
+		for _, listener := range fleet.Listeners {
+			listenerNames = append(listenerNames, listener.Name)
+		}
+	}
+	reportUnknown := func(noun string, names, known []string) {
+		for _, name := range names {
+			if slices.Contains(known, name) {
+				continue
+			}
+			fix := fmt.Sprintf("name one of %q", known)
+			if meant := suggest.Closest(name, known); meant != "" {
+				fix = fmt.Sprintf("did you mean %q?", meant)
+			}
+			report(fmt.Sprintf("%q names %s %q, which is not configured", route.tags, noun, name), fix)
+		}
+	}
+	reportUnknown("gateway", route.gateways, fleetNames)
+	switch {
+	case asked == 0 && len(route.gateways) == 0:
+		report(fmt.Sprintf("%q is on no gateway, as no fleet is marked default", route.tags), "add muster.gateway=NAME, or mark a fleet as default")
+	case len(refusing) > 0 && (len(route.gateways) > 0 || len(refusing) == asked):
+		report(fmt.Sprintf("%q is refused by gateway %s, which does not accept namespace %s", route.tags, refusing[0], route.namespace),
+			"add the namespace to that fleet's namespaces")
+	case asked > 0:
+		reportUnknown("listener", route.listeners, listenerNames)
+	}
+}

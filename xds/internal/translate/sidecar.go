@@ -1,0 +1,87 @@
+package translate
+
+import (
+	"cmp"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
+)
+
+// Sidecar plans a sidecar. Its listeners are named after their addresses, so that a port that gets
+// a new destination is the same listener to Envoy.
+func Sidecar(sidecar *merged.Sidecar, shapeOf func(catalog.ServiceName) Shape) Plan {
+	var plan Plan
+	if in := sidecar.Inbound; in != nil {
+		plan.add(
+			Listener{Name: "inbound:" + in.Bind.String(), Role: Inbound, Bind: in.Bind, IdleTimeout: in.IdleTimeout, MaxConnections: in.MaxConnections, DenyAll: in.DenyAll},
+			Cluster{Name: "~app", App: in.App, HTTP2: isHTTP2(in.Protocol), ConnectTimeout: in.ConnectTimeout},
+			destination{http: isHTTP(in.Protocol), timeout: in.RequestTimeout})
+	}
+	for _, exposed := range sidecar.Exposed {
+		plan.add(
+			Listener{Name: "exposed:" + exposed.Bind.String(), Role: Inbound, Bind: exposed.Bind},
+			Cluster{Name: "~app~" + strconv.Itoa(int(exposed.Bind.Port())), App: exposed.App, HTTP2: isHTTP2(exposed.Protocol)},
+			destination{http: true, onlyPath: exposed.Path})
+	}
+	for _, upstream := range sidecar.Upstreams {
+		shape := shapeOf(upstream.Service)
+		shape.Protocol = cmp.Or(upstream.Protocol, shape.Protocol)
+		cluster := serviceCluster(upstream.Service, shape)
+		cluster.ConnectTimeout, cluster.Limits = upstream.ConnectTimeout, upstream.Limits
+		for slices.ContainsFunc(plan.Clusters, func(other Cluster) bool { return other.Name == cluster.Name && other != cluster }) {
+			cluster.Target.Variant++
+			cluster.Name = cluster.Target.Name()
+		}
+		plan.add(Listener{Name: "upstream:" + upstream.Bind.String(), Role: Outbound, Bind: upstream.Bind}, cluster, destination{http: isHTTP(shape.Protocol)})
+	}
+	return plan
+}
+
+// ProxylessClient plans for a gRPC client, whose listeners are named SERVICE or SERVICE:PORT. The
+// port is ignored, as each instance has its own.
+func ProxylessClient(listeners []string, shapeOf func(catalog.ServiceName) Shape) Plan {
+	var plan Plan
+	for _, name := range listeners {
+		service := catalog.ParseServiceName(withoutPort(name), catalog.DefaultNamespace)
+		if shape := shapeOf(service); shape.Exists {
+			plan.add(Listener{Name: name, Role: Proxyless}, serviceCluster(service, shape), destination{http: true})
+		}
+	}
+	return plan
+}
+
+func withoutPort(name string) string {
+	if host, port, err := net.SplitHostPort(name); err == nil && strings.Trim(port, "0123456789") == "" {
+		return host
+	}
+	return name
+}
+
+// destination is how a listener passes traffic to its one cluster.
+type destination struct {
+	http     bool
+	onlyPath string
+	timeout  time.Duration
+}
+
+func (p *Plan) add(listener Listener, cluster Cluster, how destination) {
+	if how.http {
+		p.Forwards = append(p.Forwards, Forward{
+			Name:     listener.Name,
+			Role:     listener.Role,
+			Cluster:  cluster.Name,
+			Mesh:     cluster.Target.Mesh,
+			OnlyPath: how.onlyPath,
+			Timeout:  how.timeout,
+		})
+	} else {
+		listener.TCPCluster = cluster.Name
+	}
+	p.Listeners = append(p.Listeners, listener)
+	p.Clusters = append(p.Clusters, cluster)
+}

@@ -1,0 +1,38 @@
+package xds
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/muster/muster/xds/internal/ads"
+	"github.com/muster/muster/xds/internal/cache"
+)
+
+func newMetrics(registerer prometheus.Registerer) (cache.Metrics, ads.Metrics) {
+	factory, byType := promauto.With(registerer), []string{"type"}
+	forCache := cache.Metrics{
+		Encoded: factory.NewCounter(prometheus.CounterOpts{
+			Name: "muster_xds_encoded_resources_total",
+			Help: "Resources that were built and encoded.",
+		}),
+		Wakeups: factory.NewCounter(prometheus.CounterOpts{
+			Name: "muster_xds_wakeups_total",
+			Help: "Times that a stream was told of a change to something that it subscribes to.",
+		}),
+	}
+	forStreams := ads.Metrics{
+		Streams: factory.NewGauge(prometheus.GaugeOpts{
+			Name: "muster_xds_streams",
+			Help: "Open ADS streams.",
+		}),
+		Responses: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "muster_xds_responses_total",
+			Help: "Responses sent to proxies.",
+		}, byType),
+		Rejections: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "muster_xds_rejections_total",
+			Help: "Responses that a proxy rejected.",
+		}, byType),
+	}
+	return forCache, forStreams
+}

@@ -1,0 +1,56 @@
+package xds
+
+import (
+	"errors"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/xds/internal/cache"
+	"github.com/muster/muster/xds/internal/resource"
+)
+
+// Resources is everything that one proxy is sent, each list sorted by name.
+type Resources struct {
+	Clusters  []*clusterv3.Cluster
+	Endpoints []*endpointv3.ClusterLoadAssignment
+	Listeners []*listenerv3.Listener
+	Routes    []*routev3.RouteConfiguration
+}
+
+// Render returns what a proxy would be sent now, whether or not it is connected.
+func (s *Server) Render(identity catalog.ProxyIdentity) (*Resources, error) {
+	select {
+	case <-s.Ready():
+	default:
+		return nil, errors.New("the sources have not been read yet")
+	}
+	sets, err := s.cache.Snapshot(cache.Proxy(identity))
+	if err != nil {
+		return nil, err
+	}
+	var r Resources
+	return &r, errors.Join(
+		decode(sets[resource.Cluster], &r.Clusters),
+		decode(sets[resource.Endpoints], &r.Endpoints),
+		decode(sets[resource.Listener], &r.Listeners),
+		decode(sets[resource.RouteTable], &r.Routes))
+}
+
+func decode[M any, P interface {
+	*M
+	proto.Message
+}](set resource.Set, into *[]P) error {
+	for _, r := range set {
+		message := P(new(M))
+		if err := r.Body.UnmarshalTo(message); err != nil {
+			return err
+		}
+		*into = append(*into, message)
+	}
+	return nil
+}

@@ -1,0 +1,84 @@
+// Package xds is the management server: it serves the merged catalog to Envoy sidecars, gateway
+// fleets and proxyless gRPC clients over ADS.
+//
+// To embed it, pass [Server.Apply] to the Run method of a watch.Watcher, and call [Server.Serve].
+// The server does not authenticate its clients, so the listener must be a trusted one.
+package xds
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/xds/internal/ads"
+	"github.com/muster/muster/xds/internal/cache"
+)
+
+const (
+	// A Delta client that reconnects lists all that it holds, which passes gRPC's 4 MiB default.
+	maxRequestSize = 64 << 20
+	// A fixed window stops gRPC's bandwidth probes, which cost a ping for every push.
+	flowControlWindow = 1 << 20
+)
+
+// Options configure a [Server]. The zero value serves sidecars and gRPC clients.
+type Options struct {
+	Gateways []Gateway
+	Logger   *zap.Logger
+	// Metrics is where the server registers its metrics, if anywhere.
+	Metrics prometheus.Registerer
+}
+
+// Server is safe for concurrent use. It sends nothing before the first change has been applied.
+type Server struct {
+	cache *cache.Cache
+	ads   *ads.Server
+}
+
+// NewServer checks the options and returns a server that is not ready.
+func NewServer(options Options) (*Server, error) {
+	fleets, err := fleetsOf(options.Gateways)
+	if err != nil {
+		return nil, err
+	}
+	logger := cmp.Or(options.Logger, zap.NewNop())
+	cacheMetrics, adsMetrics := newMetrics(options.Metrics)
+	c := cache.New(fleets, cacheMetrics, logger)
+	return &Server{cache: c, ads: ads.NewServer(c, adsMetrics, logger)}, nil
+}
+
+// Apply takes in a change and tells the proxies that it concerns. It waits for none of them.
+func (s *Server) Apply(change watch.Change) { s.cache.Apply(change) }
+
+// Ready is closed once the server can serve.
+func (s *Server) Ready() <-chan struct{} { return s.cache.Ready() }
+
+// Serve accepts proxies until ctx ends. They then keep what they have, and try to reconnect.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	server := grpc.NewServer(
+		grpc.MaxRecvMsgSize(maxRequestSize),
+		grpc.StaticStreamWindowSize(flowControlWindow),
+		grpc.StaticConnWindowSize(flowControlWindow),
+		// By default gRPC hangs up on a client that pings more than once in five minutes.
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 30 * time.Second}),
+		grpc.WaitForHandlers(true),
+	)
+	discoveryv3.RegisterAggregatedDiscoveryServiceServer(server, s.ads)
+	// Streams never end by themselves, so a graceful stop would never return.
+	defer server.Stop()
+	defer context.AfterFunc(ctx, server.Stop)()
+	if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,87 @@
+package xds
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/xds/internal/ads"
+	"github.com/muster/muster/xds/internal/resource"
+)
+
+// ProxyStatus describes one connected proxy.
+type ProxyStatus struct {
+	ID   string `json:"id"`
+	Node string `json:"node"`
+	// Kind is "sidecar", "gateway" or "grpc".
+	Kind    string `json:"kind"`
+	Service string `json:"service,omitempty"`
+	Gateway string `json:"gateway,omitempty"`
+	Address string `json:"address"`
+	// Protocol is "delta" or "sotw".
+	Protocol string `json:"protocol"`
+	// ClientVersion is that of Envoy or of the gRPC library.
+	ClientVersion string    `json:"client_version"`
+	ConnectedAt   time.Time `json:"connected_at"`
+	// State is "synced", "syncing", "waiting" or "rejected". The last two have a Reason.
+	State    string   `json:"state"`
+	Reason   string   `json:"reason,omitempty"`
+	Versions Versions `json:"versions"`
+}
+
+// Versions are hashes of what a proxy has been sent. One is empty for a type that it did not ask for.
+type Versions struct {
+	Clusters  string `json:"clusters"`
+	Endpoints string `json:"endpoints"`
+	Listeners string `json:"listeners"`
+	Routes    string `json:"routes"`
+}
+
+// Proxies describes the connected proxies, sorted by ID.
+func (s *Server) Proxies() []ProxyStatus {
+	streams := s.ads.Streams()
+	proxies := make([]ProxyStatus, len(streams))
+	for i, stream := range streams {
+		proxies[i] = proxyStatus(stream)
+	}
+	return proxies
+}
+
+// Problems lists conflicts between services, and proxies that are in trouble. Mistakes within one
+// registration are the watcher's to report.
+func (s *Server) Problems() []catalog.Problem {
+	return append(s.cache.Problems(), s.ads.Problems()...)
+}
+
+func proxyStatus(stream ads.Status) ProxyStatus {
+	status := ProxyStatus{
+		ID:            stream.ID,
+		Node:          cmp.Or(stream.Identity.Node, stream.Sidecar.Node),
+		Kind:          "sidecar",
+		Gateway:       stream.Identity.Gateway,
+		Address:       stream.Address,
+		Protocol:      "sotw",
+		ClientVersion: stream.Version,
+		ConnectedAt:   stream.ConnectedAt,
+		State:         string(stream.State),
+		Reason:        stream.Reason,
+		Versions: Versions{
+			Clusters:  stream.Versions[resource.Cluster],
+			Endpoints: stream.Versions[resource.Endpoints],
+			Listeners: stream.Versions[resource.Listener],
+			Routes:    stream.Versions[resource.RouteTable],
+		},
+	}
+	switch {
+	case stream.Proxyless:
+		status.Kind = "grpc"
+	case status.Gateway != "":
+		status.Kind = "gateway"
+	case stream.Sidecar.ProxyID != "":
+		status.Service = stream.Sidecar.Service.String()
+	}
+	if stream.Delta {
+		status.Protocol = "delta"
+	}
+	return status
+}
