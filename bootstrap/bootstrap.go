@@ -1,0 +1,144 @@
+// Package bootstrap writes what an Envoy needs to start: its bootstrap and its command line.
+// It is pure, and needs no running server.
+package bootstrap
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	overloadv3 "github.com/envoyproxy/go-control-plane/envoy/config/overload/v3"
+	connectionsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/resource_monitors/downstream_connections/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/netaddr"
+	"github.com/muster/muster/internal/nodeid"
+)
+
+// Protocol is a variant of xDS.
+type Protocol string
+
+// The variants. The zero value acts as Delta.
+const (
+	Delta           Protocol = "delta"
+	StateOfTheWorld Protocol = "sotw"
+)
+
+// UnmarshalText reads a variant's name in any case.
+func (p *Protocol) UnmarshalText(text []byte) error {
+	protocol := Protocol(strings.ToLower(string(text)))
+	if protocol != Delta && protocol != StateOfTheWorld {
+		return fmt.Errorf("%q is not an xDS protocol: want delta or sotw", text)
+	}
+	*p = protocol
+	return nil
+}
+
+// Options describe one proxy. Identity and Servers are required.
+type Options struct {
+	Identity catalog.ProxyIdentity
+	// Service is a sidecar's service, where it is known. It only labels statistics and traces.
+	Service string
+	// Servers are Muster's xDS addresses: HOST:PORT, or unix:// and a path.
+	Servers  []string
+	Protocol Protocol
+	// AdminAddress is where Envoy's admin interface listens. That interface has no access control,
+	// so the default is a Unix socket in /tmp that only Envoy's user can open.
+	AdminAddress string
+}
+
+// Config returns the bootstrap.
+func Config(options Options) (*bootstrapv3.Bootstrap, error) {
+	identity := options.Identity
+	if cmp.Or(identity.ID, identity.SidecarFor, identity.Gateway) == "" {
+		return nil, errors.New("the proxy has no identity")
+	}
+	servers, err := serverCluster(options.Servers)
+	if err != nil {
+		return nil, err
+	}
+	admin, err := adminInterface(cmp.Or(options.AdminAddress, defaultAdminAddress(identity)))
+	if err != nil {
+		return nil, err
+	}
+	// With a timeout, an Envoy that has had no configuration would start empty and report ready.
+	patient := envoyconf.ADS()
+	patient.InitialFetchTimeout = durationpb.New(0)
+	config := &bootstrapv3.Bootstrap{
+		Node:             nodeid.Node(identity, options.Service),
+		Admin:            admin,
+		StaticResources:  &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{servers}},
+		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: adsConfig(options.Protocol), CdsConfig: patient, LdsConfig: patient},
+		OverloadManager:  connectionLimit(),
+	}
+	return config, config.ValidateAll()
+}
+
+func adsConfig(protocol Protocol) *corev3.ApiConfigSource {
+	apiType := corev3.ApiConfigSource_DELTA_GRPC
+	if protocol == StateOfTheWorld {
+		apiType = corev3.ApiConfigSource_GRPC
+	}
+	return &corev3.ApiConfigSource{
+		ApiType:                   apiType,
+		TransportApiVersion:       corev3.ApiVersion_V3,
+		SetNodeOnFirstMessageOnly: true,
+		GrpcServices: []*corev3.GrpcService{{TargetSpecifier: &corev3.GrpcService_EnvoyGrpc_{EnvoyGrpc: &corev3.GrpcService_EnvoyGrpc{
+			ClusterName: serverClusterName,
+			Authority:   "muster",
+			// Envoy's own back-off grows to 30 s, all of which a proxy would spend out of date.
+			RetryPolicy: &corev3.RetryPolicy{RetryBackOff: &corev3.BackoffStrategy{
+				BaseInterval: durationpb.New(250 * time.Millisecond),
+				MaxInterval:  durationpb.New(5 * time.Second),
+			}},
+		}}}},
+	}
+}
+
+func defaultAdminAddress(identity catalog.ProxyIdentity) string {
+	digest := sha256.Sum256(fmt.Appendf(nil, "%q", []string{identity.ID, identity.SidecarFor, identity.Gateway, identity.Node}))
+	return fmt.Sprintf("unix:///tmp/muster-envoy-%x.sock", digest[:8])
+}
+
+func adminInterface(text string) (*bootstrapv3.Admin, error) {
+	parsed, err := netaddr.Parse(text)
+	if err != nil {
+		return nil, fmt.Errorf("admin address: %w", err)
+	}
+	address, fixed := envoyAddress(parsed)
+	if !fixed {
+		return nil, fmt.Errorf("admin address %q: Envoy binds only an IP or a Unix socket", text)
+	}
+	if pipe := address.GetPipe(); pipe != nil && !strings.HasPrefix(pipe.GetPath(), "@") {
+		pipe.Mode = 0o600
+	}
+	return &bootstrapv3.Admin{Address: address, IgnoreGlobalConnLimit: true}, nil
+}
+
+// envoyAddress also reports whether the address needs no lookup.
+func envoyAddress(address netaddr.Address) (converted *corev3.Address, fixed bool) {
+	if address.Socket != "" {
+		return &corev3.Address{Address: &corev3.Address_Pipe{Pipe: &corev3.Pipe{Path: address.Socket}}}, true
+	}
+	if ip, ok := address.IP(); ok {
+		return envoyconf.IPAddress(ip), true
+	}
+	return envoyconf.SocketAddress(address.Host, address.Port), false
+}
+
+// connectionLimit is the one that Envoy's docs advise, and warns at start-up about lacking.
+func connectionLimit() *overloadv3.OverloadManager {
+	limit := &connectionsv3.DownstreamConnectionsConfig{MaxActiveDownstreamConnections: 50_000}
+	return &overloadv3.OverloadManager{ResourceMonitors: []*overloadv3.ResourceMonitor{{
+		Name:       "envoy.resource_monitors.global_downstream_max_connections",
+		ConfigType: &overloadv3.ResourceMonitor_TypedConfig{TypedConfig: envoyconf.MustPack(limit)},
+	}}}
+}

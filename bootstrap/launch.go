@@ -1,0 +1,52 @@
+package bootstrap
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// LogLevel is one of Envoy's log levels.
+type LogLevel string
+
+var logLevels = []string{"trace", "debug", "info", "warn", "warning", "error", "critical", "off"}
+
+// UnmarshalText reads a level's name in any case.
+func (l *LogLevel) UnmarshalText(text []byte) error {
+	level := strings.ToLower(string(text))
+	if !slices.Contains(logLevels, level) {
+		return fmt.Errorf("%q is not an Envoy log level: want one of %s", text, strings.Join(logLevels, ", "))
+	}
+	*l = LogLevel(level)
+	return nil
+}
+
+// Launch is how Envoy is started.
+type Launch struct {
+	// Concurrency is the number of worker threads. The default is 1, where Envoy's is one per core.
+	Concurrency uint16
+	// LogLevel defaults to info.
+	LogLevel LogLevel
+}
+
+// Args returns Envoy's arguments. Envoy refuses an option that is given twice, so one in extra
+// takes the place of ours.
+func (l Launch) Args(bootstrapPath string, extra []string) []string {
+	given := func(options ...string) bool {
+		return slices.ContainsFunc(extra, func(arg string) bool { return slices.Contains(options, arg) })
+	}
+	args := []string{"--config-path", bootstrapPath}
+	if !given("--concurrency") {
+		args = append(args, "--concurrency", strconv.Itoa(int(cmp.Or(l.Concurrency, 1))))
+	}
+	if !given("--log-level", "-l") {
+		args = append(args, "--log-level", string(cmp.Or(l.LogLevel, "info")))
+	}
+	// Hot restart's shared memory would let only one Envoy run on a host.
+	if !given("--disable-hot-restart", "--base-id", "--use-dynamic-base-id", "--restart-epoch") {
+		args = append(args, "--disable-hot-restart")
+	}
+	return append(args, extra...)
+}
