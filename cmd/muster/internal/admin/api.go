@@ -1,0 +1,58 @@
+// Package admin is the HTTP API of a running server, and its client.
+package admin
+
+import (
+	"context"
+	"errors"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/cmd/muster/internal/render"
+	"github.com/muster/muster/xds"
+)
+
+const (
+	statusPath    = "/api/v1/status"
+	endpointsPath = "/api/v1/endpoints"
+	renderPath    = "/api/v1/render"
+)
+
+// ErrNotReady means that some source has not been read yet.
+var ErrNotReady = errors.New("the sources have not been read yet; muster status says why")
+
+// Inspector answers questions about a catalog: one that is held here, or one on a server.
+type Inspector interface {
+	Status(ctx context.Context) (Status, error)
+	// Endpoints lists the instances of one service, or with "" of all.
+	Endpoints(ctx context.Context, service string) ([]Endpoint, error)
+	Render(ctx context.Context, proxy catalog.ProxyIdentity) (*render.Document, error)
+}
+
+// Status is the state of a server.
+type Status struct {
+	Sources  []watch.SourceStatus `json:"sources"`
+	Proxies  []xds.ProxyStatus    `json:"proxies"`
+	Problems []catalog.Problem    `json:"problems"`
+}
+
+// Endpoint is one instance, and whether and why it gets traffic.
+type Endpoint struct {
+	Service   string `json:"service"`
+	Namespace string `json:"namespace"`
+	ID        string `json:"id"`
+	Node      string `json:"node"`
+	Source    string `json:"source"`
+	Address   string `json:"address"`
+	Port      uint16 `json:"port"`
+	// The sidecar's pair is dialled in place of the instance's, where there is one.
+	SidecarAddress string         `json:"sidecar_address,omitempty"`
+	SidecarPort    uint16         `json:"sidecar_port,omitempty"`
+	Health         catalog.Health `json:"health"`
+	Serving        bool           `json:"serving"`
+	Weight         uint32         `json:"weight"`
+	Reason         string         `json:"reason"`
+}
+
+type failure struct {
+	Error string `json:"error"`
+}

@@ -1,0 +1,79 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/cmd/muster/internal/render"
+	"github.com/muster/muster/internal/netaddr"
+)
+
+// Client is the [Inspector] that asks a running server.
+type Client struct {
+	address netaddr.Address
+	http    *http.Client
+}
+
+// NewClient returns a client for the server at an address.
+func NewClient(address netaddr.Address) *Client {
+	address = address.Dialable()
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		network, target := address.Network()
+		return new(net.Dialer).DialContext(ctx, network, target)
+	}
+	return &Client{address, &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}}
+}
+
+// Status asks for the server's state.
+func (c *Client) Status(ctx context.Context) (Status, error) {
+	return get[Status](ctx, c, statusPath, nil)
+}
+
+// Endpoints asks for instances.
+func (c *Client) Endpoints(ctx context.Context, service string) ([]Endpoint, error) {
+	return get[[]Endpoint](ctx, c, endpointsPath, url.Values{"service": {service}})
+}
+
+// Render asks for a proxy's resources.
+func (c *Client) Render(ctx context.Context, proxy catalog.ProxyIdentity) (*render.Document, error) {
+	return get[*render.Document](ctx, c, renderPath, url.Values{
+		"proxy_id":    {proxy.ID},
+		"sidecar_for": {proxy.SidecarFor},
+		"gateway":     {proxy.Gateway},
+		"node":        {proxy.Node},
+	})
+}
+
+func get[T any](ctx context.Context, c *Client, path string, query url.Values) (result T, err error) {
+	target := url.URL{Scheme: "http", Host: c.address.String(), Path: path, RawQuery: query.Encode()}
+	if c.address.Socket != "" {
+		target.Host = "localhost"
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
+	if err != nil {
+		return result, err
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return result, fmt.Errorf("no Muster server answers at %s (is it running, and is that its --admin-addr?): %w", c.address, errors.Unwrap(err))
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode == http.StatusOK {
+		err = json.NewDecoder(response.Body).Decode(&result)
+	} else if refusal := (failure{}); json.NewDecoder(response.Body).Decode(&refusal) == nil && refusal.Error != "" {
+		return result, errors.New(refusal.Error)
+	} else {
+		err = errors.New(response.Status)
+	}
+	if err != nil {
+		return result, fmt.Errorf("%s does not answer like Muster's admin API: %w", c.address, err)
+	}
+	return result, nil
+}

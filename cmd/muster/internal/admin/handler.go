@@ -1,0 +1,72 @@
+package admin
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/cmd/muster/internal/render"
+)
+
+// NewHandler serves the API, the probes and the metrics.
+func NewHandler(inspector Inspector, ready <-chan struct{}, metrics http.Handler) http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
+		writeText(w, http.StatusOK, "Muster\n\n/healthz\n/readyz\n/metrics\n"+statusPath+"\n"+endpointsPath+"\n"+renderPath)
+	})
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		select {
+		case <-ready:
+			writeText(w, http.StatusOK, "ready")
+		default:
+			writeText(w, http.StatusServiceUnavailable, ErrNotReady.Error())
+		}
+	})
+	mux.Handle("GET /metrics", metrics)
+	mux.Handle("GET "+statusPath, answer(func(r *http.Request) (Status, error) {
+		return inspector.Status(r.Context())
+	}))
+	mux.Handle("GET "+endpointsPath, answer(func(r *http.Request) ([]Endpoint, error) {
+		return inspector.Endpoints(r.Context(), r.FormValue("service"))
+	}))
+	mux.Handle("GET "+renderPath, answer(func(r *http.Request) (*render.Document, error) {
+		return inspector.Render(r.Context(), catalog.ProxyIdentity{
+			ID:         r.FormValue("proxy_id"),
+			SidecarFor: r.FormValue("sidecar_for"),
+			Gateway:    r.FormValue("gateway"),
+			Node:       r.FormValue("node"),
+		})
+	}))
+	return mux
+}
+
+func answer[T any](ask func(*http.Request) (T, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		switch result, err := ask(r); {
+		case errors.Is(err, ErrNotReady):
+			writeJSON(w, http.StatusServiceUnavailable, failure{err.Error()})
+		case err != nil:
+			writeJSON(w, http.StatusNotFound, failure{err.Error()})
+		default:
+			writeJSON(w, http.StatusOK, result)
+		}
+	}
+}
+
+// The writers drop errors, which mean only that the client has gone.
+
+func writeJSON[T any](w http.ResponseWriter, code int, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(body)
+}
+
+func writeText(w http.ResponseWriter, code int, text string) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.WriteHeader(code)
+	_, _ = io.WriteString(w, text+"\n")
+}

@@ -1,0 +1,124 @@
+// Package cli is the muster command line.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/muster/muster/cmd/muster/internal/admin"
+	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/pipeline"
+)
+
+const (
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// failure marks an error from a command's own work. All others are cobra's, about usage.
+type failure struct{ error }
+
+func (f failure) Unwrap() error { return f.error }
+
+// Main runs a command and returns its exit code.
+func Main(args []string) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// A second signal then ends the process at once.
+	context.AfterFunc(ctx, stop)
+
+	root := &cobra.Command{
+		Use:           "muster",
+		Short:         "Muster serves Envoy sidecars and gateways from a Consul or file catalog",
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(serveCommand(), runCommand(), bootstrapCommand(), renderCommand(), endpointsCommand(),
+		statusCommand(), checkCommand(), demoCommand(), versionCommand())
+	root.SetArgs(args)
+	command, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(os.Stderr, "muster:", err)
+	_, failed := errors.AsType[failure](err)
+	if _, misused := errors.AsType[config.UsageError](err); failed && !misused {
+		return exitFailed
+	}
+	fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", command.CommandPath())
+	return exitUsage
+}
+
+// withConfig gives a command the flags of some groups, and runs it with the settings loaded.
+func withConfig(command *cobra.Command, groups config.Group, run func(*cobra.Command, *config.Config, []string) error) *cobra.Command {
+	loader := config.NewLoader(command.Flags(), groups)
+	return withRun(command, func(command *cobra.Command, args []string) error {
+		c, err := loader.Load()
+		if err != nil {
+			return err
+		}
+		return run(command, c, args)
+	})
+}
+
+func withRun(command *cobra.Command, run func(*cobra.Command, []string) error) *cobra.Command {
+	if command.Args == nil {
+		command.Args = cobra.NoArgs
+	}
+	command.RunE = func(command *cobra.Command, args []string) error {
+		if err := run(command, args); err != nil {
+			return failure{err}
+		}
+		return nil
+	}
+	return command
+}
+
+func newLogger(c *config.Config) *zap.Logger {
+	format := zap.NewProductionEncoderConfig()
+	format.EncodeTime = zapcore.ISO8601TimeEncoder
+	encoder := zapcore.NewConsoleEncoder(format)
+	if c.LogFormat == config.JSONLogs {
+		encoder = zapcore.NewJSONEncoder(format)
+	}
+	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), c.Verbosity))
+}
+
+// readSources reads the catalog once. Problems are for check to list, so they are logged only on request.
+func readSources(ctx context.Context, c *config.Config) (*pipeline.Pipeline, error) {
+	logger := zap.NewNop()
+	if c.Verbosity == zapcore.DebugLevel {
+		logger = newLogger(c)
+	}
+	p, err := pipeline.New(c, logger)
+	if err != nil {
+		return nil, err
+	}
+	return p, p.Read(ctx)
+}
+
+// inspector reads the sources if there are any, and otherwise asks the server.
+func inspector(command *cobra.Command, c *config.Config) (admin.Inspector, error) {
+	if !c.HasSource() {
+		return admin.NewClient(c.AdminAddr), nil
+	}
+	p, err := readSources(command.Context(), c)
+	if err != nil {
+		return nil, err
+	}
+	if count := len(p.Problems()); count > 0 && c.Verbosity <= zapcore.WarnLevel {
+		command.PrintErrf("muster: the catalog has %s; muster check lists each\n", plural(count, "problem"))
+	}
+	return p, nil
+}
+
+var errNoSource = config.Usagef("there is no catalog to read: pass --file PATH, --consul ADDR or a --config that names one")

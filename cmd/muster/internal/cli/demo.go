@@ -1,0 +1,32 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/demo"
+	"github.com/muster/muster/cmd/muster/internal/envoy"
+)
+
+func demoCommand() *cobra.Command {
+	var once bool
+	command := withConfig(&cobra.Command{
+		Use:   "demo",
+		Short: "Run sample backends, the server, a sidecar and a gateway, and show requests passing through",
+		Long:  "Run sample backends, the server, a sidecar and a gateway, all on loopback and on free ports, until interrupted.",
+	}, config.Launch, func(command *cobra.Command, c *config.Config, _ []string) error {
+		program, err := envoy.Find(c.Envoy.Path)
+		if err != nil {
+			return err
+		}
+		return demo.Run(command.Context(), demo.Options{
+			Envoy:  program,
+			Launch: launchOf(c),
+			Once:   once,
+			Stdout: command.OutOrStdout(),
+			Stderr: command.ErrOrStderr(),
+		})
+	})
+	command.Flags().BoolVar(&once, "once", false, "show the requests, then stop")
+	return command
+}

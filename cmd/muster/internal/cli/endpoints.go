@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/cmd/muster/internal/admin"
+	"github.com/muster/muster/cmd/muster/internal/config"
+)
+
+func endpointsCommand() *cobra.Command {
+	var asJSON bool
+	command := withConfig(&cobra.Command{
+		Use:   "endpoints [SERVICE]",
+		Short: "List instances, their chosen addresses, and whether and why they get traffic",
+		Long:  "List instances: from the sources if any are given, and otherwise from the running server.",
+		Example: `  muster endpoints api
+  muster endpoints --consul 127.0.0.1:8500 --json`,
+		Args: cobra.MaximumNArgs(1),
+	}, config.Sources|config.Rules|config.Asking, func(command *cobra.Command, c *config.Config, args []string) error {
+		source, err := inspector(command, c)
+		if err != nil {
+			return err
+		}
+		endpoints, err := source.Endpoints(command.Context(), strings.Join(args, ""))
+		if err != nil {
+			return err
+		}
+		return printResult(command.OutOrStdout(), endpoints, asJSON, describeEndpoints)
+	})
+	command.Flags().BoolVar(&asJSON, "json", false, "write JSON")
+	return command
+}
+
+func describeEndpoints(endpoints []admin.Endpoint) string {
+	if len(endpoints) == 0 {
+		return "No instances.\n"
+	}
+	rows := [][]string{{"SERVICE", "ID", "NODE", "ADDRESS", "HEALTH", "SERVING", "REASON"}}
+	for _, e := range endpoints {
+		address, serving := "", "no"
+		if e.Address != "" {
+			address = catalog.Address{Host: e.Address, Port: e.Port}.String()
+		}
+		if e.Serving {
+			serving = "yes"
+		}
+		service := catalog.ServiceName{Namespace: e.Namespace, Name: e.Service}
+		rows = append(rows, []string{service.String(), e.ID, e.Node, address, string(e.Health), serving, e.Reason})
+	}
+	return table(rows)
+}

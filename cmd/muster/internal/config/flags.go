@@ -1,0 +1,166 @@
+package config
+
+import (
+	"encoding"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/muster/muster/internal/netaddr"
+	"github.com/muster/muster/internal/yamlfile"
+)
+
+// Group is a set of flags that commands take together.
+type Group uint8
+
+// The groups.
+const (
+	// Sources say what to read.
+	Sources Group = 1 << iota
+	// Rules say what to make of it.
+	Rules
+	// Listening is for the server.
+	Listening
+	// Asking is for clients of the admin API.
+	Asking
+	// Identity says which proxy a command is about.
+	Identity
+	// Bootstrap is what goes into a proxy's bootstrap.
+	Bootstrap
+	// Launch is Envoy's command line.
+	Launch
+)
+
+type arity uint8
+
+const (
+	one arity = iota
+	// many flags may be repeated, and take lists separated by commas.
+	many
+	// toggle flags need no value.
+	toggle
+)
+
+// setting is a flag and its variable. Back quotes in usage name the value, as in package flag.
+type setting struct {
+	name   string
+	groups Group
+	arity  arity
+	usage  string
+	apply  applyFunc
+}
+
+type applyFunc func(c *Config, values []string) error
+
+var settings = []setting{
+	{"file", Sources, many, "catalog file, or a folder of them, at `PATH` (repeatable)",
+		func(c *Config, values []string) error { c.Files = values; return nil }},
+	{"consul", Sources, one, "Consul at `ADDR`, as host:port or URL; token and TLS also come from CONSUL_*",
+		text(func(c *Config) *string { return &c.Consul.Address })},
+	{"consul-token-file", Sources, one, "`FILE` with Consul's ACL token, read again when it changes",
+		text(func(c *Config) *string { return &c.Consul.TokenFile })},
+
+	{"address-mode", Rules, one, "pair to prefer where both are known: `auto|driver|host` (default auto)",
+		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.AddressMode })},
+	{"tagged-address", Rules, one, "tagged address to prefer, by `NAME`, such as wan",
+		text(func(c *Config) *string { return &c.TaggedAddress })},
+	{"allow-loopback", Rules, toggle, "let registrations use loopback addresses though Muster listens beyond loopback",
+		boolean(func(c *Config) *bool { return &c.AllowLoopback })},
+	{"mesh", Rules, one, "`plaintext` serves Connect proxies and inbound sidecars, unencrypted",
+		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Mesh })},
+	{"gateway", Rules | Identity, many, "gateway fleet: `NAME=ADDR` defines a default one with an HTTP listener at ADDR; NAME selects one",
+		applyGateways},
+
+	{"xds-addr", Rules | Listening | Bootstrap, many, "xDS listeners, or where Envoy connects: a list of `ADDR`, each host:port or unix://PATH (default 127.0.0.1:18000)",
+		applyXDSAddrs},
+	{"admin-addr", Rules | Listening | Asking, one, "the admin API is at `ADDR` (default 127.0.0.1:18001)",
+		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.AdminAddr })},
+	{"insecure", Listening, toggle, "listen beyond loopback, though clients are not authenticated",
+		boolean(func(c *Config) *bool { return &c.Insecure })},
+	{"verbosity", everyGroup, one, "Muster's own log `LEVEL`: debug, info, warn or error (default info)",
+		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Verbosity })},
+	{"log-format", Listening, one, "form of Muster's own logs: `text|json` (default text)",
+		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.LogFormat })},
+
+	{"sidecar-for", Identity, one, "the sidecar of the instance with this `ID`, or of a service that has only one",
+		text(func(c *Config) *string { return &c.Proxy.SidecarFor })},
+	{"proxy-id", Identity, one, "the sidecar with this proxy `ID`",
+		text(func(c *Config) *string { return &c.Proxy.ID })},
+	{"node", Identity, one, "`NAME` of the proxy's node, needed where several nodes use one ID",
+		text(func(c *Config) *string { return &c.Proxy.Node })},
+
+	{"xds-protocol", Bootstrap, one, "variant of xDS: `delta|sotw` (default delta)",
+		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Envoy.XDSProtocol })},
+	{"envoy-admin-addr", Bootstrap, one, "Envoy's admin interface listens at `ADDR` (default a private Unix socket)",
+		text(func(c *Config) *string { return &c.Envoy.AdminAddr })},
+
+	{"envoy", Launch, one, "the Envoy program at `PATH` (default envoy, from $PATH)",
+		text(func(c *Config) *string { return &c.Envoy.Path })},
+	{"concurrency", Launch, one, "Envoy runs `N` worker threads (default 1)",
+		applyConcurrency},
+	{"log-level", Launch, one, "Envoy's log `LEVEL` (default info)",
+		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Envoy.LogLevel })},
+}
+
+const everyGroup = ^Group(0)
+
+func text(field func(*Config) *string) applyFunc {
+	return func(c *Config, values []string) error {
+		*field(c) = values[0]
+		return nil
+	}
+}
+
+func parsed(field func(*Config) encoding.TextUnmarshaler) applyFunc {
+	return func(c *Config, values []string) error { return field(c).UnmarshalText([]byte(values[0])) }
+}
+
+func boolean(field func(*Config) *bool) applyFunc {
+	return func(c *Config, values []string) (err error) {
+		*field(c), err = yamlfile.ParseBool(values[0])
+		return err
+	}
+}
+
+func applyConcurrency(c *Config, values []string) error {
+	number, err := strconv.ParseUint(values[0], 10, 16)
+	if err != nil || number == 0 {
+		return fmt.Errorf("%q is not a number from 1 to 65535", values[0])
+	}
+	c.Envoy.Concurrency = uint16(number)
+	return nil
+}
+
+func applyXDSAddrs(c *Config, values []string) error {
+	c.XDSAddrs = make([]netaddr.Address, len(values))
+	for i, value := range values {
+		if err := c.XDSAddrs[i].UnmarshalText([]byte(value)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// applyGateways defines fleets, replacing the file's of the same name, and notes the last as selected.
+func applyGateways(c *Config, values []string) error {
+	c.Gateways = slices.DeleteFunc(c.Gateways, func(g Gateway) bool {
+		return slices.ContainsFunc(values, func(value string) bool { return strings.HasPrefix(value, g.Name+"=") })
+	})
+	for _, value := range values {
+		name, address, defines := strings.Cut(value, "=")
+		if name == "" {
+			return errors.New("want NAME or NAME=ADDR")
+		}
+		if c.Proxy.Gateway = name; !defines {
+			continue
+		}
+		listener := Listener{Name: "web"}
+		if err := listener.Address.UnmarshalText([]byte(address)); err != nil {
+			return err
+		}
+		c.Gateways = append(c.Gateways, Gateway{Name: name, Default: true, Listeners: []Listener{listener}})
+	}
+	return nil
+}

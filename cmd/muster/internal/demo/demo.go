@@ -1,0 +1,113 @@
+// Package demo runs a small fleet on loopback, through the same code as a real one.
+package demo
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+	"path/filepath"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/muster/muster/bootstrap"
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/envoy"
+	"github.com/muster/muster/cmd/muster/internal/pipeline"
+)
+
+// Options configure the demo.
+type Options struct {
+	// Envoy is the program's path.
+	Envoy  string
+	Launch bootstrap.Launch
+	// Once ends the demo after the first requests.
+	Once           bool
+	Stdout, Stderr io.Writer
+}
+
+const catalogTemplate = `# Muster follows this file. Save an edit, and the demo shows where requests go then.
+services:
+  - name: api
+    tags: [muster.host=api.test, muster.protocol=http]
+    instances:
+      - {id: api-1, address: 127.0.0.1, port: %d}
+      - {id: api-2, address: 127.0.0.1, port: %d}
+      # - {id: api-3, address: 127.0.0.1, port: %d}
+  - name: web
+    tags: [muster.host=web.test, muster.upstream.api=%d]
+    instances:
+      - {id: web-1, address: 127.0.0.1, port: %d}
+`
+
+// Run runs the demo until ctx ends.
+func Run(interrupted context.Context, options Options) error {
+	folder, err := os.MkdirTemp("", "muster-demo-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(folder) }()
+	fleet, err := startBackends(interrupted)
+	if err != nil {
+		return err
+	}
+	defer fleet.stop()
+
+	c := config.Default()
+	c.XDSAddrs[0].Port, c.AdminAddr.Port = 0, 0
+	c.Files = []string{filepath.Join(folder, "catalog.yaml")}
+	c.Gateways = []config.Gateway{{Name: "edge", Default: true, Listeners: []config.Listener{{Name: "web", Address: config.BindAddress(fleet.gateway)}}}}
+	text := fmt.Sprintf(catalogTemplate, fleet.api[0].Port(), fleet.api[1].Port(), fleet.api[2].Port(), fleet.upstream.Port(), fleet.web.Port())
+	if err := os.WriteFile(c.Files[0], []byte(text), 0o600); err != nil {
+		return err
+	}
+	listeners, err := pipeline.Listen(interrupted, c)
+	if err != nil {
+		return err
+	}
+	defer listeners.Close()
+	server, err := pipeline.New(c, zap.NewNop())
+	if err != nil {
+		return err
+	}
+
+	ctx, finish := context.WithCancel(interrupted)
+	defer finish()
+	group, ctx := errgroup.WithContext(ctx)
+	guide := &guide{out: options.Stdout, config: c, server: server, gateway: fleet.gateway, upstream: fleet.upstream, changed: make(chan struct{}, 1)}
+	group.Go(func() error { return server.Serve(ctx, listeners, guide.noteChange) })
+	fleet.releaseProxyPorts()
+	for _, identity := range []catalog.ProxyIdentity{{Gateway: "edge"}, {SidecarFor: "web-1"}} {
+		group.Go(func() error { return runEnvoy(ctx, options, identity, c) })
+	}
+	group.Go(func() error {
+		defer finish()
+		return guide.run(ctx, options.Once)
+	})
+	if err := group.Wait(); interrupted.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func runEnvoy(ctx context.Context, options Options, identity catalog.ProxyIdentity, c *config.Config) error {
+	options.Launch.LogLevel = cmp.Or(options.Launch.LogLevel, "error")
+	err := envoy.Process{
+		Program:   options.Envoy,
+		Bootstrap: bootstrap.Options{Identity: identity, Servers: []string{c.XDSAddrs[0].String()}},
+		Launch:    options.Launch,
+		Stdout:    options.Stderr,
+		Stderr:    options.Stderr,
+	}.Run(ctx)
+	if err == nil && ctx.Err() == nil {
+		return errors.New("envoy exited")
+	}
+	return err
+}
+
+func url(address netip.AddrPort) string { return "http://" + address.String() + "/" }

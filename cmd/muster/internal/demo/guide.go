@@ -1,0 +1,142 @@
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/pipeline"
+	"github.com/muster/muster/xds"
+)
+
+const (
+	startTimeout  = time.Minute
+	updateTimeout = 3 * time.Second
+	glance        = 50 * time.Millisecond
+)
+
+// guide sends a few requests at the start and after each edit, and says what it sees.
+type guide struct {
+	out               io.Writer
+	config            *config.Config
+	server            *pipeline.Pipeline
+	gateway, upstream netip.AddrPort
+	changed           chan struct{}
+}
+
+func (g *guide) noteChange() {
+	select {
+	case g.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (g *guide) say(lines ...string) {
+	_, _ = io.WriteString(g.out, strings.Join(lines, "\n")+"\n")
+}
+
+func (g *guide) run(ctx context.Context, once bool) error {
+	g.say("Starting Muster, four sample backends, and two Envoys: a gateway, and a sidecar for web-1.")
+	if !g.awaitProxies(ctx, startTimeout) {
+		return errors.New("the Envoys did not come up; run again with --log-level info to see why")
+	}
+	<-g.changed
+	if allAnswered := g.showRequests(ctx); !allAnswered {
+		return errors.New("not every request was answered")
+	}
+	if once {
+		return nil
+	}
+	g.say("",
+		"The catalog is "+g.config.Files[0],
+		"Try an edit: remove the # before api-3, save, and it gets requests too.",
+		"",
+		"In another terminal:",
+		fmt.Sprintf("  curl -H 'Host: web.test' %s", url(g.gateway)),
+		fmt.Sprintf("  %s status --admin-addr %s", os.Args[0], g.config.AdminAddr),
+		fmt.Sprintf("  %s endpoints --admin-addr %s", os.Args[0], g.config.AdminAddr),
+		"",
+		"Press Ctrl-C to stop.")
+	g.followEdits(ctx)
+	return nil
+}
+
+func (g *guide) followEdits(ctx context.Context) {
+	var shown []catalog.Problem
+	for {
+		select {
+		case <-g.changed:
+			g.say("", "The catalog changed.")
+			g.awaitProxies(ctx, updateTimeout)
+			g.showRequests(ctx)
+		case <-time.After(10 * glance):
+		case <-ctx.Done():
+			return
+		}
+		problems := g.server.Problems()
+		for _, problem := range problems {
+			if !slices.Contains(shown, problem) {
+				g.say("", fmt.Sprintf("Problem with %s: %s", problem.Subject, problem.Cause), "Fix: "+problem.Fix)
+			}
+		}
+		shown = problems
+	}
+}
+
+// awaitProxies waits until both Envoys have taken their configuration and listen.
+func (g *guide) awaitProxies(ctx context.Context, timeout time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	for {
+		select {
+		case <-time.After(glance):
+		case <-ctx.Done():
+			return false
+		}
+		status, _ := g.server.Status(ctx) // A pipeline's own status cannot fail.
+		behind := slices.ContainsFunc(status.Proxies, func(p xds.ProxyStatus) bool { return p.State != "synced" })
+		if len(status.Proxies) == 2 && !behind && listens(ctx, g.gateway) && listens(ctx, g.upstream) {
+			return true
+		}
+	}
+}
+
+func listens(ctx context.Context, address netip.AddrPort) bool {
+	connection, err := new(net.Dialer).DialContext(ctx, "tcp", address.String())
+	return err == nil && connection.Close() == nil
+}
+
+func (g *guide) showRequests(ctx context.Context) (allAnswered bool) {
+	allAnswered = true
+	for _, path := range []struct {
+		title, host string
+		address     netip.AddrPort
+		count       int
+	}{
+		{"Through the gateway, for api.test", "api.test", g.gateway, 3},
+		{"Through web-1's sidecar", "", g.upstream, 3},
+		{"Through both, for web.test", "web.test", g.gateway, 1},
+	} {
+		g.say("", path.title+":")
+		for range path.count {
+			status, body, err := get(ctx, path.address, path.host)
+			outcome := fmt.Sprintf("%d %s", status, body)
+			if err != nil {
+				outcome = err.Error()
+			}
+			g.say(fmt.Sprintf("  GET %s -> %s", url(path.address), outcome))
+			allAnswered = allAnswered && status == http.StatusOK
+		}
+	}
+	return allAnswered
+}

@@ -1,0 +1,90 @@
+// Package envoy finds the Envoy program and runs it.
+package envoy
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/muster/muster/bootstrap"
+	"github.com/muster/muster/internal/envoyconf"
+)
+
+// stopTimeout is how long Envoy has to exit after SIGTERM, before it is killed.
+const stopTimeout = 10 * time.Second
+
+const installHelp = `Install Envoy, then put it on your PATH or pass --envoy PATH:
+  - release binaries, packages and images: https://www.envoyproxy.io/docs/envoy/latest/start/install
+  - on macOS: brew install envoy
+  - to try Muster out, "make demo" in its source folder installs a copy there`
+
+// Find returns the program at path, or with "" the one on PATH.
+func Find(path string) (string, error) {
+	found, err := exec.LookPath(cmp.Or(path, "envoy"))
+	if err != nil {
+		return "", fmt.Errorf("cannot find Envoy: %w\n%s", err, installHelp)
+	}
+	return found, nil
+}
+
+// Process is one Envoy to run.
+type Process struct {
+	Program   string
+	Bootstrap bootstrap.Options
+	Launch    bootstrap.Launch
+	ExtraArgs []string
+	Stdout    io.Writer
+	Stderr    io.Writer
+}
+
+// Run runs Envoy until it exits, or stops it when ctx ends. The bootstrap and the default admin
+// socket live in a private folder for that long.
+func (p Process) Run(ctx context.Context) error {
+	folder, err := privateFolder()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(folder) }()
+	p.Bootstrap.AdminAddress = cmp.Or(p.Bootstrap.AdminAddress, "unix://"+filepath.Join(folder, "admin.sock"))
+	config, err := bootstrap.Config(p.Bootstrap)
+	if err != nil {
+		return err
+	}
+	document, err := envoyconf.JSON(config)
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(folder, "bootstrap.json")
+	if err := os.WriteFile(path, document, 0o600); err != nil {
+		return err
+	}
+
+	command := exec.CommandContext(ctx, p.Program, p.Launch.Args(path, p.ExtraArgs)...)
+	command.Stdout, command.Stderr, command.SysProcAttr = p.Stdout, p.Stderr, endWithParent()
+	command.Cancel = func() error { return command.Process.Signal(syscall.SIGTERM) }
+	command.WaitDelay = stopTimeout
+	// Linux ties the child to the thread that started it, not to the process.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := command.Run(); err != nil && ctx.Err() == nil {
+		return fmt.Errorf("envoy: %w", err)
+	}
+	return nil
+}
+
+func privateFolder() (string, error) {
+	// A socket's whole path must fit in about 100 bytes, which a scheduler's TMPDIR may not.
+	const longestParent = 64
+	parent := os.TempDir()
+	if len(parent) > longestParent {
+		parent = "/tmp"
+	}
+	return os.MkdirTemp(parent, "muster-")
+}

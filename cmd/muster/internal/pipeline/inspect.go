@@ -1,0 +1,101 @@
+package pipeline
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/cmd/muster/internal/admin"
+	"github.com/muster/muster/cmd/muster/internal/render"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/suggest"
+)
+
+// Status reports on sources, proxies and problems.
+func (p *Pipeline) Status(context.Context) (admin.Status, error) {
+	return admin.Status{Sources: p.watcher.Sources(), Proxies: p.server.Proxies(), Problems: p.Problems()}, nil
+}
+
+// Problems lists every current problem. It is never nil.
+func (p *Pipeline) Problems() []catalog.Problem {
+	return append(p.watcher.Problems(), p.server.Problems()...)
+}
+
+// Endpoints lists the instances of one service, or with "" of all.
+func (p *Pipeline) Endpoints(_ context.Context, service string) ([]admin.Endpoint, error) {
+	if !p.isReady() {
+		return nil, admin.ErrNotReady
+	}
+	services := p.catalog.Services()
+	if service != "" {
+		found, err := findService(services, service)
+		if err != nil {
+			return nil, err
+		}
+		services = []*merged.Service{found}
+	}
+	endpoints := []admin.Endpoint{}
+	for _, s := range services {
+		for _, e := range s.Endpoints {
+			endpoints = append(endpoints, admin.Endpoint{
+				Service:        s.Name.Name,
+				Namespace:      s.Name.Namespace,
+				ID:             e.ID,
+				Node:           e.Node,
+				Source:         s.Source,
+				Address:        e.Address.Host,
+				Port:           e.Address.Port,
+				SidecarAddress: e.SidecarAddress.Host,
+				SidecarPort:    e.SidecarAddress.Port,
+				Health:         e.Health,
+				Serving:        len(e.Dial) > 0,
+				Weight:         e.Weight,
+				Reason:         e.Reason,
+			})
+		}
+	}
+	return endpoints, nil
+}
+
+func findService(services []*merged.Service, text string) (*merged.Service, error) {
+	for _, name := range []catalog.ServiceName{catalog.ParseServiceName(text, ""), {Namespace: catalog.DefaultNamespace, Name: text}} {
+		if i := slices.IndexFunc(services, func(s *merged.Service) bool { return s.Name == name }); i >= 0 {
+			return services[i], nil
+		}
+	}
+	names := make([]string, len(services))
+	for i, s := range services {
+		names[i] = s.Name.String()
+	}
+	if meant := suggest.Closest(text, names); meant != "" {
+		return nil, fmt.Errorf("service %q is not registered: did you mean %q?", text, meant)
+	}
+	return nil, fmt.Errorf("service %q is not registered", text)
+}
+
+// Render returns what a proxy would be sent.
+func (p *Pipeline) Render(_ context.Context, proxy catalog.ProxyIdentity) (*render.Document, error) {
+	if !p.isReady() {
+		return nil, admin.ErrNotReady
+	}
+	resources, err := p.server.Render(proxy)
+	if err != nil {
+		return nil, err
+	}
+	return render.NewDocument(resources)
+}
+
+// FindSidecar resolves a sidecar's identity, after Read.
+func (p *Pipeline) FindSidecar(identity catalog.ProxyIdentity) (merged.SidecarKey, error) {
+	return p.catalog.FindSidecar(identity)
+}
+
+func (p *Pipeline) isReady() bool {
+	select {
+	case <-p.server.Ready():
+		return true
+	default:
+		return false
+	}
+}

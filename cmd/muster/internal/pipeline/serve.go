@@ -1,0 +1,138 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/cmd/muster/internal/admin"
+	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/netaddr"
+)
+
+const adminShutdownGrace = 2 * time.Second
+
+// Listeners are the server's open sockets.
+type Listeners struct {
+	xds   []net.Listener
+	admin net.Listener
+}
+
+// Listen opens the configured addresses, and writes back the ports that were left to the system.
+func Listen(ctx context.Context, c *config.Config) (_ *Listeners, err error) {
+	for _, address := range ownAddresses(c) {
+		if !address.IsLocal() && !c.Insecure {
+			return nil, config.Usagef("%s is not a loopback address, and Muster does not authenticate its clients: anyone who reaches it could read the catalog; pass --insecure to listen there all the same", address)
+		}
+	}
+	l := &Listeners{}
+	defer func() {
+		if err != nil {
+			l.Close()
+		}
+	}()
+	for i := range c.XDSAddrs {
+		listener, err := listen(ctx, &c.XDSAddrs[i])
+		if err != nil {
+			return nil, fmt.Errorf("--xds-addr: %w", err)
+		}
+		l.xds = append(l.xds, listener)
+	}
+	if l.admin, err = listen(ctx, &c.AdminAddr); err != nil {
+		return nil, fmt.Errorf("--admin-addr: %w", err)
+	}
+	return l, nil
+}
+
+// Close is harmless after Serve has closed the listeners.
+func (l *Listeners) Close() {
+	for _, listener := range append(l.xds, l.admin) {
+		if listener != nil {
+			_ = listener.Close()
+		}
+	}
+}
+
+func listen(ctx context.Context, address *netaddr.Address) (net.Listener, error) {
+	network, target := address.Network()
+	if address.Socket != "" {
+		removeAbandonedSocket(ctx, target)
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, network, target)
+	if err != nil {
+		return nil, err
+	}
+	if bound, ok := listener.Addr().(*net.TCPAddr); ok {
+		address.Port = bound.AddrPort().Port()
+	}
+	return listener, nil
+}
+
+// removeAbandonedSocket clears what a killed server left. If it fails, so does listening, and says why.
+func removeAbandonedSocket(ctx context.Context, path string) {
+	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
+		return
+	}
+	connection, err := new(net.Dialer).DialContext(ctx, "unix", path)
+	if err == nil {
+		_ = connection.Close()
+	} else if errors.Is(err, syscall.ECONNREFUSED) {
+		_ = os.Remove(path)
+	}
+}
+
+// Serve runs until ctx ends or a listener fails. It calls changed after each change it has applied.
+func (p *Pipeline) Serve(ctx context.Context, listeners *Listeners, changed func()) error {
+	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	group, ctx := errgroup.WithContext(ctx)
+	for _, listener := range listeners.xds {
+		p.logger.Info("serving xDS", zap.Stringer("address", listener.Addr()))
+		group.Go(func() error { return p.server.Serve(ctx, listener) })
+	}
+	p.logger.Info("serving the admin API", zap.Stringer("address", listeners.admin.Addr()))
+	group.Go(func() error { return p.serveAdmin(ctx, listeners.admin) })
+	group.Go(func() error {
+		p.watcher.Run(ctx, func(change watch.Change) {
+			first := !p.isReady()
+			if p.apply(change); first {
+				p.logger.Info("ready", zap.Int("services", len(p.catalog.Services())))
+			}
+			changed()
+		})
+		return nil
+	})
+	return group.Wait()
+}
+
+func (p *Pipeline) serveAdmin(ctx context.Context, listener net.Listener) error {
+	server := &http.Server{
+		Handler:           admin.NewHandler(p, p.server.Ready(), promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{})),
+		ReadHeaderTimeout: 10 * time.Second,
+		ErrorLog:          zap.NewStdLog(p.logger),
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err := <-failed:
+		return fmt.Errorf("admin API: %w", err)
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), adminShutdownGrace)
+	defer cancel()
+	if server.Shutdown(grace) != nil {
+		return server.Close()
+	}
+	return nil
+}

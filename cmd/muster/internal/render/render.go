@@ -1,0 +1,103 @@
+// Package render writes one proxy's resources for people, and as a configuration that needs no server.
+package render
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/xds"
+)
+
+// Document is a proxy's resources as JSON.
+type Document struct {
+	Clusters  []json.RawMessage `json:"clusters"`
+	Endpoints []json.RawMessage `json:"endpoints"`
+	Listeners []json.RawMessage `json:"listeners"`
+	Routes    []json.RawMessage `json:"routes"`
+}
+
+// NewDocument encodes resources.
+func NewDocument(r *xds.Resources) (*Document, error) {
+	var d Document
+	return &d, errors.Join(encode(r.Clusters, &d.Clusters), encode(r.Endpoints, &d.Endpoints), encode(r.Listeners, &d.Listeners), encode(r.Routes, &d.Routes))
+}
+
+func encode[M proto.Message](messages []M, into *[]json.RawMessage) (err error) {
+	*into = make([]json.RawMessage, len(messages))
+	for i, message := range messages {
+		if (*into)[i], err = envoyconf.JSON(message); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func decode[M any, P interface {
+	*M
+	proto.Message
+}](documents []json.RawMessage, into *[]P) error {
+	for _, document := range documents {
+		message := P(new(M))
+		if err := protojson.Unmarshal(document, message); err != nil {
+			return err
+		}
+		*into = append(*into, message)
+	}
+	return nil
+}
+
+// Static folds endpoints into their clusters and route tables into their listeners.
+func (d *Document) Static() (*bootstrapv3.Bootstrap, error) {
+	var r xds.Resources
+	if err := errors.Join(decode(d.Clusters, &r.Clusters), decode(d.Endpoints, &r.Endpoints), decode(d.Listeners, &r.Listeners), decode(d.Routes, &r.Routes)); err != nil {
+		return nil, err
+	}
+	clusters := map[string]*clusterv3.Cluster{}
+	for _, cluster := range r.Clusters {
+		clusters[cluster.GetName()] = cluster
+	}
+	for _, assignment := range r.Endpoints {
+		if cluster := clusters[assignment.GetClusterName()]; cluster != nil {
+			cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_STATIC}
+			cluster.EdsClusterConfig, cluster.LoadAssignment = nil, assignment
+		}
+	}
+	tables := map[string]*routev3.RouteConfiguration{}
+	for _, table := range r.Routes {
+		tables[table.GetName()] = table
+	}
+	for _, listener := range r.Listeners {
+		for _, chain := range listener.GetFilterChains() {
+			for _, filter := range chain.GetFilters() {
+				if err := inlineRoutes(filter, tables); err != nil {
+					return nil, fmt.Errorf("listener %s: %w", listener.GetName(), err)
+				}
+			}
+		}
+	}
+	return &bootstrapv3.Bootstrap{StaticResources: &bootstrapv3.Bootstrap_StaticResources{Clusters: r.Clusters, Listeners: r.Listeners}}, nil
+}
+
+func inlineRoutes(filter *listenerv3.Filter, tables map[string]*routev3.RouteConfiguration) error {
+	var manager hcmv3.HttpConnectionManager
+	if !filter.GetTypedConfig().MessageIs(&manager) {
+		return nil
+	}
+	if err := filter.GetTypedConfig().UnmarshalTo(&manager); err != nil {
+		return err
+	}
+	manager.RouteSpecifier = &hcmv3.HttpConnectionManager_RouteConfig{RouteConfig: tables[manager.GetRds().GetRouteConfigName()]}
+	packed, err := envoyconf.Pack(&manager)
+	filter.ConfigType = &listenerv3.Filter_TypedConfig{TypedConfig: packed}
+	return err
+}
