@@ -1,0 +1,22 @@
+.DEFAULT_GOAL := help
+.PHONY: help build demo test quick lint
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  %-6s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+build: ## Build bin/muster
+	go build -o bin/muster ./cmd/muster
+
+demo: build ## Show requests passing through real Envoys, until interrupted
+	@envoy=$$(e2e/install.sh envoy) && bin/muster demo --envoy "$$envoy"
+
+test: ## Run every test with the race detector, installing Envoy and Consul into .tools
+	@for program in envoy consul; do e2e/install.sh $$program >/dev/null || exit; done
+	go test -race -timeout 12m ./...
+
+quick: ## Run the tests that need no other program
+	go test $$(go list ./... | grep -v /e2e)
+
+lint: ## Run go vet and golangci-lint
+	go vet ./...
+	@lint=$$(e2e/install.sh golangci-lint) && "$$lint" run
