@@ -48,7 +48,7 @@ Without one, the server looks it up when Envoy connects.`,
 }
 
 func bootstrapOptions(ctx context.Context, c *config.Config) (bootstrap.Options, error) {
-	options := bootstrap.Options{Identity: c.Proxy, Protocol: c.Envoy.XDSProtocol, AdminAddress: c.Envoy.AdminAddr}
+	options := bootstrap.Options{Identity: c.Proxy, Protocol: c.Envoy.XDSProtocol, AdminAddress: c.Envoy.AdminAddr.String()}
 	for _, address := range c.XDSAddrs {
 		options.Servers = append(options.Servers, address.String())
 	}

@@ -46,6 +46,9 @@ func check(ctx context.Context, loader *config.Loader) ([]catalog.Problem, error
 	if err != nil {
 		return nil, err
 	}
+	if err := pipeline.CheckExposure(c); err != nil {
+		return nil, err
+	}
 	if !c.HasSource() {
 		// The sources of a configuration may be meant to come from flags.
 		if _, err := pipeline.Gateways(c); err != nil || loader.ReadsFile() {

@@ -49,7 +49,7 @@ func Main(args []string) int {
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(os.Stderr, "muster:", err)
+	fmt.Fprintln(os.Stderr, "muster:", printableLines(err.Error()))
 	_, failed := errors.AsType[failure](err)
 	if _, misused := errors.AsType[config.UsageError](err); failed && !misused {
 		return exitFailed
@@ -96,7 +96,7 @@ func newLogger(c *config.Config) *zap.Logger {
 // readSources reads the catalog once. Problems are for check to list, so they are logged only on request.
 func readSources(ctx context.Context, c *config.Config) (*pipeline.Pipeline, error) {
 	logger := zap.NewNop()
-	if c.Verbosity == zapcore.DebugLevel {
+	if c.Verbosity.Enabled(zapcore.DebugLevel) {
 		logger = newLogger(c)
 	}
 	p, err := pipeline.New(c, logger)
@@ -115,7 +115,7 @@ func inspector(command *cobra.Command, c *config.Config) (admin.Inspector, error
 	if err != nil {
 		return nil, err
 	}
-	if count := len(p.Problems()); count > 0 && c.Verbosity <= zapcore.WarnLevel {
+	if count := len(p.Problems()); count > 0 && c.Verbosity.Enabled(zapcore.WarnLevel) {
 		command.PrintErrf("muster: the catalog has %s; muster check lists each\n", plural(count, "problem"))
 	}
 	return p, nil

@@ -15,8 +15,14 @@ func versionCommand() *cobra.Command {
 	})
 }
 
-// version is the module's, which Go derives from the tag or commit that was built.
+// release is set by the linker in builds that have no Git history, such as the image's.
+var release string
+
+// version is otherwise the module's, which Go derives from the tag or commit that was built.
 func version() string {
+	if release != "" {
+		return release
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
 		return info.Main.Version
 	}

@@ -4,13 +4,10 @@ package config
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
-
-	"go.uber.org/zap/zapcore"
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
@@ -33,7 +30,7 @@ type Config struct {
 	XDSAddrs  []netaddr.Address `yaml:"xds_addr"`
 	AdminAddr netaddr.Address   `yaml:"admin_addr"`
 	Insecure  bool              `yaml:"insecure"`
-	Verbosity zapcore.Level     `yaml:"verbosity"`
+	Verbosity Verbosity         `yaml:"verbosity"`
 	LogFormat LogFormat         `yaml:"log_format"`
 
 	Envoy Envoy `yaml:"envoy"`
@@ -71,7 +68,7 @@ type Listener struct {
 // Envoy is how proxies are started.
 type Envoy struct {
 	Path        string             `yaml:"path"`
-	AdminAddr   string             `yaml:"admin_addr"`
+	AdminAddr   EnvoyAdminAddress  `yaml:"admin_addr"`
 	Concurrency uint16             `yaml:"concurrency"`
 	LogLevel    bootstrap.LogLevel `yaml:"log_level"`
 	XDSProtocol bootstrap.Protocol `yaml:"xds_protocol"`
@@ -96,63 +93,41 @@ func (c *Config) readFile(path string) error {
 	if err := yamlfile.Decode(path, data, c); err != nil && !errors.Is(err, yamlfile.ErrEmpty) {
 		return err
 	}
-	paths := []*string{&c.Consul.TokenFile, &c.Consul.CAFile, &c.Consul.CertFile, &c.Consul.KeyFile}
-	for i := range c.Files {
-		paths = append(paths, &c.Files[i])
+	if len(c.XDSAddrs) == 0 {
+		return yamlfile.Position{File: path, Field: "xds_addr"}.Errorf("the list is empty: name an address, or leave the key out")
 	}
-	// A bare program name is for PATH to find.
-	if strings.ContainsRune(c.Envoy.Path, filepath.Separator) {
-		paths = append(paths, &c.Envoy.Path)
-	}
-	for _, p := range paths {
-		if *p != "" && !filepath.IsAbs(*p) {
-			*p = filepath.Join(filepath.Dir(path), *p)
+	c.resolvePaths(filepath.Dir(path))
+	return nil
+}
+
+// resolvePaths makes a file mean the same from whichever folder it is used.
+func (c *Config) resolvePaths(folder string) {
+	resolve := func(path *string) {
+		if *path != "" && !filepath.IsAbs(*path) {
+			*path = filepath.Join(folder, *path)
 		}
 	}
-	return nil
-}
-
-// Mesh is how traffic between sidecars is protected. While it is unset there is no such traffic.
-type Mesh string
-
-// PlaintextMesh is no protection at all.
-const PlaintextMesh Mesh = "plaintext"
-
-// UnmarshalText reads a mode.
-func (m *Mesh) UnmarshalText(text []byte) error {
-	if !strings.EqualFold(string(text), string(PlaintextMesh)) {
-		return fmt.Errorf("%q is not a mesh mode: the only one is plaintext", text)
+	resolveSocket := func(address *netaddr.Address) {
+		// An abstract socket has no place in the file system.
+		if !strings.HasPrefix(address.Socket, "@") {
+			resolve(&address.Socket)
+		}
 	}
-	*m = PlaintextMesh
-	return nil
-}
-
-// LogFormat is the form of Muster's own logs. The zero value acts as text.
-type LogFormat string
-
-// JSONLogs is one JSON object per line.
-const JSONLogs LogFormat = "json"
-
-// UnmarshalText reads a format.
-func (f *LogFormat) UnmarshalText(text []byte) error {
-	format := LogFormat(strings.ToLower(string(text)))
-	if format != JSONLogs && format != "text" {
-		return fmt.Errorf("%q is not a log format: want text or json", text)
+	for _, path := range []*string{&c.Consul.TokenFile, &c.Consul.CAFile, &c.Consul.CertFile, &c.Consul.KeyFile} {
+		resolve(path)
 	}
-	*f = format
-	return nil
-}
-
-// BindAddress is an IP and a port that Envoy can listen on.
-type BindAddress netip.AddrPort
-
-// UnmarshalText reads IP:PORT, or :PORT for every interface.
-func (b *BindAddress) UnmarshalText(text []byte) error {
-	address, err := netaddr.Parse(string(text))
-	ip, ok := address.IP()
-	if err != nil || !ok || ip.Port() == 0 {
-		return fmt.Errorf("%q is not an address to listen on: want IP:PORT or :PORT", text)
+	for i := range c.Files {
+		resolve(&c.Files[i])
 	}
-	*b = BindAddress(ip)
-	return nil
+	for i := range c.XDSAddrs {
+		resolveSocket(&c.XDSAddrs[i])
+	}
+	resolveSocket(&c.AdminAddr)
+	resolveSocket((*netaddr.Address)(&c.Envoy.AdminAddr))
+	// A bare program name is for PATH to find, so a path must not be cleaned into one.
+	if strings.ContainsRune(c.Envoy.Path, filepath.Separator) {
+		if resolve(&c.Envoy.Path); !strings.ContainsRune(c.Envoy.Path, filepath.Separator) {
+			c.Envoy.Path = "./" + c.Envoy.Path
+		}
+	}
 }

@@ -94,7 +94,7 @@ var settings = []setting{
 	{"xds-protocol", Bootstrap, one, "variant of xDS: `delta|sotw` (default delta)",
 		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Envoy.XDSProtocol })},
 	{"envoy-admin-addr", Bootstrap, one, "Envoy's admin interface listens at `ADDR` (default a private Unix socket)",
-		text(func(c *Config) *string { return &c.Envoy.AdminAddr })},
+		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Envoy.AdminAddr })},
 
 	{"envoy", Launch, one, "the Envoy program at `PATH` (default envoy, from $PATH)",
 		text(func(c *Config) *string { return &c.Envoy.Path })},
@@ -143,7 +143,7 @@ func applyXDSAddrs(c *Config, values []string) error {
 	return nil
 }
 
-// applyGateways defines fleets, replacing the file's of the same name, and notes the last as selected.
+// applyGateways defines fleets, replacing the file's of the same name.
 func applyGateways(c *Config, values []string) error {
 	c.Gateways = slices.DeleteFunc(c.Gateways, func(g Gateway) bool {
 		return slices.ContainsFunc(values, func(value string) bool { return strings.HasPrefix(value, g.Name+"=") })
@@ -153,7 +153,7 @@ func applyGateways(c *Config, values []string) error {
 		if name == "" {
 			return errors.New("want NAME or NAME=ADDR")
 		}
-		if c.Proxy.Gateway = name; !defines {
+		if !defines {
 			continue
 		}
 		listener := Listener{Name: "web"}

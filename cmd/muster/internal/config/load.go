@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -34,10 +35,15 @@ func (f *flagValues) Set(value string) error {
 		f.values = []string{value}
 		return nil
 	}
+	before := len(f.values)
 	for item := range strings.SplitSeq(value, ",") {
 		if item = strings.TrimSpace(item); item != "" {
 			f.values = append(f.values, item)
 		}
+	}
+	// An unset shell variable must not quietly select the default.
+	if len(f.values) == before {
+		return errors.New("it is empty")
 	}
 	return nil
 }
@@ -77,7 +83,7 @@ func (l *Loader) Load() (*Config, error) {
 		}
 	}
 	for _, s := range settings {
-		origin, values := l.valuesOf(s)
+		origin, values := l.valuesOf(s.name)
 		if len(values) == 0 {
 			continue
 		}
@@ -88,8 +94,12 @@ func (l *Loader) Load() (*Config, error) {
 	if l.groups&Identity != 0 {
 		return c, l.chooseProxy(c)
 	}
-	if name := c.Proxy.Gateway; name != "" && !slices.ContainsFunc(c.Gateways, func(g Gateway) bool { return g.Name == name }) {
-		return nil, Usagef("--gateway %s needs an address here: --gateway %s=IP:PORT", name, name)
+	origin, values := l.valuesOf("gateway")
+	selected, _ := gatewayNames(values)
+	for _, name := range selected {
+		if !slices.ContainsFunc(c.Gateways, func(g Gateway) bool { return g.Name == name }) {
+			return nil, Usagef("%s %s needs an address here: --gateway %s=IP:PORT", origin, name, name)
+		}
 	}
 	return c, nil
 }
@@ -99,48 +109,52 @@ func (l *Loader) ReadsFile() bool { return l.path() != "" }
 
 func (l *Loader) path() string { return cmp.Or(l.file, os.Getenv(variable("config"))) }
 
-func (l *Loader) valuesOf(s setting) (origin string, values []string) {
-	given := l.given[s.name]
+func (l *Loader) valuesOf(flag string) (origin string, values []string) {
+	given := l.given[flag]
 	if given == nil {
 		return "", nil
 	}
 	if len(given.values) > 0 {
-		return "--" + s.name, given.values
+		return "--" + flag, given.values
 	}
-	fromEnv := flagValues{arity: s.arity}
-	if value := os.Getenv(variable(s.name)); value != "" {
-		_ = fromEnv.Set(value) // Set never fails.
+	fromEnv := flagValues{arity: given.arity}
+	if value := os.Getenv(variable(flag)); value != "" {
+		_ = fromEnv.Set(value) // An empty list counts as unset.
 	}
-	return variable(s.name), fromEnv.values
+	return variable(flag), fromEnv.values
 }
 
 // chooseProxy leaves one way of naming the proxy. A flag beats a variable for another way, and
-// a --gateway that defines a fleet yields to a sidecar.
+// a --gateway that defines a fleet selects it only if nothing else names a proxy.
 func (l *Loader) chooseProxy(c *Config) error {
-	ways := map[string]*string{"sidecar-for": &c.Proxy.SidecarFor, "proxy-id": &c.Proxy.ID, "gateway": &c.Proxy.Gateway}
-	byFlag := false
-	for name := range ways {
-		byFlag = byFlag || len(l.given[name].values) > 0
+	_, gateways := l.valuesOf("gateway")
+	if sidecarFor, id, fleets := l.given["sidecar-for"], l.given["proxy-id"], l.given["gateway"]; len(sidecarFor.values)+len(id.values)+len(fleets.values) > 0 {
+		c.Proxy.SidecarFor, c.Proxy.ID, gateways = sidecarFor.String(), id.String(), fleets.values
 	}
-	for name, value := range ways {
-		if byFlag && len(l.given[name].values) == 0 {
-			*value = ""
-		}
+	sidecars := slices.DeleteFunc([]string{c.Proxy.SidecarFor, c.Proxy.ID}, func(name string) bool { return name == "" })
+	selected, defined := gatewayNames(gateways)
+	if len(sidecars)+len(selected) == 0 {
+		selected = defined
 	}
-	gateways := l.given["gateway"].values
-	if c.Proxy.SidecarFor+c.Proxy.ID != "" && !slices.Contains(gateways, c.Proxy.Gateway) {
-		c.Proxy.Gateway = ""
-	}
-	chosen := 0
-	for _, value := range ways {
-		if *value != "" {
-			chosen++
-		}
-	}
-	if chosen != 1 || c.Proxy.Gateway != "" && len(gateways) > 1 && strings.Contains(gateways[len(gateways)-1], "=") {
+	if len(sidecars)+len(selected) != 1 {
 		return Usagef("say which one proxy this is about: --sidecar-for ID, --proxy-id ID or --gateway NAME")
 	}
+	if len(selected) == 1 {
+		c.Proxy.Gateway = selected[0]
+	}
 	return nil
+}
+
+// gatewayNames tells the values of --gateway that only name a fleet from those that define one.
+func gatewayNames(values []string) (selected, defined []string) {
+	for _, value := range values {
+		if name, _, defines := strings.Cut(value, "="); defines {
+			defined = append(defined, name)
+		} else {
+			selected = append(selected, name)
+		}
+	}
+	return selected, defined
 }
 
 func variable(flag string) string {

@@ -30,12 +30,20 @@ type Listeners struct {
 	admin net.Listener
 }
 
-// Listen opens the configured addresses, and writes back the ports that were left to the system.
-func Listen(ctx context.Context, c *config.Config) (_ *Listeners, err error) {
+// CheckExposure refuses to listen beyond this machine, unless the operator has accepted that.
+func CheckExposure(c *config.Config) error {
 	for _, address := range ownAddresses(c) {
 		if !address.IsLocal() && !c.Insecure {
-			return nil, config.Usagef("%s is not a loopback address, and Muster does not authenticate its clients: anyone who reaches it could read the catalog; pass --insecure to listen there all the same", address)
+			return fmt.Errorf("%s is not a loopback address, and Muster does not authenticate its clients: anyone who reaches it could read the catalog; pass --insecure to listen there all the same", address)
 		}
+	}
+	return nil
+}
+
+// Listen opens the configured addresses, and writes back the ports that were left to the system.
+func Listen(ctx context.Context, c *config.Config) (_ *Listeners, err error) {
+	if err := CheckExposure(c); err != nil {
+		return nil, config.Usagef("%w", err)
 	}
 	l := &Listeners{}
 	defer func() {

@@ -1,0 +1,97 @@
+package config
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"go.uber.org/zap/zapcore"
+
+	"github.com/muster/muster/internal/netaddr"
+)
+
+// Mesh is how traffic between sidecars is protected. While it is unset there is no such traffic.
+type Mesh string
+
+// PlaintextMesh is no protection at all.
+const PlaintextMesh Mesh = "plaintext"
+
+// UnmarshalText reads a mode.
+func (m *Mesh) UnmarshalText(text []byte) error {
+	if !strings.EqualFold(string(text), string(PlaintextMesh)) {
+		return fmt.Errorf("%q is not a mesh mode: the only one is plaintext", text)
+	}
+	*m = PlaintextMesh
+	return nil
+}
+
+// LogFormat is the form of Muster's own logs. The zero value acts as text.
+type LogFormat string
+
+// JSONLogs is one JSON object per line.
+const JSONLogs LogFormat = "json"
+
+// UnmarshalText reads a format.
+func (f *LogFormat) UnmarshalText(text []byte) error {
+	format := LogFormat(strings.ToLower(string(text)))
+	if format != JSONLogs && format != "text" {
+		return fmt.Errorf("%q is not a log format: want text or json", text)
+	}
+	*f = format
+	return nil
+}
+
+// BindAddress is an IP and a port that Envoy can listen on.
+type BindAddress netip.AddrPort
+
+// UnmarshalText reads IP:PORT, or :PORT for every interface.
+func (b *BindAddress) UnmarshalText(text []byte) error {
+	address, err := netaddr.Parse(string(text))
+	ip, ok := address.IP()
+	if err != nil || !ok || ip.Port() == 0 {
+		return fmt.Errorf("%q is not an address to listen on: want IP:PORT or :PORT", text)
+	}
+	*b = BindAddress(ip)
+	return nil
+}
+
+// Verbosity is the level of Muster's own logs. The zero value is info.
+type Verbosity zapcore.Level
+
+// UnmarshalText reads a level. It refuses zap's levels above error, which would hide every failure.
+func (v *Verbosity) UnmarshalText(text []byte) error {
+	level, err := zapcore.ParseLevel(string(text))
+	if err != nil || level > zapcore.ErrorLevel {
+		return fmt.Errorf("%q is not a log level: want debug, info, warn or error", text)
+	}
+	*v = Verbosity(level)
+	return nil
+}
+
+// Enabled reports whether messages of a level are logged.
+func (v Verbosity) Enabled(level zapcore.Level) bool { return zapcore.Level(v).Enabled(level) }
+
+// EnvoyAdminAddress is where Envoy's admin interface listens. The zero value leaves that to the bootstrap.
+type EnvoyAdminAddress netaddr.Address
+
+// UnmarshalText reads an address that needs no lookup.
+func (e *EnvoyAdminAddress) UnmarshalText(text []byte) error {
+	address, err := netaddr.Parse(string(text))
+	ip, isIP := address.IP()
+	if err != nil || !isIP && address.Socket == "" {
+		return fmt.Errorf("%q is not an address that Envoy can listen on: want IP:PORT, :PORT or unix://PATH", text)
+	}
+	if isIP {
+		// This keeps ":0" apart from the zero value.
+		address.Host = ip.Addr().String()
+	}
+	*e = EnvoyAdminAddress(address)
+	return nil
+}
+
+func (e EnvoyAdminAddress) String() string {
+	if e == (EnvoyAdminAddress{}) {
+		return ""
+	}
+	return netaddr.Address(e).String()
+}
