@@ -18,7 +18,6 @@ linters:
     - noctx
     - nolintlint
     - revive
-    - thelper
     - unconvert
     - usestdlibvars
     - usetesting

@@ -1,0 +1,120 @@
+package rig
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/coder/websocket"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
+)
+
+// The headers in which a backend says who it is and what it was sent.
+const (
+	BackendHeader  = "X-Backend"
+	TargetHeader   = "X-Request-Target"
+	ProtocolHeader = "X-Request-Protocol"
+	SizeHeader     = "X-Request-Size"
+)
+
+// Backend is an application that speaks HTTP/1.1, HTTP/2, gRPC's health service and WebSocket.
+//
+//	/health  answers 200, or 503 after SetHealthy(false)
+//	/socket  echoes WebSocket messages
+//	/slow    answers after the duration in the parameter "for"
+type Backend struct {
+	Name, Address, IP string
+	Port              int
+	// Checks counts the requests for /health.
+	Checks atomic.Int64
+
+	server     *http.Server
+	grpc       *grpc.Server
+	grpcHealth *health.Server
+	failing    atomic.Bool
+}
+
+// StartBackend starts a backend on 127.0.0.1.
+func StartBackend(tb testing.TB, name string) *Backend {
+	tb.Helper()
+	return StartBackendAt(tb, name, "127.0.0.1", FreePort(tb))
+}
+
+// StartBackendAt starts a backend on the given address.
+func StartBackendAt(tb testing.TB, name, ip string, port int) *Backend {
+	tb.Helper()
+	b := &Backend{Name: name, IP: ip, Port: port, Address: Address(ip, port), grpc: grpc.NewServer(), grpcHealth: health.NewServer()}
+	healthv1.RegisterHealthServer(b.grpc, b.grpcHealth)
+	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", b.Address)
+	Check(tb, err)
+	b.server = &http.Server{Handler: b, Protocols: new(http.Protocols)}
+	b.server.Protocols.SetHTTP1(true)
+	b.server.Protocols.SetUnencryptedHTTP2(true)
+	go func() { _ = b.server.Serve(listener) }() // It ends when Stop closes it.
+	tb.Cleanup(b.Stop)
+	return b
+}
+
+// Stop closes the port and every connection, as a crash would.
+func (b *Backend) Stop() { _ = b.server.Close() }
+
+// SetHealthy sets the answer to HTTP and gRPC health checks.
+func (b *Backend) SetHealthy(healthy bool) {
+	if b.failing.Store(!healthy); healthy {
+		b.grpcHealth.Resume()
+	} else {
+		b.grpcHealth.Shutdown()
+	}
+}
+
+func (b *Backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set(BackendHeader, b.Name)
+	if strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
+		b.grpc.ServeHTTP(w, r)
+		return
+	}
+	switch r.URL.Path {
+	case "/socket":
+		echoMessages(w, r)
+		return
+	case "/health":
+		if b.Checks.Add(1); b.failing.Load() {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+	case "/slow":
+		delay, _ := time.ParseDuration(r.FormValue("for"))
+		select {
+		case <-time.After(delay):
+		case <-r.Context().Done():
+		}
+	}
+	size, _ := io.Copy(io.Discard, r.Body)
+	w.Header().Set(TargetHeader, r.RequestURI)
+	w.Header().Set(ProtocolHeader, r.Proto)
+	w.Header().Set(SizeHeader, strconv.FormatInt(size, 10))
+	_, _ = fmt.Fprintln(w, b.Name)
+}
+
+func echoMessages(w http.ResponseWriter, r *http.Request) {
+	socket, err := websocket.Accept(w, r, nil)
+	if err != nil {
+		return
+	}
+	defer func() { _ = socket.CloseNow() }()
+	for {
+		kind, message, err := socket.Read(r.Context())
+		if err != nil || socket.Write(r.Context(), kind, message) != nil {
+			return
+		}
+	}
+}

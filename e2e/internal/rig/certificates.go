@@ -1,0 +1,51 @@
+package rig
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"net"
+	"testing"
+	"time"
+)
+
+// Certificates are the files of an authority, and of one certificate that it signed for both
+// servers and clients.
+type Certificates struct {
+	CAFile, CertFile, KeyFile string
+}
+
+// NewCertificates makes a new authority, and a certificate for 127.0.0.1 and the given names.
+func NewCertificates(tb testing.TB, names ...string) *Certificates {
+	tb.Helper()
+	authority := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "test authority"}, NotAfter: time.Now().Add(24 * time.Hour),
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+	}
+	leaf := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "test"}, NotAfter: authority.NotAfter,
+		DNSNames: names, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+	}
+	authorityKey, leafKey := newKey(tb), newKey(tb)
+	write := func(kind string, der []byte, err error) string {
+		Check(tb, err)
+		return WriteFile(tb, "file.pem", string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})))
+	}
+	sign := func(certificate *x509.Certificate, key *ecdsa.PrivateKey) string {
+		der, err := x509.CreateCertificate(rand.Reader, certificate, authority, key.Public(), authorityKey)
+		return write("CERTIFICATE", der, err)
+	}
+	key, err := x509.MarshalECPrivateKey(leafKey)
+	return &Certificates{CAFile: sign(authority, authorityKey), CertFile: sign(leaf, leafKey), KeyFile: write("EC PRIVATE KEY", key, err)}
+}
+
+func newKey(tb testing.TB) *ecdsa.PrivateKey {
+	tb.Helper()
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	Check(tb, err)
+	return key
+}

@@ -1,0 +1,98 @@
+package rig
+
+import (
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// Protocol is a variant of xDS, as --xds-protocol names it.
+type Protocol string
+
+// The variants.
+const (
+	Delta           Protocol = "delta"
+	StateOfTheWorld Protocol = "sotw"
+)
+
+// Envoy is a running proxy.
+type Envoy struct {
+	*Process
+	AdminAddr string
+}
+
+// RunEnvoy starts muster run against the server, and waits until Envoy has its configuration.
+// The test fails if Envoy's own counters show a rejected update by its end.
+func (s *Server) RunEnvoy(tb testing.TB, protocol Protocol, args ...string) *Envoy {
+	tb.Helper()
+	e := s.StartEnvoy(tb, protocol, args...)
+	e.AwaitReady(tb)
+	return e
+}
+
+// StartEnvoy is RunEnvoy without the wait for a configuration.
+func (s *Server) StartEnvoy(tb testing.TB, protocol Protocol, args ...string) *Envoy {
+	tb.Helper()
+	e := &Envoy{AdminAddr: Local(FreePort(tb))}
+	e.Process = Muster(slices.Concat([]string{
+		"run", "--envoy", Program("envoy"), "--envoy-admin-addr", e.AdminAddr, "--xds-addr", s.XDSAddr, "--xds-protocol", string(protocol),
+	}, args)...).Start(tb)
+	Request{To: e.AdminAddr, Path: "/server_info"}.AwaitStatus(tb, http.StatusOK)
+	tb.Cleanup(func() {
+		select {
+		case <-e.exited:
+		default:
+			e.expectNothingRejected(tb)
+		}
+	})
+	return e
+}
+
+func (e *Envoy) expectNothingRejected(tb testing.TB) {
+	tb.Helper()
+	for name, count := range e.Stats(tb, `update_rejected$|listener_create_failure$|init_fetch_timeout$|runtime\.deprecated_feature_use$`) {
+		if count > 0 {
+			tb.Errorf("Envoy counts %d for %s", count, name)
+		}
+	}
+}
+
+// AwaitReady waits until Envoy has its first configuration and listens.
+func (e *Envoy) AwaitReady(tb testing.TB) {
+	tb.Helper()
+	Request{To: e.AdminAddr, Path: "/ready"}.AwaitStatus(tb, http.StatusOK)
+}
+
+// Admin reads a path of Envoy's admin interface.
+func (e *Envoy) Admin(tb testing.TB, path string) string {
+	tb.Helper()
+	return Request{To: e.AdminAddr, Path: path}.Expect(tb, http.StatusOK).Body
+}
+
+// Stats returns the counters and gauges whose names match a regular expression. There must be one.
+func (e *Envoy) Stats(tb testing.TB, pattern string) map[string]uint64 {
+	tb.Helper()
+	stats := map[string]uint64{}
+	for line := range strings.Lines(e.Admin(tb, "/stats?filter="+url.QueryEscape(pattern))) {
+		name, text, _ := strings.Cut(strings.TrimSpace(line), ": ")
+		if value, err := strconv.ParseUint(text, 10, 64); err == nil {
+			stats[name] = value
+		}
+	}
+	if len(stats) == 0 {
+		tb.Fatalf("Envoy has no statistic that matches %s", pattern)
+	}
+	return stats
+}
+
+// Sum adds up what Stats returns.
+func (e *Envoy) Sum(tb testing.TB, pattern string) (sum uint64) {
+	tb.Helper()
+	for _, value := range e.Stats(tb, pattern) {
+		sum += value
+	}
+	return sum
+}
