@@ -61,6 +61,10 @@ func Config(options Options) (*bootstrapv3.Bootstrap, error) {
 	if cmp.Or(identity.ID, identity.SidecarFor, identity.Gateway) == "" {
 		return nil, errors.New("the proxy has no identity")
 	}
+	var protocol Protocol
+	if err := protocol.UnmarshalText([]byte(cmp.Or(options.Protocol, Delta))); err != nil {
+		return nil, err
+	}
 	servers, err := serverCluster(options.Servers)
 	if err != nil {
 		return nil, err
@@ -76,7 +80,7 @@ func Config(options Options) (*bootstrapv3.Bootstrap, error) {
 		Node:             nodeid.Node(identity, options.Service),
 		Admin:            admin,
 		StaticResources:  &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{servers}},
-		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: adsConfig(options.Protocol), CdsConfig: patient, LdsConfig: patient},
+		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: adsConfig(protocol), CdsConfig: patient, LdsConfig: patient},
 		OverloadManager:  connectionLimit(),
 	}
 	return config, config.ValidateAll()

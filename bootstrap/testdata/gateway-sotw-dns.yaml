@@ -1,0 +1,65 @@
+node:
+  id: "edge"
+  cluster: "edge"
+  metadata:
+    muster_gateway: "edge"
+static_resources:
+  clusters:
+    - name: "~muster"
+      cluster_type:
+        name: "envoy.cluster.dns"
+        typed_config:
+          "@type": "type.googleapis.com/envoy.extensions.clusters.dns.v3.DnsCluster"
+          dns_lookup_family: "V4_PREFERRED"
+      connect_timeout: "5s"
+      lb_policy: "RANDOM"
+      load_assignment:
+        cluster_name: "~muster"
+        endpoints:
+          - lb_endpoints:
+              - endpoint:
+                  address:
+                    socket_address:
+                      address: "muster.test"
+                      port_value: 7000
+      typed_extension_protocol_options:
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": "type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
+          explicit_http_config:
+            http2_protocol_options:
+              connection_keepalive:
+                interval: "30s"
+                timeout: "20s"
+dynamic_resources:
+  lds_config:
+    ads: {}
+    initial_fetch_timeout: "0s"
+    resource_api_version: "V3"
+  cds_config:
+    ads: {}
+    initial_fetch_timeout: "0s"
+    resource_api_version: "V3"
+  ads_config:
+    api_type: "GRPC"
+    transport_api_version: "V3"
+    grpc_services:
+      - envoy_grpc:
+          cluster_name: "~muster"
+          authority: "muster"
+          retry_policy:
+            retry_back_off:
+              base_interval: "0.250s"
+              max_interval: "5s"
+    set_node_on_first_message_only: true
+admin:
+  address:
+    pipe:
+      path: "/tmp/muster-envoy-6678423782c63ec6.sock"
+      mode: 384
+  ignore_global_conn_limit: true
+overload_manager:
+  resource_monitors:
+    - name: "envoy.resource_monitors.global_downstream_max_connections"
+      typed_config:
+        "@type": "type.googleapis.com/envoy.extensions.resource_monitors.downstream_connections.v3.DownstreamConnectionsConfig"
+        max_active_downstream_connections: "50000"
