@@ -64,7 +64,7 @@ func (a anchors) before(alias *ast.AliasNode) *ast.AnchorNode {
 	return nil
 }
 
-// pairs lists a mapping's entries. Those of a "<<" key come first, so that its own override them.
+// pairs lists a mapping's entries, with those of a "<<" key that its own do not override.
 func (d *decoder) pairs(node ast.Node, field string, depth int) ([]pair, error) {
 	mapping, ok := node.(ast.MapNode)
 	if !ok {
@@ -80,7 +80,7 @@ func (d *decoder) pairs(node ast.Node, field string, depth int) ([]pair, error) 
 			if err != nil {
 				return nil, err
 			}
-			inherited = append(inherited, more...)
+			inherited = override(inherited, more)
 			continue
 		}
 		keyNode, err := d.resolve(entries.Key(), field)
@@ -93,7 +93,18 @@ func (d *decoder) pairs(node ast.Node, field string, depth int) ([]pair, error) 
 		}
 		own = append(own, pair{key: key, place: entries.Key(), value: entries.Value()})
 	}
-	return append(inherited, own...), nil
+	return override(inherited, own), nil
+}
+
+func override(base, with []pair) []pair {
+	if len(base) == 0 {
+		return with
+	}
+	replaced := make(map[string]bool, len(with))
+	for _, p := range with {
+		replaced[p.key] = true
+	}
+	return append(slices.DeleteFunc(base, func(p pair) bool { return replaced[p.key] }), with...)
 }
 
 func (d *decoder) merged(node ast.Node, field string, depth int) (all []pair, err error) {
@@ -108,7 +119,7 @@ func (d *decoder) merged(node ast.Node, field string, depth int) (all []pair, er
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, more...)
+		all = override(all, more)
 	}
 	return all, nil
 }

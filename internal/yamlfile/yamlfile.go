@@ -9,10 +9,13 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
+	"github.com/goccy/go-yaml/token"
 )
 
 // ErrEmpty is the cause of an [Error] for a file with no content.
@@ -65,9 +68,10 @@ func Decode[T any](name string, data []byte, into *T) error {
 }
 
 func parse(name, text string) (root ast.Node, err error) {
-	file, err := parser.ParseBytes([]byte(text), 0)
+	file, err := parser.Parse(tokenize(text), 0)
 	if syntax, ok := errors.AsType[yaml.Error](err); ok && syntax.GetToken() != nil {
-		return nil, Position{File: name, Line: syntax.GetToken().Position.Line}.Errorf("not valid YAML or JSON: %s", syntax.GetMessage())
+		line := syntax.GetToken().Position.Line
+		return nil, Position{File: name, Line: line}.Errorf("not valid YAML or JSON: %s%s", syntax.GetMessage(), syntaxHint(text, line))
 	} else if err != nil {
 		return nil, Position{File: name}.Errorf("not valid YAML or JSON: %w", err)
 	}
@@ -85,4 +89,31 @@ func parse(name, text string) (root ast.Node, err error) {
 		return nil, &Error{Position{File: name}, ErrEmpty}
 	}
 	return root, nil
+}
+
+// tokenize leaves out empty documents: go-yaml v1.19 silently drops all that follows one.
+func tokenize(text string) (tokens token.Tokens) {
+	previous := token.UnknownType
+	for _, next := range lexer.Tokenize(text) {
+		if next.Type == token.CommentType || next.Type == token.DocumentHeaderType && previous == next.Type {
+			continue
+		}
+		tokens, previous = append(tokens, next), next.Type
+	}
+	return tokens
+}
+
+// syntaxHint names the common mistakes that the parser describes in its own terms.
+func syntaxHint(text string, line int) string {
+	rows := strings.Split(text, "\n")
+	if line < 1 || line > len(rows) {
+		return ""
+	}
+	switch row := rows[line-1]; {
+	case strings.HasPrefix(strings.TrimSpace(row), "//"):
+		return " (comments start with #)"
+	case strings.HasPrefix(strings.TrimLeft(row, " "), "\t") && !strings.HasPrefix(text, "{"):
+		return " (indent with spaces, not tabs)"
+	}
+	return ""
 }
