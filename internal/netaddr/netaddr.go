@@ -27,7 +27,7 @@ func Parse(text string) (Address, error) {
 		return Address{Socket: path}, nil
 	}
 	host, port, err := net.SplitHostPort(text)
-	if err != nil || strings.ContainsAny(host, "/ \t\r\n\x00") {
+	if err != nil || strings.ContainsAny(text, "/ \t\r\n\x00") {
 		return Address{}, fmt.Errorf("%q is not an address: want HOST:PORT, [IPv6]:PORT or unix://PATH", text)
 	}
 	number, err := strconv.ParseUint(port, 10, 16)

@@ -60,7 +60,7 @@ func (l *Log[Owner]) All() []catalog.Problem {
 		all = append(all, problem)
 	}
 	slices.SortFunc(all, func(a, b catalog.Problem) int {
-		return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Cause, b.Cause), cmp.Compare(a.Source, b.Source))
+		return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Cause, b.Cause), cmp.Compare(a.Source, b.Source), cmp.Compare(a.Fix, b.Fix))
 	})
 	return all
 }
