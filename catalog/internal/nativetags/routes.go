@@ -32,21 +32,36 @@ func (r routeDrafts) draft(name string) *routeDraft {
 }
 
 func (r routeDrafts) addNamed(t tag, settings *Settings) {
-	rest := strings.ToLower(t.key[len(routePrefix):])
-	dot := strings.LastIndexByte(rest, '.')
-	if dot < 1 {
+	rest := t.key[len(routePrefix):]
+	switch name, key := cutRouteKey(rest); {
+	case name == "":
 		settings.reject(t, errors.New("want muster.route.NAME.KEY"), "it is ignored")
-		return
-	}
-	name, key := rest[:dot], rest[dot+1:]
-	if slices.Contains(routeKeys, key) {
+	case slices.Contains(routeKeys, key):
 		r.draft(name).tags[key] = t
-	} else if meant := suggest.Closest(key, routeKeys); meant != "" {
-		r.draft(name).misspelt[meant] = t
-		settings.unknown(t, routePrefix+name+"."+meant)
-	} else {
-		settings.unknown(t, "")
+	default:
+		settings.unknown(t, r.addMisspelt(t, rest))
 	}
+}
+
+// addMisspelt holds a tag against the route that rest names, and returns the key that was meant.
+func (r routeDrafts) addMisspelt(t tag, rest string) (meant string) {
+	name, key := cutRouteKey(rest)
+	switch meant = suggest.Closest(key, routeKeys); {
+	case name == "":
+	case meant != "":
+		r.draft(name).misspelt[meant] = t
+		return routePrefix + name + "." + meant
+	case resemblesAllow(key):
+		r.draft(name).misspelt["allow"] = t
+	}
+	return ""
+}
+
+// cutRouteKey reads NAME.KEY. The name may hold dots.
+func cutRouteKey(text string) (name, key string) {
+	text = strings.ToLower(text)
+	dot := strings.LastIndexByte(text, '.')
+	return text[:max(dot, 0)], text[dot+1:]
 }
 
 func (r routeDrafts) finish(settings *Settings) {
@@ -73,14 +88,13 @@ func (r routeDrafts) finish(settings *Settings) {
 
 // lacksMisspeltKey refuses a route that would otherwise match more, or elsewhere, than was meant.
 func (d *routeDraft) lacksMisspeltKey(settings *Settings) bool {
-	for _, key := range routeKeys {
-		t, misspelt := d.misspelt[key]
-		if _, present := d.tags[key]; !misspelt || present {
+	for _, key := range slices.Sorted(maps.Keys(d.misspelt)) {
+		if _, present := d.tags[key]; present {
 			continue
 		}
 		if rest := d.text("host", "path", "tcp_port"); rest != "" {
 			settings.Mistakes = append(settings.Mistakes, Mistake{
-				Cause: fmt.Sprintf("the route of %q is not served, since tag %q may be part of it", rest, t.text),
+				Cause: fmt.Sprintf("the route of %q is not served, since tag %q may be part of it", rest, d.misspelt[key].text),
 				Fix:   "correct or remove that tag",
 			})
 		}

@@ -57,6 +57,15 @@ type tag struct {
 	key, value string
 }
 
+// identity is equal for tags that set the same thing. Only a service's name has case.
+func (t tag) identity() string {
+	key := strings.ToLower(t.key)
+	if strings.HasPrefix(key, upstreamPrefix) {
+		return upstreamPrefix + t.key[len(upstreamPrefix):]
+	}
+	return key
+}
+
 // instanceKey is a tag that is about the instance, not about a route.
 type instanceKey struct {
 	read func(s *Settings, value string) error
@@ -140,12 +149,16 @@ func split(words []string) []tag {
 		if len(word) < len(prefix) || !strings.EqualFold(word[:len(prefix)], prefix) {
 			continue
 		}
-		key, value, _ := strings.Cut(word[len(prefix):], "=")
+		key, value, hasValue := strings.Cut(word[len(prefix):], "=")
+		// "muster.gateway: private" is a gateway tag that cannot be read, and costs what one does.
+		if end := strings.IndexAny(key, ": \t"); !hasValue && end >= 0 {
+			key = key[:end]
+		}
 		tags = append(tags, tag{text: word, key: strings.TrimSpace(key), value: strings.TrimSpace(value)})
 	}
 	slices.Reverse(tags)
-	slices.SortStableFunc(tags, func(a, b tag) int { return strings.Compare(strings.ToLower(a.key), strings.ToLower(b.key)) })
-	return slices.CompactFunc(tags, func(a, b tag) bool { return strings.EqualFold(a.key, b.key) })
+	slices.SortStableFunc(tags, func(a, b tag) int { return strings.Compare(a.identity(), b.identity()) })
+	return slices.CompactFunc(tags, func(a, b tag) bool { return a.identity() == b.identity() })
 }
 
 func (s *Settings) readInstanceKey(key instanceKey, t tag) {
@@ -174,19 +187,26 @@ func (s *Settings) readUpstream(t tag, namespace string) {
 
 func (s *Settings) readUnknown(t tag, routes routeDrafts) {
 	meant := suggest.Closest(t.key, knownKeys)
-	if first, name, dotted := strings.Cut(t.key, "."); meant == "" && dotted {
-		if family := suggest.Closest(first, []string{"upstream", "route"}); family != "" {
-			meant = family + "." + name
+	if first, rest, dotted := strings.Cut(t.key, "."); meant == "" && dotted {
+		switch suggest.Closest(first+".", []string{upstreamPrefix, routePrefix}) {
+		case upstreamPrefix:
+			meant = upstreamPrefix + rest
+		case routePrefix:
+			meant = routes.addMisspelt(t, rest)
 		}
 	}
 	switch {
-	case meant == "allow":
-		// A misspelt access rule must not leave the service open.
-		s.Restricted = true
+	case resemblesAllow(t.key):
+		s.Restricted, meant = true, "allow"
 	case slices.Contains(routeKeys, meant):
 		routes.draft("").misspelt[meant] = t
 	}
 	s.unknown(t, meant)
+}
+
+// resemblesAllow finds a misspelt access rule, which must not leave anything open.
+func resemblesAllow(key string) bool {
+	return strings.HasPrefix(strings.ToLower(key), "allow") || suggest.Closest(key, knownKeys) == "allow"
 }
 
 func (s *Settings) unknown(t tag, meant string) {
@@ -198,6 +218,9 @@ func (s *Settings) unknown(t tag, meant string) {
 }
 
 func (s *Settings) reject(t tag, err error, meanwhile string) {
+	if !strings.Contains(t.text, "=") {
+		err = errors.New("want KEY=VALUE")
+	}
 	s.Mistakes = append(s.Mistakes, Mistake{
 		Cause: fmt.Sprintf("tag %q: %v", t.text, err),
 		Fix:   "correct the tag; until then " + meanwhile,
