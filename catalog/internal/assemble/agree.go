@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/nativetags"
 	"github.com/muster/muster/internal/merged"
 )
 
@@ -22,7 +23,7 @@ func (a *assembly) agree(members []member) {
 	routes := map[string]*ballot[merged.Route]{}
 	tcpRoutes := map[uint16]*ballot[merged.TCPRoute]{}
 	for _, m := range voters {
-		a.restricted = a.restricted || m.settings.Restricted
+		a.restricted = a.restricted || m.restricted()
 		if m.settings.Disabled {
 			continue
 		}
@@ -54,6 +55,11 @@ func (a *assembly) agree(members []member) {
 	if a.result.Meshed && !a.PlaintextMesh {
 		a.serviceProblem(meshOffReason, "start Muster with --mesh plaintext, if the network between the sidecars is trusted")
 	}
+}
+
+// restricted heeds the proxy's own tags too, which otherwise mean nothing beside its instance's.
+func (m member) restricted() bool {
+	return m.settings.Restricted || m.proxy != nil && nativetags.Parse(m.proxy.Tags, "").Restricted
 }
 
 func (m member) protocol() catalog.Protocol {

@@ -72,8 +72,12 @@ func Service(input Input, rules Rules) *merged.Service {
 	for _, m := range members {
 		choice, err := address.Choose(m.Instance, a.Preference, m.settings.Address)
 		endpoint := a.endpoint(m, choice, err)
+		sidecar := a.sidecar(m, endpoint)
+		if len(endpoint.Dial) > 0 && m.hasInboundSidecar() && sidecar.Inbound == nil {
+			endpoint.Dial, endpoint.Weight, endpoint.Reason = nil, 0, "its sidecar has no inbound listener"
+		}
 		a.result.Endpoints = append(a.result.Endpoints, endpoint)
-		a.result.Sidecars = append(a.result.Sidecars, a.sidecar(m, endpoint))
+		a.result.Sidecars = append(a.result.Sidecars, sidecar)
 	}
 	dropSharedAddresses(a.result.Endpoints)
 	return a.result
