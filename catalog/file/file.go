@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/muster/muster/catalog"
@@ -23,6 +24,7 @@ type Options struct {
 
 type source struct {
 	options Options
+	poll    time.Duration
 }
 
 // New returns the source, or an error if there is nothing at the path.
@@ -33,7 +35,7 @@ func New(options Options) (catalog.Source, error) {
 	if options.Name == "" {
 		options.Name = "file"
 	}
-	return source{options}, nil
+	return source{options, pollInterval}, nil
 }
 
 func (s source) Name() string { return s.options.Name }
@@ -48,9 +50,15 @@ func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	defer changes.close()
 	for {
 		// Scanning after the watches are placed leaves no gap for a change to slip through.
-		changes.follow(s.options.Path, files.paths())
+		followed := files.paths()
+		changes.follow(s.options.Path, followed)
 		unsettled := files.scan(time.Now(), sink)
-		if !changes.wait(ctx, unsettled) {
+		interval := s.poll
+		// A file that this scan found has no watch yet.
+		if unsettled || !slices.Equal(followed, files.paths()) {
+			interval = unsettledInterval
+		}
+		if !changes.wait(ctx, interval) {
 			return
 		}
 	}

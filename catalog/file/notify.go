@@ -78,15 +78,11 @@ func realPath(path string) string {
 }
 
 // wait returns true when it is time to scan, and false when ctx has ended.
-func (n *notifier) wait(ctx context.Context, unsettled bool) bool {
+func (n *notifier) wait(ctx context.Context, interval time.Duration) bool {
 	var events <-chan fsnotify.Event
 	var failures <-chan error
 	if n.watcher != nil {
 		events, failures = n.watcher.Events, n.watcher.Errors
-	}
-	interval := pollInterval
-	if unsettled {
-		interval = unsettledInterval
 	}
 	due := time.NewTimer(interval)
 	defer due.Stop()

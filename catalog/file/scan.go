@@ -21,6 +21,8 @@ const (
 	absenceGrace = 500 * time.Millisecond
 	// writerPatience is how long a silent writer may keep a file from being read.
 	writerPatience = 30 * time.Second
+	// firstPatience is that for the first read, which has no earlier content to go on with.
+	firstPatience = time.Second
 )
 
 var errBeingWritten = errors.New("the file is being written")
@@ -54,9 +56,12 @@ func (s *scanner) scan(now time.Time, sink catalog.Sink) (unsettled bool) {
 		sink.Fail(err)
 		return false
 	}
-	changed := !s.reported || s.failing
+	changed, patience := s.failing, writerPatience
+	if !s.reported {
+		patience = firstPatience
+	}
 	for path, state := range s.files {
-		data, err := readSettled(path, now, state.good != nil || s.reported)
+		data, err := readSettled(path, now, patience)
 		missing := errors.Is(err, fs.ErrNotExist)
 		if !missing {
 			state.missingSince = time.Time{}
@@ -73,7 +78,7 @@ func (s *scanner) scan(now time.Time, sink catalog.Sink) (unsettled bool) {
 			changed = state.take(path, data, err) || changed
 		}
 	}
-	if changed {
+	if s.reported && changed || !s.reported && !unsettled {
 		s.reported, s.failing = true, false
 		s.report(sink)
 	}
@@ -120,22 +125,24 @@ func isCatalogName(name string) bool {
 }
 
 // readSettled declines a file that is open for writing, as half of a YAML file is often valid.
-func readSettled(path string, now time.Time, canWait bool) ([]byte, error) {
+func readSettled(path string, now time.Time, patience time.Duration) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
 	data, err := io.ReadAll(f)
-	if err != nil || !canWait {
-		return data, err
+	if err != nil {
+		return nil, err
 	}
 	writing := openForWriting(f)
 	info, err := f.Stat()
 	if err != nil {
 		return nil, err
 	}
-	if info.Size() != int64(len(data)) || writing && now.Sub(info.ModTime()) < writerPatience {
+	// A pipe has no size, and cannot be read a second time.
+	resized := info.Mode().IsRegular() && info.Size() != int64(len(data))
+	if (writing || resized) && now.Sub(info.ModTime()) < patience {
 		return nil, errBeingWritten
 	}
 	return data, nil
