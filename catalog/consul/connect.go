@@ -38,6 +38,9 @@ func (r *registration) proxy() catalog.Proxy {
 	if wire.LocalServiceSocketPath != "" {
 		r.problem("local_service_socket_path is not supported", "use local_service_port; until then the sidecar has no inbound listener")
 	}
+	if wire.Expose.Checks {
+		r.problem("expose.checks is not supported", "list the paths of the checks under expose.paths")
+	}
 	for _, upstream := range wire.Upstreams {
 		// Consul lists central defaults as upstreams that have no listener.
 		if upstream.CentrallyConfigured {

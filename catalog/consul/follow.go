@@ -3,7 +3,7 @@ package consul
 import (
 	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -134,13 +134,13 @@ func (f *follower) step(ctx context.Context) (idle bool, err error) {
 
 func (f *follower) compareFeeds() error {
 	if nodes, ok := f.feeds.nodes.take(); ok {
-		f.sweep.wanted = f.sweep.wanted || len(f.nodes) == 0
+		// The sweep that a new node's services set off may have come before word of the node.
+		f.sweep.wanted = f.sweep.wanted || hasNewNode(f.nodes, nodes)
 		f.nodes, f.nodesUnreported = nodes, true
 		f.mirror.compareNodes(nodes)
 	}
-	// Consul's servers are always in its catalog, and it answers missing rights with an empty list.
-	if len(f.nodes) == 0 {
-		return errors.New("no node is visible at " + f.client.address + ": the ACL token lacks node:read, or the servers have only just started")
+	if err := f.requireNodes(f.nodes); err != nil {
+		return err
 	}
 	if names, ok := f.feeds.names.take(); ok {
 		f.mirror.compareNames(names)
@@ -148,6 +148,23 @@ func (f *follower) compareFeeds() error {
 	}
 	if checks, ok := f.feeds.checks.take(); ok {
 		f.mirror.compareChecks(checks)
+	}
+	return nil
+}
+
+func hasNewNode(before, after []wireNode) bool {
+	known := make(nameSet, len(before))
+	for _, node := range before {
+		known[node.Node] = true
+	}
+	return slices.ContainsFunc(after, func(node wireNode) bool { return !known[node.Node] })
+}
+
+// requireNodes tells blindness from an empty catalog: Consul's servers are always in its catalog,
+// and it answers missing rights with an empty list.
+func (f *follower) requireNodes(nodes []wireNode) error {
+	if len(nodes) == 0 {
+		return fmt.Errorf("no node is visible at %s: the ACL token lacks node:read, or the servers have only just started", f.client.address)
 	}
 	return nil
 }
@@ -185,8 +202,26 @@ func (f *follower) continueSweep(ctx context.Context) error {
 	return nil
 }
 
+// readServices believes that a service is gone only after it has seen that nodes are visible. The
+// feed of nodes cannot vouch for that: it may answer later, and a loss of rights does not wake it.
 func (f *follower) readServices(ctx context.Context, names []string) error {
-	return readEach(ctx, f.client, "health/service/", names, f.mirror.replace)
+	const path = "health/service/"
+	var vanished []string
+	err := readEach(ctx, f.client, path, names, func(name string, entries []*wireEntry) {
+		if len(entries) == 0 && f.mirror.byName[name] != nil {
+			vanished = append(vanished, name)
+		} else {
+			f.mirror.replace(name, entries)
+		}
+	})
+	if err != nil || len(vanished) == 0 {
+		return err
+	}
+	nodes, _, err := get[[]wireNode](ctx, f.client, f.feeds.nodes.path, 0)
+	if err := cmp.Or(err, f.requireNodes(nodes)); err != nil {
+		return err
+	}
+	return readEach(ctx, f.client, path, vanished, f.mirror.replace)
 }
 
 // readEach applies the answers only if all of them arrive.

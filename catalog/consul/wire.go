@@ -61,7 +61,7 @@ type wireProxy struct {
 	Mode                   string
 	Config                 wireConfig
 	Upstreams              []wireUpstream
-	Expose                 struct{ Paths []wireExposedPath }
+	Expose                 wireExpose
 }
 
 type wireUpstream struct {
@@ -76,6 +76,11 @@ type wireUpstream struct {
 	LocalBindSocketPath  string
 	CentrallyConfigured  bool
 	Config               wireConfig
+}
+
+type wireExpose struct {
+	Checks bool
+	Paths  []wireExposedPath
 }
 
 type wireExposedPath struct {

@@ -1,0 +1,136 @@
+package consul
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/muster/muster/catalog"
+)
+
+// mapped takes the entries of one name's health answer through the mirror.
+func mapped(t *testing.T, name, entries string) []catalog.Service {
+	t.Helper()
+	var decoded []*wireEntry
+	if err := json.Unmarshal([]byte("["+entries+"]"), &decoded); err != nil {
+		t.Fatal(err)
+	}
+	m := newMirror()
+	m.replace(name, decoded)
+	return m.takeUpdate().Services
+}
+
+// checkProblem wants one problem that holds the text, or none if the text is empty.
+func checkProblem(t *testing.T, service catalog.Service, want string) {
+	t.Helper()
+	if len(service.Problems) != min(len(want), 1) || !strings.Contains(fmt.Sprint(service.Problems), want) {
+		t.Errorf("problems are %v, want %q", service.Problems, want)
+	}
+}
+
+func TestInstanceMapping(t *testing.T) {
+	for _, test := range []struct {
+		fields  string
+		want    catalog.Instance
+		problem string
+	}{
+		{`"ID":"a1","Tags":["x"],"CreateIndex":7`, catalog.Instance{ID: "a1", Tags: []string{"x"}, Sequence: 7}, ""},
+		{`"Address":"fd00::5","Port":80`, catalog.Instance{Address: catalog.Address{Host: "fd00::5", Port: 80}}, ""},
+		{`"Port":65616`, catalog.Instance{}, "port 65616 is out of range"},
+		{`"TaggedAddresses":{"wan":{"Address":"a.test","Port":1}}`, catalog.Instance{TaggedAddresses: map[string]catalog.Address{"wan": {Host: "a.test", Port: 1}}}, ""},
+		{`"Weights":{"Passing":1,"Warning":1}`, catalog.Instance{}, ""},
+		{`"Weights":{"Passing":0,"Warning":0}`, catalog.Instance{}, ""},
+		{`"Weights":{"Passing":1,"Warning":0}`, catalog.Instance{Weights: &catalog.Weights{Passing: 1}}, ""},
+		{`"Weights":{"Passing":70000,"Warning":2}`, catalog.Instance{Weights: &catalog.Weights{Passing: 65535, Warning: 2}}, ""},
+	} {
+		t.Run(test.fields, func(t *testing.T) {
+			const node = `"Node":{"Node":"n1","Address":"10.0.0.1","TaggedAddresses":{"wan":"192.0.2.1"},"Meta":{"k":"v"}}`
+			service := mapped(t, "api", `{`+node+`,"Service":{"Service":"api",`+test.fields+`}}`)[0]
+			test.want.Node = catalog.Node{Name: "n1", Address: "10.0.0.1", TaggedAddresses: map[string]string{"wan": "192.0.2.1"}, Meta: map[string]string{"k": "v"}}
+			if diff := cmp.Diff([]catalog.Instance{test.want}, service.Instances); diff != "" {
+				t.Errorf("(-want +got):\n%s", diff)
+			}
+			checkProblem(t, service, test.problem)
+		})
+	}
+}
+
+func TestCheckMapping(t *testing.T) {
+	for check, want := range map[wireCheck]string{
+		{CheckID: "c", ServiceID: "a", Status: "passing"}:                       `[]`,
+		{CheckID: "c", Name: "http", ServiceID: "a", Status: "warning"}:         `[{warning check "http" is warning}]`,
+		{CheckID: "c", ServiceID: "a", Status: "unknown"}:                       `[{critical check "c" is critical}]`,
+		{CheckID: "serfHealth", Status: "critical"}:                             `[{critical node check "serfHealth" is critical}]`,
+		{CheckID: "_node_maintenance", Status: "critical"}:                      `[{maintenance its node is in maintenance}]`,
+		{CheckID: "_service_maintenance:a", ServiceID: "a", Status: "critical"}: `[{maintenance it is in maintenance}]`,
+	} {
+		if got := fmt.Sprint(mapChecks([]wireCheck{check})); got != want {
+			t.Errorf("%+v: got %s, want %s", check, got, want)
+		}
+	}
+}
+
+func TestConsulsOwnGatewaysAreNotServices(t *testing.T) {
+	if got := mapped(t, "gw", `{"Service":{"Service":"gw","Kind":"mesh-gateway"}}`); len(got) > 0 {
+		t.Errorf("got %+v, want nothing", got)
+	}
+}
+
+func TestProxyMapping(t *testing.T) {
+	type proxy = catalog.Proxy
+	upstream := func(fields string) string { return `"Upstreams":[{"DestinationName":"db",` + fields + `}]` }
+	toDB := func(u catalog.Upstream) proxy {
+		u.Service = serviceName("db")
+		return proxy{Upstreams: []catalog.Upstream{u}}
+	}
+	for _, test := range []struct {
+		fields  string
+		want    proxy
+		problem string
+	}{
+		{`"DestinationServiceID":"a1","LocalServiceAddress":"::1","LocalServicePort":80`, proxy{For: "a1", App: catalog.Address{Host: "::1", Port: 80}}, ""},
+		{`"Config":{"protocol":"HTTP2","bind_address":"::","bind_port":"90"}`, proxy{Protocol: catalog.HTTP2, Bind: catalog.Address{Host: "::", Port: 90}}, ""},
+		{`"Config":{"local_connect_timeout_ms":1e3,"local_request_timeout_ms":60000.0}`, proxy{ConnectTimeout: time.Second, RequestTimeout: time.Minute}, ""},
+		{`"Config":{"local_idle_timeout_ms":1,"max_inbound_connections":2,"bind_port":null}`, proxy{IdleTimeout: time.Millisecond, MaxConnections: 2}, ""},
+		{`"Config":{"protocol":"udp"}`, proxy{}, "is not a protocol"},
+		{`"Config":{"protocol":7}`, proxy{}, "protocol is 7: want a string"},
+		{`"Config":{"bind_port":65536}`, proxy{}, "want a whole number from 0 to 65535"},
+		{`"Config":{"local_idle_timeout_ms":"5s"}`, proxy{}, "want a whole number"},
+		{`"Config":{"envoy_public_listener_json":"{}"}`, proxy{}, "envoy_public_listener_json is not supported"},
+		{`"Mode":"transparent"`, proxy{}, "transparent"},
+		{`"LocalServiceSocketPath":"/app.sock"`, proxy{}, "local_service_socket_path"},
+		{`"Expose":{"Checks":true}`, proxy{}, "expose.checks is not supported"},
+		{
+			`"Expose":{"Paths":[{"Path":"/ok","ListenerPort":1,"LocalPathPort":2,"Protocol":"http2"}]}`,
+			proxy{ExposedPaths: []catalog.ExposedPath{{Path: "/ok", ListenerPort: 1, AppPort: 2, Protocol: catalog.HTTP2}}}, "",
+		},
+
+		{upstream(`"LocalBindAddress":"::1","LocalBindPort":1,"Config":null`), toDB(catalog.Upstream{Bind: catalog.Address{Host: "::1", Port: 1}}), ""},
+		{upstream(`"Datacenter":"DC1","DestinationType":"service","DestinationNamespace":"default"`), toDB(catalog.Upstream{}), ""},
+		{upstream(`"Config":{"protocol":"grpc","connect_timeout_ms":1000}`), toDB(catalog.Upstream{Protocol: catalog.GRPC, ConnectTimeout: time.Second}), ""},
+		{upstream(`"Config":{"limits":{"max_connections":1,"max_pending_requests":2}}`), toDB(catalog.Upstream{Limits: catalog.Limits{Connections: 1, PendingRequests: 2}}), ""},
+		{upstream(`"Config":{"limits":[{"max_concurrent_requests":"3"}]}`), toDB(catalog.Upstream{Limits: catalog.Limits{Requests: 3}}), ""},
+		{upstream(`"Config":{"limits":3}`), toDB(catalog.Upstream{}), "want one block"},
+		{upstream(`"CentrallyConfigured":true`), proxy{}, ""},
+		{upstream(`"Datacenter":"dc2"`), proxy{}, "another datacenter"},
+		{upstream(`"DestinationType":"prepared_query"`), proxy{}, "prepared_query"},
+		{upstream(`"DestinationPeer":"p"`), proxy{}, "peering"},
+		{upstream(`"DestinationPartition":"p"`), proxy{}, "Enterprise"},
+		{upstream(`"LocalBindSocketPath":"/db.sock"`), proxy{}, "Unix socket"},
+	} {
+		t.Run(test.fields, func(t *testing.T) {
+			const head = `{"Node":{"Datacenter":"dc1"},"Service":{"Service":"api-proxy","Kind":"connect-proxy","Proxy":{"DestinationServiceName":"api",`
+			service := mapped(t, "api-proxy", head+test.fields+`}}}`)[0]
+			want := catalog.Service{Name: serviceName("api"), Proxies: []proxy{test.want}}
+			if diff := cmp.Diff(want, service, cmpopts.IgnoreFields(want, "Problems")); diff != "" {
+				t.Errorf("(-want +got):\n%s", diff)
+			}
+			checkProblem(t, service, test.problem)
+		})
+	}
+}
