@@ -17,7 +17,19 @@ type Instance struct {
 	Host, Driver *Address
 	// TaggedAddresses are further pairs by name, such as Consul's "wan".
 	TaggedAddresses map[string]Address
-	Tags            []string
+	// NamedPorts are the ports that tags may refer to by label.
+	NamedPorts map[string]NamedPort
+	// PrivatePort is set for an instance with a network namespace of its own, which its sidecar
+	// shares. It is the port on which the instance listens in there.
+	PrivatePort uint16
+	// Allocation is the ID of the Nomad allocation that the instance runs in, if it does.
+	Allocation string
+	// Canary marks an instance of a new version that has tags of its own.
+	Canary bool
+	// Unregistered marks an instance that its scheduler knows of, though it is not registered yet
+	// or any more. It gets no traffic, and is there for its sidecar and its routes.
+	Unregistered bool
+	Tags         []string
 	// Conditions are whatever keeps the instance from passing. None means that it passes.
 	Conditions []Condition
 	// Weights is nil for a weight of 1 in either state.
@@ -29,10 +41,19 @@ type Instance struct {
 	Origin string
 }
 
+// NamedPort is one port of an instance, as each network sees it. A zero port means that it is not
+// open on that network.
+type NamedPort struct {
+	// Host may leave its host empty, for that of the instance's host pair.
+	Host       Address
+	DriverPort uint16
+}
+
 // Node is a machine that instances run on.
 type Node struct {
 	Name            string
 	Address         string
+	Datacenter      string
 	TaggedAddresses map[string]string
 	Meta            map[string]string
 }
@@ -85,6 +106,9 @@ type Condition struct {
 	Health Health
 	// Reason is a clause for people, such as `check "http" is critical`.
 	Reason string
+	// OwnCheck marks the result of one of the service's own checks. Only such a condition can be
+	// overruled by a check that Envoy makes.
+	OwnCheck bool
 }
 
 // Weights are an instance's share of traffic in each state. Zero takes it out.

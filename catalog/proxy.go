@@ -20,6 +20,25 @@ type Proxy struct {
 	MaxConnections uint32
 	Upstreams      []Upstream
 	ExposedPaths   []ExposedPath
+	// BootstrapKeys take effect only when the proxy starts.
+	BootstrapKeys BootstrapKeys
+}
+
+// BootstrapKeys are the settings of a proxy that go into its bootstrap, as they were registered.
+// Each has the meaning of the key in a Consul proxy's config that its JSON name gives.
+type BootstrapKeys struct {
+	PrometheusBindAddress string   `json:"envoy_prometheus_bind_addr,omitempty"`
+	StatsBindAddress      string   `json:"envoy_stats_bind_addr,omitempty"`
+	StatsdURL             string   `json:"envoy_statsd_url,omitempty"`
+	DogStatsdURL          string   `json:"envoy_dogstatsd_url,omitempty"`
+	StatsTags             []string `json:"envoy_stats_tags,omitempty"`
+	StatsFlushInterval    string   `json:"envoy_stats_flush_interval,omitempty"`
+	// The rest is raw Envoy configuration, which is applied only if the operator opts in.
+	TracingJSON        string `json:"envoy_tracing_json,omitempty"`
+	StatsConfigJSON    string `json:"envoy_stats_config_json,omitempty"`
+	ExtraSinksJSON     string `json:"envoy_extra_stats_sinks_json,omitempty"`
+	ExtraClustersJSON  string `json:"envoy_extra_static_clusters_json,omitempty"`
+	ExtraListenersJSON string `json:"envoy_extra_static_listeners_json,omitempty"`
 }
 
 // Upstream is a service that a sidecar offers on a local port.
@@ -48,7 +67,8 @@ type ExposedPath struct {
 	Protocol     Protocol
 }
 
-// ProxyIdentity says which proxy an Envoy is. One of ID, SidecarFor and Gateway is set.
+// ProxyIdentity says which proxy an Envoy is. One of ID, SidecarFor and Gateway is set, or else
+// Allocation alone.
 type ProxyIdentity struct {
 	// ID is a sidecar's proxy ID: that of its registration, or else that of its instance.
 	ID string
@@ -58,4 +78,7 @@ type ProxyIdentity struct {
 	Gateway string
 	// Node is needed for a sidecar whose ID is in use on several nodes.
 	Node string
+	// Allocation is the ID of the Nomad allocation that the proxy runs in. It confines SidecarFor to
+	// that allocation's services, and by itself means the only one of them.
+	Allocation string
 }

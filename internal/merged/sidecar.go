@@ -11,6 +11,9 @@ import (
 type Sidecar struct {
 	SidecarKey
 	InstanceID string
+	Allocation string
+	// BootstrapKeys is nil for a sidecar that has none.
+	BootstrapKeys *catalog.BootstrapKeys
 	// Refusal says why this sidecar may not be served at all.
 	Refusal string
 	// Inbound is nil for a sidecar that is outbound only.
