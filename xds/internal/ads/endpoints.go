@@ -16,7 +16,7 @@ func (s *session) pushEndpoints(mustWait func(name string) bool) {
 	var later []*entry
 	for _, e := range s.changedEndpoints {
 		// Its cluster may itself be warming, and hold up the transition that it would wait for.
-		if _, warming := s.warming[e.name]; e.named && !warming && mustWait(e.name) {
+		if e.named && !s.lacksEndpoints(e.name) && mustWait(e.name) {
 			later = append(later, e)
 			continue
 		}
@@ -27,7 +27,7 @@ func (s *session) pushEndpoints(mustWait func(name string) bool) {
 	}
 	s.changedEndpoints = later
 	for _, r := range s.respond(endpoints, changes) {
-		if sentIn, warming := s.warming[r.Name]; warming && sentIn == 0 {
+		if s.lacksEndpoints(r.Name) {
 			s.warming[r.Name] = endpoints.sent
 		}
 	}
@@ -57,7 +57,7 @@ func (s *session) assignment(e *entry) *resource.Resource {
 		return nil
 	case e.watch != nil:
 		return e.watch.Value()
-	case s.subs[resource.Cluster].holds(e.name):
+	case s.subs[resource.Cluster].holds(e.name) && s.view.Sets[resource.Cluster].Find(e.name) == nil && !s.lacksEndpoints(e.name):
 		// The cluster is left from an earlier stream, and a rejected route still leads to it.
 		return nil
 	}

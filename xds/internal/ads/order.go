@@ -24,7 +24,7 @@ const stepTimeout = 10 * time.Second
 type transition struct {
 	// carriesTraffic is false while a client that came empty gets its first view.
 	carriesTraffic bool
-	// resumed says that the client told us of resources from an earlier stream.
+	// resumed says that an Envoy told us of resources from an earlier stream.
 	resumed bool
 	// warming has the clusters that may not be ready, each with the number of the first response
 	// that carried its endpoints, or 0 before there is one.
@@ -37,10 +37,16 @@ type transition struct {
 
 func (t *transition) waiting() bool { return !t.deadline.IsZero() }
 
+// lacksEndpoints reports whether a cluster has been sent, and no endpoints after it.
+func (t *transition) lacksEndpoints(cluster string) bool {
+	sentIn, warming := t.warming[cluster]
+	return warming && sentIn == 0
+}
+
 // proceed reports whether a step may be taken: it is ready, or has been waited for long enough.
-func (t *transition) proceed(ready bool, now time.Time) bool {
+func (t *transition) proceed(ready bool, now time.Time, timeout time.Duration) bool {
 	if !ready && !t.waiting() {
-		t.deadline = now.Add(stepTimeout)
+		t.deadline = now.Add(timeout)
 	}
 	if !ready && now.Before(t.deadline) {
 		return false
@@ -51,7 +57,7 @@ func (t *transition) proceed(ready bool, now time.Time) bool {
 
 func (s *session) converge(now time.Time) {
 	latest := s.latestView()
-	if latest == nil {
+	if latest == nil || !s.recallClusters(latest, now) {
 		return
 	}
 	for {
@@ -109,8 +115,13 @@ func (s *session) pushClusters(keep func(name string) bool) {
 }
 
 func (s *session) clustersAreWarm() bool {
+	clusters := &s.subs[resource.Cluster]
+	// An Envoy that reconnects while a cluster warms does not ask for clusters until that is over.
+	if s.resumed && !clusters.requested {
+		return false
+	}
 	for name, sentIn := range s.warming {
-		if sentIn == 0 || sentIn > s.subs[resource.Endpoints].answered {
+		if clusters.holds(name) && (sentIn == 0 || sentIn > s.subs[resource.Endpoints].answered) {
 			return false
 		}
 		delete(s.warming, name)
@@ -123,7 +134,7 @@ func (s *session) pushRouting(now time.Time) (done bool) {
 	if !listeners.stale && !tables.stale {
 		return true
 	}
-	if !s.proceed(!s.carriesTraffic || s.clustersAreWarm(), now) {
+	if !s.proceed(!s.carriesTraffic || s.clustersAreWarm(), now, stepTimeout) {
 		return false
 	}
 	s.warming = nil
@@ -149,7 +160,7 @@ func (s *session) answerUnknownTables(changes []change) []change {
 }
 
 func (s *session) retireClusters(now time.Time) (done bool) {
-	if !s.proceed(!s.retiring || s.routingIsAnswered(), now) {
+	if !s.proceed(!s.retiring || s.routingIsAnswered() && s.routesAreFollowed(), now, stepTimeout) {
 		return false
 	}
 	if !s.retiring {
@@ -183,4 +194,23 @@ func (s *session) routingIsAnswered() bool {
 		}
 	}
 	return true
+}
+
+// routesAreFollowed is for gRPC, which asks for a cluster only once a route leads to it, and uses
+// the old route until that cluster has endpoints.
+func (s *session) routesAreFollowed() bool {
+	if !s.proxyless {
+		return true
+	}
+	for _, e := range s.subs[resource.RouteTable].entries {
+		if e.held == nil || e.rejected {
+			continue
+		}
+		for _, cluster := range e.held.Clusters {
+			if !s.subs[resource.Endpoints].holds(cluster) {
+				return false
+			}
+		}
+	}
+	return s.clustersAreWarm()
 }

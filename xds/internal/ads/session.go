@@ -17,6 +17,7 @@ type session struct {
 	inbox     *inbox
 	delta     bool
 	proxyless bool
+	gateway   bool
 	subs      [resource.TypeCount]subscription
 	// responses numbers the responses of all types. It starts at random, so that a nonce from an
 	// earlier stream is not taken for one of ours.
@@ -33,11 +34,13 @@ type session struct {
 }
 
 func newSession(c *cache.Cache, in *inbox, node *corev3.Node, delta bool) *session {
+	identity := nodeid.Identity(node)
 	s := &session{
 		cache:     c,
 		inbox:     in,
 		delta:     delta,
 		proxyless: isProxyless(node),
+		gateway:   identity.Gateway != "",
 		responses: uint64(rand.Uint32()), //nolint:gosec // Not a secret.
 	}
 	for kind := range resource.TypeCount {
@@ -46,7 +49,7 @@ func newSession(c *cache.Cache, in *inbox, node *corev3.Node, delta bool) *sessi
 	// A gRPC client's view follows from the listeners that it names. On a reconnect it may ask
 	// for its clusters first, and must not be told that it has none.
 	if !s.proxyless {
-		s.follow(cache.Proxy(nodeid.Identity(node)))
+		s.follow(cache.Proxy(identity))
 	}
 	return s
 }
@@ -107,8 +110,9 @@ func (s *session) receive(kind resource.Type, r request) (work, rejected bool) {
 	if first {
 		sub.requested, sub.resumedVersion = true, r.version
 		sub.resume(r.heldVersions)
-		s.carriesTraffic = s.carriesTraffic || r.version != "" || len(r.heldVersions) > 0
-		s.resumed = s.resumed || len(r.heldVersions) > 0
+		if r.version != "" || len(r.heldVersions) > 0 {
+			s.carriesTraffic, s.resumed = true, !s.proxyless
+		}
 	}
 	if rejected && kind == resource.Cluster {
 		// Envoy holds back its reply until warming is over, and what it refused will never warm.
@@ -145,6 +149,7 @@ func (s *session) respond(sub *subscription, changes []change) []*resource.Resou
 	} else if !s.delta && len(updated) == 0 {
 		// State of the World has no way to take back a route table, so there is nothing to say.
 		sub.sent = lastSent
+		sub.reviewRejection()
 		return nil
 	}
 	s.outbox = append(s.outbox, r)

@@ -17,7 +17,7 @@ func (s *subscription) compare(set resource.Set, keep func(name string) bool) (c
 	s.stale = false
 	if s.wildcard {
 		// Only a wildcard's version proves what a State of the World client holds.
-		upToDate := s.resumedVersion != "" && s.resumedVersion == resource.Version(set.Hash())
+		upToDate := s.resumedAt(set)
 		s.owesResponse = s.owesResponse && !upToDate
 		for _, r := range set {
 			if e := s.entry(r.Name); upToDate {
@@ -25,6 +25,7 @@ func (s *subscription) compare(set resource.Set, keep func(name string) bool) (c
 			}
 		}
 	}
+	resumed := s.resumedVersion != ""
 	s.resumedVersion = ""
 	for name, e := range s.entries {
 		r := set.Find(name)
@@ -32,12 +33,21 @@ func (s *subscription) compare(set resource.Set, keep func(name string) bool) (c
 		case r == nil && e.held != nil && keep != nil && keep(name):
 			kept = true
 		case e.owed || !resource.Same(e.held, r):
+			if resumed && e.held == nil && r != nil {
+				// The client may have an earlier form, which it would keep if it rejected this one.
+				e.held = &resource.Resource{Name: name}
+			}
 			changes = append(changes, change{e, r})
 		case r != nil:
 			s.hold(e, r)
 		}
 	}
 	return changes, kept
+}
+
+// resumedAt reports whether a State of the World client held exactly this set when it connected.
+func (s *subscription) resumedAt(set resource.Set) bool {
+	return s.resumedVersion != "" && s.resumedVersion == resource.Version(set.Hash())
 }
 
 // commit records changes as sent in the given response, and returns what that has to carry.

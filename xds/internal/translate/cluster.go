@@ -35,6 +35,16 @@ func serviceCluster(service catalog.ServiceName, shape Shape) Cluster {
 	return Cluster{Name: target.Name(), Target: target, HTTP2: isHTTP2(shape.Protocol)}
 }
 
+// UsualClusters returns the forms of a service's cluster that has no timeout or limits of its own.
+func UsualClusters(name string, edge bool) (forms []*resource.Resource) {
+	for _, http2 := range []bool{false, true} {
+		if form, err := (Cluster{Name: name, HTTP2: http2, Edge: edge}).Encode(); err == nil {
+			forms = append(forms, form)
+		}
+	}
+	return forms
+}
+
 // Encode builds the cluster.
 func (c Cluster) Encode() (*resource.Resource, error) {
 	cluster := &clusterv3.Cluster{
