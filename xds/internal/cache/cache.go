@@ -148,3 +148,11 @@ func (c *Cache) Snapshot(client Client) (sets [resource.TypeCount]resource.Set, 
 
 // Problems lists what shows only when services are held against each other and against the fleets.
 func (c *Cache) Problems() []catalog.Problem { return c.problems.All() }
+
+// Len is the number of views and encoded resources that are being kept.
+func (c *Cache) Len() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t := c.tables
+	return len(c.views.open) + len(c.assignments.open) + t.views.Len() + t.assignments.Len() + t.clusters.Len() + t.listeners.Len() + t.forwards.Len()
+}

@@ -1,0 +1,40 @@
+package xds
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+)
+
+func TestBadGatewaysAreRefused(t *testing.T) {
+	listening := func(listeners ...GatewayListener) []Gateway { return []Gateway{{Name: "edge", Listeners: listeners}} }
+	for want, gateways := range map[string][]Gateway{
+		"is defined twice":           {edgeFleet, edgeFleet},
+		"bad name":                   {{Name: "a,b"}},
+		"has no listener":            listening(),
+		`bad listener name "tcp:80"`: listening(GatewayListener{"tcp:80", local(80)}),
+		"needs an IP and a port":     listening(GatewayListener{"a", local(0)}),
+		`"a" and "a" have the same`:  listening(GatewayListener{"a", local(80)}, GatewayListener{"a", local(81)}),
+		`"a" and "b" have the same`:  listening(GatewayListener{"a", local(80)}, GatewayListener{"b", netip.MustParseAddrPort("0.0.0.0:80")}),
+	} {
+		if _, err := NewServer(Options{Gateways: gateways}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestAnInvalidResourceIsNeverSent(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put(routed("api.test", backend("api", 1)))
+		e := f.synced(edge)
+		invalid := routed("api.test", backend("api", 2))
+		invalid.Endpoints[0].Weight, invalid.Routes[0].Path = 0, "/?"
+		f.put(invalid)
+		e.expect()
+		f.expectProblems("would not be valid")
+
+		f.put(routed("api.test", backend("api", 3)))
+		e.expect("endpoints +api")
+		f.expectProblems()
+	})
+}

@@ -1,0 +1,120 @@
+package xds
+
+import (
+	"maps"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"pgregory.net/rapid"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
+)
+
+// randomCatalog has so few names, hosts and ports that changes keep running into each other.
+type randomCatalog map[catalog.ServiceName]*merged.Service
+
+var (
+	backendNames = rapid.SampledFrom([]string{"a", "b", "c"})
+	protocols    = rapid.SampledFrom([]catalog.Protocol{catalog.HTTP, catalog.TCP, catalog.GRPC})
+	ports        = rapid.SliceOfNDistinct(rapid.Uint16Range(1, 3), 0, 2, rapid.ID)
+)
+
+// change edits a few services, and returns the edit.
+func (c randomCatalog) change(t *rapid.T) merged.Change {
+	changed := randomCatalog{}
+	if c[named("web")] == nil || rapid.Bool().Draw(t, "new upstreams") {
+		changed[named("web")] = web(rapid.SliceOfN(backendNames, 0, 3).Draw(t, "upstreams")...)
+	}
+	for _, name := range rapid.SliceOfN(backendNames, 0, 3).Draw(t, "services") {
+		changed[named(name)] = drawBackend(t, name)
+	}
+	maps.Copy(c, changed)
+	return merged.NewChange(changed)
+}
+
+func (c randomCatalog) whole() merged.Change {
+	present := maps.Clone(c)
+	maps.DeleteFunc(present, func(_ catalog.ServiceName, s *merged.Service) bool { return s == nil })
+	return merged.NewChange(present)
+}
+
+func drawBackend(t *rapid.T, name string) *merged.Service {
+	if rapid.IntRange(0, 3).Draw(t, "presence") == 3 {
+		return nil
+	}
+	s := speaking(protocols.Draw(t, "protocol"), backend(name, ports.Draw(t, "ports")...))
+	s.Meshed, s.Seniority.Sequence = rapid.Bool().Draw(t, "meshed"), rapid.Uint64Range(0, 2).Draw(t, "age")
+	if host := rapid.SampledFrom([]string{"x.test", "*.test", ""}).Draw(t, "host"); host != "" {
+		routed(host, s)
+	}
+	if rapid.Bool().Draw(t, "TCP port") {
+		s.TCPRoutes = []merged.TCPRoute{{Port: 5432}}
+	}
+	return s
+}
+
+func TestChangesEndInTheSameBytesAsABuildFromNothing(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		rapid.SyncTest(t, func(t *rapid.T) {
+			f, services := start(t, rapid.Bool().Draw(t, "delta")), randomCatalog{}
+			f.Apply(services.change(t))
+			proxies := []*envoyModel{f.synced(edge), f.synced(webProxy)}
+			for range rapid.IntRange(1, 8).Draw(t, "changes") {
+				f.Apply(services.change(t))
+				for _, e := range proxies {
+					e.settle()
+				}
+			}
+
+			fresh, err := NewServer(Options{Gateways: []Gateway{edgeFleet}})
+			must(t, err)
+			fresh.Apply(services.whole())
+			for _, e := range proxies {
+				e.expectRendered(fresh)
+			}
+			if diff := cmp.Diff(fresh.Problems(), f.Problems()); diff != "" {
+				t.Fatalf("problems (-fresh +changed):\n%s", diff)
+			}
+		})
+	})
+}
+
+// No time passes here, so the proxy gets there by its own replies and never by a step's timeout.
+// The model checks its destinations after every response.
+func TestTrafficNeverLeadsToAMissingCluster(t *testing.T) {
+	for name, delta := range map[string]bool{"sotw": false, "delta": true} {
+		t.Run(name, rapid.MakeCheck(func(t *rapid.T) {
+			rapid.SyncTest(t, func(t *rapid.T) { followWithDelays(t, start(t, delta)) })
+		}))
+	}
+}
+
+func followWithDelays(t *rapid.T, f *fixture) {
+	services := randomCatalog{}
+	f.Apply(services.change(t))
+	e := f.startEnvoy(rapid.SampledFrom([]catalog.ProxyIdentity{edge, webProxy}).Draw(t, "proxy"))
+	e.delayed = true
+	events := rapid.SampledFrom([]string{"receive", "send", "change", "receive", "send", "settle", "reconnect"})
+	for range 40 {
+		switch events.Draw(t, "event") {
+		case "receive":
+			e.step()
+		case "send":
+			e.sendOne()
+		case "settle":
+			e.settle()
+		case "change":
+			f.put() // Lets the stream come to rest, so that a seed always gives the same run.
+			f.Apply(services.change(t))
+		case "reconnect":
+			// With no listener, a running proxy looks like one that is starting, and has no traffic to lose.
+			if !e.initialized || len(e.types[lds].resources) > 0 {
+				e.reconnect(f)
+			}
+		}
+	}
+	e.settle()
+	e.expectRendered(f.Server)
+	f.expectState("synced", "")
+}

@@ -1,0 +1,123 @@
+package xds
+
+import (
+	"testing"
+	"time"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
+)
+
+// restart brings an Envoy over to a new server, which shares nothing with the old.
+func restart(f *fixture, e *envoyModel, services ...*merged.Service) *fixture {
+	next := start(f.t, f.delta)
+	next.put(services...)
+	e.reconnect(next)
+	return next
+}
+
+func TestARestartChangesNoVersion(t *testing.T) {
+	inBothVariants(t, func(t *testing.T, f *fixture) {
+		f.put(routed("api.test", backend("api", 1)))
+		e := f.synced(edge)
+		before := f.Proxies()[0].Versions
+
+		f = restart(f, e, routed("api.test", backend("api", 1)))
+		// A cluster may have been warming when the stream broke, so endpoints always go again.
+		if f.delta {
+			e.expect("clusters", "endpoints +api", "listeners")
+		} else {
+			e.expect("endpoints +api", "routes +http")
+		}
+		if after := f.Proxies()[0].Versions; after != before || after.Routes == "" {
+			t.Errorf("versions went from %+v to %+v", before, after)
+		}
+	})
+}
+
+func TestAReconnectMakesBeforeItBreaks(t *testing.T) {
+	for _, protocol := range []catalog.Protocol{catalog.HTTP, catalog.GRPC} {
+		t.Run(string(protocol), func(t *testing.T) {
+			inBothVariants(t, func(_ *testing.T, f *fixture) {
+				f.put(routed("api.test", speaking(protocol, backend("old", 1))))
+				e := f.synced(edge)
+				restart(f, e, routed("api.test", backend("new", 2)))
+				e.expect("clusters +new")
+				e.warm("new", "old")
+				if f.delta {
+					e.expect("listeners", "routes +http")
+					e.ack(lds)
+				} else {
+					e.expect("routes +http")
+				}
+				e.expectPorts("old", 1)
+				e.ack(rds)
+				e.expect("clusters -old", "endpoints +old")
+			})
+		})
+	}
+}
+
+func TestARouteRejectedOnReconnectKeepsItsOldCluster(t *testing.T) {
+	inBothVariants(t, func(t *testing.T, f *fixture) {
+		f.put(routed("api.test", backend("old", 1)))
+		e := f.synced(edge)
+		restart(f, e, routed("api.test", backend("new", 2)))
+		for e.types[rds].nonce == "" {
+			if u, ok := e.next(); !ok {
+				t.Fatal("the routes never came")
+			} else if u.kind == cds {
+				e.warm("new", "old")
+			}
+		}
+		e.nack(rds, "no")
+		pass(time.Hour)
+		e.expect()
+	})
+}
+
+func TestAReconnectWithClustersThatCannotBeGuessed(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		tuned := web("old")
+		tuned.Sidecars[0].Upstreams[0].ConnectTimeout = time.Minute
+		f.put(tuned)
+		e := f.synced(webProxy)
+		restart(f, e, web("new"))
+		// A wrong guess would replace a working cluster, so State of the World lets it go.
+		if f.delta {
+			e.expect("clusters +new")
+		} else {
+			e.expect("clusters +new -old", "endpoints +old")
+		}
+	})
+}
+
+func TestAReconnectThatNeverAsksForEndpoints(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put(withInbound(web()))
+		e := f.synced(webProxy)
+		moved := withInbound(web())
+		moved.Sidecars[0].Inbound.App = local(81)
+		f = restart(f, e, moved)
+		pass(time.Second)
+		e.settle()
+		e.expectRendered(f.Server)
+	})
+}
+
+func TestAReconnectWhileWarming(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put(routed("api.test", backend("old", 1)))
+		e := f.synced(edge)
+		f.put(routed("gone.test", backend("gone", 2)))
+		e.step()
+
+		// It asks for the endpoints of a deleted service, and cannot ask for the new cluster yet.
+		f = restart(f, e, routed("api.test", backend("old", 1)), routed("new.test", backend("new", 3)))
+		e.expect("endpoints +gone +old")
+		e.expectPorts("gone")
+		e.ack(eds, cds)
+		e.expect("clusters +new")
+		f.expectState("syncing", "")
+	})
+}

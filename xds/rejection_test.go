@@ -1,0 +1,96 @@
+package xds
+
+import (
+	"testing"
+	"time"
+)
+
+func TestARejectionIsReportedAndNothingIsResent(t *testing.T) {
+	inBothVariants(t, func(t *testing.T, f *fixture) {
+		f.put(web("api"), backend("api", 1))
+		c := f.connect(webProxy)
+		c.subscribe(cds)
+		c.subscribe(eds, "api")
+		c.subscribe(lds)
+		c.subscribe(rds, firstUpstream)
+		c.expect("clusters +api", "endpoints +api", "listeners +"+firstUpstream, "routes +"+firstUpstream)
+		for range 2 {
+			c.nack(cds, "no")
+			c.nack(eds, "no")
+			c.nack(lds, "no")
+			c.nack(rds, "bad domain")
+		}
+		pass(time.Hour)
+		f.put(backend("unrelated", 2))
+		c.expect()
+		f.expectState("rejected", "routes: bad domain")
+		f.expectProblems("bad domain")
+		if got := f.metric("muster_xds_rejections_total"); got != 4 {
+			t.Errorf("counted %d rejections, want 4", got)
+		}
+	})
+}
+
+func TestMendingResendsWhatWasRejectedAlongside(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put(web("api", "db", "queue"), backend("api", 1), backend("db", 2), backend("queue", 3))
+		c := f.synced(webProxy)
+		c.subscribe(eds, "queue")
+		c.subscribe(eds, "api", "db", "queue")
+		c.expect("endpoints +api +db")
+		c.nack(eds, "bad endpoint")
+
+		f.put(backend("queue", 6))
+		c.expect("endpoints +queue")
+		c.ack(eds)
+		f.expectState("rejected", "bad endpoint")
+
+		f.put(backend("api", 7))
+		c.expect("endpoints +api +db")
+		c.ack(eds)
+		f.expectState("synced", "")
+		f.expectProblems()
+	})
+}
+
+func TestARejectedRouteKeepsItsOldCluster(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		c := moveRoute(f)
+		c.warm("new", "old")
+		c.expect("routes +http")
+		c.nack(rds, "no")
+		pass(time.Hour)
+		c.expect("endpoints +old")
+		c.expectPorts("old", 3)
+		c.ack(eds)
+
+		f.put(routed("other.test", backend("new", 2)))
+		c.expect("routes +http")
+		c.ack(rds)
+		c.expect("clusters -old", "endpoints +old")
+	})
+}
+
+func TestARejectedClusterHoldsUpNoRoute(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		c := moveRoute(f)
+		c.nack(cds, "no")
+		c.expect("routes +http")
+	})
+}
+
+func TestARejectionEndsWithTheRejectedTable(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put(web("api", "db"), backend("api", 1), backend("db", 2))
+		e := f.synced(webProxy)
+		f.put(web("api", "api"))
+		e.expect("routes +" + secondUpstream)
+		e.nack(rds, "no")
+		f.expectState("rejected", "no")
+
+		f.put(web("api"))
+		e.settle()
+		f.expectState("synced", "")
+		e.expectRendered(f.Server)
+	})
+}
