@@ -147,7 +147,7 @@ func TestEmptyFiles(t *testing.T) {
 }
 
 func TestAliasExpansionIsBounded(t *testing.T) {
-	text := "servers: [&s {tags: [" + strings.Repeat("a,", 999) + "a]}" + strings.Repeat(",*s", 1100) + "]"
+	const text = "name: &endless\n  *endless"
 	if err := Decode("f.yaml", []byte(text), &settings{}); err == nil || !strings.Contains(err.Error(), "aliases expand") {
 		t.Errorf("got %v, want the expansion refused", err)
 	}
