@@ -24,7 +24,7 @@ func (r *registration) proxy() catalog.Proxy {
 	proxy := catalog.Proxy{
 		Instance:       r.instance(),
 		For:            wire.DestinationServiceID,
-		Bind:           catalog.Address{Host: config.text("bind_address"), Port: uint16(config.number("bind_port", math.MaxUint16))},
+		Bind:           catalog.Address{Host: config.text("bind_address"), Port: r.port(int(config.number("bind_port", math.MaxUint16)))},
 		App:            catalog.Address{Host: wire.LocalServiceAddress, Port: r.port(wire.LocalServicePort)},
 		Protocol:       config.protocol(config.text("protocol")),
 		ConnectTimeout: config.milliseconds("local_connect_timeout_ms"),

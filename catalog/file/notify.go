@@ -97,8 +97,7 @@ func (n *notifier) wait(ctx context.Context, interval time.Duration) bool {
 				burstEnd = time.Now().Add(longestBurst)
 			}
 			due.Reset(min(quietPeriod, time.Until(burstEnd)))
-		case <-failures:
-			// Events may have been lost, which the next scan makes up for.
+		case <-failures: //nolint:errcheck // Events may have been lost, which the next scan makes up for.
 		case <-due.C:
 			return true
 		case <-ctx.Done():

@@ -17,7 +17,8 @@ func openForWriting(f *os.File) bool {
 	}
 	// NFS gives the same refusal whenever it holds no delegation, which says nothing of writers.
 	var filesystem unix.Statfs_t
-	return errors.Is(err, unix.EAGAIN) && unix.Fstatfs(int(f.Fd()), &filesystem) == nil && !slices.Contains(networkFilesystems, uint32(filesystem.Type))
+	return errors.Is(err, unix.EAGAIN) && unix.Fstatfs(int(f.Fd()), &filesystem) == nil &&
+		!slices.Contains(networkFilesystems, uint32(filesystem.Type)) //nolint:gosec // Magic numbers have 32 bits, in a field whose type varies by platform.
 }
 
 var networkFilesystems = []uint32{unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC}

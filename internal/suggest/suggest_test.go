@@ -5,7 +5,7 @@ import "testing"
 func TestClosest(t *testing.T) {
 	candidates := []string{"id", "host", "port", "address", "strip_prefix", "instances"}
 	for word, want := range map[string]string{
-		"adress":       "address",
+		"addrass":      "address",
 		"addr":         "address",
 		"prot":         "port",
 		"hosts":        "host",
