@@ -62,15 +62,19 @@ func TestInstanceMapping(t *testing.T) {
 
 func TestCheckMapping(t *testing.T) {
 	for check, want := range map[wireCheck]string{
-		{CheckID: "c", ServiceID: "a", Status: "passing"}:                       `[]`,
-		{CheckID: "c", Name: "http", ServiceID: "a", Status: "warning"}:         `[{warning check "http" is warning}]`,
-		{CheckID: "c", ServiceID: "a", Status: "unknown"}:                       `[{critical check "c" is critical}]`,
-		{CheckID: "serfHealth", Status: "critical"}:                             `[{critical node check "serfHealth" is critical}]`,
-		{CheckID: "_node_maintenance", Status: "critical"}:                      `[{maintenance its node is in maintenance}]`,
-		{CheckID: "_service_maintenance:a", ServiceID: "a", Status: "critical"}: `[{maintenance it is in maintenance}]`,
+		{CheckID: "c", ServiceID: "a", Status: "passing"}:                       ``,
+		{CheckID: "c", Name: "http", ServiceID: "a", Status: "warning"}:         `warning: check "http" is warning`,
+		{CheckID: "c", ServiceID: "a", Status: "unknown"}:                       `critical: check "c" is critical`,
+		{CheckID: "serfHealth", Status: "critical"}:                             `critical: node check "serfHealth" is critical`,
+		{CheckID: "_node_maintenance", Status: "critical"}:                      `maintenance: its node is in maintenance`,
+		{CheckID: "_service_maintenance:a", ServiceID: "a", Status: "critical"}: `maintenance: it is in maintenance`,
 	} {
-		if got := fmt.Sprint(mapChecks([]wireCheck{check})); got != want {
-			t.Errorf("%+v: got %s, want %s", check, got, want)
+		var got strings.Builder
+		for _, condition := range mapChecks([]wireCheck{check}) {
+			fmt.Fprintf(&got, "%s: %s", condition.Health, condition.Reason)
+		}
+		if got.String() != want {
+			t.Errorf("%+v: got %s, want %s", check, &got, want)
 		}
 	}
 }
