@@ -1,0 +1,107 @@
+package nomad
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+)
+
+// allocation is one that declares or registers a native service.
+type allocation struct {
+	// wireAllocation is without its Job and its resources.
+	wireAllocation
+	group *group
+	ports map[string]catalog.NamedPort
+	// private says that its tasks share a network namespace of their own.
+	private bool
+}
+
+func newAllocation(wire wireAllocation, g *group) *allocation {
+	a := &allocation{group: g, ports: map[string]catalog.NamedPort{}, private: wire.hasPrivateNetwork()}
+	add := func(ports []wirePort, ip string) {
+		for _, port := range ports {
+			named := catalog.NamedPort{Host: catalog.Address{Host: cmp.Or(port.HostIP, ip), Port: portNumber(port.Value)}, DriverPort: portNumber(port.To)}
+			// Into a private network, a port with no "to" is mapped onto its own number.
+			if a.private {
+				named.DriverPort = cmp.Or(named.DriverPort, named.Host.Port)
+			}
+			a.ports[port.Label] = named
+		}
+	}
+	for _, task := range wire.AllocatedResources.Tasks {
+		for _, network := range task.Networks {
+			add(slices.Concat(network.ReservedPorts, network.DynamicPorts), network.IP)
+		}
+	}
+	add(wire.AllocatedResources.Shared.Ports, "")
+	wire.Job, wire.AllocatedResources = nil, wireResources{}
+	a.wireAllocation = wire
+	return a
+}
+
+// portNumber takes Nomad's -1, which means "the same as on the host", as not set.
+func portNumber(number int) uint16 {
+	if number < 0 || number > math.MaxUint16 {
+		return 0
+	}
+	return uint16(number)
+}
+
+func (a *wireAllocation) key() groupKey { return groupKey{a.EvalID, a.TaskGroup} }
+
+func (a *wireAllocation) hasPrivateNetwork() bool {
+	return slices.ContainsFunc(a.AllocatedResources.Shared.Networks, func(network wireNetwork) bool {
+		return network.Mode == "bridge" || strings.HasPrefix(network.Mode, "cni/")
+	})
+}
+
+// onClient reports whether tasks of the allocation may be running, even if they are told to stop.
+func (a *wireAllocation) onClient() bool {
+	return slices.Contains([]string{statusPending, statusRunning, statusUnknown}, a.ClientStatus)
+}
+
+func (a *allocation) needsPolling() bool {
+	return a.ClientStatus == statusRunning && a.DesiredStatus == desiredRun && a.group.checkInterval() > 0
+}
+
+// obstacle says why a service of the given task, or with "" of the group, is not live work.
+func (a *allocation) obstacle(task string, keepDisconnected bool) string {
+	switch {
+	case !a.onClient():
+		return fmt.Sprintf("the registration is left over: its allocation is %s", a.ClientStatus)
+	case a.DesiredStatus != desiredRun:
+		return "its allocation is stopping"
+	case a.ClientStatus == statusUnknown && !keepDisconnected:
+		return "its node is disconnected from Nomad's servers"
+	}
+	// The allocation reads "running" for as long as any task does, a sidecar included.
+	tasks := a.group.mainTasks
+	if slices.Contains(tasks, task) {
+		tasks = []string{task}
+	} else if task != "" {
+		tasks = append([]string{task}, tasks...)
+	}
+	running := false
+	for _, name := range tasks {
+		switch state := a.TaskStates[name]; {
+		case state.State == statusRunning:
+			running = true
+		case state.Failed:
+			return fmt.Sprintf("task %q has failed", name)
+		case state.State != "dead" && state.Restarts > 0:
+			return fmt.Sprintf("task %q has exited, and its restart is pending", name)
+		case state.State != "dead":
+			return fmt.Sprintf("task %q is pending", name)
+		case name == task:
+			return fmt.Sprintf("task %q has ended", name)
+		}
+	}
+	if !running {
+		return "its main tasks have ended"
+	}
+	return ""
+}

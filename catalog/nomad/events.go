@@ -1,0 +1,156 @@
+package nomad
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/remote"
+)
+
+// streamSilence is more than two of Nomad's heartbeats, which come every 30 s.
+const streamSilence = 75 * time.Second
+
+var errSilent = errors.New("it sent no heartbeat")
+
+// allocationRef is what it takes to decide whether to read an allocation, and to read it.
+type allocationRef struct {
+	ID, Namespace, EvalID, TaskGroup string
+}
+
+// leads are the things that events have named, and that are yet to be read.
+type leads struct {
+	services    map[catalog.ServiceName]bool
+	allocations map[string]allocationRef
+	nodes       map[string]bool
+	// gap says that events may have been missed.
+	gap bool
+}
+
+func newLeads() leads {
+	return leads{services: map[catalog.ServiceName]bool{}, allocations: map[string]allocationRef{}, nodes: map[string]bool{}}
+}
+
+func (l *leads) add(more leads) {
+	maps.Copy(l.services, more.services)
+	maps.Copy(l.allocations, more.allocations)
+	maps.Copy(l.nodes, more.nodes)
+	l.gap = l.gap || more.gap
+}
+
+func (l *leads) empty() bool { return len(l.services)+len(l.allocations)+len(l.nodes) == 0 && !l.gap }
+
+// events follows the event streams, and gathers their leads.
+type events struct {
+	client *client
+	news   chan<- struct{}
+
+	mu       sync.Mutex
+	unread   leads
+	failures map[string]error
+}
+
+func newEvents(c *client, news chan<- struct{}) *events {
+	return &events{client: c, news: news, unread: newLeads(), failures: map[string]error{}}
+}
+
+// start opens the streams, and returns the function that closes them.
+func (e *events) start(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	for _, namespace := range e.client.scopes() {
+		running.Go(func() { e.follow(ctx, namespace) })
+	}
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+func (e *events) follow(ctx context.Context, namespace string) {
+	for retry := remote.NewBackOff(); ; {
+		opened := time.Now()
+		err := e.read(ctx, namespace)
+		if ctx.Err() != nil {
+			return
+		}
+		// While there is no stream, the read that follows each attempt stands in for it.
+		e.noteGap(namespace, fmt.Errorf("event stream: %w", err))
+		if time.Since(opened) > retry.MaxInterval {
+			retry.Reset()
+		}
+		if !remote.Sleep(ctx, retry.NextBackOff()) {
+			return
+		}
+	}
+}
+
+func (e *events) read(ctx context.Context, namespace string) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	silence := time.AfterFunc(streamSilence, func() { cancel(errSilent) })
+	defer silence.Stop()
+	body, err := e.client.openEvents(ctx, namespace)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = body.Close() }()
+	e.noteGap(namespace, nil)
+	for frames := json.NewDecoder(body); ; silence.Reset(streamSilence) {
+		var frame wireFrame
+		if err := frames.Decode(&frame); err != nil {
+			return e.client.explain(err)
+		}
+		e.note(frame)
+	}
+}
+
+func (e *events) noteGap(namespace string, failure error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.unread.gap, e.failures[namespace] = true, failure; failure == nil {
+		delete(e.failures, namespace)
+	}
+	remote.Signal(e.news)
+}
+
+func (e *events) note(frame wireFrame) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, event := range frame.Events {
+		switch about := event.Payload; {
+		case about.Service != nil && e.client.wants(about.Service.Namespace):
+			e.unread.services[catalog.ServiceName{Namespace: about.Service.Namespace, Name: about.Service.ServiceName}] = true
+		case about.Allocation != nil && e.client.wants(about.Allocation.Namespace):
+			e.unread.allocations[about.Allocation.ID] = allocationRef(*about.Allocation)
+		case about.Node != nil:
+			e.unread.nodes[about.Node.ID] = true
+		}
+	}
+	if !e.unread.empty() {
+		remote.Signal(e.news)
+	}
+}
+
+func (e *events) take() leads {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	taken := e.unread
+	e.unread = newLeads()
+	return taken
+}
+
+func (e *events) failure() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if len(e.failures) == 0 {
+		return nil
+	}
+	return e.failures[slices.Min(slices.Collect(maps.Keys(e.failures)))]
+}

@@ -1,0 +1,165 @@
+package nomad
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/remote"
+)
+
+const (
+	// fullReadInterval bounds the harm of an event that was skipped on a live stream.
+	fullReadInterval = 5 * time.Minute
+	// sweepBatch is small, so that news never waits long behind a full read.
+	sweepBatch = 8 * parallelReads
+)
+
+// follower is the one goroutine that owns the mirror.
+type follower struct {
+	reader
+	sink   catalog.Sink
+	news   chan struct{}
+	events *events
+	poller *poller
+
+	leads leads
+	// sweep is the rest of a full read.
+	sweep        []catalog.ServiceName
+	nextFullRead time.Time
+	failing      bool
+}
+
+func newFollower(c *client, options Options, sink catalog.Sink) *follower {
+	news := make(chan struct{}, 1)
+	f := &follower{sink: sink, news: news, events: newEvents(c, news), poller: newPoller(c, options.ChecksPerSecond), leads: newLeads()}
+	f.reader = reader{client: c, mirror: newMirror(options.KeepDisconnected, f.poller.track)}
+	return f
+}
+
+func (f *follower) run(ctx context.Context) {
+	retry := remote.NewBackOff()
+	for err := f.load(ctx); err != nil; err = f.load(ctx) {
+		if ctx.Err() != nil {
+			return
+		}
+		if f.sink.Fail(err); !remote.Sleep(ctx, retry.NextBackOff()) {
+			return
+		}
+	}
+	if ctx.Err() != nil {
+		return
+	}
+
+	var polling sync.WaitGroup
+	defer polling.Wait()
+	polling.Go(func() { f.poller.run(ctx, func() { remote.Signal(f.news) }) })
+	stopEvents := f.events.start(ctx)
+	defer func() { stopEvents() }()
+	for retry.Reset(); ctx.Err() == nil; {
+		if changed, _ := f.client.token.Reload(); changed {
+			stopEvents()
+			stopEvents, f.nextFullRead = f.events.start(ctx), time.Time{}
+		}
+		err := f.step(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if f.report(err); err != nil {
+			remote.Sleep(ctx, retry.NextBackOff())
+		} else if retry.Reset(); len(f.sweep) == 0 {
+			f.awaitNews(ctx)
+		}
+	}
+}
+
+// load makes the first, complete read.
+func (f *follower) load(ctx context.Context) error {
+	_, _ = f.client.token.Reload() // The old token stays, and Nomad says if it is no good.
+	f.serviceIndexes = nil
+	services, err := f.survey(ctx)
+	if err != nil {
+		return err
+	}
+	all := newLeads()
+	for _, name := range services {
+		all.services[name] = true
+	}
+	if err := f.follow(ctx, all); err != nil {
+		return err
+	}
+	if f.poller.askAll(ctx); ctx.Err() != nil {
+		return ctx.Err()
+	}
+	f.collectResults()
+	update := f.mirror.takeUpdate()
+	update.Complete, f.nextFullRead = true, time.Now().Add(fullReadInterval)
+	f.sink.Update(update)
+	return nil
+}
+
+// step reads what is due.
+func (f *follower) step(ctx context.Context) error {
+	f.collectResults()
+	f.leads.add(f.events.take())
+	if due := time.Now().After(f.nextFullRead); due || f.leads.gap {
+		if due {
+			f.serviceIndexes = nil
+		}
+		services, err := f.survey(ctx)
+		if err != nil {
+			return err
+		}
+		if f.leads.gap = false; len(services) > 0 {
+			f.sweep, f.nextFullRead = services, time.Now().Add(fullReadInterval)
+		} else if due {
+			f.nextFullRead = time.Now().Add(fullReadInterval)
+		}
+	}
+	batch := min(sweepBatch, len(f.sweep))
+	for _, name := range f.sweep[:batch] {
+		f.leads.services[name] = true
+	}
+	if f.sweep = f.sweep[batch:]; f.leads.empty() {
+		return nil
+	}
+	if err := f.follow(ctx, f.leads); err != nil {
+		// The failure may be over what the token can no longer see, which the lists then lack.
+		f.leads, f.serviceIndexes = newLeads(), nil
+		f.leads.gap = true
+		return err
+	}
+	f.leads = newLeads()
+	return nil
+}
+
+func (f *follower) collectResults() {
+	for id, answer := range f.poller.take() {
+		f.mirror.setResults(id, answer)
+	}
+}
+
+func (f *follower) report(err error) {
+	failure := cmp.Or(err, f.events.failure())
+	// After a failed read the mirror may be half way through a change, which is held back.
+	if err == nil && (len(f.mirror.unreported) > 0 || f.mirror.nodesUnreported || f.failing && failure == nil) {
+		f.sink.Update(f.mirror.takeUpdate())
+	}
+	if f.failing = failure != nil; f.failing {
+		f.sink.Fail(failure)
+	}
+}
+
+func (f *follower) awaitNews(ctx context.Context) {
+	pause := time.Until(f.nextFullRead)
+	if f.client.token.CanChange() {
+		pause = min(pause, remote.TokenInterval)
+	}
+	select {
+	case <-f.news:
+	case <-time.After(pause):
+	case <-ctx.Done():
+	}
+}

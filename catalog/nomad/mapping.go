@@ -1,0 +1,197 @@
+package nomad
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+)
+
+// mapService joins a name's registrations with their allocations, and adds the instances that
+// allocations declare and have not registered.
+func (m *mirror) mapService(name catalog.ServiceName) catalog.Service {
+	service := catalog.Service{Name: name}
+	registered := map[string]bool{}
+	for _, registration := range m.registrations[name] {
+		registered[registration.ID] = true
+		service.Instances = append(service.Instances, m.mapRegistration(registration))
+	}
+	for id := range m.declaredBy[name] {
+		for _, expected := range m.expected[id] {
+			if expected.ServiceName == name.Name && !registered[expected.ID] {
+				instance := m.mapRegistration(expected)
+				instance.Unregistered = true
+				service.Instances = append(service.Instances, instance)
+			}
+		}
+	}
+	slices.SortFunc(service.Instances, func(a, b catalog.Instance) int { return cmp.Compare(a.ID, b.ID) })
+	return service
+}
+
+func (m *mirror) mapRegistration(r wireRegistration) catalog.Instance {
+	instance := catalog.Instance{
+		ID:         r.ID,
+		Node:       mapNode(m.nodes[r.NodeID]),
+		Address:    catalog.Address{Host: r.Address, Port: portNumber(r.Port)},
+		Allocation: r.AllocID,
+		Tags:       r.Tags,
+		Sequence:   r.CreateIndex,
+	}
+	a := m.allocations[r.AllocID]
+	if a == nil {
+		instance.Conditions = critical("the registration is left over: its allocation no longer exists")
+		return instance
+	}
+	instance.Node.Name, instance.Sequence = cmp.Or(instance.Node.Name, a.NodeName), a.CreateIndex
+	instance.Origin = fmt.Sprintf("job %s, group %s", a.JobID, a.TaskGroup)
+	s := m.declarationOf(a, r)
+	label, _ := s.fill(s.service.PortLabel)
+	a.setPairs(&instance, s.service, label)
+	s.setCanary(&instance)
+
+	if obstacle := a.obstacle(s.service.task, m.keepDisconnected); obstacle != "" {
+		instance.Conditions = critical(obstacle)
+	} else if node := m.nodes[r.NodeID]; node != nil && node.Status == "down" && a.ClientStatus != statusUnknown {
+		instance.Conditions = critical("its node is down")
+	} else {
+		instance.Conditions = m.checkConditions(a, s.service, r.ServiceName)
+	}
+	return instance
+}
+
+func critical(reason string) []catalog.Condition {
+	return []catalog.Condition{{Health: catalog.Critical, Reason: reason}}
+}
+
+// idPrefix is what a registration's ID has before the service's name and port label.
+func (s scope) idPrefix() string {
+	return fmt.Sprintf("_nomad-task-%s-%s-", s.allocation.ID, cmp.Or(s.service.task, "group-"+s.allocation.TaskGroup))
+}
+
+// declarationOf finds the block that a registration came from, or returns an empty one.
+func (m *mirror) declarationOf(a *allocation, r wireRegistration) scope {
+	found := scope{a, &declaredService{}, m.nodes[a.NodeID]}
+	for i := range a.group.services {
+		s := scope{a, &a.group.services[i], found.node}
+		name, nameKnown := s.fill(s.service.Name)
+		label, labelKnown := s.fill(s.service.PortLabel)
+		rest, ok := strings.CutPrefix(r.ID, s.idPrefix()+r.ServiceName+"-")
+		switch {
+		case !ok:
+		case name == r.ServiceName && label == rest:
+			return s
+		case (name == r.ServiceName || !nameKnown) && (label == rest || !labelKnown):
+			found = s
+		}
+	}
+	return found
+}
+
+// setCanary also covers the moment after a promotion, when the allocation is no canary any more
+// and its registration still has the canary's tags.
+func (s scope) setCanary(instance *catalog.Instance) {
+	if len(s.service.CanaryTags) == 0 || slices.Equal(s.service.CanaryTags, s.service.Tags) {
+		return
+	}
+	canaryTags, _ := s.fillAll(s.service.CanaryTags)
+	instance.Canary = s.allocation.DeploymentStatus.Canary || slices.Equal(instance.Tags, canaryTags)
+	if tags, known := s.fillAll(s.service.Tags); known && instance.Canary && !s.allocation.DeploymentStatus.Canary {
+		instance.Canary, instance.Tags = false, tags
+	}
+}
+
+// expectedRegistrations are those that an allocation will make or has made. One that was seen is
+// kept as it was, so that nothing changes for a sidecar when its instance is deregistered.
+func (m *mirror) expectedRegistrations(a *allocation) (expected []wireRegistration) {
+	if a == nil || !a.onClient() {
+		return nil
+	}
+	for i := range a.group.services {
+		s := scope{a, &a.group.services[i], m.nodes[a.NodeID]}
+		if r, ok := m.lastSeen(s); ok {
+			expected = append(expected, r)
+		} else if r, ok := s.predict(); ok {
+			expected = append(expected, r)
+		}
+	}
+	return expected
+}
+
+func (m *mirror) lastSeen(s scope) (wireRegistration, bool) {
+	for _, r := range m.seen[s.allocation.ID] {
+		if m.declarationOf(s.allocation, r).service == s.service {
+			return r, true
+		}
+	}
+	return wireRegistration{}, false
+}
+
+// predict gives up on a variable that it does not know: a guess could drop an access rule.
+func (s scope) predict() (wireRegistration, bool) {
+	a, tags := s.allocation, s.service.Tags
+	if a.DeploymentStatus.Canary && len(s.service.CanaryTags) > 0 {
+		tags = s.service.CanaryTags
+	}
+	filled, known := s.fillAll(append([]string{s.service.Name, s.service.PortLabel, s.service.Address}, tags...))
+	name, label, host := filled[0], filled[1], filled[2]
+	address := a.expectedAddress(s.service, label)
+	return wireRegistration{
+		ID: s.idPrefix() + name + "-" + label, ServiceName: name, Namespace: a.Namespace, NodeID: a.NodeID, AllocID: a.ID,
+		Tags: filled[3:], Address: cmp.Or(host, address.Host), Port: int(address.Port),
+	}, known
+}
+
+func (m *mirror) checkConditions(a *allocation, service *declaredService, name string) (conditions []catalog.Condition) {
+	if len(service.Checks) == 0 {
+		return nil
+	}
+	add := func(reason string) {
+		conditions = append(conditions, catalog.Condition{Health: catalog.Critical, Reason: reason, OwnCheck: true})
+	}
+	results, answered := m.results[a.ID]
+	if !answered {
+		// For a client that has never answered, the last verdict is that of Nomad's deployment.
+		if !m.unreachable[a.ID] || !a.DeploymentStatus.Healthy {
+			add("the results of its checks have not been read yet")
+		}
+		return conditions
+	}
+	own := 0
+	for _, result := range results {
+		if result.Service != name || !service.owns(result) {
+			continue
+		}
+		switch own++; result.Status {
+		case "success":
+		case statusPending:
+			add(fmt.Sprintf("check %q is pending", result.Check))
+		default:
+			add(fmt.Sprintf("check %q is failing", result.Check))
+		}
+	}
+	if own == 0 {
+		add("its checks are pending")
+	}
+	return conditions
+}
+
+// owns tells apart the results of services that share a name within one allocation.
+func (s *declaredService) owns(result wireCheckResult) bool {
+	return (s.task == "" || s.task == result.Task) && slices.ContainsFunc(s.Checks, func(check wireCheck) bool {
+		return check.Name == result.Check || variable.MatchString(check.Name)
+	})
+}
+
+// mapNode takes the address on which the client allocates ports, rather than the one it advertises
+// to the servers.
+func mapNode(node *wireNode) catalog.Node {
+	if node == nil {
+		return catalog.Node{}
+	}
+	advertised, _, _ := net.SplitHostPort(node.HTTPAddr)
+	return catalog.Node{Name: node.Name, Address: cmp.Or(node.Attributes["unique.network.ip-address"], advertised), Datacenter: node.Datacenter, Meta: node.Meta}
+}

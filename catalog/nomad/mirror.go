@@ -1,0 +1,188 @@
+package nomad
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+)
+
+type nameSet map[catalog.ServiceName]bool
+
+// mirror is the copy of what Nomad has said, and knows which services each part bears on.
+type mirror struct {
+	keepDisconnected bool
+	// track is told of each new state of an allocation, and nil at its end.
+	track func(id string, a *allocation)
+
+	registrations map[catalog.ServiceName][]wireRegistration
+	nodes         map[string]*wireNode
+	groups        map[groupKey]*group
+
+	// These are by allocation ID.
+	allocations map[string]*allocation
+	// seen has an allocation's registrations, past ones too for as long as it is on its client.
+	seen     map[string]map[string]wireRegistration
+	expected map[string][]wireRegistration
+	// results are the last that the client gave, and unreachable says that it has failed to give any.
+	results     map[string][]wireCheckResult
+	unreachable map[string]bool
+
+	declaredBy map[catalog.ServiceName]map[string]bool
+
+	unreported      nameSet
+	nodesUnreported bool
+}
+
+func newMirror(keepDisconnected bool, track func(string, *allocation)) *mirror {
+	return &mirror{
+		keepDisconnected: keepDisconnected,
+		track:            track,
+		registrations:    map[catalog.ServiceName][]wireRegistration{},
+		nodes:            map[string]*wireNode{},
+		groups:           map[groupKey]*group{},
+		allocations:      map[string]*allocation{},
+		seen:             map[string]map[string]wireRegistration{},
+		expected:         map[string][]wireRegistration{},
+		results:          map[string][]wireCheckResult{},
+		unreachable:      map[string]bool{},
+		declaredBy:       map[catalog.ServiceName]map[string]bool{},
+		unreported:       nameSet{},
+	}
+}
+
+func (r wireRegistration) name() catalog.ServiceName {
+	return catalog.ServiceName{Namespace: r.Namespace, Name: r.ServiceName}
+}
+
+func (m *mirror) setRegistrations(name catalog.ServiceName, registrations []wireRegistration) {
+	previous := m.registrations[name]
+	if m.registrations[name], m.unreported[name] = registrations, true; len(registrations) == 0 {
+		delete(m.registrations, name)
+	}
+	for _, r := range registrations {
+		if m.seen[r.AllocID] == nil {
+			m.seen[r.AllocID] = map[string]wireRegistration{}
+		}
+		m.seen[r.AllocID][r.ID] = r
+	}
+	for _, r := range slices.Concat(previous, registrations) {
+		m.review(r.AllocID)
+	}
+}
+
+// setAllocation takes nil for an allocation that does not exist.
+func (m *mirror) setAllocation(id string, a *allocation) {
+	if m.allocations[id] = a; a == nil {
+		delete(m.allocations, id)
+	}
+	m.track(id, a)
+	m.review(id)
+}
+
+func (m *mirror) setNode(id string, node *wireNode) {
+	if m.nodes[id], m.nodesUnreported = node, true; node == nil {
+		delete(m.nodes, id)
+	}
+}
+
+// reviewNodes follows a batch of setNode, since it has to look at every allocation.
+func (m *mirror) reviewNodes(changed map[string]bool) {
+	if len(changed) == 0 {
+		return
+	}
+	for id, a := range m.allocations {
+		if changed[a.NodeID] {
+			m.review(id)
+		}
+	}
+}
+
+func (m *mirror) setResults(id string, answer pollAnswer) {
+	previous, answered := m.results[id]
+	switch {
+	case m.allocations[id] == nil:
+	case answer.err != nil && !answered && !m.unreachable[id]:
+		m.unreachable[id] = true
+		m.touch(id)
+	case answer.err == nil && (!answered || !slices.Equal(previous, answer.results)):
+		m.results[id] = answer.results
+		m.touch(id)
+	}
+}
+
+// touch marks every service that an allocation bears on.
+func (m *mirror) touch(id string) {
+	for _, r := range m.seen[id] {
+		m.unreported[r.name()] = true
+	}
+	for _, r := range m.expected[id] {
+		m.unreported[r.name()] = true
+	}
+}
+
+// review works out anew what an allocation declares, and forgets it once nothing refers to it.
+func (m *mirror) review(id string) {
+	m.touch(id)
+	for _, r := range m.expected[id] {
+		if delete(m.declaredBy[r.name()], id); len(m.declaredBy[r.name()]) == 0 {
+			delete(m.declaredBy, r.name())
+		}
+	}
+	m.expected[id] = m.expectedRegistrations(m.allocations[id])
+	for _, r := range m.expected[id] {
+		if m.declaredBy[r.name()] == nil {
+			m.declaredBy[r.name()] = map[string]bool{}
+		}
+		m.declaredBy[r.name()][id] = true
+	}
+	m.touch(id)
+
+	if a := m.allocations[id]; (a == nil || !a.onClient() || len(a.group.services) == 0) && !m.isRegistered(id) {
+		delete(m.allocations, id)
+		delete(m.seen, id)
+		delete(m.expected, id)
+		delete(m.results, id)
+		delete(m.unreachable, id)
+	}
+}
+
+func (m *mirror) isRegistered(id string) bool {
+	for _, seen := range m.seen[id] {
+		if slices.ContainsFunc(m.registrations[seen.name()], func(r wireRegistration) bool { return r.ID == seen.ID }) {
+			return true
+		}
+	}
+	return false
+}
+
+// takeUpdate maps the services that may have changed since the last call.
+func (m *mirror) takeUpdate() (update catalog.Update) {
+	for name := range m.unreported {
+		if service := m.mapService(name); len(service.Instances) > 0 {
+			update.Services = append(update.Services, service)
+		} else {
+			update.Removed = append(update.Removed, name)
+		}
+	}
+	if m.nodesUnreported {
+		update.Nodes = m.mapNodes()
+	}
+	m.unreported, m.nodesUnreported = nameSet{}, false
+	return update
+}
+
+// mapNodes leaves out the nodes that are down: a client that was rebuilt comes back under the same
+// name, and its old self stays listed for a day.
+func (m *mirror) mapNodes() []catalog.Node {
+	mapped := []catalog.Node{}
+	for _, node := range slices.SortedFunc(maps.Values(m.nodes), func(a, b *wireNode) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(b.CreateIndex, a.CreateIndex))
+	}) {
+		if node.Status != "down" {
+			mapped = append(mapped, mapNode(node))
+		}
+	}
+	return mapped
+}

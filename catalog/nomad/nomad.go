@@ -1,0 +1,59 @@
+// Package nomad is the source that follows Nomad's native services.
+//
+// A registration alone does not mean that anything answers, so each is joined with the state of
+// its allocation's tasks and with the results of Nomad's checks. Events only say what to read
+// again, and a full read follows each reconnect and runs on a timer, since the stream may skip some.
+package nomad
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/muster/muster/catalog"
+)
+
+// Options configure the source. An empty field falls back on its NOMAD_* variable, as in Nomad's
+// own commands, but for Namespaces.
+type Options struct {
+	// Address is host:port, or a URL with the scheme http, https or unix.
+	Address string
+	// Region defaults to that of the agent.
+	Region string
+	// Namespaces are those to read. None means all that the token may see.
+	Namespaces []string
+	// Token needs read-job on the namespaces, and read access to nodes.
+	Token string
+	// TokenFile holds the token and may change. It wins over Token.
+	TokenFile string
+	// CAFile, CertFile, KeyFile and TLSServerName each imply HTTPS, unless Address has a scheme.
+	CAFile        string
+	CertFile      string
+	KeyFile       string
+	TLSServerName string
+	// KeepDisconnected leaves traffic on the allocations of a client that has lost touch with the servers.
+	KeepDisconnected bool
+	// ChecksPerSecond is how many allocations may be asked for their check results each second.
+	// The default is 100.
+	ChecksPerSecond uint16
+}
+
+type source struct {
+	client  *client
+	options Options
+}
+
+// New returns the source. It reads the files that the options name, and does not contact Nomad.
+func New(options Options) (catalog.Source, error) {
+	client, err := newClient(options)
+	if err != nil {
+		return nil, fmt.Errorf("nomad: %w", err)
+	}
+	return source{client, options}, nil
+}
+
+func (source) Name() string { return "nomad" }
+
+func (s source) Watch(ctx context.Context, sink catalog.Sink) {
+	defer s.client.closeIdleConnections()
+	newFollower(s.client, s.options, sink).run(ctx)
+}

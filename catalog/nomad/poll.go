@@ -1,0 +1,200 @@
+package nomad
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	defaultChecksPerSecond = 100
+	pollRound              = 250 * time.Millisecond
+	pollTimeout            = 5 * time.Second
+	// longestPollInterval bounds how far behind Nomad's own verdict Muster is, while the budget lasts.
+	longestPollInterval = 5 * time.Second
+	// newcomerPeriod is how long an allocation that has not passed yet is asked first, and often.
+	newcomerPeriod   = 5 * time.Minute
+	newcomerInterval = 2 * pollRound
+	// unreachablePause keeps a client that does not answer from using up the connections.
+	unreachablePause = 10 * time.Second
+)
+
+// pollAnswer is one allocation's check results, sorted.
+type pollAnswer struct {
+	results []wireCheckResult
+	err     error
+}
+
+func (a pollAnswer) passes() bool {
+	return len(a.results) > 0 && !slices.ContainsFunc(a.results, func(r wireCheckResult) bool { return r.Status != "success" })
+}
+
+// pollTarget is an allocation whose checks are followed.
+type pollTarget struct {
+	id, namespace, nodeID string
+	interval              time.Duration
+	due                   time.Time
+	// newUntil is zero once the allocation has passed its checks.
+	newUntil time.Time
+	asking   bool
+}
+
+// poller asks clients for check results, which raise no event and cannot be watched.
+type poller struct {
+	client   *client
+	perRound int
+
+	mu      sync.Mutex
+	targets map[string]*pollTarget
+	// pausedUntil is by node ID.
+	pausedUntil map[string]time.Time
+	answers     map[string]pollAnswer
+}
+
+func newPoller(c *client, perSecond uint16) *poller {
+	return &poller{
+		client:      c,
+		perRound:    max(1, int(cmp.Or(perSecond, defaultChecksPerSecond))/int(time.Second/pollRound)),
+		targets:     map[string]*pollTarget{},
+		pausedUntil: map[string]time.Time{},
+		answers:     map[string]pollAnswer{},
+	}
+}
+
+// track starts or stops following an allocation, which is nil if it is gone.
+func (p *poller) track(id string, a *allocation) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if a == nil || !a.needsPolling() {
+		delete(p.targets, id)
+		return
+	}
+	if p.targets[id] == nil {
+		p.targets[id] = &pollTarget{id: id, namespace: a.Namespace, nodeID: a.NodeID, newUntil: time.Now().Add(newcomerPeriod)}
+	}
+	// Whatever changed in the allocation may have changed its results.
+	p.targets[id].interval, p.targets[id].due = min(a.group.checkInterval(), longestPollInterval), time.Time{}
+}
+
+func (p *poller) take() map[string]pollAnswer {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	taken := p.answers
+	p.answers = map[string]pollAnswer{}
+	return taken
+}
+
+// askAll is for the first read, which must judge every instance and so has no budget.
+func (p *poller) askAll(ctx context.Context) {
+	p.mu.Lock()
+	all := slices.Collect(maps.Values(p.targets))
+	p.mu.Unlock()
+	queue := make(chan *pollTarget, len(all))
+	for _, target := range all {
+		queue <- target
+	}
+	close(queue)
+	p.work(ctx, queue, func() {})
+}
+
+// run asks within the budget until ctx ends, and calls answered after each answer.
+func (p *poller) run(ctx context.Context, answered func()) {
+	queue := make(chan *pollTarget, p.perRound)
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer close(queue)
+	workers.Go(func() { p.work(ctx, queue, answered) })
+	for rounds := time.Tick(pollRound); ; {
+		select {
+		case now := <-rounds:
+			for _, target := range p.choose(now, cap(queue)-len(queue)) {
+				queue <- target
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// choose puts newcomers first, but leaves the others half of the round if they need it.
+func (p *poller) choose(now time.Time, room int) []*pollTarget {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	maps.DeleteFunc(p.pausedUntil, func(_ string, until time.Time) bool { return now.After(until) })
+	var newcomers, others []*pollTarget
+	for _, target := range p.targets {
+		switch {
+		case target.asking || now.Before(target.due):
+		case now.Before(target.newUntil):
+			newcomers = append(newcomers, target)
+		default:
+			others = append(others, target)
+		}
+	}
+	longestWaiting := func(targets []*pollTarget, count int) []*pollTarget {
+		slices.SortFunc(targets, func(a, b *pollTarget) int { return a.due.Compare(b.due) })
+		return targets[:min(count, len(targets))]
+	}
+	chosen := longestWaiting(newcomers, room-min(len(others), room/2))
+	chosen = append(chosen, longestWaiting(others, room-len(chosen))...)
+	for _, target := range chosen {
+		target.asking = true
+	}
+	return chosen
+}
+
+func (p *poller) work(ctx context.Context, queue <-chan *pollTarget, answered func()) {
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	for range parallelPolls {
+		workers.Go(func() {
+			for target := range queue {
+				p.record(target, p.ask(ctx, target))
+				answered()
+			}
+		})
+	}
+}
+
+func (p *poller) ask(ctx context.Context, target *pollTarget) pollAnswer {
+	p.mu.Lock()
+	paused := time.Now().Before(p.pausedUntil[target.nodeID])
+	p.mu.Unlock()
+	if paused {
+		return pollAnswer{err: context.DeadlineExceeded}
+	}
+	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
+	defer cancel()
+	byID, _, err := get[map[string]wireCheckResult](ctx, p.client, "client/allocation/"+url.PathEscape(target.id)+"/checks", target.namespace)
+	if err != nil && ctx.Err() != nil {
+		p.mu.Lock()
+		p.pausedUntil[target.nodeID] = time.Now().Add(unreachablePause)
+		p.mu.Unlock()
+	}
+	answer := pollAnswer{err: err}
+	for _, id := range slices.Sorted(maps.Keys(byID)) {
+		answer.results = append(answer.results, byID[id])
+	}
+	return answer
+}
+
+func (p *poller) record(target *pollTarget, answer pollAnswer) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if answer.passes() {
+		target.newUntil = time.Time{}
+	}
+	now, pause := time.Now(), target.interval
+	if answer.err == nil && now.Before(target.newUntil) {
+		pause = newcomerInterval
+	}
+	target.asking, target.due = false, now.Add(pause)
+	// A failure must not take the place of results that have yet to be collected.
+	if _, uncollected := p.answers[target.id]; p.targets[target.id] == target && (answer.err == nil || !uncollected) {
+		p.answers[target.id] = answer
+	}
+}

@@ -1,0 +1,148 @@
+package nomad
+
+import "time"
+
+// These are the parts of Nomad's answers that are used. Jobs also hold their tasks' environment and
+// templates, which are secrets as often as not, and are never decoded.
+
+const (
+	statusPending = "pending"
+	statusRunning = "running"
+	statusUnknown = "unknown"
+	desiredRun    = "run"
+)
+
+type wireNamespaceServices struct {
+	Namespace string
+	Services  []struct{ ServiceName string }
+}
+
+type wireRegistration struct {
+	ID          string
+	ServiceName string
+	Namespace   string
+	NodeID      string
+	AllocID     string
+	Tags        []string
+	Address     string
+	Port        int
+	CreateIndex uint64
+}
+
+// wireAllocation is an allocation as read by its ID. A list has no NetworkStatus, and neither a
+// list nor an event has the Job.
+type wireAllocation struct {
+	ID                 string
+	Name               string
+	Namespace          string
+	EvalID             string
+	NodeID             string
+	NodeName           string
+	JobID              string
+	TaskGroup          string
+	DesiredStatus      string
+	ClientStatus       string
+	TaskStates         map[string]wireTaskState
+	DeploymentStatus   struct{ Canary, Healthy bool }
+	NetworkStatus      struct{ Address, AddressIPv6 string }
+	AllocatedResources wireResources
+	Job                *wireJob
+	CreateIndex        uint64
+	ModifyIndex        uint64
+}
+
+type wireTaskState struct {
+	State    string
+	Failed   bool
+	Restarts uint64
+}
+
+type wireResources struct {
+	Shared struct {
+		Networks []wireNetwork
+		Ports    []wirePort
+	}
+	// Jobs of before Nomad 0.12 declare their ports in a task's resources.
+	Tasks map[string]struct{ Networks []wireNetwork }
+}
+
+type wireNetwork struct {
+	Mode                        string
+	IP                          string
+	ReservedPorts, DynamicPorts []wirePort
+}
+
+type wirePort struct {
+	Label     string
+	HostIP    string
+	Value, To int
+}
+
+type wireJob struct {
+	Name       string
+	ParentID   string
+	Region     string
+	Meta       map[string]string
+	TaskGroups []wireGroup
+}
+
+type wireGroup struct {
+	Name     string
+	Meta     map[string]string
+	Services []wireService
+	Tasks    []wireTask
+}
+
+type wireTask struct {
+	Name string
+	Meta map[string]string
+	// Lifecycle is nil for a main task.
+	Lifecycle *struct{ Hook string }
+	Services  []wireService
+}
+
+type wireService struct {
+	Name        string
+	Provider    string
+	PortLabel   string
+	Address     string
+	AddressMode string
+	Tags        []string
+	CanaryTags  []string
+	Checks      []wireCheck
+}
+
+type wireCheck struct {
+	Name     string
+	Interval time.Duration
+}
+
+type wireCheckResult struct {
+	Service, Task, Check, Status string
+}
+
+type wireNode struct {
+	ID         string
+	Name       string
+	Status     string
+	Datacenter string
+	NodeClass  string
+	NodePool   string
+	HTTPAddr   string
+	// A list of nodes has neither of these.
+	Attributes, Meta map[string]string
+	CreateIndex      uint64
+	ModifyIndex      uint64
+}
+
+// wireFrame is one line of the event stream. An event's type names its cause, not its effect: a
+// removal may come as PlanResult. So only what it is about is read.
+type wireFrame struct {
+	Events []struct {
+		Payload struct {
+			Service    *struct{ Namespace, ServiceName string }
+			Allocation *struct{ ID, Namespace, EvalID, TaskGroup string }
+			Node       *struct{ ID string }
+		}
+	}
+}
