@@ -18,6 +18,12 @@ type ProxyStatus struct {
 	Service string `json:"service,omitempty"`
 	Gateway string `json:"gateway,omitempty"`
 	Address string `json:"address"`
+	// Allocation is the Nomad allocation that the proxy runs in, if it does.
+	Allocation string `json:"allocation,omitempty"`
+	// LaunchRecord is what the proxy's bootstrap recorded of its start, for package bootstrap to read.
+	LaunchRecord string `json:"-"`
+	// Sidecar is the proxy ID of the registration that a sidecar is served from.
+	Sidecar string `json:"sidecar,omitempty"`
 	// Protocol is "delta" or "sotw".
 	Protocol string `json:"protocol"`
 	// ClientVersion is that of Envoy or of the gRPC library.
@@ -60,6 +66,9 @@ func proxyStatus(stream ads.Status) ProxyStatus {
 		Kind:          "sidecar",
 		Gateway:       stream.Identity.Gateway,
 		Address:       stream.Address,
+		Allocation:    stream.Identity.Allocation,
+		LaunchRecord:  stream.LaunchRecord,
+		Sidecar:       stream.Sidecar.ProxyID,
 		Protocol:      "sotw",
 		ClientVersion: stream.Version,
 		ConnectedAt:   stream.ConnectedAt,

@@ -117,6 +117,12 @@ func (f *feed) take() (changed map[catalog.ServiceName]*catalog.Service, ready b
 	return changed, f.ready
 }
 
+func (f *feed) listNodes() []catalog.Node {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.nodes
+}
+
 func (f *feed) status() SourceStatus {
 	f.mu.Lock()
 	defer f.mu.Unlock()

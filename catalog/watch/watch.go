@@ -165,3 +165,13 @@ func (w *Watcher) Sources() []SourceStatus {
 	}
 	return statuses
 }
+
+// Nodes returns the nodes of the named source, with their meta. The caller must not change them.
+func (w *Watcher) Nodes(source string) []catalog.Node {
+	for _, f := range w.feeds {
+		if f.source.Name() == source {
+			return f.listNodes()
+		}
+	}
+	return nil
+}

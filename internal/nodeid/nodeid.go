@@ -16,13 +16,17 @@ const (
 	nodeNameKey   = "node_name"
 	gatewayKey    = "muster_gateway"
 	sidecarForKey = "muster_sidecar_for"
+	allocationKey = "muster_allocation"
+	launchKey     = "muster_launch"
 )
 
 // Node writes an identity. Envoy insists on an ID and a cluster, whatever the kind of proxy.
 func Node(identity catalog.ProxyIdentity, cluster string) *corev3.Node {
-	id := cmp.Or(identity.ID, identity.SidecarFor, identity.Gateway)
+	id := cmp.Or(identity.ID, identity.SidecarFor, identity.Gateway, identity.Allocation)
 	fields := map[string]*structpb.Value{}
-	for key, value := range map[string]string{nodeNameKey: identity.Node, gatewayKey: identity.Gateway, sidecarForKey: identity.SidecarFor} {
+	for key, value := range map[string]string{
+		nodeNameKey: identity.Node, gatewayKey: identity.Gateway, sidecarForKey: identity.SidecarFor, allocationKey: identity.Allocation,
+	} {
 		if value != "" {
 			fields[key] = structpb.NewStringValue(value)
 		}
@@ -37,12 +41,29 @@ func Node(identity catalog.ProxyIdentity, cluster string) *corev3.Node {
 // Identity reads what Node wrote. A node with no metadata is the sidecar with that proxy ID.
 func Identity(node *corev3.Node) catalog.ProxyIdentity {
 	fields := node.GetMetadata().GetFields()
-	identity := catalog.ProxyIdentity{Node: fields[nodeNameKey].GetStringValue(), Gateway: fields[gatewayKey].GetStringValue()}
+	identity := catalog.ProxyIdentity{
+		Node:       fields[nodeNameKey].GetStringValue(),
+		Gateway:    fields[gatewayKey].GetStringValue(),
+		Allocation: fields[allocationKey].GetStringValue(),
+	}
 	if identity.Gateway == "" {
 		identity.SidecarFor = fields[sidecarForKey].GetStringValue()
 	}
-	if identity.Gateway == "" && identity.SidecarFor == "" {
+	if identity.Gateway == "" && identity.SidecarFor == "" && node.GetId() != identity.Allocation {
 		identity.ID = node.GetId()
 	}
 	return identity
+}
+
+// SetLaunchRecord notes how a proxy was started. Only package bootstrap knows the record's form.
+func SetLaunchRecord(node *corev3.Node, record string) {
+	if node.Metadata == nil {
+		node.Metadata = &structpb.Struct{Fields: map[string]*structpb.Value{}}
+	}
+	node.Metadata.Fields[launchKey] = structpb.NewStringValue(record)
+}
+
+// LaunchRecord reads what SetLaunchRecord wrote. It is empty in another tool's bootstrap.
+func LaunchRecord(node *corev3.Node) string {
+	return node.GetMetadata().GetFields()[launchKey].GetStringValue()
 }

@@ -25,16 +25,19 @@ type Peer struct {
 	Version     string
 	Address     string
 	ConnectedAt time.Time
+	// LaunchRecord is how the proxy says that it was started.
+	LaunchRecord string
 }
 
 func newPeer(ctx context.Context, node *corev3.Node, delta bool) Peer {
 	p := Peer{
-		ID:          node.GetId(),
-		Identity:    nodeid.Identity(node),
-		Proxyless:   isProxyless(node),
-		Delta:       delta,
-		Version:     node.GetUserAgentVersion(),
-		ConnectedAt: time.Now(),
+		ID:           node.GetId(),
+		Identity:     nodeid.Identity(node),
+		Proxyless:    isProxyless(node),
+		Delta:        delta,
+		Version:      node.GetUserAgentVersion(),
+		ConnectedAt:  time.Now(),
+		LaunchRecord: nodeid.LaunchRecord(node),
 	}
 	if v := node.GetUserAgentBuildVersion().GetVersion(); v != nil {
 		p.Version = fmt.Sprintf("%d.%d.%d", v.GetMajorNumber(), v.GetMinorNumber(), v.GetPatch())

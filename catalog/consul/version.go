@@ -1,0 +1,30 @@
+package consul
+
+import (
+	"context"
+	"fmt"
+)
+
+// EnvoyVersion returns the newest Envoy that the agent supports, such as "1.39.1". It is empty for
+// a Consul before 1.9, which has no such list. The token needs agent:read.
+func EnvoyVersion(ctx context.Context, options Options) (string, error) {
+	c, err := newClient(options)
+	if err != nil {
+		return "", fmt.Errorf("consul: %w", err)
+	}
+	defer c.closeIdleConnections()
+	agent, _, err := get[wireAgent](ctx, c, "agent/self", 0)
+	if err != nil {
+		return "", fmt.Errorf("consul: %w", err)
+	}
+	if versions := agent.XDS.SupportedProxies.Envoy; len(versions) > 0 {
+		return versions[0], nil
+	}
+	return "", nil
+}
+
+type wireAgent struct {
+	XDS struct {
+		SupportedProxies struct{ Envoy []string }
+	}
+}
