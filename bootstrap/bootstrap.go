@@ -58,7 +58,7 @@ type Options struct {
 // Config returns the bootstrap.
 func Config(options Options) (*bootstrapv3.Bootstrap, error) {
 	identity := options.Identity
-	if cmp.Or(identity.ID, identity.SidecarFor, identity.Gateway) == "" {
+	if cmp.Or(identity.ID, identity.SidecarFor, identity.Gateway, identity.Allocation) == "" {
 		return nil, errors.New("the proxy has no identity")
 	}
 	var protocol Protocol
@@ -108,7 +108,7 @@ func adsConfig(protocol Protocol) *corev3.ApiConfigSource {
 }
 
 func defaultAdminAddress(identity catalog.ProxyIdentity) string {
-	digest := sha256.Sum256(fmt.Appendf(nil, "%q", []string{identity.ID, identity.SidecarFor, identity.Gateway, identity.Node}))
+	digest := sha256.Sum256(fmt.Appendf(nil, "%q", []string{identity.ID, identity.SidecarFor, identity.Gateway, identity.Node + identity.Allocation}))
 	return fmt.Sprintf("unix:///tmp/muster-envoy-%x.sock", digest[:8])
 }
 

@@ -48,6 +48,7 @@ func (c *Client) Render(ctx context.Context, proxy catalog.ProxyIdentity) (*rend
 		"sidecar_for": {proxy.SidecarFor},
 		"gateway":     {proxy.Gateway},
 		"node":        {proxy.Node},
+		"allocation":  {proxy.Allocation},
 	})
 }
 

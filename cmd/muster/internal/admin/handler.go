@@ -38,6 +38,7 @@ func NewHandler(inspector Inspector, ready <-chan struct{}, metrics http.Handler
 			SidecarFor: r.FormValue("sidecar_for"),
 			Gateway:    r.FormValue("gateway"),
 			Node:       r.FormValue("node"),
+			Allocation: r.FormValue("allocation"),
 		})
 	}))
 	return mux

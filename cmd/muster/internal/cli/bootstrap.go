@@ -69,7 +69,7 @@ func bootstrapOptions(ctx context.Context, c *config.Config) (bootstrap.Options,
 	options.Service = key.Service.String()
 	// In a file, two services on one node may use one ID; the name that was given then says more.
 	exact := catalog.ProxyIdentity{ID: key.ProxyID, Node: key.Node}
-	if _, err := p.FindSidecar(exact); err == nil {
+	if _, err := p.FindSidecar(exact); err == nil && c.Proxy.Allocation == "" {
 		options.Identity = exact
 	}
 	return options, nil

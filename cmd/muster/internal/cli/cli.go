@@ -37,7 +37,7 @@ func Main(args []string) int {
 
 	root := &cobra.Command{
 		Use:           "muster",
-		Short:         "Muster serves Envoy sidecars and gateways from a Consul or file catalog",
+		Short:         "Muster serves Envoy sidecars and gateways from Consul, Nomad or catalog files",
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -121,4 +121,4 @@ func inspector(command *cobra.Command, c *config.Config) (admin.Inspector, error
 	return p, nil
 }
 
-var errNoSource = config.Usagef("there is no catalog to read: pass --file PATH, --consul ADDR or a --config that names one")
+var errNoSource = config.Usagef("there is no catalog to read: pass --file PATH, --consul ADDR, --nomad ADDR or a --config that names one")

@@ -19,6 +19,7 @@ import (
 type Config struct {
 	Files  []string `yaml:"files"`
 	Consul Consul   `yaml:"consul"`
+	Nomad  Nomad    `yaml:"nomad"`
 
 	AddressMode   catalog.AddressMode `yaml:"address_mode"`
 	TaggedAddress string              `yaml:"tagged_address"`
@@ -50,6 +51,20 @@ type Consul struct {
 	TLSServerName string `yaml:"tls_server_name"`
 }
 
+// Nomad is how to reach Nomad. It is a source only if Address is set.
+type Nomad struct {
+	Address          string   `yaml:"address"`
+	Region           string   `yaml:"region"`
+	Namespaces       []string `yaml:"namespaces"`
+	TokenFile        string   `yaml:"token_file"`
+	CAFile           string   `yaml:"ca_file"`
+	CertFile         string   `yaml:"cert_file"`
+	KeyFile          string   `yaml:"key_file"`
+	TLSServerName    string   `yaml:"tls_server_name"`
+	KeepDisconnected bool     `yaml:"keep_disconnected"`
+	ChecksPerSecond  uint16   `yaml:"checks_per_second"`
+}
+
 // Gateway is a fleet.
 type Gateway struct {
 	yamlfile.Position
@@ -75,7 +90,9 @@ type Envoy struct {
 }
 
 // HasSource reports whether there is a catalog to read.
-func (c *Config) HasSource() bool { return len(c.Files) > 0 || c.Consul.Address != "" }
+func (c *Config) HasSource() bool {
+	return len(c.Files) > 0 || c.Consul.Address != "" || c.Nomad.Address != ""
+}
 
 // Default is the configuration with nothing set.
 func Default() *Config {
@@ -113,7 +130,10 @@ func (c *Config) resolvePaths(folder string) {
 			resolve(&address.Socket)
 		}
 	}
-	for _, path := range []*string{&c.Consul.TokenFile, &c.Consul.CAFile, &c.Consul.CertFile, &c.Consul.KeyFile} {
+	for _, path := range []*string{
+		&c.Consul.TokenFile, &c.Consul.CAFile, &c.Consul.CertFile, &c.Consul.KeyFile,
+		&c.Nomad.TokenFile, &c.Nomad.CAFile, &c.Nomad.CertFile, &c.Nomad.KeyFile,
+	} {
 		resolve(path)
 	}
 	for i := range c.Files {

@@ -39,6 +39,8 @@ const (
 	one arity = iota
 	// many flags may be repeated, and take lists separated by commas.
 	many
+	// repeated flags take each value whole, since it may hold a comma. Their variables are lists.
+	repeated
 	// toggle flags need no value.
 	toggle
 )
@@ -55,12 +57,18 @@ type setting struct {
 type applyFunc func(c *Config, values []string) error
 
 var settings = []setting{
-	{"file", Sources, many, "catalog file, or a folder of them, at `PATH` (repeatable)",
+	{"file", Sources, repeated, "catalog file, or a folder of them, at `PATH` (repeatable)",
 		func(c *Config, values []string) error { c.Files = values; return nil }},
 	{"consul", Sources, one, "Consul at `ADDR`, as host:port or URL; token and TLS also come from CONSUL_*",
 		text(func(c *Config) *string { return &c.Consul.Address })},
 	{"consul-token-file", Sources, one, "`FILE` with Consul's ACL token, read again when it changes",
 		text(func(c *Config) *string { return &c.Consul.TokenFile })},
+	{"nomad", Sources, one, "Nomad at `ADDR`, as host:port or URL; token and TLS also come from NOMAD_*",
+		text(func(c *Config) *string { return &c.Nomad.Address })},
+	{"nomad-token-file", Sources, one, "`FILE` with Nomad's ACL token, read again when it changes",
+		text(func(c *Config) *string { return &c.Nomad.TokenFile })},
+	{"nomad-namespace", Sources, many, "read only these Nomad namespaces: a list of `NAME` (default all)",
+		func(c *Config, values []string) error { c.Nomad.Namespaces = values; return nil }},
 
 	{"address-mode", Rules, one, "pair to prefer where both are known: `auto|driver|host` (default auto)",
 		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.AddressMode })},
@@ -88,6 +96,8 @@ var settings = []setting{
 		text(func(c *Config) *string { return &c.Proxy.SidecarFor })},
 	{"proxy-id", Identity, one, "the sidecar with this proxy `ID`",
 		text(func(c *Config) *string { return &c.Proxy.ID })},
+	{"allocation", Identity, one, "the proxy is in the Nomad allocation with this `ID`; alone, its only sidecar (in a task, default $NOMAD_ALLOC_ID)",
+		text(func(c *Config) *string { return &c.Proxy.Allocation })},
 	{"node", Identity, one, "`NAME` of the proxy's node, needed where several nodes use one ID",
 		text(func(c *Config) *string { return &c.Proxy.Node })},
 

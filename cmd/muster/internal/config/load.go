@@ -31,15 +31,21 @@ type flagValues struct {
 }
 
 func (f *flagValues) Set(value string) error {
-	if f.arity != many {
+	before := len(f.values)
+	switch f.arity {
+	case many:
+		for item := range strings.SplitSeq(value, ",") {
+			if item = strings.TrimSpace(item); item != "" {
+				f.values = append(f.values, item)
+			}
+		}
+	case repeated:
+		if strings.TrimSpace(value) != "" {
+			f.values = append(f.values, value)
+		}
+	default:
 		f.values = []string{value}
 		return nil
-	}
-	before := len(f.values)
-	for item := range strings.SplitSeq(value, ",") {
-		if item = strings.TrimSpace(item); item != "" {
-			f.values = append(f.values, item)
-		}
 	}
 	// An unset shell variable must not quietly select the default.
 	if len(f.values) == before {
@@ -118,6 +124,9 @@ func (l *Loader) valuesOf(flag string) (origin string, values []string) {
 		return "--" + flag, given.values
 	}
 	fromEnv := flagValues{arity: given.arity}
+	if given.arity == repeated {
+		fromEnv.arity = many
+	}
 	if value := os.Getenv(variable(flag)); value != "" {
 		_ = fromEnv.Set(value) // An empty list counts as unset.
 	}
@@ -133,11 +142,14 @@ func (l *Loader) chooseProxy(c *Config) error {
 	}
 	sidecars := slices.DeleteFunc([]string{c.Proxy.SidecarFor, c.Proxy.ID}, func(name string) bool { return name == "" })
 	selected, defined := gatewayNames(gateways)
-	if len(sidecars)+len(selected) == 0 {
+	if len(sidecars)+len(selected) == 0 && c.Proxy.Allocation == "" {
 		selected = defined
 	}
-	if len(sidecars)+len(selected) != 1 {
-		return Usagef("say which one proxy this is about: --sidecar-for ID, --proxy-id ID or --gateway NAME")
+	if l.groups&Bootstrap != 0 && c.Proxy.ID == "" {
+		c.Proxy.Allocation = cmp.Or(c.Proxy.Allocation, os.Getenv("NOMAD_ALLOC_ID"))
+	}
+	if named := len(sidecars) + len(selected); named > 1 || named == 0 && c.Proxy.Allocation == "" {
+		return Usagef("say which one proxy this is about: --sidecar-for ID, --proxy-id ID, --allocation ID or --gateway NAME")
 	}
 	if len(selected) == 1 {
 		c.Proxy.Gateway = selected[0]

@@ -30,6 +30,9 @@ func (in invocation) load(t *testing.T, groups Group) (*Config, error) {
 	t.Helper()
 	t.Chdir(t.TempDir())
 	t.Setenv(variable("config"), "")
+	for _, name := range []string{"NOMAD_ALLOC_ID", "NOMAD_REGION", "NOMAD_DC"} {
+		t.Setenv(name, "")
+	}
 	for _, s := range settings {
 		t.Setenv(variable(s.name), "")
 	}
@@ -75,7 +78,8 @@ func fleet(name, listener, address string, isDefault bool) Gateway {
 }
 
 const everySettingFile = `
-files: [a.yaml, b.yaml]
+files: [a.yaml]
+nomad: {address: "nomad.test:1", token_file: secret, namespaces: [a, b]}
 consul: {address: "consul.test:1", token_file: token}
 address_mode: host
 tagged_address: wan
@@ -90,14 +94,16 @@ log_format: json
 envoy: {path: /opt/envoy, admin_addr: ":0", concurrency: 4, log_level: debug, xds_protocol: sotw}
 `
 
-const everySettingFlags = `--file=a.yaml,b.yaml --consul=consul.test:1 --consul-token-file=token --address-mode=host
+const everySettingFlags = `--file=a.yaml --consul=consul.test:1 --consul-token-file=token --address-mode=host
 --tagged-address=wan --allow-loopback=true --mesh=plaintext --gateway=edge=:80 --xds-addr=:7000,unix:///run/xds.sock
 --admin-addr=[::1]:7001 --insecure=yes --verbosity=WARN --log-format=JSON --envoy=/opt/envoy --envoy-admin-addr=:0
---concurrency=4 --log-level=Debug --xds-protocol=SotW`
+--concurrency=4 --log-level=Debug --xds-protocol=SotW
+--nomad=nomad.test:1 --nomad-token-file=secret --nomad-namespace=a,b`
 
 func TestFlagsVariablesAndKeysMeanTheSame(t *testing.T) {
 	want := &Config{
-		Files:         []string{"a.yaml", "b.yaml"},
+		Files:         []string{"a.yaml"},
+		Nomad:         Nomad{Address: "nomad.test:1", TokenFile: "secret", Namespaces: []string{"a", "b"}},
 		Consul:        Consul{Address: "consul.test:1", TokenFile: "token"},
 		AddressMode:   catalog.AddressHost,
 		TaggedAddress: "wan",
@@ -124,6 +130,14 @@ func TestFlagsVariablesAndKeysMeanTheSame(t *testing.T) {
 	} {
 		if diff := diff(want, in.mustLoad(t, withoutProxy)); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", name, diff)
+		}
+	}
+}
+
+func TestOnlyTheVariableOfARepeatedFlagIsSplitAtCommas(t *testing.T) {
+	for in, want := range map[invocation]string{{flags: "--file a,b --file c"}: "a,b c", {env: "MUSTER_FILE=a,b"}: "a b"} {
+		if got := strings.Join(in.mustLoad(t, Sources).Files, " "); got != want {
+			t.Errorf("%+v: got %q, want %q", in, got, want)
 		}
 	}
 }
@@ -230,6 +244,12 @@ func TestMistakesSayWhereTheyAre(t *testing.T) {
 func TestChoiceOfProxy(t *testing.T) {
 	for in, want := range map[invocation]catalog.ProxyIdentity{
 		{flags: "--sidecar-for web --node node1"}:                {SidecarFor: "web", Node: "node1"},
+		{flags: "--allocation a --gateway edge=:80"}:             {Allocation: "a"},
+		{env: "NOMAD_ALLOC_ID=a"}:                                {Allocation: "a"},
+		{env: "NOMAD_ALLOC_ID=a", flags: "--allocation b"}:       {Allocation: "b"},
+		{env: "NOMAD_ALLOC_ID=a", flags: "--sidecar-for web"}:    {SidecarFor: "web", Allocation: "a"},
+		{env: "NOMAD_ALLOC_ID=a", flags: "--gateway edge=:80"}:   {Gateway: "edge", Allocation: "a"},
+		{env: "NOMAD_ALLOC_ID=a", flags: "--proxy-id p"}:         {ID: "p"},
 		{env: "MUSTER_PROXY_ID=p"}:                               {ID: "p"},
 		{env: "MUSTER_NODE=node1", flags: "--proxy-id p"}:        {ID: "p", Node: "node1"},
 		{env: "MUSTER_PROXY_ID=p", flags: "--gateway edge"}:      {Gateway: "edge"},

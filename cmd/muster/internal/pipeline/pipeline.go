@@ -11,9 +11,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
-	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/catalog/consul"
-	"github.com/muster/muster/catalog/file"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/internal/merged"
@@ -89,37 +86,6 @@ func Gateways(c *config.Config) (gateways []xds.Gateway, err error) {
 		}
 	}
 	return gateways, nil
-}
-
-// sourcesOf puts files first, so that an operator's file overrides what anyone can register.
-func sourcesOf(c *config.Config) (sources []catalog.Source, err error) {
-	for _, path := range c.Files {
-		options := file.Options{Path: path}
-		if len(c.Files) > 1 {
-			options.Name = "file:" + path
-		}
-		source, err := file.New(options)
-		if err != nil {
-			return nil, err
-		}
-		sources = append(sources, source)
-	}
-	if c.Consul.Address != "" {
-		source, err := consul.New(consul.Options{
-			Address:       c.Consul.Address,
-			Datacenter:    c.Consul.Datacenter,
-			TokenFile:     c.Consul.TokenFile,
-			CAFile:        c.Consul.CAFile,
-			CertFile:      c.Consul.CertFile,
-			KeyFile:       c.Consul.KeyFile,
-			TLSServerName: c.Consul.TLSServerName,
-		})
-		if err != nil {
-			return nil, err
-		}
-		sources = append(sources, source)
-	}
-	return sources, nil
 }
 
 func ownAddresses(c *config.Config) []netaddr.Address {
