@@ -139,7 +139,7 @@ func TestStatusDescribesAProxy(t *testing.T) {
 		c := f.synced(webProxy)
 		synctest.Wait()
 		want := ProxyStatus{
-			ID: "web-1", Node: "node1", Kind: "sidecar", Service: "web", Address: "bufconn",
+			ID: "web-1", Node: "node1", Kind: "sidecar", Service: "web", Sidecar: "web-1", Address: "bufconn",
 			Protocol: f.either("sotw", "delta"), ConnectedAt: time.Now(), State: "synced",
 			Versions: Versions{c.types[cds].latest, c.types[eds].latest, c.types[lds].latest, c.types[rds].latest},
 		}

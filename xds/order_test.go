@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
 )
 
 // moveRoute moves a gateway's route from service old to service new, while old moves to port 3.
@@ -122,5 +123,22 @@ func TestAClusterThatGoesWhileWarmingStillGetsEndpoints(t *testing.T) {
 			}
 		}
 		e.expectPorts("brief")
+	})
+}
+
+func TestARouteWaitsForTheFirstChecksOfItsCluster(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put()
+		e := f.synced(edge)
+		checked := routed("api.test", backend("api", 1))
+		checked.Check = merged.Check{Type: merged.TCPCheck, Interval: time.Second, Timeout: time.Second}
+		f.put(checked)
+		e.expect("clusters +api")
+		e.subscribe(eds, "api")
+		e.expect("endpoints +api")
+		e.ack(eds)
+		e.expect()
+		e.ack(cds)
+		e.expect("routes +http")
 	})
 }

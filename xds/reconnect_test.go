@@ -36,26 +36,23 @@ func TestARestartChangesNoVersion(t *testing.T) {
 }
 
 func TestAReconnectMakesBeforeItBreaks(t *testing.T) {
-	for _, protocol := range []catalog.Protocol{catalog.HTTP, catalog.GRPC} {
-		t.Run(string(protocol), func(t *testing.T) {
-			inBothVariants(t, func(_ *testing.T, f *fixture) {
-				f.put(routed("api.test", speaking(protocol, backend("old", 1))))
-				e := f.synced(edge)
-				restart(f, e, routed("api.test", backend("new", 2)))
-				e.expect("clusters +new")
-				e.warm("new", "old")
-				if f.delta {
-					e.expect("listeners", "routes +http")
-					e.ack(lds)
-				} else {
-					e.expect("routes +http")
-				}
-				e.expectPorts("old", 1)
-				e.ack(rds)
-				e.expect("clusters -old", "endpoints +old")
-			})
-		})
-	}
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put(routed("api.test", speaking(catalog.GRPC, backend("old", 1))))
+		e := f.synced(edge)
+		restart(f, e, routed("api.test", backend("new", 2)))
+		// In State of the World the old cluster is a placeholder, which must get no endpoints.
+		e.expect(f.either("clusters +new +old", "clusters +new"))
+		e.warm("new", "old")
+		if f.delta {
+			e.expect("listeners", "routes +http")
+			e.ack(lds)
+		} else {
+			e.expect("routes +http")
+		}
+		e.expectPorts("old", 1)
+		e.ack(rds)
+		e.expect("clusters -old", "endpoints +old")
+	})
 }
 
 func TestARouteRejectedOnReconnectKeepsItsOldCluster(t *testing.T) {
@@ -73,22 +70,6 @@ func TestARouteRejectedOnReconnectKeepsItsOldCluster(t *testing.T) {
 		e.nack(rds, "no")
 		pass(time.Hour)
 		e.expect()
-	})
-}
-
-func TestAReconnectWithClustersThatCannotBeGuessed(t *testing.T) {
-	inBothVariants(t, func(_ *testing.T, f *fixture) {
-		tuned := web("old")
-		tuned.Sidecars[0].Upstreams[0].ConnectTimeout = time.Minute
-		f.put(tuned)
-		e := f.synced(webProxy)
-		restart(f, e, web("new"))
-		// A wrong guess would replace a working cluster, so State of the World lets it go.
-		if f.delta {
-			e.expect("clusters +new")
-		} else {
-			e.expect("clusters +new -old", "endpoints +old")
-		}
 	})
 }
 
@@ -117,7 +98,11 @@ func TestAReconnectWhileWarming(t *testing.T) {
 		e.expect("endpoints +gone +old")
 		e.expectPorts("gone")
 		e.ack(eds, cds)
-		e.expect("clusters +new")
+		if f.delta {
+			e.expect("clusters +new")
+		} else {
+			e.expect("clusters +gone +new", "endpoints +old")
+		}
 		f.expectState("syncing", "")
 	})
 }

@@ -3,6 +3,8 @@ package xds
 import (
 	"testing"
 	"time"
+
+	"github.com/muster/muster/catalog"
 )
 
 func TestARejectionIsReportedAndNothingIsResent(t *testing.T) {
@@ -92,5 +94,29 @@ func TestARejectionEndsWithTheRejectedTable(t *testing.T) {
 		e.settle()
 		f.expectState("synced", "")
 		e.expectRendered(f.Server)
+	})
+}
+
+func TestAListenerThatCouldNotBindIsTriedAgain(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put(web(), speaking(catalog.TCP, backend("db", 1)))
+		e := f.synced(webProxy)
+		f.put(web("db"))
+		e.expect("clusters +db")
+		e.warm("db")
+		e.expect("listeners +upstream:127.0.0.1:9001")
+
+		again := f.either("listeners", "listeners +upstream:127.0.0.1:9001")
+		for _, pause := range []time.Duration{1, 2, 4, 8, 16, 30, 30} {
+			e.nack(lds, "cannot bind '127.0.0.1:9001': Address already in use")
+			pass(pause*time.Second - time.Millisecond)
+			e.expect()
+			pass(time.Millisecond)
+			e.expect(again)
+		}
+		e.ack(lds)
+		pass(time.Hour)
+		e.expect()
+		f.expectState("synced", "")
 	})
 }

@@ -15,7 +15,7 @@ import (
 // unappliedKeys change what a proxy does under Consul, so their absence here must not be silent.
 var unappliedKeys = []string{
 	"envoy_public_listener_json", "envoy_local_cluster_json", "envoy_listener_tracing_json",
-	"envoy_listener_json", "envoy_cluster_json", "passive_health_check", "max_request_headers_kb",
+	"envoy_listener_json", "envoy_cluster_json", "passive_health_check", "max_request_headers_kb", "envoy_bootstrap_json_tpl",
 }
 
 func (r *registration) proxy() catalog.Proxy {
@@ -31,6 +31,7 @@ func (r *registration) proxy() catalog.Proxy {
 		RequestTimeout: config.milliseconds("local_request_timeout_ms"),
 		IdleTimeout:    config.milliseconds("local_idle_timeout_ms"),
 		MaxConnections: config.number("max_inbound_connections", math.MaxUint32),
+		BootstrapKeys:  config.bootstrapKeys(),
 	}
 	if wire.Mode == "transparent" {
 		r.problem("transparent proxy mode is not supported", "list the upstreams, each with a local_bind_port")
@@ -114,6 +115,22 @@ func (r *registration) config(where string, values wireConfig) looseConfig {
 	return looseConfig{r, where, values}
 }
 
+func (c looseConfig) bootstrapKeys() catalog.BootstrapKeys {
+	return catalog.BootstrapKeys{
+		PrometheusBindAddress: c.text("envoy_prometheus_bind_addr"),
+		StatsBindAddress:      c.text("envoy_stats_bind_addr"),
+		StatsdURL:             c.text("envoy_statsd_url"),
+		DogStatsdURL:          c.text("envoy_dogstatsd_url"),
+		StatsTags:             c.texts("envoy_stats_tags"),
+		StatsFlushInterval:    c.text("envoy_stats_flush_interval"),
+		TracingJSON:           c.text("envoy_tracing_json"),
+		StatsConfigJSON:       c.text("envoy_stats_config_json"),
+		ExtraSinksJSON:        c.text("envoy_extra_stats_sinks_json"),
+		ExtraClustersJSON:     c.text("envoy_extra_static_clusters_json"),
+		ExtraListenersJSON:    c.text("envoy_extra_static_listeners_json"),
+	}
+}
+
 func (c looseConfig) reject(key, want string) {
 	c.problem(fmt.Sprintf("%s: %s is %.60s: want %s", c.where, key, c.values[key], want), "correct the value; until then the default applies")
 }
@@ -123,6 +140,16 @@ func (c looseConfig) text(key string) (text string) {
 		c.reject(key, "a string")
 	}
 	return text
+}
+
+func (c looseConfig) texts(key string) (texts []string) {
+	if raw, ok := c.values[key]; ok && json.Unmarshal(raw, &texts) != nil {
+		if only := c.text(key); only != "" {
+			return []string{only}
+		}
+		return nil
+	}
+	return texts
 }
 
 func (c looseConfig) number(key string, limit uint32) uint32 {

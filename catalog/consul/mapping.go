@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -11,6 +12,9 @@ import (
 )
 
 const kindConnectProxy = "connect-proxy"
+
+// nomadServiceID is how Nomad names what it registers for an allocation.
+var nomadServiceID = regexp.MustCompile(`^_nomad-task-([0-9a-f-]{36})-`)
 
 // owner is the service that a registration belongs to: a proxy belongs to its destination.
 // Consul's own gateways belong to none.
@@ -65,6 +69,9 @@ func (r *registration) instance() catalog.Instance {
 		Conditions: mapChecks(r.entry.Checks),
 		Sequence:   service.CreateIndex,
 	}
+	if match := nomadServiceID.FindStringSubmatch(service.ID); match != nil {
+		instance.Allocation = match[1]
+	}
 	if len(service.TaggedAddresses) > 0 {
 		instance.TaggedAddresses = map[string]catalog.Address{}
 		for tag, pair := range service.TaggedAddresses {
@@ -91,7 +98,7 @@ func clampWeight(weight int) uint16 {
 }
 
 func mapNode(node wireNode) catalog.Node {
-	return catalog.Node{Name: node.Node, Address: node.Address, TaggedAddresses: node.TaggedAddresses, Meta: node.Meta}
+	return catalog.Node{Name: node.Node, Address: node.Address, Datacenter: node.Datacenter, TaggedAddresses: node.TaggedAddresses, Meta: node.Meta}
 }
 
 func mapChecks(checks []wireCheck) (conditions []catalog.Condition) {
@@ -109,7 +116,9 @@ func mapChecks(checks []wireCheck) (conditions []catalog.Condition) {
 				condition.Health = catalog.Warning
 			}
 			condition.Reason = fmt.Sprintf("check %q is %s", cmp.Or(check.Name, check.CheckID), condition.Health)
-			if check.ServiceID == "" {
+			// A sidecar's alias check also mirrors maintenance and the node's state, but the instance
+			// and the proxy each carry those themselves.
+			if condition.OwnCheck = check.ServiceID != ""; !condition.OwnCheck {
 				condition.Reason = "node " + condition.Reason
 			}
 		}

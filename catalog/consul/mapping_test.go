@@ -106,6 +106,12 @@ func TestProxyMapping(t *testing.T) {
 		{`"Config":{"bind_port":65536}`, proxy{}, "want a whole number from 0 to 65535"},
 		{`"Config":{"local_idle_timeout_ms":"5s"}`, proxy{}, "want a whole number"},
 		{`"Config":{"envoy_public_listener_json":"{}"}`, proxy{}, "envoy_public_listener_json is not supported"},
+		{
+			`"Config":{"envoy_statsd_url":"udp://10.0.0.1:8125","envoy_stats_tags":["a=b"],"envoy_tracing_json":"{}"}`,
+			proxy{BootstrapKeys: catalog.BootstrapKeys{StatsdURL: "udp://10.0.0.1:8125", StatsTags: []string{"a=b"}, TracingJSON: "{}"}}, "",
+		},
+		{`"Config":{"envoy_stats_tags":"a=b"}`, proxy{BootstrapKeys: catalog.BootstrapKeys{StatsTags: []string{"a=b"}}}, ""},
+		{`"Config":{"envoy_bootstrap_json_tpl":"{}"}`, proxy{}, "envoy_bootstrap_json_tpl is not supported"},
 		{`"Mode":"transparent"`, proxy{}, "transparent"},
 		{`"LocalServiceSocketPath":"/app.sock"`, proxy{}, "local_service_socket_path"},
 		{`"Expose":{"Checks":true}`, proxy{}, "expose.checks is not supported"},
@@ -130,6 +136,7 @@ func TestProxyMapping(t *testing.T) {
 		t.Run(test.fields, func(t *testing.T) {
 			const head = `{"Node":{"Datacenter":"dc1"},"Service":{"Service":"api-proxy","Kind":"connect-proxy","Proxy":{"DestinationServiceName":"api",`
 			service := mapped(t, "api-proxy", head+test.fields+`}}}`)[0]
+			test.want.Node.Datacenter = "dc1"
 			want := catalog.Service{Name: serviceName("api"), Proxies: []proxy{test.want}}
 			if diff := cmp.Diff(want, service, cmpopts.IgnoreFields(want, "Problems")); diff != "" {
 				t.Errorf("(-want +got):\n%s", diff)

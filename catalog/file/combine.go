@@ -19,7 +19,7 @@ func combine(documents []*document) catalog.Update {
 	var names []catalog.ServiceName
 	for _, doc := range documents {
 		for _, n := range doc.Nodes {
-			mapped := catalog.Node{Name: n.Name, Address: n.Address, Meta: n.Meta}
+			mapped := catalog.Node{Name: n.Name, Address: n.Address, Datacenter: n.Datacenter, Meta: n.Meta}
 			if first, seen := nodes[n.Name]; !seen {
 				nodes[n.Name] = mapped
 				update.Nodes = append(update.Nodes, mapped)
@@ -82,9 +82,15 @@ func mapInstance(i instance, nodes map[string]catalog.Node) catalog.Instance {
 		mapped.Address = catalog.Address{Host: i.Driver.Address, Port: i.Driver.Port}
 		mapped.Driver = new(mapped.Address)
 	}
+	if len(i.Ports) > 0 {
+		mapped.NamedPorts = map[string]catalog.NamedPort{}
+	}
+	for label, port := range i.Ports {
+		mapped.NamedPorts[label] = catalog.NamedPort{Host: catalog.Address{Port: port.Host}, DriverPort: port.Driver}
+	}
 	mapped.ID = cmp.Or(i.ID, catalog.Address{Host: cmp.Or(mapped.Address.Host, i.Node), Port: mapped.Address.Port}.String())
 	if i.Health != "" && i.Health != catalog.Passing {
-		mapped.Conditions = []catalog.Condition{{Health: i.Health, Reason: "the file gives its health as " + string(i.Health)}}
+		mapped.Conditions = []catalog.Condition{{Health: i.Health, Reason: "the file gives its health as " + string(i.Health), OwnCheck: i.Health != catalog.Maintenance}}
 	}
 	return mapped
 }

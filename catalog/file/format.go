@@ -15,9 +15,10 @@ type document struct {
 
 type node struct {
 	yamlfile.Position
-	Name    string            `yaml:"name"`
-	Address string            `yaml:"address"`
-	Meta    map[string]string `yaml:"meta"`
+	Name       string            `yaml:"name"`
+	Address    string            `yaml:"address"`
+	Datacenter string            `yaml:"datacenter"`
+	Meta       map[string]string `yaml:"meta"`
 }
 
 type service struct {
@@ -30,13 +31,19 @@ type service struct {
 
 type instance struct {
 	yamlfile.Position
-	ID      string         `yaml:"id"`
-	Node    string         `yaml:"node"`
-	Address string         `yaml:"address"`
-	Port    uint16         `yaml:"port"`
-	Driver  *driverPair    `yaml:"driver"`
-	Tags    []string       `yaml:"tags"`
-	Health  catalog.Health `yaml:"health"`
+	ID      string               `yaml:"id"`
+	Node    string               `yaml:"node"`
+	Address string               `yaml:"address"`
+	Port    uint16               `yaml:"port"`
+	Driver  *driverPair          `yaml:"driver"`
+	Ports   map[string]namedPort `yaml:"ports"`
+	Tags    []string             `yaml:"tags"`
+	Health  catalog.Health       `yaml:"health"`
+}
+
+type namedPort struct {
+	Host   uint16 `yaml:"host"`
+	Driver uint16 `yaml:"driver"`
 }
 
 type driverPair struct {

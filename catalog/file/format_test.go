@@ -38,7 +38,7 @@ services:
 	want := catalog.Update{Complete: true, Nodes: []catalog.Node{node}, Services: []catalog.Service{
 		{Name: catalog.ServiceName{Namespace: "shop", Name: "cart"}, Instances: []catalog.Instance{{
 			ID: "n1:80", Node: node, Address: onNode, Host: &onNode, Tags: []string{"shared", "own"}, Origin: "f:6",
-			Conditions: []catalog.Condition{{Health: catalog.Warning, Reason: "the file gives its health as warning"}},
+			Conditions: []catalog.Condition{{Health: catalog.Warning, Reason: "the file gives its health as warning", OwnCheck: true}},
 		}, {
 			ID: "b", Address: driver, Driver: &driver, Host: &catalog.Address{Host: "10.0.0.2", Port: 31000}, Tags: []string{"shared"}, Origin: "f:7",
 		}}},

@@ -34,6 +34,8 @@ type scanner struct {
 	files    map[string]*fileState
 	reported bool
 	failing  bool
+	// complete says that every file has been read at some time.
+	complete bool
 }
 
 type fileState struct {
@@ -187,10 +189,12 @@ func (s *scanner) report(sink catalog.Sink) {
 			})
 		}
 	}
-	if len(documents) == 0 && len(problems) > 0 {
+	// At the start, a broken file may hold services that running proxies have, and would lose.
+	if len(problems) > 0 && (!s.complete || len(documents) == 0) {
 		sink.Fail(s.everyError())
 		return
 	}
+	s.complete = true
 	update := combine(documents)
 	update.Problems = append(problems, update.Problems...)
 	sink.Update(update)

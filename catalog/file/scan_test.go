@@ -87,8 +87,9 @@ func TestFolder(t *testing.T) {
 	scan(0, "b c")
 }
 
-func TestFolderWithOnlyBrokenFilesIsNotAnEmptyCatalog(t *testing.T) {
+func TestFolderWithABrokenFileAtTheStartIsNotRead(t *testing.T) {
 	f := newFolder(t)
+	f.write("0.yaml", "services: []")
 	f.write("1.yaml", broken)
 	scan := scanning(t, f.root)
 	scan(0, failure)

@@ -66,6 +66,8 @@ func (a *allocation) expectedAddress(service *declaredService, label string) cat
 		return catalog.Address{Host: a.NetworkStatus.Address, Port: named.DriverPort}
 	case service.AddressMode == "alloc_ipv6":
 		return catalog.Address{Host: a.NetworkStatus.AddressIPv6, Port: named.DriverPort}
+	case service.AddressMode == "driver":
+		return catalog.Address{}
 	case labelled:
 		return named.Host
 	default:

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/assemble"
@@ -33,6 +34,8 @@ type store struct {
 	published   map[catalog.ServiceName]*merged.Service
 	unpublished map[catalog.ServiceName]*merged.Service
 	started     bool
+	// departures has the time at which each departed service is to be forgotten.
+	departures map[catalog.ServiceName]time.Time
 
 	mu           sync.Mutex
 	changedHosts []string
@@ -46,6 +49,7 @@ func newStore(w *Watcher, rules assemble.Rules) *store {
 		hostsOf:     map[catalog.ServiceName][]string{},
 		usersOf:     map[string]nameSet{},
 		unresolved:  nameSet{},
+		departures:  map[catalog.ServiceName]time.Time{},
 		published:   map[catalog.ServiceName]*merged.Service{},
 		unpublished: map[catalog.ServiceName]*merged.Service{},
 	}
@@ -68,6 +72,7 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 	if allReady := s.collect(); !allReady {
 		return Change{}, false
 	}
+	s.expireDepartures(time.Now())
 	for name := range s.dirty {
 		s.reassemble(ctx, name)
 	}
@@ -127,6 +132,7 @@ func (s *store) reassemble(ctx context.Context, name catalog.ServiceName) {
 		return answer
 	})
 	s.recordHosts(name, hosts)
+	service = s.remember(name, service)
 
 	// A move to a new host name would otherwise leave the service empty for one lookup.
 	emptied := s.unresolved[name] && s.published[name] != nil && !slices.ContainsFunc(service.Endpoints, serving)

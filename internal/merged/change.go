@@ -41,7 +41,7 @@ func (c *Catalog) Apply(change Change) {
 		c.services = map[catalog.ServiceName]*Service{}
 	}
 	for name, service := range change.services {
-		if service == nil {
+		if service == nil || service.Departed {
 			delete(c.services, name)
 		} else {
 			c.services[name] = service

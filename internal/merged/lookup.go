@@ -17,8 +17,8 @@ var ErrNotRegistered = errors.New("not registered")
 type Alias struct {
 	kind aliasKind
 	word string
-	// node is empty in the alias that holds on every node.
-	node string
+	// At most one of these confines the alias. With neither, it holds everywhere.
+	node, allocation string
 }
 
 type aliasKind uint8
@@ -27,6 +27,9 @@ const (
 	byProxyID aliasKind = iota
 	byInstanceID
 	byService
+	// These two have no word, and pick among the sidecars of an allocation.
+	byHavingListeners
+	byExisting
 )
 
 // Aliases lists the ways to ask for a sidecar.
@@ -42,22 +45,24 @@ func (s *Sidecar) Aliases() []Alias {
 			aliases = append(aliases, alias)
 		}
 	}
+	if s.Allocation != "" {
+		in := func(kind aliasKind, word string) Alias {
+			return Alias{kind: kind, word: word, allocation: s.Allocation}
+		}
+		aliases = append(aliases, in(byService, s.Service.Name), in(byService, s.Service.Namespace+"/"+s.Service.Name), in(byExisting, ""))
+		if s.HasListeners() {
+			aliases = append(aliases, in(byHavingListeners, ""))
+		}
+	}
 	return aliases
 }
 
 // FindSidecar resolves an identity, given the sidecars that answer to each alias.
 func FindSidecar(identity catalog.ProxyIdentity, answering func(Alias) []SidecarKey) (SidecarKey, error) {
-	asked := fmt.Sprintf("proxy ID %q", identity.ID)
-	attempts := []Alias{{byProxyID, identity.ID, identity.Node}}
-	if identity.SidecarFor != "" {
-		asked = fmt.Sprintf("instance or service %q", identity.SidecarFor)
-		attempts = []Alias{
-			{byInstanceID, identity.SidecarFor, identity.Node},
-			{byService, catalog.ParseServiceName(identity.SidecarFor, "").String(), identity.Node},
-		}
-	}
-	if identity.Node != "" {
-		asked += fmt.Sprintf(" on node %q", identity.Node)
+	asked, attempts := aliasesFor(identity)
+	remedy := "--proxy-id and --node"
+	if identity.Allocation != "" && identity.SidecarFor == "" {
+		remedy = "--sidecar-for"
 	}
 	for _, alias := range attempts {
 		switch keys := answering(alias); len(keys) {
@@ -65,10 +70,32 @@ func FindSidecar(identity catalog.ProxyIdentity, answering func(Alias) []Sidecar
 		case 1:
 			return keys[0], nil
 		default:
-			return SidecarKey{}, fmt.Errorf("%s is ambiguous: it could be %s; name one with --proxy-id and --node", asked, describe(keys))
+			return SidecarKey{}, fmt.Errorf("%s is ambiguous: it could be %s; name one with %s", asked, describe(keys), remedy)
 		}
 	}
 	return SidecarKey{}, fmt.Errorf("%s is %w", asked, ErrNotRegistered)
+}
+
+// aliasesFor describes an identity, and lists the aliases that it may mean, best first.
+func aliasesFor(identity catalog.ProxyIdentity) (asked string, attempts []Alias) {
+	word, node, allocation := identity.SidecarFor, identity.Node, identity.Allocation
+	switch {
+	case allocation != "" && word != "":
+		// A service's name must not be looked for elsewhere: it would find another allocation's sidecar.
+		return fmt.Sprintf("service %q in allocation %s", word, allocation),
+			[]Alias{{kind: byService, word: word, allocation: allocation}, {kind: byInstanceID, word: word, node: node}}
+	case allocation != "" && identity.ID == "":
+		return "the service of allocation " + allocation, []Alias{{kind: byHavingListeners, allocation: allocation}, {kind: byExisting, allocation: allocation}}
+	case word != "":
+		asked = fmt.Sprintf("instance or service %q", word)
+		attempts = []Alias{{kind: byInstanceID, word: word, node: node}, {kind: byService, word: catalog.ParseServiceName(word, "").String(), node: node}}
+	default:
+		asked, attempts = fmt.Sprintf("proxy ID %q", identity.ID), []Alias{{kind: byProxyID, word: identity.ID, node: node}}
+	}
+	if node != "" {
+		asked += fmt.Sprintf(" on node %q", node)
+	}
+	return asked, attempts
 }
 
 func describe(keys []SidecarKey) string {

@@ -13,6 +13,8 @@ type Route struct {
 	Gateways []string
 	// Listeners are listener names. None means all.
 	Listeners []string
+	// Canary routes lead to the canaries' pool. They follow the others, and yield to them.
+	Canary bool
 	// Tags are the words that asked for this route, as they were written.
 	Tags string
 }
@@ -21,5 +23,6 @@ type Route struct {
 type TCPRoute struct {
 	Port     uint16
 	Gateways []string
+	Canary   bool
 	Tags     string
 }

@@ -14,10 +14,15 @@ import (
 type Service struct {
 	Name   catalog.ServiceName
 	Source string
+	// Departed marks what is left of a service that is no longer registered: how it was spoken to.
+	// Its callers' listeners thus stay as they are while it is being replaced.
+	Departed bool
 	// Protocol is empty where neither a tag nor the catalog names one.
 	Protocol catalog.Protocol
 	// Meshed says that the service has inbound sidecars, and is dialled only through them.
-	Meshed    bool
+	Meshed bool
+	// Check is the one that Envoy makes, if any.
+	Check     Check
 	Seniority Seniority
 	Endpoints []Endpoint
 	Routes    []Route
@@ -44,6 +49,12 @@ type Endpoint struct {
 	Address catalog.Address
 	// SidecarAddress is dialled in place of Address, where it has a port.
 	SidecarAddress catalog.Address
+	// Check is where Envoy checks the instance, if it has a port. CheckIP is set where that is on
+	// another host than the one that is dialled.
+	Check   catalog.Address
+	CheckIP netip.Addr
+	// Canary puts the instance in the canaries' pool. Unless it Shares, it is not in the main one.
+	Canary, Shares bool
 	Health         catalog.Health
 	// Dial is what proxies are given. It is empty for an instance that gets no traffic.
 	Dial   []netip.AddrPort

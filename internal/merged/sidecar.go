@@ -22,6 +22,9 @@ type Sidecar struct {
 	Exposed   []ExposedPath
 }
 
+// HasListeners reports whether there is anything for the sidecar to do.
+func (s *Sidecar) HasListeners() bool { return s.Inbound != nil || len(s.Upstreams)+len(s.Exposed) > 0 }
+
 // SidecarKey is unique in the merged catalog.
 type SidecarKey struct {
 	Service catalog.ServiceName

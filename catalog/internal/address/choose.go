@@ -21,27 +21,41 @@ type Preference struct {
 // Demand is one instance's own choice. It is met, or the instance gets no traffic.
 type Demand struct {
 	Mode catalog.AddressMode
-	Port uint16
+	Port Port
 }
 
 // Choice is a pair and why it was taken. Its port is 0 if none is registered.
 type Choice struct {
 	catalog.Address
 	Reason string
+	// PrivatePort is what the port leads to inside the instance's own network, if it has one.
+	PrivatePort uint16
+	onDriver    bool
 }
 
 // Choose picks one of an instance's pairs. It never joins the host of one to the port of another.
 func Choose(instance *catalog.Instance, preference Preference, demand Demand) (Choice, error) {
+	return choose(instance, preference, demand, "muster.")
+}
+
+// ChooseForCheck picks the pair that a health check asks for.
+func ChooseForCheck(instance *catalog.Instance, demand Demand) (Choice, error) {
+	return choose(instance, Preference{}, demand, "muster.check.")
+}
+
+func choose(instance *catalog.Instance, preference Preference, demand Demand, tagPrefix string) (Choice, error) {
 	choice, err := choosePair(instance, preference, demand)
 	if err != nil {
-		return Choice{}, err
+		return Choice{}, fmt.Errorf("%saddress_mode=%s, but %w", tagPrefix, demand.Mode, err)
 	}
-	if choice.Host == "" {
+	if choice.PrivatePort = instance.PrivatePort; choice.Host == "" {
 		choice.Host, choice.Reason = instance.Node.Address, "node address"
 	}
-	if demand.Port != 0 {
-		choice.Port = demand.Port
-		choice.Reason += ", port from muster.port"
+	if demand.Port.IsSet() {
+		if choice, err = choice.WithPort(instance, demand.Port, tagPrefix+"port"); err != nil {
+			return Choice{}, err
+		}
+		choice.Reason += ", port from " + tagPrefix + "port"
 	}
 	choice.Host = strings.TrimSpace(choice.Host)
 	if choice.Host == "" {
@@ -58,17 +72,17 @@ func Choose(instance *catalog.Instance, preference Preference, demand Demand) (C
 func choosePair(instance *catalog.Instance, preference Preference, demand Demand) (Choice, error) {
 	mode := cmp.Or(demand.Mode, preference.Mode)
 	switch {
-	case mode == catalog.AddressHost && instance.Host != nil && (instance.Host.Port != 0 || demand.Port != 0):
-		return Choice{*instance.Host, "host address"}, nil
-	case mode == catalog.AddressDriver && instance.Driver != nil:
-		return Choice{*instance.Driver, "driver address"}, nil
+	case mode == catalog.AddressHost && instance.Host != nil && (instance.Host.Port != 0 || demand.Port.IsSet()):
+		return Choice{Address: *instance.Host, Reason: "host address"}, nil
+	case mode == catalog.AddressDriver && instance.Driver != nil && (instance.Driver.Port != 0 || demand != Demand{}):
+		return Choice{Address: *instance.Driver, Reason: "driver address", onDriver: true}, nil
 	case demand.Mode == catalog.AddressHost && !advertisesHost(instance):
-		if demand.Port == 0 {
-			return Choice{}, errors.New("muster.address_mode=host, but no host port is known for it")
+		if !demand.Port.IsSet() {
+			return Choice{}, errors.New("no host port is known for it")
 		}
 		return Choice{}, nil
 	case demand.Mode == catalog.AddressDriver && advertisesHost(instance):
-		return Choice{}, errors.New("muster.address_mode=driver, but it has no driver address")
+		return Choice{}, errors.New("it has no driver address")
 	case demand.Mode == catalog.AddressHost || demand.Mode == catalog.AddressDriver:
 		return advertised(instance), nil
 	}
@@ -94,9 +108,9 @@ func advertisesHost(instance *catalog.Instance) bool {
 
 func advertised(instance *catalog.Instance) Choice {
 	if instance.Driver != nil && instance.Address == *instance.Driver {
-		return Choice{instance.Address, "driver address"}
+		return Choice{Address: instance.Address, Reason: "driver address", onDriver: true}
 	}
-	return Choice{instance.Address, "registered address"}
+	return Choice{Address: instance.Address, Reason: "registered address", onDriver: !advertisesHost(instance)}
 }
 
 func tagged(instance *catalog.Instance, tag string) (Choice, bool) {
@@ -105,11 +119,11 @@ func tagged(instance *catalog.Instance, tag string) (Choice, bool) {
 	}
 	if pair := instance.TaggedAddresses[tag]; pair.Host != "" {
 		pair.Port = cmp.Or(pair.Port, instance.Address.Port)
-		return Choice{pair, "tagged address " + tag}, true
+		return Choice{Address: pair, Reason: "tagged address " + tag}, true
 	}
 	// A container's port is not open on its node's other addresses.
 	if host := instance.Node.TaggedAddresses[tag]; host != "" && advertisesHost(instance) {
-		return Choice{catalog.Address{Host: host, Port: instance.Address.Port}, "node's tagged address " + tag}, true
+		return Choice{Address: catalog.Address{Host: host, Port: instance.Address.Port}, Reason: "node's tagged address " + tag}, true
 	}
 	return Choice{}, false
 }

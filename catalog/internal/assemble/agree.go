@@ -13,47 +13,85 @@ import (
 )
 
 // agree settles what holds for the whole service, though each instance states it for itself.
-// Health has no vote, so that a failing check never moves a route.
+// A failing instance votes on routes like any other, so that a check never moves one.
 func (a *assembly) agree(members []member) {
-	voters := members
-	if len(voters) == 0 {
-		voters = []member{{Instance: &catalog.Instance{}, settings: a.settings(nil, "")}}
+	if len(members) == 0 {
+		members = []member{{Instance: &catalog.Instance{}, settings: a.settings(nil, "")}}
 	}
+	for _, m := range members {
+		a.restricted = a.restricted || m.restricted()
+		if oldest := &a.result.Seniority.Sequence; !m.settings.Disabled && m.Sequence != 0 && (*oldest == 0 || m.Sequence < *oldest) {
+			*oldest = m.Sequence
+		}
+	}
+	stable, canaries := voters(members, false), voters(members, true)
+	if len(stable) > 0 {
+		a.agreeOnCluster(stable)
+	} else {
+		a.agreeOnCluster(canaries)
+	}
+	a.agreeOnRoutes(stable, false)
+	a.agreeOnRoutes(canaries, true)
+	if a.restricted {
+		a.serviceProblem(restrictedReason, "remove the tag to let every caller in")
+	}
+	if !a.PlaintextMesh && slices.ContainsFunc(slices.Concat(stable, canaries), member.hasInboundSidecar) {
+		a.serviceProblem(meshOffReason, "start Muster with --mesh plaintext, if the network between the sidecars is trusted")
+	}
+}
+
+// voters are a pool's registered instances or, while it has none, those that are expected.
+func voters(members []member, canary bool) []member {
+	pool := slices.DeleteFunc(slices.Clone(members), func(m member) bool { return m.settings.Disabled || m.isCanary() != canary })
+	if slices.ContainsFunc(pool, func(m member) bool { return !m.Unregistered }) {
+		return slices.DeleteFunc(pool, func(m member) bool { return m.Unregistered })
+	}
+	return pool
+}
+
+func (a *assembly) agreeOnCluster(voters []member) {
 	var protocols ballot[catalog.Protocol]
+	var checks ballot[merged.Check]
+	// It is the instances that get traffic which have to be spoken to in their own protocol.
+	anyPasses := slices.ContainsFunc(voters, member.passes)
+	for _, m := range slices.SortedStableFunc(slices.Values(voters), func(a, b member) int { return cmp.Compare(a.Sequence, b.Sequence) }) {
+		if protocol := m.protocol(); m.passes() || !anyPasses {
+			protocols.vote(cmp.Or(string(protocol), "none given"), protocol)
+		}
+		if check := m.settings.Check.Check; check.Type != "" {
+			checks.vote(describeCheck(check), check)
+		}
+	}
+	a.result.Protocol, a.result.Check = protocols.winner(a, "the protocol"), checks.winner(a, "the check")
+	a.result.Meshed = slices.ContainsFunc(voters, member.hasInboundSidecar)
+	if a.result.Meshed && slices.ContainsFunc(voters, func(m member) bool { return !m.hasInboundSidecar() }) {
+		a.serviceProblem("only some of its instances have an inbound sidecar, and the others get no traffic", "give all instances a sidecar, or none")
+	}
+}
+
+func (m member) passes() bool {
+	health := m.worstCondition(m.settings.Check.IgnoreCatalog).Health
+	return health == catalog.Passing || health == catalog.Warning
+}
+
+func (a *assembly) agreeOnRoutes(voters []member, canary bool) {
 	routes := map[string]*ballot[merged.Route]{}
 	tcpRoutes := map[uint16]*ballot[merged.TCPRoute]{}
 	for _, m := range voters {
-		a.restricted = a.restricted || m.restricted()
-		if m.settings.Disabled {
-			continue
-		}
-		a.result.Meshed = a.result.Meshed || m.hasInboundSidecar()
-		if oldest := &a.result.Seniority.Sequence; m.Sequence != 0 && (*oldest == 0 || m.Sequence < *oldest) {
-			*oldest = m.Sequence
-		}
-		if protocol := m.protocol(); protocol != "" {
-			protocols.vote(string(protocol), protocol)
-		}
 		for _, route := range m.settings.Routes {
+			route.Canary = canary
 			ballotFor(routes, route.Name).vote(describeRoute(route), route)
 		}
 		for _, route := range m.settings.TCPRoutes {
+			route.Canary = canary
 			ballotFor(tcpRoutes, route.Port).vote(fmt.Sprintf("port %d%s", route.Port, on("gateway", route.Gateways)), route)
 		}
 	}
-
-	a.result.Protocol = protocols.winner(a, "the protocol")
 	for _, name := range slices.Sorted(maps.Keys(routes)) {
 		a.result.Routes = append(a.result.Routes, routes[name].winner(a, strings.TrimSpace("the route "+name)))
 	}
 	for _, port := range slices.Sorted(maps.Keys(tcpRoutes)) {
 		a.result.TCPRoutes = append(a.result.TCPRoutes, tcpRoutes[port].winner(a, "a TCP port"))
-	}
-	if a.restricted {
-		a.serviceProblem(restrictedReason, "remove the tag to let every caller in")
-	}
-	if a.result.Meshed && !a.PlaintextMesh {
-		a.serviceProblem(meshOffReason, "start Muster with --mesh plaintext, if the network between the sidecars is trusted")
 	}
 }
 

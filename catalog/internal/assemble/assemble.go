@@ -39,7 +39,7 @@ type member struct {
 }
 
 func (m member) hasInboundSidecar() bool {
-	return m.proxy != nil || m.settings.SidecarPort != 0
+	return m.proxy != nil || m.settings.SidecarPort.IsSet()
 }
 
 type assembly struct {
@@ -70,9 +70,8 @@ func Service(input Input, rules Rules) *merged.Service {
 	members := a.members()
 	a.agree(members)
 	for _, m := range members {
-		choice, err := address.Choose(m.Instance, a.Preference, m.settings.Address)
-		endpoint := a.endpoint(m, choice, err)
-		sidecar := a.sidecar(m, endpoint)
+		where := a.locate(m)
+		endpoint, sidecar := a.endpoint(m, where), a.sidecar(m, where)
 		if len(endpoint.Dial) > 0 && m.hasInboundSidecar() && sidecar.Inbound == nil {
 			endpoint.Dial, endpoint.Weight, endpoint.Reason = nil, 0, "its sidecar has no inbound listener"
 		}
@@ -158,6 +157,10 @@ func (a *assembly) serviceProblem(cause, fix string) {
 }
 
 func (a *assembly) instanceProblem(instance *catalog.Instance, cause, fix string) {
+	// Its address may be incomplete until it is registered, and says nothing then.
+	if instance.Unregistered {
+		return
+	}
 	subject := fmt.Sprintf("%s, instance %s", merged.Subject(a.Service.Name), instance.ID)
 	if instance.Node.Name != "" {
 		subject += " on " + instance.Node.Name

@@ -18,52 +18,87 @@ const (
 
 var severity = []catalog.Health{catalog.Passing, catalog.Warning, catalog.Critical, catalog.Maintenance}
 
-func (a *assembly) endpoint(m member, choice address.Choice, unreachable error) merged.Endpoint {
-	worst := m.worstCondition()
-	endpoint := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Address: choice.Address, Health: worst.Health}
+// location is an instance's own pair, and the one that peers dial: its sidecar's, if it has one.
+type location struct {
+	own, dialled address.Choice
+	// err says why there is none to dial.
+	err error
+}
+
+func (a *assembly) locate(m member) (l location) {
+	l.own, l.err = address.Choose(m.Instance, a.Preference, m.settings.Address)
 	switch {
 	case m.proxy != nil:
-		choice, unreachable = address.Choose(&m.proxy.Instance, a.Preference, address.Demand{})
-		endpoint.SidecarAddress = choice.Address
-	case m.settings.SidecarPort != 0:
-		choice.Port = m.settings.SidecarPort
-		endpoint.SidecarAddress = choice.Address
+		l.dialled, l.err = address.Choose(&m.proxy.Instance, a.Preference, address.Demand{})
+	case l.err == nil:
+		l.dialled, l.err = l.own.WithPort(m.Instance, m.settings.SidecarPort, "muster.sidecar.port")
 	}
+	return l
+}
 
-	var dial []netip.AddrPort
-	switch {
-	case m.settings.Disabled:
-		endpoint.Reason = "left out by muster.enable=false"
-	case m.settings.Unusable != "":
-		endpoint.Reason = fmt.Sprintf("tag %q cannot be read", m.settings.Unusable)
-	case unreachable != nil:
-		endpoint.Reason = unreachable.Error()
-		a.instanceProblem(m.Instance, endpoint.Reason, "correct the registration; until then the instance gets no traffic")
-	case choice.Port == 0:
-		endpoint.Reason = "it is registered with port 0"
-		// An instance that only calls others has no use for a port.
-		if len(m.settings.Upstreams) == 0 || len(m.settings.Routes)+len(m.settings.TCPRoutes) > 0 {
-			a.instanceProblem(m.Instance, endpoint.Reason, "register its port, or tag it muster.port=N, or muster.enable=false if it takes no traffic")
-		}
-	default:
-		dial, endpoint.Reason = a.dialable(m.Instance, choice.Address, a.Policy.Check)
+func (a *assembly) endpoint(m member, l location) merged.Endpoint {
+	worst := m.worstCondition(a.isChecked(m) && m.settings.Check.IgnoreCatalog)
+	endpoint := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Address: l.own.Address, Health: worst.Health, Canary: m.isCanary()}
+	endpoint.Shares = endpoint.Canary && a.joinsMainPool(m)
+	if m.hasInboundSidecar() && l.err == nil {
+		endpoint.SidecarAddress = l.dialled.Address
 	}
+	dial, whyNot := a.reach(m, l, worst)
 	if len(dial) == 0 {
+		endpoint.Reason = whyNot
 		return endpoint
 	}
-
 	weight := m.weight(worst.Health)
-	if endpoint.Reason = a.withheld(m, worst, weight); endpoint.Reason != "" {
-		return endpoint
+	endpoint.Reason = cmp.Or(a.placeCheck(m, l.own, l.dialled, &endpoint), a.withheld(m, worst, weight))
+	if endpoint.Reason == "" && endpoint.Canary && !endpoint.Shares && !m.hasRoutes() {
+		endpoint.Reason = idleCanaryReason
 	}
-	endpoint.Dial, endpoint.Weight, endpoint.Reason = dial, weight, choice.Reason
-	if m.hasInboundSidecar() {
-		endpoint.Reason += ", through its sidecar at " + choice.String()
-	}
-	if worst.Health == catalog.Warning {
-		endpoint.Reason += "; " + worst.Reason
+	if endpoint.Reason == "" {
+		endpoint.Dial, endpoint.Weight, endpoint.Reason = dial, weight, describeServing(endpoint, l, worst)
 	}
 	return endpoint
+}
+
+// reach returns the IPs at which an instance can be dialled, or else why there are none.
+func (a *assembly) reach(m member, l location, worst catalog.Condition) (dial []netip.AddrPort, whyNot string) {
+	switch {
+	case m.settings.Disabled:
+		return nil, "left out by muster.enable=false"
+	case m.Unregistered:
+		return nil, worst.Reason
+	case m.settings.Unusable != "":
+		return nil, fmt.Sprintf("tag %q cannot be read", m.settings.Unusable)
+	case l.err != nil:
+		a.instanceProblem(m.Instance, l.err.Error(), "correct the registration; until then the instance gets no traffic")
+		return nil, l.err.Error()
+	case l.dialled.Port == 0:
+		whyNot = "it is registered with port 0"
+		// An instance that only calls others has no use for a port.
+		if len(m.settings.Upstreams) == 0 || m.hasRoutes() {
+			a.instanceProblem(m.Instance, whyNot, "register its port, or tag it muster.port=N, or muster.enable=false if it takes no traffic")
+		}
+		return nil, whyNot
+	}
+	return a.dialable(m.Instance, l.dialled.Address, a.Policy.Check)
+}
+
+func describeServing(endpoint merged.Endpoint, l location, worst catalog.Condition) string {
+	reason := l.dialled.Reason
+	if endpoint.SidecarAddress.Port != 0 {
+		reason += ", through its sidecar at " + endpoint.SidecarAddress.String()
+	}
+	if endpoint.Check.Port != 0 {
+		reason += "; checked by Envoy at " + endpoint.Check.String()
+	}
+	if endpoint.Shares {
+		reason += "; a canary with a share of the service's traffic"
+	} else if endpoint.Canary {
+		reason += "; a canary, for its own routes only"
+	}
+	if worst.Health == catalog.Warning {
+		reason += "; " + worst.Reason
+	}
+	return reason
 }
 
 // withheld says why an instance with a good address gets no traffic, if that is so.
@@ -73,7 +108,7 @@ func (a *assembly) withheld(m member, worst catalog.Condition, weight uint32) st
 		return restrictedReason
 	case a.result.Meshed && !m.hasInboundSidecar():
 		return "it has no inbound sidecar, and a service that has some is dialled only through them"
-	case a.result.Meshed && !a.PlaintextMesh:
+	case m.hasInboundSidecar() && !a.PlaintextMesh:
 		return meshOffReason
 	case worst.Health != catalog.Passing && worst.Health != catalog.Warning:
 		return worst.Reason
@@ -113,10 +148,13 @@ func (a *assembly) dialable(instance *catalog.Instance, pair catalog.Address, ch
 	return dial, whyNot
 }
 
-func (m member) worstCondition() catalog.Condition {
+func (m member) worstCondition(ignoreOwnChecks bool) catalog.Condition {
 	worst := catalog.Condition{Health: catalog.Passing}
 	consider := func(conditions []catalog.Condition, prefix string) {
 		for _, condition := range conditions {
+			if condition.OwnCheck && ignoreOwnChecks {
+				continue
+			}
 			if !slices.Contains(severity, condition.Health) {
 				condition.Health = catalog.Critical
 			}
@@ -126,6 +164,9 @@ func (m member) worstCondition() catalog.Condition {
 		}
 	}
 	consider(m.Conditions, "")
+	if m.Unregistered {
+		consider([]catalog.Condition{{Health: catalog.Critical, Reason: "it is not registered"}}, "")
+	}
 	if m.proxy != nil {
 		consider(m.proxy.Conditions, "its sidecar: ")
 	}

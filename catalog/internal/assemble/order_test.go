@@ -44,7 +44,7 @@ func TestOrderOfInputDoesNotMatter(t *testing.T) {
 		for i := range shuffled.Instances {
 			shuffled.Instances[i].Tags = rapid.Permutation(shuffled.Instances[i].Tags).Draw(t, "tags")
 		}
-		if diff := cmp.Diff(build(service, meshOn), build(shuffled, meshOn), cmpopts.EquateComparable(netip.AddrPort{})); diff != "" {
+		if diff := cmp.Diff(build(service, meshOn), build(shuffled, meshOn), cmpopts.EquateComparable(netip.AddrPort{}, netip.Addr{})); diff != "" {
 			t.Fatalf("(-in order +shuffled):\n%s", diff)
 		}
 	})

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"net/url"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -17,7 +19,9 @@ const localhost = "127.0.0.1"
 // sidecarDraft adds listeners to a sidecar, refusing those that Envoy could not bind together.
 type sidecarDraft struct {
 	*assembly
-	member  member
+	member member
+	// dialled is the host at which peers reach the sidecar.
+	dialled string
 	sidecar merged.Sidecar
 	bound   []binding
 }
@@ -27,10 +31,11 @@ type binding struct {
 	owner   string
 }
 
-func (a *assembly) sidecar(m member, endpoint merged.Endpoint) merged.Sidecar {
-	d := &sidecarDraft{assembly: a, member: m, sidecar: merged.Sidecar{
+func (a *assembly) sidecar(m member, l location) merged.Sidecar {
+	d := &sidecarDraft{assembly: a, member: m, dialled: l.dialled.Host, sidecar: merged.Sidecar{
 		SidecarKey: merged.SidecarKey{Service: a.Service.Name, Node: m.Node.Name, ProxyID: m.proxyID()},
 		InstanceID: m.ID,
+		Allocation: m.Allocation,
 	}}
 	if m.hasInboundSidecar() && !a.PlaintextMesh {
 		d.sidecar.Refusal = meshOffReason
@@ -39,10 +44,11 @@ func (a *assembly) sidecar(m member, endpoint merged.Endpoint) merged.Sidecar {
 	switch {
 	case m.proxy != nil:
 		d.sidecar.InstanceID = cmp.Or(m.proxy.For, m.ID)
-		d.addRegisteredListeners(m.proxy, endpoint)
+		d.sidecar.BootstrapKeys = d.bootstrapKeys(m.proxy.BootstrapKeys)
+		d.addRegisteredListeners(m.proxy)
 		upstreams = slices.Concat(m.proxy.Upstreams, upstreams)
-	case m.settings.SidecarPort != 0:
-		d.addInbound(taggedProxy(m, endpoint), endpoint)
+	case m.settings.SidecarPort.IsSet() && l.err == nil:
+		d.addInbound(taggedProxy(m, l))
 	}
 	for _, upstream := range upstreams {
 		d.addUpstream(upstream)
@@ -52,8 +58,12 @@ func (a *assembly) sidecar(m member, endpoint merged.Endpoint) merged.Sidecar {
 }
 
 // taggedProxy is the registration that an instance's muster.sidecar.* tags stand for.
-func taggedProxy(m member, endpoint merged.Endpoint) *catalog.Proxy {
-	proxy := &catalog.Proxy{Instance: catalog.Instance{Address: endpoint.SidecarAddress}, App: endpoint.Address}
+func taggedProxy(m member, l location) *catalog.Proxy {
+	proxy := &catalog.Proxy{Instance: catalog.Instance{Address: l.dialled.Address}, App: l.own.Address}
+	// Inside a network of their own, neither has the address that peers dial.
+	if l.dialled.PrivatePort != 0 {
+		proxy.Address, proxy.App = catalog.Address{Port: l.dialled.PrivatePort}, catalog.Address{Port: l.own.PrivatePort}
+	}
 	if m.settings.SidecarBind.IsValid() {
 		proxy.Bind.Host = m.settings.SidecarBind.String()
 	}
@@ -63,8 +73,8 @@ func taggedProxy(m member, endpoint merged.Endpoint) *catalog.Proxy {
 	return proxy
 }
 
-func (d *sidecarDraft) addRegisteredListeners(proxy *catalog.Proxy, endpoint merged.Endpoint) {
-	d.addInbound(proxy, endpoint)
+func (d *sidecarDraft) addRegisteredListeners(proxy *catalog.Proxy) {
+	d.addInbound(proxy)
 	for _, exposed := range proxy.ExposedPaths {
 		owner := fmt.Sprintf("exposed path %q", exposed.Path)
 		if !strings.HasPrefix(exposed.Path, "/") || strings.ContainsFunc(exposed.Path, func(r rune) bool { return r <= ' ' || r > '~' }) {
@@ -75,14 +85,14 @@ func (d *sidecarDraft) addRegisteredListeners(proxy *catalog.Proxy, endpoint mer
 		if !ok {
 			continue
 		}
-		if bind, ok := d.bind(owner, d.inboundHost(proxy, endpoint), exposed.ListenerPort, app); ok {
+		if bind, ok := d.bind(owner, d.inboundHost(proxy), exposed.ListenerPort, app); ok {
 			d.sidecar.Exposed = append(d.sidecar.Exposed, merged.ExposedPath{Bind: bind, App: app, Path: exposed.Path, Protocol: exposed.Protocol})
 		}
 	}
 	slices.SortFunc(d.sidecar.Exposed, func(a, b merged.ExposedPath) int { return a.Bind.Compare(b.Bind) })
 }
 
-func (d *sidecarDraft) addInbound(proxy *catalog.Proxy, endpoint merged.Endpoint) {
+func (d *sidecarDraft) addInbound(proxy *catalog.Proxy) {
 	const owner = "the inbound listener"
 	// Connect gives a proxy a port even where its instance only calls others.
 	if proxy.App.Port == 0 && d.member.proxy != nil {
@@ -92,7 +102,7 @@ func (d *sidecarDraft) addInbound(proxy *catalog.Proxy, endpoint merged.Endpoint
 	if !ok {
 		return
 	}
-	bind, ok := d.bind(owner, d.inboundHost(proxy, endpoint), cmp.Or(proxy.Bind.Port, proxy.Address.Port), app)
+	bind, ok := d.bind(owner, d.inboundHost(proxy), cmp.Or(proxy.Bind.Port, proxy.Address.Port), app)
 	if !ok {
 		return
 	}
@@ -109,16 +119,16 @@ func (d *sidecarDraft) addInbound(proxy *catalog.Proxy, endpoint merged.Endpoint
 }
 
 // inboundHost is the override, else the proxy's own IP, else every IP of the family that peers dial.
-func (d *sidecarDraft) inboundHost(proxy *catalog.Proxy, endpoint merged.Endpoint) string {
+func (d *sidecarDraft) inboundHost(proxy *catalog.Proxy) string {
 	if proxy.Bind.Host != "" {
 		return proxy.Bind.Host
 	}
-	if _, literal := address.ParseIP(proxy.Address.Host); literal && proxy.Address.Host == endpoint.SidecarAddress.Host {
+	if _, literal := address.ParseIP(proxy.Address.Host); literal && proxy.Address.Host == d.dialled {
 		return proxy.Address.Host
 	}
-	dialled, literal := address.ParseIP(endpoint.SidecarAddress.Host)
-	if !literal && address.IsHostName(endpoint.SidecarAddress.Host) {
-		if ips := d.Resolve(endpoint.SidecarAddress.Host).IPs; len(ips) > 0 {
+	dialled, literal := address.ParseIP(d.dialled)
+	if !literal && address.IsHostName(d.dialled) {
+		if ips := d.Resolve(d.dialled).IPs; len(ips) > 0 {
 			dialled = ips[0]
 		}
 	}
@@ -180,6 +190,26 @@ func (d *sidecarDraft) bind(owner, host string, port uint16, app netip.AddrPort)
 		return bind, true
 	}
 	return bind, false
+}
+
+// bootstrapKeys holds the hosts that Envoy would send statistics to against the policy.
+func (d *sidecarDraft) bootstrapKeys(keys catalog.BootstrapKeys) *catalog.BootstrapKeys {
+	if reflect.ValueOf(keys).IsZero() {
+		return nil
+	}
+	for _, sink := range []*string{&keys.StatsdURL, &keys.DogStatsdURL} {
+		parsed, err := url.Parse(*sink)
+		if err != nil {
+			continue
+		}
+		if target, err := netip.ParseAddrPort(parsed.Host); err == nil {
+			if err := d.Policy.CheckApp(netip.AddrPortFrom(target.Addr().Unmap(), target.Port())); err != nil {
+				d.instanceProblem(d.member.Instance, "statsd address refused: "+err.Error(), "register another; until then the sidecar sends no statistics there")
+				*sink = ""
+			}
+		}
+	}
+	return &keys
 }
 
 func (d *sidecarDraft) refuse(owner, cause string) {

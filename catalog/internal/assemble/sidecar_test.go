@@ -119,10 +119,11 @@ func TestMeshedServiceIsDialledOnlyThroughSidecars(t *testing.T) {
 	registered := connected()
 	registered.Instances = append(registered.Instances, instance("b 10.0.0.2 80"))
 	checkTraffic(t, build(registered, meshOn), "[10.0.0.1:21000]", "only through them")
+	checkProblem(t, build(registered, meshOn), "only some of its instances have an inbound sidecar")
 
 	service := build(registered, Rules{})
 	checkTraffic(t, service, "--mesh plaintext", "only through them")
-	checkProblem(t, service, "--mesh plaintext")
+	checkProblem(t, build(connected(), Rules{}), "--mesh plaintext")
 	if inbound, outboundOnly := service.Sidecars[0], service.Sidecars[1]; inbound.Refusal == "" || outboundOnly.Refusal != "" {
 		t.Errorf("refusals are %q and %q, want only the first", inbound.Refusal, outboundOnly.Refusal)
 	}

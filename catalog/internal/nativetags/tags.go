@@ -36,7 +36,9 @@ type Settings struct {
 	Address address.Demand
 	// Restricted says that the tags hold an allow list.
 	Restricted  bool
-	SidecarPort uint16
+	Canary      bool
+	Check       Check
+	SidecarPort address.Port
 	SidecarBind netip.Addr
 	SidecarApp  netip.Addr
 	Upstreams   []catalog.Upstream
@@ -93,7 +95,11 @@ var instanceKeys = map[string]instanceKey{
 		return s.Address.Mode.UnmarshalText([]byte(value))
 	}},
 	"port": {vital: true, read: func(s *Settings, value string) (err error) {
-		s.Address.Port, err = parseNumber(value, 1)
+		s.Address.Port, err = address.ParsePort(value)
+		return err
+	}},
+	"canary": {vital: true, read: func(s *Settings, value string) (err error) {
+		s.Canary, err = yamlfile.ParseBool(value)
 		return err
 	}},
 	"allow": {read: func(s *Settings, _ string) error {
@@ -101,7 +107,7 @@ var instanceKeys = map[string]instanceKey{
 		return nil
 	}},
 	"sidecar.port": {vital: true, read: func(s *Settings, value string) (err error) {
-		s.SidecarPort, err = parseNumber(value, 1)
+		s.SidecarPort, err = address.ParsePort(value)
 		return err
 	}},
 	"sidecar.bind": {vital: true, read: func(s *Settings, value string) (err error) {
@@ -114,7 +120,7 @@ var instanceKeys = map[string]instanceKey{
 	}},
 }
 
-var knownKeys = slices.Concat(slices.Sorted(maps.Keys(instanceKeys)), routeKeys)
+var knownKeys = slices.Concat(slices.Sorted(maps.Keys(instanceKeys)), slices.Sorted(maps.Keys(checkKeys)), routeKeys)
 
 // Parse reads the tags of an instance in the given namespace. Of two tags with one key, the
 // later counts. Tags of other tools are ignored.
@@ -124,6 +130,9 @@ func Parse(words []string, namespace string) *Settings {
 	for _, t := range split(words) {
 		key := strings.ToLower(t.key)
 		known, isInstanceKey := instanceKeys[key]
+		if !isInstanceKey {
+			known, isInstanceKey = checkKeys[key]
+		}
 		switch {
 		case isInstanceKey:
 			settings.readInstanceKey(known, t)
@@ -138,6 +147,7 @@ func Parse(words []string, namespace string) *Settings {
 		}
 	}
 	routes.finish(settings)
+	settings.finishCheck()
 	return settings
 }
 

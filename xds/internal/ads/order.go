@@ -124,6 +124,10 @@ func (s *session) clustersAreWarm() bool {
 		if clusters.holds(name) && (sentIn == 0 || sentIn > s.subs[resource.Endpoints].answered) {
 			return false
 		}
+		// The end of the first checks shows only in the reply to the clusters, which Envoy holds back.
+		if e := clusters.entries[name]; clusters.holds(name) && e.held.FirstCheck && e.sentIn > clusters.answered {
+			return false
+		}
 		delete(s.warming, name)
 	}
 	return true

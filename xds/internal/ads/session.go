@@ -17,7 +17,6 @@ type session struct {
 	inbox     *inbox
 	delta     bool
 	proxyless bool
-	gateway   bool
 	subs      [resource.TypeCount]subscription
 	// responses numbers the responses of all types. It starts at random, so that a nonce from an
 	// earlier stream is not taken for one of ours.
@@ -29,18 +28,17 @@ type session struct {
 	// view is the one that the client has been brought to, or is being brought to.
 	view *cache.View
 	transition
+	rebinding rebinding
 	// changedEndpoints may differ from what the client holds.
 	changedEndpoints []*entry
 }
 
 func newSession(c *cache.Cache, in *inbox, node *corev3.Node, delta bool) *session {
-	identity := nodeid.Identity(node)
 	s := &session{
 		cache:     c,
 		inbox:     in,
 		delta:     delta,
 		proxyless: isProxyless(node),
-		gateway:   identity.Gateway != "",
 		responses: uint64(rand.Uint32()), //nolint:gosec // Not a secret.
 	}
 	for kind := range resource.TypeCount {
@@ -49,7 +47,7 @@ func newSession(c *cache.Cache, in *inbox, node *corev3.Node, delta bool) *sessi
 	// A gRPC client's view follows from the listeners that it names. On a reconnect it may ask
 	// for its clusters first, and must not be told that it has none.
 	if !s.proxyless {
-		s.follow(cache.Proxy(identity))
+		s.follow(cache.Proxy(nodeid.Identity(node)))
 	}
 	return s
 }
@@ -123,7 +121,8 @@ func (s *session) receive(kind resource.Type, r request) (work, rejected bool) {
 		return true, rejected
 	}
 	// An overtaken request gets no answer: the reply that follows it repeats its names.
-	return s.waiting() || sub.stale && (s.delta || !sub.overtaken(r)), rejected
+	return s.waiting() || kind == resource.Listener && (sub.failedToBind() || s.rebinding != rebinding{}) ||
+		sub.stale && (s.delta || !sub.overtaken(r)), rejected
 }
 
 func (s *subscription) names() (names []string) {
@@ -161,7 +160,8 @@ func (s *session) advance(changedEndpoints []*entry, now time.Time) (due []respo
 	for _, e := range changedEndpoints {
 		s.queueEndpoints(e)
 	}
+	s.retryBinds(now)
 	s.converge(now)
 	due, s.outbox = s.outbox, nil
-	return due, s.deadline
+	return due, earlier(s.deadline, s.rebinding.due)
 }

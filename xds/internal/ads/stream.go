@@ -44,11 +44,14 @@ func (st *stream) receive(r request) {
 		return
 	}
 	st.mu.Lock()
+	previous := st.session.subs[kind].rejection
 	work, rejected := st.session.receive(kind, r)
 	rejection := st.session.subs[kind].rejection
 	st.mu.Unlock()
 	if rejected {
 		st.server.metrics.Rejections.WithLabelValues(kind.String()).Inc()
+	}
+	if rejected && rejection != previous {
 		st.server.logger.Warn("proxy rejected an update", st.peer.field(), zap.Stringer("type", kind), zap.String("cause", rejection))
 	}
 	if work {

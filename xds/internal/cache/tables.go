@@ -93,7 +93,7 @@ func newTables(fleets []translate.Fleet, encoded func()) *tables {
 func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
 	before, after := sidecarsOf(t.services.Get(name)), sidecarsOf(service)
 	for key, sidecar := range before {
-		if after[key] == nil || after[key].InstanceID != sidecar.InstanceID {
+		if after[key] == nil || !sameAliases(after[key], sidecar) {
 			t.sidecars.Delete(key)
 			t.putAliases(sidecar, false)
 		}
@@ -111,6 +111,10 @@ func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
 	} else {
 		t.services.Set(name, service)
 	}
+}
+
+func sameAliases(a, b *merged.Sidecar) bool {
+	return a.InstanceID == b.InstanceID && a.Allocation == b.Allocation && a.HasListeners() == b.HasListeners()
 }
 
 func (t *tables) putAliases(sidecar *merged.Sidecar, present bool) {
@@ -165,10 +169,12 @@ func (t *tables) view(client Client) *View {
 	view := t.encode(translate.Sidecar(sidecar, t.shapes.Get))
 	view.Sidecar = key
 	exact := catalog.ProxyIdentity{ID: key.ProxyID, Node: key.Node}
-	if client.identity.SidecarFor != "" {
+	if client.identity.ID == "" {
 		exact = catalog.ProxyIdentity{SidecarFor: sidecar.InstanceID, Node: key.Node}
 	}
-	if found, _ := merged.FindSidecar(exact, t.aliases.Members); found == key && exact != client.identity {
+	// An allocation's services may be registered one by one, and the first need not be the one meant.
+	provisional := client.identity.ID+client.identity.SidecarFor == "" && !sidecar.HasListeners()
+	if found, _ := merged.FindSidecar(exact, t.aliases.Members); found == key && exact != client.identity && !provisional {
 		view.Exact = new(Proxy(exact))
 	}
 	return view

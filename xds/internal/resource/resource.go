@@ -68,6 +68,8 @@ type Needs struct {
 	RouteTable string
 	// Endpoints is set on a cluster that waits for an assignment of its own name.
 	Endpoints bool
+	// FirstCheck is set on a cluster that then also waits for a round of health checks.
+	FirstCheck bool
 }
 
 // Encode validates and encodes a message.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/xds/internal/resource"
 )
 
@@ -21,28 +22,32 @@ const defaultConnectTimeout = 5 * time.Second
 
 // Cluster is the spec of a cluster: a target's, or else a sidecar's own application.
 type Cluster struct {
-	Name           string
-	Target         Target
-	App            netip.AddrPort
-	HTTP2          bool
-	Edge           bool
+	Name   string
+	Target Target
+	App    netip.AddrPort
+	HTTP2  bool
+	Edge   bool
+	// TCP says that a TCP listener leads to it.
+	TCP            bool
 	ConnectTimeout time.Duration
 	Limits         catalog.Limits
+	Check          merged.Check
 }
 
-func serviceCluster(service catalog.ServiceName, shape Shape) Cluster {
-	target := Target{Service: service, Mesh: shape.Meshed}
-	return Cluster{Name: target.Name(), Target: target, HTTP2: isHTTP2(shape.Protocol)}
+func serviceCluster(target Target, shape Shape) Cluster {
+	target.Mesh = shape.Meshed
+	return Cluster{Name: target.Name(), Target: target, HTTP2: isHTTP2(shape.Protocol), Check: shape.Check}
 }
 
-// UsualClusters returns the forms of a service's cluster that has no timeout or limits of its own.
-func UsualClusters(name string, edge bool) (forms []*resource.Resource) {
-	for _, http2 := range []bool{false, true} {
-		if form, err := (Cluster{Name: name, HTTP2: http2, Edge: edge}).Encode(); err == nil {
-			forms = append(forms, form)
-		}
-	}
-	return forms
+// Placeholder is a cluster that waits for its endpoints for ever.
+func Placeholder(name string) (*resource.Resource, error) {
+	source := envoyconf.ADS()
+	source.InitialFetchTimeout = durationpb.New(0)
+	return resource.Encode(name, &clusterv3.Cluster{
+		Name:                 name,
+		ClusterDiscoveryType: &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS},
+		EdsClusterConfig:     &clusterv3.Cluster_EdsClusterConfig{EdsConfig: source},
+	}, resource.Needs{Endpoints: true})
 }
 
 // Encode builds the cluster.
@@ -69,10 +74,18 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 	if c.HTTP2 {
 		cluster.TypedExtensionProtocolOptions = envoyconf.HTTP2Upstream(&corev3.Http2ProtocolOptions{})
 	}
+	if c.TCP {
+		cluster.OutlierDetection = avoidFailedConnects()
+	}
+	if c.Check.Type != "" {
+		cluster.HealthChecks = []*corev3.HealthCheck{healthCheck(c.Check, c.HTTP2)}
+		// Envoy would otherwise go on using an instance that has left, for as long as it passes.
+		cluster.IgnoreHealthOnHostRemoval = true
+	}
 	if c.Edge {
 		cluster.PerConnectionBufferLimitBytes = wrapperspb.UInt32(edgeConnectionBuffer)
 	}
-	return resource.Encode(c.Name, cluster, resource.Needs{Endpoints: !c.App.IsValid()})
+	return resource.Encode(c.Name, cluster, resource.Needs{Endpoints: !c.App.IsValid(), FirstCheck: c.Check.Type != ""})
 }
 
 // circuitBreakers lifts Envoy's own limits, which fail requests past 1,024 at a time and allow
@@ -85,6 +98,24 @@ func circuitBreakers(limits catalog.Limits) *clusterv3.CircuitBreakers {
 		MaxRequests:        wrapperspb.UInt32(cmp.Or(limits.Requests, unlimited)),
 		MaxRetries:         wrapperspb.UInt32(unlimited),
 	}}}
+}
+
+// avoidFailedConnects is how a TCP proxy's next attempt gets another instance, since it cannot skip
+// those it has tried. The ejection is brief, so that it does not outlast a restart.
+func avoidFailedConnects() *clusterv3.OutlierDetection {
+	never, second := wrapperspb.UInt32(0), durationpb.New(time.Second)
+	return &clusterv3.OutlierDetection{
+		SplitExternalLocalOriginErrors:  true,
+		ConsecutiveLocalOriginFailure:   wrapperspb.UInt32(2),
+		EnforcingConsecutive_5Xx:        never,
+		EnforcingSuccessRate:            never,
+		EnforcingLocalOriginSuccessRate: never,
+		Interval:                        second,
+		BaseEjectionTime:                second,
+		MaxEjectionTime:                 second,
+		// Envoy then always leaves one instance.
+		MaxEjectionPercent: wrapperspb.UInt32(99),
+	}
 }
 
 // tcpKeepalive finds vanished peers, which sidecars have no idle timeout for.

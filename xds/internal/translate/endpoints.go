@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -17,6 +18,9 @@ import (
 type Member struct {
 	Address netip.AddrPort
 	Weight  uint32
+	// Check is where it is checked. Unchecked exempts it from the check that its cluster has.
+	Check     netip.AddrPort
+	Unchecked bool
 }
 
 // Members lists who serves a target, by address. The service may be nil.
@@ -25,8 +29,15 @@ func Members(target Target, service *merged.Service) (members []Member) {
 		return nil
 	}
 	for _, endpoint := range service.Endpoints {
+		if endpoint.Canary != target.Canary && !endpoint.Shares {
+			continue
+		}
 		for _, address := range endpoint.Dial {
-			members = append(members, Member{address, endpoint.Weight})
+			member := Member{Address: address, Weight: endpoint.Weight, Unchecked: service.Check.Type != "" && endpoint.Check.Port == 0}
+			if endpoint.Check.Port != 0 {
+				member.Check = netip.AddrPortFrom(cmp.Or(endpoint.CheckIP, address.Addr()), endpoint.Check.Port)
+			}
+			members = append(members, member)
 		}
 	}
 	slices.SortFunc(members, func(a, b Member) int { return a.Address.Compare(b.Address) })
@@ -42,6 +53,7 @@ func Assignment(cluster string, members []Member) (*resource.Resource, error) {
 		locality := &endpointv3.LocalityLbEndpoints{Locality: &corev3.Locality{}, LoadBalancingWeight: wrapperspb.UInt32(1)}
 		for _, member := range members {
 			endpoint := envoyconf.Endpoint(envoyconf.IPAddress(member.Address))
+			endpoint.GetEndpoint().HealthCheckConfig = member.checkConfig()
 			if member.Weight != 1 {
 				endpoint.LoadBalancingWeight = wrapperspb.UInt32(member.Weight)
 			}

@@ -50,9 +50,15 @@ func (e *Exposure) problem(cause, fix string) catalog.Problem {
 	return catalog.Problem{Subject: merged.Subject(e.Service), Source: e.Source, Cause: cause, Fix: fix}
 }
 
-func (e *Exposure) cluster() Cluster {
-	cluster := serviceCluster(e.Service, e.Shape)
-	cluster.Edge = true
+// pool is the instances that a route leads to.
+type pool struct {
+	*Exposure
+	canary bool
+}
+
+func (p pool) cluster() Cluster {
+	cluster := serviceCluster(Target{Service: p.Service, Canary: p.canary}, p.Shape)
+	cluster.Edge, cluster.TCP = true, len(p.TCPRoutes) > 0
 	return cluster
 }
 
@@ -66,7 +72,7 @@ func (f Fleet) takes(e *Exposure, gateways []string) bool {
 
 // claim is a service's wish for one host and path, or for one port.
 type claim struct {
-	*Exposure
+	pool
 	tags        string
 	stripPrefix bool
 }
@@ -75,21 +81,23 @@ type gatewayPlanner struct {
 	fleet     Fleet
 	seniority func(catalog.ServiceName) merged.Seniority
 	plan      Plan
-	clusters  map[*Exposure]Cluster
+	clusters  map[pool]Cluster
 	problems  []catalog.Problem
 }
 
 // Gateway plans a fleet, from exposures that are sorted by service. It asks for seniority only
 // where two services clash.
 func Gateway(fleet Fleet, exposures []*Exposure, seniority func(catalog.ServiceName) merged.Seniority) (Plan, []catalog.Problem) {
-	p := &gatewayPlanner{fleet: fleet, seniority: seniority, clusters: map[*Exposure]Cluster{}}
+	p := &gatewayPlanner{fleet: fleet, seniority: seniority, clusters: map[pool]Cluster{}}
 	for _, listener := range fleet.Listeners {
 		p.addHTTPListener(listener, exposures)
 	}
 	p.addTCPListeners(exposures)
 	for _, exposure := range exposures {
-		if cluster, used := p.clusters[exposure]; used {
-			p.plan.Clusters = append(p.plan.Clusters, cluster)
+		for _, canary := range []bool{false, true} {
+			if cluster, used := p.clusters[pool{exposure, canary}]; used {
+				p.plan.Clusters = append(p.plan.Clusters, cluster)
+			}
 		}
 	}
 	return p.plan, p.problems
@@ -109,7 +117,7 @@ func (p *gatewayPlanner) addHTTPListener(listener FleetListener, exposures []*Ex
 			}
 			for _, host := range hosts {
 				at := place{host, route.Path}
-				claims[at] = append(claims[at], claim{exposure, route.Tags, route.StripPrefix})
+				claims[at] = append(claims[at], claim{pool{exposure, route.Canary}, route.Tags, route.StripPrefix})
 			}
 		}
 	}
@@ -119,7 +127,7 @@ func (p *gatewayPlanner) addHTTPListener(listener FleetListener, exposures []*Ex
 		return cmp.Or(cmp.Compare(a.host, b.host), len(b.path)-len(a.path), cmp.Compare(a.path, b.path))
 	}) {
 		winner := p.settle(claims[at], at.host+at.path)
-		cluster := p.use(winner.Exposure)
+		cluster := p.use(winner.pool)
 		table.Rules = append(table.Rules, Rule{Host: at.host, Path: at.path, StripPrefix: winner.stripPrefix, Cluster: cluster.Name, Mesh: cluster.Target.Mesh})
 	}
 	p.plan.Listeners = append(p.plan.Listeners, Listener{Name: listener.Name, Role: Edge, Bind: listener.Address})
@@ -139,7 +147,7 @@ func (p *gatewayPlanner) addTCPListeners(exposures []*Exposure) {
 					"choose another port; until then it is not served"))
 				continue
 			}
-			claims[route.Port] = append(claims[route.Port], claim{Exposure: exposure, tags: route.Tags})
+			claims[route.Port] = append(claims[route.Port], claim{pool: pool{exposure, route.Canary}, tags: route.Tags})
 		}
 	}
 	for _, port := range slices.Sorted(maps.Keys(claims)) {
@@ -148,7 +156,7 @@ func (p *gatewayPlanner) addTCPListeners(exposures []*Exposure) {
 			Name:       "tcp:" + number,
 			Role:       Edge,
 			Bind:       netip.AddrPortFrom(p.fleet.Listeners[0].Address.Addr(), port),
-			TCPCluster: p.use(p.settle(claims[port], "TCP port "+number).Exposure).Name,
+			TCPCluster: p.use(p.settle(claims[port], "TCP port "+number).pool).Name,
 		})
 	}
 }
@@ -167,11 +175,11 @@ func (p *gatewayPlanner) settle(claims []claim, place string) claim {
 	return winner
 }
 
-func (p *gatewayPlanner) use(exposure *Exposure) Cluster {
-	cluster, known := p.clusters[exposure]
+func (p *gatewayPlanner) use(destination pool) Cluster {
+	cluster, known := p.clusters[destination]
 	if !known {
-		cluster = exposure.cluster()
-		p.clusters[exposure] = cluster
+		cluster = destination.cluster()
+		p.clusters[destination] = cluster
 	}
 	return cluster
 }

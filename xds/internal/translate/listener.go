@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	connectionlimitv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/connection_limit/v3"
@@ -69,6 +70,11 @@ func (l Listener) Encode() (*resource.Resource, error) {
 		Address:      envoyconf.IPAddress(l.Bind),
 		FilterChains: []*listenerv3.FilterChain{{Filters: filters}},
 	}
+	// By default a second Envoy on the host could bind the same port, and take half of its traffic.
+	// Only the ports that the operator chose for a fleet may be shared like that.
+	if l.Role != Edge || l.TCPCluster != "" {
+		listener.EnableReusePort = wrapperspb.Bool(false)
+	}
 	if l.Role == Edge {
 		listener.PerConnectionBufferLimitBytes = wrapperspb.UInt32(edgeConnectionBuffer)
 	}
@@ -110,6 +116,8 @@ func (l Listener) tcpProxy() *tcpproxyv3.TcpProxy {
 	}
 	if l.Role != Inbound {
 		proxy.MaxConnectAttempts = wrapperspb.UInt32(1 + connectRetries)
+		// The pause gives the ejection of a dead instance time to take effect.
+		proxy.BackoffOptions = &corev3.BackoffStrategy{BaseInterval: durationpb.New(25 * time.Millisecond), MaxInterval: durationpb.New(250 * time.Millisecond)}
 	}
 	if l.Role == Edge {
 		proxy.IdleTimeout = durationpb.New(edgeIdleConnection)

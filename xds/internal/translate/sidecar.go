@@ -31,8 +31,8 @@ func Sidecar(sidecar *merged.Sidecar, shapeOf func(catalog.ServiceName) Shape) P
 	for _, upstream := range sidecar.Upstreams {
 		shape := shapeOf(upstream.Service)
 		shape.Protocol = cmp.Or(upstream.Protocol, shape.Protocol)
-		cluster := serviceCluster(upstream.Service, shape)
-		cluster.ConnectTimeout, cluster.Limits = upstream.ConnectTimeout, upstream.Limits
+		cluster := serviceCluster(Target{Service: upstream.Service}, shape)
+		cluster.ConnectTimeout, cluster.Limits, cluster.TCP = upstream.ConnectTimeout, upstream.Limits, !isHTTP(shape.Protocol)
 		for slices.ContainsFunc(plan.Clusters, func(other Cluster) bool { return other.Name == cluster.Name && other != cluster }) {
 			cluster.Target.Variant++
 			cluster.Name = cluster.Target.Name()
@@ -49,7 +49,9 @@ func ProxylessClient(listeners []string, shapeOf func(catalog.ServiceName) Shape
 	for _, name := range listeners {
 		service := catalog.ParseServiceName(withoutPort(name), catalog.DefaultNamespace)
 		if shape := shapeOf(service); shape.Exists {
-			plan.add(Listener{Name: name, Role: Proxyless}, serviceCluster(service, shape), destination{http: true})
+			// gRPC makes no checks for a management server.
+			shape.Check = merged.Check{}
+			plan.add(Listener{Name: name, Role: Proxyless}, serviceCluster(Target{Service: service}, shape), destination{http: true})
 		}
 	}
 	return plan

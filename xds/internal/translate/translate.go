@@ -27,6 +27,7 @@ type Shape struct {
 	Exists   bool
 	Protocol catalog.Protocol
 	Meshed   bool
+	Check    merged.Check
 }
 
 // ShapeOf takes a nil service to be one that is not registered.
@@ -34,12 +35,14 @@ func ShapeOf(service *merged.Service) Shape {
 	if service == nil {
 		return Shape{}
 	}
-	return Shape{Exists: true, Protocol: service.Protocol, Meshed: service.Meshed}
+	return Shape{Exists: !service.Departed, Protocol: service.Protocol, Meshed: service.Meshed, Check: service.Check}
 }
 
 // Target is what a cluster leads to. The cluster and its endpoints are named after it.
 type Target struct {
 	Service catalog.ServiceName
+	// Canary means the pool of the canaries.
+	Canary bool
 	// Mesh means through the service's inbound sidecars.
 	Mesh bool
 	// Variant tells apart clusters of one proxy that differ only in their settings. Each has
@@ -47,11 +50,14 @@ type Target struct {
 	Variant int
 }
 
-// Name is [NAMESPACE/]NAME[~mesh][~VARIANT], and distinct for distinct targets.
+// Name is [NAMESPACE/]NAME[~canary][~mesh][~VARIANT], and distinct for distinct targets.
 func (t Target) Name() string {
 	name := escape(t.Service.Name)
 	if t.Service.Namespace != catalog.DefaultNamespace {
 		name = escape(t.Service.Namespace) + "/" + name
+	}
+	if t.Canary {
+		name += "~canary"
 	}
 	if t.Mesh {
 		name += "~mesh"

@@ -1,0 +1,55 @@
+package assemble
+
+import (
+	"fmt"
+
+	"github.com/muster/muster/catalog/internal/address"
+	"github.com/muster/muster/internal/merged"
+)
+
+// isChecked reports whether Envoy checks the instance. One that has no check tags is left to its
+// catalog, even beside others that have some.
+func (a *assembly) isChecked(m member) bool {
+	return m.settings.Check.Type != "" && a.result.Check.Type != ""
+}
+
+// placeCheck says where Envoy checks an instance, given its own pair and the one that is dialled.
+func (a *assembly) placeCheck(m member, own, dialled address.Choice, endpoint *merged.Endpoint) (whyNot string) {
+	if !a.isChecked(m) {
+		return ""
+	}
+	demand := m.settings.Check.Address
+	place, err := dialled, error(nil)
+	switch {
+	case demand.Mode != "":
+		place, err = address.ChooseForCheck(m.Instance, demand)
+	case demand.Port.IsSet():
+		place, err = own.WithPort(m.Instance, demand.Port, "muster.check.port")
+	}
+	if err == nil && place.Port == 0 {
+		err = fmt.Errorf("it has no port on %s: set muster.check.port", place.Host)
+	}
+	if err != nil {
+		whyNot = "it cannot be checked: " + err.Error()
+		a.instanceProblem(m.Instance, whyNot, "correct its muster.check.* tags; until then the instance gets no traffic")
+		return whyNot
+	}
+	endpoint.Check = place.Address
+	targets, whyNot := a.dialable(m.Instance, place.Address, a.Policy.Check)
+	if len(targets) == 0 {
+		return "it cannot be checked: " + whyNot
+	}
+	// Each IP of a host name is checked on itself.
+	if place.Host != dialled.Host {
+		endpoint.CheckIP = targets[0].Addr()
+	}
+	return ""
+}
+
+func describeCheck(check merged.Check) string {
+	text := fmt.Sprintf("%s %s every %s within %s", check.Type, check.Path, check.Interval, check.Timeout)
+	if check.Elsewhere {
+		text += " on a port of its own"
+	}
+	return text
+}

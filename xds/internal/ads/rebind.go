@@ -1,0 +1,51 @@
+package ads
+
+import (
+	"strings"
+	"time"
+
+	"github.com/muster/muster/xds/internal/resource"
+)
+
+const (
+	firstRebindPause = time.Second
+	lastRebindPause  = 30 * time.Second
+)
+
+// rebinding is the one exception to sending nothing after a NACK. A port that was taken may come
+// free with no change of content, and Envoy does not try it again by itself.
+type rebinding struct {
+	// due is zero unless an attempt is planned.
+	due   time.Time
+	pause time.Duration
+}
+
+func (s *subscription) failedToBind() bool {
+	return s.kind == resource.Listener && strings.Contains(s.rejection, "cannot bind")
+}
+
+func (s *session) retryBinds(now time.Time) {
+	listeners, r := &s.subs[resource.Listener], &s.rebinding
+	switch {
+	case !listeners.failedToBind():
+		*r = rebinding{}
+	case listeners.answered != listeners.sent:
+		r.due = time.Time{}
+	case r.due.IsZero():
+		r.pause = min(max(2*r.pause, firstRebindPause), lastRebindPause)
+		r.due = now.Add(r.pause)
+	case !now.Before(r.due):
+		r.due, listeners.stale = time.Time{}, true
+		for _, e := range listeners.entries {
+			e.owed = e.owed || e.rejected
+		}
+	}
+}
+
+// earlier takes the zero time as never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}

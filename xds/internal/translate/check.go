@@ -1,0 +1,77 @@
+package translate
+
+import (
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/merged"
+)
+
+func healthCheck(check merged.Check, http2 bool) *corev3.HealthCheck {
+	result := &corev3.HealthCheck{
+		Interval: durationpb.New(check.Interval),
+		// Left unset, a cluster that has had no traffic yet would be checked once a minute.
+		NoTrafficInterval: durationpb.New(check.Interval),
+		// Proxies get the same endpoints at the same moment, and would then check in step for ever.
+		IntervalJitterPercent: 10,
+		Timeout:               durationpb.New(check.Timeout),
+		UnhealthyThreshold:    wrapperspb.UInt32(2),
+		HealthyThreshold:      wrapperspb.UInt32(1),
+		// A connection that was made earlier does not show that new ones are accepted.
+		ReuseConnection: wrapperspb.Bool(false),
+	}
+	switch {
+	case check.Type == merged.TCPCheck:
+		result.HealthChecker = &corev3.HealthCheck_TcpHealthCheck_{TcpHealthCheck: &corev3.HealthCheck_TcpHealthCheck{}}
+	case check.Type == merged.GRPCCheck && http2:
+		result.HealthChecker = &corev3.HealthCheck_GrpcHealthCheck_{GrpcHealthCheck: &corev3.HealthCheck_GrpcHealthCheck{}}
+	case check.Type == merged.GRPCCheck:
+		result.HealthChecker = &corev3.HealthCheck_HttpHealthCheck_{HttpHealthCheck: grpcOverHTTP()}
+	default:
+		request := &corev3.HealthCheck_HttpHealthCheck{Path: check.Path, ExpectedStatuses: []*typev3.Int64Range{{Start: 200, End: 300}}}
+		if http2 && !check.Elsewhere {
+			request.CodecClientType = typev3.CodecClientType_HTTP2
+		}
+		result.HealthChecker = &corev3.HealthCheck_HttpHealthCheck_{HttpHealthCheck: request}
+	}
+	return result
+}
+
+// grpcOverHTTP spells out the call of gRPC's health service. Envoy rejects its own gRPC check on a
+// cluster whose traffic is not HTTP/2.
+func grpcOverHTTP() *corev3.HealthCheck_HttpHealthCheck {
+	const emptyRequest, statusServing = "0000000000", "00000000020801"
+	hex := func(text string) *corev3.HealthCheck_Payload {
+		return &corev3.HealthCheck_Payload{Payload: &corev3.HealthCheck_Payload_Text{Text: text}}
+	}
+	return &corev3.HealthCheck_HttpHealthCheck{
+		Method:          corev3.RequestMethod_POST,
+		Path:            "/grpc.health.v1.Health/Check",
+		CodecClientType: typev3.CodecClientType_HTTP2,
+		RequestHeadersToAdd: []*corev3.HeaderValueOption{
+			{Header: &corev3.HeaderValue{Key: "content-type", Value: "application/grpc"}},
+			{Header: &corev3.HeaderValue{Key: "te", Value: "trailers"}},
+		},
+		Send:    hex(emptyRequest),
+		Receive: []*corev3.HealthCheck_Payload{hex(statusServing)},
+	}
+}
+
+func (m Member) checkConfig() *endpointv3.Endpoint_HealthCheckConfig {
+	if m.Unchecked {
+		return &endpointv3.Endpoint_HealthCheckConfig{DisableActiveHealthCheck: true}
+	}
+	if !m.Check.IsValid() {
+		return nil
+	}
+	// Left unset, the Host header would be the cluster's name, which need not be a valid host.
+	config := &endpointv3.Endpoint_HealthCheckConfig{Hostname: m.Check.String()}
+	if m.Check != m.Address {
+		config.Address, config.PortValue = envoyconf.IPAddress(m.Check), uint32(m.Check.Port())
+	}
+	return config
+}
