@@ -1,0 +1,127 @@
+package marathon
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+)
+
+// KV is a key-value store that can be followed, such as the one that consul.NewKV returns.
+type KV interface {
+	// WatchPrefix reports all values under the prefix, by their full keys: at once, and then after
+	// each change until ctx ends. It retries by itself, and reports an error, never an empty map,
+	// while it cannot tell what is there. It makes one call to report at a time.
+	WatchPrefix(ctx context.Context, prefix string, report func(values map[string][]byte, err error))
+}
+
+type kvSource struct {
+	store  KV
+	prefix string
+}
+
+// NewKV returns the source that reads the tree that CiscoCloud's marathon-consul keeps under the
+// prefix, which is usually "marathon".
+func NewKV(store KV, prefix string) (catalog.Source, error) {
+	if prefix = strings.Trim(prefix, "/"); prefix == "" {
+		return nil, errors.New(`marathon-kv: the prefix is empty: want the folder that marathon-consul writes, such as "marathon"`)
+	}
+	return kvSource{store, prefix + "/"}, nil
+}
+
+func (kvSource) Name() string { return "marathon-kv" }
+
+func (s kvSource) Watch(ctx context.Context, sink catalog.Sink) {
+	// The tree has no task IPs.
+	seen, ids := mirror{forceHost: true}, appIDs{}
+	s.store.WatchPrefix(ctx, s.prefix, func(values map[string][]byte, err error) {
+		if err != nil {
+			sink.Fail(err)
+			return
+		}
+		var apps []wireApp
+		apps, ids = decodeTree(s.prefix, values, ids)
+		sink.Update(seen.replace(apps))
+	})
+}
+
+// appIDs maps the name in an app's key to the app's ID.
+type appIDs map[string]string
+
+// kvTask is a task as marathon-consul stores it. Its release 0.2 renamed taskId to id.
+type kvTask struct {
+	ID     string `json:"id"`
+	TaskID string `json:"taskId"`
+	AppID  string `json:"appId"`
+	Host   string `json:"host"`
+	Ports  []int  `json:"ports"`
+	Status string `json:"taskStatus"`
+}
+
+// decodeTree joins the keys NAME and NAME/tasks/ID. The last IDs say whose a malformed value is.
+func decodeTree(prefix string, values map[string][]byte, last appIDs) ([]wireApp, appIDs) {
+	apps, ids := map[string]*wireApp{}, appIDs{}
+	// In this order an app comes before its tasks.
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		name, rest, nested := strings.Cut(strings.TrimPrefix(key, prefix), "/")
+		keyID, isTask := strings.CutPrefix(rest, "tasks/")
+		switch {
+		case name != "" && !nested:
+			app := decodeKVApp(values[key], cmp.Or(last[name], "/"+name))
+			apps[app.ID], ids[name] = app, app.ID
+		// Deleting an app leaves the keys of its tasks behind.
+		case isTask && keyID != "" && ids[name] != "":
+			task, appID := decodeKVTask(values[key], keyID)
+			if appID = cmp.Or(appID, ids[name]); appID != ids[name] {
+				task.flaw = fmt.Sprintf("it belongs to app %s, but key %s%s defines app %s", appID, prefix, name, ids[name])
+			}
+			// Two apps that share a key overwrite each other there. Both stay known, so that their
+			// name does not go back and forth with the last write.
+			if flatten(appID) != flatten(ids[name]) {
+				appID = ids[name]
+			} else if apps[appID] == nil {
+				apps[appID] = &wireApp{ID: appID}
+			}
+			apps[appID].Tasks = append(apps[appID].Tasks, task)
+		}
+	}
+	var all []wireApp
+	for _, id := range slices.Sorted(maps.Keys(apps)) {
+		all = append(all, *apps[id])
+	}
+	return all, ids
+}
+
+func decodeKVApp(value []byte, fallbackID string) *wireApp {
+	app := &wireApp{}
+	if err := json.Unmarshal(value, app); err != nil {
+		app.flaw = describeFlaw(err)
+	}
+	app.ID = cmp.Or(absoluteID(app.ID), fallbackID)
+	// The tree has no results, so checks would keep every task waiting.
+	app.HealthChecks, app.ReadinessChecks, app.Tasks = nil, nil, []wireTask{}
+	return app
+}
+
+func decodeKVTask(value []byte, keyID string) (task wireTask, appID string) {
+	var stored kvTask
+	flaw := describeFlaw(json.Unmarshal(value, &stored))
+	return wireTask{
+		ID: cmp.Or(stored.ID, stored.TaskID, keyID), Host: stored.Host, Ports: stored.Ports, flaw: flaw,
+		// The sync at marathon-consul's start writes no status.
+		State: cmp.Or(stored.Status, taskRunning),
+	}, absoluteID(stored.AppID)
+}
+
+func absoluteID(appID string) string {
+	if appID = strings.Trim(appID, "/"); appID == "" {
+		return ""
+	}
+	return "/" + appID
+}

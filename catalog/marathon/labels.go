@@ -1,0 +1,145 @@
+package marathon
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/nativetags"
+)
+
+// These labels are read here and not passed on, since only the app's definition gives them meaning.
+const (
+	portLabel      = "muster.port"
+	portIndexLabel = "muster.port_index"
+	ipIndexLabel   = "muster.ip_index"
+)
+
+// inheritedLabels say how a task is reached, or limit who reaches it. None of them exposes a port.
+var inheritedLabels = []string{
+	"muster.enable", "muster.weight", "muster.address_mode", ipIndexLabel, "muster.gateway", "muster.listener",
+}
+
+// tags are labels as key=value. Of two with one key, the later counts.
+type tags []string
+
+func tagsOf(labels map[string]string) tags {
+	var all tags
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		all = append(all, key+"="+labels[key])
+	}
+	return all
+}
+
+// cutTag reads a tag as loosely as the native tags are read.
+func cutTag(tag string) (key, value string) {
+	key, value, _ = strings.Cut(tag, "=")
+	return strings.ToLower(strings.TrimSpace(key)), strings.TrimSpace(value)
+}
+
+func (t tags) lookUp(key string) (value string, found bool) {
+	for _, tag := range slices.Backward(t) {
+		if candidate, value := cutTag(tag); candidate == key {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+func (t tags) without(keys ...string) tags {
+	return slices.DeleteFunc(slices.Clone(t), func(tag string) bool {
+		key, _ := cutTag(tag)
+		return slices.Contains(keys, key)
+	})
+}
+
+// inherited is what a further port takes from its app. That includes an allow list, however spelt.
+func (t tags) inherited() tags {
+	return slices.DeleteFunc(slices.Clone(t), func(tag string) bool {
+		key, _ := cutTag(tag)
+		return !slices.Contains(inheritedLabels, key) && !nativetags.Parse([]string{tag}, "").Restricted
+	})
+}
+
+// wantsHost lets a label overrule the operator's choice.
+func (t tags) wantsHost(byDefault bool) bool {
+	if mode, found := t.lookUp("muster.address_mode"); found {
+		return strings.EqualFold(mode, string(catalog.AddressHost))
+	}
+	return byDefault
+}
+
+func (t tags) ipIndex() (int, error) {
+	value, found := t.lookUp(ipIndexLabel)
+	if !found {
+		return 0, nil
+	}
+	index, err := strconv.ParseUint(value, 10, 16)
+	if err != nil {
+		return 0, fmt.Errorf("label %s=%q is not an index: want 0 for a task's first IP, 1 for its second", ipIndexLabel, value)
+	}
+	return int(index), nil
+}
+
+// target is the port of a service: one that the app declares, a bare number, or neither.
+type target struct {
+	declared *port
+	number   uint16
+}
+
+// mainTarget is the port of the app's own service. Beside an error it returns the default.
+func (t tags) mainTarget(ports []port) (target, error) {
+	first := target{declared: findPort(ports, func(port) bool { return true })}
+	value, byPort := t.lookUp(portLabel)
+	index, byIndex := t.lookUp(portIndexLabel)
+	var picked target
+	var label string
+	switch {
+	case byPort && byIndex:
+		return first, fmt.Errorf("labels %s and %s both pick the port: want one of them", portLabel, portIndexLabel)
+	case byPort:
+		picked, label = targetFor(value, ports), fmt.Sprintf("%s=%q", portLabel, value)
+	case byIndex:
+		picked.declared = findPort(ports, func(p port) bool { return strconv.Itoa(p.index) == index })
+		label = fmt.Sprintf("%s=%q", portIndexLabel, index)
+	default:
+		return first, nil
+	}
+	if picked == (target{}) {
+		return first, fmt.Errorf("label %s picks none of the app's TCP ports, which are: %s", label, describePorts(ports))
+	}
+	return picked, nil
+}
+
+// targetFor takes any number that the app declares to mean that port, so that neither a service
+// port nor a number of the other network is ever dialled.
+func targetFor(value string, ports []port) target {
+	named := findPort(ports, func(p port) bool { return value != "" && p.name == value || p.indexKey() == value })
+	parsed, err := strconv.ParseUint(value, 10, 16)
+	if named != nil || err != nil || parsed == 0 {
+		return target{declared: named}
+	}
+	number := int(parsed)
+	if declared := cmp.Or(
+		findPort(ports, func(p port) bool { return p.containerPort == number }),
+		findPort(ports, func(p port) bool { return p.hostPort == number }),
+		findPort(ports, func(p port) bool { return p.servicePort == number }),
+	); declared != nil {
+		return target{declared: declared}
+	}
+	return target{number: uint16(parsed)}
+}
+
+func describePorts(ports []port) string {
+	var words []string
+	for _, p := range ports {
+		if p.tcp {
+			words = append(words, strings.TrimSpace(strconv.Itoa(p.index)+" "+p.name))
+		}
+	}
+	return cmp.Or(strings.Join(words, ", "), "none")
+}

@@ -1,0 +1,136 @@
+package marathon
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+)
+
+// draft is a service in the making: one port of one app.
+type draft struct {
+	app    *wireApp
+	mode   networkMode
+	ports  []port
+	target target
+	tags   tags
+
+	name string
+	// subject names the app, and a further port, as people know them.
+	subject string
+	// idSuffix keeps a task's ID for its main instance alone, since a sidecar goes by that ID.
+	idSuffix string
+	ipIndex  int
+	// mistake is a label without which the address would be a guess.
+	mistake  error
+	problems []catalog.Problem
+}
+
+// mapper turns apps into services. It is pure.
+type mapper struct {
+	forceHost bool
+	verdicts  map[taskKey]verdict
+}
+
+type taskKey struct{ app, task string }
+
+func (m mapper) services(apps []*wireApp) []catalog.Service {
+	var mains, further []*draft
+	for _, app := range apps {
+		mains = append(mains, mainDraft(app))
+	}
+	// Apps are named first, so that no port takes the name of an app.
+	names := owners{}
+	names.assign(mains)
+	for _, d := range mains {
+		further = append(further, d.furtherDrafts()...)
+	}
+	names.assign(further)
+
+	var services []catalog.Service
+	for _, d := range slices.Concat(mains, further) {
+		services = append(services, m.service(d))
+	}
+	return services
+}
+
+func mainDraft(app *wireApp) *draft {
+	d := &draft{app: app, mode: app.networkMode(), ports: app.ports(), tags: tagsOf(app.Labels), name: flatten(app.ID), subject: "app " + app.ID}
+	d.target, d.mistake = d.tags.mainTarget(d.ports)
+	d.addPortLabels()
+	return d
+}
+
+func (d *draft) furtherDrafts() []*draft {
+	var drafts []*draft
+	inherited := tagsOf(d.app.Labels).inherited()
+	for i := range d.ports {
+		p := &d.ports[i]
+		if !p.tcp || p == d.target.declared {
+			continue
+		}
+		further := &draft{
+			app: d.app, mode: d.mode, ports: d.ports, target: target{declared: p}, tags: inherited,
+			name: d.name + "-" + flatten(p.suffix()), subject: d.subject + ", port " + p.suffix(), idSuffix: ":" + p.suffix(),
+		}
+		further.addPortLabels()
+		drafts = append(drafts, further)
+	}
+	return drafts
+}
+
+// addPortLabels puts the port's own labels over the app's, and takes out those that are read here.
+func (d *draft) addPortLabels() {
+	if p := d.target.declared; p != nil {
+		own := tagsOf(p.labels)
+		if len(own.without(portLabel, portIndexLabel)) < len(own) {
+			d.report(fmt.Sprintf("%s and %s mean nothing on a port", portLabel, portIndexLabel), "move the label to the app; until then it is ignored")
+		}
+		d.tags = slices.Concat(d.tags, own)
+	}
+	var err error
+	d.ipIndex, err = d.tags.ipIndex()
+	if d.mistake = cmp.Or(d.mistake, err); d.mistake != nil {
+		d.report(d.mistake.Error(), "correct the label; until then the service gets no traffic")
+	}
+	d.tags = d.tags.without(portLabel, portIndexLabel, ipIndexLabel)
+}
+
+func (d *draft) report(cause, fix string) {
+	d.problems = append(d.problems, catalog.Problem{Subject: d.subject, Cause: cause, Fix: fix})
+}
+
+func (m mapper) service(d *draft) catalog.Service {
+	service := catalog.Service{Name: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: d.name}, Tags: d.tags}
+	// Marathon does not say when an app was made. This at least outlives scaling and task restarts.
+	sequence := milliseconds(cmp.Or(d.app.VersionInfo.LastConfigChangeAt, d.app.Version))
+	wantsHost := d.tags.wantsHost(m.forceHost)
+	for i := range d.app.Tasks {
+		task := &d.app.Tasks[i]
+		instance := catalog.Instance{
+			ID:         task.ID + d.idSuffix,
+			Node:       catalog.Node{Name: task.Host, Address: task.Host},
+			Conditions: m.verdicts[taskKey{d.app.ID, task.ID}].conditions(task),
+			Sequence:   sequence,
+			Origin:     d.subject,
+		}
+		unreachable := d.setPairs(&instance, task, wantsHost)
+		// Without this, the address that it lacks would be reported in place of the reason.
+		instance.Unregistered = task.flaw != "" || !task.running() || d.mistake != nil || unreachable != nil
+		switch {
+		case task.flaw != "":
+			if d.idSuffix == "" {
+				d.report(fmt.Sprintf("task %q cannot be used: %s", task.ID, task.flaw), "correct or remove it; until then it gets no traffic")
+			}
+		case d.mistake != nil:
+			instance.Conditions = append(instance.Conditions, critical(d.mistake.Error()))
+		case unreachable != nil && task.running():
+			instance.Conditions = append(instance.Conditions, critical(unreachable.Error()))
+			d.report(fmt.Sprintf("task %q gets no traffic: %v", task.ID, unreachable), "check the app's ports and labels; during a deployment this may end by itself")
+		}
+		service.Instances = append(service.Instances, instance)
+	}
+	service.Problems = d.problems
+	return service
+}

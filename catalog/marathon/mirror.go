@@ -1,0 +1,92 @@
+package marathon
+
+import (
+	"cmp"
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+)
+
+// mirror is all that a source remembers from one read to the next.
+type mirror struct {
+	forceHost bool
+	apps      map[string]*wireApp
+	verdicts  map[taskKey]verdict
+	// reported is nil until the first update.
+	reported map[string]catalog.Service
+}
+
+// replace takes every app that there is, and returns what has changed.
+func (m *mirror) replace(answer []wireApp) catalog.Update {
+	update := catalog.Update{Complete: m.reported == nil}
+	m.apps, update.Problems = m.usableApps(answer)
+	m.verdicts = m.judgeTasks()
+
+	services := map[string]catalog.Service{}
+	for _, service := range (mapper{m.forceHost, m.verdicts}).services(slices.Collect(maps.Values(m.apps))) {
+		services[service.Name.Name] = service
+		if !reflect.DeepEqual(service, m.reported[service.Name.Name]) {
+			update.Services = append(update.Services, service)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(m.reported)) {
+		if _, kept := services[name]; !kept {
+			update.Removed = append(update.Removed, m.reported[name].Name)
+		}
+	}
+	m.reported = services
+	return update
+}
+
+// usableApps lets the last good definition stand in for a malformed one. Its tasks go on changing.
+func (m *mirror) usableApps(answer []wireApp) (map[string]*wireApp, []catalog.Problem) {
+	apps := make(map[string]*wireApp, len(answer))
+	var problems []catalog.Problem
+	nameless := func(app wireApp) bool { return flatten(app.ID) == "" }
+	if slices.ContainsFunc(answer, nameless) {
+		// Such an entry may stand for any app, so none can be called gone.
+		maps.Copy(apps, m.apps)
+		problems = append(problems, catalog.Problem{Subject: "the list of apps", Cause: "an entry has no ID", Fix: "correct it; until then no app is removed"})
+	}
+	for _, app := range slices.DeleteFunc(answer, nameless) {
+		if app.flaw != "" {
+			last := m.apps[app.ID]
+			problems = append(problems, malformed(&app, last != nil))
+			if last == nil {
+				continue
+			}
+			tasks := app.Tasks
+			if app = *last; tasks != nil {
+				app.Tasks = tasks
+			}
+		}
+		slices.SortStableFunc(app.Tasks, func(a, b wireTask) int { return cmp.Compare(a.ID, b.ID) })
+		apps[app.ID] = &app
+	}
+	return apps, problems
+}
+
+func malformed(app *wireApp, known bool) catalog.Problem {
+	meanwhile := "it is left out"
+	if known {
+		meanwhile = "its last good definition stays in use"
+	}
+	return catalog.Problem{Subject: "app " + app.ID, Cause: "its definition cannot be read: " + app.flaw, Fix: "correct it; until then " + meanwhile}
+}
+
+func (m *mirror) judgeTasks() map[taskKey]verdict {
+	verdicts := make(map[taskKey]verdict, len(m.verdicts))
+	for _, app := range m.apps {
+		for i := range app.Tasks {
+			key := taskKey{app.ID, app.Tasks[i].ID}
+			verdicts[key] = judge(app, &app.Tasks[i], m.verdicts[key])
+		}
+	}
+	return verdicts
+}
+
+func (m *mirror) awaitsReadiness() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(m.apps)), (*wireApp).awaitsReadiness)
+}

@@ -1,0 +1,149 @@
+package marathon
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+type networkMode int
+
+const (
+	hostNetwork networkMode = iota
+	bridgeNetwork
+	// containerNetwork is IP-per-task. A bridged task has an IP too, but only its agent reaches it.
+	containerNetwork
+)
+
+// notOnHost is the hostIndex of a port that is not mapped to the agent.
+const notOnHost = -1
+
+// port is one port of an app, whichever era declared it.
+type port struct {
+	index  int
+	name   string
+	tcp    bool
+	labels map[string]string
+	// hostIndex is its place in a task's ports.
+	hostIndex int
+	// The numbers that the app declares for it, each 0 where there is none.
+	containerPort, hostPort, servicePort int
+}
+
+// indexKey is the name that every port has.
+func (p *port) indexKey() string { return "index." + strconv.Itoa(p.index) }
+
+// suffix tells the port's service from its app's.
+func (p *port) suffix() string { return cmp.Or(p.name, strconv.Itoa(p.index)) }
+
+func (a *wireApp) networkMode() networkMode {
+	if len(a.Networks) > 0 {
+		switch a.Networks[0].Mode {
+		case "host":
+			return hostNetwork
+		case "container/bridge":
+			return bridgeNetwork
+		case "container", "":
+			return containerNetwork
+		}
+	}
+	switch a.Container.Docker.Network {
+	case "HOST":
+		return hostNetwork
+	case "BRIDGE":
+		return bridgeNetwork
+	case "USER":
+		return containerNetwork
+	}
+	if a.IPAddress != nil {
+		return containerNetwork
+	}
+	return hostNetwork
+}
+
+// ports lists all of the app's ports in their order, UDP ones included.
+func (a *wireApp) ports() []port {
+	mode := a.networkMode()
+	var ports []port
+	mapped := 0
+	for i, declared := range a.declaredPorts(mode) {
+		p := port{
+			index: i, name: declared.Name, labels: declared.Labels, hostIndex: notOnHost,
+			tcp:           declared.Protocol == "" || strings.Contains(strings.ToLower(declared.Protocol), "tcp"),
+			containerPort: cmp.Or(declared.ContainerPort, declared.Number),
+			servicePort:   cmp.Or(declared.ServicePort, declared.Port),
+		}
+		if declared.HostPort != nil {
+			p.hostPort = *declared.HostPort
+		}
+		if mode != containerNetwork || declared.HostPort != nil {
+			p.hostIndex = mapped
+			mapped++
+		}
+		ports = append(ports, p)
+	}
+	return ports
+}
+
+func (a *wireApp) declaredPorts(mode networkMode) []wirePort {
+	switch {
+	case mode != hostNetwork && len(a.Container.PortMappings) > 0:
+		return a.Container.PortMappings
+	case mode != hostNetwork && len(a.Container.Docker.PortMappings) > 0:
+		return a.Container.Docker.PortMappings
+	case mode == containerNetwork && a.IPAddress != nil:
+		return a.IPAddress.Discovery.Ports
+	case mode == containerNetwork:
+		return nil
+	case mode == hostNetwork && len(a.PortDefinitions) > 0:
+		return a.PortDefinitions
+	}
+	var declared []wirePort
+	for _, number := range a.Ports {
+		declared = append(declared, wirePort{Port: number})
+	}
+	if len(declared) > 0 {
+		return declared
+	}
+	// The app does not say, so its ports are those that its tasks were given.
+	most := 0
+	for _, task := range a.Tasks {
+		most = max(most, len(task.Ports))
+	}
+	return make([]wirePort, most)
+}
+
+// findPort returns the first TCP port that matches, or nil.
+func findPort(ports []port, matches func(port) bool) *port {
+	if i := slices.IndexFunc(ports, func(p port) bool { return p.tcp && matches(p) }); i >= 0 {
+		return &ports[i]
+	}
+	return nil
+}
+
+// onHost is the port's number on the task's agent, or 0.
+func (p *port) onHost(task *wireTask) uint16 {
+	if p.hostIndex == notOnHost || p.hostIndex >= len(task.Ports) {
+		return 0
+	}
+	return portNumber(task.Ports[p.hostIndex])
+}
+
+// inContainer is the port's number on the task's own IP, or 0.
+func (p *port) inContainer(task *wireTask) uint16 {
+	// A containerPort of 0 means the same number as on the host.
+	if p.containerPort == 0 {
+		return p.onHost(task)
+	}
+	return portNumber(p.containerPort)
+}
+
+// portNumber is 0 for a number that is no port.
+func portNumber(number int) uint16 {
+	if number < 0 || number > math.MaxUint16 {
+		return 0
+	}
+	return uint16(number)
+}

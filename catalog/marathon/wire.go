@@ -1,0 +1,128 @@
+package marathon
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+)
+
+// wireApp is an app of any era. Only the fields in use are declared: others change type between
+// versions, and env holds secrets.
+type wireApp struct {
+	ID          string            `json:"id"`
+	Labels      map[string]string `json:"labels"`
+	Version     string            `json:"version"`
+	VersionInfo struct {
+		LastConfigChangeAt string `json:"lastConfigChangeAt"`
+	} `json:"versionInfo"`
+
+	// Marathon 1.5 replaced ports, ipAddress and the fields of docker with networks and
+	// container.portMappings.
+	Networks []struct {
+		Mode string `json:"mode"`
+	} `json:"networks"`
+	Ports           []int      `json:"ports"`
+	PortDefinitions []wirePort `json:"portDefinitions"`
+	Container       struct {
+		PortMappings []wirePort `json:"portMappings"`
+		Docker       struct {
+			Network      string     `json:"network"`
+			PortMappings []wirePort `json:"portMappings"`
+		} `json:"docker"`
+	} `json:"container"`
+	IPAddress *struct {
+		Discovery struct {
+			Ports []wirePort `json:"ports"`
+		} `json:"discovery"`
+	} `json:"ipAddress"`
+
+	HealthChecks     []struct{} `json:"healthChecks"`
+	ReadinessChecks  []struct{} `json:"readinessChecks"`
+	Deployments      []struct{} `json:"deployments"`
+	ReadinessResults []struct {
+		TaskID string `json:"taskId"`
+		Ready  bool   `json:"ready"`
+	} `json:"readinessCheckResults"`
+	Tasks []wireTask `json:"tasks"`
+
+	// flaw is why the definition cannot be trusted, if it cannot.
+	flaw string
+}
+
+// wirePort is a port definition, a port mapping or a discovery port.
+type wirePort struct {
+	Name     string            `json:"name"`
+	Protocol string            `json:"protocol"`
+	Labels   map[string]string `json:"labels"`
+	// Port and ServicePort are a load balancer's front port, on which no task listens.
+	Port          int `json:"port"`
+	ServicePort   int `json:"servicePort"`
+	Number        int `json:"number"`
+	ContainerPort int `json:"containerPort"`
+	// HostPort is nil for none, and 0 for one that Marathon picks.
+	HostPort *int `json:"hostPort"`
+}
+
+type wireTask struct {
+	ID          string `json:"id"`
+	Host        string `json:"host"`
+	Ports       []int  `json:"ports"`
+	IPAddresses []struct {
+		IPAddress string `json:"ipAddress"`
+	} `json:"ipAddresses"`
+	State         string `json:"state"`
+	StartedAt     string `json:"startedAt"`
+	Version       string `json:"version"`
+	HealthResults []struct {
+		Alive *bool `json:"alive"`
+	} `json:"healthCheckResults"`
+
+	// flaw is why the task cannot be trusted, if it cannot.
+	flaw string
+}
+
+// UnmarshalJSON never fails, so that a malformed app harms no other.
+func (a *wireApp) UnmarshalJSON(data []byte) error {
+	type fields wireApp
+	if a.flaw = describeFlaw(json.Unmarshal(data, (*fields)(a))); string(data) == "null" {
+		a.flaw = "it is null"
+	}
+	return nil
+}
+
+// UnmarshalJSON never fails, so that a malformed task harms no other.
+func (t *wireTask) UnmarshalJSON(data []byte) error {
+	type fields wireTask
+	if t.flaw = describeFlaw(json.Unmarshal(data, (*fields)(t))); t.flaw == "" && t.ID == "" {
+		t.flaw = `field "id" is missing`
+	}
+	return nil
+}
+
+// describeFlaw names the field at fault, and quotes nothing of a value that may hold secrets.
+func describeFlaw(err error) string {
+	mismatch, isMismatch := errors.AsType[*json.UnmarshalTypeError](err)
+	switch {
+	case err == nil:
+		return ""
+	case !isMismatch:
+		return "it is not valid JSON"
+	case mismatch.Field == "":
+		return "it is not a JSON object"
+	}
+	return fmt.Sprintf("field %q has the wrong type", mismatch.Field)
+}
+
+// decodeApps reads an answer of /v2/apps. Only an explicit empty list means that there are none.
+func decodeApps(data []byte) ([]wireApp, error) {
+	var answer struct {
+		Apps []wireApp `json:"apps"`
+	}
+	if flaw := describeFlaw(json.Unmarshal(data, &answer)); flaw != "" {
+		return nil, errors.New("malformed answer: " + flaw)
+	}
+	if answer.Apps == nil {
+		return nil, errors.New(`malformed answer: field "apps" is missing`)
+	}
+	return answer.Apps, nil
+}
