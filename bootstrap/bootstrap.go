@@ -1,10 +1,12 @@
-// Package bootstrap writes what an Envoy needs to start: its bootstrap and its command line.
-// It is pure, and needs no running server.
+// Package bootstrap writes what an Envoy needs to start: its bootstrap and its launch settings.
+// The bootstrap records those settings, so that a server can tell when a restart would change them.
+// The package is pure, and needs no running server.
 package bootstrap
 
 import (
 	"cmp"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -53,10 +55,80 @@ type Options struct {
 	// AdminAddress is where Envoy's admin interface listens. That interface has no access control,
 	// so the default is a Unix socket in /tmp that only Envoy's user can open.
 	AdminAddress string
+	// ReadyAddress is an IP and a port on which Envoy shows the admin interface's /ready.
+	ReadyAddress string
+	Region, Zone string
+
+	// Explicit settings beat Meta, which beats MetaFile, which beats the catalog's node meta.
+	Explicit       Launch
+	Meta, MetaFile map[string]string
+	Catalog        Catalog
+	// EnvoyVersion fills the image's placeholder. If it is needed and empty, AskEnvoyVersion is
+	// called. The last resort is the version that Muster is tested with.
+	EnvoyVersion    string
+	AskEnvoyVersion func() string
+
+	// AllowRawJSON applies the keys that hold Envoy configuration, which can make Envoy do anything.
+	AllowRawJSON bool
+	// HostIP fills ${HOST_IP} in the URLs of statistics sinks.
+	HostIP string
+	// NomadNamespace is that of the proxy's allocation. It is only recorded.
+	NomadNamespace string
 }
 
-// Config returns the bootstrap.
-func Config(options Options) (*bootstrapv3.Bootstrap, error) {
+// Catalog is what the sources say of one proxy. The zero value means that none was read.
+type Catalog struct {
+	// Nodes has an entry for each source, in order of precedence.
+	Nodes []NodeMeta
+	// Keys is nil unless the proxy's registration was read.
+	Keys *catalog.BootstrapKeys
+}
+
+func (c Catalog) keys() catalog.BootstrapKeys { return *cmp.Or(c.Keys, &catalog.BootstrapKeys{}) }
+
+// Plan is all that it takes to start one Envoy.
+type Plan struct {
+	Bootstrap json.RawMessage
+	// Private says that the bootstrap may hold credentials.
+	Private bool
+	Launch  Launch
+	Origins Origins
+	// Skipped names the keys that were left out for want of AllowRawJSON.
+	Skipped []string
+}
+
+// New works out a proxy's launch settings and its bootstrap.
+func New(options Options) (*Plan, error) {
+	config, err := baseConfig(options)
+	if err != nil {
+		return nil, err
+	}
+	plan, resolver := &Plan{}, options.resolver()
+	if plan.Launch, plan.Origins, err = resolver.resolve(); err != nil {
+		return nil, err
+	}
+	record, err := newRecord(options, resolver, plan.Launch)
+	if err != nil {
+		return nil, err
+	}
+	nodeid.SetLaunchRecord(config.GetNode(), record)
+	if plan.Bootstrap, err = envoyconf.JSON(config); err != nil {
+		return nil, err
+	}
+	raw := rawKeys(options.Catalog.keys())
+	if plan.Private = options.AllowRawJSON && len(raw) > 0; plan.Private {
+		if plan.Bootstrap, err = splice(plan.Bootstrap, raw); err != nil {
+			return nil, err
+		}
+		return plan, nil
+	}
+	for _, key := range raw {
+		plan.Skipped = append(plan.Skipped, key.name)
+	}
+	return plan, nil
+}
+
+func baseConfig(options Options) (*bootstrapv3.Bootstrap, error) {
 	identity := options.Identity
 	if cmp.Or(identity.ID, identity.SidecarFor, identity.Gateway, identity.Allocation) == "" {
 		return nil, errors.New("the proxy has no identity")
@@ -69,7 +141,11 @@ func Config(options Options) (*bootstrapv3.Bootstrap, error) {
 	if err != nil {
 		return nil, err
 	}
-	admin, err := adminInterface(cmp.Or(options.AdminAddress, defaultAdminAddress(identity)))
+	adminAddress, err := netaddr.Parse(cmp.Or(options.AdminAddress, defaultAdminAddress(identity)))
+	if err != nil {
+		return nil, fmt.Errorf("admin address: %w", err)
+	}
+	admin, err := adminInterface(adminAddress)
 	if err != nil {
 		return nil, err
 	}
@@ -82,6 +158,15 @@ func Config(options Options) (*bootstrapv3.Bootstrap, error) {
 		StaticResources:  &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{servers}},
 		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: adsConfig(protocol), CdsConfig: patient, LdsConfig: patient},
 		OverloadManager:  connectionLimit(),
+	}
+	if options.Region != "" || options.Zone != "" {
+		config.Node.Locality = &corev3.Locality{Region: options.Region, Zone: options.Zone}
+	}
+	if err := addWindows(config, adminAddress, windowsOf(options)); err != nil {
+		return nil, err
+	}
+	if err := addStats(config, options.Catalog.keys(), options.HostIP); err != nil {
+		return nil, err
 	}
 	return config, config.ValidateAll()
 }
@@ -112,14 +197,10 @@ func defaultAdminAddress(identity catalog.ProxyIdentity) string {
 	return fmt.Sprintf("unix:///tmp/muster-envoy-%x.sock", digest[:8])
 }
 
-func adminInterface(text string) (*bootstrapv3.Admin, error) {
-	parsed, err := netaddr.Parse(text)
-	if err != nil {
-		return nil, fmt.Errorf("admin address: %w", err)
-	}
+func adminInterface(parsed netaddr.Address) (*bootstrapv3.Admin, error) {
 	address, fixed := envoyAddress(parsed)
 	if !fixed {
-		return nil, fmt.Errorf("admin address %q: Envoy binds only an IP or a Unix socket", text)
+		return nil, fmt.Errorf("admin address %q: Envoy binds only an IP or a Unix socket", parsed)
 	}
 	if pipe := address.GetPipe(); pipe != nil && !strings.HasPrefix(pipe.GetPath(), "@") {
 		pipe.Mode = 0o600

@@ -9,6 +9,7 @@ import (
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/testing/protocmp"
 
 	"github.com/muster/muster/bootstrap"
@@ -28,10 +29,19 @@ func pipe(path string, mode uint32) *corev3.Address {
 	return &corev3.Address{Address: &corev3.Address_Pipe{Pipe: &corev3.Pipe{Path: path, Mode: mode}}}
 }
 
+func mustPlan(t *testing.T, options bootstrap.Options) *bootstrap.Plan {
+	t.Helper()
+	plan, err := bootstrap.New(options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return plan
+}
+
 func mustConfig(t *testing.T, options bootstrap.Options) *bootstrapv3.Bootstrap {
 	t.Helper()
-	config, err := bootstrap.Config(options)
-	if err != nil {
+	config := &bootstrapv3.Bootstrap{}
+	if err := protojson.Unmarshal(mustPlan(t, options).Bootstrap, config); err != nil {
 		t.Fatal(err)
 	}
 	return config
@@ -42,11 +52,7 @@ func TestGolden(t *testing.T) {
 		"testdata/sidecar-delta.yaml":    {Identity: sidecar, Service: "web", Servers: oneServer},
 		"testdata/gateway-sotw-dns.yaml": {Identity: catalog.ProxyIdentity{Gateway: "edge"}, Servers: []string{"muster.test:7000"}, Protocol: bootstrap.StateOfTheWorld},
 	} {
-		document, err := envoyconf.JSON(mustConfig(t, options))
-		if err != nil {
-			t.Fatal(err)
-		}
-		got, err := envoyconf.YAML(document)
+		got, err := envoyconf.YAML(mustPlan(t, options).Bootstrap)
 		if err == nil && *update {
 			err = os.WriteFile(path, got, 0o644)
 		}
@@ -116,6 +122,8 @@ func TestEachProxyHasItsOwnDefaultAdminSocket(t *testing.T) {
 func TestRefusedOptions(t *testing.T) {
 	for want, options := range map[string]bootstrap.Options{
 		"no identity":                       {Identity: catalog.ProxyIdentity{Node: "node1"}, Servers: oneServer},
+		"cannot be on port 0":               {Identity: sidecar, Servers: oneServer, AdminAddress: "127.0.0.1:0", ReadyAddress: ":7001"},
+		"clashes with 127.0.0.1:7001":       {Identity: sidecar, Servers: oneServer, AdminAddress: "127.0.0.1:7001", ReadyAddress: ":7001"},
 		"no xDS address":                    {Identity: sidecar},
 		`"muster.test" is not an address`:   {Identity: sidecar, Servers: []string{"muster.test"}},
 		"cannot connect to port 0":          {Identity: sidecar, Servers: []string{"192.0.2.1:0"}},
@@ -123,7 +131,7 @@ func TestRefusedOptions(t *testing.T) {
 		"binds only an IP or a Unix socket": {Identity: sidecar, Servers: oneServer, AdminAddress: "admin.test:19000"},
 		`"ads" is not an xDS protocol`:      {Identity: sidecar, Servers: oneServer, Protocol: "ads"},
 	} {
-		if _, err := bootstrap.Config(options); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := bootstrap.New(options); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v: got %v, want an error with %q", options, err, want)
 		}
 	}

@@ -23,12 +23,21 @@ func (l *LogLevel) UnmarshalText(text []byte) error {
 	return nil
 }
 
+func (l LogLevel) canonical() LogLevel {
+	if l == "warning" {
+		return "warn"
+	}
+	return l
+}
+
 // Launch is how Envoy is started.
 type Launch struct {
+	// Image is the container image, for whoever starts Envoy from one.
+	Image string `json:"image,omitempty"`
 	// Concurrency is the number of worker threads. The default is 1, where Envoy's is one per core.
-	Concurrency uint16
+	Concurrency uint16 `json:"concurrency,omitempty"`
 	// LogLevel defaults to info.
-	LogLevel LogLevel
+	LogLevel LogLevel `json:"log_level,omitempty"`
 }
 
 // Args returns Envoy's arguments. Envoy refuses an option that is given twice, so one in extra

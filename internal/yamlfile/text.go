@@ -11,6 +11,15 @@ import (
 
 var cleaner = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "", "\u00a0", " ")
 
+// Text cleans the content of a file that is not YAML, as [Decode] does one that is.
+func Text(name string, data []byte) (string, error) {
+	text, line, err := normalize(data)
+	if err != nil {
+		return "", &Error{Position{File: name, Line: line}, err}
+	}
+	return text, nil
+}
+
 // normalize undoes what editors, Windows and copying from a web page do to a file. On failure it
 // gives the line.
 func normalize(data []byte) (text string, line int, err error) {

@@ -1,0 +1,120 @@
+package bootstrap
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+)
+
+// Change is a setting that only a restart can apply. A value is empty for a key that is not set.
+type Change struct {
+	Setting string `json:"setting"`
+	Old     string `json:"old"`
+	New     string `json:"new"`
+}
+
+// Changes lists what would differ if the proxy were started again as it was, on today's catalog.
+// What cannot be known from that catalog, or has become invalid, does not count.
+func (r Record) Changes(now Catalog) (changes []Change) {
+	f := r.fields
+	if nodes, known := f.nodesRead(now.Nodes); known {
+		again := &resolver{
+			gateway:  f.Gateway,
+			explicit: f.Explicit,
+			layers:   append([]layer{{values: f.metaNow(now.Nodes)}, {values: f.MetaFile}}, nodeLayers(nodes)...),
+			version:  f.EnvoyVersion,
+		}
+		launch, _, _ := again.resolve() // Invalid meta is reported as a problem of its node.
+		changes = launchChanges(f.Launch, launch)
+	}
+	if f.Keys != nil && now.Keys != nil {
+		changes = append(changes, keyChanges(f.Keys, describeKeys(*now.Keys, f.RawJSON))...)
+	}
+	return changes
+}
+
+// nodesRead keeps the sources that the proxy read. They must all be here, and one must have the node.
+func (f recordFields) nodesRead(all []NodeMeta) (nodes []NodeMeta, known bool) {
+	nodes = slices.DeleteFunc(slices.Clone(all), func(n NodeMeta) bool { return !slices.Contains(f.Sources, n.kind()) })
+	for _, kind := range f.Sources {
+		if !slices.ContainsFunc(nodes, func(n NodeMeta) bool { return n.kind() == kind }) {
+			return nil, false
+		}
+	}
+	return nodes, len(f.Sources) == 0 || slices.ContainsFunc(nodes, func(n NodeMeta) bool { return n.Values != nil })
+}
+
+// metaNow is what --meta would be at a restart.
+func (f recordFields) metaNow(nodes []NodeMeta) map[string]string {
+	i := slices.IndexFunc(nodes, func(n NodeMeta) bool { return n.kind() == "nomad" && n.Values != nil })
+	if !f.InAllocation || i < 0 {
+		return f.Meta
+	}
+	meta := map[string]string{}
+	for key := range f.Meta {
+		_, meta[key] = layer{values: nodes[i].Values}.find(key)
+	}
+	return meta
+}
+
+// Diff lists what would differ if the bootstrap were written again with these options. Where they
+// leave out an explicit setting, the Envoy version or all given meta, the record's stay.
+func (r Record) Diff(options Options) ([]Change, error) {
+	f := r.fields
+	if len(options.Meta)+len(options.MetaFile) == 0 {
+		if len(f.Sources) > 0 && len(options.Catalog.Nodes) == 0 {
+			return nil, errors.New("the bootstrap took node meta from a catalog: name that source, and for a gateway its node")
+		}
+		options.Meta, options.MetaFile = f.metaNow(options.Catalog.Nodes), f.MetaFile
+	}
+	options.Explicit = Launch{
+		Image:       cmp.Or(options.Explicit.Image, f.Explicit.Image),
+		Concurrency: cmp.Or(options.Explicit.Concurrency, f.Explicit.Concurrency),
+		LogLevel:    cmp.Or(options.Explicit.LogLevel, f.Explicit.LogLevel),
+	}
+	options.EnvoyVersion = cmp.Or(options.EnvoyVersion, f.EnvoyVersion)
+	options.AllowRawJSON = options.AllowRawJSON || f.RawJSON
+	plan, err := New(options)
+	if err != nil {
+		return nil, err
+	}
+	changes := launchChanges(f.Launch, plan.Launch)
+	if keys := options.Catalog.Keys; keys != nil {
+		changes = append(changes, keyChanges(f.Keys, describeKeys(*keys, options.AllowRawJSON))...)
+	}
+	return changes, nil
+}
+
+func launchChanges(before, after Launch) (changes []Change) {
+	if after.Image != "" && after.Image != before.Image {
+		changes = append(changes, Change{"image", shorten(before.Image), after.Image})
+	}
+	if after.Concurrency != 0 && after.Concurrency != before.Concurrency {
+		changes = append(changes, Change{"concurrency", strconv.Itoa(int(before.Concurrency)), strconv.Itoa(int(after.Concurrency))})
+	}
+	if after.LogLevel != "" && after.LogLevel.canonical() != before.LogLevel.canonical() {
+		changes = append(changes, Change{"log_level", string(before.LogLevel), string(after.LogLevel)})
+	}
+	return changes
+}
+
+func keyChanges(before, after map[string]string) (changes []Change) {
+	names := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		if isKey(name) && before[name] != after[name] {
+			changes = append(changes, Change{name, shorten(before[name]), shorten(after[name])})
+		}
+	}
+	return changes
+}
+
+// isKey keeps a record from making up settings.
+func isKey(name string) bool {
+	return slices.Contains([]string{
+		prometheusKey, statsBindKey, statsdKey, dogStatsdKey, statsTagsKey, flushKey,
+		tracingKey, statsConfigKey, extraSinksKey, extraClustersKey, extraListenersKey,
+	}, name)
+}

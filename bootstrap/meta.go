@@ -1,0 +1,81 @@
+package bootstrap
+
+import (
+	"fmt"
+	"strings"
+)
+
+// The keys of node meta that say how to launch a proxy. They are Nomad's.
+const (
+	SidecarImageKey = "connect.sidecar_image"
+	GatewayImageKey = "connect.gateway_image"
+	ConcurrencyKey  = "connect.proxy_concurrency"
+	LogLevelKey     = "connect.log_level"
+)
+
+// NodeMeta is what one source knows of a proxy's node.
+type NodeMeta struct {
+	// Source is the source's name. Its kind is the part before any colon.
+	Source string
+	Node   string
+	// Values is nil if the source has no such node.
+	Values map[string]string
+}
+
+func (n NodeMeta) kind() string {
+	kind, _, _ := strings.Cut(n.Source, ":")
+	return kind
+}
+
+func (n NodeMeta) layer() layer {
+	return layer{values: n.Values, place: fmt.Sprintf("the meta of node %q in %s", n.Node, n.Source)}
+}
+
+// layer is one step of the precedence of node meta.
+type layer struct {
+	values map[string]string
+	place  string
+}
+
+// Consul allows no dot in a key, so all three separators count as one.
+var separators = strings.NewReplacer(".", "_", "-", "_")
+
+func sameKey(a, b string) bool {
+	return len(a) == len(b) && separators.Replace(a) == separators.Replace(b)
+}
+
+// find prefers the key's exact spelling.
+func (l layer) find(key string) (spelling, value string) {
+	for candidate, text := range l.values {
+		if !sameKey(candidate, key) || isUnset(key, text) {
+			continue
+		}
+		if spelling == "" || candidate == key || spelling != key && candidate > spelling {
+			spelling, value = candidate, strings.TrimSpace(text)
+		}
+	}
+	return spelling, value
+}
+
+// isUnset knows that Nomad leaves ${meta.KEY} as it is on a node that lacks the key.
+func isUnset(key, value string) bool {
+	value = strings.TrimSpace(value)
+	return value == "" || sameKey(value, "${meta."+key+"}")
+}
+
+// find returns the first value of a key, or "" if no layer has it.
+func find(layers []layer, key string) (value, origin string) {
+	for _, l := range layers {
+		if spelling, value := l.find(key); value != "" {
+			return value, spelling + " in " + l.place
+		}
+	}
+	return "", ""
+}
+
+func nodeLayers(nodes []NodeMeta) (layers []layer) {
+	for _, node := range nodes {
+		layers = append(layers, node.layer())
+	}
+	return layers
+}
