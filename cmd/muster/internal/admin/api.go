@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/render"
@@ -31,8 +32,21 @@ type Inspector interface {
 // Status is the state of a server.
 type Status struct {
 	Sources  []watch.SourceStatus `json:"sources"`
-	Proxies  []xds.ProxyStatus    `json:"proxies"`
+	Proxies  []Proxy              `json:"proxies"`
 	Problems []catalog.Problem    `json:"problems"`
+}
+
+// Proxy is one connected proxy.
+type Proxy struct {
+	xds.ProxyStatus
+	NeedsRestart bool     `json:"needs_restart"`
+	Restart      *Restart `json:"restart,omitempty"`
+}
+
+// Restart is what a restart would change, and how to make one.
+type Restart struct {
+	Changes []bootstrap.Change `json:"changes"`
+	How     string             `json:"how"`
 }
 
 // Endpoint is one instance, and whether and why it gets traffic.
@@ -45,12 +59,18 @@ type Endpoint struct {
 	Address   string `json:"address"`
 	Port      uint16 `json:"port"`
 	// The sidecar's pair is dialled in place of the instance's, where there is one.
-	SidecarAddress string         `json:"sidecar_address,omitempty"`
-	SidecarPort    uint16         `json:"sidecar_port,omitempty"`
-	Health         catalog.Health `json:"health"`
-	Serving        bool           `json:"serving"`
-	Weight         uint32         `json:"weight"`
-	Reason         string         `json:"reason"`
+	SidecarAddress string `json:"sidecar_address,omitempty"`
+	SidecarPort    uint16 `json:"sidecar_port,omitempty"`
+	// Envoy's own check goes to this pair. Muster does not learn its verdict.
+	CheckAddress   string `json:"check_address,omitempty"`
+	CheckPort      uint16 `json:"check_port,omitempty"`
+	CheckedByEnvoy bool   `json:"checked_by_envoy"`
+	// Pool is "canary" for a canary with tags of its own.
+	Pool    string         `json:"pool,omitempty"`
+	Health  catalog.Health `json:"health"`
+	Serving bool           `json:"serving"`
+	Weight  uint32         `json:"weight"`
+	Reason  string         `json:"reason"`
 }
 
 type failure struct {

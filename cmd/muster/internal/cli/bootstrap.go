@@ -1,76 +1,206 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/muster/muster/bootstrap"
-	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/cmd/muster/internal/envoy"
+	"github.com/muster/muster/cmd/muster/internal/launcher"
+	"github.com/muster/muster/internal/netaddr"
 )
 
-// proxyGroups has Rules so that the flags of serve can be passed as they are.
-const proxyGroups = config.Sources | config.Rules | config.Identity | config.Bootstrap | config.Launch
-
-func bootstrapCommand() *cobra.Command {
-	var output documentOutput
-	command := withConfig(&cobra.Command{
-		Use:   "bootstrap",
-		Short: "Write one proxy's Envoy bootstrap",
-		Long: `Write one proxy's Envoy bootstrap. No server has to be running.
-
-Given a source, the sidecar is looked up now, and one that is unknown or ambiguous is an error.
-Without one, the server looks it up when Envoy connects.`,
-		Example: `  muster bootstrap --sidecar-for web-1 --consul 127.0.0.1:8500 -o envoy.json
-  muster bootstrap --gateway edge --format yaml`,
-	}, proxyGroups, func(command *cobra.Command, c *config.Config, _ []string) error {
-		if err := output.validate(); err != nil {
-			return err
-		}
-		options, err := bootstrapOptions(command.Context(), c)
-		if err != nil {
-			return err
-		}
-		result, err := bootstrap.Config(options)
-		if err != nil {
-			return err
-		}
-		document, err := envoyconf.JSON(result)
-		if err != nil {
-			return err
-		}
-		return output.write(command, document)
-	})
-	output.addFlags(command)
-	return command
+// bootstrapFlags are those that bootstrap has and run has not.
+type bootstrapFlags struct {
+	loader                                        *config.Loader
+	output                                        documentOutput
+	diff, bootstrapPath, musterImage, nomadDriver string
 }
 
-func bootstrapOptions(ctx context.Context, c *config.Config) (bootstrap.Options, error) {
-	options := bootstrap.Options{Identity: c.Proxy, Protocol: c.Envoy.XDSProtocol, AdminAddress: c.Envoy.AdminAddr.String()}
-	for _, address := range c.XDSAddrs {
-		options.Servers = append(options.Servers, address.String())
+func bootstrapCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "bootstrap",
+		Short: "Write one proxy's Envoy bootstrap, or what launches it",
+		Long: `Write one proxy's Envoy bootstrap, or what launches it. No server has to be running.
+
+Given a source, the sidecar is looked up now, and one that is unknown or ambiguous is an error.
+Without one, the server looks it up when Envoy connects.
+
+Image, concurrency and log level each come from the first of: an explicit setting, --meta,
+--meta-file, the meta of the proxy's node, the default.`,
+		Example: `  muster bootstrap --sidecar-for web-1 --consul 127.0.0.1:8500 -o envoy.json
+  muster bootstrap --gateway edge --node node1 --nomad 127.0.0.1:4646 --format docker
+  muster bootstrap --diff envoy.json --consul 127.0.0.1:8500`,
 	}
-	if _, err := bootstrap.Config(options); err != nil {
-		return options, config.Usagef("%w", err)
+	flags := command.Flags()
+	b := &bootstrapFlags{loader: config.NewLoader(flags, proxyGroups)}
+	b.output.formats = []string{"json", "yaml", "launch", "docker", "systemd", "nomad"}
+	b.output.addFlags(command)
+	flags.StringVar(&b.bootstrapPath, "bootstrap-path", "/etc/envoy/bootstrap.json", "for --format launch: Envoy finds its bootstrap at `PATH`")
+	flags.StringVar(&b.musterImage, "muster-image", "muster:local", "for --format nomad: the `IMAGE` that Muster is copied from")
+	flags.StringVar(&b.nomadDriver, "nomad-driver", "docker", "for --format nomad: `docker|podman|raw_exec`")
+	flags.StringVar(&b.diff, "diff", "", "list what a restart would change in the bootstrap in `FILE`; exit 1 if anything")
+	command.MarkFlagsMutuallyExclusive("diff", "format")
+	command.MarkFlagsMutuallyExclusive("diff", "output")
+	return withRun(command, b.run)
+}
+
+func (b *bootstrapFlags) run(command *cobra.Command, _ []string) error {
+	if err := b.output.validate(); err != nil {
+		return err
 	}
-	if c.Proxy.Gateway != "" || !c.HasSource() {
-		return options, nil
+	diffs := command.Flags().Changed("diff")
+	c, err := b.loader.Load()
+	// A bootstrap names its own proxy, and so does an allocation.
+	if err != nil && (!errors.Is(err, config.ErrNoProxy) || !diffs && b.output.format != "nomad") {
+		return err
 	}
-	p, err := readSources(ctx, c)
+	if diffs {
+		return diffBootstrap(command, c, b.diff)
+	}
+	if b.output.format == "nomad" {
+		document, err := b.nomadTasks(command.Context(), c)
+		if err != nil {
+			return err
+		}
+		return b.output.write(command, document, keepMode)
+	}
+	return b.writePlan(command, c)
+}
+
+func (b *bootstrapFlags) writePlan(command *cobra.Command, c *config.Config) (err error) {
+	var sockets []string
+	if b.output.format == "docker" {
+		if sockets, err = makeSocketsAbsolute(c); err != nil {
+			return err
+		}
+	}
+	options, err := proxyOptions(command.Context(), c, readSources)
 	if err != nil {
-		return options, err
+		return err
 	}
-	key, err := p.FindSidecar(c.Proxy)
+	plan, err := bootstrap.New(options)
 	if err != nil {
-		return options, err
+		return err
 	}
-	options.Service = key.Service.String()
-	// In a file, two services on one node may use one ID; the name that was given then says more.
-	exact := catalog.ProxyIdentity{ID: key.ProxyID, Node: key.Node}
-	if _, err := p.FindSidecar(exact); err == nil && c.Proxy.Allocation == "" {
-		options.Identity = exact
+	envoy.WarnOfSkipped(command.ErrOrStderr(), plan)
+	document, mode := []byte(plan.Bootstrap), keepMode
+	if plan.Private {
+		mode = privateMode
 	}
-	return options, nil
+	switch b.output.format {
+	case "launch":
+		document, err = marshalJSON(launchDocument{plan.Launch, plan.Launch.Args(b.bootstrapPath, nil), plan.Origins})
+		mode = keepMode
+	case "systemd":
+		document, err = b.systemdUnit(c, plan)
+		mode = keepMode
+	case "docker":
+		document, err = launcher.Docker(plan, sockets)
+	}
+	if err != nil {
+		return err
+	}
+	return b.output.write(command, document, mode)
+}
+
+type launchDocument struct {
+	bootstrap.Launch
+	Args    []string          `json:"args"`
+	Origins bootstrap.Origins `json:"origins"`
+}
+
+// makeSocketsAbsolute returns the paths of the sockets that Envoy shares with its host.
+func makeSocketsAbsolute(c *config.Config) (paths []string, err error) {
+	addresses := []*netaddr.Address{(*netaddr.Address)(&c.Envoy.AdminAddr)}
+	for i := range c.XDSAddrs {
+		addresses = append(addresses, &c.XDSAddrs[i])
+	}
+	for _, address := range addresses {
+		if address.Socket == "" || strings.HasPrefix(address.Socket, "@") {
+			continue
+		}
+		if address.Socket, err = filepath.Abs(address.Socket); err != nil {
+			return nil, err
+		}
+		paths = append(paths, address.Socket)
+	}
+	return paths, nil
+}
+
+func (b *bootstrapFlags) systemdUnit(c *config.Config, plan *bootstrap.Plan) (_ []byte, err error) {
+	unit := launcher.Unit{Name: "sidecar of " + cmp.Or(c.Proxy.SidecarFor, c.Proxy.ID, c.Proxy.Allocation)}
+	if c.Proxy.Gateway != "" {
+		unit.Name = "gateway " + c.Proxy.Gateway
+	}
+	unit.Flags, unit.Variables = b.loader.Given()
+	if unit.Program, err = os.Executable(); err != nil {
+		return nil, err
+	}
+	if unit.Folder, err = os.Getwd(); err != nil {
+		return nil, err
+	}
+	return launcher.Systemd(unit, plan)
+}
+
+// nomadTasks reads no catalog: the job is not placed yet, so it has no node and no registration.
+func (b *bootstrapFlags) nomadTasks(ctx context.Context, c *config.Config) ([]byte, error) {
+	c.Proxy.Allocation, c.Proxy.Node = "any", ""
+	options, err := givenOptions(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	tasks := launcher.Tasks{Driver: launcher.Driver(b.nomadDriver), Muster: b.musterImage, Proxy: c.Proxy, Servers: options.Servers}
+	if tasks.Fixed, err = fixedSettings(options); err != nil {
+		return nil, err
+	}
+	tasks.Flags = slices.Concat(
+		launcher.Flag("xds-protocol", string(options.Protocol)), launcher.Flag("envoy-admin-addr", options.AdminAddress),
+		launcher.Flag("ready-addr", options.ReadyAddress), launcher.Flag("region", options.Region), launcher.Flag("zone", options.Zone),
+	)
+	if tasks.Driver == launcher.RawExecDriver {
+		if tasks.Muster, err = os.Executable(); err != nil {
+			return nil, err
+		}
+		program := cmp.Or(c.Envoy.Path, "envoy")
+		if strings.ContainsRune(program, filepath.Separator) {
+			if program, err = filepath.Abs(program); err != nil {
+				return nil, err
+			}
+		}
+		tasks.Flags = append(tasks.Flags, "--envoy="+program)
+	}
+	document, err := launcher.Nomad(tasks)
+	if err != nil {
+		return nil, config.Usagef("%w", err)
+	}
+	return document, nil
+}
+
+// fixedSettings are those that beat node meta. In a task --meta stands for the node's own, so
+// values from --meta and --meta-file have to become explicit there.
+func fixedSettings(options bootstrap.Options) (fixed bootstrap.Launch, err error) {
+	// The default image is not used here, so it is no reason to ask for a version.
+	unasked := options
+	unasked.AskEnvoyVersion = nil
+	launch, origins, err := bootstrap.Resolve(unasked)
+	if origins.Image != bootstrap.Default {
+		launch, origins, err = bootstrap.Resolve(options)
+		fixed.Image = launch.Image
+	}
+	if origins.Concurrency != bootstrap.Default {
+		fixed.Concurrency = launch.Concurrency
+	}
+	if origins.LogLevel != bootstrap.Default {
+		fixed.LogLevel = launch.LogLevel
+	}
+	return fixed, err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -14,6 +15,15 @@ import (
 
 type checkResult struct {
 	Problems []catalog.Problem `json:"problems"`
+	// Warnings matter only to some ways of starting proxies, so they do not fail the check.
+	Warnings []catalog.Problem `json:"warnings"`
+}
+
+func (r checkResult) describe() string {
+	if len(r.Warnings) == 0 {
+		return describeProblems(r.Problems)
+	}
+	return describeProblems(r.Problems) + "\nWarnings:\n" + describeProblems(r.Warnings)
 }
 
 func checkCommand() *cobra.Command {
@@ -26,40 +36,43 @@ func checkCommand() *cobra.Command {
 	loader := config.NewLoader(command.Flags(), config.Sources|config.Rules|config.Listening)
 	asJSON := command.Flags().Bool("json", false, "write JSON")
 	return withRun(command, func(command *cobra.Command, _ []string) error {
-		problems, err := check(command.Context(), loader)
+		result := checkResult{Problems: []catalog.Problem{}, Warnings: []catalog.Problem{}}
+		err := result.fill(command.Context(), loader)
 		if _, misused := errors.AsType[config.UsageError](err); misused || command.Context().Err() != nil {
 			return err
 		}
 		if err != nil {
-			problems = []catalog.Problem{{Subject: "configuration", Source: "config", Cause: err.Error(), Fix: "correct it; the server would not start"}}
+			result.Problems = []catalog.Problem{{Subject: "configuration", Source: "config", Cause: err.Error(), Fix: "correct it; the server would not start"}}
 		}
-		err = printResult(command.OutOrStdout(), checkResult{problems}, *asJSON, func(r checkResult) string { return describeProblems(r.Problems) })
-		if err == nil && len(problems) > 0 {
-			err = fmt.Errorf("found %s", plural(len(problems), "problem"))
+		err = printResult(command.OutOrStdout(), result, *asJSON, checkResult.describe)
+		if err == nil && len(result.Problems) > 0 {
+			err = fmt.Errorf("found %s", plural(len(result.Problems), "problem"))
 		}
 		return err
 	})
 }
 
-func check(ctx context.Context, loader *config.Loader) ([]catalog.Problem, error) {
+func (r *checkResult) fill(ctx context.Context, loader *config.Loader) error {
 	c, err := loader.Load()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := pipeline.CheckExposure(c); err != nil {
-		return nil, err
+		return err
 	}
 	if !c.HasSource() {
 		// The sources of a configuration may be meant to come from flags.
 		if _, err := pipeline.Gateways(c); err != nil || loader.ReadsFile() {
-			return []catalog.Problem{}, err
+			return err
 		}
-		return nil, errNoSource
+		return errNoSource
 	}
 	p, err := readSources(ctx, c)
 	// A source that cannot be read is among the problems.
 	if p == nil || ctx.Err() != nil {
-		return nil, err
+		return err
 	}
-	return p.Problems(), nil
+	r.Problems = p.Problems()
+	r.Warnings = p.TaskImageWarnings(sync.OnceValue(func() string { return pipeline.EnvoyVersion(ctx, c) }))
+	return nil
 }

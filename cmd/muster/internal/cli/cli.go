@@ -43,7 +43,7 @@ func Main(args []string) int {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(serveCommand(), runCommand(), bootstrapCommand(), renderCommand(), endpointsCommand(),
-		statusCommand(), checkCommand(), demoCommand(), versionCommand())
+		statusCommand(), checkCommand(), copyCommand(), demoCommand(), versionCommand())
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {

@@ -3,6 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/demo"
 	"github.com/muster/muster/cmd/muster/internal/envoy"
@@ -21,7 +22,7 @@ func demoCommand() *cobra.Command {
 		}
 		return demo.Run(command.Context(), demo.Options{
 			Envoy:  program,
-			Launch: launchOf(c),
+			Launch: bootstrap.Launch{Concurrency: c.Envoy.Concurrency, LogLevel: c.Envoy.LogLevel},
 			Once:   once,
 			Stdout: command.OutOrStdout(),
 			Stderr: command.ErrOrStderr(),

@@ -47,6 +47,9 @@ func describeEndpoints(endpoints []admin.Endpoint) string {
 		if e.Serving {
 			serving = "yes"
 		}
+		if e.Serving && e.CheckedByEnvoy {
+			serving += ", checked by Envoy at " + catalog.Address{Host: e.CheckAddress, Port: e.CheckPort}.String()
+		}
 		service := catalog.ServiceName{Namespace: e.Namespace, Name: e.Service}
 		rows = append(rows, []string{service.String(), e.ID, e.Node, address, string(e.Health), serving, e.Reason})
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 func renderCommand() *cobra.Command {
-	var output documentOutput
+	output := documentOutput{formats: []string{"json", "yaml"}}
 	var static bool
 	command := withConfig(&cobra.Command{
 		Use:   "render",
@@ -33,7 +33,7 @@ func renderCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return output.write(command, document)
+		return output.write(command, document, keepMode)
 	})
 	command.Flags().BoolVar(&static, "static", false, "write an Envoy configuration that needs no server")
 	output.addFlags(command)

@@ -1,11 +1,17 @@
 package cli
 
 import (
-	"github.com/spf13/cobra"
+	"context"
+	"errors"
+	"strconv"
 
-	"github.com/muster/muster/bootstrap"
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/envoy"
+	"github.com/muster/muster/cmd/muster/internal/pipeline"
+	"github.com/muster/muster/internal/merged"
 )
 
 func runCommand() *cobra.Command {
@@ -28,20 +34,52 @@ func run(command *cobra.Command, c *config.Config, envoyArgs []string) error {
 	if err != nil {
 		return err
 	}
-	options, err := bootstrapOptions(command.Context(), c)
+	adoptEnvoyArgs(&c.Envoy, envoyArgs)
+	options, err := proxyOptions(command.Context(), c, awaitSources)
+	if command.Context().Err() != nil {
+		return nil //nolint:nilerr // Being stopped while waiting is no failure.
+	}
 	if err != nil {
 		return err
 	}
 	return envoy.Process{
 		Program:   program,
 		Bootstrap: options,
-		Launch:    launchOf(c),
 		ExtraArgs: envoyArgs,
 		Stdout:    command.OutOrStdout(),
 		Stderr:    command.ErrOrStderr(),
 	}.Run(command.Context())
 }
 
-func launchOf(c *config.Config) bootstrap.Launch {
-	return bootstrap.Launch{Concurrency: c.Envoy.Concurrency, LogLevel: c.Envoy.LogLevel}
+// adoptEnvoyArgs makes the settings after -- explicit, since they replace whatever node meta says.
+// A value that it cannot read is left for Envoy to judge.
+func adoptEnvoyArgs(settings *config.Envoy, args []string) {
+	for i := 1; i < len(args); i++ {
+		switch args[i-1] {
+		case "--concurrency":
+			if number, err := strconv.ParseUint(args[i], 10, 16); err == nil {
+				settings.Concurrency = max(uint16(number), 1)
+			}
+		case "--log-level", "-l":
+			_ = settings.LogLevel.UnmarshalText([]byte(args[i]))
+		}
+	}
+}
+
+// awaitSources is readSources that waits for a sidecar's registration: a scheduler may start the
+// proxy first.
+func awaitSources(ctx context.Context, c *config.Config) (*pipeline.Pipeline, error) {
+	p, err := readSources(ctx, c)
+	if err != nil || c.Proxy.Gateway != "" {
+		return p, err
+	}
+	if _, err = p.FindSidecar(c.Proxy); !errors.Is(err, merged.ErrNotRegistered) {
+		return p, nil
+	}
+	logger := newLogger(c)
+	logger.Info("waiting for the sidecar's registration", zap.String("reason", err.Error()))
+	if p, err = pipeline.New(c, logger); err != nil {
+		return nil, err
+	}
+	return p, p.AwaitSidecar(ctx, c.Proxy)
 }

@@ -2,14 +2,16 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/xds"
 )
 
 func statusCommand() *cobra.Command {
@@ -45,13 +47,30 @@ func describeSources(sources []watch.SourceStatus) string {
 	return table(rows)
 }
 
-func describeProxies(proxies []xds.ProxyStatus) string {
+func describeProxies(proxies []admin.Proxy) string {
 	if len(proxies) == 0 {
 		return "No proxies are connected.\n"
 	}
 	rows := [][]string{{"PROXY", "NODE", "KIND", "FOR", "ADDRESS", "VERSION", "PROTOCOL", "STATE"}}
+	var restarts strings.Builder
 	for _, p := range proxies {
+		if p.Restart != nil {
+			p.State += ", needs restart"
+			name := p.ID
+			if p.Node != "" {
+				name += " on " + p.Node
+			}
+			fmt.Fprintf(&restarts, "\n%s needs restart\n%s  how: %s\n", printable(name), describeChanges(p.Restart.Changes, "  "), printable(p.Restart.How))
+		}
 		rows = append(rows, []string{p.ID, p.Node, p.Kind, cmp.Or(p.Gateway, p.Service), p.Address, p.ClientVersion, p.Protocol, p.State})
 	}
-	return table(rows)
+	return table(rows) + restarts.String()
+}
+
+func describeChanges(changes []bootstrap.Change, indent string) string {
+	var text strings.Builder
+	for _, c := range changes {
+		fmt.Fprintf(&text, "%s%s: %s -> %s\n", indent, printable(c.Setting), printable(cmp.Or(c.Old, "(unset)")), printable(cmp.Or(c.New, "(unset)")))
+	}
+	return text.String()
 }

@@ -38,6 +38,9 @@ type Config struct {
 
 	// Proxy is the one that a command is about. It is not in the file, which many proxies share.
 	Proxy catalog.ProxyIdentity
+	// Meta and the file at MetaFile are meta of that proxy's node.
+	Meta     map[string]string
+	MetaFile string
 }
 
 // Consul is how to reach Consul. It is a source only if Address is set.
@@ -87,6 +90,17 @@ type Envoy struct {
 	Concurrency uint16             `yaml:"concurrency"`
 	LogLevel    bootstrap.LogLevel `yaml:"log_level"`
 	XDSProtocol bootstrap.Protocol `yaml:"xds_protocol"`
+	Image       string             `yaml:"image"`
+	Version     EnvoyVersion       `yaml:"version"`
+	ReadyAddr   BindAddress        `yaml:"ready_addr"`
+	Region      string             `yaml:"region"`
+	Zone        string             `yaml:"zone"`
+	AllowJSON   bool               `yaml:"allow_json"`
+}
+
+// Launch has the explicit launch settings.
+func (e Envoy) Launch() bootstrap.Launch {
+	return bootstrap.Launch{Image: e.Image, Concurrency: e.Concurrency, LogLevel: e.LogLevel}
 }
 
 // HasSource reports whether there is a catalog to read.

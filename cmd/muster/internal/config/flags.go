@@ -105,12 +105,28 @@ var settings = []setting{
 		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Envoy.XDSProtocol })},
 	{"envoy-admin-addr", Bootstrap, one, "Envoy's admin interface listens at `ADDR` (default a private Unix socket)",
 		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Envoy.AdminAddr })},
+	{"ready-addr", Bootstrap, one, "Envoy answers GET /ready at `IP:PORT`",
+		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Envoy.ReadyAddr })},
+	{"region", Bootstrap, one, "the proxy is in the region with this `NAME` (in a task, default $NOMAD_REGION)",
+		text(func(c *Config) *string { return &c.Envoy.Region })},
+	{"zone", Bootstrap, one, "the proxy is in the zone with this `NAME` (default its node's datacenter)",
+		text(func(c *Config) *string { return &c.Envoy.Zone })},
+	{"allow-envoy-json", Bootstrap, toggle, "apply the raw envoy_*_json keys of the proxy's registration",
+		boolean(func(c *Config) *bool { return &c.Envoy.AllowJSON })},
+	{"meta", Bootstrap, repeated, "meta of the proxy's node, as `KEY=VALUE` (repeatable)",
+		applyMeta},
+	{"meta-file", Bootstrap, one, "`FILE` with node meta: JSON, KEY=VALUE lines, or the output of nomad node status -verbose",
+		text(func(c *Config) *string { return &c.MetaFile })},
+	{"image", Bootstrap, one, "Envoy's container `IMAGE` (default from node meta, else Envoy's own)",
+		text(func(c *Config) *string { return &c.Envoy.Image })},
+	{"envoy-version", Bootstrap, one, "`VERSION` that fills ${NOMAD_envoy_version} in the image (default Consul's newest, else Muster's choice)",
+		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Envoy.Version })},
 
 	{"envoy", Launch, one, "the Envoy program at `PATH` (default envoy, from $PATH)",
 		text(func(c *Config) *string { return &c.Envoy.Path })},
-	{"concurrency", Launch, one, "Envoy runs `N` worker threads (default 1)",
+	{"concurrency", Launch, one, "Envoy runs `N` worker threads (default from node meta, else 1)",
 		applyConcurrency},
-	{"log-level", Launch, one, "Envoy's log `LEVEL` (default info)",
+	{"log-level", Launch, one, "Envoy's log `LEVEL` (default from node meta, else info)",
 		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Envoy.LogLevel })},
 }
 
@@ -140,6 +156,18 @@ func applyConcurrency(c *Config, values []string) error {
 		return fmt.Errorf("%q is not a number from 1 to 65535", values[0])
 	}
 	c.Envoy.Concurrency = uint16(number)
+	return nil
+}
+
+func applyMeta(c *Config, values []string) error {
+	c.Meta = map[string]string{}
+	for _, pair := range values {
+		key, value, found := strings.Cut(pair, "=")
+		if key = strings.TrimSpace(key); !found || key == "" {
+			return fmt.Errorf("%q is not KEY=VALUE", pair)
+		}
+		c.Meta[key] = value
+	}
 	return nil
 }
 

@@ -17,6 +17,11 @@ type UsageError struct{ error }
 // Usagef returns a [UsageError].
 func Usagef(format string, args ...any) error { return UsageError{fmt.Errorf(format, args...)} }
 
+const whichProxy = "say which one proxy this is about: --sidecar-for ID, --proxy-id ID, --allocation ID or --gateway NAME"
+
+// ErrNoProxy means that nothing names a proxy. [Loader.Load] returns the other settings with it.
+var ErrNoProxy = Usagef(whichProxy)
+
 // Loader reads the settings of one command.
 type Loader struct {
 	groups Group
@@ -110,6 +115,29 @@ func (l *Loader) Load() (*Config, error) {
 	return c, nil
 }
 
+// Given returns the flags and the MUSTER_* variables that would give a command these settings again.
+func (l *Loader) Given() (flags, variables []string) {
+	add := func(name string, values ...string) {
+		for _, value := range values {
+			flags = append(flags, "--"+name+"="+value)
+		}
+		if value := os.Getenv(variable(name)); len(values) == 0 && value != "" {
+			variables = append(variables, variable(name)+"="+value)
+		}
+	}
+	if l.file != "" {
+		add("config", l.file)
+	} else {
+		add("config")
+	}
+	for _, s := range settings {
+		if given := l.given[s.name]; given != nil {
+			add(s.name, given.values...)
+		}
+	}
+	return flags, variables
+}
+
 // ReadsFile reports whether a configuration file was named.
 func (l *Loader) ReadsFile() bool { return l.path() != "" }
 
@@ -148,8 +176,11 @@ func (l *Loader) chooseProxy(c *Config) error {
 	if l.groups&Bootstrap != 0 && c.Proxy.ID == "" {
 		c.Proxy.Allocation = cmp.Or(c.Proxy.Allocation, os.Getenv("NOMAD_ALLOC_ID"))
 	}
-	if named := len(sidecars) + len(selected); named > 1 || named == 0 && c.Proxy.Allocation == "" {
-		return Usagef("say which one proxy this is about: --sidecar-for ID, --proxy-id ID, --allocation ID or --gateway NAME")
+	switch named := len(sidecars) + len(selected); {
+	case named > 1:
+		return Usagef(whichProxy)
+	case named == 0 && c.Proxy.Allocation == "":
+		return ErrNoProxy
 	}
 	if len(selected) == 1 {
 		c.Proxy.Gateway = selected[0]

@@ -91,14 +91,16 @@ admin_addr: "[::1]:7001"
 insecure: true
 verbosity: warn
 log_format: json
-envoy: {path: /opt/envoy, admin_addr: ":0", concurrency: 4, log_level: debug, xds_protocol: sotw}
+envoy: {path: /opt/envoy, admin_addr: ":0", concurrency: 4, log_level: debug, xds_protocol: sotw,
+  image: envoy, version: v1.39.0, ready_addr: ":7002", region: eu, zone: eu-1, allow_json: true}
 `
 
 const everySettingFlags = `--file=a.yaml --consul=consul.test:1 --consul-token-file=token --address-mode=host
 --tagged-address=wan --allow-loopback=true --mesh=plaintext --gateway=edge=:80 --xds-addr=:7000,unix:///run/xds.sock
 --admin-addr=[::1]:7001 --insecure=yes --verbosity=WARN --log-format=JSON --envoy=/opt/envoy --envoy-admin-addr=:0
 --concurrency=4 --log-level=Debug --xds-protocol=SotW
---nomad=nomad.test:1 --nomad-token-file=secret --nomad-namespace=a,b`
+--nomad=nomad.test:1 --nomad-token-file=secret --nomad-namespace=a,b
+--image=envoy --envoy-version=1.39.0 --ready-addr=:7002 --region=eu --zone=eu-1 --allow-envoy-json=true`
 
 func TestFlagsVariablesAndKeysMeanTheSame(t *testing.T) {
 	want := &Config{
@@ -115,7 +117,10 @@ func TestFlagsVariablesAndKeysMeanTheSame(t *testing.T) {
 		Insecure:      true,
 		Verbosity:     Verbosity(zapcore.WarnLevel),
 		LogFormat:     JSONLogs,
-		Envoy:         Envoy{Path: "/opt/envoy", AdminAddr: EnvoyAdminAddress{Host: "0.0.0.0"}, Concurrency: 4, LogLevel: "debug", XDSProtocol: bootstrap.StateOfTheWorld},
+		Envoy: Envoy{
+			Path: "/opt/envoy", AdminAddr: EnvoyAdminAddress{Host: "0.0.0.0"}, Concurrency: 4, LogLevel: "debug", XDSProtocol: bootstrap.StateOfTheWorld,
+			Image: "envoy", Version: "1.39.0", ReadyAddr: BindAddress(netip.MustParseAddrPort("0.0.0.0:7002")), Region: "eu", Zone: "eu-1", AllowJSON: true,
+		},
 	}
 	var env []string
 	for word := range strings.FieldsSeq(everySettingFlags) {
@@ -225,6 +230,8 @@ func TestMistakesSayWhereTheyAre(t *testing.T) {
 		`--log-format: "xml" is not a log format`:                                  {flags: "--log-format xml"},
 		`--mesh: "tls" is not a mesh mode`:                                         {flags: "--mesh tls"},
 		`--concurrency: "0" is not a number from 1`:                                {flags: "--concurrency 0"},
+		`--meta: "a" is not KEY=VALUE`:                                             {flags: "--meta a"},
+		`--envoy-version: "1/2" is not an Envoy version`:                           {flags: "--envoy-version 1/2"},
 		`--xds-addr: "7000" is not an address`:                                     {flags: "--xds-addr 7000"},
 		`invalid argument "" for "--file" flag: it is empty`:                       {flags: "--file="},
 		`--gateway: want NAME or NAME=ADDR`:                                        {flags: "--gateway =:80"},

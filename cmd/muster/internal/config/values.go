@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"net/netip"
+	"regexp"
 	"strings"
 
 	"go.uber.org/zap/zapcore"
@@ -52,6 +53,29 @@ func (b *BindAddress) UnmarshalText(text []byte) error {
 		return fmt.Errorf("%q is not an address to listen on: want IP:PORT or :PORT", text)
 	}
 	*b = BindAddress(ip)
+	return nil
+}
+
+// String is empty for the zero value.
+func (b BindAddress) String() string {
+	if b == (BindAddress{}) {
+		return ""
+	}
+	return netip.AddrPort(b).String()
+}
+
+// EnvoyVersion is a version as the tags of Envoy's images have it, without the v.
+type EnvoyVersion string
+
+var envoyVersion = regexp.MustCompile(`^[0-9][\w.-]{0,63}$`)
+
+// UnmarshalText reads a version, with or without the v.
+func (v *EnvoyVersion) UnmarshalText(text []byte) error {
+	version := strings.TrimPrefix(string(text), "v")
+	if !envoyVersion.MatchString(version) {
+		return fmt.Errorf("%q is not an Envoy version, such as 1.40.0", text)
+	}
+	*v = EnvoyVersion(version)
 	return nil
 }
 

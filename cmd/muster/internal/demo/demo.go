@@ -99,8 +99,7 @@ func runEnvoy(ctx context.Context, options Options, identity catalog.ProxyIdenti
 	options.Launch.LogLevel = cmp.Or(options.Launch.LogLevel, "error")
 	err := envoy.Process{
 		Program:   options.Envoy,
-		Bootstrap: bootstrap.Options{Identity: identity, Servers: []string{c.XDSAddrs[0].String()}},
-		Launch:    options.Launch,
+		Bootstrap: bootstrap.Options{Identity: identity, Servers: []string{c.XDSAddrs[0].String()}, Explicit: options.Launch},
 		Stdout:    options.Stderr,
 		Stderr:    options.Stderr,
 	}.Run(ctx)

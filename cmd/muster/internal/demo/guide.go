@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/pipeline"
-	"github.com/muster/muster/xds"
 )
 
 const (
@@ -104,7 +104,7 @@ func (g *guide) awaitProxies(ctx context.Context, timeout time.Duration) bool {
 			return false
 		}
 		status, _ := g.server.Status(ctx) // A pipeline's own status cannot fail.
-		behind := slices.ContainsFunc(status.Proxies, func(p xds.ProxyStatus) bool { return p.State != "synced" })
+		behind := slices.ContainsFunc(status.Proxies, func(p admin.Proxy) bool { return p.State != "synced" })
 		if len(status.Proxies) == 2 && !behind && listens(ctx, g.gateway) && listens(ctx, g.upstream) {
 			return true
 		}

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/muster/muster/bootstrap"
-	"github.com/muster/muster/internal/envoyconf"
 )
 
 // stopTimeout is how long Envoy has to exit after SIGTERM, before it is killed.
@@ -38,7 +37,6 @@ func Find(path string) (string, error) {
 type Process struct {
 	Program   string
 	Bootstrap bootstrap.Options
-	Launch    bootstrap.Launch
 	ExtraArgs []string
 	Stdout    io.Writer
 	Stderr    io.Writer
@@ -53,20 +51,17 @@ func (p Process) Run(ctx context.Context) error {
 	}
 	defer func() { _ = os.RemoveAll(folder) }()
 	p.Bootstrap.AdminAddress = cmp.Or(p.Bootstrap.AdminAddress, "unix://"+filepath.Join(folder, "admin.sock"))
-	config, err := bootstrap.Config(p.Bootstrap)
+	plan, err := bootstrap.New(p.Bootstrap)
 	if err != nil {
 		return err
 	}
-	document, err := envoyconf.JSON(config)
-	if err != nil {
-		return err
-	}
+	WarnOfSkipped(p.Stderr, plan)
 	path := filepath.Join(folder, "bootstrap.json")
-	if err := os.WriteFile(path, document, 0o600); err != nil {
+	if err := os.WriteFile(path, plan.Bootstrap, 0o600); err != nil {
 		return err
 	}
 
-	command := exec.CommandContext(ctx, p.Program, p.Launch.Args(path, p.ExtraArgs)...)
+	command := exec.CommandContext(ctx, p.Program, plan.Launch.Args(path, p.ExtraArgs)...)
 	command.Stdout, command.Stderr, command.SysProcAttr = p.Stdout, p.Stderr, endWithParent()
 	command.Cancel = func() error { return command.Process.Signal(syscall.SIGTERM) }
 	command.WaitDelay = stopTimeout
@@ -77,6 +72,13 @@ func (p Process) Run(ctx context.Context) error {
 		return fmt.Errorf("envoy: %w", err)
 	}
 	return nil
+}
+
+// WarnOfSkipped says which keys of a registration a plan leaves out.
+func WarnOfSkipped(stderr io.Writer, plan *bootstrap.Plan) {
+	for _, key := range plan.Skipped {
+		_, _ = fmt.Fprintf(stderr, "muster: warning: %s is left out; --allow-envoy-json applies it\n", key)
+	}
 }
 
 func privateFolder() (string, error) {

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/muster/muster/catalog"
@@ -14,12 +15,13 @@ import (
 
 // Status reports on sources, proxies and problems.
 func (p *Pipeline) Status(context.Context) (admin.Status, error) {
-	return admin.Status{Sources: p.watcher.Sources(), Proxies: p.server.Proxies(), Problems: p.Problems()}, nil
+	proxies, unapplied := p.proxies()
+	return admin.Status{Sources: p.watcher.Sources(), Proxies: proxies, Problems: append(p.Problems(), unapplied...)}, nil
 }
 
-// Problems lists every current problem. It is never nil.
+// Problems lists what is wrong with the sources and the connected proxies. It is never nil.
 func (p *Pipeline) Problems() []catalog.Problem {
-	return append(p.watcher.Problems(), p.server.Problems()...)
+	return append(append(p.watcher.Problems(), p.server.Problems()...), p.launchProblems()...)
 }
 
 // Endpoints lists the instances of one service, or with "" of all.
@@ -38,24 +40,35 @@ func (p *Pipeline) Endpoints(_ context.Context, service string) ([]admin.Endpoin
 	endpoints := []admin.Endpoint{}
 	for _, s := range services {
 		for _, e := range s.Endpoints {
-			endpoints = append(endpoints, admin.Endpoint{
-				Service:        s.Name.Name,
-				Namespace:      s.Name.Namespace,
-				ID:             e.ID,
-				Node:           e.Node,
-				Source:         s.Source,
-				Address:        e.Address.Host,
-				Port:           e.Address.Port,
-				SidecarAddress: e.SidecarAddress.Host,
-				SidecarPort:    e.SidecarAddress.Port,
-				Health:         e.Health,
-				Serving:        len(e.Dial) > 0,
-				Weight:         e.Weight,
-				Reason:         e.Reason,
-			})
+			endpoints = append(endpoints, describeEndpoint(s, e))
 		}
 	}
 	return endpoints, nil
+}
+
+func describeEndpoint(s *merged.Service, e merged.Endpoint) admin.Endpoint {
+	endpoint := admin.Endpoint{
+		Service:        s.Name.Name,
+		Namespace:      s.Name.Namespace,
+		ID:             e.ID,
+		Node:           e.Node,
+		Source:         s.Source,
+		Address:        e.Address.Host,
+		Port:           e.Address.Port,
+		SidecarAddress: e.SidecarAddress.Host,
+		SidecarPort:    e.SidecarAddress.Port,
+		Health:         e.Health,
+		Serving:        len(e.Dial) > 0,
+		Weight:         e.Weight,
+		Reason:         e.Reason,
+	}
+	if e.Check.Port != 0 {
+		endpoint.CheckAddress, endpoint.CheckPort, endpoint.CheckedByEnvoy = e.Check.Host, e.Check.Port, true
+	}
+	if e.Canary {
+		endpoint.Pool = "canary"
+	}
+	return endpoint
 }
 
 func findService(services []*merged.Service, text string) (*merged.Service, error) {
@@ -87,8 +100,29 @@ func (p *Pipeline) Render(_ context.Context, proxy catalog.ProxyIdentity) (*rend
 }
 
 // FindSidecar resolves a sidecar's identity, after Read.
-func (p *Pipeline) FindSidecar(identity catalog.ProxyIdentity) (merged.SidecarKey, error) {
-	return p.catalog.FindSidecar(identity)
+func (p *Pipeline) FindSidecar(identity catalog.ProxyIdentity) (*merged.Sidecar, error) {
+	key, err := p.catalog.FindSidecar(identity)
+	if err != nil {
+		return nil, err
+	}
+	for _, sidecar := range p.sidecars() {
+		if sidecar.SidecarKey == key {
+			return sidecar, nil
+		}
+	}
+	return nil, merged.ErrNotRegistered
+}
+
+func (p *Pipeline) sidecars() iter.Seq2[*merged.Service, *merged.Sidecar] {
+	return func(yield func(*merged.Service, *merged.Sidecar) bool) {
+		for _, service := range p.catalog.Services() {
+			for i := range service.Sidecars {
+				if !yield(service, &service.Sidecars[i]) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func (p *Pipeline) isReady() bool {

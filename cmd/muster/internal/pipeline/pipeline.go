@@ -4,6 +4,7 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/internal/merged"
@@ -18,7 +20,7 @@ import (
 	"github.com/muster/muster/xds"
 )
 
-// Pipeline runs once, by Read or by Serve.
+// Pipeline runs once, by Read, AwaitSidecar or Serve.
 type Pipeline struct {
 	logger  *zap.Logger
 	metrics *prometheus.Registry
@@ -62,6 +64,19 @@ func (p *Pipeline) Read(ctx context.Context) error {
 		p.apply(change)
 	}
 	return err
+}
+
+// AwaitSidecar follows the sources until a sidecar is registered.
+func (p *Pipeline) AwaitSidecar(ctx context.Context, identity catalog.ProxyIdentity) error {
+	watching, stop := context.WithCancel(ctx)
+	defer stop()
+	p.watcher.Run(watching, func(change watch.Change) {
+		p.catalog.Apply(change)
+		if _, err := p.catalog.FindSidecar(identity); !errors.Is(err, merged.ErrNotRegistered) {
+			stop()
+		}
+	})
+	return ctx.Err()
 }
 
 func (p *Pipeline) apply(change watch.Change) {

@@ -1,6 +1,9 @@
 package pipeline
 
 import (
+	"context"
+	"time"
+
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/consul"
 	"github.com/muster/muster/catalog/file"
@@ -36,6 +39,20 @@ func sourcesOf(c *config.Config) (sources []catalog.Source, err error) {
 		sources = append(sources, source)
 	}
 	return sources, nil
+}
+
+// EnvoyVersion returns the explicit version, else Consul's newest, else "".
+func EnvoyVersion(ctx context.Context, c *config.Config) string {
+	version := c.Envoy.Version
+	if version == "" && c.Consul.Address != "" {
+		ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+		defer cancel()
+		// A token that may read the catalog need not be allowed to read the agent.
+		if newest, err := consul.EnvoyVersion(ctx, consulOptions(c.Consul)); err != nil || version.UnmarshalText([]byte(newest)) != nil {
+			return ""
+		}
+	}
+	return string(version)
 }
 
 func consulOptions(c config.Consul) consul.Options {

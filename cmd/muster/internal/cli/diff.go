@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"github.com/goccy/go-yaml"
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/muster/muster/bootstrap"
+	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/nodeid"
+	"github.com/muster/muster/internal/yamlfile"
+)
+
+func diffBootstrap(command *cobra.Command, c *config.Config, path string) error {
+	node, err := readNode(path)
+	if err != nil {
+		return fmt.Errorf("--diff: %w", err)
+	}
+	record, err := bootstrap.ReadRecord(nodeid.LaunchRecord(node))
+	if err != nil {
+		return fmt.Errorf("--diff: %s: %w", path, err)
+	}
+	written, given := nodeid.Identity(node), c.Proxy
+	if cmp.Or(given.ID, given.SidecarFor, given.Gateway) == "" {
+		c.Proxy = written
+	}
+	c.Proxy.Node = cmp.Or(given.Node, written.Node)
+	options, err := proxyOptions(command.Context(), c, readSources)
+	if err != nil {
+		return err
+	}
+	changes, err := record.Diff(options)
+	if err != nil {
+		return err
+	}
+	_, err = io.WriteString(command.OutOrStdout(), cmp.Or(describeChanges(changes, ""), "No changes.\n"))
+	if err == nil && len(changes) > 0 {
+		err = fmt.Errorf("a restart would make %s", plural(len(changes), "change"))
+	}
+	return err
+}
+
+// readNode decodes only the node of a bootstrap, whose other parts may name any extension.
+func readNode(path string) (*corev3.Node, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	text, err := yamlfile.Text(path, data)
+	if err != nil {
+		return nil, err
+	}
+	if data = []byte(text); !json.Valid(data) {
+		if data, err = yaml.YAMLToJSON(data); err != nil {
+			// The full error quotes the file, which may hold credentials.
+			return nil, fmt.Errorf("%s is neither JSON nor YAML: %s", path, yaml.FormatError(err, false, false))
+		}
+	}
+	var document struct {
+		Node json.RawMessage `json:"node"`
+	}
+	node := &corev3.Node{}
+	if json.Unmarshal(data, &document) != nil || (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(document.Node, node) != nil {
+		return nil, errors.New(path + " is not an Envoy bootstrap with a node")
+	}
+	return node, nil
+}

@@ -1,0 +1,100 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/muster/muster/bootstrap"
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/metafile"
+	"github.com/muster/muster/cmd/muster/internal/pipeline"
+	"github.com/muster/muster/internal/suggest"
+)
+
+// proxyGroups has Rules so that the flags of serve can be passed as they are.
+const proxyGroups = config.Sources | config.Rules | config.Identity | config.Bootstrap | config.Launch
+
+type sourceReader func(context.Context, *config.Config) (*pipeline.Pipeline, error)
+
+// proxyOptions gathers all that is known of one proxy. It reads the sources only if they can add to that.
+func proxyOptions(ctx context.Context, c *config.Config, read sourceReader) (bootstrap.Options, error) {
+	options, err := givenOptions(ctx, c)
+	if err != nil {
+		return options, err
+	}
+	if c.HasSource() && (c.Proxy.Gateway == "" || c.Proxy.Node != "") {
+		p, err := read(ctx, c)
+		if err != nil {
+			return options, err
+		}
+		if err := addCatalog(&options, p); err != nil {
+			return options, err
+		}
+	}
+	// Outside a task, these variables only steer Nomad's own commands.
+	if os.Getenv("NOMAD_ALLOC_ID") != "" {
+		options.Region = cmp.Or(options.Region, os.Getenv("NOMAD_REGION"))
+		options.Zone = cmp.Or(options.Zone, os.Getenv("NOMAD_DC"))
+		options.NomadNamespace = os.Getenv("NOMAD_NAMESPACE")
+	}
+	return options, nil
+}
+
+// givenOptions are those that take no catalog.
+func givenOptions(ctx context.Context, c *config.Config) (options bootstrap.Options, err error) {
+	options = bootstrap.Options{
+		Identity:     c.Proxy,
+		Protocol:     c.Envoy.XDSProtocol,
+		AdminAddress: c.Envoy.AdminAddr.String(),
+		ReadyAddress: c.Envoy.ReadyAddr.String(),
+		Region:       c.Envoy.Region,
+		Zone:         c.Envoy.Zone,
+		AllowRawJSON: c.Envoy.AllowJSON,
+		HostIP:       os.Getenv("HOST_IP"),
+	}
+	for _, address := range c.XDSAddrs {
+		options.Servers = append(options.Servers, address.String())
+	}
+	// Whatever is wrong so far is wrong usage, and is better said before a source is waited for.
+	if _, err := bootstrap.New(options); err != nil {
+		return options, config.Usagef("%w", err)
+	}
+	options.Explicit, options.Meta = c.Envoy.Launch(), c.Meta
+	options.EnvoyVersion = string(c.Envoy.Version)
+	options.AskEnvoyVersion = func() string { return pipeline.EnvoyVersion(ctx, c) }
+	if c.MetaFile != "" {
+		if options.MetaFile, err = metafile.Read(c.MetaFile); err != nil {
+			return options, fmt.Errorf("--meta-file: %w", err)
+		}
+	}
+	return options, nil
+}
+
+func addCatalog(options *bootstrap.Options, p *pipeline.Pipeline) error {
+	nodes, node := p.Nodes(), options.Identity.Node
+	if options.Identity.Gateway == "" {
+		sidecar, err := p.FindSidecar(options.Identity)
+		if err != nil {
+			return err
+		}
+		node, options.Service = sidecar.Node, sidecar.Service.String()
+		options.Catalog.Keys = cmp.Or(sidecar.BootstrapKeys, &catalog.BootstrapKeys{})
+		// In a file, two services on one node may use one ID; the name that was given then says more.
+		exact := catalog.ProxyIdentity{ID: sidecar.ProxyID, Node: sidecar.Node}
+		if _, err := p.FindSidecar(exact); err == nil && options.Identity.Allocation == "" {
+			options.Identity = exact
+		}
+	} else if names := nodes.Names(); !slices.Contains(names, node) {
+		if meant := suggest.Closest(node, names); meant != "" {
+			return fmt.Errorf("node %q is in none of the sources: did you mean %q?", node, meant)
+		}
+		return fmt.Errorf("node %q is in none of the sources", node)
+	}
+	options.Catalog.Nodes = nodes.Meta(node)
+	options.Zone = cmp.Or(options.Zone, nodes.Datacenter(node))
+	return nil
+}

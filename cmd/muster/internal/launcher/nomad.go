@@ -1,0 +1,163 @@
+package launcher
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	_ "embed"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"text/template"
+	"unicode"
+
+	"github.com/muster/muster/bootstrap"
+	"github.com/muster/muster/catalog"
+)
+
+// Driver is a Nomad task driver.
+type Driver string
+
+// The drivers that tasks can be written for.
+const (
+	DockerDriver  Driver = "docker"
+	PodmanDriver  Driver = "podman"
+	RawExecDriver Driver = "raw_exec"
+)
+
+// Tasks are the two Nomad tasks that run one proxy.
+type Tasks struct {
+	Driver Driver
+	// Muster is its image, or under raw_exec its path.
+	Muster string
+	// Proxy may be empty, for the allocation's only sidecar. Its node and allocation are not used.
+	Proxy   catalog.ProxyIdentity
+	Servers []string
+	// Fixed are the settings that do not follow the meta of the node.
+	Fixed bootstrap.Launch
+	// Flags are further ones for muster run.
+	Flags []string
+}
+
+//go:embed tasks.hcl.tmpl
+var tasksText string
+
+var tasksTemplate = template.Must(template.New("tasks").Funcs(template.FuncMap{"quote": hclString}).Parse(tasksText))
+
+// taskValues fill the template.
+type taskValues struct {
+	Tasks
+	Name, Image string
+	RawExec     bool
+	Args        []string
+	NodeMeta    []metaVariable
+}
+
+// metaVariable carries a key of node meta. A missing key fails a task in config, but not in env.
+type metaVariable struct{ Name, Key string }
+
+// Nomad writes task blocks to paste into a group.
+func Nomad(tasks Tasks) ([]byte, error) {
+	if !slices.Contains([]Driver{DockerDriver, PodmanDriver, RawExecDriver}, tasks.Driver) {
+		return nil, fmt.Errorf("--nomad-driver: %q is not a driver: want docker, podman or raw_exec", tasks.Driver)
+	}
+	flags := tasks.literalFlags()
+	if err := refuseInterpolation(append([]string{tasks.Muster}, flags...), tasks.Servers); err != nil {
+		return nil, err
+	}
+	values := taskValues{Tasks: tasks, Name: taskName(tasks.Proxy), Image: tasks.Fixed.Image, RawExec: tasks.Driver == RawExecDriver}
+	values.Args = slices.Concat([]string{"run", "--xds-addr=" + strings.Join(tasks.Servers, ",")}, flags, []string{"--node=${node.unique.name}"})
+	follow := func(variable, key string) {
+		values.NodeMeta = append(values.NodeMeta, metaVariable{variable, key})
+		values.Args = append(values.Args, "--meta="+key+"=${"+variable+"}")
+	}
+	if values.Image == "" && !values.RawExec {
+		key := bootstrap.SidecarImageKey
+		if tasks.Proxy.Gateway != "" {
+			key = bootstrap.GatewayImageKey
+		}
+		values.Image = "${meta." + key + "}"
+		follow("NODE_PROXY_IMAGE", key)
+	}
+	if tasks.Fixed.Concurrency == 0 {
+		follow("NODE_PROXY_CONCURRENCY", bootstrap.ConcurrencyKey)
+	}
+	if tasks.Fixed.LogLevel == "" {
+		follow("NODE_PROXY_LOG_LEVEL", bootstrap.LogLevelKey)
+	}
+	var text bytes.Buffer
+	err := tasksTemplate.Execute(&text, values)
+	return text.Bytes(), err
+}
+
+func (t Tasks) literalFlags() []string {
+	var concurrency string
+	if t.Fixed.Concurrency != 0 {
+		concurrency = fmt.Sprint(t.Fixed.Concurrency)
+	}
+	return slices.Concat(
+		Flag("sidecar-for", t.Proxy.SidecarFor), Flag("proxy-id", t.Proxy.ID), Flag("gateway", t.Proxy.Gateway),
+		Flag("image", t.Fixed.Image), Flag("concurrency", concurrency), Flag("log-level", string(t.Fixed.LogLevel)),
+		t.Flags,
+	)
+}
+
+// Flag is one argument, or none for an empty value.
+func Flag(name, value string) []string {
+	if value == "" {
+		return nil
+	}
+	return []string{"--" + name + "=" + value}
+}
+
+var nodeVariableAsHost = regexp.MustCompile(`^\$\{(attr|meta)\.[\w.-]+\}:\d+$`)
+
+// refuseInterpolation is needed because Nomad interpolates again when it starts a task, so no
+// escape in the job's text lasts.
+func refuseInterpolation(words, servers []string) error {
+	for _, word := range slices.Concat(words, slices.DeleteFunc(slices.Clone(servers), nodeVariableAsHost.MatchString)) {
+		if strings.Contains(word, "${") || strings.Contains(word, "%{") {
+			return fmt.Errorf("%q cannot go into a Nomad job, which would interpolate it; only the host of --xds-addr may be ${attr.NAME} or ${meta.NAME}", word)
+		}
+	}
+	return nil
+}
+
+var notInNames = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
+
+// taskName differs between any two proxies, and is safe as the name of a file.
+func taskName(proxy catalog.ProxyIdentity) string {
+	const longest = 40
+	kind, name := "sidecar", cmp.Or(proxy.SidecarFor, proxy.ID, proxy.Gateway)
+	switch {
+	case name == "":
+		return kind
+	case proxy.Gateway != "":
+		kind = "gateway"
+	case proxy.ID != "":
+		kind = "proxy"
+	}
+	safe := notInNames.ReplaceAllString(name, "-")
+	if safe != name || len(safe) > longest {
+		digest := sha256.Sum256([]byte(name))
+		safe = fmt.Sprintf("%.*s-%x", longest, safe, digest[:4])
+	}
+	return kind + "-" + safe
+}
+
+// hclString leaves ${...} as it is.
+func hclString(text string) string {
+	var quoted strings.Builder
+	for _, r := range text {
+		switch {
+		case r == '"' || r == '\\':
+			quoted.WriteString(`\` + string(r))
+		case unicode.IsControl(r):
+			fmt.Fprintf(&quoted, `\u%04x`, r)
+		default:
+			quoted.WriteRune(r)
+		}
+	}
+	return `"` + quoted.String() + `"`
+}

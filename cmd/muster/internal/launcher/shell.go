@@ -1,0 +1,20 @@
+// Package launcher writes what starts a proxy: a docker command, a systemd unit or Nomad tasks.
+package launcher
+
+import (
+	"regexp"
+	"strings"
+)
+
+var plainWord = regexp.MustCompile(`^[\w@+=:,./-]+$`)
+
+// ShellWords quotes the words of a command for a POSIX shell.
+func ShellWords(words ...string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		if quoted[i] = word; !plainWord.MatchString(word) {
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(quoted, " ")
+}

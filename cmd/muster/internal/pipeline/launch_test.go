@@ -1,0 +1,100 @@
+package pipeline
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/muster/muster/bootstrap"
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/xds"
+)
+
+type fixedSource struct {
+	name  string
+	nodes []catalog.Node
+}
+
+func (s fixedSource) Name() string { return s.name }
+
+func (s fixedSource) Watch(_ context.Context, sink catalog.Sink) {
+	sink.Update(catalog.Update{Complete: true, Nodes: s.nodes})
+}
+
+func pipelineOf(t *testing.T, sources ...catalog.Source) *Pipeline {
+	t.Helper()
+	watcher, err := watch.New(watch.Options{Sources: sources})
+	if err == nil {
+		_, err = watcher.Read(t.Context())
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &Pipeline{watcher: watcher}
+}
+
+func images(name, sidecar, gateway string) catalog.Node {
+	return catalog.Node{Name: name, Meta: map[string]string{bootstrap.SidecarImageKey: sidecar, bootstrap.GatewayImageKey: gateway}}
+}
+
+func TestMetaIsLayeredFilesThenNomadThenConsul(t *testing.T) {
+	nodes := pipelineOf(t,
+		fixedSource{"file:a", nil},
+		fixedSource{"file:b", []catalog.Node{{Name: "n"}}},
+		fixedSource{"consul", []catalog.Node{{Name: "n", Datacenter: "dc2"}}},
+		fixedSource{"nomad", []catalog.Node{{Name: "n", Datacenter: "dc1"}}},
+	).Nodes()
+	none := map[string]string{}
+	want := []bootstrap.NodeMeta{
+		{Source: "file:a", Node: "n"},
+		{Source: "file:b", Node: "n", Values: none},
+		{Source: "nomad", Node: "n", Values: none},
+		{Source: "consul", Node: "n", Values: none},
+	}
+	if diff := cmp.Diff(want, nodes.Meta("n")); diff != "" || nodes.Datacenter("n") != "dc1" {
+		t.Errorf("datacenter %q, want dc1; meta (-want +got):\n%s", nodes.Datacenter("n"), diff)
+	}
+}
+
+func TestTaskImageWarnings(t *testing.T) {
+	const placeholder = "own.test/envoy:v${NOMAD_envoy_version}"
+	p := pipelineOf(t,
+		fixedSource{"consul", []catalog.Node{images("other", placeholder, placeholder)}},
+		fixedSource{"nomad", []catalog.Node{images("a", placeholder, "envoy"), images("b", "envoy", ""), images("fine", "envoy", "envoy")}},
+	)
+	var got []string
+	for _, warning := range p.TaskImageWarnings(func() string { return "1.39.1" }) {
+		got = append(got, warning.Subject+": "+warning.Fix)
+	}
+	want := []string{
+		"node a: on that node, run: nomad node meta apply connect.sidecar_image=own.test/envoy:v1.39.1",
+		"node b: on that node, run: nomad node meta apply connect.gateway_image=docker.io/envoyproxy/envoy:v1.39.1",
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+	if problems := p.launchProblems(); problems != nil {
+		t.Errorf("a placeholder is no problem, but got %v", problems)
+	}
+}
+
+func TestHowToRestart(t *testing.T) {
+	for _, test := range []struct {
+		status       xds.ProxyStatus
+		record, want string
+	}{
+		{xds.ProxyStatus{Allocation: "a1", Service: "shop/web"}, `{}`, "nomad alloc stop -namespace shop a1"},
+		{xds.ProxyStatus{Allocation: "a1", Gateway: "edge"}, `{"namespace": "ops"}`, "nomad alloc stop -namespace ops a1"},
+		{xds.ProxyStatus{Allocation: "a1; id"}, `{}`, "restart muster run"},
+		{xds.ProxyStatus{Allocation: "a1"}, `{"namespace": "$(id)"}`, "restart muster run"},
+		{xds.ProxyStatus{Service: "web"}, `{}`, "restart muster run"},
+	} {
+		record, err := bootstrap.ReadRecord(test.record)
+		if got := howToRestart(test.status, record); err != nil || !strings.Contains(got, test.want) {
+			t.Errorf("%+v: got %q, %v", test, got, err)
+		}
+	}
+}

@@ -1,0 +1,138 @@
+package pipeline
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/bootstrap"
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/cmd/muster/internal/launcher"
+	"github.com/muster/muster/internal/merged"
+)
+
+const (
+	consulSource = "consul"
+	nomadSource  = "nomad"
+)
+
+// Nodes are the nodes of every source at one moment.
+type Nodes []sourceNodes
+
+type sourceNodes struct {
+	source string
+	byName map[string]catalog.Node
+}
+
+// Nodes lists the sources in the precedence of their meta. Nomad comes before Consul here, since
+// the keys are Nomad's own.
+func (p *Pipeline) Nodes() (all Nodes) {
+	for _, source := range p.watcher.Sources() {
+		byName := map[string]catalog.Node{}
+		for _, node := range slices.Backward(p.watcher.Nodes(source.Name)) {
+			byName[node.Name] = node
+		}
+		all = append(all, sourceNodes{source.Name, byName})
+	}
+	rank := map[string]int{nomadSource: 1, consulSource: 2}
+	slices.SortStableFunc(all, func(a, b sourceNodes) int { return cmp.Compare(rank[a.source], rank[b.source]) })
+	return all
+}
+
+// Names are sorted.
+func (all Nodes) Names() (names []string) {
+	for _, s := range all {
+		names = slices.AppendSeq(names, maps.Keys(s.byName))
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Meta has an entry for every source, whether or not it has the node.
+func (all Nodes) Meta(name string) (layers []bootstrap.NodeMeta) {
+	for _, s := range all {
+		node, known := s.byName[name]
+		if known && node.Meta == nil {
+			node.Meta = map[string]string{}
+		}
+		layers = append(layers, bootstrap.NodeMeta{Source: s.source, Node: name, Values: node.Meta})
+	}
+	return layers
+}
+
+// Datacenter is empty if no source knows it.
+func (all Nodes) Datacenter(name string) (datacenter string) {
+	for _, s := range all {
+		datacenter = cmp.Or(datacenter, s.byName[name].Datacenter)
+	}
+	return datacenter
+}
+
+// launchProblems lists the node meta and the bootstrap keys that would keep a proxy from starting.
+func (p *Pipeline) launchProblems() (problems []catalog.Problem) {
+	nodes := p.Nodes()
+	for _, name := range nodes.Names() {
+		problems = append(problems, bootstrap.Catalog{Nodes: nodes.Meta(name)}.Problems()...)
+	}
+	for service, sidecar := range p.sidecars() {
+		if sidecar.BootstrapKeys == nil {
+			continue
+		}
+		if err := bootstrap.CheckKeys(*sidecar.BootstrapKeys); err != nil {
+			problems = append(problems, catalog.Problem{
+				Subject: sidecarSubject(sidecar),
+				Source:  service.Source,
+				Cause:   err.Error(),
+				Fix:     "correct the key in the proxy's config; until then its bootstrap cannot be written",
+			})
+		}
+	}
+	return problems
+}
+
+func sidecarSubject(sidecar *merged.Sidecar) string {
+	return fmt.Sprintf("%s, proxy %s on node %s", merged.Subject(sidecar.Service), sidecar.ProxyID, sidecar.Node)
+}
+
+// TaskImageWarnings lists the Nomad nodes on which a task cannot take its image from node meta:
+// Nomad fills a placeholder there only for its own Connect tasks. It is never nil.
+func (p *Pipeline) TaskImageWarnings(envoyVersion func() string) []catalog.Problem {
+	warnings, nodes := []catalog.Problem{}, p.Nodes()
+	for _, name := range nodes.Names() {
+		for _, node := range nodes.Meta(name) {
+			if node.Source != nomadSource || node.Values == nil {
+				continue
+			}
+			if causes, pairs := unusableImages(node, envoyVersion); len(causes) > 0 {
+				warnings = append(warnings, catalog.Problem{
+					Subject: "node " + name,
+					Source:  nomadSource,
+					Cause:   "container tasks from --format nomad would fail here: " + strings.Join(causes, ", and "),
+					Fix:     "on that node, run: nomad node meta apply " + launcher.ShellWords(pairs...),
+				})
+			}
+		}
+	}
+	return warnings
+}
+
+// unusableImages also returns the KEY=VALUE pairs that mend them. An invalid image is a problem already.
+func unusableImages(node bootstrap.NodeMeta, envoyVersion func() string) (causes, pairs []string) {
+	for _, key := range []string{bootstrap.SidecarImageKey, bootstrap.GatewayImageKey} {
+		value, cause := node.Values[key], " has a placeholder"
+		if value == "" {
+			cause = " is not set"
+		} else if !strings.Contains(value, "${") {
+			continue
+		}
+		options := bootstrap.Options{Catalog: bootstrap.Catalog{Nodes: []bootstrap.NodeMeta{node}}, AskEnvoyVersion: envoyVersion}
+		if key == bootstrap.GatewayImageKey {
+			options.Identity.Gateway = "any"
+		}
+		launch, _, _ := bootstrap.Resolve(options)
+		causes, pairs = append(causes, key+cause), append(pairs, key+"="+cmp.Or(launch.Image, "IMAGE"))
+	}
+	return causes, pairs
+}

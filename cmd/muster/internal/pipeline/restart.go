@@ -1,0 +1,84 @@
+package pipeline
+
+import (
+	"cmp"
+	"regexp"
+	"strings"
+
+	"github.com/muster/muster/bootstrap"
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/cmd/muster/internal/admin"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/xds"
+)
+
+// registration is a sidecar with the source that it came from.
+type registration struct {
+	*merged.Sidecar
+	source string
+}
+
+// place finds a registration by its node, or else by its allocation: Nomad and Consul may have
+// different names for one node.
+type place struct{ service, proxyID, node, allocation string }
+
+func (p *Pipeline) registrations() map[place]registration {
+	all := map[place]registration{}
+	for service, sidecar := range p.sidecars() {
+		name := sidecar.Service.String()
+		all[place{name, sidecar.ProxyID, sidecar.Node, ""}] = registration{sidecar, service.Source}
+		if sidecar.Allocation != "" {
+			all[place{name, sidecar.ProxyID, "", sidecar.Allocation}] = registration{sidecar, service.Source}
+		}
+	}
+	return all
+}
+
+// proxies compares how each proxy was started with what the catalog says now.
+func (p *Pipeline) proxies() (proxies []admin.Proxy, problems []catalog.Problem) {
+	nodes, registrations := p.Nodes(), p.registrations()
+	proxies = []admin.Proxy{}
+	for _, status := range p.server.Proxies() {
+		proxy := admin.Proxy{ProxyStatus: status}
+		// A proxy that another tool started has no record, and nothing can be said of it.
+		if record, err := bootstrap.ReadRecord(status.LaunchRecord); err == nil {
+			now := bootstrap.Catalog{Nodes: nodes.Meta(status.Node)}
+			found := cmp.Or(
+				registrations[place{status.Service, status.Sidecar, status.Node, ""}],
+				registrations[place{status.Service, status.Sidecar, "", status.Allocation}],
+			)
+			if found.Sidecar != nil {
+				now.Keys = cmp.Or(found.BootstrapKeys, &catalog.BootstrapKeys{})
+				if keys := record.Unapplied(*now.Keys); len(keys) > 0 {
+					problems = append(problems, unappliedKeys(found, keys))
+				}
+			}
+			if changes := record.Changes(now); len(changes) > 0 {
+				proxy.NeedsRestart, proxy.Restart = true, &admin.Restart{Changes: changes, How: howToRestart(status, record)}
+			}
+		}
+		proxies = append(proxies, proxy)
+	}
+	return proxies, problems
+}
+
+func unappliedKeys(r registration, keys []string) catalog.Problem {
+	return catalog.Problem{
+		Subject: sidecarSubject(r.Sidecar),
+		Source:  r.source,
+		Cause:   "the proxy was started without reading its registration, so these keys are not applied: " + strings.Join(keys, ", "),
+		Fix:     "give muster run or muster bootstrap the source, as in --consul ADDR, and start the proxy again",
+	}
+}
+
+// nomadName keeps what a client claims from becoming part of a command that someone will paste.
+var nomadName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9-]{0,127}$`)
+
+func howToRestart(status xds.ProxyStatus, record bootstrap.Record) string {
+	namespace := cmp.Or(record.NomadNamespace(), catalog.ParseServiceName(status.Service, "").Namespace)
+	if nomadName.MatchString(status.Allocation) && nomadName.MatchString(namespace) {
+		// A task that restarts in place keeps the values that Nomad filled in.
+		return "start a new allocation: nomad alloc stop -namespace " + namespace + " " + status.Allocation
+	}
+	return "restart muster run, or repeat muster bootstrap and start Envoy from its output"
+}
