@@ -92,11 +92,19 @@ func TestFleetsAndListenersServeOnlyWhatOptedIn(t *testing.T) {
 	}
 }
 
-func TestRouteMovesBetweenServicesWithNoFailedRequest(t *testing.T) {
+func TestRouteMovesBetweenServicesWithNoFailedRequest(t *testing.T) { testRouteMoves(t, "") }
+
+func TestRouteMovesBetweenCheckedServicesWithNoFailedRequest(t *testing.T) {
+	testRouteMoves(t, `, "muster.check.path=/slow?for=200ms", muster.check.timeout=1m`)
+}
+
+func testRouteMoves(t *testing.T, extraTags string) {
 	inBothProtocols(t, func(t *testing.T, protocol rig.Protocol) {
 		gateway := newEdge(t)
 		request := gateway.request("shop.test", "/")
-		servedBy := func(name string) string { return catalogOf(t, map[string]string{name: "muster.host=shop.test"}) }
+		servedBy := func(name string) string {
+			return catalogOf(t, map[string]string{name: "muster.host=shop.test" + extraTags})
+		}
 		catalog := rig.WriteFile(t, "catalog.yaml", servedBy("shop-0"))
 		server := rig.Serve(t, "--file", catalog, gateway.flag())
 		envoy := server.RunEnvoy(t, protocol, "--gateway", "edge")
@@ -113,6 +121,7 @@ func TestRouteMovesBetweenServicesWithNoFailedRequest(t *testing.T) {
 				server.Start(t)
 			}
 			request.AwaitBackends(t, name)
+			server.AwaitSynced(t, 1)
 		}
 
 		stopLoad()
@@ -158,6 +167,10 @@ func TestBadRegistrationsHarmNoOtherService(t *testing.T) {
 		server.AwaitSynced(t, 1)
 		expectContained()
 		stopLoad()
+
+		consul.RegisterBackend(t, "shop", rig.StartBackend(t, "shop-2"), "muster.host=shop.test")
+		rig.Check(t, consul.API.Agent().ServiceDeregister("shop-1"))
+		shop.AwaitBackends(t, "shop-2")
 
 		status := server.Ask(t, "status")
 		for subject, cause := range causes {

@@ -168,3 +168,24 @@ func TestFailedConnectIsRetriedOnAnotherInstance(t *testing.T) {
 		})
 	}
 }
+
+func TestTCPAvoidsADeadInstanceWhateverItsWeight(t *testing.T) {
+	t.Parallel()
+	port, gateway, gatewayPort := rig.FreePort(t), newEdge(t), rig.FreePort(t)
+	catalog := fmt.Sprintf(`
+services:
+  - name: db
+    tags: [muster.tcp_port=%d]
+    instances:
+      - {id: dead, address: 127.0.0.1, port: %d, tags: [muster.weight=50]}
+      - {id: alive, address: 127.0.0.1, port: %d}
+  - {name: web, tags: [%s], instances: [{address: 127.0.0.1}]}
+`, gatewayPort, rig.FreePort(t), rig.StartBackend(t, "alive").Port, upstreamTag("db", port))
+	server := rig.Serve(t, "--file", rig.WriteFile(t, "catalog.yaml", catalog), gateway.flag())
+	server.RunEnvoy(t, rig.Delta, "--sidecar-for", "web")
+	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
+	for _, entrance := range []int{port, gatewayPort} {
+		_, err := local(entrance).Spread(40)
+		rig.Check(t, err)
+	}
+}

@@ -187,3 +187,62 @@ func TestAllowListRefusesAllInboundTraffic(t *testing.T) {
 		}
 	})
 }
+
+func TestSidecarsNeverShareAPort(t *testing.T) {
+	inBothProtocols(t, func(t *testing.T, protocol rig.Protocol) {
+		port := rig.FreePort(t)
+		catalog := catalogOf(t, map[string]string{"api": "", "db": "", "first": upstreamTag("api", port), "second": upstreamTag("db", port)})
+		server := rig.Serve(t, "--file", rig.WriteFile(t, "catalog.yaml", catalog))
+		first, second := server.RunEnvoy(t, protocol, "--sidecar-for", "first"), server.RunEnvoy(t, protocol, "--sidecar-for", "second")
+		// It ends before the check that nothing was rejected.
+		defer second.Stop()
+		server.AwaitProblem(t, "proxy second", "Address already in use")
+		local(port).AwaitBackends(t, "api")
+
+		first.Stop()
+		local(port).AwaitBackends(t, "db")
+		server.AwaitNoProblems(t)
+	})
+}
+
+func TestCallersKeepTheirListenerWhileAnUpstreamIsAway(t *testing.T) {
+	t.Parallel()
+	consul, port := rig.StartConsul(t, rig.ConsulOptions{}), rig.FreePort(t)
+	consul.RegisterBackend(t, "api", rig.StartBackend(t, "api-1"), "muster.protocol=http")
+	consul.RegisterBackend(t, "web", rig.StartBackend(t, "web-1"), upstreamTag("api", port))
+	rig.Serve(t, "--consul", consul.Addr).RunEnvoy(t, rig.Delta, append([]string{"--sidecar-for", "web-1"}, noDrainTime...)...)
+	held := rig.Hold(t, rig.Local(port))
+	held.Expect(t, "api-1")
+
+	rig.Check(t, consul.API.Agent().ServiceDeregister("api-1"))
+	local(port).AwaitStatus(t, http.StatusServiceUnavailable)
+	consul.RegisterBackend(t, "api", rig.StartBackend(t, "api-2"), "muster.protocol=http")
+	local(port).AwaitBackends(t, "api-2")
+	held.Expect(t, "api-2")
+}
+
+func TestSidecarsRoutesFollowItsParentsTags(t *testing.T) {
+	t.Parallel()
+	consul, gateway, app := rig.StartConsul(t, rig.ConsulOptions{}), newEdge(t), rig.StartBackend(t, "web-1")
+	registration := withSidecar("web", app, rig.FreePort(t), calling(), "muster.host=old.test")
+	registration.EnableTagOverride = true
+	consul.Register(t, registration)
+	server := rig.Serve(t, "--consul", consul.Addr, "--mesh", "plaintext", gateway.flag())
+	server.RunEnvoy(t, rig.Delta, "--sidecar-for", "web-1")
+	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
+	gateway.request("old.test", "/").AwaitBackends(t, "web-1")
+
+	// An edit from outside the agent reaches the parent only, and the sidecar keeps the old tags.
+	entries, _, err := consul.API.Health().Service("web", "", false, nil)
+	rig.Check(t, err)
+	entries[0].Service.Tags = []string{"muster.host=new.test"}
+	_, err = consul.API.Catalog().Register(&api.CatalogRegistration{Node: rig.AgentNode, SkipNodeUpdate: true, Service: entries[0].Service}, nil)
+	rig.Check(t, err)
+
+	gateway.request("new.test", "/").AwaitBackends(t, "web-1")
+	gateway.request("old.test", "/").Expect(t, http.StatusNotFound)
+	server.AwaitNoProblems(t)
+	if listed := server.Ask(t, "endpoints"); strings.Contains(listed, "web-sidecar-proxy") {
+		t.Errorf("the sidecar is listed as a service:\n%s", listed)
+	}
+}

@@ -3,6 +3,7 @@ package rig
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"runtime"
@@ -13,15 +14,20 @@ import (
 
 const namespaceVariable = "MUSTER_E2E_NAMESPACE"
 
-// rerunInNamespace runs this test binary again where no packet can leave the machine. It reports
-// false if the system does not allow that.
+// rerunInNamespace runs this test binary again where no packet can leave the machine, and where
+// the processes and mounts that Nomad leaves behind end with it. It reports false if the system
+// does not allow that.
 func rerunInNamespace() (code int, ran bool) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	tests := exec.CommandContext(context.Background(), os.Args[0], os.Args[1:]...)
 	tests.Env = append(os.Environ(), namespaceVariable+"=1")
 	tests.Stdout, tests.Stderr = os.Stdout, os.Stderr
-	tests.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL}
+	tests.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:   syscall.CLONE_NEWPID,
+		Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS,
+		Pdeathsig:    syscall.SIGKILL,
+	}
 	if tests.Start() != nil {
 		return 0, false
 	}
@@ -34,11 +40,18 @@ func rerunInNamespace() (code int, ran bool) {
 // InNamespace reports whether the tests have a network of their own, which they may change.
 func InNamespace() bool { return os.Getenv(namespaceVariable) != "" }
 
-// enterNamespace brings up the loopback interface, which starts out down.
 func enterNamespace() error {
 	if !InNamespace() {
 		return nil
 	}
+	// The inherited /proc would show other processes under the IDs of ours.
+	if err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
+		return fmt.Errorf("mounting /proc: %w", err)
+	}
+	return raiseLoopback()
+}
+
+func raiseLoopback() error {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
 	if err != nil {
 		return err

@@ -109,6 +109,9 @@ type Endpoint struct {
 	Health    string `json:"health"`
 	Serving   bool   `json:"serving"`
 	Reason    string `json:"reason"`
+
+	CheckAddress string `json:"check_address"`
+	CheckPort    int    `json:"check_port"`
 }
 
 // Decode reads a JSON document.
