@@ -196,6 +196,11 @@ job "modes" {
       }
       port "plain" {}
     }
+    service {
+      name     = "hostnumber"
+      provider = "nomad"
+      port     = 7000
+    }
     task "app" {
       driver = "mock_driver"
       config {
@@ -207,7 +212,6 @@ job "modes" {
         for_each = {
           auto         = { mode = "auto", port = "http", tags = [] }
           host         = { mode = "host", port = "http", tags = [] }
-          hostnumber   = { mode = "host", port = "7000", tags = [] }
           drivernumber = { mode = "driver", port = "9000", tags = [] }
           demanded     = { mode = "driver", port = "http", tags = ["muster.address_mode=host"] }
           impossible   = { mode = "driver", port = "9000", tags = ["muster.address_mode=host"] }
