@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/filewatch"
 )
 
 // Options configure the source. Only Path is required.
@@ -35,7 +36,7 @@ func New(options Options) (catalog.Source, error) {
 	if options.Name == "" {
 		options.Name = "file"
 	}
-	return source{options, pollInterval}, nil
+	return source{options, filewatch.PollInterval}, nil
 }
 
 func (s source) Name() string { return s.options.Name }
@@ -46,19 +47,19 @@ func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	if ctx.Err() != nil {
 		return
 	}
-	changes := newNotifier()
-	defer changes.close()
+	changes := filewatch.NewNotifier()
+	defer changes.Close()
 	for {
 		// Scanning after the watches are placed leaves no gap for a change to slip through.
 		followed := files.paths()
-		changes.follow(s.options.Path, followed)
+		changes.Follow(s.options.Path, followed)
 		unsettled := files.scan(time.Now(), sink)
 		interval := s.poll
 		// A file that this scan found has no watch yet.
 		if unsettled || !slices.Equal(followed, files.paths()) {
-			interval = unsettledInterval
+			interval = filewatch.UnsettledInterval
 		}
-		if !changes.wait(ctx, interval) {
+		if !changes.Wait(ctx, interval) {
 			return
 		}
 	}

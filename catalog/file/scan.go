@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -14,18 +13,11 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/filewatch"
 )
 
-const (
-	// absenceGrace covers an editor that moves the old file away before it writes the new one.
-	absenceGrace = 500 * time.Millisecond
-	// writerPatience is how long a silent writer may keep a file from being read.
-	writerPatience = 30 * time.Second
-	// firstPatience is that for the first read, which has no earlier content to go on with.
-	firstPatience = time.Second
-)
-
-var errBeingWritten = errors.New("the file is being written")
+// firstPatience is how long a writer may hold up the first read, which has no earlier content to go on with.
+const firstPatience = time.Second
 
 // scanner remembers each file's last good content.
 type scanner struct {
@@ -58,12 +50,12 @@ func (s *scanner) scan(now time.Time, sink catalog.Sink) (unsettled bool) {
 		sink.Fail(err)
 		return false
 	}
-	changed, patience := s.failing, writerPatience
+	changed, patience := s.failing, filewatch.WriterPatience
 	if !s.reported {
 		patience = firstPatience
 	}
 	for path, state := range s.files {
-		data, err := readSettled(path, now, patience)
+		data, err := filewatch.ReadSettled(path, now, patience)
 		missing := errors.Is(err, fs.ErrNotExist)
 		if !missing {
 			state.missingSince = time.Time{}
@@ -71,7 +63,7 @@ func (s *scanner) scan(now time.Time, sink catalog.Sink) (unsettled bool) {
 			state.missingSince = now
 		}
 		switch {
-		case errors.Is(err, errBeingWritten), missing && state.good != nil && now.Sub(state.missingSince) < absenceGrace:
+		case errors.Is(err, filewatch.ErrBeingWritten), missing && state.good != nil && now.Sub(state.missingSince) < filewatch.AbsenceGrace:
 			unsettled = true
 		case missing && s.folder:
 			delete(s.files, path)
@@ -124,30 +116,6 @@ func catalogFiles(folder string) (paths []string, err error) {
 func isCatalogName(name string) bool {
 	extension := strings.ToLower(filepath.Ext(name))
 	return !strings.HasPrefix(name, ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, extension)
-}
-
-// readSettled declines a file that is open for writing, as half of a YAML file is often valid.
-func readSettled(path string, now time.Time, patience time.Duration) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = f.Close() }()
-	data, err := io.ReadAll(f)
-	if err != nil {
-		return nil, err
-	}
-	writing := openForWriting(f)
-	info, err := f.Stat()
-	if err != nil {
-		return nil, err
-	}
-	// A pipe has no size, and cannot be read a second time.
-	resized := info.Mode().IsRegular() && info.Size() != int64(len(data))
-	if (writing || resized) && now.Sub(info.ModTime()) < patience {
-		return nil, errBeingWritten
-	}
-	return data, nil
 }
 
 func (f *fileState) take(path string, data []byte, err error) (changed bool) {

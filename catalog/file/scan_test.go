@@ -6,6 +6,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/muster/muster/internal/filewatch"
 )
 
 // scanning returns a check that scans as if some time had passed, and compares what is reported.
@@ -52,11 +54,11 @@ func TestBriefAbsenceGoesUnnoticed(t *testing.T) {
 	f.rename("c.yaml", "c.yaml~")
 	scan(0)
 	f.write("c.yaml", listing("b"))
-	scan(absenceGrace, "b")
+	scan(filewatch.AbsenceGrace, "b")
 
 	f.remove("c.yaml")
 	scan(0)
-	scan(absenceGrace, failure)
+	scan(filewatch.AbsenceGrace, failure)
 	f.write("c.yaml", listing("b"))
 	scan(0, "b")
 }
@@ -79,7 +81,7 @@ func TestFolder(t *testing.T) {
 	f.remove("d/1.yaml")
 	f.remove("d/4.yml")
 	scan(0, "a b c !1.yaml")
-	scan(absenceGrace, "b c")
+	scan(filewatch.AbsenceGrace, "b c")
 
 	f.rename("d", "away")
 	scan(time.Hour, failure)
@@ -133,10 +135,10 @@ func TestSilentWriterIsNotWaitedForForEver(t *testing.T) {
 	f := newFolder(t)
 	writer := halfWrite(f, "c.yaml")
 	scan := scanning(t, f.path("c.yaml"))
-	scan(writerPatience/3, "half")
+	scan(filewatch.WriterPatience/3, "half")
 
 	_, err := writer.WriteString("- name: rest\n")
 	f.must(err)
 	scan(0)
-	scan(writerPatience, "half rest")
+	scan(filewatch.WriterPatience, "half rest")
 }

@@ -1,4 +1,6 @@
-package file
+// Package filewatch follows files that people and tools edit: in place, by rename-saves and by
+// symlink swaps.
+package filewatch
 
 import (
 	"context"
@@ -13,35 +15,38 @@ const (
 	quietPeriod = 25 * time.Millisecond
 	// longestBurst bounds the wait in a folder that is never quiet.
 	longestBurst = 500 * time.Millisecond
-	// pollInterval covers what raises no event: network filesystems, a swapped parent folder,
+	// PollInterval covers what raises no event: network filesystems, a swapped parent folder,
 	// a system that has run out of watches.
-	pollInterval      = 2 * time.Second
-	unsettledInterval = 100 * time.Millisecond
+	PollInterval = 2 * time.Second
+	// UnsettledInterval is for a file that is being written, or that has just gone.
+	UnsettledInterval = 100 * time.Millisecond
 )
 
-// notifier says when to scan. It watches folders, since a rename-save replaces the file itself.
-type notifier struct {
+// Notifier says when to scan. It watches folders, since a rename-save replaces the file itself.
+type Notifier struct {
 	// watcher is nil if the system gives none, and polling is all there is.
 	watcher *fsnotify.Watcher
 	files   map[string]bool
 }
 
-func newNotifier() *notifier {
+// NewNotifier returns one that follows nothing yet.
+func NewNotifier() *Notifier {
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
-		return &notifier{}
+		return &Notifier{}
 	}
-	return &notifier{watcher: watcher}
+	return &Notifier{watcher: watcher}
 }
 
-func (n *notifier) close() {
+// Close releases the watches.
+func (n *Notifier) Close() {
 	if n.watcher != nil {
 		_ = n.watcher.Close()
 	}
 }
 
-// follow watches the folders that hold the paths and whatever they link to.
-func (n *notifier) follow(root string, paths []string) {
+// Follow watches the folders that hold the paths and whatever they link to.
+func (n *Notifier) Follow(root string, paths []string) {
 	if n.watcher == nil {
 		return
 	}
@@ -77,8 +82,8 @@ func realPath(path string) string {
 	return path
 }
 
-// wait returns true when it is time to scan, and false when ctx has ended.
-func (n *notifier) wait(ctx context.Context, interval time.Duration) bool {
+// Wait returns true when it is time to scan, and false when ctx has ended.
+func (n *Notifier) Wait(ctx context.Context, interval time.Duration) bool {
 	var events <-chan fsnotify.Event
 	var failures <-chan error
 	if n.watcher != nil {

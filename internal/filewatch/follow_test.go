@@ -1,0 +1,57 @@
+package filewatch
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+	"time"
+)
+
+func TestFollowReportsEachFinishedSave(t *testing.T) {
+	folder := t.TempDir()
+	in := func(name string) string { return filepath.Join(folder, name) }
+	write := func(name, text string) error { return os.WriteFile(in(name), []byte(text), 0o600) }
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	reports := make(chan string, 16)
+	expect := func(want string, steps ...error) {
+		t.Helper()
+		if err := errors.Join(steps...); err != nil {
+			t.Fatal(err)
+		}
+		select {
+		case got := <-reports:
+			if got != want {
+				t.Fatalf("got %q, want %q", got, want)
+			}
+		case <-ctx.Done():
+			t.Fatalf("no report of %q", want)
+		}
+	}
+	err := write("file", "first")
+	go Follow(ctx, in("file"), func(data []byte, err error) {
+		if errors.Is(err, os.ErrNotExist) {
+			data = []byte("gone")
+		}
+		reports <- string(data)
+	})
+	expect("first", err)
+	expect("renamed", write("draft", "renamed"), os.Rename(in("draft"), in("file")))
+	expect("moved aside", os.Rename(in("file"), in("backup")), write("draft", "moved aside"), os.Rename(in("draft"), in("file")))
+	expect("linked", write("target", "linked"), os.Symlink("target", in("link")), os.Rename(in("link"), in("file")))
+	if runtime.GOOS == "linux" {
+		writer, err := os.Create(in("target"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err := ReadSettled(in("file"), time.Now(), WriterPatience); !errors.Is(err, ErrBeingWritten) {
+			t.Errorf("a file that is open for writing gives %v", err)
+		}
+		_, err = writer.WriteString("in place")
+		expect("in place", err, writer.Close())
+	}
+	expect("gone", os.Remove(in("file")))
+}

@@ -1,0 +1,42 @@
+package filewatch
+
+import (
+	"errors"
+	"io"
+	"os"
+	"time"
+)
+
+const (
+	// AbsenceGrace covers an editor that moves the old file away before it writes the new one.
+	AbsenceGrace = 500 * time.Millisecond
+	// WriterPatience is how long a silent writer may keep a file from being read.
+	WriterPatience = 30 * time.Second
+)
+
+// ErrBeingWritten means that a file should be read again soon.
+var ErrBeingWritten = errors.New("the file is being written")
+
+// ReadSettled declines a file that is open for writing, as half of a YAML file is often valid.
+func ReadSettled(path string, now time.Time, patience time.Duration) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }()
+	data, err := io.ReadAll(f)
+	if err != nil {
+		return nil, err
+	}
+	writing := openForWriting(f)
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	// A pipe has no size, and cannot be read a second time.
+	resized := info.Mode().IsRegular() && info.Size() != int64(len(data))
+	if (writing || resized) && now.Sub(info.ModTime()) < patience {
+		return nil, ErrBeingWritten
+	}
+	return data, nil
+}
