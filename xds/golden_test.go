@@ -71,7 +71,7 @@ func translateFile(t *testing.T, path string) []byte {
 	}
 	source, err := file.New(file.Options{Path: path})
 	must(t, err)
-	watcher, err := watch.New(watch.Options{Sources: []catalog.Source{source}, PlaintextMesh: true})
+	watcher, err := watch.New(watch.Options{Sources: []catalog.Source{source}, Rules: watch.Rules{PlaintextMesh: true}})
 	must(t, err)
 	change, err := watcher.Read(t.Context())
 	must(t, err)

@@ -52,12 +52,23 @@ func NewServer(options Options) (*Server, error) {
 	}
 	logger := cmp.Or(options.Logger, zap.NewNop())
 	cacheMetrics, adsMetrics := newMetrics(options.Metrics)
-	c := cache.New(fleets, cacheMetrics, logger)
+	c := cache.New(cacheMetrics, logger)
+	c.SetFleets(fleets)
 	return &Server{cache: c, ads: ads.NewServer(c, adsMetrics, logger)}, nil
 }
 
 // Apply takes in a change and tells the proxies that it concerns. It waits for none of them.
 func (s *Server) Apply(change watch.Change) { s.cache.Apply(change) }
+
+// SetGateways replaces the fleets, or returns an error and keeps the old ones. Connected gateways
+// get what has changed, and those of a fleet that is gone keep what they have.
+func (s *Server) SetGateways(gateways []Gateway) error {
+	fleets, err := fleetsOf(gateways)
+	if err == nil {
+		s.cache.SetFleets(fleets)
+	}
+	return err
+}
 
 // Ready is closed once the server can serve.
 func (s *Server) Ready() <-chan struct{} { return s.cache.Ready() }

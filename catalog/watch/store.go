@@ -3,14 +3,12 @@ package watch
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"reflect"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/catalog/internal/assemble"
 	"github.com/muster/muster/catalog/internal/dns"
 	"github.com/muster/muster/internal/merged"
 )
@@ -21,7 +19,7 @@ type nameSet map[catalog.ServiceName]bool
 // One goroutine owns it; only hostChanged is called from others.
 type store struct {
 	watcher *Watcher
-	rules   assemble.Rules
+	rules   *rulebook
 	names   *dns.Cache
 
 	// registered has one map for each source, in order.
@@ -41,10 +39,10 @@ type store struct {
 	changedHosts []string
 }
 
-func newStore(w *Watcher, rules assemble.Rules) *store {
+func newStore(w *Watcher) *store {
 	s := &store{
 		watcher:     w,
-		rules:       rules,
+		rules:       &rulebook{},
 		dirty:       nameSet{},
 		hostsOf:     map[catalog.ServiceName][]string{},
 		usersOf:     map[string]nameSet{},
@@ -72,6 +70,7 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 	if allReady := s.collect(); !allReady {
 		return Change{}, false
 	}
+	s.adopt(s.watcher.rules.Load())
 	s.expireDepartures(time.Now())
 	for name := range s.dirty {
 		s.reassemble(ctx, name)
@@ -95,13 +94,48 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 	return merged.NewChange(changed), true
 }
 
+// adopt marks every name that the old rules or the new ones could give a service.
+func (s *store) adopt(rules *rulebook) {
+	if rules == s.rules {
+		return
+	}
+	for _, book := range []*rulebook{s.rules, rules} {
+		for _, pool := range book.pools {
+			s.touchPool(pool)
+			if rules.pools[pool.name] == nil {
+				s.watcher.poolProblems.Set(pool.name, nil)
+			}
+		}
+	}
+	for _, services := range s.registered {
+		for name := range services {
+			s.dirty[name] = true
+		}
+	}
+	s.rules = rules
+}
+
+func (s *store) touch(changed registration) {
+	s.dirty[changed.name] = true
+	if pool := s.rules.poolOf[changed]; pool != nil {
+		s.touchPool(pool)
+	}
+}
+
+func (s *store) touchPool(pool *pool) {
+	s.dirty[pool.name] = true
+	for _, member := range pool.members {
+		s.dirty[member.name] = true
+	}
+}
+
 func (s *store) collect() (allReady bool) {
 	allReady = true
 	for i, f := range s.watcher.feeds {
 		changed, ready := f.take()
 		allReady = allReady && ready
 		for name, service := range changed {
-			s.dirty[name] = true
+			s.touch(registration{i, name})
 			if service == nil {
 				delete(s.registered[i], name)
 			} else {
@@ -144,26 +178,6 @@ func (s *store) reassemble(ctx context.Context, name catalog.ServiceName) {
 }
 
 func serving(endpoint merged.Endpoint) bool { return len(endpoint.Dial) > 0 }
-
-// assemble builds a service from the first source that has it, or returns nil if none does.
-func (s *store) assemble(name catalog.ServiceName, resolve func(string) dns.Answer) (service *merged.Service) {
-	for rank, f := range s.watcher.feeds {
-		registered := s.registered[rank][name]
-		switch {
-		case registered == nil:
-		case service == nil:
-			service = assemble.Service(assemble.Input{Service: registered, Source: f.source.Name(), SourceRank: rank, Resolve: resolve}, s.rules)
-		default:
-			service.Problems = append(service.Problems, catalog.Problem{
-				Subject: merged.Subject(name),
-				Source:  f.source.Name(),
-				Cause:   fmt.Sprintf("source %s has a service of this name too, and comes first", service.Source),
-				Fix:     fmt.Sprintf("rename one of them; until then the one from %s is ignored", f.source.Name()),
-			})
-		}
-	}
-	return service
-}
 
 func (s *store) recordHosts(name catalog.ServiceName, hosts []string) {
 	slices.Sort(hosts)

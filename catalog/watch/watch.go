@@ -11,15 +11,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/catalog/internal/address"
-	"github.com/muster/muster/catalog/internal/assemble"
 	"github.com/muster/muster/catalog/internal/dns"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/problemlog"
@@ -35,18 +33,10 @@ type Change = merged.Change
 
 // Options configure a [Watcher]. Only Sources is required.
 type Options struct {
-	// Sources are in order of precedence: the first to have a service's name owns it.
+	// Sources are in order of precedence: the first to have a service's name owns it,
+	// unless a pool has that name.
 	Sources []catalog.Source
-	// AddressMode is the pair to prefer where an instance has both.
-	AddressMode catalog.AddressMode
-	// TaggedAddress is the tagged address to prefer, such as "wan".
-	TaggedAddress string
-	// AllowLoopback lets registrations send proxies to loopback addresses.
-	AllowLoopback bool
-	// Reserved are addresses that no registration may send a proxy to: the server's own.
-	Reserved []netip.AddrPort
-	// PlaintextMesh allows inbound sidecars, with no encryption between them.
-	PlaintextMesh bool
+	Rules   Rules
 	// DNSRefresh is how often host names are looked up again. The default is 30 s.
 	DNSRefresh time.Duration
 	Logger     *zap.Logger
@@ -57,9 +47,11 @@ type Watcher struct {
 	options Options
 	lookup  dns.LookupFunc
 	feeds   []*feed
+	rules   atomic.Pointer[rulebook]
 	// wake holds a token while there is news that has not been published.
 	wake            chan struct{}
 	serviceProblems *problemlog.Log[catalog.ServiceName]
+	poolProblems    *problemlog.Log[catalog.ServiceName]
 	sourceProblems  *problemlog.Log[string]
 }
 
@@ -74,6 +66,7 @@ func New(options Options) (*Watcher, error) {
 		lookup:          net.DefaultResolver.LookupNetIP,
 		wake:            make(chan struct{}, 1),
 		serviceProblems: problemlog.New[catalog.ServiceName](logger),
+		poolProblems:    problemlog.New[catalog.ServiceName](logger),
 		sourceProblems:  problemlog.New[string](logger),
 	}
 	names := map[string]bool{}
@@ -84,7 +77,26 @@ func New(options Options) (*Watcher, error) {
 		names[source.Name()] = true
 		w.feeds = append(w.feeds, newFeed(source, w.signal, w.sourceProblems))
 	}
+	if err := w.SetRules(options.Rules); err != nil {
+		return nil, err
+	}
 	return w, nil
+}
+
+// SetRules replaces the rules, or returns an error and keeps the old ones. What they alter is
+// published as one change. It may be called at any time, from any goroutine.
+func (w *Watcher) SetRules(rules Rules) error {
+	sources := make([]string, len(w.feeds))
+	for i, f := range w.feeds {
+		sources[i] = f.source.Name()
+	}
+	book, err := rules.compile(sources)
+	if err != nil {
+		return err
+	}
+	w.rules.Store(book)
+	w.signal()
+	return nil
 }
 
 // Run follows the sources until ctx ends, and calls publish with each change, one at a time.
@@ -120,11 +132,7 @@ func (w *Watcher) Read(ctx context.Context) (Change, error) {
 }
 
 func (w *Watcher) merge(ctx context.Context, publish func(Change)) {
-	store := newStore(w, assemble.Rules{
-		Preference:    address.Preference{Mode: w.options.AddressMode, Tagged: w.options.TaggedAddress},
-		Policy:        address.Policy{AllowLoopback: w.options.AllowLoopback, Reserved: w.options.Reserved},
-		PlaintextMesh: w.options.PlaintextMesh,
-	})
+	store := newStore(w)
 	defer store.names.Wait()
 	for ctx.Err() == nil {
 		select {
@@ -154,7 +162,7 @@ func (w *Watcher) signal() {
 
 // Problems lists what is wrong with the sources and their registrations now.
 func (w *Watcher) Problems() []catalog.Problem {
-	return append(w.sourceProblems.All(), w.serviceProblems.All()...)
+	return append(append(w.sourceProblems.All(), w.poolProblems.All()...), w.serviceProblems.All()...)
 }
 
 // Sources reports on each source, in order.

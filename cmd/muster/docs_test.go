@@ -70,8 +70,7 @@ func loadConfiguration(path string) error {
 	if err != nil {
 		return err
 	}
-	_, err = pipeline.Gateways(c)
-	return errors.Join(err, pipeline.CheckExposure(c))
+	return errors.Join(pipeline.Check(c), pipeline.CheckExposure(c))
 }
 
 type firstReport struct {

@@ -41,7 +41,7 @@ func (c *Catalog) Apply(change Change) {
 		c.services = map[catalog.ServiceName]*Service{}
 	}
 	for name, service := range change.services {
-		if service == nil || service.Departed {
+		if service == nil || service.Departed || service.Alias {
 			delete(c.services, name)
 		} else {
 			c.services[name] = service

@@ -20,7 +20,7 @@ func changeOf(sidecars ...string) Change {
 		if services[name] == nil {
 			services[name] = &Service{Name: name}
 		}
-		services[name].Sidecars = append(services[name].Sidecars, Sidecar{SidecarKey: SidecarKey{name, words[1], words[3]}, InstanceID: words[2]})
+		services[name].Sidecars = append(services[name].Sidecars, Sidecar{SidecarKey: SidecarKey{Service: name, Node: words[1], ProxyID: words[3]}, InstanceID: words[2]})
 	}
 	return NewChange(services)
 }

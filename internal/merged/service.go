@@ -12,8 +12,12 @@ import (
 
 // Service is one pool of instances and everything that its registrations ask for.
 type Service struct {
-	Name   catalog.ServiceName
+	Name catalog.ServiceName
+	// Source lists several, joined by "+", for a service that is pooled from them.
 	Source string
+	// Alias marks a pool under a member's own name. It is there for callers only, and has no
+	// routes, sidecars or problems.
+	Alias bool
 	// Departed marks what is left of a service that is no longer registered: how it was spoken to.
 	// Its callers' listeners thus stay as they are while it is being replaced.
 	Departed bool
@@ -45,6 +49,10 @@ func (s Seniority) Compare(other Seniority) int {
 // Endpoint is an instance with the verdict on it.
 type Endpoint struct {
 	ID, Node string
+	Source   string
+	Part     Part
+	// Standby marks an instance that proxies turn to only once all of a better tier have failed.
+	Standby bool
 	// Address is the chosen pair, with its host as registered.
 	Address catalog.Address
 	// SidecarAddress is dialled in place of Address, where it has a port.
@@ -62,6 +70,20 @@ type Endpoint struct {
 	// Reason says why this address was chosen, or why the instance gets no traffic.
 	Reason string
 }
+
+// Part is the member of a configured pool that an endpoint belongs to. It is zero outside one.
+type Part struct {
+	// Name is unique in the pool.
+	Name string
+	// Tier orders failover, lowest first. Tiers need not be consecutive.
+	Tier uint16
+	// Share is the part's portion of its tier's traffic. It is 0 for all parts of a tier, which
+	// is then a plain union, or for none.
+	Share uint16
+}
+
+// InMainPool reports whether the service's own traffic may go to the endpoint.
+func (e *Endpoint) InMainPool() bool { return !e.Canary || e.Shares }
 
 // CompareNames orders service names by namespace, then name.
 func CompareNames(a, b catalog.ServiceName) int {

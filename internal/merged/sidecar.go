@@ -10,6 +10,7 @@ import (
 // Sidecar is the proxy that an instance has, or could have. No two of its listeners clash.
 type Sidecar struct {
 	SidecarKey
+	Source     string
 	InstanceID string
 	Allocation string
 	// BootstrapKeys is nil for a sidecar that has none.
@@ -27,9 +28,11 @@ func (s *Sidecar) HasListeners() bool { return s.Inbound != nil || len(s.Upstrea
 
 // SidecarKey is unique in the merged catalog.
 type SidecarKey struct {
-	Service catalog.ServiceName
-	Node    string
-	ProxyID string
+	// Service is the name under which the instance is registered, and Pool the configured pool
+	// that it is in, if any.
+	Service, Pool catalog.ServiceName
+	Node          string
+	ProxyID       string
 }
 
 // Inbound is the listener through which peers reach the instance.

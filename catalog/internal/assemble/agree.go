@@ -14,15 +14,14 @@ import (
 
 // agree settles what holds for the whole service, though each instance states it for itself.
 // A failing instance votes on routes like any other, so that a check never moves one.
-func (a *assembly) agree(members []member) {
-	if len(members) == 0 {
-		members = []member{{Instance: &catalog.Instance{}, settings: a.settings(nil, "")}}
+func (a *assembly) agree(parts []*assembly) {
+	var members, standIns []member
+	for _, part := range parts {
+		members, standIns = append(members, part.instances...), append(standIns, part.electorate()...)
 	}
-	for _, m := range members {
-		a.restricted = a.restricted || m.restricted()
-		if oldest := &a.result.Seniority.Sequence; !m.settings.Disabled && m.Sequence != 0 && (*oldest == 0 || m.Sequence < *oldest) {
-			*oldest = m.Sequence
-		}
+	a.restricted = slices.ContainsFunc(standIns, member.restricted)
+	if len(members) == 0 {
+		members = standIns
 	}
 	stable, canaries := voters(members, false), voters(members, true)
 	if len(stable) > 0 {
@@ -30,14 +29,26 @@ func (a *assembly) agree(members []member) {
 	} else {
 		a.agreeOnCluster(canaries)
 	}
-	a.agreeOnRoutes(stable, false)
-	a.agreeOnRoutes(canaries, true)
+	// Each part keeps its own routes, so that scaling one never outvotes another's.
+	for _, canary := range []bool{false, true} {
+		for _, part := range parts {
+			part.agreeOnRoutes(voters(part.electorate(), canary), canary)
+		}
+	}
 	if a.restricted {
 		a.serviceProblem(restrictedReason, "remove the tag to let every caller in")
 	}
 	if !a.PlaintextMesh && slices.ContainsFunc(slices.Concat(stable, canaries), member.hasInboundSidecar) {
 		a.serviceProblem(meshOffReason, "start Muster with --mesh plaintext, if the network between the sidecars is trusted")
 	}
+}
+
+// electorate is the instances or, while there is none, one that stands for the service's own tags.
+func (a *assembly) electorate() []member {
+	if len(a.instances) == 0 {
+		return []member{{Instance: &catalog.Instance{}, settings: a.settings(nil, "")}}
+	}
+	return a.instances
 }
 
 // voters are a pool's registered instances or, while it has none, those that are expected.
@@ -87,11 +98,22 @@ func (a *assembly) agreeOnRoutes(voters []member, canary bool) {
 			ballotFor(tcpRoutes, route.Port).vote(fmt.Sprintf("port %d%s", route.Port, on("gateway", route.Gateways)), route)
 		}
 	}
+	earlier := a.result.Routes
 	for _, name := range slices.Sorted(maps.Keys(routes)) {
-		a.result.Routes = append(a.result.Routes, routes[name].winner(a, strings.TrimSpace("the route "+name)))
+		route := routes[name].winner(a, strings.TrimSpace("the route "+name))
+		if !slices.ContainsFunc(earlier, func(other merged.Route) bool {
+			return other.Canary == canary && other.Name == name && describeRoute(other) == describeRoute(route)
+		}) {
+			a.result.Routes = append(a.result.Routes, route)
+		}
 	}
 	for _, port := range slices.Sorted(maps.Keys(tcpRoutes)) {
-		a.result.TCPRoutes = append(a.result.TCPRoutes, tcpRoutes[port].winner(a, "a TCP port"))
+		route := tcpRoutes[port].winner(a, "a TCP port")
+		if !slices.ContainsFunc(a.result.TCPRoutes, func(other merged.TCPRoute) bool {
+			return other.Canary == canary && other.Port == port && slices.Equal(other.Gateways, route.Gateways)
+		}) {
+			a.result.TCPRoutes = append(a.result.TCPRoutes, route)
+		}
 	}
 }
 

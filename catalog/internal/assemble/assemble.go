@@ -1,5 +1,5 @@
-// Package assemble turns one registered service into a merged one. It is pure: the same
-// registrations, rules and DNS answers give the same result, in whatever order they come.
+// Package assemble turns a registered service, or a pool of several, into a merged one. It is
+// pure: the same registrations, rules and DNS answers give the same result, in whatever order.
 package assemble
 
 import (
@@ -42,34 +42,63 @@ func (m member) hasInboundSidecar() bool {
 	return m.proxy != nil || m.settings.SidecarPort.IsSet()
 }
 
+// assembly reads one registered service into a draft, which those of one pool share.
 type assembly struct {
-	Rules
+	*draft
 	Input
-	result     *merged.Service
+	parsed map[string]*nativetags.Settings
+	part   merged.Part
+	// instances are the service's members.
+	instances []member
+}
+
+type draft struct {
+	Rules
+	result *merged.Service
+	// pool is zero for a service that is not a configured pool.
+	pool       catalog.ServiceName
 	restricted bool
-	parsed     map[string]*nativetags.Settings
 	reported   map[catalog.Problem]bool
 }
 
 // Service reads tags, chooses addresses and decides who gets traffic.
 func Service(input Input, rules Rules) *merged.Service {
-	a := &assembly{
-		Rules:    rules,
-		Input:    input,
-		parsed:   map[string]*nativetags.Settings{},
-		reported: map[catalog.Problem]bool{},
-		result: &merged.Service{
-			Name:      input.Service.Name,
-			Source:    input.Source,
-			Seniority: merged.Seniority{SourceRank: input.SourceRank},
-		},
-	}
+	a := newDraft(input, rules).read(input)
+	a.result.Seniority.Sequence = oldest(a.instances)
+	a.agree([]*assembly{a})
+	a.addInstances()
+	dropSharedAddresses(a.result.Endpoints)
+	return a.result
+}
+
+func newDraft(input Input, rules Rules) *draft {
+	return &draft{Rules: rules, reported: map[catalog.Problem]bool{}, result: &merged.Service{
+		Name:      input.Service.Name,
+		Source:    input.Source,
+		Seniority: merged.Seniority{SourceRank: input.SourceRank},
+	}}
+}
+
+func (d *draft) read(input Input) *assembly {
+	a := &assembly{draft: d, Input: input, parsed: map[string]*nativetags.Settings{}}
 	for _, problem := range input.Service.Problems {
 		a.report(problem)
 	}
-	members := a.members()
-	a.agree(members)
+	a.instances = a.members()
+	return a
+}
+
+func oldest(members []member) (sequence uint64) {
 	for _, m := range members {
+		if !m.settings.Disabled && m.Sequence != 0 && (sequence == 0 || m.Sequence < sequence) {
+			sequence = m.Sequence
+		}
+	}
+	return sequence
+}
+
+func (a *assembly) addInstances() {
+	for _, m := range a.instances {
 		where := a.locate(m)
 		endpoint, sidecar := a.endpoint(m, where), a.sidecar(m, where)
 		if len(endpoint.Dial) > 0 && m.hasInboundSidecar() && sidecar.Inbound == nil {
@@ -78,8 +107,6 @@ func Service(input Input, rules Rules) *merged.Service {
 		a.result.Endpoints = append(a.result.Endpoints, endpoint)
 		a.result.Sidecars = append(a.result.Sidecars, sidecar)
 	}
-	dropSharedAddresses(a.result.Endpoints)
-	return a.result
 }
 
 // members pairs instances with their proxies, sorted by node and ID.

@@ -33,7 +33,8 @@ type binding struct {
 
 func (a *assembly) sidecar(m member, l location) merged.Sidecar {
 	d := &sidecarDraft{assembly: a, member: m, dialled: l.dialled.Host, sidecar: merged.Sidecar{
-		SidecarKey: merged.SidecarKey{Service: a.Service.Name, Node: m.Node.Name, ProxyID: m.proxyID()},
+		SidecarKey: merged.SidecarKey{Service: a.Service.Name, Pool: a.pool, Node: m.Node.Name, ProxyID: m.proxyID()},
+		Source:     a.Source,
 		InstanceID: m.ID,
 		Allocation: m.Allocation,
 	}}

@@ -62,7 +62,7 @@ func (s *session) assignment(e *entry) *resource.Resource {
 		return nil
 	}
 	// Envoy would otherwise wait for it, and hold back all further clusters meanwhile.
-	empty, _ := translate.Assignment(e.name, nil) // Only an empty name fails, and gets no answer.
+	empty, _ := translate.Assignment(e.name, nil, false) // Only an empty name fails, and gets no answer.
 	return empty
 }
 

@@ -40,13 +40,13 @@ type problemOwner struct {
 	fleet   string
 }
 
-// New returns a cache that is not ready.
-func New(fleets []translate.Fleet, metrics Metrics, logger *zap.Logger) *Cache {
+// New returns a cache that is not ready, and has no fleets.
+func New(metrics Metrics, logger *zap.Logger) *Cache {
 	c := &Cache{
 		metrics:  metrics,
 		problems: problemlog.New[problemOwner](logger),
 		ready:    make(chan struct{}),
-		tables:   newTables(fleets, metrics.Encoded.Inc),
+		tables:   newTables(metrics.Encoded.Inc),
 	}
 	c.views = topics[Client, *View, View]{
 		cache:       c,
@@ -65,11 +65,37 @@ func New(fleets []translate.Fleet, metrics Metrics, logger *zap.Logger) *Cache {
 		},
 		open: map[translate.Target]*topic[resource.Resource]{},
 	}
+	return c
+}
+
+// SetFleets replaces the fleets, and wakes the gateways whose configuration that alters.
+func (c *Cache) SetFleets(fleets []translate.Fleet) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	before := c.tables.fleets.Get(struct{}{})
+	if deepEqual(before, fleets) {
+		return
+	}
+	c.tables.fleets.Set(struct{}{}, fleets)
+	c.settle()
+	for _, fleet := range before {
+		if _, kept := c.tables.fleet(fleet.Name); !kept {
+			c.tables.fleetPlans.Unwatch(fleet.Name)
+		}
+	}
 	// Fleets are planned even with no gateway connected, so that their conflicts show.
 	for _, fleet := range fleets {
-		c.tables.fleetPlans.Watch(fleet.Name, func(p fleetPlan) { c.problems.Set(problemOwner{fleet: fleet.Name}, p.problems) })
+		record := func(p fleetPlan) { c.problems.Set(problemOwner{fleet: fleet.Name}, p.problems) }
+		record(c.tables.fleetPlans.Watch(fleet.Name, record))
 	}
-	return c
+}
+
+func (c *Cache) settle() {
+	c.tables.graph.Settle()
+	for _, t := range c.toWake {
+		t.wakeAll()
+	}
+	c.toWake = nil
 }
 
 // Ready is closed once the first change has been applied. Views mean nothing before that.
@@ -83,11 +109,7 @@ func (c *Cache) Apply(change merged.Change) {
 	for name, service := range changed {
 		c.tables.put(name, service)
 	}
-	c.tables.graph.Settle()
-	for _, t := range c.toWake {
-		t.wakeAll()
-	}
-	c.toWake = nil
+	c.settle()
 
 	for name, service := range changed {
 		record := func(problems []catalog.Problem) { c.problems.Set(problemOwner{service: name}, problems) }

@@ -19,9 +19,9 @@ import (
 // exposure and its sidecars as they were.
 type tables struct {
 	graph   memo.Graph
-	fleets  []translate.Fleet
 	encoded func()
 
+	fleets   *memo.Input[struct{}, []translate.Fleet]
 	services *memo.Input[catalog.ServiceName, *merged.Service]
 	sidecars *memo.Input[merged.SidecarKey, *merged.Sidecar]
 	aliases  *memo.Set[merged.Alias, merged.SidecarKey]
@@ -51,9 +51,10 @@ type encoding struct {
 	err      error
 }
 
-func newTables(fleets []translate.Fleet, encoded func()) *tables {
-	t := &tables{fleets: fleets, encoded: encoded}
+func newTables(encoded func()) *tables {
+	t := &tables{encoded: encoded}
 	g := &t.graph
+	t.fleets = memo.NewInput[struct{}, []translate.Fleet](g)
 	t.services = memo.NewInput[catalog.ServiceName, *merged.Service](g)
 	t.sidecars = memo.NewInput[merged.SidecarKey, *merged.Sidecar](g)
 	t.aliases = memo.NewSet[merged.Alias, merged.SidecarKey](g)
@@ -75,12 +76,12 @@ func newTables(fleets []translate.Fleet, encoded func()) *tables {
 		return translate.Members(target, t.services.Get(target.Service))
 	}, slices.Equal)
 	t.problems = memo.NewFunc(g, func(name catalog.ServiceName) []catalog.Problem {
-		return translate.Problems(t.services.Get(name), fleets, t.shapes.Get)
+		return translate.Problems(t.services.Get(name), t.fleets.Get(struct{}{}), t.shapes.Get)
 	}, slices.Equal)
 	t.fleetPlans = memo.NewFunc(g, t.planFleet, deepEqual)
 
 	t.assignments = memo.NewFunc(g, func(target translate.Target) encoding {
-		return t.count(translate.Assignment(target.Name(), t.members.Get(target)))
+		return t.count(translate.Assignment(target.Name(), t.members.Get(target), target.Proxyless))
 	}, sameEncoding)
 	t.clusters = memo.NewFunc(g, func(spec translate.Cluster) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.listeners = memo.NewFunc(g, func(spec translate.Listener) encoding { return t.count(spec.Encode()) }, sameEncoding)
@@ -135,27 +136,37 @@ func sidecarsOf(service *merged.Service) map[merged.SidecarKey]*merged.Sidecar {
 }
 
 func (t *tables) planFleet(name string) fleetPlan {
+	fleet, configured := t.fleet(name)
+	if !configured {
+		return fleetPlan{}
+	}
 	names := t.exposed.Members(struct{}{})
 	slices.SortFunc(names, merged.CompareNames)
 	exposures := make([]*translate.Exposure, len(names))
 	for i, service := range names {
 		exposures[i] = t.exposures.Get(service)
 	}
-	plan, problems := translate.Gateway(t.fleets[t.fleetIndex(name)], exposures, t.seniorities.Get)
+	plan, problems := translate.Gateway(fleet, exposures, t.seniorities.Get)
 	return fleetPlan{plan, problems}
 }
 
-func (t *tables) fleetIndex(name string) int {
-	return slices.IndexFunc(t.fleets, func(fleet translate.Fleet) bool { return fleet.Name == name })
+func (t *tables) fleet(name string) (_ translate.Fleet, configured bool) {
+	for _, fleet := range t.fleets.Get(struct{}{}) {
+		if fleet.Name == name {
+			return fleet, true
+		}
+	}
+	return translate.Fleet{}, false
 }
 
 func (t *tables) view(client Client) *View {
 	switch gateway := client.identity.Gateway; {
 	case client.proxyless:
 		return t.encode(translate.ProxylessClient(strings.Split(client.listeners, "\x00"), t.shapes.Get))
-	case gateway != "" && t.fleetIndex(gateway) < 0:
-		return &View{Err: fmt.Errorf("gateway fleet %q is not configured: start the server with --gateway NAME=ADDR, or list it under gateways", gateway)}
 	case gateway != "":
+		if _, configured := t.fleet(gateway); !configured {
+			return &View{Err: fmt.Errorf("gateway fleet %q is not configured: start the server with --gateway NAME=ADDR, or list it under gateways", gateway)}
+		}
 		return t.encode(t.fleetPlans.Get(gateway).plan)
 	}
 	key, err := merged.FindSidecar(client.identity, t.aliases.Members)

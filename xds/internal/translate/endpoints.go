@@ -2,6 +2,7 @@ package translate
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -21,6 +22,7 @@ type Member struct {
 	// Check is where it is checked. Unchecked exempts it from the check that its cluster has.
 	Check     netip.AddrPort
 	Unchecked bool
+	Part      merged.Part
 }
 
 // Members lists who serves a target, by address. The service may be nil.
@@ -34,6 +36,10 @@ func Members(target Target, service *merged.Service) (members []Member) {
 		}
 		for _, address := range endpoint.Dial {
 			member := Member{Address: address, Weight: endpoint.Weight, Unchecked: service.Check.Type != "" && endpoint.Check.Port == 0}
+			// Shares and failover divide the service's own traffic, not that of a canary's routes.
+			if !target.Canary {
+				member.Part = endpoint.Part
+			}
 			if endpoint.Check.Port != 0 {
 				member.Check = netip.AddrPortFrom(cmp.Or(endpoint.CheckIP, address.Addr()), endpoint.Check.Port)
 			}
@@ -46,20 +52,62 @@ func Members(target Target, service *merged.Service) (members []Member) {
 
 // Assignment builds a cluster's endpoints. Unhealthy instances are left out, not marked: Envoy
 // has ways to use an endpoint that it was told is unhealthy.
-func Assignment(cluster string, members []Member) (*resource.Resource, error) {
+func Assignment(cluster string, members []Member, proxyless bool) (*resource.Resource, error) {
 	assignment := &endpointv3.ClusterLoadAssignment{ClusterName: cluster}
-	if len(members) > 0 {
-		// gRPC clients need the locality and its weight, though there is only one.
-		locality := &endpointv3.LocalityLbEndpoints{Locality: &corev3.Locality{}, LoadBalancingWeight: wrapperspb.UInt32(1)}
-		for _, member := range members {
-			endpoint := envoyconf.Endpoint(envoyconf.IPAddress(member.Address))
-			endpoint.GetEndpoint().HealthCheckConfig = member.checkConfig()
-			if member.Weight != 1 {
-				endpoint.LoadBalancingWeight = wrapperspb.UInt32(member.Weight)
-			}
-			locality.LbEndpoints = append(locality.LbEndpoints, endpoint)
+	tiers := groupBy(members, func(m Member) uint16 { return m.Part.Tier })
+	for priority, tier := range tiers {
+		for _, locality := range localities(tier, proxyless) {
+			locality.Priority = uint32(priority) //nolint:gosec // A tier has 16 bits.
+			assignment.Endpoints = append(assignment.Endpoints, locality)
 		}
-		assignment.Endpoints = []*endpointv3.LocalityLbEndpoints{locality}
+	}
+	if len(tiers) > 1 {
+		// One healthy instance then counts as a whole tier. By default, Envoy spills over below 72%.
+		factor := uint32(100 * len(members)) //nolint:gosec // No service has 40 million instances.
+		assignment.Policy = &endpointv3.ClusterLoadAssignment_Policy{OverprovisioningFactor: wrapperspb.UInt32(factor)}
 	}
 	return resource.Encode(cluster, assignment, resource.Needs{})
+}
+
+// localities gives shares to gRPC as the weights of localities, the only ones that its round robin
+// heeds. Envoy gets them as weights of endpoints, since it forgets the health and the connections
+// of an endpoint that moves to another locality.
+func localities(tier []Member, proxyless bool) (all []*endpointv3.LocalityLbEndpoints) {
+	if tier[0].Part.Share == 0 {
+		return append(all, locality("", 1, tier))
+	}
+	parts := groupBy(tier, func(m Member) string { return m.Part.Name })
+	if !proxyless {
+		return append(all, locality("", 1, weighByShares(parts)))
+	}
+	for _, part := range parts {
+		all = append(all, locality(part[0].Part.Name, uint32(part[0].Part.Share), part))
+	}
+	return all
+}
+
+// locality always has a name and a weight, which gRPC clients need even where there is only one.
+func locality(name string, weight uint32, members []Member) *endpointv3.LocalityLbEndpoints {
+	result := &endpointv3.LocalityLbEndpoints{Locality: &corev3.Locality{SubZone: name}, LoadBalancingWeight: wrapperspb.UInt32(weight)}
+	for _, member := range members {
+		endpoint := envoyconf.Endpoint(envoyconf.IPAddress(member.Address))
+		endpoint.GetEndpoint().HealthCheckConfig = member.checkConfig()
+		if member.Weight != 1 {
+			endpoint.LoadBalancingWeight = wrapperspb.UInt32(member.Weight)
+		}
+		result.LbEndpoints = append(result.LbEndpoints, endpoint)
+	}
+	return result
+}
+
+// groupBy returns copies, in the order of their keys.
+func groupBy[K cmp.Ordered](members []Member, key func(Member) K) (groups [][]Member) {
+	byKey := map[K][]Member{}
+	for _, member := range members {
+		byKey[key(member)] = append(byKey[key(member)], member)
+	}
+	for _, k := range slices.Sorted(maps.Keys(byKey)) {
+		groups = append(groups, byKey[k])
+	}
+	return groups
 }

@@ -51,7 +51,7 @@ func ProxylessClient(listeners []string, shapeOf func(catalog.ServiceName) Shape
 		if shape := shapeOf(service); shape.Exists {
 			// gRPC makes no checks for a management server.
 			shape.Check = merged.Check{}
-			plan.add(Listener{Name: name, Role: Proxyless}, serviceCluster(Target{Service: service}, shape), destination{http: true})
+			plan.add(Listener{Name: name, Role: Proxyless}, serviceCluster(Target{Service: service, Proxyless: true}, shape), destination{http: true})
 		}
 	}
 	return plan

@@ -45,12 +45,15 @@ type Target struct {
 	Canary bool
 	// Mesh means through the service's inbound sidecars.
 	Mesh bool
+	// Proxyless asks for the endpoints in the form that gRPC clients need. It is not in the name,
+	// since no client gets both forms.
+	Proxyless bool
 	// Variant tells apart clusters of one proxy that differ only in their settings. Each has
 	// endpoints under its own name, as Envoy stalls on a second cluster that shares them.
 	Variant int
 }
 
-// Name is [NAMESPACE/]NAME[~canary][~mesh][~VARIANT], and distinct for distinct targets.
+// Name is [NAMESPACE/]NAME[~canary][~mesh][~VARIANT], and distinct among one client's targets.
 func (t Target) Name() string {
 	name := escape(t.Service.Name)
 	if t.Service.Namespace != catalog.DefaultNamespace {

@@ -69,8 +69,10 @@ type Endpoint struct {
 	Pool    string         `json:"pool,omitempty"`
 	Health  catalog.Health `json:"health"`
 	Serving bool           `json:"serving"`
-	Weight  uint32         `json:"weight"`
-	Reason  string         `json:"reason"`
+	// Standby says that proxies have the instance, and use it only if a pool's preferred members fail.
+	Standby bool   `json:"standby,omitempty"`
+	Weight  uint32 `json:"weight"`
+	Reason  string `json:"reason"`
 }
 
 type failure struct {

@@ -62,7 +62,7 @@ func (r *checkResult) fill(ctx context.Context, loader *config.Loader) error {
 	}
 	if !c.HasSource() {
 		// The sources of a configuration may be meant to come from flags.
-		if _, err := pipeline.Gateways(c); err != nil || loader.ReadsFile() {
+		if err := pipeline.Check(c); err != nil || loader.ReadsFile() {
 			return err
 		}
 		return errNoSource

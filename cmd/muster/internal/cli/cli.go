@@ -37,7 +37,7 @@ func Main(args []string) int {
 
 	root := &cobra.Command{
 		Use:           "muster",
-		Short:         "Muster serves Envoy sidecars and gateways from Consul, Nomad or catalog files",
+		Short:         "Muster serves Envoy sidecars and gateways from Consul, Nomad, Marathon or catalog files",
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -83,14 +83,16 @@ func withRun(command *cobra.Command, run func(*cobra.Command, []string) error) *
 	return command
 }
 
-func newLogger(c *config.Config) *zap.Logger {
+func newLogger(c *config.Config) *zap.Logger { return newLoggerAt(c, c.Verbosity) }
+
+func newLoggerAt(c *config.Config, level zapcore.LevelEnabler) *zap.Logger {
 	format := zap.NewProductionEncoderConfig()
 	format.EncodeTime = zapcore.ISO8601TimeEncoder
 	encoder := zapcore.NewConsoleEncoder(format)
 	if c.LogFormat == config.JSONLogs {
 		encoder = zapcore.NewJSONEncoder(format)
 	}
-	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), c.Verbosity))
+	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), level))
 }
 
 // readSources reads the catalog once. Problems are for check to list, so they are logged only on request.
@@ -121,4 +123,4 @@ func inspector(command *cobra.Command, c *config.Config) (admin.Inspector, error
 	return p, nil
 }
 
-var errNoSource = config.Usagef("there is no catalog to read: pass --file PATH, --consul ADDR, --nomad ADDR or a --config that names one")
+var errNoSource = config.Usagef("there is no catalog to read: pass --file PATH, --consul ADDR, --nomad ADDR, --marathon URL or a --config that names one")

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -38,7 +39,7 @@ func describeEndpoints(endpoints []admin.Endpoint) string {
 	if len(endpoints) == 0 {
 		return "No instances.\n"
 	}
-	rows := [][]string{{"SERVICE", "ID", "NODE", "ADDRESS", "HEALTH", "SERVING", "REASON"}}
+	rows := [][]string{{"SERVICE", "SOURCE", "ID", "NODE", "ADDRESS", "HEALTH", "SERVING", "REASON"}}
 	for _, e := range endpoints {
 		address, serving := "", "no"
 		if e.Address != "" {
@@ -47,11 +48,19 @@ func describeEndpoints(endpoints []admin.Endpoint) string {
 		if e.Serving {
 			serving = "yes"
 		}
+		if e.Standby {
+			serving = "standby"
+		}
 		if e.Serving && e.CheckedByEnvoy {
 			serving += ", checked by Envoy at " + catalog.Address{Host: e.CheckAddress, Port: e.CheckPort}.String()
 		}
 		service := catalog.ServiceName{Namespace: e.Namespace, Name: e.Service}
-		rows = append(rows, []string{service.String(), e.ID, e.Node, address, string(e.Health), serving, e.Reason})
+		rows = append(rows, []string{service.String(), e.Source, e.ID, e.Node, address, string(e.Health), serving, e.Reason})
+	}
+	if !slices.ContainsFunc(endpoints, func(e admin.Endpoint) bool { return e.Source != endpoints[0].Source }) {
+		for i := range rows {
+			rows[i] = slices.Delete(rows[i], 1, 2)
+		}
 	}
 	return table(rows)
 }

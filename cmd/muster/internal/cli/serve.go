@@ -1,38 +1,67 @@
 package cli
 
 import (
+	"context"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/pipeline"
 )
 
 func serveCommand() *cobra.Command {
-	return withConfig(&cobra.Command{
+	command := &cobra.Command{
 		Use:   "serve",
 		Short: "Watch the sources, and serve xDS and the admin API",
 		Example: `  muster serve --file catalog.yaml --gateway edge=127.0.0.1:8080
   muster serve --consul 127.0.0.1:8500 --mesh plaintext`,
-	}, config.Sources|config.Rules|config.Listening, serve)
+	}
+	loader := config.NewLoader(command.Flags(), config.Sources|config.Rules|config.Listening)
+	return withRun(command, func(command *cobra.Command, _ []string) error { return serve(command.Context(), loader) })
 }
 
-func serve(command *cobra.Command, c *config.Config, _ []string) error {
+func serve(ctx context.Context, loader *config.Loader) error {
+	// This comes first, since the signal would otherwise end a server that is still starting.
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+
+	c, err := loader.Load()
+	if err != nil {
+		return err
+	}
 	if !c.HasSource() {
 		return errNoSource
 	}
-	listeners, err := pipeline.Listen(command.Context(), c)
+	// Listen writes ports into the configuration, and a reload is compared with what was asked for.
+	asked := *c
+	c.XDSAddrs = slices.Clone(c.XDSAddrs)
+	listeners, err := pipeline.Listen(ctx, c)
 	if err != nil {
 		return err
 	}
 	defer listeners.Close()
-	logger := newLogger(c)
+	level := zap.NewAtomicLevelAt(zapcore.Level(c.Verbosity))
+	logger := newLoggerAt(c, level)
 	p, err := pipeline.New(c, logger)
 	if err != nil {
 		return err
 	}
 	logger.Info("starting", zap.String("version", version()))
-	if err := p.Serve(command.Context(), listeners, func() {}); err != nil {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return p.Serve(ctx, listeners, func() {}) })
+	group.Go(func() error {
+		p.FollowConfig(ctx, pipeline.Reloading{Loader: loader, Started: &asked, Demands: hangups, Level: level})
+		return nil
+	})
+	if err := group.Wait(); err != nil {
 		return err
 	}
 	logger.Info("stopped")

@@ -15,11 +15,15 @@ import (
 	"github.com/muster/muster/internal/yamlfile"
 )
 
+// FileSourcePrefix and a path name one of several file sources.
+const FileSourcePrefix = "file:"
+
 // Config is every setting. The yaml tags are the keys of the configuration file.
 type Config struct {
-	Files  []string `yaml:"files"`
-	Consul Consul   `yaml:"consul"`
-	Nomad  Nomad    `yaml:"nomad"`
+	Files    []string `yaml:"files"`
+	Consul   Consul   `yaml:"consul"`
+	Nomad    Nomad    `yaml:"nomad"`
+	Marathon Marathon `yaml:"marathon"`
 
 	AddressMode   catalog.AddressMode `yaml:"address_mode"`
 	TaggedAddress string              `yaml:"tagged_address"`
@@ -27,6 +31,7 @@ type Config struct {
 	DNSRefresh    time.Duration       `yaml:"dns_refresh"`
 	Mesh          Mesh                `yaml:"mesh"`
 	Gateways      []Gateway           `yaml:"gateways"`
+	Pools         []Pool              `yaml:"pools"`
 
 	XDSAddrs  []netaddr.Address `yaml:"xds_addr"`
 	AdminAddr netaddr.Address   `yaml:"admin_addr"`
@@ -43,7 +48,7 @@ type Config struct {
 	MetaFile string
 }
 
-// Consul is how to reach Consul. It is a source only if Address is set.
+// Consul is how to reach Consul. Its catalog is a source if Address is set and KVOnly is not.
 type Consul struct {
 	Address       string `yaml:"address"`
 	Datacenter    string `yaml:"datacenter"`
@@ -52,6 +57,7 @@ type Consul struct {
 	CertFile      string `yaml:"cert_file"`
 	KeyFile       string `yaml:"key_file"`
 	TLSServerName string `yaml:"tls_server_name"`
+	KVOnly        bool   `yaml:"kv_only"`
 }
 
 // Nomad is how to reach Nomad. It is a source only if Address is set.
@@ -66,6 +72,55 @@ type Nomad struct {
 	TLSServerName    string   `yaml:"tls_server_name"`
 	KeepDisconnected bool     `yaml:"keep_disconnected"`
 	ChecksPerSecond  uint16   `yaml:"checks_per_second"`
+}
+
+// Marathon is how to reach Marathon, which is a source if there are URLs, and marathon-consul's
+// tree, which is one if there is a KVPrefix.
+type Marathon struct {
+	URLs           []string      `yaml:"urls"`
+	Username       string        `yaml:"username"`
+	PasswordFile   string        `yaml:"password_file"`
+	TokenFile      string        `yaml:"token_file"`
+	CAFile         string        `yaml:"ca_file"`
+	CertFile       string        `yaml:"cert_file"`
+	KeyFile        string        `yaml:"key_file"`
+	DialTimeout    time.Duration `yaml:"dial_timeout"`
+	KeepAlive      time.Duration `yaml:"keep_alive"`
+	RequestTimeout time.Duration `yaml:"request_timeout"`
+	PollInterval   time.Duration `yaml:"poll_interval"`
+	KVPrefix       string        `yaml:"kv_prefix"`
+}
+
+// Password has no flag and no key, so that it shows in no process list and no shared file.
+func (m Marathon) Password() (string, error) {
+	if password := os.Getenv(variable("marathon-password")); password != "" || m.PasswordFile == "" {
+		return password, nil
+	}
+	data, err := os.ReadFile(m.PasswordFile)
+	if err != nil {
+		return "", fmt.Errorf("marathon: password file: %w", err)
+	}
+	password := strings.TrimRight(strings.TrimPrefix(string(data), "\ufeff"), "\r\n")
+	if password == "" {
+		return "", fmt.Errorf("marathon: password file %s is empty", m.PasswordFile)
+	}
+	return password, nil
+}
+
+// Pool is one service across sources.
+type Pool struct {
+	yamlfile.Position
+	Service string       `yaml:"service"`
+	Members []PoolMember `yaml:"members"`
+}
+
+// PoolMember is one source's service in a pool.
+type PoolMember struct {
+	yamlfile.Position
+	Source   string  `yaml:"source"`
+	Name     string  `yaml:"name"`
+	Share    *uint16 `yaml:"share"`
+	Priority uint8   `yaml:"priority"`
 }
 
 // Gateway is a fleet.
@@ -105,7 +160,7 @@ func (e Envoy) Launch() bootstrap.Launch {
 
 // HasSource reports whether there is a catalog to read.
 func (c *Config) HasSource() bool {
-	return len(c.Files) > 0 || c.Consul.Address != "" || c.Nomad.Address != ""
+	return len(c.Files) > 0 || c.Consul.Address != "" || c.Nomad.Address != "" || len(c.Marathon.URLs) > 0 || c.Marathon.KVPrefix != ""
 }
 
 // Default is the configuration with nothing set.
@@ -116,12 +171,8 @@ func Default() *Config {
 	}
 }
 
-func (c *Config) readFile(path string) error {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return fmt.Errorf("configuration: %w", err)
-	}
-	if err := yamlfile.Decode(path, data, c); err != nil && !errors.Is(err, yamlfile.ErrEmpty) {
+func (c *Config) decode(path string, data []byte, mayBeEmpty bool) error {
+	if err := yamlfile.Decode(path, data, c); err != nil && (!mayBeEmpty || !errors.Is(err, yamlfile.ErrEmpty)) {
 		return err
 	}
 	if len(c.XDSAddrs) == 0 {
@@ -147,11 +198,20 @@ func (c *Config) resolvePaths(folder string) {
 	for _, path := range []*string{
 		&c.Consul.TokenFile, &c.Consul.CAFile, &c.Consul.CertFile, &c.Consul.KeyFile,
 		&c.Nomad.TokenFile, &c.Nomad.CAFile, &c.Nomad.CertFile, &c.Nomad.KeyFile,
+		&c.Marathon.PasswordFile, &c.Marathon.TokenFile, &c.Marathon.CAFile, &c.Marathon.CertFile, &c.Marathon.KeyFile,
 	} {
 		resolve(path)
 	}
 	for i := range c.Files {
 		resolve(&c.Files[i])
+	}
+	for _, pool := range c.Pools {
+		for i, member := range pool.Members {
+			if path, isFile := strings.CutPrefix(member.Source, FileSourcePrefix); isFile {
+				resolve(&path)
+				pool.Members[i].Source = FileSourcePrefix + path
+			}
+		}
 	}
 	for i := range c.XDSAddrs {
 		resolveSocket(&c.XDSAddrs[i])

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -27,6 +28,8 @@ type Loader struct {
 	groups Group
 	file   string
 	given  map[string]*flagValues
+	// first is what the file held for Load.
+	first []byte
 }
 
 // flagValues keeps what was typed, since it is applied only after the file has been read.
@@ -89,10 +92,30 @@ func NewLoader(flags *pflag.FlagSet, groups Group) *Loader {
 func (l *Loader) Load() (*Config, error) {
 	c := Default()
 	if l.ReadsFile() {
-		if err := c.readFile(l.path()); err != nil {
+		data, err := os.ReadFile(l.Path())
+		if err != nil {
+			return nil, fmt.Errorf("configuration: %w", err)
+		}
+		if err := c.decode(l.Path(), data, true); err != nil {
 			return nil, err
 		}
+		l.first = data
 	}
+	return l.override(c)
+}
+
+// Reload is Load with new content for the file. A file that has become empty is refused: that is
+// what a failed copy or template leaves behind.
+func (l *Loader) Reload(data []byte) (*Config, error) {
+	c := Default()
+	if err := c.decode(l.Path(), data, bytes.Equal(data, l.first)); err != nil {
+		return nil, err
+	}
+	return l.override(c)
+}
+
+// override applies the flags and the variables.
+func (l *Loader) override(c *Config) (*Config, error) {
 	for _, s := range settings {
 		origin, values := l.valuesOf(s.name)
 		if len(values) == 0 {
@@ -139,9 +162,10 @@ func (l *Loader) Given() (flags, variables []string) {
 }
 
 // ReadsFile reports whether a configuration file was named.
-func (l *Loader) ReadsFile() bool { return l.path() != "" }
+func (l *Loader) ReadsFile() bool { return l.Path() != "" }
 
-func (l *Loader) path() string { return cmp.Or(l.file, os.Getenv(variable("config"))) }
+// Path is that of the configuration file, or empty.
+func (l *Loader) Path() string { return cmp.Or(l.file, os.Getenv(variable("config"))) }
 
 func (l *Loader) valuesOf(flag string) (origin string, values []string) {
 	given := l.given[flag]

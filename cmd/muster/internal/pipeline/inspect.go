@@ -19,9 +19,9 @@ func (p *Pipeline) Status(context.Context) (admin.Status, error) {
 	return admin.Status{Sources: p.watcher.Sources(), Proxies: proxies, Problems: append(p.Problems(), unapplied...)}, nil
 }
 
-// Problems lists what is wrong with the sources and the connected proxies. It is never nil.
+// Problems lists what is wrong with the configuration, the sources and the connected proxies. It is never nil.
 func (p *Pipeline) Problems() []catalog.Problem {
-	return append(append(p.watcher.Problems(), p.server.Problems()...), p.launchProblems()...)
+	return append(p.configProblems.All(), slices.Concat(p.watcher.Problems(), p.server.Problems(), p.launchProblems())...)
 }
 
 // Endpoints lists the instances of one service, or with "" of all.
@@ -52,13 +52,14 @@ func describeEndpoint(s *merged.Service, e merged.Endpoint) admin.Endpoint {
 		Namespace:      s.Name.Namespace,
 		ID:             e.ID,
 		Node:           e.Node,
-		Source:         s.Source,
+		Source:         e.Source,
 		Address:        e.Address.Host,
 		Port:           e.Address.Port,
 		SidecarAddress: e.SidecarAddress.Host,
 		SidecarPort:    e.SidecarAddress.Port,
 		Health:         e.Health,
 		Serving:        len(e.Dial) > 0,
+		Standby:        e.Standby,
 		Weight:         e.Weight,
 		Reason:         e.Reason,
 	}

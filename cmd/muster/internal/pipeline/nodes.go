@@ -76,14 +76,14 @@ func (p *Pipeline) launchProblems() (problems []catalog.Problem) {
 	for _, name := range nodes.Names() {
 		problems = append(problems, bootstrap.Catalog{Nodes: nodes.Meta(name)}.Problems()...)
 	}
-	for service, sidecar := range p.sidecars() {
+	for _, sidecar := range p.sidecars() {
 		if sidecar.BootstrapKeys == nil {
 			continue
 		}
 		if err := bootstrap.CheckKeys(*sidecar.BootstrapKeys); err != nil {
 			problems = append(problems, catalog.Problem{
 				Subject: sidecarSubject(sidecar),
-				Source:  service.Source,
+				Source:  sidecar.Source,
 				Cause:   err.Error(),
 				Fix:     "correct the key in the proxy's config; until then its bootstrap cannot be written",
 			})

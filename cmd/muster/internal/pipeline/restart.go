@@ -24,11 +24,11 @@ type place struct{ service, proxyID, node, allocation string }
 
 func (p *Pipeline) registrations() map[place]registration {
 	all := map[place]registration{}
-	for service, sidecar := range p.sidecars() {
+	for _, sidecar := range p.sidecars() {
 		name := sidecar.Service.String()
-		all[place{name, sidecar.ProxyID, sidecar.Node, ""}] = registration{sidecar, service.Source}
+		all[place{name, sidecar.ProxyID, sidecar.Node, ""}] = registration{sidecar, sidecar.Source}
 		if sidecar.Allocation != "" {
-			all[place{name, sidecar.ProxyID, "", sidecar.Allocation}] = registration{sidecar, service.Source}
+			all[place{name, sidecar.ProxyID, "", sidecar.Allocation}] = registration{sidecar, sidecar.Source}
 		}
 	}
 	return all

@@ -1,0 +1,96 @@
+package watch
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/assemble"
+	"github.com/muster/muster/catalog/internal/dns"
+	"github.com/muster/muster/internal/merged"
+)
+
+type resolver func(host string) dns.Answer
+
+// assemble builds the service that owns a name: the pool of that name, else the first source's that
+// is in no pool, else the pool with a member of that name. It returns nil if there is none.
+func (s *store) assemble(name catalog.ServiceName, resolve resolver) *merged.Service {
+	if pool := s.rules.pools[name]; pool != nil {
+		s.watcher.poolProblems.Set(name, s.poolProblems(pool))
+		return s.assemblePool(pool, resolve)
+	}
+	if unpooled := s.unpooled(name, resolve); len(unpooled) > 0 {
+		service := assemble.Service(unpooled[0], s.rules.Rules)
+		for _, ignored := range unpooled[1:] {
+			service.Problems = append(service.Problems, clash(ignored,
+				fmt.Sprintf("source %s has a service of this name too, and comes first", service.Source), "rename one of them, or make them a pool"))
+		}
+		return service
+	}
+	if pool := s.rules.aliased(name, len(s.registered)); pool != nil {
+		if whole := s.assemblePool(pool, resolve); whole != nil {
+			return &merged.Service{Name: name, Source: whole.Source, Alias: true, Protocol: whole.Protocol, Meshed: whole.Meshed, Check: whole.Check, Endpoints: whole.Endpoints}
+		}
+	}
+	return nil
+}
+
+func (s *store) unpooled(name catalog.ServiceName, resolve resolver) (inputs []assemble.Input) {
+	for rank, services := range s.registered {
+		if at := (registration{rank, name}); services[name] != nil && s.rules.poolOf[at] == nil {
+			inputs = append(inputs, s.input(at, resolve))
+		}
+	}
+	return inputs
+}
+
+func (s *store) input(at registration, resolve resolver) assemble.Input {
+	return assemble.Input{Service: s.registered[at.rank][at.name], Source: s.watcher.feeds[at.rank].source.Name(), SourceRank: at.rank, Resolve: resolve}
+}
+
+// assemblePool ranks a pool by its configured members, so that one's going moves no route.
+func (s *store) assemblePool(pool *pool, resolve resolver) *merged.Service {
+	var parts []assemble.Part
+	var sources []string
+	rank := len(s.registered)
+	for _, member := range pool.members {
+		if rank = min(rank, member.rank); !slices.Contains(sources, member.source) {
+			sources = append(sources, member.source)
+		}
+		if input := s.input(member.registration, resolve); input.Service != nil {
+			parts = append(parts, assemble.Part{Input: input, Share: member.share, Priority: member.priority})
+		}
+	}
+	if len(parts) == 0 {
+		return nil
+	}
+	return assemble.Pool(pool.name, strings.Join(sources, "+"), rank, parts, s.rules.Rules)
+}
+
+func (s *store) poolProblems(pool *pool) (problems []catalog.Problem) {
+	for _, member := range pool.members {
+		// At either end of a move, the member with share 0 is expected to be missing.
+		if s.registered[member.rank][member.name] == nil && !member.idle() {
+			problems = append(problems, catalog.Problem{
+				Subject: merged.Subject(pool.name),
+				Source:  member.source,
+				Cause:   fmt.Sprintf("its member %s is not registered", member.name),
+				Fix:     "register it, or correct its name in the pool; until then the other members get its traffic",
+			})
+		}
+	}
+	for _, ignored := range s.unpooled(pool.name, nil) {
+		problems = append(problems, clash(ignored, "a pool has this name, and does not list this source's service", "add it to the pool, or rename it"))
+	}
+	return problems
+}
+
+func clash(ignored assemble.Input, cause, fix string) catalog.Problem {
+	return catalog.Problem{
+		Subject: merged.Subject(ignored.Service.Name),
+		Source:  ignored.Source,
+		Cause:   cause,
+		Fix:     fmt.Sprintf("%s; until then the one from %s is ignored", fix, ignored.Source),
+	}
+}

@@ -1,0 +1,49 @@
+package watch
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/address"
+	"github.com/muster/muster/catalog/internal/assemble"
+)
+
+// Rules say what to make of the sources. They can change while the watcher runs.
+type Rules struct {
+	// AddressMode is the pair to prefer where an instance has both.
+	AddressMode catalog.AddressMode
+	// TaggedAddress is the tagged address to prefer, such as "wan".
+	TaggedAddress string
+	// AllowLoopback lets registrations send proxies to loopback addresses.
+	AllowLoopback bool
+	// Reserved are addresses that no registration may send a proxy to: the server's own.
+	Reserved []netip.AddrPort
+	// PlaintextMesh allows inbound sidecars, with no encryption between them.
+	PlaintextMesh bool
+	Pools         []Pool
+}
+
+// Check returns the error that a watcher of sources with these names would refuse the rules with.
+func (r Rules) Check(sources []string) error {
+	_, err := r.compile(sources)
+	return err
+}
+
+// rulebook is rules that have been checked and indexed. It is immutable.
+type rulebook struct {
+	assemble.Rules
+	poolIndex
+}
+
+func (r Rules) compile(sources []string) (*rulebook, error) {
+	pools, err := indexPools(r.Pools, sources)
+	if err != nil {
+		return nil, err
+	}
+	return &rulebook{poolIndex: pools, Rules: assemble.Rules{
+		Preference:    address.Preference{Mode: r.AddressMode, Tagged: r.TaggedAddress},
+		Policy:        address.Policy{AllowLoopback: r.AllowLoopback, Reserved: slices.Clone(r.Reserved)},
+		PlaintextMesh: r.PlaintextMesh,
+	}}, nil
+}

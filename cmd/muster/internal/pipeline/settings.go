@@ -1,0 +1,155 @@
+package pipeline
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/netaddr"
+	"github.com/muster/muster/xds"
+)
+
+// settings are the part of a configuration that can change while the server runs. The start and
+// each reload both take them from settingsOf and pass them to use.
+type settings struct {
+	rules    watch.Rules
+	gateways []xds.Gateway
+}
+
+// settingsOf converts and checks c, for a server with the sources and the addresses of running.
+func settingsOf(c, running *config.Config) (s settings, err error) {
+	if err := checkSources(c); err != nil {
+		return s, err
+	}
+	if s.gateways, err = gatewaysOf(c); err != nil {
+		return s, err
+	}
+	own := ownAddresses(running)
+	s.rules = watch.Rules{
+		AddressMode:   c.AddressMode,
+		TaggedAddress: c.TaggedAddress,
+		AllowLoopback: c.AllowLoopback || !slices.ContainsFunc(own, func(a netaddr.Address) bool { return !a.IsLocal() }),
+		Reserved:      reserved(own),
+		PlaintextMesh: c.Mesh == config.PlaintextMesh,
+		Pools:         poolsOf(c, running),
+	}
+	return s, locate(s.rules.Check(sourceNames(running)), c)
+}
+
+// use fails only for settings that settingsOf would have refused.
+func (p *Pipeline) use(s settings) error {
+	return errors.Join(p.server.SetGateways(s.gateways), p.watcher.SetRules(s.rules))
+}
+
+// Check finds the mistakes in a configuration that show without reading any source.
+func Check(c *config.Config) error {
+	_, err := settingsOf(c, c)
+	return err
+}
+
+func sourceNames(c *config.Config) (names []string) {
+	for _, plan := range planSources(c) {
+		names = append(names, plan.name)
+	}
+	if c.HasSource() {
+		return names
+	}
+	// The sources are yet to come from flags, so whatever they could be called will do.
+	names = []string{"file", "consul", "nomad", "marathon", "marathon-kv"}
+	for _, pool := range c.Pools {
+		for _, member := range pool.Members {
+			if strings.HasPrefix(member.Source, config.FileSourcePrefix) {
+				names = append(names, member.Source)
+			}
+		}
+	}
+	return names
+}
+
+func poolsOf(c, running *config.Config) (pools []watch.Pool) {
+	for _, given := range c.Pools {
+		pool := watch.Pool{Service: catalog.ParseServiceName(given.Service, "")}
+		for _, m := range given.Members {
+			pool.Members = append(pool.Members, watch.PoolMember{Source: sourceMeant(m.Source, running), Name: m.Name, Share: m.Share, Priority: m.Priority})
+		}
+		pools = append(pools, pool)
+	}
+	return pools
+}
+
+// sourceMeant lets file:PATH spell the path in another way than the list of files does.
+func sourceMeant(name string, running *config.Config) string {
+	if path, isFile := strings.CutPrefix(name, config.FileSourcePrefix); isFile {
+		meant, _ := filepath.Abs(path)
+		for _, candidate := range running.Files {
+			if absolute, err := filepath.Abs(candidate); err == nil && absolute == meant {
+				return fileSourceName(running, candidate)
+			}
+		}
+	}
+	return name
+}
+
+// locate gives a mistake in a pool its place in the file.
+func locate(err error, c *config.Config) error {
+	mistake, inPool := errors.AsType[*watch.PoolError](err)
+	switch {
+	case !inPool:
+		return err
+	case mistake.Member < 0:
+		return c.Pools[mistake.Pool].Errorf("%w", err)
+	default:
+		return c.Pools[mistake.Pool].Members[mistake.Member].Errorf("%w", err)
+	}
+}
+
+// gatewaysOf converts and checks the configured fleets.
+func gatewaysOf(c *config.Config) (gateways []xds.Gateway, err error) {
+	for _, g := range c.Gateways {
+		gateway := xds.Gateway{Name: g.Name, Default: g.Default, Namespaces: g.Namespaces}
+		for _, listener := range g.Listeners {
+			gateway.Listeners = append(gateway.Listeners, xds.GatewayListener{Name: listener.Name, Address: netip.AddrPort(listener.Address)})
+		}
+		gateways = append(gateways, gateway)
+		// Checking after each one tells whose line the mistake is on.
+		if _, err := xds.NewServer(xds.Options{Gateways: gateways}); err != nil {
+			if g.File == "" {
+				return nil, config.Usagef("--gateway: %w", err)
+			}
+			return nil, g.Errorf("%w", err)
+		}
+	}
+	return gateways, nil
+}
+
+func ownAddresses(c *config.Config) []netaddr.Address {
+	return append(slices.Clone(c.XDSAddrs), c.AdminAddr)
+}
+
+// reserved lists each IP and port at which the given listeners can be reached.
+func reserved(listeners []netaddr.Address) (all []netip.AddrPort) {
+	for _, listener := range listeners {
+		own, isIP := listener.IP()
+		if listener.Socket != "" {
+			continue
+		}
+		if isIP && !own.Addr().IsUnspecified() {
+			all = append(all, own)
+			continue
+		}
+		all = append(all, netip.AddrPortFrom(netip.IPv4Unspecified(), listener.Port))
+		interfaces, _ := net.InterfaceAddrs() // Without them, loopback is still covered.
+		for _, each := range interfaces {
+			if prefix, err := netip.ParsePrefix(each.String()); err == nil {
+				all = append(all, netip.AddrPortFrom(prefix.Addr(), listener.Port))
+			}
+		}
+	}
+	return all
+}
