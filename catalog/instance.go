@@ -15,6 +15,8 @@ type Instance struct {
 	// Host and Driver are set by sources that know which network a pair is on: the node's own,
 	// or one that a container driver made.
 	Host, Driver *Address
+	// DriverIPs has every IP of an instance that may have several on a driver's networks.
+	DriverIPs []string
 	// TaggedAddresses are further pairs by name, such as Consul's "wan".
 	TaggedAddresses map[string]Address
 	// NamedPorts are the ports that tags may refer to by label.
@@ -32,6 +34,9 @@ type Instance struct {
 	Tags         []string
 	// Conditions are whatever keeps the instance from passing. None means that it passes.
 	Conditions []Condition
+	// NoPassingCheck says that the catalog lists the service's own checks, and that none of them
+	// passes, perhaps because it has none.
+	NoPassingCheck bool
 	// Weights is nil for a weight of 1 in either state.
 	Weights *Weights
 	// Sequence orders a source's registrations by age, oldest first, and is 0 where unknown.

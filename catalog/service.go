@@ -42,6 +42,8 @@ type Service struct {
 	Instances []Instance
 	// Proxies are the sidecars that are registered in their own right, as in Consul Connect.
 	Proxies []Proxy
+	// App is set by the sources that read Marathon's apps.
+	App *App
 	// Problems are the parts of these registrations that the source could not map.
 	Problems []Problem
 }

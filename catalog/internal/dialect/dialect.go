@@ -1,0 +1,76 @@
+// Package dialect is what a parser of another tool's tags is given, and what it gives back. The
+// parsers are in the folders below.
+//
+// A parser is pure, and sees one instance at a time. Whatever spans instances is settled after it:
+// votes on differing definitions, pools, health, addresses and their policy.
+package dialect
+
+import (
+	"fmt"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/address"
+	"github.com/muster/muster/internal/routing"
+)
+
+// Parser reads tags for one fleet. It is safe for concurrent use.
+type Parser interface {
+	Read(Subject) Reading
+}
+
+// Subject is an instance as far as its tags' meaning depends on it, or a service that has none.
+// Instances that are equal in all of this are read once.
+type Subject struct {
+	Service catalog.ServiceName
+	// Tags are the service's and then the instance's own, as they were registered.
+	Tags       []string
+	Datacenter string
+	// App is set for a service of Marathon.
+	App *catalog.App
+	// Connect says that the instance has an inbound sidecar.
+	Connect bool
+}
+
+// Reading is what the tags ask for. Routes leave their Gateways empty.
+type Reading struct {
+	Routes      []routing.Route
+	TCPRoutes   []routing.TCPRoute
+	Middlewares []routing.Middleware
+	// Memberships are the backends that the instance is in.
+	Memberships []Membership
+	Mistakes    []Mistake
+}
+
+// Membership defines a backend, and says how the instance takes part in it.
+type Membership struct {
+	routing.Backend
+	// Address picks the pair and the port. The zero value is the instance's usual one.
+	Address address.Demand
+	// IPIndex picks among the IPs of a task that has several.
+	IPIndex int
+	// Fixed is dialled in place of the instance, whatever the instance's health.
+	Fixed catalog.Address
+	// ThroughSidecar dials the instance's inbound sidecar.
+	ThroughSidecar bool
+	// CheckPort is where the backend's check is made, if not on the port that carries traffic.
+	CheckPort address.Port
+	// Weight is nil for the instance's usual one. Zero takes it out.
+	Weight *uint32
+	// Fraction, if above 0, is the instance's part of all the backend's traffic. The instances with
+	// none share the rest equally.
+	Fraction float64
+	// NeedsPassingCheck leaves the instance out unless one of its service's checks passes, in a
+	// catalog that lists them.
+	NeedsPassingCheck bool
+}
+
+// Mistake is a tag that could not be honoured, or only approximately.
+type Mistake struct {
+	// Cause names the tag, and never quotes a password hash or another secret. Fix is the way round.
+	Cause, Fix string
+}
+
+// Report adds a mistake about a tag.
+func (r *Reading) Report(tag string, cause error, fix string) {
+	r.Mistakes = append(r.Mistakes, Mistake{Cause: fmt.Sprintf("tag %.200q: %v", tag, cause), Fix: fix})
+}

@@ -1,0 +1,108 @@
+package routing
+
+import (
+	"net/http"
+	"regexp"
+	"strings"
+)
+
+// PathEdit is the sum of a route's rewrites, since Envoy makes only one. The zero value is none.
+type PathEdit struct {
+	// Cut is taken off the start of the path, and Prefix is put there.
+	Cut, Prefix string
+	// Whole makes Prefix the whole path. If that is empty, it is sent as "/".
+	Whole bool
+	// Rewrite, if it has an expression, is made in place of the above.
+	Rewrite Rewrite
+	// anchored says that the rewrite's substitution starts the new path.
+	anchored bool
+}
+
+var (
+	cannotCombine = Answer{Status: http.StatusNotImplemented}
+	// Taking /api off /api../x must not make a path that climbs out of the service's own.
+	climbsOut = Answer{Status: http.StatusBadRequest}
+)
+
+const dotSegment = `\.\.?(?:/|$)`
+
+func stripping(regex string) string { return `^(?:` + regex + `)/?` }
+
+func withSlash(path string) string {
+	if path == "" || path[0] == '/' {
+		return path
+	}
+	return "/" + path
+}
+
+func (e PathEdit) strip(prefix string) []branch {
+	rest, withinOwn := strings.CutPrefix(e.Prefix, prefix)
+	switch {
+	case e.Rewrite.Regex != "":
+		return []branch{{answer: cannotCombine}}
+	case withinOwn && (rest != "" || e.Whole):
+		e.Prefix = withSlash(rest)
+		return []branch{{path: e}}
+	case e.Whole || !strings.HasPrefix(prefix, e.Prefix):
+		return nil
+	}
+	cut := e.Cut + prefix[len(e.Prefix):]
+	if cut == "" {
+		return []branch{{}}
+	}
+	exact := branch{when: Match{PathIs(cut)}, path: PathEdit{Whole: true}}
+	unslashed := branch{when: Match{PathStartsWith(cut)}, path: PathEdit{Cut: cut, Prefix: "/"}}
+	if strings.HasSuffix(cut, "/") {
+		return []branch{exact, unslashed}
+	}
+	return []branch{
+		{when: Match{PathStartsWith(cut + "/")}, path: PathEdit{Cut: cut}},
+		exact,
+		{when: Match{PathStartsWith(cut + "."), PathMatches("^" + regexp.QuoteMeta(cut) + dotSegment)}, answer: climbsOut},
+		unslashed,
+	}
+}
+
+func (e PathEdit) stripRegex(regex string) []branch {
+	climbing := e.replace(`^(?:`+regex+`)`+dotSegment, "")
+	for i := range climbing {
+		if climbing[i].answer.Status == 0 {
+			climbing[i].answer = climbsOut
+		}
+	}
+	return append(climbing, e.replace(stripping(regex), "/")...)
+}
+
+func (e PathEdit) addPrefix(prefix string) branch {
+	switch {
+	case e.Rewrite.Regex == "":
+		e.Prefix = prefix + e.Prefix
+	case e.anchored:
+		e.Rewrite.Substitution = prefix + e.Rewrite.Substitution
+	default:
+		return branch{answer: cannotCombine}
+	}
+	return branch{path: e}
+}
+
+func (e PathEdit) replace(regex, replacement string) []branch {
+	rewrite, err := newRewrite(regex, replacement)
+	if err != nil {
+		return []branch{{answer: cannotCombine}}
+	}
+	anchored := anchoredAtStart(regex)
+	switch {
+	case e.Whole:
+		compiled := regexp.MustCompile(regex)
+		if !compiled.MatchString(e.Prefix) {
+			return nil
+		}
+		e.Prefix = withSlash(EscapePath(compiled.ReplaceAllString(e.Prefix, replacement)))
+		return []branch{{path: e}}
+	case e.Rewrite.Regex != "" || e.Prefix != "" || e.Cut != "" && !anchored:
+		return []branch{{answer: cannotCombine}}
+	case e.Cut != "":
+		rewrite.Regex = "^" + regexp.QuoteMeta(e.Cut) + withStart(regex, "")
+	}
+	return []branch{{when: Match{PathMatches(rewrite.Regex)}, path: PathEdit{Rewrite: rewrite, anchored: anchored}}}
+}

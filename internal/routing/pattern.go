@@ -1,0 +1,104 @@
+package routing
+
+import (
+	"fmt"
+	"regexp"
+	"regexp/syntax"
+	"strings"
+)
+
+// Pattern is an RE2 expression that matches the whole of the text that holds a condition's subject,
+// just if the condition holds but for its Not. That text is the Host header for a host, the path
+// with its query for a path or a query parameter, and otherwise the subject itself.
+func (c Condition) Pattern() string {
+	switch c.Subject {
+	case Host:
+		return c.hostPattern()
+	case Path:
+		return c.pathPattern()
+	case Query:
+		return c.queryPattern()
+	default:
+		if c.Test != Matches {
+			return regexp.QuoteMeta(c.Value)
+		}
+		return SearchPattern(c.Value)
+	}
+}
+
+// SearchPattern matches the whole of any text in which a valid Go expression finds a match.
+func SearchPattern(regex string) string {
+	return anything + printer{fence: noFence, begin: "^", end: "$"}.print(regex, 0) + anything
+}
+
+func (c Condition) hostPattern() string {
+	const port = `(?::\d*)?`
+	switch c.Test {
+	case EndsWith:
+		return `(?i)[^:]+` + regexp.QuoteMeta(c.Value) + port
+	case Matches:
+		return `[^:]*` + printer{fence: ':', begin: "^", end: port + "$"}.print(c.Value, syntax.FoldCase) + `[^:]*` + port
+	default:
+		if strings.Contains(c.Value, ":") {
+			return `(?i)\[` + c.Value + `\]` + port
+		}
+		return `(?i)` + regexp.QuoteMeta(c.Value) + port
+	}
+}
+
+func (c Condition) pathPattern() string {
+	const query = `(?:\?` + anything + `)?`
+	literal, flags := regexp.QuoteMeta(c.Value), syntax.Flags(0)
+	if c.IgnoreCase {
+		literal, flags = "(?i)"+literal, syntax.FoldCase
+	}
+	switch c.Test {
+	case StartsWith:
+		return literal + anything
+	case Under:
+		return literal + `(?:[/?]` + anything + `)?`
+	case Matches:
+		return `[^?]*` + printer{fence: '?', begin: "^", end: query + "$"}.print(c.Value, flags) + anything
+	default:
+		return literal + query
+	}
+}
+
+func (c Condition) queryPattern() string {
+	const rest = `(?:&` + anything + `)?`
+	upToValue := `[^?]*\?(?:` + anything + `&)?` + anyEncoding(c.Key)
+	switch {
+	case c.Test == Exists:
+		return upToValue + `(?:[=&]` + anything + `)?`
+	case c.Test == Is && c.Value == "":
+		return upToValue + `=?` + rest
+	case c.Test == Is:
+		return upToValue + "=" + anyEncoding(c.Value) + rest
+	}
+	// RE2 cannot look behind, so ^ is taken to hold at the value's start and nowhere after it.
+	atStart := printer{fence: '&', end: rest + "$"}.print(c.Value, 0)
+	later := printer{fence: '&', begin: nothing, end: rest + "$"}.print(c.Value, 0)
+	value := `=(?:` + atStart + `|[^&]+` + later + `)` + anything
+	if matchesEmpty, _ := regexp.MatchString(c.Value, ""); matchesEmpty {
+		value = `(?:` + value + `|` + rest + `)`
+	}
+	return upToValue + value
+}
+
+// anyEncoding matches the ways in which clients write a text in a query.
+func anyEncoding(text string) string {
+	var pattern strings.Builder
+	for _, b := range []byte(text) {
+		switch {
+		case isUnreserved(b):
+			pattern.WriteString(quoteRune(rune(b)))
+		case b == ' ':
+			pattern.WriteString(`(?:\+|%20)`)
+		case b > '~' || b < ' ' || strings.IndexByte("&+%#", b) >= 0:
+			fmt.Fprintf(&pattern, `(?i:%%%02x)`, b)
+		default:
+			fmt.Fprintf(&pattern, `(?:%s|(?i:%%%02x))`, quoteRune(rune(b)), b)
+		}
+	}
+	return pattern.String()
+}

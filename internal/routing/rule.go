@@ -1,0 +1,224 @@
+package routing
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// The limits on one rule, once "or" has been multiplied out.
+const (
+	MaxMatches    = 256
+	MaxConditions = 32
+)
+
+// Rule holds if any of its matches does. An empty one never holds.
+type Rule []Match
+
+// Match holds if all of its conditions do.
+type Match []Condition
+
+// Always is the rule that holds for everything.
+func Always() Rule { return Rule{{}} }
+
+// When is the rule of a single match.
+func When(conditions ...Condition) Rule { return Rule{conditions} }
+
+// Subject is the part of a request or connection that a condition is about.
+type Subject uint8
+
+// The subjects.
+const (
+	// Host is without its port and trailing dot, and ignores case. For TCP it is the server name.
+	Host Subject = iota
+	// Path is without the query, and percent-encoded as on the wire.
+	Path
+	Method
+	Header
+	// Query holds if any value of the parameter does.
+	Query
+	// ClientIP is that of the socket's peer, or the one that the PROXY protocol gives.
+	ClientIP
+	// ALPN holds if the client offers the protocol. It is for TCP only.
+	ALPN
+)
+
+// Test is how a subject is compared with a value.
+type Test uint8
+
+// The tests.
+const (
+	Is Test = iota
+	// StartsWith is for paths, and ignores their segments.
+	StartsWith
+	// Under is for paths: the value, or anything below it.
+	Under
+	// EndsWith is for hosts, with a value that starts with a dot.
+	EndsWith
+	// Matches takes a Go regular expression, which may match anywhere.
+	Matches
+	// Exists is for headers and query parameters.
+	Exists
+	// Within is for the client's IP.
+	Within
+)
+
+// Condition is one test. The functions below make those that there are.
+type Condition struct {
+	Subject Subject
+	// Key names a header or a query parameter.
+	Key    string
+	Test   Test
+	Value  string
+	Ranges []netip.Prefix
+	// IgnoreCase is for paths.
+	IgnoreCase bool
+	Not        bool
+}
+
+// HostIs takes a name or an IP.
+func HostIs(host string) Condition {
+	return Condition{Subject: Host, Value: strings.TrimSuffix(strings.ToLower(host), ".")}
+}
+
+// HostUnder holds for every name below a domain, at any depth, and not for the domain itself.
+func HostUnder(domain string) Condition {
+	return Condition{Subject: Host, Test: EndsWith, Value: "." + HostIs(domain).Value}
+}
+
+// HostMatches takes a Go regular expression, as do the other functions of that ending.
+func HostMatches(regex string) Condition {
+	return Condition{Subject: Host, Test: Matches, Value: regex}
+}
+
+// PathIs percent-encodes what a client would, as do PathStartsWith and PathUnder.
+func PathIs(path string) Condition { return Condition{Subject: Path, Value: EscapePath(path)} }
+
+// PathStartsWith holds for /apiary too, given /api.
+func PathStartsWith(prefix string) Condition {
+	return Condition{Subject: Path, Test: StartsWith, Value: EscapePath(prefix)}
+}
+
+// PathUnder holds for /api and /api/x, given /api.
+func PathUnder(prefix string) Condition {
+	if prefix = strings.TrimRight(prefix, "/"); prefix == "" {
+		return PathStartsWith("/")
+	}
+	return Condition{Subject: Path, Test: Under, Value: EscapePath(prefix)}
+}
+
+// PathMatches sees the path as it is on the wire.
+func PathMatches(regex string) Condition {
+	return Condition{Subject: Path, Test: Matches, Value: regex}
+}
+
+// MethodIs takes a method in any case.
+func MethodIs(method string) Condition {
+	return Condition{Subject: Method, Value: strings.ToUpper(method)}
+}
+
+// HeaderIs sees a repeated header as one, joined by commas.
+func HeaderIs(name, value string) Condition { return header(name, Is, value) }
+
+// HeaderMatches never holds for a header that is absent.
+func HeaderMatches(name, regex string) Condition { return header(name, Matches, regex) }
+
+// HeaderExists holds for an empty value too.
+func HeaderExists(name string) Condition { return header(name, Exists, "") }
+
+func header(name string, test Test, value string) Condition {
+	return Condition{Subject: Header, Key: strings.ToLower(name), Test: test, Value: value}
+}
+
+// QueryIs takes a decoded value. An empty one also holds for the bare name.
+func QueryIs(name, value string) Condition {
+	return Condition{Subject: Query, Key: name, Value: value}
+}
+
+// QueryMatches sees the value as it is on the wire.
+func QueryMatches(name, regex string) Condition {
+	return Condition{Subject: Query, Key: name, Test: Matches, Value: regex}
+}
+
+// QueryExists holds whatever the value.
+func QueryExists(name string) Condition { return Condition{Subject: Query, Key: name, Test: Exists} }
+
+// ClientWithin takes what [ParseRanges] returns.
+func ClientWithin(ranges ...netip.Prefix) Condition {
+	return Condition{Subject: ClientIP, Test: Within, Ranges: ranges}
+}
+
+// ALPNOffers takes a protocol's name, such as h2.
+func ALPNOffers(protocol string) Condition { return Condition{Subject: ALPN, Value: protocol} }
+
+// Negated is the opposite condition.
+func (c Condition) Negated() Condition {
+	c.Not = !c.Not
+	return c
+}
+
+// Or holds if either rule does.
+func (r Rule) Or(other Rule) (Rule, error) {
+	if len(r)+len(other) > MaxMatches {
+		return nil, errTooManyMatches
+	}
+	return slices.Concat(r, other), nil
+}
+
+// And holds if both rules do.
+func (r Rule) And(other Rule) (Rule, error) {
+	if len(r)*len(other) > MaxMatches {
+		return nil, errTooManyMatches
+	}
+	var product Rule
+	for _, a := range r {
+		for _, b := range other {
+			if len(a)+len(b) > MaxConditions {
+				return nil, errTooManyConditions
+			}
+			product = append(product, slices.Concat(a, b))
+		}
+	}
+	return product, nil
+}
+
+// Not holds if the rule does not.
+func (r Rule) Not() (opposite Rule, err error) {
+	opposite = Always()
+	for _, match := range r {
+		var escapes Rule
+		for _, condition := range match {
+			escapes = append(escapes, Match{condition.Negated()})
+		}
+		if opposite, err = opposite.And(escapes); err != nil {
+			return nil, err
+		}
+	}
+	return opposite, nil
+}
+
+var (
+	errTooManyMatches    = fmt.Errorf("the rule has more than %d alternatives once it is multiplied out", MaxMatches)
+	errTooManyConditions = fmt.Errorf("the rule joins more than %d conditions with \"and\"", MaxConditions)
+)
+
+// EscapePath percent-encodes the bytes that cannot stand in a path. It leaves a % alone if that
+// begins an escape.
+func EscapePath(path string) string {
+	var escaped strings.Builder
+	for i := range len(path) {
+		b := path[i]
+		isEscape := b == '%' && i+2 < len(path) && strings.Trim(path[i+1:i+3], "0123456789abcdefABCDEF") == ""
+		if isEscape || isUnreserved(b) || strings.IndexByte("/!$&'()*+,;=:@[]", b) >= 0 {
+			escaped.WriteByte(b)
+		} else {
+			fmt.Fprintf(&escaped, "%%%02X", b)
+		}
+	}
+	return escaped.String()
+}
+
+func isUnreserved(b byte) bool {
+	return 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9' || strings.IndexByte("-._~", b) >= 0
+}

@@ -1,0 +1,246 @@
+package routing
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// Step is one thing that is done with a request. The types in this file are all that there are.
+//
+// Path rewrites take effect in the order given, and a redirect skips the steps after it. Envoy takes
+// these in an order of its own, and on the request as it came: address lists, RedirectRegex, rate
+// limit, CORS, basic auth, forward auth.
+type Step interface{ validate() error }
+
+// Use stands for the steps of a [Middleware]. The route is refused if there is none of that name.
+type Use struct{ Middleware Name }
+
+// Refuse answers 403. It stands in for a step without which the route must not be served: the route
+// keeps its place, so that its requests do not fall through to one that is open.
+type Refuse struct{ Reason string }
+
+// StripPrefix takes off the first of the prefixes that the path starts with, and keeps a leading slash.
+type StripPrefix struct {
+	Prefixes []string
+	// KeepIn names a request header that is told the prefix.
+	KeepIn string
+}
+
+// StripRegex takes off what the first of the expressions matches at the start of the path.
+type StripRegex struct{ Regexes []string }
+
+// AddPrefix puts text before the path.
+type AddPrefix struct{ Prefix string }
+
+// ReplacePath replaces the whole path, and keeps the query.
+type ReplacePath struct {
+	Path string
+	// KeepIn names a request header that is told the path as it came.
+	KeepIn string
+}
+
+// ReplaceRegex replaces each match in the path. Replacement has Go's $1 and ${name}.
+type ReplaceRegex struct {
+	Regex, Replacement string
+	KeepIn             string
+}
+
+// RewriteHost sets the Host header. For the instance's own address, see [Upstream].
+type RewriteHost struct{ Host string }
+
+// RedirectStatus is the status of a redirect for GET, and for other methods.
+type RedirectStatus struct{ Get, Other uint16 }
+
+// RedirectScheme redirects the requests that came by another scheme, and lets the rest go on.
+type RedirectScheme struct {
+	// Scheme is http or https.
+	Scheme string
+	// Port is 0 for the scheme's own.
+	Port uint16
+	// Status takes 301, 302, 303, 307 and 308.
+	Status RedirectStatus
+}
+
+// RedirectRegex redirects the requests whose whole URL the replacement changes, and lets the rest go on.
+type RedirectRegex struct {
+	Regex, Replacement string
+	Status             RedirectStatus
+}
+
+// Redirect answers every request with a redirect.
+type Redirect struct {
+	Location Template
+	Status   RedirectStatus
+}
+
+// SetHeader sets a header, or with an empty value removes it. Of two for one header, the later
+// counts on a request and the earlier on a response.
+type SetHeader struct {
+	OnResponse bool
+	Name       string
+	Value      Template
+}
+
+// PrefixLocation puts a prefix before the path of a response's Location, if that is on the same host.
+type PrefixLocation struct{ Prefix string }
+
+// AllowIPs answers 403 to clients outside the ranges, or with Deny to those inside.
+type AllowIPs struct {
+	Ranges []netip.Prefix
+	Deny   bool
+	// Depth counts from the right of X-Forwarded-For, and 0 is the socket's peer. Other depths
+	// work only on a listener that trusts just as many hops.
+	Depth int
+}
+
+// TrustedDepth as a depth means however many hops the listener trusts.
+const TrustedDepth = -1
+
+// BasicAuth answers 401 unless the request has one of the users' passwords.
+type BasicAuth struct {
+	Users []User
+	// RemoveHeader keeps the credentials from the service.
+	RemoveHeader bool
+	// UserHeader names a request header that is told who it was.
+	UserHeader string
+}
+
+// ForwardAuth asks another service about each request, with a GET that carries its headers and
+// X-Forwarded-*. A 2xx admits it, and any other answer goes to the client.
+type ForwardAuth struct {
+	To Destination
+	// Host and Path are those of the question. Path may have a query.
+	Host, Path string
+	// RequestHeaders, if there are any, are the only ones of the client's that are sent along.
+	RequestHeaders []string
+	// ResponseHeaders are copied from the answer to the request, in place of any that it has.
+	ResponseHeaders []string
+	// TrustForwarded passes on the client's own X-Forwarded-* headers.
+	TrustForwarded bool
+}
+
+// CORS answers preflight requests, and marks responses to the allowed origins.
+type CORS struct {
+	// Origins are exact, or "*".
+	Origins, OriginRegexes          []string
+	Methods, Headers, ExposeHeaders []string
+	Credentials                     bool
+	MaxAge                          time.Duration
+}
+
+// Compress has responses compressed for the clients that accept it.
+type Compress struct{}
+
+// RateLimit answers 429 past a rate. Each Envoy counts for itself.
+type RateLimit struct {
+	Requests uint32
+	Per      time.Duration
+	// Burst is the most requests that may come at once.
+	Burst uint32
+	// PerClient counts each client IP apart, and PerHeader each value of that header.
+	PerClient bool
+	PerHeader string
+}
+
+// LimitConcurrency caps the requests, or for TCP the connections, that one Envoy has open to the pool.
+type LimitConcurrency struct{ Max uint32 }
+
+// Retry replaces the default retries, which are only for requests that no instance has seen.
+type Retry struct {
+	// Attempts includes the first.
+	Attempts uint32
+	Pause    time.Duration
+	// Statuses are answers that are retried too, whatever the method.
+	Statuses []uint32
+}
+
+// Timeout bounds a whole request, and a silence within one. Zero leaves either as it is.
+type Timeout struct{ Request, Idle time.Duration }
+
+// Sticky keeps a client on one instance, by a cookie.
+type Sticky struct {
+	Cookie string
+	// Path defaults to /.
+	Path, Domain string
+	MaxAge       time.Duration
+	Secure       bool
+	// SameSite is empty, Lax, Strict or None.
+	SameSite string
+}
+
+// Template is a header's value: text, and facts of the request.
+type Template []Fragment
+
+// Fragment is a fact, or else text.
+type Fragment struct {
+	Text string
+	Fact Fact
+}
+
+// Fact is something about a request.
+type Fact uint8
+
+// The facts.
+const (
+	// RequestHost has the port, if the client sent one.
+	RequestHost Fact = iota + 1
+	// RequestPath is without the query, and RequestTarget with it.
+	RequestPath
+	RequestTarget
+	RequestScheme
+	// ClientAddress heeds the listener's trusted hops.
+	ClientAddress
+	ListenerPort
+)
+
+// Text is the template of some text alone, and empty for none.
+func Text(text string) Template {
+	if text == "" {
+		return nil
+	}
+	return Template{{Text: text}}
+}
+
+// MaxSteps limits a route's steps, with its middlewares spelt out.
+const MaxSteps = 128
+
+// Flatten replaces each [Use] with the steps that find gives for it.
+func Flatten(steps []Step, find func(Name) ([]Step, bool)) (flat []Step, err error) {
+	visited := 0
+	var add func(steps []Step, within []Name) error
+	add = func(steps []Step, within []Name) error {
+		for _, step := range steps {
+			if visited++; visited > MaxSteps {
+				return errTooManySteps
+			}
+			use, isUse := step.(Use)
+			if !isUse {
+				flat = append(flat, step)
+				continue
+			}
+			if slices.Contains(within, use.Middleware) {
+				return fmt.Errorf("middleware %q uses itself", use.Middleware.Name)
+			}
+			inner, found := find(use.Middleware)
+			if !found {
+				return fmt.Errorf("middleware %q %w", use.Middleware.Name, ErrUndefined)
+			}
+			if err := add(inner, append(within, use.Middleware)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if err := add(steps, nil); err != nil {
+		return nil, err
+	}
+	return flat, nil
+}
+
+// ErrUndefined is about a middleware that a route uses.
+var ErrUndefined = errors.New("is not defined")
+
+var errTooManySteps = fmt.Errorf("it has more than %d steps", MaxSteps)

@@ -1,0 +1,194 @@
+package routing
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// maxOutcomes limits the cases that a route's rewrites and redirects divide one match into.
+const maxOutcomes = 64
+
+// Outcome is what becomes of some of a match's requests. It has no conditional step left, so it is
+// one route to Envoy.
+type Outcome struct {
+	// When includes the match's own conditions. Of a match's outcomes, the first that holds counts.
+	When Match
+	// Steps are those taken, without the ones that the other fields stand for.
+	Steps []Step
+	Path  PathEdit
+	// Answer has a status if the request is not forwarded.
+	Answer Answer
+}
+
+// Answer is a response that the gateway makes itself.
+type Answer struct {
+	Status   uint16
+	Location Template
+	// Scheme, with Port unless that is 0, makes the location out of the request's own URL.
+	Scheme string
+	Port   uint16
+}
+
+// ErrPartlyServed comes with outcomes of which some answer 501.
+var ErrPartlyServed = errors.New("it rewrites the path twice, once by a regular expression, in a way that Envoy cannot do in one step")
+
+// Unfold divides a match into the cases that valid, flattened steps treat differently.
+func Unfold(match Match, steps []Step) ([]Outcome, error) {
+	u := &unfolding{}
+	u.take(Outcome{When: match}, steps)
+	switch {
+	case len(u.outcomes) > maxOutcomes:
+		return nil, fmt.Errorf("its rewrites and redirects make more than %d cases", maxOutcomes)
+	case slices.ContainsFunc(u.outcomes, func(o Outcome) bool { return o.Answer.Status == http.StatusNotImplemented }):
+		return u.outcomes, ErrPartlyServed
+	}
+	return u.outcomes, nil
+}
+
+type unfolding struct{ outcomes []Outcome }
+
+// branch is a case that a step treats apart. One with no condition is all that is left.
+type branch struct {
+	when   Match
+	path   PathEdit
+	answer Answer
+	// header is set on the way, if it has a name.
+	header SetHeader
+}
+
+func (u *unfolding) take(o Outcome, steps []Step) {
+	if len(u.outcomes) > maxOutcomes {
+		return
+	}
+	if len(steps) == 0 || o.Answer.Status != 0 {
+		u.outcomes = append(u.outcomes, o)
+		return
+	}
+	branches, divides := branchesOf(steps[0], o.Path)
+	if !divides {
+		o.Steps = append(slices.Clip(o.Steps), steps[0])
+	}
+	for _, b := range branches {
+		next, certain, possible := o.enter(b)
+		if possible {
+			u.take(next, steps[1:])
+		}
+		if certain {
+			return
+		}
+	}
+	u.take(o, steps[1:])
+}
+
+func (o Outcome) enter(b branch) (next Outcome, certain, possible bool) {
+	next, certain = o, true
+	for _, condition := range b.when {
+		switch always, never := o.When.decides(condition); {
+		case never:
+			return o, false, false
+		case !always:
+			next.When, certain = append(slices.Clip(next.When), condition), false
+		}
+	}
+	if next.Path, next.Answer = b.path, b.answer; b.header.Name != "" {
+		next.Steps = append(slices.Clip(o.Steps), b.header)
+	}
+	return next, certain, true
+}
+
+func branchesOf(step Step, path PathEdit) (branches []branch, divides bool) {
+	switch s := step.(type) {
+	case Refuse:
+		return []branch{{answer: Answer{Status: http.StatusForbidden}}}, true
+	case Redirect:
+		return byMethod(nil, Answer{Location: s.Location}, s.Status), true
+	case RedirectScheme:
+		return s.branches(), true
+	case StripPrefix:
+		for _, prefix := range s.Prefixes {
+			branches = append(branches, telling(path.strip(EscapePath(prefix)), s.KeepIn, Text(prefix))...)
+		}
+		return branches, true
+	case StripRegex:
+		for _, regex := range s.Regexes {
+			branches = append(branches, path.stripRegex(regex)...)
+		}
+		return branches, true
+	case AddPrefix:
+		return []branch{path.addPrefix(EscapePath(s.Prefix))}, true
+	case ReplacePath:
+		return telling([]branch{{path: PathEdit{Whole: true, Prefix: EscapePath(s.Path)}}}, s.KeepIn, Template{{Fact: RequestPath}}), true
+	case ReplaceRegex:
+		return telling(path.replace(s.Regex, s.Replacement), s.KeepIn, Template{{Fact: RequestPath}}), true
+	}
+	return nil, false
+}
+
+func telling(branches []branch, header string, value Template) []branch {
+	for i := range branches {
+		branches[i].header = SetHeader{Name: header, Value: value}
+	}
+	return branches
+}
+
+func (s RedirectScheme) branches() []branch {
+	// Envoy sets this header itself, unless it trusts the proxy before it.
+	other := HeaderIs("x-forwarded-proto", s.Scheme).Negated()
+	own := map[string]uint16{"http": 80, "https": 443}[s.Scheme]
+	if s.Port != 0 && s.Port != own {
+		return byMethod(Match{other}, Answer{Scheme: s.Scheme, Port: s.Port}, s.Status)
+	}
+	// Envoy keeps the request's port unless it is given another.
+	hasPort := HeaderMatches(":authority", `:\d+$`)
+	return append(
+		byMethod(Match{other, hasPort}, Answer{Scheme: s.Scheme, Port: own}, s.Status),
+		byMethod(Match{other}, Answer{Scheme: s.Scheme}, s.Status)...)
+}
+
+func byMethod(when Match, answer Answer, status RedirectStatus) (branches []branch) {
+	if status.Get != status.Other {
+		answer.Status = status.Get
+		branches = append(branches, branch{when: append(slices.Clip(when), MethodIs(http.MethodGet)), answer: answer})
+	}
+	answer.Status = status.Other
+	return append(branches, branch{when: when, answer: answer})
+}
+
+// decides says what a match's literal paths imply for another.
+func (m Match) decides(c Condition) (always, never bool) {
+	if !c.IsLiteralPath() {
+		return false, false
+	}
+	for _, known := range m {
+		if !known.IsLiteralPath() || known.IgnoreCase {
+			continue
+		}
+		forms := []Condition{known}
+		if known.Test == Under {
+			forms = []Condition{PathIs(known.Value), PathStartsWith(known.Value + "/")}
+		}
+		always = always || !slices.ContainsFunc(forms, func(form Condition) bool { return !c.Covers(form) })
+		never = never || !slices.ContainsFunc(forms, func(form Condition) bool { return c.Covers(form) || form.Covers(c) })
+	}
+	return always, never
+}
+
+// IsLiteralPath reports whether a condition asks for a path or a prefix as it is written.
+func (c Condition) IsLiteralPath() bool { return c.Subject == Path && c.Test != Matches && !c.Not }
+
+// Covers reports whether a literal path condition holds for all that another holds for.
+func (c Condition) Covers(other Condition) bool {
+	switch {
+	case other.IgnoreCase && !c.IgnoreCase:
+		return false
+	case c.Test == StartsWith:
+		return strings.HasPrefix(other.Value, c.Value)
+	case c.Test == Under:
+		return strings.HasPrefix(other.Value, c.Value+"/") || other.Value == c.Value && other.Test != StartsWith
+	default:
+		return other.Test == Is && other.Value == c.Value
+	}
+}

@@ -1,0 +1,136 @@
+package routing
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// ValidateSteps checks each step by itself. Whether they go together is for [Unfold] to say.
+func ValidateSteps(steps ...Step) error {
+	if len(steps) > MaxSteps {
+		return errTooManySteps
+	}
+	return each(steps, Step.validate)
+}
+
+func (Use) validate() error      { return nil }
+func (Refuse) validate() error   { return nil }
+func (Compress) validate() error { return nil }
+
+func (s StripPrefix) validate() error {
+	return cmp.Or(each(s.Prefixes, validatePath), optional(s.KeepIn, validateOwnHeader))
+}
+
+func (s StripRegex) validate() error {
+	return each(s.Regexes, func(regex string) error { return cmp.Or(ValidateRegex(regex), ValidateRegex(stripping(regex))) })
+}
+
+func (s AddPrefix) validate() error      { return validatePath(s.Prefix) }
+func (s PrefixLocation) validate() error { return validateTarget(s.Prefix) }
+func (s RewriteHost) validate() error    { return validateAuthority(s.Host) }
+
+func (s ReplacePath) validate() error {
+	return cmp.Or(validatePath(s.Path), optional(s.KeepIn, validateOwnHeader))
+}
+
+func (s ReplaceRegex) validate() error {
+	_, err := newRewrite(s.Regex, s.Replacement)
+	return cmp.Or(err, optional(s.KeepIn, validateOwnHeader))
+}
+
+func (s RedirectStatus) validate() error {
+	return ensure(s.Get/100 == 3 && s.Other/100 == 3, "the status of a redirect must be from 300 to 399")
+}
+
+func (s RedirectScheme) validate() error {
+	known := []uint16{301, 302, 303, 307, 308}
+	return cmp.Or(
+		ensure(s.Scheme == "http" || s.Scheme == "https", "%.80q is neither http nor https", s.Scheme),
+		ensure(slices.Contains(known, s.Status.Get) && slices.Contains(known, s.Status.Other), "the status must be one of %v", known))
+}
+
+func (s RedirectRegex) validate() error {
+	_, err := newRewrite(s.Regex, s.Replacement)
+	return cmp.Or(err, s.Status.validate())
+}
+
+func (s Redirect) validate() error {
+	return cmp.Or(ensure(len(s.Location) > 0, "the redirect leads nowhere"), s.Location.validate("the location"), s.Status.validate())
+}
+
+func (t Template) validate(what string) error {
+	var text strings.Builder
+	for _, fragment := range t {
+		text.WriteString(fragment.Text)
+	}
+	return cmp.Or(ensure(len(t) <= MaxConditions, "%s has more than %d parts", what, MaxConditions), validateText(what, text.String()))
+}
+
+func (s SetHeader) validate() error {
+	return cmp.Or(validateOwnHeader(s.Name), s.Value.validate(fmt.Sprintf("the value of header %q", s.Name)))
+}
+
+func (s AllowIPs) validate() error {
+	return cmp.Or(validateRanges(s.Ranges), ensure(s.Depth >= TrustedDepth, "%d is not a depth", s.Depth))
+}
+
+func (s BasicAuth) validate() error {
+	if len(s.Users) == 0 {
+		return errors.New("the list of users is empty")
+	}
+	seen := map[string]bool{}
+	return cmp.Or(optional(s.UserHeader, validateOwnHeader), each(s.Users, func(user User) error {
+		err := cmp.Or(user.validate(), ensure(!seen[user.Name], "user %q is listed twice", user.Name))
+		seen[user.Name] = true
+		return err
+	}))
+}
+
+func (s ForwardAuth) validate() error {
+	return cmp.Or(s.To.Upstream.Validate(), validateAuthority(s.Host), validateTarget(s.Path),
+		each(s.RequestHeaders, validateHeaderName), each(s.ResponseHeaders, validateOwnHeader))
+}
+
+func (s CORS) validate() error {
+	origin := func(origin string) error {
+		return cmp.Or(ensure(origin != "", "an origin is empty"), validateText("an origin", origin))
+	}
+	return cmp.Or(
+		ensure(len(s.Origins)+len(s.OriginRegexes) > 0, "CORS needs at least one origin"),
+		each(s.Origins, origin), each(s.OriginRegexes, ValidateRegex),
+		each(s.Methods, validateWord), each(s.Headers, validateHeaderName), each(s.ExposeHeaders, validateHeaderName),
+		validateDurations(s.MaxAge))
+}
+
+func (s RateLimit) validate() error {
+	const most = 1_000_000
+	return cmp.Or(
+		ensure(s.Requests > 0 && s.Requests <= most && s.Burst > 0 && s.Burst <= most, "a rate and its burst must be from 1 to %d requests", most),
+		ensure(s.Per >= 50*time.Millisecond && s.Per <= 24*time.Hour, "the period of a rate must be from 50ms to 24h"),
+		optional(s.PerHeader, validateHeaderName))
+}
+
+func (s LimitConcurrency) validate() error { return ensure(s.Max > 0, "the limit must be above 0") }
+
+func (s Retry) validate() error {
+	return cmp.Or(
+		ensure(s.Attempts >= 1 && s.Attempts <= 100, "the attempts must be from 1 to 100"),
+		validateDurations(s.Pause),
+		each(s.Statuses, func(status uint32) error { return ensure(status >= 400 && status < 600, "%d is not an error's status", status) }))
+}
+
+func (s Timeout) validate() error { return validateDurations(s.Request, s.Idle) }
+
+func (s Sticky) validate() error {
+	return cmp.Or(
+		ensure(validateHeaderName(s.Cookie) == nil, "%.80q is not the name of a cookie", s.Cookie),
+		optional(s.Path, validateTarget),
+		ensure(!strings.Contains(s.Path, ";"), "a cookie's path cannot hold a semicolon"),
+		optional(strings.TrimPrefix(s.Domain, "."), ValidateHost),
+		ensure(slices.Contains([]string{"", "Lax", "Strict", "None"}, s.SameSite), "%.80q is none of Lax, Strict and None", s.SameSite),
+		validateDurations(s.MaxAge))
+}
