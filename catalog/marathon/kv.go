@@ -105,6 +105,7 @@ func decodeKVApp(value []byte, fallbackID string) *wireApp {
 	}
 	app.ID = cmp.Or(absoluteID(app.ID), fallbackID)
 	// The tree has no results, so checks would keep every task waiting.
+	app.silentChecks = app.HealthChecks
 	app.HealthChecks, app.ReadinessChecks, app.Tasks = nil, nil, []wireTask{}
 	return app
 }

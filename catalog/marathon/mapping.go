@@ -102,7 +102,7 @@ func (d *draft) report(cause, fix string) {
 }
 
 func (m mapper) service(d *draft) catalog.Service {
-	service := catalog.Service{Name: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: d.name}, Tags: d.tags}
+	service := catalog.Service{Name: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: d.name}, Tags: d.tags, App: d.catalogApp()}
 	// Marathon does not say when an app was made. This at least outlives scaling and task restarts.
 	sequence := milliseconds(cmp.Or(d.app.VersionInfo.LastConfigChangeAt, d.app.Version))
 	wantsHost := d.tags.wantsHost(m.forceHost)
@@ -116,6 +116,10 @@ func (m mapper) service(d *draft) catalog.Service {
 			Origin:     d.subject,
 		}
 		unreachable := d.setPairs(&instance, task, wantsHost)
+		if unreachable != nil && task.running() && d.keepForOtherPorts(&instance, wantsHost) {
+			d.report(fmt.Sprintf("task %q gets traffic only on its further ports: %v", task.ID, unreachable), "pick a port that it has with muster.port_index")
+			unreachable = nil
+		}
 		// Without this, the address that it lacks would be reported in place of the reason.
 		instance.Unregistered = task.flaw != "" || !task.running() || d.mistake != nil || unreachable != nil
 		switch {

@@ -94,8 +94,10 @@ func TestATaskIsMappedWhole(t *testing.T) {
 	want := catalog.Service{
 		Name: catalog.ServiceName{Namespace: "default", Name: "web"},
 		Tags: []string{"muster.host=web.test", "owner=a=b"},
+		App:  &catalog.App{ID: "/web", Ports: []catalog.AppPort{{Name: "http", ServicePort: 10000}, {Name: "admin", ServicePort: 10001}}},
 		Instances: []catalog.Instance{{
 			ID: "t1", Node: catalog.Node{Name: "agent", Address: "agent"}, Address: driver, Host: &host, Driver: &driver,
+			DriverIPs:  []string{"192.0.2.1", "2001:db8::1"},
 			NamedPorts: map[string]catalog.NamedPort{"http": http, "index.0": http, "admin": admin, "index.1": admin},
 			Sequence:   7500, Origin: "app /web",
 		}},

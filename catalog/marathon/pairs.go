@@ -18,6 +18,7 @@ func (d *draft) setPairs(instance *catalog.Instance, task *wireTask, wantsHost b
 	instance.Host, noHost = d.hostPair(task)
 	if d.mode == containerNetwork {
 		instance.Driver, noDriver = d.driverPair(task)
+		instance.DriverIPs = task.ips()
 	}
 	if d.mode != containerNetwork || wantsHost {
 		instance.Address = *cmp.Or(instance.Host, instance.Driver, &catalog.Address{Host: task.Host})

@@ -36,15 +36,17 @@ type wireApp struct {
 		} `json:"discovery"`
 	} `json:"ipAddress"`
 
-	HealthChecks     []struct{} `json:"healthChecks"`
-	ReadinessChecks  []struct{} `json:"readinessChecks"`
-	Deployments      []struct{} `json:"deployments"`
+	HealthChecks     []wireCheck `json:"healthChecks"`
+	ReadinessChecks  []struct{}  `json:"readinessChecks"`
+	Deployments      []struct{}  `json:"deployments"`
 	ReadinessResults []struct {
 		TaskID string `json:"taskId"`
 		Ready  bool   `json:"ready"`
 	} `json:"readinessCheckResults"`
 	Tasks []wireTask `json:"tasks"`
 
+	// silentChecks are health checks whose results cannot be known.
+	silentChecks []wireCheck
 	// flaw is why the definition cannot be trusted, if it cannot.
 	flaw string
 }
@@ -61,6 +63,15 @@ type wirePort struct {
 	ContainerPort int `json:"containerPort"`
 	// HostPort is nil for none, and 0 for one that Marathon picks.
 	HostPort *int `json:"hostPort"`
+}
+
+type wireCheck struct {
+	Protocol  string `json:"protocol"`
+	Path      string `json:"path"`
+	Port      int    `json:"port"`
+	PortIndex int    `json:"portIndex"`
+	Interval  int32  `json:"intervalSeconds"`
+	Timeout   int32  `json:"timeoutSeconds"`
 }
 
 type wireTask struct {

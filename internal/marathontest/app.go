@@ -27,6 +27,8 @@ type App struct {
 	Ports []Port
 	// HealthCheck gives the app one check.
 	HealthCheck bool
+	// Checks are further ones.
+	Checks []Check
 	// Deploying puts the app into a deployment with a readiness check.
 	Deploying bool
 	Tasks     []Task
@@ -40,6 +42,17 @@ type Port struct {
 	ContainerPort int               `json:"containerPort,omitempty"`
 	// HostPort is nil for a port of a container network that is not mapped to the host.
 	HostPort *int `json:"hostPort,omitempty"`
+	// ServicePort is served as "port" on the host network.
+	ServicePort int `json:"servicePort,omitempty"`
+}
+
+// Check is a health check of one port.
+type Check struct {
+	Protocol        string `json:"protocol"`
+	Path            string `json:"path,omitempty"`
+	PortIndex       int    `json:"portIndex"`
+	IntervalSeconds int    `json:"intervalSeconds,omitempty"`
+	TimeoutSeconds  int    `json:"timeoutSeconds,omitempty"`
 }
 
 // Result is the outcome of a check. The zero value is that there is none yet.
@@ -71,13 +84,18 @@ type appJSON struct {
 	Labels           map[string]string   `json:"labels"`
 	Env              map[string]string   `json:"env"`
 	Networks         []map[string]string `json:"networks"`
-	PortDefinitions  []Port              `json:"portDefinitions,omitempty"`
+	PortDefinitions  []definitionJSON    `json:"portDefinitions,omitempty"`
 	Container        map[string][]Port   `json:"container,omitempty"`
-	HealthChecks     []map[string]string `json:"healthChecks,omitempty"`
+	HealthChecks     []Check             `json:"healthChecks,omitempty"`
 	ReadinessChecks  []map[string]string `json:"readinessChecks,omitempty"`
 	Deployments      []map[string]string `json:"deployments,omitempty"`
 	ReadinessResults []readinessJSON     `json:"readinessCheckResults,omitempty"`
 	Tasks            []taskJSON          `json:"tasks,omitempty"`
+}
+
+type definitionJSON struct {
+	Port
+	Number int `json:"port,omitempty"`
 }
 
 type readinessJSON struct {
@@ -106,13 +124,18 @@ func (a App) render(embeds []string, blankResults bool) appJSON {
 		a.Ports = []Port{{Protocol: "tcp"}}
 	}
 	if cmp.Or(a.Network, Host) == Host {
-		out.PortDefinitions = a.Ports
+		for _, port := range a.Ports {
+			definition := definitionJSON{port, port.ServicePort}
+			definition.ServicePort = 0
+			out.PortDefinitions = append(out.PortDefinitions, definition)
+		}
 	} else {
 		out.Container = map[string][]Port{"portMappings": a.Ports}
 	}
 	if a.HealthCheck {
-		out.HealthChecks = []map[string]string{{"protocol": "MESOS_HTTP"}}
+		out.HealthChecks = []Check{{Protocol: "MESOS_HTTP"}}
 	}
+	out.HealthChecks = append(out.HealthChecks, a.Checks...)
 	if a.Deploying {
 		out.ReadinessChecks = []map[string]string{{"name": "ready"}}
 		if slices.Contains(embeds, "apps.deployments") {
@@ -127,19 +150,19 @@ func (a App) render(embeds []string, blankResults bool) appJSON {
 			out.ReadinessResults = append(out.ReadinessResults, readinessJSON{task.ID, task.Readiness == Passing})
 		}
 		if slices.Contains(embeds, "apps.tasks") {
-			out.Tasks = append(out.Tasks, task.render(a.ID))
+			out.Tasks = append(out.Tasks, task.render(a.ID, max(1, len(out.HealthChecks))))
 		}
 	}
 	return out
 }
 
-func (t Task) render(appID string) taskJSON {
+func (t Task) render(appID string, checks int) taskJSON {
 	out := taskJSON{ID: t.ID, AppID: appID, Version: version, State: cmp.Or(t.State, "TASK_RUNNING"), Host: t.Host, Ports: t.Ports}
 	for _, ip := range t.IPs {
 		out.IPAddresses = append(out.IPAddresses, map[string]string{"ipAddress": ip})
 	}
 	if t.Health != 0 {
-		out.HealthResults = []map[string]bool{{"alive": t.Health == Passing}}
+		out.HealthResults = slices.Repeat([]map[string]bool{{"alive": t.Health == Passing}}, checks)
 	}
 	return out
 }
