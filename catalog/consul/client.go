@@ -5,17 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
-	"net/url"
-	"os"
 	"path"
 	"strings"
-	"sync/atomic"
 	"time"
 	"unicode"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/muster/muster/catalog/internal/remote"
 )
 
 const (
@@ -29,22 +27,22 @@ const (
 )
 
 type client struct {
-	raw        *api.Raw
+	api        *api.Client
 	http       *http.Client
 	address    string
 	datacenter string
-	tokenFile  string
-	token      atomic.Pointer[string]
+	token      *remote.Token
 }
 
 func newClient(options Options) (*client, error) {
 	config := api.DefaultConfig()
-	c := &client{address: cmp.Or(options.Address, config.Address), datacenter: options.Datacenter, tokenFile: options.TokenFile}
+	c := &client{address: cmp.Or(options.Address, config.Address), datacenter: options.Datacenter}
+	tokenFile := options.TokenFile
 	if options.Token == "" {
-		c.tokenFile = cmp.Or(c.tokenFile, config.TokenFile)
+		tokenFile = cmp.Or(tokenFile, config.TokenFile)
 	}
-	c.token.Store(new(cmp.Or(options.Token, config.Token)))
-	if _, err := c.reloadToken(); err != nil {
+	var err error
+	if c.token, err = remote.NewToken(cmp.Or(options.Token, config.Token), tokenFile); err != nil {
 		return nil, err
 	}
 
@@ -59,35 +57,18 @@ func newClient(options Options) (*client, error) {
 	config.Transport.MaxConnsPerHost = blockingQueries + parallelReads
 	config.Transport.MaxIdleConnsPerHost = blockingQueries + parallelReads
 	config.Transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: 30 * time.Second}
-	consul, err := api.NewClient(config)
-	if err != nil {
+	if c.api, err = api.NewClient(config); err != nil {
 		return nil, err
 	}
-	c.raw, c.http = consul.Raw(), config.HttpClient
+	c.http = config.HttpClient
 	return c, nil
 }
 
 func (c *client) closeIdleConnections() { c.http.CloseIdleConnections() }
 
-// reloadToken keeps the old token while the file is missing or empty, as it is during a rewrite.
-func (c *client) reloadToken() (changed bool, err error) {
-	if c.tokenFile == "" {
-		return false, nil
-	}
-	data, err := os.ReadFile(c.tokenFile)
-	if err != nil {
-		return false, fmt.Errorf("token file: %w", err)
-	}
-	token := strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
-	if token == "" {
-		return false, fmt.Errorf("token file %s is empty", c.tokenFile)
-	}
-	return *c.token.Swap(&token) != token, nil
-}
-
-// get reads one endpoint. With an index above 0 it blocks until there is something newer.
-func get[T any](ctx context.Context, c *client, endpoint string, index uint64) (body T, newIndex uint64, err error) {
-	options := &api.QueryOptions{Datacenter: c.datacenter, Token: *c.token.Load(), WaitIndex: index}
+// query gives the options of one read. With an index above 0 it blocks until there is something newer.
+func (c *client) query(ctx context.Context, index uint64) (*api.QueryOptions, context.CancelFunc) {
+	options := &api.QueryOptions{Datacenter: c.datacenter, Token: c.token.Value(), WaitIndex: index}
 	timeout := requestTimeout
 	if index > 0 {
 		options.WaitTime = blockingWait
@@ -95,8 +76,13 @@ func get[T any](ctx context.Context, c *client, endpoint string, index uint64) (
 		timeout += blockingWait + blockingWait/16
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
+	return options.WithContext(ctx), cancel
+}
+
+func get[T any](ctx context.Context, c *client, endpoint string, index uint64) (body T, newIndex uint64, err error) {
+	options, cancel := c.query(ctx, index)
 	defer cancel()
-	meta, err := c.raw.Query("/v1/"+endpoint, &body, options.WithContext(ctx))
+	meta, err := c.api.Raw().Query("/v1/"+endpoint, &body, options)
 	if err != nil {
 		return body, 0, c.explain(err)
 	}
@@ -109,7 +95,6 @@ func fitsInURL(name string) bool {
 	return name != "" && path.Clean("/"+name) == "/"+name && !strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) })
 }
 
-// explain drops the request's URL and local port, so that one outage reads as one problem.
 func (c *client) explain(err error) error {
 	if status, ok := errors.AsType[api.StatusError](err); ok {
 		hint := ""
@@ -118,10 +103,5 @@ func (c *client) explain(err error) error {
 		}
 		return fmt.Errorf("%s answered %d: %.200s%s", c.address, status.Code, strings.TrimSpace(status.Body), hint)
 	}
-	if socket, ok := errors.AsType[*net.OpError](err); ok {
-		err = socket.Err
-	} else if request, ok := errors.AsType[*url.Error](err); ok {
-		err = request.Err
-	}
-	return fmt.Errorf("cannot read %s: %w", c.address, err)
+	return remote.Unreachable(c.address, err)
 }

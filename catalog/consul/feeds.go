@@ -6,8 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/time/rate"
+
+	"github.com/muster/muster/catalog/internal/remote"
 )
 
 // feedPace keeps a blocking query that returns at once from spinning.
@@ -66,16 +67,13 @@ func (f *feeds) failure() error {
 
 func (f *feed[T]) follow(ctx context.Context, c *client, news chan<- struct{}) {
 	pace := rate.NewLimiter(rate.Every(feedPace), 2)
-	retry := newBackOff()
+	retry := remote.NewBackOff()
 	for pace.Wait(ctx) == nil {
 		err := f.read(ctx, c)
-		select {
-		case news <- struct{}{}:
-		default:
-		}
+		remote.Signal(news)
 		if err == nil {
 			retry.Reset()
-		} else if !sleep(ctx, retry.NextBackOff()) {
+		} else if !remote.Sleep(ctx, retry.NextBackOff()) {
 			return
 		}
 	}
@@ -125,19 +123,4 @@ func (f *feed[T]) failure() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.err
-}
-
-func newBackOff() *backoff.ExponentialBackOff {
-	retry := backoff.NewExponentialBackOff()
-	retry.InitialInterval, retry.MaxInterval = 100*time.Millisecond, 5*time.Second
-	return retry
-}
-
-func sleep(ctx context.Context, pause time.Duration) (completed bool) {
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -9,16 +9,12 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/remote"
 )
 
-const (
-	// sweepBatch is small, so that news never waits long behind a sweep.
-	sweepBatch    = 4 * parallelReads
-	tokenInterval = time.Second
-)
+// sweepBatch is small, so that news never waits long behind a sweep.
+const sweepBatch = 4 * parallelReads
 
 // follower keeps the mirror true. It compares answers with the mirror only between its own reads,
 // never during one, so that no read can slip in old data after the comparison that would catch it.
@@ -49,7 +45,7 @@ func newFollower(c *client, sink catalog.Sink) *follower {
 }
 
 func (f *follower) run(ctx context.Context) {
-	retry := newBackOff()
+	retry := remote.NewBackOff()
 	for {
 		err := f.load(ctx)
 		if ctx.Err() != nil {
@@ -59,7 +55,7 @@ func (f *follower) run(ctx context.Context) {
 			break
 		}
 		f.sink.Fail(err)
-		if !sleep(ctx, retry.NextBackOff()) {
+		if !remote.Sleep(ctx, retry.NextBackOff()) {
 			return
 		}
 	}
@@ -73,7 +69,7 @@ func (f *follower) run(ctx context.Context) {
 		}
 		f.report(err)
 		if err != nil {
-			sleep(ctx, retry.NextBackOff())
+			remote.Sleep(ctx, retry.NextBackOff())
 			continue
 		}
 		if retry.Reset(); idle {
@@ -84,7 +80,7 @@ func (f *follower) run(ctx context.Context) {
 
 // load makes the first, complete read.
 func (f *follower) load(ctx context.Context) error {
-	_, _ = f.client.reloadToken() // The old token stays, and Consul says if it is no good.
+	_, _ = f.client.token.Reload() // The old token stays, and Consul says if it is no good.
 	f.feeds, f.mirror = newFeeds(), newMirror()
 	if err := f.feeds.nodes.read(ctx, f.client); err != nil {
 		return err
@@ -108,7 +104,7 @@ func (f *follower) load(ctx context.Context) error {
 
 // step does the most urgent work that there is.
 func (f *follower) step(ctx context.Context) (idle bool, err error) {
-	if changed, _ := f.client.reloadToken(); changed {
+	if changed, _ := f.client.token.Reload(); changed {
 		f.feeds.restart(ctx, f.client)
 	}
 	if err := f.compareFeeds(); err != nil {
@@ -226,19 +222,13 @@ func (f *follower) readServices(ctx context.Context, names []string) error {
 
 // readEach applies the answers only if all of them arrive.
 func readEach[T any](ctx context.Context, c *client, path string, names []string, apply func(string, T)) error {
-	answers := make([]T, len(names))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelReads)
-	for i, name := range names {
-		if !fitsInURL(name) {
-			continue
+	answers, err := remote.ReadAll(ctx, parallelReads, names, func(ctx context.Context, name string) (answer T, err error) {
+		if fitsInURL(name) {
+			answer, _, err = get[T](ctx, c, path+name, 0)
 		}
-		group.Go(func() (err error) {
-			answers[i], _, err = get[T](ctx, c, path+name, 0)
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
+		return answer, err
+	})
+	if err != nil {
 		return err
 	}
 	for i, name := range names {
@@ -270,8 +260,8 @@ func (f *follower) takeUpdate() catalog.Update {
 
 func (f *follower) awaitNews(ctx context.Context) {
 	pause := time.Duration(math.MaxInt64)
-	if f.client.tokenFile != "" {
-		pause = tokenInterval
+	if f.client.token.CanChange() {
+		pause = remote.TokenInterval
 	}
 	if f.sweep.wanted {
 		pause = min(pause, time.Until(f.sweep.restUntil))

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 	"sync"
 
 	"github.com/hashicorp/consul/api"
@@ -17,7 +16,6 @@ import (
 // KV follows prefixes of Consul's key-value store.
 type KV struct {
 	client *client
-	store  *api.KV
 }
 
 // NewKV returns a reader whose token needs read access to the prefixes, and to nothing else.
@@ -27,17 +25,7 @@ func NewKV(options Options) (*KV, error) {
 	if err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
-	// The raw client cannot list keys, so a second one shares its connections.
-	config := &api.Config{Address: strings.TrimRight(c.address, "/"), HttpClient: c.http}
-	if options.CAFile+options.CertFile+options.KeyFile+options.TLSServerName != "" && !strings.Contains(c.address, "://") {
-		config.Scheme = "https"
-	}
-	consul, err := api.NewClient(config)
-	if err != nil {
-		return nil, fmt.Errorf("consul: %w", err)
-	}
-	c.http = config.HttpClient
-	return &KV{client: c, store: consul.KV()}, nil
+	return &KV{client: c}, nil
 }
 
 // WatchPrefix reports all values under the prefix, by their full keys: at once, and then after each
@@ -77,7 +65,7 @@ var errNewToken = errors.New("the token has changed")
 // no change of index.
 func (kv *KV) readWithCurrentToken(ctx context.Context, prefix string, index uint64) (map[string][]byte, uint64, error) {
 	// On an error the old token stays, and Consul says if it is no good.
-	if changed, _ := kv.client.reloadToken(); changed {
+	if changed, _ := kv.client.token.Reload(); changed {
 		index = 0
 	}
 	var watching sync.WaitGroup
@@ -86,7 +74,7 @@ func (kv *KV) readWithCurrentToken(ctx context.Context, prefix string, index uin
 	watching.Go(func() {
 		defer stop()
 		for !changed && remote.Sleep(reading, remote.TokenInterval) {
-			changed, _ = kv.client.reloadToken()
+			changed, _ = kv.client.token.Reload()
 		}
 	})
 	values, newIndex, err := kv.read(reading, prefix, index)
@@ -104,9 +92,9 @@ func (kv *KV) read(ctx context.Context, prefix string, index uint64) (map[string
 	if err != nil || len(values) > 0 {
 		return values, newIndex, err
 	}
-	probing, cancel := context.WithTimeout(ctx, requestTimeout)
+	probe, cancel := kv.client.query(ctx, 0)
 	defer cancel()
-	if _, _, err := kv.store.Get(prefix, kv.query(probing)); err != nil {
+	if _, _, err := kv.client.api.KV().Get(prefix, probe); err != nil {
 		return nil, 0, kv.explain(prefix, err)
 	}
 	// The rights may be newer than the first list.
@@ -114,18 +102,9 @@ func (kv *KV) read(ctx context.Context, prefix string, index uint64) (map[string
 }
 
 func (kv *KV) list(ctx context.Context, prefix string, index uint64) (map[string][]byte, uint64, error) {
-	timeout := requestTimeout
-	if index > 0 {
-		// Consul adds up to a sixteenth as jitter.
-		timeout += blockingWait + blockingWait/16
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	query, cancel := kv.client.query(ctx, index)
 	defer cancel()
-	query := kv.query(ctx)
-	if index > 0 {
-		query.WaitIndex, query.WaitTime = index, blockingWait
-	}
-	pairs, meta, err := kv.store.List(prefix, query)
+	pairs, meta, err := kv.client.api.KV().List(prefix, query)
 	if err != nil {
 		return nil, 0, kv.explain(prefix, err)
 	}
@@ -141,10 +120,6 @@ func (kv *KV) list(ctx context.Context, prefix string, index uint64) (map[string
 		return nil, 0, fmt.Errorf("%s listed nothing under %s and gave no index, so it does not answer as Consul does", kv.client.address, prefix)
 	}
 	return values, meta.LastIndex, nil
-}
-
-func (kv *KV) query(ctx context.Context) *api.QueryOptions {
-	return (&api.QueryOptions{Datacenter: kv.client.datacenter, Token: *kv.client.token.Load()}).WithContext(ctx)
 }
 
 func (kv *KV) explain(prefix string, err error) error {
