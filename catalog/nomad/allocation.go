@@ -51,6 +51,8 @@ func portNumber(number int) uint16 {
 	return uint16(number)
 }
 
+func (a *wireAllocation) ref() allocationRef { return allocationRef{a.ID, a.Namespace} }
+
 func (a *wireAllocation) key() groupKey { return groupKey{a.EvalID, a.TaskGroup} }
 
 func (a *wireAllocation) hasPrivateNetwork() bool {

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -26,8 +27,10 @@ const (
 	maxStreams    = 8
 
 	requestTimeout = 30 * time.Second
-	pageSize       = 2000
-	allNamespaces  = "*"
+	// commitWait only ends the wait for a change that does not move the index of what is read.
+	commitWait    = time.Second
+	pageSize      = 2000
+	allNamespaces = "*"
 )
 
 type client struct {
@@ -62,7 +65,12 @@ func newClient(options Options) (*client, error) {
 	if err := api.ConfigureTLS(c.http, files); err != nil {
 		return nil, err
 	}
-	nomad, err := api.NewClient(&api.Config{Address: target.String(), Region: cmp.Or(options.Region, config.Region), HttpAuth: config.HttpAuth, HttpClient: c.http})
+	base := target.String()
+	if target.Scheme == "unix" {
+		// The transport dials the socket, whatever the URL says.
+		base = "http://localhost"
+	}
+	nomad, err := api.NewClient(&api.Config{Address: base, Region: cmp.Or(options.Region, config.Region), HttpAuth: config.HttpAuth, HttpClient: c.http})
 	if err != nil {
 		return nil, err
 	}
@@ -120,24 +128,35 @@ func (c *client) wants(namespace string) bool {
 	return len(c.namespaces) == 0 || slices.Contains(c.namespaces, namespace)
 }
 
-func (c *client) options(ctx context.Context, namespace string) *api.QueryOptions {
-	return (&api.QueryOptions{Namespace: namespace, AuthToken: c.token.Value()}).WithContext(ctx)
+// request is one read. Reads go to the leader.
+type request struct {
+	endpoint, namespace string
+	// index is that of the event that prompted the read. Nomad publishes an event just before it
+	// commits the change, so a read that does not wait for the index may miss it for good.
+	index uint64
+	page  string
 }
 
-// get reads one endpoint. Reads go to the leader, so none is older than the event that prompted it.
-func get[T any](ctx context.Context, c *client, endpoint, namespace string) (body T, index uint64, err error) {
+func (c *client) options(ctx context.Context, r request) *api.QueryOptions {
+	options := &api.QueryOptions{Namespace: r.namespace, AuthToken: c.token.Value(), NextToken: r.page}
+	if r.index > 1 {
+		options.WaitIndex, options.WaitTime = r.index-1, commitWait
+	}
+	return options.WithContext(ctx)
+}
+
+func get[T any](ctx context.Context, c *client, r request) (body T, meta *api.QueryMeta, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	meta, err := c.raw.Query("/v1/"+endpoint, &body, c.options(ctx, namespace))
-	if err != nil {
-		return body, 0, c.explain(err)
+	if meta, err = c.raw.Query("/v1/"+r.endpoint, &body, c.options(ctx, r)); err != nil {
+		return body, nil, c.explain(err)
 	}
-	return body, meta.LastIndex, nil
+	return body, meta, nil
 }
 
 // find reads one object by its ID, and returns nil if there is none.
-func find[T any](ctx context.Context, c *client, endpoint, namespace string) (*T, error) {
-	found, _, err := get[*T](ctx, c, endpoint, namespace)
+func find[T any](ctx context.Context, c *client, r request) (*T, error) {
+	found, _, err := get[*T](ctx, c, r)
 	if refused, ok := errors.AsType[refusal](err); ok && refused.code == http.StatusNotFound && strings.HasSuffix(refused.body, " not found") {
 		return nil, nil
 	}
@@ -145,24 +164,24 @@ func find[T any](ctx context.Context, c *client, endpoint, namespace string) (*T
 }
 
 // list reads every page of an endpoint.
-func list[T any](ctx context.Context, c *client, endpoint, namespace string) (all []T, err error) {
-	for next := ""; ; {
-		var page []T
-		reading, cancel := context.WithTimeout(ctx, requestTimeout)
-		options := c.options(reading, namespace)
-		options.PerPage, options.NextToken = pageSize, next
-		meta, err := c.raw.Query("/v1/"+endpoint, &page, options)
-		if cancel(); err != nil {
-			return nil, c.explain(err)
+func list[T any](ctx context.Context, c *client, r request) (all []T, err error) {
+	separator := "?"
+	if strings.Contains(r.endpoint, "?") {
+		separator = "&"
+	}
+	for r.endpoint += separator + "per_page=" + strconv.Itoa(pageSize); ; {
+		page, meta, err := get[[]T](ctx, c, r)
+		if err != nil {
+			return nil, err
 		}
-		if all, next = append(all, page...), meta.NextToken; next == "" {
+		if all, r.page = append(all, page...), meta.NextToken; r.page == "" {
 			return all, nil
 		}
 	}
 }
 
 func (c *client) openEvents(ctx context.Context, namespace string) (io.ReadCloser, error) {
-	body, err := c.raw.Response("/v1/event/stream?topic=Service&topic=Allocation&topic=Node", c.options(ctx, namespace))
+	body, err := c.raw.Response("/v1/event/stream?topic=Service&topic=Allocation&topic=Node", c.options(ctx, request{namespace: namespace}))
 	if err != nil {
 		return nil, c.explain(err)
 	}

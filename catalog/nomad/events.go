@@ -1,6 +1,7 @@
 package nomad
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,33 +19,6 @@ import (
 const streamSilence = 75 * time.Second
 
 var errSilent = errors.New("it sent no heartbeat")
-
-// allocationRef is what it takes to decide whether to read an allocation, and to read it.
-type allocationRef struct {
-	ID, Namespace, EvalID, TaskGroup string
-}
-
-// leads are the things that events have named, and that are yet to be read.
-type leads struct {
-	services    map[catalog.ServiceName]bool
-	allocations map[string]allocationRef
-	nodes       map[string]bool
-	// gap says that events may have been missed.
-	gap bool
-}
-
-func newLeads() leads {
-	return leads{services: map[catalog.ServiceName]bool{}, allocations: map[string]allocationRef{}, nodes: map[string]bool{}}
-}
-
-func (l *leads) add(more leads) {
-	maps.Copy(l.services, more.services)
-	maps.Copy(l.allocations, more.allocations)
-	maps.Copy(l.nodes, more.nodes)
-	l.gap = l.gap || more.gap
-}
-
-func (l *leads) empty() bool { return len(l.services)+len(l.allocations)+len(l.nodes) == 0 && !l.gap }
 
 // events follows the event streams, and gathers their leads.
 type events struct {
@@ -105,7 +79,7 @@ func (e *events) read(ctx context.Context, namespace string) error {
 	for frames := json.NewDecoder(body); ; silence.Reset(streamSilence) {
 		var frame wireFrame
 		if err := frames.Decode(&frame); err != nil {
-			return e.client.explain(err)
+			return e.client.explain(cmp.Or(context.Cause(ctx), err))
 		}
 		e.note(frame)
 	}
@@ -126,11 +100,13 @@ func (e *events) note(frame wireFrame) {
 	for _, event := range frame.Events {
 		switch about := event.Payload; {
 		case about.Service != nil && e.client.wants(about.Service.Namespace):
-			e.unread.services[catalog.ServiceName{Namespace: about.Service.Namespace, Name: about.Service.ServiceName}] = true
+			e.unread.services.add(catalog.ServiceName{Namespace: about.Service.Namespace, Name: about.Service.ServiceName}, frame.Index)
 		case about.Allocation != nil && e.client.wants(about.Allocation.Namespace):
-			e.unread.allocations[about.Allocation.ID] = allocationRef(*about.Allocation)
+			a := about.Allocation
+			e.unread.allocations.add(allocationLead{allocationRef{a.ID, a.Namespace}, groupKey{a.EvalID, a.TaskGroup}}, frame.Index)
 		case about.Node != nil:
-			e.unread.nodes[about.Node.ID] = true
+			// Most of these are about the node's allocations, and leave its own index behind the frame's.
+			e.unread.nodes.add(about.Node.ID, about.Node.ModifyIndex)
 		}
 	}
 	if !e.unread.empty() {

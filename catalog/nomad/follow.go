@@ -3,6 +3,7 @@ package nomad
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,6 +16,10 @@ const (
 	fullReadInterval = 5 * time.Minute
 	// sweepBatch is small, so that news never waits long behind a full read.
 	sweepBatch = 8 * parallelReads
+	// retryInterval is how often a batch of what was refused is asked for again.
+	retryInterval = 5 * time.Second
+	// firstReadRetries keep a passing fault at start-up from taking a service away from running proxies.
+	firstReadRetries = 3
 )
 
 // follower is the one goroutine that owns the mirror.
@@ -29,7 +34,10 @@ type follower struct {
 	// sweep is the rest of a full read.
 	sweep        []catalog.ServiceName
 	nextFullRead time.Time
+	nextRetry    time.Time
 	failing      bool
+	// problems are those last reported.
+	problems []catalog.Problem
 }
 
 func newFollower(c *client, options Options, sink catalog.Sink) *follower {
@@ -85,10 +93,16 @@ func (f *follower) load(ctx context.Context) error {
 	}
 	all := newLeads()
 	for _, name := range services {
-		all.services[name] = true
+		all.services.add(name, 0)
 	}
 	if err := f.follow(ctx, all); err != nil {
 		return err
+	}
+	refused, retry := f.mirror.refused, remote.NewBackOff()
+	for i := 0; i < firstReadRetries && refused.count() > 0 && remote.Sleep(ctx, retry.NextBackOff()); i++ {
+		if err := f.follow(ctx, refused.leads(refused.count())); err != nil {
+			return err
+		}
 	}
 	if f.poller.askAll(ctx); ctx.Err() != nil {
 		return ctx.Err()
@@ -96,7 +110,7 @@ func (f *follower) load(ctx context.Context) error {
 	f.collectResults()
 	update := f.mirror.takeUpdate()
 	update.Complete, f.nextFullRead = true, time.Now().Add(fullReadInterval)
-	f.sink.Update(update)
+	f.publish(update)
 	return nil
 }
 
@@ -104,7 +118,7 @@ func (f *follower) load(ctx context.Context) error {
 func (f *follower) step(ctx context.Context) error {
 	f.collectResults()
 	f.leads.add(f.events.take())
-	if due := time.Now().After(f.nextFullRead); due || f.leads.gap {
+	if due := !time.Now().Before(f.nextFullRead); due || f.leads.gap {
 		if due {
 			f.serviceIndexes = nil
 		}
@@ -120,19 +134,22 @@ func (f *follower) step(ctx context.Context) error {
 	}
 	batch := min(sweepBatch, len(f.sweep))
 	for _, name := range f.sweep[:batch] {
-		f.leads.services[name] = true
+		f.leads.services.add(name, 0)
 	}
-	if f.sweep = f.sweep[batch:]; f.leads.empty() {
-		return nil
+	f.sweep = f.sweep[batch:]
+	refused := f.mirror.refused.count()
+	if !time.Now().Before(f.nextRetry) {
+		f.leads.add(f.mirror.refused.leads(sweepBatch))
+		f.nextRetry = time.Now().Add(retryInterval)
 	}
-	if err := f.follow(ctx, f.leads); err != nil {
-		// The failure may be over what the token can no longer see, which the lists then lack.
-		f.leads, f.serviceIndexes = newLeads(), nil
-		f.leads.gap = true
-		return err
+	err := f.follow(ctx, f.leads)
+	if f.leads = newLeads(); err != nil {
+		f.leads.gap, f.serviceIndexes = true, nil
+	} else if f.mirror.refused.count() < refused {
+		// What mended some has probably mended the rest.
+		f.nextRetry = time.Time{}
 	}
-	f.leads = newLeads()
-	return nil
+	return err
 }
 
 func (f *follower) collectResults() {
@@ -143,17 +160,26 @@ func (f *follower) collectResults() {
 
 func (f *follower) report(err error) {
 	failure := cmp.Or(err, f.events.failure())
+	changed := len(f.mirror.unreported) > 0 || f.mirror.nodesUnreported || !slices.Equal(f.problems, f.mirror.refused.problems())
 	// After a failed read the mirror may be half way through a change, which is held back.
-	if err == nil && (len(f.mirror.unreported) > 0 || f.mirror.nodesUnreported || f.failing && failure == nil) {
-		f.sink.Update(f.mirror.takeUpdate())
+	if err == nil && (changed || f.failing && failure == nil) {
+		f.publish(f.mirror.takeUpdate())
 	}
 	if f.failing = failure != nil; f.failing {
 		f.sink.Fail(failure)
 	}
 }
 
+func (f *follower) publish(update catalog.Update) {
+	f.problems = slices.Clone(update.Problems)
+	f.sink.Update(update)
+}
+
 func (f *follower) awaitNews(ctx context.Context) {
 	pause := time.Until(f.nextFullRead)
+	if f.mirror.refused.count() > 0 {
+		pause = min(pause, time.Until(f.nextRetry))
+	}
 	if f.client.token.CanChange() {
 		pause = min(pause, remote.TokenInterval)
 	}

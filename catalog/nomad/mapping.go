@@ -44,6 +44,9 @@ func (m *mirror) mapRegistration(r wireRegistration) catalog.Instance {
 	a := m.allocations[r.AllocID]
 	if a == nil {
 		instance.Conditions = critical("the registration is left over: its allocation no longer exists")
+		if m.refused.allocations[allocationRef{r.AllocID, r.Namespace}] != nil {
+			instance.Conditions = critical("its allocation cannot be read")
+		}
 		return instance
 	}
 	instance.Node.Name, instance.Sequence = cmp.Or(instance.Node.Name, a.NodeName), a.CreateIndex
@@ -155,14 +158,14 @@ func (m *mirror) checkConditions(a *allocation, service *declaredService, name s
 	results, answered := m.results[a.ID]
 	if !answered {
 		// For a client that has never answered, the last verdict is that of Nomad's deployment.
-		if !m.unreachable[a.ID] || !a.DeploymentStatus.Healthy {
+		if unreachable := m.unreachable[a.ID] || a.ClientStatus == statusUnknown; !unreachable || !a.DeploymentStatus.Healthy {
 			add("the results of its checks have not been read yet")
 		}
 		return conditions
 	}
 	own := 0
 	for _, result := range results {
-		if result.Service != name || !service.owns(result) {
+		if !service.owns(result, name) {
 			continue
 		}
 		switch own++; result.Status {
@@ -179,9 +182,11 @@ func (m *mirror) checkConditions(a *allocation, service *declaredService, name s
 	return conditions
 }
 
-// owns tells apart the results of services that share a name within one allocation.
-func (s *declaredService) owns(result wireCheckResult) bool {
-	return (s.task == "" || s.task == result.Task) && slices.ContainsFunc(s.Checks, func(check wireCheck) bool {
+// owns tells apart the results of services that share a name within one allocation. A result
+// leaves a task's variables in the service's name as they were written.
+func (s *declaredService) owns(result wireCheckResult, name string) bool {
+	named := result.Service == name || variable.MatchString(result.Service) && variable.MatchString(s.Name)
+	return named && (s.task == "" || s.task == result.Task) && slices.ContainsFunc(s.Checks, func(check wireCheck) bool {
 		return check.Name == result.Check || variable.MatchString(check.Name)
 	})
 }

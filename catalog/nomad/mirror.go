@@ -31,6 +31,8 @@ type mirror struct {
 
 	declaredBy map[catalog.ServiceName]map[string]bool
 
+	refused refusals
+
 	unreported      nameSet
 	nodesUnreported bool
 }
@@ -48,6 +50,7 @@ func newMirror(keepDisconnected bool, track func(string, *allocation)) *mirror {
 		results:          map[string][]wireCheckResult{},
 		unreachable:      map[string]bool{},
 		declaredBy:       map[catalog.ServiceName]map[string]bool{},
+		refused:          newRefusals(),
 		unreported:       nameSet{},
 	}
 }
@@ -88,12 +91,12 @@ func (m *mirror) setNode(id string, node *wireNode) {
 }
 
 // reviewNodes follows a batch of setNode, since it has to look at every allocation.
-func (m *mirror) reviewNodes(changed map[string]bool) {
+func (m *mirror) reviewNodes(changed wanted[string]) {
 	if len(changed) == 0 {
 		return
 	}
 	for id, a := range m.allocations {
-		if changed[a.NodeID] {
+		if _, ok := changed[a.NodeID]; ok {
 			m.review(id)
 		}
 	}
@@ -169,6 +172,7 @@ func (m *mirror) takeUpdate() (update catalog.Update) {
 	if m.nodesUnreported {
 		update.Nodes = m.mapNodes()
 	}
+	update.Problems = m.refused.problems()
 	m.unreported, m.nodesUnreported = nameSet{}, false
 	return update
 }

@@ -46,6 +46,7 @@ type pollTarget struct {
 // poller asks clients for check results, which raise no event and cannot be watched.
 type poller struct {
 	client   *client
+	round    time.Duration
 	perRound int
 
 	mu      sync.Mutex
@@ -56,9 +57,13 @@ type poller struct {
 }
 
 func newPoller(c *client, perSecond uint16) *poller {
+	budget := int(cmp.Or(perSecond, defaultChecksPerSecond))
+	// A round has room for two, so that neither newcomers nor the others starve.
+	perRound := max(2, budget/int(time.Second/pollRound))
 	return &poller{
+		round:       time.Duration(perRound) * time.Second / time.Duration(budget),
 		client:      c,
-		perRound:    max(1, int(cmp.Or(perSecond, defaultChecksPerSecond))/int(time.Second/pollRound)),
+		perRound:    perRound,
 		targets:     map[string]*pollTarget{},
 		pausedUntil: map[string]time.Time{},
 		answers:     map[string]pollAnswer{},
@@ -108,7 +113,7 @@ func (p *poller) run(ctx context.Context, answered func()) {
 	defer workers.Wait()
 	defer close(queue)
 	workers.Go(func() { p.work(ctx, queue, answered) })
-	for rounds := time.Tick(pollRound); ; {
+	for rounds := time.Tick(p.round); ; {
 		select {
 		case now := <-rounds:
 			for _, target := range p.choose(now, cap(queue)-len(queue)) {
@@ -169,7 +174,7 @@ func (p *poller) ask(ctx context.Context, target *pollTarget) pollAnswer {
 	}
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
-	byID, _, err := get[map[string]wireCheckResult](ctx, p.client, "client/allocation/"+url.PathEscape(target.id)+"/checks", target.namespace)
+	byID, _, err := get[map[string]wireCheckResult](ctx, p.client, request{endpoint: "client/allocation/" + url.PathEscape(target.id) + "/checks", namespace: target.namespace})
 	if err != nil && ctx.Err() != nil {
 		p.mu.Lock()
 		p.pausedUntil[target.nodeID] = time.Now().Add(unreachablePause)

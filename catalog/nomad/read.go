@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/catalog/internal/remote"
 )
 
 // reader brings the mirror up to date with Nomad.
@@ -21,72 +20,72 @@ type reader struct {
 // follow reads what the leads name. The mirror takes registrations only together with their
 // allocations and nodes, so that it never holds an instance that it cannot judge.
 func (r *reader) follow(ctx context.Context, l leads) error {
-	names := slices.Collect(maps.Keys(l.services))
-	registrations, err := remote.ReadAll(ctx, parallelReads, names, func(ctx context.Context, name catalog.ServiceName) ([]wireRegistration, error) {
-		return list[wireRegistration](ctx, r.client, "service/"+url.PathEscape(name.Name), name.Namespace)
+	registrations, err := readEach(ctx, r.client, l.services, r.mirror.refused.services, func(ctx context.Context, name catalog.ServiceName, index uint64) ([]wireRegistration, error) {
+		return list[wireRegistration](ctx, r.client, request{endpoint: "service/" + url.PathEscape(name.Name), namespace: name.Namespace, index: index})
 	})
 	if err != nil {
 		return err
 	}
-	refs, nodeIDs := maps.Clone(l.allocations), maps.Clone(l.nodes)
-	// Most allocations of a busy cluster are batch work, with no service to hear about.
-	maps.DeleteFunc(refs, func(id string, ref allocationRef) bool {
-		g := r.mirror.groups[groupKey{ref.EvalID, ref.TaskGroup}]
-		return g != nil && len(g.services) == 0 && r.mirror.allocations[id] == nil
-	})
-	for _, registration := range slices.Concat(registrations...) {
-		if r.mirror.allocations[registration.AllocID] == nil {
-			refs[registration.AllocID] = allocationRef{ID: registration.AllocID, Namespace: registration.Namespace}
+	refs, nodeIDs := wanted[allocationRef]{}, maps.Clone(l.nodes)
+	for lead, index := range l.allocations {
+		// Most allocations of a busy cluster are batch work, with no service to hear about.
+		if g := r.mirror.groups[lead.group]; g == nil || len(g.services) > 0 || r.mirror.allocations[lead.id] != nil {
+			refs.add(lead.allocationRef, index)
 		}
 	}
-	allocations, err := r.readAllocations(ctx, slices.Collect(maps.Values(refs)))
+	for _, each := range registrations {
+		for _, registration := range each {
+			if r.mirror.allocations[registration.AllocID] == nil {
+				refs.add(allocationRef{registration.AllocID, registration.Namespace}, 0)
+			}
+		}
+	}
+	allocations, err := r.readAllocations(ctx, refs)
 	if err != nil {
 		return err
 	}
 	for _, a := range allocations {
 		if a != nil && r.mirror.nodes[a.NodeID] == nil {
-			nodeIDs[a.NodeID] = true
+			nodeIDs.add(a.NodeID, 0)
 		}
 	}
 	if err := r.readNodes(ctx, nodeIDs); err != nil {
 		return err
 	}
-	for i, name := range names {
-		r.mirror.setRegistrations(name, registrations[i])
+	for name, each := range registrations {
+		r.mirror.setRegistrations(name, each)
 	}
-	for id, a := range allocations {
-		r.mirror.setAllocation(id, a)
+	for ref, a := range allocations {
+		r.mirror.setAllocation(ref.id, a)
 	}
 	return nil
 }
 
-func (r *reader) readAllocations(ctx context.Context, refs []allocationRef) (map[string]*allocation, error) {
-	answers, err := remote.ReadAll(ctx, parallelReads, refs, func(ctx context.Context, ref allocationRef) (*allocation, error) {
-		wire, err := find[wireAllocation](ctx, r.client, "allocation/"+url.PathEscape(ref.ID), ref.Namespace)
+func (r *reader) readAllocations(ctx context.Context, refs wanted[allocationRef]) (map[allocationRef]*allocation, error) {
+	allocations, err := readEach(ctx, r.client, refs, r.mirror.refused.allocations, func(ctx context.Context, ref allocationRef, index uint64) (*allocation, error) {
+		wire, err := find[wireAllocation](ctx, r.client, request{endpoint: "allocation/" + url.PathEscape(ref.id), namespace: ref.namespace, index: index})
 		if wire == nil {
 			return nil, err
 		}
 		return newAllocation(*wire, groupOf(wire)), nil
 	})
-	allocations := make(map[string]*allocation, len(answers))
-	for i, a := range answers {
-		if allocations[refs[i].ID] = a; a != nil {
+	for _, a := range allocations {
+		if a != nil {
 			r.mirror.groups[a.key()] = a.group
 		}
 	}
 	return allocations, err
 }
 
-func (r *reader) readNodes(ctx context.Context, ids map[string]bool) error {
-	keys := slices.Collect(maps.Keys(ids))
-	nodes, err := remote.ReadAll(ctx, parallelReads, keys, func(ctx context.Context, id string) (*wireNode, error) {
-		return find[wireNode](ctx, r.client, "node/"+url.PathEscape(id), "")
+func (r *reader) readNodes(ctx context.Context, ids wanted[string]) error {
+	nodes, err := readEach(ctx, r.client, ids, r.mirror.refused.nodes, func(ctx context.Context, id string, index uint64) (*wireNode, error) {
+		return find[wireNode](ctx, r.client, request{endpoint: "node/" + url.PathEscape(id), index: index})
 	})
 	if err != nil {
 		return err
 	}
-	for i, node := range nodes {
-		r.mirror.setNode(keys[i], node)
+	for id, node := range nodes {
+		r.mirror.setNode(id, node)
 	}
 	r.mirror.reviewNodes(ids)
 	return nil
@@ -103,11 +102,11 @@ func (r *reader) survey(ctx context.Context) (services []catalog.ServiceName, er
 	}
 	names, indexes := nameSet{}, map[string]uint64{}
 	for _, scope := range r.client.scopes() {
-		listed, index, err := get[[]wireNamespaceServices](ctx, r.client, "services", scope)
+		listed, meta, err := get[[]wireNamespaceServices](ctx, r.client, request{endpoint: "services", namespace: scope})
 		if err != nil {
 			return nil, err
 		}
-		indexes[scope] = index
+		indexes[scope] = meta.LastIndex
 		for _, namespace := range listed {
 			for _, service := range namespace.Services {
 				names[catalog.ServiceName{Namespace: namespace.Namespace, Name: service.ServiceName}] = true
@@ -126,19 +125,19 @@ func (r *reader) survey(ctx context.Context) (services []catalog.ServiceName, er
 }
 
 func (r *reader) surveyNodes(ctx context.Context) error {
-	listed, err := list[wireNode](ctx, r.client, "nodes", "")
+	listed, err := list[wireNode](ctx, r.client, request{endpoint: "nodes"})
 	if err != nil {
 		return err
 	}
-	changed := map[string]bool{}
+	changed := wanted[string]{}
 	for id := range r.mirror.nodes {
-		changed[id] = true
+		changed.add(id, 0)
 	}
 	for _, node := range listed {
 		if held := r.mirror.nodes[node.ID]; held != nil && held.ModifyIndex == node.ModifyIndex {
 			delete(changed, node.ID)
 		} else {
-			changed[node.ID] = true
+			changed.add(node.ID, 0)
 		}
 	}
 	return r.readNodes(ctx, changed)
@@ -149,7 +148,7 @@ func (r *reader) surveyNodes(ctx context.Context) error {
 func (r *reader) surveyAllocations(ctx context.Context) error {
 	var listed []wireAllocation
 	for _, scope := range r.client.scopes() {
-		more, err := list[wireAllocation](ctx, r.client, "allocations?resources=true", scope)
+		more, err := list[wireAllocation](ctx, r.client, request{endpoint: "allocations?resources=true", namespace: scope})
 		if err != nil {
 			return err
 		}
@@ -157,7 +156,7 @@ func (r *reader) surveyAllocations(ctx context.Context) error {
 	}
 	unlisted, groups := maps.Clone(r.mirror.allocations), map[groupKey]bool{}
 	var changed []wireAllocation
-	var refs []allocationRef
+	refs := wanted[allocationRef]{}
 	for _, wire := range listed {
 		held := unlisted[wire.ID]
 		if delete(unlisted, wire.ID); !r.client.wants(wire.Namespace) || held == nil && !wire.onClient() {
@@ -167,7 +166,7 @@ func (r *reader) surveyAllocations(ctx context.Context) error {
 		switch groups[wire.key()] = true; {
 		case held != nil && held.ModifyIndex == wire.ModifyIndex, held == nil && g != nil && len(g.services) == 0:
 		case wire.hasPrivateNetwork(), g == nil && !asked:
-			refs = append(refs, allocationRef{ID: wire.ID, Namespace: wire.Namespace})
+			refs.add(wire.ref(), 0)
 		default:
 			changed = append(changed, wire)
 		}
@@ -177,24 +176,25 @@ func (r *reader) surveyAllocations(ctx context.Context) error {
 		return err
 	}
 	// The one that was read for its job may have been updated in the meantime.
-	refs = nil
+	clear(refs)
 	for _, wire := range changed {
 		if g := r.mirror.groups[wire.key()]; g != nil {
-			read[wire.ID] = newAllocation(wire, g)
+			read[wire.ref()] = newAllocation(wire, g)
 		} else {
-			refs = append(refs, allocationRef{ID: wire.ID, Namespace: wire.Namespace})
+			refs.add(wire.ref(), 0)
 		}
+	}
+	// A list also leaves out what the token may no longer see.
+	for _, a := range unlisted {
+		refs.add(a.ref(), 0)
 	}
 	rest, err := r.readAllocations(ctx, refs)
 	if err != nil {
 		return err
 	}
 	maps.Copy(read, rest)
-	for id := range unlisted {
-		read[id] = nil
-	}
-	for id, a := range read {
-		r.mirror.setAllocation(id, a)
+	for ref, a := range read {
+		r.mirror.setAllocation(ref.id, a)
 	}
 	maps.DeleteFunc(r.mirror.groups, func(key groupKey, _ *group) bool { return !groups[key] })
 	return nil

@@ -138,11 +138,15 @@ type wireNode struct {
 // wireFrame is one line of the event stream. An event's type names its cause, not its effect: a
 // removal may come as PlanResult. So only what it is about is read.
 type wireFrame struct {
+	Index  uint64
 	Events []struct {
 		Payload struct {
 			Service    *struct{ Namespace, ServiceName string }
 			Allocation *struct{ ID, Namespace, EvalID, TaskGroup string }
-			Node       *struct{ ID string }
+			Node       *struct {
+				ID          string
+				ModifyIndex uint64
+			}
 		}
 	}
 }

@@ -1,0 +1,96 @@
+package nomad
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/remote"
+)
+
+// refusals are the things that Nomad would not give while it answered for others.
+type refusals struct {
+	services    map[catalog.ServiceName]error
+	allocations map[allocationRef]error
+	nodes       map[string]error
+}
+
+func newRefusals() refusals {
+	return refusals{services: map[catalog.ServiceName]error{}, allocations: map[allocationRef]error{}, nodes: map[string]error{}}
+}
+
+func (r refusals) count() int { return len(r.services) + len(r.allocations) + len(r.nodes) }
+
+// leads names at most limit of each kind.
+func (r refusals) leads(limit int) leads {
+	l := newLeads()
+	for _, name := range someKeys(r.services, limit) {
+		l.services.add(name, 0)
+	}
+	for _, ref := range someKeys(r.allocations, limit) {
+		l.allocations.add(allocationLead{allocationRef: ref}, 0)
+	}
+	for _, id := range someKeys(r.nodes, limit) {
+		l.nodes.add(id, 0)
+	}
+	return l
+}
+
+// someKeys relies on a map's random order to give every key its turn.
+func someKeys[K comparable](refused map[K]error, limit int) []K {
+	return slices.Collect(maps.Keys(refused))[:min(limit, len(refused))]
+}
+
+func (r refusals) problems() (problems []catalog.Problem) {
+	add := func(subject string, err error) {
+		problems = append(problems, catalog.Problem{
+			Subject: subject,
+			Cause:   "it cannot be read: " + err.Error(),
+			Fix:     "check the token's rights and Nomad's log; until then its last state, if it had one, stays in use",
+		})
+	}
+	for name, err := range r.services {
+		add("service "+name.String(), err)
+	}
+	for ref, err := range r.allocations {
+		add("allocation "+ref.id, err)
+	}
+	for id, err := range r.nodes {
+		add("node "+id, err)
+	}
+	slices.SortFunc(problems, func(a, b catalog.Problem) int { return cmp.Compare(a.Subject, b.Subject) })
+	return problems
+}
+
+// readEach returns the answers that Nomad gives, and notes the rest as refused. Any failure that is
+// not about one key alone fails them all.
+func readEach[K comparable, V any](ctx context.Context, c *client, want wanted[K], refused map[K]error, read func(context.Context, K, uint64) (V, error)) (map[K]V, error) {
+	type answer struct {
+		value   V
+		refusal error
+	}
+	keys := slices.Collect(maps.Keys(want))
+	answers, err := remote.ReadAll(ctx, parallelReads, keys, func(ctx context.Context, key K) (answer, error) {
+		value, err := read(ctx, key, want[key])
+		if status, ok := errors.AsType[refusal](err); ok && status.code != http.StatusTooManyRequests {
+			// A lost leader and a revoked token give the same codes, but for everything.
+			_, _, err = get[[]struct{}](ctx, c, request{endpoint: "nodes?per_page=1"})
+			return answer{refusal: status}, err
+		}
+		return answer{value: value}, err
+	})
+	values := make(map[K]V, len(answers))
+	for i, a := range answers {
+		if a.refusal != nil {
+			refused[keys[i]] = a.refusal
+		} else {
+			values[keys[i]] = a.value
+			delete(refused, keys[i])
+		}
+	}
+	return values, err
+}
