@@ -26,15 +26,17 @@ job %[1]q {
   namespace = %[2]q
   group "g" {
     %[3]s
-    task "app" {
+    task %[1]q {
       driver = "mock_driver"
       config {
         run_for   = "1h"
         driver_ip = %[4]q
       }
+      # Nomad waits four seconds for a mock task's logs to end.
+      logs { disabled = true }
       %[5]s
       service {
-        name         = %[1]q
+        name         = "${NOMAD_TASK_NAME}"
         provider     = %[6]q
         address_mode = "driver"
         port         = %[7]d
@@ -127,6 +129,7 @@ job "web" {
     task "proxy" {
       driver = "mock_driver"
       config { run_for = "1h" }
+      logs { disabled = true }
       lifecycle {
         hook    = "prestart"
         sidecar = true
@@ -208,6 +211,7 @@ job "modes" {
         driver_ip        = "127.0.9.9"
         driver_advertise = true
       }
+      logs { disabled = true }
       dynamic "service" {
         for_each = {
           auto         = { mode = "auto", port = "http", tags = [] }
@@ -232,6 +236,7 @@ job "modes" {
         run_for   = "1h"
         driver_ip = "::1"
       }
+      logs { disabled = true }
       service {
         name         = "six"
         provider     = "nomad"
@@ -317,9 +322,13 @@ func TestCanaryHasItsOwnPoolUntilItIsPromoted(t *testing.T) {
 	}
 }
 
+// Each task runs for as long as its file exists, even when it is told to stop.
 const gatedJob = `
 job "web" {
   group "g" {
+    network {
+      port "http" {}
+    }
     task "gate" {
       driver = "raw_exec"
       config {
@@ -329,13 +338,17 @@ job "web" {
       lifecycle { hook = "prestart" }
     }
     task "app" {
-      driver         = "mock_driver"
-      shutdown_delay = "20s"
-      config { run_for = "1h" }
+      driver       = "raw_exec"
+      kill_signal  = "SIGCONT"
+      kill_timeout = "30s"
+      config {
+        command = "/bin/sh"
+        args    = ["-c", "for i in $(seq 3000); do test -e %s || exit 0; sleep 0.1; done"]
+      }
       service {
         name     = "${NOMAD_JOB_NAME}"
         provider = "nomad"
-        port     = %d
+        port     = "http"
         tags     = [%q]
       }
     }
@@ -347,7 +360,9 @@ func TestSidecarIsServedWhileItsAllocationIsPendingOrDraining(t *testing.T) {
 	nomad, port, gate := rig.StartNomad(t, rig.NomadOptions{}), rig.FreePort(t), rig.WriteFile(t, "gate", "")
 	db := mockJob{name: "db", backend: onDriverIP(t, "db-1")}
 	db.run(t, nomad)
-	nomad.Run(t, fmt.Sprintf(gatedJob, gate, rig.FreePort(t), upstreamTag("db", port)), "")
+	draining := rig.WriteFile(t, "draining", "")
+	defer func() { rig.Check(t, os.Remove(draining)) }()
+	nomad.Run(t, fmt.Sprintf(gatedJob, gate, draining, upstreamTag("db", port)), "")
 	allocation := nomad.AwaitAllocation(t, "web", rig.Running)
 	server := rig.Serve(t, "--nomad", nomad.Addr)
 
