@@ -39,7 +39,11 @@ func mapService(name string, entries []*wireEntry) catalog.Service {
 		if entry.Service.Kind == kindConnectProxy {
 			service.Proxies = append(service.Proxies, r.proxy())
 		} else {
-			service.Instances = append(service.Instances, r.instance())
+			instance := r.instance()
+			instance.NoPassingCheck = !slices.ContainsFunc(entry.Checks, func(check wireCheck) bool {
+				return check.ServiceID != "" && check.Status == string(catalog.Passing)
+			})
+			service.Instances = append(service.Instances, instance)
 		}
 	}
 	return service

@@ -52,6 +52,7 @@ func TestInstanceMapping(t *testing.T) {
 			const node = `"Node":{"Node":"n1","Address":"10.0.0.1","TaggedAddresses":{"wan":"192.0.2.1"},"Meta":{"k":"v"}}`
 			service := mapped(t, "api", `{`+node+`,"Service":{"Service":"api",`+test.fields+`}}`)[0]
 			test.want.Node = catalog.Node{Name: "n1", Address: "10.0.0.1", TaggedAddresses: map[string]string{"wan": "192.0.2.1"}, Meta: map[string]string{"k": "v"}}
+			test.want.NoPassingCheck = true
 			if diff := cmp.Diff([]catalog.Instance{test.want}, service.Instances); diff != "" {
 				t.Errorf("(-want +got):\n%s", diff)
 			}
@@ -75,6 +76,20 @@ func TestCheckMapping(t *testing.T) {
 		}
 		if got.String() != want {
 			t.Errorf("%+v: got %s, want %s", check, &got, want)
+		}
+	}
+}
+
+func TestOnlyTheServicesOwnChecksCountAsPassing(t *testing.T) {
+	for checks, want := range map[string]bool{
+		``: true,
+		`{"CheckID":"serfHealth","Status":"passing"}`:                               true,
+		`{"ServiceID":"a","Status":"warning"}`:                                      true,
+		`{"ServiceID":"a","Status":"warning"},{"ServiceID":"a","Status":"passing"}`: false,
+	} {
+		service := mapped(t, "api", `{"Service":{"Service":"api","ID":"a"},"Checks":[`+checks+`]}`)[0]
+		if got := service.Instances[0].NoPassingCheck; got != want {
+			t.Errorf("checks [%s]: NoPassingCheck is %t, want %t", checks, got, want)
 		}
 	}
 }
