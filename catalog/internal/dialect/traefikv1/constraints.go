@@ -1,0 +1,49 @@
+package traefikv1
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// constraint is tag==glob or tag!=glob.
+type constraint struct {
+	glob   *regexp.Regexp
+	wanted bool
+}
+
+var constraintForm = regexp.MustCompile(`^\s*tag\s*(==|!=)\s*(.*?)\s*$`)
+
+func parseConstraints(entries []string) (constraints []constraint, err error) {
+	for _, entry := range entries {
+		parts := constraintForm.FindStringSubmatch(entry)
+		if parts == nil {
+			continue
+		}
+		glob, err := regexp.Compile("^" + strings.ReplaceAll(regexp.QuoteMeta(parts[2]), `\*`, ".*") + "$")
+		// No tag can hold a comma, so such a constraint is two that were meant as a list.
+		if err != nil || parts[2] == "" || strings.Contains(parts[2], ",") {
+			return nil, fmt.Errorf("constraint %q: want one tag after %s, in which * stands for anything", entry, parts[1])
+		}
+		constraints = append(constraints, constraint{glob, parts[1] == "=="})
+	}
+	return constraints, nil
+}
+
+func (p *parser) admits(tags []string) bool {
+	return !slices.ContainsFunc(p.constraints, func(c constraint) bool {
+		return slices.ContainsFunc(tags, c.glob.MatchString) != c.wanted
+	})
+}
+
+// constraintTags adds up the lists of all tags labels, of which Consul can hold several.
+func (s *service) constraintTags() []string {
+	tags := split(s.marathonLB("HAPROXY_GROUP").value, ",")
+	for _, l := range s.all {
+		if l.name == labelTags {
+			tags = append(tags, split(l.value, ",")...)
+		}
+	}
+	return tags
+}

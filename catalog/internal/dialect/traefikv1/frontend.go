@@ -1,0 +1,202 @@
+package traefikv1
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/muster/muster/internal/routing"
+)
+
+// frontend is one route in the making, with the labels that apply to it.
+type frontend struct {
+	*service
+	scope
+	labels map[string]label
+	steps  []routing.Step
+	// refusal is set once an access rule could not be honoured.
+	refusal string
+}
+
+// frontend gives a segment all plain labels as defaults, and a further frontend only the backend's.
+func (s *service) frontend(own scope) *frontend {
+	f := &frontend{service: s, scope: own, labels: map[string]label{}}
+	for _, l := range s.all {
+		inherited := l.scope == scope{} && f.labels[l.name].scope == scope{} && (own.further == "" || !strings.HasPrefix(l.name, "frontend."))
+		if l.scope == own || inherited {
+			f.labels[l.name] = l
+		}
+	}
+	return f
+}
+
+func (f *frontend) read() {
+	if _, asks := f.asksForRoute(); !asks && f.labels[labelEnable].key == "" && f.App != nil && len(f.App.Ports) == 0 {
+		// A worker that is exposed only by default is no mistake.
+		return
+	}
+	for _, name := range slices.Sorted(maps.Keys(f.labels)) {
+		if l := f.labels[name]; !l.isKnown() {
+			f.rejectUnknown(l)
+		}
+	}
+	if f.flag(labelPassCert, false) {
+		f.report(f.labels[labelPassCert], errors.New("it is not supported, so it is ignored"), "pass TLS through to the service with a TCP router")
+	}
+	backend := f.joinBackend()
+	source := f.ruleLabel()
+	rule, err := parseRule(source.value)
+	if err != nil {
+		f.report(source, err, "correct the rule; until then there is no route")
+		return
+	}
+	for _, remark := range rule.remarks {
+		f.report(source, remark.cause, remark.fix)
+	}
+	f.whiteList()
+	f.redirect()
+	f.sslRedirect()
+	f.headers()
+	f.basicAuth()
+	f.forwardAuth()
+	if f.steps = append(f.steps, rule.rewrites()...); f.refusal != "" {
+		f.steps = []routing.Step{routing.Refuse{Reason: f.refusal}}
+	}
+	f.reading.Routes = append(f.reading.Routes, routing.Route{
+		Placement: routing.Placement{
+			Name:      routing.Name{Dialect: dialectName, Name: f.name()}.String(),
+			Tags:      fmt.Sprintf("%.200s=%.200s", source.key, source.value),
+			Listeners: split(f.text(labelEntryPoints), ","),
+			Priority:  cmp.Or(f.number(labelPriority, -1<<53, 1<<53), int64(len(source.value))),
+		},
+		Rule: rule.when, ByPriorityAlone: true, Steps: f.steps, To: []routing.Destination{{Backend: backend}},
+	})
+}
+
+func (f *frontend) name() string {
+	switch {
+	case f.segment != "":
+		return "segment." + f.segment
+	case f.further != "":
+		return "frontends." + f.further
+	default:
+		return "frontend"
+	}
+}
+
+var ruleVariable = regexp.MustCompile(`\{\{\s*\.(ServiceName|Domain)\s*\}\}`)
+
+// ruleLabel is the label that gives the rule, or one that stands for the default.
+func (f *frontend) ruleLabel() label {
+	domain := strings.Trim(cmp.Or(f.text(labelDomain), f.tags.Domain), ".")
+	if l := f.labels[labelRule]; l.value != "" {
+		if f.App == nil && len(l.value) <= maxRuleLength {
+			l.value = ruleVariable.ReplaceAllStringFunc(l.value, func(variable string) string {
+				if strings.Contains(variable, "Domain") {
+					return f.tags.Domain
+				}
+				return f.Service.Name
+			})
+		}
+		return l
+	}
+	l := f.marathonLB("HAPROXY_0_VHOST")
+	if l.value == "" {
+		l.key, l.value = f.prefix+"."+labelRule+" (default)", strings.TrimSuffix(f.subdomain()+"."+domain, ".")
+		// The name of a service must not be read as more of the rule.
+		l.value = strings.NewReplacer(";", "-", ",", "-").Replace(l.value)
+	}
+	l.value = "Host:" + l.value
+	return l
+}
+
+func (f *frontend) subdomain() string {
+	name := f.Service.Name
+	if f.App != nil {
+		groups, separator := strings.Split(strings.Trim(f.App.ID, "/"), "/"), "-"
+		if f.tags.Traefik.GroupsAsSubdomains {
+			slices.Reverse(groups)
+			separator = "."
+		}
+		name = strings.Join(groups, separator)
+	}
+	switch {
+	case f.segment != "":
+		return normalize(f.segment) + "." + name
+	case f.further != "":
+		return name + "-" + f.further
+	default:
+		return name
+	}
+}
+
+var separators = regexp.MustCompile(`[^\pL\pN]+`)
+
+// normalize joins the runs of letters and digits with dashes.
+func normalize(name string) string { return strings.Trim(separators.ReplaceAllString(name, "-"), "-") }
+
+// add takes a step if it is valid.
+func (f *frontend) add(l label, step routing.Step) {
+	if err := routing.ValidateSteps(step); err != nil {
+		f.ignore(l, err)
+		return
+	}
+	f.steps = append(f.steps, step)
+}
+
+func (f *frontend) ignore(l label, cause error) {
+	f.report(l, cause, "correct it; until then it is ignored")
+}
+
+func (f *frontend) refuse(l label, cause error, fix string) {
+	f.refusal = cmp.Or(f.refusal, fmt.Sprintf("tag %.200q cannot be honoured", l.key))
+	f.report(l, fmt.Errorf("%w, so the route answers 403", cause), fix)
+}
+
+func (f *frontend) text(name string) string { return f.labels[name].value }
+
+// first is the first of some labels that has a value, else the first that is there, else none.
+func (f *frontend) first(names ...string) (found label) {
+	for _, name := range names {
+		if l := f.labels[name]; l.value != "" {
+			return l
+		} else if found.key == "" {
+			found = l
+		}
+	}
+	return found
+}
+
+func (f *frontend) flag(name string, byDefault bool) bool {
+	l, found := f.labels[name]
+	value, err := strconv.ParseBool(l.value)
+	if err == nil {
+		return value
+	}
+	if found {
+		f.ignore(l, fmt.Errorf("%.80q is neither true nor false", l.value))
+	}
+	return byDefault
+}
+
+// number is 0 for a label that is absent or wrong.
+func (f *frontend) number(name string, least, most int64) int64 {
+	number, err := f.labels[name].number(least, most)
+	if err != nil {
+		f.ignore(f.labels[name], err)
+	}
+	return number
+}
+
+func (l label) number(least, most int64) (int64, error) {
+	number, err := strconv.ParseInt(l.value, 10, 64)
+	if l.value != "" && (err != nil || number < least || number > most) {
+		return 0, fmt.Errorf("%.80q is not a number from %d to %d", l.value, least, most)
+	}
+	return number, nil
+}

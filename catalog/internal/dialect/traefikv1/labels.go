@@ -1,0 +1,87 @@
+package traefikv1
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog/internal/dialect"
+)
+
+// label is one tag of this dialect.
+type label struct {
+	// key is as it was written, and name is what is left without the prefix and the scope.
+	key, name, value string
+	scope
+}
+
+// scope is the route that a label is for. The zero value is that of the plain labels.
+type scope struct {
+	// segment is from traefik.SEGMENT.port and the like, and further from Consul's traefik.frontends.NAME.*.
+	segment, further string
+}
+
+var (
+	segmentLabel = regexp.MustCompile(`^(.+?)\.(port|portIndex|portName|weight|protocol|backend|frontend\..+)$`)
+	furtherLabel = regexp.MustCompile(`^frontends\.([^.]+)\.(.+)$`)
+	// laterWords begin the tags of Traefik 2 and 3. Each may also be the name of a segment.
+	laterWords = []string{"http", "tcp", "udp", "tls", "consulcatalog", "nomad", "marathon", "docker"}
+)
+
+// readLabels keeps the order of the tags, and leaves out those of later versions.
+func readLabels(subject dialect.Subject, prefix string) (all []label, hasLater bool) {
+	for _, tag := range subject.Tags {
+		key, value, _ := strings.Cut(tag, "=")
+		key = strings.TrimSpace(key)
+		name, found := strings.CutPrefix(key, prefix+".")
+		if !found {
+			continue
+		}
+		l := label{key: key, name: name, value: strings.TrimSpace(value)}
+		word, _, _ := strings.Cut(strings.ToLower(name), ".")
+		if parts := furtherLabel.FindStringSubmatch(name); parts != nil {
+			l.further, l.name = parts[1], "frontend."+parts[2]
+		} else if parts := segmentLabel.FindStringSubmatch(name); parts != nil && word != "frontend" && word != "backend" {
+			l.segment, l.name = parts[1], parts[2]
+		}
+		if slices.Contains(laterWords, word) && !strings.EqualFold(l.segment, word) {
+			hasLater = true
+			continue
+		}
+		// Until 1.6, the Consul provider ignored case.
+		if known, found := namesByLowerCase[strings.ToLower(l.name)]; found && subject.App == nil {
+			l.name = known
+		}
+		all = append(all, l)
+	}
+	return all, hasLater
+}
+
+func (l label) onlyOfV1() bool {
+	word, _, _ := strings.Cut(l.name, ".")
+	return word == "frontend" || word == "backend" || l.name != labelEnable && l.isKnown()
+}
+
+func (l label) isKnown() bool {
+	return namesByLowerCase[strings.ToLower(l.name)] == l.name && l.name != ""
+}
+
+// marathonLB is one of marathon-lb's labels, if the fleet heeds those.
+func (s *service) marathonLB(key string) label {
+	for _, tag := range slices.Backward(s.Tags) {
+		if value, found := strings.CutPrefix(tag, key+"="); found && s.tags.Traefik.MarathonLBCompatibility {
+			return label{key: key, value: strings.TrimSpace(value)}
+		}
+	}
+	return label{}
+}
+
+// split trims the items of a list, and drops the empty ones.
+func split(list, separator string) (items []string) {
+	for item := range strings.SplitSeq(list, separator) {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}

@@ -1,0 +1,66 @@
+package traefikv1
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/routing"
+)
+
+func (f *frontend) redirect() {
+	status := routing.RedirectStatus{Get: http.StatusFound, Other: http.StatusTemporaryRedirect}
+	if f.flag(labelRedirectPermanent, false) {
+		status = routing.RedirectStatus{Get: http.StatusMovedPermanently, Other: http.StatusPermanentRedirect}
+	}
+	l := f.first(labelRedirectTo, labelRedirectRegex, labelRedirectReplacement)
+	regex, replacement := f.text(labelRedirectRegex), f.text(labelRedirectReplacement)
+	switch {
+	case l.value == "":
+	case l.name == labelRedirectTo:
+		f.redirectToListener(l, status)
+	case regex == "" || replacement == "":
+		f.ignore(l, errors.New("a redirect needs both a regex and a replacement"))
+	case strings.Contains(replacement, "{{"):
+		f.report(f.labels[labelRedirectReplacement], errors.New("templates are not supported, so there is no redirect"), "use the groups of the regex, such as $1")
+	default:
+		f.add(l, routing.RedirectRegex{Regex: regex, Replacement: replacement, Status: status})
+	}
+}
+
+func (f *frontend) redirectToListener(l label, status routing.RedirectStatus) {
+	i := slices.IndexFunc(f.listeners, func(listener fleet.Listener) bool { return listener.Name == l.value && listener.Protocol != fleet.TCP })
+	if i < 0 {
+		// The redirect may be all that keeps the service from being reached in plain text.
+		f.refuse(l, fmt.Errorf("the gateway has no HTTP or HTTPS listener named %.80q", l.value), "give one of its listeners that name")
+		return
+	}
+	target, own := f.listeners[i], split(f.text(labelEntryPoints), ",")
+	f.add(l, routing.RedirectScheme{Scheme: string(target.Protocol), Port: target.Address.Port(), Status: status})
+	for _, other := range f.listeners {
+		serves := slices.Contains(own, other.Name) || len(own) == 0 && other.Routes == fleet.AllRoutes
+		if serves && other.Name != target.Name && other.Protocol == target.Protocol {
+			f.report(l, fmt.Errorf("requests to listener %q are not redirected, since it speaks %s too", other.Name, other.Protocol), "use frontend.redirect.regex")
+		}
+	}
+}
+
+func (f *frontend) sslRedirect() {
+	var status routing.RedirectStatus
+	switch {
+	case f.flag(labelSSLTemporary, false):
+		status = routing.RedirectStatus{Get: http.StatusTemporaryRedirect, Other: http.StatusTemporaryRedirect}
+	case f.flag(labelSSLRedirect, false):
+		status = routing.RedirectStatus{Get: http.StatusMovedPermanently, Other: http.StatusMovedPermanently}
+	default:
+		return
+	}
+	if host := f.labels[labelSSLHost]; host.value != "" {
+		f.guard(host, routing.RedirectRegex{Regex: `^http://[^/]*`, Replacement: "https://" + strings.ReplaceAll(host.value, "$", "$$"), Status: status}, nil)
+	} else {
+		f.steps = append(f.steps, routing.RedirectScheme{Scheme: "https", Status: status})
+	}
+}

@@ -1,0 +1,215 @@
+package traefikv1
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/internal/routing"
+)
+
+const maxRuleLength = 8192
+
+// rule is a parsed frontend rule.
+type rule struct {
+	when routing.Rule
+	// Traefik makes the rewrites in this order, and keeps the last of each kind.
+	stripRegex, strip, addPrefix, replaceRegex, replace routing.Step
+	// remarks are about the parts that are not fully honoured.
+	remarks []remark
+}
+
+type remark struct {
+	cause error
+	fix   string
+}
+
+func (r *rule) rewrites() []routing.Step {
+	steps := []routing.Step{r.stripRegex, r.strip, r.addPrefix, r.replaceRegex, r.replace}
+	return slices.DeleteFunc(steps, func(step routing.Step) bool { return step == nil })
+}
+
+func parseRule(text string) (*rule, error) {
+	if len(text) > maxRuleLength {
+		return nil, fmt.Errorf("the rule is longer than %d bytes", maxRuleLength)
+	}
+	parts := split(text, ";")
+	if len(parts) == 0 {
+		return nil, errors.New("the rule is empty")
+	}
+	r := &rule{when: routing.Always()}
+	for _, part := range parts {
+		name, list, _ := strings.Cut(part, ":")
+		name = strings.TrimSpace(name)
+		when, err := r.parsePart(name, split(list, ","))
+		if err == nil {
+			r.when, err = r.when.And(when)
+		}
+		// Each part is validated before it is multiplied, so that the work stays small.
+		if err == nil {
+			err = cmp.Or(when.Validate(), routing.ValidateSteps(r.rewrites()...))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%.40q: %w", name, err)
+		}
+	}
+	return r, nil
+}
+
+func (r *rule) parsePart(name string, args []string) (routing.Rule, error) {
+	if len(args) == 0 {
+		return nil, errors.New("want NAME:ARGUMENT, with commas between further arguments")
+	}
+	last := args[len(args)-1]
+	switch name {
+	case "Host":
+		return r.hosts(args)
+	case "HostRegexp":
+		return anyOf(args, hostTemplate)
+	case "Path":
+		return anyOf(args, wholePath)
+	case "PathPrefix":
+		return anyOf(args, pathPrefix)
+	case "PathStrip", "PathStripRegex":
+		return r.stripping(name, args, wholePath)
+	case "PathPrefixStrip", "PathPrefixStripRegex":
+		return r.stripping(name, args, pathPrefix)
+	case "Method":
+		return anyOf(args, func(method string) (routing.Condition, error) { return routing.MethodIs(method), nil })
+	case "Headers":
+		return headerPairs(args, routing.HeaderIs)
+	case "HeadersRegexp":
+		return headerPairs(args, routing.HeaderMatches)
+	case "Query":
+		return queries(args)
+	case "AddPrefix":
+		r.addPrefix = routing.AddPrefix{Prefix: last}
+	case "ReplacePath":
+		r.replace = routing.ReplacePath{Path: last, KeepIn: "X-Replaced-Path"}
+	case "ReplacePathRegex":
+		words := strings.Fields(last)
+		if len(words) != 2 || len(args) > 1 {
+			return nil, errors.New("want a regular expression with no comma, a space, and a replacement")
+		}
+		r.replaceRegex = routing.ReplaceRegex{Regex: words[0], Replacement: words[1], KeepIn: "X-Replaced-Path"}
+	default:
+		return nil, errors.New("a rule of Traefik 1 has no such part")
+	}
+	return routing.Always(), nil
+}
+
+func anyOf(args []string, parse func(string) (routing.Condition, error)) (when routing.Rule, err error) {
+	for _, arg := range args {
+		condition, err := parse(arg)
+		if err != nil {
+			return nil, err
+		}
+		when = append(when, routing.Match{condition})
+	}
+	return when, nil
+}
+
+// hosts lets the others work where one can never match, as Traefik does.
+func (r *rule) hosts(args []string) (when routing.Rule, err error) {
+	for _, arg := range args {
+		condition := routing.HostIs(arg)
+		if invalid := routing.ValidateHost(condition.Value); invalid != nil {
+			err = cmp.Or(err, invalid)
+		} else {
+			when = append(when, routing.Match{condition})
+		}
+	}
+	if len(when) == 0 {
+		return nil, err
+	}
+	if err != nil {
+		r.remarks = append(r.remarks, remark{err, "correct it, or use HostRegexp for a pattern; the other hosts are served"})
+	}
+	return when, nil
+}
+
+func isTemplate(text string) bool { return strings.Contains(text, "{") }
+
+func hostTemplate(template string) (routing.Condition, error) {
+	if !isTemplate(template) {
+		return routing.HostIs(template), nil
+	}
+	regex, err := TemplateRegex(strings.TrimSuffix(template, "."), routing.Host)
+	return routing.HostMatches("^" + regex + "$"), err
+}
+
+func wholePath(template string) (routing.Condition, error) {
+	if !isTemplate(template) {
+		return routing.PathIs(template), nil
+	}
+	regex, err := TemplateRegex(template, routing.Path)
+	return routing.PathMatches("^" + regex + "$"), err
+}
+
+func pathPrefix(template string) (routing.Condition, error) {
+	if !isTemplate(template) {
+		return routing.PathStartsWith(template), nil
+	}
+	regex, err := TemplateRegex(template, routing.Path)
+	return routing.PathMatches("^" + regex), err
+}
+
+func (r *rule) stripping(name string, args []string, match func(string) (routing.Condition, error)) (routing.Rule, error) {
+	slices.SortStableFunc(args, func(a, b string) int { return len(b) - len(a) })
+	if !slices.ContainsFunc(args, isTemplate) {
+		r.strip = routing.StripPrefix{Prefixes: args, KeepIn: "X-Forwarded-Prefix"}
+		return anyOf(args, match)
+	}
+	if !strings.HasSuffix(name, "Regex") {
+		return nil, fmt.Errorf("a template needs %sRegex", name)
+	}
+	var strip routing.StripRegex
+	for _, arg := range args {
+		regex, err := TemplateRegex(arg, routing.Path)
+		if err != nil {
+			return nil, err
+		}
+		strip.Regexes = append(strip.Regexes, regex)
+	}
+	r.stripRegex = strip
+	r.remarks = append(r.remarks, remark{
+		fmt.Errorf("%s strips the path, but does not set X-Forwarded-Prefix", name),
+		"if the service reads that header, list the prefixes without templates",
+	})
+	return anyOf(args, match)
+}
+
+func headerPairs(args []string, test func(name, value string) routing.Condition) (routing.Rule, error) {
+	if len(args)%2 != 0 {
+		return nil, errors.New("want a name and a value, with a comma between them")
+	}
+	var match routing.Match
+	for pair := range slices.Chunk(args, 2) {
+		match = append(match, test(pair[0], pair[1]))
+	}
+	return routing.Rule{match}, nil
+}
+
+func queries(args []string) (routing.Rule, error) {
+	var match routing.Match
+	for _, arg := range args {
+		name, value, found := strings.Cut(arg, "=")
+		switch {
+		case !found:
+			return nil, errors.New("want NAME=VALUE")
+		case value == "":
+			match = append(match, routing.QueryExists(name))
+		case isTemplate(value):
+			regex, err := TemplateRegex(value, routing.Query)
+			if err != nil {
+				return nil, err
+			}
+			match = append(match, routing.QueryMatches(name, "^"+regex+"$"))
+		default:
+			match = append(match, routing.QueryIs(name, value))
+		}
+	}
+	return routing.Rule{match}, nil
+}

@@ -1,0 +1,84 @@
+package traefikv1
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/muster/muster/internal/routing"
+)
+
+var errBraces = errors.New("its braces do not pair up")
+
+// TemplateRegex turns text with {name} and {name:regex} in it into a valid Go expression, which has
+// no anchors of its own. A bare {name} is one label of a host, one segment of a path, or else anything.
+func TemplateRegex(template string, of routing.Subject) (string, error) {
+	regex, err := templateRegex(template, of)
+	if err != nil {
+		return "", fmt.Errorf("template %.80q: %w", template, err)
+	}
+	return regex, nil
+}
+
+func templateRegex(template string, of routing.Subject) (string, error) {
+	if len(template) > routing.MaxRegexLength {
+		return "", fmt.Errorf("it is longer than %d bytes", routing.MaxRegexLength)
+	}
+	var regex strings.Builder
+	for template != "" {
+		literal, rest, hasVariable := strings.Cut(template, "{")
+		if strings.Contains(literal, "}") {
+			return "", errBraces
+		}
+		if of == routing.Path {
+			literal = routing.EscapePath(literal)
+		}
+		if regex.WriteString(regexp.QuoteMeta(literal)); !hasVariable {
+			break
+		}
+		end := closingBrace(rest)
+		if end < 0 {
+			return "", errBraces
+		}
+		pattern, err := variableRegex(rest[:end], of)
+		if err != nil {
+			return "", err
+		}
+		regex.WriteString(pattern)
+		template = rest[end+1:]
+	}
+	return regex.String(), routing.ValidateRegex(regex.String())
+}
+
+func closingBrace(text string) int {
+	depth := 0
+	for i := range len(text) {
+		switch text[i] {
+		case '{':
+			depth++
+		case '}':
+			if depth--; depth < 0 {
+				return i
+			}
+		}
+	}
+	return -1
+}
+
+func variableRegex(variable string, of routing.Subject) (string, error) {
+	name, pattern, hasPattern := strings.Cut(variable, ":")
+	switch {
+	case name == "" || hasPattern && pattern == "":
+		return "", errors.New("want {name} or {name:regex}")
+	case hasPattern:
+		// Checked alone, so that it cannot close the group around it.
+		return "(?:" + pattern + ")", routing.ValidateRegex(pattern)
+	case of == routing.Host:
+		return `[^.]+`, nil
+	case of == routing.Path:
+		return `[^/]+`, nil
+	default:
+		return `.*`, nil
+	}
+}

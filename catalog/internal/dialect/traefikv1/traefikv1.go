@@ -1,0 +1,122 @@
+// Package traefikv1 reads the labels of Traefik 1, from Marathon apps and from Consul and Nomad tags.
+package traefikv1
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/internal/fleet"
+)
+
+const (
+	dialectName   = "traefik-v1"
+	defaultPrefix = "traefik"
+	// maxFrontends limits the segments and further frontends of one service.
+	maxFrontends = 64
+)
+
+type parser struct {
+	tags        fleet.Tags
+	prefix      string
+	listeners   []fleet.Listener
+	constraints []constraint
+}
+
+// New returns the parser for a fleet. It passes over the tags and constraints of later versions.
+func New(f *fleet.Fleet) (dialect.Parser, error) {
+	constraints, err := parseConstraints(f.Tags.Traefik.Constraints)
+	if err != nil {
+		return nil, err
+	}
+	return &parser{tags: f.Tags, prefix: cmp.Or(f.Tags.Traefik.Prefix, defaultPrefix), listeners: f.Listeners, constraints: constraints}, nil
+}
+
+// Claims reports whether a subject has labels that only Traefik 1 knows, or is a Marathon app with
+// none of a later version's. The prefix has no dot, and empty means "traefik".
+func Claims(subject dialect.Subject, prefix string) bool {
+	all, hasLater := readLabels(subject, cmp.Or(prefix, defaultPrefix))
+	return subject.App != nil && !hasLater || slices.ContainsFunc(all, label.onlyOfV1)
+}
+
+func (p *parser) Read(subject dialect.Subject) dialect.Reading {
+	if subject.App != nil && subject.App.Further {
+		return dialect.Reading{}
+	}
+	all, _ := readLabels(subject, p.prefix)
+	s := &service{parser: p, Subject: subject, all: all, reported: map[dialect.Mistake]bool{}}
+	if !p.admits(s.constraintTags()) || !s.frontend(scope{}).enabled() {
+		return s.reading
+	}
+	scopes := s.scopes()
+	if len(scopes) > maxFrontends {
+		s.report(all[0], fmt.Errorf("the service has more than %d segments and frontends, so it gets no route", maxFrontends), "use fewer")
+		return s.reading
+	}
+	for _, scope := range scopes {
+		s.frontend(scope).read()
+	}
+	return s.reading
+}
+
+// service is one subject while it is read.
+type service struct {
+	*parser
+	dialect.Subject
+	all      []label
+	reading  dialect.Reading
+	reported map[dialect.Mistake]bool
+}
+
+// report names a label without its value, which may be a secret. A label that several segments
+// inherit is reported once.
+func (s *service) report(l label, cause error, fix string) {
+	var one dialect.Reading
+	one.Report(l.key, cause, fix)
+	if mistake := one.Mistakes[0]; !s.reported[mistake] {
+		s.reported[mistake] = true
+		s.reading.Mistakes = append(s.reading.Mistakes, mistake)
+	}
+}
+
+// scopes has one entry for each route. Where there are segments, the plain labels are only defaults.
+func (s *service) scopes() (scopes []scope) {
+	for _, l := range s.all {
+		scopes = append(scopes, l.scope)
+	}
+	scopes = slices.DeleteFunc(scopes, func(s scope) bool { return s == scope{} })
+	if !slices.ContainsFunc(scopes, func(s scope) bool { return s.segment != "" }) {
+		scopes = append(scopes, scope{})
+	}
+	slices.SortFunc(scopes, func(a, b scope) int {
+		return cmp.Or(cmp.Compare(a.segment, b.segment), cmp.Compare(a.further, b.further))
+	})
+	return slices.Compact(scopes)
+}
+
+func (f *frontend) enabled() bool {
+	enable := f.labels[labelEnable]
+	if on, err := strconv.ParseBool(enable.value); err == nil {
+		return on
+	}
+	if enable.key != "" {
+		f.report(enable, fmt.Errorf("%.80q is neither true nor false, so the gateway's default counts", enable.value), "write true or false")
+		return f.tags.ExposeByDefault
+	}
+	if asking, found := f.asksForRoute(); found && !f.tags.ExposeByDefault {
+		f.report(asking, errors.New("the service is not enabled, so it gets no route"),
+			fmt.Sprintf("add %s.enable=true, or set expose_by_default on the gateway, which was Traefik's default", f.prefix))
+	}
+	return f.tags.ExposeByDefault
+}
+
+func (s *service) asksForRoute() (label, bool) {
+	if i := slices.IndexFunc(s.all, func(l label) bool { return l.onlyOfV1() && l.name != labelTags }); i >= 0 {
+		return s.all[i], true
+	}
+	vhost := s.marathonLB("HAPROXY_0_VHOST")
+	return vhost, vhost.value != ""
+}
