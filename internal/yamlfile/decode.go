@@ -3,6 +3,7 @@ package yamlfile
 import (
 	"encoding"
 	"fmt"
+	"math"
 	"reflect"
 	"regexp"
 	"strconv"
@@ -36,6 +37,13 @@ func (d *decoder) decode(node ast.Node, into reflect.Value, field string) error 
 	_, readsText := reflect.TypeAssert[encoding.TextUnmarshaler](into.Addr())
 	switch {
 	case readsText:
+	case into.Type() == reflect.TypeFor[JSON]():
+		if _, err := d.pairs(node, field, 0); err != nil {
+			return err
+		}
+		text, err := d.asJSON(node, field, 0)
+		into.SetString(string(text))
+		return err
 	case into.Kind() == reflect.Struct:
 		return d.decodeStruct(node, into, field)
 	case into.Kind() == reflect.Map:
@@ -47,7 +55,7 @@ func (d *decoder) decode(node ast.Node, into reflect.Value, field string) error 
 	if !ok {
 		return d.at(node, field).Errorf("want a single value, got %s", describe(node))
 	}
-	if err := setScalar(into, strings.TrimSpace(text)); err != nil {
+	if err := SetScalar(into, strings.TrimSpace(text)); err != nil {
 		return &Error{d.at(node, field), err}
 	}
 	return nil
@@ -60,7 +68,9 @@ func (d *decoder) decodeStruct(node ast.Node, into reflect.Value, field string) 
 	}
 	var keys []string
 	targets := map[string]reflect.Value{}
-	for description, target := range into.Fields() {
+	// The keys of an embedded struct stand beside the struct's own.
+	for _, description := range reflect.VisibleFields(into.Type()) {
+		target := into.FieldByIndex(description.Index)
 		if key := description.Tag.Get("yaml"); key != "" {
 			keys = append(keys, key)
 			targets[key] = target
@@ -118,7 +128,8 @@ func (d *decoder) decodeList(node ast.Node, into reflect.Value, field string) er
 // zeroFraction is what tools that hold every number as a float add to a whole one.
 var zeroFraction = regexp.MustCompile(`\.00?$`)
 
-func setScalar(into reflect.Value, text string) error {
+// SetScalar reads one value into a variable, as it would be read from a file.
+func SetScalar(into reflect.Value, text string) error {
 	if reader, ok := reflect.TypeAssert[encoding.TextUnmarshaler](into.Addr()); ok {
 		return reader.UnmarshalText([]byte(text))
 	}
@@ -144,6 +155,19 @@ func setScalar(into reflect.Value, text string) error {
 			return fmt.Errorf("want a whole number from 0 to %d, got %s", ^uint64(0)>>(64-bits), quote(text))
 		}
 		into.SetUint(number)
+	case into.CanInt():
+		number, err := strconv.ParseInt(zeroFraction.ReplaceAllString(text, ""), 10, into.Type().Bits())
+		if err != nil {
+			most := int64(math.MaxInt64) >> (64 - into.Type().Bits())
+			return fmt.Errorf("want a whole number from %d to %d, got %s", -most-1, most, quote(text))
+		}
+		into.SetInt(number)
+	case into.CanFloat():
+		number, err := strconv.ParseFloat(text, 64)
+		if err != nil || math.IsNaN(number) || math.IsInf(number, 0) {
+			return fmt.Errorf("want a number, got %s", quote(text))
+		}
+		into.SetFloat(number)
 	default:
 		return fmt.Errorf("values of type %s cannot be read", into.Type())
 	}
@@ -159,6 +183,19 @@ func ParseBool(text string) (bool, error) {
 		return false, nil
 	}
 	return false, fmt.Errorf("want true or false, got %s", quote(text))
+}
+
+// ParseChoice reads one of some words, in any case. The noun has its article.
+func ParseChoice[T ~string](into *T, text []byte, noun string, choices ...T) error {
+	names := make([]string, len(choices))
+	for i, choice := range choices {
+		if strings.EqualFold(strings.TrimSpace(string(text)), string(choice)) {
+			*into = choice
+			return nil
+		}
+		names[i] = string(choice)
+	}
+	return fmt.Errorf("%s is not %s: want one of %s", quote(string(text)), noun, strings.Join(names, ", "))
 }
 
 func join(field, key string) string {

@@ -34,6 +34,12 @@ func (p Position) Errorf(format string, args ...any) error {
 	return &Error{Position: p, Err: fmt.Errorf(format, args...)}
 }
 
+// Key is the position of one of the keys here, as far as that is known.
+func (p Position) Key(key string) Position {
+	p.Field = join(p.Field, key)
+	return p
+}
+
 // Error is a mistake in a file.
 type Error struct {
 	Position

@@ -31,9 +31,10 @@ func checkCommand() *cobra.Command {
 		Use:   "check",
 		Short: "Read the configuration and sources once, and list problems; exit 1 if there are any",
 		Example: `  muster check --config muster.yaml
-  muster check --consul 127.0.0.1:8500 --gateway edge=:8080 --json`,
+  muster check --consul 127.0.0.1:8500 --gateway edge=:8080 --json
+  muster check --consul 127.0.0.1:8500 --dialect traefik`,
 	}
-	loader := config.NewLoader(command.Flags(), config.Sources|config.Rules|config.Listening)
+	loader := config.NewLoader(command.Flags(), config.Sources|config.Rules|config.Listening|config.Survey)
 	asJSON := command.Flags().Bool("json", false, "write JSON")
 	return withRun(command, func(command *cobra.Command, _ []string) error {
 		result := checkResult{Problems: []catalog.Problem{}, Warnings: []catalog.Problem{}}

@@ -27,7 +27,10 @@ func proxyOptions(ctx context.Context, c *config.Config, read sourceReader) (boo
 		return options, err
 	}
 	if c.HasSource() && (c.Proxy.Gateway == "" || c.Proxy.Node != "") {
-		p, err := read(ctx, c)
+		// Fleets are the server's business, and a proxy's host need not have their keys.
+		withoutFleets := *c
+		withoutFleets.Gateways = nil
+		p, err := read(ctx, &withoutFleets)
 		if err != nil {
 			return options, err
 		}

@@ -123,21 +123,6 @@ type PoolMember struct {
 	Priority uint8   `yaml:"priority"`
 }
 
-// Gateway is a fleet.
-type Gateway struct {
-	yamlfile.Position
-	Name       string     `yaml:"name"`
-	Default    bool       `yaml:"default"`
-	Namespaces []string   `yaml:"namespaces"`
-	Listeners  []Listener `yaml:"listeners"`
-}
-
-// Listener is one of a fleet's HTTP ports.
-type Listener struct {
-	Name    string      `yaml:"name"`
-	Address BindAddress `yaml:"address"`
-}
-
 // Envoy is how proxies are started.
 type Envoy struct {
 	Path        string             `yaml:"path"`
@@ -204,6 +189,15 @@ func (c *Config) resolvePaths(folder string) {
 	}
 	for i := range c.Files {
 		resolve(&c.Files[i])
+	}
+	for i := range c.Gateways {
+		g := &c.Gateways[i]
+		resolve(&g.UpstreamCAFile)
+		for j := range g.Certificates {
+			resolve(&g.Certificates[j].CertFile)
+			resolve(&g.Certificates[j].KeyFile)
+			resolve(&g.Certificates[j].Folder)
+		}
 	}
 	for _, pool := range c.Pools {
 		for i, member := range pool.Members {

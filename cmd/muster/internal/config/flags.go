@@ -2,9 +2,7 @@ package config
 
 import (
 	"encoding"
-	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -31,6 +29,8 @@ const (
 	Bootstrap
 	// Launch is Envoy's command line.
 	Launch
+	// Survey has no flags. It lets those about a fleet's tags imply a fleet, where there is none.
+	Survey
 )
 
 type arity uint8
@@ -92,6 +92,14 @@ var settings = []setting{
 		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Mesh })},
 	{"gateway", Rules | Identity, many, "gateway fleet: `NAME=ADDR` defines a default one with an HTTP listener at ADDR; NAME selects one",
 		applyGateways},
+	{"dialect", Rules, many, "such a fleet also reads these tools' tags: a list of `traefik|fabio|marathon-lb|haproxy-consul`",
+		ofFlagFleets(applyDialects)},
+	{"domain", Rules, one, "such a fleet's default hosts end in `DOMAIN`",
+		ofFlagFleets(func(g *Gateway, values []string) error { return g.Domain.UnmarshalText([]byte(values[0])) })},
+	{"expose-by-default", Rules, toggle, "such a fleet's dialects also give routes to services that do not ask for one",
+		ofFlagFleets(applyExposeByDefault)},
+	{"tcp-ports", Rules, many, "ports that tags may open on such a fleet: a list of `PORT` and FIRST-LAST, or none (default 1024-65535)",
+		ofFlagFleets(applyTCPPorts)},
 
 	{"xds-addr", Rules | Listening | Bootstrap, many, "xDS listeners, or where Envoy connects: a list of `ADDR`, each host:port or unix://PATH (default 127.0.0.1:18000)",
 		applyXDSAddrs},
@@ -189,28 +197,6 @@ func applyXDSAddrs(c *Config, values []string) error {
 		if err := c.XDSAddrs[i].UnmarshalText([]byte(value)); err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-// applyGateways defines fleets, replacing the file's of the same name.
-func applyGateways(c *Config, values []string) error {
-	c.Gateways = slices.DeleteFunc(c.Gateways, func(g Gateway) bool {
-		return slices.ContainsFunc(values, func(value string) bool { return strings.HasPrefix(value, g.Name+"=") })
-	})
-	for _, value := range values {
-		name, address, defines := strings.Cut(value, "=")
-		if name == "" {
-			return errors.New("want NAME or NAME=ADDR")
-		}
-		if !defines {
-			continue
-		}
-		listener := Listener{Name: "web"}
-		if err := listener.Address.UnmarshalText([]byte(address)); err != nil {
-			return err
-		}
-		c.Gateways = append(c.Gateways, Gateway{Name: name, Default: true, Listeners: []Listener{listener}})
 	}
 	return nil
 }

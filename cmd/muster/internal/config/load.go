@@ -121,7 +121,19 @@ func (l *Loader) override(c *Config) (*Config, error) {
 		if len(values) == 0 {
 			continue
 		}
-		if err := s.apply(c, values); err != nil {
+		err := s.apply(c, values)
+		if errors.Is(err, errNoFlagFleet) {
+			switch {
+			case l.groups&Survey != 0 && len(c.Gateways) == 0:
+				_, names := l.valuesOf("gateway")
+				c.Gateways = []Gateway{impliedFleet(names)}
+				err = s.apply(c, values)
+			case l.groups&Bootstrap != 0:
+				// Starting a proxy takes the flags of serve only so that they can be passed as they are.
+				err = nil
+			}
+		}
+		if err != nil {
 			return nil, Usagef("%s: %w", origin, err)
 		}
 	}
@@ -196,6 +208,9 @@ func (l *Loader) chooseProxy(c *Config) error {
 	selected, defined := gatewayNames(gateways)
 	if len(sidecars)+len(selected) == 0 && c.Proxy.Allocation == "" {
 		selected = defined
+		if len(c.Gateways) == 1 && c.Gateways[0].Implied {
+			selected = []string{c.Gateways[0].Name}
+		}
 	}
 	if l.groups&Bootstrap != 0 && c.Proxy.ID == "" {
 		c.Proxy.Allocation = cmp.Or(c.Proxy.Allocation, os.Getenv("NOMAD_ALLOC_ID"))

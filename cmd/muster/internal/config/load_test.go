@@ -17,6 +17,7 @@ import (
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/netaddr"
 	"github.com/muster/muster/internal/yamlfile"
 )
@@ -73,8 +74,12 @@ func diff(want, got *Config) string {
 	return cmp.Diff(want, got, cmpopts.EquateComparable(BindAddress{}), cmpopts.IgnoreTypes(yamlfile.Position{}))
 }
 
-func fleet(name, listener, address string, isDefault bool) Gateway {
-	return Gateway{Name: name, Default: isDefault, Listeners: []Listener{{Name: listener, Address: BindAddress(netip.MustParseAddrPort(address))}}}
+func gateway(name, listener, address string, isDefault bool) Gateway {
+	g := Gateway{Name: name, Default: isDefault, Listeners: []Listener{{Name: listener, Address: BindAddress(netip.MustParseAddrPort(address))}}}
+	if isDefault {
+		g.TCPPorts = []fleet.PortRange{{First: 1024, Last: 65535}}
+	}
+	return g
 }
 
 const everySettingFile = `
@@ -85,7 +90,7 @@ address_mode: host
 tagged_address: wan
 allow_loopback: true
 mesh: plaintext
-gateways: [{name: edge, default: true, listeners: [{name: web, address: ":80"}]}]
+gateways: [{name: edge, default: true, tcp_ports: 1024-65535, listeners: [{name: web, address: ":80"}]}]
 xds_addr: [":7000", "unix:///run/xds.sock"]
 admin_addr: "[::1]:7001"
 insecure: true
@@ -111,7 +116,7 @@ func TestFlagsVariablesAndKeysMeanTheSame(t *testing.T) {
 		TaggedAddress: "wan",
 		AllowLoopback: true,
 		Mesh:          PlaintextMesh,
-		Gateways:      []Gateway{fleet("edge", "web", "0.0.0.0:80", true)},
+		Gateways:      []Gateway{gateway("edge", "web", "0.0.0.0:80", true)},
 		XDSAddrs:      []netaddr.Address{{Port: 7000}, {Socket: "/run/xds.sock"}},
 		AdminAddr:     netaddr.Address{Host: "::1", Port: 7001},
 		Insecure:      true,
@@ -176,7 +181,7 @@ func TestACommandIgnoresVariablesForFlagsThatItLacks(t *testing.T) {
 
 func TestGatewayFlagReplacesOnlyTheFleetOfItsName(t *testing.T) {
 	want := Default()
-	want.Gateways = []Gateway{fleet("edge2", "http", "0.0.0.0:81", false), fleet("edge", "web", "0.0.0.0:82", true)}
+	want.Gateways = []Gateway{gateway("edge2", "http", "0.0.0.0:81", false), gateway("edge", "web", "0.0.0.0:82", true)}
 	got := invocation{
 		file:  "gateways: [{name: edge, listeners: {name: http, address: ':80'}}, {name: edge2, listeners: {name: http, address: ':81'}}]",
 		flags: "--gateway edge=:82",

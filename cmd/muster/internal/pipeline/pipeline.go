@@ -23,6 +23,7 @@ type Pipeline struct {
 	metrics *prometheus.Registry
 	watcher *watch.Watcher
 	server  *xds.Server
+	fleets  *servedFleets
 	catalog merged.Catalog
 	// running has the sources and the addresses that are in use, whatever has been reloaded since.
 	running        *config.Config
@@ -46,6 +47,7 @@ func New(c *config.Config, logger *zap.Logger) (*Pipeline, error) {
 	if p.watcher, err = watch.New(watch.Options{Sources: sources, DNSRefresh: c.DNSRefresh, Logger: logger}); err != nil {
 		return nil, err
 	}
+	p.fleets = &servedFleets{logger: logger, server: p.server, problems: problemlog.New[struct{}](logger)}
 	return p, p.use(live)
 }
 

@@ -112,6 +112,10 @@ func (p *Pipeline) Serve(ctx context.Context, listeners *Listeners, changed func
 	p.logger.Info("serving the admin API", zap.Stringer("address", listeners.admin.Addr()))
 	group.Go(func() error { return p.serveAdmin(ctx, listeners.admin) })
 	group.Go(func() error {
+		p.fleets.follow(ctx)
+		return nil
+	})
+	group.Go(func() error {
 		p.watcher.Run(ctx, func(change watch.Change) {
 			first := !p.isReady()
 			if p.apply(change); first {

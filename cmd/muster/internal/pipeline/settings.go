@@ -11,15 +11,18 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/netaddr"
-	"github.com/muster/muster/xds"
 )
 
 // settings are the part of a configuration that can change while the server runs. The start and
 // each reload both take them from settingsOf and pass them to use.
 type settings struct {
-	rules    watch.Rules
-	gateways []xds.Gateway
+	rules watch.Rules
+	// fleets are the gateways, but for what their files hold.
+	fleets   []fleet.Sealed
+	gateways []config.Gateway
+	insecure bool
 }
 
 // settingsOf converts and checks c, for a server with the sources and the addresses of running.
@@ -27,9 +30,10 @@ func settingsOf(c, running *config.Config) (s settings, err error) {
 	if err := checkSources(c); err != nil {
 		return s, err
 	}
-	if s.gateways, err = gatewaysOf(c); err != nil {
+	if s.fleets, err = fleetsOf(c); err != nil {
 		return s, err
 	}
+	s.gateways, s.insecure = c.Gateways, running.Insecure
 	own := ownAddresses(running)
 	s.rules = watch.Rules{
 		AddressMode:   c.AddressMode,
@@ -44,7 +48,7 @@ func settingsOf(c, running *config.Config) (s settings, err error) {
 
 // use fails only for settings that settingsOf would have refused.
 func (p *Pipeline) use(s settings) error {
-	return errors.Join(p.server.SetGateways(s.gateways), p.watcher.SetRules(s.rules))
+	return errors.Join(p.fleets.use(s), p.watcher.SetRules(s.rules))
 }
 
 // Check finds the mistakes in a configuration that show without reading any source.
@@ -107,25 +111,6 @@ func locate(err error, c *config.Config) error {
 	default:
 		return c.Pools[mistake.Pool].Members[mistake.Member].Errorf("%w", err)
 	}
-}
-
-// gatewaysOf converts and checks the configured fleets.
-func gatewaysOf(c *config.Config) (gateways []xds.Gateway, err error) {
-	for _, g := range c.Gateways {
-		gateway := xds.Gateway{Name: g.Name, Default: g.Default, Namespaces: g.Namespaces}
-		for _, listener := range g.Listeners {
-			gateway.Listeners = append(gateway.Listeners, xds.GatewayListener{Name: listener.Name, Address: netip.AddrPort(listener.Address)})
-		}
-		gateways = append(gateways, gateway)
-		// Checking after each one tells whose line the mistake is on.
-		if _, err := xds.NewServer(xds.Options{Gateways: gateways}); err != nil {
-			if g.File == "" {
-				return nil, config.Usagef("--gateway: %w", err)
-			}
-			return nil, g.Errorf("%w", err)
-		}
-	}
-	return gateways, nil
 }
 
 func ownAddresses(c *config.Config) []netaddr.Address {

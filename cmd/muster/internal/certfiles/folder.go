@@ -1,0 +1,59 @@
+package certfiles
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// pair is the paths of a chain and of its key, which may be one file.
+type pair struct{ chain, key string }
+
+var certbotFiles = []string{"fullchain.pem", "privkey.pem", "cert.pem", "chain.pem"}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// certbotPair also finds half of one, and one that is out of reach, so that they are reported.
+func certbotPair(folder string) (found pair, ok bool) {
+	found = pair{filepath.Join(folder, "fullchain.pem"), filepath.Join(folder, "privkey.pem")}
+	_, err := os.Lstat(found.key)
+	return found, err == nil || os.IsPermission(err) || exists(found.chain)
+}
+
+// list finds the pairs in a folder.
+func list(folder string) (pairs []pair, err error) {
+	entries, err := os.ReadDir(folder)
+	if err != nil {
+		return nil, err
+	}
+	own, isCertbots := certbotPair(folder)
+	if isCertbots = isCertbots && exists(own.key); isCertbots {
+		pairs = append(pairs, own)
+	}
+	for _, entry := range entries {
+		path := filepath.Join(folder, entry.Name())
+		if strings.HasPrefix(entry.Name(), ".") || isCertbots && slices.Contains(certbotFiles, entry.Name()) {
+			continue
+		}
+		if info, err := os.Stat(path); err == nil && info.IsDir() {
+			if inner, found := certbotPair(path); found {
+				pairs = append(pairs, inner)
+			}
+			continue
+		}
+		extension := filepath.Ext(path)
+		if !strings.EqualFold(extension, ".crt") && !strings.EqualFold(extension, ".pem") {
+			continue
+		}
+		found := pair{path, strings.TrimSuffix(path, extension) + ".key"}
+		if !exists(found.key) {
+			found.key = path
+		}
+		pairs = append(pairs, found)
+	}
+	return pairs, nil
+}

@@ -1,0 +1,133 @@
+package pipeline
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/cmd/muster/internal/certfiles"
+	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/filewatch"
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/problemlog"
+	"github.com/muster/muster/xds"
+)
+
+// fleetsOf converts and checks the configured fleets, without reading their files.
+func fleetsOf(c *config.Config) (fleets []fleet.Sealed, err error) {
+	for _, g := range c.Gateways {
+		f, err := g.Fleet()
+		if err != nil {
+			return nil, err
+		}
+		fleets = append(fleets, fleet.Seal(f))
+		// Checking after each one tells whose line the mistake is on.
+		switch err := checkFleets(fleets); {
+		case err == nil:
+		case g.File == "":
+			return nil, config.Usagef("--gateway: %w", err)
+		default:
+			return nil, g.Errorf("%w", err)
+		}
+	}
+	return fleets, nil
+}
+
+func checkFleets(fleets []fleet.Sealed) error {
+	if _, err := xds.NewServer(xds.Options{Gateways: gatewaysOf(fleets)}); err != nil {
+		return err
+	}
+	return watch.Rules{}.Check(nil)
+}
+
+func gatewaysOf(fleets []fleet.Sealed) (gateways []xds.Gateway) {
+	for _, sealed := range fleets {
+		f := fleet.Unseal(sealed)
+		gateway := xds.Gateway{Name: f.Name, Default: f.Default, Namespaces: f.Namespaces}
+		for _, listener := range f.Listeners {
+			gateway.Listeners = append(gateway.Listeners, xds.GatewayListener{Name: listener.Name, Address: listener.Address})
+		}
+		gateways = append(gateways, gateway)
+	}
+	return gateways
+}
+
+// servedFleets keeps the server's fleets in step with the configuration and with their files.
+type servedFleets struct {
+	logger   *zap.Logger
+	server   *xds.Server
+	problems *problemlog.Log[struct{}]
+
+	mu       sync.Mutex
+	settings settings
+	memory   certfiles.Memory
+	inUse    []certfiles.Files
+	warned   bool
+}
+
+func (s *servedFleets) use(next settings) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.settings = next
+	return s.serve(s.read().Fleets)
+}
+
+func (s *servedFleets) read() certfiles.Reading {
+	reading := s.memory.Read(s.settings.gateways, time.Now())
+	s.problems.Set(struct{}{}, reading.Problems)
+	return reading
+}
+
+func (s *servedFleets) serve(files []certfiles.Files) error {
+	s.inUse = files
+	complete := make([]fleet.Sealed, len(files))
+	for i, sealed := range s.settings.fleets {
+		f := *fleet.Unseal(sealed)
+		f.Certificates, f.UpstreamCA = files[i].Certificates, files[i].UpstreamCA
+		complete[i] = fleet.Seal(&f)
+	}
+	hasKeys := slices.ContainsFunc(files, func(f certfiles.Files) bool { return len(f.Certificates) > 0 })
+	if hasKeys && s.settings.insecure && !s.warned {
+		s.warned = true
+		s.logger.Warn("xDS clients are not authenticated: under --insecure, whoever reaches the xDS port can read the gateways' private keys")
+	}
+	return s.server.SetGateways(gatewaysOf(complete))
+}
+
+// follow applies each change of a certificate or a CA until ctx ends.
+func (s *servedFleets) follow(ctx context.Context) {
+	changes := filewatch.NewNotifier()
+	defer changes.Close()
+	for {
+		reading, interval := s.refresh(), filewatch.PollInterval
+		if len(reading.Paths) > 0 {
+			changes.Follow(reading.Paths[0], reading.Paths)
+		}
+		if reading.Unsettled {
+			interval = filewatch.UnsettledInterval
+		}
+		if !changes.Wait(ctx, interval) {
+			return
+		}
+	}
+}
+
+func (s *servedFleets) refresh() certfiles.Reading {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	reading := s.read()
+	if reflect.DeepEqual(reading.Fleets, s.inUse) {
+		return reading
+	}
+	if err := s.serve(reading.Fleets); err != nil {
+		s.logger.Error("certificates not reloaded", zap.Error(err))
+	} else {
+		s.logger.Info("certificates reloaded")
+	}
+	return reading
+}
