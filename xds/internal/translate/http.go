@@ -7,6 +7,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routerv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/router/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
@@ -56,6 +57,10 @@ func (l Listener) connectionManager() *hcmv3.HttpConnectionManager {
 	manager.Http2ProtocolOptions = &corev3.Http2ProtocolOptions{AllowConnect: true}
 	if l.Role == Inbound {
 		manager.LocalReplyConfig = markFailedConnects()
+	}
+	if l.Traced {
+		// As under Consul, the application decides what is sampled.
+		manager.Tracing = &hcmv3.HttpConnectionManager_Tracing{RandomSampling: &typev3.Percent{}}
 	}
 	return manager
 }

@@ -45,6 +45,8 @@ type Listener struct {
 	IdleTimeout    time.Duration
 	MaxConnections uint32
 	DenyAll        bool
+	// Traced turns on the tracer of the proxy's bootstrap, if it has one.
+	Traced bool
 }
 
 // Encode builds the listener.
@@ -80,6 +82,10 @@ func (l Listener) Encode() (*resource.Resource, error) {
 	}
 	if l.Role == Inbound {
 		listener.TcpKeepalive = tcpKeepalive()
+	}
+	// Spans are a server's unless the listener says otherwise.
+	if l.Traced && l.Role == Outbound {
+		listener.TrafficDirection = corev3.TrafficDirection_OUTBOUND
 	}
 	return resource.Encode(l.Name, listener, needs)
 }

@@ -39,6 +39,11 @@ func Sidecar(sidecar *merged.Sidecar, shapeOf func(catalog.ServiceName) Shape) P
 		}
 		plan.add(Listener{Name: "upstream:" + upstream.Bind.String(), Role: Outbound, Bind: upstream.Bind}, cluster, destination{http: isHTTP(shape.Protocol)})
 	}
+	if keys := sidecar.BootstrapKeys; keys != nil && keys.TracingJSON != "" {
+		for i := range plan.Listeners {
+			plan.Listeners[i].Traced = plan.Listeners[i].TCPCluster == ""
+		}
+	}
 	return plan
 }
 
