@@ -28,7 +28,12 @@ func parse(name string, data []byte) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if trimmed := strings.TrimSpace(text); strings.HasPrefix(trimmed, "{") {
+	trimmed := strings.TrimSpace(text)
+	// That is what a failed export leaves, and the defaults would take a node off its own registry.
+	if trimmed == "" {
+		return nil, yamlfile.Position{File: name}.Errorf("the file is empty: write {} for a node with no meta")
+	}
+	if strings.HasPrefix(trimmed, "{") {
 		meta, err := parseJSON([]byte(text))
 		if err != nil {
 			position := yamlfile.Position{File: name}
@@ -76,6 +81,7 @@ var (
 	colours = regexp.MustCompile("\x1b\\[[0-9;]*m")
 	pair    = regexp.MustCompile(`^(?:export\s+)?("[^"]+"|[^\s="]+)\s*=\s*(.*)$`)
 	quoted  = regexp.MustCompile(`^("(?:[^"\\]|\\.)*"|'[^']*')\s*(?:#.*)?$`)
+	comment = regexp.MustCompile(`\s+#.*`)
 )
 
 func parseLines(name string, lines []string) (map[string]string, error) {
@@ -95,7 +101,7 @@ func parseLines(name string, lines []string) (map[string]string, error) {
 			break
 		}
 		if match == nil {
-			return nil, position.Errorf("want KEY=VALUE; the output of nomad node status has meta only with -verbose")
+			return nil, position.Errorf("want KEY=VALUE lines or one JSON object; the output of nomad node status has meta only with -verbose")
 		}
 		key, value := unquote(match[1]), unquote(match[2])
 		if earlier, seen := meta[key]; seen && earlier != value {
@@ -109,7 +115,7 @@ func parseLines(name string, lines []string) (map[string]string, error) {
 func unquote(text string) string {
 	match := quoted.FindStringSubmatch(text)
 	if match == nil {
-		return text
+		return comment.ReplaceAllString(text, "")
 	}
 	if inner, err := strconv.Unquote(match[1]); err == nil {
 		return inner

@@ -29,7 +29,7 @@ func TestFormsAndEncodingsReadTheSame(t *testing.T) {
 		"{\n\"image\": \"a/b:v${V}\",\n\"threads\": 2\n}\n",
 		`{"Dynamic": {"gone": null}, "Meta": {"image": "a/b:v${V}", "threads": "2"}, "Static": {"threads": "1"}}`,
 		`{"Node": {"Node": "node1", "Meta": {"image": "a/b:v${V}", "threads": "2"}}, "Services": {}}`,
-		"# ours\nimage=a/b:v${V}\n\nthreads=2",
+		"# ours\nimage=a/b:v${V}\n\nthreads=2  # for now",
 		"  \"image\" = \"a/b:v${V}\" # ours\nexport threads='2'\n",
 		statusOutput,
 		"All Meta\nimage   = a/b:v${V}\nthreads = 2\n\nStatic Meta\nthreads = 1\n",
@@ -52,6 +52,7 @@ func TestMistakesSayWhereTheyAre(t *testing.T) {
 	withoutMeta, _, _ := strings.Cut(statusOutput, "Attributes")
 	for text, want := range map[string]string{
 		withoutMeta:          "meta:4: want KEY=VALUE",
+		" \n":                "meta: the file is empty",
 		"a: b":               "meta:1: want KEY=VALUE",
 		"a=1\na=2":           `meta:2: "a" has another value`,
 		"{\n\"a\": 1,\n}":    "meta:3: invalid character",
