@@ -14,7 +14,9 @@ import (
 func expectValidForEnvoy(t *testing.T, path string) {
 	t.Helper()
 	result := rig.Command{Path: rig.Program("envoy"), Args: []string{"--mode", "validate", "-c", path}}.Run(t)
-	if result.Code != 0 || strings.Contains(result.Stderr, "eprecated") {
+	// envoy_tracing_json is by its definition the value of this field.
+	log := regexp.MustCompile(`.*'envoy\.config\.bootstrap\.v3\.Bootstrap\.tracing'.*`).ReplaceAllString(result.Stderr, "")
+	if result.Code != 0 || strings.Contains(log, "eprecated") {
 		t.Errorf("Envoy finds fault with %s:\n%s", filepath.Base(path), result.Stderr)
 	}
 }

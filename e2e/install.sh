@@ -4,6 +4,9 @@
 # program (ENVOY_BIN, CONSUL_BIN, ...) selects another copy.
 #
 #   e2e/install.sh envoy|consul|nomad|golangci-lint
+#
+# With "bridge" it prints nothing, and installs the system packages that Nomad's
+# bridge mode needs.
 set -eu
 
 envoy_version=${ENVOY_VERSION:-1.40.0}
@@ -59,6 +62,21 @@ install_nomad() { install_hashicorp nomad "$nomad_version" "$1"; }
 install_lint() {
 	GOBIN=$1 go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$lint_version"
 }
+
+has_bridge() {
+	{ [ -x /usr/lib/cni/bridge ] || [ -x /opt/cni/bin/bridge ]; } && (PATH=$PATH:/usr/sbin && has iptables)
+}
+
+install_bridge() {
+	has apt-get && [ "$(id -u)" = 0 ] && apt-get update -qq &&
+		DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends containernetworking-plugins iptables
+}
+
+if [ "${1:-}" = bridge ]; then
+	has_bridge || install_bridge >&2 ||
+		fail "Nomad's bridge mode needs iptables, and the CNI plugins in /usr/lib/cni or /opt/cni/bin; install those"
+	exit
+fi
 
 case ${1:-} in
 envoy) variable=ENVOY_BIN version=$envoy_version binary=envoy/_bin/envoy install=install_envoy ;;

@@ -75,6 +75,9 @@ func prepare(ctx context.Context, binary string) error {
 			return err
 		}
 	}
+	if err := prepareBridge(ctx); err != nil {
+		return err
+	}
 	args := []string{"build", "-o", binary}
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")

@@ -79,6 +79,24 @@ type Proxy struct {
 	Protocol string   `json:"protocol"`
 	State    string   `json:"state"`
 	Versions Versions `json:"versions"`
+
+	Service      string  `json:"service"`
+	Gateway      string  `json:"gateway"`
+	NeedsRestart bool    `json:"needs_restart"`
+	Restart      Restart `json:"restart"`
+}
+
+// Restart is what only a restart of a [Proxy] can apply.
+type Restart struct {
+	Changes []Change `json:"changes"`
+	How     string   `json:"how"`
+}
+
+// Change is one setting of a [Restart].
+type Change struct {
+	Setting string `json:"setting"`
+	Old     string `json:"old"`
+	New     string `json:"new"`
 }
 
 // Versions are those of what a proxy has been sent.

@@ -1,0 +1,168 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/muster/muster/e2e/internal/rig"
+)
+
+// pastedTasks finds the command that an example's tasks come from, and those tasks, which end its group.
+var pastedTasks = regexp.MustCompile(`(?s)    # From: muster ([^\n]+)\n(.+\n)  }\n}\n$`)
+
+type exampleJob struct {
+	text, tasks string
+	command     []string
+}
+
+func readExample(t *testing.T, path string) exampleJob {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	rig.Check(t, err)
+	job := exampleJob{text: string(text)}
+	if match := pastedTasks.FindStringSubmatch(job.text); match != nil {
+		job.command, job.tasks = strings.Fields(strings.ReplaceAll(match[1], "'", "")), match[2]
+	}
+	return job
+}
+
+// runExample runs a job with what its own command prints today, given the test's addresses.
+// It returns the job as it was submitted.
+func runExample(t *testing.T, nomad *rig.Nomad, name, variables string, flags ...string) string {
+	t.Helper()
+	job := readExample(t, rig.Source("examples/nomad/"+name+".nomad.hcl"))
+	tasks := rig.Muster(append(job.command, flags...)...).With("MUSTER_ENVOY=" + rig.Program("envoy")).Output(t)
+	text := strings.Replace(job.text, job.tasks, tasks, 1)
+	nomad.Run(t, text, variables)
+	return text
+}
+
+func expectValidExamples(t *testing.T, nomad *rig.Nomad) {
+	t.Helper()
+	paths, err := filepath.Glob(rig.Source("examples/nomad/*.nomad.hcl"))
+	if err != nil || len(paths) == 0 {
+		t.Fatalf("found no examples: %v", err)
+	}
+	for _, path := range paths {
+		nomad.Command("job", "validate", path).Output(t)
+		job := readExample(t, path)
+		if job.command == nil {
+			continue
+		}
+		printed := strings.ReplaceAll(rig.Muster(job.command...).Output(t), rig.Program("muster"), "/usr/local/bin/muster")
+		if words := func(text string) string { return strings.Join(strings.Fields(text), " ") }; !strings.HasSuffix(words(printed), words(job.tasks)) {
+			t.Errorf("the tasks of %s are out of date; its command prints:\n%s", filepath.Base(path), printed)
+		}
+	}
+}
+
+func expectNomadReadsQuotedWords(t *testing.T, nomad *rig.Nomad) {
+	t.Helper()
+	const name = "a \"b\" \\c\t$d 100% é"
+	tasks := rig.Muster("bootstrap", "--format", "nomad", "--nomad-driver", "podman", "--gateway", name).Output(t)
+	text := "job \"j\" {\ngroup \"g\" {\n" + tasks + "}\n}\n"
+	nomad.Command("job", "validate", rig.WriteFile(t, "job.nomad.hcl", text)).Output(t)
+	job, err := nomad.API.Jobs().ParseHCL(text, false)
+	rig.Check(t, err)
+	expectAll(t, fmt.Sprint(job.TaskGroups[0].Tasks[1].Config["args"]), " --gateway="+name+" ")
+}
+
+// awaitCallOfAPI waits for a request to pass the gateway, both jobs and their sidecars.
+func awaitCallOfAPI(t *testing.T, server *rig.Server, gateway edge, allocation *api.Allocation) {
+	t.Helper()
+	server.AwaitEndpoint(t, "api", func(e rig.Endpoint) bool { return e.Serving && strings.Contains(e.ID, allocation.ID) })
+	rig.Await(t, "web to call api", func() error {
+		response, err := gateway.request("web.test", "/").Try()
+		if err == nil && response.Body != "web called api "+allocation.ID+"\n" {
+			err = fmt.Errorf("the answer is %d: %s", response.Status, response.Body)
+		}
+		return err
+	})
+}
+
+func TestJobsTalkThroughSidecarsThatFollowNodeMeta(t *testing.T) {
+	t.Parallel()
+	nomad, gateway := rig.StartNomad(t, rig.NomadOptions{Meta: `"connect.proxy_concurrency" = "2"`}), newEdge(t)
+	server := rig.Serve(t, "--nomad", nomad.Addr, "--mesh", "plaintext", gateway.flag())
+	admins, jobs := map[string]string{}, map[string]string{}
+	for name, explicit := range map[string][]string{"api": nil, "web": {"--concurrency", "1"}, "gateway": nil} {
+		admins[name] = rig.Local(rig.FreePort(t))
+		jobs[name] = runExample(t, nomad, name, "", append(explicit, "--xds-addr", server.XDSAddr, "--envoy-admin-addr", admins[name])...)
+	}
+	expectValidExamples(t, nomad)
+	expectNomadReadsQuotedWords(t, nomad)
+	first := nomad.AwaitAllocation(t, "api", rig.Running)
+	awaitCallOfAPI(t, server, gateway, first)
+	for name, want := range map[string]int{"api": 2, "web": 1, "gateway": 2} {
+		awaitEnvoyOptions(t, admins[name], envoyOptions{want, "info"})
+	}
+	for _, name := range []string{"api", "web"} {
+		if inbound := (&rig.Envoy{AdminAddr: admins[name]}).Sum(t, `^cluster\.~app\.upstream_cx_total$`); inbound == 0 {
+			t.Errorf("%s was reached past its sidecar", name)
+		}
+	}
+
+	// An edit of tags keeps the allocation, and with it the sidecar and its count of connections.
+	connections := func() uint64 {
+		return (&rig.Envoy{AdminAddr: admins["web"]}).Sum(t, `^cluster\.~app\.upstream_cx_total$`)
+	}
+	web, before := nomad.AwaitAllocation(t, "web", rig.Running), connections()
+	nomad.Run(t, strings.Replace(jobs["web"], "muster.host=web.test", "muster.host=web.test,www.test", 1), "")
+	gateway.request("www.test", "/").AwaitStatus(t, http.StatusOK)
+	if nomad.AwaitAllocation(t, "web", rig.Running).ID != web.ID || connections() <= before {
+		t.Error("an edit of tags restarted the sidecar")
+	}
+	awaitRestarts(t, server, map[string][]rig.Change{"api": nil, "web": nil, "edge": nil})
+
+	nomad.Command("node", "meta", "apply", "connect.proxy_concurrency=3").Output(t)
+	more := []rig.Change{{Setting: "concurrency", Old: "2", New: "3"}}
+	how := awaitRestarts(t, server, map[string][]rig.Change{"api": more, "web": nil, "edge": more})["api"].How
+	expectAll(t, server.Ask(t, "status"), "needs restart", "concurrency: 2 -> 3", "nomad alloc stop -namespace default "+first.ID)
+
+	_, command, _ := strings.Cut(how, ": nomad ")
+	nomad.Command(strings.Fields(command)...).Output(t)
+	second := nomad.AwaitAllocation(t, "api", func(a *api.AllocationListStub) bool { return rig.Running(a) && a.ID != first.ID })
+	awaitCallOfAPI(t, server, gateway, second)
+	awaitEnvoyOptions(t, admins["api"], envoyOptions{3, "info"})
+	awaitRestarts(t, server, map[string][]rig.Change{"api": nil, "web": nil, "edge": more})
+
+	// Nomad now leaves ${meta.connect.proxy_concurrency} as it is, which means the default.
+	nomad.Command("node", "meta", "apply", "-unset", "connect.proxy_concurrency", "connect.log_level=warn").Output(t)
+	quieter := rig.Change{Setting: "log_level", Old: "info", New: "warn"}
+	awaitRestarts(t, server, map[string][]rig.Change{
+		"api":  {{Setting: "concurrency", Old: "3", New: "1"}, quieter},
+		"web":  {quieter},
+		"edge": {{Setting: "concurrency", Old: "2", New: "1"}, quieter},
+	})
+	_, err := nomad.API.Allocations().Stop(nomad.AwaitAllocation(t, "api", rig.Running), nil)
+	rig.Check(t, err)
+	awaitEnvoyOptions(t, admins["api"], envoyOptions{1, "warning"})
+}
+
+func TestJobsTalkThroughSidecarsInBridgeMode(t *testing.T) {
+	t.Parallel()
+	rig.NeedBridge(t)
+	nomad, gateway, port := rig.StartNomad(t, rig.NomadOptions{}), newEdge(t), rig.FreePort(t)
+	// The bridge appears only with the first allocation, so its address cannot be bound yet.
+	server := rig.Serve(t, "--nomad", nomad.Addr, "--mesh", "plaintext", gateway.flag(), "--insecure", "--xds-addr", rig.Address("0.0.0.0", port))
+	for _, name := range []string{"api", "web"} {
+		runExample(t, nomad, name, `network = "bridge"`, "--xds-addr", rig.Address(rig.BridgeHostIP, port))
+	}
+	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
+
+	awaitCallOfAPI(t, server, gateway, nomad.AwaitAllocation(t, "api", rig.Running))
+	for _, name := range []string{"api", "web"} {
+		ip := nomad.AwaitAllocation(t, name, rig.Running).NetworkStatus.Address
+		server.AwaitEndpoint(t, name, func(e rig.Endpoint) bool { return e.Serving && e.Address == ip })
+	}
+	gateway.request("web.test", "/").Expect(t, http.StatusOK)
+	server.AwaitSynced(t, 3)
+	server.AwaitNoProblems(t)
+}

@@ -1,0 +1,106 @@
+# A service behind an inbound sidecar, with no container engine and no Consul.
+# The node needs python3, envoy and /usr/local/bin/muster. Start the server with:
+#
+#   muster serve --nomad 127.0.0.1:4646 --mesh plaintext --gateway edge=:8080
+
+variable "network" {
+  description = "host or bridge. In bridge mode, change --xds-addr below to an address that the allocation can reach."
+  default     = "host"
+}
+
+job "api" {
+  group "api" {
+    network {
+      mode = var.network
+      port "http" {}
+      port "sidecar" {}
+    }
+
+    service {
+      name         = "api"
+      provider     = "nomad"
+      port         = "http"
+      address_mode = var.network == "bridge" ? "alloc" : "host"
+      tags = [
+        "muster.protocol=http",
+        "muster.sidecar.port=sidecar",
+        "muster.sidecar.app_address=127.0.0.1",
+      ]
+    }
+
+    task "app" {
+      driver = "raw_exec"
+
+      config {
+        command = "python3"
+        args    = ["${NOMAD_TASK_DIR}/app.py"]
+      }
+
+      template {
+        destination = "local/app.py"
+        data        = <<-EOF
+          import os
+          from wsgiref.simple_server import make_server
+
+          def app(request, respond):
+              respond("200 OK", [("Content-Type", "text/plain")])
+              return [f"api {os.environ['NOMAD_ALLOC_ID']}\n".encode()]
+
+          make_server("127.0.0.1", int(os.environ["NOMAD_PORT_http"]), app).serve_forever()
+        EOF
+      }
+    }
+
+    # From: muster bootstrap --format nomad --nomad-driver raw_exec
+    task "muster-copy-sidecar" {
+      driver = "raw_exec"
+
+      lifecycle {
+        hook = "prestart"
+      }
+
+      config {
+        command = "/usr/local/bin/muster"
+        args    = ["copy", "${NOMAD_ALLOC_DIR}/muster-sidecar"]
+      }
+
+      resources {
+        cpu    = 100
+        memory = 128
+      }
+    }
+
+    task "muster-sidecar" {
+      driver = "raw_exec"
+
+      # Prestart tasks all start at once, and this one needs the copy.
+      lifecycle {
+        hook    = "poststart"
+        sidecar = true
+      }
+
+      # A key that the node lacks would fail the task in config. From here it reads as unset.
+      env {
+        NODE_PROXY_CONCURRENCY = "${meta.connect.proxy_concurrency}"
+        NODE_PROXY_LOG_LEVEL   = "${meta.connect.log_level}"
+      }
+
+      config {
+        command = "${NOMAD_ALLOC_DIR}/muster-sidecar"
+        args = [
+          "run",
+          "--xds-addr=127.0.0.1:18000",
+          "--envoy=envoy",
+          "--node=${node.unique.name}",
+          "--meta=connect.proxy_concurrency=${NODE_PROXY_CONCURRENCY}",
+          "--meta=connect.log_level=${NODE_PROXY_LOG_LEVEL}",
+        ]
+      }
+
+      resources {
+        cpu    = 250
+        memory = 256
+      }
+    }
+  }
+}

@@ -1,0 +1,84 @@
+# A container with a sidecar that runs in the image that its node's meta names.
+# Build muster:local from the Dockerfile, and see what "muster check --nomad ADDR" says of each node.
+
+job "cart" {
+  group "cart" {
+    network {
+      mode = "bridge"
+      port "sidecar" {}
+    }
+
+    service {
+      name     = "cart"
+      provider = "nomad"
+      port     = 80
+      tags = [
+        "muster.host=cart.test",
+        "muster.sidecar.port=sidecar",
+        "muster.upstream.shop=9191",
+      ]
+    }
+
+    task "app" {
+      driver = "docker"
+
+      config {
+        image = "docker.io/library/nginx:stable-alpine"
+      }
+    }
+
+    # From: muster bootstrap --format nomad --xds-addr '${attr.unique.network.ip-address}:18000'
+    task "muster-copy-sidecar" {
+      driver = "docker"
+
+      lifecycle {
+        hook = "prestart"
+      }
+
+      config {
+        image = "muster:local"
+        args  = ["copy", "${NOMAD_ALLOC_DIR}/muster-sidecar"]
+      }
+
+      resources {
+        cpu    = 100
+        memory = 128
+      }
+    }
+
+    task "muster-sidecar" {
+      driver = "docker"
+
+      # Prestart tasks all start at once, and this one needs the copy.
+      lifecycle {
+        hook    = "poststart"
+        sidecar = true
+      }
+
+      # A key that the node lacks would fail the task in config. From here it reads as unset.
+      env {
+        NODE_PROXY_IMAGE       = "${meta.connect.sidecar_image}"
+        NODE_PROXY_CONCURRENCY = "${meta.connect.proxy_concurrency}"
+        NODE_PROXY_LOG_LEVEL   = "${meta.connect.log_level}"
+      }
+
+      config {
+        image      = "${meta.connect.sidecar_image}"
+        entrypoint = ["${NOMAD_ALLOC_DIR}/muster-sidecar"]
+        args = [
+          "run",
+          "--xds-addr=${attr.unique.network.ip-address}:18000",
+          "--node=${node.unique.name}",
+          "--meta=connect.sidecar_image=${NODE_PROXY_IMAGE}",
+          "--meta=connect.proxy_concurrency=${NODE_PROXY_CONCURRENCY}",
+          "--meta=connect.log_level=${NODE_PROXY_LOG_LEVEL}",
+        ]
+      }
+
+      resources {
+        cpu    = 250
+        memory = 256
+      }
+    }
+  }
+}

@@ -1,0 +1,55 @@
+# One member of the fleet "edge" on every node, with no container engine.
+# Its listeners are those of the server's --gateway edge=ADDR.
+
+job "gateway" {
+  type = "system"
+
+  group "edge" {
+    # From: muster bootstrap --format nomad --nomad-driver raw_exec --gateway edge
+    task "muster-copy-gateway-edge" {
+      driver = "raw_exec"
+
+      lifecycle {
+        hook = "prestart"
+      }
+
+      config {
+        command = "/usr/local/bin/muster"
+        args    = ["copy", "${NOMAD_ALLOC_DIR}/muster-gateway-edge"]
+      }
+
+      resources {
+        cpu    = 100
+        memory = 128
+      }
+    }
+
+    task "muster-gateway-edge" {
+      driver = "raw_exec"
+
+      # A key that the node lacks would fail the task in config. From here it reads as unset.
+      env {
+        NODE_PROXY_CONCURRENCY = "${meta.connect.proxy_concurrency}"
+        NODE_PROXY_LOG_LEVEL   = "${meta.connect.log_level}"
+      }
+
+      config {
+        command = "${NOMAD_ALLOC_DIR}/muster-gateway-edge"
+        args = [
+          "run",
+          "--xds-addr=127.0.0.1:18000",
+          "--gateway=edge",
+          "--envoy=envoy",
+          "--node=${node.unique.name}",
+          "--meta=connect.proxy_concurrency=${NODE_PROXY_CONCURRENCY}",
+          "--meta=connect.log_level=${NODE_PROXY_LOG_LEVEL}",
+        ]
+      }
+
+      resources {
+        cpu    = 250
+        memory = 256
+      }
+    }
+  }
+}
