@@ -72,8 +72,8 @@ type Options struct {
 	AllowRawJSON bool
 	// HostIP fills ${HOST_IP} in the URLs of statistics sinks.
 	HostIP string
-	// NomadNamespace is that of the proxy's allocation. It is only recorded.
-	NomadNamespace string
+	// NomadNamespace and NomadJob are those of the proxy's allocation. They are only recorded.
+	NomadNamespace, NomadJob string
 }
 
 // Catalog is what the sources say of one proxy. The zero value means that none was read.

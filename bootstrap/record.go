@@ -34,6 +34,7 @@ type recordFields struct {
 	// InAllocation makes Meta stand for the meta of the Nomad node.
 	InAllocation bool   `json:"in_allocation,omitempty"`
 	Namespace    string `json:"namespace,omitempty"`
+	Job          string `json:"job,omitempty"`
 	// Sources are the kinds of source that were asked for the node's meta.
 	Sources []string `json:"sources,omitempty"`
 	// Keys is nil if the registration was not read.
@@ -51,6 +52,7 @@ func newRecord(options Options, r *resolver, launch Launch) (string, error) {
 		MetaFile:     map[string]string{},
 		InAllocation: options.Identity.Allocation != "",
 		Namespace:    options.NomadNamespace,
+		Job:          options.NomadJob,
 		RawJSON:      options.AllowRawJSON,
 	}
 	if fields.Explicit.Image != "" {
@@ -93,6 +95,9 @@ func ReadRecord(text string) (Record, error) {
 
 // NomadNamespace is that of the proxy's allocation, if the proxy knew it.
 func (r Record) NomadNamespace() string { return shorten(r.fields.Namespace) }
+
+// NomadJob is the ID of that allocation's job, if the proxy knew it.
+func (r Record) NomadJob() string { return shorten(r.fields.Job) }
 
 // Unapplied lists the keys that the proxy lacks because it started without reading its registration.
 func (r Record) Unapplied(keys catalog.BootstrapKeys) []string {

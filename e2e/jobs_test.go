@@ -87,12 +87,22 @@ func awaitCallOfAPI(t *testing.T, server *rig.Server, gateway edge, allocation *
 	})
 }
 
+// followAdvice runs the command that status gives for a restart.
+func followAdvice(t *testing.T, nomad *rig.Nomad, how string) {
+	t.Helper()
+	_, commands, _ := strings.Cut(how, ": nomad ")
+	for command := range strings.SplitSeq(commands, " && nomad ") {
+		nomad.Command(strings.Fields(command)...).Output(t)
+	}
+}
+
 func TestJobsTalkThroughSidecarsThatFollowNodeMeta(t *testing.T) {
 	t.Parallel()
-	nomad, gateway := rig.StartNomad(t, rig.NomadOptions{Meta: `"connect.proxy_concurrency" = "2"`}), newEdge(t)
+	const meta = `"connect.proxy_concurrency" = "2"` + "\n" + `"connect.log_level" = "error"`
+	nomad, gateway := rig.StartNomad(t, rig.NomadOptions{Meta: meta}), newEdge(t)
 	server := rig.Serve(t, "--nomad", nomad.Addr, "--mesh", "plaintext", gateway.flag())
 	admins, jobs := map[string]string{}, map[string]string{}
-	for name, explicit := range map[string][]string{"api": nil, "web": {"--concurrency", "1"}, "gateway": nil} {
+	for name, explicit := range map[string][]string{"api": nil, "web": {"--concurrency", "1", "--log-level", "error"}, "gateway": nil} {
 		admins[name] = rig.Local(rig.FreePort(t))
 		jobs[name] = runExample(t, nomad, name, "", append(explicit, "--xds-addr", server.XDSAddr, "--envoy-admin-addr", admins[name])...)
 	}
@@ -101,7 +111,7 @@ func TestJobsTalkThroughSidecarsThatFollowNodeMeta(t *testing.T) {
 	first := nomad.AwaitAllocation(t, "api", rig.Running)
 	awaitCallOfAPI(t, server, gateway, first)
 	for name, want := range map[string]int{"api": 2, "web": 1, "gateway": 2} {
-		awaitEnvoyOptions(t, admins[name], envoyOptions{want, "info"})
+		awaitEnvoyOptions(t, admins[name], envoyOptions{want, "error"})
 	}
 	for _, name := range []string{"api", "web"} {
 		if inbound := (&rig.Envoy{AdminAddr: admins[name]}).Sum(t, `^cluster\.~app\.upstream_cx_total$`); inbound == 0 {
@@ -121,29 +131,19 @@ func TestJobsTalkThroughSidecarsThatFollowNodeMeta(t *testing.T) {
 	}
 	awaitRestarts(t, server, map[string][]rig.Change{"api": nil, "web": nil, "edge": nil})
 
-	nomad.Command("node", "meta", "apply", "connect.proxy_concurrency=3").Output(t)
-	more := []rig.Change{{Setting: "concurrency", Old: "2", New: "3"}}
-	how := awaitRestarts(t, server, map[string][]rig.Change{"api": more, "web": nil, "edge": more})["api"].How
+	// Nomad leaves ${meta.KEY} as it is once the key is gone, which means the default.
+	nomad.Command("node", "meta", "apply", "-unset", "connect.log_level", "connect.proxy_concurrency=3").Output(t)
+	changes := []rig.Change{{Setting: "concurrency", Old: "2", New: "3"}, {Setting: "log_level", Old: "error", New: "info"}}
+	restarts := awaitRestarts(t, server, map[string][]rig.Change{"api": changes, "web": nil, "edge": changes})
 	expectAll(t, server.Ask(t, "status"), "needs restart", "concurrency: 2 -> 3", "nomad alloc stop -namespace default "+first.ID)
 
-	_, command, _ := strings.Cut(how, ": nomad ")
-	nomad.Command(strings.Fields(command)...).Output(t)
-	second := nomad.AwaitAllocation(t, "api", func(a *api.AllocationListStub) bool { return rig.Running(a) && a.ID != first.ID })
-	awaitCallOfAPI(t, server, gateway, second)
+	// One is a service job, and the other a system job.
+	followAdvice(t, nomad, restarts["api"].How)
+	followAdvice(t, nomad, restarts["edge"].How)
 	awaitEnvoyOptions(t, admins["api"], envoyOptions{3, "info"})
-	awaitRestarts(t, server, map[string][]rig.Change{"api": nil, "web": nil, "edge": more})
-
-	// Nomad now leaves ${meta.connect.proxy_concurrency} as it is, which means the default.
-	nomad.Command("node", "meta", "apply", "-unset", "connect.proxy_concurrency", "connect.log_level=warn").Output(t)
-	quieter := rig.Change{Setting: "log_level", Old: "info", New: "warn"}
-	awaitRestarts(t, server, map[string][]rig.Change{
-		"api":  {{Setting: "concurrency", Old: "3", New: "1"}, quieter},
-		"web":  {quieter},
-		"edge": {{Setting: "concurrency", Old: "2", New: "1"}, quieter},
-	})
-	_, err := nomad.API.Allocations().Stop(nomad.AwaitAllocation(t, "api", rig.Running), nil)
-	rig.Check(t, err)
-	awaitEnvoyOptions(t, admins["api"], envoyOptions{1, "warning"})
+	awaitEnvoyOptions(t, admins["gateway"], envoyOptions{3, "info"})
+	awaitCallOfAPI(t, server, gateway, nomad.AwaitAllocation(t, "api", rig.Running))
+	awaitRestarts(t, server, map[string][]rig.Change{"api": nil, "web": nil, "edge": nil})
 }
 
 func TestJobsTalkThroughSidecarsInBridgeMode(t *testing.T) {

@@ -42,7 +42,7 @@ func proxyOptions(ctx context.Context, c *config.Config, read sourceReader) (boo
 	if os.Getenv("NOMAD_ALLOC_ID") != "" {
 		options.Region = cmp.Or(options.Region, os.Getenv("NOMAD_REGION"))
 		options.Zone = cmp.Or(options.Zone, os.Getenv("NOMAD_DC"))
-		options.NomadNamespace = os.Getenv("NOMAD_NAMESPACE")
+		options.NomadNamespace, options.NomadJob = os.Getenv("NOMAD_NAMESPACE"), os.Getenv("NOMAD_JOB_ID")
 	}
 	return options, nil
 }

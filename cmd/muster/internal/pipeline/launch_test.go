@@ -2,6 +2,9 @@ package pipeline
 
 import (
 	"context"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -10,6 +13,7 @@ import (
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/xds"
 )
 
@@ -87,7 +91,8 @@ func TestHowToRestart(t *testing.T) {
 		record, want string
 	}{
 		{xds.ProxyStatus{Allocation: "a1", Service: "shop/web"}, `{}`, "nomad alloc stop -namespace shop a1"},
-		{xds.ProxyStatus{Allocation: "a1", Gateway: "edge"}, `{"namespace": "ops"}`, "nomad alloc stop -namespace ops a1"},
+		{xds.ProxyStatus{Allocation: "a1", Gateway: "edge"}, `{"namespace": "ops", "job": "edge_v1.2"}`, "nomad alloc stop -namespace ops a1 && nomad job eval -namespace ops edge_v1.2"},
+		{xds.ProxyStatus{Allocation: "a1"}, `{"namespace": "ops", "job": "a; id"}`, "needs nomad job eval): nomad alloc stop -namespace ops a1"},
 		{xds.ProxyStatus{Allocation: "a1; id"}, `{}`, "restart muster run"},
 		{xds.ProxyStatus{Allocation: "a1"}, `{"namespace": "$(id)"}`, "restart muster run"},
 		{xds.ProxyStatus{Service: "web"}, `{}`, "restart muster run"},
@@ -95,6 +100,20 @@ func TestHowToRestart(t *testing.T) {
 		record, err := bootstrap.ReadRecord(test.record)
 		if got := howToRestart(test.status, record); err != nil || !strings.Contains(got, test.want) {
 			t.Errorf("%+v: got %q, %v", test, got, err)
+		}
+	}
+}
+
+func TestEnvoyVersionIsTheGivenOneElseConsulsNewest(t *testing.T) {
+	agent := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("X-Consul-Index", "1")
+		_, _ = io.WriteString(w, `{"xDS": {"SupportedProxies": {"envoy": ["1.39.1", "1.38.4"]}}}`)
+	}))
+	defer agent.Close()
+	for given, want := range map[config.EnvoyVersion]string{"": "1.39.1", "1.37.0": "1.37.0"} {
+		c := &config.Config{Consul: config.Consul{Address: agent.URL}, Envoy: config.Envoy{Version: given}}
+		if got := EnvoyVersion(t.Context(), c); got != want {
+			t.Errorf("given %q: got %q, want %s", given, got, want)
 		}
 	}
 }

@@ -72,13 +72,19 @@ func unappliedKeys(r registration, keys []string) catalog.Problem {
 }
 
 // nomadName keeps what a client claims from becoming part of a command that someone will paste.
-var nomadName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9-]{0,127}$`)
+var nomadName = regexp.MustCompile(`^\w[\w./-]{0,127}$`)
 
 func howToRestart(status xds.ProxyStatus, record bootstrap.Record) string {
 	namespace := cmp.Or(record.NomadNamespace(), catalog.ParseServiceName(status.Service, "").Namespace)
-	if nomadName.MatchString(status.Allocation) && nomadName.MatchString(namespace) {
-		// A task that restarts in place keeps the values that Nomad filled in.
-		return "start a new allocation: nomad alloc stop -namespace " + namespace + " " + status.Allocation
+	if !nomadName.MatchString(status.Allocation) || !nomadName.MatchString(namespace) {
+		return "restart muster run, or repeat muster bootstrap and start Envoy from its output"
 	}
-	return "restart muster run, or repeat muster bootstrap and start Envoy from its output"
+	// A task that restarts in place keeps the values that Nomad filled in.
+	stop := "nomad alloc stop -namespace " + namespace + " " + status.Allocation
+	// Nomad 1.11 replaces a system job's stopped allocation only at the job's next evaluation, and a
+	// task is not told its job's type.
+	if job := record.NomadJob(); nomadName.MatchString(job) {
+		return "start a new allocation: " + stop + " && nomad job eval -namespace " + namespace + " " + job
+	}
+	return "start a new allocation (a system job then needs nomad job eval): " + stop
 }
