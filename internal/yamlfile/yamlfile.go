@@ -106,7 +106,33 @@ func tokenize(text string) (tokens token.Tokens) {
 		}
 		tokens, previous = append(tokens, next), next.Type
 	}
-	return tokens
+	return rejoinColons(tokens)
+}
+
+// rejoinColons mends go-yaml v1.19, which splits the text in {urls: [host:80]} at its colon.
+func rejoinColons(tokens token.Tokens) (joined token.Tokens) {
+	isPlain := func(t *token.Token) bool { return t.Indicator == token.NotIndicator }
+	var open []token.Type
+	for i := 0; i < len(tokens); i++ {
+		switch t := tokens[i]; t.Type {
+		case token.SequenceStartType, token.MappingStartType:
+			open = append(open, t.Type)
+		case token.SequenceEndType, token.MappingEndType:
+			open = open[:max(0, len(open)-1)]
+		case token.MappingValueType:
+			if len(open) == 0 || open[len(open)-1] != token.SequenceStartType || i+1 == len(tokens) {
+				break
+			}
+			left, right := joined[len(joined)-1], tokens[i+1]
+			if isPlain(left) && isPlain(right) && strings.HasSuffix(left.Origin, left.Value) && strings.HasPrefix(right.Origin, right.Value) {
+				left.Type, left.Value, left.Origin = token.StringType, left.Value+":"+right.Value, left.Origin+":"+right.Origin
+				i++
+				continue
+			}
+		}
+		joined = append(joined, tokens[i])
+	}
+	return joined
 }
 
 // syntaxHint names the common mistakes that the parser describes in its own terms.

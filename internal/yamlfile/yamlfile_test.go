@@ -92,6 +92,8 @@ func TestValues(t *testing.T) {
 		"meta: {a: 1.10, b: 007, c: no, 4: 0x1}": {Meta: map[string]string{"a": "1.10", "b": "007", "c": "no", "4": "0x1"}},
 		"servers: []":                            {Servers: []server{}},
 
+		"main: {tags: [http://a:80/x, 10.0.0.1:1 ,b:c:d]}":        {Main: &server{Tags: []string{"http://a:80/x", "10.0.0.1:1", "b:c:d"}}},
+		"{servers: [port: 1]}":                                    {Servers: []server{{Port: 1}}},
 		"main: &m {port: 1}\nservers: [*m]":                       {Main: &server{Port: 1}, Servers: []server{{Port: 1}}},
 		"meta: {a: &x 1, b: *x, c: &x 2, d: *x}":                  {Meta: map[string]string{"a": "1", "b": "1", "c": "2", "d": "2"}},
 		"servers: [&a {port: 1, tags: x}, {port: 2, <<: *a}]":     {Servers: []server{{Port: 1, Tags: []string{"x"}}, {Port: 2, Tags: []string{"x"}}}},
