@@ -78,8 +78,12 @@ func findService(services []*merged.Service, text string) (*merged.Service, erro
 			return services[i], nil
 		}
 	}
-	names := make([]string, len(services))
+	names, asked := make([]string, len(services)), catalog.ParseServiceName(text, "")
 	for i, s := range services {
+		// A member of a pool leaves its own name on its instances' sidecars.
+		if slices.ContainsFunc(s.Sidecars, func(sidecar merged.Sidecar) bool { return sidecar.Service == asked }) {
+			return s, nil
+		}
 		names[i] = s.Name.String()
 	}
 	if meant := suggest.Closest(text, names); meant != "" {
