@@ -3,6 +3,9 @@ package watch
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -136,6 +139,52 @@ func TestARegisteredServiceKeepsItsNameFromAnAlias(t *testing.T) {
 		h.expectEndpoints(all["shop"], "s0/i1")
 		h.expectEndpoints(all["web"], "s1/i2")
 		h.expectProblems()
+	})
+}
+
+func TestAnyHistoryOfPoolsEndsAsAFreshStart(t *testing.T) {
+	random, names := rand.New(rand.NewPCG(1, 2)), []string{"a", "b", "c"}
+	var pools []Pool
+	var services [2][]catalog.Service
+	run(t, 2, func(h *harness) {
+		whole := map[string]*merged.Service{}
+		h.register(0)
+		h.register(1)
+		for step := range 500 {
+			if source := random.IntN(3); source < 2 {
+				services[source] = nil
+				for _, i := range random.Perm(3)[:random.IntN(4)] {
+					service := registered(names[i], "muster.host=a.test", 1+random.IntN(3))
+					service.Instances[0].Sequence = 0
+					services[source] = append(services[source], service)
+				}
+				h.register(source, services[source]...)
+			} else {
+				pools = nil
+				members := random.Perm(6)
+				for n, i := range random.Perm(3)[:random.IntN(3)] {
+					pool := Pool{Service: named(names[i])}
+					for k, m := range members[2*n : 2*n+2] {
+						pool.Members = append(pool.Members, share(fmt.Sprint("s", m%2), names[m/2], uint16(k+random.IntN(2))))
+					}
+					pools = append(pools, pool)
+				}
+				h.setPools(pools...)
+			}
+			maps.Copy(whole, h.published())
+			maps.DeleteFunc(whole, func(_ string, service *merged.Service) bool { return service == nil })
+
+			source := func(i int) catalog.Source {
+				return fakeSource{fmt.Sprint("s", i), func(sink catalog.Sink) { sink.Update(catalog.Update{Complete: true, Services: services[i]}) }}
+			}
+			fresh := &harness{Watcher: newWatcher(t, source(0), source(1)), t: h.t, changes: make(chan Change, 1)}
+			fresh.setPools(pools...)
+			change, err := fresh.Read(h.t.Context())
+			fresh.changes <- change
+			if err != nil || !reflect.DeepEqual(whole, fresh.published()) || !slices.Equal(h.Problems(), fresh.Problems()) {
+				h.t.Fatalf("step %d differs from a fresh start (%v), with the pools %+v of %+v", step, err, pools, services)
+			}
+		}
 	})
 }
 

@@ -120,6 +120,12 @@ func (p *Process) Stop() int {
 	return p.command.ProcessState.ExitCode()
 }
 
+// Signal sends the process a signal.
+func (p *Process) Signal(tb testing.TB, signal os.Signal) {
+	tb.Helper()
+	Check(tb, p.command.Process.Signal(signal))
+}
+
 // Kill ends the process with no warning.
 func (p *Process) Kill() {
 	_ = p.command.Process.Kill()

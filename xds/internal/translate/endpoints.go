@@ -57,7 +57,7 @@ func Assignment(cluster string, members []Member, proxyless bool) (*resource.Res
 	tiers := groupBy(members, func(m Member) uint16 { return m.Part.Tier })
 	for priority, tier := range tiers {
 		for _, locality := range localities(tier, proxyless) {
-			locality.Priority = uint32(priority) //nolint:gosec // A tier has 16 bits.
+			locality.Priority = uint32(priority)
 			assignment.Endpoints = append(assignment.Endpoints, locality)
 		}
 	}

@@ -35,7 +35,7 @@ func weighByShares(parts [][]Member) []Member {
 	}
 	all := slices.Concat(parts...)
 	for i := range all {
-		all[i].Weight /= uint32(divisor) //nolint:gosec // It divides every weight.
+		all[i].Weight /= uint32(divisor)
 	}
 	return all
 }
