@@ -1,0 +1,128 @@
+// Package marathonlb reads the HAPROXY_* labels of marathon-lb.
+package marathonlb
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/routing"
+)
+
+// The limits on one app.
+const (
+	maxPorts       = 256
+	maxLabels      = 1024
+	maxLabelLength = 32 << 10
+)
+
+const everyGroup = "*"
+
+type parser struct{ fleet.MarathonLBOptions }
+
+// New returns the parser for a fleet.
+func New(f *fleet.Fleet) (dialect.Parser, error) {
+	p := parser{f.Tags.MarathonLB}
+	if len(p.Groups) == 0 {
+		p.Groups = []string{f.Name, "external"}
+	} else if i := slices.IndexFunc(p.Groups, isNoGroup); i >= 0 {
+		return nil, fmt.Errorf("marathon_lb.groups: %q is not the name of one group", p.Groups[i])
+	}
+	allowed := func(r fleet.PortRange) bool { return r.First <= p.AppIDPort && p.AppIDPort <= r.Last }
+	if p.AppIDPort != 0 && !slices.ContainsFunc(f.Ports, allowed) {
+		return nil, fmt.Errorf("marathon_lb.app_id_port: %d is not among the fleet's tcp_ports", p.AppIDPort)
+	}
+	return p, nil
+}
+
+func isNoGroup(name string) bool { return name == "" || strings.Contains(name, ",") }
+
+// app is one reading in the making.
+type app struct {
+	dialect.Reading
+	labels labels
+	// id is the deployment group's, if there is one.
+	id       string
+	declared []catalog.AppPort
+	// foreign marks a service that is not Marathon's. It is read as an app with one port.
+	foreign bool
+}
+
+func (p parser) Read(subject dialect.Subject) dialect.Reading {
+	a := &app{id: "/" + subject.Service.Name, declared: make([]catalog.AppPort, 1), foreign: subject.App == nil}
+	if !a.foreign {
+		if subject.App.Further {
+			return dialect.Reading{}
+		}
+		a.id, a.declared = subject.App.ID, subject.App.Ports
+	}
+	var err error
+	if a.labels, err = readLabels(subject.Tags); err == nil && len(a.declared) > maxPorts && p.takes(a.labels.ofApp("GROUP")) {
+		err = fmt.Errorf("the app has more than %d ports", maxPorts)
+	}
+	if err != nil {
+		a.Report(prefix+"*", err, "stay within the limit; until then marathon-lb's labels give no route")
+		return a.Reading
+	}
+	if a.foreign && len(a.labels) == 0 {
+		return dialect.Reading{}
+	}
+
+	var served []*port
+	for index, declared := range a.declared[:min(len(a.declared), maxPorts)] {
+		if candidate := (&port{app: a, index: index, AppPort: declared}); p.serves(candidate) {
+			served = append(served, candidate)
+		}
+	}
+	if len(served) == 0 && !p.takes(a.labels.ofApp("GROUP")) {
+		return dialect.Reading{}
+	}
+	a.joinDeploymentGroup()
+	a.reportStrays()
+	served = slices.DeleteFunc(served, func(each *port) bool { return !each.read() })
+	p.addAppIDRoute(served)
+	return a.Reading
+}
+
+func (p parser) takes(groups label) bool {
+	return slices.Contains(p.Groups, everyGroup) || slices.ContainsFunc(strings.Split(groups.value, ","), func(group string) bool {
+		return slices.Contains(p.Groups, strings.TrimSpace(group))
+	})
+}
+
+func (p parser) serves(candidate *port) bool {
+	enabled := candidate.label("ENABLED")
+	return p.takes(cmp.Or(candidate.label("GROUP"), candidate.labels.ofApp("GROUP"))) && (enabled.isTrue() || !enabled.isSet() && !p.StrictMode)
+}
+
+func (a *app) joinDeploymentGroup() {
+	if group := a.labels.ofApp("DEPLOYMENT_GROUP"); group.value != "" {
+		a.id = "/" + strings.TrimPrefix(group.value, "/")
+		a.Report(group.key, errors.New("the group's apps share one pool, but old tasks are not drained as new ones turn healthy"),
+			"scale the old app down to move its traffic; zdd.py, which asks HAProxy, cannot do that here")
+	}
+}
+
+// addAppIDRoute leads to the HTTP port with the lowest service port, as marathon-lb does.
+func (p parser) addAppIDRoute(served []*port) {
+	served = slices.DeleteFunc(served, func(each *port) bool { return !each.http })
+	if p.AppIDPort == 0 || len(served) == 0 {
+		return
+	}
+	first := slices.MinFunc(served, func(a, b *port) int { return cmp.Compare(a.ServicePort, b.ServicePort) })
+	rule := routing.When(routing.HeaderMatches("X-Marathon-App-Id", "(?i)^"+regexp.QuoteMeta(first.id)+"$"))
+	if err := rule.Validate(); err != nil {
+		first.Report(prefix+"*", fmt.Errorf("the app's ID cannot be matched in X-Marathon-App-Id: %w", err), "give it a short ID in ASCII")
+		return
+	}
+	first.addRoute(routing.Route{
+		Placement: routing.Placement{Name: "app-id", Tags: "marathon_lb.app_id_port", Port: p.AppIDPort},
+		Rule:      rule, Steps: first.stepsForAnyHost(),
+	})
+}

@@ -1,0 +1,147 @@
+package marathonlb
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/routing"
+)
+
+// port is one of an app's ports, which is one backend.
+type port struct {
+	*app
+	catalog.AppPort
+	index int
+
+	http  bool
+	hosts []string
+	// access and steps are for each of its routes.
+	access, steps []routing.Step
+	// refusal says why it is closed to everybody, if it is.
+	refusal string
+}
+
+func (p *port) label(name string) label { return p.labels[labelName{p.index, name}] }
+
+func (p *port) key(name string) string { return fmt.Sprintf("%s%d_%s", prefix, p.index, name) }
+
+func (p *port) backend() routing.Name {
+	return routing.Name{Dialect: string(fleet.MarathonLB), Name: fmt.Sprintf("%s:%d", strings.TrimPrefix(p.id, "/"), p.index)}
+}
+
+// read adds the port's backend and routes, and reports whether it has a backend.
+func (p *port) read() bool {
+	if p.UDP {
+		for _, n := range p.labels.names(func(index int) bool { return index == p.index }) {
+			p.Report(p.labels[n].key, errors.New("its port is UDP, which is not served"), "remove it, or set "+p.key("ENABLED")+"=false")
+		}
+		return false
+	}
+	checked := p.checkedIndex()
+	p.http = p.isHTTP(checked)
+	p.Memberships = append(p.Memberships, p.membership(checked))
+	p.access = p.guards()
+	if p.http {
+		p.steps = p.httpSteps()
+		p.addVirtualHosts()
+	} else {
+		p.reportIdle("it needs HTTP mode", "set "+p.key("MODE")+"=http", httpNames...)
+	}
+	p.addServicePort()
+	return true
+}
+
+func (p *port) isHTTP(checked int) bool {
+	mode := p.label("MODE")
+	switch word := strings.ToLower(mode.value); {
+	case word == "http" || word == "tcp":
+		return word == "http"
+	case mode.isSet():
+		p.Report(mode.key, fmt.Errorf("%.80q is not a mode", mode.value), "write http or tcp; until then it is ignored")
+	}
+	// Of a port's own check, marathon-lb heeds this one protocol, and not MESOS_HTTP.
+	return p.label("VHOST").value != "" || p.Check.Protocol == "HTTP" ||
+		p.Check.Protocol == "" && checked != unchecked && strings.Contains(p.declared[checked].Check.Protocol, "HTTP")
+}
+
+// reportIdle reports those of the named labels that ask for something.
+func (p *port) reportIdle(cause, fix string, names ...string) {
+	for _, name := range names {
+		l := p.label(name)
+		if isSwitch := slices.Contains([]string{"STICKY", "REDIRECT_TO_HTTPS", "USE_HSTS"}, name); l.isTrue() || !isSwitch && l.value != "" {
+			p.Report(l.key, errors.New(cause), fix+"; until then it is ignored")
+		}
+	}
+}
+
+// frontendNames are the templates that people blank in order to have no listener on the service port.
+var frontendNames = []string{"FRONTEND_HEAD", "FRONTEND_BACKEND_GLUE"}
+
+func (p *port) addServicePort() {
+	if slices.ContainsFunc(frontendNames, func(name string) bool { return p.label(name).isSet() && p.label(name).value == "" }) {
+		return
+	}
+	placement, ok := p.listener()
+	if !ok {
+		return
+	}
+	transport, tls := routing.AnyTransport, routing.IgnoreTLS
+	if certificate := p.label("SSL_CERT"); certificate.value != "" {
+		transport, tls = routing.TLSOnly, routing.TerminateTLS
+		p.Report(certificate.key, errors.New("a label cannot name a file, so the service port speaks TLS with the fleet's certificates"),
+			"add that certificate to the fleet's")
+	}
+	if p.http {
+		p.addRoute(routing.Route{Placement: placement, Rule: routing.Always(), Transport: transport, Steps: p.stepsForAnyHost()})
+		return
+	}
+	p.TCPRoutes = append(p.TCPRoutes, routing.TCPRoute{
+		Placement: placement, Rule: routing.Always(), TLS: tls, Steps: p.access, To: []routing.Destination{{Backend: p.backend()}},
+	})
+}
+
+func (p *port) listener() (placement routing.Placement, ok bool) {
+	const closed = "; until then the service port stays closed"
+	number, bind := p.label("PORT"), p.label("BIND_ADDR")
+	if number.isSet() {
+		parsed, err := strconv.ParseUint(number.value, 10, 16)
+		if err != nil || parsed == 0 {
+			p.Report(number.key, fmt.Errorf("%.80q is not a port", number.value), "write a number from 1 to 65535"+closed)
+			return placement, false
+		}
+		p.ServicePort = uint16(parsed)
+	}
+	if p.ServicePort == 0 {
+		if len(p.hosts) == 0 {
+			p.Report(p.key("PORT"), errors.New("it is missing, and the port has no service port"), "set it or "+p.key("VHOST")+", or set "+p.key("ENABLED")+"=false")
+		}
+		return placement, false
+	}
+	placement = routing.Placement{
+		Name: fmt.Sprintf("%d-port", p.index), Tags: cmp.Or(number.String(), fmt.Sprintf("service port %d", p.ServicePort)), Port: p.ServicePort,
+	}
+	if bind.value == "" || bind.value == "*" {
+		return placement, true
+	}
+	ip, err := netip.ParseAddr(strings.Trim(bind.value, "[]"))
+	if err != nil || ip.Zone() != "" {
+		p.Report(bind.key, fmt.Errorf("%.80q is not an IP", bind.value), "write one IP of the gateways, or *"+closed)
+		return placement, false
+	}
+	if ip = ip.Unmap(); !ip.IsUnspecified() {
+		placement.Bind = ip
+	}
+	return placement, true
+}
+
+func (p *port) addRoute(route routing.Route) {
+	route.To = []routing.Destination{{Backend: p.backend()}}
+	p.Routes = append(p.Routes, route)
+}
