@@ -77,9 +77,16 @@ func TestGatewayReachesADriverIPAndChecksItOnTheHost(t *testing.T) {
 	for provider, portTag := range map[string]string{"nomad": "muster.check.port=admin", "consul": "muster.check.port=${NOMAD_HOST_PORT_admin}"} {
 		t.Run(provider, func(t *testing.T) {
 			t.Parallel()
-			consul, gateway := rig.StartConsul(t, rig.ConsulOptions{}), newEdge(t)
-			nomad := rig.StartNomad(t, rig.NomadOptions{Consul: consul})
-			server := rig.Serve(t, "--"+provider, map[string]string{"nomad": nomad.Addr, "consul": consul.Addr}[provider], gateway.flag())
+			var options rig.NomadOptions
+			if provider == "consul" {
+				options.Consul = rig.StartConsul(t, rig.ConsulOptions{})
+			}
+			nomad, gateway := rig.StartNomad(t, options), newEdge(t)
+			source := nomad.Addr
+			if options.Consul != nil {
+				source = options.Consul.Addr
+			}
+			server := rig.Serve(t, "--"+provider, source, gateway.flag())
 			server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
 			app, admin := onDriverIP(t, "web-1"), rig.StartBackend(t, "admin")
 			mockJob{name: "web", provider: provider, backend: app, group: hostPort("admin", admin, 9000), tags: []string{
@@ -405,24 +412,23 @@ func TestNomadWithACLsAndTLS(t *testing.T) {
 	nomad := rig.StartNomad(t, rig.NomadOptions{ACL: true, TLS: certificates})
 	mockJob{name: "web", namespace: "shop", backend: onDriverIP(t, "web")}.run(t, nomad)
 	mockJob{name: "secret", backend: onDriverIP(t, "secret")}.run(t, nomad)
-	old, renewed := nomad.NewToken(t, "old", fmt.Sprintf(leastNomadPolicy, "shop")), nomad.NewToken(t, "new", fmt.Sprintf(leastNomadPolicy, "shop"))
-	tokenFile := rig.WriteFile(t, "token", nomad.NewToken(t, "blind", `node { policy = "read" }`).SecretID)
+	least, blind := nomad.NewToken(t, "least", fmt.Sprintf(leastNomadPolicy, "shop")), nomad.NewToken(t, "blind", `node { policy = "read" }`)
+	tokenFile := rig.WriteFile(t, "token", blind.SecretID)
 	server := rig.StartServer(t, rig.Muster("serve", "--nomad", nomad.Addr, "--nomad-namespace", "shop", "--nomad-token-file", tokenFile).
 		With("NOMAD_CACERT="+certificates.CAFile, "NOMAD_CLIENT_CERT="+certificates.CertFile, "NOMAD_CLIENT_KEY="+certificates.KeyFile))
 
 	server.AwaitProblem(t, "source nomad", "403")
 	rig.Request{To: server.AdminAddr, Path: "/readyz"}.Expect(t, http.StatusServiceUnavailable)
-	rig.Rewrite(t, tokenFile, old.SecretID)
+	rig.Rewrite(t, tokenFile, least.SecretID)
 	awaitService(t, server, "shop/web")
 	mockJob{name: "cart", namespace: "shop", backend: onDriverIP(t, "cart")}.run(t, nomad)
 	awaitService(t, server, "shop/cart")
 
-	_, err := nomad.API.ACLTokens().Delete(old.AccessorID, nil)
-	rig.Check(t, err)
+	rig.Rewrite(t, tokenFile, blind.SecretID)
+	server.AwaitProblem(t, "source nomad", "403")
 	mockJob{name: "till", namespace: "shop", backend: onDriverIP(t, "till")}.run(t, nomad)
-	server.AwaitProblem(t, "source nomad", "")
 	awaitService(t, server, "shop/web")
-	rig.Rewrite(t, tokenFile, renewed.SecretID)
+	rig.Rewrite(t, tokenFile, least.SecretID)
 	awaitService(t, server, "shop/till")
 	server.AwaitNoProblems(t)
 	if listed := server.Ask(t, "endpoints"); strings.Contains(listed, "secret") {
