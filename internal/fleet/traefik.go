@@ -13,6 +13,12 @@ type TraefikOptions struct {
 	RuleSyntax string `yaml:"rule_syntax"`
 	// ConnectByDefault dials services through their sidecars unless a tag says otherwise.
 	ConnectByDefault bool `yaml:"connect_by_default"`
+	// EntryPointTLS serves routers without tls on HTTPS listeners too, as an entry point's own TLS does.
+	EntryPointTLS bool `yaml:"entrypoint_tls"`
+	// IgnoredTLSOptions are the TLS options that ask for no client certificate. A router with others is refused.
+	IgnoredTLSOptions []string `yaml:"ignored_tls_options"`
+	// InsecureTransports are the servers transports that verify no certificate. "default" is that of a service with none.
+	InsecureTransports []string `yaml:"insecure_transports"`
 
 	// These are of v1's Marathon provider.
 	GroupsAsSubdomains      bool `yaml:"groups_as_subdomains"`

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/muster/muster/catalog/internal/dialect"
 )
 
 // constraint is tag==glob or tag!=glob.
@@ -14,6 +16,16 @@ type constraint struct {
 }
 
 var constraintForm = regexp.MustCompile(`^\s*tag\s*(==|!=)\s*(.*?)\s*$`)
+
+// IsConstraint reports whether an entry of a fleet's constraints is in Traefik 1's form.
+func IsConstraint(entry string) bool { return constraintForm.MatchString(entry) }
+
+// Admits reports whether a subject meets the constraints of a parser that [New] made.
+func Admits(made dialect.Parser, subject dialect.Subject) bool {
+	p := made.(*parser)
+	all, _ := readLabels(subject, p.prefix)
+	return p.admits((&service{parser: p, Subject: subject, all: all}).constraintTags())
+}
 
 func parseConstraints(entries []string) (constraints []constraint, err error) {
 	for _, entry := range entries {

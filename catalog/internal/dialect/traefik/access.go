@@ -1,0 +1,115 @@
+package traefik
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/internal/routing"
+)
+
+const untilThenRefused = "correct the tag; until then the middleware's routes are refused"
+
+func allowList(o *option) []routing.Step {
+	sources := o.at("sourcerange")
+	ranges, err := routing.ParseRanges(sources.list()...)
+	if err != nil {
+		sources.fail(err, untilThenRefused)
+	}
+	step := routing.AllowIPs{Ranges: ranges}
+	if strategy := o.at("ipstrategy"); strategy.enabled() {
+		step.Depth = int(natural[uint8](strategy.at("depth"), math.MaxUint8))
+		strategy.at("excludedips").reject("Envoy finds the client by a count of hops, so the middleware's routes are refused", "give ipstrategy.depth, and as many trusted_hops to the listener")
+		strategy.at("ipv6subnet").reject("Envoy tests the client's whole address, so the middleware's routes are refused", "list the subnets in sourcerange")
+	}
+	if status := o.at("rejectstatuscode"); status.integer() != http.StatusForbidden {
+		status.ignore("other clients get 403", "remove the tag")
+	}
+	return []routing.Step{step}
+}
+
+func basicAuth(o *option) []routing.Step {
+	step := routing.BasicAuth{RemoveHeader: o.at("removeheader").flag(false), UserHeader: o.at("headerfield").text()}
+	// Envoy names the URL as the realm, which changes only a browser's prompt.
+	o.accept("realm")
+	o.at("usersfile").reject("a tag cannot name a file, so the middleware's routes are refused", "list the users in the tag, or define the middleware in the gateway's configuration")
+	users := o.at("users")
+	byName := map[string]int{}
+	for _, line := range users.list() {
+		user, err := routing.ParseUser(line)
+		if err != nil {
+			users.fail(err, untilThenRefused)
+			return nil
+		}
+		if i, listed := byName[user.Name]; listed {
+			step.Users[i] = user
+		} else {
+			byName[user.Name], step.Users = len(step.Users), append(step.Users, user)
+		}
+	}
+	return []routing.Step{step}
+}
+
+func (in *instance) forwardAuth(o *option, s section) []routing.Step {
+	step := routing.ForwardAuth{
+		RequestHeaders:  o.at("authrequestheaders").list(),
+		ResponseHeaders: o.at("authresponseheaders").list(),
+		TrustForwarded:  o.at("trustforwardheader").flag(false),
+	}
+	skipVerify := o.at("tls").at("insecureskipverify").flag(false)
+	readUnsupportedAuth(o)
+
+	target := o.at("address")
+	location, fixed, err := parseURL(target.text())
+	if err == nil {
+		step.Host, step.Path = location.Host, location.RequestURI()
+		if routing.ValidateSteps(routing.ForwardAuth{Host: step.Host, Path: step.Path}) != nil {
+			err = errors.New("it is too long, or has a character that must be percent-encoded")
+		}
+	}
+	if err != nil {
+		target.fail(err, untilThenRefused)
+		return nil
+	}
+	server := dialect.Membership{Fixed: fixed}
+	name := fmt.Sprintf("auth.%s.%s.%d", location.Scheme, fixed.Host, fixed.Port)
+	switch location.Scheme {
+	case "h2c":
+		server.Upstream.Protocol = catalog.HTTP2
+	case "https":
+		server.Upstream.Protocol = catalog.HTTP
+		if server.Upstream.TLS = (routing.UpstreamTLS{Enabled: true, SkipVerify: skipVerify, ServerName: fixed.Host}); skipVerify {
+			name += ".unverified"
+		}
+	default:
+		server.Upstream.Protocol = catalog.HTTP
+	}
+	server.Name = s.nameOf(name)
+	if !slices.ContainsFunc(in.out.Memberships, func(m dialect.Membership) bool { return m.Name == server.Name }) {
+		in.out.Memberships = append(in.out.Memberships, server)
+	}
+	step.To.Backend = server.Name
+	return []routing.Step{step}
+}
+
+// readUnsupportedAuth rejects the options that change what is asked or what the service may trust.
+func readUnsupportedAuth(o *option) {
+	const consequence = ", so the middleware's routes are refused"
+	o.accept("headerfield", "maxbodysize", "maxresponsebodysize", "preservelocationheader")
+	o.at("tls").accept("caoptional")
+	for _, name := range []string{"ca", "cert", "key"} {
+		o.at("tls").at(name).reject("a tag cannot bring certificates"+consequence, "give the authority as the gateway's upstream_ca, and remove the tag")
+	}
+	for _, name := range []string{"forwardbody", "preserverequestmethod"} {
+		if option := o.at(name); option.flag(false) {
+			option.reject("the question is always a GET without a body"+consequence, "let the server read X-Forwarded-Method, and remove the tag")
+		}
+	}
+	o.at("authresponseheadersregex").reject("a client could forge the headers that it matches"+consequence, "list them in authresponseheaders")
+	o.at("addauthcookiestoresponse").ignore("the server's cookies reach the client only with a denial", "let the server set them in a redirect")
+	o.at("authsigninurl").ignore("a 401 reaches the client as it is", "let the server answer with the redirect")
+}

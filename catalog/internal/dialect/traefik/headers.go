@@ -1,0 +1,100 @@
+package traefik
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/muster/muster/internal/routing"
+)
+
+func headers(o *option) (steps []routing.Step) {
+	steps = append(steps, cors(o)...)
+	for _, header := range o.at("customrequestheaders").children() {
+		if value := header.text(); !strings.EqualFold(header.name, "host") {
+			steps = append(steps, routing.SetHeader{Name: header.name, Value: routing.Text(value)})
+		} else if value != "" {
+			steps = append(steps, routing.RewriteHost{Host: value})
+		}
+	}
+	// These come first, since they overrule the security headers.
+	for _, header := range o.at("customresponseheaders").children() {
+		steps = append(steps, routing.SetHeader{OnResponse: true, Name: header.name, Value: routing.Text(header.text())})
+	}
+	return append(steps, securityHeaders(o)...)
+}
+
+func cors(o *option) []routing.Step {
+	step := routing.CORS{
+		// Traefik 2.0 and 2.1 took a single origin.
+		Origins:       append(o.at("accesscontrolalloworiginlist").list(), o.at("accesscontrolalloworigin").list()...),
+		OriginRegexes: o.at("accesscontrolalloworiginlistregex").list(),
+		Methods:       o.at("accesscontrolallowmethods").list(),
+		Headers:       o.at("accesscontrolallowheaders").list(),
+		ExposeHeaders: o.at("accesscontrolexposeheaders").list(),
+		Credentials:   o.at("accesscontrolallowcredentials").flag(false),
+		MaxAge:        time.Duration(natural[uint32](o.at("accesscontrolmaxage"), math.MaxUint32)) * time.Second,
+	}
+	o.at("addvaryheader").flag(false)
+	if len(step.Origins)+len(step.OriginRegexes) > 0 {
+		return []routing.Step{step}
+	}
+	for _, child := range o.children() {
+		if child.read && child.value != "" && strings.HasPrefix(strings.ToLower(child.name), "accesscontrol") {
+			child.ignore("no origin is allowed, so it has no effect", "add accesscontrolalloworiginlist")
+		}
+	}
+	return nil
+}
+
+func securityHeaders(o *option) (steps []routing.Step) {
+	set := func(name, value string) {
+		if value != "" {
+			steps = append(steps, routing.SetHeader{OnResponse: true, Name: name, Value: routing.Text(value)})
+		}
+	}
+	when := func(name, value string) string {
+		if o.at(name).flag(false) {
+			return value
+		}
+		return ""
+	}
+	set("X-Frame-Options", cmp.Or(o.at("customframeoptionsvalue").text(), when("framedeny", "DENY")))
+	set("X-Content-Type-Options", when("contenttypenosniff", "nosniff"))
+	set("X-Xss-Protection", cmp.Or(o.at("custombrowserxssvalue").text(), when("browserxssfilter", "1; mode=block")))
+	set("Content-Security-Policy", o.at("contentsecuritypolicy").text())
+	set("Content-Security-Policy-Report-Only", o.at("contentsecuritypolicyreportonly").text())
+	set("Referrer-Policy", o.at("referrerpolicy").text())
+	set("Permissions-Policy", o.at("permissionspolicy").text())
+	set("Feature-Policy", o.at("featurepolicy").text())
+	o.at("publickey").ignore("browsers have dropped key pinning, so the header is not sent", "remove the tag")
+
+	// Browsers ignore this header over plain text, so it is sent whatever the transport.
+	o.accept("forcestsheader", "sslproxyheaders", "hostsproxyheaders")
+	seconds := o.at("stsseconds").integer()
+	policy := fmt.Sprintf("max-age=%d%s%s", seconds, when("stsincludesubdomains", "; includeSubDomains"), when("stspreload", "; preload"))
+	status := uint16(http.StatusMovedPermanently)
+	temporary := o.at("ssltemporaryredirect").flag(false)
+	if temporary {
+		status = http.StatusTemporaryRedirect
+	}
+	redirects := o.at("sslredirect").flag(false)
+	if o.at("isdevelopment").flag(false) {
+		o.accept("allowedhosts", "sslhost", "sslforcehost")
+		return steps
+	}
+	if seconds > 0 {
+		set("Strict-Transport-Security", policy)
+	}
+	if redirects {
+		steps = append(steps, routing.RedirectScheme{Scheme: "https", Status: routing.RedirectStatus{Get: status, Other: status}})
+	}
+	for _, name := range []string{"sslhost", "sslforcehost"} {
+		o.at(name).ignore("the redirect keeps the request's host", "use redirectregex")
+	}
+	o.at("allowedhosts").reject("only a rule can test the host, so the middleware's routes are refused", "put the hosts in the router's rule, and remove the tag")
+	return steps
+}

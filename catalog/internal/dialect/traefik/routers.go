@@ -1,0 +1,156 @@
+package traefik
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/routing"
+)
+
+// forwarding tells a service what Traefik tells it, and drops what a client could forge.
+var forwarding = []routing.Step{
+	routing.SetHeader{Name: "X-Forwarded-Host", Value: routing.Template{{Fact: routing.RequestHost}}},
+	routing.SetHeader{Name: "X-Forwarded-Port", Value: routing.Template{{Fact: routing.ListenerPort}}},
+	routing.SetHeader{Name: "X-Real-Ip", Value: routing.Template{{Fact: routing.ClientAddress}}},
+	routing.SetHeader{Name: forwardedPrefix},
+	routing.SetHeader{Name: "X-Forwarded-Server"},
+	routing.SetHeader{Name: "X-Forwarded-Uri"},
+	routing.SetHeader{Name: "X-Forwarded-Method"},
+	routing.SetHeader{Name: "X-Forwarded-Tls-Client-Cert"},
+	routing.SetHeader{Name: "X-Forwarded-Tls-Client-Cert-Info"},
+}
+
+// router is what HTTP and TCP routers have in common.
+type router struct {
+	routing.Placement
+	rule  routing.Rule
+	tls   bool
+	steps []routing.Step
+	to    []routing.Destination
+}
+
+func (in *instance) addHTTPRouter(o *option, s section) {
+	o.accept("observability")
+	r, served := in.router(o, s)
+	if !served {
+		return
+	}
+	route := routing.Route{Placement: r.Placement, Rule: r.rule, ByPriorityAlone: true, Steps: slices.Concat(forwarding, r.steps), To: r.to}
+	switch {
+	case r.tls:
+		route.Transport = routing.TLSOnly
+	case !in.options.EntryPointTLS:
+		route.Transport = routing.PlainOnly
+		if len(r.Listeners) > 0 && !slices.ContainsFunc(r.Listeners, func(name string) bool { return !in.isHTTPS(name) }) {
+			o.at("entrypoints").warn(errors.New("the router has no tls, and so takes nothing on these HTTPS listeners"),
+				"set traefik.entrypoint_tls in the gateway's configuration, or add tls=true to the router")
+		}
+	}
+	in.out.Routes = append(in.out.Routes, route)
+}
+
+func (p *parser) isHTTPS(name string) bool {
+	return slices.ContainsFunc(p.listeners, func(l fleet.Listener) bool { return l.Name == name && l.Protocol == fleet.HTTPS })
+}
+
+func (in *instance) addTCPRouter(o *option, s section) {
+	passthrough := o.at("tls").at("passthrough").flag(false)
+	if passthrough {
+		o.at("tls").accept("options", "certresolver")
+	}
+	r, served := in.router(o, s)
+	route := routing.TCPRoute{Placement: r.Placement, Rule: r.rule, Steps: r.steps, To: r.to}
+	switch {
+	case !served:
+		return
+	case r.tls && passthrough:
+		route.TLS = routing.PassTLS
+	case r.tls:
+		route.TLS = routing.TerminateTLS
+	case slices.ContainsFunc(slices.Concat(r.rule...), func(c routing.Condition) bool { return c.Subject != routing.ClientIP }):
+		o.at("rule").warn(errors.New("it is about TLS, and the router has none, so it is left out"), "add tls=true or tls.passthrough=true, or match HostSNI(`*`)")
+		return
+	}
+	in.out.TCPRoutes = append(in.out.TCPRoutes, route)
+}
+
+// router refuses its requests if any of its tags fails, since each may have narrowed who gets through.
+func (in *instance) router(o *option, s section) (r router, served bool) {
+	r.Name, r.Tags = defaultPrefix+"."+s.name+".routers."+o.name, showable(o.key)
+	r.Listeners = o.at("entrypoints").list()
+	r.tls = in.readTLS(o.at("tls"))
+	r.steps = s.uses(o.at("middlewares"))
+	priority := o.at("priority").integer()
+	rule, hasRule := in.readRule(o, s)
+	r.rule, r.Priority = rule.Rule, cmp.Or(priority, rule.priority)
+	r.to, served = s.destination(o.at("service"))
+	o.finish()
+	if key := cmp.Or(o.fault(), s.fault); key != "" {
+		r.steps = refusal(key)
+	}
+	return r, served && hasRule
+}
+
+func refusal(key string) []routing.Step {
+	return []routing.Step{routing.Refuse{Reason: fmt.Sprintf("tag %.200q cannot be honoured", key)}}
+}
+
+func (in *instance) readRule(router *option, s section) (parsedRule, bool) {
+	stated, unknown := parseSyntax(router.at("rulesyntax").text())
+	if unknown != nil {
+		router.at("rulesyntax").warn(unknown, "correct the value; until then it is ignored")
+	}
+	o, what := router.at("rule"), "the rule"
+	text := o.text()
+	var err error
+	if text == "" && s.name == "http" {
+		o, what = router, "the default rule"
+		text, err = in.defaultRule.write(in.subject)
+	}
+	var rule parsedRule
+	if err == nil {
+		rule, err = s.grammar.parse(text, cmp.Or(stated, in.syntax))
+	}
+	if err == nil {
+		err = s.validate(rule.Rule)
+	}
+	switch {
+	case err != nil:
+		o.warn(fmt.Errorf("%s cannot be used, so the router is left out: %w", what, err), "correct the rule, or split it among several routers")
+	case rule.idle != nil:
+		o.warn(rule.idle, "correct the rule")
+	}
+	return rule, err == nil && len(rule.Rule) > 0
+}
+
+func (in *instance) readTLS(o *option) bool {
+	if !o.enabled() {
+		return false
+	}
+	if resolver := o.at("certresolver"); !resolver.read && resolver.text() != "" {
+		resolver.ignore("Muster has no ACME client, so it obtains no certificate",
+			"let a client such as certbot or lego write to the gateway's certificates folder")
+	}
+	if options := o.at("options"); !options.read {
+		if name := bareName(options.text()); name != "" && name != "default" && !slices.Contains(in.options.IgnoredTLSOptions, name) {
+			options.reject("TLS options are not supported, and these may ask for client certificates, so the router is refused",
+				fmt.Sprintf("if they do not, list %.80q under traefik.ignored_tls_options in the gateway's configuration", name))
+		}
+	}
+	// Domains are what a resolver asks for.
+	for _, child := range o.children() {
+		if strings.HasPrefix(strings.ToLower(child.name), "domains[") {
+			child.skip()
+		}
+	}
+	return true
+}
+
+func bareName(reference string) string {
+	name, _, _ := strings.Cut(reference, "@")
+	return name
+}

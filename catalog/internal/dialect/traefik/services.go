@@ -1,0 +1,195 @@
+package traefik
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"math"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/address"
+	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/internal/routing"
+)
+
+const transportFix = "if it turns verification off, list it under traefik.insecure_transports in the gateway's configuration; give an authority as its upstream_ca"
+
+func (in *instance) addHTTPService(o *option, s section) {
+	balancer := o.at("loadbalancer")
+	server := balancer.at("server")
+	m := in.membership(o, s)
+	m.Upstream.HostIsAddress = !balancer.at("passhostheader").flag(true)
+	m.Upstream.Balance = readStrategy(balancer.at("strategy"))
+	m.Upstream.Check, m.CheckPort = readHTTPCheck(balancer.at("healthcheck"))
+	m.Upstream.Ejection = readPassiveCheck(balancer.at("passivehealthcheck"))
+	if weight := server.at("weight"); weight.given {
+		m.Weight = new(uint32(natural[uint16](weight, math.MaxUint16)))
+	}
+	// Envoy holds no response back.
+	balancer.accept("responseforwarding")
+
+	middlewares := o.at("middlewares")
+	if m.Steps = s.uses(middlewares); middlewares.failed {
+		m.Steps = refusal(middlewares.key)
+	}
+	m.Steps = append(m.Steps, readSticky(balancer.at("sticky"), o.name)...)
+
+	scheme, preservesPath := server.at("scheme").text(), server.at("preservepath").flag(false)
+	if target := server.at("url"); target.text() != "" {
+		location, fixed, err := parseURL(target.value)
+		if err == nil && (scheme != "" || m.Address.Port.IsSet()) {
+			err = errors.New("it cannot be combined with a port or a scheme")
+		}
+		if err != nil {
+			target.fail(err, "correct the tag")
+		} else if m.Fixed, m.ThroughSidecar, scheme = fixed, false, location.Scheme; preservesPath && strings.Trim(location.Path, "/") != "" {
+			m.Steps = append(m.Steps, routing.AddPrefix{Prefix: strings.TrimRight(location.EscapedPath(), "/")})
+		}
+	}
+	switch strings.ToLower(scheme) {
+	case "", "http":
+	case "h2c":
+		m.Upstream.Protocol = catalog.HTTP2
+	case "https":
+		m.Upstream.TLS.Enabled = true
+	default:
+		server.at("scheme").fail(fmt.Errorf("%.40q is none of http, https and h2c", scheme), "correct the value")
+	}
+	in.addMembership(o, m)
+}
+
+func (in *instance) addTCPService(o *option, s section) {
+	balancer := o.at("loadbalancer")
+	m := in.membership(o, s)
+	m.Upstream.TLS.Enabled = balancer.at("server").at("tls").flag(false)
+	if proxy := balancer.at("proxyprotocol"); proxy.enabled() {
+		m.Upstream.ProxyProtocol = cmp.Or(natural[uint8](proxy.at("version"), 2), 2)
+	}
+	m.Upstream.Check, m.CheckPort = readTCPCheck(balancer.at("healthcheck"))
+	balancer.at("terminationdelay").ignore("Envoy keeps a half-closed connection until the other side closes too", "remove the tag")
+	in.addMembership(o, m)
+}
+
+func (in *instance) membership(service *option, s section) dialect.Membership {
+	m := dialect.Membership{Backend: routing.Backend{Name: s.nameOf(service.name)}, IPIndex: in.ipIndex, ThroughSidecar: in.connect}
+	if port := service.at("loadbalancer").at("server").at("port"); port.text() != "" {
+		var err error
+		if m.Address.Port, err = in.parsePort(port.value); err != nil {
+			port.fail(err, "correct the value")
+		}
+	}
+	return m
+}
+
+// addMembership takes the instance out of the service if it is not known where or how to reach it.
+// Any other option that fails is left at its default.
+func (in *instance) addMembership(service *option, m dialect.Membership) {
+	balancer := service.at("loadbalancer")
+	transport := balancer.at("serverstransport")
+	insecure := slices.Contains(in.options.InsecureTransports, cmp.Or(bareName(transport.text()), "default"))
+	if !insecure && !slices.Contains([]string{"", "default"}, bareName(transport.value)) {
+		transport.ignore("Muster does not know this transport's settings, and uses its own", transportFix)
+	}
+	if m.ThroughSidecar {
+		m.Upstream.TLS, m.Address = routing.UpstreamTLS{}, address.Demand{}
+	}
+	m.Upstream.TLS.SkipVerify = m.Upstream.TLS.Enabled && insecure
+	if len(m.Steps) > routing.MaxSteps || routing.ValidateSteps(m.Steps...) != nil {
+		service.fail(routing.ValidateSteps(m.Steps...), "correct the service's tags")
+		m.Steps = refusal(showable(service.key))
+	}
+	service.finish()
+	if server := balancer.at("server"); server.fault() != "" {
+		m.Weight, m.Fixed = new(uint32(0)), catalog.Address{}
+	}
+	// A misspelt list of middlewares may hold an access rule.
+	for _, child := range service.children() {
+		if key := child.fault(); key != "" && child != balancer {
+			m.Steps = refusal(key)
+		}
+	}
+	in.out.Memberships = append(in.out.Memberships, m)
+}
+
+// parsePort takes a number, or for Marathon index:N or name:X.
+func (in *instance) parsePort(text string) (address.Port, error) {
+	kind, which, _ := strings.Cut(text, ":")
+	if app := in.subject.App; app != nil && (kind == "index" || kind == "name") {
+		for i, port := range app.Ports {
+			if index := strconv.Itoa(i); kind == "index" && which == index || kind == "name" && which == port.Name && which != "" {
+				return address.Port{Label: "index." + index}, nil
+			}
+		}
+		return address.Port{}, fmt.Errorf("%.40q is none of the app's %d ports", text, len(app.Ports))
+	}
+	number, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || number == 0 {
+		return address.Port{}, fmt.Errorf("%.40q is not a port from 1 to 65535", text)
+	}
+	return address.Port{Number: uint16(number)}, nil
+}
+
+// parseURL quotes nothing in its errors, since a URL may hold a secret.
+func parseURL(text string) (*url.URL, catalog.Address, error) {
+	location, err := url.Parse(text)
+	if err != nil || !slices.Contains([]string{"http", "https", "h2c"}, location.Scheme) || routing.ValidateHost(location.Hostname()) != nil {
+		return nil, catalog.Address{}, errors.New("want a URL such as http://host:8080/path")
+	}
+	if location.User != nil {
+		return nil, catalog.Address{}, errors.New("a URL with a user and a password is not supported")
+	}
+	byDefault := "80"
+	if location.Scheme == "https" {
+		byDefault = "443"
+	}
+	port, err := strconv.ParseUint(cmp.Or(location.Port(), byDefault), 10, 16)
+	if err != nil || port == 0 {
+		return nil, catalog.Address{}, errors.New("its port is not from 1 to 65535")
+	}
+	return location, catalog.Address{Host: strings.ToLower(location.Hostname()), Port: uint16(port)}, nil
+}
+
+func readStrategy(o *option) routing.Balance {
+	switch strings.ToLower(o.text()) {
+	case "", "wrr":
+	case "p2c":
+		return routing.LeastRequest
+	case "hrw":
+		return routing.ByClientIP
+	case "leasttime":
+		o.warn(errors.New("the instance with fewer open requests is chosen, since Envoy does not go by response times"), "write p2c, which means that")
+		return routing.LeastRequest
+	default:
+		o.warn(fmt.Errorf("%.40q is none of wrr, p2c, hrw and leasttime", o.value), "correct the value; until then it is wrr")
+	}
+	return routing.RoundRobin
+}
+
+func readSticky(o *option, service string) []routing.Step {
+	cookie := o.at("cookie")
+	if !o.enabled() || !cookie.enabled() {
+		return nil
+	}
+	// Envoy's cookie is always HttpOnly.
+	cookie.at("httponly").flag(true)
+	sum := sha256.Sum256([]byte(service))
+	sticky := routing.Sticky{
+		Cookie:   cmp.Or(cookie.at("name").text(), fmt.Sprintf("_%x", sum)[:6]),
+		Path:     cookie.at("path").text(),
+		Domain:   cookie.at("domain").text(),
+		MaxAge:   time.Duration(natural[uint32](cookie.at("maxage"), math.MaxUint32)) * time.Second,
+		Secure:   cookie.at("secure").flag(false),
+		SameSite: map[string]string{"lax": "Lax", "strict": "Strict", "none": "None"}[strings.ToLower(cookie.at("samesite").text())],
+	}
+	if err := routing.ValidateSteps(sticky); err != nil {
+		cookie.warn(err, "correct the cookie's tags; until then clients are not kept on one instance")
+		return nil
+	}
+	return []routing.Step{sticky}
+}

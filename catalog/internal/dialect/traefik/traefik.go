@@ -1,0 +1,224 @@
+// Package traefik reads the tags of Traefik 2 and 3, and hands those of Traefik 1 to [traefikv1].
+package traefik
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/routing"
+)
+
+const defaultPrefix = "traefik"
+
+// firstWords begin the tags of Traefik 2 and 3, but for "enable", which Traefik 1 has too.
+var firstWords = []string{"http", "tcp", "udp", "tls", "consulcatalog", "nomad", "marathon", "docker"}
+
+type parser struct {
+	options         fleet.TraefikOptions
+	prefix          string
+	exposeByDefault bool
+	listeners       []fleet.Listener
+	syntax          syntax
+	defaultRule     defaultRule
+	constraints     []constraint
+
+	v1 dialect.Parser
+	// hasV1Constraints says that Traefik 1's labels have constraints of their own.
+	hasV1Constraints bool
+}
+
+// New returns the parser for a fleet, for the tags of every version.
+func New(f *fleet.Fleet) (dialect.Parser, error) {
+	options := f.Tags.Traefik
+	p := &parser{options: options, prefix: cmp.Or(options.Prefix, defaultPrefix), exposeByDefault: f.Tags.ExposeByDefault, listeners: f.Listeners}
+	var err error
+	if p.syntax, err = parseSyntax(options.RuleSyntax); err != nil {
+		return nil, fmt.Errorf("rule_syntax: %w", err)
+	}
+	if p.defaultRule, err = newDefaultRule(options.DefaultRule, f.Tags.Domain, p.prefix, p.syntax); err != nil {
+		return nil, fmt.Errorf("default_rule: %w", err)
+	}
+	for _, text := range options.Constraints {
+		if traefikv1.IsConstraint(text) {
+			p.hasV1Constraints = true
+			continue
+		}
+		c, err := parseConstraint(text)
+		if err != nil {
+			return nil, fmt.Errorf("constraint %q: %w", text, err)
+		}
+		p.constraints = append(p.constraints, c)
+	}
+	if p.v1, err = traefikv1.New(f); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// instance is one subject while it is read.
+type instance struct {
+	*parser
+	subject dialect.Subject
+	root    *option
+	out     *dialect.Reading
+
+	connect bool
+	ipIndex int
+}
+
+func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
+	if subject.App != nil && subject.App.Further {
+		return reading
+	}
+	// Each version goes by the constraints in its own form, and by the others if there are none.
+	meetsOwn := !slices.ContainsFunc(p.constraints, func(c constraint) bool { return !c(subject.Tags) })
+	admitted := meetsOwn && (len(p.constraints) > 0 || traefikv1.Admits(p.v1, subject))
+
+	own, others := p.divide(subject)
+	isV1 := traefikv1.Claims(subject, p.prefix)
+	hasLater := slices.ContainsFunc(own.Tags, p.isLater)
+	if hasLater {
+		isV1 = isV1 && slices.ContainsFunc(others, func(key string) bool { return !p.isConstraintLabel(key) })
+	}
+	if admitted && (hasLater || !isV1) {
+		if !isV1 {
+			own = subject
+		}
+		(&instance{parser: p, subject: subject, out: &reading}).read(own.Tags)
+	}
+	if isV1 && (meetsOwn || p.hasV1Constraints) {
+		p.addV1(&reading, subject, others)
+	}
+	return reading
+}
+
+// divide takes out the tags that have the prefix and cannot be of a later version, and returns their keys.
+func (p *parser) divide(subject dialect.Subject) (later dialect.Subject, others []string) {
+	later, later.Tags = subject, nil
+	for _, tag := range subject.Tags {
+		key, _, _ := strings.Cut(tag, "=")
+		if key = strings.TrimSpace(key); strings.HasPrefix(key, p.prefix+".") && !p.isLater(tag) && !strings.EqualFold(key, p.prefix+".enable") {
+			others = append(others, key)
+		} else {
+			later.Tags = append(later.Tags, tag)
+		}
+	}
+	return later, others
+}
+
+func (p *parser) isLater(tag string) bool {
+	rest, isOurs := strings.CutPrefix(strings.TrimSpace(tag), p.prefix+".")
+	word, _, _ := strings.Cut(rest, ".")
+	// In Traefik 1, each of these words may be the name of a segment.
+	return isOurs && slices.Contains(firstWords, strings.ToLower(word)) && !traefikv1.Claims(dialect.Subject{Tags: []string{tag}}, p.prefix)
+}
+
+func (p *parser) isConstraintLabel(key string) bool { return strings.EqualFold(key, p.prefix+".tags") }
+
+func (p *parser) addV1(reading *dialect.Reading, subject dialect.Subject, keys []string) {
+	// A label that was left behind, such as traefik.port, must not open a way round a router's middlewares.
+	hasMiddlewares := slices.ContainsFunc(reading.Routes, func(r routing.Route) bool { return len(r.Steps) > len(forwarding) })
+	if hasMiddlewares && !slices.ContainsFunc(keys, func(key string) bool { return strings.Contains(key, ".frontend") }) {
+		reading.Report(showable(keys[0]), errors.New("the labels of Traefik 1 are ignored, since their default route would lack the routers' middlewares"),
+			"remove them, or ask for the route with "+p.prefix+".frontend.rule")
+		return
+	}
+	old := p.v1.Read(subject)
+	reading.Routes = append(reading.Routes, old.Routes...)
+	reading.TCPRoutes = append(reading.TCPRoutes, old.TCPRoutes...)
+	reading.Middlewares = append(reading.Middlewares, old.Middlewares...)
+	reading.Memberships = append(reading.Memberships, old.Memberships...)
+	reading.Mistakes = append(reading.Mistakes, old.Mistakes...)
+}
+
+func (in *instance) read(tags []string) {
+	var err error
+	if in.root, err = readTags(tags, in.prefix, in.out); err != nil {
+		in.out.Report(in.prefix+".*", err, "use fewer; until then none is read")
+		return
+	}
+	if !in.enabled() {
+		return
+	}
+	name := implicitName(in.subject, in.readProviderTags())
+	web := in.section("http", httpGrammar, routing.Rule.Validate)
+	tcp := in.section("tcp", tcpGrammar, routing.Rule.ValidateTCP)
+	udp := in.root.at("udp")
+	udp.ignore("UDP is not supported", "reach the service directly, or through another proxy")
+	in.root.at("tls").ignore("tags cannot set up certificates", "name a default certificate in the gateway's configuration")
+
+	if !web.isEmpty() || len(tcp.routers)+len(tcp.services) == 0 && tcp.fault == "" && !udp.given {
+		in.readHTTP(web, name)
+	}
+	in.readTCP(tcp, name)
+	in.root.at("docker").ignore("it is for Traefik's Docker provider", "remove the tag; muster.address_mode chooses the network")
+	in.root.accept("tags")
+	in.root.finish()
+}
+
+func (in *instance) enabled() bool {
+	enable := in.root.at("enable")
+	if enable.hasValue {
+		return enable.flag(false)
+	}
+	asks := in.root.at("http").given || in.root.at("tcp").given || in.root.at("udp").given
+	if asks && !in.exposeByDefault {
+		enable.warn(errors.New("it is missing, so the service's other tags give it no route"),
+			fmt.Sprintf("add %s=true, or set expose_by_default on the gateway, which is Traefik's default", enable.key))
+	}
+	return in.exposeByDefault
+}
+
+func (in *instance) readProviderTags() (canary bool) {
+	consul := in.root.at("consulcatalog")
+	in.connect = consul.at("connect").flag(in.options.ConnectByDefault && in.subject.App == nil)
+	in.ipIndex = int(natural[uint8](in.root.at("marathon").at("ipaddressidx"), math.MaxUint8))
+	inConsul, inNomad := consul.at("canary").flag(false), in.root.at("nomad").at("canary").flag(false)
+	return inConsul || inNomad
+}
+
+// implicit is a router or a service that no tag declares.
+func (in *instance) implicit(name string) []*option {
+	return []*option{{name: name, key: in.prefix + ".enable", out: in.out}}
+}
+
+func (in *instance) readHTTP(s section, name string) {
+	if len(s.services) == 0 {
+		s.services = in.implicit(name)
+	}
+	if len(s.routers) == 0 && len(s.services) == 1 {
+		s.routers = in.implicit(name)
+	}
+	known := in.httpKinds(s)
+	for _, o := range s.middlewares {
+		in.addMiddleware(o, s, known)
+	}
+	for _, o := range s.services {
+		in.addHTTPService(o, s)
+	}
+	for _, o := range s.routers {
+		in.addHTTPRouter(o, s)
+	}
+}
+
+func (in *instance) readTCP(s section, name string) {
+	if len(s.services) == 0 && len(s.routers) > 0 {
+		s.services = in.implicit(name)
+	}
+	for _, o := range s.middlewares {
+		in.addMiddleware(o, s, tcpKinds)
+	}
+	for _, o := range s.services {
+		in.addTCPService(o, s)
+	}
+	for _, o := range s.routers {
+		in.addTCPRouter(o, s)
+	}
+}
