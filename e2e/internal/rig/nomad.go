@@ -100,8 +100,7 @@ var agentsStarted atomic.Int32
 func StartNomad(tb testing.TB, options NomadOptions) *Nomad {
 	tb.Helper()
 	n := &Nomad{Addr: Local(FreePort(tb))}
-	// The paths of sockets in here must be short, and tasks may run as another user.
-	folder, err := os.MkdirTemp("", "nomad-")
+	folder, err := os.MkdirTemp("", "nomad-") //nolint:usetesting // The paths of sockets in here must be short, and tasks may run as another user.
 	Check(tb, err)
 	Check(tb, os.Chmod(folder, 0o755))
 	tb.Cleanup(func() { _ = os.RemoveAll(folder) })
