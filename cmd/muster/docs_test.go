@@ -157,6 +157,7 @@ func TestEveryConfigurationKeyIsDocumented(t *testing.T) {
 
 // keysOf lists the keys that hold values, in the form gateways[].listeners[].name.
 func keysOf(section reflect.Type) (keys []string) {
+	// The keys that a route embeds are those of the tags, and are documented with them.
 	for field := range section.Fields() {
 		key, kind, separator := field.Tag.Get("yaml"), field.Type, "."
 		if key == "" {

@@ -120,7 +120,9 @@ func (s Retry) validate() error {
 	return cmp.Or(
 		ensure(s.Attempts >= 1 && s.Attempts <= 100, "the attempts must be from 1 to 100"),
 		validateDurations(s.Pause),
-		each(s.Statuses, func(status uint32) error { return ensure(status >= 400 && status < 600, "%d is not an error's status", status) }))
+		each(s.Statuses, func(status uint32) error {
+			return ensure(status >= 400 && status < 600, "%d is not an error's status", status)
+		}))
 }
 
 func (s Timeout) validate() error { return validateDurations(s.Request, s.Idle) }

@@ -19,6 +19,8 @@ type decoder struct {
 	file    string
 	anchors anchors
 	budget  int
+	// noBlanks holds within a struct that has [NoBlanks].
+	noBlanks bool
 }
 
 func (d *decoder) at(node ast.Node, field string) Position {
@@ -27,6 +29,9 @@ func (d *decoder) at(node ast.Node, field string) Position {
 
 func (d *decoder) decode(node ast.Node, into reflect.Value, field string) error {
 	node, err := d.resolve(node, field)
+	if err == nil && d.noBlanks && isBlank(node) {
+		return d.at(node, field).Errorf("it has no value: give it one, or leave the key out")
+	}
 	if err != nil || isNull(node) {
 		return err
 	}
@@ -76,6 +81,9 @@ func (d *decoder) decodeStruct(node ast.Node, into reflect.Value, field string) 
 			targets[key] = target
 		} else if description.Type == reflect.TypeFor[Position]() {
 			target.Set(reflect.ValueOf(d.at(node, field)))
+		} else if description.Type == reflect.TypeFor[NoBlanks]() && !d.noBlanks {
+			d.noBlanks = true
+			defer func() { d.noBlanks = false }()
 		}
 	}
 	for _, p := range pairs {

@@ -2,6 +2,7 @@ package yamlfile
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/goccy/go-yaml/ast"
 )
@@ -147,6 +148,14 @@ func scalarText(node ast.Node) (string, bool) {
 
 func isNull(node ast.Node) bool {
 	return node == nil || node.Type() == ast.NullType
+}
+
+func isBlank(node ast.Node) bool {
+	if mapping, isMapping := node.(*ast.MappingNode); isMapping {
+		return len(mapping.Values) == 0
+	}
+	text, isScalar := scalarText(node)
+	return isNull(node) || len(items(node)) == 0 || isScalar && strings.TrimSpace(text) == ""
 }
 
 func describe(node ast.Node) string {

@@ -29,6 +29,10 @@ type Position struct {
 	Field string
 }
 
+// NoBlanks, embedded in a struct, makes an empty value anywhere within it a mistake. It is for keys
+// that would leave something open by being absent, as a failed template might have them.
+type NoBlanks struct{}
+
 // Errorf returns an [Error] at this position.
 func (p Position) Errorf(format string, args ...any) error {
 	return &Error{Position: p, Err: fmt.Errorf(format, args...)}

@@ -35,7 +35,7 @@ func (g Gateway) Fleet() (*fleet.Fleet, error) {
 	if f.AccessLog.Path != "" {
 		f.AccessLog.Format = cmp.Or(f.AccessLog.Format, fleet.TextLog)
 	}
-	return f, cmp.Or(g.addListeners(f), g.checkCertificates(), g.Tracing.addTo(f), g.addPatches(f))
+	return f, cmp.Or(g.addListeners(f), g.addMiddlewares(f), g.addRoutes(f), g.checkCertificates(), g.Tracing.addTo(f), g.addPatches(f))
 }
 
 func (g Gateway) addListeners(f *fleet.Fleet) error {
@@ -46,7 +46,7 @@ func (g Gateway) addListeners(f *fleet.Fleet) error {
 			Protocol:        cmp.Or(l.Protocol, fleet.HTTP),
 			Routes:          cmp.Or(l.Routes, fleet.AllRoutes),
 			Passthrough:     l.Passthrough,
-			RedirectToHTTPS: l.RedirectToHTTPS.Port,
+			RedirectToHTTPS: uint16(l.RedirectToHTTPS.Port),
 			ProxyProtocol:   l.ProxyProtocol,
 			TrustedHops:     uint32(l.TrustedHops),
 		}
@@ -61,7 +61,7 @@ func (g Gateway) addListeners(f *fleet.Fleet) error {
 			return l.Key("trusted_hops").Errorf("a tcp listener sees no X-Forwarded-For; it may want proxy_protocol")
 		case l.RedirectToHTTPS.Enabled && listener.Protocol != fleet.HTTP:
 			return l.Key("redirect_to_https").Errorf("it is for http listeners")
-		case l.RedirectToHTTPS == HTTPSRedirect{Enabled: true}:
+		case l.RedirectToHTTPS.Enabled && l.RedirectToHTTPS.Port == 0:
 			secure := slices.IndexFunc(g.Listeners, func(other Listener) bool { return other.Protocol == fleet.HTTPS })
 			if secure < 0 {
 				return l.Key("redirect_to_https").Errorf("the fleet has no https listener: add one, or give the port in place of true")

@@ -2,12 +2,12 @@ package config
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/netaddr"
+	"github.com/muster/muster/internal/routespec"
 	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/internal/yamlfile"
 )
@@ -28,6 +28,9 @@ type Gateway struct {
 	Fabio           fleet.FabioOptions      `yaml:"fabio"`
 	MarathonLB      fleet.MarathonLBOptions `yaml:"marathon_lb"`
 
+	Routes      []Route      `yaml:"routes"`
+	Middlewares []Middleware `yaml:"middlewares"`
+
 	Certificates   []Certificate `yaml:"certificates"`
 	UpstreamCAFile string        `yaml:"upstream_ca_file"`
 	AccessLog      AccessLog     `yaml:"access_log"`
@@ -41,14 +44,14 @@ type Gateway struct {
 // Listener is one of a fleet's ports.
 type Listener struct {
 	yamlfile.Position
-	Name            string          `yaml:"name"`
-	Address         BindAddress     `yaml:"address"`
-	Protocol        fleet.Protocol  `yaml:"protocol"`
-	Routes          fleet.Admission `yaml:"routes"`
-	Passthrough     bool            `yaml:"passthrough"`
-	RedirectToHTTPS HTTPSRedirect   `yaml:"redirect_to_https"`
-	ProxyProtocol   bool            `yaml:"proxy_protocol"`
-	TrustedHops     uint8           `yaml:"trusted_hops"`
+	Name            string                  `yaml:"name"`
+	Address         BindAddress             `yaml:"address"`
+	Protocol        fleet.Protocol          `yaml:"protocol"`
+	Routes          fleet.Admission         `yaml:"routes"`
+	Passthrough     bool                    `yaml:"passthrough"`
+	RedirectToHTTPS routespec.HTTPSRedirect `yaml:"redirect_to_https"`
+	ProxyProtocol   bool                    `yaml:"proxy_protocol"`
+	TrustedHops     uint8                   `yaml:"trusted_hops"`
 }
 
 // Certificate is a chain and its key, or a folder of them.
@@ -93,26 +96,6 @@ func (d *Domain) UnmarshalText(text []byte) error {
 		return fmt.Errorf("%q is not a domain, such as example.com", text)
 	}
 	*d = Domain(domain)
-	return nil
-}
-
-// HTTPSRedirect is a port, or if Enabled alone that of the fleet's first HTTPS listener.
-type HTTPSRedirect struct {
-	Enabled bool
-	Port    uint16
-}
-
-// UnmarshalText reads a boolean or a port.
-func (r *HTTPSRedirect) UnmarshalText(text []byte) error {
-	if enabled, err := yamlfile.ParseBool(string(text)); err == nil {
-		*r = HTTPSRedirect{Enabled: enabled}
-		return nil
-	}
-	port, err := strconv.ParseUint(string(text), 10, 16)
-	if err != nil || port == 0 {
-		return fmt.Errorf("want true, false or a port, got %q", text)
-	}
-	*r = HTTPSRedirect{Enabled: true, Port: uint16(port)}
 	return nil
 }
 

@@ -1,0 +1,117 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/routespec"
+	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/yamlfile"
+)
+
+// Route is one of the operator's own.
+type Route struct {
+	yamlfile.Position
+	yamlfile.NoBlanks
+	Name    string `yaml:"name"`
+	Service string `yaml:"service"`
+	routespec.Route
+}
+
+// Middleware is steps that any route of the fleet can use by name.
+type Middleware struct {
+	yamlfile.Position
+	yamlfile.NoBlanks
+	Name string `yaml:"name"`
+	routespec.Steps
+}
+
+func firstMistake(at yamlfile.Position, mistakes []routespec.Mistake) error {
+	if len(mistakes) == 0 {
+		return nil
+	}
+	return at.Key(mistakes[0].Key.Section).Errorf("%w", mistakes[0].Err)
+}
+
+func (g Gateway) addMiddlewares(f *fleet.Fleet) error {
+	for i, m := range g.Middlewares {
+		if m.Name == "" || slices.ContainsFunc(g.Middlewares[:i], func(other Middleware) bool { return other.Name == m.Name }) {
+			return m.Errorf("it needs a name of its own")
+		}
+		steps, mistakes := m.Compile(routespec.Scope{AnyNamespace: true})
+		if err := firstMistake(m.Position, mistakes); err != nil {
+			return err
+		}
+		f.Middlewares = append(f.Middlewares, routing.Middleware{Name: routing.Name{Name: m.Name}, Steps: steps})
+	}
+	for i, m := range g.Middlewares {
+		if err := checkUses(f, m.Position, f.Middlewares[i].Steps); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkUses(f *fleet.Fleet, at yamlfile.Position, steps []routing.Step) error {
+	_, err := routing.Flatten(steps, func(name routing.Name) ([]routing.Step, bool) {
+		i := slices.IndexFunc(f.Middlewares, func(m routing.Middleware) bool { return m.Name == name })
+		if i < 0 {
+			return nil, false
+		}
+		return f.Middlewares[i].Steps, true
+	})
+	if err != nil {
+		return at.Key("middlewares").Errorf("%w", err)
+	}
+	return nil
+}
+
+func (g Gateway) addRoutes(f *fleet.Fleet) error {
+	for i, r := range g.Routes {
+		if r.Name == "" || slices.ContainsFunc(g.Routes[:i], func(other Route) bool { return other.Name == r.Name }) {
+			return r.Errorf("it needs a name of its own")
+		}
+		if err := r.addTo(f); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r Route) addTo(f *fleet.Fleet) error {
+	scope := routespec.Scope{Service: catalog.ParseServiceName(r.Service, ""), AnyNamespace: true}
+	compiled := r.Compile(scope)
+	if err := firstMistake(r.Position, compiled.Mistakes); err != nil {
+		return err
+	}
+	switch forwards := compiled.TCP != nil || !r.AlwaysRedirects(); {
+	case compiled.HTTP == nil && compiled.TCP == nil:
+		return r.Errorf("it needs a host, path, tcp_port, tcp_listener or sni")
+	case forwards && (scope.Service.Name == "") == (r.Split == nil):
+		return r.Errorf("it needs either a service or a split")
+	}
+	place := func(p *routing.Placement, listenerKey string, steps []routing.Step) error {
+		p.Name, p.Tags = r.Name, fmt.Sprintf("%s:%d", r.File, r.Line)
+		for _, name := range p.Listeners {
+			if !slices.ContainsFunc(f.Listeners, func(l fleet.Listener) bool { return l.Name == name }) {
+				return r.Key(listenerKey).Errorf("the fleet has no listener %q", name)
+			}
+		}
+		return checkUses(f, r.Position, steps)
+	}
+	if route := compiled.HTTP; route != nil {
+		if err := place(&route.Placement, "listener", route.Steps); err != nil {
+			return err
+		}
+		f.Routes = append(f.Routes, *route)
+	}
+	if route := compiled.TCP; route != nil {
+		if err := place(&route.Placement, "tcp_listener", route.Steps); err != nil {
+			return err
+		}
+		f.TCPRoutes = append(f.TCPRoutes, *route)
+	}
+	return nil
+}

@@ -1,0 +1,161 @@
+// Package routespec is Muster's own vocabulary for gateway routes. The configuration file and the
+// native tags fill the same structs, which compile to the model of package routing.
+//
+// A field's yaml tag is its key. Its role and on tags are the [Role] and the [Kinds] of that key and
+// of those below it.
+package routespec
+
+import (
+	"time"
+
+	"github.com/muster/muster/catalog"
+)
+
+// Route asks for an HTTP route, a TCP route or both.
+type Route struct {
+	Host        []Host           `yaml:"host" role:"ask" on:"http"`
+	HostRegex   Regex            `yaml:"host_regex" role:"ask" on:"http"`
+	Path        Prefix           `yaml:"path" role:"ask" on:"http"`
+	PathExact   Path             `yaml:"path_exact" role:"ask" on:"http"`
+	PathRegex   Regex            `yaml:"path_regex" role:"ask" on:"http"`
+	Method      []string         `yaml:"method" role:"place" on:"http"`
+	Header      map[string]Text  `yaml:"header" role:"place" on:"http"`
+	HeaderRegex map[string]Regex `yaml:"header_regex" role:"place" on:"http"`
+	Query       map[string]Text  `yaml:"query" role:"place" on:"http"`
+	QueryRegex  map[string]Regex `yaml:"query_regex" role:"place" on:"http"`
+	ClientIP    []Range          `yaml:"client_ip" role:"place"`
+	TLSOnly     bool             `yaml:"tls_only" role:"place" on:"http"`
+	PlainOnly   bool             `yaml:"plain_only" role:"place" on:"http"`
+
+	TCPPort     Port     `yaml:"tcp_port" role:"ask" on:"tcp"`
+	TCPListener []string `yaml:"tcp_listener" role:"ask" on:"tcp"`
+	SNI         []Host   `yaml:"sni" role:"ask" on:"tcp"`
+	TCPTLS      TCPTLS   `yaml:"tcp_tls" role:"place" on:"tcp"`
+
+	// Gateway has no key in the file, where a route stands in its fleet.
+	Gateway  []string `tag:"gateway" role:"place"`
+	Listener []string `yaml:"listener" role:"place" on:"http"`
+	Priority int32    `yaml:"priority" role:"place"`
+
+	Steps
+	Upstream
+	Split []Share `yaml:"split" role:"edit"`
+}
+
+// Steps are what a route, or a middleware of the configuration file, does with a request.
+type Steps struct {
+	Middlewares []string     `yaml:"middlewares" role:"guard"`
+	IPAllow     []Range      `yaml:"ip_allow" role:"guard"`
+	IPDeny      []Range      `yaml:"ip_deny" role:"guard"`
+	BasicAuth   *BasicAuth   `yaml:"basic_auth" role:"guard" on:"http"`
+	ForwardAuth *ForwardAuth `yaml:"forward_auth" role:"guard" on:"http"`
+	RateLimit   *RateLimit   `yaml:"rate_limit" role:"guard" on:"http"`
+
+	RedirectToHTTPS  HTTPSRedirect `yaml:"redirect_to_https" role:"edit" on:"http"`
+	Redirect         *Redirect     `yaml:"redirect" role:"edit" on:"http"`
+	StripPrefix      StripPrefix   `yaml:"strip_prefix" role:"edit" on:"http"`
+	ReplacePath      Text          `yaml:"replace_path" role:"edit" on:"http"`
+	ReplacePathRegex Regex         `yaml:"replace_path_regex" role:"edit" on:"http"`
+	AddPrefix        Prefix        `yaml:"add_prefix" role:"edit" on:"http"`
+	RewriteHost      Text          `yaml:"rewrite_host" role:"edit" on:"http"`
+	RequestHeaders   *Headers      `yaml:"request_headers" role:"edit" on:"http"`
+	ResponseHeaders  *Headers      `yaml:"response_headers" role:"edit" on:"http"`
+	CORS             *CORS         `yaml:"cors" role:"edit" on:"http"`
+
+	Compress    bool          `yaml:"compress" role:"tune" on:"http"`
+	Timeout     time.Duration `yaml:"timeout" role:"tune" on:"http"`
+	IdleTimeout time.Duration `yaml:"idle_timeout" role:"tune" on:"http"`
+	Retry       *Retry        `yaml:"retry" role:"tune" on:"http"`
+	Sticky      *Sticky       `yaml:"sticky" role:"tune" on:"http"`
+	MaxRequests uint32        `yaml:"max_requests" role:"tune" on:"http"`
+}
+
+// Upstream is how a route speaks to instances.
+type Upstream struct {
+	Protocol             catalog.Protocol `yaml:"upstream_protocol" role:"edit" on:"http"`
+	TLS                  UpstreamTLS      `yaml:"upstream_tls" role:"edit"`
+	ServerName           Text             `yaml:"upstream_server_name" role:"edit"`
+	ProxyProtocol        uint8            `yaml:"upstream_proxy_protocol" role:"edit"`
+	RewriteHostToAddress bool             `yaml:"rewrite_host_to_address" role:"edit" on:"http"`
+
+	Balance            Balance       `yaml:"balance" role:"tune"`
+	ConnectTimeout     time.Duration `yaml:"connect_timeout" role:"tune"`
+	MaxConnections     uint32        `yaml:"max_connections" role:"tune"`
+	MaxPendingRequests uint32        `yaml:"max_pending_requests" role:"tune" on:"http"`
+	Eject              *Eject        `yaml:"eject" role:"tune"`
+}
+
+// BasicAuth asks for a password.
+type BasicAuth struct {
+	Users           []User `yaml:"users"`
+	UserHeader      string `yaml:"user_header"`
+	KeepCredentials bool   `yaml:"keep_credentials"`
+}
+
+// ForwardAuth asks a service about each request.
+type ForwardAuth struct {
+	Service         string      `yaml:"service"`
+	Path            string      `yaml:"path"`
+	Host            string      `yaml:"host"`
+	TLS             UpstreamTLS `yaml:"tls"`
+	RequestHeaders  []string    `yaml:"request_headers"`
+	ResponseHeaders []string    `yaml:"response_headers"`
+}
+
+// RateLimit is counted by each Envoy for itself.
+type RateLimit struct {
+	Requests  uint32        `yaml:"requests"`
+	Per       time.Duration `yaml:"per"`
+	Burst     uint32        `yaml:"burst"`
+	PerClient bool          `yaml:"per_client"`
+	PerHeader string        `yaml:"per_header"`
+}
+
+// Redirect answers every request, or with Regex those whose URL it matches.
+type Redirect struct {
+	To     Text   `yaml:"to"`
+	Regex  Regex  `yaml:"regex"`
+	Status uint16 `yaml:"status"`
+}
+
+// Headers changes those of a request or of a response.
+type Headers struct {
+	Set    map[string]Text `yaml:"set"`
+	Remove []string        `yaml:"remove"`
+}
+
+// CORS lets other origins' pages call a route.
+type CORS struct {
+	Origins       []string      `yaml:"origins"`
+	OriginRegex   Regex         `yaml:"origin_regex"`
+	Methods       []string      `yaml:"methods"`
+	Headers       []string      `yaml:"headers"`
+	ExposeHeaders []string      `yaml:"expose_headers"`
+	Credentials   bool          `yaml:"credentials"`
+	MaxAge        time.Duration `yaml:"max_age"`
+}
+
+// Retry replaces the default retries.
+type Retry struct {
+	Attempts uint32        `yaml:"attempts"`
+	Pause    time.Duration `yaml:"pause"`
+	Statuses []uint32      `yaml:"statuses"`
+}
+
+// Sticky keeps a client on one instance.
+type Sticky struct {
+	Cookie   string        `yaml:"cookie"`
+	Path     string        `yaml:"path"`
+	Domain   string        `yaml:"domain"`
+	MaxAge   time.Duration `yaml:"max_age"`
+	Secure   bool          `yaml:"secure"`
+	SameSite SameSite      `yaml:"same_site"`
+}
+
+// Eject sets a failing instance aside for a while.
+type Eject struct {
+	Consecutive uint32        `yaml:"consecutive"`
+	Percent     uint32        `yaml:"percent"`
+	NetworkOnly bool          `yaml:"network_only"`
+	For         time.Duration `yaml:"for"`
+}
