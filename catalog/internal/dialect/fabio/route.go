@@ -1,0 +1,94 @@
+package fabio
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"net/netip"
+	"net/url"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/routing"
+)
+
+// addRoute gives the options to the backend. All services with one source then have equal routes,
+// and no service's route leads past another's access rules.
+func (t *tag) addRoute() {
+	route := routing.Route{Placement: t.placement(), Rule: routing.Rule{t.source.when}, Transport: t.source.transport()}
+	if t.options.proxyProtocol {
+		t.report(errors.New("pxyproto is for proto=tcp only, so it is ignored"), "remove it")
+	}
+	if t.options.redirect == "" {
+		route.To = t.join(routing.Backend{Name: t.name(), Upstream: t.options.upstream(), Steps: append(t.guards(), t.options.rewrites()...)})
+	} else if err := t.redirect(&route); err != nil {
+		t.report(err, "write it as in redirect=301,https://example.com$path; until then the tag makes no route")
+		return
+	}
+	t.reading.Routes = append(t.reading.Routes, route)
+}
+
+func (t *tag) join(backend routing.Backend) []routing.Destination {
+	t.reading.Memberships = append(t.reading.Memberships, dialect.Membership{Backend: backend, Fraction: t.options.weight, NeedsPassingCheck: true})
+	return []routing.Destination{{Backend: backend.Name}}
+}
+
+func (o options) upstream() routing.Upstream {
+	upstream := routing.Upstream{HostIsAddress: o.host == "dst"}
+	if o.protocol == "grpc" || o.protocol == "grpcs" {
+		upstream.Protocol = catalog.GRPC
+	}
+	if o.protocol == "https" || o.protocol == "grpcs" {
+		upstream.TLS = routing.UpstreamTLS{Enabled: true, SkipVerify: o.skipVerify}
+		if name := (&url.URL{Host: o.host}).Hostname(); o.host != "dst" && routing.ValidateHost(name) == nil {
+			upstream.TLS.ServerName = name
+		}
+	}
+	return upstream
+}
+
+func (o options) rewrites() []routing.Step {
+	steps := []routing.Step{routing.SetHeader{Name: "X-Real-Ip", Value: routing.Template{{Fact: routing.ClientAddress}}}}
+	if o.strip != "" {
+		steps = append(steps, routing.StripPrefix{Prefixes: []string{o.strip}, KeepIn: "X-Forwarded-Prefix"})
+	}
+	if o.prepend != "" {
+		steps = append(steps, routing.AddPrefix{Prefix: o.prepend})
+	}
+	if o.host != "" && o.host != "dst" {
+		steps = append(steps, routing.RewriteHost{Host: o.host})
+	}
+	return steps
+}
+
+func (t *tag) addTCPRoute() {
+	o, s := t.options, t.source
+	if o.strip+o.prepend+o.host+o.redirect != "" || o.protocol != "" && o.protocol != "tcp" {
+		t.report(errors.New("the route is for TCP, so its options for HTTP are ignored"), "keep only proto=tcp, weight, allow, deny and pxyproto")
+	}
+	route := routing.TCPRoute{Placement: t.placement(), Rule: routing.Rule{s.when}, Steps: t.guards()}
+	bind, _ := netip.ParseAddr(s.host) // With a port, the host is an IP or empty.
+	own := slices.IndexFunc(t.listeners, func(l fleet.Listener) bool {
+		return l.Protocol == fleet.TCP && l.Address.Port() == s.port && (s.host == "" || l.Address.Addr() == bind)
+	})
+	switch {
+	case s.port == 0:
+		route.TLS = routing.PassTLS
+	case own >= 0:
+		route.Listeners = []string{t.listeners[own].Name}
+	default:
+		route.Port, route.Bind = s.port, bind
+	}
+	backend := routing.Backend{Name: t.name()}
+	if len(route.Steps) > 0 {
+		// A backend's steps are for HTTP, so only a pool of its own keeps an open route from leading here.
+		backend.Name.Name += fmt.Sprintf("+%08x", crc32.ChecksumIEEE(fmt.Append(nil, route.Steps)))
+	}
+	if o.proxyProtocol {
+		backend.Upstream.ProxyProtocol = 1
+	}
+	route.To = t.join(backend)
+	t.reading.TCPRoutes = append(t.reading.TCPRoutes, route)
+}
