@@ -10,8 +10,8 @@ build: ## Build bin/muster
 demo: build ## Show requests passing through real Envoys, until interrupted
 	@envoy=$$(e2e/install.sh envoy) && bin/muster demo --envoy "$$envoy"
 
-test: ## Run every test with the race detector, installing Envoy, Consul and Nomad into .tools
-	@for program in envoy consul nomad; do e2e/install.sh $$program >/dev/null || exit; done
+test: ## Run every test with the race detector, installing Envoy, Consul, Nomad and Traefik into .tools
+	@for program in envoy consul nomad traefik; do e2e/install.sh $$program >/dev/null || exit; done
 	go test -race -timeout 12m ./...
 
 quick: ## Run the tests that need no other program

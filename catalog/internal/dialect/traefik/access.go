@@ -102,7 +102,7 @@ func readUnsupportedAuth(o *option) {
 	o.accept("headerfield", "maxbodysize", "maxresponsebodysize", "preservelocationheader")
 	o.at("tls").accept("caoptional")
 	for _, name := range []string{"ca", "cert", "key"} {
-		o.at("tls").at(name).reject("a tag cannot bring certificates"+consequence, "give the authority as the gateway's upstream_ca, and remove the tag")
+		o.at("tls").at(name).reject("a tag cannot bring certificates"+consequence, "give the authority as the gateway's upstream_ca_file, and remove the tag")
 	}
 	for _, name := range []string{"forwardbody", "preserverequestmethod"} {
 		if option := o.at(name); option.flag(false) {

@@ -18,7 +18,7 @@ import (
 	"github.com/muster/muster/internal/routing"
 )
 
-const transportFix = "if it turns verification off, list it under traefik.insecure_transports in the gateway's configuration; give an authority as its upstream_ca"
+const transportFix = "if it turns verification off, list it under traefik.insecure_transports in the gateway's configuration; give an authority as its upstream_ca_file"
 
 func (in *instance) addHTTPService(o *option, s section) {
 	balancer := o.at("loadbalancer")
