@@ -159,6 +159,9 @@ func baseConfig(options Options) (*bootstrapv3.Bootstrap, error) {
 		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: adsConfig(protocol), CdsConfig: patient, LdsConfig: patient},
 		OverloadManager:  connectionLimit(),
 	}
+	if identity.Gateway != "" {
+		config.LayeredRuntime = envoyconf.GatewayRuntime()
+	}
 	if options.Region != "" || options.Zone != "" {
 		config.Node.Locality = &corev3.Locality{Region: options.Region, Zone: options.Zone}
 	}

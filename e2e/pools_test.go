@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"syscall"
@@ -131,7 +132,7 @@ func TestAServiceMovesFromMarathonToNomad(t *testing.T) {
 	})
 	if after := server.AwaitSynced(t, 3); !slices.EqualFunc(before, after, func(a, b rig.Proxy) bool {
 		a.Versions.Endpoints = b.Versions.Endpoints
-		return a == b
+		return reflect.DeepEqual(a, b)
 	}) {
 		t.Errorf("more than endpoints changed, from %+v to %+v", before, after)
 	}

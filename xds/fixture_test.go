@@ -15,6 +15,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
 )
 
 const stepTimeout = 10 * time.Second
@@ -161,7 +162,7 @@ func backend(name string, ports ...uint16) *merged.Service {
 }
 
 func routed(host string, s *merged.Service) *merged.Service {
-	s.Routes = append(s.Routes, merged.Route{Hosts: []string{host}, Path: "/"})
+	s.Routes = append(s.Routes, routing.Route{Rule: routing.When(routing.HostIs(host))})
 	return s
 }
 

@@ -1,13 +1,16 @@
 package xds
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"regexp"
 	"slices"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/xds/internal/translate"
 )
@@ -19,8 +22,10 @@ type Gateway struct {
 	Default bool
 	// Namespaces are those whose services may put routes on the fleet. None means "default".
 	Namespaces []string
-	// Listeners has at least one. TCP ports open on the IP of the first.
+	// Listeners has at least one. Tags may open TCP ports from 1024 up, on the IP of the first.
 	Listeners []GatewayListener
+	// Configured is for Muster's own command, and takes the place of all the above.
+	Configured fleet.Sealed
 }
 
 // GatewayListener is a port on which a fleet speaks plain HTTP.
@@ -34,44 +39,64 @@ var plainName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]*$`)
 
 const plainNameRule = "want letters, digits, '_', '.' and '-'"
 
-func fleetsOf(gateways []Gateway) (fleets []translate.Fleet, err error) {
+func fleetsOf(gateways []Gateway) (fleets []*fleet.Fleet, err error) {
 	for _, gateway := range gateways {
-		if slices.ContainsFunc(fleets, func(other translate.Fleet) bool { return other.Name == gateway.Name }) {
-			return nil, fmt.Errorf("gateway %q is defined twice", gateway.Name)
+		f := gateway.fleet()
+		if slices.ContainsFunc(fleets, func(other *fleet.Fleet) bool { return other.Name == f.Name }) {
+			return nil, fmt.Errorf("gateway %q is defined twice", f.Name)
 		}
-		fleet, err := gateway.fleet()
-		if err != nil {
-			return nil, fmt.Errorf("gateway %q: %w", gateway.Name, err)
+		if err := checkFleet(f); err != nil {
+			return nil, fmt.Errorf("gateway %q: %w", f.Name, err)
 		}
-		fleets = append(fleets, fleet)
+		fleets = append(fleets, f)
 	}
 	return fleets, nil
 }
 
-func (g Gateway) fleet() (translate.Fleet, error) {
-	fleet := translate.Fleet{Name: g.Name, Default: g.Default, Namespaces: slices.Clone(g.Namespaces)}
-	if !plainName.MatchString(g.Name) {
-		return fleet, errors.New("bad name: " + plainNameRule)
-	}
-	if len(g.Listeners) == 0 {
-		return fleet, errors.New("it has no listener")
-	}
-	if len(fleet.Namespaces) == 0 {
-		fleet.Namespaces = []string{catalog.DefaultNamespace}
-	}
+// fleet returns a copy with its defaults filled in.
+func (g Gateway) fleet() *fleet.Fleet {
+	f := fleet.Fleet{Name: g.Name, Default: g.Default, Namespaces: slices.Clone(g.Namespaces), Ports: []fleet.PortRange{{First: 1024, Last: math.MaxUint16}}}
 	for _, listener := range g.Listeners {
+		f.Listeners = append(f.Listeners, fleet.Listener{Name: listener.Name, Address: listener.Address})
+	}
+	if configured := fleet.Unseal(g.Configured); configured != nil {
+		f = *configured
+		f.Listeners = slices.Clone(f.Listeners)
+	}
+	if len(f.Namespaces) == 0 {
+		f.Namespaces = []string{catalog.DefaultNamespace}
+	}
+	for i := range f.Listeners {
+		listener := &f.Listeners[i]
+		listener.Protocol, listener.Routes = cmp.Or(listener.Protocol, fleet.HTTP), cmp.Or(listener.Routes, fleet.AllRoutes)
+	}
+	return &f
+}
+
+func checkFleet(f *fleet.Fleet) error {
+	if !plainName.MatchString(f.Name) {
+		return errors.New("bad name: " + plainNameRule)
+	}
+	if len(f.Listeners) == 0 {
+		return errors.New("it has no listener")
+	}
+	for i, listener := range f.Listeners {
 		if !plainName.MatchString(listener.Name) {
-			return fleet, fmt.Errorf("bad listener name %q: %s", listener.Name, plainNameRule)
+			return fmt.Errorf("bad listener name %q: %s", listener.Name, plainNameRule)
 		}
 		if !listener.Address.IsValid() || listener.Address.Port() == 0 {
-			return fleet, fmt.Errorf("listener %q needs an IP and a port", listener.Name)
+			return fmt.Errorf("listener %q needs an IP and a port", listener.Name)
 		}
-		for _, other := range fleet.Listeners {
+		for _, other := range f.Listeners[:i] {
 			if other.Name == listener.Name || merged.Overlap(other.Address, listener.Address) {
-				return fleet, fmt.Errorf("listeners %q and %q have the same name or address", other.Name, listener.Name)
+				return fmt.Errorf("listeners %q and %q have the same name or address", other.Name, listener.Name)
 			}
 		}
-		fleet.Listeners = append(fleet.Listeners, translate.FleetListener(listener))
 	}
-	return fleet, nil
+	for _, patch := range f.Patches {
+		if err := translate.CheckPatch(patch); err != nil {
+			return fmt.Errorf("%s: %w", patch.Origin, err)
+		}
+	}
+	return nil
 }

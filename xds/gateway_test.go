@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+
+	"github.com/muster/muster/internal/routing"
 )
 
 func TestBadGatewaysAreRefused(t *testing.T) {
@@ -28,7 +30,7 @@ func TestAnInvalidResourceIsNeverSent(t *testing.T) {
 		f.put(routed("api.test", backend("api", 1)))
 		e := f.synced(edge)
 		invalid := routed("api.test", backend("api", 2))
-		invalid.Endpoints[0].Weight, invalid.Routes[0].Path = 0, "/?"
+		invalid.Endpoints[0].Weight, invalid.Routes[0].Rule = 0, routing.When(routing.Condition{Subject: routing.Path, Test: routing.Under, Value: "/?"})
 		f.put(invalid)
 		e.expect()
 		f.expectProblems("would not be valid")

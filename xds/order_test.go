@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
 )
 
 // moveRoute moves a gateway's route from service old to service new, while old moves to port 3.
@@ -131,7 +131,7 @@ func TestARouteWaitsForTheFirstChecksOfItsCluster(t *testing.T) {
 		f.put()
 		e := f.synced(edge)
 		checked := routed("api.test", backend("api", 1))
-		checked.Check = merged.Check{Type: merged.TCPCheck, Interval: time.Second, Timeout: time.Second}
+		checked.Check = routing.Check{Type: routing.TCPCheck, Interval: time.Second, Timeout: time.Second}
 		f.put(checked)
 		e.expect("clusters +api")
 		e.subscribe(eds, "api")

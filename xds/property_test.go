@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
 )
 
 // randomCatalog has so few names, hosts and ports that changes keep running into each other.
@@ -49,7 +50,7 @@ func drawBackend(t *rapid.T, name string) *merged.Service {
 		routed(host, s)
 	}
 	if rapid.Bool().Draw(t, "TCP port") {
-		s.TCPRoutes = []merged.TCPRoute{{Port: 5432}}
+		s.TCPRoutes = []routing.TCPRoute{{Placement: routing.Placement{Port: 5432}, Rule: routing.Always()}}
 	}
 	return s
 }

@@ -7,6 +7,7 @@ import (
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster/muster/catalog"
@@ -20,6 +21,8 @@ type Resources struct {
 	Endpoints []*endpointv3.ClusterLoadAssignment
 	Listeners []*listenerv3.Listener
 	Routes    []*routev3.RouteConfiguration
+	// Secrets name the server's files in place of their content.
+	Secrets []*tlsv3.Secret
 }
 
 // Render returns what a proxy would be sent now, whether or not it is connected.
@@ -38,7 +41,8 @@ func (s *Server) Render(identity catalog.ProxyIdentity) (*Resources, error) {
 		decode(sets[resource.Cluster], &r.Clusters),
 		decode(sets[resource.Endpoints], &r.Endpoints),
 		decode(sets[resource.Listener], &r.Listeners),
-		decode(sets[resource.RouteTable], &r.Routes))
+		decode(sets[resource.RouteTable], &r.Routes),
+		decode(sets[resource.Secret], &r.Secrets))
 }
 
 func decode[M any, P interface {

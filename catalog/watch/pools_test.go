@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
@@ -100,7 +102,7 @@ func TestAServiceMovesBetweenSources(t *testing.T) {
 		h.register(1, registered("web", "muster.host=shop.test", 3))
 		h.register(0)
 		moved := h.published()["shop"]
-		if diff := cmp.Diff(split.Routes, moved.Routes); diff != "" || moved.Seniority != split.Seniority {
+		if diff := cmp.Diff(split.Routes, moved.Routes, cmpopts.EquateComparable(netip.Addr{})); diff != "" || moved.Seniority != split.Seniority {
 			t.Errorf("seniority went from %v to %v, and the routes: %s", split.Seniority, moved.Seniority, diff)
 		}
 		h.expectProblems()

@@ -7,6 +7,8 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/catalog/internal/assemble"
+	"github.com/muster/muster/catalog/internal/dialect/parsers"
+	"github.com/muster/muster/internal/fleet"
 )
 
 // Rules say what to make of the sources. They can change while the watcher runs.
@@ -22,6 +24,8 @@ type Rules struct {
 	// PlaintextMesh allows inbound sidecars, with no encryption between them.
 	PlaintextMesh bool
 	Pools         []Pool
+	// Fleets is for Muster's own command, which sets the tag dialects with it.
+	Fleets []fleet.Sealed
 }
 
 // Check returns the error that a watcher of sources with these names would refuse the rules with.
@@ -41,7 +45,15 @@ func (r Rules) compile(sources []string) (*rulebook, error) {
 	if err != nil {
 		return nil, err
 	}
+	fleets := make([]assemble.Fleet, len(r.Fleets))
+	for i, sealed := range r.Fleets {
+		fleets[i].Fleet = fleet.Unseal(sealed)
+		if fleets[i].Parsers, err = parsers.For(fleets[i].Fleet); err != nil {
+			return nil, err
+		}
+	}
 	return &rulebook{poolIndex: pools, Rules: assemble.Rules{
+		Fleets:        fleets,
 		Preference:    address.Preference{Mode: r.AddressMode, Tagged: r.TaggedAddress},
 		Policy:        address.Policy{AllowLoopback: r.AllowLoopback, Reserved: slices.Clone(r.Reserved)},
 		PlaintextMesh: r.PlaintextMesh,

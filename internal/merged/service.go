@@ -8,6 +8,7 @@ import (
 	"net/netip"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/routing"
 )
 
 // Service is one pool of instances and everything that its registrations ask for.
@@ -26,13 +27,17 @@ type Service struct {
 	// Meshed says that the service has inbound sidecars, and is dialled only through them.
 	Meshed bool
 	// Check is the one that Envoy makes, if any.
-	Check     Check
+	Check     routing.Check
 	Seniority Seniority
 	Endpoints []Endpoint
-	Routes    []Route
-	TCPRoutes []TCPRoute
-	Sidecars  []Sidecar
-	Problems  []catalog.Problem
+	Routes    []routing.Route
+	TCPRoutes []routing.TCPRoute
+	// RoutedBy names the other services of its namespace whose routes may lead to it, or is "*".
+	RoutedBy    []string
+	Middlewares []Middleware
+	Backends    []Backend
+	Sidecars    []Sidecar
+	Problems    []catalog.Problem
 }
 
 // Seniority decides between services that claim the same route. The lesser is the older.
@@ -67,6 +72,8 @@ type Endpoint struct {
 	// Dial is what proxies are given. It is empty for an instance that gets no traffic.
 	Dial   []netip.AddrPort
 	Weight uint32
+	// Fraction, if above 0, is its fixed part of a backend's traffic.
+	Fraction float64
 	// Reason says why this address was chosen, or why the instance gets no traffic.
 	Reason string
 }

@@ -47,7 +47,7 @@ func (e PathEdit) strip(prefix string) []branch {
 		return nil
 	}
 	cut := e.Cut + prefix[len(e.Prefix):]
-	if cut == "" {
+	if cut == "" || cut == "/" {
 		return []branch{{}}
 	}
 	exact := branch{when: Match{PathIs(cut)}, path: PathEdit{Whole: true}}

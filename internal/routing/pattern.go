@@ -102,3 +102,12 @@ func anyEncoding(text string) string {
 	}
 	return pattern.String()
 }
+
+// HoldsForEmptyHeader reports whether a header's test, without its Not, holds for an empty value.
+func (c Condition) HoldsForEmptyHeader() bool {
+	if c.Test == Matches {
+		matches, _ := regexp.MatchString(c.Value, "")
+		return matches
+	}
+	return c.Test == Is && c.Value == ""
+}

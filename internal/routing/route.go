@@ -41,7 +41,7 @@ type Route struct {
 	Transport       Transport
 	// Steps are taken in order, before the request is forwarded.
 	Steps []Step
-	// To is empty for a route whose steps answer every request.
+	// To is empty for the route's own service. The configuration file's has none, and answers 404.
 	To []Destination
 }
 

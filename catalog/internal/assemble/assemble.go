@@ -21,6 +21,7 @@ type Rules struct {
 	Policy     address.Policy
 	// PlaintextMesh allows traffic between sidecars without TLS.
 	PlaintextMesh bool
+	Fleets        []Fleet
 }
 
 // Input is one service as its source reported it.
@@ -98,6 +99,7 @@ func oldest(members []member) (sequence uint64) {
 }
 
 func (a *assembly) addInstances() {
+	a.readDialects()
 	for _, m := range a.instances {
 		where := a.locate(m)
 		endpoint, sidecar := a.endpoint(m, where), a.sidecar(m, where)

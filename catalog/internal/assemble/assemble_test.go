@@ -152,15 +152,15 @@ func TestInstancesVoteOnRoutesAndProtocol(t *testing.T) {
 		words         []string
 		want, problem string
 	}{
-		"majority":             {[]string{"path=/x", "path=/y", "path=/y"}, "*/y", `"*/y" is used, "*/x" is not`},
+		"majority":             {[]string{"path=/x", "path=/y", "path=/y"}, "*/y", `"muster.path=/y" is used, "muster.path=/x" is not`},
 		"tie goes to first ID": {[]string{"path=/y", "path=/x"}, "*/y", "disagree on the route"},
 		"health has no say":    {[]string{"path=/x", "path=/y critical", "path=/y critical"}, "*/y", "disagree"},
 		"disabled has no vote": {[]string{"path=/x enable=false", "path=/y"}, "*/y", ""},
 		"silence is no vote":   {[]string{"", "", "path=/y"}, "*/y", ""},
-		"spellings agree":      {[]string{"host=a.test,b.test", "host=B.test,A.test"}, "a.test,b.test/", ""},
+		"spellings agree":      {[]string{"host=a.test,b.test", "host=B.test,A.test"}, "a.test/ b.test/", ""},
 		"names add up":         {[]string{"route.b.path=/b", "route.a.path=/a"}, "*/a */b", ""},
 		"ports add up":         {[]string{"tcp_port=2", "tcp_port=1"}, "1[] 2[]", ""},
-		"fleets of one port":   {[]string{"tcp_port=1 gateway=x", "tcp_port=1"}, "1[x]", "disagree on a TCP port"},
+		"fleets of one port":   {[]string{"tcp_port=1 gateway=x", "tcp_port=1"}, "1[x]", "disagree on the TCP route"},
 		"protocol":             {[]string{"protocol=tcp", "protocol=grpc", "protocol=grpc"}, "grpc", "disagree on the protocol"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -171,7 +171,9 @@ func TestInstancesVoteOnRoutesAndProtocol(t *testing.T) {
 			service := build(serviceOf(instances...), Rules{})
 			got := strings.Fields(string(service.Protocol))
 			for _, route := range service.Routes {
-				got = append(got, describeRoute(route))
+				for _, match := range route.Rule {
+					got = append(got, match.String())
+				}
 			}
 			for _, route := range service.TCPRoutes {
 				got = append(got, fmt.Sprintf("%d%s", route.Port, route.Gateways))
@@ -187,7 +189,7 @@ func TestInstancesVoteOnRoutesAndProtocol(t *testing.T) {
 func TestServiceTagsHoldWithoutInstancesAndYieldToThem(t *testing.T) {
 	for want, service := range map[string]catalog.Service{"/service": {}, "/own": serviceOf("a 10.0.0.1 80 path=/own")} {
 		service.Tags = []string{"muster.path=/service"}
-		if routes := build(service, Rules{}).Routes; len(routes) != 1 || routes[0].Path != want {
+		if routes := build(service, Rules{}).Routes; len(routes) != 1 || routes[0].Rule[0].String() != "*"+want {
 			t.Errorf("routes are %+v, want %s", routes, want)
 		}
 	}

@@ -3,7 +3,7 @@ package assemble
 import (
 	"slices"
 
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
 )
 
 const idleCanaryReason = "it is a canary with no route of its own; muster.weight among its tags would give it a share"
@@ -17,13 +17,13 @@ func (a *assembly) joinsMainPool(m member) bool {
 		return true
 	}
 	for _, own := range m.settings.Routes {
-		if slices.ContainsFunc(a.result.Routes, func(route merged.Route) bool { return !route.Canary && overlap(own, route) }) {
+		if slices.ContainsFunc(a.result.Routes, func(route routing.Route) bool { return overlap(own.Placement, route.Placement, own.Rule, route.Rule) }) {
 			return true
 		}
 	}
 	for _, own := range m.settings.TCPRoutes {
-		if slices.ContainsFunc(a.result.TCPRoutes, func(route merged.TCPRoute) bool {
-			return !route.Canary && route.Port == own.Port && slices.Equal(route.Gateways, own.Gateways)
+		if slices.ContainsFunc(a.result.TCPRoutes, func(route routing.TCPRoute) bool {
+			return overlap(own.Placement, route.Placement, own.Rule, route.Rule)
 		}) {
 			return true
 		}
@@ -31,9 +31,11 @@ func (a *assembly) joinsMainPool(m member) bool {
 	return false
 }
 
-func overlap(a, b merged.Route) bool {
-	sharedHost := len(a.Hosts)+len(b.Hosts) == 0 || slices.ContainsFunc(a.Hosts, func(host string) bool { return slices.Contains(b.Hosts, host) })
-	return sharedHost && a.Path == b.Path && slices.Equal(a.Gateways, b.Gateways) && slices.Equal(a.Listeners, b.Listeners)
+func overlap(canary, stable routing.Placement, a, b routing.Rule) bool {
+	samePlace := canary.Port == stable.Port && slices.Equal(canary.Gateways, stable.Gateways) && slices.Equal(canary.Listeners, stable.Listeners)
+	return !stable.Canary && samePlace && slices.ContainsFunc(a, func(match routing.Match) bool {
+		return slices.ContainsFunc(b, func(other routing.Match) bool { return match.String() == other.String() })
+	})
 }
 
 func (m member) hasRoutes() bool { return len(m.settings.Routes)+len(m.settings.TCPRoutes) > 0 }

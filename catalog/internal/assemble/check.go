@@ -5,6 +5,7 @@ import (
 
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
 )
 
 // isChecked reports whether Envoy checks the instance. One that has no check tags is left to its
@@ -15,9 +16,6 @@ func (a *assembly) isChecked(m member) bool {
 
 // placeCheck says where Envoy checks an instance, given its own pair and the one that is dialled.
 func (a *assembly) placeCheck(m member, own, dialled address.Choice, endpoint *merged.Endpoint) (whyNot string) {
-	if !a.isChecked(m) {
-		return ""
-	}
 	demand := m.settings.Check.Address
 	place, err := dialled, error(nil)
 	switch {
@@ -46,7 +44,7 @@ func (a *assembly) placeCheck(m member, own, dialled address.Choice, endpoint *m
 	return ""
 }
 
-func describeCheck(check merged.Check) string {
+func describeCheck(check routing.Check) string {
 	text := fmt.Sprintf("%s %s every %s within %s", check.Type, check.Path, check.Interval, check.Timeout)
 	if check.Elsewhere {
 		text += " on a port of its own"

@@ -7,6 +7,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
 )
 
 // contained is an instance on a driver's network, with "http" and "admin" mapped on the host too.
@@ -78,16 +79,16 @@ func TestCheckDefaults(t *testing.T) {
 	const interval, timeout = 5 * time.Second, 2 * time.Second
 	for _, test := range []struct {
 		tags    string
-		want    merged.Check
+		want    routing.Check
 		problem string
 	}{
-		{"check.path=/ok?a=b", merged.Check{Type: "http", Path: "/ok?a=b", Interval: interval, Timeout: timeout}, ""},
-		{"check.type=HTTP check.interval=1s check.timeout=100ms", merged.Check{Type: "http", Path: "/", Interval: time.Second, Timeout: 100 * time.Millisecond}, ""},
-		{"check.port=81", merged.Check{Type: "tcp", Interval: interval, Timeout: timeout, Elsewhere: true}, ""},
-		{"check.type=grpc check.path=/ok", merged.Check{Type: "grpc", Interval: interval, Timeout: timeout}, "no use for muster.check.path"},
-		{"check.type=tcp check.interval=5", merged.Check{Type: "tcp", Interval: interval, Timeout: timeout}, "with its unit"},
-		{"check.type=tcp check.interval=1ms", merged.Check{Type: "tcp", Interval: interval, Timeout: timeout}, "from 100ms"},
-		{"check.ignore_catalog=true", merged.Check{}, "do not say what to check"},
+		{"check.path=/ok?a=b", routing.Check{Type: "http", Path: "/ok?a=b", Interval: interval, Timeout: timeout}, ""},
+		{"check.type=HTTP check.interval=1s check.timeout=100ms", routing.Check{Type: "http", Path: "/", Interval: time.Second, Timeout: 100 * time.Millisecond}, ""},
+		{"check.port=81", routing.Check{Type: "tcp", Interval: interval, Timeout: timeout, Elsewhere: true}, ""},
+		{"check.type=grpc check.path=/ok", routing.Check{Type: "grpc", Interval: interval, Timeout: timeout}, "no use for muster.check.path"},
+		{"check.type=tcp check.interval=5", routing.Check{Type: "tcp", Interval: interval, Timeout: timeout}, "with its unit"},
+		{"check.type=tcp check.interval=1ms", routing.Check{Type: "tcp", Interval: interval, Timeout: timeout}, "from 100ms"},
+		{"check.ignore_catalog=true", routing.Check{}, "do not say what to check"},
 	} {
 		service := build(serviceOf("a 10.0.0.1 80 "+test.tags), Rules{})
 		if checkProblem(t, service, test.problem); service.Check != test.want {

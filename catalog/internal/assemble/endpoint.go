@@ -49,7 +49,13 @@ func (a *assembly) endpoint(m member, l location) merged.Endpoint {
 		return endpoint
 	}
 	weight := m.weight(worst.Health)
-	endpoint.Reason = cmp.Or(a.placeCheck(m, l.own, l.dialled, &endpoint), a.withheld(m, worst, weight))
+	if a.isChecked(m) {
+		endpoint.Reason = a.placeCheck(m, l.own, l.dialled, &endpoint)
+	}
+	if a.result.Meshed && !m.hasInboundSidecar() && !a.restricted {
+		endpoint.Reason = cmp.Or(endpoint.Reason, "it has no inbound sidecar, and a service that has some is dialled only through them")
+	}
+	endpoint.Reason = cmp.Or(endpoint.Reason, a.withheld(m, worst, weight))
 	if endpoint.Reason == "" && endpoint.Canary && !endpoint.Shares && !m.hasRoutes() {
 		endpoint.Reason = idleCanaryReason
 	}
@@ -74,7 +80,7 @@ func (a *assembly) reach(m member, l location, worst catalog.Condition) (dial []
 	case l.dialled.Port == 0:
 		whyNot = "it is registered with port 0"
 		// An instance that only calls others has no use for a port.
-		if len(m.settings.Upstreams) == 0 || m.hasRoutes() {
+		if len(m.settings.Upstreams) == 0 && !a.namesItsPort(m) || m.hasRoutes() {
 			a.instanceProblem(m.Instance, whyNot, "register its port, or tag it muster.port=N, or muster.enable=false if it takes no traffic")
 		}
 		return nil, whyNot
@@ -106,8 +112,6 @@ func (a *assembly) withheld(m member, worst catalog.Condition, weight uint32) st
 	switch {
 	case a.restricted:
 		return restrictedReason
-	case a.result.Meshed && !m.hasInboundSidecar():
-		return "it has no inbound sidecar, and a service that has some is dialled only through them"
 	case m.hasInboundSidecar() && !a.PlaintextMesh:
 		return meshOffReason
 	case worst.Health != catalog.Passing && worst.Health != catalog.Warning:

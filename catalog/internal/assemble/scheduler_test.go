@@ -29,7 +29,7 @@ func TestCanaryJoinsTheMainPoolOnlyIfItAsks(t *testing.T) {
 			if canary := service.Endpoints[1]; !canary.Canary || canary.Shares != test.shares {
 				t.Errorf("got %+v", canary)
 			}
-			if main := service.Routes[0]; main.Canary || main.Hosts[0] != "api.test" || service.Protocol != catalog.HTTP {
+			if main := service.Routes[0]; main.Canary || main.Rule[0].String() != "api.test/" || service.Protocol != catalog.HTTP {
 				t.Errorf("the canary changed the service: it speaks %s, with route %+v", service.Protocol, main)
 			}
 		})
@@ -59,7 +59,7 @@ func TestUnregisteredInstanceKeepsItsSidecarAndItsRoute(t *testing.T) {
 	}
 
 	replaced := build(catalog.Service{Instances: []catalog.Instance{expected, instance("b 10.0.0.2 80 host=new.test")}}, Rules{})
-	if checkProblem(t, replaced, ""); replaced.Routes[0].Hosts[0] != "new.test" {
+	if checkProblem(t, replaced, ""); replaced.Routes[0].Rule[0].String() != "new.test/" {
 		t.Errorf("beside a registered instance, the routes are %+v", replaced.Routes)
 	}
 }

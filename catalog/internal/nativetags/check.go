@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog/internal/address"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/internal/yamlfile"
 )
 
@@ -23,7 +23,7 @@ const (
 
 // Check is a health check that Envoy is to make. The zero value is none.
 type Check struct {
-	merged.Check
+	routing.Check
 	// Address is unset for a check on the pair that carries traffic.
 	Address       address.Demand
 	IgnoreCatalog bool
@@ -32,8 +32,8 @@ type Check struct {
 // A check that cannot be made counts as failed, so the keys that say what to check are vital.
 var checkKeys = map[string]instanceKey{
 	"check.type": {vital: true, read: func(s *Settings, value string) error {
-		kind := merged.CheckType(strings.ToLower(value))
-		if !slices.Contains([]merged.CheckType{merged.HTTPCheck, merged.TCPCheck, merged.GRPCCheck}, kind) {
+		kind := routing.CheckType(strings.ToLower(value))
+		if !slices.Contains([]routing.CheckType{routing.HTTPCheck, routing.TCPCheck, routing.GRPCCheck}, kind) {
 			return fmt.Errorf("%q is not a type of check: want http, tcp or grpc", value)
 		}
 		s.Check.Type = kind
@@ -91,9 +91,9 @@ func (s *Settings) finishCheck() {
 		})
 		return
 	case c.Type == "" && c.Path == "":
-		c.Type = merged.TCPCheck
-	case c.Type == "" || c.Type == merged.HTTPCheck:
-		c.Type, c.Path = merged.HTTPCheck, cmp.Or(c.Path, "/")
+		c.Type = routing.TCPCheck
+	case c.Type == "" || c.Type == routing.HTTPCheck:
+		c.Type, c.Path = routing.HTTPCheck, cmp.Or(c.Path, "/")
 	case c.Path != "":
 		c.Path = ""
 		s.Mistakes = append(s.Mistakes, Mistake{Cause: fmt.Sprintf("a %s check has no use for muster.check.path", c.Type), Fix: "remove that tag; it is ignored"})

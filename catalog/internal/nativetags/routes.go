@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/internal/suggest"
 	"github.com/muster/muster/internal/yamlfile"
 )
@@ -104,7 +105,9 @@ func (d *routeDraft) lacksMisspeltKey(settings *Settings) bool {
 }
 
 func (d *routeDraft) finishHTTP(name string, settings *Settings) {
-	route := merged.Route{Name: name, Path: "/", Tags: d.text("host", "path", "gateway", "listener")}
+	route := routing.Route{Placement: routing.Placement{Name: name, Tags: d.text("host", "path", "gateway", "listener")}}
+	var hosts []string
+	path, strip := "/", false
 	if d.text("host", "path") == "" {
 		if t, ok := d.tags["strip_prefix"]; ok {
 			settings.reject(t, errors.New("there is no host or path tag beside it"), "it is ignored")
@@ -117,27 +120,42 @@ func (d *routeDraft) finishHTTP(name string, settings *Settings) {
 		return hosts, err
 	}
 	valid := []bool{
-		read(d, "host", &route.Hosts, readHosts, settings),
-		read(d, "path", &route.Path, parsePath, settings),
-		read(d, "strip_prefix", &route.StripPrefix, yamlfile.ParseBool, settings),
+		read(d, "host", &hosts, readHosts, settings),
+		read(d, "path", &path, parsePath, settings),
+		read(d, "strip_prefix", &strip, yamlfile.ParseBool, settings),
 		read(d, "gateway", &route.Gateways, parseNames, settings),
 		read(d, "listener", &route.Listeners, parseNames, settings),
 	}
 	if repeated != "" {
 		settings.reject(d.tags["host"], fmt.Errorf("host %q is listed twice (hosts ignore case)", repeated), "it counts once")
 	}
-	if !slices.Contains(valid, false) {
-		settings.Routes = append(settings.Routes, route)
+	if slices.Contains(valid, false) {
+		return
 	}
+	for _, host := range hosts {
+		condition := routing.HostIs(host)
+		if domain, isWildcard := strings.CutPrefix(host, "*."); isWildcard {
+			condition = routing.HostUnder(domain)
+		}
+		route.Rule = append(route.Rule, routing.Match{condition, routing.PathUnder(path)})
+	}
+	if len(hosts) == 0 {
+		route.Rule = routing.When(routing.PathUnder(path))
+	}
+	if strip {
+		route.Steps = []routing.Step{routing.StripPrefix{Prefixes: []string{path}}}
+	}
+	settings.Routes = append(settings.Routes, route)
 }
 
 func (d *routeDraft) finishTCP(settings *Settings) {
 	if _, ok := d.tags["tcp_port"]; !ok {
 		return
 	}
-	route := merged.TCPRoute{Tags: d.text("tcp_port", "gateway")}
+	route := routing.TCPRoute{Placement: routing.Placement{Tags: d.text("tcp_port", "gateway")}, Rule: routing.Always()}
 	parsePort := func(value string) (uint16, error) { return parseNumber(value, 1) }
 	if read(d, "tcp_port", &route.Port, parsePort, settings) && read(d, "gateway", &route.Gateways, parseNames, settings) {
+		route.Name = strconv.Itoa(int(route.Port))
 		settings.TCPRoutes = append(settings.TCPRoutes, route)
 	}
 }

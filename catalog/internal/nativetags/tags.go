@@ -14,7 +14,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/internal/suggest"
 	"github.com/muster/muster/internal/yamlfile"
 )
@@ -42,9 +42,11 @@ type Settings struct {
 	SidecarBind netip.Addr
 	SidecarApp  netip.Addr
 	Upstreams   []catalog.Upstream
-	Routes      []merged.Route
-	TCPRoutes   []merged.TCPRoute
-	Mistakes    []Mistake
+	Routes      []routing.Route
+	TCPRoutes   []routing.TCPRoute
+	// RoutedBy names the other services whose routes may lead to this one.
+	RoutedBy []string
+	Mistakes []Mistake
 }
 
 // Mistake is a tag that could not be honoured.

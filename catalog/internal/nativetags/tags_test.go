@@ -85,8 +85,12 @@ func TestSpacesAndOtherToolsTagsAreIgnored(t *testing.T) {
 func describeRoutes(s *Settings) string {
 	var routes []string
 	for _, r := range s.Routes {
-		text := strings.Join(r.Hosts, ",") + r.Path
-		if r.StripPrefix {
+		var hosts []string
+		for _, match := range r.Rule {
+			hosts = append(hosts, strings.SplitN(match.String(), "/", 2)[0])
+		}
+		text := strings.TrimSuffix(strings.Join(hosts, ","), "*") + r.Rule[0][len(r.Rule[0])-1].Value
+		if len(r.Steps) > 0 {
 			text += " stripped"
 		}
 		routes = append(routes, text+mark(" @", r.Gateways)+mark(" #", r.Listeners))

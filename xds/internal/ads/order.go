@@ -20,7 +20,7 @@ const stepTimeout = 10 * time.Second
 //  3. Once those are answered: the removal of the old clusters.
 //
 // A newer view waits for these to finish, so that steady churn cannot keep a route waiting for ever
-// for its newest cluster. Endpoints wait for nothing.
+// for its newest cluster. Endpoints and secrets wait for nothing.
 type transition struct {
 	// carriesTraffic is false while a client that came empty gets its first view.
 	carriesTraffic bool
@@ -64,6 +64,7 @@ func (s *session) converge(now time.Time) {
 		if !s.waiting() && s.view != latest {
 			s.adopt(latest)
 		}
+		s.pushSecrets()
 		s.pushClusters(func(string) bool { return true })
 		// A cluster on its way out keeps its endpoints for as long as routes lead to it.
 		s.pushEndpoints(func(name string) bool {
@@ -84,6 +85,14 @@ func (s *session) adopt(view *cache.View) {
 	s.view = view
 	for kind := range s.subs {
 		s.subs[kind].stale = s.subs[kind].requested
+	}
+}
+
+// pushSecrets takes none back: a filter chain that is draining may still be using it.
+func (s *session) pushSecrets() {
+	if secrets := &s.subs[resource.Secret]; secrets.stale {
+		changes, _ := secrets.compare(s.view.Sets[resource.Secret], func(string) bool { return true })
+		s.respond(secrets, changes)
 	}
 }
 
@@ -124,8 +133,8 @@ func (s *session) clustersAreWarm() bool {
 		if clusters.holds(name) && (sentIn == 0 || sentIn > s.subs[resource.Endpoints].answered) {
 			return false
 		}
-		// The end of the first checks shows only in the reply to the clusters, which Envoy holds back.
-		if e := clusters.entries[name]; clusters.holds(name) && e.held.FirstCheck && e.sentIn > clusters.answered {
+		// The end of such a wait shows only in the reply to the clusters, which Envoy holds back.
+		if e := clusters.entries[name]; clusters.holds(name) && e.held.SlowToWarm && e.sentIn > clusters.answered {
 			return false
 		}
 		delete(s.warming, name)

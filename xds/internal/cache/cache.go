@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/problemlog"
 	"github.com/muster/muster/xds/internal/resource"
@@ -69,7 +70,7 @@ func New(metrics Metrics, logger *zap.Logger) *Cache {
 }
 
 // SetFleets replaces the fleets, and wakes the gateways whose configuration that alters.
-func (c *Cache) SetFleets(fleets []translate.Fleet) {
+func (c *Cache) SetFleets(fleets []*fleet.Fleet) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before := c.tables.fleets.Get(struct{}{})
@@ -78,15 +79,15 @@ func (c *Cache) SetFleets(fleets []translate.Fleet) {
 	}
 	c.tables.fleets.Set(struct{}{}, fleets)
 	c.settle()
-	for _, fleet := range before {
-		if _, kept := c.tables.fleet(fleet.Name); !kept {
-			c.tables.fleetPlans.Unwatch(fleet.Name)
+	for _, f := range before {
+		if c.tables.fleet(f.Name) == nil {
+			c.tables.fleetPlans.Unwatch(f.Name)
 		}
 	}
 	// Fleets are planned even with no gateway connected, so that their conflicts show.
-	for _, fleet := range fleets {
-		record := func(p fleetPlan) { c.problems.Set(problemOwner{fleet: fleet.Name}, p.problems) }
-		record(c.tables.fleetPlans.Watch(fleet.Name, record))
+	for _, f := range fleets {
+		record := func(p fleetPlan) { c.problems.Set(problemOwner{fleet: f.Name}, p.problems) }
+		record(c.tables.fleetPlans.Watch(f.Name, record))
 	}
 }
 
@@ -146,7 +147,8 @@ func (c *Cache) WatchEndpoints(view *View, cluster string, wake func()) *Watch[r
 	return c.assignments.watch(target, wake)
 }
 
-// Snapshot returns everything that a client would be sent now, endpoints included.
+// Snapshot returns everything that a client would be sent now, endpoints included. Secrets only
+// name their files.
 func (c *Cache) Snapshot(client Client) (sets [resource.TypeCount]resource.Set, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -155,6 +157,9 @@ func (c *Cache) Snapshot(client Client) (sets [resource.TypeCount]resource.Set, 
 		return sets, view.Err
 	}
 	sets = view.Sets
+	if sets[resource.Secret], err = c.tables.secretsByPath(client.identity.Gateway); err != nil {
+		return sets, err
+	}
 	for _, cluster := range sets[resource.Cluster] {
 		if !cluster.Endpoints {
 			continue

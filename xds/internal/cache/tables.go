@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/xds/internal/memo"
 	"github.com/muster/muster/xds/internal/resource"
@@ -21,29 +22,30 @@ type tables struct {
 	graph   memo.Graph
 	encoded func()
 
-	fleets   *memo.Input[struct{}, []translate.Fleet]
+	fleets   *memo.Input[struct{}, []*fleet.Fleet]
 	services *memo.Input[catalog.ServiceName, *merged.Service]
 	sidecars *memo.Input[merged.SidecarKey, *merged.Sidecar]
 	aliases  *memo.Set[merged.Alias, merged.SidecarKey]
 	exposed  *memo.Set[struct{}, catalog.ServiceName]
+	backers  *memo.Set[backendKey, catalog.ServiceName]
 
-	shapes      *memo.Func[catalog.ServiceName, translate.Shape]
-	seniorities *memo.Func[catalog.ServiceName, merged.Seniority]
-	exposures   *memo.Func[catalog.ServiceName, *translate.Exposure]
-	members     *memo.Func[translate.Target, []translate.Member]
-	problems    *memo.Func[catalog.ServiceName, []catalog.Problem]
-	fleetPlans  *memo.Func[string, fleetPlan]
+	shapes        *memo.Func[catalog.ServiceName, translate.Shape]
+	seniorities   *memo.Func[catalog.ServiceName, merged.Seniority]
+	exposures     *memo.Func[catalog.ServiceName, *translate.Exposure]
+	members       *memo.Func[translate.Target, []translate.Member]
+	problems      *memo.Func[catalog.ServiceName, []catalog.Problem]
+	fleetPlans    *memo.Func[string, fleetPlan]
+	listenerPlans *memo.Func[portKey, translate.GatewayListener]
+	tablePlans    *memo.Func[portKey, translate.Table]
 
-	assignments *memo.Func[translate.Target, encoding]
-	clusters    *memo.Func[translate.Cluster, encoding]
-	listeners   *memo.Func[translate.Listener, encoding]
-	forwards    *memo.Func[translate.Forward, encoding]
-	views       *memo.Func[Client, *View]
-}
-
-type fleetPlan struct {
-	plan     translate.Plan
-	problems []catalog.Problem
+	assignments      *memo.Func[translate.Target, encoding]
+	clusters         *memo.Func[translate.Cluster, encoding]
+	listeners        *memo.Func[translate.Listener, encoding]
+	forwards         *memo.Func[translate.Forward, encoding]
+	secrets          *memo.Func[translate.Secret, encoding]
+	gatewayListeners *memo.Func[portKey, encoding]
+	gatewayTables    *memo.Func[portKey, encoding]
+	views            *memo.Func[Client, *View]
 }
 
 type encoding struct {
@@ -54,11 +56,12 @@ type encoding struct {
 func newTables(encoded func()) *tables {
 	t := &tables{encoded: encoded}
 	g := &t.graph
-	t.fleets = memo.NewInput[struct{}, []translate.Fleet](g)
+	t.fleets = memo.NewInput[struct{}, []*fleet.Fleet](g)
 	t.services = memo.NewInput[catalog.ServiceName, *merged.Service](g)
 	t.sidecars = memo.NewInput[merged.SidecarKey, *merged.Sidecar](g)
 	t.aliases = memo.NewSet[merged.Alias, merged.SidecarKey](g)
 	t.exposed = memo.NewSet[struct{}, catalog.ServiceName](g)
+	t.backers = memo.NewSet[backendKey, catalog.ServiceName](g)
 
 	t.shapes = memo.NewFunc(g, func(name catalog.ServiceName) translate.Shape {
 		return translate.ShapeOf(t.services.Get(name))
@@ -73,12 +76,17 @@ func newTables(encoded func()) *tables {
 		return translate.ExposureOf(t.services.Get(name))
 	}, deepEqual)
 	t.members = memo.NewFunc(g, func(target translate.Target) []translate.Member {
+		if target.IsBackend() {
+			return translate.BackendMembers(target, t.backersOf(target))
+		}
 		return translate.Members(target, t.services.Get(target.Service))
 	}, slices.Equal)
 	t.problems = memo.NewFunc(g, func(name catalog.ServiceName) []catalog.Problem {
 		return translate.Problems(t.services.Get(name), t.fleets.Get(struct{}{}), t.shapes.Get)
 	}, slices.Equal)
 	t.fleetPlans = memo.NewFunc(g, t.planFleet, deepEqual)
+	t.listenerPlans = memo.NewFunc(g, t.listenerPlan, deepEqual)
+	t.tablePlans = memo.NewFunc(g, t.tablePlan, deepEqual)
 
 	t.assignments = memo.NewFunc(g, func(target translate.Target) encoding {
 		return t.count(translate.Assignment(target.Name(), t.members.Get(target), target.Proxyless))
@@ -86,6 +94,9 @@ func newTables(encoded func()) *tables {
 	t.clusters = memo.NewFunc(g, func(spec translate.Cluster) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.listeners = memo.NewFunc(g, func(spec translate.Listener) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.forwards = memo.NewFunc(g, func(spec translate.Forward) encoding { return t.count(spec.Encode()) }, sameEncoding)
+	t.secrets = memo.NewFunc(g, func(spec translate.Secret) encoding { return t.count(spec.Encode()) }, sameEncoding)
+	t.gatewayListeners = memo.NewFunc(g, t.encodeGatewayListener, sameEncoding)
+	t.gatewayTables = memo.NewFunc(g, t.encodeGatewayTable, sameEncoding)
 	t.views = memo.NewFunc(g, t.view, sameView)
 	return t
 }
@@ -106,7 +117,8 @@ func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
 			t.putAliases(sidecar, true)
 		}
 	}
-	t.exposed.Put(struct{}{}, name, translate.ExposureOf(service) != nil)
+	t.exposed.Put(struct{}{}, name, translate.IsExposed(service))
+	t.putBackends(name, service)
 	if service == nil {
 		t.services.Delete(name)
 	} else {
@@ -135,39 +147,12 @@ func sidecarsOf(service *merged.Service) map[merged.SidecarKey]*merged.Sidecar {
 	return sidecars
 }
 
-func (t *tables) planFleet(name string) fleetPlan {
-	fleet, configured := t.fleet(name)
-	if !configured {
-		return fleetPlan{}
-	}
-	names := t.exposed.Members(struct{}{})
-	slices.SortFunc(names, merged.CompareNames)
-	exposures := make([]*translate.Exposure, len(names))
-	for i, service := range names {
-		exposures[i] = t.exposures.Get(service)
-	}
-	plan, problems := translate.Gateway(fleet, exposures, t.seniorities.Get)
-	return fleetPlan{plan, problems}
-}
-
-func (t *tables) fleet(name string) (_ translate.Fleet, configured bool) {
-	for _, fleet := range t.fleets.Get(struct{}{}) {
-		if fleet.Name == name {
-			return fleet, true
-		}
-	}
-	return translate.Fleet{}, false
-}
-
 func (t *tables) view(client Client) *View {
 	switch gateway := client.identity.Gateway; {
 	case client.proxyless:
-		return t.encode(translate.ProxylessClient(strings.Split(client.listeners, "\x00"), t.shapes.Get))
+		return t.encode(translate.ProxylessClient(strings.Split(client.listeners, "\x00"), t.shapes.Get), "")
 	case gateway != "":
-		if _, configured := t.fleet(gateway); !configured {
-			return &View{Err: fmt.Errorf("gateway fleet %q is not configured: start the server with --gateway NAME=ADDR, or list it under gateways", gateway)}
-		}
-		return t.encode(t.fleetPlans.Get(gateway).plan)
+		return t.gatewayView(gateway)
 	}
 	key, err := merged.FindSidecar(client.identity, t.aliases.Members)
 	if err != nil {
@@ -177,7 +162,7 @@ func (t *tables) view(client Client) *View {
 	if sidecar.Refusal != "" {
 		return &View{Err: fmt.Errorf("sidecar %q is not served: %s", key.ProxyID, sidecar.Refusal)}
 	}
-	view := t.encode(translate.Sidecar(sidecar, t.shapes.Get))
+	view := t.encode(translate.Sidecar(sidecar, t.shapes.Get), "")
 	view.Sidecar = key
 	exact := catalog.ProxyIdentity{ID: key.ProxyID, Node: key.Node}
 	if client.identity.ID == "" {
@@ -191,7 +176,8 @@ func (t *tables) view(client Client) *View {
 	return view
 }
 
-func (t *tables) encode(plan translate.Plan) *View {
+// encode takes the name of the fleet, if the plan is for one.
+func (t *tables) encode(plan translate.Plan, fleetName string) *View {
 	view := &View{targets: make(map[string]translate.Target, len(plan.Clusters))}
 	add := func(kind resource.Type, e encoding) {
 		view.Err = errors.Join(view.Err, e.err)
@@ -199,7 +185,7 @@ func (t *tables) encode(plan translate.Plan) *View {
 	}
 	for _, spec := range plan.Clusters {
 		add(resource.Cluster, t.clusters.Get(spec))
-		if !spec.App.IsValid() {
+		if !spec.IsFixed() {
 			view.targets[spec.Name] = spec.Target
 		}
 	}
@@ -210,7 +196,13 @@ func (t *tables) encode(plan translate.Plan) *View {
 		add(resource.RouteTable, t.forwards.Get(spec))
 	}
 	for _, spec := range plan.Tables {
-		add(resource.RouteTable, t.count(spec.Encode()))
+		add(resource.RouteTable, t.gatewayTables.Get(portKey{fleetName, spec.Name}))
+	}
+	for _, spec := range plan.GatewayListeners {
+		add(resource.Listener, t.gatewayListeners.Get(portKey{fleetName, spec.Name}))
+	}
+	for _, spec := range plan.Secrets {
+		add(resource.Secret, t.secrets.Get(spec))
 	}
 	if view.Err != nil {
 		return &View{Err: fmt.Errorf("the configuration would not be valid: %w", view.Err)}

@@ -16,12 +16,13 @@ import (
 // Type is a kind of xDS resource.
 type Type uint8
 
-// The types, in the order in which a proxy needs them.
+// The types. A proxy needs the first four in this order.
 const (
 	Cluster Type = iota
 	Endpoints
 	Listener
 	RouteTable
+	Secret
 	// TypeCount is the number of types.
 	TypeCount
 )
@@ -31,6 +32,7 @@ var types = [TypeCount]struct{ name, url string }{
 	Endpoints:  {"endpoints", "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment"},
 	Listener:   {"listeners", "type.googleapis.com/envoy.config.listener.v3.Listener"},
 	RouteTable: {"routes", "type.googleapis.com/envoy.config.route.v3.RouteConfiguration"},
+	Secret:     {"secrets", "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret"},
 }
 
 // TypeOf finds a type by its URL.
@@ -68,8 +70,8 @@ type Needs struct {
 	RouteTable string
 	// Endpoints is set on a cluster that waits for an assignment of its own name.
 	Endpoints bool
-	// FirstCheck is set on a cluster that then also waits for a round of health checks.
-	FirstCheck bool
+	// SlowToWarm is set on a cluster that also waits for a round of health checks, or for a secret.
+	SlowToWarm bool
 }
 
 // Encode validates and encodes a message.

@@ -8,10 +8,10 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
 )
 
-func healthCheck(check merged.Check, http2 bool) *corev3.HealthCheck {
+func healthCheck(check routing.Check, http2 bool) *corev3.HealthCheck {
 	result := &corev3.HealthCheck{
 		Interval: durationpb.New(check.Interval),
 		// Left unset, a cluster that has had no traffic yet would be checked once a minute.
@@ -25,20 +25,37 @@ func healthCheck(check merged.Check, http2 bool) *corev3.HealthCheck {
 		ReuseConnection: wrapperspb.Bool(false),
 	}
 	switch {
-	case check.Type == merged.TCPCheck:
+	case check.Type == routing.TCPCheck:
 		result.HealthChecker = &corev3.HealthCheck_TcpHealthCheck_{TcpHealthCheck: &corev3.HealthCheck_TcpHealthCheck{}}
-	case check.Type == merged.GRPCCheck && http2:
+	case check.Type == routing.GRPCCheck && http2:
 		result.HealthChecker = &corev3.HealthCheck_GrpcHealthCheck_{GrpcHealthCheck: &corev3.HealthCheck_GrpcHealthCheck{}}
-	case check.Type == merged.GRPCCheck:
+	case check.Type == routing.GRPCCheck:
 		result.HealthChecker = &corev3.HealthCheck_HttpHealthCheck_{HttpHealthCheck: grpcOverHTTP()}
 	default:
-		request := &corev3.HealthCheck_HttpHealthCheck{Path: check.Path, ExpectedStatuses: []*typev3.Int64Range{{Start: 200, End: 300}}}
+		request := httpCheck(check)
 		if http2 && !check.Elsewhere {
 			request.CodecClientType = typev3.CodecClientType_HTTP2
 		}
 		result.HealthChecker = &corev3.HealthCheck_HttpHealthCheck_{HttpHealthCheck: request}
 	}
 	return result
+}
+
+func httpCheck(check routing.Check) *corev3.HealthCheck_HttpHealthCheck {
+	passing := &typev3.Int64Range{Start: 200, End: 300}
+	switch {
+	case check.Status != 0:
+		passing.Start, passing.End = int64(check.Status), int64(check.Status)+1
+	case check.AcceptRedirects:
+		passing.End = 400
+	}
+	request := &corev3.HealthCheck_HttpHealthCheck{
+		Path: check.Path, Host: check.Host, Method: corev3.RequestMethod(corev3.RequestMethod_value[check.Method]), ExpectedStatuses: []*typev3.Int64Range{passing},
+	}
+	for name, value := range check.HeaderLines {
+		request.RequestHeadersToAdd = append(request.RequestHeadersToAdd, overwriting(name, format(routing.Text(value))))
+	}
+	return request
 }
 
 // grpcOverHTTP spells out the call of gRPC's health service. Envoy rejects its own gRPC check on a
@@ -69,7 +86,10 @@ func (m Member) checkConfig() *endpointv3.Endpoint_HealthCheckConfig {
 		return nil
 	}
 	// Left unset, the Host header would be the cluster's name, which need not be a valid host.
-	config := &endpointv3.Endpoint_HealthCheckConfig{Hostname: m.Check.String()}
+	config := &endpointv3.Endpoint_HealthCheckConfig{}
+	if !m.CheckHasHost {
+		config.Hostname = m.Check.String()
+	}
 	if m.Check != m.Address {
 		config.Address, config.PortValue = envoyconf.IPAddress(m.Check), uint32(m.Check.Port())
 	}

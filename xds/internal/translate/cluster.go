@@ -14,29 +14,48 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/xds/internal/resource"
 )
 
 const defaultConnectTimeout = 5 * time.Second
 
-// Cluster is the spec of a cluster: a target's, or else a sidecar's own application.
+// Cluster is the spec of a cluster: a target's, or else one with a fixed address.
 type Cluster struct {
 	Name   string
 	Target Target
-	App    netip.AddrPort
-	HTTP2  bool
-	Edge   bool
+	// Fixed is a sidecar's own application, or an address that the operator gave.
+	Fixed catalog.Address
+	routing.Upstream
+	Edge bool
 	// TCP says that a TCP listener leads to it.
-	TCP            bool
-	ConnectTimeout time.Duration
-	Limits         catalog.Limits
-	Check          merged.Check
+	TCP bool
+	// RetriesMarked says that its instances are sidecars, which mark the requests that they could not deliver.
+	RetriesMarked bool
+	Patch         string
 }
+
+// IsFixed reports whether the cluster needs no endpoints.
+func (c Cluster) IsFixed() bool { return c.Fixed.Port != 0 }
 
 func serviceCluster(target Target, shape Shape) Cluster {
 	target.Mesh = shape.Meshed
-	return Cluster{Name: target.Name(), Target: target, HTTP2: isHTTP2(shape.Protocol), Check: shape.Check}
+	return Cluster{Name: target.Name(), Target: target, Upstream: routing.Upstream{Protocol: spoken(shape.Protocol), Check: shape.Check}, RetriesMarked: shape.Meshed}
+}
+
+func appCluster(name string, app netip.AddrPort, protocol catalog.Protocol, connectTimeout time.Duration) Cluster {
+	return Cluster{
+		Name: name, Fixed: catalog.Address{Host: app.Addr().String(), Port: app.Port()},
+		Upstream: routing.Upstream{Protocol: spoken(protocol), ConnectTimeout: connectTimeout},
+	}
+}
+
+// spoken keeps of a protocol only what a cluster depends on, so that equal clusters have equal specs.
+func spoken(protocol catalog.Protocol) catalog.Protocol {
+	if isHTTP2(protocol) {
+		return catalog.HTTP2
+	}
+	return ""
 }
 
 // Placeholder is a cluster that waits for its endpoints for ever.
@@ -53,13 +72,20 @@ func Placeholder(name string) (*resource.Resource, error) {
 // Encode builds the cluster.
 func (c Cluster) Encode() (*resource.Resource, error) {
 	cluster := &clusterv3.Cluster{
-		Name:            c.Name,
-		ConnectTimeout:  durationpb.New(cmp.Or(c.ConnectTimeout, defaultConnectTimeout)),
-		CircuitBreakers: circuitBreakers(c.Limits),
+		Name:                          c.Name,
+		ConnectTimeout:                durationpb.New(cmp.Or(c.ConnectTimeout, defaultConnectTimeout)),
+		CircuitBreakers:               circuitBreakers(c.Limits),
+		LbPolicy:                      balancing[c.Balance],
+		TransportSocket:               c.socket(),
+		OutlierDetection:              c.outlierDetection(),
+		TypedExtensionProtocolOptions: c.protocolOptions(),
 	}
-	if c.App.IsValid() {
+	if c.IsFixed() {
 		cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_STATIC}
-		cluster.LoadAssignment = envoyconf.FixedAssignment(c.Name, envoyconf.IPAddress(c.App))
+		if _, err := netip.ParseAddr(c.Fixed.Host); err != nil {
+			cluster.ClusterDiscoveryType, cluster.DnsLookupFamily = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_STRICT_DNS}, clusterv3.Cluster_V4_PREFERRED
+		}
+		cluster.LoadAssignment = envoyconf.FixedAssignment(c.Name, envoyconf.SocketAddress(c.Fixed.Host, c.Fixed.Port))
 	} else {
 		cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS}
 		cluster.EdsClusterConfig = &clusterv3.Cluster_EdsClusterConfig{EdsConfig: envoyconf.ADS()}
@@ -71,21 +97,19 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 		}
 		cluster.UpstreamConnectionOptions = &clusterv3.UpstreamConnectionOptions{TcpKeepalive: tcpKeepalive()}
 	}
-	if c.HTTP2 {
-		cluster.TypedExtensionProtocolOptions = envoyconf.HTTP2Upstream(&corev3.Http2ProtocolOptions{})
-	}
-	if c.TCP {
-		cluster.OutlierDetection = avoidFailedConnects()
-	}
 	if c.Check.Type != "" {
-		cluster.HealthChecks = []*corev3.HealthCheck{healthCheck(c.Check, c.HTTP2)}
+		cluster.HealthChecks = []*corev3.HealthCheck{healthCheck(c.Check, isHTTP2(c.Protocol))}
+		c.checkApart(cluster)
 		// Envoy would otherwise go on using an instance that has left, for as long as it passes.
 		cluster.IgnoreHealthOnHostRemoval = true
 	}
 	if c.Edge {
 		cluster.PerConnectionBufferLimitBytes = wrapperspb.UInt32(edgeConnectionBuffer)
 	}
-	return resource.Encode(c.Name, cluster, resource.Needs{Endpoints: !c.App.IsValid(), FirstCheck: c.Check.Type != ""})
+	if err := applyPatch(cluster, c.Patch); err != nil {
+		return nil, err
+	}
+	return resource.Encode(c.Name, cluster, resource.Needs{Endpoints: !c.IsFixed(), SlowToWarm: len(cluster.GetHealthChecks()) > 0 || c.verifies()})
 }
 
 // circuitBreakers lifts Envoy's own limits, which fail requests past 1,024 at a time and allow
@@ -98,24 +122,6 @@ func circuitBreakers(limits catalog.Limits) *clusterv3.CircuitBreakers {
 		MaxRequests:        wrapperspb.UInt32(cmp.Or(limits.Requests, unlimited)),
 		MaxRetries:         wrapperspb.UInt32(unlimited),
 	}}}
-}
-
-// avoidFailedConnects is how a TCP proxy's next attempt gets another instance, since it cannot skip
-// those it has tried. The ejection is brief, so that it does not outlast a restart.
-func avoidFailedConnects() *clusterv3.OutlierDetection {
-	never, second := wrapperspb.UInt32(0), durationpb.New(time.Second)
-	return &clusterv3.OutlierDetection{
-		SplitExternalLocalOriginErrors:  true,
-		ConsecutiveLocalOriginFailure:   wrapperspb.UInt32(2),
-		EnforcingConsecutive_5Xx:        never,
-		EnforcingSuccessRate:            never,
-		EnforcingLocalOriginSuccessRate: never,
-		Interval:                        second,
-		BaseEjectionTime:                second,
-		MaxEjectionTime:                 second,
-		// Envoy then always leaves one instance.
-		MaxEjectionPercent: wrapperspb.UInt32(99),
-	}
 }
 
 // tcpKeepalive finds vanished peers, which sidecars have no idle timeout for.

@@ -2,7 +2,6 @@ package translate
 
 import (
 	"cmp"
-	"maps"
 	"net/netip"
 	"slices"
 
@@ -22,7 +21,11 @@ type Member struct {
 	// Check is where it is checked. Unchecked exempts it from the check that its cluster has.
 	Check     netip.AddrPort
 	Unchecked bool
-	Part      merged.Part
+	// CheckHasHost says that the check has a Host header of its own.
+	CheckHasHost bool
+	Part         merged.Part
+	// Label is its address as a Host header, for the routes that send that.
+	Label string
 }
 
 // Members lists who serves a target, by address. The service may be nil.
@@ -34,18 +37,30 @@ func Members(target Target, service *merged.Service) (members []Member) {
 		if endpoint.Canary != target.Canary && !endpoint.Shares {
 			continue
 		}
-		for _, address := range endpoint.Dial {
-			member := Member{Address: address, Weight: endpoint.Weight, Unchecked: service.Check.Type != "" && endpoint.Check.Port == 0}
-			// Shares and failover divide the service's own traffic, not that of a canary's routes.
-			if !target.Canary {
-				member.Part = endpoint.Part
-			}
-			if endpoint.Check.Port != 0 {
-				member.Check = netip.AddrPortFrom(cmp.Or(endpoint.CheckIP, address.Addr()), endpoint.Check.Port)
-			}
-			members = append(members, member)
+		// Shares and failover divide the service's own traffic, not that of a canary's routes.
+		if target.Canary {
+			endpoint.Part = merged.Part{}
 		}
+		members = append(members, membersOf(endpoint, service.Check.Type != "", target.Labelled)...)
 	}
+	return sortMembers(members)
+}
+
+func membersOf(endpoint merged.Endpoint, clusterChecks, labelled bool) (members []Member) {
+	for _, address := range endpoint.Dial {
+		member := Member{Address: address, Weight: endpoint.Weight, Part: endpoint.Part, Unchecked: clusterChecks && endpoint.Check.Port == 0}
+		if endpoint.Check.Port != 0 {
+			member.Check = netip.AddrPortFrom(cmp.Or(endpoint.CheckIP, address.Addr()), endpoint.Check.Port)
+		}
+		if labelled {
+			member.Label = endpoint.Address.String()
+		}
+		members = append(members, member)
+	}
+	return members
+}
+
+func sortMembers(members []Member) []Member {
 	slices.SortFunc(members, func(a, b Member) int { return a.Address.Compare(b.Address) })
 	return members
 }
@@ -91,7 +106,7 @@ func locality(name string, weight uint32, members []Member) *endpointv3.Locality
 	result := &endpointv3.LocalityLbEndpoints{Locality: &corev3.Locality{SubZone: name}, LoadBalancingWeight: wrapperspb.UInt32(weight)}
 	for _, member := range members {
 		endpoint := envoyconf.Endpoint(envoyconf.IPAddress(member.Address))
-		endpoint.GetEndpoint().HealthCheckConfig = member.checkConfig()
+		endpoint.GetEndpoint().HealthCheckConfig, endpoint.GetEndpoint().Hostname = member.checkConfig(), member.Label
 		if member.Weight != 1 {
 			endpoint.LoadBalancingWeight = wrapperspb.UInt32(member.Weight)
 		}
@@ -106,7 +121,7 @@ func groupBy[K cmp.Ordered](members []Member, key func(Member) K) (groups [][]Me
 	for _, member := range members {
 		byKey[key(member)] = append(byKey[key(member)], member)
 	}
-	for _, k := range slices.Sorted(maps.Keys(byKey)) {
+	for _, k := range sortedKeys(byKey) {
 		groups = append(groups, byKey[k])
 	}
 	return groups

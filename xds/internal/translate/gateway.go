@@ -1,185 +1,120 @@
 package translate
 
 import (
-	"cmp"
-	"fmt"
-	"maps"
-	"net/netip"
 	"slices"
-	"strconv"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
 )
 
-// anyHost stands for the routes that name no host.
-const anyHost = "*"
-
-// Fleet is a group of gateways that share one configuration. It has at least one listener.
-type Fleet struct {
-	Name       string
-	Default    bool
-	Namespaces []string
-	Listeners  []FleetListener
-}
-
-// FleetListener is a port on which a fleet speaks HTTP.
-type FleetListener struct {
-	Name    string
-	Address netip.AddrPort
-}
-
-// Exposure is what one service asks of gateways. Instances coming and going do not change it.
-type Exposure struct {
-	Service   catalog.ServiceName
-	Source    string
-	Shape     Shape
-	Routes    []merged.Route
-	TCPRoutes []merged.TCPRoute
-}
-
-// ExposureOf returns nil for a service that asks for nothing, or is nil itself.
-func ExposureOf(service *merged.Service) *Exposure {
-	if service == nil || len(service.Routes)+len(service.TCPRoutes) == 0 {
-		return nil
-	}
-	return &Exposure{Service: service.Name, Source: service.Source, Shape: ShapeOf(service), Routes: service.Routes, TCPRoutes: service.TCPRoutes}
-}
-
-func (e *Exposure) problem(cause, fix string) catalog.Problem {
-	return catalog.Problem{Subject: merged.Subject(e.Service), Source: e.Source, Cause: cause, Fix: fix}
-}
-
-// pool is the instances that a route leads to.
-type pool struct {
-	*Exposure
-	canary bool
-}
-
-func (p pool) cluster() Cluster {
-	cluster := serviceCluster(Target{Service: p.Service, Canary: p.canary}, p.Shape)
-	cluster.Edge, cluster.TCP = true, len(p.TCPRoutes) > 0
-	return cluster
-}
-
-func (f Fleet) isAskedFor(gateways []string) bool {
-	return slices.Contains(gateways, f.Name) || len(gateways) == 0 && f.Default
-}
-
-func (f Fleet) takes(e *Exposure, gateways []string) bool {
-	return f.isAskedFor(gateways) && slices.Contains(f.Namespaces, e.Service.Namespace)
-}
-
-// claim is a service's wish for one host and path, or for one port.
-type claim struct {
-	pool
-	tags        string
-	stripPrefix bool
+// Catalog is what planning a fleet asks about services. It asks for seniority only where two clash.
+type Catalog struct {
+	Shape     func(catalog.ServiceName) Shape
+	Seniority func(catalog.ServiceName) merged.Seniority
 }
 
 type gatewayPlanner struct {
-	fleet     Fleet
-	seniority func(catalog.ServiceName) merged.Seniority
-	plan      Plan
-	clusters  map[pool]Cluster
-	problems  []catalog.Problem
+	Catalog
+	fleet *fleet.Fleet
+	definitions
+	// sites has the fleet's listeners, and then those that tags opened.
+	sites    []*site
+	clusters map[string]Cluster
+	patched  map[fleet.Patch]bool
+	plan     Plan
+	problems []catalog.Problem
+	reported map[catalog.Problem]bool
 }
 
-// Gateway plans a fleet, from exposures that are sorted by service. It asks for seniority only
-// where two services clash.
-func Gateway(fleet Fleet, exposures []*Exposure, seniority func(catalog.ServiceName) merged.Seniority) (Plan, []catalog.Problem) {
-	p := &gatewayPlanner{fleet: fleet, seniority: seniority, clusters: map[pool]Cluster{}}
-	for _, listener := range fleet.Listeners {
-		p.addHTTPListener(listener, exposures)
+// Gateway plans a fleet, from exposures that are sorted by service.
+func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog) (Plan, []catalog.Problem) {
+	p := &gatewayPlanner{Catalog: services, fleet: f, clusters: map[string]Cluster{}, patched: map[fleet.Patch]bool{}, reported: map[catalog.Problem]bool{}}
+	exposures = slices.DeleteFunc(slices.Clone(exposures), func(e *Exposure) bool { return !slices.Contains(f.Namespaces, e.Service.Namespace) })
+	p.collectDefinitions(exposures)
+	for _, listener := range f.Listeners {
+		p.sites = append(p.sites, &site{Listener: listener})
 	}
-	p.addTCPListeners(exposures)
-	for _, exposure := range exposures {
-		for _, canary := range []bool{false, true} {
-			if cluster, used := p.clusters[pool{exposure, canary}]; used {
-				p.plan.Clusters = append(p.plan.Clusters, cluster)
-			}
-		}
+	operators := &Exposure{Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace}, Source: "config", Routes: f.Routes, TCPRoutes: f.TCPRoutes}
+	p.place(append([]*Exposure{operators}, exposures...))
+	for _, s := range p.sites {
+		p.addListener(s)
 	}
+	if f.Tracing.Collector.Port != 0 {
+		p.use(collectorCluster(f.Tracing.Collector))
+	}
+	for _, name := range sortedKeys(p.clusters) {
+		p.plan.Clusters = append(p.plan.Clusters, p.patchCluster(p.clusters[name]))
+	}
+	p.addSecrets()
+	p.reportUnusedPatches()
 	return p.plan, p.problems
 }
 
-func (p *gatewayPlanner) addHTTPListener(listener FleetListener, exposures []*Exposure) {
-	type place struct{ host, path string }
-	claims := map[place][]claim{}
-	for _, exposure := range exposures {
-		for _, route := range exposure.Routes {
-			if !p.fleet.takes(exposure, route.Gateways) || len(route.Listeners) > 0 && !slices.Contains(route.Listeners, listener.Name) {
-				continue
-			}
-			hosts := route.Hosts
-			if len(hosts) == 0 {
-				hosts = []string{anyHost}
-			}
-			for _, host := range hosts {
-				at := place{host, route.Path}
-				claims[at] = append(claims[at], claim{pool{exposure, route.Canary}, route.Tags, route.StripPrefix})
-			}
-		}
-	}
-
-	table := Table{Name: listener.Name}
-	for _, at := range slices.SortedFunc(maps.Keys(claims), func(a, b place) int {
-		return cmp.Or(cmp.Compare(a.host, b.host), len(b.path)-len(a.path), cmp.Compare(a.path, b.path))
-	}) {
-		winner := p.settle(claims[at], at.host+at.path)
-		cluster := p.use(winner.pool)
-		table.Rules = append(table.Rules, Rule{Host: at.host, Path: at.path, StripPrefix: winner.stripPrefix, Cluster: cluster.Name, Mesh: cluster.Target.Mesh})
-	}
-	p.plan.Listeners = append(p.plan.Listeners, Listener{Name: listener.Name, Role: Edge, Bind: listener.Address})
-	p.plan.Tables = append(p.plan.Tables, table)
-}
-
-func (p *gatewayPlanner) addTCPListeners(exposures []*Exposure) {
-	claims := map[uint16][]claim{}
-	for _, exposure := range exposures {
-		for _, route := range exposure.TCPRoutes {
-			if !p.fleet.takes(exposure, route.Gateways) {
-				continue
-			}
-			if i := slices.IndexFunc(p.fleet.Listeners, func(l FleetListener) bool { return l.Address.Port() == route.Port }); i >= 0 {
-				p.problems = append(p.problems, exposure.problem(
-					fmt.Sprintf("%q asks for the port of listener %s on gateway %s", route.Tags, p.fleet.Listeners[i].Name, p.fleet.Name),
-					"choose another port; until then it is not served"))
-				continue
-			}
-			claims[route.Port] = append(claims[route.Port], claim{pool: pool{exposure, route.Canary}, tags: route.Tags})
-		}
-	}
-	for _, port := range slices.Sorted(maps.Keys(claims)) {
-		number := strconv.Itoa(int(port))
-		p.plan.Listeners = append(p.plan.Listeners, Listener{
-			Name:       "tcp:" + number,
-			Role:       Edge,
-			Bind:       netip.AddrPortFrom(p.fleet.Listeners[0].Address.Addr(), port),
-			TCPCluster: p.use(p.settle(claims[port], "TCP port "+number).pool).Name,
-		})
+func (p *gatewayPlanner) use(clusters ...Cluster) {
+	for _, cluster := range clusters {
+		p.clusters[cluster.Name] = cluster
 	}
 }
 
-// settle gives a place to the oldest of its claims, so that a newcomer cannot take a route away.
-func (p *gatewayPlanner) settle(claims []claim, place string) claim {
-	slices.SortStableFunc(claims, func(a, b claim) int { return p.seniority(a.Service).Compare(p.seniority(b.Service)) })
-	winner := claims[0]
-	for _, loser := range claims[1:] {
-		if loser.Exposure != winner.Exposure || loser.stripPrefix != winner.stripPrefix {
-			p.problems = append(p.problems, loser.problem(
-				fmt.Sprintf("%q conflicts with %q of service %s: both mean %s on gateway %s", loser.tags, winner.tags, winner.Service, place, p.fleet.Name),
-				fmt.Sprintf("change one of them (hosts ignore case); until then service %s gets the traffic", winner.Service)))
+func (p *gatewayPlanner) addListener(s *site) {
+	listener := GatewayListener{Listener: s.Listener, OpenedByTags: s.openedByTags, AccessLog: p.fleet.AccessLog, Tracing: p.fleet.Tracing}
+	listener.Streams = p.streams(s)
+	if s.Protocol == fleet.HTTPS {
+		if listener.Certificates = certificateUses(p.fleet.Certificates); len(listener.Certificates) == 0 {
+			p.fleetProblem("listener "+s.Name+" has no certificate", "add one under certificates; until then it does not speak HTTPS")
 		}
 	}
-	return winner
+	if listener.speaksHTTP() {
+		p.plan.Tables = append(p.plan.Tables, p.table(s))
+	}
+	if listener.speaksHTTP() || len(listener.Streams) > 0 {
+		p.plan.GatewayListeners = append(p.plan.GatewayListeners, p.patchListener(listener))
+	}
 }
 
-func (p *gatewayPlanner) use(destination pool) Cluster {
-	cluster, known := p.clusters[destination]
-	if !known {
-		cluster = destination.cluster()
-		p.clusters[destination] = cluster
+func (p *gatewayPlanner) addSecrets() {
+	for _, certificate := range p.fleet.Certificates {
+		p.plan.Secrets = append(p.plan.Secrets, Secret{Name: certificateSecret(certificate.Name), Chain: certificate.Chain, Key: certificate.Key})
 	}
-	return cluster
+	if slices.ContainsFunc(p.plan.Clusters, Cluster.verifies) {
+		p.plan.Secrets = append(p.plan.Secrets, Secret{Name: upstreamCASecret, Chain: p.fleet.UpstreamCA})
+	}
+}
+
+func (p *gatewayPlanner) problem(e *Exposure, cause, fix string) {
+	if e.isOperators() {
+		p.fleetProblem(cause, fix)
+	} else {
+		p.report(catalog.Problem{Subject: e.String(), Source: e.Source, Cause: cause, Fix: fix})
+	}
+}
+
+func (p *gatewayPlanner) fleetProblem(cause, fix string) {
+	p.report(catalog.Problem{Subject: "gateway " + p.fleet.Name, Source: "config", Cause: cause, Fix: fix})
+}
+
+func (p *gatewayPlanner) report(problem catalog.Problem) {
+	if !p.reported[problem] {
+		p.reported[problem] = true
+		p.problems = append(p.problems, problem)
+	}
+}
+
+// compareAge puts the operator first, and then the older service.
+func (p *gatewayPlanner) compareAge(a, b *Exposure) int {
+	switch {
+	case a == b:
+		return 0
+	case a.isOperators():
+		return -1
+	case b.isOperators():
+		return 1
+	}
+	return p.Seniority(a.Service).Compare(p.Seniority(b.Service))
+}
+
+func asksFor(f *fleet.Fleet, route routing.Placement) bool {
+	return slices.Contains(route.Gateways, f.Name) || len(route.Gateways) == 0 && f.Default
 }

@@ -36,23 +36,25 @@ var routerFilter = &hcmv3.HttpFilter{
 	ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: envoyconf.MustPack(&routerv3.Router{SuppressEnvoyHeaders: true})},
 }
 
-func (l Listener) connectionManager() *hcmv3.HttpConnectionManager {
-	routes := envoyconf.ADS()
-	manager := &hcmv3.HttpConnectionManager{
-		StatPrefix:     l.statPrefix(),
-		RouteSpecifier: &hcmv3.HttpConnectionManager_Rds{Rds: &hcmv3.Rds{RouteConfigName: l.Name, ConfigSource: routes}},
+// routedManager is all that a gRPC client takes. It uses the route table of the listener's name.
+func routedManager(listener string) *hcmv3.HttpConnectionManager {
+	return &hcmv3.HttpConnectionManager{
+		StatPrefix:     statPrefix(listener),
+		RouteSpecifier: &hcmv3.HttpConnectionManager_Rds{Rds: &hcmv3.Rds{RouteConfigName: listener, ConfigSource: envoyconf.ADS()}},
 		HttpFilters:    []*hcmv3.HttpFilter{routerFilter},
 	}
-	if l.Role == Proxyless {
-		return manager
-	}
+}
+
+func connectionManager(listener string) *hcmv3.HttpConnectionManager {
+	manager := routedManager(listener)
 	// A listener that gave up waiting for its routes would answer everything with 404.
-	routes.InitialFetchTimeout = durationpb.New(0)
+	manager.GetRds().GetConfigSource().InitialFetchTimeout = durationpb.New(0)
 	manager.UpgradeConfigs = []*hcmv3.HttpConnectionManager_UpgradeConfig{{UpgradeType: "websocket"}}
-	if l.Role == Edge {
-		hardenForEdge(manager)
-		return manager
-	}
+	return manager
+}
+
+func (l Listener) connectionManager() *hcmv3.HttpConnectionManager {
+	manager := connectionManager(l.Name)
 	manager.StreamIdleTimeout = durationpb.New(l.IdleTimeout)
 	manager.Http2ProtocolOptions = &corev3.Http2ProtocolOptions{AllowConnect: true}
 	if l.Role == Inbound {

@@ -28,13 +28,11 @@ const (
 	Outbound Role = iota
 	// Inbound serves peers in the mesh.
 	Inbound
-	// Edge serves a gateway's clients, who are not trusted.
-	Edge
 	// Proxyless is no socket at all, but a gRPC client's way to its routes.
 	Proxyless
 )
 
-// Listener is the spec of a listener.
+// Listener is the spec of a listener that is not a gateway's.
 type Listener struct {
 	Name string
 	Role Role
@@ -56,7 +54,7 @@ func (l Listener) Encode() (*resource.Resource, error) {
 		needs = resource.Needs{Clusters: []string{l.TCPCluster}}
 	}
 	if l.Role == Proxyless {
-		manager, err := envoyconf.Pack(l.connectionManager())
+		manager, err := envoyconf.Pack(routedManager(l.Name))
 		if err != nil {
 			return nil, err
 		}
@@ -73,13 +71,7 @@ func (l Listener) Encode() (*resource.Resource, error) {
 		FilterChains: []*listenerv3.FilterChain{{Filters: filters}},
 	}
 	// By default a second Envoy on the host could bind the same port, and take half of its traffic.
-	// Only the ports that the operator chose for a fleet may be shared like that.
-	if l.Role != Edge || l.TCPCluster != "" {
-		listener.EnableReusePort = wrapperspb.Bool(false)
-	}
-	if l.Role == Edge {
-		listener.PerConnectionBufferLimitBytes = wrapperspb.UInt32(edgeConnectionBuffer)
-	}
+	listener.EnableReusePort = wrapperspb.Bool(false)
 	if l.Role == Inbound {
 		listener.TcpKeepalive = tcpKeepalive()
 	}
@@ -90,47 +82,54 @@ func (l Listener) Encode() (*resource.Resource, error) {
 	return resource.Encode(l.Name, listener, needs)
 }
 
-func (l Listener) filters() (filters []*listenerv3.Filter, err error) {
-	add := func(name string, config envoyconf.Message) {
-		packed, packErr := envoyconf.Pack(config)
-		err = errors.Join(err, packErr)
-		filters = append(filters, &listenerv3.Filter{
-			Name:       "envoy.filters.network." + name,
-			ConfigType: &listenerv3.Filter_TypedConfig{TypedConfig: packed},
-		})
-	}
+func (l Listener) filters() ([]*listenerv3.Filter, error) {
+	var chain networkFilters
 	if l.DenyAll {
-		add("rbac", &networkrbacv3.RBAC{StatPrefix: l.statPrefix(), Rules: &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW}})
+		chain.add("rbac", &networkrbacv3.RBAC{StatPrefix: statPrefix(l.Name), Rules: &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW}})
 	}
 	if l.MaxConnections > 0 {
-		add("connection_limit", &connectionlimitv3.ConnectionLimit{StatPrefix: l.statPrefix(), MaxConnections: wrapperspb.UInt64(uint64(l.MaxConnections))})
+		chain.add("connection_limit", &connectionlimitv3.ConnectionLimit{StatPrefix: statPrefix(l.Name), MaxConnections: wrapperspb.UInt64(uint64(l.MaxConnections))})
 	}
 	if l.TCPCluster != "" {
-		add("tcp_proxy", l.tcpProxy())
+		chain.add("tcp_proxy", l.tcpProxy())
 	} else {
-		add("http_connection_manager", l.connectionManager())
+		chain.add("http_connection_manager", l.connectionManager())
 	}
-	return filters, err
+	return chain.filters, chain.err
+}
+
+// networkFilters collects the filters of one chain, and their errors.
+type networkFilters struct {
+	filters []*listenerv3.Filter
+	err     error
+}
+
+func (n *networkFilters) add(name string, config envoyconf.Message) {
+	packed, err := envoyconf.Pack(config)
+	n.err = errors.Join(n.err, err)
+	n.filters = append(n.filters, &listenerv3.Filter{Name: "envoy.filters.network." + name, ConfigType: &listenerv3.Filter_TypedConfig{TypedConfig: packed}})
 }
 
 func (l Listener) tcpProxy() *tcpproxyv3.TcpProxy {
-	proxy := &tcpproxyv3.TcpProxy{
-		StatPrefix:       l.statPrefix(),
-		ClusterSpecifier: &tcpproxyv3.TcpProxy_Cluster{Cluster: l.TCPCluster},
-		// Zero turns off Envoy's hour, which would cut the idle connections of a database pool.
-		IdleTimeout: durationpb.New(l.IdleTimeout),
-	}
-	if l.Role != Inbound {
-		proxy.MaxConnectAttempts = wrapperspb.UInt32(1 + connectRetries)
-		// The pause gives the ejection of a dead instance time to take effect.
-		proxy.BackoffOptions = &corev3.BackoffStrategy{BaseInterval: durationpb.New(25 * time.Millisecond), MaxInterval: durationpb.New(250 * time.Millisecond)}
-	}
-	if l.Role == Edge {
-		proxy.IdleTimeout = durationpb.New(edgeIdleConnection)
+	proxy := retryingTCPProxy(l.Name, l.TCPCluster)
+	// Zero turns off Envoy's hour, which would cut the idle connections of a database pool.
+	proxy.IdleTimeout = durationpb.New(l.IdleTimeout)
+	if l.Role == Inbound {
+		proxy.MaxConnectAttempts, proxy.BackoffOptions = nil, nil
 	}
 	return proxy
 }
 
+func retryingTCPProxy(listener, cluster string) *tcpproxyv3.TcpProxy {
+	return &tcpproxyv3.TcpProxy{
+		StatPrefix:         statPrefix(listener),
+		ClusterSpecifier:   &tcpproxyv3.TcpProxy_Cluster{Cluster: cluster},
+		MaxConnectAttempts: wrapperspb.UInt32(1 + connectRetries),
+		// The pause gives the ejection of a dead instance time to take effect.
+		BackoffOptions: &corev3.BackoffStrategy{BaseInterval: durationpb.New(25 * time.Millisecond), MaxInterval: durationpb.New(250 * time.Millisecond)},
+	}
+}
+
 var statSeparators = strings.NewReplacer(".", "_", ":", "_", "[", "", "]", "")
 
-func (l Listener) statPrefix() string { return statSeparators.Replace(l.Name) }
+func statPrefix(listener string) string { return statSeparators.Replace(listener) }

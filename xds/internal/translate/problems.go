@@ -5,12 +5,14 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/internal/suggest"
 )
 
 // Problems lists what a service asks for and cannot have, whichever proxies are connected.
-func Problems(service *merged.Service, fleets []Fleet, shapeOf func(catalog.ServiceName) Shape) (problems []catalog.Problem) {
+func Problems(service *merged.Service, fleets []*fleet.Fleet, shapeOf func(catalog.ServiceName) Shape) (problems []catalog.Problem) {
 	if service == nil {
 		return nil
 	}
@@ -32,32 +34,26 @@ func Problems(service *merged.Service, fleets []Fleet, shapeOf func(catalog.Serv
 		return problems
 	}
 	for _, route := range service.Routes {
-		checkPlacement(placement{route.Tags, service.Name.Namespace, route.Gateways, route.Listeners}, fleets, report)
+		checkPlacement(route.Placement, service.Name.Namespace, fleets, report)
 	}
 	for _, route := range service.TCPRoutes {
-		checkPlacement(placement{route.Tags, service.Name.Namespace, route.Gateways, nil}, fleets, report)
+		checkPlacement(route.Placement, service.Name.Namespace, fleets, report)
 	}
 	return problems
 }
 
-// placement is where a route wants to be served.
-type placement struct {
-	tags, namespace     string
-	gateways, listeners []string
-}
-
-func checkPlacement(route placement, fleets []Fleet, report func(cause, fix string)) {
+func checkPlacement(route routing.Placement, namespace string, fleets []*fleet.Fleet, report func(cause, fix string)) {
 	var fleetNames, listenerNames, refusing []string
 	asked := 0
-	for _, fleet := range fleets {
-		fleetNames = append(fleetNames, fleet.Name)
-		if !fleet.isAskedFor(route.gateways) {
+	for _, f := range fleets {
+		fleetNames = append(fleetNames, f.Name)
+		if !asksFor(f, route) {
 			continue
 		}
-		if asked++; !slices.Contains(fleet.Namespaces, route.namespace) {
-			refusing = append(refusing, fleet.Name)
+		if asked++; !slices.Contains(f.Namespaces, namespace) {
+			refusing = append(refusing, f.Name)
 		}
-		for _, listener := range fleet.Listeners {
+		for _, listener := range f.Listeners {
 			listenerNames = append(listenerNames, listener.Name)
 		}
 	}
@@ -70,17 +66,17 @@ func checkPlacement(route placement, fleets []Fleet, report func(cause, fix stri
 			if meant := suggest.Closest(name, known); meant != "" {
 				fix = fmt.Sprintf("did you mean %q?", meant)
 			}
-			report(fmt.Sprintf("%q names %s %q, which is not configured", route.tags, noun, name), fix)
+			report(fmt.Sprintf("%q names %s %q, which is not configured", route.Tags, noun, name), fix)
 		}
 	}
-	reportUnknown("gateway", route.gateways, fleetNames)
+	reportUnknown("gateway", route.Gateways, fleetNames)
 	switch {
-	case asked == 0 && len(route.gateways) == 0:
-		report(fmt.Sprintf("%q is on no gateway, as no fleet is marked default", route.tags), "add muster.gateway=NAME, or mark a fleet as default")
-	case len(refusing) > 0 && (len(route.gateways) > 0 || len(refusing) == asked):
-		report(fmt.Sprintf("%q is refused by gateway %s, which does not accept namespace %s", route.tags, refusing[0], route.namespace),
+	case asked == 0 && len(route.Gateways) == 0:
+		report(fmt.Sprintf("%q is on no gateway, as no fleet is marked default", route.Tags), "add muster.gateway=NAME, or mark a fleet as default")
+	case len(refusing) > 0 && (len(route.Gateways) > 0 || len(refusing) == asked):
+		report(fmt.Sprintf("%q is refused by gateway %s, which does not accept namespace %s", route.Tags, refusing[0], namespace),
 			"add the namespace to that fleet's namespaces")
 	case asked > 0:
-		reportUnknown("listener", route.listeners, listenerNames)
+		reportUnknown("listener", route.Listeners, listenerNames)
 	}
 }

@@ -58,21 +58,28 @@ var anotherHost = []*routev3.RetryPolicy_RetryHostPredicate{{
 	ConfigType: &routev3.RetryPolicy_RetryHostPredicate_TypedConfig{TypedConfig: envoyconf.MustPack(&previoushostsv3.PreviousHostsPredicate{})},
 }}
 
-// retryFailedConnects retries only what no application has seen, which is safe for any method.
 func retryFailedConnects(host *routev3.VirtualHost, mesh bool) {
-	host.RetryPolicy = &routev3.RetryPolicy{
+	host.RetryPolicy = connectRetryPolicy(mesh)
+	if mesh {
+		// An application that passed the mark on would have its own work retried.
+		host.ResponseHeadersToRemove = []string{connectFailedHeader}
+	}
+}
+
+// connectRetryPolicy retries only what no application has seen, which is safe for any method.
+func connectRetryPolicy(mesh bool) *routev3.RetryPolicy {
+	policy := &routev3.RetryPolicy{
 		RetryOn:                       "connect-failure,refused-stream,reset-before-request",
 		NumRetries:                    wrapperspb.UInt32(connectRetries),
 		RetryHostPredicate:            anotherHost,
 		HostSelectionRetryMaxAttempts: 10,
 	}
 	if mesh {
-		host.RetryPolicy.RetryOn += ",retriable-headers"
-		host.RetryPolicy.RetriableHeaders = []*routev3.HeaderMatcher{{
+		policy.RetryOn += ",retriable-headers"
+		policy.RetriableHeaders = []*routev3.HeaderMatcher{{
 			Name:                 connectFailedHeader,
 			HeaderMatchSpecifier: &routev3.HeaderMatcher_PresentMatch{PresentMatch: true},
 		}}
-		// An application that passed the mark on would have its own work retried.
-		host.ResponseHeadersToRemove = []string{connectFailedHeader}
 	}
+	return policy
 }

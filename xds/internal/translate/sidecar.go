@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
 )
 
 // Sidecar plans a sidecar. Its listeners are named after their addresses, so that a port that gets
@@ -19,13 +20,13 @@ func Sidecar(sidecar *merged.Sidecar, shapeOf func(catalog.ServiceName) Shape) P
 	if in := sidecar.Inbound; in != nil {
 		plan.add(
 			Listener{Name: "inbound:" + in.Bind.String(), Role: Inbound, Bind: in.Bind, IdleTimeout: in.IdleTimeout, MaxConnections: in.MaxConnections, DenyAll: in.DenyAll},
-			Cluster{Name: "~app", App: in.App, HTTP2: isHTTP2(in.Protocol), ConnectTimeout: in.ConnectTimeout},
+			appCluster("~app", in.App, in.Protocol, in.ConnectTimeout),
 			destination{http: isHTTP(in.Protocol), timeout: in.RequestTimeout})
 	}
 	for _, exposed := range sidecar.Exposed {
 		plan.add(
 			Listener{Name: "exposed:" + exposed.Bind.String(), Role: Inbound, Bind: exposed.Bind},
-			Cluster{Name: "~app~" + strconv.Itoa(int(exposed.Bind.Port())), App: exposed.App, HTTP2: isHTTP2(exposed.Protocol)},
+			appCluster("~app~"+strconv.Itoa(int(exposed.Bind.Port())), exposed.App, exposed.Protocol, 0),
 			destination{http: true, onlyPath: exposed.Path})
 	}
 	for _, upstream := range sidecar.Upstreams {
@@ -33,8 +34,8 @@ func Sidecar(sidecar *merged.Sidecar, shapeOf func(catalog.ServiceName) Shape) P
 		shape.Protocol = cmp.Or(upstream.Protocol, shape.Protocol)
 		cluster := serviceCluster(Target{Service: upstream.Service}, shape)
 		cluster.ConnectTimeout, cluster.Limits, cluster.TCP = upstream.ConnectTimeout, upstream.Limits, !isHTTP(shape.Protocol)
-		for slices.ContainsFunc(plan.Clusters, func(other Cluster) bool { return other.Name == cluster.Name && other != cluster }) {
-			cluster.Target.Variant++
+		for variant := 1; slices.ContainsFunc(plan.Clusters, func(other Cluster) bool { return other.Name == cluster.Name && other != cluster }); variant++ {
+			cluster.Target.Variant = strconv.Itoa(variant)
 			cluster.Name = cluster.Target.Name()
 		}
 		plan.add(Listener{Name: "upstream:" + upstream.Bind.String(), Role: Outbound, Bind: upstream.Bind}, cluster, destination{http: isHTTP(shape.Protocol)})
@@ -55,7 +56,7 @@ func ProxylessClient(listeners []string, shapeOf func(catalog.ServiceName) Shape
 		service := catalog.ParseServiceName(withoutPort(name), catalog.DefaultNamespace)
 		if shape := shapeOf(service); shape.Exists {
 			// gRPC makes no checks for a management server.
-			shape.Check = merged.Check{}
+			shape.Check = routing.Check{}
 			plan.add(Listener{Name: name, Role: Proxyless}, serviceCluster(Target{Service: service, Proxyless: true}, shape), destination{http: true})
 		}
 	}

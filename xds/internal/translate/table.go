@@ -1,61 +1,151 @@
 package translate
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/xds/internal/resource"
 )
 
-// retryBuffer is how much of a body is kept for a retry. Unset, it would be the edge's 32 KiB.
-const retryBuffer = 1 << 20
+const (
+	// anyHost is the domain of the rules that name no host.
+	anyHost = "*"
+	// retryBuffer is how much of a body is kept for a retry. Unset, it would be the edge's 32 KiB.
+	retryBuffer = 1 << 20
+	// maxCopies bounds what falling through may add to a table.
+	maxCopies = 100_000
+)
 
 // Table is the spec of a gateway listener's route table.
 type Table struct {
-	Name string
-	// Rules are sorted by host, and then longest path first.
+	Name        string
+	TLS         bool
+	TrustedHops uint32
+	// Rules are in the order in which they are tried.
 	Rules []Rule
 }
 
-// Rule sends the requests for one host and path prefix to a cluster.
+// Rule is what becomes of the requests that meet one match.
 type Rule struct {
-	Host, Path  string
-	StripPrefix bool
-	Cluster     string
-	Mesh        bool
+	Name        string
+	Match       routing.Match
+	Outcomes    []routing.Outcome
+	To          []Share
+	AuthCluster string
+	Patch       string
+}
+
+// placedRule is a rule in one virtual host.
+type placedRule struct {
+	index int
+	// hostIsKnown says that the virtual host settles all of the rule's conditions on the host.
+	hostIsKnown bool
 }
 
 // Encode builds the route table.
 func (t Table) Encode() (*resource.Resource, error) {
-	var hosts, clusters []string
-	byHost := map[string][]Rule{}
-	for _, rule := range t.Rules {
-		if byHost[rule.Host] == nil {
-			hosts = append(hosts, rule.Host)
+	table := &routev3.RouteConfiguration{Name: t.Name, IgnorePortInHostMatching: true, RequestHeadersToRemove: []string{userHeader}}
+	built := map[placedRule][]*routev3.Route{}
+	hosts := t.virtualHosts()
+	for _, domain := range sortedKeys(hosts) {
+		host := &routev3.VirtualHost{Name: domain, Domains: []string{domain}, RequestBodyBufferLimit: wrapperspb.UInt64(retryBuffer)}
+		marked := false
+		for _, placed := range hosts[domain] {
+			rule := t.Rules[placed.index]
+			if built[placed] == nil {
+				var err error
+				if built[placed], err = t.routes(rule, placed.hostIsKnown); err != nil {
+					return nil, err
+				}
+			}
+			host.Routes, marked = append(host.Routes, built[placed]...), marked || rule.retriesMarked()
 		}
-		byHost[rule.Host] = append(byHost[rule.Host], rule)
-		clusters = append(clusters, rule.Cluster)
+		retryFailedConnects(host, marked)
+		table.VirtualHosts = append(table.VirtualHosts, host)
 	}
-	table := &routev3.RouteConfiguration{Name: t.Name, IgnorePortInHostMatching: true}
-	for _, host := range hosts {
-		table.VirtualHosts = append(table.VirtualHosts, virtualHost(host, reachable(host, byHost)))
-	}
-	slices.Sort(clusters)
-	return resource.Encode(t.Name, table, resource.Needs{Clusters: slices.Compact(clusters)})
+	return resource.Encode(t.Name, table, resource.Needs{Clusters: t.clusters()})
 }
 
-// reachable lists a host's rules, then those of each wildcard that covers it. Envoy stays in the
-// one virtual host that it picks, so falling through has to be spelt out.
-func reachable(host string, byHost map[string][]Rule) (rules []Rule) {
-	for ; ; host = wider(host) {
-		rules = append(rules, byHost[host]...)
-		if host == anyHost || len(rules) > 0 && rules[len(rules)-1].Path == "/" {
-			return rules
+func (r Rule) retriesMarked() bool {
+	return slices.ContainsFunc(r.To, func(share Share) bool { return share.Cluster.RetriesMarked })
+}
+
+func (t Table) clusters() (names []string) {
+	for _, rule := range t.Rules {
+		for _, share := range rule.To {
+			names = append(names, share.Cluster.Name)
+		}
+		if rule.AuthCluster != "" {
+			names = append(names, rule.AuthCluster)
 		}
 	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// virtualHosts gives each domain its own rules, and those of each wider domain that can apply to
+// it. Envoy stays in the one virtual host that it picks, so falling through has to be spelt out.
+func (t Table) virtualHosts() map[string][]placedRule {
+	own := map[string][]int{}
+	for i, rule := range t.Rules {
+		domain := domainOf(rule.Match)
+		own[domain] = append(own[domain], i)
+	}
+	hosts, copies, regexes := map[string][]placedRule{}, -len(t.Rules), hostRegexes{}
+	for domain, indexes := range own {
+		indexes = slices.Clone(indexes)
+		for parent := domain; parent != anyHost; {
+			parent = wider(parent)
+			indexes = append(indexes, own[parent]...)
+		}
+		slices.Sort(indexes)
+		for _, i := range indexes {
+			known, possible := regexes.judge(domain, t.Rules[i].Match)
+			if possible {
+				hosts[domain] = append(hosts[domain], placedRule{i, known})
+			}
+			if possible && known && t.Rules[i].takesAll() {
+				break
+			}
+		}
+		if copies += len(hosts[domain]); copies > maxCopies {
+			return t.oneVirtualHost()
+		}
+	}
+	return hosts
+}
+
+// oneVirtualHost means the same, and is small, but Envoy has to try its routes one by one.
+func (t Table) oneVirtualHost() map[string][]placedRule {
+	all := make([]placedRule, len(t.Rules))
+	for i := range all {
+		all[i].index = i
+	}
+	return map[string][]placedRule{anyHost: all}
+}
+
+// takesAll reports whether nothing but its host keeps a request from the rule.
+func (r Rule) takesAll() bool {
+	return !slices.ContainsFunc(r.Outcomes[len(r.Outcomes)-1].When, func(c routing.Condition) bool { return c.Subject != routing.Host && !c.HoldsAlways() })
+}
+
+func domainOf(match routing.Match) string {
+	domain := anyHost
+	for _, c := range match {
+		switch {
+		case c.Subject != routing.Host || c.Not:
+		case c.Test == routing.Is && !strings.Contains(c.Value, ":"):
+			return c.Value
+		case c.Test == routing.EndsWith && len(c.Value) >= len(domain):
+			domain = "*" + c.Value
+		}
+	}
+	return domain
 }
 
 // wider steps from a.b.test to *.b.test, then *.test, then *.
@@ -66,33 +156,38 @@ func wider(host string) string {
 	return anyHost
 }
 
-func virtualHost(domain string, rules []Rule) *routev3.VirtualHost {
-	host := &routev3.VirtualHost{Name: domain, Domains: []string{domain}, RequestBodyBufferLimit: wrapperspb.UInt64(retryBuffer)}
-	for _, rule := range rules {
-		host.Routes = append(host.Routes, rule.routes()...)
+// hostRegexes compiles each condition's pattern once.
+type hostRegexes map[string]*regexp.Regexp
+
+// judge says whether a domain settles a match's conditions on the host, and whether they can hold.
+func (h hostRegexes) judge(domain string, match routing.Match) (known, possible bool) {
+	known = true
+	for _, c := range match {
+		if c.Subject != routing.Host {
+			continue
+		}
+		suffix, isWildcard := strings.CutPrefix(domain, "*")
+		switch {
+		case isWildcard:
+			known = known && c.Test == routing.EndsWith && !c.Not && strings.HasSuffix(suffix, c.Value)
+		case h.holds(c, domain) == c.Not:
+			return true, false
+		}
 	}
-	retryFailedConnects(host, slices.ContainsFunc(rules, func(rule Rule) bool { return rule.Mesh }))
-	return host
+	return known, true
 }
 
-// routes uses no regex, since Envoy rejects a whole table over one that it finds too large.
-func (r Rule) routes() []*routev3.Route {
-	route := func(match *routev3.RouteMatch) *routev3.Route {
-		action := sendTo(r.Cluster, 0)
-		if r.StripPrefix {
-			action.PrefixRewrite = "/"
-		}
-		return &routev3.Route{Match: match, Action: &routev3.Route_Route{Route: action}}
+func (h hostRegexes) holds(c routing.Condition, host string) bool {
+	switch c.Test {
+	case routing.Is:
+		return host == c.Value
+	case routing.EndsWith:
+		return strings.HasSuffix(host, c.Value)
 	}
-	below := &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: strings.TrimSuffix(r.Path, "/") + "/"}}
-	segments := &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_PathSeparatedPrefix{PathSeparatedPrefix: r.Path}}
-	switch {
-	case r.Path == "/":
-		return []*routev3.Route{route(below)}
-	case r.StripPrefix:
-		// The first takes /api/x to /x; the second is left with /api itself, and takes it to /.
-		return []*routev3.Route{route(below), route(segments)}
-	default:
-		return []*routev3.Route{route(segments)}
+	regex, tried := h[c.Value]
+	if !tried {
+		regex, _ = regexp.Compile("^(?:" + c.Pattern() + ")$")
+		h[c.Value] = regex
 	}
+	return regex != nil && regex.MatchString(host)
 }

@@ -5,12 +5,16 @@
 package translate
 
 import (
+	"cmp"
 	"fmt"
-	"strconv"
+	"maps"
+	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
 )
 
 // Plan is everything that one proxy is sent, but for endpoints.
@@ -18,8 +22,11 @@ type Plan struct {
 	Clusters  []Cluster
 	Listeners []Listener
 	Forwards  []Forward
-	// Tables are a gateway's route tables.
-	Tables []Table
+
+	// The rest is for gateways.
+	GatewayListeners []GatewayListener
+	Tables           []Table
+	Secrets          []Secret
 }
 
 // Shape is what callers need to know of a service. Instances coming and going do not change it.
@@ -27,7 +34,7 @@ type Shape struct {
 	Exists   bool
 	Protocol catalog.Protocol
 	Meshed   bool
-	Check    merged.Check
+	Check    routing.Check
 }
 
 // ShapeOf takes a nil service to be one that is not registered.
@@ -40,7 +47,14 @@ func ShapeOf(service *merged.Service) Shape {
 
 // Target is what a cluster leads to. The cluster and its endpoints are named after it.
 type Target struct {
+	// Service has only its namespace where the target is a backend, as one fleet reads it.
 	Service catalog.ServiceName
+	Backend routing.Name
+	Fleet   string
+	// Labelled means that each endpoint carries its address as a host name.
+	Labelled bool
+	// TCP means for a gateway's TCP routes.
+	TCP bool
 	// Canary means the pool of the canaries.
 	Canary bool
 	// Mesh means through the service's inbound sidecars.
@@ -50,12 +64,15 @@ type Target struct {
 	Proxyless bool
 	// Variant tells apart clusters of one proxy that differ only in their settings. Each has
 	// endpoints under its own name, as Envoy stalls on a second cluster that shares them.
-	Variant int
+	Variant string
 }
 
-// Name is [NAMESPACE/]NAME[~canary][~mesh][~VARIANT], and distinct among one client's targets.
+// Name is [NAMESPACE/]NAME[@DIALECT][~canary][~mesh][~tcp][~VARIANT], and distinct among one client's targets.
 func (t Target) Name() string {
 	name := escape(t.Service.Name)
+	if t.IsBackend() {
+		name = escape(t.Backend.Name) + "@" + escape(t.Backend.Dialect)
+	}
 	if t.Service.Namespace != catalog.DefaultNamespace {
 		name = escape(t.Service.Namespace) + "/" + name
 	}
@@ -65,10 +82,24 @@ func (t Target) Name() string {
 	if t.Mesh {
 		name += "~mesh"
 	}
-	if t.Variant != 0 {
-		name += "~" + strconv.Itoa(t.Variant)
+	if t.TCP {
+		name += "~tcp"
+	}
+	if t.Variant != "" {
+		name += "~" + t.Variant
 	}
 	return name
+}
+
+// IsBackend reports whether the target is a pool that another tool's tags define.
+func (t Target) IsBackend() bool { return t.Backend != routing.Name{} }
+
+// String is the name of the service or the backend, as people write it.
+func (t Target) String() string {
+	if t.IsBackend() {
+		t.Service.Name = t.Backend.String()
+	}
+	return t.Service.String()
 }
 
 // escape keeps users' text from being read as one of our separators, or as the dots and colons
@@ -92,3 +123,7 @@ func isHTTP(protocol catalog.Protocol) bool {
 func isHTTP2(protocol catalog.Protocol) bool {
 	return protocol == catalog.HTTP2 || protocol == catalog.GRPC
 }
+
+func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
+
+func deepEqual[T any](a, b T) bool { return reflect.DeepEqual(a, b) }

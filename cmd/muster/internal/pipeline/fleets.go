@@ -47,12 +47,7 @@ func checkFleets(fleets []fleet.Sealed) error {
 
 func gatewaysOf(fleets []fleet.Sealed) (gateways []xds.Gateway) {
 	for _, sealed := range fleets {
-		f := fleet.Unseal(sealed)
-		gateway := xds.Gateway{Name: f.Name, Default: f.Default, Namespaces: f.Namespaces}
-		for _, listener := range f.Listeners {
-			gateway.Listeners = append(gateway.Listeners, xds.GatewayListener{Name: listener.Name, Address: listener.Address})
-		}
-		gateways = append(gateways, gateway)
+		gateways = append(gateways, xds.Gateway{Configured: sealed})
 	}
 	return gateways
 }

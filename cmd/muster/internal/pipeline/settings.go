@@ -42,6 +42,7 @@ func settingsOf(c, running *config.Config) (s settings, err error) {
 		Reserved:      reserved(own),
 		PlaintextMesh: c.Mesh == config.PlaintextMesh,
 		Pools:         poolsOf(c, running),
+		Fleets:        s.fleets,
 	}
 	return s, locate(s.rules.Check(sourceNames(running)), c)
 }

@@ -11,8 +11,12 @@ import (
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/xds"
@@ -24,12 +28,14 @@ type Document struct {
 	Endpoints []json.RawMessage `json:"endpoints"`
 	Listeners []json.RawMessage `json:"listeners"`
 	Routes    []json.RawMessage `json:"routes"`
+	// Secrets name their files in place of their content.
+	Secrets []json.RawMessage `json:"secrets,omitempty"`
 }
 
 // NewDocument encodes resources.
 func NewDocument(r *xds.Resources) (*Document, error) {
 	var d Document
-	return &d, errors.Join(encode(r.Clusters, &d.Clusters), encode(r.Endpoints, &d.Endpoints), encode(r.Listeners, &d.Listeners), encode(r.Routes, &d.Routes))
+	return &d, errors.Join(encode(r.Clusters, &d.Clusters), encode(r.Endpoints, &d.Endpoints), encode(r.Listeners, &d.Listeners), encode(r.Routes, &d.Routes), encode(r.Secrets, &d.Secrets))
 }
 
 func encode[M proto.Message](messages []M, into *[]json.RawMessage) (err error) {
@@ -56,10 +62,11 @@ func decode[M any, P interface {
 	return nil
 }
 
-// Static folds endpoints into their clusters and route tables into their listeners.
+// Static folds endpoints into their clusters and route tables into their listeners. Secrets are
+// read from their files.
 func (d *Document) Static() (*bootstrapv3.Bootstrap, error) {
 	var r xds.Resources
-	if err := errors.Join(decode(d.Clusters, &r.Clusters), decode(d.Endpoints, &r.Endpoints), decode(d.Listeners, &r.Listeners), decode(d.Routes, &r.Routes)); err != nil {
+	if err := errors.Join(decode(d.Clusters, &r.Clusters), decode(d.Endpoints, &r.Endpoints), decode(d.Listeners, &r.Listeners), decode(d.Routes, &r.Routes), decode(d.Secrets, &r.Secrets)); err != nil {
 		return nil, err
 	}
 	clusters := map[string]*clusterv3.Cluster{}
@@ -85,7 +92,20 @@ func (d *Document) Static() (*bootstrapv3.Bootstrap, error) {
 			}
 		}
 	}
-	return &bootstrapv3.Bootstrap{StaticResources: &bootstrapv3.Bootstrap_StaticResources{Clusters: r.Clusters, Listeners: r.Listeners}}, nil
+	config := &bootstrapv3.Bootstrap{
+		StaticResources: &bootstrapv3.Bootstrap_StaticResources{Clusters: r.Clusters, Listeners: r.Listeners, Secrets: r.Secrets},
+		LayeredRuntime:  envoyconf.GatewayRuntime(),
+	}
+	return config, protorange.Range(config.ProtoReflect(), useStaticSecret)
+}
+
+func useStaticSecret(at protopath.Values) error {
+	if message, ok := at.Index(-1).Value.Interface().(protoreflect.Message); ok {
+		if reference, ok := message.Interface().(*tlsv3.SdsSecretConfig); ok {
+			reference.SdsConfig = nil
+		}
+	}
+	return nil
 }
 
 func inlineRoutes(filter *listenerv3.Filter, tables map[string]*routev3.RouteConfiguration) error {

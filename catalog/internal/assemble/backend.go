@@ -1,0 +1,129 @@
+package assemble
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/address"
+	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
+)
+
+// addBackend gives a backend the service's instances that are in it.
+func (r *dialectReading) addBackend(definition routing.Backend) {
+	backend := merged.Backend{Fleet: r.fleet, Backend: definition}
+	ofInstances := false
+	for _, m := range r.electorate() {
+		if m.settings.Disabled {
+			continue
+		}
+		for _, membership := range r.of(m).Memberships {
+			switch {
+			case membership.Name != definition.Name:
+			case membership.Fixed != catalog.Address{}:
+				backend.Endpoints = append(backend.Endpoints, r.fixedEndpoint(m, membership, definition.Upstream.Check))
+			case len(r.instances) > 0:
+				backend.Endpoints = append(backend.Endpoints, r.backendEndpoint(m, membership, definition.Upstream.Check))
+				backend.Meshed, ofInstances = backend.Meshed || membership.ThroughSidecar, true
+			}
+		}
+	}
+	if ofInstances {
+		backend.Upstream.Check = cmp.Or(backend.Upstream.Check, r.result.Check)
+	}
+	dropSharedAddresses(backend.Endpoints)
+	r.result.Backends = append(r.result.Backends, backend)
+}
+
+func (a *assembly) fixedEndpoint(m member, membership dialect.Membership, check routing.Check) merged.Endpoint {
+	pair := membership.Fixed
+	endpoint := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Source: a.Source, Address: pair, Health: catalog.Passing, Weight: 1}
+	if _, literal := address.ParseIP(pair.Host); pair.Port == 0 || !literal && !address.IsHostName(pair.Host) {
+		endpoint.Reason = fmt.Sprintf("address %q cannot be dialled", pair)
+		a.serviceProblem("backend "+membership.Name.Name+": "+endpoint.Reason, "correct its tags")
+		return endpoint
+	}
+	if endpoint.Dial, endpoint.Reason = a.dialable(m.Instance, pair, a.Policy.Check); len(endpoint.Dial) > 0 {
+		endpoint.Reason = "address from its tags"
+	}
+	if check.Type != "" {
+		endpoint.Check = pair
+	}
+	return endpoint
+}
+
+// backendEndpoint judges an instance as a member of a backend. That is dialled where its own
+// tool would dial it, which is past the instance's sidecar unless the tags say otherwise.
+func (a *assembly) backendEndpoint(m member, membership dialect.Membership, check routing.Check) merged.Endpoint {
+	m, err := m.as(membership, check)
+	where := a.locate(m)
+	where.err = cmp.Or(err, where.err)
+	checked := check.Type != "" || a.isChecked(m)
+	worst := m.worstCondition(checked && m.settings.Check.IgnoreCatalog)
+	endpoint := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Source: a.Source, Part: a.part, Address: where.own.Address, Health: worst.Health}
+	if m.hasInboundSidecar() && where.err == nil {
+		endpoint.SidecarAddress = where.dialled.Address
+	}
+	dial, whyNot := a.reach(m, where, worst)
+	if len(dial) > 0 {
+		if whyNot = a.withheld(m, worst, m.weight(worst.Health)); checked {
+			whyNot = cmp.Or(a.placeCheck(m, where.own, where.dialled, &endpoint), whyNot)
+		}
+		if membership.NeedsPassingCheck && m.NoPassingCheck {
+			whyNot = cmp.Or(whyNot, "its tags' tool wants a check of the service that passes, and it has none")
+		}
+	}
+	if endpoint.Reason = whyNot; whyNot == "" {
+		endpoint.Dial, endpoint.Weight, endpoint.Fraction = dial, m.weight(worst.Health), membership.Fraction
+		endpoint.Reason = describeServing(endpoint, where, worst)
+	}
+	return endpoint
+}
+
+// as returns the member with the native tags that would mean what a membership does.
+func (m member) as(membership dialect.Membership, check routing.Check) (_ member, err error) {
+	settings := *m.settings
+	settings.Address.Mode = cmp.Or(membership.Address.Mode, settings.Address.Mode)
+	settings.Address.Port = cmp.Or(membership.Address.Port, settings.Address.Port)
+	// A port of 0 is a mistake here, whatever else the instance is for.
+	settings.Upstreams = nil
+	if membership.Weight != nil {
+		settings.Weight = new(uint16(min(*membership.Weight, math.MaxUint16))) //nolint:gosec // It is bounded.
+	}
+	if check.Type != "" {
+		settings.Check.Address = address.Demand{Port: membership.CheckPort}
+	}
+	if !membership.ThroughSidecar {
+		m.proxy, settings.SidecarPort = nil, address.Port{}
+	} else if !m.hasInboundSidecar() {
+		err = fmt.Errorf("backend %s is to be dialled through a sidecar, and it has none", membership.Name.Name)
+	}
+	m.settings = &settings
+	if membership.IPIndex != 0 && m.Driver != nil {
+		if membership.IPIndex < 0 || membership.IPIndex >= len(m.DriverIPs) {
+			return m, fmt.Errorf("backend %s asks for its IP number %d, counted from 0, and it has %d", membership.Name.Name, membership.IPIndex, len(m.DriverIPs))
+		}
+		m.Instance = withDriverIP(*m.Instance, m.DriverIPs[membership.IPIndex])
+	}
+	return m, err
+}
+
+func withDriverIP(instance catalog.Instance, ip string) *catalog.Instance {
+	pair := catalog.Address{Host: ip, Port: instance.Driver.Port}
+	if instance.Address == *instance.Driver {
+		instance.Address = pair
+	}
+	instance.Driver = &pair
+	return &instance
+}
+
+// namesItsPort reports whether another tool's tags give an instance a port that it did not register.
+func (a *assembly) namesItsPort(m member) bool {
+	return slices.ContainsFunc(a.result.Backends, func(b merged.Backend) bool {
+		return slices.ContainsFunc(b.Endpoints, func(e merged.Endpoint) bool { return e.ID == m.ID && e.Address.Port != 0 })
+	})
+}

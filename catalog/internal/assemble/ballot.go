@@ -1,0 +1,83 @@
+package assemble
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+)
+
+// ballot counts the definitions of one thing.
+type ballot[T any] struct {
+	candidates []candidate[T]
+}
+
+type candidate[T any] struct {
+	// description is for people, and meaning is the value without whatever only says how it was written.
+	description    string
+	value, meaning T
+	// guards says that the definition has access rules.
+	guards bool
+	votes  int
+}
+
+// ballots are the ballots on several things, in the order in which they came up.
+type ballots[K comparable, T any] struct {
+	keys  []K
+	byKey map[K]*ballot[T]
+}
+
+func (b *ballots[K, T]) on(key K) *ballot[T] {
+	if b.byKey[key] == nil {
+		if b.byKey == nil {
+			b.byKey = map[K]*ballot[T]{}
+		}
+		b.keys, b.byKey[key] = append(b.keys, key), &ballot[T]{}
+	}
+	return b.byKey[key]
+}
+
+func (b *ballot[T]) vote(description string, value T) {
+	b.add(candidate[T]{description: description, value: value, meaning: value, votes: 1})
+}
+
+func (b *ballot[T]) add(c candidate[T]) {
+	for i := range b.candidates {
+		if reflect.DeepEqual(b.candidates[i].meaning, c.meaning) {
+			b.candidates[i].votes += c.votes
+			return
+		}
+	}
+	b.candidates = append(b.candidates, c)
+}
+
+// winner is the definition of most instances, or of the first among equals. One with access rules
+// beats any without, so that a route is closed from the first instance that asks for it.
+func (b *ballot[T]) winner(a *assembly, what string) (value T) {
+	if len(b.candidates) == 0 {
+		return value
+	}
+	slices.SortStableFunc(b.candidates, func(x, y candidate[T]) int {
+		switch {
+		case x.guards == y.guards:
+			return y.votes - x.votes
+		case x.guards:
+			return -1
+		}
+		return 1
+	})
+	if len(b.candidates) > 1 {
+		a.serviceProblem("its instances disagree on "+what+": "+describeWin(b.candidates[0], b.candidates[1]),
+			"give all instances the same tags; during a rollout this ends by itself")
+	}
+	return b.candidates[0].value
+}
+
+func describeWin[T any](winner, loser candidate[T]) string {
+	switch {
+	case winner.description != loser.description:
+		return fmt.Sprintf("%q is used, %q is not", winner.description, loser.description)
+	case winner.guards != loser.guards:
+		return "the definition with access rules is used"
+	}
+	return fmt.Sprintf("the definition of %d is used, that of %d is not", winner.votes, loser.votes)
+}

@@ -1,0 +1,128 @@
+package assemble
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
+)
+
+// Fleet is a gateway fleet with the parsers of its dialects.
+type Fleet struct {
+	*fleet.Fleet
+	Parsers []dialect.Parser
+}
+
+// readDialects adds what the tags of other tools ask of each fleet that reads them.
+func (a *assembly) readDialects() {
+	for _, f := range a.Fleets {
+		if !slices.Contains(f.Namespaces, a.Service.Name.Namespace) {
+			continue
+		}
+		for _, parser := range f.Parsers {
+			r := dialectReading{assembly: a, fleet: f.Name, parser: parser, readings: map[subjectKey]*dialect.Reading{}}
+			r.agree()
+		}
+		if f.Tags.ExposeByDefault && len(f.Parsers) == 0 {
+			a.addDefaultRoute(f.Fleet)
+		}
+	}
+}
+
+// addDefaultRoute is for a service that says nothing of gateways. A dialect has a default of its own.
+func (a *assembly) addDefaultRoute(f *fleet.Fleet) {
+	members := a.electorate()
+	speaks := func(m member) bool {
+		return m.settings.Disabled || m.hasRoutes() || len(m.settings.Mistakes) > 0 || m.settings.Protocol == catalog.TCP
+	}
+	host := a.result.Name.Name
+	if namespace := a.result.Name.Namespace; namespace != catalog.DefaultNamespace {
+		host += "." + namespace
+	}
+	rule := routing.When(routing.HostIs(strings.TrimSuffix(host+"."+f.Tags.Domain, ".")))
+	if !slices.ContainsFunc(members, speaks) && a.isValid("expose_by_default", rule.Validate()) {
+		a.result.Routes = appendNew(a.result.Routes, routing.Route{Placement: routing.Placement{Tags: "expose_by_default", Gateways: []string{f.Name}}, Rule: rule})
+	}
+}
+
+// dialectReading is one service as one fleet reads it in one dialect.
+type dialectReading struct {
+	*assembly
+	fleet    string
+	parser   dialect.Parser
+	readings map[subjectKey]*dialect.Reading
+}
+
+type subjectKey struct {
+	tags, datacenter string
+	connect          bool
+}
+
+func (r *dialectReading) of(m member) *dialect.Reading {
+	key := subjectKey{strings.Join(m.Tags, "\x00"), m.Node.Datacenter, m.hasInboundSidecar()}
+	reading := r.readings[key]
+	if reading == nil {
+		reading = new(r.parser.Read(dialect.Subject{
+			Service: r.Service.Name, Tags: slices.Concat(r.Service.Tags, m.Tags), Datacenter: key.datacenter, App: r.Service.App, Connect: key.connect,
+		}))
+		r.readings[key] = reading
+		for _, mistake := range reading.Mistakes {
+			r.report(catalog.Problem{Subject: merged.Subject(r.Service.Name) + at(m.Origin), Cause: mistake.Cause, Fix: mistake.Fix})
+		}
+	}
+	return reading
+}
+
+func (r *dialectReading) agree() {
+	// A tie goes to the older definition, so that a rollout changes a route once.
+	oldestFirst := func(members []member) []member {
+		slices.SortStableFunc(members, func(a, b member) int { return cmp.Compare(a.Sequence, b.Sequence) })
+		return members
+	}
+	readings := tally(slices.Concat(oldestFirst(voters(r.electorate(), false)), oldestFirst(voters(r.electorate(), true))), r.of)
+
+	own := r.agreeOnMiddlewares(readings)
+	routes := routeVote{assembly: r.assembly, middlewares: func(name routing.Name) ([]routing.Step, bool) {
+		steps, found := own[name]
+		return steps, found
+	}}
+	var backends ballots[routing.Name, routing.Backend]
+	for reading, votes := range readings {
+		routes.add(reading.Routes, reading.TCPRoutes, votes, func(p *routing.Placement) { p.Gateways = []string{r.fleet} })
+		for _, membership := range reading.Memberships {
+			backend := membership.Backend
+			if backend.Steps = r.validSteps(backend.Name.String(), backend.Steps); r.isValid(backend.Name.String(), backend.Upstream.Validate()) {
+				backends.on(backend.Name).add(candidate[routing.Backend]{value: backend, meaning: backend, votes: votes})
+			}
+		}
+	}
+	routes.count()
+	for _, name := range slices.SortedFunc(slices.Values(backends.keys), compareNames) {
+		r.addBackend(backends.on(name).winner(r.assembly, "the backend "+name.Name))
+	}
+}
+
+func (r *dialectReading) agreeOnMiddlewares(readings func(func(*dialect.Reading, int) bool)) map[routing.Name][]routing.Step {
+	var definitions ballots[routing.Name, []routing.Step]
+	for reading, votes := range readings {
+		for _, middleware := range reading.Middlewares {
+			steps := r.validSteps("middleware "+middleware.Name.Name, middleware.Steps)
+			definitions.on(middleware.Name).add(candidate[[]routing.Step]{value: steps, meaning: steps, guards: routing.Guards(steps, noMiddlewares), votes: votes})
+		}
+	}
+	winners := map[routing.Name][]routing.Step{}
+	for _, name := range slices.SortedFunc(slices.Values(definitions.keys), compareNames) {
+		winners[name] = definitions.on(name).winner(r.assembly, "the middleware "+name.Name)
+		r.result.Middlewares = appendNew(r.result.Middlewares, merged.Middleware{Fleet: r.fleet, Middleware: routing.Middleware{Name: name, Steps: winners[name]}})
+	}
+	return winners
+}
+
+func compareNames(a, b routing.Name) int {
+	return cmp.Or(cmp.Compare(a.Dialect, b.Dialect), cmp.Compare(a.Name, b.Name))
+}

@@ -1,0 +1,109 @@
+package assemble
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog/internal/nativetags"
+	"github.com/muster/muster/internal/routing"
+)
+
+// routeVote is the vote of one pool's instances on their routes, under each route's name.
+type routeVote struct {
+	*assembly
+	http ballots[string, routing.Route]
+	tcp  ballots[string, routing.TCPRoute]
+	// middlewares finds those that the service defines itself.
+	middlewares func(routing.Name) ([]routing.Step, bool)
+}
+
+func noMiddlewares(routing.Name) ([]routing.Step, bool) { return nil, false }
+
+func (a *assembly) agreeOnRoutes(voters []member, canary bool) {
+	vote := routeVote{assembly: a, middlewares: noMiddlewares}
+	for settings, votes := range tally(voters, func(m member) *nativetags.Settings { return m.settings }) {
+		vote.add(settings.Routes, settings.TCPRoutes, votes, func(p *routing.Placement) { p.Canary = canary })
+		for _, caller := range settings.RoutedBy {
+			if !slices.Contains(a.result.RoutedBy, caller) {
+				a.result.RoutedBy = append(a.result.RoutedBy, caller)
+			}
+		}
+	}
+	slices.Sort(a.result.RoutedBy)
+	vote.count()
+}
+
+// tally yields each distinct key once, in order, with the number of voters that have it.
+func tally[K comparable](voters []member, key func(member) K) func(yield func(K, int) bool) {
+	var keys []K
+	counts := map[K]int{}
+	for _, m := range voters {
+		k := key(m)
+		if counts[k]++; counts[k] == 1 {
+			keys = append(keys, k)
+		}
+	}
+	return func(yield func(K, int) bool) {
+		for _, k := range keys {
+			if !yield(k, counts[k]) {
+				return
+			}
+		}
+	}
+}
+
+func (v *routeVote) add(routes []routing.Route, tcpRoutes []routing.TCPRoute, votes int, place func(*routing.Placement)) {
+	for _, route := range routes {
+		place(&route.Placement)
+		if route.Steps = v.validSteps(route.Tags, route.Steps); v.isValid(route.Tags, route.Rule.Validate(), routing.ValidateDestinations(route.To)) {
+			meaning := route
+			meaning.Tags = ""
+			v.http.on(route.Name).add(candidate[routing.Route]{route.Tags, route, meaning, routing.Guards(route.Steps, v.middlewares), votes})
+		}
+	}
+	for _, route := range tcpRoutes {
+		place(&route.Placement)
+		if route.Steps = v.validSteps(route.Tags, route.Steps); v.isValid(route.Tags, route.Rule.ValidateTCP(), routing.ValidateDestinations(route.To)) {
+			meaning := route
+			meaning.Tags = ""
+			v.tcp.on(route.Name).add(candidate[routing.TCPRoute]{route.Tags, route, meaning, routing.Guards(route.Steps, v.middlewares), votes})
+		}
+	}
+}
+
+func (a *assembly) validSteps(owner string, steps []routing.Step) []routing.Step {
+	err := routing.ValidateSteps(steps...)
+	if err == nil {
+		return steps
+	}
+	a.serviceProblem(fmt.Sprintf("%.200q: %v", owner, err), "correct its tags; until then its requests are refused")
+	return []routing.Step{routing.Refuse{Reason: err.Error()}}
+}
+
+func (a *assembly) isValid(owner string, errs ...error) bool {
+	err := cmp.Or(errs...)
+	if err != nil {
+		a.serviceProblem(fmt.Sprintf("%.200q: %v", owner, err), "correct its tags; until then it is not served")
+	}
+	return err == nil
+}
+
+// count adds the winners to the service, but for those that another part of its pool has added.
+func (v *routeVote) count() {
+	for _, name := range slices.Sorted(slices.Values(v.http.keys)) {
+		v.result.Routes = appendNew(v.result.Routes, v.http.on(name).winner(v.assembly, strings.TrimSpace("the route "+name)))
+	}
+	for _, name := range slices.Sorted(slices.Values(v.tcp.keys)) {
+		v.result.TCPRoutes = appendNew(v.result.TCPRoutes, v.tcp.on(name).winner(v.assembly, strings.TrimSpace("the TCP route "+name)))
+	}
+}
+
+func appendNew[T any](list []T, item T) []T {
+	if slices.ContainsFunc(list, func(other T) bool { return reflect.DeepEqual(other, item) }) {
+		return list
+	}
+	return append(list, item)
+}

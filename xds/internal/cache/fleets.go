@@ -1,0 +1,130 @@
+package cache
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+type fleetPlan struct {
+	plan     translate.Plan
+	problems []catalog.Problem
+}
+
+// portKey names one listener of a fleet, or its route table. Their specs cannot be keys themselves.
+type portKey struct{ fleet, listener string }
+
+type backendKey struct {
+	fleet, namespace string
+	name             routing.Name
+}
+
+// fleet is nil for one that is not configured.
+func (t *tables) fleet(name string) *fleet.Fleet {
+	for _, f := range t.fleets.Get(struct{}{}) {
+		if f.Name == name {
+			return f
+		}
+	}
+	return nil
+}
+
+func (t *tables) planFleet(name string) fleetPlan {
+	f := t.fleet(name)
+	if f == nil {
+		return fleetPlan{}
+	}
+	names := t.exposed.Members(struct{}{})
+	slices.SortFunc(names, merged.CompareNames)
+	exposures := make([]*translate.Exposure, len(names))
+	for i, service := range names {
+		exposures[i] = t.exposures.Get(service)
+	}
+	plan, problems := translate.Gateway(f, exposures, translate.Catalog{Shape: t.shapes.Get, Seniority: t.seniorities.Get})
+	return fleetPlan{plan, problems}
+}
+
+func (t *tables) listenerPlan(key portKey) translate.GatewayListener {
+	return find(t.fleetPlans.Get(key.fleet).plan.GatewayListeners, func(l translate.GatewayListener) bool { return l.Name == key.listener })
+}
+
+func (t *tables) tablePlan(key portKey) translate.Table {
+	return find(t.fleetPlans.Get(key.fleet).plan.Tables, func(table translate.Table) bool { return table.Name == key.listener })
+}
+
+func find[T any](all []T, wanted func(T) bool) (found T) {
+	if i := slices.IndexFunc(all, wanted); i >= 0 {
+		found = all[i]
+	}
+	return found
+}
+
+// errGone is the result for a listener that has left its plan, until the view stops reading it.
+var errGone = errors.New("it is gone")
+
+func (t *tables) encodeGatewayListener(key portKey) encoding {
+	if spec := t.listenerPlans.Get(key); spec.Name != "" {
+		return t.count(spec.Encode())
+	}
+	return encoding{err: errGone}
+}
+
+func (t *tables) encodeGatewayTable(key portKey) encoding {
+	if spec := t.tablePlans.Get(key); spec.Name != "" {
+		return t.count(spec.Encode())
+	}
+	return encoding{err: errGone}
+}
+
+func (t *tables) gatewayView(name string) *View {
+	if t.fleet(name) == nil {
+		return &View{Err: fmt.Errorf("gateway fleet %q is not configured: start the server with --gateway NAME=ADDR, or list it under gateways", name)}
+	}
+	return t.encode(t.fleetPlans.Get(name).plan, name)
+}
+
+func (t *tables) secretsByPath(fleetName string) (resource.Set, error) {
+	var secrets []*resource.Resource
+	for _, spec := range t.fleetPlans.Get(fleetName).plan.Secrets {
+		spec.ByPath = true
+		secret, err := spec.Encode()
+		if err != nil {
+			return nil, err
+		}
+		secrets = append(secrets, secret)
+	}
+	return resource.NewSet(secrets), nil
+}
+
+// putBackends comes before the service's new value is entered.
+func (t *tables) putBackends(name catalog.ServiceName, service *merged.Service) {
+	keysOf := func(service *merged.Service) (keys []backendKey) {
+		if service == nil {
+			return nil
+		}
+		for _, backend := range service.Backends {
+			keys = append(keys, backendKey{backend.Fleet, name.Namespace, backend.Name})
+		}
+		return keys
+	}
+	after := keysOf(service)
+	for _, key := range slices.Concat(keysOf(t.services.Get(name)), after) {
+		t.backers.Put(key, name, slices.Contains(after, key))
+	}
+}
+
+// backersOf returns the services that have a part in a backend, sorted.
+func (t *tables) backersOf(target translate.Target) (services []*merged.Service) {
+	names := t.backers.Members(backendKey{target.Fleet, target.Service.Namespace, target.Backend})
+	for _, name := range slices.SortedFunc(slices.Values(names), merged.CompareNames) {
+		services = append(services, t.services.Get(name))
+	}
+	return services
+}

@@ -1,0 +1,126 @@
+package translate
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	descriptorv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
+	basicauthv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/basic_auth/v3"
+	ratelimitv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/local_ratelimit/v3"
+	luav3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/lua/v3"
+	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/structpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/internal/routing"
+)
+
+// addressRules admit the clients that pass every list.
+func addressRules(lists []routing.AllowIPs, trustedHops uint32) *rbacv3.RBAC {
+	all := &rbacv3.Principal_Set{}
+	for _, list := range lists {
+		all.Ids = append(all.Ids, addressPrincipal(list, trustedHops))
+	}
+	return &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW, Policies: map[string]*rbacv3.Policy{addressFilter: {
+		Permissions: []*rbacv3.Permission{{Rule: &rbacv3.Permission_Any{Any: true}}},
+		Principals:  []*rbacv3.Principal{{Identifier: &rbacv3.Principal_AndIds{AndIds: all}}},
+	}}}
+}
+
+func addressPrincipal(list routing.AllowIPs, trustedHops uint32) *rbacv3.Principal {
+	// Behind trusted hops, Envoy's remote address is no longer the peer's.
+	if list.Depth == 0 && trustedHops > 0 {
+		return &rbacv3.Principal{Identifier: &rbacv3.Principal_FilterState{FilterState: peerWithin(list.Ranges, list.Deny)}}
+	}
+	within := &rbacv3.Principal_Set{}
+	for _, r := range cidrRanges(list.Ranges) {
+		within.Ids = append(within.Ids, &rbacv3.Principal{Identifier: &rbacv3.Principal_RemoteIp{RemoteIp: r}})
+	}
+	principal := &rbacv3.Principal{Identifier: &rbacv3.Principal_OrIds{OrIds: within}}
+	if list.Deny {
+		return &rbacv3.Principal{Identifier: &rbacv3.Principal_NotId{NotId: principal}}
+	}
+	return principal
+}
+
+func passwords(auth routing.BasicAuth) *basicauthv3.BasicAuthPerRoute {
+	var file strings.Builder
+	for _, user := range auth.Users {
+		file.WriteString(user.Name + ":{SHA}" + user.SHA1 + "\n")
+	}
+	return &basicauthv3.BasicAuthPerRoute{Users: inline(file.String())}
+}
+
+func forwardAuthSettings(auth routing.ForwardAuth, cluster string) *luav3.LuaPerRoute {
+	fields := scriptFields{
+		"cluster":         structpb.NewStringValue(cluster),
+		"host":            structpb.NewStringValue(auth.Host),
+		"path":            structpb.NewStringValue(auth.Path),
+		"trust_forwarded": structpb.NewBoolValue(auth.TrustForwarded),
+	}
+	for key, names := range map[string][]string{"request_headers": auth.RequestHeaders, "response_headers": auth.ResponseHeaders} {
+		set := scriptFields{}
+		for _, name := range names {
+			set[strings.ToLower(name)] = structpb.NewBoolValue(true)
+		}
+		if len(set) > 0 {
+			fields[key] = structpb.NewStructValue(&structpb.Struct{Fields: set})
+		}
+	}
+	return &luav3.LuaPerRoute{FilterContext: &structpb.Struct{Fields: fields}}
+}
+
+const (
+	// rateTick is the shortest period that Envoy has, and the others must be multiples of it.
+	rateTick = 50 * time.Millisecond
+	// ratedClients is how many clients each limit keeps count of. Envoy's own number is 20.
+	ratedClients = 10_000
+)
+
+func rateLimits(limits []routing.RateLimit) *ratelimitv3.LocalRateLimit {
+	always := &corev3.RuntimeFractionalPercent{DefaultValue: &typev3.FractionalPercent{Numerator: 100}}
+	config := &ratelimitv3.LocalRateLimit{
+		StatPrefix:     rateFilter,
+		FilterEnabled:  always,
+		FilterEnforced: always,
+		// Envoy insists on a bucket for the requests that no descriptor is for. There are none.
+		TokenBucket:                     tokenBucket(routing.RateLimit{Requests: 1, Burst: 1, Per: rateTick}),
+		AlwaysConsumeDefaultTokenBucket: wrapperspb.Bool(false),
+		MaxDynamicDescriptors:           wrapperspb.UInt32(ratedClients),
+	}
+	for i, limit := range limits {
+		number := strconv.Itoa(i)
+		actions := []*routev3.RateLimit_Action{{ActionSpecifier: &routev3.RateLimit_Action_GenericKey_{
+			GenericKey: &routev3.RateLimit_Action_GenericKey{DescriptorKey: "limit", DescriptorValue: number},
+		}}}
+		// An entry with no value gives each value a bucket of its own.
+		describe := func(keys ...string) {
+			descriptor := &descriptorv3.LocalRateLimitDescriptor{TokenBucket: tokenBucket(limit), Entries: []*descriptorv3.RateLimitDescriptor_Entry{{Key: "limit", Value: number}}}
+			for _, key := range keys {
+				descriptor.Entries = append(descriptor.Entries, &descriptorv3.RateLimitDescriptor_Entry{Key: key})
+			}
+			config.Descriptors = append(config.Descriptors, descriptor)
+		}
+		switch describe(); {
+		case limit.PerHeader != "":
+			actions = append(actions, &routev3.RateLimit_Action{ActionSpecifier: &routev3.RateLimit_Action_RequestHeaders_{
+				RequestHeaders: &routev3.RateLimit_Action_RequestHeaders{HeaderName: headerName(limit.PerHeader), DescriptorKey: "header", SkipIfAbsent: true},
+			}})
+			describe("header")
+		case limit.PerClient:
+			actions = append(actions, &routev3.RateLimit_Action{ActionSpecifier: &routev3.RateLimit_Action_RemoteAddress_{RemoteAddress: &routev3.RateLimit_Action_RemoteAddress{}}})
+			describe("remote_address")
+		}
+		config.RateLimits = append(config.RateLimits, &routev3.RateLimit{Actions: actions})
+	}
+	return config
+}
+
+func tokenBucket(limit routing.RateLimit) *typev3.TokenBucket {
+	return &typev3.TokenBucket{MaxTokens: limit.Burst, TokensPerFill: wrapperspb.UInt32(limit.Requests), FillInterval: durationpb.New(limit.Per.Round(rateTick))}
+}

@@ -1,0 +1,194 @@
+package translate
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strings"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/internal/routing"
+)
+
+// routes builds a rule's routes, in order.
+func (t Table) routes(rule Rule, hostIsKnown bool) (routes []*routev3.Route, err error) {
+	for _, outcome := range rule.Outcomes {
+		conditions := outcome.When
+		if hostIsKnown {
+			conditions = slices.DeleteFunc(slices.Clone(conditions), func(c routing.Condition) bool { return c.Subject == routing.Host })
+		}
+		filters, err := t.filterSettings(rule, outcome.Steps)
+		if err != nil {
+			return nil, err
+		}
+		matches, path := routeMatches(conditions)
+		for _, match := range matches {
+			route := &routev3.Route{Name: rule.Name, Match: match, TypedPerFilterConfig: filters}
+			setHeaders(route, outcome.Steps)
+			if outcome.Answer.Status != 0 || len(rule.To) == 0 {
+				setAnswer(route, outcome.Answer)
+			} else {
+				route.Action = &routev3.Route_Route{Route: rule.forwarding(outcome, path)}
+			}
+			if err := applyPatch(route, rule.Patch); err != nil {
+				return nil, err
+			}
+			routes = append(routes, route)
+		}
+	}
+	return routes, nil
+}
+
+var redirectCodes = map[uint16]routev3.RedirectAction_RedirectResponseCode{
+	http.StatusMovedPermanently:  routev3.RedirectAction_MOVED_PERMANENTLY,
+	http.StatusFound:             routev3.RedirectAction_FOUND,
+	http.StatusSeeOther:          routev3.RedirectAction_SEE_OTHER,
+	http.StatusTemporaryRedirect: routev3.RedirectAction_TEMPORARY_REDIRECT,
+	http.StatusPermanentRedirect: routev3.RedirectAction_PERMANENT_REDIRECT,
+}
+
+func setAnswer(route *routev3.Route, answer routing.Answer) {
+	if answer.Scheme != "" {
+		route.Action = &routev3.Route_Redirect{Redirect: &routev3.RedirectAction{
+			SchemeRewriteSpecifier: &routev3.RedirectAction_SchemeRedirect{SchemeRedirect: answer.Scheme},
+			PortRedirect:           uint32(answer.Port),
+			ResponseCode:           redirectCodes[answer.Status],
+		}}
+		return
+	}
+	route.Action = &routev3.Route_DirectResponse{DirectResponse: &routev3.DirectResponseAction{Status: uint32(cmp.Or(answer.Status, http.StatusNotFound))}}
+	if len(answer.Location) > 0 {
+		route.ResponseHeadersToAdd = append(route.ResponseHeadersToAdd, overwriting("location", format(answer.Location)))
+	}
+}
+
+// forwarding is given the literal path that the route matches on.
+func (r Rule) forwarding(outcome routing.Outcome, matched routing.Condition) *routev3.RouteAction {
+	first := r.To[0].Cluster
+	action := sendTo(first.Name, 0)
+	if len(r.To) > 1 {
+		weighted := &routev3.WeightedCluster{}
+		for _, share := range r.To {
+			weighted.Clusters = append(weighted.Clusters, &routev3.WeightedCluster_ClusterWeight{Name: share.Cluster.Name, Weight: wrapperspb.UInt32(share.Weight)})
+		}
+		action.ClusterSpecifier = &routev3.RouteAction_WeightedClusters{WeightedClusters: weighted}
+	}
+	if first.HostIsAddress {
+		action.HostRewriteSpecifier = &routev3.RouteAction_AutoHostRewrite{AutoHostRewrite: wrapperspb.Bool(true)}
+	}
+	if first.Balance == routing.ByClientIP {
+		action.HashPolicy = []*routev3.RouteAction_HashPolicy{{PolicySpecifier: &routev3.RouteAction_HashPolicy_ConnectionProperties_{
+			ConnectionProperties: &routev3.RouteAction_HashPolicy_ConnectionProperties{SourceIp: true},
+		}}}
+	}
+	rewritePath(action, outcome.Path, matched)
+	for _, step := range outcome.Steps {
+		switch s := step.(type) {
+		case routing.RewriteHost:
+			action.HostRewriteSpecifier = &routev3.RouteAction_HostRewriteLiteral{HostRewriteLiteral: s.Host}
+		case routing.Retry:
+			action.RetryPolicy = chosenRetries(s, r.retriesMarked())
+		case routing.Timeout:
+			if s.Request != 0 {
+				action.Timeout = durationpb.New(s.Request)
+			}
+			if s.Idle != 0 {
+				action.IdleTimeout = durationpb.New(s.Idle)
+			}
+		}
+	}
+	return action
+}
+
+// rewritePath uses a regular expression only where the matched text cannot simply be replaced.
+func rewritePath(action *routev3.RouteAction, edit routing.PathEdit, matched routing.Condition) {
+	kept, cutsMatched := strings.CutPrefix(matched.Value, edit.Cut)
+	switch {
+	case edit.Rewrite.Regex != "":
+		action.RegexRewrite = substitution(edit.Rewrite)
+	case edit.Whole && matched.Test == routing.Is:
+		action.PrefixRewrite = cmp.Or(edit.Prefix, "/")
+	case edit.Whole:
+		action.RegexRewrite = substitution(routing.Rewrite{Regex: "^.+", Substitution: cmp.Or(edit.Prefix, "/")})
+	case edit.Cut == edit.Prefix:
+	case cutsMatched && !matched.IgnoreCase && edit.Prefix+kept != "":
+		action.PrefixRewrite = edit.Prefix + kept
+	default:
+		action.RegexRewrite = substitution(replacingPrefix(edit.Cut, edit.Prefix))
+	}
+}
+
+func chosenRetries(retry routing.Retry, marked bool) *routev3.RetryPolicy {
+	policy := connectRetryPolicy(marked)
+	policy.NumRetries = wrapperspb.UInt32(retry.Attempts - 1)
+	if len(retry.Statuses) > 0 {
+		policy.RetryOn += ",retriable-status-codes"
+		policy.RetriableStatusCodes = retry.Statuses
+	}
+	if retry.Pause != 0 {
+		policy.RetryBackOff = &routev3.RetryPolicy_RetryBackOff{BaseInterval: durationpb.New(retry.Pause)}
+	}
+	return policy
+}
+
+// setHeaders leaves one word on each header, since Envoy removes before it adds.
+func setHeaders(route *routev3.Route, steps []routing.Step) {
+	request, response := map[string]string{}, map[string]string{}
+	for _, step := range steps {
+		switch s := step.(type) {
+		case routing.SetHeader:
+			name := strings.ToLower(s.Name)
+			if _, settled := response[name]; s.OnResponse && !settled {
+				response[name] = format(s.Value)
+			} else if !s.OnResponse {
+				request[name] = format(s.Value)
+			}
+		case routing.BasicAuth:
+			if s.RemoveHeader {
+				request["authorization"] = ""
+			}
+			if s.UserHeader != "" {
+				request[strings.ToLower(s.UserHeader)] = "%REQ(" + userHeader + ")%"
+			}
+		}
+	}
+	route.RequestHeadersToAdd, route.RequestHeadersToRemove = headerChanges(request)
+	route.ResponseHeadersToAdd, route.ResponseHeadersToRemove = headerChanges(response)
+}
+
+func headerChanges(values map[string]string) (set []*corev3.HeaderValueOption, remove []string) {
+	for _, name := range sortedKeys(values) {
+		if values[name] == "" {
+			remove = append(remove, name)
+		} else {
+			set = append(set, overwriting(name, values[name]))
+		}
+	}
+	return set, remove
+}
+
+func overwriting(name, format string) *corev3.HeaderValueOption {
+	return &corev3.HeaderValueOption{Header: &corev3.HeaderValue{Key: name, Value: format}, AppendAction: corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD}
+}
+
+var facts = map[routing.Fact]string{
+	routing.RequestHost:   "%REQ(:authority)%",
+	routing.RequestPath:   "%PATH(NQ:PATH)%",
+	routing.RequestTarget: "%REQ(:path)%",
+	routing.RequestScheme: "%REQ(x-forwarded-proto)%",
+	routing.ClientAddress: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%",
+	routing.ListenerPort:  "%DOWNSTREAM_LOCAL_PORT%",
+}
+
+// format writes a template in Envoy's format language, in which users' text stays text.
+func format(template routing.Template) string {
+	var text strings.Builder
+	for _, fragment := range template {
+		text.WriteString(strings.ReplaceAll(fragment.Text, "%", "%%") + facts[fragment.Fact])
+	}
+	return text.String()
+}

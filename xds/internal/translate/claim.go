@@ -1,0 +1,201 @@
+package translate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"net"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/routing"
+)
+
+// claim is a route with its middlewares spelt out and its destinations found.
+type claim struct {
+	by *Exposure
+	routing.Placement
+	rule            routing.Rule
+	byPriorityAlone bool
+	transport       routing.Transport
+	isTCP           bool
+	tls             routing.TLSMode
+
+	steps []routing.Step
+	to    []Share
+	// auth is the cluster that forward auth asks, if it has a name.
+	auth Cluster
+}
+
+// Share is a cluster that a route leads to, and its weight.
+type Share struct {
+	Cluster Cluster
+	Weight  uint32
+}
+
+func (p *gatewayPlanner) claimsOf(e *Exposure) (claims []*claim) {
+	for _, route := range e.Routes {
+		if e.isOperators() || asksFor(p.fleet, route.Placement) {
+			c := &claim{by: e, Placement: route.Placement, rule: route.Rule, byPriorityAlone: route.ByPriorityAlone, transport: route.Transport}
+			claims = append(claims, p.resolve(c, route.Steps, route.To))
+		}
+	}
+	for _, route := range e.TCPRoutes {
+		if e.isOperators() || asksFor(p.fleet, route.Placement) {
+			c := &claim{by: e, Placement: route.Placement, rule: route.Rule, isTCP: true, tls: route.TLS}
+			claims = append(claims, p.resolve(c, route.Steps, route.To))
+		}
+	}
+	return claims
+}
+
+func (p *gatewayPlanner) resolve(c *claim, steps []routing.Step, to []routing.Destination) *claim {
+	var err error
+	if c.steps, err = routing.Flatten(steps, p.middlewaresOf(c.by)); err == nil {
+		err = cmp.Or(p.findDestinations(c, to), p.checkSteps(c))
+	}
+	if err != nil {
+		fix := "correct it"
+		if errors.Is(err, routing.ErrUndefined) {
+			fix = "define it, in tags or under the gateway's middlewares"
+		}
+		p.refuse(c, err, fix)
+	}
+	return c
+}
+
+func (p *gatewayPlanner) refuse(c *claim, cause error, fix string) {
+	p.problem(c.by, fmt.Sprintf("%q: %v", c.Tags, cause), fix+"; until then the route refuses all traffic")
+	c.steps, c.to, c.auth = []routing.Step{routing.Refuse{Reason: cause.Error()}}, nil, Cluster{}
+}
+
+func (p *gatewayPlanner) findDestinations(c *claim, to []routing.Destination) error {
+	if len(to) == 0 && !c.by.isOperators() {
+		to = []routing.Destination{{}}
+	}
+	for _, destination := range to {
+		if len(to) > 1 && destination.Weight == 0 {
+			continue
+		}
+		cluster, steps, err := p.clusterFor(c, destination)
+		if err != nil {
+			return err
+		}
+		if len(c.to) == 0 && !c.isTCP {
+			c.steps = slices.Concat(c.steps, steps)
+		}
+		c.to = append(c.to, Share{cluster, destination.Weight})
+	}
+	for i := range c.to {
+		c.to[i].Cluster = c.adapt(c.to[i].Cluster)
+	}
+	return nil
+}
+
+// clusterFor returns a destination's cluster, and the steps that come with a backend.
+func (p *gatewayPlanner) clusterFor(c *claim, to routing.Destination) (cluster Cluster, steps []routing.Step, err error) {
+	if to.Backend != (routing.Name{}) {
+		backend, defined := p.backend(c.by, to.Backend)
+		if !defined {
+			p.problem(c.by, fmt.Sprintf("%q leads to backend %q, which no service defines", c.Tags, to.Backend.Name), "correct the name; until then the route has no instances")
+		}
+		target := Target{Service: catalog.ServiceName{Namespace: c.by.Service.Namespace}, Fleet: p.fleet.Name, Backend: to.Backend}
+		cluster, steps = Cluster{Target: target, Upstream: backend.Upstream, RetriesMarked: backend.Meshed}, backend.Steps
+	} else {
+		service := cmp.Or(to.Service, c.by.Service)
+		if service.Namespace = cmp.Or(service.Namespace, c.by.Service.Namespace); !p.mayRouteTo(c.by, service) {
+			return cluster, nil, fmt.Errorf("it leads to service %s, which lacks the tag muster.routed_by=%s", service, c.by.Service.Name)
+		}
+		cluster = serviceCluster(Target{Service: service, Canary: c.Canary && service == c.by.Service}, p.Shape(service))
+		own := cluster.Upstream
+		cluster.Upstream = to.Upstream
+		cluster.Protocol, cluster.Check = cmp.Or(cluster.Protocol, own.Protocol), cmp.Or(cluster.Check, own.Check)
+		cluster.Target.Variant = variantOf(to.Upstream)
+	}
+	if cluster.verifies() && p.fleet.UpstreamCA.Content == "" {
+		return cluster, nil, errors.New("its instances speak TLS, and the gateway has no upstream_ca_file to verify them with")
+	}
+	cluster.Name, cluster.Edge, cluster.Target.Labelled = cluster.Target.Name(), true, cluster.HostIsAddress || to.Backend != routing.Name{}
+	return cluster, steps, nil
+}
+
+// adapt gives a cluster the settings that come from the route, under a name of their own.
+func (c *claim) adapt(cluster Cluster) Cluster {
+	original := cluster.Upstream
+	for _, step := range c.steps {
+		switch s := step.(type) {
+		case routing.LimitConcurrency:
+			limit := &cluster.Limits.Requests
+			if c.isTCP {
+				limit = &cluster.Limits.Connections
+			}
+			*limit = min(cmp.Or(*limit, s.Max), s.Max)
+		case routing.RewriteHost:
+			cluster.TLS = cluster.tlsTo(withoutAnyPort(s.Host))
+		}
+	}
+	if c.isTCP {
+		cluster.TLS = cluster.tlsTo(cmp.Or(cluster.Target.Service.Name, cluster.Target.Backend.Name))
+	}
+	if cluster.Upstream != original {
+		cluster.Target.Variant = variantOf(cluster.Upstream)
+	}
+	cluster.TCP, cluster.Target.TCP = c.isTCP, c.isTCP
+	cluster.Name = cluster.Target.Name()
+	return cluster
+}
+
+// tlsTo fills in the server name, where there is TLS and nothing else names one.
+func (c Cluster) tlsTo(name string) routing.UpstreamTLS {
+	if c.TLS.Enabled {
+		c.TLS.ServerName = cmp.Or(c.TLS.ServerName, name)
+	}
+	return c.TLS
+}
+
+func withoutAnyPort(authority string) string {
+	if host, _, err := net.SplitHostPort(authority); err == nil {
+		return host
+	}
+	return authority
+}
+
+// variantOf names settings after their content, so that no cluster is renamed when another goes.
+func variantOf(upstream routing.Upstream) string {
+	if upstream == (routing.Upstream{}) {
+		return ""
+	}
+	hash := fnv.New64a()
+	_, _ = fmt.Fprintf(hash, "%v", upstream)
+	return fmt.Sprintf("%012x", hash.Sum64()>>16)
+}
+
+// checkSteps finds what is valid step by step, and cannot be done together or on this kind of route.
+func (p *gatewayPlanner) checkSteps(c *claim) (err error) {
+	passwords := 0
+	for _, step := range c.steps {
+		switch step.(type) {
+		case routing.AllowIPs, routing.LimitConcurrency, routing.Refuse:
+			continue
+		}
+		if c.isTCP {
+			return errors.New("it uses a middleware that is only for HTTP")
+		}
+		switch s := step.(type) {
+		case routing.BasicAuth:
+			if passwords++; passwords > 1 {
+				return errors.New("it has basic auth twice")
+			}
+		case routing.ForwardAuth:
+			if c.auth.Name != "" {
+				return errors.New("it has forward auth twice")
+			}
+			if c.auth, _, err = p.clusterFor(c, s.To); err != nil {
+				return err
+			}
+			c.auth = (&claim{steps: []routing.Step{routing.RewriteHost{Host: s.Host}}}).adapt(c.auth)
+		}
+	}
+	return nil
+}

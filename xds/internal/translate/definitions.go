@@ -1,0 +1,94 @@
+package translate
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
+)
+
+// definitions are the things that one service's route may name in another of its namespace.
+type definitions struct {
+	middlewares map[scopedName][]definition[[]routing.Step]
+	backends    map[scopedName][]definition[merged.Backend]
+	exposures   map[catalog.ServiceName]*Exposure
+}
+
+type scopedName struct {
+	namespace string
+	name      routing.Name
+}
+
+type definition[T any] struct {
+	by    *Exposure
+	value T
+}
+
+func (p *gatewayPlanner) collectDefinitions(exposures []*Exposure) {
+	p.definitions = definitions{map[scopedName][]definition[[]routing.Step]{}, map[scopedName][]definition[merged.Backend]{}, map[catalog.ServiceName]*Exposure{}}
+	for _, e := range exposures {
+		p.exposures[e.Service] = e
+		for _, m := range e.Middlewares {
+			if key := (scopedName{e.Service.Namespace, m.Name}); m.Fleet == p.fleet.Name {
+				p.middlewares[key] = append(p.middlewares[key], definition[[]routing.Step]{e, m.Steps})
+			}
+		}
+		for _, b := range e.Backends {
+			if key := (scopedName{e.Service.Namespace, b.Name}); b.Fleet == p.fleet.Name {
+				p.backends[key] = append(p.backends[key], definition[merged.Backend]{e, b})
+			}
+		}
+	}
+}
+
+// middlewaresOf prefers a service's own definition, so that no other can change what its routes do.
+func (p *gatewayPlanner) middlewaresOf(e *Exposure) func(routing.Name) ([]routing.Step, bool) {
+	return func(name routing.Name) ([]routing.Step, bool) {
+		if i := slices.IndexFunc(p.fleet.Middlewares, func(m routing.Middleware) bool { return m.Name == name }); i >= 0 {
+			return p.fleet.Middlewares[i].Steps, true
+		}
+		all := p.middlewares[scopedName{e.Service.Namespace, name}]
+		if own := slices.DeleteFunc(slices.Clone(all), func(d definition[[]routing.Step]) bool { return d.by != e }); len(own) > 0 {
+			all = own
+		}
+		// Where some of the definitions have access rules, only those count.
+		if guarding := slices.DeleteFunc(slices.Clone(all), func(d definition[[]routing.Step]) bool { return !guards(d.value) }); len(guarding) > 0 {
+			all = guarding
+		}
+		return oldestOf(p, all, "middleware "+name.Name)
+	}
+}
+
+// guards counts a middleware that is not spelt out as one that might.
+func guards(steps []routing.Step) bool {
+	return routing.Guards(steps, func(routing.Name) ([]routing.Step, bool) { return nil, false })
+}
+
+func (p *gatewayPlanner) backend(e *Exposure, name routing.Name) (merged.Backend, bool) {
+	return oldestOf(p, p.backends[scopedName{e.Service.Namespace, name}], "backend "+name.Name)
+}
+
+func oldestOf[T any](p *gatewayPlanner, all []definition[T], what string) (value T, found bool) {
+	if len(all) == 0 {
+		return value, false
+	}
+	winner := slices.MinFunc(all, func(a, b definition[T]) int { return p.compareAge(a.by, b.by) })
+	for _, other := range all {
+		if len(all) > 1 && !deepEqual(other.value, winner.value) {
+			p.problem(other.by, fmt.Sprintf("%s defines the %s differently", winner.by, what),
+				fmt.Sprintf("make them agree, or rename one; until then the definition of %s is used", winner.by))
+		}
+	}
+	return winner.value, true
+}
+
+// mayRouteTo keeps one service's tags from exposing another.
+func (p *gatewayPlanner) mayRouteTo(e *Exposure, service catalog.ServiceName) bool {
+	if e.isOperators() || service == e.Service {
+		return true
+	}
+	other := p.exposures[service]
+	return other != nil && service.Namespace == e.Service.Namespace && (slices.Contains(other.RoutedBy, e.Service.Name) || slices.Contains(other.RoutedBy, "*"))
+}

@@ -1,0 +1,186 @@
+package translate
+
+import (
+	"errors"
+	"slices"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	filterstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/common/set_filter_state/v3"
+	proxyprotocolv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/proxy_protocol/v3"
+	tlsinspectorv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/tls_inspector/v3"
+	networkrbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/rbac/v3"
+	setstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/set_filter_state/v3"
+	tcpproxyv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/tcp_proxy/v3"
+	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/xds/internal/resource"
+)
+
+// GatewayListener is the spec of a gateway's listener. Each certificate and each TCP route has a
+// filter chain of its own, since Envoy drains only the chains that change.
+type GatewayListener struct {
+	fleet.Listener
+	OpenedByTags bool
+	// Certificates are for HTTPS. The first is the default.
+	Certificates []CertificateUse
+	// Streams are tried in order, and before HTTPS.
+	Streams          []Stream
+	AccessLog        fleet.AccessLog
+	Tracing          fleet.Tracing
+	Patch, HTTPPatch string
+}
+
+// Stream is one alternative of a TCP route. Those of one name share a filter chain.
+type Stream struct {
+	Name         string
+	Match        routing.Match
+	TLS          routing.TLSMode
+	Certificates []string
+	AddressLists []routing.AllowIPs
+	// To is empty for a route that is refused.
+	To []Share
+}
+
+func (l GatewayListener) speaksHTTP() bool {
+	return l.Protocol == fleet.HTTP || len(l.Certificates) > 0
+}
+
+func (s Stream) sameChain(other Stream) bool {
+	s.Match, other.Match = nil, nil
+	return deepEqual(s, other)
+}
+
+// Encode builds the listener.
+func (l GatewayListener) Encode() (*resource.Resource, error) {
+	listener := &listenerv3.Listener{
+		Name:                          l.Name,
+		Address:                       envoyconf.IPAddress(l.Address),
+		PerConnectionBufferLimitBytes: wrapperspb.UInt32(edgeConnectionBuffer),
+		FilterChainMatcher:            l.chainMatcher(),
+	}
+	// Only the ports that the operator chose may be shared with a second Envoy on the host.
+	if l.OpenedByTags {
+		listener.EnableReusePort = wrapperspb.Bool(false)
+	}
+	l.addListenerFilters(listener)
+	var needs resource.Needs
+	if err := errors.Join(l.addHTTPChains(listener, &needs), l.addTCPChains(listener, &needs)); err != nil {
+		return nil, err
+	}
+	if err := applyPatch(listener, l.Patch); err != nil {
+		return nil, err
+	}
+	slices.Sort(needs.Clusters)
+	return resource.Encode(l.Name, listener, needs)
+}
+
+func (l GatewayListener) addListenerFilters(listener *listenerv3.Listener) {
+	add := func(name string, config envoyconf.Message) {
+		listener.ListenerFilters = append(listener.ListenerFilters, &listenerv3.ListenerFilter{
+			Name: "envoy.filters.listener." + name, ConfigType: &listenerv3.ListenerFilter_TypedConfig{TypedConfig: envoyconf.MustPack(config)},
+		})
+	}
+	if l.ProxyProtocol {
+		add("proxy_protocol", &proxyprotocolv3.ProxyProtocol{})
+	}
+	// The inspector waits for the client to speak first, which a client of MySQL or SMTP never does.
+	if l.Protocol == fleet.HTTPS || slices.ContainsFunc(l.Streams, Stream.needsClientHello) {
+		add("tls_inspector", &tlsinspectorv3.TlsInspector{})
+	}
+}
+
+func (s Stream) needsClientHello() bool {
+	return s.TLS != routing.IgnoreTLS || slices.ContainsFunc(s.Match, func(c routing.Condition) bool { return c.Subject != routing.ClientIP })
+}
+
+// peerKey is where a connection's peer is kept as an address, for routes to match on.
+const peerKey = "muster.peer"
+
+var markPeer = &setstatev3.Config{OnNewConnection: []*filterstatev3.FilterStateValue{{
+	Key:        &filterstatev3.FilterStateValue_ObjectKey{ObjectKey: peerKey},
+	FactoryKey: "envoy.network.ip",
+	Value: &filterstatev3.FilterStateValue_FormatString{FormatString: &corev3.SubstitutionFormatString{
+		Format: &corev3.SubstitutionFormatString_TextFormatSource{TextFormatSource: inline(facts[routing.ClientAddress])},
+	}},
+}}}
+
+func (l GatewayListener) addHTTPChains(listener *listenerv3.Listener, needs *resource.Needs) error {
+	if !l.speaksHTTP() {
+		return nil
+	}
+	needs.RouteTable = l.Name
+	manager := connectionManager(l.Name)
+	hardenForEdge(manager)
+	manager.HttpFilters, manager.XffNumTrustedHops = gatewayFilters, l.TrustedHops
+	manager.AccessLog, manager.Tracing = accessLog(l.AccessLog, httpLogFields), tracing(l.Tracing)
+	if err := applyPatch(manager, l.HTTPPatch); err != nil {
+		return err
+	}
+	var chain networkFilters
+	chain.add("set_filter_state", markPeer)
+	chain.add("http_connection_manager", manager)
+	if l.Protocol == fleet.HTTP {
+		listener.FilterChains = append(listener.FilterChains, &listenerv3.FilterChain{Name: "http", Filters: chain.filters})
+	}
+	for _, certificate := range l.Certificates {
+		listener.FilterChains = append(listener.FilterChains, withTLS(
+			&listenerv3.FilterChain{Name: httpsChain(certificate.Name), Filters: chain.filters}, []string{certificate.Name}, "h2", "http/1.1"))
+	}
+	return chain.err
+}
+
+func httpsChain(certificate string) string { return "https:" + certificate }
+
+func (l GatewayListener) addTCPChains(listener *listenerv3.Listener, needs *resource.Needs) error {
+	added := map[string]bool{}
+	for _, stream := range l.Streams {
+		if added[stream.Name] {
+			continue
+		}
+		added[stream.Name] = true
+		var filters networkFilters
+		if len(stream.AddressLists) > 0 {
+			filters.add("rbac", &networkrbacv3.RBAC{StatPrefix: statPrefix(l.Name), Rules: addressRules(stream.AddressLists, 0)})
+		}
+		// A chain with no filters closes its connections.
+		if len(stream.To) == 0 {
+			filters = networkFilters{}
+		} else {
+			filters.add("tcp_proxy", l.tcpProxy(stream.To))
+		}
+		if filters.err != nil {
+			return filters.err
+		}
+		chain := &listenerv3.FilterChain{Name: stream.Name, Filters: filters.filters}
+		if len(stream.Certificates) > 0 {
+			chain = withTLS(chain, stream.Certificates)
+		}
+		listener.FilterChains = append(listener.FilterChains, chain)
+		for _, share := range stream.To {
+			needs.Clusters = append(needs.Clusters, share.Cluster.Name)
+		}
+	}
+	return nil
+}
+
+func (l GatewayListener) tcpProxy(to []Share) *tcpproxyv3.TcpProxy {
+	proxy := retryingTCPProxy(l.Name, to[0].Cluster.Name)
+	proxy.IdleTimeout, proxy.AccessLog = durationpb.New(edgeIdleConnection), accessLog(l.AccessLog, tcpLogFields)
+	if to[0].Cluster.Balance == routing.ByClientIP {
+		proxy.HashPolicy = []*typev3.HashPolicy{{PolicySpecifier: &typev3.HashPolicy_SourceIp_{SourceIp: &typev3.HashPolicy_SourceIp{}}}}
+	}
+	if len(to) > 1 {
+		weighted := &tcpproxyv3.TcpProxy_WeightedCluster{}
+		for _, share := range to {
+			weighted.Clusters = append(weighted.Clusters, &tcpproxyv3.TcpProxy_WeightedCluster_ClusterWeight{Name: share.Cluster.Name, Weight: share.Weight})
+		}
+		proxy.ClusterSpecifier = &tcpproxyv3.TcpProxy_WeightedClusters{WeightedClusters: weighted}
+	}
+	return proxy
+}

@@ -1,0 +1,85 @@
+package translate
+
+import (
+	_ "embed" // The scripts.
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	gzipv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/compression/gzip/compressor/v3"
+	basicauthv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/basic_auth/v3"
+	compressorv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/compressor/v3"
+	corsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/cors/v3"
+	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
+	tometadatav3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_to_metadata/v3"
+	ratelimitv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/local_ratelimit/v3"
+	luav3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/lua/v3"
+	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
+	sessionv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/stateful_session/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/internal/envoyconf"
+)
+
+// The names of a gateway's HTTP filters.
+const (
+	addressFilter     = "addresses"
+	urlFilter         = "url"
+	urlRewriteFilter  = "url_rewrite"
+	redirectFilter    = "redirect"
+	rateFilter        = "rate_limit"
+	corsFilter        = "cors"
+	basicAuthFilter   = "basic_auth"
+	forwardAuthFilter = "forward_auth"
+	compressFilter    = "compress"
+	stickyFilter      = "sticky"
+)
+
+// What the filters pass among themselves.
+const (
+	userHeader = "x-muster-user"
+	urlHeader  = "x-muster-url"
+	// metadataNamespace is also in redirect.lua.
+	metadataNamespace = "muster"
+)
+
+// The scripts are fixed. What a route asks of them comes as data, never as code.
+var (
+	//go:embed redirect.lua
+	redirectScript string
+	//go:embed forward_auth.lua
+	forwardAuthScript string
+)
+
+// gatewayFilters are the same for every gateway, so that no tag changes a listener and drains it.
+// Each is off until a route has settings for it.
+var gatewayFilters = []*hcmv3.HttpFilter{
+	disabled(addressFilter, &httprbacv3.RBAC{}),
+	disabled(urlFilter, &mutationv3.HeaderMutation{}),
+	disabled(urlRewriteFilter, &tometadatav3.Config{}),
+	disabled(redirectFilter, script(redirectScript)),
+	disabled(rateFilter, &ratelimitv3.LocalRateLimit{StatPrefix: rateFilter}),
+	disabled(corsFilter, &corsv3.Cors{}),
+	disabled(basicAuthFilter, &basicauthv3.BasicAuth{Users: inline("# Each route has its own."), ForwardUsernameHeader: userHeader}),
+	disabled(forwardAuthFilter, script(forwardAuthScript)),
+	disabled(compressFilter, &compressorv3.Compressor{
+		CompressorLibrary: &corev3.TypedExtensionConfig{Name: "gzip", TypedConfig: envoyconf.MustPack(&gzipv3.Gzip{})},
+		ResponseDirectionConfig: &compressorv3.Compressor_ResponseDirectionConfig{
+			CommonConfig: &compressorv3.Compressor_CommonDirectionConfig{MinContentLength: wrapperspb.UInt32(1024)},
+		},
+	}),
+	disabled(stickyFilter, &sessionv3.StatefulSession{}),
+	routerFilter,
+}
+
+func disabled(name string, config envoyconf.Message) *hcmv3.HttpFilter {
+	return &hcmv3.HttpFilter{Name: name, Disabled: true, ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: envoyconf.MustPack(config)}}
+}
+
+// script keeps the route: another one, chosen after a header has changed, would skip its own checks.
+func script(source string) *luav3.Lua {
+	return &luav3.Lua{DefaultSourceCode: inline(source), ClearRouteCache: wrapperspb.Bool(false)}
+}
+
+func inline(text string) *corev3.DataSource {
+	return &corev3.DataSource{Specifier: &corev3.DataSource_InlineString{InlineString: text}}
+}

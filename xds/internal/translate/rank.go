@@ -1,0 +1,130 @@
+package translate
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/muster/muster/internal/routing"
+)
+
+// entry is one alternative of a route's rule.
+type entry struct {
+	*claim
+	match routing.Match
+	rank  rank
+}
+
+// rank orders the entries of a listener, greatest first. Entries of equal rank want the same requests.
+type rank struct {
+	band       int
+	priority   int64
+	host, path int
+	conditions int
+	text       string
+}
+
+// The bands set routes that go by priority alone among those that go by how specific they are.
+const (
+	forAnyHost = iota
+	byPriorityAlone
+	forSomeHost
+)
+
+// A literal's rank is its length, which these are above.
+const (
+	patternRank = 1 << 20
+	exactRank   = 1 << 21
+)
+
+func rankOf(c *claim, match routing.Match) rank {
+	r := rank{priority: c.Priority, text: fmt.Sprint(c.tls, match)}
+	for _, condition := range match {
+		switch {
+		case condition.HoldsAlways():
+		case condition.Not || condition.Subject != routing.Host && condition.Subject != routing.Path:
+			r.conditions++
+		case condition.Subject == routing.Host && condition.Test == routing.Matches:
+			r.host = max(r.host, 1)
+		case condition.Subject == routing.Host:
+			r.host = max(r.host, literalRank(condition))
+		default:
+			r.path = max(r.path, literalRank(condition))
+		}
+	}
+	if c.tls != routing.IgnoreTLS {
+		r.conditions++
+	}
+	switch {
+	case c.byPriorityAlone:
+		r.band = byPriorityAlone
+	case c.Priority > 0 || c.Priority == 0 && r.host > 0:
+		r.band = forSomeHost
+	}
+	return r
+}
+
+func literalRank(c routing.Condition) int {
+	switch c.Test {
+	case routing.Is:
+		return exactRank
+	case routing.Matches:
+		return patternRank
+	default:
+		return len(c.Value)
+	}
+}
+
+func (r rank) compare(other rank) int {
+	return cmp.Or(
+		cmp.Compare(other.band, r.band), cmp.Compare(other.priority, r.priority), cmp.Compare(other.host, r.host),
+		cmp.Compare(other.path, r.path), cmp.Compare(other.conditions, r.conditions), cmp.Compare(r.text, other.text))
+}
+
+// ranked returns a listener's TCP or HTTP entries in the order in which they are tried.
+func (p *gatewayPlanner) ranked(s *site, tcp bool) (winners []entry) {
+	var all []entry
+	for _, c := range s.claims {
+		for _, match := range c.rule {
+			if c.isTCP == tcp {
+				all = append(all, entry{c, match, rankOf(c, match)})
+			}
+		}
+	}
+	slices.SortStableFunc(all, func(a, b entry) int { return a.rank.compare(b.rank) })
+	for len(all) > 0 {
+		end := 1
+		for end < len(all) && all[end].rank == all[0].rank {
+			end++
+		}
+		winners, all = append(winners, p.settle(s, all[:end])), all[end:]
+	}
+	return winners
+}
+
+// settle gives a place to the oldest of its claims, so that a newcomer cannot take a route away.
+// Only among routes to the same instances does one with access rules come first.
+func (p *gatewayPlanner) settle(s *site, rivals []entry) entry {
+	slices.SortStableFunc(rivals, func(a, b entry) int { return p.compareAge(a.by, b.by) })
+	winner := rivals[0]
+	for _, other := range rivals[1:] {
+		sameInstances := other.by == winner.by || len(other.to) > 0 && slices.Equal(other.to, winner.to)
+		if sameInstances && !other.Canary && guards(other.steps) && !guards(winner.steps) {
+			winner = other
+		}
+	}
+	for _, loser := range rivals {
+		same := slices.Equal(loser.to, winner.to) || loser.by == winner.by && loser.Canary
+		if loser.claim == winner.claim || same && deepEqual(loser.steps, winner.steps) {
+			continue
+		}
+		place := winner.match.String()
+		if winner.isTCP && len(winner.match) == 0 {
+			place = fmt.Sprint("TCP port ", s.Address.Port())
+		}
+		p.problem(loser.by,
+			fmt.Sprintf("%q conflicts with %q of %s: both mean %s on gateway %s", loser.Tags, winner.Tags, winner.by, place, p.fleet.Name),
+			fmt.Sprintf("change one of them (hosts ignore case); until then %s gets the traffic", winner.by))
+	}
+	return winner
+}

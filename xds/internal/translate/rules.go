@@ -1,0 +1,97 @@
+package translate
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/routing"
+)
+
+// table plans a listener's HTTP routes.
+func (p *gatewayPlanner) table(s *site) Table {
+	table := Table{Name: s.Name, TLS: s.Protocol == fleet.HTTPS, TrustedHops: s.TrustedHops}
+	entries := p.ranked(s, false)
+	for _, e := range entries {
+		table.Rules = append(table.Rules, p.rule(s, e))
+	}
+	if s.RedirectToHTTPS != 0 {
+		// The routes stay, for the requests that a trusted proxy received over TLS.
+		redirect := routing.RedirectScheme{Scheme: "https", Port: s.RedirectToHTTPS, Status: routing.RedirectStatus{Get: http.StatusMovedPermanently, Other: http.StatusPermanentRedirect}}
+		outcomes, _ := routing.Unfold(nil, []routing.Step{redirect}) // One redirect is within every limit.
+		table.Rules = slices.Insert(table.Rules, 0, Rule{Name: "~redirect", Outcomes: outcomes[:len(outcomes)-1]})
+	}
+	return table
+}
+
+func (p *gatewayPlanner) rule(s *site, e entry) Rule {
+	c := *e.claim
+	if err := s.checkDepths(c.steps); err != nil {
+		p.refuse(&c, err, "set the listener's trusted_hops to that depth")
+	}
+	outcomes, err := routing.Unfold(e.match, c.steps)
+	if errors.Is(err, routing.ErrPartlyServed) {
+		p.problem(c.by, fmt.Sprintf("%q: %v", c.Tags, err), "write the rewrites as one regular expression; until then the requests that need both are answered 501")
+	} else if err != nil {
+		p.refuse(&c, err, "simplify it")
+		outcomes, _ = routing.Unfold(e.match, c.steps)
+	}
+	rule := Rule{Name: c.by.routeName(c.Name), Match: e.match, Outcomes: outcomes, AuthCluster: c.auth.Name}
+	if c.auth.Name != "" {
+		p.use(c.auth)
+	}
+	if slices.ContainsFunc(outcomes, func(o routing.Outcome) bool { return o.Answer.Status == 0 }) {
+		rule.To = p.useShares(c.to)
+	}
+	return p.patchRule(rule)
+}
+
+func (p *gatewayPlanner) useShares(shares []Share) []Share {
+	for _, share := range shares {
+		p.use(share.Cluster)
+	}
+	return shares
+}
+
+// checkDepths refuses what would be judged by another address than was meant.
+func (s *site) checkDepths(steps []routing.Step) error {
+	for _, step := range steps {
+		if list, ok := step.(routing.AllowIPs); ok && list.Depth > 0 && int64(list.Depth) != int64(s.TrustedHops) {
+			return fmt.Errorf("its address list is for entry %d from the right of X-Forwarded-For, and listener %s trusts %d", list.Depth, s.Name, s.TrustedHops)
+		}
+	}
+	return nil
+}
+
+// streams plans a listener's TCP routes.
+func (p *gatewayPlanner) streams(s *site) (streams []Stream) {
+	for _, e := range p.ranked(s, true) {
+		c := *e.claim
+		stream := Stream{Name: "tcp:" + c.by.routeName(c.Name), Match: e.match, TLS: c.tls}
+		if c.Canary {
+			stream.Name += "~canary"
+		}
+		if c.tls == routing.TerminateTLS {
+			if stream.Certificates = certificatesFor(c.rule, p.fleet.Certificates); len(stream.Certificates) == 0 {
+				p.refuse(&c, errors.New("it ends TLS, and the gateway has no certificate"), "add one under certificates")
+			}
+		}
+		for _, step := range c.steps {
+			switch step := step.(type) {
+			case routing.AllowIPs:
+				stream.AddressLists = append(stream.AddressLists, step)
+			case routing.Refuse:
+				c.to = nil
+			}
+		}
+		stream.To = p.useShares(c.to)
+		// Two routes of one name, from two dialects or two parts of a pool, need two filter chains.
+		for slices.ContainsFunc(streams, func(other Stream) bool { return other.Name == stream.Name && !other.sameChain(stream) }) {
+			stream.Name += "~"
+		}
+		streams = append(streams, stream)
+	}
+	return streams
+}

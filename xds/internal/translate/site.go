@@ -1,0 +1,142 @@
+package translate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/routing"
+)
+
+// site is a listener and the routes that are on it.
+type site struct {
+	fleet.Listener
+	openedByTags bool
+	claims       []*claim
+}
+
+func (p *gatewayPlanner) place(exposures []*Exposure) {
+	var ports []uint16
+	byPort := map[uint16][]*claim{}
+	for _, e := range exposures {
+		for _, c := range p.claimsOf(e) {
+			if c.Port == 0 {
+				p.placeOnListeners(c)
+			} else if byPort[c.Port] = append(byPort[c.Port], c); len(byPort[c.Port]) == 1 {
+				ports = append(ports, c.Port)
+			}
+		}
+	}
+	slices.Sort(ports)
+	for _, port := range ports {
+		p.placeOnPort(port, byPort[port])
+	}
+}
+
+func (p *gatewayPlanner) placeOnListeners(c *claim) {
+	var refusal error
+	placed, known := false, false
+	for _, s := range p.sites {
+		if len(c.Listeners) > 0 && !slices.Contains(c.Listeners, s.Name) {
+			continue
+		}
+		known = true
+		if err := s.admits(c, len(c.Listeners) > 0); err != nil {
+			refusal = cmp.Or(refusal, err)
+		} else {
+			s.claims, placed = append(s.claims, c), true
+		}
+	}
+	// A name that no fleet has is reported with the service.
+	if !placed && (known || c.by.isOperators()) {
+		p.problem(c.by, fmt.Sprintf("%q is on no listener of gateway %s: %v", c.Tags, p.fleet.Name, cmp.Or(refusal, errors.New("none has that name"))),
+			"give the gateway a listener for it, or change the route; until then it is not served")
+	}
+}
+
+func (s *site) admits(c *claim, named bool) error {
+	var reason string
+	switch {
+	case !c.by.isOperators() && s.Routes == fleet.NoRoutes:
+		reason = "takes no routes from tags"
+	case !named && s.Routes != fleet.AllRoutes:
+		reason = "takes only the routes that name it"
+	case c.isTCP && s.Protocol == fleet.HTTP, c.isTCP && s.Protocol == fleet.HTTPS && !s.Passthrough:
+		reason = "speaks only HTTP"
+	case c.isTCP && s.Protocol == fleet.HTTPS && (c.tls == routing.IgnoreTLS || !namesServers(c.rule)):
+		reason = "passes on only TLS connections for given server names"
+	case !c.isTCP && s.Protocol == fleet.TCP:
+		reason = "does not speak HTTP"
+	case c.transport == routing.TLSOnly && s.Protocol != fleet.HTTPS:
+		reason = "does not speak TLS"
+	case c.transport == routing.PlainOnly && s.Protocol == fleet.HTTPS:
+		reason = "speaks only TLS"
+	default:
+		return nil
+	}
+	return fmt.Errorf("listener %s %s", s.Name, reason)
+}
+
+func namesServers(rule routing.Rule) bool {
+	return !slices.ContainsFunc(rule, func(match routing.Match) bool {
+		return !slices.ContainsFunc(match, func(c routing.Condition) bool { return c.Subject == routing.Host && !c.Not })
+	})
+}
+
+// placeOnPort opens the kind of listener that the oldest claim wants, unless the fleet has one there.
+func (p *gatewayPlanner) placeOnPort(port uint16, claims []*claim) {
+	slices.SortStableFunc(claims, func(a, b *claim) int { return p.compareAge(a.by, b.by) })
+	var s *site
+	if i := slices.IndexFunc(p.sites, func(s *site) bool { return s.Address.Port() == port }); i >= 0 {
+		s = p.sites[i]
+	}
+	for _, c := range claims {
+		var err error
+		if s == nil {
+			s, err = p.open(c)
+		}
+		if err == nil {
+			err = s.admits(c, true)
+		}
+		if err == nil && c.Bind.IsValid() && !c.Bind.IsUnspecified() && c.Bind != s.Address.Addr() {
+			err = fmt.Errorf("listener %s is on %s", s.Name, s.Address.Addr())
+		}
+		if err != nil {
+			p.problem(c.by, fmt.Sprintf("%q asks for port %d of gateway %s, but %v", c.Tags, port, p.fleet.Name, err),
+				"choose another port, or have the operator allow this one; until then it is not served")
+			continue
+		}
+		s.claims = append(s.claims, c)
+	}
+}
+
+// open gives a new listener the IP of the first. A route may only narrow that from all of them.
+func (p *gatewayPlanner) open(c *claim) (*site, error) {
+	if !c.by.isOperators() && !slices.ContainsFunc(p.fleet.Ports, func(r fleet.PortRange) bool { return r.First <= c.Port && c.Port <= r.Last }) {
+		return nil, errors.New("that is not among its tcp_ports")
+	}
+	ip := p.fleet.Listeners[0].Address.Addr()
+	if ip.IsUnspecified() && c.Bind.IsValid() && c.Bind.Zone() == "" {
+		ip = c.Bind
+	}
+	protocol := fleet.HTTP
+	switch {
+	case c.isTCP:
+		protocol = fleet.TCP
+	case c.transport == routing.TLSOnly:
+		protocol = fleet.HTTPS
+	}
+	s := &site{openedByTags: true, Listener: fleet.Listener{
+		// The name is the port's whatever is spoken there, so that Envoy keeps the socket.
+		Name:     "tcp:" + strconv.Itoa(int(c.Port)),
+		Address:  netip.AddrPortFrom(ip, c.Port),
+		Protocol: protocol,
+		Routes:   fleet.NamedRoutes,
+	}}
+	p.sites = append(p.sites, s)
+	return s, nil
+}
