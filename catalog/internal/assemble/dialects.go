@@ -97,7 +97,7 @@ func (r *dialectReading) agree() {
 		for _, membership := range reading.Memberships {
 			backend := membership.Backend
 			if backend.Steps = r.validSteps(backend.Name.String(), backend.Steps); r.isValid(backend.Name.String(), backend.Upstream.Validate()) {
-				backends.on(backend.Name).add(candidate[routing.Backend]{value: backend, meaning: backend, votes: votes})
+				backends.on(backend.Name).add(candidate[routing.Backend]{value: backend, meaning: backend, guards: routing.Guards(backend.Steps, noMiddlewares), votes: votes})
 			}
 		}
 	}

@@ -83,6 +83,9 @@ func (p *gatewayPlanner) findDestinations(c *claim, to []routing.Destination) er
 			return err
 		}
 		if len(c.to) == 0 && !c.isTCP {
+			if steps, err = routing.Flatten(steps, p.middlewaresOf(c.by)); err != nil {
+				return err
+			}
 			c.steps = slices.Concat(c.steps, steps)
 		}
 		c.to = append(c.to, Share{cluster, destination.Weight})

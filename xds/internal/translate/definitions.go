@@ -53,11 +53,7 @@ func (p *gatewayPlanner) middlewaresOf(e *Exposure) func(routing.Name) ([]routin
 		if own := slices.DeleteFunc(slices.Clone(all), func(d definition[[]routing.Step]) bool { return d.by != e }); len(own) > 0 {
 			all = own
 		}
-		// Where some of the definitions have access rules, only those count.
-		if guarding := slices.DeleteFunc(slices.Clone(all), func(d definition[[]routing.Step]) bool { return !guards(d.value) }); len(guarding) > 0 {
-			all = guarding
-		}
-		return oldestOf(p, all, "middleware "+name.Name)
+		return oldestOf(p, all, "middleware "+name.Name, guards)
 	}
 }
 
@@ -67,14 +63,20 @@ func guards(steps []routing.Step) bool {
 }
 
 func (p *gatewayPlanner) backend(e *Exposure, name routing.Name) (merged.Backend, bool) {
-	return oldestOf(p, p.backends[scopedName{e.Service.Namespace, name}], "backend "+name.Name)
+	// The instances are pooled, so the access rules of any of their services must hold for all.
+	return oldestOf(p, p.backends[scopedName{e.Service.Namespace, name}], "backend "+name.Name, func(b merged.Backend) bool { return guards(b.Steps) })
 }
 
-func oldestOf[T any](p *gatewayPlanner, all []definition[T], what string) (value T, found bool) {
+// oldestOf picks among the definitions that have access rules, if there are any.
+func oldestOf[T any](p *gatewayPlanner, all []definition[T], what string, guarded func(T) bool) (value T, found bool) {
 	if len(all) == 0 {
 		return value, false
 	}
-	winner := slices.MinFunc(all, func(a, b definition[T]) int { return p.compareAge(a.by, b.by) })
+	candidates := slices.DeleteFunc(slices.Clone(all), func(d definition[T]) bool { return !guarded(d.value) })
+	if len(candidates) == 0 {
+		candidates = all
+	}
+	winner := slices.MinFunc(candidates, func(a, b definition[T]) int { return p.compareAge(a.by, b.by) })
 	for _, other := range all {
 		if len(all) > 1 && !deepEqual(other.value, winner.value) {
 			p.problem(other.by, fmt.Sprintf("%s defines the %s differently", winner.by, what),

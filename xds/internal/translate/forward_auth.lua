@@ -28,6 +28,8 @@ end
 -- Returns the answer for the client, or nothing if the request may go on.
 local function ask(request)
   local settings = request:filterContext()
+  -- The settings cannot be used once the call has yielded.
+  local copied = settings:get("response_headers") or {}
   local answer, body = request:httpCall(settings:get("cluster"), question(request, settings), "",
     {timeout_ms = 30000, send_xff = false, return_duplicate_headers = true})
   if answer[":status"]:sub(1, 1) ~= "2" then
@@ -36,7 +38,7 @@ local function ask(request)
     end
     return answer, body
   end
-  for name in pairs(settings:get("response_headers") or {}) do
+  for name in pairs(copied) do
     request:headers():remove(name)
     local values = answer[name] or {}
     for _, value in ipairs(type(values) == "table" and values or {values}) do

@@ -20,8 +20,10 @@ type rank struct {
 	band       int
 	priority   int64
 	host, path int
-	conditions int
-	text       string
+	// hostPatterns each narrow a host, as api-*.a.test does *.a.test.
+	hostPatterns int
+	conditions   int
+	text         string
 }
 
 // The bands set routes that go by priority alone among those that go by how specific they are.
@@ -45,7 +47,7 @@ func rankOf(c *claim, match routing.Match) rank {
 		case condition.Not || condition.Subject != routing.Host && condition.Subject != routing.Path:
 			r.conditions++
 		case condition.Subject == routing.Host && condition.Test == routing.Matches:
-			r.host = max(r.host, 1)
+			r.host, r.hostPatterns = max(r.host, 1), r.hostPatterns+1
 		case condition.Subject == routing.Host:
 			r.host = max(r.host, literalRank(condition))
 		default:
@@ -78,7 +80,8 @@ func literalRank(c routing.Condition) int {
 func (r rank) compare(other rank) int {
 	return cmp.Or(
 		cmp.Compare(other.band, r.band), cmp.Compare(other.priority, r.priority), cmp.Compare(other.host, r.host),
-		cmp.Compare(other.path, r.path), cmp.Compare(other.conditions, r.conditions), cmp.Compare(r.text, other.text))
+		cmp.Compare(other.hostPatterns, r.hostPatterns), cmp.Compare(other.path, r.path),
+		cmp.Compare(other.conditions, r.conditions), cmp.Compare(r.text, other.text))
 }
 
 // ranked returns a listener's TCP or HTTP entries in the order in which they are tried.
