@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -111,6 +112,8 @@ func startMirror(t *testing.T, name string, certificates *rig.Certificates) *rig
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 	}))
+	// Some cases have Envoy break off the handshake.
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	t.Cleanup(server.Close)
 	if certificates == nil {
 		server.Start()

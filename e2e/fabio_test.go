@@ -46,9 +46,9 @@ func TestFabioTags(t *testing.T) {
 	mirror("untagged")
 	mirror("anyhost", "/any", "/api/very/long")
 	mirror("exact", "A.test/api", "bare.test", "x.w.test/own", "$DC.test/${DC}$NONE", "both.test/", "up.test/")
-	mirror("longer", "a.test/api/v2", "*.deep.w.test/")
+	mirror("longer", "a.test/api/v2", "*.deep.w.test/", "api-*.w.test/")
 	mirror("wild", "*.w.test/", "{eu,us}-?.glob.test/")
-	mirror("ported", "both.test:80/plain", "both.test:443/tls", "both.test:8080/", "*.w.test:80/port", "*:80/api/v2/x")
+	mirror("ported", "both.test:80/plain", "both.test:443/tls", "both.test:8080/", "*.w.test:80/port", "*:80/api")
 	options := mirror("options", "o.test/strip strip=/strip", "o.test/both strip=/both prepend=/p", "o.test/host host=inner.test", "o.test/dst host=dst", "o.test/alias register=alias",
 		"o.test/near allow=ip:127.0.0.0/8,ip:192.0.2.1", "o.test/far allow=ip:192.0.2.1", "o.test/deny deny=ip:192.0.2.1", "o.test/denied deny=ip:127.0.0.1",
 		"o.test/torn allow=ip:127.0.0.1 deny=ip:192.0.2.1", "o.test/staff auth=staff", "o.test/nobody auth=missing")
@@ -90,6 +90,8 @@ func TestFabioTags(t *testing.T) {
 		{url: "x.w.test/any", backend: "wild"},
 		{url: "x.w.test/port", backend: "ported"},
 		{url: "x.deep.w.test/port", backend: "longer"},
+		{url: "api-1.w.test", backend: "longer"},
+		{url: "other.test/api/very/long", backend: "ported"},
 		{url: "w.test", status: 404},
 		{url: "eu-1.glob.test/any", backend: "wild"},
 		{url: "eu-12.glob.test", status: 404},

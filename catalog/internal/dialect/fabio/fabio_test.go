@@ -51,7 +51,7 @@ func TestSources(t *testing.T) {
 		"A.test":           {backend: "a.test/", when: routing.Match{host, root}},
 		"a.test/":          {backend: "a.test/", when: routing.Match{host, root}},
 		"a.test:80/":       {"a.test:80/", routing.Match{host, root}, routing.PlainOnly},
-		"*:443/":           {"*:443/", routing.Match{root}, routing.TLSOnly},
+		"*:443/":           {"*:443/", routing.Match{routing.HostMatches(anyHost), routing.HostMatches(anyHost), root}, routing.TLSOnly},
 		"a.test:81/":       {backend: "a.test:81/", when: routing.Match{host, routing.HeaderMatches("host", ":81$"), root}},
 		"[::1]/":           {backend: "[::1]/", when: routing.Match{routing.HostIs("::1"), root}},
 		"*.a.test/":        {backend: "*.a.test/", when: routing.Match{routing.HostUnder("a.test"), root}},

@@ -59,6 +59,10 @@ func (s *source) matchRequest() (err error) {
 	if s.when, err = matchHost(s.host); err != nil {
 		return err
 	}
+	if s.port != 0 && isGlob(s.host) {
+		// This holds for every host, and ranks the glob just before the same one without a port.
+		s.when = append(s.when, routing.HostMatches(anyHost))
+	}
 	if s.port != 0 && s.transport() == routing.AnyTransport {
 		s.when = append(s.when, routing.HeaderMatches("host", fmt.Sprintf(":%d$", s.port)))
 	}
@@ -70,7 +74,7 @@ func (s *source) matchConnection() (err error) {
 	switch ip, notIP := netip.ParseAddr(s.host); {
 	case s.path != "/" || s.host == "" && s.port == 0 || s.host != "" && s.port != 0 && (notIP != nil || ip.Zone() != ""):
 		return errors.New("proto=tcp takes :PORT, IP:PORT, or HOST/ for a TLS server name")
-	case s.port != 0:
+	case s.port != 0 || s.host == "*":
 		return nil
 	}
 	if s.when, err = matchHost(s.host); err != nil {
@@ -83,9 +87,9 @@ func (s source) transport() routing.Transport {
 	return map[uint16]routing.Transport{80: routing.PlainOnly, 443: routing.TLSOnly}[s.port]
 }
 
-// priority puts a host with a port before the same host without.
+// priority puts an exact host with a port before the same host without.
 func (s source) priority() int64 {
-	if s.port != 0 && !s.tcp {
+	if s.port != 0 && !s.tcp && !isGlob(s.host) {
 		return 1
 	}
 	return 0
@@ -106,20 +110,30 @@ func (s source) String() string {
 	return text + s.path
 }
 
-const globCharacters = "*?[{"
+const anyHost = "^.*$"
+
+func isGlob(host string) bool { return strings.ContainsAny(host, "*?[{") }
+
+// literalDomain is the labels at a glob's end that have no wildcard.
+var literalDomain = regexp.MustCompile(`(\.[a-z0-9_-]+)+$`)
 
 func matchHost(host string) (routing.Match, error) {
-	domain, isWildcard := strings.CutPrefix(host, "*.")
+	domain := literalDomain.FindString(host)
 	switch {
-	case host == "" || host == "*":
+	case host == "":
 		return nil, nil
-	case !strings.ContainsAny(host, globCharacters):
+	case !isGlob(host):
 		return routing.Match{routing.HostIs(host)}, nil
-	case isWildcard && !strings.ContainsAny(domain, globCharacters):
-		return routing.Match{routing.HostUnder(domain)}, nil
+	case domain != "" && host == "*"+domain:
+		return routing.Match{routing.HostUnder(domain[1:])}, nil
 	}
 	regex, err := globRegex(host)
-	return routing.Match{routing.HostMatches("^" + regex + "$")}, err
+	match := routing.Match{routing.HostMatches("^" + regex + "$")}
+	if domain != "" {
+		// The domain is what ranks it among the other globs.
+		match = append(match, routing.HostUnder(domain[1:]))
+	}
+	return match, err
 }
 
 // globPiece is a class, a list of alternatives, a wildcard or a character of a name.
