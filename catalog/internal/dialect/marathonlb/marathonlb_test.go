@@ -166,7 +166,7 @@ var labelCases = []struct{ labels, want, mistake string }{
 	{"0_MODE=http|0_AUTH=ann:" + crypt + ":", "http 10000 Refuse", "HAPROXY_0_AUTH"},
 	{"0_AUTH=r:ann:{SHA}" + digest, "tcp 10000 Refuse", "TCP mode"},
 
-	{"0_BACKEND_NETWORK_ALOWED_ACL=10.0.0.0/8", "tcp 10000 Refuse", "write HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL"},
+	{"0_BACKEND_NETWORK_ALLOWED_ALC=10.0.0.0/8", "tcp 10000 Refuse", "write HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL"},
 	{"0_VHOSTS=a.test", "tcp 10000", "write HAPROXY_0_VHOST"},
 	{"VHOST=a.test", "tcp 10000", "for a whole app"},
 	{"1_VHOST=a.test", "tcp 10000", "no port with index 1"},
