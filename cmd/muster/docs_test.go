@@ -100,7 +100,7 @@ func TestExampleFilesLoad(t *testing.T) {
 func TestExamplesInTheDocsLoad(t *testing.T) {
 	fence := regexp.MustCompile("(?ms)^ *```yaml\n( *# (catalog\\.yaml|muster\\.yaml)\\b.*?)^ *```")
 	found := 0
-	for _, page := range glob(t, "README.md", "docs/*.md") {
+	for _, page := range glob(t, "README.md", "docs/*.md", "docs/dialects/*.md") {
 		for i, match := range fence.FindAllStringSubmatch(readFile(t, page), -1) {
 			found++
 			path := filepath.Join(t.TempDir(), match[2])
