@@ -2,8 +2,10 @@ package rig
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"strconv"
@@ -24,6 +26,8 @@ const (
 	TargetHeader   = "X-Request-Target"
 	ProtocolHeader = "X-Request-Protocol"
 	SizeHeader     = "X-Request-Size"
+	// SawPrefix comes before the name of each header of the request, Host included.
+	SawPrefix = "Saw-"
 )
 
 // Backend is an application that speaks HTTP/1.1, HTTP/2, gRPC's health service and WebSocket.
@@ -52,11 +56,29 @@ func StartBackend(tb testing.TB, name string) *Backend {
 // StartBackendAt starts a backend on the given address.
 func StartBackendAt(tb testing.TB, name, ip string, port int) *Backend {
 	tb.Helper()
+	return startBackend(tb, name, ip, port, nil)
+}
+
+// StartTLSBackend starts a backend on 127.0.0.1 that speaks only TLS.
+func StartTLSBackend(tb testing.TB, name string, certificates *Certificates) *Backend {
+	tb.Helper()
+	pair, err := tls.LoadX509KeyPair(certificates.CertFile, certificates.KeyFile)
+	Check(tb, err)
+	return startBackend(tb, name, "127.0.0.1", FreePort(tb), &tls.Config{Certificates: []tls.Certificate{pair}, NextProtos: []string{"h2", "http/1.1"}})
+}
+
+func startBackend(tb testing.TB, name, ip string, port int, secure *tls.Config) *Backend {
+	tb.Helper()
 	b := &Backend{Name: name, IP: ip, Port: port, Address: Address(ip, port), grpc: grpc.NewServer(), grpcHealth: health.NewServer()}
 	healthv1.RegisterHealthServer(b.grpc, b.grpcHealth)
 	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", b.Address)
 	Check(tb, err)
-	b.server = &http.Server{Handler: b, Protocols: new(http.Protocols)}
+	if secure != nil {
+		listener = tls.NewListener(listener, secure)
+	}
+	// Handshakes that a test means to fail would otherwise be logged.
+	b.server = &http.Server{Handler: b, Protocols: new(http.Protocols), ErrorLog: log.New(io.Discard, "", 0)}
+	b.server.Protocols.SetHTTP2(true)
 	b.server.Protocols.SetHTTP1(true)
 	b.server.Protocols.SetUnencryptedHTTP2(true)
 	go func() { _ = b.server.Serve(listener) }() // It ends when Stop closes it.
@@ -99,6 +121,10 @@ func (b *Backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	size, _ := io.Copy(io.Discard, r.Body)
+	for name, values := range r.Header {
+		w.Header()[SawPrefix+name] = values
+	}
+	w.Header().Set(SawPrefix+"Host", r.Host)
 	w.Header().Set(TargetHeader, r.RequestURI)
 	w.Header().Set(ProtocolHeader, r.Proto)
 	w.Header().Set(SizeHeader, strconv.FormatInt(size, 10))

@@ -4,6 +4,7 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
@@ -48,4 +49,20 @@ func newKey(tb testing.TB) *ecdsa.PrivateKey {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	Check(tb, err)
 	return key
+}
+
+// Trusting is a client's configuration that accepts these authorities alone.
+func Trusting(tb testing.TB, authorities ...*Certificates) *tls.Config {
+	tb.Helper()
+	config := &tls.Config{RootCAs: x509.NewCertPool()}
+	for _, authority := range authorities {
+		config.RootCAs.AppendCertsFromPEM([]byte(ReadFile(tb, authority.CAFile)))
+	}
+	return config
+}
+
+// Combined is the certificate and its key in one PEM text.
+func (c *Certificates) Combined(tb testing.TB) string {
+	tb.Helper()
+	return ReadFile(tb, c.CertFile) + ReadFile(tb, c.KeyFile)
 }

@@ -126,3 +126,11 @@ func Rewrite(tb testing.TB, path, content string) {
 	Check(tb, os.WriteFile(path+".new", []byte(content), 0o600))
 	Check(tb, os.Rename(path+".new", path))
 }
+
+// ReadFile returns a file's text.
+func ReadFile(tb testing.TB, path string) string {
+	tb.Helper()
+	content, err := os.ReadFile(path)
+	Check(tb, err)
+	return string(content)
+}

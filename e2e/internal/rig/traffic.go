@@ -5,6 +5,8 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +14,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -30,6 +33,12 @@ type Request struct {
 	Header             http.Header
 	Body               []byte
 	HTTP2              bool
+	// TLS turns on HTTPS, with Host as the server name unless it has one.
+	TLS *tls.Config
+	// From is the client's IP, any of loopback's.
+	From string
+	// Preamble is sent first on the connection, as the PROXY protocol is.
+	Preamble string
 }
 
 // Response is an answer, read to its end.
@@ -37,6 +46,13 @@ type Response struct {
 	Status int
 	Header http.Header
 	Body   string
+	// Certificate is the server's, under TLS.
+	Certificate *x509.Certificate
+}
+
+// Saw is a header of the request as the backend got it.
+func (r Response) Saw(header string) string {
+	return strings.Join(r.Header.Values(SawPrefix+header), ", ")
 }
 
 // Backend is the name of the backend that answered, if one did.
@@ -50,9 +66,12 @@ func (r Request) Try() (Response, error) {
 	if err != nil {
 		return Response{}, err
 	}
-	request.Host = r.Host
+	if request.Host = r.Host; r.TLS != nil {
+		request.URL.Scheme = "https"
+	}
 	maps.Copy(request.Header, r.Header)
-	transport := &http.Transport{Protocols: new(http.Protocols)}
+	transport := &http.Transport{Protocols: new(http.Protocols), TLSClientConfig: r.tlsConfig(), DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return r.dial(ctx) }}
+	transport.Protocols.SetHTTP2(r.HTTP2)
 	transport.Protocols.SetHTTP1(!r.HTTP2)
 	transport.Protocols.SetUnencryptedHTTP2(r.HTTP2)
 	defer transport.CloseIdleConnections()
@@ -62,7 +81,31 @@ func (r Request) Try() (Response, error) {
 	}
 	defer func() { _ = response.Body.Close() }()
 	body, err := io.ReadAll(response.Body)
-	return Response{response.StatusCode, response.Header, string(body)}, err
+	answer := Response{Status: response.StatusCode, Header: response.Header, Body: string(body)}
+	if response.TLS != nil {
+		answer.Certificate = response.TLS.PeerCertificates[0]
+	}
+	return answer, err
+}
+
+func (r Request) tlsConfig() *tls.Config {
+	config := r.TLS.Clone()
+	if config != nil && config.ServerName == "" {
+		config.ServerName, _, _ = strings.Cut(r.Host, ":")
+	}
+	return config
+}
+
+func (r Request) dial(ctx context.Context) (net.Conn, error) {
+	var dialer net.Dialer
+	if r.From != "" {
+		dialer.LocalAddr = &net.TCPAddr{IP: net.ParseIP(r.From)}
+	}
+	connection, err := dialer.DialContext(ctx, "tcp", r.To)
+	if err == nil && r.Preamble != "" {
+		_, err = io.WriteString(connection, r.Preamble)
+	}
+	return connection, err
 }
 
 func (r Request) expect(status int) (Response, error) {
@@ -162,6 +205,7 @@ func AwaitClosed(tb testing.TB, address string) {
 
 // HeldConnection is one TCP connection that stays open between requests.
 type HeldConnection struct {
+	host       string
 	connection net.Conn
 	reader     *bufio.Reader
 }
@@ -169,17 +213,26 @@ type HeldConnection struct {
 // Hold opens a connection for the rest of the test.
 func Hold(tb testing.TB, address string) *HeldConnection {
 	tb.Helper()
-	connection, err := dial(address)
+	return Request{To: address, Host: "held.test"}.Hold(tb)
+}
+
+// Hold opens the request's kind of connection for the rest of the test.
+func (r Request) Hold(tb testing.TB) *HeldConnection {
+	tb.Helper()
+	connection, err := r.dial(tb.Context())
 	Check(tb, err)
 	tb.Cleanup(func() { _ = connection.Close() })
-	return &HeldConnection{connection, bufio.NewReader(connection)}
+	if r.TLS != nil {
+		connection = tls.Client(connection, r.tlsConfig())
+	}
+	return &HeldConnection{r.Host, connection, bufio.NewReader(connection)}
 }
 
 // Expect sends a request on the connection, which the named backend must answer.
 func (h *HeldConnection) Expect(tb testing.TB, backend string) {
 	tb.Helper()
 	Check(tb, h.connection.SetDeadline(time.Now().Add(patience)))
-	_, err := io.WriteString(h.connection, "GET / HTTP/1.1\r\nHost: held.test\r\n\r\n")
+	_, err := io.WriteString(h.connection, "GET / HTTP/1.1\r\nHost: "+h.host+"\r\n\r\n")
 	Check(tb, err)
 	response, err := http.ReadResponse(h.reader, nil)
 	if err != nil {
