@@ -10,6 +10,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/seeded"
 )
 
 // randomCatalog has so few names, hosts and ports that changes keep running into each other.
@@ -52,11 +53,16 @@ func drawBackend(t *rapid.T, name string) *merged.Service {
 	if rapid.Bool().Draw(t, "TCP port") {
 		s.TCPRoutes = []routing.TCPRoute{{Placement: routing.Placement{Port: 5432}, Rule: routing.Always()}}
 	}
+	if pool := rapid.SampledFrom([]string{"", "p", "q"}).Draw(t, "backend"); pool != "" {
+		shared := routing.Backend{Name: routing.Name{Dialect: "d", Name: pool}}
+		s.Backends = []merged.Backend{{Fleet: edgeFleet.Name, Backend: shared, Endpoints: s.Endpoints}}
+		s.Routes = append(s.Routes, routing.Route{Rule: routing.When(routing.PathUnder("/" + pool)), To: []routing.Destination{{Backend: shared.Name}}})
+	}
 	return s
 }
 
 func TestChangesEndInTheSameBytesAsABuildFromNothing(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			f, services := start(t, rapid.Bool().Draw(t, "delta")), randomCatalog{}
 			f.Apply(services.change(t))

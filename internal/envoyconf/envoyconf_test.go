@@ -9,6 +9,8 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/protobuf/types/known/structpb"
 	"pgregory.net/rapid"
+
+	"github.com/muster/muster/internal/seeded"
 )
 
 func TestPackValidates(t *testing.T) {
@@ -62,7 +64,7 @@ none: []
 
 func TestYAMLKeepsAnyText(t *testing.T) {
 	awkward := rapid.StringOf(rapid.SampledFrom([]rune("a \n\t\r\\\"'#:-{}[],&*!|>%<\x00\x1b\x7f\u0085\u009b\u2028\ufeff\uffff😀")))
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		text := rapid.OneOf(awkward, rapid.String()).Filter(func(s string) bool { return s != "" }).Draw(t, "text")
 		document, err := JSON(&corev3.Node{Id: text})
 		if err != nil {

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/muster/muster/internal/seeded"
 )
 
 func wholly(t rapid.TB, pattern, text string) bool {
@@ -37,7 +39,7 @@ func anyRegex(t *rapid.T) string {
 }
 
 func TestAPatternSeesOnlyItsPartOfAHeader(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		regex := anyRegex(t)
 		meant := regexp.MustCompile(regex)
 		host, port := wordOf(t, "host", 1, "a", "B", ".", "1"), rapid.SampledFrom([]string{"", ":1", ":11"}).Draw(t, "port")
@@ -106,7 +108,7 @@ func TestComplementHoldsEveryOtherAddress(t *testing.T) {
 		address, _ := netip.AddrFromSlice(rapid.SliceOfN(rapid.SampledFrom([]byte{0, 1, 128}), size, size).Draw(t, "bytes"))
 		return address
 	})
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		var ranges []netip.Prefix
 		for _, address := range rapid.SliceOfN(ip, 1, 4).Draw(t, "starts") {
 			ranges = append(ranges, netip.PrefixFrom(address, rapid.IntRange(0, address.BitLen()).Draw(t, "bits")).Masked())

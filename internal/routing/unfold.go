@@ -37,7 +37,7 @@ var ErrPartlyServed = errors.New("it rewrites the path twice, once by a regular 
 
 // Unfold divides a match into the cases that valid, flattened steps treat differently.
 func Unfold(match Match, steps []Step) ([]Outcome, error) {
-	u := &unfolding{}
+	u := &unfolding{given: len(match)}
 	u.take(Outcome{When: match}, steps)
 	switch {
 	case len(u.outcomes) > maxOutcomes:
@@ -48,7 +48,11 @@ func Unfold(match Match, steps []Step) ([]Outcome, error) {
 	return u.outcomes, nil
 }
 
-type unfolding struct{ outcomes []Outcome }
+type unfolding struct {
+	// given counts the match's own conditions, which every outcome starts with.
+	given    int
+	outcomes []Outcome
+}
 
 // branch is a case that a step treats apart. One with no condition is all that is left.
 type branch struct {
@@ -60,7 +64,7 @@ type branch struct {
 }
 
 func (u *unfolding) take(o Outcome, steps []Step) {
-	if len(u.outcomes) > maxOutcomes {
+	if len(u.outcomes) > maxOutcomes || u.shadows(o.When) {
 		return
 	}
 	if len(steps) == 0 || o.Answer.Status != 0 {
@@ -81,6 +85,31 @@ func (u *unfolding) take(o Outcome, steps []Step) {
 		}
 	}
 	u.take(o, steps[1:])
+}
+
+// shadows reports whether the outcomes so far leave no request for a match.
+func (u *unfolding) shadows(match Match) bool {
+	return slices.ContainsFunc(match, func(known Condition) bool {
+		return known.IsLiteralPath() && all(known.forms(), func(form Condition) bool {
+			return slices.ContainsFunc(u.outcomes, func(earlier Outcome) bool {
+				return all(earlier.When[u.given:], func(c Condition) bool { return c.IsLiteralPath() && c.Covers(form) })
+			})
+		})
+	})
+}
+
+func all(conditions []Condition, holds func(Condition) bool) bool {
+	return !slices.ContainsFunc(conditions, func(c Condition) bool { return !holds(c) })
+}
+
+// forms says a literal path condition with no Under.
+func (c Condition) forms() []Condition {
+	if c.Test != Under {
+		return []Condition{c}
+	}
+	exact, below := c, c
+	exact.Test, below.Test, below.Value = Is, StartsWith, c.Value+"/"
+	return []Condition{exact, below}
 }
 
 func (o Outcome) enter(b branch) (next Outcome, certain, possible bool) {
@@ -166,12 +195,8 @@ func (m Match) decides(c Condition) (always, never bool) {
 		if !known.IsLiteralPath() || known.IgnoreCase {
 			continue
 		}
-		forms := []Condition{known}
-		if known.Test == Under {
-			forms = []Condition{PathIs(known.Value), PathStartsWith(known.Value + "/")}
-		}
-		always = always || !slices.ContainsFunc(forms, func(form Condition) bool { return !c.Covers(form) })
-		never = never || !slices.ContainsFunc(forms, func(form Condition) bool { return c.Covers(form) || form.Covers(c) })
+		always = always || all(known.forms(), c.Covers)
+		never = never || all(known.forms(), func(form Condition) bool { return !c.Covers(form) && !form.Covers(c) })
 	}
 	return always, never
 }

@@ -1,10 +1,8 @@
 package assemble
 
 import (
-	"flag"
 	"fmt"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -13,14 +11,6 @@ import (
 	"github.com/muster/muster/catalog/internal/dns"
 	"github.com/muster/muster/internal/merged"
 )
-
-func TestMain(m *testing.M) {
-	// The command line is parsed later, so it can still choose another seed.
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
 
 var answers = map[string]dns.Answer{
 	"two.test":   {IPs: []netip.Addr{netip.MustParseAddr("10.0.1.1"), netip.MustParseAddr("10.0.1.2")}},

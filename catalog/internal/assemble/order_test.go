@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/seeded"
 )
 
 // drawService draws from few values, so that addresses, IDs and votes often collide.
@@ -35,7 +36,7 @@ func drawService(t *rapid.T) (service catalog.Service) {
 }
 
 func TestOrderOfInputDoesNotMatter(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		service := drawService(t)
 		shuffled := catalog.Service{
 			Instances: rapid.Permutation(service.Instances).Draw(t, "instances"),

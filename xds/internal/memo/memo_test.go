@@ -1,23 +1,14 @@
 package memo
 
 import (
-	"flag"
 	"maps"
 	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
-)
 
-func TestMain(m *testing.M) {
-	// Flags are parsed after this, so the command line can still ask for other seeds.
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
-		if err := flag.Set(name, value); err != nil {
-			panic(err)
-		}
-	}
-	m.Run()
-}
+	"github.com/muster/muster/internal/seeded"
+)
 
 func same(a, b int) bool { return a == b }
 
@@ -84,7 +75,7 @@ func (m *machine) edit(t *rapid.T, keys *rapid.Generator[int]) {
 }
 
 func TestAGraphAgreesWithPlainFunctionsAndKeepsNothingUnwatched(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		m, keys := newMachine(), rapid.IntRange(0, 4)
 		t.Repeat(map[string]func(*rapid.T){
 			"edit": func(t *rapid.T) {

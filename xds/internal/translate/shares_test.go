@@ -7,10 +7,11 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/seeded"
 )
 
 func TestEachPartGetsItsShareWithinTheLimits(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		positive := rapid.Uint16Min(1)
 		parts, shares := make([][]Member, rapid.IntRange(1, 5).Draw(t, "parts")), 0.0
 		for i := range parts {

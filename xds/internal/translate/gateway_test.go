@@ -1,0 +1,156 @@
+package translate
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
+)
+
+func named(name string) catalog.ServiceName { return catalog.ParseServiceName(name, "") }
+
+func exposing(service string, routes ...routing.Route) *Exposure {
+	return &Exposure{Service: named(service), Routes: routes}
+}
+
+func on(conditions ...routing.Condition) routing.Route {
+	return routing.Route{Rule: routing.When(conditions...)}
+}
+
+func with(route routing.Route, steps ...routing.Step) routing.Route {
+	route.Steps = steps
+	return route
+}
+
+// planned returns the table of a fleet with one listener. Services are older the earlier they come.
+func planned(t *testing.T, wantProblem string, exposures ...*Exposure) Table {
+	t.Helper()
+	f := &fleet.Fleet{Name: "edge", Default: true, Namespaces: []string{"default", "other"}, Listeners: []fleet.Listener{
+		{Name: "web", Address: netip.MustParseAddrPort("127.0.0.1:80"), Protocol: fleet.HTTP, Routes: fleet.AllRoutes},
+	}}
+	plan, problems := Gateway(f, exposures, Catalog{
+		Shape: func(catalog.ServiceName) Shape { return Shape{Exists: true} },
+		Seniority: func(name catalog.ServiceName) merged.Seniority {
+			return merged.Seniority{SourceRank: slices.IndexFunc(exposures, func(e *Exposure) bool { return e.Service == name })}
+		},
+	})
+	if got := fmt.Sprint(problems); (wantProblem == "") != (len(problems) == 0) || !strings.Contains(got, wantProblem) {
+		t.Errorf("the problems are %s, want %q", got, wantProblem)
+	}
+	if _, err := plan.Tables[0].Encode(); err != nil {
+		t.Error(err)
+	}
+	return plan.Tables[0]
+}
+
+func (t Table) namesIn(domain string) string {
+	var names []string
+	for _, placed := range t.virtualHosts()[domain] {
+		names = append(names, t.Rules[placed.index].Name)
+	}
+	return strings.Join(names, " ")
+}
+
+var office = routing.AllowIPs{Ranges: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}}
+
+func TestRoutesThatGoByPriorityAloneComeBetweenTheOthers(t *testing.T) {
+	ranked := func(priority int64, alone bool, conditions ...routing.Condition) routing.Route {
+		route := on(conditions...)
+		route.Priority, route.ByPriorityAlone = priority, alone
+		return route
+	}
+	table := planned(t, "",
+		exposing("any-host", on(routing.PathUnder("/long/path"))),
+		exposing("short-rule", ranked(10, true, routing.HostIs("a.test"), routing.PathUnder("/c"))),
+		exposing("long-rule", ranked(20, true, routing.PathUnder("/b"))),
+		exposing("wildcard", on(routing.HostUnder("test"), routing.PathUnder("/w/w"))),
+		exposing("host", on(routing.HostIs("a.test"), routing.PathUnder("/a"))),
+		exposing("urgent", ranked(1, false, routing.PathUnder("/u"))),
+		exposing("other-hosts", on(routing.HostMatches(`^b\.`))),
+	)
+	if got, want := table.namesIn("a.test"), "urgent host wildcard long-rule short-rule any-host"; got != want {
+		t.Errorf("the order is %q, want %q", got, want)
+	}
+}
+
+func TestATableThatWouldBeHugeHasOneVirtualHost(t *testing.T) {
+	var exposures []*Exposure
+	for i := range 400 {
+		exposures = append(exposures, exposing(fmt.Sprint("s", i),
+			on(routing.HostIs(fmt.Sprint(i, ".test")), routing.PathUnder("/own")), on(routing.PathUnder(fmt.Sprint("/", i)))))
+	}
+	if hosts := planned(t, "", exposures...).virtualHosts(); len(hosts) != 1 || len(hosts[anyHost]) != 800 {
+		t.Errorf("it has %d virtual hosts", len(hosts))
+	}
+}
+
+func TestANewcomerCannotTakeARouteByGuardingIt(t *testing.T) {
+	route := on(routing.HostIs("a.test"))
+	if got := planned(t, "conflicts", exposing("old", route), exposing("new", with(route, office))).namesIn("a.test"); got != "old" {
+		t.Errorf("%s has the route", got)
+	}
+	route.To = []routing.Destination{{Backend: routing.Name{Dialect: "d", Name: "shared"}}}
+	old := exposing("old", route)
+	old.Backends = []merged.Backend{{Fleet: "edge", Backend: routing.Backend{Name: route.To[0].Backend}}}
+	if got := planned(t, "conflicts", old, exposing("new", with(route, office))).namesIn("a.test"); got != "new" {
+		t.Errorf("of two routes to the same instances, that of %s is used", got)
+	}
+}
+
+func TestWhatCannotBeHonouredIsRefusedInItsPlace(t *testing.T) {
+	toDB, auth := on(routing.PathUnder("/admin")), routing.Name{Dialect: "d", Name: "auth"}
+	toDB.To = []routing.Destination{{Service: named("db")}}
+	defining := func(service string) *Exposure {
+		return &Exposure{Service: named(service), RoutedBy: []string{"someone"}, Middlewares: []merged.Middleware{{Fleet: "edge", Middleware: routing.Middleware{Name: auth}}}}
+	}
+	secure := on(routing.PathUnder("/admin"))
+	secure.To = []routing.Destination{{Upstream: routing.Upstream{TLS: routing.UpstreamTLS{Enabled: true}}}}
+	for want, c := range map[string]struct {
+		route routing.Route
+		other *Exposure
+	}{
+		"lacks the tag muster.routed_by=web": {toDB, defining("db")},
+		`"auth" is not defined`:              {with(on(routing.PathUnder("/admin")), routing.Use{Middleware: auth}), defining("other/db")},
+		"listener web trusts 0":              {with(on(routing.PathUnder("/admin")), routing.AllowIPs{Ranges: office.Ranges, Depth: 2}), defining("db")},
+		"no upstream_ca_file":                {secure, defining("db")},
+	} {
+		rules := planned(t, want, exposing("web", c.route, on()), c.other).Rules
+		if len(rules) != 2 || len(rules[0].To) > 0 || rules[0].Outcomes[0].Answer.Status != 403 {
+			t.Errorf("%s: the rules are %+v", want, rules)
+		}
+	}
+}
+
+func TestFractionsAndTheRest(t *testing.T) {
+	for given, want := range map[[3]float64][3]uint32{
+		{0, 0, 0}:       {7, 7, 7},
+		{0.2, 0, 0}:     {20_000, 40_000, 40_000},
+		{0.1, 0.1, 0.2}: {10_000, 10_000, 20_000},
+		{3, 1, 0}:       {75_000, 25_000, 1},
+	} {
+		members := []Member{{Weight: 7}, {Weight: 7}, {Weight: 7}}
+		if weighByFractions(members, given[:]); [3]uint32{members[0].Weight, members[1].Weight, members[2].Weight} != want {
+			t.Errorf("%v give %+v, want %v", given, members, want)
+		}
+	}
+}
+
+func TestPatchesThatAreWrongByThemselves(t *testing.T) {
+	for merge, want := range map[string]string{
+		`{"connect_timeout": "1s", "outlier_detection": null}`: "<nil>",
+		`{"conect_timeout": "1s"}`:                             `unknown field "conect_timeout"`,
+		`{"connect_timeout": 1}`:                               "unexpected token 1",
+		`{"name": "other"}`:                                    "cannot change name",
+		`[]`:                                                   "not a mapping",
+	} {
+		if err := CheckPatch(fleet.Patch{Kind: fleet.ClusterPatch, Merge: merge}); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%s: got %v, want %s", merge, err, want)
+		}
+	}
+}
