@@ -144,7 +144,7 @@ gateways:
     expose_by_default: true
     traefik: {insecure_transports: [lax], constraints: [%q]}
     certificates: [{cert_file: %q, key_file: %q}]
-    middlewares: [{name: office, allow_ips: [127.0.4.0/24]}]
+    middlewares: [{name: office, ip_allow: [127.0.4.0/24]}]
     listeners:
       - {name: web, address: %q}
       - {name: websecure, address: %q, protocol: https, passthrough: true}

@@ -131,7 +131,12 @@ func (p *parser) addV1(reading *dialect.Reading, subject dialect.Subject, keys [
 		return
 	}
 	old := p.v1.Read(subject)
-	reading.Routes = append(reading.Routes, old.Routes...)
+	for _, route := range old.Routes {
+		if len(forwarding)+len(route.Steps) <= routing.MaxSteps {
+			route.Steps = slices.Concat(forwarding, route.Steps)
+		}
+		reading.Routes = append(reading.Routes, route)
+	}
 	reading.TCPRoutes = append(reading.TCPRoutes, old.TCPRoutes...)
 	reading.Middlewares = append(reading.Middlewares, old.Middlewares...)
 	reading.Memberships = append(reading.Memberships, old.Memberships...)
