@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -70,6 +71,7 @@ func (p *traefikPair) add(t *testing.T, service string, overTLS bool, tags []str
 	backend.Config.Protocols = new(http.Protocols)
 	backend.Config.Protocols.SetHTTP1(true)
 	backend.Config.Protocols.SetUnencryptedHTTP2(true)
+	backend.Config.ErrorLog = log.New(io.Discard, "", 0)
 	if overTLS {
 		backend.StartTLS()
 	} else {
@@ -145,6 +147,7 @@ gateways:
     traefik: {insecure_transports: [lax], constraints: [%q]}
     certificates: [{cert_file: %q, key_file: %q}]
     middlewares: [{name: office, ip_allow: [127.0.4.0/24]}]
+    patches: [{http: behind, merge: {path_with_escaped_slashes_action: KEEP_UNCHANGED, common_http_protocol_options: {headers_with_underscores_action: ALLOW}}}]
     listeners:
       - {name: web, address: %q}
       - {name: websecure, address: %q, protocol: https, passthrough: true}
@@ -225,6 +228,10 @@ func describeOutcome(request *http.Request, transport *http.Transport) string {
 	}
 	defer func() { _ = response.Body.Close() }()
 	_, _ = io.Copy(io.Discard, response.Body)
+	if response.StatusCode >= http.StatusBadRequest {
+		// Go adds this to Traefik's own errors.
+		response.Header.Del("X-Content-Type-Options")
+	}
 	outcome := strings.TrimSpace(fmt.Sprint(response.StatusCode, " ", response.Header.Get("X-Seen"))) + listHeaders(response.Header, "<", toldToClient)
 	for _, cookie := range response.Cookies() {
 		outcome += fmt.Sprintf(" cookie=%s,%s,%d,%t", cookie.Name, cookie.Path, cookie.MaxAge, cookie.Secure)
