@@ -234,7 +234,7 @@ func describeOutcome(request *http.Request, transport *http.Transport) string {
 	}
 	outcome := strings.TrimSpace(fmt.Sprint(response.StatusCode, " ", response.Header.Get("X-Seen"))) + listHeaders(response.Header, "<", toldToClient)
 	for _, cookie := range response.Cookies() {
-		outcome += fmt.Sprintf(" cookie=%s,%s,%d,%t", cookie.Name, cookie.Path, cookie.MaxAge, cookie.Secure)
+		outcome += fmt.Sprintf(" cookie=%s,%s,%d,%t,%t", cookie.Name, cookie.Path, cookie.MaxAge, cookie.Secure, cookie.HttpOnly)
 	}
 	return outcome
 }

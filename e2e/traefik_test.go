@@ -118,17 +118,16 @@ func TestCheckIsAMigrationReportForTraefik(t *testing.T) {
 	register("typo", "enable=true", "http.routers.t.rule=Hots(`t.test`)")
 	result := check.Run(t)
 	report := result.Stdout + result.Stderr
-	t.Log(report)
 	for _, want := range []string{
 		"traefik.http.routers.acme.tls.certresolver", "no ACME client", "traefik.http.middlewares.b.basicauth.users", "htpasswd -s",
 		"UDP is not supported", "add traefik.enable=true", `"sso"`, "traefik.http.routers.t.rule", "but has Host",
 	} {
 		if !strings.Contains(report, want) {
-			t.Errorf("the report lacks %q", want)
+			t.Errorf("the report lacks %q:\n%s", want, report)
 		}
 	}
 	if result.Code != 1 || strings.Contains(report, "SECRETHASH") || strings.Contains(report, "routers.plain") {
-		t.Errorf("the exit code is %d; want 1, and neither the hash nor the service that is in order", result.Code)
+		t.Errorf("the exit code is %d; want 1, and neither the hash nor the service that is in order:\n%s", result.Code, report)
 	}
 }
 
@@ -160,4 +159,11 @@ func TestTraefikTagsThatChangeInARollout(t *testing.T) {
 	server.AwaitSynced(t, 1)
 	stopLoad()
 	stranger.Expect(t, http.StatusUnauthorized)
+
+	// An instance is dialled through its sidecar, for which a backend stands in, only once a tag says so.
+	app, meshed := rig.StartBackend(t, "app"), []string{"traefik.enable=true", fmt.Sprint("muster.sidecar.port=", rig.StartBackend(t, "sidecar").Port)}
+	consul.RegisterBackend(t, "meshed", app, meshed...)
+	gateway.request("meshed", "/").AwaitBackends(t, "app")
+	consul.RegisterBackend(t, "meshed", app, append(meshed, "traefik.consulcatalog.connect=true")...)
+	gateway.request("meshed", "/").AwaitBackends(t, "sidecar")
 }

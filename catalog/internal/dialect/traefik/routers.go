@@ -91,6 +91,9 @@ func (in *instance) router(o *option, s section) (r router, served bool) {
 	o.finish()
 	if key := cmp.Or(o.fault(), s.fault); key != "" {
 		r.steps = refusal(key)
+	} else if len(r.to) == 0 {
+		// A request that no middleware answers must not reach the instances.
+		r.steps = append(r.steps, routing.Refuse{Reason: "its service is " + noService})
 	}
 	return r, served && hasRule
 }

@@ -63,12 +63,15 @@ func (s section) uses(o *option) (steps []routing.Step) {
 			return nil
 		}
 	}
-	if most := routing.MaxSteps - len(forwarding); len(steps) > most {
+	if most := routing.MaxSteps - len(forwarding) - 1; len(steps) > most {
 		o.fail(fmt.Errorf("it lists more than %d middlewares", most), "use fewer")
 		return nil
 	}
 	return steps
 }
+
+// noService is for a router whose middlewares answer its requests.
+const noService = "noop@internal"
 
 // destination reads a router's service.
 func (s section) destination(o *option) (to []routing.Destination, served bool) {
@@ -80,7 +83,7 @@ func (s section) destination(o *option) (to []routing.Destination, served bool) 
 		return []routing.Destination{{Backend: s.nameOf(s.services[0].name)}}, true
 	case isCatalog(provider):
 		return []routing.Destination{{Backend: s.nameOf(name)}}, true
-	case o.value != "noop@internal" || s.name != "http":
+	case o.value != noService || s.name != "http":
 		o.fail(fmt.Errorf("service %.80q is of a provider that Muster does not read, so the router is refused", o.value),
 			"name a service that tags define, or move the route to the gateway's configuration")
 	}

@@ -113,7 +113,7 @@ func TestAssembly(t *testing.T) {
 		"router with no link":  {exposing, list{router, "http.services.s" + port, "http.services.t" + port}, nil, "name one"},
 		"service of a catalog": {exposing, list{router, "http.routers.r.service=s@nomad"}, list{"http.routers.r a > s"}, ""},
 		"service of a file":    {exposing, list{router, "http.routers.r.service=s@file"}, list{"http.routers.r a refused"}, "provider"},
-		"no service":           {exposing, list{router, "http.routers.r.service=noop@internal"}, list{"http.routers.r a"}, ""},
+		"no service":           {exposing, list{router, "http.routers.r.service=noop@internal"}, list{"http.routers.r a refused"}, ""},
 		"bad rule":             {exposing, list{"http.routers.r.rule=Path('x')"}, nil, "left out"},
 		"stated syntax":        {exposing, list{"http.routers.r.rule=Host('a','b')", "http.routers.r.ruleSyntax=v3"}, nil, "at most 1"},
 		"fleet's syntax":       {with(fleet.TraefikOptions{RuleSyntax: "v3"}), list{"http.routers.r.rule=Host('a','b')"}, nil, "at most 1"},
