@@ -139,7 +139,7 @@ func TestTraefikTagsThatChangeInARollout(t *testing.T) {
 		"traefik.http.services.api.loadbalancer.strategy=p2c")
 	consul.RegisterBackend(t, "api", rig.StartBackend(t, "old-1"), old...)
 	consul.RegisterBackend(t, "api", rig.StartBackend(t, "old-2"), old...)
-	server := rig.Serve(t, "--consul", consul.Addr, gateway.flag(), "--dialect", "traefik")
+	server := rig.Serve(t, "--consul", consul.Addr, gateway.flag(), "--dialect", "traefik", "--mesh", "plaintext")
 	server.RunEnvoy(t, rig.StateOfTheWorld, "--gateway", "edge")
 	stranger, ann := gateway.request("api.test", "/"), gateway.request("api.test", "/")
 	ann.Header = http.Header{"Authorization": {"Basic YW5uOnBhc3N3b3Jk"}}
