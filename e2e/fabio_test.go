@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -19,6 +18,7 @@ gateways:
       - {name: web, address: %q}
       - {name: secure, address: %q, protocol: https, passthrough: true}
       - {name: behind, address: %q, trusted_hops: 1}
+      - {name: sni, address: %q, protocol: tcp}
       - {name: db, address: %q, protocol: tcp, routes: named}
     tcp_ports: [10000-20000]
     certificates: [{cert_file: %q, key_file: %q}]
@@ -29,7 +29,7 @@ gateways:
 func TestFabioTags(t *testing.T) {
 	t.Parallel()
 	consul, certificates := rig.StartConsul(t, rig.ConsulOptions{}), rig.NewCertificates(t, "both.test", "inner.test", "tls.test")
-	web, secure, behind, db := newEdge(t), string(newEdge(t)), string(newEdge(t)), string(newEdge(t))
+	web, secure, behind, sni, db := newEdge(t), string(newEdge(t)), string(newEdge(t)), string(newEdge(t)), string(newEdge(t))
 	own, near, far, proxied := rig.FreePort(t), rig.FreePort(t), rig.FreePort(t), rig.FreePort(t)
 	register := func(service string, b *rig.Backend, sources ...string) *rig.Backend {
 		for i := range sources {
@@ -72,7 +72,7 @@ func TestFabioTags(t *testing.T) {
 	onNode.Address = ""
 	consul.Register(t, onNode)
 
-	config := fmt.Sprintf(fabioFleet, web, secure, behind, db, certificates.CertFile, certificates.KeyFile, certificates.CAFile, annsHash)
+	config := fmt.Sprintf(fabioFleet, web, secure, behind, sni, db, certificates.CertFile, certificates.KeyFile, certificates.CAFile, annsHash)
 	server := rig.Serve(t, "--config", rig.WriteFile(t, "muster.yaml", config), "--consul", consul.Addr)
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
 	const forwarded = "X-Forwarded-For: 192.0.2.1"
@@ -105,7 +105,7 @@ func TestFabioTags(t *testing.T) {
 		{url: "o.test/strip/x?q", backend: "options", target: "/x?q", has: "Saw-X-Forwarded-Prefix: /strip"},
 		{url: "o.test/strip", backend: "options", target: "/"},
 		{url: "o.test/bothx", backend: "options", target: "/p/x"},
-		{url: "o.test/host", backend: "options", has: "Saw-Host: inner.test"},
+		{url: "o.test/host", backend: "options", has: "Saw-Host: inner.test|Saw-X-Forwarded-Host: o.test"},
 		{url: "o.test/dst", backend: "options", has: "Saw-Host: " + options.Address},
 		{url: "o.test/near", backend: "options"},
 		{to: behind, url: "o.test/near", send: forwarded, backend: "options"},
@@ -134,6 +134,8 @@ func TestFabioTags(t *testing.T) {
 		{url: "t.test/skip", backend: "tls"},
 		{url: "t.test/grpcs", backend: "tls", has: rig.ProtocolHeader + ": HTTP/2.0"},
 		{to: secure, url: "https://pass.test", backend: "tls", has: "Saw-Server-Name: pass.test|Saw-X-Forwarded-For"},
+		{to: sni, url: "https://pass.test", backend: "tls"},
+		{to: sni, url: "https://other.test", status: cutOff},
 		{to: db, url: "any.test", backend: "tcp"},
 		{to: rig.Local(own), url: "any.test", backend: "tcp", has: "Saw-X-Forwarded-For"},
 		{to: rig.Local(near), url: "any.test", backend: "tcp"},
@@ -145,7 +147,7 @@ func TestFabioTags(t *testing.T) {
 	}
 	awaitShare(t, web.request("split.test", "/"), "green", 20)
 	awaitShare(t, web.request("scaled.test", "/"), "green", 25)
-	expectOnlyProblems(t, server, "register is not supported", "both allow and deny", `"missing"`, "mixed.test", "rollout.test")
+	expectOnlyProblems(t, server, "register is not supported", "both allow and deny", `"missing"`, "mixed.test", "rollout.test", "no health check")
 
 	pool := web.request("pool.test", "/")
 	pool.AwaitBackends(t, "blue", "green")
@@ -155,7 +157,4 @@ func TestFabioTags(t *testing.T) {
 	pool.AwaitBackends(t, "blue", "green")
 	rig.Check(t, consul.API.Agent().EnableServiceMaintenance("blue", ""))
 	pool.AwaitBackends(t, "green")
-	if shown := server.Ask(t, "endpoints", "unchecked"); !strings.Contains(shown, "check") {
-		t.Errorf("endpoints does not say why:\n%s", shown)
-	}
 }

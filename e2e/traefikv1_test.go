@@ -138,7 +138,7 @@ func TestTraefikV1RulesAndFrontendLabels(t *testing.T) {
 		{url: "inner.d.test", status: 404},
 		{to: inner, url: "inner.d.test", backend: "a"},
 		{to: inner, url: "one.test", status: 404},
-		{url: "nohost.d.test", backend: "a", has: "Saw-Host: " + a.Address},
+		{url: "nohost.d.test", backend: "a", has: "Saw-X-Forwarded-Host: nohost.d.test|Saw-X-Real-Ip: 127.0.0.1|Saw-Host: " + a.Address},
 		{url: "tls.d.test", backend: "tls"},
 		{url: "unverified.d.test", status: 503},
 		{url: "headers.d.test", send: "B: 1", backend: "a", has: "Saw-A: 100%|Saw-B|C: d|Saw-User-Agent|X-Frame-Options: DENY"},

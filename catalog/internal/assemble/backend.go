@@ -75,6 +75,10 @@ func (a *assembly) backendEndpoint(m member, membership dialect.Membership, chec
 		}
 		if membership.NeedsPassingCheck && m.NoPassingCheck {
 			whyNot = cmp.Or(whyNot, "its tags' tool wants a check of the service that passes, and it has none")
+			// A check that fails shows in its health. The lack of any would show nowhere.
+			if !slices.ContainsFunc(m.Conditions, func(c catalog.Condition) bool { return c.OwnCheck }) {
+				a.instanceProblem(m.Instance, "it has no health check, so the routes of its "+membership.Name.Dialect+" tags send it no traffic", "register a check with the service")
+			}
 		}
 	}
 	if endpoint.Reason = whyNot; whyNot == "" {

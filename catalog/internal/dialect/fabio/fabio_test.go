@@ -3,6 +3,7 @@ package fabio
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -95,8 +96,7 @@ func TestAnOpenTCPRouteNeverLeadsToAGuardedInstance(t *testing.T) {
 func TestOptions(t *testing.T) {
 	ranges := []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("fd00::1/128")}
 	for options, want := range map[string]struct {
-		upstream routing.Upstream
-		// The steps come before and after that for X-Real-Ip.
+		upstream         routing.Upstream
 		guards, rewrites []routing.Step
 		fraction         float64
 		mistake          string
@@ -120,8 +120,7 @@ func TestOptions(t *testing.T) {
 	} {
 		t.Run(options, func(t *testing.T) {
 			reading := read(t, "/a "+options)
-			steps := append(want.guards, routing.SetHeader{Name: "X-Real-Ip", Value: routing.Template{{Fact: routing.ClientAddress}}})
-			backend := routing.Backend{Name: routing.Name{Dialect: "fabio", Name: "/a"}, Upstream: want.upstream, Steps: append(steps, want.rewrites...)}
+			backend := routing.Backend{Name: routing.Name{Dialect: "fabio", Name: "/a"}, Upstream: want.upstream, Steps: slices.Concat(want.guards, forwarding, want.rewrites)}
 			expectEqual(t, []dialect.Membership{{Backend: backend, Fraction: want.fraction, NeedsPassingCheck: true}}, reading.Memberships)
 			expectMistake(t, reading, want.mistake)
 		})

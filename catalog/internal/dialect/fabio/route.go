@@ -49,8 +49,14 @@ func (o options) upstream() routing.Upstream {
 	return upstream
 }
 
+// forwarding are headers that Fabio gives every request, and Envoy does not.
+var forwarding = []routing.Step{
+	routing.SetHeader{Name: "X-Forwarded-Host", Value: routing.Template{{Fact: routing.RequestHost}}},
+	routing.SetHeader{Name: "X-Real-Ip", Value: routing.Template{{Fact: routing.ClientAddress}}},
+}
+
 func (o options) rewrites() []routing.Step {
-	steps := []routing.Step{routing.SetHeader{Name: "X-Real-Ip", Value: routing.Template{{Fact: routing.ClientAddress}}}}
+	steps := slices.Clone(forwarding)
 	if o.strip != "" {
 		steps = append(steps, routing.StripPrefix{Prefixes: []string{o.strip}, KeepIn: "X-Forwarded-Prefix"})
 	}

@@ -18,7 +18,7 @@ import (
 
 func (f *frontend) joinBackend() routing.Name {
 	var m dialect.Membership
-	m.Upstream = routing.Upstream{HostIsAddress: !f.flag(labelPassHost, true), Balance: f.balance(), Ejection: f.ejection()}
+	m.Upstream = routing.Upstream{HostIsAddress: !f.flag(labelKeepHost, true), Balance: f.balance(), Ejection: f.ejection()}
 	m.Name = routing.Name{Dialect: dialectName, Name: f.backendName()}
 	m.Steps = slices.Concat(f.sticky(m.Name.Name), f.maxConn())
 	m.Upstream.Check, m.CheckPort = f.check()
@@ -62,7 +62,7 @@ func (f *frontend) backendName() string {
 		}
 	}
 	// The Host header is a pool's setting here, and each further frontend may have its own.
-	if f.further != "" && f.flag(labelPassHost, true) != f.frontend(scope{}).flag(labelPassHost, true) {
+	if f.further != "" && f.flag(labelKeepHost, true) != f.frontend(scope{}).flag(labelKeepHost, true) {
 		name += "." + f.further
 	}
 	return name

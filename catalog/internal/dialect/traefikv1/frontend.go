@@ -45,8 +45,8 @@ func (f *frontend) read() {
 			f.rejectUnknown(l)
 		}
 	}
-	if f.flag(labelPassCert, false) {
-		f.report(f.labels[labelPassCert], errors.New("it is not supported, so it is ignored"), "pass TLS through to the service with a TCP router")
+	if f.flag(labelClientCert, false) {
+		f.report(f.labels[labelClientCert], errors.New("it is not supported, so it is ignored"), "pass TLS through to the service with a TCP router")
 	}
 	backend := f.joinBackend()
 	source := f.ruleLabel()
@@ -58,6 +58,7 @@ func (f *frontend) read() {
 	for _, remark := range rule.remarks {
 		f.report(source, remark.cause, remark.fix)
 	}
+	f.steps = slices.Clone(forwarding)
 	f.whiteList()
 	f.redirect()
 	f.sslRedirect()

@@ -32,6 +32,13 @@ func (f *frontend) headerList(l label) (headers []header) {
 	return headers
 }
 
+// forwarding are the headers that Traefik gives every request, and Envoy does not.
+var forwarding = []routing.Step{
+	routing.SetHeader{Name: "X-Forwarded-Host", Value: routing.Template{{Fact: routing.RequestHost}}},
+	routing.SetHeader{Name: "X-Forwarded-Port", Value: routing.Template{{Fact: routing.ListenerPort}}},
+	routing.SetHeader{Name: "X-Real-Ip", Value: routing.Template{{Fact: routing.ClientAddress}}},
+}
+
 func (f *frontend) headers() {
 	l := f.labels[labelRequestHeaders]
 	for _, h := range f.headerList(l) {

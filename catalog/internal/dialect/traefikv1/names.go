@@ -45,8 +45,8 @@ const (
 	labelRule                = "frontend.rule"
 	labelPriority            = "frontend.priority"
 	labelEntryPoints         = "frontend.entryPoints"
-	labelPassHost            = "frontend.passHostHeader"
-	labelPassCert            = "frontend.passTLSCert"
+	labelKeepHost            = "frontend.passHostHeader"
+	labelClientCert          = "frontend.passTLSCert"
 	labelRedirectTo          = "frontend.redirect.entryPoint"
 	labelRedirectRegex       = "frontend.redirect.regex"
 	labelRedirectReplacement = "frontend.redirect.replacement"
@@ -88,7 +88,7 @@ var names = []string{
 	labelOldWeight, labelMethod, labelOldMethod, labelOldSticky, labelSticky, labelCookieName, labelCookieSecure,
 	labelCookieHTTPOnly, labelCookieSameSite, labelMaxConn, labelMaxConnPer, labelBreaker, labelOldBreaker, labelCheckPath,
 	labelCheckInterval, labelCheckPort, labelCheckScheme, labelCheckHost, labelCheckHeaders,
-	labelRule, labelPriority, labelEntryPoints, labelPassHost, labelPassCert, labelRedirectTo, labelRedirectRegex,
+	labelRule, labelPriority, labelEntryPoints, labelKeepHost, labelClientCert, labelRedirectTo, labelRedirectRegex,
 	labelRedirectReplacement, labelRedirectPermanent, labelRanges, labelOldRanges, labelRangesForwarded, labelUsers, labelOldUsers,
 	labelRemoveHeader, labelUserHeader, labelAuthAddress, labelAuthHeaders, labelAuthTrust, labelAuthSkipVerify,
 	labelRequestHeaders, labelResponseHeaders, labelSSLRedirect, labelSSLTemporary, labelSSLHost, labelSTSSeconds, labelSTSSubdomains,

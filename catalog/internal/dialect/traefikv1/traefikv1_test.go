@@ -3,6 +3,7 @@ package traefikv1
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -263,7 +264,7 @@ func TestSteps(t *testing.T) {
 	} {
 		t.Run(test.labels, func(t *testing.T) {
 			reading := read(t, testFleet(), app(strings.ReplaceAll("\n"+test.labels, "\n", "\n.frontend.")))
-			var want []routing.Step
+			want := slices.Clone(forwarding)
 			if test.want != nil {
 				want = append(want, test.want)
 			}
