@@ -18,8 +18,8 @@ gateways:
       - {name: web, address: %q}
       - {name: secure, address: %q, protocol: https, passthrough: true}
       - {name: behind, address: %q, trusted_hops: 1}
-      - {name: sni, address: %q, protocol: tcp}
-      - {name: db, address: %q, protocol: tcp, routes: named}
+      - {name: sni, address: %q, protocol: tcp, routes: all}
+      - {name: db, address: %q, protocol: tcp}
     tcp_ports: [10000-20000]
     certificates: [{cert_file: %q, key_file: %q}]
     upstream_ca_file: %q

@@ -25,10 +25,7 @@ const (
 	maxOptionsLength = 32 << 10
 )
 
-type parser struct {
-	prefix    string
-	listeners []fleet.Listener
-}
+type parser struct{ prefix string }
 
 // New returns the parser for a fleet.
 func New(f *fleet.Fleet) (dialect.Parser, error) {
@@ -36,7 +33,7 @@ func New(f *fleet.Fleet) (dialect.Parser, error) {
 	if strings.ContainsFunc(prefix, unicode.IsSpace) {
 		return nil, fmt.Errorf("prefix %q has a space in it", prefix)
 	}
-	return &parser{prefix: prefix, listeners: f.Listeners}, nil
+	return &parser{prefix: prefix}, nil
 }
 
 func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {

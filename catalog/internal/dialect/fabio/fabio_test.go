@@ -19,7 +19,7 @@ import (
 // read takes one tag on each line, without the prefix.
 func read(t *testing.T, tags string) dialect.Reading {
 	t.Helper()
-	parser, err := New(&fleet.Fleet{Listeners: []fleet.Listener{{Name: "db", Protocol: fleet.TCP, Address: netip.MustParseAddrPort("127.0.0.1:5432")}}})
+	parser, err := New(&fleet.Fleet{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -72,7 +72,7 @@ func TestSources(t *testing.T) {
 func TestTCPSources(t *testing.T) {
 	for tag, want := range map[string]routing.TCPRoute{
 		":1234 proto=tcp":          {Placement: routing.Placement{Port: 1234}, Rule: routing.Always()},
-		":5432":                    {Placement: routing.Placement{Listeners: []string{"db"}}, Rule: routing.Always()},
+		":5432":                    {Placement: routing.Placement{Port: 5432}, Rule: routing.Always()},
 		"127.0.0.2:5432 proto=tcp": {Placement: routing.Placement{Port: 5432, Bind: netip.MustParseAddr("127.0.0.2")}, Rule: routing.Always()},
 		"a.test/ proto=tcp":        {Rule: routing.When(routing.HostIs("a.test")), TLS: routing.PassTLS},
 	} {

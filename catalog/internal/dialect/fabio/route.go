@@ -10,7 +10,6 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dialect"
-	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/routing"
 )
 
@@ -75,17 +74,11 @@ func (t *tag) addTCPRoute() {
 		t.report(errors.New("the route is for TCP, so its options for HTTP are ignored"), "keep only proto=tcp, weight, allow, deny and pxyproto")
 	}
 	route := routing.TCPRoute{Placement: t.placement(), Rule: routing.Rule{s.when}, Steps: t.guards()}
-	bind, _ := netip.ParseAddr(s.host) // With a port, the host is an IP or empty.
-	own := slices.IndexFunc(t.listeners, func(l fleet.Listener) bool {
-		return l.Protocol == fleet.TCP && l.Address.Port() == s.port && (s.host == "" || l.Address.Addr() == bind)
-	})
-	switch {
-	case s.port == 0:
+	if s.port == 0 {
 		route.TLS = routing.PassTLS
-	case own >= 0:
-		route.Listeners = []string{t.listeners[own].Name}
-	default:
-		route.Port, route.Bind = s.port, bind
+	} else {
+		route.Port = s.port
+		route.Bind, _ = netip.ParseAddr(s.host) // With a port, the host is an IP or empty.
 	}
 	backend := routing.Backend{Name: t.name()}
 	if len(route.Steps) > 0 {
