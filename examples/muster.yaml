@@ -18,6 +18,21 @@ gateways:
     listeners:
       - name: web
         address: 127.0.0.1:10080
+      # - {name: websecure, address: "127.0.0.1:10443", protocol: https}
+    # certificates: [{folder: certs}]
+    # dialects: [traefik]
+    tcp_ports: [10100-10199]
+    access_log: {format: json}
+    # A service asks for this with the tag muster.middlewares=local.
+    middlewares:
+      - name: local
+        ip_allow: [127.0.0.0/8]
+    routes:
+      - name: legacy
+        service: api
+        path: /legacy
+        strip_prefix: true
+        middlewares: [local]
 
 envoy:
   concurrency: 2
