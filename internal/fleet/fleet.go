@@ -21,6 +21,9 @@ type Fleet struct {
 	Listeners []Listener
 	// Ports are those that tags may ask for.
 	Ports []PortRange
+	// Provisional fleets serve nobody, and only let tags be judged. A listener or a certificate that
+	// one lacks is no problem.
+	Provisional bool
 
 	Tags Tags
 

@@ -171,6 +171,9 @@ func (c *compiler) destinations(r *Route, kind Kinds) []routing.Destination {
 	}
 	hasWeight := slices.ContainsFunc(to, func(d routing.Destination) bool { return d.Weight > 0 })
 	if to == nil || !c.ok("split", err, unless(hasWeight, "every weight is 0"), routing.ValidateDestinations(to)) {
+		if own == (routing.Destination{}) {
+			return nil
+		}
 		return []routing.Destination{own}
 	}
 	slices.SortFunc(to, func(a, b routing.Destination) int { return cmp.Compare(a.Service.String(), b.Service.String()) })

@@ -40,8 +40,8 @@ var checkKeys = map[string]instanceKey{
 		return nil
 	}},
 	"check.path": {vital: true, read: func(s *Settings, value string) error {
-		if !strings.HasPrefix(value, "/") || len(value) > maxPathLength || strings.ContainsFunc(value, func(r rune) bool { return r <= ' ' || r > '~' }) {
-			return fmt.Errorf("want a path that starts with /, of at most %d ASCII characters and with no spaces", maxPathLength)
+		if !strings.HasPrefix(value, "/") || len(value) > routing.MaxTextLength || strings.ContainsFunc(value, func(r rune) bool { return r <= ' ' || r > '~' }) {
+			return fmt.Errorf("want a path that starts with /, of at most %d ASCII characters and with no spaces", routing.MaxTextLength)
 		}
 		s.Check.Path = value
 		return nil

@@ -8,178 +8,213 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/routespec"
 	"github.com/muster/muster/internal/routing"
-	"github.com/muster/muster/internal/suggest"
-	"github.com/muster/muster/internal/yamlfile"
 )
 
-const routeRefused = "the route is not served"
-
-var routeKeys = []string{"host", "path", "strip_prefix", "tcp_port", "gateway", "listener"}
-
-// routeDraft collects the tags of one route by their last word.
-type routeDraft struct {
-	tags     map[string]tag
-	misspelt map[string]tag
+type routeTag struct {
+	tag
+	routeKey
+	inherited bool
 }
 
-type routeDrafts map[string]*routeDraft
+// routeDrafts has the tags of each route by its name, misspelt ones too.
+type routeDrafts map[string][]routeTag
 
-func (r routeDrafts) draft(name string) *routeDraft {
-	if r[name] == nil {
-		r[name] = &routeDraft{tags: map[string]tag{}, misspelt: map[string]tag{}}
+func (r routeDrafts) add(t tag, key routeKey) {
+	if key.Role != "" {
+		r[key.route] = append(r[key.route], routeTag{tag: t, routeKey: key})
 	}
-	return r[name]
 }
 
 func (r routeDrafts) addNamed(t tag, settings *Settings) {
-	rest := t.key[len(routePrefix):]
-	switch name, key := cutRouteKey(rest); {
-	case name == "":
+	key := readNamedKey(t.key[len(routePrefix):])
+	if key.route == "" {
 		settings.reject(t, errors.New("want muster.route.NAME.KEY"), "it is ignored")
-	case slices.Contains(routeKeys, key):
-		r.draft(name).tags[key] = t
-	default:
-		settings.unknown(t, r.addMisspelt(t, rest))
+		if key.Role == routespec.Guard {
+			// No route has this name, so the rule counts as one that guards nothing.
+			r.add(t, routeKey{Key: someGuard, route: ".", misspelt: true})
+		}
+		return
+	}
+	if r.add(t, key); key.misspelt {
+		settings.unknown(t, key.spelling())
 	}
 }
 
-// addMisspelt holds a tag against the route that rest names, and returns the key that was meant.
-func (r routeDrafts) addMisspelt(t tag, rest string) (meant string) {
-	name, key := cutRouteKey(rest)
-	switch meant = suggest.Closest(key, routeKeys); {
-	case name == "":
-	case meant != "":
-		r.draft(name).misspelt[meant] = t
-		return routePrefix + name + "." + meant
-	case resemblesAllow(key):
-		r.draft(name).misspelt["allow"] = t
+func (r routeDrafts) finish(settings *Settings, namespace string) {
+	var lostGuard string
+	for _, name := range slices.Sorted(maps.Keys(r)) {
+		d := &routeDraft{settings: settings, name: name, tags: r[name], isShared: name == "" && len(r) > 1}
+		// Without this, a further route of a private service would land on the default fleets.
+		for _, shared := range r[""] {
+			if name != "" && isInherited(shared.Key) && !d.has(shared.Name) {
+				shared.inherited = true
+				d.tags = append(d.tags, shared)
+			}
+		}
+		if whole := d.finish(namespace); !whole && d.guard() != "" {
+			lostGuard = d.guard()
+		}
+	}
+	if lostGuard != "" && len(settings.Routes)+len(settings.TCPRoutes) > 0 {
+		settings.refuseRoutes(lostGuard)
+	}
+}
+
+func isInherited(key routespec.Key) bool { return key.Name == "gateway" || key.Name == "listener" }
+
+// refuseRoutes closes every route, since any of them may take what an access rule was meant to guard.
+func (s *Settings) refuseRoutes(guard string) {
+	cause := fmt.Sprintf("tag %q is an access rule of no route that is served", guard)
+	s.Mistakes = append(s.Mistakes, Mistake{cause, "correct its route, or repeat it under muster.route.NAME; until then all of the service's routes refuse their requests"})
+	for i := range s.Routes {
+		s.Routes[i].Steps = []routing.Step{routing.Refuse{Reason: cause}}
+	}
+	for i := range s.TCPRoutes {
+		s.TCPRoutes[i].Steps = []routing.Step{routing.Refuse{Reason: cause}}
+	}
+}
+
+// routeDraft is the tags of one name on their way to an HTTP route, a TCP route or both.
+type routeDraft struct {
+	settings *Settings
+	name     string
+	tags     []routeTag
+	// isShared says that other routes inherit from it.
+	isShared bool
+
+	// dropped routes are not served, and refused ones turn everyone away because of culprit.
+	dropped, refused routespec.Kinds
+	culprit          string
+}
+
+func (d *routeDraft) has(name string) bool {
+	return slices.ContainsFunc(d.tags, func(t routeTag) bool { return !t.misspelt && t.Name == name })
+}
+
+// guard is one of the tags that limit access, if there are any.
+func (d *routeDraft) guard() string {
+	if i := slices.IndexFunc(d.tags, func(t routeTag) bool { return t.Role == routespec.Guard }); i >= 0 {
+		return d.tags[i].text
 	}
 	return ""
 }
 
-// cutRouteKey reads NAME.KEY. The name may hold dots.
-func cutRouteKey(text string) (name, key string) {
-	text = strings.ToLower(text)
-	dot := strings.LastIndexByte(text, '.')
-	return text[:max(dot, 0)], text[dot+1:]
+// lose pays for going without a key, and says how.
+func (d *routeDraft) lose(key routespec.Key, t tag) (meanwhile string) {
+	switch {
+	case key.Role == routespec.Tune:
+		return "it is ignored"
+	// If a guarded route were dropped, its requests could fall through to one that is open.
+	case key.Role == routespec.Guard, key.Role == routespec.Edit && d.guard() != "":
+		d.refused, d.culprit = d.refused|key.Kinds, t.text
+		return "the route refuses its requests"
+	}
+	d.dropped |= key.Kinds
+	return "the route is not served"
 }
 
-func (r routeDrafts) finish(settings *Settings) {
-	shared := r.draft("")
-	for _, name := range slices.Sorted(maps.Keys(r)) {
-		draft := r[name]
-		// Without this, a further route of a private service would land on the default fleets.
-		for _, key := range []string{"gateway", "listener"} {
-			if _, own := draft.tags[key]; own {
-				continue
-			}
-			if t, ok := shared.tags[key]; ok {
-				draft.tags[key] = t
-			} else if t, ok := shared.misspelt[key]; ok {
-				draft.misspelt[key] = t
-			}
-		}
-		if !draft.lacksMisspeltKey(settings) {
-			draft.finishHTTP(name, settings)
-			draft.finishTCP(settings)
+// finish adds the routes, and reports whether there is one and none was dropped.
+func (d *routeDraft) finish(namespace string) (whole bool) {
+	spec, unread := d.read()
+	compiled := spec.Compile(routespec.Scope{Service: catalog.ServiceName{Namespace: namespace}})
+	for _, mistake := range compiled.Mistakes {
+		if !slices.Contains(unread, mistake.Key.Section) {
+			d.report(mistake, compiled.TCP != nil)
 		}
 	}
+	if route := compiled.HTTP; route != nil && d.place(routespec.HTTP, &route.Placement, &route.Steps) {
+		d.settings.Routes = append(d.settings.Routes, *route)
+	}
+	if route := compiled.TCP; route != nil && d.place(routespec.TCP, &route.Placement, &route.Steps) {
+		// A port that takes all connections is put to the vote whatever its route is called.
+		if route.Port != 0 && len(route.Rule[0]) == 0 {
+			route.Name = strconv.Itoa(int(route.Port))
+		}
+		d.settings.TCPRoutes = append(d.settings.TCPRoutes, *route)
+	}
+	var asked routespec.Kinds
+	for _, t := range d.tags {
+		if t.Role == routespec.Ask {
+			asked |= t.Kinds
+		}
+	}
+	return asked != 0 && asked&d.dropped == 0
 }
 
-// lacksMisspeltKey refuses a route that would otherwise match more, or elsewhere, than was meant.
-func (d *routeDraft) lacksMisspeltKey(settings *Settings) bool {
-	for _, key := range slices.Sorted(maps.Keys(d.misspelt)) {
-		if _, present := d.tags[key]; present {
+// read also returns the sections that have a tag which could not be read.
+func (d *routeDraft) read() (spec routespec.Route, unread []string) {
+	for _, t := range d.tags {
+		if !t.misspelt {
+			if err := spec.Set(t.Key, t.entry, t.value); err != nil {
+				// An access rule that was not read cannot be known to leave a TCP route alone.
+				if t.Role == routespec.Guard {
+					t.Kinds = routespec.Both
+				}
+				d.settings.reject(t.tag, err, d.lose(t.Key, t.tag))
+				unread = append(unread, t.Section)
+			}
 			continue
 		}
-		if rest := d.text("host", "path", "tcp_port"); rest != "" {
-			settings.Mistakes = append(settings.Mistakes, Mistake{
-				Cause: fmt.Sprintf("the route of %q is not served, since tag %q may be part of it", rest, d.misspelt[key].text),
+		if t.Role == routespec.Tune || t.Role != routespec.Guard && !t.TakesEntry && d.has(t.Name) {
+			continue
+		}
+		// Serving the route without it might match more, or elsewhere, than was meant.
+		t.Kinds, unread = routespec.Both, append(unread, t.Section)
+		if meanwhile, rest := d.lose(t.Key, t.tag), d.text(routespec.Both, routespec.Ask); rest != "" {
+			d.settings.Mistakes = append(d.settings.Mistakes, Mistake{
+				Cause: fmt.Sprintf("the route of %q %s, since tag %q may be part of it", rest, strings.TrimPrefix(meanwhile, "the route "), t.text),
 				Fix:   "correct or remove that tag",
 			})
 		}
-		return true
 	}
-	return false
+	return spec, unread
 }
 
-func (d *routeDraft) finishHTTP(name string, settings *Settings) {
-	route := routing.Route{Placement: routing.Placement{Name: name, Tags: d.text("host", "path", "gateway", "listener")}}
-	var hosts []string
-	path, strip := "/", false
-	if d.text("host", "path") == "" {
-		if t, ok := d.tags["strip_prefix"]; ok {
-			settings.reject(t, errors.New("there is no host or path tag beside it"), "it is ignored")
+func (d *routeDraft) report(mistake routespec.Mistake, hasTCP bool) {
+	var section []string
+	for _, t := range d.tags {
+		if !t.misspelt && !t.inherited && t.Section == mistake.Key.Section {
+			section = append(section, t.text)
 		}
-		return
 	}
-	var repeated string
-	readHosts := func(value string) (hosts []string, err error) {
-		hosts, repeated, err = parseHosts(value)
-		return hosts, err
+	t := tag{text: strings.Join(section, " ")}
+	if section == nil {
+		t.text = d.text(mistake.Key.Kinds, routespec.Ask)
 	}
-	valid := []bool{
-		read(d, "host", &hosts, readHosts, settings),
-		read(d, "path", &path, parsePath, settings),
-		read(d, "strip_prefix", &strip, yamlfile.ParseBool, settings),
-		read(d, "gateway", &route.Gateways, parseNames, settings),
-		read(d, "listener", &route.Listeners, parseNames, settings),
-	}
-	if repeated != "" {
-		settings.reject(d.tags["host"], fmt.Errorf("host %q is listed twice (hosts ignore case)", repeated), "it counts once")
-	}
-	if slices.Contains(valid, false) {
-		return
-	}
-	for _, host := range hosts {
-		condition := routing.HostIs(host)
-		if domain, isWildcard := strings.CutPrefix(host, "*."); isWildcard {
-			condition = routing.HostUnder(domain)
-		}
-		route.Rule = append(route.Rule, routing.Match{condition, routing.PathUnder(path)})
-	}
-	if len(hosts) == 0 {
-		route.Rule = routing.When(routing.PathUnder(path))
-	}
-	if strip {
-		route.Steps = []routing.Step{routing.StripPrefix{Prefixes: []string{path}}}
-	}
-	settings.Routes = append(settings.Routes, route)
-}
-
-func (d *routeDraft) finishTCP(settings *Settings) {
-	if _, ok := d.tags["tcp_port"]; !ok {
-		return
-	}
-	route := routing.TCPRoute{Placement: routing.Placement{Tags: d.text("tcp_port", "gateway")}, Rule: routing.Always()}
-	parsePort := func(value string) (uint16, error) { return parseNumber(value, 1) }
-	if read(d, "tcp_port", &route.Port, parsePort, settings) && read(d, "gateway", &route.Gateways, parseNames, settings) {
-		route.Name = strconv.Itoa(int(route.Port))
-		settings.TCPRoutes = append(settings.TCPRoutes, route)
+	switch {
+	case errors.Is(mistake.Err, routespec.ErrRepeated):
+		d.settings.reject(t, mistake.Err, "it counts once")
+	case !errors.Is(mistake.Err, routespec.ErrNoRoute):
+		d.settings.reject(t, mistake.Err, d.lose(mistake.Key, t))
+	case d.dropped&mistake.Key.Kinds != 0, isInherited(mistake.Key) && (section == nil || d.isShared || !hasTCP):
+	default:
+		d.settings.reject(t, mistake.Err, "it is ignored")
 	}
 }
 
-// read parses the draft's tag for key, if it has one, and reports whether all is well.
-func read[T any](d *routeDraft, key string, into *T, parse func(string) (T, error), settings *Settings) bool {
-	t, ok := d.tags[key]
-	if !ok {
-		return true
+// place finishes a route, and reports whether it is to be served.
+func (d *routeDraft) place(kind routespec.Kinds, placement *routing.Placement, steps *[]routing.Step) bool {
+	placement.Name, placement.Tags = d.name, d.text(kind, routespec.Ask, routespec.Place)
+	if d.refused&kind != 0 {
+		*steps = []routing.Step{routing.Refuse{Reason: fmt.Sprintf("tag %q cannot be honoured", d.culprit)}}
 	}
-	value, err := parse(t.value)
-	if err != nil {
-		settings.reject(t, err, routeRefused)
-		return false
-	}
-	*into = value
-	return true
+	return d.dropped&kind == 0
 }
 
-func (d *routeDraft) text(keys ...string) string {
+// text is the tags of some roles, in the order of the vocabulary.
+func (d *routeDraft) text(kinds routespec.Kinds, roles ...routespec.Role) string {
 	var words []string
-	for _, key := range keys {
-		if t, ok := d.tags[key]; ok {
-			words = append(words, t.text)
+	for _, key := range routespec.Keys {
+		if key.Kinds&kinds == 0 || !slices.Contains(roles, key.Role) {
+			continue
+		}
+		for _, t := range d.tags {
+			if !t.misspelt && t.Name == key.Name {
+				words = append(words, t.text)
+			}
 		}
 	}
 	return strings.Join(words, " ")

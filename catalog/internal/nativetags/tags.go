@@ -55,17 +55,20 @@ type Mistake struct {
 }
 
 type tag struct {
-	// text is the whole tag as it was written.
+	// text is the whole tag as it was written, but for a value that may be a secret.
 	text string
 	// key is without the prefix. Its case is kept, as it may hold a service's name.
 	key, value string
 }
 
-// identity is equal for tags that set the same thing. Only a service's name has case.
+// identity is equal for tags that set the same thing. Only a service's and a parameter's name have case.
 func (t tag) identity() string {
 	key := strings.ToLower(t.key)
 	if strings.HasPrefix(key, upstreamPrefix) {
 		return upstreamPrefix + t.key[len(upstreamPrefix):]
+	}
+	if strings.Contains(key, "query") {
+		return key + "\x00" + queryParameter(t.key)
 	}
 	return key
 }
@@ -108,6 +111,10 @@ var instanceKeys = map[string]instanceKey{
 		s.Restricted = true
 		return nil
 	}},
+	"routed_by": {read: func(s *Settings, value string) (err error) {
+		s.RoutedBy, err = parseNames(value)
+		return err
+	}},
 	"sidecar.port": {vital: true, read: func(s *Settings, value string) (err error) {
 		s.SidecarPort, err = address.ParsePort(value)
 		return err
@@ -142,13 +149,11 @@ func Parse(words []string, namespace string) *Settings {
 			settings.readUpstream(t, namespace)
 		case strings.HasPrefix(key, routePrefix):
 			routes.addNamed(t, settings)
-		case slices.Contains(routeKeys, key):
-			routes.draft("").tags[key] = t
 		default:
-			settings.readUnknown(t, routes)
+			settings.readOther(t, routes)
 		}
 	}
-	routes.finish(settings)
+	routes.finish(settings, namespace)
 	settings.finishCheck()
 	return settings
 }
@@ -163,8 +168,14 @@ func split(words []string) []tag {
 		}
 		key, value, hasValue := strings.Cut(word[len(prefix):], "=")
 		// "muster.gateway: private" is a gateway tag that cannot be read, and costs what one does.
-		if end := strings.IndexAny(key, ": \t"); !hasValue && end >= 0 {
-			key = key[:end]
+		secret := mayHoldSecret(key, value)
+		if end := strings.IndexAny(key, ": \t"); end >= 0 && (!hasValue || secret && strings.TrimSpace(key[end:]) != "") {
+			key, value, hasValue = key[:end], "", false
+		}
+		if secret {
+			if word = word[:len(prefix)] + key; hasValue {
+				word += "=…"
+			}
 		}
 		tags = append(tags, tag{text: word, key: strings.TrimSpace(key), value: strings.TrimSpace(value)})
 	}
@@ -197,28 +208,34 @@ func (s *Settings) readUpstream(t tag, namespace string) {
 	s.Upstreams = append(s.Upstreams, catalog.Upstream{Service: service, Bind: catalog.Address{Port: port}})
 }
 
-func (s *Settings) readUnknown(t tag, routes routeDrafts) {
+// readOther takes the keys of the route that has no name, and those that are unknown.
+func (s *Settings) readOther(t tag, routes routeDrafts) {
+	key := readRouteKey(t.key)
+	if !key.misspelt {
+		routes.add(t, key)
+		return
+	}
 	meant := suggest.Closest(t.key, knownKeys)
-	if first, rest, dotted := strings.Cut(t.key, "."); meant == "" && dotted {
-		switch suggest.Closest(first+".", []string{upstreamPrefix, routePrefix}) {
-		case upstreamPrefix:
-			meant = upstreamPrefix + rest
-		case routePrefix:
-			meant = routes.addMisspelt(t, rest)
+	first, rest, dotted := strings.Cut(t.key, ".")
+	switch start := suggest.Closest(first+".", []string{upstreamPrefix, routePrefix}); {
+	case strings.HasPrefix(strings.ToLower(t.key), "allow") || meant == "allow":
+		// A misspelt access rule must not leave anything open.
+		s.Restricted, key, meant = true, routeKey{}, "allow"
+		if strings.Contains(strings.ToLower(t.key), "ip") {
+			meant = "ip_allow"
 		}
+	case dotted && start == routePrefix && readNamedKey(rest).route != "":
+		key = readNamedKey(rest)
+		key.misspelt, meant = true, key.spelling()
+	case dotted && start == upstreamPrefix && meant == "":
+		key, meant = routeKey{}, upstreamPrefix+rest
+	case meant != "" && !slices.Contains(routeKeys, meant):
+		key = routeKey{}
+	default:
+		meant = key.spelling()
 	}
-	switch {
-	case resemblesAllow(t.key):
-		s.Restricted, meant = true, "allow"
-	case slices.Contains(routeKeys, meant):
-		routes.draft("").misspelt[meant] = t
-	}
+	routes.add(t, key)
 	s.unknown(t, meant)
-}
-
-// resemblesAllow finds a misspelt access rule, which must not leave anything open.
-func resemblesAllow(key string) bool {
-	return strings.HasPrefix(strings.ToLower(key), "allow") || suggest.Closest(key, knownKeys) == "allow"
 }
 
 func (s *Settings) unknown(t tag, meant string) {

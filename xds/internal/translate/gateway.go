@@ -62,7 +62,7 @@ func (p *gatewayPlanner) addListener(s *site) {
 	listener := GatewayListener{Listener: s.Listener, OpenedByTags: s.openedByTags, AccessLog: p.fleet.AccessLog, Tracing: p.fleet.Tracing}
 	listener.Streams = p.streams(s)
 	if s.Protocol == fleet.HTTPS {
-		if listener.Certificates = certificateUses(p.fleet.Certificates); len(listener.Certificates) == 0 {
+		if listener.Certificates = certificateUses(p.fleet.Certificates); len(listener.Certificates) == 0 && !p.fleet.Provisional {
 			p.fleetProblem("listener "+s.Name+" has no certificate", "add one under certificates; until then it does not speak HTTPS")
 		}
 	}

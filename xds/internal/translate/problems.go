@@ -56,6 +56,9 @@ func checkPlacement(route routing.Placement, namespace string, fleets []*fleet.F
 		for _, listener := range f.Listeners {
 			listenerNames = append(listenerNames, listener.Name)
 		}
+		if f.Provisional {
+			listenerNames = append(listenerNames, route.Listeners...)
+		}
 	}
 	reportUnknown := func(noun string, names, known []string) {
 		for _, name := range names {

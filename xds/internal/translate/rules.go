@@ -75,6 +75,9 @@ func (p *gatewayPlanner) streams(s *site) (streams []Stream) {
 		}
 		if c.tls == routing.TerminateTLS {
 			if stream.Certificates = certificatesFor(c.rule, p.fleet.Certificates); len(stream.Certificates) == 0 {
+				if p.fleet.Provisional {
+					continue
+				}
 				p.refuse(&c, errors.New("it ends TLS, and the gateway has no certificate"), "add one under certificates")
 			}
 		}

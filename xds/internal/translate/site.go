@@ -52,7 +52,7 @@ func (p *gatewayPlanner) placeOnListeners(c *claim) {
 		}
 	}
 	// A name that no fleet has is reported with the service.
-	if !placed && (known || c.by.isOperators()) {
+	if !placed && !p.fleet.Provisional && (known || c.by.isOperators()) {
 		p.problem(c.by, fmt.Sprintf("%q is on no listener of gateway %s: %v", c.Tags, p.fleet.Name, cmp.Or(refusal, errors.New("none has that name"))),
 			"give the gateway a listener for it, or change the route; until then it is not served")
 	}

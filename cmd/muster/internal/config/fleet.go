@@ -14,10 +14,11 @@ import (
 // result lacks its certificates and its CA.
 func (g Gateway) Fleet() (*fleet.Fleet, error) {
 	f := &fleet.Fleet{
-		Name:       g.Name,
-		Default:    g.Default,
-		Namespaces: g.Namespaces,
-		Ports:      g.TCPPorts,
+		Name:        g.Name,
+		Default:     g.Default,
+		Namespaces:  g.Namespaces,
+		Provisional: g.Implied,
+		Ports:       g.TCPPorts,
 		Tags: fleet.Tags{
 			Domain: string(g.Domain), ExposeByDefault: g.ExposeByDefault,
 			Traefik: g.Traefik, Fabio: g.Fabio, MarathonLB: g.MarathonLB,

@@ -1,9 +1,12 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -31,6 +34,9 @@ func fleetsOf(c *config.Config) (fleets []fleet.Sealed, err error) {
 		case err == nil:
 		case g.File == "":
 			return nil, config.Usagef("--gateway: %w", err)
+		case slices.ContainsFunc(f.Patches, func(p fleet.Patch) bool { return strings.Contains(err.Error(), p.Origin+":") }):
+			// The patch's own place is the more exact.
+			return nil, cmp.Or(errors.Unwrap(err), err)
 		default:
 			return nil, g.Errorf("%w", err)
 		}
@@ -42,7 +48,7 @@ func checkFleets(fleets []fleet.Sealed) error {
 	if _, err := xds.NewServer(xds.Options{Gateways: gatewaysOf(fleets)}); err != nil {
 		return err
 	}
-	return watch.Rules{}.Check(nil)
+	return watch.Rules{Fleets: fleets}.Check(nil)
 }
 
 func gatewaysOf(fleets []fleet.Sealed) (gateways []xds.Gateway) {
