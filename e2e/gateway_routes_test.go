@@ -169,8 +169,8 @@ func (f *routedFleet) tally(t *testing.T, request string, times int) map[string]
 }
 
 const (
-	annsHash     = "ann:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ="
-	annsPassword = "\nAuthorization: Basic YW5uOnNlY3JldA=="
+	staffUser  = "ann:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ="
+	staffLogin = "\nAuthorization: Basic YW5uOnNlY3JldA=="
 )
 
 const routedConfiguration = `gateways:
@@ -223,18 +223,18 @@ func startRoutedFleet(t *testing.T) (*routedFleet, *rig.Server) {
 		{"moved", "a", "path=/v1 strip_prefix=true add_prefix=/api"},
 		{"replaced", "a", "replace_path=/index"},
 		{"rewritten", "a", `replace_path_regex=^/u/([0-9]+)$ replace_path=/users/$1`},
-		{"upgraded", "a", "redirect_to_https=true basic_auth.users=" + annsHash},
+		{"upgraded", "a", "redirect_to_https=true basic_auth.users=" + staffUser},
 		{"away", "a", "redirect.to=https://new.test/from/{host}{uri}"},
 		{"renamed", "a", `redirect.regex=^http://renamed\.test/old/(.*) redirect.to=http://renamed.test/new/$1 redirect.status=301`},
 		{"headers", "a", `request_headers.set.X-From={client_ip}:100%{x} request_headers.remove=X-Drop middlewares=marked
 			response_headers.set.X-By=tag response_headers.remove=X-Powered-By rewrite_host=inner.test`},
 		{"addressed", "a", "rewrite_host_to_address=true upstream_protocol=http2"},
-		{"cors", "a", "cors.origins=https://app.test cors.methods=GET,PUT cors.max_age=1m cors.credentials=true basic_auth.users=" + annsHash},
+		{"cors", "a", "cors.origins=https://app.test cors.methods=GET,PUT cors.max_age=1m cors.credentials=true basic_auth.users=" + staffUser},
 		{"zipped", "a", "compress=true"},
 		{"hasty", "a", "timeout=50ms route.idle.host=idle.test route.idle.idle_timeout=50ms"},
 		{"office", "a", "ip_allow=192.0.2.0/24,127.0.0.1 ip_deny=192.0.2.7"},
 		{"closed", "a", "ip_allow=192.0.2.0/24"},
-		{"staff", "a", "basic_auth.users=" + annsHash + " basic_auth.user_header=X-User"},
+		{"staff", "a", "basic_auth.users=" + staffUser + " basic_auth.user_header=X-User"},
 		{"asking", "a", "forward_auth.service=consenting forward_auth.path=/verify forward_auth.response_headers=X-User"},
 		{"limited", "a", "rate_limit.requests=1 rate_limit.per=1h rate_limit.per_header=Key"},
 		{"metered", "a", "rate_limit.requests=1 rate_limit.per=1h rate_limit.per_client=true"},
@@ -245,7 +245,7 @@ func startRoutedFleet(t *testing.T) (*routedFleet, *rig.Server) {
 		{"ejecting", "a broken", "eject.consecutive=1 eject.for=1h"},
 		{"sticky", "a b", "sticky.cookie=seat"},
 		{"hashed", "a b", "balance=client_ip"},
-		{"narrow", "a", "max_requests=1 upstream_protocol=http2"},
+		{"narrow", "a", "max_requests=1"},
 		{"single", "a", "max_connections=1 timeout=1h route.queued.host=queued.test route.queued.max_connections=1 route.queued.timeout=50ms"},
 		{"spread", "a b", "balance=random connect_timeout=2s route.least.host=least.test route.least.balance=least_request"},
 		{"verified", "secure", "upstream_tls=true route.named.host=named.test route.named.upstream_tls=true route.named.upstream_server_name=inner.test"},
@@ -256,7 +256,7 @@ func startRoutedFleet(t *testing.T) (*routedFleet, *rig.Server) {
 		{"passed", "stranger", "sni=*.passed.test"},
 		{"ended", "b", "sni=ended.test tcp_tls=terminate"},
 
-		{"mistyped", "a", "basic_auht.users=" + annsHash},
+		{"mistyped", "a", "basic_auht.users=" + staffUser},
 		{"unhashed", "a", "route.in.host=unhashed.test route.in.path=/in route.in.basic_auth.users=ann:secret"},
 		{"undefined", "a", "middlewares=absent"},
 		{"grabbing", "a", "split=silent:1"},
@@ -264,7 +264,7 @@ func startRoutedFleet(t *testing.T) (*routedFleet, *rig.Server) {
 		f.register(s[0], s[1], s[2])
 	}
 	configuration := fmt.Sprintf(routedConfiguration, f.ports["http"], f.ports["https"], f.ports["behind"], f.ports["tcp"],
-		certificates.CertFile, certificates.KeyFile, certificates.CAFile, annsHash, f.ports["file"])
+		certificates.CertFile, certificates.KeyFile, certificates.CAFile, staffUser, f.ports["file"])
 	server := rig.Serve(t, "--config", rig.WriteFile(t, "muster.yaml", configuration), "--file", rig.WriteFile(t, "catalog.yaml", "services:\n"+f.services.String()))
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
 	return f, server
@@ -344,8 +344,8 @@ var routedCases = map[string][][2]string{
 		{"http://renamed.test/new/x", "200 a /new/x"},
 		{"http://headers.test/\nX-Drop: 1\nX-From: me", "200 a /\nSaw-X-From: 127.0.0.1:100%{x}\nSaw-X-Drop: \nSaw-X-By: file\nSaw-Host: inner.test\nX-By: tag\nX-Powered-By: "},
 		{"OPTIONS http://cors.test/\nOrigin: https://app.test\nAccess-Control-Request-Method: PUT", "200\nAccess-Control-Allow-Methods: GET,PUT\nAccess-Control-Max-Age: 60"},
-		{"http://cors.test/\nOrigin: https://app.test" + annsPassword, "200 a /\nAccess-Control-Allow-Origin: https://app.test\nAccess-Control-Allow-Credentials: true"},
-		{"http://cors.test/\nOrigin: https://other.test" + annsPassword, "200 a /\nAccess-Control-Allow-Origin: "},
+		{"http://cors.test/\nOrigin: https://app.test" + staffLogin, "200 a /\nAccess-Control-Allow-Origin: https://app.test\nAccess-Control-Allow-Credentials: true"},
+		{"http://cors.test/\nOrigin: https://other.test" + staffLogin, "200 a /\nAccess-Control-Allow-Origin: "},
 		{"http://zipped.test/big\nAccept-Encoding: gzip", "200 a /big\nContent-Encoding: gzip"},
 		{"http://m.test/big\nAccept-Encoding: gzip", "200 a /big\nContent-Encoding: "},
 	},
@@ -356,7 +356,7 @@ var routedCases = map[string][][2]string{
 		{"http://office.test/#behind\nX-Forwarded-For: 198.51.100.1", "403"},
 		{"http://closed.test/\nX-Forwarded-For: 192.0.2.1", "403"},
 		{"http://staff.test/\nAuthorization: Basic YW5uOng=", "401"},
-		{"http://staff.test/\nX-User: bob" + annsPassword, "200 a /\nSaw-X-User: ann\nSaw-Authorization: "},
+		{"http://staff.test/\nX-User: bob" + staffLogin, "200 a /\nSaw-X-User: ann\nSaw-Authorization: "},
 		{"http://asking.test/x", "418 b /verify"},
 		{"http://asking.test/x\nToken: good\nX-User: bob", "200 a /x\nSaw-X-User: ann /x"},
 		{"http://limited.test/\nKey: 1", "200 a /"},
@@ -365,8 +365,8 @@ var routedCases = map[string][][2]string{
 		{"http://metered.test/#behind\nX-Forwarded-For: 192.0.2.1", "200 a /"},
 		{"http://metered.test/#behind\nX-Forwarded-For: 192.0.2.1", "429"},
 		{"http://metered.test/#behind\nX-Forwarded-For: 192.0.2.2", "200 a /"},
-		{"http://mistyped.test/" + annsPassword, "403"},
-		{"http://unhashed.test/in" + annsPassword, "403"},
+		{"http://mistyped.test/" + staffLogin, "403"},
+		{"http://unhashed.test/in" + staffLogin, "403"},
 		{"http://unhashed.test/out", "200 a /out"},
 		{"http://undefined.test/", "403"},
 		{"http://grabbing.test/", "403"},
@@ -389,7 +389,7 @@ var routedCases = map[string][][2]string{
 	},
 	"routes of the file": {
 		{"http://own.test/app/x", "401"},
-		{"http://own.test/app/x" + annsPassword, "200 b /x\nSaw-X-By: file\nX-By: file"},
+		{"http://own.test/app/x" + staffLogin, "200 b /x\nSaw-X-By: file\nX-By: file"},
 		{"http://halves.test/", "200 b /"},
 		{"http://gone.test/x?y", "308\nLocation: https://own.test/x?y"},
 		{"http://any/#file", "200 b /"},
