@@ -30,7 +30,7 @@ const (
 type exchange struct {
 	// to defaults to the gateway's first listener. url is [METHOD ][https://]HOST[/PATH].
 	to, url string
-	// send is one header, as "Name: value".
+	// send is the request's headers, as "Name: value" joined by |.
 	send string
 	// status defaults to 200. target is the path and query that the backend got.
 	status          int
@@ -51,8 +51,10 @@ func (e exchange) roundTrip(ctx context.Context) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	if name, value, found := strings.Cut(e.send, ": "); found {
-		request.Header.Set(name, value)
+	for line := range strings.SplitSeq(e.send, "|") {
+		if name, value, found := strings.Cut(line, ": "); found {
+			request.Header.Set(name, value)
+		}
 	}
 	return (&http.Transport{
 		DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true},

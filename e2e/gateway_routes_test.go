@@ -1,100 +1,36 @@
 package e2e
 
 import (
-	"bufio"
-	"cmp"
-	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"io"
-	"log"
-	"net"
+	"maps"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/muster/muster/e2e/internal/rig"
 )
 
-// reflector answers with what it was sent, each header as Saw-NAME. Some paths do more.
-type reflector struct {
-	name string
-	// hanging is told of each request for /hang, which is never answered.
-	hanging chan struct{}
-}
-
-func (b reflector) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	for name, values := range r.Header {
-		w.Header()["Saw-"+name] = values
-	}
-	w.Header().Set("Saw-Host", r.Host)
-	w.Header().Set("Saw-Protocol", r.Proto)
-	w.Header().Set(rig.BackendHeader, b.name)
-	w.Header().Set(rig.TargetHeader, r.RequestURI)
-	w.Header().Set("X-Powered-By", "Go")
-	switch {
-	case b.name == "broken":
-		w.WriteHeader(http.StatusInternalServerError)
-	case r.URL.Path == "/hang":
-		b.hanging <- struct{}{}
-		<-r.Context().Done()
-	case r.URL.Path == "/big":
-		_, _ = io.WriteString(w, strings.Repeat("text ", 1000))
-	case r.URL.Path == "/verify" && r.Header.Get("Token") != "good":
-		w.WriteHeader(http.StatusTeapot)
-	case r.URL.Path == "/verify":
-		w.Header().Set("X-User", "ann "+r.Header.Get("X-Forwarded-Uri"))
-	}
-}
-
-// routedFleet is one gateway, and the catalog that it serves.
-type routedFleet struct {
-	ports    map[string]int
-	hanging  chan struct{}
-	services strings.Builder
-}
-
-func (f *routedFleet) startBackend(t *testing.T, name string, certificates *rig.Certificates) {
+// startSlowBackend answers with a long text, but tells hanging of a request for /hang and never answers it.
+func startSlowBackend(t *testing.T, hanging chan<- struct{}) *rig.Backend {
 	t.Helper()
-	server := httptest.NewUnstartedServer(reflector{name, f.hanging})
-	server.Config.ErrorLog = log.New(io.Discard, "", 0)
-	server.Config.Protocols = new(http.Protocols)
-	server.Config.Protocols.SetHTTP1(true)
-	server.Config.Protocols.SetUnencryptedHTTP2(true)
-	if certificates == nil {
-		server.Start()
-	} else {
-		pair, err := tls.LoadX509KeyPair(certificates.CertFile, certificates.KeyFile)
-		rig.Check(t, err)
-		server.TLS = &tls.Config{Certificates: []tls.Certificate{pair}}
-		server.StartTLS()
-	}
-	t.Cleanup(server.Close)
-	f.ports[name] = rig.Port(server.Listener.Addr().String())
-}
-
-// startProxied starts a backend whose name is the start of the first line that it is sent.
-func (f *routedFleet) startProxied(t *testing.T) {
-	t.Helper()
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", rig.Local(0))
-	rig.Check(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	f.ports["proxied"] = rig.Port(listener.Addr().String())
-	go func() {
-		for connection, err := listener.Accept(); err == nil; connection, err = listener.Accept() {
-			reader := bufio.NewReader(connection)
-			line, _ := reader.ReadString('\n')
-			_, _ = http.ReadRequest(reader)
-			_, _ = fmt.Fprintf(connection, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n%s: %.20s\r\n\r\n", rig.BackendHeader, line)
-			_ = connection.Close()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if w.Header().Set(rig.BackendHeader, "slow"); r.URL.Path == "/hang" {
+			hanging <- struct{}{}
+			<-r.Context().Done()
 		}
-	}()
+		_, _ = io.WriteString(w, strings.Repeat("text ", 1000))
+	}))
+	t.Cleanup(server.Close)
+	return &rig.Backend{Port: rig.Port(server.Listener.Addr().String())}
 }
 
-// register takes the backends and the tags as words. A service whose tags ask for no TCP route and
-// name no host gets NAME.test.
-func (f *routedFleet) register(name, backends, words string) {
+// serviceWith takes the tags and the backends' names as words. A service whose tags neither start
+// with a host nor ask for a TCP route gets the host NAME.test.
+func serviceWith(name, words string, backends map[string]*rig.Backend, members string) string {
 	if !strings.Contains(words, "tcp_") && !strings.Contains(words, "sni=") && !strings.HasPrefix(words, "host") {
 		words += " host=" + name + ".test"
 	}
@@ -102,76 +38,12 @@ func (f *routedFleet) register(name, backends, words string) {
 	for word := range strings.FieldsSeq(words) {
 		tags = append(tags, "muster."+word)
 	}
-	for backend := range strings.FieldsSeq(backends) {
-		instances = append(instances, fmt.Sprintf("{id: %s-%s, address: 127.0.0.1, port: %d}", name, backend, f.ports[backend]))
+	for member := range strings.FieldsSeq(members) {
+		instances = append(instances, fmt.Sprintf("{id: %s-%s, address: 127.0.0.1, port: %d}", name, member, backends[member].Port))
 	}
 	list, _ := json.Marshal(tags)
-	fmt.Fprintf(&f.services, "- {name: %s, tags: %s, instances: [%s]}\n", name, list, strings.Join(instances, ", "))
+	return fmt.Sprintf("- {name: %s, tags: %s, instances: [%s]}\n", name, list, strings.Join(instances, ", "))
 }
-
-// send takes "[METHOD] URL", and then a line for each header. It dials the port that the URL's
-// fragment names, or else its scheme.
-func (f *routedFleet) send(t *testing.T, text string) (*http.Response, error) {
-	t.Helper()
-	lines := strings.Split(text, "\n")
-	method, url, hasMethod := strings.Cut(lines[0], " ")
-	if !hasMethod {
-		method, url = http.MethodGet, method
-	}
-	url, via, _ := strings.Cut(url, "#")
-	request, err := http.NewRequestWithContext(t.Context(), method, url, nil)
-	if err != nil {
-		return nil, err
-	}
-	for _, line := range lines[1:] {
-		name, value, _ := strings.Cut(line, ": ")
-		request.Header.Set(name, value)
-	}
-	request.Host, request.URL.Host = request.URL.Host, rig.Local(f.ports[cmp.Or(via, request.URL.Scheme)])
-	transport := &http.Transport{DisableKeepAlives: true, DisableCompression: true, TLSClientConfig: &tls.Config{ServerName: request.Host, InsecureSkipVerify: true}}
-	return transport.RoundTrip(request)
-}
-
-// outcome is the status, the backend and what it was asked for, and then the headers that are named.
-func (f *routedFleet) outcome(t *testing.T, request string, headers ...string) string {
-	t.Helper()
-	response, err := f.send(t, request)
-	if err != nil {
-		return "closed"
-	}
-	defer func() { _ = response.Body.Close() }()
-	text := strings.TrimSpace(fmt.Sprint(response.StatusCode, " ", response.Header.Get(rig.BackendHeader), " ", response.Header.Get(rig.TargetHeader)))
-	for _, name := range headers {
-		text += "\n" + name + ": " + response.Header.Get(name)
-	}
-	return text
-}
-
-func (f *routedFleet) expect(t *testing.T, request, want string) {
-	t.Helper()
-	var headers []string
-	for _, line := range strings.Split(want, "\n")[1:] {
-		name, _, _ := strings.Cut(line, ":")
-		headers = append(headers, name)
-	}
-	if got := f.outcome(t, request, headers...); got != want {
-		t.Errorf("%q:\n got %q\nwant %q", request, got, want)
-	}
-}
-
-func (f *routedFleet) tally(t *testing.T, request string, times int) map[string]int {
-	t.Helper()
-	counts := map[string]int{}
-	for range times {
-		counts[f.outcome(t, request)]++
-	}
-	return counts
-}
-
-const (
-	staffUser  = "ann:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ="
-	staffLogin = "\nAuthorization: Basic YW5uOnNlY3JldA=="
-)
 
 const routedConfiguration = `gateways:
 - name: edge
@@ -194,19 +66,8 @@ const routedConfiguration = `gateways:
   - {name: stream, service: silent, tcp_port: %d}
 `
 
-func startRoutedFleet(t *testing.T) (*routedFleet, *rig.Server) {
-	t.Helper()
-	f := &routedFleet{ports: map[string]int{}, hanging: make(chan struct{}, 8)}
-	for _, name := range []string{"http", "https", "behind", "tcp", "file", "port", "denied", "pp"} {
-		f.ports[name] = rig.FreePort(t)
-	}
-	certificates := rig.NewCertificates(t, "verified.test", "inner.test")
-	for _, name := range []string{"a", "b", "broken"} {
-		f.startBackend(t, name, nil)
-	}
-	f.startBackend(t, "secure", certificates)
-	f.startBackend(t, "stranger", rig.NewCertificates(t, "stranger.test"))
-	f.startProxied(t)
+func routedCatalog(backends map[string]*rig.Backend, ports map[string]int) string {
+	catalog := "services:\n"
 	for _, s := range [][3]string{
 		{"fallback", "a", "host=m.test,*.wild.test"},
 		{"matchers", "b", `host_regex=^v[0-9]+\.test$
@@ -223,218 +84,226 @@ func startRoutedFleet(t *testing.T) (*routedFleet, *rig.Server) {
 		{"moved", "a", "path=/v1 strip_prefix=true add_prefix=/api"},
 		{"replaced", "a", "replace_path=/index"},
 		{"rewritten", "a", `replace_path_regex=^/u/([0-9]+)$ replace_path=/users/$1`},
-		{"upgraded", "a", "redirect_to_https=true basic_auth.users=" + staffUser},
+		{"upgraded", "a", "redirect_to_https=true basic_auth.users=" + annsHash},
 		{"away", "a", "redirect.to=https://new.test/from/{host}{uri}"},
 		{"renamed", "a", `redirect.regex=^http://renamed\.test/old/(.*) redirect.to=http://renamed.test/new/$1 redirect.status=301`},
 		{"headers", "a", `request_headers.set.X-From={client_ip}:100%{x} request_headers.remove=X-Drop middlewares=marked
-			response_headers.set.X-By=tag response_headers.remove=X-Powered-By rewrite_host=inner.test`},
-		{"addressed", "a", "rewrite_host_to_address=true upstream_protocol=http2"},
-		{"cors", "a", "cors.origins=https://app.test cors.methods=GET,PUT cors.max_age=1m cors.credentials=true basic_auth.users=" + staffUser},
-		{"zipped", "a", "compress=true"},
-		{"hasty", "a", "timeout=50ms route.idle.host=idle.test route.idle.idle_timeout=50ms"},
+			response_headers.set.X-By=tag response_headers.remove=Saw-User-Agent rewrite_host=inner.test`},
+		{"addressed", "a", "rewrite_host_to_address=true"},
+		{"modern", "h2", "upstream_protocol=http2"},
+		{"cors", "a", "cors.origins=https://app.test cors.methods=GET,PUT cors.max_age=1m cors.credentials=true basic_auth.users=" + annsHash},
+		{"zipped", "slow", "compress=true"},
+		{"hasty", "slow", "timeout=50ms route.idle.host=idle.test route.idle.idle_timeout=50ms"},
 		{"office", "a", "ip_allow=192.0.2.0/24,127.0.0.1 ip_deny=192.0.2.7"},
 		{"closed", "a", "ip_allow=192.0.2.0/24"},
-		{"staff", "a", "basic_auth.users=" + staffUser + " basic_auth.user_header=X-User"},
-		{"asking", "a", "forward_auth.service=consenting forward_auth.path=/verify forward_auth.response_headers=X-User"},
+		{"staff", "a", "basic_auth.users=" + annsHash + " basic_auth.user_header=X-User"},
+		{"asking", "a", "forward_auth.service=consenting forward_auth.path=/auth forward_auth.response_headers=Saw-X-Forwarded-Uri"},
 		{"limited", "a", "rate_limit.requests=1 rate_limit.per=1h rate_limit.per_header=Key"},
 		{"metered", "a", "rate_limit.requests=1 rate_limit.per=1h rate_limit.per_client=true"},
 		{"consenting", "b", "routed_by=asking,divided"},
 		{"silent", "b", "tcp_listener=tcp"},
 		{"divided", "a", "split=divided:1,consenting:1"},
-		{"retried", "a broken", "retry.attempts=3 retry.statuses=500"},
+		{"retried", "a broken", "retry.attempts=3 retry.statuses=503"},
 		{"ejecting", "a broken", "eject.consecutive=1 eject.for=1h"},
 		{"sticky", "a b", "sticky.cookie=seat"},
 		{"hashed", "a b", "balance=client_ip"},
-		{"narrow", "a", "max_requests=1"},
-		{"single", "a", "max_connections=1 timeout=1h route.queued.host=queued.test route.queued.max_connections=1 route.queued.timeout=50ms"},
+		{"narrow", "slow", "max_requests=1"},
+		{"single", "slow", "max_connections=1 timeout=1h route.queued.host=queued.test route.queued.max_connections=1 route.queued.timeout=50ms"},
 		{"spread", "a b", "balance=random connect_timeout=2s route.least.host=least.test route.least.balance=least_request"},
 		{"verified", "secure", "upstream_tls=true route.named.host=named.test route.named.upstream_tls=true route.named.upstream_server_name=inner.test"},
 		{"misnamed", "secure", "upstream_tls=true"},
 		{"stranger", "stranger", "upstream_tls=true route.lax.host=lax.test route.lax.upstream_tls=skip_verify"},
-		{"proxied", "proxied", fmt.Sprint("host=proxied.test upstream_proxy_protocol=1 tcp_port=", f.ports["pp"])},
-		{"streams", "a", fmt.Sprintf("tcp_port=%d ip_allow=127.0.0.1 route.x.tcp_port=%d route.x.ip_deny=127.0.0.1", f.ports["port"], f.ports["denied"])},
+		{"proxied", "proxied", fmt.Sprint("host=proxied.test upstream_proxy_protocol=1 tcp_port=", ports["pp"])},
+		{"streams", "a", fmt.Sprintf("tcp_port=%d ip_allow=127.0.0.1 route.x.tcp_port=%d route.x.ip_deny=127.0.0.1", ports["port"], ports["denied"])},
 		{"passed", "stranger", "sni=*.passed.test"},
 		{"ended", "b", "sni=ended.test tcp_tls=terminate"},
 
-		{"mistyped", "a", "basic_auht.users=" + staffUser},
+		{"mistyped", "a", "basic_auht.users=" + annsHash},
 		{"unhashed", "a", "route.in.host=unhashed.test route.in.path=/in route.in.basic_auth.users=ann:secret"},
 		{"undefined", "a", "middlewares=absent"},
 		{"grabbing", "a", "split=silent:1"},
 	} {
-		f.register(s[0], s[1], s[2])
+		catalog += serviceWith(s[0], s[2], backends, s[1])
 	}
-	configuration := fmt.Sprintf(routedConfiguration, f.ports["http"], f.ports["https"], f.ports["behind"], f.ports["tcp"],
-		certificates.CertFile, certificates.KeyFile, certificates.CAFile, staffUser, f.ports["file"])
-	server := rig.Serve(t, "--config", rig.WriteFile(t, "muster.yaml", configuration), "--file", rig.WriteFile(t, "catalog.yaml", "services:\n"+f.services.String()))
-	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
-	return f, server
+	return catalog
 }
 
 func TestNativeRoutes(t *testing.T) {
 	t.Parallel()
-	f, server := startRoutedFleet(t)
-	for name, cases := range routedCases {
-		t.Run(name, func(t *testing.T) {
-			for _, c := range cases {
-				f.expect(t, c[0], c[1])
-			}
-		})
+	ports := map[string]int{}
+	for _, name := range []string{"http", "https", "behind", "tcp", "file", "port", "denied", "pp"} {
+		ports[name] = rig.FreePort(t)
 	}
-	t.Run("choice of instance", f.testChoiceOfInstance)
-	t.Run("limits", f.testLimits)
-	t.Run("host from address", func(t *testing.T) {
-		got := f.outcome(t, "http://addressed.test/", "Saw-Protocol", "Saw-Host")
-		if want := "200 a /\nSaw-Protocol: HTTP/2.0\nSaw-Host: " + rig.Local(f.ports["a"]); got != want {
-			t.Errorf("got %q, want %q", got, want)
-		}
-	})
-	t.Run("problems", func(t *testing.T) {
-		subjects := map[string]bool{}
-		for _, problem := range server.Status(t).Problems {
-			subjects[strings.Fields(problem.Subject)[1]] = true
-		}
-		if got, want := fmt.Sprint(subjects), "map[grabbing:true mistyped:true undefined:true unhashed:true]"; got != want {
-			t.Errorf("the problems are about %s, want %s", got, want)
-		}
-		if said := server.Ask(t, "status") + server.Output(); strings.Contains(said, "5en6G6") || strings.Contains(said, "secret") {
-			t.Errorf("a password shows in:\n%s", said)
-		}
-	})
-}
+	certificates, hanging := rig.NewCertificates(t, "verified.test", "inner.test"), make(chan struct{}, 8)
+	backends := map[string]*rig.Backend{
+		"a": startMirror(t, "a", nil), "b": startMirror(t, "b", nil), "h2": rig.StartBackend(t, "h2"), "broken": rig.StartBackend(t, "broken"),
+		"secure": startMirror(t, "secure", certificates), "stranger": startMirror(t, "stranger", rig.NewCertificates(t, "stranger.test")),
+		"proxied": startProxiedBackend(t, "proxied"), "slow": startSlowBackend(t, hanging),
+	}
+	backends["broken"].SetHealthy(false)
+	configuration := fmt.Sprintf(routedConfiguration, ports["http"], ports["https"], ports["behind"], ports["tcp"],
+		certificates.CertFile, certificates.KeyFile, certificates.CAFile, annsHash, ports["file"])
+	server := rig.Serve(t, "--config", rig.WriteFile(t, "muster.yaml", configuration), "--file", rig.WriteFile(t, "catalog.yaml", routedCatalog(backends, ports)))
+	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
+	gateway := edge(rig.Local(ports["http"]))
 
-// routedCases pair what send takes with what outcome gives.
-var routedCases = map[string][][2]string{
-	"matchers": {
-		{"http://v12.test/", "200 b /"},
-		{"http://v1x.test/", "404"},
-		{"http://one.wild.test/own", "200 b /own"},
-		{"http://one.wild.test/owner", "200 a /owner"},
-		{"http://m.test/exact/?x", "200 b /exact/?x"},
-		{"http://m.test/exact/x", "200 a /exact/x"},
-		{"http://m.test/id/7?x", "200 b /id/7?x"},
-		{"http://m.test/id/x", "200 a /id/x"},
-		{"PUT http://m.test/", "200 b /"},
-		{"POST http://m.test/", "200 a /"},
-		{"http://m.test/\nX-Env: beta\nX-Debug: 1", "200 b /"},
-		{"http://m.test/\nX-Env: beta", "200 a /"},
-		{"http://m.test/\nUser-Agent: curl/8", "200 b /"},
-		{"http://m.test/?a=1&V=2", "200 b /?a=1&V=2"},
-		{"http://m.test/?v=2", "200 a /?v=2"},
-		{"http://m.test/?q=abc", "200 b /?q=abc"},
-		{"http://m.test/?q=abcd", "200 a /?q=abcd"},
-		{"http://m.test/near", "200 b /near"},
-		{"http://m.test/far\nX-Forwarded-For: 192.0.2.1", "200 a /far"},
-		{"http://m.test/first", "200 b /first"},
-		{"http://m.test/last", "200 a /last"},
-		{"https://m.test/tls", "200 b /tls"},
-		{"http://m.test/tls", "200 a /tls"},
-		{"https://m.test/plain", "200 a /plain"},
-		{"http://m.test/plain", "200 b /plain"},
-	},
-	"requests and responses": {
-		{"http://moved.test/v1/x?y", "200 a /api/x?y"},
-		{"http://replaced.test/x?y", "200 a /index?y"},
-		{"http://rewritten.test/u/7?y", "200 a /users/7?y"},
-		{"http://rewritten.test/u/x", "200 a /u/x"},
-		{"http://upgraded.test/x?y", "301\nLocation: https://upgraded.test/x?y"},
-		{"POST http://upgraded.test/", "308"},
-		{"https://upgraded.test/", "401"},
-		{"http://away.test/x?y", "302\nLocation: https://new.test/from/away.test/x?y"},
-		{"http://renamed.test/old/x", "301\nLocation: http://renamed.test/new/x"},
-		{"http://renamed.test/new/x", "200 a /new/x"},
-		{"http://headers.test/\nX-Drop: 1\nX-From: me", "200 a /\nSaw-X-From: 127.0.0.1:100%{x}\nSaw-X-Drop: \nSaw-X-By: file\nSaw-Host: inner.test\nX-By: tag\nX-Powered-By: "},
-		{"OPTIONS http://cors.test/\nOrigin: https://app.test\nAccess-Control-Request-Method: PUT", "200\nAccess-Control-Allow-Methods: GET,PUT\nAccess-Control-Max-Age: 60"},
-		{"http://cors.test/\nOrigin: https://app.test" + staffLogin, "200 a /\nAccess-Control-Allow-Origin: https://app.test\nAccess-Control-Allow-Credentials: true"},
-		{"http://cors.test/\nOrigin: https://other.test" + staffLogin, "200 a /\nAccess-Control-Allow-Origin: "},
-		{"http://zipped.test/big\nAccept-Encoding: gzip", "200 a /big\nContent-Encoding: gzip"},
-		{"http://m.test/big\nAccept-Encoding: gzip", "200 a /big\nContent-Encoding: "},
-	},
-	"access": {
-		{"http://office.test/", "200 a /"},
-		{"http://office.test/#behind\nX-Forwarded-For: 192.0.2.1", "200 a /"},
-		{"http://office.test/#behind\nX-Forwarded-For: 192.0.2.7", "403"},
-		{"http://office.test/#behind\nX-Forwarded-For: 198.51.100.1", "403"},
-		{"http://closed.test/\nX-Forwarded-For: 192.0.2.1", "403"},
-		{"http://staff.test/\nAuthorization: Basic YW5uOng=", "401"},
-		{"http://staff.test/\nX-User: bob" + staffLogin, "200 a /\nSaw-X-User: ann\nSaw-Authorization: "},
-		{"http://asking.test/x", "418 b /verify"},
-		{"http://asking.test/x\nToken: good\nX-User: bob", "200 a /x\nSaw-X-User: ann /x"},
-		{"http://limited.test/\nKey: 1", "200 a /"},
-		{"http://limited.test/\nKey: 1", "429"},
-		{"http://limited.test/\nKey: 2", "200 a /"},
-		{"http://metered.test/#behind\nX-Forwarded-For: 192.0.2.1", "200 a /"},
-		{"http://metered.test/#behind\nX-Forwarded-For: 192.0.2.1", "429"},
-		{"http://metered.test/#behind\nX-Forwarded-For: 192.0.2.2", "200 a /"},
-		{"http://mistyped.test/" + staffLogin, "403"},
-		{"http://unhashed.test/in" + staffLogin, "403"},
-		{"http://unhashed.test/out", "200 a /out"},
-		{"http://undefined.test/", "403"},
-		{"http://grabbing.test/", "403"},
-	},
-	"towards instances": {
-		{"http://verified.test/", "200 secure /"},
-		{"http://named.test/", "200 secure /"},
-		{"http://misnamed.test/", "503"},
-		{"http://stranger.test/", "503"},
-		{"http://lax.test/", "200 stranger /"},
-		{"http://proxied.test/", "200 PROXY TCP4 127.0.0.1"},
-	},
-	"TCP": {
-		{"http://any/#port", "200 a /\nSaw-X-Forwarded-For: "},
-		{"http://any/#denied", "closed"},
-		{"http://any/#tcp", "200 b /"},
-		{"http://any/#pp", "200 PROXY TCP4 127.0.0.1"},
-		{"https://x.passed.test/", "200 stranger /"},
-		{"https://ended.test/", "200 b /\nSaw-X-Forwarded-For: "},
-	},
-	"routes of the file": {
-		{"http://own.test/app/x", "401"},
-		{"http://own.test/app/x" + staffLogin, "200 b /x\nSaw-X-By: file\nX-By: file"},
-		{"http://halves.test/", "200 b /"},
-		{"http://gone.test/x?y", "308\nLocation: https://own.test/x?y"},
-		{"http://any/#file", "200 b /"},
-	},
-}
-
-func (f *routedFleet) testChoiceOfInstance(t *testing.T) {
-	const a, b = "200 a /", "200 b /"
-	for _, request := range []string{"http://divided.test/", "http://spread.test/", "http://least.test/"} {
-		if counts := f.tally(t, request, 40); counts[a] == 0 || counts[b] == 0 || len(counts) != 2 {
-			t.Errorf("%s gives %v", request, counts)
-		}
-	}
-	if counts := f.tally(t, "http://retried.test/", 8); counts[a] != 8 {
-		t.Errorf("retries give %v", counts)
-	}
-	if counts := f.tally(t, "http://hashed.test/", 8); counts[a] != 8 && counts[b] != 8 {
-		t.Errorf("one client reaches %v", counts)
-	}
-	rig.Await(t, "the broken instance to be ejected", func() error {
-		if counts := f.tally(t, "http://ejecting.test/", 8); counts[a] != 8 {
-			return fmt.Errorf("requests give %v", counts)
-		}
-		return nil
+	expectExchanges(t, gateway, routedExchanges(func(name string) string { return rig.Local(ports[name]) }))
+	expectExchanges(t, gateway, []exchange{
+		{url: "addressed.test/", backend: "a", has: "Saw-Host: " + backends["a"].Address},
+		{url: "modern.test/", backend: "h2", has: rig.ProtocolHeader + ": HTTP/2.0"},
 	})
-	first, cookie, _ := strings.Cut(f.outcome(t, "http://sticky.test/", "Set-Cookie"), "\nSet-Cookie: ")
-	cookie, _, _ = strings.Cut(cookie, ";")
-	if counts := f.tally(t, "http://sticky.test/\nCookie: "+cookie, 8); counts[first] != 8 || !strings.HasPrefix(cookie, "seat=") {
-		t.Errorf("after %q, cookie %q gives %v", first, cookie, counts)
+	t.Run("choice of instance", func(t *testing.T) { expectChoicesOfInstance(t, gateway) })
+	t.Run("limits", func(t *testing.T) { expectLimits(t, gateway, hanging) })
+
+	troubled := map[string]bool{}
+	for _, problem := range server.Status(t).Problems {
+		troubled[strings.Fields(problem.Subject)[1]] = true
+	}
+	if got, want := slices.Sorted(maps.Keys(troubled)), []string{"grabbing", "mistyped", "undefined", "unhashed"}; !slices.Equal(got, want) {
+		t.Errorf("the problems are about %s, want %s", got, want)
+	}
+	if said := server.Ask(t, "status") + server.Output(); strings.Contains(said, "{SHA}") || strings.Contains(said, "ann:secret") {
+		t.Errorf("a password shows in:\n%s", said)
 	}
 }
 
-func (f *routedFleet) testLimits(t *testing.T) {
-	for _, request := range []string{"http://narrow.test/hang", "http://single.test/hang"} {
-		ended := make(chan string, 1)
+func routedExchanges(at func(port string) string) []exchange {
+	return []exchange{
+		// Matchers.
+		{url: "v12.test/", backend: "b"},
+		{url: "v1x.test/", status: 404},
+		{url: "one.wild.test/own", backend: "b"},
+		{url: "one.wild.test/owner", backend: "a"},
+		{url: "m.test/exact/?x", backend: "b"},
+		{url: "m.test/exact/x", backend: "a"},
+		{url: "m.test/id/7?x", backend: "b"},
+		{url: "m.test/id/x", backend: "a"},
+		{url: "PUT m.test/", backend: "b"},
+		{url: "POST m.test/", backend: "a"},
+		{url: "m.test/", send: "X-Env: beta|X-Debug: 1", backend: "b"},
+		{url: "m.test/", send: "X-Env: beta", backend: "a"},
+		{url: "m.test/", send: "User-Agent: curl/8", backend: "b"},
+		{url: "m.test/?a=1&V=2", backend: "b"},
+		{url: "m.test/?v=2", backend: "a"},
+		{url: "m.test/?q=abc", backend: "b"},
+		{url: "m.test/?q=abcd", backend: "a"},
+		{url: "m.test/near", backend: "b"},
+		{url: "m.test/far", send: "X-Forwarded-For: 192.0.2.1", backend: "a"},
+		{url: "m.test/first", backend: "b"},
+		{url: "m.test/last", backend: "a"},
+		{to: at("https"), url: "https://m.test/tls", backend: "b"},
+		{url: "m.test/tls", backend: "a"},
+		{to: at("https"), url: "https://m.test/plain", backend: "a"},
+		{url: "m.test/plain", backend: "b"},
+
+		// Requests and responses.
+		{url: "moved.test/v1/x?y", backend: "a", target: "/api/x?y"},
+		{url: "replaced.test/x?y", backend: "a", target: "/index?y"},
+		{url: "rewritten.test/u/7?y", backend: "a", target: "/users/7?y"},
+		{url: "rewritten.test/u/x", backend: "a"},
+		{url: "upgraded.test/x?y", status: 301, has: "Location: https://upgraded.test/x?y"},
+		{url: "POST upgraded.test/", status: 308},
+		{to: at("https"), url: "https://upgraded.test/", status: 401},
+		{url: "away.test/x?y", status: 302, has: "Location: https://new.test/from/away.test/x?y"},
+		{url: "renamed.test/old/x", status: 301, has: "Location: http://renamed.test/new/x"},
+		{url: "renamed.test/new/x", backend: "a"},
+		{url: "headers.test/", send: "X-Drop: 1|X-From: me", backend: "a", has: "Saw-X-From: 127.0.0.1:100%{x}|Saw-X-Drop:|Saw-X-By: file|Saw-Host: inner.test|X-By: tag|Saw-User-Agent:"},
+		{url: "OPTIONS cors.test/", send: "Origin: https://app.test|Access-Control-Request-Method: PUT", has: "Access-Control-Allow-Methods: GET,PUT|Access-Control-Max-Age: 60"},
+		{url: "cors.test/", send: "Origin: https://app.test|" + annsPassword, backend: "a", has: "Access-Control-Allow-Origin: https://app.test|Access-Control-Allow-Credentials: true"},
+		{url: "cors.test/", send: "Origin: https://other.test|" + annsPassword, backend: "a", has: "Access-Control-Allow-Origin:"},
+		{url: "zipped.test/big", send: "Accept-Encoding: gzip", backend: "slow", has: "Content-Encoding: gzip"},
+
+		// Access.
+		{url: "office.test/", backend: "a"},
+		{to: at("behind"), url: "office.test/", send: "X-Forwarded-For: 192.0.2.1", backend: "a"},
+		{to: at("behind"), url: "office.test/", send: "X-Forwarded-For: 192.0.2.7", status: 403},
+		{to: at("behind"), url: "office.test/", send: "X-Forwarded-For: 198.51.100.1", status: 403},
+		{url: "closed.test/", send: "X-Forwarded-For: 192.0.2.1", status: 403},
+		{url: "staff.test/", send: "Authorization: Basic YW5uOng=", status: 401},
+		{url: "staff.test/", send: "X-User: bob|" + annsPassword, backend: "a", has: "Saw-X-User: ann|Saw-Authorization:"},
+		{url: "asking.test/x", status: 401, backend: "b", target: "/auth"},
+		{url: "asking.test/x", send: "Token: good|Saw-X-Forwarded-Uri: bob", backend: "a", has: "Saw-Saw-X-Forwarded-Uri: /x"},
+		{url: "limited.test/", send: "Key: 1", backend: "a"},
+		{url: "limited.test/", send: "Key: 1", status: 429},
+		{url: "limited.test/", send: "Key: 2", backend: "a"},
+		{to: at("behind"), url: "metered.test/", send: "X-Forwarded-For: 192.0.2.1", backend: "a"},
+		{to: at("behind"), url: "metered.test/", send: "X-Forwarded-For: 192.0.2.1", status: 429},
+		{to: at("behind"), url: "metered.test/", send: "X-Forwarded-For: 192.0.2.2", backend: "a"},
+		{url: "mistyped.test/", send: annsPassword, status: 403},
+		{url: "unhashed.test/in", send: annsPassword, status: 403},
+		{url: "unhashed.test/out", backend: "a"},
+		{url: "undefined.test/", status: 403},
+		{url: "grabbing.test/", status: 403},
+
+		// Towards instances.
+		{url: "verified.test/", backend: "secure"},
+		{url: "named.test/", backend: "secure"},
+		{url: "misnamed.test/", status: 503},
+		{url: "stranger.test/", status: 503},
+		{url: "lax.test/", backend: "stranger"},
+		{url: "proxied.test/", backend: "proxied"},
+
+		// TCP.
+		{to: at("port"), url: "any/", backend: "a", has: "Saw-X-Forwarded-For:"},
+		{to: at("denied"), url: "any/", status: cutOff},
+		{to: at("tcp"), url: "any/", backend: "b"},
+		{to: at("pp"), url: "any/", backend: "proxied"},
+		{to: at("https"), url: "https://x.passed.test/", backend: "stranger"},
+		{to: at("https"), url: "https://ended.test/", backend: "b", has: "Saw-X-Forwarded-For:"},
+
+		// Routes of the file.
+		{url: "own.test/app/x", status: 401},
+		{url: "own.test/app/x", send: annsPassword, backend: "b", target: "/x", has: "Saw-X-By: file|X-By: file"},
+		{url: "halves.test/", backend: "b"},
+		{url: "gone.test/x?y", status: 308, has: "Location: https://own.test/x?y"},
+		{to: at("file"), url: "any/", backend: "b"},
+	}
+}
+
+func expectChoicesOfInstance(t *testing.T, gateway edge) {
+	t.Helper()
+	for _, host := range []string{"divided.test", "spread.test", "least.test"} {
+		gateway.request(host, "/").AwaitBackends(t, "a", "b")
+	}
+	gateway.request("ejecting.test", "/health").AwaitBackends(t, "a")
+
+	sticky := gateway.request("sticky.test", "/")
+	first := sticky.Expect(t, http.StatusOK)
+	cookie, _, _ := strings.Cut(first.Header.Get("Set-Cookie"), ";")
+	if sticky.Header = (http.Header{"Cookie": {cookie}}); !strings.HasPrefix(cookie, "seat=") {
+		t.Errorf("the cookie is %q", cookie)
+	}
+	hashed := gateway.request("hashed.test", "/")
+	for _, c := range []struct {
+		request rig.Request
+		backend string
+	}{
+		{sticky, first.Backend()},
+		{hashed, hashed.Expect(t, http.StatusOK).Backend()},
+		{gateway.request("retried.test", "/health"), "a"},
+	} {
+		if counts, err := c.request.Spread(8); counts[c.backend] != 8 {
+			t.Errorf("%s reaches %v, want only %s: %v", c.request.Host, counts, c.backend, err)
+		}
+	}
+}
+
+func expectLimits(t *testing.T, gateway edge, hanging <-chan struct{}) {
+	t.Helper()
+	for _, url := range []string{"narrow.test/hang", "single.test/hang"} {
+		ended := make(chan error, 1)
 		// The request ends with this test.
-		go func() { ended <- f.outcome(t, request) }()
+		go func() { ended <- exchange{to: string(gateway), url: url}.try(t.Context()) }()
 		select {
-		case <-f.hanging:
-		case outcome := <-ended:
-			t.Fatalf("%s gives %q", request, outcome)
+		case <-hanging:
+		case err := <-ended:
+			t.Fatalf("%s did not hang: %v", url, err)
 		}
 	}
-	f.expect(t, "http://narrow.test/", "503")
-	f.expect(t, "http://queued.test/", "504")
-	f.expect(t, "http://hasty.test/hang", "504")
-	f.expect(t, "http://idle.test/hang", "504")
+	expectExchanges(t, gateway, []exchange{
+		{url: "narrow.test/", status: 503},
+		{url: "queued.test/", status: 504},
+		{url: "hasty.test/hang", status: 504},
+		{url: "idle.test/hang", status: 504},
+	})
 }

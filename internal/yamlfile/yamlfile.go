@@ -29,7 +29,7 @@ type Position struct {
 	Field string
 }
 
-// NoBlanks, embedded in a struct, makes an empty value anywhere within it a mistake. It is for keys
+// NoBlanks makes an empty value a mistake, anywhere within the struct that embeds it. It is for keys
 // that would leave something open by being absent, as a failed template might have them.
 type NoBlanks struct{}
 

@@ -220,7 +220,7 @@ func (s *Settings) readOther(t tag, routes routeDrafts) {
 	switch start := suggest.Closest(first+".", []string{upstreamPrefix, routePrefix}); {
 	case strings.HasPrefix(strings.ToLower(t.key), "allow") || meant == "allow":
 		// A misspelt access rule must not leave anything open.
-		s.Restricted, key, meant = true, routeKey{}, "allow"
+		s.Restricted, key, meant = true, routeKey{Key: someGuard, misspelt: true}, "allow"
 		if strings.Contains(strings.ToLower(t.key), "ip") {
 			meant = "ip_allow"
 		}
