@@ -73,6 +73,18 @@ type Endpoint struct {
 	Standby bool   `json:"standby,omitempty"`
 	Weight  uint32 `json:"weight"`
 	Reason  string `json:"reason"`
+	// Backends are the pools that another tool's tags put the instance in.
+	Backends []Membership `json:"backends,omitempty"`
+}
+
+// Membership is the verdict on an instance as a member of a backend, which may dial another port.
+type Membership struct {
+	Gateway string `json:"gateway"`
+	Backend string `json:"backend"`
+	Address string `json:"address"`
+	Port    uint16 `json:"port"`
+	Serving bool   `json:"serving"`
+	Reason  string `json:"reason"`
 }
 
 type failure struct {

@@ -56,6 +56,15 @@ func describeEndpoints(endpoints []admin.Endpoint) string {
 		}
 		service := catalog.ServiceName{Namespace: e.Namespace, Name: e.Service}
 		rows = append(rows, []string{service.String(), e.Source, e.ID, e.Node, address, string(e.Health), serving, e.Reason})
+		for _, m := range e.Backends {
+			// One that only repeats the instance's own verdict would double the table.
+			if m.Address != e.Address || m.Port != e.Port || m.Serving != e.Serving {
+				rows = append(rows, []string{
+					service.String(), e.Source, e.ID, e.Node, catalog.Address{Host: m.Address, Port: m.Port}.String(), string(e.Health),
+					map[bool]string{true: "yes", false: "no"}[m.Serving], "as " + m.Backend + " on gateway " + m.Gateway + ": " + m.Reason,
+				})
+			}
+		}
 	}
 	if !slices.ContainsFunc(endpoints, func(e admin.Endpoint) bool { return e.Source != endpoints[0].Source }) {
 		for i := range rows {

@@ -39,11 +39,29 @@ func (p *Pipeline) Endpoints(_ context.Context, service string) ([]admin.Endpoin
 	}
 	endpoints := []admin.Endpoint{}
 	for _, s := range services {
+		memberships := describeMemberships(s)
 		for _, e := range s.Endpoints {
-			endpoints = append(endpoints, describeEndpoint(s, e))
+			endpoint := describeEndpoint(s, e)
+			endpoint.Backends = memberships[instanceKey{e.Source, e.Node, e.ID}]
+			endpoints = append(endpoints, endpoint)
 		}
 	}
 	return endpoints, nil
+}
+
+type instanceKey struct{ source, node, id string }
+
+func describeMemberships(s *merged.Service) map[instanceKey][]admin.Membership {
+	memberships := map[instanceKey][]admin.Membership{}
+	for _, backend := range s.Backends {
+		for _, e := range backend.Endpoints {
+			key := instanceKey{e.Source, e.Node, e.ID}
+			memberships[key] = append(memberships[key], admin.Membership{
+				Gateway: backend.Fleet, Backend: backend.Name.String(), Address: e.Address.Host, Port: e.Address.Port, Serving: len(e.Dial) > 0, Reason: e.Reason,
+			})
+		}
+	}
+	return memberships
 }
 
 func describeEndpoint(s *merged.Service, e merged.Endpoint) admin.Endpoint {
