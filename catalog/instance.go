@@ -26,6 +26,8 @@ type Instance struct {
 	PrivatePort uint16
 	// Allocation is the ID of the Nomad allocation that the instance runs in, if it does.
 	Allocation string
+	// ConnectNative marks an instance that speaks the mesh's mTLS itself, with no sidecar.
+	ConnectNative bool
 	// Canary marks an instance of a new version that has tags of its own.
 	Canary bool
 	// Unregistered marks an instance that its scheduler knows of, though it is not registered yet

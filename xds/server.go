@@ -19,6 +19,8 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/xds/internal/ads"
 	"github.com/muster/muster/xds/internal/cache"
 )
@@ -36,6 +38,8 @@ type Options struct {
 	Logger   *zap.Logger
 	// Metrics is where the server registers its metrics, if anywhere.
 	Metrics prometheus.Registerer
+	// Issuers is for Muster's own command.
+	Issuers sealed.Value[map[mesh.Authority]mesh.Issuer]
 }
 
 // Server is safe for concurrent use. It sends nothing before the first change has been applied.

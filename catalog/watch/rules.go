@@ -9,6 +9,8 @@ import (
 	"github.com/muster/muster/catalog/internal/assemble"
 	"github.com/muster/muster/catalog/internal/dialect/parsers"
 	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/sealed"
 )
 
 // Rules say what to make of the sources. They can change while the watcher runs.
@@ -26,6 +28,8 @@ type Rules struct {
 	Pools         []Pool
 	// Fleets is for Muster's own command, which sets the tag dialects with it.
 	Fleets []fleet.Sealed
+	// Mesh is for Muster's own command too.
+	Mesh sealed.Value[mesh.Settings]
 }
 
 // Check returns the error that a watcher of sources with these names would refuse the rules with.
@@ -46,8 +50,8 @@ func (r Rules) compile(sources []string) (*rulebook, error) {
 		return nil, err
 	}
 	fleets := make([]assemble.Fleet, len(r.Fleets))
-	for i, sealed := range r.Fleets {
-		fleets[i].Fleet = fleet.Unseal(sealed)
+	for i, f := range r.Fleets {
+		fleets[i].Fleet = fleet.Unseal(f)
 		if fleets[i].Parsers, err = parsers.For(fleets[i].Fleet); err != nil {
 			return nil, err
 		}

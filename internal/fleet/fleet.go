@@ -38,6 +38,9 @@ type Fleet struct {
 	// UpstreamCA verifies instances that speak TLS.
 	UpstreamCA File
 
+	// MeshName is the name under which it calls services through their sidecars. It defaults to Name.
+	MeshName string
+
 	AccessLog AccessLog
 	Tracing   Tracing
 	Patches   []Patch

@@ -1,0 +1,66 @@
+// Package mesh is who is who between sidecars, and who may call whom. Its values are immutable.
+package mesh
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"time"
+
+	"github.com/muster/muster/catalog"
+)
+
+// Authority is a certificate authority.
+type Authority string
+
+// The authorities.
+const (
+	Consul  Authority = "consul"
+	BuiltIn Authority = "builtin"
+)
+
+// Identity is what a certificate says of its holder.
+type Identity struct {
+	Authority Authority
+	Service   catalog.ServiceName
+	// Gateway marks a fleet's. The built-in authority keeps it apart from a service of that name.
+	Gateway bool
+}
+
+// Trust is what peers need to know of an authority. The zero value means that there is none.
+type Trust struct {
+	// Domain is the host of its SPIFFE names.
+	Domain string
+	// Datacenter is Consul's own.
+	Datacenter string
+	// Roots are all that are trusted, and Active is the certificate that new leaves chain to. Both are PEM.
+	Roots, Active string
+}
+
+// URI is an identity's SPIFFE name. For Consul it holds a datacenter, where empty means its own.
+func (t Trust) URI(id Identity, datacenter string) string {
+	if id.Authority == Consul {
+		if datacenter == "" {
+			datacenter = t.Datacenter
+		}
+		path := fmt.Sprintf("/ns/%s/dc/%s/svc/%s", id.Service.Namespace, datacenter, id.Service.Name)
+		return (&url.URL{Scheme: "spiffe", Host: t.Domain, Path: path}).String()
+	}
+	if id.Gateway {
+		return "spiffe://" + t.Domain + "/gateway/" + url.PathEscape(id.Service.Name)
+	}
+	return "spiffe://" + t.Domain + "/ns/" + url.PathEscape(id.Service.Namespace) + "/svc/" + url.PathEscape(id.Service.Name)
+}
+
+// Leaf is a certificate with its intermediates, and its private key. Both are PEM.
+type Leaf struct {
+	Chain, Key          string
+	NotBefore, NotAfter time.Time
+}
+
+// Issuer hands out one authority's leaves. It is safe for concurrent use, and limits its own connections.
+type Issuer interface {
+	// Issue returns the newest leaf that it can get now, which may be the one that it gave before.
+	// The token is that of a proxy which has the identity, or empty for Muster's own.
+	Issue(ctx context.Context, id Identity, token string) (Leaf, error)
+}

@@ -1,0 +1,12 @@
+// Package sealed carries internal values through exported options, without their becoming part of
+// what those promise.
+package sealed
+
+// Value has no exported field or method. The zero value holds T's.
+type Value[T any] struct{ inner T }
+
+// Seal wraps a value.
+func Seal[T any](inner T) Value[T] { return Value[T]{inner} }
+
+// Open returns what [Seal] was given.
+func Open[T any](v Value[T]) T { return v.inner }
