@@ -22,7 +22,9 @@ func (Refuse) validate() error   { return nil }
 func (Compress) validate() error { return nil }
 
 func (s StripPrefix) validate() error {
-	return cmp.Or(each(s.Prefixes, validatePath), optional(s.KeepIn, validateOwnHeader))
+	// A prefix goes into a header as it is written.
+	prefix := func(prefix string) error { return cmp.Or(validatePath(prefix), validateText("a prefix", prefix)) }
+	return cmp.Or(each(s.Prefixes, prefix), optional(s.KeepIn, validateOwnHeader))
 }
 
 func (s StripRegex) validate() error {

@@ -296,6 +296,7 @@ func TestMiddlewaresThatCannotBeHonouredRefuse(t *testing.T) {
 		auth + "forwardauth.authresponseheadersregex=^X-":                    "forge",
 		"headers.allowedhosts=a":                                             "router's rule",
 		"headers.customrequestheaders.K=SECRET\x00":                          "control character",
+		"stripprefix.prefixes=/a\x00":                                        "control character",
 		"chain.middlewares=a@docker":                                         "provider",
 		"redirectscheme.permanent=true":                                      "neither http nor https",
 		"addprefix.prefix=/a compress=true":                                  "one type",
