@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"net/http"
 	"strings"
@@ -9,6 +10,8 @@ import (
 
 	"github.com/muster/muster/e2e/internal/rig"
 )
+
+var traefikRounds = flag.Int("traefik.rounds", 6, "how many catalogs of odd Traefik tags Envoy is given")
 
 // hostile makes tags that are well formed and odd. Whatever Envoy would dial is the test's own backend.
 type hostile struct {
@@ -163,14 +166,14 @@ gateways:
 
 func TestEnvoyAcceptsWhateverTraefikTagsAsk(t *testing.T) {
 	t.Parallel()
-	const rounds, servicesInRound = 6, 50
+	const servicesInRound = 60
 	h, gateway, certificates := hostile{newDice(), rig.StartBackend(t, "any")}, newEdge(t), rig.NewCertificates(t, "same.test")
 	catalog := rig.WriteFile(t, "catalog.yaml", "services: []")
 	config := fmt.Sprintf(hostileGateway, certificates.CertFile, certificates.KeyFile, gateway, newEdge(t), newEdge(t))
 	server := rig.Serve(t, "--file", catalog, "--config", rig.WriteFile(t, "muster.yaml", config))
 	envoy := server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
 
-	for round := range rounds {
+	for round := range *traefikRounds {
 		content, host := "services:\n", fmt.Sprintf("round%d.example", round)
 		add := func(name string, tags ...string) {
 			list, err := json.Marshal(append(tags, "traefik.enable=true"))
@@ -183,14 +186,16 @@ func TestEnvoyAcceptsWhateverTraefikTagsAsk(t *testing.T) {
 		add("witness", "traefik.http.routers.witness.rule="+call("Host", host), "traefik.http.routers.witness.priority=9223372036854775807",
 			"traefik.http.routers.witness.middlewares=witness", "traefik.http.middlewares.witness.headers.customresponseheaders.X-Round="+host)
 		rig.Rewrite(t, catalog, content)
-		// The witness also stays away if Muster itself finds a message invalid, and so sends nothing.
 		rig.Await(t, "the round's routes", func() error {
-			if envoy.Sum(t, `update_rejected$`) > 0 {
-				t.Fatalf("seed %d, round %d: Envoy rejects an update: %+v", *traefikSeed, round, server.Status(t).Proxies)
+			// A proxy has a problem if it rejects an update, or if Muster finds one invalid before sending it.
+			for _, problem := range server.Status(t).Problems {
+				if strings.HasPrefix(problem.Subject, "proxy ") {
+					t.Fatalf("seed %d, round %d: %s", *traefikSeed, round, problem.Cause)
+				}
 			}
 			response, err := gateway.request(host, "/").Try()
 			if err == nil && (response.Status != http.StatusOK || response.Header.Get("X-Round") != host) {
-				err = fmt.Errorf("seed %d, round %d: the witness answers %d: %+v", *traefikSeed, round, response.Status, server.Status(t).Proxies)
+				err = fmt.Errorf("seed %d, round %d: the witness answers %d", *traefikSeed, round, response.Status)
 			}
 			return err
 		})

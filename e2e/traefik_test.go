@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/muster/muster/e2e/internal/rig"
+	"github.com/muster/muster/internal/marathontest"
 )
 
 func TestSameTagsAsTraefik(t *testing.T) {
@@ -166,4 +167,21 @@ func TestTraefikTagsThatChangeInARollout(t *testing.T) {
 	gateway.request("meshed", "/").AwaitBackends(t, "app")
 	consul.RegisterBackend(t, "meshed", app, append(meshed, "traefik.consulcatalog.connect=true")...)
 	gateway.request("meshed", "/").AwaitBackends(t, "sidecar")
+}
+
+func TestTraefikTagsOnMarathon(t *testing.T) {
+	t.Parallel()
+	first, second := rig.StartBackend(t, "first"), rig.StartBackend(t, "second")
+	var apps labelledApps
+	for id, port := range map[string]string{"by/index": "index:1", "by/name": "name:admin", "by/number": fmt.Sprint(second.Port)} {
+		app := apps.add(id, ".http.services."+id[3:]+".loadbalancer.server.port="+port, first)
+		app.Ports, app.Tasks[0].Ports = []marathontest.Port{{}, {Name: "admin"}}, []int{first.Port, second.Port}
+	}
+	apps.addOverlay(t, "overlay", ".marathon.ipaddressidx=1")
+	gateway := newEdge(t)
+	server := apps.serve(t, "{}", gateway.flag(), "--dialect", "traefik", "--expose-by-default")
+	for host, backend := range map[string]string{"by-index": "second", "by-name": "second", "by-number": "second", "overlay": "second-ip"} {
+		gateway.request(host, "/").AwaitBackends(t, backend)
+	}
+	server.AwaitNoProblems(t)
 }
