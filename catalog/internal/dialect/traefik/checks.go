@@ -25,12 +25,13 @@ func readHTTPCheck(o *option) (routing.Check, address.Port) {
 	check.AcceptRedirects = check.Status == 0
 	o.at("followredirects").flag(true)
 	for _, header := range o.at("headers").children() {
-		if strings.ContainsAny(header.name+header.text(), "\r\n") || strings.Contains(header.name, ":") {
+		switch value := header.text(); {
+		case strings.ContainsAny(value, "\r\n") || strings.ContainsAny(header.name, ":\r\n"):
 			header.warn(errors.New("it is not a header"), "correct the tag; until then it is not sent")
-		} else if strings.EqualFold(header.name, "host") {
-			check.Host = cmp.Or(check.Host, header.value)
-		} else {
-			check.Headers += header.name + ": " + header.value + "\n"
+		case strings.EqualFold(header.name, "host"):
+			check.Host = cmp.Or(check.Host, value)
+		default:
+			check.Headers += header.name + ": " + value + "\n"
 		}
 	}
 	if strings.EqualFold(o.at("mode").text(), "grpc") {
