@@ -21,7 +21,8 @@ func serveCommand() *cobra.Command {
 		Use:   "serve",
 		Short: "Watch the sources, and serve xDS and the admin API",
 		Example: `  muster serve --file catalog.yaml --gateway edge=127.0.0.1:8080
-  muster serve --consul 127.0.0.1:8500 --mesh plaintext`,
+  muster serve --consul 127.0.0.1:8500
+  muster serve --nomad 127.0.0.1:4646 --ca-dir /etc/muster/ca`,
 	}
 	loader := config.NewLoader(command.Flags(), config.Sources|config.Rules|config.Listening)
 	return withRun(command, func(command *cobra.Command, _ []string) error { return serve(command.Context(), loader) })

@@ -30,6 +30,8 @@ type Config struct {
 	AllowLoopback bool                `yaml:"allow_loopback"`
 	DNSRefresh    time.Duration       `yaml:"dns_refresh"`
 	Mesh          Mesh                `yaml:"mesh"`
+	DefaultPolicy Policy              `yaml:"default_policy"`
+	CA            CA                  `yaml:"ca"`
 	Gateways      []Gateway           `yaml:"gateways"`
 	Pools         []Pool              `yaml:"pools"`
 
@@ -187,6 +189,7 @@ func (c *Config) resolvePaths(folder string) {
 	} {
 		resolve(path)
 	}
+	resolve(&c.CA.Dir)
 	for i := range c.Files {
 		resolve(&c.Files[i])
 	}

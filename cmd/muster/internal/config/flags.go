@@ -3,6 +3,7 @@ package config
 import (
 	"encoding"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -11,7 +12,7 @@ import (
 )
 
 // Group is a set of flags that commands take together.
-type Group uint8
+type Group uint16
 
 // The groups.
 const (
@@ -29,6 +30,8 @@ const (
 	Bootstrap
 	// Launch is Envoy's command line.
 	Launch
+	// Authority is for the commands that change the built-in CA.
+	Authority
 	// Survey has no flags. It lets those about a fleet's tags imply a fleet, where there is none.
 	Survey
 )
@@ -56,7 +59,9 @@ type setting struct {
 
 type applyFunc func(c *Config, values []string) error
 
-var settings = []setting{
+var settings = slices.Concat(generalSettings, meshSettings)
+
+var generalSettings = []setting{
 	{"file", Sources, repeated, "catalog file, or a folder of them, at `PATH` (repeatable)",
 		func(c *Config, values []string) error { c.Files = values; return nil }},
 	{"consul", Sources, one, "Consul at `ADDR`, as host:port or URL; token and TLS also come from CONSUL_*",
@@ -88,8 +93,6 @@ var settings = []setting{
 		text(func(c *Config) *string { return &c.TaggedAddress })},
 	{"allow-loopback", Rules, toggle, "let registrations use loopback addresses though Muster listens beyond loopback",
 		boolean(func(c *Config) *bool { return &c.AllowLoopback })},
-	{"mesh", Rules, one, "`plaintext` serves Connect proxies and inbound sidecars, unencrypted",
-		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Mesh })},
 	{"gateway", Rules | Identity, many, "gateway fleet: `NAME=ADDR` defines a default one with an HTTP listener at ADDR; NAME selects one",
 		applyGateways},
 	{"dialect", Rules, many, "such a fleet also reads these tools' tags: a list of `traefik|fabio|marathon-lb|haproxy-consul`",

@@ -17,6 +17,7 @@ func (g Gateway) Fleet() (*fleet.Fleet, error) {
 		Name:        g.Name,
 		Default:     g.Default,
 		Namespaces:  g.Namespaces,
+		MeshName:    g.MeshName,
 		Provisional: g.Implied,
 		Ports:       g.TCPPorts,
 		Tags: fleet.Tags{

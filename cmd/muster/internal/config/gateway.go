@@ -33,6 +33,7 @@ type Gateway struct {
 
 	Certificates   []Certificate `yaml:"certificates"`
 	UpstreamCAFile string        `yaml:"upstream_ca_file"`
+	MeshName       string        `yaml:"mesh_name"`
 	AccessLog      AccessLog     `yaml:"access_log"`
 	Tracing        Tracing       `yaml:"tracing"`
 	Patches        []Patch       `yaml:"patches"`

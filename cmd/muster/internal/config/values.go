@@ -11,21 +11,6 @@ import (
 	"github.com/muster/muster/internal/netaddr"
 )
 
-// Mesh is how traffic between sidecars is protected. While it is unset there is no such traffic.
-type Mesh string
-
-// PlaintextMesh is no protection at all.
-const PlaintextMesh Mesh = "plaintext"
-
-// UnmarshalText reads a mode.
-func (m *Mesh) UnmarshalText(text []byte) error {
-	if !strings.EqualFold(string(text), string(PlaintextMesh)) {
-		return fmt.Errorf("%q is not a mesh mode: the only one is plaintext", text)
-	}
-	*m = PlaintextMesh
-	return nil
-}
-
 // LogFormat is the form of Muster's own logs. The zero value acts as text.
 type LogFormat string
 

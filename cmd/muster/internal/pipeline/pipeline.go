@@ -13,18 +13,21 @@ import (
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/problemlog"
+	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/xds"
 )
 
 // Pipeline runs once, by Read, AwaitSidecar or Serve.
 type Pipeline struct {
-	logger  *zap.Logger
-	metrics *prometheus.Registry
-	watcher *watch.Watcher
-	server  *xds.Server
-	fleets  *servedFleets
-	catalog merged.Catalog
+	logger    *zap.Logger
+	metrics   *prometheus.Registry
+	watcher   *watch.Watcher
+	server    *xds.Server
+	fleets    *servedFleets
+	catalog   merged.Catalog
+	authority *builtInCA
 	// running has the sources and the addresses that are in use, whatever has been reloaded since.
 	running        *config.Config
 	configProblems *problemlog.Log[struct{}]
@@ -41,12 +44,20 @@ func New(c *config.Config, logger *zap.Logger) (*Pipeline, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p.server, err = xds.NewServer(xds.Options{Logger: logger, Metrics: p.metrics}); err != nil {
+	if p.authority, err = inspectCA(c.CA.Folder(), logger); err != nil {
+		return nil, err
+	}
+	issuers := map[mesh.Authority]mesh.Issuer{}
+	if c.CA.Dir != "" {
+		issuers[mesh.BuiltIn] = p.authority
+	}
+	if p.server, err = xds.NewServer(xds.Options{Logger: logger, Metrics: p.metrics, Issuers: sealed.Seal(issuers)}); err != nil {
 		return nil, err
 	}
 	if p.watcher, err = watch.New(watch.Options{Sources: sources, DNSRefresh: c.DNSRefresh, Logger: logger}); err != nil {
 		return nil, err
 	}
+	p.authority.watcher = p.watcher
 	p.fleets = &servedFleets{logger: logger, server: p.server, problems: problemlog.New[struct{}](logger)}
 	return p, p.use(live)
 }

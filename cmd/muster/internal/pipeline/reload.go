@@ -117,6 +117,7 @@ func needRestart(started, next *config.Config) (keys []string) {
 		"consul":      started.Consul == next.Consul,
 		"nomad":       reflect.DeepEqual(started.Nomad, next.Nomad),
 		"marathon":    reflect.DeepEqual(started.Marathon, next.Marathon),
+		"ca":          started.CA.Folder() == next.CA.Folder(),
 		"dns_refresh": started.DNSRefresh == next.DNSRefresh,
 		"xds_addr":    slices.Equal(started.XDSAddrs, next.XDSAddrs),
 		"admin_addr":  started.AdminAddr == next.AdminAddr,

@@ -103,6 +103,9 @@ func removeAbandonedSocket(ctx context.Context, path string) {
 
 // Serve runs until ctx ends or a listener fails. It calls changed after each change it has applied.
 func (p *Pipeline) Serve(ctx context.Context, listeners *Listeners, changed func()) error {
+	if err := p.authority.open(); err != nil {
+		return fmt.Errorf("built-in CA: %w", err)
+	}
 	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	group, ctx := errgroup.WithContext(ctx)
 	for _, listener := range listeners.xds {
@@ -111,6 +114,10 @@ func (p *Pipeline) Serve(ctx context.Context, listeners *Listeners, changed func
 	}
 	p.logger.Info("serving the admin API", zap.Stringer("address", listeners.admin.Addr()))
 	group.Go(func() error { return p.serveAdmin(ctx, listeners.admin) })
+	group.Go(func() error {
+		p.authority.follow(ctx)
+		return nil
+	})
 	group.Go(func() error {
 		p.fleets.follow(ctx)
 		return nil

@@ -7,11 +7,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/netaddr"
 )
 
@@ -23,6 +25,8 @@ type settings struct {
 	fleets   []fleet.Sealed
 	gateways []config.Gateway
 	insecure bool
+	policy   mesh.Policy
+	leafTTL  time.Duration
 }
 
 // settingsOf converts and checks c, for a server with the sources and the addresses of running.
@@ -34,6 +38,7 @@ func settingsOf(c, running *config.Config) (s settings, err error) {
 		return s, err
 	}
 	s.gateways, s.insecure = c.Gateways, running.Insecure
+	s.policy, s.leafTTL = mesh.Policy(c.DefaultPolicy), time.Duration(c.CA.LeafTTL)
 	own := ownAddresses(running)
 	s.rules = watch.Rules{
 		AddressMode:   c.AddressMode,
@@ -49,7 +54,7 @@ func settingsOf(c, running *config.Config) (s settings, err error) {
 
 // use fails only for settings that settingsOf would have refused.
 func (p *Pipeline) use(s settings) error {
-	return errors.Join(p.fleets.use(s), p.watcher.SetRules(s.rules))
+	return errors.Join(p.fleets.use(s), p.authority.use(s))
 }
 
 // Check finds the mistakes in a configuration that show without reading any source.

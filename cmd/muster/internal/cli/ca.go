@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster/muster/cmd/muster/internal/ca"
+	"github.com/muster/muster/cmd/muster/internal/config"
+)
+
+func caCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "ca",
+		Short: "Make the built-in CA's files, and rotate its root",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return config.Usagef("say what to do: init, add, switch or retire")
+		},
+	}
+	command.AddCommand(
+		caStep("init", "Make a CA; nothing is overwritten", func(c config.CA) (string, error) {
+			authority, err := c.Folder().Init(time.Now())
+			if err != nil {
+				return "", err
+			}
+			return fmt.Sprintf("Made a CA for spiffe://%s in %s. Give muster serve the same --ca-dir.", authority.Trust.Domain, c.Dir), nil
+		}),
+		caStep("add", "Rotation, step 1: make a new root, and trust it too", func(c config.CA) (string, error) {
+			return "Added a root. Once every server has these files and every proxy is synced, run muster ca switch.", c.Folder().Add(time.Now())
+		}),
+		caStep("switch", "Rotation, step 2: sign with the new root", func(c config.CA) (string, error) {
+			return "Switched the signer. Once the old leaves have ended, run muster ca retire.", c.Folder().Switch(time.Now())
+		}),
+		retireCommand(),
+	)
+	return command
+}
+
+func retireCommand() *cobra.Command {
+	var atOnce bool
+	command := caStep("retire", "Rotation, step 3: trust only the signer's root", func(c config.CA) (string, error) {
+		wait := cmp.Or(time.Duration(c.LeafTTL), ca.DefaultLeafTTL)
+		if atOnce {
+			wait = 0
+		}
+		count, err := c.Folder().Retire(time.Now(), wait)
+		return "Retired " + plural(count, "root") + ".", err
+	})
+	command.Flags().BoolVar(&atOnce, "now", false, "do not wait for one leaf's lifetime after the switch")
+	return command
+}
+
+func caStep(name, short string, step func(config.CA) (done string, err error)) *cobra.Command {
+	return withConfig(&cobra.Command{Use: name, Short: short}, config.Authority, func(command *cobra.Command, c *config.Config, _ []string) error {
+		if c.CA.Dir == "" {
+			return config.Usagef("say where the CA's files are: --ca-dir DIR")
+		}
+		done, err := step(c.CA)
+		if err == nil {
+			_, err = fmt.Fprintln(command.OutOrStdout(), done)
+		}
+		return err
+	})
+}

@@ -1,0 +1,131 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/cmd/muster/internal/ca"
+	"github.com/muster/muster/internal/filewatch"
+	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/problemlog"
+	"github.com/muster/muster/internal/sealed"
+)
+
+// builtInCA is a [mesh.Issuer] that follows its files. The watcher's rules pass through it, since
+// they hold its trust. With no folder it only passes them on.
+type builtInCA struct {
+	folder   ca.Folder
+	logger   *zap.Logger
+	problems *problemlog.Log[struct{}]
+	watcher  *watch.Watcher
+
+	mu       sync.Mutex
+	settings settings
+	inUse    *ca.Authority
+}
+
+// inspectCA reads no key, which only a server needs.
+func inspectCA(folder ca.Folder, logger *zap.Logger) (b *builtInCA, err error) {
+	b = &builtInCA{folder: folder, logger: logger, problems: problemlog.New[struct{}](logger), inUse: &ca.Authority{}}
+	if folder.Path == "" {
+		return b, nil
+	}
+	if b.inUse, err = folder.Inspect(time.Now()); err != nil {
+		return nil, fmt.Errorf("built-in CA: %w", err)
+	}
+	b.report(nil)
+	return b, nil
+}
+
+// Issue needs no token: the server has decided who may have the identity.
+func (b *builtInCA) Issue(_ context.Context, id mesh.Identity, _ string) (mesh.Leaf, error) {
+	b.mu.Lock()
+	authority, ttl := b.inUse, b.settings.leafTTL
+	b.mu.Unlock()
+	return authority.Sign(id, time.Now(), ttl)
+}
+
+func (b *builtInCA) use(next settings) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.settings = next
+	return b.publish()
+}
+
+func (b *builtInCA) publish() error {
+	rules := b.settings.rules
+	rules.Mesh = sealed.Seal(mesh.Settings{BuiltIn: b.inUse.Trust, Default: b.settings.policy})
+	return b.watcher.SetRules(rules)
+}
+
+// open takes the files, key included, into use; or else nothing of them.
+func (b *builtInCA) open() error {
+	if b.folder.Path == "" {
+		return nil
+	}
+	next, err := b.folder.Open(time.Now())
+	if err != nil {
+		return err
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	before := b.inUse.Trust
+	if next.Trust.Domain != before.Domain {
+		return fmt.Errorf("the trust domain has changed from %s to %s, which takes a restart", before.Domain, next.Trust.Domain)
+	}
+	if b.inUse = next; next.Trust == before {
+		return nil
+	}
+	b.logger.Info("built-in CA reloaded", zap.Bool("new_signing_root", next.Trust.Active != before.Active))
+	return b.publish()
+}
+
+// follow applies each change of the files until ctx ends.
+func (b *builtInCA) follow(ctx context.Context) {
+	if b.folder.Path == "" {
+		return
+	}
+	changes := filewatch.NewNotifier()
+	defer changes.Close()
+	lastGood := time.Now()
+	for failing := false; ; {
+		changes.Follow(b.folder.Path, b.folder.Paths())
+		err, interval := b.open(), filewatch.PollInterval
+		if !failing {
+			lastGood = time.Now()
+		}
+		// A key and its certificate cannot be replaced in one step.
+		if failing = err != nil; failing && time.Since(lastGood) < filewatch.AbsenceGrace || errors.Is(err, filewatch.ErrBeingWritten) {
+			interval = filewatch.UnsettledInterval
+		} else {
+			b.report(err)
+		}
+		if !changes.Wait(ctx, interval) {
+			return
+		}
+	}
+}
+
+func (b *builtInCA) report(err error) {
+	b.mu.Lock()
+	expiry, near := b.inUse.Expiry(time.Now())
+	b.mu.Unlock()
+	var problems []catalog.Problem
+	add := func(cause, fix string) {
+		problems = append(problems, catalog.Problem{Subject: "built-in CA", Source: "config", Cause: cause, Fix: fix})
+	}
+	if err != nil {
+		add(err.Error(), "correct the files; until then their last good content stays in use")
+	}
+	if near {
+		add("its certificate, and every leaf with it, ends at "+expiry.UTC().Format(time.RFC3339), "replace the signer, or begin a rotation with muster ca add")
+	}
+	b.problems.Set(struct{}{}, problems)
+}
