@@ -35,6 +35,11 @@ type client struct {
 }
 
 func newClient(options Options) (*client, error) {
+	return newClientWithin(blockingQueries+parallelReads, options)
+}
+
+// newClientWithin has connections of its own, so that no kind of work waits behind another.
+func newClientWithin(connections int, options Options) (*client, error) {
 	config := api.DefaultConfig()
 	c := &client{address: cmp.Or(options.Address, config.Address), datacenter: options.Datacenter}
 	tokenFile := options.TokenFile
@@ -54,8 +59,8 @@ func newClient(options Options) (*client, error) {
 	if options.CAFile+options.CertFile+options.KeyFile+options.TLSServerName != "" && !strings.Contains(c.address, "://") {
 		config.Scheme = "https"
 	}
-	config.Transport.MaxConnsPerHost = blockingQueries + parallelReads
-	config.Transport.MaxIdleConnsPerHost = blockingQueries + parallelReads
+	config.Transport.MaxConnsPerHost = connections
+	config.Transport.MaxIdleConnsPerHost = connections
 	config.Transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: 30 * time.Second}
 	if c.api, err = api.NewClient(config); err != nil {
 		return nil, err
@@ -101,7 +106,24 @@ func (c *client) explain(err error) error {
 		if status.Code == http.StatusForbidden {
 			hint = " (the ACL token is unknown, or lacks read access to services and nodes)"
 		}
-		return fmt.Errorf("%s answered %d: %.200s%s", c.address, status.Code, strings.TrimSpace(status.Body), hint)
+		return &refusal{c.address, status.Code, strings.TrimSpace(status.Body), hint}
 	}
 	return remote.Unreachable(c.address, err)
+}
+
+// refusal is an answer with an error status.
+type refusal struct {
+	address    string
+	status     int
+	text, hint string
+}
+
+func (r *refusal) Error() string {
+	return fmt.Sprintf("%s answered %d: %.200s%s", r.address, r.status, r.text, r.hint)
+}
+
+// lacksRights tells a token that may not do something from one that Consul does not know.
+func lacksRights(err error) bool {
+	r, ok := errors.AsType[*refusal](err)
+	return ok && r.status == http.StatusForbidden && !strings.Contains(r.text, "ACL not found")
 }

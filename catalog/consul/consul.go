@@ -1,15 +1,18 @@
 // Package consul is the source that follows a Consul catalog, Connect proxies included.
 //
-// It holds three blocking queries and makes at most four other requests at a time, whatever the
-// size of the catalog. The blocking queries only say where to look: a service is always read whole
-// from its health endpoint, so that an instance never appears ahead of its failing check.
+// It uses a fixed number of connections, whatever the size of the catalog. Its blocking queries
+// only say where to look: a service is always read whole from its health endpoint, so that an
+// instance never appears ahead of its failing check.
 package consul
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/mesh"
 )
 
 // Options configure the source. An empty field falls back on its CONSUL_* variable, as in
@@ -31,21 +34,36 @@ type Options struct {
 }
 
 type source struct {
-	client *client
+	client, accessClient *client
+	// The source is the [mesh.Issuer] of Consul's authority.
+	*issuer
 }
 
 // New returns the source. It reads the files that the options name, and does not contact Consul.
 func New(options Options) (catalog.Source, error) {
 	client, err := newClient(options)
-	if err != nil {
+	accessClient, accessErr := newClientWithin(accessConnections, options)
+	leafClient, leafErr := newClientWithin(leafConnections, options)
+	if err := cmp.Or(err, accessErr, leafErr); err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
-	return source{client}, nil
+	return source{client, accessClient, newIssuer(leafClient)}, nil
 }
 
 func (source) Name() string { return "consul" }
 
 func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	defer s.client.closeIdleConnections()
+	defer s.accessClient.closeIdleConnections()
+	defer s.issuer.client.closeIdleConnections()
+	if meshSink, ok := sink.(mesh.Sink); ok {
+		access := &accessFollower{client: s.accessClient, sink: meshSink}
+		if !persist(ctx, access.load, sink.Fail) {
+			return
+		}
+		var following sync.WaitGroup
+		defer following.Wait()
+		following.Go(func() { access.run(ctx) })
+	}
 	newFollower(s.client, sink).run(ctx)
 }

@@ -40,6 +40,7 @@ func mapService(name string, entries []*wireEntry) catalog.Service {
 			service.Proxies = append(service.Proxies, r.proxy())
 		} else {
 			instance := r.instance()
+			instance.ConnectNative = entry.Service.Connect.Native
 			instance.NoPassingCheck = !slices.ContainsFunc(entry.Checks, func(check wireCheck) bool {
 				return check.ServiceID != "" && check.Status == string(catalog.Passing)
 			})

@@ -39,6 +39,7 @@ type wireService struct {
 	TaggedAddresses map[string]wireAddress
 	Weights         *wireWeights
 	Proxy           *wireProxy
+	Connect         struct{ Native bool }
 	CreateIndex     uint64
 	ModifyIndex     uint64
 }

@@ -47,7 +47,7 @@ func New(c *config.Config, logger *zap.Logger) (*Pipeline, error) {
 	if p.authority, err = inspectCA(c.CA.Folder(), logger); err != nil {
 		return nil, err
 	}
-	issuers := map[mesh.Authority]mesh.Issuer{}
+	issuers := issuersOf(sources)
 	if c.CA.Dir != "" {
 		issuers[mesh.BuiltIn] = p.authority
 	}

@@ -1,0 +1,136 @@
+package consul
+
+import (
+	"context"
+	"reflect"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/remote"
+	"github.com/muster/muster/internal/mesh"
+)
+
+const (
+	// accessConnections are one for the roots and one for the intentions.
+	accessConnections = 2
+	// connectOffInterval is how often a Consul without Connect is asked again.
+	connectOffInterval = 30 * time.Second
+)
+
+// accessFollower follows the roots and the intentions. Whatever fails, the last of each stays.
+type accessFollower struct {
+	client    *client
+	sink      mesh.Sink
+	connectOn bool
+
+	// Each of these is written only by its own loop, and under mu.
+	mu                          sync.Mutex
+	trust                       mesh.Trust
+	rules                       *rules
+	rootsErr, intentionsErr     error
+	rootsIndex, intentionsIndex uint64
+	reported                    *mesh.Access
+}
+
+// persist tries until it succeeds, or reports false if ctx ends first.
+func persist(ctx context.Context, attempt func(context.Context) error, fail func(error)) bool {
+	for retry := remote.NewBackOff(); ; {
+		err := attempt(ctx)
+		if ctx.Err() != nil {
+			return false
+		}
+		if err == nil {
+			return true
+		}
+		if fail(err); !remote.Sleep(ctx, retry.NextBackOff()) {
+			return false
+		}
+	}
+}
+
+// load makes the first read. A token that may not read intentions does not hold up the catalog.
+func (a *accessFollower) load(ctx context.Context) error {
+	_, _ = a.client.token.Reload() // The old token stays, and Consul says if it is no good.
+	index, err := a.readRoots(ctx, 0)
+	if connectIsOff(err) {
+		a.update(func() {})
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	a.rootsIndex = index
+	if a.intentionsIndex, err = a.readIntentions(ctx, 0); err != nil && !lacksRights(err) {
+		return err
+	}
+	a.connectOn = true
+	a.update(func() { a.intentionsErr = err })
+	return nil
+}
+
+func (a *accessFollower) run(ctx context.Context) {
+	for !a.connectOn {
+		if !remote.Sleep(ctx, connectOffInterval) {
+			return
+		}
+		_ = a.load(ctx) // The catalog's follower reports an outage.
+	}
+	var loops sync.WaitGroup
+	loops.Go(func() { a.follow(ctx, a.readRoots, a.rootsIndex, &a.rootsErr) })
+	loops.Go(func() { a.follow(ctx, a.readIntentions, a.intentionsIndex, &a.intentionsErr) })
+	loops.Wait()
+}
+
+// follow does not block after an error: neither rights that come back nor a restarted Consul need
+// raise the index.
+func (a *accessFollower) follow(ctx context.Context, read func(context.Context, uint64) (uint64, error), index uint64, failure *error) {
+	pace, retry := rate.NewLimiter(rate.Every(feedPace), 2), remote.NewBackOff()
+	for pace.Wait(ctx) == nil {
+		_, _ = a.client.token.Reload()
+		newIndex, err := read(ctx, index)
+		if ctx.Err() != nil {
+			return
+		}
+		a.update(func() { *failure = err })
+		if err != nil {
+			index = 0
+			remote.Sleep(ctx, retry.NextBackOff())
+			continue
+		}
+		retry.Reset()
+		index = max(newIndex, 1)
+	}
+}
+
+// update makes a change, and tells the sink if there is any news.
+func (a *accessFollower) update(change func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	change()
+	access := &mesh.Access{Trust: a.trust}
+	meanwhile := "until then every caller is denied"
+	if a.rules != nil {
+		access.Known, access.Default, access.Intentions = true, a.rules.fallback, a.rules.intentions
+		access.Problems = append(access.Problems, a.rules.problems...)
+		meanwhile = "until then the last ones that were read stay in force"
+	}
+	if a.intentionsErr != nil {
+		fix := "restore the way to Consul's servers; "
+		if lacksRights(a.intentionsErr) {
+			fix = `give Muster's token service_prefix "" { policy = "read" }, and deny it no service's intentions; `
+		}
+		access.Problems = append(access.Problems, catalog.Problem{Subject: "intentions", Cause: "they cannot be read: " + a.intentionsErr.Error(), Fix: fix + meanwhile})
+	}
+	if a.rootsErr != nil {
+		access.Problems = append(access.Problems, catalog.Problem{
+			Subject: "Connect CA", Cause: "its roots cannot be read: " + a.rootsErr.Error(), Fix: "restore the way to Consul's servers; until then the last roots stay in use",
+		})
+	}
+	if !reflect.DeepEqual(access, a.reported) {
+		a.reported = access
+		a.sink.UpdateAccess(access)
+	}
+}

@@ -1,0 +1,287 @@
+package consul
+
+import (
+	"context"
+	"crypto/ed25519"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/mesh"
+)
+
+// connectFake adds the Connect endpoints to a fake, and is the sink of a source that follows it.
+type connectFake struct {
+	*observer
+	source catalog.Source
+
+	version int
+	off     bool
+	// root is the active one, and listed has SOURCE>DESTINATION for each intention, which denies.
+	root   string
+	listed []string
+	// hidden are the destinations whose intentions the token may not see; "*" is all.
+	hidden []string
+	// aclDefault is the header of later versions. An empty agent is one that may not be read.
+	aclDefault, agent string
+	checkAllows       bool
+	// onProof runs before a proof of rights is answered.
+	onProof func()
+
+	accesses    []*mesh.Access
+	connections int
+	leafTokens  map[string]string
+}
+
+func followConnect(t *testing.T, prepare func(*connectFake)) *connectFake {
+	t.Helper()
+	f := &connectFake{version: 1, root: "first", onProof: func() {}, leafTokens: map[string]string{}}
+	f.observer = &observer{t: t, consul: newUnstartedFake(t), services: map[string]catalog.Service{}}
+	f.consul.nodes["server"] = wireNode{Node: "server", Datacenter: "dc1"}
+	f.consul.register("db", "server", 1, "")
+	prepare(f)
+	server := httptest.NewUnstartedServer(f)
+	server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+		if state == http.StateNew {
+			f.consul.edit(func() { f.connections++ })
+		}
+	}
+	server.Start()
+	t.Cleanup(server.Close)
+	var err error
+	if f.source, err = New(Options{Address: server.URL, Token: "own"}); err != nil {
+		t.Fatal(err)
+	}
+	var running sync.WaitGroup
+	running.Go(func() { f.source.Watch(t.Context(), f) })
+	t.Cleanup(running.Wait)
+	f.awaitContent("db@server:1")
+	return f
+}
+
+func (f *connectFake) UpdateTraffic(*mesh.Traffic) {}
+
+func (f *connectFake) UpdateAccess(access *mesh.Access) {
+	f.consul.edit(func() {
+		if f.accesses == nil && f.states != nil {
+			f.t.Error("the catalog was reported before the rules")
+		}
+		f.accesses = append(f.accesses, access)
+	})
+}
+
+// change wakes the blocking queries, which a change of rights alone does not.
+func (f *connectFake) change(change func()) { f.consul.edit(func() { change(); f.version++ }) }
+
+func describeAccess(access *mesh.Access) string {
+	words := []string{"root=" + strings.TrimSpace(access.Trust.Active), fmt.Sprint("known=", access.Known)}
+	for destination, intentions := range access.Intentions {
+		for _, intention := range intentions {
+			words = append(words, intention.Source+">"+destination)
+		}
+	}
+	slices.Sort(words[2:])
+	for _, problem := range access.Problems {
+		words = append(words, "problem:"+problem.Subject)
+	}
+	return strings.Join(words, " ")
+}
+
+func (f *connectFake) awaitAccess(want string) (access *mesh.Access) {
+	f.t.Helper()
+	f.await(want, func() bool {
+		access = f.accesses[len(f.accesses)-1]
+		return describeAccess(access) == want
+	})
+	return access
+}
+
+func (f *connectFake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	path := strings.TrimPrefix(r.URL.Path, "/v1/")
+	if !strings.HasPrefix(path, "connect/") && !strings.HasPrefix(path, "agent/") {
+		f.consul.ServeHTTP(w, r)
+		return
+	}
+	f.consul.mu.Lock()
+	defer f.consul.mu.Unlock()
+	if !f.consul.await(r.Context().Done(), func() bool { return r.URL.Query().Get("index") != fmt.Sprint(f.version) }) {
+		return
+	}
+	w.Header().Set("X-Consul-Index", fmt.Sprint(f.version))
+	w.Header().Set("X-Consul-LastContact", "0")
+	if f.aclDefault != "" {
+		w.Header().Set("X-Consul-Default-ACL-Policy", f.aclDefault)
+	}
+	status, body := f.answer(path, r)
+	w.WriteHeader(status)
+	_, _ = io.WriteString(w, body)
+}
+
+func (f *connectFake) hides(destination string) bool {
+	return slices.Contains(f.hidden, destination) || slices.Contains(f.hidden, "*")
+}
+
+func (f *connectFake) answer(path string, r *http.Request) (int, string) {
+	name, isLeaf := strings.CutPrefix(path, "agent/connect/ca/leaf/")
+	switch {
+	case f.off:
+		return http.StatusInternalServerError, "Connect must be enabled in order to use this endpoint"
+	case path == "connect/ca/roots":
+		return http.StatusOK, fmt.Sprintf(`{"TrustDomain":"x.consul","Roots":[{"RootCert":%q,"Active":true},{"RootCert":"earlier\n"}]}`, f.root)
+	case path == "connect/intentions":
+		var visible []wireIntention
+		for _, pair := range f.listed {
+			if source, destination, _ := strings.Cut(pair, ">"); !f.hides(destination) {
+				visible = append(visible, wireIntention{wireParties: wireParties{SourceName: source, DestinationName: destination}, Action: "deny"})
+			}
+		}
+		return http.StatusOK, string(encode(visible))
+	case path == "connect/intentions/match":
+		if f.onProof(); !slices.ContainsFunc(r.URL.Query()["name"], f.hides) {
+			return http.StatusOK, "{}"
+		}
+	case path == "connect/intentions/check":
+		return http.StatusOK, fmt.Sprintf(`{"Allowed":%t}`, f.checkAllows)
+	case path == "agent/self" && f.agent != "":
+		return http.StatusOK, f.agent
+	case isLeaf && name != "forbidden":
+		f.leafTokens[name] = r.Header.Get("X-Consul-Token")
+		return http.StatusOK, leafFor(strings.Replace(name, "mistaken", "other", 1))
+	}
+	return http.StatusForbidden, "Permission denied"
+}
+
+func leafFor(name string) string {
+	key := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
+	template := &x509.Certificate{NotAfter: time.Unix(4e9, 0), URIs: []*url.URL{{Scheme: "spiffe", Host: "x.consul", Path: "/ns/default/dc/dc1/svc/" + name}}}
+	certificate, _ := x509.CreateCertificate(strings.NewReader(strings.Repeat("1", 64)), template, template, key.Public(), key)
+	private, _ := x509.MarshalPKCS8PrivateKey(key)
+	return fmt.Sprintf(`{"CertPEM":%q,"PrivateKeyPEM":%q}`,
+		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}))
+}
+
+func TestRootsAndIntentionsAreFollowed(t *testing.T) {
+	t.Parallel()
+	f := followConnect(t, func(f *connectFake) { f.listed = []string{"web>db"} })
+	want := mesh.Trust{Domain: "x.consul", Datacenter: "dc1", Roots: "earlier\nfirst\n", Active: "first\n"}
+	if got := f.awaitAccess("root=first known=true web>db").Trust; got != want {
+		t.Errorf("trust is %+v, want %+v", got, want)
+	}
+	f.change(func() { f.root, f.listed = "second", []string{"*>db", "web>*"} })
+	f.awaitAccess("root=second known=true *>db web>*")
+	f.change(func() { f.off = true })
+	f.awaitAccess("root=second known=true *>db web>* problem:intentions problem:Connect CA")
+	f.change(func() { f.off, f.listed = false, nil })
+	f.awaitAccess("root=second known=true")
+}
+
+func TestConsulWithoutConnectIsNoProblem(t *testing.T) {
+	t.Parallel()
+	followConnect(t, func(f *connectFake) { f.off = true }).awaitAccess("root= known=false")
+}
+
+func TestMissingRightsEraseNoIntention(t *testing.T) {
+	for _, hidden := range []string{"*", "db"} {
+		t.Run(hidden, func(t *testing.T) {
+			t.Parallel()
+			f := followConnect(t, func(f *connectFake) { f.listed, f.hidden = []string{"web>db"}, []string{hidden} })
+			f.awaitAccess("root=first known=false problem:intentions")
+			f.consul.edit(func() { f.hidden = nil })
+			f.awaitAccess("root=first known=true web>db")
+
+			// The list is no shorter for this.
+			f.change(func() { f.listed, f.hidden = append(f.listed, "web>cache"), []string{hidden} })
+			f.awaitAccess("root=first known=true web>db problem:intentions")
+
+			// The rights come back between a list and its proof.
+			f.consul.edit(func() { f.onProof = func() { f.hidden = nil } })
+			f.awaitAccess("root=first known=true web>cache web>db")
+			f.await("no report to have lacked the intention", func() bool {
+				return !slices.ContainsFunc(f.accesses, func(a *mesh.Access) bool { return a.Known && len(a.Intentions["db"]) == 0 })
+			})
+		})
+	}
+}
+
+func TestDefaultPolicy(t *testing.T) {
+	const silent, denying = `{}`, `{"DebugConfig":{"DefaultIntentionPolicy":"deny"}}`
+	for name, test := range map[string]struct {
+		checkAllows, wildcard bool
+		aclDefault, agent     string
+		want                  mesh.Policy
+	}{
+		"1.7 allows":                     {checkAllows: true, want: mesh.Allow},
+		"1.7 denies":                     {want: mesh.Deny},
+		"1.7 behind a wildcard":          {wildcard: true},
+		"later, behind a wildcard":       {wildcard: true, aclDefault: "allow", agent: silent, want: mesh.Allow},
+		"later, with its own setting":    {checkAllows: true, aclDefault: "allow", agent: denying, want: mesh.Deny},
+		"later, allows and hides":        {checkAllows: true, aclDefault: "allow"},
+		"later, denies and hides":        {aclDefault: "deny", want: mesh.Deny},
+		"later, with ACLs off after all": {checkAllows: true, aclDefault: "deny", agent: silent, want: mesh.Allow},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			want := "root=first known=true"
+			f := followConnect(t, func(f *connectFake) {
+				if f.checkAllows, f.aclDefault, f.agent = test.checkAllows, test.aclDefault, test.agent; test.wildcard {
+					f.listed, want = []string{"*>*"}, want+" *>*"
+				}
+			})
+			if got := f.awaitAccess(want).Default; got != test.want {
+				t.Errorf("got %q, want %q", got, test.want)
+			}
+		})
+	}
+}
+
+func (f *connectFake) issue(ctx context.Context, name, token string) (mesh.Leaf, error) {
+	return f.source.(mesh.Issuer).Issue(ctx, mesh.Identity{Authority: mesh.Consul, Service: serviceName(name)}, token)
+}
+
+func TestLeavesStayWithinTheirConnections(t *testing.T) {
+	t.Parallel()
+	const services = 1000
+	f := followConnect(t, func(*connectFake) {})
+	var issuing sync.WaitGroup
+	for i := range services {
+		issuing.Go(func() {
+			if leaf, err := f.issue(t.Context(), fmt.Sprint("s", i), strings.Repeat("proxy", i%2)); err != nil || leaf.NotAfter.Unix() != 4e9 {
+				t.Errorf("the leaf ends at %v, and the error is %v", leaf.NotAfter, err)
+			}
+		})
+	}
+	issuing.Wait()
+	f.consul.edit(func() {
+		if budget := blockingQueries + parallelReads + accessConnections + leafConnections; f.connections > budget {
+			t.Errorf("%d connections were opened, want at most %d", f.connections, budget)
+		}
+		if len(f.leafTokens) != services || f.leafTokens["s0"] != "own" || f.leafTokens["s1"] != "proxy" {
+			t.Errorf("%d leaves were fetched, the first two with %q and %q", len(f.leafTokens), f.leafTokens["s0"], f.leafTokens["s1"])
+		}
+	})
+}
+
+func TestLeavesThatCannotBeHad(t *testing.T) {
+	t.Parallel()
+	f := followConnect(t, func(*connectFake) {})
+	for name, want := range map[string]string{
+		"forbidden": "the proxy's token needs service:write on forbidden",
+		"mistaken":  "want one for mistaken",
+		"a/../db":   "has no identity",
+	} {
+		if _, err := f.issue(t.Context(), name, "secret"); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%s: got %v, want %q", name, err, want)
+		}
+	}
+}

@@ -1,0 +1,134 @@
+package consul
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/mesh"
+)
+
+// wireParties are what tells one intention from another.
+type wireParties struct {
+	SourceName, SourceNS, SourcePartition, SourcePeer, SourceSamenessGroup string
+	DestinationName, DestinationNS, DestinationPartition                   string
+}
+
+type wireIntention struct {
+	wireParties
+	SourceType  string
+	Action      string
+	Permissions []json.RawMessage
+	JWT         *wireJWT
+}
+
+type wireJWT struct{ Providers []json.RawMessage }
+
+func (j *wireJWT) required() bool { return j != nil && len(j.Providers) > 0 }
+
+func plainName(name string) bool { return name != "" && !strings.Contains(name, "/") }
+
+// coversDefault is for a namespace or a partition.
+func coversDefault(scope string) bool {
+	return scope == "" || scope == "default" || scope == mesh.Anyone
+}
+
+// rank is lower for the intention that Consul prefers, among those with one destination name.
+func (p wireParties) rank() (rank int) {
+	for _, vague := range []bool{p.DestinationNS == mesh.Anyone, p.SourceNS == mesh.Anyone, p.SourceName == mesh.Anyone, p.SourceSamenessGroup != ""} {
+		if rank *= 2; vague {
+			rank++
+		}
+	}
+	return rank
+}
+
+// foreignSource names where the source is, unless it can be a service of this catalog.
+func (p wireParties) foreignSource() string {
+	switch {
+	case p.SourcePeer != "":
+		return "peer " + p.SourcePeer
+	case !coversDefault(p.SourcePartition):
+		return "partition " + p.SourcePartition
+	case !coversDefault(p.SourceNS):
+		return "namespace " + p.SourceNS
+	}
+	return ""
+}
+
+func mapIntentions(listed []wireIntention) *rules {
+	slices.SortStableFunc(listed, func(a, b wireIntention) int {
+		return cmp.Or(cmp.Compare(a.DestinationName, b.DestinationName), cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.SourceName, b.SourceName))
+	})
+	r := &rules{listed: listed, intentions: map[string][]mesh.Intention{}}
+	decided := map[[2]string]bool{}
+	for _, wire := range listed {
+		source, destination := wire.SourceName, wire.DestinationName
+		if !coversDefault(wire.DestinationNS) || !coversDefault(wire.DestinationPartition) {
+			continue
+		}
+		if where := wire.foreignSource(); where != "" {
+			r.report(wire, "its source is in "+where+", which is not supported",
+				"leave the destination's sidecars with Consul; Muster's admit no caller from there")
+			continue
+		}
+		if decided[[2]string{source, destination}] || decided[[2]string{mesh.Anyone, destination}] {
+			continue
+		}
+		decided[[2]string{source, destination}] = true
+		intention, err := wire.intention()
+		if err != nil {
+			r.report(wire, err.Error(), "change the intention, or leave the destination's sidecars with Consul; until then it denies")
+			intention = mesh.Intention{Source: source}
+		}
+		r.intentions[destination] = append(r.intentions[destination], intention)
+	}
+	for _, intentions := range r.intentions {
+		slices.SortFunc(intentions, func(a, b mesh.Intention) int { return cmp.Compare(a.Source, b.Source) })
+	}
+	return r
+}
+
+func (r *rules) report(wire wireIntention, cause, fix string) {
+	r.problems = append(r.problems, catalog.Problem{Subject: fmt.Sprintf("intention %s => %s", wire.SourceName, wire.DestinationName), Cause: cause, Fix: fix})
+}
+
+func (w wireIntention) intention() (intention mesh.Intention, err error) {
+	intention.Source = w.SourceName
+	switch {
+	case w.SourceSamenessGroup != "":
+		// The group may well hold the local service of that name.
+		return intention, fmt.Errorf("its source is in sameness group %s, which is not supported", w.SourceSamenessGroup)
+	case cmp.Or(w.SourceType, "consul") != "consul":
+		return intention, fmt.Errorf("source type %q is not supported", w.SourceType)
+	case w.JWT.required():
+		return intention, errJWT
+	case len(w.Permissions) == 0:
+		intention.Allows, err = allows(w.Action)
+		return intention, err
+	case w.Action != "":
+		return intention, errors.New("it has both an action and permissions")
+	}
+	for i, raw := range w.Permissions {
+		permission, err := mapPermission(raw)
+		if err != nil {
+			return intention, fmt.Errorf("permission %d: %w", i+1, err)
+		}
+		intention.Permissions = append(intention.Permissions, permission)
+	}
+	return intention, nil
+}
+
+var errJWT = errors.New("it requires a JWT, which is not supported")
+
+func allows(action string) (bool, error) {
+	policy := knownPolicy(action)
+	if policy == "" {
+		return false, fmt.Errorf("action %q is neither allow nor deny", action)
+	}
+	return policy == mesh.Allow, nil
+}
