@@ -132,6 +132,33 @@ func TestMembersKeepTheirOwnRoutesAndProblems(t *testing.T) {
 	})
 }
 
+func TestAMemberOnStandbyDoesNotOutvoteTheOneThatServes(t *testing.T) {
+	run(t, 2, func(h *harness) {
+		expect := func(protocol catalog.Protocol, path string) {
+			h.t.Helper()
+			if pool := h.published()["shop"]; pool == nil || pool.Protocol != protocol || pool.Check.Path != path {
+				h.t.Errorf("the pool is %+v, want %s and %s", pool, protocol, path)
+			}
+			h.expectProblems("s0+s1 its instances disagree on the check", "s0+s1 its instances disagree on the protocol")
+		}
+		h.register(0, registered("shop", "muster.protocol=http muster.check.path=/old", 1))
+		h.register(1, registered("shop", "muster.protocol=http2 muster.check.path=/new", 2, 3))
+		h.setPools(shop(share("s0", "", 100), share("s1", "", 0)))
+		expect("http", "/old")
+		h.setPools(shop(share("s0", "", 0), share("s1", "", 100)))
+		expect("http2", "/new")
+		h.setPools(shop(PoolMember{Source: "s0"}, PoolMember{Source: "s1", Priority: 1}))
+		expect("http", "/old")
+
+		failing := registered("shop", "muster.protocol=http muster.check.path=/old", 1)
+		failing.Instances[0].Conditions = []catalog.Condition{{Health: catalog.Critical}}
+		h.register(0, failing)
+		if pool := h.published()["shop"]; pool.Protocol != "http2" || pool.Check.Path != "/new" {
+			t.Errorf("after a failover, the pool is %+v", pool)
+		}
+	})
+}
+
 func TestARegisteredServiceKeepsItsNameFromAnAlias(t *testing.T) {
 	run(t, 2, func(h *harness) {
 		h.setPools(shop(PoolMember{Source: "s0", Name: "web"}))

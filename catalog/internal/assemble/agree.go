@@ -2,6 +2,7 @@ package assemble
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/muster/muster/catalog"
@@ -61,19 +62,40 @@ func (a *assembly) agreeOnCluster(voters []member) {
 	var protocols ballot[catalog.Protocol]
 	var checks ballot[routing.Check]
 	// It is the instances that get traffic which have to be spoken to in their own protocol.
-	anyPasses := slices.ContainsFunc(voters, member.passes)
+	anyPasses, votes := slices.ContainsFunc(voters, member.passes), votesByTier(voters)
 	for _, m := range slices.SortedStableFunc(slices.Values(voters), func(a, b member) int { return cmp.Compare(a.Sequence, b.Sequence) }) {
 		if protocol := m.protocol(); m.passes() || !anyPasses {
-			protocols.vote(cmp.Or(string(protocol), "none given"), protocol)
+			protocols.vote(cmp.Or(string(protocol), "none given"), protocol, votes(m))
 		}
 		if check := m.settings.Check.Check; check.Type != "" {
-			checks.vote(describeCheck(check), check)
+			checks.vote(describeCheck(check), check, votes(m))
 		}
 	}
 	a.result.Protocol, a.result.Check = protocols.winner(a, "the protocol"), checks.winner(a, "the check")
 	a.result.Meshed = slices.ContainsFunc(voters, member.hasInboundSidecar)
 	if a.result.Meshed && slices.ContainsFunc(voters, func(m member) bool { return !m.hasInboundSidecar() }) {
 		a.serviceProblem("only some of its instances have an inbound sidecar, and the others get no traffic", "give all instances a sidecar, or none")
+	}
+}
+
+// votesByTier lets each instance of the tier that gets a pool's traffic outvote all on standby.
+func votesByTier(voters []member) func(member) int {
+	lead, standby := uint16(math.MaxUint16), 0
+	for _, m := range voters {
+		if m.passes() {
+			lead = min(lead, m.tier)
+		}
+	}
+	for _, m := range voters {
+		if m.tier != lead {
+			standby++
+		}
+	}
+	return func(m member) int {
+		if m.tier == lead {
+			return standby + 1
+		}
+		return 1
 	}
 }
 

@@ -37,6 +37,8 @@ type member struct {
 	*catalog.Instance
 	settings *nativetags.Settings
 	proxy    *catalog.Proxy
+	// tier is that of its part of a pool.
+	tier uint16
 }
 
 func (m member) hasInboundSidecar() bool {

@@ -36,8 +36,8 @@ func (b *ballots[K, T]) on(key K) *ballot[T] {
 	return b.byKey[key]
 }
 
-func (b *ballot[T]) vote(description string, value T) {
-	b.add(candidate[T]{description: description, value: value, meaning: value, votes: 1})
+func (b *ballot[T]) vote(description string, value T, votes int) {
+	b.add(candidate[T]{description: description, value: value, meaning: value, votes: votes})
 }
 
 func (b *ballot[T]) add(c candidate[T]) {

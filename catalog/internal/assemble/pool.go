@@ -43,7 +43,7 @@ func Pool(name catalog.ServiceName, source string, sourceRank int, parts []Part,
 	assemblies := make([]*assembly, len(parts))
 	for i, part := range parts {
 		assemblies[i] = whole.read(part.Input)
-		assemblies[i].part = part.placement()
+		assemblies[i].place(part.placement())
 	}
 	whole.agree(assemblies)
 	for _, a := range assemblies {
@@ -56,6 +56,13 @@ func Pool(name catalog.ServiceName, source string, sourceRank int, parts []Part,
 	dropSharedAddresses(endpoints)
 	explainParts(endpoints)
 	return whole.result
+}
+
+func (a *assembly) place(part merged.Part) {
+	a.part = part
+	for i := range a.instances {
+		a.instances[i].tier = part.Tier
+	}
 }
 
 // dropSharedSidecars keeps one sidecar for an instance that two sources report under one identity.
