@@ -60,14 +60,15 @@ func (f recordFields) metaNow(nodes []NodeMeta) map[string]string {
 }
 
 // Diff lists what would differ if the bootstrap were written again with these options. Where they
-// leave out an explicit setting, the Envoy version or all given meta, the record's stay.
+// leave out an explicit setting or the Envoy version, the record's stay. So does its meta, under
+// theirs, unless they have a MetaFile.
 func (r Record) Diff(options Options) ([]Change, error) {
 	f := r.fields
-	if len(options.Meta)+len(options.MetaFile) == 0 {
+	if options.MetaFile == nil {
 		if len(f.Sources) > 0 && len(options.Catalog.Nodes) == 0 {
 			return nil, errors.New("the bootstrap took node meta from a catalog: name that source, and for a gateway its node")
 		}
-		options.Meta, options.MetaFile = f.metaNow(options.Catalog.Nodes), f.MetaFile
+		options.Meta, options.MetaFile = overlay(f.metaNow(options.Catalog.Nodes), options.Meta), f.MetaFile
 	}
 	options.Explicit = Launch{
 		Image:       cmp.Or(options.Explicit.Image, f.Explicit.Image),

@@ -2,6 +2,7 @@ package bootstrap
 
 import (
 	"fmt"
+	"maps"
 	"strings"
 )
 
@@ -42,6 +43,27 @@ var separators = strings.NewReplacer(".", "_", "-", "_")
 
 func sameKey(a, b string) bool {
 	return len(a) == len(b) && separators.Replace(a) == separators.Replace(b)
+}
+
+func hasKey(meta map[string]string, key string) bool {
+	for candidate := range meta {
+		if sameKey(candidate, key) {
+			return true
+		}
+	}
+	return false
+}
+
+// overlay lets a key of over replace that of under in any spelling.
+func overlay(under, over map[string]string) map[string]string {
+	both := map[string]string{}
+	maps.Copy(both, over)
+	for key, value := range under {
+		if !hasKey(over, key) {
+			both[key] = value
+		}
+	}
+	return both
 }
 
 // find prefers the key's exact spelling.

@@ -59,7 +59,7 @@ func newRecord(options Options, r *resolver, launch Launch) (string, error) {
 		fields.Explicit.Image = launch.Image
 	}
 	for _, key := range r.consulted {
-		if slices.ContainsFunc(slices.Collect(maps.Keys(options.Meta)), func(given string) bool { return sameKey(given, key) }) {
+		if hasKey(options.Meta, key) {
 			_, fields.Meta[key] = layer{values: options.Meta}.find(key)
 		}
 		if _, value := (layer{values: options.MetaFile}).find(key); value != "" {
