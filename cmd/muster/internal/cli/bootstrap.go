@@ -102,7 +102,7 @@ func (b *bootstrapFlags) writePlan(command *cobra.Command, c *config.Config) (er
 		mode = keepMode
 	case "systemd":
 		document, err = b.systemdUnit(c, plan)
-		mode = keepMode
+		mode = unitMode(c)
 	case "docker":
 		document, err = launcher.Docker(plan, sockets)
 	}
@@ -149,6 +149,15 @@ func (b *bootstrapFlags) systemdUnit(c *config.Config, plan *bootstrap.Plan) (_ 
 		return nil, err
 	}
 	return launcher.Systemd(unit, plan)
+}
+
+// unitMode is private where the address of a source, which the unit may repeat, has a password.
+func unitMode(c *config.Config) os.FileMode {
+	addresses := append([]string{c.Consul.Address, c.Nomad.Address}, c.Marathon.URLs...)
+	if slices.ContainsFunc(addresses, func(address string) bool { return strings.Contains(address, "@") }) {
+		return privateMode
+	}
+	return keepMode
 }
 
 // nomadTasks reads no catalog: the job is not placed yet, so it has no node and no registration.
