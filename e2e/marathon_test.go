@@ -130,3 +130,37 @@ func TestMarathonConsulTreeRoutesInBothSpellings(t *testing.T) {
 	rig.Check(t, err)
 	request.AwaitBackends(t, "new")
 }
+
+func TestMarathonCredentialsComeFromFiles(t *testing.T) {
+	t.Parallel()
+	marathon := marathontest.Start(t, marathontest.Options{})
+	setTask := func(id string) {
+		marathon.SetApps(marathontest.App{ID: "/web", Tasks: []marathontest.Task{{ID: id, Host: "127.0.0.1", Ports: []int{1}}}})
+	}
+	setTask("web-1")
+
+	marathon.RequireAuthorization("Basic bXVzdGVyOm9wZW4tc2VzYW1l")
+	withPassword := func(password string) rig.Command {
+		return rig.Muster("endpoints", "--marathon", marathon.URL, "--marathon-username", "muster", "--marathon-password-file", rig.WriteFile(t, "password", password))
+	}
+	expectAll(t, withPassword("open-sesame\r\n").Output(t), "web-1")
+	for password, want := range map[string]string{"open-barley": "401", "\n": "is empty"} {
+		if result := withPassword(password).Run(t); result.Code != 1 || !strings.Contains(result.Stderr, want) || strings.Contains(result.Stderr, "open-") {
+			t.Errorf("with the password %q: %+v", password, result)
+		}
+	}
+
+	marathon.RequireAuthorization("token=first-sesame")
+	token := rig.WriteFile(t, "token", "first-sesame\n")
+	server := rig.Serve(t, "--marathon", marathon.URL, "--marathon-token-file", token, "--verbosity", "debug")
+	server.AwaitEndpoint(t, "web", func(e rig.Endpoint) bool { return e.ID == "web-1" })
+	marathon.RequireAuthorization("token=second-sesame")
+	setTask("web-2")
+	server.AwaitProblem(t, "source marathon", "401")
+	server.AwaitEndpoint(t, "web", func(e rig.Endpoint) bool { return e.ID == "web-1" && e.Serving })
+	rig.Rewrite(t, token, "second-sesame\n")
+	server.AwaitEndpoint(t, "web", func(e rig.Endpoint) bool { return e.ID == "web-2" })
+	if shown := server.Output() + server.Ask(t, "status", "--json"); strings.Contains(shown, "sesame") {
+		t.Errorf("a token shows in:\n%s", shown)
+	}
+}

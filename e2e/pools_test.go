@@ -147,3 +147,70 @@ func TestAServiceMovesFromMarathonToNomad(t *testing.T) {
 		}
 	}
 }
+
+const meshedVersion = `
+services:
+  - name: %s
+    tags: [muster.host=shop.test, muster.tcp_port=%d, muster.protocol=http, muster.sidecar.port=%d]
+    instances: [{id: %s, address: 127.0.0.1, port: %d}]
+`
+
+func TestAPoolOfSidecarsIsMadeAndUnmadeUnderLoad(t *testing.T) {
+	t.Parallel()
+	gateway, tcpPort, upstream := newEdge(t), rig.FreePort(t), rig.FreePort(t)
+	version := func(service, id string) string {
+		return fmt.Sprintf(meshedVersion, service, tcpPort, rig.FreePort(t), id, rig.StartBackend(t, id).Port)
+	}
+	caller := fmt.Sprintf("  - {name: caller, tags: [muster.upstream.legacy=%d], instances: [{id: caller, address: 127.0.0.1, port: 1}]}", upstream)
+	first, second := rig.WriteFile(t, "first.yaml", version("legacy", "old")+caller), rig.WriteFile(t, "second.yaml", "services: []")
+	const unpooled = "mesh: plaintext\n"
+	pooled := func(old, next int) string {
+		return unpooled + fmt.Sprintf("pools: [{service: shop, members: [{source: 'file:%s', name: legacy, share: %d}, {source: 'file:%s', share: %d}]}]", first, old, second, next)
+	}
+	file := rig.WriteFile(t, "muster.yaml", unpooled)
+	server := rig.Serve(t, "--config", file, "--file", first, "--file", second, gateway.flag())
+	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
+	server.RunEnvoy(t, rig.StateOfTheWorld, append([]string{"--sidecar-for", "caller"}, noDrainTime...)...)
+	old := server.RunEnvoy(t, rig.StateOfTheWorld, append([]string{"--sidecar-for", "legacy"}, noDrainTime...)...)
+	requests := []rig.Request{gateway.request("shop.test", "/"), local(tcpPort), local(upstream)}
+	expect := func(proxies int, backends ...string) {
+		t.Helper()
+		server.AwaitSynced(t, proxies)
+		for _, request := range requests {
+			request.AwaitBackends(t, backends...)
+		}
+	}
+	expect(3, "old")
+	for _, request := range requests {
+		defer request.KeepSending(t)()
+	}
+	held := rig.Hold(t, rig.Local(upstream))
+	held.Expect(t, "old")
+
+	rig.Rewrite(t, file, pooled(100, 0))
+	server.AwaitEndpoint(t, "legacy", func(e rig.Endpoint) bool { return e.Service == "shop" })
+	expect(3, "old")
+	held.Expect(t, "old")
+
+	rig.Rewrite(t, second, version("shop", "new"))
+	next := server.RunEnvoy(t, rig.Delta, "--sidecar-for", "new")
+	expect(4, "old")
+	stream := rig.Hold(t, rig.Local(tcpPort))
+	stream.Expect(t, "old")
+	rig.Rewrite(t, file, pooled(50, 50))
+	expect(4, "old", "new")
+	rig.Rewrite(t, file, pooled(0, 100))
+	expect(4, "new")
+	stream.Expect(t, "old")
+	server.AwaitNoProblems(t)
+
+	// Without the pool, the first source's service has the routes.
+	rig.Rewrite(t, file, unpooled)
+	expect(4, "old")
+	held.Expect(t, "old")
+	for _, sidecar := range []*rig.Envoy{old, next} {
+		if sidecar.Sum(t, `^cluster\.~app\.upstream_rq_total$`) == 0 || sidecar.Sum(t, `^listener_manager\.listener_(modified|removed)$`) != 0 {
+			t.Errorf("a sidecar was passed by, or its listener was replaced: %v", sidecar.Stats(t, `^listener_manager\.`))
+		}
+	}
+}
