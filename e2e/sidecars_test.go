@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -159,19 +160,19 @@ func TestConnectProxySettingsReachEnvoy(t *testing.T) {
 	})
 }
 
-func TestMeshIsClosedUnlessAskedFor(t *testing.T) {
+func TestWithNoAuthorityTheMeshStaysClosed(t *testing.T) {
 	t.Parallel()
-	consul, gateway := rig.StartConsul(t, rig.ConsulOptions{}), newEdge(t)
-	consul.Register(t, withSidecar("web", rig.StartBackend(t, "web-1"), rig.FreePort(t), calling(), "muster.host=web.test"))
-	server := rig.Serve(t, "--consul", consul.Addr, gateway.flag())
+	gateway := newEdge(t)
+	catalog := catalogOf(t, map[string]string{"web": fmt.Sprint("muster.host=web.test, muster.sidecar.port=", rig.FreePort(t))})
+	server := rig.Serve(t, "--file", rig.WriteFile(t, "catalog.yaml", catalog), gateway.flag())
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
-	server.StartEnvoy(t, rig.Delta, "--sidecar-for", "web-1")
+	server.StartEnvoy(t, rig.Delta, "--sidecar-for", "web")
 
-	server.AwaitProblem(t, "proxy web-1", "--mesh plaintext")
+	server.AwaitProblem(t, "proxy web", "muster ca init")
 	gateway.request("web.test", "/").Expect(t, http.StatusServiceUnavailable)
 }
 
-func TestAllowListRefusesAllInboundTraffic(t *testing.T) {
+func TestWithoutMTLSAnAllowListRefusesAllInboundTraffic(t *testing.T) {
 	inBothProtocols(t, func(t *testing.T, protocol rig.Protocol) {
 		consul, app, inbound := rig.StartConsul(t, rig.ConsulOptions{}), rig.StartBackend(t, "db-1"), rig.FreePort(t)
 		consul.Register(t, withSidecar("db", app, inbound, calling()))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/internal/seeded"
 )
@@ -32,13 +33,18 @@ func (c randomCatalog) change(t *rapid.T) merged.Change {
 		changed[named(name)] = drawBackend(t, name)
 	}
 	maps.Copy(c, changed)
-	return merged.NewChange(changed)
+	return unencrypted(merged.NewChange(changed))
 }
 
 func (c randomCatalog) whole() merged.Change {
 	present := maps.Clone(c)
 	maps.DeleteFunc(present, func(_ catalog.ServiceName, s *merged.Service) bool { return s == nil })
-	return merged.NewChange(present)
+	return unencrypted(merged.NewChange(present))
+}
+
+// unencrypted is for the model of Envoy, which asks for no secrets.
+func unencrypted(change merged.Change) merged.Change {
+	return merged.WithMesh(change, mesh.State{Plaintext: true})
 }
 
 func drawBackend(t *rapid.T, name string) *merged.Service {

@@ -6,6 +6,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
 )
 
 // dialAPI asks as gRPC does, for each name once the one before it has led there.
@@ -38,6 +39,7 @@ func TestAGRPCClientFollowsTheServicesThatItNames(t *testing.T) {
 
 func TestAGRPCClientKeepsItsClusterUntilItHasTheNext(t *testing.T) {
 	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.Apply(unencrypted(merged.NewChange(nil)))
 		f.put(backend("api", 1))
 		c := dialAPI(f)
 		f.put(meshed(backend("api", 2)))

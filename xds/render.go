@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
@@ -21,8 +22,10 @@ type Resources struct {
 	Endpoints []*endpointv3.ClusterLoadAssignment
 	Listeners []*listenerv3.Listener
 	Routes    []*routev3.RouteConfiguration
-	// Secrets name the server's files in place of their content.
+	// Secrets name the server's files in place of their content. Those of the mesh are left out.
 	Secrets []*tlsv3.Secret
+	// Extensions are the rules on who may call.
+	Extensions []*corev3.TypedExtensionConfig
 }
 
 // Render returns what a proxy would be sent now, whether or not it is connected.
@@ -42,7 +45,8 @@ func (s *Server) Render(identity catalog.ProxyIdentity) (*Resources, error) {
 		decode(sets[resource.Endpoints], &r.Endpoints),
 		decode(sets[resource.Listener], &r.Listeners),
 		decode(sets[resource.RouteTable], &r.Routes),
-		decode(sets[resource.Secret], &r.Secrets))
+		decode(sets[resource.Secret], &r.Secrets),
+		decode(sets[resource.Extension], &r.Extensions))
 }
 
 func decode[M any, P interface {

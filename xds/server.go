@@ -19,10 +19,12 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/xds/internal/ads"
 	"github.com/muster/muster/xds/internal/cache"
+	"github.com/muster/muster/xds/internal/certs"
 )
 
 const (
@@ -44,8 +46,9 @@ type Options struct {
 
 // Server is safe for concurrent use. It sends nothing before the first change has been applied.
 type Server struct {
-	cache *cache.Cache
-	ads   *ads.Server
+	cache  *cache.Cache
+	leaves *certs.Store
+	ads    *ads.Server
 }
 
 // NewServer checks the options and returns a server that is not ready.
@@ -58,11 +61,21 @@ func NewServer(options Options) (*Server, error) {
 	cacheMetrics, adsMetrics := newMetrics(options.Metrics)
 	c := cache.New(cacheMetrics, logger)
 	c.SetFleets(fleets)
-	return &Server{cache: c, ads: ads.NewServer(c, adsMetrics, logger)}, nil
+	leaves := certs.New(sealed.Open(options.Issuers), c.SetLeaf, logger)
+	s := &Server{cache: c, leaves: leaves, ads: ads.NewServer(c, leaves, adsMetrics, logger)}
+	if options.Metrics != nil {
+		options.Metrics.MustRegister(expiries{s})
+	}
+	return s, nil
 }
 
 // Apply takes in a change and tells the proxies that it concerns. It waits for none of them.
-func (s *Server) Apply(change watch.Change) { s.cache.Apply(change) }
+func (s *Server) Apply(change watch.Change) {
+	s.cache.Apply(change)
+	if state := merged.ChangedMesh(change); state != nil {
+		s.leaves.Follow(*state)
+	}
+}
 
 // SetGateways replaces the fleets, or returns an error and keeps the old ones. Connected gateways
 // get what has changed, and those of a fleet that is gone keep what they have.

@@ -56,7 +56,7 @@ func (s *Server) Proxies() []ProxyStatus {
 // Problems lists conflicts between services, and proxies that are in trouble. Mistakes within one
 // registration are the watcher's to report.
 func (s *Server) Problems() []catalog.Problem {
-	return append(s.cache.Problems(), s.ads.Problems()...)
+	return append(append(s.cache.Problems(), s.leaves.Problems()...), s.ads.Problems()...)
 }
 
 func proxyStatus(stream ads.Status) ProxyStatus {

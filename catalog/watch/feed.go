@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/problemlog"
 )
 
@@ -41,6 +42,8 @@ type feed struct {
 	nodes       []catalog.Node
 	ownProblems []catalog.Problem
 	unseen      map[catalog.ServiceName]*catalog.Service
+	access      *mesh.Access
+	traffic     *mesh.Traffic
 }
 
 func newFeed(source catalog.Source, signal func(), problems *problemlog.Log[string]) *feed {
@@ -77,13 +80,18 @@ func (f *feed) Update(update catalog.Update) {
 	if update.Complete || update.Nodes != nil {
 		f.nodes = update.Nodes
 	}
-	f.ownProblems = slices.Clone(update.Problems)
-	for i := range f.ownProblems {
-		f.ownProblems[i].Source = cmp.Or(f.ownProblems[i].Source, f.source.Name())
-	}
+	f.ownProblems = f.withSource(update.Problems)
 	f.ready, f.failure, f.updatedAt = f.ready || update.Complete, nil, time.Now()
 	f.problems.Set(f.source.Name(), f.ownProblems)
 	f.signal()
+}
+
+func (f *feed) withSource(problems []catalog.Problem) []catalog.Problem {
+	problems = slices.Clone(problems)
+	for i := range problems {
+		problems[i].Source = cmp.Or(problems[i].Source, f.source.Name())
+	}
+	return problems
 }
 
 func (f *feed) remove(name catalog.ServiceName) {

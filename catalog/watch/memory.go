@@ -27,15 +27,34 @@ func (s *store) remember(name catalog.ServiceName, service *merged.Service) *mer
 	if !previous.Departed {
 		s.departures[name] = time.Now().Add(departureMemory)
 	}
-	return &merged.Service{Name: name, Departed: true, Protocol: previous.Protocol, Meshed: previous.Meshed}
+	return &merged.Service{Name: name, Departed: true, Protocol: previous.Protocol, Meshed: previous.Meshed, Identities: previous.Identities}
 }
 
-// expireDepartures runs with each change, which is soon enough to bound the memory.
-func (s *store) expireDepartures(now time.Time) {
-	for name, until := range s.departures {
-		if now.After(until) {
-			delete(s.departures, name)
-			s.dirty[name] = true
+// proxyMemory outlasts the gap between the removal of a sidecar and that of its instance, or its return.
+const proxyMemory = time.Minute
+
+// losesProxies notes a service that would now be dialled in plain text because its proxies have gone.
+func (s *store) losesProxies(name catalog.ServiceName, service *merged.Service) bool {
+	if service != nil && service.Connect {
+		delete(s.unmeshed, name)
+	}
+	_, noted := s.unmeshed[name]
+	if previous := s.published[name]; noted || previous == nil || !previous.Connect || service == nil || service.Meshed || s.rules.PlaintextMesh {
+		return false
+	}
+	s.unmeshed[name] = time.Now().Add(proxyMemory)
+	time.AfterFunc(proxyMemory, s.watcher.signal)
+	return true
+}
+
+// expire runs with each change, which is soon enough to bound the memory of departures.
+func (s *store) expire(now time.Time) {
+	for _, memory := range []map[catalog.ServiceName]time.Time{s.departures, s.unmeshed} {
+		for name, until := range memory {
+			if !now.Before(until) {
+				delete(memory, name)
+				s.dirty[name] = true
+			}
 		}
 	}
 }

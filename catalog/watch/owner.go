@@ -30,7 +30,7 @@ func (s *store) assemble(name catalog.ServiceName, resolve resolver) *merged.Ser
 	}
 	if pool := s.rules.aliased(name, len(s.registered)); pool != nil {
 		if whole := s.assemblePool(pool, resolve); whole != nil {
-			return &merged.Service{Name: name, Source: whole.Source, Alias: true, Protocol: whole.Protocol, Meshed: whole.Meshed, Check: whole.Check, Endpoints: whole.Endpoints}
+			return &merged.Service{Name: name, Source: whole.Source, Alias: true, Protocol: whole.Protocol, Meshed: whole.Meshed, Identities: whole.Identities, Check: whole.Check, Endpoints: whole.Endpoints}
 		}
 	}
 	return nil
@@ -46,7 +46,15 @@ func (s *store) unpooled(name catalog.ServiceName, resolve resolver) (inputs []a
 }
 
 func (s *store) input(at registration, resolve resolver) assemble.Input {
-	return assemble.Input{Service: s.registered[at.rank][at.name], Source: s.watcher.feeds[at.rank].source.Name(), SourceRank: at.rank, Resolve: resolve}
+	_, lostProxies := s.unmeshed[at.name]
+	if pool := s.rules.poolOf[at]; pool != nil {
+		_, lostProxies = s.unmeshed[pool.name]
+	}
+	inConsul := s.mesh.Access != nil && at.rank == s.consulRank
+	return assemble.Input{
+		Service: s.registered[at.rank][at.name], Source: s.watcher.feeds[at.rank].source.Name(), SourceRank: at.rank, Resolve: resolve,
+		HasIntentions: inConsul, ConsulCA: inConsul && s.mesh.Access.Trust.Domain != "", LostProxies: lostProxies,
+	}
 }
 
 // assemblePool ranks a pool by its configured members, so that one's going moves no route.

@@ -23,7 +23,7 @@ type Rules struct {
 	AllowLoopback bool
 	// Reserved are addresses that no registration may send a proxy to: the server's own.
 	Reserved []netip.AddrPort
-	// PlaintextMesh allows inbound sidecars, with no encryption between them.
+	// PlaintextMesh turns mTLS off between sidecars, and with it every rule on who may call.
 	PlaintextMesh bool
 	Pools         []Pool
 	// Fleets is for Muster's own command, which sets the tag dialects with it.
@@ -42,6 +42,7 @@ func (r Rules) Check(sources []string) error {
 type rulebook struct {
 	assemble.Rules
 	poolIndex
+	mesh mesh.Settings
 }
 
 func (r Rules) compile(sources []string) (*rulebook, error) {
@@ -56,7 +57,9 @@ func (r Rules) compile(sources []string) (*rulebook, error) {
 			return nil, err
 		}
 	}
-	return &rulebook{poolIndex: pools, Rules: assemble.Rules{
+	settings := sealed.Open(r.Mesh)
+	return &rulebook{poolIndex: pools, mesh: settings, Rules: assemble.Rules{
+		BuiltInCA:     settings.BuiltIn.Domain != "",
 		Fleets:        fleets,
 		Preference:    address.Preference{Mode: r.AddressMode, Tagged: r.TaggedAddress},
 		Policy:        address.Policy{AllowLoopback: r.AllowLoopback, Reserved: slices.Clone(r.Reserved)},

@@ -11,6 +11,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dns"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
 )
 
 type nameSet map[catalog.ServiceName]bool
@@ -34,6 +35,10 @@ type store struct {
 	started     bool
 	// departures has the time at which each departed service is to be forgotten.
 	departures map[catalog.ServiceName]time.Time
+	// unmeshed has the time until which each service that lost its proxies stays in the mesh.
+	unmeshed   map[catalog.ServiceName]time.Time
+	mesh       mesh.State
+	consulRank int
 
 	mu           sync.Mutex
 	changedHosts []string
@@ -47,6 +52,7 @@ func newStore(w *Watcher) *store {
 		hostsOf:     map[catalog.ServiceName][]string{},
 		usersOf:     map[string]nameSet{},
 		unresolved:  nameSet{},
+		unmeshed:    map[catalog.ServiceName]time.Time{},
 		departures:  map[catalog.ServiceName]time.Time{},
 		published:   map[catalog.ServiceName]*merged.Service{},
 		unpublished: map[catalog.ServiceName]*merged.Service{},
@@ -71,13 +77,14 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 		return Change{}, false
 	}
 	s.adopt(s.watcher.rules.Load())
-	s.expireDepartures(time.Now())
+	meshChanged := s.followMesh() || !s.started
+	s.expire(time.Now())
 	for name := range s.dirty {
 		s.reassemble(ctx, name)
 	}
 	s.dirty = nameSet{}
 	// A restart must not take from proxies the addresses that DNS is about to confirm.
-	if !s.started && len(s.unresolved) > 0 || s.started && len(s.unpublished) == 0 {
+	if !s.started && len(s.unresolved) > 0 || s.started && len(s.unpublished) == 0 && !meshChanged {
 		return Change{}, false
 	}
 	changed := s.unpublished
@@ -91,7 +98,10 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 			s.watcher.serviceProblems.Set(name, service.Problems)
 		}
 	}
-	return merged.NewChange(changed), true
+	if !meshChanged {
+		return merged.NewChange(changed), true
+	}
+	return merged.WithMesh(merged.NewChange(changed), s.mesh), true
 }
 
 // adopt marks every name that the old rules or the new ones could give a service.
@@ -107,12 +117,16 @@ func (s *store) adopt(rules *rulebook) {
 			}
 		}
 	}
-	for _, services := range s.registered {
+	s.rules = rules
+	s.touchAll()
+}
+
+func (s *store) touchAll() {
+	for rank, services := range s.registered {
 		for name := range services {
-			s.dirty[name] = true
+			s.touch(registration{rank, name})
 		}
 	}
-	s.rules = rules
 }
 
 func (s *store) touch(changed registration) {
@@ -157,14 +171,18 @@ func (s *store) collect() (allReady bool) {
 func (s *store) reassemble(ctx context.Context, name catalog.ServiceName) {
 	var hosts []string
 	delete(s.unresolved, name)
-	service := s.assemble(name, func(host string) dns.Answer {
+	resolve := func(host string) dns.Answer {
 		hosts = append(hosts, host)
 		answer := s.names.Answer(ctx, host)
 		if answer.Pending() {
 			s.unresolved[name] = true
 		}
 		return answer
-	})
+	}
+	service := s.assemble(name, resolve)
+	if s.losesProxies(name, service) {
+		service = s.assemble(name, resolve)
+	}
 	s.recordHosts(name, hosts)
 	service = s.remember(name, service)
 

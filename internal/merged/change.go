@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/mesh"
 )
 
 // Change is one step of the merged catalog. The first step holds all of it.
@@ -14,7 +15,17 @@ import (
 // xds: this way the merged model is not part of what they are promised.
 type Change struct {
 	services map[catalog.ServiceName]*Service
+	mesh     *mesh.State
 }
+
+// WithMesh adds a new state of the mesh to a change.
+func WithMesh(change Change, state mesh.State) Change {
+	change.mesh = &state
+	return change
+}
+
+// ChangedMesh is nil if the change leaves the mesh as it was.
+func ChangedMesh(change Change) *mesh.State { return change.mesh }
 
 // NewChange makes a change out of new values by name, nil for a service that is gone.
 func NewChange(services map[catalog.ServiceName]*Service) Change {

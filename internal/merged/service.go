@@ -8,6 +8,7 @@ import (
 	"net/netip"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/routing"
 )
 
@@ -26,6 +27,11 @@ type Service struct {
 	Protocol catalog.Protocol
 	// Meshed says that the service has inbound sidecars, and is dialled only through them.
 	Meshed bool
+	// Connect says that it is meshed by registered proxies, which come and go apart from its instances.
+	Connect bool
+	// Identities are those that its instances may have, Consul's first. InConsul says that Consul has it.
+	Identities []mesh.Identity
+	InConsul   bool
 	// Check is the one that Envoy makes, if any.
 	Check     routing.Check
 	Seniority Seniority

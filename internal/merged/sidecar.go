@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/mesh"
 )
 
 // Sidecar is the proxy that an instance has, or could have. No two of its listeners clash.
@@ -15,6 +16,8 @@ type Sidecar struct {
 	Allocation string
 	// BootstrapKeys is nil for a sidecar that has none.
 	BootstrapKeys *catalog.BootstrapKeys
+	// Identity has no authority if there is none to sign its leaf.
+	Identity mesh.Identity
 	// Refusal says why this sidecar may not be served at all.
 	Refusal string
 	// Inbound is nil for a sidecar that is outbound only.
@@ -43,8 +46,15 @@ type Inbound struct {
 	RequestTimeout time.Duration
 	IdleTimeout    time.Duration
 	MaxConnections uint32
-	// DenyAll stands in for an access rule that cannot be enforced.
-	DenyAll bool
+	Callers        Callers
+}
+
+// Callers says what decides who may call an instance. With neither, it is the default policy.
+type Callers struct {
+	ByIntentions bool
+	// Listed says that a caller must be in List, where the name "*" is a whole namespace.
+	Listed bool
+	List   []catalog.ServiceName
 }
 
 // Upstream is a local listener that leads to another service.
@@ -54,6 +64,8 @@ type Upstream struct {
 	Protocol       catalog.Protocol
 	ConnectTimeout time.Duration
 	Limits         catalog.Limits
+	// Connect upstreams lead only to the mesh, even while their service has no proxy.
+	Connect bool
 }
 
 // ExposedPath is a listener that serves one path of the instance to anyone.

@@ -46,9 +46,11 @@ func (c Condition) hostPattern() string {
 	}
 }
 
+var escape = regexp.MustCompile(`(?:%[[:xdigit:]]{2})+`)
+
 func (c Condition) pathPattern() string {
 	const query = `(?:\?` + anything + `)?`
-	literal, flags := regexp.QuoteMeta(c.Value), syntax.Flags(0)
+	literal, flags := escape.ReplaceAllString(regexp.QuoteMeta(c.Value), "(?i:$0)"), syntax.Flags(0)
 	if c.IgnoreCase {
 		literal, flags = "(?i)"+literal, syntax.FoldCase
 	}

@@ -71,6 +71,7 @@ func TestPatternsOfLiterals(t *testing.T) {
 		{HostIs("::1"), "[::1] [::1]:80", "[::11]"},
 		{HostUnder("a.test"), "b.a.test c.b.a.test:1", "a.test ba.test"},
 		{PathIs("/a b"), "/a%20b /a%20b?c", "/a%20b/ /a"},
+		{PathUnder("/é"), "/%C3%A9 /%c3%a9/x", "/%C3%A9x"},
 		{PathUnder("/a/"), "/a /a/b /a?b", "/ab /b/a"},
 		{PathStartsWith("/a"), "/a /ab", "/b?/a"},
 		{QueryIs("k", "a b/"), "/?k=a+b/ /?x&k=1&k=a%20b%2f", "/?k=a+b /k=a+b/ /?kk=a+b/"},

@@ -204,6 +204,9 @@ func (m Match) decides(c Condition) (always, never bool) {
 // IsLiteralPath reports whether a condition asks for a path or a prefix as it is written.
 func (c Condition) IsLiteralPath() bool { return c.Subject == Path && c.Test != Matches && !c.Not }
 
+// HasEscapes reports whether a path can be written in several ways, as %c3 and %C3 are the same.
+func (c Condition) HasEscapes() bool { return strings.Contains(c.Value, "%") }
+
 // Covers reports whether a literal path condition holds for all that another holds for.
 func (c Condition) Covers(other Condition) bool {
 	switch {

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/catalog/internal/nativetags"
 	"github.com/muster/muster/internal/routing"
 )
 
@@ -17,7 +16,7 @@ func (a *assembly) agree(parts []*assembly) {
 	for _, part := range parts {
 		members, standIns = append(members, part.instances...), append(standIns, part.electorate()...)
 	}
-	a.restricted = slices.ContainsFunc(standIns, member.restricted)
+	a.agreeOnCallers(parts)
 	if len(members) == 0 {
 		members = standIns
 	}
@@ -33,11 +32,13 @@ func (a *assembly) agree(parts []*assembly) {
 			part.agreeOnRoutes(voters(part.electorate(), canary), canary)
 		}
 	}
-	if a.restricted {
-		a.serviceProblem(restrictedReason, "remove the tag to let every caller in")
+	if !a.result.Meshed && slices.ContainsFunc(parts, func(part *assembly) bool { return part.LostProxies }) {
+		a.result.Meshed = true
+		a.serviceProblem("its Connect proxies have gone, and its instances are not dialled in plain text in their place",
+			"register the proxies again; otherwise it leaves the mesh a minute after they went")
 	}
-	if !a.PlaintextMesh && slices.ContainsFunc(slices.Concat(stable, canaries), member.hasInboundSidecar) {
-		a.serviceProblem(meshOffReason, "start Muster with --mesh plaintext, if the network between the sidecars is trusted")
+	if a.restricted && (a.PlaintextMesh || !a.result.Meshed) {
+		a.serviceProblem(restrictedReason, "give it inbound sidecars and leave mTLS on, or remove the tag")
 	}
 }
 
@@ -72,8 +73,9 @@ func (a *assembly) agreeOnCluster(voters []member) {
 		}
 	}
 	a.result.Protocol, a.result.Check = protocols.winner(a, "the protocol"), checks.winner(a, "the check")
-	a.result.Meshed = slices.ContainsFunc(voters, member.hasInboundSidecar)
-	if a.result.Meshed && slices.ContainsFunc(voters, func(m member) bool { return !m.hasInboundSidecar() }) {
+	a.result.Meshed = slices.ContainsFunc(voters, member.inMesh)
+	a.result.Connect = slices.ContainsFunc(voters, func(m member) bool { return m.proxy != nil })
+	if a.result.Meshed && slices.ContainsFunc(voters, func(m member) bool { return !m.inMesh() }) {
 		a.serviceProblem("only some of its instances have an inbound sidecar, and the others get no traffic", "give all instances a sidecar, or none")
 	}
 }
@@ -102,11 +104,6 @@ func votesByTier(voters []member) func(member) int {
 func (m member) passes() bool {
 	health := m.worstCondition(m.settings.Check.IgnoreCatalog).Health
 	return health == catalog.Passing || health == catalog.Warning
-}
-
-// restricted heeds the proxy's own tags too, which otherwise mean nothing beside its instance's.
-func (m member) restricted() bool {
-	return m.settings.Restricted || m.proxy != nil && nativetags.Parse(m.proxy.Tags, "").Restricted
 }
 
 func (m member) protocol() catalog.Protocol {

@@ -21,6 +21,7 @@ type Rules struct {
 	Policy     address.Policy
 	// PlaintextMesh allows traffic between sidecars without TLS.
 	PlaintextMesh bool
+	BuiltInCA     bool
 	Fleets        []Fleet
 }
 
@@ -30,6 +31,10 @@ type Input struct {
 	Source     string
 	SourceRank int
 	Resolve    func(host string) dns.Answer
+	// HasIntentions says that the source is Consul, and ConsulCA that its authority is on.
+	HasIntentions, ConsulCA bool
+	// LostProxies keeps a service in the mesh whose proxies have just gone.
+	LostProxies bool
 }
 
 // member is an instance, its tags as read, and the proxy that is registered for it, if any.
@@ -59,9 +64,10 @@ type draft struct {
 	Rules
 	result *merged.Service
 	// pool is zero for a service that is not a configured pool.
-	pool       catalog.ServiceName
-	restricted bool
-	reported   map[catalog.Problem]bool
+	pool         catalog.ServiceName
+	restricted   bool
+	allowedByAll []catalog.ServiceName
+	reported     map[catalog.Problem]bool
 }
 
 // Service reads tags, chooses addresses and decides who gets traffic.
@@ -101,6 +107,7 @@ func oldest(members []member) (sequence uint64) {
 }
 
 func (a *assembly) addInstances() {
+	a.addIdentities()
 	a.readDialects()
 	for _, m := range a.instances {
 		where := a.locate(m)

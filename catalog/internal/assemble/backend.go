@@ -96,14 +96,14 @@ func (m member) as(membership dialect.Membership, check routing.Check) (_ member
 	// A port of 0 is a mistake here, whatever else the instance is for.
 	settings.Upstreams = nil
 	if membership.Weight != nil {
-		settings.Weight = new(uint16(min(*membership.Weight, math.MaxUint16))) //nolint:gosec // It is bounded.
+		settings.Weight = new(uint16(min(*membership.Weight, math.MaxUint16)))
 	}
 	if check.Type != "" {
 		settings.Check.Address = address.Demand{Port: membership.CheckPort}
 	}
 	if !membership.ThroughSidecar {
 		m.proxy, settings.SidecarPort = nil, address.Port{}
-	} else if !m.hasInboundSidecar() {
+	} else if !m.inMesh() {
 		err = fmt.Errorf("backend %s is to be dialled through a sidecar, and it has none", membership.Name.Name)
 	}
 	m.settings = &settings

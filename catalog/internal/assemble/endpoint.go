@@ -11,11 +11,6 @@ import (
 	"github.com/muster/muster/internal/merged"
 )
 
-const (
-	restrictedReason = "muster.allow needs mTLS to tell callers apart, which this version lacks, so all inbound traffic is refused"
-	meshOffReason    = "traffic between sidecars would be unencrypted, which needs --mesh plaintext"
-)
-
 var severity = []catalog.Health{catalog.Passing, catalog.Warning, catalog.Critical, catalog.Maintenance}
 
 // location is an instance's own pair, and the one that peers dial: its sidecar's, if it has one.
@@ -52,7 +47,7 @@ func (a *assembly) endpoint(m member, l location) merged.Endpoint {
 	if a.isChecked(m) {
 		endpoint.Reason = a.placeCheck(m, l.own, l.dialled, &endpoint)
 	}
-	if a.result.Meshed && !m.hasInboundSidecar() && !a.restricted {
+	if a.result.Meshed && !m.inMesh() && !a.restricted {
 		endpoint.Reason = cmp.Or(endpoint.Reason, "it has no inbound sidecar, and a service that has some is dialled only through them")
 	}
 	endpoint.Reason = cmp.Or(endpoint.Reason, a.withheld(m, worst, weight))
@@ -110,10 +105,8 @@ func describeServing(endpoint merged.Endpoint, l location, worst catalog.Conditi
 // withheld says why an instance with a good address gets no traffic, if that is so.
 func (a *assembly) withheld(m member, worst catalog.Condition, weight uint32) string {
 	switch {
-	case a.restricted:
-		return restrictedReason
-	case m.hasInboundSidecar() && !a.PlaintextMesh:
-		return meshOffReason
+	case a.meshObstacle(m) != "":
+		return a.meshObstacle(m)
 	case worst.Health != catalog.Passing && worst.Health != catalog.Warning:
 		return worst.Reason
 	case weight == 0 && worst.Health == catalog.Warning:

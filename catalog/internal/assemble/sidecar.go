@@ -12,6 +12,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
 )
 
 const localhost = "127.0.0.1"
@@ -38,8 +39,13 @@ func (a *assembly) sidecar(m member, l location) merged.Sidecar {
 		InstanceID: m.ID,
 		Allocation: m.Allocation,
 	}}
-	if m.hasInboundSidecar() && !a.PlaintextMesh {
-		d.sidecar.Refusal = meshOffReason
+	if authority := a.authority(m); authority != "" {
+		d.sidecar.Identity = mesh.Identity{Authority: authority, Service: a.Service.Name}
+	} else if m.hasInboundSidecar() && !a.PlaintextMesh {
+		d.sidecar.Refusal = noAuthorityReason + ": " + noAuthorityFix
+		if !m.settings.Disabled {
+			a.serviceProblem(noAuthorityReason, noAuthorityFix)
+		}
 	}
 	upstreams := m.settings.Upstreams
 	switch {
@@ -51,8 +57,8 @@ func (a *assembly) sidecar(m member, l location) merged.Sidecar {
 	case m.settings.SidecarPort.IsSet() && l.err == nil:
 		d.addInbound(taggedProxy(m, l))
 	}
-	for _, upstream := range upstreams {
-		d.addUpstream(upstream)
+	for i, upstream := range upstreams {
+		d.addUpstream(upstream, i < len(upstreams)-len(m.settings.Upstreams) && !a.PlaintextMesh)
 	}
 	slices.SortFunc(d.sidecar.Upstreams, func(a, b merged.Upstream) int { return a.Bind.Compare(b.Bind) })
 	return d.sidecar
@@ -115,7 +121,7 @@ func (d *sidecarDraft) addInbound(proxy *catalog.Proxy) {
 		RequestTimeout: proxy.RequestTimeout,
 		IdleTimeout:    proxy.IdleTimeout,
 		MaxConnections: proxy.MaxConnections,
-		DenyAll:        d.restricted,
+		Callers:        d.callers(d.member),
 	}
 }
 
@@ -139,7 +145,7 @@ func (d *sidecarDraft) inboundHost(proxy *catalog.Proxy) string {
 	return "0.0.0.0"
 }
 
-func (d *sidecarDraft) addUpstream(upstream catalog.Upstream) {
+func (d *sidecarDraft) addUpstream(upstream catalog.Upstream, connect bool) {
 	upstream.Service.Namespace = cmp.Or(upstream.Service.Namespace, d.Service.Name.Namespace)
 	var app netip.AddrPort
 	if d.sidecar.Inbound != nil {
@@ -153,6 +159,7 @@ func (d *sidecarDraft) addUpstream(upstream catalog.Upstream) {
 			Protocol:       upstream.Protocol,
 			ConnectTimeout: upstream.ConnectTimeout,
 			Limits:         upstream.Limits,
+			Connect:        connect,
 		})
 	}
 }

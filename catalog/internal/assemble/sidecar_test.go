@@ -3,6 +3,7 @@ package assemble
 import (
 	"fmt"
 	"net/netip"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -110,7 +111,7 @@ func TestProxyWithoutItsInstanceKeepsItsSettings(t *testing.T) {
 		Bind: netip.MustParseAddrPort("10.0.0.1:21000"), App: netip.MustParseAddrPort("127.0.0.1:80"),
 		Protocol: catalog.GRPC, ConnectTimeout: time.Second, RequestTimeout: time.Minute, IdleTimeout: time.Hour, MaxConnections: 4,
 	}
-	if got := service.Sidecars[0]; *got.Inbound != want || got.ProxyID != "a-proxy" || got.InstanceID != "a" || service.Protocol != catalog.GRPC {
+	if got := service.Sidecars[0]; !reflect.DeepEqual(*got.Inbound, want) || got.ProxyID != "a-proxy" || got.InstanceID != "a" || service.Protocol != catalog.GRPC {
 		t.Errorf("sidecar is %+v with %+v, service speaks %q", got, got.Inbound, service.Protocol)
 	}
 }
@@ -122,7 +123,7 @@ func TestMeshedServiceIsDialledOnlyThroughSidecars(t *testing.T) {
 	checkProblem(t, build(registered, meshOn), "only some of its instances have an inbound sidecar")
 
 	service := build(registered, Rules{})
-	checkTraffic(t, service, "--mesh plaintext", "only through them")
+	checkTraffic(t, service, "no authority", "only through them")
 	checkProblem(t, build(connected(), Rules{}), "--mesh plaintext")
 	if inbound, outboundOnly := service.Sidecars[0], service.Sidecars[1]; inbound.Refusal == "" || outboundOnly.Refusal != "" {
 		t.Errorf("refusals are %q and %q, want only the first", inbound.Refusal, outboundOnly.Refusal)
@@ -142,7 +143,7 @@ func TestAllowListAnywhereClosesTheService(t *testing.T) {
 			service := build(registered, meshOn)
 			checkTraffic(t, service, "muster.allow")
 			checkProblem(t, service, "muster.allow")
-			if !service.Sidecars[0].Inbound.DenyAll {
+			if !service.Sidecars[0].Inbound.Callers.Listed {
 				t.Error("the inbound listener lets callers in")
 			}
 		})

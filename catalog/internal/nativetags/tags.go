@@ -5,12 +5,14 @@
 package nativetags
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
@@ -34,8 +36,9 @@ type Settings struct {
 	// Weight is nil where no tag sets it.
 	Weight  *uint16
 	Address address.Demand
-	// Restricted says that the tags hold an allow list.
+	// Restricted says that the tags hold an allow list. Allow is empty if that cannot be read.
 	Restricted  bool
+	Allow       []catalog.ServiceName
 	Canary      bool
 	Check       Check
 	SidecarPort address.Port
@@ -78,6 +81,8 @@ type instanceKey struct {
 	read func(s *Settings, value string) error
 	// vital keys decide whether and where the instance is dialled.
 	vital bool
+	// cost is what a mistake in any other key means, if more than that the tag is ignored.
+	cost string
 }
 
 var instanceKeys = map[string]instanceKey{
@@ -107,10 +112,23 @@ var instanceKeys = map[string]instanceKey{
 		s.Canary, err = yamlfile.ParseBool(value)
 		return err
 	}},
-	"allow": {read: func(s *Settings, _ string) error {
+	"allow": {read: func(s *Settings, value string) error {
 		s.Restricted = true
-		return nil
-	}},
+		names, err := parseNames(value)
+		for _, name := range names {
+			// Parse fills in the namespace.
+			namespace, service, qualified := strings.Cut(name, "/")
+			if !qualified {
+				namespace, service = "", name
+			}
+			if service == "" || qualified && namespace == "" || strings.ContainsFunc(name, unicode.IsControl) {
+				s.Allow = nil
+				return fmt.Errorf("%q is not a service: want NAME or NAMESPACE/NAME", name)
+			}
+			s.Allow = append(s.Allow, catalog.ServiceName{Namespace: namespace, Name: service})
+		}
+		return err
+	}, cost: "nobody may call it"},
 	"routed_by": {read: func(s *Settings, value string) (err error) {
 		s.RoutedBy, err = parseNames(value)
 		return err
@@ -155,6 +173,9 @@ func Parse(words []string, namespace string) *Settings {
 	}
 	routes.finish(settings, namespace)
 	settings.finishCheck()
+	for i := range settings.Allow {
+		settings.Allow[i].Namespace = cmp.Or(settings.Allow[i].Namespace, namespace)
+	}
 	return settings
 }
 
@@ -191,7 +212,7 @@ func (s *Settings) readInstanceKey(key instanceKey, t tag) {
 		s.Unusable = t.text
 		s.reject(t, err, "the instance gets no traffic")
 	default:
-		s.reject(t, err, "it is ignored")
+		s.reject(t, err, cmp.Or(key.cost, "it is ignored"))
 	}
 }
 

@@ -43,7 +43,8 @@ func TestInstanceTags(t *testing.T) {
 		{"address_mode=host port=81", Settings{Address: address.Demand{Mode: catalog.AddressHost, Port: address.Port{Number: 81}}}, ""},
 		{"port=admin sidecar.port=mesh-in", Settings{Address: address.Demand{Port: address.Port{Label: "admin"}}, SidecarPort: address.Port{Label: "mesh-in"}}, ""},
 		{"canary=yes", Settings{Canary: true}, ""},
-		{"allow=web", Settings{Restricted: true}, ""},
+		{"allow=web,other/*", Settings{Restricted: true, Allow: []catalog.ServiceName{{Namespace: "other", Name: "*"}, {Namespace: "shop", Name: "web"}}}, ""},
+		{"allow=web,/api", Settings{Restricted: true}, "nobody may call it"},
 		{"routed_by=web,*", Settings{RoutedBy: []string{"*", "web"}}, ""},
 		{"sidecar.port=1 sidecar.bind=[::] sidecar.app_address=::1", Settings{SidecarPort: address.Port{Number: 1}, SidecarBind: netip.IPv6Unspecified(), SidecarApp: netip.IPv6Loopback()}, ""},
 		{"upstream.ops/db=2 upstream.api.v2=1", Settings{Upstreams: []catalog.Upstream{upstream("shop", "api.v2", 1), upstream("ops", "db", 2)}}, ""},
@@ -63,7 +64,7 @@ func TestInstanceTags(t *testing.T) {
 		{"upstreams.api=1", Settings{}, "did you mean muster.upstream.api?"},
 		{"colour=red", Settings{}, "see docs/tags.md"},
 		{"alow=web", Settings{Restricted: true}, "did you mean muster.allow?"},
-		{"allow:web,api", Settings{Restricted: true}, ""},
+		{"allow:web,api", Settings{Restricted: true}, "nobody may call it"},
 		{"allow_from=web", Settings{Restricted: true}, "did you mean muster.allow?"},
 		{"allow_ips=::1", Settings{Restricted: true}, "did you mean muster.ip_allow?"},
 	} {

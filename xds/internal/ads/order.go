@@ -60,11 +60,11 @@ func (s *session) converge(now time.Time) {
 	if latest == nil || !s.recallClusters(latest, now) {
 		return
 	}
+	s.pushAttachments(latest)
 	for {
 		if !s.waiting() && s.view != latest {
 			s.adopt(latest)
 		}
-		s.pushSecrets()
 		s.pushClusters(func(string) bool { return true })
 		// A cluster on its way out keeps its endpoints for as long as routes lead to it.
 		s.pushEndpoints(func(name string) bool {
@@ -83,17 +83,22 @@ func (s *session) converge(now time.Time) {
 func (s *session) adopt(view *cache.View) {
 	s.carriesTraffic = s.carriesTraffic || s.view != nil
 	s.view = view
-	for kind := range s.subs {
+	for kind := range resource.RouteTable + 1 {
 		s.subs[kind].stale = s.subs[kind].requested
 	}
 }
 
-// pushSecrets takes none back: a filter chain that is draining may still be using it.
-func (s *session) pushSecrets() {
-	if secrets := &s.subs[resource.Secret]; secrets.stale {
-		changes, _ := secrets.compare(s.view.Sets[resource.Secret], func(string) bool { return true })
-		s.respond(secrets, changes)
+// pushAttachments sends secrets and access rules from the newest view: a cluster that the transition
+// waits for may need them, and a deny must not wait. None is taken back, since a draining filter
+// chain may use it, nor is a missing one answered, since Envoy would then start without it.
+func (s *session) pushAttachments(latest *cache.View) {
+	for _, kind := range []resource.Type{resource.Secret, resource.Extension} {
+		if sub := &s.subs[kind]; sub.stale || sub.requested && s.attached != latest {
+			changes, _ := sub.compare(latest.Sets[kind], nil)
+			s.respond(sub, slices.DeleteFunc(changes, func(c change) bool { return c.resource == nil }))
+		}
 	}
+	s.attached = latest
 }
 
 func (s *session) pushClusters(keep func(name string) bool) {
@@ -116,6 +121,8 @@ func (s *session) pushClusters(keep func(name string) bool) {
 			s.warming = map[string]uint64{}
 		}
 		s.warming[cluster.Name] = 0
+		// An earlier form of it serves until its first checks are over.
+		clusters.entries[cluster.Name].awaitsCheck = cluster.FirstCheck && endpoints.entries[cluster.Name] == nil
 		// Envoy warms a changed cluster until endpoints come after it, and does not ask for them.
 		if e := endpoints.entries[cluster.Name]; e != nil {
 			e.owed, endpoints.stale = true, true
@@ -133,13 +140,21 @@ func (s *session) clustersAreWarm() bool {
 		if clusters.holds(name) && (sentIn == 0 || sentIn > s.subs[resource.Endpoints].answered) {
 			return false
 		}
-		// The end of such a wait shows only in the reply to the clusters, which Envoy holds back.
-		if e := clusters.entries[name]; clusters.holds(name) && e.held.SlowToWarm && e.sentIn > clusters.answered {
+		if clusters.holds(name) && !s.hasAllButEndpoints(clusters.entries[name]) {
 			return false
 		}
 		delete(s.warming, name)
 	}
 	return true
+}
+
+func (s *session) hasAllButEndpoints(cluster *entry) bool {
+	secrets := &s.subs[resource.Secret]
+	// The end of the first checks shows only in the reply to the clusters, which Envoy holds back.
+	checked := !cluster.awaitsCheck || cluster.sentIn <= s.subs[resource.Cluster].answered
+	return checked && !slices.ContainsFunc(cluster.held.Secrets, func(name string) bool {
+		return !secrets.holds(name) || secrets.entries[name].sentIn > secrets.answered
+	})
 }
 
 func (s *session) pushRouting(now time.Time) (done bool) {

@@ -31,6 +31,7 @@ type Server struct {
 	discoveryv3.UnimplementedAggregatedDiscoveryServiceServer
 
 	cache     *cache.Cache
+	leaves    Leaves
 	logger    *zap.Logger
 	metrics   Metrics
 	responses [resource.TypeCount]prometheus.Counter
@@ -41,8 +42,8 @@ type Server struct {
 }
 
 // NewServer returns a service that holds its streams until the cache is ready.
-func NewServer(c *cache.Cache, metrics Metrics, logger *zap.Logger) *Server {
-	s := &Server{cache: c, logger: logger, metrics: metrics, streams: map[*stream]struct{}{}}
+func NewServer(c *cache.Cache, leaves Leaves, metrics Metrics, logger *zap.Logger) *Server {
+	s := &Server{cache: c, leaves: leaves, logger: logger, metrics: metrics, streams: map[*stream]struct{}{}}
 	for kind := range resource.TypeCount {
 		s.responses[kind] = metrics.Responses.WithLabelValues(kind.String())
 		metrics.Rejections.WithLabelValues(kind.String())
@@ -69,7 +70,7 @@ func (s *Server) serve(ctx context.Context, w wire, delta bool) error {
 		return status.Error(codes.InvalidArgument, "the first request has no node.id")
 	}
 	st := &stream{server: s, wire: w, peer: newPeer(ctx, first.node, delta)}
-	st.inbox.deliver = st.deliver
+	st.inbox.deliver, st.leaves.token = st.deliver, consulToken(ctx)
 	defer s.register(st)()
 
 	select {

@@ -27,6 +27,8 @@ type session struct {
 	viewWatch *cache.Watch[cache.View]
 	// view is the one that the client has been brought to, or is being brought to.
 	view *cache.View
+	// attached is the view that its secrets and access rules are from, which may be newer.
+	attached *cache.View
 	transition
 	rebinding rebinding
 	// changedEndpoints may differ from what the client holds.

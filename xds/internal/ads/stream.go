@@ -23,6 +23,7 @@ type stream struct {
 	// session is nil before the catalog is ready and after the stream has ended.
 	session *session
 	timer   *time.Timer
+	leaves  heldLeaves
 }
 
 func (st *stream) receiveAll(first request) error {
@@ -79,6 +80,9 @@ func (st *stream) advance(changedEndpoints []*entry) (due []response, open bool)
 		return nil, false
 	}
 	due, deadline := st.session.advance(changedEndpoints, time.Now())
+	if view := st.session.attached; view != nil {
+		st.leaves.hold(st.server.leaves, view.Identities)
+	}
 	st.stopTimer()
 	if !deadline.IsZero() {
 		st.timer = time.AfterFunc(time.Until(deadline), st.inbox.wake)
@@ -98,5 +102,6 @@ func (st *stream) close() {
 	defer st.mu.Unlock()
 	st.stopTimer()
 	st.session.close()
+	st.leaves.hold(st.server.leaves, nil)
 	st.session = nil
 }

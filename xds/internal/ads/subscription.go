@@ -49,6 +49,8 @@ type entry struct {
 	rejected bool
 	// fallback is what the client goes on using if it rejects held.
 	fallback clusterUse
+	// awaitsCheck is for a new cluster that takes no traffic before its first health checks.
+	awaitsCheck bool
 
 	// The rest is for endpoints only. The inbox's lock guards inInbox.
 	watch   *cache.Watch[resource.Resource]

@@ -106,6 +106,9 @@ func (c *Cache) Ready() <-chan struct{} { return c.ready }
 func (c *Cache) Apply(change merged.Change) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if state := merged.ChangedMesh(change); state != nil {
+		c.tables.mesh.Set(struct{}{}, *state)
+	}
 	changed := merged.Changed(change)
 	for name, service := range changed {
 		c.tables.put(name, service)

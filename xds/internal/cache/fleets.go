@@ -47,7 +47,7 @@ func (t *tables) planFleet(name string) fleetPlan {
 	for i, service := range names {
 		exposures[i] = t.exposures.Get(service)
 	}
-	plan, problems := translate.Gateway(f, exposures, translate.Catalog{Shape: t.shapes.Get, Seniority: t.seniorities.Get})
+	plan, problems := translate.Gateway(f, exposures, t.catalog())
 	return fleetPlan{plan, problems}
 }
 

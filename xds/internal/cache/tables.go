@@ -10,6 +10,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/xds/internal/memo"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
@@ -23,12 +24,17 @@ type tables struct {
 	encoded func()
 
 	fleets   *memo.Input[struct{}, []*fleet.Fleet]
+	mesh     *memo.Input[struct{}, mesh.State]
+	leaves   *memo.Input[mesh.Identity, *mesh.Leaf]
 	services *memo.Input[catalog.ServiceName, *merged.Service]
 	sidecars *memo.Input[merged.SidecarKey, *merged.Sidecar]
 	aliases  *memo.Set[merged.Alias, merged.SidecarKey]
 	exposed  *memo.Set[struct{}, catalog.ServiceName]
 	backers  *memo.Set[backendKey, catalog.ServiceName]
 
+	authorities   *memo.Func[struct{}, translate.Authorities]
+	defaultPolicy *memo.Func[struct{}, mesh.Policy]
+	intentions    *memo.Func[string, translate.Intentions]
 	shapes        *memo.Func[catalog.ServiceName, translate.Shape]
 	seniorities   *memo.Func[catalog.ServiceName, merged.Seniority]
 	exposures     *memo.Func[catalog.ServiceName, *translate.Exposure]
@@ -42,6 +48,7 @@ type tables struct {
 	clusters         *memo.Func[translate.Cluster, encoding]
 	listeners        *memo.Func[translate.Listener, encoding]
 	forwards         *memo.Func[translate.Forward, encoding]
+	gates            *memo.Func[translate.Gate, encoding]
 	secrets          *memo.Func[translate.Secret, encoding]
 	gatewayListeners *memo.Func[portKey, encoding]
 	gatewayTables    *memo.Func[portKey, encoding]
@@ -57,15 +64,22 @@ func newTables(encoded func()) *tables {
 	t := &tables{encoded: encoded}
 	g := &t.graph
 	t.fleets = memo.NewInput[struct{}, []*fleet.Fleet](g)
+	t.mesh = memo.NewInput[struct{}, mesh.State](g)
+	t.leaves = memo.NewInput[mesh.Identity, *mesh.Leaf](g)
 	t.services = memo.NewInput[catalog.ServiceName, *merged.Service](g)
 	t.sidecars = memo.NewInput[merged.SidecarKey, *merged.Sidecar](g)
 	t.aliases = memo.NewSet[merged.Alias, merged.SidecarKey](g)
 	t.exposed = memo.NewSet[struct{}, catalog.ServiceName](g)
 	t.backers = memo.NewSet[backendKey, catalog.ServiceName](g)
 
+	t.authorities = memo.NewFunc(g, func(all struct{}) translate.Authorities { return translate.AuthoritiesOf(t.mesh.Get(all)) }, equal)
+	t.defaultPolicy = memo.NewFunc(g, func(all struct{}) mesh.Policy { return t.mesh.Get(all).DefaultPolicy() }, equal)
+	t.intentions = memo.NewFunc(g, func(destination string) translate.Intentions {
+		return translate.IntentionsFor(destination, t.mesh.Get(struct{}{}))
+	}, deepEqual)
 	t.shapes = memo.NewFunc(g, func(name catalog.ServiceName) translate.Shape {
 		return translate.ShapeOf(t.services.Get(name))
-	}, equal)
+	}, deepEqual)
 	t.seniorities = memo.NewFunc(g, func(name catalog.ServiceName) (seniority merged.Seniority) {
 		if service := t.services.Get(name); service != nil {
 			seniority = service.Seniority
@@ -82,7 +96,7 @@ func newTables(encoded func()) *tables {
 		return translate.Members(target, t.services.Get(target.Service))
 	}, slices.Equal)
 	t.problems = memo.NewFunc(g, func(name catalog.ServiceName) []catalog.Problem {
-		return translate.Problems(t.services.Get(name), t.fleets.Get(struct{}{}), t.shapes.Get)
+		return translate.Problems(t.services.Get(name), t.fleets.Get(struct{}{}), t.catalog(), t.defaultPolicy.Get(struct{}{}))
 	}, slices.Equal)
 	t.fleetPlans = memo.NewFunc(g, t.planFleet, deepEqual)
 	t.listenerPlans = memo.NewFunc(g, t.listenerPlan, deepEqual)
@@ -94,6 +108,7 @@ func newTables(encoded func()) *tables {
 	t.clusters = memo.NewFunc(g, func(spec translate.Cluster) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.listeners = memo.NewFunc(g, func(spec translate.Listener) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.forwards = memo.NewFunc(g, func(spec translate.Forward) encoding { return t.count(spec.Encode()) }, sameEncoding)
+	t.gates = memo.NewFunc(g, t.encodeGate, sameEncoding)
 	t.secrets = memo.NewFunc(g, func(spec translate.Secret) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.gatewayListeners = memo.NewFunc(g, t.encodeGatewayListener, sameEncoding)
 	t.gatewayTables = memo.NewFunc(g, t.encodeGatewayTable, sameEncoding)
@@ -150,7 +165,7 @@ func sidecarsOf(service *merged.Service) map[merged.SidecarKey]*merged.Sidecar {
 func (t *tables) view(client Client) *View {
 	switch gateway := client.identity.Gateway; {
 	case client.proxyless:
-		return t.encode(translate.ProxylessClient(strings.Split(client.listeners, "\x00"), t.shapes.Get), "")
+		return t.encode(translate.ProxylessClient(strings.Split(client.listeners, "\x00"), t.catalog()), "")
 	case gateway != "":
 		return t.gatewayView(gateway)
 	}
@@ -162,7 +177,7 @@ func (t *tables) view(client Client) *View {
 	if sidecar.Refusal != "" {
 		return &View{Err: fmt.Errorf("sidecar %q is not served: %s", key.ProxyID, sidecar.Refusal)}
 	}
-	view := t.encode(translate.Sidecar(sidecar, t.shapes.Get), "")
+	view := t.encode(translate.Sidecar(sidecar, t.catalog()), "")
 	view.Sidecar = key
 	exact := catalog.ProxyIdentity{ID: key.ProxyID, Node: key.Node}
 	if client.identity.ID == "" {
@@ -201,8 +216,14 @@ func (t *tables) encode(plan translate.Plan, fleetName string) *View {
 	for _, spec := range plan.GatewayListeners {
 		add(resource.Listener, t.gatewayListeners.Get(portKey{fleetName, spec.Name}))
 	}
-	for _, spec := range plan.Secrets {
+	for _, spec := range slices.Concat(plan.Secrets, t.meshSecrets(plan)) {
 		add(resource.Secret, t.secrets.Get(spec))
+	}
+	for _, holding := range plan.Holdings {
+		view.Identities = append(view.Identities, holding.Identity)
+	}
+	if plan.Gate != (translate.Gate{}) {
+		add(resource.Extension, t.gates.Get(plan.Gate))
 	}
 	if view.Err != nil {
 		return &View{Err: fmt.Errorf("the configuration would not be valid: %w", view.Err)}

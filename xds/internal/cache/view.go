@@ -8,6 +8,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 )
@@ -41,9 +42,11 @@ type View struct {
 	// Sidecar is the registration that the client's identity resolved to.
 	Sidecar merged.SidecarKey
 	// Exact asks for the same sidecar in a way that no later registration can make ambiguous.
-	Exact   *Client
-	Sets    [resource.TypeCount]resource.Set
-	targets map[string]translate.Target
+	Exact *Client
+	Sets  [resource.TypeCount]resource.Set
+	// Identities are those whose leaves the client needs.
+	Identities []mesh.Identity
+	targets    map[string]translate.Target
 }
 
 func sameView(a, b *View) bool {
@@ -55,7 +58,7 @@ func sameView(a, b *View) bool {
 			return false
 		}
 	}
-	return a.Sidecar == b.Sidecar && maps.Equal(a.targets, b.targets)
+	return a.Sidecar == b.Sidecar && maps.Equal(a.targets, b.targets) && slices.Equal(a.Identities, b.Identities)
 }
 
 func sameError(a, b error) bool {

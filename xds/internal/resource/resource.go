@@ -23,6 +23,8 @@ const (
 	Listener
 	RouteTable
 	Secret
+	// Extension is the configuration of one filter.
+	Extension
 	// TypeCount is the number of types.
 	TypeCount
 )
@@ -33,6 +35,7 @@ var types = [TypeCount]struct{ name, url string }{
 	Listener:   {"listeners", "type.googleapis.com/envoy.config.listener.v3.Listener"},
 	RouteTable: {"routes", "type.googleapis.com/envoy.config.route.v3.RouteConfiguration"},
 	Secret:     {"secrets", "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret"},
+	Extension:  {"extensions", "type.googleapis.com/envoy.config.core.v3.TypedExtensionConfig"},
 }
 
 // TypeOf finds a type by its URL.
@@ -70,8 +73,10 @@ type Needs struct {
 	RouteTable string
 	// Endpoints is set on a cluster that waits for an assignment of its own name.
 	Endpoints bool
-	// SlowToWarm is set on a cluster that also waits for a round of health checks, or for a secret.
-	SlowToWarm bool
+	// FirstCheck is set on a cluster that then also waits for a round of health checks.
+	FirstCheck bool
+	// Secrets are those that a cluster waits for.
+	Secrets []string
 }
 
 // Encode validates and encodes a message.

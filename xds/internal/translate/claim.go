@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/routing"
 )
 
@@ -98,6 +99,7 @@ func (p *gatewayPlanner) findDestinations(c *claim, to []routing.Destination) er
 
 // clusterFor returns a destination's cluster, and the steps that come with a backend.
 func (p *gatewayPlanner) clusterFor(c *claim, to routing.Destination) (cluster Cluster, steps []routing.Step, err error) {
+	var peers []mesh.Identity
 	if to.Backend != (routing.Name{}) {
 		backend, defined := p.backend(c.by, to.Backend)
 		if !defined {
@@ -105,16 +107,25 @@ func (p *gatewayPlanner) clusterFor(c *claim, to routing.Destination) (cluster C
 		}
 		target := Target{Service: catalog.ServiceName{Namespace: c.by.Service.Namespace}, Fleet: p.fleet.Name, Backend: to.Backend}
 		cluster, steps = Cluster{Target: target, Upstream: backend.Upstream, RetriesMarked: backend.Meshed}, backend.Steps
+		for _, part := range p.backends[scopedName{c.by.Service.Namespace, to.Backend}] {
+			if backend.Meshed {
+				peers = append(peers, p.Shape(part.by.Service).Identities...)
+			}
+		}
 	} else {
 		service := cmp.Or(to.Service, c.by.Service)
 		if service.Namespace = cmp.Or(service.Namespace, c.by.Service.Namespace); !p.mayRouteTo(c.by, service) {
 			return cluster, nil, fmt.Errorf("it leads to service %s, which lacks the tag muster.routed_by=%s", service, c.by.Service.Name)
 		}
 		cluster = serviceCluster(Target{Service: service, Canary: c.Canary && service == c.by.Service}, p.Shape(service))
+		peers = p.Shape(service).Identities
 		own := cluster.Upstream
 		cluster.Upstream = to.Upstream
 		cluster.Protocol, cluster.Check = cmp.Or(cluster.Protocol, own.Protocol), cmp.Or(cluster.Check, own.Check)
 		cluster.Target.Variant = variantOf(to.Upstream)
+	}
+	if cluster.RetriesMarked && !p.Authorities.Plaintext {
+		cluster.Mesh, cluster.TLS = p.enterMesh(peers), routing.UpstreamTLS{}
 	}
 	if cluster.verifies() && p.fleet.UpstreamCA.Content == "" {
 		return cluster, nil, errors.New("its instances speak TLS, and the gateway has no upstream_ca_file to verify them with")

@@ -27,6 +27,7 @@ type Cluster struct {
 	// Fixed is a sidecar's own application, or an address that the operator gave.
 	Fixed catalog.Address
 	routing.Upstream
+	Mesh MutualTLS
 	Edge bool
 	// TCP says that a TCP listener leads to it.
 	TCP bool
@@ -60,12 +61,10 @@ func spoken(protocol catalog.Protocol) catalog.Protocol {
 
 // Placeholder is a cluster that waits for its endpoints for ever.
 func Placeholder(name string) (*resource.Resource, error) {
-	source := envoyconf.ADS()
-	source.InitialFetchTimeout = durationpb.New(0)
 	return resource.Encode(name, &clusterv3.Cluster{
 		Name:                 name,
 		ClusterDiscoveryType: &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS},
-		EdsClusterConfig:     &clusterv3.Cluster_EdsClusterConfig{EdsConfig: source},
+		EdsClusterConfig:     &clusterv3.Cluster_EdsClusterConfig{EdsConfig: patientADS()},
 	}, resource.Needs{Endpoints: true})
 }
 
@@ -109,7 +108,19 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 	if err := applyPatch(cluster, c.Patch); err != nil {
 		return nil, err
 	}
-	return resource.Encode(c.Name, cluster, resource.Needs{Endpoints: !c.IsFixed(), SlowToWarm: len(cluster.GetHealthChecks()) > 0 || c.verifies()})
+	return resource.Encode(c.Name, cluster, resource.Needs{Endpoints: !c.IsFixed(), FirstCheck: len(cluster.GetHealthChecks()) > 0, Secrets: c.secrets()})
+}
+
+func (c Cluster) secrets() []string {
+	switch {
+	case c.Mesh.Leaf != "":
+		return []string{rootsSecret, c.Mesh.Leaf}
+	case c.Mesh.Peers != "":
+		return []string{rootsSecret}
+	case c.verifies():
+		return []string{upstreamCASecret}
+	}
+	return nil
 }
 
 // circuitBreakers lifts Envoy's own limits, which fail requests past 1,024 at a time and allow

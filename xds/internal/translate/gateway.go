@@ -9,10 +9,11 @@ import (
 	"github.com/muster/muster/internal/routing"
 )
 
-// Catalog is what planning a fleet asks about services. It asks for seniority only where two clash.
+// Catalog is what planning asks about services. It asks for seniority only where two clash.
 type Catalog struct {
-	Shape     func(catalog.ServiceName) Shape
-	Seniority func(catalog.ServiceName) merged.Seniority
+	Shape       func(catalog.ServiceName) Shape
+	Seniority   func(catalog.ServiceName) merged.Seniority
+	Authorities Authorities
 }
 
 type gatewayPlanner struct {
@@ -22,6 +23,7 @@ type gatewayPlanner struct {
 	// sites has the fleet's listeners, and then those that tags opened.
 	sites    []*site
 	clusters map[string]Cluster
+	holdings map[string]Holding
 	patched  map[fleet.Patch]bool
 	plan     Plan
 	problems []catalog.Problem
@@ -30,7 +32,7 @@ type gatewayPlanner struct {
 
 // Gateway plans a fleet, from exposures that are sorted by service.
 func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog) (Plan, []catalog.Problem) {
-	p := &gatewayPlanner{Catalog: services, fleet: f, clusters: map[string]Cluster{}, patched: map[fleet.Patch]bool{}, reported: map[catalog.Problem]bool{}}
+	p := &gatewayPlanner{Catalog: services, fleet: f, clusters: map[string]Cluster{}, holdings: map[string]Holding{}, patched: map[fleet.Patch]bool{}, reported: map[catalog.Problem]bool{}}
 	exposures = slices.DeleteFunc(slices.Clone(exposures), func(e *Exposure) bool { return !slices.Contains(f.Namespaces, e.Service.Namespace) })
 	p.collectDefinitions(exposures)
 	for _, listener := range f.Listeners {
@@ -75,6 +77,12 @@ func (p *gatewayPlanner) addListener(s *site) {
 }
 
 func (p *gatewayPlanner) addSecrets() {
+	for _, cluster := range p.plan.Clusters {
+		p.plan.InMesh = p.plan.InMesh || cluster.Mesh.Peers != ""
+		if holding, held := p.holdings[cluster.Mesh.Leaf]; held && !slices.Contains(p.plan.Holdings, holding) {
+			p.plan.Holdings = append(p.plan.Holdings, holding)
+		}
+	}
 	for _, certificate := range p.fleet.Certificates {
 		p.plan.Secrets = append(p.plan.Secrets, Secret{Name: certificateSecret(certificate.Name), Chain: certificate.Chain, Key: certificate.Key})
 	}

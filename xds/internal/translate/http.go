@@ -5,6 +5,7 @@ import (
 
 	accesslogv3 "github.com/envoyproxy/go-control-plane/envoy/config/accesslog/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
 	routerv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/router/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
@@ -48,7 +49,7 @@ func routedManager(listener string) *hcmv3.HttpConnectionManager {
 func connectionManager(listener string) *hcmv3.HttpConnectionManager {
 	manager := routedManager(listener)
 	// A listener that gave up waiting for its routes would answer everything with 404.
-	manager.GetRds().GetConfigSource().InitialFetchTimeout = durationpb.New(0)
+	manager.GetRds().ConfigSource = patientADS()
 	manager.UpgradeConfigs = []*hcmv3.HttpConnectionManager_UpgradeConfig{{UpgradeType: "websocket"}}
 	return manager
 }
@@ -59,6 +60,14 @@ func (l Listener) connectionManager() *hcmv3.HttpConnectionManager {
 	manager.Http2ProtocolOptions = &corev3.Http2ProtocolOptions{AllowConnect: true}
 	if l.Role == Inbound {
 		manager.LocalReplyConfig = markFailedConnects()
+	}
+	if l.Mutual {
+		gate := &hcmv3.HttpFilter{Name: gateName(true), ConfigType: &hcmv3.HttpFilter_ConfigDiscovery{ConfigDiscovery: gateSource(&httprbacv3.RBAC{})}}
+		manager.HttpFilters = []*hcmv3.HttpFilter{gate, routerFilter}
+		// A rule on a path must see the path that the application will.
+		manager.NormalizePath = wrapperspb.Bool(true)
+		manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_SANITIZE_SET
+		manager.SetCurrentClientCertDetails = &hcmv3.HttpConnectionManager_SetCurrentClientCertDetails{Uri: true}
 	}
 	if l.Traced {
 		// As under Consul, the application decides what is sampled.

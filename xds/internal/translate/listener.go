@@ -42,7 +42,10 @@ type Listener struct {
 	TCPCluster     string
 	IdleTimeout    time.Duration
 	MaxConnections uint32
-	DenyAll        bool
+	// DenyAll stands in for an allow list, where there is no mTLS to tell callers apart.
+	DenyAll bool
+	// Mutual means mTLS, and a [Gate].
+	Mutual bool
 	// Traced turns on the tracer of the proxy's bootstrap, if it has one.
 	Traced bool
 }
@@ -72,6 +75,10 @@ func (l Listener) Encode() (*resource.Resource, error) {
 	}
 	// By default a second Envoy on the host could bind the same port, and take half of its traffic.
 	listener.EnableReusePort = wrapperspb.Bool(false)
+	if l.Mutual {
+		chain := listener.GetFilterChains()[0]
+		chain.TransportSocket, chain.TransportSocketConnectTimeout = inboundSocket(), durationpb.New(handshakeTimeout)
+	}
 	if l.Role == Inbound {
 		listener.TcpKeepalive = tcpKeepalive()
 	}
@@ -86,6 +93,9 @@ func (l Listener) filters() ([]*listenerv3.Filter, error) {
 	var chain networkFilters
 	if l.DenyAll {
 		chain.add("rbac", &networkrbacv3.RBAC{StatPrefix: statPrefix(l.Name), Rules: &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW}})
+	}
+	if l.Mutual && l.TCPCluster != "" {
+		chain.filters = append(chain.filters, &listenerv3.Filter{Name: gateName(false), ConfigType: &listenerv3.Filter_ConfigDiscovery{ConfigDiscovery: gateSource(&networkrbacv3.RBAC{})}})
 	}
 	if l.MaxConnections > 0 {
 		chain.add("connection_limit", &connectionlimitv3.ConnectionLimit{StatPrefix: statPrefix(l.Name), MaxConnections: wrapperspb.UInt64(uint64(l.MaxConnections))})

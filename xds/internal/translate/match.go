@@ -37,7 +37,7 @@ func routeMatches(conditions routing.Match) (matches []*routev3.RouteMatch, path
 func narrowestPath(conditions routing.Match) routing.Condition {
 	path := routing.PathStartsWith("/")
 	for _, c := range conditions {
-		if c.IsLiteralPath() && (path.HoldsAlways() || path.Covers(c)) {
+		if c.IsLiteralPath() && !c.HasEscapes() && (path.HoldsAlways() || path.Covers(c)) {
 			path = c
 		}
 	}
@@ -103,7 +103,7 @@ func stringMatcher(c routing.Condition) *matcherv3.StringMatcher {
 	switch {
 	case c.Test == routing.Is && (c.Subject == routing.Header || c.Subject == routing.Method):
 		return exactly(c.Value)
-	case c.Test == routing.StartsWith:
+	case c.Test == routing.StartsWith && !c.HasEscapes():
 		return &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Prefix{Prefix: c.Value}, IgnoreCase: c.IgnoreCase}
 	}
 	return matching(c.Pattern())
@@ -122,7 +122,7 @@ func substitution(rewrite routing.Rewrite) *matcherv3.RegexMatchAndSubstitute {
 }
 
 func replacingPrefix(cut, prefix string) routing.Rewrite {
-	return routing.Rewrite{Regex: "^" + regexp.QuoteMeta(cut), Substitution: prefix}
+	return routing.Rewrite{Regex: "(?i)^" + regexp.QuoteMeta(cut), Substitution: prefix}
 }
 
 // peerWithin reads the address that each connection of a gateway's HTTP listener is marked with.

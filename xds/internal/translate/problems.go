@@ -7,12 +7,13 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/internal/suggest"
 )
 
 // Problems lists what a service asks for and cannot have, whichever proxies are connected.
-func Problems(service *merged.Service, fleets []*fleet.Fleet, shapeOf func(catalog.ServiceName) Shape) (problems []catalog.Problem) {
+func Problems(service *merged.Service, fleets []*fleet.Fleet, services Catalog, policy mesh.Policy) (problems []catalog.Problem) {
 	if service == nil {
 		return nil
 	}
@@ -22,12 +23,25 @@ func Problems(service *merged.Service, fleets []*fleet.Fleet, shapeOf func(catal
 	seen := map[catalog.ServiceName]bool{}
 	for _, sidecar := range service.Sidecars {
 		for _, upstream := range sidecar.Upstreams {
-			if !seen[upstream.Service] && !shapeOf(upstream.Service).Exists {
+			switch shape := services.Shape(upstream.Service); {
+			case seen[upstream.Service]:
+			case !shape.Exists:
 				report(fmt.Sprintf("its upstream %s is not registered", upstream.Service),
 					"register that service, or correct the name; until then connections to it fail")
+			case upstream.Connect && !shape.Meshed:
+				report(fmt.Sprintf("its upstream %s has no proxy, and a Connect upstream is never dialled in plain text", upstream.Service),
+					"give that service sidecars, or name it in a muster.upstream tag; until then connections to it fail")
+			case shape.Meshed && !services.Authorities.Plaintext && sidecar.Identity.Authority == "":
+				report(fmt.Sprintf("its upstream %s is in the mesh, and there is no authority to sign its own certificate", upstream.Service),
+					"make one with muster ca init and pass --ca-dir; until then connections to it fail")
 			}
 			seen[upstream.Service] = true
 		}
+	}
+	if policy == mesh.Deny && slices.ContainsFunc(service.Sidecars, func(s merged.Sidecar) bool {
+		return s.Identity.Authority != "" && s.Inbound != nil && !s.Inbound.Callers.Listed && !s.Inbound.Callers.ByIntentions
+	}) {
+		report("nobody may call it, as it has no muster.allow and the default policy is to deny", "list its callers in muster.allow, or start Muster with --default-policy allow")
 	}
 	// A server with no gateways is not the one that these routes are meant for.
 	if len(fleets) == 0 {

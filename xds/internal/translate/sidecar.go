@@ -10,18 +10,22 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/routing"
 )
 
 // Sidecar plans a sidecar. Its listeners are named after their addresses, so that a port that gets
 // a new destination is the same listener to Envoy.
-func Sidecar(sidecar *merged.Sidecar, shapeOf func(catalog.ServiceName) Shape) Plan {
+func Sidecar(sidecar *merged.Sidecar, services Catalog) Plan {
 	var plan Plan
 	if in := sidecar.Inbound; in != nil {
-		plan.add(
-			Listener{Name: "inbound:" + in.Bind.String(), Role: Inbound, Bind: in.Bind, IdleTimeout: in.IdleTimeout, MaxConnections: in.MaxConnections, DenyAll: in.DenyAll},
-			appCluster("~app", in.App, in.Protocol, in.ConnectTimeout),
-			destination{http: isHTTP(in.Protocol), timeout: in.RequestTimeout})
+		listener := Listener{Name: "inbound:" + in.Bind.String(), Role: Inbound, Bind: in.Bind, IdleTimeout: in.IdleTimeout, MaxConnections: in.MaxConnections}
+		if services.Authorities.Plaintext {
+			listener.DenyAll = in.Callers.Listed
+		} else {
+			listener.Mutual, plan.InMesh, plan.Gate = true, true, newGate(sidecar.Identity, in.Callers, isHTTP(in.Protocol))
+		}
+		plan.add(listener, appCluster("~app", in.App, in.Protocol, in.ConnectTimeout), destination{http: isHTTP(in.Protocol), timeout: in.RequestTimeout})
 	}
 	for _, exposed := range sidecar.Exposed {
 		plan.add(
@@ -30,15 +34,21 @@ func Sidecar(sidecar *merged.Sidecar, shapeOf func(catalog.ServiceName) Shape) P
 			destination{http: true, onlyPath: exposed.Path})
 	}
 	for _, upstream := range sidecar.Upstreams {
-		shape := shapeOf(upstream.Service)
-		shape.Protocol = cmp.Or(upstream.Protocol, shape.Protocol)
+		shape := services.Shape(upstream.Service)
+		shape.Protocol, shape.Meshed = cmp.Or(upstream.Protocol, shape.Protocol), shape.Meshed || upstream.Connect
 		cluster := serviceCluster(Target{Service: upstream.Service}, shape)
 		cluster.ConnectTimeout, cluster.Limits, cluster.TCP = upstream.ConnectTimeout, upstream.Limits, !isHTTP(shape.Protocol)
+		if shape.Meshed && !services.Authorities.Plaintext {
+			cluster.Mesh, plan.InMesh = services.Authorities.secure(leafOf(sidecar), peersOf(upstream.Service, shape)), true
+		}
 		for variant := 1; slices.ContainsFunc(plan.Clusters, func(other Cluster) bool { return other.Name == cluster.Name && other != cluster }); variant++ {
 			cluster.Target.Variant = strconv.Itoa(variant)
 			cluster.Name = cluster.Target.Name()
 		}
 		plan.add(Listener{Name: "upstream:" + upstream.Bind.String(), Role: Outbound, Bind: upstream.Bind}, cluster, destination{http: isHTTP(shape.Protocol)})
+	}
+	if leaf := leafOf(sidecar); plan.InMesh && leaf != "" {
+		plan.Holdings = []Holding{{leaf, sidecar.Identity}}
 	}
 	if keys := sidecar.BootstrapKeys; keys != nil && keys.TracingJSON != "" {
 		for i := range plan.Listeners {
@@ -48,13 +58,29 @@ func Sidecar(sidecar *merged.Sidecar, shapeOf func(catalog.ServiceName) Shape) P
 	return plan
 }
 
+func leafOf(sidecar *merged.Sidecar) string {
+	if sidecar.Identity.Authority == "" {
+		return ""
+	}
+	return leafSecret
+}
+
+// peersOf expects a service that is not registered to turn up in Consul, so that its cluster stays as it is.
+func peersOf(service catalog.ServiceName, shape Shape) []mesh.Identity {
+	if len(shape.Identities) == 0 && !shape.Exists {
+		return []mesh.Identity{{Authority: mesh.Consul, Service: service}}
+	}
+	return shape.Identities
+}
+
 // ProxylessClient plans for a gRPC client, whose listeners are named SERVICE or SERVICE:PORT. The
-// port is ignored, as each instance has its own.
-func ProxylessClient(listeners []string, shapeOf func(catalog.ServiceName) Shape) Plan {
+// port is ignored, as each instance has its own. Such a client takes no certificate by xDS, so it
+// is not told of the services that need one.
+func ProxylessClient(listeners []string, services Catalog) Plan {
 	var plan Plan
 	for _, name := range listeners {
 		service := catalog.ParseServiceName(withoutPort(name), catalog.DefaultNamespace)
-		if shape := shapeOf(service); shape.Exists {
+		if shape := services.Shape(service); shape.Exists && (!shape.Meshed || services.Authorities.Plaintext) {
 			// gRPC makes no checks for a management server.
 			shape.Check = routing.Check{}
 			plan.add(Listener{Name: name, Role: Proxyless}, serviceCluster(Target{Service: service, Proxyless: true}, shape), destination{http: true})

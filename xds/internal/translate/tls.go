@@ -91,9 +91,7 @@ func withTLS(chain *listenerv3.FilterChain, certificates []string, protocols ...
 	common := &tlsv3.CommonTlsContext{AlpnProtocols: protocols}
 	for _, name := range certificates {
 		// A chain that gave up waiting for its certificate would reset every connection.
-		source := envoyconf.ADS()
-		source.InitialFetchTimeout = durationpb.New(0)
-		common.TlsCertificateSdsSecretConfigs = append(common.TlsCertificateSdsSecretConfigs, &tlsv3.SdsSecretConfig{Name: certificateSecret(name), SdsConfig: source})
+		common.TlsCertificateSdsSecretConfigs = append(common.TlsCertificateSdsSecretConfigs, &tlsv3.SdsSecretConfig{Name: certificateSecret(name), SdsConfig: patientADS()})
 	}
 	chain.TransportSocket = transportSocket("tls", &tlsv3.DownstreamTlsContext{CommonTlsContext: common})
 	chain.TransportSocketConnectTimeout = durationpb.New(handshakeTimeout)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/routing"
 )
 
@@ -22,6 +23,11 @@ type Plan struct {
 	Clusters  []Cluster
 	Listeners []Listener
 	Forwards  []Forward
+	// Gate is for the inbound listener, if that has mTLS.
+	Gate Gate
+	// InMesh says that the proxy needs the roots, and Holdings which leaves.
+	InMesh   bool
+	Holdings []Holding
 
 	// The rest is for gateways.
 	GatewayListeners []GatewayListener
@@ -31,10 +37,12 @@ type Plan struct {
 
 // Shape is what callers need to know of a service. Instances coming and going do not change it.
 type Shape struct {
-	Exists   bool
-	Protocol catalog.Protocol
-	Meshed   bool
-	Check    routing.Check
+	Exists     bool
+	Protocol   catalog.Protocol
+	Meshed     bool
+	Check      routing.Check
+	Identities []mesh.Identity
+	InConsul   bool
 }
 
 // ShapeOf takes a nil service to be one that is not registered.
@@ -42,7 +50,7 @@ func ShapeOf(service *merged.Service) Shape {
 	if service == nil {
 		return Shape{}
 	}
-	return Shape{Exists: !service.Departed, Protocol: service.Protocol, Meshed: service.Meshed, Check: service.Check}
+	return Shape{Exists: !service.Departed, Protocol: service.Protocol, Meshed: service.Meshed, Check: service.Check, Identities: service.Identities, InConsul: service.InConsul}
 }
 
 // Target is what a cluster leads to. The cluster and its endpoints are named after it.

@@ -30,7 +30,9 @@ var plainSocket = transportSocket("raw_buffer", &rawbufferv3.RawBuffer{})
 
 // socket is nil for plain TCP.
 func (c Cluster) socket() (socket *corev3.TransportSocket) {
-	if c.TLS.Enabled {
+	if c.Mesh.Peers != "" {
+		socket = c.Mesh.upstreamSocket()
+	} else if c.TLS.Enabled {
 		socket = c.upstreamTLS()
 	}
 	if c.ProxyProtocol == 0 {
@@ -45,7 +47,9 @@ func (c Cluster) socket() (socket *corev3.TransportSocket) {
 // checkApart gives the cluster's check a socket of its own, where it is not encrypted as traffic is.
 func (c Cluster) checkApart(cluster *clusterv3.Cluster) {
 	wantsTLS := c.Check.TLS == routing.CheckOverTLS
-	if c.Check.TLS == routing.CheckLikeTraffic || wantsTLS == c.TLS.Enabled {
+	// A check on another port does not go through the instance's sidecar.
+	bypassesMesh := c.Mesh.Peers != "" && c.Check.Elsewhere
+	if !bypassesMesh && (c.Mesh.Peers != "" || c.Check.TLS == routing.CheckLikeTraffic || wantsTLS == c.TLS.Enabled) {
 		return
 	}
 	socket := plainSocket

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
@@ -29,13 +30,14 @@ type Document struct {
 	Listeners []json.RawMessage `json:"listeners"`
 	Routes    []json.RawMessage `json:"routes"`
 	// Secrets name their files in place of their content.
-	Secrets []json.RawMessage `json:"secrets,omitempty"`
+	Secrets    []json.RawMessage `json:"secrets,omitempty"`
+	Extensions []json.RawMessage `json:"extensions,omitempty"`
 }
 
 // NewDocument encodes resources.
 func NewDocument(r *xds.Resources) (*Document, error) {
 	var d Document
-	return &d, errors.Join(encode(r.Clusters, &d.Clusters), encode(r.Endpoints, &d.Endpoints), encode(r.Listeners, &d.Listeners), encode(r.Routes, &d.Routes), encode(r.Secrets, &d.Secrets))
+	return &d, errors.Join(encode(r.Clusters, &d.Clusters), encode(r.Endpoints, &d.Endpoints), encode(r.Listeners, &d.Listeners), encode(r.Routes, &d.Routes), encode(r.Secrets, &d.Secrets), encode(r.Extensions, &d.Extensions))
 }
 
 func encode[M proto.Message](messages []M, into *[]json.RawMessage) (err error) {
@@ -96,14 +98,19 @@ func (d *Document) Static() (*bootstrapv3.Bootstrap, error) {
 		StaticResources: &bootstrapv3.Bootstrap_StaticResources{Clusters: r.Clusters, Listeners: r.Listeners, Secrets: r.Secrets},
 		LayeredRuntime:  envoyconf.GatewayRuntime(),
 	}
-	return config, protorange.Range(config.ProtoReflect(), useStaticSecret)
+	return config, protorange.Range(config.ProtoReflect(), func(at protopath.Values) error { return useStaticSecret(at, r.Secrets) })
 }
 
-func useStaticSecret(at protopath.Values) error {
-	if message, ok := at.Index(-1).Value.Interface().(protoreflect.Message); ok {
-		if reference, ok := message.Interface().(*tlsv3.SdsSecretConfig); ok {
-			reference.SdsConfig = nil
+func useStaticSecret(at protopath.Values, secrets []*tlsv3.Secret) error {
+	message, isMessage := at.Index(-1).Value.Interface().(protoreflect.Message)
+	if !isMessage {
+		return nil
+	}
+	if reference, ok := message.Interface().(*tlsv3.SdsSecretConfig); ok {
+		if !slices.ContainsFunc(secrets, func(s *tlsv3.Secret) bool { return s.GetName() == reference.GetName() }) {
+			return errors.New("this proxy is in the mesh, whose certificates only a running server hands out: leave out --static, or add --mesh plaintext")
 		}
+		reference.SdsConfig = nil
 	}
 	return nil
 }

@@ -1,0 +1,104 @@
+package assemble
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/nativetags"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
+)
+
+const (
+	restrictedReason  = "muster.allow can be enforced only by an inbound sidecar with mTLS, so all other traffic to it is refused"
+	noAuthorityReason = "its sidecar needs a certificate, and there is no authority to sign one"
+	noAuthorityFix    = "make one with muster ca init and pass --ca-dir, turn Connect on in Consul, or pass --mesh plaintext on a trusted network"
+)
+
+// inMesh reports whether the instance is dialled only by peers of the mesh.
+func (m member) inMesh() bool { return m.hasInboundSidecar() || m.ConnectNative }
+
+// authority is the one that vouches for an instance, if any does.
+func (a *assembly) authority(m member) mesh.Authority {
+	connect := m.proxy != nil || m.ConnectNative
+	switch {
+	case a.PlaintextMesh:
+		return ""
+	case a.ConsulCA && (connect || !a.BuiltInCA):
+		return mesh.Consul
+	case a.BuiltInCA && !m.ConnectNative:
+		return mesh.BuiltIn
+	}
+	return ""
+}
+
+// addIdentities goes by the source and not by the instances, so that none of them changes a cluster.
+func (a *assembly) addIdentities() {
+	a.result.InConsul = a.result.InConsul || a.HasIntentions
+	for _, m := range []member{{Instance: &catalog.Instance{ConnectNative: true}}, {Instance: &catalog.Instance{}}} {
+		if authority := a.authority(m); authority != "" {
+			a.result.Identities = appendNew(a.result.Identities, mesh.Identity{Authority: authority, Service: a.Service.Name})
+		}
+	}
+	slices.SortStableFunc(a.result.Identities, func(x, y mesh.Identity) int { return cmp.Compare(y.Authority, x.Authority) })
+}
+
+// meshObstacle says why an instance that is in the mesh cannot be dialled, if that is so.
+func (a *assembly) meshObstacle(m member) string {
+	switch {
+	case a.restricted && (a.PlaintextMesh || !m.hasInboundSidecar()):
+		return restrictedReason
+	case m.ConnectNative && a.PlaintextMesh:
+		return "it speaks the mesh's mTLS itself, which --mesh plaintext turns off"
+	case m.inMesh() && !a.PlaintextMesh && a.authority(m) == "":
+		return noAuthorityReason
+	}
+	return ""
+}
+
+// allowLists are the instance's own and its proxy's, whose tags otherwise mean nothing.
+func (a *assembly) allowLists(m member) (lists [][]catalog.ServiceName) {
+	all := []*nativetags.Settings{m.settings}
+	if m.proxy != nil {
+		all = append(all, nativetags.Parse(m.proxy.Tags, a.Service.Name.Namespace))
+	}
+	for _, settings := range all {
+		if settings.Restricted {
+			lists = append(lists, settings.Allow)
+		}
+	}
+	return lists
+}
+
+// agreeOnCallers finds what the instances with no list of their own are held to.
+func (a *assembly) agreeOnCallers(parts []*assembly) {
+	var lists [][]catalog.ServiceName
+	for _, part := range parts {
+		for _, m := range part.electorate() {
+			lists = append(lists, part.allowLists(m)...)
+		}
+	}
+	a.restricted, a.allowedByAll = len(lists) > 0, inAll(lists)
+}
+
+func inAll(lists [][]catalog.ServiceName) (common []catalog.ServiceName) {
+	for _, caller := range slices.Concat(lists...) {
+		anyone := catalog.ServiceName{Namespace: caller.Namespace, Name: mesh.Anyone}
+		if !slices.ContainsFunc(lists, func(list []catalog.ServiceName) bool {
+			return !slices.Contains(list, caller) && !slices.Contains(list, anyone)
+		}) {
+			common = append(common, caller)
+		}
+	}
+	slices.SortFunc(common, merged.CompareNames)
+	return slices.Compact(common)
+}
+
+func (a *assembly) callers(m member) merged.Callers {
+	callers := merged.Callers{ByIntentions: a.HasIntentions, Listed: a.restricted, List: a.allowedByAll}
+	if own := a.allowLists(m); len(own) > 0 {
+		callers.List = inAll(own)
+	}
+	return callers
+}

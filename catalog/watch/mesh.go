@@ -1,0 +1,53 @@
+package watch
+
+import (
+	"reflect"
+
+	"github.com/muster/muster/internal/mesh"
+)
+
+var _ mesh.Sink = &firstReport{}
+
+func (f *feed) UpdateAccess(access *mesh.Access) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.access = access
+	f.problems.Set(f.source.Name()+" access", f.withSource(access.Problems))
+	f.signal()
+}
+
+func (f *feed) UpdateTraffic(traffic *mesh.Traffic) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.traffic = traffic
+	f.signal()
+}
+
+func (f *feed) meshNews() (*mesh.Access, *mesh.Traffic) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.access, f.traffic
+}
+
+func (r *firstReport) UpdateAccess(access *mesh.Access)    { r.feed.UpdateAccess(access) }
+func (r *firstReport) UpdateTraffic(traffic *mesh.Traffic) { r.feed.UpdateTraffic(traffic) }
+
+// followMesh takes in the state of the mesh, of which the first source that has one is the owner.
+func (s *store) followMesh() (changed bool) {
+	state := mesh.State{Settings: s.rules.mesh, Plaintext: s.rules.PlaintextMesh}
+	for rank, f := range s.watcher.feeds {
+		if state.Access, state.Traffic = f.meshNews(); state.Access != nil || state.Traffic != nil {
+			s.consulRank = rank
+			break
+		}
+	}
+	if state == s.mesh {
+		return false
+	}
+	hasCA := func(state mesh.State) bool { return state.Trust(mesh.Consul).Domain != "" }
+	if (state.Access == nil) != (s.mesh.Access == nil) || hasCA(state) != hasCA(s.mesh) {
+		s.touchAll()
+	}
+	changed, s.mesh = !reflect.DeepEqual(state, s.mesh), state
+	return changed
+}

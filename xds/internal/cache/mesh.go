@@ -1,0 +1,52 @@
+package cache
+
+import (
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// SetLeaf enters an identity's leaf, nil if it has none, and wakes the proxies that hold it.
+func (c *Cache) SetLeaf(id mesh.Identity, leaf *mesh.Leaf) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if leaf == nil {
+		c.tables.leaves.Delete(id)
+	} else {
+		c.tables.leaves.Set(id, leaf)
+	}
+	c.settle()
+}
+
+// Inputs returns the state of the mesh, and the fleets.
+func (c *Cache) Inputs() (mesh.State, []*fleet.Fleet) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.tables.mesh.Get(struct{}{}), c.tables.fleets.Get(struct{}{})
+}
+
+func (t *tables) encodeGate(gate translate.Gate) encoding {
+	return t.count(gate.Encode(translate.World{
+		Authorities: t.authorities.Get(struct{}{}),
+		Intentions:  t.intentions.Get(gate.Identity.Service.Name),
+		Shape:       t.shapes.Get,
+		Fleets:      t.fleets.Get(struct{}{}),
+	}))
+}
+
+// meshSecrets lacks the leaves that have not been issued yet.
+func (t *tables) meshSecrets(plan translate.Plan) (secrets []translate.Secret) {
+	if plan.InMesh {
+		secrets = append(secrets, t.authorities.Get(struct{}{}).Roots())
+	}
+	for _, holding := range plan.Holdings {
+		if leaf := t.leaves.Get(holding.Identity); leaf != nil {
+			secrets = append(secrets, holding.WithLeaf(*leaf))
+		}
+	}
+	return secrets
+}
+
+func (t *tables) catalog() translate.Catalog {
+	return translate.Catalog{Shape: t.shapes.Get, Seniority: t.seniorities.Get, Authorities: t.authorities.Get(struct{}{})}
+}

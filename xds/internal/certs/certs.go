@@ -1,0 +1,216 @@
+// Package certs keeps a fresh leaf for each identity that a connected proxy has.
+package certs
+
+import (
+	"context"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/problemlog"
+)
+
+const (
+	issueTimeout = time.Minute
+	firstPause   = 250 * time.Millisecond
+	// longestPause is between attempts that fail, or that find the issuer with nothing newer yet.
+	longestPause = time.Minute
+)
+
+// Store is safe for concurrent use.
+type Store struct {
+	issuers  map[mesh.Authority]mesh.Issuer
+	publish  func(mesh.Identity, *mesh.Leaf)
+	problems *problemlog.Log[mesh.Identity]
+
+	mu     sync.Mutex
+	active map[mesh.Authority]string
+	kept   map[mesh.Identity]*keeper
+}
+
+// keeper is one identity's leaf, and who holds it. The store's lock guards it.
+type keeper struct {
+	// tokens has one for each holder, the newest last.
+	tokens []string
+	leaf   *mesh.Leaf
+	wake   chan struct{}
+	stop   context.CancelFunc
+}
+
+// New returns a store that publishes each new leaf, and nil for one that nobody holds any more.
+func New(issuers map[mesh.Authority]mesh.Issuer, publish func(mesh.Identity, *mesh.Leaf), logger *zap.Logger) *Store {
+	return &Store{issuers: issuers, publish: publish, problems: problemlog.New[mesh.Identity](logger), kept: map[mesh.Identity]*keeper{}}
+}
+
+// Hold has a leaf kept fresh until release is called. The token is the proxy's, if it has one.
+func (s *Store) Hold(id mesh.Identity, token string) (release func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	k := s.kept[id]
+	if k == nil {
+		ctx, stop := context.WithCancel(context.Background())
+		k = &keeper{wake: make(chan struct{}, 1), stop: stop}
+		s.kept[id] = k
+		go s.keep(ctx, id, k)
+	} else if !slices.Contains(k.tokens, token) {
+		k.signal()
+	}
+	k.tokens = append(k.tokens, token)
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		i := slices.Index(k.tokens, token)
+		if k.tokens = slices.Delete(k.tokens, i, i+1); len(k.tokens) == 0 {
+			k.stop()
+			delete(s.kept, id)
+			s.publish(id, nil)
+			s.problems.Set(id, nil)
+		}
+	}
+}
+
+func (k *keeper) signal() {
+	select {
+	case k.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Follow has leaves replaced once their authority signs with another certificate.
+func (s *Store) Follow(state mesh.State) {
+	active := map[mesh.Authority]string{mesh.Consul: state.Trust(mesh.Consul).Active, mesh.BuiltIn: state.Trust(mesh.BuiltIn).Active}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !maps.Equal(active, s.active) {
+		s.active = active
+		for _, k := range s.kept {
+			k.signal()
+		}
+	}
+}
+
+func (s *Store) keep(ctx context.Context, id mesh.Identity, k *keeper) {
+	// Half of a leaf's life is left for outages. The spread keeps leaves that came together apart.
+	share := 0.4 + 0.1*rand.Float64() //nolint:gosec // It is no secret.
+	for pause := firstPause; ; {
+		leaf, token, wait := s.due(id, k, share)
+		if wait <= 0 {
+			if s.renew(ctx, id, k, token) {
+				pause = firstPause
+			}
+			if _, _, wait = s.due(id, k, share); wait <= 0 {
+				wait, pause = pause, min(2*pause, longestPause)
+				if leaf != nil {
+					wait = min(wait, max(firstPause, leaf.NotAfter.Sub(leaf.NotBefore)/50))
+				}
+			}
+		}
+		select {
+		case <-time.After(wait):
+		case <-k.wake:
+			pause = firstPause
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// due says how long the leaf may stay.
+func (s *Store) due(id mesh.Identity, k *keeper, share float64) (leaf *mesh.Leaf, token string, wait time.Duration) {
+	s.mu.Lock()
+	leaf, active := k.leaf, s.active[id.Authority]
+	for _, held := range k.tokens {
+		if held != "" {
+			token = held
+		}
+	}
+	s.mu.Unlock()
+	if leaf == nil || !chainsTo(leaf.Chain, active) {
+		return leaf, token, 0
+	}
+	return leaf, token, time.Until(leaf.NotBefore.Add(time.Duration(share * float64(leaf.NotAfter.Sub(leaf.NotBefore)))))
+}
+
+func (s *Store) renew(ctx context.Context, id mesh.Identity, k *keeper, token string) (isNew bool) {
+	leaf, err := mesh.Leaf{}, errors.New("there is no such authority")
+	if issuer := s.issuers[id.Authority]; issuer != nil {
+		issuing, cancel := context.WithTimeout(ctx, issueTimeout)
+		defer cancel()
+		leaf, err = issuer.Issue(issuing, id, token)
+	}
+	if err == nil && time.Now().After(leaf.NotAfter) {
+		err = errors.New("the authority gave one that has expired")
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if ctx.Err() != nil {
+		return false
+	}
+	if err != nil {
+		s.problems.Set(id, []catalog.Problem{failure(id, k.leaf, err)})
+		return false
+	}
+	s.problems.Set(id, nil)
+	if isNew = k.leaf == nil || k.leaf.Chain != leaf.Chain; isNew {
+		k.leaf = &leaf
+		s.publish(id, k.leaf)
+	}
+	return isNew
+}
+
+func failure(id mesh.Identity, held *mesh.Leaf, err error) catalog.Problem {
+	subject, meanwhile := merged.Subject(id.Service), "a proxy that has none cannot enter the mesh"
+	if id.Gateway {
+		subject = "gateway " + id.Service.Name
+	}
+	if held != nil {
+		meanwhile = "its proxies keep the one that expires at " + held.NotAfter.UTC().Format(time.RFC3339)
+	}
+	return catalog.Problem{
+		Subject: subject, Source: string(id.Authority),
+		Cause: fmt.Sprintf("its certificate cannot be issued: %v", err),
+		Fix:   "remove the cause and it is asked for again by itself; until then " + meanwhile,
+	}
+}
+
+// chainsTo reports whether the key of the active certificate signed any in a chain.
+func chainsTo(chain, active string) bool {
+	signers := Parse(active)
+	return len(signers) == 0 || slices.ContainsFunc(Parse(chain), func(c *x509.Certificate) bool { return c.CheckSignatureFrom(signers[0]) == nil })
+}
+
+// Parse returns the certificates in a PEM text.
+func Parse(text string) (all []*x509.Certificate) {
+	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
+		if certificate, err := x509.ParseCertificate(block.Bytes); err == nil {
+			all = append(all, certificate)
+		}
+	}
+	return all
+}
+
+// Problems lists the leaves that cannot be issued.
+func (s *Store) Problems() []catalog.Problem { return s.problems.All() }
+
+// Expiries lists when each leaf expires.
+func (s *Store) Expiries() (all []time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, k := range s.kept {
+		if k.leaf != nil {
+			all = append(all, k.leaf.NotAfter)
+		}
+	}
+	return all
+}

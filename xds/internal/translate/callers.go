@@ -1,0 +1,250 @@
+package translate
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
+	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
+	networkrbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/rbac/v3"
+	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/xds/internal/resource"
+)
+
+// Gate is the spec of the rules on who may call through an inbound listener. They travel apart from
+// it, by ECDS, so that a change drains nothing. The zero value is none.
+type Gate struct {
+	Identity     mesh.Identity
+	HTTP         bool
+	ByIntentions bool
+	Listed       bool
+	// List has the services of muster.allow, separated by line breaks.
+	List string
+}
+
+func newGate(id mesh.Identity, callers merged.Callers, http bool) Gate {
+	names := make([]string, len(callers.List))
+	for i, name := range callers.List {
+		names[i] = name.Namespace + "/" + name.Name
+	}
+	return Gate{Identity: id, HTTP: http, ByIntentions: callers.ByIntentions, Listed: callers.Listed, List: strings.Join(names, "\n")}
+}
+
+func gateName(http bool) string {
+	if http {
+		return "callers:http"
+	}
+	return "callers:tcp"
+}
+
+// gateSource has no default, so a listener does not start without its rules.
+func gateSource(config proto.Message) *corev3.ExtensionConfigSource {
+	return &corev3.ExtensionConfigSource{ConfigSource: patientADS(), TypeUrls: []string{"type.googleapis.com/" + string(proto.MessageName(config))}}
+}
+
+// World is what a gate's rules are made from.
+type World struct {
+	Authorities Authorities
+	Intentions  Intentions
+	Shape       func(catalog.ServiceName) Shape
+	Fleets      []*fleet.Fleet
+}
+
+// Intentions are all that bear on one destination.
+type Intentions struct {
+	Known bool
+	// Rules are by precedence. Only the last can be for anyone.
+	Rules   []mesh.Intention
+	Default mesh.Policy
+}
+
+// IntentionsFor picks those of a destination.
+func IntentionsFor(destination string, state mesh.State) Intentions {
+	result := Intentions{Default: state.DefaultPolicy()}
+	if state.Access == nil || !state.Access.Known {
+		return result
+	}
+	result.Known = true
+	for _, list := range [][]mesh.Intention{state.Access.Intentions[destination], state.Access.Intentions[mesh.Anyone]} {
+		for _, intention := range list {
+			if intention.Source != mesh.Anyone && !slices.ContainsFunc(result.Rules, func(earlier mesh.Intention) bool { return earlier.Source == intention.Source }) {
+				result.Rules = append(result.Rules, intention)
+			}
+		}
+		if i := slices.IndexFunc(list, func(intention mesh.Intention) bool { return intention.Source == mesh.Anyone }); i >= 0 {
+			result.Rules = append(result.Rules, list[i])
+			break
+		}
+	}
+	return result
+}
+
+// Encode builds the filter's configuration.
+func (g Gate) Encode(w World) (*resource.Resource, error) {
+	rules := &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW, Policies: g.policies(w)}
+	var filter envoyconf.Message = &networkrbacv3.RBAC{StatPrefix: "callers", Rules: rules}
+	if g.HTTP {
+		filter = &httprbacv3.RBAC{Rules: rules}
+	}
+	packed, err := envoyconf.Pack(filter)
+	if err != nil {
+		return nil, err
+	}
+	return resource.Encode(gateName(g.HTTP), &corev3.TypedExtensionConfig{Name: gateName(g.HTTP), TypedConfig: packed}, resource.Needs{})
+}
+
+// policies let in the callers that both the intentions and the list allow, where there are both.
+func (g Gate) policies(w World) map[string]*rbacv3.Policy {
+	policies, listed := map[string]*rbacv3.Policy{}, g.listed(w)
+	allow := func(name string, requests []*rbacv3.Permission, who ...*rbacv3.Principal) {
+		if g.Listed {
+			who = append(who, anyPrincipal(listed))
+		}
+		if len(requests) > 0 {
+			policies[name] = &rbacv3.Policy{Permissions: requests, Principals: []*rbacv3.Principal{{
+				Identifier: &rbacv3.Principal_AndIds{AndIds: &rbacv3.Principal_Set{Ids: who}},
+			}}}
+		}
+	}
+	rest := mesh.Intention{Allows: w.Intentions.Default == mesh.Allow || g.Listed && !g.ByIntentions}
+	var named []*rbacv3.Principal
+	switch {
+	case g.ByIntentions && !w.Intentions.Known:
+		return nil
+	case g.ByIntentions:
+		for _, intention := range w.Intentions.Rules {
+			if intention.Source == mesh.Anyone {
+				rest = intention
+				break
+			}
+			source := w.inConsul(intention.Source)
+			allow("from "+intention.Source, g.requests(intention, w.Intentions.Default), anyPrincipal(source))
+			named = append(named, source...)
+		}
+	}
+	allow("others", g.requests(rest, w.Intentions.Default), &rbacv3.Principal{Identifier: &rbacv3.Principal_NotId{NotId: anyPrincipal(named)}})
+	return policies
+}
+
+// requests are those that an intention allows. Permissions allow nothing where there is no HTTP.
+func (g Gate) requests(intention mesh.Intention, otherwise mesh.Policy) (allowed []*rbacv3.Permission) {
+	everything := &rbacv3.Permission{Rule: &rbacv3.Permission_Any{Any: true}}
+	switch {
+	case len(intention.Permissions) == 0 && intention.Allows:
+		return []*rbacv3.Permission{everything}
+	case len(intention.Permissions) == 0 || !g.HTTP:
+		return nil
+	}
+	undenied := []*rbacv3.Permission{everything}
+	for _, permission := range intention.Permissions {
+		for _, match := range permission.Rule {
+			all := []*rbacv3.Permission{everything}
+			for _, condition := range match {
+				either := &rbacv3.Permission_Set{}
+				for _, header := range headerMatchers(condition) {
+					either.Rules = append(either.Rules, &rbacv3.Permission{Rule: &rbacv3.Permission_Header{Header: header}})
+				}
+				all = append(all, &rbacv3.Permission{Rule: &rbacv3.Permission_OrRules{OrRules: either}})
+			}
+			if permission.Allows {
+				allowed = append(allowed, allPermissions(slices.Concat(all, undenied[1:])))
+			} else {
+				undenied = append(undenied, &rbacv3.Permission{Rule: &rbacv3.Permission_NotRule{NotRule: allPermissions(all)}})
+			}
+		}
+	}
+	if otherwise == mesh.Allow {
+		allowed = append(allowed, allPermissions(undenied))
+	}
+	return allowed
+}
+
+func allPermissions(all []*rbacv3.Permission) *rbacv3.Permission {
+	return &rbacv3.Permission{Rule: &rbacv3.Permission_AndRules{AndRules: &rbacv3.Permission_Set{Rules: all}}}
+}
+
+// anyPrincipal is nobody for an empty list, which Envoy would refuse.
+func anyPrincipal(all []*rbacv3.Principal) *rbacv3.Principal {
+	if len(all) == 0 {
+		return peerNamed(exactly(nobody))
+	}
+	return &rbacv3.Principal{Identifier: &rbacv3.Principal_OrIds{OrIds: &rbacv3.Principal_Set{Ids: all}}}
+}
+
+func peerNamed(name *matcherv3.StringMatcher) *rbacv3.Principal {
+	return &rbacv3.Principal{Identifier: &rbacv3.Principal_Authenticated_{Authenticated: &rbacv3.Principal_Authenticated{PrincipalName: name}}}
+}
+
+// principals match identities, those of Consul in any datacenter. The name "*" is a whole namespace.
+func (a Authorities) principals(ids ...mesh.Identity) (all []*rbacv3.Principal) {
+	const anyDatacenter = "DATACENTER"
+	for _, id := range ids {
+		trust, rest := a.trust(id.Authority), ""
+		if id.Service.Name == mesh.Anyone {
+			id.Service.Name, rest = "", ".+"
+		}
+		switch uri := trust.URI(id, anyDatacenter); {
+		case trust.Domain == "":
+		case id.Authority == mesh.Consul:
+			all = append(all, peerNamed(matching(strings.Replace(regexp.QuoteMeta(uri), "/dc/"+anyDatacenter+"/", "/dc/[^/]+/", 1)+rest)))
+		case rest != "":
+			all = append(all, peerNamed(&matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Prefix{Prefix: uri}}))
+		default:
+			all = append(all, peerNamed(exactly(uri)))
+		}
+	}
+	return all
+}
+
+// inConsul matches the source of an intention. A service of that name in another catalog is not it.
+func (w World) inConsul(source string) []*rbacv3.Principal {
+	id := mesh.Identity{Authority: mesh.Consul, Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: source}}
+	ids := []mesh.Identity{id}
+	if shape := w.Shape(id.Service); shape.InConsul {
+		ids = append(ids, mesh.Identity{Authority: mesh.BuiltIn, Service: id.Service})
+	}
+	for _, f := range w.Fleets {
+		if meshName(f) == source {
+			ids = append(ids, fleetIdentity(f, mesh.BuiltIn))
+		}
+	}
+	return w.Authorities.principals(ids...)
+}
+
+func (g Gate) listed(w World) (all []*rbacv3.Principal) {
+	for line := range strings.Lines(g.List) {
+		all = append(all, w.Authorities.principals(g.identitiesOf(catalog.ParseServiceName(strings.TrimSuffix(line, "\n"), ""), w)...)...)
+	}
+	return all
+}
+
+// identitiesOf takes a fleet before a service, so that nobody becomes a gateway by registering its name.
+func (g Gate) identitiesOf(name catalog.ServiceName, w World) (ids []mesh.Identity) {
+	for _, f := range w.Fleets {
+		if name.Namespace == g.Identity.Service.Namespace && (name.Name == meshName(f) || name.Name == mesh.Anyone) && slices.Contains(f.Namespaces, name.Namespace) {
+			ids = append(ids, fleetIdentity(f, mesh.BuiltIn))
+			if g.ByIntentions || w.Shape(g.Identity.Service).InConsul {
+				ids = append(ids, fleetIdentity(f, mesh.Consul))
+			}
+		}
+	}
+	if name.Name == mesh.Anyone {
+		return append(ids, mesh.Identity{Authority: mesh.Consul, Service: name}, mesh.Identity{Authority: mesh.BuiltIn, Service: name})
+	}
+	if len(ids) == 0 {
+		ids = w.Shape(name).Identities
+	}
+	if len(ids) == 0 {
+		return []mesh.Identity{{Authority: g.Identity.Authority, Service: name}}
+	}
+	return ids
+}

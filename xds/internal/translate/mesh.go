@@ -1,0 +1,143 @@
+package translate
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/mesh"
+)
+
+// The names of the mesh's secrets. A gateway may have a leaf from each authority, which then ends the name.
+const (
+	leafSecret  = "leaf"
+	rootsSecret = "roots"
+)
+
+// nobody is a name that no authority signs. With an empty list, Envoy would take any peer.
+const nobody = "spiffe://invalid/nobody"
+
+// Authorities is what clusters and listeners depend on of the mesh. Rules on who may call are not in it.
+type Authorities struct {
+	Plaintext       bool
+	Consul, BuiltIn mesh.Trust
+}
+
+// AuthoritiesOf leaves out what only matters to the renewal of leaves.
+func AuthoritiesOf(state mesh.State) Authorities {
+	a := Authorities{Plaintext: state.Plaintext, Consul: state.Trust(mesh.Consul), BuiltIn: state.Trust(mesh.BuiltIn)}
+	a.Consul.Active, a.BuiltIn.Active = "", ""
+	return a
+}
+
+func (a Authorities) trust(authority mesh.Authority) mesh.Trust {
+	if authority == mesh.Consul {
+		return a.Consul
+	}
+	return a.BuiltIn
+}
+
+// Roots is the secret that has those of both authorities, so that a service can move between them.
+func (a Authorities) Roots() Secret {
+	return Secret{Name: rootsSecret, Chain: fleet.File{Content: strings.TrimSpace(a.Consul.Roots+"\n"+a.BuiltIn.Roots) + "\n"}}
+}
+
+// Holding is a leaf that a proxy needs, and the name of its secret.
+type Holding struct {
+	Secret   string
+	Identity mesh.Identity
+}
+
+// WithLeaf is the secret, once the leaf has been issued.
+func (h Holding) WithLeaf(leaf mesh.Leaf) Secret {
+	return Secret{Name: h.Secret, Chain: fleet.File{Content: leaf.Chain}, Key: fleet.File{Content: leaf.Key}}
+}
+
+// MutualTLS is how a cluster enters the mesh. The zero value is that it does not.
+type MutualTLS struct {
+	// Leaf is empty for a proxy that has no identity, which its peers then refuse.
+	Leaf string
+	// Peers are the SPIFFE names that instances may have, separated by spaces.
+	Peers string
+}
+
+// secure makes a cluster present a leaf, and accept only the given identities.
+func (a Authorities) secure(leaf string, peers []mesh.Identity) MutualTLS {
+	if a.Plaintext {
+		return MutualTLS{}
+	}
+	var names []string
+	for _, id := range peers {
+		if trust := a.trust(id.Authority); trust.Domain != "" {
+			names = append(names, trust.URI(id, ""))
+		}
+	}
+	slices.Sort(names)
+	return MutualTLS{Leaf: leaf, Peers: cmp.Or(strings.Join(slices.Compact(names), " "), nobody)}
+}
+
+func (m MutualTLS) upstreamSocket() *corev3.TransportSocket {
+	peers := &tlsv3.CertificateValidationContext{}
+	for name := range strings.FieldsSeq(m.Peers) {
+		peers.MatchTypedSubjectAltNames = append(peers.MatchTypedSubjectAltNames, &tlsv3.SubjectAltNameMatcher{SanType: tlsv3.SubjectAltNameMatcher_URI, Matcher: exactly(name)})
+	}
+	// After its timeout, a cluster without its secrets fails its own connections and holds up no other.
+	return transportSocket("tls", &tlsv3.UpstreamTlsContext{CommonTlsContext: meshContext(m.Leaf, peers, envoyconf.ADS())})
+}
+
+func inboundSocket() *corev3.TransportSocket {
+	return transportSocket("tls", &tlsv3.DownstreamTlsContext{
+		CommonTlsContext:         meshContext(leafSecret, &tlsv3.CertificateValidationContext{}, patientADS()),
+		RequireClientCertificate: wrapperspb.Bool(true),
+		// A resumed session would outlive the leaf that it began with.
+		SessionTicketKeysType:            &tlsv3.DownstreamTlsContext_DisableStatelessSessionResumption{DisableStatelessSessionResumption: true},
+		DisableStatefulSessionResumption: true,
+	})
+}
+
+func meshContext(leaf string, peers *tlsv3.CertificateValidationContext, source *corev3.ConfigSource) *tlsv3.CommonTlsContext {
+	context := &tlsv3.CommonTlsContext{
+		TlsParams: &tlsv3.TlsParameters{TlsMinimumProtocolVersion: tlsv3.TlsParameters_TLSv1_2, TlsMaximumProtocolVersion: tlsv3.TlsParameters_TLSv1_3},
+		ValidationContextType: &tlsv3.CommonTlsContext_CombinedValidationContext{CombinedValidationContext: &tlsv3.CommonTlsContext_CombinedCertificateValidationContext{
+			DefaultValidationContext:         peers,
+			ValidationContextSdsSecretConfig: &tlsv3.SdsSecretConfig{Name: rootsSecret, SdsConfig: source},
+		}},
+	}
+	if leaf != "" {
+		context.TlsCertificateSdsSecretConfigs = []*tlsv3.SdsSecretConfig{{Name: leaf, SdsConfig: source}}
+	}
+	return context
+}
+
+// patientADS is for what a listener must not start without.
+func patientADS() *corev3.ConfigSource {
+	source := envoyconf.ADS()
+	source.InitialFetchTimeout = durationpb.New(0)
+	return source
+}
+
+// meshName is the name under which a fleet calls services.
+func meshName(f *fleet.Fleet) string { return cmp.Or(f.MeshName, f.Name) }
+
+func fleetIdentity(f *fleet.Fleet, authority mesh.Authority) mesh.Identity {
+	return mesh.Identity{Authority: authority, Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: meshName(f)}, Gateway: true}
+}
+
+// enterMesh has a gateway present a leaf of its peers' own authority, the only one that a proxy of
+// another control plane trusts.
+func (p *gatewayPlanner) enterMesh(peers []mesh.Identity) MutualTLS {
+	if len(peers) == 0 {
+		return p.Authorities.secure("", nil)
+	}
+	holding := Holding{leafSecret + ":" + string(peers[0].Authority), fleetIdentity(p.fleet, peers[0].Authority)}
+	p.holdings[holding.Secret] = holding
+	return p.Authorities.secure(holding.Secret, peers)
+}
