@@ -21,7 +21,7 @@ func (s *store) remember(name catalog.ServiceName, service *merged.Service) *mer
 		}
 		return service
 	}
-	if _, remembered := s.departures[name]; previous == nil || previous.Protocol == "" || previous.Departed && !remembered {
+	if _, remembered := s.departures[name]; previous == nil || previous.Protocol == "" && !previous.Meshed || previous.Departed && !remembered {
 		return nil
 	}
 	if !previous.Departed {

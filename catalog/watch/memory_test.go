@@ -6,6 +6,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
 )
 
 // publish returns what one update makes of service a.
@@ -50,6 +51,26 @@ func TestDepartedServiceKeepsItsProtocolForAWhile(t *testing.T) {
 		h.pass(departureMemory)
 		if service, changed := h.publish(complete("b=10.0.0.3")); !changed || service != nil {
 			t.Errorf("it is still remembered as %+v", service)
+		}
+	})
+}
+
+func TestAServiceThatLosesItsProxiesIsNotDialledInPlainTextAtOnce(t *testing.T) {
+	run(t, 1, func(h *harness) {
+		h.sinks[0].(mesh.Sink).UpdateAccess(&mesh.Access{Trust: mesh.Trust{Domain: "c.consul"}})
+		withProxy := registeredAt(1)
+		instance := withProxy.Services[0].Instances[0]
+		instance.ID, instance.Address.Port = "proxy", 21000
+		withProxy.Services[0].Proxies = []catalog.Proxy{{Instance: instance, App: catalog.Address{Port: 80}}}
+		if meshed, _ := h.publish(withProxy); !meshed.Meshed || !serving(meshed.Endpoints[0]) || meshed.Identities[0].Authority != mesh.Consul {
+			t.Fatalf("with its proxy it is %+v", meshed)
+		}
+		if held, _ := h.publish(registeredAt(1)); !held.Meshed || serving(held.Endpoints[0]) || len(held.Problems) != 1 {
+			t.Errorf("without it, it is %+v", held)
+		}
+		h.pass(proxyMemory)
+		if plain := h.published()["a"]; plain == nil || plain.Meshed || !serving(plain.Endpoints[0]) {
+			t.Errorf("a minute later it is %+v", plain)
 		}
 	})
 }

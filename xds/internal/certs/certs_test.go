@@ -1,0 +1,130 @@
+package certs
+
+import (
+	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/muster/muster/internal/mesh"
+)
+
+const lifetime = 10 * time.Hour
+
+var web = mesh.Identity{Authority: mesh.BuiltIn}
+
+// authority is an issuer, and the record of what a store did with it.
+type authority struct {
+	mu      sync.Mutex
+	key     ed25519.PrivateKey
+	root    *x509.Certificate
+	failure error
+	tokens  []string
+	leaf    *mesh.Leaf
+}
+
+func (a *authority) sign(template *x509.Certificate) string {
+	der, err := x509.CreateCertificate(rand.Reader, template, a.root, a.key.Public(), a.key)
+	if err != nil {
+		panic(err)
+	}
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
+}
+
+func (a *authority) rotate() mesh.State {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	_, a.key, _ = ed25519.GenerateKey(nil)
+	a.root = &x509.Certificate{IsCA: true, BasicConstraintsValid: true}
+	return mesh.State{Settings: mesh.Settings{BuiltIn: mesh.Trust{Active: a.sign(a.root)}}}
+}
+
+func (a *authority) Issue(_ context.Context, _ mesh.Identity, token string) (mesh.Leaf, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.tokens = append(a.tokens, token)
+	return mesh.Leaf{Chain: a.sign(&x509.Certificate{}), NotBefore: time.Now(), NotAfter: time.Now().Add(lifetime)}, a.failure
+}
+
+func (a *authority) fail(err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.failure = err
+}
+
+// after lets some time pass, and returns the leaf that is then published.
+func (a *authority) after(wait time.Duration) *mesh.Leaf {
+	time.Sleep(wait)
+	synctest.Wait()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.leaf
+}
+
+func withStore(t *testing.T, scenario func(*testing.T, *Store, *authority)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		a := &authority{}
+		s := New(map[mesh.Authority]mesh.Issuer{mesh.BuiltIn: a}, func(_ mesh.Identity, leaf *mesh.Leaf) {
+			a.mu.Lock()
+			defer a.mu.Unlock()
+			a.leaf = leaf
+		}, zap.NewNop())
+		s.Follow(a.rotate())
+		scenario(t, s, a)
+	})
+}
+
+func TestALeafIsSharedRenewedAndDroppedWithItsLastHolder(t *testing.T) {
+	withStore(t, func(t *testing.T, s *Store, a *authority) {
+		releaseFirst := s.Hold(web, "first")
+		first := a.after(0)
+		releaseSecond := s.Hold(web, "second")
+		releaseAnonymous := s.Hold(web, "")
+		if first == nil || a.after(lifetime*39/100) != first {
+			t.Fatal("the leaf is missing, or was replaced early")
+		}
+		releaseFirst()
+		if a.after(lifetime*12/100) == first || !slices.Equal(a.tokens, []string{"first", "second"}) {
+			t.Errorf("at half of its life, it has been asked for with %q", a.tokens)
+		}
+		releaseSecond()
+		if releaseAnonymous(); a.after(0) != nil || len(s.Expiries()) > 0 {
+			t.Error("the leaf outlives its holders")
+		}
+	})
+}
+
+func TestANewSignerReplacesTheLeafAtOnce(t *testing.T) {
+	withStore(t, func(t *testing.T, s *Store, a *authority) {
+		defer s.Hold(web, "")()
+		a.after(0)
+		rotated := a.rotate()
+		if s.Follow(rotated); !chainsTo(a.after(0).Chain, rotated.BuiltIn.Active) {
+			t.Error("the leaf is still the old signer's")
+		}
+	})
+}
+
+func TestAnOutageKeepsTheLeafAndIsAProblem(t *testing.T) {
+	withStore(t, func(t *testing.T, s *Store, a *authority) {
+		defer s.Hold(web, "")()
+		first := a.after(0)
+		a.fail(errors.New("down"))
+		if a.after(lifetime*6/10) != first || len(s.Problems()) != 1 || len(a.tokens) > 150 {
+			t.Fatalf("after %d attempts the problems are %v", len(a.tokens), s.Problems())
+		}
+		if a.fail(nil); a.after(longestPause) == first || len(s.Problems()) > 0 {
+			t.Errorf("it has not recovered: %v", s.Problems())
+		}
+	})
+}

@@ -1,0 +1,176 @@
+package translate
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
+	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/routing"
+)
+
+// peers are callers by a short name. Consul has web and api, and Nomad has job and other/web.
+var peers = map[string]string{
+	"web":       "spiffe://c.consul/ns/default/dc/dc1/svc/web",
+	"web@dc2":   "spiffe://c.consul/ns/default/dc/dc2/svc/web",
+	"web@own":   "spiffe://own/ns/default/svc/web",
+	"x/svc/web": "spiffe://c.consul/ns/default/dc/dc1/svc/x/svc/web",
+	"api":       "spiffe://c.consul/ns/default/dc/dc1/svc/api",
+	"job":       "spiffe://own/ns/default/svc/job",
+	"job@dc1":   "spiffe://c.consul/ns/default/dc/dc1/svc/job",
+	"other/web": "spiffe://own/ns/other/svc/web",
+	"gateway":   "spiffe://own/gateway/edge",
+	"edge":      "spiffe://own/ns/default/svc/edge",
+}
+
+func textMatches(m *matcherv3.StringMatcher, text string) bool {
+	switch {
+	case m.GetSafeRegex() != nil:
+		return regexp.MustCompile("^(?:" + m.GetSafeRegex().GetRegex() + ")$").MatchString(text)
+	case m.GetPrefix() != "":
+		return strings.HasPrefix(text, m.GetPrefix())
+	}
+	return text == m.GetExact()
+}
+
+func isPrincipal(p *rbacv3.Principal, uri string) bool {
+	is := func(inner *rbacv3.Principal) bool { return isPrincipal(inner, uri) }
+	switch {
+	case p.GetAndIds() != nil:
+		return !slices.ContainsFunc(p.GetAndIds().GetIds(), func(inner *rbacv3.Principal) bool { return !is(inner) })
+	case p.GetOrIds() != nil:
+		return slices.ContainsFunc(p.GetOrIds().GetIds(), is)
+	case p.GetNotId() != nil:
+		return !is(p.GetNotId())
+	}
+	return textMatches(p.GetAuthenticated().GetPrincipalName(), uri)
+}
+
+func permits(p *rbacv3.Permission, path string) bool {
+	holds := func(inner *rbacv3.Permission) bool { return permits(inner, path) }
+	switch {
+	case p.GetAndRules() != nil:
+		return !slices.ContainsFunc(p.GetAndRules().GetRules(), func(inner *rbacv3.Permission) bool { return !holds(inner) })
+	case p.GetOrRules() != nil:
+		return slices.ContainsFunc(p.GetOrRules().GetRules(), holds)
+	case p.GetNotRule() != nil:
+		return !holds(p.GetNotRule())
+	}
+	return p.GetAny() || textMatches(p.GetHeader().GetStringMatch(), path)
+}
+
+// admitted lists the peers that a gate lets request a path.
+func admitted(t *testing.T, g Gate, state mesh.State, path string) string {
+	t.Helper()
+	state.BuiltIn, state.Access.Trust = mesh.Trust{Domain: "own"}, mesh.Trust{Domain: "c.consul", Datacenter: "dc1"}
+	w := World{
+		Authorities: AuthoritiesOf(state),
+		Intentions:  IntentionsFor(g.Identity.Service.Name, state),
+		Fleets:      []*fleet.Fleet{{Name: "edge", Namespaces: []string{"default"}}},
+		Shape: func(name catalog.ServiceName) Shape {
+			shape := Shape{Identities: []mesh.Identity{{Authority: mesh.BuiltIn, Service: name}}, InConsul: name == named("web") || name == named("api")}
+			if shape.InConsul {
+				shape.Identities = append(shape.Identities, mesh.Identity{Authority: mesh.Consul, Service: name})
+			}
+			return shape
+		},
+	}
+	if _, err := g.Encode(w); err != nil {
+		t.Error(err)
+	}
+	var names []string
+	for _, name := range sortedKeys(peers) {
+		for _, policy := range g.policies(w) {
+			if isPrincipal(policy.GetPrincipals()[0], peers[name]) && slices.ContainsFunc(policy.GetPermissions(), func(p *rbacv3.Permission) bool { return permits(p, path) }) {
+				names = append(names, name)
+			}
+		}
+	}
+	if len(names) == len(peers) {
+		return "all"
+	}
+	return strings.Join(names, " ")
+}
+
+func intentions(words string) *mesh.Access {
+	access := &mesh.Access{Known: true, Intentions: map[string][]mesh.Intention{}}
+	for word := range strings.FieldsSeq(words) {
+		source, destination, _ := strings.Cut(word[1:], ">")
+		access.Intentions[destination] = append(access.Intentions[destination], mesh.Intention{Source: source, Allows: word[0] == '+'})
+	}
+	return access
+}
+
+func TestWhoMayCall(t *testing.T) {
+	const web, allButWeb = "web web@dc2 web@own", "api edge gateway job job@dc1 other/web x/svc/web"
+	for name, c := range map[string]struct {
+		inConsul   bool
+		intentions string
+		policy     mesh.Policy
+		list, want string
+	}{
+		"the default is to deny":             {true, "", "", "", ""},
+		"unless it is set":                   {true, "", mesh.Allow, "", "all"},
+		"an allow":                           {true, "+web>db +api>other", "", "", web},
+		"a deny":                             {true, "-web>db", mesh.Allow, "", allButWeb},
+		"an exact source first":              {true, "+*>db -web>db", "", "", allButWeb},
+		"an exact destination first":         {true, "-*>db +web>*", mesh.Allow, "", ""},
+		"then an exact source for any":       {true, "-*>* +web>* +api>* -api>db", mesh.Allow, "", web},
+		"another catalog's name is not it":   {true, "+job>db", "", "", "job@dc1"},
+		"a fleet by its name":                {true, "+edge>db", "", "", "gateway"},
+		"a list cannot open an intention":    {true, "+web>db", "", "api", ""},
+		"but narrows it":                     {true, "", mesh.Allow, "web", web},
+		"intentions are only for Consul":     {false, "+*>*", "", "", ""},
+		"a list":                             {false, "-*>*", "", "job other/web", "job other/web"},
+		"a list beats the default":           {false, "", mesh.Allow, "job", "job"},
+		"a service is not the fleet":         {false, "", "", "edge", "gateway"},
+		"a star stays in its own namespace":  {false, "", "", "other/*", "other/web"},
+		"and takes that namespace's gateway": {false, "", "", "*", "api edge gateway job job@dc1 " + web + " x/svc/web"},
+	} {
+		callers := merged.Callers{ByIntentions: c.inConsul, Listed: c.list != ""}
+		for caller := range strings.FieldsSeq(c.list) {
+			callers.List = append(callers.List, named(caller))
+		}
+		gate := newGate(mesh.Identity{Authority: mesh.BuiltIn, Service: named("db")}, callers, false)
+		if got := admitted(t, gate, mesh.State{Settings: mesh.Settings{Default: c.policy}, Access: intentions(c.intentions)}, "/"); got != c.want {
+			t.Errorf("%s: %q may call, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestNobodyMayCallUntilTheIntentionsAreKnown(t *testing.T) {
+	gate := Gate{Identity: mesh.Identity{Service: named("db")}, ByIntentions: true}
+	if got := admitted(t, gate, mesh.State{Access: &mesh.Access{Default: mesh.Allow}}, "/"); got != "" {
+		t.Errorf("%s may call", got)
+	}
+}
+
+func TestPermissionsAreTriedInOrder(t *testing.T) {
+	under := func(path string, allows bool) mesh.Permission {
+		return mesh.Permission{Rule: routing.When(routing.PathUnder(path)), Allows: allows}
+	}
+	access := intentions("-*>db")
+	access.Intentions["db"] = append(access.Intentions["db"], mesh.Intention{Source: "api", Permissions: []mesh.Permission{
+		under("/a/open/x", true), under("/a/open", false), under("/a", true),
+	}})
+	for _, c := range []struct {
+		http       bool
+		policy     mesh.Policy
+		path, want string
+	}{
+		{true, mesh.Deny, "/a/open/x", "api"}, {true, mesh.Allow, "/a/open?x", ""}, {true, mesh.Deny, "/a/b", "api"},
+		{true, mesh.Deny, "/b", ""}, {true, mesh.Allow, "/b", "api"}, {false, mesh.Allow, "/a", ""},
+	} {
+		gate := Gate{Identity: mesh.Identity{Service: named("db")}, ByIntentions: true, HTTP: c.http}
+		if got := admitted(t, gate, mesh.State{Settings: mesh.Settings{Default: c.policy}, Access: access}, c.path); got != c.want {
+			t.Errorf("%+v: %q may call", c, got)
+		}
+	}
+}
