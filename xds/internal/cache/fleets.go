@@ -39,7 +39,11 @@ func (t *tables) fleet(name string) *fleet.Fleet {
 func (t *tables) planFleet(name string) fleetPlan {
 	f := t.fleet(name)
 	if f == nil {
+		delete(t.trials, name)
 		return fleetPlan{}
+	}
+	if t.trials[name] == nil {
+		t.trials[name] = &translate.Trials{}
 	}
 	names := t.exposed.Members(struct{}{})
 	slices.SortFunc(names, merged.CompareNames)
@@ -47,7 +51,7 @@ func (t *tables) planFleet(name string) fleetPlan {
 	for i, service := range names {
 		exposures[i] = t.exposures.Get(service)
 	}
-	plan, problems := translate.Gateway(f, exposures, t.catalog())
+	plan, problems := translate.Gateway(f, exposures, t.catalog(), t.trials[name])
 	return fleetPlan{plan, problems}
 }
 

@@ -22,6 +22,8 @@ import (
 type tables struct {
 	graph   memo.Graph
 	encoded func()
+	// trials are by fleet.
+	trials map[string]*translate.Trials
 
 	fleets   *memo.Input[struct{}, []*fleet.Fleet]
 	mesh     *memo.Input[struct{}, mesh.State]
@@ -61,7 +63,7 @@ type encoding struct {
 }
 
 func newTables(encoded func()) *tables {
-	t := &tables{encoded: encoded}
+	t := &tables{encoded: encoded, trials: map[string]*translate.Trials{}}
 	g := &t.graph
 	t.fleets = memo.NewInput[struct{}, []*fleet.Fleet](g)
 	t.mesh = memo.NewInput[struct{}, mesh.State](g)

@@ -68,6 +68,10 @@ func (p *gatewayPlanner) resolve(c *claim, steps []routing.Step, to []routing.De
 
 func (p *gatewayPlanner) refuse(c *claim, cause error, fix string) {
 	p.problem(c.by, fmt.Sprintf("%q: %v", c.Tags, cause), fix+"; until then the route refuses all traffic")
+	c.refuse(cause)
+}
+
+func (c *claim) refuse(cause error) {
 	c.steps, c.to, c.auth = []routing.Step{routing.Refuse{Reason: cause.Error()}}, nil, Cluster{}
 }
 

@@ -25,14 +25,17 @@ type gatewayPlanner struct {
 	clusters map[string]Cluster
 	holdings map[string]Holding
 	patched  map[fleet.Patch]bool
+	trials   *Trials
 	plan     Plan
 	problems []catalog.Problem
 	reported map[catalog.Problem]bool
 }
 
 // Gateway plans a fleet, from exposures that are sorted by service.
-func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog) (Plan, []catalog.Problem) {
-	p := &gatewayPlanner{Catalog: services, fleet: f, clusters: map[string]Cluster{}, holdings: map[string]Holding{}, patched: map[fleet.Patch]bool{}, reported: map[catalog.Problem]bool{}}
+func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, trials *Trials) (Plan, []catalog.Problem) {
+	trials.begin()
+	defer trials.end()
+	p := &gatewayPlanner{Catalog: services, fleet: f, trials: trials, clusters: map[string]Cluster{}, holdings: map[string]Holding{}, patched: map[fleet.Patch]bool{}, reported: map[catalog.Problem]bool{}}
 	exposures = slices.DeleteFunc(slices.Clone(exposures), func(e *Exposure) bool { return !slices.Contains(f.Namespaces, e.Service.Namespace) })
 	p.collectDefinitions(exposures)
 	for _, listener := range f.Listeners {

@@ -11,6 +11,7 @@ import (
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/xds/internal/resource"
 )
 
 func named(name string) catalog.ServiceName { return catalog.ParseServiceName(name, "") }
@@ -31,7 +32,12 @@ func with(route routing.Route, steps ...routing.Step) routing.Route {
 // planned returns the table of a fleet with one listener. Services are older the earlier they come.
 func planned(t *testing.T, wantProblem string, exposures ...*Exposure) Table {
 	t.Helper()
-	f := &fleet.Fleet{Name: "edge", Default: true, Namespaces: []string{"default", "other"}, Listeners: []fleet.Listener{
+	return plannedAfter(t, &Trials{}, wantProblem, exposures...).Tables[0]
+}
+
+func plannedAfter(t *testing.T, trials *Trials, wantProblem string, exposures ...*Exposure) Plan {
+	t.Helper()
+	f := &fleet.Fleet{Name: "edge", Default: true, Namespaces: []string{"default", "other"}, Ports: []fleet.PortRange{{First: 9000, Last: 9000}}, Listeners: []fleet.Listener{
 		{Name: "web", Address: netip.MustParseAddrPort("127.0.0.1:80"), Protocol: fleet.HTTP, Routes: fleet.AllRoutes},
 	}}
 	plan, problems := Gateway(f, exposures, Catalog{
@@ -39,14 +45,25 @@ func planned(t *testing.T, wantProblem string, exposures ...*Exposure) Table {
 		Seniority: func(name catalog.ServiceName) merged.Seniority {
 			return merged.Seniority{SourceRank: slices.IndexFunc(exposures, func(e *Exposure) bool { return e.Service == name })}
 		},
-	})
+	}, trials)
 	if got := fmt.Sprint(problems); (wantProblem == "") != (len(problems) == 0) || !strings.Contains(got, wantProblem) {
 		t.Errorf("the problems are %s, want %q", got, wantProblem)
 	}
-	if _, err := plan.Tables[0].Encode(); err != nil {
-		t.Error(err)
+	expectEncodable(t, plan.Tables)
+	expectEncodable(t, plan.GatewayListeners)
+	expectEncodable(t, plan.Clusters)
+	return plan
+}
+
+func expectEncodable[S interface {
+	Encode() (*resource.Resource, error)
+}](t *testing.T, specs []S) {
+	t.Helper()
+	for _, spec := range specs {
+		if _, err := spec.Encode(); err != nil {
+			t.Error(err)
+		}
 	}
-	return plan.Tables[0]
 }
 
 func (t Table) namesIn(domain string) string {
@@ -124,6 +141,46 @@ func TestWhatCannotBeHonouredIsRefusedInItsPlace(t *testing.T) {
 		if len(rules) != 2 || len(rules[0].To) > 0 || rules[0].Outcomes[0].Answer.Status != 403 {
 			t.Errorf("%s: the rules are %+v", want, rules)
 		}
+	}
+}
+
+func TestARouteThatCannotBeEncodedHarmsOnlyItself(t *testing.T) {
+	admin, trials := on(routing.PathUnder("/admin")), &Trials{}
+	impatient := admin
+	impatient.To = []routing.Destination{{Upstream: routing.Upstream{ConnectTimeout: -1}}}
+	for name, c := range map[string]struct {
+		route   routing.Route
+		problem string
+		status  uint16
+	}{
+		"a fault in a step":    {with(admin, routing.SetHeader{Name: "a\nb", Value: routing.Text("c")}), "refuses all traffic", 403},
+		"a panic":              {with(admin, routing.Sticky{}), "refuses all traffic", 403},
+		"a fault in a cluster": {impatient, "refuses all traffic", 403},
+		"a fault in the match": {on(routing.HeaderIs("a\nb", "c")), "it is not served", 0},
+	} {
+		// Neither the route's earlier success nor its earlier failure changes the result.
+		plannedAfter(t, trials, "", exposing("bad", admin))
+		for range 2 {
+			rules := plannedAfter(t, trials, c.problem, exposing("bad", c.route), exposing("good", on())).Tables[0].Rules
+			if rules[0].Outcomes[0].Answer.Status != c.status || rules[len(rules)-1].Name != "good" {
+				t.Errorf("%s: the rules are %+v", name, rules)
+			}
+		}
+	}
+}
+
+func TestATCPRouteThatCannotBeEncodedHarmsOnlyItself(t *testing.T) {
+	onPort := func(service string, rule routing.Rule, to ...routing.Destination) *Exposure {
+		return &Exposure{Service: named(service), TCPRoutes: []routing.TCPRoute{{Placement: routing.Placement{Port: 9000}, Rule: rule, To: to}}}
+	}
+	// This is valid by the model, but the server name is cut in the middle of a character.
+	overTLS := routing.Destination{Upstream: routing.Upstream{TLS: routing.UpstreamTLS{Enabled: true, SkipVerify: true}}}
+	streams := plannedAfter(t, &Trials{}, "does not give valid configuration",
+		onPort(strings.Repeat("é", 128), routing.When(routing.HostIs("a.test")), overTLS),
+		onPort("unmatchable", routing.When(routing.ClientWithin())),
+		onPort("good", routing.Always())).GatewayListeners[1].Streams
+	if len(streams) != 2 || len(streams[0].To) != 0 || len(streams[1].To) != 1 {
+		t.Errorf("the streams are %+v", streams)
 	}
 }
 

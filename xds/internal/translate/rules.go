@@ -15,7 +15,9 @@ func (p *gatewayPlanner) table(s *site) Table {
 	table := Table{Name: s.Name, TLS: s.Protocol == fleet.HTTPS, TrustedHops: s.TrustedHops}
 	entries := p.ranked(s, false)
 	for _, e := range entries {
-		table.Rules = append(table.Rules, p.rule(s, e))
+		if rule, served := p.rule(s, e); served {
+			table.Rules = append(table.Rules, rule)
+		}
 	}
 	if s.RedirectToHTTPS != 0 {
 		// The routes stay, for the requests that a trusted proxy received over TLS.
@@ -26,33 +28,44 @@ func (p *gatewayPlanner) table(s *site) Table {
 	return table
 }
 
-func (p *gatewayPlanner) rule(s *site, e entry) Rule {
+func (p *gatewayPlanner) rule(s *site, e entry) (_ Rule, served bool) {
 	c := *e.claim
 	if err := s.checkDepths(c.steps); err != nil {
 		p.refuse(&c, err, "set the listener's trusted_hops to that depth")
 	}
-	outcomes, err := routing.Unfold(e.match, c.steps)
+	t, served := p.tried(e, &c, func() trial {
+		rule := p.unfolded(&c, e.match)
+		return trial{rule: rule, auth: c.auth}
+	})
+	if !served {
+		return Rule{}, false
+	}
+	if t.auth.Name != "" {
+		p.use(t.auth)
+	}
+	p.useShares(t.rule.To)
+	return p.patchRule(t.rule), true
+}
+
+func (p *gatewayPlanner) unfolded(c *claim, match routing.Match) Rule {
+	outcomes, err := routing.Unfold(match, c.steps)
 	if errors.Is(err, routing.ErrPartlyServed) {
 		p.problem(c.by, fmt.Sprintf("%q: %v", c.Tags, err), "write the rewrites as one regular expression; until then the requests that need both are answered 501")
 	} else if err != nil {
-		p.refuse(&c, err, "simplify it")
-		outcomes, _ = routing.Unfold(e.match, c.steps)
+		p.refuse(c, err, "simplify it")
+		outcomes, _ = routing.Unfold(match, c.steps)
 	}
-	rule := Rule{Name: c.by.routeName(c.Name), Match: e.match, Outcomes: outcomes, AuthCluster: c.auth.Name}
-	if c.auth.Name != "" {
-		p.use(c.auth)
-	}
+	rule := Rule{Name: c.by.routeName(c.Name), Match: match, Outcomes: outcomes, AuthCluster: c.auth.Name}
 	if slices.ContainsFunc(outcomes, func(o routing.Outcome) bool { return o.Answer.Status == 0 }) {
-		rule.To = p.useShares(c.to)
+		rule.To = c.to
 	}
-	return p.patchRule(rule)
+	return rule
 }
 
-func (p *gatewayPlanner) useShares(shares []Share) []Share {
+func (p *gatewayPlanner) useShares(shares []Share) {
 	for _, share := range shares {
 		p.use(share.Cluster)
 	}
-	return shares
 }
 
 // checkDepths refuses what would be judged by another address than was meant.
@@ -81,15 +94,12 @@ func (p *gatewayPlanner) streams(s *site) (streams []Stream) {
 				p.refuse(&c, errors.New("it ends TLS, and the gateway has no certificate"), "add one under certificates")
 			}
 		}
-		for _, step := range c.steps {
-			switch step := step.(type) {
-			case routing.AllowIPs:
-				stream.AddressLists = append(stream.AddressLists, step)
-			case routing.Refuse:
-				c.to = nil
-			}
+		t, served := p.tried(e, &c, func() trial { return trial{stream: stream.leading(&c)} })
+		if !served {
+			continue
 		}
-		stream.To = p.useShares(c.to)
+		stream = t.stream
+		p.useShares(stream.To)
 		// Two routes of one name, from two dialects or two parts of a pool, need two filter chains.
 		for slices.ContainsFunc(streams, func(other Stream) bool { return other.Name == stream.Name && !other.sameChain(stream) }) {
 			stream.Name += "~"
@@ -97,4 +107,12 @@ func (p *gatewayPlanner) streams(s *site) (streams []Stream) {
 		streams = append(streams, stream)
 	}
 	return streams
+}
+
+// leading gives a stream the access rules and the destinations of its route.
+func (s Stream) leading(c *claim) Stream {
+	if s.AddressLists = stepsOf[routing.AllowIPs](c.steps); len(stepsOf[routing.Refuse](c.steps)) == 0 {
+		s.To = c.to
+	}
+	return s
 }
