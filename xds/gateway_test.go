@@ -25,18 +25,17 @@ func TestBadGatewaysAreRefused(t *testing.T) {
 	}
 }
 
-func TestAnInvalidResourceIsNeverSent(t *testing.T) {
+func TestAnInvalidRouteIsLeftOutAndHoldsNothingBack(t *testing.T) {
 	inBothVariants(t, func(_ *testing.T, f *fixture) {
 		f.put(routed("api.test", backend("api", 1)))
 		e := f.synced(edge)
-		invalid := routed("api.test", backend("api", 2))
-		invalid.Endpoints[0].Weight, invalid.Routes[0].Rule = 0, routing.When(routing.Condition{Subject: routing.Path, Test: routing.Under, Value: "/?"})
+		invalid := routed("bad.test", backend("bad", 2))
+		invalid.Routes[0].Rule = routing.When(routing.Condition{Subject: routing.Path, Test: routing.Under, Value: "/?"})
 		f.put(invalid)
 		e.expect()
-		f.expectProblems("would not be valid")
+		f.expectProblems("does not give valid configuration")
 
-		f.put(routed("api.test", backend("api", 3)))
-		e.expect("endpoints +api")
-		f.expectProblems()
+		f.put(routed("new.test", backend("api", 1)))
+		e.expect("routes +http")
 	})
 }
