@@ -42,6 +42,15 @@ func (r *registration) proxy() catalog.Proxy {
 	if wire.Expose.Checks {
 		r.problem("expose.checks is not supported", "list the paths of the checks under expose.paths")
 	}
+	if wire.MutualTLSMode == "permissive" {
+		r.problem("mutual_tls_mode permissive is not supported", "move every caller into the mesh; until then those outside it are refused")
+	}
+	for _, extension := range wire.EnvoyExtensions {
+		r.problem(fmt.Sprintf("Envoy extension %s is not supported", extension.Name), "leave this sidecar with Consul; under Muster the extension is ignored")
+	}
+	if wire.AccessLogs.Enabled {
+		r.problem("access_logs is not supported", "remove the block; it is ignored")
+	}
 	for _, upstream := range wire.Upstreams {
 		// Consul lists central defaults as upstreams that have no listener.
 		if upstream.CentrallyConfigured {
@@ -77,6 +86,8 @@ func (r *registration) unsupported(upstream wireUpstream) string {
 		return "cluster peering"
 	case cmp.Or(upstream.DestinationPartition, "default") != "default", cmp.Or(upstream.DestinationNamespace, "default") != "default":
 		return "a Consul Enterprise partition or namespace"
+	case upstream.DestinationPort != "":
+		return "a named port"
 	case upstream.LocalBindSocketPath != "":
 		return "a Unix socket"
 	}

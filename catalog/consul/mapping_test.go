@@ -128,6 +128,9 @@ func TestProxyMapping(t *testing.T) {
 		{`"Config":{"envoy_stats_tags":"a=b"}`, proxy{BootstrapKeys: catalog.BootstrapKeys{StatsTags: []string{"a=b"}}}, ""},
 		{`"Config":{"envoy_bootstrap_json_tpl":"{}"}`, proxy{}, "envoy_bootstrap_json_tpl is not supported"},
 		{`"Mode":"transparent"`, proxy{}, "transparent"},
+		{`"MutualTLSMode":"permissive"`, proxy{}, "permissive is not supported"},
+		{`"EnvoyExtensions":[{"Name":"builtin/ext-authz"}]`, proxy{}, "builtin/ext-authz is not supported"},
+		{`"AccessLogs":{"Enabled":true}`, proxy{}, "access_logs is not supported"},
 		{`"LocalServiceSocketPath":"/app.sock"`, proxy{}, "local_service_socket_path"},
 		{`"Expose":{"Checks":true}`, proxy{}, "expose.checks is not supported"},
 		{
@@ -146,6 +149,7 @@ func TestProxyMapping(t *testing.T) {
 		{upstream(`"DestinationType":"prepared_query"`), proxy{}, "prepared_query"},
 		{upstream(`"DestinationPeer":"p"`), proxy{}, "peering"},
 		{upstream(`"DestinationPartition":"p"`), proxy{}, "Enterprise"},
+		{upstream(`"DestinationPort":"admin"`), proxy{}, "a named port"},
 		{upstream(`"LocalBindSocketPath":"/db.sock"`), proxy{}, "Unix socket"},
 	} {
 		t.Run(test.fields, func(t *testing.T) {

@@ -63,6 +63,9 @@ type wireProxy struct {
 	Config                 wireConfig
 	Upstreams              []wireUpstream
 	Expose                 wireExpose
+	MutualTLSMode          string
+	EnvoyExtensions        []struct{ Name string }
+	AccessLogs             struct{ Enabled bool }
 }
 
 type wireUpstream struct {
@@ -71,6 +74,7 @@ type wireUpstream struct {
 	DestinationNamespace string
 	DestinationPartition string
 	DestinationPeer      string
+	DestinationPort      string
 	Datacenter           string
 	LocalBindAddress     string
 	LocalBindPort        int
