@@ -131,6 +131,13 @@ func (g Gate) policies(w World) map[string]*rbacv3.Policy {
 			named = append(named, source...)
 		}
 	}
+	// Consul's authority also signs for other namespaces and partitions, whose intentions are not read.
+	if domain := w.Authorities.Consul.Domain; domain != "" {
+		named = append(named, &rbacv3.Principal{Identifier: &rbacv3.Principal_AndIds{AndIds: &rbacv3.Principal_Set{Ids: []*rbacv3.Principal{
+			peerUnder("spiffe://" + domain + "/"),
+			{Identifier: &rbacv3.Principal_NotId{NotId: peerUnder("spiffe://" + domain + "/ns/default/")}},
+		}}}})
+	}
 	allow("others", g.requests(rest, w.Intentions.Default), &rbacv3.Principal{Identifier: &rbacv3.Principal_NotId{NotId: anyPrincipal(named)}})
 	return policies
 }
@@ -184,6 +191,10 @@ func peerNamed(name *matcherv3.StringMatcher) *rbacv3.Principal {
 	return &rbacv3.Principal{Identifier: &rbacv3.Principal_Authenticated_{Authenticated: &rbacv3.Principal_Authenticated{PrincipalName: name}}}
 }
 
+func peerUnder(prefix string) *rbacv3.Principal {
+	return peerNamed(&matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Prefix{Prefix: prefix}})
+}
+
 // principals match identities, those of Consul in any datacenter. The name "*" is a whole namespace.
 func (a Authorities) principals(ids ...mesh.Identity) (all []*rbacv3.Principal) {
 	const anyDatacenter = "DATACENTER"
@@ -197,7 +208,7 @@ func (a Authorities) principals(ids ...mesh.Identity) (all []*rbacv3.Principal) 
 		case id.Authority == mesh.Consul:
 			all = append(all, peerNamed(matching(strings.Replace(regexp.QuoteMeta(uri), "/dc/"+anyDatacenter+"/", "/dc/[^/]+/", 1)+rest)))
 		case rest != "":
-			all = append(all, peerNamed(&matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Prefix{Prefix: uri}}))
+			all = append(all, peerUnder(uri))
 		default:
 			all = append(all, peerNamed(exactly(uri)))
 		}

@@ -75,9 +75,16 @@ type Target struct {
 	Variant string
 }
 
+// consulsClusters are static in the bootstraps that Consul writes. Envoy would keep those, and send
+// them the traffic of a service of that name.
+var consulsClusters = []string{"local_agent", "self_admin", "prometheus_backend", "consul_telemetry_collector_loopback"}
+
 // Name is [NAMESPACE/]NAME[@DIALECT][~canary][~mesh][~tcp][~VARIANT], and distinct among one client's targets.
 func (t Target) Name() string {
 	name := escape(t.Service.Name)
+	if slices.Contains(consulsClusters, name) {
+		name = strings.ReplaceAll(name, "_", "+5F")
+	}
 	if t.IsBackend() {
 		name = escape(t.Backend.Name) + "@" + escape(t.Backend.Dialect)
 	}
