@@ -44,6 +44,11 @@ func (t *tables) meshSecrets(plan translate.Plan) (secrets []translate.Secret) {
 			secrets = append(secrets, holding.WithLeaf(*leaf))
 		}
 	}
+	if plan.Gate != (translate.Gate{}) {
+		for _, secret := range secrets {
+			secrets = append(secrets, secret.ForInbound())
+		}
+	}
 	return secrets
 }
 

@@ -20,6 +20,9 @@ import (
 const (
 	leafSecret  = "leaf"
 	rootsSecret = "roots"
+	// inboundSuffix gives the inbound listener secrets of its own. It waits for them longer than a
+	// cluster does, and Envoy never hands a secret that it has to a second subscription.
+	inboundSuffix = ":inbound"
 )
 
 // nobody is a name that no authority signs. With an empty list, Envoy would take any peer.
@@ -48,6 +51,12 @@ func (a Authorities) trust(authority mesh.Authority) mesh.Trust {
 // Roots is the secret that has those of both authorities, so that a service can move between them.
 func (a Authorities) Roots() Secret {
 	return Secret{Name: rootsSecret, Chain: fleet.File{Content: strings.TrimSpace(a.Consul.Roots+"\n"+a.BuiltIn.Roots) + "\n"}}
+}
+
+// ForInbound is the inbound listener's copy of a secret.
+func (s Secret) ForInbound() Secret {
+	s.Name += inboundSuffix
+	return s
 }
 
 // Holding is a leaf that a proxy needs, and the name of its secret.
@@ -90,12 +99,12 @@ func (m MutualTLS) upstreamSocket() *corev3.TransportSocket {
 		peers.MatchTypedSubjectAltNames = append(peers.MatchTypedSubjectAltNames, &tlsv3.SubjectAltNameMatcher{SanType: tlsv3.SubjectAltNameMatcher_URI, Matcher: exactly(name)})
 	}
 	// After its timeout, a cluster without its secrets fails its own connections and holds up no other.
-	return transportSocket("tls", &tlsv3.UpstreamTlsContext{CommonTlsContext: meshContext(m.Leaf, peers, envoyconf.ADS())})
+	return transportSocket("tls", &tlsv3.UpstreamTlsContext{CommonTlsContext: meshContext(m.Leaf, rootsSecret, peers, envoyconf.ADS())})
 }
 
 func inboundSocket() *corev3.TransportSocket {
 	return transportSocket("tls", &tlsv3.DownstreamTlsContext{
-		CommonTlsContext:         meshContext(leafSecret, &tlsv3.CertificateValidationContext{}, patientADS()),
+		CommonTlsContext:         meshContext(leafSecret+inboundSuffix, rootsSecret+inboundSuffix, &tlsv3.CertificateValidationContext{}, patientADS()),
 		RequireClientCertificate: wrapperspb.Bool(true),
 		// A resumed session would outlive the leaf that it began with.
 		SessionTicketKeysType:            &tlsv3.DownstreamTlsContext_DisableStatelessSessionResumption{DisableStatelessSessionResumption: true},
@@ -103,12 +112,12 @@ func inboundSocket() *corev3.TransportSocket {
 	})
 }
 
-func meshContext(leaf string, peers *tlsv3.CertificateValidationContext, source *corev3.ConfigSource) *tlsv3.CommonTlsContext {
+func meshContext(leaf, roots string, peers *tlsv3.CertificateValidationContext, source *corev3.ConfigSource) *tlsv3.CommonTlsContext {
 	context := &tlsv3.CommonTlsContext{
 		TlsParams: &tlsv3.TlsParameters{TlsMinimumProtocolVersion: tlsv3.TlsParameters_TLSv1_2, TlsMaximumProtocolVersion: tlsv3.TlsParameters_TLSv1_3},
 		ValidationContextType: &tlsv3.CommonTlsContext_CombinedValidationContext{CombinedValidationContext: &tlsv3.CommonTlsContext_CombinedCertificateValidationContext{
 			DefaultValidationContext:         peers,
-			ValidationContextSdsSecretConfig: &tlsv3.SdsSecretConfig{Name: rootsSecret, SdsConfig: source},
+			ValidationContextSdsSecretConfig: &tlsv3.SdsSecretConfig{Name: roots, SdsConfig: source},
 		}},
 	}
 	if leaf != "" {
