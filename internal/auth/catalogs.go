@@ -1,0 +1,47 @@
+package auth
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// These are the answers that end a credential. Any other error from a catalog is an outage.
+var (
+	ErrUnknownToken = errors.New("no such token in Consul")
+	ErrNoACLs       = errors.New("ACLs are off in Consul")
+)
+
+// Consul judges tokens. It is safe for concurrent use, and is never given an empty token.
+type Consul interface {
+	Name() string
+	HasACLs(ctx context.Context) (bool, error)
+	// Accessor returns the public name of a token.
+	Accessor(ctx context.Context, token string) (string, error)
+	MayWrite(ctx context.Context, token string, resource Resource) (bool, error)
+}
+
+// Nomad vouches for workloads. It is safe for concurrent use.
+type Nomad interface {
+	Name() string
+	// SigningKeys returns a JSON Web Key Set.
+	SigningKeys(ctx context.Context) ([]byte, error)
+	// Runs reports whether tasks of an allocation may still be running.
+	Runs(ctx context.Context, namespace, allocation string) (bool, error)
+}
+
+// Resource is something that Consul's ACL rules are about.
+type Resource struct {
+	// Type is "service" or "key".
+	Type, Name string
+}
+
+// UnmarshalText reads service:NAME or key:PATH.
+func (r *Resource) UnmarshalText(text []byte) error {
+	r.Type, r.Name, _ = strings.Cut(string(text), ":")
+	if r.Type != "service" && r.Type != "key" || r.Name == "" {
+		return fmt.Errorf("%q is not service:NAME or key:PATH", text)
+	}
+	return nil
+}

@@ -1,0 +1,48 @@
+package auth
+
+import "fmt"
+
+// Reason is the class of a refusal, and a metric's label.
+type Reason string
+
+// The reasons.
+const (
+	Missing      Reason = "no_credential"
+	Invalid      Reason = "invalid"
+	Expired      Reason = "expired"
+	Forbidden    Reason = "forbidden"
+	Unverifiable Reason = "unverifiable"
+	OverLimit    Reason = "limit"
+	Handshake    Reason = "handshake"
+)
+
+// Reasons lists them all.
+var Reasons = []Reason{Missing, Invalid, Expired, Forbidden, Unverifiable, OverLimit, Handshake}
+
+// Refusal is why a client is not served. Neither of its texts holds a secret.
+type Refusal struct {
+	Reason Reason
+	// Told is all that the client may learn, and says nothing of the catalog.
+	Told string
+	// Detail is for the operator, and may be empty.
+	Detail string
+}
+
+func (r *Refusal) Error() string {
+	if r.Detail == "" {
+		return r.Told
+	}
+	return r.Told + ": " + r.Detail
+}
+
+func invalid(told string) error { return &Refusal{Reason: Invalid, Told: told} }
+
+func expired() error { return &Refusal{Reason: Expired, Told: "the credential has expired"} }
+
+func forbidden(format string, args ...any) error {
+	return &Refusal{Forbidden, "the credential is not for this proxy", fmt.Sprintf(format, args...)}
+}
+
+func unverifiable(cause error) error {
+	return &Refusal{Unverifiable, "credentials cannot be checked just now", cause.Error()}
+}
