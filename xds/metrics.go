@@ -33,6 +33,10 @@ func newMetrics(registerer prometheus.Registerer) (cache.Metrics, ads.Metrics) {
 			Name: "muster_xds_rejections_total",
 			Help: "Responses that a proxy rejected.",
 		}, byType),
+		Refusals: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "muster_xds_refusals_total",
+			Help: "Streams and connections that were refused or cut off for want of a good credential.",
+		}, []string{"reason"}),
 	}
 	return forCache, forStreams
 }

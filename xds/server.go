@@ -2,12 +2,13 @@
 // fleets and proxyless gRPC clients over ADS.
 //
 // To embed it, pass [Server.Apply] to the Run method of a watch.Watcher, and call [Server.Serve].
-// The server does not authenticate its clients, so the listener must be a trusted one.
+// An embedded server does not authenticate its clients, so the listener must be a trusted one.
 package xds
 
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"time"
@@ -19,12 +20,14 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/xds/internal/ads"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/certs"
+	"github.com/muster/muster/xds/internal/lobby"
 )
 
 const (
@@ -32,6 +35,7 @@ const (
 	maxRequestSize = 64 << 20
 	// A fixed window stops gRPC's bandwidth probes, which cost a ping for every push.
 	flowControlWindow = 1 << 20
+	maxHeaderSize     = 32 << 10
 )
 
 // Options configure a [Server]. The zero value serves sidecars and gRPC clients.
@@ -42,6 +46,9 @@ type Options struct {
 	Metrics prometheus.Registerer
 	// Issuers is for Muster's own command.
 	Issuers sealed.Value[map[mesh.Authority]mesh.Issuer]
+	// Guard and TLS are for it too. TLS is not used on Unix sockets.
+	Guard sealed.Value[*auth.Guard]
+	TLS   sealed.Value[*tls.Config]
 }
 
 // Server is safe for concurrent use. It sends nothing before the first change has been applied.
@@ -49,6 +56,8 @@ type Server struct {
 	cache  *cache.Cache
 	leaves *certs.Store
 	ads    *ads.Server
+	guard  *auth.Guard
+	tls    *tls.Config
 }
 
 // NewServer checks the options and returns a server that is not ready.
@@ -62,7 +71,8 @@ func NewServer(options Options) (*Server, error) {
 	c := cache.New(cacheMetrics, logger)
 	c.SetFleets(fleets)
 	leaves := certs.New(sealed.Open(options.Issuers), c.SetLeaf, logger)
-	s := &Server{cache: c, leaves: leaves, ads: ads.NewServer(c, leaves, adsMetrics, logger)}
+	guard := sealed.Open(options.Guard)
+	s := &Server{cache: c, leaves: leaves, guard: guard, tls: sealed.Open(options.TLS), ads: ads.NewServer(c, leaves, guard, adsMetrics, logger)}
 	if options.Metrics != nil {
 		options.Metrics.MustRegister(expiries{s})
 	}
@@ -92,7 +102,16 @@ func (s *Server) Ready() <-chan struct{} { return s.cache.Ready() }
 
 // Serve accepts proxies until ctx ends. They then keep what they have, and try to reconnect.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	switch secure := s.tls != nil && listener.Addr().Network() != "unix"; {
+	case s.guard != nil && secure:
+		listener = lobby.New(listener, s.tls, s.ads.RefuseStranger)
+	case s.guard != nil:
+		listener = lobby.New(listener, nil, s.ads.RefuseStranger)
+	case secure:
+		listener = tls.NewListener(listener, s.tls)
+	}
 	server := grpc.NewServer(
+		grpc.MaxHeaderListSize(maxHeaderSize),
 		grpc.MaxRecvMsgSize(maxRequestSize),
 		grpc.StaticStreamWindowSize(flowControlWindow),
 		grpc.StaticConnWindowSize(flowControlWindow),

@@ -18,6 +18,8 @@ type ProxyStatus struct {
 	Service string `json:"service,omitempty"`
 	Gateway string `json:"gateway,omitempty"`
 	Address string `json:"address"`
+	// Credential is "consul", "nomad", "cert" or "token", where the proxy had to present one.
+	Credential string `json:"credential,omitempty"`
 	// Allocation is the Nomad allocation that the proxy runs in, if it does.
 	Allocation string `json:"allocation,omitempty"`
 	// LaunchRecord is what the proxy's bootstrap recorded of its start, for package bootstrap to read.
@@ -66,6 +68,7 @@ func proxyStatus(stream ads.Status) ProxyStatus {
 		Kind:          "sidecar",
 		Gateway:       stream.Identity.Gateway,
 		Address:       stream.Address,
+		Credential:    string(stream.Credential),
 		Allocation:    stream.Identity.Allocation,
 		LaunchRecord:  stream.LaunchRecord,
 		Sidecar:       stream.Sidecar.ProxyID,

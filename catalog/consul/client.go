@@ -29,6 +29,7 @@ const (
 type client struct {
 	api        *api.Client
 	http       *http.Client
+	config     *api.Config
 	address    string
 	datacenter string
 	token      *remote.Token
@@ -65,7 +66,7 @@ func newClientWithin(connections int, options Options) (*client, error) {
 	if c.api, err = api.NewClient(config); err != nil {
 		return nil, err
 	}
-	c.http = config.HttpClient
+	c.http, c.config = config.HttpClient, config
 	return c, nil
 }
 

@@ -37,6 +37,7 @@ type source struct {
 	client, accessClient *client
 	// The source is the [mesh.Issuer] of Consul's authority.
 	*issuer
+	tokenJudge
 }
 
 // New returns the source. It reads the files that the options name, and does not contact Consul.
@@ -44,10 +45,11 @@ func New(options Options) (catalog.Source, error) {
 	client, err := newClient(options)
 	accessClient, accessErr := newClientWithin(accessConnections, options)
 	leafClient, leafErr := newClientWithin(leafConnections, options)
-	if err := cmp.Or(err, accessErr, leafErr); err != nil {
+	tokenClient, tokenErr := newClientWithin(tokenConnections, options)
+	if err := cmp.Or(err, tokenErr, accessErr, leafErr); err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
-	return source{client, accessClient, newIssuer(leafClient)}, nil
+	return source{client, accessClient, newIssuer(leafClient), tokenJudge{tokenClient}}, nil
 }
 
 func (source) Name() string { return "consul" }
@@ -56,6 +58,7 @@ func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	defer s.client.closeIdleConnections()
 	defer s.accessClient.closeIdleConnections()
 	defer s.issuer.client.closeIdleConnections()
+	defer s.tokenJudge.client.closeIdleConnections()
 	if meshSink, ok := sink.(mesh.Sink); ok {
 		access := &accessFollower{client: s.accessClient, sink: meshSink}
 		if !persist(ctx, access.load, sink.Fail) {

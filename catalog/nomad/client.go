@@ -61,7 +61,7 @@ func newClient(options Options) (*client, error) {
 		return nil, err
 	}
 	c.address = target.Redacted()
-	c.http = &http.Client{Transport: newTransport(target, len(c.scopes())+parallelReads+parallelPolls)}
+	c.http = &http.Client{Transport: newTransport(target, len(c.scopes())+parallelReads+parallelPolls+workloadReads)}
 	if err := api.ConfigureTLS(c.http, files); err != nil {
 		return nil, err
 	}

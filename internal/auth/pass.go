@@ -129,8 +129,11 @@ func (g *Guard) askMayWrite(token string, resource Resource) askFunc {
 }
 
 // Authorize makes the pass good for a proxy, in place of any other. For a gRPC library it returns
-// the services that may be asked for. It is not called concurrently, nor again after an error.
+// the services that may be asked for. An error ends the pass. Calls must not overlap.
 func (p *Pass) Authorize(proxy Proxy) ([]catalog.ServiceName, error) {
+	if err := context.Cause(p.life); err != nil {
+		return nil, err
+	}
 	policy, _ := p.guard.current()
 	grounds, err := p.grounds(policy, proxy)
 	for _, each := range grounds {
@@ -149,7 +152,8 @@ func (p *Pass) Authorize(proxy Proxy) ([]catalog.ServiceName, error) {
 		}
 		return each.services, context.Cause(p.life)
 	}
-	return nil, err
+	p.end(err)
+	return nil, context.Cause(p.life)
 }
 
 // review ends the pass unless the present policy supports it.

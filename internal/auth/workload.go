@@ -29,7 +29,9 @@ type workload struct {
 	Allocation string `json:"nomad_allocation_id"`
 }
 
-func isJWT(token string) bool { return strings.HasPrefix(token, "eyJ") && strings.Count(token, ".") == 2 }
+func isJWT(token string) bool {
+	return strings.HasPrefix(token, "eyJ") && strings.Count(token, ".") == 2
+}
 
 // keyring has Nomad's signing keys, and keeps them through an outage.
 type keyring struct {

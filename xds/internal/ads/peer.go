@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/nodeid"
 )
 
@@ -27,6 +28,8 @@ type Peer struct {
 	ConnectedAt time.Time
 	// LaunchRecord is how the proxy says that it was started.
 	LaunchRecord string
+	// Credential is the kind that it has proved itself with, if any.
+	Credential auth.Method
 }
 
 func newPeer(ctx context.Context, node *corev3.Node, delta bool) Peer {
@@ -82,25 +85,27 @@ type refusal struct {
 	at      time.Time
 }
 
-func (r *refusals) add(p Peer, cause error) (isNew bool) {
+// add reports neither once it is full, which also bounds the log.
+func (r *refusals) add(key string, problem catalog.Problem) (isNew, changed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.expire()
 	if r.byName == nil {
 		r.byName = map[string]refusal{}
 	}
-	problem := p.problem("it is refused: "+cause.Error(), "remove the cause; the proxy tries again by itself")
-	previous, known := r.byName[p.name()]
-	if known || len(r.byName) < maxRefusals {
-		r.byName[p.name()] = refusal{problem, time.Now()}
+	previous, known := r.byName[key]
+	if !known && len(r.byName) >= maxRefusals {
+		return false, false
 	}
-	return previous.problem != problem
+	problem.Cause = strings.ToValidUTF8(problem.Cause[:min(len(problem.Cause), maxRejectionLength)], "")
+	r.byName[key] = refusal{problem, time.Now()}
+	return !known, previous.problem != problem
 }
 
-func (r *refusals) remove(p Peer) {
+func (r *refusals) remove(key string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.byName, p.name())
+	delete(r.byName, key)
 }
 
 func (r *refusals) problems() (problems []catalog.Problem) {

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"github.com/prometheus/client_golang/prometheus"
@@ -15,15 +16,16 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
 )
 
-// Metrics count the streams' work. The vectors have one label, the resource type.
+// Metrics count the streams' work. The vectors have one label: the resource type, or a refusal's reason.
 type Metrics struct {
-	Streams               prometheus.Gauge
-	Responses, Rejections *prometheus.CounterVec
+	Streams                         prometheus.Gauge
+	Responses, Rejections, Refusals *prometheus.CounterVec
 }
 
 // Server is the gRPC service.
@@ -35,18 +37,25 @@ type Server struct {
 	logger    *zap.Logger
 	metrics   Metrics
 	responses [resource.TypeCount]prometheus.Counter
-	refusals  refusals
+	// guard is nil if every client is trusted.
+	guard    *auth.Guard
+	unjudged atomic.Int32
+	// Strangers have a list of their own, so that they cannot crowd out known proxies.
+	refusals, strangers refusals
 
 	mu      sync.Mutex
 	streams map[*stream]struct{}
 }
 
 // NewServer returns a service that holds its streams until the cache is ready.
-func NewServer(c *cache.Cache, leaves Leaves, metrics Metrics, logger *zap.Logger) *Server {
-	s := &Server{cache: c, leaves: leaves, logger: logger, metrics: metrics, streams: map[*stream]struct{}{}}
+func NewServer(c *cache.Cache, leaves Leaves, guard *auth.Guard, metrics Metrics, logger *zap.Logger) *Server {
+	s := &Server{cache: c, leaves: leaves, guard: guard, logger: logger, metrics: metrics, streams: map[*stream]struct{}{}}
 	for kind := range resource.TypeCount {
 		s.responses[kind] = metrics.Responses.WithLabelValues(kind.String())
 		metrics.Rejections.WithLabelValues(kind.String())
+	}
+	for _, reason := range auth.Reasons {
+		metrics.Refusals.WithLabelValues(string(reason))
 	}
 	return s
 }
@@ -62,35 +71,68 @@ func (s *Server) DeltaAggregatedResources(stream discoveryv3.AggregatedDiscovery
 }
 
 func (s *Server) serve(ctx context.Context, w wire, delta bool) error {
+	if s.guard != nil {
+		return s.serveGuarded(ctx, w, delta)
+	}
+	return s.serveAs(ctx, w, delta, nil)
+}
+
+// serveAs serves until ctx ends, which it does with the pass.
+func (s *Server) serveAs(ctx context.Context, w wire, delta bool, pass *auth.Pass) error {
 	first, err := w.receive()
-	if err != nil {
+	if refusal, ok := errors.AsType[*auth.Refusal](err); ok {
+		return statusOf(refusal)
+	} else if err != nil {
 		return err
 	}
 	if first.node.GetId() == "" && !isProxyless(first.node) {
 		return status.Error(codes.InvalidArgument, "the first request has no node.id")
 	}
-	st := &stream{server: s, wire: w, peer: newPeer(ctx, first.node, delta)}
+	st := &stream{server: s, wire: w, pass: pass, peer: newPeer(ctx, first.node, delta)}
 	st.inbox.deliver, st.leaves.token = st.deliver, consulToken(ctx)
+	if pass != nil {
+		st.leaves.token = pass.ConsulToken()
+	}
+	if pass != nil && pass.Method() != auth.None {
+		st.peer.Credential = pass.Method()
+	}
+	return s.refuse(st.peer, s.run(ctx, st, first))
+}
+
+func (s *Server) run(ctx context.Context, st *stream, first request) error {
+	cleared, err := st.clearClaim()
+	if err != nil {
+		return err
+	}
 	defer s.register(st)()
 
 	select {
 	case <-s.cache.Ready():
 	case <-ctx.Done():
-		return ctx.Err()
+		return context.Cause(ctx)
 	}
 	st.mu.Lock()
-	st.session = newSession(s.cache, &st.inbox, first.node, delta)
+	st.session = newSession(s.cache, &st.inbox, first.node, st.peer.Delta)
+	st.session.clearance = cleared
 	obstacle := st.session.obstacle()
 	st.mu.Unlock()
 	defer st.close()
 
 	if obstacle != nil && !errors.Is(obstacle, merged.ErrNotRegistered) {
-		if s.refusals.add(st.peer, obstacle) {
+		problem := st.peer.problem("it is refused: "+obstacle.Error(), "remove the cause; the proxy tries again by itself")
+		if _, changed := s.refusals.add(st.peer.name(), problem); changed {
 			s.logger.Warn("proxy refused", st.peer.field(), zap.Error(obstacle))
+		}
+		// The cause may name other services.
+		if cleared.limited {
+			return status.Error(codes.FailedPrecondition, "this proxy cannot be served; muster status says why")
 		}
 		return status.Error(codes.FailedPrecondition, obstacle.Error())
 	}
-	s.refusals.remove(st.peer)
+	if err := st.clearSidecar(); err != nil {
+		return err
+	}
+	s.refusals.remove(st.peer.name())
 	if obstacle != nil {
 		s.logger.Info("proxy waits for its registration", st.peer.field(), zap.Error(obstacle))
 	} else {

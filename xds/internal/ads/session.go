@@ -23,6 +23,7 @@ type session struct {
 	responses uint64
 	outbox    []response
 
+	clearance clearance
 	client    cache.Client
 	viewWatch *cache.Watch[cache.View]
 	// view is the one that the client has been brought to, or is being brought to.
@@ -91,7 +92,7 @@ func (s *session) latestView() *cache.View {
 	if exact := s.viewWatch.Value().Exact; exact != nil {
 		s.follow(*exact)
 	}
-	if view := s.viewWatch.Value(); view.Err == nil {
+	if view := s.viewWatch.Value(); view.Err == nil && s.clearance.covers(view) {
 		return view
 	}
 	return s.view
@@ -119,7 +120,7 @@ func (s *session) receive(kind resource.Type, r request) (work, rejected bool) {
 		s.warming = nil
 	}
 	if s.proxyless && kind == resource.Listener {
-		s.follow(cache.Proxyless(sub.names()))
+		s.follow(cache.Proxyless(s.clearance.listeners(sub.names())))
 		return true, rejected
 	}
 	// An overtaken request gets no answer: the reply that follows it repeats its names.

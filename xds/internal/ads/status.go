@@ -51,7 +51,7 @@ func (s *Server) Streams() []Status {
 
 // Problems lists the proxies that are refused, lack a registration, or reject what they are sent.
 func (s *Server) Problems() []catalog.Problem {
-	problems := s.refusals.problems()
+	problems := append(s.refusals.problems(), s.strangers.problems()...)
 	for _, status := range s.Streams() {
 		if status.problem != nil {
 			problems = append(problems, *status.problem)

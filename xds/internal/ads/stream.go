@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/xds/internal/resource"
 )
 
@@ -17,6 +18,9 @@ type stream struct {
 	wire   wire
 	peer   Peer
 	inbox  inbox
+	// pass is nil on a server with no guard.
+	pass     *auth.Pass
+	clearing sync.Mutex
 
 	// mu is never held while sending.
 	mu sync.Mutex
@@ -61,6 +65,9 @@ func (st *stream) receive(r request) {
 }
 
 func (st *stream) deliver(changedEndpoints []*entry) bool {
+	if st.clearSidecar() != nil {
+		return false
+	}
 	due, open := st.advance(changedEndpoints)
 	for _, r := range due {
 		// Counting first means that whoever has a response can also see it counted.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
@@ -181,6 +182,7 @@ func (t *tables) view(client Client) *View {
 	}
 	view := t.encode(translate.Sidecar(sidecar, t.catalog()), "")
 	view.Sidecar = key
+	view.Owner = auth.Proxy{Service: auth.Service{Source: sidecar.Source, Name: key.Service}, Allocation: sidecar.Allocation}
 	exact := catalog.ProxyIdentity{ID: key.ProxyID, Node: key.Node}
 	if client.identity.ID == "" {
 		exact = catalog.ProxyIdentity{SidecarFor: sidecar.InstanceID, Node: key.Node}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/xds/internal/resource"
@@ -41,6 +42,8 @@ type View struct {
 	Err error
 	// Sidecar is the registration that the client's identity resolved to.
 	Sidecar merged.SidecarKey
+	// Owner is what a credential must be good for, if the view is a sidecar's.
+	Owner auth.Proxy
 	// Exact asks for the same sidecar in a way that no later registration can make ambiguous.
 	Exact *Client
 	Sets  [resource.TypeCount]resource.Set
@@ -58,7 +61,7 @@ func sameView(a, b *View) bool {
 			return false
 		}
 	}
-	return a.Sidecar == b.Sidecar && maps.Equal(a.targets, b.targets) && slices.Equal(a.Identities, b.Identities)
+	return a.Sidecar == b.Sidecar && a.Owner == b.Owner && maps.Equal(a.targets, b.targets) && slices.Equal(a.Identities, b.Identities)
 }
 
 func sameError(a, b error) bool {

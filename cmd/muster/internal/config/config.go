@@ -38,6 +38,8 @@ type Config struct {
 	XDSAddrs  []netaddr.Address `yaml:"xds_addr"`
 	AdminAddr netaddr.Address   `yaml:"admin_addr"`
 	Insecure  bool              `yaml:"insecure"`
+	TLS       TLS               `yaml:"tls"`
+	Auth      Auth              `yaml:"auth"`
 	Verbosity Verbosity         `yaml:"verbosity"`
 	LogFormat LogFormat         `yaml:"log_format"`
 
@@ -190,6 +192,7 @@ func (c *Config) resolvePaths(folder string) {
 		resolve(path)
 	}
 	resolve(&c.CA.Dir)
+	c.resolveAuthPaths(resolve)
 	for i := range c.Files {
 		resolve(&c.Files[i])
 	}

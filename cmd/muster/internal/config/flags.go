@@ -59,7 +59,7 @@ type setting struct {
 
 type applyFunc func(c *Config, values []string) error
 
-var settings = slices.Concat(generalSettings, meshSettings)
+var settings = slices.Concat(generalSettings, meshSettings, authSettings)
 
 var generalSettings = []setting{
 	{"file", Sources, repeated, "catalog file, or a folder of them, at `PATH` (repeatable)",
@@ -108,7 +108,7 @@ var generalSettings = []setting{
 		applyXDSAddrs},
 	{"admin-addr", Rules | Listening | Asking, one, "the admin API is at `ADDR` (default 127.0.0.1:18001)",
 		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.AdminAddr })},
-	{"insecure", Listening, toggle, "listen beyond loopback, though clients are not authenticated",
+	{"insecure", Listening, toggle, "listen beyond loopback even without authentication or TLS",
 		boolean(func(c *Config) *bool { return &c.Insecure })},
 	{"verbosity", everyGroup, one, "Muster's own log `LEVEL`: debug, info, warn or error (default info)",
 		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Verbosity })},

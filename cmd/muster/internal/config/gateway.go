@@ -21,6 +21,8 @@ type Gateway struct {
 	Listeners  []Listener        `yaml:"listeners"`
 	TCPPorts   []fleet.PortRange `yaml:"tcp_ports"`
 
+	Credentials Credentials `yaml:"credentials"`
+
 	Dialects        []fleet.Dialect         `yaml:"dialects"`
 	Domain          Domain                  `yaml:"domain"`
 	ExposeByDefault bool                    `yaml:"expose_by_default"`

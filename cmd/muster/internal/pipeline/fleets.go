@@ -95,7 +95,7 @@ func (s *servedFleets) serve(files []certfiles.Files) error {
 	hasKeys := slices.ContainsFunc(files, func(f certfiles.Files) bool { return len(f.Certificates) > 0 })
 	if hasKeys && s.settings.insecure && !s.warned {
 		s.warned = true
-		s.logger.Warn("xDS clients are not authenticated: under --insecure, whoever reaches the xDS port can read the gateways' private keys")
+		s.logger.Warn("xDS is not authenticated or not encrypted: under --insecure, whoever reaches its port or its traffic may read the gateways' private keys")
 	}
 	return s.server.SetGateways(gatewaysOf(complete))
 }

@@ -28,6 +28,7 @@ type Pipeline struct {
 	fleets    *servedFleets
 	catalog   merged.Catalog
 	authority *builtInCA
+	door      *door
 	// running has the sources and the addresses that are in use, whatever has been reloaded since.
 	running        *config.Config
 	configProblems *problemlog.Log[struct{}]
@@ -51,7 +52,10 @@ func New(c *config.Config, logger *zap.Logger) (*Pipeline, error) {
 	if c.CA.Dir != "" {
 		issuers[mesh.BuiltIn] = p.authority
 	}
-	if p.server, err = xds.NewServer(xds.Options{Logger: logger, Metrics: p.metrics, Issuers: sealed.Seal(issuers)}); err != nil {
+	p.door = newDoor(c, sources, logger)
+	if p.server, err = xds.NewServer(xds.Options{
+		Logger: logger, Metrics: p.metrics, Issuers: sealed.Seal(issuers), Guard: sealed.Seal(p.door.guard), TLS: sealed.Seal(p.door.tlsConfig()),
+	}); err != nil {
 		return nil, err
 	}
 	if p.watcher, err = watch.New(watch.Options{Sources: sources, DNSRefresh: c.DNSRefresh, Logger: logger}); err != nil {

@@ -113,15 +113,19 @@ func checkStartable(c *config.Config) error {
 // needRestart lists the keys that differ and that only a start takes in.
 func needRestart(started, next *config.Config) (keys []string) {
 	for key, same := range map[string]bool{
-		"files":       slices.Equal(started.Files, next.Files),
-		"consul":      started.Consul == next.Consul,
-		"nomad":       reflect.DeepEqual(started.Nomad, next.Nomad),
-		"marathon":    reflect.DeepEqual(started.Marathon, next.Marathon),
-		"ca":          started.CA.Folder() == next.CA.Folder(),
-		"dns_refresh": started.DNSRefresh == next.DNSRefresh,
-		"xds_addr":    slices.Equal(started.XDSAddrs, next.XDSAddrs),
-		"admin_addr":  started.AdminAddr == next.AdminAddr,
-		"log_format":  (started.LogFormat == config.JSONLogs) == (next.LogFormat == config.JSONLogs),
+		"files":                 slices.Equal(started.Files, next.Files),
+		"consul":                started.Consul == next.Consul,
+		"nomad":                 reflect.DeepEqual(started.Nomad, next.Nomad),
+		"marathon":              reflect.DeepEqual(started.Marathon, next.Marathon),
+		"ca":                    started.CA.Folder() == next.CA.Folder(),
+		"tls":                   started.TLS == next.TLS,
+		"auth.methods":          slices.Equal(started.Auth.Methods, next.Auth.Methods),
+		"auth.audience":         started.Auth.Audience == next.Auth.Audience,
+		"auth.recheck_interval": started.Auth.RecheckInterval == next.Auth.RecheckInterval,
+		"dns_refresh":           started.DNSRefresh == next.DNSRefresh,
+		"xds_addr":              slices.Equal(started.XDSAddrs, next.XDSAddrs),
+		"admin_addr":            started.AdminAddr == next.AdminAddr,
+		"log_format":            (started.LogFormat == config.JSONLogs) == (next.LogFormat == config.JSONLogs),
 		"address_mode (for Marathon's tasks)": len(started.Marathon.URLs) == 0 ||
 			(started.AddressMode == catalog.AddressHost) == (next.AddressMode == catalog.AddressHost),
 	} {

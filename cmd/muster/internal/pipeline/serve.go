@@ -32,12 +32,10 @@ type Listeners struct {
 
 // CheckExposure refuses to listen beyond this machine, unless the operator has accepted that.
 func CheckExposure(c *config.Config) error {
-	for _, address := range ownAddresses(c) {
-		if !address.IsLocal() && !c.Insecure {
-			return fmt.Errorf("%s is not a loopback address, and Muster does not authenticate its clients: anyone who reaches it could read the catalog; pass --insecure to listen there all the same", address)
-		}
+	if !c.AdminAddr.IsLocal() && !c.Insecure {
+		return fmt.Errorf("%s is not a loopback address, and the admin API does not authenticate its clients: anyone who reaches it could read the catalog; pass --insecure to listen there all the same", c.AdminAddr)
 	}
-	return nil
+	return checkXDSExposure(c)
 }
 
 // Listen opens the configured addresses, and writes back the ports that were left to the system.
@@ -106,6 +104,9 @@ func (p *Pipeline) Serve(ctx context.Context, listeners *Listeners, changed func
 	if err := p.authority.open(); err != nil {
 		return fmt.Errorf("built-in CA: %w", err)
 	}
+	if err := p.door.open(); err != nil {
+		return err
+	}
 	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	group, ctx := errgroup.WithContext(ctx)
 	for _, listener := range listeners.xds {
@@ -116,6 +117,10 @@ func (p *Pipeline) Serve(ctx context.Context, listeners *Listeners, changed func
 	group.Go(func() error { return p.serveAdmin(ctx, listeners.admin) })
 	group.Go(func() error {
 		p.authority.follow(ctx)
+		return nil
+	})
+	group.Go(func() error {
+		p.door.follow(ctx)
 		return nil
 	})
 	group.Go(func() error {

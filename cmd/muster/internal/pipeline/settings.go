@@ -25,8 +25,10 @@ type settings struct {
 	fleets   []fleet.Sealed
 	gateways []config.Gateway
 	insecure bool
-	policy   mesh.Policy
-	leafTTL  time.Duration
+	// config is for the door, which only a server opens.
+	config  *config.Config
+	policy  mesh.Policy
+	leafTTL time.Duration
 }
 
 // settingsOf converts and checks c, for a server with the sources and the addresses of running.
@@ -37,7 +39,8 @@ func settingsOf(c, running *config.Config) (s settings, err error) {
 	if s.fleets, err = fleetsOf(c); err != nil {
 		return s, err
 	}
-	s.gateways, s.insecure = c.Gateways, running.Insecure
+	s.gateways, s.insecure = c.Gateways, running.Insecure && (!running.Auth.IsOn() || running.TLS.CertFile == "")
+	s.config = c
 	s.policy, s.leafTTL = mesh.Policy(c.DefaultPolicy), time.Duration(c.CA.LeafTTL)
 	own := ownAddresses(running)
 	s.rules = watch.Rules{
@@ -52,8 +55,11 @@ func settingsOf(c, running *config.Config) (s settings, err error) {
 	return s, locate(s.rules.Check(sourceNames(running)), c)
 }
 
-// use fails only for settings that settingsOf would have refused.
+// use fails only for settings that settingsOf or the door refuses, and then applies none.
 func (p *Pipeline) use(s settings) error {
+	if err := p.door.use(s.config); err != nil {
+		return err
+	}
 	return errors.Join(p.fleets.use(s), p.authority.use(s))
 }
 

@@ -1,0 +1,31 @@
+package nomad
+
+import (
+	"context"
+	"encoding/json"
+	"net/url"
+
+	"github.com/muster/muster/internal/auth"
+)
+
+// workloadReads are two for new identities, and two for those that are checked again.
+const workloadReads = 4
+
+var _ auth.Nomad = source{}
+
+func (s source) SigningKeys(ctx context.Context) ([]byte, error) {
+	var keys json.RawMessage
+	if _, err := s.client.raw.Query("/.well-known/jwks.json", &keys, s.client.options(ctx, request{})); err != nil {
+		return nil, s.client.explain(err)
+	}
+	return keys, nil
+}
+
+// Runs holds for an allocation that is told to stop, whose proxy still has work to finish.
+func (s source) Runs(ctx context.Context, namespace, id string) (bool, error) {
+	if !s.client.wants(namespace) {
+		return false, nil
+	}
+	found, err := find[wireAllocation](ctx, s.client, request{endpoint: "allocation/" + url.PathEscape(id), namespace: namespace})
+	return found != nil && found.Namespace == namespace && found.onClient(), err
+}

@@ -1,0 +1,232 @@
+package pipeline
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/auth"
+	"github.com/muster/muster/internal/filewatch"
+	"github.com/muster/muster/internal/problemlog"
+)
+
+const (
+	minTokenLength = 16
+	// credentialsInterval is how often the files are read.
+	credentialsInterval = 500 * time.Millisecond
+)
+
+// door keeps the server's certificate and the guard's policy in step with the configuration and
+// its files. It reads nothing until it is opened, since proxies may share the configuration.
+type door struct {
+	logger   *zap.Logger
+	problems *problemlog.Log[struct{}]
+	running  *config.Config
+	// guard is nil where nothing is asked of clients.
+	guard       *auth.Guard
+	certificate atomic.Pointer[tls.Certificate]
+
+	mu     sync.Mutex
+	config *config.Config
+	opened bool
+	// files are as they were last read.
+	files     map[string]fileContent
+	clientCAs *x509.CertPool
+}
+
+type fileContent struct{ data, failure string }
+
+func newDoor(c *config.Config, sources []catalog.Source, logger *zap.Logger) *door {
+	d := &door{logger: logger, problems: problemlog.New[struct{}](logger), running: c}
+	options := auth.Options{Methods: c.Auth.Methods, Audience: c.Auth.Audience, Interval: c.Auth.RecheckInterval}
+	for _, source := range sources {
+		if consul, ok := source.(auth.Consul); ok {
+			options.Consul = consul
+		}
+		if nomad, ok := source.(auth.Nomad); ok {
+			options.Nomad = nomad
+		}
+	}
+	if c.Auth.IsOn() || len(c.Auth.Methods) == 0 && options.Consul != nil {
+		d.guard = auth.NewGuard(options)
+	}
+	return d
+}
+
+// tlsConfig leaves it to the guard to judge a client's certificate, which it must do again later.
+func (d *door) tlsConfig() *tls.Config {
+	if d.running.TLS.CertFile == "" {
+		return nil
+	}
+	settings := &tls.Config{
+		MinVersion:     tls.VersionTLS12,
+		NextProtos:     []string{"h2"},
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return d.certificate.Load(), nil },
+	}
+	if d.running.TLS.ClientCAFile != "" {
+		settings.ClientAuth = tls.RequestClientCert
+	}
+	return settings
+}
+
+func (d *door) use(c *config.Config) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.opened {
+		d.config = c
+		return nil
+	}
+	if _, err := policyOf(c, d.running); err != nil {
+		return err
+	}
+	d.config, d.files = c, d.readFiles(c)
+	d.problems.Set(struct{}{}, append(d.apply(), d.closedFleets()...))
+	return nil
+}
+
+// open is strict: a server does not start with files that it cannot use.
+func (d *door) open() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.opened, d.files = true, d.readFiles(d.config)
+	if problems := d.apply(); len(problems) > 0 {
+		return fmt.Errorf("%s: %s", problems[0].Subject, problems[0].Cause)
+	}
+	d.problems.Set(struct{}{}, d.closedFleets())
+	return nil
+}
+
+func (d *door) follow(ctx context.Context) {
+	var guarding sync.WaitGroup
+	defer guarding.Wait()
+	if d.guard != nil {
+		guarding.Go(func() { d.guard.Run(ctx) })
+	}
+	for ticks := time.Tick(credentialsInterval); ; {
+		select {
+		case <-ticks:
+			d.refresh()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (d *door) refresh() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if files := d.readFiles(d.config); !maps.Equal(files, d.files) {
+		d.files = files
+		problems := d.apply()
+		if d.problems.Set(struct{}{}, append(problems, d.closedFleets()...)); len(problems) == 0 {
+			d.logger.Info("xDS credentials reloaded")
+		}
+	}
+}
+
+func (d *door) tokens(c *config.Config) []config.Token {
+	if slices.Contains(d.running.Auth.Methods, auth.FileToken) {
+		return c.Auth.Tokens
+	}
+	return nil
+}
+
+func (d *door) readFiles(c *config.Config) map[string]fileContent {
+	paths := []string{d.running.TLS.CertFile, d.running.TLS.KeyFile, d.running.TLS.ClientCAFile}
+	for _, token := range d.tokens(c) {
+		paths = append(paths, token.File)
+	}
+	files := map[string]fileContent{}
+	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return path == "" }) {
+		data, err := readRegular(path)
+		if before, known := d.files[path]; known && errors.Is(err, filewatch.ErrBeingWritten) {
+			files[path] = before
+		} else if err != nil {
+			files[path] = fileContent{failure: err.Error()}
+		} else {
+			files[path] = fileContent{data: strings.TrimPrefix(string(data), "\ufeff")}
+		}
+	}
+	return files
+}
+
+func readRegular(path string) ([]byte, error) {
+	// Opening a pipe would block.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	return filewatch.ReadSettled(path, time.Now(), filewatch.WriterPatience)
+}
+
+func (d *door) apply() (problems []catalog.Problem) {
+	report := func(subject string, err error, fix string, paths ...string) {
+		cause := err.Error()
+		for _, path := range paths {
+			if failure := d.files[path].failure; failure != "" {
+				cause = failure
+			}
+		}
+		problems = append(problems, catalog.Problem{Subject: subject + " " + paths[0], Source: "config", Cause: cause, Fix: fix})
+	}
+	const keeps = "correct it; until then its last good content stays in use"
+	files := d.running.TLS
+	if files.CertFile != "" {
+		if pair, err := tls.X509KeyPair([]byte(d.files[files.CertFile].data), []byte(d.files[files.KeyFile].data)); err != nil {
+			report("xDS certificate", err, keeps, files.CertFile, files.KeyFile)
+		} else {
+			d.certificate.Store(&pair)
+		}
+	}
+	if pool := x509.NewCertPool(); pool.AppendCertsFromPEM([]byte(d.files[files.ClientCAFile].data)) {
+		d.clientCAs = pool
+	} else if files.ClientCAFile != "" {
+		report("client CA", errors.New("it holds no certificate"), keeps, files.ClientCAFile)
+	}
+	policy, err := policyOf(d.config, d.running)
+	if err != nil || d.guard == nil {
+		// The error was reported when the configuration was taken in.
+		return problems
+	}
+	policy.ClientCAs, policy.Tokens = d.clientCAs, map[auth.Digest][]auth.Name{}
+	for _, token := range d.tokens(d.config) {
+		secrets := strings.Fields(d.files[token.File].data)
+		if len(secrets) == 0 || slices.ContainsFunc(secrets, isWeakToken) {
+			report("token file", fmt.Errorf("want one token on each line, of at least %d ASCII characters", minTokenLength),
+				"correct it, or remove its entry; until then it admits nobody", token.File)
+			continue
+		}
+		for _, secret := range secrets {
+			digest := auth.DigestOf(secret)
+			policy.Tokens[digest] = append(policy.Tokens[digest], auth.Name{Method: auth.FileToken, Name: token.Name})
+		}
+	}
+	d.guard.SetPolicy(policy)
+	return problems
+}
+
+func isWeakToken(token string) bool {
+	return len(token) < minTokenLength || strings.ContainsFunc(token, func(r rune) bool { return r < '!' || r > '~' })
+}
+
+func (d *door) closedFleets() (problems []catalog.Problem) {
+	policy, err := policyOf(d.config, d.running)
+	for _, g := range d.config.Gateways {
+		if err == nil && d.running.Auth.IsOn() && policy.Fleets[g.Name].IsEmpty() {
+			problems = append(problems, catalog.Problem{Subject: "gateway " + g.Name, Source: "config", Cause: "no credential may join it", Fix: auth.HowToAdmit})
+		}
+	}
+	return problems
+}
