@@ -11,24 +11,28 @@ const idleCanaryReason = "it is a canary with no route of its own; muster.weight
 func (m member) isCanary() bool { return m.Canary || m.settings.Canary }
 
 // joinsMainPool reports whether a canary asks for a share of the service's own traffic: by stating
-// a weight, or by claiming a route that the other instances have.
+// a weight, or by claiming a route that the other instances have. It gets none while their form of
+// such a route lacks the access rules that it wants.
 func (a *assembly) joinsMainPool(m member) bool {
-	if m.settings.Weight != nil {
-		return true
+	claims, unguarded := false, false
+	claim := func(own, stable []routing.Step) {
+		claims, unguarded = true, unguarded || mayGuard(own) && !mayGuard(stable)
 	}
 	for _, own := range m.settings.Routes {
-		if slices.ContainsFunc(a.result.Routes, func(route routing.Route) bool { return overlap(own.Placement, route.Placement, own.Rule, route.Rule) }) {
-			return true
+		for _, route := range a.result.Routes {
+			if overlap(own.Placement, route.Placement, own.Rule, route.Rule) {
+				claim(own.Steps, route.Steps)
+			}
 		}
 	}
 	for _, own := range m.settings.TCPRoutes {
-		if slices.ContainsFunc(a.result.TCPRoutes, func(route routing.TCPRoute) bool {
-			return overlap(own.Placement, route.Placement, own.Rule, route.Rule)
-		}) {
-			return true
+		for _, route := range a.result.TCPRoutes {
+			if overlap(own.Placement, route.Placement, own.Rule, route.Rule) {
+				claim(own.Steps, route.Steps)
+			}
 		}
 	}
-	return false
+	return (claims || m.settings.Weight != nil) && !unguarded
 }
 
 func overlap(canary, stable routing.Placement, a, b routing.Rule) bool {
@@ -39,3 +43,8 @@ func overlap(canary, stable routing.Placement, a, b routing.Rule) bool {
 }
 
 func (m member) hasRoutes() bool { return len(m.settings.Routes)+len(m.settings.TCPRoutes) > 0 }
+
+func (m member) hasAccessRules() bool {
+	return slices.ContainsFunc(m.settings.Routes, func(r routing.Route) bool { return mayGuard(r.Steps) }) ||
+		slices.ContainsFunc(m.settings.TCPRoutes, func(r routing.TCPRoute) bool { return mayGuard(r.Steps) })
+}

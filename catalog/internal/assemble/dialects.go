@@ -2,6 +2,7 @@ package assemble
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -20,12 +21,13 @@ type Fleet struct {
 
 // readDialects adds what the tags of other tools ask of each fleet that reads them.
 func (a *assembly) readDialects() {
+	guarded := slices.ContainsFunc(a.electorate(), member.hasAccessRules)
 	for _, f := range a.Fleets {
 		if !slices.Contains(f.Namespaces, a.Service.Name.Namespace) {
 			continue
 		}
 		for _, parser := range f.Parsers {
-			r := dialectReading{assembly: a, fleet: f.Name, parser: parser, readings: map[subjectKey]*dialect.Reading{}}
+			r := dialectReading{assembly: a, fleet: f.Name, parser: parser, guarded: guarded, readings: map[subjectKey]*dialect.Reading{}}
 			r.agree()
 		}
 		if f.Tags.ExposeByDefault && len(f.Parsers) == 0 {
@@ -56,6 +58,8 @@ type dialectReading struct {
 	fleet    string
 	parser   dialect.Parser
 	readings map[subjectKey]*dialect.Reading
+	// guarded says that a route of the native tags has access rules.
+	guarded bool
 }
 
 type subjectKey struct {
@@ -67,15 +71,27 @@ func (r *dialectReading) of(m member) *dialect.Reading {
 	key := subjectKey{strings.Join(m.Tags, "\x00"), m.Node.Datacenter, m.hasInboundSidecar()}
 	reading := r.readings[key]
 	if reading == nil {
-		reading = new(r.parser.Read(dialect.Subject{
+		reading = r.read(dialect.Subject{
 			Service: r.Service.Name, Tags: slices.Concat(r.Service.Tags, m.Tags), Datacenter: key.datacenter, App: r.Service.App, Connect: key.connect,
-		}))
+		})
 		r.readings[key] = reading
 		for _, mistake := range reading.Mistakes {
 			r.report(catalog.Problem{Subject: merged.Subject(r.Service.Name) + at(m.Origin), Cause: mistake.Cause, Fix: mistake.Fix})
 		}
 	}
 	return reading
+}
+
+// read leaves out the routes that no tag asks for, if they would lead past native access rules.
+func (r *dialectReading) read(subject dialect.Subject) *dialect.Reading {
+	reading := r.parser.Read(subject)
+	if r.guarded {
+		subject.Tags = nil
+		if unasked := r.parser.Read(subject); reflect.DeepEqual(reading.Routes, unasked.Routes) && reflect.DeepEqual(reading.TCPRoutes, unasked.TCPRoutes) {
+			reading.Routes, reading.TCPRoutes = nil, nil
+		}
+	}
+	return &reading
 }
 
 func (r *dialectReading) agree() {
@@ -97,7 +113,7 @@ func (r *dialectReading) agree() {
 		for _, membership := range reading.Memberships {
 			backend := membership.Backend
 			if backend.Steps = r.validSteps(backend.Name.String(), backend.Steps); r.isValid(backend.Name.String(), backend.Upstream.Validate()) {
-				backends.on(backend.Name).add(candidate[routing.Backend]{value: backend, meaning: backend, guards: routing.Guards(backend.Steps, noMiddlewares), votes: votes})
+				backends.on(backend.Name).add(candidate[routing.Backend]{value: backend, meaning: backend, guards: mayGuard(backend.Steps), votes: votes})
 			}
 		}
 	}
@@ -112,7 +128,7 @@ func (r *dialectReading) agreeOnMiddlewares(readings func(func(*dialect.Reading,
 	for reading, votes := range readings {
 		for _, middleware := range reading.Middlewares {
 			steps := r.validSteps("middleware "+middleware.Name.Name, middleware.Steps)
-			definitions.on(middleware.Name).add(candidate[[]routing.Step]{value: steps, meaning: steps, guards: routing.Guards(steps, noMiddlewares), votes: votes})
+			definitions.on(middleware.Name).add(candidate[[]routing.Step]{value: steps, meaning: steps, guards: mayGuard(steps), votes: votes})
 		}
 	}
 	winners := map[routing.Name][]routing.Step{}

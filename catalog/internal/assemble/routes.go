@@ -22,6 +22,8 @@ type routeVote struct {
 
 func noMiddlewares(routing.Name) ([]routing.Step, bool) { return nil, false }
 
+func mayGuard(steps []routing.Step) bool { return routing.Guards(steps, noMiddlewares) }
+
 func (a *assembly) agreeOnRoutes(voters []member, canary bool) {
 	vote := routeVote{assembly: a, middlewares: noMiddlewares}
 	for settings, votes := range tally(voters, func(m member) *nativetags.Settings { return m.settings }) {
@@ -58,7 +60,7 @@ func tally[K comparable](voters []member, key func(member) K) func(yield func(K,
 func (v *routeVote) add(routes []routing.Route, tcpRoutes []routing.TCPRoute, votes int, place func(*routing.Placement)) {
 	for _, route := range routes {
 		place(&route.Placement)
-		if route.Steps = v.validSteps(route.Tags, route.Steps); v.isValid(route.Tags, route.Rule.Validate(), routing.ValidateDestinations(route.To)) {
+		if route.Steps, route.To = v.validWay(route.Tags, route.Steps, route.To); v.isValid(route.Tags, route.Rule.Validate(), routing.ValidateDestinations(route.To)) {
 			meaning := route
 			meaning.Tags = ""
 			v.http.on(route.Name).add(candidate[routing.Route]{route.Tags, route, meaning, routing.Guards(route.Steps, v.middlewares), votes})
@@ -66,7 +68,7 @@ func (v *routeVote) add(routes []routing.Route, tcpRoutes []routing.TCPRoute, vo
 	}
 	for _, route := range tcpRoutes {
 		place(&route.Placement)
-		if route.Steps = v.validSteps(route.Tags, route.Steps); v.isValid(route.Tags, route.Rule.ValidateTCP(), routing.ValidateDestinations(route.To)) {
+		if route.Steps, route.To = v.validWay(route.Tags, route.Steps, route.To); v.isValid(route.Tags, route.Rule.ValidateTCP(), routing.ValidateDestinations(route.To)) {
 			meaning := route
 			meaning.Tags = ""
 			v.tcp.on(route.Name).add(candidate[routing.TCPRoute]{route.Tags, route, meaning, routing.Guards(route.Steps, v.middlewares), votes})
@@ -74,11 +76,23 @@ func (v *routeVote) add(routes []routing.Route, tcpRoutes []routing.TCPRoute, vo
 	}
 }
 
-func (a *assembly) validSteps(owner string, steps []routing.Step) []routing.Step {
-	err := routing.ValidateSteps(steps...)
-	if err == nil {
-		return steps
+// validWay refuses a guarded route that cannot lead where it says. Were it left out, its requests
+// would fall through to an open one.
+func (a *assembly) validWay(owner string, steps []routing.Step, to []routing.Destination) ([]routing.Step, []routing.Destination) {
+	if err := routing.ValidateDestinations(to); err != nil && mayGuard(steps) {
+		return a.refusal(owner, err), nil
 	}
+	return a.validSteps(owner, steps), to
+}
+
+func (a *assembly) validSteps(owner string, steps []routing.Step) []routing.Step {
+	if err := routing.ValidateSteps(steps...); err != nil {
+		return a.refusal(owner, err)
+	}
+	return steps
+}
+
+func (a *assembly) refusal(owner string, err error) []routing.Step {
 	a.serviceProblem(fmt.Sprintf("%.200q: %v", owner, err), "correct its tags; until then its requests are refused")
 	return []routing.Step{routing.Refuse{Reason: err.Error()}}
 }
