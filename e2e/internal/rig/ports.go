@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"sync/atomic"
+	"syscall"
 	"testing"
 )
 
@@ -23,8 +24,17 @@ func FreePort(tb testing.TB) int {
 	tb.Helper()
 	for range portCount {
 		port := firstPort + (os.Getpid()*997+int(portsUsed.Add(1)))%portCount
-		if listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", Local(port)); err == nil {
-			Check(tb, listener.Close())
+		if InNamespace() {
+			return port
+		}
+		// A process that is forked meanwhile would keep the probe's socket open for a moment.
+		syscall.ForkLock.RLock()
+		listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", Local(port))
+		if err == nil {
+			err = listener.Close()
+		}
+		syscall.ForkLock.RUnlock()
+		if err == nil {
 			return port
 		}
 	}
