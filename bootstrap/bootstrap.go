@@ -52,6 +52,9 @@ type Options struct {
 	// Servers are Muster's xDS addresses: HOST:PORT, or unix:// and a path.
 	Servers  []string
 	Protocol Protocol
+	TLS      TLS
+	// Token proves the proxy to the servers. It must not expire, and needs TLS unless they are local.
+	Token string
 	// AdminAddress is where Envoy's admin interface listens. That interface has no access control,
 	// so the default is a Unix socket in /tmp that only Envoy's user can open.
 	AdminAddress string
@@ -103,7 +106,7 @@ func New(options Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan, resolver := &Plan{}, options.resolver()
+	plan, resolver := &Plan{Private: options.Token != ""}, options.resolver()
 	if plan.Launch, plan.Origins, err = resolver.resolve(); err != nil {
 		return nil, err
 	}
@@ -116,7 +119,8 @@ func New(options Options) (*Plan, error) {
 		return nil, err
 	}
 	raw := rawKeys(options.Catalog.keys())
-	if plan.Private = options.AllowRawJSON && len(raw) > 0; plan.Private {
+	if options.AllowRawJSON && len(raw) > 0 {
+		plan.Private = true
 		if plan.Bootstrap, err = splice(plan.Bootstrap, raw); err != nil {
 			return nil, err
 		}
@@ -158,9 +162,10 @@ func baseConfig(options Options) (*bootstrapv3.Bootstrap, error) {
 		StaticResources:  &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{servers}},
 		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: adsConfig(protocol), CdsConfig: patient, LdsConfig: patient},
 		OverloadManager:  connectionLimit(),
+		LayeredRuntime:   envoyconf.RegexRuntime(),
 	}
-	if identity.Gateway != "" {
-		config.LayeredRuntime = envoyconf.GatewayRuntime()
+	if err := addCredentials(config, options); err != nil {
+		return nil, err
 	}
 	if options.Region != "" || options.Zone != "" {
 		config.Node.Locality = &corev3.Locality{Region: options.Region, Zone: options.Zone}

@@ -47,6 +47,13 @@ dynamic_resources:
               base_interval: "0.250s"
               max_interval: "5s"
     set_node_on_first_message_only: true
+layered_runtime:
+  layers:
+    - name: "muster"
+      static_layer:
+        re2.max_program_size.error_level: 32768
+    - name: "admin"
+      admin_layer: {}
 admin:
   address:
     pipe:

@@ -25,9 +25,15 @@ job "cart" {
       config {
         image = "docker.io/library/nginx:stable-alpine"
       }
+
+      # The CA of the server's --tls-cert, from: nomad var put nomad/jobs xds_ca=@ca.pem
+      template {
+        destination = "${NOMAD_ALLOC_DIR}/xds-ca.pem"
+        data        = "{{ with nomadVar \"nomad/jobs\" }}{{ .xds_ca }}{{ end }}"
+      }
     }
 
-    # From: muster bootstrap --format nomad --xds-addr '${attr.unique.network.ip-address}:18000'
+    # From: muster bootstrap --format nomad --xds-addr '${attr.unique.network.ip-address}:18000' --xds-ca '${NOMAD_ALLOC_DIR}/xds-ca.pem' --xds-server-name muster.internal
     task "muster-copy-sidecar" {
       driver = "docker"
 
@@ -55,6 +61,15 @@ job "cart" {
         sidecar = true
       }
 
+      # This proves the proxy to a server with --auth nomad. Muster sends each renewal.
+      identity {
+        name        = "muster"
+        aud         = ["muster"]
+        ttl         = "1h"
+        file        = true
+        change_mode = "noop"
+      }
+
       # A key that the node lacks would fail the task in config. From here it reads as unset.
       env {
         NODE_PROXY_IMAGE       = "${meta.connect.sidecar_image}"
@@ -68,6 +83,8 @@ job "cart" {
         args = [
           "run",
           "--xds-addr=${attr.unique.network.ip-address}:18000",
+          "--xds-server-name=muster.internal",
+          "--xds-ca=${NOMAD_ALLOC_DIR}/xds-ca.pem",
           "--node=${node.unique.name}",
           "--meta=connect.sidecar_image=${NODE_PROXY_IMAGE}",
           "--meta=connect.proxy_concurrency=${NODE_PROXY_CONCURRENCY}",

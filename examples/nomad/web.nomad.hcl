@@ -84,6 +84,15 @@ job "web" {
         sidecar = true
       }
 
+      # This proves the proxy to a server with --auth nomad. Muster sends each renewal.
+      identity {
+        name        = "muster"
+        aud         = ["muster"]
+        ttl         = "1h"
+        file        = true
+        change_mode = "noop"
+      }
+
       # A key that the node lacks would fail the task in config. From here it reads as unset.
       env {
         NODE_PROXY_CONCURRENCY = "${meta.connect.proxy_concurrency}"

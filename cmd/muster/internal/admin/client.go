@@ -12,23 +12,25 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/render"
+	"github.com/muster/muster/cmd/muster/internal/token"
 	"github.com/muster/muster/internal/netaddr"
 )
 
 // Client is the [Inspector] that asks a running server.
 type Client struct {
-	address netaddr.Address
-	http    *http.Client
+	address   netaddr.Address
+	tokenFile string
+	http      *http.Client
 }
 
-// NewClient returns a client for the server at an address.
-func NewClient(address netaddr.Address) *Client {
+// NewClient returns a client for the server at an address. The token's file may be "".
+func NewClient(address netaddr.Address, tokenFile string) *Client {
 	address = address.Dialable()
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
 		network, target := address.Network()
 		return new(net.Dialer).DialContext(ctx, network, target)
 	}
-	return &Client{address, &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}}
+	return &Client{address, tokenFile, &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}}
 }
 
 // Status asks for the server's state.
@@ -60,6 +62,13 @@ func get[T any](ctx context.Context, c *Client, path string, query url.Values) (
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
 	if err != nil {
 		return result, err
+	}
+	if c.tokenFile != "" {
+		secret, err := token.Read(c.tokenFile)
+		if err != nil {
+			return result, fmt.Errorf("--admin-token-file: %w", err)
+		}
+		request.Header.Set("Authorization", "Bearer "+secret)
 	}
 	response, err := c.http.Do(request)
 	if err != nil {

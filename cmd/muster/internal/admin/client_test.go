@@ -23,7 +23,7 @@ func TestClientRecognisesAnotherKindOfServer(t *testing.T) {
 				t.Fatal(err)
 			}
 			want := address.String() + " does not answer like Muster's admin API"
-			if _, err := NewClient(address).Status(t.Context()); err == nil || !strings.HasPrefix(err.Error(), want) {
+			if _, err := NewClient(address, "").Status(t.Context()); err == nil || !strings.HasPrefix(err.Error(), want) {
 				t.Errorf("got %v, want %s", err, want)
 			}
 		})

@@ -23,6 +23,7 @@ type bootstrapFlags struct {
 	loader                                        *config.Loader
 	output                                        documentOutput
 	diff, bootstrapPath, musterImage, nomadDriver string
+	audience                                      string
 }
 
 func bootstrapCommand() *cobra.Command {
@@ -47,6 +48,7 @@ Image, concurrency and log level each come from the first of: an explicit settin
 	flags.StringVar(&b.bootstrapPath, "bootstrap-path", "/etc/envoy/bootstrap.json", "for --format launch: Envoy finds its bootstrap at `PATH`")
 	flags.StringVar(&b.musterImage, "muster-image", "muster:local", "for --format nomad: the `IMAGE` that Muster is copied from")
 	flags.StringVar(&b.nomadDriver, "nomad-driver", "docker", "for --format nomad: `docker|podman|raw_exec`")
+	flags.StringVar(&b.audience, "audience", "muster", "for --format nomad: the workload identity is for the audience `NAME`, or none for no identity")
 	flags.StringVar(&b.diff, "diff", "", "list what a restart would change in the bootstrap in `FILE`; exit 1 if anything")
 	command.MarkFlagsMutuallyExclusive("diff", "format")
 	command.MarkFlagsMutuallyExclusive("diff", "output")
@@ -83,9 +85,19 @@ func (b *bootstrapFlags) writePlan(command *cobra.Command, c *config.Config) (er
 			return err
 		}
 	}
+	upstream, err := upstreamOf(c)
+	if err != nil {
+		return err
+	}
 	options, err := proxyOptions(command.Context(), c, readSources)
 	if err != nil {
 		return err
+	}
+	// These two hold no bootstrap.
+	if b.output.format != "launch" && b.output.format != "systemd" {
+		if err := fixCredentials(&options, upstream, c.Envoy.XDS.TokenFile); err != nil {
+			return err
+		}
 	}
 	plan, err := bootstrap.New(options)
 	if err != nil {
@@ -104,7 +116,7 @@ func (b *bootstrapFlags) writePlan(command *cobra.Command, c *config.Config) (er
 		document, err = b.systemdUnit(c, plan)
 		mode = unitMode(c)
 	case "docker":
-		document, err = launcher.Docker(plan, sockets)
+		document, err = launcher.Docker(plan, sockets, options.TLS)
 	}
 	if err != nil {
 		return err
@@ -175,6 +187,9 @@ func (b *bootstrapFlags) nomadTasks(ctx context.Context, c *config.Config) ([]by
 		launcher.Flag("xds-protocol", string(options.Protocol)), launcher.Flag("envoy-admin-addr", options.AdminAddress),
 		launcher.Flag("ready-addr", options.ReadyAddress), launcher.Flag("region", options.Region), launcher.Flag("zone", options.Zone),
 	)
+	if err := b.addTaskCredentials(&tasks, c); err != nil {
+		return nil, err
+	}
 	if tasks.Driver == launcher.RawExecDriver {
 		if tasks.Muster, err = os.Executable(); err != nil {
 			return nil, err
@@ -192,6 +207,22 @@ func (b *bootstrapFlags) nomadTasks(ctx context.Context, c *config.Config) ([]by
 		return nil, config.Usagef("%w", err)
 	}
 	return document, nil
+}
+
+// addTaskCredentials passes paths on as they are, since they are the task's. A task that is given
+// no credential gets a workload identity, if that could be sent.
+func (b *bootstrapFlags) addTaskCredentials(tasks *launcher.Tasks, c *config.Config) error {
+	upstream, err := upstreamOf(c)
+	given := c.Envoy.XDS
+	tasks.Flags = append(tasks.Flags, launcher.Flag("xds-server-name", given.ServerName)...)
+	tasks.FileFlags = slices.Concat(
+		launcher.Flag("xds-ca", given.CAFile), launcher.Flag("xds-cert", given.CertFile),
+		launcher.Flag("xds-key", given.KeyFile), launcher.Flag("token-file", given.TokenFile),
+	)
+	if given.TokenFile == "" && given.CertFile == "" && b.audience != "none" && upstream.CheckPrivate() == nil {
+		tasks.Audience = b.audience
+	}
+	return err
 }
 
 // fixedSettings are those that beat node meta. In a task --meta stands for the node's own, so

@@ -111,7 +111,7 @@ func readSources(ctx context.Context, c *config.Config) (*pipeline.Pipeline, err
 // inspector reads the sources if there are any, and otherwise asks the server.
 func inspector(command *cobra.Command, c *config.Config) (admin.Inspector, error) {
 	if !c.HasSource() {
-		return admin.NewClient(c.AdminAddr), nil
+		return admin.NewClient(c.AdminAddr, c.AdminTokenFile), nil
 	}
 	p, err := readSources(command.Context(), c)
 	if err != nil {

@@ -31,6 +31,7 @@ func proxyOptions(ctx context.Context, c *config.Config, read sourceReader) (boo
 		// This reading serves nobody, and finds a sidecar whether or not there is a CA for it.
 		lookup := *c
 		lookup.Gateways, lookup.CA, lookup.Mesh = nil, config.CA{}, config.PlaintextMesh
+		lookup.Consul.TokenFile = catalogTokenFile(c)
 		p, err := read(ctx, &lookup)
 		if err != nil {
 			return options, err

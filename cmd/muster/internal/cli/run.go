@@ -34,6 +34,10 @@ func run(command *cobra.Command, c *config.Config, envoyArgs []string) error {
 	if err != nil {
 		return err
 	}
+	relay, err := relayFor(c)
+	if err != nil {
+		return err
+	}
 	adoptEnvoyArgs(&c.Envoy, envoyArgs)
 	options, err := proxyOptions(command.Context(), c, awaitSources)
 	if command.Context().Err() != nil {
@@ -45,6 +49,7 @@ func run(command *cobra.Command, c *config.Config, envoyArgs []string) error {
 	return envoy.Process{
 		Program:   program,
 		Bootstrap: options,
+		Relay:     relay,
 		ExtraArgs: envoyArgs,
 		Stdout:    command.OutOrStdout(),
 		Stderr:    command.ErrOrStderr(),

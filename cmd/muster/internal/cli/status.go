@@ -21,7 +21,7 @@ func statusCommand() *cobra.Command {
 		Short:   "Show the sources, proxies and problems of a running server",
 		Example: "  muster status --admin-addr 127.0.0.1:18001",
 	}, config.Asking, func(command *cobra.Command, c *config.Config, _ []string) error {
-		status, err := admin.NewClient(c.AdminAddr).Status(command.Context())
+		status, err := admin.NewClient(c.AdminAddr, c.AdminTokenFile).Status(command.Context())
 		if err != nil {
 			return err
 		}

@@ -35,13 +35,14 @@ type Config struct {
 	Gateways      []Gateway           `yaml:"gateways"`
 	Pools         []Pool              `yaml:"pools"`
 
-	XDSAddrs  []netaddr.Address `yaml:"xds_addr"`
-	AdminAddr netaddr.Address   `yaml:"admin_addr"`
-	Insecure  bool              `yaml:"insecure"`
-	TLS       TLS               `yaml:"tls"`
-	Auth      Auth              `yaml:"auth"`
-	Verbosity Verbosity         `yaml:"verbosity"`
-	LogFormat LogFormat         `yaml:"log_format"`
+	XDSAddrs       []netaddr.Address `yaml:"xds_addr"`
+	AdminAddr      netaddr.Address   `yaml:"admin_addr"`
+	AdminTokenFile string            `yaml:"admin_token_file"`
+	Insecure       bool              `yaml:"insecure"`
+	TLS            TLS               `yaml:"tls"`
+	Auth           Auth              `yaml:"auth"`
+	Verbosity      Verbosity         `yaml:"verbosity"`
+	LogFormat      LogFormat         `yaml:"log_format"`
 
 	Envoy Envoy `yaml:"envoy"`
 
@@ -134,6 +135,7 @@ type Envoy struct {
 	Concurrency uint16             `yaml:"concurrency"`
 	LogLevel    bootstrap.LogLevel `yaml:"log_level"`
 	XDSProtocol bootstrap.Protocol `yaml:"xds_protocol"`
+	XDS         ProxyCredentials   `yaml:"xds"`
 	Image       string             `yaml:"image"`
 	Version     EnvoyVersion       `yaml:"version"`
 	ReadyAddr   BindAddress        `yaml:"ready_addr"`
@@ -191,7 +193,9 @@ func (c *Config) resolvePaths(folder string) {
 	} {
 		resolve(path)
 	}
-	resolve(&c.CA.Dir)
+	for _, path := range append(c.credentialPaths(), &c.CA.Dir) {
+		resolve(path)
+	}
 	c.resolveAuthPaths(resolve)
 	for i := range c.Files {
 		resolve(&c.Files[i])

@@ -59,7 +59,7 @@ type setting struct {
 
 type applyFunc func(c *Config, values []string) error
 
-var settings = slices.Concat(generalSettings, meshSettings, authSettings)
+var settings = slices.Concat(generalSettings, meshSettings, authSettings, credentialSettings)
 
 var generalSettings = []setting{
 	{"file", Sources, repeated, "catalog file, or a folder of them, at `PATH` (repeatable)",

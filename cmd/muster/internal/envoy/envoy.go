@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,7 +14,10 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/muster/muster/bootstrap"
+	"github.com/muster/muster/cmd/muster/internal/relay"
 )
 
 // stopTimeout is how long Envoy has to exit after SIGTERM, before it is killed.
@@ -37,13 +41,15 @@ func Find(path string) (string, error) {
 type Process struct {
 	Program   string
 	Bootstrap bootstrap.Options
+	// Relay, if there is one, stands between Envoy and the servers.
+	Relay     *relay.Relay
 	ExtraArgs []string
 	Stdout    io.Writer
 	Stderr    io.Writer
 }
 
-// Run runs Envoy until it exits, or stops it when ctx ends. The bootstrap and the default admin
-// socket live in a private folder for that long.
+// Run runs Envoy until it exits, or stops it when ctx ends. The bootstrap, the default admin
+// socket and the relay's live in a private folder for that long.
 func (p Process) Run(ctx context.Context) error {
 	folder, err := privateFolder()
 	if err != nil {
@@ -51,6 +57,31 @@ func (p Process) Run(ctx context.Context) error {
 	}
 	defer func() { _ = os.RemoveAll(folder) }()
 	p.Bootstrap.AdminAddress = cmp.Or(p.Bootstrap.AdminAddress, "unix://"+filepath.Join(folder, "admin.sock"))
+	if p.Relay != nil {
+		socket := filepath.Join(folder, "xds.sock")
+		p.Bootstrap.Servers = []string{"unix://" + socket}
+		return p.runBesideRelay(ctx, folder, socket)
+	}
+	return p.run(ctx, folder)
+}
+
+// runBesideRelay keeps the relay for as long as Envoy lives, and stops Envoy if the relay fails.
+func (p Process) runBesideRelay(ctx context.Context, folder, socket string) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)
+	if err != nil {
+		return fmt.Errorf("xDS relay: %w", err)
+	}
+	relaying, stop := context.WithCancel(context.WithoutCancel(ctx))
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return p.Relay.Serve(relaying, listener) })
+	group.Go(func() error {
+		defer stop()
+		return p.run(ctx, folder)
+	})
+	return group.Wait()
+}
+
+func (p Process) run(ctx context.Context, folder string) error {
 	plan, err := bootstrap.New(p.Bootstrap)
 	if err != nil {
 		return err

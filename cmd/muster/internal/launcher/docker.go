@@ -11,24 +11,56 @@ import (
 	"github.com/muster/muster/bootstrap"
 )
 
+// asCaller lets Envoy read the caller's private files. Started as root, Envoy's image would change user.
+const asCaller = `--user "$(id -u)" --env ENVOY_UID=0`
+
+// privateScript keeps a bootstrap off the command line, which every user of the host can read.
+const privateScript = `(
+bootstrap=$(mktemp) || exit
+trap 'rm -f "$bootstrap"' EXIT
+trap exit INT TERM HUP
+cat >"$bootstrap" <<'END'
+%s
+END
+%s --volume "$bootstrap:/bootstrap.json:ro" %s
+)
+`
+
 // Docker writes one command that has the bootstrap in it. The sockets are the absolute paths of
 // those in the bootstrap. Their folders are mounted, since a server that restarts makes its socket anew.
-func Docker(plan *bootstrap.Plan, sockets []string) ([]byte, error) {
+func Docker(plan *bootstrap.Plan, sockets []string, files bootstrap.TLS) ([]byte, error) {
 	var inline bytes.Buffer
 	if err := json.Compact(&inline, plan.Bootstrap); err != nil {
 		return nil, err
 	}
 	words := []string{"docker", "run", "--rm", "--network", "host"}
+	mount := func(volume string) {
+		if !slices.Contains(words, volume) {
+			words = append(words, "--volume", volume)
+		}
+	}
 	for _, socket := range sockets {
 		folder := filepath.Dir(socket)
 		if strings.Contains(folder, ":") || folder == "/" {
 			return nil, fmt.Errorf("docker cannot mount the folder of socket %q", socket)
 		}
-		if volume := folder + ":" + folder; !slices.Contains(words, volume) {
-			words = append(words, "--volume", volume)
+		mount(folder + ":" + folder)
+	}
+	for _, file := range []string{files.CAFile, files.CertFile, files.KeyFile} {
+		if strings.Contains(file, ":") {
+			return nil, fmt.Errorf("docker cannot mount %q", file)
+		}
+		if file != "" {
+			mount(file + ":" + file + ":ro")
 		}
 	}
+	docker, image, args := ShellWords(words...), []string{plan.Launch.Image}, plan.Launch.Args("/bootstrap.json", nil)
+	if plan.Private || files.KeyFile != "" {
+		docker += " " + asCaller
+	}
+	if plan.Private {
+		return fmt.Appendf(nil, privateScript, &inline, docker, ShellWords(slices.Concat(image, args)...)), nil
+	}
 	// The first two arguments name the bootstrap's file.
-	words = slices.Concat(words, []string{plan.Launch.Image}, plan.Launch.Args("", nil)[2:], []string{"--config-yaml", inline.String()})
-	return []byte(ShellWords(words...) + "\n"), nil
+	return []byte(docker + " " + ShellWords(slices.Concat(image, args[2:], []string{"--config-yaml", inline.String()})...) + "\n"), nil
 }

@@ -38,7 +38,16 @@ type Tasks struct {
 	Fixed bootstrap.Launch
 	// Flags are further ones for muster run.
 	Flags []string
+	// FileFlags each name a file, whose path may start with one of the task's folders.
+	FileFlags []string
+	// Audience, unless it is empty, gives the proxy's task a workload identity.
+	Audience string
 }
+
+// IdentityName is that of the workload identity which muster run looks for.
+const IdentityName = "muster"
+
+var taskFolder = regexp.MustCompile(`^--[a-z-]+=\$\{NOMAD_(SECRETS|TASK|ALLOC)_DIR\}/`)
 
 //go:embed tasks.hcl.tmpl
 var tasksText string
@@ -48,10 +57,10 @@ var tasksTemplate = template.Must(template.New("tasks").Funcs(template.FuncMap{"
 // taskValues fill the template.
 type taskValues struct {
 	Tasks
-	Name, Image string
-	RawExec     bool
-	Args        []string
-	NodeMeta    []metaVariable
+	Name, Image, Identity string
+	RawExec               bool
+	Args                  []string
+	NodeMeta              []metaVariable
 }
 
 // metaVariable carries a key of node meta. A missing key fails a task in config, but not in env.
@@ -63,11 +72,15 @@ func Nomad(tasks Tasks) ([]byte, error) {
 		return nil, fmt.Errorf("--nomad-driver: %q is not a driver: want docker, podman or raw_exec", tasks.Driver)
 	}
 	flags := tasks.literalFlags()
-	if err := refuseInterpolation(append([]string{tasks.Muster}, flags...), tasks.Servers); err != nil {
+	literal := append([]string{tasks.Muster, tasks.Audience}, flags...)
+	for _, flag := range tasks.FileFlags {
+		literal = append(literal, taskFolder.ReplaceAllString(flag, ""))
+	}
+	if err := refuseInterpolation(literal, tasks.Servers); err != nil {
 		return nil, err
 	}
-	values := taskValues{Tasks: tasks, Name: taskName(tasks.Proxy), Image: tasks.Fixed.Image, RawExec: tasks.Driver == RawExecDriver}
-	values.Args = slices.Concat([]string{"run", "--xds-addr=" + strings.Join(tasks.Servers, ",")}, flags, []string{"--node=${node.unique.name}"})
+	values := taskValues{Tasks: tasks, Name: taskName(tasks.Proxy), Identity: IdentityName, Image: tasks.Fixed.Image, RawExec: tasks.Driver == RawExecDriver}
+	values.Args = slices.Concat([]string{"run", "--xds-addr=" + strings.Join(tasks.Servers, ",")}, flags, tasks.FileFlags, []string{"--node=${node.unique.name}"})
 	follow := func(variable, key string) {
 		values.NodeMeta = append(values.NodeMeta, metaVariable{variable, key})
 		values.Args = append(values.Args, "--meta="+key+"=${"+variable+"}")
@@ -118,7 +131,7 @@ var nodeVariableAsHost = regexp.MustCompile(`^\$\{(attr|meta)\.[\w.-]+\}:\d+$`)
 func refuseInterpolation(words, servers []string) error {
 	for _, word := range slices.Concat(words, slices.DeleteFunc(slices.Clone(servers), nodeVariableAsHost.MatchString)) {
 		if strings.Contains(word, "${") || strings.Contains(word, "%{") {
-			return fmt.Errorf("%q cannot go into a Nomad job, which would interpolate it; only the host of --xds-addr may be ${attr.NAME} or ${meta.NAME}", word)
+			return fmt.Errorf("%q cannot go into a Nomad job, which would interpolate it; only the host of --xds-addr may be ${attr.NAME} or ${meta.NAME}, and a credential's path start with a folder of the task", word)
 		}
 	}
 	return nil

@@ -122,6 +122,7 @@ func needRestart(started, next *config.Config) (keys []string) {
 		"auth.methods":          slices.Equal(started.Auth.Methods, next.Auth.Methods),
 		"auth.audience":         started.Auth.Audience == next.Auth.Audience,
 		"auth.recheck_interval": started.Auth.RecheckInterval == next.Auth.RecheckInterval,
+		"admin_token_file":      started.AdminTokenFile == next.AdminTokenFile,
 		"dns_refresh":           started.DNSRefresh == next.DNSRefresh,
 		"xds_addr":              slices.Equal(started.XDSAddrs, next.XDSAddrs),
 		"admin_addr":            started.AdminAddr == next.AdminAddr,

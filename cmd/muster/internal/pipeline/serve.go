@@ -19,6 +19,7 @@ import (
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/token"
 	"github.com/muster/muster/internal/netaddr"
 )
 
@@ -32,8 +33,8 @@ type Listeners struct {
 
 // CheckExposure refuses to listen beyond this machine, unless the operator has accepted that.
 func CheckExposure(c *config.Config) error {
-	if !c.AdminAddr.IsLocal() && !c.Insecure {
-		return fmt.Errorf("%s is not a loopback address, and the admin API does not authenticate its clients: anyone who reaches it could read the catalog; pass --insecure to listen there all the same", c.AdminAddr)
+	if !c.AdminAddr.IsLocal() && c.AdminTokenFile == "" && !c.Insecure {
+		return fmt.Errorf("%s is not a loopback address, and anyone who reaches the admin API could read the catalog: give it an --admin-token-file, or pass --insecure", c.AdminAddr)
 	}
 	return checkXDSExposure(c)
 }
@@ -141,8 +142,16 @@ func (p *Pipeline) Serve(ctx context.Context, listeners *Listeners, changed func
 }
 
 func (p *Pipeline) serveAdmin(ctx context.Context, listener net.Listener) error {
+	handler := admin.NewHandler(p, p.server.Ready(), promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{}))
+	if path := p.running.AdminTokenFile; path != "" {
+		source, err := token.Follow(path)
+		if err != nil {
+			return fmt.Errorf("--admin-token-file: %w", err)
+		}
+		handler = admin.Guard(handler, source)
+	}
 	server := &http.Server{
-		Handler:           admin.NewHandler(p, p.server.Ready(), promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{})),
+		Handler:           handler,
 		ReadHeaderTimeout: 10 * time.Second,
 		ErrorLog:          zap.NewStdLog(p.logger),
 	}

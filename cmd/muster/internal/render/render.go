@@ -96,7 +96,7 @@ func (d *Document) Static() (*bootstrapv3.Bootstrap, error) {
 	}
 	config := &bootstrapv3.Bootstrap{
 		StaticResources: &bootstrapv3.Bootstrap_StaticResources{Clusters: r.Clusters, Listeners: r.Listeners, Secrets: r.Secrets},
-		LayeredRuntime:  envoyconf.GatewayRuntime(),
+		LayeredRuntime:  envoyconf.RegexRuntime(),
 	}
 	return config, protorange.Range(config.ProtoReflect(), func(at protopath.Values) error { return useStaticSecret(at, r.Secrets) })
 }

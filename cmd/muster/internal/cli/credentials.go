@@ -1,0 +1,139 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"github.com/muster/muster/bootstrap"
+	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/launcher"
+	"github.com/muster/muster/cmd/muster/internal/relay"
+	"github.com/muster/muster/cmd/muster/internal/token"
+	"github.com/muster/muster/internal/netaddr"
+)
+
+// upstreamOf checks the flags for credentials against each other, and reads no file.
+func upstreamOf(c *config.Config) (relay.Upstream, error) {
+	given := c.Envoy.XDS
+	upstream := relay.Upstream{Servers: c.XDSAddrs, TLS: bootstrap.TLS{
+		CAFile: given.CAFile, ServerName: given.ServerName, CertFile: given.CertFile, KeyFile: cmp.Or(given.KeyFile, given.CertFile),
+	}}
+	switch exposed := upstream.CheckPrivate(); {
+	case given.KeyFile != "" && given.CertFile == "":
+		return upstream, config.Usagef("--xds-key needs --xds-cert")
+	case given.CAFile == "" && upstream.TLS != bootstrap.TLS{}:
+		return upstream, config.Usagef("--xds-cert and --xds-server-name need --xds-ca, which turns TLS on")
+	case given.TokenFile != "" && exposed != nil:
+		return upstream, config.Usagef("--token-file: %w", exposed)
+	}
+	return upstream, nil
+}
+
+// relayFor returns nil for a proxy that has no credentials, whose Envoy connects by itself.
+func relayFor(c *config.Config) (r *relay.Relay, err error) {
+	upstream, err := upstreamOf(c)
+	if err != nil {
+		return nil, err
+	}
+	if err := upstream.CheckFiles(); err != nil {
+		return nil, err
+	}
+	logger := newLogger(c)
+	switch origin, open := findToken(c.Envoy.XDS); {
+	case open == nil:
+	case upstream.CheckPrivate() != nil:
+		logger.Warn("a token is not sent, since the xDS servers are neither on this machine nor reached with --xds-ca", zap.String("token", origin))
+	default:
+		if upstream.Token, err = open(); err != nil {
+			return nil, fmt.Errorf("%s: %w", origin, err)
+		}
+	}
+	if upstream.Token != nil || upstream.TLS.CAFile != "" {
+		r = &relay.Relay{Upstream: upstream, Logger: logger}
+	}
+	return r, nil
+}
+
+// findToken looks in the environment only if no credential is given.
+func findToken(given config.ProxyCredentials) (origin string, open func() (token.Source, error)) {
+	file := func(path string) func() (token.Source, error) {
+		return func() (token.Source, error) { return token.Follow(path) }
+	}
+	switch {
+	case given.TokenFile != "":
+		return "--token-file", file(given.TokenFile)
+	case given.CertFile != "":
+		return "", nil
+	}
+	if secrets := os.Getenv("NOMAD_SECRETS_DIR"); secrets != "" {
+		identity := filepath.Join(secrets, "nomad_"+launcher.IdentityName+".jwt")
+		if _, err := os.Stat(identity); err == nil {
+			return "the task's workload identity", file(identity)
+		}
+	}
+	if path := os.Getenv("CONSUL_HTTP_TOKEN_FILE"); path != "" {
+		return "CONSUL_HTTP_TOKEN_FILE", file(path)
+	}
+	if text := os.Getenv("CONSUL_HTTP_TOKEN"); text != "" {
+		return "CONSUL_HTTP_TOKEN", func() (token.Source, error) {
+			fixed, err := token.Parse("it", text)
+			return token.Fixed(fixed), err
+		}
+	}
+	return "", nil
+}
+
+// fixCredentials puts them into a bootstrap. It takes no token from the environment: that may be
+// the operator's, and must not end up in a file unasked.
+func fixCredentials(options *bootstrap.Options, upstream relay.Upstream, tokenFile string) (err error) {
+	options.TLS = upstream.TLS
+	for _, path := range []*string{&options.TLS.CAFile, &options.TLS.CertFile, &options.TLS.KeyFile} {
+		if *path == "" {
+			continue
+		}
+		if *path, err = filepath.Abs(*path); err != nil {
+			return err
+		}
+	}
+	if tokenFile == "" {
+		return nil
+	}
+	if options.Token, err = token.Read(tokenFile); err != nil {
+		return fmt.Errorf("--token-file: %w", err)
+	}
+	return nil
+}
+
+var consulToken = regexp.MustCompile(`^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$`)
+
+// catalogTokenFile lends Consul the proxy's token, if Consul is given none, the token has the form
+// of Consul's, and the way there is private.
+func catalogTokenFile(c *config.Config) string {
+	own := c.Envoy.XDS.TokenFile
+	if cmp.Or(c.Consul.TokenFile, os.Getenv("CONSUL_HTTP_TOKEN_FILE"), os.Getenv("CONSUL_HTTP_TOKEN")) != "" || !isPrivate(c.Consul) {
+		return c.Consul.TokenFile
+	}
+	if info, err := os.Stat(own); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	if text, err := token.Read(own); err != nil || !consulToken.MatchString(text) {
+		return ""
+	}
+	return own
+}
+
+func isPrivate(consul config.Consul) bool {
+	host, secure := consul.Address, consul.CAFile != ""
+	if parsed, err := url.Parse(host); err == nil && strings.Contains(host, "://") {
+		host, secure = parsed.Host, parsed.Scheme == "https" || parsed.Scheme == "unix"
+	}
+	address, err := netaddr.Parse(host)
+	return secure || err == nil && address.IsLocal()
+}
