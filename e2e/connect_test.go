@@ -28,10 +28,11 @@ func TestConnectMesh(t *testing.T) {
 	m := startConnectMesh(t, gateway)
 	ports := map[string]int{}
 	var upstreams []api.Upstream
-	for _, name := range []string{"db", "api", "echo", "native", "impostor", "self_admin"} {
+	for _, name := range []string{"db", "api", "echo", "native", "impostor"} {
 		ports[name] = rig.FreePort(t)
 		upstreams = append(upstreams, upstream(name, ports[name]))
 	}
+	ports["self_admin"] = rig.FreePort(t)
 	to := func(service string) rig.Request { return local(ports[service]) }
 
 	m.intend(t, "web", "*", "allow")
@@ -49,7 +50,7 @@ func TestConnectMesh(t *testing.T) {
 	db := m.startSidecar(t, "db", "db-1", calling())
 	apiSidecar := m.startSidecar(t, "api", "api-1", calling(), "muster.protocol=http", "muster.host=api.test",
 		"muster.check.path=/health", "muster.check.interval=100ms", "muster.check.timeout=1m", fmt.Sprint("muster.check.port=", checked.Port))
-	web := m.startSidecar(t, "web", "web-1", calling(upstreams...))
+	web := m.startSidecar(t, "web", "web-1", calling(upstreams...), upstreamTag("self_admin", ports["self_admin"]))
 
 	t.Run("upstreams of every kind", func(t *testing.T) {
 		for service, backend := range map[string]string{"db": "db-1", "api": "api-1", "echo": "echo-1", "native": "native-1", "self_admin": "namesake"} {
@@ -151,6 +152,8 @@ func testPermissions(t *testing.T, m *connectMesh, sidecar dropInSidecar) {
 		"GET /v1/x/../admin":         http.StatusForbidden,
 		"GET /v1//admin":             http.StatusForbidden,
 		"GET /v1/%61dmin":            http.StatusForbidden,
+		"GET /v1/x/..%2Fadmin":       http.StatusForbidden,
+		"GET /v1/x?to=http://a%2Fb":  http.StatusOK,
 		"GET /other":                 http.StatusForbidden,
 		"PUT /item/7?a X-Team Blue1": http.StatusOK,
 		"PUT /item/7x X-Team blue":   http.StatusForbidden,
