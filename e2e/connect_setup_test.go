@@ -34,6 +34,7 @@ gateways:
   - name: edge
     default: true
     mesh_name: entrance
+    credentials: {consul_write: ["service:entrance"]}
     listeners: [{name: web, address: %q}]
 `
 

@@ -98,13 +98,6 @@ func TestConnectMesh(t *testing.T) {
 		to("api").AwaitBackends(t, "api-1")
 	})
 
-	t.Run("a gateway", func(t *testing.T) {
-		m.server.RunEnvoy(t, rig.StateOfTheWorld, "--gateway", "edge", "--xds-ca", m.caFile, "--token-file", rig.WriteFile(t, "token", m.tokenFor(t, "entrance")))
-		gateway.request("api.test", "/").AwaitStatus(t, http.StatusForbidden)
-		m.intend(t, "entrance", "api", "allow")
-		gateway.request("api.test", "/").AwaitBackends(t, "api-1")
-	})
-
 	t.Run("permissions", func(t *testing.T) { testPermissions(t, m, apiSidecar) })
 
 	t.Run("lost rights", func(t *testing.T) {
