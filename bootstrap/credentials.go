@@ -52,13 +52,15 @@ func addCredentials(config *bootstrapv3.Bootstrap, options Options) error {
 	case token == "":
 	case strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
 		return errors.New("the token is not one word of ASCII")
+	case strings.Contains(token, "%"):
+		// Doubling it does not get it through Envoy 1.40 unchanged.
+		return errors.New("the token has a %, which Envoy may take for a format string: use muster run, or another token")
 	case expires(token):
 		return ErrTokenExpires
 	case socket == nil && remote >= 0:
 		return fmt.Errorf("the token would reach %s in plain text: name the CA of the server's certificate", servers[remote])
 	default:
-		// Envoy reads the value as a format string.
-		config.DynamicResources.AdsConfig.GrpcServices[0].InitialMetadata = []*corev3.HeaderValue{{Key: "x-consul-token", Value: strings.ReplaceAll(token, "%", "%%")}}
+		config.DynamicResources.AdsConfig.GrpcServices[0].InitialMetadata = []*corev3.HeaderValue{{Key: "x-consul-token", Value: token}}
 	}
 	return nil
 }

@@ -39,6 +39,7 @@ func TestRefusedCredentials(t *testing.T) {
 	none, withCertificate := bootstrap.TLS{}, bootstrap.TLS{CAFile: "ca.pem", CertFile: "a.pem", KeyFile: "a.key"}
 	for want, options := range map[string]bootstrap.Options{
 		"in plain text":     gatewayWith("127.0.0.1:1 192.0.2.1:1", none, "s3cret"),
+		"format string":     gatewayWith("127.0.0.1:1", none, "s3cret%"),
 		"one word":          gatewayWith("127.0.0.1:1", none, "s3cret\n"),
 		"the token expires": gatewayWith("127.0.0.1:1", none, "e30.eyJleHAiOjF9.s3cret"),
 		"TLS needs the CA":  gatewayWith("a.test:1", bootstrap.TLS{ServerName: "a.test"}, ""),

@@ -68,8 +68,8 @@ func TestBootstrapsWithEveryKeyAreValidAndTrace(t *testing.T) {
 		expectValidForEnvoy(t, path)
 	}
 
-	// A stand-in for docker hands Envoy what follows the image, as the image's entry point does.
-	script := `docker() { shift 5; "$ENVOY" --mode validate "$@"; }` + "\n" +
+	// A stand-in for docker hands Envoy the mounted file and what follows it, as the image's entry point does.
+	script := `docker() { file=${10%%:*}; shift 13; "$ENVOY" --mode validate --config-path "$file" "$@"; }` + "\n" +
 		rig.Muster("bootstrap", "--format", "docker", "--sidecar-for", "web", "--consul", consul.Addr, "--xds-addr", free(), "--allow-envoy-json").Output(t)
 	rig.Command{Path: "/bin/sh", Args: []string{"-c", script}}.With("ENVOY=" + rig.Program("envoy")).Output(t)
 

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"fmt"
 	"net/http"
 	"os"
@@ -96,16 +97,19 @@ func followAdvice(t *testing.T, nomad *rig.Nomad, how string) {
 	}
 }
 
-func TestJobsTalkThroughSidecarsThatFollowNodeMeta(t *testing.T) {
+func TestJobsTalkOverMTLSThroughSidecarsThatFollowNodeMeta(t *testing.T) {
 	t.Parallel()
 	const meta = `"connect.proxy_concurrency" = "2"` + "\n" + `"connect.log_level" = "error"`
 	nomad, gateway := rig.StartNomad(t, rig.NomadOptions{Meta: meta}), newEdge(t)
-	server := rig.Serve(t, "--nomad", nomad.Addr, "--mesh", "plaintext", gateway.flag())
+	server := rig.Serve(t, "--nomad", nomad.Addr, "--auth", "nomad", newBuiltInCA(t).flag(), "--config", gateway.admitting(t, "nomad_jobs: [default/gateway]"))
 	admins, jobs := map[string]string{}, map[string]string{}
 	for name, explicit := range map[string][]string{"api": nil, "web": {"--concurrency", "1", "--log-level", "error"}, "gateway": nil} {
 		admins[name] = rig.Local(rig.FreePort(t))
 		jobs[name] = runExample(t, nomad, name, "", append(explicit, "--xds-addr", server.XDSAddr, "--envoy-admin-addr", admins[name])...)
 	}
+	// The same job under another name, which the gateway may call and which may not call api.
+	stranger := strings.NewReplacer(`"web"`, `"stranger"`, "web.test", "stranger.test", admins["web"], rig.Local(rig.FreePort(t)))
+	nomad.Run(t, stranger.Replace(jobs["web"]), "")
 	expectValidExamples(t, nomad)
 	expectNomadReadsQuotedWords(t, nomad)
 	first := nomad.AwaitAllocation(t, "api", rig.Running)
@@ -118,6 +122,11 @@ func TestJobsTalkThroughSidecarsThatFollowNodeMeta(t *testing.T) {
 			t.Errorf("%s was reached past its sidecar", name)
 		}
 	}
+	if answer := gateway.request("stranger.test", "/").AwaitStatus(t, http.StatusForbidden); answer.Body != "web called RBAC: access denied" {
+		t.Errorf("the stranger's answer is %q", answer.Body)
+	}
+	_, _, err := nomad.API.Jobs().Deregister("stranger", false, nil)
+	rig.Check(t, err)
 
 	// An edit of tags keeps the allocation, and with it the sidecar and its count of connections.
 	connections := func() uint64 {
@@ -151,11 +160,14 @@ func TestJobsTalkThroughSidecarsInBridgeMode(t *testing.T) {
 	rig.NeedBridge(t)
 	nomad, gateway, port := rig.StartNomad(t, rig.NomadOptions{}), newEdge(t), rig.FreePort(t)
 	// The bridge appears only with the first allocation, so its address cannot be bound yet.
-	server := rig.Serve(t, "--nomad", nomad.Addr, "--mesh", "plaintext", gateway.flag(), "--insecure", "--xds-addr", rig.Address("0.0.0.0", port))
+	tls, token := rig.NewCertificates(t, "muster.test"), rig.WriteFile(t, "token", rand.Text())
+	server := rig.Serve(t, "--nomad", nomad.Addr, newBuiltInCA(t).flag(), "--xds-addr", rig.Address("0.0.0.0", port),
+		"--tls-cert", tls.CertFile, "--tls-key", tls.KeyFile, "--auth", "nomad,token",
+		"--config", gateway.admitting(t, "tokens: [edge]", "auth: {tokens: [{name: edge, file: "+token+"}]}"))
 	for _, name := range []string{"api", "web"} {
-		runExample(t, nomad, name, `network = "bridge"`, "--xds-addr", rig.Address(rig.BridgeHostIP, port))
+		runExample(t, nomad, name, `network = "bridge"`, "--xds-addr", rig.Address(rig.BridgeHostIP, port), "--xds-ca", tls.CAFile, "--xds-server-name", "muster.test")
 	}
-	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
+	server.RunEnvoy(t, rig.Delta, "--gateway", "edge", "--xds-ca", tls.CAFile, "--token-file", token)
 
 	awaitCallOfAPI(t, server, gateway, nomad.AwaitAllocation(t, "api", rig.Running))
 	for _, name := range []string{"api", "web"} {

@@ -90,7 +90,7 @@ func (r *firstReport) Fail(err error) {
 }
 
 func TestExampleFilesLoad(t *testing.T) {
-	for _, path := range glob(t, "examples/*.yaml") {
+	for _, path := range glob(t, "examples/*.yaml", "examples/nomad/*.yaml") {
 		if err := loadExample(t.Context(), path); err != nil {
 			t.Errorf("%s: %v", path, err)
 		}

@@ -1,10 +1,11 @@
 # A service behind an inbound sidecar, with no container engine and no Consul.
 # The node needs python3, envoy and /usr/local/bin/muster. Start the server with:
 #
-#   muster serve --nomad 127.0.0.1:4646 --mesh plaintext --gateway edge=:8080
+#   muster ca init --ca-dir ca
+#   muster serve --config muster.yaml
 
 variable "network" {
-  description = "host or bridge. In bridge mode, change --xds-addr below to an address that the allocation can reach."
+  description = "host or bridge. In bridge mode, change --xds-addr below to an address that the allocation can reach, and add --xds-ca."
   default     = "host"
 }
 
@@ -23,6 +24,7 @@ job "api" {
       address_mode = var.network == "bridge" ? "alloc" : "host"
       tags = [
         "muster.protocol=http",
+        "muster.allow=web",
         "muster.sidecar.port=sidecar",
         "muster.sidecar.app_address=127.0.0.1",
       ]

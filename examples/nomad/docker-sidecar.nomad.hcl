@@ -14,6 +14,7 @@ job "cart" {
       port     = 80
       tags = [
         "muster.host=cart.test",
+        "muster.allow=edge",
         "muster.sidecar.port=sidecar",
         "muster.upstream.shop=9191",
       ]

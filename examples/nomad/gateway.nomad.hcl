@@ -1,5 +1,5 @@
 # One member of the fleet "edge" on every node, with no container engine.
-# Its listeners are those of the server's --gateway edge=ADDR.
+# Its listeners are in muster.yaml, which also lets this job join.
 
 job "gateway" {
   type = "system"

@@ -3,7 +3,7 @@
 #   curl -H 'Host: web.test' 127.0.0.1:8080
 
 variable "network" {
-  description = "host or bridge. In bridge mode, change --xds-addr below to an address that the allocation can reach."
+  description = "host or bridge. In bridge mode, change --xds-addr below to an address that the allocation can reach, and add --xds-ca."
   default     = "host"
 }
 
@@ -23,6 +23,7 @@ job "web" {
       address_mode = var.network == "bridge" ? "alloc" : "host"
       tags = [
         "muster.host=web.test",
+        "muster.allow=edge",
         "muster.sidecar.port=sidecar",
         "muster.sidecar.app_address=127.0.0.1",
         "muster.upstream.api=${NOMAD_PORT_api}",

@@ -27,10 +27,11 @@ func proxyOptions(ctx context.Context, c *config.Config, read sourceReader) (boo
 		return options, err
 	}
 	if c.HasSource() && (c.Proxy.Gateway == "" || c.Proxy.Node != "") {
-		// Fleets and the mesh are the server's business, and a proxy's host need not have their files.
+		// Fleets, the mesh and who may connect are the server's business, and a proxy's host need not have their files.
 		// This reading serves nobody, and finds a sidecar whether or not there is a CA for it.
 		lookup := *c
 		lookup.Gateways, lookup.CA, lookup.Mesh = nil, config.CA{}, config.PlaintextMesh
+		lookup.Auth, lookup.TLS = config.Auth{}, config.TLS{}
 		lookup.Consul.TokenFile = catalogTokenFile(c)
 		p, err := read(ctx, &lookup)
 		if err != nil {
