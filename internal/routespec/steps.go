@@ -162,7 +162,7 @@ func (l *stepList) addTuning(s Steps) {
 		l.add("timeout", timeout)
 	}
 	if s.Retry != nil {
-		l.add("retry", routing.Retry(*s.Retry), unless(s.Retry.Attempts > 0, "it needs retry.attempts"))
+		l.add("retry", routing.Retry{Attempts: s.Retry.Attempts, Pause: s.Retry.Pause, Statuses: s.Retry.Statuses}, unless(s.Retry.Attempts > 0, "it needs retry.attempts"))
 	}
 	if c := s.Sticky; c != nil {
 		l.add("sticky", routing.Sticky{Cookie: c.Cookie, Path: c.Path, Domain: c.Domain, MaxAge: c.MaxAge, Secure: c.Secure, SameSite: string(c.SameSite)},

@@ -84,6 +84,9 @@ type SetHeader struct {
 	Value      Template
 }
 
+// AddHeader gives a header one more value, after any [SetHeader].
+type AddHeader SetHeader
+
 // PrefixLocation puts a prefix before the path of a response's Location, if that is on the same host.
 type PrefixLocation struct{ Prefix string }
 
@@ -155,6 +158,21 @@ type Retry struct {
 	Pause    time.Duration
 	// Statuses are answers that are retried too, whatever the method.
 	Statuses []uint32
+	// On are further cases that are retried, by Envoy's names for them.
+	On []string
+}
+
+// HashOn adds a part of the request to the hash by which an instance is chosen. One of Header,
+// Query, Cookie and ClientIP is set.
+type HashOn struct {
+	Header, Query, Cookie string
+	ClientIP              bool
+	// Issue makes the cookie where there is none, with this path. A MaxAge of 0 is for the session.
+	Issue  bool
+	Path   string
+	MaxAge time.Duration
+	// Final skips the later ones, if there is a hash by now.
+	Final bool
 }
 
 // Timeout bounds a whole request, and a silence within one. Zero leaves either as it is.

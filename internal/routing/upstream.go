@@ -40,6 +40,9 @@ const (
 	Random
 	// ByClientIP keeps a client on one instance for as long as the pool stays the same.
 	ByClientIP
+	// RingHash and Maglev go by the route's [HashOn] steps, and without any at random.
+	RingHash
+	Maglev
 )
 
 // Ejection sets an instance aside for a while when it fails. The zero value is never.

@@ -118,10 +118,27 @@ func (s RateLimit) validate() error {
 
 func (s LimitConcurrency) validate() error { return ensure(s.Max > 0, "the limit must be above 0") }
 
+func (s AddHeader) validate() error { return SetHeader(s).validate() }
+
+func (s HashOn) validate() error {
+	return cmp.Or(
+		ensure(s.ClientIP != (s.Header+s.Query+s.Cookie != ""), "a hash needs either a field or the client's IP"),
+		optional(s.Header, validateHeaderName), validateText("the parameter", s.Query), optional(s.Cookie, validateWord),
+		optional(s.Path, validateTarget), validateDurations(s.MaxAge))
+}
+
+var retryCases = []string{
+	"5xx", "gateway-error", "reset", "connect-failure", "envoy-ratelimited", "retriable-4xx", "refused-stream",
+	"cancelled", "deadline-exceeded", "internal", "resource-exhausted", "unavailable",
+}
+
 func (s Retry) validate() error {
 	return cmp.Or(
 		ensure(s.Attempts >= 1 && s.Attempts <= 100, "the attempts must be from 1 to 100"),
 		validateDurations(s.Pause),
+		each(s.On, func(on string) error {
+			return ensure(slices.Contains(retryCases, on), "%.80q is not a case for a retry", on)
+		}),
 		each(s.Statuses, func(status uint32) error {
 			return ensure(status >= 400 && status < 600, "%d is not an error's status", status)
 		}))
