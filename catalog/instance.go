@@ -34,6 +34,8 @@ type Instance struct {
 	// or any more. It gets no traffic, and is there for its sidecar and its routes.
 	Unregistered bool
 	Tags         []string
+	// Subsets names the parts of its service that the catalog's traffic rules put it in, sorted.
+	Subsets []string
 	// Conditions are whatever keeps the instance from passing. None means that it passes.
 	Conditions []Condition
 	// NoPassingCheck says that the catalog lists the service's own checks, and that none of them

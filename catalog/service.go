@@ -13,6 +13,9 @@ const DefaultNamespace = "default"
 type ServiceName struct {
 	Namespace string
 	Name      string
+	// Datacenter is empty but for a service in another one than its source's own. Such a service is
+	// only dialled: it has no sidecars or routes here.
+	Datacenter string
 }
 
 // ParseServiceName reads NAME or NAMESPACE/NAME. A bare name is in the given namespace.
@@ -23,8 +26,12 @@ func ParseServiceName(text, namespace string) ServiceName {
 	return ServiceName{Namespace: cmp.Or(namespace, DefaultNamespace), Name: text}
 }
 
-// String is the form that [ParseServiceName] reads back in the default namespace.
+// String is the form that [ParseServiceName] reads back in the default namespace. Another
+// datacenter follows an @, which is only for people to read.
 func (n ServiceName) String() string {
+	if n.Datacenter != "" {
+		n.Name += "@" + n.Datacenter
+	}
 	namespace := cmp.Or(n.Namespace, DefaultNamespace)
 	// Consul allows a slash in a name, which alone would read as a namespace.
 	if namespace == DefaultNamespace && !strings.Contains(n.Name, "/") {

@@ -189,7 +189,13 @@ func (e *envoyModel) clustersOf(to destination) (clusters []string) {
 	e.decode(rds, to.table, &table)
 	for _, host := range table.GetVirtualHosts() {
 		for _, route := range host.GetRoutes() {
-			clusters = append(clusters, route.GetRoute().GetCluster())
+			weighted := route.GetRoute().GetWeightedClusters().GetClusters()
+			for _, share := range weighted {
+				clusters = append(clusters, share.GetName())
+			}
+			if len(weighted) == 0 {
+				clusters = append(clusters, route.GetRoute().GetCluster())
+			}
 		}
 	}
 	return clusters

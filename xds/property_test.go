@@ -20,6 +20,7 @@ type randomCatalog map[catalog.ServiceName]*merged.Service
 var (
 	backendNames = rapid.SampledFrom([]string{"a", "b", "c"})
 	protocols    = rapid.SampledFrom([]catalog.Protocol{catalog.HTTP, catalog.TCP, catalog.GRPC})
+	subsets      = rapid.SampledFrom([]string{"", "v1"})
 	ports        = rapid.SliceOfNDistinct(rapid.Uint16Range(1, 3), 0, 2, rapid.ID)
 )
 
@@ -33,7 +34,7 @@ func (c randomCatalog) change(t *rapid.T) merged.Change {
 		changed[named(name)] = drawBackend(t, name)
 	}
 	maps.Copy(c, changed)
-	return unencrypted(merged.NewChange(changed))
+	return merged.WithMesh(merged.NewChange(changed), mesh.State{Plaintext: true, Traffic: drawTraffic(t)})
 }
 
 func (c randomCatalog) whole() merged.Change {
@@ -53,6 +54,9 @@ func drawBackend(t *rapid.T, name string) *merged.Service {
 	}
 	s := speaking(protocols.Draw(t, "protocol"), backend(name, ports.Draw(t, "ports")...))
 	s.Meshed, s.Seniority.Sequence = rapid.Bool().Draw(t, "meshed"), rapid.Uint64Range(0, 2).Draw(t, "age")
+	for i := range s.Endpoints {
+		s.Endpoints[i].Subsets = []string{subsets.Draw(t, "subset")}
+	}
 	if host := rapid.SampledFrom([]string{"x.test", "*.test", ""}).Draw(t, "host"); host != "" {
 		routed(host, s)
 	}
@@ -67,14 +71,41 @@ func drawBackend(t *rapid.T, name string) *merged.Service {
 	return s
 }
 
+func drawTraffic(t *rapid.T) *mesh.Traffic {
+	traffic := &mesh.Traffic{Chains: map[catalog.ServiceName]*mesh.Chain{}, Failovers: map[mesh.Target][]mesh.Target{}}
+	targets := rapid.Custom(func(t *rapid.T) mesh.Target {
+		return mesh.Target{Service: named(backendNames.Draw(t, "target")), Subset: subsets.Draw(t, "subset")}
+	})
+	for _, name := range rapid.SliceOfN(backendNames, 0, 2).Draw(t, "chains") {
+		chain := &mesh.Chain{Direct: mesh.Resolver{Target: targets.Draw(t, "direct")}}
+		for _, path := range []string{"/x", "/"} {
+			route := mesh.Route{Rule: routing.When(routing.PathStartsWith(path))}
+			for _, target := range rapid.SliceOfNDistinct(targets, 1, 2, rapid.ID).Draw(t, "splits") {
+				route.To = append(route.To, mesh.Split{Resolver: mesh.Resolver{Target: target}, Weight: 1})
+			}
+			chain.Routes = append(chain.Routes, route)
+		}
+		traffic.Chains[named(name)], traffic.Failovers[chain.Direct.Target] = chain, rapid.SliceOfN(targets, 0, 2).Draw(t, "failovers")
+	}
+	if rapid.Bool().Draw(t, "ingress") {
+		traffic.Ingresses = map[string]*mesh.Ingress{edgeFleet.Name: {Routes: []routing.Route{{
+			Placement: routing.Placement{Gateways: []string{edgeFleet.Name}, Port: 8080}, Rule: routing.When(routing.HostIs("in.test")),
+			To: []routing.Destination{{Service: named(backendNames.Draw(t, "ingress"))}},
+		}}}}
+	}
+	return traffic
+}
+
 func TestChangesEndInTheSameBytesAsABuildFromNothing(t *testing.T) {
 	seeded.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			f, services := start(t, rapid.Bool().Draw(t, "delta")), randomCatalog{}
 			f.Apply(services.change(t))
 			proxies := []*envoyModel{f.synced(edge), f.synced(webProxy)}
+			var last merged.Change
 			for range rapid.IntRange(1, 8).Draw(t, "changes") {
-				f.Apply(services.change(t))
+				last = services.change(t)
+				f.Apply(last)
 				for _, e := range proxies {
 					e.settle()
 				}
@@ -82,7 +113,7 @@ func TestChangesEndInTheSameBytesAsABuildFromNothing(t *testing.T) {
 
 			fresh, err := NewServer(Options{Gateways: []Gateway{edgeFleet}})
 			must(t, err)
-			fresh.Apply(services.whole())
+			fresh.Apply(merged.WithMesh(services.whole(), *merged.ChangedMesh(last)))
 			for _, e := range proxies {
 				e.expectRendered(fresh)
 			}

@@ -109,6 +109,10 @@ func (f *connectFake) awaitAccess(want string) (access *mesh.Access) {
 
 func (f *connectFake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	path := strings.TrimPrefix(r.URL.Path, "/v1/")
+	if strings.HasPrefix(path, "config/") {
+		http.Error(w, "invalid config entry kind", http.StatusInternalServerError)
+		return
+	}
 	if !strings.HasPrefix(path, "connect/") && !strings.HasPrefix(path, "agent/") {
 		f.consul.ServeHTTP(w, r)
 		return
@@ -263,7 +267,7 @@ func TestLeavesStayWithinTheirConnections(t *testing.T) {
 	}
 	issuing.Wait()
 	f.consul.edit(func() {
-		if budget := blockingQueries + parallelReads + accessConnections + leafConnections; f.connections > budget {
+		if budget := blockingQueries + parallelReads + accessConnections + leafConnections + trafficConnections; f.connections > budget {
 			t.Errorf("%d connections were opened, want at most %d", f.connections, budget)
 		}
 		if len(f.leafTokens) != services || f.leafTokens["s0"] != "own" || f.leafTokens["s1"] != "proxy" {

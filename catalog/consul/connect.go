@@ -19,7 +19,7 @@ var unappliedKeys = []string{
 }
 
 func (r *registration) proxy() catalog.Proxy {
-	wire := r.entry.Service.Proxy
+	wire := r.entries.withDefaults(*r.entry.Service.Proxy)
 	config := r.config("proxy config", wire.Config)
 	proxy := catalog.Proxy{
 		Instance:       r.instance(),
@@ -61,7 +61,7 @@ func (r *registration) proxy() catalog.Proxy {
 				"remove the upstream; until then the sidecar has no listener for it")
 			continue
 		}
-		proxy.Upstreams = append(proxy.Upstreams, r.upstream(upstream))
+		proxy.Upstreams = append(proxy.Upstreams, r.withUpstreamDefaults(r.upstream(upstream)))
 	}
 	for _, exposed := range wire.Expose.Paths {
 		proxy.ExposedPaths = append(proxy.ExposedPaths, catalog.ExposedPath{
@@ -80,8 +80,8 @@ func (r *registration) unsupported(upstream wireUpstream) string {
 	switch {
 	case cmp.Or(upstream.DestinationType, "service") != "service":
 		return "destination type " + upstream.DestinationType
-	case upstream.Datacenter != "" && !strings.EqualFold(upstream.Datacenter, r.entry.Node.Datacenter):
-		return "another datacenter"
+	case upstream.Datacenter != "" && !strings.EqualFold(upstream.Datacenter, r.entry.Node.Datacenter) && upstream.MeshGateway.used():
+		return "a mesh gateway"
 	case upstream.DestinationPeer != "":
 		return "cluster peering"
 	case cmp.Or(upstream.DestinationPartition, "default") != "default", cmp.Or(upstream.DestinationNamespace, "default") != "default":
@@ -98,7 +98,7 @@ func (r *registration) upstream(wire wireUpstream) catalog.Upstream {
 	config := r.config("config of upstream "+wire.DestinationName, wire.Config)
 	limits := config.block("limits")
 	return catalog.Upstream{
-		Service:        serviceName(wire.DestinationName),
+		Service:        serviceIn(wire.DestinationName, wire.Datacenter, r.entry.Node.Datacenter),
 		Bind:           catalog.Address{Host: wire.LocalBindAddress, Port: r.port(wire.LocalBindPort)},
 		Protocol:       config.protocol(config.text("protocol")),
 		ConnectTimeout: config.milliseconds("connect_timeout_ms"),

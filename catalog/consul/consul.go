@@ -34,7 +34,7 @@ type Options struct {
 }
 
 type source struct {
-	client, accessClient *client
+	client, accessClient, trafficClient *client
 	// The source is the [mesh.Issuer] of Consul's authority.
 	*issuer
 	tokenJudge
@@ -46,10 +46,13 @@ func New(options Options) (catalog.Source, error) {
 	accessClient, accessErr := newClientWithin(accessConnections, options)
 	leafClient, leafErr := newClientWithin(leafConnections, options)
 	tokenClient, tokenErr := newClientWithin(tokenConnections, options)
-	if err := cmp.Or(err, tokenErr, accessErr, leafErr); err != nil {
+	trafficClient, trafficErr := newClientWithin(trafficConnections, options)
+	if err := cmp.Or(err, tokenErr, accessErr, leafErr, trafficErr); err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
-	return source{client, accessClient, newIssuer(leafClient), tokenJudge{tokenClient}}, nil
+	// The follower reloads it for both.
+	trafficClient.token = client.token
+	return source{client, accessClient, trafficClient, newIssuer(leafClient), tokenJudge{tokenClient}}, nil
 }
 
 func (source) Name() string { return "consul" }
@@ -57,6 +60,7 @@ func (source) Name() string { return "consul" }
 func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	defer s.client.closeIdleConnections()
 	defer s.accessClient.closeIdleConnections()
+	defer s.trafficClient.closeIdleConnections()
 	defer s.issuer.client.closeIdleConnections()
 	defer s.tokenJudge.client.closeIdleConnections()
 	if meshSink, ok := sink.(mesh.Sink); ok {
@@ -68,5 +72,5 @@ func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 		defer following.Wait()
 		following.Go(func() { access.run(ctx) })
 	}
-	newFollower(s.client, sink).run(ctx)
+	newFollower(s.client, s.trafficClient, sink).run(ctx)
 }

@@ -19,11 +19,12 @@ const sweepBatch = 4 * parallelReads
 // follower keeps the mirror true. It compares answers with the mirror only between its own reads,
 // never during one, so that no read can slip in old data after the comparison that would catch it.
 type follower struct {
-	client *client
-	sink   catalog.Sink
-	feeds  *feeds
-	mirror *mirror
-	sweep  sweep
+	client  *client
+	sink    catalog.Sink
+	feeds   *feeds
+	mirror  *mirror
+	sweep   sweep
+	traffic *traffic
 
 	nodes           []wireNode
 	nodesUnreported bool
@@ -40,11 +41,12 @@ type sweep struct {
 	restUntil time.Time
 }
 
-func newFollower(c *client, sink catalog.Sink) *follower {
-	return &follower{client: c, sink: sink, feeds: newFeeds(), mirror: newMirror()}
+func newFollower(c, trafficClient *client, sink catalog.Sink) *follower {
+	return &follower{client: c, sink: sink, feeds: newFeeds(), mirror: newMirror(), traffic: newTraffic(trafficClient, sink)}
 }
 
 func (f *follower) run(ctx context.Context) {
+	defer f.traffic.wait()
 	retry := remote.NewBackOff()
 	for {
 		err := f.load(ctx)
@@ -62,12 +64,13 @@ func (f *follower) run(ctx context.Context) {
 
 	f.feeds.start(ctx, f.client)
 	defer func() { f.feeds.stop() }()
+	f.traffic.start(ctx)
 	for retry.Reset(); ctx.Err() == nil; {
 		idle, err := f.step(ctx)
 		if ctx.Err() != nil {
 			return
 		}
-		f.report(err)
+		f.report(ctx, err)
 		if err != nil {
 			remote.Sleep(ctx, retry.NextBackOff())
 			continue
@@ -94,6 +97,9 @@ func (f *follower) load(ctx context.Context) error {
 	if err := f.readServices(ctx, slices.Collect(maps.Keys(f.mirror.stale))); err != nil {
 		return err
 	}
+	if err := f.traffic.load(ctx, f.mirror); err != nil {
+		return err
+	}
 	// Whatever changed during these reads has moved the feeds' indexes.
 	f.sweep.wanted = false
 	update := f.takeUpdate()
@@ -106,6 +112,7 @@ func (f *follower) load(ctx context.Context) error {
 func (f *follower) step(ctx context.Context) (idle bool, err error) {
 	if changed, _ := f.client.token.Reload(); changed {
 		f.feeds.restart(ctx, f.client)
+		f.traffic.restart(ctx)
 	}
 	if err := f.compareFeeds(); err != nil {
 		return true, err
@@ -119,7 +126,7 @@ func (f *follower) step(ctx context.Context) (idle bool, err error) {
 		if err := f.readServices(ctx, slices.Collect(maps.Keys(f.mirror.stale))); err != nil {
 			return false, err
 		}
-		f.report(nil)
+		f.report(ctx, nil)
 	}
 	// A sweep goes on beside other work, so that steady churn cannot starve it.
 	if sweeping {
@@ -237,9 +244,12 @@ func readEach[T any](ctx context.Context, c *client, path string, names []string
 	return nil
 }
 
-func (f *follower) report(err error) {
-	err = cmp.Or(err, f.feeds.failure())
-	if len(f.mirror.unreported) > 0 || err == nil && (f.nodesUnreported || f.owesUpdate) {
+func (f *follower) report(ctx context.Context, err error) {
+	if f.traffic.refresh(ctx, f.mirror); ctx.Err() != nil {
+		return
+	}
+	err = cmp.Or(err, f.feeds.failure(), f.traffic.failure())
+	if len(f.mirror.unreported) > 0 || f.traffic.hasNews() || err == nil && (f.nodesUnreported || f.owesUpdate) {
 		f.sink.Update(f.takeUpdate())
 	}
 	if f.owesUpdate = err != nil; f.owesUpdate {
@@ -249,6 +259,7 @@ func (f *follower) report(err error) {
 
 func (f *follower) takeUpdate() catalog.Update {
 	update := f.mirror.takeUpdate()
+	f.traffic.addTo(&update)
 	if f.nodesUnreported {
 		for _, node := range f.nodes {
 			update.Nodes = append(update.Nodes, mapNode(node))
@@ -266,7 +277,10 @@ func (f *follower) awaitNews(ctx context.Context) {
 	if f.sweep.wanted {
 		pause = min(pause, time.Until(f.sweep.restUntil))
 	}
+	trafficNews, trafficRetry := f.traffic.wakeups()
 	select {
+	case <-trafficNews:
+	case <-trafficRetry:
 	case <-f.feeds.news:
 	case <-time.After(pause):
 	case <-ctx.Done():

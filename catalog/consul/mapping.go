@@ -29,13 +29,13 @@ func serviceName(name string) catalog.ServiceName {
 	return catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: name}
 }
 
-func mapService(name string, entries []*wireEntry) catalog.Service {
+func (c central) mapService(name catalog.ServiceName, entries []*wireEntry) catalog.Service {
 	slices.SortFunc(entries, func(a, b *wireEntry) int {
 		return cmp.Or(cmp.Compare(a.Node.Node, b.Node.Node), cmp.Compare(a.Service.ID, b.Service.ID))
 	})
-	service := catalog.Service{Name: serviceName(name)}
+	service := catalog.Service{Name: name}
 	for _, entry := range entries {
-		r := &registration{entry: entry, service: &service}
+		r := &registration{central: c, entry: entry, service: &service}
 		if entry.Service.Kind == kindConnectProxy {
 			service.Proxies = append(service.Proxies, r.proxy())
 		} else {
@@ -52,6 +52,7 @@ func mapService(name string, entries []*wireEntry) catalog.Service {
 
 // registration maps one entry, and adds what it cannot map to the service's problems.
 type registration struct {
+	central
 	entry   *wireEntry
 	service *catalog.Service
 }
@@ -71,6 +72,7 @@ func (r *registration) instance() catalog.Instance {
 		Node:       mapNode(r.entry.Node),
 		Address:    catalog.Address{Host: service.Address, Port: r.port(service.Port)},
 		Tags:       service.Tags,
+		Subsets:    r.subsetsOfEntry(),
 		Conditions: mapChecks(r.entry.Checks),
 		Sequence:   service.CreateIndex,
 	}

@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"cmp"
 	"fmt"
 	"hash/maphash"
 	"maps"
@@ -22,6 +23,11 @@ type mirror struct {
 	unreported nameSet
 	listedTags map[string][]string
 	problems   []catalog.Problem
+
+	central    central
+	datacenter string
+	// elsewhere has, for the registered names that have any, their upstreams in other datacenters.
+	elsewhere map[string][]catalog.ServiceName
 }
 
 func newMirror() *mirror {
@@ -31,11 +37,13 @@ func newMirror() *mirror {
 		byOwner:    map[string]map[*wireEntry]bool{},
 		stale:      nameSet{},
 		unreported: nameSet{},
+		elsewhere:  map[string][]catalog.ServiceName{},
 	}
 }
 
 func (m *mirror) replace(name string, entries []*wireEntry) {
 	delete(m.stale, name)
+	delete(m.elsewhere, name)
 	for _, entry := range m.byName[name] {
 		removeFrom(m.byNode, entry.Node.Node, entry)
 		if service, ok := owner(&entry.Service); ok {
@@ -47,6 +55,11 @@ func (m *mirror) replace(name string, entries []*wireEntry) {
 	entries = slices.DeleteFunc(entries, func(entry *wireEntry) bool { return entry == nil || entry.Service.Service != name })
 	for _, entry := range entries {
 		addTo(m.byNode, entry.Node.Node, entry)
+		for _, upstream := range cmp.Or(entry.Service.Proxy, &wireProxy{}).Upstreams {
+			if service := serviceIn(upstream.DestinationName, upstream.Datacenter, entry.Node.Datacenter); service.Datacenter != "" {
+				m.elsewhere[name] = append(m.elsewhere[name], service)
+			}
+		}
 		if service, ok := owner(&entry.Service); ok {
 			addTo(m.byOwner, service, entry)
 			m.unreported[service] = true
@@ -57,11 +70,44 @@ func (m *mirror) replace(name string, entries []*wireEntry) {
 	}
 }
 
+// remap has every service reported again, under new rules.
+func (m *mirror) remap(rules central) {
+	m.central = rules
+	for name := range m.byOwner {
+		m.unreported[name] = true
+	}
+}
+
+// askedElsewhere is the services of other datacenters that upstreams name.
+func (m *mirror) askedElsewhere() map[catalog.ServiceName]bool {
+	asked := map[catalog.ServiceName]bool{}
+	for _, services := range m.elsewhere {
+		for _, service := range services {
+			asked[service] = true
+		}
+	}
+	return asked
+}
+
+// meshed lists the services that have a proxy or speak mTLS themselves, sorted.
+func (m *mirror) meshed() (names []string) {
+	for name, entries := range m.byOwner {
+		for entry := range entries {
+			if entry.Service.Kind == kindConnectProxy || entry.Service.Connect.Native {
+				names = append(names, name)
+				break
+			}
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
 // takeUpdate maps the services that were read since the last call.
 func (m *mirror) takeUpdate() (update catalog.Update) {
 	for name := range m.unreported {
 		if entries := m.byOwner[name]; len(entries) > 0 {
-			update.Services = append(update.Services, mapService(name, slices.Collect(maps.Keys(entries))))
+			update.Services = append(update.Services, m.central.mapService(serviceName(name), slices.Collect(maps.Keys(entries))))
 		} else {
 			update.Removed = append(update.Removed, serviceName(name))
 		}
@@ -96,7 +142,7 @@ func (m *mirror) compareNames(listed map[string][]string) {
 func (m *mirror) compareNodes(nodes []wireNode) {
 	versions := make(map[string]uint64, len(nodes))
 	for _, node := range nodes {
-		versions[node.Node] = node.ModifyIndex
+		versions[node.Node], m.datacenter = node.ModifyIndex, node.Datacenter
 	}
 	for node, entries := range m.byNode {
 		for entry := range entries {

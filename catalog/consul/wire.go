@@ -6,6 +6,7 @@ import "encoding/json"
 // output and definitions, which is most of the work in a large catalog.
 
 type wireNode struct {
+	ID              string
 	Node            string
 	Address         string
 	Datacenter      string
@@ -34,6 +35,7 @@ type wireService struct {
 	ID              string
 	Service         string
 	Tags            []string
+	Meta            map[string]string
 	Address         string
 	Port            int
 	TaggedAddresses map[string]wireAddress
@@ -60,6 +62,7 @@ type wireProxy struct {
 	LocalServicePort       int
 	LocalServiceSocketPath string
 	Mode                   string
+	MeshGateway            wireMeshGateway
 	Config                 wireConfig
 	Upstreams              []wireUpstream
 	Expose                 wireExpose
@@ -80,6 +83,7 @@ type wireUpstream struct {
 	LocalBindPort        int
 	LocalBindSocketPath  string
 	CentrallyConfigured  bool
+	MeshGateway          wireMeshGateway
 	Config               wireConfig
 }
 

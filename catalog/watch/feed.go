@@ -43,7 +43,8 @@ type feed struct {
 	ownProblems []catalog.Problem
 	unseen      map[catalog.ServiceName]*catalog.Service
 	access      *mesh.Access
-	traffic     *mesh.Traffic
+	// Traffic rules move along with the services that they are about: into an update, and out by take.
+	nextTraffic, traffic, takenTraffic *mesh.Traffic
 }
 
 func newFeed(source catalog.Source, signal func(), problems *problemlog.Log[string]) *feed {
@@ -80,7 +81,7 @@ func (f *feed) Update(update catalog.Update) {
 	if update.Complete || update.Nodes != nil {
 		f.nodes = update.Nodes
 	}
-	f.ownProblems = f.withSource(update.Problems)
+	f.ownProblems, f.traffic = f.withSource(update.Problems), f.nextTraffic
 	f.ready, f.failure, f.updatedAt = f.ready || update.Complete, nil, time.Now()
 	f.problems.Set(f.source.Name(), f.ownProblems)
 	f.signal()
@@ -122,6 +123,7 @@ func (f *feed) take() (changed map[catalog.ServiceName]*catalog.Service, ready b
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	changed, f.unseen = f.unseen, map[catalog.ServiceName]*catalog.Service{}
+	f.takenTraffic = f.traffic
 	return changed, f.ready
 }
 

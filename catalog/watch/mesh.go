@@ -19,14 +19,13 @@ func (f *feed) UpdateAccess(access *mesh.Access) {
 func (f *feed) UpdateTraffic(traffic *mesh.Traffic) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.traffic = traffic
-	f.signal()
+	f.nextTraffic = traffic
 }
 
 func (f *feed) meshNews() (*mesh.Access, *mesh.Traffic) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.access, f.traffic
+	return f.access, f.takenTraffic
 }
 
 func (r *firstReport) UpdateAccess(access *mesh.Access)    { r.feed.UpdateAccess(access) }

@@ -74,7 +74,9 @@ type Endpoint struct {
 	CheckIP netip.Addr
 	// Canary puts the instance in the canaries' pool. Unless it Shares, it is not in the main one.
 	Canary, Shares bool
-	Health         catalog.Health
+	// Subsets are those of Consul's traffic rules that it is in.
+	Subsets []string
+	Health  catalog.Health
 	// Dial is what proxies are given. It is empty for an instance that gets no traffic.
 	Dial   []netip.AddrPort
 	Weight uint32
@@ -98,9 +100,9 @@ type Part struct {
 // InMainPool reports whether the service's own traffic may go to the endpoint.
 func (e *Endpoint) InMainPool() bool { return !e.Canary || e.Shares }
 
-// CompareNames orders service names by namespace, then name.
+// CompareNames orders service names by namespace, name and datacenter.
 func CompareNames(a, b catalog.ServiceName) int {
-	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Datacenter, b.Datacenter))
 }
 
 // Subject names a service in a problem.

@@ -1,4 +1,64 @@
 package mesh
 
-// Traffic is what Consul's configuration entries say of where requests go.
-type Traffic struct{}
+import (
+	"time"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/routing"
+)
+
+// Traffic is what Consul's configuration entries say of where requests go. It takes effect with
+// its source's next update, which has the instances of the subsets that it names.
+type Traffic struct {
+	// Chains has only the services with a router, a splitter or a resolver. A name with a
+	// datacenter is for the callers that ask for the service there.
+	Chains map[catalog.ServiceName]*Chain
+	// Failovers has the targets that stand in for one with no instance serving, best first.
+	Failovers map[Target][]Target
+	// Ingresses are by the name of their fleet.
+	Ingresses map[string]*Ingress
+}
+
+// Chain is where the traffic for one service goes.
+type Chain struct {
+	// Protocol is empty for TCP, which Consul also says where nobody has chosen.
+	Protocol catalog.Protocol
+	// Routes are for HTTP. They are tried in order, and the last takes everything.
+	Routes []Route
+	// Direct is where traffic goes that cannot be routed or split.
+	Direct Resolver
+}
+
+// Route sends some requests to one target, or splits them among several.
+type Route struct {
+	// Rule and Steps are valid.
+	Rule  routing.Rule
+	Steps []routing.Step
+	To    []Split
+}
+
+// Split is one part of a route's requests. Its weight is above 0.
+type Split struct {
+	Resolver
+	Weight uint32
+}
+
+// Resolver is a target and how it is dialled. Zero settings are Muster's defaults.
+type Resolver struct {
+	Target         Target
+	ConnectTimeout time.Duration
+	Balance        routing.Balance
+}
+
+// Target is some instances of a service. The zero value has none, and stands in for what cannot be reached.
+type Target struct {
+	Service catalog.ServiceName
+	// Subset is empty for all of them.
+	Subset string
+}
+
+// Ingress is the routes that an ingress-gateway entry asks of a fleet. Each has a port and one destination.
+type Ingress struct {
+	Routes    []routing.Route
+	TCPRoutes []routing.TCPRoute
+}

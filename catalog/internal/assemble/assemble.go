@@ -72,6 +72,9 @@ type draft struct {
 
 // Service reads tags, chooses addresses and decides who gets traffic.
 func Service(input Input, rules Rules) *merged.Service {
+	if input.Service.Name.Datacenter != "" {
+		return distantService(input, rules)
+	}
 	a := newDraft(input, rules).read(input)
 	a.result.Seniority.Sequence = oldest(a.instances)
 	a.agree([]*assembly{a})

@@ -34,7 +34,7 @@ func (a *assembly) locate(m member) (l location) {
 func (a *assembly) endpoint(m member, l location) merged.Endpoint {
 	worst := m.worstCondition(a.isChecked(m) && m.settings.Check.IgnoreCatalog)
 	endpoint := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Source: a.Source, Part: a.part, Address: l.own.Address, Health: worst.Health, Canary: m.isCanary()}
-	endpoint.Shares = endpoint.Canary && a.joinsMainPool(m)
+	endpoint.Shares, endpoint.Subsets = endpoint.Canary && a.joinsMainPool(m), m.subsets()
 	if m.hasInboundSidecar() && l.err == nil {
 		endpoint.SidecarAddress = l.dialled.Address
 	}

@@ -108,6 +108,7 @@ func (c *Cache) Apply(change merged.Change) {
 	defer c.mu.Unlock()
 	if state := merged.ChangedMesh(change); state != nil {
 		c.tables.mesh.Set(struct{}{}, *state)
+		c.tables.traffic.put(state.Traffic)
 	}
 	changed := merged.Changed(change)
 	for name, service := range changed {
@@ -184,5 +185,5 @@ func (c *Cache) Len() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	t := c.tables
-	return len(c.views.open) + len(c.assignments.open) + t.views.Len() + t.assignments.Len() + t.clusters.Len() + t.listeners.Len() + t.forwards.Len()
+	return len(c.views.open) + len(c.assignments.open) + t.views.Len() + t.assignments.Len() + t.clusters.Len() + t.listeners.Len() + t.forwards.Len() + t.outlets.Len()
 }

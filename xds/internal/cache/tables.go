@@ -28,6 +28,7 @@ type tables struct {
 
 	fleets   *memo.Input[struct{}, []*fleet.Fleet]
 	mesh     *memo.Input[struct{}, mesh.State]
+	traffic  *trafficInputs
 	leaves   *memo.Input[mesh.Identity, *mesh.Leaf]
 	services *memo.Input[catalog.ServiceName, *merged.Service]
 	sidecars *memo.Input[merged.SidecarKey, *merged.Sidecar]
@@ -51,6 +52,7 @@ type tables struct {
 	clusters         *memo.Func[translate.Cluster, encoding]
 	listeners        *memo.Func[translate.Listener, encoding]
 	forwards         *memo.Func[translate.Forward, encoding]
+	outlets          *memo.Func[translate.Outlet, encoding]
 	gates            *memo.Func[translate.Gate, encoding]
 	secrets          *memo.Func[translate.Secret, encoding]
 	gatewayListeners *memo.Func[portKey, encoding]
@@ -68,6 +70,7 @@ func newTables(encoded func()) *tables {
 	g := &t.graph
 	t.fleets = memo.NewInput[struct{}, []*fleet.Fleet](g)
 	t.mesh = memo.NewInput[struct{}, mesh.State](g)
+	t.traffic = newTrafficInputs(g)
 	t.leaves = memo.NewInput[mesh.Identity, *mesh.Leaf](g)
 	t.services = memo.NewInput[catalog.ServiceName, *merged.Service](g)
 	t.sidecars = memo.NewInput[merged.SidecarKey, *merged.Sidecar](g)
@@ -96,7 +99,7 @@ func newTables(encoded func()) *tables {
 		if target.IsBackend() {
 			return translate.BackendMembers(target, t.backersOf(target))
 		}
-		return translate.Members(target, t.services.Get(target.Service))
+		return translate.FailoverMembers(target, t.traffic.failovers.Get, t.services.Get)
 	}, slices.Equal)
 	t.problems = memo.NewFunc(g, func(name catalog.ServiceName) []catalog.Problem {
 		return translate.Problems(t.services.Get(name), t.fleets.Get(struct{}{}), t.catalog(), t.defaultPolicy.Get(struct{}{}))
@@ -111,6 +114,7 @@ func newTables(encoded func()) *tables {
 	t.clusters = memo.NewFunc(g, func(spec translate.Cluster) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.listeners = memo.NewFunc(g, func(spec translate.Listener) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.forwards = memo.NewFunc(g, func(spec translate.Forward) encoding { return t.count(spec.Encode()) }, sameEncoding)
+	t.outlets = memo.NewFunc(g, func(spec translate.Outlet) encoding { return t.count(spec.Table(t.catalog()).Encode()) }, sameEncoding)
 	t.gates = memo.NewFunc(g, t.encodeGate, sameEncoding)
 	t.secrets = memo.NewFunc(g, func(spec translate.Secret) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.gatewayListeners = memo.NewFunc(g, t.encodeGatewayListener, sameEncoding)
@@ -213,6 +217,9 @@ func (t *tables) encode(plan translate.Plan, fleetName string) *View {
 	}
 	for _, spec := range plan.Forwards {
 		add(resource.RouteTable, t.forwards.Get(spec))
+	}
+	for _, spec := range plan.Outlets {
+		add(resource.RouteTable, t.outlets.Get(spec))
 	}
 	for _, spec := range plan.Tables {
 		add(resource.RouteTable, t.gatewayTables.Get(portKey{fleetName, spec.Name}))

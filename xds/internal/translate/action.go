@@ -81,15 +81,15 @@ func (r Rule) forwarding(outcome routing.Outcome, matched routing.Condition) *ro
 		action.HostRewriteSpecifier = &routev3.RouteAction_AutoHostRewrite{AutoHostRewrite: wrapperspb.Bool(true)}
 	}
 	if first.Balance == routing.ByClientIP {
-		action.HashPolicy = []*routev3.RouteAction_HashPolicy{{PolicySpecifier: &routev3.RouteAction_HashPolicy_ConnectionProperties_{
-			ConnectionProperties: &routev3.RouteAction_HashPolicy_ConnectionProperties{SourceIp: true},
-		}}}
+		action.HashPolicy = append(action.HashPolicy, hashPolicy(routing.HashOn{ClientIP: true}))
 	}
 	rewritePath(action, outcome.Path, matched)
 	for _, step := range outcome.Steps {
 		switch s := step.(type) {
 		case routing.RewriteHost:
 			action.HostRewriteSpecifier = &routev3.RouteAction_HostRewriteLiteral{HostRewriteLiteral: s.Host}
+		case routing.HashOn:
+			action.HashPolicy = append(action.HashPolicy, hashPolicy(s))
 		case routing.Retry:
 			action.RetryPolicy = chosenRetries(s, r.retriesMarked())
 		case routing.Timeout:
@@ -129,6 +129,9 @@ func chosenRetries(retry routing.Retry, marked bool) *routev3.RetryPolicy {
 		policy.RetryOn += ",retriable-status-codes"
 		policy.RetriableStatusCodes = retry.Statuses
 	}
+	for _, on := range retry.On {
+		policy.RetryOn += "," + on
+	}
 	if retry.Pause != 0 {
 		policy.RetryBackOff = &routev3.RetryPolicy_RetryBackOff{BaseInterval: durationpb.New(retry.Pause)}
 	}
@@ -158,6 +161,13 @@ func setHeaders(route *routev3.Route, steps []routing.Step) {
 	}
 	route.RequestHeadersToAdd, route.RequestHeadersToRemove = headerChanges(request)
 	route.ResponseHeadersToAdd, route.ResponseHeadersToRemove = headerChanges(response)
+	for _, s := range stepsOf[routing.AddHeader](steps) {
+		list := &route.RequestHeadersToAdd
+		if s.OnResponse {
+			list = &route.ResponseHeadersToAdd
+		}
+		*list = append(*list, &corev3.HeaderValueOption{Header: &corev3.HeaderValue{Key: strings.ToLower(s.Name), Value: format(s.Value)}})
+	}
 }
 
 func headerChanges(values map[string]string) (set []*corev3.HeaderValueOption, remove []string) {

@@ -25,6 +25,8 @@ type claim struct {
 
 	steps []routing.Step
 	to    []Share
+	// onward, if there is any, takes the place of to.
+	onward []onward
 	// auth is the cluster that forward auth asks, if it has a name.
 	auth Cluster
 }
@@ -72,7 +74,7 @@ func (p *gatewayPlanner) refuse(c *claim, cause error, fix string) {
 }
 
 func (c *claim) refuse(cause error) {
-	c.steps, c.to, c.auth = []routing.Step{routing.Refuse{Reason: cause.Error()}}, nil, Cluster{}
+	c.steps, c.to, c.onward, c.auth = []routing.Step{routing.Refuse{Reason: cause.Error()}}, nil, nil, Cluster{}
 }
 
 func (p *gatewayPlanner) findDestinations(c *claim, to []routing.Destination) error {
@@ -98,6 +100,9 @@ func (p *gatewayPlanner) findDestinations(c *claim, to []routing.Destination) er
 	for i := range c.to {
 		c.to[i].Cluster = c.adapt(c.to[i].Cluster)
 	}
+	if len(to) == 1 && !c.isTCP {
+		p.followChain(c, to[0])
+	}
 	return nil
 }
 
@@ -120,6 +125,9 @@ func (p *gatewayPlanner) clusterFor(c *claim, to routing.Destination) (cluster C
 		service := cmp.Or(to.Service, c.by.Service)
 		if service.Namespace = cmp.Or(service.Namespace, c.by.Service.Namespace); !p.mayRouteTo(c.by, service) {
 			return cluster, nil, fmt.Errorf("it leads to service %s, which lacks the tag muster.routed_by=%s", service, c.by.Service.Name)
+		}
+		if chain := p.chainOf(c, to); chain != nil {
+			return p.chainCluster(to, chain, chain.Direct), nil, nil
 		}
 		cluster = serviceCluster(Target{Service: service, Canary: c.Canary && service == c.by.Service}, p.Shape(service))
 		peers = p.Shape(service).Identities

@@ -88,7 +88,7 @@ func oldestOf[T any](p *gatewayPlanner, all []definition[T], what string, guarde
 
 // mayRouteTo keeps one service's tags from exposing another.
 func (p *gatewayPlanner) mayRouteTo(e *Exposure, service catalog.ServiceName) bool {
-	if e.isOperators() || service == e.Service {
+	if e.isOperators() || e.isIngress || service == e.Service {
 		return true
 	}
 	other := p.exposures[service]

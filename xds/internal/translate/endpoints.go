@@ -34,7 +34,7 @@ func Members(target Target, service *merged.Service) (members []Member) {
 		return nil
 	}
 	for _, endpoint := range service.Endpoints {
-		if endpoint.Canary != target.Canary && !endpoint.Shares {
+		if endpoint.Canary != target.Canary && !endpoint.Shares || target.Subset != "" && !slices.Contains(endpoint.Subsets, target.Subset) {
 			continue
 		}
 		// Shares and failover divide the service's own traffic, not that of a canary's routes.

@@ -18,6 +18,8 @@ type Exposure struct {
 	Middlewares []merged.Middleware
 	// Backends are without their endpoints.
 	Backends []merged.Backend
+	// isIngress marks an ingress-gateway entry. Its Service is the fleet's name.
+	isIngress bool
 }
 
 // IsExposed reports whether a service has anything to say to gateways. It may be nil.
@@ -46,6 +48,9 @@ func (e *Exposure) isOperators() bool { return e.Service.Name == "" }
 func (e *Exposure) String() string {
 	if e.isOperators() {
 		return "the configuration"
+	}
+	if e.isIngress {
+		return "ingress-gateway " + e.Service.Name
 	}
 	return merged.Subject(e.Service)
 }

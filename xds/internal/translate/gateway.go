@@ -14,6 +14,7 @@ type Catalog struct {
 	Shape       func(catalog.ServiceName) Shape
 	Seniority   func(catalog.ServiceName) merged.Seniority
 	Authorities Authorities
+	Traffic
 }
 
 type gatewayPlanner struct {
@@ -42,7 +43,7 @@ func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, trials *Tr
 		p.sites = append(p.sites, &site{Listener: listener})
 	}
 	operators := &Exposure{Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace}, Source: "config", Routes: f.Routes, TCPRoutes: f.TCPRoutes}
-	p.place(append([]*Exposure{operators}, exposures...))
+	p.place(slices.Concat([]*Exposure{operators}, p.ingress(), exposures))
 	for _, s := range p.sites {
 		p.addListener(s)
 	}

@@ -41,7 +41,8 @@ func plannedAfter(t *testing.T, trials *Trials, wantProblem string, exposures ..
 		{Name: "web", Address: netip.MustParseAddrPort("127.0.0.1:80"), Protocol: fleet.HTTP, Routes: fleet.AllRoutes},
 	}}
 	plan, problems := Gateway(f, exposures, Catalog{
-		Shape: func(catalog.ServiceName) Shape { return Shape{Exists: true} },
+		Traffic: noTraffic,
+		Shape:   func(catalog.ServiceName) Shape { return Shape{Exists: true} },
 		Seniority: func(name catalog.ServiceName) merged.Seniority {
 			return merged.Seniority{SourceRank: slices.IndexFunc(exposures, func(e *Exposure) bool { return e.Service == name })}
 		},

@@ -86,7 +86,7 @@ func (a Authorities) secure(leaf string, peers []mesh.Identity) MutualTLS {
 	var names []string
 	for _, id := range peers {
 		if trust := a.trust(id.Authority); trust.Domain != "" {
-			names = append(names, trust.URI(id, ""))
+			names = append(names, trust.URI(id, id.Service.Datacenter))
 		}
 	}
 	slices.Sort(names)

@@ -23,7 +23,7 @@ func Problems(service *merged.Service, fleets []*fleet.Fleet, services Catalog, 
 	seen := map[catalog.ServiceName]bool{}
 	for _, sidecar := range service.Sidecars {
 		for _, upstream := range sidecar.Upstreams {
-			switch shape := services.Shape(upstream.Service); {
+			switch shape := services.reached(upstream.Service); {
 			case seen[upstream.Service]:
 			case !shape.Exists:
 				report(fmt.Sprintf("its upstream %s is not registered", upstream.Service),

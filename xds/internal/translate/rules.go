@@ -15,9 +15,7 @@ func (p *gatewayPlanner) table(s *site) Table {
 	table := Table{Name: s.Name, TLS: s.Protocol == fleet.HTTPS, TrustedHops: s.TrustedHops}
 	entries := p.ranked(s, false)
 	for _, e := range entries {
-		if rule, served := p.rule(s, e); served {
-			table.Rules = append(table.Rules, rule)
-		}
+		table.Rules = append(table.Rules, p.rules(s, e)...)
 	}
 	if s.RedirectToHTTPS != 0 {
 		// The routes stay, for the requests that a trusted proxy received over TLS.

@@ -1,9 +1,7 @@
 package translate
 
 import (
-	"cmp"
 	"net"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -34,18 +32,7 @@ func Sidecar(sidecar *merged.Sidecar, services Catalog) Plan {
 			destination{http: true, onlyPath: exposed.Path})
 	}
 	for _, upstream := range sidecar.Upstreams {
-		shape := services.Shape(upstream.Service)
-		shape.Protocol, shape.Meshed = cmp.Or(upstream.Protocol, shape.Protocol), shape.Meshed || upstream.Connect
-		cluster := serviceCluster(Target{Service: upstream.Service}, shape)
-		cluster.ConnectTimeout, cluster.Limits, cluster.TCP = upstream.ConnectTimeout, upstream.Limits, !isHTTP(shape.Protocol)
-		if shape.Meshed && !services.Authorities.Plaintext {
-			cluster.Mesh, plan.InMesh = services.Authorities.secure(leafOf(sidecar), peersOf(upstream.Service, shape)), true
-		}
-		for variant := 1; slices.ContainsFunc(plan.Clusters, func(other Cluster) bool { return other.Name == cluster.Name && other != cluster }); variant++ {
-			cluster.Target.Variant = strconv.Itoa(variant)
-			cluster.Name = cluster.Target.Name()
-		}
-		plan.add(Listener{Name: "upstream:" + upstream.Bind.String(), Role: Outbound, Bind: upstream.Bind}, cluster, destination{http: isHTTP(shape.Protocol)})
+		plan.addOutlet(Outlet{Upstream: upstream, Leaf: leafOf(sidecar)}, services)
 	}
 	if leaf := leafOf(sidecar); plan.InMesh && leaf != "" {
 		plan.Holdings = []Holding{{leaf, sidecar.Identity}}

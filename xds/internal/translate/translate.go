@@ -23,6 +23,8 @@ type Plan struct {
 	Clusters  []Cluster
 	Listeners []Listener
 	Forwards  []Forward
+	// Outlets are the upstreams whose route table follows a chain.
+	Outlets []Outlet
 	// Gate is for the inbound listener, if that has mTLS.
 	Gate Gate
 	// InMesh says that the proxy needs the roots, and Holdings which leaves.
@@ -59,6 +61,10 @@ type Target struct {
 	Service catalog.ServiceName
 	Backend routing.Name
 	Fleet   string
+	// Subset is one that Consul's traffic rules define, or empty.
+	Subset string
+	// PlainFailover adds the service's stand-ins outside the mesh. Through it, they always count.
+	PlainFailover bool
 	// Labelled means that each endpoint carries its address as a host name.
 	Labelled bool
 	// TCP means for a gateway's TCP routes.
@@ -79,7 +85,8 @@ type Target struct {
 // them the traffic of a service of that name.
 var consulsClusters = []string{"local_agent", "self_admin", "prometheus_backend", "consul_telemetry_collector_loopback"}
 
-// Name is [NAMESPACE/]NAME[@DIALECT][~canary][~mesh][~tcp][~VARIANT], and distinct among one client's targets.
+// Name is [NAMESPACE/]NAME[@DIALECT][~dc-DC][~subset-SUBSET][~failover][~canary][~mesh][~tcp][~VARIANT],
+// and distinct among one client's targets.
 func (t Target) Name() string {
 	name := escape(t.Service.Name)
 	if slices.Contains(consulsClusters, name) {
@@ -88,8 +95,19 @@ func (t Target) Name() string {
 	if t.IsBackend() {
 		name = escape(t.Backend.Name) + "@" + escape(t.Backend.Dialect)
 	}
-	if t.Service.Namespace != catalog.DefaultNamespace {
+	if name == "" {
+		name = "~nowhere"
+	} else if t.Service.Namespace != catalog.DefaultNamespace {
 		name = escape(t.Service.Namespace) + "/" + name
+	}
+	if t.Service.Datacenter != "" {
+		name += "~dc-" + escape(t.Service.Datacenter)
+	}
+	if t.Subset != "" {
+		name += "~subset-" + escape(t.Subset)
+	}
+	if t.PlainFailover {
+		name += "~failover"
 	}
 	if t.Canary {
 		name += "~canary"

@@ -23,6 +23,8 @@ var balancing = map[routing.Balance]clusterv3.Cluster_LbPolicy{
 	routing.RoundRobin:   clusterv3.Cluster_ROUND_ROBIN,
 	routing.LeastRequest: clusterv3.Cluster_LEAST_REQUEST,
 	routing.Random:       clusterv3.Cluster_RANDOM,
+	routing.RingHash:     clusterv3.Cluster_RING_HASH,
+	routing.Maglev:       clusterv3.Cluster_MAGLEV,
 	routing.ByClientIP:   clusterv3.Cluster_RING_HASH,
 }
 

@@ -1,0 +1,200 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/routing"
+)
+
+const (
+	// consulConnectTimeout is what Consul fills in, and Muster's default too.
+	consulConnectTimeout = 5 * time.Second
+	// maxFailovers keeps a target within Envoy's limit on priorities.
+	maxFailovers = 64
+)
+
+// compiled is Consul's chain for a service, and that for callers which speak TCP to it.
+type compiled struct{ routed, direct *api.CompiledDiscoveryChain }
+
+func (c *client) chain(ctx context.Context, name catalog.ServiceName, protocol string) (*api.CompiledDiscoveryChain, error) {
+	options, cancel := c.query(ctx, 0)
+	defer cancel()
+	answer, _, err := c.api.DiscoveryChain().Get(name.Name, &api.DiscoveryChainOptions{EvaluateInDatacenter: name.Datacenter, OverrideProtocol: protocol}, options)
+	if err != nil {
+		return nil, c.explain(err)
+	}
+	return cmp.Or(answer.Chain, &api.CompiledDiscoveryChain{}), nil
+}
+
+func (c *client) compile(ctx context.Context, name catalog.ServiceName) (chain compiled, err error) {
+	if chain.routed, err = c.chain(ctx, name, ""); err != nil {
+		return chain, err
+	}
+	if chain.direct = chain.routed; nodeOf(chain.routed, chain.routed.StartNode).Resolver == nil {
+		chain.direct, err = c.chain(ctx, name, string(catalog.TCP))
+	}
+	return chain, err
+}
+
+func nodeOf(chain *api.CompiledDiscoveryChain, name string) *api.DiscoveryGraphNode {
+	return cmp.Or(chain.Nodes[name], &api.DiscoveryGraphNode{})
+}
+
+// chainMapping maps one compiled chain, and adds its failovers to those of all.
+type chainMapping struct {
+	findings
+	entries    entries
+	datacenter string
+	failovers  map[mesh.Target][]mesh.Target
+	wire       *api.CompiledDiscoveryChain
+}
+
+func (m chainMapping) chain(wire compiled) *mesh.Chain {
+	chain := &mesh.Chain{}
+	m.wire = wire.direct
+	chain.Direct = m.resolver(nodeOf(m.wire, m.wire.StartNode))
+	m.wire = wire.routed
+	if err := chain.Protocol.UnmarshalText([]byte(m.wire.Protocol)); err != nil || chain.Protocol == catalog.TCP {
+		chain.Protocol = ""
+	}
+	routes := nodeOf(m.wire, m.wire.StartNode).Routes
+	if len(routes) == 0 {
+		routes = []*api.DiscoveryRoute{{NextNode: m.wire.StartNode}}
+	}
+	for i, wire := range routes {
+		route, err := m.route(cmp.Or(wire, &api.DiscoveryRoute{}))
+		if err != nil {
+			m.problem(fmt.Sprintf("route %d: %v", i+1, err), "correct it; until then its requests fail with 503, or go on to the next route if the match is at fault")
+			route.Steps, route.To = nil, nowhere
+		}
+		chain.Routes = append(chain.Routes, route)
+	}
+	return chain
+}
+
+var nowhere = []mesh.Split{{Weight: 1}}
+
+func (m chainMapping) route(wire *api.DiscoveryRoute) (route mesh.Route, err error) {
+	definition := cmp.Or(wire.Definition, &api.ServiceRoute{})
+	match := cmp.Or(cmp.Or(definition.Match, &api.ServiceRouteMatch{}).HTTP, &api.ServiceRouteHTTPMatch{})
+	rule := mapMatch(match)
+	if err := rule.Validate(); err != nil {
+		return route, err
+	}
+	next := nodeOf(m.wire, wire.NextNode)
+	route.Rule, route.To = rule, m.splits(next)
+	destination := *cmp.Or(definition.Destination, &api.ServiceRouteDestination{})
+	if destination.RequestTimeout == 0 {
+		// An empty or unreadable one is none.
+		destination.RequestTimeout, _ = time.ParseDuration(m.entries.of(api.ServiceResolver, route.To[0].Target.Service.Name).RequestTimeout)
+	}
+	route.Steps = append(mapDestination(destination, match), mapHashes(next.LoadBalancer)...)
+	return route, routing.ValidateSteps(route.Steps...)
+}
+
+// splits relies on Consul to have flattened splitters that lead to splitters.
+func (m chainMapping) splits(node *api.DiscoveryGraphNode) (splits []mesh.Split) {
+	if node.Type != api.DiscoveryGraphNodeTypeSplitter {
+		return []mesh.Split{{Resolver: m.resolver(node), Weight: 1}}
+	}
+	for _, wire := range node.Splits {
+		if wire == nil || wire.Weight < 0.005 {
+			continue
+		}
+		// Consul's percentages go down to a hundredth.
+		split := mesh.Split{Resolver: m.resolver(nodeOf(m.wire, wire.NextNode)), Weight: uint32(math.Round(float64(min(wire.Weight, 100)) * 100))}
+		if i := slices.IndexFunc(splits, func(other mesh.Split) bool { return other.Target == split.Target }); i >= 0 {
+			splits[i].Weight += split.Weight
+		} else {
+			splits = append(splits, split)
+		}
+	}
+	if len(splits) == 0 {
+		return nowhere
+	}
+	return splits
+}
+
+func (m chainMapping) resolver(node *api.DiscoveryGraphNode) (resolver mesh.Resolver) {
+	wire := cmp.Or(node.Resolver, &api.DiscoveryResolver{})
+	target, ok := m.target(wire.Target)
+	if !ok {
+		return resolver
+	}
+	resolver = mesh.Resolver{Target: target, Balance: m.balance(node.LoadBalancer)}
+	if wire.ConnectTimeout > 0 && wire.ConnectTimeout != consulConnectTimeout {
+		resolver.ConnectTimeout = wire.ConnectTimeout
+	}
+	if wire.Failover == nil {
+		return resolver
+	}
+	m.ignored(cmp.Or(wire.Failover.Policy.Mode, "sequential") != "sequential", "failover policy "+wire.Failover.Policy.Mode)
+	m.ignored(len(wire.Failover.Targets) > maxFailovers, fmt.Sprintf("failover past the first %d targets", maxFailovers))
+	var standIns []mesh.Target
+	for _, id := range wire.Failover.Targets[:min(len(wire.Failover.Targets), maxFailovers)] {
+		if standIn, ok := m.target(id); ok && standIn != target {
+			standIns = append(standIns, standIn)
+		}
+	}
+	if len(standIns) > 0 {
+		m.failovers[target] = standIns
+	}
+	return resolver
+}
+
+func (m chainMapping) target(id string) (target mesh.Target, ok bool) {
+	wire := cmp.Or(m.wire.Targets[id], &api.DiscoveryTarget{})
+	name := serviceIn(wire.Service, wire.Datacenter, m.datacenter)
+	// The client's type has no field for a peer or a partition, but the ID ends in them.
+	place := strings.Split(strings.TrimPrefix(strings.TrimPrefix(id, wire.ServiceSubset+"."), wire.Service+"."), ".")
+	var need string
+	switch {
+	case wire.Service == "":
+		need = "a kind of target that is not known"
+	case wire.Datacenter == "" || slices.Contains(place[1:max(1, len(place)-1)], "external"):
+		need = "cluster peering"
+	case cmp.Or(wire.Namespace, "default") != "default" || len(place) == 3 && place[1] != "default":
+		need = "a Consul Enterprise partition or namespace"
+	case wire.External:
+		need = "an external SNI"
+	case name.Datacenter != "" && (wireMeshGateway{string(wire.MeshGateway.Mode)}).used():
+		need = "a mesh gateway"
+	default:
+		return mesh.Target{Service: name, Subset: wire.ServiceSubset}, true
+	}
+	m.problem(fmt.Sprintf("target %s needs %s, which is not supported", id, need), "lead its traffic elsewhere; until then the target has no instances")
+	return target, false
+}
+
+// serviceIn leaves out a datacenter that is the local one.
+func serviceIn(name, datacenter, local string) catalog.ServiceName {
+	service := serviceName(name)
+	if !strings.EqualFold(datacenter, local) {
+		service.Datacenter = strings.ToLower(datacenter)
+	}
+	return service
+}
+
+var balances = map[string]routing.Balance{
+	"": routing.RoundRobin, "round_robin": routing.RoundRobin, "least_request": routing.LeastRequest, "random": routing.Random,
+	"ring_hash": routing.RingHash, "maglev": routing.Maglev,
+}
+
+func (m chainMapping) balance(wire *api.LoadBalancer) routing.Balance {
+	wire = cmp.Or(wire, &api.LoadBalancer{})
+	balance, known := balances[wire.Policy]
+	m.ignored(!known, "load balancer "+wire.Policy)
+	m.ignored(wire.RingHashConfig != nil, "RingHashConfig")
+	m.ignored(wire.LeastRequestConfig != nil && wire.LeastRequestConfig.ChoiceCount > 2, "a ChoiceCount above 2")
+	return balance
+}

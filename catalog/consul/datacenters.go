@@ -1,0 +1,232 @@
+package consul
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/remote"
+)
+
+const (
+	// distantWatches services of other datacenters have a blocking query. The rest are polled.
+	distantWatches = 8
+	distantReads   = 4
+	distantPoll    = 2 * time.Second
+	// distantWait is short, as a query for a service that is no longer wanted has to run out:
+	// Consul goes on counting one that was cancelled.
+	distantWait = 20 * time.Second
+	// distantGrace is how long new rules wait for the first word of the services that they lead to.
+	distantGrace = time.Second
+)
+
+// distant follows the wanted services of other datacenters. Nothing waits for it for long, and its
+// failures are problems, not failures of the source.
+type distant struct {
+	client *client
+	news   chan<- struct{}
+	// live is closed once long-lived requests may be opened.
+	live           chan struct{}
+	watches, reads chan struct{}
+	running        sync.WaitGroup
+
+	mu         sync.Mutex
+	services   map[catalog.ServiceName]*distantService
+	unreported map[catalog.ServiceName]bool
+	// turns lets a datacenter that hangs hold only half of the reads.
+	turns map[string]chan struct{}
+}
+
+type distantService struct {
+	drop     context.CancelFunc
+	answered chan struct{}
+	entries  []*wireEntry
+	err      error
+}
+
+func newDistant(c *client, news chan<- struct{}) *distant {
+	return &distant{
+		client: c, news: news, live: make(chan struct{}), watches: make(chan struct{}, distantWatches), reads: make(chan struct{}, distantReads),
+		services: map[catalog.ServiceName]*distantService{}, unreported: map[catalog.ServiceName]bool{}, turns: map[string]chan struct{}{},
+	}
+}
+
+// want follows just these services from now until ctx ends. It returns a channel for each new
+// one, which is closed at its first answer or failure.
+func (d *distant) want(ctx context.Context, names map[catalog.ServiceName]bool) (answers []chan struct{}) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for name, s := range d.services {
+		if !names[name] {
+			s.drop()
+			delete(d.services, name)
+			d.unreported[name] = true
+		}
+	}
+	for name := range names {
+		if d.services[name] != nil || !fitsInURL(name.Name) {
+			continue
+		}
+		if d.turns[name.Datacenter] == nil {
+			d.turns[name.Datacenter] = make(chan struct{}, distantReads/2)
+		}
+		wanted, drop := context.WithCancel(ctx)
+		s, turns := &distantService{drop: drop, answered: make(chan struct{})}, d.turns[name.Datacenter]
+		d.services[name], answers = s, append(answers, s.answered)
+		d.running.Go(func() { d.follow(ctx, wanted, name, s, turns) })
+	}
+	return answers
+}
+
+func (d *distant) follow(ctx, wanted context.Context, name catalog.ServiceName, s *distantService, turns chan struct{}) {
+	pace, retry := rate.NewLimiter(rate.Every(feedPace), 2), remote.NewBackOff()
+	answered := sync.OnceFunc(func() { close(s.answered) })
+	var index uint64
+	for pace.Wait(wanted) == nil {
+		slots := []chan struct{}{d.watches}
+		if index == 0 || !tryAcquire(d.watches) {
+			if index > 0 && !remote.Sleep(wanted, distantPoll) {
+				return
+			}
+			if index, slots = 0, []chan struct{}{turns, d.reads}; !acquire(wanted, slots) {
+				return
+			}
+		}
+		entries, newIndex, err := d.read(ctx, name, index, len(s.entries) > 0)
+		release(slots)
+		if index = max(newIndex, 1); err != nil {
+			index = 0
+		}
+		d.record(name, s, entries, err)
+		answered()
+		if err != nil {
+			remote.Sleep(wanted, retry.NextBackOff())
+			continue
+		}
+		retry.Reset()
+		select {
+		case <-d.live:
+		case <-wanted.Done():
+		}
+	}
+}
+
+var errBlind = errors.New("no node is visible there: the ACL token lacks node:read, or the servers have only just started")
+
+// read asks for what Consul's own proxies dial: the service's proxies and its Connect-native instances.
+func (d *distant) read(ctx context.Context, name catalog.ServiceName, index uint64, hadAny bool) (entries []*wireEntry, newIndex uint64, err error) {
+	ctx, stop := context.WithTimeout(ctx, requestTimeout+distantWait*time.Duration(min(index, 1))) //nolint:gosec // It is 0 or 1.
+	defer stop()
+	options, cancel := d.client.query(ctx, index)
+	defer cancel()
+	options.Datacenter, options.WaitTime = name.Datacenter, min(options.WaitTime, distantWait)
+	meta, err := d.client.api.Raw().Query("/v1/health/connect/"+name.Name, &entries, options)
+	if err != nil {
+		return nil, 0, d.client.explain(err)
+	}
+	entries = slices.DeleteFunc(entries, func(entry *wireEntry) bool {
+		if entry == nil {
+			return true
+		}
+		service, ok := owner(&entry.Service)
+		return !ok || service != name.Name
+	})
+	if hadAny && len(entries) == 0 {
+		var nodes []wireNode
+		options.WaitIndex = 0
+		if _, err := d.client.api.Raw().Query("/v1/catalog/nodes", &nodes, options); err != nil {
+			return nil, 0, d.client.explain(err)
+		} else if len(nodes) == 0 {
+			return nil, 0, errBlind
+		}
+	}
+	return entries, meta.LastIndex, nil
+}
+
+func (d *distant) record(name catalog.ServiceName, s *distantService, entries []*wireEntry, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if s.err = err; err == nil {
+		s.entries = entries
+	}
+	d.unreported[name] = true
+	remote.Signal(d.news)
+}
+
+// remap has every service reported again.
+func (d *distant) remap() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for name := range d.services {
+		d.unreported[name] = true
+	}
+}
+
+func (d *distant) hasNews() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return len(d.unreported) > 0
+}
+
+// addTo adds the services that were read since the last call, and one problem for each datacenter that fails.
+func (d *distant) addTo(update *catalog.Update, rules central) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for name := range d.unreported {
+		if s := d.services[name]; s != nil && len(s.entries) > 0 {
+			service := rules.mapService(name, slices.Clone(s.entries))
+			// What is wrong with its proxies' settings is for whoever serves them to say.
+			service.Problems = nil
+			update.Services = append(update.Services, service)
+		} else {
+			update.Removed = append(update.Removed, name)
+		}
+	}
+	clear(d.unreported)
+	causes := map[string]string{}
+	for name, s := range d.services {
+		if s.err != nil {
+			causes[name.Datacenter] = max(causes[name.Datacenter], s.err.Error())
+		}
+	}
+	for _, datacenter := range slices.Sorted(maps.Keys(causes)) {
+		update.Problems = append(update.Problems, catalog.Problem{
+			Subject: "datacenter " + datacenter, Cause: causes[datacenter],
+			Fix: "restore the way to it, or correct its name; until then the instances that were last seen there stay in use",
+		})
+	}
+}
+
+func tryAcquire(slots chan struct{}) bool {
+	select {
+	case slots <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+// acquire takes a slot of each, or none.
+func acquire(ctx context.Context, all []chan struct{}) bool {
+	for i, slots := range all {
+		select {
+		case slots <- struct{}{}:
+		case <-ctx.Done():
+			release(all[:i])
+			return false
+		}
+	}
+	return true
+}
+
+func release(all []chan struct{}) {
+	for _, slots := range all {
+		<-slots
+	}
+}

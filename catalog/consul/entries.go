@@ -1,0 +1,126 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"golang.org/x/time/rate"
+
+	"github.com/muster/muster/catalog/internal/remote"
+)
+
+var entryKinds = [...]string{
+	api.ProxyDefaults, api.ServiceDefaults, api.ServiceRouter, api.ServiceSplitter, api.ServiceResolver, api.IngressGateway, api.TerminatingGateway,
+}
+
+// absentKindPause is how long it takes to notice that an upgrade has brought a kind.
+const absentKindPause = 5 * time.Minute
+
+type entryKey struct{ kind, name string }
+
+// entries are the configuration entries of every kind. They are immutable.
+type entries map[entryKey]*wireConfigEntry
+
+var noEntry = &wireConfigEntry{}
+
+// of returns an empty entry where there is none.
+func (e entries) of(kind, name string) *wireConfigEntry {
+	return cmp.Or(e[entryKey{kind, name}], noEntry)
+}
+
+func (e entries) global() *wireConfigEntry { return e.of(api.ProxyDefaults, api.ProxyConfigGlobal) }
+
+func (e entries) hasChain(name string) bool {
+	return cmp.Or(e[entryKey{api.ServiceRouter, name}], e[entryKey{api.ServiceSplitter, name}], e[entryKey{api.ServiceResolver, name}]) != nil
+}
+
+// entryFeeds has a blocking query for each kind: Consul has none for all.
+type entryFeeds struct {
+	feeds [len(entryKinds)]feed[[]*wireConfigEntry]
+	lists [len(entryKinds)][]*wireConfigEntry
+}
+
+func newEntryFeeds() *entryFeeds {
+	e := &entryFeeds{}
+	for i, kind := range entryKinds {
+		e.feeds[i].path = "config/" + kind
+	}
+	return e
+}
+
+func isAbsentKind(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "invalid config entry kind")
+}
+
+// read reads each list anew, without blocking.
+func (e *entryFeeds) read(ctx context.Context, c *client) error {
+	for i := range e.feeds {
+		e.feeds[i].reset()
+		if err := e.feeds[i].read(ctx, c); err != nil && !isAbsentKind(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *entryFeeds) follow(ctx context.Context, c *client, news chan<- struct{}) {
+	var running sync.WaitGroup
+	for i := range e.feeds {
+		running.Go(func() {
+			f, pace, retry := &e.feeds[i], rate.NewLimiter(rate.Every(feedPace), 2), remote.NewBackOff()
+			for pace.Wait(ctx) == nil {
+				switch err := f.failure(); {
+				case isAbsentKind(err):
+					remote.Sleep(ctx, absentKindPause)
+				case err != nil:
+					remote.Sleep(ctx, retry.NextBackOff())
+				default:
+					retry.Reset()
+				}
+				_ = f.read(ctx, c) // The feed keeps the error.
+				remote.Signal(news)
+			}
+		})
+	}
+	running.Wait()
+}
+
+func (e *entryFeeds) reset() {
+	for i := range e.feeds {
+		e.feeds[i].reset()
+	}
+}
+
+// take returns the newest of all lists, if any has been read since the last call.
+func (e *entryFeeds) take() (all entries, ok bool) {
+	for i := range e.feeds {
+		if list, read := e.feeds[i].take(); read {
+			e.lists[i], ok = list, true
+		}
+	}
+	if !ok {
+		return nil, false
+	}
+	all = entries{}
+	for i, list := range e.lists {
+		for _, entry := range list {
+			if entry != nil {
+				all[entryKey{entryKinds[i], entry.Name}] = entry
+			}
+		}
+	}
+	return all, true
+}
+
+func (e *entryFeeds) failure() error {
+	for i := range e.feeds {
+		if err := e.feeds[i].failure(); err != nil && !isAbsentKind(err) {
+			return err
+		}
+	}
+	return nil
+}

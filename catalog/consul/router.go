@@ -1,0 +1,134 @@
+package consul
+
+import (
+	"cmp"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/muster/muster/internal/routing"
+)
+
+// wholly makes an expression match all of a text, as Consul's do.
+func wholly(regex string) string { return "^(?:" + regex + ")$" }
+
+func mapMatch(wire *api.ServiceRouteHTTPMatch) (rule routing.Rule) {
+	match := routing.Match{}
+	switch {
+	case wire.PathExact != "":
+		match = append(match, routing.PathIs(wire.PathExact))
+		match[0].IgnoreCase = wire.CaseInsensitive
+	case cmp.Or(wire.PathPrefix, "/") != "/":
+		match = append(match, routing.PathStartsWith(wire.PathPrefix))
+		match[0].IgnoreCase = wire.CaseInsensitive
+	case wire.PathRegex != "":
+		match = append(match, routing.PathMatches(wholly(wire.PathRegex)))
+	}
+	for _, header := range wire.Header {
+		match = append(match, mapHeaderMatch(header)...)
+	}
+	for _, parameter := range wire.QueryParam {
+		switch {
+		case parameter.Exact != "":
+			match = append(match, routing.QueryIs(parameter.Name, parameter.Exact))
+		case parameter.Regex != "":
+			match = append(match, routing.QueryMatches(parameter.Name, wholly(parameter.Regex)))
+		default:
+			match = append(match, routing.QueryExists(parameter.Name))
+		}
+	}
+	if len(wire.Methods) == 0 {
+		return routing.Rule{match}
+	}
+	for _, method := range wire.Methods {
+		rule = append(rule, append(slices.Clip(match), routing.MethodIs(method)))
+	}
+	return rule
+}
+
+func mapHeaderMatch(wire api.ServiceRouteHTTPMatchHeader) routing.Match {
+	if wire.Name == ":authority" {
+		wire.Name = "host"
+	}
+	exists := routing.HeaderExists(wire.Name)
+	var test routing.Condition
+	switch {
+	case wire.Exact != "":
+		test = routing.HeaderIs(wire.Name, wire.Exact)
+	case wire.Prefix != "":
+		test = routing.HeaderMatches(wire.Name, "^"+regexp.QuoteMeta(wire.Prefix))
+	case wire.Suffix != "":
+		test = routing.HeaderMatches(wire.Name, regexp.QuoteMeta(wire.Suffix)+"$")
+	case wire.Regex != "":
+		test = routing.HeaderMatches(wire.Name, wholly(wire.Regex))
+	default:
+		exists.Not = wire.Invert
+		return routing.Match{exists}
+	}
+	if wire.Invert {
+		// Under Consul, a header that is absent meets neither a test nor its opposite.
+		return routing.Match{exists, test.Negated()}
+	}
+	return routing.Match{test}
+}
+
+func mapDestination(wire api.ServiceRouteDestination, match *api.ServiceRouteHTTPMatch) (steps []routing.Step) {
+	switch {
+	case wire.PrefixRewrite == "":
+	case match.PathExact != "":
+		steps = append(steps, routing.ReplacePath{Path: wire.PrefixRewrite})
+	default:
+		prefix := regexp.QuoteMeta(routing.EscapePath(cmp.Or(match.PathPrefix, "/")))
+		if match.CaseInsensitive {
+			prefix = "(?i:" + prefix + ")"
+		}
+		steps = append(steps, routing.ReplaceRegex{Regex: "^" + prefix, Replacement: strings.ReplaceAll(wire.PrefixRewrite, "$", "$$")})
+	}
+	// A negative timeout is Consul's word for none.
+	if timeout := (routing.Timeout{Request: max(wire.RequestTimeout, 0), Idle: max(wire.IdleTimeout, 0)}); timeout != (routing.Timeout{}) {
+		steps = append(steps, timeout)
+	}
+	// Failed connects are retried anyway.
+	if wire.NumRetries > 0 || len(wire.RetryOnStatusCodes)+len(wire.RetryOn) > 0 {
+		steps = append(steps, routing.Retry{Attempts: 1 + max(wire.NumRetries, 1), Statuses: wire.RetryOnStatusCodes, On: wire.RetryOn})
+	}
+	return slices.Concat(steps, mapHeaders(wire.RequestHeaders, false), mapHeaders(wire.ResponseHeaders, true))
+}
+
+func mapHeaders(wire *api.HTTPHeaderModifiers, onResponse bool) (steps []routing.Step) {
+	wire = cmp.Or(wire, &api.HTTPHeaderModifiers{})
+	for _, name := range wire.Remove {
+		if _, set := wire.Set[name]; !set {
+			steps = append(steps, routing.SetHeader{OnResponse: onResponse, Name: name})
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(wire.Set)) {
+		steps = append(steps, routing.SetHeader{OnResponse: onResponse, Name: name, Value: routing.Text(wire.Set[name])})
+	}
+	for _, name := range slices.Sorted(maps.Keys(wire.Add)) {
+		steps = append(steps, routing.AddHeader{OnResponse: onResponse, Name: name, Value: routing.Text(wire.Add[name])})
+	}
+	return steps
+}
+
+func mapHashes(wire *api.LoadBalancer) (steps []routing.Step) {
+	for _, policy := range cmp.Or(wire, &api.LoadBalancer{}).HashPolicies {
+		hash := routing.HashOn{ClientIP: policy.SourceIP, Final: policy.Terminal}
+		switch policy.Field {
+		case "header":
+			hash.Header = policy.FieldValue
+		case "query_parameter":
+			hash.Query = policy.FieldValue
+		case "cookie":
+			hash.Cookie = policy.FieldValue
+			if cookie := policy.CookieConfig; cookie != nil {
+				hash.Issue, hash.Path, hash.MaxAge = cookie.Session || cookie.TTL > 0, cookie.Path, cookie.TTL
+			}
+		}
+		steps = append(steps, hash)
+	}
+	return steps
+}

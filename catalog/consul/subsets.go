@@ -1,0 +1,75 @@
+package consul
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/hashicorp/go-bexpr"
+)
+
+// maxFilterSteps bounds the parser, whose work doubles with each level of parentheses.
+const maxFilterSteps = 1_000_000
+
+// central is what the configuration entries add to registrations. The zero value adds nothing.
+type central struct {
+	entries entries
+	// subsets are by service, and sorted by name.
+	subsets map[string][]subset
+}
+
+type subset struct {
+	name        string
+	onlyPassing bool
+	// filter is nil for all instances. With an error there are none.
+	filter *bexpr.Evaluator
+	err    error
+}
+
+func newCentral(all entries) central {
+	c := central{entries: all, subsets: map[string][]subset{}}
+	for key, entry := range all {
+		if key.kind != api.ServiceResolver {
+			continue
+		}
+		for _, name := range slices.Sorted(maps.Keys(entry.Subsets)) {
+			s := subset{name: name, onlyPassing: entry.Subsets[name].OnlyPassing}
+			if filter := entry.Subsets[name].Filter; filter != "" {
+				s.filter, s.err = bexpr.CreateEvaluator(filter, bexpr.WithMaxExpressions(maxFilterSteps))
+			}
+			c.subsets[key.name] = append(c.subsets[key.name], s)
+		}
+	}
+	return c
+}
+
+// subsetsOfEntry tests the registration itself. Where it has a proxy, that one's result counts.
+func (r *registration) subsetsOfEntry() (names []string) {
+	for _, s := range r.subsets[r.service.Name.Name] {
+		switch member, err := s.holds(r.entry); {
+		case err != nil:
+			findings{api.ServiceResolver + " " + r.service.Name.Name, &r.service.Problems}.problem(
+				fmt.Sprintf("the filter of subset %s cannot be applied: %.200v", s.name, err), "correct the filter; until then the subset lacks the instances that it fails on")
+		case member:
+			names = append(names, s.name)
+		}
+	}
+	return names
+}
+
+func (s subset) holds(entry *wireEntry) (member bool, err error) {
+	if s.onlyPassing && slices.ContainsFunc(entry.Checks, func(check wireCheck) bool { return check.Status != api.HealthPassing }) {
+		return false, nil
+	}
+	if s.filter == nil {
+		return s.err == nil, s.err
+	}
+	// The library panics on some pairs of operator and type, such as "is empty" on a number.
+	defer func() {
+		if cause := recover(); cause != nil {
+			member, err = false, fmt.Errorf("%v", cause)
+		}
+	}()
+	return s.filter.Evaluate(entry)
+}

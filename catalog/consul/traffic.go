@@ -1,0 +1,327 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/hashicorp/consul/api"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/remote"
+	"github.com/muster/muster/internal/mesh"
+)
+
+// trafficConnections is what following the traffic rules adds to the connection budget.
+const trafficConnections = len(entryKinds) + parallelReads + distantWatches + distantReads
+
+// traffic follows the configuration entries, their chains, and the services of other datacenters
+// that they lead to. The follower's goroutine owns it. A nil one does nothing.
+type traffic struct {
+	client  *client
+	sink    mesh.Sink
+	news    chan struct{}
+	feeds   *entryFeeds
+	distant *distant
+	stop    func()
+
+	// listed is what Consul has listed since the last refresh that succeeded, if anything.
+	listed entries
+	reading
+	// asked are the services of other datacenters that upstreams name.
+	asked map[catalog.ServiceName]bool
+	// wildcard says that an ingress entry depends on which services there are.
+	wildcard          bool
+	current, reported *mesh.Traffic
+	problems          []catalog.Problem
+	ingressProblems   []catalog.Problem
+
+	err     error
+	retry   *backoff.ExponentialBackOff
+	retryAt time.Time
+}
+
+// reading is one consistent state of the entries and their chains.
+type reading struct {
+	central
+	chains map[catalog.ServiceName]compiled
+	// refused are the services whose chain the token may not read.
+	refused nameSet
+}
+
+// newTraffic returns nil for a sink that has no use for traffic rules.
+func newTraffic(c *client, sink catalog.Sink) *traffic {
+	meshSink, ok := sink.(mesh.Sink)
+	if !ok {
+		return nil
+	}
+	news := make(chan struct{}, 1)
+	return &traffic{client: c, sink: meshSink, news: news, feeds: newEntryFeeds(), distant: newDistant(c, news), stop: func() {}, retry: remote.NewBackOff()}
+}
+
+func (t *traffic) load(ctx context.Context, m *mirror) error {
+	if t == nil {
+		return nil
+	}
+	if err := t.feeds.read(ctx, t.client); err != nil {
+		return err
+	}
+	t.reading, t.listed, t.retryAt = reading{}, entries{}, time.Time{}
+	t.refresh(ctx, m)
+	return t.err
+}
+
+// start opens the blocking queries.
+func (t *traffic) start(ctx context.Context) {
+	if t == nil {
+		return
+	}
+	close(t.distant.live)
+	t.followEntries(ctx)
+}
+
+func (t *traffic) followEntries(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		t.feeds.follow(ctx, t.client, t.news)
+	}()
+	t.stop = func() {
+		cancel()
+		<-done
+	}
+}
+
+// restart reads the entries anew, as another token sees them.
+func (t *traffic) restart(ctx context.Context) {
+	if t != nil {
+		t.stop()
+		t.feeds.reset()
+		t.followEntries(ctx)
+	}
+}
+
+// wait comes after the end of the context that the other methods were given.
+func (t *traffic) wait() {
+	if t != nil {
+		t.stop()
+		t.distant.running.Wait()
+	}
+}
+
+func (t *traffic) failure() error {
+	if t == nil {
+		return nil
+	}
+	return cmp.Or(t.err, t.feeds.failure())
+}
+
+func (t *traffic) hasNews() bool { return t != nil && (t.current != t.reported || t.distant.hasNews()) }
+
+// wakeups gives what the follower has to wake for beside its own feeds.
+func (t *traffic) wakeups() (news <-chan struct{}, retry <-chan time.Time) {
+	if t == nil {
+		return nil, nil
+	}
+	if t.err != nil {
+		retry = time.After(time.Until(t.retryAt))
+	}
+	return t.news, retry
+}
+
+// refresh catches up with the entries and the mirror's upstreams. A failure leaves the rules as
+// they were, and has a pause of its own, so that the catalog is followed meanwhile.
+func (t *traffic) refresh(ctx context.Context, m *mirror) {
+	if t == nil {
+		return
+	}
+	if listed, ok := t.feeds.take(); ok {
+		t.listed = listed
+	}
+	asked := m.askedElsewhere()
+	if t.listed == nil && maps.Equal(asked, t.asked) {
+		t.err = nil
+	} else if time.Now().After(t.retryAt) {
+		if t.err = t.reread(ctx, m, asked); t.err != nil {
+			t.retryAt = time.Now().Add(t.retry.NextBackOff())
+		} else {
+			t.retry.Reset()
+		}
+	}
+	if t.wildcard && len(m.unreported) > 0 {
+		next := *t.current
+		if next.Ingresses = t.mapIngresses(m); !reflect.DeepEqual(next.Ingresses, t.current.Ingresses) {
+			t.current = &next
+		}
+	}
+}
+
+func (t *traffic) reread(ctx context.Context, m *mirror, asked map[catalog.ServiceName]bool) error {
+	next, edited := t.reading, t.listed != nil && (len(t.refused) > 0 || !reflect.DeepEqual(t.listed, t.entries))
+	if edited {
+		believed, refused, err := t.believe(ctx, t.listed)
+		if err != nil {
+			return err
+		}
+		next = reading{central: newCentral(believed), refused: refused}
+	}
+	if err := t.readChains(ctx, &next, asked); err != nil {
+		return err
+	}
+	t.reading, t.listed, t.asked = next, nil, asked
+	t.mapRules(m)
+	answers := t.distant.want(ctx, t.wanted())
+	if !edited {
+		return nil
+	}
+	m.remap(t.central)
+	t.distant.remap()
+	grace, cancel := context.WithTimeout(ctx, distantGrace)
+	defer cancel()
+	for _, answered := range answers {
+		select {
+		case <-answered:
+		case <-grace.Done():
+		}
+	}
+	return nil
+}
+
+// believe keeps the entries that are missing only because the token has lost its right to them.
+// A list says nothing of that, but a chain takes the same right, and is refused without it.
+func (t *traffic) believe(ctx context.Context, listed entries) (believed entries, refused nameSet, err error) {
+	var missing []entryKey
+	for key := range t.entries {
+		if listed[key] == nil && key.kind != api.ProxyDefaults && fitsInURL(key.name) {
+			missing = append(missing, key)
+		}
+	}
+	hidden, err := remote.ReadAll(ctx, parallelReads, missing, func(ctx context.Context, key entryKey) (bool, error) {
+		_, err := t.client.chain(ctx, serviceName(key.name), "")
+		if lacksRights(err) {
+			return true, nil
+		}
+		return false, err
+	})
+	believed, refused = maps.Clone(listed), nameSet{}
+	for i := range hidden {
+		if key := missing[i]; hidden[i] {
+			believed[key], refused[key.name] = t.entries[key], true
+		}
+	}
+	return believed, refused, err
+}
+
+// readChains reads those that next needs and lacks, and drops those that it does not need.
+func (t *traffic) readChains(ctx context.Context, next *reading, asked map[catalog.ServiceName]bool) error {
+	names := maps.Clone(asked)
+	for key := range next.entries {
+		names[serviceName(key.name)] = true
+	}
+	chains, refused := map[catalog.ServiceName]compiled{}, nameSet{}
+	var missing []catalog.ServiceName
+	for name := range names {
+		if chain, held := next.chains[name]; held {
+			chains[name] = chain
+		} else if next.entries.hasChain(name.Name) && fitsInURL(name.Name) {
+			missing = append(missing, name)
+		}
+	}
+	answers, err := remote.ReadAll(ctx, parallelReads, missing, func(ctx context.Context, name catalog.ServiceName) (compiled, error) {
+		chain, err := t.client.compile(ctx, name)
+		if err != nil && !lacksRights(err) {
+			return chain, err
+		}
+		return chain, nil
+	})
+	maps.Copy(refused, next.refused)
+	for i, chain := range answers {
+		name := missing[i]
+		if chain.direct == nil {
+			chain, refused[name.Name] = t.chains[name], true
+		}
+		if chain.direct != nil {
+			chains[name] = chain
+		}
+	}
+	next.chains, next.refused = chains, refused
+	return err
+}
+
+func (t *traffic) mapRules(m *mirror) {
+	t.problems = t.entries.unapplied()
+	for name := range t.refused {
+		findings{"traffic rules of " + name, &t.problems}.problem("the ACL token may not read them", "give it service:read on that name; until then those last read stay in use")
+	}
+	next := &mesh.Traffic{Chains: map[catalog.ServiceName]*mesh.Chain{}, Failovers: map[mesh.Target][]mesh.Target{}, Ingresses: t.mapIngresses(m)}
+	for name, wire := range t.chains {
+		next.Chains[name] = chainMapping{
+			findings: findings{"traffic rules of " + name.String(), &t.problems}, entries: t.entries, datacenter: m.datacenter, failovers: next.Failovers,
+		}.chain(wire)
+	}
+	t.current = next
+}
+
+func (t *traffic) mapIngresses(m *mirror) map[string]*mesh.Ingress {
+	t.wildcard, t.ingressProblems = false, nil
+	speaking := func(protocol string) []string {
+		t.wildcard = true
+		return slices.DeleteFunc(m.meshed(), func(name string) bool { return !strings.EqualFold(t.entries.protocol(name), protocol) })
+	}
+	ingresses := map[string]*mesh.Ingress{}
+	for key, entry := range t.entries {
+		if key.kind == api.IngressGateway {
+			mapping := ingressMapping{findings: findings{key.kind + " " + key.name, &t.ingressProblems}, entry: entry, speaking: speaking}
+			ingresses[key.name] = mapping.ingress()
+		}
+	}
+	return ingresses
+}
+
+// wanted are the services of other datacenters that some traffic may go to.
+func (t *traffic) wanted() map[catalog.ServiceName]bool {
+	names := map[catalog.ServiceName]bool{}
+	for name := range t.asked {
+		if t.current.Chains[name] == nil {
+			names[name] = true
+		}
+	}
+	for _, chain := range t.current.Chains {
+		names[chain.Direct.Target.Service] = true
+		for _, route := range chain.Routes {
+			for _, split := range route.To {
+				names[split.Target.Service] = true
+			}
+		}
+	}
+	for _, standIns := range t.current.Failovers {
+		for _, target := range standIns {
+			names[target.Service] = true
+		}
+	}
+	maps.DeleteFunc(names, func(name catalog.ServiceName, _ bool) bool { return name.Datacenter == "" })
+	return names
+}
+
+// addTo tells the sink of new rules, which take effect with this update.
+func (t *traffic) addTo(update *catalog.Update) {
+	if t == nil {
+		return
+	}
+	if t.current != t.reported {
+		t.reported = t.current
+		t.sink.UpdateTraffic(t.current)
+	}
+	own := slices.Concat(t.problems, t.ingressProblems)
+	slices.SortFunc(own, func(a, b catalog.Problem) int {
+		return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Cause, b.Cause))
+	})
+	update.Problems = slices.Concat(update.Problems, own)
+	t.distant.addTo(update, t.central)
+}

@@ -1,0 +1,33 @@
+package assemble
+
+import (
+	"github.com/muster/muster/internal/merged"
+)
+
+// distantService assembles a service of another datacenter, which is only dialled from here. Its
+// sidecars and routes are for the servers there, whatever its tags say.
+func distantService(input Input, rules Rules) *merged.Service {
+	rules.Preference.Tagged, rules.Fleets, rules.BuiltInCA = "wan", nil, false
+	a := newDraft(input, rules).read(input)
+	a.agree([]*assembly{a})
+	// So are the mistakes in its tags.
+	a.result.Problems = nil
+	a.addIdentities()
+	for _, m := range a.instances {
+		a.result.Endpoints = append(a.result.Endpoints, a.endpoint(m, a.locate(m)))
+	}
+	dropSharedAddresses(a.result.Endpoints)
+	all := a.result
+	return &merged.Service{
+		Name: all.Name, Source: all.Source, Protocol: all.Protocol, Meshed: all.Meshed, Identities: all.Identities, InConsul: all.InConsul,
+		Check: all.Check, Endpoints: all.Endpoints, Problems: all.Problems,
+	}
+}
+
+// subsets are the proxy's where there is one: it is the registration that Consul's filters test.
+func (m member) subsets() []string {
+	if m.proxy != nil {
+		return m.proxy.Subsets
+	}
+	return m.Subsets
+}

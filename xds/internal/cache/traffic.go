@@ -1,0 +1,55 @@
+package cache
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/xds/internal/memo"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// trafficInputs has the traffic rules key by key, so that an edit reaches only the readers of what it changes.
+type trafficInputs struct {
+	held      *mesh.Traffic
+	chains    *memo.Input[catalog.ServiceName, *mesh.Chain]
+	failovers *memo.Input[mesh.Target, []mesh.Target]
+	ingresses *memo.Input[string, *mesh.Ingress]
+}
+
+func newTrafficInputs(g *memo.Graph) *trafficInputs {
+	return &trafficInputs{
+		held:      &mesh.Traffic{},
+		chains:    memo.NewInput[catalog.ServiceName, *mesh.Chain](g),
+		failovers: memo.NewInput[mesh.Target, []mesh.Target](g),
+		ingresses: memo.NewInput[string, *mesh.Ingress](g),
+	}
+}
+
+func (t *trafficInputs) put(next *mesh.Traffic) {
+	if next = cmp.Or(next, &mesh.Traffic{}); next == t.held {
+		return
+	}
+	putChanged(t.chains, t.held.Chains, next.Chains, deepEqual)
+	putChanged(t.failovers, t.held.Failovers, next.Failovers, slices.Equal)
+	putChanged(t.ingresses, t.held.Ingresses, next.Ingresses, deepEqual)
+	t.held = next
+}
+
+func putChanged[K comparable, V any](input *memo.Input[K, V], before, after map[K]V, same func(a, b V) bool) {
+	for key := range before {
+		if _, kept := after[key]; !kept {
+			input.Delete(key)
+		}
+	}
+	for key, value := range after {
+		if !same(before[key], value) {
+			input.Set(key, value)
+		}
+	}
+}
+
+func (t *trafficInputs) reader() translate.Traffic {
+	return translate.Traffic{Chain: t.chains.Get, Failovers: t.failovers.Get, Ingress: t.ingresses.Get}
+}

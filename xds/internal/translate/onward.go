@@ -1,0 +1,123 @@
+package translate
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/routing"
+)
+
+// onward is one route of the chain that a gateway's route leads into.
+type onward struct {
+	rule  routing.Rule
+	steps []routing.Step
+	to    []Share
+}
+
+// ingress is what the fleet's ingress-gateway entry asks for, if it has one.
+func (p *gatewayPlanner) ingress() []*Exposure {
+	entry := p.Ingress(p.fleet.Name)
+	if entry == nil {
+		return nil
+	}
+	name := catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: p.fleet.Name}
+	return []*Exposure{{Service: name, Source: "consul", Routes: entry.Routes, TCPRoutes: entry.TCPRoutes, isIngress: true}}
+}
+
+// chainOf is nil for a destination that is dialled as it is.
+func (p *gatewayPlanner) chainOf(c *claim, to routing.Destination) *mesh.Chain {
+	service := cmp.Or(to.Service, c.by.Service)
+	service.Namespace = cmp.Or(service.Namespace, c.by.Service.Namespace)
+	if c.by.isIngress {
+		return cmp.Or(p.Chain(service), straightTo(service))
+	}
+	if to.Backend != (routing.Name{}) || c.Canary && service == c.by.Service {
+		return nil
+	}
+	if shape := p.Shape(service); shape.Exists && !shape.Meshed {
+		return nil
+	}
+	return p.Chain(service)
+}
+
+// chainCluster leads only into the mesh, where each service decides who may call it. Otherwise
+// whoever may write one service's router could publish any other.
+func (p *gatewayPlanner) chainCluster(to routing.Destination, chain *mesh.Chain, resolver mesh.Resolver) Cluster {
+	shape := p.shapeOf(resolver.Target)
+	shape.Protocol, shape.Meshed = cmp.Or(shape.Protocol, chain.Protocol), true
+	cluster := p.Catalog.resolve(resolver, shape, to.Upstream)
+	if cluster.TLS = (routing.UpstreamTLS{}); !p.Authorities.Plaintext {
+		cluster.Mesh = p.enterMesh(shape.Identities)
+	}
+	cluster.Target.Variant, cluster.Target.Labelled = variantOf(to.Upstream), cluster.HostIsAddress
+	cluster.Name, cluster.Edge = cluster.Target.Name(), true
+	return cluster
+}
+
+// followChain is for an HTTP route with one destination.
+func (p *gatewayPlanner) followChain(c *claim, to routing.Destination) {
+	chain := cmp.Or(p.chainOf(c, to), &mesh.Chain{})
+	for _, route := range chain.Routes {
+		shares := sharesOf(route, func(resolver mesh.Resolver) Cluster { return c.adapt(p.chainCluster(to, chain, resolver)) })
+		c.onward = append(c.onward, onward{route.Rule, route.Steps, shares})
+	}
+}
+
+// rules divides a route among those of its chain, which see the path as the route's steps leave it.
+func (p *gatewayPlanner) rules(s *site, e entry) (rules []Rule) {
+	if len(e.onward) > 0 {
+		e.claim = new(*e.claim)
+		e.to = nil
+	}
+	whole, served := p.rule(s, e)
+	switch {
+	case !served:
+		return nil
+	case len(e.onward) == 0:
+		return []Rule{whole}
+	}
+	for _, outcome := range whole.Outcomes {
+		part := whole
+		if part.Outcomes = []routing.Outcome{outcome}; outcome.Answer.Status != 0 {
+			rules = append(rules, part)
+			continue
+		}
+		for _, next := range e.onward {
+			for _, match := range next.rule {
+				if part.Outcomes, part.To = p.continued(e, outcome, match, next.steps), next.to; len(part.Outcomes) == 0 {
+					continue
+				}
+				tried := e
+				tried.rank.text += fmt.Sprint("#", len(rules))
+				if err := p.trials.run(tried, trial{rule: part}); err != nil {
+					p.problem(e.by, fmt.Sprintf("%q and its service's router: %v", e.Tags, err), "report this as a bug in Muster; until then the route refuses those requests")
+					part.Outcomes, part.To = []routing.Outcome{{When: outcome.When, Answer: routing.Answer{Status: http.StatusForbidden}}}, nil
+				}
+				p.useShares(part.To)
+				rules = append(rules, part)
+			}
+		}
+	}
+	return rules
+}
+
+// continued is what becomes of those of an outcome's requests that go on to meet a match of the chain.
+func (p *gatewayPlanner) continued(e entry, outcome routing.Outcome, match routing.Match, steps []routing.Step) []routing.Outcome {
+	before, possible, err := outcome.Path.Before(match)
+	if !possible {
+		return nil
+	}
+	when := slices.Concat(outcome.When, before)
+	outcomes, unfoldErr := routing.Unfold(when, slices.Concat(e.steps, steps))
+	if err != nil || len(outcomes) == 0 {
+		outcomes = []routing.Outcome{{When: when, Steps: outcome.Steps, Answer: routing.Answer{Status: http.StatusNotImplemented}}}
+	}
+	if err := cmp.Or(err, unfoldErr); err != nil {
+		p.problem(e.by, fmt.Sprintf("%q and its service's router: %v", e.Tags, err), "leave the path as it is on the gateway; until then the requests that need both are answered 501")
+	}
+	return outcomes
+}
