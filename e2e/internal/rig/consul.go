@@ -20,6 +20,10 @@ type ConsulOptions struct {
 	ACL bool
 	// TLS opens a further port, which demands a client certificate from this authority.
 	TLS *Certificates
+	// WAN lets other datacenters join. Such a one has a name, and this agent as its Primary.
+	WAN        bool
+	Datacenter string
+	Primary    *Consul
 }
 
 // Consul is a running agent in development mode.
@@ -30,6 +34,7 @@ type Consul struct {
 	API *api.Client
 
 	command Command
+	wanAddr string
 }
 
 const consulConfig = `
@@ -61,6 +66,9 @@ func StartConsul(tb testing.TB, options ConsulOptions) *Consul {
 	config := fmt.Sprintf(consulConfig, AgentNode, Port(c.Addr), httpsPort, FreePort(tb), FreePort(tb)) + extra
 	path := WriteFile(tb, "consul.hcl", config)
 	c.command = Command{Path: Program("consul"), Args: []string{"agent", "-dev", "-config-file", path}}
+	if wan := c.federation(tb, options); wan != "" {
+		c.command.Args = append(c.command.Args, "-hcl", wan)
+	}
 
 	settings := &api.Config{Address: c.Addr, Scheme: "http"}
 	if options.ACL {

@@ -1,0 +1,141 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/muster/muster/e2e/internal/rig"
+)
+
+func setEntry(t *testing.T, consul *rig.Consul, entry api.ConfigEntry) {
+	t.Helper()
+	_, _, err := consul.API.ConfigEntries().Set(entry, nil)
+	rig.Check(t, err)
+}
+
+func routeOf(match api.ServiceRouteHTTPMatch, to api.ServiceRouteDestination) api.ServiceRoute {
+	return api.ServiceRoute{Match: &api.ServiceRouteMatch{HTTP: &match}, Destination: &to}
+}
+
+// All of it runs over mTLS, with one server for each datacenter.
+func TestTrafficFollowsConsulsRules(t *testing.T) {
+	t.Parallel()
+	dc1 := rig.StartConsul(t, rig.ConsulOptions{WAN: true})
+	dc2 := rig.StartConsul(t, rig.ConsulOptions{Datacenter: "dc2", Primary: dc1})
+	setEntry(t, dc1, &api.ServiceConfigEntry{Kind: api.ServiceDefaults, Name: "api", Protocol: "http"})
+
+	routed, direct, far, gateway := rig.FreePort(t), rig.FreePort(t), rig.FreePort(t), rig.FreePort(t)
+	// Through the catalog API, so that no agent merges the protocol in.
+	put := func(consul *rig.Consul, b *rig.Backend, proxy api.AgentService, bind string) {
+		proxy.Kind, proxy.Service, proxy.ID, proxy.Port = api.ServiceKindConnectProxy, "api-proxy", b.Name, rig.FreePort(t)
+		proxy.Proxy = &api.AgentServiceConnectProxyConfig{DestinationServiceName: "api", LocalServicePort: b.Port, Config: map[string]any{"bind_address": bind}}
+		if b.Name == "v2" {
+			proxy.Proxy.Upstreams = []api.Upstream{{DestinationName: "api", LocalBindPort: direct, Config: map[string]any{"protocol": "tcp"}}}
+		}
+		consul.Put(t, api.Node{Node: b.Name, Address: "127.0.0.1"}, proxy)
+	}
+	for _, version := range []string{"v1", "v2"} {
+		put(dc1, rig.StartBackend(t, version), api.AgentService{
+			Meta: map[string]string{"version": version}, Tags: []string{"muster.host=api.test", "muster.path=/api", "muster.strip_prefix=true"},
+		}, "127.0.0.1")
+	}
+	// Only its WAN address leads to it, and its tag must not put a route on a gateway of dc1.
+	put(dc2, rig.StartBackend(t, "far"), api.AgentService{
+		Address: "127.0.9.1", TaggedAddresses: map[string]api.ServiceAddress{"wan": {Address: "127.0.9.2"}},
+		Meta: map[string]string{"version": "v1"}, Tags: []string{"muster.host=far.test"},
+	}, "127.0.9.2")
+	dc1.Register(t, withSidecar("web", rig.StartBackend(t, "web-1"), rig.FreePort(t), calling(
+		upstream("api", routed),
+		api.Upstream{DestinationName: "api", LocalBindPort: far, Datacenter: "dc2"},
+	)))
+
+	server := rig.Serve(t, "--consul", dc1.Addr, "--gateway", "edge="+rig.Local(gateway))
+	for _, id := range []string{"v1", "v2"} {
+		server.StartEnvoy(t, rig.StateOfTheWorld, "--proxy-id", id)
+	}
+	web := server.StartEnvoy(t, rig.Delta, append([]string{"--sidecar-for", "web-1"}, noDrainTime...)...)
+	server.StartEnvoy(t, rig.StateOfTheWorld, "--gateway", "edge")
+	dc2.AwaitFederated(t, dc1)
+	rig.Serve(t, "--consul", dc2.Addr).StartEnvoy(t, rig.Delta, "--proxy-id", "far")
+	local(routed).AwaitBackends(t, "v1", "v2")
+	local(far).AwaitBackends(t, "far")
+	held, stop := rig.Hold(t, rig.Local(routed)), local(routed).KeepSending(t)
+
+	setEntry(t, dc1, &api.ServiceResolverConfigEntry{
+		Kind: api.ServiceResolver, Name: "api", DefaultSubset: "v1",
+		Subsets:  map[string]api.ServiceResolverSubset{"v1": {Filter: "Service.Meta.version == v1"}, "v2": {Filter: "Service.Meta.version == v2"}},
+		Failover: map[string]api.ServiceResolverFailover{"v1": {Datacenters: []string{"dc2"}}},
+	})
+	local(routed).AwaitBackends(t, "v1")
+	held.Expect(t, "v1")
+
+	setEntry(t, dc1, &api.ServiceSplitterConfigEntry{Kind: api.ServiceSplitter, Name: "api", Splits: []api.ServiceSplit{
+		{Weight: 90, ServiceSubset: "v1"}, {Weight: 10, ServiceSubset: "v2"},
+	}})
+	rig.Await(t, "a tenth of the requests to reach v2", func() error {
+		counts, err := local(routed).Spread(300)
+		if err == nil && (counts["v2"] < 18 || counts["v2"] > 42 || counts["v1"]+counts["v2"] != 300) {
+			err = fmt.Errorf("they reach %v", counts)
+		}
+		return err
+	})
+	local(direct).AwaitBackends(t, "v1")
+
+	setEntry(t, dc1, &api.ServiceRouterConfigEntry{Kind: api.ServiceRouter, Name: "api", Routes: []api.ServiceRoute{
+		routeOf(api.ServiceRouteHTTPMatch{PathPrefix: "/new/"}, api.ServiceRouteDestination{ServiceSubset: "v2", PrefixRewrite: "/v2/"}),
+		routeOf(api.ServiceRouteHTTPMatch{PathExact: "/slow"}, api.ServiceRouteDestination{RequestTimeout: 50 * time.Millisecond}),
+		routeOf(api.ServiceRouteHTTPMatch{PathRegex: "/item/[0-9]+", Methods: []string{"PUT", "POST"}}, api.ServiceRouteDestination{ServiceSubset: "v2"}),
+		routeOf(api.ServiceRouteHTTPMatch{Header: []api.ServiceRouteHTTPMatchHeader{{Name: "X-Ring", Prefix: "can"}}}, api.ServiceRouteDestination{ServiceSubset: "v2"}),
+		routeOf(api.ServiceRouteHTTPMatch{QueryParam: []api.ServiceRouteHTTPMatchQueryParam{{Name: "v", Exact: "2"}}}, api.ServiceRouteDestination{ServiceSubset: "v2"}),
+		routeOf(api.ServiceRouteHTTPMatch{PathPrefix: "/item"}, api.ServiceRouteDestination{ServiceSubset: "v1", NumRetries: 2, RetryOnStatusCodes: []uint32{503}}),
+	}})
+	// The gateway takes /api off first.
+	for prefix, caller := range map[string]rig.Request{"": local(routed), "/api": {To: rig.Local(gateway), Host: "api.test"}} {
+		for _, test := range []struct {
+			method, path, ring string
+			backend, target    string
+		}{
+			{"GET", "/new/x?y", "", "v2", "/v2/x?y"},
+			{"PUT", "/item/7", "", "v2", "/item/7"},
+			{"GET", "/item/7", "", "v1", "/item/7"},
+			{"PUT", "/item/7x", "", "v1", "/item/7x"},
+			{"GET", "/item", "canary", "v2", "/item"},
+			{"GET", "/item?v=2", "", "v2", "/item?v=2"},
+			{"GET", "/", "canary", "v2", "/"},
+		} {
+			caller.Method, caller.Path, caller.Header = test.method, prefix+test.path, http.Header{"X-Ring": {test.ring}}
+			caller.AwaitBackends(t, test.backend)
+			if target := caller.Expect(t, http.StatusOK).Header.Get(rig.TargetHeader); target != test.target {
+				t.Errorf("%s arrives as %s, want %s", caller.Path, target, test.target)
+			}
+		}
+		caller.Path, caller.Header = prefix+"/slow?for=10s", nil
+		caller.Expect(t, http.StatusGatewayTimeout)
+	}
+	rig.Request{To: rig.Local(gateway), Host: "far.test"}.Expect(t, http.StatusNotFound)
+	stop()
+	if drained := web.Sum(t, `listener_manager\.listener_(modified|in_place_updated|removed)$`); drained > 0 {
+		t.Errorf("the rules changed %d listeners, want none", drained)
+	}
+	server.AwaitNoProblems(t)
+
+	_, err := dc1.API.Catalog().Deregister(&api.CatalogDeregistration{Node: "v1"}, nil)
+	rig.Check(t, err)
+	item := rig.Request{To: rig.Local(routed), Path: "/item"}
+	for _, caller := range []rig.Request{item, local(direct), {To: rig.Local(gateway), Host: "api.test", Path: "/api/item"}} {
+		caller.AwaitBackends(t, "far")
+	}
+
+	// Without Consul there, its last instances stay, and changes here still arrive.
+	dc2.Kill()
+	server.AwaitProblem(t, "datacenter dc2", "")
+	item.AwaitBackends(t, "far")
+	_, err = dc1.API.ConfigEntries().Delete(api.ServiceRouter, "api", nil)
+	rig.Check(t, err)
+	setEntry(t, dc1, &api.ServiceSplitterConfigEntry{Kind: api.ServiceSplitter, Name: "api", Splits: []api.ServiceSplit{{Weight: 100, ServiceSubset: "v2"}}})
+	item.AwaitBackends(t, "v2")
+}
