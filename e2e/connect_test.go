@@ -89,6 +89,12 @@ func TestConnectMesh(t *testing.T) {
 		expectRefused(t, "plain text", local(db.inbound))
 		expectRefused(t, "a client with no certificate", db.dial(t, nil))
 		expectRefused(t, "a client of another authority", db.dial(t, rig.NewCertificates(t)))
+
+		m.intend(t, "loud", "DB", "deny")
+		if allowed, _, err := m.API.Connect().IntentionCheck(&api.IntentionCheck{Source: "loud", Destination: "db"}, nil); allowed || err != nil {
+			t.Fatalf("Consul minds the case of a destination, or fails: %v", err)
+		}
+		awaitRefused(t, db.dial(t, m.leaf(t, "loud")))
 	})
 
 	t.Run("a check on another port", func(t *testing.T) {
@@ -96,6 +102,13 @@ func TestConnectMesh(t *testing.T) {
 		to("api").AwaitStatus(t, http.StatusServiceUnavailable)
 		checked.SetHealthy(true)
 		to("api").AwaitBackends(t, "api-1")
+	})
+
+	t.Run("a gateway", func(t *testing.T) {
+		m.server.RunEnvoy(t, rig.StateOfTheWorld, "--gateway", "edge", "--xds-ca", m.caFile, "--token-file", rig.WriteFile(t, "token", m.tokenFor(t, "entrance")))
+		gateway.request("api.test", "/").AwaitStatus(t, http.StatusForbidden)
+		m.intend(t, "entrance", "api", "allow")
+		gateway.request("api.test", "/").AwaitBackends(t, "api-1")
 	})
 
 	t.Run("permissions", func(t *testing.T) { testPermissions(t, m, apiSidecar) })
