@@ -62,12 +62,12 @@ func (p wireParties) foreignSource() string {
 
 func mapIntentions(listed []wireIntention) *rules {
 	slices.SortStableFunc(listed, func(a, b wireIntention) int {
-		return cmp.Or(cmp.Compare(a.DestinationName, b.DestinationName), cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.SourceName, b.SourceName))
+		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.DestinationName, b.DestinationName), cmp.Compare(a.SourceName, b.SourceName))
 	})
 	r := &rules{listed: listed, intentions: map[string][]mesh.Intention{}}
 	decided := map[[2]string]bool{}
 	for _, wire := range listed {
-		source, destination := wire.SourceName, wire.DestinationName
+		source, destination := wire.SourceName, strings.ToLower(wire.DestinationName)
 		if !coversDefault(wire.DestinationNS) || !coversDefault(wire.DestinationPartition) {
 			continue
 		}

@@ -39,7 +39,8 @@ type Access struct {
 	// Known is false until the intentions have been read with the right to see them all.
 	Known   bool
 	Default Policy
-	// Intentions are by the name of their destination, and each list is sorted by source.
+	// Intentions are by the name of their destination, in lower case since Consul ignores its case.
+	// Each list is sorted by source.
 	Intentions map[string][]Intention
 	Problems   []catalog.Problem
 }

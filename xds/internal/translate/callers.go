@@ -74,7 +74,7 @@ func IntentionsFor(destination string, state mesh.State) Intentions {
 		return result
 	}
 	result.Known = true
-	for _, list := range [][]mesh.Intention{state.Access.Intentions[destination], state.Access.Intentions[mesh.Anyone]} {
+	for _, list := range [][]mesh.Intention{state.Access.Intentions[strings.ToLower(destination)], state.Access.Intentions[mesh.Anyone]} {
 		for _, intention := range list {
 			if intention.Source != mesh.Anyone && !slices.ContainsFunc(result.Rules, func(earlier mesh.Intention) bool { return earlier.Source == intention.Source }) {
 				result.Rules = append(result.Rules, intention)
