@@ -98,6 +98,11 @@ func TestConsulsOwnGatewaysAreNotServices(t *testing.T) {
 	if got := mapped(t, "gw", `{"Service":{"Service":"gw","Kind":"mesh-gateway"}}`); len(got) > 0 {
 		t.Errorf("got %+v, want nothing", got)
 	}
+	m := newMirror()
+	m.replace("gw", []*wireEntry{{Service: wireService{Service: "gw", Kind: "mesh-gateway"}}})
+	checkProblem(t, catalog.Service{Problems: m.takeUpdate().Problems}, "mesh-gateway")
+	m.replace("gw", nil)
+	checkProblem(t, catalog.Service{Problems: m.takeUpdate().Problems}, "")
 }
 
 func TestProxyMapping(t *testing.T) {

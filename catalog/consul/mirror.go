@@ -15,6 +15,8 @@ type nameSet map[string]bool
 // mirror is the copy of the catalog, as read from each name's health endpoint. Its compare methods
 // hold another answer of Consul against it, and mark the names that have to be read again.
 type mirror struct {
+	gateways ownGateways
+
 	byName  map[string][]*wireEntry
 	byNode  map[string]map[*wireEntry]bool
 	byOwner map[string]map[*wireEntry]bool
@@ -32,6 +34,7 @@ type mirror struct {
 
 func newMirror() *mirror {
 	return &mirror{
+		gateways:   ownGateways{},
 		byName:     map[string][]*wireEntry{},
 		byNode:     map[string]map[*wireEntry]bool{},
 		byOwner:    map[string]map[*wireEntry]bool{},
@@ -65,6 +68,7 @@ func (m *mirror) replace(name string, entries []*wireEntry) {
 			m.unreported[service] = true
 		}
 	}
+	m.gateways.replace(name, entries)
 	if m.byName[name] = entries; len(entries) == 0 {
 		delete(m.byName, name)
 	}
@@ -112,7 +116,7 @@ func (m *mirror) takeUpdate() (update catalog.Update) {
 			update.Removed = append(update.Removed, serviceName(name))
 		}
 	}
-	m.unreported, update.Problems = nameSet{}, m.problems
+	m.unreported, update.Problems = nameSet{}, slices.Concat(m.problems, m.gateways.problems())
 	return update
 }
 

@@ -1,0 +1,33 @@
+package consul
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+)
+
+// ownGateways has the kind of each name under which one of Consul's own gateways is registered.
+// They are reported since they would stop working if they were pointed at Muster with the sidecars.
+type ownGateways map[string]string
+
+func (g ownGateways) replace(name string, entries []*wireEntry) {
+	delete(g, name)
+	for _, entry := range entries {
+		if kind := entry.Service.Kind; kind != "" && kind != kindConnectProxy {
+			g[name] = max(g[name], kind)
+		}
+	}
+}
+
+func (g ownGateways) problems() (problems []catalog.Problem) {
+	for _, name := range slices.Sorted(maps.Keys(g)) {
+		problems = append(problems, catalog.Problem{
+			Subject: "service " + name,
+			Cause:   fmt.Sprintf("it is registered as kind %s, and Muster serves no such proxy", g[name]),
+			Fix:     "leave its proxies with Consul; a fleet can take the place of an ingress or API gateway",
+		})
+	}
+	return problems
+}
