@@ -25,6 +25,8 @@ type connectMesh struct {
 	server *rig.Server
 	own    *api.ACLToken
 	caFile string
+	// relay is where Muster reaches Consul.
+	relay string
 	// secrets are all the tokens that were made.
 	secrets []string
 }
@@ -34,7 +36,7 @@ gateways:
   - name: edge
     default: true
     mesh_name: entrance
-    credentials: {consul_write: ["service:entrance"]}
+    credentials: {consul_write: ["key:muster/gateways/edge"]}
     listeners: [{name: web, address: %q}]
 `
 
@@ -43,9 +45,9 @@ func startConnectMesh(t *testing.T, gateway edge) *connectMesh {
 	certificates := rig.NewCertificates(t)
 	m := &connectMesh{Consul: rig.StartConsul(t, rig.ConsulOptions{ACL: true}), caFile: certificates.CAFile}
 	m.own = m.NewToken(t, "muster", readServices+readNodes)
-	m.secrets = []string{m.own.SecretID}
+	m.secrets, m.relay = []string{m.own.SecretID}, withPermissions(t, m.Addr)
 	m.server = rig.Serve(t, "--config", rig.WriteFile(t, "muster.yaml", fmt.Sprintf(connectMeshConfig, gateway)),
-		"--consul", withPermissions(t, m.Addr), "--consul-token-file", rig.WriteFile(t, "token", m.own.SecretID),
+		"--consul", m.relay, "--consul-token-file", rig.WriteFile(t, "token", m.own.SecretID),
 		"--tls-cert", certificates.CertFile, "--tls-key", certificates.KeyFile, "--verbosity", "debug")
 	return m
 }
@@ -54,10 +56,11 @@ func startConnectMesh(t *testing.T, gateway edge) *connectMesh {
 // would list one with those permissions.
 func withPermissions(t *testing.T, consul string) (address string) {
 	t.Helper()
-	relay := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: consul})
-	relay.ErrorLog = log.New(io.Discard, "", 0)
-	relay.Transport = &http.Transport{DisableCompression: true}
-	relay.Director = func(r *http.Request) { r.URL.Scheme, r.URL.Host = "http", consul; r.Header.Del("Accept-Encoding") }
+	relay := &httputil.ReverseProxy{ErrorLog: log.New(io.Discard, "", 0), Transport: &http.Transport{DisableCompression: true}}
+	relay.Rewrite = func(r *httputil.ProxyRequest) {
+		r.SetURL(&url.URL{Scheme: "http", Host: consul})
+		r.Out.Header.Del("Accept-Encoding")
+	}
 	relay.ModifyResponse = func(response *http.Response) error {
 		if response.Request.URL.Path != "/v1/connect/intentions" || response.StatusCode != http.StatusOK {
 			return nil

@@ -14,6 +14,8 @@ import (
 	"github.com/muster/muster/e2e/internal/rig"
 )
 
+const needsJWT = `[{"Action":"allow","HTTP":{"PathPrefix":"/"},"JWT":{"Providers":[{"Name":"issuer"}]}}]`
+
 func expectRefused(t *testing.T, who string, request rig.Request) {
 	t.Helper()
 	if response, err := request.Try(); err == nil {
@@ -105,7 +107,8 @@ func TestConnectMesh(t *testing.T) {
 	})
 
 	t.Run("a gateway", func(t *testing.T) {
-		m.server.RunEnvoy(t, rig.StateOfTheWorld, "--gateway", "edge", "--xds-ca", m.caFile, "--token-file", rig.WriteFile(t, "token", m.tokenFor(t, "entrance")))
+		token := m.tokenFor(t, "entrance", `key "muster/gateways/edge" { policy = "write" }`)
+		m.server.RunEnvoy(t, rig.StateOfTheWorld, "--gateway", "edge", "--xds-ca", m.caFile, "--token-file", rig.WriteFile(t, "token", token))
 		gateway.request("api.test", "/").AwaitStatus(t, http.StatusForbidden)
 		m.intend(t, "entrance", "api", "allow")
 		gateway.request("api.test", "/").AwaitBackends(t, "api-1")
@@ -134,6 +137,21 @@ func TestConnectMesh(t *testing.T) {
 
 	t.Run("root rotation", func(t *testing.T) { testRootRotation(t, m, db, web, to("db")) })
 
+	t.Run("what cannot move", func(t *testing.T) {
+		far := calling(api.Upstream{DestinationName: "db", Datacenter: "dc2", LocalBindPort: rig.FreePort(t), MeshGateway: api.MeshGatewayConfig{Mode: api.MeshGatewayModeLocal}})
+		m.Register(t, withSidecar("far", rig.StartBackend(t, "far-1"), rig.FreePort(t), far))
+		m.Register(t, api.AgentServiceRegistration{Kind: api.ServiceKindMeshGateway, Name: "crossing", Port: rig.FreePort(t)})
+		m.intend(t, "signed", "api", needsJWT)
+		m.server.AwaitProblem(t, "far-1", "upstream db needs")
+		m.server.AwaitProblem(t, "crossing", "mesh-gateway")
+		result := rig.Muster("check", "--consul", m.relay).With("CONSUL_HTTP_TOKEN=" + m.own.SecretID).Run(t)
+		for _, want := range []string{"upstream db needs", "mesh-gateway", "intention signed => api"} {
+			if result.Code != 1 || !strings.Contains(result.Stdout, want) {
+				t.Errorf("muster check lacks %q: %+v", want, result)
+			}
+		}
+	})
+
 	shown := m.server.Output() + m.server.Ask(t, "status", "--json") + m.server.Ask(t, "render", "--sidecar-for", "web-1") +
 		rig.Request{To: m.server.AdminAddr, Path: "/metrics"}.Expect(t, http.StatusOK).Body
 	if slices.ContainsFunc(append(m.secrets, "PRIVATE KEY"), func(secret string) bool { return strings.Contains(shown, secret) }) {
@@ -147,7 +165,7 @@ func testPermissions(t *testing.T, m *connectMesh, sidecar dropInSidecar) {
 {"Action":"allow","HTTP":{"PathPrefix":"/v1/","Methods":["GET","HEAD"]}},
 {"Action":"allow","HTTP":{"PathRegex":"/item/[0-9]+","Header":[{"Name":"X-Team","Prefix":"blue","IgnoreCase":true}]}},
 {"Action":"allow","HTTP":{"PathExact":"/tier","Header":[{"Name":"X-Tier","Exact":"free","Invert":true}]}}]`)
-	m.intend(t, "signed", "api", `[{"Action":"allow","HTTP":{"PathPrefix":"/"},"JWT":{"Providers":[{"Name":"issuer"}]}}]`)
+	m.intend(t, "signed", "api", needsJWT)
 	m.server.AwaitProblem(t, "intention signed => api", "JWT")
 	request := sidecar.dial(t, m.leaf(t, "reader"))
 	request.Path = "/v1/x"
