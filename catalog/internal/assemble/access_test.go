@@ -30,6 +30,7 @@ func TestADefaultRouteDoesNotLeadPastAccessRules(t *testing.T) {
 	}{
 		{"host=a.test", "", []string{"a.test/", "api/"}},
 		{"host=a.test" + officeOnly, "", []string{"a.test/"}},
+		{"host=no/host" + officeOnly, "", nil},
 		{"host=a.test" + officeOnly, "traefik.http.routers.b.rule=Host(`b.test`)", []string{"a.test/", "b.test/"}},
 	} {
 		service := serviceOf("a 10.0.0.1 80 " + c.native)

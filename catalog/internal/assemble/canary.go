@@ -43,8 +43,3 @@ func overlap(canary, stable routing.Placement, a, b routing.Rule) bool {
 }
 
 func (m member) hasRoutes() bool { return len(m.settings.Routes)+len(m.settings.TCPRoutes) > 0 }
-
-func (m member) hasAccessRules() bool {
-	return slices.ContainsFunc(m.settings.Routes, func(r routing.Route) bool { return mayGuard(r.Steps) }) ||
-		slices.ContainsFunc(m.settings.TCPRoutes, func(r routing.TCPRoute) bool { return mayGuard(r.Steps) })
-}

@@ -21,7 +21,7 @@ type Fleet struct {
 
 // readDialects adds what the tags of other tools ask of each fleet that reads them.
 func (a *assembly) readDialects() {
-	guarded := slices.ContainsFunc(a.electorate(), member.hasAccessRules)
+	guarded := slices.ContainsFunc(a.electorate(), func(m member) bool { return m.settings.Guarded })
 	for _, f := range a.Fleets {
 		if !slices.Contains(f.Namespaces, a.Service.Name.Namespace) {
 			continue
@@ -58,7 +58,7 @@ type dialectReading struct {
 	fleet    string
 	parser   dialect.Parser
 	readings map[subjectKey]*dialect.Reading
-	// guarded says that a route of the native tags has access rules.
+	// guarded says that the native tags have access rules.
 	guarded bool
 }
 

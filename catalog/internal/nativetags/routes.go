@@ -54,6 +54,7 @@ func (r routeDrafts) finish(settings *Settings, namespace string) {
 				d.tags = append(d.tags, shared)
 			}
 		}
+		settings.Guarded = settings.Guarded || d.guard() != ""
 		if whole := d.finish(namespace); !whole && d.guard() != "" {
 			lostGuard = d.guard()
 		}

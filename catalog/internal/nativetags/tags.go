@@ -47,6 +47,8 @@ type Settings struct {
 	Upstreams   []catalog.Upstream
 	Routes      []routing.Route
 	TCPRoutes   []routing.TCPRoute
+	// Guarded says that a tag limits access to a route, whether or not that is served.
+	Guarded bool
 	// RoutedBy names the other services whose routes may lead to this one.
 	RoutedBy []string
 	Mistakes []Mistake
