@@ -1,6 +1,8 @@
 package translate
 
 import (
+	"time"
+
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
@@ -39,6 +41,15 @@ func healthCheck(check routing.Check, http2 bool) *corev3.HealthCheck {
 		result.HealthChecker = &corev3.HealthCheck_HttpHealthCheck_{HttpHealthCheck: request}
 	}
 	return result
+}
+
+// recheckSoon is for Envoy 1.37, which makes and fails the first check before a cluster's secrets
+// have come. It then takes no update of any cluster until the second.
+func (c Cluster) recheckSoon(check *corev3.HealthCheck) {
+	const longestWait = 5 * time.Second
+	if len(c.secrets()) > 0 && c.Check.Interval > longestWait {
+		check.NoTrafficInterval, check.NoTrafficHealthyInterval = durationpb.New(longestWait), check.GetInterval()
+	}
 }
 
 func httpCheck(check routing.Check) *corev3.HealthCheck_HttpHealthCheck {

@@ -99,6 +99,7 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 	if c.Check.Type != "" {
 		cluster.HealthChecks = []*corev3.HealthCheck{healthCheck(c.Check, isHTTP2(c.Protocol))}
 		c.checkApart(cluster)
+		c.recheckSoon(cluster.GetHealthChecks()[0])
 		// Envoy would otherwise go on using an instance that has left, for as long as it passes.
 		cluster.IgnoreHealthOnHostRemoval = true
 	}

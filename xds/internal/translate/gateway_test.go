@@ -6,6 +6,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/fleet"
@@ -182,6 +185,19 @@ func TestATCPRouteThatCannotBeEncodedHarmsOnlyItself(t *testing.T) {
 		onPort("good", routing.Always())).GatewayListeners[1].Streams
 	if len(streams) != 2 || len(streams[0].To) != 0 || len(streams[1].To) != 1 {
 		t.Errorf("the streams are %+v", streams)
+	}
+}
+
+func TestAClusterWithSecretsIsCheckedAgainSoon(t *testing.T) {
+	encoded, err := Cluster{Name: "a", Upstream: routing.Upstream{
+		TLS: routing.UpstreamTLS{Enabled: true}, Check: routing.Check{Type: routing.TCPCheck, Interval: time.Hour, Timeout: time.Second},
+	}}.Encode()
+	var cluster clusterv3.Cluster
+	if err != nil || encoded.Body.UnmarshalTo(&cluster) != nil {
+		t.Fatal(err)
+	}
+	if check := cluster.GetHealthChecks()[0]; check.GetNoTrafficInterval().AsDuration() != 5*time.Second || check.GetNoTrafficHealthyInterval().AsDuration() != time.Hour {
+		t.Errorf("the check is %v", check)
 	}
 }
 
