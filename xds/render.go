@@ -14,6 +14,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
 )
 
 // Resources is everything that one proxy is sent, each list sorted by name.
@@ -21,7 +22,8 @@ type Resources struct {
 	Clusters  []*clusterv3.Cluster
 	Endpoints []*endpointv3.ClusterLoadAssignment
 	Listeners []*listenerv3.Listener
-	Routes    []*routev3.RouteConfiguration
+	// Routes have a stand-in for each password hash.
+	Routes []*routev3.RouteConfiguration
 	// Secrets name the server's files in place of their content. Those of the mesh are left out.
 	Secrets []*tlsv3.Secret
 	// Extensions are the rules on who may call.
@@ -40,13 +42,17 @@ func (s *Server) Render(identity catalog.ProxyIdentity) (*Resources, error) {
 		return nil, err
 	}
 	var r Resources
-	return &r, errors.Join(
+	err = errors.Join(
 		decode(sets[resource.Cluster], &r.Clusters),
 		decode(sets[resource.Endpoints], &r.Endpoints),
 		decode(sets[resource.Listener], &r.Listeners),
 		decode(sets[resource.RouteTable], &r.Routes),
 		decode(sets[resource.Secret], &r.Secrets),
 		decode(sets[resource.Extension], &r.Extensions))
+	for _, table := range r.Routes {
+		err = errors.Join(err, translate.HidePasswords(table))
+	}
+	return &r, err
 }
 
 func decode[M any, P interface {

@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/routing"
 )
 
@@ -54,6 +56,28 @@ func passwords(auth routing.BasicAuth) *basicauthv3.BasicAuthPerRoute {
 		file.WriteString(user.Name + ":{SHA}" + user.SHA1 + "\n")
 	}
 	return &basicauthv3.BasicAuthPerRoute{Users: inline(file.String())}
+}
+
+// hiddenDigest has the length that Envoy demands, and is the digest of no password.
+const hiddenDigest = "----hidden-by-the-server----"
+
+var passwordDigest = regexp.MustCompile(`(?m):\{SHA\}.*$`)
+
+// HidePasswords replaces the digests in a table. They have no salt, so one that is seen is soon guessed.
+func HidePasswords(table *routev3.RouteConfiguration) (err error) {
+	for _, host := range table.GetVirtualHosts() {
+		for _, route := range host.GetRoutes() {
+			var auth basicauthv3.BasicAuthPerRoute
+			if route.GetTypedPerFilterConfig()[basicAuthFilter].UnmarshalTo(&auth) != nil || auth.GetUsers().GetInlineString() == "" {
+				continue
+			}
+			auth.Users = inline(passwordDigest.ReplaceAllString(auth.GetUsers().GetInlineString(), ":{SHA}"+hiddenDigest))
+			if route.TypedPerFilterConfig[basicAuthFilter], err = envoyconf.Pack(&auth); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func forwardAuthSettings(auth routing.ForwardAuth, cluster string) *luav3.LuaPerRoute {
