@@ -5,16 +5,14 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
-	"log"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/muster/muster/e2e/internal/rig"
 )
@@ -22,7 +20,7 @@ import (
 const (
 	annsHash     = "ann:{SHA}W6ph5Mm5Pz8GgiULbPgzG37mj9g="
 	annsPassword = "Authorization: Basic YW5uOnBhc3N3b3Jk"
-	// cutOff is the status of a connection that ends with no answer.
+	// cutOff is the status of a connection that is refused, or ends with no answer.
 	cutOff = -1
 )
 
@@ -39,49 +37,40 @@ type exchange struct {
 	has string
 }
 
-func (e exchange) roundTrip(ctx context.Context) (*http.Response, error) {
+func (e exchange) request() rig.Request {
 	method, url, found := strings.Cut(e.url, " ")
 	if !found {
 		method, url = http.MethodGet, e.url
 	}
-	if !strings.HasPrefix(url, "https://") {
-		url = "http://" + url
-	}
-	request, err := http.NewRequestWithContext(ctx, method, url, nil)
-	if err != nil {
-		return nil, err
+	url, secure := strings.CutPrefix(url, "https://")
+	host, path, _ := strings.Cut(url, "/")
+	request := rig.Request{To: e.to, Method: method, Host: host, Path: "/" + path, Header: http.Header{}}
+	if secure {
+		request.TLS = &tls.Config{InsecureSkipVerify: true}
 	}
 	for line := range strings.SplitSeq(e.send, "|") {
 		if name, value, found := strings.Cut(line, ": "); found {
 			request.Header.Set(name, value)
 		}
 	}
-	return (&http.Transport{
-		DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
-		DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, network, e.to)
-		},
-	}).RoundTrip(request)
+	return request
 }
 
 func (e exchange) try(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	response, err := e.roundTrip(ctx)
+	response, err := e.request().TryWithin(ctx)
 	if err != nil {
-		if e.status == cutOff && ctx.Err() == nil {
+		if e.status == cutOff && !errors.Is(err, context.DeadlineExceeded) {
 			return nil
 		}
 		return err
 	}
-	_ = response.Body.Close()
 	differs := func(line string) bool {
 		name, value, _ := strings.Cut(line, ":")
 		return response.Header.Get(name) != strings.TrimSpace(value)
 	}
-	if response.StatusCode != cmp.Or(e.status, http.StatusOK) || response.Header.Get(rig.BackendHeader) != e.backend ||
+	if response.Status != cmp.Or(e.status, http.StatusOK) || response.Backend() != e.backend ||
 		e.target != "" && response.Header.Get(rig.TargetHeader) != e.target || slices.ContainsFunc(strings.Split(e.has, "|"), differs) {
-		return fmt.Errorf("the answer is %d with %v", response.StatusCode, response.Header)
+		return fmt.Errorf("the answer is %d with %v", response.Status, response.Header)
 	}
 	return nil
 }
@@ -96,40 +85,15 @@ func expectExchanges(t *testing.T, gateway edge, exchanges []exchange) {
 	}
 }
 
-// startMirror starts a backend that returns each header of a request as Saw-NAME, over TLS if it
-// is given certificates. Under /auth it admits only the header "Token: good".
-func startMirror(t *testing.T, name string, certificates *rig.Certificates) *rig.Backend {
-	t.Helper()
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		for key, values := range r.Header {
-			w.Header()["Saw-"+key] = values
-		}
-		for key, value := range map[string]string{rig.BackendHeader: name, rig.TargetHeader: r.RequestURI, rig.ProtocolHeader: r.Proto, "Saw-Host": r.Host} {
-			w.Header().Set(key, value)
-		}
-		if r.TLS != nil {
-			w.Header().Set("Saw-Server-Name", r.TLS.ServerName)
-		}
-		if r.URL.Path == "/auth" && r.Header.Get("Token") != "good" {
-			w.WriteHeader(http.StatusUnauthorized)
-		}
-	}))
-	// Some cases have Envoy break off the handshake.
-	server.Config.ErrorLog = log.New(io.Discard, "", 0)
-	t.Cleanup(server.Close)
-	if certificates == nil {
-		server.Start()
-	} else {
-		pair, err := tls.LoadX509KeyPair(certificates.CertFile, certificates.KeyFile)
-		rig.Check(t, err)
-		server.TLS, server.EnableHTTP2 = &tls.Config{Certificates: []tls.Certificate{pair}, NextProtos: []string{"h2", "http/1.1"}}, true
-		server.StartTLS()
-	}
-	address := server.Listener.Addr().String()
-	return &rig.Backend{Name: name, Address: address, IP: "127.0.0.1", Port: rig.Port(address)}
-}
+// The starts of a PROXY header from 127.0.0.1, and the number of bytes that follow in version 2.
+const (
+	proxyV1     = "PROXY TCP4 127.0.0.1 "
+	proxyV2     = "\r\n\r\n\x00\r\nQUIT\n\x21\x11\x00\x0c\x7f\x00\x00\x01"
+	proxyV2Rest = 8
+)
 
 // startProxiedBackend answers one HTTP request on each connection, if the PROXY protocol came first.
+// It tells the version in the header Proxy-Version.
 func startProxiedBackend(t *testing.T, name string) *rig.Backend {
 	t.Helper()
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
@@ -138,9 +102,16 @@ func startProxiedBackend(t *testing.T, name string) *rig.Backend {
 	go func() {
 		for connection, err := listener.Accept(); err == nil; connection, err = listener.Accept() {
 			reader := bufio.NewReader(connection)
-			line, _ := reader.ReadString('\n')
-			if _, err := http.ReadRequest(reader); err == nil && strings.HasPrefix(line, "PROXY TCP4 127.0.0.1 ") {
-				_, _ = io.WriteString(connection, "HTTP/1.0 200 OK\r\n"+rig.BackendHeader+": "+name+"\r\n\r\n")
+			var version string
+			if start, _ := reader.Peek(len(proxyV1)); string(start) == proxyV1 {
+				version = "1"
+				_, _ = reader.ReadString('\n')
+			} else if strings.HasPrefix(string(start), proxyV2) {
+				version = "2"
+				_, _ = reader.Discard(len(proxyV2) + proxyV2Rest)
+			}
+			if _, err := http.ReadRequest(reader); err == nil && version != "" {
+				_, _ = io.WriteString(connection, "HTTP/1.0 200 OK\r\nProxy-Version: "+version+"\r\n"+rig.BackendHeader+": "+name+"\r\n\r\n")
 			}
 			_ = connection.Close()
 		}

@@ -39,7 +39,7 @@ func TestFabioTags(t *testing.T) {
 		return b
 	}
 	mirror := func(name string, sources ...string) *rig.Backend {
-		return register(name, startMirror(t, name, nil), sources...)
+		return register(name, rig.StartBackend(t, name), sources...)
 	}
 	tcp := func(port int, options string) string { return fmt.Sprintf(":%d proto=tcp %s", port, options) }
 
@@ -54,7 +54,7 @@ func TestFabioTags(t *testing.T) {
 		"o.test/torn allow=ip:127.0.0.1 deny=ip:192.0.2.1", "o.test/staff auth=staff", "o.test/nobody auth=missing")
 	mirror("redirects", "r.test/fixed redirect=303,https://b.test", "r.test/path redirect=301,https://b.test$path", "r.test/cut redirect=302,https://$host/new/$path strip=/cut",
 		"r.test/guarded redirect=301,https://b.test allow=ip:192.0.2.1", "up.test:80/ redirect=308,https://$host$path")
-	register("tls", startMirror(t, "tls", certificates), "tls.test/ proto=https", "t.test/named proto=https host=inner.test", "t.test/wrong proto=https",
+	register("tls", rig.StartTLSBackend(t, "tls", certificates), "tls.test/ proto=https", "t.test/named proto=https host=inner.test", "t.test/wrong proto=https",
 		"t.test/skip proto=https tlsskipverify=true", "t.test/grpcs proto=grpcs tlsskipverify=true", "pass.test/ proto=tcp")
 	register("grpc", rig.StartBackend(t, "grpc"), "/grpc.health.v1.Health/ proto=grpc")
 	mirror("tcp", tcp(rig.Port(db), ""), tcp(own, ""), tcp(near, "allow=ip:127.0.0.1"), tcp(far, "deny=ip:127.0.0.1"))
@@ -62,13 +62,13 @@ func TestFabioTags(t *testing.T) {
 
 	mirror("blue", "pool.test/", "split.test/", "scaled.test/ weight=3", "mixed.test/")
 	green := mirror("green", "pool.test", "split.test/ weight=0.2", "scaled.test/ weight=1", "mixed.test/ allow=ip:192.0.2.1")
-	register("rollout", startMirror(t, "open-1", nil), "rollout.test/")
-	register("rollout", startMirror(t, "open-2", nil), "rollout.test/")
-	register("rollout", startMirror(t, "guarded", nil), "rollout.test/ auth=staff")
-	unchecked := rig.Registration("unchecked", startMirror(t, "unchecked", nil), "urlprefix-pool.test/")
+	register("rollout", rig.StartBackend(t, "open-1"), "rollout.test/")
+	register("rollout", rig.StartBackend(t, "open-2"), "rollout.test/")
+	register("rollout", rig.StartBackend(t, "guarded"), "rollout.test/ auth=staff")
+	unchecked := rig.Registration("unchecked", rig.StartBackend(t, "unchecked"), "urlprefix-pool.test/")
 	unchecked.Check = nil
 	consul.Register(t, unchecked)
-	onNode := rig.Registration("on-node", startMirror(t, "on-node", nil), "urlprefix-node.test/")
+	onNode := rig.Registration("on-node", rig.StartBackend(t, "on-node"), "urlprefix-node.test/")
 	onNode.Address = ""
 	consul.Register(t, onNode)
 
@@ -129,11 +129,11 @@ func TestFabioTags(t *testing.T) {
 		{to: behind, url: "up.test/x", send: "X-Forwarded-Proto: https", backend: "exact"},
 
 		{url: "tls.test", backend: "tls"},
-		{url: "t.test/named", backend: "tls", has: "Saw-Server-Name: inner.test"},
+		{url: "t.test/named", backend: "tls", has: "X-Server-Name: inner.test"},
 		{url: "t.test/wrong", status: 503},
 		{url: "t.test/skip", backend: "tls"},
 		{url: "t.test/grpcs", backend: "tls", has: rig.ProtocolHeader + ": HTTP/2.0"},
-		{to: secure, url: "https://pass.test", backend: "tls", has: "Saw-Server-Name: pass.test|Saw-X-Forwarded-For"},
+		{to: secure, url: "https://pass.test", backend: "tls", has: "X-Server-Name: pass.test|Saw-X-Forwarded-For"},
 		{to: sni, url: "https://pass.test", backend: "tls"},
 		{to: sni, url: "https://other.test", status: cutOff},
 		{to: db, url: "any.test", backend: "tcp"},

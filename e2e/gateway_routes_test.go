@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -90,22 +91,27 @@ func routedCatalog(backends map[string]*rig.Backend, ports map[string]int) strin
 		{"headers", "a", `request_headers.set.X-From={client_ip}:100%{x} request_headers.remove=X-Drop middlewares=marked
 			response_headers.set.X-By=tag response_headers.remove=Saw-User-Agent rewrite_host=inner.test`},
 		{"addressed", "a", "rewrite_host_to_address=true"},
-		{"modern", "h2", "upstream_protocol=http2"},
+		{"modern", "a", "upstream_protocol=http2"},
 		{"cors", "a", "cors.origins=https://app.test cors.methods=GET,PUT cors.max_age=1m cors.credentials=true basic_auth.users=" + annsHash},
+		{"origins", "a", `cors.origin_regex=^https://[a-z]+\.app\.test$`},
 		{"zipped", "slow", "compress=true"},
 		{"hasty", "slow", "timeout=50ms route.idle.host=idle.test route.idle.idle_timeout=50ms"},
 		{"office", "a", "ip_allow=192.0.2.0/24,127.0.0.1 ip_deny=192.0.2.7"},
 		{"closed", "a", "ip_allow=192.0.2.0/24"},
 		{"staff", "a", "basic_auth.users=" + annsHash + " basic_auth.user_header=X-User"},
 		{"asking", "a", "forward_auth.service=consenting forward_auth.path=/auth forward_auth.response_headers=Saw-X-Forwarded-Uri"},
+		{"wary", "a", "forward_auth.service=guard forward_auth.path=/auth forward_auth.tls=true forward_auth.host=inner.test forward_auth.request_headers=Token"},
+		{"guard", "secure", "routed_by=wary"},
 		{"limited", "a", "rate_limit.requests=1 rate_limit.per=1h rate_limit.per_header=Key"},
 		{"metered", "a", "rate_limit.requests=1 rate_limit.per=1h rate_limit.per_client=true"},
-		{"consenting", "b", "routed_by=asking,divided"},
+		{"consenting", "b", "routed_by=asking,divided,forked"},
 		{"silent", "b", "tcp_listener=tcp"},
 		{"divided", "a", "split=divided:1,consenting:1"},
+		{"forked", "a", fmt.Sprint("split=forked:1,consenting:1 tcp_port=", ports["split"])},
 		{"retried", "a broken", "retry.attempts=3 retry.statuses=503"},
 		{"ejecting", "a broken", "eject.consecutive=1 eject.for=1h"},
-		{"sticky", "a b", "sticky.cookie=seat"},
+		{"failing", "a broken", "eject.percent=50 eject.for=1s"},
+		{"sticky", "a b", "sticky.cookie=seat sticky.path=/app sticky.domain=sticky.test sticky.max_age=1h sticky.secure=true sticky.same_site=lax"},
 		{"hashed", "a b", "balance=client_ip"},
 		{"narrow", "slow", "max_requests=1"},
 		{"single", "slow", "max_connections=1 timeout=1h route.queued.host=queued.test route.queued.max_connections=1 route.queued.timeout=50ms"},
@@ -114,6 +120,7 @@ func routedCatalog(backends map[string]*rig.Backend, ports map[string]int) strin
 		{"misnamed", "secure", "upstream_tls=true"},
 		{"stranger", "stranger", "upstream_tls=true route.lax.host=lax.test route.lax.upstream_tls=skip_verify"},
 		{"proxied", "proxied", fmt.Sprint("host=proxied.test upstream_proxy_protocol=1 tcp_port=", ports["pp"])},
+		{"binary", "proxied", "upstream_proxy_protocol=2"},
 		{"streams", "a", fmt.Sprintf("tcp_port=%d ip_allow=127.0.0.1 route.x.tcp_port=%d route.x.ip_deny=127.0.0.1", ports["port"], ports["denied"])},
 		{"passed", "stranger", "sni=*.passed.test"},
 		{"ended", "b", "sni=ended.test tcp_tls=terminate"},
@@ -131,13 +138,13 @@ func routedCatalog(backends map[string]*rig.Backend, ports map[string]int) strin
 func TestNativeRoutes(t *testing.T) {
 	t.Parallel()
 	ports := map[string]int{}
-	for _, name := range []string{"http", "https", "behind", "tcp", "file", "port", "denied", "pp"} {
+	for _, name := range []string{"http", "https", "behind", "tcp", "file", "port", "denied", "pp", "split"} {
 		ports[name] = rig.FreePort(t)
 	}
 	certificates, hanging := rig.NewCertificates(t, "verified.test", "inner.test"), make(chan struct{}, 8)
 	backends := map[string]*rig.Backend{
-		"a": startMirror(t, "a", nil), "b": startMirror(t, "b", nil), "h2": rig.StartBackend(t, "h2"), "broken": rig.StartBackend(t, "broken"),
-		"secure": startMirror(t, "secure", certificates), "stranger": startMirror(t, "stranger", rig.NewCertificates(t, "stranger.test")),
+		"a": rig.StartBackend(t, "a"), "b": rig.StartBackend(t, "b"), "broken": rig.StartBackend(t, "broken"),
+		"secure": rig.StartTLSBackend(t, "secure", certificates), "stranger": rig.StartTLSBackend(t, "stranger", rig.NewCertificates(t, "stranger.test")),
 		"proxied": startProxiedBackend(t, "proxied"), "slow": startSlowBackend(t, hanging),
 	}
 	backends["broken"].SetHealthy(false)
@@ -150,8 +157,9 @@ func TestNativeRoutes(t *testing.T) {
 	expectExchanges(t, gateway, routedExchanges(func(name string) string { return rig.Local(ports[name]) }))
 	expectExchanges(t, gateway, []exchange{
 		{url: "addressed.test/", backend: "a", has: "Saw-Host: " + backends["a"].Address},
-		{url: "modern.test/", backend: "h2", has: rig.ProtocolHeader + ": HTTP/2.0"},
+		{url: "modern.test/", backend: "a", has: rig.ProtocolHeader + ": HTTP/2.0"},
 	})
+	local(ports["split"]).AwaitBackends(t, "a", "b")
 	t.Run("choice of instance", func(t *testing.T) { expectChoicesOfInstance(t, gateway) })
 	t.Run("limits", func(t *testing.T) { expectLimits(t, gateway, hanging) })
 
@@ -164,6 +172,9 @@ func TestNativeRoutes(t *testing.T) {
 	}
 	if said := server.Ask(t, "status") + server.Output(); strings.Contains(said, "{SHA}") || strings.Contains(said, "ann:secret") {
 		t.Errorf("a password shows in:\n%s", said)
+	}
+	if rendered := server.Ask(t, "render", "--gateway", "edge"); !strings.Contains(rendered, "ann:{SHA}") || strings.Contains(rendered, annsHash) {
+		t.Error("render does not show a user without the hash")
 	}
 }
 
@@ -211,6 +222,8 @@ func routedExchanges(at func(port string) string) []exchange {
 		{url: "OPTIONS cors.test/", send: "Origin: https://app.test|Access-Control-Request-Method: PUT", has: "Access-Control-Allow-Methods: GET,PUT|Access-Control-Max-Age: 60"},
 		{url: "cors.test/", send: "Origin: https://app.test|" + annsPassword, backend: "a", has: "Access-Control-Allow-Origin: https://app.test|Access-Control-Allow-Credentials: true"},
 		{url: "cors.test/", send: "Origin: https://other.test|" + annsPassword, backend: "a", has: "Access-Control-Allow-Origin:"},
+		{url: "origins.test/", send: "Origin: https://a.app.test", backend: "a", has: "Access-Control-Allow-Origin: https://a.app.test"},
+		{url: "origins.test/", send: "Origin: https://a.app.test.other", backend: "a", has: "Access-Control-Allow-Origin:"},
 		{url: "zipped.test/big", send: "Accept-Encoding: gzip", backend: "slow", has: "Content-Encoding: gzip"},
 
 		// Access.
@@ -223,6 +236,8 @@ func routedExchanges(at func(port string) string) []exchange {
 		{url: "staff.test/", send: "X-User: bob|" + annsPassword, backend: "a", has: "Saw-X-User: ann|Saw-Authorization:"},
 		{url: "asking.test/x", status: 401, backend: "b", target: "/auth"},
 		{url: "asking.test/x", send: "Token: good|Saw-X-Forwarded-Uri: bob", backend: "a", has: "Saw-Saw-X-Forwarded-Uri: /x"},
+		{url: "wary.test/", send: "Token: bad|Other: 1", status: 401, backend: "secure", has: "Saw-Token: bad|Saw-Other:|X-Server-Name: inner.test"},
+		{url: "wary.test/", send: "Token: good|Other: 1", backend: "a", has: "Saw-Other: 1"},
 		{url: "limited.test/", send: "Key: 1", backend: "a"},
 		{url: "limited.test/", send: "Key: 1", status: 429},
 		{url: "limited.test/", send: "Key: 2", backend: "a"},
@@ -241,7 +256,8 @@ func routedExchanges(at func(port string) string) []exchange {
 		{url: "misnamed.test/", status: 503},
 		{url: "stranger.test/", status: 503},
 		{url: "lax.test/", backend: "stranger"},
-		{url: "proxied.test/", backend: "proxied"},
+		{url: "proxied.test/", backend: "proxied", has: "Proxy-Version: 1"},
+		{url: "binary.test/", backend: "proxied", has: "Proxy-Version: 2"},
 
 		// TCP.
 		{to: at("port"), url: "any/", backend: "a", has: "Saw-X-Forwarded-For:"},
@@ -266,12 +282,22 @@ func expectChoicesOfInstance(t *testing.T, gateway edge) {
 		gateway.request(host, "/").AwaitBackends(t, "a", "b")
 	}
 	gateway.request("ejecting.test", "/health").AwaitBackends(t, "a")
+	rig.Await(t, "an ejection by percentage", func() error {
+		// A run that ended at its first failure might not send the ten that an instance is judged by.
+		var failures []error
+		for range 20 {
+			failures = append(failures, exchange{to: string(gateway), url: "failing.test/health", backend: "a"}.try(t.Context()))
+		}
+		return errors.Join(failures...)
+	})
 
-	sticky := gateway.request("sticky.test", "/")
+	sticky := gateway.request("sticky.test", "/app")
 	first := sticky.Expect(t, http.StatusOK)
-	cookie, _, _ := strings.Cut(first.Header.Get("Set-Cookie"), ";")
-	if sticky.Header = (http.Header{"Cookie": {cookie}}); !strings.HasPrefix(cookie, "seat=") {
-		t.Errorf("the cookie is %q", cookie)
+	cookie, err := http.ParseSetCookie(first.Header.Get("Set-Cookie"))
+	rig.Check(t, err)
+	sticky.Header = http.Header{"Cookie": {"seat=" + cookie.Value}}
+	if cookie.Value, cookie.Quoted = "", false; cookie.String() != "seat=; Path=/app; Domain=sticky.test; Max-Age=3600; HttpOnly; Secure; SameSite=Lax" {
+		t.Errorf("the cookie is %q", cookie.Raw)
 	}
 	hashed := gateway.request("hashed.test", "/")
 	for _, c := range []struct {

@@ -29,7 +29,7 @@ func TestHAProxyConsulInBothModes(t *testing.T) {
 	t.Parallel()
 	const domain = ".haproxy.service.consul"
 	consul, certificates := rig.StartConsul(t, rig.ConsulOptions{}), rig.NewCertificates(t, "api"+domain)
-	consul.Register(t, api.AgentServiceRegistration{Name: "api", Address: "127.0.0.1", Port: startHAProxyApp(t, "api")})
+	consul.Register(t, api.AgentServiceRegistration{Name: "api", Address: "127.0.0.1", Port: rig.StartBackend(t, "api").Port})
 	healthy, sick := rig.StartBackend(t, "healthy"), rig.StartBackend(t, "sick")
 	consul.RegisterBackend(t, "pair", healthy)
 	consul.RegisterBackend(t, "pair", sick)
@@ -42,12 +42,12 @@ func TestHAProxyConsulInBothModes(t *testing.T) {
 		rig.Check(t, err)
 	}
 	const task = `{"appId": %q, "host": "127.0.0.1", "ports": [%d, %d], "taskStatus": %q}`
-	shop, admin, db, idle, staging := rig.FreePort(t), rig.FreePort(t), rig.FreePort(t), rig.FreePort(t), startHAProxyApp(t, "staging")
+	shop, admin, db, idle, staging := rig.FreePort(t), rig.FreePort(t), rig.FreePort(t), rig.FreePort(t), rig.StartBackend(t, "staging").Port
 	put("shop-web", `{"id": "/shop/web", "ports": [%d, %d], "labels": {"HAPROXY_HTTP": "true", "HTTP_PORT_IDX_1_NAME": "admin"}}`, shop, admin)
-	put("shop-web/tasks/a", task, "/shop/web", startHAProxyApp(t, "shop"), startHAProxyApp(t, "admin"), "TASK_RUNNING")
+	put("shop-web/tasks/a", task, "/shop/web", rig.StartBackend(t, "shop").Port, rig.StartBackend(t, "admin").Port, "TASK_RUNNING")
 	put("shop-web/tasks/b", task, "/shop/web", staging, staging, "TASK_STAGING")
 	put("db", `{"id": "/db", "ports": [%d], "labels": {"HTTP_PORT_IDX_0_NAME": "db"}}`, db)
-	put("db/tasks/a", task, "/db", startHAProxyApp(t, "db"), staging, "")
+	put("db/tasks/a", task, "/db", rig.StartBackend(t, "db").Port, staging, "")
 	put("idle", `{"id": "/idle", "ports": [%d], "labels": {"HAPROXY_HTTP": "true", "HTTP_PORT_IDX_0_NAME": "idle"}}`, idle)
 
 	web, forced, secure, labelled := newEdge(t), string(newEdge(t)), string(newEdge(t)), rig.Address("127.0.0.2", rig.FreePort(t))
@@ -56,30 +56,30 @@ func TestHAProxyConsulInBothModes(t *testing.T) {
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
 	server.RunEnvoy(t, rig.StateOfTheWorld, "--gateway", "labelled")
 
-	const anyHost, asTCP = "http://any.test/", "Got-X-Forwarded-For: "
+	const anyHost, asTCP = "any.test/", "Saw-X-Forwarded-For: "
 	plain := string(web)
-	expectHAProxyCases(t, certificates, []haproxyCase{
-		{to: plain, url: "http://api" + domain, backend: "api", headers: []string{"Got-X-Forwarded-For: 127.0.0.1", "Got-X-Forwarded-Proto: http"}},
-		{to: plain, url: "http://API" + domain + ":8080/a", backend: "api"},
-		{to: plain, url: "http://api" + domain + ".test", status: 404},
-		{to: plain, url: "http://private" + domain, status: 404},
-		{to: secure, url: "https://api" + domain, backend: "api", headers: []string{"Got-X-Forwarded-Proto: https"}},
-		{to: forced, url: "http://api" + domain + "/a", status: 301, headers: []string{fmt.Sprintf("Location: https://api%s:%d/a", domain, rig.Port(secure))}},
+	expectExchanges(t, "", []exchange{
+		{to: plain, url: "api" + domain, backend: "api", has: "Saw-X-Forwarded-For: 127.0.0.1|Saw-X-Forwarded-Proto: http"},
+		{to: plain, url: "API" + domain + ":8080/a", backend: "api"},
+		{to: plain, url: "api" + domain + ".test", status: 404},
+		{to: plain, url: "private" + domain, status: 404},
+		{to: secure, url: "https://api" + domain, backend: "api", has: "Saw-X-Forwarded-Proto: https"},
+		{to: forced, url: "api" + domain + "/a", status: 301, has: fmt.Sprintf("Location: https://api%s:%d/a", domain, rig.Port(secure))},
 
-		{to: plain, url: "http://Admin" + domain, backend: "admin"},
-		{to: plain, url: "http://shop-web" + domain, status: 404},
-		{to: plain, url: "http://shop-web-1" + domain, status: 404},
-		{to: plain, url: "http://db" + domain, status: 404},
-		{to: plain, url: "http://idle" + domain, status: 503},
-		{to: rig.Local(shop), url: anyHost, backend: "shop", headers: []string{asTCP}},
-		{to: rig.Local(admin), url: anyHost, backend: "admin", headers: []string{asTCP}},
+		{to: plain, url: "Admin" + domain, backend: "admin"},
+		{to: plain, url: "shop-web" + domain, status: 404},
+		{to: plain, url: "shop-web-1" + domain, status: 404},
+		{to: plain, url: "db" + domain, status: 404},
+		{to: plain, url: "idle" + domain, status: 503},
+		{to: rig.Local(shop), url: anyHost, backend: "shop", has: asTCP},
+		{to: rig.Local(admin), url: anyHost, backend: "admin", has: asTCP},
 		{to: rig.Local(db), url: anyHost, backend: "db"},
-		{to: rig.Local(idle), url: anyHost, status: noAnswer},
+		{to: rig.Local(idle), url: anyHost, status: cutOff},
 
-		{to: labelled, url: "http://api.lb.test", status: 404},
-		{to: labelled, url: "http://admin.lb.test", backend: "admin"},
+		{to: labelled, url: "api.lb.test", status: 404},
+		{to: labelled, url: "admin.lb.test", backend: "admin"},
 		{to: rig.Address("127.0.0.2", shop), url: anyHost, backend: "shop"},
-		{to: rig.Address("127.0.0.2", db), url: anyHost, status: noAnswer},
+		{to: rig.Address("127.0.0.2", db), url: anyHost, status: cutOff},
 	})
 	web.request("pair"+domain, "/").AwaitBackends(t, "healthy")
 	web.request("admin"+domain, "/").AwaitBackends(t, "admin")

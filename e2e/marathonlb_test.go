@@ -1,16 +1,8 @@
 package e2e
 
 import (
-	"cmp"
-	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
-	"net/http/httptest"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -18,85 +10,6 @@ import (
 	"github.com/muster/muster/e2e/internal/rig"
 	"github.com/muster/muster/internal/marathontest"
 )
-
-// startHAProxyApp starts a backend that answers with each request header as Got-NAME, and on a path
-// that ends in /moved with a redirect. It returns its port.
-func startHAProxyApp(t *testing.T, name string) int {
-	t.Helper()
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		for key, values := range r.Header {
-			w.Header()["Got-"+key] = values
-		}
-		w.Header().Set("Got-Host", r.Host)
-		w.Header().Set(rig.BackendHeader, name)
-		if w.Header().Set(rig.TargetHeader, r.RequestURI); strings.HasSuffix(r.URL.Path, "/moved") {
-			http.Redirect(w, r, "/login", http.StatusFound)
-		}
-	}))
-	t.Cleanup(server.Close)
-	return rig.Port(server.Listener.Addr().String())
-}
-
-// haproxyCase is a request, and what must come of it.
-type haproxyCase struct {
-	to, url string
-	// send is one header, as "Name: value".
-	send string
-	// status defaults to 200, and is noAnswer for a connection that is refused or cut.
-	status  int
-	backend string
-	// headers are the response's, as "Name: value". An empty value means that it is absent.
-	headers []string
-}
-
-const noAnswer = -1
-
-func (c haproxyCase) try(ctx context.Context, roots *x509.CertPool) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.url, nil)
-	if err != nil {
-		return err
-	}
-	if name, value, found := strings.Cut(c.send, ": "); found {
-		request.Header.Set(name, value)
-	}
-	response, err := (&http.Transport{
-		DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: roots},
-		DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, network, c.to)
-		},
-	}).RoundTrip(request)
-	if err != nil {
-		if c.status == noAnswer {
-			return nil
-		}
-		return err
-	}
-	_, _ = io.Copy(io.Discard, response.Body)
-	_ = response.Body.Close()
-	differs := func(line string) bool {
-		name, value, _ := strings.Cut(line, ": ")
-		return response.Header.Get(name) != value
-	}
-	if response.StatusCode != cmp.Or(c.status, http.StatusOK) || response.Header.Get(rig.BackendHeader) != c.backend || slices.ContainsFunc(c.headers, differs) {
-		return fmt.Errorf("the answer is %d with %v", response.StatusCode, response.Header)
-	}
-	return nil
-}
-
-func expectHAProxyCases(t *testing.T, certificates *rig.Certificates, cases []haproxyCase) {
-	t.Helper()
-	roots := x509.NewCertPool()
-	if certificates != nil {
-		authority, err := os.ReadFile(certificates.CAFile)
-		rig.Check(t, err)
-		roots.AppendCertsFromPEM(authority)
-	}
-	for _, c := range cases {
-		if err := c.try(t.Context(), roots); err != nil {
-			t.Errorf("%+v: %v", c, err)
-		}
-	}
-}
 
 // lbApps are apps whose tasks run. It knows their service ports as APP:INDEX.
 type lbApps struct {
@@ -114,7 +27,7 @@ func (l *lbApps) add(t *testing.T, id, labels string, backends ...string) *marat
 	}
 	task := marathontest.Task{ID: id + ".1", Host: "127.0.0.1", Health: marathontest.Passing}
 	for i, name := range backends {
-		app.Ports, task.Ports = append(app.Ports, marathontest.Port{ServicePort: rig.FreePort(t)}), append(task.Ports, startHAProxyApp(t, name))
+		app.Ports, task.Ports = append(app.Ports, marathontest.Port{ServicePort: rig.FreePort(t)}), append(task.Ports, rig.StartBackend(t, name).Port)
 		l.ports[fmt.Sprintf("%s:%d", id, i)] = app.Ports[i].ServicePort
 	}
 	app.Tasks = []marathontest.Task{task}
@@ -136,11 +49,7 @@ gateways:
 
 func TestMarathonLBLabels(t *testing.T) {
 	t.Parallel()
-	const (
-		password = "Authorization: Basic YW5uOnBhc3N3b3Jk"
-		user     = "r:ann:{SHA}W6ph5Mm5Pz8GgiULbPgzG37mj9g="
-		hsts     = "Strict-Transport-Security: "
-	)
+	const user, hsts = "r:" + annsHash, "Strict-Transport-Security: "
 	webPort, secure, byID, moved, blueGreen := rig.FreePort(t), rig.Local(rig.FreePort(t)), rig.FreePort(t), rig.FreePort(t), rig.FreePort(t)
 	web, l := rig.Local(webPort), &lbApps{ports: map[string]int{}}
 	// BIND_ADDR can only narrow a fleet that listens everywhere, which is safe only in a namespace.
@@ -184,7 +93,7 @@ func TestMarathonLBLabels(t *testing.T) {
 	pool.Checks = []marathontest.Check{{Protocol: "MESOS_HTTP", Path: "/health", PortIndex: 5, IntervalSeconds: 1}}
 	pool.Tasks[0].Ports[5] = checkA.Port
 	pool.Tasks = append(pool.Tasks, marathontest.Task{
-		ID: "pool.2", Host: "127.0.0.1", Health: marathontest.Passing, Ports: append(slices.Repeat([]int{startHAProxyApp(t, "b")}, 5), checkB.Port),
+		ID: "pool.2", Host: "127.0.0.1", Health: marathontest.Passing, Ports: append(slices.Repeat([]int{rig.StartBackend(t, "b").Port}, 5), checkB.Port),
 	})
 	checkB.SetHealthy(false)
 
@@ -196,38 +105,38 @@ func TestMarathonLBLabels(t *testing.T) {
 	server.AwaitSynced(t, 1)
 
 	// Only a port in HTTP mode tells the backend of its client.
-	const asHTTP, asTCP = "Got-X-Forwarded-For: 127.0.0.1", "Got-X-Forwarded-For: "
-	const anyHost, arrivesAs = "http://any.test/", rig.TargetHeader + ": "
-	expectHAProxyCases(t, certificates, []haproxyCase{
-		{to: l.at("unlabelled:0"), url: anyHost, status: noAnswer},
-		{to: l.at("internal:0"), url: anyHost, status: noAnswer},
-		{to: web, url: "http://internal.test/", status: 404},
+	const asHTTP, asTCP = "Saw-X-Forwarded-For: 127.0.0.1", "Saw-X-Forwarded-For: "
+	const anyHost = "any.test/"
+	expectExchanges(t, "", []exchange{
+		{to: l.at("unlabelled:0"), url: anyHost, status: cutOff},
+		{to: l.at("internal:0"), url: anyHost, status: cutOff},
+		{to: web, url: "internal.test/", status: 404},
 		{to: l.at("internal:1"), url: anyHost, backend: "internal-1"},
-		{to: l.at("shop/web:2"), url: anyHost, status: noAnswer},
-		{to: web, url: "http://off.test/", status: 404},
+		{to: l.at("shop/web:2"), url: anyHost, status: cutOff},
+		{to: web, url: "off.test/", status: 404},
 
-		{to: web, url: "http://SHOP.test/", backend: "shop", headers: []string{asHTTP, hsts, fmt.Sprint("Got-X-Forwarded-Port: ", webPort)}},
-		{to: web, url: "http://store.test:8080/api", backend: "shop"},
-		{to: web, url: "http://www.shop.test/", status: 404},
-		{to: secure, url: "https://shop.test/", backend: "shop", headers: []string{"Got-X-Forwarded-Proto: https"}},
-		{to: web, url: "http://shop.test/apiary", backend: "api", headers: []string{arrivesAs + "/apiary"}},
-		{to: web, url: "http://shop.test/API", backend: "shop"},
-		{to: web, url: "http://shop.test/dOCS/a", backend: "docs"},
-		{to: web, url: "http://shop.test/api/long", backend: "long"},
-		{to: web, url: "http://shop.test/v1", backend: "heavy"},
+		{to: web, url: "SHOP.test/", backend: "shop", has: fmt.Sprint(asHTTP, "|", hsts, "|Saw-X-Forwarded-Port: ", webPort)},
+		{to: web, url: "store.test:8080/api", backend: "shop"},
+		{to: web, url: "www.shop.test/", status: 404},
+		{to: secure, url: "https://shop.test/", backend: "shop", has: "Saw-X-Forwarded-Proto: https"},
+		{to: web, url: "shop.test/apiary", backend: "api", target: "/apiary"},
+		{to: web, url: "shop.test/API", backend: "shop"},
+		{to: web, url: "shop.test/dOCS/a", backend: "docs"},
+		{to: web, url: "shop.test/api/long", backend: "long"},
+		{to: web, url: "shop.test/v1", backend: "heavy"},
 
-		{to: l.at("shop/web:0"), url: anyHost, backend: "shop", headers: []string{asHTTP}},
-		{to: l.at("shop/web:1"), url: anyHost, backend: "shop-tcp", headers: []string{asTCP}},
+		{to: l.at("shop/web:0"), url: anyHost, backend: "shop", has: asHTTP},
+		{to: l.at("shop/web:1"), url: anyHost, backend: "shop-tcp", has: asTCP},
 		{to: l.at("api:0"), url: anyHost, backend: "api"},
-		{to: l.at("modes:0"), url: anyHost, backend: "by-label", headers: []string{asHTTP}},
-		{to: l.at("modes:1"), url: anyHost, backend: "by-check", headers: []string{asHTTP}},
-		{to: l.at("modes:2"), url: anyHost, backend: "label-wins", headers: []string{asTCP}},
+		{to: l.at("modes:0"), url: anyHost, backend: "by-label", has: asHTTP},
+		{to: l.at("modes:1"), url: anyHost, backend: "by-check", has: asHTTP},
+		{to: l.at("modes:2"), url: anyHost, backend: "label-wins", has: asTCP},
 		{to: rig.Address(boundIP, moved), url: anyHost, backend: "moved"},
-		{to: rig.Address(otherIP, moved), url: anyHost, status: noAnswer},
-		{to: rig.Address(boundIP, l.ports["moved:0"]), url: anyHost, status: noAnswer},
-		{to: l.at("cert:0"), url: "https://shop.test/", backend: "cert-http", headers: []string{asHTTP}},
-		{to: l.at("cert:1"), url: "https://shop.test/", backend: "cert-tcp", headers: []string{asTCP}},
-		{to: l.at("cert:0"), url: anyHost, status: noAnswer},
+		{to: rig.Address(otherIP, moved), url: anyHost, status: cutOff},
+		{to: rig.Address(boundIP, l.ports["moved:0"]), url: anyHost, status: cutOff},
+		{to: l.at("cert:0"), url: "https://shop.test/", backend: "cert-http", has: asHTTP},
+		{to: l.at("cert:1"), url: "https://shop.test/", backend: "cert-tcp", has: asTCP},
+		{to: l.at("cert:0"), url: anyHost, status: cutOff},
 		{to: l.at("bridged:0"), url: anyHost, backend: "bridged-host-pair"},
 		{to: l.at("overlay:0"), url: anyHost, backend: "own-pair"},
 
@@ -236,29 +145,29 @@ func TestMarathonLBLabels(t *testing.T) {
 		{to: rig.Local(byID), url: anyHost, send: "X-Marathon-App-Id: /moved", status: 404},
 		{to: web, url: anyHost, send: "X-Marathon-App-Id: /shop/web", status: 404},
 
-		{to: web, url: "http://secure.test/a?b", status: 301, headers: []string{"Location: https://secure.test/a?b"}},
+		{to: web, url: "secure.test/a?b", status: 301, has: "Location: https://secure.test/a?b"},
 		{to: secure, url: "https://secure.test/", status: 401},
-		{to: secure, url: "https://secure.test/", send: password, backend: "secure", headers: []string{hsts + "max-age=15768000"}},
+		{to: secure, url: "https://secure.test/", send: annsPassword, backend: "secure", has: hsts + "max-age=15768000"},
 		{to: l.at("secure:0"), url: anyHost, status: 401},
-		{to: l.at("secure:0"), url: anyHost, send: password, backend: "secure"},
-		{to: web, url: "http://shop.test/admin", send: password, status: 403},
+		{to: l.at("secure:0"), url: anyHost, send: annsPassword, backend: "secure"},
+		{to: web, url: "shop.test/admin", send: annsPassword, status: 403},
 
-		{to: web, url: "http://mounted.test/App/a?b", backend: "mounted", headers: []string{arrivesAs + "/a?b"}},
-		{to: web, url: "http://mounted.test/app", backend: "mounted", headers: []string{arrivesAs + "/"}},
-		{to: web, url: "http://mounted.test/other", backend: "mounted", headers: []string{arrivesAs + "/other"}},
-		{to: web, url: "http://mounted.test/app/moved", status: 302, backend: "mounted", headers: []string{"Location: /app/login"}},
-		{to: web, url: "http://mounted.test/", status: 301, headers: []string{"Location: /app/"}},
-		{to: l.at("mounted:0"), url: anyHost + "app/a", backend: "mounted", headers: []string{arrivesAs + "/a", "Got-Host: mounted.test"}},
+		{to: web, url: "mounted.test/App/a?b", backend: "mounted", target: "/a?b"},
+		{to: web, url: "mounted.test/app", backend: "mounted", target: "/"},
+		{to: web, url: "mounted.test/other", backend: "mounted", target: "/other"},
+		{to: web, url: "mounted.test/app/moved", status: 302, backend: "mounted", has: "Location: /app/login"},
+		{to: web, url: "mounted.test/", status: 301, has: "Location: /app/"},
+		{to: l.at("mounted:0"), url: anyHost + "app/a", backend: "mounted", target: "/a", has: "Saw-Host: mounted.test"},
 
-		{to: web, url: "http://near.test/", backend: "near"},
-		{to: web, url: "http://far.test/", send: "X-Forwarded-For: 192.0.2.1", status: 403},
+		{to: web, url: "near.test/", backend: "near"},
+		{to: web, url: "far.test/", send: "X-Forwarded-For: 192.0.2.1", status: 403},
 		{to: l.at("acl:1"), url: anyHost, status: 403},
 		{to: l.at("acl:2"), url: anyHost, backend: "near-tcp"},
-		{to: l.at("acl:3"), url: anyHost, status: noAnswer},
-		{to: web, url: "http://raw.test/", backend: "raw"},
-		{to: l.at("raw:1"), url: anyHost, status: noAnswer},
-		{to: web, url: "http://idle.test/", status: 503},
-		{to: web, url: "http://sick.test/", status: 503},
+		{to: l.at("acl:3"), url: anyHost, status: cutOff},
+		{to: web, url: "raw.test/", backend: "raw"},
+		{to: l.at("raw:1"), url: anyHost, status: cutOff},
+		{to: web, url: "idle.test/", status: 503},
+		{to: web, url: "sick.test/", status: 503},
 	})
 
 	gateway := edge(web)
@@ -318,12 +227,12 @@ func TestMarathonLBOptions(t *testing.T) {
 	server := rig.Serve(t, "--marathon", marathon.URL, "--config", rig.WriteFile(t, "muster.yaml", fmt.Sprintf(marathonLBOptions, all, l.ports["unlabelled:0"], strict)))
 	server.RunEnvoy(t, rig.StateOfTheWorld, "--gateway", "all")
 	server.RunEnvoy(t, rig.StateOfTheWorld, "--gateway", "strict")
-	expectHAProxyCases(t, nil, []haproxyCase{
-		{to: l.at("unlabelled:0"), url: "http://any.test/", backend: "unlabelled"},
-		{to: all, url: "http://a.test/", backend: "a"},
-		{to: strict, url: "http://a.test/", status: 404},
-		{to: strict, url: "http://b.test/", backend: "b"},
-		{to: l.at("web:1"), url: "http://any.test/", status: noAnswer},
+	expectExchanges(t, "", []exchange{
+		{to: l.at("unlabelled:0"), url: "any.test/", backend: "unlabelled"},
+		{to: all, url: "a.test/", backend: "a"},
+		{to: strict, url: "a.test/", status: 404},
+		{to: strict, url: "b.test/", backend: "b"},
+		{to: l.at("web:1"), url: "any.test/", status: cutOff},
 	})
 	server.AwaitProblem(t, "web", fmt.Sprint(l.ports["web:1"]))
 }

@@ -99,7 +99,7 @@ func (h hostile) middleware() []string {
 			"headers.accesscontrolallowheaders=" + h.header(), "headers.accesscontrolmaxage=" + h.number(),
 		},
 		{"ipallowlist.sourcerange=" + h.ranges() + "," + h.ranges(), "ipallowlist.ipstrategy.depth=" + h.pick("0", "0", "1", "255")},
-		{"basicauth.users=" + h.pick("", "%", `"`, "a#") + annSHA + "," + annSHA, "basicauth.headerfield=" + h.header(), "basicauth.removeheader=true"},
+		{"basicauth.users=" + h.pick("", "%", `"`, "a#") + annsHash + "," + annsHash, "basicauth.headerfield=" + h.header(), "basicauth.removeheader=true"},
 		{
 			"forwardauth.address=" + h.pick("http://", "https://") + h.backend.Address + h.pick("", "/%25a?b=%c", "/é", "?%REQ(x)%"),
 			"forwardauth.authresponseheaders=" + h.header() + "," + h.header(), "forwardauth.authrequestheaders=" + h.header(),
@@ -187,9 +187,9 @@ func TestEnvoyAcceptsWhateverTraefikTagsAsk(t *testing.T) {
 			"traefik.http.routers.witness.middlewares=witness", "traefik.http.middlewares.witness.headers.customresponseheaders.X-Round="+host)
 		rig.Rewrite(t, catalog, content)
 		rig.Await(t, "the round's routes", func() error {
-			// A proxy has a problem if it rejects an update, or if Muster finds one invalid before sending it.
+			// A proxy has a problem if it rejects an update, and a service if a route passed the model and did not encode.
 			for _, problem := range server.Status(t).Problems {
-				if strings.HasPrefix(problem.Subject, "proxy ") {
+				if strings.HasPrefix(problem.Subject, "proxy ") || strings.Contains(problem.Cause, "does not give valid configuration") {
 					t.Fatalf("seed %d, round %d: %s", *traefikSeed, round, problem.Cause)
 				}
 			}

@@ -46,6 +46,7 @@ type traefikPair struct {
 	consul       *rig.Consul
 	server       *rig.Server
 	certificates *rig.Certificates
+	oldestEnvoy  bool
 	// ports are by entry point.
 	ports    map[string]int
 	services []api.AgentService
@@ -175,7 +176,7 @@ func (p *traefikPair) start(t *testing.T) {
 	at := func(name string) string { return rig.Address(envoyIP, p.ports[name]) }
 	config := fmt.Sprintf(traefikGateway, constraint, p.certificates.CertFile, p.certificates.KeyFile, at("web"), at("websecure"), at("behind"), at("db"), at("dbtls"))
 	p.server = rig.Serve(t, "--consul", p.consul.Addr, "--config", rig.WriteFile(t, "muster.yaml", config))
-	p.server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
+	p.oldestEnvoy = strings.Contains(p.server.RunEnvoy(t, rig.Delta, "--gateway", "edge").Admin(t, "/server_info"), "/1.37.")
 	p.server.AwaitSynced(t, 1)
 	rig.Request{To: rig.Address(traefikIP, p.ports["web"]), Host: "ready.test"}.AwaitStatus(t, http.StatusForbidden)
 }

@@ -20,7 +20,9 @@ func TestSameTagsAsTraefik(t *testing.T) {
 	written, random := addWrittenCases(t, pair), addRandomRouters(t, pair)
 	pair.start(t)
 	for _, c := range written {
-		c.check(t, pair)
+		if !c.newer || !pair.oldestEnvoy {
+			c.check(t, pair)
+		}
 	}
 	random.check(t, pair)
 }
@@ -32,6 +34,8 @@ type writtenCase struct {
 	want  []string
 	// settles says that the outcome comes only once health checks have run.
 	settles bool
+	// newer says that Envoy 1.37 has another outcome.
+	newer bool
 }
 
 // addWrittenCases reads the file, whose head explains its form.
@@ -61,7 +65,8 @@ func addWrittenCases(t *testing.T, pair *traefikPair) (cases []writtenCase) {
 		case line == "" || line[0] == '#':
 		case isCase:
 			probe, settles := strings.CutPrefix(strings.TrimSpace(probe), "soon ")
-			cases = append(cases, writtenCase{i + 1, probe, strings.Split(want, " | "), settles})
+			probe, newer := strings.CutPrefix(probe, "newer ")
+			cases = append(cases, writtenCase{i + 1, probe, strings.Split(want, " | "), settles, newer})
 		case line[0] == ' ':
 			tags = append(tags, strings.TrimSpace(line))
 		default:
@@ -93,9 +98,6 @@ func (c writtenCase) check(t *testing.T, pair *traefikPair) {
 	}
 }
 
-// The password is "password".
-const annSHA = "ann:{SHA}W6ph5Mm5Pz8GgiULbPgzG37mj9g="
-
 func TestCheckIsAMigrationReportForTraefik(t *testing.T) {
 	t.Parallel()
 	consul, backend := rig.StartConsul(t, rig.ConsulOptions{}), rig.StartBackend(t, "any")
@@ -107,7 +109,7 @@ func TestCheckIsAMigrationReportForTraefik(t *testing.T) {
 	}
 	check := rig.Muster("check", "--dialect", "traefik", "--consul", consul.Addr)
 	register("plain", "enable=true", "http.routers.plain.rule=Host(`a.test`) && PathPrefix(`/a`)", "http.routers.plain.entrypoints=web",
-		"http.routers.plain.middlewares=strip,auth", "http.middlewares.strip.stripprefix.prefixes=/a", "http.middlewares.auth.basicauth.users="+annSHA)
+		"http.routers.plain.middlewares=strip,auth", "http.middlewares.strip.stripprefix.prefixes=/a", "http.middlewares.auth.basicauth.users="+annsHash)
 	register("untagged")
 	check.Output(t)
 
@@ -136,7 +138,7 @@ func TestTraefikTagsThatChangeInARollout(t *testing.T) {
 	t.Parallel()
 	consul, gateway := rig.StartConsul(t, rig.ConsulOptions{}), newEdge(t)
 	old := []string{"traefik.enable=true", "traefik.http.routers.api.rule=Host(`api.test`)"}
-	guarded := append(slices.Clone(old), "traefik.http.routers.api.middlewares=auth", "traefik.http.middlewares.auth.basicauth.users="+annSHA,
+	guarded := append(slices.Clone(old), "traefik.http.routers.api.middlewares=auth", "traefik.http.middlewares.auth.basicauth.users="+annsHash,
 		"traefik.http.services.api.loadbalancer.strategy=p2c")
 	consul.RegisterBackend(t, "api", rig.StartBackend(t, "old-1"), old...)
 	consul.RegisterBackend(t, "api", rig.StartBackend(t, "old-2"), old...)

@@ -73,7 +73,7 @@ gateways:
 func TestTraefikV1RulesAndFrontendLabels(t *testing.T) {
 	t.Parallel()
 	certificates := rig.NewCertificates(t, "tls.d.test", "secure.d.test")
-	a, b, auth, secure := startMirror(t, "a", nil), startMirror(t, "b", nil), startMirror(t, "auth", nil), startMirror(t, "tls", certificates)
+	a, b, auth, secure := rig.StartBackend(t, "a"), rig.StartBackend(t, "b"), rig.StartBackend(t, "auth"), rig.StartTLSBackend(t, "tls", certificates)
 	var apps labelledApps
 	for i, rule := range []string{
 		"Host:one.test, Two.test", "HostRegexp:{sub:[a-z]+}.re.test,{any}.bare.test", "Host:path.test;Path:/exact,/item/{id:[0-9]+}", "Host:path.test;PathPrefix:/api,/u/{name}/",
@@ -160,6 +160,17 @@ func TestTraefikV1RulesAndFrontendLabels(t *testing.T) {
 	expectOnlyProblems(t, server, "Nonsense", "X-Forwarded-Prefix", "useXForwardedFor", "htpasswd -s")
 }
 
+// The patch spares the test the ten seconds after which a breaker is first judged.
+const traefikV1Backends = `
+gateways:
+  - name: edge
+    dialects: [traefik]
+    domain: d.test
+    expose_by_default: true
+    listeners: [{name: http, address: %q}]
+    patches: [{cluster: app.breaker@traefik-v1, merge: {outlier_detection: {interval: 0.5s, failure_percentage_request_volume: 2}}}]
+`
+
 func TestTraefikV1BackendLabels(t *testing.T) {
 	t.Parallel()
 	a, b, sick := rig.StartBackend(t, "a"), rig.StartBackend(t, "b"), rig.StartBackend(t, "sick")
@@ -193,7 +204,7 @@ func TestTraefikV1BackendLabels(t *testing.T) {
 	apps.add("breaker", ".backend.circuitbreaker.expression=ResponseCodeRatio(500, 600, 0, 600) > 0.5", a, sick)
 
 	web := newEdge(t)
-	server := apps.serve(t, "{}", web.flag(), "--dialect", "traefik", "--domain", "d.test", "--expose-by-default")
+	server := apps.serve(t, fmt.Sprintf(traefikV1Backends, web))
 	expectExchanges(t, web, []exchange{
 		{url: "shop-web.d.test", backend: "a"},
 		{url: "off.d.test", status: 404},

@@ -26,12 +26,16 @@ const (
 	TargetHeader   = "X-Request-Target"
 	ProtocolHeader = "X-Request-Protocol"
 	SizeHeader     = "X-Request-Size"
+	// ServerNameHeader has the name that a TLS client asked for.
+	ServerNameHeader = "X-Server-Name"
 	// SawPrefix comes before the name of each header of the request, Host included.
 	SawPrefix = "Saw-"
 )
 
 // Backend is an application that speaks HTTP/1.1, HTTP/2, gRPC's health service and WebSocket.
 //
+//	/auth    answers 401 without the header "Token: good"
+//	/moved   redirects to /login
 //	/health  answers 200, or 503 after SetHealthy(false)
 //	/socket  echoes WebSocket messages
 //	/slow    answers after the duration in the parameter "for"
@@ -128,6 +132,15 @@ func (b *Backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set(TargetHeader, r.RequestURI)
 	w.Header().Set(ProtocolHeader, r.Proto)
 	w.Header().Set(SizeHeader, strconv.FormatInt(size, 10))
+	if r.TLS != nil {
+		w.Header().Set(ServerNameHeader, r.TLS.ServerName)
+	}
+	switch {
+	case r.URL.Path == "/auth" && r.Header.Get("Token") != "good":
+		w.WriteHeader(http.StatusUnauthorized)
+	case r.URL.Path == "/moved":
+		http.Redirect(w, r, "/login", http.StatusFound)
+	}
 	_, _ = fmt.Fprintln(w, b.Name)
 }
 

@@ -22,6 +22,9 @@ var portsUsed atomic.Uint32
 // FreePort returns a port that no other test is given.
 func FreePort(tb testing.TB) int {
 	tb.Helper()
+	// A child that is forked meanwhile would hold the port until it has started its program.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	for range portCount {
 		port := firstPort + (os.Getpid()*997+int(portsUsed.Add(1)))%portCount
 		if InNamespace() {

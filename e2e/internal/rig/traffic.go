@@ -59,8 +59,11 @@ func (r Response) Saw(header string) string {
 func (r Response) Backend() string { return r.Header.Get(BackendHeader) }
 
 // Try sends the request.
-func (r Request) Try() (Response, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+func (r Request) Try() (Response, error) { return r.TryWithin(context.Background()) }
+
+// TryWithin sends the request, and gives it up when the context ends.
+func (r Request) TryWithin(ctx context.Context) (Response, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, r.Method, "http://"+r.To+cmp.Or(r.Path, "/"), bytes.NewReader(r.Body))
 	if err != nil {
