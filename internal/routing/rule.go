@@ -118,7 +118,7 @@ func MethodIs(method string) Condition {
 	return Condition{Subject: Method, Value: strings.ToUpper(method)}
 }
 
-// HeaderIs sees a repeated header as one, joined by commas.
+// HeaderIs holds for any value of a repeated header. Envoy 1.37 sees them as one, joined by commas.
 func HeaderIs(name, value string) Condition { return header(name, Is, value) }
 
 // HeaderMatches never holds for a header that is absent.
