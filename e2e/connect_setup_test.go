@@ -157,7 +157,7 @@ func (m *connectMesh) leaf(t *testing.T, service string) *rig.Certificates {
 // dial is a request straight to the inbound listener, with a client certificate unless that is nil.
 func (s dropInSidecar) dial(t *testing.T, as *rig.Certificates) rig.Request {
 	t.Helper()
-	config := &tls.Config{InsecureSkipVerify: true} //nolint:gosec // The test is about what the sidecar accepts.
+	config := &tls.Config{InsecureSkipVerify: true}
 	if as != nil {
 		pair, err := tls.LoadX509KeyPair(as.CertFile, as.KeyFile)
 		rig.Check(t, err)
