@@ -34,7 +34,7 @@ func (f Folder) Init(now time.Time) (*Authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(f.Path, 0o755); err != nil {
+	if err := os.MkdirAll(f.Path, 0o755); err != nil { //nolint:gosec // Commands that inspect read the certificates.
 		return nil, err
 	}
 	if err := f.createPair(signerFile, signerKeyFile, root, key); err != nil {
