@@ -24,7 +24,11 @@ const (
 )
 
 // compiled is Consul's chain for a service, and that for callers which speak TCP to it.
-type compiled struct{ routed, direct *api.CompiledDiscoveryChain }
+type compiled struct {
+	routed, direct *api.CompiledDiscoveryChain
+	// refused says that there are none because the token may not read them.
+	refused bool
+}
 
 func (c *client) chain(ctx context.Context, name catalog.ServiceName, protocol string) (*api.CompiledDiscoveryChain, error) {
 	options, cancel := c.query(ctx, 0)

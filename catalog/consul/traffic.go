@@ -206,6 +206,8 @@ func (t *traffic) believe(ctx context.Context, listed entries) (believed entries
 		_, err := t.client.chain(ctx, serviceName(key.name), "")
 		if lacksRights(err) {
 			return true, nil
+		} else if connectIsOff(err) {
+			return false, nil
 		}
 		return false, err
 	})
@@ -235,15 +237,15 @@ func (t *traffic) readChains(ctx context.Context, next *reading, asked map[catal
 	}
 	answers, err := remote.ReadAll(ctx, parallelReads, missing, func(ctx context.Context, name catalog.ServiceName) (compiled, error) {
 		chain, err := t.client.compile(ctx, name)
-		if err != nil && !lacksRights(err) {
-			return chain, err
+		if lacksRights(err) || connectIsOff(err) {
+			return compiled{refused: lacksRights(err)}, nil
 		}
-		return chain, nil
+		return chain, err
 	})
 	maps.Copy(refused, next.refused)
 	for i, chain := range answers {
 		name := missing[i]
-		if chain.direct == nil {
+		if chain.refused {
 			chain, refused[name.Name] = t.chains[name], true
 		}
 		if chain.direct != nil {

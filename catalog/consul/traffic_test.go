@@ -325,3 +325,13 @@ func TestIngressEntries(t *testing.T) {
 		}
 	})
 }
+
+func TestEntriesDoNoHarmWithConnectOff(t *testing.T) {
+	t.Parallel()
+	f := followTraffic(t, map[string]string{
+		"config/service-resolver": `[{"Name":"api"}]`, "discovery-chain/api": "500 Connect must be enabled in order to use this endpoint",
+	}, func(consul *fakeConsul) { consul.register("api", "server", 1, "") })
+	f.awaitContent("api@server:1")
+	f.set(map[string]string{"config/service-resolver": "[]", "config/service-defaults": `[{"Name":"api","RateLimits":{}}]`})
+	f.awaitProblems("RateLimits")
+}
