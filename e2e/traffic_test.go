@@ -1,8 +1,14 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
+	"io"
+	"log"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"testing"
 	"time"
 
@@ -19,6 +25,26 @@ func setEntry(t *testing.T, consul *rig.Consul, entry api.ConfigEntry) {
 
 func routeOf(match api.ServiceRouteHTTPMatch, to api.ServiceRouteDestination) api.ServiceRoute {
 	return api.ServiceRoute{Match: &api.ServiceRouteMatch{HTTP: &match}, Destination: &to}
+}
+
+// withIngress stands before an agent, and has the kind of entry that Consul 1.7 lacks.
+func withIngress(t *testing.T, consul *rig.Consul, entry api.IngressGatewayConfigEntry) (address string) {
+	t.Helper()
+	agent := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: consul.Addr})
+	agent.ErrorLog = log.New(io.Discard, "", 0)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.URL.Path != "/v1/config/ingress-gateway":
+			agent.ServeHTTP(w, r)
+		case r.URL.Query().Has("index"):
+			<-r.Context().Done()
+		default:
+			w.Header().Set("X-Consul-Index", "1")
+			_ = json.NewEncoder(w).Encode([]api.IngressGatewayConfigEntry{entry})
+		}
+	}))
+	t.Cleanup(server.Close)
+	return server.Listener.Addr().String()
 }
 
 // All of it runs over mTLS, with one server for each datacenter.
@@ -53,7 +79,12 @@ func TestTrafficFollowsConsulsRules(t *testing.T) {
 		api.Upstream{DestinationName: "api", LocalBindPort: far, Datacenter: "dc2"},
 	)))
 
-	server := rig.Serve(t, "--consul", dc1.Addr, "--gateway", "edge="+rig.Local(gateway))
+	ingress, ingressTCP := rig.FreePort(t), rig.FreePort(t)
+	consul := withIngress(t, dc1, api.IngressGatewayConfigEntry{Name: "edge", Listeners: []api.IngressListener{
+		{Port: ingress, Protocol: "http", Services: []api.IngressService{{Name: "*", RequestHeaders: &api.HTTPHeaderModifiers{Add: map[string]string{"X-Via": "100%"}}}}},
+		{Port: ingressTCP, Protocol: "tcp", Services: []api.IngressService{{Name: "api"}}},
+	}})
+	server := rig.Serve(t, "--consul", consul, "--gateway", "edge="+rig.Local(gateway))
 	for _, id := range []string{"v1", "v2"} {
 		server.StartEnvoy(t, rig.StateOfTheWorld, "--proxy-id", id)
 	}
@@ -116,6 +147,12 @@ func TestTrafficFollowsConsulsRules(t *testing.T) {
 		caller.Path, caller.Header = prefix+"/slow?for=10s", nil
 		caller.Expect(t, http.StatusGatewayTimeout)
 	}
+	entering := rig.Request{To: rig.Local(ingress), Host: "api.ingress.consul", Path: "/new/", Header: http.Header{"X-Via": {"a"}}}
+	entering.AwaitBackends(t, "v2")
+	if via := entering.Expect(t, http.StatusOK).Saw("X-Via"); via != "a, 100%" {
+		t.Errorf("X-Via arrives as %q, want the entry's value added", via)
+	}
+	local(ingressTCP).AwaitBackends(t, "v1")
 	rig.Request{To: rig.Local(gateway), Host: "far.test"}.Expect(t, http.StatusNotFound)
 	stop()
 	if drained := web.Sum(t, `listener_manager\.listener_(modified|in_place_updated|removed)$`); drained > 0 {

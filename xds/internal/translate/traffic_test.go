@@ -114,3 +114,23 @@ func TestFailoverFollowsTheTargetsOwnTiers(t *testing.T) {
 		t.Errorf("ports and tiers are %v, want %v", got, want)
 	}
 }
+
+func TestBalancerAndRetriesReachTheRoute(t *testing.T) {
+	services, api := routedAPI(nil), targetOf("api", "", "")
+	route := &services.Chain(api.Service).Routes[0]
+	route.To[0].Balance, route.Steps = routing.Maglev, []routing.Step{
+		routing.HashOn{Header: "x-user", Final: true}, routing.HashOn{Cookie: "c", Issue: true}, routing.HashOn{Query: "q"}, routing.HashOn{ClientIP: true},
+		routing.Retry{Attempts: 2, On: []string{"5xx"}},
+	}
+	table := Outlet{Upstream: merged.Upstream{Service: api.Service}}.Table(services)
+	if _, err := table.Encode(); err != nil {
+		t.Fatal(err)
+	}
+	rule := table.Rules[0]
+	action := rule.forwarding(rule.Outcomes[0], routing.Condition{})
+	hashes := action.GetHashPolicy()
+	if len(hashes) != 4 || !hashes[0].GetTerminal() || hashes[1].GetCookie().GetTtl() == nil || hashes[2].GetQueryParameter().GetName() != "q" ||
+		!strings.HasSuffix(action.GetRetryPolicy().GetRetryOn(), ",5xx") || rule.To[0].Cluster.Balance != routing.Maglev {
+		t.Errorf("the route is %v, to %+v", action, rule.To)
+	}
+}
