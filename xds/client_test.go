@@ -12,6 +12,7 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
@@ -94,7 +95,7 @@ func (c *client) open(f *fixture) {
 	conn, err := grpc.NewClient("passthrough:///muster", grpc.WithContextDialer(f.dial),
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithStaticStreamWindowSize(window))
 	must(c.t, err)
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(metadata.AppendToOutgoingContext(context.Background(), "x-consul-token", f.token))
 	c.hangUp = func() {
 		cancel()
 		_ = conn.Close() // It fails only if it is closed already.

@@ -41,6 +41,8 @@ type fixture struct {
 	delta    bool
 	listener *bufconn.Listener
 	metrics  *prometheus.Registry
+	// token is sent by the clients that connect next.
+	token string
 }
 
 func inBothVariants(t *testing.T, scenario func(t *testing.T, f *fixture)) {
@@ -52,10 +54,13 @@ func inBothVariants(t *testing.T, scenario func(t *testing.T, f *fixture)) {
 	}
 }
 
-func start(t tester, delta bool) *fixture {
+func start(t tester, delta bool) *fixture { return startWith(t, delta, Options{}) }
+
+func startWith(t tester, delta bool, options Options) *fixture {
 	f := &fixture{t: t, delta: delta, listener: bufconn.Listen(16 << 10), metrics: prometheus.NewRegistry()}
 	var err error
-	f.Server, err = NewServer(Options{Gateways: []Gateway{edgeFleet}, Metrics: f.metrics})
+	options.Gateways, options.Metrics = []Gateway{edgeFleet}, f.metrics
+	f.Server, err = NewServer(options)
 	must(t, err)
 	ctx, stop := context.WithCancel(context.Background())
 	served := make(chan error, 1)

@@ -102,7 +102,7 @@ func (j tokenJudge) call(ctx context.Context, method, endpoint, token string, bo
 	// Some versions pass on a server's refusal as their own failure.
 	case strings.Contains(text, "ACL support disabled"):
 		return auth.ErrNoACLs
-	case strings.Contains(text, "ACL not found"):
+	case strings.Contains(text, "ACL not found") || strings.Contains(text, "token does not exist"):
 		return auth.ErrUnknownToken
 	case token != "":
 		text = strings.ReplaceAll(text, token, "<token>")
