@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -65,18 +66,28 @@ func nodeWith(id, key, value string) *corev3.Node {
 	return &corev3.Node{Id: id, Metadata: &structpb.Struct{Fields: map[string]*structpb.Value{key: structpb.NewStringValue(value)}}}
 }
 
-func sidecarNode(service string) *corev3.Node { return nodeWith("proxy", "muster_sidecar_for", service) }
+func sidecarNode(service string) *corev3.Node {
+	return nodeWith("proxy", "muster_sidecar_for", service)
+}
 
-// ask subscribes to every type, by wildcard and by all the names.
-func (c adsCaller) ask(t *testing.T, node *corev3.Node, names ...string) *adsCall {
+func (c adsCaller) transport(t *testing.T) credentials.TransportCredentials {
 	t.Helper()
+	if c.authority == nil {
+		return insecure.NewCredentials()
+	}
 	settings := rig.Trusting(t, c.authority)
 	if c.certificate != nil {
 		pair, err := tls.LoadX509KeyPair(c.certificate.CertFile, c.certificate.KeyFile)
 		rig.Check(t, err)
 		settings.Certificates = []tls.Certificate{pair}
 	}
-	connection, err := grpc.NewClient(c.address, grpc.WithTransportCredentials(credentials.NewTLS(settings)), grpc.WithNoProxy())
+	return credentials.NewTLS(settings)
+}
+
+// ask subscribes to every type, by wildcard and by all the names.
+func (c adsCaller) ask(t *testing.T, node *corev3.Node, names ...string) *adsCall {
+	t.Helper()
+	connection, err := grpc.NewClient(c.address, grpc.WithTransportCredentials(c.transport(t)), grpc.WithNoProxy())
 	rig.Check(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), 90*time.Second)
 	call := &adsCall{delta: c.delta, answered: map[string]bool{}, hangUp: func() { cancel(); _ = connection.Close() }}

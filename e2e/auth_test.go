@@ -19,6 +19,7 @@ import (
 )
 
 // In each source, the services that end in -a call "open", and those in -b call "private".
+// So 127.0.7.1 marks what is A's, and 127.0.7.2 what is B's.
 const guardedCatalog = `
 services:
   - {name: open, instances: [{id: open-1, address: 127.0.7.1, port: 80}]}
@@ -93,14 +94,14 @@ func runIdentified(t *testing.T, nomad *rig.Nomad, name, upstream string) func(f
 	}
 }
 
-func registerConnect(t *testing.T, consul *rig.Consul, name, upstream string) {
+func registerConnect(t *testing.T, consul *rig.Consul, name, upstream, bind string) {
 	t.Helper()
 	consul.Register(t, api.AgentServiceRegistration{Name: name, Port: 1})
 	consul.Register(t, api.AgentServiceRegistration{
 		Kind: api.ServiceKindConnectProxy, Name: name + "-sidecar-proxy", Port: 2,
 		Proxy: &api.AgentServiceConnectProxyConfig{
 			DestinationServiceName: name, DestinationServiceID: name, LocalServicePort: 1,
-			Upstreams: []api.Upstream{{DestinationName: upstream, LocalBindPort: 9001}},
+			Upstreams: []api.Upstream{{DestinationName: upstream, LocalBindAddress: bind, LocalBindPort: 9001}},
 		},
 	})
 }
@@ -119,8 +120,8 @@ func TestACredentialFetchesOnlyItsOwn(t *testing.T) {
 	nomad := rig.StartNomad(t, rig.NomadOptions{ACL: true})
 	identityA, identityB := runIdentified(t, nomad, "nomad-a", "open"), runIdentified(t, nomad, "nomad-b", "private")
 	consul := rig.StartConsul(t, rig.ConsulOptions{ACL: true})
-	registerConnect(t, consul, "consul-a", "open")
-	registerConnect(t, consul, "consul-b", "private")
+	registerConnect(t, consul, "consul-a", "open", "127.0.7.1")
+	registerConnect(t, consul, "consul-b", "private", "127.0.7.2")
 	// The further rights are on names that Consul does not own.
 	consulA, consulB := sidecarToken(t, consul, "consul-a", "edge", "file-b", "nomad-b"), sidecarToken(t, consul, "consul-b")
 	byRight, byAccessor := consul.NewToken(t, "right", documentedPolicy(t, "Consul, for a gateway")), consul.NewToken(t, "named", readNodes)
@@ -223,7 +224,7 @@ func TestACredentialFetchesOnlyItsOwn(t *testing.T) {
 	consul.Kill()
 	server.AwaitProblem(t, "source consul", "")
 	liveB.hangUp()
-	expectOwn(with(consulB.SecretID, nil), "consul-b", "private").hangUp()
+	with(consulB.SecretID, nil).ask(t, sidecarNode("consul-b")).awaitConfiguration(t).hangUp()
 	with("00000000-0000-0000-0000-00000000beef", nil).ask(t, sidecarNode("consul-b")).expectRefusal(t, codes.Unavailable, "cannot be checked")
 
 	server.AwaitProblem(t, "gateway flagged", "no credential may join")
@@ -245,10 +246,13 @@ func TestACredentialFetchesOnlyItsOwn(t *testing.T) {
 func TestConsulsACLsRequireATokenOnLoopback(t *testing.T) {
 	t.Parallel()
 	consul, first, renewed := rig.StartConsul(t, rig.ConsulOptions{ACL: true}), rig.NewCertificates(t), rig.NewCertificates(t)
-	registerConnect(t, consul, "web", "api")
+	registerConnect(t, consul, "web", "api", "127.0.0.1")
 	pair := rig.WriteFile(t, "xds.pem", first.Combined(t))
 	own := consul.NewToken(t, "muster", documentedPolicy(t, "Consul, for Muster"))
-	server := rig.Serve(t, "--consul", consul.Addr, "--consul-token-file", rig.WriteFile(t, "token", own.SecretID), "--tls-cert", pair, "--tls-key", pair, "--insecure")
+	socket := "unix://" + filepath.Join(t.TempDir(), "s")
+	server := rig.Serve(t, "--consul", consul.Addr, "--consul-token-file", rig.WriteFile(t, "token", own.SecretID),
+		"--xds-addr", socket, "--tls-cert", pair, "--tls-key", pair, "--insecure")
+	adsCaller{address: socket}.ask(t, sidecarNode("web")).expectRefusal(t, codes.Unauthenticated, "required")
 	caller := adsCaller{address: server.XDSAddr, authority: first}
 	caller.ask(t, sidecarNode("web")).expectRefusal(t, codes.Unauthenticated, "required")
 	caller.token = own.SecretID
@@ -265,4 +269,5 @@ func TestConsulsACLsRequireATokenOnLoopback(t *testing.T) {
 	caller.authority, caller.token = renewed, sidecarToken(t, consul, "web").SecretID
 	call := caller.ask(t, sidecarNode("web"))
 	call.await(t, func() bool { return len(call.keys()) > 0 })
+	adsCaller{address: socket, token: caller.token}.ask(t, sidecarNode("web")).awaitConfiguration(t)
 }

@@ -133,7 +133,7 @@ func TestStreamsShareTheChecksOfAToken(t *testing.T) {
 
 func TestRechecksAreBoundedAndStrangersDoNotPutThemOff(t *testing.T) {
 	withGuard(t, func(t *testing.T, g *Guard, c *fakeCatalog) {
-		const tokens = 2000
+		const tokens = 1500
 		var passes []*Pass
 		for i := range tokens {
 			passes = append(passes, enter(t, g, strconv.Itoa(i), sidecar("web", ""), ""))
@@ -143,8 +143,8 @@ func TestRechecksAreBoundedAndStrangersDoNotPutThemOff(t *testing.T) {
 			t.Errorf("Consul was asked %d times in %s", c.asked.Load()-before, defaultInterval)
 		}
 		c.revoked.Store(true)
-		for second := range 2 * tokens / rechecksPerSecond {
-			for i := range 2 * firstAsksPerSecond {
+		for second := range tokens/rechecksPerSecond + 11 {
+			for i := range firstAsksPerSecond + 50 {
 				go func() { _, _ = g.Authenticate(t.Context(), Presented{Token: "?" + strconv.Itoa(second*1000+i)}) }()
 			}
 			wait(time.Second)

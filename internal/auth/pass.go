@@ -179,9 +179,11 @@ func (p *Pass) review() {
 
 // names are those by which the policy knows a certificate or a token from a file.
 func (p *Pass) names(policy *Policy) (names []Name, err error) {
-	if p.method == Certificate {
+	switch p.method {
+	case None, ConsulToken, WorkloadIdentity:
+	case Certificate:
 		names, _, err = policy.namesOf(p.presented.Chain)
-	} else if p.method == FileToken {
+	case FileToken:
 		if names = policy.Tokens[DigestOf(p.presented.Token)]; len(names) == 0 {
 			err = invalid(unknownToken)
 		}
