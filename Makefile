@@ -12,11 +12,12 @@ demo: build ## Show requests passing through real Envoys, until interrupted
 
 test: ## Run every test with the race detector, installing Envoy, Consul, Nomad and Traefik into .tools
 	@for program in envoy consul nomad traefik; do e2e/install.sh $$program >/dev/null || exit; done
-	go test -race -timeout 12m ./...
+	go test -race -vet=off -timeout 12m ./...
 
 quick: ## Run the tests that need no other program
 	go test $$(go list ./... | grep -v /e2e)
 
+# With -race, both use the packages that the tests have compiled.
 lint: ## Run go vet and golangci-lint
-	go vet ./...
-	@lint=$$(e2e/install.sh golangci-lint) && "$$lint" run
+	go vet -race ./...
+	@lint=$$(e2e/install.sh golangci-lint) && GOFLAGS=-race "$$lint" run

@@ -26,6 +26,8 @@ const (
 	firstPause   = 250 * time.Millisecond
 	// longestPause is between attempts that fail, or that find the issuer with nothing newer yet.
 	longestPause = time.Minute
+	// gracePeriod is how long a leaf outlives its last holder, which may restart while its issuer is down.
+	gracePeriod = 15 * time.Minute
 )
 
 // Store is safe for concurrent use.
@@ -46,9 +48,11 @@ type keeper struct {
 	leaf   *mesh.Leaf
 	wake   chan struct{}
 	stop   context.CancelFunc
+	// idle runs while there is no holder, and nothing is renewed.
+	idle *time.Timer
 }
 
-// New returns a store that publishes each new leaf, and nil for one that nobody holds any more.
+// New returns a store that publishes each new leaf, and nil for one that has had no holder for a while.
 func New(issuers map[mesh.Authority]mesh.Issuer, publish func(mesh.Identity, *mesh.Leaf), logger *zap.Logger) *Store {
 	return &Store{issuers: issuers, publish: publish, problems: problemlog.New[mesh.Identity](logger), kept: map[mesh.Identity]*keeper{}}
 }
@@ -59,25 +63,42 @@ func (s *Store) Hold(id mesh.Identity, token string) (release func()) {
 	defer s.mu.Unlock()
 	k := s.kept[id]
 	if k == nil {
-		ctx, stop := context.WithCancel(context.Background())
-		k = &keeper{wake: make(chan struct{}, 1), stop: stop}
+		k = &keeper{wake: make(chan struct{}, 1)}
 		s.kept[id] = k
+	}
+	if len(k.tokens) == 0 {
+		if k.idle != nil {
+			k.idle.Stop()
+		}
+		ctx, stop := context.WithCancel(context.Background())
+		k.stop, k.idle = stop, nil
 		go s.keep(ctx, id, k)
 	} else if !slices.Contains(k.tokens, token) {
 		k.signal()
 	}
 	k.tokens = append(k.tokens, token)
-	return func() {
+	return func() { s.release(id, k, token) }
+}
+
+func (s *Store) release(id mesh.Identity, k *keeper, token string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i := slices.Index(k.tokens, token)
+	if k.tokens = slices.Delete(k.tokens, i, i+1); len(k.tokens) > 0 {
+		return
+	}
+	k.stop()
+	s.problems.Set(id, nil)
+	var idle *time.Timer
+	idle = time.AfterFunc(gracePeriod, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		i := slices.Index(k.tokens, token)
-		if k.tokens = slices.Delete(k.tokens, i, i+1); len(k.tokens) == 0 {
-			k.stop()
+		if k.idle == idle {
 			delete(s.kept, id)
 			s.publish(id, nil)
-			s.problems.Set(id, nil)
 		}
-	}
+	})
+	k.idle = idle
 }
 
 func (k *keeper) signal() {
@@ -203,12 +224,12 @@ func Parse(text string) (all []*x509.Certificate) {
 // Problems lists the leaves that cannot be issued.
 func (s *Store) Problems() []catalog.Problem { return s.problems.All() }
 
-// Expiries lists when each leaf expires.
+// Expiries lists when each leaf that is held expires.
 func (s *Store) Expiries() (all []time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, k := range s.kept {
-		if k.leaf != nil {
+		if k.leaf != nil && len(k.tokens) > 0 {
 			all = append(all, k.leaf.NotAfter)
 		}
 	}

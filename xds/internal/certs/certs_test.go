@@ -98,8 +98,14 @@ func TestALeafIsSharedRenewedAndDroppedWithItsLastHolder(t *testing.T) {
 			t.Errorf("at half of its life, it has been asked for with %q", a.tokens)
 		}
 		releaseSecond()
-		if releaseAnonymous(); a.after(0) != nil || len(s.Expiries()) > 0 {
-			t.Error("the leaf outlives its holders")
+		releaseAnonymous()
+		kept := a.after(gracePeriod / 2)
+		releaseAgain := s.Hold(web, "third")
+		if kept == nil || a.after(gracePeriod) != kept {
+			t.Error("a proxy that comes back needs a new leaf")
+		}
+		if releaseAgain(); len(s.Expiries()) > 0 || a.after(gracePeriod) != nil {
+			t.Error("the leaf outlives its holders for good")
 		}
 	})
 }
