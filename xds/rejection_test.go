@@ -107,9 +107,9 @@ func TestAListenerThatCouldNotBindIsTriedAgain(t *testing.T) {
 		e.expect("listeners +upstream:127.0.0.1:9001")
 
 		again := f.either("listeners", "listeners +upstream:127.0.0.1:9001")
-		for _, pause := range []time.Duration{1, 2, 4, 8, 16, 30, 30} {
+		for _, pause := range []int{1, 2, 4, 8, 16, 30, 30} {
 			e.nack(lds, "cannot bind '127.0.0.1:9001': Address already in use")
-			pass(pause*time.Second - time.Millisecond)
+			pass(time.Duration(pause)*time.Second - time.Millisecond)
 			e.expect()
 			pass(time.Millisecond)
 			e.expect(again)

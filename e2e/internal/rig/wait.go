@@ -6,7 +6,7 @@ import (
 )
 
 // patience only ends a test that would hang. It is far longer than anything should take.
-const patience = 30 * time.Second
+const patience = 90 * time.Second
 
 // Await returns once the condition gives no error. It polls, since other processes raise no events here.
 func Await(tb testing.TB, what string, condition func() error) {

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	upstreamCASecret = "upstream-ca" //nolint:gosec // It is a name.
+	upstreamCASecret = "upstream-ca"
 	handshakeTimeout = 30 * time.Second
 )
 
