@@ -12,9 +12,9 @@ import (
 
 const officeOnly = " ip_allow=192.0.2.0/24"
 
-func readingWith(f *fleet.Fleet, parser dialect.Parser) Rules {
+func readingWith(f *fleet.Fleet, parsers ...dialect.Parser) Rules {
 	f.Name, f.Namespaces = "edge", []string{"default"}
-	return Rules{Fleets: []Fleet{{f, []dialect.Parser{parser}}}}
+	return Rules{Fleets: []Fleet{{f, parsers}}}
 }
 
 func TestADefaultRouteDoesNotLeadPastAccessRules(t *testing.T) {
@@ -41,6 +41,23 @@ func TestADefaultRouteDoesNotLeadPastAccessRules(t *testing.T) {
 		}
 		if !slices.Equal(got, c.want) {
 			t.Errorf("%s %s: the routes are %q, want %q", c.native, c.own, got, c.want)
+		}
+	}
+}
+
+func TestADefaultRouteDoesNotLeadPastAnotherDialectsAccessRules(t *testing.T) {
+	f := &fleet.Fleet{}
+	f.Tags.ExposeByDefault = true
+	parser, err := traefik.New(f)
+	if err != nil {
+		t.Fatal(err)
+	}
+	office, _ := routing.ParseRanges("192.0.2.0/24")
+	for want, steps := range map[int][]routing.Step{1: {routing.AllowIPs{Ranges: office}}, 2: nil} {
+		other := fixedReading{Routes: []routing.Route{{Rule: routing.When(routing.HostIs("a.test")), Steps: steps}}}
+		routes := build(serviceOf("a 10.0.0.1 80"), readingWith(f, other, parser)).Routes
+		if len(routes) != want || routes[0].Rule[0].String() != "a.test/" {
+			t.Errorf("beside a route with the steps %+v, the routes are %+v", steps, routes)
 		}
 	}
 }

@@ -26,14 +26,29 @@ func (a *assembly) readDialects() {
 		if !slices.Contains(f.Namespaces, a.Service.Name.Namespace) {
 			continue
 		}
-		for _, parser := range f.Parsers {
-			r := dialectReading{assembly: a, fleet: f.Name, parser: parser, guarded: guarded, readings: map[subjectKey]*dialect.Reading{}}
+		for i, parser := range f.Parsers {
+			others := slices.Concat(f.Parsers[:i], f.Parsers[i+1:])
+			r := dialectReading{assembly: a, fleet: f.Name, parser: parser, readings: map[subjectKey]*dialect.Reading{}}
+			r.guarded = guarded || f.Tags.ExposeByDefault && slices.ContainsFunc(others, a.hasAccessRulesIn)
 			r.agree()
 		}
 		if f.Tags.ExposeByDefault && len(f.Parsers) == 0 {
 			a.addDefaultRoute(f.Fleet)
 		}
 	}
+}
+
+func (a *assembly) hasAccessRulesIn(parser dialect.Parser) bool {
+	seen := map[subjectKey]bool{}
+	for _, m := range a.electorate() {
+		if key := keyOf(m); !seen[key] {
+			seen[key] = true
+			if reading := parser.Read(a.subjectOf(m)); reading.Guards() {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // addDefaultRoute is for a service that says nothing of gateways. A dialect has a default of its own.
@@ -58,7 +73,7 @@ type dialectReading struct {
 	fleet    string
 	parser   dialect.Parser
 	readings map[subjectKey]*dialect.Reading
-	// guarded says that the native tags have access rules.
+	// guarded says that the native tags, or another dialect of the fleet, have access rules.
 	guarded bool
 }
 
@@ -67,13 +82,21 @@ type subjectKey struct {
 	connect          bool
 }
 
+func keyOf(m member) subjectKey {
+	return subjectKey{strings.Join(m.Tags, "\x00"), m.Node.Datacenter, m.hasInboundSidecar()}
+}
+
+func (a *assembly) subjectOf(m member) dialect.Subject {
+	return dialect.Subject{
+		Service: a.Service.Name, Tags: slices.Concat(a.Service.Tags, m.Tags), Datacenter: m.Node.Datacenter, App: a.Service.App, Connect: m.hasInboundSidecar(),
+	}
+}
+
 func (r *dialectReading) of(m member) *dialect.Reading {
-	key := subjectKey{strings.Join(m.Tags, "\x00"), m.Node.Datacenter, m.hasInboundSidecar()}
+	key := keyOf(m)
 	reading := r.readings[key]
 	if reading == nil {
-		reading = r.read(dialect.Subject{
-			Service: r.Service.Name, Tags: slices.Concat(r.Service.Tags, m.Tags), Datacenter: key.datacenter, App: r.Service.App, Connect: key.connect,
-		})
+		reading = r.read(r.subjectOf(m))
 		r.readings[key] = reading
 		for _, mistake := range reading.Mistakes {
 			r.report(catalog.Problem{Subject: merged.Subject(r.Service.Name) + at(m.Origin), Cause: mistake.Cause, Fix: mistake.Fix})
@@ -82,7 +105,7 @@ func (r *dialectReading) of(m member) *dialect.Reading {
 	return reading
 }
 
-// read leaves out the routes that no tag asks for, if they would lead past native access rules.
+// read leaves out the routes that no tag asks for, if they would lead past access rules.
 func (r *dialectReading) read(subject dialect.Subject) *dialect.Reading {
 	reading := r.parser.Read(subject)
 	if r.guarded {

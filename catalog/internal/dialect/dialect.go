@@ -7,6 +7,7 @@ package dialect
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
@@ -39,6 +40,22 @@ type Reading struct {
 	// Memberships are the backends that the instance is in.
 	Memberships []Membership
 	Mistakes    []Mistake
+}
+
+// Guards says whether a route or a backend may have access rules. A middleware that another service
+// defines may be one.
+func (r *Reading) Guards() bool {
+	guards := func(steps []routing.Step) bool {
+		return routing.Guards(steps, func(name routing.Name) ([]routing.Step, bool) {
+			if i := slices.IndexFunc(r.Middlewares, func(m routing.Middleware) bool { return m.Name == name }); i >= 0 {
+				return r.Middlewares[i].Steps, true
+			}
+			return nil, false
+		})
+	}
+	return slices.ContainsFunc(r.Routes, func(route routing.Route) bool { return guards(route.Steps) }) ||
+		slices.ContainsFunc(r.TCPRoutes, func(route routing.TCPRoute) bool { return guards(route.Steps) }) ||
+		slices.ContainsFunc(r.Memberships, func(m Membership) bool { return guards(m.Steps) })
 }
 
 // Membership defines a backend, and says how the instance takes part in it.
