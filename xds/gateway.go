@@ -12,6 +12,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/xds/internal/translate"
 )
 
@@ -25,7 +26,7 @@ type Gateway struct {
 	// Listeners has at least one. Tags may open TCP ports from 1024 up, on the IP of the first.
 	Listeners []GatewayListener
 	// Configured is for Muster's own command, and takes the place of all the above.
-	Configured fleet.Sealed
+	Configured sealed.Value[*fleet.Fleet]
 }
 
 // GatewayListener is a port on which a fleet speaks plain HTTP.
@@ -59,7 +60,7 @@ func (g Gateway) fleet() *fleet.Fleet {
 	for _, listener := range g.Listeners {
 		f.Listeners = append(f.Listeners, fleet.Listener{Name: listener.Name, Address: listener.Address})
 	}
-	if configured := fleet.Unseal(g.Configured); configured != nil {
+	if configured := sealed.Open(g.Configured); configured != nil {
 		f = *configured
 		f.Listeners = slices.Clone(f.Listeners)
 	}

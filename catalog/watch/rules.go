@@ -27,7 +27,7 @@ type Rules struct {
 	PlaintextMesh bool
 	Pools         []Pool
 	// Fleets is for Muster's own command, which sets the tag dialects with it.
-	Fleets []fleet.Sealed
+	Fleets []sealed.Value[*fleet.Fleet]
 	// Mesh is for Muster's own command too.
 	Mesh sealed.Value[mesh.Settings]
 }
@@ -52,7 +52,7 @@ func (r Rules) compile(sources []string) (*rulebook, error) {
 	}
 	fleets := make([]assemble.Fleet, len(r.Fleets))
 	for i, f := range r.Fleets {
-		fleets[i].Fleet = fleet.Unseal(f)
+		fleets[i].Fleet = sealed.Open(f)
 		if fleets[i].Parsers, err = parsers.For(fleets[i].Fleet); err != nil {
 			return nil, err
 		}

@@ -145,13 +145,3 @@ type Patch struct {
 	// Origin is its file and line.
 	Origin string
 }
-
-// Sealed carries a fleet through the options of packages watch and xds, without becoming part of
-// what they promise. The zero value holds none.
-type Sealed struct{ fleet *Fleet }
-
-// Seal wraps a fleet.
-func Seal(f *Fleet) Sealed { return Sealed{f} }
-
-// Unseal returns what [Seal] was given.
-func Unseal(s Sealed) *Fleet { return s.fleet }

@@ -15,6 +15,7 @@ import (
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/netaddr"
+	"github.com/muster/muster/internal/sealed"
 )
 
 // settings are the part of a configuration that can change while the server runs. The start and
@@ -22,7 +23,7 @@ import (
 type settings struct {
 	rules watch.Rules
 	// fleets are the gateways, but for what their files hold.
-	fleets   []fleet.Sealed
+	fleets   []sealed.Value[*fleet.Fleet]
 	gateways []config.Gateway
 	insecure bool
 	// config is for the door, which only a server opens.
