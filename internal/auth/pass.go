@@ -11,7 +11,11 @@ import (
 	"github.com/muster/muster/catalog"
 )
 
-const unknownToken = "the token is not accepted"
+const (
+	unknownToken = "the token is not accepted"
+	// anonymousAccessor is that of the token which every Consul has, and whose secret is public.
+	anonymousAccessor = "00000000-0000-0000-0000-000000000002"
+)
 
 // Pass is one stream's proven credential.
 type Pass struct {
@@ -84,6 +88,9 @@ func (p *Pass) verify(ctx context.Context, policy *Policy) (err error) {
 		token := p.presented.Token
 		p.accessor, err = g.tokens.hold(ctx, p, question{token: DigestOf(token)}, func(ctx context.Context) (string, error) {
 			accessor, err := g.options.Consul.Accessor(ctx, token)
+			if accessor == anonymousAccessor {
+				return "", &Refusal{Invalid, unknownToken, "it is Consul's anonymous token"}
+			}
 			return accessor, consulVerdict(err)
 		})
 	case WorkloadIdentity:
