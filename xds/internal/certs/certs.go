@@ -45,9 +45,11 @@ type Store struct {
 type keeper struct {
 	// tokens has one for each holder, the newest last.
 	tokens []string
-	leaf   *mesh.Leaf
-	wake   chan struct{}
-	stop   context.CancelFunc
+	// failures counts the attempts that failed since a token last came. Each moves on to the next.
+	failures int
+	leaf     *mesh.Leaf
+	wake     chan struct{}
+	stop     context.CancelFunc
 	// idle runs while there is no holder, and nothing is renewed.
 	idle *time.Timer
 }
@@ -74,6 +76,7 @@ func (s *Store) Hold(id mesh.Identity, token string) (release func()) {
 		k.stop, k.idle = stop, nil
 		go s.keep(ctx, id, k)
 	} else if !slices.Contains(k.tokens, token) {
+		k.failures = 0
 		k.signal()
 	}
 	k.tokens = append(k.tokens, token)
@@ -99,6 +102,22 @@ func (s *Store) release(id mesh.Identity, k *keeper, token string) {
 		}
 	})
 	k.idle = idle
+}
+
+// token is the newest at first. A member of a fleet may have one that Consul signs no leaf for.
+func (k *keeper) token() string {
+	var distinct []string
+	for _, token := range slices.Backward(k.tokens) {
+		if token != "" && !slices.Contains(distinct, token) {
+			if distinct = append(distinct, token); len(distinct) > k.failures {
+				return token
+			}
+		}
+	}
+	if len(distinct) == 0 {
+		return ""
+	}
+	return distinct[k.failures%len(distinct)]
 }
 
 func (k *keeper) signal() {
@@ -150,12 +169,8 @@ func (s *Store) keep(ctx context.Context, id mesh.Identity, k *keeper) {
 // due says how long the leaf may stay.
 func (s *Store) due(id mesh.Identity, k *keeper, share float64) (leaf *mesh.Leaf, token string, wait time.Duration) {
 	s.mu.Lock()
-	leaf, active := k.leaf, s.active[id.Authority]
-	for _, held := range k.tokens {
-		if held != "" {
-			token = held
-		}
-	}
+	leaf, token = k.leaf, k.token()
+	active := s.active[id.Authority]
 	s.mu.Unlock()
 	if leaf == nil || !chainsTo(leaf.Chain, active) {
 		return leaf, token, 0
@@ -179,6 +194,7 @@ func (s *Store) renew(ctx context.Context, id mesh.Identity, k *keeper, token st
 		return false
 	}
 	if err != nil {
+		k.failures++
 		s.problems.Set(id, []catalog.Problem{failure(id, k.leaf, err)})
 		return false
 	}

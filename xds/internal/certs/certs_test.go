@@ -51,7 +51,9 @@ func (a *authority) rotate() mesh.State {
 func (a *authority) Issue(_ context.Context, _ mesh.Identity, token string) (mesh.Leaf, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.tokens = append(a.tokens, token)
+	if a.tokens = append(a.tokens, token); token == "powerless" {
+		return mesh.Leaf{}, errors.New("permission denied")
+	}
 	return mesh.Leaf{Chain: a.sign(&x509.Certificate{}), NotBefore: time.Now(), NotAfter: time.Now().Add(lifetime)}, a.failure
 }
 
@@ -106,6 +108,17 @@ func TestALeafIsSharedRenewedAndDroppedWithItsLastHolder(t *testing.T) {
 		}
 		if releaseAgain(); len(s.Expiries()) > 0 || a.after(gracePeriod) != nil {
 			t.Error("the leaf outlives its holders for good")
+		}
+	})
+}
+
+func TestOneHoldersTokenDoesNotStopRenewalForTheOthers(t *testing.T) {
+	withStore(t, func(t *testing.T, s *Store, a *authority) {
+		defer s.Hold(web, "good")()
+		first := a.after(0)
+		defer s.Hold(web, "powerless")()
+		if a.after(lifetime*51/100) == first || len(s.Problems()) > 0 {
+			t.Errorf("the leaf is not renewed: %v", s.Problems())
 		}
 	})
 }
