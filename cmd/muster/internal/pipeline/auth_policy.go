@@ -42,8 +42,18 @@ func checkXDSExposure(c *config.Config) error {
 	case exposed >= 0 && !c.Insecure && (!c.Auth.IsOn() || c.TLS.CertFile == ""):
 		return fmt.Errorf("%s is not a loopback address, and tokens and keys travel over xDS: give --auth, --tls-cert and --tls-key, or pass --insecure to listen there all the same", c.XDSAddrs[exposed])
 	}
-	_, err := policyOf(c, c)
-	return err
+	policy, err := policyOf(c, c)
+	if err != nil || len(c.Auth.Methods) > 0 {
+		return err
+	}
+	// With no methods, only Consul's tokens can come to be asked for.
+	for _, g := range c.Gateways {
+		members := policy.Fleets[g.Name]
+		if len(members.Names)+len(members.Jobs) > 0 || !members.IsEmpty() && !slices.Contains(sources, "consul") {
+			return fmt.Errorf("the credentials of gateway %s have no effect without --auth (auth.methods)", g.Name)
+		}
+	}
+	return nil
 }
 
 // policyOf converts and checks who may fetch what, but for what files hold.
