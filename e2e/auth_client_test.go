@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/pem"
 	"regexp"
 	"strings"
@@ -32,6 +33,7 @@ const (
 	endpointURL = "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment"
 	routeURL    = "type.googleapis.com/envoy.config.route.v3.RouteConfiguration"
 	secretURL   = "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret"
+	rulesURL    = "type.googleapis.com/envoy.config.core.v3.TypedExtensionConfig"
 )
 
 // documentedPolicy is the block of docs/security.md that starts with that comment.
@@ -42,6 +44,16 @@ func documentedPolicy(t *testing.T, title string) string {
 		t.Fatalf("docs/security.md has no policy %q", title)
 	}
 	return match[1]
+}
+
+// keyMarks are how any private key begins, as text and as JSON's bytes.
+func keyMarks() []string {
+	marks := []string{"PRIVATE KEY"}
+	// Each has 18 bytes, so that its base64 does not depend on what follows.
+	for _, start := range []string{"-----BEGIN PRIVATE", "-----BEGIN EC PRIV", "-----BEGIN RSA PRI"} {
+		marks = append(marks, base64.StdEncoding.EncodeToString([]byte(start)))
+	}
+	return marks
 }
 
 // adsCaller is how a plain ADS client reaches a server and proves itself.
@@ -84,7 +96,8 @@ func (c adsCaller) transport(t *testing.T) credentials.TransportCredentials {
 	return credentials.NewTLS(settings)
 }
 
-// ask subscribes to every type, by wildcard and by all the names.
+// ask subscribes to every type, by wildcard and by all the names. Only its first request has the
+// node: the others claim to be consul-b's sidecar, which must change nothing.
 func (c adsCaller) ask(t *testing.T, node *corev3.Node, names ...string) *adsCall {
 	t.Helper()
 	connection, err := grpc.NewClient(c.address, grpc.WithTransportCredentials(c.transport(t)), grpc.WithNoProxy())
@@ -99,13 +112,14 @@ func (c adsCaller) ask(t *testing.T, node *corev3.Node, names ...string) *adsCal
 		call.stream, err = ads.StreamAggregatedResources(metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+c.token))
 	}
 	rig.Check(t, err)
-	names = append([]string{"*", "leaf", "roots"}, names...)
-	for _, url := range []string{clusterURL, endpointURL, listenerURL, routeURL, secretURL} {
+	names = append([]string{"*", "leaf", "leaf:inbound", "leaf:consul", "leaf:builtin", "roots"}, names...)
+	for _, url := range []string{clusterURL, endpointURL, listenerURL, routeURL, secretURL, rulesURL} {
 		var request proto.Message = &discoveryv3.DiscoveryRequest{Node: node, TypeUrl: url, ResourceNames: names}
 		if c.delta {
 			request = &discoveryv3.DeltaDiscoveryRequest{Node: node, TypeUrl: url, ResourceNamesSubscribe: names}
 		}
 		_ = call.stream.SendMsg(request) // A refusal shows on receiving.
+		node = sidecarNode("consul-b")
 	}
 	return call
 }

@@ -106,11 +106,16 @@ func registerConnect(t *testing.T, consul *rig.Consul, name, upstream, bind stri
 	})
 }
 
+func sidecarPolicy(t *testing.T, service string) string {
+	t.Helper()
+	return strings.ReplaceAll(documentedPolicy(t, "Consul, for a sidecar"), `"web"`, `"`+service+`"`)
+}
+
 func sidecarToken(t *testing.T, consul *rig.Consul, services ...string) *api.ACLToken {
 	t.Helper()
 	rules := ""
 	for _, service := range services {
-		rules += strings.ReplaceAll(documentedPolicy(t, "Consul, for a sidecar"), `"web"`, `"`+service+`"`)
+		rules += sidecarPolicy(t, service)
 	}
 	return consul.NewToken(t, services[0], rules)
 }
@@ -233,10 +238,10 @@ func TestACredentialFetchesOnlyItsOwn(t *testing.T) {
 		t.Error("refusals are not counted")
 	}
 	shown += server.Output() + server.Ask(t, "status", "--json") + rig.Request{To: server.AdminAddr, Path: "/metrics"}.Expect(t, http.StatusOK).Body
-	for _, secret := range []string{
+	for _, secret := range append(keyMarks(),
 		"secret-of", consulA.SecretID, consulB.SecretID, byRight.SecretID, byAccessor.SecretID, ownConsul.SecretID, ownNomad.SecretID,
-		"00000000dead", "00000000beef", a[1], a[2], b[2], "PRIVATE KEY",
-	} {
+		"00000000dead", "00000000beef", a[1], a[2], b[2],
+	) {
 		if strings.Contains(shown, secret) {
 			t.Errorf("%q shows", secret)
 		}
@@ -255,6 +260,9 @@ func TestConsulsACLsRequireATokenOnLoopback(t *testing.T) {
 	adsCaller{address: socket}.ask(t, sidecarNode("web")).expectRefusal(t, codes.Unauthenticated, "required")
 	caller := adsCaller{address: server.XDSAddr, authority: first}
 	caller.ask(t, sidecarNode("web")).expectRefusal(t, codes.Unauthenticated, "required")
+	caller.token = "anonymous"
+	caller.ask(t, sidecarNode("web")).expectRefusal(t, codes.Unauthenticated, "not accepted")
+	server.AwaitProblem(t, "client at 127.0.0.1", "anonymous token")
 	caller.token = own.SecretID
 	caller.ask(t, sidecarNode("web")).expectRefusal(t, codes.PermissionDenied, "")
 	server.AwaitProblem(t, "proxy proxy", `lacks service:write on "web"`)

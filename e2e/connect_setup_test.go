@@ -44,7 +44,7 @@ func startConnectMesh(t *testing.T, gateway edge) *connectMesh {
 	t.Helper()
 	certificates := rig.NewCertificates(t)
 	m := &connectMesh{Consul: rig.StartConsul(t, rig.ConsulOptions{ACL: true}), caFile: certificates.CAFile}
-	m.own = m.NewToken(t, "muster", readServices+readNodes)
+	m.own = m.NewToken(t, "muster", documentedPolicy(t, "Consul, for Muster"))
 	m.secrets, m.relay = []string{m.own.SecretID}, withPermissions(t, m.Addr)
 	m.server = rig.Serve(t, "--config", rig.WriteFile(t, "muster.yaml", fmt.Sprintf(connectMeshConfig, gateway)),
 		"--consul", m.relay, "--consul-token-file", rig.WriteFile(t, "token", m.own.SecretID),
@@ -94,7 +94,7 @@ func withPermissions(t *testing.T, consul string) (address string) {
 // tokenFor makes a new token with the least that a service's proxy needs, and any further rules.
 func (m *connectMesh) tokenFor(t *testing.T, service string, rules ...string) string {
 	t.Helper()
-	token := m.NewToken(t, fmt.Sprint(service, len(m.secrets)), fmt.Sprintf("service %q { policy = \"write\" }\n%s", service, strings.Join(rules, "")))
+	token := m.NewToken(t, fmt.Sprint(service, len(m.secrets)), sidecarPolicy(t, service)+strings.Join(rules, ""))
 	m.secrets = append(m.secrets, token.SecretID)
 	return token.SecretID
 }

@@ -107,7 +107,7 @@ func TestConnectMesh(t *testing.T) {
 	})
 
 	t.Run("a gateway", func(t *testing.T) {
-		token := m.tokenFor(t, "entrance", `key "muster/gateways/edge" { policy = "write" }`)
+		token := m.tokenFor(t, "entrance", documentedPolicy(t, "Consul, for a gateway"))
 		m.server.RunEnvoy(t, rig.StateOfTheWorld, "--gateway", "edge", "--xds-ca", m.caFile, "--token-file", rig.WriteFile(t, "token", token))
 		gateway.request("api.test", "/").AwaitStatus(t, http.StatusForbidden)
 		m.intend(t, "entrance", "api", "allow")
@@ -130,7 +130,7 @@ func TestConnectMesh(t *testing.T) {
 		expectRefused(t, "the denied caller", local(cliPort))
 		to("db").Expect(t, http.StatusOK)
 
-		setRules(readServices + readNodes)
+		setRules(documentedPolicy(t, "Consul, for Muster"))
 		awaitRefused(t, db.dial(t, m.leaf(t, "late")))
 		m.server.AwaitNoProblems(t)
 	})
@@ -154,7 +154,7 @@ func TestConnectMesh(t *testing.T) {
 
 	shown := m.server.Output() + m.server.Ask(t, "status", "--json") + m.server.Ask(t, "render", "--sidecar-for", "web-1") +
 		rig.Request{To: m.server.AdminAddr, Path: "/metrics"}.Expect(t, http.StatusOK).Body
-	if slices.ContainsFunc(append(m.secrets, "PRIVATE KEY"), func(secret string) bool { return strings.Contains(shown, secret) }) {
+	if slices.ContainsFunc(append(m.secrets, keyMarks()...), func(secret string) bool { return strings.Contains(shown, secret) }) {
 		t.Errorf("a token or a key shows in:\n%s", shown)
 	}
 }

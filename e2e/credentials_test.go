@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"crypto/rand"
-	"encoding/base64"
 	"fmt"
 	"net/http"
 	"path/filepath"
@@ -106,8 +105,7 @@ func TestProxiesCarryTheirCredentialsAndNothingShowsThem(t *testing.T) {
 	shown = append(shown, server.Ask(t, "render", "--sidecar-for", "web", "--admin-token-file", adminFile),
 		rig.Muster("render", "--sidecar-for", "api", "--file", catalog, ca.flag()).Output(t))
 	secrets := []string{first, renewed, adminToken, edgeToken, pemLine(t, ca.file("signer.key")), pemLine(t, tls.KeyFile), pemLine(t, next.KeyFile)}
-	// The leaves' keys are known only by their first line, as text or as JSON's bytes.
-	secrets = append(secrets, "PRIVATE KEY", base64.StdEncoding.EncodeToString([]byte("-----BEGIN PRIVATE")))
+	secrets = append(secrets, keyMarks()...)
 	for i, text := range shown {
 		if found := slices.IndexFunc(secrets, func(secret string) bool { return strings.Contains(text, secret) }); found >= 0 {
 			t.Errorf("output %d shows secret %d:\n%.500s", i, found, text)
