@@ -3,8 +3,10 @@ package consul
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -28,9 +30,36 @@ type compiled struct {
 	routed, direct *api.CompiledDiscoveryChain
 	// refused says that there are none because the token may not read them.
 	refused bool
+	// fault is why Consul cannot compile the entries. Any chains are then older ones.
+	fault error
 }
 
+// chainFault is an error in one service's entries, as against one of Consul itself.
+type chainFault struct{ error }
+
+func isChainFault(err error) bool {
+	_, ok := errors.AsType[chainFault](err)
+	return ok
+}
+
+// chain tells a fault from an outage, though both are a 500: a fault comes again after Consul has
+// answered for a name that has no entries.
 func (c *client) chain(ctx context.Context, name catalog.ServiceName, protocol string) (*api.CompiledDiscoveryChain, error) {
+	chain, first := c.readChain(ctx, name, protocol)
+	if r, ok := errors.AsType[*refusal](first); !ok || r.status != http.StatusInternalServerError || connectIsOff(first) {
+		return chain, first
+	}
+	if _, err := c.readChain(ctx, serviceName(unusedName), ""); err != nil && !lacksRights(err) {
+		return nil, first
+	}
+	chain, err := c.readChain(ctx, name, protocol)
+	if err != nil && err.Error() == first.Error() {
+		return nil, chainFault{err}
+	}
+	return chain, err
+}
+
+func (c *client) readChain(ctx context.Context, name catalog.ServiceName, protocol string) (*api.CompiledDiscoveryChain, error) {
 	options, cancel := c.query(ctx, 0)
 	defer cancel()
 	answer, _, err := c.api.DiscoveryChain().Get(name.Name, &api.DiscoveryChainOptions{EvaluateInDatacenter: name.Datacenter, OverrideProtocol: protocol}, options)
@@ -64,6 +93,13 @@ type chainMapping struct {
 }
 
 func (m chainMapping) chain(wire compiled) *mesh.Chain {
+	if wire.fault != nil {
+		m.problem("Consul cannot compile them: "+wire.fault.Error(), "correct the entries; until then those last read stay in use, and if there are none its callers fail")
+	}
+	if wire.direct == nil {
+		// Without its rules, traffic could reach instances that they keep it from.
+		return &mesh.Chain{Routes: []mesh.Route{{Rule: routing.Always(), To: nowhere}}}
+	}
 	chain := &mesh.Chain{}
 	m.wire = wire.direct
 	chain.Direct = m.resolver(nodeOf(m.wire, m.wire.StartNode))

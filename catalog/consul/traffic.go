@@ -54,6 +54,16 @@ type reading struct {
 	refused nameSet
 }
 
+// incomplete says that some chain is worth asking for again, though no entry has changed.
+func (r reading) incomplete() bool {
+	for _, chain := range r.chains {
+		if chain.fault != nil {
+			return true
+		}
+	}
+	return len(r.refused) > 0
+}
+
 // newTraffic returns nil for a sink that has no use for traffic rules.
 func newTraffic(c *client, sink catalog.Sink) *traffic {
 	meshSink, ok := sink.(mesh.Sink)
@@ -163,7 +173,7 @@ func (t *traffic) refresh(ctx context.Context, m *mirror) {
 }
 
 func (t *traffic) reread(ctx context.Context, m *mirror, asked map[catalog.ServiceName]bool) error {
-	next, edited := t.reading, t.listed != nil && (len(t.refused) > 0 || !reflect.DeepEqual(t.listed, t.entries))
+	next, edited := t.reading, t.listed != nil && (t.incomplete() || !reflect.DeepEqual(t.listed, t.entries))
 	if edited {
 		believed, refused, err := t.believe(ctx, t.listed)
 		if err != nil {
@@ -206,7 +216,7 @@ func (t *traffic) believe(ctx context.Context, listed entries) (believed entries
 		_, err := t.client.chain(ctx, serviceName(key.name), "")
 		if lacksRights(err) {
 			return true, nil
-		} else if connectIsOff(err) {
+		} else if connectIsOff(err) || isChainFault(err) {
 			return false, nil
 		}
 		return false, err
@@ -239,6 +249,8 @@ func (t *traffic) readChains(ctx context.Context, next *reading, asked map[catal
 		chain, err := t.client.compile(ctx, name)
 		if lacksRights(err) || connectIsOff(err) {
 			return compiled{refused: lacksRights(err)}, nil
+		} else if isChainFault(err) {
+			return compiled{fault: err}, nil
 		}
 		return chain, err
 	})
@@ -247,8 +259,10 @@ func (t *traffic) readChains(ctx context.Context, next *reading, asked map[catal
 		name := missing[i]
 		if chain.refused {
 			chain, refused[name.Name] = t.chains[name], true
+		} else if chain.fault != nil {
+			chain.routed, chain.direct = t.chains[name].routed, t.chains[name].direct
 		}
-		if chain.direct != nil {
+		if chain.direct != nil || chain.fault != nil {
 			chains[name] = chain
 		}
 	}

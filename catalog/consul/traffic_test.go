@@ -230,13 +230,45 @@ func TestRulesOutlastLostRightsAndOutages(t *testing.T) {
 	f := followTraffic(t, map[string]string{"config/service-resolver": `[{"Name":"api"}]`, "discovery-chain/api": resolved("", localAPI)}, func(*fakeConsul) {})
 	f.set(map[string]string{"config/service-resolver": "[]", "discovery-chain/api": "403 Permission denied"})
 	f.awaitProblems("traffic rules of api: the ACL token may not read them")
-	f.set(map[string]string{"discovery-chain/api": "500 No cluster leader"})
+	f.set(map[string]string{"discovery-chain/api": "500 No cluster leader", "discovery-chain/" + unusedName: "500 No cluster leader"})
 	f.awaitFailure("No cluster leader")
 	f.consul.register("new", "server", 1, "")
 	f.await("the catalog to go on, with the old rules", func() bool { return f.describe() == "new@server:1" && len(f.traffic.Chains) == 1 })
 	f.set(map[string]string{"discovery-chain/api": resolved("", localAPI)})
 	f.awaitProblems()
 	f.await("the rules to go", func() bool { return len(f.traffic.Chains) == 0 })
+}
+
+func TestAChainThatConsulCannotCompileHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	const fault = "500 detected circular resolver redirect"
+	f := followTraffic(t, map[string]string{
+		"config/service-resolver": `[{"Name":"api"},{"Name":"bad"}]`, "discovery-chain/api": resolved("", localAPI), "discovery-chain/bad": fault,
+	}, func(*fakeConsul) {})
+	awaitTargets := func(want string) {
+		t.Helper()
+		f.await(want, func() bool {
+			var got []string
+			for name, chain := range f.traffic.Chains {
+				got = append(got, name.Name+">"+chain.Routes[0].To[0].Target.Service.Name)
+			}
+			slices.Sort(got)
+			return strings.Join(got, " ") == want
+		})
+	}
+	f.awaitProblems("traffic rules of bad: Consul cannot compile them")
+	awaitTargets("api>api bad>")
+
+	f.set(map[string]string{"discovery-chain/bad": resolved("", localAPI)})
+	f.awaitProblems()
+	awaitTargets("api>api bad>api")
+
+	f.set(map[string]string{
+		"config/service-resolver": `[{"Name":"new"}]`, "config/service-router": `[{"Name":"bad"}]`,
+		"discovery-chain/bad": fault, "discovery-chain/new": resolved("", localAPI),
+	})
+	f.awaitProblems("circular")
+	awaitTargets("bad>api new>api")
 }
 
 func TestOtherDatacentersStayWithinTheBudget(t *testing.T) {
