@@ -30,7 +30,7 @@ func TestConnectMesh(t *testing.T) {
 	m := startConnectMesh(t, gateway)
 	ports := map[string]int{}
 	var upstreams []api.Upstream
-	for _, name := range []string{"db", "api", "echo", "native", "impostor"} {
+	for _, name := range []string{"db", "api", "echo", "native", "impostor", "former"} {
 		ports[name] = rig.FreePort(t)
 		upstreams = append(upstreams, upstream(name, ports[name]))
 	}
@@ -53,6 +53,12 @@ func TestConnectMesh(t *testing.T) {
 	apiSidecar := m.startSidecar(t, "api", "api-1", calling(), "muster.protocol=http", "muster.host=api.test",
 		"muster.check.path=/health", "muster.check.interval=100ms", "muster.check.timeout=1m", fmt.Sprint("muster.check.port=", checked.Port))
 	web := m.startSidecar(t, "web", "web-1", calling(upstreams...), upstreamTag("self_admin", ports["self_admin"]))
+
+	t.Run("a resolver's redirect", func(t *testing.T) {
+		expectRefused(t, "a call to a name that leads nowhere yet", to("former"))
+		setEntry(t, m.Consul, &api.ServiceResolverConfigEntry{Kind: api.ServiceResolver, Name: "former", Redirect: &api.ServiceResolverRedirect{Service: "db"}})
+		to("former").AwaitBackends(t, "db-1")
+	})
 
 	t.Run("upstreams of every kind", func(t *testing.T) {
 		for service, backend := range map[string]string{"db": "db-1", "api": "api-1", "echo": "echo-1", "native": "native-1", "self_admin": "namesake"} {
