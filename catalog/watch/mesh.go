@@ -2,7 +2,10 @@ package watch
 
 import (
 	"reflect"
+	"slices"
 
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/assemble"
 	"github.com/muster/muster/internal/mesh"
 )
 
@@ -49,4 +52,20 @@ func (s *store) followMesh() (changed bool) {
 	}
 	changed, s.mesh = !reflect.DeepEqual(state, s.mesh), state
 	return changed
+}
+
+// reportIdleIngresses is silent on a server with no gateways, which the entries are not meant for.
+func (s *store) reportIdleIngresses() {
+	var problems []catalog.Problem
+	if s.mesh.Traffic != nil && len(s.rules.Fleets) > 0 {
+		for name := range s.mesh.Traffic.Ingresses {
+			if !slices.ContainsFunc(s.rules.Fleets, func(f assemble.Fleet) bool { return f.Name == name }) {
+				problems = append(problems, catalog.Problem{
+					Subject: "ingress-gateway " + name, Source: s.watcher.feeds[s.consulRank].source.Name(),
+					Cause: "no fleet has its name", Fix: "define a fleet of that name, or delete the entry; until then Muster serves none of its routes",
+				})
+			}
+		}
+	}
+	s.watcher.sourceProblems.Set("ingress entries", problems)
 }

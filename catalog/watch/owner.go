@@ -30,7 +30,10 @@ func (s *store) assemble(name catalog.ServiceName, resolve resolver) *merged.Ser
 	}
 	if pool := s.rules.aliased(name, len(s.registered)); pool != nil {
 		if whole := s.assemblePool(pool, resolve); whole != nil {
-			return &merged.Service{Name: name, Source: whole.Source, Alias: true, Protocol: whole.Protocol, Meshed: whole.Meshed, Identities: whole.Identities, Check: whole.Check, Endpoints: whole.Endpoints}
+			return &merged.Service{
+				Name: name, Source: whole.Source, Alias: true, Protocol: whole.Protocol, Meshed: whole.Meshed, Identities: whole.Identities, Check: whole.Check, Endpoints: whole.Endpoints,
+				InConsul: whole.InConsul && s.registered[s.consulRank][name] != nil,
+			}
 		}
 	}
 	return nil

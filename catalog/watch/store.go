@@ -78,6 +78,7 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 	}
 	s.adopt(s.watcher.rules.Load())
 	meshChanged := s.followMesh() || !s.started
+	s.reportIdleIngresses()
 	s.expire(time.Now())
 	for name := range s.dirty {
 		s.reassemble(ctx, name)

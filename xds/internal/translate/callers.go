@@ -129,6 +129,10 @@ func (g Gate) policies(w World) map[string]*rbacv3.Policy {
 			source := w.inConsul(intention.Source)
 			allow("from "+intention.Source, g.requests(intention, w.Intentions.Default), anyPrincipal(source))
 			named = append(named, source...)
+			// A leaf outlives its service's registration, and a deny must too.
+			if name := (catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: intention.Source}); !intention.Allows && !w.Shape(name).Exists {
+				named = append(named, w.Authorities.principals(mesh.Identity{Authority: mesh.BuiltIn, Service: name})...)
+			}
 		}
 	}
 	// Consul's authority also signs for other namespaces and partitions, whose intentions are not read.
@@ -243,7 +247,8 @@ func (g Gate) identitiesOf(name catalog.ServiceName, w World) (ids []mesh.Identi
 	for _, f := range w.Fleets {
 		if name.Namespace == g.Identity.Service.Namespace && (name.Name == meshName(f) || name.Name == mesh.Anyone) && slices.Contains(f.Namespaces, name.Namespace) {
 			ids = append(ids, fleetIdentity(f, mesh.BuiltIn))
-			if g.ByIntentions || w.Shape(g.Identity.Service).InConsul {
+			// To a pool with a member in Consul, a gateway presents Consul's leaf whichever member it dials.
+			if g.ByIntentions || slices.ContainsFunc(w.Shape(g.Identity.Service).Identities, func(id mesh.Identity) bool { return id.Authority == mesh.Consul }) {
 				ids = append(ids, fleetIdentity(f, mesh.Consul))
 			}
 		}

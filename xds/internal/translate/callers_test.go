@@ -17,6 +17,7 @@ import (
 )
 
 // peers are callers by a short name. Consul has web and api, and Nomad has job and other/web.
+// No service named edge is registered.
 var peers = map[string]string{
 	"web":       "spiffe://c.consul/ns/default/dc/dc1/svc/web",
 	"web@dc2":   "spiffe://c.consul/ns/default/dc/dc2/svc/web",
@@ -76,7 +77,7 @@ func admitted(t *testing.T, g Gate, state mesh.State, path string) string {
 		Fleets:      []*fleet.Fleet{{Name: "edge", Namespaces: []string{"default"}}},
 		Shape: func(name catalog.ServiceName) Shape {
 			shape := Shape{Identities: []mesh.Identity{{Authority: mesh.BuiltIn, Service: name}}, InConsul: name == named("web") || name == named("api")}
-			if shape.InConsul {
+			if shape.Exists = name != named("edge"); shape.InConsul {
 				shape.Identities = append(shape.Identities, mesh.Identity{Authority: mesh.Consul, Service: name})
 			}
 			return shape
@@ -124,6 +125,8 @@ func TestWhoMayCall(t *testing.T) {
 		"an exact destination first":         {true, "-*>db +web>*", mesh.Allow, "", ""},
 		"then an exact source for any":       {true, "-*>* +web>* +api>* -api>db", mesh.Allow, "", web},
 		"another catalog's name is not it":   {true, "+job>db", "", "", "job@dc1"},
+		"nor is it denied":                   {true, "-job>db", mesh.Allow, "job", "job"},
+		"a deny outlasts a registration":     {true, "-edge>db", mesh.Allow, "", "api job job@dc1 other/web " + web + " x/svc/web"},
 		"a fleet by its name":                {true, "+edge>db", "", "", "gateway"},
 		"a list cannot open an intention":    {true, "+web>db", "", "api", ""},
 		"but narrows it":                     {true, "", mesh.Allow, "web", web},
@@ -142,6 +145,20 @@ func TestWhoMayCall(t *testing.T) {
 		if got := admitted(t, gate, mesh.State{Settings: mesh.Settings{Default: c.policy}, Access: intentions(c.intentions)}, "/"); got != c.want {
 			t.Errorf("%s: %q may call, want %q", name, got, c.want)
 		}
+	}
+}
+
+func TestAPoolMemberOutsideConsulAdmitsAListedGatewayWithConsulsLeaf(t *testing.T) {
+	gate := newGate(mesh.Identity{Authority: mesh.BuiltIn, Service: named("pooled")}, merged.Callers{Listed: true, List: []catalog.ServiceName{named("job")}}, false)
+	w := World{
+		Authorities: Authorities{Consul: mesh.Trust{Domain: "c.consul"}},
+		Fleets:      []*fleet.Fleet{{Name: "job", Namespaces: []string{"default"}}},
+		Shape: func(catalog.ServiceName) Shape {
+			return Shape{Identities: []mesh.Identity{{Authority: mesh.Consul, Service: named("old")}, gate.Identity}}
+		},
+	}
+	if !isPrincipal(anyPrincipal(gate.listed(w)), peers["job@dc1"]) {
+		t.Error("the gateway is refused")
 	}
 }
 
