@@ -27,7 +27,11 @@ func (s *store) remember(name catalog.ServiceName, service *merged.Service) *mer
 	if !previous.Departed {
 		s.departures[name] = time.Now().Add(departureMemory)
 	}
-	return &merged.Service{Name: name, Departed: true, Protocol: previous.Protocol, Meshed: previous.Meshed, Identities: previous.Identities}
+	// When it returns, an instance may be registered before its proxy.
+	_, lostProxies := s.unmeshed[name]
+	return &merged.Service{
+		Name: name, Departed: true, Protocol: previous.Protocol, Meshed: previous.Meshed, Connect: previous.Connect || lostProxies, Identities: previous.Identities,
+	}
 }
 
 // proxyMemory outlasts the gap between the removal of a sidecar and that of its instance, or its return.
@@ -54,6 +58,9 @@ func (s *store) expire(now time.Time) {
 			if !now.Before(until) {
 				delete(memory, name)
 				s.dirty[name] = true
+				if pool := s.rules.pools[name]; pool != nil {
+					s.touchPool(pool)
+				}
 			}
 		}
 	}

@@ -55,14 +55,18 @@ func TestDepartedServiceKeepsItsProtocolForAWhile(t *testing.T) {
 	})
 }
 
+func withProxy() catalog.Update {
+	update := registeredAt(1)
+	instance := update.Services[0].Instances[0]
+	instance.ID, instance.Address.Port = "proxy", 21000
+	update.Services[0].Proxies = []catalog.Proxy{{Instance: instance, App: catalog.Address{Port: 80}}}
+	return update
+}
+
 func TestAServiceThatLosesItsProxiesIsNotDialledInPlainTextAtOnce(t *testing.T) {
 	run(t, 1, func(h *harness) {
 		h.sinks[0].(mesh.Sink).UpdateAccess(&mesh.Access{Trust: mesh.Trust{Domain: "c.consul"}})
-		withProxy := registeredAt(1)
-		instance := withProxy.Services[0].Instances[0]
-		instance.ID, instance.Address.Port = "proxy", 21000
-		withProxy.Services[0].Proxies = []catalog.Proxy{{Instance: instance, App: catalog.Address{Port: 80}}}
-		if meshed, _ := h.publish(withProxy); !meshed.Meshed || !serving(meshed.Endpoints[0]) || meshed.Identities[0].Authority != mesh.Consul {
+		if meshed, _ := h.publish(withProxy()); !meshed.Meshed || !serving(meshed.Endpoints[0]) || meshed.Identities[0].Authority != mesh.Consul {
 			t.Fatalf("with its proxy it is %+v", meshed)
 		}
 		if held, _ := h.publish(registeredAt(1)); !held.Meshed || serving(held.Endpoints[0]) || len(held.Problems) != 1 {
@@ -71,6 +75,40 @@ func TestAServiceThatLosesItsProxiesIsNotDialledInPlainTextAtOnce(t *testing.T) 
 		h.pass(proxyMemory)
 		if plain := h.published()["a"]; plain == nil || plain.Meshed || !serving(plain.Endpoints[0]) {
 			t.Errorf("a minute later it is %+v", plain)
+		}
+	})
+}
+
+func TestAServiceThatReturnsAheadOfItsProxiesIsNotDialledInPlainText(t *testing.T) {
+	for name, leaving := range map[string][]catalog.Update{"together": {complete("")}, "proxy first": {registeredAt(1), complete("")}} {
+		run(t, 1, func(h *harness) {
+			h.meshSink(0).UpdateAccess(&mesh.Access{Trust: mesh.Trust{Domain: "c.consul"}})
+			h.publish(withProxy())
+			for _, update := range leaving {
+				h.publish(update)
+			}
+			h.pass(2 * proxyMemory)
+			if back, _ := h.publish(registeredAt(1)); !back.Meshed || serving(back.Endpoints[0]) {
+				t.Errorf("%s: it is back as %+v", name, back)
+			}
+		})
+	}
+}
+
+func TestAMembersNameLeavesTheMeshWithItsPool(t *testing.T) {
+	run(t, 1, func(h *harness) {
+		h.setPools(shop(PoolMember{Source: "s0", Name: "a"}))
+		h.meshSink(0).UpdateAccess(&mesh.Access{Trust: mesh.Trust{Domain: "c.consul"}})
+		// Names are assembled in no fixed order.
+		for range 20 {
+			h.publish(withProxy())
+			if held, _ := h.publish(registeredAt(1)); !held.Meshed {
+				t.Fatalf("without its proxy it is %+v", held)
+			}
+			h.pass(proxyMemory)
+			if plain := h.published()["a"]; plain == nil || plain.Meshed {
+				t.Fatalf("a minute later it is %+v", plain)
+			}
 		}
 	})
 }

@@ -80,8 +80,13 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 	meshChanged := s.followMesh() || !s.started
 	s.reportIdleIngresses()
 	s.expire(time.Now())
-	for name := range s.dirty {
-		s.reassemble(ctx, name)
+	// Pools go first, so that their members' names see what was noted of them.
+	for _, pools := range []bool{true, false} {
+		for name := range s.dirty {
+			if (s.rules.pools[name] != nil) == pools {
+				s.reassemble(ctx, name)
+			}
+		}
 	}
 	s.dirty = nameSet{}
 	// A restart must not take from proxies the addresses that DNS is about to confirm.
