@@ -1,6 +1,8 @@
 package cache
 
 import (
+	"strings"
+
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/xds/internal/translate"
@@ -37,7 +39,10 @@ func (t *tables) encodeGate(gate translate.Gate) encoding {
 // meshSecrets lacks the leaves that have not been issued yet.
 func (t *tables) meshSecrets(plan translate.Plan) (secrets []translate.Secret) {
 	if plan.InMesh {
-		secrets = append(secrets, t.authorities.Get(struct{}{}).Roots())
+		// Envoy rejects an empty list of roots.
+		if roots := t.authorities.Get(struct{}{}).Roots(); strings.TrimSpace(roots.Chain.Content) != "" {
+			secrets = append(secrets, roots)
+		}
 	}
 	for _, holding := range plan.Holdings {
 		if leaf := t.leaves.Get(holding.Identity); leaf != nil {

@@ -114,6 +114,8 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 
 func (c Cluster) secrets() []string {
 	switch {
+	case c.Mesh.Peers == nobody:
+		return nil
 	case c.Mesh.Leaf != "":
 		return []string{rootsSecret, c.Mesh.Leaf}
 	case c.Mesh.Peers != "":

@@ -2,6 +2,7 @@ package translate
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"slices"
 	"strings"
 
@@ -94,6 +95,13 @@ func (a Authorities) secure(leaf string, peers []mesh.Identity) MutualTLS {
 }
 
 func (m MutualTLS) upstreamSocket() *corev3.TransportSocket {
+	if m.Peers == nobody {
+		// There may be no roots to send. A hash that no certificate has needs none.
+		pinned := &tlsv3.CertificateValidationContext{VerifyCertificateHash: []string{strings.Repeat("00", sha256.Size)}}
+		return transportSocket("tls", &tlsv3.UpstreamTlsContext{CommonTlsContext: &tlsv3.CommonTlsContext{
+			ValidationContextType: &tlsv3.CommonTlsContext_ValidationContext{ValidationContext: pinned},
+		}})
+	}
 	peers := &tlsv3.CertificateValidationContext{}
 	for name := range strings.FieldsSeq(m.Peers) {
 		peers.MatchTypedSubjectAltNames = append(peers.MatchTypedSubjectAltNames, &tlsv3.SubjectAltNameMatcher{SanType: tlsv3.SubjectAltNameMatcher_URI, Matcher: exactly(name)})
