@@ -28,6 +28,8 @@ const (
 type exchange struct {
 	// to defaults to the gateway's first listener. url is [METHOD ][https://]HOST[/PATH].
 	to, url string
+	// from is the client's IP. In X-Forwarded-For, Envoy gives its host's own address for 127.0.0.1.
+	from string
 	// send is the request's headers, as "Name: value" joined by |.
 	send string
 	// status defaults to 200. target is the path and query that the backend got.
@@ -44,7 +46,7 @@ func (e exchange) request() rig.Request {
 	}
 	url, secure := strings.CutPrefix(url, "https://")
 	host, path, _ := strings.Cut(url, "/")
-	request := rig.Request{To: e.to, Method: method, Host: host, Path: "/" + path, Header: http.Header{}}
+	request := rig.Request{To: e.to, From: e.from, Method: method, Host: host, Path: "/" + path, Header: http.Header{}}
 	if secure {
 		request.TLS = &tls.Config{InsecureSkipVerify: true}
 	}

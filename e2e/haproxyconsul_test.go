@@ -59,7 +59,7 @@ func TestHAProxyConsulInBothModes(t *testing.T) {
 	const anyHost, asTCP = "any.test/", "Saw-X-Forwarded-For: "
 	plain := string(web)
 	expectExchanges(t, "", []exchange{
-		{to: plain, url: "api" + domain, backend: "api", has: "Saw-X-Forwarded-For: 127.0.0.1|Saw-X-Forwarded-Proto: http"},
+		{to: plain, url: "api" + domain, from: "127.0.0.2", backend: "api", has: "Saw-X-Forwarded-For: 127.0.0.2|Saw-X-Forwarded-Proto: http"},
 		{to: plain, url: "API" + domain + ":8080/a", backend: "api"},
 		{to: plain, url: "api" + domain + ".test", status: 404},
 		{to: plain, url: "private" + domain, status: 404},

@@ -105,7 +105,7 @@ func TestMarathonLBLabels(t *testing.T) {
 	server.AwaitSynced(t, 1)
 
 	// Only a port in HTTP mode tells the backend of its client.
-	const asHTTP, asTCP = "Saw-X-Forwarded-For: 127.0.0.1", "Saw-X-Forwarded-For: "
+	const asHTTP, asTCP = "Saw-X-Forwarded-For: 127.0.0.2", "Saw-X-Forwarded-For: "
 	const anyHost = "any.test/"
 	expectExchanges(t, "", []exchange{
 		{to: l.at("unlabelled:0"), url: anyHost, status: cutOff},
@@ -125,16 +125,16 @@ func TestMarathonLBLabels(t *testing.T) {
 		{to: web, url: "shop.test/api/long", backend: "long"},
 		{to: web, url: "shop.test/v1", backend: "heavy"},
 
-		{to: l.at("shop/web:0"), url: anyHost, backend: "shop", has: asHTTP},
+		{to: l.at("shop/web:0"), url: anyHost, from: "127.0.0.2", backend: "shop", has: asHTTP},
 		{to: l.at("shop/web:1"), url: anyHost, backend: "shop-tcp", has: asTCP},
 		{to: l.at("api:0"), url: anyHost, backend: "api"},
-		{to: l.at("modes:0"), url: anyHost, backend: "by-label", has: asHTTP},
-		{to: l.at("modes:1"), url: anyHost, backend: "by-check", has: asHTTP},
+		{to: l.at("modes:0"), url: anyHost, from: "127.0.0.2", backend: "by-label", has: asHTTP},
+		{to: l.at("modes:1"), url: anyHost, from: "127.0.0.2", backend: "by-check", has: asHTTP},
 		{to: l.at("modes:2"), url: anyHost, backend: "label-wins", has: asTCP},
 		{to: rig.Address(boundIP, moved), url: anyHost, backend: "moved"},
 		{to: rig.Address(otherIP, moved), url: anyHost, status: cutOff},
 		{to: rig.Address(boundIP, l.ports["moved:0"]), url: anyHost, status: cutOff},
-		{to: l.at("cert:0"), url: "https://shop.test/", backend: "cert-http", has: asHTTP},
+		{to: l.at("cert:0"), url: "https://shop.test/", from: "127.0.0.2", backend: "cert-http", has: asHTTP},
 		{to: l.at("cert:1"), url: "https://shop.test/", backend: "cert-tcp", has: asTCP},
 		{to: l.at("cert:0"), url: anyHost, status: cutOff},
 		{to: l.at("bridged:0"), url: anyHost, backend: "bridged-host-pair"},
