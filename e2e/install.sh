@@ -13,7 +13,7 @@ envoy_version=${ENVOY_VERSION:-1.40.0}
 consul_version=${CONSUL_VERSION:-1.7.3}
 nomad_version=${NOMAD_VERSION:-1.11.3}
 traefik_version=${TRAEFIK_VERSION:-3.7.1}
-lint_version=2.15.0
+lint_version=2.12.2
 
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
 
@@ -82,7 +82,11 @@ install_traefik() {
 }
 
 install_lint() {
-	GOBIN=$1 go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$lint_version"
+	# Building it takes minutes.
+	if has micromamba && micromamba create --quiet -y -p "$1" -c conda-forge "golangci-lint=$lint_version"; then
+		return
+	fi
+	GOBIN=$1/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$lint_version"
 }
 
 has_bridge() {
@@ -105,7 +109,7 @@ envoy) variable=ENVOY_BIN version=$envoy_version binary=envoy/_bin/envoy install
 consul) variable=CONSUL_BIN version=$consul_version binary=bin/consul install=install_consul ;;
 nomad) variable=NOMAD_BIN version=$nomad_version binary=bin/nomad install=install_nomad ;;
 traefik) variable=TRAEFIK_BIN version=$traefik_version binary=bin/traefik install=install_traefik ;;
-golangci-lint) variable=GOLANGCI_LINT_BIN version=$lint_version binary=golangci-lint install=install_lint ;;
+golangci-lint) variable=GOLANGCI_LINT_BIN version=$lint_version binary=bin/golangci-lint install=install_lint ;;
 *) fail "name a program: envoy, consul, nomad, traefik or golangci-lint" ;;
 esac
 
