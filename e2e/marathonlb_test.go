@@ -115,7 +115,7 @@ func TestMarathonLBLabels(t *testing.T) {
 		{to: l.at("shop/web:2"), url: anyHost, status: cutOff},
 		{to: web, url: "off.test/", status: 404},
 
-		{to: web, url: "SHOP.test/", backend: "shop", has: fmt.Sprint(asHTTP, "|", hsts, "|Saw-X-Forwarded-Port: ", webPort)},
+		{to: web, url: "SHOP.test/", from: "127.0.0.2", backend: "shop", has: fmt.Sprint(asHTTP, "|", hsts, "|Saw-X-Forwarded-Port: ", webPort)},
 		{to: web, url: "store.test:8080/api", backend: "shop"},
 		{to: web, url: "www.shop.test/", status: 404},
 		{to: secure, url: "https://shop.test/", backend: "shop", has: "Saw-X-Forwarded-Proto: https"},
