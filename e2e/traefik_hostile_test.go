@@ -156,7 +156,7 @@ const hostileGateway = `
 gateways:
   - name: edge
     default: true
-    dialects: [traefik]
+    dialects: [%s]
     certificates: [{cert_file: %q, key_file: %q}]
     listeners:
       - {name: web, address: %q}
@@ -166,25 +166,29 @@ gateways:
 
 func TestEnvoyAcceptsWhateverTraefikTagsAsk(t *testing.T) {
 	t.Parallel()
+	testOddTags(t, "traefik", *traefikRounds, func(h hostile, number int) []string { return append(h.tags(number), "traefik.enable=true") })
+}
+
+// testOddTags gives an Envoy one catalog of odd tags after another.
+func testOddTags(t *testing.T, dialects string, rounds int, tagsOf func(h hostile, number int) []string) {
 	const servicesInRound = 60
 	h, gateway, certificates := hostile{newDice(), rig.StartBackend(t, "any")}, newEdge(t), rig.NewCertificates(t, "same.test")
 	catalog := rig.WriteFile(t, "catalog.yaml", "services: []")
-	config := fmt.Sprintf(hostileGateway, certificates.CertFile, certificates.KeyFile, gateway, newEdge(t), newEdge(t))
+	config := fmt.Sprintf(hostileGateway, dialects, certificates.CertFile, certificates.KeyFile, gateway, newEdge(t), newEdge(t))
 	server := rig.Serve(t, "--file", catalog, "--config", rig.WriteFile(t, "muster.yaml", config))
 	envoy := server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
 
-	for round := range *traefikRounds {
+	for round := range rounds {
 		content, host := "services:\n", fmt.Sprintf("round%d.example", round)
 		add := func(name string, tags ...string) {
-			list, err := json.Marshal(append(tags, "traefik.enable=true"))
+			list, err := json.Marshal(tags)
 			rig.Check(t, err)
 			content += fmt.Sprintf("  - {name: %s, instances: [{id: %[1]s, address: %s, port: %d}], tags: %s}\n", name, h.backend.IP, h.backend.Port, list)
 		}
 		for i := range servicesInRound {
-			add(fmt.Sprint("s", i), h.tags(i)...)
+			add(fmt.Sprint("s", i), tagsOf(h, i)...)
 		}
-		add("witness", "traefik.http.routers.witness.rule="+call("Host", host), "traefik.http.routers.witness.priority=9223372036854775807",
-			"traefik.http.routers.witness.middlewares=witness", "traefik.http.middlewares.witness.headers.customresponseheaders.X-Round="+host)
+		add("witness", "muster.host="+host, "muster.priority=2147483647", "muster.response_headers.set.X-Round="+host)
 		rig.Rewrite(t, catalog, content)
 		rig.Await(t, "the round's routes", func() error {
 			// A proxy has a problem if it rejects an update, and a service if a route passed the model and did not encode.
