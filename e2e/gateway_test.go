@@ -92,13 +92,14 @@ func TestFleetsAndListenersServeOnlyWhatOptedIn(t *testing.T) {
 	}
 }
 
-func TestRouteMovesBetweenServicesWithNoFailedRequest(t *testing.T) { testRouteMoves(t, "") }
+func TestRouteMovesBetweenServicesWithNoFailedRequest(t *testing.T) { testRouteMoves(t, 10, "") }
 
 func TestRouteMovesBetweenCheckedServicesWithNoFailedRequest(t *testing.T) {
-	testRouteMoves(t, `, "muster.check.path=/slow?for=200ms", muster.check.timeout=1m`)
+	// There are few, since in State of the World a move after a reconnect waits 10 s for the checks.
+	testRouteMoves(t, 3, `, "muster.check.path=/slow?for=200ms", muster.check.timeout=1m`)
 }
 
-func testRouteMoves(t *testing.T, extraTags string) {
+func testRouteMoves(t *testing.T, moves int, extraTags string) {
 	inBothProtocols(t, func(t *testing.T, protocol rig.Protocol) {
 		gateway := newEdge(t)
 		request := gateway.request("shop.test", "/")
@@ -110,7 +111,7 @@ func testRouteMoves(t *testing.T, extraTags string) {
 		envoy := server.RunEnvoy(t, protocol, "--gateway", "edge")
 		stopLoad := request.KeepSending(t)
 
-		for move := 1; move <= 10; move++ {
+		for move := 1; move <= moves; move++ {
 			name := fmt.Sprintf("shop-%d", move)
 			// Every other move happens while the server is down, and is made up for on the reconnect.
 			whileDown := move%2 == 0
