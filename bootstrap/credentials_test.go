@@ -25,11 +25,11 @@ func TestTheServersNameIsAlwaysVerified(t *testing.T) {
 		if err := config.GetStaticResources().GetClusters()[0].GetTransportSocket().GetTypedConfig().UnmarshalTo(context); err != nil {
 			t.Fatal(err)
 		}
-		got := "SNI " + context.GetSni()
+		parts := []string{"SNI " + context.GetSni()}
 		for _, name := range context.GetCommonTlsContext().GetValidationContext().GetMatchTypedSubjectAltNames() {
-			got += ", " + name.GetSanType().String() + " " + name.GetMatcher().GetExact()
+			parts = append(parts, name.GetSanType().String()+" "+name.GetMatcher().GetExact())
 		}
-		if got != c.want {
+		if got := strings.Join(parts, ", "); got != c.want {
 			t.Errorf("%s: got %s, want %s", c.servers, got, c.want)
 		}
 	}

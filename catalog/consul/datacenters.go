@@ -121,7 +121,7 @@ var errBlind = errors.New("no node is visible there: the ACL token lacks node:re
 
 // read asks for what Consul's own proxies dial: the service's proxies and its Connect-native instances.
 func (d *distant) read(ctx context.Context, name catalog.ServiceName, index uint64, hadAny bool) (entries []*wireEntry, newIndex uint64, err error) {
-	ctx, stop := context.WithTimeout(ctx, requestTimeout+distantWait*time.Duration(min(index, 1)))
+	ctx, stop := context.WithTimeout(ctx, requestTimeout+distantWait*time.Duration(min(index, 1))) //nolint:gosec // It is 0 or 1.
 	defer stop()
 	options, cancel := d.client.query(ctx, index)
 	defer cancel()

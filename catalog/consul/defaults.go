@@ -85,7 +85,7 @@ func (l wireLimits) limits() catalog.Limits {
 	return catalog.Limits{Connections: clampCount(l.MaxConnections), PendingRequests: clampCount(l.MaxPendingRequests), Requests: clampCount(l.MaxConcurrentRequests)}
 }
 
-func clampCount(count int) uint32 { return uint32(min(max(count, 0), math.MaxInt32)) }
+func clampCount(count int) uint32 { return uint32(min(max(count, 0), math.MaxInt32)) } //nolint:gosec // It is clamped.
 
 // protocol is what the entries say that a service speaks.
 func (e entries) protocol(name string) (protocol string) {

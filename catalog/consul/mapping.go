@@ -101,7 +101,7 @@ func (r *registration) port(number int) uint16 {
 }
 
 func clampWeight(weight int) uint16 {
-	return uint16(min(max(weight, 0), math.MaxUint16))
+	return uint16(min(max(weight, 0), math.MaxUint16)) //nolint:gosec // It is clamped.
 }
 
 func mapNode(node wireNode) catalog.Node {

@@ -55,11 +55,11 @@ func TestListingsOfOneServiceAddUp(t *testing.T) {
 		"services: [{name: api, tags: y, instances: {node: n1}}, {name: default/api, tags: all}]",
 		"nodes: {name: n1, address: 10.0.0.1}")
 	api := update.Services[0]
-	got := fmt.Sprint(len(update.Services), api.Tags)
+	parts := []string{fmt.Sprint(len(update.Services), api.Tags)}
 	for _, i := range api.Instances {
-		got += fmt.Sprint(" ", i.Node.Address, i.Tags)
+		parts = append(parts, fmt.Sprint(i.Node.Address, i.Tags))
 	}
-	if want := "1 [all] 10.0.0.1[x] 10.0.0.1[y]"; got != want {
+	if got, want := strings.Join(parts, " "), "1 [all] 10.0.0.1[x] 10.0.0.1[y]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

@@ -102,7 +102,7 @@ func (n *Notifier) Wait(ctx context.Context, interval time.Duration) bool {
 				burstEnd = time.Now().Add(longestBurst)
 			}
 			due.Reset(min(quietPeriod, time.Until(burstEnd)))
-		case <-failures: //nolint:errcheck // Events may have been lost, which the next scan makes up for.
+		case <-failures: // Events may have been lost, which the next scan makes up for.
 		case <-due.C:
 			return true
 		case <-ctx.Done():

@@ -96,7 +96,7 @@ func (m member) as(membership dialect.Membership, check routing.Check) (_ member
 	// A port of 0 is a mistake here, whatever else the instance is for.
 	settings.Upstreams = nil
 	if membership.Weight != nil {
-		settings.Weight = new(uint16(min(*membership.Weight, math.MaxUint16)))
+		settings.Weight = new(uint16(min(*membership.Weight, math.MaxUint16))) //nolint:gosec // It is clamped.
 	}
 	if check.Type != "" {
 		settings.Check.Address = address.Demand{Port: membership.CheckPort}

@@ -63,11 +63,11 @@ func outline(r dialect.Reading) string {
 			words = append(words, fmt.Sprint(at.Port))
 		}
 		for _, match := range rule {
-			var text string
+			var text strings.Builder
 			for _, c := range match {
-				text += c.Value + map[bool]string{true: "(i)"}[c.IgnoreCase]
+				text.WriteString(c.Value + map[bool]string{true: "(i)"}[c.IgnoreCase])
 			}
-			words = append(words, text)
+			words = append(words, text.String())
 		}
 		if at.Priority != 0 {
 			words = append(words, fmt.Sprint("#", at.Priority))

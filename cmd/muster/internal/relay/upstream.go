@@ -113,7 +113,7 @@ func (u Upstream) open(ctx context.Context, method string) (grpc.ClientStream, *
 
 func shuffled(addresses []netaddr.Address) []netaddr.Address {
 	addresses = slices.Clone(addresses)
-	rand.Shuffle(len(addresses), func(i, j int) { addresses[i], addresses[j] = addresses[j], addresses[i] }) //nolint:gosec // It only spreads the load.
+	rand.Shuffle(len(addresses), func(i, j int) { addresses[i], addresses[j] = addresses[j], addresses[i] })
 	return addresses
 }
 
