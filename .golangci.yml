@@ -40,3 +40,6 @@ formatters:
   settings:
     goimports:
       local-prefixes: [github.com/muster/muster]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

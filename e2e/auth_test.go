@@ -113,11 +113,11 @@ func sidecarPolicy(t *testing.T, service string) string {
 
 func sidecarToken(t *testing.T, consul *rig.Consul, services ...string) *api.ACLToken {
 	t.Helper()
-	rules := ""
+	var rules strings.Builder
 	for _, service := range services {
-		rules += sidecarPolicy(t, service)
+		rules.WriteString(sidecarPolicy(t, service))
 	}
-	return consul.NewToken(t, services[0], rules)
+	return consul.NewToken(t, services[0], rules.String())
 }
 
 func TestACredentialFetchesOnlyItsOwn(t *testing.T) {

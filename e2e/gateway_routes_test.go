@@ -68,7 +68,8 @@ const routedConfiguration = `gateways:
 `
 
 func routedCatalog(backends map[string]*rig.Backend, ports map[string]int) string {
-	catalog := "services:\n"
+	var catalog strings.Builder
+	catalog.WriteString("services:\n")
 	for _, s := range [][3]string{
 		{"fallback", "a", "host=m.test,*.wild.test"},
 		{"matchers", "b", `host_regex=^v[0-9]+\.test$
@@ -130,9 +131,9 @@ func routedCatalog(backends map[string]*rig.Backend, ports map[string]int) strin
 		{"undefined", "a", "middlewares=absent"},
 		{"grabbing", "a", "split=silent:1"},
 	} {
-		catalog += serviceWith(s[0], s[2], backends, s[1])
+		catalog.WriteString(serviceWith(s[0], s[2], backends, s[1]))
 	}
-	return catalog
+	return catalog.String()
 }
 
 func TestNativeRoutes(t *testing.T) {

@@ -233,9 +233,10 @@ func describeOutcome(request *http.Request, transport *http.Transport) string {
 		// Go adds this to Traefik's own errors.
 		response.Header.Del("X-Content-Type-Options")
 	}
-	outcome := strings.TrimSpace(fmt.Sprint(response.StatusCode, " ", response.Header.Get("X-Seen"))) + listHeaders(response.Header, "<", toldToClient)
+	var outcome strings.Builder
+	outcome.WriteString(strings.TrimSpace(fmt.Sprint(response.StatusCode, " ", response.Header.Get("X-Seen"))) + listHeaders(response.Header, "<", toldToClient))
 	for _, cookie := range response.Cookies() {
-		outcome += fmt.Sprintf(" cookie=%s,%s,%d,%t,%t", cookie.Name, cookie.Path, cookie.MaxAge, cookie.Secure, cookie.HttpOnly)
+		fmt.Fprintf(&outcome, " cookie=%s,%s,%d,%t,%t", cookie.Name, cookie.Path, cookie.MaxAge, cookie.Secure, cookie.HttpOnly)
 	}
-	return outcome
+	return outcome.String()
 }

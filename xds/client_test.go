@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"testing/synctest"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -66,14 +67,15 @@ type update struct {
 }
 
 func (u update) String() string {
-	text := u.kind.String()
+	var text strings.Builder
+	text.WriteString(u.kind.String())
 	for _, name := range u.changed {
-		text += " +" + name
+		text.WriteString(" +" + name)
 	}
 	for _, name := range u.removed {
-		text += " -" + name
+		text.WriteString(" -" + name)
 	}
-	return text
+	return text.String()
 }
 
 func (f *fixture) connect(identity catalog.ProxyIdentity) *client {

@@ -130,11 +130,12 @@ func describe(change Change) string {
 			words = append(words, "-"+name.String())
 			continue
 		}
-		word := name.String() + "="
+		var word strings.Builder
+		word.WriteString(name.String() + "=")
 		for _, target := range service.Endpoints[0].Dial {
-			word += target.Addr().String()
+			word.WriteString(target.Addr().String())
 		}
-		words = append(words, word)
+		words = append(words, word.String())
 	}
 	slices.Sort(words)
 	return strings.Join(words, " ")

@@ -46,17 +46,18 @@ func named(name string) routing.Name { return routing.Name{Dialect: "traefik", N
 // outline has a line for each route: its name, its first host and where it leads.
 func outline(r dialect.Reading) (lines []string) {
 	add := func(p routing.Placement, rule routing.Rule, steps []routing.Step, to []routing.Destination) {
-		line := strings.TrimPrefix(p.Name, "traefik.")
+		var line strings.Builder
+		line.WriteString(strings.TrimPrefix(p.Name, "traefik."))
 		if len(rule[0]) > 0 {
-			line += " " + rule[0][0].Value
+			line.WriteString(" " + rule[0][0].Value)
 		}
 		for _, d := range to {
-			line += " > " + d.Backend.Name
+			line.WriteString(" > " + d.Backend.Name)
 		}
 		if isRefused(steps) {
-			line += " refused"
+			line.WriteString(" refused")
 		}
-		lines = append(lines, line)
+		lines = append(lines, line.String())
 	}
 	for _, route := range r.Routes {
 		add(route.Placement, route.Rule, route.Steps, route.To)
