@@ -3,9 +3,7 @@ package marathon
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,8 +12,8 @@ import (
 	"github.com/muster/muster/catalog"
 )
 
-// recordings are other projects' files, and so are kept beside the repository.
-const recordings = "../../../shared/data/marathon"
+// recordings are other projects' files, and so are kept outside the repository.
+var recordings = os.Getenv("MARATHON_RECORDINGS")
 
 const (
 	green    = "nginx-green=[10.0.6.25:16916 10.0.6.25:23336 10.0.6.25:31184]"
@@ -53,8 +51,8 @@ var answersOnceChecked = map[string]string{
 }
 
 func TestRecordedResponses(t *testing.T) {
-	if _, err := os.Stat(recordings); errors.Is(err, fs.ErrNotExist) {
-		t.Skip("the recorded responses are not beside the repository")
+	if recordings == "" {
+		t.Skip("MARATHON_RECORDINGS names no folder of recorded responses")
 	}
 	if files, _ := filepath.Glob(filepath.Join(recordings, "*.json")); len(files) != len(recordedAnswers) {
 		t.Errorf("there are %d recordings and %d answers", len(files), len(recordedAnswers))
