@@ -401,18 +401,13 @@ func TestSidecarIsServedWhileItsAllocationIsPendingOrDraining(t *testing.T) {
 	}
 }
 
-const leastNomadPolicy = `
-namespace %q { capabilities = ["read-job"] }
-node { policy = "read" }
-`
-
 func TestNomadWithACLsAndTLS(t *testing.T) {
 	t.Parallel()
 	certificates := rig.NewCertificates(t)
 	nomad := rig.StartNomad(t, rig.NomadOptions{ACL: true, TLS: certificates})
 	mockJob{name: "web", namespace: "shop", backend: onDriverIP(t, "web")}.run(t, nomad)
 	mockJob{name: "secret", backend: onDriverIP(t, "secret")}.run(t, nomad)
-	least, blind := nomad.NewToken(t, "least", fmt.Sprintf(leastNomadPolicy, "shop")), nomad.NewToken(t, "blind", `node { policy = "read" }`)
+	least, blind := nomad.NewToken(t, "least", documentedPolicy(t, "Nomad, for Muster")), nomad.NewToken(t, "blind", `node { policy = "read" }`)
 	tokenFile := rig.WriteFile(t, "token", blind.SecretID)
 	server := rig.StartServer(t, rig.Muster("serve", "--nomad", nomad.Addr, "--nomad-namespace", "shop", "--nomad-token-file", tokenFile).
 		With("NOMAD_CACERT="+certificates.CAFile, "NOMAD_CLIENT_CERT="+certificates.CertFile, "NOMAD_CLIENT_KEY="+certificates.KeyFile))

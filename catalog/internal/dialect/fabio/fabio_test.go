@@ -7,11 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
-
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/catalog/internal/dialect/dialecttest"
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/routing"
 )
@@ -24,21 +22,6 @@ func read(t *testing.T, tags string) dialect.Reading {
 		t.Fatal(err)
 	}
 	return parser.Read(dialect.Subject{Datacenter: "DC1", Tags: strings.Split(strings.ReplaceAll("other\n"+tags, "\n", "\nurlprefix-"), "\n")})
-}
-
-func expectEqual[T any](t *testing.T, want, got T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.Prefix{}, netip.Addr{})); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
-}
-
-// expectMistake wants one mistake that holds the text, or none if the text is empty.
-func expectMistake(t *testing.T, reading dialect.Reading, want string) {
-	t.Helper()
-	if len(reading.Mistakes) != min(len(want), 1) || !strings.Contains(fmt.Sprint(reading.Mistakes), want) {
-		t.Errorf("mistakes are %v, want %q", reading.Mistakes, want)
-	}
 }
 
 func TestSources(t *testing.T) {
@@ -61,10 +44,10 @@ func TestSources(t *testing.T) {
 	} {
 		t.Run(source, func(t *testing.T) {
 			reading := read(t, source)
-			expectMistake(t, reading, "")
-			expectEqual(t, routing.Rule{want.when}, reading.Routes[0].Rule)
-			expectEqual(t, want.transport, reading.Routes[0].Transport)
-			expectEqual(t, []routing.Destination{{Backend: routing.Name{Dialect: "fabio", Name: want.backend}}}, reading.Routes[0].To)
+			dialecttest.ExpectMistake(t, reading, "")
+			dialecttest.ExpectEqual(t, routing.Rule{want.when}, reading.Routes[0].Rule)
+			dialecttest.ExpectEqual(t, want.transport, reading.Routes[0].Transport)
+			dialecttest.ExpectEqual(t, []routing.Destination{{Backend: routing.Name{Dialect: "fabio", Name: want.backend}}}, reading.Routes[0].To)
 		})
 	}
 }
@@ -80,9 +63,9 @@ func TestTCPSources(t *testing.T) {
 			reading := read(t, tag+" pxyproto=true")
 			backend := reading.Memberships[0].Backend
 			want.Name, want.Tags, want.To = backend.Name.String(), "urlprefix-"+tag+" pxyproto=true", []routing.Destination{{Backend: backend.Name}}
-			expectEqual(t, []routing.TCPRoute{want}, reading.TCPRoutes)
-			expectEqual(t, routing.Upstream{ProxyProtocol: 1}, backend.Upstream)
-			expectMistake(t, reading, "")
+			dialecttest.ExpectEqual(t, []routing.TCPRoute{want}, reading.TCPRoutes)
+			dialecttest.ExpectEqual(t, routing.Upstream{ProxyProtocol: 1}, backend.Upstream)
+			dialecttest.ExpectMistake(t, reading, "")
 		})
 	}
 }
@@ -121,8 +104,8 @@ func TestOptions(t *testing.T) {
 		t.Run(options, func(t *testing.T) {
 			reading := read(t, "/a "+options)
 			backend := routing.Backend{Name: routing.Name{Dialect: "fabio", Name: "/a"}, Upstream: want.upstream, Steps: slices.Concat(want.guards, forwarding, want.rewrites)}
-			expectEqual(t, []dialect.Membership{{Backend: backend, Fraction: want.fraction, NeedsPassingCheck: true}}, reading.Memberships)
-			expectMistake(t, reading, want.mistake)
+			dialecttest.ExpectEqual(t, []dialect.Membership{{Backend: backend, Fraction: want.fraction, NeedsPassingCheck: true}}, reading.Memberships)
+			dialecttest.ExpectMistake(t, reading, want.mistake)
 		})
 	}
 }
@@ -134,7 +117,7 @@ func TestAccessRulesThatCannotBeHonouredRefuse(t *testing.T) {
 	} {
 		reading := read(t, tag)
 		steps := fmt.Sprintf("%#v", reading)
-		if expectMistake(t, reading, "admits nobody"); !strings.Contains(steps, "Steps:[]routing.Step{routing.Refuse{") {
+		if dialecttest.ExpectMistake(t, reading, "admits nobody"); !strings.Contains(steps, "Steps:[]routing.Step{routing.Refuse{") {
 			t.Errorf("%.60s is served: %.500s", tag, steps)
 		}
 	}
@@ -159,15 +142,15 @@ func TestTagsThatMakeNoRoute(t *testing.T) {
 		strings.Join(many, "\n"):               "more than 256 sources",
 	} {
 		reading := read(t, tag)
-		expectMistake(t, reading, want)
-		expectEqual(t, dialect.Reading{Mistakes: reading.Mistakes}, reading)
+		dialecttest.ExpectMistake(t, reading, want)
+		dialecttest.ExpectEqual(t, dialect.Reading{Mistakes: reading.Mistakes}, reading)
 	}
 }
 
 func TestOfTwoTagsWithOneSourceTheGuardedOneCounts(t *testing.T) {
 	reading := read(t, "a.test auth=staff\nA.test/\na.test auth=staff")
-	expectEqual(t, "urlprefix-a.test auth=staff", reading.Routes[0].Tags)
-	expectMistake(t, reading, "same source")
+	dialecttest.ExpectEqual(t, "urlprefix-a.test auth=staff", reading.Routes[0].Tags)
+	dialecttest.ExpectMistake(t, reading, "same source")
 }
 
 func TestPrefix(t *testing.T) {
@@ -199,6 +182,6 @@ func FuzzRead(f *testing.F) {
 		for _, m := range reading.Memberships {
 			errs = append(errs, m.Upstream.Validate(), routing.ValidateSteps(m.Steps...))
 		}
-		expectEqual(t, make([]error, len(errs)), errs)
+		dialecttest.ExpectEqual(t, make([]error, len(errs)), errs)
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/muster/muster/catalog/internal/dialect/dialecttest"
 	"github.com/muster/muster/internal/routing"
 )
 
@@ -36,8 +37,8 @@ func TestRules(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			expectEqual(t, test.when, got.when)
-			expectEqual(t, test.rewrites, got.rewrites())
+			dialecttest.ExpectEqual(t, test.when, got.when)
+			dialecttest.ExpectEqual(t, test.rewrites, got.rewrites())
 		})
 	}
 }
@@ -75,7 +76,7 @@ func FuzzRule(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		if rule, err := parseRule(text); err == nil {
-			expectEqual(t, []error{nil, nil}, []error{rule.when.Validate(), routing.ValidateSteps(rule.rewrites()...)})
+			dialecttest.ExpectEqual(t, []error{nil, nil}, []error{rule.when.Validate(), routing.ValidateSteps(rule.rewrites()...)})
 		}
 	})
 }

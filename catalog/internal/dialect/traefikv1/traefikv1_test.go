@@ -8,12 +8,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
-
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/catalog/internal/dialect/dialecttest"
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/routing"
 )
@@ -50,21 +48,6 @@ func read(t *testing.T, f *fleet.Fleet, subject dialect.Subject) dialect.Reading
 		t.Fatal(err)
 	}
 	return parser.Read(subject)
-}
-
-func expectEqual[T any](t *testing.T, want, got T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.Prefix{}, netip.Addr{})); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
-}
-
-// expectMistake wants one mistake that holds the text, or none if the text is empty.
-func expectMistake(t *testing.T, reading dialect.Reading, want string) {
-	t.Helper()
-	if len(reading.Mistakes) != min(len(want), 1) || !strings.Contains(fmt.Sprint(reading.Mistakes), want) {
-		t.Errorf("mistakes are %v, want %q", reading.Mistakes, want)
-	}
 }
 
 func TestClaims(t *testing.T) {
@@ -143,8 +126,8 @@ func TestWhichRoutesAServiceGets(t *testing.T) {
 				_, rule, _ := strings.Cut(route.Tags, "=")
 				got = append(got, rule+">"+route.To[0].Backend.Name)
 			}
-			expectEqual(t, test.want, strings.Join(got, " "))
-			expectMistake(t, reading, test.mistake)
+			dialecttest.ExpectEqual(t, test.want, strings.Join(got, " "))
+			dialecttest.ExpectMistake(t, reading, test.mistake)
 		})
 	}
 }
@@ -160,8 +143,8 @@ func TestBadConstraintsAreRefused(t *testing.T) {
 func TestPlacement(t *testing.T) {
 	routes := read(t, testFleet(), app(".a.frontend.priority=7\n.frontend.priority=0\n.b.port=1\n.frontend.entryPoints=http, inner\n.frontend.rule=Path:/abc")).Routes
 	listeners, tags := []string{"http", "inner"}, "traefik.frontend.rule=Path:/abc"
-	expectEqual(t, routing.Placement{Name: "segment.a@traefik-v1", Tags: tags, Listeners: listeners, Priority: 7}, routes[0].Placement)
-	expectEqual(t, routing.Placement{Name: "segment.b@traefik-v1", Tags: tags, Listeners: listeners, Priority: 9}, routes[1].Placement)
+	dialecttest.ExpectEqual(t, routing.Placement{Name: "segment.a@traefik-v1", Tags: tags, Listeners: listeners, Priority: 7}, routes[0].Placement)
+	dialecttest.ExpectEqual(t, routing.Placement{Name: "segment.b@traefik-v1", Tags: tags, Listeners: listeners, Priority: 9}, routes[1].Placement)
 }
 
 func TestMembership(t *testing.T) {
@@ -221,8 +204,8 @@ func TestMembership(t *testing.T) {
 			want.Name = routing.Name{Dialect: "traefik-v1", Name: "app.shop-web"}
 			test.want(&want)
 			reading := read(t, testFleet(), app(test.labels))
-			expectEqual(t, []member{want}, reading.Memberships)
-			expectMistake(t, reading, test.mistake)
+			dialecttest.ExpectEqual(t, []member{want}, reading.Memberships)
+			dialecttest.ExpectMistake(t, reading, test.mistake)
 		})
 	}
 }
@@ -268,8 +251,8 @@ func TestSteps(t *testing.T) {
 			if test.want != nil {
 				want = append(want, test.want)
 			}
-			expectEqual(t, want, reading.Routes[0].Steps)
-			expectMistake(t, reading, test.mistake)
+			dialecttest.ExpectEqual(t, want, reading.Routes[0].Steps)
+			dialecttest.ExpectMistake(t, reading, test.mistake)
 		})
 	}
 }
@@ -284,8 +267,8 @@ func TestAccessRulesThatCannotBeHonouredRefuse(t *testing.T) {
 		t.Run(label, func(t *testing.T) {
 			reading := read(t, testFleet(), app(".a.port=1\n.frontend."+label))
 			key, _, _ := strings.Cut("traefik.frontend."+label, "=")
-			expectEqual(t, []routing.Step{routing.Refuse{Reason: fmt.Sprintf("tag %q cannot be honoured", key)}}, reading.Routes[0].Steps)
-			if expectMistake(t, reading, key); strings.Contains(fmt.Sprint(reading), "secret") {
+			dialecttest.ExpectEqual(t, []routing.Step{routing.Refuse{Reason: fmt.Sprintf("tag %q cannot be honoured", key)}}, reading.Routes[0].Steps)
+			if dialecttest.ExpectMistake(t, reading, key); strings.Contains(fmt.Sprint(reading), "secret") {
 				t.Errorf("a secret shows in %v", reading)
 			}
 		})
@@ -298,8 +281,8 @@ func TestTooManySegmentsAreRefused(t *testing.T) {
 		fmt.Fprintf(&labels, ".s%d.port=1\n", i)
 	}
 	reading := read(t, testFleet(), app(labels.String()))
-	expectEqual(t, nil, reading.Routes)
-	expectMistake(t, reading, "more than 64 segments")
+	dialecttest.ExpectEqual(t, nil, reading.Routes)
+	dialecttest.ExpectMistake(t, reading, "more than 64 segments")
 }
 
 func FuzzRead(f *testing.F) {
@@ -326,6 +309,6 @@ func FuzzRead(f *testing.F) {
 		for _, m := range reading.Memberships {
 			errs = append(errs, m.Upstream.Validate(), routing.ValidateSteps(m.Steps...))
 		}
-		expectEqual(t, make([]error, len(errs)), errs)
+		dialecttest.ExpectEqual(t, make([]error, len(errs)), errs)
 	})
 }
