@@ -263,11 +263,10 @@ func TestAChainThatConsulCannotCompileHoldsUpNoOther(t *testing.T) {
 	f.awaitProblems()
 	awaitTargets("api>api bad>api")
 
-	f.set(map[string]string{
-		"config/service-resolver": `[{"Name":"new"}]`, "config/service-router": `[{"Name":"bad"}]`,
-		"discovery-chain/bad": fault, "discovery-chain/new": resolved("", localAPI),
-	})
+	// One list at a time: each has a query of its own, and they answer in any order.
+	f.set(map[string]string{"config/service-router": `[{"Name":"bad"}]`, "discovery-chain/bad": fault})
 	f.awaitProblems("circular")
+	f.set(map[string]string{"config/service-resolver": `[{"Name":"new"}]`, "discovery-chain/new": resolved("", localAPI)})
 	awaitTargets("bad>api new>api")
 }
 
