@@ -18,7 +18,8 @@ type Source interface {
 // Sink receives what a source learns. Its methods return quickly and are safe for concurrent use.
 type Sink interface {
 	// Update takes over everything that the update refers to; the source must not change it later.
-	// It also ends a failure, so an empty update is how a source says that all is well again.
+	// It also ends a failure and sets the data's age to zero, so an empty update is how a source
+	// says that all is well, again or still.
 	Update(Update)
 	// Fail says that the catalog cannot be read just now. What was reported before stays in use.
 	Fail(error)
@@ -35,6 +36,9 @@ type Update struct {
 	Nodes []Node
 	// Problems replaces the source's problems that belong to no service.
 	Problems []Problem
+	// Suspect is a clause on why what this update takes away may not really be gone, such as "its index
+	// has fallen". Such removals are held back for a time.
+	Suspect string
 }
 
 // Problem is a mistake that was contained: what it is about, what is wrong, and what to do.

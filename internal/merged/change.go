@@ -16,6 +16,7 @@ import (
 type Change struct {
 	services map[catalog.ServiceName]*Service
 	mesh     *mesh.State
+	doubts   *Doubts
 }
 
 // WithMesh adds a new state of the mesh to a change.

@@ -42,7 +42,9 @@ type Access struct {
 	// Intentions are by the name of their destination, in lower case since Consul ignores its case.
 	// Each list is sorted by source.
 	Intentions map[string][]Intention
-	Problems   []catalog.Problem
+	// Suspect is as in [catalog.Update], for the intentions that the last Access had and this one lacks.
+	Suspect  string
+	Problems []catalog.Problem
 }
 
 // Sink is what the watcher's sinks can do beyond [catalog.Sink]. A source calls each method before
