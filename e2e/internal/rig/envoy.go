@@ -22,6 +22,7 @@ const (
 type Envoy struct {
 	*Process
 	AdminAddr string
+	mayReject bool
 }
 
 // RunEnvoy starts muster run against the server, and waits until Envoy has its configuration.
@@ -51,9 +52,22 @@ func (s *Server) StartEnvoy(tb testing.TB, protocol Protocol, args ...string) *E
 	return e
 }
 
+// AllowRejections lets the test end with rejected updates in Envoy's counters.
+func (e *Envoy) AllowRejections() { e.mayReject = true }
+
+// Rejections is the number of updates that Envoy has rejected.
+func (e *Envoy) Rejections(tb testing.TB) uint64 {
+	tb.Helper()
+	return e.Sum(tb, `update_rejected$`)
+}
+
 func (e *Envoy) expectNothingRejected(tb testing.TB) {
 	tb.Helper()
-	for name, count := range e.Stats(tb, `update_rejected$|listener_create_failure$|init_fetch_timeout$|runtime\.deprecated_feature_use$`) {
+	faults := `init_fetch_timeout$|runtime\.deprecated_feature_use$`
+	if !e.mayReject {
+		faults += `|update_rejected$|listener_create_failure$`
+	}
+	for name, count := range e.Stats(tb, faults) {
 		if count > 0 {
 			tb.Errorf("Envoy counts %d for %s", count, name)
 		}
