@@ -65,6 +65,9 @@ func (b *bootstrapFlags) run(command *cobra.Command, _ []string) error {
 	if err != nil && (!errors.Is(err, config.ErrNoProxy) || !diffs && b.output.format != "nomad") {
 		return err
 	}
+	if c.XDSList != "" {
+		return config.ErrListOnlyForRun
+	}
 	if diffs {
 		return diffBootstrap(command, c, b.diff)
 	}

@@ -25,6 +25,9 @@ func upstreamOf(c *config.Config) (relay.Upstream, error) {
 	upstream := relay.Upstream{Servers: c.XDSAddrs, TLS: bootstrap.TLS{
 		CAFile: given.CAFile, ServerName: given.ServerName, CertFile: given.CertFile, KeyFile: cmp.Or(given.KeyFile, given.CertFile),
 	}}
+	if c.XDSList != "" {
+		upstream.Servers = nil
+	}
 	switch exposed := upstream.CheckPrivate(); {
 	case given.KeyFile != "" && given.CertFile == "":
 		return upstream, config.Usagef("--xds-key needs --xds-cert")
@@ -36,7 +39,7 @@ func upstreamOf(c *config.Config) (relay.Upstream, error) {
 	return upstream, nil
 }
 
-// relayFor returns nil for a proxy that has no credentials, whose Envoy connects by itself.
+// relayFor returns nil for a proxy that has no credentials and no list to follow, whose Envoy connects by itself.
 func relayFor(c *config.Config) (r *relay.Relay, err error) {
 	upstream, err := upstreamOf(c)
 	if err != nil {
@@ -51,12 +54,13 @@ func relayFor(c *config.Config) (r *relay.Relay, err error) {
 	case upstream.CheckPrivate() != nil:
 		logger.Warn("a token is not sent, since the xDS servers are neither on this machine nor reached with --xds-ca", zap.String("token", origin))
 	default:
+		upstream.TokenOptional = c.Envoy.XDS.TokenFile == ""
 		if upstream.Token, err = open(); err != nil {
 			return nil, fmt.Errorf("%s: %w", origin, err)
 		}
 	}
-	if upstream.Token != nil || upstream.TLS.CAFile != "" {
-		r = &relay.Relay{Upstream: upstream, Logger: logger}
+	if upstream.Token != nil || upstream.TLS.CAFile != "" || c.XDSList != "" {
+		r = &relay.Relay{Upstream: upstream, ListFile: c.XDSList, Logger: logger}
 	}
 	return r, nil
 }

@@ -51,6 +51,10 @@ type Config struct {
 	// Meta and the file at MetaFile are meta of that proxy's node.
 	Meta     map[string]string
 	MetaFile string
+	// XDSList is a file that names the xDS servers, in place of XDSAddrs.
+	XDSList string
+	// OtherAdminAddrs are those of further replicas.
+	OtherAdminAddrs []netaddr.Address
 }
 
 // Consul is how to reach Consul. Its catalog is a source if Address is set and KVOnly is not.

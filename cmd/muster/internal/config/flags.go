@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/muster/muster/internal/netaddr"
 	"github.com/muster/muster/internal/yamlfile"
 )
 
@@ -104,10 +103,10 @@ var generalSettings = []setting{
 	{"tcp-ports", Rules, many, "ports that tags may open on such a fleet: a list of `PORT` and FIRST-LAST, or none (default 1024-65535)",
 		ofFlagFleets(applyTCPPorts)},
 
-	{"xds-addr", Rules | Listening | Bootstrap, many, "xDS listeners, or where Envoy connects: a list of `ADDR`, each host:port or unix://PATH (default 127.0.0.1:18000)",
+	{"xds-addr", Rules | Listening | Bootstrap, many, "xDS listeners, or where Envoy connects: a list of `ADDR`, each host:port or unix://PATH; for run also file:PATH, a file that lists them (default 127.0.0.1:18000)",
 		applyXDSAddrs},
-	{"admin-addr", Rules | Listening | Asking, one, "the admin API is at `ADDR` (default 127.0.0.1:18001)",
-		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.AdminAddr })},
+	{"admin-addr", Rules | Listening | Asking, many, "the admin API is at `ADDR`; status and release take a list of replicas (default 127.0.0.1:18001)",
+		applyAdminAddrs},
 	{"insecure", Listening, toggle, "listen beyond loopback even without authentication or TLS",
 		boolean(func(c *Config) *bool { return &c.Insecure })},
 	{"verbosity", everyGroup, one, "Muster's own log `LEVEL`: debug, info, warn or error (default info)",
@@ -190,16 +189,6 @@ func applyMeta(c *Config, values []string) error {
 			return fmt.Errorf("%q is not KEY=VALUE", pair)
 		}
 		c.Meta[key] = value
-	}
-	return nil
-}
-
-func applyXDSAddrs(c *Config, values []string) error {
-	c.XDSAddrs = make([]netaddr.Address, len(values))
-	for i, value := range values {
-		if err := c.XDSAddrs[i].UnmarshalText([]byte(value)); err != nil {
-			return err
-		}
 	}
 	return nil
 }

@@ -137,6 +137,9 @@ func (l *Loader) override(c *Config) (*Config, error) {
 			return nil, Usagef("%s: %w", origin, err)
 		}
 	}
+	if err := c.checkListeners(); err != nil && l.groups&Listening != 0 {
+		return nil, err
+	}
 	if l.groups&Identity != 0 {
 		return c, l.chooseProxy(c)
 	}

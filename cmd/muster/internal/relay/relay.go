@@ -1,5 +1,5 @@
-// Package relay passes Envoy's xDS streams on to the servers, each with the credentials of that
-// moment. Envoy itself would keep those that it started with.
+// Package relay passes Envoy's xDS streams on to the servers, each with the addresses and the
+// credentials of that moment. Envoy itself would keep those that it started with.
 package relay
 
 import (
@@ -9,6 +9,7 @@ import (
 	"math"
 	"net"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,6 +19,8 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
+
+	"github.com/muster/muster/internal/netaddr"
 )
 
 const adsService = "/envoy.service.discovery.v3.AggregatedDiscoveryService/"
@@ -25,13 +28,26 @@ const adsService = "/envoy.service.discovery.v3.AggregatedDiscoveryService/"
 // Relay serves one Envoy. Whoever can reach its listener acts with its credentials.
 type Relay struct {
 	Upstream
-	Logger *zap.Logger
+	// ListFile, if set, names the servers in place of Servers, and is followed.
+	ListFile string
+	Logger   *zap.Logger
 
+	list        serverList
+	failed      failures
 	lastFailure atomic.Value
 }
 
 // Serve runs until ctx ends or the listener fails.
 func (r *Relay) Serve(ctx context.Context, listener net.Listener) error {
+	var following sync.WaitGroup
+	defer following.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if r.ListFile == "" {
+		r.list.set(r.Servers)
+	} else {
+		following.Go(func() { r.list.follow(ctx, r.ListFile, r.Logger) })
+	}
 	server := grpc.NewServer(
 		grpc.ForceServerCodecV2(rawCodec{}),
 		grpc.MaxRecvMsgSize(math.MaxInt32),
@@ -67,11 +83,29 @@ func (r *Relay) pass(envoy grpc.ServerStream) error {
 	}
 	ctx, cancel := context.WithCancel(envoy.Context())
 	defer cancel()
-	server, connection, err := r.open(ctx, method)
+	upstream := r.Upstream
+	if upstream.Servers = r.list.await(ctx, func(servers []netaddr.Address) bool { return len(servers) > 0 }); upstream.Servers == nil {
+		return ctx.Err()
+	}
+	server, err := upstream.open(ctx, method, &r.failed)
 	if err != nil {
 		return status.Error(codes.Unavailable, err.Error())
 	}
-	defer func() { _ = connection.Close() }()
+	defer func() { _ = server.connection.Close() }()
+	go func() {
+		if r.awaitReplacement(ctx, server.to.listed) {
+			r.Logger.Info("leaving an xDS server that is no longer listed", zap.Stringer("server", server.to.listed))
+			cancel()
+		}
+	}()
+	if err := r.exchange(envoy, server); err != nil && ctx.Err() == nil {
+		r.failed.add(server.to.address)
+		return err
+	}
+	return nil
+}
+
+func (r *Relay) exchange(envoy grpc.ServerStream, server grpc.ClientStream) error {
 	// This ends with Envoy's stream. If the server's fails, receiving from it says why.
 	go func() {
 		var request frame

@@ -78,7 +78,7 @@ func TestEachStreamFindsALiveServerAndCarriesTheCurrentToken(t *testing.T) {
 		{"second", "/other.Service/Method", codes.Unimplemented},
 	} {
 		check(t, os.WriteFile(path, []byte(c.token+"\n"), 0o600))
-		stream, connection, err := Upstream{Servers: []netaddr.Address{relayAddress}, Token: token.Fixed("claimed")}.open(ctx, c.method)
+		stream, err := Upstream{Servers: []netaddr.Address{relayAddress}, Token: token.Fixed("claimed")}.open(ctx, c.method, &failures{})
 		check(t, err)
 		_ = stream.SendMsg(&request) // A failure shows in the status.
 		var response frame
@@ -90,6 +90,6 @@ func TestEachStreamFindsALiveServerAndCarriesTheCurrentToken(t *testing.T) {
 		if err := stream.RecvMsg(&response); status.Code(err) != c.want {
 			t.Errorf("%+v: the stream ends with %v", c, err)
 		}
-		check(t, connection.Close())
+		check(t, stream.connection.Close())
 	}
 }

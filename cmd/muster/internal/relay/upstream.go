@@ -5,14 +5,10 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"math"
-	"math/rand/v2"
 	"net"
 	"os"
-	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -21,7 +17,6 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/cmd/muster/internal/token"
@@ -36,6 +31,8 @@ type Upstream struct {
 	TLS     bootstrap.TLS
 	// Token may be nil.
 	Token token.Source
+	// TokenOptional leaves the token out, and does not fail, where it would travel in plain text.
+	TokenOptional bool
 }
 
 // CheckPrivate fails if a token would leave this machine in plain text.
@@ -78,43 +75,21 @@ func (u Upstream) readTLS() (config *tls.Config, err error) {
 	return config, nil
 }
 
-// open starts a stream on the first server that can be reached, in random order. Each stream has a
-// connection of its own, so that it shows today's certificate and meets today's DNS.
-func (u Upstream) open(ctx context.Context, method string) (grpc.ClientStream, *grpc.ClientConn, error) {
-	secure, err := u.readTLS()
-	if err != nil {
-		return nil, nil, err
+func (u Upstream) withToken(ctx context.Context) (context.Context, error) {
+	exposed := u.CheckPrivate()
+	if u.Token == nil || exposed != nil && u.TokenOptional {
+		return ctx, nil
 	}
-	if u.Token != nil {
-		current, err := u.Token()
-		if err = cmp.Or(err, u.CheckPrivate()); err != nil {
-			return nil, nil, err
-		}
-		ctx = metadata.AppendToOutgoingContext(ctx, "x-consul-token", current)
+	current, err := u.Token()
+	if err = cmp.Or(err, exposed); err != nil {
+		return nil, err
 	}
-	var failures []string
-	for _, server := range shuffled(u.Servers) {
-		server = server.Dialable()
-		addresses, err := resolve(ctx, server)
-		if err != nil {
-			failures = append(failures, err.Error())
-		}
-		for _, address := range shuffled(addresses) {
-			stream, connection, err := openAt(ctx, address, cmp.Or(u.TLS.ServerName, server.Host, "muster"), secure, method)
-			if err == nil {
-				return stream, connection, nil
-			}
-			failures = append(failures, address.String()+": "+status.Convert(err).Message())
-		}
-	}
-	slices.Sort(failures)
-	return nil, nil, errors.New(strings.Join(failures, "; "))
+	return metadata.AppendToOutgoingContext(ctx, "x-consul-token", current), nil
 }
 
-func shuffled(addresses []netaddr.Address) []netaddr.Address {
-	addresses = slices.Clone(addresses)
-	rand.Shuffle(len(addresses), func(i, j int) { addresses[i], addresses[j] = addresses[j], addresses[i] })
-	return addresses
+// serverName is the one that a server's certificate must have.
+func (u Upstream) serverName(server netaddr.Address) string {
+	return cmp.Or(u.TLS.ServerName, server.Dialable().Host, "muster")
 }
 
 func resolve(ctx context.Context, server netaddr.Address) (addresses []netaddr.Address, err error) {
@@ -149,7 +124,7 @@ func openAt(ctx context.Context, address netaddr.Address, name string, secure *t
 		}),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: connectTimeout}),
 		// Pings find a server that vanished without closing the connection.
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 20 * time.Second}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 10 * time.Second}),
 	)
 	if err != nil {
 		return nil, nil, err
