@@ -86,13 +86,31 @@ func (c *client) query(ctx context.Context, index uint64) (*api.QueryOptions, co
 }
 
 func get[T any](ctx context.Context, c *client, endpoint string, index uint64) (body T, newIndex uint64, err error) {
+	body, said, err := getStamped[T](ctx, c, endpoint, index)
+	return body, said.index, err
+}
+
+func getStamped[T any](ctx context.Context, c *client, endpoint string, index uint64) (body T, said stamp, err error) {
 	options, cancel := c.query(ctx, index)
 	defer cancel()
 	meta, err := c.api.Raw().Query("/v1/"+endpoint, &body, options)
 	if err != nil {
-		return body, 0, c.explain(err)
+		return body, said, c.explain(err)
 	}
-	return body, meta.LastIndex, nil
+	return body, stamp{meta.LastIndex, meta.ResultsFilteredByACLs}, nil
+}
+
+// probe returns the index of the last change to any service or node. It asks the leader for the
+// services of no node, which takes no rights and costs the same in a catalog of any size.
+func (c *client) probe(ctx context.Context) (uint64, error) {
+	options, cancel := c.query(ctx, 0)
+	defer cancel()
+	options.NodeMeta = map[string]string{"muster-probe": "no-such-node"}
+	_, meta, err := c.api.Catalog().Services(options)
+	if err != nil {
+		return 0, c.explain(err)
+	}
+	return meta.LastIndex, nil
 }
 
 // fitsInURL rules out the names that Consul registers but then refuses in a path, or redirects

@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -48,6 +49,8 @@ type distantService struct {
 	answered chan struct{}
 	entries  []*wireEntry
 	err      error
+	// sign is why what the unreported entries lack may not be gone.
+	sign string
 }
 
 func newDistant(c *client, news chan<- struct{}) *distant {
@@ -99,11 +102,15 @@ func (d *distant) follow(ctx, wanted context.Context, name catalog.ServiceName, 
 			}
 		}
 		entries, newIndex, err := d.read(ctx, name, index, len(s.entries) > 0)
+		sign := ""
+		if lost := missing(s.entries, entries); err == nil && len(lost) > 0 {
+			sign, err = d.judge(ctx, name.Datacenter, lost)
+		}
 		release(slots)
 		if index = max(newIndex, 1); err != nil {
 			index = 0
 		}
-		d.record(name, s, entries, err)
+		d.record(name, s, entries, sign, err)
 		answered()
 		if err != nil {
 			remote.Sleep(wanted, retry.NextBackOff())
@@ -149,11 +156,24 @@ func (d *distant) read(ctx context.Context, name catalog.ServiceName, index uint
 	return entries, meta.LastIndex, nil
 }
 
-func (d *distant) record(name catalog.ServiceName, s *distantService, entries []*wireEntry, err error) {
+// judge returns a sign that the losses may be false, if there is one.
+func (d *distant) judge(ctx context.Context, datacenter string, lost []*wireEntry) (sign string, err error) {
+	there := *d.client
+	there.datacenter = datacenter
+	if fallen, err := there.predates(ctx, lost, 0); fallen || err != nil {
+		return "the index of datacenter " + datacenter + " has fallen", err
+	}
+	if hidden, _ := there.hides(ctx, lost); hidden {
+		return signRights, nil
+	}
+	return "", nil
+}
+
+func (d *distant) record(name catalog.ServiceName, s *distantService, entries []*wireEntry, sign string, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if s.err = err; err == nil {
-		s.entries = entries
+		s.entries, s.sign = entries, cmp.Or(s.sign, sign)
 	}
 	d.unreported[name] = true
 	remote.Signal(d.news)
@@ -191,6 +211,7 @@ func (d *distant) addTo(update *catalog.Update, rules central) {
 	clear(d.unreported)
 	causes := map[string]string{}
 	for name, s := range d.services {
+		update.Suspect, s.sign = cmp.Or(update.Suspect, s.sign), ""
 		if s.err != nil {
 			causes[name.Datacenter] = max(causes[name.Datacenter], s.err.Error())
 		}

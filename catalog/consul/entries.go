@@ -95,11 +95,12 @@ func (e *entryFeeds) reset() {
 	}
 }
 
-// take returns the newest of all lists, if any has been read since the last call.
-func (e *entryFeeds) take() (all entries, ok bool) {
+// take returns the newest of all lists, or nil if none has been read since the last call.
+func (e *entryFeeds) take() (all entries, fell bool) {
+	ok := false
 	for i := range e.feeds {
-		if list, read := e.feeds[i].take(); read {
-			e.lists[i], ok = list, true
+		if list := e.feeds[i].take(); list != nil {
+			e.lists[i], ok, fell = list.body, true, fell || list.fell
 		}
 	}
 	if !ok {
@@ -113,7 +114,7 @@ func (e *entryFeeds) take() (all entries, ok bool) {
 			}
 		}
 	}
-	return all, true
+	return all, fell
 }
 
 func (e *entryFeeds) failure() error {

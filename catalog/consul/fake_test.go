@@ -37,6 +37,12 @@ type fakeConsul struct {
 	held    map[string]bool
 	// blindToken lacks node:read.
 	blindToken string
+	// serviceIndex is that of each name's health endpoint.
+	serviceIndex map[string]uint64
+	// hidden are the services and nodes that the token may not read. Only later versions say that
+	// they filter, and only an agent whose cache is fresh admits it when asked.
+	hidden                     nameSet
+	saysFiltered, admitsHiding bool
 	// blocked is the index on which each feed waits now.
 	blocked     map[string]uint64
 	requests    map[string]int
@@ -50,6 +56,7 @@ func newUnstartedFake(t *testing.T) *fakeConsul {
 		changed: make(chan struct{}), index: 100, blindToken: "blind",
 		indexOf: map[string]uint64{namesFeed: 100, checksFeed: 100, nodesFeed: 100},
 		nodes:   map[string]wireNode{"server": {Node: "server"}}, entries: map[string]wireEntry{},
+		serviceIndex: map[string]uint64{}, hidden: nameSet{},
 		failing: map[string]int{}, held: map[string]bool{}, blocked: map[string]uint64{}, requests: map[string]int{},
 	}
 	f.Server = httptest.NewUnstartedServer(f)
@@ -100,8 +107,18 @@ func (f *fakeConsul) register(name, node string, port int, status string) {
 		if status != "" {
 			entry.Checks, f.indexOf[checksFeed] = []wireCheck{{Node: node, CheckID: name, Status: status, ServiceID: name, ServiceName: name}}, f.index
 		}
-		f.entries[name+"@"+node] = entry
+		f.entries[name+"@"+node], f.serviceIndex[name] = entry, f.index
 	})
+}
+
+// deregister removes each NAME@NODE in one step.
+func (f *fakeConsul) deregister(instances ...string) {
+	f.edit(func() {
+		for _, key := range instances {
+			f.serviceIndex[f.entries[key].Service.Service] = f.index
+			delete(f.entries, key)
+		}
+	}, namesFeed, checksFeed)
 }
 
 // await returns once the condition holds, or false if done comes first. The caller holds mu.
@@ -141,8 +158,24 @@ func (f *fakeConsul) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "refused by the test", status)
 		return
 	}
-	w.Header().Set("X-Consul-Index", fmt.Sprint(f.indexOf[path]))
-	_, _ = w.Write(f.answer(path, token == f.blindToken))
+	if path == "internal/acl/authorize" {
+		f.authorize(w, r)
+		return
+	}
+	body, filtered := f.answer(path, token == f.blindToken)
+	w.Header().Set("X-Consul-Index", fmt.Sprint(max(f.indexOf[path], f.serviceIndex[strings.TrimPrefix(path, "health/service/")])))
+	w.Header().Set("X-Consul-LastContact", "0")
+	w.Header().Set("X-Consul-Results-Filtered-By-ACLs", fmt.Sprint(filtered && f.saysFiltered))
+	_, _ = w.Write(body)
+}
+
+func (f *fakeConsul) authorize(w http.ResponseWriter, r *http.Request) {
+	var rights []wireRight
+	_ = json.NewDecoder(r.Body).Decode(&rights)
+	for i := range rights {
+		rights[i].Allow = !f.admitsHiding || !f.hidden[rights[i].Segment]
+	}
+	_, _ = w.Write(encode(rights))
 }
 
 func (f *fakeConsul) status(path string) int {
@@ -154,19 +187,24 @@ func (f *fakeConsul) status(path string) int {
 	return 0
 }
 
-func (f *fakeConsul) answer(path string, blind bool) []byte {
+func (f *fakeConsul) answer(path string, blind bool) (body []byte, filtered bool) {
 	names := map[string][]string{}
 	var checks []wireCheck
 	var instances []wireEntry
 	var onNode struct{ Services []wireService }
 	for _, entry := range f.entries {
-		names[entry.Service.Service] = entry.Service.Tags
-		if blind {
+		name, ok := strings.CutPrefix(path, "health/service/")
+		asked := ok && strings.EqualFold(name, entry.Service.Service)
+		if !f.hidden[entry.Service.Service] {
+			names[entry.Service.Service] = entry.Service.Tags
+		}
+		if blind || f.hidden[entry.Service.Service] || f.hidden[entry.Node.Node] {
+			filtered = filtered || asked
 			continue
 		}
 		entry.Node = f.nodes[entry.Node.Node]
 		checks = append(checks, entry.Checks...)
-		if name, ok := strings.CutPrefix(path, "health/service/"); ok && strings.EqualFold(name, entry.Service.Service) {
+		if asked {
 			instances = append(instances, entry)
 		} else if strings.TrimPrefix(path, "catalog/node-services/") == entry.Node.Node {
 			onNode.Services = append(onNode.Services, entry.Service)
@@ -174,15 +212,16 @@ func (f *fakeConsul) answer(path string, blind bool) []byte {
 	}
 	switch {
 	case path == namesFeed:
-		return encode(names)
+		return encode(names), false
 	case path == checksFeed:
-		return encode(checks)
+		return encode(checks), false
 	case path == nodesFeed && !blind:
-		return encode(slices.Collect(maps.Values(f.nodes)))
+		nodes := slices.DeleteFunc(slices.Collect(maps.Values(f.nodes)), func(node wireNode) bool { return f.hidden[node.Node] })
+		return encode(nodes), len(nodes) < len(f.nodes)
 	case strings.HasPrefix(path, "catalog/node-services/"):
-		return encode(onNode)
+		return encode(onNode), false
 	}
-	return encode(instances)
+	return encode(instances), filtered
 }
 
 func encode[T any](body T) []byte {

@@ -18,10 +18,20 @@ const feedPace = 25 * time.Millisecond
 type feed[T any] struct {
 	path string
 
-	mu     sync.Mutex
-	index  uint64
-	unread *T
+	mu    sync.Mutex
+	index uint64
+	// seen is the index of the last answer. Unlike index, it outlasts an outage and a new token.
+	seen   uint64
+	unread *feedAnswer[T]
 	err    error
+}
+
+type feedAnswer[T any] struct {
+	body     T
+	filtered bool
+	// fell says that the index has fallen since the last answer that was taken. A feed's index is
+	// that of a whole table, which only rises while the cluster keeps its history.
+	fell bool
 }
 
 // feeds together wake on every change, but none says which service was edited in place.
@@ -61,6 +71,13 @@ func (f *feeds) restart(ctx context.Context, c *client) {
 	f.start(ctx, c)
 }
 
+// forgetIndexes lets one fall count once, though each feed sees it in its own time.
+func (f *feeds) forgetIndexes() {
+	f.names.forgetIndex()
+	f.checks.forgetIndex()
+	f.nodes.forgetIndex()
+}
+
 func (f *feeds) failure() error {
 	return cmp.Or(f.names.failure(), f.checks.failure(), f.nodes.failure())
 }
@@ -83,7 +100,7 @@ func (f *feed[T]) read(ctx context.Context, c *client) error {
 	f.mu.Lock()
 	previous := f.index
 	f.mu.Unlock()
-	body, index, err := get[T](ctx, c, f.path, previous)
+	body, said, err := getStamped[T](ctx, c, f.path, previous)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -96,21 +113,32 @@ func (f *feed[T]) read(ctx context.Context, c *client) error {
 		return err
 	}
 	// The body counts even under an unchanged index, as after a snapshot restore.
-	f.unread, f.index = &body, max(index, 1)
-	if index < previous {
+	fell := said.index < f.seen || f.unread != nil && f.unread.fell
+	f.unread, f.index, f.seen = &feedAnswer[T]{body, said.filtered, fell}, max(said.index, 1), said.index
+	if said.index < previous {
 		f.index = 0
 	}
 	return nil
 }
 
-func (f *feed[T]) take() (body T, ok bool) {
+// take returns nil if there has been no answer since the last call.
+func (f *feed[T]) take() (answer *feedAnswer[T]) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.unread == nil {
-		return body, false
-	}
-	body, f.unread = *f.unread, nil
-	return body, true
+	answer, f.unread = f.unread, nil
+	return answer
+}
+
+func (f *feed[T]) lastSeen() uint64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.seen
+}
+
+func (f *feed[T]) forgetIndex() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.seen = 0
 }
 
 func (f *feed[T]) reset() {

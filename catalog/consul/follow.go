@@ -30,6 +30,15 @@ type follower struct {
 	nodesUnreported bool
 	// owesUpdate says that the sink should hear from us even if no service changed.
 	owesUpdate bool
+
+	// sign awaits the read of every service that it has set off. It becomes the next update's suspect
+	// if that read loses anything.
+	sign, suspect string
+	agents        nameSet
+	// nodesFiltered says that the token has never seen every node.
+	nodesFiltered bool
+	// aclsOff holds until Consul fails, as it does for the restart that turns them on.
+	aclsOff bool
 }
 
 // sweep is the search for edits in place, which shows only in per-node and per-service answers.
@@ -84,7 +93,7 @@ func (f *follower) run(ctx context.Context) {
 // load makes the first, complete read.
 func (f *follower) load(ctx context.Context) error {
 	_, _ = f.client.token.Reload() // The old token stays, and Consul says if it is no good.
-	f.feeds, f.mirror = newFeeds(), newMirror()
+	f.feeds, f.mirror, f.nodes = newFeeds(), newMirror(), nil
 	if err := f.feeds.nodes.read(ctx, f.client); err != nil {
 		return err
 	}
@@ -136,23 +145,36 @@ func (f *follower) step(ctx context.Context) (idle bool, err error) {
 }
 
 func (f *follower) compareFeeds() error {
-	if nodes, ok := f.feeds.nodes.take(); ok {
+	if nodes := f.feeds.nodes.take(); nodes != nil {
+		if f.nodes == nil || !nodes.filtered {
+			f.nodesFiltered = nodes.filtered
+		}
+		f.noteFall(nodes.fell)
+		f.noteAgents(nodes.body)
 		// The sweep that a new node's services set off may have come before word of the node.
-		f.sweep.wanted = f.sweep.wanted || hasNewNode(f.nodes, nodes)
-		f.nodes, f.nodesUnreported = nodes, true
-		f.mirror.compareNodes(nodes)
+		f.sweep.wanted = f.sweep.wanted || hasNewNode(f.nodes, nodes.body)
+		f.nodes, f.nodesUnreported = nodes.body, true
+		f.mirror.compareNodes(nodes.body)
 	}
 	if err := f.requireNodes(f.nodes); err != nil {
 		return err
 	}
-	if names, ok := f.feeds.names.take(); ok {
-		f.mirror.compareNames(names)
+	if names := f.feeds.names.take(); names != nil {
+		f.noteFall(names.fell)
+		f.mirror.compareNames(names.body)
 		f.sweep.wanted, f.owesUpdate = true, true
 	}
-	if checks, ok := f.feeds.checks.take(); ok {
-		f.mirror.compareChecks(checks)
+	if checks := f.feeds.checks.take(); checks != nil {
+		f.noteFall(checks.fell)
+		f.mirror.compareChecks(checks.body)
 	}
 	return nil
+}
+
+func (f *follower) noteFall(fell bool) {
+	if fell {
+		f.noteSign(remote.IndexFell)
+	}
 }
 
 func hasNewNode(before, after []wireNode) bool {
@@ -205,28 +227,6 @@ func (f *follower) continueSweep(ctx context.Context) error {
 	return nil
 }
 
-// readServices believes that a service is gone only after it has seen that nodes are visible. The
-// feed of nodes cannot vouch for that: it may answer later, and a loss of rights does not wake it.
-func (f *follower) readServices(ctx context.Context, names []string) error {
-	const path = "health/service/"
-	var vanished []string
-	err := readEach(ctx, f.client, path, names, func(name string, entries []*wireEntry) {
-		if len(entries) == 0 && f.mirror.byName[name] != nil {
-			vanished = append(vanished, name)
-		} else {
-			f.mirror.replace(name, entries)
-		}
-	})
-	if err != nil || len(vanished) == 0 {
-		return err
-	}
-	nodes, _, err := get[[]wireNode](ctx, f.client, f.feeds.nodes.path, 0)
-	if err := cmp.Or(err, f.requireNodes(nodes)); err != nil {
-		return err
-	}
-	return readEach(ctx, f.client, path, vanished, f.mirror.replace)
-}
-
 // readEach applies the answers only if all of them arrive.
 func readEach[T any](ctx context.Context, c *client, path string, names []string, apply func(string, T)) error {
 	answers, err := remote.ReadAll(ctx, parallelReads, names, func(ctx context.Context, name string) (answer T, err error) {
@@ -253,12 +253,14 @@ func (f *follower) report(ctx context.Context, err error) {
 		f.sink.Update(f.takeUpdate())
 	}
 	if f.owesUpdate = err != nil; f.owesUpdate {
+		f.aclsOff = false
 		f.sink.Fail(err)
 	}
 }
 
 func (f *follower) takeUpdate() catalog.Update {
 	update := f.mirror.takeUpdate()
+	update.Suspect, f.suspect = f.suspect, ""
 	f.traffic.addTo(&update)
 	if f.nodesUnreported {
 		for _, node := range f.nodes {

@@ -30,10 +30,12 @@ func NewKV(options Options) (*KV, error) {
 
 // WatchPrefix reports all values under the prefix, by their full keys: at once, and then after each
 // change until ctx ends. It holds one blocking query, which it opens after the first report. It
-// retries by itself, and reports an error while it cannot tell what is there.
+// retries by itself, and reports an error while it cannot tell what is there. It also reports one
+// just before values whose missing keys may not be gone.
 func (kv *KV) WatchPrefix(ctx context.Context, prefix string, report func(values map[string][]byte, err error)) {
 	defer kv.client.closeIdleConnections()
 	pace, retry := rate.NewLimiter(rate.Every(feedPace), 2), remote.NewBackOff()
+	var last kvState
 	for index := uint64(0); pace.Wait(ctx) == nil; {
 		values, newIndex, err := kv.readWithCurrentToken(ctx, prefix, index)
 		switch {
@@ -47,6 +49,10 @@ func (kv *KV) WatchPrefix(ctx context.Context, prefix string, report func(values
 			report(nil, err)
 			remote.Sleep(ctx, retry.NextBackOff())
 		default:
+			if last.doubts(values, newIndex) {
+				report(nil, remote.Doubt("keys vanished with no rise of its index"))
+			}
+			last = kvState{values, newIndex}
 			// The values count even under an unchanged index, as after a snapshot restore.
 			report(values, nil)
 			retry.Reset()
@@ -57,6 +63,22 @@ func (kv *KV) WatchPrefix(ctx context.Context, prefix string, report func(values
 			}
 		}
 	}
+}
+
+type kvState struct {
+	values map[string][]byte
+	index  uint64
+}
+
+// doubts goes by the fact that deleting a key raises the index of its prefix. That the index falls
+// proves nothing alone: it does when Consul forgets old deletions.
+func (s kvState) doubts(values map[string][]byte, index uint64) bool {
+	for key := range s.values {
+		if _, kept := values[key]; !kept {
+			return index <= s.index
+		}
+	}
+	return false
 }
 
 var errNewToken = errors.New("the token has changed")

@@ -125,6 +125,8 @@ func (s *kvScript) expectReport(want string) {
 	}
 }
 
+const kvDoubt = "error: keys vanished with no rise of its index"
+
 func TestKVFollowsTheIndexRules(t *testing.T) {
 	t.Parallel()
 	s := watchKV(t, Options{})
@@ -135,16 +137,18 @@ func TestKVFollowsTheIndexRules(t *testing.T) {
 	}{
 		{"list", kvKeys("10", "a"), "values: tree/a=v"},
 		{"list 10", kvKeys("12", "a", "b"), "values: tree/a=v tree/b=v"},
-		{"list 12", kvKeys("12", "restored"), "values: tree/restored=v"},
-		{"list 12", kvKeys("5", "lower"), "values: tree/lower=v"},
-		{"list", kvKeys("0", "zero"), "values: tree/zero=v"},
+		{"list 12", kvKeys("12", "restored"), kvDoubt + "\nvalues: tree/restored=v"},
+		{"list 12", kvKeys("5", "lower"), kvDoubt + "\nvalues: tree/lower=v"},
+		{"list", kvKeys("0", "lower", "zero"), "values: tree/lower=v tree/zero=v"},
 		{"list 1", kvAnswer{http.StatusInternalServerError, "1", "No cluster leader"}, "error: answered 500: No cluster leader"},
 		{"list", kvAnswer{http.StatusOK, "7", "[null]"}, "error: listed a null entry under tree/"},
 		{"list", kvKeys(""), "error: listed nothing under tree/ and gave no index, so it does not answer as Consul does"},
 		{"list", kvKeys("8", "a"), "values: tree/a=v"},
 	} {
 		s.expect(step.request) <- step.answer
-		s.expectReport(step.report)
+		for report := range strings.SplitSeq(step.report, "\n") {
+			s.expectReport(report)
+		}
 	}
 	s.expect("list 8")
 }
@@ -184,5 +188,6 @@ func TestKVReadsAgainWithANewToken(t *testing.T) {
 	s.expect("list 10 old")
 	write("new")
 	s.expect("list new") <- kvKeys("10", "b")
+	s.expectReport(kvDoubt)
 	s.expectReport("values: tree/b=v")
 }

@@ -21,7 +21,7 @@ func mapped(t *testing.T, name, entries string) []catalog.Service {
 		t.Fatal(err)
 	}
 	m := newMirror()
-	m.replace(name, decoded)
+	m.replace(name, healthAnswer{entries: decoded})
 	return m.takeUpdate().Services
 }
 
@@ -99,9 +99,9 @@ func TestConsulsOwnGatewaysAreNotServices(t *testing.T) {
 		t.Errorf("got %+v, want nothing", got)
 	}
 	m := newMirror()
-	m.replace("gw", []*wireEntry{{Service: wireService{Service: "gw", Kind: "mesh-gateway"}}})
+	m.replace("gw", healthAnswer{entries: []*wireEntry{{Service: wireService{Service: "gw", Kind: "mesh-gateway"}}}})
 	checkProblem(t, catalog.Service{Problems: m.takeUpdate().Problems}, "mesh-gateway")
-	m.replace("gw", nil)
+	m.replace("gw", healthAnswer{})
 	checkProblem(t, catalog.Service{Problems: m.takeUpdate().Problems}, "")
 }
 

@@ -20,6 +20,7 @@ type mirror struct {
 	byName  map[string][]*wireEntry
 	byNode  map[string]map[*wireEntry]bool
 	byOwner map[string]map[*wireEntry]bool
+	stamps  map[string]stamp
 	// stale are the registered names to read, and unreported the owners to tell the sink of.
 	stale      nameSet
 	unreported nameSet
@@ -38,13 +39,14 @@ func newMirror() *mirror {
 		byName:     map[string][]*wireEntry{},
 		byNode:     map[string]map[*wireEntry]bool{},
 		byOwner:    map[string]map[*wireEntry]bool{},
+		stamps:     map[string]stamp{},
 		stale:      nameSet{},
 		unreported: nameSet{},
 		elsewhere:  map[string][]catalog.ServiceName{},
 	}
 }
 
-func (m *mirror) replace(name string, entries []*wireEntry) {
+func (m *mirror) replace(name string, answer healthAnswer) {
 	delete(m.stale, name)
 	delete(m.elsewhere, name)
 	for _, entry := range m.byName[name] {
@@ -55,7 +57,7 @@ func (m *mirror) replace(name string, entries []*wireEntry) {
 		}
 	}
 	// Consul looks names up without regard to case, though it lists each spelling.
-	entries = slices.DeleteFunc(entries, func(entry *wireEntry) bool { return entry == nil || entry.Service.Service != name })
+	entries := slices.DeleteFunc(answer.entries, func(entry *wireEntry) bool { return entry == nil || entry.Service.Service != name })
 	for _, entry := range entries {
 		addTo(m.byNode, entry.Node.Node, entry)
 		for _, upstream := range cmp.Or(entry.Service.Proxy, &wireProxy{}).Upstreams {
@@ -69,7 +71,8 @@ func (m *mirror) replace(name string, entries []*wireEntry) {
 		}
 	}
 	m.gateways.replace(name, entries)
-	if m.byName[name] = entries; len(entries) == 0 {
+	if m.byName[name], m.stamps[name] = entries, answer.stamp; len(entries) == 0 {
+		delete(m.stamps, name)
 		delete(m.byName, name)
 	}
 }

@@ -34,6 +34,8 @@ type observer struct {
 	failure  error
 	// states are the distinct contents so far, as describe writes them.
 	states []string
+	// suspects has the content after each suspect update, and its sign.
+	suspects []string
 }
 
 func follow(t *testing.T, consul *fakeConsul, options Options) *observer {
@@ -62,6 +64,9 @@ func (o *observer) Update(update catalog.Update) {
 			delete(o.services, name.Name)
 		}
 		o.failure, o.problems, o.states = nil, update.Problems, slices.Compact(append(o.states, o.describe()))
+		if update.Suspect != "" {
+			o.suspects = append(o.suspects, o.describe()+": "+update.Suspect)
+		}
 	})
 }
 

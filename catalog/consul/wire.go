@@ -103,9 +103,11 @@ type wireExposedPath struct {
 type wireConfig map[string]json.RawMessage
 
 type wireNodeServices struct {
-	Services []struct {
-		ID          string
-		Service     string
-		ModifyIndex uint64
-	}
+	Services []wireNodeService
+}
+
+type wireNodeService struct {
+	ID          string
+	Service     string
+	ModifyIndex uint64
 }

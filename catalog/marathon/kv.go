@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/remote"
 )
 
 // KV is a key-value store that can be followed, such as the one that consul.NewKV returns.
@@ -40,14 +41,20 @@ func (kvSource) Name() string { return "marathon-kv" }
 func (s kvSource) Watch(ctx context.Context, sink catalog.Sink) {
 	// The tree has no task IPs.
 	seen, ids := mirror{forceHost: true}, appIDs{}
+	var suspect remote.Doubt
 	s.store.WatchPrefix(ctx, s.prefix, func(values map[string][]byte, err error) {
+		if errors.As(err, &suspect) {
+			return
+		}
 		if err != nil {
 			sink.Fail(err)
 			return
 		}
 		var apps []wireApp
 		apps, ids = decodeTree(s.prefix, values, ids)
-		sink.Update(seen.replace(apps))
+		update := seen.replace(apps)
+		update.Suspect, suspect = string(suspect), ""
+		sink.Update(update)
 	})
 }
 

@@ -163,8 +163,13 @@ func find[T any](ctx context.Context, c *client, r request) (*T, error) {
 	return found, err
 }
 
+type listing[T any] struct {
+	items []T
+	index uint64
+}
+
 // list reads every page of an endpoint.
-func list[T any](ctx context.Context, c *client, r request) (all []T, err error) {
+func list[T any](ctx context.Context, c *client, r request) (all listing[T], err error) {
 	separator := "?"
 	if strings.Contains(r.endpoint, "?") {
 		separator = "&"
@@ -172,9 +177,9 @@ func list[T any](ctx context.Context, c *client, r request) (all []T, err error)
 	for r.endpoint += separator + "per_page=" + strconv.Itoa(pageSize); ; {
 		page, meta, err := get[[]T](ctx, c, r)
 		if err != nil {
-			return nil, err
+			return listing[T]{}, err
 		}
-		if all, r.page = append(all, page...), meta.NextToken; r.page == "" {
+		if all.items, all.index, r.page = append(all.items, page...), meta.LastIndex, meta.NextToken; r.page == "" {
 			return all, nil
 		}
 	}

@@ -3,6 +3,7 @@ package nomad
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -110,6 +111,7 @@ func (f *follower) load(ctx context.Context) error {
 	f.collectResults()
 	update := f.mirror.takeUpdate()
 	update.Complete, f.nextFullRead = true, time.Now().Add(fullReadInterval)
+	f.history.sign, f.history.unanswered = "", false
 	f.publish(update)
 	return nil
 }
@@ -118,6 +120,22 @@ func (f *follower) load(ctx context.Context) error {
 func (f *follower) step(ctx context.Context) error {
 	f.collectResults()
 	f.leads.add(f.events.take())
+	err := f.catchUp(ctx)
+	if err == nil && f.history.unanswered {
+		f.leads.gap = true
+		err = f.catchUp(ctx)
+	}
+	if err == nil && f.history.unanswered {
+		err = fmt.Errorf("%s answers with an index that keeps falling", f.client.address)
+	}
+	if err != nil {
+		f.leads = newLeads()
+		f.leads.gap, f.serviceIndexes = true, nil
+	}
+	return err
+}
+
+func (f *follower) catchUp(ctx context.Context) error {
 	if due := !time.Now().Before(f.nextFullRead); due || f.leads.gap {
 		if due {
 			f.serviceIndexes = nil
@@ -126,30 +144,51 @@ func (f *follower) step(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if f.leads.gap = false; len(services) > 0 {
+		if f.leads.gap, f.history.unanswered = false, false; len(services) > 0 {
 			f.sweep, f.nextFullRead = services, time.Now().Add(fullReadInterval)
 		} else if due {
 			f.nextFullRead = time.Now().Add(fullReadInterval)
 		}
 	}
-	batch := min(sweepBatch, len(f.sweep))
-	for _, name := range f.sweep[:batch] {
-		f.leads.services.add(name, 0)
+	if err := f.continueSweep(ctx, sweepBatch); err != nil {
+		return err
 	}
-	f.sweep = f.sweep[batch:]
+	// The watcher's brake judges one update at a time, so a loss that no event told of goes out whole.
+	if f.history.sign != "" || len(f.mirror.losers) > 1 {
+		if err := f.continueSweep(ctx, len(f.sweep)); err != nil {
+			return err
+		}
+	}
 	refused := f.mirror.refused.count()
 	if !time.Now().Before(f.nextRetry) {
 		f.leads.add(f.mirror.refused.leads(sweepBatch))
 		f.nextRetry = time.Now().Add(retryInterval)
 	}
 	err := f.follow(ctx, f.leads)
-	if f.leads = newLeads(); err != nil {
-		f.leads.gap, f.serviceIndexes = true, nil
-	} else if f.mirror.refused.count() < refused {
+	if f.leads = newLeads(); f.mirror.refused.count() < refused {
 		// What mended some has probably mended the rest.
 		f.nextRetry = time.Time{}
 	}
 	return err
+}
+
+func (f *follower) continueSweep(ctx context.Context, limit int) error {
+	batch, names := newLeads(), f.sweep[:min(limit, len(f.sweep))]
+	for _, name := range names {
+		batch.services.add(name, 0)
+	}
+	f.sweep = f.sweep[len(names):]
+	return f.follow(ctx, batch)
+}
+
+// takeUpdate marks the losses of a read that a sign has set off.
+func (f *follower) takeUpdate() catalog.Update {
+	lostAny := len(f.mirror.losers) > 0
+	update := f.mirror.takeUpdate()
+	if lostAny {
+		update.Suspect = f.history.sign
+	}
+	return update
 }
 
 func (f *follower) collectResults() {
@@ -163,7 +202,10 @@ func (f *follower) report(err error) {
 	changed := len(f.mirror.unreported) > 0 || f.mirror.nodesUnreported || !slices.Equal(f.problems, f.mirror.refused.problems())
 	// After a failed read the mirror may be half way through a change, which is held back.
 	if err == nil && (changed || f.failing && failure == nil) {
-		f.publish(f.mirror.takeUpdate())
+		f.publish(f.takeUpdate())
+	}
+	if err == nil {
+		f.history.sign = ""
 	}
 	if f.failing = failure != nil; f.failing {
 		f.sink.Fail(failure)

@@ -254,7 +254,7 @@ func TestUnixSocket(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer c.closeIdleConnections()
-	if nodes, err := list[wireNode](t.Context(), c, request{endpoint: "nodes"}); len(nodes) != 1 {
+	if nodes, err := list[wireNode](t.Context(), c, request{endpoint: "nodes"}); len(nodes.items) != 1 {
 		t.Errorf("got %v and %v", nodes, err)
 	}
 }

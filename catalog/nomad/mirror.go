@@ -35,6 +35,8 @@ type mirror struct {
 
 	unreported      nameSet
 	nodesUnreported bool
+	// losers are those of the unreported that have lost a registration, or the allocation behind one.
+	losers nameSet
 }
 
 func newMirror(keepDisconnected bool, track func(string, *allocation)) *mirror {
@@ -52,6 +54,7 @@ func newMirror(keepDisconnected bool, track func(string, *allocation)) *mirror {
 		declaredBy:       map[catalog.ServiceName]map[string]bool{},
 		refused:          newRefusals(),
 		unreported:       nameSet{},
+		losers:           nameSet{},
 	}
 }
 
@@ -64,19 +67,32 @@ func (m *mirror) setRegistrations(name catalog.ServiceName, registrations []wire
 	if m.registrations[name], m.unreported[name] = registrations, true; len(registrations) == 0 {
 		delete(m.registrations, name)
 	}
+	kept := make(map[string]bool, len(registrations))
 	for _, r := range registrations {
+		kept[r.ID] = true
 		if m.seen[r.AllocID] == nil {
 			m.seen[r.AllocID] = map[string]wireRegistration{}
 		}
 		m.seen[r.AllocID][r.ID] = r
 	}
 	for _, r := range slices.Concat(previous, registrations) {
+		if !kept[r.ID] {
+			m.losers[name] = true
+		}
 		m.review(r.AllocID)
 	}
 }
 
 // setAllocation takes nil for an allocation that does not exist.
 func (m *mirror) setAllocation(id string, a *allocation) {
+	if a == nil && m.allocations[id] != nil {
+		for _, r := range m.expected[id] {
+			m.losers[r.name()] = true
+		}
+		for _, r := range m.seen[id] {
+			m.losers[r.name()] = true
+		}
+	}
 	if m.allocations[id] = a; a == nil {
 		delete(m.allocations, id)
 	}
@@ -173,7 +189,7 @@ func (m *mirror) takeUpdate() (update catalog.Update) {
 		update.Nodes = m.mapNodes()
 	}
 	update.Problems = m.refused.problems()
-	m.unreported, m.nodesUnreported = nameSet{}, false
+	m.unreported, m.losers, m.nodesUnreported = nameSet{}, nameSet{}, false
 	return update
 }
 

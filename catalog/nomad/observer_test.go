@@ -63,6 +63,9 @@ type observer struct {
 	connections, mostConnections int
 	// first describes the complete update.
 	first string
+	// suspects has the sign of each suspect update, and sizes the distinct numbers of services so far.
+	suspects []string
+	sizes    []int
 }
 
 // follow returns when the source has had a second to read.
@@ -118,6 +121,10 @@ func (o *observer) Update(update catalog.Update) {
 			o.nodes = update.Nodes
 		}
 		o.failure, o.problems = nil, update.Problems
+		o.sizes = slices.Compact(append(o.sizes, len(o.services)))
+		if update.Suspect != "" {
+			o.suspects = append(o.suspects, update.Suspect)
+		}
 	})
 	if update.Complete {
 		o.first = o.describe()

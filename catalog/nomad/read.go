@@ -15,12 +15,13 @@ type reader struct {
 	mirror *mirror
 	// serviceIndexes has, for each scope, the index of the services when they were last all read.
 	serviceIndexes map[string]uint64
+	history        history
 }
 
 // follow reads what the leads name. The mirror takes registrations only together with their
 // allocations and nodes, so that it never holds an instance that it cannot judge.
 func (r *reader) follow(ctx context.Context, l leads) error {
-	registrations, err := readEach(ctx, r.client, l.services, r.mirror.refused.services, func(ctx context.Context, name catalog.ServiceName, index uint64) ([]wireRegistration, error) {
+	registrations, err := readEach(ctx, r.client, l.services, r.mirror.refused.services, func(ctx context.Context, name catalog.ServiceName, index uint64) (listing[wireRegistration], error) {
 		return list[wireRegistration](ctx, r.client, request{endpoint: "service/" + url.PathEscape(name.Name), namespace: name.Namespace, index: index})
 	})
 	if err != nil {
@@ -33,13 +34,16 @@ func (r *reader) follow(ctx context.Context, l leads) error {
 			refs.add(lead.allocationRef, index)
 		}
 	}
+	var indexes []uint64
 	for _, each := range registrations {
-		for _, registration := range each {
+		indexes = append(indexes, each.index)
+		for _, registration := range each.items {
 			if r.mirror.allocations[registration.AllocID] == nil {
 				refs.add(allocationRef{registration.AllocID, registration.Namespace}, 0)
 			}
 		}
 	}
+	r.history.noteServices(indexes)
 	allocations, err := r.readAllocations(ctx, refs)
 	if err != nil {
 		return err
@@ -53,7 +57,7 @@ func (r *reader) follow(ctx context.Context, l leads) error {
 		return err
 	}
 	for name, each := range registrations {
-		r.mirror.setRegistrations(name, each)
+		r.mirror.setRegistrations(name, each.items)
 	}
 	for ref, a := range allocations {
 		r.mirror.setAllocation(ref.id, a)
@@ -113,7 +117,7 @@ func (r *reader) survey(ctx context.Context) (services []catalog.ServiceName, er
 			}
 		}
 	}
-	if maps.Equal(indexes, r.serviceIndexes) {
+	if maps.Equal(indexes, r.serviceIndexes) && r.history.sign == "" {
 		return nil, nil
 	}
 	r.serviceIndexes = indexes
@@ -129,11 +133,12 @@ func (r *reader) surveyNodes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	r.history.noteNodes(listed.items, listed.index, r.mirror.nodes)
 	changed := wanted[string]{}
 	for id := range r.mirror.nodes {
 		changed.add(id, 0)
 	}
-	for _, node := range listed {
+	for _, node := range listed.items {
 		if held := r.mirror.nodes[node.ID]; held != nil && held.ModifyIndex == node.ModifyIndex {
 			delete(changed, node.ID)
 		} else {
@@ -152,7 +157,7 @@ func (r *reader) surveyAllocations(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		listed = append(listed, more...)
+		listed = append(listed, more.items...)
 	}
 	unlisted, groups := maps.Clone(r.mirror.allocations), map[groupKey]bool{}
 	var changed []wireAllocation

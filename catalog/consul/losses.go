@@ -1,0 +1,258 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/muster/muster/catalog/internal/remote"
+	"github.com/muster/muster/internal/auth"
+)
+
+// The signs that what Consul no longer lists may not be gone.
+const (
+	signOtherCluster = "none of its agents is one that it had before"
+	signFiltered     = "its answers are newly filtered by ACLs"
+	signRights       = "the ACL token has lost the right to read them"
+	signUnwritten    = "they vanished with no rise of its index, as when the ACL token loses rights"
+)
+
+// rightsBatch is as many questions as Consul takes in one request.
+const rightsBatch = 64
+
+// stamp is what Consul says about an answer.
+type stamp struct {
+	index    uint64
+	filtered bool
+}
+
+type healthAnswer struct {
+	entries []*wireEntry
+	stamp
+}
+
+// healthAnswers are by name, and not yet in the mirror.
+type healthAnswers map[string]healthAnswer
+
+func (h healthAnswers) read(ctx context.Context, c *client, names []string) error {
+	answers, err := remote.ReadAll(ctx, parallelReads, names, func(ctx context.Context, name string) (answer healthAnswer, err error) {
+		if fitsInURL(name) {
+			answer.entries, answer.stamp, err = getStamped[[]*wireEntry](ctx, c, "health/service/"+name, 0)
+		}
+		return answer, err
+	})
+	for i, answer := range answers {
+		h[names[i]] = answer
+	}
+	return err
+}
+
+// missing returns the registrations that after lacks.
+func missing(before, after []*wireEntry) []*wireEntry {
+	type key struct{ node, id string }
+	kept := make(map[key]bool, len(after))
+	for _, entry := range after {
+		if entry != nil {
+			kept[key{entry.Node.Node, entry.Service.ID}] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(before), func(entry *wireEntry) bool { return kept[key{entry.Node.Node, entry.Service.ID}] })
+}
+
+// losses has what the answers would take away, for the names that lose anything.
+func (m *mirror) losses(answers healthAnswers) map[string][]*wireEntry {
+	losses := map[string][]*wireEntry{}
+	for name, answer := range answers {
+		if lost := missing(m.byName[name], answer.entries); len(lost) > 0 {
+			losses[name] = lost
+		}
+	}
+	return losses
+}
+
+// unread lists the names that the answers leave out, in a map's random order.
+func (m *mirror) unread(answers healthAnswers) []string {
+	return slices.DeleteFunc(slices.Collect(maps.Keys(m.byName)), func(name string) bool { _, read := answers[name]; return read })
+}
+
+// readServices applies the answers only if all of them arrive, and together with the rest of a
+// loss that is suspect or widespread: the watcher's brake judges one update at a time.
+func (f *follower) readServices(ctx context.Context, names []string) error {
+	answers := healthAnswers{}
+	if err := answers.read(ctx, f.client, names); err != nil {
+		return err
+	}
+	if len(f.mirror.losses(answers)) > 0 {
+		if err := f.examine(ctx, answers); err != nil {
+			return err
+		}
+	}
+	if f.sign != "" && len(f.mirror.losses(answers)) > 0 {
+		f.suspect = f.sign
+	}
+	for name, answer := range answers {
+		f.mirror.replace(name, answer)
+	}
+	f.sign = ""
+	return nil
+}
+
+func (f *follower) examine(ctx context.Context, answers healthAnswers) error {
+	if err := f.widen(ctx, answers); err != nil {
+		return err
+	}
+	if err := f.confirmVanished(ctx, answers); err != nil {
+		return err
+	}
+	if f.sign == "" {
+		sign, err := f.judge(ctx, answers)
+		if err != nil || sign == "" {
+			return err
+		}
+		f.noteSign(sign)
+	}
+	return answers.read(ctx, f.client, f.mirror.unread(answers))
+}
+
+// widen reads every service if a sample shows that many have lost instances.
+func (f *follower) widen(ctx context.Context, answers healthAnswers) error {
+	losers, rest := len(f.mirror.losses(answers)), f.mirror.unread(answers)
+	if losers < 2 {
+		return nil
+	}
+	sample := rest[:min(sweepBatch, len(rest))]
+	if err := answers.read(ctx, f.client, sample); err != nil {
+		return err
+	}
+	if more := len(f.mirror.losses(answers)) - losers; 8*more < len(sample) && losers < len(rest) {
+		return nil
+	}
+	return answers.read(ctx, f.client, rest[len(sample):])
+}
+
+// confirmVanished believes that a service is gone only after it has seen that nodes are visible. The
+// feed of nodes cannot vouch for that: it may answer later, and a loss of rights does not wake it.
+func (f *follower) confirmVanished(ctx context.Context, answers healthAnswers) error {
+	vanished := slices.DeleteFunc(slices.Collect(maps.Keys(f.mirror.losses(answers))), func(name string) bool { return len(answers[name].entries) > 0 })
+	if len(vanished) == 0 {
+		return nil
+	}
+	nodes, _, err := get[[]wireNode](ctx, f.client, f.feeds.nodes.path, 0)
+	if err := cmp.Or(err, f.requireNodes(nodes)); err != nil {
+		return err
+	}
+	f.noteAgents(nodes)
+	return answers.read(ctx, f.client, vanished)
+}
+
+// judge returns a sign that the losses may be false, if there is one.
+func (f *follower) judge(ctx context.Context, answers healthAnswers) (sign string, err error) {
+	losses := f.mirror.losses(answers)
+	if len(losses) == 0 {
+		return "", nil
+	}
+	lost := slices.Concat(slices.Collect(maps.Values(losses))...)
+	if fallen, err := f.client.predates(ctx, lost, f.feeds.names.lastSeen()); fallen || err != nil {
+		return remote.IndexFell, err
+	}
+	if !f.aclsOff {
+		var hidden bool
+		if hidden, f.aclsOff = f.client.hides(ctx, lost); hidden {
+			return signRights, nil
+		}
+	}
+	// An agent judges rights by a cache, so for a while it may allow what the servers hide.
+	for name, lost := range losses {
+		before, now := f.mirror.stamps[name], answers[name].stamp
+		// With nodes out of sight, any service may come to have a hidden instance.
+		if now.filtered && !before.filtered && !f.nodesFiltered {
+			return signFiltered, nil
+		}
+		if now.index > before.index || now.index == 0 {
+			continue
+		}
+		if renamed, err := f.client.renamed(ctx, lost); !renamed || err != nil {
+			return signUnwritten, err
+		}
+	}
+	return "", nil
+}
+
+// noteSign has everything read again, and the losses of that one read marked.
+func (f *follower) noteSign(sign string) {
+	for name := range f.mirror.byName {
+		f.mirror.stale[name], f.sign = true, cmp.Or(f.sign, sign)
+	}
+	f.feeds.forgetIndexes()
+}
+
+// noteAgents goes by IDs alone: a server that restarts from its own snapshot gives nodes a new
+// CreateIndex (Consul 1.7).
+func (f *follower) noteAgents(nodes []wireNode) {
+	agents, overlap := nameSet{}, false
+	for _, node := range nodes {
+		if node.ID != "" {
+			agents[node.ID], overlap = true, overlap || f.agents[node.ID]
+		}
+	}
+	if len(agents) == 0 {
+		return
+	}
+	// A token that sees only some nodes may see them all replaced.
+	if len(f.agents) > 0 && !overlap && !f.nodesFiltered {
+		f.noteSign(signOtherCluster)
+	}
+	f.agents = agents
+}
+
+// predates reports whether the catalog is older than an index that it had, or than one of
+// these registrations.
+func (c *client) predates(ctx context.Context, lost []*wireEntry, had uint64) (bool, error) {
+	for _, entry := range lost {
+		had = max(had, entry.Service.ModifyIndex)
+	}
+	index, err := c.probe(ctx)
+	return err == nil && index != 0 && index < had, err
+}
+
+// hides reports whether the token may no longer read some of these registrations. The endpoint is
+// an internal one, so its failure proves nothing.
+func (c *client) hides(ctx context.Context, lost []*wireEntry) (hidden, aclsOff bool) {
+	needed := map[wireRight]bool{}
+	for _, entry := range lost {
+		needed[wireRight{Resource: "service", Segment: entry.Service.Service, Access: "read"}] = true
+		needed[wireRight{Resource: "node", Segment: entry.Node.Node, Access: "read"}] = true
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	for batch := range slices.Chunk(slices.Collect(maps.Keys(needed)), rightsBatch) {
+		var answers []wireRight
+		question, _ := json.Marshal(batch) // Strings always encode.
+		if err := (tokenJudge{client: c}).call(ctx, http.MethodPost, "internal/acl/authorize", c.token.Value(), question, &answers); err != nil {
+			return false, errors.Is(err, auth.ErrNoACLs)
+		}
+		if slices.ContainsFunc(answers, func(right wireRight) bool { return !right.Allow }) {
+			return true, false
+		}
+	}
+	return false, false
+}
+
+// renamed reports whether each registration is still on its node. A new name is the one way for it
+// to leave a service without raising that service's index.
+func (c *client) renamed(ctx context.Context, lost []*wireEntry) (bool, error) {
+	for _, entry := range lost {
+		if !fitsInURL(entry.Node.Node) {
+			continue
+		}
+		listed, _, err := get[wireNodeServices](ctx, c, "catalog/node-services/"+entry.Node.Node, 0)
+		if err != nil || !slices.ContainsFunc(listed.Services, func(s wireNodeService) bool { return s.ID == entry.Service.ID }) {
+			return false, err
+		}
+	}
+	return true, nil
+}

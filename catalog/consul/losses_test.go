@@ -1,0 +1,130 @@
+package consul
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/muster/muster/catalog/internal/remote"
+)
+
+func TestOnlyLossesThatMayBeFalseAreSuspect(t *testing.T) {
+	const before = "a@n1:1 a@n2:1 b@n1:1"
+	// hide wakes the names, as some other change would. A busy service has had a new check output.
+	hide := func(name string, busy bool) func(*fakeConsul) {
+		return func(c *fakeConsul) {
+			c.edit(func() {
+				if c.hidden[name] = true; busy {
+					c.serviceIndex["a"] = c.index
+				}
+			}, namesFeed, checksFeed)
+		}
+	}
+	rebuild := func(index uint64, agent wireNode) func(*fakeConsul) {
+		return func(c *fakeConsul) {
+			c.edit(func() {
+				delete(c.entries, "a@n2")
+				delete(c.entries, "b@n1")
+				c.index, c.serviceIndex["a"], c.serviceIndex["b"], c.nodes["server"] = index, index, index, agent
+			}, namesFeed, checksFeed, nodesFeed)
+		}
+	}
+	agent := wireNode{Node: "server", ID: "id"}
+	admits := func(c *fakeConsul) { c.admitsHiding = true }
+	says := func(c *fakeConsul) { c.saysFiltered = true }
+	for name, test := range map[string]struct {
+		prepare, change func(*fakeConsul)
+		after, sign     string
+	}{
+		"a restored snapshot":                  {nil, rebuild(5, agent), "a@n1:1", remote.IndexFell},
+		"another cluster, with a higher index": {nil, rebuild(9000, wireNode{Node: "server", ID: "other"}), "a@n1:1", signOtherCluster},
+		"a service is hidden":                  {admits, hide("a", true), "b@n1:1", signRights},
+		"a node is hidden":                     {admits, hide("n2", true), "a@n1:1 b@n1:1", signRights},
+		"only the header tells":                {says, hide("a", true), "b@n1:1", signFiltered},
+		"only the index tells":                 {nil, hide("a", false), "b@n1:1", signUnwritten},
+		"a deregistration":                     {admits, func(c *fakeConsul) { c.deregister("a@n2", "b@n1") }, "a@n1:1", ""},
+		"a move to a node that stays hidden": {
+			func(c *fakeConsul) {
+				c.saysFiltered, c.admitsHiding, c.hidden["dark"], c.nodes["dark"] = true, true, true, wireNode{Node: "dark"}
+			},
+			func(c *fakeConsul) { c.register("b", "dark", 1, ""); c.deregister("b@n1") }, "a@n1:1 a@n2:1", "",
+		},
+		"a new name, under which the old one's index falls": {nil, func(c *fakeConsul) {
+			c.edit(func() {
+				entry := c.entries["b@n1"]
+				entry.Service.Service, entry.Service.ModifyIndex = "c", c.index
+				c.entries["b@n1"], c.serviceIndex["b"] = entry, 3
+			}, namesFeed)
+		}, "a@n1:1 a@n2:1 c@n1:1", ""},
+		"a deregistration during an outage": {nil, func(c *fakeConsul) {
+			c.edit(func() { c.failing[""] = http.StatusInternalServerError })
+			c.deregister("b@n1")
+			c.mu.Lock()
+			c.await(nil, func() bool { return len(c.blocked) == 0 })
+			c.mu.Unlock()
+			c.edit(func() { clear(c.failing) })
+		}, "a@n1:1 a@n2:1", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			consul := newFake(t)
+			consul.register("a", "n1", 1, "")
+			consul.register("a", "n2", 1, "")
+			consul.register("b", "n1", 1, "")
+			consul.edit(func() {
+				if consul.nodes["server"] = agent; test.prepare != nil {
+					test.prepare(consul)
+				}
+			})
+			o := follow(t, consul, Options{})
+			o.awaitContent(before)
+			o.awaitBlockingQueries()
+			test.change(consul)
+			o.awaitContent(test.after)
+
+			// What follows a sign is ordinary again.
+			o.awaitBlockingQueries()
+			consul.register("z", "n1", 1, "")
+			o.awaitContent(test.after + " z@n1:1")
+			consul.deregister("z@n1")
+			o.awaitContent(test.after)
+			var want []string
+			if test.sign != "" {
+				want = []string{test.after + ": " + test.sign}
+			}
+			consul.edit(func() {
+				if !slices.Equal(o.suspects, want) {
+					t.Errorf("suspect updates were %q, want %q", o.suspects, want)
+				}
+			})
+		})
+	}
+}
+
+func TestMassLossThatOnlyASweepFindsIsOneUpdate(t *testing.T) {
+	// Sweeps go by name or by node, whichever there are fewer of.
+	for sweep, nodes := range map[string]int{"by node": 4 * sweepBatch, "by name": 6 * sweepBatch} {
+		t.Run(sweep, func(t *testing.T) {
+			t.Parallel()
+			consul := newFake(t)
+			var lost []string
+			for i := range 6 * sweepBatch {
+				name, node := fmt.Sprint("s", i), fmt.Sprint("n", i%nodes)
+				consul.register(name, "server", 1, "")
+				consul.register(name, node, 1, "")
+				lost = append(lost, name+"@"+node)
+			}
+			o := follow(t, consul, Options{})
+			o.awaitBlockingQueries()
+			consul.deregister(lost...)
+			o.await("the loss", func() bool { return !strings.Contains(o.describe(), "@n") })
+			consul.edit(func() {
+				if len(o.states) != 2 || o.suspects != nil {
+					t.Errorf("the loss took %d updates, of which %d were suspect", len(o.states)-1, len(o.suspects))
+				}
+			})
+		})
+	}
+}
