@@ -223,7 +223,8 @@ func (c *client) take(r response) update {
 	c.t.Helper()
 	kind, known := resource.TypeOf(r.GetTypeUrl())
 	h := &c.types[kind]
-	if !known || !h.requested || r.GetNonce() == "" || c.nonces[r.GetNonce()] || r.GetSystemVersionInfo() == "" {
+	// Envoy takes clusters also while it holds back its request for them.
+	if !known || !h.requested && (kind != cds || h.latest == "") || r.GetNonce() == "" || c.nonces[r.GetNonce()] || r.GetSystemVersionInfo() == "" {
 		c.t.Fatalf("a response needs a requested type, a new nonce and a version: %v", r)
 	}
 	c.nonces[r.GetNonce()], h.nonce, h.latest = true, r.GetNonce(), r.GetSystemVersionInfo()

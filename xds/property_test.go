@@ -124,7 +124,7 @@ func TestChangesEndInTheSameBytesAsABuildFromNothing(t *testing.T) {
 	})
 }
 
-// No time passes here, so the proxy gets there by its own replies and never by a step's timeout.
+// No time passes for a running proxy, so it gets there by its own replies and never by a step's timeout.
 // The model checks its destinations after every response.
 func TestTrafficNeverLeadsToAMissingCluster(t *testing.T) {
 	for name, delta := range map[string]bool{"sotw": false, "delta": true} {
@@ -139,7 +139,7 @@ func followWithDelays(t *rapid.T, f *fixture) {
 	f.Apply(services.change(t))
 	e := f.startEnvoy(rapid.SampledFrom([]catalog.ProxyIdentity{edge, webProxy}).Draw(t, "proxy"))
 	e.delayed = true
-	events := rapid.SampledFrom([]string{"receive", "send", "change", "receive", "send", "settle", "reconnect"})
+	events := rapid.SampledFrom([]string{"receive", "send", "change", "receive", "send", "settle", "reconnect", "doubt"})
 	for range 40 {
 		switch events.Draw(t, "event") {
 		case "receive":
@@ -151,6 +151,8 @@ func followWithDelays(t *rapid.T, f *fixture) {
 		case "change":
 			f.put() // Lets the stream come to rest, so that a seed always gives the same run.
 			f.Apply(services.change(t))
+		case "doubt":
+			f.doubt(rapid.SampledFrom([]merged.Doubts{nil, {"consul": merged.Unread}, {"": merged.Failing}}).Draw(t, "doubts"))
 		case "reconnect":
 			// With no listener, a running proxy looks like one that is starting, and has no traffic to lose.
 			if !e.initialized || len(e.types[lds].resources) > 0 {
@@ -158,7 +160,12 @@ func followWithDelays(t *rapid.T, f *fixture) {
 			}
 		}
 	}
-	e.settle()
+	f.doubt(nil)
+	if e.settle(); !e.initialized {
+		// A proxy that reconnects as it starts looks like one whose request for listeners is late.
+		pass(stepTimeout)
+		e.settle()
+	}
 	e.expectRendered(f.Server)
 	f.expectState("synced", "")
 }

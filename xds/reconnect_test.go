@@ -93,16 +93,13 @@ func TestAReconnectWhileWarming(t *testing.T) {
 		f.put(routed("gone.test", backend("gone", 2)))
 		e.step()
 
-		// It asks for the endpoints of a deleted service, and cannot ask for the new cluster yet.
-		f = restart(f, e, routed("api.test", backend("old", 1)), routed("new.test", backend("new", 3)))
-		e.expect("endpoints +gone +old")
-		e.expectPorts("gone")
-		e.ack(eds, cds)
-		if f.delta {
-			e.expect("clusters +new")
-		} else {
-			e.expect("clusters +gone +new", "endpoints +old")
+		// It asks for the endpoints of two deleted services, one of them in use, and not for clusters.
+		f = restart(f, e, routed("api.test", backend("new", 3)))
+		for e.types[rds].nonce == "" && e.step() {
+			e.expectPorts("old", 1)
 		}
-		f.expectState("syncing", "")
+		e.settle()
+		e.expectRendered(f.Server)
+		f.expectState("synced", "")
 	})
 }

@@ -39,7 +39,7 @@ func (s *store) followMesh() (changed bool) {
 	state := mesh.State{Settings: s.rules.mesh, Plaintext: s.rules.PlaintextMesh}
 	for rank, f := range s.watcher.feeds {
 		if state.Access, state.Traffic = f.meshNews(); state.Access != nil || state.Traffic != nil {
-			s.consulRank = rank
+			s.consulRank, state.Source = rank, f.source.Name()
 			break
 		}
 	}

@@ -16,6 +16,8 @@ type State struct {
 	// These are nil without Consul.
 	Access  *Access
 	Traffic *Traffic
+	// Source is the name of the one that they are from.
+	Source string
 }
 
 // Trust is the zero value for an authority that there is not.

@@ -11,6 +11,7 @@ func (s *session) pushEndpoints(mustWait func(name string) bool) {
 	endpoints := &s.subs[resource.Endpoints]
 	if endpoints.stale {
 		s.watchEndpoints()
+		s.reviewEndpoints()
 	}
 	var changes []change
 	var later []*entry
@@ -53,7 +54,7 @@ func (s *session) watchEndpoints() {
 // assignment returns what the client should hold under a name, or nil to leave it as it is.
 func (s *session) assignment(e *entry) *resource.Resource {
 	switch {
-	case !e.named:
+	case !e.named || s.subs[resource.Endpoints].kept[e.name]:
 		return nil
 	case e.watch != nil:
 		return e.watch.Value()

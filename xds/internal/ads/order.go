@@ -57,7 +57,14 @@ func (t *transition) proceed(ready bool, now time.Time, timeout time.Duration) b
 
 func (s *session) converge(now time.Time) {
 	latest := s.latestView()
-	if latest == nil || !s.recallClusters(latest, now) {
+	if latest == nil {
+		return
+	}
+	if s.review(latest); s.keepsRouting {
+		s.passOnSoundParts(latest)
+		return
+	}
+	if !s.recallClusters(latest, now) {
 		return
 	}
 	s.pushAttachments(latest)
@@ -80,6 +87,15 @@ func (s *session) converge(now time.Time) {
 	}
 }
 
+// passOnSoundParts is all that is done for a client that keeps its routing.
+func (s *session) passOnSoundParts(latest *cache.View) {
+	if s.deadline = (time.Time{}); s.view != latest {
+		s.adopt(latest)
+	}
+	s.pushAttachments(latest)
+	s.pushEndpoints(func(string) bool { return false })
+}
+
 func (s *session) adopt(view *cache.View) {
 	s.carriesTraffic = s.carriesTraffic || s.view != nil
 	s.view = view
@@ -95,7 +111,7 @@ func (s *session) pushAttachments(latest *cache.View) {
 	for _, kind := range []resource.Type{resource.Secret, resource.Extension} {
 		if sub := &s.subs[kind]; sub.stale || sub.requested && s.attached != latest {
 			changes, _ := sub.compare(latest.Sets[kind], nil)
-			s.respond(sub, slices.DeleteFunc(changes, func(c change) bool { return c.resource == nil }))
+			s.respond(sub, slices.DeleteFunc(changes, func(c change) bool { return c.resource == nil || sub.kept[c.entry.name] }))
 		}
 	}
 	s.attached = latest

@@ -12,12 +12,18 @@ import (
 // recallTimeout is short: Envoy sends the first requests of a new stream all at once.
 const recallTimeout = time.Second
 
+// unknownVersion equals no real one.
+const unknownVersion = "unknown"
+
 // recallClusters keeps the clusters that a State of the World client holds from an earlier stream,
 // until no route leads to them. The first response deletes whatever it lacks, and their content is
 // not known here, so each is sent as a placeholder under the name that its endpoint subscription
 // gives. That gets no endpoints and stays warming, so Envoy goes on using the form that it has.
 func (s *session) recallClusters(latest *cache.View, now time.Time) (done bool) {
 	clusters, endpoints := &s.subs[resource.Cluster], &s.subs[resource.Endpoints]
+	if s.resumed && endpoints.requested && !clusters.requested {
+		s.presumeClusters()
+	}
 	if !clusters.wildcard || clusters.resumedVersion == "" {
 		return true
 	}
@@ -36,4 +42,20 @@ func (s *session) recallClusters(latest *cache.View, now time.Time) (done bool) 
 		}
 	}
 	return true
+}
+
+// presumeClusters is for an Envoy that reconnects while a cluster warms. It asks for clusters only
+// once that is over, but takes them meanwhile. Waiting would mean ending the warming with empty
+// endpoints for every cluster that is not known here, while routes still lead to some.
+func (s *session) presumeClusters() {
+	clusters := &s.subs[resource.Cluster]
+	clusters.requested, clusters.presumed = true, true
+	clusters.setWildcard(true)
+	if !s.delta {
+		clusters.resumedVersion = unknownVersion
+		return
+	}
+	for name := range s.subs[resource.Endpoints].entries {
+		clusters.entry(name).held = &resource.Resource{Name: name, Version: unknownVersion}
+	}
 }

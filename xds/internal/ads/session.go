@@ -31,6 +31,7 @@ type session struct {
 	// attached is the view that its secrets and access rules are from, which may be newer.
 	attached *cache.View
 	transition
+	caution
 	rebinding rebinding
 	// changedEndpoints may differ from what the client holds.
 	changedEndpoints []*entry
@@ -67,6 +68,7 @@ func (s *session) follow(client cache.Client) {
 }
 
 func (s *session) close() {
+	s.vouch()
 	if s.viewWatch != nil {
 		s.viewWatch.Close()
 	}
@@ -111,9 +113,14 @@ func (s *session) receive(kind resource.Type, r request) (work, rejected bool) {
 	if first {
 		sub.requested, sub.resumedVersion = true, r.version
 		sub.resume(r.heldVersions)
+		sub.inherit(r)
+		s.reviewed = nil
 		if r.version != "" || len(r.heldVersions) > 0 {
 			s.carriesTraffic, s.resumed = true, !s.proxyless
 		}
+	} else if sub.presumed {
+		sub.resume(r.heldVersions)
+		sub.presumed, sub.stale = false, true
 	}
 	if rejected && kind == resource.Cluster {
 		// Envoy holds back its reply until warming is over, and what it refused will never warm.
@@ -124,7 +131,7 @@ func (s *session) receive(kind resource.Type, r request) (work, rejected bool) {
 		return true, rejected
 	}
 	// An overtaken request gets no answer: the reply that follows it repeats its names.
-	return s.waiting() || kind == resource.Listener && (sub.failedToBind() || s.rebinding != rebinding{}) ||
+	return first || s.waiting() || kind == resource.Listener && (sub.failedToBind() || s.rebinding != rebinding{}) ||
 		sub.stale && (s.delta || !sub.overtaken(r)), rejected
 }
 
@@ -154,7 +161,7 @@ func (s *session) respond(sub *subscription, changes []change) []*resource.Resou
 		sub.reviewRejection()
 		return nil
 	}
-	s.outbox = append(s.outbox, r)
+	s.outbox, sub.told = append(s.outbox, r), r.version
 	return updated
 }
 

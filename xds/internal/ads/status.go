@@ -90,6 +90,9 @@ func (st *stream) status() Status {
 			status.problem = new(st.peer.problem(status.Reason, "correct what the message names; until then the proxy keeps what it had"))
 		}
 	}
+	if s.keepsAnything() && s.reviewed.Doubts != nil && status.State != Rejected {
+		status.State, status.Reason = Waiting, s.reasonForCaution()
+	}
 	if err := s.obstacle(); err != nil {
 		fix := "register it, or correct the proxy's identity; until then it gets no configuration"
 		if s.view != nil {

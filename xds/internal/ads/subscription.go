@@ -26,6 +26,14 @@ type subscription struct {
 	owesResponse bool
 	// resumedVersion is what a State of the World client held when it connected.
 	resumedVersion string
+	// presented is the version of all that a client of either variant held then, if it held any.
+	presented string
+	// kept names the endpoints, secrets or access rules among those that are not to be replaced.
+	kept map[string]bool
+	// presumed says that the client is being answered, though it has not asked on this stream.
+	presumed bool
+	// told is the version that the client has last heard.
+	told string
 
 	// hash is the sum over the held resources, and the version that the client is told.
 	hash uint64
@@ -131,7 +139,8 @@ func (s *subscription) changeNames(subscribe, unsubscribe []string) {
 // resume takes the versions that a Delta client held when it connected.
 func (s *subscription) resume(versions map[string]string) {
 	for name, version := range versions {
-		if !s.wildcard && s.entries[name] == nil {
+		// What has been sent to a presumed subscription is newer than what it now lists.
+		if known := s.entries[name] != nil; !s.wildcard && !known || s.presumed && known {
 			continue
 		}
 		e := s.entry(name)
@@ -176,6 +185,7 @@ func (s *subscription) drop(e *entry) {
 	s.hold(e, nil)
 	e.unwatch()
 	delete(s.entries, e.name)
+	delete(s.kept, e.name)
 	if e.rejected {
 		s.reviewRejection()
 	}

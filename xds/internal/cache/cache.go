@@ -34,6 +34,7 @@ type Cache struct {
 	views       topics[Client, *View, View]
 	assignments topics[translate.Target, encoding, resource.Resource]
 	toWake      []interface{ wakeAll() }
+	vouched     map[Holding]bool
 }
 
 type problemOwner struct {
@@ -110,6 +111,7 @@ func (c *Cache) Apply(change merged.Change) {
 		c.tables.mesh.Set(struct{}{}, *state)
 		c.tables.traffic.put(state.Traffic)
 	}
+	c.putDoubts(change)
 	changed := merged.Changed(change)
 	for name, service := range changed {
 		c.tables.put(name, service)

@@ -36,6 +36,11 @@ type tables struct {
 	exposed  *memo.Set[struct{}, catalog.ServiceName]
 	backers  *memo.Set[backendKey, catalog.ServiceName]
 
+	doubts         *memo.Input[struct{}, merged.Doubts]
+	serviceDoubts  *memo.Func[catalog.ServiceName, merged.Doubt]
+	doubtedTargets *memo.Func[translate.Target, bool]
+	doubtedMesh    *memo.Func[struct{}, bool]
+
 	authorities   *memo.Func[struct{}, translate.Authorities]
 	defaultPolicy *memo.Func[struct{}, mesh.Policy]
 	intentions    *memo.Func[string, translate.Intentions]
@@ -78,6 +83,11 @@ func newTables(encoded func()) *tables {
 	t.exposed = memo.NewSet[struct{}, catalog.ServiceName](g)
 	t.backers = memo.NewSet[backendKey, catalog.ServiceName](g)
 
+	t.doubts = memo.NewInput[struct{}, merged.Doubts](g)
+	t.serviceDoubts = memo.NewFunc(g, t.doubtOfService, equal)
+	t.doubtedTargets = memo.NewFunc(g, t.doubtsTarget, equal)
+	t.doubtedMesh = memo.NewFunc(g, t.doubtsMesh, equal)
+
 	t.authorities = memo.NewFunc(g, func(all struct{}) translate.Authorities { return translate.AuthoritiesOf(t.mesh.Get(all)) }, equal)
 	t.defaultPolicy = memo.NewFunc(g, func(all struct{}) mesh.Policy { return t.mesh.Get(all).DefaultPolicy() }, equal)
 	t.intentions = memo.NewFunc(g, func(destination string) translate.Intentions {
@@ -119,7 +129,7 @@ func newTables(encoded func()) *tables {
 	t.secrets = memo.NewFunc(g, func(spec translate.Secret) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.gatewayListeners = memo.NewFunc(g, t.encodeGatewayListener, sameEncoding)
 	t.gatewayTables = memo.NewFunc(g, t.encodeGatewayTable, sameEncoding)
-	t.views = memo.NewFunc(g, t.view, sameView)
+	t.views = memo.NewFunc(g, t.doubtedView, sameView)
 	return t
 }
 

@@ -49,10 +49,15 @@ type View struct {
 	Sets  [resource.TypeCount]resource.Set
 	// Identities are those whose leaves the client needs.
 	Identities []mesh.Identity
-	targets    map[string]translate.Target
+	// Doubts is nil while nothing in the view is in doubt.
+	Doubts  *Doubts
+	targets map[string]translate.Target
 }
 
 func sameView(a, b *View) bool {
+	if !deepEqual(a.Doubts, b.Doubts) {
+		return false
+	}
 	if a.Err != nil || b.Err != nil {
 		return sameError(a.Err, b.Err)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
 )
 
@@ -54,6 +55,9 @@ func (a Authorities) Roots() Secret {
 	return Secret{Name: rootsSecret, Chain: fleet.File{Content: strings.TrimSpace(a.Consul.Roots+"\n"+a.BuiltIn.Roots) + "\n"}}
 }
 
+// IsRoots reports whether a secret's name is that of the roots, or of their copy.
+func IsRoots(secret string) bool { return strings.TrimSuffix(secret, inboundSuffix) == rootsSecret }
+
 // ForInbound is the inbound listener's copy of a secret.
 func (s Secret) ForInbound() Secret {
 	s.Name += inboundSuffix
@@ -64,6 +68,14 @@ func (s Secret) ForInbound() Secret {
 type Holding struct {
 	Secret   string
 	Identity mesh.Identity
+}
+
+// SidecarHolding is a sidecar's only leaf.
+func SidecarHolding(sidecar *merged.Sidecar) Holding { return Holding{leafSecret, sidecar.Identity} }
+
+// FleetHolding is a fleet's leaf from one authority.
+func FleetHolding(f *fleet.Fleet, authority mesh.Authority) Holding {
+	return Holding{leafSecret + ":" + string(authority), fleetIdentity(f, authority)}
 }
 
 // WithLeaf is the secret, once the leaf has been issued.
@@ -144,6 +156,11 @@ func patientADS() *corev3.ConfigSource {
 // meshName is the name under which a fleet calls services.
 func meshName(f *fleet.Fleet) string { return cmp.Or(f.MeshName, f.Name) }
 
+// NamesFleet reports whether a caller in muster.allow is a fleet.
+func NamesFleet(caller catalog.ServiceName, fleets []*fleet.Fleet) bool {
+	return slices.ContainsFunc(fleets, func(f *fleet.Fleet) bool { return meshName(f) == caller.Name })
+}
+
 func fleetIdentity(f *fleet.Fleet, authority mesh.Authority) mesh.Identity {
 	return mesh.Identity{Authority: authority, Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: meshName(f)}, Gateway: true}
 }
@@ -154,7 +171,7 @@ func (p *gatewayPlanner) enterMesh(peers []mesh.Identity) MutualTLS {
 	if len(peers) == 0 {
 		return p.Authorities.secure("", nil)
 	}
-	holding := Holding{leafSecret + ":" + string(peers[0].Authority), fleetIdentity(p.fleet, peers[0].Authority)}
+	holding := FleetHolding(p.fleet, peers[0].Authority)
 	p.holdings[holding.Secret] = holding
 	return p.Authorities.secure(holding.Secret, peers)
 }

@@ -34,8 +34,8 @@ func Sidecar(sidecar *merged.Sidecar, services Catalog) Plan {
 	for _, upstream := range sidecar.Upstreams {
 		plan.addOutlet(Outlet{Upstream: upstream, Leaf: leafOf(sidecar)}, services)
 	}
-	if leaf := leafOf(sidecar); plan.InMesh && leaf != "" {
-		plan.Holdings = []Holding{{leaf, sidecar.Identity}}
+	if plan.InMesh && leafOf(sidecar) != "" {
+		plan.Holdings = []Holding{SidecarHolding(sidecar)}
 	}
 	if keys := sidecar.BootstrapKeys; keys != nil && keys.TracingJSON != "" {
 		for i := range plan.Listeners {

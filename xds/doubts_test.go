@@ -1,0 +1,223 @@
+package xds
+
+import (
+	"testing"
+	"testing/synctest"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/xds/internal/resource"
+)
+
+var (
+	consulUnread   = merged.Doubts{"consul": merged.Unread}
+	consulRestored = merged.Doubts{"consul": merged.Restored}
+	consulFailing  = merged.Doubts{"consul": merged.Failing}
+)
+
+func from(source string, s *merged.Service) *merged.Service {
+	s.Source = source
+	for i := range s.Sidecars {
+		s.Sidecars[i].Source = source
+	}
+	return s
+}
+
+// published is a service with a route of its own name.
+func published(source, name string, ports ...uint16) *merged.Service {
+	return from(source, routed(name+".test", backend(name, ports...)))
+}
+
+func changeOf(services ...*merged.Service) merged.Change {
+	changed := map[catalog.ServiceName]*merged.Service{}
+	for _, s := range services {
+		changed[s.Name] = s
+	}
+	return merged.NewChange(changed)
+}
+
+// doubt replaces the doubts, and puts the services in the same change.
+func (f *fixture) doubt(doubts merged.Doubts, services ...*merged.Service) {
+	synctest.Wait()
+	f.Apply(merged.WithDoubts(changeOf(services...), doubts))
+	synctest.Wait()
+}
+
+// lagging starts another server, which has doubts.
+func (f *fixture) lagging(doubts merged.Doubts, services ...*merged.Service) *fixture {
+	next := start(f.t, f.delta)
+	next.doubt(doubts, services...)
+	return next
+}
+
+func TestAGatewayKeepsWhatItHasFromASourceInDoubt(t *testing.T) {
+	for name, test := range map[string]struct {
+		doubts merged.Doubts
+		stale  []*merged.Service
+		wayOut string
+	}{
+		"unread":   {consulUnread, nil, "an answer from consul, or muster release"},
+		"restored": {consulRestored, []*merged.Service{published("consul", "api", 9), published("consul", "old", 8)}, "muster release"},
+		"failing":  {consulFailing, []*merged.Service{published("consul", "api", 9), published("consul", "old", 8)}, "an answer from consul"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBothVariants(t, func(_ *testing.T, f *fixture) {
+				f.put(published("consul", "api", 1), published("file", "docs", 2))
+				e := f.synced(edge)
+				f = f.lagging(test.doubts, append(test.stale, published("file", "docs", 3))...)
+				e.reconnect(f)
+				e.expect("endpoints +docs")
+				e.expectPorts("docs", 3)
+				f.put(published("file", "docs", 4))
+				e.expect("endpoints +docs")
+				e.ack(eds)
+				pass(stepTimeout)
+				e.expect()
+				f.expectState("waiting", test.wayOut)
+
+				// A proxy that has nothing is better off with anything.
+				f.synced(edge).hangUp()
+
+				f.doubt(nil, published("consul", "api", 5), published("consul", "new", 6))
+				e.settle()
+				e.expectRendered(f.Server)
+				f.expectState("synced", "")
+			})
+		})
+	}
+}
+
+func TestAReleaseEndsTheCaution(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put(published("consul", "api", 1))
+		e := f.synced(edge)
+		f = f.lagging(consulUnread)
+		e.reconnect(f)
+		e.expect()
+		f.doubt(nil)
+		e.settle()
+		e.expectRendered(f.Server)
+	})
+}
+
+func TestAProxyThatIsInSyncFollowsThroughAnOutage(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put(published("consul+file", "api", 1))
+		e := f.synced(edge)
+		f = f.lagging(consulRestored, published("consul+file", "api", 1))
+		e.reconnect(f)
+		e.settle()
+		f.expectState("synced", "")
+		f.put(published("consul+file", "api", 1, 2), published("file", "docs", 3))
+		e.settle()
+		e.expectRendered(f.Server)
+
+		// What changes while it is away can only be from a sound source.
+		for port := range uint16(2) {
+			e.hangUp()
+			f.put(published("consul+file", "api", 4+port), routed("more.test", published("file", "docs", 3)))
+			e.reconnect(f)
+			e.settle()
+			e.expectRendered(f.Server)
+			f.expectState("synced", "")
+		}
+	})
+}
+
+func TestWhatWasOursInOneOutageMayBeNewerInTheNext(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.doubt(consulFailing, published("consul", "api", 1))
+		e := f.synced(edge)
+		e.hangUp()
+		f.doubt(nil, published("consul", "api", 2))
+		f.doubt(consulFailing)
+		e.reconnect(f)
+		e.settle()
+		e.expectPorts("api", 1)
+	})
+}
+
+func TestRoutesFlowWhileNewerEndpointsAreKept(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put(published("consul", "api", 1))
+		e := f.synced(edge)
+		f = f.lagging(consulRestored, published("consul", "api", 9))
+		e.reconnect(f)
+		e.settle()
+		f.put(published("file", "docs", 2))
+		e.settle()
+		e.expectPorts("api", 1)
+		e.expectPorts("docs", 2)
+		f.expectState("waiting", "some endpoints")
+
+		f.doubt(nil)
+		e.settle()
+		e.expectRendered(f.Server)
+	})
+}
+
+func TestASidecarNeedsCautionOnlyForItsOwnSources(t *testing.T) {
+	for name, test := range map[string]struct {
+		own, upstream string
+		state         string
+	}{
+		"neither":  {"file", "file", "synced"},
+		"own":      {"consul", "file", "waiting"},
+		"upstream": {"file", "file+consul", "waiting"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBothVariants(t, func(_ *testing.T, f *fixture) {
+				f.put(from(test.own, web("db")), backend("db", 1))
+				e := f.synced(webProxy)
+				f = f.lagging(consulFailing, from(test.own, web("api")), from(test.upstream, backend("api", 2)))
+				e.reconnect(f)
+				e.settle()
+				f.expectState(test.state, "")
+			})
+		})
+	}
+}
+
+func TestAnUpstreamOfAnUnreadSourceIsNotEmptied(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put(from("file", web("db")), from("consul", speaking("", backend("db", 1))))
+		e := f.synced(webProxy)
+		f = f.lagging(consulUnread, from("file", web("db")))
+		e.reconnect(f)
+		e.settle()
+		e.expectPorts("db", 1)
+		f.expectState("waiting", "some endpoints")
+	})
+}
+
+func TestAProxyThatWasStartingGetsWhatThereIs(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put(published("consul", "api", 1))
+		e := f.startEnvoy(edge)
+		for !e.initialized && e.step() {
+		}
+		f = f.lagging(consulRestored, published("consul", "api", 9), published("consul", "old", 8))
+		e.reconnect(f)
+		e.settle()
+		e.expectRendered(f.Server)
+	})
+}
+
+func TestAGRPCClientKeepsAServiceOfAnUnreadSource(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put(from("consul", backend("api", 1)))
+		c := dialAPI(f)
+		f = f.lagging(consulUnread)
+		c.hangUp()
+		c.open(f)
+		for _, kind := range []resource.Type{cds, lds, eds, rds} {
+			c.subscribe(kind, c.types[kind].names...)
+		}
+		c.expect()
+		f.doubt(nil, from("consul", backend("api", 2)))
+		for _, more := c.next(); more; _, more = c.next() {
+			c.ack(eds)
+		}
+		c.expectPorts("api", 2)
+	})
+}

@@ -1,0 +1,193 @@
+package cache
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// Doubts say which parts of a view another server may know better. They are immutable.
+type Doubts struct {
+	// Sources are all that are in doubt, whether or not the view draws on them.
+	Sources merged.Doubts
+	// Routing stands for the clusters, listeners and route tables, which only make sense together.
+	Routing bool
+	// names are those of the endpoints, secrets and access rules, sorted.
+	names [resource.TypeCount][]string
+}
+
+// Covers reports whether the named endpoints, secret or access rules are in doubt. d may be nil.
+func (d *Doubts) Covers(kind resource.Type, name string) bool {
+	if d == nil {
+		return false
+	}
+	_, found := slices.BinarySearch(d.names[kind], name)
+	return found
+}
+
+// doubtedView is a client's view with its doubts, so that a stream never sees one without the other.
+func (t *tables) doubtedView(client Client) *View {
+	view, sources := t.view(client), t.doubts.Get(struct{}{})
+	if len(sources) == 0 || view.Err != nil && !errors.Is(view.Err, merged.ErrNotRegistered) {
+		return view
+	}
+	doubts := &Doubts{Sources: sources}
+	for name, target := range view.targets {
+		if t.doubtedTargets.Get(target) {
+			doubts.names[resource.Endpoints] = append(doubts.names[resource.Endpoints], name)
+		}
+	}
+	slices.Sort(doubts.names[resource.Endpoints])
+	doubts.Routing = view.Err != nil || len(doubts.names[resource.Endpoints]) > 0 || t.doubtsOrigin(client, view)
+	if view.Err == nil && !client.proxyless {
+		t.keepLeaf(client, view)
+		doubts.names[resource.Secret], doubts.names[resource.Extension] = t.doubtedSecrets(view), t.doubtedRules(view)
+	}
+	if doubts.Routing || len(doubts.names[resource.Secret])+len(doubts.names[resource.Extension]) > 0 {
+		view.Doubts = doubts
+	}
+	return view
+}
+
+// doubtsOrigin is about what decides which listeners and routes a client has.
+func (t *tables) doubtsOrigin(client Client, view *View) bool {
+	switch {
+	case client.proxyless:
+		return slices.ContainsFunc(strings.Split(client.listeners, "\x00"), func(listener string) bool {
+			return t.serviceDoubts.Get(translate.ProxylessService(listener)) != 0
+		})
+	case client.identity.Gateway != "":
+		// Any source may have routes for it.
+		return true
+	}
+	return t.doubts.Get(struct{}{})[t.sidecars.Get(view.Sidecar).Source] != 0
+}
+
+// doubtOfService is 0 for none. A service that is not registered counts as unread, as any source may have it.
+func (t *tables) doubtOfService(name catalog.ServiceName) (gravest merged.Doubt) {
+	service, doubts := t.services.Get(name), t.doubts.Get(struct{}{})
+	if service == nil || service.Departed {
+		return merged.Unread
+	}
+	for source := range strings.SplitSeq(service.Source, "+") {
+		if doubt := doubts[source]; doubt != 0 && gravest != merged.Unread {
+			gravest = doubt
+		}
+	}
+	return gravest
+}
+
+func (t *tables) doubtsTarget(target translate.Target) bool {
+	services := []catalog.ServiceName{target.Service}
+	if target.IsBackend() {
+		services = t.backers.Members(backendKey{target.Fleet, target.Service.Namespace, target.Backend})
+	} else {
+		for _, standIn := range t.traffic.failovers.Get(mesh.Target{Service: target.Service, Subset: target.Subset}) {
+			services = append(services, standIn.Service)
+		}
+	}
+	return len(services) == 0 || slices.ContainsFunc(services, func(name catalog.ServiceName) bool { return t.serviceDoubts.Get(name) != 0 })
+}
+
+// doubtsMesh is about Consul's roots and intentions.
+func (t *tables) doubtsMesh(all struct{}) bool {
+	if state := t.mesh.Get(all); state.Access != nil {
+		return t.doubts.Get(all)[state.Source] != 0
+	}
+	return t.hasUnreadSource()
+}
+
+func (t *tables) hasUnreadSource() bool {
+	return slices.Contains(slices.Collect(maps.Values(t.doubts.Get(struct{}{}))), merged.Unread)
+}
+
+// doubtedSecrets are only ever the roots: leaves are freshly issued, and the rest is from files.
+func (t *tables) doubtedSecrets(view *View) (names []string) {
+	for _, secret := range view.Sets[resource.Secret] {
+		if translate.IsRoots(secret.Name) && t.doubtedMesh.Get(struct{}{}) {
+			names = append(names, secret.Name)
+		}
+	}
+	return names
+}
+
+func (t *tables) doubtedRules(view *View) (names []string) {
+	for _, rules := range view.Sets[resource.Extension] {
+		if t.doubtsCallers(t.sidecars.Get(view.Sidecar)) {
+			names = append(names, rules.Name)
+		}
+	}
+	return names
+}
+
+func (t *tables) doubtsCallers(sidecar *merged.Sidecar) bool {
+	callers := sidecar.Inbound.Callers
+	if t.doubts.Get(struct{}{})[sidecar.Source] != 0 || (callers.ByIntentions || !callers.Listed) && t.doubtedMesh.Get(struct{}{}) {
+		return true
+	}
+	// An unread source may hide who a listed caller is. Identities outlast what a stale one misses.
+	return t.hasUnreadSource() && slices.ContainsFunc(callers.List, func(name catalog.ServiceName) bool {
+		return t.serviceDoubts.Get(name) == merged.Unread && !translate.NamesFleet(name, t.fleets.Get(struct{}{}))
+	})
+}
+
+// keepLeaf renews the built-in leaf of a proxy whose only peers in the mesh may be in an unread source.
+func (t *tables) keepLeaf(client Client, view *View) {
+	var holding translate.Holding
+	if name := client.identity.Gateway; name != "" {
+		holding = translate.FleetHolding(t.fleet(name), mesh.BuiltIn)
+	} else {
+		holding = translate.SidecarHolding(t.sidecars.Get(view.Sidecar))
+	}
+	if !t.hasUnreadSource() || holding.Identity.Authority != mesh.BuiltIn || t.authorities.Get(struct{}{}).BuiltIn.Domain == "" ||
+		slices.Contains(view.Identities, holding.Identity) {
+		return
+	}
+	view.Identities = append(view.Identities, holding.Identity)
+	if leaf := t.leaves.Get(holding.Identity); leaf != nil {
+		if secret := t.secrets.Get(holding.WithLeaf(*leaf)); secret.err == nil {
+			view.Sets[resource.Secret] = resource.NewSet(append(view.Sets[resource.Secret], secret.resource))
+		}
+	}
+}
+
+// maxVouched bounds the memory of a long outage. Forgetting only makes streams more careful.
+const maxVouched = 1 << 17
+
+// Holding is the version of all that a client holds of one type.
+type Holding struct {
+	Client  Client
+	Kind    resource.Type
+	Version string
+}
+
+// Vouch notes that a client leaves with what this server gave it. That holds until the doubts change.
+func (c *Cache) Vouch(holding Holding) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.vouched == nil || len(c.vouched) >= maxVouched {
+		c.vouched = map[Holding]bool{}
+	}
+	c.vouched[holding] = true
+}
+
+// Vouches reports whether a holding is known to be no newer than what this server has.
+func (c *Cache) Vouches(holding Holding) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.vouched[holding]
+}
+
+func (c *Cache) putDoubts(change merged.Change) {
+	if doubts, changed := merged.ChangedDoubts(change); changed && !maps.Equal(doubts, c.tables.doubts.Get(struct{}{})) {
+		c.tables.doubts.Set(struct{}{}, doubts)
+		c.vouched = nil
+	}
+}
