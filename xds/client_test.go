@@ -2,6 +2,8 @@ package xds
 
 import (
 	"context"
+	"errors"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -201,7 +203,10 @@ func (c *client) sendOne() bool {
 	if len(c.unsent) == 0 {
 		return false
 	}
-	must(c.t, c.stream.SendMsg(c.unsent[0]))
+	// A stream that is refused at once may be over before its first request. The cause is in ended.
+	if err := c.stream.SendMsg(c.unsent[0]); !errors.Is(err, io.EOF) {
+		must(c.t, err)
+	}
 	c.unsent = c.unsent[1:]
 	synctest.Wait()
 	return true
