@@ -118,6 +118,9 @@ type Condition struct {
 	// OwnCheck marks the result of one of the service's own checks. Only such a condition can be
 	// overruled by a check that Envoy makes.
 	OwnCheck bool
+	// OfSidecar marks a finding about the instance's sidecar. It counts only if callers reach the
+	// instance through that.
+	OfSidecar bool
 }
 
 // Weights are an instance's share of traffic in each state. Zero takes it out.

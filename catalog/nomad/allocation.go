@@ -70,6 +70,23 @@ func (a *allocation) needsPolling() bool {
 	return a.ClientStatus == statusRunning && a.DesiredStatus == desiredRun && a.group.checkInterval() > 0
 }
 
+// proxyTaskName is that of a group's only sidecar. With "-" and a service's name, it is that service's.
+const proxyTaskName = "muster-sidecar"
+
+// sidecarConditions says so if the task of a service's sidecar does not run.
+func (a *allocation) sidecarConditions(service string) []catalog.Condition {
+	for _, task := range []string{proxyTaskName + "-" + service, proxyTaskName} {
+		if !slices.Contains(a.group.proxyTasks, task) {
+			continue
+		}
+		if a.TaskStates[task].State != statusRunning {
+			return []catalog.Condition{{Health: catalog.Critical, Reason: fmt.Sprintf("its sidecar's task %q is not running", task), OfSidecar: true}}
+		}
+		break
+	}
+	return nil
+}
+
 // obstacle says why a service of the given task, or with "" of the group, is not live work.
 func (a *allocation) obstacle(task string, keepDisconnected bool) string {
 	switch {

@@ -15,6 +15,8 @@ type groupKey struct{ evalID, name string }
 type group struct {
 	services  []declaredService
 	mainTasks []string
+	// proxyTasks are named as muster bootstrap --format nomad names the task of a sidecar.
+	proxyTasks []string
 	// variables are those of the job that a name or a tag may refer to.
 	variables map[string]string
 }
@@ -49,6 +51,8 @@ func groupOf(a *wireAllocation) *group {
 		declare(task.Services, task.Name, task.Meta)
 		if task.Lifecycle == nil {
 			g.mainTasks = append(g.mainTasks, task.Name)
+		} else if strings.HasPrefix(task.Name, proxyTaskName) {
+			g.proxyTasks = append(g.proxyTasks, task.Name)
 		}
 	}
 	g.variables = map[string]string{"NOMAD_JOB_NAME": a.Job.Name, "NOMAD_JOB_PARENT_ID": a.Job.ParentID, "NOMAD_REGION": a.Job.Region, "node.region": a.Job.Region}

@@ -61,7 +61,7 @@ func (m *mirror) mapRegistration(r wireRegistration) catalog.Instance {
 	} else if node := m.nodes[r.NodeID]; node != nil && node.Status == "down" && a.ClientStatus != statusUnknown {
 		instance.Conditions = critical("its node is down")
 	} else {
-		instance.Conditions = m.checkConditions(a, s.service, r.ServiceName)
+		instance.Conditions = append(m.checkConditions(a, s.service, r.ServiceName), a.sidecarConditions(r.ServiceName)...)
 	}
 	return instance
 }

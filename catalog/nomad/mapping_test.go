@@ -42,6 +42,34 @@ func TestOnlyLiveWorkPasses(t *testing.T) {
 	}
 }
 
+func TestASidecarsTaskThatDoesNotRunIsAFindingAboutTheSidecar(t *testing.T) {
+	for task, want := range map[string]string{
+		"muster-sidecar":       `web:a (its sidecar's task "muster-sidecar" is not running)`,
+		"muster-sidecar-web":   `web:a (its sidecar's task "muster-sidecar-web" is not running)`,
+		"muster-sidecar-admin": "web:a",
+		"log-shipper":          "web:a",
+	} {
+		inBubble(t, task, func(t *testing.T) {
+			in := func(state string) wireAllocation {
+				return running("a", "web", func(a *wireAllocation) {
+					a.Job.TaskGroups[0].Tasks[1].Name, a.TaskStates[task] = task, wireTaskState{State: state}
+				})
+			}
+			nomad := newFake()
+			nomad.run(in(statusRunning))
+			o := follow(t, nomad, Options{})
+			o.expect("web:a")
+			nomad.putAllocation(in(statusPending))
+			o.expect(want)
+			if found := o.instances("web")[0].Conditions; len(found) > 0 && !found[0].OfSidecar {
+				t.Error("it would take out an instance that is dialled directly")
+			}
+			nomad.putAllocation(in(statusRunning))
+			o.expect("web:a")
+		})
+	}
+}
+
 func TestARegistrationWithNoAllocationStaysOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		nomad := newFake()

@@ -149,7 +149,7 @@ func (m member) worstCondition(ignoreOwnChecks bool) catalog.Condition {
 	worst := catalog.Condition{Health: catalog.Passing}
 	consider := func(conditions []catalog.Condition, prefix string) {
 		for _, condition := range conditions {
-			if condition.OwnCheck && ignoreOwnChecks {
+			if condition.OwnCheck && ignoreOwnChecks || condition.OfSidecar && !m.hasInboundSidecar() {
 				continue
 			}
 			if !slices.Contains(severity, condition.Health) {

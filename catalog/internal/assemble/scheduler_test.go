@@ -64,6 +64,14 @@ func TestUnregisteredInstanceKeepsItsSidecarAndItsRoute(t *testing.T) {
 	}
 }
 
+func TestASidecarThatIsDownTakesOutOnlyAnInstanceBehindIt(t *testing.T) {
+	for tag, traffic := range map[string]string{"sidecar.port=21000": "it crashed", "upstream.db=5432": "[10.0.0.1:80]"} {
+		i := instance("a 10.0.0.1 80 " + tag)
+		i.Conditions = []catalog.Condition{{Health: catalog.Critical, Reason: "it crashed", OfSidecar: true}}
+		checkTraffic(t, buildOne(i, meshOn), traffic)
+	}
+}
+
 func TestSidecarInAPrivateNetworkBindsThere(t *testing.T) {
 	for _, test := range []struct{ tags, traffic, inbound string }{
 		{"sidecar.port=admin", "[172.17.0.2:9000]", "0.0.0.0:9000 127.0.0.1:80"},
