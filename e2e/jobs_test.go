@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -39,7 +40,7 @@ func readExample(t *testing.T, path string) exampleJob {
 func runExample(t *testing.T, nomad *rig.Nomad, name, variables string, flags ...string) string {
 	t.Helper()
 	job := readExample(t, rig.Source("examples/nomad/"+name+".nomad.hcl"))
-	tasks := rig.Muster(append(job.command, flags...)...).With("MUSTER_ENVOY=" + rig.Program("envoy")).Output(t)
+	tasks := rig.Muster(append(job.command, flags...)...).With("MUSTER_ENVOY="+rig.Program("envoy"), "MUSTER_DRAIN_TIME=0s").Output(t)
 	text := strings.Replace(job.text, job.tasks, tasks, 1)
 	nomad.Run(t, text, variables)
 	return text
@@ -88,6 +89,21 @@ func awaitCallOfAPI(t *testing.T, server *rig.Server, gateway edge, allocation *
 	})
 }
 
+// awaitReadyCheck waits until the check that came with a job's tasks passes.
+func awaitReadyCheck(t *testing.T, nomad *rig.Nomad, job string) {
+	t.Helper()
+	id := nomad.AwaitAllocation(t, job, rig.Running).ID
+	rig.Await(t, "the readiness check of "+job, func() error {
+		results, err := nomad.API.Allocations().Checks(id, nil)
+		for _, result := range results {
+			if result.Service == "muster-ready" && result.Status == "success" {
+				return nil
+			}
+		}
+		return errors.Join(err, fmt.Errorf("the results are %+v", results))
+	})
+}
+
 // followAdvice runs the command that status gives for a restart.
 func followAdvice(t *testing.T, nomad *rig.Nomad, how string) {
 	t.Helper()
@@ -103,7 +119,7 @@ func TestJobsTalkOverMTLSThroughSidecarsThatFollowNodeMeta(t *testing.T) {
 	nomad, gateway := rig.StartNomad(t, rig.NomadOptions{Meta: meta}), newEdge(t)
 	server := rig.Serve(t, "--nomad", nomad.Addr, "--auth", "nomad", newBuiltInCA(t).flag(), "--config", gateway.admitting(t, "nomad_jobs: [default/gateway]"))
 	admins, jobs := map[string]string{}, map[string]string{}
-	for name, explicit := range map[string][]string{"api": nil, "web": {"--concurrency", "1", "--log-level", "error"}, "gateway": nil} {
+	for name, explicit := range map[string][]string{"api": nil, "web": {"--concurrency", "1", "--log-level", "error"}, "gateway": {"--ready-addr", rig.Local(rig.FreePort(t))}} {
 		admins[name] = rig.Local(rig.FreePort(t))
 		jobs[name] = runExample(t, nomad, name, "", append(explicit, "--xds-addr", server.XDSAddr, "--envoy-admin-addr", admins[name])...)
 	}
@@ -114,6 +130,8 @@ func TestJobsTalkOverMTLSThroughSidecarsThatFollowNodeMeta(t *testing.T) {
 	expectNomadReadsQuotedWords(t, nomad)
 	first := nomad.AwaitAllocation(t, "api", rig.Running)
 	awaitCallOfAPI(t, server, gateway, first)
+	awaitReadyCheck(t, nomad, "api")
+	awaitReadyCheck(t, nomad, "gateway")
 	for name, want := range map[string]int{"api": 2, "web": 1, "gateway": 2} {
 		awaitEnvoyOptions(t, admins[name], envoyOptions{want, "error"})
 	}
@@ -151,8 +169,15 @@ func TestJobsTalkOverMTLSThroughSidecarsThatFollowNodeMeta(t *testing.T) {
 	followAdvice(t, nomad, restarts["edge"].How)
 	awaitEnvoyOptions(t, admins["api"], envoyOptions{3, "info"})
 	awaitEnvoyOptions(t, admins["gateway"], envoyOptions{3, "info"})
-	awaitCallOfAPI(t, server, gateway, nomad.AwaitAllocation(t, "api", rig.Running))
+	second := nomad.AwaitAllocation(t, "api", rig.Running)
+	awaitCallOfAPI(t, server, gateway, second)
 	awaitRestarts(t, server, map[string][]rig.Change{"api": nil, "web": nil, "edge": nil})
+
+	// The allocation runs on, and its service stays registered.
+	rig.Check(t, nomad.API.Allocations().Signal(second, nil, "muster-sidecar", "SIGKILL"))
+	server.AwaitEndpoint(t, "api", func(e rig.Endpoint) bool {
+		return strings.Contains(e.ID, second.ID) && !e.Serving && e.Reason == `its sidecar's task "muster-sidecar" is not running`
+	})
 }
 
 func TestJobsTalkThroughSidecarsInBridgeMode(t *testing.T) {
@@ -170,6 +195,7 @@ func TestJobsTalkThroughSidecarsInBridgeMode(t *testing.T) {
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge", "--xds-ca", tls.CAFile, "--token-file", token)
 
 	awaitCallOfAPI(t, server, gateway, nomad.AwaitAllocation(t, "api", rig.Running))
+	awaitReadyCheck(t, nomad, "api")
 	for _, name := range []string{"api", "web"} {
 		ip := nomad.AwaitAllocation(t, name, rig.Running).NetworkStatus.Address
 		server.AwaitEndpoint(t, name, func(e rig.Endpoint) bool { return e.Serving && e.Address == ip })

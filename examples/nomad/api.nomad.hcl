@@ -15,6 +15,7 @@ job "api" {
       mode = var.network
       port "http" {}
       port "sidecar" {}
+      port "ready" {}
     }
 
     service {
@@ -53,7 +54,27 @@ job "api" {
       }
     }
 
-    # From: muster bootstrap --format nomad --nomad-driver raw_exec
+    # From: muster bootstrap --format nomad --nomad-driver raw_exec --nomad-ready-port ready
+
+    # Callers stop sending before any task is told to stop. Leave this out if the group has its own.
+    shutdown_delay = "5s"
+
+    # A deployment waits until Envoy has its configuration. Use the provider of the group's other services.
+    # The group's network block needs: port "ready" {}
+    service {
+      name     = "muster-ready"
+      provider = "nomad"
+      port     = "ready"
+      tags     = ["muster.enable=false"]
+
+      check {
+        type     = "http"
+        path     = "/ready"
+        interval = "2s"
+        timeout  = "2s"
+      }
+    }
+
     task "muster-copy-sidecar" {
       driver = "raw_exec"
 
@@ -74,6 +95,9 @@ job "api" {
 
     task "muster-sidecar" {
       driver = "raw_exec"
+
+      # This is --drain-time and time to exit. The client's max_kill_timeout, 30s by default, caps it.
+      kill_timeout = "25s"
 
       # Prestart tasks all start at once, and this one needs the copy.
       lifecycle {
@@ -101,7 +125,9 @@ job "api" {
         args = [
           "run",
           "--xds-addr=127.0.0.1:18000",
+          "--drain-time=20s",
           "--envoy=envoy",
+          "--ready-addr=0.0.0.0:${NOMAD_PORT_ready}",
           "--node=${node.unique.name}",
           "--meta=connect.proxy_concurrency=${NODE_PROXY_CONCURRENCY}",
           "--meta=connect.log_level=${NODE_PROXY_LOG_LEVEL}",

@@ -35,6 +35,10 @@ job "cart" {
     }
 
     # From: muster bootstrap --format nomad --xds-addr '${attr.unique.network.ip-address}:18000' --xds-ca '${NOMAD_ALLOC_DIR}/xds-ca.pem' --xds-server-name muster.internal
+
+    # Callers stop sending before any task is told to stop. Leave this out if the group has its own.
+    shutdown_delay = "5s"
+
     task "muster-copy-sidecar" {
       driver = "docker"
 
@@ -55,6 +59,9 @@ job "cart" {
 
     task "muster-sidecar" {
       driver = "docker"
+
+      # This is --drain-time and time to exit. The client's max_kill_timeout, 30s by default, caps it.
+      kill_timeout = "25s"
 
       # Prestart tasks all start at once, and this one needs the copy.
       lifecycle {
@@ -84,6 +91,7 @@ job "cart" {
         args = [
           "run",
           "--xds-addr=${attr.unique.network.ip-address}:18000",
+          "--drain-time=20s",
           "--xds-server-name=muster.internal",
           "--xds-ca=${NOMAD_ALLOC_DIR}/xds-ca.pem",
           "--node=${node.unique.name}",

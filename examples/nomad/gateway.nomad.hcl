@@ -6,6 +6,10 @@ job "gateway" {
 
   group "edge" {
     # From: muster bootstrap --format nomad --nomad-driver raw_exec --gateway edge
+
+    # Callers stop sending before any task is told to stop. Leave this out if the group has its own.
+    shutdown_delay = "5s"
+
     task "muster-copy-gateway-edge" {
       driver = "raw_exec"
 
@@ -26,6 +30,9 @@ job "gateway" {
 
     task "muster-gateway-edge" {
       driver = "raw_exec"
+
+      # This is --drain-time and time to exit. The client's max_kill_timeout, 30s by default, caps it.
+      kill_timeout = "25s"
 
       # This proves the proxy to a server with --auth nomad. Muster sends each renewal.
       identity {
@@ -48,6 +55,7 @@ job "gateway" {
           "run",
           "--xds-addr=127.0.0.1:18000",
           "--gateway=edge",
+          "--drain-time=20s",
           "--envoy=envoy",
           "--node=${node.unique.name}",
           "--meta=connect.proxy_concurrency=${NODE_PROXY_CONCURRENCY}",

@@ -58,6 +58,10 @@ job "web" {
     }
 
     # From: muster bootstrap --format nomad --nomad-driver raw_exec
+
+    # Callers stop sending before any task is told to stop. Leave this out if the group has its own.
+    shutdown_delay = "5s"
+
     task "muster-copy-sidecar" {
       driver = "raw_exec"
 
@@ -78,6 +82,9 @@ job "web" {
 
     task "muster-sidecar" {
       driver = "raw_exec"
+
+      # This is --drain-time and time to exit. The client's max_kill_timeout, 30s by default, caps it.
+      kill_timeout = "25s"
 
       # Prestart tasks all start at once, and this one needs the copy.
       lifecycle {
@@ -105,6 +112,7 @@ job "web" {
         args = [
           "run",
           "--xds-addr=127.0.0.1:18000",
+          "--drain-time=20s",
           "--envoy=envoy",
           "--node=${node.unique.name}",
           "--meta=connect.proxy_concurrency=${NODE_PROXY_CONCURRENCY}",

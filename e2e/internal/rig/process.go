@@ -120,6 +120,17 @@ func (p *Process) Stop() int {
 	return p.command.ProcessState.ExitCode()
 }
 
+// Wait waits for the process to end by itself, and returns its exit code.
+func (p *Process) Wait(tb testing.TB) int {
+	tb.Helper()
+	select {
+	case <-p.exited:
+	case <-time.After(patience):
+		tb.Fatal("the process does not end")
+	}
+	return p.command.ProcessState.ExitCode()
+}
+
 // Signal sends the process a signal.
 func (p *Process) Signal(tb testing.TB, signal os.Signal) {
 	tb.Helper()

@@ -213,6 +213,12 @@ type HeldConnection struct {
 	reader     *bufio.Reader
 }
 
+// HeldAnswer is what an answer says about its connection.
+type HeldAnswer struct {
+	// Close says that it was the last.
+	Close bool
+}
+
 // Hold opens a connection for the rest of the test.
 func Hold(tb testing.TB, address string) *HeldConnection {
 	tb.Helper()
@@ -232,7 +238,7 @@ func (r Request) Hold(tb testing.TB) *HeldConnection {
 }
 
 // Expect sends a request on the connection, which the named backend must answer.
-func (h *HeldConnection) Expect(tb testing.TB, backend string) {
+func (h *HeldConnection) Expect(tb testing.TB, backend string) HeldAnswer {
 	tb.Helper()
 	Check(tb, h.connection.SetDeadline(time.Now().Add(patience)))
 	_, err := io.WriteString(h.connection, "GET / HTTP/1.1\r\nHost: "+h.host+"\r\n\r\n")
@@ -245,4 +251,5 @@ func (h *HeldConnection) Expect(tb testing.TB, backend string) {
 	if got := response.Header.Get(BackendHeader); got != backend {
 		tb.Fatalf("the held connection reaches %q, want %q", got, backend)
 	}
+	return HeldAnswer{Close: response.Close}
 }

@@ -80,7 +80,8 @@ func (l Listener) Encode() (*resource.Resource, error) {
 		chain.TransportSocket, chain.TransportSocketConnectTimeout = inboundSocket(), durationpb.New(handshakeTimeout)
 	}
 	if l.Role == Inbound {
-		listener.TcpKeepalive = tcpKeepalive()
+		// By its direction, muster run closes this port first when it drains.
+		listener.TcpKeepalive, listener.TrafficDirection = tcpKeepalive(), corev3.TrafficDirection_INBOUND
 	}
 	// Spans are a server's unless the listener says otherwise.
 	if l.Traced && l.Role == Outbound {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,7 +24,7 @@ type bootstrapFlags struct {
 	loader                                        *config.Loader
 	output                                        documentOutput
 	diff, bootstrapPath, musterImage, nomadDriver string
-	audience                                      string
+	audience, nomadReadyPort                      string
 }
 
 func bootstrapCommand() *cobra.Command {
@@ -48,6 +49,7 @@ Image, concurrency and log level each come from the first of: an explicit settin
 	flags.StringVar(&b.bootstrapPath, "bootstrap-path", "/etc/envoy/bootstrap.json", "for --format launch: Envoy finds its bootstrap at `PATH`")
 	flags.StringVar(&b.musterImage, "muster-image", "muster:local", "for --format nomad: the `IMAGE` that Muster is copied from")
 	flags.StringVar(&b.nomadDriver, "nomad-driver", "docker", "for --format nomad: `docker|podman|raw_exec`")
+	flags.StringVar(&b.nomadReadyPort, "nomad-ready-port", "", "for --format nomad: Nomad checks Envoy's readiness on the group's port with this `LABEL`")
 	flags.StringVar(&b.audience, "audience", "muster", "for --format nomad: the workload identity is for the audience `NAME`, or none for no identity")
 	flags.StringVar(&b.diff, "diff", "", "list what a restart would change in the bootstrap in `FILE`; exit 1 if anything")
 	command.MarkFlagsMutuallyExclusive("diff", "format")
@@ -156,6 +158,7 @@ func (b *bootstrapFlags) systemdUnit(c *config.Config, plan *bootstrap.Plan) (_ 
 	if c.Proxy.Gateway != "" {
 		unit.Name = "gateway " + c.Proxy.Gateway
 	}
+	unit.StopTimeout = envoy.StopTimeout(c.Envoy.DrainBound())
 	unit.Flags, unit.Variables = b.loader.Given()
 	if unit.Program, err = os.Executable(); err != nil {
 		return nil, err
@@ -183,12 +186,15 @@ func (b *bootstrapFlags) nomadTasks(ctx context.Context, c *config.Config) ([]by
 		return nil, err
 	}
 	tasks := launcher.Tasks{Driver: launcher.Driver(b.nomadDriver), Muster: b.musterImage, Proxy: c.Proxy, Servers: options.Servers}
+	tasks.ReadyAddress, tasks.ReadyPort = netip.AddrPort(c.Envoy.ReadyAddr), b.nomadReadyPort
+	tasks.DrainTime = c.Envoy.DrainBound()
+	tasks.StopTimeout = envoy.StopTimeout(tasks.DrainTime)
 	if tasks.Fixed, err = fixedSettings(options); err != nil {
 		return nil, err
 	}
 	tasks.Flags = slices.Concat(
 		launcher.Flag("xds-protocol", string(options.Protocol)), launcher.Flag("envoy-admin-addr", options.AdminAddress),
-		launcher.Flag("ready-addr", options.ReadyAddress), launcher.Flag("region", options.Region), launcher.Flag("zone", options.Zone),
+		launcher.Flag("region", options.Region), launcher.Flag("zone", options.Zone),
 	)
 	if err := b.addTaskCredentials(&tasks, c); err != nil {
 		return nil, err

@@ -30,6 +30,8 @@ func runCommand() *cobra.Command {
 }
 
 func run(command *cobra.Command, c *config.Config, envoyArgs []string) error {
+	patient, stop := untilSecondSignal(command.Context())
+	defer stop()
 	program, err := envoy.Find(c.Envoy.Path)
 	if err != nil {
 		return err
@@ -53,6 +55,9 @@ func run(command *cobra.Command, c *config.Config, envoyArgs []string) error {
 		ExtraArgs: envoyArgs,
 		Stdout:    command.OutOrStdout(),
 		Stderr:    command.ErrOrStderr(),
+		DrainTime: c.Envoy.DrainBound(),
+		Hurry:     patient.Done(),
+		Logger:    newLogger(c),
 	}.Run(command.Context())
 }
 

@@ -143,6 +143,7 @@ type Envoy struct {
 	Image       string             `yaml:"image"`
 	Version     EnvoyVersion       `yaml:"version"`
 	ReadyAddr   BindAddress        `yaml:"ready_addr"`
+	DrainTime   *DrainTime         `yaml:"drain_time"`
 	Region      string             `yaml:"region"`
 	Zone        string             `yaml:"zone"`
 	AllowJSON   bool               `yaml:"allow_json"`

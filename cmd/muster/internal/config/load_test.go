@@ -97,7 +97,7 @@ insecure: true
 verbosity: warn
 log_format: json
 envoy: {path: /opt/envoy, admin_addr: ":0", concurrency: 4, log_level: debug, xds_protocol: sotw,
-  image: envoy, version: v1.39.0, ready_addr: ":7002", region: eu, zone: eu-1, allow_json: true}
+  image: envoy, version: v1.39.0, ready_addr: ":7002", region: eu, zone: eu-1, allow_json: true, drain_time: 1m}
 `
 
 const everySettingFlags = `--file=a.yaml --consul=consul.test:1 --consul-token-file=token --address-mode=host
@@ -105,7 +105,7 @@ const everySettingFlags = `--file=a.yaml --consul=consul.test:1 --consul-token-f
 --admin-addr=[::1]:7001 --insecure=yes --verbosity=WARN --log-format=JSON --envoy=/opt/envoy --envoy-admin-addr=:0
 --concurrency=4 --log-level=Debug --xds-protocol=SotW
 --nomad=nomad.test:1 --nomad-token-file=secret --nomad-namespace=a,b
---image=envoy --envoy-version=1.39.0 --ready-addr=:7002 --region=eu --zone=eu-1 --allow-envoy-json=true`
+--image=envoy --envoy-version=1.39.0 --ready-addr=:7002 --region=eu --zone=eu-1 --allow-envoy-json=true --drain-time=1m`
 
 func TestFlagsVariablesAndKeysMeanTheSame(t *testing.T) {
 	want := &Config{
@@ -125,6 +125,7 @@ func TestFlagsVariablesAndKeysMeanTheSame(t *testing.T) {
 		Envoy: Envoy{
 			Path: "/opt/envoy", AdminAddr: EnvoyAdminAddress{Host: "0.0.0.0"}, Concurrency: 4, LogLevel: "debug", XDSProtocol: bootstrap.StateOfTheWorld,
 			Image: "envoy", Version: "1.39.0", ReadyAddr: BindAddress(netip.MustParseAddrPort("0.0.0.0:7002")), Region: "eu", Zone: "eu-1", AllowJSON: true,
+			DrainTime: new(DrainTime(time.Minute)),
 		},
 	}
 	var env []string

@@ -14,14 +14,20 @@ import (
 	"syscall"
 	"time"
 
+	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/cmd/muster/internal/relay"
 )
 
-// stopTimeout is how long Envoy has to exit after SIGTERM, before it is killed.
-const stopTimeout = 10 * time.Second
+// exitTimeout is how long Envoy has to exit after SIGTERM, before it is killed.
+const exitTimeout = 3 * time.Second
+
+// StopTimeout is how long a supervisor must wait for a [Process] with that drain time, in whole seconds.
+func StopTimeout(drainTime time.Duration) time.Duration {
+	return (drainTime + exitTimeout + 2*time.Second).Round(time.Second)
+}
 
 const installHelp = `Install Envoy, then put it on your PATH or pass --envoy PATH:
   - release binaries, packages and images: https://www.envoyproxy.io/docs/envoy/latest/start/install
@@ -46,9 +52,14 @@ type Process struct {
 	ExtraArgs []string
 	Stdout    io.Writer
 	Stderr    io.Writer
+	// DrainTime bounds the drain that comes before a stop. Without it, the next two are not used.
+	DrainTime time.Duration
+	// Hurry cuts a drain short when it is closed.
+	Hurry  <-chan struct{}
+	Logger *zap.Logger
 }
 
-// Run runs Envoy until it exits, or stops it when ctx ends. The bootstrap, the default admin
+// Run runs Envoy until it exits, or drains and stops it when ctx ends. The bootstrap, the default admin
 // socket and the relay's live in a private folder for that long.
 func (p Process) Run(ctx context.Context) error {
 	folder, err := privateFolder()
@@ -92,10 +103,16 @@ func (p Process) run(ctx context.Context, folder string) error {
 		return err
 	}
 
-	command := exec.CommandContext(ctx, p.Program, plan.Launch.Args(path, p.ExtraArgs)...)
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	defer context.AfterFunc(ctx, func() {
+		defer stop()
+		p.drain(running)
+	})()
+	command := exec.CommandContext(running, p.Program, plan.Launch.Args(path, p.ExtraArgs)...)
 	command.Stdout, command.Stderr, command.SysProcAttr = p.Stdout, p.Stderr, endWithParent()
 	command.Cancel = func() error { return command.Process.Signal(syscall.SIGTERM) }
-	command.WaitDelay = stopTimeout
+	command.WaitDelay = exitTimeout
 	// Linux ties the child to the thread that started it, not to the process.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -103,6 +120,22 @@ func (p Process) run(ctx context.Context, folder string) error {
 		return fmt.Errorf("envoy: %w", err)
 	}
 	return nil
+}
+
+func (p Process) drain(ctx context.Context) {
+	if p.DrainTime == 0 {
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-p.Hurry:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	drain(ctx, adminInterface(p.Bootstrap.AdminAddress), p.DrainTime, p.Logger)
 }
 
 // WarnOfSkipped says which keys of a registration a plan leaves out.

@@ -5,11 +5,14 @@ import (
 	"cmp"
 	"crypto/sha256"
 	_ "embed"
+	"errors"
 	"fmt"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
 	"text/template"
+	"time"
 	"unicode"
 
 	"github.com/muster/muster/bootstrap"
@@ -42,7 +45,19 @@ type Tasks struct {
 	FileFlags []string
 	// Audience, unless it is empty, gives the proxy's task a workload identity.
 	Audience string
+	// DrainTime is that of muster run, and StopTimeout how long it may take to end.
+	DrainTime, StopTimeout time.Duration
+	// At most one of these gives the proxy a readiness listener, and the group a check of it.
+	// ReadyPort is the label of a port of the group.
+	ReadyAddress netip.AddrPort
+	ReadyPort    string
 }
+
+// longestShutdownDelay is ample for a stop to reach every caller.
+const longestShutdownDelay = 5 * time.Second
+
+// ShutdownDelay is how long the group goes on running after it has left the catalog.
+func (t Tasks) ShutdownDelay() time.Duration { return min(t.DrainTime, longestShutdownDelay) }
 
 // IdentityName is that of the workload identity which muster run looks for.
 const IdentityName = "muster"
@@ -61,6 +76,34 @@ type taskValues struct {
 	RawExec               bool
 	Args                  []string
 	NodeMeta              []metaVariable
+	Ready                 readyCheck
+}
+
+// readyCheck is where Nomad finds the readiness listener. The zero value is no check.
+type readyCheck struct{ Address, Port string }
+
+var portLabel = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+
+// readiness also returns the flag that opens the listener.
+func (t Tasks) readiness() (check readyCheck, flag []string, err error) {
+	switch {
+	case t.ReadyPort != "" && t.ReadyAddress.IsValid():
+		return check, nil, errors.New("--nomad-ready-port and --ready-addr both place the readiness listener: give one")
+	case t.ReadyPort != "" && !portLabel.MatchString(t.ReadyPort):
+		return check, nil, fmt.Errorf("--nomad-ready-port: %q is not a port label: want letters, digits and _, and no digit first", t.ReadyPort)
+	case t.ReadyPort != "":
+		return readyCheck{Port: t.ReadyPort}, Flag("ready-addr", "0.0.0.0:${NOMAD_PORT_"+t.ReadyPort+"}"), nil
+	case !t.ReadyAddress.IsValid():
+		return check, nil, nil
+	}
+	check = readyCheck{Address: t.ReadyAddress.Addr().WithZone("").String(), Port: fmt.Sprint(t.ReadyAddress.Port())}
+	if t.ReadyAddress.Addr().IsUnspecified() {
+		check.Address = "127.0.0.1"
+		if t.ReadyAddress.Addr().Is6() {
+			check.Address = "::1"
+		}
+	}
+	return check, Flag("ready-addr", t.ReadyAddress.String()), nil
 }
 
 // metaVariable carries a key of node meta. A missing key fails a task in config, but not in env.
@@ -72,15 +115,19 @@ func Nomad(tasks Tasks) ([]byte, error) {
 		return nil, fmt.Errorf("--nomad-driver: %q is not a driver: want docker, podman or raw_exec", tasks.Driver)
 	}
 	flags := tasks.literalFlags()
-	literal := append([]string{tasks.Muster, tasks.Audience}, flags...)
+	literal := append([]string{tasks.Muster, tasks.Audience, tasks.ReadyAddress.String()}, flags...)
 	for _, flag := range tasks.FileFlags {
 		literal = append(literal, taskFolder.ReplaceAllString(flag, ""))
 	}
 	if err := refuseInterpolation(literal, tasks.Servers); err != nil {
 		return nil, err
 	}
-	values := taskValues{Tasks: tasks, Name: taskName(tasks.Proxy), Identity: IdentityName, Image: tasks.Fixed.Image, RawExec: tasks.Driver == RawExecDriver}
-	values.Args = slices.Concat([]string{"run", "--xds-addr=" + strings.Join(tasks.Servers, ",")}, flags, tasks.FileFlags, []string{"--node=${node.unique.name}"})
+	ready, readyFlag, err := tasks.readiness()
+	if err != nil {
+		return nil, err
+	}
+	values := taskValues{Tasks: tasks, Ready: ready, Name: taskName(tasks.Proxy), Identity: IdentityName, Image: tasks.Fixed.Image, RawExec: tasks.Driver == RawExecDriver}
+	values.Args = slices.Concat([]string{"run", "--xds-addr=" + strings.Join(tasks.Servers, ",")}, flags, readyFlag, tasks.FileFlags, []string{"--node=${node.unique.name}"})
 	follow := func(variable, key string) {
 		values.NodeMeta = append(values.NodeMeta, metaVariable{variable, key})
 		values.Args = append(values.Args, "--meta="+key+"=${"+variable+"}")
@@ -100,7 +147,7 @@ func Nomad(tasks Tasks) ([]byte, error) {
 		follow("NODE_PROXY_LOG_LEVEL", bootstrap.LogLevelKey)
 	}
 	var text bytes.Buffer
-	err := tasksTemplate.Execute(&text, values)
+	err = tasksTemplate.Execute(&text, values)
 	return text.Bytes(), err
 }
 
@@ -112,7 +159,7 @@ func (t Tasks) literalFlags() []string {
 	return slices.Concat(
 		Flag("sidecar-for", t.Proxy.SidecarFor), Flag("proxy-id", t.Proxy.ID), Flag("gateway", t.Proxy.Gateway),
 		Flag("image", t.Fixed.Image), Flag("concurrency", concurrency), Flag("log-level", string(t.Fixed.LogLevel)),
-		t.Flags,
+		Flag("drain-time", t.DrainTime.String()), t.Flags,
 	)
 }
 
@@ -139,7 +186,8 @@ func refuseInterpolation(words, servers []string) error {
 
 var notInNames = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
 
-// taskName differs between any two proxies, and is safe as the name of a file.
+// taskName differs between any two proxies, and is safe as the name of a file. The Nomad source
+// knows a sidecar's task by it.
 func taskName(proxy catalog.ProxyIdentity) string {
 	const longest = 40
 	kind, name := "sidecar", cmp.Or(proxy.SidecarFor, proxy.ID, proxy.Gateway)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/muster/muster/bootstrap"
@@ -16,6 +17,7 @@ type Unit struct {
 	// Program is Muster's absolute path, and Folder where relative paths start.
 	Program, Folder  string
 	Flags, Variables []string
+	StopTimeout      time.Duration
 }
 
 // Systemd writes the unit. The plan only goes into a comment: each start works it out again.
@@ -40,7 +42,8 @@ func Systemd(unit Unit, plan *bootstrap.Plan) ([]byte, error) {
 	for _, flag := range unit.Flags {
 		fmt.Fprintf(&text, " \\\n  %s", unitWord(strings.ReplaceAll(flag, "$", "$$")))
 	}
-	text.WriteString("\nKillMode=mixed\nLimitNOFILE=131072\nRestart=always\nRestartSec=2\n\n[Install]\nWantedBy=multi-user.target\n")
+	fmt.Fprintf(&text, "\nKillMode=mixed\nTimeoutStopSec=%d\n", unit.StopTimeout/time.Second)
+	text.WriteString("LimitNOFILE=131072\nRestart=always\nRestartSec=2\n\n[Install]\nWantedBy=multi-user.target\n")
 	return text.Bytes(), nil
 }
 

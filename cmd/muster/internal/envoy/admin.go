@@ -1,0 +1,114 @@
+package envoy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/muster/muster/internal/netaddr"
+)
+
+// adminInterface is the address, as a bootstrap has it, of a running Envoy's admin interface.
+type adminInterface string
+
+func (a adminInterface) startDrain(ctx context.Context) error {
+	// The first makes each HTTP answer the last on its connection. The second cuts no connection.
+	for _, path := range []string{"/healthcheck/fail", "/drain_listeners?inboundonly"} {
+		if _, err := a.call(ctx, http.MethodPost, path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+const loadStats = `^(http|listener)\..*\.downstream_(cx_active|cx_total|rq_active|rq_total|cx_tx_bytes_buffered)$`
+
+func (a adminInterface) load(ctx context.Context) (load, error) {
+	stats, err := a.call(ctx, http.MethodGet, "/stats?filter="+url.QueryEscape(loadStats))
+	if err != nil {
+		return load{}, err
+	}
+	return parseLoad(stats)
+}
+
+var (
+	// A listener repeats its counts for each thread.
+	perThread = regexp.MustCompile(`^listener\..*\.(worker_\d+|main_thread)\.`)
+	ownPages  = regexp.MustCompile(`^http\.(admin|muster_(ready|prometheus|stats))\.`)
+)
+
+// parseLoad finds the TCP connections by subtraction, since Envoy has no gauge of them: they are
+// those of the listeners that no HTTP connection manager has.
+func parseLoad(stats string) (l load, err error) {
+	// The request for the statistics shows in these two.
+	if !strings.Contains(stats, "http.admin.downstream_rq_active:") || !strings.Contains(stats, "listener.admin.downstream_cx_active:") {
+		return l, errors.New("the statistics of connections and requests are turned off")
+	}
+	for line := range strings.Lines(stats) {
+		name, text, _ := strings.Cut(strings.TrimSpace(line), ": ")
+		value, err := strconv.Atoi(text)
+		if err != nil || perThread.MatchString(name) {
+			continue
+		}
+		sign := 1
+		if strings.HasPrefix(name, "http.") {
+			sign = -1
+		}
+		switch kind := name[strings.LastIndex(name, ".")+1:]; {
+		case kind == "downstream_cx_active":
+			l.tcpConnections += sign * value
+		case kind == "downstream_cx_total":
+			l.arrivals += sign * value
+		case ownPages.MatchString(name):
+		case kind == "downstream_rq_active":
+			l.requests += value
+		case kind == "downstream_rq_total":
+			l.arrivals += value
+		case kind == "downstream_cx_tx_bytes_buffered":
+			l.unsent += value
+		}
+	}
+	return l, nil
+}
+
+func (a adminInterface) call(ctx context.Context, method, path string) (string, error) {
+	request, err := http.NewRequestWithContext(ctx, method, "http://envoy"+path, nil)
+	if err != nil {
+		return "", err
+	}
+	transport := &http.Transport{DialContext: a.dial, DisableKeepAlives: true}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return "", fmt.Errorf("admin interface: %w", err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		return "", fmt.Errorf("admin interface: %s answers %s", request.URL.Path, response.Status)
+	}
+	body, err := io.ReadAll(response.Body)
+	return string(body), err
+}
+
+func (a adminInterface) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	address, err := netaddr.Parse(string(a))
+	if err != nil {
+		return nil, err
+	}
+	switch ip, isIP := address.IP(); {
+	case isIP && ip.Port() == 0:
+		return nil, errors.New("its port is not known, since --envoy-admin-addr has port 0")
+	case ip.Addr() == netip.IPv6Unspecified():
+		// Envoy binds that address for IPv6 alone.
+		address.Host = netip.IPv6Loopback().String()
+	}
+	network, target := address.Dialable().Network()
+	return new(net.Dialer).DialContext(ctx, network, target)
+}
