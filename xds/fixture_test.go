@@ -1,6 +1,7 @@
 package xds
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/netip"
@@ -15,7 +16,9 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/pacing"
 	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/sealed"
 )
 
 const stepTimeout = 10 * time.Second
@@ -43,6 +46,8 @@ type fixture struct {
 	metrics  *prometheus.Registry
 	// token is sent by the clients that connect next.
 	token string
+	// stop starts the shutdown.
+	stop func()
 }
 
 func inBothVariants(t *testing.T, scenario func(t *testing.T, f *fixture)) {
@@ -60,9 +65,12 @@ func startWith(t tester, delta bool, options Options) *fixture {
 	f := &fixture{t: t, delta: delta, listener: bufconn.Listen(16 << 10), metrics: prometheus.NewRegistry()}
 	var err error
 	options.Gateways, options.Metrics = []Gateway{edgeFleet}, f.metrics
+	// Tests let hours pass on one stream.
+	options.Pacing = sealed.Seal(cmp.Or(sealed.Open(options.Pacing), pacing.Settings{MaxAge: 1e5 * time.Hour}))
 	f.Server, err = NewServer(options)
 	must(t, err)
 	ctx, stop := context.WithCancel(context.Background())
+	f.stop = stop
 	served := make(chan error, 1)
 	go func() { served <- f.Serve(ctx, f.listener) }()
 	t.Cleanup(func() {

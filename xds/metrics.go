@@ -35,7 +35,7 @@ func newMetrics(registerer prometheus.Registerer) (cache.Metrics, ads.Metrics) {
 		}, byType),
 		Refusals: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "muster_xds_refusals_total",
-			Help: "Streams and connections that were refused or cut off for want of a good credential.",
+			Help: "Streams and connections that were refused or cut off for want of a good credential, or at a limit.",
 		}, []string{"reason"}),
 	}
 	return forCache, forStreams

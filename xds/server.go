@@ -11,6 +11,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"sync"
 	"time"
 
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
@@ -23,19 +24,21 @@ import (
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/pacing"
 	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/xds/internal/ads"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/certs"
 	"github.com/muster/muster/xds/internal/lobby"
+	"github.com/muster/muster/xds/internal/tenure"
 )
 
 const (
-	// A Delta client that reconnects lists all that it holds, which passes gRPC's 4 MiB default.
-	maxRequestSize = 64 << 20
 	// A fixed window stops gRPC's bandwidth probes, which cost a ping for every push.
 	flowControlWindow = 1 << 20
 	maxHeaderSize     = 32 << 10
+	// A client that connects and says nothing holds up a stop for this long.
+	handshakeTimeout = 15 * time.Second
 )
 
 // Options configure a [Server]. The zero value serves sidecars and gRPC clients.
@@ -49,6 +52,8 @@ type Options struct {
 	// Guard and TLS are for it too. TLS is not used on Unix sockets.
 	Guard sealed.Value[*auth.Guard]
 	TLS   sealed.Value[*tls.Config]
+	// Pacing is for it too.
+	Pacing sealed.Value[pacing.Settings]
 }
 
 // Server is safe for concurrent use. It sends nothing before the first change has been applied.
@@ -58,6 +63,7 @@ type Server struct {
 	ads    *ads.Server
 	guard  *auth.Guard
 	tls    *tls.Config
+	pacing pacing.Settings
 }
 
 // NewServer checks the options and returns a server that is not ready.
@@ -71,8 +77,8 @@ func NewServer(options Options) (*Server, error) {
 	c := cache.New(cacheMetrics, logger)
 	c.SetFleets(fleets)
 	leaves := certs.New(sealed.Open(options.Issuers), c.SetLeaf, logger)
-	guard := sealed.Open(options.Guard)
-	s := &Server{cache: c, leaves: leaves, guard: guard, tls: sealed.Open(options.TLS), ads: ads.NewServer(c, leaves, guard, adsMetrics, logger)}
+	guard, pace := sealed.Open(options.Guard), sealed.Open(options.Pacing).WithDefaults()
+	s := &Server{cache: c, leaves: leaves, guard: guard, tls: sealed.Open(options.TLS), pacing: pace, ads: ads.NewServer(c, leaves, guard, pace, adsMetrics, logger)}
 	if options.Metrics != nil {
 		options.Metrics.MustRegister(expiries{s})
 	}
@@ -100,7 +106,8 @@ func (s *Server) SetGateways(gateways []Gateway) error {
 // Ready is closed once the server can serve.
 func (s *Server) Ready() <-chan struct{} { return s.cache.Ready() }
 
-// Serve accepts proxies until ctx ends. They then keep what they have, and try to reconnect.
+// Serve accepts proxies until ctx ends. It then ends their streams one by one, within ten seconds,
+// and returns. They keep what they have, and try to reconnect.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	switch secure := s.tls != nil && listener.Addr().Network() != "unix"; {
 	case s.guard != nil && secure:
@@ -110,20 +117,30 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	case secure:
 		listener = tls.NewListener(listener, s.tls)
 	}
+	streams := tenure.New(s.pacing)
 	server := grpc.NewServer(
+		grpc.StreamInterceptor(streams.Intercept),
+		// At this one a client only waits, so the limit that is refused by name has to come first.
+		grpc.MaxConcurrentStreams(2*ads.MaxConnectionStreams),
+		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.MaxHeaderListSize(maxHeaderSize),
-		grpc.MaxRecvMsgSize(maxRequestSize),
+		grpc.MaxRecvMsgSize(ads.MaxRequestSize),
 		grpc.StaticStreamWindowSize(flowControlWindow),
 		grpc.StaticConnWindowSize(flowControlWindow),
 		// By default gRPC hangs up on a client that pings more than once in five minutes.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 30 * time.Second}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 30 * time.Second, MaxConnectionAge: streams.ConnectionAge()}),
 		grpc.WaitForHandlers(true),
 	)
 	discoveryv3.RegisterAggregatedDiscoveryServiceServer(server, s.ads)
-	// Streams never end by themselves, so a graceful stop would never return.
-	defer server.Stop()
-	defer context.AfterFunc(ctx, server.Stop)()
+	var stopping sync.WaitGroup
+	defer stopping.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	stopping.Go(func() {
+		<-ctx.Done()
+		streams.Stop(server)
+	})
 	if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
 		return err
 	}

@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc/codes"
+
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 )
 
@@ -16,7 +18,11 @@ func TestNothingIsSentBeforeTheFirstChange(t *testing.T) {
 	inBothVariants(t, func(t *testing.T, f *fixture) {
 		c := f.connect(edge)
 		c.subscribe(cds)
-		pass(time.Hour)
+		pass(time.Minute)
+		c.expectEnd(codes.Unavailable)
+		c.open(f)
+		c.subscribe(cds)
+		pass(time.Second)
 		c.expect()
 		f.expectState("waiting", "have not been read")
 		if _, err := f.Render(edge); err == nil {

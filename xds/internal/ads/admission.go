@@ -73,7 +73,7 @@ func (s *Server) serveGuarded(ctx context.Context, w wire, delta bool) error {
 	defer pass.Close()
 	defer guest.Admit()()
 	s.strangers.remove(strangerKey(guest, auth.Unverifiable))
-	return s.serveAs(pass.Context(), &interruptible{w, pass.Context(), nil}, delta, pass)
+	return s.serveAs(pass.Context(), w, delta, pass)
 }
 
 func (s *Server) authenticate(ctx context.Context, presented auth.Presented) (*auth.Pass, error) {
@@ -188,49 +188,4 @@ func statusOf(refusal *auth.Refusal) error {
 	case auth.Missing, auth.Invalid, auth.Expired, auth.Handshake:
 	}
 	return status.Error(code, refusal.Told)
-}
-
-// interruptible stops waiting for a request when a pass ends. gRPC ends a stream only once its
-// handler has returned.
-type interruptible struct {
-	wire
-	life     context.Context //nolint:containedctx // It is the stream's lifetime.
-	requests chan received
-}
-
-type received struct {
-	request request
-	err     error
-}
-
-func (w *interruptible) receive() (request, error) {
-	if w.requests == nil {
-		w.requests = make(chan received)
-		go w.read()
-	}
-	select {
-	case r := <-w.requests:
-		return r.request, r.err
-	case <-w.life.Done():
-		return request{}, context.Cause(w.life)
-	}
-}
-
-func (w *interruptible) read() {
-	for err := error(nil); err == nil; {
-		var r request
-		r, err = w.wire.receive()
-		select {
-		case w.requests <- received{r, err}:
-		case <-w.life.Done():
-			return
-		}
-	}
-}
-
-func (w *interruptible) send(r response) error {
-	if err := w.life.Err(); err != nil {
-		return err
-	}
-	return w.wire.send(r)
 }

@@ -97,7 +97,7 @@ func (r *refusals) add(key string, problem catalog.Problem) (isNew, changed bool
 	if !known && len(r.byName) >= maxRefusals {
 		return false, false
 	}
-	problem.Cause = strings.ToValidUTF8(problem.Cause[:min(len(problem.Cause), maxRejectionLength)], "")
+	problem.Cause = clip(problem.Cause, maxRejectionLength)
 	r.byName[key] = refusal{problem, time.Now()}
 	return !known, previous.problem != problem
 }

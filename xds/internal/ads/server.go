@@ -7,20 +7,27 @@ package ads
 import (
 	"context"
 	"errors"
+	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/pacing"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
 )
+
+// readyPatience is how long a stream waits for the first catalog. Another replica may have one.
+const readyPatience = 3 * time.Second
 
 // Metrics count the streams' work. The vectors have one label: the resource type, or a refusal's reason.
 type Metrics struct {
@@ -38,8 +45,9 @@ type Server struct {
 	metrics   Metrics
 	responses [resource.TypeCount]prometheus.Counter
 	// guard is nil if every client is trusted.
-	guard    *auth.Guard
-	unjudged atomic.Int32
+	guard     *auth.Guard
+	unjudged  atomic.Int32
+	turnstile *turnstile
 	// Strangers have a list of their own, so that they cannot crowd out known proxies.
 	refusals, strangers refusals
 
@@ -47,9 +55,9 @@ type Server struct {
 	streams map[*stream]struct{}
 }
 
-// NewServer returns a service that holds its streams until the cache is ready.
-func NewServer(c *cache.Cache, leaves Leaves, guard *auth.Guard, metrics Metrics, logger *zap.Logger) *Server {
-	s := &Server{cache: c, leaves: leaves, guard: guard, logger: logger, metrics: metrics, streams: map[*stream]struct{}{}}
+// NewServer returns a service that serves nothing until the cache is ready.
+func NewServer(c *cache.Cache, leaves Leaves, guard *auth.Guard, pace pacing.Settings, metrics Metrics, logger *zap.Logger) *Server {
+	s := &Server{cache: c, leaves: leaves, guard: guard, turnstile: newTurnstile(pace), logger: logger, metrics: metrics, streams: map[*stream]struct{}{}}
 	for kind := range resource.TypeCount {
 		s.responses[kind] = metrics.Responses.WithLabelValues(kind.String())
 		metrics.Rejections.WithLabelValues(kind.String())
@@ -77,18 +85,27 @@ func (s *Server) serve(ctx context.Context, w wire, delta bool) error {
 	return s.serveAs(ctx, w, delta, nil)
 }
 
-// serveAs serves until ctx ends, which it does with the pass.
+// serveAs serves until ctx ends, which it does with the pass, or until [stream.end] is called.
 func (s *Server) serveAs(ctx context.Context, w wire, delta bool, pass *auth.Pass) error {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	w = &interruptible{wire: w, life: ctx}
+	remote, _ := peer.FromContext(ctx)
+	if err := s.turnstile.enter(ctx, remote); err != nil {
+		return s.refuseNameless(remote.Addr, err)
+	}
+	defer s.turnstile.leave(remote)
 	first, err := w.receive()
-	if refusal, ok := errors.AsType[*auth.Refusal](err); ok {
-		return statusOf(refusal)
-	} else if err != nil {
-		return err
+	if err == nil {
+		err = checkNode(first.node)
+	}
+	if err != nil {
+		return s.refuseNameless(remote.Addr, err)
 	}
 	if first.node.GetId() == "" && !isProxyless(first.node) {
 		return status.Error(codes.InvalidArgument, "the first request has no node.id")
 	}
-	st := &stream{server: s, wire: w, pass: pass, peer: newPeer(ctx, first.node, delta)}
+	st := &stream{server: s, wire: w, pass: pass, end: end, peer: newPeer(ctx, first.node, delta)}
 	st.inbox.deliver, st.leaves.token = st.deliver, consulToken(ctx)
 	if pass != nil {
 		st.leaves.token = pass.ConsulToken()
@@ -97,6 +114,18 @@ func (s *Server) serveAs(ctx context.Context, w wire, delta bool, pass *auth.Pas
 		st.peer.Credential = pass.Method()
 	}
 	return s.refuse(st.peer, s.run(ctx, st, first))
+}
+
+// refuseNameless is refuse for a client that has not said who it is.
+func (s *Server) refuseNameless(from net.Addr, err error) error {
+	refusal, ok := errors.AsType[*auth.Refusal](err)
+	if !ok {
+		return err
+	}
+	if refusal.Reason == auth.OverLimit {
+		s.RefuseStranger(from, refusal)
+	}
+	return statusOf(refusal)
 }
 
 func (s *Server) run(ctx context.Context, st *stream, first request) error {
@@ -108,6 +137,8 @@ func (s *Server) run(ctx context.Context, st *stream, first request) error {
 
 	select {
 	case <-s.cache.Ready():
+	case <-time.After(readyPatience):
+		return status.Error(codes.Unavailable, "this server has not read its sources yet")
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}

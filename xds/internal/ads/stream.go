@@ -1,6 +1,7 @@
 package ads
 
 import (
+	"context"
 	"errors"
 	"io"
 	"sync"
@@ -21,6 +22,9 @@ type stream struct {
 	// pass is nil on a server with no guard.
 	pass     *auth.Pass
 	clearing sync.Mutex
+	// end ends the stream early, from any goroutine. The cause must be a gRPC status, which the client is told.
+	end   context.CancelCauseFunc
+	names nameBudget
 
 	// mu is never held while sending.
 	mu sync.Mutex
@@ -32,8 +36,10 @@ type stream struct {
 
 func (st *stream) receiveAll(first request) error {
 	for r := first; ; {
-		st.receive(r)
-		var err error
+		err := st.receive(r)
+		if err != nil {
+			return err
+		}
 		if r, err = st.wire.receive(); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
@@ -42,17 +48,24 @@ func (st *stream) receiveAll(first request) error {
 	}
 }
 
-func (st *stream) receive(r request) {
+func (st *stream) receive(r request) error {
 	kind, served := resource.TypeOf(r.typeURL)
 	if !served {
-		st.server.logger.Debug("request for a type that is not served", st.peer.field(), zap.String("type", r.typeURL))
-		return
+		st.server.logger.Debug("request for a type that is not served", st.peer.field(), zap.String("type", clip(r.typeURL, maxWordLength)))
+		return nil
+	}
+	if err := checkRequest(kind, r); err != nil {
+		return err
 	}
 	st.mu.Lock()
 	previous := st.session.subs[kind].rejection
 	work, rejected := st.session.receive(kind, r)
 	rejection := st.session.subs[kind].rejection
+	err := st.names.check(st.session, kind, r)
 	st.mu.Unlock()
+	if err != nil {
+		return err
+	}
 	if rejected {
 		st.server.metrics.Rejections.WithLabelValues(kind.String()).Inc()
 	}
@@ -62,6 +75,7 @@ func (st *stream) receive(r request) {
 	if work {
 		st.inbox.wake()
 	}
+	return nil
 }
 
 func (st *stream) deliver(changedEndpoints []*entry) bool {

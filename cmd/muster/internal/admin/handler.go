@@ -11,13 +11,19 @@ import (
 )
 
 // NewHandler serves the API, the probes and the metrics.
-func NewHandler(inspector Inspector, ready <-chan struct{}, metrics http.Handler) http.Handler {
+func NewHandler(inspector Inspector, ready, stopping <-chan struct{}, metrics http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
 		writeText(w, http.StatusOK, "Muster\n\n/healthz\n/readyz\n/metrics\n"+statusPath+"\n"+endpointsPath+"\n"+renderPath)
 	})
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		select {
+		case <-stopping:
+			writeText(w, http.StatusServiceUnavailable, "shutting down")
+			return
+		default:
+		}
 		select {
 		case <-ready:
 			writeText(w, http.StatusOK, "ready")

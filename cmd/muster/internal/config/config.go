@@ -12,6 +12,7 @@ import (
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/netaddr"
+	"github.com/muster/muster/internal/pacing"
 	"github.com/muster/muster/internal/yamlfile"
 )
 
@@ -41,6 +42,7 @@ type Config struct {
 	Insecure       bool              `yaml:"insecure"`
 	TLS            TLS               `yaml:"tls"`
 	Auth           Auth              `yaml:"auth"`
+	Streams        pacing.Settings   `yaml:"streams"`
 	Verbosity      Verbosity         `yaml:"verbosity"`
 	LogFormat      LogFormat         `yaml:"log_format"`
 

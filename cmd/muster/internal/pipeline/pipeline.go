@@ -55,6 +55,7 @@ func New(c *config.Config, logger *zap.Logger) (*Pipeline, error) {
 	p.door = newDoor(c, sources, logger)
 	if p.server, err = xds.NewServer(xds.Options{
 		Logger: logger, Metrics: p.metrics, Issuers: sealed.Seal(issuers), Guard: sealed.Seal(p.door.guard), TLS: sealed.Seal(p.door.tlsConfig()),
+		Pacing: sealed.Seal(c.Streams),
 	}); err != nil {
 		return nil, err
 	}

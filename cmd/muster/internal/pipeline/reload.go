@@ -126,6 +126,7 @@ func needRestart(started, next *config.Config) (keys []string) {
 		"dns_refresh":           started.DNSRefresh == next.DNSRefresh,
 		"xds_addr":              slices.Equal(started.XDSAddrs, next.XDSAddrs),
 		"admin_addr":            started.AdminAddr == next.AdminAddr,
+		"streams":               started.Streams.WithDefaults() == next.Streams.WithDefaults(),
 		"log_format":            (started.LogFormat == config.JSONLogs) == (next.LogFormat == config.JSONLogs),
 		"address_mode (for Marathon's tasks)": len(started.Marathon.URLs) == 0 ||
 			(started.AddressMode == catalog.AddressHost) == (next.AddressMode == catalog.AddressHost),

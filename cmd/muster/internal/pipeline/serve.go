@@ -109,13 +109,15 @@ func (p *Pipeline) Serve(ctx context.Context, listeners *Listeners, changed func
 		return err
 	}
 	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	group, ctx := errgroup.WithContext(ctx)
-	for _, listener := range listeners.xds {
-		p.logger.Info("serving xDS", zap.Stringer("address", listener.Addr()))
-		group.Go(func() error { return p.server.Serve(ctx, listener) })
-	}
+	// All else goes on while the streams are shed, so that the last of them is still kept up to date.
+	group, accepting := errgroup.WithContext(ctx)
+	ctx, shed := context.WithCancel(context.WithoutCancel(ctx))
+	group.Go(func() error {
+		defer shed()
+		return p.serveXDS(accepting, listeners.xds)
+	})
 	p.logger.Info("serving the admin API", zap.Stringer("address", listeners.admin.Addr()))
-	group.Go(func() error { return p.serveAdmin(ctx, listeners.admin) })
+	group.Go(func() error { return p.serveAdmin(ctx, listeners.admin, accepting.Done()) })
 	group.Go(func() error {
 		p.authority.follow(ctx)
 		return nil
@@ -141,8 +143,17 @@ func (p *Pipeline) Serve(ctx context.Context, listeners *Listeners, changed func
 	return group.Wait()
 }
 
-func (p *Pipeline) serveAdmin(ctx context.Context, listener net.Listener) error {
-	handler := admin.NewHandler(p, p.server.Ready(), promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{}))
+func (p *Pipeline) serveXDS(ctx context.Context, listeners []net.Listener) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, listener := range listeners {
+		p.logger.Info("serving xDS", zap.Stringer("address", listener.Addr()))
+		group.Go(func() error { return p.server.Serve(ctx, listener) })
+	}
+	return group.Wait()
+}
+
+func (p *Pipeline) serveAdmin(ctx context.Context, listener net.Listener, stopping <-chan struct{}) error {
+	handler := admin.NewHandler(p, p.server.Ready(), stopping, promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{}))
 	if path := p.running.AdminTokenFile; path != "" {
 		source, err := token.Follow(path)
 		if err != nil {
