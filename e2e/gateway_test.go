@@ -95,7 +95,7 @@ func TestFleetsAndListenersServeOnlyWhatOptedIn(t *testing.T) {
 func TestRouteMovesBetweenServicesWithNoFailedRequest(t *testing.T) { testRouteMoves(t, 10, "") }
 
 func TestRouteMovesBetweenCheckedServicesWithNoFailedRequest(t *testing.T) {
-	// There are few, since in State of the World a move after a reconnect waits 10 s for the checks.
+	// There are few, since in State of the World a move after a reconnect waits out the checks' timeout, up to 10 s.
 	testRouteMoves(t, 3, `, "muster.check.path=/slow?for=200ms", muster.check.timeout=1m`)
 }
 

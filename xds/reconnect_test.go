@@ -2,10 +2,12 @@ package xds
 
 import (
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
 )
 
 // restart brings an Envoy over to a new server, which shares nothing with the old.
@@ -52,6 +54,26 @@ func TestAReconnectMakesBeforeItBreaks(t *testing.T) {
 		e.expectPorts("old", 1)
 		e.ack(rds)
 		e.expect("clusters -old", "endpoints +old")
+	})
+}
+
+func TestAPlaceholderDelaysARouteNoLongerThanItsChecksCanTake(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := start(t, false)
+		f.put(routed("api.test", backend("old", 1)))
+		e := f.synced(edge)
+		checked := routed("api.test", backend("new", 2))
+		checked.Check = routing.Check{Type: routing.TCPCheck, Interval: time.Minute, Timeout: 2 * time.Second}
+		restart(f, e, checked)
+		e.expect("clusters +new +old")
+		pass(5 * time.Second)
+		e.subscribe(eds, "new", "old")
+		e.expect("endpoints +new")
+		e.ack(eds)
+		pass(checked.Check.Timeout)
+		e.expect()
+		pass(time.Second)
+		e.expect("routes +http")
 	})
 }
 

@@ -31,6 +31,8 @@ type transition struct {
 	warming map[string]uint64
 	// retiring says that the client holds clusters that the view lacks.
 	retiring bool
+	// hasPlaceholders says that some of those warm for ever, so that Envoy will not reply to clusters.
+	hasPlaceholders bool
 	// deadline is zero unless a step is being waited for.
 	deadline time.Time
 }
@@ -138,7 +140,7 @@ func (s *session) pushClusters(keep func(name string) bool) {
 		}
 		s.warming[cluster.Name] = 0
 		// An earlier form of it serves until its first checks are over.
-		clusters.entries[cluster.Name].awaitsCheck = cluster.FirstCheck && endpoints.entries[cluster.Name] == nil
+		clusters.entries[cluster.Name].awaitsCheck = cluster.FirstCheck > 0 && endpoints.entries[cluster.Name] == nil
 		// Envoy warms a changed cluster until endpoints come after it, and does not ask for them.
 		if e := endpoints.entries[cluster.Name]; e != nil {
 			e.owed, endpoints.stale = true, true
@@ -165,10 +167,14 @@ func (s *session) clustersAreWarm() bool {
 }
 
 func (s *session) hasAllButEndpoints(cluster *entry) bool {
-	secrets := &s.subs[resource.Secret]
 	// The end of the first checks shows only in the reply to the clusters, which Envoy holds back.
 	checked := !cluster.awaitsCheck || cluster.sentIn <= s.subs[resource.Cluster].answered
-	return checked && !slices.ContainsFunc(cluster.held.Secrets, func(name string) bool {
+	return checked && s.hasSecrets(cluster)
+}
+
+func (s *session) hasSecrets(cluster *entry) bool {
+	secrets := &s.subs[resource.Secret]
+	return !slices.ContainsFunc(cluster.held.Secrets, func(name string) bool {
 		return !secrets.holds(name) || secrets.entries[name].sentIn > secrets.answered
 	})
 }
@@ -179,6 +185,7 @@ func (s *session) pushRouting(now time.Time) (done bool) {
 		return true
 	}
 	if !s.proceed(!s.carriesTraffic || s.clustersAreWarm(), now, stepTimeout) {
+		s.timeHiddenChecks(now)
 		return false
 	}
 	s.warming = nil
@@ -222,7 +229,8 @@ func (s *session) retireClusters(now time.Time) (done bool) {
 	s.pushClusters(func(name string) bool {
 		return slices.ContainsFunc(fallbacks, func(use *clusterUse) bool { return use.includes(name) })
 	})
-	s.retiring, s.subs[resource.Endpoints].stale = false, s.subs[resource.Endpoints].requested
+	s.retiring, s.hasPlaceholders = false, false
+	s.subs[resource.Endpoints].stale = s.subs[resource.Endpoints].requested
 	return true
 }
 

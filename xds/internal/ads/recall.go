@@ -12,6 +12,9 @@ import (
 // recallTimeout is short: Envoy sends the first requests of a new stream all at once.
 const recallTimeout = time.Second
 
+// checkMargin is for Envoy to start its checks and act on their results.
+const checkMargin = time.Second
+
 // unknownVersion equals no real one.
 const unknownVersion = "unknown"
 
@@ -39,6 +42,7 @@ func (s *session) recallClusters(latest *cache.View, now time.Time) (done bool) 
 		}
 		if placeholder, err := translate.Placeholder(name); err == nil {
 			clusters.hold(clusters.entry(name), placeholder)
+			s.hasPlaceholders = true
 		}
 	}
 	return true
@@ -58,4 +62,25 @@ func (s *session) presumeClusters() {
 	for name := range s.subs[resource.Endpoints].entries {
 		clusters.entry(name).held = &resource.Resource{Name: name, Version: unknownVersion}
 	}
+}
+
+// timeHiddenChecks ends the wait for new clusters once their first checks must be over, where
+// nothing else is missing and placeholders hide the reply that would say so.
+func (s *session) timeHiddenChecks(now time.Time) {
+	if !s.hasPlaceholders {
+		return
+	}
+	clusters := &s.subs[resource.Cluster]
+	var longest time.Duration
+	for name, sentIn := range s.warming {
+		if !clusters.holds(name) {
+			continue
+		}
+		cluster := clusters.entries[name]
+		if sentIn == 0 || sentIn > s.subs[resource.Endpoints].answered || !s.hasSecrets(cluster) {
+			return
+		}
+		longest = max(longest, cluster.held.FirstCheck)
+	}
+	s.deadline = earlier(s.deadline, now.Add(longest+checkMargin))
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/types/known/anypb"
 
@@ -73,8 +74,8 @@ type Needs struct {
 	RouteTable string
 	// Endpoints is set on a cluster that waits for an assignment of its own name.
 	Endpoints bool
-	// FirstCheck is set on a cluster that then also waits for a round of health checks.
-	FirstCheck bool
+	// FirstCheck is the longest that a cluster then also waits for a round of health checks.
+	FirstCheck time.Duration
 	// Secrets are those that a cluster waits for.
 	Secrets []string
 }

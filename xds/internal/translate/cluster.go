@@ -109,7 +109,14 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 	if err := applyPatch(cluster, c.Patch); err != nil {
 		return nil, err
 	}
-	return resource.Encode(c.Name, cluster, resource.Needs{Endpoints: !c.IsFixed(), FirstCheck: len(cluster.GetHealthChecks()) > 0, Secrets: c.secrets()})
+	return resource.Encode(c.Name, cluster, resource.Needs{Endpoints: !c.IsFixed(), FirstCheck: firstCheck(cluster), Secrets: c.secrets()})
+}
+
+func firstCheck(cluster *clusterv3.Cluster) (longest time.Duration) {
+	for _, check := range cluster.GetHealthChecks() {
+		longest = max(longest, check.GetInitialJitter().AsDuration()+check.GetTimeout().AsDuration())
+	}
+	return longest
 }
 
 func (c Cluster) secrets() []string {
