@@ -3,6 +3,9 @@ package xds
 import (
 	"testing"
 	"testing/synctest"
+	"time"
+
+	"google.golang.org/grpc/codes"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
@@ -220,4 +223,49 @@ func TestAGRPCClientKeepsAServiceOfAnUnreadSource(t *testing.T) {
 		}
 		c.expectPorts("api", 2)
 	})
+}
+
+func TestALaggingServerSendsItsProxiesAway(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put(published("consul", "api", 1))
+		ahead := f.synced(edge)
+		f = f.lagging(consulFailing, published("consul", "old", 8), from("file", web("docs")), from("file", backend("docs", 2)))
+		ahead.reconnect(f)
+		unknown, following, unaffected := f.startEnvoy(catalog.ProxyIdentity{ID: "new-1"}), f.synced(edge), f.synced(webProxy)
+
+		pass(15*time.Second - time.Nanosecond)
+		ahead.expectOpen()
+		unknown.expectOpen()
+		pass(15*time.Second + time.Nanosecond)
+		ahead.expectEnd(codes.Unavailable)
+		unknown.expectEnd(codes.Unavailable)
+		following.expectOpen()
+		pass(90 * time.Second)
+		following.expectEnd(codes.Unavailable)
+		unaffected.expectOpen()
+
+		following.reconnect(f)
+		following.settle()
+		pass(59 * time.Second)
+		f.doubt(nil)
+		pass(2 * time.Minute)
+		following.expectOpen()
+	})
+}
+
+func TestADeregisteredSidecarIsNotSentAway(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.doubt(consulFailing, from("file", web("api")), from("consul", backend("api", 1)))
+		e := f.synced(webProxy)
+		f.replace("web")
+		pass(2 * time.Minute)
+		e.expectOpen()
+	})
+}
+
+func (c *client) expectOpen() {
+	c.t.Helper()
+	if c.expect(); len(c.ended) > 0 {
+		c.t.Fatalf("the stream ended with %v", <-c.ended)
+	}
 }

@@ -32,6 +32,7 @@ type session struct {
 	attached *cache.View
 	transition
 	caution
+	handover
 	rebinding rebinding
 	// changedEndpoints may differ from what the client holds.
 	changedEndpoints []*entry

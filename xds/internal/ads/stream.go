@@ -100,12 +100,18 @@ func (st *stream) advance(changedEndpoints []*entry) (due []response, open bool)
 	if st.session == nil {
 		return nil, false
 	}
-	due, deadline := st.session.advance(changedEndpoints, time.Now())
+	now := time.Now()
+	due, deadline := st.session.advance(changedEndpoints, now)
+	handover := st.session.handoverTime(now)
+	if !handover.IsZero() && !now.Before(handover) && len(due) == 0 {
+		st.end(errLagging)
+		return nil, false
+	}
 	if view := st.session.attached; view != nil {
 		st.leaves.hold(st.server.leaves, view.Identities)
 	}
 	st.stopTimer()
-	if !deadline.IsZero() {
+	if deadline = earlier(deadline, handover); !deadline.IsZero() {
 		st.timer = time.AfterFunc(time.Until(deadline), st.inbox.wake)
 	}
 	return due, true
