@@ -32,7 +32,18 @@ type accessFollower struct {
 	rules                       *rules
 	rootsErr, intentionsErr     error
 	rootsIndex, intentionsIndex uint64
-	reported                    *mesh.Access
+	// These two are written by both loops. The suspicion goes with the next report, and only that.
+	suspect  string
+	reported *mesh.Access
+}
+
+// noteIndex shares its hold of mu with the storing of what was read, so that the other loop cannot
+// report that without the suspicion.
+func (a *accessFollower) noteIndex(of string, last *uint64, index uint64) {
+	if index < *last {
+		a.suspect = "the index of its " + of + " has fallen"
+	}
+	*last = index
 }
 
 // persist tries until it succeeds, or reports false if ctx ends first.
@@ -54,7 +65,7 @@ func persist(ctx context.Context, attempt func(context.Context) error, fail func
 // load makes the first read. A token that may not read intentions does not hold up the catalog.
 func (a *accessFollower) load(ctx context.Context) error {
 	_, _ = a.client.token.Reload() // The old token stays, and Consul says if it is no good.
-	index, err := a.readRoots(ctx, 0)
+	_, err := a.readRoots(ctx, 0)
 	if connectIsOff(err) {
 		a.update(func() {})
 		return nil
@@ -62,8 +73,7 @@ func (a *accessFollower) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	a.rootsIndex = index
-	if a.intentionsIndex, err = a.readIntentions(ctx, 0); err != nil && !lacksRights(err) {
+	if _, err = a.readIntentions(ctx, 0); err != nil && !lacksRights(err) {
 		return err
 	}
 	a.connectOn = true
@@ -130,7 +140,9 @@ func (a *accessFollower) update(change func()) {
 		})
 	}
 	if !reflect.DeepEqual(access, a.reported) {
-		a.reported = access
+		a.reported = new(*access)
+		access.Suspect = a.suspect
 		a.sink.UpdateAccess(access)
 	}
+	a.suspect = ""
 }

@@ -33,6 +33,8 @@ type connectFake struct {
 	listed []string
 	// hidden are the destinations whose intentions the token may not see; "*" is all.
 	hidden []string
+	// hidesCatalog empties the list of services.
+	hidesCatalog bool
 	// aclDefault is the header of later versions. An empty agent is one that may not be read.
 	aclDefault, agent string
 	checkAllows       bool
@@ -111,6 +113,12 @@ func (f *connectFake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	path := strings.TrimPrefix(r.URL.Path, "/v1/")
 	if strings.HasPrefix(path, "config/") {
 		http.Error(w, "invalid config entry kind", http.StatusInternalServerError)
+		return
+	}
+	var hidesCatalog bool
+	if f.consul.edit(func() { hidesCatalog = f.hidesCatalog }); hidesCatalog && path == "catalog/services" && !r.URL.Query().Has("index") {
+		w.Header().Set("X-Consul-Index", "1")
+		_, _ = io.WriteString(w, "{}")
 		return
 	}
 	if !strings.HasPrefix(path, "connect/") && !strings.HasPrefix(path, "agent/") {
@@ -196,7 +204,7 @@ func TestConsulWithoutConnectIsNoProblem(t *testing.T) {
 }
 
 func TestMissingRightsEraseNoIntention(t *testing.T) {
-	for _, hidden := range []string{"*", "db"} {
+	for hidden, meanwhile := range map[string]string{"*": "web>db", "db": "web>cache web>db"} {
 		t.Run(hidden, func(t *testing.T) {
 			t.Parallel()
 			f := followConnect(t, func(f *connectFake) { f.listed, f.hidden = []string{"web>db"}, []string{hidden} })
@@ -206,7 +214,7 @@ func TestMissingRightsEraseNoIntention(t *testing.T) {
 
 			// The list is no shorter for this.
 			f.change(func() { f.listed, f.hidden = append(f.listed, "web>cache"), []string{hidden} })
-			f.awaitAccess("root=first known=true web>db problem:intentions")
+			f.awaitAccess("root=first known=true " + meanwhile + " problem:intentions")
 
 			// The rights come back between a list and its proof.
 			f.consul.edit(func() { f.onProof = func() { f.hidden = nil } })
@@ -216,6 +224,48 @@ func TestMissingRightsEraseNoIntention(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAnIntentionThatWasNeverVisibleIsAProblem(t *testing.T) {
+	for name, vanishes := range map[string]bool{"its service is visible": false, "its service is hidden too": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := followConnect(t, func(*connectFake) {})
+			f.awaitAccess("root=first known=true")
+			f.change(func() { f.listed, f.hidden, f.hidesCatalog = []string{"web>db"}, []string{"db"}, vanishes })
+			if cause := f.awaitAccess("root=first known=true problem:intentions").Problems[0].Cause; !strings.Contains(cause, "for db, ") {
+				t.Errorf("the cause does not name the service: %s", cause)
+			}
+			f.change(func() { f.listed = append(f.listed, "web>cache") })
+			f.awaitAccess("root=first known=true web>cache problem:intentions")
+			f.consul.edit(func() { f.hidden = nil })
+			f.awaitAccess("root=first known=true web>cache web>db")
+		})
+	}
+}
+
+func TestAFallenIndexMakesOneReportSuspect(t *testing.T) {
+	t.Parallel()
+	f := followConnect(t, func(f *connectFake) { f.version, f.listed = 100, []string{"web>db"} })
+	expectFirst := func(shows func(*mesh.Access) bool, want string) {
+		t.Helper()
+		f.consul.edit(func() {
+			if got := f.accesses[slices.IndexFunc(f.accesses, shows)].Suspect; got == "" != (want == "") || !strings.Contains(got, want) {
+				t.Errorf("the suspicion is %q, want %q", got, want)
+			}
+		})
+	}
+	// The last index has to outlast an outage.
+	f.change(func() { f.off = true })
+	f.awaitAccess("root=first known=true web>db problem:intentions problem:Connect CA")
+	f.change(func() { f.version, f.off, f.root, f.listed = 1, false, "rebuilt", nil })
+	f.awaitAccess("root=rebuilt known=true")
+	expectFirst(func(a *mesh.Access) bool { return len(a.Intentions) == 0 }, "has fallen")
+	expectFirst(func(a *mesh.Access) bool { return a.Trust.Active == "rebuilt\n" }, "has fallen")
+
+	f.change(func() { f.listed = []string{"web>cache"} })
+	f.awaitAccess("root=rebuilt known=true web>cache")
+	expectFirst(func(a *mesh.Access) bool { return len(a.Intentions["cache"]) > 0 }, "")
 }
 
 func TestDefaultPolicy(t *testing.T) {

@@ -48,6 +48,7 @@ func (a *accessFollower) readRoots(ctx context.Context, index uint64) (uint64, e
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.trust = trust
+	a.noteIndex("roots", &a.rootsIndex, index)
 	return index, nil
 }
 

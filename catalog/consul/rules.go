@@ -13,23 +13,18 @@ import (
 	"github.com/muster/muster/internal/mesh"
 )
 
-const (
-	// unusedName is one that only a rule on every service is about.
-	unusedName = "0-no-such-service.muster"
-	// proofBatch keeps a URL short.
-	proofBatch = 64
-)
-
 // rules are one reading of the intentions, made with the right to see them.
 type rules struct {
 	listed     []wireIntention
+	services   []string
 	intentions map[string][]mesh.Intention
 	fallback   mesh.Policy
 	problems   []catalog.Problem
 }
 
 // readIntentions takes only a list that was read between two proofs of the right to see it, since
-// Consul leaves out without a word what a token may not see.
+// Consul leaves out without a word what a token may not see. Where that right is lost for a few
+// destinations, they keep what they had, the others are followed, and the result is an error.
 func (a *accessFollower) readIntentions(ctx context.Context, index uint64) (uint64, error) {
 	const path = "connect/intentions"
 	listed, _, err := get[[]wireIntention](ctx, a.client, path, index)
@@ -37,13 +32,12 @@ func (a *accessFollower) readIntentions(ctx context.Context, index uint64) (uint
 		return 0, err
 	}
 	_, _ = a.client.token.Reload()
-	var services map[string][]string
-	if a.rules == nil {
-		if services, _, err = get[map[string][]string](ctx, a.client, "catalog/services", 0); err != nil {
-			return 0, err
-		}
+	registered, _, err := get[map[string][]string](ctx, a.client, "catalog/services", 0)
+	if err != nil {
+		return 0, err
 	}
-	if err := a.client.proveRights(ctx, a.doubted(listed, services)); err != nil {
+	services, proof := slices.Collect(maps.Keys(registered)), rightsProof{client: a.client, hidden: nameSet{}}
+	if err := proof.prove(ctx, slices.Concat(services, a.rules.known(), a.rules.bereft(listed))); err != nil {
 		return 0, err
 	}
 	options, cancel := a.client.query(ctx, 0)
@@ -53,52 +47,49 @@ func (a *accessFollower) readIntentions(ctx context.Context, index uint64) (uint
 	if err != nil {
 		return 0, a.client.explain(err)
 	}
-	if err := a.client.proveRights(ctx, a.doubted(listed, nil)); err != nil {
+	if err := proof.prove(ctx, a.rules.bereft(listed)); err != nil {
+		return 0, err
+	}
+	if a.rules != nil {
+		listed = proof.patch(listed, a.rules.listed)
+	} else if err := proof.shortfall(); err != nil {
 		return 0, err
 	}
 	read := mapIntentions(listed)
+	read.services = slices.AppendSeq(services, maps.Keys(proof.hidden))
 	if read.fallback, err = a.client.defaultPolicy(ctx, read, knownPolicy(meta.DefaultACLPolicy)); err != nil {
 		return 0, err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.rules = read
-	return meta.LastIndex, nil
+	a.noteIndex("intentions", &a.intentionsIndex, meta.LastIndex)
+	return meta.LastIndex, proof.shortfall()
 }
 
-// doubted are the destinations whose intentions the list may be hiding: those that have lost one,
-// the given services, and services in general.
-func (a *accessFollower) doubted(listed []wireIntention, services map[string][]string) []string {
-	names := nameSet{unusedName: true}
-	for name := range services {
-		names[name] = true
+// known are the services of this reading, which the next may lack because they are hidden too.
+func (r *rules) known() []string {
+	if r == nil {
+		return nil
 	}
-	if a.rules != nil {
-		kept := make(map[wireParties]bool, len(listed))
-		for _, intention := range listed {
-			kept[intention.wireParties] = true
-		}
-		for _, intention := range a.rules.listed {
-			if !kept[intention.wireParties] && intention.DestinationName != mesh.Anyone {
-				names[intention.DestinationName] = true
-			}
-		}
-	}
-	// Consul would take a slash for the end of a namespace.
-	maps.DeleteFunc(names, func(name string, _ bool) bool { return !plainName(name) })
-	return slices.Sorted(maps.Keys(names))
+	return r.services
 }
 
-// proveRights uses a query that, unlike the list, Consul refuses outright.
-func (c *client) proveRights(ctx context.Context, destinations []string) error {
-	for batch := range slices.Chunk(destinations, proofBatch) {
-		options, cancel := c.query(ctx, 0)
-		_, _, err := c.api.Connect().IntentionMatch(&api.IntentionMatch{By: api.IntentionMatchDestination, Names: batch}, options)
-		if cancel(); err != nil {
-			return c.explainWith(err, "")
+// bereft are the destinations that have lost an intention in a newer list.
+func (r *rules) bereft(listed []wireIntention) (names []string) {
+	if r == nil {
+		return nil
+	}
+	kept := make(map[wireParties]bool, len(listed))
+	for _, intention := range listed {
+		kept[intention.wireParties] = true
+	}
+	for _, intention := range r.listed {
+		if !kept[intention.wireParties] && intention.DestinationName != mesh.Anyone {
+			names = append(names, intention.DestinationName)
 		}
 	}
-	return nil
+	return names
 }
 
 // defaultPolicy is asked for after the list, so that a wildcard that comes or goes between the two

@@ -1,0 +1,79 @@
+package consul
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+)
+
+const (
+	// unusedName is one that only a rule on every service is about.
+	unusedName = "0-no-such-service.muster"
+	// proofBatch keeps a URL short.
+	proofBatch = 64
+	// maxHidden bounds the search for the names that Consul refuses.
+	maxHidden = 16
+)
+
+// rightsProof finds the destinations whose intentions the token may not read.
+type rightsProof struct {
+	client  *client
+	hidden  nameSet
+	refusal error
+}
+
+// prove fails if the token lacks the right for services in general, or for many.
+func (p *rightsProof) prove(ctx context.Context, destinations []string) error {
+	// Consul would take a slash for the end of a namespace.
+	names := slices.DeleteFunc(append(destinations, unusedName), func(name string) bool { return !plainName(name) || p.hidden[name] })
+	slices.Sort(names)
+	for batch := range slices.Chunk(slices.Compact(names), proofBatch) {
+		if err := p.search(ctx, batch); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// search uses a query that, unlike the list, Consul refuses outright. It does not say for which name.
+func (p *rightsProof) search(ctx context.Context, names []string) error {
+	options, cancel := p.client.query(ctx, 0)
+	_, _, err := p.client.api.Connect().IntentionMatch(&api.IntentionMatch{By: api.IntentionMatchDestination, Names: names}, options)
+	if cancel(); err == nil {
+		return nil
+	}
+	switch err = p.client.explainWith(err, ""); {
+	case !lacksRights(err) || len(p.hidden) == maxHidden || slices.Equal(names, []string{unusedName}):
+		return err
+	case len(names) == 1:
+		p.hidden[names[0]], p.refusal = true, err
+		return nil
+	}
+	if err := p.search(ctx, names[:len(names)/2]); err != nil {
+		return err
+	}
+	return p.search(ctx, names[len(names)/2:])
+}
+
+// patch gives the hidden destinations the intentions that they had before.
+func (p *rightsProof) patch(listed, before []wireIntention) []wireIntention {
+	listed = slices.DeleteFunc(listed, func(i wireIntention) bool { return p.hidden[i.DestinationName] })
+	for _, intention := range before {
+		if p.hidden[intention.DestinationName] {
+			listed = append(listed, intention)
+		}
+	}
+	return listed
+}
+
+// shortfall names the hidden destinations, if there are any.
+func (p *rightsProof) shortfall() error {
+	if p.refusal == nil {
+		return nil
+	}
+	return fmt.Errorf("for %s, %w", strings.Join(slices.Sorted(maps.Keys(p.hidden)), ", "), p.refusal)
+}
