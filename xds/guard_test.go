@@ -225,3 +225,79 @@ func TestStrangersAreLimitedInSizeAndProxiesAreNot(t *testing.T) {
 		c.expect("clusters")
 	})
 }
+
+func TestACredentialThatProvesNoProxyIsLimited(t *testing.T) {
+	guarded(t, &fakeACLs{}, func(_ *testing.T, f *fixture) {
+		f.put(inConsul("web"))
+		served, unknown := f.connectWith("web", webProxy), catalog.ProxyIdentity{ID: "unknown"}
+		served.expect("clusters")
+		served.ack(cds)
+		other := f.connectWith("db", unknown)
+		other.expect()
+		var waiting []*client
+		for range auth.MaxWaiting + 1 {
+			waiting = append(waiting, f.connectWith("web", unknown))
+			synctest.Wait()
+		}
+		waiting[0].expectEnd(codes.ResourceExhausted)
+		pass(time.Hour)
+		if open := len(f.Proxies()); open != auth.MaxWaiting+2 {
+			f.t.Fatalf("%d streams are open, want all but the oldest that waited", open)
+		}
+		f.connectWith("web", webProxy).expect("clusters")
+	})
+}
+
+func TestOnlyAnAuthorisedStreamMaySendMuch(t *testing.T) {
+	guarded(t, &fakeACLs{}, func(_ *testing.T, f *fixture) {
+		much := strings.Repeat("x", 2*lobby.MaxAdmittedBytes)
+		f.put(inConsul("web"))
+		f.token = "web"
+		unread := f.connect(webProxy)
+		unread.node.Cluster = much
+		unread.subscribe(cds)
+		unread.expect()
+
+		c := f.connectWith("web", webProxy)
+		c.expect("clusters")
+		c.nack(cds, much)
+		f.expectState("rejected", "xxx")
+	})
+}
+
+// squatter is another service's sidecar, on the same node.
+func squatter(id string) *merged.Service {
+	s := inConsul("squatter", "loot")
+	s.Sidecars[0].ProxyID, s.Sidecars[0].InstanceID = id, id
+	return s
+}
+
+func TestACopiedIDKeepsNoProxyOut(t *testing.T) {
+	for copied, identity := range map[string]catalog.ProxyIdentity{"web-1": webProxy, "web": {SidecarFor: "web"}} {
+		t.Run(copied, func(t *testing.T) {
+			acls := &fakeACLs{}
+			guarded(t, acls, func(_ *testing.T, f *fixture) {
+				f.put(inConsul("web"))
+				early := f.connectWith("web", identity)
+				early.expect("clusters")
+				early.ack(cds)
+				f.put(squatter(copied))
+				f.put(inConsul("web", "api"))
+				early.expect("clusters +api")
+
+				late := f.connectWith("web", identity)
+				late.expect("clusters +api")
+				f.connectWith("squatter", identity).expect("clusters +loot")
+				code := codes.FailedPrecondition
+				if identity != webProxy {
+					code = codes.PermissionDenied
+				}
+				f.connectWith("db", identity).expectEnd(code)
+
+				acls.set(func() { acls.deleted = []string{"web"} })
+				pass(recheck)
+				late.expectEnd(codes.Unauthenticated)
+			})
+		})
+	}
+}

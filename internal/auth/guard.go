@@ -51,6 +51,7 @@ type Guard struct {
 	probeErr error
 	policy   *Policy
 	passes   map[*Pass]struct{}
+	waiting  waiting
 }
 
 // NewGuard returns a guard with an empty policy. It needs [Guard.Run].
@@ -58,7 +59,7 @@ func NewGuard(options Options) *Guard {
 	options.Audience, options.Interval = cmp.Or(options.Audience, defaultAudience), cmp.Or(options.Interval, defaultInterval)
 	g := &Guard{
 		options: options, tokens: newFacts(options.Interval), allocations: newFacts(options.Interval), keys: keyring{nomad: options.Nomad},
-		decided: make(chan struct{}), methods: options.Methods, policy: &Policy{}, passes: map[*Pass]struct{}{},
+		decided: make(chan struct{}), methods: options.Methods, policy: &Policy{}, passes: map[*Pass]struct{}{}, waiting: waiting{},
 		probeErr: errors.New("it is not known yet whether Consul's ACLs are on"),
 	}
 	if len(g.methods) > 0 {
@@ -149,6 +150,7 @@ func (g *Guard) Authenticate(ctx context.Context, presented Presented) (*Pass, e
 	}
 	g.mu.Lock()
 	g.passes[p] = struct{}{}
+	g.waiting.add(p)
 	overtaken := g.policy != policy || !slices.Equal(g.methods, methods)
 	g.mu.Unlock()
 	if overtaken {

@@ -28,6 +28,8 @@ type Pass struct {
 	accessor string
 	workload workload
 	expiry   *time.Timer
+	// authorized is what [Pass.WhenAuthorized] was given.
+	authorized func()
 
 	// These are guarded by the mutex of the facts.
 	facts  []*fact
@@ -75,6 +77,7 @@ func (p *Pass) Close() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	delete(g.passes, p)
+	g.waiting.remove(p)
 }
 
 func (p *Pass) verify(ctx context.Context, policy *Policy) (err error) {
@@ -154,6 +157,7 @@ func (p *Pass) Authorize(proxy Proxy) ([]catalog.ServiceName, error) {
 		p.mu.Lock()
 		p.proxy, p.ground = &proxy, each
 		p.mu.Unlock()
+		p.stopWaiting()
 		if latest, _ := p.guard.current(); latest != policy {
 			p.review()
 		}
@@ -161,6 +165,22 @@ func (p *Pass) Authorize(proxy Proxy) ([]catalog.ServiceName, error) {
 	}
 	p.end(err)
 	return nil, context.Cause(p.life)
+}
+
+// Proves reports whether Authorize would now succeed, and leaves the pass as it is.
+func (p *Pass) Proves(proxy Proxy) bool {
+	policy, _ := p.guard.current()
+	grounds, _ := p.grounds(policy, proxy)
+	// A pass holds only one right, and this one must not take its place.
+	asker, token := &Pass{end: func(error) {}}, p.presented.Token
+	defer p.guard.tokens.release(asker)
+	return p.life.Err() == nil && slices.ContainsFunc(grounds, func(each ground) bool {
+		if each.needs == (Resource{}) {
+			return true
+		}
+		_, err := p.guard.tokens.hold(p.life, asker, question{token: DigestOf(token), resource: each.needs}, p.guard.askMayWrite(token, each.needs))
+		return err == nil
+	})
 }
 
 // review ends the pass unless the present policy supports it.

@@ -76,6 +76,15 @@ func FindSidecar(identity catalog.ProxyIdentity, answering func(Alias) []Sidecar
 	return SidecarKey{}, fmt.Errorf("%s is %w", asked, ErrNotRegistered)
 }
 
+// Candidates lists every sidecar that an identity could mean, were it not for the others.
+func Candidates(identity catalog.ProxyIdentity, answering func(Alias) []SidecarKey) (keys []SidecarKey) {
+	_, attempts := aliasesFor(identity)
+	for _, alias := range attempts {
+		keys = append(keys, answering(alias)...)
+	}
+	return keys
+}
+
 // aliasesFor describes an identity, and lists the aliases that it may mean, best first.
 func aliasesFor(identity catalog.ProxyIdentity) (asked string, attempts []Alias) {
 	word, node, allocation := identity.SidecarFor, identity.Node, identity.Allocation

@@ -29,6 +29,8 @@ type clearance struct {
 	// proxy is what the credential has been found good for so far.
 	proxy    auth.Proxy
 	services []catalog.ServiceName
+	// rivals are the last that the credential was held against.
+	rivals []auth.Proxy
 }
 
 // covers needs no look at the view of a fleet or a gRPC library: neither can come to be another's.
@@ -72,6 +74,7 @@ func (s *Server) serveGuarded(ctx context.Context, w wire, delta bool) error {
 	}
 	defer pass.Close()
 	defer guest.Admit()()
+	pass.WhenAuthorized(guest.Trust)
 	s.strangers.remove(strangerKey(guest, auth.Unverifiable))
 	return s.serveAs(pass.Context(), w, delta, pass)
 }
@@ -107,6 +110,7 @@ func (st *stream) clearSidecar() error {
 	st.clearing.Lock()
 	defer st.clearing.Unlock()
 	for {
+		st.settleRivals()
 		st.mu.Lock()
 		view := st.session.uncleared()
 		st.mu.Unlock()
@@ -172,6 +176,9 @@ func hostOf(address net.Addr) string {
 func fixFor(refusal *auth.Refusal) string {
 	if refusal.Reason == auth.Unverifiable {
 		return "restore Muster's access to the catalog; the proxy tries again by itself"
+	}
+	if refusal.Reason == auth.OverLimit {
+		return "stop the clients that connect and are never served; a proxy tries again by itself"
 	}
 	return "give the proxy TLS settings and a credential that are good for it; see docs/security.md"
 }

@@ -145,9 +145,9 @@ func (s *Server) run(ctx context.Context, st *stream, first request) error {
 	st.mu.Lock()
 	st.session = newSession(s.cache, &st.inbox, first.node, st.peer.Delta)
 	st.session.clearance = cleared
-	obstacle := st.session.obstacle()
 	st.mu.Unlock()
 	defer st.close()
+	obstacle := st.firstObstacle()
 
 	if obstacle != nil && !errors.Is(obstacle, merged.ErrNotRegistered) {
 		problem := st.peer.problem("it is refused: "+obstacle.Error(), "remove the cause; the proxy tries again by itself")

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
@@ -186,7 +185,13 @@ func (t *tables) view(client Client) *View {
 	case gateway != "":
 		return t.gatewayView(gateway)
 	}
-	key, err := merged.FindSidecar(client.identity, t.aliases.Members)
+	view := t.sidecarView(client)
+	view.Rivals = t.rivals(client)
+	return view
+}
+
+func (t *tables) sidecarView(client Client) *View {
+	key, err := merged.FindSidecar(client.identity, t.answering(client))
 	if err != nil {
 		return &View{Err: err}
 	}
@@ -196,15 +201,15 @@ func (t *tables) view(client Client) *View {
 	}
 	view := t.encode(translate.Sidecar(sidecar, t.catalog()), "")
 	view.Sidecar = key
-	view.Owner = auth.Proxy{Service: auth.Service{Source: sidecar.Source, Name: key.Service}, Allocation: sidecar.Allocation}
+	view.Owner = t.ownerOf(key)
 	exact := catalog.ProxyIdentity{ID: key.ProxyID, Node: key.Node}
 	if client.identity.ID == "" {
 		exact = catalog.ProxyIdentity{SidecarFor: sidecar.InstanceID, Node: key.Node}
 	}
 	// An allocation's services may be registered one by one, and the first need not be the one meant.
 	provisional := client.identity.ID+client.identity.SidecarFor == "" && !sidecar.HasListeners()
-	if found, _ := merged.FindSidecar(exact, t.aliases.Members); found == key && exact != client.identity && !provisional {
-		view.Exact = new(Proxy(exact))
+	if found, _ := merged.FindSidecar(exact, t.answering(client)); found == key && exact != client.identity && !provisional {
+		view.Exact = new(Proxy(exact).Of(client.owner))
 	}
 	return view
 }

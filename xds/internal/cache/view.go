@@ -20,6 +20,14 @@ type Client struct {
 	proxyless bool
 	// listeners are the names that a proxyless client asks for, joined by NUL.
 	listeners string
+	// owner, if it is set, is the only one whose sidecars the identity can mean.
+	owner auth.Proxy
+}
+
+// Of confines a sidecar's identity to the sidecars of one owner.
+func (c Client) Of(owner auth.Proxy) Client {
+	c.owner = owner
+	return c
 }
 
 // Proxy is the client for an Envoy.
@@ -44,6 +52,9 @@ type View struct {
 	Sidecar merged.SidecarKey
 	// Owner is what a credential must be good for, if the view is a sidecar's.
 	Owner auth.Proxy
+	// Rivals are the owners of the sidecars that answer to the identity, if there are several.
+	// They also go with an error.
+	Rivals []auth.Proxy
 	// Exact asks for the same sidecar in a way that no later registration can make ambiguous.
 	Exact *Client
 	Sets  [resource.TypeCount]resource.Set
@@ -55,7 +66,7 @@ type View struct {
 }
 
 func sameView(a, b *View) bool {
-	if !deepEqual(a.Doubts, b.Doubts) {
+	if !deepEqual(a.Doubts, b.Doubts) || !slices.Equal(a.Rivals, b.Rivals) {
 		return false
 	}
 	if a.Err != nil || b.Err != nil {

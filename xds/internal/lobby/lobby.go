@@ -1,5 +1,5 @@
 // Package lobby is a listener that adds TLS, and that limits connections in number, size and time
-// for as long as they carry no authenticated stream.
+// for as long as they carry no authenticated stream, and in size until one is authorised.
 package lobby
 
 import (
@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"io"
+	"math"
 	"net"
 	"sync"
 	"time"
@@ -22,6 +23,9 @@ const (
 	MaxStay   = 10 * time.Second
 	// MinStay is what a guest is given before it makes room for a newer one.
 	MinStay = time.Second
+	// MaxAdmittedBytes has room for the first request, which says what to authorise, of a proxy
+	// that lists tens of thousands of resources in it.
+	MaxAdmittedBytes = 4 << 20
 )
 
 // Listener hands out connections whose remote address is a [*Guest].
@@ -88,6 +92,7 @@ type Guest struct {
 	// These are guarded by the lobby's mutex.
 	changed sync.Cond
 	streams int
+	trusted bool
 	closed  bool
 	// place is nil while a stream is authenticated.
 	place *list.Element
@@ -113,7 +118,7 @@ func (g *Guest) Refused() {
 	g.tried = true
 }
 
-// Admit lifts the limits, until each call's function has been called.
+// Admit lifts the limits on number and time, and raises that on size, until each call's function has been called.
 func (g *Guest) Admit() (ended func()) {
 	g.lobby.mu.Lock()
 	defer g.lobby.mu.Unlock()
@@ -128,8 +133,29 @@ func (g *Guest) Admit() (ended func()) {
 	}
 }
 
+// Trust lifts the limit on size, for as long as the guest stays admitted.
+func (g *Guest) Trust() {
+	g.lobby.mu.Lock()
+	defer g.lobby.mu.Unlock()
+	g.trusted = g.streams > 0
+	g.changed.Broadcast()
+}
+
+// allowance is how much more may be read.
+func (g *Guest) allowance() int {
+	switch {
+	case g.trusted || g.closed:
+		return math.MaxInt
+	case g.place == nil:
+		return MaxAdmittedBytes - g.read
+	}
+	return MaxBytes - g.read
+}
+
 func (g *Guest) enter() {
+	g.trusted = false
 	g.place, g.since, g.read = g.lobby.waiting.PushBack(g), time.Now(), 0
+	g.changed.Broadcast()
 	g.timer = time.AfterFunc(MaxStay, func() { g.evict("it was not authenticated in time") })
 }
 
@@ -183,13 +209,11 @@ type metered struct {
 func (m metered) Read(buffer []byte) (int, error) {
 	g := m.guest
 	g.lobby.mu.Lock()
-	for g.place != nil && g.read >= MaxBytes {
+	for g.allowance() <= 0 {
 		g.changed.Wait()
 	}
-	if g.place != nil {
-		buffer = buffer[:min(len(buffer), MaxBytes-g.read)]
-	}
-	limited := g.place != nil
+	buffer = buffer[:min(len(buffer), g.allowance())]
+	limited := !g.trusted
 	g.lobby.mu.Unlock()
 	n, err := m.Conn.Read(buffer)
 	if limited {

@@ -1,0 +1,67 @@
+package auth
+
+import (
+	"fmt"
+	"slices"
+)
+
+// MaxWaiting bounds the passes of one credential that are good for no proxy yet. Time cannot: a
+// proxy may wait for its registration.
+const MaxWaiting = 256
+
+// holder is the same for every pass of one credential, even one that is renewed.
+type holder struct {
+	allocation string
+	secret     Digest
+}
+
+func (p *Pass) holder() holder {
+	if p.method == WorkloadIdentity {
+		return holder{allocation: p.workload.Allocation}
+	}
+	if p.method == Certificate {
+		return holder{secret: DigestOf(string(p.presented.Chain[0].RawSubjectPublicKeyInfo))}
+	}
+	return holder{secret: DigestOf(p.presented.Token)}
+}
+
+// waiting has each holder's oldest first. It is guarded by the guard's mutex.
+type waiting map[holder][]*Pass
+
+// add makes room by ending the oldest, so that forgotten proxies cannot keep out a new one.
+func (w waiting) add(p *Pass) {
+	if p.method == None {
+		return
+	}
+	h := p.holder()
+	if len(w[h]) == MaxWaiting {
+		oldest := w[h][0]
+		oldest.end(&Refusal{Reason: OverLimit, Told: fmt.Sprintf("more than %d streams with this credential wait to be served", MaxWaiting)})
+		w.remove(oldest)
+	}
+	w[h] = append(w[h], p)
+}
+
+func (w waiting) remove(p *Pass) {
+	h := p.holder()
+	if w[h] = slices.DeleteFunc(w[h], func(other *Pass) bool { return other == p }); len(w[h]) == 0 {
+		delete(w, h)
+	}
+}
+
+// WhenAuthorized has a function called each time that Authorize succeeds, or at once if no
+// credential is required. It must come before Authorize.
+func (p *Pass) WhenAuthorized(then func()) {
+	if p.authorized = then; p.method == None {
+		then()
+	}
+}
+
+func (p *Pass) stopWaiting() {
+	p.guard.mu.Lock()
+	p.guard.waiting.remove(p)
+	p.guard.mu.Unlock()
+	if p.authorized != nil {
+		p.authorized()
+	}
+}
