@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"crypto/tls"
 	"encoding/json"
 	"fmt"
@@ -25,6 +26,8 @@ type connectMesh struct {
 	server *rig.Server
 	own    *api.ACLToken
 	caFile string
+	// batchFile has a token that is not Consul's, and proves the sidecars of batch.
+	batchFile string
 	// relay is where Muster reaches Consul.
 	relay string
 	// secrets are all the tokens that were made.
@@ -32,6 +35,9 @@ type connectMesh struct {
 }
 
 const connectMeshConfig = `
+auth:
+  methods: [consul, token]
+  tokens: [{name: batch, file: %q, source: consul, services: [batch]}]
 gateways:
   - name: edge
     default: true
@@ -45,8 +51,9 @@ func startConnectMesh(t *testing.T, gateway edge) *connectMesh {
 	certificates := rig.NewCertificates(t)
 	m := &connectMesh{Consul: rig.StartConsul(t, rig.ConsulOptions{ACL: true}), caFile: certificates.CAFile}
 	m.own = m.NewToken(t, "muster", documentedPolicy(t, "Consul, for Muster"))
-	m.secrets, m.relay = []string{m.own.SecretID}, withPermissions(t, m.Addr)
-	m.server = rig.Serve(t, "--config", rig.WriteFile(t, "muster.yaml", fmt.Sprintf(connectMeshConfig, gateway)),
+	m.secrets, m.relay = []string{m.own.SecretID, rand.Text()}, withPermissions(t, m.Addr)
+	m.batchFile = rig.WriteFile(t, "token", m.secrets[1])
+	m.server = rig.Serve(t, "--config", rig.WriteFile(t, "muster.yaml", fmt.Sprintf(connectMeshConfig, m.batchFile, gateway)),
 		"--consul", m.relay, "--consul-token-file", rig.WriteFile(t, "token", m.own.SecretID),
 		"--tls-cert", certificates.CertFile, "--tls-key", certificates.KeyFile, "--verbosity", "debug")
 	return m
@@ -99,6 +106,14 @@ func (m *connectMesh) tokenFor(t *testing.T, service string, rules ...string) st
 	return token.SecretID
 }
 
+// allowMuster gives Muster's token the least policy, and any further rules.
+func (m *connectMesh) allowMuster(t *testing.T, rules string) {
+	t.Helper()
+	policy := &api.ACLPolicy{ID: m.own.Policies[0].ID, Name: "muster", Rules: documentedPolicy(t, "Consul, for Muster") + rules}
+	_, _, err := m.API.ACL().PolicyUpdate(policy, nil)
+	rig.Check(t, err)
+}
+
 // dropInSidecar is an instance behind an Envoy that has a bootstrap of Consul's kind.
 type dropInSidecar struct {
 	*rig.Envoy
@@ -127,11 +142,16 @@ func (m *connectMesh) startBuiltInProxy(t *testing.T, service string, args ...st
 // intend makes or replaces an intention. The verdict is an action, or a list of permissions as JSON.
 func (m *connectMesh) intend(t *testing.T, source, destination, verdict string) {
 	t.Helper()
+	intend(t, m.Consul, source, destination, verdict)
+}
+
+func intend(t *testing.T, consul *rig.Consul, source, destination, verdict string) {
+	t.Helper()
 	intention := &api.Intention{SourceName: source, DestinationName: destination, SourceType: api.IntentionSourceConsul, Action: api.IntentionAction(verdict)}
 	if strings.HasPrefix(verdict, "[") {
 		intention.Action, intention.Description = api.IntentionActionDeny, verdict
 	}
-	existing, _, err := m.API.Connect().Intentions(nil)
+	existing, _, err := consul.API.Connect().Intentions(nil)
 	rig.Check(t, err)
 	for _, earlier := range existing {
 		if earlier.SourceName == source && earlier.DestinationName == destination {
@@ -139,9 +159,9 @@ func (m *connectMesh) intend(t *testing.T, source, destination, verdict string) 
 		}
 	}
 	if intention.ID != "" {
-		_, err = m.API.Connect().IntentionUpdate(intention, nil) //nolint:staticcheck // Consul 1.7 has no other way.
+		_, err = consul.API.Connect().IntentionUpdate(intention, nil) //nolint:staticcheck // Consul 1.7 has no other way.
 	} else {
-		_, _, err = m.API.Connect().IntentionCreate(intention, nil) //nolint:staticcheck // As above.
+		_, _, err = consul.API.Connect().IntentionCreate(intention, nil) //nolint:staticcheck // As above.
 	}
 	rig.Check(t, err)
 }

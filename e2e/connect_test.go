@@ -125,20 +125,26 @@ func TestConnectMesh(t *testing.T) {
 	t.Run("lost rights", func(t *testing.T) {
 		m.intend(t, "cli", "db", "deny")
 		awaitRefused(t, local(cliPort))
-		setRules := func(rules string) {
-			_, _, err := m.API.ACL().PolicyUpdate(&api.ACLPolicy{ID: m.own.Policies[0].ID, Name: "muster", Rules: rules}, nil)
-			rig.Check(t, err)
-		}
 		// The token now sees only the intentions that name a wildcard, and one of those allows.
-		setRules(readServices + readNodes + `service "db" { policy = "read" intentions = "deny" }` + "\n" + `service "cli" { policy = "read" intentions = "deny" }`)
+		m.allowMuster(t, `service "db" { policy = "read" intentions = "deny" }`+"\n"+`service "cli" { policy = "read" intentions = "deny" }`)
 		m.intend(t, "late", "db", "deny")
-		m.server.AwaitProblem(t, "intentions", "403")
+		m.server.AwaitProblem(t, "intentions", "for db, ")
 		expectRefused(t, "the denied caller", local(cliPort))
 		to("db").Expect(t, http.StatusOK)
 
-		setRules(documentedPolicy(t, "Consul, for Muster"))
+		m.allowMuster(t, "")
 		awaitRefused(t, db.dial(t, m.leaf(t, "late")))
 		m.server.AwaitNoProblems(t)
+	})
+
+	t.Run("a leaf by Muster's own token", func(t *testing.T) {
+		port := rig.FreePort(t)
+		m.Register(t, withSidecar("batch", rig.StartBackend(t, "batch-1"), rig.FreePort(t), calling(upstream("db", port))))
+		m.server.StartEnvoy(t, rig.Delta, "--sidecar-for", "batch-1", "--xds-ca", m.caFile, "--token-file", m.batchFile)
+		m.server.AwaitProblem(t, "batch", "Muster's token")
+		added := documentedPolicy(t, "Consul, added to Muster's for a proxy that sends no Consul token")
+		m.allowMuster(t, strings.ReplaceAll(added, `"web"`, `"batch"`))
+		local(port).AwaitBackends(t, "db-1")
 	})
 
 	t.Run("root rotation", func(t *testing.T) { testRootRotation(t, m, db, web, to("db")) })

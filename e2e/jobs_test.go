@@ -116,8 +116,10 @@ func followAdvice(t *testing.T, nomad *rig.Nomad, how string) {
 func TestJobsTalkOverMTLSThroughSidecarsThatFollowNodeMeta(t *testing.T) {
 	t.Parallel()
 	const meta = `"connect.proxy_concurrency" = "2"` + "\n" + `"connect.log_level" = "error"`
-	nomad, gateway := rig.StartNomad(t, rig.NomadOptions{Meta: meta}), newEdge(t)
-	server := rig.Serve(t, "--nomad", nomad.Addr, "--auth", "nomad", newBuiltInCA(t).flag(), "--config", gateway.admitting(t, "nomad_jobs: [default/gateway]"))
+	nomad, gateway := rig.StartNomad(t, rig.NomadOptions{ACL: true, Meta: meta}), newEdge(t)
+	own := nomad.NewToken(t, "muster", strings.ReplaceAll(documentedPolicy(t, "Nomad, for Muster"), `"shop"`, `"default"`))
+	server := rig.Serve(t, "--nomad", nomad.Addr, "--nomad-namespace", "default", "--nomad-token-file", rig.WriteFile(t, "token", own.SecretID),
+		"--auth", "nomad", newBuiltInCA(t).flag(), "--config", gateway.admitting(t, "nomad_jobs: [default/gateway]"))
 	admins, jobs := map[string]string{}, map[string]string{}
 	for name, explicit := range map[string][]string{"api": nil, "web": {"--concurrency", "1", "--log-level", "error"}, "gateway": {"--ready-addr", rig.Local(rig.FreePort(t))}} {
 		admins[name] = rig.Local(rig.FreePort(t))
@@ -183,7 +185,9 @@ func TestJobsTalkOverMTLSThroughSidecarsThatFollowNodeMeta(t *testing.T) {
 func TestJobsTalkThroughSidecarsInBridgeMode(t *testing.T) {
 	t.Parallel()
 	rig.NeedBridge(t)
-	nomad, gateway, port := rig.StartNomad(t, rig.NomadOptions{}), newEdge(t), rig.FreePort(t)
+	connect := startConnectForNomad(t)
+	nomad, gateway, port := rig.StartNomad(t, connect.options), newEdge(t), rig.FreePort(t)
+	connect.submit(t, nomad)
 	// The bridge appears only with the first allocation, so its address cannot be bound yet.
 	tls, token := rig.NewCertificates(t, "muster.test"), rig.WriteFile(t, "token", rand.Text())
 	server := rig.Serve(t, "--nomad", nomad.Addr, newBuiltInCA(t).flag(), "--xds-addr", rig.Address("0.0.0.0", port),
@@ -203,4 +207,5 @@ func TestJobsTalkThroughSidecarsInBridgeMode(t *testing.T) {
 	gateway.request("web.test", "/").Expect(t, http.StatusOK)
 	server.AwaitSynced(t, 3)
 	server.AwaitNoProblems(t)
+	connect.expectMoved(t)
 }

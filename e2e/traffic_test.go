@@ -47,12 +47,31 @@ func withIngress(t *testing.T, consul *rig.Consul, entry api.IngressGatewayConfi
 	return server.Listener.Addr().String()
 }
 
-// All of it runs over mTLS, with one server for each datacenter.
+const enteringFleet = `
+gateways:
+  - name: edge
+    default: true
+    credentials: {consul_write: ["key:muster/gateways/edge"]}
+    listeners: [{name: web, address: %q}]
+    tcp_ports: [%d, %d]
+`
+
+// All of it runs over mTLS and under the least ACL policies, with one server for each datacenter.
+// Each proxy's Consul token passes through the relay of muster run.
 func TestTrafficFollowsConsulsRules(t *testing.T) {
 	t.Parallel()
-	dc1 := rig.StartConsul(t, rig.ConsulOptions{WAN: true})
-	dc2 := rig.StartConsul(t, rig.ConsulOptions{Datacenter: "dc2", Primary: dc1})
+	dc1 := rig.StartConsul(t, rig.ConsulOptions{ACL: true, WAN: true})
+	dc2 := rig.StartConsul(t, rig.ConsulOptions{ACL: true, Datacenter: "dc2", Primary: dc1})
 	setEntry(t, dc1, &api.ServiceConfigEntry{Kind: api.ServiceDefaults, Name: "api", Protocol: "http"})
+
+	tokenFile := func(name, rules string) string {
+		return rig.WriteFile(t, "token", dc1.NewToken(t, name, rules).SecretID)
+	}
+	own, ofAPI := tokenFile("muster", documentedPolicy(t, "Consul, for Muster")), tokenFile("api", sidecarPolicy(t, "api"))
+	ofWeb, ofEdge := tokenFile("web", sidecarPolicy(t, "web")), tokenFile("edge", documentedPolicy(t, "Consul, for a gateway")+sidecarPolicy(t, "edge"))
+	for _, caller := range []string{"web", "api", "edge"} {
+		intend(t, dc1, caller, "api", "allow")
+	}
 
 	routed, direct, far, gateway := rig.FreePort(t), rig.FreePort(t), rig.FreePort(t), rig.FreePort(t)
 	// Through the catalog API, so that no agent merges the protocol in.
@@ -84,14 +103,15 @@ func TestTrafficFollowsConsulsRules(t *testing.T) {
 		{Port: ingress, Protocol: "http", Services: []api.IngressService{{Name: "*", RequestHeaders: &api.HTTPHeaderModifiers{Add: map[string]string{"X-Via": "100%"}}}}},
 		{Port: ingressTCP, Protocol: "tcp", Services: []api.IngressService{{Name: "api"}}},
 	}})
-	server := rig.Serve(t, "--consul", consul, "--gateway", "edge="+rig.Local(gateway))
+	server := rig.Serve(t, "--consul", consul, "--consul-token-file", own,
+		"--config", rig.WriteFile(t, "muster.yaml", fmt.Sprintf(enteringFleet, rig.Local(gateway), ingress, ingressTCP)))
 	for _, id := range []string{"v1", "v2"} {
-		server.StartEnvoy(t, rig.StateOfTheWorld, "--proxy-id", id)
+		server.StartEnvoy(t, rig.StateOfTheWorld, "--proxy-id", id, "--token-file", ofAPI)
 	}
-	web := server.StartEnvoy(t, rig.Delta, append([]string{"--sidecar-for", "web-1"}, noDrainTime...)...)
-	server.StartEnvoy(t, rig.StateOfTheWorld, "--gateway", "edge")
+	web := server.StartEnvoy(t, rig.Delta, append([]string{"--sidecar-for", "web-1", "--token-file", ofWeb}, noDrainTime...)...)
+	server.StartEnvoy(t, rig.StateOfTheWorld, "--gateway", "edge", "--token-file", ofEdge)
 	dc2.AwaitFederated(t, dc1)
-	rig.Serve(t, "--consul", dc2.Addr).StartEnvoy(t, rig.Delta, "--proxy-id", "far")
+	rig.Serve(t, "--consul", dc2.Addr, "--consul-token-file", own).StartEnvoy(t, rig.Delta, "--proxy-id", "far", "--token-file", ofAPI)
 	local(routed).AwaitBackends(t, "v1", "v2")
 	local(far).AwaitBackends(t, "far")
 	held, stop := rig.Hold(t, rig.Local(routed)), local(routed).KeepSending(t)

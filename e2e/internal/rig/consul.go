@@ -56,7 +56,8 @@ func StartConsul(tb testing.TB, options ConsulOptions) *Consul {
 	var extra string
 	httpsPort := -1
 	if options.ACL {
-		extra += fmt.Sprintf("acl {\nenabled = true\ndefault_policy = \"deny\"\ntokens { master = %q, agent = %[1]q }\n}\n", rootToken)
+		extra += fmt.Sprintf("acl {\nenabled = true\ndefault_policy = \"deny\"\nenable_token_replication = %t\ntokens { master = %q, agent = %[2]q, replication = %[2]q }\n}\n",
+			options.Primary != nil, rootToken)
 	}
 	if tls := options.TLS; tls != nil {
 		httpsPort = FreePort(tb)

@@ -1,10 +1,12 @@
 package rig
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -19,7 +21,9 @@ const cniPath = "/usr/lib/cni:/opt/cni/bin"
 type NomadOptions struct {
 	// Consul is the agent that jobs may register with.
 	Consul *Consul
-	ACL    bool
+	// ConsulAddr stands in for it, and ConsulGRPCAddr is where Connect proxies in bridge mode are led.
+	ConsulAddr, ConsulGRPCAddr string
+	ACL                        bool
 	// TLS makes the API demand a client certificate from this authority.
 	TLS *Certificates
 	// Meta is the client's static node meta, as HCL attributes.
@@ -71,6 +75,7 @@ plugin "raw_exec" {
 }
 consul {
   address          = %q
+  grpc_address     = %q
   auto_advertise   = false
   server_auto_join = false
   client_auto_join = false
@@ -105,12 +110,13 @@ func StartNomad(tb testing.TB, options NomadOptions) *Nomad {
 	Check(tb, os.Chmod(folder, 0o755))
 	tb.Cleanup(func() { _ = os.RemoveAll(folder) })
 
-	consulAddr := Local(FreePort(tb))
+	consulAddr := cmp.Or(options.ConsulAddr, Local(FreePort(tb)))
 	if options.Consul != nil {
 		consulAddr = options.Consul.Addr
 	}
 	first := firstDynamicPort + int(agentsStarted.Add(1))%60*dynamicPorts
-	config := fmt.Sprintf(nomadConfig, AgentNode, folder, Port(n.Addr), FreePort(tb), FreePort(tb), cniPath, first, first+dynamicPorts-1, options.Meta, consulAddr, options.ACL)
+	config := fmt.Sprintf(nomadConfig, AgentNode, folder, Port(n.Addr), FreePort(tb), FreePort(tb), cniPath, first, first+dynamicPorts-1, options.Meta,
+		consulAddr, cmp.Or(options.ConsulGRPCAddr, Local(FreePort(tb))), options.ACL)
 	settings := &api.Config{Address: "http://" + n.Addr}
 	if tls := options.TLS; tls != nil {
 		config += fmt.Sprintf(nomadTLS, tls.CAFile, tls.CertFile, tls.KeyFile)
@@ -119,13 +125,16 @@ func StartNomad(tb testing.TB, options NomadOptions) *Nomad {
 	n.variables = []string{"NOMAD_ADDR=" + settings.Address}
 	n.API, err = api.NewClient(settings)
 	Check(tb, err)
-	n.Process = Command{Path: Program("nomad"), Args: []string{"agent", "-dev", "-config", WriteFile(tb, "nomad.hcl", config)}}.Start(tb)
+	// Nomad has consul write a Connect proxy's bootstrap.
+	path := "PATH=" + filepath.Dir(Program("consul")) + string(filepath.ListSeparator) + os.Getenv("PATH")
+	n.Process = Command{Path: Program("nomad"), Args: []string{"agent", "-dev", "-config", WriteFile(tb, "nomad.hcl", config)}}.With(path).Start(tb)
 	if options.ACL {
 		Await(tb, "Nomad's ACLs to start", func() error {
 			_, _, err := n.API.ACLTokens().BootstrapOpts(rootToken, nil)
 			return err
 		})
 		n.API.SetSecretID(rootToken)
+		n.variables = append(n.variables, "NOMAD_TOKEN="+rootToken)
 	}
 	Await(tb, "Nomad's client to be ready", func() error {
 		nodes, _, err := n.API.Nodes().List(nil)
