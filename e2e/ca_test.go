@@ -98,6 +98,12 @@ func TestRenewalsAndARootRotationFailNoRequest(t *testing.T) {
 	roots := rig.ReadFile(t, ca.file("roots.pem"))
 	rig.Rewrite(t, ca.file("roots.pem"), roots[:len(roots)/2])
 	awaitRenewals(t, 3, proxies...)
+	rig.Await(t, "the metric to show a renewed leaf", func() error {
+		if left := servers[0].Metric(t, `muster_certificate_expiry_seconds{kind="leaf"}`); left <= 0 || left > 4 {
+			return fmt.Errorf("it expires in %g s", left)
+		}
+		return nil
+	})
 	servers[0].AwaitProblem(t, "built-in CA", "cut short")
 	rig.Rewrite(t, ca.file("roots.pem"), roots)
 
