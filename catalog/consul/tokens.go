@@ -32,6 +32,9 @@ func (j tokenJudge) HasACLs(ctx context.Context) (bool, error) {
 	if errors.Is(err, auth.ErrNoACLs) {
 		return false, nil
 	}
+	if j.client.token.Value() == "" {
+		return false, fmt.Errorf("%w: %w", auth.ErrProbablyNoACLs, err)
+	}
 	return false, fmt.Errorf("it is not known whether Consul's ACLs are on: %w", err)
 }
 

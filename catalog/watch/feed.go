@@ -2,8 +2,6 @@ package watch
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -11,22 +9,10 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/saved"
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/problemlog"
 )
-
-// SourceStatus is the state of one source.
-type SourceStatus struct {
-	Name string `json:"name"`
-	// Ready says that the source has been read completely at least once.
-	Ready bool `json:"ready"`
-	// Error is why the source cannot be read now.
-	Error     string    `json:"error,omitempty"`
-	Services  int       `json:"services"`
-	Instances int       `json:"instances"`
-	Nodes     int       `json:"nodes"`
-	UpdatedAt time.Time `json:"updated_at,omitzero"`
-}
 
 // feed is the sink of one source: its latest content, and which names the store has yet to see.
 type feed struct {
@@ -34,57 +20,84 @@ type feed struct {
 	signal   func()
 	problems *problemlog.Log[string]
 
-	mu          sync.Mutex
-	ready       bool
-	failure     error
-	updatedAt   time.Time
+	mu sync.Mutex
+	standing
 	services    map[catalog.ServiceName]*catalog.Service
 	nodes       []catalog.Node
 	ownProblems []catalog.Problem
-	unseen      map[catalog.ServiceName]*catalog.Service
-	access      *mesh.Access
+	unseen      nameSet
+	brake       brake
+	// holdTimer wakes the store when the next hold ends.
+	holdTimer *time.Timer
+	// access has what the brake holds, and reportedAccess has not.
+	access, reportedAccess *mesh.Access
 	// Traffic rules move along with the services that they are about: into an update, and out by take.
 	nextTraffic, traffic, takenTraffic *mesh.Traffic
 }
 
-func newFeed(source catalog.Source, signal func(), problems *problemlog.Log[string]) *feed {
+func newFeed(source catalog.Source, holdTime time.Duration, signal func(), problems *problemlog.Log[string]) *feed {
 	return &feed{
 		source:   source,
 		signal:   signal,
 		problems: problems,
 		services: map[catalog.ServiceName]*catalog.Service{},
-		unseen:   map[catalog.ServiceName]*catalog.Service{},
+		unseen:   nameSet{},
+		brake:    brake{holdTime: holdTime, holds: map[catalog.ServiceName]saved.Hold{}},
 	}
 }
 
 func (f *feed) Update(update catalog.Update) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	listed := make(map[catalog.ServiceName]bool, len(update.Services))
-	for _, service := range update.Services {
-		service.Name = canonical(service.Name)
-		listed[service.Name] = true
-		if !reflect.DeepEqual(f.services[service.Name], &service) {
-			f.services[service.Name], f.unseen[service.Name] = &service, &service
-		}
+	if f.restored && !update.Complete {
+		return
 	}
-	for _, name := range update.Removed {
-		f.remove(canonical(name))
+	now, revisions := time.Now(), f.revisions(update)
+	cause := cmp.Or(update.Suspect, massLoss(revisions, f.services))
+	// A catalog that has changed during a long stop has not changed in one step.
+	if f.restored && !f.inUse && now.Sub(f.updatedAt) > f.brake.holdTime {
+		cause = ""
 	}
-	if update.Complete {
-		for name := range f.services {
-			if !listed[name] {
-				f.remove(name)
-			}
+	for _, name := range f.brake.review(revisions, cause, now) {
+		f.unseen[name] = true
+	}
+	for _, r := range revisions {
+		if f.unseen[r.name] = true; r.after == nil {
+			delete(f.services, r.name)
+		} else {
+			f.services[r.name] = r.after
 		}
 	}
 	if update.Complete || update.Nodes != nil {
 		f.nodes = update.Nodes
 	}
 	f.ownProblems, f.traffic = f.withSource(update.Problems), f.nextTraffic
-	f.ready, f.failure, f.updatedAt = f.ready || update.Complete, nil, time.Now()
-	f.problems.Set(f.source.Name(), f.ownProblems)
+	f.ready, f.restored, f.failure, f.updatedAt = f.ready || update.Complete, false, nil, now
+	f.report()
 	f.signal()
+}
+
+// revisions leaves out the services that are in fact the same.
+func (f *feed) revisions(update catalog.Update) (revisions []revision) {
+	after := make(map[catalog.ServiceName]*catalog.Service, len(update.Services))
+	if update.Complete {
+		for name := range f.services {
+			after[name] = nil
+		}
+	}
+	for _, service := range update.Services {
+		service.Name = canonical(service.Name)
+		after[service.Name] = &service
+	}
+	for _, name := range update.Removed {
+		after[canonical(name)] = nil
+	}
+	for name, service := range after {
+		if !reflect.DeepEqual(f.services[name], service) {
+			revisions = append(revisions, revision{name, f.services[name], service})
+		}
+	}
+	return revisions
 }
 
 func (f *feed) withSource(problems []catalog.Problem) []catalog.Problem {
@@ -95,36 +108,73 @@ func (f *feed) withSource(problems []catalog.Problem) []catalog.Problem {
 	return problems
 }
 
-func (f *feed) remove(name catalog.ServiceName) {
-	if f.services[name] != nil {
-		delete(f.services, name)
-		f.unseen[name] = nil
-	}
-}
-
 func (f *feed) Fail(err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.failure = err
-	meanwhile := "its last good content stays in use"
-	if !f.ready {
-		meanwhile = "nothing is served"
+	f.report()
+	f.signal()
+}
+
+// report brings the source's problems up to date, and the timer with them.
+func (f *feed) report() {
+	problems := slices.Clip(f.ownProblems)
+	add := func(cause, fix string) {
+		problems = append(problems, catalog.Problem{Subject: "source " + f.source.Name(), Source: f.source.Name(), Cause: cause, Fix: fix})
 	}
-	f.problems.Set(f.source.Name(), append(slices.Clip(f.ownProblems), catalog.Problem{
-		Subject: "source " + f.source.Name(),
-		Source:  f.source.Name(),
-		Cause:   err.Error(),
-		Fix:     "remove the cause and it is read again by itself; until then " + meanwhile,
-	}))
+	if cause, meanwhile := f.trouble(); cause != "" {
+		add(cause, "remove the cause and it is read again by itself; until then "+meanwhile)
+	}
+	if f.holdTimer != nil {
+		f.holdTimer.Stop()
+	}
+	if removals, first := f.brake.load(); removals > 0 {
+		add("removals are held, because "+first.Cause,
+			fmt.Sprintf("restore the registrations, or run muster release if they are meant to go; otherwise they go at %s", timestamp(first.Until)))
+		f.holdTimer = time.AfterFunc(time.Until(first.Until), f.liftExpired)
+	}
+	f.problems.Set(f.source.Name(), problems)
+}
+
+func (f *feed) liftExpired() {
+	f.lift(func(until time.Time) bool { return !until.After(time.Now()) })
+}
+
+// lift ends the holds that are due, and returns how many removals that lets through.
+func (f *feed) lift(due func(until time.Time) bool) int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	before, _ := f.brake.load()
+	names, intentions := f.brake.lift(due)
+	for _, name := range names {
+		f.unseen[name] = true
+	}
+	if intentions {
+		f.access = f.reportedAccess
+	}
+	after, _ := f.brake.load()
+	f.report()
+	f.signal()
+	return before - after
 }
 
 // take returns the services that changed since the last call, nil for those that are gone.
-func (f *feed) take() (changed map[catalog.ServiceName]*catalog.Service, ready bool) {
+func (f *feed) take() map[catalog.ServiceName]*catalog.Service {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	changed, f.unseen = f.unseen, map[catalog.ServiceName]*catalog.Service{}
-	f.takenTraffic = f.traffic
-	return changed, f.ready
+	if !f.inUse {
+		f.inUse = true
+		f.report()
+	}
+	if !f.hasContent() {
+		return nil
+	}
+	changed := make(map[catalog.ServiceName]*catalog.Service, len(f.unseen))
+	for name := range f.unseen {
+		changed[name] = f.brake.complete(name, f.services[name])
+	}
+	f.unseen, f.takenTraffic = nameSet{}, f.traffic
+	return changed
 }
 
 func (f *feed) listNodes() []catalog.Node {
@@ -133,51 +183,9 @@ func (f *feed) listNodes() []catalog.Node {
 	return f.nodes
 }
 
-func (f *feed) status() SourceStatus {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	status := SourceStatus{Name: f.source.Name(), Ready: f.ready, Services: len(f.services), Nodes: len(f.nodes), UpdatedAt: f.updatedAt}
-	if f.failure != nil {
-		status.Error = f.failure.Error()
-	}
-	for _, service := range f.services {
-		status.Instances += len(service.Instances)
-	}
-	return status
-}
-
-func (f *feed) readOnce(ctx context.Context) error {
-	reading, stop := context.WithCancel(ctx)
-	defer stop()
-	f.source.Watch(reading, &firstReport{feed: f, stop: stop})
-
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.ready {
-		return nil
-	}
-	return fmt.Errorf("source %s: %w", f.source.Name(), cmp.Or(f.failure, ctx.Err(), errors.New("it stopped without a complete read")))
-}
-
-// firstReport is a sink that stops its source at the first complete read or failure.
-type firstReport struct {
-	feed *feed
-	stop context.CancelFunc
-}
-
-func (r *firstReport) Update(update catalog.Update) {
-	r.feed.Update(update)
-	if update.Complete {
-		r.stop()
-	}
-}
-
-func (r *firstReport) Fail(err error) {
-	r.feed.Fail(err)
-	r.stop()
-}
-
 func canonical(name catalog.ServiceName) catalog.ServiceName {
 	name.Namespace = cmp.Or(name.Namespace, catalog.DefaultNamespace)
 	return name
 }
+
+func timestamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

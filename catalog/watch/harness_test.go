@@ -3,6 +3,7 @@ package watch
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -35,6 +36,8 @@ type harness struct {
 	t       *testing.T
 	sinks   []catalog.Sink
 	changes chan Change
+	doubts  merged.Doubts
+	stop    context.CancelFunc
 
 	mu sync.Mutex
 	// zone has an IP for each name, or "" for one that does not exist. Other lookups time out.
@@ -44,18 +47,57 @@ type harness struct {
 
 func run(t *testing.T, sources int, test func(h *harness)) {
 	t.Helper()
+	runWith(t, Options{}, sources, test)
+}
+
+func runWith(t *testing.T, options Options, sources int, test func(h *harness)) {
+	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		h := &harness{t: t, sinks: make([]catalog.Sink, sources), changes: make(chan Change, 1000), zone: map[string]string{}}
-		var options Options
+		h := &harness{t: t, sinks: make([]catalog.Sink, sources), zone: map[string]string{}}
 		for i := range sources {
 			options.Sources = append(options.Sources, fakeSource{fmt.Sprint("s", i), func(sink catalog.Sink) { h.sinks[i] = sink }})
 		}
-		h.Watcher = newWatcher(t, options.Sources...)
-		h.lookup = h.resolve
-		go h.Run(t.Context(), func(change Change) { h.changes <- change })
-		synctest.Wait()
+		h.start(options)
 		test(h)
 	})
+}
+
+func (h *harness) start(options Options) {
+	h.t.Helper()
+	w, err := New(options)
+	if err != nil {
+		h.t.Fatal(err)
+	}
+	ctx, stop := context.WithCancel(h.t.Context())
+	h.Watcher, h.stop, h.changes, h.doubts, w.lookup = w, stop, make(chan Change, 1000), nil, h.resolve
+	go w.Run(ctx, h.receive)
+	synctest.Wait()
+}
+
+// receive passes on all but the changes that bring doubts alone.
+func (h *harness) receive(change Change) {
+	doubts, changed := merged.ChangedDoubts(change)
+	if changed {
+		h.doubts = doubts
+	}
+	if !changed || len(merged.Changed(change)) > 0 || merged.ChangedMesh(change) != nil {
+		h.changes <- change
+	}
+}
+
+// restart leaves the watcher stopped for a time.
+func (h *harness) restart(after time.Duration) {
+	h.t.Helper()
+	h.stop()
+	h.pass(after)
+	h.start(h.options)
+}
+
+func (h *harness) expectDoubts(want merged.Doubts) {
+	h.t.Helper()
+	if !maps.Equal(h.doubts, want) {
+		h.t.Errorf("the doubts are %v, want %v", h.doubts, want)
+	}
 }
 
 func newWatcher(t *testing.T, sources ...catalog.Source) *Watcher {
@@ -132,8 +174,11 @@ func describe(change Change) string {
 		}
 		var word strings.Builder
 		word.WriteString(name.String() + "=")
-		for _, target := range service.Endpoints[0].Dial {
-			word.WriteString(target.Addr().String())
+		for i, endpoint := range service.Endpoints {
+			word.WriteString(strings.Repeat(",", min(i, 1)))
+			for _, target := range endpoint.Dial {
+				word.WriteString(target.Addr().String())
+			}
 		}
 		words = append(words, word.String())
 	}
@@ -141,16 +186,19 @@ func describe(change Change) string {
 	return strings.Join(words, " ")
 }
 
-// partial reads the form that describe writes, with any host for the IP.
+// partial reads the form that describe writes, with any hosts for the IPs.
 func partial(text string) (update catalog.Update) {
 	for word := range strings.FieldsSeq(text) {
-		name, host, present := strings.Cut(word, "=")
+		name, hosts, present := strings.Cut(word, "=")
 		if !present {
 			update.Removed = append(update.Removed, catalog.ServiceName{Name: name[1:]})
 			continue
 		}
-		instance := catalog.Instance{ID: name, Address: catalog.Address{Host: host, Port: 80}}
-		update.Services = append(update.Services, catalog.Service{Name: catalog.ServiceName{Name: name}, Instances: []catalog.Instance{instance}})
+		service := catalog.Service{Name: catalog.ServiceName{Name: name}}
+		for host := range strings.SplitSeq(hosts, ",") {
+			service.Instances = append(service.Instances, catalog.Instance{ID: name + "-" + host, Address: catalog.Address{Host: host, Port: 80}})
+		}
+		update.Services = append(update.Services, service)
 	}
 	return update
 }

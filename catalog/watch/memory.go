@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/muster/muster/catalog"
@@ -10,9 +11,14 @@ import (
 // departureMemory outlasts a deployment that stops every instance before it starts the first.
 const departureMemory = 15 * time.Minute
 
+// previous is a service's last published value, or else what the saved state has of it.
+func (s *store) previous(name catalog.ServiceName) *merged.Service {
+	return cmp.Or(s.published[name], s.inherited[name])
+}
+
 // remember adds what a service keeps from its past to its new value, which is nil if it is gone.
-func (s *store) remember(name catalog.ServiceName, service *merged.Service) *merged.Service {
-	previous := s.published[name]
+func (s *store) remember(name catalog.ServiceName, service *merged.Service, hadProxies bool) *merged.Service {
+	previous := s.previous(name)
 	if service != nil {
 		delete(s.departures, name)
 		// Replacing its instances must not make a service lose its routes to a newer one.
@@ -28,40 +34,29 @@ func (s *store) remember(name catalog.ServiceName, service *merged.Service) *mer
 		s.departures[name] = time.Now().Add(departureMemory)
 	}
 	// When it returns, an instance may be registered before its proxy.
-	_, lostProxies := s.unmeshed[name]
-	return &merged.Service{
-		Name: name, Departed: true, Protocol: previous.Protocol, Meshed: previous.Meshed, Connect: previous.Connect || lostProxies, Identities: previous.Identities,
-	}
+	return &merged.Service{Name: name, Departed: true, Protocol: previous.Protocol, Meshed: previous.Meshed, Connect: hadProxies, Identities: previous.Identities}
 }
 
-// proxyMemory outlasts the gap between the removal of a sidecar and that of its instance, or its return.
-const proxyMemory = time.Minute
-
-// losesProxies notes a service that would now be dialled in plain text because its proxies have gone.
-func (s *store) losesProxies(name catalog.ServiceName, service *merged.Service) bool {
-	if service != nil && service.Connect {
-		delete(s.unmeshed, name)
+// assembleInMesh keeps a service in the mesh that would be dialled in plain text only because its
+// proxies have gone. Time does not end that: the operator does.
+func (s *store) assembleInMesh(name catalog.ServiceName, resolve resolver) (service *merged.Service, hadProxies bool) {
+	previous := s.previous(name)
+	hadProxies = s.unmeshed[name] || previous != nil && previous.Connect
+	delete(s.unmeshed, name)
+	service = s.assemble(name, resolve)
+	if hadProxies && service != nil && !service.Meshed && !s.rules.PlaintextMesh {
+		s.unmeshed[name] = true
+		service = s.assemble(name, resolve)
 	}
-	_, noted := s.unmeshed[name]
-	if previous := s.published[name]; noted || previous == nil || !previous.Connect || service == nil || service.Meshed || s.rules.PlaintextMesh {
-		return false
-	}
-	s.unmeshed[name] = time.Now().Add(proxyMemory)
-	time.AfterFunc(proxyMemory, s.watcher.signal)
-	return true
+	return service, hadProxies
 }
 
 // expire runs with each change, which is soon enough to bound the memory of departures.
 func (s *store) expire(now time.Time) {
-	for _, memory := range []map[catalog.ServiceName]time.Time{s.departures, s.unmeshed} {
-		for name, until := range memory {
-			if !now.Before(until) {
-				delete(memory, name)
-				s.dirty[name] = true
-				if pool := s.rules.pools[name]; pool != nil {
-					s.touchPool(pool)
-				}
-			}
+	for name, until := range s.departures {
+		if !now.Before(until) {
+			delete(s.departures, name)
+			s.touchName(name)
 		}
 	}
 }

@@ -63,8 +63,8 @@ func withProxy() catalog.Update {
 	return update
 }
 
-func TestAServiceThatLosesItsProxiesIsNotDialledInPlainTextAtOnce(t *testing.T) {
-	run(t, 1, func(h *harness) {
+func TestAServiceThatLosesItsProxiesIsNotDialledInPlainTextUntilReleased(t *testing.T) {
+	runWith(t, Options{StateDir: t.TempDir()}, 1, func(h *harness) {
 		h.sinks[0].(mesh.Sink).UpdateAccess(&mesh.Access{Trust: mesh.Trust{Domain: "c.consul"}})
 		if meshed, _ := h.publish(withProxy()); !meshed.Meshed || !serving(meshed.Endpoints[0]) || meshed.Identities[0].Authority != mesh.Consul {
 			t.Fatalf("with its proxy it is %+v", meshed)
@@ -72,9 +72,14 @@ func TestAServiceThatLosesItsProxiesIsNotDialledInPlainTextAtOnce(t *testing.T) 
 		if held, _ := h.publish(registeredAt(1)); !held.Meshed || serving(held.Endpoints[0]) || len(held.Problems) != 1 {
 			t.Errorf("without it, it is %+v", held)
 		}
-		h.pass(proxyMemory)
+		h.expect(24 * time.Hour)
+		h.restart(time.Second)
+		if held, _ := h.publish(registeredAt(1)); !held.Meshed || serving(held.Endpoints[0]) {
+			t.Errorf("after a restart it is %+v", held)
+		}
+		h.Release()
 		if plain := h.published()["a"]; plain == nil || plain.Meshed || !serving(plain.Endpoints[0]) {
-			t.Errorf("a minute later it is %+v", plain)
+			t.Errorf("once released it is %+v", plain)
 		}
 	})
 }
@@ -87,7 +92,7 @@ func TestAServiceThatReturnsAheadOfItsProxiesIsNotDialledInPlainText(t *testing.
 			for _, update := range leaving {
 				h.publish(update)
 			}
-			h.pass(2 * proxyMemory)
+			h.pass(departureMemory / 2)
 			if back, _ := h.publish(registeredAt(1)); !back.Meshed || serving(back.Endpoints[0]) {
 				t.Errorf("%s: it is back as %+v", name, back)
 			}
@@ -105,9 +110,9 @@ func TestAMembersNameLeavesTheMeshWithItsPool(t *testing.T) {
 			if held, _ := h.publish(registeredAt(1)); !held.Meshed {
 				t.Fatalf("without its proxy it is %+v", held)
 			}
-			h.pass(proxyMemory)
+			h.Release()
 			if plain := h.published()["a"]; plain == nil || plain.Meshed {
-				t.Fatalf("a minute later it is %+v", plain)
+				t.Fatalf("once released it is %+v", plain)
 			}
 		}
 	})

@@ -3,6 +3,7 @@ package watch
 import (
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/assemble"
@@ -14,7 +15,9 @@ var _ mesh.Sink = &firstReport{}
 func (f *feed) UpdateAccess(access *mesh.Access) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.access = access
+	f.brake.reviewAccess(f.reportedAccess, access, time.Now())
+	f.reportedAccess, f.access = access, f.brake.completeAccess(access)
+	f.report()
 	f.problems.Set(f.source.Name()+" access", f.withSource(access.Problems))
 	f.signal()
 }

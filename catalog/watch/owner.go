@@ -49,9 +49,9 @@ func (s *store) unpooled(name catalog.ServiceName, resolve resolver) (inputs []a
 }
 
 func (s *store) input(at registration, resolve resolver) assemble.Input {
-	_, lostProxies := s.unmeshed[at.name]
+	lostProxies := s.unmeshed[at.name]
 	if pool := s.rules.poolOf[at]; pool != nil {
-		_, lostProxies = s.unmeshed[pool.name]
+		lostProxies = s.unmeshed[pool.name]
 	}
 	inConsul := s.mesh.Access != nil && at.rank == s.consulRank
 	return assemble.Input{

@@ -3,6 +3,8 @@ package watch
 import (
 	"cmp"
 	"context"
+	"maps"
+	"net/netip"
 	"reflect"
 	"slices"
 	"sync"
@@ -17,8 +19,9 @@ import (
 type nameSet map[catalog.ServiceName]bool
 
 // store assembles the services that a change touched, and keeps what it has published.
-// One goroutine owns it; only hostChanged is called from others.
 type store struct {
+	// owner guards all but changedHosts.
+	owner   sync.Mutex
 	watcher *Watcher
 	rules   *rulebook
 	names   *dns.Cache
@@ -35,8 +38,11 @@ type store struct {
 	started     bool
 	// departures has the time at which each departed service is to be forgotten.
 	departures map[catalog.ServiceName]time.Time
-	// unmeshed has the time until which each service that lost its proxies stays in the mesh.
-	unmeshed   map[catalog.ServiceName]time.Time
+	// unmeshed are the services that stay in the mesh though they have lost their proxies.
+	unmeshed nameSet
+	// inherited is the past of the saved state's services, until the first change.
+	inherited  map[catalog.ServiceName]*merged.Service
+	doubts     merged.Doubts
 	mesh       mesh.State
 	consulRank int
 
@@ -52,12 +58,16 @@ func newStore(w *Watcher) *store {
 		hostsOf:     map[catalog.ServiceName][]string{},
 		usersOf:     map[string]nameSet{},
 		unresolved:  nameSet{},
-		unmeshed:    map[catalog.ServiceName]time.Time{},
+		unmeshed:    nameSet{},
+		inherited:   map[catalog.ServiceName]*merged.Service{},
 		departures:  map[catalog.ServiceName]time.Time{},
 		published:   map[catalog.ServiceName]*merged.Service{},
 		unpublished: map[catalog.ServiceName]*merged.Service{},
 	}
-	s.names = dns.NewCache(w.lookup, cmp.Or(w.options.DNSRefresh, defaultDNSRefresh), s.hostChanged)
+	lookup := func(ctx context.Context, network, host string) ([]netip.Addr, error) {
+		return w.lookup(ctx, network, host)
+	}
+	s.names = dns.NewCache(lookup, cmp.Or(w.options.DNSRefresh, defaultDNSRefresh), s.hostChanged)
 	for range w.feeds {
 		s.registered = append(s.registered, map[catalog.ServiceName]*catalog.Service{})
 	}
@@ -73,9 +83,11 @@ func (s *store) hostChanged(host string) {
 
 // advance takes in all news, and returns a change if there is one to publish.
 func (s *store) advance(ctx context.Context) (Change, bool) {
-	if allReady := s.collect(); !allReady {
-		return Change{}, false
-	}
+	s.owner.Lock()
+	defer s.owner.Unlock()
+	// Taken first, a doubt may outlast its cause by one change, but never ends before the content comes.
+	doubts := s.watcher.doubts()
+	s.collect()
 	s.adopt(s.watcher.rules.Load())
 	meshChanged := s.followMesh() || !s.started
 	s.reportIdleIngresses()
@@ -90,11 +102,11 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 	}
 	s.dirty = nameSet{}
 	// A restart must not take from proxies the addresses that DNS is about to confirm.
-	if !s.started && len(s.unresolved) > 0 || s.started && len(s.unpublished) == 0 && !meshChanged {
+	if !s.started && len(s.unresolved) > 0 || s.started && len(s.unpublished) == 0 && !meshChanged && maps.Equal(doubts, s.doubts) {
 		return Change{}, false
 	}
 	changed := s.unpublished
-	s.started, s.unpublished = true, map[catalog.ServiceName]*merged.Service{}
+	s.started, s.inherited, s.unpublished = true, nil, map[catalog.ServiceName]*merged.Service{}
 	for name, service := range changed {
 		if service == nil {
 			delete(s.published, name)
@@ -104,10 +116,14 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 			s.watcher.serviceProblems.Set(name, service.Problems)
 		}
 	}
-	if !meshChanged {
-		return merged.NewChange(changed), true
+	change := merged.NewChange(changed)
+	if meshChanged {
+		change = merged.WithMesh(change, s.mesh)
 	}
-	return merged.WithMesh(merged.NewChange(changed), s.mesh), true
+	if !maps.Equal(doubts, s.doubts) {
+		change, s.doubts = merged.WithDoubts(change, doubts), doubts
+	}
+	return change, true
 }
 
 // adopt marks every name that the old rules or the new ones could give a service.
@@ -142,6 +158,13 @@ func (s *store) touch(changed registration) {
 	}
 }
 
+func (s *store) touchName(name catalog.ServiceName) {
+	s.dirty[name] = true
+	if pool := s.rules.pools[name]; pool != nil {
+		s.touchPool(pool)
+	}
+}
+
 func (s *store) touchPool(pool *pool) {
 	s.dirty[pool.name] = true
 	for _, member := range pool.members {
@@ -149,12 +172,9 @@ func (s *store) touchPool(pool *pool) {
 	}
 }
 
-func (s *store) collect() (allReady bool) {
-	allReady = true
+func (s *store) collect() {
 	for i, f := range s.watcher.feeds {
-		changed, ready := f.take()
-		allReady = allReady && ready
-		for name, service := range changed {
+		for name, service := range f.take() {
 			s.touch(registration{i, name})
 			if service == nil {
 				delete(s.registered[i], name)
@@ -171,7 +191,6 @@ func (s *store) collect() (allReady bool) {
 		}
 	}
 	s.changedHosts = nil
-	return allReady
 }
 
 func (s *store) reassemble(ctx context.Context, name catalog.ServiceName) {
@@ -185,12 +204,9 @@ func (s *store) reassemble(ctx context.Context, name catalog.ServiceName) {
 		}
 		return answer
 	}
-	service := s.assemble(name, resolve)
-	if s.losesProxies(name, service) {
-		service = s.assemble(name, resolve)
-	}
+	service, hadProxies := s.assembleInMesh(name, resolve)
 	s.recordHosts(name, hosts)
-	service = s.remember(name, service)
+	service = s.remember(name, service, hadProxies)
 
 	// A move to a new host name would otherwise leave the service empty for one lookup.
 	emptied := s.unresolved[name] && s.published[name] != nil && !slices.ContainsFunc(service.Endpoints, serving)

@@ -1,6 +1,6 @@
 // Package watch runs sources and publishes one merged catalog.
 //
-// Nothing is published until every source has been read completely, and a source that fails
+// The first change waits for every source, up to [Options.SourceWait], and a source that fails
 // later keeps its last state. A lone change is published at once; changes that follow it closely
 // are merged, and wait no longer than 20 ms.
 package watch
@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,8 +20,10 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dns"
+	"github.com/muster/muster/catalog/internal/saved"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/problemlog"
+	"github.com/muster/muster/internal/statefile"
 )
 
 const (
@@ -39,7 +42,14 @@ type Options struct {
 	Rules   Rules
 	// DNSRefresh is how often host names are looked up again. The default is 30 s.
 	DNSRefresh time.Duration
-	Logger     *zap.Logger
+	// StateDir is where Run saves the catalog, and finds it for a source that is down at the start.
+	StateDir string
+	// SourceWait is how long the first change waits for a source that fails and has no saved
+	// content, provided that another has some. The default is 10 s.
+	SourceWait time.Duration
+	// HoldTime is how long a mass removal is held back. The default is 15 minutes; negative is never.
+	HoldTime time.Duration
+	Logger   *zap.Logger
 }
 
 // Watcher merges its sources. It runs once, by Run or by Read.
@@ -47,7 +57,10 @@ type Watcher struct {
 	options Options
 	lookup  dns.LookupFunc
 	feeds   []*feed
-	rules   atomic.Pointer[rulebook]
+	store   *store
+	// keeper is idle without a StateDir.
+	keeper *statefile.Keeper[saved.State]
+	rules  atomic.Pointer[rulebook]
 	// wake holds a token while there is news that has not been published.
 	wake            chan struct{}
 	serviceProblems *problemlog.Log[catalog.ServiceName]
@@ -61,7 +74,9 @@ func New(options Options) (*Watcher, error) {
 		return nil, errors.New("there is no source to watch")
 	}
 	logger := cmp.Or(options.Logger, zap.NewNop())
+	options.SourceWait = cmp.Or(options.SourceWait, defaultSourceWait)
 	w := &Watcher{
+		keeper:          statefile.NewKeeper(saved.In(options.StateDir), logger),
 		options:         options,
 		lookup:          net.DefaultResolver.LookupNetIP,
 		wake:            make(chan struct{}, 1),
@@ -75,8 +90,9 @@ func New(options Options) (*Watcher, error) {
 			return nil, fmt.Errorf("two sources are named %q", source.Name())
 		}
 		names[source.Name()] = true
-		w.feeds = append(w.feeds, newFeed(source, w.signal, w.sourceProblems))
+		w.feeds = append(w.feeds, newFeed(source, cmp.Or(options.HoldTime, defaultHoldTime), w.signal, w.sourceProblems))
 	}
+	w.store = newStore(w)
 	if err := w.SetRules(options.Rules); err != nil {
 		return nil, err
 	}
@@ -101,10 +117,14 @@ func (w *Watcher) SetRules(rules Rules) error {
 
 // Run follows the sources until ctx ends, and calls publish with each change, one at a time.
 func (w *Watcher) Run(ctx context.Context, publish func(Change)) {
-	var sources sync.WaitGroup
-	defer sources.Wait()
+	var running sync.WaitGroup
+	defer running.Wait()
+	if w.options.StateDir != "" {
+		w.restore(w.keeper.Load())
+		running.Go(func() { w.keeper.Run(ctx, w.snapshot) })
+	}
 	for _, f := range w.feeds {
-		sources.Go(func() { f.source.Watch(ctx, f) })
+		running.Go(func() { f.source.Watch(ctx, f) })
 	}
 	w.merge(ctx, publish)
 }
@@ -132,20 +152,25 @@ func (w *Watcher) Read(ctx context.Context) (Change, error) {
 }
 
 func (w *Watcher) merge(ctx context.Context, publish func(Change)) {
-	store := newStore(w)
-	defer store.names.Wait()
-	for ctx.Err() == nil {
+	defer w.store.names.Wait()
+	start := time.Now()
+	w.wakeAfterWaits()
+	for begun := false; ctx.Err() == nil; {
 		select {
 		case <-w.wake:
 		case <-ctx.Done():
 			return
 		}
+		if begun = begun || w.mayStart(time.Since(start)); !begun {
+			continue
+		}
 		windowEnd := time.Now().Add(burstWindow)
-		change, ok := store.advance(ctx)
+		change, ok := w.store.advance(ctx)
 		if !ok {
 			continue
 		}
 		publish(change)
+		w.keeper.Changed()
 		select {
 		case <-time.After(time.Until(windowEnd)):
 		case <-ctx.Done():
@@ -162,7 +187,7 @@ func (w *Watcher) signal() {
 
 // Problems lists what is wrong with the sources and their registrations now.
 func (w *Watcher) Problems() []catalog.Problem {
-	return append(append(w.sourceProblems.All(), w.poolProblems.All()...), w.serviceProblems.All()...)
+	return slices.Concat(w.keeper.Problems(), w.sourceProblems.All(), w.poolProblems.All(), w.serviceProblems.All())
 }
 
 // Sources reports on each source, in order.

@@ -9,16 +9,17 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
 )
 
 var errDown = errors.New("it is down")
 
-func TestNothingIsPublishedBeforeEverySourceIsComplete(t *testing.T) {
+func TestTheFirstChangeWaitsForEverySource(t *testing.T) {
 	run(t, 2, func(h *harness) {
 		h.sinks[0].Update(complete("a=10.0.0.1"))
 		h.sinks[1].Update(partial("early=10.0.0.9"))
 		h.sinks[1].Fail(errDown)
-		h.expect(time.Hour)
+		h.expect(defaultSourceWait - time.Second)
 		h.expectProblems("nothing is served")
 
 		h.sinks[1].Update(complete("b=10.0.0.2"))
@@ -92,14 +93,16 @@ func TestFailingSourceKeepsItsStateAndHoldsUpNoOther(t *testing.T) {
 		h.sinks[1].Update(partial("b=10.0.0.2"))
 		h.expect(time.Hour, "b=10.0.0.2")
 		h.expectProblems("source s0 s0 it is down")
+		h.expectDoubts(merged.Doubts{"s0": merged.Failing})
 		got := h.Sources()[0]
-		if want := (SourceStatus{Name: "s0", Ready: true, Error: "it is down", Services: 1, Instances: 1, UpdatedAt: got.UpdatedAt}); got != want {
+		if want := (SourceStatus{Name: "s0", Ready: true, Error: "it is down", Services: 1, Instances: 1, UpdatedAt: got.UpdatedAt, AgeSeconds: 3601}); got != want {
 			t.Errorf("status is %+v, want %+v", got, want)
 		}
 
 		h.sinks[0].Update(catalog.Update{Problems: []catalog.Problem{{Subject: "file x", Cause: "broken"}}})
 		h.expect(time.Second)
 		h.expectProblems("file x s0 broken")
+		h.expectDoubts(nil)
 	})
 }
 

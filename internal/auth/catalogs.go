@@ -13,6 +13,9 @@ var (
 	ErrNoACLs       = errors.New("ACLs are off in Consul")
 )
 
+// ErrProbablyNoACLs comes with an outage of a Consul for which Muster has no token itself.
+var ErrProbablyNoACLs = errors.New("it is not known whether Consul's ACLs are on, and Muster has no token")
+
 // Consul judges tokens. It is safe for concurrent use, and is never given an empty token.
 type Consul interface {
 	Name() string

@@ -85,6 +85,8 @@ type facts struct {
 	interval time.Duration
 	// Anyone can fill the first lane, which must not put off a revocation.
 	first, again lane
+	// changed is called when a fact comes or goes.
+	changed func()
 
 	mu    sync.Mutex
 	known map[question]*fact
@@ -92,8 +94,8 @@ type facts struct {
 	failing bool
 }
 
-func newFacts(interval time.Duration) *facts {
-	return &facts{interval: interval, first: newLane(firstAsksPerSecond), again: newLane(rechecksPerSecond), known: map[question]*fact{}}
+func newFacts(options Options) *facts {
+	return &facts{interval: options.Interval, changed: options.Changed, first: newLane(firstAsksPerSecond), again: newLane(rechecksPerSecond), known: map[question]*fact{}}
 }
 
 // hold makes a pass depend on a fact, and asks the catalog unless it has said so recently.
@@ -102,8 +104,12 @@ func (fs *facts) hold(ctx context.Context, p *Pass, q question, ask askFunc) (an
 	defer fs.mu.Unlock()
 	f := fs.known[q]
 	if f == nil {
-		f = &fact{question: q, ask: ask, holders: map[*Pass]bool{}}
+		f = &fact{question: q, holders: map[*Pass]bool{}}
 		fs.known[q] = f
+	}
+	// One that was recalled has only the token's digest until now.
+	if f.ask == nil {
+		f.ask = ask
 	}
 	if f.used = time.Now(); len(f.holders) == 0 && time.Since(f.checked) >= fs.interval {
 		// Others may come to wait for the same answer.
@@ -168,7 +174,9 @@ func (fs *facts) start(ctx context.Context, f *fact) *attempt {
 		}
 		switch {
 		case err == nil:
-			f.answer, f.checked = answer, time.Now()
+			if f.answer, f.checked = answer, time.Now(); isNew {
+				fs.changed()
+			}
 		case refused || isNew:
 			if !refused {
 				err = unverifiable(err)
@@ -190,6 +198,9 @@ func (fs *facts) refute(q question, cause error) {
 func (fs *facts) refuteLocked(f *fact, cause error) {
 	if f.refuted = cause; fs.known[f.question] == f {
 		delete(fs.known, f.question)
+	}
+	if !f.checked.IsZero() {
+		fs.changed()
 	}
 	for p := range f.holders {
 		p.end(cause)

@@ -30,6 +30,8 @@ type Options struct {
 	Audience string
 	// Interval is the pause between checks of a credential that is in use.
 	Interval time.Duration
+	// Changed, if set, is called when the [Memory] is worth saving again. It must not wait.
+	Changed func()
 }
 
 // Presented is what a client came with. TLS has shown that it has the key of the chain's first.
@@ -46,19 +48,23 @@ type Guard struct {
 	// decided is closed once the methods are known.
 	decided chan struct{}
 
-	mu       sync.Mutex
-	methods  []Method
-	probeErr error
-	policy   *Policy
-	passes   map[*Pass]struct{}
-	waiting  waiting
+	mu                sync.Mutex
+	methods           []Method
+	aclsKnown, aclsOn bool
+	probeErr          error
+	policy            *Policy
+	passes            map[*Pass]struct{}
+	waiting           waiting
 }
 
 // NewGuard returns a guard with an empty policy. It needs [Guard.Run].
 func NewGuard(options Options) *Guard {
 	options.Audience, options.Interval = cmp.Or(options.Audience, defaultAudience), cmp.Or(options.Interval, defaultInterval)
+	if options.Changed == nil {
+		options.Changed = func() {}
+	}
 	g := &Guard{
-		options: options, tokens: newFacts(options.Interval), allocations: newFacts(options.Interval), keys: keyring{nomad: options.Nomad},
+		options: options, tokens: newFacts(options), allocations: newFacts(options), keys: keyring{nomad: options.Nomad},
 		decided: make(chan struct{}), methods: options.Methods, policy: &Policy{}, passes: map[*Pass]struct{}{}, waiting: waiting{},
 		probeErr: errors.New("it is not known yet whether Consul's ACLs are on"),
 	}
@@ -79,20 +85,28 @@ func (g *Guard) Run(ctx context.Context) {
 	loops.Wait()
 }
 
+// followACLs goes by a guess until Consul first answers, so that its outage does not hold back the
+// other sources: what it said before the restart, or else that a Consul read with no token has no ACLs.
 func (g *Guard) followACLs(ctx context.Context) {
 	decide := sync.OnceFunc(func() { close(g.decided) })
 	for pause := probePause; ; {
 		asking, cancel := context.WithTimeout(ctx, askTimeout)
 		on, err := g.options.Consul.HasACLs(asking)
 		cancel()
+		g.mu.Lock()
+		if err == nil {
+			if pause = g.options.Interval; !g.aclsKnown || g.aclsOn != on {
+				g.aclsKnown, g.aclsOn = true, on
+				g.options.Changed()
+			}
+		}
 		methods := []Method{None}
-		if on {
+		if g.aclsOn {
 			methods = []Method{ConsulToken}
 		}
-		g.mu.Lock()
-		changed := err == nil && !slices.Equal(methods, g.methods)
+		changed := (g.aclsKnown || errors.Is(err, ErrProbablyNoACLs)) && !slices.Equal(methods, g.methods)
 		if changed {
-			g.methods, pause = methods, g.options.Interval
+			g.methods = methods
 		}
 		g.probeErr = cmp.Or(err, g.probeErr)
 		g.mu.Unlock()

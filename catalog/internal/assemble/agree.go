@@ -35,7 +35,7 @@ func (a *assembly) agree(parts []*assembly) {
 	if !a.result.Meshed && slices.ContainsFunc(parts, func(part *assembly) bool { return part.LostProxies }) {
 		a.result.Meshed = true
 		a.serviceProblem("its Connect proxies have gone, and its instances are not dialled in plain text in their place",
-			"register the proxies again; otherwise it leaves the mesh a minute after they went")
+			"register the proxies again, or run muster release to let it leave the mesh")
 	}
 	if a.restricted && (a.PlaintextMesh || !a.result.Meshed) {
 		a.serviceProblem(restrictedReason, "give it inbound sidecars and leave mTLS on, or remove the tag")

@@ -55,7 +55,7 @@ func (a *assembly) endpoint(m member, l location) merged.Endpoint {
 		endpoint.Reason = idleCanaryReason
 	}
 	if endpoint.Reason == "" {
-		endpoint.Dial, endpoint.Weight, endpoint.Reason = dial, weight, describeServing(endpoint, l, worst)
+		endpoint.Dial, endpoint.Weight, endpoint.Reason = dial, weight, describeServing(endpoint, l, worst)+m.remarks()
 	}
 	return endpoint
 }
@@ -100,6 +100,16 @@ func describeServing(endpoint merged.Endpoint, l location, worst catalog.Conditi
 		reason += "; " + worst.Reason
 	}
 	return reason
+}
+
+// remarks are the findings that keep no traffic away.
+func (m member) remarks() (text string) {
+	for _, condition := range m.Conditions {
+		if condition.Health == catalog.Passing && condition.Reason != "" {
+			text += "; " + condition.Reason
+		}
+	}
+	return text
 }
 
 // withheld says why an instance with a good address gets no traffic, if that is so.

@@ -41,6 +41,8 @@ type Cache struct {
 
 	mu    sync.Mutex
 	names map[string]*name
+	// earlier has answers from before a restart, until their names are followed.
+	earlier map[string][]netip.Addr
 }
 
 type name struct {
@@ -69,8 +71,28 @@ func (c *Cache) Answer(ctx context.Context, host string) Answer {
 	ctx, stop := context.WithCancel(ctx)
 	entry := &name{stop: stop}
 	c.names[host] = entry
-	c.running.Go(func() { c.follow(ctx, host, entry) })
+	earlier := c.earlier[host]
+	delete(c.earlier, host)
+	c.running.Go(func() { c.follow(ctx, host, entry, earlier) })
 	return Answer{}
+}
+
+// FallBackOn takes over answers that stand in for a name's first lookup, if that fails.
+func (c *Cache) FallBackOn(earlier map[string][]netip.Addr) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.earlier = earlier
+}
+
+// Answers returns the last good answer for each name that is followed.
+func (c *Cache) Answers() map[string][]netip.Addr {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	answers := make(map[string][]netip.Addr, len(c.names))
+	for host, entry := range c.names {
+		answers[host] = entry.answer.IPs
+	}
+	return answers
 }
 
 // Forget stops following a name.
@@ -86,7 +108,7 @@ func (c *Cache) Forget(host string) {
 // Wait returns once every name has been forgotten or has had its context ended.
 func (c *Cache) Wait() { c.running.Wait() }
 
-func (c *Cache) follow(ctx context.Context, host string, entry *name) {
+func (c *Cache) follow(ctx context.Context, host string, entry *name, good []netip.Addr) {
 	var last Answer
 	for {
 		ips, err := c.resolve(ctx, host)
@@ -95,8 +117,9 @@ func (c *Cache) follow(ctx context.Context, host string, entry *name) {
 		}
 		answer, pause := Answer{IPs: ips}, c.refresh
 		if err != nil {
-			answer, pause = Answer{IPs: last.IPs, Failure: cause(err)}, min(c.refresh, retryInterval)
+			answer, pause = Answer{IPs: good, Failure: cause(err)}, min(c.refresh, retryInterval)
 		}
+		good = answer.IPs
 		if answer.Failure != last.Failure || !slices.Equal(answer.IPs, last.IPs) {
 			last = answer
 			c.mu.Lock()

@@ -54,12 +54,16 @@ func (c *Client) Render(ctx context.Context, proxy catalog.ProxyIdentity) (*rend
 	})
 }
 
-func get[T any](ctx context.Context, c *Client, path string, query url.Values) (result T, err error) {
+func get[T any](ctx context.Context, c *Client, path string, query url.Values) (T, error) {
+	return call[T](ctx, c, http.MethodGet, path, query)
+}
+
+func call[T any](ctx context.Context, c *Client, method, path string, query url.Values) (result T, err error) {
 	target := url.URL{Scheme: "http", Host: c.address.String(), Path: path, RawQuery: query.Encode()}
 	if c.address.Socket != "" {
 		target.Host = "localhost"
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
+	request, err := http.NewRequestWithContext(ctx, method, target.String(), nil)
 	if err != nil {
 		return result, err
 	}

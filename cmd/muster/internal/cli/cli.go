@@ -43,7 +43,7 @@ func Main(args []string) int {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(serveCommand(), runCommand(), bootstrapCommand(), renderCommand(), endpointsCommand(),
-		statusCommand(), checkCommand(), caCommand(), copyCommand(), demoCommand(), versionCommand())
+		statusCommand(), releaseCommand(), checkCommand(), caCommand(), copyCommand(), demoCommand(), versionCommand())
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {

@@ -88,6 +88,8 @@ func awaitSources(ctx context.Context, c *config.Config) (*pipeline.Pipeline, er
 	}
 	logger := newLogger(c)
 	logger.Info("waiting for the sidecar's registration", zap.String("reason", err.Error()))
+	// A proxy may share its configuration file with the server, whose state this is.
+	c.StateDir = ""
 	if p, err = pipeline.New(c, logger); err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -34,7 +35,7 @@ func statusCommand() *cobra.Command {
 }
 
 func describeSources(sources []watch.SourceStatus) string {
-	rows := [][]string{{"SOURCE", "STATE", "SERVICES", "INSTANCES", "NODES"}}
+	rows := [][]string{{"SOURCE", "STATE", "AGE", "SERVICES", "INSTANCES", "NODES"}}
 	for _, s := range sources {
 		state := "ok"
 		if s.Error != "" {
@@ -42,7 +43,17 @@ func describeSources(sources []watch.SourceStatus) string {
 		} else if !s.Ready {
 			state = "loading"
 		}
-		rows = append(rows, []string{s.Name, state, strconv.Itoa(s.Services), strconv.Itoa(s.Instances), strconv.Itoa(s.Nodes)})
+		age := ""
+		if !s.UpdatedAt.IsZero() {
+			age = (time.Duration(s.AgeSeconds) * time.Second).String()
+		}
+		if s.Restored {
+			state += ", saved state"
+		}
+		if s.Held > 0 {
+			state += ", " + plural(s.Held, "removal") + " held"
+		}
+		rows = append(rows, []string{s.Name, state, age, strconv.Itoa(s.Services), strconv.Itoa(s.Instances), strconv.Itoa(s.Nodes)})
 	}
 	return table(rows)
 }

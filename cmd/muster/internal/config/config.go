@@ -30,6 +30,9 @@ type Config struct {
 	TaggedAddress string              `yaml:"tagged_address"`
 	AllowLoopback bool                `yaml:"allow_loopback"`
 	DNSRefresh    time.Duration       `yaml:"dns_refresh"`
+	StateDir      string              `yaml:"state_dir"`
+	SourceWait    *time.Duration      `yaml:"source_wait"`
+	HoldTime      *time.Duration      `yaml:"hold_time"`
 	Mesh          Mesh                `yaml:"mesh"`
 	DefaultPolicy Policy              `yaml:"default_policy"`
 	CA            CA                  `yaml:"ca"`
@@ -200,7 +203,7 @@ func (c *Config) resolvePaths(folder string) {
 	} {
 		resolve(path)
 	}
-	for _, path := range append(c.credentialPaths(), &c.CA.Dir) {
+	for _, path := range append(c.credentialPaths(), &c.CA.Dir, &c.StateDir) {
 		resolve(path)
 	}
 	c.resolveAuthPaths(resolve)

@@ -21,6 +21,7 @@ import (
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/filewatch"
 	"github.com/muster/muster/internal/problemlog"
+	"github.com/muster/muster/internal/statefile"
 )
 
 const (
@@ -37,6 +38,7 @@ type door struct {
 	running  *config.Config
 	// guard is nil where nothing is asked of clients.
 	guard       *auth.Guard
+	keeper      *statefile.Keeper[auth.Memory]
 	certificate atomic.Pointer[tls.Certificate]
 
 	mu     sync.Mutex
@@ -50,8 +52,8 @@ type door struct {
 type fileContent struct{ data, failure string }
 
 func newDoor(c *config.Config, sources []catalog.Source, logger *zap.Logger) *door {
-	d := &door{logger: logger, problems: problemlog.New[struct{}](logger), running: c}
-	options := auth.Options{Methods: c.Auth.Methods, Audience: c.Auth.Audience, Interval: c.Auth.RecheckInterval}
+	d := &door{logger: logger, problems: problemlog.New[struct{}](logger), running: c, keeper: statefile.NewKeeper(credentialsIn(c.StateDir), logger)}
+	options := auth.Options{Methods: c.Auth.Methods, Audience: c.Auth.Audience, Interval: c.Auth.RecheckInterval, Changed: d.keeper.Changed}
 	for _, source := range sources {
 		if consul, ok := source.(auth.Consul); ok {
 			options.Consul = consul
@@ -114,6 +116,7 @@ func (d *door) follow(ctx context.Context) {
 	defer guarding.Wait()
 	if d.guard != nil {
 		guarding.Go(func() { d.guard.Run(ctx) })
+		guarding.Go(func() { d.keepMemory(ctx) })
 	}
 	for ticks := time.Tick(credentialsInterval); ; {
 		select {

@@ -21,7 +21,7 @@ func (p *Pipeline) Status(context.Context) (admin.Status, error) {
 
 // Problems lists what is wrong with the configuration, the sources and the connected proxies. It is never nil.
 func (p *Pipeline) Problems() []catalog.Problem {
-	return append(p.configProblems.All(), slices.Concat(p.fleets.problems.All(), p.door.problems.All(), p.authority.problems.All(), p.watcher.Problems(), p.server.Problems(), p.launchProblems())...)
+	return append(p.configProblems.All(), slices.Concat(p.fleets.problems.All(), p.door.problems.All(), p.door.keeper.Problems(), p.authority.problems.All(), p.watcher.Problems(), p.server.Problems(), p.launchProblems())...)
 }
 
 // Endpoints lists the instances of one service, or with "" of all.

@@ -59,7 +59,11 @@ func New(c *config.Config, logger *zap.Logger) (*Pipeline, error) {
 	}); err != nil {
 		return nil, err
 	}
-	if p.watcher, err = watch.New(watch.Options{Sources: sources, DNSRefresh: c.DNSRefresh, Logger: logger}); err != nil {
+	outages := c.Outages()
+	if p.watcher, err = watch.New(watch.Options{
+		Sources: sources, DNSRefresh: c.DNSRefresh, Logger: logger,
+		StateDir: outages.StateDir, SourceWait: outages.SourceWait, HoldTime: outages.HoldTime,
+	}); err != nil {
 		return nil, err
 	}
 	p.authority.watcher = p.watcher

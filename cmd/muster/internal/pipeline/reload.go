@@ -123,6 +123,8 @@ func needRestart(started, next *config.Config) (keys []string) {
 		"auth.audience":         started.Auth.Audience == next.Auth.Audience,
 		"auth.recheck_interval": started.Auth.RecheckInterval == next.Auth.RecheckInterval,
 		"admin_token_file":      started.AdminTokenFile == next.AdminTokenFile,
+		"state_dir":             started.StateDir == next.StateDir,
+		"hold_time":             started.Outages().HoldTime == next.Outages().HoldTime,
 		"dns_refresh":           started.DNSRefresh == next.DNSRefresh,
 		"xds_addr":              slices.Equal(started.XDSAddrs, next.XDSAddrs),
 		"admin_addr":            started.AdminAddr == next.AdminAddr,

@@ -1,0 +1,80 @@
+// Package saved is the format of the saved catalog.
+//
+// Every later release must open it. Fields are matched by name, here and in all the types that
+// these refer to: one may be added, but renaming or removing one needs a new version and a migration.
+package saved
+
+import (
+	"encoding/gob"
+	"net/netip"
+	"path/filepath"
+	"time"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/statefile"
+)
+
+// State is what the sources reported, not what was made of it, so that the rules and the release
+// that load it may be other ones.
+type State struct {
+	Sources []Source
+	// Services is what the past adds to that.
+	Services map[catalog.ServiceName]Past
+	// Hosts has the last answer for each host name, since Consul is often the DNS server too.
+	Hosts map[string][]netip.Addr
+}
+
+// Source is one source's content.
+type Source struct {
+	Name        string
+	ConfirmedAt time.Time
+	Services    []*catalog.Service
+	Nodes       []catalog.Node
+	Access      *mesh.Access
+	Traffic     *mesh.Traffic
+	Holds       []Hold
+	// HeldIntentions are by destination, as in Access.
+	HeldIntentions      map[string][]mesh.Intention
+	IntentionsHeldUntil time.Time
+}
+
+// Hold is the part of a service whose removal is held back.
+type Hold struct {
+	Service catalog.Service
+	// Instances and Proxies are how many it had. With as many again, it needs no hold.
+	Instances, Proxies int
+	Until              time.Time
+	Cause              string
+}
+
+// Past is what a service's registrations do not show.
+type Past struct {
+	Seniority merged.Seniority
+	// HadProxies keeps it in the mesh.
+	HadProxies bool
+}
+
+// In returns the file in a state folder.
+func In(folder string) statefile.File[State] {
+	return statefile.File[State]{Path: filepath.Join(folder, "catalog.state"), Version: 1}
+}
+
+// steps are those that traffic rules can have, by their names in the file.
+var steps = map[string]routing.Step{
+	"add-header":    routing.AddHeader{},
+	"hash-on":       routing.HashOn{},
+	"replace-path":  routing.ReplacePath{},
+	"replace-regex": routing.ReplaceRegex{},
+	"retry":         routing.Retry{},
+	"set-header":    routing.SetHeader{},
+	"timeout":       routing.Timeout{},
+}
+
+func init() {
+	for name, step := range steps {
+		gob.RegisterName("muster.step."+name, step)
+	}
+}

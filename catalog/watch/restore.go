@@ -1,0 +1,75 @@
+package watch
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/saved"
+	"github.com/muster/muster/internal/merged"
+)
+
+// restore comes before the sources start. It ignores those that are no longer configured.
+func (w *Watcher) restore(state *saved.State) {
+	if state == nil {
+		return
+	}
+	for _, f := range w.feeds {
+		if i := slices.IndexFunc(state.Sources, func(s saved.Source) bool { return s.Name == f.source.Name() }); i >= 0 {
+			f.restore(state.Sources[i])
+		}
+	}
+	w.store.names.FallBackOn(state.Hosts)
+	for name, past := range state.Services {
+		w.store.inherited[name] = &merged.Service{Seniority: past.Seniority, Connect: past.HadProxies}
+	}
+}
+
+func (f *feed) restore(source saved.Source) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, service := range source.Services {
+		f.services[service.Name], f.unseen[service.Name] = service, true
+	}
+	if f.brake.holdTime >= 0 {
+		for _, hold := range source.Holds {
+			f.brake.holds[hold.Service.Name], f.unseen[hold.Service.Name] = hold, true
+		}
+		f.brake.intentions, f.brake.intentionsUntil = source.HeldIntentions, source.IntentionsHeldUntil
+	}
+	f.restored, f.updatedAt, f.nodes = true, source.ConfirmedAt, source.Nodes
+	f.reportedAccess, f.access = source.Access, f.brake.completeAccess(source.Access)
+	f.nextTraffic, f.traffic = source.Traffic, source.Traffic
+	f.report()
+}
+
+// snapshot only gathers pointers to immutable values, so it holds nothing up. It is nil before the
+// first change, when the file may know more than the watcher does.
+func (w *Watcher) snapshot() *saved.State {
+	s := w.store
+	s.owner.Lock()
+	defer s.owner.Unlock()
+	if !s.started {
+		return nil
+	}
+	state := &saved.State{Services: make(map[catalog.ServiceName]saved.Past, len(s.published)), Hosts: s.names.Answers()}
+	for name, service := range s.published {
+		state.Services[name] = saved.Past{Seniority: service.Seniority, HadProxies: service.Connect || s.unmeshed[name]}
+	}
+	for _, f := range w.feeds {
+		if source, ok := f.snapshot(); ok {
+			state.Sources = append(state.Sources, source)
+		}
+	}
+	return state
+}
+
+func (f *feed) snapshot() (source saved.Source, ok bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return saved.Source{
+		Name: f.source.Name(), ConfirmedAt: f.updatedAt,
+		Services: slices.Collect(maps.Values(f.services)), Nodes: f.nodes, Access: f.reportedAccess, Traffic: f.traffic,
+		Holds: slices.Collect(maps.Values(f.brake.holds)), HeldIntentions: f.brake.intentions, IntentionsHeldUntil: f.brake.intentionsUntil,
+	}, f.hasContent()
+}

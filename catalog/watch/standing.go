@@ -1,0 +1,149 @@
+package watch
+
+import (
+	"slices"
+	"time"
+
+	"github.com/muster/muster/internal/merged"
+)
+
+const (
+	defaultSourceWait = 10 * time.Second
+	// restoreWait lets a healthy source answer before its saved content is served.
+	restoreWait = 3 * time.Second
+	// slowReadWait is added for a source that has not failed, which may only be large.
+	slowReadWait = time.Minute
+)
+
+// SourceStatus is the state of one source.
+type SourceStatus struct {
+	Name string `json:"name"`
+	// Ready says that the source has been read completely at least once.
+	Ready bool `json:"ready"`
+	// Restored says that its content is still that of the saved state.
+	Restored bool `json:"restored"`
+	// Error is why the source cannot be read now.
+	Error     string `json:"error,omitempty"`
+	Services  int    `json:"services"`
+	Instances int    `json:"instances"`
+	Nodes     int    `json:"nodes"`
+	// UpdatedAt is when the catalog last confirmed that content, and AgeSeconds how long ago.
+	UpdatedAt  time.Time `json:"updated_at,omitzero"`
+	AgeSeconds float64   `json:"age_seconds"`
+	// Held counts the removals that are held back. The first of them goes through at HeldUntil.
+	Held      int       `json:"held"`
+	HeldUntil time.Time `json:"held_until,omitzero"`
+}
+
+// standing is how far a source's content can be relied on.
+type standing struct {
+	ready, restored bool
+	// inUse says that the watcher no longer waits for it, and accepted that the operator does not.
+	inUse, accepted bool
+	failure         error
+	updatedAt       time.Time
+}
+
+func (s *standing) hasContent() bool { return s.ready || s.restored }
+
+// awaited reports whether the first change should still wait for the source.
+func (s *standing) awaited(waited, sourceWait time.Duration) bool {
+	switch {
+	case s.ready || s.accepted:
+		return false
+	case s.restored:
+		return s.failure == nil && waited < min(restoreWait, sourceWait)
+	case s.failure == nil:
+		return waited < sourceWait+slowReadWait
+	}
+	return waited < sourceWait
+}
+
+func (s *standing) doubt() (doubt merged.Doubt, doubted bool) {
+	switch {
+	case s.ready:
+		return merged.Failing, s.failure != nil
+	case s.restored:
+		return merged.Restored, !s.accepted
+	}
+	return merged.Unread, !s.accepted
+}
+
+// trouble has no cause while the source is well, or has only just been asked.
+func (s *standing) trouble() (cause, meanwhile string) {
+	if s.failure != nil {
+		cause = s.failure.Error()
+	} else if s.inUse && !s.ready {
+		cause = "it has not answered yet"
+	}
+	switch {
+	case s.ready:
+		return cause, "its last good content stays in use"
+	case s.restored:
+		return cause, "its saved state of " + timestamp(s.updatedAt) + " is served"
+	case s.inUse:
+		return cause, "new proxies are served without it"
+	}
+	return cause, "nothing is served"
+}
+
+func (f *feed) current() standing {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.standing
+}
+
+// accept reports whether there was a doubt to end.
+func (f *feed) accept() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	doubted := !f.ready && !f.accepted
+	f.accepted = true
+	f.signal()
+	return doubted
+}
+
+func (f *feed) status() SourceStatus {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	status := SourceStatus{Name: f.source.Name(), Ready: f.ready, Restored: f.restored, Services: len(f.services), Nodes: len(f.nodes), UpdatedAt: f.updatedAt}
+	if f.failure != nil {
+		status.Error = f.failure.Error()
+	}
+	if !f.updatedAt.IsZero() {
+		status.AgeSeconds = max(time.Since(f.updatedAt), 0).Round(time.Millisecond).Seconds()
+	}
+	for _, service := range f.services {
+		status.Instances += len(service.Instances)
+	}
+	removals, first := f.brake.load()
+	status.Held, status.HeldUntil = removals, first.Until
+	return status
+}
+
+// mayStart reports whether there is something to serve, and nothing more to wait for.
+func (w *Watcher) mayStart(waited time.Duration) bool {
+	standings := make([]standing, len(w.feeds))
+	for i, f := range w.feeds {
+		standings[i] = f.current()
+	}
+	return slices.ContainsFunc(standings, func(s standing) bool { return s.hasContent() }) &&
+		!slices.ContainsFunc(standings, func(s standing) bool { return s.awaited(waited, w.options.SourceWait) })
+}
+
+// wakeAfterWaits has mayStart asked again whenever its answer can change with time alone.
+func (w *Watcher) wakeAfterWaits() {
+	for _, wait := range []time.Duration{restoreWait, w.options.SourceWait, w.options.SourceWait + slowReadWait} {
+		time.AfterFunc(wait, w.signal)
+	}
+}
+
+func (w *Watcher) doubts() merged.Doubts {
+	doubts := merged.Doubts{}
+	for _, f := range w.feeds {
+		if doubt, doubted := new(f.current()).doubt(); doubted {
+			doubts[f.source.Name()] = doubt
+		}
+	}
+	return doubts
+}

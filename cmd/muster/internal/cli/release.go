@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster/muster/cmd/muster/internal/admin"
+	"github.com/muster/muster/cmd/muster/internal/config"
+)
+
+func releaseCommand() *cobra.Command {
+	return withConfig(&cobra.Command{
+		Use:     "release",
+		Short:   "Let held removals through, on each server",
+		Example: "  muster release --admin-addr 10.0.0.1:18001,10.0.0.2:18001 --admin-token-file admin.token",
+	}, config.Asking, func(command *cobra.Command, c *config.Config, _ []string) error {
+		var text strings.Builder
+		var failures []error
+		for _, answer := range admin.OnEach(c.AdminAddrs(), c.AdminTokenFile, func(client *admin.Client) (admin.Released, error) {
+			return client.Release(command.Context())
+		}) {
+			lines := answer.Value.Released
+			if answer.Err != nil {
+				failures = append(failures, fmt.Errorf("%s has not released anything: %w", answer.Address, answer.Err))
+			} else if len(lines) == 0 {
+				lines = []string{"nothing was held"}
+			}
+			for _, line := range lines {
+				fmt.Fprintf(&text, "%s: %s\n", answer.Address, printable(line))
+			}
+		}
+		_, err := fmt.Fprint(command.OutOrStdout(), text.String())
+		return errors.Join(append(failures, err)...)
+	})
+}

@@ -1,0 +1,104 @@
+package statefile
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/problemlog"
+)
+
+const (
+	minPause = 250 * time.Millisecond
+	// restFactor keeps saving to a twentieth of the time, however large the value.
+	restFactor = 20
+	// refreshInterval is how stale the times within a saved value can get.
+	refreshInterval = time.Minute
+	retryInterval   = 5 * time.Second
+	asideSuffix     = ".unreadable"
+)
+
+// Keeper saves a changing value in the background, and turns every failure into a problem.
+// Changed and Problems are safe for concurrent use.
+type Keeper[T any] struct {
+	file     File[T]
+	changed  chan struct{}
+	problems *problemlog.Log[string]
+	// inTheWay says that the file is one that could not be loaded, and setAside that it has been moved.
+	inTheWay, setAside bool
+}
+
+// NewKeeper touches no file.
+func NewKeeper[T any](file File[T], logger *zap.Logger) *Keeper[T] {
+	return &Keeper[T]{file: file, changed: make(chan struct{}, 1), problems: problemlog.New[string](logger)}
+}
+
+// Load comes before Run. It returns nil unless there is a sound file.
+func (k *Keeper[T]) Load() *T {
+	k.file.removeDrafts()
+	value, err := k.file.Load()
+	if k.inTheWay = err != nil; k.inTheWay {
+		k.report("load", err.Error(), "none of it is used, and the next save moves it to "+k.file.Path+asideSuffix+": delete that file")
+	}
+	return value
+}
+
+// Changed asks for a save. It does not wait.
+func (k *Keeper[T]) Changed() {
+	select {
+	case k.changed <- struct{}{}:
+	default:
+	}
+}
+
+// Problems lists what is wrong with the file.
+func (k *Keeper[T]) Problems() []catalog.Problem { return k.problems.All() }
+
+// Run saves what snapshot returns, unless that is nil, until ctx ends and then once more.
+func (k *Keeper[T]) Run(ctx context.Context, snapshot func() *T) {
+	for next := refreshInterval; ; {
+		select {
+		case <-k.changed:
+		case <-time.After(next):
+		case <-ctx.Done():
+		}
+		start, last := time.Now(), ctx.Err() != nil
+		if next = refreshInterval; !k.save(snapshot()) {
+			next = retryInterval
+		}
+		if last {
+			return
+		}
+		select {
+		case <-time.After(max(minPause, restFactor*time.Since(start))):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (k *Keeper[T]) save(value *T) bool {
+	if value == nil {
+		return true
+	}
+	if _, err := os.Lstat(k.file.Path + asideSuffix); k.setAside && err != nil {
+		k.problems.Set("load", nil)
+	}
+	// A newer Muster, or a person, may still make something of it.
+	if k.inTheWay {
+		_ = os.Rename(k.file.Path, k.file.Path+asideSuffix) // If that fails, so does saving.
+	}
+	if err := k.file.Save(value); err != nil {
+		k.report("save", "it cannot be written: "+err.Error(), "make room or correct the folder; until then a restart would find an older state, or none")
+		return false
+	}
+	k.inTheWay, k.setAside = false, k.setAside || k.inTheWay
+	k.problems.Set("save", nil)
+	return true
+}
+
+func (k *Keeper[T]) report(step, cause, fix string) {
+	k.problems.Set(step, []catalog.Problem{{Subject: "saved state " + k.file.Path, Source: "state", Cause: cause, Fix: fix}})
+}

@@ -1,0 +1,114 @@
+// Package statefile keeps one value in a file that is either whole or known to be broken.
+//
+// A file is one line, "muster-state VERSION LENGTH SHA256", and then the value in gob.
+package statefile
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+const (
+	headerFormat = "muster-state %d %d %x\n"
+	draftMark    = ".draft-"
+)
+
+// File is the place of a value, and the version of the format that its type has.
+type File[T any] struct {
+	Path    string
+	Version int
+}
+
+// Load returns nil and no error if there is no file.
+func (f File[T]) Load() (*T, error) {
+	// Opening a pipe would block.
+	if info, err := os.Stat(f.Path); errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+		return nil, nil //nolint:nilnil // A first start is no error.
+	} else if err == nil && !info.Mode().IsRegular() {
+		return nil, errors.New("it is not a regular file")
+	}
+	data, err := os.ReadFile(f.Path)
+	if err != nil {
+		return nil, err
+	}
+	header, body, _ := bytes.Cut(data, []byte("\n"))
+	var version, length int
+	var sum []byte
+	read, _ := fmt.Sscanf(string(header)+"\n", headerFormat, &version, &length, &sum)
+	switch actual := sha256.Sum256(body); {
+	case version > f.Version:
+		return nil, fmt.Errorf("it has format %d, from a newer Muster; this one reads format %d", version, f.Version)
+	case read < 3 || version != f.Version:
+		return nil, errors.New("it is corrupt: its first line is not that of a saved state")
+	case len(body) < length:
+		return nil, fmt.Errorf("it is truncated: it has %d of %d bytes", len(body), length)
+	case len(body) > length || !bytes.Equal(sum, actual[:]):
+		return nil, errors.New("it is corrupt: its checksum is wrong")
+	}
+	value := new(T)
+	if err := gob.NewDecoder(bytes.NewReader(body)).Decode(value); err != nil {
+		return nil, fmt.Errorf("it is corrupt: %w", err)
+	}
+	return value, nil
+}
+
+// Save replaces the file in one step, and leaves it as it was if anything fails.
+func (f File[T]) Save(value *T) error {
+	var body bytes.Buffer
+	if err := gob.NewEncoder(&body).Encode(value); err != nil {
+		return err
+	}
+	folder := filepath.Dir(f.Path)
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return err
+	}
+	draft, err := os.CreateTemp(folder, filepath.Base(f.Path)+draftMark)
+	if err != nil {
+		return withoutPath(err)
+	}
+	defer func() { _ = os.Remove(draft.Name()) }()
+	_, headerErr := fmt.Fprintf(draft, headerFormat, f.Version, body.Len(), sha256.Sum256(body.Bytes()))
+	_, bodyErr := body.WriteTo(draft)
+	if err := errors.Join(headerErr, bodyErr, draft.Sync(), draft.Close()); err != nil {
+		return withoutPath(err)
+	}
+	if err := os.Rename(draft.Name(), f.Path); err != nil {
+		return errors.Unwrap(err)
+	}
+	return syncFolder(folder)
+}
+
+// withoutPath drops a draft's name, which would make each failure a new problem.
+func withoutPath(err error) error {
+	if cause, ok := errors.AsType[*fs.PathError](err); ok {
+		return cause.Err
+	}
+	return err
+}
+
+func syncFolder(path string) error {
+	folder, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}
+
+// removeDrafts clears what a killed process left.
+func (f File[T]) removeDrafts() {
+	folder, name := filepath.Split(f.Path)
+	entries, _ := os.ReadDir(filepath.Clean(folder)) // Saving says what is wrong with the folder.
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), name+draftMark) {
+			_ = os.Remove(filepath.Join(folder, entry.Name()))
+		}
+	}
+}
