@@ -43,7 +43,7 @@ func run(command *cobra.Command, c *config.Config, envoyArgs []string) error {
 	adoptEnvoyArgs(&c.Envoy, envoyArgs)
 	options, err := proxyOptions(command.Context(), c, awaitSources)
 	if command.Context().Err() != nil {
-		return nil //nolint:nilerr // Being stopped while waiting is no failure.
+		return nil // Being stopped while waiting is no failure.
 	}
 	if err != nil {
 		return err
