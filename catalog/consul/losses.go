@@ -91,6 +91,9 @@ func (f *follower) readServices(ctx context.Context, names []string) error {
 			return err
 		}
 	}
+	if err := f.readHeirs(ctx, answers); err != nil {
+		return err
+	}
 	if f.sign != "" && len(f.mirror.losses(answers)) > 0 {
 		f.suspect = f.sign
 	}

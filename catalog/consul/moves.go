@@ -1,0 +1,56 @@
+package consul
+
+import (
+	"context"
+	"slices"
+)
+
+// heirRounds keeps tags that never stop moving from holding up an update.
+const heirRounds = 3
+
+// readHeirs adds the services that have gained a tag, if the answers take one away. Services are read
+// one by one, so a route that was given to another service first could otherwise be seen on neither.
+func (f *follower) readHeirs(ctx context.Context, answers healthAnswers) error {
+	if !f.mirror.dropsTag(answers) {
+		return nil
+	}
+	before := f.mirror.listedTags
+	for range heirRounds {
+		listed, _, err := get[map[string][]string](ctx, f.client, f.feeds.names.path, 0)
+		if err != nil {
+			return err
+		}
+		var heirs []string
+		for name, tags := range listed {
+			if slices.ContainsFunc(tags, func(tag string) bool { return !slices.Contains(before[name], tag) }) {
+				heirs = append(heirs, name)
+			}
+		}
+		if err := answers.read(ctx, f.client, heirs); err != nil || len(heirs) == 0 {
+			return err
+		}
+		// An heir may have passed its tag on by now.
+		before = listed
+	}
+	return nil
+}
+
+// dropsTag reports whether some service has a tag that none of its instances has in the answers.
+func (m *mirror) dropsTag(answers healthAnswers) bool {
+	for name, answer := range answers {
+		kept := map[string]bool{}
+		for _, entry := range answer.entries {
+			if entry != nil {
+				for _, tag := range entry.Service.Tags {
+					kept[tag] = true
+				}
+			}
+		}
+		for _, entry := range m.byName[name] {
+			if slices.ContainsFunc(entry.Service.Tags, func(tag string) bool { return !kept[tag] }) {
+				return true
+			}
+		}
+	}
+	return false
+}
