@@ -29,6 +29,9 @@ type Sink interface {
 type Update struct {
 	// Complete says that Services is everything: whatever it lacks is gone.
 	Complete bool
+	// OmitsEmpty, in a complete update, says that the catalog lists a service only while it has
+	// instances. One that goes may then only have been scaled to zero.
+	OmitsEmpty bool
 	// Services each replace the service of that name. Repeating an unchanged one is harmless.
 	Services []Service
 	Removed  []ServiceName

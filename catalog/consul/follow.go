@@ -112,7 +112,7 @@ func (f *follower) load(ctx context.Context) error {
 	// Whatever changed during these reads has moved the feeds' indexes.
 	f.sweep.wanted = false
 	update := f.takeUpdate()
-	update.Complete = true
+	update.Complete, update.OmitsEmpty = true, true
 	f.sink.Update(update)
 	return nil
 }

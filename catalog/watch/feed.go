@@ -68,6 +68,7 @@ func (f *feed) Update(update catalog.Update) {
 			f.services[r.name] = r.after
 		}
 	}
+	f.omitsEmpty = f.omitsEmpty || update.OmitsEmpty
 	if update.Complete || update.Nodes != nil {
 		f.nodes = update.Nodes
 	}

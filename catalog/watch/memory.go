@@ -6,6 +6,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
+"github.com/muster/muster/internal/routing"
 )
 
 // departureMemory outlasts a deployment that stops every instance before it starts the first.
@@ -21,20 +22,39 @@ func (s *store) remember(name catalog.ServiceName, service *merged.Service, hadP
 	previous := s.previous(name)
 	if service != nil {
 		delete(s.departures, name)
+		delete(s.vacant, name)
 		// Replacing its instances must not make a service lose its routes to a newer one.
 		if previous != nil && previous.Seniority.SourceRank == service.Seniority.SourceRank && previous.Seniority.Sequence != 0 {
 			service.Seniority.Sequence = min(service.Seniority.Sequence, previous.Seniority.Sequence)
 		}
 		return service
 	}
-	if _, remembered := s.departures[name]; previous == nil || previous.Protocol == "" && !previous.Meshed || previous.Departed && !remembered {
+	if _, remembered := s.departures[name]; previous == nil || previous.Departed && !remembered {
+		return nil
+	}
+	// When it returns, an instance may be registered before its proxy.
+	left := &merged.Service{Name: name, Departed: true, Protocol: previous.Protocol, Meshed: previous.Meshed, Connect: hadProxies, Identities: previous.Identities}
+	if s.vacant[name] || !previous.Departed && !s.justReleased && len(previous.Routes) > 0 && s.watcher.feeds[previous.Seniority.SourceRank].current().omitsEmpty {
+		left.Source, left.Routes, s.vacant[name] = previous.Source, vacated(previous.Routes), true
+	}
+	if left.Protocol == "" && !left.Meshed && !s.vacant[name] {
+		delete(s.departures, name)
 		return nil
 	}
 	if !previous.Departed {
 		s.departures[name] = time.Now().Add(departureMemory)
 	}
-	// When it returns, an instance may be registered before its proxy.
-	return &merged.Service{Name: name, Departed: true, Protocol: previous.Protocol, Meshed: previous.Meshed, Connect: hadProxies, Identities: previous.Identities}
+	return left
+}
+
+// vacated keeps the places of routes, and nothing that could lead anywhere or hold a port open.
+func vacated(routes []routing.Route) (places []routing.Route) {
+	for _, route := range routes {
+		if route.Steps, route.To = []routing.Step{routing.Vacant{}}, nil; route.Port == 0 && !route.Canary {
+			places = append(places, route)
+		}
+	}
+	return places
 }
 
 // assembleInMesh keeps a service in the mesh that would be dialled in plain text only because its
@@ -56,6 +76,7 @@ func (s *store) expire(now time.Time) {
 	for name, until := range s.departures {
 		if !now.Before(until) {
 			delete(s.departures, name)
+			delete(s.vacant, name)
 			s.touchName(name)
 		}
 	}

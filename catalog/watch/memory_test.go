@@ -1,12 +1,14 @@
 package watch
 
 import (
-	"testing"
+	"reflect"
+"testing"
 	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
+"github.com/muster/muster/internal/routing"
 )
 
 // publish returns what one update makes of service a.
@@ -116,4 +118,22 @@ func TestAMembersNameLeavesTheMeshWithItsPool(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAServiceThatMayHaveScaledToZeroKeepsItsRoutesVacant(t *testing.T) {
+	for _, end := range []func(*harness){func(h *harness) { h.Release() }, func(h *harness) { h.pass(departureMemory); h.sinks[0].Update(catalog.Update{}) }} {
+		run(t, 1, func(h *harness) {
+			first := registeredAt(1, "muster.path=/api", "muster.strip_prefix=true", "muster.tcp_port=5000")
+			first.OmitsEmpty = true
+			h.publish(first)
+			left, _ := h.publish(partial("-a"))
+			if len(left.Routes) != 1 || !reflect.DeepEqual(left.Routes[0].Steps, []routing.Step{routing.Vacant{}}) || len(left.TCPRoutes) > 0 {
+				t.Errorf("what is left is %+v", left)
+			}
+			end(h)
+			if later, changed := h.published()["a"]; !changed || later != nil && len(later.Routes) > 0 {
+				t.Errorf("in the end it is %+v", later)
+			}
+		})
+	}
 }

@@ -31,7 +31,13 @@ func (s *store) release() (released []string) {
 		released = append(released, merged.Subject(name)+": it has no Connect proxy, and is now dialled in plain text")
 		s.touchName(name)
 	}
+	for name := range s.vacant {
+		released = append(released, merged.Subject(name)+": it has no registration, and its routes are given up")
+		s.touchName(name)
+	}
 	clear(s.unmeshed)
+	clear(s.vacant)
+	s.justReleased = true
 	slices.Sort(released)
 	return released
 }

@@ -38,6 +38,9 @@ type store struct {
 	started     bool
 	// departures has the time at which each departed service is to be forgotten.
 	departures map[catalog.ServiceName]time.Time
+	// vacant are the departed services that keep their routes. None is added just after a release.
+	vacant nameSet
+	justReleased bool
 	// unmeshed are the services that stay in the mesh though they have lost their proxies.
 	unmeshed nameSet
 	// inherited is the past of the saved state's services, until the first change.
@@ -59,6 +62,7 @@ func newStore(w *Watcher) *store {
 		usersOf:     map[string]nameSet{},
 		unresolved:  nameSet{},
 		unmeshed:    nameSet{},
+		vacant: nameSet{},
 		inherited:   map[catalog.ServiceName]*merged.Service{},
 		departures:  map[catalog.ServiceName]time.Time{},
 		published:   map[catalog.ServiceName]*merged.Service{},
@@ -100,7 +104,7 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 			}
 		}
 	}
-	s.dirty = nameSet{}
+	s.dirty, s.justReleased = nameSet{}, false
 	// A restart must not take from proxies the addresses that DNS is about to confirm.
 	if !s.started && len(s.unresolved) > 0 || s.started && len(s.unpublished) == 0 && !meshChanged && maps.Equal(doubts, s.doubts) {
 		return Change{}, false

@@ -21,7 +21,7 @@ type Service struct {
 	// routes, sidecars or problems.
 	Alias bool
 	// Departed marks what is left of a service that is no longer registered: how it was spoken to.
-	// Its callers' listeners thus stay as they are while it is being replaced.
+	// Its callers' listeners thus stay as they are while it is being replaced. Its routes are vacant.
 	Departed bool
 	// Protocol is empty where neither a tag nor the catalog names one.
 	Protocol catalog.Protocol

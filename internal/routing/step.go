@@ -22,6 +22,9 @@ type Use struct{ Middleware Name }
 // keeps its place, so that its requests do not fall through to one that is open.
 type Refuse struct{ Reason string }
 
+// Vacant answers 503, in the place of a route whose service has no registration left.
+type Vacant struct{}
+
 // StripPrefix takes off the first of the prefixes that the path starts with, and keeps a leading slash.
 type StripPrefix struct {
 	Prefixes []string

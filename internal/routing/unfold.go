@@ -132,6 +132,8 @@ func branchesOf(step Step, path PathEdit) (branches []branch, divides bool) {
 	switch s := step.(type) {
 	case Refuse:
 		return []branch{{answer: Answer{Status: http.StatusForbidden}}}, true
+	case Vacant:
+		return []branch{{answer: Answer{Status: http.StatusServiceUnavailable}}}, true
 	case Redirect:
 		return byMethod(nil, Answer{Location: s.Location}, s.Status), true
 	case RedirectScheme:

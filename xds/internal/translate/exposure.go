@@ -20,6 +20,8 @@ type Exposure struct {
 	Backends []merged.Backend
 	// isIngress marks an ingress-gateway entry. Its Service is the fleet's name.
 	isIngress bool
+	// departed marks what is left of a service that has gone: only vacant routes.
+	departed bool
 }
 
 // IsExposed reports whether a service has anything to say to gateways. It may be nil.
@@ -38,7 +40,7 @@ func ExposureOf(service *merged.Service) *Exposure {
 	}
 	return &Exposure{
 		Service: service.Name, Source: service.Source, Routes: service.Routes, TCPRoutes: service.TCPRoutes,
-		RoutedBy: service.RoutedBy, Middlewares: service.Middlewares, Backends: backends,
+		RoutedBy: service.RoutedBy, Middlewares: service.Middlewares, Backends: backends, departed: service.Departed,
 	}
 }
 

@@ -98,7 +98,7 @@ func (p *gatewayPlanner) addSecrets() {
 func (p *gatewayPlanner) problem(e *Exposure, cause, fix string) {
 	if e.isOperators() {
 		p.fleetProblem(cause, fix)
-	} else {
+	} else if !e.departed {
 		p.report(catalog.Problem{Subject: e.String(), Source: e.Source, Cause: cause, Fix: fix})
 	}
 }

@@ -95,7 +95,7 @@ func (p *gatewayPlanner) ranked(s *site, tcp bool) (winners []entry) {
 		}
 	}
 	slices.SortStableFunc(all, func(a, b entry) int { return a.rank.compare(b.rank) })
-	for len(all) > 0 {
+	for all = p.keepShields(all); len(all) > 0; {
 		end := 1
 		for end < len(all) && all[end].rank == all[0].rank {
 			end++
