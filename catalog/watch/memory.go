@@ -6,7 +6,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
-"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/routing"
 )
 
 // departureMemory outlasts a deployment that stops every instance before it starts the first.
@@ -37,7 +37,8 @@ func (s *store) remember(name catalog.ServiceName, service *merged.Service, hadP
 	if s.vacant[name] || !previous.Departed && !s.justReleased && len(previous.Routes) > 0 && s.watcher.feeds[previous.Seniority.SourceRank].current().omitsEmpty {
 		left.Source, left.Routes, s.vacant[name] = previous.Source, vacated(previous.Routes), true
 	}
-	if left.Protocol == "" && !left.Meshed && !s.vacant[name] {
+	// Its identity keeps it on other sources' allow lists while it finishes its calls.
+	if left.Protocol == "" && !left.Meshed && !s.vacant[name] && !s.rules.BuiltInCA {
 		delete(s.departures, name)
 		return nil
 	}

@@ -2,13 +2,13 @@ package watch
 
 import (
 	"reflect"
-"testing"
+	"testing"
 	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
-"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/routing"
 )
 
 // publish returns what one update makes of service a.

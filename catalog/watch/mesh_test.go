@@ -1,8 +1,10 @@
 package watch
 
 import (
+	"slices"
 	"testing"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/sealed"
@@ -17,14 +19,31 @@ func (h *harness) meshSink(source int) mesh.Sink {
 	return sink
 }
 
-func TestIntentionsKnowAPoolsMemberInConsulByItsOwnName(t *testing.T) {
+func TestServicesOfOneNameInTwoSourcesHaveIdentitiesOfTheirOwn(t *testing.T) {
 	run(t, 2, func(h *harness) {
-		h.setPools(shop(share("s0", "new", 10), share("s1", "old", 90)))
-		h.meshSink(1).UpdateAccess(&mesh.Access{Known: true})
-		h.register(0, registered("new", "", 1))
-		h.register(1, registered("old", "", 2))
-		if all := h.published(); !all["old"].InConsul || all["new"].InConsul {
-			t.Errorf("want only old to be in Consul: %+v, %+v", all["old"], all["new"])
+		rules := Rules{Mesh: sealed.Seal(mesh.Settings{BuiltIn: mesh.Trust{Domain: "own"}})}
+		h.register(0, registered("web", "", 1))
+		h.register(1, registered("web", "", 2))
+		web := catalog.ParseServiceName("web", "")
+		first, second := mesh.ServiceIdentity(mesh.BuiltIn, "s0", web), mesh.ServiceIdentity(mesh.BuiltIn, "s1", web)
+		for _, step := range []struct {
+			members               []PoolMember
+			identities, displaced []mesh.Identity
+		}{
+			{nil, []mesh.Identity{first}, []mesh.Identity{second}},
+			{[]PoolMember{{Source: "s1"}}, []mesh.Identity{second}, nil},
+			{[]PoolMember{{Source: "s0"}, {Source: "s1"}}, []mesh.Identity{first, second}, nil},
+		} {
+			if step.members != nil {
+				rules.Pools = []Pool{{Service: web, Members: step.members}}
+			}
+			if err := h.SetRules(rules); err != nil {
+				t.Fatal(err)
+			}
+			got := h.published()["web"]
+			if first == second || !slices.Equal(got.Identities, step.identities) || !slices.Equal(got.Displaced, step.displaced) || got.Sidecars[0].Identity != step.identities[0] {
+				t.Errorf("with the members %v, it is %+v", step.members, got)
+			}
 		}
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/muster/muster/catalog/internal/assemble"
 	"github.com/muster/muster/catalog/internal/dns"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
 )
 
 type resolver func(host string) dns.Answer
@@ -23,6 +24,7 @@ func (s *store) assemble(name catalog.ServiceName, resolve resolver) *merged.Ser
 	if unpooled := s.unpooled(name, resolve); len(unpooled) > 0 {
 		service := assemble.Service(unpooled[0], s.rules.Rules)
 		for _, ignored := range unpooled[1:] {
+			service.Displaced = append(service.Displaced, mesh.ServiceIdentity(mesh.BuiltIn, ignored.Source, name))
 			service.Problems = append(service.Problems, clash(ignored,
 				fmt.Sprintf("source %s has a service of this name too, and comes first", service.Source), "rename one of them, or make them a pool"))
 		}
@@ -32,7 +34,6 @@ func (s *store) assemble(name catalog.ServiceName, resolve resolver) *merged.Ser
 		if whole := s.assemblePool(pool, resolve); whole != nil {
 			return &merged.Service{
 				Name: name, Source: whole.Source, Alias: true, Protocol: whole.Protocol, Meshed: whole.Meshed, Identities: whole.Identities, Check: whole.Check, Endpoints: whole.Endpoints,
-				InConsul: whole.InConsul && s.registered[s.consulRank][name] != nil,
 			}
 		}
 	}

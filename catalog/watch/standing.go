@@ -40,7 +40,7 @@ type standing struct {
 	ready, restored bool
 	// inUse says that the watcher no longer waits for it, and accepted that the operator does not.
 	inUse, accepted bool
-	omitsEmpty bool
+	omitsEmpty      bool
 	failure         error
 	updatedAt       time.Time
 }

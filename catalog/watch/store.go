@@ -39,7 +39,7 @@ type store struct {
 	// departures has the time at which each departed service is to be forgotten.
 	departures map[catalog.ServiceName]time.Time
 	// vacant are the departed services that keep their routes. None is added just after a release.
-	vacant nameSet
+	vacant       nameSet
 	justReleased bool
 	// unmeshed are the services that stay in the mesh though they have lost their proxies.
 	unmeshed nameSet
@@ -62,7 +62,7 @@ func newStore(w *Watcher) *store {
 		usersOf:     map[string]nameSet{},
 		unresolved:  nameSet{},
 		unmeshed:    nameSet{},
-		vacant: nameSet{},
+		vacant:      nameSet{},
 		inherited:   map[catalog.ServiceName]*merged.Service{},
 		departures:  map[catalog.ServiceName]time.Time{},
 		published:   map[catalog.ServiceName]*merged.Service{},

@@ -29,9 +29,10 @@ type Service struct {
 	Meshed bool
 	// Connect says that it is meshed by registered proxies, which come and go apart from its instances.
 	Connect bool
-	// Identities are those that its instances may have, Consul's first. InConsul says that Consul has it.
+	// Identities are those that its instances may have, Consul's first.
 	Identities []mesh.Identity
-	InConsul   bool
+	// Displaced are the built-in identities of the services of this name that later sources have.
+	Displaced []mesh.Identity
 	// Check is the one that Envoy makes, if any.
 	Check     routing.Check
 	Seniority Seniority

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/muster/muster/catalog"
@@ -23,8 +24,24 @@ const (
 type Identity struct {
 	Authority Authority
 	Service   catalog.ServiceName
+	// Source is in the built-in authority's names of services, so that a right to register a name
+	// in one catalog never gives the identity of another's service.
+	Source string
 	// Gateway marks a fleet's. The built-in authority keeps it apart from a service of that name.
 	Gateway bool
+}
+
+// ConsulSource is the Source of a service in Consul.
+const ConsulSource = "consul"
+
+// ServiceIdentity is that of a source's service. Catalog files all count as one source, whose
+// paths may differ between replicas.
+func ServiceIdentity(authority Authority, source string, service catalog.ServiceName) Identity {
+	id := Identity{Authority: authority, Service: service}
+	if authority == BuiltIn {
+		id.Source, _, _ = strings.Cut(source, ":")
+	}
+	return id
 }
 
 // Trust is what peers need to know of an authority. The zero value means that there is none.
@@ -49,7 +66,12 @@ func (t Trust) URI(id Identity, datacenter string) string {
 	if id.Gateway {
 		return "spiffe://" + t.Domain + "/gateway/" + url.PathEscape(id.Service.Name)
 	}
-	return "spiffe://" + t.Domain + "/ns/" + url.PathEscape(id.Service.Namespace) + "/svc/" + url.PathEscape(id.Service.Name)
+	return t.Within(id.Service.Namespace) + "src/" + url.PathEscape(id.Source) + "/svc/" + url.PathEscape(id.Service.Name)
+}
+
+// Within is how the built-in authority's names in a namespace begin.
+func (t Trust) Within(namespace string) string {
+	return "spiffe://" + t.Domain + "/ns/" + url.PathEscape(namespace) + "/"
 }
 
 // Leaf is a certificate with its intermediates, and its private key. Both are PEM.

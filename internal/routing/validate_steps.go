@@ -19,7 +19,7 @@ func ValidateSteps(steps ...Step) error {
 
 func (Use) validate() error      { return nil }
 func (Refuse) validate() error   { return nil }
-func (Vacant) validate() error { return nil }
+func (Vacant) validate() error   { return nil }
 func (Compress) validate() error { return nil }
 
 func (s StripPrefix) validate() error {

@@ -19,7 +19,7 @@ func distantService(input Input, rules Rules) *merged.Service {
 	dropSharedAddresses(a.result.Endpoints)
 	all := a.result
 	return &merged.Service{
-		Name: all.Name, Source: all.Source, Protocol: all.Protocol, Meshed: all.Meshed, Identities: all.Identities, InConsul: all.InConsul,
+		Name: all.Name, Source: all.Source, Protocol: all.Protocol, Meshed: all.Meshed, Identities: all.Identities,
 		Check: all.Check, Endpoints: all.Endpoints, Problems: all.Problems,
 	}
 }

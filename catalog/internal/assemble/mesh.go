@@ -35,10 +35,9 @@ func (a *assembly) authority(m member) mesh.Authority {
 
 // addIdentities goes by the source and not by the instances, so that none of them changes a cluster.
 func (a *assembly) addIdentities() {
-	a.result.InConsul = a.result.InConsul || a.HasIntentions
 	for _, m := range []member{{Instance: &catalog.Instance{ConnectNative: true}}, {Instance: &catalog.Instance{}}} {
 		if authority := a.authority(m); authority != "" {
-			a.result.Identities = appendNew(a.result.Identities, mesh.Identity{Authority: authority, Service: a.Service.Name})
+			a.result.Identities = appendNew(a.result.Identities, mesh.ServiceIdentity(authority, a.Source, a.Service.Name))
 		}
 	}
 	slices.SortStableFunc(a.result.Identities, func(x, y mesh.Identity) int { return cmp.Compare(y.Authority, x.Authority) })

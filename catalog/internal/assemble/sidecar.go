@@ -40,7 +40,7 @@ func (a *assembly) sidecar(m member, l location) merged.Sidecar {
 		Allocation: m.Allocation,
 	}}
 	if authority := a.authority(m); authority != "" {
-		d.sidecar.Identity = mesh.Identity{Authority: authority, Service: a.Service.Name}
+		d.sidecar.Identity = mesh.ServiceIdentity(authority, a.Source, a.Service.Name)
 	} else if m.hasInboundSidecar() && !a.PlaintextMesh {
 		d.sidecar.Refusal = noAuthorityReason + ": " + noAuthorityFix
 		if !m.settings.Disabled {

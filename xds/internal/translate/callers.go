@@ -129,10 +129,6 @@ func (g Gate) policies(w World) map[string]*rbacv3.Policy {
 			source := w.inConsul(intention.Source)
 			allow("from "+intention.Source, g.requests(intention, w.Intentions.Default), anyPrincipal(source))
 			named = append(named, source...)
-			// A leaf outlives its service's registration, and a deny must too.
-			if name := (catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: intention.Source}); !intention.Allows && !w.Shape(name).Exists {
-				named = append(named, w.Authorities.principals(mesh.Identity{Authority: mesh.BuiltIn, Service: name})...)
-			}
 		}
 	}
 	// Consul's authority also signs for other namespaces and partitions, whose intentions are not read.
@@ -212,7 +208,7 @@ func (a Authorities) principals(ids ...mesh.Identity) (all []*rbacv3.Principal) 
 		case id.Authority == mesh.Consul:
 			all = append(all, peerNamed(matching(strings.Replace(regexp.QuoteMeta(uri), "/dc/"+anyDatacenter+"/", "/dc/[^/]+/", 1)+rest)))
 		case rest != "":
-			all = append(all, peerUnder(uri))
+			all = append(all, peerUnder(trust.Within(id.Service.Namespace)))
 		default:
 			all = append(all, peerNamed(exactly(uri)))
 		}
@@ -223,10 +219,7 @@ func (a Authorities) principals(ids ...mesh.Identity) (all []*rbacv3.Principal) 
 // inConsul matches the source of an intention. A service of that name in another catalog is not it.
 func (w World) inConsul(source string) []*rbacv3.Principal {
 	id := mesh.Identity{Authority: mesh.Consul, Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: source}}
-	ids := []mesh.Identity{id}
-	if shape := w.Shape(id.Service); shape.InConsul {
-		ids = append(ids, mesh.Identity{Authority: mesh.BuiltIn, Service: id.Service})
-	}
+	ids := []mesh.Identity{id, mesh.ServiceIdentity(mesh.BuiltIn, mesh.ConsulSource, id.Service)}
 	for _, f := range w.Fleets {
 		if meshName(f) == source {
 			ids = append(ids, fleetIdentity(f, mesh.BuiltIn))
@@ -256,11 +249,13 @@ func (g Gate) identitiesOf(name catalog.ServiceName, w World) (ids []mesh.Identi
 	if name.Name == mesh.Anyone {
 		return append(ids, mesh.Identity{Authority: mesh.Consul, Service: name}, mesh.Identity{Authority: mesh.BuiltIn, Service: name})
 	}
-	if len(ids) == 0 {
-		ids = w.Shape(name).Identities
+	if len(ids) > 0 {
+		return ids
 	}
-	if len(ids) == 0 {
-		return []mesh.Identity{{Authority: g.Identity.Authority, Service: name}}
+	// Taking a name over from the list's own source does not put a service on the list.
+	shape, neighbour := w.Shape(name), mesh.Identity{Authority: g.Identity.Authority, Source: g.Identity.Source, Service: name}
+	if len(shape.Identities) == 0 || slices.Contains(shape.Displaced, neighbour) {
+		return []mesh.Identity{neighbour}
 	}
-	return ids
+	return shape.Identities
 }

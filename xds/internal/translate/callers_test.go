@@ -21,14 +21,14 @@ import (
 var peers = map[string]string{
 	"web":       "spiffe://c.consul/ns/default/dc/dc1/svc/web",
 	"web@dc2":   "spiffe://c.consul/ns/default/dc/dc2/svc/web",
-	"web@own":   "spiffe://own/ns/default/svc/web",
+	"web@own":   "spiffe://own/ns/default/src/consul/svc/web",
 	"x/svc/web": "spiffe://c.consul/ns/default/dc/dc1/svc/x/svc/web",
 	"api":       "spiffe://c.consul/ns/default/dc/dc1/svc/api",
-	"job":       "spiffe://own/ns/default/svc/job",
+	"job":       "spiffe://own/ns/default/src/nomad/svc/job",
 	"job@dc1":   "spiffe://c.consul/ns/default/dc/dc1/svc/job",
-	"other/web": "spiffe://own/ns/other/svc/web",
+	"other/web": "spiffe://own/ns/other/src/nomad/svc/web",
 	"gateway":   "spiffe://own/gateway/edge",
-	"edge":      "spiffe://own/ns/default/svc/edge",
+	"edge":      "spiffe://own/ns/default/src/consul/svc/edge",
 }
 
 func textMatches(m *matcherv3.StringMatcher, text string) bool {
@@ -76,11 +76,10 @@ func admitted(t *testing.T, g Gate, state mesh.State, path string) string {
 		Intentions:  IntentionsFor(g.Identity.Service.Name, state),
 		Fleets:      []*fleet.Fleet{{Name: "edge", Namespaces: []string{"default"}}},
 		Shape: func(name catalog.ServiceName) Shape {
-			shape := Shape{Identities: []mesh.Identity{{Authority: mesh.BuiltIn, Service: name}}, InConsul: name == named("web") || name == named("api")}
-			if shape.Exists = name != named("edge"); shape.InConsul {
-				shape.Identities = append(shape.Identities, mesh.Identity{Authority: mesh.Consul, Service: name})
+			if name == named("web") || name == named("api") {
+				return Shape{Exists: true, Identities: []mesh.Identity{{Authority: mesh.Consul, Service: name}, mesh.ServiceIdentity(mesh.BuiltIn, "consul", name)}}
 			}
-			return shape
+			return Shape{Exists: name != named("edge"), Identities: []mesh.Identity{mesh.ServiceIdentity(mesh.BuiltIn, "nomad", name)}}
 		},
 	}
 	if _, err := g.Encode(w); err != nil {
@@ -127,7 +126,7 @@ func TestWhoMayCall(t *testing.T) {
 		"another catalog's name is not it":   {true, "+job>db", "", "", "job@dc1"},
 		"nor is it denied":                   {true, "-job>db", mesh.Allow, "job", "job"},
 		"a deny outlasts a registration":     {true, "-edge>db", mesh.Allow, "", "api job job@dc1 other/web " + web + " x/svc/web"},
-		"a fleet by its name":                {true, "+edge>db", "", "", "gateway"},
+		"a fleet by its name":                {true, "+edge>db", "", "", "edge gateway"},
 		"a list cannot open an intention":    {true, "+web>db", "", "api", ""},
 		"but narrows it":                     {true, "", mesh.Allow, "web", web},
 		"intentions are only for Consul":     {false, "+*>*", "", "", ""},
@@ -159,6 +158,26 @@ func TestAPoolMemberOutsideConsulAdmitsAListedGatewayWithConsulsLeaf(t *testing.
 	}
 	if !isPrincipal(anyPrincipal(gate.listed(w)), peers["job@dc1"]) {
 		t.Error("the gateway is refused")
+	}
+}
+
+func TestTakingANameOverDoesNotPutAServiceOnAList(t *testing.T) {
+	in := func(source, name string) mesh.Identity {
+		return mesh.ServiceIdentity(mesh.BuiltIn, source, named(name))
+	}
+	w := World{
+		Authorities: Authorities{BuiltIn: mesh.Trust{Domain: "own"}},
+		Shape: func(catalog.ServiceName) Shape {
+			return Shape{Identities: []mesh.Identity{in("consul", "web")}, Displaced: []mesh.Identity{in("nomad", "web")}}
+		},
+	}
+	for source, want := range map[string]string{"nomad": "nomad", "marathon": "consul"} {
+		listed := anyPrincipal(newGate(in(source, "db"), merged.Callers{Listed: true, List: []catalog.ServiceName{named("web")}}, false).listed(w))
+		for _, caller := range []string{"consul", "nomad"} {
+			if got := isPrincipal(listed, "spiffe://own/ns/default/src/"+caller+"/svc/web"); got != (caller == want) {
+				t.Errorf("may web of %s call db of %s: %t", caller, source, got)
+			}
+		}
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 
 // Problems lists what a service asks for and cannot have, whichever proxies are connected.
 func Problems(service *merged.Service, fleets []*fleet.Fleet, services Catalog, policy mesh.Policy) (problems []catalog.Problem) {
-	if service == nil {
+	if service == nil || service.Departed {
 		return nil
 	}
 	report := func(cause, fix string) {

@@ -44,7 +44,7 @@ type Shape struct {
 	Meshed     bool
 	Check      routing.Check
 	Identities []mesh.Identity
-	InConsul   bool
+	Displaced  []mesh.Identity
 }
 
 // ShapeOf takes a nil service to be one that is not registered.
@@ -52,7 +52,7 @@ func ShapeOf(service *merged.Service) Shape {
 	if service == nil {
 		return Shape{}
 	}
-	return Shape{Exists: !service.Departed, Protocol: service.Protocol, Meshed: service.Meshed, Check: service.Check, Identities: service.Identities, InConsul: service.InConsul}
+	return Shape{Exists: !service.Departed, Protocol: service.Protocol, Meshed: service.Meshed, Check: service.Check, Identities: service.Identities, Displaced: service.Displaced}
 }
 
 // Target is what a cluster leads to. The cluster and its endpoints are named after it.

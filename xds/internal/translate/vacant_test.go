@@ -15,15 +15,15 @@ func TestADepartedServicesRouteStaysOnlyWhereRequestsWouldGoAstray(t *testing.T)
 		other routing.Route
 		stays bool
 	}{
-		"the host's root":     {on(host), true},
-		"a wildcard":          {on(routing.HostUnder("test")), true},
-		"any host":            {on(routing.PathUnder("/")), true},
-		"another host":        {on(routing.HostIs("b.test")), false},
-		"another host's form": {on(routing.HostMatches("^b")), false},
-		"another path":        {on(host, routing.PathUnder("/apiary")), false},
+		"the host's root":      {on(host), true},
+		"a wildcard":           {on(routing.HostUnder("test")), true},
+		"any host":             {on(routing.PathUnder("/")), true},
+		"another host":         {on(routing.HostIs("b.test")), false},
+		"another host's form":  {on(routing.HostMatches("^b")), false},
+		"another path":         {on(host, routing.PathUnder("/apiary")), false},
 		"a path that is first": {on(host, routing.PathUnder("/api/v2")), false},
-		"the same route":      {on(host, api), false},
-		"its stand-in":        {fallback, false},
+		"the same route":       {on(host, api), false},
+		"its stand-in":         {fallback, false},
 	} {
 		gone := exposing("gone", with(on(host, api), routing.Vacant{}))
 		gone.departed = true

@@ -21,7 +21,7 @@ import (
 var (
 	// now is within the life of the sample, whatever the clock says.
 	now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
-	web = mesh.Identity{Authority: mesh.BuiltIn, Service: catalog.ServiceName{Namespace: "shop", Name: "a/b"}}
+	web = mesh.Identity{Authority: mesh.BuiltIn, Source: "nomad", Service: catalog.ServiceName{Namespace: "shop", Name: "a/b"}}
 )
 
 func check(t *testing.T, err error) {
@@ -79,7 +79,7 @@ func TestSampleInTheMiddleOfARotation(t *testing.T) {
 		if got := [2]time.Duration{leaf.NotBefore.Sub(now), leaf.NotAfter.Sub(now)}; got != want {
 			t.Errorf("a leaf for %v lives %v, want %v", ttl, got, want)
 		}
-		if len(leaf.URIs) != 1 || leaf.URIs[0].String() != "spiffe://sample.test/ns/shop/svc/a%2Fb" || len(leaf.DNSNames) > 0 || leaf.IsCA {
+		if len(leaf.URIs) != 1 || leaf.URIs[0].String() != "spiffe://sample.test/ns/shop/src/nomad/svc/a%2Fb" || len(leaf.DNSNames) > 0 || leaf.IsCA {
 			t.Errorf("the leaf names %v %v; CA: %t", leaf.URIs, leaf.DNSNames, leaf.IsCA)
 		}
 	}

@@ -66,7 +66,7 @@ func (a *Authority) sign(id mesh.Identity, now time.Time, ttl time.Duration) (*x
 // prove finds the constraints of an operator's chain on names, usages and length, which would
 // otherwise show only as failed handshakes.
 func (a *Authority) prove(now time.Time) error {
-	anyone := mesh.Identity{Authority: mesh.BuiltIn, Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: "any"}}
+	anyone := mesh.Identity{Authority: mesh.BuiltIn, Source: "any", Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: "any"}}
 	leaf, _, err := a.sign(anyone, now, time.Minute)
 	if err != nil {
 		return err
