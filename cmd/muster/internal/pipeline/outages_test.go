@@ -1,0 +1,12 @@
+package pipeline
+
+import (
+	"testing"
+
+	"github.com/muster/muster/internal/statefile/statefiletest"
+)
+
+// The sample is a released format: never make it again.
+func TestVersion1OfTheCredentialsOpensWhole(t *testing.T) {
+	statefiletest.Check(t, credentialsIn("testdata"), 15)
+}
