@@ -255,7 +255,8 @@ func TestConsulsACLsRequireATokenOnLoopback(t *testing.T) {
 	pair := rig.WriteFile(t, "xds.pem", first.Combined(t))
 	own := consul.NewToken(t, "muster", documentedPolicy(t, "Consul, for Muster"))
 	socket := "unix://" + filepath.Join(t.TempDir(), "s")
-	server := rig.Serve(t, "--consul", consul.Addr, "--consul-token-file", rig.WriteFile(t, "token", own.SecretID),
+	state := t.TempDir()
+	server := rig.Serve(t, "--consul", consul.Addr, "--consul-token-file", rig.WriteFile(t, "token", own.SecretID), "--state-dir", state,
 		"--xds-addr", socket, "--tls-cert", pair, "--tls-key", pair, "--insecure")
 	adsCaller{address: socket}.ask(t, sidecarNode("web")).expectRefusal(t, codes.Unauthenticated, "required")
 	caller := adsCaller{address: server.XDSAddr, authority: first}
@@ -278,4 +279,19 @@ func TestConsulsACLsRequireATokenOnLoopback(t *testing.T) {
 	call := caller.ask(t, sidecarNode("web"))
 	call.await(t, func() bool { return len(call.keys()) > 0 })
 	adsCaller{address: socket, token: caller.token}.ask(t, sidecarNode("web")).awaitConfiguration(t)
+
+	// Restarted while Consul is down, it admits the token that it has seen, and no other.
+	unseen := consul.NewToken(t, "unseen", documentedPolicy(t, "Consul, for a sidecar"))
+	server.Stop()
+	consul.Kill()
+	server.Start(t)
+	caller.ask(t, sidecarNode("web")).awaitConfiguration(t)
+	adsCaller{address: socket}.ask(t, sidecarNode("web")).expectRefusal(t, codes.Unauthenticated, "required")
+	adsCaller{address: socket, token: unseen.SecretID}.ask(t, sidecarNode("web")).expectRefusal(t, codes.Unavailable, "")
+	saved := rig.ReadFile(t, filepath.Join(state, "catalog.state")) + rig.ReadFile(t, filepath.Join(state, "credentials.state"))
+	for _, secret := range []string{own.SecretID, caller.token, "PRIVATE KEY"} {
+		if strings.Contains(saved, secret) {
+			t.Errorf("the saved state holds %s", secret)
+		}
+	}
 }

@@ -70,8 +70,7 @@ func TestTrafficOutlivesAConsulOutage(t *testing.T) {
 	t.Parallel()
 	consul, gateway := rig.StartConsul(t, rig.ConsulOptions{}), newEdge(t)
 	consul.RegisterBackend(t, "api", rig.StartBackend(t, "api-1"), "muster.host=api.test")
-	// With no --auth, a server that cannot ask Consul about its ACLs lets no proxy wait.
-	server := rig.Serve(t, "--consul", consul.Addr, "--auth", "none", gateway.flag())
+	server := rig.Serve(t, "--consul", consul.Addr, gateway.flag())
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
 	request := gateway.request("api.test", "/")
 	stopLoad := request.KeepSending(t)

@@ -91,6 +91,14 @@ func TestServiceWithNoHealthyInstanceKeepsItsRoute(t *testing.T) {
 			rig.Check(t, set(false))
 		}
 		request.AwaitBackends(t, "api-1")
+
+		// Scaled to zero, it is not in Consul at all.
+		rig.Check(t, agent.ServiceDeregister("api-1"))
+		server.AwaitProblem(t, "service api", "does not fall through to service site")
+		server.AwaitSynced(t, 1)
+		request.AwaitStatus(t, http.StatusServiceUnavailable)
+		server.Ask(t, "release")
+		request.AwaitBackends(t, "site-1")
 	})
 }
 
