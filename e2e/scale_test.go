@@ -113,7 +113,7 @@ func TestFiveThousandServicesFitTheConnectionBudget(t *testing.T) {
 		consul.Put(t, nodeOf(number), edited)
 		server.AwaitEndpoint(t, edited.Service, func(e rig.Endpoint) bool { return e.Port == edited.Port })
 	}
-	if peak := relay.Peak(); peak > 38 {
-		t.Errorf("the server held %d connections at once, want at most the documented 38", peak)
+	if peak := relay.Peak(); peak > 39 {
+		t.Errorf("the server held %d connections at once, want at most the documented 39", peak)
 	}
 }

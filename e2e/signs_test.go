@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -14,8 +17,12 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/consul"
+	"github.com/muster/muster/catalog/nomad"
 	"github.com/muster/muster/e2e/internal/rig"
 )
+
+// eitherSign is for a new cluster, which has other IDs and a lower index. Either may show first.
+const eitherSign = " "
 
 // signLog is the sink of a source that runs in the test's own process.
 type signLog struct {
@@ -105,16 +112,43 @@ func TestConsulMarksOnlyLossesThatMayBeFalse(t *testing.T) {
 	log.expect(t, "", "lost the right")
 }
 
+const lastingJob = `job "web" {
+  group "g" {
+    service {
+      name     = "web"
+      provider = "nomad"
+    }
+    task "t" {
+      driver = "mock_driver"
+      config { run_for = "1h" }
+    }
+  }
+}`
+
+func TestTheNextNomadAddressIsUsedAndAnEmptyClusterThereIsSuspect(t *testing.T) {
+	t.Parallel()
+	first, second := rig.StartNomad(t, rig.NomadOptions{}), rig.StartNomad(t, rig.NomadOptions{})
+	// The rig stops an agent's jobs at the end, so it is the way to it that goes.
+	way := httptest.NewServer(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: first.Addr}))
+	t.Cleanup(way.Close)
+	source, err := nomad.New(nomad.Options{Address: strings.Join([]string{rig.Local(rig.FreePort(t)), way.URL, second.Addr}, ",")})
+	rig.Check(t, err)
+	log := logSigns(t, source)
+	first.Run(t, lastingJob, "")
+	log.expect(t, "web", "")
+	rig.Check(t, way.Config.Close())
+	log.expect(t, "", eitherSign)
+}
+
 func TestConsulThatComesBackEmptyIsSuspect(t *testing.T) {
 	t.Parallel()
 	agent := rig.StartConsul(t, rig.ConsulOptions{})
-	source, err := consul.New(consul.Options{Address: agent.Addr})
+	source, err := consul.New(consul.Options{Address: rig.Local(rig.FreePort(t)) + "," + agent.Addr})
 	rig.Check(t, err)
 	log := logSigns(t, source)
 	agent.RegisterBackend(t, "api", rig.StartBackend(t, "api-1"))
 	log.expect(t, "api consul", "")
 	agent.Kill()
 	agent.Start(t)
-	// The new agent has another ID and a lower index, and either may show first.
-	log.expect(t, "consul", " ")
+	log.expect(t, "consul", eitherSign)
 }

@@ -27,10 +27,11 @@ const (
 )
 
 type client struct {
-	api        *api.Client
-	http       *http.Client
-	config     *api.Config
-	address    string
+	api    *api.Client
+	http   *http.Client
+	config *api.Config
+	// address prints as the one in use.
+	address    *remote.Servers
 	datacenter string
 	token      *remote.Token
 }
@@ -39,10 +40,9 @@ func newClient(options Options) (*client, error) {
 	return newClientWithin(blockingQueries+parallelReads, options)
 }
 
-// newClientWithin has connections of its own, so that no kind of work waits behind another.
 func newClientWithin(connections int, options Options) (*client, error) {
 	config := api.DefaultConfig()
-	c := &client{address: cmp.Or(options.Address, config.Address), datacenter: options.Datacenter}
+	c := &client{config: config, datacenter: options.Datacenter}
 	tokenFile := options.TokenFile
 	if options.Token == "" {
 		tokenFile = cmp.Or(tokenFile, config.TokenFile)
@@ -52,22 +52,37 @@ func newClientWithin(connections int, options Options) (*client, error) {
 		return nil, err
 	}
 
-	config.Address = strings.TrimRight(c.address, "/")
-	config.TLSConfig.CAFile = cmp.Or(options.CAFile, config.TLSConfig.CAFile)
-	config.TLSConfig.CertFile = cmp.Or(options.CertFile, config.TLSConfig.CertFile)
-	config.TLSConfig.KeyFile = cmp.Or(options.KeyFile, config.TLSConfig.KeyFile)
-	config.TLSConfig.Address = cmp.Or(options.TLSServerName, config.TLSConfig.Address)
-	if options.CAFile+options.CertFile+options.KeyFile+options.TLSServerName != "" && !strings.Contains(c.address, "://") {
-		config.Scheme = "https"
+	scheme := "http"
+	if options.CAFile+options.CertFile+options.KeyFile+options.TLSServerName != "" {
+		scheme = "https"
 	}
-	config.Transport.MaxConnsPerHost = connections
-	config.Transport.MaxIdleConnsPerHost = connections
-	config.Transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: 30 * time.Second}
-	if c.api, err = api.NewClient(config); err != nil {
+	if c.address, err = remote.ParseServers(cmp.Or(options.Address, config.Address), scheme); err != nil {
 		return nil, err
 	}
-	c.http, c.config = config.HttpClient, config
-	return c, nil
+	if config.Scheme == "https" {
+		// CONSUL_HTTP_SSL overrules a URL, as in Consul's own commands.
+		c.address.RequireTLS()
+	}
+	files := &config.TLSConfig
+	files.CAFile, files.Address = cmp.Or(options.CAFile, files.CAFile), cmp.Or(options.TLSServerName, files.Address)
+	files.CertFile, files.KeyFile = cmp.Or(options.CertFile, files.CertFile), cmp.Or(options.KeyFile, files.KeyFile)
+	if config.Transport.TLSClientConfig, err = api.SetupTLSConfig(files); err != nil {
+		return nil, err
+	}
+	config.Address, config.Transport.HTTP2 = remote.Host, &http.HTTP2Config{SendPingTimeout: 30 * time.Second}
+	return c.within(connections)
+}
+
+// within returns a client of the same server with connections of its own, so that no kind of work
+// waits behind another.
+func (c client) within(connections int) (_ *client, err error) {
+	c.config = new(*c.config)
+	transport := c.config.Transport.Clone()
+	transport.MaxConnsPerHost, transport.MaxIdleConnsPerHost = connections, connections
+	c.http = &http.Client{Transport: c.address.Transport(transport)}
+	c.config.HttpClient = c.http
+	c.api, err = api.NewClient(c.config)
+	return &c, err
 }
 
 func (c *client) closeIdleConnections() { c.http.CloseIdleConnections() }
@@ -105,10 +120,10 @@ func getStamped[T any](ctx context.Context, c *client, endpoint string, index ui
 func (c *client) probe(ctx context.Context) (uint64, error) {
 	options, cancel := c.query(ctx, 0)
 	defer cancel()
-	options.NodeMeta = map[string]string{"muster-probe": "no-such-node"}
+	options.NodeMeta, options.RequireConsistent = map[string]string{"muster-probe": "no-such-node"}, true
 	_, meta, err := c.api.Catalog().Services(options)
 	if err != nil {
-		return 0, c.explain(err)
+		return 0, explainAt(c.address.Label(ctx), err)
 	}
 	return meta.LastIndex, nil
 }
@@ -119,15 +134,17 @@ func fitsInURL(name string) bool {
 	return name != "" && path.Clean("/"+name) == "/"+name && !strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) })
 }
 
-func (c *client) explain(err error) error {
+func (c *client) explain(err error) error { return explainAt(c.address.String(), err) }
+
+func explainAt(address string, err error) error {
 	if status, ok := errors.AsType[api.StatusError](err); ok {
 		hint := ""
 		if status.Code == http.StatusForbidden {
 			hint = " (the ACL token is unknown, or lacks read access to services and nodes)"
 		}
-		return &refusal{c.address, status.Code, strings.TrimSpace(status.Body), hint}
+		return &refusal{address, status.Code, strings.TrimSpace(status.Body), hint}
 	}
-	return remote.Unreachable(c.address, err)
+	return remote.Unreachable(address, err)
 }
 
 // refusal is an answer with an error status.

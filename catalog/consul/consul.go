@@ -18,7 +18,8 @@ import (
 // Options configure the source. An empty field falls back on its CONSUL_* variable, as in
 // Consul's own commands.
 type Options struct {
-	// Address is host:port, or a URL with the scheme http, https or unix.
+	// Address is host:port, or a URL with the scheme http, https or unix. Several agents of one
+	// datacenter are separated by commas, and one of them is used until it fails.
 	Address string
 	// Datacenter defaults to that of the agent.
 	Datacenter string
@@ -35,6 +36,7 @@ type Options struct {
 
 type source struct {
 	client, accessClient, trafficClient *client
+	pulse                               *pulse
 	// The source is the [mesh.Issuer] of Consul's authority.
 	*issuer
 	tokenJudge
@@ -43,16 +45,18 @@ type source struct {
 // New returns the source. It reads the files that the options name, and does not contact Consul.
 func New(options Options) (catalog.Source, error) {
 	client, err := newClient(options)
-	accessClient, accessErr := newClientWithin(accessConnections, options)
-	leafClient, leafErr := newClientWithin(leafConnections, options)
-	tokenClient, tokenErr := newClientWithin(tokenConnections, options)
-	trafficClient, trafficErr := newClientWithin(trafficConnections, options)
-	if err := cmp.Or(err, tokenErr, accessErr, leafErr, trafficErr); err != nil {
+	if err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
-	// The follower reloads it for both.
-	trafficClient.token = client.token
-	return source{client, accessClient, trafficClient, newIssuer(leafClient), tokenJudge{tokenClient}}, nil
+	accessClient, accessErr := client.within(accessConnections)
+	leafClient, leafErr := client.within(leafConnections)
+	tokenClient, tokenErr := client.within(tokenConnections)
+	trafficClient, trafficErr := client.within(trafficConnections)
+	pulse, pulseErr := newPulse(client)
+	if err := cmp.Or(tokenErr, accessErr, leafErr, trafficErr, pulseErr); err != nil {
+		return nil, fmt.Errorf("consul: %w", err)
+	}
+	return source{client, accessClient, trafficClient, pulse, newIssuer(leafClient), tokenJudge{tokenClient}}, nil
 }
 
 func (source) Name() string { return "consul" }
@@ -63,14 +67,15 @@ func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	defer s.trafficClient.closeIdleConnections()
 	defer s.issuer.client.closeIdleConnections()
 	defer s.tokenJudge.client.closeIdleConnections()
+	defer s.pulse.client.closeIdleConnections()
 	if meshSink, ok := sink.(mesh.Sink); ok {
 		access := &accessFollower{client: s.accessClient, sink: meshSink}
-		if !persist(ctx, access.load, sink.Fail) {
+		if !persist(ctx, func(ctx context.Context) error { return s.pulse.Attempt(ctx, access.load) }, sink.Fail) {
 			return
 		}
 		var following sync.WaitGroup
 		defer following.Wait()
 		following.Go(func() { access.run(ctx) })
 	}
-	newFollower(s.client, s.trafficClient, sink).run(ctx)
+	newFollower(s.client, s.trafficClient, s.pulse, sink).run(ctx)
 }

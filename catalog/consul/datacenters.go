@@ -40,6 +40,8 @@ type distant struct {
 	mu         sync.Mutex
 	services   map[catalog.ServiceName]*distantService
 	unreported map[catalog.ServiceName]bool
+	// failed says that a read has failed since the last report. Unlike news, that is no word from Consul.
+	failed bool
 	// turns lets a datacenter that hangs hold only half of the reads.
 	turns map[string]chan struct{}
 }
@@ -174,8 +176,9 @@ func (d *distant) record(name catalog.ServiceName, s *distantService, entries []
 	defer d.mu.Unlock()
 	if s.err = err; err == nil {
 		s.entries, s.sign = entries, cmp.Or(s.sign, sign)
+		d.unreported[name] = true
 	}
-	d.unreported[name] = true
+	d.failed = d.failed || err != nil
 	remote.Signal(d.news)
 }
 
@@ -194,6 +197,12 @@ func (d *distant) hasNews() bool {
 	return len(d.unreported) > 0
 }
 
+func (d *distant) hasNewProblems() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.failed
+}
+
 // addTo adds the services that were read since the last call, and one problem for each datacenter that fails.
 func (d *distant) addTo(update *catalog.Update, rules central) {
 	d.mu.Lock()
@@ -209,6 +218,7 @@ func (d *distant) addTo(update *catalog.Update, rules central) {
 		}
 	}
 	clear(d.unreported)
+	d.failed = false
 	causes := map[string]string{}
 	for name, s := range d.services {
 		update.Suspect, s.sign = cmp.Or(update.Suspect, s.sign), ""

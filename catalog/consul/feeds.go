@@ -129,6 +129,12 @@ func (f *feed[T]) take() (answer *feedAnswer[T]) {
 	return answer
 }
 
+func (f *feed[T]) blockedAt() uint64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.index
+}
+
 func (f *feed[T]) lastSeen() uint64 {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -25,6 +25,11 @@ type follower struct {
 	mirror  *mirror
 	sweep   sweep
 	traffic *traffic
+	pulse   *pulse
+	// token is the one that the feeds were opened with. Any client may have reloaded it since.
+	token string
+	// laggingAt is the index of the feeds at the last beat, if that of the catalog was another.
+	laggingAt uint64
 
 	nodes           []wireNode
 	nodesUnreported bool
@@ -50,31 +55,20 @@ type sweep struct {
 	restUntil time.Time
 }
 
-func newFollower(c, trafficClient *client, sink catalog.Sink) *follower {
-	return &follower{client: c, sink: sink, feeds: newFeeds(), mirror: newMirror(), traffic: newTraffic(trafficClient, sink)}
+func newFollower(c, trafficClient *client, p *pulse, sink catalog.Sink) *follower {
+	return &follower{client: c, pulse: p, sink: sink, feeds: newFeeds(), mirror: newMirror(), traffic: newTraffic(trafficClient, sink)}
 }
 
 func (f *follower) run(ctx context.Context) {
 	defer f.traffic.wait()
-	retry := remote.NewBackOff()
-	for {
-		err := f.load(ctx)
-		if ctx.Err() != nil {
-			return
-		}
-		if err == nil {
-			break
-		}
-		f.sink.Fail(err)
-		if !remote.Sleep(ctx, retry.NextBackOff()) {
-			return
-		}
+	if !persist(ctx, func(ctx context.Context) error { return f.pulse.Attempt(ctx, f.load) }, f.sink.Fail) {
+		return
 	}
-
+	defer f.pulse.start(ctx, f.feeds.news)()
 	f.feeds.start(ctx, f.client)
 	defer func() { f.feeds.stop() }()
 	f.traffic.start(ctx)
-	for retry.Reset(); ctx.Err() == nil; {
+	for retry := remote.NewBackOff(); ctx.Err() == nil; {
 		idle, err := f.step(ctx)
 		if ctx.Err() != nil {
 			return
@@ -93,7 +87,7 @@ func (f *follower) run(ctx context.Context) {
 // load makes the first, complete read.
 func (f *follower) load(ctx context.Context) error {
 	_, _ = f.client.token.Reload() // The old token stays, and Consul says if it is no good.
-	f.feeds, f.mirror, f.nodes = newFeeds(), newMirror(), nil
+	f.feeds, f.mirror, f.nodes, f.token = newFeeds(), newMirror(), nil, f.client.token.Value()
 	if err := f.feeds.nodes.read(ctx, f.client); err != nil {
 		return err
 	}
@@ -119,7 +113,8 @@ func (f *follower) load(ctx context.Context) error {
 
 // step does the most urgent work that there is.
 func (f *follower) step(ctx context.Context) (idle bool, err error) {
-	if changed, _ := f.client.token.Reload(); changed {
+	if _, _ = f.client.token.Reload(); f.client.token.Value() != f.token {
+		f.token = f.client.token.Value()
 		f.feeds.restart(ctx, f.client)
 		f.traffic.restart(ctx)
 	}
@@ -249,13 +244,33 @@ func (f *follower) report(ctx context.Context, err error) {
 		return
 	}
 	err = cmp.Or(err, f.feeds.failure(), f.traffic.failure())
-	if len(f.mirror.unreported) > 0 || f.traffic.hasNews() || err == nil && (f.nodesUnreported || f.owesUpdate) {
+	f.pulse.Note(err)
+	beat, silence := f.pulse.Take()
+	if err = cmp.Or(silence, err); beat && err == nil && f.feedsKeepUp(ctx) {
+		f.owesUpdate = true
+	}
+	if len(f.mirror.unreported) > 0 || f.traffic.hasNews() || err == nil && (f.nodesUnreported || f.owesUpdate || f.traffic.hasNewProblems()) {
 		f.sink.Update(f.takeUpdate())
 	}
 	if f.owesUpdate = err != nil; f.owesUpdate {
 		f.aclsOff = false
 		f.sink.Fail(err)
 	}
+}
+
+// feedsKeepUp opens the blocking queries anew if they have slept through a change for two beats, as
+// on a connection that has died unseen, or above an index that has fallen.
+func (f *follower) feedsKeepUp(ctx context.Context) bool {
+	at, before := max(f.feeds.names.blockedAt(), f.feeds.nodes.blockedAt()), f.laggingAt
+	if f.laggingAt = 0; at == 0 || at == f.pulse.index.Load() {
+		return true
+	}
+	if at != before {
+		f.laggingAt = at
+		return true
+	}
+	f.feeds.restart(ctx, f.client)
+	return false
 }
 
 func (f *follower) takeUpdate() catalog.Update {

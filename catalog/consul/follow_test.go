@@ -94,7 +94,7 @@ func TestLargeCatalogStaysWithinTheConnectionBudget(t *testing.T) {
 
 	consul.mu.Lock()
 	defer consul.mu.Unlock()
-	if budget := blockingQueries + parallelReads; consul.connections > budget {
+	if budget := blockingQueries + parallelReads + 1; consul.connections > budget {
 		t.Errorf("%d connections were opened, want at most %d", consul.connections, budget)
 	}
 	if reads := consul.requests["health/service/s47"]; reads != 1 {

@@ -16,6 +16,7 @@ import (
 // KV follows prefixes of Consul's key-value store.
 type KV struct {
 	client *client
+	pulse  *pulse
 }
 
 // NewKV returns a reader whose token needs read access to the prefixes, and to nothing else.
@@ -25,42 +26,91 @@ func NewKV(options Options) (*KV, error) {
 	if err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
-	return &KV{client: c}, nil
+	p, err := newPulse(c)
+	if err != nil {
+		return nil, fmt.Errorf("consul: %w", err)
+	}
+	return &KV{client: c, pulse: p}, nil
 }
 
-// WatchPrefix reports all values under the prefix, by their full keys: at once, and then after each
-// change until ctx ends. It holds one blocking query, which it opens after the first report. It
-// retries by itself, and reports an error while it cannot tell what is there. It also reports one
-// just before values whose missing keys may not be gone.
+// WatchPrefix reports all values under the prefix, by their full keys: at once, after each change,
+// and again about every 10 s, until ctx ends. The caller must not change them. It holds one blocking
+// query, which it opens after the first report. It retries by itself, and reports an error while it
+// cannot tell what is there. It also reports one just before values whose missing keys may not be gone.
 func (kv *KV) WatchPrefix(ctx context.Context, prefix string, report func(values map[string][]byte, err error)) {
 	defer kv.client.closeIdleConnections()
-	pace, retry := rate.NewLimiter(rate.Every(feedPace), 2), remote.NewBackOff()
+	defer kv.pulse.client.closeIdleConnections()
 	var last kvState
-	for index := uint64(0); pace.Wait(ctx) == nil; {
-		values, newIndex, err := kv.readWithCurrentToken(ctx, prefix, index)
-		switch {
-		case ctx.Err() != nil:
-			return
-		case errors.Is(err, errNewToken):
-			index = 0
-		case err != nil:
-			// Consul may come back with a lower index, on which a query would block unaware.
-			index = 0
-			report(nil, err)
-			remote.Sleep(ctx, retry.NextBackOff())
-		default:
-			if last.doubts(values, newIndex) {
+	load := func(ctx context.Context) (err error) {
+		_, _ = kv.client.token.Reload() // The old token stays, and Consul says if it is no good.
+		last.values, last.index, err = kv.read(ctx, prefix, 0)
+		return err
+	}
+	if !persist(ctx, func(ctx context.Context) error { return kv.pulse.Attempt(ctx, load) }, func(err error) { report(nil, err) }) {
+		return
+	}
+	if report(last.values, nil); ctx.Err() != nil {
+		return
+	}
+
+	beats, readings := make(chan struct{}, 1), make(chan kvReading)
+	defer kv.pulse.start(ctx, beats)()
+	var following sync.WaitGroup
+	defer following.Wait()
+	index := max(last.index, 1)
+	following.Go(func() { kv.follow(ctx, prefix, index, readings) })
+	for failing := false; ; {
+		select {
+		case read := <-readings:
+			kv.pulse.Note(read.err)
+			if failing = read.err != nil; failing {
+				report(nil, read.err)
+				continue
+			}
+			if last.doubts(read.values, read.index) {
 				report(nil, remote.Doubt("keys vanished with no rise of its index"))
 			}
-			last = kvState{values, newIndex}
 			// The values count even under an unchanged index, as after a snapshot restore.
-			report(values, nil)
-			retry.Reset()
-			if newIndex < index {
-				index = 0
-			} else {
-				index = max(newIndex, 1)
+			last = read.kvState
+			report(last.values, nil)
+		case <-beats:
+			if beat, silence := kv.pulse.Take(); silence != nil {
+				report(nil, silence)
+			} else if beat && !failing {
+				report(last.values, nil)
 			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+type kvReading struct {
+	kvState
+	err error
+}
+
+func (kv *KV) follow(ctx context.Context, prefix string, index uint64, readings chan<- kvReading) {
+	pace, retry := rate.NewLimiter(rate.Every(feedPace), 2), remote.NewBackOff()
+	for pace.Wait(ctx) == nil {
+		values, newIndex, err := kv.readWithCurrentToken(ctx, prefix, index)
+		// After a failure Consul may come back with a lower index, on which a query would block unaware.
+		if err != nil || newIndex < index {
+			index = 0
+		} else {
+			index = max(newIndex, 1)
+		}
+		if errors.Is(err, errNewToken) || ctx.Err() != nil {
+			continue
+		}
+		select {
+		case readings <- kvReading{kvState{values, newIndex}, err}:
+		case <-ctx.Done():
+		}
+		if err == nil {
+			retry.Reset()
+		} else {
+			remote.Sleep(ctx, retry.NextBackOff())
 		}
 	}
 }

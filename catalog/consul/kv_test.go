@@ -75,6 +75,10 @@ func watchKV(t *testing.T, options Options) *kvScript {
 }
 
 func (s *kvScript) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.URL.Path == "/v1/"+namesFeed {
+		_, _ = w.Write([]byte("{}"))
+		return
+	}
 	if r.URL.Path != "/v1/kv/tree/" {
 		s.t.Errorf("asked for %s", r.URL.Path)
 	}

@@ -36,6 +36,7 @@ type observer struct {
 	states []string
 	// suspects has the content after each suspect update, and its sign.
 	suspects []string
+	updates  int
 }
 
 func follow(t *testing.T, consul *fakeConsul, options Options) *observer {
@@ -64,7 +65,7 @@ func (o *observer) Update(update catalog.Update) {
 			delete(o.services, name.Name)
 		}
 		o.failure, o.problems, o.states = nil, update.Problems, slices.Compact(append(o.states, o.describe()))
-		if update.Suspect != "" {
+		if o.updates++; update.Suspect != "" {
 			o.suspects = append(o.suspects, o.describe()+": "+update.Suspect)
 		}
 	})

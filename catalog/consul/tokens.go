@@ -73,9 +73,6 @@ func (j tokenJudge) MayWrite(ctx context.Context, token string, resource auth.Re
 func (j tokenJudge) call(ctx context.Context, method, endpoint, token string, body []byte, answer any) error {
 	c := j.client
 	target := url.URL{Scheme: c.config.Scheme, Host: c.config.Address, Path: c.config.PathPrefix + "/v1/" + endpoint}
-	if strings.HasPrefix(c.address, "unix://") {
-		target.Host = "localhost"
-	}
 	if c.datacenter != "" {
 		target.RawQuery = url.Values{"dc": {c.datacenter}}.Encode()
 	}

@@ -136,6 +136,8 @@ func (t *traffic) failure() error {
 
 func (t *traffic) hasNews() bool { return t != nil && (t.current != t.reported || t.distant.hasNews()) }
 
+func (t *traffic) hasNewProblems() bool { return t != nil && t.distant.hasNewProblems() }
+
 // wakeups gives what the follower has to wake for beside its own feeds.
 func (t *traffic) wakeups() (news <-chan struct{}, retry <-chan time.Time) {
 	if t == nil {

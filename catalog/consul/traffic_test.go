@@ -44,8 +44,12 @@ func followTraffic(t *testing.T, canned map[string]string, prepare func(*fakeCon
 	if err != nil {
 		t.Fatal(err)
 	}
+	p, err := newPulse(c)
+	if err != nil {
+		t.Fatal(err)
+	}
 	var running sync.WaitGroup
-	running.Go(func() { newFollower(c, c, f).run(t.Context()) })
+	running.Go(func() { newFollower(c, c, p, f).run(t.Context()) })
 	t.Cleanup(running.Wait)
 	f.await("the first update", func() bool { return f.states != nil })
 	return f

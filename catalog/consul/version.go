@@ -3,6 +3,8 @@ package consul
 import (
 	"context"
 	"fmt"
+
+	"github.com/muster/muster/catalog/internal/remote"
 )
 
 // EnvoyVersion returns the newest Envoy that the agent supports, such as "1.39.1". It is empty for
@@ -13,7 +15,12 @@ func EnvoyVersion(ctx context.Context, options Options) (string, error) {
 		return "", fmt.Errorf("consul: %w", err)
 	}
 	defer c.closeIdleConnections()
-	agent, _, err := get[wireAgent](ctx, c, "agent/self", 0)
+	var agent wireAgent
+	probe := func(ctx context.Context) error { _, err := c.probe(ctx); return err }
+	err = remote.NewPulse(c.address, probe).Attempt(ctx, func(ctx context.Context) (err error) {
+		agent, _, err = get[wireAgent](ctx, c, "agent/self", 0)
+		return err
+	})
 	if err != nil {
 		return "", fmt.Errorf("consul: %w", err)
 	}

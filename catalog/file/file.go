@@ -41,7 +41,8 @@ func New(options Options) (catalog.Source, error) {
 
 func (s source) Name() string { return s.options.Name }
 
-func (s source) Watch(ctx context.Context, sink catalog.Sink) {
+func (s source) Watch(ctx context.Context, to catalog.Sink) {
+	sink := &confirmer{Sink: to}
 	files := newScanner(s.options.Path)
 	files.scan(time.Now(), sink)
 	if ctx.Err() != nil {
@@ -54,6 +55,9 @@ func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 		followed := files.paths()
 		changes.Follow(s.options.Path, followed)
 		unsettled := files.scan(time.Now(), sink)
+		if !unsettled {
+			sink.confirmIfDue(time.Now())
+		}
 		interval := s.poll
 		// A file that this scan found has no watch yet.
 		if unsettled || !slices.Equal(followed, files.paths()) {

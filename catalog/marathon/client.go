@@ -17,10 +17,7 @@ import (
 	"github.com/muster/muster/catalog/internal/remote"
 )
 
-const (
-	maxAnswerMiB = 512
-	maxRedirects = 3
-)
+const maxRedirects = 3
 
 var appsQuery = url.Values{"embed": {"apps.tasks", "apps.deployments", "apps.readiness"}}
 
@@ -28,6 +25,7 @@ type client struct {
 	members        []member
 	token          *remote.Token
 	requestTimeout time.Duration
+	maxAnswer      int64
 	transport      *http.Transport
 	http           *http.Client
 }
@@ -45,7 +43,7 @@ func newClient(options Options) (*client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &client{members: members, token: token, requestTimeout: options.RequestTimeout, transport: &http.Transport{
+	c := &client{members: members, token: token, requestTimeout: options.RequestTimeout, maxAnswer: remote.MaxAnswer, transport: &http.Transport{
 		Proxy:                 http.ProxyFromEnvironment,
 		DialContext:           (&net.Dialer{Timeout: options.DialTimeout, KeepAlive: options.KeepAlive}).DialContext,
 		TLSClientConfig:       tlsConfig,
@@ -89,12 +87,12 @@ func (c *client) readApps(ctx context.Context, from member) ([]wireApp, error) {
 		return nil, err
 	}
 	defer func() { _ = body.Close() }()
-	data, err := io.ReadAll(io.LimitReader(body, maxAnswerMiB<<20+1))
+	data, err := io.ReadAll(io.LimitReader(body, c.maxAnswer+1))
 	if err != nil {
 		return nil, from.unreachable(err)
 	}
-	if len(data) > maxAnswerMiB<<20 {
-		return nil, fmt.Errorf("%s: the answer is larger than %d MiB", from.url, maxAnswerMiB)
+	if int64(len(data)) > c.maxAnswer {
+		return nil, from.unreachable(remote.TooLarge("the answer", c.maxAnswer))
 	}
 	apps, err := decodeApps(data)
 	if err != nil {
@@ -105,6 +103,9 @@ func (c *client) readApps(ctx context.Context, from member) ([]wireApp, error) {
 
 // get returns the body of a 200. No other body is read, so none can reach a log.
 func (c *client) get(ctx context.Context, from member, path string, query url.Values, accept string) (io.ReadCloser, error) {
+	if err := from.pause.Check(); err != nil {
+		return nil, from.unreachable(err)
+	}
 	target := from.url.JoinPath(path)
 	target.RawQuery = query.Encode()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
@@ -121,6 +122,7 @@ func (c *client) get(ctx context.Context, from member, path string, query url.Va
 		return response.Body, nil
 	}
 	_ = response.Body.Close()
+	from.pause.Note(response)
 	hint := ""
 	if response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden {
 		hint = " (the credentials are missing, wrong or expired)"

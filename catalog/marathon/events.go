@@ -36,12 +36,14 @@ type stream struct {
 	rotation rotation
 	// news holds a token whenever there is a reason to read again.
 	news chan struct{}
+	// alive holds one whenever anything has come, a keepalive too. Only a leader keeps a stream open.
+	alive chan struct{}
 	// failure is why no member gives a stream, or nil.
 	failure atomic.Pointer[string]
 }
 
 func newStream(c *client) *stream {
-	return &stream{client: c, rotation: rotation{members: c.members}, news: make(chan struct{}, 1)}
+	return &stream{client: c, rotation: rotation{members: c.members}, news: make(chan struct{}, 1), alive: make(chan struct{}, 1)}
 }
 
 func (s *stream) run(ctx context.Context) {
@@ -81,7 +83,7 @@ func (s *stream) listen(ctx context.Context, from member) (lasted time.Duration,
 	// Nothing that happened before this moment is replayed.
 	s.failure.Store(nil)
 	remote.Signal(s.news)
-	readEvents(watchedReader{body, idle}, func() { remote.Signal(s.news) })
+	readEvents(watchedReader{body, idle, s.alive}, func() { remote.Signal(s.news) })
 	return time.Since(opened), nil
 }
 
@@ -111,12 +113,14 @@ func eventType(event sse.Event) string {
 type watchedReader struct {
 	reader io.Reader
 	idle   *time.Timer
+	alive  chan<- struct{}
 }
 
 func (w watchedReader) Read(into []byte) (int, error) {
 	n, err := w.reader.Read(into)
 	if n > 0 {
 		w.idle.Reset(idleTimeout)
+		remote.Signal(w.alive)
 	}
 	return n, err
 }

@@ -3,6 +3,7 @@ package marathon
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,6 +17,8 @@ const (
 	// readinessPoll is short because a change of readiness has no event.
 	readinessPoll  = 2 * time.Second
 	streamlessPoll = 5 * time.Second
+	// streamSilence is long enough to miss a keepalive. A read then shows whether Marathon is there.
+	streamSilence = 15 * time.Second
 )
 
 // follower makes one read at a time.
@@ -26,6 +29,8 @@ type follower struct {
 	rotation     rotation
 	stream       *stream
 	mirror       mirror
+	// problems are those last reported.
+	problems []catalog.Problem
 }
 
 func newFollower(c *client, options Options, sink catalog.Sink) *follower {
@@ -81,10 +86,11 @@ func (f *follower) report(apps []wireApp) {
 			Fix:     fmt.Sprintf("let /v2/events of the leader be reached; until then changes show within %s", min(f.pollInterval, streamlessPoll)),
 		})
 	}
+	f.problems = slices.Clone(update.Problems)
 	f.sink.Update(update)
 }
 
-// awaitNews reports false if ctx has ended.
+// awaitNews passes the keepalives on as word that all is well. It reports false if ctx has ended.
 func (f *follower) awaitNews(ctx context.Context, rest time.Duration) bool {
 	interval := f.pollInterval
 	if f.stream.failure.Load() != nil {
@@ -96,10 +102,20 @@ func (f *follower) awaitNews(ctx context.Context, rest time.Duration) bool {
 	if !remote.Sleep(ctx, rest) {
 		return false
 	}
-	select {
-	case <-f.stream.news:
-	case <-time.After(interval - rest):
-	case <-ctx.Done():
+	poll, silence := time.After(interval-rest), time.After(streamSilence-rest)
+	for confirmed := time.Now(); ; {
+		select {
+		case <-f.stream.alive:
+			if silence = time.After(streamSilence); time.Since(confirmed) >= remote.ConfirmInterval/2 {
+				confirmed = time.Now()
+				f.sink.Update(catalog.Update{Problems: slices.Clone(f.problems)})
+			}
+			continue
+		case <-f.stream.news:
+		case <-poll:
+		case <-silence:
+		case <-ctx.Done():
+		}
+		return ctx.Err() == nil
 	}
-	return ctx.Err() == nil
 }

@@ -1,6 +1,7 @@
 package marathon
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -18,7 +19,8 @@ import (
 type KV interface {
 	// WatchPrefix reports all values under the prefix, by their full keys: at once, and then after
 	// each change until ctx ends. It retries by itself, and reports an error, never an empty map,
-	// while it cannot tell what is there. It makes one call to report at a time.
+	// while it cannot tell what is there. It makes one call to report at a time, and may
+	// repeat the values to say that they still hold.
 	WatchPrefix(ctx context.Context, prefix string, report func(values map[string][]byte, err error))
 }
 
@@ -42,6 +44,8 @@ func (s kvSource) Watch(ctx context.Context, sink catalog.Sink) {
 	// The tree has no task IPs.
 	seen, ids := mirror{forceHost: true}, appIDs{}
 	var suspect remote.Doubt
+	var last map[string][]byte
+	var problems []catalog.Problem
 	s.store.WatchPrefix(ctx, s.prefix, func(values map[string][]byte, err error) {
 		if errors.As(err, &suspect) {
 			return
@@ -50,10 +54,15 @@ func (s kvSource) Watch(ctx context.Context, sink catalog.Sink) {
 			sink.Fail(err)
 			return
 		}
+		if seen.reported != nil && maps.EqualFunc(values, last, bytes.Equal) {
+			sink.Update(catalog.Update{Problems: slices.Clone(problems)})
+			return
+		}
 		var apps []wireApp
 		apps, ids = decodeTree(s.prefix, values, ids)
 		update := seen.replace(apps)
 		update.Suspect, suspect = string(suspect), ""
+		last, problems = maps.Clone(values), slices.Clone(update.Problems)
 		sink.Update(update)
 	})
 }

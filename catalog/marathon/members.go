@@ -8,13 +8,16 @@ import (
 	"net"
 	"net/url"
 	"strings"
+
+	"github.com/muster/muster/catalog/internal/remote"
 )
 
 // member is one configured Marathon server.
 type member struct {
 	// url has no credentials, so that it can be shown.
-	url  *url.URL
-	user *url.Userinfo
+	url   *url.URL
+	user  *url.Userinfo
+	pause *remote.Pause
 }
 
 func parseMembers(options Options) ([]member, error) {
@@ -36,7 +39,7 @@ func parseMembers(options Options) ([]member, error) {
 			parsed.RawQuery+parsed.Fragment != "" || strings.Contains(parsed.Path, "@") {
 			return nil, fmt.Errorf("URL %d is malformed: want host:port, or http[s]://[user:password@]host[:port][/path]", i+1)
 		}
-		m := member{url: parsed, user: parsed.User}
+		m := member{url: parsed, user: parsed.User, pause: &remote.Pause{}}
 		if parsed.User = nil; m.user == nil && options.Username+options.Password != "" {
 			m.user = url.UserPassword(options.Username, options.Password)
 		}

@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,9 +33,10 @@ const (
 )
 
 type client struct {
-	raw     *api.Raw
-	http    *http.Client
-	address string
+	raw  *api.Raw
+	http *http.Client
+	// address prints as the one in use.
+	address *remote.Servers
 	token   *remote.Token
 	// namespaces are the chosen ones, if any.
 	namespaces []string
@@ -44,7 +44,7 @@ type client struct {
 
 func newClient(options Options) (*client, error) {
 	config := api.DefaultConfig()
-	c := &client{address: cmp.Or(options.Address, config.Address)}
+	c := &client{}
 	if !slices.Contains(options.Namespaces, allNamespaces) {
 		c.namespaces = slices.Compact(slices.Sorted(slices.Values(options.Namespaces)))
 	}
@@ -56,21 +56,20 @@ func newClient(options Options) (*client, error) {
 	files := config.TLSConfig
 	files.CACert, files.TLSServerName = cmp.Or(options.CAFile, files.CACert), cmp.Or(options.TLSServerName, files.TLSServerName)
 	files.ClientCert, files.ClientKey = cmp.Or(options.CertFile, files.ClientCert), cmp.Or(options.KeyFile, files.ClientKey)
-	target, err := parseAddress(c.address, files.CACert+files.CAPath+files.ClientCert+files.TLSServerName != "")
-	if err != nil {
+	scheme := "http"
+	if files.CACert+files.CAPath+files.ClientCert+files.TLSServerName != "" {
+		scheme = "https"
+	}
+	if c.address, err = remote.ParseServers(cmp.Or(options.Address, config.Address), scheme); err != nil {
 		return nil, err
 	}
-	c.address = target.Redacted()
-	c.http = &http.Client{Transport: newTransport(target, len(c.scopes())+parallelReads+parallelPolls+workloadReads)}
-	if err := api.ConfigureTLS(c.http, files); err != nil {
+	// Each kind of work keeps to its share, so the probe always finds a connection.
+	transport := newTransport(len(c.scopes()) + parallelReads + parallelPolls + workloadReads + 1)
+	if err := api.ConfigureTLS(&http.Client{Transport: transport}, files); err != nil {
 		return nil, err
 	}
-	base := target.String()
-	if target.Scheme == "unix" {
-		// The transport dials the socket, whatever the URL says.
-		base = "http://localhost"
-	}
-	nomad, err := api.NewClient(&api.Config{Address: base, Region: cmp.Or(options.Region, config.Region), HttpAuth: config.HttpAuth, HttpClient: c.http})
+	c.http = &http.Client{Transport: c.address.Transport(transport)}
+	nomad, err := api.NewClient(&api.Config{Address: "http://" + remote.Host, Region: cmp.Or(options.Region, config.Region), HttpAuth: config.HttpAuth, HttpClient: c.http})
 	if err != nil {
 		return nil, err
 	}
@@ -78,39 +77,22 @@ func newClient(options Options) (*client, error) {
 	return c, nil
 }
 
-func parseAddress(address string, secure bool) (*url.URL, error) {
-	if !strings.Contains(address, "://") {
-		scheme := "http://"
-		if secure {
-			scheme = "https://"
-		}
-		address = scheme + address
-	}
-	target, err := url.Parse(address)
-	if err != nil || !slices.Contains([]string{"http", "https", "unix"}, target.Scheme) || target.Scheme != "unix" && target.Host == "" {
-		return nil, errors.New("the address is not host:port, nor a URL with the scheme http, https or unix")
-	}
-	return target, nil
-}
-
-func newTransport(target *url.URL, connections int) *http.Transport {
-	dialer := &net.Dialer{Timeout: 10 * time.Second}
-	transport := &http.Transport{
+func newTransport(connections int) *http.Transport {
+	return &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         dialer.DialContext,
+		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
 		TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12},
 		TLSHandshakeTimeout: 10 * time.Second,
 		MaxConnsPerHost:     connections,
 		MaxIdleConnsPerHost: connections,
 		IdleConnTimeout:     90 * time.Second,
 	}
-	if target.Scheme == "unix" {
-		transport.Proxy = nil
-		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return dialer.DialContext(ctx, "unix", target.Path)
-		}
-	}
-	return transport
+}
+
+// probe asks the leader for next to nothing, with a right that everything else needs too.
+func (c *client) probe(ctx context.Context) error {
+	_, _, err := get[[]struct{}](ctx, c, request{endpoint: "nodes?per_page=1"})
+	return err
 }
 
 func (c *client) closeIdleConnections() { c.http.CloseIdleConnections() }
@@ -149,7 +131,7 @@ func get[T any](ctx context.Context, c *client, r request) (body T, meta *api.Qu
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if meta, err = c.raw.Query("/v1/"+r.endpoint, &body, c.options(ctx, r)); err != nil {
-		return body, nil, c.explain(err)
+		return body, nil, c.explain(ctx, err)
 	}
 	return body, meta, nil
 }
@@ -179,6 +161,9 @@ func list[T any](ctx context.Context, c *client, r request) (all listing[T], err
 		if err != nil {
 			return listing[T]{}, err
 		}
+		if r.page != "" && meta.NextToken == r.page {
+			return listing[T]{}, fmt.Errorf("%s answers with the same page again and again", c.address)
+		}
 		if all.items, all.index, r.page = append(all.items, page...), meta.LastIndex, meta.NextToken; r.page == "" {
 			return all, nil
 		}
@@ -186,9 +171,9 @@ func list[T any](ctx context.Context, c *client, r request) (all listing[T], err
 }
 
 func (c *client) openEvents(ctx context.Context, namespace string) (io.ReadCloser, error) {
-	body, err := c.raw.Response("/v1/event/stream?topic=Service&topic=Allocation&topic=Node", c.options(ctx, request{namespace: namespace}))
+	body, err := c.raw.Response("/v1/event/stream?topic=Service&topic=Allocation&topic=Node", c.options(remote.Endless(ctx), request{namespace: namespace}))
 	if err != nil {
-		return nil, c.explain(err)
+		return nil, c.explain(ctx, err)
 	}
 	return body, nil
 }
@@ -207,9 +192,10 @@ func (r refusal) Error() string {
 	return fmt.Sprintf("%s answered %d: %.200s%s", r.address, r.code, r.body, hint)
 }
 
-func (c *client) explain(err error) error {
+func (c *client) explain(ctx context.Context, err error) error {
+	address := c.address.Label(ctx)
 	if status, ok := errors.AsType[api.UnexpectedResponseError](err); ok {
-		return refusal{address: c.address, code: status.StatusCode(), body: strings.TrimSpace(status.Body())}
+		return refusal{address: address, code: status.StatusCode(), body: strings.TrimSpace(status.Body())}
 	}
-	return remote.Unreachable(c.address, err)
+	return remote.Unreachable(address, err)
 }

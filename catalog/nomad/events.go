@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"sync"
@@ -22,8 +23,9 @@ var errSilent = errors.New("it sent no heartbeat")
 
 // events follows the event streams, and gathers their leads.
 type events struct {
-	client *client
-	news   chan<- struct{}
+	client   *client
+	news     chan<- struct{}
+	maxFrame int64
 
 	mu       sync.Mutex
 	unread   leads
@@ -31,7 +33,7 @@ type events struct {
 }
 
 func newEvents(c *client, news chan<- struct{}) *events {
-	return &events{client: c, news: news, unread: newLeads(), failures: map[string]error{}}
+	return &events{client: c, news: news, maxFrame: remote.MaxAnswer, unread: newLeads(), failures: map[string]error{}}
 }
 
 // start opens the streams, and returns the function that closes them.
@@ -76,10 +78,15 @@ func (e *events) read(ctx context.Context, namespace string) error {
 	}
 	defer func() { _ = body.Close() }()
 	e.noteGap(namespace, nil)
-	for frames := json.NewDecoder(body); ; silence.Reset(streamSilence) {
+	limited := &io.LimitedReader{R: body}
+	for frames := json.NewDecoder(limited); ; silence.Reset(streamSilence) {
 		var frame wireFrame
+		limited.N = e.maxFrame
 		if err := frames.Decode(&frame); err != nil {
-			return e.client.explain(cmp.Or(context.Cause(ctx), err))
+			if limited.N == 0 {
+				err = remote.TooLarge("a frame", e.maxFrame)
+			}
+			return e.client.explain(ctx, cmp.Or(context.Cause(ctx), err))
 		}
 		e.note(frame)
 	}

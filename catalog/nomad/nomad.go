@@ -15,7 +15,8 @@ import (
 // Options configure the source. An empty field falls back on its NOMAD_* variable, as in Nomad's
 // own commands, but for Namespaces.
 type Options struct {
-	// Address is host:port, or a URL with the scheme http, https or unix.
+	// Address is host:port, or a URL with the scheme http, https or unix. Several agents of one
+	// region are separated by commas, and one of them is used until it fails.
 	Address string
 	// Region defaults to that of the agent.
 	Region string

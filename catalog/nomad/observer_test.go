@@ -16,6 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/remote"
 )
 
 func TestMain(m *testing.M) {
@@ -61,6 +62,7 @@ type observer struct {
 	problems                     []catalog.Problem
 	failure                      error
 	connections, mostConnections int
+	updates                      int
 	// first describes the complete update.
 	first string
 	// suspects has the sign of each suspect update, and sizes the distinct numbers of services so far.
@@ -78,7 +80,7 @@ func follow(t *testing.T, nomad *fakeNomad, options Options) *observer {
 	}
 	o := &observer{t: t, nomad: nomad, services: map[string]catalog.Service{}}
 	network, server := make(pipes), &http.Server{Handler: nomad}
-	transport := c.http.Transport.(*http.Transport)
+	transport := c.http.Transport.(*remote.Transport).Base
 	transport.DialContext = func(context.Context, string, string) (net.Conn, error) {
 		nomad.edit(func() {
 			o.connections++
@@ -122,7 +124,7 @@ func (o *observer) Update(update catalog.Update) {
 		}
 		o.failure, o.problems = nil, update.Problems
 		o.sizes = slices.Compact(append(o.sizes, len(o.services)))
-		if update.Suspect != "" {
+		if o.updates++; update.Suspect != "" {
 			o.suspects = append(o.suspects, update.Suspect)
 		}
 	})

@@ -78,8 +78,7 @@ func readEach[K comparable, V any](ctx context.Context, c *client, want wanted[K
 		value, err := read(ctx, key, want[key])
 		if status, ok := errors.AsType[refusal](err); ok && status.code != http.StatusTooManyRequests {
 			// A lost leader and a revoked token give the same codes, but for everything.
-			_, _, err = get[[]struct{}](ctx, c, request{endpoint: "nodes?per_page=1"})
-			return answer{refusal: status}, err
+			return answer{refusal: status}, c.probe(ctx)
 		}
 		return answer{value: value}, err
 	})

@@ -14,9 +14,11 @@ const workloadReads = 4
 var _ auth.Nomad = source{}
 
 func (s source) SigningKeys(ctx context.Context) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
 	var keys json.RawMessage
 	if _, err := s.client.raw.Query("/.well-known/jwks.json", &keys, s.client.options(ctx, request{})); err != nil {
-		return nil, s.client.explain(err)
+		return nil, s.client.explain(ctx, err)
 	}
 	return keys, nil
 }

@@ -1,5 +1,5 @@
-// Package remote has what the sources that read over a network share: retries, tokens, parallel
-// reads and errors.
+// Package remote has what the sources that read over a network share: the choice of a server,
+// retries, tokens, parallel reads and errors.
 package remote
 
 import (
@@ -58,6 +58,9 @@ func ReadAll[K, V any](ctx context.Context, limit int, keys []K, read func(conte
 
 // Unreachable drops a failed request's URL and local port, so that one outage reads as one problem.
 func Unreachable(address string, err error) error {
+	if cause, ok := errors.AsType[abandoned](err); ok {
+		return cause.error
+	}
 	if socket, ok := errors.AsType[*net.OpError](err); ok {
 		err = socket.Err
 	} else if request, ok := errors.AsType[*url.Error](err); ok {

@@ -133,8 +133,17 @@ func catalogTokenFile(c *config.Config) string {
 	return own
 }
 
+// isPrivate holds only if it does for every address.
 func isPrivate(consul config.Consul) bool {
-	host, secure := consul.Address, consul.CAFile != ""
+	for address := range strings.SplitSeq(consul.Address, ",") {
+		if !isPrivateAddress(strings.TrimSpace(address), consul.CAFile != "") {
+			return false
+		}
+	}
+	return true
+}
+
+func isPrivateAddress(host string, secure bool) bool {
 	if parsed, err := url.Parse(host); err == nil && strings.Contains(host, "://") {
 		host, secure = parsed.Host, parsed.Scheme == "https" || parsed.Scheme == "unix"
 	}

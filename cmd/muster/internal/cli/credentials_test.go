@@ -20,6 +20,8 @@ func TestConsulIsLentOnlyItsOwnKindOfTokenAndOnlyInPrivate(t *testing.T) {
 		{uuid, config.Consul{Address: "127.0.0.1:1"}, true},
 		{uuid, config.Consul{Address: "https://consul.test"}, true},
 		{uuid, config.Consul{Address: "consul.test:1"}, false},
+		{uuid, config.Consul{Address: "127.0.0.1:1, https://consul.test"}, true},
+		{uuid, config.Consul{Address: "https://consul.test/,consul.test:1"}, false},
 		{uuid, config.Consul{Address: "http://consul.test:1", CAFile: "ca.pem"}, false},
 		{uuid, config.Consul{Address: "127.0.0.1:1", TokenFile: "another"}, false},
 		{"e30.e30.c2ln", config.Consul{Address: "127.0.0.1:1"}, false},
