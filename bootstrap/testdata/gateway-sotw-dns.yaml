@@ -29,8 +29,17 @@ static_resources:
           explicit_http_config:
             http2_protocol_options:
               connection_keepalive:
-                interval: "30s"
-                timeout: "20s"
+                interval: "15s"
+                timeout: "10s"
+      outlier_detection:
+        consecutive_5xx: 1
+        base_ejection_time: "30s"
+        max_ejection_percent: 100
+        enforcing_success_rate: 0
+        max_ejection_time: "30s"
+      common_lb_config:
+        healthy_panic_threshold:
+          value: 1
 dynamic_resources:
   lds_config:
     ads: {}

@@ -124,7 +124,7 @@ func openAt(ctx context.Context, address netaddr.Address, name string, secure *t
 		}),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: connectTimeout}),
 		// Pings find a server that vanished without closing the connection.
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 10 * time.Second}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 15 * time.Second, Timeout: 10 * time.Second}),
 	)
 	if err != nil {
 		return nil, nil, err
