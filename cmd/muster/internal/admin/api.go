@@ -26,6 +26,7 @@ type Inspector interface {
 	Status(ctx context.Context) (Status, error)
 	// Endpoints lists the instances of one service, or with "" of all.
 	Endpoints(ctx context.Context, service string) ([]Endpoint, error)
+	Digests(ctx context.Context) ([]Digest, error)
 	Render(ctx context.Context, proxy catalog.ProxyIdentity) (*render.Document, error)
 }
 
@@ -41,6 +42,8 @@ type Proxy struct {
 	xds.ProxyStatus
 	NeedsRestart bool     `json:"needs_restart"`
 	Restart      *Restart `json:"restart,omitempty"`
+	// Replica is set only in a [MergedStatus].
+	Replica string `json:"replica,omitempty"`
 }
 
 // Restart is what a restart would change, and how to make one.

@@ -14,7 +14,7 @@ import (
 func NewHandler(inspector Inspector, ready, stopping <-chan struct{}, metrics http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
-		writeText(w, http.StatusOK, "Muster\n\n/healthz\n/readyz\n/metrics\n"+statusPath+"\n"+endpointsPath+"\n"+renderPath)
+		writeText(w, http.StatusOK, "Muster\n\n/healthz\n/readyz\n/metrics\n"+statusPath+"\n"+endpointsPath+"\n"+digestsPath+"\n"+renderPath)
 	})
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -37,6 +37,9 @@ func NewHandler(inspector Inspector, ready, stopping <-chan struct{}, metrics ht
 	}))
 	mux.Handle("GET "+endpointsPath, answer(func(r *http.Request) ([]Endpoint, error) {
 		return inspector.Endpoints(r.Context(), r.FormValue("service"))
+	}))
+	mux.Handle("GET "+digestsPath, answer(func(r *http.Request) ([]Digest, error) {
+		return inspector.Digests(r.Context())
 	}))
 	mux.Handle("GET "+renderPath, answer(func(r *http.Request) (*render.Document, error) {
 		return inspector.Render(r.Context(), catalog.ProxyIdentity{

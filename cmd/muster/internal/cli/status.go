@@ -19,9 +19,12 @@ func statusCommand() *cobra.Command {
 	var asJSON bool
 	command := withConfig(&cobra.Command{
 		Use:     "status",
-		Short:   "Show the sources, proxies and problems of a running server",
-		Example: "  muster status --admin-addr 127.0.0.1:18001",
+		Short:   "Show the sources, proxies and problems of a running server, or of several replicas",
+		Example: "  muster status --admin-addr 127.0.0.1:18001\n  muster status --admin-addr muster-1.internal:18001,muster-2.internal:18001",
 	}, config.Asking, func(command *cobra.Command, c *config.Config, _ []string) error {
+		if len(c.AdminAddrs()) > 1 {
+			return printMergedStatus(command, c, asJSON)
+		}
 		status, err := admin.NewClient(c.AdminAddr, c.AdminTokenFile).Status(command.Context())
 		if err != nil {
 			return err
@@ -74,6 +77,12 @@ func describeProxies(proxies []admin.Proxy) string {
 			fmt.Fprintf(&restarts, "\n%s needs restart\n%s  how: %s\n", printable(name), describeChanges(p.Restart.Changes, "  "), printable(p.Restart.How))
 		}
 		rows = append(rows, []string{p.ID, p.Node, p.Kind, cmp.Or(p.Gateway, p.Service), p.Address, p.ClientVersion, p.Protocol, p.State})
+		if p.Replica != "" {
+			rows[len(rows)-1] = append(rows[len(rows)-1], p.Replica)
+		}
+	}
+	if proxies[0].Replica != "" {
+		rows[0] = append(rows[0], "REPLICA")
 	}
 	return table(rows) + restarts.String()
 }

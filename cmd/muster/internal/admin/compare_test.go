@@ -1,0 +1,64 @@
+package admin
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"testing/synctest"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/internal/netaddr"
+)
+
+func said[T any](replica string, value T) Answer[T] {
+	return Answer[T]{Address: netaddr.Address{Host: replica, Port: 1}, Value: value}
+}
+
+func expectProblems(t *testing.T, problems []catalog.Problem, want ...string) {
+	t.Helper()
+	var got []string
+	for _, p := range problems {
+		got = append(got, p.Subject+": "+p.Cause)
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestOnlyADifferenceThatLastsIsADisagreement(t *testing.T) {
+	same, unready := Digest{"same", "file", "0"}, said[[]Digest]("d", nil)
+	unready.Err = errors.New("not ready")
+	look := func(passing string) []Answer[[]Digest] {
+		ahead := []Digest{same, {"stuck", "file", "2"}, {"new", "file", "1"}, {passing, "file", "1"}}
+		return []Answer[[]Digest]{said("a", ahead), said("b", []Digest{same, {"stuck", "file", "1"}}), said("c", ahead), unready}
+	}
+	looks := [][]Answer[[]Digest]{look("early"), look("late")}
+	synctest.Test(t, func(t *testing.T) {
+		problems := compareCatalogs(t.Context(), func() (next []Answer[[]Digest]) {
+			next, looks = looks[0], looks[1:]
+			return next
+		})
+		expectProblems(t, problems,
+			"replica d:1: its catalog cannot be compared: not ready",
+			"service new: the replicas disagree: 1 from file on a:1, c:1; absent on b:1",
+			"service stuck: the replicas disagree: 1 from file on b:1; 2 from file on a:1, c:1")
+	})
+}
+
+func TestSourcesAreComparedAndProblemsUnited(t *testing.T) {
+	shared, own := catalog.Problem{Subject: "shared"}, catalog.Problem{Subject: "own"}
+	file := watch.SourceStatus{Name: "file", Ready: true}
+	statuses := []Answer[Status]{
+		said("a", Status{Sources: []watch.SourceStatus{file, {Name: "consul", Ready: true}, {Name: "nomad"}}, Problems: []catalog.Problem{shared}}),
+		said("b", Status{Sources: []watch.SourceStatus{file, {Name: "consul", Ready: true, Error: "no leader"}}, Problems: []catalog.Problem{own, shared}}),
+	}
+	expectProblems(t, compareSources(statuses),
+		"source consul: the replicas disagree: failing on b:1; ok on a:1",
+		"source nomad: the replicas disagree: absent on b:1; loading on a:1")
+	if got := uniteProblems(statuses); len(got) != 2 || !slices.Equal(got[0].Replicas, []string{"a:1", "b:1"}) || !slices.Equal(got[1].Replicas, []string{"b:1"}) {
+		t.Errorf("the problems are %+v", got)
+	}
+}

@@ -1,0 +1,108 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/internal/netaddr"
+)
+
+// MergedStatus is the [Status] of several replicas. Where they disagree is among its problems.
+type MergedStatus struct {
+	Replicas []Replica        `json:"replicas"`
+	Sources  []ReplicaSource  `json:"sources"`
+	Proxies  []Proxy          `json:"proxies"`
+	Problems []ReplicaProblem `json:"problems"`
+}
+
+// Replica is one server that was asked.
+type Replica struct {
+	Address string `json:"address"`
+	// Error is why it gave no status.
+	Error   string `json:"error,omitempty"`
+	Proxies int    `json:"proxies"`
+}
+
+// ReplicaSource is a source as one replica has it.
+type ReplicaSource struct {
+	watch.SourceStatus
+	Replica string `json:"replica"`
+}
+
+// ReplicaProblem is a problem and the replicas that report it. A disagreement has none.
+type ReplicaProblem struct {
+	catalog.Problem
+	Replicas []string `json:"replicas,omitempty"`
+}
+
+// MergeStatus asks the replicas, and fails only if none answers.
+func MergeStatus(ctx context.Context, addresses []netaddr.Address, tokenFile string) (MergedStatus, error) {
+	var (
+		statuses []Answer[Status]
+		failures []error
+	)
+	merged := MergedStatus{Sources: []ReplicaSource{}, Proxies: []Proxy{}, Problems: []ReplicaProblem{}}
+	for _, answer := range OnEach(addresses, tokenFile, func(c *Client) (Status, error) { return c.Status(ctx) }) {
+		if merged.add(answer); answer.Err == nil {
+			statuses = append(statuses, answer)
+		} else {
+			failures = append(failures, answer.Err)
+		}
+	}
+	if len(statuses) == 0 {
+		return merged, errors.Join(failures...)
+	}
+	slices.SortStableFunc(merged.Sources, func(a, b ReplicaSource) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortStableFunc(merged.Proxies, func(a, b Proxy) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Node, b.Node)) })
+
+	var up []netaddr.Address
+	for _, answer := range statuses {
+		up = append(up, answer.Address)
+	}
+	askDigests := func() []Answer[[]Digest] {
+		return OnEach(up, tokenFile, func(c *Client) ([]Digest, error) { return c.Digests(ctx) })
+	}
+	for _, problem := range slices.Concat(compareSources(statuses), compareCatalogs(ctx, askDigests)) {
+		merged.Problems = append(merged.Problems, ReplicaProblem{Problem: problem})
+	}
+	merged.Problems = append(merged.Problems, uniteProblems(statuses)...)
+	return merged, nil
+}
+
+func (m *MergedStatus) add(answer Answer[Status]) {
+	replica := Replica{Address: answer.Address.String(), Proxies: len(answer.Value.Proxies)}
+	if answer.Err != nil {
+		replica.Error = answer.Err.Error()
+		m.Problems = append(m.Problems, ReplicaProblem{Problem: catalog.Problem{
+			Subject: "replica " + replica.Address, Source: disagreement, Cause: replica.Error, Fix: "start it, or correct --admin-addr and --admin-token-file",
+		}})
+	}
+	m.Replicas = append(m.Replicas, replica)
+	for _, source := range answer.Value.Sources {
+		m.Sources = append(m.Sources, ReplicaSource{source, replica.Address})
+	}
+	for _, proxy := range answer.Value.Proxies {
+		proxy.Replica = replica.Address
+		m.Proxies = append(m.Proxies, proxy)
+	}
+}
+
+// uniteProblems lists each problem once.
+func uniteProblems(statuses []Answer[Status]) (united []ReplicaProblem) {
+	places := map[catalog.Problem]int{}
+	for _, answer := range statuses {
+		for _, problem := range answer.Value.Problems {
+			place, known := places[problem]
+			if !known {
+				place, places[problem] = len(united), len(united)
+				united = append(united, ReplicaProblem{Problem: problem})
+			}
+			united[place].Replicas = slices.Compact(append(united[place].Replicas, answer.Address.String()))
+		}
+	}
+	return united
+}

@@ -1,0 +1,85 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/muster/muster/e2e/internal/rig"
+)
+
+// replicaAt is a server that also has xDS at an address of the test's choice.
+func replicaAt(t *testing.T, address string, args ...string) *rig.Server {
+	t.Helper()
+	return rig.Serve(t, append(args, "--xds-addr", address)...)
+}
+
+// through is what starts an Envoy with this value of --xds-addr.
+func through(addresses ...string) *rig.Server {
+	return &rig.Server{XDSAddr: strings.Join(addresses, ",")}
+}
+
+func TestProxiesFollowAReplicaThatMoves(t *testing.T) {
+	t.Parallel()
+	ports := []int{rig.FreePort(t), rig.FreePort(t), rig.FreePort(t)}
+	tags := map[string]string{"db": "", "by-list": upstreamTag("db", ports[0]), "by-name": upstreamTag("db", ports[1]), "by-file": upstreamTag("db", ports[2])}
+	catalog, port := rig.WriteFile(t, "catalog.yaml", catalogOf(t, tags)), rig.FreePort(t)
+	before, after := rig.Address("127.0.7.1", port), rig.Address("127.0.7.2", port)
+	first := replicaAt(t, before, "--file", catalog)
+	// It never gets a catalog.
+	unready := rig.StartServer(t, rig.Muster("serve", "--nomad", rig.Local(rig.FreePort(t))))
+	dns, list := rig.StartDNS(t, "127.0.7.1"), rig.WriteFile(t, "servers", "")
+
+	through(before, after, unready.XDSAddr).StartEnvoy(t, rig.StateOfTheWorld, "--sidecar-for", "by-list")
+	through(rig.Address("muster.test", port)).StartEnvoy(t, rig.Delta, append([]string{"--sidecar-for", "by-name", "--"}, dns.EnvoyArgs()...)...)
+	through("file:"+list).StartEnvoy(t, rig.Delta, "--sidecar-for", "by-file")
+	rig.Rewrite(t, list, "\ufeff# replicas\r\n"+before+"\r\n")
+	for _, each := range ports {
+		local(each).AwaitBackends(t, "db")
+		defer local(each).KeepSending(t)()
+	}
+
+	unready.Kill()
+	dns.Point("127.0.7.2")
+	first.Kill()
+	second := replicaAt(t, after, "--file", catalog)
+	rig.Rewrite(t, list, after)
+	second.AwaitSynced(t, len(ports))
+}
+
+func TestStatusMergesReplicasAndAStoppingOneHandsOver(t *testing.T) {
+	t.Parallel()
+	gateway := newEdge(t)
+	text := catalogOf(t, map[string]string{"shop": "muster.host=shop.test", "cart": "muster.host=cart.test"})
+	a := rig.Serve(t, "--file", rig.WriteFile(t, "catalog.yaml", text), gateway.flag(), "--max-stream-age", "1s")
+	later, down := rig.Local(rig.FreePort(t)), rig.Local(rig.FreePort(t))
+	through(a.XDSAddr, later).RunEnvoy(t, rig.Delta, "--gateway", "edge")
+	shop := gateway.request("shop.test", "/")
+	shop.AwaitBackends(t, "shop")
+	defer shop.KeepSending(t)()
+
+	// Streams on a grow old, so the proxy comes to rest on b.
+	b := replicaAt(t, later, "--file", rig.WriteFile(t, "catalog.yaml", strings.Replace(text, "cart.test", "basket.test", 1)), gateway.flag())
+	b.AwaitSynced(t, 1)
+
+	status := rig.Decode[struct {
+		Replicas []struct{ Address, Error string }
+		Sources  []struct{ Name, Replica string }
+		Proxies  []struct{ ID, Replica string }
+		Problems []struct{ Subject string }
+	}](t, rig.Muster("status", "--json", "--admin-addr", a.AdminAddr+","+b.AdminAddr, "--admin-addr", down).Output(t))
+	want := fmt.Sprintf("[{file %[1]s} {file %[2]s}] [{edge %[2]s}] [{replica %[3]s} {service cart}]", a.AdminAddr, b.AdminAddr, down)
+	if got := fmt.Sprint(status.Sources, status.Proxies, status.Problems); got != want || len(status.Replicas) != 3 || status.Replicas[2].Error == "" {
+		t.Errorf("status is %+v, want %s", status, want)
+	}
+
+	if code := b.Stop(); code != 0 {
+		t.Errorf("the server stopped with exit code %d", code)
+	}
+	gateway.request("cart.test", "/").AwaitStatus(t, http.StatusOK)
+	if text := a.Ask(t, "status", "--admin-addr", b.AdminAddr); !slices.Contains(strings.Fields(text), "down") {
+		t.Errorf("status is:\n%s", text)
+	}
+}

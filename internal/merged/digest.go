@@ -1,0 +1,33 @@
+package merged
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"slices"
+)
+
+// Digest is equal on replicas that have concluded the same of a service. It leaves out what follows
+// from a replica's own past, and the wording of reasons and problems.
+func (s *Service) Digest() (string, error) {
+	content := *s
+	content.Seniority, content.Problems = Seniority{}, nil
+	content.Endpoints, content.Backends = withoutReasons(s.Endpoints), slices.Clone(s.Backends)
+	for i := range content.Backends {
+		content.Backends[i].Endpoints = withoutReasons(content.Backends[i].Endpoints)
+	}
+	hash := sha256.New()
+	if err := json.NewEncoder(hash).Encode(content); err != nil { //nolint:musttag // Nobody reads it.
+		return "", fmt.Errorf("%s: %w", Subject(s.Name), err)
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:8]), nil
+}
+
+func withoutReasons(endpoints []Endpoint) (bare []Endpoint) {
+	for _, e := range endpoints {
+		e.Reason = ""
+		bare = append(bare, e)
+	}
+	return bare
+}
