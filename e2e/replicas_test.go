@@ -54,14 +54,14 @@ func TestStatusMergesReplicasAndAStoppingOneHandsOver(t *testing.T) {
 	gateway := newEdge(t)
 	text := catalogOf(t, map[string]string{"shop": "muster.host=shop.test", "cart": "muster.host=cart.test"})
 	a := rig.Serve(t, "--file", rig.WriteFile(t, "catalog.yaml", text), gateway.flag(), "--max-stream-age", "1s")
-	later, down := rig.Local(rig.FreePort(t)), rig.Local(rig.FreePort(t))
-	through(a.XDSAddr, later).RunEnvoy(t, rig.Delta, "--gateway", "edge")
+	b := rig.Serve(t, "--file", rig.WriteFile(t, "catalog.yaml", strings.Replace(text, "cart.test", "basket.test", 1)), gateway.flag())
+	down := rig.Local(rig.FreePort(t))
+	through(a.XDSAddr, b.XDSAddr).RunEnvoy(t, rig.Delta, "--gateway", "edge")
 	shop := gateway.request("shop.test", "/")
 	shop.AwaitBackends(t, "shop")
 	defer shop.KeepSending(t)()
 
 	// Streams on a grow old, so the proxy comes to rest on b.
-	b := replicaAt(t, later, "--file", rig.WriteFile(t, "catalog.yaml", strings.Replace(text, "cart.test", "basket.test", 1)), gateway.flag())
 	b.AwaitSynced(t, 1)
 
 	status := rig.Decode[struct {
@@ -75,10 +75,18 @@ func TestStatusMergesReplicasAndAStoppingOneHandsOver(t *testing.T) {
 		t.Errorf("status is %+v, want %s", status, want)
 	}
 
+	const connected = "proxy connected"
+	earlier := strings.Count(a.Output(), connected)
 	if code := b.Stop(); code != 0 {
 		t.Errorf("the server stopped with exit code %d", code)
 	}
 	gateway.request("cart.test", "/").AwaitStatus(t, http.StatusOK)
+	rig.Await(t, "an old stream to be replaced", func() error {
+		if count := strings.Count(a.Output(), connected) - earlier; count < 2 {
+			return fmt.Errorf("there were %d", count)
+		}
+		return nil
+	})
 	if text := a.Ask(t, "status", "--admin-addr", b.AdminAddr); !slices.Contains(strings.Fields(text), "down") {
 		t.Errorf("status is:\n%s", text)
 	}
