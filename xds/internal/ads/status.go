@@ -90,7 +90,7 @@ func (st *stream) status() Status {
 			status.problem = new(st.peer.problem(status.Reason, "correct what the message names; until then the proxy keeps what it had"))
 		}
 	}
-	if s.keepsAnything() && s.reviewed.Doubts != nil && status.State != Rejected {
+	if s.keepsAnything() && s.reviewed != nil && s.reviewed.Doubts != nil && status.State != Rejected {
 		status.State, status.Reason = Waiting, s.reasonForCaution()
 	}
 	if err := s.obstacle(); err != nil {
