@@ -263,6 +263,23 @@ func TestADeregisteredSidecarIsNotSentAway(t *testing.T) {
 	})
 }
 
+func TestASidecarThatWasTakenForAStaleInstanceFindsItsOwn(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		successor := from("consul", web("api"))
+		successor.Sidecars[0].ProxyID, successor.Sidecars[0].InstanceID = "web-2", "web-2"
+		f.put(successor, backend("api", 1))
+		e := f.synced(catalog.ProxyIdentity{SidecarFor: "web"})
+		f = f.lagging(consulRestored, from("consul", web("db")))
+		e.reconnect(f)
+		f.doubt(nil, successor, backend("api", 2))
+		pass(30 * time.Second)
+		e.expectEnd(codes.Unavailable)
+		e.reconnect(f)
+		e.settle()
+		e.expectRendered(f.Server)
+	})
+}
+
 func (c *client) expectOpen() {
 	c.t.Helper()
 	if c.expect(); len(c.ended) > 0 {

@@ -80,7 +80,7 @@ func (s *session) holdsOurRouting(latest *cache.View) bool {
 	for _, kind := range routingTypes {
 		sub, set := &s.subs[kind], latest.Sets[kind]
 		// A client with no HTTP listener asks for no route tables.
-		if !sub.requested && len(set) > 0 || !sub.requested && kind.IsRoot() || !s.isOurs(sub, set.Hash()) {
+		if !sub.requested && (kind.IsRoot() || len(set) > 0) || !s.isOurs(sub, set.Hash()) {
 			return false
 		}
 	}

@@ -27,8 +27,9 @@ type handover struct {
 
 // handoverTime is when the stream is to end, or zero.
 func (s *session) handoverTime(now time.Time) time.Time {
-	// A sidecar that has been deregistered is served only on the stream that it has.
-	if s.doubts() == nil || s.obstacle() != nil && s.view != nil {
+	// A sidecar that has been deregistered is served only on the stream that it has. But one that
+	// keeps its routing may have been taken for an instance that was gone before it came.
+	if deregistered := s.obstacle() != nil && s.view != nil; !s.keepsRouting && (s.doubts() == nil || deregistered) {
 		s.handover = handover{}
 		return time.Time{}
 	}
