@@ -5,12 +5,15 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 )
 
 // Relay passes TCP connections on to another address, and counts them.
 type Relay struct {
 	Addr string
+	// Down makes it close each new connection at once.
+	Down atomic.Bool
 
 	mu         sync.Mutex
 	open, peak int
@@ -53,6 +56,9 @@ func (r *Relay) pass(client net.Conn, target string) {
 	r.count(1)
 	defer r.count(-1)
 	defer func() { _ = client.Close() }()
+	if r.Down.Load() {
+		return
+	}
 	server, err := dial(target)
 	if err != nil {
 		return
