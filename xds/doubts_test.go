@@ -197,7 +197,10 @@ func TestAProxyThatWasStartingGetsWhatThereIs(t *testing.T) {
 	inBothVariants(t, func(_ *testing.T, f *fixture) {
 		f.put(published("consul", "api", 1))
 		e := f.startEnvoy(edge)
-		for !e.initialized && e.step() {
+		for !e.initialized {
+			if !e.step() {
+				f.t.Fatalf("its clusters never came")
+			}
 		}
 		f = f.lagging(consulRestored, published("consul", "api", 9), published("consul", "old", 8))
 		e.reconnect(f)

@@ -132,8 +132,11 @@ func (t *tables) doubtsCallers(sidecar *merged.Sidecar) bool {
 	if t.doubts.Get(struct{}{})[sidecar.Source] != 0 || (callers.ByIntentions || !callers.Listed) && t.doubtedMesh.Get(struct{}{}) {
 		return true
 	}
-	// An unread source may hide who a listed caller is. Identities outlast what a stale one misses.
-	return t.hasUnreadSource() && slices.ContainsFunc(callers.List, func(name catalog.ServiceName) bool {
+	// A caller's identity is known from its registration, however stale that is.
+	return slices.ContainsFunc(callers.List, func(name catalog.ServiceName) bool {
+		if name.Name == mesh.Anyone {
+			return t.hasUnreadSource() && t.doubtedMesh.Get(struct{}{})
+		}
 		return t.serviceDoubts.Get(name) == merged.Unread && !translate.NamesFleet(name, t.fleets.Get(struct{}{}))
 	})
 }
