@@ -94,9 +94,13 @@ func TestAReleaseEndsTheCaution(t *testing.T) {
 	inBothVariants(t, func(_ *testing.T, f *fixture) {
 		f.put(published("consul", "api", 1))
 		e := f.synced(edge)
+		held := f.Proxies()[0].Versions.Routes
 		f = f.lagging(consulUnread)
 		e.reconnect(f)
 		e.expect()
+		if shown := f.Proxies()[0].Versions.Routes; shown != held {
+			f.t.Fatalf("its routes are shown as %s, and are %s", shown, held)
+		}
 		f.doubt(nil)
 		e.settle()
 		e.expectRendered(f.Server)
@@ -190,6 +194,17 @@ func TestAnUpstreamOfAnUnreadSourceIsNotEmptied(t *testing.T) {
 		e.settle()
 		e.expectPorts("db", 1)
 		f.expectState("waiting", "some endpoints")
+	})
+}
+
+func TestASidecarOfAnUnreadSourceIsLeftAlone(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put(from("consul", web("api")), backend("api", 1))
+		e := f.synced(webProxy)
+		f = f.lagging(consulUnread)
+		e.reconnect(f)
+		e.expect()
+		f.expectState("waiting", "without an answer from consul")
 	})
 }
 

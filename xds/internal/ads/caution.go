@@ -174,8 +174,12 @@ func (s *session) reasonForCaution() string {
 	return fmt.Sprintf("it keeps %s that it came with, which may be newer than this server's, %s", kept, wayOut(s.reviewed.Doubts.Sources))
 }
 
+func namesOf(sources merged.Doubts) string {
+	return strings.Join(slices.Sorted(maps.Keys(sources)), " and ")
+}
+
 func wayOut(sources merged.Doubts) string {
-	text := "until there is an answer from " + strings.Join(slices.Sorted(maps.Keys(sources)), " and ")
+	text := "until there is an answer from " + namesOf(sources)
 	if !slices.Contains(slices.Collect(maps.Values(sources)), merged.Failing) {
 		text += ", or muster release is run"
 	}

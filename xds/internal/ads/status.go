@@ -82,6 +82,9 @@ func (st *stream) status() Status {
 		if sub.requested && s.view != nil {
 			status.Versions[kind] = resource.Version(sub.hash)
 		}
+		if s.keepsRouting && slices.Contains(routingTypes, kind) {
+			status.Versions[kind] = clip(sub.presented, len(resource.Version(0)))
+		}
 		if status.State == Synced && (sub.stale || sub.answered != sub.sent) {
 			status.State = Syncing
 		}
@@ -98,7 +101,11 @@ func (st *stream) status() Status {
 		if s.view != nil {
 			fix = "restore the registration, or stop the proxy; until then it keeps its last listeners"
 		}
-		status.State, status.Reason, status.problem = Waiting, err.Error(), new(st.peer.problem(err.Error(), fix))
+		reason := err.Error()
+		if doubts := s.doubts(); doubts != nil {
+			reason += ", or that is not known here without an answer from " + namesOf(doubts.Sources)
+		}
+		status.State, status.Reason, status.problem = Waiting, reason, new(st.peer.problem(reason, fix))
 	}
 	return status
 }
