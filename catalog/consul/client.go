@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/muster/muster/catalog/internal/remote"
+	"github.com/muster/muster/internal/filesize"
 )
 
 const (
@@ -66,6 +67,9 @@ func newClientWithin(connections int, options Options) (*client, error) {
 	files := &config.TLSConfig
 	files.CAFile, files.Address = cmp.Or(options.CAFile, files.CAFile), cmp.Or(options.TLSServerName, files.Address)
 	files.CertFile, files.KeyFile = cmp.Or(options.CertFile, files.CertFile), cmp.Or(options.KeyFile, files.KeyFile)
+	if err := filesize.Certificate.Check(files.CAFile, files.CertFile, files.KeyFile); err != nil {
+		return nil, err
+	}
 	if config.Transport.TLSClientConfig, err = api.SetupTLSConfig(files); err != nil {
 		return nil, err
 	}

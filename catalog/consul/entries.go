@@ -95,12 +95,11 @@ func (e *entryFeeds) reset() {
 	}
 }
 
-// take returns the newest of all lists, or nil if none has been read since the last call.
-func (e *entryFeeds) take() (all entries, fell bool) {
-	ok := false
+// take returns the newest of all lists, if any has been read since the last call.
+func (e *entryFeeds) take() (all entries, ok bool) {
 	for i := range e.feeds {
 		if list := e.feeds[i].take(); list != nil {
-			e.lists[i], ok, fell = list.body, true, fell || list.fell
+			e.lists[i], ok = list.body, true
 		}
 	}
 	if !ok {
@@ -114,7 +113,7 @@ func (e *entryFeeds) take() (all entries, fell bool) {
 			}
 		}
 	}
-	return all, fell
+	return all, true
 }
 
 func (e *entryFeeds) failure() error {

@@ -86,12 +86,14 @@ func (f *follower) readServices(ctx context.Context, names []string) error {
 	if err := answers.read(ctx, f.client, names); err != nil {
 		return err
 	}
-	if len(f.mirror.losses(answers)) > 0 {
-		if err := f.examine(ctx, answers); err != nil {
-			return err
-		}
+	if err := f.examine(ctx, answers, 0); err != nil {
+		return err
 	}
+	examined := len(f.mirror.losses(answers))
 	if err := f.readHeirs(ctx, answers); err != nil {
+		return err
+	}
+	if err := f.examine(ctx, answers, examined); err != nil {
 		return err
 	}
 	if f.sign != "" && len(f.mirror.losses(answers)) > 0 {
@@ -104,7 +106,11 @@ func (f *follower) readServices(ctx context.Context, names []string) error {
 	return nil
 }
 
-func (f *follower) examine(ctx context.Context, answers healthAnswers) error {
+// examine does nothing unless more services lose instances than have been examined.
+func (f *follower) examine(ctx context.Context, answers healthAnswers, examined int) error {
+	if len(f.mirror.losses(answers)) <= examined {
+		return nil
+	}
 	if err := f.widen(ctx, answers); err != nil {
 		return err
 	}

@@ -145,11 +145,12 @@ func TestKVConfirmsAndMovesToTheNextAddress(t *testing.T) {
 		g := newAgents(t)
 		tree := func(key string) http.HandlerFunc {
 			return func(w http.ResponseWriter, r *http.Request) {
-				if r.FormValue("index") != "" {
+				switch {
+				case r.FormValue("index") != "":
 					remotetest.Hang(w, r)
-				} else if strings.HasPrefix(r.URL.Path, "/v1/kv/") {
+				case strings.HasPrefix(r.URL.Path, "/v1/kv/"):
 					_, _ = w.Write([]byte(`[{"Key":"` + key + `"}]`))
-				} else {
+				default:
 					g.consul.ServeHTTP(w, r)
 				}
 			}

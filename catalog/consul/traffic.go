@@ -32,8 +32,6 @@ type traffic struct {
 
 	// listed is what Consul has listed since the last refresh that succeeded, if anything.
 	listed entries
-	// listedFell says that its index has fallen, and suspect that the unreported rules lost entries by that.
-	listedFell, suspect bool
 	reading
 	// asked are the services of other datacenters that upstreams name.
 	asked map[catalog.ServiceName]bool
@@ -155,8 +153,8 @@ func (t *traffic) refresh(ctx context.Context, m *mirror) {
 	if t == nil {
 		return
 	}
-	if listed, fell := t.feeds.take(); listed != nil {
-		t.listed, t.listedFell = listed, t.listedFell || fell
+	if listed, ok := t.feeds.take(); ok {
+		t.listed = listed
 	}
 	asked := m.askedElsewhere()
 	if t.listed == nil && maps.Equal(asked, t.asked) {
@@ -188,10 +186,7 @@ func (t *traffic) reread(ctx context.Context, m *mirror, asked map[catalog.Servi
 	if err := t.readChains(ctx, &next, asked); err != nil {
 		return err
 	}
-	for key := range t.entries {
-		t.suspect = t.suspect || t.listedFell && next.entries[key] == nil
-	}
-	t.reading, t.listed, t.listedFell, t.asked = next, nil, false, asked
+	t.reading, t.listed, t.asked = next, nil, asked
 	t.mapRules(m)
 	answers := t.distant.want(ctx, t.wanted())
 	if !edited {
@@ -340,9 +335,6 @@ func (t *traffic) addTo(update *catalog.Update) {
 	if t.current != t.reported {
 		t.reported = t.current
 		t.sink.UpdateTraffic(t.current)
-	}
-	if t.suspect {
-		update.Suspect, t.suspect = cmp.Or(update.Suspect, remote.IndexFell), false
 	}
 	own := slices.Concat(t.problems, t.ingressProblems)
 	slices.SortFunc(own, func(a, b catalog.Problem) int {

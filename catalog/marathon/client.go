@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog/internal/remote"
+	"github.com/muster/muster/internal/filesize"
 )
 
 const maxRedirects = 3
@@ -56,6 +57,9 @@ func newClient(options Options) (*client, error) {
 }
 
 func loadTLS(options Options) (*tls.Config, error) {
+	if err := filesize.Certificate.Check(options.CAFile, options.CertFile, options.KeyFile); err != nil {
+		return nil, err
+	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if options.CAFile != "" {
 		authorities, err := os.ReadFile(options.CAFile)

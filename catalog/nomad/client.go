@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/muster/muster/catalog/internal/remote"
+	"github.com/muster/muster/internal/filesize"
 )
 
 const (
@@ -56,6 +57,9 @@ func newClient(options Options) (*client, error) {
 	files := config.TLSConfig
 	files.CACert, files.TLSServerName = cmp.Or(options.CAFile, files.CACert), cmp.Or(options.TLSServerName, files.TLSServerName)
 	files.ClientCert, files.ClientKey = cmp.Or(options.CertFile, files.ClientCert), cmp.Or(options.KeyFile, files.ClientKey)
+	if err := filesize.Certificate.Check(files.CACert, files.ClientCert, files.ClientKey); err != nil {
+		return nil, err
+	}
 	scheme := "http"
 	if files.CACert+files.CAPath+files.ClientCert+files.TLSServerName != "" {
 		scheme = "https"

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -49,8 +50,17 @@ func TestScripts(t *testing.T) {
 			"await": command((*shell).await),
 			"end":   command((*shell).end),
 			"get":   command((*shell).get),
+			"pad":   pad,
 		},
 	})
+}
+
+// pad FILE N makes a file of N MiB, which takes no room.
+func pad(ts *testscript.TestScript, _ bool, args []string) {
+	size, err := strconv.ParseInt(args[1], 10, 64)
+	ts.Check(err)
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), nil, 0o600))
+	ts.Check(os.Truncate(ts.MkAbs(args[0]), size<<20))
 }
 
 type shellKey struct{}

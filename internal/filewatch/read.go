@@ -2,9 +2,10 @@ package filewatch
 
 import (
 	"errors"
-	"io"
 	"os"
 	"time"
+
+	"github.com/muster/muster/internal/filesize"
 )
 
 const (
@@ -24,7 +25,7 @@ func ReadSettled(path string, now time.Time, patience time.Duration) ([]byte, er
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
-	data, err := io.ReadAll(f)
+	data, err := filesize.Document.Read(f)
 	if err != nil {
 		return nil, err
 	}

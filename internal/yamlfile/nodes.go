@@ -10,6 +10,9 @@ import (
 // aliasAllowance is how many values aliases may add to a file. Nested aliases grow exponentially.
 const aliasAllowance = 1_000_000
 
+// bytesPerValue makes a long text count as many.
+const bytesPerValue = 64
+
 const maxMergeDepth = 32
 
 type pair struct {
@@ -51,6 +54,8 @@ func (d *decoder) resolve(node ast.Node, field string) (ast.Node, error) {
 			}
 			node = anchor
 		default:
+			text, _ := scalarText(node)
+			d.budget -= len(text) / bytesPerValue
 			return node, nil
 		}
 	}

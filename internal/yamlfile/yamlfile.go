@@ -78,7 +78,11 @@ func Decode[T any](name string, data []byte, into *T) error {
 }
 
 func parse(name, text string) (root ast.Node, err error) {
-	file, err := parser.Parse(tokenize(text), 0)
+	tokens := tokenize(text)
+	if err := checkShape(name, tokens); err != nil {
+		return nil, err
+	}
+	file, err := parser.Parse(tokens, 0)
 	if syntax, ok := errors.AsType[yaml.Error](err); ok && syntax.GetToken() != nil {
 		line := syntax.GetToken().Position.Line
 		return nil, Position{File: name, Line: line}.Errorf("not valid YAML or JSON: %s%s", syntax.GetMessage(), syntaxHint(text, line))

@@ -44,6 +44,8 @@ type member struct {
 	proxy    *catalog.Proxy
 	// tier is that of its part of a pool.
 	tier uint16
+	// excess is the limit that its tags are past, if any.
+	excess string
 }
 
 func (m member) hasInboundSidecar() bool {
@@ -125,6 +127,7 @@ func (a *assembly) addInstances() {
 
 // members pairs instances with their proxies, sorted by node and ID.
 func (a *assembly) members() []member {
+	shared := a.limitServiceTags()
 	instances := a.distinct(pointers(a.Service.Instances))
 	onNode := map[string][]*catalog.Instance{}
 	for _, instance := range instances {
@@ -154,6 +157,7 @@ func (a *assembly) members() []member {
 		return cmp.Or(compareInstances(a.Instance, b.Instance), cmp.Compare(a.proxyID(), b.proxyID()))
 	})
 	for i := range members {
+		a.limitTags(&members[i], shared)
 		members[i].settings = a.settings(members[i].Tags, members[i].Origin)
 	}
 	return members

@@ -63,6 +63,8 @@ func (a *assembly) endpoint(m member, l location) merged.Endpoint {
 // reach returns the IPs at which an instance can be dialled, or else why there are none.
 func (a *assembly) reach(m member, l location, worst catalog.Condition) (dial []netip.AddrPort, whyNot string) {
 	switch {
+	case m.excess != "":
+		return nil, m.excess
 	case m.settings.Disabled:
 		return nil, "left out by muster.enable=false"
 	case m.Unregistered:

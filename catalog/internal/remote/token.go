@@ -2,10 +2,11 @@ package remote
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/muster/muster/internal/filesize"
 )
 
 // TokenInterval is how often a source looks at a token's file.
@@ -36,7 +37,7 @@ func (t *Token) Reload() (changed bool, err error) {
 	if t.file == "" {
 		return false, nil
 	}
-	data, err := os.ReadFile(t.file)
+	data, err := filesize.Token.ReadFile(t.file)
 	if err != nil {
 		return false, fmt.Errorf("token file: %w", err)
 	}

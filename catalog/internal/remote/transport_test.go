@@ -57,7 +57,7 @@ func TestAddressesKeepTheirPathAndHideTheirPassword(t *testing.T) {
 			t.Errorf("%s gave %q and %v", transport.servers, got, err)
 		}
 	})
-	for list, want := range map[string]string{" , ": "no address", "a:1,ftp://b": "address 2 is not", "http://me:se/cret@a": "address 1 is not"} {
+	for list, want := range map[string]string{",": "no address", "a:1,ftp://b": "address 2 is not", "http://me:se/cret@a": "address 1 is not"} {
 		_, err := ParseServers(list, "http")
 		expectError(t, err, want)
 	}

@@ -14,11 +14,12 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/filesize"
 	"github.com/muster/muster/internal/filewatch"
 	"github.com/muster/muster/internal/fleet"
 )
 
-const maxFileSize = 4 << 20
+const maxFileSize = int64(filesize.Certificate)
 
 var systemBundles = []string{
 	"/etc/ssl/certs/ca-certificates.crt",

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"github.com/goccy/go-yaml"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/filesize"
 	"github.com/muster/muster/internal/nodeid"
 	"github.com/muster/muster/internal/yamlfile"
 )
@@ -50,7 +50,7 @@ func diffBootstrap(command *cobra.Command, c *config.Config, path string) error 
 
 // readNode decodes only the node of a bootstrap, whose other parts may name any extension.
 func readNode(path string) (*corev3.Node, error) {
-	data, err := os.ReadFile(path)
+	data, err := filesize.Document.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}

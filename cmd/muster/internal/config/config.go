@@ -11,6 +11,7 @@ import (
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/filesize"
 	"github.com/muster/muster/internal/netaddr"
 	"github.com/muster/muster/internal/pacing"
 	"github.com/muster/muster/internal/yamlfile"
@@ -110,7 +111,7 @@ func (m Marathon) Password() (string, error) {
 	if password := os.Getenv(variable("marathon-password")); password != "" || m.PasswordFile == "" {
 		return password, nil
 	}
-	data, err := os.ReadFile(m.PasswordFile)
+	data, err := filesize.Token.ReadFile(m.PasswordFile)
 	if err != nil {
 		return "", fmt.Errorf("marathon: password file: %w", err)
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"github.com/muster/muster/internal/filesize"
 )
 
 // UsageError is a mistake on the command line or in a variable.
@@ -92,7 +94,7 @@ func NewLoader(flags *pflag.FlagSet, groups Group) *Loader {
 func (l *Loader) Load() (*Config, error) {
 	c := Default()
 	if l.ReadsFile() {
-		data, err := os.ReadFile(l.Path())
+		data, err := filesize.Document.ReadFile(l.Path())
 		if err != nil {
 			return nil, fmt.Errorf("configuration: %w", err)
 		}

@@ -5,18 +5,18 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/muster/muster/internal/filesize"
 	"github.com/muster/muster/internal/yamlfile"
 )
 
 // Read reads a JSON object, KEY=VALUE lines, or what Nomad's node commands print.
 func Read(path string) (map[string]string, error) {
-	data, err := os.ReadFile(path)
+	data, err := filesize.Document.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}

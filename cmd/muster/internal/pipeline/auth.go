@@ -19,6 +19,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/internal/auth"
+	"github.com/muster/muster/internal/filesize"
 	"github.com/muster/muster/internal/filewatch"
 	"github.com/muster/muster/internal/problemlog"
 	"github.com/muster/muster/internal/statefile"
@@ -170,6 +171,9 @@ func readRegular(path string) ([]byte, error) {
 	// Opening a pipe would block.
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	if err := filesize.Certificate.Check(path); err != nil {
+		return nil, err
 	}
 	return filewatch.ReadSettled(path, time.Now(), filewatch.WriterPatience)
 }

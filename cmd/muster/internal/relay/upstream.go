@@ -20,6 +20,7 @@ import (
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/cmd/muster/internal/token"
+	"github.com/muster/muster/internal/filesize"
 	"github.com/muster/muster/internal/netaddr"
 )
 
@@ -55,6 +56,9 @@ func (u Upstream) CheckFiles() error {
 func (u Upstream) readTLS() (config *tls.Config, err error) {
 	if u.TLS.CAFile == "" {
 		return config, nil
+	}
+	if err := filesize.Certificate.Check(u.TLS.CAFile, u.TLS.CertFile, u.TLS.KeyFile); err != nil {
+		return nil, err
 	}
 	roots, err := os.ReadFile(u.TLS.CAFile)
 	if err != nil {

@@ -6,9 +6,11 @@ import (
 	"io"
 	"os"
 	"strings"
+
+	"github.com/muster/muster/internal/filesize"
 )
 
-const longest = 16 << 10
+const longest = int(filesize.Token)
 
 // Source gives the token as it is now.
 type Source func() (string, error)
@@ -36,7 +38,7 @@ func Read(path string) (string, error) {
 		return "", err
 	}
 	defer func() { _ = file.Close() }()
-	data, err := io.ReadAll(io.LimitReader(file, longest+1))
+	data, err := io.ReadAll(io.LimitReader(file, int64(longest)+1))
 	if err != nil {
 		return "", err
 	}

@@ -1,0 +1,67 @@
+// Package filesize bounds the files that Muster reads, so that a wrong path is an error and not
+// the end of its memory.
+package filesize
+
+import (
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+)
+
+// Limit is the size in bytes that a kind of file may have.
+type Limit int64
+
+// The limits. A document is a catalog, a configuration or any other file that is not named here.
+const (
+	Document    Limit = 32 << 20
+	Certificate Limit = 4 << 20
+	Token       Limit = 16 << 10
+)
+
+func (l Limit) String() string {
+	if l < 1<<20 {
+		return fmt.Sprintf("%d KiB", l>>10)
+	}
+	return fmt.Sprintf("%d MiB", l>>20)
+}
+
+func (l Limit) exceededBy(path string) error {
+	return fmt.Errorf("%s is larger than the limit of %s", path, l)
+}
+
+// ReadFile is [os.ReadFile] within the limit.
+func (l Limit) ReadFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return l.Read(file)
+}
+
+// Read refuses a regular file without reading it, and a pipe once it has given too much.
+func (l Limit) Read(file *os.File) ([]byte, error) {
+	if info, err := file.Stat(); err == nil && info.Size() > int64(l) {
+		return nil, l.exceededBy(file.Name())
+	}
+	data, err := io.ReadAll(io.LimitReader(file, int64(l)+1))
+	if len(data) > int(l) {
+		return nil, l.exceededBy(file.Name())
+	}
+	return data, err
+}
+
+// Check is for files that a library reads, which is left to report those that are missing.
+func (l Limit) Check(paths ...string) error {
+	for _, path := range paths {
+		switch info, err := os.Stat(path); {
+		case err != nil:
+		case info.Size() > int64(l):
+			return l.exceededBy(path)
+		case info.Mode()&fs.ModeDevice != 0:
+			return fmt.Errorf("%s is a device, not a file", path)
+		}
+	}
+	return nil
+}
