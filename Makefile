@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build demo test quick lint
+.PHONY: help build demo test quick lint bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  %-6s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -21,3 +21,10 @@ quick: ## Run the tests that need no other program
 lint: ## Run go vet and golangci-lint
 	go vet -race ./...
 	@lint=$$(e2e/install.sh golangci-lint) && GOFLAGS=-race "$$lint" run
+
+# Each part is a folder of e2e/bench, and has a rule below. FLAGS suit only one part at a time.
+PARTS =
+REPEATS = 3
+
+bench: ## Measure speed and size; PARTS, REPEATS and FLAGS narrow it (see docs/performance.md)
+	@for part in $(PARTS); do $(MAKE) --no-print-directory bench-$$part || exit; done
