@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/nodeid"
 	"github.com/muster/muster/internal/pacing"
 	"github.com/muster/muster/internal/sealed"
@@ -145,5 +146,22 @@ func TestAStormIsAdmittedAtItsRate(t *testing.T) {
 		c.expect(t, 24, 2)
 		pass(5 * time.Second)
 		c.expect(t, 44, 2)
+	})
+}
+
+func TestProxiesThatShareATokenAllGetTheirTurns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		guard := auth.NewGuard(auth.Options{Consul: &fakeACLs{}, Interval: time.Hour})
+		go guard.Run(t.Context())
+		f := startWith(t, true, Options{Guard: sealed.Seal(guard), Pacing: sealed.Seal(pacing.Settings{Rate: 40})})
+		f.put(inConsul("web"))
+		var clients []*client
+		for range auth.MaxWaiting + 50 {
+			clients = append(clients, f.connectWith("web", webProxy))
+		}
+		pass(10 * time.Second)
+		for _, c := range clients {
+			c.expect("clusters")
+		}
 	})
 }

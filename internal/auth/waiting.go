@@ -65,3 +65,19 @@ func (p *Pass) stopWaiting() {
 		p.authorized()
 	}
 }
+
+// StandAside leaves the pass out of [MaxWaiting] during a delay that is the server's own, and
+// bounded. In a storm, proxies that share a token would otherwise end each other before their turns.
+func (p *Pass) StandAside(delay func() error) error {
+	g := p.guard
+	g.mu.Lock()
+	g.waiting.remove(p)
+	g.mu.Unlock()
+	if err := delay(); err != nil {
+		return err
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.waiting.add(p)
+	return nil
+}

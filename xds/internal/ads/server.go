@@ -91,7 +91,7 @@ func (s *Server) serveAs(ctx context.Context, w wire, delta bool, pass *auth.Pas
 	defer end(nil)
 	w = &interruptible{wire: w, life: ctx}
 	remote, _ := peer.FromContext(ctx)
-	if err := s.turnstile.enter(ctx, remote); err != nil {
+	if err := s.awaitTurn(ctx, remote, pass); err != nil {
 		return s.refuseNameless(remote.Addr, err)
 	}
 	defer s.turnstile.leave(remote)
@@ -114,6 +114,13 @@ func (s *Server) serveAs(ctx context.Context, w wire, delta bool, pass *auth.Pas
 		st.peer.Credential = pass.Method()
 	}
 	return s.refuse(st.peer, s.run(ctx, st, first))
+}
+
+func (s *Server) awaitTurn(ctx context.Context, remote *peer.Peer, pass *auth.Pass) error {
+	if pass == nil {
+		return s.turnstile.enter(ctx, remote)
+	}
+	return pass.StandAside(func() error { return s.turnstile.enter(ctx, remote) })
 }
 
 // refuseNameless is refuse for a client that has not said who it is.
