@@ -19,6 +19,10 @@ func newMetrics(registerer prometheus.Registerer) (cache.Metrics, ads.Metrics) {
 			Name: "muster_xds_wakeups_total",
 			Help: "Times that a stream was told of a change to something that it subscribes to.",
 		}),
+		Quarantined: factory.NewGauge(prometheus.GaugeOpts{
+			Name: "muster_xds_quarantined_inputs",
+			Help: "Routes, patches, settings and clusters that are backed out because most of their proxies reject them.",
+		}),
 	}
 	forStreams := ads.Metrics{
 		Streams: factory.NewGauge(prometheus.GaugeOpts{

@@ -81,7 +81,8 @@ func TestARouteRejectedOnReconnectKeepsItsOldCluster(t *testing.T) {
 	inBothVariants(t, func(t *testing.T, f *fixture) {
 		f.put(routed("api.test", backend("old", 1)))
 		e := f.synced(edge)
-		restart(f, e, routed("api.test", backend("new", 2)))
+		// With a second proxy that accepts the route, there is no quarantine.
+		restart(f, e, routed("api.test", backend("new", 2))).synced(edge)
 		for e.types[rds].nonce == "" {
 			if u, ok := e.next(); !ok {
 				t.Fatal("the routes never came")

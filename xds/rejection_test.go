@@ -33,23 +33,22 @@ func TestARejectionIsReportedAndNothingIsResent(t *testing.T) {
 	})
 }
 
-func TestMendingResendsWhatWasRejectedAlongside(t *testing.T) {
+func TestWhatWasRejectedAlongsideIsSentAgainAlone(t *testing.T) {
 	inBothVariants(t, func(_ *testing.T, f *fixture) {
-		f.put(web("api", "db", "queue"), backend("api", 1), backend("db", 2), backend("queue", 3))
-		c := f.synced(webProxy)
-		c.subscribe(eds, "queue")
-		c.subscribe(eds, "api", "db", "queue")
-		c.expect("endpoints +api +db")
-		c.nack(eds, "bad endpoint")
+		f.put(web("api", "db"), backend("api", 1), backend("db", 2))
+		p := f.picky(webProxy, eds, "api")
+		p.settle()
+		p.expectRunning(eds, "db")
+		f.expectState("rejected", "api")
 
-		f.put(backend("queue", 6))
-		c.expect("endpoints +queue")
-		c.ack(eds)
-		f.expectState("rejected", "bad endpoint")
+		f.put(backend("db", 3))
+		p.expect("endpoints +db")
+		p.ack(eds)
+		f.expectState("rejected", "api")
 
-		f.put(backend("api", 7))
-		c.expect("endpoints +api +db")
-		c.ack(eds)
+		f.put(backend("api", 4))
+		p.expect("endpoints +api")
+		p.ack(eds)
 		f.expectState("synced", "")
 		f.expectProblems()
 	})
@@ -58,6 +57,7 @@ func TestMendingResendsWhatWasRejectedAlongside(t *testing.T) {
 func TestARejectedRouteKeepsItsOldCluster(t *testing.T) {
 	inBothVariants(t, func(_ *testing.T, f *fixture) {
 		c := moveRoute(f)
+		f.synced(edge) // It accepts, so there is no quarantine.
 		c.warm("new", "old")
 		c.expect("routes +http")
 		c.nack(rds, "no")
@@ -76,6 +76,7 @@ func TestARejectedRouteKeepsItsOldCluster(t *testing.T) {
 func TestARejectedClusterHoldsUpNoRoute(t *testing.T) {
 	inBothVariants(t, func(_ *testing.T, f *fixture) {
 		c := moveRoute(f)
+		f.synced(edge) // It accepts, so there is no quarantine.
 		c.nack(cds, "no")
 		c.expect("routes +http")
 	})

@@ -10,6 +10,7 @@ import (
 const (
 	firstRebindPause = time.Second
 	lastRebindPause  = 30 * time.Second
+	bindFailure      = "cannot bind"
 )
 
 // rebinding is the one exception to sending nothing after a NACK. A port that was taken may come
@@ -21,7 +22,7 @@ type rebinding struct {
 }
 
 func (s *subscription) failedToBind() bool {
-	return s.kind == resource.Listener && strings.Contains(s.rejection, "cannot bind")
+	return s.kind == resource.Listener && strings.Contains(s.rejection, bindFailure)
 }
 
 func (s *session) retryBinds(now time.Time) {

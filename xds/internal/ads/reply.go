@@ -11,10 +11,15 @@ import (
 
 const maxRejectionLength = 2000
 
+// bounded copies what it keeps, so that the rest of a long message can be freed.
+func bounded(message string) string {
+	return strings.Clone(strings.ToValidUTF8(message[:min(len(message), maxRejectionLength)], "?"))
+}
+
 func nonce(response uint64) string { return strconv.FormatUint(response, 36) }
 
-// reply records a request's ACK or NACK, and reports whether it was a new NACK. Nothing is sent
-// because of a NACK: the client holds on to what it had until the content changes.
+// reply records a request's ACK or NACK, and reports whether it was a new NACK. The client holds
+// on to what it had in place of a rejected resource, until the content changes.
 func (s *subscription) reply(r request, completeSets bool) (rejected bool) {
 	answered, err := strconv.ParseUint(r.nonce, 36, 64)
 	if err != nil || answered <= s.answered || answered > s.sent {
@@ -24,10 +29,8 @@ func (s *subscription) reply(r request, completeSets bool) (rejected bool) {
 	s.answered = answered
 	if r.rejection != nil {
 		message := cmp.Or(strings.TrimSpace(r.rejection.GetMessage()), "no reason given")
-		s.rejection = strings.ToValidUTF8(message[:min(len(message), maxRejectionLength)], "")
-		for _, e := range s.entries {
-			e.rejected = e.rejected || e.held != nil && previous < e.sentIn && e.sentIn <= answered
-		}
+		s.rejection, s.objection = bounded(message), objectionIn(s.kind, message)
+		s.reject(previous, answered)
 		return true
 	}
 	if s.rejection != "" {
@@ -45,7 +48,7 @@ func (s *subscription) reviewRejection() {
 			return
 		}
 	}
-	s.rejection = ""
+	s.rejection, s.objection = "", ""
 }
 
 // overtaken reports whether a request was written before the client saw the latest response.

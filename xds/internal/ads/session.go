@@ -34,6 +34,7 @@ type session struct {
 	caution
 	handover
 	rebinding rebinding
+	juror     *cache.Juror
 	// changedEndpoints may differ from what the client holds.
 	changedEndpoints []*entry
 }
@@ -70,6 +71,7 @@ func (s *session) follow(client cache.Client) {
 
 func (s *session) close() {
 	s.vouch()
+	s.juror.Leave()
 	if s.viewWatch != nil {
 		s.viewWatch.Close()
 	}
@@ -132,7 +134,7 @@ func (s *session) receive(kind resource.Type, r request) (work, rejected bool) {
 		return true, rejected
 	}
 	// An overtaken request gets no answer: the reply that follows it repeats its names.
-	return first || s.waiting() || kind == resource.Listener && (sub.failedToBind() || s.rebinding != rebinding{}) ||
+	return first || s.waiting() || sub.sendApart || kind == resource.Listener && (sub.failedToBind() || s.rebinding != rebinding{}) ||
 		sub.stale && (s.delta || !sub.overtaken(r)), rejected
 }
 
@@ -173,6 +175,7 @@ func (s *session) advance(changedEndpoints []*entry, now time.Time) (due []respo
 	}
 	s.retryBinds(now)
 	s.converge(now)
+	s.resendApart()
 	due, s.outbox = s.outbox, nil
 	return due, earlier(s.deadline, s.rebinding.due)
 }

@@ -62,6 +62,9 @@ func (st *stream) receive(r request) error {
 	work, rejected := st.session.receive(kind, r)
 	rejection := st.session.subs[kind].rejection
 	err := st.names.check(st.session, kind, r)
+	if kind != resource.Endpoints {
+		st.session.vote()
+	}
 	st.mu.Unlock()
 	if err != nil {
 		return err
@@ -102,6 +105,7 @@ func (st *stream) advance(changedEndpoints []*entry) (due []response, open bool)
 	}
 	now := time.Now()
 	due, deadline := st.session.advance(changedEndpoints, now)
+	st.session.vote()
 	handover := st.session.handoverTime(now)
 	if !handover.IsZero() && !now.Before(handover) && len(due) == 0 {
 		st.end(errLagging)

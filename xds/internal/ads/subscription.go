@@ -41,6 +41,10 @@ type subscription struct {
 	sent, answered uint64
 	// rejection is the client's own words, for as long as it refuses anything of this type.
 	rejection string
+	// objection is what of that is about the content.
+	objection string
+	// sendApart says that some entries were rejected together.
+	sendApart bool
 }
 
 // entry is one resource name on one stream.
@@ -55,6 +59,8 @@ type entry struct {
 	// sentIn is the number of the response that carried held.
 	sentIn   uint64
 	rejected bool
+	// sentAlone says that no other resource can be why it is rejected.
+	sentAlone bool
 	// fallback is what the client goes on using if it rejects held.
 	fallback clusterUse
 	// awaitsCheck is for a new cluster that takes no traffic before its first health checks.

@@ -65,14 +65,16 @@ func (s *subscription) commit(changes []change, number uint64) (r response) {
 			r.removed = append(r.removed, e.name)
 		}
 		s.hold(e, c.resource)
-		e.owed, e.rejected, e.sentIn = false, false, number
+		e.owed, e.rejected, e.sentAlone, e.sentIn = false, false, false, number
 		if c.resource == nil && !e.named {
 			s.drop(e)
 		}
 	}
 	if mending {
 		for _, e := range s.entries {
-			if e.rejected {
+			if e.rejected && !s.kind.IsRoot() {
+				e.sentAlone, s.sendApart = false, true
+			} else if e.rejected {
 				s.supersede(e)
 				e.rejected, e.sentIn = false, number
 				updated = append(updated, e.held)

@@ -21,6 +21,7 @@ import (
 // Metrics count the cache's work.
 type Metrics struct {
 	Encoded, Wakeups prometheus.Counter
+	Quarantined      prometheus.Gauge
 }
 
 // Cache is safe for concurrent use. Wake functions run under its lock: they must only take note.
@@ -35,11 +36,18 @@ type Cache struct {
 	assignments topics[translate.Target, encoding, resource.Resource]
 	toWake      []interface{ wakeAll() }
 	vouched     map[Holding]bool
+
+	fleetJuries   map[string]*fleetJury
+	sidecarJuries map[catalog.ServiceName]*sidecarJury
+	// replanned are the fleets that have a new plan since the last settle.
+	replanned   map[string]struct{}
+	quarantined map[problemOwner]int
 }
 
 type problemOwner struct {
-	service catalog.ServiceName
-	fleet   string
+	service    catalog.ServiceName
+	fleet      string
+	quarantine bool
 }
 
 // New returns a cache that is not ready, and has no fleets.
@@ -49,6 +57,11 @@ func New(metrics Metrics, logger *zap.Logger) *Cache {
 		problems: problemlog.New[problemOwner](logger),
 		ready:    make(chan struct{}),
 		tables:   newTables(metrics.Encoded.Inc),
+
+		fleetJuries:   map[string]*fleetJury{},
+		sidecarJuries: map[catalog.ServiceName]*sidecarJury{},
+		replanned:     map[string]struct{}{},
+		quarantined:   map[problemOwner]int{},
 	}
 	c.views = topics[Client, *View, View]{
 		cache:       c,
@@ -88,11 +101,22 @@ func (c *Cache) SetFleets(fleets []*fleet.Fleet) {
 	// Fleets are planned even with no gateway connected, so that their conflicts show.
 	for _, f := range fleets {
 		record := func(p fleetPlan) { c.problems.Set(problemOwner{fleet: f.Name}, p.problems) }
-		record(c.tables.fleetPlans.Watch(f.Name, record))
+		record(c.tables.fleetPlans.Watch(f.Name, func(p fleetPlan) {
+			record(p)
+			c.replanned[f.Name] = struct{}{}
+		}))
 	}
 }
 
 func (c *Cache) settle() {
+	c.recompute()
+	for name := range c.replanned {
+		c.fleetJury(name).review()
+	}
+	clear(c.replanned)
+}
+
+func (c *Cache) recompute() {
 	c.tables.graph.Settle()
 	for _, t := range c.toWake {
 		t.wakeAll()

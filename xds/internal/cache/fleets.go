@@ -51,7 +51,7 @@ func (t *tables) planFleet(name string) fleetPlan {
 	for i, service := range names {
 		exposures[i] = t.exposures.Get(service)
 	}
-	plan, problems := translate.Gateway(f, exposures, t.catalog(), t.trials[name])
+	plan, problems := translate.Gateway(f, exposures, t.catalog(), t.holds.Get(name), t.trials[name])
 	return fleetPlan{plan, problems}
 }
 
@@ -91,7 +91,13 @@ func (t *tables) gatewayView(name string) *View {
 	if t.fleet(name) == nil {
 		return &View{Err: fmt.Errorf("gateway fleet %q is not configured: start the server with --gateway NAME=ADDR, or list it under gateways", name)}
 	}
-	return t.encode(t.fleetPlans.Get(name).plan, name)
+	plan := t.fleetPlans.Get(name).plan
+	view := t.encode(plan, name)
+	view.parts = plan.Parts
+	for kind := range view.hashes {
+		view.hashes[kind] = view.Sets[kind].Hash()
+	}
+	return view
 }
 
 func (t *tables) secretsByPath(fleetName string) (resource.Set, error) {

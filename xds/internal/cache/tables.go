@@ -34,6 +34,8 @@ type tables struct {
 	aliases  *memo.Set[merged.Alias, merged.SidecarKey]
 	exposed  *memo.Set[struct{}, catalog.ServiceName]
 	backers  *memo.Set[backendKey, catalog.ServiceName]
+	holds    *memo.Input[string, translate.Holds]
+	standIns *memo.Input[catalog.ServiceName, standIns]
 
 	doubts         *memo.Input[struct{}, merged.Doubts]
 	serviceDoubts  *memo.Func[catalog.ServiceName, merged.Doubt]
@@ -81,6 +83,8 @@ func newTables(encoded func()) *tables {
 	t.aliases = memo.NewSet[merged.Alias, merged.SidecarKey](g)
 	t.exposed = memo.NewSet[struct{}, catalog.ServiceName](g)
 	t.backers = memo.NewSet[backendKey, catalog.ServiceName](g)
+	t.holds = memo.NewInput[string, translate.Holds](g)
+	t.standIns = memo.NewInput[catalog.ServiceName, standIns](g)
 
 	t.doubts = memo.NewInput[struct{}, merged.Doubts](g)
 	t.serviceDoubts = memo.NewFunc(g, t.doubtOfService, equal)
@@ -201,6 +205,7 @@ func (t *tables) sidecarView(client Client) *View {
 	}
 	view := t.encode(translate.Sidecar(sidecar, t.catalog()), "")
 	view.Sidecar = key
+	t.withStandIns(view)
 	view.Owner = t.ownerOf(key)
 	exact := catalog.ProxyIdentity{ID: key.ProxyID, Node: key.Node}
 	if client.identity.ID == "" {

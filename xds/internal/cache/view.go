@@ -63,6 +63,12 @@ type View struct {
 	// Doubts is nil while nothing in the view is in doubt.
 	Doubts  *Doubts
 	targets map[string]translate.Target
+
+	// parts are what a gateway's view is made of, and hashes are those of its sets.
+	parts  []translate.Part
+	hashes [resource.RouteTable + 1]uint64
+	// replaced has the hashes of the clusters for which a sidecar's view has stand-ins.
+	replaced []uint64
 }
 
 func sameView(a, b *View) bool {
@@ -77,7 +83,8 @@ func sameView(a, b *View) bool {
 			return false
 		}
 	}
-	return a.Sidecar == b.Sidecar && a.Owner == b.Owner && maps.Equal(a.targets, b.targets) && slices.Equal(a.Identities, b.Identities)
+	return a.Sidecar == b.Sidecar && a.Owner == b.Owner && maps.Equal(a.targets, b.targets) && slices.Equal(a.Identities, b.Identities) &&
+		slices.Equal(a.replaced, b.replaced)
 }
 
 func sameError(a, b error) bool {

@@ -26,17 +26,23 @@ type gatewayPlanner struct {
 	clusters map[string]Cluster
 	holdings map[string]Holding
 	patched  map[fleet.Patch]bool
-	trials   *Trials
-	plan     Plan
-	problems []catalog.Problem
-	reported map[catalog.Problem]bool
+	holds    Holds
+	ordinals map[PartKey]int
+	// patchGuards has the routes whose patches may be access rules, true where one of those is held.
+	patchGuards map[string]bool
+	trials      *Trials
+	plan        Plan
+	problems    []catalog.Problem
+	reported    map[catalog.Problem]bool
 }
 
 // Gateway plans a fleet, from exposures that are sorted by service.
-func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, trials *Trials) (Plan, []catalog.Problem) {
+func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, holds Holds, trials *Trials) (Plan, []catalog.Problem) {
 	trials.begin()
 	defer trials.end()
 	p := &gatewayPlanner{Catalog: services, fleet: f, trials: trials, clusters: map[string]Cluster{}, holdings: map[string]Holding{}, patched: map[fleet.Patch]bool{}, reported: map[catalog.Problem]bool{}}
+	p.holds, p.ordinals, p.patchGuards = holds, map[PartKey]int{}, map[string]bool{}
+	p.holdSettings()
 	exposures = slices.DeleteFunc(slices.Clone(exposures), func(e *Exposure) bool { return !slices.Contains(f.Namespaces, e.Service.Namespace) })
 	p.collectDefinitions(exposures)
 	for _, listener := range f.Listeners {
@@ -47,14 +53,15 @@ func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, trials *Tr
 	for _, s := range p.sites {
 		p.addListener(s)
 	}
-	if f.Tracing.Collector.Port != 0 {
-		p.use(collectorCluster(f.Tracing.Collector))
+	if collector := p.fleet.Tracing.Collector; collector.Port != 0 {
+		p.use(collectorCluster(collector))
 	}
 	for _, name := range sortedKeys(p.clusters) {
 		p.plan.Clusters = append(p.plan.Clusters, p.patchCluster(p.clusters[name]))
 	}
 	p.addSecrets()
 	p.reportUnusedPatches()
+	p.dropUnusedPatches()
 	return p.plan, p.problems
 }
 

@@ -49,7 +49,7 @@ func plannedAfter(t *testing.T, trials *Trials, wantProblem string, exposures ..
 		Seniority: func(name catalog.ServiceName) merged.Seniority {
 			return merged.Seniority{SourceRank: slices.IndexFunc(exposures, func(e *Exposure) bool { return e.Service == name })}
 		},
-	}, trials)
+	}, nil, trials)
 	if got := fmt.Sprint(problems); (wantProblem == "") != (len(problems) == 0) || !strings.Contains(got, wantProblem) {
 		t.Errorf("the problems are %s, want %q", got, wantProblem)
 	}

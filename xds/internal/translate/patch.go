@@ -130,13 +130,16 @@ func (p *gatewayPlanner) patchListener(l GatewayListener) GatewayListener {
 	return l
 }
 
-// patchCluster goes by the name of the service or backend, and so reaches each of its clusters.
-func (p *gatewayPlanner) patchCluster(c Cluster) Cluster {
-	name := c.Name
-	if !c.IsFixed() {
-		name = c.Target.String()
+// patchName is that of the service or backend, so that a patch reaches each of its clusters.
+func (c Cluster) patchName() string {
+	if c.IsFixed() {
+		return c.Name
 	}
-	c.Patch = p.patchesFor(fleet.ClusterPatch, name, func(patches string) error {
+	return c.Target.String()
+}
+
+func (p *gatewayPlanner) patchCluster(c Cluster) Cluster {
+	c.Patch = p.patchesFor(fleet.ClusterPatch, c.patchName(), func(patches string) error {
 		c.Patch = patches
 		_, err := c.Encode()
 		return err

@@ -22,13 +22,11 @@ type site struct {
 func (p *gatewayPlanner) place(exposures []*Exposure) {
 	var ports []uint16
 	byPort := map[uint16][]*claim{}
-	for _, e := range exposures {
-		for _, c := range p.claimsOf(e) {
-			if c.Port == 0 {
-				p.placeOnListeners(c)
-			} else if byPort[c.Port] = append(byPort[c.Port], c); len(byPort[c.Port]) == 1 {
-				ports = append(ports, c.Port)
-			}
+	for _, c := range p.servedClaims(exposures) {
+		if c.Port == 0 {
+			p.placeOnListeners(c)
+		} else if byPort[c.Port] = append(byPort[c.Port], c); len(byPort[c.Port]) == 1 {
+			ports = append(ports, c.Port)
 		}
 	}
 	slices.Sort(ports)

@@ -87,7 +87,7 @@ func TestIngressEntryOpensAllowedPortsIntoTheMesh(t *testing.T) {
 	plan, problems := Gateway(f, nil, routedAPI(&mesh.Ingress{
 		Routes:    []routing.Route{{Placement: on(9000), Rule: routing.Always(), To: to("api")}},
 		TCPRoutes: []routing.TCPRoute{{Placement: on(9001), Rule: routing.Always(), To: to("plain")}, {Placement: on(22), Rule: routing.Always(), To: to("ssh")}},
-	}), &Trials{})
+	}), nil, &Trials{})
 	expectClusters(t, plan, "api~mesh dc1/svc/api dc2/svc/api", "api~subset-v2~mesh dc1/svc/api", "plain~mesh dc1/svc/plain", "plain~mesh~tcp dc1/svc/plain", "~nowhere~mesh nobody")
 	if len(problems) != 1 || problems[0].Subject != "ingress-gateway edge" || !strings.Contains(problems[0].Cause, "port 22") || len(plan.GatewayListeners) != 3 {
 		t.Errorf("there are %d listeners, and the problems are %v", len(plan.GatewayListeners), problems)

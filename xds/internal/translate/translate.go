@@ -35,6 +35,7 @@ type Plan struct {
 	GatewayListeners []GatewayListener
 	Tables           []Table
 	Secrets          []Secret
+	Parts            []Part
 }
 
 // Shape is what callers need to know of a service. Instances coming and going do not change it.

@@ -1,0 +1,117 @@
+package cache
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// inquiry finds the parts of a fleet's plan for which its proxies reject one type of resource. On a
+// rejection it holds back half of the suspects, and on an acceptance it lets the last half go
+// again, until holding back one part alone makes the difference. The plan may change meanwhile.
+type inquiry struct {
+	kind resource.Type
+	// accepted is what the plan was last made of when proxies accepted it.
+	accepted []translate.Part
+	rounds   []round
+	// deadEnd is set while proxies reject the plan whatever is held back.
+	deadEnd *deadEnd
+}
+
+// round is one holding back of suspects.
+type round struct {
+	// held and spared are as they were in the rejected plan.
+	held, spared []translate.Part
+	conviction
+}
+
+type deadEnd struct {
+	suspects []translate.Part
+	// unholdable are the suspects that were left in the end.
+	unholdable []translate.Part
+	words      string
+}
+
+// rejected edits the holds after a rejection of the plan, and reports whether it has.
+func (q *inquiry) rejected(plan translate.Plan, why conviction, holds translate.Holds) (edited bool) {
+	words := why.words
+	suspects := plan.Suspects(q.kind, words, q.accepted)
+	if len(q.rounds) == 0 && q.deadEnd != nil && slices.EqualFunc(suspects, q.deadEnd.suspects, translate.Part.Same) {
+		return false
+	}
+	candidates := slices.DeleteFunc(slices.Clone(suspects), func(p translate.Part) bool { return !p.CanHold() })
+	if len(candidates) == 0 {
+		return q.giveUp(suspects, words, holds)
+	}
+	highest := candidates[0].Suspicion(words)
+	likeliest := slices.DeleteFunc(candidates, func(p translate.Part) bool { return p.Suspicion(words) < highest })
+	r := round{held: likeliest[:(len(likeliest)+1)/2], conviction: why}
+	keys := map[translate.PartKey]bool{}
+	for _, part := range r.held {
+		holds[part.Key], keys[part.Key] = plan.HoldBack(part, q.accepted), true
+	}
+	r.spared = slices.DeleteFunc(suspects, func(p translate.Part) bool { return keys[p.Key] })
+	q.rounds = append(q.rounds, r)
+	return true
+}
+
+// giveUp lets all suspects go, since holding them back does not help.
+func (q *inquiry) giveUp(unholdable []translate.Part, words string, holds translate.Holds) (edited bool) {
+	q.deadEnd = &deadEnd{suspects: unholdable, unholdable: unholdable, words: words}
+	if len(q.rounds) == 0 {
+		return false
+	}
+	q.deadEnd.suspects = slices.Concat(q.rounds[0].held, q.rounds[0].spared)
+	for len(q.rounds) > 0 {
+		q.pop().release(holds)
+	}
+	return true
+}
+
+// accept edits the holds after an acceptance of the plan. It returns the last round if that has
+// found its one part guilty, whose hold then stays.
+func (q *inquiry) accept(plan translate.Plan, holds translate.Holds) (guilty *round, edited bool) {
+	q.accepted, q.deadEnd = plan.Parts, nil
+	if len(q.rounds) == 0 {
+		return nil, false
+	}
+	r := q.pop()
+	if len(r.held) > 1 || !containsAll(plan.Parts, r.spared) {
+		r.release(holds)
+		return nil, true
+	}
+	// An earlier round may have held the same part less far.
+	for i, earlier := range q.rounds {
+		q.rounds[i].held = slices.DeleteFunc(slices.Clone(earlier.held), func(p translate.Part) bool { return p.Key == r.held[0].Key })
+	}
+	q.rounds = slices.DeleteFunc(q.rounds, func(r round) bool { return len(r.held) == 0 })
+	return &r, true
+}
+
+func (q *inquiry) pop() round {
+	last := q.rounds[len(q.rounds)-1]
+	q.rounds = q.rounds[:len(q.rounds)-1]
+	return last
+}
+
+func (r round) release(holds translate.Holds) {
+	for _, part := range r.held {
+		holds[part.Key] = part.Hold
+	}
+	maps.DeleteFunc(holds, func(_ translate.PartKey, hold translate.Hold) bool { return hold.IsZero() })
+}
+
+func containsAll(parts, wanted []translate.Part) bool {
+	byKey := partsByKey(parts)
+	return !slices.ContainsFunc(wanted, func(p translate.Part) bool { return !p.Same(byKey[p.Key]) })
+}
+
+func partsByKey(parts []translate.Part) map[translate.PartKey]translate.Part {
+	byKey := make(map[translate.PartKey]translate.Part, len(parts))
+	for _, part := range parts {
+		byKey[part.Key] = part
+	}
+	return byKey
+}

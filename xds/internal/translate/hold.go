@@ -1,0 +1,174 @@
+package translate
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/muster/muster/internal/fleet"
+)
+
+// Holds are the parts of one fleet's plan that are held back.
+type Holds map[PartKey]Hold
+
+// Hold keeps one form of a part out of a plan, and is void once the part has another. The zero
+// value holds nothing.
+type Hold struct {
+	level level
+	// accepted is nil for a part that proxies have never accepted.
+	rejected, accepted *form
+}
+
+// level is how far a hold goes. The next is for when proxies reject what this one gives too.
+type level uint8
+
+const (
+	notHeld level = iota
+	// backedOut serves the accepted form, if that admits no more than the wanted one. Else it is as closed.
+	backedOut
+	// closed makes a route with access rules refuse its traffic, and leaves any other part out.
+	closed
+	// fenced is for a route that is rejected even so, for its match. Its requests would fall through
+	// to other routes, so those that lead to the same instances refuse theirs.
+	fenced
+)
+
+// IsZero reports whether nothing is held.
+func (h Hold) IsZero() bool { return h.level == notHeld }
+
+var errHeld = errors.New("proxies reject its access rules")
+
+// CanHold reports whether a further hold could change what is served of a part. A patch of a
+// listener or a cluster has no closed form, so one that may be an access rule has to stay.
+func (p Part) CanHold() bool {
+	patch := p.wanted.patch
+	return p.Hold.level < fenced && (p.Key.kind != patchPart || patch.Kind == fleet.RoutePatch || !mayRestrict(patch))
+}
+
+// HoldBack returns the next hold on one of the plan's parts, given those that proxies last accepted.
+func (p Plan) HoldBack(part Part, accepted []Part) Hold {
+	if hold := part.Hold; !hold.IsZero() {
+		hold.level++
+		return hold
+	}
+	i := slices.IndexFunc(accepted, func(old Part) bool { return old.Key == part.Key })
+	if route := part.wanted.route; i < 0 && route != nil {
+		// The route may have been renamed, or have moved from another service.
+		i = slices.IndexFunc(accepted, func(old Part) bool {
+			return old.Key.kind == part.Key.kind && old.served != nil && deepEqual(old.served.route.rule, route.rule) &&
+				!slices.ContainsFunc(p.Parts, func(now Part) bool { return now.Key == old.Key })
+		})
+	}
+	hold := Hold{level: backedOut, rejected: part.wanted}
+	if i >= 0 {
+		hold.accepted = accepted[i].served
+	}
+	return hold
+}
+
+// newPart gives a part its ordinal, and the hold that is on it.
+func (p *gatewayPlanner) newPart(key PartKey, wanted *form) Part {
+	ordinal := p.ordinals[key]
+	p.ordinals[key]++
+	key.ordinal = ordinal
+	part := Part{Key: key, wanted: wanted, served: wanted}
+	if hold := p.holds[key]; wanted.same(hold.rejected) {
+		part.Hold, part.served = hold, nil
+	}
+	return part
+}
+
+// earlier is the form that a part may go back to, if any.
+func (p Part) earlier() *form {
+	if p.Hold.level != backedOut {
+		return nil
+	}
+	return p.Hold.accepted
+}
+
+// holdSettings replaces the planner's fleet with one that has the served settings and patches.
+func (p *gatewayPlanner) holdSettings() {
+	wanted := p.fleet
+	p.fleet = new(*wanted)
+	setting := func(kind partKind, wanted form) form {
+		if wanted == (form{}) {
+			return wanted
+		}
+		part := p.newPart(PartKey{kind: kind}, &wanted)
+		part.served = cmp.Or(part.served, part.earlier())
+		p.plan.Parts = append(p.plan.Parts, part)
+		return *cmp.Or(part.served, &form{})
+	}
+	p.fleet.AccessLog = setting(accessLogPart, form{accessLog: wanted.AccessLog}).accessLog
+	p.fleet.Tracing = setting(tracingPart, form{tracing: wanted.Tracing}).tracing
+
+	p.fleet.Patches = nil
+	for _, patch := range wanted.Patches {
+		part := p.newPart(PartKey{kind: patchPart, patches: patch.Kind, name: patch.Name}, &form{patch: patch})
+		if earlier := part.earlier(); earlier != nil && sameRestrictions(earlier.patch, patch) {
+			part.served = earlier
+		}
+		if patch.Kind == fleet.RoutePatch && mayRestrict(patch) {
+			p.patchGuards[patch.Name] = p.patchGuards[patch.Name] || part.served == nil
+		}
+		if part.served != nil {
+			p.fleet.Patches = append(p.fleet.Patches, part.served.patch)
+		}
+		p.plan.Parts = append(p.plan.Parts, part)
+	}
+}
+
+// dropUnusedPatches is so that a patch does not count as accepted before it has been sent.
+func (p *gatewayPlanner) dropUnusedPatches() {
+	p.plan.Parts = slices.DeleteFunc(p.plan.Parts, func(part Part) bool {
+		return part.Key.kind == patchPart && part.Hold.IsZero() && !p.patched[part.served.patch]
+	})
+}
+
+// servedClaims returns the claims of exposures as the holds leave them.
+func (p *gatewayPlanner) servedClaims(exposures []*Exposure) (served []*claim) {
+	var fences []*claim
+	for _, e := range exposures {
+		for _, c := range p.claimsOf(e) {
+			key := PartKey{kind: httpRoutePart, owner: e.Service, ingress: e.isIngress, name: c.Name}
+			if c.isTCP {
+				key.kind = tcpRoutePart
+			}
+			part := p.newPart(key, &form{route: c})
+			if !part.Hold.IsZero() {
+				part.served = p.heldRoute(part)
+			}
+			if p.plan.Parts = append(p.plan.Parts, part); part.served != nil {
+				served = append(served, part.served.route)
+			} else if p.isGuarded(c) {
+				fences = append(fences, c)
+			}
+		}
+	}
+	for i, c := range served {
+		lacksPatch := len(p.holds) > 0 && !c.isTCP && p.patchGuards[c.by.routeName(c.Name)]
+		if lacksPatch || slices.ContainsFunc(fences, func(absent *claim) bool { return p.bypasses(c, absent) }) {
+			served[i] = c.refusing()
+		}
+	}
+	return served
+}
+
+func (p *gatewayPlanner) heldRoute(part Part) *form {
+	wanted := part.wanted.route
+	if earlier := part.earlier(); earlier != nil && p.mayGoBack(earlier.route, wanted) {
+		route := *earlier.route
+		route.by, route.Name = wanted.by, wanted.Name
+		return &form{route: &route}
+	}
+	if part.Hold.level < fenced && p.isGuarded(wanted) {
+		return &form{route: wanted.refusing()}
+	}
+	return nil
+}
+
+func (c *claim) refusing() *claim {
+	refusing := *c
+	refusing.refuse(errHeld)
+	return &refusing
+}

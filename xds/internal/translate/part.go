@@ -1,0 +1,215 @@
+package translate
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/xds/internal/resource"
+)
+
+// Part is one input of a fleet's plan that can be backed out alone: a route, a patch or a setting.
+type Part struct {
+	Key PartKey
+	// Hold is how far it is held back, if at all.
+	Hold Hold
+	// served is nil for a part that is left out.
+	wanted, served *form
+}
+
+// PartKey stays the same when its part changes.
+type PartKey struct {
+	kind  partKind
+	owner catalog.ServiceName
+	// The owner of an ingress-gateway entry's routes is named after the fleet, as a service may be too.
+	ingress bool
+	patches fleet.PatchKind
+	name    string
+	// ordinal tells apart those that agree in all of the above.
+	ordinal int
+}
+
+type partKind uint8
+
+const (
+	httpRoutePart partKind = iota
+	tcpRoutePart
+	patchPart
+	accessLogPart
+	tracingPart
+)
+
+// form is the content of a part. The part's kind says which field is set.
+type form struct {
+	route     *claim
+	patch     fleet.Patch
+	accessLog fleet.AccessLog
+	tracing   fleet.Tracing
+}
+
+// same disregards what else a route's service registers, and the line that a patch is on.
+func (f *form) same(other *form) bool {
+	if f == nil || other == nil || f == other {
+		return f == other
+	}
+	a, b := *f, *other
+	a.patch.Origin = b.patch.Origin
+	if a.route != nil && b.route != nil {
+		a.route = new(*a.route)
+		a.route.by = b.route.by
+	}
+	return deepEqual(a, b)
+}
+
+// Same reports whether two parts put the same into their plans.
+func (p Part) Same(other Part) bool { return p.Key == other.Key && p.served.same(other.served) }
+
+// Suspects lists the parts that may be why proxies, which accepted some earlier parts, now reject
+// resources of a type in the given words. The likeliest come first.
+func (p Plan) Suspects(kind resource.Type, words string, accepted []Part) (suspects []Part) {
+	before := make(map[PartKey]*form, len(accepted))
+	for _, part := range accepted {
+		before[part.Key] = part.served
+	}
+	blamed := p.blamed(kind, words)
+	for _, part := range p.Parts {
+		if part.served != nil && p.reaches(part, kind, blamed) && !part.served.same(before[part.Key]) {
+			suspects = append(suspects, part)
+		}
+	}
+	slices.SortStableFunc(suspects, func(a, b Part) int { return b.Suspicion(words) - a.Suspicion(words) })
+	return suspects
+}
+
+// blamed narrows a rejection down to the clusters or listeners that it names, if it names any.
+func (p Plan) blamed(kind resource.Type, words string) func(name string) bool {
+	namesSome := kind == resource.Cluster && slices.ContainsFunc(p.Clusters, func(c Cluster) bool { return Blames(words, c.Name) }) ||
+		kind == resource.Listener && slices.ContainsFunc(p.GatewayListeners, func(l GatewayListener) bool { return Blames(words, l.Name) })
+	return func(name string) bool { return !namesSome || Blames(words, name) }
+}
+
+// Blames reports whether Envoy's words, which list "NAME: CAUSE", name a cluster or a listener.
+func Blames(words, name string) bool {
+	return strings.Contains(words, " "+name+": ") || strings.Contains(words, "\n"+name+": ")
+}
+
+func (p Plan) reaches(part Part, kind resource.Type, blamed func(name string) bool) bool {
+	route, patch := part.served.route, part.served.patch
+	switch {
+	case kind == resource.RouteTable:
+		return part.Key.kind == httpRoutePart || patch.Kind == fleet.RoutePatch
+	case kind == resource.Listener && route != nil:
+		return route.isTCP || route.Port != 0
+	case kind == resource.Listener:
+		return part.Key.kind != patchPart || (patch.Kind == fleet.ListenerPatch || patch.Kind == fleet.HTTPPatch) && blamed(patch.Name)
+	case route != nil:
+		return slices.ContainsFunc(route.clusters(), func(c Cluster) bool { return blamed(c.Name) })
+	case patch.Kind == fleet.ClusterPatch:
+		return slices.ContainsFunc(p.Clusters, func(c Cluster) bool { return c.patchName() == patch.Name && blamed(c.Name) })
+	}
+	return part.Key.kind == tracingPart && blamed(collectorName)
+}
+
+// Suspicion ranks a suspect. Holding back an innocent one shows in traffic for a moment, so
+// ordinary routes come last.
+func (p Part) Suspicion(words string) int {
+	const plain, unusual, unchecked, quoted = 0, 1, 2, 3
+	route := p.served.route
+	switch {
+	case route == nil && quotes(words, p.served.patch.Merge), route != nil && quotes(words, fmt.Sprint(route.rule, route.steps)):
+		return quoted
+	case route == nil:
+		return unchecked
+	case len(route.steps)+len(route.onward) > 0, route.tests(func(c routing.Condition) bool { return c.Test == routing.Matches }),
+		slices.ContainsFunc(route.to, func(s Share) bool { return s.Cluster.Upstream != routing.Upstream{Protocol: s.Cluster.Protocol} }):
+		return unusual
+	}
+	return plain
+}
+
+// quotes reports whether the words have some of a text in single quotes, as Envoy cites values.
+func quotes(words, text string) bool {
+	const shortest = 4
+	for i, piece := range strings.Split(words, "'") {
+		if i%2 == 1 && len(piece) >= shortest && strings.Contains(text, piece) {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *claim) tests(such func(routing.Condition) bool) bool {
+	return slices.ContainsFunc(c.rule, func(match routing.Match) bool { return slices.ContainsFunc(match, such) })
+}
+
+// clusters lists all that a route leads to or asks.
+func (c *claim) clusters() (clusters []Cluster) {
+	shares := c.to
+	for _, next := range c.onward {
+		shares = slices.Concat(shares, next.to)
+	}
+	for _, share := range shares {
+		clusters = append(clusters, share.Cluster)
+	}
+	if c.auth.Name != "" {
+		clusters = append(clusters, c.auth)
+	}
+	return clusters
+}
+
+// Problem says that the gateways of a fleet reject the part, and what is served in its place.
+func (p Part) Problem(fleetName, words string) catalog.Problem {
+	problem := catalog.Problem{Subject: "gateway " + fleetName, Source: "config"}
+	var what string
+	switch route, patch := p.wanted.route, p.wanted.patch; p.Key.kind {
+	case accessLogPart:
+		what = "its access_log"
+	case tracingPart:
+		what = "its tracing"
+	case patchPart:
+		what = fmt.Sprintf("%s: the patch of %s %s", patch.Origin, patch.Kind, patch.Name)
+	default:
+		if what = fmt.Sprintf("the route %q", route.Tags); !route.by.isOperators() {
+			problem.Subject, problem.Source = route.by.String(), route.by.Source
+		}
+	}
+	verdict := "is quarantined"
+	if p.Hold.level == notHeld {
+		verdict = "cannot be backed out"
+	}
+	problem.Cause = fmt.Sprintf("%s %s, as the proxies of gateway %s reject it: %s", what, verdict, fleetName, cite(words))
+	problem.Fix = "correct it; until then " + p.consequence()
+	return problem
+}
+
+func (p Part) consequence() string {
+	switch {
+	case p.Hold.level == notHeld:
+		return "proxies keep what they had and new ones go without, since it may be an access rule"
+	case p.Hold.level == fenced && p.wanted.route != nil:
+		return "it is left out, and the routes that could lead around its access rules refuse all traffic"
+	case p.served == nil && p.Key.patches == fleet.RoutePatch && mayRestrict(p.wanted.patch):
+		return "the route refuses all traffic, since the patch may be an access rule"
+	case p.served == nil:
+		return "it is left out"
+	case p.served.route != nil && len(stepsOf[routing.Refuse](p.served.route.steps)) > 0:
+		return "the route refuses all traffic, since access rules are never backed out"
+	}
+	return "its last accepted form is served"
+}
+
+// cite bounds and escapes a proxy's words, which may be anything.
+func cite(words string) string { return fmt.Sprintf("%.500q", words) }
+
+// StandInProblem says that the sidecars of a service reject the cluster of a target.
+func StandInProblem(sidecarsOf catalog.ServiceName, target Target, words string) catalog.Problem {
+	return catalog.Problem{
+		Subject: merged.Subject(target.Service), Source: "xds",
+		Cause: fmt.Sprintf("its cluster %s is quarantined, as the sidecars of %s reject it: %s", target.Name(), sidecarsOf, cite(words)),
+		Fix:   "correct its registration, or their upstream; until then they are served its last accepted form",
+	}
+}
