@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"net/netip"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -214,7 +213,7 @@ func (s *store) reassemble(ctx context.Context, name catalog.ServiceName) {
 
 	// A move to a new host name would otherwise leave the service empty for one lookup.
 	emptied := s.unresolved[name] && s.published[name] != nil && !slices.ContainsFunc(service.Endpoints, serving)
-	if emptied || reflect.DeepEqual(service, s.published[name]) {
+	if emptied || service.Equal(s.published[name]) {
 		delete(s.unpublished, name)
 	} else {
 		s.unpublished[name] = service

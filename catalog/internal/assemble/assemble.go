@@ -114,6 +114,7 @@ func oldest(members []member) (sequence uint64) {
 func (a *assembly) addInstances() {
 	a.addIdentities()
 	a.readDialects()
+	a.result.Endpoints, a.result.Sidecars = slices.Grow(a.result.Endpoints, len(a.instances)), slices.Grow(a.result.Sidecars, len(a.instances))
 	for _, m := range a.instances {
 		where := a.locate(m)
 		endpoint, sidecar := a.endpoint(m, where), a.sidecar(m, where)

@@ -33,10 +33,10 @@ var (
 
 // mayHoldSecret errs on the side of yes, since a misspelt key has the same value as the right one.
 func mayHoldSecret(key, value string) bool {
-	if secretValue.MatchString(key + value) {
+	if text := key + value; strings.ContainsAny(text, "{$") && secretValue.MatchString(text) {
 		return true
 	}
-	if !secretKey.MatchString(key) || strings.HasPrefix(strings.ToLower(key), upstreamPrefix) {
+	if strings.HasPrefix(strings.ToLower(key), upstreamPrefix) || !secretKey.MatchString(key) {
 		return false
 	}
 	// The word may be no more than the name of a route.

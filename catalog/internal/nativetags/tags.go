@@ -64,16 +64,18 @@ type tag struct {
 	text string
 	// key is without the prefix. Its case is kept, as it may hold a service's name.
 	key, value string
+	// identity is equal for tags that set the same thing.
+	identity string
 }
 
-// identity is equal for tags that set the same thing. Only a service's and a parameter's name have case.
-func (t tag) identity() string {
-	key := strings.ToLower(t.key)
+// identityOf keeps the case only of a service's and a parameter's name.
+func identityOf(written string) string {
+	key := strings.ToLower(written)
 	if strings.HasPrefix(key, upstreamPrefix) {
-		return upstreamPrefix + t.key[len(upstreamPrefix):]
+		return upstreamPrefix + written[len(upstreamPrefix):]
 	}
 	if strings.Contains(key, "query") {
-		return key + "\x00" + queryParameter(t.key)
+		return key + "\x00" + queryParameter(written)
 	}
 	return key
 }
@@ -200,11 +202,12 @@ func split(words []string) []tag {
 				word += "=…"
 			}
 		}
-		tags = append(tags, tag{text: word, key: strings.TrimSpace(key), value: strings.TrimSpace(value)})
+		key = strings.TrimSpace(key)
+		tags = append(tags, tag{text: word, key: key, value: strings.TrimSpace(value), identity: identityOf(key)})
 	}
 	slices.Reverse(tags)
-	slices.SortStableFunc(tags, func(a, b tag) int { return strings.Compare(a.identity(), b.identity()) })
-	return slices.CompactFunc(tags, func(a, b tag) bool { return a.identity() == b.identity() })
+	slices.SortStableFunc(tags, func(a, b tag) int { return strings.Compare(a.identity, b.identity) })
+	return slices.CompactFunc(tags, func(a, b tag) bool { return a.identity == b.identity })
 }
 
 func (s *Settings) readInstanceKey(key instanceKey, t tag) {

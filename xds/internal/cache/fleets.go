@@ -82,7 +82,7 @@ func (t *tables) encodeGatewayListener(key portKey) encoding {
 
 func (t *tables) encodeGatewayTable(key portKey) encoding {
 	if spec := t.tablePlans.Get(key); spec.Name != "" {
-		return t.count(spec.Encode())
+		return t.count(spec.EncodeAfter(t.trials[key.fleet].HostsOf(spec.Name)))
 	}
 	return encoding{err: errGone}
 }

@@ -119,7 +119,7 @@ func newTables(encoded func()) *tables {
 	}, slices.Equal)
 	t.fleetPlans = memo.NewFunc(g, t.planFleet, deepEqual)
 	t.listenerPlans = memo.NewFunc(g, t.listenerPlan, deepEqual)
-	t.tablePlans = memo.NewFunc(g, t.tablePlan, deepEqual)
+	t.tablePlans = memo.NewFunc(g, t.tablePlan, translate.Table.Equal)
 
 	t.assignments = memo.NewFunc(g, func(target translate.Target) encoding {
 		return t.count(translate.Assignment(target.Name(), t.members.Get(target), target.Proxyless))
@@ -146,7 +146,7 @@ func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
 		}
 	}
 	for key, sidecar := range after {
-		if !deepEqual(before[key], sidecar) {
+		if !sidecar.Equal(before[key]) {
 			// A copy, so that it does not keep this version of the whole service alive.
 			t.sidecars.Set(key, new(*sidecar))
 			t.putAliases(sidecar, true)

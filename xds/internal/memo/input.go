@@ -1,10 +1,5 @@
 package memo
 
-import (
-	"maps"
-	"slices"
-)
-
 // Input is a table of values that are set from outside.
 type Input[K comparable, V any] struct {
 	graph  *Graph
@@ -62,41 +57,5 @@ func (*inputNode[K, V]) refresh() bool { return false }
 func (n *inputNode[K, V]) forget() {
 	if n.table.read[n.key] == n {
 		delete(n.table.read, n.key)
-	}
-}
-
-// Set is an input with any number of members under each key.
-type Set[K, M comparable] struct {
-	input *Input[K, map[M]struct{}]
-}
-
-// NewSet declares a set.
-func NewSet[K, M comparable](g *Graph) *Set[K, M] {
-	return &Set[K, M]{NewInput[K, map[M]struct{}](g)}
-}
-
-// Members returns a key's members, in no particular order.
-func (s *Set[K, M]) Members(key K) []M {
-	return slices.Collect(maps.Keys(s.input.Get(key)))
-}
-
-// Put makes member belong to key, or not. If that is how it already stands, no reader runs again.
-func (s *Set[K, M]) Put(key K, member M, belongs bool) {
-	members := s.input.values[key]
-	if _, belonged := members[member]; belonged == belongs {
-		return
-	}
-	if members == nil {
-		members = map[M]struct{}{}
-	}
-	if belongs {
-		members[member] = struct{}{}
-	} else {
-		delete(members, member)
-	}
-	if len(members) == 0 {
-		s.input.Delete(key)
-	} else {
-		s.input.Set(key, members)
 	}
 }

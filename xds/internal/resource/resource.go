@@ -86,9 +86,14 @@ func Encode(name string, message envoyconf.Message, needs Needs) (*Resource, err
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
+	return Of(name, body, needs), nil
+}
+
+// Of takes a message that has been validated and encoded.
+func Of(name string, body *anypb.Any, needs Needs) *Resource {
 	digest := sha256.Sum256(body.GetValue())
 	hash := binary.BigEndian.Uint64(digest[:])
-	return &Resource{Name: name, Hash: hash, Version: Version(hash), Body: body, Needs: needs}, nil
+	return &Resource{Name: name, Hash: hash, Version: Version(hash), Body: body, Needs: needs}
 }
 
 // Version is the text of a hash.

@@ -39,7 +39,6 @@ type gatewayPlanner struct {
 // Gateway plans a fleet, from exposures that are sorted by service.
 func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, holds Holds, trials *Trials) (Plan, []catalog.Problem) {
 	trials.begin()
-	defer trials.end()
 	p := &gatewayPlanner{Catalog: services, fleet: f, trials: trials, clusters: map[string]Cluster{}, holdings: map[string]Holding{}, patched: map[fleet.Patch]bool{}, reported: map[catalog.Problem]bool{}}
 	p.holds, p.ordinals, p.patchGuards = holds, map[PartKey]int{}, map[string]bool{}
 	p.holdSettings()
@@ -62,6 +61,7 @@ func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, holds Hold
 	p.addSecrets()
 	p.reportUnusedPatches()
 	p.dropUnusedPatches()
+	trials.end(&p.plan)
 	return p.plan, p.problems
 }
 

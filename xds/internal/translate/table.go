@@ -1,13 +1,16 @@
 package translate
 
 import (
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/xds/internal/resource"
 )
@@ -48,27 +51,46 @@ type placedRule struct {
 }
 
 // Encode builds the route table.
-func (t Table) Encode() (*resource.Resource, error) {
-	table := &routev3.RouteConfiguration{Name: t.Name, IgnorePortInHostMatching: true, RequestHeadersToRemove: []string{userHeader}}
-	built := map[placedRule][]*routev3.Route{}
-	hosts := t.virtualHosts()
+func (t Table) Encode() (*resource.Resource, error) { return t.EncodeAfter(&Hosts{}) }
+
+// EncodeAfter gives the same bytes as Encode. It joins the table from pieces, since messages that
+// follow each other read as one, and takes those that it can from the last table.
+func (t Table) EncodeAfter(last *Hosts) (*resource.Resource, error) {
+	name := envoyconf.MustPack(&routev3.RouteConfiguration{Name: t.Name})
+	pieces, built, hosts := [][]byte{name.GetValue()}, map[placedRule][]*routev3.Route{}, t.virtualHosts()
+	next := Hosts{table: t, byDomain: make(map[string]encodedHost, len(hosts))}
 	for _, domain := range sortedKeys(hosts) {
-		host := &routev3.VirtualHost{Name: domain, Domains: []string{domain}, RequestBodyBufferLimit: wrapperspb.UInt64(retryBuffer)}
-		marked := false
-		for _, placed := range hosts[domain] {
-			rule := t.Rules[placed.index]
-			if built[placed] == nil {
-				var err error
-				if built[placed], err = t.routes(rule, placed.hostIsKnown); err != nil {
-					return nil, err
-				}
+		piece := last.find(t, domain, hosts[domain])
+		if piece == nil {
+			var err error
+			if piece, err = t.encodeHost(domain, hosts[domain], built); err != nil {
+				return nil, fmt.Errorf("%s: %w", t.Name, err)
 			}
-			host.Routes, marked = append(host.Routes, built[placed]...), marked || rule.retriesMarked()
 		}
-		retryFailedConnects(host, marked)
-		table.VirtualHosts = append(table.VirtualHosts, host)
+		pieces, next.byDomain[domain] = append(pieces, piece), encodedHost{hosts[domain], piece}
 	}
-	return resource.Encode(t.Name, table, resource.Needs{Clusters: t.clusters()})
+	*last = next
+	rest := envoyconf.MustPack(&routev3.RouteConfiguration{IgnorePortInHostMatching: true, RequestHeadersToRemove: []string{userHeader}})
+	body := &anypb.Any{TypeUrl: name.GetTypeUrl(), Value: slices.Concat(append(pieces, rest.GetValue())...)}
+	return resource.Of(t.Name, body, resource.Needs{Clusters: t.clusters()}), nil
+}
+
+// encodeHost shares, through built, the routes of the rules that several hosts fall through to.
+func (t Table) encodeHost(domain string, rules []placedRule, built map[placedRule][]*routev3.Route) (_ []byte, err error) {
+	host := &routev3.VirtualHost{Name: domain, Domains: []string{domain}, RequestBodyBufferLimit: wrapperspb.UInt64(retryBuffer)}
+	marked := false
+	for _, placed := range rules {
+		rule := t.Rules[placed.index]
+		if built[placed] == nil {
+			if built[placed], err = t.routes(rule, placed.hostIsKnown); err != nil {
+				return nil, err
+			}
+		}
+		host.Routes, marked = append(host.Routes, built[placed]...), marked || rule.retriesMarked()
+	}
+	retryFailedConnects(host, marked)
+	packed, err := envoyconf.Pack(&routev3.RouteConfiguration{VirtualHosts: []*routev3.VirtualHost{host}})
+	return packed.GetValue(), err
 }
 
 func (r Rule) retriesMarked() bool {

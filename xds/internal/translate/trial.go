@@ -1,8 +1,11 @@
 package translate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/xds/internal/resource"
@@ -21,20 +24,52 @@ type trialKey struct{ route, match string }
 
 // Trials remembers the routes of a fleet's last plan, so that the next tries only those that have
 // changed. It has no bearing on the result. The zero value is ready for use.
-type Trials struct{ last, passed map[trialKey]trial }
+type Trials struct {
+	passed map[trialKey]*passedTrial
+	// plans counts them, to tell which trials are still in use.
+	plans int
+	hosts map[string]*Hosts
+}
 
-func (t *Trials) begin() { t.last, t.passed = t.passed, make(map[trialKey]trial, len(t.passed)) }
-func (t *Trials) end()   { t.last = nil }
+type passedTrial struct {
+	trial
+	plan int
+}
+
+func (t *Trials) begin() {
+	if t.plans++; t.passed == nil {
+		t.passed, t.hosts = map[trialKey]*passedTrial{}, map[string]*Hosts{}
+	}
+}
+
+func (t *Trials) end(plan *Plan) {
+	maps.DeleteFunc(t.hosts, func(name string, _ *Hosts) bool {
+		return !slices.ContainsFunc(plan.Tables, func(table Table) bool { return table.Name == name })
+	})
+	maps.DeleteFunc(t.passed, func(_ trialKey, passed *passedTrial) bool { return passed.plan != t.plans })
+}
+
+// HostsOf is the memory of one of the last plan's tables.
+func (t *Trials) HostsOf(table string) *Hosts {
+	t.hosts[table] = cmp.Or(t.hosts[table], &Hosts{})
+	return t.hosts[table]
+}
 
 func (t *Trials) run(e entry, next trial) error {
 	key := trialKey{next.rule.Name + next.stream.Name, e.rank.text}
-	if !deepEqual(t.last[key], next) {
-		if err := next.encode(); err != nil {
-			return fmt.Errorf("it does not give valid configuration: %.300w", err)
-		}
+	if last := t.passed[key]; last != nil && last.equal(&next) {
+		last.plan = t.plans
+		return nil
 	}
-	t.passed[key] = next
+	if err := next.encode(); err != nil {
+		return fmt.Errorf("it does not give valid configuration: %.300w", err)
+	}
+	t.passed[key] = &passedTrial{next, t.plans}
 	return nil
+}
+
+func (t trial) equal(other *trial) bool {
+	return t.auth == other.auth && t.rule.equal(&other.rule) && (t.stream.Name+other.stream.Name == "" || deepEqual(t.stream, other.stream))
 }
 
 func (t trial) encode() (err error) {

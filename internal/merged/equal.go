@@ -1,0 +1,35 @@
+package merged
+
+import (
+	"reflect"
+	"slices"
+)
+
+// Equal takes nil too. It is spelt out, as are the comparisons below, since reflection took a third
+// of an endpoint change's time.
+func (s *Service) Equal(other *Service) bool {
+	if s == nil || other == nil {
+		return s == other
+	}
+	a, b := *s, *other
+	a.Endpoints, a.Sidecars, b.Endpoints, b.Sidecars = nil, nil, nil, nil
+	return slices.EqualFunc(s.Endpoints, other.Endpoints, sameEndpoint) &&
+		slices.EqualFunc(s.Sidecars, other.Sidecars, func(x, y Sidecar) bool { return x.Equal(&y) }) && reflect.DeepEqual(a, b)
+}
+
+func sameEndpoint(a, b Endpoint) bool {
+	return a.ID == b.ID && a.Node == b.Node && a.Source == b.Source && a.Part == b.Part && a.Standby == b.Standby &&
+		a.Address == b.Address && a.SidecarAddress == b.SidecarAddress && a.Check == b.Check && a.CheckIP == b.CheckIP &&
+		a.Canary == b.Canary && a.Shares == b.Shares && slices.Equal(a.Subsets, b.Subsets) && a.Health == b.Health &&
+		slices.Equal(a.Dial, b.Dial) && a.Weight == b.Weight && a.Fraction == b.Fraction && a.Reason == b.Reason
+}
+
+// Equal takes nil too.
+func (s *Sidecar) Equal(other *Sidecar) bool {
+	if s == nil || other == nil {
+		return s == other
+	}
+	return s.SidecarKey == other.SidecarKey && s.Source == other.Source && s.InstanceID == other.InstanceID && s.Allocation == other.Allocation &&
+		s.Identity == other.Identity && s.Refusal == other.Refusal && slices.Equal(s.Upstreams, other.Upstreams) && slices.Equal(s.Exposed, other.Exposed) &&
+		reflect.DeepEqual(s.Inbound, other.Inbound) && reflect.DeepEqual(s.BootstrapKeys, other.BootstrapKeys)
+}

@@ -1,0 +1,55 @@
+package translate
+
+import (
+	"slices"
+
+	"github.com/muster/muster/internal/routing"
+)
+
+// Hosts remembers the virtual hosts of a table's last encoding, so that the next builds only those
+// that have changed. It has no bearing on the result. The zero value is ready for use.
+type Hosts struct {
+	table    Table
+	byDomain map[string]encodedHost
+}
+
+// encodedHost is a route table with one virtual host and nothing else, and the rules behind it.
+type encodedHost struct {
+	rules []placedRule
+	bytes []byte
+}
+
+// find returns nil unless the domain had the same rules in the last table.
+func (h *Hosts) find(t Table, domain string, rules []placedRule) []byte {
+	last := h.byDomain[domain]
+	if t.TLS != h.table.TLS || t.TrustedHops != h.table.TrustedHops || !slices.EqualFunc(rules, last.rules, func(a, b placedRule) bool {
+		return a.hostIsKnown == b.hostIsKnown && t.Rules[a.index].equal(&h.table.Rules[b.index])
+	}) {
+		return nil
+	}
+	return last.bytes
+}
+
+// Equal is spelt out, as are the comparisons below, since reflection took most of a route change's time.
+func (t Table) Equal(other Table) bool {
+	return t.Name == other.Name && t.TLS == other.TLS && t.TrustedHops == other.TrustedHops &&
+		slices.EqualFunc(t.Rules, other.Rules, func(a, b Rule) bool { return a.equal(&b) })
+}
+
+func (r Rule) equal(other *Rule) bool {
+	return r.Name == other.Name && r.AuthCluster == other.AuthCluster && r.Patch == other.Patch && slices.Equal(r.To, other.To) &&
+		sameMatch(r.Match, other.Match) && slices.EqualFunc(r.Outcomes, other.Outcomes, sameOutcome)
+}
+
+func sameOutcome(a, b routing.Outcome) bool {
+	x, y := a.Answer, b.Answer
+	return a.Path == b.Path && sameMatch(a.When, b.When) && slices.EqualFunc(a.Steps, b.Steps, deepEqual) &&
+		x.Status == y.Status && x.Scheme == y.Scheme && x.Port == y.Port && slices.Equal(x.Location, y.Location)
+}
+
+func sameMatch(a, b routing.Match) bool {
+	return slices.EqualFunc(a, b, func(x, y routing.Condition) bool {
+		return x.Subject == y.Subject && x.Key == y.Key && x.Test == y.Test && x.Value == y.Value &&
+			x.IgnoreCase == y.IgnoreCase && x.Not == y.Not && slices.Equal(x.Ranges, y.Ranges)
+	})
+}

@@ -1,0 +1,37 @@
+package translate
+
+import (
+	"bytes"
+	"reflect"
+	"testing"
+
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/filled"
+	"github.com/muster/muster/internal/routing"
+)
+
+func TestTablesAreComparedWhole(t *testing.T) {
+	filled.CheckEqual(t, func(a, b *Table) bool { return a.Equal(*b) }, reflect.TypeFor[routing.SetHeader]())
+}
+
+func TestATableFromPiecesIsTheOneThatProtobufWrites(t *testing.T) {
+	a, b := exposing("a", on(routing.HostIs("a.test"), routing.PathUnder("/a"))), exposing("b", on(routing.HostIs("b.test")))
+	rest := func(steps ...routing.Step) *Exposure { return exposing("rest", with(on(), steps...)) }
+	secure := planned(t, "", a, rest(routing.RedirectRegex{Regex: "a", Replacement: "b", Status: routing.RedirectStatus{Get: 302, Other: 307}}))
+	plain := secure
+	secure.TLS = true
+	var hosts Hosts
+	for i, table := range []Table{planned(t, "", a), planned(t, "", a, b), planned(t, "", a, b, rest()), planned(t, "", a, b, rest(routing.AddPrefix{Prefix: "/x"})), plain, secure, planned(t, "")} {
+		got, err := table.EncodeAfter(&hosts)
+		fresh, freshErr := table.Encode()
+		if err != nil || freshErr != nil {
+			t.Fatal(err, freshErr)
+		}
+		var whole routev3.RouteConfiguration
+		if err := got.Body.UnmarshalTo(&whole); err != nil || got.Version != fresh.Version || !bytes.Equal(got.Body.GetValue(), envoyconf.MustPack(&whole).GetValue()) {
+			t.Errorf("table %d is %v (%v), with version %s and not %s", i, &whole, err, got.Version, fresh.Version)
+		}
+	}
+}
