@@ -1,6 +1,7 @@
 package xds
 
 import (
+	"crypto/tls"
 	"slices"
 	"time"
 
@@ -11,7 +12,7 @@ import (
 )
 
 var expiryMetric = prometheus.NewDesc("muster_certificate_expiry_seconds",
-	"Time until the first certificate of a kind expires: a proxy's leaf, an authority's signer, or a gateway's own.", []string{"kind"}, nil)
+	"Time until the first certificate of a kind expires: a proxy's leaf, an authority's signer, a gateway's own, or the xDS server's.", []string{"kind"}, nil)
 
 // expiries reports only the kinds of certificate that are in use.
 type expiries struct{ server *Server }
@@ -27,6 +28,11 @@ func (e expiries) Collect(into chan<- prometheus.Metric) {
 	for _, f := range fleets {
 		for _, certificate := range f.Certificates {
 			byKind["gateway"] = append(byKind["gateway"], certificate.NotAfter)
+		}
+	}
+	if settings := e.server.tls; settings != nil && settings.GetCertificate != nil {
+		if own, err := settings.GetCertificate(&tls.ClientHelloInfo{}); err == nil && own != nil && own.Leaf != nil {
+			byKind["xds"] = []time.Time{own.Leaf.NotAfter}
 		}
 	}
 	for kind, times := range byKind {

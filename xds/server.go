@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
+	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/muster/muster/catalog/watch"
@@ -107,7 +108,7 @@ func (s *Server) SetGateways(gateways []Gateway) error {
 func (s *Server) Ready() <-chan struct{} { return s.cache.Ready() }
 
 // Serve accepts proxies until ctx ends. It then ends their streams one by one, within ten seconds,
-// and returns. They keep what they have, and try to reconnect.
+// and returns. They keep what they have, and try to reconnect. It also answers gRPC's health checks.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	switch secure := s.tls != nil && listener.Addr().Network() != "unix"; {
 	case s.guard != nil && secure:
@@ -137,6 +138,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	defer stopping.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
+	healthv1.RegisterHealthServer(server, health{ready: s.Ready(), stopping: ctx.Done()})
 	stopping.Go(func() {
 		<-ctx.Done()
 		streams.Stop(server)

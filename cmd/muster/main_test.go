@@ -51,6 +51,9 @@ func TestScripts(t *testing.T) {
 			"end":   command((*shell).end),
 			"get":   command((*shell).get),
 			"pad":   pad,
+
+			"served":     served,
+			"documented": documented,
 		},
 	})
 }

@@ -66,7 +66,7 @@ func (s *Server) serveGuarded(ctx context.Context, w wire, delta bool) error {
 	}
 	pass, err := s.authenticate(ctx, auth.Presented{Token: tokenOf(ctx), Chain: guest.Chain()})
 	if refusal, ok := errors.AsType[*auth.Refusal](err); ok && ctx.Err() == nil {
-		guest.Refused()
+		guest.Excuse()
 		s.RefuseStranger(guest, refusal)
 		return statusOf(refusal)
 	} else if err != nil {

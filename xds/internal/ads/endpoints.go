@@ -1,6 +1,8 @@
 package ads
 
 import (
+	"time"
+
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 )
@@ -41,7 +43,7 @@ func (s *session) watchEndpoints() {
 	for name, e := range endpoints.entries {
 		watched := e.watch != nil
 		if !watched {
-			e.watch = s.cache.WatchEndpoints(s.view, name, func() { s.inbox.endpointsChanged(e) })
+			e.watch = s.cache.WatchEndpoints(s.view, name, func(changed time.Time) { s.inbox.endpointsChanged(e, changed) })
 		} else if s.view.Sets[resource.Cluster].Find(name) == nil && !s.subs[resource.Cluster].holds(name) {
 			e.unwatch()
 		}

@@ -33,6 +33,7 @@ const readyPatience = 3 * time.Second
 type Metrics struct {
 	Streams                         prometheus.Gauge
 	Responses, Rejections, Refusals *prometheus.CounterVec
+	ChangeToACK                     prometheus.Observer
 }
 
 // Server is the gRPC service.

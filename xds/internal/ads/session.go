@@ -63,7 +63,7 @@ func (s *session) follow(client cache.Client) {
 		return
 	}
 	previous := s.viewWatch
-	s.client, s.viewWatch = client, s.cache.WatchView(client, s.inbox.wake)
+	s.client, s.viewWatch = client, s.cache.WatchView(client, s.inbox.viewChanged)
 	if previous != nil {
 		previous.Close()
 	}

@@ -29,9 +29,10 @@ type stream struct {
 	// mu is never held while sending.
 	mu sync.Mutex
 	// session is nil before the catalog is ready and after the stream has ended.
-	session *session
-	timer   *time.Timer
-	leaves  heldLeaves
+	session   *session
+	timer     *time.Timer
+	leaves    heldLeaves
+	stopwatch stopwatch
 }
 
 func (st *stream) receiveAll(first request) error {
@@ -61,6 +62,7 @@ func (st *stream) receive(r request) error {
 	previous := st.session.subs[kind].rejection
 	work, rejected := st.session.receive(kind, r)
 	rejection := st.session.subs[kind].rejection
+	st.noteAcknowledgement(rejected)
 	err := st.names.check(st.session, kind, r)
 	if kind != resource.Endpoints {
 		st.session.vote()
@@ -81,11 +83,11 @@ func (st *stream) receive(r request) error {
 	return nil
 }
 
-func (st *stream) deliver(changedEndpoints []*entry) bool {
+func (st *stream) deliver(changedEndpoints []*entry, since time.Time) bool {
 	if st.clearSidecar() != nil {
 		return false
 	}
-	due, open := st.advance(changedEndpoints)
+	due, open := st.advance(changedEndpoints, since)
 	for _, r := range due {
 		// Counting first means that whoever has a response can also see it counted.
 		st.server.responses[r.kind].Inc()
@@ -97,7 +99,7 @@ func (st *stream) deliver(changedEndpoints []*entry) bool {
 	return open
 }
 
-func (st *stream) advance(changedEndpoints []*entry) (due []response, open bool) {
+func (st *stream) advance(changedEndpoints []*entry, since time.Time) (due []response, open bool) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if st.session == nil {
@@ -105,6 +107,9 @@ func (st *stream) advance(changedEndpoints []*entry) (due []response, open bool)
 	}
 	now := time.Now()
 	due, deadline := st.session.advance(changedEndpoints, now)
+	st.stopwatch.advanced(st.session, since, len(due) > 0)
+	// The last step may turn out to have nothing to send.
+	st.noteAcknowledgement(false)
 	st.session.vote()
 	handover := st.session.handoverTime(now)
 	if !handover.IsZero() && !now.Before(handover) && len(due) == 0 {

@@ -6,6 +6,7 @@ package cache
 
 import (
 	"sync"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
@@ -34,7 +35,7 @@ type Cache struct {
 	tables      *tables
 	views       topics[Client, *View, View]
 	assignments topics[translate.Target, encoding, resource.Resource]
-	toWake      []interface{ wakeAll() }
+	toWake      []interface{ wakeAll(changed time.Time) }
 	vouched     map[Holding]bool
 
 	fleetJuries   map[string]*fleetJury
@@ -117,9 +118,10 @@ func (c *Cache) settle() {
 }
 
 func (c *Cache) recompute() {
+	changed := time.Now()
 	c.tables.graph.Settle()
 	for _, t := range c.toWake {
-		t.wakeAll()
+		t.wakeAll(changed)
 	}
 	c.toWake = nil
 }
@@ -159,7 +161,7 @@ func (c *Cache) Apply(change merged.Change) {
 }
 
 // WatchView subscribes to a client's view.
-func (c *Cache) WatchView(client Client, wake func()) *Watch[View] {
+func (c *Cache) WatchView(client Client, wake Wake) *Watch[View] {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.views.watch(client, wake)
@@ -167,7 +169,7 @@ func (c *Cache) WatchView(client Client, wake func()) *Watch[View] {
 
 // WatchEndpoints subscribes to the endpoints of one of a view's clusters. For any other name it
 // returns nil: a proxy cannot learn about a service by asking for it.
-func (c *Cache) WatchEndpoints(view *View, cluster string, wake func()) *Watch[resource.Resource] {
+func (c *Cache) WatchEndpoints(view *View, cluster string, wake Wake) *Watch[resource.Resource] {
 	target, ok := view.targets[cluster]
 	if !ok {
 		return nil

@@ -2,14 +2,18 @@ package cache
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/muster/muster/xds/internal/memo"
 )
 
+// Wake is told when the change that it is called for entered the cache.
+type Wake func(changed time.Time)
+
 // Watch is one subscription to a value. Reading it takes no lock.
 type Watch[T any] struct {
 	topic *topic[T]
-	wake  func()
+	wake  Wake
 }
 
 // Value is the newest good value. It is nil if there has never been one.
@@ -33,9 +37,9 @@ type topic[T any] struct {
 	close   func()
 }
 
-func (t *topic[T]) wakeAll() {
+func (t *topic[T]) wakeAll(changed time.Time) {
 	for w := range t.watches {
-		w.wake()
+		w.wake(changed)
 	}
 	t.cache.metrics.Wakeups.Add(float64(len(t.watches)))
 }
@@ -50,7 +54,7 @@ type topics[K comparable, V, T any] struct {
 }
 
 // watch is called with the cache's lock held.
-func (ts *topics[K, V, T]) watch(key K, wake func()) *Watch[T] {
+func (ts *topics[K, V, T]) watch(key K, wake Wake) *Watch[T] {
 	t := ts.open[key]
 	if t == nil {
 		t = &topic[T]{cache: ts.cache, watches: map[*Watch[T]]struct{}{}, close: func() {

@@ -111,8 +111,8 @@ func (g *Guest) Chain() []*x509.Certificate {
 	return g.tls.ConnectionState().PeerCertificates
 }
 
-// Refused notes that a stream has been turned away, and reported.
-func (g *Guest) Refused() {
+// Excuse keeps its eviction from being reported: its stream has been refused, or needs no credential.
+func (g *Guest) Excuse() {
 	g.lobby.mu.Lock()
 	defer g.lobby.mu.Unlock()
 	g.tried = true

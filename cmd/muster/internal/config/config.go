@@ -43,6 +43,7 @@ type Config struct {
 	XDSAddrs       []netaddr.Address `yaml:"xds_addr"`
 	AdminAddr      netaddr.Address   `yaml:"admin_addr"`
 	AdminTokenFile string            `yaml:"admin_token_file"`
+	Pprof          bool              `yaml:"pprof"`
 	Insecure       bool              `yaml:"insecure"`
 	TLS            TLS               `yaml:"tls"`
 	Auth           Auth              `yaml:"auth"`

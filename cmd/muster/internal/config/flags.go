@@ -109,6 +109,8 @@ var generalSettings = []setting{
 		applyAdminAddrs},
 	{"insecure", Listening, toggle, "listen beyond loopback even without authentication or TLS",
 		boolean(func(c *Config) *bool { return &c.Insecure })},
+	{"pprof", Listening, toggle, "serve Go's profiles under /debug/pprof/ on the admin port",
+		boolean(func(c *Config) *bool { return &c.Pprof })},
 	{"verbosity", everyGroup, one, "Muster's own log `LEVEL`: debug, info, warn or error (default info)",
 		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Verbosity })},
 	{"log-format", Listening, one, "form of Muster's own logs: `text|json` (default text)",

@@ -14,9 +14,11 @@ import (
 )
 
 // Status reports on sources, proxies and problems.
-func (p *Pipeline) Status(context.Context) (admin.Status, error) {
+func (p *Pipeline) Status(context.Context) (admin.Status, error) { return p.status(), nil }
+
+func (p *Pipeline) status() admin.Status {
 	proxies, unapplied := p.proxies()
-	return admin.Status{Sources: p.watcher.Sources(), Proxies: proxies, Problems: append(p.Problems(), unapplied...)}, nil
+	return admin.Status{Sources: p.watcher.Sources(), Proxies: proxies, Problems: append(p.Problems(), unapplied...)}
 }
 
 // Problems lists what is wrong with the configuration, the sources and the connected proxies. It is never nil.

@@ -123,6 +123,7 @@ func needRestart(started, next *config.Config) (keys []string) {
 		"auth.audience":         started.Auth.Audience == next.Auth.Audience,
 		"auth.recheck_interval": started.Auth.RecheckInterval == next.Auth.RecheckInterval,
 		"admin_token_file":      started.AdminTokenFile == next.AdminTokenFile,
+		"pprof":                 started.Pprof == next.Pprof,
 		"state_dir":             started.StateDir == next.StateDir,
 		"hold_time":             started.Outages().HoldTime == next.Outages().HoldTime,
 		"dns_refresh":           started.DNSRefresh == next.DNSRefresh,

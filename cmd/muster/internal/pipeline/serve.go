@@ -109,7 +109,7 @@ func (p *Pipeline) Serve(ctx context.Context, listeners *Listeners, changed func
 		return err
 	}
 	p.door.recall()
-	p.metrics.MustRegister(sourceMetrics{p.watcher}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	p.metrics.MustRegister(statusMetrics{p}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	// All else goes on while the streams are shed, so that the last of them is still kept up to date.
 	group, accepting := errgroup.WithContext(ctx)
 	ctx, shed := context.WithCancel(context.WithoutCancel(ctx))
@@ -156,6 +156,9 @@ func (p *Pipeline) serveXDS(ctx context.Context, listeners []net.Listener) error
 func (p *Pipeline) serveAdmin(ctx context.Context, listener net.Listener, stopping <-chan struct{}) error {
 	handler := admin.NewHandler(p, p.server.Ready(), stopping, promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{}))
 	handler = admin.WithRelease(handler, p.Release)
+	if p.running.Pprof {
+		handler = admin.WithProfiles(handler)
+	}
 	if path := p.running.AdminTokenFile; path != "" {
 		source, err := token.Follow(path)
 		if err != nil {

@@ -1,0 +1,97 @@
+package pipeline
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/cmd/muster/internal/admin"
+)
+
+func describeMetric(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, labels, nil)
+}
+
+var (
+	readyMetric    = describeMetric("muster_ready", "1 once the server has a catalog to serve, else 0.")
+	sourceUp       = describeMetric("muster_source_up", "1 while the source has been read and can be read, else 0.", "source")
+	sourceAge      = describeMetric("muster_source_data_age_seconds", "Time since the catalog last confirmed the content that is in use.", "source")
+	sourceHeld     = describeMetric("muster_source_held_removals", "Instances, proxies and intentions whose removal is held back.", "source")
+	sourceSize     = describeMetric("muster_source_instances", "Instances that the source last reported.", "source")
+	problemsMetric = describeMetric("muster_problems", "Problems that muster status lists.", "source")
+	proxiesMetric  = describeMetric("muster_proxies", "Connected proxies, by how far they have followed their configuration.", "state")
+	restartsMetric = describeMetric("muster_proxies_needing_restart", "Connected proxies with an edit that only a restart can apply.")
+)
+
+// statusMetrics are worked out at each scrape, so that a change costs nothing for them. No label
+// takes its value from a registration or a proxy.
+type statusMetrics struct{ pipeline *Pipeline }
+
+func (statusMetrics) Describe(into chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{readyMetric, sourceUp, sourceAge, sourceHeld, sourceSize, problemsMetric, proxiesMetric, restartsMetric} {
+		into <- desc
+	}
+}
+
+func (m statusMetrics) Collect(into chan<- prometheus.Metric) {
+	status, g := m.pipeline.status(), gauges(into)
+	g.set(readyMetric, oneIf(m.pipeline.isReady()))
+	g.sources(status.Sources)
+	g.problems(status.Problems, status.Sources)
+	g.proxies(status.Proxies)
+}
+
+type gauges chan<- prometheus.Metric
+
+// set leaves out a source whose name is not UTF-8, rather than fail the scrape.
+func (g gauges) set(desc *prometheus.Desc, value float64, labels ...string) {
+	if metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, labels...); err == nil {
+		g <- metric
+	}
+}
+
+func (g gauges) sources(sources []watch.SourceStatus) {
+	for _, source := range sources {
+		g.set(sourceUp, oneIf(source.Ready && source.Error == ""), source.Name)
+		g.set(sourceHeld, float64(source.Held), source.Name)
+		g.set(sourceSize, float64(source.Instances), source.Name)
+		if !source.UpdatedAt.IsZero() {
+			g.set(sourceAge, source.AgeSeconds, source.Name)
+		}
+	}
+}
+
+func (g gauges) problems(problems []catalog.Problem, sources []watch.SourceStatus) {
+	counts := map[string]float64{"config": 0, "xds": 0, "other": 0}
+	for _, source := range sources {
+		counts[source.Name] = 0
+	}
+	for _, problem := range problems {
+		if _, known := counts[problem.Source]; !known {
+			problem.Source = "other"
+		}
+		counts[problem.Source]++
+	}
+	for source, count := range counts {
+		g.set(problemsMetric, count, source)
+	}
+}
+
+func (g gauges) proxies(proxies []admin.Proxy) {
+	counts, restarts := map[string]float64{"synced": 0, "syncing": 0, "waiting": 0, "rejected": 0}, 0.0
+	for _, proxy := range proxies {
+		counts[proxy.State]++
+		restarts += oneIf(proxy.NeedsRestart)
+	}
+	for state, count := range counts {
+		g.set(proxiesMetric, count, state)
+	}
+	g.set(restartsMetric, restarts)
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
