@@ -23,8 +23,12 @@ lint: ## Run go vet and golangci-lint
 	@lint=$$(e2e/install.sh golangci-lint) && GOFLAGS=-race "$$lint" run
 
 # Each part is a folder of e2e/bench, and has a rule below. FLAGS suit only one part at a time.
-PARTS =
+PARTS = serving
 REPEATS = 3
 
 bench: ## Measure speed and size; PARTS, REPEATS and FLAGS narrow it (see docs/performance.md)
 	@for part in $(PARTS); do $(MAKE) --no-print-directory bench-$$part || exit; done
+
+.PHONY: bench-serving
+bench-serving:
+	go run ./e2e/bench/serving -repeats $(REPEATS) $(FLAGS)

@@ -27,6 +27,7 @@ import (
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/pacing"
 	"github.com/muster/muster/internal/sealed"
+	"github.com/muster/muster/internal/xdsgrpc"
 	"github.com/muster/muster/xds/internal/ads"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/certs"
@@ -35,9 +36,7 @@ import (
 )
 
 const (
-	// A fixed window stops gRPC's bandwidth probes, which cost a ping for every push.
-	flowControlWindow = 1 << 20
-	maxHeaderSize     = 32 << 10
+	maxHeaderSize = 32 << 10
 	// A client that connects and says nothing holds up a stop for this long.
 	handshakeTimeout = 15 * time.Second
 )
@@ -119,20 +118,18 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		listener = tls.NewListener(listener, s.tls)
 	}
 	streams := tenure.New(s.pacing)
-	server := grpc.NewServer(
+	server := grpc.NewServer(append(xdsgrpc.Tuning(),
 		grpc.StreamInterceptor(streams.Intercept),
 		// At this one a client only waits, so the limit that is refused by name has to come first.
 		grpc.MaxConcurrentStreams(2*ads.MaxConnectionStreams),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.MaxHeaderListSize(maxHeaderSize),
 		grpc.MaxRecvMsgSize(ads.MaxRequestSize),
-		grpc.StaticStreamWindowSize(flowControlWindow),
-		grpc.StaticConnWindowSize(flowControlWindow),
 		// By default gRPC hangs up on a client that pings more than once in five minutes.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 30 * time.Second, MaxConnectionAge: streams.ConnectionAge()}),
 		grpc.WaitForHandlers(true),
-	)
+	)...)
 	discoveryv3.RegisterAggregatedDiscoveryServiceServer(server, s.ads)
 	var stopping sync.WaitGroup
 	defer stopping.Wait()

@@ -48,9 +48,9 @@ func (s Samples) Percentile(p float64) float64 {
 	return slices.Sorted(slices.Values(s))[max(rank, 1)-1]
 }
 
-// String is the median, and the range if there are several: "3.52 (3.40–4.11)".
+// String is the median, and the range if they differ: "3.52 (3.40–4.11)".
 func (s Samples) String() string {
-	if len(s) < 2 {
+	if len(s) == 0 || Number(slices.Min(s)) == Number(slices.Max(s)) {
 		return Number(s.Median())
 	}
 	return fmt.Sprintf("%s (%s–%s)", Number(s.Median()), Number(slices.Min(s)), Number(slices.Max(s)))

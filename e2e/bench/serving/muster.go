@@ -1,0 +1,98 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"net"
+	"net/netip"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/internal/auth"
+	"github.com/muster/muster/internal/sealed"
+	"github.com/muster/muster/xds"
+)
+
+// token is what proxies present over TLS.
+const token = "bench"
+
+// No proxy opens this port.
+var fleets = []xds.Gateway{{Name: fleetName, Default: true, Listeners: []xds.GatewayListener{{Name: "http", Address: netip.MustParseAddrPort("127.0.0.1:8000")}}}}
+
+// source feeds a workload to a watcher.
+type source struct {
+	workload workload
+	past     []move
+	// sink is set before the server is ready.
+	sink catalog.Sink
+}
+
+func (*source) Name() string { return "bench" }
+
+func (s *source) Watch(ctx context.Context, sink catalog.Sink) {
+	ports := map[int]uint16{}
+	for _, m := range s.past {
+		ports[m.Service] = m.Port
+	}
+	services := make([]catalog.Service, s.workload.Services)
+	for service := range services {
+		services[service] = s.workload.registration(move{service, cmp.Or(ports[service], instancePort)})
+	}
+	s.sink = sink
+	sink.Update(catalog.Update{Complete: true, Services: services})
+	<-ctx.Done()
+}
+
+// musterServer is the whole product from the source onwards, with its defaults.
+type musterServer struct {
+	source *source
+	server *xds.Server
+}
+
+func newMuster(ctx context.Context, s setup, secure *tls.Config) (*musterServer, error) {
+	source := &source{workload: s.Workload, past: s.Past}
+	watcher, err := watch.New(watch.Options{Sources: []catalog.Source{source}})
+	if err != nil {
+		return nil, err
+	}
+	options := xds.Options{Gateways: fleets, Metrics: prometheus.NewRegistry()}
+	if secure != nil {
+		guard := newGuard(source)
+		go guard.Run(ctx)
+		options.TLS, options.Guard = sealed.Seal(secure), sealed.Seal(guard)
+	}
+	server, err := xds.NewServer(options)
+	if err != nil {
+		return nil, err
+	}
+	go watcher.Run(ctx, server.Apply)
+	<-server.Ready()
+	return &musterServer{source, server}, nil
+}
+
+func newGuard(source *source) *auth.Guard {
+	name := auth.Name{Method: auth.FileToken, Name: "bench"}
+	var services []auth.Service
+	for service := range source.workload.Services {
+		services = append(services, auth.Service{Source: source.Name(), Name: catalog.ParseServiceName(serviceName(service), "")})
+	}
+	guard := auth.NewGuard(auth.Options{Methods: []auth.Method{auth.FileToken}})
+	guard.SetPolicy(&auth.Policy{
+		Tokens:   map[auth.Digest][]auth.Name{auth.DigestOf(token): {name}},
+		Sidecars: map[auth.Name][]auth.Service{name: services},
+		Fleets:   map[string]auth.Members{fleetName: {Names: []auth.Name{name}}},
+	})
+	return guard
+}
+
+func (m *musterServer) serve(ctx context.Context, listener net.Listener) error {
+	return m.server.Serve(ctx, listener)
+}
+
+func (m *musterServer) apply(_ context.Context, change move) error {
+	m.source.sink.Update(catalog.Update{Services: []catalog.Service{m.source.workload.registration(change)}})
+	return nil
+}

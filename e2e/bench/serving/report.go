@@ -1,0 +1,144 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/muster/muster/e2e/bench/measure"
+)
+
+// results has each trial's runs, in the order of the repeats.
+type results map[trial][]result
+
+// figure is one number from a run.
+type figure func(result) float64
+
+// ratio divides run by run, since those of one repeat met the same machine.
+func (all results) ratio(over, under trial, f figure) (ratios measure.Samples) {
+	for i := range min(len(all[over]), len(all[under])) {
+		ratios = append(ratios, f(all[over][i])/f(all[under][i]))
+	}
+	return ratios
+}
+
+func (s series) perMove(total float64) float64 { return total / float64(len(s.latencies)) }
+
+func (s series) cpuPerMove() float64 { return s.perMove(measure.Milliseconds(s.cpu)) }
+
+func mebibytes(bytes int64) float64 { return float64(bytes) / measure.MiB }
+
+func (s settings) kibibytesPerProxy(t trial, bytes int64) float64 {
+	return float64(bytes) / measure.KiB / float64(t.sidecars+s.gateways)
+}
+
+var labels = map[design]string{
+	musterDesign: "Muster", floorDesign: "Floor", linearDesign: "LinearCache", carefulDesign: "Snapshots, careful", fullDesign: "Snapshots, full rebuild",
+}
+
+type column struct {
+	title string
+	of    func(trial, result) float64
+}
+
+func report(s settings, machine string, all results) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "## Serving\n\n%d services of %d instances, %d upstreams for each sidecar, and %d gateways. Median (range) of %d runs.\n%s.\n\n",
+		s.workload.Services, s.workload.Instances, s.workload.Upstreams, s.gateways, s.repeats, machine)
+	section := func(title string, columns ...column) { text.WriteString(s.table(title, all, columns).String()) }
+	section("A change to an ordinary service", seriesColumns(func(r result) series { return r.ordinary })...)
+	section("A change to the shared service", seriesColumns(func(r result) series { return r.shared })...)
+	section("Resident memory",
+		column{"No proxies, MiB", func(_ trial, r result) float64 { return mebibytes(r.empty.Now) }},
+		column{"Peak, MiB", func(_ trial, r result) float64 { return mebibytes(r.loaded.Peak) }},
+		column{"After the changes, MiB", func(_ trial, r result) float64 { return mebibytes(r.loaded.Now) }},
+		column{"After a forced GC, MiB", func(_ trial, r result) float64 { return mebibytes(r.settled.Now) }},
+		column{"Per proxy after the changes, KiB", func(t trial, r result) float64 { return s.kibibytesPerProxy(t, r.loaded.Now-r.empty.Now) }},
+		column{"Per proxy after a forced GC, KiB", func(t trial, r result) float64 { return s.kibibytesPerProxy(t, r.settled.Now-r.empty.Now) }})
+	restarted := func(f figure) func(trial, result) float64 {
+		return func(t trial, r result) float64 {
+			if !s.stepsOf(t).restart {
+				return math.NaN()
+			}
+			return f(r)
+		}
+	}
+	section("Connecting every proxy",
+		column{"CPU, s", func(_ trial, r result) float64 { return r.connect.cpu.Seconds() }},
+		column{"CPU after a restart, s", restarted(func(r result) float64 { return r.reconnect.cpu.Seconds() })},
+		column{"Clusters, listeners and routes resent", restarted(func(r result) float64 { return float64(r.resent) })})
+	for _, variant := range s.variants {
+		text.WriteString(s.targets(trial{design: musterDesign, delta: variant == "delta", sidecars: s.sidecars}, all).String())
+	}
+	return text.String()
+}
+
+func seriesColumns(pick func(result) series) []column {
+	of := func(f func(series) float64) func(trial, result) float64 {
+		return func(_ trial, r result) float64 { return f(pick(r)) }
+	}
+	return []column{
+		{"Changes", of(func(s series) float64 { return float64(len(s.latencies)) })},
+		{"CPU, ms", of(series.cpuPerMove)},
+		{"Allocated, KiB", of(func(s series) float64 { return s.perMove(float64(s.allocated) / measure.KiB) })},
+		{"Resources sent", of(func(s series) float64 { return s.perMove(float64(s.resources)) })},
+		{"Last ACK p50, ms", of(func(s series) float64 { return s.latencies.Median() })},
+		{"Last ACK p99, ms", of(func(s series) float64 { return s.latencies.Percentile(99) })},
+	}
+}
+
+func (s settings) table(title string, all results, columns []column) *measure.Table {
+	head := []string{"Server", "Protocol", "Sidecars"}
+	for _, c := range columns {
+		head = append(head, c.title)
+	}
+	table := measure.NewTable(title, head...)
+	for _, t := range s.trials() {
+		row := []string{labels[t.design], t.variant(), fmt.Sprint(t.sidecars)}
+		if t.tls {
+			row[1] += ", TLS"
+		}
+		for _, c := range columns {
+			row = append(row, measure.Of(all[t], func(r result) float64 { return c.of(t, r) }).String())
+		}
+		table.Add(row...)
+	}
+	return table
+}
+
+// targets are meant for the default sizes.
+func (s settings) targets(muster trial, all results) measure.Targets {
+	with := func(t trial, d design) trial {
+		t.design = d
+		return t
+	}
+	secure, many := muster, muster
+	secure.tls, many.sidecars = true, s.manySidecars
+	var (
+		ordinaryCPU figure = func(r result) float64 { return r.ordinary.cpuPerMove() }
+		sharedCPU   figure = func(r result) float64 { return r.shared.cpuPerMove() }
+		ordinaryP50 figure = func(r result) float64 { return r.ordinary.latencies.Median() }
+		sharedP50   figure = func(r result) float64 { return r.shared.latencies.Median() }
+		sharedP99   figure = func(r result) float64 { return r.shared.latencies.Percentile(99) }
+		peak        figure = func(r result) float64 { return mebibytes(r.loaded.Peak) }
+		perProxy    figure = func(r result) float64 { return s.kibibytesPerProxy(muster, r.settled.Now-r.empty.Now) }
+	)
+	t := measure.NewTargets("Targets, " + muster.variant())
+	t.AtLeast("Ordinary change, CPU: full rebuild over Muster", all.ratio(with(muster, fullDesign), muster, ordinaryCPU), 200, "x")
+	t.AtLeast("Ordinary change, CPU: careful snapshots over Muster", all.ratio(with(muster, carefulDesign), muster, ordinaryCPU), 12, "x")
+	t.AtLeast("Ordinary change, CPU: LinearCache over Muster", all.ratio(with(muster, linearDesign), muster, ordinaryCPU), 6, "x")
+	t.AtMost("Shared change, CPU: Muster over the floor", all.ratio(muster, with(muster, floorDesign), sharedCPU), 1.3, "x")
+	t.AtLeast("Ordinary change, p50: full rebuild over Muster", all.ratio(with(muster, fullDesign), muster, ordinaryP50), 100, "x")
+	t.AtLeast("Shared change, p50: full rebuild over Muster", all.ratio(with(muster, fullDesign), muster, sharedP50), 8, "x")
+	t.AtMost("Memory per proxy after a forced GC, plain", measure.Of(all[muster], perProxy), 48, " KiB")
+	t.AtMost("Memory per proxy after a forced GC, TLS", measure.Of(all[secure], perProxy), 64, " KiB")
+	t.AtMost(fmt.Sprintf("Peak memory, %d sidecars", s.sidecars), measure.Of(all[muster], peak), 300, " MiB")
+	if many.sidecars > s.sidecars {
+		t.AtMost(fmt.Sprintf("Shared change, p99, %d sidecars: Muster over the floor", many.sidecars), all.ratio(many, with(many, floorDesign), sharedP99), 1.3, "x")
+		t.AtMost(fmt.Sprintf("Peak memory, %d sidecars", many.sidecars), measure.Of(all[many], peak), 900, " MiB")
+	}
+	if muster.delta {
+		t.AtMost("Clusters, listeners and routes resent after a restart", measure.Of(all[muster], func(r result) float64 { return float64(r.resent) }), 0, "")
+	}
+	return t
+}

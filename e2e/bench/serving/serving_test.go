@@ -1,0 +1,36 @@
+package main
+
+import (
+	"os"
+	"runtime"
+	"strings"
+	"testing"
+)
+
+func TestMain(m *testing.M) {
+	if os.Getenv(serverVariable) != "" {
+		main()
+		return
+	}
+	m.Run()
+}
+
+// A run fails by itself unless every proxy ends up with the right content. No figure is judged here.
+func TestEveryServerServesATinyWorkload(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("it needs Linux")
+	}
+	for _, variant := range []string{"sotw", "delta"} {
+		t.Run(variant, func(t *testing.T) {
+			t.Parallel()
+			var out strings.Builder
+			flags := "-services 4 -instances 2 -upstreams 2 -sidecars 4 -many-sidecars 0 -gateways 1 -changes 2 -repeats 1 -variants " + variant
+			if err := runBench(t.Context(), strings.Fields(flags), &out); err != nil {
+				t.Fatal(err)
+			}
+			if !strings.Contains(out.String(), "### Targets") || strings.Contains(out.String(), "not measured") {
+				t.Errorf("a target is not judged:\n%s", out.String())
+			}
+		})
+	}
+}
