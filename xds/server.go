@@ -23,6 +23,7 @@ import (
 
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/internal/auth"
+	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/pacing"
@@ -64,7 +65,11 @@ type Server struct {
 	guard  *auth.Guard
 	tls    *tls.Config
 	pacing pacing.Settings
+	surveyor
 }
+
+// surveyor is for Muster's own command.
+type surveyor = sealed.Value[func() explain.Survey]
 
 // NewServer checks the options and returns a server that is not ready.
 func NewServer(options Options) (*Server, error) {
@@ -79,6 +84,7 @@ func NewServer(options Options) (*Server, error) {
 	leaves := certs.New(sealed.Open(options.Issuers), c.SetLeaf, logger)
 	guard, pace := sealed.Open(options.Guard), sealed.Open(options.Pacing).WithDefaults()
 	s := &Server{cache: c, leaves: leaves, guard: guard, tls: sealed.Open(options.TLS), pacing: pace, ads: ads.NewServer(c, leaves, guard, pace, adsMetrics, logger)}
+	s.surveyor = sealed.Seal(c.Survey)
 	if options.Metrics != nil {
 		options.Metrics.MustRegister(expiries{s})
 	}

@@ -87,6 +87,9 @@ type Endpoint struct {
 	Reason string
 }
 
+// Unenforceable is the reason of an instance that gets no traffic because it has an allow list.
+const Unenforceable = "muster.allow can be enforced only by an inbound sidecar with mTLS, so all other traffic to it is refused"
+
 // Part is the member of a configured pool that an endpoint belongs to. It is zero outside one.
 type Part struct {
 	// Name is unique in the pool.

@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"cmp"
 	"net/http"
 	"regexp"
 	"strings"
@@ -105,4 +106,16 @@ func (e PathEdit) replace(regex, replacement string) []branch {
 		rewrite.Regex = "^" + regexp.QuoteMeta(e.Cut) + withStart(regex, "")
 	}
 	return []branch{{when: Match{PathMatches(rewrite.Regex)}, path: PathEdit{Rewrite: rewrite, anchored: anchored}}}
+}
+
+// Apply returns the path that Envoy makes of one that the edit's outcome is for.
+func (e PathEdit) Apply(path string) string {
+	switch {
+	case e.Rewrite.Regex != "":
+		return e.Rewrite.Apply(path)
+	case e.Whole:
+		return cmp.Or(e.Prefix, "/")
+	}
+	// Escapes in the cut may be in another case.
+	return e.Prefix + path[min(len(e.Cut), len(path)):]
 }

@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -260,4 +261,14 @@ func anchoredAtStart(regex string) bool {
 		tree = tree.Sub[0]
 	}
 	return tree.Op == syntax.OpBeginText
+}
+
+var substitutionToken = regexp.MustCompile(`\\[\\\d]|\$`)
+
+// Apply replaces each match in a text, as Envoy does. The rewrite is that of a valid step.
+func (r Rewrite) Apply(text string) string {
+	template := substitutionToken.ReplaceAllStringFunc(r.Substitution, func(token string) string {
+		return cmp.Or(map[string]string{"$": "$$", `\\`: `\`}[token], "${"+token[1:]+"}")
+	})
+	return regexp.MustCompile(r.Regex).ReplaceAllString(text, template)
 }

@@ -265,3 +265,13 @@ func Flatten(steps []Step, find func(Name) ([]Step, bool)) (flat []Step, err err
 var ErrUndefined = errors.New("is not defined")
 
 var errTooManySteps = fmt.Errorf("it has more than %d steps", MaxSteps)
+
+// StepsOf picks the steps of one type.
+func StepsOf[S Step](steps []Step) (found []S) {
+	for _, step := range steps {
+		if s, ok := step.(S); ok {
+			found = append(found, s)
+		}
+	}
+	return found
+}

@@ -33,16 +33,6 @@ func rewritten(path string, steps []Step) string {
 	return cmp.Or(path, "/")
 }
 
-func (e PathEdit) apply(path string) string {
-	switch {
-	case e.Rewrite.Regex != "":
-		return regexp.MustCompile(e.Rewrite.Regex).ReplaceAllString(path, regexp.MustCompile(`\\(\d)`).ReplaceAllString(e.Rewrite.Substitution, "$${$1}"))
-	case e.Whole:
-		return cmp.Or(e.Prefix, "/")
-	}
-	return e.Prefix + strings.TrimPrefix(path, e.Cut)
-}
-
 func outcomeFor(t rapid.TB, outcomes []Outcome, path string) Outcome {
 	t.Helper()
 	i := slices.IndexFunc(outcomes, func(o Outcome) bool {
@@ -75,8 +65,8 @@ func TestOneEditDoesWhatTheStepsDoInTurn(t *testing.T) {
 		}
 		switch o := outcomeFor(t, outcomes, path); {
 		case o.Answer.Status == http.StatusNotImplemented && errors.Is(err, ErrPartlyServed):
-		case o.Answer.Status != 0 || o.Path.apply(path) != rewritten(path, steps):
-			t.Fatalf("%s becomes %s by %+v, want %s", path, o.Path.apply(path), o, rewritten(path, steps))
+		case o.Answer.Status != 0 || o.Path.Apply(path) != rewritten(path, steps):
+			t.Fatalf("%s becomes %s by %+v, want %s", path, o.Path.Apply(path), o, rewritten(path, steps))
 		}
 	})
 }

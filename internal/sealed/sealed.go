@@ -10,3 +10,8 @@ func Seal[T any](inner T) Value[T] { return Value[T]{inner} }
 
 // Open returns what [Seal] was given.
 func Open[T any](v Value[T]) T { return v.inner }
+
+func (v Value[T]) open() T { return v.inner }
+
+// Inside opens the value that a struct embeds. Under an unexported alias, that exports nothing at all.
+func Inside[T any](holder interface{ open() T }) T { return holder.open() }

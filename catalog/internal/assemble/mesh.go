@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	restrictedReason  = "muster.allow can be enforced only by an inbound sidecar with mTLS, so all other traffic to it is refused"
+	restrictedReason  = merged.Unenforceable
 	noAuthorityReason = "its sidecar needs a certificate, and there is no authority to sign one"
 	noAuthorityFix    = "make one with muster ca init and pass --ca-dir, turn Connect on in Consul, or pass --mesh plaintext on a trusted network"
 )

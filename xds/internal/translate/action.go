@@ -161,7 +161,7 @@ func setHeaders(route *routev3.Route, steps []routing.Step) {
 	}
 	route.RequestHeadersToAdd, route.RequestHeadersToRemove = headerChanges(request)
 	route.ResponseHeadersToAdd, route.ResponseHeadersToRemove = headerChanges(response)
-	for _, s := range stepsOf[routing.AddHeader](steps) {
+	for _, s := range routing.StepsOf[routing.AddHeader](steps) {
 		list := &route.RequestHeadersToAdd
 		if s.OnResponse {
 			list = &route.ResponseHeadersToAdd

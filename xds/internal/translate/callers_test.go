@@ -1,13 +1,11 @@
 package translate
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
-	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/fleet"
@@ -29,29 +27,6 @@ var peers = map[string]string{
 	"other/web": "spiffe://own/ns/other/src/nomad/svc/web",
 	"gateway":   "spiffe://own/gateway/edge",
 	"edge":      "spiffe://own/ns/default/src/consul/svc/edge",
-}
-
-func textMatches(m *matcherv3.StringMatcher, text string) bool {
-	switch {
-	case m.GetSafeRegex() != nil:
-		return regexp.MustCompile("^(?:" + m.GetSafeRegex().GetRegex() + ")$").MatchString(text)
-	case m.GetPrefix() != "":
-		return strings.HasPrefix(text, m.GetPrefix())
-	}
-	return text == m.GetExact()
-}
-
-func isPrincipal(p *rbacv3.Principal, uri string) bool {
-	is := func(inner *rbacv3.Principal) bool { return isPrincipal(inner, uri) }
-	switch {
-	case p.GetAndIds() != nil:
-		return !slices.ContainsFunc(p.GetAndIds().GetIds(), func(inner *rbacv3.Principal) bool { return !is(inner) })
-	case p.GetOrIds() != nil:
-		return slices.ContainsFunc(p.GetOrIds().GetIds(), is)
-	case p.GetNotId() != nil:
-		return !is(p.GetNotId())
-	}
-	return textMatches(p.GetAuthenticated().GetPrincipalName(), uri)
 }
 
 func permits(p *rbacv3.Permission, path string) bool {

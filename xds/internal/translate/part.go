@@ -196,7 +196,7 @@ func (p Part) consequence() string {
 		return "the route refuses all traffic, since the patch may be an access rule"
 	case p.served == nil:
 		return "it is left out"
-	case p.served.route != nil && len(stepsOf[routing.Refuse](p.served.route.steps)) > 0:
+	case p.served.route != nil && len(routing.StepsOf[routing.Refuse](p.served.route.steps)) > 0:
 		return "the route refuses all traffic, since access rules are never backed out"
 	}
 	return "its last accepted form is served"

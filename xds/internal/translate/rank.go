@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/routing"
 )
 
@@ -82,6 +83,25 @@ func (r rank) compare(other rank) int {
 		cmp.Compare(other.band, r.band), cmp.Compare(other.priority, r.priority), cmp.Compare(other.host, r.host),
 		cmp.Compare(other.hostPatterns, r.hostPatterns), cmp.Compare(other.path, r.path),
 		cmp.Compare(other.conditions, r.conditions), cmp.Compare(r.text, other.text))
+}
+
+// merits says [rank.compare] in words.
+func (r rank) merits() []explain.Merit {
+	band := "it names no host"
+	switch {
+	case r.band == byPriorityAlone:
+		band = "routes of its dialect come after native ones that have a host or a positive priority"
+	case r.priority < 0:
+		band = "its priority is negative"
+	}
+	return []explain.Merit{
+		{Score: int64(r.band), Lack: band},
+		{Score: r.priority, Lack: fmt.Sprintf("its priority, %d, is lower", r.priority)},
+		{Score: int64(r.host), Lack: "its host is less specific"},
+		{Score: int64(r.hostPatterns), Lack: "its host is less specific"},
+		{Score: int64(r.path), Lack: "its path is less specific"},
+		{Score: int64(r.conditions), Lack: "it has fewer conditions"},
+	}
 }
 
 // ranked returns a listener's TCP or HTTP entries in the order in which they are tried.

@@ -109,7 +109,7 @@ func (p *gatewayPlanner) streams(s *site) (streams []Stream) {
 
 // leading gives a stream the access rules and the destinations of its route.
 func (s Stream) leading(c *claim) Stream {
-	if s.AddressLists = stepsOf[routing.AllowIPs](c.steps); len(stepsOf[routing.Refuse](c.steps)) == 0 {
+	if s.AddressLists = routing.StepsOf[routing.AllowIPs](c.steps); len(routing.StepsOf[routing.Refuse](c.steps)) == 0 {
 		s.To = c.to
 	}
 	return s

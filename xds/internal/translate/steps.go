@@ -36,13 +36,13 @@ func (t Table) filterSettings(rule Rule, steps []routing.Step) (settings map[str
 		packed, packErr := envoyconf.Pack(config)
 		settings[filter], err = packed, errors.Join(err, packErr)
 	}
-	if lists := stepsOf[routing.AllowIPs](steps); len(lists) > 0 {
+	if lists := routing.StepsOf[routing.AllowIPs](steps); len(lists) > 0 {
 		set(addressFilter, &httprbacv3.RBACPerRoute{Rbac: &httprbacv3.RBAC{Rules: addressRules(lists, t.TrustedHops)}})
 	}
-	if limits := stepsOf[routing.RateLimit](steps); len(limits) > 0 {
+	if limits := routing.StepsOf[routing.RateLimit](steps); len(limits) > 0 {
 		set(rateFilter, rateLimits(limits))
 	}
-	redirects, prefixes := stepsOf[routing.RedirectRegex](steps), stepsOf[routing.PrefixLocation](steps)
+	redirects, prefixes := routing.StepsOf[routing.RedirectRegex](steps), routing.StepsOf[routing.PrefixLocation](steps)
 	if len(redirects) > 0 {
 		set(urlFilter, t.urlIntoHeader())
 		set(urlRewriteFilter, urlRewrites(redirects))
@@ -67,15 +67,6 @@ func (t Table) filterSettings(rule Rule, steps []routing.Step) (settings map[str
 		}
 	}
 	return settings, err
-}
-
-func stepsOf[S routing.Step](steps []routing.Step) (found []S) {
-	for _, step := range steps {
-		if s, ok := step.(S); ok {
-			found = append(found, s)
-		}
-	}
-	return found
 }
 
 func (t Table) urlIntoHeader() *mutationv3.HeaderMutationPerRoute {

@@ -9,6 +9,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/render"
+	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/xds"
 )
 
@@ -28,6 +29,8 @@ type Inspector interface {
 	Endpoints(ctx context.Context, service string) ([]Endpoint, error)
 	Digests(ctx context.Context) ([]Digest, error)
 	Render(ctx context.Context, proxy catalog.ProxyIdentity) (*render.Document, error)
+	Routes(ctx context.Context) ([]explain.Route, error)
+	Explain(ctx context.Context, question explain.Question) (*explain.Answer, error)
 }
 
 // Status is the state of a server.

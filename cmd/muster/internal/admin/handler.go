@@ -8,6 +8,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/render"
+	"github.com/muster/muster/internal/explain"
 )
 
 // NewHandler serves the API, the probes and the metrics.
@@ -41,6 +42,12 @@ func NewHandler(inspector Inspector, ready, stopping <-chan struct{}, metrics ht
 	mux.Handle("GET "+digestsPath, answer(func(r *http.Request) ([]Digest, error) {
 		return inspector.Digests(r.Context())
 	}))
+	mux.Handle("GET "+routesPath, answer(func(r *http.Request) ([]explain.Route, error) {
+		return inspector.Routes(r.Context())
+	}))
+	mux.Handle("GET "+explainPath, answer(func(r *http.Request) (*explain.Answer, error) {
+		return inspector.Explain(r.Context(), explain.QuestionOf(r.URL.Query()))
+	}))
 	mux.Handle("GET "+renderPath, answer(func(r *http.Request) (*render.Document, error) {
 		return inspector.Render(r.Context(), catalog.ProxyIdentity{
 			ID:         r.FormValue("proxy_id"),
@@ -58,6 +65,8 @@ func answer[T any](ask func(*http.Request) (T, error)) http.HandlerFunc {
 		switch result, err := ask(r); {
 		case errors.Is(err, ErrNotReady):
 			writeJSON(w, http.StatusServiceUnavailable, failure{err.Error()})
+		case errors.As(err, new(explain.MalformedError)):
+			writeJSON(w, http.StatusBadRequest, failure{err.Error()})
 		case err != nil:
 			writeJSON(w, http.StatusNotFound, failure{err.Error()})
 		default:

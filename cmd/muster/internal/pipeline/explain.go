@@ -1,0 +1,37 @@
+package pipeline
+
+import (
+	"context"
+
+	"github.com/muster/muster/cmd/muster/internal/admin"
+	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/sealed"
+)
+
+func (p *Pipeline) facts() explain.Facts {
+	services := p.catalog.Services()
+	return explain.Facts{
+		Survey:   sealed.Inside[func() explain.Survey](p.server)(),
+		Services: services,
+		Find:     func(name string) (*merged.Service, error) { return findService(services, name) },
+	}
+}
+
+// Routes lists every route of every fleet.
+func (p *Pipeline) Routes(context.Context) ([]explain.Route, error) {
+	if !p.isReady() {
+		return nil, admin.ErrNotReady
+	}
+	return p.facts().Routes(), nil
+}
+
+// Explain answers a question about a URL, a service or a call.
+func (p *Pipeline) Explain(_ context.Context, question explain.Question) (*explain.Answer, error) {
+	if !p.isReady() {
+		return nil, admin.ErrNotReady
+	}
+	facts := p.facts()
+	facts.Problems = p.Problems()
+	return facts.Answer(question)
+}

@@ -1,0 +1,79 @@
+package explain
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var (
+	escapedSlash = regexp.MustCompile(`(?i)%2f|%5c`)
+	escapedDots  = regexp.MustCompile(`(?i)^(\.|%2e){1,2}$`)
+	// unsafeInPath is what Envoy encodes when it normalises a path.
+	unsafeInPath = regexp.MustCompile("[\"<>^`{|}]")
+	trailingDot  = regexp.MustCompile(`\.(:\d*)?$`)
+)
+
+// receive does to a request what a gateway's listener does before it looks for a route.
+func (d Door) receive(sent *message) (m *message, stop *Stop) {
+	m = sent.clone()
+	for _, name := range slices.Sorted(maps.Keys(m.headers)) {
+		if strings.Contains(name, "_") {
+			return m, &Stop{Status: http.StatusBadRequest, Reason: fmt.Sprintf("the name of header %q has an underscore", name)}
+		}
+	}
+	m.authority = trailingDot.ReplaceAllString(m.authority, "$1")
+	if strings.Contains(m.path, "%00") {
+		return m, &Stop{Status: http.StatusBadRequest, Reason: "its path has an escaped NUL"}
+	}
+	if m.path = normalPath(escapedSlash.ReplaceAllString(m.path, "/")); escapedSlash.MatchString(sent.path) {
+		return m, &Stop{Status: http.StatusTemporaryRedirect, Location: m.target(), Reason: "its path has an escaped slash"}
+	}
+	d.trust(m)
+	return m, nil
+}
+
+// trust heeds the X-Forwarded headers only as far as the listener does.
+func (d Door) trust(m *message) {
+	if d.TrustedHops == 0 || len(m.headers["x-forwarded-proto"]) == 0 {
+		m.headers["x-forwarded-proto"] = []string{m.scheme}
+	}
+	before := m.headers["x-forwarded-for"]
+	hops := strings.Split(strings.Join(before, ","), ",")
+	if depth := int(d.TrustedHops); depth > 0 && depth <= len(hops) {
+		if ip, err := netip.ParseAddr(strings.TrimSpace(hops[len(hops)-depth])); err == nil {
+			m.client = ip
+		}
+	}
+	m.headers["x-forwarded-for"] = []string{strings.Join(append(slices.Clip(before), m.peer.String()), ",")}
+}
+
+// normalPath resolves dot segments and only then merges slashes, as Envoy does: /a//../b is /a/b.
+func normalPath(raw string) string {
+	var kept []string
+	segments := strings.Split(strings.ReplaceAll(raw, `\`, "/"), "/")[1:]
+	for i, segment := range segments {
+		if !escapedDots.MatchString(segment) {
+			kept = append(kept, unsafeInPath.ReplaceAllStringFunc(segment, url.QueryEscape))
+			continue
+		}
+		if dots, _ := url.PathUnescape(segment); dots == ".." && len(kept) > 0 {
+			kept = kept[:len(kept)-1]
+		}
+		if i == len(segments)-1 {
+			kept = append(kept, "")
+		}
+	}
+	resolved := "/" + strings.Join(kept, "/")
+	merged := path.Clean(resolved)
+	if merged != "/" && strings.HasSuffix(resolved, "/") {
+		merged += "/"
+	}
+	return merged
+}

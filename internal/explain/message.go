@@ -1,0 +1,206 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/muster/muster/internal/routing"
+)
+
+// message is a request or a connection, as one listener sees it.
+type message struct {
+	scheme string
+	// port is 0 where the URL has none.
+	port uint16
+	// serverName is empty without TLS, and for an IP.
+	serverName string
+	alpn       []string
+	// peer is the socket's, and client the one that trusted proxies name.
+	peer, client netip.Addr
+
+	method, authority, path string
+	// query is empty, or starts with its question mark.
+	query   string
+	headers map[string][]string
+	// asStream makes conditions on the host be about the server name.
+	asStream bool
+}
+
+const maxURL = 8 << 10
+
+func (q Question) request(text string) (*message, error) {
+	if len(text) > maxURL {
+		return nil, fmt.Errorf("the URL is longer than %d bytes", maxURL)
+	}
+	text, _, _ = strings.Cut(strings.TrimSpace(text), "#")
+	scheme, rest, _ := strings.Cut(text, "://")
+	end := strings.IndexAny(rest+"/", "/?")
+	// Package url would re-encode the path, and would quote a password in its error.
+	u, err := url.Parse("//" + rest[:end])
+	if err != nil || u.Hostname() == "" || !httpguts.ValidHostHeader(u.Host) {
+		return nil, fmt.Errorf("the URL has no valid host: %q", rest[strings.LastIndex(rest[:end], "@")+1:end])
+	}
+	m, err := q.message(u.Host, rest[end:])
+	if err != nil {
+		return nil, err
+	}
+	port, err := strconv.ParseUint(cmp.Or(u.Port(), "0"), 10, 16)
+	if err != nil || port == 0 && u.Port() != "" {
+		return nil, fmt.Errorf("port %s is not from 1 to 65535", u.Port())
+	}
+	if m.port = uint16(port); u.User != nil {
+		m.headers["authorization"] = []string{"Basic"}
+	}
+	return m, m.setScheme(strings.ToLower(scheme), u.Hostname())
+}
+
+func (m *message) setScheme(scheme, host string) error {
+	switch m.scheme = cmp.Or(map[string]string{"ws": "http", "wss": "https"}[scheme], scheme); m.scheme {
+	case "http":
+	case "https":
+		m.alpn = []string{"h2", "http/1.1"}
+	case "tls":
+		query, _ := url.ParseQuery(strings.TrimPrefix(m.query, "?")) // What cannot be read is not offered.
+		m.alpn = query["alpn"]
+	case "tcp":
+		if m.port == 0 {
+			return fmt.Errorf("a TCP connection needs a port: tcp://%s:PORT", host)
+		}
+	default:
+		return fmt.Errorf("scheme %q is not http, https, ws, wss, tcp or tls", scheme)
+	}
+	if _, notIP := netip.ParseAddr(host); notIP != nil && m.isTLS() {
+		m.serverName = strings.TrimSuffix(strings.ToLower(host), ".")
+	}
+	return nil
+}
+
+func (q Question) call() (*message, error) {
+	m, err := q.message("localhost", q.Path)
+	if err == nil {
+		m.scheme = "http"
+	}
+	return m, err
+}
+
+// unsendable is what a client encodes before it sends a URL.
+var unsendable = regexp.MustCompile(`[^!-~]+`)
+
+func (q Question) message(authority, target string) (m *message, err error) {
+	m = &message{method: strings.ToUpper(cmp.Or(q.Method, http.MethodGet)), authority: authority}
+	if m.peer, err = q.client(); err != nil {
+		return nil, err
+	}
+	if m.headers, err = q.headers(); err != nil {
+		return nil, err
+	}
+	if hosts := m.headers["host"]; len(hosts) > 0 {
+		m.authority = hosts[0]
+	}
+	target = unsendable.ReplaceAllStringFunc(target, url.PathEscape)
+	path, _, _ := strings.Cut(target, "?")
+	m.client, m.path, m.query = m.peer, cmp.Or(path, "/"), target[len(path):]
+	return m, nil
+}
+
+func (m *message) isTLS() bool  { return m.scheme == "https" || m.scheme == "tls" }
+func (m *message) isHTTP() bool { return m.scheme == "http" || m.scheme == "https" }
+
+func (m *message) target() string { return m.path + m.query }
+
+// url leaves out the user and the password.
+func (m *message) url() string {
+	if !m.isHTTP() {
+		return m.scheme + "://" + m.authority
+	}
+	return m.scheme + "://" + m.authority + m.target()
+}
+
+func (m *message) host() string {
+	if m.asStream {
+		return m.serverName
+	}
+	return strings.ToLower((&url.URL{Host: m.authority}).Hostname())
+}
+
+func (m *message) header(name string) []string {
+	if name == "host" || name == ":authority" {
+		return []string{m.authority}
+	}
+	return m.headers[name]
+}
+
+func (m *message) clone() *message {
+	c := new(*m)
+	c.headers = maps.Clone(m.headers)
+	return c
+}
+
+// patterns compiles each condition's pattern once.
+type patterns map[string]*regexp.Regexp
+
+func (p patterns) match(c routing.Condition, texts ...string) bool {
+	pattern := c.Pattern()
+	regex, tried := p[pattern]
+	if !tried {
+		regex, _ = regexp.Compile("^(?:" + pattern + ")$") // A condition that is served is valid.
+		p[pattern] = regex
+	}
+	return regex != nil && slices.ContainsFunc(texts, regex.MatchString)
+}
+
+// holds tests a condition by the very pattern that Envoy is given.
+func (p patterns) holds(c routing.Condition, m *message) (holds bool) {
+	switch c.Subject {
+	case routing.Host:
+		switch {
+		case c.Test == routing.Is:
+			holds = m.host() == c.Value
+		case m.asStream:
+			holds = m.serverName != "" && p.match(c, m.serverName)
+		default:
+			holds = p.match(c, m.authority)
+		}
+	case routing.Path, routing.Query:
+		holds = p.match(c, m.target())
+	case routing.Method:
+		holds = p.match(c, m.method)
+	case routing.Header:
+		values := m.header(c.Key)
+		holds = c.Test == routing.Exists && len(values) > 0 || p.match(c, values...)
+	case routing.ClientIP:
+		holds = within(m.peer, c.Ranges)
+	case routing.ALPN:
+		holds = slices.Contains(m.alpn, c.Value)
+	}
+	return holds != c.Not
+}
+
+func within(ip netip.Addr, ranges []netip.Prefix) bool {
+	return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Contains(ip) })
+}
+
+func (in *inquiry) test(m *message) func(routing.Match) bool {
+	return func(match routing.Match) bool {
+		return !slices.ContainsFunc(match, func(c routing.Condition) bool { return !in.patterns.holds(c, m) })
+	}
+}
+
+// caseFor is nil if the request meets none.
+func (in *inquiry) caseFor(cases []Case, m *message) *Case {
+	meets := in.test(m)
+	if i := slices.IndexFunc(cases, func(c Case) bool { return meets(c.When) }); i >= 0 {
+		return &cases[i]
+	}
+	return nil
+}

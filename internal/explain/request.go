@@ -1,0 +1,220 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/routing"
+)
+
+const (
+	noRoute = "no route matches"
+	// ownRedirect is the name of the route that a listener's redirect_to_https makes.
+	ownRedirect = "~redirect"
+)
+
+// entrance is one listener of one fleet.
+type entrance struct {
+	fleet *Fleet
+	Door
+}
+
+func (in *inquiry) explainURL(q Question, text string) error {
+	m, err := q.request(text)
+	if err != nil {
+		return MalformedError{err}
+	}
+	if len(in.fleets) == 0 {
+		return errNoFleet
+	}
+	request := &Request{URL: m.url(), ClientIP: m.peer.String(), Arrivals: []Arrival{}}
+	subject := "A connection to " + request.URL
+	if in.answer.Request = request; m.isHTTP() {
+		request.Method, subject = m.method, m.method+" "+request.URL
+	}
+	for _, e := range in.entrances(m) {
+		request.Arrivals = append(request.Arrivals, in.arrive(e, m))
+	}
+	if len(request.Arrivals) == 0 {
+		in.explainNoEntrance(subject, m)
+		return nil
+	}
+	slices.SortStableFunc(request.Arrivals, func(a, b Arrival) int { return b.progress() - a.progress() })
+	best := request.Arrivals[0]
+	in.answer.Flows, in.answer.Summary = best.flows(), subject+" "+best.fate()+"."
+	in.concernHost(m.host())
+	if in.fleets[0].Provisional {
+		in.note("No gateway is configured, so this is what one with a single HTTP listener would do.")
+	}
+	if q.ClientIP == "" && in.dependsOnClient {
+		in.note("That depends on the client's address, which is taken to be %s. Give the real one to be sure.", m.peer)
+	}
+	return nil
+}
+
+// concernHost takes in the services whose tags for a host were so wrong that they made no route.
+func (in *inquiry) concernHost(host string) {
+	for _, problem := range in.Problems {
+		words := strings.FieldsFunc(strings.ToLower(problem.Cause), func(r rune) bool { return strings.ContainsRune(" \"'`=,/:()", r) })
+		if slices.Contains(words, host) {
+			in.subjects[problem.Subject] = true
+		}
+	}
+}
+
+// entrances are the listeners on the URL's port. Without any, a load balancer may be in front, and
+// they are those that speak its scheme.
+func (in *inquiry) entrances(m *message) (found []entrance) {
+	var onPort bool
+	for i := range in.fleets {
+		f := &in.fleets[i]
+		doors := slices.DeleteFunc(slices.Clone(f.Doors), func(d Door) bool {
+			return d.Address.Port() != cmp.Or(m.port, map[bool]uint16{false: 80, true: 443}[m.isTLS()])
+		})
+		if m.port != 0 && len(doors) > 0 && !onPort {
+			found, onPort = nil, true
+		}
+		if len(doors) == 0 && !onPort {
+			doors = slices.DeleteFunc(slices.Clone(f.Doors), func(d Door) bool { return !f.suits(d, m) })
+		}
+		for _, door := range doors {
+			found = append(found, entrance{f, door})
+		}
+	}
+	if m.port != 0 && !onPort && len(found) > 0 {
+		in.note("No gateway listens on port %d. This is what happens if something forwards that port to one that it has.", m.port)
+		in.noteRefusedPort(m.port)
+	}
+	return found
+}
+
+func (f *Fleet) suits(d Door, m *message) bool {
+	if m.isTLS() && !d.OpenedByTags && slices.ContainsFunc(f.Lanes, func(l *Lane) bool { return l.Listener == d.Name && l.TLS != routing.IgnoreTLS }) {
+		return true
+	}
+	return !d.OpenedByTags && string(d.Protocol) == m.scheme && m.isHTTP()
+}
+
+func (in *inquiry) noteRefusedPort(port uint16) {
+	for _, lane := range in.lanes() {
+		if lane.Port == port && !lane.Served {
+			in.note("Route %s is not served: %s.", lane.Name, lane.Reason)
+			in.concernRoute(lane.Route)
+		}
+	}
+}
+
+func (in *inquiry) explainNoEntrance(subject string, m *message) {
+	for _, f := range in.fleets {
+		in.subjects["gateway "+f.Name] = true
+	}
+	if in.answer.Summary = fmt.Sprintf("%s reaches no gateway: none has a listener for %s.", subject, strings.ToUpper(m.scheme)); m.port != 0 {
+		in.answer.Summary = fmt.Sprintf("%s reaches no gateway: none listens on port %d.", subject, m.port)
+		in.noteRefusedPort(m.port)
+	}
+	if m.scheme == "https" {
+		in.note("If a load balancer ends TLS, ask about the http:// URL with the header X-Forwarded-Proto: https.")
+	}
+}
+
+func (in *inquiry) arrive(e entrance, sent *message) Arrival {
+	a := &passage{inquiry: in, entrance: e, Arrival: Arrival{Gateway: e.fleet.Name, Listener: e.Name, Address: e.Address.String()}}
+	if e.Patched {
+		a.remark("The listener has a patch, which is not taken into account.")
+	}
+	a.message = sent.clone()
+	a.message.asStream = true
+	if a.race("tcp"); a.winner == nil {
+		if a.Stop = e.refusal(sent); a.Stop == nil {
+			a.enterHTTP(sent)
+		}
+	}
+	if a.winner != nil {
+		a.follow()
+	}
+	a.listLosers()
+	return a.Arrival
+}
+
+// refusal is for a connection that no TCP route takes. It is nil for one that goes on as HTTP.
+func (d Door) refusal(m *message) *Stop {
+	switch {
+	case d.Protocol == fleet.HTTPS && !d.SpeaksHTTP && m.scheme == "https":
+		return &Stop{Reason: fmt.Sprintf("listener %s has no certificate", d.Name)}
+	case !d.SpeaksHTTP:
+		return &Stop{Reason: noRoute}
+	case string(d.Protocol) != m.scheme:
+		return &Stop{Reason: fmt.Sprintf("listener %s speaks %s; ask about an %s:// URL", d.Name, strings.ToUpper(string(d.Protocol)), d.Protocol)}
+	}
+	return nil
+}
+
+// passage is the way of a request through one listener.
+type passage struct {
+	*inquiry
+	entrance entrance
+	message  *message
+	winner   *Lane
+	taken    *Case
+	Arrival
+}
+
+func (a *passage) remark(format string, args ...any) {
+	a.Notes = appendNew(a.Notes, fmt.Sprintf(format, args...))
+}
+
+func (a *passage) enterHTTP(sent *message) {
+	if a.message, a.Stop = a.entrance.receive(sent); a.Stop != nil {
+		return
+	}
+	if a.message.path != sent.path {
+		a.remark("Routes see the path as %s.", a.message.path)
+	}
+	if a.race("http"); a.winner == nil {
+		a.Stop = &Stop{Status: http.StatusNotFound, Reason: noRoute}
+	}
+}
+
+// race finds the first of the listener's lanes that takes the request.
+func (a *passage) race(protocol string) {
+	for _, lane := range a.entrance.fleet.Lanes {
+		if lane.Listener != a.Listener || lane.Protocol != protocol || lane.TLS != routing.IgnoreTLS && !a.message.isTLS() {
+			continue
+		}
+		if a.taken = a.caseFor(lane.Cases, a.message); a.taken != nil {
+			a.winner = lane
+			return
+		}
+	}
+}
+
+func (a Arrival) flows() bool { return a.Stop == nil || a.Stop.Location != "" }
+
+func (a Arrival) progress() int {
+	switch {
+	case a.Stop == nil:
+		return 3
+	case a.flows():
+		return 2
+	case a.Route != nil:
+		return 1
+	}
+	return 0
+}
+
+// fate completes a sentence that starts with the request.
+func (a Arrival) fate() string {
+	switch {
+	case a.Stop == nil:
+		return fmt.Sprintf("goes to %s, where %s", namesOf(a.Pools), tally(a.Pools...))
+	case a.Stop.Location != "":
+		return fmt.Sprintf("is redirected to %s (%d)", a.Stop.Location, a.Stop.Status)
+	case a.Stop.Status == 0:
+		return "is cut off: " + a.Stop.Reason
+	}
+	return fmt.Sprintf("is answered %d: %s", a.Stop.Status, a.Stop.Reason)
+}

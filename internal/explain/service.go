@@ -1,0 +1,90 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/internal/merged"
+)
+
+func (in *inquiry) explainService(q Question, service *merged.Service) error {
+	m, err := q.call()
+	if err != nil {
+		return err
+	}
+	pools := in.Survey.Pools(service)
+	s := &Service{Pool: pools[0], Source: service.Source, Meshed: service.Meshed, Backends: pools[1:], Routes: []Route{}, Callers: []Caller{}}
+	in.concernService(service)
+	leads := leadsTo(service)
+	for _, lane := range in.lanes() {
+		if lane.Origin.Service == s.Name || slices.ContainsFunc(lane.To, leads) {
+			s.Routes = append(s.Routes, lane.Route)
+		}
+	}
+	for i := range in.fleets {
+		// Outside the mesh, the routes say it all.
+		if via, destinations := waysOfFleet(&in.fleets[i], leads); len(via) > 0 && service.Meshed {
+			s.Callers = append(s.Callers, Caller{From: "gateway " + in.fleets[i].Name, Ruling: in.rule(destinations, m), Via: via})
+		}
+	}
+	for _, caller := range in.Services {
+		if via, destinations := in.waysOfService(caller, leads, nil); len(via) > 0 {
+			s.Callers = append(s.Callers, Caller{From: caller.Name.String(), Ruling: in.rule(destinations, m), Via: via})
+		}
+	}
+	counted := s.Pool
+	if i := slices.IndexFunc(pools, Pool.flows); i >= 0 {
+		counted, in.answer.Flows = pools[i], true
+	}
+	reach, reachable := s.reach()
+	in.answer.Service, in.answer.Flows = s, in.answer.Flows && reachable
+	in.answer.Summary = fmt.Sprintf("Service %s: %s. %s.", s.Name, tally(counted), reach)
+	return nil
+}
+
+// reach is a sentence on what leads to a service.
+func (s *Service) reach() (sentence string, reachable bool) {
+	var routes, callers []string
+	for _, route := range s.Routes {
+		shutOut := slices.ContainsFunc(s.Callers, func(c Caller) bool { return c.From == "gateway "+route.Gateway && !c.Allowed && !c.Partly })
+		if route.Served && !shutOut && slices.ContainsFunc(route.To, func(t Target) bool { return slices.Contains(t.Services, s.Name) }) {
+			routes = appendNew(routes, route.Name)
+		}
+	}
+	for _, caller := range s.Callers {
+		if (caller.Allowed || caller.Partly) && !strings.HasPrefix(caller.From, "gateway ") {
+			callers = append(callers, caller.From)
+		}
+	}
+	ways := slices.DeleteFunc([]string{count(len(routes), "route"), count(len(callers), "service")}, func(way string) bool { return way == "" })
+	switch {
+	case len(ways) > 0:
+		return "It is reached by " + strings.Join(ways, " and "), true
+	case len(s.Routes)+len(s.Callers) > 0:
+		return "None of its routes or callers gets through", false
+	}
+	return "No route leads to it, and no service has it as an upstream", false
+}
+
+// count is empty for none.
+func count(n int, noun string) string {
+	switch n {
+	case 0:
+		return ""
+	case 1:
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// leadsTo also knows a pooled service by the names of its members.
+func leadsTo(service *merged.Service) func(Target) bool {
+	names := []string{service.Name.String()}
+	for _, sidecar := range service.Sidecars {
+		names = appendNew(names, sidecar.Service.String())
+	}
+	return func(t Target) bool {
+		return slices.ContainsFunc(t.Services, func(name string) bool { return slices.Contains(names, name) })
+	}
+}

@@ -1,0 +1,105 @@
+package explain
+
+import (
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/routing"
+)
+
+// Survey reads what an xDS server serves. Each is for one question.
+type Survey interface {
+	Fleets() []Fleet
+	// Strays are those of a service's routes that no fleet takes.
+	Strays(*merged.Service) []Lane
+	// Pools are a service's own, and then the backends that it has a part in.
+	Pools(*merged.Service) []Pool
+	// Outlets are the distinct upstream listeners of a service's sidecars.
+	Outlets(*merged.Service) []Outlet
+	// FromService and FromFleet are where a caller would get to, if it had a way to the service.
+	FromService(caller, to *merged.Service) Destination
+	FromFleet(name string, to *merged.Service) Destination
+}
+
+// Fleet is a gateway fleet as it is planned.
+type Fleet struct {
+	*fleet.Fleet
+	// Doors are the listeners that are open.
+	Doors []Door
+	// Lanes are by listener in the order in which they are tried, and then those that are not served.
+	Lanes []*Lane
+}
+
+// Door is a gateway's listener.
+type Door struct {
+	fleet.Listener
+	OpenedByTags, SpeaksHTTP, Patched bool
+}
+
+// Lane is a [Route] with what it takes to follow a request down it.
+type Lane struct {
+	Route
+	When routing.Match
+	TLS  routing.TLSMode
+	// Port is the one that it asks for, if any.
+	Port uint16
+	// Merits decide, in this order, which of two lanes is tried first.
+	Merits  []Merit
+	Patched bool
+	// Cases are tried in order. A lane that is not served has none.
+	Cases []Case
+}
+
+// Merit is one thing by which lanes are ordered.
+type Merit struct {
+	Score int64
+	// Lack is said of the lane that has the lower score.
+	Lack string
+}
+
+// Case is one route of Envoy's.
+type Case struct {
+	routing.Outcome
+	To []Destination
+}
+
+// Destination is a cluster of one proxy's. Its instances are looked up only on demand.
+type Destination struct {
+	Target
+	HostIsAddress bool
+	Instances     func() []Instance
+	// Admit is given the test of a match against the request.
+	Admit func(meets func(routing.Match) bool) Admission
+}
+
+// Admission is what the instances of a destination make of its proxy.
+type Admission struct {
+	Ruling
+	// Guarded says that anything stands between the two.
+	Guarded bool
+	// Status is that of the refusal, or 0 where the connection is closed.
+	Status int
+}
+
+// Outlet is an upstream listener of a service's sidecars.
+type Outlet struct {
+	merged.Upstream
+	Cases []Case
+}
+
+// InstanceOf is the catalog's own verdict on an instance.
+func InstanceOf(service *merged.Service, e merged.Endpoint) Instance {
+	instance := Instance{
+		Service: service.Name.String(), ID: e.ID, Node: e.Node, Source: e.Source,
+		Health: e.Health, Serving: len(e.Dial) > 0, Standby: e.Standby, Reason: e.Reason,
+	}
+	if e.Address.Host != "" {
+		instance.Address = e.Address.String()
+	}
+	if e.Check.Port != 0 {
+		instance.Check = e.Check.String()
+	}
+	for _, address := range e.Dial {
+		instance.Dialled = append(instance.Dialled, address.String())
+	}
+	return instance
+}

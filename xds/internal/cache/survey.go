@@ -1,0 +1,40 @@
+package cache
+
+import (
+	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// Survey reads the plans that are being served. They are immutable, so it holds the lock only to
+// look things up, and no change waits for an explanation.
+func (c *Cache) Survey() explain.Survey {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t := c.tables
+	survey := &translate.Survey{
+		Mesh:    t.mesh.Get(struct{}{}),
+		Service: once(c, t.services.Get),
+		Backers: once(c, t.backersOf),
+		Traffic: translate.Traffic{Chain: once(c, t.traffic.chains.Get), Failovers: once(c, t.traffic.failovers.Get)},
+	}
+	for _, f := range t.fleets.Get(struct{}{}) {
+		planned := t.fleetPlans.Get(f.Name)
+		survey.Planned = append(survey.Planned, translate.PlannedFleet{Fleet: f, Plan: planned.plan, Problems: planned.problems})
+	}
+	return survey
+}
+
+// once looks each key up a single time, so that an answer does not contradict itself.
+func once[K comparable, V any](c *Cache, get func(K) V) func(K) V {
+	known := map[K]V{}
+	return func(key K) V {
+		value, found := known[key]
+		if !found {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			value = get(key)
+			known[key] = value
+		}
+		return value
+	}
+}

@@ -1,0 +1,191 @@
+package translate
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/muster/muster/internal/routing"
+)
+
+// lane is one match of a route, traced from the plan back to the claim that asked for it.
+type lane struct {
+	fleet *PlannedFleet
+	// listener is nil for a route that is on none.
+	listener *GatewayListener
+	*claim
+	match routing.Match
+	// A lane that is served has a stream, or else rules. Those are several where a chain divides it.
+	stream *Stream
+	rules  []*Rule
+	// reason says why it is not served, or forwards nothing.
+	reason string
+}
+
+func (l *lane) served() bool { return l.stream != nil || len(l.rules) > 0 }
+
+func (l *lane) shares() (shares []Share) {
+	if !l.served() {
+		return l.to
+	}
+	if l.stream != nil {
+		return l.stream.To
+	}
+	for _, rule := range l.rules {
+		for _, share := range rule.To {
+			if !slices.Contains(shares, share) {
+				shares = append(shares, share)
+			}
+		}
+	}
+	return shares
+}
+
+// listenersOwn stands in for the claim of a rule that no route asked for.
+var listenersOwn = &claim{by: &Exposure{Source: "config"}, Placement: routing.Placement{Name: "~redirect", Tags: "redirect_to_https"}}
+
+func (f *PlannedFleet) table(listener string) Table {
+	return find(f.Plan.Tables, func(t Table) bool { return t.Name == listener })
+}
+
+// lanes lists those that are served, by listener and in order, and then the rest.
+func (f *PlannedFleet) lanes() (lanes []*lane) {
+	byName := map[string][]*claim{}
+	for _, part := range f.Plan.Parts {
+		if part.served != nil && part.served.route != nil {
+			c := part.served.route
+			byName[c.by.routeName(c.Name)] = append(byName[c.by.routeName(c.Name)], c)
+		}
+	}
+	for i := range f.Plan.GatewayListeners {
+		lanes = append(lanes, f.servedLanes(&f.Plan.GatewayListeners[i], byName)...)
+	}
+	lanes = append(lanes, f.unservedLanes(lanes)...)
+	for _, l := range lanes {
+		if l.served() && len(l.shares()) == 0 {
+			l.reason = l.refusal()
+		}
+	}
+	return lanes
+}
+
+func (f *PlannedFleet) servedLanes(listener *GatewayListener, byName map[string][]*claim) (lanes []*lane) {
+	for i := range listener.Streams {
+		stream := &listener.Streams[i]
+		name := strings.TrimPrefix(stream.Name, "tcp:")
+		named := slices.Concat(byName[name], byName[strings.TrimSuffix(strings.TrimRight(name, "~"), "~canary")])
+		lanes = append(lanes, &lane{fleet: f, listener: listener, claim: listener.claimOf(named, true, stream.Match, stream.To), match: stream.Match, stream: stream})
+	}
+	rules := f.table(listener.Name).Rules
+	for i := range rules {
+		rule := &rules[i]
+		c := listener.claimOf(byName[rule.Name], false, rule.Match, rule.To)
+		if last := len(lanes) - 1; last >= 0 && lanes[last].claim == c && deepEqual(lanes[last].match, rule.Match) {
+			lanes[last].rules = append(lanes[last].rules, rule)
+		} else {
+			lanes = append(lanes, &lane{fleet: f, listener: listener, claim: c, match: rule.Match, rules: []*Rule{rule}})
+		}
+	}
+	return lanes
+}
+
+// claimOf picks among the claims of one name, which a service shares with its canaries.
+func (l *GatewayListener) claimOf(named []*claim, tcp bool, match routing.Match, to []Share) *claim {
+	var found *claim
+	for _, c := range named {
+		fits := c.isTCP == tcp && (len(named) == 1 || l.takes(c) && slices.ContainsFunc(c.rule, func(m routing.Match) bool { return deepEqual(m, match) }))
+		if fits && (found == nil || slices.Equal(c.to, to) && !slices.Equal(found.to, to)) {
+			found = c
+		}
+	}
+	return cmp.Or(found, listenersOwn)
+}
+
+// takes reports whether a claim competes on the listener.
+func (l *GatewayListener) takes(c *claim) bool {
+	asked := c.Port == l.Address.Port() || c.Port == 0 && !l.OpenedByTags && (len(c.Listeners) == 0 || slices.Contains(c.Listeners, l.Name))
+	return asked && (&site{Listener: l.Listener}).admits(c, c.Port != 0 || len(c.Listeners) > 0) == nil
+}
+
+func (f *PlannedFleet) unservedLanes(served []*lane) (lanes []*lane) {
+	byClaim := map[*claim][]*lane{}
+	for _, l := range served {
+		byClaim[l.claim] = append(byClaim[l.claim], l)
+	}
+	for _, part := range f.Plan.Parts {
+		c := cmp.Or(part.served, part.wanted).route
+		if c == nil || c.by.departed {
+			continue
+		}
+		for _, listener := range f.listenersOf(c) {
+			for _, match := range c.rule {
+				if slices.ContainsFunc(byClaim[c], func(l *lane) bool { return l.listener == listener && l.match.String() == match.String() }) {
+					continue
+				}
+				l := &lane{fleet: f, listener: listener, claim: c, match: match}
+				if l.reason = "it is quarantined, as gateways reject it"; part.served != nil {
+					l.reason = l.whyUnserved(served)
+				}
+				lanes = append(lanes, l)
+			}
+		}
+	}
+	return lanes
+}
+
+// listenersOf has one nil for a claim that is on no listener.
+func (f *PlannedFleet) listenersOf(c *claim) (listeners []*GatewayListener) {
+	for i := range f.Plan.GatewayListeners {
+		if listener := &f.Plan.GatewayListeners[i]; listener.takes(c) {
+			listeners = append(listeners, listener)
+		}
+	}
+	if len(listeners) == 0 {
+		return []*GatewayListener{nil}
+	}
+	return listeners
+}
+
+func (l *lane) whyUnserved(served []*lane) string {
+	if l.listener == nil {
+		return cmp.Or(l.complaint(), "no listener of the gateway takes it")
+	}
+	rank := rankOf(l.claim, l.match)
+	for _, other := range served {
+		if other.listener == l.listener && other.isTCP == l.isTCP && domainOf(other.match) == domainOf(l.match) && rankOf(other.claim, other.match) == rank {
+			return fmt.Sprintf("%q of %s means the same, and has the place", other.Tags, other.by)
+		}
+	}
+	return cmp.Or(l.complaint(), "it is not served")
+}
+
+// complaint is what planning reported of the route, if anything.
+func (l *lane) complaint() string {
+	for _, problem := range l.fleet.Problems {
+		if cause, found := strings.CutPrefix(problem.Cause, strconv.Quote(l.Tags)); found && (l.by.isOperators() || problem.Subject == l.by.String()) {
+			if after, isSentence := strings.CutPrefix(cause, ": "); isSentence {
+				return after
+			}
+			return "it" + cause
+		}
+	}
+	return ""
+}
+
+// refusal is empty for a route that answers by design, as a redirect does.
+func (l *lane) refusal() string {
+	if refusals := routing.StepsOf[routing.Refuse](l.steps); len(refusals) > 0 {
+		return "it refuses all traffic: " + refusals[0].Reason
+	}
+	if l.by.departed {
+		return "its service has no registration left"
+	}
+	answers := func(o routing.Outcome) bool { return o.Answer.Status != http.StatusForbidden }
+	if slices.ContainsFunc(l.rules, func(r *Rule) bool { return slices.ContainsFunc(r.Outcomes, answers) }) {
+		return ""
+	}
+	return "it refuses all traffic: " + cmp.Or(l.complaint(), "an access rule of it cannot be served")
+}
