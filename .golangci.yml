@@ -1,6 +1,7 @@
 version: "2"
 run:
   allow-serial-runners: true
+  build-tags: [release]
   timeout: 10m
 linters:
   default: standard

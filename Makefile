@@ -2,7 +2,7 @@
 .PHONY: help build demo test quick lint bench
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  %-6s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 build: ## Build bin/muster
 	go build -o bin/muster ./cmd/muster
@@ -17,9 +17,27 @@ test: ## Run every test with the race detector, installing Envoy, Consul, Nomad 
 quick: ## Run the tests that need no other program
 	go test $$(go list ./... | grep -v /e2e)
 
+.PHONY: schemas dist test-release test-oldest-envoy
+VERSION = $(shell git describe --tags --always --dirty)
+TARGETS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+OLDEST_ENVOY = 1.37.0
+
+schemas: ## Rewrite the JSON Schemas in docs/schemas
+	go test -race -vet=off ./catalog/file ./cmd/muster -run '^TestSchema$$' -update
+
+dist: ## Build archives and their checksums in dist; TARGETS narrows it
+	@.ci/dist dist '$(VERSION)' $(TARGETS)
+
+test-release: ## Install the last commit from an archive, a Git URL and the image, and run the examples
+	go mod download
+	go test -race -tags release -count=1 -vet=off -timeout 60m ./e2e/release
+
+test-oldest-envoy: ## Run the end-to-end tests on the oldest Envoy that Muster supports
+	ENVOY_BIN= ENVOY_VERSION=$(OLDEST_ENVOY) go test -race -count=1 -vet=off -timeout 30m ./e2e
+
 # With -race, both use the packages that the tests have compiled.
 lint: ## Run go vet and golangci-lint
-	go vet -race ./...
+	go vet -race -tags release ./...
 	@lint=$$(e2e/install.sh golangci-lint) && GOFLAGS=-race "$$lint" run
 
 # Each part is a folder of e2e/bench, and has a rule below. FLAGS suit only one part at a time.
