@@ -39,7 +39,7 @@ const (
 // documentedPolicy is the block of docs/security.md that starts with that comment.
 func documentedPolicy(t *testing.T, title string) string {
 	t.Helper()
-	match := regexp.MustCompile("(?s)```hcl\n# " + title + "\n(.*?)```").FindStringSubmatch(rig.ReadFile(t, rig.Source("docs/security.md")))
+	match := regexp.MustCompile("(?s)```hcl [a-z]+-policy\n# " + title + "\n(.*?)```").FindStringSubmatch(rig.ReadFile(t, rig.Source("docs/security.md")))
 	if match == nil {
 		t.Fatalf("docs/security.md has no policy %q", title)
 	}
