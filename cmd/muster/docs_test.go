@@ -1,9 +1,7 @@
 package main
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,11 +11,11 @@ import (
 	"testing"
 
 	"github.com/spf13/pflag"
+	"go.uber.org/zap"
 
-	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/catalog/file"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/pipeline"
+	"github.com/muster/muster/internal/manualtest"
 )
 
 func readFile(t *testing.T, path string) string {
@@ -29,91 +27,57 @@ func readFile(t *testing.T, path string) string {
 	return string(content)
 }
 
-func glob(t *testing.T, patterns ...string) (paths []string) {
+func writeExample(t *testing.T, content string) string {
 	t.Helper()
-	for _, pattern := range patterns {
-		matches, err := filepath.Glob(inRepository(t, pattern))
-		if err != nil {
-			t.Fatal(err)
-		}
-		paths = append(paths, matches...)
+	path := filepath.Join(t.TempDir(), "example.yaml")
+	if err := os.WriteFile(path, []byte(content), 0o644); err != nil {
+		t.Fatal(err)
 	}
-	if len(paths) == 0 {
-		t.Fatalf("nothing matches %v", patterns)
-	}
-	return paths
+	return path
 }
 
-// Examples are loaded but never run: the hosts and the files that they name are made up.
-func loadExample(ctx context.Context, path string) error {
-	if strings.HasPrefix(filepath.Base(path), "muster") {
-		return loadConfiguration(path)
-	}
-	source, err := file.New(file.Options{Path: path})
-	if err != nil {
-		return err
-	}
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	report := &firstReport{stop: stop}
-	source.Watch(ctx, report)
-	return report.err
-}
-
-func loadConfiguration(path string) error {
+func loadFlags(args ...string) (*config.Config, error) {
 	flags := pflag.NewFlagSet("example", pflag.ContinueOnError)
-	loader := config.NewLoader(flags, 0)
-	if err := flags.Set("config", path); err != nil {
-		return err
+	loader := config.NewLoader(flags, config.Sources|config.Rules)
+	if err := flags.Parse(args); err != nil {
+		return nil, err
 	}
-	c, err := loader.Load()
+	return loader.Load()
+}
+
+// A configuration is loaded but never run: the hosts and the files that it names are made up.
+func loadConfiguration(t *testing.T, content string) error {
+	t.Helper()
+	c, err := loadFlags("--config", writeExample(t, content))
 	if err != nil {
 		return err
 	}
 	return errors.Join(pipeline.Check(c), pipeline.CheckExposure(c))
 }
 
-type firstReport struct {
-	stop context.CancelFunc
-	err  error
-}
-
-func (r *firstReport) Update(update catalog.Update) {
-	if r.stop(); len(update.Problems) > 0 {
-		r.err = fmt.Errorf("%+v", update.Problems)
-	}
-}
-
-func (r *firstReport) Fail(err error) {
-	r.stop()
-	r.err = err
-}
-
-func TestExampleFilesLoad(t *testing.T) {
-	for _, path := range glob(t, "examples/*.yaml", "examples/nomad/*.yaml") {
-		if err := loadExample(t.Context(), path); err != nil {
-			t.Errorf("%s: %v", path, err)
+func TestExampleConfigurationsLoad(t *testing.T) {
+	for _, example := range manualtest.Configurations(t) {
+		if err := loadConfiguration(t, example.Text); err != nil {
+			t.Errorf("%s: %v", example.Place, err)
 		}
 	}
 }
 
-func TestExamplesInTheDocsLoad(t *testing.T) {
-	fence := regexp.MustCompile("(?ms)^ *```yaml\n( *# (catalog\\.yaml|muster\\.yaml)\\b.*?)^ *```")
-	found := 0
-	for _, page := range glob(t, "README.md", "docs/*.md", "docs/dialects/*.md") {
-		for i, match := range fence.FindAllStringSubmatch(readFile(t, page), -1) {
-			found++
-			path := filepath.Join(t.TempDir(), match[2])
-			if err := os.WriteFile(path, []byte(match[1]), 0o644); err != nil {
+func TestExampleCatalogsHaveNoProblem(t *testing.T) {
+	for _, example := range manualtest.Catalogs(t) {
+		t.Run(example.Place, func(t *testing.T) {
+			c, err := loadFlags("--file", writeExample(t, example.Text), "--gateway", "edge=127.0.0.1:8000")
+			if err != nil {
 				t.Fatal(err)
 			}
-			if err := loadExample(t.Context(), path); err != nil {
-				t.Errorf("%s, example %d: %v", page, i+1, err)
+			p, err := pipeline.New(c, zap.NewNop())
+			if err != nil {
+				t.Fatal(err)
 			}
-		}
-	}
-	if found == 0 {
-		t.Error("found no examples")
+			if err := p.Read(t.Context()); err != nil || len(p.Problems()) > 0 {
+				t.Errorf("error %v, problems %+v", err, p.Problems())
+			}
+		})
 	}
 }
 

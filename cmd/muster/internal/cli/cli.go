@@ -28,13 +28,7 @@ type failure struct{ error }
 
 func (f failure) Unwrap() error { return f.error }
 
-// Main runs a command and returns its exit code.
-func Main(args []string) int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	// A second signal then ends the process at once.
-	context.AfterFunc(ctx, stop)
-
+func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "muster",
 		Short:         "Muster serves Envoy sidecars and gateways from Consul, Nomad, Marathon or catalog files",
@@ -44,6 +38,17 @@ func Main(args []string) int {
 	}
 	root.AddCommand(serveCommand(), runCommand(), bootstrapCommand(), renderCommand(), endpointsCommand(),
 		statusCommand(), releaseCommand(), checkCommand(), caCommand(), copyCommand(), demoCommand(), versionCommand())
+	return root
+}
+
+// Main runs a command and returns its exit code.
+func Main(args []string) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// A second signal then ends the process at once.
+	context.AfterFunc(ctx, stop)
+
+	root := rootCommand()
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {

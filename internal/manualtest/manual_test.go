@@ -1,0 +1,57 @@
+package manualtest
+
+import (
+	"encoding/json"
+	"go/parser"
+	"go/token"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/goccy/go-yaml"
+	"github.com/google/go-cmp/cmp"
+)
+
+func TestAPageIsTakenApart(t *testing.T) {
+	const source = "# The `run` flag's use\n\nSee [that](a.md#b) and `x\ny`.\n\n## Again\n## Again\n\n" +
+		"```console demo\n$ a 'b c' \"d $E\" \\\n  f &  # g\noutput\n$ h | i\n```\n\n| Key | Meaning |\n|---|---|\n| `k\\|l` | ![m](n.png) |\n"
+	got := parse("p.md", []byte(source))
+	want := Page{
+		Name:    "p.md",
+		Anchors: []string{"the-run-flags-use", "again", "again-1"},
+		Blocks:  []Block{{Piece{"p.md:10", "$ a 'b c' \"d $E\" \\\n  f &  # g\noutput\n$ h | i\n"}, "console", "demo", "again-1"}},
+		Spans:   []Piece{{"p.md:1", "run"}, {"p.md:3", "x y"}, {"p.md:18", "k|l"}},
+		Links:   []Piece{{"p.md:3", "a.md#b"}, {"p.md:18", "n.png"}},
+		Rows:    []Row{{[]string{"Key", "Meaning"}, []string{"k|l", "m"}}},
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Fatal(diff)
+	}
+	commands := []Command{{[]string{"a", "b c", "d $E", "f"}, true}, {Words: []string{"h"}}, {Words: []string{"i"}}}
+	if diff := cmp.Diff(commands, got.Blocks[0].Commands(t)); diff != "" {
+		t.Error(diff)
+	}
+}
+
+// Blocks in these languages are only parsed, unless they are Muster's own files.
+func TestOtherExamplesParse(t *testing.T) {
+	musters := regexp.MustCompile(`(?m)^(services|nodes|gateways|pools|consul|nomad|marathon|files|envoy|auth):`)
+	for _, block := range Blocks(t, "json", "yaml", "go") {
+		var err error
+		switch block.Language {
+		case "json":
+			err = json.Unmarshal([]byte(block.Text), new(json.RawMessage))
+		case "go":
+			_, err = parser.ParseFile(token.NewFileSet(), "", "package p\nfunc _() {\n"+block.Text+"}", 0)
+		case "yaml":
+			err = yaml.Unmarshal([]byte(block.Text), new(yaml.RawMessage))
+			named := strings.HasPrefix(block.Text, "# "+catalogName) || strings.HasPrefix(block.Text, "# "+configurationName)
+			if !named && musters.MatchString(block.Text) {
+				t.Errorf(`%s: start the block with "# %s" or "# %s", so that a test loads it`, block.Place, catalogName, configurationName)
+			}
+		}
+		if err != nil {
+			t.Errorf("%s: %v", block.Place, err)
+		}
+	}
+}
