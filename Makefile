@@ -41,7 +41,7 @@ lint: ## Run go vet and golangci-lint
 	@lint=$$(e2e/install.sh golangci-lint) && GOFLAGS=-race "$$lint" run
 
 # Each part is a folder of e2e/bench, and has a rule below. FLAGS suit only one part at a time.
-PARTS = serving
+PARTS = serving endtoend growth
 REPEATS = 3
 
 bench: ## Measure speed and size; PARTS, REPEATS and FLAGS narrow it (see docs/performance.md)
@@ -50,3 +50,10 @@ bench: ## Measure speed and size; PARTS, REPEATS and FLAGS narrow it (see docs/p
 .PHONY: bench-serving
 bench-serving:
 	go run ./e2e/bench/serving -repeats $(REPEATS) $(FLAGS)
+
+.PHONY: bench-endtoend bench-growth
+bench-endtoend:
+	go test ./e2e/bench/endtoend -bench . -benchtime 1x -timeout 1h $(FLAGS)
+
+bench-growth:
+	go test ./e2e/bench/growth -bench . -benchtime 1x -timeout 1h -repeats $(REPEATS) $(FLAGS)
