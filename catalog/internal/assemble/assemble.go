@@ -115,6 +115,7 @@ func (a *assembly) addInstances() {
 	a.addIdentities()
 	a.readDialects()
 	a.result.Endpoints, a.result.Sidecars = slices.Grow(a.result.Endpoints, len(a.instances)), slices.Grow(a.result.Sidecars, len(a.instances))
+	a.result.Endpoints, a.result.Sidecars = slices.Grow(a.result.Endpoints, len(a.instances)), slices.Grow(a.result.Sidecars, len(a.instances))
 	for _, m := range a.instances {
 		where := a.locate(m)
 		endpoint, sidecar := a.endpoint(m, where), a.sidecar(m, where)
@@ -130,15 +131,10 @@ func (a *assembly) addInstances() {
 func (a *assembly) members() []member {
 	shared := a.limitServiceTags()
 	instances := a.distinct(pointers(a.Service.Instances))
-	onNode := map[string][]*catalog.Instance{}
-	for _, instance := range instances {
-		onNode[instance.Node.Name] = append(onNode[instance.Node.Name], instance)
-	}
-
-	var members []member
+	members := make([]member, 0, len(instances))
 	fronted := map[*catalog.Instance]bool{}
 	for _, proxy := range pointers(a.Service.Proxies) {
-		neighbours := onNode[proxy.Node.Name]
+		neighbours := onNode(instances, proxy.Node.Name)
 		// A proxy whose instance is not registered stands for that instance.
 		instance := &proxy.Instance
 		if i := slices.IndexFunc(neighbours, func(n *catalog.Instance) bool { return n.ID == proxy.For }); i >= 0 {
@@ -159,9 +155,24 @@ func (a *assembly) members() []member {
 	})
 	for i := range members {
 		a.limitTags(&members[i], shared)
-		members[i].settings = a.settings(members[i].Tags, members[i].Origin)
+		// Most instances have the same tags, and comparing costs less than looking up.
+		if i > 0 && slices.Equal(members[i].Tags, members[i-1].Tags) {
+			members[i].settings = members[i-1].settings
+		} else {
+			members[i].settings = a.settings(members[i].Tags, members[i].Origin)
+		}
 	}
 	return members
+}
+
+// onNode takes instances that are sorted.
+func onNode(instances []*catalog.Instance, node string) []*catalog.Instance {
+	first, _ := slices.BinarySearchFunc(instances, node, func(i *catalog.Instance, node string) int { return cmp.Compare(i.Node.Name, node) })
+	end := first
+	for end < len(instances) && instances[end].Node.Name == node {
+		end++
+	}
+	return instances[first:end]
 }
 
 func (m member) proxyID() string {
@@ -173,7 +184,7 @@ func (m member) proxyID() string {
 
 func (a *assembly) distinct(instances []*catalog.Instance) []*catalog.Instance {
 	slices.SortStableFunc(instances, compareInstances)
-	var kept []*catalog.Instance
+	kept := instances[:0]
 	for _, instance := range instances {
 		if len(kept) > 0 && compareInstances(kept[len(kept)-1], instance) == 0 {
 			a.instanceProblem(instance, "its ID is already in use on that node", "give it an ID of its own; until then it is ignored")

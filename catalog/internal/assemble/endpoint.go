@@ -208,8 +208,7 @@ func dropSharedAddresses(endpoints []merged.Endpoint) {
 	holders := make(map[netip.AddrPort]string, len(endpoints))
 	for i := range endpoints {
 		endpoint := &endpoints[i]
-		var own []netip.AddrPort
-		holder := ""
+		own, holder := endpoint.Dial[:0], ""
 		for _, target := range endpoint.Dial {
 			if id, taken := holders[target]; taken {
 				holder = id
@@ -219,7 +218,7 @@ func dropSharedAddresses(endpoints []merged.Endpoint) {
 			own = append(own, target)
 		}
 		if len(own) == 0 && len(endpoint.Dial) > 0 {
-			endpoint.Weight, endpoint.Reason = 0, fmt.Sprintf("it has the same address as instance %s, which gets the traffic", holder)
+			own, endpoint.Weight, endpoint.Reason = nil, 0, fmt.Sprintf("it has the same address as instance %s, which gets the traffic", holder)
 		}
 		endpoint.Dial = own
 	}

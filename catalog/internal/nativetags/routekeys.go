@@ -113,14 +113,14 @@ func keyNamed(name string) routespec.Key {
 // key, even a misspelt one: a.forwrd_auth.path must not become the path of a new route.
 func readNamedKey(text string) (key routeKey) {
 	words := strings.SplitN(text, ".", maxKeyWords)
-	if key = readRouteKey(text); len(words) == 1 || !key.misspelt && key.Role == routespec.Guard {
-		return routeKey{Key: key.Key, misspelt: true}
+	// Guessing is slow, so a key that is spelt right must get by without.
+	if unnamed, _, known := routespec.Lookup(text); len(words) == 1 || known && unnamed.Role == routespec.Guard {
+		return routeKey{Key: readRouteKey(text).Key, misspelt: true}
 	}
 	for i := 1; i < len(words); i++ {
 		key = readRouteKey(strings.Join(words[i:], "."))
 		key.route = strings.ToLower(strings.Join(words[:i], "."))
-		startsKey := suggest.Closest(words[i], sections) != "" || resemblesGuard(words[i])
-		if !key.misspelt || key.Role != "" && startsKey {
+		if !key.misspelt || key.Role != "" && (suggest.Closest(words[i], sections) != "" || resemblesGuard(words[i])) {
 			break
 		}
 	}

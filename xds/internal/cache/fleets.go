@@ -18,6 +18,11 @@ type fleetPlan struct {
 	problems []catalog.Problem
 }
 
+// samePlan looks first where plans mostly differ, and where it can do without reflection.
+func samePlan(a, b fleetPlan) bool {
+	return slices.Equal(a.plan.Clusters, b.plan.Clusters) && slices.EqualFunc(a.plan.Tables, b.plan.Tables, translate.Table.Equal) && deepEqual(a, b)
+}
+
 // portKey names one listener of a fleet, or its route table. Their specs cannot be keys themselves.
 type portKey struct{ fleet, listener string }
 

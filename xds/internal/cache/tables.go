@@ -117,7 +117,7 @@ func newTables(encoded func()) *tables {
 	t.problems = memo.NewFunc(g, func(name catalog.ServiceName) []catalog.Problem {
 		return translate.Problems(t.services.Get(name), t.fleets.Get(struct{}{}), t.catalog(), t.defaultPolicy.Get(struct{}{}))
 	}, slices.Equal)
-	t.fleetPlans = memo.NewFunc(g, t.planFleet, deepEqual)
+	t.fleetPlans = memo.NewFunc(g, t.planFleet, samePlan)
 	t.listenerPlans = memo.NewFunc(g, t.listenerPlan, deepEqual)
 	t.tablePlans = memo.NewFunc(g, t.tablePlan, translate.Table.Equal)
 
@@ -138,7 +138,22 @@ func newTables(encoded func()) *tables {
 
 // put enters a service's new value, nil if it is gone.
 func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
-	before, after := sidecarsOf(t.services.Get(name)), sidecarsOf(service)
+	t.putSidecars(t.services.Get(name), service)
+	t.exposed.Put(struct{}{}, name, translate.IsExposed(service))
+	t.putBackends(name, service)
+	if service == nil {
+		t.services.Delete(name)
+	} else {
+		t.services.Set(name, service)
+	}
+}
+
+func (t *tables) putSidecars(old, service *merged.Service) {
+	// A change of health, weight or address mostly leaves them all as they were.
+	if old != nil && service != nil && slices.EqualFunc(old.Sidecars, service.Sidecars, func(a, b merged.Sidecar) bool { return a.Equal(&b) }) {
+		return
+	}
+	before, after := sidecarsOf(old), sidecarsOf(service)
 	for key, sidecar := range before {
 		if after[key] == nil || !sameAliases(after[key], sidecar) {
 			t.sidecars.Delete(key)
@@ -151,13 +166,6 @@ func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
 			t.sidecars.Set(key, new(*sidecar))
 			t.putAliases(sidecar, true)
 		}
-	}
-	t.exposed.Put(struct{}{}, name, translate.IsExposed(service))
-	t.putBackends(name, service)
-	if service == nil {
-		t.services.Delete(name)
-	} else {
-		t.services.Set(name, service)
 	}
 }
 

@@ -22,7 +22,7 @@ func BackendMembers(target Target, services []*merged.Service) (members []Member
 					endpoint.Part = merged.Part{}
 				}
 				// The cluster may have the check of another service, from which this one is then exempt.
-				for _, member := range membersOf(endpoint, true, true) {
+				for _, member := range appendMembers(nil, endpoint, true, true) {
 					if !seen[member.Address] {
 						seen[member.Address], member.CheckHasHost = true, backend.Upstream.Check.Host != ""
 						members, fractions = append(members, member), append(fractions, endpoint.Fraction)

@@ -27,7 +27,11 @@ type definition[T any] struct {
 }
 
 func (p *gatewayPlanner) collectDefinitions(exposures []*Exposure) {
-	p.definitions = definitions{map[scopedName][]definition[[]routing.Step]{}, map[scopedName][]definition[merged.Backend]{}, map[catalog.ServiceName]*Exposure{}}
+	p.definitions = definitions{
+		middlewares: map[scopedName][]definition[[]routing.Step]{},
+		backends:    map[scopedName][]definition[merged.Backend]{},
+		exposures:   make(map[catalog.ServiceName]*Exposure, len(exposures)),
+	}
 	for _, e := range exposures {
 		p.exposures[e.Service] = e
 		for _, m := range e.Middlewares {
@@ -69,8 +73,11 @@ func (p *gatewayPlanner) backend(e *Exposure, name routing.Name) (merged.Backend
 
 // oldestOf picks among the definitions that have access rules, if there are any.
 func oldestOf[T any](p *gatewayPlanner, all []definition[T], what string, guarded func(T) bool) (value T, found bool) {
-	if len(all) == 0 {
+	switch len(all) {
+	case 0:
 		return value, false
+	case 1:
+		return all[0].value, true
 	}
 	candidates := slices.DeleteFunc(slices.Clone(all), func(d definition[T]) bool { return !guarded(d.value) })
 	if len(candidates) == 0 {
@@ -78,7 +85,7 @@ func oldestOf[T any](p *gatewayPlanner, all []definition[T], what string, guarde
 	}
 	winner := slices.MinFunc(candidates, func(a, b definition[T]) int { return p.compareAge(a.by, b.by) })
 	for _, other := range all {
-		if len(all) > 1 && !deepEqual(other.value, winner.value) {
+		if !deepEqual(other.value, winner.value) {
 			p.problem(other.by, fmt.Sprintf("%s defines the %s differently", winner.by, what),
 				fmt.Sprintf("make them agree, or rename one; until then the definition of %s is used", winner.by))
 		}

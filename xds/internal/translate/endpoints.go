@@ -33,6 +33,7 @@ func Members(target Target, service *merged.Service) (members []Member) {
 	if service == nil || service.Meshed != target.Mesh {
 		return nil
 	}
+	members = slices.Grow(members, len(service.Endpoints))
 	for _, endpoint := range service.Endpoints {
 		if endpoint.Canary != target.Canary && !endpoint.Shares || target.Subset != "" && !slices.Contains(endpoint.Subsets, target.Subset) {
 			continue
@@ -41,12 +42,12 @@ func Members(target Target, service *merged.Service) (members []Member) {
 		if target.Canary {
 			endpoint.Part = merged.Part{}
 		}
-		members = append(members, membersOf(endpoint, service.Check.Type != "", target.Labelled)...)
+		members = appendMembers(members, endpoint, service.Check.Type != "", target.Labelled)
 	}
 	return sortMembers(members)
 }
 
-func membersOf(endpoint merged.Endpoint, clusterChecks, labelled bool) (members []Member) {
+func appendMembers(members []Member, endpoint merged.Endpoint, clusterChecks, labelled bool) []Member {
 	for _, address := range endpoint.Dial {
 		member := Member{Address: address, Weight: endpoint.Weight, Part: endpoint.Part, Unchecked: clusterChecks && endpoint.Check.Port == 0}
 		if endpoint.Check.Port != 0 {
@@ -104,6 +105,7 @@ func localities(tier []Member, proxyless bool) (all []*endpointv3.LocalityLbEndp
 // locality always has a name and a weight, which gRPC clients need even where there is only one.
 func locality(name string, weight uint32, members []Member) *endpointv3.LocalityLbEndpoints {
 	result := &endpointv3.LocalityLbEndpoints{Locality: &corev3.Locality{SubZone: name}, LoadBalancingWeight: wrapperspb.UInt32(weight)}
+	result.LbEndpoints = slices.Grow(result.LbEndpoints, len(members))
 	for _, member := range members {
 		endpoint := envoyconf.Endpoint(envoyconf.IPAddress(member.Address))
 		endpoint.GetEndpoint().HealthCheckConfig, endpoint.GetEndpoint().Hostname = member.checkConfig(), member.Label
@@ -117,12 +119,14 @@ func locality(name string, weight uint32, members []Member) *endpointv3.Locality
 
 // groupBy returns copies, in the order of their keys.
 func groupBy[K cmp.Ordered](members []Member, key func(Member) K) (groups [][]Member) {
-	byKey := map[K][]Member{}
-	for _, member := range members {
-		byKey[key(member)] = append(byKey[key(member)], member)
-	}
-	for _, k := range sortedKeys(byKey) {
-		groups = append(groups, byKey[k])
+	rest := slices.Clone(members)
+	slices.SortStableFunc(rest, func(a, b Member) int { return cmp.Compare(key(a), key(b)) })
+	for len(rest) > 0 {
+		end := 1
+		for end < len(rest) && key(rest[end]) == key(rest[0]) {
+			end++
+		}
+		groups, rest = append(groups, rest[:end:end]), rest[end:]
 	}
 	return groups
 }

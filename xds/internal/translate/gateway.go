@@ -39,8 +39,9 @@ type gatewayPlanner struct {
 // Gateway plans a fleet, from exposures that are sorted by service.
 func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, holds Holds, trials *Trials) (Plan, []catalog.Problem) {
 	trials.begin()
-	p := &gatewayPlanner{Catalog: services, fleet: f, trials: trials, clusters: map[string]Cluster{}, holdings: map[string]Holding{}, patched: map[fleet.Patch]bool{}, reported: map[catalog.Problem]bool{}}
-	p.holds, p.ordinals, p.patchGuards = holds, map[PartKey]int{}, map[string]bool{}
+	p := &gatewayPlanner{Catalog: services, fleet: f, trials: trials, clusters: make(map[string]Cluster, len(exposures)), holdings: map[string]Holding{}, patched: map[fleet.Patch]bool{}, reported: map[catalog.Problem]bool{}}
+	p.holds, p.ordinals, p.patchGuards = holds, make(map[PartKey]int, len(exposures)), map[string]bool{}
+	p.plan.Parts = slices.Grow(p.plan.Parts, len(exposures))
 	p.holdSettings()
 	exposures = slices.DeleteFunc(slices.Clone(exposures), func(e *Exposure) bool { return !slices.Contains(f.Namespaces, e.Service.Namespace) })
 	p.collectDefinitions(exposures)
@@ -55,6 +56,7 @@ func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, holds Hold
 	if collector := p.fleet.Tracing.Collector; collector.Port != 0 {
 		p.use(collectorCluster(collector))
 	}
+	p.plan.Clusters = slices.Grow(p.plan.Clusters, len(p.clusters))
 	for _, name := range sortedKeys(p.clusters) {
 		p.plan.Clusters = append(p.plan.Clusters, p.patchCluster(p.clusters[name]))
 	}

@@ -106,7 +106,7 @@ func (r rank) merits() []explain.Merit {
 
 // ranked returns a listener's TCP or HTTP entries in the order in which they are tried.
 func (p *gatewayPlanner) ranked(s *site, tcp bool) (winners []entry) {
-	var all []entry
+	all := make([]entry, 0, len(s.claims))
 	for _, c := range s.claims {
 		for _, match := range c.rule {
 			if c.isTCP == tcp {
@@ -115,7 +115,8 @@ func (p *gatewayPlanner) ranked(s *site, tcp bool) (winners []entry) {
 		}
 	}
 	slices.SortStableFunc(all, func(a, b entry) int { return a.rank.compare(b.rank) })
-	for all = p.keepShields(all); len(all) > 0; {
+	all = p.keepShields(all)
+	for winners = make([]entry, 0, len(all)); len(all) > 0; {
 		end := 1
 		for end < len(all) && all[end].rank == all[0].rank {
 			end++
@@ -128,6 +129,9 @@ func (p *gatewayPlanner) ranked(s *site, tcp bool) (winners []entry) {
 // settle gives a place to the oldest of its claims, so that a newcomer cannot take a route away.
 // Only among routes to the same instances does one with access rules come first.
 func (p *gatewayPlanner) settle(s *site, rivals []entry) entry {
+	if len(rivals) == 1 {
+		return rivals[0]
+	}
 	slices.SortStableFunc(rivals, func(a, b entry) int { return p.compareAge(a.by, b.by) })
 	winner := rivals[0]
 	for _, other := range rivals[1:] {

@@ -14,6 +14,7 @@ import (
 func (p *gatewayPlanner) table(s *site) Table {
 	table := Table{Name: s.Name, TLS: s.Protocol == fleet.HTTPS, TrustedHops: s.TrustedHops}
 	entries := p.ranked(s, false)
+	table.Rules = slices.Grow(table.Rules, len(entries))
 	for _, e := range entries {
 		table.Rules = append(table.Rules, p.rules(s, e)...)
 	}
