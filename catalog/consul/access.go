@@ -2,7 +2,9 @@ package consul
 
 import (
 	"context"
+	"maps"
 	"reflect"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,6 +20,7 @@ const (
 	accessConnections = 2
 	// connectOffInterval is how often a Consul without Connect is asked again.
 	connectOffInterval = 30 * time.Second
+	intentionsSubject  = "intentions"
 )
 
 // accessFollower follows the roots and the intentions. Whatever fails, the last of each stays.
@@ -25,6 +28,10 @@ type accessFollower struct {
 	client    *client
 	sink      mesh.Sink
 	connectOn bool
+	// datacenter is never taken from before a restart, which may have been in another.
+	datacenter string
+	// hadRights says that the intentions could be read up to the restart.
+	hadRights bool
 
 	// Each of these is written only by its own loop, and under mu.
 	mu                          sync.Mutex
@@ -35,6 +42,19 @@ type accessFollower struct {
 	// These two are written by both loops. The suspicion goes with the next report, and only that.
 	suspect  string
 	reported *mesh.Access
+}
+
+// resume goes on from before a restart, so that the first read is doubted like any later one.
+func (a *accessFollower) resume(last *mesh.Access) {
+	if last == nil {
+		return
+	}
+	if a.trust = last.Trust; last.Known {
+		a.rules = &rules{intentions: last.Intentions, fallback: last.Default}
+		a.rules.services = slices.DeleteFunc(slices.Collect(maps.Keys(last.Intentions)), func(name string) bool { return name == mesh.Anyone })
+		a.intentionsIndex = last.Index
+		a.hadRights = !slices.ContainsFunc(last.Problems, func(p catalog.Problem) bool { return p.Subject == intentionsSubject })
+	}
 }
 
 // noteIndex shares its hold of mu with the storing of what was read, so that the other loop cannot
@@ -67,7 +87,7 @@ func (a *accessFollower) load(ctx context.Context) error {
 	_, _ = a.client.token.Reload() // The old token stays, and Consul says if it is no good.
 	_, err := a.readRoots(ctx, 0)
 	if connectIsOff(err) {
-		a.update(func() {})
+		a.update(func() { a.trust, a.rules, a.intentionsIndex, a.hadRights = mesh.Trust{}, nil, 0, false })
 		return nil
 	}
 	if err != nil {
@@ -77,7 +97,11 @@ func (a *accessFollower) load(ctx context.Context) error {
 		return err
 	}
 	a.connectOn = true
-	a.update(func() { a.intentionsErr = err })
+	a.update(func() {
+		if a.intentionsErr = err; err != nil && a.hadRights {
+			a.suspect = signRights
+		}
+	})
 	return nil
 }
 
@@ -90,7 +114,11 @@ func (a *accessFollower) run(ctx context.Context) {
 	}
 	var loops sync.WaitGroup
 	loops.Go(func() { a.follow(ctx, a.readRoots, a.rootsIndex, &a.rootsErr) })
-	loops.Go(func() { a.follow(ctx, a.readIntentions, a.intentionsIndex, &a.intentionsErr) })
+	index := a.intentionsIndex
+	if a.intentionsErr != nil {
+		index = 0
+	}
+	loops.Go(func() { a.follow(ctx, a.readIntentions, index, &a.intentionsErr) })
 	loops.Wait()
 }
 
@@ -123,7 +151,7 @@ func (a *accessFollower) update(change func()) {
 	access := &mesh.Access{Trust: a.trust}
 	meanwhile := "until then every caller is denied"
 	if a.rules != nil {
-		access.Known, access.Default, access.Intentions = true, a.rules.fallback, a.rules.intentions
+		access.Known, access.Default, access.Intentions, access.Index = true, a.rules.fallback, a.rules.intentions, a.intentionsIndex
 		access.Problems = append(access.Problems, a.rules.problems...)
 		meanwhile = "until then the last ones that were read stay in force"
 	}
@@ -132,7 +160,7 @@ func (a *accessFollower) update(change func()) {
 		if lacksRights(a.intentionsErr) {
 			fix = `give Muster's token service_prefix "" { policy = "read" }, and deny it no service's intentions; `
 		}
-		access.Problems = append(access.Problems, catalog.Problem{Subject: "intentions", Cause: "they cannot be read: " + a.intentionsErr.Error(), Fix: fix + meanwhile})
+		access.Problems = append(access.Problems, catalog.Problem{Subject: intentionsSubject, Cause: "they cannot be read: " + a.intentionsErr.Error(), Fix: fix + meanwhile})
 	}
 	if a.rootsErr != nil {
 		access.Problems = append(access.Problems, catalog.Problem{

@@ -28,6 +28,8 @@ type connectFake struct {
 
 	version int
 	off     bool
+	// starting is an authority that has no root yet.
+	starting bool
 	// root is the active one, and listed has SOURCE>DESTINATION for each intention, which denies.
 	root   string
 	listed []string
@@ -41,6 +43,8 @@ type connectFake struct {
 	// onProof runs before a proof of rights is answered.
 	onProof func()
 
+	// saved is what the sink knows from before a restart.
+	saved       *mesh.Access
 	accesses    []*mesh.Access
 	connections int
 	leafTokens  map[string]string
@@ -73,6 +77,8 @@ func followConnect(t *testing.T, prepare func(*connectFake)) *connectFake {
 }
 
 func (f *connectFake) UpdateTraffic(*mesh.Traffic) {}
+
+func (f *connectFake) LastAccess() *mesh.Access { return f.saved }
 
 func (f *connectFake) UpdateAccess(access *mesh.Access) {
 	f.consul.edit(func() {
@@ -149,6 +155,8 @@ func (f *connectFake) answer(path string, r *http.Request) (int, string) {
 	switch {
 	case f.off:
 		return http.StatusInternalServerError, "Connect must be enabled in order to use this endpoint"
+	case path == "connect/ca/roots" && f.starting:
+		return http.StatusInternalServerError, "CA has not finished initializing"
 	case path == "connect/ca/roots":
 		return http.StatusOK, fmt.Sprintf(`{"TrustDomain":"x.consul","Roots":[{"RootCert":%q,"Active":true},{"RootCert":"earlier\n"}]}`, f.root)
 	case path == "connect/intentions":
@@ -266,6 +274,40 @@ func TestAFallenIndexMakesOneReportSuspect(t *testing.T) {
 	f.change(func() { f.listed = []string{"web>cache"} })
 	f.awaitAccess("root=rebuilt known=true web>cache")
 	expectFirst(func(a *mesh.Access) bool { return len(a.Intentions["cache"]) > 0 }, "")
+}
+
+func TestTheFirstReadAfterARestartIsHeldAgainstTheSavedOne(t *testing.T) {
+	for name, test := range map[string]struct {
+		meanwhile    func(*connectFake)
+		first, doubt string
+	}{
+		"an ordinary change":  {func(*connectFake) {}, "root=first known=true web>cache", ""},
+		"all rights lost":     {func(f *connectFake) { f.hidden = []string{"*"} }, "root=first known=true web>gone problem:intentions", signRights},
+		"one right lost":      {func(f *connectFake) { f.hidden = []string{"gone"} }, "root=first known=true web>cache web>gone problem:intentions", signRights},
+		"a restored snapshot": {func(f *connectFake) { f.version = 5 }, "root=first known=true web>cache", "the index of its intentions has fallen"},
+		"another cluster":     {func(f *connectFake) { f.saved.Trust.Domain = "y.consul" }, "root=first known=true web>cache", "its trust domain has changed"},
+		"no root yet":         {func(f *connectFake) { f.starting = true }, "root=saved known=true web>cache", ""},
+		"Connect turned off":  {func(f *connectFake) { f.off = true }, "root= known=false", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := followConnect(t, func(f *connectFake) {
+				f.version, f.listed = 20, []string{"web>cache"}
+				f.saved = &mesh.Access{
+					Trust: mesh.Trust{Domain: "x.consul", Active: "saved"}, Known: true, Index: 10, Intentions: map[string][]mesh.Intention{"gone": {{Source: "web"}}},
+				}
+				test.meanwhile(f)
+			})
+			var first *mesh.Access
+			if f.consul.edit(func() { first = f.accesses[0] }); describeAccess(first) != test.first || first.Suspect != test.doubt {
+				t.Errorf("the first report is %q with the suspicion %q, want %q with %q", describeAccess(first), first.Suspect, test.first, test.doubt)
+			}
+			if !f.off {
+				f.change(func() { f.hidden, f.starting = nil, false })
+				f.awaitAccess("root=first known=true web>cache")
+			}
+		})
+	}
 }
 
 func TestDefaultPolicy(t *testing.T) {

@@ -70,7 +70,14 @@ func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	defer s.pulse.client.closeIdleConnections()
 	if meshSink, ok := sink.(mesh.Sink); ok {
 		access := &accessFollower{client: s.accessClient, sink: meshSink}
-		if !persist(ctx, func(ctx context.Context) error { return s.pulse.Attempt(ctx, access.load) }, sink.Fail) {
+		attempt := func(ctx context.Context) error {
+			// An old state comes to count once an outage has had it served.
+			if memory, ok := sink.(mesh.Memory); ok {
+				access.resume(memory.LastAccess())
+			}
+			return s.pulse.Attempt(ctx, access.load)
+		}
+		if !persist(ctx, attempt, sink.Fail) {
 			return
 		}
 		var following sync.WaitGroup

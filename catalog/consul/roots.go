@@ -38,15 +38,19 @@ func (a *accessFollower) readRoots(ctx context.Context, index uint64) (uint64, e
 	if trust.Domain == "" || trust.Active == "" {
 		return index, nil
 	}
-	if trust.Datacenter = a.trust.Datacenter; trust.Datacenter == "" {
+	if a.datacenter == "" {
 		nodes, _, err := get[[]wireNode](ctx, a.client, "catalog/nodes", 0)
 		if err := cmp.Or(err, (&follower{client: a.client}).requireNodes(nodes)); err != nil {
 			return 0, err
 		}
-		trust.Datacenter = nodes[0].Datacenter
+		a.datacenter = nodes[0].Datacenter
 	}
+	trust.Datacenter = a.datacenter
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if a.trust.Domain != "" && a.trust.Domain != trust.Domain {
+		a.suspect = "its trust domain has changed"
+	}
 	a.trust = trust
 	a.noteIndex("roots", &a.rootsIndex, index)
 	return index, nil

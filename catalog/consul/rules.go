@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/consul/api"
 
@@ -56,6 +57,12 @@ func (a *accessFollower) readIntentions(ctx context.Context, index uint64) (uint
 		return 0, err
 	}
 	read := mapIntentions(listed)
+	// A reading from before a restart has no list to patch from.
+	for name := range proof.hidden {
+		if name = strings.ToLower(name); read.intentions[name] == nil && a.rules.intentions[name] != nil {
+			read.intentions[name] = a.rules.intentions[name]
+		}
+	}
 	read.services = slices.AppendSeq(services, maps.Keys(proof.hidden))
 	if read.fallback, err = a.client.defaultPolicy(ctx, read, knownPolicy(meta.DefaultACLPolicy)); err != nil {
 		return 0, err

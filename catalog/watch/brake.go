@@ -197,7 +197,7 @@ func (b *brake) completeAccess(reported *mesh.Access) *mesh.Access {
 // The cause and the time are those of the hold that ends first.
 func (b *brake) load() (removals int, first saved.Hold) {
 	if len(b.intentions) > 0 {
-		first = saved.Hold{Until: b.intentionsUntil, Cause: "intentions vanished as Consul's index fell"}
+		first = saved.Hold{Until: b.intentionsUntil, Cause: "intentions vanished as Consul was rebuilt or restored"}
 	}
 	for _, list := range b.intentions {
 		removals += len(list)

@@ -31,6 +31,8 @@ type feed struct {
 	holdTimer *time.Timer
 	// access has what the brake holds, and reportedAccess has not.
 	access, reportedAccess *mesh.Access
+	// firstSuspect is a sign against the first answer after a restart, which only the saved access can give.
+	firstSuspect string
 	// Traffic rules move along with the services that they are about: into an update, and out by take.
 	nextTraffic, traffic, takenTraffic *mesh.Traffic
 }
@@ -53,9 +55,8 @@ func (f *feed) Update(update catalog.Update) {
 		return
 	}
 	now, revisions := time.Now(), f.revisions(update)
-	cause := cmp.Or(update.Suspect, massLoss(revisions, f.services))
-	// A catalog that has changed during a long stop has not changed in one step.
-	if f.restored && !f.inUse && now.Sub(f.updatedAt) > f.brake.holdTime {
+	cause := cmp.Or(update.Suspect, f.firstSuspect, massLoss(revisions, f.services))
+	if f.firstSuspect = ""; f.outdated(now) {
 		cause = ""
 	}
 	for _, name := range f.brake.review(revisions, cause, now) {
@@ -76,6 +77,12 @@ func (f *feed) Update(update catalog.Update) {
 	f.ready, f.restored, f.failure, f.updatedAt = f.ready || update.Complete, false, nil, now
 	f.report()
 	f.signal()
+}
+
+// outdated reports whether the content is from before a long stop, and was never served. What has
+// changed since has not changed in one step.
+func (f *feed) outdated(now time.Time) bool {
+	return f.restored && !f.inUse && now.Sub(f.updatedAt) > cmp.Or(max(f.brake.holdTime, 0), defaultHoldTime)
 }
 
 // revisions leaves out the services that are in fact the same.

@@ -10,12 +10,32 @@ import (
 	"github.com/muster/muster/internal/mesh"
 )
 
-var _ mesh.Sink = &firstReport{}
+var (
+	_ mesh.Sink   = &firstReport{}
+	_ mesh.Memory = &feed{}
+)
+
+// LastAccess withholds an outdated one, which could let in callers who have since been denied.
+func (f *feed) LastAccess() *mesh.Access {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.outdated(time.Now()) {
+		return nil
+	}
+	return f.reportedAccess
+}
 
 func (f *feed) UpdateAccess(access *mesh.Access) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.brake.reviewAccess(f.reportedAccess, access, time.Now())
+	now, before := time.Now(), f.reportedAccess
+	if f.outdated(now) {
+		before = nil
+	}
+	if f.restored && access.Suspect != "" {
+		f.firstSuspect = access.Suspect
+	}
+	f.brake.reviewAccess(before, access, now)
 	f.reportedAccess, f.access = access, f.brake.completeAccess(access)
 	f.report()
 	f.problems.Set(f.source.Name()+" access", f.withSource(access.Problems))

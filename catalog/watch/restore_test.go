@@ -111,6 +111,26 @@ func TestTheBrakeHoldsAgainstSavedStateThatIsRecentOrInUse(t *testing.T) {
 	}
 }
 
+func TestASuspectFirstAccessHoldsSavedIntentionsAndInstancesUnlessTheyAreOutdated(t *testing.T) {
+	for stopped, held := range map[time.Duration]int{time.Minute: 2, time.Hour: 0} {
+		runWith(t, Options{StateDir: t.TempDir()}, 1, func(h *harness) {
+			h.meshSink(0).UpdateAccess(&mesh.Access{Known: true, Index: 7, Intentions: map[string][]mesh.Intention{"a": {{Source: "b"}}}})
+			h.publish(complete("a=10.0.0.1 b=10.0.0.2"))
+			h.restart(stopped)
+			if last := h.feeds[0].LastAccess(); (last != nil && last.Index == 7) != (held > 0) {
+				t.Errorf("the source is told of %+v", last)
+			}
+			h.meshSink(0).UpdateAccess(&mesh.Access{Known: true, Suspect: "its index has fallen"})
+			h.sinks[0].Update(complete("b=10.0.0.2"))
+			// The suspicion is spent.
+			h.sinks[0].Update(partial("-b"))
+			if got := h.Sources()[0].Held; got != held {
+				t.Errorf("after a stop of %v, %d are held, want %d", stopped, got, held)
+			}
+		})
+	}
+}
+
 func TestABrokenStateIsReportedAndNotServed(t *testing.T) {
 	folder := t.TempDir()
 	runWith(t, Options{StateDir: folder}, 1, func(h *harness) {

@@ -42,6 +42,8 @@ type Access struct {
 	// Intentions are by the name of their destination, in lower case since Consul ignores its case.
 	// Each list is sorted by source.
 	Intentions map[string][]Intention
+	// Index is Consul's for the intentions. Saved, it shows a fall that came while Muster was stopped.
+	Index uint64
 	// Suspect is as in [catalog.Update], for the intentions that the last Access had and this one lacks.
 	Suspect  string
 	Problems []catalog.Problem
@@ -52,4 +54,10 @@ type Access struct {
 type Sink interface {
 	UpdateAccess(*Access)
 	UpdateTraffic(*Traffic)
+}
+
+// Memory is a sink that may know what its source reported before a restart.
+type Memory interface {
+	// LastAccess is nil if it does not.
+	LastAccess() *Access
 }
