@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/assemble"
 	"github.com/muster/muster/catalog/internal/saved"
 	"github.com/muster/muster/internal/mesh"
 )
@@ -18,8 +19,6 @@ const (
 	sizeableInstances = 10
 	sizeableServices  = 3
 )
-
-var heldMark = catalog.Condition{Health: catalog.Passing, Reason: "it has left its catalog, and its removal is held"}
 
 // revision is what one update does to one service. Either side may be nil.
 type revision struct {
@@ -107,8 +106,8 @@ func (b *brake) hold(known *catalog.Service, cause string, now time.Time) {
 	service := without(*known, func(i *catalog.Instance) bool { return i.Unregistered })
 	service.Problems = nil
 	for _, instance := range members(&service) {
-		if !slices.Contains(instance.Conditions, heldMark) {
-			instance.Conditions = append(slices.Clip(instance.Conditions), heldMark)
+		if !slices.Contains(instance.Conditions, assemble.Held) {
+			instance.Conditions = append(slices.Clip(instance.Conditions), assemble.Held)
 		}
 	}
 	b.holds[known.Name] = saved.Hold{

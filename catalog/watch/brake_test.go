@@ -103,6 +103,23 @@ func TestAdditionsHealthAndOrdinaryRemovalsFlowDuringAHold(t *testing.T) {
 	})
 }
 
+func TestHeldInstancesKeepTheirRoutesAndOutvoteNoRegisteredOne(t *testing.T) {
+	run(t, 1, func(h *harness) {
+		tagged := func(update catalog.Update, tags ...string) catalog.Update {
+			for i := range update.Services[0].Instances {
+				update.Services[0].Instances[i].Tags = tags
+			}
+			return update
+		}
+		h.publish(tagged(complete("a=10.0.0.1,10.0.0.2,10.0.0.3"), "muster.host=a.test", "muster.ip_allow=10.0.0.0/8", "muster.route.old.host=old.test"))
+		h.publish(suspect(complete("")))
+		a, _ := h.publish(tagged(partial("a=10.0.0.3"), "muster.host=a.test", "muster.ip_allow=192.0.2.0/24"))
+		if len(a.Routes) != 2 || !strings.Contains(fmt.Sprint(a.Routes[0].Steps), "192.0.2.0/24") {
+			t.Errorf("want the narrower list and the held route, got %+v", a.Routes)
+		}
+	})
+}
+
 func TestReleaseLiftsAHoldThatHasOutlastedARestart(t *testing.T) {
 	runWith(t, Options{StateDir: t.TempDir()}, 1, func(h *harness) {
 		h.sinks[0].Update(complete("a=10.0.0.1 b=10.0.0.2"))

@@ -48,6 +48,11 @@ type member struct {
 	excess string
 }
 
+// Held marks an instance that the brake keeps. Saved states have it by its text.
+var Held = catalog.Condition{Health: catalog.Passing, Reason: "it has left its catalog, and its removal is held"}
+
+func (m member) isHeld() bool { return slices.Contains(m.Conditions, Held) }
+
 func (m member) hasInboundSidecar() bool {
 	return m.proxy != nil || m.settings.SidecarPort.IsSet()
 }

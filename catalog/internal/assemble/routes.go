@@ -38,14 +38,23 @@ func (a *assembly) agreeOnRoutes(voters []member, canary bool) {
 	vote.count()
 }
 
-// tally yields each distinct key once, in order, with the number of voters that have it.
+// tally yields each distinct key once, in order, with the number of voters that have it. Nobody can
+// change the tags of a held instance, so beside a registered one of its pool it proposes and has no vote.
 func tally[K comparable](voters []member, key func(member) K) func(yield func(K, int) bool) {
 	var keys []K
-	counts := map[K]int{}
+	counts, hasRegistered := map[K]int{}, map[bool]bool{}
+	for _, m := range voters {
+		if !m.isHeld() {
+			hasRegistered[m.isCanary()] = true
+		}
+	}
 	for _, m := range voters {
 		k := key(m)
-		if counts[k]++; counts[k] == 1 {
-			keys = append(keys, k)
+		if _, seen := counts[k]; !seen {
+			keys, counts[k] = append(keys, k), 0
+		}
+		if !m.isHeld() || !hasRegistered[m.isCanary()] {
+			counts[k]++
 		}
 	}
 	return func(yield func(K, int) bool) {
