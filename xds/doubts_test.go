@@ -61,7 +61,7 @@ func TestAGatewayKeepsWhatItHasFromASourceInDoubt(t *testing.T) {
 	}{
 		"unread":   {consulUnread, nil, "an answer from consul, or muster release"},
 		"restored": {consulRestored, []*merged.Service{published("consul", "api", 9), published("consul", "old", 8)}, "muster release"},
-		"failing":  {consulFailing, []*merged.Service{published("consul", "api", 9), published("consul", "old", 8)}, "an answer from consul"},
+		"failing":  {consulFailing, []*merged.Service{published("consul", "api", 9), published("consul", "old", 8)}, "muster release"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBothVariants(t, func(_ *testing.T, f *fixture) {

@@ -74,6 +74,7 @@ func (f *feed) Update(update catalog.Update) {
 		f.nodes = update.Nodes
 	}
 	f.ownProblems, f.traffic = f.withSource(update.Problems), f.nextTraffic
+	f.accepted = f.accepted && !f.ready && !update.Complete
 	f.ready, f.restored, f.failure, f.updatedAt = f.ready || update.Complete, false, nil, now
 	f.report()
 	f.signal()

@@ -38,6 +38,24 @@ func TestASlowSourceIsAwaitedLongerAndReleaseEndsTheDoubt(t *testing.T) {
 	})
 }
 
+func TestReleaseEndsTheDoubtOfOneOutage(t *testing.T) {
+	run(t, 1, func(h *harness) {
+		for range 2 {
+			h.sinks[0].Update(complete("a=10.0.0.1"))
+			if got := h.Release(); got != nil {
+				t.Errorf("released %q with nothing in doubt", got)
+			}
+			h.sinks[0].Fail(errDown)
+			h.pass(time.Second)
+			h.expectDoubts(merged.Doubts{"s0": merged.Failing})
+			h.Release()
+			h.sinks[0].Fail(errDown)
+			h.pass(time.Second)
+			h.expectDoubts(nil)
+		}
+	})
+}
+
 func TestNothingIsServedWhileNoSourceHasContent(t *testing.T) {
 	runWith(t, Options{StateDir: t.TempDir()}, 1, func(h *harness) {
 		h.sinks[0].Fail(errDown)

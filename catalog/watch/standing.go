@@ -38,7 +38,8 @@ type SourceStatus struct {
 // standing is how far a source's content can be relied on.
 type standing struct {
 	ready, restored bool
-	// inUse says that the watcher no longer waits for it, and accepted that the operator does not.
+	// inUse says that the watcher no longer waits for it, and accepted that the operator does not,
+	// until its next answer.
 	inUse, accepted bool
 	omitsEmpty      bool
 	failure         error
@@ -63,7 +64,7 @@ func (s *standing) awaited(waited, sourceWait time.Duration) bool {
 func (s *standing) doubt() (doubt merged.Doubt, doubted bool) {
 	switch {
 	case s.ready:
-		return merged.Failing, s.failure != nil
+		return merged.Failing, s.failure != nil && !s.accepted
 	case s.restored:
 		return merged.Restored, !s.accepted
 	}
@@ -98,8 +99,8 @@ func (f *feed) current() standing {
 func (f *feed) accept() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	doubted := !f.ready && !f.accepted
-	f.accepted = true
+	_, doubted := f.doubt()
+	f.accepted = f.accepted || doubted
 	f.signal()
 	return doubted
 }

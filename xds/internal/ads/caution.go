@@ -179,9 +179,5 @@ func namesOf(sources merged.Doubts) string {
 }
 
 func wayOut(sources merged.Doubts) string {
-	text := "until there is an answer from " + namesOf(sources)
-	if !slices.Contains(slices.Collect(maps.Values(sources)), merged.Failing) {
-		text += ", or muster release is run"
-	}
-	return text
+	return "until there is an answer from " + namesOf(sources) + ", or muster release is run"
 }
