@@ -55,7 +55,7 @@ func startConnectMesh(t *testing.T, gateway edge) *connectMesh {
 	m.batchFile = rig.WriteFile(t, "token", m.secrets[1])
 	m.server = rig.Serve(t, "--config", rig.WriteFile(t, "muster.yaml", fmt.Sprintf(connectMeshConfig, m.batchFile, gateway)),
 		"--consul", m.relay, "--consul-token-file", rig.WriteFile(t, "token", m.own.SecretID),
-		"--tls-cert", certificates.CertFile, "--tls-key", certificates.KeyFile, "--verbosity", "debug")
+		"--tls-cert", certificates.CertFile, "--tls-key", certificates.KeyFile, "--verbosity", "debug", "--state-dir", t.TempDir())
 	return m
 }
 

@@ -169,6 +169,18 @@ func TestConnectMesh(t *testing.T) {
 	if slices.ContainsFunc(append(m.secrets, keyMarks()...), func(secret string) bool { return strings.Contains(shown, secret) }) {
 		t.Errorf("a token or a key shows in:\n%s", shown)
 	}
+
+	m.server.Stop()
+	m.allowMuster(t, `service "db" { policy = "read" intentions = "deny" }`)
+	m.intend(t, "fresh", "api", "allow")
+	m.server.Start(t)
+	m.server.AwaitProblem(t, "intentions", "for db, ")
+	// Restarted with fewer rights, it follows the intentions that it sees, and keeps the saved others.
+	apiSidecar.dial(t, m.leaf(t, "fresh")).AwaitStatus(t, http.StatusOK)
+	if rules := m.server.Ask(t, "render", "--sidecar-for", "db-1"); !strings.Contains(rules, "/svc/late") {
+		t.Errorf("the saved deny is missing from:\n%s", rules)
+	}
+	db.dial(t, m.leaf(t, "anyone")).Expect(t, http.StatusOK)
 }
 
 func testPermissions(t *testing.T, m *connectMesh, sidecar dropInSidecar) {
