@@ -48,6 +48,26 @@ func TestServicesOfOneNameInTwoSourcesHaveIdentitiesOfTheirOwn(t *testing.T) {
 	})
 }
 
+func TestConsulsAuthorityComesFirstOnlyWhereItMayBeNeeded(t *testing.T) {
+	run(t, 1, func(h *harness) {
+		h.meshSink(0).UpdateAccess(&mesh.Access{Trust: mesh.Trust{Domain: "c.consul"}})
+		if err := h.SetRules(Rules{Mesh: sealed.Seal(mesh.Settings{BuiltIn: mesh.Trust{Domain: "own"}})}); err != nil {
+			t.Fatal(err)
+		}
+		byTags, mixed := registeredAt(2, "muster.sidecar.port=21001"), withProxy()
+		byTags.Services[0].Instances[0].ID = "tagged"
+		mixed.Services[0].Instances = append(mixed.Services[0].Instances, byTags.Services[0].Instances[0])
+		for i, step := range []struct {
+			update catalog.Update
+			first  mesh.Authority
+		}{{registeredAt(1), mesh.Consul}, {byTags, mesh.BuiltIn}, {mixed, mesh.Consul}} {
+			if got, _ := h.publish(step.update); len(got.Identities) != 2 || got.Identities[0].Authority != step.first {
+				t.Errorf("in step %d, the identities are %+v", i, got.Identities)
+			}
+		}
+	})
+}
+
 func TestAnIngressEntryNeedsItsFleet(t *testing.T) {
 	run(t, 1, func(h *harness) {
 		h.meshSink(0).UpdateTraffic(&mesh.Traffic{Ingresses: map[string]*mesh.Ingress{"edge": {}}})

@@ -29,7 +29,7 @@ type Service struct {
 	Meshed bool
 	// Connect says that it is meshed by registered proxies, which come and go apart from its instances.
 	Connect bool
-	// Identities are those that its instances may have, Consul's first.
+	// Identities are those that its instances may have. Gateways present a leaf of the first one's authority.
 	Identities []mesh.Identity
 	// Displaced are the built-in identities of the services of this name that later sources have.
 	Displaced []mesh.Identity

@@ -20,6 +20,7 @@ func (a *assembly) agree(parts []*assembly) {
 	if len(members) == 0 {
 		members = standIns
 	}
+	a.meshedByTags = slices.ContainsFunc(members, member.inMesh) && !slices.ContainsFunc(members, member.inConnect)
 	stable, canaries := voters(members, false), voters(members, true)
 	if len(stable) > 0 {
 		a.agreeOnCluster(stable)

@@ -71,7 +71,9 @@ type draft struct {
 	Rules
 	result *merged.Service
 	// pool is zero for a service that is not a configured pool.
-	pool         catalog.ServiceName
+	pool catalog.ServiceName
+	// meshedByTags says that it has inbound sidecars, and that none of them is of Connect.
+	meshedByTags bool
 	restricted   bool
 	allowedByAll []catalog.ServiceName
 	reported     map[catalog.Problem]bool

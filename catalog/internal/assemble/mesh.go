@@ -19,13 +19,14 @@ const (
 // inMesh reports whether the instance is dialled only by peers of the mesh.
 func (m member) inMesh() bool { return m.hasInboundSidecar() || m.ConnectNative }
 
+func (m member) inConnect() bool { return m.proxy != nil || m.ConnectNative }
+
 // authority is the one that vouches for an instance, if any does.
 func (a *assembly) authority(m member) mesh.Authority {
-	connect := m.proxy != nil || m.ConnectNative
 	switch {
 	case a.PlaintextMesh:
 		return ""
-	case a.ConsulCA && (connect || !a.BuiltInCA):
+	case a.ConsulCA && (m.inConnect() || !a.BuiltInCA):
 		return mesh.Consul
 	case a.BuiltInCA && !m.ConnectNative:
 		return mesh.BuiltIn
@@ -33,14 +34,20 @@ func (a *assembly) authority(m member) mesh.Authority {
 	return ""
 }
 
-// addIdentities goes by the source and not by the instances, so that none of them changes a cluster.
+// addIdentities goes by the source and not by the instances, so that none of them changes a sidecar's
+// cluster. Only the order does, so that gateways depend on Consul's authority no more than they must.
 func (a *assembly) addIdentities() {
 	for _, m := range []member{{Instance: &catalog.Instance{ConnectNative: true}}, {Instance: &catalog.Instance{}}} {
 		if authority := a.authority(m); authority != "" {
 			a.result.Identities = appendNew(a.result.Identities, mesh.ServiceIdentity(authority, a.Source, a.Service.Name))
 		}
 	}
-	slices.SortStableFunc(a.result.Identities, func(x, y mesh.Identity) int { return cmp.Compare(y.Authority, x.Authority) })
+	slices.SortStableFunc(a.result.Identities, func(x, y mesh.Identity) int {
+		if a.meshedByTags {
+			return cmp.Compare(x.Authority, y.Authority)
+		}
+		return cmp.Compare(y.Authority, x.Authority)
+	})
 }
 
 // meshObstacle says why an instance that is in the mesh cannot be dialled, if that is so.

@@ -118,7 +118,7 @@ func (p *gatewayPlanner) clusterFor(c *claim, to routing.Destination) (cluster C
 		cluster, steps = Cluster{Target: target, Upstream: backend.Upstream, RetriesMarked: backend.Meshed}, backend.Steps
 		for _, part := range p.backends[scopedName{c.by.Service.Namespace, to.Backend}] {
 			if backend.Meshed {
-				peers = append(peers, p.Shape(part.by.Service).Identities...)
+				peers = joinPeers(peers, p.Shape(part.by.Service).Identities)
 			}
 		}
 	} else {

@@ -165,6 +165,14 @@ func fleetIdentity(f *fleet.Fleet, authority mesh.Authority) mesh.Identity {
 	return mesh.Identity{Authority: authority, Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: meshName(f)}, Gateway: true}
 }
 
+// joinPeers keeps Consul's authority first if either list has it there: every peer trusts that one.
+func joinPeers(some, more []mesh.Identity) []mesh.Identity {
+	if len(more) > 0 && more[0].Authority == mesh.Consul {
+		return slices.Concat(more, some)
+	}
+	return slices.Concat(some, more)
+}
+
 // enterMesh has a gateway present a leaf of its peers' own authority, the only one that a proxy of
 // another control plane trusts.
 func (p *gatewayPlanner) enterMesh(peers []mesh.Identity) MutualTLS {

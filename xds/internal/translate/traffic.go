@@ -42,7 +42,7 @@ func (c Catalog) shapeOf(target mesh.Target) (whole Shape) {
 		// Of another datacenter, only what is in the mesh is followed.
 		whole.Meshed = whole.Meshed || !whole.Exists && (shape.Meshed || part.Service.Datacenter != "")
 		whole.Exists, whole.Protocol = whole.Exists || shape.Exists, cmp.Or(whole.Protocol, shape.Protocol)
-		whole.Identities = append(whole.Identities, peersOf(part.Service, shape)...)
+		whole.Identities = joinPeers(whole.Identities, peersOf(part.Service, shape))
 	}
 	return whole
 }
