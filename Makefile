@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build demo test quick lint bench
+.PHONY: help build demo test quick chaos lint bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -34,6 +34,11 @@ test-release: ## Install the last commit from an archive, a Git URL and the imag
 
 test-oldest-envoy: ## Run the end-to-end tests on the oldest Envoy that Muster supports
 	ENVOY_BIN= ENVOY_VERSION=$(OLDEST_ENVOY) go test -race -count=1 -vet=off -timeout 30m ./e2e
+
+SEED ?= 0
+CHURN ?= 10m
+chaos: ## Count failed requests through outages and deploys; takes SEED=N, CHURN=10m and ONLY=REGEXP
+	go test ./e2e -v -count=1 -parallel 5 -timeout 45m -run '^TestChaos$$' -chaos.full -chaos.seed $(SEED) -chaos.churn $(CHURN) -chaos.only '$(ONLY)'
 
 # With -race, both use the packages that the tests have compiled.
 lint: ## Run go vet and golangci-lint

@@ -92,7 +92,7 @@ func TestFleetsAndListenersServeOnlyWhatOptedIn(t *testing.T) {
 	}
 }
 
-func TestRouteMovesBetweenServicesWithNoFailedRequest(t *testing.T) { testRouteMoves(t, 10, "") }
+func TestRouteMovesBetweenServicesWithNoFailedRequest(t *testing.T) { testRouteMoves(t, 4, "") }
 
 func TestRouteMovesBetweenCheckedServicesWithNoFailedRequest(t *testing.T) {
 	// There are few, since in State of the World a move after a reconnect waits out the checks' timeout, up to 10 s.

@@ -24,9 +24,11 @@ type ConsulOptions struct {
 	WAN        bool
 	Datacenter string
 	Primary    *Consul
+	// DataDir takes the agent out of development mode: what it holds then outlasts a restart.
+	DataDir string
 }
 
-// Consul is a running agent in development mode.
+// Consul is a running agent, which is its own server.
 type Consul struct {
 	*Process
 	Addr, TLSAddr string
@@ -67,6 +69,9 @@ func StartConsul(tb testing.TB, options ConsulOptions) *Consul {
 	config := fmt.Sprintf(consulConfig, AgentNode, Port(c.Addr), httpsPort, FreePort(tb), FreePort(tb)) + extra
 	path := WriteFile(tb, "consul.hcl", config)
 	c.command = Command{Path: Program("consul"), Args: []string{"agent", "-dev", "-config-file", path}}
+	if options.DataDir != "" {
+		c.command.Args = []string{"agent", "-server", "-bootstrap", "-data-dir", options.DataDir, "-config-file", path, "-hcl", "performance { raft_multiplier = 1 }"}
+	}
 	if wan := c.federation(tb, options); wan != "" {
 		c.command.Args = append(c.command.Args, "-hcl", wan)
 	}
@@ -82,7 +87,7 @@ func StartConsul(tb testing.TB, options ConsulOptions) *Consul {
 	return c
 }
 
-// Start starts a stopped agent again, on the same ports and with an empty catalog.
+// Start starts a stopped agent again, on the same ports. With no DataDir, its catalog is empty.
 func (c *Consul) Start(tb testing.TB) {
 	tb.Helper()
 	c.Process = c.command.Start(tb)
