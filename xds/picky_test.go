@@ -13,6 +13,9 @@ import (
 // poison is what a picky proxy usually rejects.
 const poison = "poison"
 
+// duplicateDomain is what Envoy says of a dry run that is otherwise sound.
+const duplicateDomain = "Only unique values for domains are permitted. Duplicate entry of domain muster-dry-run.invalid in route http"
+
 // picky rejects the resources that have a text in them, as Envoy would: it applies the good clusters
 // and listeners of a response and names the others, and of other types it stops at the first bad one.
 type picky struct {
@@ -62,6 +65,15 @@ func settle(proxies ...*picky) {
 
 func (p *picky) settle() { settle(p) }
 
+// moveTo reconnects, as Envoy does, with all that it has.
+func (p *picky) moveTo(f *fixture) {
+	p.hangUp()
+	p.open(f)
+	for _, kind := range []resource.Type{cds, eds, lds, rds} {
+		p.subscribe(kind, p.types[kind].names...)
+	}
+}
+
 func (p *picky) step() bool {
 	u, ok := p.next()
 	if !ok {
@@ -80,14 +92,16 @@ func (p *picky) step() bool {
 	case u.kind.IsRoot():
 		p.nack(u.kind, "Error adding/updating "+u.kind.String()+" "+strings.Join(faults, "\n"))
 	default:
-		p.nack(u.kind, p.cause)
+		p.nack(u.kind, faults[0])
 	}
 	if u.kind == lds {
 		p.follow(rds, lds)
 	} else if !p.types[lds].requested {
 		p.subscribe(lds)
 	}
-	p.rejections += min(len(faults), 1)
+	if len(faults) > 0 && faults[0] != duplicateDomain {
+		p.rejections++
+	}
 	p.afterUpdate()
 	return true
 }
@@ -98,10 +112,16 @@ func (p *picky) apply(u update) (faults []string) {
 	}
 	for _, name := range u.changed {
 		body := string(p.types[u.kind].resources[name].GetResource().GetValue())
-		if text := p.dislikes[u.kind]; text == "" || !strings.Contains(body, text) {
+		disliked := p.dislikes[u.kind] != "" && strings.Contains(body, p.dislikes[u.kind])
+		switch {
+		case disliked && u.kind.IsRoot():
+			faults = append(faults, fmt.Sprintf("%s: %s", name, p.cause))
+		case disliked:
+			return []string{p.cause}
+		case strings.Contains(body, "muster-dry-run.invalid"):
+			return []string{duplicateDomain}
+		default:
 			p.running[u.kind][name] = body
-		} else if faults = append(faults, fmt.Sprintf("%s: %s", name, p.cause)); !u.kind.IsRoot() {
-			break
 		}
 	}
 	return faults
@@ -109,7 +129,9 @@ func (p *picky) apply(u update) (faults []string) {
 
 // follow subscribes to the endpoints of its clusters, or the tables of its HTTP listeners.
 func (p *picky) follow(kind, of resource.Type) {
-	names := slices.DeleteFunc(slices.Sorted(maps.Keys(p.running[of])), func(name string) bool { return strings.HasPrefix(name, "tcp:") })
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(p.running[of])), func(name string) bool {
+		return of == lds && !strings.Contains(p.running[lds][name], "HttpConnectionManager")
+	})
 	if !slices.Equal(names, p.types[kind].names) {
 		p.subscribe(kind, names...)
 	}

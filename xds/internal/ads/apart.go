@@ -8,7 +8,8 @@ import (
 )
 
 // reject marks the entries that a NACK is about: those sent after one response and up to another.
-func (s *subscription) reject(after, upTo uint64) {
+// It reports false if all of those have been replaced since.
+func (s *subscription) reject(after, upTo uint64) (current bool) {
 	var refused []*entry
 	for _, e := range s.entries {
 		if e.held != nil && after < e.sentIn && e.sentIn <= upTo {
@@ -19,6 +20,7 @@ func (s *subscription) reject(after, upTo uint64) {
 		e.sentAlone = e.sentAlone || len(refused) == 1
 		s.sendApart = s.sendApart || !e.sentAlone && !s.kind.IsRoot()
 	}
+	return len(refused) > 0
 }
 
 // resendApart sends each of the resources that were rejected together in a response of its own.

@@ -66,6 +66,11 @@ func (s *session) converge(now time.Time) {
 		s.passOnSoundParts(latest)
 		return
 	}
+	if s.resumed && s.juror == nil {
+		// It has its say before it loses a route to a quarantine that others brought about.
+		s.takeSeat(latest)
+		latest = s.latestView()
+	}
 	if !s.recallClusters(latest, now) {
 		return
 	}

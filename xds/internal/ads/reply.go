@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
 )
 
 const maxRejectionLength = 2000
@@ -29,8 +30,13 @@ func (s *subscription) reply(r request, completeSets bool) (rejected bool) {
 	s.answered = answered
 	if r.rejection != nil {
 		message := cmp.Or(strings.TrimSpace(r.rejection.GetMessage()), "no reason given")
-		s.rejection, s.objection = bounded(message), objectionIn(s.kind, message)
-		s.reject(previous, answered)
+		current := s.reject(previous, answered)
+		if translate.PassedDryRun(message) {
+			return false
+		}
+		if s.rejection = bounded(message); current {
+			s.objection = objectionIn(s.kind, message)
+		}
 		return true
 	}
 	if s.rejection != "" {

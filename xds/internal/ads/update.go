@@ -71,6 +71,7 @@ func (s *subscription) commit(changes []change, number uint64) (r response) {
 		}
 	}
 	if mending {
+		s.objection = ""
 		for _, e := range s.entries {
 			if e.rejected && !s.kind.IsRoot() {
 				e.sentAlone, s.sendApart = false, true

@@ -6,6 +6,7 @@ import (
 
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
 )
 
 // vote tells the cache what the client makes of its view, for each type that it has answered in full.
@@ -13,14 +14,18 @@ func (s *session) vote() {
 	if s.view == nil || s.proxyless || s.keepsRouting {
 		return
 	}
-	if s.juror == nil || !s.juror.SpeaksFor(s.view) {
-		s.juror.Leave()
-		s.juror = s.cache.Join(s.client, s.view)
-	}
+	s.takeSeat(s.view)
 	for _, kind := range routingTypes {
 		if s.juror.Judges(kind) && s.hasJudged(kind) {
-			s.juror.Vote(s.view, kind, s.subs[kind].verdict())
+			s.juror.Vote(s.view, kind, s.subs[kind].verdictOn(s.view.Sets[kind]))
 		}
+	}
+}
+
+func (s *session) takeSeat(view *cache.View) {
+	if s.juror == nil || !s.juror.SpeaksFor(view) {
+		s.juror.Leave()
+		s.juror = s.cache.Join(s.client, view, s.resumed)
 	}
 }
 
@@ -37,20 +42,31 @@ func (s *session) hasJudged(kind resource.Type) bool {
 	if !tables.requested {
 		return len(wanted) == 0
 	}
-	return tables.isAnswered() && (tables.objection != "" || tables.hash == wanted.Hash() ||
+	// A table that is rejected with no objection has passed a dry run.
+	return tables.isAnswered() && (tables.hash == wanted.Hash() || len(tables.rejectedNames()) > 0 ||
 		listeners.isAnswered() && listeners.objection == "" && s.routingIsAnswered())
 }
 
-func (s *subscription) verdict() (verdict cache.Verdict) {
-	if verdict.Words = s.objection; verdict.Words == "" {
-		return verdict
+func (s *subscription) verdictOn(set resource.Set) cache.Verdict {
+	if s.objection == "" {
+		return cache.Verdict{}
 	}
+	names := s.rejectedNames()
+	blamed := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !translate.Blames(s.objection, name) })
+	// A cluster on its way out may be why the response was rejected.
+	if len(blamed) > 0 && !slices.ContainsFunc(blamed, func(name string) bool { return set.Find(name) != nil }) {
+		return cache.Verdict{}
+	}
+	return cache.Verdict{Words: s.objection, Names: names}
+}
+
+func (s *subscription) rejectedNames() (names []string) {
 	for name, e := range s.entries {
 		if e.rejected {
-			verdict.Names = append(verdict.Names, name)
+			names = append(names, name)
 		}
 	}
-	return verdict
+	return names
 }
 
 // objectionIn leaves out of a rejection the listeners that could not bind, of which Envoy has one on

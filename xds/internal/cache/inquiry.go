@@ -28,29 +28,35 @@ type round struct {
 }
 
 type deadEnd struct {
+	// suspects have been held back in vain.
 	suspects []translate.Part
 	// unholdable are the suspects that were left in the end.
 	unholdable []translate.Part
 	words      string
 }
 
+// explains reports whether a rejection is the same old one, which another search would only repeat.
+func (d *deadEnd) explains(suspects []translate.Part, words string) bool {
+	return d != nil && containsAll(suspects, d.unholdable) && (words == d.words || containsAll(d.suspects, suspects))
+}
+
 // rejected edits the holds after a rejection of the plan, and reports whether it has.
 func (q *inquiry) rejected(plan translate.Plan, why conviction, holds translate.Holds) (edited bool) {
 	words := why.words
 	suspects := plan.Suspects(q.kind, words, q.accepted)
-	if len(q.rounds) == 0 && q.deadEnd != nil && slices.EqualFunc(suspects, q.deadEnd.suspects, translate.Part.Same) {
+	if len(q.rounds) == 0 && q.deadEnd.explains(suspects, words) {
 		return false
 	}
 	candidates := slices.DeleteFunc(slices.Clone(suspects), func(p translate.Part) bool { return !p.CanHold() })
 	if len(candidates) == 0 {
 		return q.giveUp(suspects, words, holds)
 	}
-	highest := candidates[0].Suspicion(words)
-	likeliest := slices.DeleteFunc(candidates, func(p translate.Part) bool { return p.Suspicion(words) < highest })
+	highest := candidates[0].Suspicion(q.kind, words)
+	likeliest := slices.DeleteFunc(candidates, func(p translate.Part) bool { return p.Suspicion(q.kind, words) < highest })
 	r := round{held: likeliest[:(len(likeliest)+1)/2], conviction: why}
 	keys := map[translate.PartKey]bool{}
 	for _, part := range r.held {
-		holds[part.Key], keys[part.Key] = plan.HoldBack(part, q.accepted), true
+		holds[part.Key], keys[part.Key] = plan.HoldBack(part, q.accepted).InDryRun(q.kind == resource.RouteTable), true
 	}
 	r.spared = slices.DeleteFunc(suspects, func(p translate.Part) bool { return keys[p.Key] })
 	q.rounds = append(q.rounds, r)
@@ -60,14 +66,20 @@ func (q *inquiry) rejected(plan translate.Plan, why conviction, holds translate.
 // giveUp lets all suspects go, since holding them back does not help.
 func (q *inquiry) giveUp(unholdable []translate.Part, words string, holds translate.Holds) (edited bool) {
 	q.deadEnd = &deadEnd{suspects: unholdable, unholdable: unholdable, words: words}
-	if len(q.rounds) == 0 {
-		return false
+	if len(q.rounds) > 0 {
+		first := q.rounds[0]
+		q.deadEnd.suspects, q.deadEnd.words = slices.Concat(first.held, first.spared), first.words
 	}
-	q.deadEnd.suspects = slices.Concat(q.rounds[0].held, q.rounds[0].spared)
+	return q.abandon(holds)
+}
+
+// abandon lets go of all that is held on suspicion.
+func (q *inquiry) abandon(holds translate.Holds) (edited bool) {
+	edited = len(q.rounds) > 0
 	for len(q.rounds) > 0 {
 		q.pop().release(holds)
 	}
-	return true
+	return edited
 }
 
 // accept edits the holds after an acceptance of the plan. It returns the last round if that has
@@ -82,9 +94,13 @@ func (q *inquiry) accept(plan translate.Plan, holds translate.Holds) (guilty *ro
 		r.release(holds)
 		return nil, true
 	}
+	key := r.held[0].Key
+	if hold, stands := holds[key]; stands {
+		holds[key] = hold.InDryRun(false)
+	}
 	// An earlier round may have held the same part less far.
 	for i, earlier := range q.rounds {
-		q.rounds[i].held = slices.DeleteFunc(slices.Clone(earlier.held), func(p translate.Part) bool { return p.Key == r.held[0].Key })
+		q.rounds[i].held = slices.DeleteFunc(slices.Clone(earlier.held), func(p translate.Part) bool { return p.Key == key })
 	}
 	q.rounds = slices.DeleteFunc(q.rounds, func(r round) bool { return len(r.held) == 0 })
 	return &r, true

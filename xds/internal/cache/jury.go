@@ -23,6 +23,8 @@ type Juror struct {
 	// One of these is set.
 	fleet    *fleetJury
 	sidecars *sidecarJury
+	// resumed says that it came with a configuration from an earlier stream.
+	resumed bool
 	// heard is what it last gave a verdict on, by type.
 	heard [resource.RouteTable + 1]hearing
 	// view is the last that it has heard of.
@@ -37,14 +39,15 @@ type hearing struct {
 }
 
 // Join seats a stream that is served a view. It returns nil for a gRPC library, which belongs to
-// no fleet or service.
-func (c *Cache) Join(client Client, view *View) *Juror {
+// no fleet or service. One that has resumed may run what is in quarantine here, so its coming can
+// change the view.
+func (c *Cache) Join(client Client, view *View, resumed bool) *Juror {
 	if client.proxyless {
 		return nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	j := &Juror{cache: c}
+	j := &Juror{cache: c, resumed: resumed}
 	j.view.Store(view)
 	if name := client.identity.Gateway; name == "" {
 		j.sidecars = c.sidecarJury(view.Sidecar.Service)
@@ -52,6 +55,7 @@ func (c *Cache) Join(client Client, view *View) *Juror {
 	} else {
 		j.fleet = c.fleetJury(name)
 		j.fleet.jurors[j] = &votes{}
+		j.fleet.review()
 	}
 	return j
 }
@@ -107,10 +111,10 @@ type conviction struct {
 	witnesses jurors
 }
 
-// isDue reports whether to try again: most of all jurors never rejected it, and have a good form to
+// isDue reports whether to try again: half of all jurors never rejected it, and have a good form to
 // keep if they do. Whoever happens to connect first thus does not decide for good.
 func (c conviction) isDue(all int, withGoodForm iter.Seq[*Juror]) bool {
-	if !most(all-len(c.witnesses), all) {
+	if most(len(c.witnesses), all) {
 		return false
 	}
 	fresh := 0
@@ -119,7 +123,7 @@ func (c conviction) isDue(all int, withGoodForm iter.Seq[*Juror]) bool {
 			fresh++
 		}
 	}
-	return most(fresh, all)
+	return fresh > 0 && !most(all-fresh, all)
 }
 
 // commonest is so that one liar among the witnesses does not choose what is believed.

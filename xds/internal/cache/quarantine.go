@@ -146,9 +146,14 @@ func (f *fleetJury) review() {
 }
 
 func (f *fleetJury) step(plan translate.Plan, holds translate.Holds) (edited bool) {
+	searching := slices.IndexFunc(f.inquiries[:], func(q inquiry) bool { return len(q.rounds) > 0 })
 	for i := range f.inquiries {
 		q := &f.inquiries[i]
 		switch b := f.latestBallot(q.kind); {
+		case searching >= 0 && searching != i:
+			// One search at a time, as what one holds back would mislead another.
+		case len(f.jurors) == 0:
+			edited = q.abandon(holds)
 		case f.rejects(b):
 			edited = q.rejected(plan, f.testimony(b), holds)
 		case f.accepts(b):
@@ -181,14 +186,14 @@ func (f *fleetJury) testimony(b *ballot) conviction {
 	return conviction{commonest(slices.Values(said)), witnesses}
 }
 
-// contented yields the jurors who accept all that they are sent now.
+// contented yields the jurors who came with a configuration, or accept all that they are sent now.
 func (f *fleetJury) contented(yield func(*Juror) bool) {
 	for j, votes := range f.jurors {
 		accepts := !slices.ContainsFunc(f.inquiries[:], func(q inquiry) bool {
 			v := votes[q.kind]
 			return v.ballot == nil || v.words != "" || v.ballot != f.latestBallot(q.kind)
 		})
-		if accepts && !yield(j) {
+		if (accepts || j.resumed) && !yield(j) {
 			return
 		}
 	}

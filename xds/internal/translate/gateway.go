@@ -63,6 +63,7 @@ func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, holds Hold
 	p.addSecrets()
 	p.reportUnusedPatches()
 	p.dropUnusedPatches()
+	p.plan.markDryRun()
 	trials.end(&p.plan)
 	return p.plan, p.problems
 }

@@ -17,6 +17,8 @@ type Hold struct {
 	level level
 	// accepted is nil for a part that proxies have never accepted.
 	rejected, accepted *form
+	// dryRun says that the part is only suspected, and that traffic must not notice the hold.
+	dryRun bool
 }
 
 // level is how far a hold goes. The next is for when proxies reject what this one gives too.
@@ -35,6 +37,12 @@ const (
 
 // IsZero reports whether nothing is held.
 func (h Hold) IsZero() bool { return h.level == notHeld }
+
+// InDryRun returns the hold as one that is only tried out, or as one that takes effect.
+func (h Hold) InDryRun(dryRun bool) Hold {
+	h.dryRun = dryRun
+	return h
+}
 
 var errHeld = errors.New("proxies reject its access rules")
 
@@ -140,8 +148,13 @@ func (p *gatewayPlanner) servedClaims(exposures []*Exposure) (served []*claim) {
 			}
 			if p.plan.Parts = append(p.plan.Parts, part); part.served != nil {
 				served = append(served, part.served.route)
-			} else if p.isGuarded(c) {
+				continue
+			}
+			if p.isGuarded(c) {
 				fences = append(fences, c)
+			}
+			if part.Hold.dryRun && c.Port != 0 {
+				served = append(served, c.portOnly())
 			}
 		}
 	}

@@ -81,7 +81,7 @@ func (p Plan) Suspects(kind resource.Type, words string, accepted []Part) (suspe
 			suspects = append(suspects, part)
 		}
 	}
-	slices.SortStableFunc(suspects, func(a, b Part) int { return b.Suspicion(words) - a.Suspicion(words) })
+	slices.SortStableFunc(suspects, func(a, b Part) int { return b.Suspicion(kind, words) - a.Suspicion(kind, words) })
 	return suspects
 }
 
@@ -103,7 +103,9 @@ func (p Plan) reaches(part Part, kind resource.Type, blamed func(name string) bo
 	case kind == resource.RouteTable:
 		return part.Key.kind == httpRoutePart || patch.Kind == fleet.RoutePatch
 	case kind == resource.Listener && route != nil:
-		return route.isTCP || route.Port != 0
+		return slices.ContainsFunc(p.GatewayListeners, func(l GatewayListener) bool {
+			return blamed(l.Name) && (route.Port == l.Address.Port() || route.Port == 0 && route.isTCP && len(l.Streams) > 0)
+		})
 	case kind == resource.Listener:
 		return part.Key.kind != patchPart || (patch.Kind == fleet.ListenerPatch || patch.Kind == fleet.HTTPPatch) && blamed(patch.Name)
 	case route != nil:
@@ -114,13 +116,14 @@ func (p Plan) reaches(part Part, kind resource.Type, blamed func(name string) bo
 	return part.Key.kind == tracingPart && blamed(collectorName)
 }
 
-// Suspicion ranks a suspect. Holding back an innocent one shows in traffic for a moment, so
-// ordinary routes come last.
-func (p Part) Suspicion(words string) int {
+// Suspicion ranks a suspect. Only route tables have dry runs. For other types, holding back an
+// innocent route shows in traffic for a moment, so routes come last.
+func (p Part) Suspicion(kind resource.Type, words string) int {
 	const plain, unusual, unchecked, quoted = 0, 1, 2, 3
 	route := p.served.route
 	switch {
-	case route == nil && quotes(words, p.served.patch.Merge), route != nil && quotes(words, fmt.Sprint(route.rule, route.steps)):
+	case route == nil && quotes(words, p.served.patch.Merge),
+		route != nil && kind == resource.RouteTable && quotes(words, fmt.Sprint(route.rule, route.steps)):
 		return quoted
 	case route == nil:
 		return unchecked

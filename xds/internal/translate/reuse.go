@@ -32,7 +32,7 @@ func (h *Hosts) find(t Table, domain string, rules []placedRule) []byte {
 
 // Equal is spelt out, as are the comparisons below, since reflection took most of a route change's time.
 func (t Table) Equal(other Table) bool {
-	return t.Name == other.Name && t.TLS == other.TLS && t.TrustedHops == other.TrustedHops &&
+	return t.Name == other.Name && t.TLS == other.TLS && t.TrustedHops == other.TrustedHops && t.DryRun == other.DryRun &&
 		slices.EqualFunc(t.Rules, other.Rules, func(a, b Rule) bool { return a.equal(&b) })
 }
 

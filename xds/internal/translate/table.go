@@ -31,6 +31,8 @@ type Table struct {
 	TrustedHops uint32
 	// Rules are in the order in which they are tried.
 	Rules []Rule
+	// DryRun makes it a table that Envoy checks, and never uses.
+	DryRun bool
 }
 
 // Rule is what becomes of the requests that meet one match.
@@ -69,7 +71,9 @@ func (t Table) EncodeAfter(last *Hosts) (*resource.Resource, error) {
 		}
 		pieces, next.byDomain[domain] = append(pieces, piece), encodedHost{hosts[domain], piece}
 	}
-	*last = next
+	if *last = next; t.DryRun {
+		pieces = append(pieces, dryRunEnding)
+	}
 	rest := envoyconf.MustPack(&routev3.RouteConfiguration{IgnorePortInHostMatching: true, RequestHeadersToRemove: []string{userHeader}})
 	body := &anypb.Any{TypeUrl: name.GetTypeUrl(), Value: slices.Concat(append(pieces, rest.GetValue())...)}
 	return resource.Of(t.Name, body, resource.Needs{Clusters: t.clusters()}), nil
