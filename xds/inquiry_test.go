@@ -111,3 +111,12 @@ func TestAnOddProxyThatCameFirstCostsTheOtherOfAPairNothing(t *testing.T) {
 		other.expectQuarantined()
 	})
 }
+
+func TestAPatchIsNoProblemBeforeTheCatalogIsRead(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.patch(patchOf(fleet.RoutePatch, "a", `{"stat_prefix": "a"}`))
+		f.expectProblems()
+		f.put(site("b", "v1"))
+		f.expectProblems(`there is no route "a" to patch`)
+	})
+}

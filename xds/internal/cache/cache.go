@@ -101,11 +101,26 @@ func (c *Cache) SetFleets(fleets []*fleet.Fleet) {
 	}
 	// Fleets are planned even with no gateway connected, so that their conflicts show.
 	for _, f := range fleets {
-		record := func(p fleetPlan) { c.problems.Set(problemOwner{fleet: f.Name}, p.problems) }
-		record(c.tables.fleetPlans.Watch(f.Name, func(p fleetPlan) {
-			record(p)
+		c.recordProblems(f.Name, c.tables.fleetPlans.Watch(f.Name, func(p fleetPlan) {
+			c.recordProblems(f.Name, p)
 			c.replanned[f.Name] = struct{}{}
 		}))
+	}
+}
+
+// recordProblems waits for the catalog, without which every patch seems to have no route.
+func (c *Cache) recordProblems(fleetName string, p fleetPlan) {
+	if c.isReady() {
+		c.problems.Set(problemOwner{fleet: fleetName}, p.problems)
+	}
+}
+
+func (c *Cache) isReady() bool {
+	select {
+	case <-c.ready:
+		return true
+	default:
+		return false
 	}
 }
 
@@ -153,9 +168,10 @@ func (c *Cache) Apply(change merged.Change) {
 			record(c.tables.problems.Watch(name, record))
 		}
 	}
-	select {
-	case <-c.ready:
-	default:
+	if !c.isReady() {
+		for _, f := range c.tables.fleets.Get(struct{}{}) {
+			c.problems.Set(problemOwner{fleet: f.Name}, c.tables.fleetPlans.Get(f.Name).problems)
+		}
 		close(c.ready)
 	}
 }
