@@ -67,6 +67,7 @@ func call[T any](ctx context.Context, c *Client, method, path string, query url.
 	if err != nil {
 		return result, err
 	}
+	request.Header.Set(clientHeader, "1")
 	if c.tokenFile != "" {
 		secret, err := token.Read(c.tokenFile)
 		if err != nil {

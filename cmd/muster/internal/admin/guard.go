@@ -13,7 +13,7 @@ import (
 // since it may be a proxy for others.
 func Guard(next http.Handler, source token.Source) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/healthz" || r.URL.Path == "/readyz" {
+		if isProbe(r) {
 			next.ServeHTTP(w, r)
 			return
 		}
@@ -29,6 +29,8 @@ func Guard(next http.Handler, source token.Source) http.Handler {
 		}
 	})
 }
+
+func isProbe(r *http.Request) bool { return r.URL.Path == "/healthz" || r.URL.Path == "/readyz" }
 
 // same compares hashes, so that its time does not tell even the length.
 func same(a, b string) bool {

@@ -42,6 +42,7 @@ type Config struct {
 
 	XDSAddrs       []netaddr.Address `yaml:"xds_addr"`
 	AdminAddr      netaddr.Address   `yaml:"admin_addr"`
+	AdminHosts     []HostName        `yaml:"admin_hosts"`
 	AdminTokenFile string            `yaml:"admin_token_file"`
 	Pprof          bool              `yaml:"pprof"`
 	Insecure       bool              `yaml:"insecure"`

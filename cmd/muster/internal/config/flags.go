@@ -107,6 +107,8 @@ var generalSettings = []setting{
 		applyXDSAddrs},
 	{"admin-addr", Rules | Listening | Asking, many, "the admin API is at `ADDR`; status and release take a list of replicas (default 127.0.0.1:18001)",
 		applyAdminAddrs},
+	{"admin-host", Listening, many, "browsers may reach an admin API that has no token under these names too: a list of `NAME`",
+		applyAdminHosts},
 	{"insecure", Listening, toggle, "listen beyond loopback even without authentication or TLS",
 		boolean(func(c *Config) *bool { return &c.Insecure })},
 	{"pprof", Listening, toggle, "serve Go's profiles under /debug/pprof/ on the admin port",

@@ -129,6 +129,7 @@ func needRestart(started, next *config.Config) (keys []string) {
 		"dns_refresh":           started.DNSRefresh == next.DNSRefresh,
 		"xds_addr":              slices.Equal(started.XDSAddrs, next.XDSAddrs),
 		"admin_addr":            started.AdminAddr == next.AdminAddr,
+		"admin_hosts":           slices.Equal(started.AdminHosts, next.AdminHosts),
 		"streams":               started.Streams.WithDefaults() == next.Streams.WithDefaults(),
 		"log_format":            (started.LogFormat == config.JSONLogs) == (next.LogFormat == config.JSONLogs),
 		"address_mode (for Marathon's tasks)": len(started.Marathon.URLs) == 0 ||

@@ -165,9 +165,11 @@ func (p *Pipeline) serveAdmin(ctx context.Context, listener net.Listener, stoppi
 			return fmt.Errorf("--admin-token-file: %w", err)
 		}
 		handler = admin.Guard(handler, source)
+	} else {
+		handler = admin.RefuseForeignHosts(handler, p.running.AdminNames())
 	}
 	server := &http.Server{
-		Handler:           handler,
+		Handler:           admin.RefuseForeignOrigins(handler),
 		ReadHeaderTimeout: 10 * time.Second,
 		ErrorLog:          zap.NewStdLog(p.logger),
 	}
