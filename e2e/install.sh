@@ -3,8 +3,9 @@
 # installs it into .tools if it is not there. The variable named after the
 # program (ENVOY_BIN, CONSUL_BIN, ...) selects another copy.
 #
-#   e2e/install.sh envoy|consul|nomad|traefik|golangci-lint
+#   e2e/install.sh envoy|consul|nomad|traefik|golangci-lint|chromium
 #
+# Chromium is the system's own, and is installed as a package if there is none.
 # With "bridge" it prints nothing, and installs the system packages that Nomad's
 # bridge mode needs.
 set -eu
@@ -93,13 +94,31 @@ has_bridge() {
 	{ [ -x /usr/lib/cni/bridge ] || [ -x /opt/cni/bin/bridge ]; } && (PATH=$PATH:/usr/sbin && has iptables)
 }
 
-install_bridge() {
+install_packages() {
 	has apt-get && [ "$(id -u)" = 0 ] && apt-get update -qq &&
-		DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends containernetworking-plugins iptables
+		DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
 }
 
+find_chromium() {
+	for name in chromium chromium-browser google-chrome /Applications/Chromium.app/Contents/MacOS/Chromium \
+		"/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"; do
+		command -v "$name" && return
+	done
+	return 1
+}
+
+if [ "${1:-}" = chromium ]; then
+	if [ -n "${CHROMIUM_BIN:-}" ]; then
+		command -v "$CHROMIUM_BIN" || fail "CHROMIUM_BIN is $CHROMIUM_BIN, which is not a program"
+	else
+		find_chromium || { install_packages chromium fonts-liberation >&2 && find_chromium; } ||
+			fail "the web page's test needs Chromium or Chrome; install one (apt-get install chromium), or set CHROMIUM_BIN"
+	fi
+	exit
+fi
+
 if [ "${1:-}" = bridge ]; then
-	has_bridge || install_bridge >&2 ||
+	has_bridge || install_packages containernetworking-plugins iptables >&2 ||
 		fail "Nomad's bridge mode needs iptables, and the CNI plugins in /usr/lib/cni or /opt/cni/bin; install those"
 	exit
 fi
@@ -110,7 +129,7 @@ consul) variable=CONSUL_BIN version=$consul_version binary=bin/consul install=in
 nomad) variable=NOMAD_BIN version=$nomad_version binary=bin/nomad install=install_nomad ;;
 traefik) variable=TRAEFIK_BIN version=$traefik_version binary=bin/traefik install=install_traefik ;;
 golangci-lint) variable=GOLANGCI_LINT_BIN version=$lint_version binary=bin/golangci-lint install=install_lint ;;
-*) fail "name a program: envoy, consul, nomad, traefik or golangci-lint" ;;
+*) fail "name a program: envoy, consul, nomad, traefik, golangci-lint or chromium" ;;
 esac
 
 chosen=$(printenv "$variable" || true)

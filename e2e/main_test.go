@@ -5,10 +5,14 @@ import (
 	"os"
 	"testing"
 
+	"github.com/muster/muster/e2e/internal/browser"
 	"github.com/muster/muster/e2e/internal/rig"
 )
 
-func TestMain(m *testing.M) { os.Exit(rig.Main(m)) }
+func TestMain(m *testing.M) {
+	browser.Prepare()
+	os.Exit(rig.Main(m))
+}
 
 // inBothProtocols runs a test in State of the World and in Delta, beside the other tests.
 func inBothProtocols(t *testing.T, test func(*testing.T, rig.Protocol)) {

@@ -10,8 +10,8 @@ import (
 )
 
 // Guard asks every client for the token, but for the probes. A client on loopback is no exception,
-// since it may be a proxy for others.
-func Guard(next http.Handler, source token.Source) http.Handler {
+// since it may be a proxy for others. One that asks for the page without it gets signIn.
+func Guard(next, signIn http.Handler, source token.Source) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if isProbe(r) {
 			next.ServeHTTP(w, r)
@@ -23,6 +23,10 @@ func Guard(next http.Handler, source token.Source) http.Handler {
 			writeJSON(w, http.StatusServiceUnavailable, failure{"the server cannot read a token from its --admin-token-file"})
 		case !strings.EqualFold(scheme, "Bearer") || !same(strings.TrimSpace(given), wanted):
 			w.Header().Set("WWW-Authenticate", `Bearer realm="muster"`)
+			if r.URL.Path == "/" {
+				signIn.ServeHTTP(w, r)
+				return
+			}
 			writeJSON(w, http.StatusUnauthorized, failure{"the admin API's token is missing or wrong: pass --admin-token-file"})
 		default:
 			next.ServeHTTP(w, r)

@@ -11,12 +11,10 @@ import (
 	"github.com/muster/muster/internal/explain"
 )
 
-// NewHandler serves the API, the probes and the metrics.
-func NewHandler(inspector Inspector, ready, stopping <-chan struct{}, metrics http.Handler) http.Handler {
+// NewHandler serves the API, the probes, the metrics and the web page.
+func NewHandler(inspector Inspector, ready, stopping <-chan struct{}, metrics, page http.Handler) http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
-		writeText(w, http.StatusOK, "Muster\n\n/healthz\n/readyz\n/metrics\n"+statusPath+"\n"+endpointsPath+"\n"+digestsPath+"\n"+renderPath)
-	})
+	mux.Handle("GET /{$}", page)
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		select {

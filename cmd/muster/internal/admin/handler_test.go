@@ -8,7 +8,7 @@ import (
 
 func TestReadyOnlyBetweenTheFirstCatalogAndShutdown(t *testing.T) {
 	ready, stopping := make(chan struct{}), make(chan struct{})
-	handler := NewHandler(nil, ready, stopping, http.NotFoundHandler())
+	handler := NewHandler(nil, ready, stopping, http.NotFoundHandler(), http.NotFoundHandler())
 	expect := func(want int) {
 		t.Helper()
 		response := httptest.NewRecorder()

@@ -61,6 +61,8 @@ func (g *guide) run(ctx context.Context, once bool) error {
 		"The catalog is "+g.config.Files[0],
 		"Try an edit: remove the # before api-3, save, and it gets requests too.",
 		"",
+		fmt.Sprintf("The web page is at http://%s/", g.config.AdminAddr),
+		"",
 		"In another terminal:",
 		fmt.Sprintf("  curl -H 'Host: web.test' %s", url(g.gateway)),
 		fmt.Sprintf("  %s status --admin-addr %s", os.Args[0], g.config.AdminAddr),

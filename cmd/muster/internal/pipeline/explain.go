@@ -9,10 +9,13 @@ import (
 	"github.com/muster/muster/internal/sealed"
 )
 
+// Survey reads what is served now.
+func (p *Pipeline) Survey() explain.Survey { return sealed.Inside[func() explain.Survey](p.server)() }
+
 func (p *Pipeline) facts() explain.Facts {
 	services := p.catalog.Services()
 	return explain.Facts{
-		Survey:   sealed.Inside[func() explain.Survey](p.server)(),
+		Survey:   p.Survey(),
 		Services: services,
 		Find:     func(name string) (*merged.Service, error) { return findService(services, name) },
 	}

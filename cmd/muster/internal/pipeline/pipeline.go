@@ -12,6 +12,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/journal"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/problemlog"
@@ -27,6 +28,7 @@ type Pipeline struct {
 	server    *xds.Server
 	fleets    *servedFleets
 	catalog   merged.Catalog
+	journal   journal.Journal
 	authority *builtInCA
 	door      *door
 	// running has the sources and the addresses that are in use, whatever has been reloaded since.

@@ -48,6 +48,7 @@ func (p *Pipeline) FollowConfig(ctx context.Context, r Reloading) {
 				next := p.reload(r, data, err)
 				if next != nil && (demanded || !reflect.DeepEqual(next, last)) {
 					p.logger.Info("configuration reloaded", zap.String("file", r.Loader.Path()))
+					p.journal.Note("config", "the configuration was reloaded")
 				} else if next == nil && demanded {
 					p.logger.Warn("configuration not reloaded; muster status says why", zap.String("file", r.Loader.Path()))
 				}

@@ -19,6 +19,7 @@ import (
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/page"
 	"github.com/muster/muster/cmd/muster/internal/token"
 	"github.com/muster/muster/internal/netaddr"
 )
@@ -137,6 +138,7 @@ func (p *Pipeline) Serve(ctx context.Context, listeners *Listeners, changed func
 			if p.apply(change); first {
 				p.logger.Info("ready", zap.Int("services", len(p.catalog.Services())))
 			}
+			p.journal.Record(change)
 			changed()
 		})
 		return nil
@@ -154,7 +156,7 @@ func (p *Pipeline) serveXDS(ctx context.Context, listeners []net.Listener) error
 }
 
 func (p *Pipeline) serveAdmin(ctx context.Context, listener net.Listener, stopping <-chan struct{}) error {
-	handler := admin.NewHandler(p, p.server.Ready(), stopping, promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{}))
+	handler := admin.NewHandler(p, p.server.Ready(), stopping, promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{}), page.New(p, &p.catalog, &p.journal))
 	handler = admin.WithRelease(handler, p.Release)
 	if p.running.Pprof {
 		handler = admin.WithProfiles(handler)
@@ -164,7 +166,7 @@ func (p *Pipeline) serveAdmin(ctx context.Context, listener net.Listener, stoppi
 		if err != nil {
 			return fmt.Errorf("--admin-token-file: %w", err)
 		}
-		handler = admin.Guard(handler, source)
+		handler = admin.Guard(handler, http.HandlerFunc(page.SignIn), source)
 	} else {
 		handler = admin.RefuseForeignHosts(handler, p.running.AdminNames())
 	}

@@ -1,0 +1,204 @@
+package page
+
+import (
+	"cmp"
+	"math"
+	"slices"
+)
+
+// Sizes in the drawing, in pixels. The template has the first two as well.
+const (
+	boxWidth  = 164
+	boxHeight = 44
+	columnGap = 64
+	rowGap    = 14
+	margin    = 6
+)
+
+// slot is a place in a column: a node's box, or a gap through which a longer call passes.
+type slot struct {
+	node   *node
+	column int
+	// y is that of its middle.
+	y           float64
+	left, right []*slot
+}
+
+func (s *slot) x() int { return margin + s.column*(boxWidth+columnGap) }
+
+func (s *slot) height() float64 {
+	if s.node == nil {
+		return 0
+	}
+	return boxHeight
+}
+
+// trail is the slots of one call from left to right. A call that closes a cycle runs backwards.
+type trail struct {
+	from, to  *node
+	slots     []*slot
+	backwards bool
+}
+
+// layout places nodes in columns so that calls run from left to right, pass between boxes, and cross little.
+type layout struct {
+	slots   map[*node]*slot
+	columns [][]*slot
+	trails  []trail
+	height  float64
+}
+
+func layOut(nodes []*node) *layout {
+	l := &layout{slots: map[*node]*slot{}}
+	for _, n := range nodes {
+		l.slots[n] = &slot{node: n}
+	}
+	l.chooseColumns(l.callersFirst(nodes))
+	for _, n := range nodes {
+		l.put(l.slots[n])
+	}
+	for _, n := range nodes {
+		for _, callee := range l.drawn(n.callees) {
+			l.connect(n, callee)
+		}
+	}
+	l.chooseRows()
+	return l
+}
+
+func (l *layout) drawn(nodes []*node) []*node {
+	return where(nodes, func(n *node) bool { return l.slots[n] != nil })
+}
+
+// callersFirst is a topological order, but for the calls that close cycles.
+func (l *layout) callersFirst(nodes []*node) (order []*node) {
+	seen := map[*node]bool{}
+	var descend func(*node)
+	descend = func(n *node) {
+		if !seen[n] {
+			seen[n] = true
+			for _, callee := range l.drawn(n.callees) {
+				descend(callee)
+			}
+			order = append(order, n)
+		}
+	}
+	for _, n := range slices.Concat(where(nodes, func(n *node) bool { return len(l.drawn(n.callers)) == 0 }), nodes) {
+		descend(n)
+	}
+	slices.Reverse(order)
+	return order
+}
+
+func (l *layout) chooseColumns(order []*node) {
+	for i, n := range order {
+		for _, earlier := range order[:i] {
+			if slices.Contains(n.callers, earlier) || slices.Contains(n.callees, earlier) {
+				l.slots[n].column = max(l.slots[n].column, l.slots[earlier].column+1)
+			}
+		}
+	}
+	// A service that nothing calls stands next to what it calls.
+	for _, n := range order {
+		if callees := l.drawn(n.callees); !n.Gateway && len(callees) > 0 && len(l.drawn(n.callers)) == 0 {
+			l.slots[n].column = math.MaxInt
+			for _, callee := range callees {
+				l.slots[n].column = min(l.slots[n].column, l.slots[callee].column-1)
+			}
+		}
+	}
+}
+
+func (l *layout) put(s *slot) *slot {
+	for len(l.columns) <= s.column {
+		l.columns = append(l.columns, nil)
+	}
+	l.columns[s.column] = append(l.columns[s.column], s)
+	return s
+}
+
+func (l *layout) connect(from, to *node) {
+	first, last := l.slots[from], l.slots[to]
+	t := trail{from: from, to: to, backwards: first.column > last.column}
+	if t.backwards {
+		first, last = last, first
+	}
+	t.slots = []*slot{first}
+	for column := first.column + 1; column < last.column; column++ {
+		t.slots = append(t.slots, l.put(&slot{column: column}))
+	}
+	t.slots = append(t.slots, last)
+	for i, s := range t.slots[1:] {
+		s.left, t.slots[i].right = append(s.left, t.slots[i]), append(t.slots[i].right, s)
+	}
+	l.trails = append(l.trails, t)
+}
+
+// chooseRows sweeps to and fro, and draws each slot towards its neighbours in the column before.
+func (l *layout) chooseRows() {
+	const sweeps = 4
+	for _, column := range l.columns {
+		spread(column)
+	}
+	for range sweeps {
+		for _, column := range slices.Backward(l.columns) {
+			attract(column, func(s *slot) []*slot { return s.right })
+		}
+		for _, column := range l.columns {
+			attract(column, func(s *slot) []*slot { return s.left })
+		}
+	}
+	for _, column := range l.columns {
+		attract(column, func(s *slot) []*slot { return slices.Concat(s.left, s.right) })
+	}
+	all, top := slices.Concat(l.columns...), math.Inf(1)
+	for _, s := range all {
+		top = min(top, s.y-s.height()/2)
+	}
+	for _, s := range all {
+		s.y = math.Round(s.y - top + margin)
+		l.height = max(l.height, s.y+s.height()/2+margin)
+	}
+}
+
+func attract(column []*slot, neighbours func(*slot) []*slot) {
+	for _, s := range column {
+		if others := neighbours(s); len(others) > 0 {
+			s.y = 0
+			for _, other := range others {
+				s.y += other.y / float64(len(others))
+			}
+		}
+	}
+	slices.SortStableFunc(column, func(a, b *slot) int { return cmp.Compare(a.y, b.y) })
+	spread(column)
+}
+
+// spread moves slots as little as it takes to part them: those that would overlap form a run, which
+// is centred on where its members want to be.
+func spread(column []*slot) {
+	type run struct {
+		size int
+		sum  float64
+	}
+	mean := func(r run) float64 { return r.sum / float64(r.size) }
+	var runs []run
+	offsets := make([]float64, len(column))
+	for i, s := range column {
+		if i > 0 {
+			offsets[i] = offsets[i-1] + (column[i-1].height()+s.height())/2 + rowGap
+		}
+		r := run{1, s.y - offsets[i]}
+		for last := len(runs) - 1; last >= 0 && mean(runs[last]) > mean(r); last-- {
+			r, runs = run{r.size + runs[last].size, r.sum + runs[last].sum}, runs[:last]
+		}
+		runs = append(runs, r)
+	}
+	i := 0
+	for _, r := range runs {
+		for range r.size {
+			column[i].y = mean(r) + offsets[i]
+			i++
+		}
+	}
+}

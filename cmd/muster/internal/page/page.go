@@ -1,0 +1,168 @@
+// Package page is the web page on the admin port. The server renders every view, so that the size of
+// an answer does not grow with the catalog; a small script fetches the view again and patches it in.
+package page
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"embed"
+	"encoding/base64"
+	"fmt"
+	"html/template"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync"
+
+	"github.com/muster/muster/cmd/muster/internal/admin"
+	"github.com/muster/muster/cmd/muster/internal/journal"
+	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/merged"
+)
+
+// The style and the script are part of each answer, so the page needs no route that is open without a token.
+var (
+	//go:embed assets/page.css
+	style string
+	//go:embed assets/page.js
+	script string
+	//go:embed templates
+	templateFiles embed.FS
+)
+
+// Only serve needs these, so the other commands do not pay for them at their start.
+var (
+	templates = sync.OnceValue(func() *template.Template {
+		return template.Must(template.New("").Funcs(functions).ParseFS(templateFiles, "templates/*.html"))
+	})
+	policy = sync.OnceValue(func() string {
+		return fmt.Sprintf("default-src 'none'; script-src %s; style-src %s; img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+			hashSource(script), hashSource(style))
+	})
+)
+
+func hashSource(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
+}
+
+// Inspector is what the page asks of the server beyond its catalog.
+type Inspector interface {
+	Status(ctx context.Context) (admin.Status, error)
+	Routes(ctx context.Context) ([]explain.Route, error)
+	Explain(ctx context.Context, question explain.Question) (*explain.Answer, error)
+	Survey() explain.Survey
+}
+
+// Page answers GET /. The query chooses the view, so every link is relative and survives a proxy's prefix.
+type Page struct {
+	inspector Inspector
+	catalog   *merged.Catalog
+	journal   *journal.Journal
+	pictures  shared[*picture]
+}
+
+// New returns the page of a server.
+func New(inspector Inspector, catalog *merged.Catalog, journal *journal.Journal) *Page {
+	return &Page{inspector: inspector, catalog: catalog, journal: journal}
+}
+
+// visit is one request for a view. Its exported fields and methods are for the templates.
+type visit struct {
+	*picture
+	ctx   context.Context
+	page  *Page
+	query url.Values
+
+	View, Title string
+	// Section is the view that the menu marks.
+	Section string
+}
+
+// Param reads the query.
+func (v *visit) Param(name string) string { return v.query.Get(name) }
+
+// With links to this view's first page, with one parameter changed.
+func (v *visit) With(name, value string) string {
+	query := maps.Clone(v.query)
+	query.Del("page")
+	if query.Set(name, value); value == "" {
+		query.Del(name)
+	}
+	return "?" + query.Encode()
+}
+
+// view has a template of its name, which calls the methods of [visit] that it needs.
+type view struct{ name, title, section string }
+
+var views = []view{
+	{"overview", "Overview", "overview"},
+	{"services", "Services", "services"},
+	{"service", "Service", "services"},
+	{"instances", "Instances", "instances"},
+	{"routes", "Routes", "routes"},
+	{"proxies", "Proxies", "proxies"},
+	{"problems", "Problems", "problems"},
+	{"map", "Who calls whom", "map"},
+	{"explain", "Explain", "explain"},
+	{"changes", "Recent changes", "changes"},
+	{"search", "Search", ""},
+}
+
+func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// The picture is for every visitor, so it is not given up when this one leaves.
+	current, err := p.pictures.get(func() (*picture, error) { return p.takePicture(context.WithoutCancel(r.Context())) })
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	v := &visit{picture: current, ctx: r.Context(), page: p, query: r.URL.Query()}
+	name, code := cmp.Or(v.Param("view"), "overview"), http.StatusOK
+	chosen := view{"unknown", "No such view", ""}
+	if i := slices.IndexFunc(views, func(known view) bool { return known.name == name }); i >= 0 {
+		chosen = views[i]
+	} else {
+		code = http.StatusNotFound
+	}
+	if v.View, v.Title, v.Section = chosen.name, chosen.title, chosen.section; v.View == "service" {
+		v.Title = v.Param("name")
+	}
+	v.completeURL()
+	write(w, code, document{Visit: v}, v.View)
+}
+
+// SignIn asks for the token, and shows nothing of the server.
+func SignIn(w http.ResponseWriter, _ *http.Request) {
+	write(w, http.StatusUnauthorized, document{}, "sign-in")
+}
+
+type document struct {
+	// Visit is nil before the token is given.
+	Visit  *visit
+	Main   template.HTML
+	Style  template.CSS
+	Script template.JS
+}
+
+func write(w http.ResponseWriter, code int, d document, view string) {
+	var main, whole bytes.Buffer
+	err := templates().ExecuteTemplate(&main, view, d.Visit)
+	if err == nil {
+		d.Main, d.Style, d.Script = template.HTML(main.String()), template.CSS(style), template.JS(script) //nolint:gosec // One was just escaped, and two are ours.
+		err = templates().ExecuteTemplate(&whole, "document", d)
+	}
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.Header().Set("Content-Security-Policy", policy())
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Referrer-Policy", "no-referrer")
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(code)
+	_, _ = whole.WriteTo(w) // The visitor may have gone.
+}

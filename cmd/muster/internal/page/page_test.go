@@ -1,0 +1,187 @@
+package page
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"html"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/muster/muster/bootstrap"
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/cmd/muster/internal/admin"
+	"github.com/muster/muster/cmd/muster/internal/journal"
+	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/xds"
+)
+
+type fixture struct {
+	status   admin.Status
+	routes   []explain.Route
+	answer   explain.Answer
+	err      error
+	services []*merged.Service
+}
+
+func (f *fixture) Status(context.Context) (admin.Status, error)    { return f.status, nil }
+func (f *fixture) Routes(context.Context) ([]explain.Route, error) { return f.routes, f.err }
+func (f *fixture) Explain(context.Context, explain.Question) (*explain.Answer, error) {
+	return &f.answer, f.err
+}
+
+// Survey is asked only about the mesh, which no fixture has.
+func (f *fixture) Survey() explain.Survey { return nil }
+
+func (f *fixture) page() *Page {
+	services := map[catalog.ServiceName]*merged.Service{}
+	for _, s := range f.services {
+		services[s.Name] = s
+	}
+	p := New(f, &merged.Catalog{}, &journal.Journal{})
+	p.journal.Record(merged.Change{})
+	p.journal.Record(merged.NewChange(services))
+	p.catalog.Apply(merged.NewChange(services))
+	return p
+}
+
+// registered has one instance, which serves.
+func registered(name string, upstreams ...string) *merged.Service {
+	s := &merged.Service{
+		Name: catalog.ParseServiceName(name, ""), Source: name, Sidecars: make([]merged.Sidecar, 1),
+		Endpoints: []merged.Endpoint{{ID: name, Node: name, Reason: name, Address: catalog.Address{Host: name}, Dial: make([]netip.AddrPort, 1)}},
+	}
+	for _, upstream := range upstreams {
+		s.Sidecars[0].Upstreams = append(s.Sidecars[0].Upstreams, merged.Upstream{Service: catalog.ParseServiceName(upstream, "")})
+	}
+	return s
+}
+
+func routeTo(name string) explain.Route {
+	return explain.Route{Gateway: "edge", Protocol: "http", Match: name + ".test/", Served: true, To: []explain.Target{{Name: name, Services: []string{name}}}}
+}
+
+// get returns the body of a view, without the style and the script.
+func get(t *testing.T, p *Page, query string, code int) string {
+	t.Helper()
+	response := httptest.NewRecorder()
+	if p.ServeHTTP(response, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/"+query, nil)); response.Code != code {
+		t.Fatalf("%s answers %d, want %d: %.500s", query, response.Code, code, response.Body)
+	}
+	_, body, _ := strings.Cut(response.Body.String(), "<body>")
+	return body
+}
+
+func expect(t *testing.T, p *Page, query string, texts ...string) {
+	t.Helper()
+	body := get(t, p, query, http.StatusOK)
+	for _, text := range texts {
+		if absent, not := strings.CutPrefix(text, "!"); strings.Contains(body, absent) == not {
+			t.Errorf("%s: want %q in:\n%.6000s", query, text, body)
+		}
+	}
+}
+
+func TestCatalogTextStaysTextInEveryView(t *testing.T) {
+	const x = `"'><img&src=x>`
+	problems, xs := []catalog.Problem{{Subject: "service " + x, Source: x, Cause: x, Fix: x}}, []string{x}
+	route := explain.Route{Gateway: x, Listener: x, Protocol: "http", Name: x, Match: x, Served: true, Reason: x, Priority: 1,
+		Origin: explain.Origin{Service: x, Source: x, Tags: x}, To: []explain.Target{{Name: x, Services: xs}, {Name: x + "@traefik", Services: xs, Weight: 2}}}
+	pool := explain.Pool{Target: route.To[1], Access: &explain.Ruling{Rule: x}, Instances: []explain.Instance{{Service: x, ID: x, Node: x, Address: x, Dialled: []string{x, x}, Reason: x}}}
+	caller, service := explain.Caller{From: x, Ruling: explain.Ruling{Rule: x, Partly: true}, Via: xs}, registered(x, x+"2")
+	service.Backends = []merged.Backend{{Fleet: x, Endpoints: service.Endpoints}}
+	p := (&fixture{
+		services: []*merged.Service{service}, routes: []explain.Route{route},
+		status: admin.Status{Problems: problems, Sources: []watch.SourceStatus{{Name: x, Error: x, Held: 1, Restored: true}}, Proxies: []admin.Proxy{{
+			ProxyStatus:  xds.ProxyStatus{ID: x, Node: x, Service: x, Gateway: x, ClientVersion: x, State: "rejected", Reason: x},
+			NeedsRestart: true, Restart: &admin.Restart{How: x, Changes: []bootstrap.Change{{Setting: x, Old: x}}},
+		}}},
+		answer: explain.Answer{
+			Summary: x, Notes: xs, Problems: problems, Call: &explain.Call{Caller: caller, To: pool, Onward: []explain.Pool{pool}},
+			Service: &explain.Service{Pool: pool, Backends: []explain.Pool{pool}, Routes: []explain.Route{route}, Callers: []explain.Caller{caller}},
+			Request: &explain.Request{Arrivals: []explain.Arrival{
+				{Gateway: x, Route: &route, Steps: xs, Host: x, Path: x, Pools: []explain.Pool{pool}, Losers: []explain.Loser{{Route: route, Why: x}}, MoreLosers: 1, Notes: xs},
+				{Stop: &explain.Stop{Location: x, Reason: x}},
+			}},
+		},
+	}).page()
+	for _, v := range views {
+		expect(t, p, link(v.name, "q", x, "name", x, "header", x, "method", x, "only", x), html.EscapeString(x), "!<img", "!ZgotmplZ")
+		expect(t, p, link(v.name), "!<img", "!ZgotmplZ")
+	}
+	if body := get(t, p, "?view=%3Cimg", http.StatusNotFound); !strings.Contains(body, "&lt;img") {
+		t.Errorf("an unknown view is not named in:\n%s", body)
+	}
+}
+
+func TestNoViewGrowsWithTheCatalog(t *testing.T) {
+	f := &fixture{}
+	for i := range 5000 {
+		name := fmt.Sprint("svc-", i)
+		f.services, f.routes = append(f.services, registered(name, "svc-0", fmt.Sprint("svc-", i/2))), append(f.routes, routeTo(name))
+		f.status.Problems = append(f.status.Problems, catalog.Problem{Subject: "service " + name})
+		f.status.Proxies = append(f.status.Proxies, admin.Proxy{ProxyStatus: xds.ProxyStatus{ID: name, Service: "svc-0"}})
+	}
+	f.services[4999].Endpoints[0].Dial = nil
+	p := f.page()
+	for _, v := range views {
+		if size := len(get(t, p, link(v.name, "name", "svc-0"), http.StatusOK)); size > 100<<10 {
+			t.Errorf("%s has %d bytes", v.name, size)
+		}
+	}
+	expect(t, p, "?view=services&page=999", "4,901–5,000 of 5,000", `rel="prev"`, `!rel="next"`)
+	expect(t, p, "?view=services&page=-1", "1–100 of 5,000", `!rel="prev"`)
+	expect(t, p, "?view=routes&q=EDGE+svc-49&page=2", "101–111 of 111", "page=1&amp;q=EDGE&#43;svc-49")
+	expect(t, p, "?view=search&q=svc-49", "See all 111")
+	expect(t, p, "?view=map", "48 of 5,001 are drawn", "name=svc-4999")
+}
+
+func TestTroubleIsToldFromIdleness(t *testing.T) {
+	down, client := registered("down"), registered("client", "down", "absent")
+	down.Endpoints[0].Dial, client.Endpoints[0].Dial = nil, nil
+	p := (&fixture{services: []*merged.Service{down, client, registered("fine"), registered("mistaken")}, status: admin.Status{
+		Problems: []catalog.Problem{{Subject: "service mistaken (catalog.yaml:3)"}},
+	}}).page()
+	expect(t, p, "", "1 service with no instance serving", "1 problem", "not registered", "!No problems")
+	expect(t, p, "?view=services&only=trouble", "name=down", "name=mistaken", "!name=client", "!name=fine")
+	expect(t, p, "?view=service&name=fien", "not registered", "name=fine")
+	expect(t, (&fixture{services: []*merged.Service{registered("fine")}}).page(), "", "No problems")
+}
+
+func TestNotKnowingDiffersFromEmpty(t *testing.T) {
+	p := (&fixture{err: admin.ErrNotReady}).page()
+	for _, v := range views {
+		expect(t, p, link(v.name, "name", "api", "q", "api"), "have not been read yet", "!No problems", "!not registered")
+	}
+}
+
+func TestVisitorsShareAValueForLongerTheMoreItCosts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var s shared[int]
+		if _, err := s.get(func() (int, error) { return 0, errors.New("failed") }); err == nil {
+			t.Error("a failure is lost")
+		}
+		builds := 0
+		for _, step := range []struct {
+			wait time.Duration
+			want int
+		}{{0, 1}, {3 * time.Second, 1}, {2 * time.Second, 2}} {
+			time.Sleep(step.wait)
+			got, err := s.get(func() (int, error) {
+				time.Sleep(time.Second)
+				builds++
+				return builds, nil
+			})
+			if got != step.want || err != nil {
+				t.Errorf("after %s more: got %d, %v; want %d", step.wait, got, err, step.want)
+			}
+		}
+	})
+}

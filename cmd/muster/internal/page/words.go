@@ -1,0 +1,76 @@
+package page
+
+import (
+	"fmt"
+	"html/template"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/explain"
+)
+
+var functions = template.FuncMap{
+	"link":           link,
+	"number":         number,
+	"plural":         plural,
+	"ago":            func(t time.Time) string { return span(time.Since(t)) + " ago" },
+	"stamp":          func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
+	"percent":        func(part, whole int) string { return fmt.Sprintf("%.2f%%", 100*float64(part)/float64(max(whole, 1))) },
+	"callerName":     func(from string) string { return strings.TrimPrefix(from, "gateway ") },
+	"join":           strings.Join,
+	"proxyTone":      proxyTone,
+	"requestLink":    requestLink,
+	"leftOut":        func(count int) int { return max(0, count-pageSize) },
+	"firstNames":     capped[string],
+	"firstProblems":  capped[catalog.Problem],
+	"firstInstances": capped[explain.Instance],
+	"firstRoutes":    capped[explain.Route],
+	"firstCallers":   capped[explain.Caller],
+}
+
+// capped is for the lists of an explanation, which has no pages.
+func capped[T any](all []T) []T { return all[:min(pageSize, len(all))] }
+
+// link leads to a view, with names and values of parameters in turn.
+func link(view string, parameters ...string) string {
+	parts := []string{"?view=" + view}
+	for pair := range slices.Chunk(parameters, 2) {
+		if pair[1] != "" {
+			parts = append(parts, pair[0]+"="+url.QueryEscape(pair[1]))
+		}
+	}
+	return strings.Join(parts, "&")
+}
+
+func number(n int) string {
+	if n < 1000 {
+		return strconv.Itoa(n)
+	}
+	return fmt.Sprintf("%s,%03d", number(n/1000), n%1000)
+}
+
+func plural(count int, noun string) string {
+	if stem, found := strings.CutSuffix(noun, "xy"); count != 1 && found {
+		noun = stem + "xies"
+	} else if count != 1 {
+		noun += "s"
+	}
+	return number(count) + " " + noun
+}
+
+func span(d time.Duration) string {
+	const day = 24 * time.Hour
+	switch {
+	case d < time.Minute:
+		return fmt.Sprintf("%d s", max(d, 0)/time.Second)
+	case d < time.Hour:
+		return fmt.Sprintf("%d min", d/time.Minute)
+	case d < 2*day:
+		return fmt.Sprintf("%d h", d/time.Hour)
+	}
+	return fmt.Sprintf("%d days", d/day)
+}
