@@ -45,7 +45,10 @@ func TestASearchEndsWithItsLastProxy(t *testing.T) {
 	inBothVariants(t, func(t *testing.T, f *fixture) {
 		f.put(site("a", "v1"), site("b", poison))
 		p := f.honest(edge)
-		for p.rejections == 0 && p.step() {
+		for p.rejections == 0 {
+			if !p.step() {
+				t.Fatal("it rejected nothing")
+			}
 		}
 		f.expectQuarantined()
 		p.hangUp()

@@ -3,6 +3,7 @@ package xds
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -23,7 +24,7 @@ import (
 func site(name, value string, steps ...routing.Step) *merged.Service {
 	s := routed(name+".test", backend(name, 1))
 	s.Routes[0].Tags = "tags of " + name
-	s.Routes[0].Steps = append(steps, routing.SetHeader{Name: "x-value", Value: routing.Text(name + "-" + value)})
+	s.Routes[0].Steps = append(slices.Clone(steps), routing.SetHeader{Name: "x-value", Value: routing.Text(name + "-" + value)})
 	return s
 }
 

@@ -174,7 +174,7 @@ func (p *gatewayPlanner) heldRoute(part Part) *form {
 		route.by, route.Name = wanted.by, wanted.Name
 		return &form{route: &route}
 	}
-	if part.Hold.level < fenced && p.isGuarded(wanted) {
+	if part.Hold.level <= closed && p.isGuarded(wanted) {
 		return &form{route: wanted.refusing()}
 	}
 	return nil
