@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/routing"
 )
 
 // These bound an entry, whatever the size of its service.
@@ -142,13 +143,24 @@ func routesOf(s *merged.Service) nameSet {
 	names := nameSet{}
 	for _, route := range s.Routes {
 		for _, match := range route.Rule {
-			names[match.String()] = true
+			names[withoutValues(match).String()] = true
 		}
 	}
 	for _, route := range s.TCPRoutes {
 		names[route.Tags] = true
 	}
 	return names
+}
+
+// withoutValues hides those of headers and query parameters, which may be credentials.
+func withoutValues(match routing.Match) routing.Match {
+	match = slices.Clone(match)
+	for i, condition := range match {
+		if condition.Key != "" {
+			match[i].Value = "…"
+		}
+	}
+	return match
 }
 
 func upstreamsOf(s *merged.Service) nameSet {

@@ -48,6 +48,8 @@ func TestWhatAChangeIsCalled(t *testing.T) {
 		{with(serving("a", 80)), with(failing), "a gets no traffic: its check fails"},
 		{with(failing), with(serving("a", 80)), "a gets traffic at 10.0.0.1:80"},
 		{routed("a.test", 0), routed("b.test", 0), "route added: b.test/; route removed: a.test/"},
+		{with(), &merged.Service{Routes: []routing.Route{{Rule: routing.Rule{{{Subject: routing.Header, Key: "x-key", Test: routing.Is, Value: "secret"}}}}}},
+			`route added: */ and header "x-key" is "…"`},
 		{routed("a.test", 0), routed("a.test", 1), "the settings of a route changed"},
 		{with(), &merged.Service{Sidecars: []merged.Sidecar{{Upstreams: []merged.Upstream{{Service: api}}}}}, "upstream added: api"},
 		{&merged.Service{Problems: []catalog.Problem{{Cause: "bad tag"}}}, with(), "problem gone: bad tag"},
