@@ -171,13 +171,18 @@ func signInByName(t *testing.T, tab *browser.Tab) {
 func browseFiveThousandServices(t *testing.T, tab *browser.Tab) {
 	var services strings.Builder
 	for i := range 5000 {
-		fmt.Fprintf(&services, `,{"name":"svc-%d","tags":["muster.host=svc-%[1]d.test","muster.upstream.svc-%d=9000"],"instances":[{"address":"127.0.0.1","port":1}]}`, i, i/3)
+		// Few have a route, which is costly under the race detector.
+		route := ""
+		if i%20 == 0 {
+			route = fmt.Sprintf(`,"muster.host=svc-%d.test"`, i)
+		}
+		fmt.Fprintf(&services, `,{"name":"svc-%d","tags":["muster.upstream.svc-%d=9000"%s],"instances":[{"address":"127.0.0.1","port":1}]}`, i, i/3, route)
 	}
 	catalog := rig.WriteFile(t, "catalog.json", `{"services":[`+services.String()[1:]+"]}")
 	server := rig.Serve(t, "--file", catalog, newEdge(t).flag(), "--admin-host", "muster.test")
 
 	tab.Open(fmt.Sprintf("http://muster.test:%d/", rig.Port(server.AdminAddr)))
-	tab.AwaitText(".tiles a", "Routes", "5,000")
+	tab.AwaitText(".tiles a", "Services", "5,000")
 	tab.AwaitText("footer", "of 5,001 are drawn")
 	tab.Photograph("large-overview")
 	tab.Click(menu("services"))
