@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build demo test quick chaos lint bench
+.PHONY: help build demo test quick schemas dist test-release test-oldest-envoy chaos lint bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -17,7 +17,6 @@ test: ## Run every test with the race detector, installing Envoy, Consul, Nomad 
 quick: ## Run the tests that need no other program
 	go test $$(go list ./... | grep -v /e2e)
 
-.PHONY: schemas dist test-release test-oldest-envoy
 VERSION = $(shell git describe --tags --always --dirty)
 TARGETS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 OLDEST_ENVOY = 1.37.0
