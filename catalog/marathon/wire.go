@@ -74,16 +74,18 @@ type wireCheck struct {
 	Timeout   int32  `json:"timeoutSeconds"`
 }
 
+type wireIP struct {
+	IPAddress string `json:"ipAddress"`
+}
+
 type wireTask struct {
-	ID          string `json:"id"`
-	Host        string `json:"host"`
-	Ports       []int  `json:"ports"`
-	IPAddresses []struct {
-		IPAddress string `json:"ipAddress"`
-	} `json:"ipAddresses"`
-	State         string `json:"state"`
-	StartedAt     string `json:"startedAt"`
-	Version       string `json:"version"`
+	ID            string   `json:"id"`
+	Host          string   `json:"host"`
+	Ports         []int    `json:"ports"`
+	IPAddresses   []wireIP `json:"ipAddresses"`
+	State         string   `json:"state"`
+	StartedAt     string   `json:"startedAt"`
+	Version       string   `json:"version"`
 	HealthResults []struct {
 		Alive *bool `json:"alive"`
 	} `json:"healthCheckResults"`

@@ -13,9 +13,10 @@ import (
 
 func caCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "ca",
-		Short: "Make the built-in CA's files, and rotate its root",
-		Args:  cobra.NoArgs,
+		Use:     "ca",
+		Short:   "Make the built-in CA's files, and rotate its root",
+		Example: "  muster ca init --ca-dir /etc/muster/ca --trust-domain mesh.example.com",
+		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			return config.Usagef("say what to do: init, add, switch or retire")
 		},
@@ -54,7 +55,8 @@ func retireCommand() *cobra.Command {
 }
 
 func caStep(name, short string, step func(config.CA) (done string, err error)) *cobra.Command {
-	return withConfig(&cobra.Command{Use: name, Short: short}, config.Authority, func(command *cobra.Command, c *config.Config, _ []string) error {
+	example := "  muster ca " + name + " --ca-dir /etc/muster/ca"
+	return withConfig(&cobra.Command{Use: name, Short: short, Example: example}, config.Authority, func(command *cobra.Command, c *config.Config, _ []string) error {
 		if c.CA.Dir == "" {
 			return config.Usagef("say where the CA's files are: --ca-dir DIR")
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -30,14 +31,19 @@ func (f failure) Unwrap() error { return f.error }
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "muster",
-		Short:         "Muster serves Envoy sidecars and gateways from Consul, Nomad, Marathon or catalog files",
+		Use:   "muster",
+		Short: "Muster serves Envoy sidecars and gateways from Consul, Nomad, Marathon or catalog files",
+		Example: `  muster demo
+  muster serve --consul 127.0.0.1:8500 --gateway edge=:8080
+  muster run --gateway edge
+  muster status`,
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(serveCommand(), runCommand(), bootstrapCommand(), renderCommand(), endpointsCommand(),
 		statusCommand(), releaseCommand(), checkCommand(), caCommand(), copyCommand(), demoCommand(), versionCommand())
+	addCompletions(root)
 	return root
 }
 
@@ -66,6 +72,9 @@ func Main(args []string) int {
 // withConfig gives a command the flags of some groups, and runs it with the settings loaded.
 func withConfig(command *cobra.Command, groups config.Group, run func(*cobra.Command, *config.Config, []string) error) *cobra.Command {
 	loader := config.NewLoader(command.Flags(), groups)
+	if strings.Contains(command.Use, "SERVICE") {
+		command.ValidArgsFunction = completeServices(loader)
+	}
 	return withRun(command, func(command *cobra.Command, args []string) error {
 		c, err := loader.Load()
 		if err != nil {

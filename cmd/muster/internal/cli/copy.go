@@ -9,10 +9,11 @@ import (
 
 func copyCommand() *cobra.Command {
 	return withRun(&cobra.Command{
-		Use:   "copy DEST",
-		Short: "Copy this program to a file or into a folder",
-		Long:  "Copy this program to a file or into a folder. Muster's image has no cp, and Envoy's has no Muster.",
-		Args:  cobra.ExactArgs(1),
+		Use:     "copy DEST",
+		Short:   "Copy this program to a file or into a folder",
+		Long:    "Copy this program to a file or into a folder. Muster's image has no cp, and Envoy's has no Muster.",
+		Example: "  muster copy /alloc/muster",
+		Args:    cobra.ExactArgs(1),
 	}, func(_ *cobra.Command, args []string) error {
 		path, err := os.Executable()
 		if err != nil {

@@ -12,9 +12,10 @@ import (
 func demoCommand() *cobra.Command {
 	var once bool
 	command := withConfig(&cobra.Command{
-		Use:   "demo",
-		Short: "Run sample backends, the server, a sidecar and a gateway, and show requests passing through",
-		Long:  "Run sample backends, the server, a sidecar and a gateway, all on loopback and on free ports, until interrupted.",
+		Use:     "demo",
+		Short:   "Run sample backends, the server, a sidecar and a gateway, and show requests passing through",
+		Long:    "Run sample backends, the server, a sidecar and a gateway, all on loopback and on free ports, until interrupted.",
+		Example: "  muster demo\n  muster demo --once --envoy /usr/local/bin/envoy",
 	}, config.Launch, func(command *cobra.Command, c *config.Config, _ []string) error {
 		program, err := envoy.Find(c.Envoy.Path)
 		if err != nil {

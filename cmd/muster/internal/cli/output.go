@@ -49,13 +49,15 @@ func table(rows [][]string) string {
 	return text.String()
 }
 
-func describeProblems(problems []catalog.Problem) string {
+func describeProblems(problems []catalog.Problem) string { return terminal{}.problems(problems, plain) }
+
+func (t terminal) problems(problems []catalog.Problem, c colour) string {
 	if len(problems) == 0 {
-		return "No problems.\n"
+		return t.paint(green, "No problems.") + "\n"
 	}
 	var text strings.Builder
 	for _, p := range problems {
-		fmt.Fprintf(&text, "%s [%s]\n  cause: %s\n  fix:   %s\n", printable(p.Subject), printable(p.Source), printable(p.Cause), printable(p.Fix))
+		fmt.Fprintf(&text, "%s [%s]\n  cause: %s\n  fix:   %s\n", t.paint(c, printable(p.Subject)), printable(p.Source), printable(p.Cause), printable(p.Fix))
 	}
 	return text.String()
 }

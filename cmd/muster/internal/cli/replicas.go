@@ -4,30 +4,20 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/spf13/cobra"
-
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/admin"
-	"github.com/muster/muster/cmd/muster/internal/config"
 )
 
-func printMergedStatus(command *cobra.Command, c *config.Config, asJSON bool) error {
-	status, err := admin.MergeStatus(command.Context(), c.AdminAddrs(), c.AdminTokenFile)
-	if err != nil {
-		return err
-	}
-	return printResult(command.OutOrStdout(), status, asJSON, describeMerged)
-}
-
-func describeMerged(status admin.MergedStatus) string {
+func (v statusView) merged(status admin.MergedStatus) string {
 	rows, up := [][]string{{"REPLICA", "STATE", "PROXIES"}}, 0
+	var colours []colour
 	for _, replica := range status.Replicas {
 		if replica.Error != "" {
-			rows = append(rows, []string{replica.Address, "down", ""})
+			rows, colours = append(rows, []string{replica.Address, "down", ""}), append(colours, red)
 			continue
 		}
-		rows = append(rows, []string{replica.Address, "up", strconv.Itoa(replica.Proxies)})
+		rows, colours = append(rows, []string{replica.Address, "up", strconv.Itoa(replica.Proxies)}), append(colours, green)
 		up++
 	}
 	var sources []watch.SourceStatus
@@ -42,5 +32,5 @@ func describeMerged(status admin.MergedStatus) string {
 		}
 		problems = append(problems, problem.Problem)
 	}
-	return strings.Join([]string{table(rows), describeSources(sources), describeProxies(status.Proxies), describeProblems(problems)}, "\n")
+	return strings.Join([]string{v.table(rows, "STATE", colours), v.sources(sources), v.proxies(status.Proxies), v.problems(problems, red)}, "\n")
 }

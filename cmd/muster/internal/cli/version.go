@@ -9,7 +9,7 @@ import (
 )
 
 func versionCommand() *cobra.Command {
-	return withRun(&cobra.Command{Use: "version", Short: "Print Muster's version"}, func(command *cobra.Command, _ []string) error {
+	return withRun(&cobra.Command{Use: "version", Short: "Print Muster's version", Example: "  muster version"}, func(command *cobra.Command, _ []string) error {
 		_, err := fmt.Fprintf(command.OutOrStdout(), "muster %s (%s, %s/%s)\n", version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		return err
 	})

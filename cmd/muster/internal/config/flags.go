@@ -113,7 +113,7 @@ var generalSettings = []setting{
 		boolean(func(c *Config) *bool { return &c.Insecure })},
 	{"pprof", Listening, toggle, "serve Go's profiles under /debug/pprof/ on the admin port",
 		boolean(func(c *Config) *bool { return &c.Pprof })},
-	{"verbosity", everyGroup, one, "Muster's own log `LEVEL`: debug, info, warn or error (default info)",
+	{"verbosity", everyGroup, one, "Muster's own log level: `debug|info|warn|error` (default info)",
 		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Verbosity })},
 	{"log-format", Listening, one, "form of Muster's own logs: `text|json` (default text)",
 		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.LogFormat })},
@@ -152,7 +152,7 @@ var generalSettings = []setting{
 		text(func(c *Config) *string { return &c.Envoy.Path })},
 	{"concurrency", Launch, one, "Envoy runs `N` worker threads (default from node meta, else 1)",
 		applyConcurrency},
-	{"log-level", Launch, one, "Envoy's log `LEVEL` (default from node meta, else info)",
+	{"log-level", Launch, one, "Envoy's log level: `trace|debug|info|warn|error|critical|off` (default from node meta, else info)",
 		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Envoy.LogLevel })},
 }
 

@@ -38,12 +38,19 @@ type Pipeline struct {
 
 // New checks a configuration that has a source, and builds its pipeline.
 func New(c *config.Config, logger *zap.Logger) (*Pipeline, error) {
-	p := &Pipeline{logger: logger, metrics: prometheus.NewRegistry(), running: c, configProblems: problemlog.New[struct{}](logger)}
-	live, err := settingsOf(c, c)
-	if err != nil {
+	if err := Check(c); err != nil {
 		return nil, err
 	}
 	sources, err := sourcesOf(c)
+	if err != nil {
+		return nil, err
+	}
+	return newOver(sources, c, logger)
+}
+
+func newOver(sources []catalog.Source, c *config.Config, logger *zap.Logger) (*Pipeline, error) {
+	p := &Pipeline{logger: logger, metrics: prometheus.NewRegistry(), running: c, configProblems: problemlog.New[struct{}](logger)}
+	live, err := settingsOf(c, c)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,110 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/preview"
+)
+
+// firstSidecarPort is where an agent starts to assign them.
+const firstSidecarPort = 21000
+
+// Preview is for Muster's own command. It maps registrations that have not been made, under the
+// configuration entries of the Consul that the options name. With nil options it contacts nobody.
+func Preview(ctx context.Context, options *Options, registrations []preview.Registration) (change preview.Change, err error) {
+	ids, origins, byOwner := map[string]bool{}, map[string]string{}, map[string][]*wireEntry{}
+	node := wireNode{Node: preview.Node, Address: preview.HostIP}
+	var rules central
+	if options != nil && len(registrations) > 0 {
+		if rules, node.Datacenter, err = readCentral(ctx, *options); err != nil {
+			return change, fmt.Errorf("consul: %w", err)
+		}
+	}
+	for i, r := range registrations {
+		services, err := asRegistered(r, firstSidecarPort+i)
+		if err != nil {
+			return change, fmt.Errorf("service %s: %w", r.Name, err)
+		}
+		for _, service := range services {
+			if name, ok := owner(&service); ok {
+				// It is taken to pass its checks.
+				checks := []wireCheck{{ServiceID: service.ID, Status: string(catalog.Passing)}}
+				byOwner[name] = append(byOwner[name], &wireEntry{Node: node, Service: service, Checks: checks})
+			}
+			ids[service.ID], origins[service.ID] = true, r.Origin
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(byOwner)) {
+		service := rules.mapService(serviceName(name), byOwner[name])
+		for i := range service.Instances {
+			service.Instances[i].Origin = origins[service.Instances[i].ID]
+		}
+		change.Services = append(change.Services, service)
+	}
+	change.Withdraw = preview.Withdrawing(func(_ catalog.ServiceName, live catalog.Instance) bool { return ids[live.ID] })
+	return change, nil
+}
+
+func readCentral(ctx context.Context, options Options) (rules central, datacenter string, err error) {
+	c, err := newClient(options)
+	if err != nil {
+		return rules, "", err
+	}
+	defer c.closeIdleConnections()
+	feeds := newEntryFeeds()
+	if err := feeds.read(ctx, c); err != nil {
+		return rules, "", err
+	}
+	all, _ := feeds.take()
+	// The agent's own datacenter comes first.
+	datacenters, _, err := get[[]string](ctx, c, "catalog/datacenters", 0)
+	return newCentral(all), cmp.Or(append([]string{options.Datacenter}, datacenters...)...), err
+}
+
+// asRegistered fills in what an agent does, and gives a sidecar_service its own registration.
+func asRegistered(r preview.Registration, sidecarPort int) ([]wireService, error) {
+	service := wireService{
+		Kind: r.Kind, ID: cmp.Or(r.ID, r.Name), Service: r.Name, Tags: r.Tags, Meta: r.Meta, Address: r.Address, Port: r.Port,
+		TaggedAddresses: map[string]wireAddress{}, Weights: (*wireWeights)(r.Weights),
+	}
+	service.Connect.Native = r.Connect.Native
+	for tag, pair := range r.TaggedAddresses {
+		service.TaggedAddresses[tag] = pair
+	}
+	if r.Kind == kindConnectProxy {
+		service.Proxy = &wireProxy{}
+		if len(r.Proxy) > 0 {
+			if err := json.Unmarshal(r.Proxy, service.Proxy); err != nil {
+				return nil, fmt.Errorf("proxy: %w", err)
+			}
+		}
+	}
+	if r.Connect.SidecarService == nil {
+		return []wireService{service}, nil
+	}
+	s := *r.Connect.SidecarService
+	s.Kind, s.ID, s.Name, s.Connect.SidecarService = kindConnectProxy, service.ID+"-sidecar-proxy", cmp.Or(s.Name, r.Name+"-sidecar-proxy"), nil
+	s.Address, s.Port = cmp.Or(s.Address, r.Address), cmp.Or(s.Port, sidecarPort)
+	if len(s.Tags) == 0 {
+		s.Tags = r.Tags
+	}
+	if len(s.Meta) == 0 {
+		s.Meta = r.Meta
+	}
+	sidecar, err := asRegistered(s, 0)
+	if err != nil {
+		return nil, err
+	}
+	proxy := sidecar[0].Proxy
+	proxy.DestinationServiceName, proxy.DestinationServiceID = cmp.Or(proxy.DestinationServiceName, r.Name), cmp.Or(proxy.DestinationServiceID, service.ID)
+	if proxy.LocalServiceSocketPath == "" {
+		proxy.LocalServiceAddress, proxy.LocalServicePort = cmp.Or(proxy.LocalServiceAddress, "127.0.0.1"), cmp.Or(proxy.LocalServicePort, r.Port)
+	}
+	return append(sidecar, service), nil
+}

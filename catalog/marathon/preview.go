@@ -1,0 +1,153 @@
+package marathon
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/preview"
+)
+
+// firstServicePort is where Marathon starts to assign them.
+const firstServicePort = 10000
+
+// Preview is for Muster's own command. It maps the apps of a definition, with one task each, beside
+// the services that are live.
+func Preview(definition []byte, live []catalog.Service, forceHost bool) (change preview.Change, err error) {
+	apps, err := appsIn(definition, "/")
+	if err != nil {
+		return change, err
+	}
+	defined := func(service catalog.Service) bool {
+		return service.App != nil && slices.ContainsFunc(apps, func(app *wireApp) bool { return app.ID == service.App.ID })
+	}
+	change.Withdraw = func(service catalog.Service) (catalog.Service, bool) { return service, !defined(service) }
+	ports := servicePortsOf(live)
+	for _, app := range apps {
+		app.launch(ports)
+	}
+	for _, service := range (mapper{forceHost: forceHost}).services(apps) {
+		if i := slices.IndexFunc(live, func(other catalog.Service) bool { return other.Name == service.Name && !defined(other) }); i >= 0 {
+			change.Problems = append(change.Problems, catalog.Problem{
+				Subject: "app " + service.App.ID,
+				Cause:   fmt.Sprintf("the name %s belongs to app %s", service.Name.Name, live[i].App.ID),
+				Fix:     "rename one of them; otherwise one gets a suffix to its name",
+			})
+			continue
+		}
+		for i := range service.Instances {
+			service.Instances[i].Conditions = nil
+		}
+		change.Services = append(change.Services, service)
+	}
+	return change, nil
+}
+
+// appsIn reads an app, a list of them, a group, or an answer of /v2/apps.
+func appsIn(definition []byte, parent string) (apps []*wireApp, err error) {
+	var group struct {
+		ID           string
+		App          json.RawMessage
+		Apps, Groups []json.RawMessage
+	}
+	var members []json.RawMessage
+	if json.Unmarshal(definition, &members) != nil {
+		if flaw := describeFlaw(json.Unmarshal(definition, &group)); flaw != "" {
+			return nil, errors.New(flaw)
+		}
+		members = slices.Concat(group.Apps, group.Groups)
+	}
+	id := path.Join(parent, group.ID)
+	if path.IsAbs(group.ID) {
+		id = path.Clean(group.ID)
+	}
+	switch {
+	case group.App != nil:
+		return appsIn(group.App, parent)
+	case members != nil || group.Apps != nil || group.Groups != nil:
+		for _, member := range members {
+			inner, err := appsIn(member, id)
+			if err != nil {
+				return nil, err
+			}
+			apps = append(apps, inner...)
+		}
+		return apps, nil
+	case id == parent:
+		return nil, errors.New(`an app has no "id"`)
+	}
+	app := &wireApp{}
+	if _ = app.UnmarshalJSON(definition); app.flaw != "" {
+		return nil, fmt.Errorf("app %s: %s", id, app.flaw)
+	}
+	app.ID = id
+	return []*wireApp{app}, nil
+}
+
+// servicePorts are those of each app, by index.
+type servicePorts map[string][]int
+
+func servicePortsOf(live []catalog.Service) servicePorts {
+	ports := servicePorts{}
+	for _, service := range live {
+		if service.App != nil && !service.App.Further {
+			for _, p := range service.App.Ports {
+				ports[service.App.ID] = append(ports[service.App.ID], int(p.ServicePort))
+			}
+		}
+	}
+	return ports
+}
+
+// assign gives a port the number that it has now, or else one that no app has.
+func (s servicePorts) assign(app string, index int) int {
+	if index < len(s[app]) && s[app][index] != 0 {
+		return s[app][index]
+	}
+	free := firstServicePort
+	for _, numbers := range s {
+		for _, number := range numbers {
+			free = max(free, number+1)
+		}
+	}
+	s[""] = append(s[""], free)
+	return free
+}
+
+// launch fills in what Marathon would.
+func (a *wireApp) launch(ports servicePorts) {
+	mode := a.networkMode()
+	a.Tasks = nil
+	declared := slices.Clone(a.declaredPorts(mode))
+	explicit := a.PortDefinitions != nil || a.Ports != nil || a.Container.PortMappings != nil || a.Container.Docker.PortMappings != nil
+	if !explicit && mode != containerNetwork {
+		declared = []wirePort{{Name: "default"}}
+	}
+	for i := range declared {
+		if declared[i].ServicePort == 0 && declared[i].Port == 0 {
+			declared[i].ServicePort = ports.assign(a.ID, i)
+		}
+	}
+	if a.PortDefinitions, a.Ports = nil, nil; mode == hostNetwork {
+		a.PortDefinitions = declared
+	} else {
+		a.Container.PortMappings = declared
+	}
+	task := wireTask{ID: flatten(a.ID) + ".new", Host: preview.HostIP, State: taskRunning}
+	for _, p := range a.ports() {
+		if p.hostIndex != notOnHost {
+			task.Ports = append(task.Ports, preview.FirstPort+p.index)
+			if p.hostPort != 0 {
+				task.Ports[p.hostIndex] = p.hostPort
+			}
+		}
+	}
+	task.IPAddresses = make([]wireIP, max(1, len(a.Networks)))
+	for i := range task.IPAddresses {
+		task.IPAddresses[i].IPAddress = preview.DriverIP
+	}
+	a.Tasks = []wireTask{task}
+}

@@ -1,0 +1,124 @@
+package nomad
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+
+	"github.com/hashicorp/nomad/api"
+)
+
+// jobSpec is a job as it is submitted, before the server fills in its defaults.
+type jobSpec struct {
+	ID, Name, Namespace, Region string
+	Datacenters                 []string
+	Meta                        map[string]string
+	Update                      updateSpec
+	TaskGroups                  []groupSpec
+}
+
+type updateSpec struct{ Canary *int }
+
+type groupSpec struct {
+	Name     string
+	Meta     map[string]string
+	Update   updateSpec
+	Networks []wireNetwork
+	Services []serviceSpec
+	Tasks    []taskSpec
+}
+
+type taskSpec struct {
+	Name      string
+	Meta, Env map[string]string
+	Lifecycle *struct{ Hook string }
+	Resources struct{ Networks []wireNetwork }
+	Services  []serviceSpec
+}
+
+type serviceSpec struct {
+	wireService
+	Meta    map[string]string
+	Weights *struct{ Passing, Warning int }
+	Connect struct {
+		Native         bool
+		Gateway        *struct{}
+		SidecarService *struct {
+			Tags  []string
+			Proxy proxySpec
+		}
+	}
+}
+
+// proxySpec has the fields that Nomad and Consul spell alike, and one of each's own.
+type proxySpec struct {
+	LocalServiceAddress string
+	LocalServicePort    int
+	Upstreams, Config   json.RawMessage
+	TransparentProxy    *struct{}
+	Mode                string
+}
+
+var errNeedsServer = errors.New("a job in HCL is parsed by Nomad: pass --nomad ADDR or set NOMAD_ADDR, or give the output of nomad job run -output")
+
+// readJob takes the API's JSON, with or without its wrapper. All else is for the server to parse.
+func readJob(ctx context.Context, c *client, text string) (*jobSpec, error) {
+	var shape struct {
+		Job        struct{ TaskGroups json.RawMessage }
+		TaskGroups json.RawMessage
+	}
+	var wrapper struct{ Job jobSpec }
+	job, err := &wrapper.Job, json.Unmarshal([]byte(text), &shape)
+	switch {
+	case err == nil && shape.Job.TaskGroups != nil:
+		err = json.Unmarshal([]byte(text), &wrapper)
+	case err == nil && shape.TaskGroups != nil:
+		err = json.Unmarshal([]byte(text), job)
+	case c == nil:
+		err = errNeedsServer
+	default:
+		err = c.parse(ctx, text, job)
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return nil, fmt.Errorf("field %s cannot be a JSON %s", mismatch.Field, mismatch.Value)
+	}
+	job.ID, job.Name = cmp.Or(job.ID, job.Name), cmp.Or(job.Name, job.ID)
+	job.Namespace, job.Region = cmp.Or(job.Namespace, submittedTo()), cmp.Or(job.Region, api.GlobalRegion)
+	if err == nil && (job.ID == "" || len(job.TaskGroups) == 0) {
+		err = errors.New("a job needs an ID and a task group")
+	}
+	return job, err
+}
+
+// submittedTo is where nomad job run puts a job that names no namespace.
+func submittedTo() string {
+	if namespace := os.Getenv("NOMAD_NAMESPACE"); namespace != "" && namespace != allNamespaces {
+		return namespace
+	}
+	return api.DefaultNamespace
+}
+
+func (c *client) parse(ctx context.Context, hcl string, into *jobSpec) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	// The namespace is only where the token's right to parse is looked up.
+	options := &api.WriteOptions{Namespace: submittedTo(), AuthToken: c.token.Value()}
+	if !c.wants(options.Namespace) {
+		options.Namespace = c.namespaces[0]
+	}
+	_, err := c.raw.Write("/v1/jobs/parse", api.JobsParseRequest{JobHCL: hcl}, into, options.WithContext(ctx))
+	answer, refused := errors.AsType[api.UnexpectedResponseError](err)
+	switch {
+	case err == nil:
+		return nil
+	case refused && answer.StatusCode() == http.StatusForbidden:
+		return fmt.Errorf("%s refuses to parse it: the ACL token needs parse-job on namespace %s", c.address, options.Namespace)
+	case refused && answer.StatusCode() == http.StatusBadRequest:
+		return fmt.Errorf("the server cannot parse it (if it needs variables or files, give the output of nomad job run -output): %.2000s", answer.Body())
+	}
+	return c.explain(ctx, err)
+}

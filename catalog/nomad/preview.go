@@ -1,0 +1,198 @@
+package nomad
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/preview"
+	"github.com/muster/muster/internal/suggest"
+)
+
+// standIn fills a variable that is not known yet. It can be a number, a host's label or a path's segment.
+const standIn = "1"
+
+// Preview is for Muster's own command. It maps a job that has not been submitted, as if one
+// allocation of each group, and of each canary, were healthy. With nil options it contacts nobody.
+func Preview(ctx context.Context, options *Options, text string) (preview.Job, error) {
+	var c *client
+	var err error
+	if options != nil {
+		if c, err = newClient(*options); err != nil {
+			return preview.Job{}, fmt.Errorf("nomad: %w", err)
+		}
+		defer c.closeIdleConnections()
+	}
+	job, err := readJob(ctx, c, text)
+	if err != nil {
+		return preview.Job{}, err
+	}
+	r := &rehearsal{job: job, nodes: map[string]*wireNode{}}
+	if c != nil {
+		if err := r.readPresent(ctx, c); err != nil {
+			return preview.Job{}, fmt.Errorf("reading the job's allocations: %w", err)
+		}
+	}
+	for _, g := range job.TaskGroups {
+		r.place(g, false)
+		if canaries := cmp.Or(g.Update.Canary, job.Update.Canary); canaries != nil && *canaries > 0 {
+			r.place(g, true)
+		}
+	}
+	if c != nil && !c.wants(job.Namespace) && len(r.Native.Services) > 0 {
+		r.Native.Services = nil
+		note(&r.Native.Problems, "job "+job.ID, "it is in namespace "+job.Namespace+", which is not read", "add it to --nomad-namespace; until then its services are not seen")
+	}
+	r.Native.Withdraw = preview.Withdrawing(func(_ catalog.ServiceName, live catalog.Instance) bool { return r.Allocations[live.Allocation] })
+	return r.Job, nil
+}
+
+type rehearsal struct {
+	preview.Job
+	job *jobSpec
+	// nodes has one on which each group runs now, to take its variables from.
+	nodes map[string]*wireNode
+}
+
+func note(list *[]catalog.Problem, subject, cause, fix string) {
+	if problem := (catalog.Problem{Subject: subject, Cause: cause, Fix: fix}); !slices.Contains(*list, problem) {
+		*list = append(*list, problem)
+	}
+}
+
+func (r *rehearsal) readPresent(ctx context.Context, c *client) error {
+	present, _, err := get[[]wireAllocation](ctx, c, request{endpoint: "job/" + url.PathEscape(r.job.ID) + "/allocations?all=true", namespace: r.job.Namespace})
+	r.Allocations = map[string]bool{}
+	for _, a := range present {
+		if r.Allocations[a.ID] = true; err == nil && a.onClient() && r.nodes[a.TaskGroup] == nil {
+			r.nodes[a.TaskGroup], err = find[wireNode](ctx, c, request{endpoint: "node/" + url.PathEscape(a.NodeID)})
+		}
+	}
+	return err
+}
+
+// place registers the services of one allocation.
+func (r *rehearsal) place(g groupSpec, canary bool) {
+	a, node := r.allocate(g, canary)
+	m := newMirror(false, nil)
+	m.allocations[a.ID], m.nodes[a.NodeID] = a, node
+	var specs []serviceSpec
+	declare := func(services []serviceSpec, task taskSpec) {
+		for _, spec := range services {
+			if spec.Connect.Gateway == nil && (!canary || len(spec.CanaryTags) > 0) {
+				specs, a.group.services = append(specs, spec), append(a.group.services, r.declare(spec, g, task))
+			}
+		}
+	}
+	declare(g.Services, taskSpec{})
+	for _, task := range g.Tasks {
+		declare(task.Services, task)
+	}
+	for i, spec := range specs {
+		origin := fmt.Sprintf("job %s, group %s", a.JobID, a.TaskGroup)
+		if canary {
+			origin += ", canary"
+		}
+		registration := r.register(scope{a, &a.group.services[i], node}, origin)
+		if spec.Provider != "nomad" {
+			r.Consul = append(r.Consul, inConsul(spec, registration, origin))
+			continue
+		}
+		instance := m.mapRegistration(registration)
+		instance.Node, instance.Origin, instance.Conditions = catalog.Node{Name: preview.Node, Address: preview.HostIP}, origin, nil
+		r.Native.Services = append(r.Native.Services, catalog.Service{Name: registration.name(), Instances: []catalog.Instance{instance}})
+	}
+}
+
+func (r *rehearsal) allocate(g groupSpec, canary bool) (*allocation, *wireNode) {
+	node := cmp.Or(r.nodes[g.Name], &wireNode{})
+	if datacenters := r.job.Datacenters; node.Datacenter == "" && len(datacenters) == 1 && !strings.Contains(datacenters[0], "*") {
+		node.Datacenter = datacenters[0]
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %t", r.job.Namespace, r.job.ID, g.Name, canary))
+	wire := wireAllocation{
+		ID: fmt.Sprintf("%x-0000-0000-0000-000000000000", sum[:4]), Name: r.job.ID + "." + g.Name + "[0]", Namespace: r.job.Namespace,
+		JobID: r.job.ID, TaskGroup: g.Name, NodeID: node.ID, NodeName: node.Name,
+		Job: &wireJob{Name: r.job.Name, Region: r.job.Region, TaskGroups: []wireGroup{{Name: g.Name}}},
+	}
+	wire.DeploymentStatus.Canary, wire.NetworkStatus.Address, wire.NetworkStatus.AddressIPv6 = canary, preview.DriverIP, preview.DriverIP
+	networks, shared := slices.Clone(g.Networks), &wire.AllocatedResources.Shared
+	for _, task := range g.Tasks {
+		networks = append(networks, task.Resources.Networks...)
+	}
+	shared.Networks = g.Networks
+	for _, network := range networks {
+		for _, port := range slices.Concat(network.ReservedPorts, network.DynamicPorts) {
+			port.HostIP, port.Value = preview.HostIP, cmp.Or(port.Value, preview.FirstPort+len(shared.Ports))
+			shared.Ports = append(shared.Ports, port)
+		}
+	}
+	return newAllocation(wire, groupOf(&wire)), node
+}
+
+// declare fills in what the server does at submission.
+func (r *rehearsal) declare(spec serviceSpec, g groupSpec, task taskSpec) declaredService {
+	base := strings.TrimSuffix(r.job.Name+"-"+g.Name+"-"+task.Name, "-")
+	spec.Name = strings.NewReplacer("${JOB}", r.job.Name, "${TASKGROUP}", g.Name, "${TASK}", task.Name, "${BASE}", base).Replace(cmp.Or(spec.Name, base))
+	variables := usedMeta(spec.wireService, r.job.Meta, g.Meta, task.Meta)
+	maps.Copy(variables, task.Env)
+	return declaredService{spec.wireService, task.Name, variables}
+}
+
+func (r *rehearsal) register(s scope, origin string) wireRegistration {
+	registration, _ := s.predict()
+	subject := fmt.Sprintf("service %s (%s)", s.service.Name, origin)
+	guess := func(text, value string) string {
+		// What a task's env holds may have variables of its own.
+		text, _ = s.fill(text)
+		return variable.ReplaceAllStringFunc(text, func(reference string) string {
+			note(&r.Native.Warnings, subject, fmt.Sprintf("%s is not known before the job runs, and %s stands for it here", reference, value), "check its spelling, and what depends on its value")
+			return value
+		})
+	}
+	registration.ServiceName, registration.Address = guess(registration.ServiceName, standIn), guess(registration.Address, preview.HostIP)
+	for i, tag := range registration.Tags {
+		registration.Tags[i] = guess(tag, standIn)
+	}
+	label, known := s.fill(s.service.PortLabel)
+	registration.ID = s.idPrefix() + registration.ServiceName + "-" + label
+	port, labelled := s.allocation.port(label)
+	if s.service.AddressMode == "driver" {
+		registration.Address, registration.Port = preview.DriverIP, int(cmp.Or(port.DriverPort, port.Host.Port))
+	}
+	if _, err := strconv.Atoi(label); err != nil && label != "" && !labelled {
+		registration.Port = preview.FirstPort
+		// A driver may know labels of its own, as in Docker's port_map.
+		if known && s.service.AddressMode != "driver" {
+			fix := "declare it in the group's network block"
+			if meant := suggest.Closest(label, slices.Sorted(maps.Keys(s.allocation.ports))); meant != "" {
+				fix = fmt.Sprintf("did you mean %q?", meant)
+			}
+			note(&r.Native.Problems, subject, fmt.Sprintf("its port %q is not declared", label), fix)
+		}
+	}
+	return registration
+}
+
+func inConsul(spec serviceSpec, r wireRegistration, origin string) preview.Registration {
+	registration := preview.Registration{
+		ID: r.ID, Name: r.ServiceName, Address: r.Address, Port: r.Port, Tags: r.Tags, Meta: spec.Meta, Weights: spec.Weights, Origin: origin,
+	}
+	registration.Connect.Native = spec.Connect.Native
+	if sidecar := spec.Connect.SidecarService; sidecar != nil {
+		if sidecar.Proxy.TransparentProxy != nil {
+			sidecar.Proxy.Mode = "transparent"
+		}
+		proxy, _ := json.Marshal(sidecar.Proxy) // It was decoded from JSON.
+		registration.Connect.SidecarService = &preview.Registration{Tags: sidecar.Tags, Proxy: proxy}
+	}
+	return registration
+}

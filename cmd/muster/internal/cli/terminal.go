@@ -1,0 +1,78 @@
+package cli
+
+import (
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
+)
+
+// terminal is the zero value for a pipe or a file, which gets plain text.
+type terminal struct {
+	rows, columns int
+	coloured      bool
+}
+
+func terminalOf(w io.Writer) terminal {
+	file, ok := w.(*os.File)
+	if !ok || os.Getenv("TERM") == "dumb" {
+		return terminal{}
+	}
+	size, err := unix.IoctlGetWinsize(int(file.Fd()), unix.TIOCGWINSZ)
+	if err != nil {
+		return terminal{}
+	}
+	if size.Row == 0 || size.Col == 0 {
+		size.Row, size.Col = 24, 80
+	}
+	return terminal{int(size.Row), int(size.Col), os.Getenv("NO_COLOR") == ""}
+}
+
+type colour string
+
+const (
+	plain  colour = ""
+	bold   colour = "\x1b[1m"
+	red    colour = "\x1b[31m"
+	green  colour = "\x1b[32m"
+	yellow colour = "\x1b[33m"
+)
+
+var anyColour = regexp.MustCompile("\x1b\\[\\d*m")
+
+func (t terminal) paint(c colour, text string) string {
+	if !t.coloured || c == plain {
+		return text
+	}
+	return string(c) + text + "\x1b[0m"
+}
+
+// table colours the column with a heading, once the widths are settled. Each row but the first has a colour.
+func (t terminal) table(rows [][]string, heading string, colours []colour) string {
+	lines := strings.Split(strings.TrimSuffix(table(rows), "\n"), "\n")
+	column, start := slices.Index(rows[0], heading), strings.Index(lines[0], heading)
+	for i, c := range colours {
+		line, cell := []rune(lines[i+1]), rows[i+1][column]
+		lines[i+1] = string(line[:start]) + t.paint(c, cell) + string(line[start+utf8.RuneCountInString(cell):])
+	}
+	lines[0] = t.paint(bold, lines[0])
+	return strings.Join(lines, "\n") + "\n"
+}
+
+// fit cuts a text that would scroll its own start off the screen.
+func (t terminal) fit(text string) string {
+	var kept strings.Builder
+	room := t.rows - 2
+	for line := range strings.Lines(text) {
+		width := utf8.RuneCountInString(anyColour.ReplaceAllString(line, "")) - 1
+		if room -= max(1, (width+t.columns-1)/t.columns); room < 0 {
+			return kept.String() + "(more without --watch)\n"
+		}
+		kept.WriteString(line)
+	}
+	return text
+}

@@ -1,0 +1,156 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/consul"
+	"github.com/muster/muster/catalog/nomad"
+	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/preview"
+)
+
+// Setting is the server that a deploy would meet.
+type Setting struct {
+	Sources []catalog.Source
+	// SourceNames stand for empty catalogs while there are no Sources.
+	SourceNames []string
+	Consul      consul.Options
+	Nomad       nomad.Options
+	ForceHost   bool
+	// Serve is what the server makes of some sources.
+	Serve func(context.Context, []catalog.Source) (Outcome, error)
+}
+
+// Outcome is what a server makes of a catalog.
+type Outcome struct {
+	Routes   []explain.Route
+	Problems []catalog.Problem
+}
+
+// Report has only what the deploy bears on. None of its lists is nil.
+type Report struct {
+	Services []Service         `json:"services"`
+	Routes   []Route           `json:"routes"`
+	Problems []catalog.Problem `json:"problems"`
+	Warnings []catalog.Problem `json:"warnings"`
+}
+
+// Service is one that would be registered.
+type Service struct {
+	Service string `json:"service"`
+	Source  string `json:"source"`
+}
+
+// Route is as it would be, or for one that is removed, as it is.
+type Route struct {
+	// Change is "added", "changed", "kept" or "removed".
+	Change string `json:"change"`
+	explain.Route
+}
+
+// Check takes the files as one deploy. It reads each source once, and writes to none.
+func Check(ctx context.Context, setting Setting, paths []string) (Report, error) {
+	p := &plan{Setting: setting, changes: map[string][]preview.Change{}, problems: []catalog.Problem{}, warnings: []catalog.Problem{}}
+	if err := p.readLive(ctx); err != nil {
+		return Report{}, err
+	}
+	for _, path := range paths {
+		p.addFile(ctx, path)
+	}
+	before, beforeErr := p.Serve(ctx, p.sources(func(s snapshot, _ []preview.Change) snapshot { return s }))
+	without, withoutErr := p.Serve(ctx, p.sources(snapshot.without))
+	after, afterErr := p.Serve(ctx, p.sources(snapshot.with))
+	if err := cmp.Or(beforeErr, withoutErr, afterErr); err != nil {
+		return Report{}, err
+	}
+	for _, problem := range after.Problems {
+		switch {
+		// One that is there now, and would be there without these services, is someone else's.
+		case slices.Contains(before.Problems, problem) && slices.Contains(without.Problems, problem):
+		case len(p.Sources) == 0 && needsLiveCatalog(problem):
+			problem.Fix = "no source was read, so this may be no mistake: pass the server's --config"
+			p.warnings = append(p.warnings, problem)
+		default:
+			p.problems = append(p.problems, problem)
+		}
+	}
+	services := p.services()
+	return Report{Services: services, Routes: compareRoutes(before.Routes, after.Routes, services), Problems: p.problems, Warnings: p.warnings}, nil
+}
+
+func needsLiveCatalog(problem catalog.Problem) bool {
+	return strings.HasPrefix(problem.Cause, "its upstream ") && strings.HasSuffix(problem.Cause, " is not registered") ||
+		strings.HasSuffix(problem.Cause, "which no service defines") || strings.HasPrefix(problem.Fix, "define it, in tags")
+}
+
+func (p *plan) readLive(ctx context.Context) error {
+	for _, source := range p.Sources {
+		live, err := takeSnapshot(ctx, source)
+		if err != nil {
+			return err
+		}
+		p.live = append(p.live, live)
+	}
+	for _, name := range p.SourceNames {
+		if _, found := p.find(name); !found {
+			p.live = append(p.live, emptySnapshot(name))
+		}
+	}
+	return nil
+}
+
+func (p *plan) services() []Service {
+	services := []Service{}
+	for source, changes := range p.changes {
+		for _, change := range changes {
+			for _, service := range change.Services {
+				services = append(services, Service{service.Name.String(), source})
+			}
+		}
+	}
+	slices.SortFunc(services, func(a, b Service) int {
+		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.Source, b.Source))
+	})
+	return slices.Compact(services)
+}
+
+type routeKey struct{ gateway, listener, protocol, name, match, service, source string }
+
+func keyOf(r explain.Route) routeKey {
+	return routeKey{r.Gateway, r.Listener, r.Protocol, r.Name, r.Match, r.Origin.Service, r.Origin.Source}
+}
+
+// compareRoutes keeps those that differ, and those that the services ask for or get traffic by.
+func compareRoutes(before, after []explain.Route, services []Service) []Route {
+	live := map[routeKey]explain.Route{}
+	for _, route := range before {
+		live[keyOf(route)] = route
+	}
+	routes, stays := []Route{}, map[routeKey]bool{}
+	for _, route := range after {
+		stays[keyOf(route)] = true
+		switch old, existed := live[keyOf(route)]; {
+		case !existed:
+			routes = append(routes, Route{"added", route})
+		case !reflect.DeepEqual(old, route):
+			routes = append(routes, Route{"changed", route})
+		case slices.ContainsFunc(services, func(s Service) bool { return involves(route, s.Service) }):
+			routes = append(routes, Route{"kept", route})
+		}
+	}
+	for _, route := range before {
+		if !stays[keyOf(route)] {
+			routes = append(routes, Route{"removed", route})
+		}
+	}
+	return routes
+}
+
+func involves(route explain.Route, service string) bool {
+	return route.Origin.Service == service || slices.ContainsFunc(route.To, func(to explain.Target) bool { return slices.Contains(to.Services, service) })
+}

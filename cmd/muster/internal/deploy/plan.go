@@ -1,0 +1,165 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/consul"
+	"github.com/muster/muster/catalog/marathon"
+	"github.com/muster/muster/catalog/nomad"
+	"github.com/muster/muster/internal/preview"
+)
+
+const (
+	consulSource     = "consul"
+	nomadSource      = "nomad"
+	marathonSource   = "marathon"
+	marathonKVSource = "marathon-kv"
+)
+
+// plan collects what the files would change, by the name of the source.
+type plan struct {
+	Setting
+	live               []snapshot
+	changes            map[string][]preview.Change
+	problems, warnings []catalog.Problem
+}
+
+func (p *plan) find(source string) (snapshot, bool) {
+	i := slices.IndexFunc(p.live, func(s snapshot) bool { return s.name == source })
+	if i < 0 {
+		return snapshot{}, false
+	}
+	return p.live[i], true
+}
+
+func (p *plan) reads(source string) bool {
+	_, found := p.find(source)
+	return found && len(p.Sources) > 0
+}
+
+func (p *plan) addFile(ctx context.Context, path string) {
+	f, err := readFile(path)
+	switch {
+	case err != nil:
+	case f.format == nomadJob:
+		err = p.addJob(ctx, f)
+	case f.format == consulDefinition:
+		err = p.addDefinition(ctx, f)
+	default:
+		err = p.addApps(f)
+	}
+	if err != nil {
+		p.problems = append(p.problems, catalog.Problem{Subject: f.name, Source: "deploy", Cause: err.Error(), Fix: "correct it; nothing else in it was checked"})
+	}
+}
+
+func (p *plan) addJob(ctx context.Context, f file) error {
+	var options *nomad.Options
+	// A server that reads only Consul may still have jobs to check.
+	if p.reads(nomadSource) || os.Getenv("NOMAD_ADDR") != "" && (!f.isJSON || p.reads(consulSource)) {
+		options = &p.Nomad
+	}
+	job, err := nomad.Preview(ctx, options, f.text)
+	if err != nil {
+		return err
+	}
+	inConsul, err := p.previewInConsul(ctx, job.Consul)
+	if err != nil {
+		return err
+	}
+	inConsul.Withdraw = preview.Withdrawing(func(name catalog.ServiceName, live catalog.Instance) bool {
+		if job.Allocations != nil {
+			return job.Allocations[live.Allocation]
+		}
+		// Consul does not know which job an allocation is of.
+		return live.Allocation != "" && slices.ContainsFunc(inConsul.Services, func(s catalog.Service) bool { return s.Name == name })
+	})
+	p.add(f, nomadSource, job.Native, `remove provider = "nomad", or pass --nomad ADDR`)
+	p.add(f, consulSource, inConsul, `set provider = "nomad", or pass --consul ADDR`)
+	return nil
+}
+
+func (p *plan) addDefinition(ctx context.Context, f file) error {
+	registrations, err := registrationsIn(f)
+	if err != nil {
+		return err
+	}
+	change, err := p.previewInConsul(ctx, registrations)
+	if err == nil {
+		p.add(f, consulSource, change, "pass --consul ADDR")
+	}
+	return err
+}
+
+func (p *plan) previewInConsul(ctx context.Context, registrations []preview.Registration) (preview.Change, error) {
+	if p.reads(consulSource) {
+		return consul.Preview(ctx, &p.Consul, registrations)
+	}
+	return consul.Preview(ctx, nil, registrations)
+}
+
+func (p *plan) addApps(f file) error {
+	source := marathonSource
+	if !p.reads(source) && p.reads(marathonKVSource) {
+		source = marathonKVSource
+	}
+	live, _ := p.find(source)
+	change, err := marathon.Preview([]byte(f.text), live.with(p.changes[source]).update.Services, p.ForceHost)
+	if err == nil {
+		p.add(f, source, change, "pass --marathon URL")
+	}
+	return err
+}
+
+// add takes the fix for a catalog that is not a source.
+func (p *plan) add(f file, source string, change preview.Change, fix string) {
+	inSource := func(problems []catalog.Problem) []catalog.Problem {
+		for i := range problems {
+			problems[i].Source = cmp.Or(problems[i].Source, source)
+		}
+		return problems
+	}
+	p.problems, p.warnings = append(p.problems, inSource(change.Problems)...), append(p.warnings, inSource(change.Warnings)...)
+	if _, found := p.find(source); found {
+		p.changes[source] = append(p.changes[source], change)
+		return
+	}
+	for _, service := range change.Services {
+		unseen := catalog.Problem{
+			Subject: fmt.Sprintf("service %s (%s)", service.Name, f.name), Source: source,
+			Cause: "it would be in " + source + ", which is not a source", Fix: fix + "; until then Muster does not see it",
+		}
+		list := &p.warnings
+		if asksForProxies(service) {
+			list = &p.problems
+		}
+		if !slices.Contains(*list, unseen) {
+			*list = append(*list, unseen)
+		}
+	}
+}
+
+// asksForProxies spares a job's other services, such as one that is only there to be scraped.
+func asksForProxies(service catalog.Service) bool {
+	tags := service.Tags
+	for _, instance := range service.Instances {
+		tags = slices.Concat(tags, instance.Tags)
+	}
+	return slices.ContainsFunc(tags, func(tag string) bool {
+		return slices.ContainsFunc([]string{"muster.", "traefik.", "urlprefix-", "haproxy_"}, func(prefix string) bool { return strings.HasPrefix(strings.ToLower(tag), prefix) })
+	})
+}
+
+// sources are the live ones as a step of the deploy leaves them.
+func (p *plan) sources(step func(snapshot, []preview.Change) snapshot) (sources []catalog.Source) {
+	for _, live := range p.live {
+		sources = append(sources, step(live, p.changes[live.name]))
+	}
+	return sources
+}

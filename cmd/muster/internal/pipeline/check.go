@@ -1,0 +1,77 @@
+package pipeline
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/cmd/muster/internal/certfiles"
+	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/deploy"
+	"github.com/muster/muster/cmd/muster/internal/token"
+)
+
+// CheckSecrets reads the keys, certificates and tokens that only a server opens, and lists what is
+// wrong with each. The configuration must have passed [Check].
+func CheckSecrets(c *config.Config) (problems []catalog.Problem) {
+	const fix = "correct it; the server would not start"
+	d := newDoor(c, nil, zap.NewNop())
+	d.config, d.files = c, d.readFiles(c)
+	for _, problem := range d.apply() {
+		problem.Fix = fix
+		problems = append(problems, problem)
+	}
+	report := func(subject string, err error) {
+		if err != nil {
+			problems = append(problems, catalog.Problem{Subject: subject, Source: "config", Cause: err.Error(), Fix: fix})
+		}
+	}
+	if own := d.certificate.Load(); own != nil && time.Now().After(own.Leaf.NotAfter) {
+		problems = append(problems, catalog.Problem{
+			Subject: "xDS certificate " + c.TLS.CertFile, Source: "config",
+			Cause: "it expired at " + own.Leaf.NotAfter.UTC().Format(time.RFC3339), Fix: "renew it; proxies will refuse it",
+		})
+	}
+	if c.AdminTokenFile != "" {
+		_, err := token.Read(c.AdminTokenFile)
+		report("admin token file "+c.AdminTokenFile, err)
+	}
+	if c.CA.Dir != "" {
+		_, err := c.CA.Folder().Open(time.Now())
+		report("built-in CA", err)
+	}
+	// With a source, the pipeline reads these.
+	if !c.HasSource() {
+		problems = append(problems, new(certfiles.Memory).Read(c.Gateways, time.Now()).Problems...)
+	}
+	return slices.Concat(problems, d.closedFleets())
+}
+
+// CheckDeploy works out what deploying some files would do under a configuration.
+func CheckDeploy(ctx context.Context, c *config.Config, paths []string) (deploy.Report, error) {
+	if err := Check(c); err != nil {
+		return deploy.Report{}, err
+	}
+	sources, err := sourcesOf(c)
+	if err != nil {
+		return deploy.Report{}, err
+	}
+	return deploy.Check(ctx, deploy.Setting{
+		Sources: sources, SourceNames: sourceNames(c),
+		Consul: consulOptions(c.Consul), Nomad: nomadOptions(c.Nomad), ForceHost: c.AddressMode == catalog.AddressHost,
+		Serve: func(ctx context.Context, sources []catalog.Source) (deploy.Outcome, error) {
+			p, err := newOver(sources, c, zap.NewNop())
+			if err == nil {
+				err = p.Read(ctx)
+			}
+			if err != nil {
+				return deploy.Outcome{}, err
+			}
+			routes, err := p.Routes(ctx)
+			return deploy.Outcome{Routes: routes, Problems: p.Problems()}, err
+		},
+	}, paths)
+}

@@ -1,0 +1,70 @@
+// Package preview is how a source says what a deploy would do to its catalog, before it happens.
+package preview
+
+import (
+	"encoding/json"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+)
+
+// These stand for what only a scheduler decides. The addresses are reserved for documentation, and
+// are never dialled.
+const (
+	Node      = "any node"
+	HostIP    = "192.0.2.1"
+	DriverIP  = "198.51.100.1"
+	FirstPort = 20000
+)
+
+// Change is what a deploy does to one catalog.
+type Change struct {
+	// Services have only the new registrations.
+	Services []catalog.Service
+	// Withdraw returns what stays of a live service, and whether the service itself does.
+	Withdraw func(catalog.Service) (rest catalog.Service, stays bool)
+	// Problems belong to no service. Warnings say what could not be checked.
+	Problems, Warnings []catalog.Problem
+}
+
+// Withdrawing is a [Change.Withdraw] that takes some instances away, and their proxies with them.
+func Withdrawing(goes func(catalog.ServiceName, catalog.Instance) bool) func(catalog.Service) (catalog.Service, bool) {
+	return func(live catalog.Service) (catalog.Service, bool) {
+		rest := live
+		rest.Instances = slices.DeleteFunc(slices.Clone(live.Instances), func(i catalog.Instance) bool { return goes(live.Name, i) })
+		rest.Proxies = slices.DeleteFunc(slices.Clone(live.Proxies), func(p catalog.Proxy) bool {
+			return goes(live.Name, p.Instance) || goes(live.Name, catalog.Instance{ID: p.For})
+		})
+		return rest, len(rest.Instances)+len(rest.Proxies) > 0 || len(live.Instances)+len(live.Proxies) == 0
+	}
+}
+
+// Job is what a Nomad job registers.
+type Job struct {
+	// Native is for Nomad's own catalog.
+	Native Change
+	Consul []Registration
+	// Allocations are the IDs of the job's present ones. It is nil if Nomad was not asked.
+	Allocations map[string]bool
+}
+
+// Registration is a service as it is given to a Consul agent, and decodes from the agent's API.
+type Registration struct {
+	Kind, ID, Name, Address string
+	Port                    int
+	Tags                    []string
+	Meta                    map[string]string
+	TaggedAddresses         map[string]struct {
+		Address string
+		Port    int
+	}
+	Weights *struct{ Passing, Warning int }
+	// Proxy has the form of Consul's API.
+	Proxy   json.RawMessage
+	Connect struct {
+		Native         bool
+		SidecarService *Registration
+	}
+	// Origin tells a person where to find it.
+	Origin string `json:"-"`
+}
