@@ -13,8 +13,13 @@ import (
 	"github.com/muster/muster/catalog/internal/remote"
 )
 
-// sweepBatch is small, so that news never waits long behind a sweep.
-const sweepBatch = 4 * parallelReads
+const (
+	// sweepBatch is small, so that news never waits long behind a sweep.
+	sweepBatch = 4 * parallelReads
+	// sweepDelay is for a sweep that will probably find nothing, as the change is accounted for. The
+	// change gets to the proxies first, and a burst of them shares one sweep.
+	sweepDelay = 200 * time.Millisecond
+)
 
 // follower keeps the mirror true. It compares answers with the mirror only between its own reads,
 // never during one, so that no read can slip in old data after the comparison that would catch it.
@@ -157,6 +162,9 @@ func (f *follower) compareFeeds() error {
 	if names := f.feeds.names.take(); names != nil {
 		f.noteFall(names.fell)
 		f.mirror.compareNames(names.body)
+		if later := time.Now().Add(sweepDelay); len(f.mirror.stale) > 0 && !f.sweep.wanted && later.After(f.sweep.restUntil) {
+			f.sweep.restUntil = later
+		}
 		f.sweep.wanted, f.owesUpdate = true, true
 	}
 	if checks := f.feeds.checks.take(); checks != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -30,7 +31,9 @@ type server struct {
 	url   *url.URL
 	// socket is the path of a Unix socket, for which the URL has a made-up host.
 	socket string
-	pause  Pause
+	// local says that it is on this machine.
+	local bool
+	pause Pause
 }
 
 // ParseServers reads a comma-separated list. The scheme is for the addresses that have none.
@@ -56,7 +59,7 @@ func ParseServers(list, scheme string) (*Servers, error) {
 
 func parseServer(text, scheme string, position int) (_ *server, ok bool) {
 	if socket, isSocket := strings.CutPrefix(text, "unix://"); isSocket {
-		return &server{label: text, socket: socket, url: &url.URL{Scheme: "http", Host: fmt.Sprintf("socket-%d.invalid:80", position)}}, true
+		return &server{label: text, socket: socket, local: true, url: &url.URL{Scheme: "http", Host: fmt.Sprintf("socket-%d.invalid:80", position)}}, true
 	}
 	full := text
 	if !strings.Contains(text, "://") {
@@ -69,7 +72,8 @@ func parseServer(text, scheme string, position int) (_ *server, ok bool) {
 	if target.User != nil {
 		text = target.Redacted()
 	}
-	return &server{label: text, url: target}, true
+	ip, _ := netip.ParseAddr(target.Hostname())
+	return &server{label: text, url: target, local: ip.IsLoopback() || target.Hostname() == "localhost"}, true
 }
 
 // RequireTLS turns each http URL into an https one.

@@ -98,6 +98,10 @@ func (s *server) aim(request *http.Request) *http.Request {
 	if target.Host != Host {
 		return request
 	}
+	// Within one machine, packing an answer only delays it.
+	if s.local {
+		request.Header.Set("Accept-Encoding", "identity")
+	}
 	target.RawPath = s.url.EscapedPath() + target.EscapedPath()
 	target.Scheme, target.Host, target.Path, request.Host = s.url.Scheme, s.url.Host, s.url.Path+target.Path, s.url.Host
 	if s.socket != "" {

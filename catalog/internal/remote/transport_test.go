@@ -63,6 +63,20 @@ func TestAddressesKeepTheirPathAndHideTheirPassword(t *testing.T) {
 	}
 }
 
+func TestOnlyAnotherMachineIsAskedToCompress(t *testing.T) {
+	for address, want := range map[string]string{"a:1": "gzip", "192.0.2.1:1": "gzip", "127.0.0.1:1": "identity", "[::1]:1": "identity", "localhost:1": "identity"} {
+		synctest.Test(t, func(t *testing.T) {
+			network := remotetest.Network{}
+			network.Serve(t, address, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				_, _ = fmt.Fprint(w, r.Header.Get("Accept-Encoding"))
+			}))
+			if got, err := fetch(t.Context(), newTestTransport(t, network, address), "/"); got != want {
+				t.Errorf("%s is asked for %q (%v), want %q", address, got, err, want)
+			}
+		})
+	}
+}
+
 func TestAnswersAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const limit = 1 << 20
