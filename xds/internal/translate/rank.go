@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/routing"
@@ -41,7 +42,7 @@ const (
 )
 
 func rankOf(c *claim, match routing.Match) rank {
-	r := rank{priority: c.Priority, text: fmt.Sprint(c.tls, match)}
+	r := rank{priority: c.Priority, text: strconv.Itoa(int(c.tls)) + " " + match.String()}
 	for _, condition := range match {
 		switch {
 		case condition.HoldsAlways():

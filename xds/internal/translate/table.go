@@ -117,12 +117,12 @@ func (t Table) clusters() (names []string) {
 // virtualHosts gives each domain its own rules, and those of each wider domain that can apply to
 // it. Envoy stays in the one virtual host that it picks, so falling through has to be spelt out.
 func (t Table) virtualHosts() map[string][]placedRule {
-	own := map[string][]int{}
+	own := make(map[string][]int, len(t.Rules))
 	for i, rule := range t.Rules {
 		domain := domainOf(rule.Match)
 		own[domain] = append(own[domain], i)
 	}
-	hosts, copies, regexes := map[string][]placedRule{}, -len(t.Rules), hostRegexes{}
+	hosts, copies, regexes := make(map[string][]placedRule, len(own)), -len(t.Rules), hostRegexes{}
 	for domain, indexes := range own {
 		indexes = slices.Clone(indexes)
 		for parent := domain; parent != anyHost; {

@@ -139,15 +139,22 @@ func (t Target) String() string {
 // escape keeps users' text from being read as one of our separators, or as the dots and colons
 // that divide the names of Envoy's statistics.
 func escape(text string) string {
+	if !strings.ContainsFunc(text, needsEscape) {
+		return text
+	}
 	var escaped strings.Builder
 	for _, b := range []byte(text) {
-		if 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9' || b == '-' || b == '_' {
-			escaped.WriteByte(b)
-		} else {
+		if needsEscape(rune(b)) {
 			fmt.Fprintf(&escaped, "+%02X", b)
+		} else {
+			escaped.WriteByte(b)
 		}
 	}
 	return escaped.String()
+}
+
+func needsEscape(r rune) bool {
+	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_'
 }
 
 func isHTTP(protocol catalog.Protocol) bool {
