@@ -16,10 +16,10 @@ type prober struct {
 	transport *http.Transport
 }
 
-// firstAnswer returns when the gateway first led to the backend. The pause between requests is a
-// fiftieth of the time so far, so that a slow gateway is not slowed further by being asked.
+// firstAnswer returns when the gateway first led to the backend. The pause between requests grows to
+// a fiftieth of the time so far, so that asking takes little from the cores that the gateway needs.
 func (p prober) firstAnswer(ctx context.Context, s service, backend *rig.Backend) (time.Time, error) {
-	const patience, shortestPause = time.Minute, 500 * time.Microsecond
+	const patience, shortestPause = time.Minute, 2 * time.Millisecond
 	for start := time.Now(); ; time.Sleep(max(shortestPause, time.Since(start)/50)) {
 		if err := p.ask(ctx, s, backend); err == nil || time.Since(start) > patience {
 			return time.Now(), err

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log"
 	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -95,11 +94,11 @@ func measureOnce(tb testing.TB, s size) (r run) {
 	server := startServer(tb, source{s, rig.FreePort(tb)})
 	gateway := connectGateway(tb, server.XDSAddr, s.Services)
 	r.startUp = measure.Milliseconds(time.Since(start))
+	server.endPhase(tb, "start")
 	r.memory = float64(server.settledMemory(tb)) / measure.MiB
+	server.endPhase(tb, "settle")
 	cpuForEach := func(what string, count int, order os.Signal, sent string) float64 {
-		if *profiles != "" {
-			defer server.profile(tb, filepath.Join(*profiles, fmt.Sprintf("%s-%dx%dx%d.prof", what, s.Services, s.Instances, s.Routes)))()
-		}
+		defer server.endPhase(tb, what)
 		before, err := server.Measured().CPU()
 		rig.Check(tb, err)
 		for range count {

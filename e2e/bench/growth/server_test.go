@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"log"
 	"net"
 	"net/http"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"runtime/debug"
 	"runtime/pprof"
 	"sync"
@@ -33,6 +35,8 @@ type plan struct {
 	XDSAddr, GatewayAddr string
 	// ControlAddr is where it is told to settle, and to profile itself.
 	ControlAddr string
+	// Profiled has a profile begin with the process.
+	Profiled bool
 }
 
 type server struct {
@@ -42,23 +46,23 @@ type server struct {
 
 func startServer(tb testing.TB, s source) server {
 	tb.Helper()
-	p := plan{s, rig.Local(rig.FreePort(tb)), rig.Local(rig.FreePort(tb)), rig.Local(rig.FreePort(tb))}
+	p := plan{s, rig.Local(rig.FreePort(tb)), rig.Local(rig.FreePort(tb)), rig.Local(rig.FreePort(tb)), *profiles != ""}
 	encoded, err := json.Marshal(p)
 	rig.Check(tb, err)
 	return server{p, rig.Command{Path: os.Args[0]}.With(planVariable + "=" + string(encoded)).Start(tb)}
 }
 
-func (s server) order(tb testing.TB, path string) {
+func (s server) order(tb testing.TB, path string) (answer string) {
 	tb.Helper()
-	rig.Request{To: s.ControlAddr, Path: path}.Expect(tb, http.StatusOK)
+	return rig.Request{To: s.ControlAddr, Path: path}.Expect(tb, http.StatusOK).Body
 }
 
-func (s server) profile(tb testing.TB, file string) (stop func()) {
+// endPhase saves the profile of what the server has done since the last phase, if it keeps one.
+func (s server) endPhase(tb testing.TB, name string) {
 	tb.Helper()
-	s.order(tb, "/profile/start")
-	return func() {
-		profile := rig.Request{To: s.ControlAddr, Path: "/profile/stop"}.Expect(tb, http.StatusOK).Body
-		rig.Rewrite(tb, file, profile)
+	if s.Profiled {
+		file := fmt.Sprintf("%s-%dx%dx%d.prof", name, s.Source.Services, s.Source.Instances, s.Source.Routes)
+		rig.Rewrite(tb, filepath.Join(*profiles, file), s.order(tb, "/profile"))
 	}
 }
 
@@ -77,6 +81,9 @@ func serve(ctx context.Context, encoded string) error {
 	if err := json.Unmarshal([]byte(encoded), &p); err != nil {
 		return err
 	}
+	if err := startControls(ctx, p); err != nil {
+		return err
+	}
 	watcher, err := watch.New(watch.Options{Sources: []catalog.Source{p.Source}, Rules: watch.Rules{AllowLoopback: true}})
 	if err != nil {
 		return err
@@ -86,8 +93,6 @@ func serve(ctx context.Context, encoded string) error {
 	if err != nil {
 		return err
 	}
-	control := &http.Server{Addr: p.ControlAddr, Handler: controls(), ReadHeaderTimeout: time.Minute}
-	go func() { log.Fatal(control.ListenAndServe()) }()
 	// A server that is slow to get its catalog would turn the gateway away, so it listens only then.
 	applied := make(chan struct{})
 	noteApplied := sync.OnceFunc(func() { close(applied) })
@@ -103,18 +108,24 @@ func serve(ctx context.Context, encoded string) error {
 	return server.Serve(ctx, listener)
 }
 
-func controls() http.Handler {
+func startControls(ctx context.Context, p plan) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", p.ControlAddr)
+	if err != nil {
+		return err
+	}
 	var profile bytes.Buffer
 	mux := http.NewServeMux()
 	mux.HandleFunc("/settle", func(http.ResponseWriter, *http.Request) { debug.FreeOSMemory() })
-	mux.HandleFunc("/profile/start", func(w http.ResponseWriter, _ *http.Request) {
-		if err := pprof.StartCPUProfile(&profile); err != nil {
-			http.Error(w, err.Error(), http.StatusConflict)
-		}
-	})
-	mux.HandleFunc("/profile/stop", func(w http.ResponseWriter, _ *http.Request) {
+	mux.HandleFunc("/profile", func(w http.ResponseWriter, _ *http.Request) {
 		pprof.StopCPUProfile()
 		_, _ = profile.WriteTo(w)
+		if err := pprof.StartCPUProfile(&profile); err != nil {
+			log.Fatal(err)
+		}
 	})
-	return mux
+	go func() { log.Fatal((&http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}).Serve(listener)) }()
+	if !p.Profiled {
+		return nil
+	}
+	return pprof.StartCPUProfile(&profile)
 }
