@@ -40,6 +40,21 @@ func TestEventsAreFollowedThoughTheyComeBeforeTheirChange(t *testing.T) {
 	})
 }
 
+func TestAnEventThatLeavesANodeAsItWasReportsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nomad := newFake()
+		nomad.run(running("a", "web"))
+		o := follow(t, nomad, Options{})
+		before := o.updates
+		nomad.takeRequests("")
+		nomad.commit("Node", nomad.nodes["n1"], func(uint64) {})
+		pass(time.Second)
+		if reads := nomad.takeRequests(""); len(reads) == 0 || o.updates != before {
+			t.Errorf("reading %v gave %d updates, want a read and none", reads, o.updates-before)
+		}
+	})
+}
+
 func TestNamespacesAreKeptApartAndCanBeChosen(t *testing.T) {
 	for namespaces, want := range map[string]string{"": "shop/web:b test/web:c web:a", "*": "shop/web:b test/web:c web:a", "shop default": "shop/web:b web:a", "1 2 3 4 5 6 7 8 shop": "shop/web:b"} {
 		inBubble(t, namespaces, func(t *testing.T) {

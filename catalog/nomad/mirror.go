@@ -3,6 +3,7 @@ package nomad
 import (
 	"cmp"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/muster/muster/catalog"
@@ -100,19 +101,24 @@ func (m *mirror) setAllocation(id string, a *allocation) {
 	m.review(id)
 }
 
-func (m *mirror) setNode(id string, node *wireNode) {
-	if m.nodes[id], m.nodesUnreported = node, true; node == nil {
-		delete(m.nodes, id)
+// setNodes takes a batch, since it has to look at every allocation, and nil for a node that is gone.
+// Most are as they were: Nomad raises an event on a node whenever it reports on an allocation.
+func (m *mirror) setNodes(nodes map[string]*wireNode) {
+	changed := map[string]bool{}
+	for id, node := range nodes {
+		if reflect.DeepEqual(m.nodes[id], node) {
+			continue
+		}
+		if changed[id], m.nodes[id] = true, node; node == nil {
+			delete(m.nodes, id)
+		}
 	}
-}
-
-// reviewNodes follows a batch of setNode, since it has to look at every allocation.
-func (m *mirror) reviewNodes(changed wanted[string]) {
 	if len(changed) == 0 {
 		return
 	}
+	m.nodesUnreported = true
 	for id, a := range m.allocations {
-		if _, ok := changed[a.NodeID]; ok {
+		if changed[a.NodeID] {
 			m.review(id)
 		}
 	}

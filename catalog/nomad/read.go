@@ -88,10 +88,7 @@ func (r *reader) readNodes(ctx context.Context, ids wanted[string]) error {
 	if err != nil {
 		return err
 	}
-	for id, node := range nodes {
-		r.mirror.setNode(id, node)
-	}
-	r.mirror.reviewNodes(ids)
+	r.mirror.setNodes(nodes)
 	return nil
 }
 
