@@ -19,6 +19,7 @@ var (
 	samples  = flag.Int("samples", 11, "changes of each kind")
 	window   = flag.Duration("window", pollInterval, "how long requests are counted, while idle and again under churn")
 	protocol = flag.String("protocol", string(rig.Delta), "Envoy's variant of xDS: delta or sotw")
+	profile  = flag.String("profile", "", "a file for a CPU profile of Muster's first window of changes, which then cost more")
 )
 
 func TestMain(m *testing.M) {

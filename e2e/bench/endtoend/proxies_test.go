@@ -1,8 +1,13 @@
 package endtoend
 
 import (
+	"errors"
 	"fmt"
+	"net/http"
+	"os"
 	"testing"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/muster/muster/e2e/internal/rig"
 )
@@ -32,10 +37,28 @@ gateways:
 
 func startMuster(tb testing.TB, c catalog, address string, t *taps) programs {
 	tb.Helper()
-	server := rig.Serve(tb, c.musterFlag(t.beforeCatalog(tb, c.address())), "--config", rig.WriteFile(tb, "muster.yaml", fmt.Sprintf(gatewayConfig, address)))
+	config := rig.WriteFile(tb, "muster.yaml", fmt.Sprintf(gatewayConfig, address))
+	server := rig.Serve(tb, c.musterFlag(t.beforeCatalog(tb, c.address())), "--config", config, "--pprof")
 	server.XDSAddr = t.beforeXDS(tb, server.XDSAddr)
 	envoy := server.RunEnvoy(tb, rig.Protocol(*protocol), "--gateway", "edge")
+	if *profile != "" && t == nil {
+		saveProfile(tb, server)
+	}
 	return programs{{"Muster", server.Measured()}, {"Envoy", envoy.Measured(tb)}}
+}
+
+// saveProfile returns at once, and keeps the server from stopping until the window is over.
+func saveProfile(tb testing.TB, server *rig.Server) {
+	tb.Helper()
+	var fetching errgroup.Group
+	fetching.Go(func() error {
+		answer, err := rig.Request{To: server.AdminAddr, Path: fmt.Sprintf("/debug/pprof/profile?seconds=%.0f", window.Seconds())}.Try()
+		if err != nil || answer.Status != http.StatusOK {
+			return errors.Join(err, fmt.Errorf("asking for a profile gives %d %s", answer.Status, answer.Body))
+		}
+		return os.WriteFile(*profile, []byte(answer.Body), 0o600)
+	})
+	tb.Cleanup(func() { rig.Check(tb, fetching.Wait()) })
 }
 
 // Without one, Traefik generates an RSA key at each change.
