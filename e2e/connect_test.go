@@ -82,6 +82,7 @@ func TestConnectMesh(t *testing.T) {
 		awaitRefused(t, cli)
 		held.Expect(t, "db-1")
 		to("db").Expect(t, http.StatusOK)
+		expectSummary(t, m.server, "web db", "web may call db: intention web => * allows it")
 
 		m.intend(t, "cli", "db", "allow")
 		cli.AwaitBackends(t, "db-1")
@@ -116,8 +117,10 @@ func TestConnectMesh(t *testing.T) {
 		token := m.tokenFor(t, "entrance", documentedPolicy(t, "Consul, for a gateway"))
 		m.server.RunEnvoy(t, rig.StateOfTheWorld, "--gateway", "edge", "--xds-ca", m.caFile, "--token-file", rig.WriteFile(t, "token", token))
 		gateway.request("api.test", "/").AwaitStatus(t, http.StatusForbidden)
+		expectSummary(t, m.server, "http://api.test/", "is answered 403: api refuses the gateway, as no intention is about the caller")
 		m.intend(t, "entrance", "api", "allow")
 		gateway.request("api.test", "/").AwaitBackends(t, "api-1")
+		expectSummary(t, m.server, "edge api", "may call api: intention entrance => api allows it")
 	})
 
 	t.Run("permissions", func(t *testing.T) { testPermissions(t, m, apiSidecar) })

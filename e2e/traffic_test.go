@@ -163,6 +163,14 @@ func TestTrafficFollowsConsulsRules(t *testing.T) {
 			if target := caller.Expect(t, http.StatusOK).Header.Get(rig.TargetHeader); target != test.target {
 				t.Errorf("%s arrives as %s, want %s", caller.Path, target, test.target)
 			}
+			question := url.Values{"q": {"web api"}, "path": {caller.Path}}
+			if prefix != "" {
+				question = url.Values{"q": {fmt.Sprint("http://api.test:", gateway, caller.Path)}}
+			}
+			question["method"], question["header"] = []string{test.method}, []string{"X-Ring: " + test.ring}
+			if said := askWhy(t, server, question); !said.Flows || said.served() != test.backend {
+				t.Errorf("%s reaches %s, but explain names %q: %s", caller.Path, test.backend, said.served(), said.Summary)
+			}
 		}
 		caller.Path, caller.Header = prefix+"/slow?for=10s", nil
 		caller.Expect(t, http.StatusGatewayTimeout)

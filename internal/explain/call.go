@@ -66,7 +66,7 @@ func (in *inquiry) waysFrom(from string, to *merged.Service, m *message) (destin
 	call.From = caller.Name.String()
 	in.concernService(caller)
 	if call.Via, destinations = in.waysOfService(caller, leadsTo(to), m); len(destinations) == 0 {
-		lack = fmt.Sprintf("it has no upstream for it: tag it muster.upstream.%s=PORT, or add one to its Connect proxy", to.Name)
+		lack = fmt.Sprintf("%s has no upstream that leads there: tag it muster.upstream.%s=PORT, or add one to its Connect proxy", caller.Name, to.Name)
 		return []Destination{in.Survey.FromService(caller, to)}, lack, nil
 	}
 	return destinations, "", nil

@@ -14,7 +14,8 @@ import (
 
 var (
 	escapedSlash = regexp.MustCompile(`(?i)%2f|%5c`)
-	escapedDots  = regexp.MustCompile(`(?i)^(\.|%2e){1,2}$`)
+	// needlessEscape is that of a letter, a digit or one of -._~
+	needlessEscape = regexp.MustCompile(`(?i)%(2[de]|3\d|[46][1-9a-f]|[57][\da]|5f|7e)`)
 	// unsafeInPath is what Envoy encodes when it normalises a path.
 	unsafeInPath = regexp.MustCompile("[\"<>^`{|}]")
 	trailingDot  = regexp.MustCompile(`\.(:\d*)?$`)
@@ -56,14 +57,18 @@ func (d Door) trust(m *message) {
 
 // normalPath resolves dot segments and only then merges slashes, as Envoy does: /a//../b is /a/b.
 func normalPath(raw string) string {
+	raw = needlessEscape.ReplaceAllStringFunc(raw, func(escape string) string {
+		plain, _ := url.PathUnescape(escape) // It is a valid one.
+		return plain
+	})
 	var kept []string
 	segments := strings.Split(strings.ReplaceAll(raw, `\`, "/"), "/")[1:]
 	for i, segment := range segments {
-		if !escapedDots.MatchString(segment) {
+		if segment != "." && segment != ".." {
 			kept = append(kept, unsafeInPath.ReplaceAllStringFunc(segment, url.QueryEscape))
 			continue
 		}
-		if dots, _ := url.PathUnescape(segment); dots == ".." && len(kept) > 0 {
+		if segment == ".." && len(kept) > 0 {
 			kept = kept[:len(kept)-1]
 		}
 		if i == len(segments)-1 {

@@ -10,7 +10,10 @@ import (
 	"github.com/muster/muster/internal/suggest"
 )
 
-const maxLosers = 10
+const (
+	maxLosers  = 10
+	matchesBut = "it matches, but "
+)
 
 // rival is a lane that has not won, and what the request lacks for it.
 type rival struct {
@@ -117,7 +120,7 @@ func (a *passage) measure(lane *Lane) rival {
 			}
 		}
 		if !a.patterns.holds(c, &m) {
-			r.misses, r.wrongHost = appendNew(r.misses, describeMiss(c, &m)), r.wrongHost || c.Subject == routing.Host && !c.Not
+			r.misses, r.wrongHost = appendNew(r.misses, describeMiss(Veiled(routing.Match{c})[0], &m)), r.wrongHost || c.Subject == routing.Host && !c.Not
 		}
 	}
 	return r
@@ -126,11 +129,11 @@ func (a *passage) measure(lane *Lane) rival {
 func (a *passage) whyLost(r rival) string {
 	switch {
 	case len(r.misses) > 0:
-		return strings.Join(r.misses, ", and ")
+		return strings.Join(r.misses, "; ")
 	case !r.Served:
-		return "it matches, but is not served: " + r.Reason
+		return matchesBut + "is not served: " + r.Reason
 	case r.Listener != a.Listener:
-		return "it matches, but is on listener " + r.Listener
+		return matchesBut + "is on listener " + r.Listener
 	case a.winner == nil:
 		return "it matches, but the router of its service has no route for the request"
 	case a.winner.Name == ownRedirect:

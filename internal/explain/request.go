@@ -46,6 +46,9 @@ func (in *inquiry) explainURL(q Question, text string) error {
 	slices.SortStableFunc(request.Arrivals, func(a, b Arrival) int { return b.progress() - a.progress() })
 	best := request.Arrivals[0]
 	in.answer.Flows, in.answer.Summary = best.flows(), subject+" "+best.fate()+"."
+	if best.Route == nil && len(best.Losers) > 0 && strings.HasPrefix(best.Losers[0].Why, matchesBut) {
+		in.answer.Summary += fmt.Sprintf(" Route %s would, but %s.", best.Losers[0].Route.Name, strings.TrimPrefix(best.Losers[0].Why, matchesBut))
+	}
 	in.concernHost(m.host())
 	if in.fleets[0].Provisional {
 		in.note("No gateway is configured, so this is what one with a single HTTP listener would do.")
@@ -197,13 +200,13 @@ func (a Arrival) flows() bool { return a.Stop == nil || a.Stop.Location != "" }
 func (a Arrival) progress() int {
 	switch {
 	case a.Stop == nil:
-		return 3
+		return 4
 	case a.flows():
-		return 2
+		return 3
 	case a.Route != nil:
-		return 1
+		return 2
 	}
-	return 0
+	return min(len(a.Losers), 1)
 }
 
 // fate completes a sentence that starts with the request.

@@ -1,6 +1,9 @@
 package explain
 
 import (
+	"regexp"
+	"slices"
+
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/routing"
@@ -102,4 +105,17 @@ func InstanceOf(service *merged.Service, e merged.Endpoint) Instance {
 		instance.Dialled = append(instance.Dialled, address.String())
 	}
 	return instance
+}
+
+var credentialName = regexp.MustCompile(`(?i)auth|token|key|secret|pass|cookie|session|signature`)
+
+// Veiled is a match for showing: without the values of headers and parameters that are named like credentials.
+func Veiled(match routing.Match) routing.Match {
+	match = slices.Clone(match)
+	for i, c := range match {
+		if c.Value != "" && credentialName.MatchString(c.Key) {
+			match[i].Value = "…"
+		}
+	}
+	return match
 }

@@ -62,10 +62,15 @@ func admitted(t *testing.T, g Gate, state mesh.State, path string) string {
 	}
 	var names []string
 	for _, name := range sortedKeys(peers) {
+		before := len(names)
 		for _, policy := range g.policies(w) {
 			if isPrincipal(policy.GetPrincipals()[0], peers[name]) && slices.ContainsFunc(policy.GetPermissions(), func(p *rbacv3.Permission) bool { return permits(p, path) }) {
 				names = append(names, name)
 			}
+		}
+		said := g.admit(peers[name], g.worldOf(w, state), func(match routing.Match) bool { return textMatches(matching(match[0].Pattern()), path) })
+		if said.Allowed != (len(names) > before) {
+			t.Errorf("of %s and %s, explain says otherwise than the policies: %+v", name, path, said.Ruling)
 		}
 	}
 	if len(names) == len(peers) {

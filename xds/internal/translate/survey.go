@@ -140,7 +140,7 @@ func (s *Survey) cases(rule *Rule, identity func(Cluster) mesh.Identity) (cases 
 
 func (l *lane) words() string {
 	if !l.isTCP {
-		return l.match.String()
+		return explain.Veiled(l.match).String()
 	}
 	words := []string{"any connection"}
 	if l.tls != routing.IgnoreTLS {

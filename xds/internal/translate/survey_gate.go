@@ -140,7 +140,7 @@ func (g Gate) byIntentions(uri string, w gateWorld, meets func(routing.Match) bo
 	}
 	for n, permission := range intention.Permissions {
 		if j := slices.IndexFunc(permission.Rule, meets); j >= 0 {
-			words := strings.TrimPrefix(permission.Rule[j].String(), "*/ and ")
+			words := strings.TrimPrefix(explain.Veiled(permission.Rule[j]).String(), "*/ and ")
 			return ruled(permission.Allows, "permission %d of %s (%s) %s this request", n+1, name, words, verbs[permission.Allows])
 		}
 	}

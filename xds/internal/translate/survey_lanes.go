@@ -156,7 +156,7 @@ func (l *lane) whyUnserved(served []*lane) string {
 	rank := rankOf(l.claim, l.match)
 	for _, other := range served {
 		if other.listener == l.listener && other.isTCP == l.isTCP && domainOf(other.match) == domainOf(l.match) && rankOf(other.claim, other.match) == rank {
-			return fmt.Sprintf("%q of %s means the same, and has the place", other.Tags, other.by)
+			return fmt.Sprintf("route %s has the same match, and keeps it", other.by.routeName(other.Name))
 		}
 	}
 	return cmp.Or(l.complaint(), "it is not served")

@@ -33,6 +33,8 @@ const (
 	Authority
 	// Survey has no flags. It lets those about a fleet's tags imply a fleet, where there is none.
 	Survey
+	// Narrowing has no flags. It lets --gateway NAME select a fleet, which may be the server's.
+	Narrowing
 )
 
 type arity uint8

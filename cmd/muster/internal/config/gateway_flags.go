@@ -61,6 +61,26 @@ func impliedFleet(selected []string) Gateway {
 	return g
 }
 
+// ImplyFleet lets routes be judged where no fleet is configured.
+func (c *Config) ImplyFleet() {
+	if len(c.Gateways) == 0 {
+		c.Gateways = []Gateway{impliedFleet(strings.Fields(c.Proxy.Gateway))}
+	}
+}
+
+// narrow selects the fleet that --gateway names, or else the only one that it defines.
+func (c *Config) narrow(origin string, selected, defined []string) error {
+	switch {
+	case len(selected) > 1:
+		return Usagef("%s selects one fleet; without it, all are considered", origin)
+	case len(selected) == 1:
+		c.Proxy.Gateway = selected[0]
+	case len(defined) == 1:
+		c.Proxy.Gateway = defined[0]
+	}
+	return nil
+}
+
 // ofFlagFleets applies a flag to each fleet that is not the file's.
 func ofFlagFleets(apply func(*Gateway, []string) error) applyFunc {
 	return func(c *Config, values []string) error {

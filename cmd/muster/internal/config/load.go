@@ -146,7 +146,10 @@ func (l *Loader) override(c *Config) (*Config, error) {
 		return c, l.chooseProxy(c)
 	}
 	origin, values := l.valuesOf("gateway")
-	selected, _ := gatewayNames(values)
+	selected, defined := gatewayNames(values)
+	if l.groups&Narrowing != 0 {
+		return c, c.narrow(origin, selected, defined)
+	}
 	for _, name := range selected {
 		if !slices.ContainsFunc(c.Gateways, func(g Gateway) bool { return g.Name == name }) {
 			return nil, Usagef("%s %s needs an address here: --gateway %s=IP:PORT", origin, name, name)

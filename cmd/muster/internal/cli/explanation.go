@@ -1,0 +1,240 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/internal/explain"
+)
+
+// explanation is the text of an answer: the conclusion first, and then how it comes about.
+type explanation struct{ text strings.Builder }
+
+func describeAnswer(answer *explain.Answer) string {
+	var e explanation
+	e.line("%s", answer.Summary)
+	switch {
+	case answer.Request != nil:
+		e.request(answer.Request)
+	case answer.Service != nil:
+		e.service(answer.Service)
+	case answer.Call != nil:
+		e.call(answer.Call)
+	}
+	if len(answer.Problems) > 0 {
+		e.heading("Problems")
+		e.indented(describeProblems(answer.Problems))
+	}
+	if len(answer.Notes) > 0 {
+		e.line("")
+	}
+	for _, note := range answer.Notes {
+		e.line("%s", note)
+	}
+	return e.text.String()
+}
+
+func (e *explanation) line(format string, args ...any) {
+	e.text.WriteString(printable(fmt.Sprintf(format, args...)) + "\n")
+}
+
+func (e *explanation) heading(format string, args ...any) {
+	e.line("")
+	e.line(format, args...)
+}
+
+// field gives each value a line, and the first the label.
+func (e *explanation) field(label string, values ...string) {
+	for _, value := range values {
+		e.line("  %-9s%s", label, value)
+		label = ""
+	}
+}
+
+func (e *explanation) indented(text string) {
+	for line := range strings.Lines(text) {
+		e.text.WriteString("  " + line)
+	}
+}
+
+func (e *explanation) request(request *explain.Request) {
+	for i, a := range request.Arrivals {
+		where := fmt.Sprintf("Gateway %s, listener %s on %s", a.Gateway, a.Listener, a.Address)
+		// The likeliest comes first. Another that has no route for it is worth only a line.
+		if i > 0 && a.Route == nil {
+			e.heading("%s: %s", where, a.Stop.Reason)
+			continue
+		}
+		e.heading("%s", where)
+		e.arrival(a, request.Method)
+		for _, pool := range a.Pools {
+			e.pool("Instances of", pool)
+		}
+		e.losers(a)
+	}
+}
+
+func (e *explanation) arrival(a explain.Arrival, method string) {
+	if route := a.Route; route != nil {
+		e.field("route", route.Name)
+		e.field("matches", describeMatch(*route))
+		e.field("from", describeOrigin(route.Origin)...)
+	}
+	e.field("steps", a.Steps...)
+	if a.Path != "" {
+		e.field("sends", fmt.Sprintf("%s %s with Host %s", method, a.Path, cmp.Or(a.Host, "set to the instance's address")))
+	}
+	for i, pool := range a.Pools {
+		label := map[bool]string{true: "to"}[i == 0]
+		if e.field(label, pool.Name+describeShare(pool, a.Pools)); pool.Access != nil {
+			e.field("", "through the mesh, where "+pool.Access.Rule)
+		}
+	}
+	switch stop := a.Stop; {
+	case stop == nil:
+	case stop.Status == 0:
+		e.field("closes", stop.Reason)
+	case stop.Location != "":
+		e.field("answers", fmt.Sprintf("%d to %s: %s", stop.Status, stop.Location, stop.Reason))
+	default:
+		e.field("answers", fmt.Sprintf("%d: %s", stop.Status, stop.Reason))
+	}
+	e.field("note", a.Notes...)
+}
+
+func describeMatch(route explain.Route) string {
+	if route.Priority == 0 {
+		return route.Match
+	}
+	return fmt.Sprintf("%s, with priority %d", route.Match, route.Priority)
+}
+
+func describeOrigin(origin explain.Origin) []string {
+	if origin.Service == "" {
+		return []string{fmt.Sprintf("%s [%s]", origin.Tags, origin.Source)}
+	}
+	return []string{fmt.Sprintf("service %s [%s]", origin.Service, origin.Source), origin.Tags}
+}
+
+func describeShare(pool explain.Pool, all []explain.Pool) string {
+	var total float64
+	for _, each := range all {
+		total += float64(each.Weight)
+	}
+	if total == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (%.3g%%)", 100*float64(pool.Weight)/total)
+}
+
+func (e *explanation) losers(a explain.Arrival) {
+	if len(a.Losers) == 0 {
+		return
+	}
+	e.heading("Routes that do not get it")
+	for _, loser := range a.Losers {
+		e.line("  %s: %s", loser.Route.Name, describeMatch(loser.Route))
+		e.line("    why:  %s", loser.Why)
+		e.line("    from: %s [%s]", loser.Route.Origin.Tags, loser.Route.Origin.Source)
+	}
+	if a.MoreLosers > 0 {
+		e.line("  and %d more, which are further off", a.MoreLosers)
+	}
+}
+
+func (e *explanation) pool(title string, pool explain.Pool) {
+	if len(pool.Instances) == 0 {
+		return
+	}
+	e.heading("%s %s", title, pool.Name)
+	mixed := slices.ContainsFunc(pool.Instances, func(i explain.Instance) bool { return i.Service != pool.Instances[0].Service })
+	judged := slices.ContainsFunc(pool.Instances, func(i explain.Instance) bool { return i.Envoy != nil })
+	rows := [][]string{{"SERVICE", "ID", "NODE", "ADDRESS", "HEALTH", "SERVING", "ENVOY", "REASON"}}
+	for _, i := range pool.Instances {
+		serving := yesOrNo(i.Serving)
+		if i.Serving && i.Standby {
+			serving = "standby"
+		}
+		rows = append(rows, []string{i.Service, i.ID, i.Node, i.Address, string(i.Health), serving, cmp.Or(i.Envoy, &explain.Verdict{}).Reason, i.Reason})
+	}
+	for i := range rows {
+		if !judged {
+			rows[i] = slices.Delete(rows[i], 6, 7)
+		}
+		if !mixed {
+			rows[i] = rows[i][1:]
+		}
+	}
+	e.indented(table(rows))
+}
+
+func yesOrNo(yes bool) string { return map[bool]string{true: "yes", false: "no"}[yes] }
+
+func (e *explanation) service(s *explain.Service) {
+	e.pool("Instances of", explain.Pool{Target: explain.Target{Name: fmt.Sprintf("%s [%s]", s.Name, s.Source)}, Instances: s.Instances})
+	for _, backend := range s.Backends {
+		// One that only repeats the service's own verdicts would double the table.
+		if !slices.EqualFunc(backend.Instances, s.Instances, func(a, b explain.Instance) bool {
+			return a.Address == b.Address && a.Serving == b.Serving && a.Envoy == nil
+		}) {
+			e.pool("As members of", backend)
+		}
+	}
+	if len(s.Routes) > 0 {
+		e.heading("Routes")
+	}
+	for _, route := range s.Routes {
+		e.route(route, s.Name)
+	}
+	if len(s.Callers) > 0 {
+		e.heading("Callers")
+		rows := [][]string{{"FROM", "VIA", "ALLOWED", "RULE"}}
+		for _, caller := range s.Callers {
+			rows = append(rows, []string{caller.From, strings.Join(caller.Via, ", "), describeAllowed(caller.Ruling), caller.Rule})
+		}
+		e.indented(table(rows))
+	}
+}
+
+func (e *explanation) route(route explain.Route, service string) {
+	e.line("  %s: %s", route.Name, describeMatch(route))
+	if route.Served {
+		e.line("    on:   gateway %s, listener %s", route.Gateway, route.Listener)
+	}
+	if len(route.To) > 1 || len(route.To) == 1 && route.To[0].Name != service {
+		var names []string
+		for _, target := range route.To {
+			names = append(names, target.Name)
+		}
+		e.line("    to:   %s", strings.Join(names, ", "))
+	}
+	e.line("    from: %s [%s]", route.Origin.Tags, route.Origin.Source)
+	if !route.Served {
+		e.line("    not served: %s", route.Reason)
+	} else if route.Reason != "" {
+		e.line("    but:  %s", route.Reason)
+	}
+}
+
+func describeAllowed(ruling explain.Ruling) string {
+	if ruling.Partly {
+		return "in part"
+	}
+	return yesOrNo(ruling.Allowed)
+}
+
+func (e *explanation) call(call *explain.Call) {
+	e.heading("From %s to %s", call.From, call.To.Name)
+	e.field("via", call.Via...)
+	e.field("allowed", describeAllowed(call.Ruling))
+	e.field("rule", call.Rule)
+	if len(call.Onward) == 0 {
+		e.pool("Instances of", call.To)
+	}
+	for _, pool := range call.Onward {
+		pool.Name = pool.Cluster + describeShare(pool, call.Onward)
+		e.pool("It goes to", pool)
+	}
+}
