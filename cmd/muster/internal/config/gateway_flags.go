@@ -43,13 +43,6 @@ func flagFleet(name string, address BindAddress) Gateway {
 	}
 }
 
-// ImplyFleet assumes a default fleet, where there is none.
-func (c *Config) ImplyFleet() {
-	if len(c.Gateways) == 0 {
-		c.Gateways = []Gateway{impliedFleet(nil)}
-	}
-}
-
 // impliedFleet takes the name that --gateway selects, if any.
 func impliedFleet(selected []string) Gateway {
 	name := "edge"
