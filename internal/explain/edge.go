@@ -77,7 +77,8 @@ func normalPath(raw string) string {
 	}
 	resolved := "/" + strings.Join(kept, "/")
 	merged := path.Clean(resolved)
-	if merged != "/" && strings.HasSuffix(resolved, "/") {
+	// Envoy keeps both the first slash and the last, so a path of several slashes alone stays //.
+	if resolved != "/" && strings.HasSuffix(resolved, "/") {
 		merged += "/"
 	}
 	return merged
