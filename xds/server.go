@@ -124,7 +124,8 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		listener = tls.NewListener(listener, s.tls)
 	}
 	streams := tenure.New(s.pacing)
-	server := grpc.NewServer(append(xdsgrpc.Tuning(),
+	server := grpc.NewServer(append(xdsgrpc.Tuning(listener),
+		grpc.ForceServerCodecV2(ads.Codec()),
 		grpc.StreamInterceptor(streams.Intercept),
 		// At this one a client only waits, so the limit that is refused by name has to come first.
 		grpc.MaxConcurrentStreams(2*ads.MaxConnectionStreams),

@@ -122,12 +122,15 @@ func (a *assembly) addInstances() {
 	a.addIdentities()
 	a.readDialects()
 	a.result.Endpoints, a.result.Sidecars = slices.Grow(a.result.Endpoints, len(a.instances)), slices.Grow(a.result.Sidecars, len(a.instances))
-	a.result.Endpoints, a.result.Sidecars = slices.Grow(a.result.Endpoints, len(a.instances)), slices.Grow(a.result.Sidecars, len(a.instances))
 	for _, m := range a.instances {
 		where := a.locate(m)
 		endpoint, sidecar := a.endpoint(m, where), a.sidecar(m, where)
 		if len(endpoint.Dial) > 0 && m.hasInboundSidecar() && sidecar.Inbound == nil {
 			endpoint.Dial, endpoint.Weight, endpoint.Reason = nil, 0, "its sidecar has no inbound listener"
+		}
+		// Most instances of a service have the same upstreams, and one copy will do.
+		if n := len(a.result.Sidecars); n > 0 && slices.Equal(a.result.Sidecars[n-1].Upstreams, sidecar.Upstreams) {
+			sidecar.Upstreams = a.result.Sidecars[n-1].Upstreams
 		}
 		a.result.Endpoints = append(a.result.Endpoints, endpoint)
 		a.result.Sidecars = append(a.result.Sidecars, sidecar)

@@ -57,7 +57,7 @@ func (a *assembly) sidecar(m member, l location) merged.Sidecar {
 	case m.settings.SidecarPort.IsSet() && l.err == nil:
 		d.addInbound(taggedProxy(m, l))
 	}
-	d.sidecar.Upstreams = slices.Grow(d.sidecar.Upstreams, len(upstreams))
+	d.sidecar.Upstreams, d.bound = slices.Grow(d.sidecar.Upstreams, len(upstreams)), slices.Grow(d.bound, len(upstreams))
 	for i, upstream := range upstreams {
 		d.addUpstream(upstream, i < len(upstreams)-len(m.settings.Upstreams) && !a.PlaintextMesh)
 	}

@@ -44,19 +44,25 @@ func startChild(ctx context.Context, s setup) (*child, error) {
 	return c, nil
 }
 
-func (c *child) tell(o order) (allocated uint64, err error) {
-	if err := errors.Join(c.orders.Encode(o), c.answers.Decode(&allocated)); err != nil {
-		return 0, fmt.Errorf("the server has ended: %w", err)
+func (c *child) tell(o order) (used usage, err error) {
+	if err := errors.Join(c.orders.Encode(o), c.answers.Decode(&used)); err != nil {
+		return used, fmt.Errorf("the server has ended: %w", err)
 	}
-	return allocated, nil
+	return used, nil
 }
 
-// settledMemory is the resident set after a forced garbage collection.
-func (c *child) settledMemory() (measure.Memory, error) {
-	if _, err := c.tell(order{Collect: true}); err != nil {
-		return measure.Memory{}, err
+// footprint is the resident set after a forced garbage collection, and what the runtime makes of it.
+type footprint struct {
+	measure.Memory
+	usage
+}
+
+func (c *child) settledMemory() (f footprint, err error) {
+	if f.usage, err = c.tell(order{Collect: true}); err != nil {
+		return f, err
 	}
-	return c.Memory()
+	f.Memory, err = c.Memory()
+	return f, err
 }
 
 // stop may be called again.

@@ -37,7 +37,7 @@ func (f *floorServer) serve(_ context.Context, listener net.Listener) error {
 	if f.tls != nil {
 		listener = tls.NewListener(listener, f.tls)
 	}
-	return grpc.NewServer(append(xdsgrpc.Tuning(), grpc.ForceServerCodecV2(bareCodec{}), grpc.UnknownServiceHandler(f.handle))...).Serve(listener)
+	return grpc.NewServer(append(xdsgrpc.Tuning(listener), grpc.ForceServerCodecV2(bareCodec{}), grpc.UnknownServiceHandler(f.handle))...).Serve(listener)
 }
 
 func (f *floorServer) handle(_ any, stream grpc.ServerStream) error {

@@ -103,22 +103,28 @@ func runBench(ctx context.Context, arguments []string, out io.Writer) error {
 	if err := errors.Join(b.library.save(b.libraryFile), os.MkdirAll(filepath.Clean(s.profiles), 0o750)); err != nil {
 		return err
 	}
+	all, err := b.runAll(ctx)
+	// The runs before a failure or an interrupt still count.
+	_, writeErr := io.WriteString(out, report(s, machine, all))
+	return errors.Join(err, writeErr)
+}
+
+// runAll lets the servers take turns, so that a slow spell of the machine does not fall on one alone.
+func (b *bench) runAll(ctx context.Context) (results, error) {
 	all := results{}
-	// The servers take turns, so that a slow spell of the machine does not fall on one alone.
-	for repeat := range s.repeats {
-		for _, t := range s.trials() {
+	for repeat := range b.repeats {
+		for _, t := range b.trials() {
 			runtime.GC()
 			start := time.Now()
-			r, err := b.run(ctx, t, s.stepsOf(t))
+			r, err := b.run(ctx, t, b.stepsOf(t))
 			if err != nil {
-				return fmt.Errorf("%s: %w", t, err)
+				return all, fmt.Errorf("run %d of %s: %w", repeat+1, t, err)
 			}
 			all[t] = append(all[t], r)
-			log.Printf("run %d of %d: %s took %.1f s", repeat+1, s.repeats, t, time.Since(start).Seconds())
+			log.Printf("run %d of %d: %s took %.1f s", repeat+1, b.repeats, t, time.Since(start).Seconds())
 		}
 	}
-	_, err = io.WriteString(out, report(s, machine, all))
-	return err
+	return all, nil
 }
 
 func (s settings) trials() (trials []trial) {

@@ -53,6 +53,8 @@ func report(s settings, machine string, all results) string {
 		column{"Peak, MiB", func(_ trial, r result) float64 { return mebibytes(r.loaded.Peak) }},
 		column{"After the changes, MiB", func(_ trial, r result) float64 { return mebibytes(r.loaded.Now) }},
 		column{"After a forced GC, MiB", func(_ trial, r result) float64 { return mebibytes(r.settled.Now) }},
+		column{"Of that, live heap, MiB", func(_ trial, r result) float64 { return mebibytes(int64(r.settled.Heap)) }},
+		column{"Of that, stacks, MiB", func(_ trial, r result) float64 { return mebibytes(int64(r.settled.Stacks)) }},
 		column{"Per proxy after the changes, KiB", func(t trial, r result) float64 { return s.kibibytesPerProxy(t, r.loaded.Now-r.empty.Now) }},
 		column{"Per proxy after a forced GC, KiB", func(t trial, r result) float64 { return s.kibibytesPerProxy(t, r.settled.Now-r.empty.Now) }})
 	restarted := func(f figure) func(trial, result) float64 {

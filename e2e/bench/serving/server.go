@@ -49,7 +49,7 @@ type setup struct {
 	Past []move
 }
 
-// order has at most one field set. The answer is the number of bytes allocated so far.
+// order has at most one field set. The answer is a usage.
 type order struct {
 	Move *move `json:",omitempty"`
 	// Collect forces a garbage collection, and returns what is free to the system.
@@ -59,6 +59,9 @@ type order struct {
 	StopCPUProfile  bool   `json:",omitempty"`
 	HeapProfile     string `json:",omitempty"`
 }
+
+// usage is in bytes: all that has been allocated, the heap at the last collection, and goroutines' stacks.
+type usage struct{ Allocated, Heap, Stacks uint64 }
 
 // runServer ends with its input, and so cannot outlive the benchmark.
 func runServer(ctx context.Context) error {
@@ -79,7 +82,7 @@ func runServer(ctx context.Context) error {
 	if err := answers.Encode(listener.Addr().String()); err != nil {
 		return err
 	}
-	allocated := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	used := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
 	for {
 		var o order
 		if err := orders.Decode(&o); errors.Is(err, io.EOF) {
@@ -90,8 +93,8 @@ func runServer(ctx context.Context) error {
 		if err := o.carryOut(ctx, server); err != nil {
 			return err
 		}
-		metrics.Read(allocated)
-		if err := answers.Encode(allocated[0].Value.Uint64()); err != nil {
+		metrics.Read(used)
+		if err := answers.Encode(usage{used[0].Value.Uint64(), used[1].Value.Uint64(), used[2].Value.Uint64()}); err != nil {
 			return err
 		}
 	}

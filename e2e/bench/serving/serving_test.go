@@ -34,3 +34,17 @@ func TestEveryServerServesATinyWorkload(t *testing.T) {
 		})
 	}
 }
+
+func TestTheFinalCheckRefusesWrongContent(t *testing.T) {
+	right, stale, other := &resource{Name: "a"}, &resource{Name: "a"}, &resource{Name: "b"}
+	for name, held := range map[string]map[string]holding{
+		"missing": nil,
+		"stale":   {"a": {resource: stale}},
+		"extra":   {"a": {resource: right}, "b": {resource: other}},
+	} {
+		p := &proxy{subs: [kinds]subscription{clusters: {held: held}}}
+		if p.verify([]*resource{right}) == nil {
+			t.Errorf("a %s resource passes", name)
+		}
+	}
+}

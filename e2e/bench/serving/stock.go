@@ -46,7 +46,7 @@ func newStock(l *library) (*stock, error) {
 }
 
 func (s *stock) serve(ctx context.Context, listener net.Listener) error {
-	server := grpc.NewServer(xdsgrpc.Tuning()...)
+	server := grpc.NewServer(xdsgrpc.Tuning(listener)...)
 	discoveryv3.RegisterAggregatedDiscoveryServiceServer(server, serverv3.NewServer(ctx, s.served, nil, sotwv3.WithOrderedADS()))
 	return server.Serve(listener)
 }

@@ -52,7 +52,8 @@ type result struct {
 	connect, reconnect cost
 	ordinary, shared   series
 	// empty is before the first proxy, loaded after the last move, and settled after a forced collection.
-	empty, loaded, settled measure.Memory
+	empty, settled footprint
+	loaded         measure.Memory
 	// resent counts clusters, listeners and route tables.
 	resent int64
 }
@@ -207,10 +208,11 @@ func (r *run) costOf(phase string, work func() error) (cost, error) {
 }
 
 func (r *run) spent() (c cost, err error) {
-	if c.allocated, err = r.child.tell(order{}); err != nil {
+	used, err := r.child.tell(order{})
+	if err != nil {
 		return c, err
 	}
-	c.resources = r.load.allReceived()
+	c.allocated, c.resources = used.Allocated, r.load.allReceived()
 	c.cpu, err = r.child.CPU()
 	return c, err
 }

@@ -93,7 +93,7 @@ func (w workload) identity(r role, member int) catalog.ProxyIdentity {
 	if r == w.gatewayRole() {
 		return catalog.ProxyIdentity{Gateway: fleetName}
 	}
-	return catalog.ProxyIdentity{ID: instanceID(int(r), member)}
+	return catalog.ProxyIdentity{ID: instanceID(int(r), member), Node: instanceIP(int(r), member)}
 }
 
 func (w workload) node(r role, member int) *corev3.Node {

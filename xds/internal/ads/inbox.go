@@ -8,7 +8,8 @@ import (
 // inbox is where the cache leaves word for a stream. It holds marks, not a queue, so a proxy that
 // reads slowly costs nothing more and is sent only the newest state.
 type inbox struct {
-	// deliver runs on a goroutine that exists only while there is word. False ends all delivery.
+	couriers *couriers
+	// deliver is called by one courier at a time. False ends all delivery.
 	deliver func(changedEndpoints []*entry, since time.Time) bool
 
 	mu      sync.Mutex
@@ -44,11 +45,11 @@ func (in *inbox) startLocked(at time.Time) {
 	in.pending = true
 	if !in.delivering {
 		in.delivering = true
-		go in.run()
+		in.couriers.call(in)
 	}
 }
 
-func (in *inbox) run() {
+func (in *inbox) empty() {
 	for {
 		changed, since, ok := in.take()
 		if !ok || !in.deliver(changed, since) {

@@ -82,7 +82,7 @@ func (s *session) converge(now time.Time) {
 		s.pushClusters(func(string) bool { return true })
 		// A cluster on its way out keeps its endpoints for as long as routes lead to it.
 		s.pushEndpoints(func(name string) bool {
-			return s.subs[resource.Cluster].holds(name) && latest.Sets[resource.Cluster].Find(name) == nil
+			return (s.retiring || s.view != latest) && s.subs[resource.Cluster].holds(name) && latest.Sets[resource.Cluster].Find(name) == nil
 		})
 		if !s.pushRouting(now) || !s.retireClusters(now) {
 			return
@@ -225,8 +225,8 @@ func (s *session) retireClusters(now time.Time) (done bool) {
 	var fallbacks []*clusterUse
 	for _, kind := range []resource.Type{resource.Listener, resource.RouteTable} {
 		for _, e := range s.subs[kind].entries {
-			if e.rejected {
-				fallbacks = append(fallbacks, &e.fallback)
+			if e.rejected && e.fallback != nil {
+				fallbacks = append(fallbacks, e.fallback)
 			}
 		}
 	}

@@ -72,14 +72,16 @@ type clusterUse struct {
 // supersede notes what the held form uses, before a new one is sent in its place.
 func (s *subscription) supersede(e *entry) {
 	if accepted := e.sentIn <= s.answered && !e.rejected; accepted {
-		e.fallback = clusterUse{}
+		e.fallback = nil
 	}
-	e.fallback.add(e.held)
+	if e.held != nil && (s.kind == resource.Listener || s.kind == resource.RouteTable) {
+		e.fallback = cmp.Or(e.fallback, &clusterUse{})
+		e.fallback.add(e.held)
+	}
 }
 
 func (u *clusterUse) add(r *resource.Resource) {
 	switch {
-	case r == nil:
 	case r.Body == nil:
 		u.unknown = true
 	case len(u.names) == 0:

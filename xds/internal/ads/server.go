@@ -49,6 +49,7 @@ type Server struct {
 	guard     *auth.Guard
 	unjudged  atomic.Int32
 	turnstile *turnstile
+	couriers  couriers
 	// Strangers have a list of their own, so that they cannot crowd out known proxies.
 	refusals, strangers refusals
 
@@ -71,7 +72,7 @@ func NewServer(c *cache.Cache, leaves Leaves, guard *auth.Guard, pace pacing.Set
 
 // StreamAggregatedResources serves State of the World.
 func (s *Server) StreamAggregatedResources(stream discoveryv3.AggregatedDiscoveryService_StreamAggregatedResourcesServer) error {
-	return s.serve(stream.Context(), sotwWire{stream}, false)
+	return s.serve(stream.Context(), &sotwWire{stream: stream}, false)
 }
 
 // DeltaAggregatedResources serves Delta.
@@ -90,31 +91,45 @@ func (s *Server) serve(ctx context.Context, w wire, delta bool) error {
 func (s *Server) serveAs(ctx context.Context, w wire, delta bool, pass *auth.Pass) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	w = &interruptible{wire: w, life: ctx}
 	remote, _ := peer.FromContext(ctx)
 	if err := s.awaitTurn(ctx, remote, pass); err != nil {
 		return s.refuseNameless(remote.Addr, err)
 	}
 	defer s.turnstile.leave(remote)
-	first, err := w.receive()
+	st := &stream{server: s, wire: w, pass: pass, life: ctx, end: end}
+	first, err := st.greet(delta)
+	if err != nil {
+		return s.refuseNameless(remote.Addr, err)
+	}
+	err = s.run(st, first)
+	return s.refuse(st.peer, err)
+}
+
+// greet waits for the first request, which says who the client is.
+func (st *stream) greet(delta bool) (*request, error) {
+	first := new(request)
+	err := interruptibly(st.life, func() (err error) {
+		*first, err = st.wire.receive()
+		return err
+	})
 	if err == nil {
 		err = checkNode(first.node)
 	}
 	if err != nil {
-		return s.refuseNameless(remote.Addr, err)
+		return nil, err
 	}
 	if first.node.GetId() == "" && !isProxyless(first.node) {
-		return status.Error(codes.InvalidArgument, "the first request has no node.id")
+		return nil, status.Error(codes.InvalidArgument, "the first request has no node.id")
 	}
-	st := &stream{server: s, wire: w, pass: pass, end: end, peer: newPeer(ctx, first.node, delta)}
-	st.inbox.deliver, st.leaves.token = st.deliver, consulToken(ctx)
-	if pass != nil {
-		st.leaves.token = pass.ConsulToken()
+	st.peer, st.leaves.token = newPeer(st.life, first.node, delta), consulToken(st.life)
+	st.inbox.couriers, st.inbox.deliver = &st.server.couriers, st.deliver
+	if st.pass != nil {
+		st.leaves.token = st.pass.ConsulToken()
 	}
-	if pass != nil && pass.Method() != auth.None {
-		st.peer.Credential = pass.Method()
+	if st.pass != nil && st.pass.Method() != auth.None {
+		st.peer.Credential = st.pass.Method()
 	}
-	return s.refuse(st.peer, s.run(ctx, st, first))
+	return first, nil
 }
 
 func (s *Server) awaitTurn(ctx context.Context, remote *peer.Peer, pass *auth.Pass) error {
@@ -136,25 +151,36 @@ func (s *Server) refuseNameless(from net.Addr, err error) error {
 	return statusOf(refusal)
 }
 
-func (s *Server) run(ctx context.Context, st *stream, first request) error {
+func (s *Server) run(st *stream, first *request) error {
 	cleared, err := st.clearClaim()
 	if err != nil {
 		return err
 	}
 	defer s.register(st)()
+	defer st.close()
+	// Building a view takes a large stack, which this goroutine would keep for the life of the stream.
+	opened := make(chan error)
+	go func() { opened <- s.open(st, first, cleared) }()
+	if err := <-opened; err != nil {
+		return err
+	}
+	defer func() { s.logger.Info("proxy disconnected", st.peer.field()) }()
+	return interruptibly(st.life, func() error { return st.receiveAll(first) })
+}
 
+// open gives a stream its session, or says why it is not served.
+func (s *Server) open(st *stream, first *request, cleared clearance) error {
 	select {
 	case <-s.cache.Ready():
 	case <-time.After(readyPatience):
 		return status.Error(codes.Unavailable, "this server has not read its sources yet")
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	case <-st.life.Done():
+		return context.Cause(st.life)
 	}
 	st.mu.Lock()
 	st.session = newSession(s.cache, &st.inbox, first.node, st.peer.Delta)
 	st.session.clearance = cleared
 	st.mu.Unlock()
-	defer st.close()
 	obstacle := st.firstObstacle()
 
 	if obstacle != nil && !errors.Is(obstacle, merged.ErrNotRegistered) {
@@ -177,8 +203,7 @@ func (s *Server) run(ctx context.Context, st *stream, first request) error {
 	} else {
 		s.logger.Info("proxy connected", st.peer.field(), zap.String("address", st.peer.Address))
 	}
-	defer s.logger.Info("proxy disconnected", st.peer.field())
-	return st.receiveAll(first)
+	return nil
 }
 
 func (s *Server) register(st *stream) (unregister func()) {

@@ -110,7 +110,7 @@ func (s *session) receive(kind resource.Type, r request) (work, rejected bool) {
 	rejected = sub.reply(r, s.sendsCompleteSets(kind))
 	if s.delta {
 		sub.changeNames(r.subscribe, r.unsubscribe)
-	} else {
+	} else if !r.sameNames {
 		sub.setNames(r.names)
 	}
 	if first {

@@ -13,7 +13,7 @@ import (
 	"github.com/muster/muster/xds/internal/resource"
 )
 
-// stream joins a session to a gRPC stream. The handler's goroutine receives; the inbox's sends.
+// stream joins a session to a gRPC stream. One goroutine receives, and the inbox's courier sends.
 type stream struct {
 	server *Server
 	wire   wire
@@ -22,6 +22,7 @@ type stream struct {
 	// pass is nil on a server with no guard.
 	pass     *auth.Pass
 	clearing sync.Mutex
+	life     context.Context //nolint:containedctx // It is the stream's lifetime.
 	// end ends the stream early, from any goroutine. The cause must be a gRPC status, which the client is told.
 	end   context.CancelCauseFunc
 	names nameBudget
@@ -35,8 +36,8 @@ type stream struct {
 	stopwatch stopwatch
 }
 
-func (st *stream) receiveAll(first request) error {
-	for r := first; ; {
+func (st *stream) receiveAll(first *request) error {
+	for r := *first; ; {
 		err := st.receive(r)
 		if err != nil {
 			return err
@@ -59,6 +60,11 @@ func (st *stream) receive(r request) error {
 		return err
 	}
 	st.mu.Lock()
+	if st.life.Err() != nil {
+		// The handler may have closed the session.
+		st.mu.Unlock()
+		return context.Cause(st.life)
+	}
 	previous := st.session.subs[kind].rejection
 	work, rejected := st.session.receive(kind, r)
 	rejection := st.session.subs[kind].rejection
@@ -92,7 +98,7 @@ func (st *stream) deliver(changedEndpoints []*entry, since time.Time) bool {
 		// Counting first means that whoever has a response can also see it counted.
 		st.server.responses[r.kind].Inc()
 		// A failed send ends the gRPC stream, which the receiving side then notices.
-		if st.wire.send(r) != nil {
+		if st.life.Err() != nil || st.wire.send(r) != nil {
 			return false
 		}
 	}
@@ -136,6 +142,9 @@ func (st *stream) stopTimer() {
 func (st *stream) close() {
 	st.mu.Lock()
 	defer st.mu.Unlock()
+	if st.session == nil {
+		return
+	}
 	st.stopTimer()
 	st.session.close()
 	st.leaves.hold(st.server.leaves, nil)

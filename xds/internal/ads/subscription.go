@@ -47,29 +47,29 @@ type subscription struct {
 	sendApart bool
 }
 
-// entry is one resource name on one stream.
+// entry is one resource name on one stream. There are many, so its small fields stand together.
 type entry struct {
-	name    string
-	named   bool
-	listing uint32
-	// owed says to answer for this name even if nothing has changed.
-	owed bool
+	name string
 	// held is the last form sent. After a Delta reconnect it may be a version with no body.
 	held *resource.Resource
 	// sentIn is the number of the response that carried held.
-	sentIn   uint64
+	sentIn uint64
+	// fallback is what the client goes on using if it rejects held, if anything.
+	fallback *clusterUse
+	// watch is for endpoints only.
+	watch *cache.Watch[resource.Resource]
+
+	listing uint32
+	named   bool
+	// owed says to answer for this name even if nothing has changed.
+	owed     bool
 	rejected bool
 	// sentAlone says that no other resource can be why it is rejected.
 	sentAlone bool
-	// fallback is what the client goes on using if it rejects held.
-	fallback clusterUse
 	// awaitsCheck is for a new cluster that takes no traffic before its first health checks.
 	awaitsCheck bool
-
-	// The rest is for endpoints only. The inbox's lock guards inInbox.
-	watch   *cache.Watch[resource.Resource]
-	queued  bool
-	inInbox bool
+	// These are for endpoints only. The inbox's lock guards inInbox.
+	queued, inInbox bool
 }
 
 func (s *subscription) entry(name string) *entry {

@@ -20,6 +20,8 @@ type request struct {
 	// State of the World.
 	version string
 	names   []string
+	// sameNames stands for the names of the last request of this type.
+	sameNames bool
 
 	// Delta.
 	subscribe, unsubscribe []string
@@ -42,10 +44,12 @@ type wire interface {
 
 type sotwWire struct {
 	stream discoveryv3.AggregatedDiscoveryService_StreamAggregatedResourcesServer
+	last   lastNames
 }
 
-func (w sotwWire) receive() (request, error) {
-	r, err := w.stream.Recv()
+func (w *sotwWire) receive() (request, error) {
+	r := &sotwRequest{last: &w.last}
+	err := w.stream.RecvMsg(r)
 	return request{
 		node:      r.GetNode(),
 		typeURL:   r.GetTypeUrl(),
@@ -53,10 +57,11 @@ func (w sotwWire) receive() (request, error) {
 		rejection: r.GetErrorDetail(),
 		version:   r.GetVersionInfo(),
 		names:     r.GetResourceNames(),
-	}, err
+		sameNames: r.sameNames,
+	}, receiveError(err)
 }
 
-func (w sotwWire) send(r response) error {
+func (w *sotwWire) send(r response) error {
 	bodies := make([]*anypb.Any, len(r.resources))
 	for i, each := range r.resources {
 		bodies[i] = each.Body
@@ -78,7 +83,7 @@ func (w deltaWire) receive() (request, error) {
 		subscribe:    r.GetResourceNamesSubscribe(),
 		unsubscribe:  r.GetResourceNamesUnsubscribe(),
 		heldVersions: r.GetInitialResourceVersions(),
-	}, err
+	}, receiveError(err)
 }
 
 func (w deltaWire) send(r response) error {

@@ -192,7 +192,7 @@ func (c *Cache) WatchEndpoints(view *View, cluster string, wake Wake) *Watch[res
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.assignments.watch(target, wake)
+	return c.assignments.watch(target.Value(), wake)
 }
 
 // Snapshot returns everything that a client would be sent now, endpoints included. Secrets only
@@ -212,7 +212,7 @@ func (c *Cache) Snapshot(client Client) (sets [resource.TypeCount]resource.Set, 
 		if !cluster.Endpoints {
 			continue
 		}
-		assignment := c.tables.assignments.Get(view.targets[cluster.Name])
+		assignment := c.tables.assignments.Get(view.targets[cluster.Name].Value())
 		if assignment.err != nil {
 			return sets, assignment.err
 		}

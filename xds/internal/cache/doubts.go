@@ -40,7 +40,7 @@ func (t *tables) doubtedView(client Client) *View {
 	}
 	doubts := &Doubts{Sources: sources}
 	for name, target := range view.targets {
-		if t.doubtedTargets.Get(target) {
+		if t.doubtedTargets.Get(target.Value()) {
 			doubts.names[resource.Endpoints] = append(doubts.names[resource.Endpoints], name)
 		}
 	}

@@ -88,7 +88,7 @@ func (s *sidecarJury) accuse(j *Juror, view *View, name, words string) {
 	}
 	c := s.charges[cluster.Hash]
 	if c == nil {
-		c = &charge{name: name, target: target, rejecting: map[*Juror]testimony{}, relieved: jurors{}, conviction: conviction{witnesses: jurors{}}}
+		c = &charge{name: name, target: target.Value(), rejecting: map[*Juror]testimony{}, relieved: jurors{}, conviction: conviction{witnesses: jurors{}}}
 		s.charges[cluster.Hash] = c
 	}
 	c.rejecting[j], c.witnesses[j] = said, struct{}{}

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"unique"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/fleet"
@@ -229,7 +230,7 @@ func (t *tables) sidecarView(client Client) *View {
 
 // encode takes the name of the fleet, if the plan is for one.
 func (t *tables) encode(plan translate.Plan, fleetName string) *View {
-	view := &View{targets: make(map[string]translate.Target, len(plan.Clusters))}
+	view := &View{targets: make(map[string]unique.Handle[translate.Target], len(plan.Clusters))}
 	add := func(kind resource.Type, e encoding) {
 		view.Err = errors.Join(view.Err, e.err)
 		view.Sets[kind] = append(view.Sets[kind], e.resource)
@@ -237,7 +238,7 @@ func (t *tables) encode(plan translate.Plan, fleetName string) *View {
 	for _, spec := range plan.Clusters {
 		add(resource.Cluster, t.clusters.Get(spec))
 		if !spec.IsFixed() {
-			view.targets[spec.Name] = spec.Target
+			view.targets[spec.Name] = unique.Make(spec.Target)
 		}
 	}
 	for _, spec := range plan.Listeners {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unique"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/auth"
@@ -61,8 +62,9 @@ type View struct {
 	// Identities are those whose leaves the client needs.
 	Identities []mesh.Identity
 	// Doubts is nil while nothing in the view is in doubt.
-	Doubts  *Doubts
-	targets map[string]translate.Target
+	Doubts *Doubts
+	// targets are by cluster. They are large, and many views have the same.
+	targets map[string]unique.Handle[translate.Target]
 
 	// parts are what a gateway's view is made of, and hashes are those of its sets.
 	parts  []translate.Part

@@ -4,6 +4,7 @@ package resource
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"slices"
 	"strings"
@@ -97,7 +98,9 @@ func Of(name string, body *anypb.Any, needs Needs) *Resource {
 }
 
 // Version is the text of a hash.
-func Version(hash uint64) string { return fmt.Sprintf("%016x", hash) }
+func Version(hash uint64) string {
+	return hex.EncodeToString(binary.BigEndian.AppendUint64(make([]byte, 0, 8), hash))
+}
 
 // Same reports whether two resources have the same content. Either may be nil.
 func Same(a, b *Resource) bool {

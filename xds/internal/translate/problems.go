@@ -23,8 +23,10 @@ func Problems(service *merged.Service, fleets []*fleet.Fleet, services Catalog, 
 	seen := map[catalog.ServiceName]bool{}
 	for _, sidecar := range service.Sidecars {
 		for _, upstream := range sidecar.Upstreams {
+			if seen[upstream.Service] {
+				continue
+			}
 			switch shape := services.reached(upstream.Service); {
-			case seen[upstream.Service]:
 			case !shape.Exists:
 				report(fmt.Sprintf("its upstream %s is not registered", upstream.Service),
 					"register that service, or correct the name; until then connections to it fail")

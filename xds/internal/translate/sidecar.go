@@ -15,7 +15,8 @@ import (
 // Sidecar plans a sidecar. Its listeners are named after their addresses, so that a port that gets
 // a new destination is the same listener to Envoy.
 func Sidecar(sidecar *merged.Sidecar, services Catalog) Plan {
-	var plan Plan
+	most := len(sidecar.Upstreams) + len(sidecar.Exposed) + 1
+	plan := Plan{Clusters: make([]Cluster, 0, most), Listeners: make([]Listener, 0, most), Forwards: make([]Forward, 0, most)}
 	if in := sidecar.Inbound; in != nil {
 		listener := Listener{Name: "inbound:" + in.Bind.String(), Role: Inbound, Bind: in.Bind, IdleTimeout: in.IdleTimeout, MaxConnections: in.MaxConnections}
 		if services.Authorities.Plaintext {

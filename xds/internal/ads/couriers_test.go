@@ -1,0 +1,31 @@
+package ads
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestStuckDeliveriesDelayNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var shared couriers
+		stuck := make(chan struct{})
+		defer close(stuck)
+		reached := make([]int, 100)
+		for i := range reached {
+			in := &inbox{couriers: &shared, deliver: func([]*entry, time.Time) bool {
+				if reached[i]++; i%3 == 0 {
+					<-stuck
+				}
+				return true
+			}}
+			in.wake()
+		}
+		synctest.Wait()
+		for i, times := range reached {
+			if times != 1 {
+				t.Errorf("inbox %d was delivered %d times, want once", i, times)
+			}
+		}
+	})
+}
