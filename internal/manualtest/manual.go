@@ -138,6 +138,10 @@ func parse(name string, source []byte) Page {
 			page.Links = append(page.Links, piece(string(node.Destination)))
 		case *ast.Image:
 			page.Links = append(page.Links, piece(string(node.Destination)))
+		case *ast.HTMLBlock:
+			for _, match := range htmlLink.FindAllSubmatch(node.Lines().Value(source), -1) {
+				page.Links = append(page.Links, piece(string(match[1])))
+			}
 		case *tableast.TableRow:
 			page.Rows = append(page.Rows, Row{cells(node.Parent().FirstChild(), source), cells(node, source)})
 		}
@@ -145,7 +149,10 @@ func parse(name string, source []byte) Page {
 	return page
 }
 
-var punctuation = regexp.MustCompile(`[^\pL\pN _-]`)
+var (
+	htmlLink    = regexp.MustCompile(`\b(?:src|href)="([^"]*)"`)
+	punctuation = regexp.MustCompile(`[^\pL\pN _-]`)
+)
 
 func (p *Page) addAnchor(heading string) string {
 	first := strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading), ""), " ", "-")

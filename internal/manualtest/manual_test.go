@@ -14,14 +14,14 @@ import (
 
 func TestAPageIsTakenApart(t *testing.T) {
 	const source = "# The `run` flag's use\n\nSee [that](a.md#b) and `x\ny`.\n\n## Again\n## Again\n\n" +
-		"```console demo\n$ a 'b c' \"d $E\" \\\n  f &  # g\noutput\n$ h | i\n```\n\n| Key | Meaning |\n|---|---|\n| `k\\|l` | ![m](n.png) |\n"
+		"```console demo\n$ a 'b c' \"d $E\" \\\n  f &  # g\noutput\n$ h | i\n```\n\n| Key | Meaning |\n|---|---|\n| `k\\|l` | ![m](n.png) |\n\n<img src=\"o.png\">\n"
 	got := parse("p.md", []byte(source))
 	want := Page{
 		Name:    "p.md",
 		Anchors: []string{"the-run-flags-use", "again", "again-1"},
 		Blocks:  []Block{{Piece{"p.md:10", "$ a 'b c' \"d $E\" \\\n  f &  # g\noutput\n$ h | i\n"}, "console", "demo", "again-1"}},
 		Spans:   []Piece{{"p.md:1", "run"}, {"p.md:3", "x y"}, {"p.md:18", "k|l"}},
-		Links:   []Piece{{"p.md:3", "a.md#b"}, {"p.md:18", "n.png"}},
+		Links:   []Piece{{"p.md:3", "a.md#b"}, {"p.md:18", "n.png"}, {"p.md:20", "o.png"}},
 		Rows:    []Row{{[]string{"Key", "Meaning"}, []string{"k|l", "m"}}},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
