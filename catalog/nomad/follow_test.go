@@ -13,6 +13,9 @@ import (
 	"time"
 )
 
+// recoverWithin outlasts two back-offs at their longest jitter: the probe's, and then the reader's.
+const recoverWithin = 20 * time.Second
+
 func TestEventsAreFollowedThoughTheyComeBeforeTheirChange(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		nomad, a := newFake(), running("a", "web")
@@ -102,7 +105,7 @@ func TestChangesFlowWithNoStream(t *testing.T) {
 		nomad.run(running("a", "web"))
 		o.expectAfter(10*time.Second, "web:a [failing]")
 		nomad.edit(func() { clear(nomad.failing) })
-		o.expectAfter(10*time.Second, "web:a")
+		o.expectAfter(recoverWithin, "web:a")
 	})
 }
 
@@ -124,7 +127,7 @@ func TestAnOutageKeepsTheLastState(t *testing.T) {
 			late := follow(t, nomad, Options{})
 			late.expect("[failing]")
 			nomad.edit(func() { nomad.failing = nil })
-			o.expectAfter(10*time.Second, "web:a web:b")
+			o.expectAfter(recoverWithin, "web:a web:b")
 			late.expect("web:a web:b")
 		})
 	}

@@ -25,7 +25,7 @@ import (
 // invocation is what a user gives. A file is written to muster.yaml, and env holds NAME=VALUE words.
 type invocation struct{ file, env, flags string }
 
-const withoutProxy = everyGroup &^ Identity
+const withoutProxy = everyGroup &^ (Identity | Narrowing)
 
 func (in invocation) load(t *testing.T, groups Group) (*Config, error) {
 	t.Helper()
