@@ -30,8 +30,8 @@ type TLS struct {
 	CertFile, KeyFile string
 }
 
-// ErrTokenExpires refuses a token with which Envoy could not reconnect later.
-var ErrTokenExpires = errors.New("the token expires, and Envoy would keep it for good: use muster run, which sends the renewed one")
+// errTokenExpires refuses a token with which Envoy could not reconnect later.
+var errTokenExpires = errors.New("the token expires, and Envoy would keep it for good: use muster run, which sends the renewed one")
 
 func addCredentials(config *bootstrapv3.Bootstrap, options Options) error {
 	var servers []netaddr.Address
@@ -56,7 +56,7 @@ func addCredentials(config *bootstrapv3.Bootstrap, options Options) error {
 		// Doubling it does not get it through Envoy 1.40 unchanged.
 		return errors.New("the token has a %, which Envoy may take for a format string: use muster run, or another token")
 	case expires(token):
-		return ErrTokenExpires
+		return errTokenExpires
 	case socket == nil && remote >= 0:
 		return fmt.Errorf("the token would reach %s in plain text: name the CA of the server's certificate", servers[remote])
 	default:

@@ -91,6 +91,8 @@ var (
 			"the model is neutral, and data flows one way"},
 		{[]string{"xds", "bootstrap", "internal", "catalog/watch", "catalog/internal"}, slices.Concat(vendors, sources),
 			"a program that embeds these links only the sources that it chooses"},
+		{[]string{"internal/explain"}, []string{"github.com/envoyproxy"},
+			"an explanation is made from plans, not from what they are encoded to"},
 		{sources, sources,
 			"each source maps one system, and only the watcher merges them"},
 		{[]string{"bootstrap"}, []string{"xds", "catalog/watch"},
@@ -126,6 +128,16 @@ func TestCodeStaysInItsTopLevelFolders(t *testing.T) {
 	for name := range readPackages(t) {
 		if !within(name, "bootstrap", "catalog", "cmd", "e2e", "examples", "internal", "xds") {
 			t.Errorf("%s is outside the folders that docs/architecture.md describes", name)
+		}
+	}
+}
+
+func TestArchitectureNamesEveryPackage(t *testing.T) {
+	page := readFile(t, inRepository(t, "docs/architecture.md"))
+	for name := range readPackages(t) {
+		inGroup := within(path.Dir(name), "e2e", "examples", "catalog/internal/dialect") || strings.HasSuffix(name, "test")
+		if !inGroup && !strings.Contains(page, "`"+name+"`") && !strings.Contains(page, "`"+path.Base(name)+"`") {
+			t.Errorf("docs/architecture.md lacks %s", name)
 		}
 	}
 }
