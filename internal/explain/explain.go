@@ -116,7 +116,8 @@ func (in *inquiry) ask(q Question) error {
 	case len(words) == 2:
 		return in.explainCall(q, words[0], words[1])
 	case len(words) == 1 && strings.ContainsAny(host, ".:"):
-		in.note("No service is named %q, so it is read as a URL.", text)
+		// The text is not quoted, as it may have a password.
+		in.note("No service has that name, so it is read as a URL.")
 		return in.explainURL(q, "http://"+text)
 	}
 	return err
