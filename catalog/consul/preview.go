@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/preview"
+	"github.com/muster/muster/internal/sealed"
 )
 
 // firstSidecarPort is where an agent starts to assign them.
@@ -17,7 +18,12 @@ const firstSidecarPort = 21000
 
 // Preview is for Muster's own command. It maps registrations that have not been made, under the
 // configuration entries of the Consul that the options name. With nil options it contacts nobody.
-func Preview(ctx context.Context, options *Options, registrations []preview.Registration) (change preview.Change, err error) {
+func Preview(ctx context.Context, options *Options, registrations []preview.Registration) (sealed.Value[preview.Change], error) {
+	change, err := previewRegistrations(ctx, options, registrations)
+	return sealed.Seal(change), err
+}
+
+func previewRegistrations(ctx context.Context, options *Options, registrations []preview.Registration) (change preview.Change, err error) {
 	ids, origins, byOwner := map[string]bool{}, map[string]string{}, map[string][]*wireEntry{}
 	node := wireNode{Node: preview.Node, Address: preview.HostIP}
 	var rules central

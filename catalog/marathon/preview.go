@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/preview"
+	"github.com/muster/muster/internal/sealed"
 )
 
 // firstServicePort is where Marathon starts to assign them.
@@ -16,7 +17,12 @@ const firstServicePort = 10000
 
 // Preview is for Muster's own command. It maps the apps of a definition, with one task each, beside
 // the services that are live.
-func Preview(definition []byte, live []catalog.Service, forceHost bool) (change preview.Change, err error) {
+func Preview(definition []byte, live []catalog.Service, forceHost bool) (sealed.Value[preview.Change], error) {
+	change, err := previewApps(definition, live, forceHost)
+	return sealed.Seal(change), err
+}
+
+func previewApps(definition []byte, live []catalog.Service, forceHost bool) (change preview.Change, err error) {
 	apps, err := appsIn(definition, "/")
 	if err != nil {
 		return change, err

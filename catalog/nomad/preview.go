@@ -14,6 +14,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/preview"
+	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/internal/suggest"
 )
 
@@ -22,7 +23,12 @@ const standIn = "1"
 
 // Preview is for Muster's own command. It maps a job that has not been submitted, as if one
 // allocation of each group, and of each canary, were healthy. With nil options it contacts nobody.
-func Preview(ctx context.Context, options *Options, text string) (preview.Job, error) {
+func Preview(ctx context.Context, options *Options, text string) (sealed.Value[preview.Job], error) {
+	job, err := previewJob(ctx, options, text)
+	return sealed.Seal(job), err
+}
+
+func previewJob(ctx context.Context, options *Options, text string) (preview.Job, error) {
 	var c *client
 	var err error
 	if options != nil {

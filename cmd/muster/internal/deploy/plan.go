@@ -13,6 +13,7 @@ import (
 	"github.com/muster/muster/catalog/marathon"
 	"github.com/muster/muster/catalog/nomad"
 	"github.com/muster/muster/internal/preview"
+	"github.com/muster/muster/internal/sealed"
 )
 
 const (
@@ -65,10 +66,11 @@ func (p *plan) addJob(ctx context.Context, f file) error {
 	if p.reads(nomadSource) || os.Getenv("NOMAD_ADDR") != "" && (!f.isJSON || p.reads(consulSource)) {
 		options = &p.Nomad
 	}
-	job, err := nomad.Preview(ctx, options, f.text)
+	previewed, err := nomad.Preview(ctx, options, f.text)
 	if err != nil {
 		return err
 	}
+	job := sealed.Open(previewed)
 	inConsul, err := p.previewInConsul(ctx, job.Consul)
 	if err != nil {
 		return err
@@ -98,10 +100,12 @@ func (p *plan) addDefinition(ctx context.Context, f file) error {
 }
 
 func (p *plan) previewInConsul(ctx context.Context, registrations []preview.Registration) (preview.Change, error) {
+	var options *consul.Options
 	if p.reads(consulSource) {
-		return consul.Preview(ctx, &p.Consul, registrations)
+		options = &p.Consul
 	}
-	return consul.Preview(ctx, nil, registrations)
+	change, err := consul.Preview(ctx, options, registrations)
+	return sealed.Open(change), err
 }
 
 func (p *plan) addApps(f file) error {
@@ -112,7 +116,7 @@ func (p *plan) addApps(f file) error {
 	live, _ := p.find(source)
 	change, err := marathon.Preview([]byte(f.text), live.with(p.changes[source]).update.Services, p.ForceHost)
 	if err == nil {
-		p.add(f, source, change, "pass --marathon URL")
+		p.add(f, source, sealed.Open(change), "pass --marathon URL")
 	}
 	return err
 }
