@@ -25,7 +25,7 @@ const maxKeyWords = 16
 var (
 	// accessWord is what people and other tools call access rules.
 	accessWord  = regexp.MustCompile(`(?i)auth($|[^o]|ori)|allow|deny|(white|black|block)[_-]?list|middleware|passw|rate[_.-]?limit`)
-	secretKey   = regexp.MustCompile(`(?i)user|passw|basic|header`)
+	secretKey   = regexp.MustCompile(`(?i)user|pass|basic|header|auth|token|key|secret|cookie|session|signature`)
 	secretValue = regexp.MustCompile(`(?i)\{SHA\}|:\$`)
 	// someGuard stands for an access rule whose key resembles none in particular.
 	someGuard = routespec.Key{Role: routespec.Guard, Kinds: routespec.Both}

@@ -146,7 +146,7 @@ func (p *gatewayPlanner) settle(s *site, rivals []entry) entry {
 		if loser.claim == winner.claim || same && deepEqual(loser.steps, winner.steps) {
 			continue
 		}
-		place := winner.match.String()
+		place := explain.Veiled(winner.match).String()
 		if winner.isTCP && len(winner.match) == 0 {
 			place = fmt.Sprint("TCP port ", s.Address.Port())
 		}
