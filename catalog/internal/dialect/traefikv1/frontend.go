@@ -71,12 +71,22 @@ func (f *frontend) read() {
 	f.reading.Routes = append(f.reading.Routes, routing.Route{
 		Placement: routing.Placement{
 			Name:      routing.Name{Dialect: dialectName, Name: f.name()}.String(),
-			Tags:      fmt.Sprintf("%.200s=%.200s", source.key, source.value),
+			Tags:      fmt.Sprintf("%.200s=%.200s", source.key, shownRule(source.value, rule.when)),
 			Listeners: split(f.text(labelEntryPoints), ","),
 			Priority:  cmp.Or(f.number(labelPriority, -1<<53, 1<<53), int64(len(source.value))),
 		},
 		Rule: rule.when, ByPriorityAlone: true, Steps: f.steps, To: []routing.Destination{{Backend: backend}},
 	})
+}
+
+// shownRule hides a rule on headers or query parameters, whose values may be credentials.
+func shownRule(text string, rule routing.Rule) string {
+	for _, match := range rule {
+		if slices.ContainsFunc(match, func(c routing.Condition) bool { return c.Key != "" }) {
+			return "…"
+		}
+	}
+	return text
 }
 
 func (f *frontend) name() string {

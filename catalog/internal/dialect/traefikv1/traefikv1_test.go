@@ -50,6 +50,15 @@ func read(t *testing.T, f *fleet.Fleet, subject dialect.Subject) dialect.Reading
 	return parser.Read(subject)
 }
 
+func TestARouteIsNotShownWithTheValueOfAHeader(t *testing.T) {
+	for rule, want := range map[string]string{"Host:a": "Host:a", "Host:a;Headers:X-Key,hunter2": "…", "Query:token=hunter2": "…"} {
+		routes := read(t, testFleet(), consul(".frontend.rule="+rule)).Routes
+		if len(routes) != 1 || routes[0].Tags != "traefik.frontend.rule="+want {
+			t.Errorf("%s gives %+v", rule, routes)
+		}
+	}
+}
+
 func TestClaims(t *testing.T) {
 	for tags, want := range map[string]struct{ ofConsul, ofApp bool }{
 		"":                                   {false, true},
