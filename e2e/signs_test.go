@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -82,6 +83,14 @@ func TestConsulMarksOnlyLossesThatMayBeFalse(t *testing.T) {
 	put := func(node, id, name string) {
 		agent.Put(t, api.Node{Node: node, Address: "127.0.0.1"}, api.AgentService{ID: id, Service: name, Port: 1})
 	}
+	// The agent writes its node once, soon after its start. After a restore, that would raise the index again.
+	rig.Await(t, "the agent to register its node", func() error {
+		nodes, _, err := agent.API.Catalog().Nodes(nil)
+		if err == nil && len(nodes[0].TaggedAddresses) == 0 {
+			err = errors.New("it has no tagged addresses yet")
+		}
+		return err
+	})
 	put("n1", "a", "a")
 	put("n1", "secret", "secret")
 	snapshot, _, err := agent.API.Snapshot().Save(nil)
