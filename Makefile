@@ -39,10 +39,11 @@ CHURN ?= 10m
 chaos: ## Count failed requests through outages and deploys; takes SEED=N, CHURN=10m and ONLY=REGEXP
 	go test ./e2e -v -count=1 -parallel 5 -timeout 45m -run '^TestChaos$$' -chaos.full -chaos.seed $(SEED) -chaos.churn $(CHURN) -chaos.only '$(ONLY)'
 
-# With -race, both use the packages that the tests have compiled.
+# With -race, both use the packages that the tests have compiled. The linter's cache is for this path
+# alone: findings from another checkout keep that one's paths, which no exclusion or nolint then fits.
 lint: ## Run go vet and golangci-lint
 	go vet -race -tags release ./...
-	@lint=$$(e2e/install.sh golangci-lint) && GOFLAGS=-race "$$lint" run
+	@lint=$$(e2e/install.sh golangci-lint) && GOFLAGS=-race GOLANGCI_LINT_CACHE='$(CURDIR)/.tools/lint-cache$(CURDIR)' "$$lint" run
 
 # Each part is a folder of e2e/bench, and has a rule below. FLAGS suit only one part at a time.
 PARTS = serving endtoend growth
