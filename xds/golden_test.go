@@ -15,6 +15,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/file"
@@ -93,7 +94,7 @@ func translateFile(t *testing.T, path string) []byte {
 		for _, r := range sets[kind] {
 			out.WriteString("--- # " + kind.String() + ": " + r.Name + "\n")
 			if slices.Contains(strings.Fields(header[3]), kind.String()) {
-				message, err := r.Body.UnmarshalNew()
+				message, err := (&anypb.Any{TypeUrl: kind.URL(), Value: r.Body}).UnmarshalNew()
 				must(t, err)
 				out.Write(asYAML(t, message))
 			}

@@ -61,7 +61,7 @@ func decode[M any, P interface {
 }](set resource.Set, into *[]P) error {
 	for _, r := range set {
 		message := P(new(M))
-		if err := r.Body.UnmarshalTo(message); err != nil {
+		if err := proto.Unmarshal(r.Body, message); err != nil {
 			return err
 		}
 		*into = append(*into, message)

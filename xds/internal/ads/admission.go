@@ -58,7 +58,7 @@ func tokenOf(ctx context.Context) string {
 }
 
 // serveGuarded reads nothing from a stream until it is authenticated.
-func (s *Server) serveGuarded(ctx context.Context, w wire, delta bool) error {
+func (s *Server) serveGuarded(ctx context.Context, w *wire) error {
 	remote, _ := peer.FromContext(ctx)
 	guest, ok := remote.Addr.(*lobby.Guest)
 	if !ok {
@@ -76,7 +76,7 @@ func (s *Server) serveGuarded(ctx context.Context, w wire, delta bool) error {
 	defer guest.Admit()()
 	pass.WhenAuthorized(guest.Trust)
 	s.strangers.remove(strangerKey(guest, auth.Unverifiable))
-	return s.serveAs(pass.Context(), w, delta, pass)
+	return s.serveAs(pass.Context(), w, pass)
 }
 
 func (s *Server) authenticate(ctx context.Context, presented auth.Presented) (*auth.Pass, error) {

@@ -26,7 +26,7 @@ type caution struct {
 }
 
 // inherit notes what the first request of a type says that the client holds.
-func (s *subscription) inherit(r request) {
+func (s *subscription) inherit(r *request) {
 	s.presented, s.told = r.version, r.version
 	if len(r.heldVersions) > 0 {
 		var sum uint64

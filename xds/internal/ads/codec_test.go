@@ -1,90 +1,146 @@
 package ads
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 	"testing"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	gocmp "github.com/google/go-cmp/cmp"
 	"google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/testing/protocmp"
+	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/muster/muster/xds/internal/resource"
 )
 
-func encodedRequest(tb testing.TB, r *discoveryv3.DiscoveryRequest) []byte {
+func encoded(tb testing.TB, message proto.Message) []byte {
 	tb.Helper()
-	encoded, err := proto.Marshal(r)
+	bytes, err := proto.Marshal(message)
 	if err != nil {
 		tb.Fatal(err)
 	}
-	return encoded
+	return bytes
 }
 
 func encodedACK(tb testing.TB, kind resource.Type, nonce string, names ...string) []byte {
 	tb.Helper()
-	return encodedRequest(tb, &discoveryv3.DiscoveryRequest{VersionInfo: "v" + nonce, TypeUrl: kind.URL(), ResponseNonce: nonce, ResourceNames: names})
+	return encoded(tb, &discoveryv3.DiscoveryRequest{VersionInfo: "v" + nonce, TypeUrl: kind.URL(), ResponseNonce: nonce, ResourceNames: names})
 }
 
-func decodeAfter(last *lastNames, encoded []byte) (*sotwRequest, error) {
-	r, half := &sotwRequest{last: last}, len(encoded)/2
-	return r, Codec().Unmarshal(mem.BufferSlice{mem.SliceBuffer(encoded[:half]), mem.SliceBuffer(encoded[half:])}, r)
+func encodedDeltaACK(tb testing.TB, nonce string, subscribe ...string) []byte {
+	tb.Helper()
+	return encoded(tb, &discoveryv3.DeltaDiscoveryRequest{TypeUrl: resource.Endpoints.URL(), ResponseNonce: nonce, ResourceNamesSubscribe: subscribe})
 }
 
-func TestOnlyRepeatedNamesAreSkipped(t *testing.T) {
-	var last lastNames
+func decodeInHalves(d *decoder, bytes []byte) error {
+	half := len(bytes) / 2
+	return Codec().Unmarshal(mem.BufferSlice{mem.SliceBuffer(bytes[:half]), mem.SliceBuffer(bytes[half:])}, d)
+}
+
+func TestOnlyWhatRepeatsIsSkipped(t *testing.T) {
+	sotw, delta := &decoder{}, &decoder{delta: true}
 	for i, step := range []struct {
-		encoded []byte
+		decoder *decoder
+		bytes   []byte
 		skipped bool
 	}{
-		{encodedACK(t, resource.Endpoints, "1", "a", "b"), false},
-		{encodedACK(t, resource.RouteTable, "2", "a", "b"), false},
-		{encodedACK(t, resource.Endpoints, "3", "a", "b"), true},
-		{encodedACK(t, resource.Endpoints, "4"), false},
-		{encodedACK(t, resource.Endpoints, "5", "a", "b"), false},
+		{sotw, encodedACK(t, resource.Endpoints, "1", "a", "b"), false},
+		{sotw, encodedACK(t, resource.RouteTable, "2", "a", "b"), false},
+		{sotw, encodedACK(t, resource.Endpoints, "3", "a", "b"), true},
+		{sotw, encodedACK(t, resource.Endpoints, "4"), false},
+		{sotw, encodedACK(t, resource.Endpoints, "5", "a", "b"), false},
+		{delta, encodedDeltaACK(t, "1"), false},
+		{delta, encodedDeltaACK(t, "2"), true},
+		{delta, encodedDeltaACK(t, "3", "a"), false},
+		{delta, encodedDeltaACK(t, "4", "a"), false},
 	} {
-		if r, err := decodeAfter(&last, step.encoded); err != nil || r.sameNames != step.skipped {
-			t.Errorf("request %d: skipped %t with error %v, want %t and none", i+1, r.sameNames, err, step.skipped)
+		if err := decodeInHalves(step.decoder, step.bytes); err != nil || step.decoder.request.repeats != step.skipped {
+			t.Errorf("request %d: skipped %t with error %v, want %t and none", i+1, step.decoder.request.repeats, err, step.skipped)
 		}
 	}
 }
 
-func FuzzCodecAgreesWithPlainDecoding(f *testing.F) {
-	ack := encodedACK(f, resource.Endpoints, "1", "a", "b")
-	nack := encodedRequest(f, &discoveryv3.DiscoveryRequest{
-		Node: &corev3.Node{Id: "n"}, TypeUrl: resource.Endpoints.URL(), ResourceNames: []string{"a", "b"}, ErrorDetail: &status.Status{Message: "no"},
-	})
+func FuzzRequestsDecodeAsInFull(f *testing.F) {
+	node, url := &corev3.Node{Id: "n"}, resource.Endpoints.URL()
+	namesTag := byte(protowire.EncodeTag(sotwACK.names, protowire.BytesType))
+	ack, deltaAck := encodedACK(f, resource.Endpoints, "1", "a", "b"), encodedDeltaACK(f, "1")
 	for _, other := range [][]byte{
-		ack, nack, nil, ack[:len(ack)-1],
+		ack, nil, ack[:len(ack)-1],
+		encoded(f, &discoveryv3.DiscoveryRequest{Node: node, TypeUrl: url, ResourceNames: []string{"a", "b"}}),
+		encoded(f, &discoveryv3.DiscoveryRequest{TypeUrl: url, ResourceNames: []string{"a", "b"}, ErrorDetail: &status.Status{Message: "no"}}),
 		encodedACK(f, resource.Endpoints, "2"),
 		encodedACK(f, resource.Endpoints, "2", "a"),
 		encodedACK(f, resource.RouteTable, "2", "a", "b"),
 		slices.Concat(ack, encodedACK(f, resource.Endpoints, "2", "c")),
 		slices.Concat(ack, encodedACK(f, resource.Secret, "2")),
-		slices.Concat([]byte{namesField << 3, 1}, ack),
-		slices.Concat([]byte{namesField<<3 | 2, 1, 0xff}, ack),
+		slices.Concat(ack[:len(ack)-1], []byte{0xff}),
+		slices.Concat([]byte{namesTag &^ 7, 1}, ack),
+		slices.Concat([]byte{namesTag, 1, 0xff}, ack),
 	} {
-		f.Add(ack, other)
+		f.Add(false, ack, other)
 	}
-	f.Fuzz(func(t *testing.T, a, b []byte) {
-		var last lastNames
-		names := map[string][]string{}
-		for i, encoded := range [][]byte{a, b, b, a, a} {
-			var want discoveryv3.DiscoveryRequest
-			wantErr := proto.Unmarshal(encoded, &want)
-			got, err := decodeAfter(&last, encoded)
+	for _, other := range [][]byte{
+		deltaAck, encodedDeltaACK(f, "2", "a"), slices.Concat([]byte{2, 0}, deltaAck),
+		encoded(f, &discoveryv3.DeltaDiscoveryRequest{Node: node, TypeUrl: url}),
+		encoded(f, &discoveryv3.DeltaDiscoveryRequest{TypeUrl: url, ResourceNamesUnsubscribe: []string{"a"}}),
+		encoded(f, &discoveryv3.DeltaDiscoveryRequest{TypeUrl: url, ErrorDetail: &status.Status{}}),
+	} {
+		f.Add(true, deltaAck, other)
+	}
+	f.Fuzz(func(t *testing.T, delta bool, a, b []byte) {
+		skimming, plain := &decoder{delta: delta}, &decoder{delta: delta}
+		last := map[string]request{}
+		for i, bytes := range [][]byte{a, b, b, a, a} {
+			err, wantErr := decodeInHalves(skimming, bytes), plain.decodeInFull(bytes)
 			if (err == nil) != (wantErr == nil) {
 				t.Fatalf("request %d: got error %v, want %v", i+1, err, wantErr)
 			} else if err != nil {
 				return
 			}
-			if got.sameNames {
-				got.ResourceNames = names[got.TypeUrl]
+			got := skimming.request
+			if got.repeats {
+				got.node, got.names, got.repeats = last[got.typeURL].node, last[got.typeURL].names, false
 			}
-			if names[got.TypeUrl] = got.ResourceNames; !proto.Equal(&got.DiscoveryRequest, &want) {
-				t.Fatalf("request %d: got %v, want %v", i+1, &got.DiscoveryRequest, &want)
+			last[got.typeURL] = got
+			if diff := gocmp.Diff(plain.request, got, gocmp.AllowUnexported(request{}), protocmp.Transform()); diff != "" {
+				t.Fatalf("request %d (-want +got):\n%s", i+1, diff)
 			}
+		}
+	})
+}
+
+func FuzzResponsesEncodeAsMessagesDo(f *testing.F) {
+	for _, delta := range []bool{false, true} {
+		f.Add(delta, uint8(resource.Cluster), "", "", []byte(nil))
+		f.Add(delta, uint8(resource.Endpoints), "a", "", []byte("short"))
+		f.Add(delta, uint8(resource.Secret), "a é "+strings.Repeat("n", 200), "b c", make([]byte, 20_000))
+	}
+	f.Fuzz(func(t *testing.T, delta bool, number uint8, names, removed string, body []byte) {
+		kind, words := resource.Type(number)%resource.TypeCount, func(text string) []string { return strings.Fields(strings.ToValidUTF8(text, "?")) }
+		r := &response{kind: kind, delta: delta, nonce: nonce(uint64(number)), version: resource.Version(uint64(len(body))), removed: words(removed)}
+		sotw := &discoveryv3.DiscoveryResponse{TypeUrl: kind.URL(), Nonce: r.nonce, VersionInfo: r.version}
+		incremental := &discoveryv3.DeltaDiscoveryResponse{TypeUrl: kind.URL(), Nonce: r.nonce, SystemVersionInfo: r.version, RemovedResources: r.removed}
+		for i, name := range words(names) {
+			each := resource.Of(name, body[:len(body)/(i+1)], resource.Needs{})
+			packed := &anypb.Any{TypeUrl: kind.URL(), Value: each.Body}
+			r.resources, sotw.Resources = append(r.resources, each), append(sotw.Resources, packed)
+			incremental.Resources = append(incremental.Resources, &discoveryv3.Resource{Name: name, Version: each.Version, Resource: packed})
+		}
+		var want proto.Message = sotw
+		if delta {
+			want = incremental
+		}
+		buffers, err := Codec().Marshal(r)
+		defer buffers.Free()
+		got := want.ProtoReflect().New().Interface()
+		if err := cmp.Or(err, proto.Unmarshal(buffers.Materialize(), got)); err != nil || !proto.Equal(got, want) || buffers.Len() != r.size() {
+			t.Fatalf("got %v (%v) in %d bytes, want %v in %d", got, err, buffers.Len(), want, r.size())
 		}
 	})
 }

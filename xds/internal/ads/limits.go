@@ -55,7 +55,7 @@ func checkNode(node *corev3.Node) error {
 }
 
 // checkRequest comes before any work is done for a request. It cuts a long NACK short.
-func checkRequest(kind resource.Type, r request) error {
+func checkRequest(kind resource.Type, r *request) error {
 	if max(len(r.names), len(r.subscribe), len(r.unsubscribe), len(r.heldVersions)) > maxNames {
 		return tooManyNames(kind)
 	}
@@ -79,7 +79,7 @@ type nameBudget struct {
 }
 
 // check comes after a request has been taken in.
-func (b *nameBudget) check(s *session, kind resource.Type, r request) error {
+func (b *nameBudget) check(s *session, kind resource.Type, r *request) error {
 	if s.subs[kind].named > maxNames {
 		return tooManyNames(kind)
 	}

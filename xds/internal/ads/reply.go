@@ -21,7 +21,7 @@ func nonce(response uint64) string { return strconv.FormatUint(response, 36) }
 
 // reply records a request's ACK or NACK, and reports whether it was a new NACK. The client holds
 // on to what it had in place of a rejected resource, until the content changes.
-func (s *subscription) reply(r request, completeSets bool) (rejected bool) {
+func (s *subscription) reply(r *request, completeSets bool) (rejected bool) {
 	answered, err := strconv.ParseUint(r.nonce, 36, 64)
 	if err != nil || answered <= s.answered || answered > s.sent {
 		return false
@@ -58,7 +58,7 @@ func (s *subscription) reviewRejection() {
 }
 
 // overtaken reports whether a request was written before the client saw the latest response.
-func (s *subscription) overtaken(r request) bool {
+func (s *subscription) overtaken(r *request) bool {
 	return r.nonce != "" && s.sent != s.answered && r.nonce != nonce(s.sent)
 }
 

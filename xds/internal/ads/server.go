@@ -72,23 +72,23 @@ func NewServer(c *cache.Cache, leaves Leaves, guard *auth.Guard, pace pacing.Set
 
 // StreamAggregatedResources serves State of the World.
 func (s *Server) StreamAggregatedResources(stream discoveryv3.AggregatedDiscoveryService_StreamAggregatedResourcesServer) error {
-	return s.serve(stream.Context(), &sotwWire{stream: stream}, false)
+	return s.serve(stream.Context(), newWire(stream, false))
 }
 
 // DeltaAggregatedResources serves Delta.
 func (s *Server) DeltaAggregatedResources(stream discoveryv3.AggregatedDiscoveryService_DeltaAggregatedResourcesServer) error {
-	return s.serve(stream.Context(), deltaWire{stream}, true)
+	return s.serve(stream.Context(), newWire(stream, true))
 }
 
-func (s *Server) serve(ctx context.Context, w wire, delta bool) error {
+func (s *Server) serve(ctx context.Context, w *wire) error {
 	if s.guard != nil {
-		return s.serveGuarded(ctx, w, delta)
+		return s.serveGuarded(ctx, w)
 	}
-	return s.serveAs(ctx, w, delta, nil)
+	return s.serveAs(ctx, w, nil)
 }
 
 // serveAs serves until ctx ends, which it does with the pass, or until [stream.end] is called.
-func (s *Server) serveAs(ctx context.Context, w wire, delta bool, pass *auth.Pass) error {
+func (s *Server) serveAs(ctx context.Context, w *wire, pass *auth.Pass) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	remote, _ := peer.FromContext(ctx)
@@ -97,7 +97,7 @@ func (s *Server) serveAs(ctx context.Context, w wire, delta bool, pass *auth.Pas
 	}
 	defer s.turnstile.leave(remote)
 	st := &stream{server: s, wire: w, pass: pass, life: ctx, end: end}
-	first, err := st.greet(delta)
+	first, err := st.greet()
 	if err != nil {
 		return s.refuseNameless(remote.Addr, err)
 	}
@@ -106,10 +106,10 @@ func (s *Server) serveAs(ctx context.Context, w wire, delta bool, pass *auth.Pas
 }
 
 // greet waits for the first request, which says who the client is.
-func (st *stream) greet(delta bool) (*request, error) {
-	first := new(request)
-	err := interruptibly(st.life, func() (err error) {
-		*first, err = st.wire.receive()
+func (st *stream) greet() (*request, error) {
+	first := &st.wire.decoder.request
+	err := interruptibly(st.life, func() error {
+		_, err := st.wire.receive()
 		return err
 	})
 	if err == nil {
@@ -121,7 +121,7 @@ func (st *stream) greet(delta bool) (*request, error) {
 	if first.node.GetId() == "" && !isProxyless(first.node) {
 		return nil, status.Error(codes.InvalidArgument, "the first request has no node.id")
 	}
-	st.peer, st.leaves.token = newPeer(st.life, first.node, delta), consulToken(st.life)
+	st.peer, st.leaves.token = newPeer(st.life, first.node, st.wire.isDelta()), consulToken(st.life)
 	st.inbox.couriers, st.inbox.deliver = &st.server.couriers, st.deliver
 	if st.pass != nil {
 		st.leaves.token = st.pass.ConsulToken()

@@ -104,13 +104,13 @@ func (s *session) latestView() *cache.View {
 }
 
 // receive takes in a request. It reports whether to call advance, and whether this was a new NACK.
-func (s *session) receive(kind resource.Type, r request) (work, rejected bool) {
+func (s *session) receive(kind resource.Type, r *request) (work, rejected bool) {
 	sub := &s.subs[kind]
 	first := !sub.requested
 	rejected = sub.reply(r, s.sendsCompleteSets(kind))
 	if s.delta {
 		sub.changeNames(r.subscribe, r.unsubscribe)
-	} else if !r.sameNames {
+	} else if !r.repeats {
 		sub.setNames(r.names)
 	}
 	if first {

@@ -16,7 +16,7 @@ import (
 // stream joins a session to a gRPC stream. One goroutine receives, and the inbox's courier sends.
 type stream struct {
 	server *Server
-	wire   wire
+	wire   *wire
 	peer   Peer
 	inbox  inbox
 	// pass is nil on a server with no guard.
@@ -37,7 +37,7 @@ type stream struct {
 }
 
 func (st *stream) receiveAll(first *request) error {
-	for r := *first; ; {
+	for r := first; ; {
 		err := st.receive(r)
 		if err != nil {
 			return err
@@ -50,7 +50,7 @@ func (st *stream) receiveAll(first *request) error {
 	}
 }
 
-func (st *stream) receive(r request) error {
+func (st *stream) receive(r *request) error {
 	kind, served := resource.TypeOf(r.typeURL)
 	if !served {
 		st.server.logger.Debug("request for a type that is not served", st.peer.field(), zap.String("type", clip(r.typeURL, maxWordLength)))
@@ -94,11 +94,11 @@ func (st *stream) deliver(changedEndpoints []*entry, since time.Time) bool {
 		return false
 	}
 	due, open := st.advance(changedEndpoints, since)
-	for _, r := range due {
+	for i := range due {
 		// Counting first means that whoever has a response can also see it counted.
-		st.server.responses[r.kind].Inc()
+		st.server.responses[due[i].kind].Inc()
 		// A failed send ends the gRPC stream, which the receiving side then notices.
-		if st.life.Err() != nil || st.wire.send(r) != nil {
+		if st.life.Err() != nil || st.wire.send(&due[i]) != nil {
 			return false
 		}
 	}

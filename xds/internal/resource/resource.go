@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/protobuf/types/known/anypb"
-
 	"github.com/muster/muster/internal/envoyconf"
 )
 
@@ -65,7 +63,8 @@ type Resource struct {
 	// Hash is of the bytes alone, so every replica and every restart agrees on it.
 	Hash    uint64
 	Version string
-	Body    *anypb.Any
+	// Body is nil for a form of which only the version is known.
+	Body []byte
 	Needs
 }
 
@@ -87,19 +86,19 @@ func Encode(name string, message envoyconf.Message, needs Needs) (*Resource, err
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	return Of(name, body, needs), nil
+	return Of(name, body.GetValue(), needs), nil
 }
 
 // Of takes a message that has been validated and encoded.
-func Of(name string, body *anypb.Any, needs Needs) *Resource {
-	digest := sha256.Sum256(body.GetValue())
+func Of(name string, body []byte, needs Needs) *Resource {
+	digest := sha256.Sum256(body)
 	hash := binary.BigEndian.Uint64(digest[:])
 	return &Resource{Name: name, Hash: hash, Version: Version(hash), Body: body, Needs: needs}
 }
 
 // Version is the text of a hash.
 func Version(hash uint64) string {
-	return hex.EncodeToString(binary.BigEndian.AppendUint64(make([]byte, 0, 8), hash))
+	return string(hex.AppendEncode(make([]byte, 0, 16), binary.BigEndian.AppendUint64(make([]byte, 0, 8), hash)))
 }
 
 // Same reports whether two resources have the same content. Either may be nil.

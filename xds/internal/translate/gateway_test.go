@@ -9,6 +9,7 @@ import (
 	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/fleet"
@@ -193,7 +194,7 @@ func TestAClusterWithSecretsIsCheckedAgainSoon(t *testing.T) {
 		TLS: routing.UpstreamTLS{Enabled: true}, Check: routing.Check{Type: routing.TCPCheck, Interval: time.Hour, Timeout: time.Second},
 	}}.Encode()
 	var cluster clusterv3.Cluster
-	if err != nil || encoded.Body.UnmarshalTo(&cluster) != nil {
+	if err != nil || proto.Unmarshal(encoded.Body, &cluster) != nil {
 		t.Fatal(err)
 	}
 	if check := cluster.GetHealthChecks()[0]; check.GetNoTrafficInterval().AsDuration() != 5*time.Second || check.GetNoTrafficHealthyInterval().AsDuration() != time.Hour {

@@ -116,5 +116,5 @@ func sameRestrictions(a, b fleet.Patch) bool {
 // MayStandIn reports whether an earlier form of a cluster protects its connections as the wanted one does.
 func MayStandIn(earlier, wanted *resource.Resource) bool {
 	var a, b clusterv3.Cluster
-	return earlier.Body.UnmarshalTo(&a) == nil && wanted.Body.UnmarshalTo(&b) == nil && proto.Equal(a.GetTransportSocket(), b.GetTransportSocket())
+	return proto.Unmarshal(earlier.Body, &a) == nil && proto.Unmarshal(wanted.Body, &b) == nil && proto.Equal(a.GetTransportSocket(), b.GetTransportSocket())
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/filled"
@@ -30,7 +31,7 @@ func TestATableFromPiecesIsTheOneThatProtobufWrites(t *testing.T) {
 			t.Fatal(err, freshErr)
 		}
 		var whole routev3.RouteConfiguration
-		if err := got.Body.UnmarshalTo(&whole); err != nil || got.Version != fresh.Version || !bytes.Equal(got.Body.GetValue(), envoyconf.MustPack(&whole).GetValue()) {
+		if err := proto.Unmarshal(got.Body, &whole); err != nil || got.Version != fresh.Version || !bytes.Equal(got.Body, envoyconf.MustPack(&whole).GetValue()) {
 			t.Errorf("table %d is %v (%v), with version %s and not %s", i, &whole, err, got.Version, fresh.Version)
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
-	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
@@ -75,8 +74,7 @@ func (t Table) EncodeAfter(last *Hosts) (*resource.Resource, error) {
 		pieces = append(pieces, dryRunEnding)
 	}
 	rest := envoyconf.MustPack(&routev3.RouteConfiguration{IgnorePortInHostMatching: true, RequestHeadersToRemove: []string{userHeader}})
-	body := &anypb.Any{TypeUrl: name.GetTypeUrl(), Value: slices.Concat(append(pieces, rest.GetValue())...)}
-	return resource.Of(t.Name, body, resource.Needs{Clusters: t.clusters()}), nil
+	return resource.Of(t.Name, slices.Concat(append(pieces, rest.GetValue())...), resource.Needs{Clusters: t.clusters()}), nil
 }
 
 // encodeHost shares, through built, the routes of the rules that several hosts fall through to.
