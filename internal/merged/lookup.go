@@ -57,32 +57,37 @@ func (s *Sidecar) Aliases() []Alias {
 	return aliases
 }
 
+// keyed is a [SidecarKey], or whatever embeds one.
+type keyed interface{ key() SidecarKey }
+
+func (k SidecarKey) key() SidecarKey { return k }
+
 // FindSidecar resolves an identity, given the sidecars that answer to each alias.
-func FindSidecar(identity catalog.ProxyIdentity, answering func(Alias) []SidecarKey) (SidecarKey, error) {
+func FindSidecar[S keyed](identity catalog.ProxyIdentity, answering func(Alias) []S) (none S, _ error) {
 	asked, attempts := aliasesFor(identity)
 	remedy := "--proxy-id and --node"
 	if identity.Allocation != "" && identity.SidecarFor == "" {
 		remedy = "--sidecar-for"
 	}
 	for _, alias := range attempts {
-		switch keys := answering(alias); len(keys) {
+		switch found := answering(alias); len(found) {
 		case 0:
 		case 1:
-			return keys[0], nil
+			return found[0], nil
 		default:
-			return SidecarKey{}, fmt.Errorf("%s is ambiguous: it could be %s; name one with %s", asked, describe(keys), remedy)
+			return none, fmt.Errorf("%s is ambiguous: it could be %s; name one with %s", asked, describe(found), remedy)
 		}
 	}
-	return SidecarKey{}, fmt.Errorf("%s is %w", asked, ErrNotRegistered)
+	return none, fmt.Errorf("%s is %w", asked, ErrNotRegistered)
 }
 
 // Candidates lists every sidecar that an identity could mean, were it not for the others.
-func Candidates(identity catalog.ProxyIdentity, answering func(Alias) []SidecarKey) (keys []SidecarKey) {
+func Candidates[S keyed](identity catalog.ProxyIdentity, answering func(Alias) []S) (found []S) {
 	_, attempts := aliasesFor(identity)
 	for _, alias := range attempts {
-		keys = append(keys, answering(alias)...)
+		found = append(found, answering(alias)...)
 	}
-	return keys
+	return found
 }
 
 // aliasesFor describes an identity, and lists the aliases that it may mean, best first.
@@ -107,9 +112,13 @@ func aliasesFor(identity catalog.ProxyIdentity) (asked string, attempts []Alias)
 	return asked, attempts
 }
 
-func describe(keys []SidecarKey) string {
+func describe[S keyed](sidecars []S) string {
 	const shown = 5
-	keys = slices.SortedFunc(slices.Values(keys), func(a, b SidecarKey) int {
+	keys := make([]SidecarKey, len(sidecars))
+	for i, sidecar := range sidecars {
+		keys[i] = sidecar.key()
+	}
+	slices.SortFunc(keys, func(a, b SidecarKey) int {
 		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ProxyID, b.ProxyID), CompareNames(a.Service, b.Service))
 	})
 	var choices []string

@@ -67,7 +67,7 @@ func (t *tables) doubtsOrigin(client Client, view *View) bool {
 		// Any source may have routes for it.
 		return true
 	}
-	return t.doubts.Get(struct{}{})[t.sidecars.Get(view.Sidecar).Source] != 0
+	return t.doubts.Get(struct{}{})[view.registration.Source] != 0
 }
 
 // doubtOfService is 0 for none. A service that is not registered counts as unread, as any source may have it.
@@ -120,7 +120,7 @@ func (t *tables) doubtedSecrets(view *View) (names []string) {
 
 func (t *tables) doubtedRules(view *View) (names []string) {
 	for _, rules := range view.Sets[resource.Extension] {
-		if t.doubtsCallers(t.sidecars.Get(view.Sidecar)) {
+		if t.doubtsCallers(view.registration) {
 			names = append(names, rules.Name)
 		}
 	}
@@ -147,7 +147,7 @@ func (t *tables) keepLeaf(client Client, view *View) {
 	if name := client.identity.Gateway; name != "" {
 		holding = translate.FleetHolding(t.fleet(name), mesh.BuiltIn)
 	} else {
-		holding = translate.SidecarHolding(t.sidecars.Get(view.Sidecar))
+		holding = translate.SidecarHolding(view.registration)
 	}
 	if !t.hasUnreadSource() || holding.Identity.Authority != mesh.BuiltIn || t.authorities.Get(struct{}{}).BuiltIn.Domain == "" ||
 		slices.Contains(view.Identities, holding.Identity) {

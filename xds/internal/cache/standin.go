@@ -2,6 +2,7 @@ package cache
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/xds/internal/resource"
@@ -171,6 +172,8 @@ func (t *tables) withStandIns(view *View) {
 	standIns := t.standIns.Get(view.Sidecar.Service)
 	for i, cluster := range view.Sets[resource.Cluster] {
 		if standIn := standIns[cluster.Hash]; standIn != nil {
+			// Other views may have the same set.
+			view.Sets[resource.Cluster] = slices.Clone(view.Sets[resource.Cluster])
 			view.Sets[resource.Cluster][i], view.replaced = standIn, append(view.replaced, cluster.Hash)
 		}
 	}

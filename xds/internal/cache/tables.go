@@ -25,14 +25,15 @@ type tables struct {
 	encoded func()
 	// trials are by fleet.
 	trials map[string]*translate.Trials
+	// sidecars are those that have been entered in aliases.
+	sidecars map[catalog.ServiceName][]*sidecar
 
 	fleets   *memo.Input[struct{}, []*fleet.Fleet]
 	mesh     *memo.Input[struct{}, mesh.State]
 	traffic  *trafficInputs
 	leaves   *memo.Input[mesh.Identity, *mesh.Leaf]
 	services *memo.Input[catalog.ServiceName, *merged.Service]
-	sidecars *memo.Input[merged.SidecarKey, *merged.Sidecar]
-	aliases  *memo.Set[merged.Alias, merged.SidecarKey]
+	aliases  *memo.Set[merged.Alias, *sidecar]
 	exposed  *memo.Set[struct{}, catalog.ServiceName]
 	backers  *memo.Set[backendKey, catalog.ServiceName]
 	holds    *memo.Input[string, translate.Holds]
@@ -64,6 +65,7 @@ type tables struct {
 	secrets          *memo.Func[translate.Secret, encoding]
 	gatewayListeners *memo.Func[portKey, encoding]
 	gatewayTables    *memo.Func[portKey, encoding]
+	egresses         *memo.Func[translate.Egress, egress]
 	views            *memo.Func[Client, *View]
 }
 
@@ -73,15 +75,14 @@ type encoding struct {
 }
 
 func newTables(encoded func()) *tables {
-	t := &tables{encoded: encoded, trials: map[string]*translate.Trials{}}
+	t := &tables{encoded: encoded, trials: map[string]*translate.Trials{}, sidecars: map[catalog.ServiceName][]*sidecar{}}
 	g := &t.graph
 	t.fleets = memo.NewInput[struct{}, []*fleet.Fleet](g)
 	t.mesh = memo.NewInput[struct{}, mesh.State](g)
 	t.traffic = newTrafficInputs(g)
 	t.leaves = memo.NewInput[mesh.Identity, *mesh.Leaf](g)
 	t.services = memo.NewInput[catalog.ServiceName, *merged.Service](g)
-	t.sidecars = memo.NewInput[merged.SidecarKey, *merged.Sidecar](g)
-	t.aliases = memo.NewSet[merged.Alias, merged.SidecarKey](g)
+	t.aliases = memo.NewSet[merged.Alias, *sidecar](g)
 	t.exposed = memo.NewSet[struct{}, catalog.ServiceName](g)
 	t.backers = memo.NewSet[backendKey, catalog.ServiceName](g)
 	t.holds = memo.NewInput[string, translate.Holds](g)
@@ -133,13 +134,14 @@ func newTables(encoded func()) *tables {
 	t.secrets = memo.NewFunc(g, func(spec translate.Secret) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.gatewayListeners = memo.NewFunc(g, t.encodeGatewayListener, sameEncoding)
 	t.gatewayTables = memo.NewFunc(g, t.encodeGatewayTable, sameEncoding)
+	t.egresses = memo.NewFunc(g, t.encodeEgress, sameEgress)
 	t.views = memo.NewFunc(g, t.doubtedView, sameView)
 	return t
 }
 
 // put enters a service's new value, nil if it is gone.
 func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
-	t.putSidecars(t.services.Get(name), service)
+	t.putSidecars(name, service)
 	t.exposed.Put(struct{}{}, name, translate.IsExposed(service))
 	t.putBackends(name, service)
 	if service == nil {
@@ -147,48 +149,6 @@ func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
 	} else {
 		t.services.Set(name, service)
 	}
-}
-
-func (t *tables) putSidecars(old, service *merged.Service) {
-	// A change of health, weight or address mostly leaves them all as they were.
-	if old != nil && service != nil && slices.EqualFunc(old.Sidecars, service.Sidecars, func(a, b merged.Sidecar) bool { return a.Equal(&b) }) {
-		return
-	}
-	before, after := sidecarsOf(old), sidecarsOf(service)
-	for key, sidecar := range before {
-		if after[key] == nil || !sameAliases(after[key], sidecar) {
-			t.sidecars.Delete(key)
-			t.putAliases(sidecar, false)
-		}
-	}
-	for key, sidecar := range after {
-		if !sidecar.Equal(before[key]) {
-			// A copy, so that it does not keep this version of the whole service alive.
-			t.sidecars.Set(key, new(*sidecar))
-			t.putAliases(sidecar, true)
-		}
-	}
-}
-
-func sameAliases(a, b *merged.Sidecar) bool {
-	return a.InstanceID == b.InstanceID && a.Allocation == b.Allocation && a.HasListeners() == b.HasListeners()
-}
-
-func (t *tables) putAliases(sidecar *merged.Sidecar, present bool) {
-	for _, alias := range sidecar.Aliases() {
-		t.aliases.Put(alias, sidecar.SidecarKey, present)
-	}
-}
-
-func sidecarsOf(service *merged.Service) map[merged.SidecarKey]*merged.Sidecar {
-	if service == nil {
-		return nil
-	}
-	sidecars := make(map[merged.SidecarKey]*merged.Sidecar, len(service.Sidecars))
-	for i := range service.Sidecars {
-		sidecars[service.Sidecars[i].SidecarKey] = &service.Sidecars[i]
-	}
-	return sidecars
 }
 
 func (t *tables) view(client Client) *View {
@@ -200,31 +160,6 @@ func (t *tables) view(client Client) *View {
 	}
 	view := t.sidecarView(client)
 	view.Rivals = t.rivals(client)
-	return view
-}
-
-func (t *tables) sidecarView(client Client) *View {
-	key, err := merged.FindSidecar(client.identity, t.answering(client))
-	if err != nil {
-		return &View{Err: err}
-	}
-	sidecar := t.sidecars.Get(key)
-	if sidecar.Refusal != "" {
-		return &View{Err: fmt.Errorf("sidecar %q is not served: %s", key.ProxyID, sidecar.Refusal)}
-	}
-	view := t.encode(translate.Sidecar(sidecar, t.catalog()), "")
-	view.Sidecar = key
-	t.withStandIns(view)
-	view.Owner = t.ownerOf(key)
-	exact := catalog.ProxyIdentity{ID: key.ProxyID, Node: key.Node}
-	if client.identity.ID == "" {
-		exact = catalog.ProxyIdentity{SidecarFor: sidecar.InstanceID, Node: key.Node}
-	}
-	// An allocation's services may be registered one by one, and the first need not be the one meant.
-	provisional := client.identity.ID+client.identity.SidecarFor == "" && !sidecar.HasListeners()
-	if found, _ := merged.FindSidecar(exact, t.answering(client)); found == key && exact != client.identity && !provisional {
-		view.Exact = new(Proxy(exact).Of(client.owner))
-	}
 	return view
 }
 

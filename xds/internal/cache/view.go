@@ -66,6 +66,9 @@ type View struct {
 	// targets are by cluster. They are large, and many views have the same.
 	targets map[string]unique.Handle[translate.Target]
 
+	// registration is the sidecar's. It is for building the view, and may be out of date afterwards.
+	registration *merged.Sidecar
+
 	// parts are what a gateway's view is made of, and hashes are those of its sets.
 	parts  []translate.Part
 	hashes [resource.RouteTable + 1]uint64

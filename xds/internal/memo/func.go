@@ -3,7 +3,7 @@ package memo
 // Func is a table of results, each computed from its key and from what it reads.
 type Func[K comparable, V any] struct {
 	graph   *Graph
-	rank    int
+	rank    int32
 	compute func(K) V
 	equal   func(a, b V) bool
 	results map[K]*result[K, V]

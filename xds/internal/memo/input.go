@@ -3,7 +3,7 @@ package memo
 // Input is a table of values that are set from outside.
 type Input[K comparable, V any] struct {
 	graph  *Graph
-	rank   int
+	rank   int32
 	values map[K]V
 	// read has a node for each key that some result has read, whether or not it has a value.
 	read map[K]*inputNode[K, V]

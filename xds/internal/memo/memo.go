@@ -14,15 +14,27 @@ import "fmt"
 type Graph struct {
 	// dirty has one queue for each table, in order of declaration.
 	dirty   [][]*node
-	running *node
+	running *run
+	runs    uint64
+}
+
+// run is one computation in progress. Most read what the last one did, in the same order, and then
+// change no edge.
+type run struct {
+	node   *node
+	number uint64
+	// reads counts the node's reads that this run has made. Those after them are the last run's.
+	reads   int
+	dropped []*node
 }
 
 // node is one key of one table.
 type node struct {
-	owner   owner
-	rank    int
-	readers map[*node]struct{}
-	reads   []*node
+	owner          owner
+	readers, reads []edge
+	// readIn is the number of the last run that read it. A nested run can make another read it twice, which is harmless.
+	readIn  uint64
+	rank    int32
 	watched bool
 	dirty   bool
 }
@@ -34,9 +46,9 @@ type owner interface {
 	forget()
 }
 
-func (g *Graph) declare() (rank int) {
+func (g *Graph) declare() (rank int32) {
 	g.dirty = append(g.dirty, nil)
-	return len(g.dirty) - 1
+	return int32(len(g.dirty) - 1) //nolint:gosec // Tables are declared in code.
 }
 
 // Settle brings every result up to date with the inputs.
@@ -56,8 +68,8 @@ func (g *Graph) Settle() {
 }
 
 func (g *Graph) invalidateReaders(n *node) {
-	for reader := range n.readers {
-		if !reader.dirty {
+	for _, e := range n.readers {
+		if reader := e.node; !reader.dirty {
 			reader.dirty = true
 			g.dirty[reader.rank] = append(g.dirty[reader.rank], reader)
 		}
@@ -65,35 +77,34 @@ func (g *Graph) invalidateReaders(n *node) {
 }
 
 func (g *Graph) recordRead(n *node) {
-	reader := g.running
-	if reader == nil {
+	r := g.running
+	switch {
+	case r == nil:
 		n.release()
 		return
+	case n.rank >= r.node.rank:
+		panic(fmt.Sprintf("memo: table %d reads table %d, which was not declared before it", r.node.rank, n.rank))
+	case n.readIn == r.number:
+		return
+	case r.reads == len(r.node.reads) || r.node.reads[r.reads].node != n:
+		r.dropRest()
+		link(r.node, n)
 	}
-	if n.rank >= reader.rank {
-		panic(fmt.Sprintf("memo: table %d reads table %d, which was not declared before it", reader.rank, n.rank))
-	}
-	if n.readers == nil {
-		n.readers = map[*node]struct{}{}
-	}
-	if _, known := n.readers[reader]; !known {
-		n.readers[reader] = struct{}{}
-		reader.reads = append(reader.reads, n)
-	}
+	n.readIn = r.number
+	r.reads++
 }
+
+func (r *run) dropRest() { r.dropped = append(r.dropped, r.node.unlinkFrom(r.reads)...) }
 
 // record runs compute on behalf of n, and replaces n's reads with those that it makes.
 func (g *Graph) record(n *node, compute func()) {
-	previous := n.reads
-	n.reads = make([]*node, 0, len(previous))
-	for _, read := range previous {
-		delete(read.readers, n)
-	}
-	outer := g.running
-	g.running = n
+	g.runs++
+	outer, r := g.running, &run{node: n, number: g.runs}
+	g.running = r
 	compute()
 	g.running = outer
-	for _, read := range previous {
+	r.dropRest()
+	for _, read := range r.dropped {
 		read.release()
 	}
 }
@@ -104,10 +115,8 @@ func (n *node) release() {
 		return
 	}
 	n.owner.forget()
-	reads := n.reads
-	n.reads, n.dirty = nil, false
-	for _, read := range reads {
-		delete(read.readers, n)
+	n.dirty = false
+	for _, read := range n.unlinkFrom(0) {
 		read.release()
 	}
 }

@@ -2,6 +2,7 @@ package translate
 
 import (
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -12,14 +13,36 @@ import (
 	"github.com/muster/muster/internal/routing"
 )
 
-// Sidecar plans a sidecar. Its listeners are named after their addresses, so that a port that gets
-// a new destination is the same listener to Envoy.
-func Sidecar(sidecar *merged.Sidecar, services Catalog) Plan {
-	most := len(sidecar.Upstreams) + len(sidecar.Exposed) + 1
+// Egress is all that the way to a sidecar's upstreams depends on. Most sidecars of a service have the same.
+type Egress struct {
+	upstreams *[]merged.Upstream
+	leaf      string
+	traced    bool
+}
+
+// EgressOf takes the sidecar's upstreams again, by a pointer that stands for them in comparisons.
+func EgressOf(sidecar *merged.Sidecar, upstreams *[]merged.Upstream) Egress {
+	return Egress{upstreams, leafOf(sidecar), isTraced(sidecar)}
+}
+
+// Plan has no secrets, but says whether [Sidecar] has to add those of the mesh.
+func (e Egress) Plan(services Catalog) (_ Plan, inMesh bool) {
+	most := len(*e.upstreams)
 	plan := Plan{Clusters: make([]Cluster, 0, most), Listeners: make([]Listener, 0, most), Forwards: make([]Forward, 0, most)}
+	for _, upstream := range *e.upstreams {
+		plan.addOutlet(Outlet{Upstream: upstream, Leaf: e.leaf}, services)
+	}
+	plan.trace(e.traced)
+	return plan, slices.ContainsFunc(plan.Clusters, func(cluster Cluster) bool { return cluster.Mesh.Peers != "" })
+}
+
+// Sidecar plans what a sidecar has beside its [Egress]. The listeners of both are named after their
+// addresses, so that a port that gets a new destination is the same listener to Envoy.
+func Sidecar(sidecar *merged.Sidecar, callsMesh bool, authorities Authorities) Plan {
+	plan := Plan{InMesh: callsMesh}
 	if in := sidecar.Inbound; in != nil {
 		listener := Listener{Name: "inbound:" + in.Bind.String(), Role: Inbound, Bind: in.Bind, IdleTimeout: in.IdleTimeout, MaxConnections: in.MaxConnections}
-		if services.Authorities.Plaintext {
+		if authorities.Plaintext {
 			listener.DenyAll = in.Callers.Listed
 		} else {
 			listener.Mutual, plan.InMesh, plan.Gate = true, true, newGate(sidecar.Identity, in.Callers, isHTTP(in.Protocol))
@@ -32,18 +55,21 @@ func Sidecar(sidecar *merged.Sidecar, services Catalog) Plan {
 			appCluster("~app~"+strconv.Itoa(int(exposed.Bind.Port())), exposed.App, exposed.Protocol, 0),
 			destination{http: true, onlyPath: exposed.Path})
 	}
-	for _, upstream := range sidecar.Upstreams {
-		plan.addOutlet(Outlet{Upstream: upstream, Leaf: leafOf(sidecar)}, services)
-	}
 	if plan.InMesh && leafOf(sidecar) != "" {
 		plan.Holdings = []Holding{SidecarHolding(sidecar)}
 	}
-	if keys := sidecar.BootstrapKeys; keys != nil && keys.TracingJSON != "" {
-		for i := range plan.Listeners {
-			plan.Listeners[i].Traced = plan.Listeners[i].TCPCluster == ""
-		}
-	}
+	plan.trace(isTraced(sidecar))
 	return plan
+}
+
+func isTraced(sidecar *merged.Sidecar) bool {
+	return sidecar.BootstrapKeys != nil && sidecar.BootstrapKeys.TracingJSON != ""
+}
+
+func (p *Plan) trace(traced bool) {
+	for i := range p.Listeners {
+		p.Listeners[i].Traced = traced && p.Listeners[i].TCPCluster == ""
+	}
 }
 
 func leafOf(sidecar *merged.Sidecar) string {

@@ -128,7 +128,6 @@ func (p *Plan) addOutlet(o Outlet, c Catalog) {
 		o.Variant = strconv.Itoa(variant)
 		plan = o.plan(c)
 	}
-	p.InMesh = p.InMesh || slices.ContainsFunc(plan.clusters, func(cluster Cluster) bool { return cluster.Mesh.Peers != "" })
 	listener := Listener{Name: o.name(), Role: Outbound, Bind: o.Upstream.Bind}
 	if len(plan.rules) == 0 {
 		p.add(listener, plan.clusters[0], destination{http: isHTTP(plan.protocol)})

@@ -66,10 +66,10 @@ func expectClusters(t *testing.T, plan Plan, want ...string) {
 
 func TestSidecarVerifiesEveryTargetOfAChain(t *testing.T) {
 	api := targetOf("api", "", "").Service
-	plan := Sidecar(&merged.Sidecar{Upstreams: []merged.Upstream{
+	plan, _ := Egress{upstreams: &[]merged.Upstream{
 		{Service: api, Bind: netip.MustParseAddrPort("127.0.0.1:1"), Connect: true},
 		{Service: api, Bind: netip.MustParseAddrPort("127.0.0.1:2"), Connect: true, Protocol: catalog.TCP},
-	}}, routedAPI(nil))
+	}}.Plan(routedAPI(nil))
 	expectClusters(t, plan, "api~mesh dc1/svc/api dc2/svc/api", "api~mesh~1 dc1/svc/api dc2/svc/api", "api~subset-v2~mesh dc1/svc/api", "plain~mesh dc1/svc/plain", "~nowhere~mesh nobody")
 	if len(plan.Outlets) != 1 || plan.Listeners[1].TCPCluster != "api~mesh~1" {
 		t.Errorf("only the HTTP upstream should be routed: %+v", plan)
