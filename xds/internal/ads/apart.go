@@ -11,7 +11,7 @@ import (
 // It reports false if all of those have been replaced since.
 func (s *subscription) reject(after, upTo uint64) (current bool) {
 	var refused []*entry
-	for _, e := range s.entries {
+	for _, e := range s.entries() {
 		if e.held != nil && after < e.sentIn && e.sentIn <= upTo {
 			e.rejected, refused = true, append(refused, e)
 		}
@@ -33,8 +33,8 @@ func (s *session) resendApart() {
 		}
 		sub.sendApart = false
 		var entries []*entry
-		for _, e := range sub.entries {
-			if e.rejected && !e.sentAlone {
+		for e := range sub.rejected {
+			if !e.sentAlone {
 				entries = append(entries, e)
 			}
 		}

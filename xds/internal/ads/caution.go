@@ -45,7 +45,7 @@ func (s *subscription) inherit(r *request) {
 		return
 	}
 	s.kept = map[string]bool{}
-	for name, e := range s.entries {
+	for name, e := range s.entries() {
 		if r.version != "" || e.held != nil {
 			s.kept[name] = true
 		}
@@ -101,7 +101,7 @@ func (s *session) reviewEndpoints() {
 	}
 	var sum uint64
 	current := map[string]*resource.Resource{}
-	for name, e := range endpoints.entries {
+	for name, e := range endpoints.entries() {
 		if e.watch == nil {
 			continue
 		}
@@ -114,7 +114,7 @@ func (s *session) reviewEndpoints() {
 }
 
 func (s *subscription) holdsSame(name string, r *resource.Resource) bool {
-	return s.holds(name) && resource.Same(s.entries[name].held, r)
+	return s.holds(name) && resource.Same(s.entries()[name].held, r)
 }
 
 func (s *subscription) release(safe func(name string) bool) {

@@ -40,7 +40,7 @@ func (s *session) pushEndpoints(mustWait func(name string) bool) {
 func (s *session) watchEndpoints() {
 	endpoints := &s.subs[resource.Endpoints]
 	endpoints.stale = false
-	for name, e := range endpoints.entries {
+	for name, e := range endpoints.entries() {
 		watched := e.watch != nil
 		if !watched {
 			e.watch = s.cache.WatchEndpoints(s.view, name, func(changed time.Time) { s.inbox.endpointsChanged(e, changed) })

@@ -102,7 +102,7 @@ func (b *nameBudget) check(s *session, kind resource.Type, r *request) error {
 
 func (s *session) nameBytes() (sum int) {
 	for kind := range s.subs {
-		for name, e := range s.subs[kind].entries {
+		for name, e := range s.subs[kind].entries() {
 			if sum += len(name); e.held != nil {
 				sum += len(e.held.Version)
 			}

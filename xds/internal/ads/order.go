@@ -145,9 +145,9 @@ func (s *session) pushClusters(keep func(name string) bool) {
 		}
 		s.warming[cluster.Name] = 0
 		// An earlier form of it serves until its first checks are over.
-		clusters.entries[cluster.Name].awaitsCheck = cluster.FirstCheck > 0 && endpoints.entries[cluster.Name] == nil
+		clusters.entries()[cluster.Name].awaitsCheck = cluster.FirstCheck > 0 && endpoints.entries()[cluster.Name] == nil
 		// Envoy warms a changed cluster until endpoints come after it, and does not ask for them.
-		if e := endpoints.entries[cluster.Name]; e != nil {
+		if e := endpoints.entries()[cluster.Name]; e != nil {
 			e.owed, endpoints.stale = true, true
 		}
 	}
@@ -163,7 +163,7 @@ func (s *session) clustersAreWarm() bool {
 		if clusters.holds(name) && (sentIn == 0 || sentIn > s.subs[resource.Endpoints].answered) {
 			return false
 		}
-		if clusters.holds(name) && !s.hasAllButEndpoints(clusters.entries[name]) {
+		if clusters.holds(name) && !s.hasAllButEndpoints(clusters.entries()[name]) {
 			return false
 		}
 		delete(s.warming, name)
@@ -180,7 +180,7 @@ func (s *session) hasAllButEndpoints(cluster *entry) bool {
 func (s *session) hasSecrets(cluster *entry) bool {
 	secrets := &s.subs[resource.Secret]
 	return !slices.ContainsFunc(cluster.held.Secrets, func(name string) bool {
-		return !secrets.holds(name) || secrets.entries[name].sentIn > secrets.answered
+		return !secrets.holds(name) || secrets.entries()[name].sentIn > secrets.answered
 	})
 }
 
@@ -224,8 +224,8 @@ func (s *session) retireClusters(now time.Time) (done bool) {
 	}
 	var fallbacks []*clusterUse
 	for _, kind := range []resource.Type{resource.Listener, resource.RouteTable} {
-		for _, e := range s.subs[kind].entries {
-			if e.rejected && e.fallback != nil {
+		for e := range s.subs[kind].rejected {
+			if e.fallback != nil {
 				fallbacks = append(fallbacks, e.fallback)
 			}
 		}
@@ -245,7 +245,7 @@ func (s *session) routingIsAnswered() bool {
 		return false
 	}
 	// Until a changed listener has its routes, its old form goes on serving.
-	for _, e := range listeners.entries {
+	for _, e := range listeners.entries() {
 		if e.held != nil && !e.rejected && e.held.RouteTable != "" && !tables.holds(e.held.RouteTable) {
 			return false
 		}
@@ -259,7 +259,7 @@ func (s *session) routesAreFollowed() bool {
 	if !s.proxyless {
 		return true
 	}
-	for _, e := range s.subs[resource.RouteTable].entries {
+	for _, e := range s.subs[resource.RouteTable].entries() {
 		if e.held == nil || e.rejected {
 			continue
 		}

@@ -37,8 +37,8 @@ func (s *session) retryBinds(now time.Time) {
 		r.due = now.Add(r.pause)
 	case !now.Before(r.due):
 		r.due, listeners.stale = time.Time{}, true
-		for _, e := range listeners.entries {
-			e.owed = e.owed || e.rejected
+		for e := range listeners.rejected {
+			e.owed = true
 		}
 	}
 }

@@ -36,7 +36,7 @@ func (s *session) recallClusters(latest *cache.View, now time.Time) (done bool) 
 	if !s.proceed(nothingToLose || endpoints.requested, now, recallTimeout) {
 		return false
 	}
-	for name := range endpoints.entries {
+	for name := range endpoints.entries() {
 		if nothingToLose || wanted.Find(name) != nil {
 			continue
 		}
@@ -59,7 +59,7 @@ func (s *session) presumeClusters() {
 		clusters.resumedVersion = unknownVersion
 		return
 	}
-	for name := range s.subs[resource.Endpoints].entries {
+	for name := range s.subs[resource.Endpoints].entries() {
 		clusters.entry(name).held = &resource.Resource{Name: name, Version: unknownVersion}
 	}
 }
@@ -76,7 +76,7 @@ func (s *session) timeHiddenChecks(now time.Time) {
 		if !clusters.holds(name) {
 			continue
 		}
-		cluster := clusters.entries[name]
+		cluster := clusters.entries()[name]
 		if sentIn == 0 || sentIn > s.subs[resource.Endpoints].answered || !s.hasSecrets(cluster) {
 			return
 		}

@@ -40,8 +40,8 @@ func (s *subscription) reply(r *request, completeSets bool) (rejected bool) {
 		return true
 	}
 	if s.rejection != "" {
-		for _, e := range s.entries {
-			e.rejected = e.rejected && !completeSets
+		for e := range s.rejected {
+			e.rejected = !completeSets
 		}
 		s.reviewRejection()
 	}
@@ -49,12 +49,9 @@ func (s *subscription) reply(r *request, completeSets bool) (rejected bool) {
 }
 
 func (s *subscription) reviewRejection() {
-	for _, e := range s.entries {
-		if e.rejected {
-			return
-		}
+	if !s.hasRejected() {
+		s.rejection, s.objection = "", ""
 	}
-	s.rejection, s.objection = "", ""
 }
 
 // overtaken reports whether a request was written before the client saw the latest response.

@@ -75,7 +75,7 @@ func (s *session) close() {
 	if s.viewWatch != nil {
 		s.viewWatch.Close()
 	}
-	for _, e := range s.subs[resource.Endpoints].entries {
+	for _, e := range s.subs[resource.Endpoints].entries() {
 		e.unwatch()
 	}
 }
@@ -139,7 +139,7 @@ func (s *session) receive(kind resource.Type, r *request) (work, rejected bool) 
 }
 
 func (s *subscription) names() (names []string) {
-	for name := range s.entries {
+	for name := range s.entries() {
 		names = append(names, name)
 	}
 	return names

@@ -72,6 +72,7 @@ func (st *stream) receive(r *request) error {
 	err := st.names.check(st.session, kind, r)
 	if kind != resource.Endpoints {
 		st.session.vote()
+		st.session.rest()
 	}
 	st.mu.Unlock()
 	if err != nil {
@@ -117,6 +118,7 @@ func (st *stream) advance(changedEndpoints []*entry, since time.Time) (due []res
 	// The last step may turn out to have nothing to send.
 	st.noteAcknowledgement(false)
 	st.session.vote()
+	st.session.rest()
 	handover := st.session.handoverTime(now)
 	if !handover.IsZero() && !now.Before(handover) && len(due) == 0 {
 		st.end(errLagging)

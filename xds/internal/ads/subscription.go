@@ -1,7 +1,6 @@
 package ads
 
 import (
-	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
 )
 
@@ -14,7 +13,7 @@ type subscription struct {
 	wildcard  bool
 	// everNamed ends the legacy rule by which an empty list means everything.
 	everNamed bool
-	entries   map[string]*entry
+	ledger
 	// named counts the entries that were asked for by name.
 	named int
 	// listing numbers the name lists of State of the World.
@@ -47,48 +46,6 @@ type subscription struct {
 	sendApart bool
 }
 
-// entry is one resource name on one stream. There are many, so its small fields stand together.
-type entry struct {
-	name string
-	// held is the last form sent. After a Delta reconnect it may be a version with no body.
-	held *resource.Resource
-	// sentIn is the number of the response that carried held.
-	sentIn uint64
-	// fallback is what the client goes on using if it rejects held, if anything.
-	fallback *clusterUse
-	// watch is for endpoints only.
-	watch *cache.Watch[resource.Resource]
-
-	listing uint32
-	named   bool
-	// owed says to answer for this name even if nothing has changed.
-	owed     bool
-	rejected bool
-	// sentAlone says that no other resource can be why it is rejected.
-	sentAlone bool
-	// awaitsCheck is for a new cluster that takes no traffic before its first health checks.
-	awaitsCheck bool
-	// These are for endpoints only. The inbox's lock guards inInbox.
-	queued, inInbox bool
-}
-
-func (s *subscription) entry(name string) *entry {
-	e := s.entries[name]
-	if e == nil {
-		if s.entries == nil {
-			s.entries = map[string]*entry{}
-		}
-		e = &entry{name: name}
-		s.entries[name] = e
-	}
-	return e
-}
-
-func (s *subscription) holds(name string) bool {
-	e := s.entries[name]
-	return e != nil && e.held != nil
-}
-
 // setNames applies the complete list of a State of the World request.
 func (s *subscription) setNames(names []string) {
 	s.listing++
@@ -109,7 +66,7 @@ func (s *subscription) setNames(names []string) {
 		}
 	}
 	if listed < s.named {
-		for _, e := range s.entries {
+		for _, e := range s.entries() {
 			if e.named && e.listing != s.listing {
 				s.unsubscribe(e)
 			}
@@ -124,7 +81,7 @@ func (s *subscription) changeNames(subscribe, unsubscribe []string) {
 	for _, name := range unsubscribe {
 		if name == wildcardName {
 			wildcard = false
-		} else if e := s.entries[name]; e != nil && e.named {
+		} else if e := s.entries()[name]; e != nil && e.named {
 			s.unsubscribe(e)
 			// The client cannot know whether the wildcard still covers the name.
 			if s.wildcard {
@@ -146,7 +103,7 @@ func (s *subscription) changeNames(subscribe, unsubscribe []string) {
 func (s *subscription) resume(versions map[string]string) {
 	for name, version := range versions {
 		// What has been sent to a presumed subscription is newer than what it now lists.
-		if known := s.entries[name] != nil; !s.wildcard && !known || s.presumed && known {
+		if known := s.entries()[name] != nil; !s.wildcard && !known || s.presumed && known {
 			continue
 		}
 		e := s.entry(name)
@@ -180,7 +137,7 @@ func (s *subscription) setWildcard(wildcard bool) {
 		s.stale, s.owesResponse = true, true
 		return
 	}
-	for _, e := range s.entries {
+	for _, e := range s.entries() {
 		if !e.named {
 			s.drop(e)
 		}
@@ -190,7 +147,7 @@ func (s *subscription) setWildcard(wildcard bool) {
 func (s *subscription) drop(e *entry) {
 	s.hold(e, nil)
 	e.unwatch()
-	delete(s.entries, e.name)
+	delete(s.entries(), e.name)
 	delete(s.kept, e.name)
 	if e.rejected {
 		s.reviewRejection()
@@ -203,12 +160,5 @@ func (s *subscription) hold(e *entry, r *resource.Resource) {
 	}
 	if e.held = r; r != nil {
 		s.hash += r.Hash
-	}
-}
-
-func (e *entry) unwatch() {
-	if e.watch != nil {
-		e.watch.Close()
-		e.watch = nil
 	}
 }

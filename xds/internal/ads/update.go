@@ -27,7 +27,7 @@ func (s *subscription) compare(set resource.Set, keep func(name string) bool) (c
 	}
 	resumed := s.resumedVersion != ""
 	s.resumedVersion = ""
-	for name, e := range s.entries {
+	for name, e := range s.entries() {
 		r := set.Find(name)
 		switch {
 		case r == nil && e.held != nil && keep != nil && keep(name):
@@ -72,10 +72,10 @@ func (s *subscription) commit(changes []change, number uint64) (r response) {
 	}
 	if mending {
 		s.objection = ""
-		for _, e := range s.entries {
-			if e.rejected && !s.kind.IsRoot() {
+		for e := range s.rejected {
+			if !s.kind.IsRoot() {
 				e.sentAlone, s.sendApart = false, true
-			} else if e.rejected {
+			} else {
 				s.supersede(e)
 				e.rejected, e.sentIn = false, number
 				updated = append(updated, e.held)
@@ -89,8 +89,8 @@ func (s *subscription) commit(changes []change, number uint64) (r response) {
 }
 
 func (s *subscription) heldSet() resource.Set {
-	held := make([]*resource.Resource, 0, len(s.entries))
-	for _, e := range s.entries {
+	held := make([]*resource.Resource, 0, len(s.entries()))
+	for _, e := range s.entries() {
 		if e.held != nil {
 			held = append(held, e.held)
 		}

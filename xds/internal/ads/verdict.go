@@ -43,7 +43,7 @@ func (s *session) hasJudged(kind resource.Type) bool {
 		return len(wanted) == 0
 	}
 	// A table that is rejected with no objection has passed a dry run.
-	return tables.isAnswered() && (tables.hash == wanted.Hash() || len(tables.rejectedNames()) > 0 ||
+	return tables.isAnswered() && (tables.hash == wanted.Hash() || tables.hasRejected() ||
 		listeners.isAnswered() && listeners.objection == "" && s.routingIsAnswered())
 }
 
@@ -61,10 +61,8 @@ func (s *subscription) verdictOn(set resource.Set) cache.Verdict {
 }
 
 func (s *subscription) rejectedNames() (names []string) {
-	for name, e := range s.entries {
-		if e.rejected {
-			names = append(names, name)
-		}
+	for e := range s.rejected {
+		names = append(names, e.name)
 	}
 	return names
 }
