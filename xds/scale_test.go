@@ -42,6 +42,29 @@ func TestOneEndpointChangeEncodesOneResource(t *testing.T) {
 	})
 }
 
+func TestSidecarsOfOneServiceShareOnlyEqualUpstreams(t *testing.T) {
+	inBothVariants(t, func(t *testing.T, f *fixture) {
+		on := func(node string) catalog.ProxyIdentity { return catalog.ProxyIdentity{ID: "web-1", Node: node} }
+		callers := func(sidecars ...merged.Sidecar) *merged.Service {
+			return &merged.Service{Name: named("web"), Sidecars: sidecars}
+		}
+		f.put(callers(webSidecar("a", "api")), backend("api", 1), backend("db", 2))
+		a := f.synced(on("a"))
+		alone := f.cache.Len()
+		f.put(callers(webSidecar("a", "api"), webSidecar("b", "api")))
+		b := f.synced(on("b"))
+		if added := f.cache.Len() - alone; added != 2 {
+			t.Errorf("a second sidecar added %d cache entries, want only its view and the topic of that", added)
+		}
+
+		f.put(callers(webSidecar("a", "api"), webSidecar("b", "db")))
+		a.expect()
+		b.settle()
+		a.expectPorts("api", 1)
+		b.expectPorts("db", 2)
+	})
+}
+
 func TestASlowProxyDelaysNobodyAndSkipsToTheNewest(t *testing.T) {
 	inBothVariants(t, func(t *testing.T, f *fixture) {
 		f.put(routed("api.test", backend("api", 1)))

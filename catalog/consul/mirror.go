@@ -58,7 +58,11 @@ func (m *mirror) replace(name string, answer healthAnswer) {
 	}
 	// Consul looks names up without regard to case, though it lists each spelling.
 	entries := slices.DeleteFunc(answer.entries, func(entry *wireEntry) bool { return entry == nil || entry.Service.Service != name })
-	for _, entry := range entries {
+	for i, entry := range entries {
+		// Tags are most of a large catalog, and one copy will do.
+		if i > 0 && slices.Equal(entry.Service.Tags, entries[i-1].Service.Tags) {
+			entry.Service.Tags = entries[i-1].Service.Tags
+		}
 		addTo(m.byNode, entry.Node.Node, entry)
 		for _, upstream := range cmp.Or(entry.Service.Proxy, &wireProxy{}).Upstreams {
 			if service := serviceIn(upstream.DestinationName, upstream.Datacenter, entry.Node.Datacenter); service.Datacenter != "" {

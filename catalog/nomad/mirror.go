@@ -69,12 +69,17 @@ func (m *mirror) setRegistrations(name catalog.ServiceName, registrations []wire
 		delete(m.registrations, name)
 	}
 	kept := make(map[string]bool, len(registrations))
-	for _, r := range registrations {
+	for i := range registrations {
+		// Tags are most of a large catalog, and one copy will do.
+		r := &registrations[i]
+		if i > 0 && slices.Equal(r.Tags, registrations[i-1].Tags) {
+			r.Tags = registrations[i-1].Tags
+		}
 		kept[r.ID] = true
 		if m.seen[r.AllocID] == nil {
 			m.seen[r.AllocID] = map[string]wireRegistration{}
 		}
-		m.seen[r.AllocID][r.ID] = r
+		m.seen[r.AllocID][r.ID] = *r
 	}
 	for _, r := range slices.Concat(previous, registrations) {
 		if !kept[r.ID] {

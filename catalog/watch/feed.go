@@ -95,7 +95,7 @@ func (f *feed) revisions(update catalog.Update) (revisions []revision) {
 		}
 	}
 	for _, service := range update.Services {
-		service.Name = canonical(service.Name)
+		service.Name, service.Instances = canonical(service.Name), withSharedTags(service.Instances)
 		after[service.Name] = &service
 	}
 	for _, name := range update.Removed {
@@ -190,6 +190,23 @@ func (f *feed) listNodes() []catalog.Node {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.nodes
+}
+
+// withSharedTags keeps one copy of the tags that neighbours have in common, which are most of a large
+// catalog. It leaves the given instances as they are, since their source may still read them.
+func withSharedTags(instances []catalog.Instance) []catalog.Instance {
+	shared := instances
+	for i := 1; i < len(instances); i++ {
+		tags, earlier := instances[i].Tags, shared[i-1].Tags
+		if len(tags) == 0 || !slices.Equal(tags, earlier) || &tags[0] == &earlier[0] {
+			continue
+		}
+		if &shared[0] == &instances[0] {
+			shared = slices.Clone(instances)
+		}
+		shared[i].Tags = earlier
+	}
+	return shared
 }
 
 func canonical(name catalog.ServiceName) catalog.ServiceName {

@@ -64,7 +64,8 @@ type assembly struct {
 	parsed map[string]*nativetags.Settings
 	part   merged.Part
 	// instances are the service's members.
-	instances []member
+	instances     []member
+	lastUpstreams upstreamList
 }
 
 type draft struct {
@@ -127,10 +128,6 @@ func (a *assembly) addInstances() {
 		endpoint, sidecar := a.endpoint(m, where), a.sidecar(m, where)
 		if len(endpoint.Dial) > 0 && m.hasInboundSidecar() && sidecar.Inbound == nil {
 			endpoint.Dial, endpoint.Weight, endpoint.Reason = nil, 0, "its sidecar has no inbound listener"
-		}
-		// Most instances of a service have the same upstreams, and one copy will do.
-		if n := len(a.result.Sidecars); n > 0 && slices.Equal(a.result.Sidecars[n-1].Upstreams, sidecar.Upstreams) {
-			sidecar.Upstreams = a.result.Sidecars[n-1].Upstreams
 		}
 		a.result.Endpoints = append(a.result.Endpoints, endpoint)
 		a.result.Sidecars = append(a.result.Sidecars, sidecar)

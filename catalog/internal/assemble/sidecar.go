@@ -57,12 +57,48 @@ func (a *assembly) sidecar(m member, l location) merged.Sidecar {
 	case m.settings.SidecarPort.IsSet() && l.err == nil:
 		d.addInbound(taggedProxy(m, l))
 	}
-	d.sidecar.Upstreams, d.bound = slices.Grow(d.sidecar.Upstreams, len(upstreams)), slices.Grow(d.bound, len(upstreams))
-	for i, upstream := range upstreams {
-		d.addUpstream(upstream, i < len(upstreams)-len(m.settings.Upstreams) && !a.PlaintextMesh)
+	d.addUpstreams(upstreams, len(upstreams)-len(m.settings.Upstreams))
+	return d.sidecar
+}
+
+// upstreamList is what a sidecar asked for, of which the first ones are registered, and what it got.
+type upstreamList struct {
+	asked      []catalog.Upstream
+	registered int
+	granted    []merged.Upstream
+}
+
+// addUpstreams takes the list of an earlier instance where it can. Most have the same, and one copy will do.
+func (d *sidecarDraft) addUpstreams(asked []catalog.Upstream, registered int) {
+	last := &d.lastUpstreams
+	if registered == last.registered && slices.Equal(asked, last.asked) && !slices.ContainsFunc(last.granted, d.isInTheWayOf) {
+		d.sidecar.Upstreams = last.granted
+		return
+	}
+	d.sidecar.Upstreams, d.bound = slices.Grow(d.sidecar.Upstreams, len(asked)), slices.Grow(d.bound, len(asked))
+	for i, upstream := range asked {
+		d.addUpstream(upstream, i < registered && !d.PlaintextMesh)
 	}
 	slices.SortFunc(d.sidecar.Upstreams, func(a, b merged.Upstream) int { return a.Bind.Compare(b.Bind) })
-	return d.sidecar
+	// A refusal has to be reported for each instance.
+	if len(d.sidecar.Upstreams) == len(asked) {
+		*last = upstreamList{asked, registered, d.sidecar.Upstreams}
+	}
+}
+
+func (d *sidecarDraft) isInTheWayOf(upstream merged.Upstream) bool {
+	return merged.Overlap(upstream.Bind, d.ownApp()) || d.clash(upstream.Bind) >= 0
+}
+
+func (d *sidecarDraft) ownApp() (app netip.AddrPort) {
+	if d.sidecar.Inbound != nil {
+		app = d.sidecar.Inbound.App
+	}
+	return app
+}
+
+func (d *sidecarDraft) clash(bind netip.AddrPort) int {
+	return slices.IndexFunc(d.bound, func(other binding) bool { return merged.Overlap(other.address, bind) })
 }
 
 // taggedProxy is the registration that an instance's muster.sidecar.* tags stand for.
@@ -148,11 +184,7 @@ func (d *sidecarDraft) inboundHost(proxy *catalog.Proxy) string {
 
 func (d *sidecarDraft) addUpstream(upstream catalog.Upstream, connect bool) {
 	upstream.Service.Namespace = cmp.Or(upstream.Service.Namespace, d.Service.Name.Namespace)
-	var app netip.AddrPort
-	if d.sidecar.Inbound != nil {
-		app = d.sidecar.Inbound.App
-	}
-	bind, ok := d.bind("upstream "+upstream.Service.String(), cmp.Or(upstream.Bind.Host, localhost), upstream.Bind.Port, app)
+	bind, ok := d.bind("upstream "+upstream.Service.String(), cmp.Or(upstream.Bind.Host, localhost), upstream.Bind.Port, d.ownApp())
 	if ok {
 		d.sidecar.Upstreams = append(d.sidecar.Upstreams, merged.Upstream{
 			Service:        upstream.Service,
@@ -184,7 +216,7 @@ func (d *sidecarDraft) bind(owner, host string, port uint16, app netip.AddrPort)
 	}
 	ip, literal := address.ParseIP(host)
 	bind := netip.AddrPortFrom(ip, port)
-	clash := slices.IndexFunc(d.bound, func(other binding) bool { return merged.Overlap(other.address, bind) })
+	clash := d.clash(bind)
 	switch {
 	case !literal:
 		d.refuse(owner, fmt.Sprintf("bind address %q is not an IP", host))

@@ -58,6 +58,19 @@ func TestSidecarFromTags(t *testing.T) {
 	}
 }
 
+func TestTheSameUpstreamsAreJudgedForEachInstance(t *testing.T) {
+	const tags = " sidecar.bind=0.0.0.0 sidecar.app_address=127.0.0.1 upstream.db=91 sidecar.port="
+	service := build(serviceOf("a 10.0.0.1 80"+tags+"90", "b 10.0.0.2 80"+tags+"91", "c 10.0.0.3 80"+tags+"91", "d 10.0.0.4 91"+tags+"90", "e 10.0.0.5 80"+tags+"92"), meshOn)
+	for i, want := range []string{
+		"0.0.0.0:90>127.0.0.1:80 127.0.0.1:91>db", "0.0.0.0:91>127.0.0.1:80", "0.0.0.0:91>127.0.0.1:80", "0.0.0.0:90>127.0.0.1:91", "0.0.0.0:92>127.0.0.1:80 127.0.0.1:91>db",
+	} {
+		checkListeners(t, service.Sidecars[i], want)
+	}
+	if len(service.Problems) != 3 {
+		t.Errorf("problems are %v, want one each for b, c and d", service.Problems)
+	}
+}
+
 func TestRegisteredProxy(t *testing.T) {
 	const inbound, through, noListener = "10.0.0.1:21000>127.0.0.1:80", "[10.0.0.1:21000] 1", "no inbound listener"
 	upstream := func(host string, port uint16) func(*catalog.Proxy) {

@@ -36,14 +36,16 @@ func (s *session) pushEndpoints(mustWait func(name string) bool) {
 	}
 }
 
+func neverWait(string) bool { return false }
+
 // watchEndpoints subscribes to the names that the client both asked for and has a right to.
 func (s *session) watchEndpoints() {
-	endpoints := &s.subs[resource.Endpoints]
+	endpoints, in := &s.subs[resource.Endpoints], s.inbox
 	endpoints.stale = false
 	for name, e := range endpoints.entries() {
 		watched := e.watch != nil
 		if !watched {
-			e.watch = s.cache.WatchEndpoints(s.view, name, func(changed time.Time) { s.inbox.endpointsChanged(e, changed) })
+			e.watch = s.cache.WatchEndpoints(s.view, name, func(changed time.Time) { in.endpointsChanged(e, changed) })
 		} else if s.view.Sets[resource.Cluster].Find(name) == nil && !s.subs[resource.Cluster].holds(name) {
 			e.unwatch()
 		}

@@ -7,9 +7,9 @@ import (
 
 // interruptibly runs a function that waits for requests, and stops waiting for it when the stream's
 // life ends. gRPC ends a stream, and with it that function, only once the handler has returned.
-func interruptibly(life context.Context, receive func() error) error {
+func interruptibly(life context.Context, receive func(done chan<- error)) error {
 	done := make(chan error, 1)
-	go func() { done <- receive() }()
+	go receive(done)
 	select {
 	case err := <-done:
 		return err

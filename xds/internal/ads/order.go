@@ -88,7 +88,7 @@ func (s *session) converge(now time.Time) {
 			return
 		}
 		if s.view == latest {
-			s.pushEndpoints(func(string) bool { return false })
+			s.pushEndpoints(neverWait)
 			return
 		}
 	}
@@ -100,7 +100,7 @@ func (s *session) passOnSoundParts(latest *cache.View) {
 		s.adopt(latest)
 	}
 	s.pushAttachments(latest)
-	s.pushEndpoints(func(string) bool { return false })
+	s.pushEndpoints(neverWait)
 }
 
 func (s *session) adopt(view *cache.View) {

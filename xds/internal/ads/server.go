@@ -108,9 +108,9 @@ func (s *Server) serveAs(ctx context.Context, w *wire, pass *auth.Pass) error {
 // greet waits for the first request, which says who the client is.
 func (st *stream) greet() (*request, error) {
 	first := &st.wire.decoder.request
-	err := interruptibly(st.life, func() error {
+	err := interruptibly(st.life, func(done chan<- error) {
 		_, err := st.wire.receive()
-		return err
+		done <- err
 	})
 	if err == nil {
 		err = checkNode(first.node)
@@ -165,7 +165,10 @@ func (s *Server) run(st *stream, first *request) error {
 		return err
 	}
 	defer func() { s.logger.Info("proxy disconnected", st.peer.field()) }()
-	return interruptibly(st.life, func() error { return st.receiveAll(first) })
+	if err := st.receive(first); err != nil {
+		return err
+	}
+	return interruptibly(st.life, st.receiveAll)
 }
 
 // open gives a stream its session, or says why it is not served.

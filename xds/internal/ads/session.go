@@ -37,6 +37,8 @@ type session struct {
 	juror     *cache.Juror
 	// changedEndpoints may differ from what the client holds.
 	changedEndpoints []*entry
+	// steady says that nothing but endpoints can be due, until the view changes.
+	steady bool
 }
 
 func newSession(c *cache.Cache, in *inbox, node *corev3.Node, delta bool) *session {
@@ -130,12 +132,15 @@ func (s *session) receive(kind resource.Type, r *request) (work, rejected bool) 
 		s.warming = nil
 	}
 	if s.proxyless && kind == resource.Listener {
+		s.steady = false
 		s.follow(cache.Proxyless(s.clearance.listeners(sub.names())))
 		return true, rejected
 	}
 	// An overtaken request gets no answer: the reply that follows it repeats its names.
-	return first || s.waiting() || sub.sendApart || kind == resource.Listener && (sub.failedToBind() || s.rebinding != rebinding{}) ||
-		sub.stale && (s.delta || !sub.overtaken(r)), rejected
+	work = first || s.waiting() || sub.sendApart || kind == resource.Listener && (sub.failedToBind() || s.rebinding != rebinding{}) ||
+		sub.stale && (s.delta || !sub.overtaken(r))
+	s.steady = s.steady && !work && !sub.stale
+	return work, rejected
 }
 
 func (s *subscription) names() (names []string) {
@@ -178,4 +183,18 @@ func (s *session) advance(changedEndpoints []*entry, now time.Time) (due []respo
 	s.resendApart()
 	due, s.outbox = s.outbox, nil
 	return due, earlier(s.deadline, s.rebinding.due)
+}
+
+// advanceEndpoints is all that advance would do for a steady session, as most are for most changes.
+func (s *session) advanceEndpoints(changedEndpoints []*entry) (due []response, ok bool) {
+	// A new view may be in place, though word of it has yet to come.
+	if !s.steady || s.viewWatch.Value() != s.view {
+		return nil, false
+	}
+	for _, e := range changedEndpoints {
+		s.queueEndpoints(e)
+	}
+	s.pushEndpoints(neverWait)
+	due, s.outbox = s.outbox, nil
+	return due, true
 }

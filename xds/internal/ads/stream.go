@@ -36,16 +36,25 @@ type stream struct {
 	stopwatch stopwatch
 }
 
-func (st *stream) receiveAll(first *request) error {
-	for r := first; ; {
-		err := st.receive(r)
-		if err != nil {
-			return err
+// receiveAll reports the end of the requests, with nil if the client has only closed its side.
+func (st *stream) receiveAll(done chan<- error) {
+	for {
+		r, err := st.wire.receive()
+		if errors.Is(err, io.EOF) {
+			done <- nil
+			return
 		}
-		if r, err = st.wire.receive(); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
+		if err == nil {
+			err = st.receive(r)
+		}
+		if err != nil {
+			done <- err
+			return
+		}
+		// Anything but an ACK may have doubled this goroutine's stack, which it would keep for the life of the stream.
+		if !r.repeats {
+			go st.receiveAll(done)
+			return
 		}
 	}
 }
@@ -91,10 +100,13 @@ func (st *stream) receive(r *request) error {
 }
 
 func (st *stream) deliver(changedEndpoints []*entry, since time.Time) bool {
-	if st.clearSidecar() != nil {
-		return false
+	due, open := st.advanceEndpoints(changedEndpoints, since)
+	if !open {
+		if st.clearSidecar() != nil {
+			return false
+		}
+		due, open = st.advance(changedEndpoints, since)
 	}
-	due, open := st.advance(changedEndpoints, since)
 	for i := range due {
 		// Counting first means that whoever has a response can also see it counted.
 		st.server.responses[due[i].kind].Inc()
@@ -104,6 +116,18 @@ func (st *stream) deliver(changedEndpoints []*entry, since time.Time) bool {
 		}
 	}
 	return open
+}
+
+func (st *stream) advanceEndpoints(changedEndpoints []*entry, since time.Time) (due []response, ok bool) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.session != nil {
+		due, ok = st.session.advanceEndpoints(changedEndpoints)
+	}
+	if ok {
+		st.stopwatch.advanced(st.session, since, len(due) > 0)
+	}
+	return due, ok
 }
 
 func (st *stream) advance(changedEndpoints []*entry, since time.Time) (due []response, open bool) {
@@ -131,6 +155,7 @@ func (st *stream) advance(changedEndpoints []*entry, since time.Time) (due []res
 	if deadline = earlier(deadline, handover); !deadline.IsZero() {
 		st.timer = time.AfterFunc(time.Until(deadline), st.inbox.wake)
 	}
+	st.session.steady = deadline.IsZero() && st.session.view != nil && !st.session.keepsRouting && !st.session.retiring
 	return due, true
 }
 
