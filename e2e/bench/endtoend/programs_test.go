@@ -38,8 +38,11 @@ func (c cpuTimes) since(before cpuTimes) cpuTimes {
 // awaitQuiet lets the work that a change leaves behind count towards it, and not delay the next.
 func (p programs) awaitQuiet(tb testing.TB) {
 	tb.Helper()
-	const step, quietSteps, mostSteps, busy = 100 * time.Millisecond, 4, 100, 10 * time.Millisecond
-	for steps, quiet := 0, 0; quiet < quietSteps && steps < mostSteps; steps++ {
+	const step, quietSteps, mostSteps, busy = 100 * time.Millisecond, 4, 1200, 10 * time.Millisecond
+	for steps, quiet := 0, 0; quiet < quietSteps; steps++ {
+		if steps == mostSteps {
+			tb.Fatalf("the programs are still busy after %s, so the next sample would not be of one change", mostSteps*step)
+		}
 		before := p.cpu(tb)
 		time.Sleep(step)
 		quiet++

@@ -69,7 +69,12 @@ func startFastestTraefik(tb testing.TB, c catalog, address string, t *taps) prog
 	provider, _ := c.traefikProvider("")
 	certificates := rig.NewCertificates(tb, "gateway.test")
 	file := rig.WriteFile(tb, "traefik.yaml", fmt.Sprintf(defaultCertificate, certificates.CertFile, certificates.KeyFile))
-	return startTraefik(tb, c, address, t, "--providers."+provider+".watch", "--providers.providersthrottleduration=1ms", "--providers.file.filename="+file)
+	args := []string{"--providers." + provider + ".watch", "--providers.providersthrottleduration=1ms", "--providers.file.filename=" + file}
+	if provider == "nomad" {
+		// With no throttle at all, it reads everything once for each event.
+		args = append(args, "--providers.nomad.throttleduration=1ms")
+	}
+	return startTraefik(tb, c, address, t, args...)
 }
 
 func startDefaultTraefik(tb testing.TB, c catalog, address string, t *taps) programs {

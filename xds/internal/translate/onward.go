@@ -93,7 +93,7 @@ func (p *gatewayPlanner) rules(s *site, e entry) (rules []Rule) {
 				}
 				tried := e
 				tried.rank.text += fmt.Sprint("#", len(rules))
-				if err := p.trials.run(tried, trial{rule: part}); err != nil {
+				if err := p.trials.run(tried, &trial{rule: part}); err != nil {
 					p.problem(e.by, fmt.Sprintf("%q and its service's router: %v", e.Tags, err), "report this as a bug in Muster; until then the route refuses those requests")
 					part.Outcomes, part.To = []routing.Outcome{{When: outcome.When, Answer: routing.Answer{Status: http.StatusForbidden}}}, nil
 				}

@@ -38,7 +38,11 @@ func (t Table) Equal(other Table) bool {
 
 func (r Rule) equal(other *Rule) bool {
 	return r.Name == other.Name && r.AuthCluster == other.AuthCluster && r.Patch == other.Patch && slices.Equal(r.To, other.To) &&
-		sameMatch(r.Match, other.Match) && slices.EqualFunc(r.Outcomes, other.Outcomes, sameOutcome)
+		sameMatch(r.Match, other.Match) && sameOutcomes(r.Outcomes, other.Outcomes)
+}
+
+func sameOutcomes(a, b []routing.Outcome) bool {
+	return len(a) > 0 && len(a) == len(b) && &a[0] == &b[0] || slices.EqualFunc(a, b, sameOutcome)
 }
 
 func sameOutcome(a, b routing.Outcome) bool {

@@ -55,16 +55,17 @@ func (t *Trials) HostsOf(table string) *Hosts {
 	return t.hosts[table]
 }
 
-func (t *Trials) run(e entry, next trial) error {
+// run puts the last plan's outcomes in the place of equal ones, which later comparisons then need not read.
+func (t *Trials) run(e entry, next *trial) error {
 	key := trialKey{next.rule.Name + next.stream.Name, e.rank.text}
-	if last := t.passed[key]; last != nil && last.equal(&next) {
-		last.plan = t.plans
+	if last := t.passed[key]; last != nil && last.equal(next) {
+		last.plan, next.rule.Outcomes = t.plans, last.rule.Outcomes
 		return nil
 	}
 	if err := next.encode(); err != nil {
 		return fmt.Errorf("it does not give valid configuration: %.300w", err)
 	}
-	t.passed[key] = &passedTrial{next, t.plans}
+	t.passed[key] = &passedTrial{*next, t.plans}
 	return nil
 }
 
@@ -100,13 +101,13 @@ func (t trial) encode() (err error) {
 // traffic. It fails if not even that does, as the fault is then in what the route matches.
 func (p *gatewayPlanner) tried(e entry, c *claim, build func() trial) (trial, bool) {
 	asked := build()
-	err := p.trials.run(e, asked)
+	err := p.trials.run(e, &asked)
 	if err == nil {
 		return asked, true
 	}
 	const fix = "change its tags, and report this as a bug in Muster"
 	c.refuse(err)
-	if refusing := build(); p.trials.run(e, refusing) == nil {
+	if refusing := build(); p.trials.run(e, &refusing) == nil {
 		p.refuse(c, err, fix)
 		return refusing, true
 	}
