@@ -14,7 +14,6 @@ import (
 	"sync"
 	"time"
 
-	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
@@ -137,7 +136,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 30 * time.Second, MaxConnectionAge: streams.ConnectionAge()}),
 		grpc.WaitForHandlers(true),
 	)...)
-	discoveryv3.RegisterAggregatedDiscoveryServiceServer(server, s.ads)
+	s.ads.Register(server)
 	var stopping sync.WaitGroup
 	defer stopping.Wait()
 	ctx, stop := context.WithCancel(ctx)

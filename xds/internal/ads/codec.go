@@ -13,18 +13,10 @@ func Codec() encoding.CodecV2 { return codec{encoding.GetCodecV2(grpcproto.Name)
 type codec struct{ encoding.CodecV2 }
 
 func (c codec) Marshal(message any) (mem.BufferSlice, error) {
-	r, ok := message.(*response)
-	if !ok {
-		return c.CodecV2.Marshal(message)
+	if r, ok := message.(*response); ok {
+		return r.encode(), nil
 	}
-	size := r.size()
-	if mem.IsBelowBufferPoolingThreshold(size) {
-		return mem.BufferSlice{mem.SliceBuffer(r.appendTo(make([]byte, 0, size)))}, nil
-	}
-	pool := mem.DefaultBufferPool()
-	buffer := pool.Get(size)
-	*buffer = r.appendTo((*buffer)[:0])
-	return mem.BufferSlice{mem.NewBuffer(buffer, pool)}, nil
+	return c.CodecV2.Marshal(message)
 }
 
 func (c codec) Unmarshal(data mem.BufferSlice, into any) error {

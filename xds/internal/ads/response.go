@@ -1,6 +1,7 @@
 package ads
 
 import (
+	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/muster/muster/xds/internal/resource"
@@ -26,57 +27,70 @@ const (
 	anyType, anyValue = 1, 2
 )
 
-func (r *response) size() int {
-	size := fieldSize(len(r.version)) + fieldSize(len(r.kind.URL())) + fieldSize(len(r.nonce))
+// sharedBody is the length from which a body costs less to refer to than to copy.
+const sharedBody = 256
+
+// encode returns pieces of which the long bodies are the resources' own, however many proxies get them.
+func (r *response) encode() mem.BufferSlice {
+	ownBytes, shared := r.measure()
+	pieces, own := make(mem.BufferSlice, 0, 2*shared+1), make([]byte, 0, ownBytes)
+	own = appendText(own, responseVersion, r.version)
 	for _, each := range r.resources {
 		if r.delta {
-			size += fieldSize(r.wrapperSize(each))
+			own = appendHeader(own, responseResource, r.wrapperSize(each))
+			own = appendText(own, wrapperVersion, each.Version)
+			own = appendText(own, wrapperName, each.Name)
+			own = appendHeader(own, wrapperBody, r.anySize(each))
 		} else {
-			size += fieldSize(r.anySize(each))
+			own = appendHeader(own, responseResource, r.anySize(each))
+		}
+		own = appendText(own, anyType, r.kind.URL())
+		if own = appendHeader(own, anyValue, len(each.Body)); len(each.Body) < sharedBody {
+			own = append(own, each.Body...)
+		} else {
+			pieces, own = append(pieces, mem.SliceBuffer(own), mem.SliceBuffer(each.Body)), own[len(own):]
 		}
 	}
-	if r.delta {
-		for _, name := range r.removed {
-			size += fieldSize(len(name))
-		}
+	own = appendText(own, responseType, r.kind.URL())
+	own = appendText(own, responseNonce, r.nonce)
+	for _, name := range r.removals() {
+		own = appendText(own, responseRemoved, name)
 	}
-	return size
+	return append(pieces, mem.SliceBuffer(own))
 }
 
-func (r *response) appendTo(b []byte) []byte {
-	b = appendField(b, responseVersion, r.version)
+// measure counts the bodies that are shared, and the bytes of everything else.
+func (r *response) measure() (ownBytes, shared int) {
+	ownBytes = fieldSize(len(r.version)) + fieldSize(len(r.kind.URL())) + fieldSize(len(r.nonce))
 	for _, each := range r.resources {
 		if r.delta {
-			b = appendHeader(b, responseResource, r.wrapperSize(each))
-			b = appendField(b, wrapperVersion, each.Version)
-			b = r.appendAny(b, wrapperBody, each)
-			b = appendField(b, wrapperName, each.Name)
+			ownBytes += fieldSize(r.wrapperSize(each))
 		} else {
-			b = r.appendAny(b, responseResource, each)
+			ownBytes += fieldSize(r.anySize(each))
+		}
+		if len(each.Body) >= sharedBody {
+			ownBytes, shared = ownBytes-len(each.Body), shared+1
 		}
 	}
-	b = appendField(b, responseType, r.kind.URL())
-	b = appendField(b, responseNonce, r.nonce)
+	for _, name := range r.removals() {
+		ownBytes += fieldSize(len(name))
+	}
+	return ownBytes, shared
+}
+
+func (r *response) removals() []string {
 	if r.delta {
-		for _, name := range r.removed {
-			b = appendField(b, responseRemoved, name)
-		}
+		return r.removed
 	}
-	return b
+	return nil
 }
 
 func (r *response) wrapperSize(of *resource.Resource) int {
-	return fieldSize(len(of.Version)) + fieldSize(r.anySize(of)) + fieldSize(len(of.Name))
+	return fieldSize(len(of.Version)) + fieldSize(len(of.Name)) + fieldSize(r.anySize(of))
 }
 
 func (r *response) anySize(of *resource.Resource) int {
 	return fieldSize(len(r.kind.URL())) + fieldSize(len(of.Body))
-}
-
-func (r *response) appendAny(b []byte, number protowire.Number, of *resource.Resource) []byte {
-	b = appendHeader(b, number, r.anySize(of))
-	b = appendField(b, anyType, r.kind.URL())
-	return appendField(b, anyValue, of.Body)
 }
 
 func fieldSize(length int) int { return 1 + protowire.SizeBytes(length) }
@@ -85,6 +99,6 @@ func appendHeader(b []byte, number protowire.Number, length int) []byte {
 	return protowire.AppendVarint(protowire.AppendTag(b, number, protowire.BytesType), uint64(length)) //nolint:gosec // A length.
 }
 
-func appendField[T string | []byte](b []byte, number protowire.Number, value T) []byte {
-	return append(appendHeader(b, number, len(value)), value...)
+func appendText(b []byte, number protowire.Number, text string) []byte {
+	return append(appendHeader(b, number, len(text)), text...)
 }

@@ -8,6 +8,8 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +17,7 @@ import (
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
@@ -38,8 +41,6 @@ type Metrics struct {
 
 // Server is the gRPC service.
 type Server struct {
-	discoveryv3.UnimplementedAggregatedDiscoveryServiceServer
-
 	cache     *cache.Cache
 	leaves    Leaves
 	logger    *zap.Logger
@@ -70,14 +71,16 @@ func NewServer(c *cache.Cache, leaves Leaves, guard *auth.Guard, pace pacing.Set
 	return s
 }
 
-// StreamAggregatedResources serves State of the World.
-func (s *Server) StreamAggregatedResources(stream discoveryv3.AggregatedDiscoveryService_StreamAggregatedResourcesServer) error {
-	return s.serve(stream.Context(), newWire(stream, false))
-}
-
-// DeltaAggregatedResources serves Delta.
-func (s *Server) DeltaAggregatedResources(stream discoveryv3.AggregatedDiscoveryService_DeltaAggregatedResourcesServer) error {
-	return s.serve(stream.Context(), newWire(stream, true))
+// Register adds the service to a gRPC server that has [Codec]. Its messages are not the generated
+// ones, so it does without the generated wrappers too.
+func (s *Server) Register(server grpc.ServiceRegistrar) {
+	service := discoveryv3.AggregatedDiscoveryService_ServiceDesc
+	service.Streams = slices.Clone(service.Streams)
+	for i, method := range service.Streams {
+		delta := strings.HasPrefix(method.StreamName, "Delta")
+		service.Streams[i].Handler = func(_ any, stream grpc.ServerStream) error { return s.serve(stream.Context(), newWire(stream, delta)) }
+	}
+	server.RegisterService(&service, nil)
 }
 
 func (s *Server) serve(ctx context.Context, w *wire) error {

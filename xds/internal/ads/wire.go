@@ -9,6 +9,10 @@ type wire struct {
 }
 
 func newWire(stream grpc.ServerStream, delta bool) *wire {
+	// A wrapper that only changes the context would be one more read of cold memory in each push.
+	if wrapper, ok := stream.(interface{ Unwrap() grpc.ServerStream }); ok {
+		stream = wrapper.Unwrap()
+	}
 	return &wire{stream, decoder{delta: delta}}
 }
 

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -14,31 +15,36 @@ type Wake func(changed time.Time)
 type Watch[T any] struct {
 	topic *topic[T]
 	wake  Wake
+	// place is where it stands among its topic's watches.
+	place int
 }
 
 // Value is the newest good value. It is nil if there has never been one.
 func (w *Watch[T]) Value() *T { return w.topic.value.Load() }
 
-// Close ends the subscription. There is no call of its wake function after Close returns.
+// Close ends the subscription, and is called only once. There is no call of its wake function after Close returns.
 func (w *Watch[T]) Close() {
 	t := w.topic
 	t.cache.mu.Lock()
 	defer t.cache.mu.Unlock()
-	if delete(t.watches, w); len(t.watches) == 0 {
+	last := len(t.watches) - 1
+	t.watches[w.place], t.watches[last].place = t.watches[last], w.place
+	if t.watches = slices.Delete(t.watches, last, last+1); last == 0 {
 		t.close()
 	}
 }
 
 // topic is one watched result of the graph, and who subscribes to it.
 type topic[T any] struct {
-	cache   *Cache
-	value   atomic.Pointer[T]
-	watches map[*Watch[T]]struct{}
+	cache *Cache
+	value atomic.Pointer[T]
+	// watches are mostly in the order in which they came, as their streams are in memory, which makes a push to all cheaper.
+	watches []*Watch[T]
 	close   func()
 }
 
 func (t *topic[T]) wakeAll(changed time.Time) {
-	for w := range t.watches {
+	for _, w := range t.watches {
 		w.wake(changed)
 	}
 	t.cache.metrics.Wakeups.Add(float64(len(t.watches)))
@@ -57,7 +63,7 @@ type topics[K comparable, V, T any] struct {
 func (ts *topics[K, V, T]) watch(key K, wake Wake) *Watch[T] {
 	t := ts.open[key]
 	if t == nil {
-		t = &topic[T]{cache: ts.cache, watches: map[*Watch[T]]struct{}{}, close: func() {
+		t = &topic[T]{cache: ts.cache, close: func() {
 			delete(ts.open, key)
 			ts.table.Unwatch(key)
 		}}
@@ -69,7 +75,7 @@ func (ts *topics[K, V, T]) watch(key K, wake Wake) *Watch[T] {
 		})))
 		ts.open[key] = t
 	}
-	w := &Watch[T]{topic: t, wake: wake}
-	t.watches[w] = struct{}{}
+	w := &Watch[T]{topic: t, wake: wake, place: len(t.watches)}
+	t.watches = append(t.watches, w)
 	return w
 }

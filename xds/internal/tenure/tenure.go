@@ -47,6 +47,9 @@ type stream struct {
 
 func (s *stream) Context() context.Context { return s.life }
 
+// Unwrap returns the same stream but for its context.
+func (s *stream) Unwrap() grpc.ServerStream { return s.ServerStream }
+
 // New takes settings that have their defaults filled in.
 func New(settings pacing.Settings) *Tenure {
 	return &Tenure{settings: settings, open: map[*stream]struct{}{}}
