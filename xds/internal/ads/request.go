@@ -61,7 +61,7 @@ func (d *decoder) decode(encoded []byte) error {
 	var hash uint64
 	if parts, ok := fields.cut(encoded); ok {
 		hash = maphash.Bytes(ackSeed, parts.repeated) | 1
-		if kind, served := resource.TypeOf(string(parts.typeURL)); served && hash == d.repeated[kind] {
+		if kind, served := resource.TypeOf(parts.typeURL); served && hash == d.repeated[kind] {
 			d.request = request{typeURL: kind.URL(), nonce: string(parts.nonce), version: string(parts.version), repeats: true}
 			return nil
 		}

@@ -35,6 +35,7 @@ func (d *Doubts) Covers(kind resource.Type, name string) bool {
 // doubtedView is a client's view with its doubts, so that a stream never sees one without the other.
 func (t *tables) doubtedView(client Client) *View {
 	view, sources := t.view(client), t.doubts.Get(struct{}{})
+	defer func() { view.registration = nil }()
 	if len(sources) == 0 || view.Err != nil && !errors.Is(view.Err, merged.ErrNotRegistered) {
 		return view
 	}

@@ -12,16 +12,6 @@ func (s *sidecar) owner() auth.Proxy {
 	return auth.Proxy{Service: auth.Service{Source: s.Source, Name: s.Service}, Allocation: s.Allocation}
 }
 
-// answering finds the sidecars that an alias can mean to a client.
-func (t *tables) answering(client Client) func(merged.Alias) []*sidecar {
-	if client.owner == (auth.Proxy{}) {
-		return t.aliases.Members
-	}
-	return func(alias merged.Alias) []*sidecar {
-		return slices.DeleteFunc(t.aliases.Members(alias), func(s *sidecar) bool { return s.owner() != client.owner })
-	}
-}
-
 func (t *tables) rivals(client Client) (owners []auth.Proxy) {
 	for _, s := range merged.Candidates(client.identity, t.answering(client)) {
 		owners = append(owners, s.owner())

@@ -33,7 +33,7 @@ type tables struct {
 	traffic  *trafficInputs
 	leaves   *memo.Input[mesh.Identity, *mesh.Leaf]
 	services *memo.Input[catalog.ServiceName, *merged.Service]
-	aliases  *memo.Set[merged.Alias, *sidecar]
+	aliases  *memo.Set[aliasHash, *sidecar]
 	exposed  *memo.Set[struct{}, catalog.ServiceName]
 	backers  *memo.Set[backendKey, catalog.ServiceName]
 	holds    *memo.Input[string, translate.Holds]
@@ -82,7 +82,7 @@ func newTables(encoded func()) *tables {
 	t.traffic = newTrafficInputs(g)
 	t.leaves = memo.NewInput[mesh.Identity, *mesh.Leaf](g)
 	t.services = memo.NewInput[catalog.ServiceName, *merged.Service](g)
-	t.aliases = memo.NewSet[merged.Alias, *sidecar](g)
+	t.aliases = memo.NewSet[aliasHash, *sidecar](g)
 	t.exposed = memo.NewSet[struct{}, catalog.ServiceName](g)
 	t.backers = memo.NewSet[backendKey, catalog.ServiceName](g)
 	t.holds = memo.NewInput[string, translate.Holds](g)

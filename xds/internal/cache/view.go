@@ -66,7 +66,7 @@ type View struct {
 	// targets are by cluster. They are large, and many views have the same.
 	targets map[string]unique.Handle[translate.Target]
 
-	// registration is the sidecar's. It is for building the view, and may be out of date afterwards.
+	// registration is the sidecar's, and is set only while the view is being built.
 	registration *merged.Sidecar
 
 	// parts are what a gateway's view is made of, and hashes are those of its sets.

@@ -39,9 +39,9 @@ var types = [TypeCount]struct{ name, url string }{
 }
 
 // TypeOf finds a type by its URL.
-func TypeOf(url string) (Type, bool) {
+func TypeOf[Text string | []byte](url Text) (Type, bool) {
 	for t := range TypeCount {
-		if types[t].url == url {
+		if types[t].url == string(url) {
 			return t, true
 		}
 	}

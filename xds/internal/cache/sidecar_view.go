@@ -1,0 +1,66 @@
+package cache
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// egress is the part of a view that leads to a sidecar's upstreams.
+type egress struct {
+	view   *View
+	inMesh bool
+}
+
+func sameEgress(a, b egress) bool { return a.inMesh == b.inMesh && sameView(a.view, b.view) }
+
+func (t *tables) encodeEgress(spec translate.Egress) egress {
+	plan, inMesh := spec.Plan(t.catalog())
+	return egress{t.encode(plan, ""), inMesh}
+}
+
+func (t *tables) sidecarView(client Client) *View {
+	s, err := merged.FindSidecar(client.identity, t.answering(client))
+	if err != nil {
+		return &View{Err: err}
+	}
+	if s.Refusal != "" {
+		return &View{Err: fmt.Errorf("sidecar %q is not served: %s", s.ProxyID, s.Refusal)}
+	}
+	view := t.encodeSidecar(s)
+	view.Sidecar, view.Owner, view.registration = s.SidecarKey, s.owner(), s.Sidecar
+	t.withStandIns(view)
+	exact := catalog.ProxyIdentity{ID: s.ProxyID, Node: s.Node}
+	if client.identity.ID == "" {
+		exact = catalog.ProxyIdentity{SidecarFor: s.InstanceID, Node: s.Node}
+	}
+	// An allocation's services may be registered one by one, and the first need not be the one meant.
+	provisional := client.identity.ID+client.identity.SidecarFor == "" && !s.HasListeners()
+	if found, _ := merged.FindSidecar(exact, t.answering(client)); found == s && exact != client.identity && !provisional {
+		view.Exact = new(Proxy(exact).Of(client.owner))
+	}
+	return view
+}
+
+// encodeSidecar returns a view whose sets may be shared with other views.
+func (t *tables) encodeSidecar(s *sidecar) *View {
+	shared := t.egresses.Get(translate.EgressOf(s.Sidecar, s.upstreams))
+	if shared.view.Err != nil {
+		return &View{Err: shared.view.Err}
+	}
+	view := t.encode(translate.Sidecar(s.Sidecar, shared.inMesh, t.authorities.Get(struct{}{})), "")
+	if view.Err != nil {
+		return view
+	}
+	view.targets = shared.view.targets
+	for kind, own := range view.Sets {
+		if view.Sets[kind] = slices.Clip(shared.view.Sets[kind]); len(own) > 0 {
+			view.Sets[kind] = resource.NewSet(slices.Concat(own, shared.view.Sets[kind]))
+		}
+	}
+	return view
+}
