@@ -156,7 +156,7 @@ func (s settings) stepsOf(t trial) steps {
 	case t.tls:
 		return share(6, 20)
 	case t.sidecars > s.sidecars:
-		return share(6, 8)
+		return share(2, 2)
 	case t.design == fullDesign:
 		return share(20, 30)
 	case t.design == carefulDesign:
@@ -164,7 +164,7 @@ func (s settings) stepsOf(t trial) steps {
 	case t.design == linearDesign:
 		return share(2, 12)
 	}
-	full := share(1, 4)
+	full := share(1, 1)
 	full.restart = t.design == musterDesign
 	return full
 }

@@ -116,6 +116,23 @@ func FuzzRequestsDecodeAsInFull(f *testing.F) {
 	})
 }
 
+// asMessage is the plain way to send a response.
+func asMessage(r *response) proto.Message {
+	sotw := &discoveryv3.DiscoveryResponse{TypeUrl: r.kind.URL(), Nonce: r.nonce, VersionInfo: r.version}
+	delta := &discoveryv3.DeltaDiscoveryResponse{TypeUrl: r.kind.URL(), Nonce: r.nonce, SystemVersionInfo: r.version, RemovedResources: r.removed}
+	for _, each := range r.resources {
+		if packed := (&anypb.Any{TypeUrl: r.kind.URL(), Value: each.Body}); r.delta {
+			delta.Resources = append(delta.Resources, &discoveryv3.Resource{Name: each.Name, Version: each.Version, Resource: packed})
+		} else {
+			sotw.Resources = append(sotw.Resources, packed)
+		}
+	}
+	if r.delta {
+		return delta
+	}
+	return sotw
+}
+
 func FuzzResponsesEncodeAsMessagesDo(f *testing.F) {
 	for _, delta := range []bool{false, true} {
 		f.Add(delta, uint8(resource.Cluster), "", "", []byte(nil))
@@ -126,18 +143,10 @@ func FuzzResponsesEncodeAsMessagesDo(f *testing.F) {
 	f.Fuzz(func(t *testing.T, delta bool, number uint8, names, removed string, body []byte) {
 		kind, words := resource.Type(number)%resource.TypeCount, func(text string) []string { return strings.Fields(strings.ToValidUTF8(text, "?")) }
 		r := &response{kind: kind, delta: delta, nonce: nonce(uint64(number)), version: resource.Version(uint64(len(body))), removed: words(removed)}
-		sotw := &discoveryv3.DiscoveryResponse{TypeUrl: kind.URL(), Nonce: r.nonce, VersionInfo: r.version}
-		incremental := &discoveryv3.DeltaDiscoveryResponse{TypeUrl: kind.URL(), Nonce: r.nonce, SystemVersionInfo: r.version, RemovedResources: r.removed}
 		for i, name := range words(names) {
-			each := resource.Of(name, body[:len(body)/(i+1)], resource.Needs{})
-			packed := &anypb.Any{TypeUrl: kind.URL(), Value: each.Body}
-			r.resources, sotw.Resources = append(r.resources, each), append(sotw.Resources, packed)
-			incremental.Resources = append(incremental.Resources, &discoveryv3.Resource{Name: name, Version: each.Version, Resource: packed})
+			r.resources = append(r.resources, resource.Of(name, body[:len(body)/(i+1)], resource.Needs{}))
 		}
-		var want proto.Message = sotw
-		if delta {
-			want = incremental
-		}
+		want := asMessage(r)
 		buffers, err := Codec().Marshal(r)
 		defer buffers.Free()
 		got := want.ProtoReflect().New().Interface()

@@ -1,8 +1,14 @@
 package ads
 
-import "sync"
+import (
+	"runtime"
+	"sync"
+)
 
-// couriers empty the inboxes that have word. One goroutine serves many in turn, since a new one for
+// roundLength is how many inboxes a courier empties before it leaves the rest to the spare.
+const roundLength = 64
+
+// couriers empty the inboxes that have word. One goroutine serves several in turn, since a new one for
 // each spends more on growing its stack than on the push. While any inbox waits, a spare courier is
 // on its way, so one that is held up by a slow proxy delays nobody.
 type couriers struct {
@@ -27,7 +33,13 @@ func (c *couriers) keepSpareLocked() {
 }
 
 func (c *couriers) run() {
-	for in := c.next(true); in != nil; in = c.next(false) {
+	// The writers that earlier rounds have woken go first. Each holds a buffer until it is done.
+	runtime.Gosched()
+	for served := range roundLength {
+		in := c.next(served == 0)
+		if in == nil {
+			return
+		}
 		in.empty()
 	}
 }

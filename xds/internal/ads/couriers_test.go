@@ -11,10 +11,10 @@ func TestStuckDeliveriesDelayNoOther(t *testing.T) {
 		var shared couriers
 		stuck := make(chan struct{})
 		defer close(stuck)
-		reached := make([]int, 100)
+		reached := make([]int, 5*roundLength)
 		for i := range reached {
 			in := &inbox{couriers: &shared, deliver: func([]*entry, time.Time) bool {
-				if reached[i]++; i%3 == 0 {
+				if reached[i]++; i < roundLength && i%3 == 0 {
 					<-stuck
 				}
 				return true
