@@ -54,6 +54,20 @@ func TestWhatWasRejectedAlongsideIsSentAgainAlone(t *testing.T) {
 	})
 }
 
+func TestAChangeToOneRejectedAssignmentSendsTheOtherAgain(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put(web("api", "db"), backend("api", 1), backend("db", 1))
+		e := f.synced(webProxy)
+		for _, name := range []string{"api", "db"} {
+			f.put(backend(name, 2))
+			e.expect("endpoints +" + name)
+			e.nack(eds, "no")
+		}
+		f.put(backend("api", 3))
+		e.expect("endpoints +api", "endpoints +db")
+	})
+}
+
 func TestARejectedRouteKeepsItsOldCluster(t *testing.T) {
 	inBothVariants(t, func(_ *testing.T, f *fixture) {
 		c := moveRoute(f)

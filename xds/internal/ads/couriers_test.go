@@ -3,7 +3,6 @@ package ads
 import (
 	"testing"
 	"testing/synctest"
-	"time"
 )
 
 func TestStuckDeliveriesDelayNoOther(t *testing.T) {
@@ -13,7 +12,7 @@ func TestStuckDeliveriesDelayNoOther(t *testing.T) {
 		defer close(stuck)
 		reached := make([]int, 5*roundLength)
 		for i := range reached {
-			in := &inbox{couriers: &shared, deliver: func([]*entry, time.Time) bool {
+			in := &inbox{couriers: &shared, deliver: func(word) bool {
 				if reached[i]++; i < roundLength && i%3 == 0 {
 					<-stuck
 				}

@@ -71,9 +71,11 @@ func (s *session) assignment(e *entry) *resource.Resource {
 	return empty
 }
 
-func (s *session) queueEndpoints(e *entry) {
-	if !e.queued {
-		e.queued = true
-		s.changedEndpoints = append(s.changedEndpoints, e)
+func (s *session) queueEndpoints(entries ...*entry) {
+	for _, e := range entries {
+		if !e.queued {
+			e.queued = true
+			s.changedEndpoints = append(s.changedEndpoints, e)
+		}
 	}
 }

@@ -10,14 +10,21 @@ import (
 type inbox struct {
 	couriers *couriers
 	// deliver is called by one courier at a time. False ends all delivery.
-	deliver func(changedEndpoints []*entry, since time.Time) bool
+	deliver func(word) bool
 
-	mu      sync.Mutex
-	changed []*entry
-	// since is when the oldest change that waits here was made, if one does.
-	since      time.Time
+	mu         sync.Mutex
+	word       word
 	pending    bool
 	delivering bool
+}
+
+// word is what has gathered in an inbox.
+type word struct {
+	changedEndpoints []*entry
+	// beyondEndpoints says that there is a new view, a request to answer, or a deadline that has come.
+	beyondEndpoints bool
+	// since is when the oldest change in it was made, if there is one.
+	since time.Time
 }
 
 func (in *inbox) wake() { in.viewChanged(time.Time{}) }
@@ -25,6 +32,7 @@ func (in *inbox) wake() { in.viewChanged(time.Time{}) }
 func (in *inbox) viewChanged(at time.Time) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
+	in.word.beyondEndpoints = true
 	in.startLocked(at)
 }
 
@@ -33,14 +41,14 @@ func (in *inbox) endpointsChanged(e *entry, at time.Time) {
 	defer in.mu.Unlock()
 	if !e.inInbox {
 		e.inInbox = true
-		in.changed = append(in.changed, e)
+		in.word.changedEndpoints = append(in.word.changedEndpoints, e)
 	}
 	in.startLocked(at)
 }
 
 func (in *inbox) startLocked(at time.Time) {
-	if in.since.IsZero() {
-		in.since = at
+	if in.word.since.IsZero() {
+		in.word.since = at
 	}
 	in.pending = true
 	if !in.delivering {
@@ -51,21 +59,19 @@ func (in *inbox) startLocked(at time.Time) {
 
 func (in *inbox) empty() {
 	for {
-		changed, since, ok := in.take()
-		if !ok || !in.deliver(changed, since) {
+		if w, ok := in.take(); !ok || !in.deliver(w) {
 			return
 		}
 	}
 }
 
-func (in *inbox) take() (changed []*entry, since time.Time, ok bool) {
+func (in *inbox) take() (w word, ok bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.delivering, in.pending = in.pending, false
-	changed, in.changed = in.changed, nil
-	since, in.since = in.since, time.Time{}
-	for _, e := range changed {
+	w, in.word = in.word, word{}
+	for _, e := range w.changedEndpoints {
 		e.inInbox = false
 	}
-	return changed, since, in.delivering
+	return w, in.delivering
 }

@@ -168,10 +168,7 @@ func (s *Server) run(st *stream, first *request) error {
 		return err
 	}
 	defer func() { s.logger.Info("proxy disconnected", st.peer.field()) }()
-	if err := st.receive(first); err != nil {
-		return err
-	}
-	return interruptibly(st.life, st.receiveAll)
+	return interruptibly(st.life, func(done chan<- error) { st.receiveFrom(first, done) })
 }
 
 // open gives a stream its session, or says why it is not served.

@@ -175,26 +175,25 @@ func (s *session) respond(sub *subscription, changes []change) []*resource.Resou
 
 // advance returns the responses that are due, and when to be called again at the latest, if ever.
 func (s *session) advance(changedEndpoints []*entry, now time.Time) (due []response, deadline time.Time) {
-	for _, e := range changedEndpoints {
-		s.queueEndpoints(e)
-	}
+	s.queueEndpoints(changedEndpoints...)
 	s.retryBinds(now)
 	s.converge(now)
-	s.resendApart()
-	due, s.outbox = s.outbox, nil
-	return due, earlier(s.deadline, s.rebinding.due)
+	s.steady = s.view != nil && !s.waiting() && !s.retiring && !s.keepsRouting
+	return s.takeOutbox(), earlier(s.deadline, s.rebinding.due)
 }
 
-// advanceEndpoints is all that advance would do for a steady session, as most are for most changes.
-func (s *session) advanceEndpoints(changedEndpoints []*entry) (due []response, ok bool) {
-	// A new view may be in place, though word of it has yet to come.
-	if !s.steady || s.viewWatch.Value() != s.view {
-		return nil, false
-	}
-	for _, e := range changedEndpoints {
-		s.queueEndpoints(e)
-	}
+// isSteady looks at the view, since a new one may be in place before word of it comes.
+func (s *session) isSteady() bool { return s.steady && s.viewWatch.Value() == s.view }
+
+// advanceEndpoints is all that advance would do for a steady session, and leaves its deadline as it is.
+func (s *session) advanceEndpoints(changed []*entry) (due []response) {
+	s.queueEndpoints(changed...)
 	s.pushEndpoints(neverWait)
+	return s.takeOutbox()
+}
+
+func (s *session) takeOutbox() (due []response) {
+	s.resendApart()
 	due, s.outbox = s.outbox, nil
-	return due, true
+	return due
 }

@@ -36,26 +36,29 @@ type stream struct {
 	stopwatch stopwatch
 }
 
-// receiveAll reports the end of the requests, with nil if the client has only closed its side.
-func (st *stream) receiveAll(done chan<- error) {
-	for {
-		r, err := st.wire.receive()
-		if errors.Is(err, io.EOF) {
-			done <- nil
-			return
+// receiveFrom takes in a request, if it is given one, and all that follow. It reports their end, with
+// nil if the client has only closed its side.
+func (st *stream) receiveFrom(r *request, done chan<- error) {
+	for ; ; r = nil {
+		var err error
+		if r == nil {
+			r, err = st.wire.receive()
 		}
 		if err == nil {
 			err = st.receive(r)
 		}
-		if err != nil {
+		switch {
+		case errors.Is(err, io.EOF):
+			done <- nil
+		case err != nil:
 			done <- err
-			return
+		case r.repeats:
+			continue
+		default:
+			// Anything but an ACK may have doubled this goroutine's stack, which it would keep for the life of the stream.
+			go st.receiveFrom(nil, done)
 		}
-		// Anything but an ACK may have doubled this goroutine's stack, which it would keep for the life of the stream.
-		if !r.repeats {
-			go st.receiveAll(done)
-			return
-		}
+		return
 	}
 }
 
@@ -99,13 +102,13 @@ func (st *stream) receive(r *request) error {
 	return nil
 }
 
-func (st *stream) deliver(changedEndpoints []*entry, since time.Time) bool {
-	due, open := st.advanceEndpoints(changedEndpoints, since)
+func (st *stream) deliver(w word) bool {
+	due, open := st.advanceEndpoints(w)
 	if !open {
 		if st.clearSidecar() != nil {
 			return false
 		}
-		due, open = st.advance(changedEndpoints, since)
+		due, open = st.advance(w)
 	}
 	for i := range due {
 		// Counting first means that whoever has a response can also see it counted.
@@ -118,27 +121,27 @@ func (st *stream) deliver(changedEndpoints []*entry, since time.Time) bool {
 	return open
 }
 
-func (st *stream) advanceEndpoints(changedEndpoints []*entry, since time.Time) (due []response, ok bool) {
+// advanceEndpoints does nothing unless that is all there is to do, as it is for most changes.
+func (st *stream) advanceEndpoints(w word) (due []response, ok bool) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	if st.session != nil {
-		due, ok = st.session.advanceEndpoints(changedEndpoints)
+	if w.beyondEndpoints || st.session == nil || !st.session.isSteady() {
+		return nil, false
 	}
-	if ok {
-		st.stopwatch.advanced(st.session, since, len(due) > 0)
-	}
-	return due, ok
+	due = st.session.advanceEndpoints(w.changedEndpoints)
+	st.stopwatch.advanced(st.session, w.since, len(due) > 0)
+	return due, true
 }
 
-func (st *stream) advance(changedEndpoints []*entry, since time.Time) (due []response, open bool) {
+func (st *stream) advance(w word) (due []response, open bool) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if st.session == nil {
 		return nil, false
 	}
 	now := time.Now()
-	due, deadline := st.session.advance(changedEndpoints, now)
-	st.stopwatch.advanced(st.session, since, len(due) > 0)
+	due, deadline := st.session.advance(w.changedEndpoints, now)
+	st.stopwatch.advanced(st.session, w.since, len(due) > 0)
 	// The last step may turn out to have nothing to send.
 	st.noteAcknowledgement(false)
 	st.session.vote()
@@ -155,7 +158,6 @@ func (st *stream) advance(changedEndpoints []*entry, since time.Time) (due []res
 	if deadline = earlier(deadline, handover); !deadline.IsZero() {
 		st.timer = time.AfterFunc(time.Until(deadline), st.inbox.wake)
 	}
-	st.session.steady = deadline.IsZero() && st.session.view != nil && !st.session.keepsRouting && !st.session.retiring
 	return due, true
 }
 

@@ -1,6 +1,10 @@
 package ads
 
-import "google.golang.org/grpc"
+import (
+	"google.golang.org/grpc"
+
+	"github.com/muster/muster/xds/internal/tenure"
+)
 
 // wire is one gRPC stream, of a server that has [Codec].
 type wire struct {
@@ -9,11 +13,8 @@ type wire struct {
 }
 
 func newWire(stream grpc.ServerStream, delta bool) *wire {
-	// A wrapper that only changes the context would be one more read of cold memory in each push.
-	if wrapper, ok := stream.(interface{ Unwrap() grpc.ServerStream }); ok {
-		stream = wrapper.Unwrap()
-	}
-	return &wire{stream, decoder{delta: delta}}
+	// Each wrapper is one more read of cold memory in every push.
+	return &wire{tenure.Unwrap(stream), decoder{delta: delta}}
 }
 
 func (w *wire) isDelta() bool { return w.decoder.delta }

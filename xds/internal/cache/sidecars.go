@@ -42,16 +42,17 @@ func (t *tables) putSidecars(name catalog.ServiceName, service *merged.Service) 
 		gone[s.SidecarKey] = s
 		lists.add(s.upstreams)
 	}
-	after := make([]*sidecar, len(registered))
-	for i := range registered {
-		next := &registered[i]
-		if after[i] = gone[next.SidecarKey]; after[i] != nil && after[i].Equal(next) {
-			after[i].moveTo(next)
+	after := make([]*sidecar, 0, len(registered))
+	for _, next := range lastOfEachKey(registered) {
+		s := gone[next.SidecarKey]
+		if s != nil && s.Equal(next) {
+			s.moveTo(next)
 			delete(gone, next.SidecarKey)
 		} else {
-			after[i] = &sidecar{next, lists.share(next.Upstreams)}
-			t.putAliases(after[i], true)
+			s = &sidecar{next, lists.share(next.Upstreams)}
+			t.putAliases(s, true)
 		}
+		after = append(after, s)
 	}
 	for _, s := range gone {
 		t.putAliases(s, false)
@@ -59,6 +60,19 @@ func (t *tables) putSidecars(name catalog.ServiceName, service *merged.Service) 
 	if t.sidecars[name] = after; len(after) == 0 {
 		delete(t.sidecars, name)
 	}
+}
+
+// lastOfEachKey is for a proxy that its source lists twice, as while it is registered under a new name.
+func lastOfEachKey(sidecars []merged.Sidecar) (kept []*merged.Sidecar) {
+	places := make(map[merged.SidecarKey]int, len(sidecars))
+	for i := range sidecars {
+		if place, repeated := places[sidecars[i].SidecarKey]; repeated {
+			kept[place] = &sidecars[i]
+		} else {
+			places[sidecars[i].SidecarKey], kept = len(kept), append(kept, &sidecars[i])
+		}
+	}
+	return kept
 }
 
 // aliasHash stands for an alias in a seventh of the room. There are five or more for each instance.

@@ -47,8 +47,13 @@ type stream struct {
 
 func (s *stream) Context() context.Context { return s.life }
 
-// Unwrap returns the same stream but for its context.
-func (s *stream) Unwrap() grpc.ServerStream { return s.ServerStream }
+// Unwrap undoes what [Tenure.Intercept] does to a stream, which is only to change its context.
+func Unwrap(outer grpc.ServerStream) grpc.ServerStream {
+	if s, ok := outer.(*stream); ok {
+		return s.ServerStream
+	}
+	return outer
+}
 
 // New takes settings that have their defaults filled in.
 func New(settings pacing.Settings) *Tenure {
