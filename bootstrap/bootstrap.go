@@ -20,6 +20,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/choice"
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/netaddr"
 	"github.com/muster/muster/internal/nodeid"
@@ -36,12 +37,7 @@ const (
 
 // UnmarshalText reads a variant's name in any case.
 func (p *Protocol) UnmarshalText(text []byte) error {
-	protocol := Protocol(strings.ToLower(string(text)))
-	if protocol != Delta && protocol != StateOfTheWorld {
-		return fmt.Errorf("%q is not an xDS protocol: want delta or sotw", text)
-	}
-	*p = protocol
-	return nil
+	return choice.Parse(p, text, "an xDS protocol", Delta, StateOfTheWorld)
 }
 
 // Options describe one proxy. Identity and Servers are required.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/netaddr"
+	"github.com/muster/muster/internal/xdstoken"
 )
 
 // TLS protects the connection to the servers, unless those are Unix sockets. Envoy reads the files
@@ -50,7 +51,7 @@ func addCredentials(config *bootstrapv3.Bootstrap, options Options) error {
 	remote := slices.IndexFunc(servers, func(server netaddr.Address) bool { return !server.IsLocal() })
 	switch token := options.Token; {
 	case token == "":
-	case strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
+	case !xdstoken.IsWord(token):
 		return errors.New("the token is not one word of ASCII")
 	case strings.Contains(token, "%"):
 		// Doubling it does not get it through Envoy 1.40 unchanged.
@@ -60,7 +61,7 @@ func addCredentials(config *bootstrapv3.Bootstrap, options Options) error {
 	case socket == nil && remote >= 0:
 		return fmt.Errorf("the token would reach %s in plain text: name the CA of the server's certificate", servers[remote])
 	default:
-		config.DynamicResources.AdsConfig.GrpcServices[0].InitialMetadata = []*corev3.HeaderValue{{Key: "x-consul-token", Value: token}}
+		config.DynamicResources.AdsConfig.GrpcServices[0].InitialMetadata = []*corev3.HeaderValue{{Key: xdstoken.Header, Value: token}}
 	}
 	return nil
 }

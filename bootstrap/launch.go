@@ -2,25 +2,18 @@ package bootstrap
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strconv"
-	"strings"
+
+	"github.com/muster/muster/internal/choice"
 )
 
 // LogLevel is one of Envoy's log levels.
 type LogLevel string
 
-var logLevels = []string{"trace", "debug", "info", "warn", "warning", "error", "critical", "off"}
-
 // UnmarshalText reads a level's name in any case.
 func (l *LogLevel) UnmarshalText(text []byte) error {
-	level := strings.ToLower(string(text))
-	if !slices.Contains(logLevels, level) {
-		return fmt.Errorf("%q is not an Envoy log level: want one of %s", text, strings.Join(logLevels, ", "))
-	}
-	*l = LogLevel(level)
-	return nil
+	return choice.Parse(l, text, "an Envoy log level", "trace", "debug", "info", "warn", "warning", "error", "critical", "off")
 }
 
 func (l LogLevel) canonical() LogLevel {

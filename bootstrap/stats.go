@@ -3,7 +3,6 @@ package bootstrap
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -67,8 +66,6 @@ func statsSinks(keys catalog.BootstrapKeys, hostIP string) (sinks []*metricsv3.S
 	return sinks, nil
 }
 
-var ec2Metadata = netip.MustParseAddr("fd00:ec2::254")
-
 // sinkAddress takes no Unix socket and no variable but HOST_IP: whoever registers a service must
 // not choose paths on the proxy's host, or read its environment.
 func sinkAddress(url, hostIP string) (*corev3.Address, error) {
@@ -82,7 +79,7 @@ func sinkAddress(url, hostIP string) (*corev3.Address, error) {
 	if !isUDP || err != nil || !isIP || target.Port() == 0 {
 		return nil, fmt.Errorf("%q is not udp://IP:PORT", url)
 	}
-	if ip := target.Addr().WithZone(""); ip.IsLinkLocalUnicast() || ip.IsMulticast() || ip.IsUnspecified() || ip == ec2Metadata {
+	if ip := target.Addr().WithZone(""); netaddr.IsLinkLocalOrMetadata(ip) || ip.IsMulticast() || ip.IsUnspecified() {
 		return nil, fmt.Errorf("%s is a link-local, metadata, multicast or unspecified address", ip)
 	}
 	return envoyconf.IPAddress(target), nil

@@ -3,6 +3,8 @@ package catalog
 import (
 	"net"
 	"strconv"
+
+	"github.com/muster/muster/internal/choice"
 )
 
 // Instance is one running copy of a service.
@@ -91,7 +93,7 @@ const (
 
 // UnmarshalText reads a mode's name in any case.
 func (m *AddressMode) UnmarshalText(text []byte) error {
-	return parseChoice(m, text, "an address mode", AddressAuto, AddressDriver, AddressHost)
+	return choice.Parse(m, text, "an address mode", AddressAuto, AddressDriver, AddressHost)
 }
 
 // Health is the verdict of a check.
@@ -107,7 +109,7 @@ const (
 
 // UnmarshalText reads a verdict's name in any case.
 func (h *Health) UnmarshalText(text []byte) error {
-	return parseChoice(h, text, "a health state", Passing, Warning, Critical, Maintenance)
+	return choice.Parse(h, text, "a health state", Passing, Warning, Critical, Maintenance)
 }
 
 // Condition is one finding about an instance or its node.

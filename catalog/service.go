@@ -2,8 +2,9 @@ package catalog
 
 import (
 	"cmp"
-	"fmt"
 	"strings"
+
+	"github.com/muster/muster/internal/choice"
 )
 
 // DefaultNamespace holds the services that name no namespace.
@@ -68,17 +69,5 @@ const (
 
 // UnmarshalText reads a protocol's name in any case.
 func (p *Protocol) UnmarshalText(text []byte) error {
-	return parseChoice(p, text, "a protocol", TCP, HTTP, HTTP2, GRPC)
-}
-
-func parseChoice[T ~string](into *T, text []byte, noun string, choices ...T) error {
-	names := make([]string, len(choices))
-	for i, choice := range choices {
-		if strings.EqualFold(strings.TrimSpace(string(text)), string(choice)) {
-			*into = choice
-			return nil
-		}
-		names[i] = string(choice)
-	}
-	return fmt.Errorf("%q is not %s: want one of %s", text, noun, strings.Join(names, ", "))
+	return choice.Parse(p, text, "a protocol", TCP, HTTP, HTTP2, GRPC)
 }

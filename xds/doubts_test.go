@@ -166,17 +166,21 @@ func TestRoutesFlowWhileNewerEndpointsAreKept(t *testing.T) {
 func TestASidecarNeedsCautionOnlyForItsOwnSources(t *testing.T) {
 	for name, test := range map[string]struct {
 		own, upstream string
+		pooledFrom    []string
 		state         string
 	}{
-		"neither":  {"file", "file", "synced"},
-		"own":      {"consul", "file", "waiting"},
-		"upstream": {"file", "file+consul", "waiting"},
+		"neither":              {"file", "file", nil, "synced"},
+		"own":                  {"consul", "file", nil, "waiting"},
+		"upstream":             {"file", "file+consul", []string{"file", "consul"}, "waiting"},
+		"a name like a pool's": {"file", "file:a+consul", nil, "synced"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBothVariants(t, func(_ *testing.T, f *fixture) {
 				f.put(from(test.own, web("db")), backend("db", 1))
 				e := f.synced(webProxy)
-				f = f.lagging(consulFailing, from(test.own, web("api")), from(test.upstream, backend("api", 2)))
+				api := from(test.upstream, backend("api", 2))
+				api.PooledFrom = test.pooledFrom
+				f = f.lagging(consulFailing, from(test.own, web("api")), api)
 				e.reconnect(f)
 				e.settle()
 				f.expectState(test.state, "")

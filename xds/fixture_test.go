@@ -19,6 +19,7 @@ import (
 	"github.com/muster/muster/internal/pacing"
 	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/internal/sealed"
+	"github.com/muster/muster/internal/wiring"
 )
 
 const stepTimeout = 10 * time.Second
@@ -59,15 +60,14 @@ func inBothVariants(t *testing.T, scenario func(t *testing.T, f *fixture)) {
 	}
 }
 
-func start(t tester, delta bool) *fixture { return startWith(t, delta, Options{}) }
+func start(t tester, delta bool) *fixture { return startWith(t, delta, wiring.Server{}) }
 
-func startWith(t tester, delta bool, options Options) *fixture {
+func startWith(t tester, delta bool, own wiring.Server) *fixture {
 	f := &fixture{t: t, delta: delta, listener: bufconn.Listen(16 << 10), metrics: prometheus.NewRegistry()}
 	var err error
-	options.Gateways, options.Metrics = []Gateway{edgeFleet}, f.metrics
 	// Tests let hours pass on one stream.
-	options.Pacing = sealed.Seal(cmp.Or(sealed.Open(options.Pacing), pacing.Settings{MaxAge: 1e5 * time.Hour}))
-	f.Server, err = NewServer(options)
+	own.Pacing = cmp.Or(own.Pacing, pacing.Settings{MaxAge: 1e5 * time.Hour})
+	f.Server, err = NewServer(sealed.With(Options{Gateways: []Gateway{edgeFleet}, Metrics: f.metrics}, own))
 	must(t, err)
 	ctx, stop := context.WithCancel(context.Background())
 	f.stop = stop

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -25,9 +24,11 @@ type Gateway struct {
 	Namespaces []string
 	// Listeners has at least one. Tags may open TCP ports from 1024 up, on the IP of the first.
 	Listeners []GatewayListener
-	// Configured is for Muster's own command, and takes the place of all the above.
-	Configured sealed.Value[*fleet.Fleet]
+	configured
 }
+
+// configured is for Muster's own command, and takes the place of a gateway's other fields.
+type configured = sealed.Value[*fleet.Fleet]
 
 // GatewayListener is a port on which a fleet speaks plain HTTP.
 type GatewayListener struct {
@@ -56,12 +57,12 @@ func fleetsOf(gateways []Gateway) (fleets []*fleet.Fleet, err error) {
 
 // fleet returns a copy with its defaults filled in.
 func (g Gateway) fleet() *fleet.Fleet {
-	f := fleet.Fleet{Name: g.Name, Default: g.Default, Namespaces: slices.Clone(g.Namespaces), Ports: []fleet.PortRange{{First: 1024, Last: math.MaxUint16}}}
+	f := fleet.Fleet{Name: g.Name, Default: g.Default, Namespaces: slices.Clone(g.Namespaces), Ports: fleet.UnprivilegedPorts()}
 	for _, listener := range g.Listeners {
 		f.Listeners = append(f.Listeners, fleet.Listener{Name: listener.Name, Address: listener.Address})
 	}
-	if configured := sealed.Open(g.Configured); configured != nil {
-		f = *configured
+	if whole := sealed.Open(g.configured); whole != nil {
+		f = *whole
 		f.Listeners = slices.Clone(f.Listeners)
 	}
 	if len(f.Namespaces) == 0 {

@@ -20,13 +20,13 @@ import (
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/nodeid"
 	"github.com/muster/muster/internal/pacing"
-	"github.com/muster/muster/internal/sealed"
+	"github.com/muster/muster/internal/wiring"
 )
 
 func paced(t *testing.T, settings pacing.Settings, scenario func(t *testing.T, f *fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		f := startWith(t, true, Options{Pacing: sealed.Seal(settings)})
+		f := startWith(t, true, wiring.Server{Pacing: settings})
 		f.put(routed("api.test", backend("api", 1)))
 		scenario(t, f)
 	})
@@ -153,7 +153,7 @@ func TestProxiesThatShareATokenAllGetTheirTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		guard := auth.NewGuard(auth.Options{Consul: &fakeACLs{}, Interval: time.Hour})
 		go guard.Run(t.Context())
-		f := startWith(t, true, Options{Guard: sealed.Seal(guard), Pacing: sealed.Seal(pacing.Settings{Rate: 40})})
+		f := startWith(t, true, wiring.Server{Guard: guard, Pacing: pacing.Settings{Rate: 40}})
 		f.put(inConsul("web"))
 		var clients []*client
 		for range auth.MaxWaiting + 50 {

@@ -41,7 +41,7 @@ func (f *fixture) configure(edit func(*fleet.Fleet)) {
 	configured := edgeFleet.fleet()
 	edit(configured)
 	synctest.Wait()
-	must(f.t, f.SetGateways([]Gateway{{Configured: sealed.Seal(configured)}}))
+	must(f.t, f.SetGateways([]Gateway{{configured: sealed.Seal(configured)}}))
 }
 
 func (f *fixture) patch(patches ...fleet.Patch) {

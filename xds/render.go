@@ -32,9 +32,7 @@ type Resources struct {
 
 // Render returns what a proxy would be sent now, whether or not it is connected.
 func (s *Server) Render(identity catalog.ProxyIdentity) (*Resources, error) {
-	select {
-	case <-s.Ready():
-	default:
+	if !isClosed(s.Ready()) {
 		return nil, errors.New("the sources have not been read yet")
 	}
 	sets, err := s.cache.Snapshot(cache.Proxy(identity))

@@ -24,9 +24,9 @@ import (
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/pacing"
 	"github.com/muster/muster/internal/sealed"
+	"github.com/muster/muster/internal/wiring"
 	"github.com/muster/muster/internal/xdsgrpc"
 	"github.com/muster/muster/xds/internal/ads"
 	"github.com/muster/muster/xds/internal/cache"
@@ -47,14 +47,11 @@ type Options struct {
 	Logger   *zap.Logger
 	// Metrics is where the server registers its metrics, if anywhere.
 	Metrics prometheus.Registerer
-	// Issuers is for Muster's own command.
-	Issuers sealed.Value[map[mesh.Authority]mesh.Issuer]
-	// Guard and TLS are for it too. TLS is not used on Unix sockets.
-	Guard sealed.Value[*auth.Guard]
-	TLS   sealed.Value[*tls.Config]
-	// Pacing is for it too.
-	Pacing sealed.Value[pacing.Settings]
+	wired
 }
+
+// wired is for Muster's own command.
+type wired = sealed.Value[wiring.Server]
 
 // Server is safe for concurrent use. It sends nothing before the first change has been applied.
 type Server struct {
@@ -80,9 +77,10 @@ func NewServer(options Options) (*Server, error) {
 	cacheMetrics, adsMetrics := newMetrics(options.Metrics)
 	c := cache.New(cacheMetrics, logger)
 	c.SetFleets(fleets)
-	leaves := certs.New(sealed.Open(options.Issuers), c.SetLeaf, logger)
-	guard, pace := sealed.Open(options.Guard), sealed.Open(options.Pacing).WithDefaults()
-	s := &Server{cache: c, leaves: leaves, guard: guard, tls: sealed.Open(options.TLS), pacing: pace, ads: ads.NewServer(c, leaves, guard, pace, adsMetrics, logger)}
+	own := sealed.Open(options.wired)
+	leaves := certs.New(own.Issuers, c.SetLeaf, logger)
+	guard, pace := own.Guard, own.Pacing.WithDefaults()
+	s := &Server{cache: c, leaves: leaves, guard: guard, tls: own.TLS, pacing: pace, ads: ads.NewServer(c, leaves, guard, pace, adsMetrics, logger)}
 	s.surveyor = sealed.Seal(c.Survey)
 	if options.Metrics != nil {
 		options.Metrics.MustRegister(expiries{s})

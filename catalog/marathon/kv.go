@@ -20,7 +20,8 @@ type KV interface {
 	// WatchPrefix reports all values under the prefix, by their full keys: at once, and then after
 	// each change until ctx ends. It retries by itself, and reports an error, never an empty map,
 	// while it cannot tell what is there. It makes one call to report at a time, and may
-	// repeat the values to say that they still hold.
+	// repeat the values to say that they still hold. The one of package consul also says, by an error
+	// of its own, when missing keys may not be gone; another store need not.
 	WatchPrefix(ctx context.Context, prefix string, report func(values map[string][]byte, err error))
 }
 

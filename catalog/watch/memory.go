@@ -35,7 +35,7 @@ func (s *store) remember(name catalog.ServiceName, service *merged.Service, hadP
 	// When it returns, an instance may be registered before its proxy.
 	left := &merged.Service{Name: name, Departed: true, Protocol: previous.Protocol, Meshed: previous.Meshed, Connect: hadProxies, Identities: previous.Identities}
 	if s.vacant[name] || !previous.Departed && !s.justReleased && len(previous.Routes) > 0 && s.watcher.feeds[previous.Seniority.SourceRank].current().omitsEmpty {
-		left.Source, left.Routes, s.vacant[name] = previous.Source, vacated(previous.Routes), true
+		left.Source, left.PooledFrom, left.Routes, s.vacant[name] = previous.Source, previous.PooledFrom, vacated(previous.Routes), true
 	}
 	// Its identity keeps it on other sources' allow lists while it finishes its calls.
 	if left.Protocol == "" && !left.Meshed && !s.vacant[name] && !s.rules.BuiltInCA {

@@ -68,19 +68,19 @@ func withProxy() catalog.Update {
 func TestAServiceThatLosesItsProxiesIsNotDialledInPlainTextUntilReleased(t *testing.T) {
 	runWith(t, Options{StateDir: t.TempDir()}, 1, func(h *harness) {
 		h.sinks[0].(mesh.Sink).UpdateAccess(&mesh.Access{Trust: mesh.Trust{Domain: "c.consul"}})
-		if meshed, _ := h.publish(withProxy()); !meshed.Meshed || !serving(meshed.Endpoints[0]) || meshed.Identities[0].Authority != mesh.Consul {
+		if meshed, _ := h.publish(withProxy()); !meshed.Meshed || !meshed.Endpoints[0].Serving() || meshed.Identities[0].Authority != mesh.Consul {
 			t.Fatalf("with its proxy it is %+v", meshed)
 		}
-		if held, _ := h.publish(registeredAt(1)); !held.Meshed || serving(held.Endpoints[0]) || len(held.Problems) != 1 {
+		if held, _ := h.publish(registeredAt(1)); !held.Meshed || held.Endpoints[0].Serving() || len(held.Problems) != 1 {
 			t.Errorf("without it, it is %+v", held)
 		}
 		h.expect(24 * time.Hour)
 		h.restart(time.Second)
-		if held, _ := h.publish(registeredAt(1)); !held.Meshed || serving(held.Endpoints[0]) {
+		if held, _ := h.publish(registeredAt(1)); !held.Meshed || held.Endpoints[0].Serving() {
 			t.Errorf("after a restart it is %+v", held)
 		}
 		h.Release()
-		if plain := h.published()["a"]; plain == nil || plain.Meshed || !serving(plain.Endpoints[0]) {
+		if plain := h.published()["a"]; plain == nil || plain.Meshed || !plain.Endpoints[0].Serving() {
 			t.Errorf("once released it is %+v", plain)
 		}
 	})
@@ -95,7 +95,7 @@ func TestAServiceThatReturnsAheadOfItsProxiesIsNotDialledInPlainText(t *testing.
 				h.publish(update)
 			}
 			h.pass(departureMemory / 2)
-			if back, _ := h.publish(registeredAt(1)); !back.Meshed || serving(back.Endpoints[0]) {
+			if back, _ := h.publish(registeredAt(1)); !back.Meshed || back.Endpoints[0].Serving() {
 				t.Errorf("%s: it is back as %+v", name, back)
 			}
 		})

@@ -8,6 +8,7 @@ import (
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/sealed"
+	"github.com/muster/muster/internal/wiring"
 )
 
 func (h *harness) meshSink(source int) mesh.Sink {
@@ -21,7 +22,7 @@ func (h *harness) meshSink(source int) mesh.Sink {
 
 func TestServicesOfOneNameInTwoSourcesHaveIdentitiesOfTheirOwn(t *testing.T) {
 	run(t, 2, func(h *harness) {
-		rules := Rules{Mesh: sealed.Seal(mesh.Settings{BuiltIn: mesh.Trust{Domain: "own"}})}
+		rules := sealed.With(Rules{}, wiring.Rules{Mesh: mesh.Settings{BuiltIn: mesh.Trust{Domain: "own"}}})
 		h.register(0, registered("web", "", 1))
 		h.register(1, registered("web", "", 2))
 		web := catalog.ParseServiceName("web", "")
@@ -51,7 +52,7 @@ func TestServicesOfOneNameInTwoSourcesHaveIdentitiesOfTheirOwn(t *testing.T) {
 func TestConsulsAuthorityComesFirstOnlyWhereItMayBeNeeded(t *testing.T) {
 	run(t, 1, func(h *harness) {
 		h.meshSink(0).UpdateAccess(&mesh.Access{Trust: mesh.Trust{Domain: "c.consul"}})
-		if err := h.SetRules(Rules{Mesh: sealed.Seal(mesh.Settings{BuiltIn: mesh.Trust{Domain: "own"}})}); err != nil {
+		if err := h.SetRules(sealed.With(Rules{}, wiring.Rules{Mesh: mesh.Settings{BuiltIn: mesh.Trust{Domain: "own"}}})); err != nil {
 			t.Fatal(err)
 		}
 		byTags, mixed := registeredAt(2, "muster.sidecar.port=21001"), withProxy()
@@ -75,11 +76,11 @@ func TestAnIngressEntryNeedsItsFleet(t *testing.T) {
 		for _, step := range []struct{ fleets, problems []string }{
 			{nil, nil}, {[]string{"other"}, []string{"ingress-gateway edge"}}, {[]string{"other", "edge"}, nil},
 		} {
-			var rules Rules
+			var rules wiring.Rules
 			for _, name := range step.fleets {
-				rules.Fleets = append(rules.Fleets, sealed.Seal(&fleet.Fleet{Name: name}))
+				rules.Fleets = append(rules.Fleets, &fleet.Fleet{Name: name})
 			}
-			if err := h.SetRules(rules); err != nil {
+			if err := h.SetRules(sealed.With(Rules{}, rules)); err != nil {
 				t.Fatal(err)
 			}
 			h.published()

@@ -33,7 +33,8 @@ func (s *store) assemble(name catalog.ServiceName, resolve resolver) *merged.Ser
 	if pool := s.rules.aliased(name, len(s.registered)); pool != nil {
 		if whole := s.assemblePool(pool, resolve); whole != nil {
 			return &merged.Service{
-				Name: name, Source: whole.Source, Alias: true, Protocol: whole.Protocol, Meshed: whole.Meshed, Identities: whole.Identities, Check: whole.Check, Endpoints: whole.Endpoints,
+				Name: name, Source: whole.Source, PooledFrom: whole.PooledFrom, Alias: true,
+				Protocol: whole.Protocol, Meshed: whole.Meshed, Identities: whole.Identities, Check: whole.Check, Endpoints: whole.Endpoints,
 			}
 		}
 	}
@@ -77,7 +78,9 @@ func (s *store) assemblePool(pool *pool, resolve resolver) *merged.Service {
 	if len(parts) == 0 {
 		return nil
 	}
-	return assemble.Pool(pool.name, strings.Join(sources, "+"), rank, parts, s.rules.Rules)
+	service := assemble.Pool(pool.name, strings.Join(sources, "+"), rank, parts, s.rules.Rules)
+	service.PooledFrom = sources
+	return service
 }
 
 func (s *store) poolProblems(pool *pool) (problems []catalog.Problem) {

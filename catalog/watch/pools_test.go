@@ -86,6 +86,9 @@ func TestAServiceMovesBetweenSources(t *testing.T) {
 		if alias := all["web"]; len(all) != 2 || !alias.Alias || len(alias.Endpoints) != 4 || len(alias.Routes)+len(alias.Sidecars) > 0 || len(split.Routes) != 1 {
 			t.Errorf("published %v with the alias %+v and the routes %v", all, alias, split.Routes)
 		}
+		if want := []string{"s0", "s1"}; !slices.Equal(split.Sources(), want) || !slices.Equal(all["web"].Sources(), want) {
+			t.Errorf("the sources are %q, and the alias's %q, want %q", split.Sources(), all["web"].Sources(), want)
+		}
 		var whole merged.Catalog
 		whole.Apply(merged.NewChange(map[catalog.ServiceName]*merged.Service{named("shop"): split}))
 		if key, err := whole.FindSidecar(catalog.ProxyIdentity{SidecarFor: "i3"}); err != nil || key.Service != named("web") {

@@ -8,9 +8,9 @@ import (
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/catalog/internal/assemble"
 	"github.com/muster/muster/catalog/internal/dialect/parsers"
-	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/sealed"
+	"github.com/muster/muster/internal/wiring"
 )
 
 // Rules say what to make of the sources. They can change while the watcher runs.
@@ -26,11 +26,11 @@ type Rules struct {
 	// PlaintextMesh turns mTLS off between sidecars, and with it every rule on who may call.
 	PlaintextMesh bool
 	Pools         []Pool
-	// Fleets is for Muster's own command, which sets the tag dialects with it.
-	Fleets []sealed.Value[*fleet.Fleet]
-	// Mesh is for Muster's own command too.
-	Mesh sealed.Value[mesh.Settings]
+	wired
 }
+
+// wired is for Muster's own command.
+type wired = sealed.Value[wiring.Rules]
 
 // Check returns the error that a watcher of sources with these names would refuse the rules with.
 func (r Rules) Check(sources []string) error {
@@ -50,16 +50,16 @@ func (r Rules) compile(sources []string) (*rulebook, error) {
 	if err != nil {
 		return nil, err
 	}
-	fleets := make([]assemble.Fleet, len(r.Fleets))
-	for i, f := range r.Fleets {
-		fleets[i].Fleet = sealed.Open(f)
-		if fleets[i].Parsers, err = parsers.For(fleets[i].Fleet); err != nil {
+	own := sealed.Open(r.wired)
+	fleets := make([]assemble.Fleet, len(own.Fleets))
+	for i, f := range own.Fleets {
+		fleets[i].Fleet = f
+		if fleets[i].Parsers, err = parsers.For(f); err != nil {
 			return nil, err
 		}
 	}
-	settings := sealed.Open(r.Mesh)
-	return &rulebook{poolIndex: pools, mesh: settings, Rules: assemble.Rules{
-		BuiltInCA:     settings.BuiltIn.Domain != "",
+	return &rulebook{poolIndex: pools, mesh: own.Mesh, Rules: assemble.Rules{
+		BuiltInCA:     own.Mesh.BuiltIn.Domain != "",
 		Fleets:        fleets,
 		Preference:    address.Preference{Mode: r.AddressMode, Tagged: r.TaggedAddress},
 		Policy:        address.Policy{AllowLoopback: r.AllowLoopback, Reserved: slices.Clone(r.Reserved)},

@@ -212,15 +212,13 @@ func (s *store) reassemble(ctx context.Context, name catalog.ServiceName) {
 	service = s.remember(name, service, hadProxies)
 
 	// A move to a new host name would otherwise leave the service empty for one lookup.
-	emptied := s.unresolved[name] && s.published[name] != nil && !slices.ContainsFunc(service.Endpoints, serving)
+	emptied := s.unresolved[name] && s.published[name] != nil && !slices.ContainsFunc(service.Endpoints, merged.Endpoint.Serving)
 	if emptied || service.Equal(s.published[name]) {
 		delete(s.unpublished, name)
 	} else {
 		s.unpublished[name] = service
 	}
 }
-
-func serving(endpoint merged.Endpoint) bool { return len(endpoint.Dial) > 0 }
 
 func (s *store) recordHosts(name catalog.ServiceName, hosts []string) {
 	slices.Sort(hosts)

@@ -1,7 +1,8 @@
 // Package watch runs sources and publishes one merged catalog.
 //
-// The first change waits for every source, up to [Options.SourceWait], and a source that fails
-// later keeps its last state. A lone change is published at once; changes that follow it closely
+// The first change waits until some source has content. It waits [Options.SourceWait] for another
+// that fails, a minute longer for one that is only slow, and 3 s at most for one with saved content.
+// A source that fails later keeps its last state. A lone change is published at once; changes that follow it closely
 // are merged, and wait no longer than 20 ms.
 package watch
 
@@ -20,6 +21,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dns"
+	"github.com/muster/muster/catalog/internal/remote"
 	"github.com/muster/muster/catalog/internal/saved"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/problemlog"
@@ -178,12 +180,7 @@ func (w *Watcher) merge(ctx context.Context, publish func(Change)) {
 	}
 }
 
-func (w *Watcher) signal() {
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
-}
+func (w *Watcher) signal() { remote.Signal(w.wake) }
 
 // Problems lists what is wrong with the sources and their registrations now.
 func (w *Watcher) Problems() []catalog.Problem {

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/muster/muster/internal/xdstoken"
 )
 
 const (
@@ -192,7 +194,7 @@ func methodFor(presented Presented, policy *Policy, methods []Method) (Method, e
 	switch {
 	case accepts(None):
 		return None, nil
-	case token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
+	case !xdstoken.IsWord(token):
 	case accepts(FileToken) && len(policy.Tokens[DigestOf(token)]) > 0:
 		return FileToken, nil
 	case accepts(WorkloadIdentity) && isJWT(token):

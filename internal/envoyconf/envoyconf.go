@@ -1,4 +1,5 @@
-// Package envoyconf has the pieces of Envoy configuration that both xDS and the bootstrap need.
+// Package envoyconf has the pieces of Envoy configuration that both xDS and the bootstrap need,
+// and the text in which either is shown.
 package envoyconf
 
 import (

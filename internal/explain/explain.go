@@ -149,16 +149,13 @@ func (in *inquiry) concernPool(pool Pool) {
 
 func (in *inquiry) concernService(service *merged.Service) {
 	in.subjects[merged.Subject(service.Name)] = true
-	for source := range strings.SplitSeq(service.Source, "+") {
+	for _, source := range service.Sources() {
 		in.subjects["source "+source] = true
 	}
 }
 
-// bearsOn disregards the instance and the file's line that may follow the name in a subject.
 func (in *inquiry) bearsOn(problem catalog.Problem) bool {
-	subject, _, _ := strings.Cut(problem.Subject, ", ")
-	subject, _, _ = strings.Cut(subject, " (")
-	return in.subjects[subject] || in.subjects[problem.Subject]
+	return in.subjects[merged.BareSubject(problem.Subject)] || in.subjects[problem.Subject]
 }
 
 // poolOf looks up a destination's instances, and asks whether they let a request in.

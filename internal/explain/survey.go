@@ -93,7 +93,7 @@ type Outlet struct {
 func InstanceOf(service *merged.Service, e merged.Endpoint) Instance {
 	instance := Instance{
 		Service: service.Name.String(), ID: e.ID, Node: e.Node, Source: e.Source,
-		Health: e.Health, Serving: len(e.Dial) > 0, Standby: e.Standby, Reason: e.Reason,
+		Health: e.Health, Serving: e.Serving(), Standby: e.Standby, Reason: e.Reason,
 	}
 	if e.Address.Host != "" {
 		instance.Address = e.Address.String()

@@ -2,6 +2,7 @@ package filewatch
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"time"
 
@@ -17,6 +18,18 @@ const (
 
 // ErrBeingWritten means that a file should be read again soon.
 var ErrBeingWritten = errors.New("the file is being written")
+
+// ReadCredential is [ReadSettled] for a certificate, a key or the like, which is read again at each change.
+func ReadCredential(path string, now time.Time) ([]byte, error) {
+	// Opening a pipe would block.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	if err := filesize.Certificate.Check(path); err != nil {
+		return nil, err
+	}
+	return ReadSettled(path, now, WriterPatience)
+}
 
 // ReadSettled declines a file that is open for writing, as half of a YAML file is often valid.
 func ReadSettled(path string, now time.Time, patience time.Duration) ([]byte, error) {

@@ -145,3 +145,6 @@ type Patch struct {
 	// Origin is its file and line.
 	Origin string
 }
+
+// UnprivilegedPorts are those that tags may open on a fleet that has no entry in a configuration file.
+func UnprivilegedPorts() []PortRange { return []PortRange{{First: 1024, Last: 65535}} }

@@ -5,27 +5,27 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/muster/muster/internal/yamlfile"
+	"github.com/muster/muster/internal/choice"
 )
 
 // UnmarshalText reads a dialect's name in any case.
 func (d *Dialect) UnmarshalText(text []byte) error {
-	return yamlfile.ParseChoice(d, text, "a dialect", Traefik, Fabio, MarathonLB, HAProxyConsul)
+	return choice.Parse(d, text, "a dialect", Traefik, Fabio, MarathonLB, HAProxyConsul)
 }
 
 // UnmarshalText reads a protocol's name in any case.
 func (p *Protocol) UnmarshalText(text []byte) error {
-	return yamlfile.ParseChoice(p, text, "a listener's protocol", HTTP, HTTPS, TCP)
+	return choice.Parse(p, text, "a listener's protocol", HTTP, HTTPS, TCP)
 }
 
 // UnmarshalText reads a choice in any case.
 func (a *Admission) UnmarshalText(text []byte) error {
-	return yamlfile.ParseChoice(a, text, "a choice of routes", AllRoutes, NamedRoutes, NoRoutes)
+	return choice.Parse(a, text, "a choice of routes", AllRoutes, NamedRoutes, NoRoutes)
 }
 
 // UnmarshalText reads a format in any case.
 func (f *LogFormat) UnmarshalText(text []byte) error {
-	return yamlfile.ParseChoice(f, text, "a log format", TextLog, JSONLog)
+	return choice.Parse(f, text, "a log format", TextLog, JSONLog)
 }
 
 // UnmarshalText reads PORT or FIRST-LAST.

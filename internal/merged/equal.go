@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// Equal takes nil too. It is spelt out, as are the comparisons below, since reflection took a third
-// of an endpoint change's time.
+// Equal takes nil too. It is spelt out, as are the comparisons below, since reflection is too
+// slow for every endpoint change.
 func (s *Service) Equal(other *Service) bool {
 	if s == nil || other == nil {
 		return s == other

@@ -6,6 +6,7 @@ package merged
 import (
 	"cmp"
 	"net/netip"
+	"strings"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/mesh"
@@ -15,8 +16,9 @@ import (
 // Service is one pool of instances and everything that its registrations ask for.
 type Service struct {
 	Name catalog.ServiceName
-	// Source lists several, joined by "+", for a service that is pooled from them.
-	Source string
+	// Source is for showing. For a pool it joins PooledFrom by "+", which a source's name may have too.
+	Source     string
+	PooledFrom []string
 	// Alias marks a pool under a member's own name. It is there for callers only, and has no
 	// routes, sidecars or problems.
 	Alias bool
@@ -45,6 +47,14 @@ type Service struct {
 	Backends    []Backend
 	Sidecars    []Sidecar
 	Problems    []catalog.Problem
+}
+
+// Sources are those that the service is from.
+func (s *Service) Sources() []string {
+	if s.PooledFrom != nil {
+		return s.PooledFrom
+	}
+	return []string{s.Source}
 }
 
 // Seniority decides between services that claim the same route. The lesser is the older.
@@ -101,8 +111,11 @@ type Part struct {
 	Share uint16
 }
 
+// Serving reports whether the instance is offered to proxies.
+func (e Endpoint) Serving() bool { return len(e.Dial) > 0 }
+
 // InMainPool reports whether the service's own traffic may go to the endpoint.
-func (e *Endpoint) InMainPool() bool { return !e.Canary || e.Shares }
+func (e Endpoint) InMainPool() bool { return !e.Canary || e.Shares }
 
 // CompareNames orders service names by namespace, name and datacenter.
 func CompareNames(a, b catalog.ServiceName) int {
@@ -112,4 +125,11 @@ func CompareNames(a, b catalog.ServiceName) int {
 // Subject names a service in a problem.
 func Subject(name catalog.ServiceName) string {
 	return "service " + name.String()
+}
+
+// BareSubject leaves out the instance and the place of the registration, which may follow a name in a subject.
+func BareSubject(subject string) string {
+	subject, _, _ = strings.Cut(subject, ", ")
+	subject, _, _ = strings.Cut(subject, " (")
+	return subject
 }

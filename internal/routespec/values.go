@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/muster/muster/internal/choice"
 	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/internal/yamlfile"
 )
@@ -189,7 +190,7 @@ const (
 
 // UnmarshalText reads a mode.
 func (t *TCPTLS) UnmarshalText(text []byte) error {
-	return yamlfile.ParseChoice(t, text, "a way to treat TLS", passthrough, terminate)
+	return choice.Parse(t, text, "a way to treat TLS", passthrough, terminate)
 }
 
 // UpstreamTLS is whether instances are spoken to by TLS, and are verified.
@@ -212,7 +213,7 @@ var balances = map[Balance]routing.Balance{"least_request": routing.LeastRequest
 
 // UnmarshalText reads a method.
 func (b *Balance) UnmarshalText(text []byte) error {
-	return yamlfile.ParseChoice(b, text, "a balancing method", "round_robin", "least_request", "random", "client_ip")
+	return choice.Parse(b, text, "a balancing method", "round_robin", "least_request", "random", "client_ip")
 }
 
 // SameSite is the cookie attribute.
@@ -220,7 +221,7 @@ type SameSite string
 
 // UnmarshalText reads a value in any case.
 func (s *SameSite) UnmarshalText(text []byte) error {
-	return yamlfile.ParseChoice(s, text, "a value of SameSite", "Lax", "Strict", "None")
+	return choice.Parse(s, text, "a value of SameSite", "Lax", "Strict", "None")
 }
 
 var (

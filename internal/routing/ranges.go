@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// MaxRanges limits one list of addresses.
-const MaxRanges = 1024
+// maxRanges limits one list of addresses.
+const maxRanges = 1024
 
 // ParseRanges reads IPs and CIDR ranges. There must be at least one.
 func ParseRanges(texts ...string) (ranges []netip.Prefix, err error) {
@@ -31,8 +31,8 @@ func validateRanges(ranges []netip.Prefix) error {
 	switch {
 	case len(ranges) == 0:
 		return errors.New("the list of addresses is empty")
-	case len(ranges) > MaxRanges:
-		return fmt.Errorf("the list has more than %d addresses", MaxRanges)
+	case len(ranges) > maxRanges:
+		return fmt.Errorf("the list has more than %d addresses", maxRanges)
 	case slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return !p.IsValid() }):
 		return errors.New("an address range is not valid")
 	}

@@ -15,3 +15,14 @@ func (v Value[T]) open() T { return v.inner }
 
 // Inside opens the value that a struct embeds. Under an unexported alias, that exports nothing at all.
 func Inside[T any](holder interface{ open() T }) T { return holder.open() }
+
+func (v *Value[T]) set(inner T) { v.inner = inner }
+
+// With returns a copy of a struct, in which the value that it embeds is the given one.
+func With[Holder, T any, P interface {
+	*Holder
+	set(T)
+}](holder Holder, inner T) Holder {
+	P(&holder).set(inner)
+	return holder
+}

@@ -193,19 +193,6 @@ func ParseBool(text string) (bool, error) {
 	return false, fmt.Errorf("want true or false, got %s", quote(text))
 }
 
-// ParseChoice reads one of some words, in any case. The noun has its article.
-func ParseChoice[T ~string](into *T, text []byte, noun string, choices ...T) error {
-	names := make([]string, len(choices))
-	for i, choice := range choices {
-		if strings.EqualFold(strings.TrimSpace(string(text)), string(choice)) {
-			*into = choice
-			return nil
-		}
-		names[i] = string(choice)
-	}
-	return fmt.Errorf("%s is not %s: want one of %s", quote(string(text)), noun, strings.Join(names, ", "))
-}
-
 func join(field, key string) string {
 	if field == "" {
 		return key

@@ -4,10 +4,9 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-)
 
-// ec2Metadata is the one cloud metadata address in wide use that is not link-local.
-var ec2Metadata = netip.MustParseAddr("fd00:ec2::254")
+	"github.com/muster/muster/internal/netaddr"
+)
 
 // Policy says which addresses a registration may make a proxy dial. Without one, whoever can
 // register a service could publish a proxy host's private ports through a gateway.
@@ -29,7 +28,7 @@ func (p Policy) Check(target netip.AddrPort) error {
 func (p Policy) CheckApp(target netip.AddrPort) error {
 	ip := target.Addr()
 	switch {
-	case ip.IsLinkLocalUnicast() || ip == ec2Metadata:
+	case netaddr.IsLinkLocalOrMetadata(ip):
 		return fmt.Errorf("%s is a link-local or cloud metadata address", ip)
 	case ip.IsUnspecified() || ip.IsMulticast():
 		return fmt.Errorf("%s is not the address of one host", ip)

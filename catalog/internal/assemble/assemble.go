@@ -126,7 +126,7 @@ func (a *assembly) addInstances() {
 	for _, m := range a.instances {
 		where := a.locate(m)
 		endpoint, sidecar := a.endpoint(m, where), a.sidecar(m, where)
-		if len(endpoint.Dial) > 0 && m.hasInboundSidecar() && sidecar.Inbound == nil {
+		if endpoint.Serving() && m.hasInboundSidecar() && sidecar.Inbound == nil {
 			endpoint.Dial, endpoint.Weight, endpoint.Reason = nil, 0, "its sidecar has no inbound listener"
 		}
 		a.result.Endpoints = append(a.result.Endpoints, endpoint)

@@ -47,7 +47,7 @@ func (a *assembly) fixedEndpoint(m member, membership dialect.Membership, check 
 		a.serviceProblem("backend "+membership.Name.Name+": "+endpoint.Reason, "correct its tags")
 		return endpoint
 	}
-	if endpoint.Dial, endpoint.Reason = a.dialable(m.Instance, pair, a.Policy.Check); len(endpoint.Dial) > 0 {
+	if endpoint.Dial, endpoint.Reason = a.dialable(m.Instance, pair, a.Policy.Check); endpoint.Serving() {
 		endpoint.Reason = "address from its tags"
 	}
 	if check.Type != "" {

@@ -217,7 +217,7 @@ func dropSharedAddresses(endpoints []merged.Endpoint) {
 			holders[target] = endpoint.ID
 			own = append(own, target)
 		}
-		if len(own) == 0 && len(endpoint.Dial) > 0 {
+		if len(own) == 0 && endpoint.Serving() {
 			own, endpoint.Weight, endpoint.Reason = nil, 0, fmt.Sprintf("it has the same address as instance %s, which gets the traffic", holder)
 		}
 		endpoint.Dial = own

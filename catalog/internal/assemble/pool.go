@@ -95,7 +95,7 @@ func sameListeners(a, b *merged.Sidecar) bool {
 
 // explainParts says what the pool means for each endpoint that serves. They are sorted by tier.
 func explainParts(endpoints []merged.Endpoint) {
-	serving := slices.DeleteFunc(pointers(endpoints), func(e *merged.Endpoint) bool { return len(e.Dial) == 0 || !e.InMainPool() })
+	serving := slices.DeleteFunc(pointers(endpoints), func(e *merged.Endpoint) bool { return !e.Serving() || !e.InMainPool() })
 	total, counted := 0, map[merged.Part]bool{}
 	for _, e := range serving {
 		if e.Standby = e.Part.Tier != serving[0].Part.Tier; !e.Standby && !counted[e.Part] {

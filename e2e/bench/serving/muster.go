@@ -13,6 +13,7 @@ import (
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/sealed"
+	"github.com/muster/muster/internal/wiring"
 	"github.com/muster/muster/xds"
 )
 
@@ -62,7 +63,7 @@ func newMuster(ctx context.Context, s setup, secure *tls.Config) (*musterServer,
 	if secure != nil {
 		guard := newGuard(source)
 		go guard.Run(ctx)
-		options.TLS, options.Guard = sealed.Seal(secure), sealed.Seal(guard)
+		options = sealed.With(options, wiring.Server{TLS: secure, Guard: guard})
 	}
 	server, err := xds.NewServer(options)
 	if err != nil {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/auth"
+	"github.com/muster/muster/internal/xdstoken"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/lobby"
 	"github.com/muster/muster/xds/internal/translate"
@@ -46,7 +47,7 @@ func (c *clearance) listeners(names []string) []string {
 }
 
 func tokenOf(ctx context.Context) string {
-	if values := metadata.ValueFromIncomingContext(ctx, "x-consul-token"); len(values) > 0 && values[0] != "" {
+	if values := metadata.ValueFromIncomingContext(ctx, xdstoken.Header); len(values) > 0 && values[0] != "" {
 		return values[0]
 	}
 	for _, value := range metadata.ValueFromIncomingContext(ctx, "authorization") {

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/xdstoken"
 )
 
 // Leaves keeps certificates fresh for as long as they are held.
@@ -21,7 +22,7 @@ type heldLeaves struct {
 }
 
 func consulToken(ctx context.Context) string {
-	if values := metadata.ValueFromIncomingContext(ctx, "x-consul-token"); len(values) > 0 {
+	if values := metadata.ValueFromIncomingContext(ctx, xdstoken.Header); len(values) > 0 {
 		return values[0]
 	}
 	return ""

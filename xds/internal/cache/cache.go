@@ -1,6 +1,6 @@
 // Package cache holds the encoded resources that connected proxies need, and who subscribes to each.
 //
-// A resource is built when the first proxy needs it, shared by all that need the same, and dropped
+// A resource is encoded when the first proxy needs it, shared by all that need the same, and dropped
 // with the last. A change encodes what it alters, once, and wakes only those who hold that.
 package cache
 

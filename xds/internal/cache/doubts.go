@@ -77,7 +77,7 @@ func (t *tables) doubtOfService(name catalog.ServiceName) (gravest merged.Doubt)
 	if service == nil || service.Departed {
 		return merged.Unread
 	}
-	for source := range strings.SplitSeq(service.Source, "+") {
+	for _, source := range service.Sources() {
 		if doubt := doubts[source]; doubt != 0 && gravest != merged.Unread {
 			gravest = doubt
 		}

@@ -28,8 +28,8 @@ type Member struct {
 	Label string
 }
 
-// Members lists who serves a target, by address. The service may be nil.
-func Members(target Target, service *merged.Service) (members []Member) {
+// membersOf lists who serves a target, by address. The service may be nil.
+func membersOf(target Target, service *merged.Service) (members []Member) {
 	if service == nil || service.Meshed != target.Mesh {
 		return nil
 	}

@@ -30,7 +30,7 @@ func (h *Hosts) find(t Table, domain string, rules []placedRule) []byte {
 	return last.bytes
 }
 
-// Equal is spelt out, as are the comparisons below, since reflection took most of a route change's time.
+// Equal is spelt out, as are the comparisons below, since reflection is too slow for every route of a fleet.
 func (t Table) Equal(other Table) bool {
 	return t.Name == other.Name && t.TLS == other.TLS && t.TrustedHops == other.TrustedHops && t.DryRun == other.DryRun &&
 		slices.EqualFunc(t.Rules, other.Rules, func(a, b Rule) bool { return a.equal(&b) })

@@ -1,16 +1,13 @@
 package translate
 
 import (
-	"net"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/routing"
 )
 
 // Egress is all that the way to a sidecar's upstreams depends on. Most sidecars of a service have the same.
@@ -85,29 +82,6 @@ func peersOf(service catalog.ServiceName, shape Shape) []mesh.Identity {
 		return []mesh.Identity{{Authority: mesh.Consul, Service: service}}
 	}
 	return shape.Identities
-}
-
-// ProxylessClient plans for a gRPC client, whose listeners are named SERVICE or SERVICE:PORT. The
-// port is ignored, as each instance has its own. Such a client takes no certificate by xDS, so it
-// is not told of the services that need one.
-func ProxylessClient(listeners []string, services Catalog) Plan {
-	var plan Plan
-	for _, name := range listeners {
-		service := catalog.ParseServiceName(withoutPort(name), catalog.DefaultNamespace)
-		if shape := services.Shape(service); shape.Exists && (!shape.Meshed || services.Authorities.Plaintext) {
-			// gRPC makes no checks for a management server.
-			shape.Check = routing.Check{}
-			plan.add(Listener{Name: name, Role: Proxyless}, serviceCluster(Target{Service: service, Proxyless: true}, shape), destination{http: true})
-		}
-	}
-	return plan
-}
-
-func withoutPort(name string) string {
-	if host, port, err := net.SplitHostPort(name); err == nil && strings.Trim(port, "0123456789") == "" {
-		return host
-	}
-	return name
 }
 
 // destination is how a listener passes traffic to its one cluster.

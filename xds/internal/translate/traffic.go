@@ -155,7 +155,7 @@ func (c Catalog) reached(service catalog.ServiceName) Shape {
 // FailoverMembers lists who serves a target, and in later tiers who serves its stand-ins.
 func FailoverMembers(target Target, failovers func(mesh.Target) []mesh.Target, service func(catalog.ServiceName) *merged.Service) []Member {
 	own := service(target.Service)
-	members := Members(target, own)
+	members := membersOf(target, own)
 	if target.Canary || !target.Mesh && !target.PlainFailover {
 		return members
 	}
@@ -167,7 +167,7 @@ func FailoverMembers(target Target, failovers func(mesh.Target) []mesh.Target, s
 	for _, standIn := range failovers(mesh.Target{Service: target.Service, Subset: target.Subset}) {
 		firstTier := nextTier
 		target.Subset = standIn.Subset
-		for _, member := range Members(target, service(standIn.Service)) {
+		for _, member := range membersOf(target, service(standIn.Service)) {
 			if !seen[member.Address] {
 				member.Part.Tier += firstTier
 				member.Unchecked = own != nil && own.Check.Type != "" && !member.Check.IsValid()

@@ -19,7 +19,7 @@ const (
 	renderPath    = "/api/v1/render"
 )
 
-// ErrNotReady means that some source has not been read yet.
+// ErrNotReady means that the server has no catalog to serve yet.
 var ErrNotReady = errors.New("the sources have not been read yet; muster status says why")
 
 // Inspector answers questions about a catalog: one that is held here, or one on a server.

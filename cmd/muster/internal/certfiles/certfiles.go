@@ -14,12 +14,9 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/internal/filesize"
 	"github.com/muster/muster/internal/filewatch"
 	"github.com/muster/muster/internal/fleet"
 )
-
-const maxFileSize = int64(filesize.Certificate)
 
 var systemBundles = []string{
 	"/etc/ssl/certs/ca-certificates.crt",
@@ -203,10 +200,6 @@ func (r *reader) read(at slot, files pair, parse func(chain, key fleet.File) (fl
 }
 
 func readFile(path string, now time.Time) (fleet.File, error) {
-	// Opening a pipe would block.
-	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || info.Size() > maxFileSize) {
-		return fleet.File{}, fmt.Errorf("%s is not a regular file of at most %d MiB", path, maxFileSize>>20)
-	}
-	data, err := filewatch.ReadSettled(path, now, filewatch.WriterPatience)
+	data, err := filewatch.ReadCredential(path, now)
 	return fleet.File{Path: path, Content: string(data)}, err
 }

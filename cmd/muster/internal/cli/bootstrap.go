@@ -1,13 +1,8 @@
 package cli
 
 import (
-	"cmp"
-	"context"
 	"errors"
-	"net/netip"
-	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -151,105 +146,4 @@ func makeSocketsAbsolute(c *config.Config) (paths []string, err error) {
 		paths = append(paths, address.Socket)
 	}
 	return paths, nil
-}
-
-func (b *bootstrapFlags) systemdUnit(c *config.Config, plan *bootstrap.Plan) (_ []byte, err error) {
-	unit := launcher.Unit{Name: "sidecar of " + cmp.Or(c.Proxy.SidecarFor, c.Proxy.ID, c.Proxy.Allocation)}
-	if c.Proxy.Gateway != "" {
-		unit.Name = "gateway " + c.Proxy.Gateway
-	}
-	unit.StopTimeout = envoy.StopTimeout(c.Envoy.DrainBound())
-	unit.Flags, unit.Variables = b.loader.Given()
-	if unit.Program, err = os.Executable(); err != nil {
-		return nil, err
-	}
-	if unit.Folder, err = os.Getwd(); err != nil {
-		return nil, err
-	}
-	return launcher.Systemd(unit, plan)
-}
-
-// unitMode is private where the address of a source, which the unit may repeat, has a password.
-func unitMode(c *config.Config) os.FileMode {
-	addresses := append([]string{c.Consul.Address, c.Nomad.Address}, c.Marathon.URLs...)
-	if slices.ContainsFunc(addresses, func(address string) bool { return strings.Contains(address, "@") }) {
-		return privateMode
-	}
-	return keepMode
-}
-
-// nomadTasks reads no catalog: the job is not placed yet, so it has no node and no registration.
-func (b *bootstrapFlags) nomadTasks(ctx context.Context, c *config.Config) ([]byte, error) {
-	c.Proxy.Allocation, c.Proxy.Node = "any", ""
-	options, err := givenOptions(ctx, c)
-	if err != nil {
-		return nil, err
-	}
-	tasks := launcher.Tasks{Driver: launcher.Driver(b.nomadDriver), Muster: b.musterImage, Proxy: c.Proxy, Servers: options.Servers}
-	tasks.ReadyAddress, tasks.ReadyPort = netip.AddrPort(c.Envoy.ReadyAddr), b.nomadReadyPort
-	tasks.DrainTime = c.Envoy.DrainBound()
-	tasks.StopTimeout = envoy.StopTimeout(tasks.DrainTime)
-	if tasks.Fixed, err = fixedSettings(options); err != nil {
-		return nil, err
-	}
-	tasks.Flags = slices.Concat(
-		launcher.Flag("xds-protocol", string(options.Protocol)), launcher.Flag("envoy-admin-addr", options.AdminAddress),
-		launcher.Flag("region", options.Region), launcher.Flag("zone", options.Zone),
-	)
-	if err := b.addTaskCredentials(&tasks, c); err != nil {
-		return nil, err
-	}
-	if tasks.Driver == launcher.RawExecDriver {
-		if tasks.Muster, err = os.Executable(); err != nil {
-			return nil, err
-		}
-		program := cmp.Or(c.Envoy.Path, "envoy")
-		if strings.ContainsRune(program, filepath.Separator) {
-			if program, err = filepath.Abs(program); err != nil {
-				return nil, err
-			}
-		}
-		tasks.Flags = append(tasks.Flags, "--envoy="+program)
-	}
-	document, err := launcher.Nomad(tasks)
-	if err != nil {
-		return nil, config.Usagef("%w", err)
-	}
-	return document, nil
-}
-
-// addTaskCredentials passes paths on as they are, since they are the task's. A task that is given
-// no credential gets a workload identity, if that could be sent.
-func (b *bootstrapFlags) addTaskCredentials(tasks *launcher.Tasks, c *config.Config) error {
-	upstream, err := upstreamOf(c)
-	given := c.Envoy.XDS
-	tasks.Flags = append(tasks.Flags, launcher.Flag("xds-server-name", given.ServerName)...)
-	tasks.FileFlags = slices.Concat(
-		launcher.Flag("xds-ca", given.CAFile), launcher.Flag("xds-cert", given.CertFile),
-		launcher.Flag("xds-key", given.KeyFile), launcher.Flag("token-file", given.TokenFile),
-	)
-	if given.TokenFile == "" && given.CertFile == "" && b.audience != "none" && upstream.CheckPrivate() == nil {
-		tasks.Audience = b.audience
-	}
-	return err
-}
-
-// fixedSettings are those that beat node meta. In a task --meta stands for the node's own, so
-// values from --meta and --meta-file have to become explicit there.
-func fixedSettings(options bootstrap.Options) (fixed bootstrap.Launch, err error) {
-	// The default image is not used here, so it is no reason to ask for a version.
-	unasked := options
-	unasked.AskEnvoyVersion = nil
-	launch, origins, err := bootstrap.Resolve(unasked)
-	if origins.Image != bootstrap.Default {
-		launch, origins, err = bootstrap.Resolve(options)
-		fixed.Image = launch.Image
-	}
-	if origins.Concurrency != bootstrap.Default {
-		fixed.Concurrency = launch.Concurrency
-	}
-	if origins.LogLevel != bootstrap.Default {
-		fixed.LogLevel = launch.LogLevel
-	}
-	return fixed, err
 }

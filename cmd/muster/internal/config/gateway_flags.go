@@ -39,7 +39,7 @@ func flagFleet(name string, address BindAddress) Gateway {
 		Name:      name,
 		Default:   true,
 		Listeners: []Listener{{Name: "web", Address: address}},
-		TCPPorts:  []fleet.PortRange{{First: 1024, Last: 65535}},
+		TCPPorts:  fleet.UnprivilegedPorts(),
 	}
 }
 

@@ -3,10 +3,10 @@ package config
 import (
 	"encoding"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/muster/muster/cmd/muster/internal/ca"
+	"github.com/muster/muster/internal/choice"
 	"github.com/muster/muster/internal/mesh"
 )
 
@@ -18,12 +18,7 @@ const PlaintextMesh Mesh = "plaintext"
 
 // UnmarshalText reads a mode.
 func (m *Mesh) UnmarshalText(text []byte) error {
-	mode := Mesh(strings.ToLower(string(text)))
-	if mode != PlaintextMesh && mode != "mtls" {
-		return fmt.Errorf("%q is not a mesh mode: want mtls or plaintext", text)
-	}
-	*m = mode
-	return nil
+	return choice.Parse(m, text, "a mesh mode", "mtls", PlaintextMesh)
 }
 
 // Policy is what holds for a caller that no rule is about.
@@ -31,12 +26,7 @@ type Policy mesh.Policy
 
 // UnmarshalText reads a policy.
 func (p *Policy) UnmarshalText(text []byte) error {
-	policy := mesh.Policy(strings.ToLower(string(text)))
-	if policy != mesh.Allow && policy != mesh.Deny {
-		return fmt.Errorf("%q is not a policy: want allow or deny", text)
-	}
-	*p = Policy(policy)
-	return nil
+	return choice.Parse((*mesh.Policy)(p), text, "a policy", mesh.Allow, mesh.Deny)
 }
 
 // CA is the built-in certificate authority. There is one if Dir is set.

@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap/zapcore"
 
+	"github.com/muster/muster/internal/choice"
 	"github.com/muster/muster/internal/netaddr"
 )
 
@@ -19,12 +20,7 @@ const JSONLogs LogFormat = "json"
 
 // UnmarshalText reads a format.
 func (f *LogFormat) UnmarshalText(text []byte) error {
-	format := LogFormat(strings.ToLower(string(text)))
-	if format != JSONLogs && format != "text" {
-		return fmt.Errorf("%q is not a log format: want text or json", text)
-	}
-	*f = format
-	return nil
+	return choice.Parse(f, text, "a log format", "text", JSONLogs)
 }
 
 // BindAddress is an IP and a port that Envoy can listen on.

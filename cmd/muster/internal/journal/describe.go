@@ -93,14 +93,14 @@ func (a *account) instances(before, after []merged.Endpoint) {
 }
 
 func (a *account) instance(was, is *merged.Endpoint) {
-	switch serving := len(is.Dial) > 0; {
+	switch serving := is.Serving(); {
 	case was == nil && serving:
 		a.say("%s joined at %s", is.ID, is.Address)
 	case was == nil:
 		a.say("%s joined, and gets no traffic: %s", is.ID, is.Reason)
-	case !serving && (len(was.Dial) > 0 || was.Reason != is.Reason):
+	case !serving && (was.Serving() || was.Reason != is.Reason):
 		a.say("%s gets no traffic: %s", is.ID, is.Reason)
-	case serving && len(was.Dial) == 0:
+	case serving && !was.Serving():
 		a.say("%s gets traffic at %s", is.ID, is.Address)
 	case was.Address != is.Address:
 		a.say("%s moved from %s to %s", is.ID, was.Address, is.Address)

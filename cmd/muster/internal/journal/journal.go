@@ -14,8 +14,8 @@ import (
 	"github.com/muster/muster/internal/mesh"
 )
 
-// Size is how many entries are kept.
-const Size = 1000
+// maxEntries is how many entries are kept.
+const maxEntries = 1000
 
 // Entry is what one change did to one service, or to the server as a whole.
 type Entry struct {
@@ -75,7 +75,7 @@ func (j *Journal) Note(source, line string) {
 
 func (j *Journal) add(entry Entry) {
 	if len(entry.Lines) > 0 {
-		j.entries = append(j.entries[max(0, len(j.entries)+1-Size):], entry)
+		j.entries = append(j.entries[max(0, len(j.entries)+1-maxEntries):], entry)
 	}
 }
 

@@ -85,7 +85,7 @@ func TestAChangeOfIntentionsIsNoted(t *testing.T) {
 func TestTheJournalIsBounded(t *testing.T) {
 	var j Journal
 	j.Record(changeTo(with()))
-	for i := range Size {
+	for i := range maxEntries {
 		j.Note("config", fmt.Sprint(i))
 	}
 	many := with()
@@ -94,7 +94,7 @@ func TestTheJournalIsBounded(t *testing.T) {
 	}
 	j.Record(changeTo(many))
 	entries := j.Entries()
-	if len(entries) != Size || entries[Size-1].Lines[0] != "1" {
+	if len(entries) != maxEntries || entries[maxEntries-1].Lines[0] != "1" {
 		t.Errorf("there are %d entries, and the oldest is %v", len(entries), entries[len(entries)-1])
 	}
 	if lines := entries[0].Lines; len(lines) != maxLines+1 || lines[maxLines] != "and 92 more" || len(lines[0]) > 2*maxLineLength {

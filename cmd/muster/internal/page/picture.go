@@ -69,8 +69,6 @@ type instance struct {
 	Service string
 }
 
-func (i instance) Serving() bool { return len(i.Dial) > 0 }
-
 func instancesOf(service string, endpoints []merged.Endpoint) []instance {
 	instances := make([]instance, len(endpoints))
 	for i := range endpoints {
@@ -144,9 +142,7 @@ func (c *picture) subjectOf(p catalog.Problem) *service {
 	if !found {
 		return nil
 	}
-	before, _, _ := strings.Cut(name, ", ")
-	before, _, _ = strings.Cut(before, " (")
-	return cmp.Or(c.byName[name], c.byName[before])
+	return cmp.Or(c.byName[name], c.byName[merged.BareSubject(name)])
 }
 
 func (c *picture) addCalls() {

@@ -16,6 +16,7 @@ import (
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/problemlog"
 	"github.com/muster/muster/internal/sealed"
+	"github.com/muster/muster/internal/wiring"
 )
 
 // builtInCA is a [mesh.Issuer] that follows its files. The watcher's rules pass through it, since
@@ -60,9 +61,8 @@ func (b *builtInCA) use(next settings) error {
 }
 
 func (b *builtInCA) publish() error {
-	rules := b.settings.rules
-	rules.Mesh = sealed.Seal(mesh.Settings{BuiltIn: b.inUse.Trust, Default: b.settings.policy})
-	return b.watcher.SetRules(rules)
+	own := wiring.Rules{Fleets: b.settings.fleets, Mesh: mesh.Settings{BuiltIn: b.inUse.Trust, Default: b.settings.policy}}
+	return b.watcher.SetRules(sealed.With(b.settings.rules, own))
 }
 
 // open takes the files, key included, into use; or else nothing of them.

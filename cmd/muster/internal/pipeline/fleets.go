@@ -19,17 +19,18 @@ import (
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/problemlog"
 	"github.com/muster/muster/internal/sealed"
+	"github.com/muster/muster/internal/wiring"
 	"github.com/muster/muster/xds"
 )
 
 // fleetsOf converts and checks the configured fleets, without reading their files.
-func fleetsOf(c *config.Config) (fleets []sealed.Value[*fleet.Fleet], err error) {
+func fleetsOf(c *config.Config) (fleets []*fleet.Fleet, err error) {
 	for _, g := range c.Gateways {
 		f, err := g.Fleet()
 		if err != nil {
 			return nil, err
 		}
-		fleets = append(fleets, sealed.Seal(f))
+		fleets = append(fleets, f)
 		// Checking after each one tells whose line the mistake is on.
 		switch err := checkFleets(fleets); {
 		case err == nil:
@@ -45,16 +46,16 @@ func fleetsOf(c *config.Config) (fleets []sealed.Value[*fleet.Fleet], err error)
 	return fleets, nil
 }
 
-func checkFleets(fleets []sealed.Value[*fleet.Fleet]) error {
+func checkFleets(fleets []*fleet.Fleet) error {
 	if _, err := xds.NewServer(xds.Options{Gateways: gatewaysOf(fleets)}); err != nil {
 		return err
 	}
-	return watch.Rules{Fleets: fleets}.Check(nil)
+	return sealed.With(watch.Rules{}, wiring.Rules{Fleets: fleets}).Check(nil)
 }
 
-func gatewaysOf(fleets []sealed.Value[*fleet.Fleet]) (gateways []xds.Gateway) {
+func gatewaysOf(fleets []*fleet.Fleet) (gateways []xds.Gateway) {
 	for _, each := range fleets {
-		gateways = append(gateways, xds.Gateway{Configured: each})
+		gateways = append(gateways, sealed.With(xds.Gateway{}, each))
 	}
 	return gateways
 }
@@ -87,11 +88,11 @@ func (s *servedFleets) read() certfiles.Reading {
 
 func (s *servedFleets) serve(files []certfiles.Files) error {
 	s.inUse = files
-	complete := make([]sealed.Value[*fleet.Fleet], len(files))
+	complete := make([]*fleet.Fleet, len(files))
 	for i, each := range s.settings.fleets {
-		f := *sealed.Open(each)
+		f := *each
 		f.Certificates, f.UpstreamCA = files[i].Certificates, files[i].UpstreamCA
-		complete[i] = sealed.Seal(&f)
+		complete[i] = &f
 	}
 	hasKeys := slices.ContainsFunc(files, func(f certfiles.Files) bool { return len(f.Certificates) > 0 })
 	if hasKeys && s.settings.insecure && !s.warned {

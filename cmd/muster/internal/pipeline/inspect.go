@@ -6,6 +6,8 @@ import (
 	"iter"
 	"slices"
 
+	"go.uber.org/zap"
+
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/render"
@@ -59,7 +61,7 @@ func describeMemberships(s *merged.Service) map[instanceKey][]admin.Membership {
 		for _, e := range backend.Endpoints {
 			key := instanceKey{e.Source, e.Node, e.ID}
 			memberships[key] = append(memberships[key], admin.Membership{
-				Gateway: backend.Fleet, Backend: backend.Name.String(), Address: e.Address.Host, Port: e.Address.Port, Serving: len(e.Dial) > 0, Reason: e.Reason,
+				Gateway: backend.Fleet, Backend: backend.Name.String(), Address: e.Address.Host, Port: e.Address.Port, Serving: e.Serving(), Reason: e.Reason,
 			})
 		}
 	}
@@ -78,7 +80,7 @@ func describeEndpoint(s *merged.Service, e merged.Endpoint) admin.Endpoint {
 		SidecarAddress: e.SidecarAddress.Host,
 		SidecarPort:    e.SidecarAddress.Port,
 		Health:         e.Health,
-		Serving:        len(e.Dial) > 0,
+		Serving:        e.Serving(),
 		Standby:        e.Standby,
 		Weight:         e.Weight,
 		Reason:         e.Reason,
@@ -130,7 +132,7 @@ func (p *Pipeline) FindSidecar(identity catalog.ProxyIdentity) (*merged.Sidecar,
 	if err != nil {
 		return nil, err
 	}
-	for _, sidecar := range p.sidecars() {
+	for sidecar := range p.sidecars() {
 		if sidecar.SidecarKey == key {
 			return sidecar, nil
 		}
@@ -138,11 +140,11 @@ func (p *Pipeline) FindSidecar(identity catalog.ProxyIdentity) (*merged.Sidecar,
 	return nil, merged.ErrNotRegistered
 }
 
-func (p *Pipeline) sidecars() iter.Seq2[*merged.Service, *merged.Sidecar] {
-	return func(yield func(*merged.Service, *merged.Sidecar) bool) {
+func (p *Pipeline) sidecars() iter.Seq[*merged.Sidecar] {
+	return func(yield func(*merged.Sidecar) bool) {
 		for _, service := range p.catalog.Services() {
 			for i := range service.Sidecars {
-				if !yield(service, &service.Sidecars[i]) {
+				if !yield(&service.Sidecars[i]) {
 					return
 				}
 			}
@@ -157,4 +159,11 @@ func (p *Pipeline) isReady() bool {
 	default:
 		return false
 	}
+}
+
+// Release lets through what is held back.
+func (p *Pipeline) Release() admin.Released {
+	released := admin.Released{Released: append([]string{}, p.watcher.Release()...)}
+	p.logger.Info("release asked for", zap.Strings("released", released.Released))
+	return released
 }

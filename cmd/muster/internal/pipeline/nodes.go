@@ -76,7 +76,7 @@ func (p *Pipeline) launchProblems() (problems []catalog.Problem) {
 	for _, name := range nodes.Names() {
 		problems = append(problems, bootstrap.Catalog{Nodes: nodes.Meta(name)}.Problems()...)
 	}
-	for _, sidecar := range p.sidecars() {
+	for sidecar := range p.sidecars() {
 		if sidecar.BootstrapKeys == nil {
 			continue
 		}

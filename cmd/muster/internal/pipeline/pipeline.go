@@ -17,6 +17,7 @@ import (
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/problemlog"
 	"github.com/muster/muster/internal/sealed"
+	"github.com/muster/muster/internal/wiring"
 	"github.com/muster/muster/xds"
 )
 
@@ -62,10 +63,8 @@ func newOver(sources []catalog.Source, c *config.Config, logger *zap.Logger) (*P
 		issuers[mesh.BuiltIn] = p.authority
 	}
 	p.door = newDoor(c, sources, logger)
-	if p.server, err = xds.NewServer(xds.Options{
-		Logger: logger, Metrics: p.metrics, Issuers: sealed.Seal(issuers), Guard: sealed.Seal(p.door.guard), TLS: sealed.Seal(p.door.tlsConfig()),
-		Pacing: sealed.Seal(c.Streams),
-	}); err != nil {
+	own := wiring.Server{Issuers: issuers, Guard: p.door.guard, TLS: p.door.tlsConfig(), Pacing: c.Streams}
+	if p.server, err = xds.NewServer(sealed.With(xds.Options{Logger: logger, Metrics: p.metrics}, own)); err != nil {
 		return nil, err
 	}
 	outages := c.Outages()

@@ -12,23 +12,17 @@ import (
 	"github.com/muster/muster/xds"
 )
 
-// registration is a sidecar with the source that it came from.
-type registration struct {
-	*merged.Sidecar
-	source string
-}
-
 // place finds a registration by its node, or else by its allocation: Nomad and Consul may have
 // different names for one node.
 type place struct{ service, proxyID, node, allocation string }
 
-func (p *Pipeline) registrations() map[place]registration {
-	all := map[place]registration{}
-	for _, sidecar := range p.sidecars() {
+func (p *Pipeline) registrations() map[place]*merged.Sidecar {
+	all := map[place]*merged.Sidecar{}
+	for sidecar := range p.sidecars() {
 		name := sidecar.Service.String()
-		all[place{name, sidecar.ProxyID, sidecar.Node, ""}] = registration{sidecar, sidecar.Source}
+		all[place{name, sidecar.ProxyID, sidecar.Node, ""}] = sidecar
 		if sidecar.Allocation != "" {
-			all[place{name, sidecar.ProxyID, "", sidecar.Allocation}] = registration{sidecar, sidecar.Source}
+			all[place{name, sidecar.ProxyID, "", sidecar.Allocation}] = sidecar
 		}
 	}
 	return all
@@ -47,7 +41,7 @@ func (p *Pipeline) proxies() (proxies []admin.Proxy, problems []catalog.Problem)
 				registrations[place{status.Service, status.Sidecar, status.Node, ""}],
 				registrations[place{status.Service, status.Sidecar, "", status.Allocation}],
 			)
-			if found.Sidecar != nil {
+			if found != nil {
 				now.Keys = cmp.Or(found.BootstrapKeys, &catalog.BootstrapKeys{})
 				if keys := record.Unapplied(*now.Keys); len(keys) > 0 {
 					problems = append(problems, unappliedKeys(found, keys))
@@ -62,10 +56,10 @@ func (p *Pipeline) proxies() (proxies []admin.Proxy, problems []catalog.Problem)
 	return proxies, problems
 }
 
-func unappliedKeys(r registration, keys []string) catalog.Problem {
+func unappliedKeys(sidecar *merged.Sidecar, keys []string) catalog.Problem {
 	return catalog.Problem{
-		Subject: sidecarSubject(r.Sidecar),
-		Source:  r.source,
+		Subject: sidecarSubject(sidecar),
+		Source:  sidecar.Source,
 		Cause:   "the proxy was started without reading its registration, so these keys are not applied: " + strings.Join(keys, ", "),
 		Fix:     "give muster run or muster bootstrap the source, as in --consul ADDR, and start the proxy again",
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/netaddr"
 	"github.com/muster/muster/internal/sealed"
+	"github.com/muster/muster/internal/wiring"
 )
 
 // settings are the part of a configuration that can change while the server runs. The start and
@@ -23,7 +24,7 @@ import (
 type settings struct {
 	rules watch.Rules
 	// fleets are the gateways, but for what their files hold.
-	fleets   []sealed.Value[*fleet.Fleet]
+	fleets   []*fleet.Fleet
 	gateways []config.Gateway
 	insecure bool
 	// config is for the door, which only a server opens.
@@ -44,15 +45,14 @@ func settingsOf(c, running *config.Config) (s settings, err error) {
 	s.config = c
 	s.policy, s.leafTTL = mesh.Policy(c.DefaultPolicy), time.Duration(c.CA.LeafTTL)
 	own := ownAddresses(running)
-	s.rules = watch.Rules{
+	s.rules = sealed.With(watch.Rules{
 		AddressMode:   c.AddressMode,
 		TaggedAddress: c.TaggedAddress,
 		AllowLoopback: c.AllowLoopback || !slices.ContainsFunc(own, func(a netaddr.Address) bool { return !a.IsLocal() }),
 		Reserved:      reserved(own),
 		PlaintextMesh: c.Mesh == config.PlaintextMesh,
 		Pools:         poolsOf(c, running),
-		Fleets:        s.fleets,
-	}
+	}, wiring.Rules{Fleets: s.fleets})
 	return s, locate(s.rules.Check(sourceNames(running)), c)
 }
 

@@ -22,6 +22,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/token"
 	"github.com/muster/muster/internal/filesize"
 	"github.com/muster/muster/internal/netaddr"
+	"github.com/muster/muster/internal/xdstoken"
 )
 
 const connectTimeout = 5 * time.Second
@@ -88,7 +89,7 @@ func (u Upstream) withToken(ctx context.Context) (context.Context, error) {
 	if err = cmp.Or(err, exposed); err != nil {
 		return nil, err
 	}
-	return metadata.AppendToOutgoingContext(ctx, "x-consul-token", current), nil
+	return metadata.AppendToOutgoingContext(ctx, xdstoken.Header, current), nil
 }
 
 // serverName is the one that a server's certificate must have.

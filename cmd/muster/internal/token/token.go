@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/internal/filesize"
+	"github.com/muster/muster/internal/xdstoken"
 )
 
 const longest = int(filesize.Token)
@@ -51,7 +52,7 @@ func Parse(origin, text string) (string, error) {
 	if token == "" {
 		return "", fmt.Errorf("%s is empty", origin)
 	}
-	if len(text) > longest || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+	if len(text) > longest || !xdstoken.IsWord(token) {
 		return "", fmt.Errorf("%s does not hold a token: want one word of ASCII, of at most %d KiB", origin, longest>>10)
 	}
 	return token, nil

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -19,10 +18,10 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/internal/auth"
-	"github.com/muster/muster/internal/filesize"
 	"github.com/muster/muster/internal/filewatch"
 	"github.com/muster/muster/internal/problemlog"
 	"github.com/muster/muster/internal/statefile"
+	"github.com/muster/muster/internal/xdstoken"
 )
 
 const (
@@ -155,7 +154,7 @@ func (d *door) readFiles(c *config.Config) map[string]fileContent {
 	}
 	files := map[string]fileContent{}
 	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return path == "" }) {
-		data, err := readRegular(path)
+		data, err := filewatch.ReadCredential(path, time.Now())
 		if before, known := d.files[path]; known && errors.Is(err, filewatch.ErrBeingWritten) {
 			files[path] = before
 		} else if err != nil {
@@ -165,17 +164,6 @@ func (d *door) readFiles(c *config.Config) map[string]fileContent {
 		}
 	}
 	return files
-}
-
-func readRegular(path string) ([]byte, error) {
-	// Opening a pipe would block.
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file", path)
-	}
-	if err := filesize.Certificate.Check(path); err != nil {
-		return nil, err
-	}
-	return filewatch.ReadSettled(path, time.Now(), filewatch.WriterPatience)
 }
 
 func (d *door) apply() (problems []catalog.Problem) {
@@ -225,7 +213,7 @@ func (d *door) apply() (problems []catalog.Problem) {
 }
 
 func isWeakToken(token string) bool {
-	return len(token) < minTokenLength || strings.ContainsFunc(token, func(r rune) bool { return r < '!' || r > '~' })
+	return len(token) < minTokenLength || !xdstoken.IsWord(token)
 }
 
 func (d *door) closedFleets() (problems []catalog.Problem) {

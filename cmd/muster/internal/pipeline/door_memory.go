@@ -4,9 +4,6 @@ import (
 	"context"
 	"path/filepath"
 
-	"go.uber.org/zap"
-
-	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/statefile"
 )
@@ -29,11 +26,4 @@ func (d *door) keepMemory(ctx context.Context) {
 	if d.running.StateDir != "" {
 		d.keeper.Run(ctx, d.guard.Memory)
 	}
-}
-
-// Release lets through what is held back.
-func (p *Pipeline) Release() admin.Released {
-	released := admin.Released{Released: append([]string{}, p.watcher.Release()...)}
-	p.logger.Info("release asked for", zap.Strings("released", released.Released))
-	return released
 }
