@@ -2,6 +2,7 @@ package xds
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 
 var siblingNodes = []string{"a", "b", "c"}
 
-// drawSibling often gives equal upstreams, and at times a key that is in use.
+// drawSibling often gives equal upstreams.
 var drawSibling = rapid.Custom(func(t *rapid.T) merged.Sidecar {
 	s := webSidecar(rapid.SampledFrom(siblingNodes).Draw(t, "node"), rapid.SliceOfN(rapid.SampledFrom([]string{"api", "db"}), 0, 2).Draw(t, "upstreams")...)
 	if rapid.Bool().Draw(t, "traced") {
@@ -42,18 +43,13 @@ func TestASidecarGetsTheSameWhateverItsSiblingsAreOrWere(t *testing.T) {
 		for _, node := range siblingNodes {
 			defer together.cache.WatchView(clientOn(node), func(time.Time) {}).Close()
 		}
-		for _, sidecars := range rapid.SliceOfN(rapid.SliceOfN(drawSibling, 0, 4), 1, 5).Draw(t, "versions") {
+		for _, sidecars := range rapid.SliceOfN(rapid.SliceOfNDistinct(drawSibling, 0, 3, func(s merged.Sidecar) string { return s.Node }), 1, 5).Draw(t, "versions") {
 			together.Apply(catalogOf(sidecars...))
 			for _, node := range siblingNodes {
-				var last []merged.Sidecar
-				for _, s := range sidecars {
-					if s.Node == node {
-						last = []merged.Sidecar{s}
-					}
-				}
+				own := slices.DeleteFunc(slices.Clone(sidecars), func(s merged.Sidecar) bool { return s.Node != node })
 				alone, err := NewServer(Options{})
 				must(t, err)
-				alone.Apply(catalogOf(last...))
+				alone.Apply(catalogOf(own...))
 				want, wantErr := alone.cache.Snapshot(clientOn(node))
 				got, err := together.cache.Snapshot(clientOn(node))
 				if diff := cmp.Diff(want, got); diff != "" || fmt.Sprint(err) != fmt.Sprint(wantErr) {

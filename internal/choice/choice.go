@@ -16,5 +16,10 @@ func Parse[T ~string](into *T, text []byte, noun string, choices ...T) error {
 		}
 		names[i] = string(choice)
 	}
-	return fmt.Errorf("%.60q is not %s: want one of %s", text, noun, strings.Join(names, ", "))
+	const shown = 60
+	given := string(text)
+	if runes := []rune(given); len(runes) > shown {
+		given = string(runes[:shown]) + "…"
+	}
+	return fmt.Errorf("%q is not %s: want one of %s", given, noun, strings.Join(names, ", "))
 }

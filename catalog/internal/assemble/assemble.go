@@ -123,6 +123,7 @@ func (a *assembly) addInstances() {
 	a.addIdentities()
 	a.readDialects()
 	a.result.Endpoints, a.result.Sidecars = slices.Grow(a.result.Endpoints, len(a.instances)), slices.Grow(a.result.Sidecars, len(a.instances))
+	first := len(a.result.Sidecars)
 	for _, m := range a.instances {
 		where := a.locate(m)
 		endpoint, sidecar := a.endpoint(m, where), a.sidecar(m, where)
@@ -131,6 +132,9 @@ func (a *assembly) addInstances() {
 		}
 		a.result.Endpoints = append(a.result.Endpoints, endpoint)
 		a.result.Sidecars = append(a.result.Sidecars, sidecar)
+	}
+	if len(a.Service.Proxies) > 0 {
+		a.result.Sidecars = oneForEachKey(a.result.Sidecars, first)
 	}
 }
 

@@ -61,6 +61,20 @@ func (a *assembly) sidecar(m member, l location) merged.Sidecar {
 	return d.sidecar
 }
 
+// oneForEachKey keeps the last of those from a place on. A source may list a proxy twice, as while it
+// is registered under a new name.
+func oneForEachKey(sidecars []merged.Sidecar, from int) []merged.Sidecar {
+	kept, places := sidecars[:from], map[merged.SidecarKey]int{}
+	for _, sidecar := range sidecars[from:] {
+		if place, repeated := places[sidecar.SidecarKey]; repeated {
+			kept[place] = sidecar
+		} else {
+			places[sidecar.SidecarKey], kept = len(kept), append(kept, sidecar)
+		}
+	}
+	return kept
+}
+
 // upstreamList is what a sidecar asked for, of which the first ones are registered, and what it got.
 type upstreamList struct {
 	asked      []catalog.Upstream

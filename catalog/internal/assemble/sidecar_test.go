@@ -71,6 +71,18 @@ func TestTheSameUpstreamsAreJudgedForEachInstance(t *testing.T) {
 	}
 }
 
+func TestAProxyThatIsListedTwiceIsOneSidecar(t *testing.T) {
+	service := connected()
+	again := service.Proxies[0]
+	again.App.Port = 81
+	service.Proxies = append(service.Proxies, again)
+	sidecars := build(service, meshOn).Sidecars
+	if len(sidecars) != 1 {
+		t.Fatalf("there are %d sidecars, want 1", len(sidecars))
+	}
+	checkListeners(t, sidecars[0], "10.0.0.1:21000>127.0.0.1:81")
+}
+
 func TestRegisteredProxy(t *testing.T) {
 	const inbound, through, noListener = "10.0.0.1:21000>127.0.0.1:80", "[10.0.0.1:21000] 1", "no inbound listener"
 	upstream := func(host string, port uint16) func(*catalog.Proxy) {

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
+	"runtime"
 	"sync"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -27,6 +28,7 @@ type floorServer struct {
 
 	mu      sync.Mutex
 	streams map[role][]grpc.ServerStream
+	sent    int
 }
 
 func newFloor(l *library, delta bool, secure *tls.Config) *floorServer {
@@ -132,6 +134,10 @@ func (f *floorServer) apply(_ context.Context, m move) error {
 			for _, stream := range f.streams[r] {
 				if err := stream.SendMsg(response); err != nil {
 					return err
+				}
+				// As Muster does, it lets the writers keep up, each of which holds a buffer.
+				if f.sent++; f.sent%64 == 0 {
+					runtime.Gosched()
 				}
 			}
 		}

@@ -14,6 +14,9 @@ func BenchmarkACK(b *testing.B) {
 			names = append(names, fmt.Sprintf("service-%04d", i))
 		}
 		ack, d := encodedACK(b, resource.Endpoints, "1", names...), &decoder{}
+		if count == 0 {
+			ack, d = encodedDeltaACK(b, "1"), &decoder{delta: true}
+		}
 		compare(b, fmt.Sprint(count, " names"), func() error { return d.decodeInFull(ack) }, func() error { return d.decode(ack) })
 	}
 }

@@ -43,7 +43,8 @@ func (t *tables) putSidecars(name catalog.ServiceName, service *merged.Service) 
 		lists.add(s.upstreams)
 	}
 	after := make([]*sidecar, 0, len(registered))
-	for _, next := range lastOfEachKey(registered) {
+	for i := range registered {
+		next := &registered[i]
 		s := gone[next.SidecarKey]
 		if s != nil && s.Equal(next) {
 			s.moveTo(next)
@@ -60,19 +61,6 @@ func (t *tables) putSidecars(name catalog.ServiceName, service *merged.Service) 
 	if t.sidecars[name] = after; len(after) == 0 {
 		delete(t.sidecars, name)
 	}
-}
-
-// lastOfEachKey is for a proxy that its source lists twice, as while it is registered under a new name.
-func lastOfEachKey(sidecars []merged.Sidecar) (kept []*merged.Sidecar) {
-	places := make(map[merged.SidecarKey]int, len(sidecars))
-	for i := range sidecars {
-		if place, repeated := places[sidecars[i].SidecarKey]; repeated {
-			kept[place] = &sidecars[i]
-		} else {
-			places[sidecars[i].SidecarKey], kept = len(kept), append(kept, &sidecars[i])
-		}
-	}
-	return kept
 }
 
 // aliasHash stands for an alias in a seventh of the room. There are five or more for each instance.
