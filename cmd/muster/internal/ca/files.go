@@ -12,6 +12,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -31,6 +32,7 @@ const (
 )
 
 const (
+	maxFileSize    = 1 << 20
 	certificatePEM = "CERTIFICATE"
 	smallestRSA    = 2048
 )
@@ -166,7 +168,11 @@ func (f Folder) domainOf(chain []*x509.Certificate) (string, error) {
 }
 
 func readFile(path string, now time.Time) ([]byte, error) {
-	data, err := filewatch.ReadCredential(path, now)
+	// Opening a pipe would block.
+	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || info.Size() > maxFileSize) {
+		return nil, fmt.Errorf("%s is not a regular file of at most 1 MiB", path)
+	}
+	data, err := filewatch.ReadSettled(path, now, filewatch.WriterPatience)
 	if errors.Is(err, filewatch.ErrBeingWritten) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
