@@ -3,6 +3,7 @@ package choice
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 )
 
@@ -16,10 +17,14 @@ func Parse[T ~string](into *T, text []byte, noun string, choices ...T) error {
 		}
 		names[i] = string(choice)
 	}
+	return fmt.Errorf("%s is not %s: want one of %s", Quote(string(text)), noun, strings.Join(names, ", "))
+}
+
+// Quote shows a value that was refused, cut short if it is long.
+func Quote(text string) string {
 	const shown = 60
-	given := string(text)
-	if runes := []rune(given); len(runes) > shown {
-		given = string(runes[:shown]) + "…"
+	if runes := []rune(text); len(runes) > shown {
+		text = string(runes[:shown]) + "…"
 	}
-	return fmt.Errorf("%q is not %s: want one of %s", given, noun, strings.Join(names, ", "))
+	return strconv.Quote(text)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/goccy/go-yaml/ast"
 
+	"github.com/muster/muster/internal/choice"
 	"github.com/muster/muster/internal/suggest"
 )
 
@@ -93,7 +94,7 @@ func (d *decoder) decodeStruct(node ast.Node, into reflect.Value, field string) 
 			if meant := suggest.Closest(p.key, keys); meant != "" {
 				hint = fmt.Sprintf("did you mean %q?", meant)
 			}
-			return d.at(p.place, field).Errorf("unknown key %s: %s", quote(p.key), hint)
+			return d.at(p.place, field).Errorf("unknown key %s: %s", choice.Quote(p.key), hint)
 		}
 		if err := d.decode(p.value, target, join(field, p.key)); err != nil {
 			return err
@@ -147,7 +148,7 @@ func SetScalar(into reflect.Value, text string) error {
 	case into.Type() == reflect.TypeFor[time.Duration]():
 		duration, err := time.ParseDuration(text)
 		if err != nil || duration < 0 {
-			return fmt.Errorf("want a duration with its unit, such as 30s, got %s", quote(text))
+			return fmt.Errorf("want a duration with its unit, such as 30s, got %s", choice.Quote(text))
 		}
 		into.SetInt(int64(duration))
 	case into.Kind() == reflect.Bool:
@@ -160,20 +161,20 @@ func SetScalar(into reflect.Value, text string) error {
 		bits := into.Type().Bits()
 		number, err := strconv.ParseUint(zeroFraction.ReplaceAllString(strings.TrimPrefix(text, "+"), ""), 10, bits)
 		if err != nil {
-			return fmt.Errorf("want a whole number from 0 to %d, got %s", ^uint64(0)>>(64-bits), quote(text))
+			return fmt.Errorf("want a whole number from 0 to %d, got %s", ^uint64(0)>>(64-bits), choice.Quote(text))
 		}
 		into.SetUint(number)
 	case into.CanInt():
 		number, err := strconv.ParseInt(zeroFraction.ReplaceAllString(text, ""), 10, into.Type().Bits())
 		if err != nil {
 			most := int64(math.MaxInt64) >> (64 - into.Type().Bits())
-			return fmt.Errorf("want a whole number from %d to %d, got %s", -most-1, most, quote(text))
+			return fmt.Errorf("want a whole number from %d to %d, got %s", -most-1, most, choice.Quote(text))
 		}
 		into.SetInt(number)
 	case into.CanFloat():
 		number, err := strconv.ParseFloat(text, 64)
 		if err != nil || math.IsNaN(number) || math.IsInf(number, 0) {
-			return fmt.Errorf("want a number, got %s", quote(text))
+			return fmt.Errorf("want a number, got %s", choice.Quote(text))
 		}
 		into.SetFloat(number)
 	default:
@@ -190,7 +191,7 @@ func ParseBool(text string) (bool, error) {
 	case "false", "no", "off", "0":
 		return false, nil
 	}
-	return false, fmt.Errorf("want true or false, got %s", quote(text))
+	return false, fmt.Errorf("want true or false, got %s", choice.Quote(text))
 }
 
 func join(field, key string) string {
@@ -198,12 +199,4 @@ func join(field, key string) string {
 		return key
 	}
 	return field + "." + key
-}
-
-func quote(text string) string {
-	const shown = 60
-	if runes := []rune(text); len(runes) > shown {
-		text = string(runes[:shown]) + "…"
-	}
-	return strconv.Quote(text)
 }

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/goccy/go-yaml/ast"
+
+	"github.com/muster/muster/internal/choice"
 )
 
 // aliasAllowance is how many values aliases may add to a file. Nested aliases grow exponentially.
@@ -165,7 +167,7 @@ func isBlank(node ast.Node) bool {
 
 func describe(node ast.Node) string {
 	if text, ok := scalarText(node); ok {
-		return quote(text)
+		return choice.Quote(text)
 	}
 	if _, ok := node.(*ast.SequenceNode); ok {
 		return "a list"
