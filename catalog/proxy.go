@@ -50,6 +50,22 @@ type Upstream struct {
 	Protocol       Protocol
 	ConnectTimeout time.Duration
 	Limits         Limits
+	// PassiveHealthCheck changes when an instance that answers with errors is ejected.
+	PassiveHealthCheck PassiveHealthCheck
+}
+
+// PassiveHealthCheck is Consul's setting of that name. Zero values mean Muster's defaults.
+type PassiveHealthCheck struct {
+	// MaxFailures is how many 5xx answers in a row eject an instance.
+	MaxFailures uint32
+	// EnforcingPercent is the chance that they really do. NeverEnforced stands for a chance of 0.
+	EnforcingPercent uint32
+	NeverEnforced    bool
+	// MaxEjectionPercent caps the share of the instances that are ejected at one time.
+	MaxEjectionPercent uint32
+	// Interval is how often ejected instances are considered for their return.
+	Interval         time.Duration
+	BaseEjectionTime time.Duration
 }
 
 // Limits cap what one proxy sends to one upstream. Zero means no cap.

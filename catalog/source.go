@@ -43,12 +43,3 @@ type Update struct {
 	// has fallen". Such removals are held back for a time.
 	Suspect string
 }
-
-// Problem is a mistake that was contained: what it is about, what is wrong, and what to do.
-type Problem struct {
-	Subject string `json:"subject"`
-	// Source may be left empty by a source: it is filled in with the source's name.
-	Source string `json:"source"`
-	Cause  string `json:"cause"`
-	Fix    string `json:"fix"`
-}

@@ -27,6 +27,9 @@ type Cluster struct {
 	// Fixed is a sidecar's own application, or an address that the operator gave.
 	Fixed catalog.Address
 	routing.Upstream
+	// PassiveHealthCheck is what a Connect registration or an entry says of ejection.
+	PassiveHealthCheck catalog.PassiveHealthCheck
+
 	Mesh MutualTLS
 	Edge bool
 	// TCP says that a TCP listener leads to it.

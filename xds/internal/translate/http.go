@@ -64,15 +64,12 @@ func (l Listener) connectionManager() *hcmv3.HttpConnectionManager {
 	if l.Mutual {
 		gate := &hcmv3.HttpFilter{Name: gateName(true), ConfigType: &hcmv3.HttpFilter_ConfigDiscovery{ConfigDiscovery: gateSource(&httprbacv3.RBAC{})}}
 		manager.HttpFilters = []*hcmv3.HttpFilter{gate, routerFilter}
-		// A rule on a path must see the path that the application will.
-		manager.NormalizePath = wrapperspb.Bool(true)
-		manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_SANITIZE_SET
-		manager.SetCurrentClientCertDetails = &hcmv3.HttpConnectionManager_SetCurrentClientCertDetails{Uri: true}
 	}
 	if l.Traced {
 		// As under Consul, the application decides what is sampled.
 		manager.Tracing = &hcmv3.HttpConnectionManager_Tracing{RandomSampling: &typev3.Percent{}}
 	}
+	l.applyMeshHTTP(manager)
 	return manager
 }
 
