@@ -1,9 +1,11 @@
 package rig
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -18,6 +20,8 @@ const rootToken = "00000000-0000-0000-0000-000000000001"
 type ConsulOptions struct {
 	// ACL denies everything to those without a token.
 	ACL bool
+	// DefaultAllow has the ACLs allow whatever no rule denies.
+	DefaultAllow bool
 	// TLS opens a further port, which demands a client certificate from this authority.
 	TLS *Certificates
 	// WAN lets other datacenters join. Such a one has a name, and this agent as its Primary.
@@ -26,6 +30,8 @@ type ConsulOptions struct {
 	Primary    *Consul
 	// DataDir takes the agent out of development mode: what it holds then outlasts a restart.
 	DataDir string
+	// Config is further HCL, which wins over the rig's own.
+	Config string
 }
 
 // Consul is a running agent, which is its own server.
@@ -51,15 +57,52 @@ connect { enabled = true }
 enable_central_service_config = true
 `
 
+const consulACLs = `
+acl {
+  enabled                  = true
+  default_policy           = %q
+  enable_token_replication = %t
+  tokens { master = %q, agent = %[3]q, replication = %[3]q }
+}
+`
+
+// consulVersion is the major and the minor version of the Consul under test.
+var consulVersion = sync.OnceValues(func() ([]int, error) {
+	output, err := Command{Path: Program("consul"), Args: []string{"version"}}.prepare(context.Background()).Output()
+	if err != nil {
+		return nil, fmt.Errorf("consul version: %w", err)
+	}
+	var major, minor int
+	if _, err := fmt.Sscanf(string(output), "Consul v%d.%d", &major, &minor); err != nil {
+		return nil, fmt.Errorf("consul version printed %q: %w", output, err)
+	}
+	return []int{major, minor}, nil
+})
+
+// ConsulAtLeast reports whether the Consul under test has this version or a later one.
+func ConsulAtLeast(tb testing.TB, major, minor int) bool {
+	tb.Helper()
+	version, err := consulVersion()
+	Check(tb, err)
+	return slices.Compare(version, []int{major, minor}) >= 0
+}
+
 // StartConsul starts an agent and waits until its catalog lists it.
 func StartConsul(tb testing.TB, options ConsulOptions) *Consul {
 	tb.Helper()
 	c := &Consul{Addr: Local(FreePort(tb))}
 	var extra string
 	httpsPort := -1
+	if ConsulAtLeast(tb, 1, 14) {
+		// A server would open the fixed port 8503. Earlier versions refuse the key.
+		extra += "ports { grpc_tls = -1 }\n"
+	}
 	if options.ACL {
-		extra += fmt.Sprintf("acl {\nenabled = true\ndefault_policy = \"deny\"\nenable_token_replication = %t\ntokens { master = %q, agent = %[2]q, replication = %[2]q }\n}\n",
-			options.Primary != nil, rootToken)
+		policy := "deny"
+		if options.DefaultAllow {
+			policy = "allow"
+		}
+		extra += fmt.Sprintf(consulACLs, policy, options.Primary != nil, rootToken)
 	}
 	if tls := options.TLS; tls != nil {
 		httpsPort = FreePort(tb)
@@ -74,6 +117,9 @@ func StartConsul(tb testing.TB, options ConsulOptions) *Consul {
 	}
 	if wan := c.federation(tb, options); wan != "" {
 		c.command.Args = append(c.command.Args, "-hcl", wan)
+	}
+	if options.Config != "" {
+		c.command.Args = append(c.command.Args, "-hcl", options.Config)
 	}
 
 	settings := &api.Config{Address: c.Addr, Scheme: "http"}

@@ -75,6 +75,9 @@ func prepare(ctx context.Context, binary string) error {
 			return err
 		}
 	}
+	if err := linkConsul(filepath.Dir(binary)); err != nil {
+		return err
+	}
 	if err := prepareBridge(ctx); err != nil {
 		return err
 	}
@@ -86,6 +89,19 @@ func prepare(ctx context.Context, binary string) error {
 		return fmt.Errorf("building Muster: %w\n%s", err, output)
 	}
 	return os.Setenv(musterVariable, binary)
+}
+
+// linkConsul gives the chosen Consul the name under which Nomad looks for it on PATH.
+func linkConsul(folder string) error {
+	target, err := filepath.Abs(Program("consul"))
+	if err != nil {
+		return err
+	}
+	link := filepath.Join(folder, "consul")
+	if err := os.Symlink(target, link); err != nil {
+		return err
+	}
+	return os.Setenv(programVariable("consul"), link)
 }
 
 func programVariable(name string) string { return strings.ToUpper(name) + "_BIN" }
