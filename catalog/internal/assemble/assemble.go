@@ -214,7 +214,7 @@ func (a *assembly) settings(tags []string, origin string) *nativetags.Settings {
 		settings = nativetags.Parse(slices.Concat(a.Service.Tags, tags), a.Service.Name.Namespace)
 		a.parsed[key] = settings
 		for _, mistake := range settings.Mistakes {
-			a.report(catalog.Problem{Subject: merged.Subject(a.Service.Name) + at(origin), Cause: mistake.Cause, Fix: mistake.Fix})
+			a.report(catalog.Problem{Subject: merged.Subject(a.Service.Name) + at(origin), Cause: mistake.Cause, Fix: mistake.Fix, Severity: mistake.Severity})
 		}
 	}
 	return settings
@@ -225,6 +225,11 @@ func (a *assembly) serviceProblem(cause, fix string) {
 }
 
 func (a *assembly) instanceProblem(instance *catalog.Instance, cause, fix string) {
+	a.reportOn(instance, catalog.Problem{Cause: cause, Fix: fix})
+}
+
+// reportOn reports a problem with an instance as its subject.
+func (a *assembly) reportOn(instance *catalog.Instance, problem catalog.Problem) {
 	// Its address may be incomplete until it is registered, and says nothing then.
 	if instance.Unregistered {
 		return
@@ -233,7 +238,8 @@ func (a *assembly) instanceProblem(instance *catalog.Instance, cause, fix string
 	if instance.Node.Name != "" {
 		subject += " on " + instance.Node.Name
 	}
-	a.report(catalog.Problem{Subject: subject + at(instance.Origin), Cause: cause, Fix: fix})
+	problem.Subject = subject + at(instance.Origin)
+	a.report(problem)
 }
 
 func (a *assembly) report(problem catalog.Problem) {

@@ -24,9 +24,12 @@ func (r *dialectReading) addBackend(definition routing.Backend) {
 		for _, membership := range r.of(m).Memberships {
 			switch {
 			case membership.Name != definition.Name:
-			case membership.Fixed != catalog.Address{}:
+			case membership.Independent:
 				backend.Endpoints = append(backend.Endpoints, r.fixedEndpoint(m, membership, definition.Upstream.Check))
-			case len(r.instances) > 0:
+			case len(r.instances) == 0:
+			case membership.Fixed != catalog.Address{}:
+				backend.Endpoints = append(backend.Endpoints, r.relocatedEndpoint(m, membership, definition.Upstream.Check))
+			default:
 				backend.Endpoints = append(backend.Endpoints, r.backendEndpoint(m, membership, definition.Upstream.Check))
 				backend.Meshed, ofInstances = backend.Meshed || membership.ThroughSidecar, true
 			}
@@ -51,8 +54,27 @@ func (a *assembly) fixedEndpoint(m member, membership dialect.Membership, check 
 		endpoint.Reason = "address from its tags"
 	}
 	if check.Type != "" {
-		endpoint.Check = pair
+		endpoint.Check = catalog.Address{Host: pair.Host, Port: cmp.Or(membership.CheckPort.Number, pair.Port)}
+		if targets, whyNot := a.dialable(m.Instance, endpoint.Check, a.Policy.Check); len(targets) == 0 && endpoint.Serving() {
+			endpoint.Dial, endpoint.Reason = nil, "it cannot be checked: "+whyNot
+		}
 	}
+	return endpoint
+}
+
+// relocatedEndpoint judges an instance that is dialled at an address from its tags. Only the address
+// is replaced: its registration, health and weight count as they do for any other.
+func (a *assembly) relocatedEndpoint(m member, membership dialect.Membership, check routing.Check) merged.Endpoint {
+	membership.IPIndex = 0
+	m, _ = m.as(membership, check) // Only a sidecar or an IP index can fail, and it has neither.
+	worst := m.worstCondition(check.Type != "" && m.settings.Check.IgnoreCatalog)
+	weight := m.weight(worst.Health)
+	endpoint := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Source: a.Source, Address: membership.Fixed}
+	if endpoint.Reason = cmp.Or(m.exclusion(worst), a.withheld(m, worst, weight)); endpoint.Reason == "" {
+		endpoint = a.fixedEndpoint(m, membership, check)
+		endpoint.Weight = weight
+	}
+	endpoint.Part, endpoint.Health = a.part, worst.Health
 	return endpoint
 }
 

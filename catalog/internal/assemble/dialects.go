@@ -2,6 +2,7 @@ package assemble
 
 import (
 	"cmp"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -97,12 +98,29 @@ func (r *dialectReading) of(m member) *dialect.Reading {
 	reading := r.readings[key]
 	if reading == nil {
 		reading = r.read(r.subjectOf(m))
+		if m.settings.LostGuard != "" {
+			closeReading(reading, m.settings.LostGuard)
+		}
 		r.readings[key] = reading
 		for _, mistake := range reading.Mistakes {
-			r.report(catalog.Problem{Subject: merged.Subject(r.Service.Name) + at(m.Origin), Cause: mistake.Cause, Fix: mistake.Fix})
+			r.report(catalog.Problem{Subject: merged.Subject(r.Service.Name) + at(m.Origin), Cause: mistake.Cause, Fix: mistake.Fix, Severity: mistake.Severity})
 		}
 	}
 	return reading
+}
+
+// closeReading is for an instance with a native tag that may be an access rule and guards no route.
+// Its routes refuse, and it leaves its backends, to which the routes of other services may lead.
+func closeReading(reading *dialect.Reading, guard string) {
+	if len(reading.Routes)+len(reading.TCPRoutes)+len(reading.Memberships) == 0 {
+		return
+	}
+	cause := fmt.Sprintf("tag %q may be an access rule, and the routes of another tool's tags cannot honour it", guard)
+	reading.RefuseRoutes(cause)
+	for i := range reading.Memberships {
+		reading.Memberships[i].Weight = new(uint32(0))
+	}
+	reading.Mistakes = append(reading.Mistakes, dialect.Mistake{Cause: cause, Fix: "remove it, or say it in that tool's tags; until then those routes refuse their traffic"})
 }
 
 // read leaves out the routes that no tag asks for, if they would lead past access rules.

@@ -60,17 +60,26 @@ func (a *assembly) endpoint(m member, l location) merged.Endpoint {
 	return endpoint
 }
 
-// reach returns the IPs at which an instance can be dialled, or else why there are none.
-func (a *assembly) reach(m member, l location, worst catalog.Condition) (dial []netip.AddrPort, whyNot string) {
+// exclusion says why an instance is not dialled at any address, if that is so.
+func (m member) exclusion(worst catalog.Condition) string {
 	switch {
 	case m.excess != "":
-		return nil, m.excess
+		return m.excess
 	case m.settings.Disabled:
-		return nil, "left out by muster.enable=false"
+		return "left out by muster.enable=false"
 	case m.Unregistered:
-		return nil, worst.Reason
+		return worst.Reason
 	case m.settings.Unusable != "":
-		return nil, fmt.Sprintf("tag %q cannot be read", m.settings.Unusable)
+		return fmt.Sprintf("tag %q cannot be read", m.settings.Unusable)
+	}
+	return ""
+}
+
+// reach returns the IPs at which an instance can be dialled, or else why there are none.
+func (a *assembly) reach(m member, l location, worst catalog.Condition) (dial []netip.AddrPort, whyNot string) {
+	switch whyNot = m.exclusion(worst); {
+	case whyNot != "":
+		return nil, whyNot
 	case l.err != nil:
 		a.instanceProblem(m.Instance, l.err.Error(), "correct the registration; until then the instance gets no traffic")
 		return nil, l.err.Error()
@@ -138,11 +147,11 @@ func (a *assembly) dialable(instance *catalog.Instance, pair catalog.Address, ch
 		ips, whyNot = answer.IPs, fmt.Sprintf("looking up %s", pair.Host)
 		if answer.Failure != "" {
 			whyNot = fmt.Sprintf("%s does not resolve: %s", pair.Host, answer.Failure)
-			meanwhile := "the last answer stays in use"
-			if len(ips) == 0 {
-				meanwhile = "it is not dialled"
+			problem := catalog.Problem{Cause: whyNot, Fix: "check the name and the DNS server; until then it is not dialled"}
+			if len(ips) > 0 {
+				problem.Fix, problem.Severity = "check the name and the DNS server; until then the last answer stays in use", catalog.SeverityWarning
 			}
-			a.instanceProblem(instance, whyNot, "check the name and the DNS server; until then "+meanwhile)
+			a.reportOn(instance, problem)
 		}
 	}
 	for _, ip := range ips {

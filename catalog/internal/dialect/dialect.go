@@ -7,7 +7,6 @@ package dialect
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
@@ -42,22 +41,6 @@ type Reading struct {
 	Mistakes    []Mistake
 }
 
-// Guards says whether a route or a backend may have access rules. A middleware that another service
-// defines may be one.
-func (r *Reading) Guards() bool {
-	guards := func(steps []routing.Step) bool {
-		return routing.Guards(steps, func(name routing.Name) ([]routing.Step, bool) {
-			if i := slices.IndexFunc(r.Middlewares, func(m routing.Middleware) bool { return m.Name == name }); i >= 0 {
-				return r.Middlewares[i].Steps, true
-			}
-			return nil, false
-		})
-	}
-	return slices.ContainsFunc(r.Routes, func(route routing.Route) bool { return guards(route.Steps) }) ||
-		slices.ContainsFunc(r.TCPRoutes, func(route routing.TCPRoute) bool { return guards(route.Steps) }) ||
-		slices.ContainsFunc(r.Memberships, func(m Membership) bool { return guards(m.Steps) })
-}
-
 // Membership defines a backend, and says how the instance takes part in it.
 type Membership struct {
 	routing.Backend
@@ -65,8 +48,11 @@ type Membership struct {
 	Address address.Demand
 	// IPIndex picks among the IPs of a task that has several.
 	IPIndex int
-	// Fixed is dialled in place of the instance, whatever the instance's health.
+	// Fixed is dialled in place of the instance's own address, while the instance may get traffic.
 	Fixed catalog.Address
+	// Independent says that Fixed is another server, such as the one that forward auth asks. It is
+	// dialled whatever becomes of the instance.
+	Independent bool
 	// ThroughSidecar dials the instance's inbound sidecar.
 	ThroughSidecar bool
 	// CheckPort is where the backend's check is made, if not on the port that carries traffic.
@@ -85,9 +71,19 @@ type Membership struct {
 type Mistake struct {
 	// Cause names the tag, and never quotes a password hash or another secret. Fix is the way round.
 	Cause, Fix string
+	Severity   catalog.Severity
 }
 
-// Report adds a mistake about a tag.
+// Report adds an error about a tag: traffic is refused, lost or sent elsewhere than it asks.
 func (r *Reading) Report(tag string, cause error, fix string) {
-	r.Mistakes = append(r.Mistakes, Mistake{Cause: fmt.Sprintf("tag %.200q: %v", tag, cause), Fix: fix})
+	r.add(catalog.SeverityError, tag, cause, fix)
+}
+
+// Warn adds a warning about a tag: its traffic is served, though not in every detail as by its own tool.
+func (r *Reading) Warn(tag string, cause error, fix string) {
+	r.add(catalog.SeverityWarning, tag, cause, fix)
+}
+
+func (r *Reading) add(severity catalog.Severity, tag string, cause error, fix string) {
+	r.Mistakes = append(r.Mistakes, Mistake{Cause: fmt.Sprintf("tag %.200q: %v", tag, cause), Fix: fix, Severity: severity})
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/internal/yamlfile"
@@ -86,8 +87,9 @@ func (s *Settings) finishCheck() {
 	case c.Type == "" && c.Path == "" && !c.Elsewhere:
 		*c = Check{}
 		s.Mistakes = append(s.Mistakes, Mistake{
-			Cause: "its muster.check.* tags do not say what to check",
-			Fix:   "add muster.check.path or muster.check.type; until then only the catalog's checks count",
+			Cause:    "its muster.check.* tags do not say what to check",
+			Fix:      "add muster.check.path or muster.check.type; until then only the catalog's checks count",
+			Severity: catalog.SeverityWarning,
 		})
 		return
 	case c.Type == "" && c.Path == "":
@@ -96,7 +98,7 @@ func (s *Settings) finishCheck() {
 		c.Type, c.Path = routing.HTTPCheck, cmp.Or(c.Path, "/")
 	case c.Path != "":
 		c.Path = ""
-		s.Mistakes = append(s.Mistakes, Mistake{Cause: fmt.Sprintf("a %s check has no use for muster.check.path", c.Type), Fix: "remove that tag; it is ignored"})
+		s.Mistakes = append(s.Mistakes, Mistake{Cause: fmt.Sprintf("a %s check has no use for muster.check.path", c.Type), Fix: "remove that tag; it is ignored", Severity: catalog.SeverityWarning})
 	}
 	c.Interval, c.Timeout = cmp.Or(c.Interval, defaultCheckInterval), cmp.Or(c.Timeout, defaultCheckTimeout)
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/routespec"
 	"github.com/muster/muster/internal/suggest"
 )
@@ -76,6 +77,14 @@ func (k routeKey) spelling() string {
 		return name
 	}
 	return routePrefix + k.route + "." + name
+}
+
+// severity is that of misspelling the key.
+func (k routeKey) severity() catalog.Severity {
+	if k.Role == routespec.Tune {
+		return catalog.SeverityWarning
+	}
+	return catalog.SeverityError
 }
 
 // readRouteKey reads or guesses a key that has no route's name before it.

@@ -1,6 +1,7 @@
 package nativetags
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -28,23 +29,43 @@ func (r routeDrafts) add(t tag, key routeKey) {
 	}
 }
 
-func (r routeDrafts) addNamed(t tag, settings *Settings) {
+// addNamed takes a tag under muster.route. It reports false for a key that resembles no known one,
+// where it is not clear which words are the route's name.
+func (r routeDrafts) addNamed(t tag, settings *Settings) (placed bool) {
 	key := readNamedKey(t.key[len(routePrefix):])
-	if key.route == "" {
-		settings.reject(t, errors.New("want muster.route.NAME.KEY"), "it is ignored")
-		if key.Role == routespec.Guard {
-			// No route has this name, so the rule counts as one that guards nothing.
-			r.add(t, routeKey{Key: someGuard, route: ".", misspelt: true})
-		}
-		return
+	switch {
+	case key.route == "" && key.Role == routespec.Tune:
+		settings.reject(t, errNoRouteName, ignored)
+	case key.route == "":
+		settings.reject(t, errNoRouteName, routesRefuse)
+		settings.LostGuard = t.text
+	case key.misspelt:
+		r.add(t, key)
+		settings.unknown(t, key.spelling(), key.severity())
+		return key.Role != ""
+	default:
+		r.add(t, key)
 	}
-	if r.add(t, key); key.misspelt {
-		settings.unknown(t, key.spelling())
+	return true
+}
+
+var errNoRouteName = errors.New("want muster.route.NAME.KEY")
+
+// addUnknown takes an unknown key for an access rule of each route that it may be about.
+func (r routeDrafts) addUnknown(t tag, settings *Settings) {
+	found := false
+	for name := range r {
+		if name != "" && strings.HasPrefix(strings.ToLower(t.key), routePrefix+name+".") {
+			r.add(t, routeKey{Key: someGuard, route: name, misspelt: true})
+			found = true
+		}
+	}
+	if !found {
+		settings.LostGuard = t.text
 	}
 }
 
 func (r routeDrafts) finish(settings *Settings, namespace string) {
-	var lostGuard string
 	for _, name := range slices.Sorted(maps.Keys(r)) {
 		d := &routeDraft{settings: settings, name: name, tags: r[name], isShared: name == "" && len(r) > 1}
 		// Without this, a further route of a private service would land on the default fleets.
@@ -55,12 +76,13 @@ func (r routeDrafts) finish(settings *Settings, namespace string) {
 			}
 		}
 		settings.Guarded = settings.Guarded || d.guard() != ""
-		if whole := d.finish(namespace); !whole && d.guard() != "" {
-			lostGuard = d.guard()
+		if whole := d.finish(namespace); !whole {
+			settings.LostGuard = cmp.Or(d.guard(), d.strayRestriction(), settings.LostGuard)
 		}
 	}
-	if lostGuard != "" && len(settings.Routes)+len(settings.TCPRoutes) > 0 {
-		settings.refuseRoutes(lostGuard)
+	settings.Guarded = settings.Guarded || settings.LostGuard != ""
+	if settings.LostGuard != "" && len(settings.Routes)+len(settings.TCPRoutes) > 0 {
+		settings.refuseRoutes(settings.LostGuard)
 	}
 }
 
@@ -68,8 +90,8 @@ func isInherited(key routespec.Key) bool { return key.Name == "gateway" || key.N
 
 // refuseRoutes closes every route, since any of them may take what an access rule was meant to guard.
 func (s *Settings) refuseRoutes(guard string) {
-	cause := fmt.Sprintf("tag %q is an access rule of no route that is served", guard)
-	s.Mistakes = append(s.Mistakes, Mistake{cause, "correct its route, or repeat it under muster.route.NAME; until then all of the service's routes refuse their requests"})
+	cause := fmt.Sprintf("tag %q counts as an access rule of no route that is served", guard)
+	s.Mistakes = append(s.Mistakes, Mistake{Cause: cause, Fix: "correct or remove it, or put it under the muster.route.NAME that it is for; until then " + routesRefuse.meanwhile})
 	for i := range s.Routes {
 		s.Routes[i].Steps = []routing.Step{routing.Refuse{Reason: cause}}
 	}
@@ -103,18 +125,32 @@ func (d *routeDraft) guard() string {
 	return ""
 }
 
+// strayRestriction is a tag that keeps a route from some clients, under a name that asks for no route.
+// That name may be a slip for the name of a route that is then open to all.
+func (d *routeDraft) strayRestriction() string {
+	if slices.ContainsFunc(d.tags, func(t routeTag) bool { return t.Role == routespec.Ask }) {
+		return ""
+	}
+	for _, t := range d.tags {
+		if t.Name == "client_ip" || d.name != "" && isInherited(t.Key) && !t.inherited {
+			return t.text
+		}
+	}
+	return ""
+}
+
 // lose pays for going without a key, and says how.
-func (d *routeDraft) lose(key routespec.Key, t tag) (meanwhile string) {
+func (d *routeDraft) lose(key routespec.Key, t tag) cost {
 	switch {
 	case key.Role == routespec.Tune:
-		return "it is ignored"
+		return ignored
 	// If a guarded route were dropped, its requests could fall through to one that is open.
 	case key.Role == routespec.Guard, key.Role == routespec.Edit && d.guard() != "":
 		d.refused, d.culprit = d.refused|key.Kinds, t.text
-		return "the route refuses its requests"
+		return routeRefuses
 	}
 	d.dropped |= key.Kinds
-	return "the route is not served"
+	return routeUnserved
 }
 
 // finish adds the routes, and reports whether there is one and none was dropped.
@@ -164,9 +200,10 @@ func (d *routeDraft) read() (spec routespec.Route, unread []string) {
 		}
 		// Serving the route without it might match more, or elsewhere, than was meant.
 		t.Kinds, unread = routespec.Both, append(unread, t.Section)
-		if meanwhile, rest := d.lose(t.Key, t.tag), d.text(routespec.Both, routespec.Ask); rest != "" {
+		lost := d.lose(t.Key, t.tag)
+		if rest := d.text(routespec.Both, routespec.Ask); rest != "" {
 			d.settings.Mistakes = append(d.settings.Mistakes, Mistake{
-				Cause: fmt.Sprintf("the route of %q %s, since tag %q may be part of it", rest, strings.TrimPrefix(meanwhile, "the route "), t.text),
+				Cause: fmt.Sprintf("the route of %q %s, since tag %q may be part of it", rest, strings.TrimPrefix(lost.meanwhile, "the route "), t.text),
 				Fix:   "correct or remove that tag",
 			})
 		}
@@ -187,12 +224,14 @@ func (d *routeDraft) report(mistake routespec.Mistake, hasTCP bool) {
 	}
 	switch {
 	case errors.Is(mistake.Err, routespec.ErrRepeated):
-		d.settings.reject(t, mistake.Err, "it counts once")
+		d.settings.reject(t, mistake.Err, cost{"it counts once", catalog.SeverityWarning})
 	case !errors.Is(mistake.Err, routespec.ErrNoRoute):
 		d.settings.reject(t, mistake.Err, d.lose(mistake.Key, t))
 	case d.dropped&mistake.Key.Kinds != 0, isInherited(mistake.Key) && (section == nil || d.isShared || !hasTCP):
+	case mistake.Key.Role == routespec.Guard:
+		d.settings.reject(t, mistake.Err, routesRefuse)
 	default:
-		d.settings.reject(t, mistake.Err, "it is ignored")
+		d.settings.reject(t, mistake.Err, ignored)
 	}
 }
 

@@ -75,8 +75,8 @@ var routeCases = []struct{ tags, want, mistake string }{
 	{"strip_prefix=true", "", "no host or path beside it"},
 	{"sni=a.test listener=db", ":0a.test/", "applies to no route"},
 	{"route.host=a.test", "", "want muster.route.NAME.KEY"},
-	{"route.a.path=/a route.a.colour=red", "/a", "unknown key"},
-	{"path=/a author=me timeuot=1s", "/a", "did you mean muster.timeout?"},
+	{"route.a.path=/a route.a.colour=red", "/a Refuse", "unknown key"},
+	{"path=/a timeuot=1s", "/a", "did you mean muster.timeout?"},
 
 	// Serving these without the misspelt tag would expose more than was meant.
 	{"hots=a.test path=/a", "", "did you mean muster.host?"},

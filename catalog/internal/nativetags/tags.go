@@ -1,7 +1,8 @@
 // Package nativetags reads the muster.* tags.
 //
 // A tag that cannot be read becomes a [Mistake], and costs as little as is safe: a bad weight is
-// ignored, a bad path refuses its route, a bad port takes its instance out.
+// ignored, a bad path refuses its route, a bad port takes its instance out. A key that resembles no
+// known one may be an access rule of a later release, so it closes the routes.
 package nativetags
 
 import (
@@ -49,6 +50,9 @@ type Settings struct {
 	TCPRoutes   []routing.TCPRoute
 	// Guarded says that a tag limits access to a route, whether or not that is served.
 	Guarded bool
+	// LostGuard is a tag that may be an access rule, and guards no route that is served. All of the
+	// instance's routes then refuse their traffic, those of other tools' tags too.
+	LostGuard string
 	// RoutedBy names the other services whose routes may lead to this one.
 	RoutedBy []string
 	Mistakes []Mistake
@@ -57,7 +61,23 @@ type Settings struct {
 // Mistake is a tag that could not be honoured.
 type Mistake struct {
 	Cause, Fix string
+	Severity   catalog.Severity
 }
+
+// cost is what going without a tag means.
+type cost struct {
+	meanwhile string
+	severity  catalog.Severity
+}
+
+// The costs that several keys share.
+var (
+	ignored       = cost{"it is ignored", catalog.SeverityWarning}
+	noTraffic     = cost{meanwhile: "the instance gets no traffic"}
+	routeRefuses  = cost{meanwhile: "the route refuses its requests"}
+	routesRefuse  = cost{meanwhile: "all of the service's routes refuse their requests"}
+	routeUnserved = cost{meanwhile: "the route is not served"}
+)
 
 type tag struct {
 	// text is the whole tag as it was written, but for a value that may be a secret.
@@ -86,7 +106,7 @@ type instanceKey struct {
 	// vital keys decide whether and where the instance is dialled.
 	vital bool
 	// cost is what a mistake in any other key means, if more than that the tag is ignored.
-	cost string
+	cost cost
 }
 
 var instanceKeys = map[string]instanceKey{
@@ -132,11 +152,11 @@ var instanceKeys = map[string]instanceKey{
 			s.Allow = append(s.Allow, catalog.ServiceName{Namespace: namespace, Name: service})
 		}
 		return err
-	}, cost: "nobody may call it"},
+	}, cost: cost{meanwhile: "nobody may call it"}},
 	"routed_by": {read: func(s *Settings, value string) (err error) {
 		s.RoutedBy, err = parseNames(value)
 		return err
-	}},
+	}, cost: cost{meanwhile: "no other service's route may lead to it"}},
 	"sidecar.port": {vital: true, read: func(s *Settings, value string) (err error) {
 		s.SidecarPort, err = address.ParsePort(value)
 		return err
@@ -158,6 +178,7 @@ var knownKeys = slices.Concat(slices.Sorted(maps.Keys(instanceKeys)), slices.Sor
 func Parse(words []string, namespace string) *Settings {
 	settings := &Settings{}
 	routes := routeDrafts{}
+	var unplaced []tag
 	for _, t := range split(words) {
 		key := strings.ToLower(t.key)
 		known, isInstanceKey := instanceKeys[key]
@@ -170,10 +191,15 @@ func Parse(words []string, namespace string) *Settings {
 		case strings.HasPrefix(key, upstreamPrefix):
 			settings.readUpstream(t, namespace)
 		case strings.HasPrefix(key, routePrefix):
-			routes.addNamed(t, settings)
+			if placed := routes.addNamed(t, settings); !placed {
+				unplaced = append(unplaced, t)
+			}
 		default:
 			settings.readOther(t, routes)
 		}
+	}
+	for _, t := range unplaced {
+		routes.addUnknown(t, settings)
 	}
 	routes.finish(settings, namespace)
 	settings.finishCheck()
@@ -215,9 +241,9 @@ func (s *Settings) readInstanceKey(key instanceKey, t tag) {
 	case err == nil:
 	case key.vital:
 		s.Unusable = t.text
-		s.reject(t, err, "the instance gets no traffic")
+		s.reject(t, err, noTraffic)
 	default:
-		s.reject(t, err, cmp.Or(key.cost, "it is ignored"))
+		s.reject(t, err, cmp.Or(key.cost, ignored))
 	}
 }
 
@@ -228,7 +254,7 @@ func (s *Settings) readUpstream(t tag, namespace string) {
 		err = errors.New("it names no service: want muster.upstream.NAME=PORT")
 	}
 	if err != nil {
-		s.reject(t, err, "the sidecar lacks this upstream")
+		s.reject(t, err, cost{meanwhile: "the sidecar lacks this upstream"})
 		return
 	}
 	s.Upstreams = append(s.Upstreams, catalog.Upstream{Service: service, Bind: catalog.Address{Port: port}})
@@ -243,6 +269,8 @@ func (s *Settings) readOther(t tag, routes routeDrafts) {
 	}
 	meant := suggest.Closest(t.key, knownKeys)
 	first, rest, dotted := strings.Cut(t.key, ".")
+	_, notAPort := parseNumber(t.value, 1)
+	severity := catalog.SeverityError
 	switch start := suggest.Closest(first+".", []string{upstreamPrefix, routePrefix}); {
 	case strings.HasPrefix(strings.ToLower(t.key), "allow") || meant == "allow":
 		// A misspelt access rule must not leave anything open.
@@ -250,34 +278,41 @@ func (s *Settings) readOther(t tag, routes routeDrafts) {
 		if strings.Contains(strings.ToLower(t.key), "ip") {
 			meant = "ip_allow"
 		}
-	case dotted && start == routePrefix && readNamedKey(rest).route != "":
+	case dotted && start == routePrefix && readNamedKey(rest).route != "" && readNamedKey(rest).Role != "":
 		key = readNamedKey(rest)
 		key.misspelt, meant = true, key.spelling()
-	case dotted && start == upstreamPrefix && meant == "":
+	case dotted && start == upstreamPrefix && meant == "" && notAPort == nil:
 		key, meant = routeKey{}, upstreamPrefix+rest
-	case meant != "" && !slices.Contains(routeKeys, meant):
-		key = routeKey{}
+	case instanceKeys[meant].vital:
+		// Without it, the instance might get traffic that it refuses, or get it past its sidecar.
+		s.Unusable, key = t.text, routeKey{}
+	case meant != "" && !slices.Contains(routeKeys, meant) && !accessWord.MatchString(t.key):
+		key, severity = routeKey{}, catalog.SeverityWarning
 	default:
-		meant = key.spelling()
+		meant, severity = key.spelling(), key.severity()
+		if key.Role == "" {
+			s.LostGuard = t.text
+		}
 	}
 	routes.add(t, key)
-	s.unknown(t, meant)
+	s.unknown(t, meant, severity)
 }
 
-func (s *Settings) unknown(t tag, meant string) {
+func (s *Settings) unknown(t tag, meant string, severity catalog.Severity) {
 	fix := "remove it, or see docs/tags.md for the known tags"
 	if meant != "" {
 		fix = fmt.Sprintf("did you mean %s%s?", prefix, meant)
 	}
-	s.Mistakes = append(s.Mistakes, Mistake{Cause: fmt.Sprintf("tag %q has an unknown key", t.text), Fix: fix})
+	s.Mistakes = append(s.Mistakes, Mistake{Cause: fmt.Sprintf("tag %q has an unknown key", t.text), Fix: fix, Severity: severity})
 }
 
-func (s *Settings) reject(t tag, err error, meanwhile string) {
+func (s *Settings) reject(t tag, err error, c cost) {
 	if !strings.Contains(t.text, "=") {
 		err = errors.New("want KEY=VALUE")
 	}
 	s.Mistakes = append(s.Mistakes, Mistake{
-		Cause: fmt.Sprintf("tag %q: %v", t.text, err),
-		Fix:   "correct the tag; until then " + meanwhile,
+		Cause:    fmt.Sprintf("tag %q: %v", t.text, err),
+		Fix:      "correct the tag; until then " + c.meanwhile,
+		Severity: c.severity,
 	})
 }

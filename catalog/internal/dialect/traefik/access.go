@@ -75,7 +75,7 @@ func (in *instance) forwardAuth(o *option, s section) []routing.Step {
 		target.fail(err, untilThenRefused)
 		return nil
 	}
-	server := dialect.Membership{Fixed: fixed}
+	server := dialect.Membership{Fixed: fixed, Independent: true}
 	name := fmt.Sprintf("auth.%s.%s.%d", location.Scheme, fixed.Host, fixed.Port)
 	switch location.Scheme {
 	case "h2c":

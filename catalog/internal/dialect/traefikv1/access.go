@@ -75,7 +75,7 @@ func (f *frontend) forwardAuth() {
 		ResponseHeaders: split(f.text(labelAuthHeaders), ","), TrustForwarded: f.flag(labelAuthTrust, false),
 	}
 	if f.guard(l, step, nil) {
-		f.join(dialect.Membership{Backend: backend, Fixed: server})
+		f.join(dialect.Membership{Backend: backend, Fixed: server, Independent: true})
 	}
 }
 

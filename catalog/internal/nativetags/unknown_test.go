@@ -1,0 +1,56 @@
+package nativetags
+
+import (
+	"testing"
+
+	"github.com/muster/muster/catalog"
+)
+
+func TestAnUnknownKeyClosesTheRoutesUnlessItResemblesAHarmlessOne(t *testing.T) {
+	for tags, want := range map[string]string{
+		"path=/a tcp_port=1 route.b.path=/b jwt.issuer=x":                "/a Refuse; /b Refuse; :1 Refuse",
+		"path=/a max_body=1MiB":                                          "/a Refuse",
+		"path=/a cors.strict=true":                                       "/a Refuse",
+		"path=/a upstream_jwt.key=x":                                     "/a Refuse",
+		"path=/a route.b.path=/b route.b.jwt.issuer=x":                   "/a; /b Refuse",
+		"route.b.path=/b route.b.jwt.path=/keys route.b.jwt.issuer=x":    "/b Refuse; /keys Refuse",
+		"path=/a route.b.jwt.issuer=x":                                   "/a Refuse",
+		"route.b.path=/b routes.b.jwt.issuer=x":                          "/b Refuse",
+		"path=/a route.jwt=x":                                            "/a Refuse",
+		"path=/a route.gateway=private":                                  "/a Refuse",
+		"route.admin.path=/a route.admn.client_ip=10.0.0.0/8":            "/a Refuse",
+		"route.admin.path=/a route.admn.gateway=private":                 "/a Refuse",
+		"path=/a wieght=2 timeuot=1s check.intervall=1s upstreams.api=1": "/a",
+	} {
+		if got := describeRoutes(parse(tags)); got != want {
+			t.Errorf("%s: the routes are %q, want %q", tags, got, want)
+		}
+	}
+}
+
+func TestASlipInAKeyThatSaysWhetherAndWhereToDialTakesTheInstanceOut(t *testing.T) {
+	for _, text := range []string{"enabled=false", "sidecar.prot=1", "cannary=true"} {
+		if got := parse(text).Unusable; got != prefix+text {
+			t.Errorf("%s: the unusable tag is %q", text, got)
+		}
+	}
+}
+
+func TestOnlyWhatLeavesTrafficServedIsAWarning(t *testing.T) {
+	for want, cases := range map[catalog.Severity][]string{
+		catalog.SeverityWarning: {"weight=x", "wieght=1", "path=/a timeout=soon", "path=/a timeuot=1s", "host=a.test,a.test", "check.interval=1s", "compress=true"},
+		catalog.SeverityError:   {"port=0", "path=a", "path=/a jwt.issuer=x", "ip_allow=::1", "allow=", "upstream.a=x", "path=/a hots=a.test"},
+	} {
+		for _, tags := range cases {
+			mistakes := parse(tags).Mistakes
+			if len(mistakes) == 0 {
+				t.Errorf("%s: there is no mistake", tags)
+			}
+			for _, mistake := range mistakes {
+				if mistake.Severity != want {
+					t.Errorf("%s: want severity %s, got %+v", tags, want, mistake)
+				}
+			}
+		}
+	}
+}
