@@ -93,10 +93,6 @@ func StartConsul(tb testing.TB, options ConsulOptions) *Consul {
 	c := &Consul{Addr: Local(FreePort(tb))}
 	var extra string
 	httpsPort := -1
-	if ConsulAtLeast(tb, 1, 14) {
-		// A server would open the fixed port 8503. Earlier versions refuse the key.
-		extra += "ports { grpc_tls = -1 }\n"
-	}
 	if options.ACL {
 		policy := "deny"
 		if options.DefaultAllow {
@@ -114,6 +110,10 @@ func StartConsul(tb testing.TB, options ConsulOptions) *Consul {
 	c.command = Command{Path: Program("consul"), Args: []string{"agent", "-dev", "-config-file", path}}
 	if options.DataDir != "" {
 		c.command.Args = []string{"agent", "-server", "-bootstrap", "-data-dir", options.DataDir, "-config-file", path, "-hcl", "performance { raft_multiplier = 1 }"}
+	}
+	if ConsulAtLeast(tb, 1, 14) {
+		// A server would open the fixed port 8503. Earlier versions refuse the key.
+		c.command.Args = append(c.command.Args, "-hcl", "ports { grpc_tls = -1 }")
 	}
 	if wan := c.federation(tb, options); wan != "" {
 		c.command.Args = append(c.command.Args, "-hcl", wan)
