@@ -180,7 +180,7 @@ func TestCheckForeseesNomadAndConsul(t *testing.T) {
 
 	// A node's variables are known once the job runs on one.
 	first := fmt.Sprintf(twoCatalogJob, "old", idleTask)
-	expectAll(t, f.check(t, rig.WriteFile(t, "shop.nomad", first)).Stdout, "old.1.test", "Warnings:", "${meta.zone} is not known", "No problems.")
+	expectAll(t, f.check(t, rig.WriteFile(t, "shop.nomad", first)).Stdout, "old.1.test", "Notes, which never fail the check:", "${meta.zone} is not known", "No problems.")
 	first = strings.Replace(first, "${meta.zone}", "north", 1)
 	f.expect(t, rig.WriteFile(t, "shop.nomad", first), func() { nomad.Run(t, first, "") }, []string{"added shop-cart", "added shop-front"})
 	f.expect(t, rig.WriteFile(t, "shop.json", nomad.Command("job", "inspect", "shop").Output(t)), func() {}, []string{"kept shop-cart", "kept shop-front"})

@@ -3,6 +3,7 @@ package file
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/muster/muster/catalog"
@@ -23,12 +24,8 @@ func combine(documents []*document) catalog.Update {
 			if first, seen := nodes[n.Name]; !seen {
 				nodes[n.Name] = mapped
 				update.Nodes = append(update.Nodes, mapped)
-			} else if first.Address != n.Address {
-				update.Problems = append(update.Problems, catalog.Problem{
-					Subject: fmt.Sprintf("node %s (%s)", n.Name, origin(n.Position)),
-					Cause:   fmt.Sprintf("it was already listed with address %q", first.Address),
-					Fix:     "list each node once; until then the first listing counts",
-				})
+			} else if first.Address != n.Address || first.Datacenter != n.Datacenter || !maps.Equal(first.Meta, n.Meta) {
+				update.Problems = append(update.Problems, relisted(n, first))
 			}
 		}
 		for _, s := range doc.Services {
@@ -43,6 +40,19 @@ func combine(documents []*document) catalog.Update {
 		update.Services = append(update.Services, mapService(name, listings[name], nodes))
 	}
 	return update
+}
+
+// relisted is the problem of a node whose listing differs from its first.
+func relisted(n node, first catalog.Node) catalog.Problem {
+	problem := catalog.Problem{
+		Subject: fmt.Sprintf("node %s (%s)", n.Name, origin(n.Position)),
+		Cause:   fmt.Sprintf("it was already listed with address %q", first.Address),
+		Fix:     "list each node once; until then the first listing counts",
+	}
+	if first.Address == n.Address {
+		problem.Cause, problem.Severity = "it was already listed with another datacenter or other meta", catalog.SeverityWarning
+	}
+	return problem
 }
 
 func mapService(name catalog.ServiceName, listings []service, nodes map[string]catalog.Node) catalog.Service {

@@ -81,9 +81,10 @@ func (f *follower) report(apps []wireApp) {
 	update := f.mirror.replace(apps)
 	if cause := f.stream.failure.Load(); cause != nil {
 		update.Problems = append(update.Problems, catalog.Problem{
-			Subject: "Marathon's event stream",
-			Cause:   *cause,
-			Fix:     fmt.Sprintf("let /v2/events of the leader be reached; until then changes show within %s", min(f.pollInterval, streamlessPoll)),
+			Subject:  "Marathon's event stream",
+			Cause:    *cause,
+			Fix:      fmt.Sprintf("let /v2/events of the leader be reached; until then changes show within %s", min(f.pollInterval, streamlessPoll)),
+			Severity: catalog.SeverityWarning,
 		})
 	}
 	f.problems = slices.Clone(update.Problems)

@@ -41,6 +41,11 @@ func cutTag(tag string) (key, value string) {
 	return strings.ToLower(strings.TrimSpace(key)), strings.TrimSpace(value)
 }
 
+func isNative(tag string) bool {
+	key, _ := cutTag(tag)
+	return strings.HasPrefix(key, "muster.")
+}
+
 func (t tags) lookUp(key string) (value string, found bool) {
 	for _, tag := range slices.Backward(t) {
 		if candidate, value := cutTag(tag); candidate == key {

@@ -59,7 +59,17 @@ func mainDraft(app *wireApp) *draft {
 	d := &draft{app: app, mode: app.networkMode(), ports: app.ports(), tags: tagsOf(app.Labels), name: flatten(app.ID), subject: "app " + app.ID}
 	d.target, d.mistake = d.tags.mainTarget(d.ports)
 	d.addPortLabels()
+	d.reportUDPLabels()
 	return d
+}
+
+// reportUDPLabels reports Muster's labels on the ports that have no service.
+func (d *draft) reportUDPLabels() {
+	for _, p := range d.ports {
+		if !p.tcp && slices.ContainsFunc(tagsOf(p.labels), isNative) {
+			d.report(fmt.Sprintf("port %s has muster.* labels, and is not a TCP port", p.suffix()), "give it the protocol tcp, or move the labels; until then they are ignored")
+		}
+	}
 }
 
 func (d *draft) furtherDrafts() []*draft {

@@ -55,16 +55,18 @@ func previewApps(definition []byte, live []catalog.Service, forceHost bool) (cha
 // appsIn reads an app, a list of them, a group, or an answer of /v2/apps.
 func appsIn(definition []byte, parent string) (apps []*wireApp, err error) {
 	var group struct {
-		ID           string
-		App          json.RawMessage
-		Apps, Groups []json.RawMessage
+		ID                 string
+		App                json.RawMessage
+		Apps, Groups, Pods []json.RawMessage
+		// Containers are only in a pod.
+		Containers []json.RawMessage
 	}
 	var members []json.RawMessage
 	if json.Unmarshal(definition, &members) != nil {
 		if flaw := describeFlaw(json.Unmarshal(definition, &group)); flaw != "" {
 			return nil, errors.New(flaw)
 		}
-		members = slices.Concat(group.Apps, group.Groups)
+		members = slices.Concat(group.Apps, group.Groups, group.Pods)
 	}
 	id := path.Join(parent, group.ID)
 	if path.IsAbs(group.ID) {
@@ -84,6 +86,8 @@ func appsIn(definition []byte, parent string) (apps []*wireApp, err error) {
 		return apps, nil
 	case id == parent:
 		return nil, errors.New(`an app has no "id"`)
+	case group.Containers != nil:
+		return nil, fmt.Errorf("%s is a pod, and Muster reads only apps", id)
 	}
 	app := &wireApp{}
 	if _ = app.UnmarshalJSON(definition); app.flaw != "" {

@@ -23,10 +23,14 @@ type jobSpec struct {
 
 type updateSpec struct{ Canary *int }
 
+// consulScope is where in Consul Enterprise the services of a group or a task are registered.
+type consulScope struct{ Namespace, Partition string }
+
 type groupSpec struct {
 	Name     string
 	Meta     map[string]string
 	Update   updateSpec
+	Consul   consulScope
 	Networks []wireNetwork
 	Services []serviceSpec
 	Tasks    []taskSpec
@@ -36,22 +40,45 @@ type taskSpec struct {
 	Name      string
 	Meta, Env map[string]string
 	Lifecycle *struct{ Hook string }
+	Consul    consulScope
 	Resources struct{ Networks []wireNetwork }
 	Services  []serviceSpec
 }
 
 type serviceSpec struct {
 	wireService
+	// scope is that of its task or group.
+	scope   consulScope
 	Meta    map[string]string
 	Weights *struct{ Passing, Warning int }
 	Connect struct {
 		Native         bool
-		Gateway        *struct{}
+		Gateway        *gatewaySpec
 		SidecarService *struct {
 			Tags  []string
-			Proxy proxySpec
+			Proxy sidecarProxySpec
 		}
 	}
+}
+
+// gatewaySpec has the block of one of Consul's own kinds of gateway.
+type gatewaySpec struct{ Ingress, Terminating *struct{} }
+
+// kind is the one that the gateway is registered with.
+func (g gatewaySpec) kind() string {
+	switch {
+	case g.Ingress != nil:
+		return "ingress-gateway"
+	case g.Terminating != nil:
+		return "terminating-gateway"
+	}
+	return "mesh-gateway"
+}
+
+// sidecarProxySpec is a sidecar's proxy block. Its expose block names ports by label, and has two spellings.
+type sidecarProxySpec struct {
+	proxySpec
+	Expose, ExposeConfig *struct{}
 }
 
 // proxySpec has the fields that Nomad and Consul spell alike, and one of each's own.

@@ -55,7 +55,7 @@ func previewJob(ctx context.Context, options *Options, text string) (preview.Job
 	}
 	if c != nil && !c.wants(job.Namespace) && len(r.Native.Services) > 0 {
 		r.Native.Services = nil
-		note(&r.Native.Problems, "job "+job.ID, "it is in namespace "+job.Namespace+", which is not read", "add it to --nomad-namespace; until then its services are not seen")
+		note(&r.Native.Problems, catalog.SeverityError, "job "+job.ID, "it is in namespace "+job.Namespace+", which is not read", "add it to --nomad-namespace; until then its services are not seen")
 	}
 	r.Native.Withdraw = preview.Withdrawing(func(_ catalog.ServiceName, live catalog.Instance) bool { return r.Allocations[live.Allocation] })
 	return r.Job, nil
@@ -68,8 +68,9 @@ type rehearsal struct {
 	nodes map[string]*wireNode
 }
 
-func note(list *[]catalog.Problem, subject, cause, fix string) {
-	if problem := (catalog.Problem{Subject: subject, Cause: cause, Fix: fix}); !slices.Contains(*list, problem) {
+func note(list *[]catalog.Problem, severity catalog.Severity, subject, cause, fix string) {
+	problem := catalog.Problem{Subject: subject, Cause: cause, Fix: fix, Severity: severity}
+	if !slices.Contains(*list, problem) {
 		*list = append(*list, problem)
 	}
 }
@@ -93,7 +94,11 @@ func (r *rehearsal) place(g groupSpec, canary bool) {
 	var specs []serviceSpec
 	declare := func(services []serviceSpec, task taskSpec) {
 		for _, spec := range services {
-			if spec.Connect.Gateway == nil && (!canary || len(spec.CanaryTags) > 0) {
+			if !canary {
+				r.reportUnmapped(spec, g, task)
+			}
+			if !canary || len(spec.CanaryTags) > 0 {
+				spec.scope = cmp.Or(task.Consul, g.Consul)
 				specs, a.group.services = append(specs, spec), append(a.group.services, r.declare(spec, g, task))
 			}
 		}
@@ -106,6 +111,11 @@ func (r *rehearsal) place(g groupSpec, canary bool) {
 		origin := fmt.Sprintf("job %s, group %s", a.JobID, a.TaskGroup)
 		if canary {
 			origin += ", canary"
+		}
+		// Nomad adds a gateway's ports itself, and Muster reads nothing of it but its kind.
+		if gateway := spec.Connect.Gateway; gateway != nil {
+			r.Consul = append(r.Consul, preview.Registration{Kind: gateway.kind(), Name: a.group.services[i].Name, Origin: origin})
+			continue
 		}
 		registration := r.register(scope{a, &a.group.services[i], node}, origin)
 		if spec.Provider != "nomad" {
@@ -160,7 +170,7 @@ func (r *rehearsal) register(s scope, origin string) wireRegistration {
 		// What a task's env holds may have variables of its own.
 		text, _ = s.fill(text)
 		return variable.ReplaceAllStringFunc(text, func(reference string) string {
-			note(&r.Native.Warnings, subject, fmt.Sprintf("%s is not known before the job runs, and %s stands for it here", reference, value), "check its spelling, and what depends on its value")
+			note(&r.Native.Warnings, catalog.SeverityWarning, subject, fmt.Sprintf("%s is not known before the job runs, and %s stands for it here", reference, value), "check its spelling, and what depends on its value")
 			return value
 		})
 	}
@@ -182,7 +192,7 @@ func (r *rehearsal) register(s scope, origin string) wireRegistration {
 			if meant := suggest.Closest(label, slices.Sorted(maps.Keys(s.allocation.ports))); meant != "" {
 				fix = fmt.Sprintf("did you mean %q?", meant)
 			}
-			note(&r.Native.Problems, subject, fmt.Sprintf("its port %q is not declared", label), fix)
+			note(&r.Native.Problems, catalog.SeverityError, subject, fmt.Sprintf("its port %q is not declared", label), fix)
 		}
 	}
 	return registration
@@ -191,13 +201,14 @@ func (r *rehearsal) register(s scope, origin string) wireRegistration {
 func inConsul(spec serviceSpec, r wireRegistration, origin string) preview.Registration {
 	registration := preview.Registration{
 		ID: r.ID, Name: r.ServiceName, Address: r.Address, Port: r.Port, Tags: r.Tags, Meta: spec.Meta, Weights: spec.Weights, Origin: origin,
+		Namespace: spec.scope.Namespace, Partition: spec.scope.Partition,
 	}
 	registration.Connect.Native = spec.Connect.Native
 	if sidecar := spec.Connect.SidecarService; sidecar != nil {
 		if sidecar.Proxy.TransparentProxy != nil {
 			sidecar.Proxy.Mode = "transparent"
 		}
-		proxy, _ := json.Marshal(sidecar.Proxy) // It was decoded from JSON.
+		proxy, _ := json.Marshal(sidecar.Proxy.proxySpec) // It was decoded from JSON.
 		registration.Connect.SidecarService = &preview.Registration{Tags: sidecar.Tags, Proxy: proxy}
 	}
 	return registration

@@ -20,7 +20,7 @@ func TestEveryKnownFailureNamesTestsThatExist(t *testing.T) {
 	}
 	declared, e2e := map[test]bool{}, inRepository(t, "e2e")
 	err := filepath.WalkDir(inRepository(t, "."), func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Name() == ".tools" {
+		if err == nil && entry.IsDir() && entry.Name() == ".tools" {
 			return filepath.SkipDir
 		}
 		if err == nil && strings.HasSuffix(path, "_test.go") {

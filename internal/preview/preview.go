@@ -51,10 +51,12 @@ type Job struct {
 // Registration is a service as it is given to a Consul agent, and decodes from the agent's API.
 type Registration struct {
 	Kind, ID, Name, Address string
-	Port                    int
-	Tags                    []string
-	Meta                    map[string]string
-	TaggedAddresses         map[string]struct {
+	// Namespace and Partition are those of Consul Enterprise.
+	Namespace, Partition string
+	Port                 int
+	Tags                 []string
+	Meta                 map[string]string
+	TaggedAddresses      map[string]struct {
 		Address string
 		Port    int
 	}

@@ -35,7 +35,7 @@ func (l *Log[Owner]) Set(owner Owner, problems []catalog.Problem) {
 	defer l.mu.Unlock()
 	for _, problem := range problems {
 		if l.owners[problem]++; l.owners[problem] == 1 {
-			l.logger.Warn("problem", append(fields(problem), zap.String("fix", problem.Fix))...)
+			l.logger.Warn("problem", append(fields(problem), zap.String("fix", problem.Fix), zap.Stringer("severity", problem.Severity))...)
 		}
 	}
 	for _, problem := range l.byOwner[owner] {
@@ -60,7 +60,7 @@ func (l *Log[Owner]) All() []catalog.Problem {
 		all = append(all, problem)
 	}
 	slices.SortFunc(all, func(a, b catalog.Problem) int {
-		return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Cause, b.Cause), cmp.Compare(a.Source, b.Source), cmp.Compare(a.Fix, b.Fix))
+		return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Cause, b.Cause), cmp.Compare(a.Source, b.Source), cmp.Compare(a.Fix, b.Fix), cmp.Compare(a.Severity, b.Severity))
 	})
 	return all
 }

@@ -40,7 +40,7 @@ func TestProblemIsLoggedWhenItAppearsAndWhenItsLastOwnerDropsIt(t *testing.T) {
 }
 
 func TestAllIsSortedByEveryField(t *testing.T) {
-	want := []catalog.Problem{{Fix: "a"}, {Fix: "b"}, {Fix: "c"}, {Source: "a"}, {Cause: "a"}, {Subject: "a"}}
+	want := []catalog.Problem{{Fix: "a"}, {Fix: "a", Severity: catalog.SeverityWarning}, {Fix: "b"}, {Fix: "c"}, {Source: "a"}, {Cause: "a"}, {Subject: "a"}}
 	log := New[int](zap.NewNop())
 	for i, problem := range slices.Backward(want) {
 		log.Set(i, []catalog.Problem{problem})

@@ -100,5 +100,6 @@ func (k *Keeper[T]) save(value *T) bool {
 }
 
 func (k *Keeper[T]) report(step, cause, fix string) {
-	k.problems.Set(step, []catalog.Problem{{Subject: "saved state " + k.file.Path, Source: "state", Cause: cause, Fix: fix}})
+	problem := catalog.Problem{Subject: "saved state " + k.file.Path, Source: "state", Cause: cause, Fix: fix, Severity: catalog.SeverityWarning}
+	k.problems.Set(step, []catalog.Problem{problem})
 }

@@ -109,10 +109,11 @@ type Versions struct {
 
 // Problem is one problem of a [Status].
 type Problem struct {
-	Subject string `json:"subject"`
-	Source  string `json:"source"`
-	Cause   string `json:"cause"`
-	Fix     string `json:"fix"`
+	Subject  string `json:"subject"`
+	Source   string `json:"source"`
+	Cause    string `json:"cause"`
+	Fix      string `json:"fix"`
+	Severity string `json:"severity"`
 }
 
 // Endpoint is one item that muster endpoints --json prints.

@@ -214,8 +214,12 @@ func failure(id mesh.Identity, held *mesh.Leaf, err error) catalog.Problem {
 	if held != nil {
 		meanwhile = "its proxies keep the one that expires at " + held.NotAfter.UTC().Format(time.RFC3339)
 	}
+	severity := catalog.SeverityError
+	if held != nil && time.Now().Before(held.NotAfter) {
+		severity = catalog.SeverityWarning
+	}
 	return catalog.Problem{
-		Subject: subject, Source: string(id.Authority),
+		Subject: subject, Source: string(id.Authority), Severity: severity,
 		Cause: fmt.Sprintf("its certificate cannot be issued: %v", err),
 		Fix:   "remove the cause and it is asked for again by itself; until then " + meanwhile,
 	}

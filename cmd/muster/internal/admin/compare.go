@@ -118,6 +118,7 @@ func compareDigests(answers []Answer[[]Digest]) (disputes map[string]string, unk
 		if answer.Err != nil {
 			unknown = append(unknown, catalog.Problem{
 				Subject: "replica " + replica, Source: disagreement, Cause: "its catalog cannot be compared: " + answer.Err.Error(), Fix: "ask again once it is ready",
+				Severity: catalog.SeverityWarning,
 			})
 			continue
 		}

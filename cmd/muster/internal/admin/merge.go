@@ -79,6 +79,7 @@ func (m *MergedStatus) add(answer Answer[Status]) {
 		replica.Error = answer.Err.Error()
 		m.Problems = append(m.Problems, ReplicaProblem{Problem: catalog.Problem{
 			Subject: "replica " + replica.Address, Source: disagreement, Cause: replica.Error, Fix: "start it, or correct --admin-addr and --admin-token-file",
+			Severity: catalog.SeverityWarning,
 		}})
 	}
 	m.Replicas = append(m.Replicas, replica)
@@ -91,15 +92,21 @@ func (m *MergedStatus) add(answer Answer[Status]) {
 	}
 }
 
-// uniteProblems lists each problem once.
+// uniteProblems lists each problem once. Replicas of different versions may differ in its severity,
+// and it is then an error.
 func uniteProblems(statuses []Answer[Status]) (united []ReplicaProblem) {
 	places := map[catalog.Problem]int{}
 	for _, answer := range statuses {
 		for _, problem := range answer.Value.Problems {
-			place, known := places[problem]
+			asError := problem
+			asError.Severity = catalog.SeverityError
+			place, known := places[asError]
 			if !known {
-				place, places[problem] = len(united), len(united)
+				place, places[asError] = len(united), len(united)
 				united = append(united, ReplicaProblem{Problem: problem})
+			}
+			if problem == asError {
+				united[place].Problem = asError
 			}
 			united[place].Replicas = slices.Compact(append(united[place].Replicas, answer.Address.String()))
 		}

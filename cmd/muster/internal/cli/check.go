@@ -1,7 +1,7 @@
 package cli
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -16,15 +16,22 @@ import (
 
 type checkResult struct {
 	Problems []catalog.Problem `json:"problems"`
-	// Warnings matter only to some ways of starting proxies, or are not certain, so they do not fail the check.
-	Warnings []catalog.Problem `json:"warnings"`
+	// Notes matter only to some ways of starting proxies, or are not certain, so they never fail the check.
+	Notes []catalog.Problem `json:"warnings"`
 }
 
 func (t terminal) findings(r checkResult) string {
-	if len(r.Warnings) == 0 {
-		return t.problems(r.Problems, red)
+	if len(r.Notes) == 0 {
+		return t.problems(r.Problems)
 	}
-	return t.problems(r.Problems, red) + "\nWarnings:\n" + t.problems(r.Warnings, yellow)
+	return t.problems(r.Problems) + "\n" + t.problemList("Notes, which never fail the check:", r.Notes, bold)
+}
+
+// checkFlags say how a result is shown and judged.
+type checkFlags struct {
+	asJSON bool
+	// failOn is the least severity that fails the check.
+	failOn catalog.Severity
 }
 
 func checkCommand() *cobra.Command {
@@ -33,42 +40,53 @@ func checkCommand() *cobra.Command {
 		Short: "List the problems of the configuration and sources, or of a deploy; exit 1 if there are any",
 		Long: `Read the configuration and the sources once, and list problems; exit 1 if there are any.
 
+A problem is an error if traffic is refused, lost or sent elsewhere than was asked, and a warning if
+it is served, though not in every detail as asked. With --fail-on error, warnings are only shown.
+
 Each FILE is a Nomad job, a Consul service definition or a Marathon app, and - is standard input.
 Given any, check shows the routes that deploying them would give, and only the problems that they
 would have or cause. Nothing is deployed.`,
 		Example: `  muster check --config muster.yaml
   muster check --consul 127.0.0.1:8500 --dialect traefik
-  muster check --config muster.yaml web.nomad.hcl
+  muster check --config muster.yaml --fail-on error web.nomad.hcl
   nomad job run -output -var version=2 web.nomad.hcl | muster check --config muster.yaml -
   muster check --consul 127.0.0.1:8500 --gateway edge=:8080 --json api.json`,
 		Args: cobra.ArbitraryArgs,
 	}
 	loader := config.NewLoader(command.Flags(), config.Sources|config.Rules|config.Listening|config.Survey)
-	asJSON := command.Flags().Bool("json", false, "write JSON")
+	var flags checkFlags
+	command.Flags().BoolVar(&flags.asJSON, "json", false, "write JSON")
+	command.Flags().TextVar(&flags.failOn, "fail-on", catalog.SeverityWarning, "exit 1 for problems of at least this severity: `warning|error`")
 	return withRun(command, func(command *cobra.Command, paths []string) error {
 		if len(paths) > 0 {
-			return checkDeploy(command, loader, paths, *asJSON)
+			return checkDeploy(command, loader, paths, flags)
 		}
-		result := checkResult{Problems: []catalog.Problem{}, Warnings: []catalog.Problem{}}
-		err := result.fill(command.Context(), loader)
+		result := checkResult{Problems: []catalog.Problem{}, Notes: []catalog.Problem{}}
+		err := result.fill(command, loader)
 		if _, misused := errors.AsType[config.UsageError](err); misused || command.Context().Err() != nil {
 			return err
 		}
 		if err != nil {
 			result.Problems = []catalog.Problem{{Subject: "configuration", Source: "config", Cause: err.Error(), Fix: "correct it; the server would not start"}}
 		}
-		return failIfAny(result.Problems, printResult(command.OutOrStdout(), result, *asJSON, terminalOf(command.OutOrStdout()).findings))
+		out := command.OutOrStdout()
+		return cmp.Or(printResult(out, result, flags.asJSON, terminalOf(out).findings), flags.verdict(result.Problems))
 	})
 }
 
-func failIfAny(problems []catalog.Problem, err error) error {
-	if err == nil && len(problems) > 0 {
-		return fmt.Errorf("found %s", plural(len(problems), "problem"))
+// verdict is nil unless some of the problems fail the check.
+func (f checkFlags) verdict(problems []catalog.Problem) error {
+	noun := "problem"
+	if f.failOn == catalog.SeverityError {
+		problems, noun = withSeverity(problems, catalog.SeverityError), "error"
 	}
-	return err
+	if len(problems) == 0 {
+		return nil
+	}
+	return fmt.Errorf("found %s", plural(len(problems), noun))
 }
 
-func checkDeploy(command *cobra.Command, loader *config.Loader, paths []string, asJSON bool) error {
+func checkDeploy(command *cobra.Command, loader *config.Loader, paths []string, flags checkFlags) error {
 	c, err := loader.Load()
 	if err != nil {
 		return err
@@ -83,10 +101,12 @@ func checkDeploy(command *cobra.Command, loader *config.Loader, paths []string, 
 	if !c.HasSource() {
 		command.PrintErrln("muster: no source was given, so conflicts with what is live are not checked")
 	}
-	return failIfAny(report.Problems, printResult(command.OutOrStdout(), report, asJSON, terminalOf(command.OutOrStdout()).deploy))
+	out := command.OutOrStdout()
+	return cmp.Or(printResult(out, report, flags.asJSON, terminalOf(out).deploy), flags.verdict(report.Problems))
 }
 
-func (r *checkResult) fill(ctx context.Context, loader *config.Loader) error {
+func (r *checkResult) fill(command *cobra.Command, loader *config.Loader) error {
+	ctx := command.Context()
 	c, err := loader.Load()
 	if err != nil {
 		return err
@@ -102,6 +122,7 @@ func (r *checkResult) fill(ctx context.Context, loader *config.Loader) error {
 		if !loader.ReadsFile() {
 			return errNoSource
 		}
+		command.PrintErrln("muster: no source was given, so only the configuration is checked")
 		r.Problems = append(r.Problems, pipeline.CheckSecrets(c)...)
 		return nil
 	}
@@ -111,6 +132,6 @@ func (r *checkResult) fill(ctx context.Context, loader *config.Loader) error {
 		return err
 	}
 	r.Problems = append(r.Problems, slices.Concat(pipeline.CheckSecrets(c), p.Problems())...)
-	r.Warnings = p.TaskImageWarnings(sync.OnceValue(func() string { return pipeline.EnvoyVersion(ctx, c) }))
+	r.Notes = p.LaunchNotes(sync.OnceValue(func() string { return pipeline.EnvoyVersion(ctx, c) }))
 	return nil
 }

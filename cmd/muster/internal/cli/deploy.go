@@ -13,7 +13,7 @@ func (t terminal) deploy(report deploy.Report) string {
 		names = append(names, printable(s.Service)+" ("+s.Source+")")
 	}
 	services := "Services: " + cmp.Or(strings.Join(names, ", "), "none") + "\n\n"
-	return services + t.routeChanges(report.Routes) + "\n" + t.findings(checkResult{report.Problems, report.Warnings})
+	return services + t.routeChanges(report.Routes) + "\n" + t.findings(checkResult{report.Problems, report.Notes})
 }
 
 func (t terminal) routeChanges(routes []deploy.Route) string {

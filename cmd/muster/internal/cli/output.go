@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -49,13 +50,30 @@ func table(rows [][]string) string {
 	return text.String()
 }
 
-func describeProblems(problems []catalog.Problem) string { return terminal{}.problems(problems, plain) }
+func describeProblems(problems []catalog.Problem) string { return terminal{}.problems(problems) }
 
-func (t terminal) problems(problems []catalog.Problem, c colour) string {
+func withSeverity(problems []catalog.Problem, severity catalog.Severity) []catalog.Problem {
+	return slices.DeleteFunc(slices.Clone(problems), func(p catalog.Problem) bool { return p.Severity != severity })
+}
+
+// problems lists the errors, and then the warnings.
+func (t terminal) problems(problems []catalog.Problem) string {
 	if len(problems) == 0 {
 		return t.paint(green, "No problems.") + "\n"
 	}
+	var lists []string
+	if found := withSeverity(problems, catalog.SeverityError); len(found) > 0 {
+		lists = append(lists, t.problemList("Errors:", found, red))
+	}
+	if found := withSeverity(problems, catalog.SeverityWarning); len(found) > 0 {
+		lists = append(lists, t.problemList("Warnings:", found, yellow))
+	}
+	return strings.Join(lists, "\n")
+}
+
+func (t terminal) problemList(heading string, problems []catalog.Problem, c colour) string {
 	var text strings.Builder
+	text.WriteString(heading + "\n")
 	for _, p := range problems {
 		fmt.Fprintf(&text, "%s [%s]\n  cause: %s\n  fix:   %s\n", t.paint(c, printable(p.Subject)), printable(p.Source), printable(p.Cause), printable(p.Fix))
 	}

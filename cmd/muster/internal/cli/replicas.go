@@ -32,5 +32,5 @@ func (v statusView) merged(status admin.MergedStatus) string {
 		}
 		problems = append(problems, problem.Problem)
 	}
-	return strings.Join([]string{v.table(rows, "STATE", colours), v.sources(sources), v.proxies(status.Proxies), v.problems(problems, red)}, "\n")
+	return strings.Join([]string{v.table(rows, "STATE", colours), v.sources(sources), v.proxies(status.Proxies), v.problems(problems)}, "\n")
 }

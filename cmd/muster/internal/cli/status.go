@@ -60,7 +60,7 @@ type statusView struct {
 }
 
 func (v statusView) single(s admin.Status) string {
-	return v.sources(s.Sources) + "\n" + v.proxies(s.Proxies) + "\n" + v.problems(s.Problems, red)
+	return v.sources(s.Sources) + "\n" + v.proxies(s.Proxies) + "\n" + v.problems(s.Problems)
 }
 
 func (v statusView) sources(sources []watch.SourceStatus) string {

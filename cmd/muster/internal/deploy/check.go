@@ -37,7 +37,8 @@ type Report struct {
 	Services []Service         `json:"services"`
 	Routes   []Route           `json:"routes"`
 	Problems []catalog.Problem `json:"problems"`
-	Warnings []catalog.Problem `json:"warnings"`
+	// Notes say what could not be checked, or is not certain. They never fail the check.
+	Notes []catalog.Problem `json:"warnings"`
 }
 
 // Service is one that would be registered.
@@ -55,7 +56,7 @@ type Route struct {
 
 // Check takes the files as one deploy. It reads each source once, and writes to none.
 func Check(ctx context.Context, setting Setting, paths []string) (Report, error) {
-	p := &plan{Setting: setting, changes: map[string][]preview.Change{}, problems: []catalog.Problem{}, warnings: []catalog.Problem{}}
+	p := &plan{Setting: setting, changes: map[string][]preview.Change{}, problems: []catalog.Problem{}, notes: []catalog.Problem{}}
 	if err := p.readLive(ctx); err != nil {
 		return Report{}, err
 	}
@@ -74,13 +75,16 @@ func Check(ctx context.Context, setting Setting, paths []string) (Report, error)
 		case slices.Contains(before.Problems, problem) && slices.Contains(without.Problems, problem):
 		case len(p.Sources) == 0 && needsLiveCatalog(problem):
 			problem.Fix = "no source was read, so this may be no mistake: pass the server's --config"
-			p.warnings = append(p.warnings, problem)
+			p.notes = append(p.notes, problem)
 		default:
 			p.problems = append(p.problems, problem)
 		}
 	}
+	for i := range p.notes {
+		p.notes[i].Severity = catalog.SeverityWarning
+	}
 	services := p.services()
-	return Report{Services: services, Routes: compareRoutes(before.Routes, after.Routes, services), Problems: p.problems, Warnings: p.warnings}, nil
+	return Report{Services: services, Routes: compareRoutes(before.Routes, after.Routes, services), Problems: p.problems, Notes: p.notes}, nil
 }
 
 func needsLiveCatalog(problem catalog.Problem) bool {

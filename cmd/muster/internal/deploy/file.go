@@ -85,7 +85,7 @@ func formatOfJSON(text string) (format, error) {
 	case has("service", "services", "name"):
 		return consulDefinition, nil
 	// Of the three, only Marathon takes a list.
-	case object == nil || has("id", "app", "apps", "groups"):
+	case object == nil || has("id", "app", "apps", "groups", "pods"):
 		return marathonApp, nil
 	}
 	return 0, errUnknownFormat

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/consul"
 	"github.com/muster/muster/catalog/marathon"
@@ -26,9 +28,9 @@ const (
 // plan collects what the files would change, by the name of the source.
 type plan struct {
 	Setting
-	live               []snapshot
-	changes            map[string][]preview.Change
-	problems, warnings []catalog.Problem
+	live            []snapshot
+	changes         map[string][]preview.Change
+	problems, notes []catalog.Problem
 }
 
 func (p *plan) find(source string) (snapshot, bool) {
@@ -104,8 +106,36 @@ func (p *plan) previewInConsul(ctx context.Context, registrations []preview.Regi
 	if p.reads(consulSource) {
 		options = &p.Consul
 	}
-	change, err := consul.Preview(ctx, options, registrations)
-	return sealed.Open(change), err
+	previewed, err := consul.Preview(ctx, options, registrations)
+	change := sealed.Open(previewed)
+	// A server that does not read Consul leaves all of these to it.
+	if _, found := p.find(consulSource); found {
+		change.Problems = append(change.Problems, unservedInConsul(registrations)...)
+	}
+	return change, err
+}
+
+// unservedInConsul reports the registrations that Consul would take, and Muster would not serve.
+func unservedInConsul(registrations []preview.Registration) (problems []catalog.Problem) {
+	for _, r := range registrations {
+		subject := fmt.Sprintf("service %s (%s)", r.Name, r.Origin)
+		if r.Kind != "" && r.Kind != string(api.ServiceKindConnectProxy) {
+			problems = append(problems, catalog.Problem{
+				Subject: subject, Severity: catalog.SeverityWarning,
+				Cause: fmt.Sprintf("it would be registered as kind %s, and Muster serves no such proxy", r.Kind),
+				Fix:   "leave its proxies with Consul; a fleet can take the place of an ingress or API gateway",
+			})
+		}
+		namespace, partition := cmp.Or(r.Namespace, "default"), cmp.Or(r.Partition, "default")
+		if namespace != "default" || partition != "default" {
+			problems = append(problems, catalog.Problem{
+				Subject: subject,
+				Cause:   fmt.Sprintf("it would be in namespace %q of partition %q, and Muster serves only Consul's default ones", namespace, partition),
+				Fix:     "register it in the default namespace and partition, or leave its proxies with Consul",
+			})
+		}
+	}
+	return problems
 }
 
 func (p *plan) addApps(f file) error {
@@ -129,7 +159,7 @@ func (p *plan) add(f file, source string, change preview.Change, fix string) {
 		}
 		return problems
 	}
-	p.problems, p.warnings = append(p.problems, inSource(change.Problems)...), append(p.warnings, inSource(change.Warnings)...)
+	p.problems, p.notes = append(p.problems, inSource(change.Problems)...), append(p.notes, inSource(change.Warnings)...)
 	if _, found := p.find(source); found {
 		p.changes[source] = append(p.changes[source], change)
 		return
@@ -139,7 +169,7 @@ func (p *plan) add(f file, source string, change preview.Change, fix string) {
 			Subject: fmt.Sprintf("service %s (%s)", service.Name, f.name), Source: source,
 			Cause: "it would be in " + source + ", which is not a source", Fix: fix + "; until then Muster does not see it",
 		}
-		list := &p.warnings
+		list := &p.notes
 		if asksForProxies(service) {
 			list = &p.problems
 		}

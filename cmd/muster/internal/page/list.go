@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/journal"
 	"github.com/muster/muster/internal/explain"
@@ -40,8 +41,9 @@ var (
 		return []string{p.ID, p.Node, p.Kind, p.Service, p.Gateway, p.Address, p.ClientVersion, p.State, p.Reason}
 	}, proxyTone}
 
-	problemRows = rows[problem]{"problems", func(p problem) []string { return []string{p.Subject, p.Source, p.Cause, p.Fix} },
-		func(problem) tone { return warn }}
+	problemRows = rows[problem]{"problems", func(p problem) []string {
+		return []string{p.Subject, p.Source, p.Cause, p.Fix, p.Severity.String()}
+	}, func(p problem) tone { return severityTone(p.Severity) }}
 
 	changeRows = rows[journal.Entry]{"changes", func(e journal.Entry) []string { return append([]string{"", e.Service, e.Source}, e.Lines...) },
 		func(journal.Entry) tone { return idle }}
@@ -52,6 +54,13 @@ func toneIf(troubled bool, then tone) tone {
 		return then
 	}
 	return good
+}
+
+func severityTone(severity catalog.Severity) tone {
+	if severity == catalog.SeverityWarning {
+		return warn
+	}
+	return bad
 }
 
 func proxyTone(p admin.Proxy) tone {

@@ -10,10 +10,13 @@ type entry struct {
 
 // Tone is for the count. Most lists always have something in trouble, so only that of problems stands out.
 func (e entry) Tone() tone {
-	if e.View == problemRows.view {
-		return warn
+	switch {
+	case e.View != problemRows.view:
+		return idle
+	case e.Tally.Bad > 0:
+		return bad
 	}
-	return idle
+	return warn
 }
 
 func (v *visit) Tiles() []entry {

@@ -149,7 +149,7 @@ func TestTroubleIsToldFromIdleness(t *testing.T) {
 	p := (&fixture{services: []*merged.Service{down, client, registered("fine"), registered("mistaken")}, status: admin.Status{
 		Problems: []catalog.Problem{{Subject: "service mistaken (catalog.yaml:3)"}},
 	}}).page()
-	expect(t, p, "", "1 service with no instance serving", "1 problem", "not registered", "!No problems")
+	expect(t, p, "", "1 service with no instance serving", "1 error", "not registered", "!No problems")
 	expect(t, p, "?view=services&only=trouble", "name=down", "name=mistaken", "!name=client", "!name=fine")
 	expect(t, p, "?view=service&name=fien", "not registered", "name=fine")
 	expect(t, (&fixture{services: []*merged.Service{registered("fine")}}).page(), "", "No problems")

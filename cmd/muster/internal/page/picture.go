@@ -134,6 +134,8 @@ func (c *picture) addProblems(all []catalog.Problem) {
 		}
 		c.problems = append(c.problems, p)
 	}
+	// Errors come first, so that an excerpt never shows warnings in their place.
+	slices.SortStableFunc(c.problems, func(a, b problem) int { return cmp.Compare(a.Severity, b.Severity) })
 }
 
 // subjectOf reads "service NAME", which an instance and the place of the registration may follow.

@@ -62,8 +62,9 @@ func (v *visit) Concerns() (concerns []concern) {
 	count(bad, v.Tally.Services.Bad, "service", " with no instance serving", "services")
 	count(bad, v.Tally.Proxies.Bad, "proxy", " with a rejected update", "proxies")
 	count(bad, v.Tally.Routes.Bad, "route", " not forwarding", "routes")
+	count(bad, v.Tally.Problems.Bad, "error", "", "problems")
 	count(warn, len(where(v.proxies, func(p admin.Proxy) bool { return p.NeedsRestart })), "proxy", " to restart", "proxies")
-	count(warn, v.Tally.Problems.All, "problem", "", "problems")
+	count(warn, v.Tally.Problems.Warn, "warning", "", "problems")
 	return concerns
 }
 

@@ -23,6 +23,7 @@ var functions = template.FuncMap{
 	"callerName":     func(from string) string { return strings.TrimPrefix(from, "gateway ") },
 	"join":           strings.Join,
 	"proxyTone":      proxyTone,
+	"severityTone":   severityTone,
 	"requestLink":    requestLink,
 	"leftOut":        func(count int) int { return max(0, count-pageSize) },
 	"firstNames":     capped[string],

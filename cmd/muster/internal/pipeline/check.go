@@ -29,11 +29,12 @@ func CheckSecrets(c *config.Config) (problems []catalog.Problem) {
 			problems = append(problems, catalog.Problem{Subject: subject, Source: "config", Cause: err.Error(), Fix: fix})
 		}
 	}
-	if own := d.certificate.Load(); own != nil && time.Now().After(own.Leaf.NotAfter) {
-		problems = append(problems, catalog.Problem{
-			Subject: "xDS certificate " + c.TLS.CertFile, Source: "config",
-			Cause: "it expired at " + own.Leaf.NotAfter.UTC().Format(time.RFC3339), Fix: "renew it; proxies will refuse it",
-		})
+	if own := d.certificate.Load(); own != nil {
+		if err := certfiles.CheckPeriod(own.Leaf.NotBefore, own.Leaf.NotAfter, time.Now()); err != nil {
+			problems = append(problems, catalog.Problem{
+				Subject: "xDS certificate " + c.TLS.CertFile, Source: "config", Cause: err.Error(), Fix: "replace it; proxies will refuse it",
+			})
+		}
 	}
 	if c.AdminTokenFile != "" {
 		_, err := token.Read(c.AdminTokenFile)

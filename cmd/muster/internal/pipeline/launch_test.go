@@ -70,7 +70,7 @@ func TestTaskImageWarnings(t *testing.T) {
 		fixedSource{"nomad", []catalog.Node{images("a", placeholder, "envoy"), images("b", "envoy", ""), images("fine", "envoy", "envoy")}},
 	)
 	var got []string
-	for _, warning := range p.TaskImageWarnings(func() string { return "1.39.1" }) {
+	for _, warning := range p.LaunchNotes(func() string { return "1.39.1" }) {
 		got = append(got, warning.Subject+": "+warning.Fix)
 	}
 	want := []string{

@@ -19,6 +19,7 @@ var (
 	sourceHeld     = describeMetric("muster_source_held_removals", "Instances, proxies and intentions whose removal is held back.", "source")
 	sourceSize     = describeMetric("muster_source_instances", "Instances that the source last reported.", "source")
 	problemsMetric = describeMetric("muster_problems", "Problems that muster status lists.", "source")
+	severityMetric = describeMetric("muster_problems_by_severity", "The same problems, as errors and warnings.", "severity")
 	proxiesMetric  = describeMetric("muster_proxies", "Connected proxies, by how far they have followed their configuration.", "state")
 	restartsMetric = describeMetric("muster_proxies_needing_restart", "Connected proxies with an edit that only a restart can apply.")
 )
@@ -28,7 +29,7 @@ var (
 type statusMetrics struct{ pipeline *Pipeline }
 
 func (statusMetrics) Describe(into chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{readyMetric, sourceUp, sourceAge, sourceHeld, sourceSize, problemsMetric, proxiesMetric, restartsMetric} {
+	for _, desc := range []*prometheus.Desc{readyMetric, sourceUp, sourceAge, sourceHeld, sourceSize, problemsMetric, severityMetric, proxiesMetric, restartsMetric} {
 		into <- desc
 	}
 }
@@ -38,6 +39,7 @@ func (m statusMetrics) Collect(into chan<- prometheus.Metric) {
 	g.set(readyMetric, oneIf(m.pipeline.isReady()))
 	g.sources(status.Sources)
 	g.problems(status.Problems, status.Sources)
+	g.severities(status.Problems)
 	g.proxies(status.Proxies)
 }
 
@@ -74,6 +76,16 @@ func (g gauges) problems(problems []catalog.Problem, sources []watch.SourceStatu
 	}
 	for source, count := range counts {
 		g.set(problemsMetric, count, source)
+	}
+}
+
+func (g gauges) severities(problems []catalog.Problem) {
+	counts := map[catalog.Severity]float64{catalog.SeverityError: 0, catalog.SeverityWarning: 0}
+	for _, problem := range problems {
+		counts[problem.Severity]++
+	}
+	for severity, count := range counts {
+		g.set(severityMetric, count, severity.String())
 	}
 }
 

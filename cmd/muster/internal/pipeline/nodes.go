@@ -11,6 +11,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/launcher"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/preview"
 )
 
 const (
@@ -96,26 +97,54 @@ func sidecarSubject(sidecar *merged.Sidecar) string {
 	return fmt.Sprintf("%s, proxy %s on node %s", merged.Subject(sidecar.Service), sidecar.ProxyID, sidecar.Node)
 }
 
-// TaskImageWarnings lists the Nomad nodes on which a task cannot take its image from node meta:
-// Nomad fills a placeholder there only for its own Connect tasks. It is never nil.
-func (p *Pipeline) TaskImageWarnings(envoyVersion func() string) []catalog.Problem {
-	warnings, nodes := []catalog.Problem{}, p.Nodes()
+// LaunchNotes lists what goes wrong only with some ways of starting a proxy. It is never nil.
+func (p *Pipeline) LaunchNotes(envoyVersion func() string) []catalog.Problem {
+	return append([]catalog.Problem{}, slices.Concat(p.taskImageNotes(envoyVersion), p.rawKeyNotes())...)
+}
+
+// rawKeyNotes lists the sidecars with bootstrap keys that apply only under --allow-envoy-json.
+func (p *Pipeline) rawKeyNotes() (notes []catalog.Problem) {
+	for sidecar := range p.sidecars() {
+		if sidecar.BootstrapKeys == nil {
+			continue
+		}
+		options := bootstrap.Options{
+			Identity: catalog.ProxyIdentity{ID: "any"}, Servers: []string{"unix://any"}, HostIP: preview.HostIP,
+			Catalog: bootstrap.Catalog{Keys: sidecar.BootstrapKeys},
+		}
+		// Keys that give no bootstrap at all are a problem already.
+		if plan, err := bootstrap.New(options); err == nil && len(plan.Skipped) > 0 {
+			notes = append(notes, catalog.Problem{
+				Subject: sidecarSubject(sidecar), Source: sidecar.Source, Severity: catalog.SeverityWarning,
+				Cause: "these keys are left out of its bootstrap by default: " + strings.Join(plan.Skipped, ", "),
+				Fix:   "give muster run or muster bootstrap --allow-envoy-json, or remove them",
+			})
+		}
+	}
+	return notes
+}
+
+// taskImageNotes lists the Nomad nodes on which a task cannot take its image from node meta:
+// Nomad fills a placeholder there only for its own Connect tasks.
+func (p *Pipeline) taskImageNotes(envoyVersion func() string) (notes []catalog.Problem) {
+	nodes := p.Nodes()
 	for _, name := range nodes.Names() {
 		for _, node := range nodes.Meta(name) {
 			if node.Source != nomadSource || node.Values == nil {
 				continue
 			}
 			if causes, pairs := unusableImages(node, envoyVersion); len(causes) > 0 {
-				warnings = append(warnings, catalog.Problem{
-					Subject: "node " + name,
-					Source:  nomadSource,
-					Cause:   "container tasks from --format nomad would fail here: " + strings.Join(causes, ", and "),
-					Fix:     "on that node, run: nomad node meta apply " + launcher.ShellWords(pairs...),
+				notes = append(notes, catalog.Problem{
+					Subject:  "node " + name,
+					Source:   nomadSource,
+					Cause:    "container tasks from --format nomad would fail here: " + strings.Join(causes, ", and "),
+					Fix:      "on that node, run: nomad node meta apply " + launcher.ShellWords(pairs...),
+					Severity: catalog.SeverityWarning,
 				})
 			}
 		}
 	}
-	return warnings
+	return notes
 }
 
 // unusableImages also returns the KEY=VALUE pairs that mend them. An invalid image is a problem already.

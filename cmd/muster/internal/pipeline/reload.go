@@ -97,10 +97,23 @@ func (p *Pipeline) reload(r Reloading, data []byte, err error) (next *config.Con
 	}
 	r.Level.SetLevel(zapcore.Level(next.Verbosity))
 	if keys := needRestart(r.Started, next); len(keys) > 0 {
-		report(fmt.Sprintf("%s: a change to %s needs a restart", r.Loader.Path(), strings.Join(keys, ", ")),
-			"restart the server, or undo that change; the rest of the file is in use")
+		problems = append(problems, catalog.Problem{
+			Subject: "configuration", Source: "config", Severity: severityOfUnapplied(keys),
+			Cause: fmt.Sprintf("%s: a change to %s needs a restart", r.Loader.Path(), strings.Join(keys, ", ")),
+			Fix:   "restart the server, or undo that change; the rest of the file is in use",
+		})
 	}
 	return next
+}
+
+// tuningKeys bear neither on where traffic goes nor on who has access.
+var tuningKeys = []string{"dns_refresh", "hold_time", "log_format", "state_dir", "streams"}
+
+func severityOfUnapplied(keys []string) catalog.Severity {
+	if slices.ContainsFunc(keys, func(key string) bool { return !slices.Contains(tuningKeys, key) }) {
+		return catalog.SeverityError
+	}
+	return catalog.SeverityWarning
 }
 
 // checkStartable keeps a server from running on a file that it could not start with.

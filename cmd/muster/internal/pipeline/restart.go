@@ -58,10 +58,11 @@ func (p *Pipeline) proxies() (proxies []admin.Proxy, problems []catalog.Problem)
 
 func unappliedKeys(sidecar *merged.Sidecar, keys []string) catalog.Problem {
 	return catalog.Problem{
-		Subject: sidecarSubject(sidecar),
-		Source:  sidecar.Source,
-		Cause:   "the proxy was started without reading its registration, so these keys are not applied: " + strings.Join(keys, ", "),
-		Fix:     "give muster run or muster bootstrap the source, as in --consul ADDR, and start the proxy again",
+		Subject:  sidecarSubject(sidecar),
+		Source:   sidecar.Source,
+		Cause:    "the proxy was started without reading its registration, so these keys are not applied: " + strings.Join(keys, ", "),
+		Fix:      "give muster run or muster bootstrap the source, as in --consul ADDR, and start the proxy again",
+		Severity: catalog.SeverityWarning,
 	}
 }
 
