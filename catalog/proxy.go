@@ -13,13 +13,20 @@ type Proxy struct {
 	// App is where the proxy reaches its instance.
 	App      Address
 	Protocol Protocol
-	// The timeouts and the limit apply to inbound traffic.
+	// The timeouts and the limit apply to inbound traffic, the last two timeouts only to HTTP.
 	ConnectTimeout time.Duration
 	RequestTimeout time.Duration
 	IdleTimeout    time.Duration
 	MaxConnections uint32
-	Upstreams      []Upstream
-	ExposedPaths   []ExposedPath
+	// ExactBalance spreads inbound connections evenly over Envoy's worker threads.
+	ExactBalance bool
+	// InboundRefusal, unless it is empty, denies every caller. It names what may be an access rule
+	// and cannot be applied.
+	InboundRefusal string
+	// MaxRequestHeadersKB limits a request's headers on each of the proxy's HTTP listeners.
+	MaxRequestHeadersKB uint32
+	Upstreams           []Upstream
+	ExposedPaths        []ExposedPath
 	// BootstrapKeys take effect only when the proxy starts.
 	BootstrapKeys BootstrapKeys
 }
@@ -50,6 +57,9 @@ type Upstream struct {
 	Protocol       Protocol
 	ConnectTimeout time.Duration
 	Limits         Limits
+	ZeroLimits     ZeroLimits
+	// ExactBalance spreads the listener's connections evenly over Envoy's worker threads.
+	ExactBalance bool
 	// PassiveHealthCheck changes when an instance that answers with errors is ejected.
 	PassiveHealthCheck PassiveHealthCheck
 }
@@ -75,12 +85,20 @@ type Limits struct {
 	Requests        uint32
 }
 
+// ZeroLimits marks the caps that are really 0, which [Limits] cannot say.
+type ZeroLimits struct {
+	Connections, PendingRequests, Requests bool
+}
+
 // ExposedPath is one HTTP path of an instance that its sidecar serves outside the mesh.
 type ExposedPath struct {
 	Path         string
 	ListenerPort uint16
 	AppPort      uint16
 	Protocol     Protocol
+	// ForCheck admits only the proxy's own host and its node's address, where the agent is. Path
+	// may then be empty, for every path and the proxy's own host alone.
+	ForCheck bool
 }
 
 // ProxyIdentity says which proxy an Envoy is. One of ID, SidecarFor and Gateway is set, or else

@@ -20,6 +20,8 @@ type Sidecar struct {
 	Identity mesh.Identity
 	// Refusal says why this sidecar may not be served at all.
 	Refusal string
+	// MaxRequestHeadersKB is for all its HTTP listeners. Zero is the default.
+	MaxRequestHeadersKB uint32
 	// Inbound is nil for a sidecar that is outbound only.
 	Inbound   *Inbound
 	Upstreams []Upstream
@@ -46,7 +48,10 @@ type Inbound struct {
 	RequestTimeout time.Duration
 	IdleTimeout    time.Duration
 	MaxConnections uint32
-	Callers        Callers
+	ExactBalance   bool
+	// Connect says that it is a registered proxy's, and so tells the application of a caller as Consul does.
+	Connect bool
+	Callers Callers
 }
 
 // Callers says what decides who may call an instance. With neither, it is the default policy.
@@ -55,24 +60,33 @@ type Callers struct {
 	// Listed says that a caller must be in List, where the name "*" is a whole namespace.
 	Listed bool
 	List   []catalog.ServiceName
+	// Refusal says why List is empty, where that is for a rule that cannot be applied.
+	Refusal string
 }
 
 // Upstream is a local listener that leads to another service.
 type Upstream struct {
-	Service        catalog.ServiceName
-	Bind           netip.AddrPort
-	Protocol       catalog.Protocol
-	ConnectTimeout time.Duration
-	Limits         catalog.Limits
+	Service            catalog.ServiceName
+	Bind               netip.AddrPort
+	Protocol           catalog.Protocol
+	ConnectTimeout     time.Duration
+	Limits             catalog.Limits
+	ZeroLimits         catalog.ZeroLimits
+	PassiveHealthCheck catalog.PassiveHealthCheck
+	ExactBalance       bool
 	// Connect upstreams lead only to the mesh, even while their service has no proxy.
 	Connect bool
 }
 
-// ExposedPath is a listener that serves one path of the instance to anyone.
+// ExposedPath is a listener that serves one path of the instance outside the mesh.
 type ExposedPath struct {
 	Bind, App netip.AddrPort
-	Path      string
-	Protocol  catalog.Protocol
+	// Path is empty for all of them, which only the sidecar's own host is given.
+	Path     string
+	Protocol catalog.Protocol
+	// Private admits only the sidecar's own host, and Agent if that is valid.
+	Private bool
+	Agent   netip.Addr
 }
 
 // Overlap reports whether two listeners would compete for the same socket address.

@@ -31,6 +31,14 @@ func (s State) Trust(authority Authority) Trust {
 	return Trust{}
 }
 
+// Config is the zero value without Consul.
+func (s State) Config() Config {
+	if s.Traffic == nil {
+		return Config{}
+	}
+	return s.Traffic.Mesh
+}
+
 // DefaultPolicy is the operator's, else Consul's, else to deny.
 func (s State) DefaultPolicy() Policy {
 	switch {

@@ -17,6 +17,7 @@ type Traffic struct {
 	Failovers map[Target][]Target
 	// Ingresses are by the name of their fleet.
 	Ingresses map[string]*Ingress
+	Mesh      Config
 }
 
 // Chain is where the traffic for one service goes.
@@ -41,6 +42,8 @@ type Route struct {
 type Split struct {
 	Resolver
 	Weight uint32
+	// Steps change the headers of this part alone. They are valid.
+	Steps []routing.Step
 }
 
 // Resolver is a target and how it is dialled. Zero settings are Muster's defaults.
@@ -48,6 +51,14 @@ type Resolver struct {
 	Target         Target
 	ConnectTimeout time.Duration
 	Balance        routing.Balance
+	BalanceOptions BalanceOptions
+}
+
+// BalanceOptions tune one method of balancing. Zero values are Envoy's defaults.
+type BalanceOptions struct {
+	// ChoiceCount is for [routing.LeastRequest], and the sizes, both or neither, are for [routing.RingHash].
+	ChoiceCount              uint32
+	MinRingSize, MaxRingSize uint64
 }
 
 // Target is some instances of a service. The zero value has none, and stands in for what cannot be reached.
@@ -61,4 +72,13 @@ type Target struct {
 type Ingress struct {
 	Routes    []routing.Route
 	TCPRoutes []routing.TCPRoute
+	// TLS is by port. It and PassiveHealthChecks leave out what has only the defaults.
+	TLS                 map[uint16]TLSParameters
+	PassiveHealthChecks map[IngressService]catalog.PassiveHealthCheck
+}
+
+// IngressService is one service of one listener.
+type IngressService struct {
+	Port uint16
+	Name string
 }

@@ -52,6 +52,7 @@ func (a *assembly) sidecar(m member, l location) merged.Sidecar {
 	case m.proxy != nil:
 		d.sidecar.InstanceID = cmp.Or(m.proxy.For, m.ID)
 		d.sidecar.BootstrapKeys = d.bootstrapKeys(m.proxy.BootstrapKeys)
+		d.sidecar.MaxRequestHeadersKB = m.proxy.MaxRequestHeadersKB
 		d.addRegisteredListeners(m.proxy)
 		upstreams = slices.Concat(m.proxy.Upstreams, upstreams)
 	case m.settings.SidecarPort.IsSet() && l.err == nil:
@@ -135,7 +136,8 @@ func (d *sidecarDraft) addRegisteredListeners(proxy *catalog.Proxy) {
 	d.addInbound(proxy)
 	for _, exposed := range proxy.ExposedPaths {
 		owner := fmt.Sprintf("exposed path %q", exposed.Path)
-		if !strings.HasPrefix(exposed.Path, "/") || strings.ContainsFunc(exposed.Path, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		anyPath := exposed.ForCheck && exposed.Path == ""
+		if !anyPath && !strings.HasPrefix(exposed.Path, "/") || strings.ContainsFunc(exposed.Path, func(r rune) bool { return r <= ' ' || r > '~' }) {
 			d.refuse(owner, "the path must start with / and hold no spaces or other special characters")
 			continue
 		}
@@ -143,9 +145,15 @@ func (d *sidecarDraft) addRegisteredListeners(proxy *catalog.Proxy) {
 		if !ok {
 			continue
 		}
-		if bind, ok := d.bind(owner, d.inboundHost(proxy), exposed.ListenerPort, app); ok {
-			d.sidecar.Exposed = append(d.sidecar.Exposed, merged.ExposedPath{Bind: bind, App: app, Path: exposed.Path, Protocol: exposed.Protocol})
+		bind, ok := d.bind(owner, d.inboundHost(proxy), exposed.ListenerPort, app)
+		if !ok {
+			continue
 		}
+		path := merged.ExposedPath{Bind: bind, App: app, Path: exposed.Path, Protocol: exposed.Protocol, Private: exposed.ForCheck}
+		if exposed.ForCheck && !anyPath {
+			path.Agent, _ = address.ParseIP(proxy.Node.Address) // With a name there is none.
+		}
+		d.sidecar.Exposed = append(d.sidecar.Exposed, path)
 	}
 	slices.SortFunc(d.sidecar.Exposed, func(a, b merged.ExposedPath) int { return a.Bind.Compare(b.Bind) })
 }
@@ -172,6 +180,8 @@ func (d *sidecarDraft) addInbound(proxy *catalog.Proxy) {
 		RequestTimeout: proxy.RequestTimeout,
 		IdleTimeout:    proxy.IdleTimeout,
 		MaxConnections: proxy.MaxConnections,
+		ExactBalance:   proxy.ExactBalance,
+		Connect:        d.member.proxy != nil,
 		Callers:        d.callers(d.member),
 	}
 }
@@ -201,12 +211,15 @@ func (d *sidecarDraft) addUpstream(upstream catalog.Upstream, connect bool) {
 	bind, ok := d.bind("upstream "+upstream.Service.String(), cmp.Or(upstream.Bind.Host, localhost), upstream.Bind.Port, d.ownApp())
 	if ok {
 		d.sidecar.Upstreams = append(d.sidecar.Upstreams, merged.Upstream{
-			Service:        upstream.Service,
-			Bind:           bind,
-			Protocol:       upstream.Protocol,
-			ConnectTimeout: upstream.ConnectTimeout,
-			Limits:         upstream.Limits,
-			Connect:        connect,
+			Service:            upstream.Service,
+			Bind:               bind,
+			Protocol:           upstream.Protocol,
+			ConnectTimeout:     upstream.ConnectTimeout,
+			Limits:             upstream.Limits,
+			ZeroLimits:         upstream.ZeroLimits,
+			PassiveHealthCheck: upstream.PassiveHealthCheck,
+			ExactBalance:       upstream.ExactBalance,
+			Connect:            connect,
 		})
 	}
 }

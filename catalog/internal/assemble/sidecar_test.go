@@ -134,7 +134,7 @@ func TestProxyWithoutItsInstanceKeepsItsSettings(t *testing.T) {
 	checkTraffic(t, service, "[10.0.0.1:21000]")
 	want := merged.Inbound{
 		Bind: netip.MustParseAddrPort("10.0.0.1:21000"), App: netip.MustParseAddrPort("127.0.0.1:80"),
-		Protocol: catalog.GRPC, ConnectTimeout: time.Second, RequestTimeout: time.Minute, IdleTimeout: time.Hour, MaxConnections: 4,
+		Protocol: catalog.GRPC, ConnectTimeout: time.Second, RequestTimeout: time.Minute, IdleTimeout: time.Hour, MaxConnections: 4, Connect: true,
 	}
 	if got := service.Sidecars[0]; !reflect.DeepEqual(*got.Inbound, want) || got.ProxyID != "a-proxy" || got.InstanceID != "a" || service.Protocol != catalog.GRPC {
 		t.Errorf("sidecar is %+v with %+v, service speaks %q", got, got.Inbound, service.Protocol)

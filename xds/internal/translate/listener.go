@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/xds/internal/resource"
 )
 
@@ -42,10 +43,19 @@ type Listener struct {
 	TCPCluster     string
 	IdleTimeout    time.Duration
 	MaxConnections uint32
+	// MaxRequestHeadersKB replaces the default limit, unless it is 0.
+	MaxRequestHeadersKB uint32
+	ExactBalance        bool
+	// Private admits only connections from Envoy's own host, and from Agent if that is valid.
+	Private bool
+	Agent   netip.Addr
 	// DenyAll stands in for an allow list, where there is no mTLS to tell callers apart.
 	DenyAll bool
-	// Mutual means mTLS, and a [Gate].
-	Mutual bool
+	// Mutual means mTLS, and a [Gate]. The three settings that follow count only with it.
+	Mutual     bool
+	TLS        mesh.TLSParameters
+	HTTP       mesh.InboundHTTP
+	ClientCert ClientCert
 	// Traced turns on the tracer of the proxy's bootstrap, if it has one.
 	Traced bool
 }
@@ -71,13 +81,18 @@ func (l Listener) Encode() (*resource.Resource, error) {
 	listener := &listenerv3.Listener{
 		Name:         l.Name,
 		Address:      envoyconf.IPAddress(l.Bind),
-		FilterChains: []*listenerv3.FilterChain{{Filters: filters}},
+		FilterChains: l.chains(filters),
+	}
+	if l.ExactBalance {
+		listener.ConnectionBalanceConfig = &listenerv3.Listener_ConnectionBalanceConfig{
+			BalanceType: &listenerv3.Listener_ConnectionBalanceConfig_ExactBalance_{ExactBalance: &listenerv3.Listener_ConnectionBalanceConfig_ExactBalance{}},
+		}
 	}
 	// By default a second Envoy on the host could bind the same port, and take half of its traffic.
 	listener.EnableReusePort = wrapperspb.Bool(false)
 	if l.Mutual {
 		chain := listener.GetFilterChains()[0]
-		chain.TransportSocket, chain.TransportSocketConnectTimeout = inboundSocket(), durationpb.New(handshakeTimeout)
+		chain.TransportSocket, chain.TransportSocketConnectTimeout = inboundSocket(l.TLS), durationpb.New(handshakeTimeout)
 	}
 	if l.Role == Inbound {
 		// By its direction, muster run closes this port first when it drains.
@@ -88,6 +103,19 @@ func (l Listener) Encode() (*resource.Resource, error) {
 		listener.TrafficDirection = corev3.TrafficDirection_OUTBOUND
 	}
 	return resource.Encode(l.Name, listener, needs)
+}
+
+// chains has one filter chain for each kind of client that is admitted.
+func (l Listener) chains(filters []*listenerv3.Filter) []*listenerv3.FilterChain {
+	if !l.Private {
+		return []*listenerv3.FilterChain{{Filters: filters}}
+	}
+	chains := []*listenerv3.FilterChain{{Filters: filters, FilterChainMatch: &listenerv3.FilterChainMatch{SourceType: listenerv3.FilterChainMatch_SAME_IP_OR_LOOPBACK}}}
+	if l.Agent.IsValid() {
+		agent := cidrRanges([]netip.Prefix{netip.PrefixFrom(l.Agent, l.Agent.BitLen())})
+		chains = append(chains, &listenerv3.FilterChain{Filters: filters, FilterChainMatch: &listenerv3.FilterChainMatch{SourcePrefixRanges: agent}})
+	}
+	return chains
 }
 
 func (l Listener) filters() ([]*listenerv3.Filter, error) {

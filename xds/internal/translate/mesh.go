@@ -3,6 +3,7 @@ package translate
 import (
 	"cmp"
 	"crypto/sha256"
+	"crypto/tls"
 	"slices"
 	"strings"
 
@@ -34,11 +35,12 @@ const nobody = "spiffe://invalid/nobody"
 type Authorities struct {
 	Plaintext       bool
 	Consul, BuiltIn mesh.Trust
+	Config          mesh.Config
 }
 
 // AuthoritiesOf leaves out what only matters to the renewal of leaves.
 func AuthoritiesOf(state mesh.State) Authorities {
-	a := Authorities{Plaintext: state.Plaintext, Consul: state.Trust(mesh.Consul), BuiltIn: state.Trust(mesh.BuiltIn)}
+	a := Authorities{Plaintext: state.Plaintext, Consul: state.Trust(mesh.Consul), BuiltIn: state.Trust(mesh.BuiltIn), Config: state.Config()}
 	a.Consul.Active, a.BuiltIn.Active = "", ""
 	return a
 }
@@ -88,7 +90,8 @@ type MutualTLS struct {
 	// Leaf is empty for a proxy that has no identity, which its peers then refuse.
 	Leaf string
 	// Peers are the SPIFFE names that instances may have, separated by spaces.
-	Peers string
+	Peers      string
+	Parameters mesh.TLSParameters
 }
 
 // secure makes a cluster present a leaf, and accept only the given identities.
@@ -103,7 +106,7 @@ func (a Authorities) secure(leaf string, peers []mesh.Identity) MutualTLS {
 		}
 	}
 	slices.Sort(names)
-	return MutualTLS{Leaf: leaf, Peers: cmp.Or(strings.Join(slices.Compact(names), " "), nobody)}
+	return MutualTLS{Leaf: leaf, Peers: cmp.Or(strings.Join(slices.Compact(names), " "), nobody), Parameters: a.Config.Outgoing}
 }
 
 func (m MutualTLS) upstreamSocket() *corev3.TransportSocket {
@@ -119,12 +122,12 @@ func (m MutualTLS) upstreamSocket() *corev3.TransportSocket {
 		peers.MatchTypedSubjectAltNames = append(peers.MatchTypedSubjectAltNames, &tlsv3.SubjectAltNameMatcher{SanType: tlsv3.SubjectAltNameMatcher_URI, Matcher: exactly(name)})
 	}
 	// After its timeout, a cluster without its secrets fails its own connections and holds up no other.
-	return transportSocket("tls", &tlsv3.UpstreamTlsContext{CommonTlsContext: meshContext(m.Leaf, rootsSecret, peers, envoyconf.ADS())})
+	return transportSocket("tls", &tlsv3.UpstreamTlsContext{CommonTlsContext: meshContext(m.Leaf, rootsSecret, peers, envoyconf.ADS(), m.Parameters)})
 }
 
-func inboundSocket() *corev3.TransportSocket {
+func inboundSocket(parameters mesh.TLSParameters) *corev3.TransportSocket {
 	return transportSocket("tls", &tlsv3.DownstreamTlsContext{
-		CommonTlsContext:         meshContext(leafSecret+inboundSuffix, rootsSecret+inboundSuffix, &tlsv3.CertificateValidationContext{}, patientADS()),
+		CommonTlsContext:         meshContext(leafSecret+inboundSuffix, rootsSecret+inboundSuffix, &tlsv3.CertificateValidationContext{}, patientADS(), parameters),
 		RequireClientCertificate: wrapperspb.Bool(true),
 		// A resumed session would outlive the leaf that it began with.
 		SessionTicketKeysType:            &tlsv3.DownstreamTlsContext_DisableStatelessSessionResumption{DisableStatelessSessionResumption: true},
@@ -132,9 +135,9 @@ func inboundSocket() *corev3.TransportSocket {
 	})
 }
 
-func meshContext(leaf, roots string, peers *tlsv3.CertificateValidationContext, source *corev3.ConfigSource) *tlsv3.CommonTlsContext {
+func meshContext(leaf, roots string, peers *tlsv3.CertificateValidationContext, source *corev3.ConfigSource, parameters mesh.TLSParameters) *tlsv3.CommonTlsContext {
 	context := &tlsv3.CommonTlsContext{
-		TlsParams: &tlsv3.TlsParameters{TlsMinimumProtocolVersion: tlsv3.TlsParameters_TLSv1_2, TlsMaximumProtocolVersion: tlsv3.TlsParameters_TLSv1_3},
+		TlsParams: tlsParameters(parameters),
 		ValidationContextType: &tlsv3.CommonTlsContext_CombinedValidationContext{CombinedValidationContext: &tlsv3.CommonTlsContext_CombinedCertificateValidationContext{
 			DefaultValidationContext:         peers,
 			ValidationContextSdsSecretConfig: &tlsv3.SdsSecretConfig{Name: roots, SdsConfig: source},
@@ -144,6 +147,25 @@ func meshContext(leaf, roots string, peers *tlsv3.CertificateValidationContext, 
 		context.TlsCertificateSdsSecretConfigs = []*tlsv3.SdsSecretConfig{{Name: leaf, SdsConfig: source}}
 	}
 	return context
+}
+
+var tlsVersions = map[uint16]tlsv3.TlsParameters_TlsProtocol{
+	tls.VersionTLS10: tlsv3.TlsParameters_TLSv1_0,
+	tls.VersionTLS11: tlsv3.TlsParameters_TLSv1_1,
+	tls.VersionTLS12: tlsv3.TlsParameters_TLSv1_2,
+	tls.VersionTLS13: tlsv3.TlsParameters_TLSv1_3,
+}
+
+// tlsParameters states both versions, 1.2 to 1.3 by default, since Envoy as a client would stop at 1.2.
+func tlsParameters(chosen mesh.TLSParameters) *tlsv3.TlsParameters {
+	parameters := &tlsv3.TlsParameters{
+		TlsMinimumProtocolVersion: tlsVersions[cmp.Or(chosen.MinVersion, tls.VersionTLS12)],
+		TlsMaximumProtocolVersion: tlsVersions[cmp.Or(chosen.MaxVersion, tls.VersionTLS13)],
+	}
+	if chosen.CipherSuites != "" {
+		parameters.CipherSuites = strings.Split(chosen.CipherSuites, ":")
+	}
+	return parameters
 }
 
 // patientADS is for what a listener must not start without.

@@ -1,17 +1,75 @@
 package translate
 
 import (
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/mesh"
 )
+
+// ClientCert is what an inbound listener tells its application in x-forwarded-client-cert.
+type ClientCert uint8
+
+// The choices.
+const (
+	// NoClientCert removes the header.
+	NoClientCert ClientCert = iota
+	// ClientCertURI replaces it with the caller's name.
+	ClientCertURI
+	// ClientCertChain adds the caller's whole certificate to what earlier hops have said.
+	ClientCertChain
+)
+
+func clientCertFor(in *merged.Inbound, settings mesh.InboundHTTP) ClientCert {
+	switch {
+	// Consul's own sidecars set none for gRPC.
+	case settings.SanitizeClientCert, in.Connect && in.Protocol == catalog.GRPC:
+		return NoClientCert
+	case in.Connect:
+		return ClientCertChain
+	}
+	return ClientCertURI
+}
 
 // applyMeshHTTP sets what the mesh asks of a sidecar's connection manager, on top of the defaults.
 func (l Listener) applyMeshHTTP(manager *hcmv3.HttpConnectionManager) {
+	if l.MaxRequestHeadersKB > 0 {
+		manager.MaxRequestHeadersKb = wrapperspb.UInt32(l.MaxRequestHeadersKB)
+	}
 	if !l.Mutual {
 		return
 	}
+	normalizeRequests(manager, l.HTTP)
+	switch l.ClientCert {
+	case NoClientCert:
+		manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_SANITIZE
+	case ClientCertURI:
+		manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_SANITIZE_SET
+		manager.SetCurrentClientCertDetails = &hcmv3.HttpConnectionManager_SetCurrentClientCertDetails{Uri: true}
+	case ClientCertChain:
+		manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_APPEND_FORWARD
+		manager.SetCurrentClientCertDetails = &hcmv3.HttpConnectionManager_SetCurrentClientCertDetails{
+			Subject: wrapperspb.Bool(true), Cert: true, Chain: true, Dns: true, Uri: true,
+		}
+	}
+}
+
+func normalizeRequests(manager *hcmv3.HttpConnectionManager, settings mesh.InboundHTTP) {
 	// A rule on a path must see the path that the application will.
-	manager.NormalizePath = wrapperspb.Bool(true)
-	manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_SANITIZE_SET
-	manager.SetCurrentClientCertDetails = &hcmv3.HttpConnectionManager_SetCurrentClientCertDetails{Uri: true}
+	manager.NormalizePath = wrapperspb.Bool(!settings.SkipPathNormalization)
+	if settings.MergeSlashes {
+		manager.MergeSlashes = true
+	}
+	if action, ok := hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction_value[settings.EscapedSlashesAction]; ok {
+		manager.PathWithEscapedSlashesAction = hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction(action)
+	}
+	if action, ok := corev3.HttpProtocolOptions_HeadersWithUnderscoresAction_value[settings.UnderscoresAction]; ok {
+		if manager.CommonHttpProtocolOptions == nil {
+			manager.CommonHttpProtocolOptions = &corev3.HttpProtocolOptions{}
+		}
+		manager.CommonHttpProtocolOptions.HeadersWithUnderscoresAction = corev3.HttpProtocolOptions_HeadersWithUnderscoresAction(action)
+	}
 }

@@ -3,6 +3,7 @@ package translate
 import (
 	"cmp"
 	"fmt"
+	"hash/crc32"
 	"net/http"
 	"slices"
 
@@ -28,12 +29,24 @@ func (p *gatewayPlanner) ingress() []*Exposure {
 	return []*Exposure{{Service: name, Source: "consul", Routes: entry.Routes, TCPRoutes: entry.TCPRoutes, isIngress: true}}
 }
 
+// ingressTLS is what that entry asks of the listener on a port.
+func (p *gatewayPlanner) ingressTLS(port uint16) mesh.TLSParameters {
+	return cmp.Or(p.Ingress(p.fleet.Name), &mesh.Ingress{}).TLS[port]
+}
+
+// gatewayChain is a service's chain, and what an ingress entry adds to each of its clusters.
+type gatewayChain struct {
+	*mesh.Chain
+	passive catalog.PassiveHealthCheck
+}
+
 // chainOf is nil for a destination that is dialled as it is.
-func (p *gatewayPlanner) chainOf(c *claim, to routing.Destination) *mesh.Chain {
+func (p *gatewayPlanner) chainOf(c *claim, to routing.Destination) *gatewayChain {
 	service := cmp.Or(to.Service, c.by.Service)
 	service.Namespace = cmp.Or(service.Namespace, c.by.Service.Namespace)
 	if c.by.isIngress {
-		return cmp.Or(p.Chain(service), straightTo(service))
+		passive := p.Ingress(p.fleet.Name).PassiveHealthChecks[mesh.IngressService{Port: c.Port, Name: service.Name}]
+		return &gatewayChain{cmp.Or(p.Chain(service), straightTo(service)), passive}
 	}
 	if to.Backend != (routing.Name{}) || c.Canary && service == c.by.Service {
 		return nil
@@ -41,12 +54,15 @@ func (p *gatewayPlanner) chainOf(c *claim, to routing.Destination) *mesh.Chain {
 	if shape := p.Shape(service); shape.Exists && !shape.Meshed {
 		return nil
 	}
-	return p.Chain(service)
+	if chain := p.Chain(service); chain != nil {
+		return &gatewayChain{Chain: chain}
+	}
+	return nil
 }
 
 // chainCluster leads only into the mesh, where each service decides who may call it. Otherwise
 // whoever may write one service's router could publish any other.
-func (p *gatewayPlanner) chainCluster(to routing.Destination, chain *mesh.Chain, resolver mesh.Resolver) Cluster {
+func (p *gatewayPlanner) chainCluster(to routing.Destination, chain *gatewayChain, resolver mesh.Resolver) Cluster {
 	shape := p.shapeOf(resolver.Target)
 	shape.Protocol, shape.Meshed = cmp.Or(shape.Protocol, chain.Protocol), true
 	cluster := p.Catalog.resolve(resolver, shape, to.Upstream)
@@ -54,13 +70,20 @@ func (p *gatewayPlanner) chainCluster(to routing.Destination, chain *mesh.Chain,
 		cluster.Mesh = p.enterMesh(shape.Identities)
 	}
 	cluster.Target.Variant, cluster.Target.Labelled = variantOf(to.Upstream), cluster.HostIsAddress
+	if chain.passive != (catalog.PassiveHealthCheck{}) {
+		cluster.PassiveHealthCheck = chain.passive
+		cluster.Target.Variant += fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, chain.passive)))
+	}
 	cluster.Name, cluster.Edge = cluster.Target.Name(), true
 	return cluster
 }
 
 // followChain is for an HTTP route with one destination.
 func (p *gatewayPlanner) followChain(c *claim, to routing.Destination) {
-	chain := cmp.Or(p.chainOf(c, to), &mesh.Chain{})
+	chain := p.chainOf(c, to)
+	if chain == nil {
+		return
+	}
 	for _, route := range chain.Routes {
 		shares := sharesOf(route, func(resolver mesh.Resolver) Cluster { return c.adapt(p.chainCluster(to, chain, resolver)) })
 		c.onward = append(c.onward, onward{route.Rule, route.Steps, shares})

@@ -14,12 +14,18 @@ import (
 type Egress struct {
 	upstreams *[]merged.Upstream
 	leaf      string
-	traced    bool
+	http      httpOptions
+}
+
+// httpOptions are what a sidecar asks of all its HTTP listeners.
+type httpOptions struct {
+	traced              bool
+	maxRequestHeadersKB uint32
 }
 
 // EgressOf takes the sidecar's upstreams again, by a pointer that stands for them in comparisons.
 func EgressOf(sidecar *merged.Sidecar, upstreams *[]merged.Upstream) Egress {
-	return Egress{upstreams, leafOf(sidecar), isTraced(sidecar)}
+	return Egress{upstreams, leafOf(sidecar), httpOptionsOf(sidecar)}
 }
 
 // Plan has no secrets, but says whether [Sidecar] has to add those of the mesh.
@@ -29,7 +35,7 @@ func (e Egress) Plan(services Catalog) (_ Plan, inMesh bool) {
 	for _, upstream := range *e.upstreams {
 		plan.addOutlet(Outlet{Upstream: upstream, Leaf: e.leaf}, services)
 	}
-	plan.trace(e.traced)
+	plan.setHTTPOptions(e.http)
 	return plan, slices.ContainsFunc(plan.Clusters, func(cluster Cluster) bool { return cluster.Mesh.Peers != "" })
 }
 
@@ -38,34 +44,40 @@ func (e Egress) Plan(services Catalog) (_ Plan, inMesh bool) {
 func Sidecar(sidecar *merged.Sidecar, callsMesh bool, authorities Authorities) Plan {
 	plan := Plan{InMesh: callsMesh}
 	if in := sidecar.Inbound; in != nil {
-		listener := Listener{Name: "inbound:" + in.Bind.String(), Role: Inbound, Bind: in.Bind, IdleTimeout: in.IdleTimeout, MaxConnections: in.MaxConnections}
+		listener := Listener{Name: "inbound:" + in.Bind.String(), Role: Inbound, Bind: in.Bind, MaxConnections: in.MaxConnections, ExactBalance: in.ExactBalance}
+		if isHTTP(in.Protocol) {
+			listener.IdleTimeout = in.IdleTimeout
+		}
 		if authorities.Plaintext {
 			listener.DenyAll = in.Callers.Listed
 		} else {
 			listener.Mutual, plan.InMesh, plan.Gate = true, true, newGate(sidecar.Identity, in.Callers, isHTTP(in.Protocol))
+			listener.TLS, listener.HTTP, listener.ClientCert = authorities.Config.Incoming, authorities.Config.HTTP, clientCertFor(in, authorities.Config.HTTP)
 		}
 		plan.add(listener, appCluster("~app", in.App, in.Protocol, in.ConnectTimeout), destination{http: isHTTP(in.Protocol), timeout: in.RequestTimeout})
 	}
 	for _, exposed := range sidecar.Exposed {
 		plan.add(
-			Listener{Name: "exposed:" + exposed.Bind.String(), Role: Inbound, Bind: exposed.Bind},
+			Listener{Name: "exposed:" + exposed.Bind.String(), Role: Inbound, Bind: exposed.Bind, Private: exposed.Private, Agent: exposed.Agent},
 			appCluster("~app~"+strconv.Itoa(int(exposed.Bind.Port())), exposed.App, exposed.Protocol, 0),
 			destination{http: true, onlyPath: exposed.Path})
 	}
 	if plan.InMesh && leafOf(sidecar) != "" {
 		plan.Holdings = []Holding{SidecarHolding(sidecar)}
 	}
-	plan.trace(isTraced(sidecar))
+	plan.setHTTPOptions(httpOptionsOf(sidecar))
 	return plan
 }
 
-func isTraced(sidecar *merged.Sidecar) bool {
-	return sidecar.BootstrapKeys != nil && sidecar.BootstrapKeys.TracingJSON != ""
+func httpOptionsOf(sidecar *merged.Sidecar) httpOptions {
+	return httpOptions{sidecar.BootstrapKeys != nil && sidecar.BootstrapKeys.TracingJSON != "", sidecar.MaxRequestHeadersKB}
 }
 
-func (p *Plan) trace(traced bool) {
+func (p *Plan) setHTTPOptions(options httpOptions) {
 	for i := range p.Listeners {
-		p.Listeners[i].Traced = traced && p.Listeners[i].TCPCluster == ""
+		if listener := &p.Listeners[i]; listener.TCPCluster == "" {
+			listener.Traced, listener.MaxRequestHeadersKB = options.traced, options.maxRequestHeadersKB
+		}
 	}
 }
 

@@ -86,6 +86,7 @@ func (o Outlet) plan(c Catalog) (plan outlet) {
 		shape.Protocol, shape.Meshed = cmp.Or(upstream.Protocol, shape.Protocol, chain.Protocol), shape.Meshed || upstream.Connect
 		cluster := c.resolve(resolver, shape, routing.Upstream{ConnectTimeout: upstream.ConnectTimeout, Limits: upstream.Limits})
 		cluster.Target.Variant, cluster.TCP = o.Variant, !isHTTP(plan.protocol)
+		cluster.PassiveHealthCheck = upstream.PassiveHealthCheck
 		if cluster.Name = cluster.Target.Name(); shape.Meshed {
 			cluster.Mesh = c.Authorities.secure(o.Leaf, shape.Identities)
 		}
@@ -110,7 +111,7 @@ func (o Outlet) plan(c Catalog) (plan outlet) {
 
 func sharesOf(route mesh.Route, clusterOf func(mesh.Resolver) Cluster) (shares []Share) {
 	for _, split := range route.To {
-		shares = append(shares, Share{clusterOf(split.Resolver), split.Weight})
+		shares = append(shares, Share{Cluster: clusterOf(split.Resolver), Weight: split.Weight})
 	}
 	return shares
 }
@@ -128,7 +129,7 @@ func (p *Plan) addOutlet(o Outlet, c Catalog) {
 		o.Variant = strconv.Itoa(variant)
 		plan = o.plan(c)
 	}
-	listener := Listener{Name: o.name(), Role: Outbound, Bind: o.Upstream.Bind}
+	listener := Listener{Name: o.name(), Role: Outbound, Bind: o.Upstream.Bind, ExactBalance: o.Upstream.ExactBalance}
 	if len(plan.rules) == 0 {
 		p.add(listener, plan.clusters[0], destination{http: isHTTP(plan.protocol)})
 		return

@@ -1,0 +1,32 @@
+package consul
+
+import (
+	"encoding/json"
+	"regexp"
+	"strings"
+)
+
+// wireExtension is an Envoy extension, of a registration or of an entry.
+type wireExtension struct {
+	Name      string
+	Required  bool
+	Arguments wireConfig
+}
+
+// checkURL is the URL, without its query, that an HTTP check's output begins with, if it does.
+// The catalog has the target of an agent's check nowhere else. The rest of the output is not kept.
+type checkURL string
+
+// outputURL matches JSON text, such as "HTTP GET URL: 200 OK" or "Get \"URL\": EOF".
+var outputURL = regexp.MustCompile(`^"(?:HTTP [A-Z]+ |[A-Z][a-z]+ (?:\\")?)(http://\S+?)(?:\\")?: `)
+
+// UnmarshalJSON reads a check's output.
+func (u *checkURL) UnmarshalJSON(output []byte) error {
+	var target string
+	if match := outputURL.FindSubmatch(output); match != nil {
+		_ = json.Unmarshal([]byte(`"`+string(match[1])+`"`), &target) // A script may print anything, and then there is none.
+	}
+	target, _, _ = strings.Cut(target, "?")
+	*u = checkURL(target)
+	return nil
+}

@@ -1,0 +1,53 @@
+package translate
+
+import (
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/routing"
+)
+
+// Tuning is what only Consul's registrations and entries can say of a cluster.
+type Tuning struct {
+	ZeroLimits catalog.ZeroLimits
+	Balance    mesh.BalanceOptions
+}
+
+// apply comes after the cluster has its circuit breakers and its method of balancing.
+func (t Tuning) apply(cluster *clusterv3.Cluster) {
+	for _, thresholds := range cluster.GetCircuitBreakers().GetThresholds() {
+		if t.ZeroLimits.Connections {
+			thresholds.MaxConnections = wrapperspb.UInt32(0)
+		}
+		if t.ZeroLimits.PendingRequests {
+			thresholds.MaxPendingRequests = wrapperspb.UInt32(0)
+		}
+		if t.ZeroLimits.Requests {
+			thresholds.MaxRequests = wrapperspb.UInt32(0)
+		}
+	}
+	switch options, policy := t.Balance, cluster.GetLbPolicy(); {
+	case policy == clusterv3.Cluster_LEAST_REQUEST && options.ChoiceCount > 0:
+		cluster.LbConfig = &clusterv3.Cluster_LeastRequestLbConfig_{
+			LeastRequestLbConfig: &clusterv3.Cluster_LeastRequestLbConfig{ChoiceCount: wrapperspb.UInt32(options.ChoiceCount)},
+		}
+	case policy == clusterv3.Cluster_RING_HASH && options.MaxRingSize > 0:
+		cluster.LbConfig = &clusterv3.Cluster_RingHashLbConfig_{RingHashLbConfig: &clusterv3.Cluster_RingHashLbConfig{
+			MinimumRingSize: wrapperspb.UInt64(options.MinRingSize), MaximumRingSize: wrapperspb.UInt64(options.MaxRingSize),
+		}}
+	}
+}
+
+// setSplitHeaders gives one of a route's weighted clusters the changes of headers that are its alone.
+func setSplitHeaders(weighted *routev3.WeightedCluster_ClusterWeight, steps *[]routing.Step) {
+	if steps == nil {
+		return
+	}
+	var route routev3.Route
+	setHeaders(&route, *steps)
+	weighted.RequestHeadersToAdd, weighted.RequestHeadersToRemove = route.GetRequestHeadersToAdd(), route.GetRequestHeadersToRemove()
+	weighted.ResponseHeadersToAdd, weighted.ResponseHeadersToRemove = route.GetResponseHeadersToAdd(), route.GetResponseHeadersToRemove()
+}
