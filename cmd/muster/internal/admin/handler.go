@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/cmd/muster/internal/controls"
 	"github.com/muster/muster/cmd/muster/internal/render"
 	"github.com/muster/muster/internal/explain"
 )
@@ -79,7 +80,7 @@ func writeJSON[T any](w http.ResponseWriter, code int, body T) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(code)
-	_ = json.NewEncoder(w).Encode(body)
+	_ = json.NewEncoder(controls.NewWriter(w)).Encode(body)
 }
 
 func writeText(w http.ResponseWriter, code int, text string) {

@@ -4,7 +4,7 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
+	"log"
 	"os"
 	"os/signal"
 	"strings"
@@ -56,16 +56,20 @@ func Main(args []string) int {
 
 	root := rootCommand()
 	root.SetArgs(args)
+	root.SetOut(newStream(os.Stdout))
+	root.SetErr(newStream(os.Stderr))
+	// Some libraries write to the standard logger.
+	log.SetOutput(root.ErrOrStderr())
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(os.Stderr, "muster:", printableLines(err.Error()))
+	root.PrintErrln("muster:", printableLines(err.Error()))
 	_, failed := errors.AsType[failure](err)
 	if _, misused := errors.AsType[config.UsageError](err); failed && !misused {
 		return exitFailed
 	}
-	fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", command.CommandPath())
+	root.PrintErrf("Run '%s --help' for usage.\n", command.CommandPath())
 	return exitUsage
 }
 
@@ -106,7 +110,7 @@ func newLoggerAt(c *config.Config, level zapcore.LevelEnabler) *zap.Logger {
 	if c.LogFormat == config.JSONLogs {
 		encoder = zapcore.NewJSONEncoder(format)
 	}
-	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), level))
+	return zap.New(zapcore.NewCore(encoder, zapcore.AddSync(newStream(os.Stderr)), level))
 }
 
 // readSources reads the catalog once. Problems are for check to list, so they are logged only on request.

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/controls"
 	"github.com/muster/muster/internal/envoyconf"
 )
 
@@ -50,7 +51,7 @@ func (o *documentOutput) write(command *cobra.Command, document []byte, mode os.
 		}
 	}
 	if o.path != "" && o.path != "-" {
-		return replaceFile(o.path, bytes.NewReader(document), mode)
+		return replaceFile(o.path, bytes.NewReader(controls.Escape(document)), mode)
 	}
 	_, err = command.OutOrStdout().Write(document)
 	return err

@@ -80,7 +80,8 @@ func (t terminal) problemList(heading string, problems []catalog.Problem, c colo
 	return text.String()
 }
 
-// printable keeps text from a catalog from steering the terminal.
+// printable keeps a catalog's text on its line and in its column. A [stream] lets tabs and line feeds
+// pass, and would escape the rest only after the columns have been measured.
 func printable(text string) string {
 	var safe strings.Builder
 	for _, r := range text {
@@ -93,13 +94,14 @@ func printable(text string) string {
 	return safe.String()
 }
 
-// printableLines is printable for an error, which may have several lines and indent them.
+// printableLines is printable for an error, which may have several lines. The later ones are
+// indented, so that a line feed in a name cannot start what looks like another message.
 func printableLines(text string) string {
 	lines := strings.Split(text, "\n")
 	for i, line := range lines {
 		lines[i] = printable(strings.ReplaceAll(line, "\t", "  "))
 	}
-	return strings.Join(lines, "\n")
+	return strings.Join(lines, "\n  ")
 }
 
 func plural(count int, noun string) string {

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"os"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -53,8 +54,8 @@ func run(command *cobra.Command, c *config.Config, envoyArgs []string) error {
 		Bootstrap: options,
 		Relay:     relay,
 		ExtraArgs: envoyArgs,
-		Stdout:    command.OutOrStdout(),
-		Stderr:    command.ErrOrStderr(),
+		Stdout:    envoyOutput(os.Stdout),
+		Stderr:    envoyOutput(os.Stderr),
 		DrainTime: c.Envoy.DrainBound(),
 		Hurry:     patient.Done(),
 		Logger:    newLogger(c),

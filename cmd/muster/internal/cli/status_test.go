@@ -42,7 +42,7 @@ dé is waiting: it is not registered
 		t.Errorf("colour changes the layout (-want +got):\n%s", diff)
 	}
 	for _, state := range []colour{red + "rejected, needs restart", yellow + "waiting", green + "synced"} {
-		if !strings.Contains(coloured, " "+string(state)+"\x1b[0m\n") {
+		if !strings.Contains(coloured, " "+ownEscape+string(state)+ownEscape+"[0m\n") {
 			t.Errorf("%q lacks %q", coloured, state)
 		}
 	}

@@ -18,11 +18,11 @@ type terminal struct {
 }
 
 func terminalOf(w io.Writer) terminal {
-	file, ok := w.(*os.File)
+	out, ok := w.(stream)
 	if !ok || os.Getenv("TERM") == "dumb" {
 		return terminal{}
 	}
-	size, err := unix.IoctlGetWinsize(int(file.Fd()), unix.TIOCGWINSZ)
+	size, err := unix.IoctlGetWinsize(int(out.file.Fd()), unix.TIOCGWINSZ)
 	if err != nil {
 		return terminal{}
 	}
@@ -32,23 +32,25 @@ func terminalOf(w io.Writer) terminal {
 	return terminal{int(size.Row), int(size.Col), os.Getenv("NO_COLOR") == ""}
 }
 
+// colour is a terminal's sequence, without the ESC that starts it.
 type colour string
 
 const (
 	plain  colour = ""
-	bold   colour = "\x1b[1m"
-	red    colour = "\x1b[31m"
-	green  colour = "\x1b[32m"
-	yellow colour = "\x1b[33m"
+	reset  colour = "[0m"
+	bold   colour = "[1m"
+	red    colour = "[31m"
+	green  colour = "[32m"
+	yellow colour = "[33m"
 )
 
-var anyColour = regexp.MustCompile("\x1b\\[\\d*m")
+var anyColour = regexp.MustCompile(ownEscape + `\[\d*m`)
 
 func (t terminal) paint(c colour, text string) string {
 	if !t.coloured || c == plain {
 		return text
 	}
-	return string(c) + text + "\x1b[0m"
+	return ownEscape + string(c) + text + ownEscape + string(reset)
 }
 
 // table colours the column with a heading, once the widths are settled. Each row but the first has a colour.

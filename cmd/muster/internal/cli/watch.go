@@ -10,10 +10,9 @@ import (
 	"github.com/spf13/cobra"
 )
 
-const (
-	watchInterval = time.Second
-	clearScreen   = "\x1b[H\x1b[2J"
-)
+const watchInterval = time.Second
+
+var clearScreen = ownEscape + "[H" + ownEscape + "[2J"
 
 // ages change by themselves.
 var ages = regexp.MustCompile(`"(age_seconds|updated_at)":[^,}]*`)

@@ -18,6 +18,7 @@ import (
 	"sync"
 
 	"github.com/muster/muster/cmd/muster/internal/admin"
+	"github.com/muster/muster/cmd/muster/internal/controls"
 	"github.com/muster/muster/cmd/muster/internal/journal"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/merged"
@@ -164,5 +165,5 @@ func write(w http.ResponseWriter, code int, d document, view string) {
 	w.Header().Set("Referrer-Policy", "no-referrer")
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(code)
-	_, _ = whole.WriteTo(w) // The visitor may have gone.
+	_, _ = w.Write(controls.Escape(whole.Bytes())) // The visitor may have gone.
 }
