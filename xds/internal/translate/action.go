@@ -70,10 +70,12 @@ func setAnswer(route *routev3.Route, answer routing.Answer) {
 func (r Rule) forwarding(outcome routing.Outcome, matched routing.Condition) *routev3.RouteAction {
 	first := r.To[0].Cluster
 	action := sendTo(first.Name, 0)
-	if len(r.To) > 1 {
+	if len(r.To) > 1 || r.To[0].Steps != nil {
 		weighted := &routev3.WeightedCluster{}
 		for _, share := range r.To {
-			weighted.Clusters = append(weighted.Clusters, &routev3.WeightedCluster_ClusterWeight{Name: share.Cluster.Name, Weight: wrapperspb.UInt32(share.Weight)})
+			part := &routev3.WeightedCluster_ClusterWeight{Name: share.Cluster.Name, Weight: wrapperspb.UInt32(share.Weight)}
+			setSplitHeaders(part, share.Steps)
+			weighted.Clusters = append(weighted.Clusters, part)
 		}
 		action.ClusterSpecifier = &routev3.RouteAction_WeightedClusters{WeightedClusters: weighted}
 	}

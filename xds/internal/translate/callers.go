@@ -29,6 +29,8 @@ type Gate struct {
 	Listed       bool
 	// List has the services of muster.allow, separated by line breaks.
 	List string
+	// Refusal is as in [merged.Callers].
+	Refusal string
 }
 
 func newGate(id mesh.Identity, callers merged.Callers, http bool) Gate {
@@ -36,7 +38,7 @@ func newGate(id mesh.Identity, callers merged.Callers, http bool) Gate {
 	for i, name := range callers.List {
 		names[i] = name.Namespace + "/" + name.Name
 	}
-	return Gate{Identity: id, HTTP: http, ByIntentions: callers.ByIntentions, Listed: callers.Listed, List: strings.Join(names, "\n")}
+	return Gate{Identity: id, HTTP: http, ByIntentions: callers.ByIntentions, Listed: callers.Listed, List: strings.Join(names, "\n"), Refusal: callers.Refusal}
 }
 
 func gateName(http bool) string {

@@ -35,6 +35,8 @@ type claim struct {
 type Share struct {
 	Cluster Cluster
 	Weight  uint32
+	// Steps change the headers of this share alone. They are behind a pointer, so that a share is comparable.
+	Steps *[]routing.Step
 }
 
 func (p *gatewayPlanner) claimsOf(e *Exposure) (claims []*claim) {
@@ -95,7 +97,7 @@ func (p *gatewayPlanner) findDestinations(c *claim, to []routing.Destination) er
 			}
 			c.steps = slices.Concat(c.steps, steps)
 		}
-		c.to = append(c.to, Share{cluster, destination.Weight})
+		c.to = append(c.to, Share{Cluster: cluster, Weight: destination.Weight})
 	}
 	for i := range c.to {
 		c.to[i].Cluster = c.adapt(c.to[i].Cluster)

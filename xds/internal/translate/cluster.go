@@ -29,6 +29,7 @@ type Cluster struct {
 	routing.Upstream
 	// PassiveHealthCheck is what a Connect registration or an entry says of ejection.
 	PassiveHealthCheck catalog.PassiveHealthCheck
+	Tuning             Tuning
 
 	Mesh MutualTLS
 	Edge bool
@@ -109,6 +110,7 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 	if c.Edge {
 		cluster.PerConnectionBufferLimitBytes = wrapperspb.UInt32(edgeConnectionBuffer)
 	}
+	c.Tuning.apply(cluster)
 	if err := applyPatch(cluster, c.Patch); err != nil {
 		return nil, err
 	}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/xds/internal/resource"
 )
@@ -29,6 +30,8 @@ type GatewayListener struct {
 	OpenedByTags bool
 	// Certificates are for HTTPS. The first is the default.
 	Certificates []CertificateUse
+	// TLS is what an ingress-gateway entry asks of the port.
+	TLS mesh.TLSParameters
 	// Streams are tried in order, and before HTTPS.
 	Streams          []Stream
 	AccessLog        fleet.AccessLog
@@ -130,7 +133,7 @@ func (l GatewayListener) addHTTPChains(listener *listenerv3.Listener, needs *res
 	}
 	for _, certificate := range l.Certificates {
 		listener.FilterChains = append(listener.FilterChains, withTLS(
-			&listenerv3.FilterChain{Name: httpsChain(certificate.Name), Filters: chain.filters}, []string{certificate.Name}, "h2", "http/1.1"))
+			&listenerv3.FilterChain{Name: httpsChain(certificate.Name), Filters: chain.filters}, []string{certificate.Name}, l.TLS, "h2", "http/1.1"))
 	}
 	return chain.err
 }
@@ -159,7 +162,7 @@ func (l GatewayListener) addTCPChains(listener *listenerv3.Listener, needs *reso
 		}
 		chain := &listenerv3.FilterChain{Name: stream.Name, Filters: filters.filters}
 		if len(stream.Certificates) > 0 {
-			chain = withTLS(chain, stream.Certificates)
+			chain = withTLS(chain, stream.Certificates, l.TLS)
 		}
 		listener.FilterChains = append(listener.FilterChains, chain)
 		for _, share := range stream.To {

@@ -76,7 +76,7 @@ func (p *gatewayPlanner) use(clusters ...Cluster) {
 
 func (p *gatewayPlanner) addListener(s *site) {
 	listener := GatewayListener{Listener: s.Listener, OpenedByTags: s.openedByTags, AccessLog: p.fleet.AccessLog, Tracing: p.fleet.Tracing}
-	listener.Streams = p.streams(s)
+	listener.Streams, listener.TLS = p.streams(s), p.ingressTLS(s.Address.Port())
 	if s.Protocol == fleet.HTTPS {
 		if listener.Certificates = certificateUses(p.fleet.Certificates); len(listener.Certificates) == 0 && !p.fleet.Provisional {
 			p.fleetProblem("listener "+s.Name+" has no certificate", "add one under certificates; until then it does not speak HTTPS")

@@ -100,6 +100,8 @@ func (g Gate) admit(uri string, w gateWorld, meets func(routing.Match) bool) exp
 		}
 	}
 	switch {
+	case g.Refusal != "":
+		return ruled(false, "nobody is let in, since %s", g.Refusal)
 	case g.Listed && len(list) == 0:
 		return ruled(false, "its muster.allow admits nobody")
 	case g.Listed && listedAs == "":

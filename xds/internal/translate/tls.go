@@ -13,6 +13,7 @@ import (
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/xds/internal/resource"
 )
@@ -87,8 +88,11 @@ func certificatesFor(rule routing.Rule, certificates []fleet.Certificate) (names
 	return names
 }
 
-func withTLS(chain *listenerv3.FilterChain, certificates []string, protocols ...string) *listenerv3.FilterChain {
+func withTLS(chain *listenerv3.FilterChain, certificates []string, parameters mesh.TLSParameters, protocols ...string) *listenerv3.FilterChain {
 	common := &tlsv3.CommonTlsContext{AlpnProtocols: protocols}
+	if parameters != (mesh.TLSParameters{}) {
+		common.TlsParams = tlsParameters(parameters)
+	}
 	for _, name := range certificates {
 		// A chain that gave up waiting for its certificate would reset every connection.
 		common.TlsCertificateSdsSecretConfigs = append(common.TlsCertificateSdsSecretConfigs, &tlsv3.SdsSecretConfig{Name: certificateSecret(name), SdsConfig: patientADS()})

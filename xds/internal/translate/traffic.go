@@ -54,7 +54,7 @@ func (c Catalog) resolve(resolver mesh.Resolver, shape Shape, own routing.Upstre
 	cluster := serviceCluster(target, shape)
 	own.Protocol, own.Check = cmp.Or(own.Protocol, cluster.Protocol), cmp.Or(own.Check, cluster.Check)
 	own.ConnectTimeout, own.Balance = cmp.Or(own.ConnectTimeout, resolver.ConnectTimeout), cmp.Or(own.Balance, resolver.Balance)
-	cluster.Upstream = own
+	cluster.Upstream, cluster.Tuning.Balance = own, resolver.BalanceOptions
 	return cluster
 }
 
@@ -86,7 +86,7 @@ func (o Outlet) plan(c Catalog) (plan outlet) {
 		shape.Protocol, shape.Meshed = cmp.Or(upstream.Protocol, shape.Protocol, chain.Protocol), shape.Meshed || upstream.Connect
 		cluster := c.resolve(resolver, shape, routing.Upstream{ConnectTimeout: upstream.ConnectTimeout, Limits: upstream.Limits})
 		cluster.Target.Variant, cluster.TCP = o.Variant, !isHTTP(plan.protocol)
-		cluster.PassiveHealthCheck = upstream.PassiveHealthCheck
+		cluster.PassiveHealthCheck, cluster.Tuning.ZeroLimits = upstream.PassiveHealthCheck, upstream.ZeroLimits
 		if cluster.Name = cluster.Target.Name(); shape.Meshed {
 			cluster.Mesh = c.Authorities.secure(o.Leaf, shape.Identities)
 		}
@@ -110,8 +110,12 @@ func (o Outlet) plan(c Catalog) (plan outlet) {
 }
 
 func sharesOf(route mesh.Route, clusterOf func(mesh.Resolver) Cluster) (shares []Share) {
-	for _, split := range route.To {
-		shares = append(shares, Share{Cluster: clusterOf(split.Resolver), Weight: split.Weight})
+	for i, split := range route.To {
+		share := Share{Cluster: clusterOf(split.Resolver), Weight: split.Weight}
+		if len(split.Steps) > 0 {
+			share.Steps = &route.To[i].Steps
+		}
+		shares = append(shares, share)
 	}
 	return shares
 }
