@@ -129,7 +129,7 @@ func TestSettingsOfARegisteredProxy(t *testing.T) {
 	server.Apply(randomCatalog{s.Name: s, named("api"): backend("api", 1)}.whole())
 	r, err := server.Render(webProxy)
 	must(t, err)
-	if len(r.Clusters) != 4 || len(r.Endpoints) != 2 || len(r.Listeners) != 4 || len(r.Routes) != 3 {
+	if len(r.Clusters) != 5 || len(r.Endpoints) != 2 || len(r.Listeners) != 4 || len(r.Routes) != 3 {
 		t.Fatalf("rendered %v", r)
 	}
 

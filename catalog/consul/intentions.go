@@ -120,9 +120,6 @@ func (w wireIntention) intention() (intention mesh.Intention, err error) {
 		}
 		intention.Permissions = append(intention.Permissions, permission)
 	}
-	if slices.ContainsFunc(intention.Permissions, deniesPath) {
-		intention.Permissions = slices.Insert(intention.Permissions, 0, denyAmbiguousPaths)
-	}
 	return intention, nil
 }
 

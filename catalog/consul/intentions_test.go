@@ -82,7 +82,7 @@ func TestPermissionMapping(t *testing.T) {
 			[]mesh.Intention{{Source: "web", Permissions: []mesh.Permission{{Rule: want, Allows: true}}}}, "")
 	}
 	checkIntentions(t, []string{`"Permissions":[{"Action":"deny","HTTP":{"PathPrefix":"/a"}}]`},
-		[]mesh.Intention{{Source: "web", Permissions: []mesh.Permission{denyAmbiguousPaths, {Rule: when(routing.PathStartsWith("/a"))}}}}, "")
+		[]mesh.Intention{{Source: "web", Permissions: []mesh.Permission{{Rule: when(routing.PathStartsWith("/a"))}}}}, "")
 	for fields, problem := range map[string]string{
 		`"HTTP":null`:                                        "no HTTP criteria",
 		`"HTTP":{"Query":"a"}`:                               `unknown field "Query"`,

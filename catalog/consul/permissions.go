@@ -33,14 +33,6 @@ type wireHeaderPermission struct {
 
 var permittedHeaderName = regexp.MustCompile("^:?[-0-9A-Za-z!#$%&'*+.^_`|~]+$")
 
-// denyAmbiguousPaths guards a denied path: Envoy passes /a//b and /a%2Fb on as they are, and many
-// applications read them as /a/b.
-var denyAmbiguousPaths = mesh.Permission{Rule: routing.When(routing.PathMatches(`//|%2[fF]|%5[cC]`))}
-
-func deniesPath(permission mesh.Permission) bool {
-	return !permission.Allows && slices.ContainsFunc(permission.Rule[0], func(c routing.Condition) bool { return c.Subject == routing.Path })
-}
-
 // mapPermission refuses a field that it does not know, since that may narrow what is allowed.
 func mapPermission(raw json.RawMessage) (permission mesh.Permission, err error) {
 	var wire wirePermission

@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/http"
@@ -10,6 +11,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/muster/muster/internal/routing"
 )
 
 var (
@@ -25,25 +28,28 @@ var (
 func (d Door) receive(sent *message) (m *message, stop *Stop) {
 	m = sent.clone()
 	for _, name := range slices.Sorted(maps.Keys(m.headers)) {
-		if strings.Contains(name, "_") {
-			return m, &Stop{Status: http.StatusBadRequest, Reason: fmt.Sprintf("the name of header %q has an underscore", name)}
+		if d.HTTP.Refuses(routing.StrictUnderscores) && strings.Contains(name, "_") {
+			return m, &Stop{Status: http.StatusBadRequest, Reason: fmt.Sprintf("the name of header %q has an underscore, and the listener is strict about those", name)}
 		}
 	}
+	d.trust(m)
 	m.authority = trailingDot.ReplaceAllString(m.authority, "$1")
 	if strings.Contains(m.path, "%00") {
 		return m, &Stop{Status: http.StatusBadRequest, Reason: "its path has an escaped NUL"}
 	}
-	if m.path = normalPath(escapedSlash.ReplaceAllString(m.path, "/")); escapedSlash.MatchString(sent.path) {
-		return m, &Stop{Status: http.StatusTemporaryRedirect, Location: m.target(), Reason: "its path has an escaped slash"}
+	if d.HTTP.Refuses(routing.StrictEscapedSlashes) && escapedSlash.MatchString(m.path) {
+		return m, &Stop{Status: http.StatusBadRequest, Reason: "its path has an escaped slash, and the listener is strict about those"}
 	}
-	d.trust(m)
+	m.path = normalPath(m.path)
 	return m, nil
 }
 
-// trust heeds the X-Forwarded headers only as far as the listener does.
+// trust sets the headers that say where a request came from. It heeds a client's own only as far as the listener does.
 func (d Door) trust(m *message) {
-	if d.TrustedHops == 0 || len(m.headers["x-forwarded-proto"]) == 0 {
-		m.headers["x-forwarded-proto"] = []string{m.scheme}
+	if d.TrustedHops == 0 {
+		for _, name := range routing.ForwardedHeaders {
+			delete(m.headers, name)
+		}
 	}
 	before := m.headers["x-forwarded-for"]
 	hops := strings.Split(strings.Join(before, ","), ",")
@@ -53,6 +59,19 @@ func (d Door) trust(m *message) {
 		}
 	}
 	m.headers["x-forwarded-for"] = []string{strings.Join(append(slices.Clip(before), m.peer.String()), ",")}
+	unlessSet := func(name, value string) {
+		if len(m.headers[name]) == 0 {
+			m.headers[name] = []string{value}
+		}
+	}
+	unlessSet("x-real-ip", m.peer.String())
+	unlessSet("x-forwarded-proto", m.scheme)
+	unlessSet("x-forwarded-host", m.authority)
+	schemesPort := "80"
+	if slices.Contains([]string{"https", "wss"}, m.headers["x-forwarded-proto"][0]) {
+		schemesPort = "443"
+	}
+	unlessSet("x-forwarded-port", cmp.Or(strings.TrimPrefix(port.FindString(m.authority), ":"), schemesPort))
 }
 
 // normalPath resolves dot segments and only then merges slashes, as Envoy does: /a//../b is /a/b.

@@ -99,6 +99,10 @@ func (a *passage) ownAnswer() *Stop {
 		stop.Location = answer.Scheme + "://" + m.authority + m.target()
 	case len(answer.Location) > 0:
 		stop.Location = a.fill(answer.Location)
+	case a.taken.Ambiguous:
+		stop.Reason = "it is so spelt that a service could read it as a request that an access rule is for"
+	case answer.Status == http.StatusMisdirectedRequest:
+		stop.Reason = "a TCP route has that host, so the client needs a connection with its server name"
 	case answer.Status == http.StatusBadRequest:
 		stop.Reason = "its path would climb above the prefix that is stripped"
 	case answer.Status == http.StatusNotImplemented:

@@ -177,7 +177,9 @@ func (a *passage) enterHTTP(sent *message) {
 	if a.message.path != sent.path {
 		a.remark("Routes see the path as %s.", a.message.path)
 	}
-	if a.race("http"); a.winner == nil {
+	if a.patterns.holds(routing.HiddenDotSegment(), a.message) {
+		a.Stop = &Stop{Status: http.StatusForbidden, Reason: "its path hides a dot segment from the routes, which a service might resolve"}
+	} else if a.race("http"); a.winner == nil {
 		a.Stop = &Stop{Status: http.StatusNotFound, Reason: noRoute}
 	}
 }

@@ -63,6 +63,8 @@ type Merit struct {
 type Case struct {
 	routing.Outcome
 	To []Destination
+	// Ambiguous says that it refuses requests that a service could read as ones that an access rule is for.
+	Ambiguous bool
 }
 
 // Destination is a cluster of one proxy's. Its instances are looked up only on demand.

@@ -80,6 +80,7 @@ type Listener struct {
 	ProxyProtocol   bool
 	// TrustedHops is how many proxies before the gateway add to X-Forwarded-For.
 	TrustedHops uint32
+	HTTP        routing.HTTPOptions
 }
 
 // PortRange includes both ends.

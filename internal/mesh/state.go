@@ -1,11 +1,15 @@
 package mesh
 
+import "github.com/muster/muster/internal/routing"
+
 // Settings are the operator's.
 type Settings struct {
 	// BuiltIn is the built-in authority, if there is one.
 	BuiltIn Trust
 	// Default overrules Consul's default policy.
 	Default Policy
+	// HTTP is for every HTTP listener, of sidecars and of gateways.
+	HTTP routing.HTTPOptions
 }
 
 // State is all that translation needs to know of the mesh beyond the services themselves.

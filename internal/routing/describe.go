@@ -40,7 +40,7 @@ func (c Condition) String() string {
 	if c.Key != "" {
 		words = append(words, strconv.Quote(c.Key))
 	}
-	words = append(words, []string{"is", "starts with", "is under", "ends with", "matches", "exists", "is within"}[c.Test])
+	words = append(words, []string{"is", "starts with", "is under", "ends with", "matches", "exists", "is within", "is spelt like"}[c.Test])
 	switch c.Test {
 	case Exists:
 	case Within:

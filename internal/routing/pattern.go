@@ -11,13 +11,16 @@ import (
 // just if the condition holds but for its Not. That text is the Host header for a host, the path
 // with its query for a path or a query parameter, and otherwise the subject itself.
 func (c Condition) Pattern() string {
+	if c.Test == MatchesWhole {
+		return c.Value
+	}
 	switch c.Subject {
 	case Host:
 		return c.hostPattern()
 	case Path:
 		return c.pathPattern()
 	case Query:
-		return c.queryPattern()
+		return c.queryPattern(asWritten)
 	default:
 		if c.Test != Matches {
 			return regexp.QuoteMeta(c.Value)
@@ -48,11 +51,20 @@ func (c Condition) hostPattern() string {
 
 var escape = regexp.MustCompile(`(?:%[[:xdigit:]]{2})+`)
 
-func (c Condition) pathPattern() string {
-	const query = `(?:\?` + anything + `)?`
-	literal, flags := escape.ReplaceAllString(regexp.QuoteMeta(c.Value), "(?i:$0)"), syntax.Flags(0)
+// query is what may follow a path.
+const query = `(?:\?` + anything + `)?`
+
+func (c Condition) flags() syntax.Flags {
 	if c.IgnoreCase {
-		literal, flags = "(?i)"+literal, syntax.FoldCase
+		return syntax.FoldCase
+	}
+	return 0
+}
+
+func (c Condition) pathPattern() string {
+	literal := escape.ReplaceAllString(regexp.QuoteMeta(c.Value), "(?i:$0)")
+	if c.IgnoreCase {
+		literal = "(?i)" + literal
 	}
 	switch c.Test {
 	case StartsWith:
@@ -60,26 +72,26 @@ func (c Condition) pathPattern() string {
 	case Under:
 		return literal + `(?:[/?]` + anything + `)?`
 	case Matches:
-		return `[^?]*` + printer{fence: '?', begin: "^", end: query + "$"}.print(c.Value, flags) + anything
+		return `[^?]*` + printer{fence: '?', begin: "^", end: query + "$"}.print(c.Value, c.flags()) + anything
 	default:
 		return literal + query
 	}
 }
 
-func (c Condition) queryPattern() string {
+func (c Condition) queryPattern(s spelling) string {
 	const rest = `(?:&` + anything + `)?`
-	upToValue := `[^?]*\?(?:` + anything + `&)?` + anyEncoding(c.Key)
+	upToValue := `[^?]*\?(?:` + anything + `&)?` + encodings(c.Key, s)
 	switch {
 	case c.Test == Exists:
 		return upToValue + `(?:[=&]` + anything + `)?`
 	case c.Test == Is && c.Value == "":
 		return upToValue + `=?` + rest
 	case c.Test == Is:
-		return upToValue + "=" + anyEncoding(c.Value) + rest
+		return upToValue + "=" + encodings(c.Value, s) + rest
 	}
 	// RE2 cannot look behind, so ^ is taken to hold at the value's start and nowhere after it.
-	atStart := printer{fence: '&', end: rest + "$"}.print(c.Value, 0)
-	later := printer{fence: '&', begin: nothing, end: rest + "$"}.print(c.Value, 0)
+	atStart := printer{fence: '&', end: rest + "$", spelling: s}.print(c.Value, 0)
+	later := printer{fence: '&', begin: nothing, end: rest + "$", spelling: s}.print(c.Value, 0)
 	value := `=(?:` + atStart + `|[^&]+` + later + `)` + anything
 	if matchesEmpty, _ := regexp.MatchString(c.Value, ""); matchesEmpty {
 		value = `(?:` + value + `|` + rest + `)`
@@ -87,12 +99,13 @@ func (c Condition) queryPattern() string {
 	return upToValue + value
 }
 
-// anyEncoding matches the ways in which clients write a text in a query.
-func anyEncoding(text string) string {
+// encodings matches the ways in which clients write a text in a query. Only inAnyEncoding has the
+// escapes of letters and digits, which no ordinary client makes.
+func encodings(text string, s spelling) string {
 	var pattern strings.Builder
 	for _, b := range []byte(text) {
 		switch {
-		case isUnreserved(b):
+		case isUnreserved(b) && s == asWritten:
 			pattern.WriteString(quoteRune(rune(b)))
 		case b == ' ':
 			pattern.WriteString(`(?:\+|%20)`)
@@ -107,7 +120,7 @@ func anyEncoding(text string) string {
 
 // HoldsForEmptyHeader reports whether a header's test, without its Not, holds for an empty value.
 func (c Condition) HoldsForEmptyHeader() bool {
-	if c.Test == Matches {
+	if c.Test == Matches || c.Test == MatchesWhole {
 		matches, _ := regexp.MatchString(c.Value, "")
 		return matches
 	}

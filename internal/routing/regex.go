@@ -78,7 +78,10 @@ type printer struct {
 	// begin and end are written for ^ and $.
 	begin, end string
 	keepGroups bool
-	text       strings.Builder
+	spelling   spelling
+	// atTail says that nothing of the expression follows, and narrowed that the spelling has made a difference.
+	atTail, narrowed bool
+	text             strings.Builder
 }
 
 // noFence is no character at all.
@@ -96,18 +99,14 @@ func (p printer) print(regex string, flags syntax.Flags) string {
 func (p *printer) write(re *syntax.Regexp) {
 	switch re.Op {
 	case syntax.OpLiteral:
-		for _, r := range re.Rune {
-			p.class(func(c rune) bool {
-				return c == r || re.Flags&syntax.FoldCase != 0 && unicode.ToLower(c) == unicode.ToLower(r)
-			})
-		}
+		p.literal(re.Rune, re.Flags&syntax.FoldCase != 0)
 	case syntax.OpCharClass:
-		p.class(func(c rune) bool {
+		p.spelt(func(c rune) bool {
 			i, isEdge := slices.BinarySearch(re.Rune, c)
 			return isEdge || i%2 == 1
 		})
 	case syntax.OpAnyChar, syntax.OpAnyCharNotNL:
-		p.class(func(rune) bool { return true })
+		p.spelt(func(rune) bool { return true })
 	case syntax.OpBeginText, syntax.OpBeginLine:
 		p.text.WriteString(p.begin)
 	case syntax.OpEndText, syntax.OpEndLine:
@@ -119,14 +118,23 @@ func (p *printer) write(re *syntax.Regexp) {
 	case syntax.OpNoMatch:
 		p.text.WriteString(nothing)
 	case syntax.OpConcat:
-		for _, sub := range re.Sub {
-			p.write(sub)
-		}
+		p.concat(re.Sub)
 	case syntax.OpStar, syntax.OpPlus, syntax.OpQuest, syntax.OpRepeat:
-		p.repeat(re)
+		if !p.writeOpenEnd(re) {
+			p.repeat(re)
+		}
 	default:
 		p.group(re.Op == syntax.OpCapture && p.keepGroups, re.Sub...)
 	}
+}
+
+func (p *printer) concat(parts []*syntax.Regexp) {
+	atTail := p.atTail
+	for i, part := range parts {
+		p.atTail = atTail && !slices.ContainsFunc(parts[i+1:], func(later *syntax.Regexp) bool { return later.Op != syntax.OpEndText })
+		p.write(part)
+	}
+	p.atTail = atTail
 }
 
 func (p *printer) group(captures bool, alternatives ...*syntax.Regexp) {
@@ -143,6 +151,8 @@ func (p *printer) group(captures bool, alternatives ...*syntax.Regexp) {
 }
 
 func (p *printer) repeat(re *syntax.Regexp) {
+	defer func(atTail bool) { p.atTail = atTail }(p.atTail)
+	p.atTail = p.atTail && re.Op == syntax.OpQuest
 	if op := re.Sub[0].Op; op == syntax.OpCharClass || op == syntax.OpAnyCharNotNL || op == syntax.OpCapture {
 		p.write(re.Sub[0])
 	} else {

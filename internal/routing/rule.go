@@ -62,6 +62,8 @@ const (
 	Exists
 	// Within is for the client's IP.
 	Within
+	// MatchesWhole has a [Condition.Pattern] for its value. Only [Match.Possibly] and [Match.Surely] make it.
+	MatchesWhole
 )
 
 // Condition is one test. The functions below make those that there are.

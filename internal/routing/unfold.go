@@ -204,7 +204,9 @@ func (m Match) decides(c Condition) (always, never bool) {
 }
 
 // IsLiteralPath reports whether a condition asks for a path or a prefix as it is written.
-func (c Condition) IsLiteralPath() bool { return c.Subject == Path && c.Test != Matches && !c.Not }
+func (c Condition) IsLiteralPath() bool {
+	return c.Subject == Path && c.Test != Matches && c.Test != MatchesWhole && !c.Not
+}
 
 // HasEscapes reports whether a path can be written in several ways, as %c3 and %C3 are the same.
 func (c Condition) HasEscapes() bool { return strings.Contains(c.Value, "%") }

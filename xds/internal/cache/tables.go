@@ -62,6 +62,7 @@ type tables struct {
 	forwards         *memo.Func[translate.Forward, encoding]
 	outlets          *memo.Func[translate.Outlet, encoding]
 	gates            *memo.Func[translate.Gate, encoding]
+	testedHeaders    *memo.Func[string, encoding]
 	secrets          *memo.Func[translate.Secret, encoding]
 	gatewayListeners *memo.Func[portKey, encoding]
 	gatewayTables    *memo.Func[portKey, encoding]
@@ -131,6 +132,9 @@ func newTables(encoded func()) *tables {
 	t.forwards = memo.NewFunc(g, func(spec translate.Forward) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.outlets = memo.NewFunc(g, func(spec translate.Outlet) encoding { return t.count(spec.Table(t.catalog()).Encode()) }, sameEncoding)
 	t.gates = memo.NewFunc(g, t.encodeGate, sameEncoding)
+	t.testedHeaders = memo.NewFunc(g, func(destination string) encoding {
+		return t.count(translate.EncodeTestedHeaders(t.intentions.Get(destination)))
+	}, sameEncoding)
 	t.secrets = memo.NewFunc(g, func(spec translate.Secret) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.gatewayListeners = memo.NewFunc(g, t.encodeGatewayListener, sameEncoding)
 	t.gatewayTables = memo.NewFunc(g, t.encodeGatewayTable, sameEncoding)
@@ -199,6 +203,9 @@ func (t *tables) encode(plan translate.Plan, fleetName string) *View {
 	}
 	if plan.Gate != (translate.Gate{}) {
 		add(resource.Extension, t.gates.Get(plan.Gate))
+	}
+	if plan.Gate.HTTP {
+		add(resource.Extension, t.testedHeaders.Get(plan.Gate.Identity.Service.Name))
 	}
 	if view.Err != nil {
 		return &View{Err: fmt.Errorf("the configuration would not be valid: %w", view.Err)}

@@ -16,31 +16,76 @@ import (
 
 // routes builds a rule's routes, in order.
 func (t Table) routes(rule Rule, hostIsKnown bool) (routes []*routev3.Route, err error) {
-	for _, outcome := range rule.Outcomes {
-		conditions := outcome.When
+	matchesOf := func(conditions routing.Match) ([]*routev3.RouteMatch, routing.Condition) {
 		if hostIsKnown {
-			conditions = slices.DeleteFunc(slices.Clone(conditions), func(c routing.Condition) bool { return c.Subject == routing.Host })
+			conditions = slices.DeleteFunc(slices.Clone(conditions), isOnHost)
 		}
-		filters, err := t.filterSettings(rule, outcome.Steps)
-		if err != nil {
-			return nil, err
-		}
-		matches, path := routeMatches(conditions)
-		for _, match := range matches {
-			route := &routev3.Route{Name: rule.Name, Match: match, TypedPerFilterConfig: filters}
-			setHeaders(route, outcome.Steps)
-			if outcome.Answer.Status != 0 || len(rule.To) == 0 {
-				setAnswer(route, outcome.Answer)
-			} else {
-				route.Action = &routev3.Route_Route{Route: rule.forwarding(outcome, path)}
+		return routeMatches(conditions)
+	}
+	refuse := func(ambiguous []routing.Match) {
+		for _, conditions := range ambiguous {
+			matches, _ := matchesOf(conditions)
+			for _, match := range matches {
+				route := &routev3.Route{Name: rule.Name, Match: match}
+				setAnswer(route, refusing(conditions).Answer)
+				routes = append(routes, route)
 			}
-			if err := applyPatch(route, rule.Patch); err != nil {
-				return nil, err
-			}
-			routes = append(routes, route)
 		}
 	}
+	refuse(rule.Ambiguous.Before)
+	for _, outcome := range rule.Outcomes {
+		for _, each := range rule.withUpgrades(outcome) {
+			matches, path := matchesOf(each.outcome.When)
+			for _, match := range matches {
+				route, err := t.route(each.rule, each.outcome, match, path)
+				if err != nil {
+					return nil, err
+				}
+				routes = append(routes, route)
+			}
+		}
+	}
+	refuse(rule.Ambiguous.After)
 	return routes, nil
+}
+
+// ruleOutcome is an outcome with the rule whose clusters it goes to.
+type ruleOutcome struct {
+	rule    Rule
+	outcome routing.Outcome
+}
+
+// withUpgrades has a second outcome before the given one, where upgrades go to other clusters.
+func (r Rule) withUpgrades(outcome routing.Outcome) []ruleOutcome {
+	if outcome.Answer.Status != 0 {
+		return []ruleOutcome{{r, outcome}}
+	}
+	upgrades := ruleOutcome{r, outcome}
+	upgrades.rule.To = slices.Clone(r.To)
+	for i, share := range r.To {
+		upgrades.rule.To[i].Cluster, _ = share.Cluster.forUpgrades()
+	}
+	if slices.Equal(upgrades.rule.To, r.To) {
+		return []ruleOutcome{{r, outcome}}
+	}
+	upgrades.outcome.When = append(slices.Clip(outcome.When), routing.HeaderExists(isUpgrade.GetName()))
+	return []ruleOutcome{upgrades, {r, outcome}}
+}
+
+// route is given the literal path that its match asks for.
+func (t Table) route(rule Rule, outcome routing.Outcome, match *routev3.RouteMatch, path routing.Condition) (*routev3.Route, error) {
+	filters, err := t.filterSettings(rule, outcome.Steps)
+	if err != nil {
+		return nil, err
+	}
+	route := &routev3.Route{Name: rule.Name, Match: match, TypedPerFilterConfig: filters}
+	setHeaders(route, outcome.Steps)
+	if outcome.Answer.Status != 0 || len(rule.To) == 0 {
+		setAnswer(route, outcome.Answer)
+	} else {
+		route.Action = &routev3.Route_Route{Route: rule.forwarding(outcome, path)}
+	}
+	return route, applyPatch(route, rule.Patch)
 }
 
 var redirectCodes = map[uint16]routev3.RedirectAction_RedirectResponseCode{
@@ -122,22 +167,6 @@ func rewritePath(action *routev3.RouteAction, edit routing.PathEdit, matched rou
 	default:
 		action.RegexRewrite = substitution(replacingPrefix(edit.Cut, edit.Prefix))
 	}
-}
-
-func chosenRetries(retry routing.Retry, marked bool) *routev3.RetryPolicy {
-	policy := connectRetryPolicy(marked)
-	policy.NumRetries = wrapperspb.UInt32(retry.Attempts - 1)
-	if len(retry.Statuses) > 0 {
-		policy.RetryOn += ",retriable-status-codes"
-		policy.RetriableStatusCodes = retry.Statuses
-	}
-	for _, on := range retry.On {
-		policy.RetryOn += "," + on
-	}
-	if retry.Pause != 0 {
-		policy.RetryBackOff = &routev3.RetryPolicy_RetryBackOff{BaseInterval: durationpb.New(retry.Pause)}
-	}
-	return policy
 }
 
 // setHeaders leaves one word on each header, since Envoy removes before it adds.

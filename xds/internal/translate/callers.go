@@ -144,43 +144,6 @@ func (g Gate) policies(w World) map[string]*rbacv3.Policy {
 	return policies
 }
 
-// requests are those that an intention allows. Permissions allow nothing where there is no HTTP.
-func (g Gate) requests(intention mesh.Intention, otherwise mesh.Policy) (allowed []*rbacv3.Permission) {
-	everything := &rbacv3.Permission{Rule: &rbacv3.Permission_Any{Any: true}}
-	switch {
-	case len(intention.Permissions) == 0 && intention.Allows:
-		return []*rbacv3.Permission{everything}
-	case len(intention.Permissions) == 0 || !g.HTTP:
-		return nil
-	}
-	undenied := []*rbacv3.Permission{everything}
-	for _, permission := range intention.Permissions {
-		for _, match := range permission.Rule {
-			all := []*rbacv3.Permission{everything}
-			for _, condition := range match {
-				either := &rbacv3.Permission_Set{}
-				for _, header := range headerMatchers(condition) {
-					either.Rules = append(either.Rules, &rbacv3.Permission{Rule: &rbacv3.Permission_Header{Header: header}})
-				}
-				all = append(all, &rbacv3.Permission{Rule: &rbacv3.Permission_OrRules{OrRules: either}})
-			}
-			if permission.Allows {
-				allowed = append(allowed, allPermissions(slices.Concat(all, undenied[1:])))
-			} else {
-				undenied = append(undenied, &rbacv3.Permission{Rule: &rbacv3.Permission_NotRule{NotRule: allPermissions(all)}})
-			}
-		}
-	}
-	if otherwise == mesh.Allow {
-		allowed = append(allowed, allPermissions(undenied))
-	}
-	return allowed
-}
-
-func allPermissions(all []*rbacv3.Permission) *rbacv3.Permission {
-	return &rbacv3.Permission{Rule: &rbacv3.Permission_AndRules{AndRules: &rbacv3.Permission_Set{Rules: all}}}
-}
-
 // anyPrincipal is nobody for an empty list, which Envoy would refuse.
 func anyPrincipal(all []*rbacv3.Principal) *rbacv3.Principal {
 	if len(all) == 0 {

@@ -8,7 +8,6 @@ import (
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
@@ -35,6 +34,8 @@ type Cluster struct {
 	Edge bool
 	// TCP says that a TCP listener leads to it.
 	TCP bool
+	// GRPC says that its service speaks gRPC, and so takes no upgrades.
+	GRPC bool
 	// RetriesMarked says that its instances are sidecars, which mark the requests that they could not deliver.
 	RetriesMarked bool
 	Patch         string
@@ -45,13 +46,16 @@ func (c Cluster) IsFixed() bool { return c.Fixed.Port != 0 }
 
 func serviceCluster(target Target, shape Shape) Cluster {
 	target.Mesh = shape.Meshed
-	return Cluster{Name: target.Name(), Target: target, Upstream: routing.Upstream{Protocol: spoken(shape.Protocol), Check: shape.Check}, RetriesMarked: shape.Meshed}
+	return Cluster{
+		Name: target.Name(), Target: target, Upstream: routing.Upstream{Protocol: spoken(shape.Protocol), Check: shape.Check},
+		GRPC: shape.Protocol == catalog.GRPC, RetriesMarked: shape.Meshed,
+	}
 }
 
 func appCluster(name string, app netip.AddrPort, protocol catalog.Protocol, connectTimeout time.Duration) Cluster {
 	return Cluster{
 		Name: name, Fixed: catalog.Address{Host: app.Addr().String(), Port: app.Port()},
-		Upstream: routing.Upstream{Protocol: spoken(protocol), ConnectTimeout: connectTimeout},
+		Upstream: routing.Upstream{Protocol: spoken(protocol), ConnectTimeout: connectTimeout}, GRPC: protocol == catalog.GRPC,
 	}
 }
 
@@ -93,15 +97,16 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 		cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS}
 		cluster.EdsClusterConfig = &clusterv3.Cluster_EdsClusterConfig{EdsConfig: envoyconf.ADS()}
 		cluster.CommonLbConfig = &clusterv3.Cluster_CommonLbConfig{
-			// Left unset, Envoy would turn to dead instances once half of them are.
-			HealthyPanicThreshold: &typev3.Percent{},
+			HealthyPanicThreshold: c.panicThreshold(),
 			// Left unset, a new weight would wait for up to a second.
 			UpdateMergeWindow: durationpb.New(0),
 		}
 		cluster.UpstreamConnectionOptions = &clusterv3.UpstreamConnectionOptions{TcpKeepalive: tcpKeepalive()}
 	}
 	if c.Check.Type != "" {
-		cluster.HealthChecks = []*corev3.HealthCheck{healthCheck(c.Check, isHTTP2(c.Protocol))}
+		// The instances of a cluster for upgrades may answer checks only over HTTP/2.
+		overHTTP2 := isHTTP2(c.Protocol) || c.Target.HTTP1 && c.Check.Type != routing.GRPCCheck
+		cluster.HealthChecks = []*corev3.HealthCheck{healthCheck(c.Check, overHTTP2)}
 		c.checkApart(cluster)
 		c.recheckSoon(cluster.GetHealthChecks()[0])
 		// Envoy would otherwise go on using an instance that has left, for as long as it passes.
@@ -141,7 +146,8 @@ func (c Cluster) secrets() []string {
 // circuitBreakers lifts Envoy's own limits, which fail requests past 1,024 at a time and allow
 // only three retries at a time, just when an instance has died under load.
 func circuitBreakers(limits catalog.Limits) *clusterv3.CircuitBreakers {
-	const unlimited = math.MaxUint32
+	// grpc-java up to 1.69 reads a larger number as negative, and fails every call.
+	const unlimited = math.MaxInt32
 	return &clusterv3.CircuitBreakers{Thresholds: []*clusterv3.CircuitBreakers_Thresholds{{
 		MaxConnections:     wrapperspb.UInt32(cmp.Or(limits.Connections, unlimited)),
 		MaxPendingRequests: wrapperspb.UInt32(cmp.Or(limits.PendingRequests, unlimited)),
@@ -150,7 +156,7 @@ func circuitBreakers(limits catalog.Limits) *clusterv3.CircuitBreakers {
 	}}}
 }
 
-// tcpKeepalive finds vanished peers, which sidecars have no idle timeout for.
+// tcpKeepalive finds vanished peers, which no idle timeout does.
 func tcpKeepalive() *corev3.TcpKeepalive {
 	return &corev3.TcpKeepalive{KeepaliveTime: wrapperspb.UInt32(60), KeepaliveInterval: wrapperspb.UInt32(10)}
 }

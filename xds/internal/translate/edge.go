@@ -66,6 +66,7 @@ func (l GatewayListener) Encode() (*resource.Resource, error) {
 		Address:                       envoyconf.IPAddress(l.Address),
 		PerConnectionBufferLimitBytes: wrapperspb.UInt32(edgeConnectionBuffer),
 		FilterChainMatcher:            l.chainMatcher(),
+		TcpKeepalive:                  tcpKeepalive(),
 	}
 	// Only the ports that the operator chose may be shared with a second Envoy on the host.
 	if l.OpenedByTags {
@@ -118,11 +119,8 @@ func (l GatewayListener) addHTTPChains(listener *listenerv3.Listener, needs *res
 		return nil
 	}
 	needs.RouteTable = l.Name
-	manager := connectionManager(l.Name)
-	hardenForEdge(manager)
-	manager.HttpFilters, manager.XffNumTrustedHops = gatewayFilters, l.TrustedHops
-	manager.AccessLog, manager.Tracing = accessLog(l.AccessLog, httpLogFields), tracing(l.Tracing)
-	if err := applyPatch(manager, l.HTTPPatch); err != nil {
+	manager, err := l.connectionManager()
+	if err != nil {
 		return err
 	}
 	var chain networkFilters
@@ -174,7 +172,10 @@ func (l GatewayListener) addTCPChains(listener *listenerv3.Listener, needs *reso
 
 func (l GatewayListener) tcpProxy(to []Share) *tcpproxyv3.TcpProxy {
 	proxy := retryingTCPProxy(l.Name, to[0].Cluster.Name)
-	proxy.IdleTimeout, proxy.AccessLog = durationpb.New(edgeIdleConnection), accessLog(l.AccessLog, tcpLogFields)
+	proxy.IdleTimeout, proxy.AccessLog = durationpb.New(0), accessLog(l.AccessLog, tcpLogFields)
+	if l.HTTP.Refuses(routing.StrictIdle) {
+		proxy.IdleTimeout = durationpb.New(edgeIdleConnection)
+	}
 	if to[0].Cluster.Balance == routing.ByClientIP {
 		proxy.HashPolicy = []*typev3.HashPolicy{{PolicySpecifier: &typev3.HashPolicy_SourceIp_{SourceIp: &typev3.HashPolicy_SourceIp{}}}}
 	}

@@ -22,6 +22,7 @@ import (
 
 // The names of a gateway's HTTP filters.
 const (
+	lookalikeFilter   = "lookalikes"
 	addressFilter     = "addresses"
 	urlFilter         = "url"
 	urlRewriteFilter  = "url_rewrite"
@@ -51,8 +52,10 @@ var (
 )
 
 // gatewayFilters are the same for every gateway, so that no tag changes a listener and drains it.
-// Each is off until a route has settings for it.
+// All but the first and the last are off until a route has settings for them.
 var gatewayFilters = []*hcmv3.HttpFilter{
+	dotSegmentFilter,
+	disabled(lookalikeFilter, &mutationv3.HeaderMutation{}),
 	disabled(addressFilter, &httprbacv3.RBAC{}),
 	disabled(urlFilter, &mutationv3.HeaderMutation{}),
 	disabled(urlRewriteFilter, &tometadatav3.Config{}),

@@ -13,7 +13,7 @@ local function question(request, settings)
       table.insert(asked[name], value)
     end
   end
-  local port = request:streamInfo():downstreamLocalAddress():match("%d+$")
+  local port = headers:get(":authority"):match(":(%d+)$") or headers:get("x-forwarded-proto") == "https" and "443" or "80"
   for name, value in pairs({
     method = headers:get(":method"), host = headers:get(":authority"), uri = headers:get(":path"),
     proto = headers:get("x-forwarded-proto"), port = port,

@@ -75,6 +75,7 @@ func (p *gatewayPlanner) use(clusters ...Cluster) {
 }
 
 func (p *gatewayPlanner) addListener(s *site) {
+	s.HTTP = s.HTTP.With(p.Authorities.HTTP)
 	listener := GatewayListener{Listener: s.Listener, OpenedByTags: s.openedByTags, AccessLog: p.fleet.AccessLog, Tracing: p.fleet.Tracing}
 	listener.Streams, listener.TLS = p.streams(s), p.ingressTLS(s.Address.Port())
 	if s.Protocol == fleet.HTTPS {
@@ -83,7 +84,7 @@ func (p *gatewayPlanner) addListener(s *site) {
 		}
 	}
 	if listener.speaksHTTP() {
-		p.plan.Tables = append(p.plan.Tables, p.table(s))
+		p.plan.Tables = append(p.plan.Tables, p.table(s, listener.Streams))
 	}
 	if listener.speaksHTTP() || len(listener.Streams) > 0 {
 		p.plan.GatewayListeners = append(p.plan.GatewayListeners, p.patchListener(listener))

@@ -1,40 +1,41 @@
 package translate
 
 import (
+	"net/http"
+	"net/netip"
 	"time"
 
 	accesslogv3 "github.com/envoyproxy/go-control-plane/envoy/config/accesslog/v3"
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
 	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
 	routerv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/router/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	uuidv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/request_id/uuid/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/routing"
 )
 
-// Envoy's advice for edge proxies.
+// The settings that bound what one client of a gateway can hold.
 const (
 	edgeConnectionBuffer = 32 << 10
-	edgeIdleConnection   = time.Hour
-	edgeIdleStream       = 5 * time.Minute
-	edgeStreams          = 100
+	edgeStreams          = 1024
 	edgeStreamWindow     = 64 << 10
 	edgeConnectionWindow = 1 << 20
-	// edgeHeadersTimeout stands in for the advised limit on a whole request, which would cut
-	// streams and slow uploads.
-	edgeHeadersTimeout = 30 * time.Second
+	// edgeIdleConnection is for a connection with no request, and for the unread end of a response.
+	edgeIdleConnection = time.Hour
+	// edgeHeadersTimeout stands in for a limit on a whole request, which would cut streams and slow uploads.
+	edgeHeadersTimeout = time.Minute
 )
 
-// connectFailedHeader marks the 503 of a sidecar that could not reach its application. The request
-// was never sent, so the caller's proxy may retry it, as it would a failed connect of its own.
-const connectFailedHeader = "x-muster-connect-failed"
+var routerFilter = enabled("envoy.filters.http.router", &routerv3.Router{SuppressEnvoyHeaders: true})
 
-var routerFilter = &hcmv3.HttpFilter{
-	Name:       "envoy.filters.http.router",
-	ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: envoyconf.MustPack(&routerv3.Router{SuppressEnvoyHeaders: true})},
+func enabled(name string, config envoyconf.Message) *hcmv3.HttpFilter {
+	return &hcmv3.HttpFilter{Name: name, ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: envoyconf.MustPack(config)}}
 }
 
 // routedManager is all that a gRPC client takes. It uses the route table of the listener's name.
@@ -46,58 +47,79 @@ func routedManager(listener string) *hcmv3.HttpConnectionManager {
 	}
 }
 
-func connectionManager(listener string) *hcmv3.HttpConnectionManager {
+// connectionManager is what the listeners of gateways and sidecars have in common.
+func connectionManager(listener string, address netip.AddrPort, options routing.HTTPOptions) *hcmv3.HttpConnectionManager {
 	manager := routedManager(listener)
 	// A listener that gave up waiting for its routes would answer everything with 404.
 	manager.GetRds().ConfigSource = patientADS()
-	manager.UpgradeConfigs = []*hcmv3.HttpConnectionManager_UpgradeConfig{{UpgradeType: "websocket"}}
+	manager.LocalReplyConfig = &hcmv3.LocalReplyConfig{Mappers: []*hcmv3.ResponseMapper{answerServerOptions}}
+	setProtocolOptions(manager, options, address)
 	return manager
 }
 
+// answerServerOptions answers "OPTIONS *" as Go's servers do. Envoy cannot route it, and would answer 404.
+var answerServerOptions = &hcmv3.ResponseMapper{
+	Filter: &accesslogv3.AccessLogFilter{FilterSpecifier: &accesslogv3.AccessLogFilter_AndFilter{AndFilter: &accesslogv3.AndFilter{
+		Filters: []*accesslogv3.AccessLogFilter{requestHas(":method", http.MethodOptions), requestHas(":path", "*")},
+	}}},
+	StatusCode: wrapperspb.UInt32(http.StatusOK),
+}
+
+func requestHas(header, value string) *accesslogv3.AccessLogFilter {
+	matcher := &routev3.HeaderMatcher{Name: header, HeaderMatchSpecifier: &routev3.HeaderMatcher_StringMatch{StringMatch: exactly(value)}}
+	return &accesslogv3.AccessLogFilter{FilterSpecifier: &accesslogv3.AccessLogFilter_HeaderFilter{HeaderFilter: &accesslogv3.HeaderFilter{Header: matcher}}}
+}
+
 func (l Listener) connectionManager() *hcmv3.HttpConnectionManager {
-	manager := connectionManager(l.Name)
-	manager.StreamIdleTimeout = durationpb.New(l.IdleTimeout)
-	manager.Http2ProtocolOptions = &corev3.Http2ProtocolOptions{AllowConnect: true}
+	manager := connectionManager(l.Name, l.Bind, l.Options)
+	manager.Http2ProtocolOptions.AllowConnect = true
+	if l.IdleTimeout != 0 {
+		manager.StreamIdleTimeout = durationpb.New(l.IdleTimeout)
+	}
 	if l.Role == Inbound {
-		manager.LocalReplyConfig = markFailedConnects()
+		manager.LocalReplyConfig.Mappers = append(manager.LocalReplyConfig.Mappers, markFailedConnects())
 	}
 	if l.Mutual {
-		gate := &hcmv3.HttpFilter{Name: gateName(true), ConfigType: &hcmv3.HttpFilter_ConfigDiscovery{ConfigDiscovery: gateSource(&httprbacv3.RBAC{})}}
-		manager.HttpFilters = []*hcmv3.HttpFilter{gate, routerFilter}
+		manager.EarlyHeaderMutationExtensions = earlyMutations(removingLookalikes([]string{clientCertHeader}))
+		manager.HttpFilters = []*hcmv3.HttpFilter{
+			discovered(testedHeadersName, &mutationv3.HeaderMutation{}), discovered(gateName(true), &httprbacv3.RBAC{}), routerFilter,
+		}
 	}
 	if l.Traced {
 		// As under Consul, the application decides what is sampled.
 		manager.Tracing = &hcmv3.HttpConnectionManager_Tracing{RandomSampling: &typev3.Percent{}}
 	}
 	l.applyMeshHTTP(manager)
+	setDependentOptions(manager)
 	return manager
 }
 
-func hardenForEdge(manager *hcmv3.HttpConnectionManager) {
-	manager.UseRemoteAddress = wrapperspb.Bool(true)
-	manager.NormalizePath = wrapperspb.Bool(true)
-	manager.MergeSlashes = true
-	manager.PathWithEscapedSlashesAction = hcmv3.HttpConnectionManager_UNESCAPE_AND_REDIRECT
-	manager.StripTrailingHostDot = true
-	manager.StreamIdleTimeout = durationpb.New(edgeIdleStream)
-	manager.RequestHeadersTimeout = durationpb.New(edgeHeadersTimeout)
-	manager.CommonHttpProtocolOptions = &corev3.HttpProtocolOptions{
-		IdleTimeout:                  durationpb.New(edgeIdleConnection),
-		HeadersWithUnderscoresAction: corev3.HttpProtocolOptions_REJECT_REQUEST,
-	}
-	manager.Http2ProtocolOptions = &corev3.Http2ProtocolOptions{
-		MaxConcurrentStreams:        wrapperspb.UInt32(edgeStreams),
-		InitialStreamWindowSize:     wrapperspb.UInt32(edgeStreamWindow),
-		InitialConnectionWindowSize: wrapperspb.UInt32(edgeConnectionWindow),
-	}
+// discovered is a filter whose configuration, of the given type, comes by ECDS.
+func discovered(name string, config envoyconf.Message) *hcmv3.HttpFilter {
+	return &hcmv3.HttpFilter{Name: name, ConfigType: &hcmv3.HttpFilter_ConfigDiscovery{ConfigDiscovery: gateSource(config)}}
 }
 
-func markFailedConnects() *hcmv3.LocalReplyConfig {
-	const upstreamConnectionFailure = "UF"
-	return &hcmv3.LocalReplyConfig{Mappers: []*hcmv3.ResponseMapper{{
-		Filter: &accesslogv3.AccessLogFilter{FilterSpecifier: &accesslogv3.AccessLogFilter_ResponseFlagFilter{
-			ResponseFlagFilter: &accesslogv3.ResponseFlagFilter{Flags: []string{upstreamConnectionFailure}},
-		}},
-		HeadersToAdd: []*corev3.HeaderValueOption{{Header: &corev3.HeaderValue{Key: connectFailedHeader, Value: "true"}}},
-	}}}
+func (l GatewayListener) connectionManager() (*hcmv3.HttpConnectionManager, error) {
+	manager := connectionManager(l.Name, l.Address, l.HTTP)
+	manager.HttpFilters = gatewayFilters
+	// Routes must see the host and the path that the service will.
+	manager.NormalizePath, manager.MergeSlashes, manager.StripTrailingHostDot = wrapperspb.Bool(true), true, true
+	manager.RequestHeadersTimeout = durationpb.New(edgeHeadersTimeout)
+	manager.StreamFlushTimeout = durationpb.New(edgeIdleConnection)
+	manager.CommonHttpProtocolOptions.IdleTimeout = durationpb.New(edgeIdleConnection)
+	manager.HttpProtocolOptions.HeaderKeyFormat = properCase
+	http2 := manager.GetHttp2ProtocolOptions()
+	http2.MaxConcurrentStreams = wrapperspb.UInt32(edgeStreams)
+	http2.InitialStreamWindowSize, http2.InitialConnectionWindowSize = wrapperspb.UInt32(edgeStreamWindow), wrapperspb.UInt32(edgeConnectionWindow)
+	l.setForwardedHeaders(manager)
+	manager.AccessLog, manager.Tracing = accessLog(l.AccessLog, httpLogFields), tracing(l.Tracing)
+	if manager.GetTracing() != nil {
+		// A client's own X-Request-Id is kept, so it must not be rewritten, or decide what is sampled.
+		manager.RequestIdExtension = &hcmv3.RequestIDExtension{TypedConfig: envoyconf.MustPack(&uuidv3.UuidRequestIdConfig{
+			PackTraceReason: wrapperspb.Bool(false), UseRequestIdForTraceSampling: wrapperspb.Bool(false),
+		})}
+	}
+	err := applyPatch(manager, l.HTTPPatch)
+	setDependentOptions(manager)
+	return manager, err
 }

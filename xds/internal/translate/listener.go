@@ -17,6 +17,7 @@ import (
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/xds/internal/resource"
 )
 
@@ -43,6 +44,7 @@ type Listener struct {
 	TCPCluster     string
 	IdleTimeout    time.Duration
 	MaxConnections uint32
+	Options        routing.HTTPOptions
 	// MaxRequestHeadersKB replaces the default limit, unless it is 0.
 	MaxRequestHeadersKB uint32
 	ExactBalance        bool

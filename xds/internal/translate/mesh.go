@@ -17,6 +17,7 @@ import (
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/routing"
 )
 
 // The names of the mesh's secrets. A gateway may have a leaf from each authority, which then ends the name.
@@ -36,11 +37,12 @@ type Authorities struct {
 	Plaintext       bool
 	Consul, BuiltIn mesh.Trust
 	Config          mesh.Config
+	HTTP            routing.HTTPOptions
 }
 
 // AuthoritiesOf leaves out what only matters to the renewal of leaves.
 func AuthoritiesOf(state mesh.State) Authorities {
-	a := Authorities{Plaintext: state.Plaintext, Consul: state.Trust(mesh.Consul), BuiltIn: state.Trust(mesh.BuiltIn), Config: state.Config()}
+	a := Authorities{Plaintext: state.Plaintext, Consul: state.Trust(mesh.Consul), BuiltIn: state.Trust(mesh.BuiltIn), Config: state.Config(), HTTP: state.HTTP}
 	a.Consul.Active, a.BuiltIn.Active = "", ""
 	return a
 }

@@ -156,7 +156,7 @@ func (c *claim) clusters() (clusters []Cluster) {
 		shares = slices.Concat(shares, next.to)
 	}
 	for _, share := range shares {
-		clusters = append(clusters, share.Cluster)
+		clusters = append(clusters, share.Cluster.withUpgrades()...)
 	}
 	if c.auth.Name != "" {
 		clusters = append(clusters, c.auth)

@@ -37,8 +37,12 @@ func (t Table) Equal(other Table) bool {
 }
 
 func (r Rule) equal(other *Rule) bool {
-	return r.Name == other.Name && r.AuthCluster == other.AuthCluster && r.Patch == other.Patch && slices.Equal(r.To, other.To) &&
-		sameMatch(r.Match, other.Match) && sameOutcomes(r.Outcomes, other.Outcomes)
+	return r.Name == other.Name && r.AuthCluster == other.AuthCluster && r.Patch == other.Patch && slices.EqualFunc(r.To, other.To, sameShare) &&
+		sameMatch(r.Match, other.Match) && sameOutcomes(r.Outcomes, other.Outcomes) && r.Guarded == other.Guarded && r.Ambiguous.equal(other.Ambiguous)
+}
+
+func sameShare(a, b Share) bool {
+	return a.Cluster == b.Cluster && a.Weight == b.Weight && (a.Steps == b.Steps || deepEqual(a.Steps, b.Steps))
 }
 
 func sameOutcomes(a, b []routing.Outcome) bool {

@@ -3,23 +3,21 @@ package translate
 import (
 	"time"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
-	previoushostsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/retry/host/previous_hosts/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/xds/internal/resource"
 )
-
-const connectRetries = 4
 
 // Forward is the spec of a route table with one destination.
 type Forward struct {
 	Name    string
 	Role    Role
 	Cluster string
-	Mesh    bool
+	// UpgradeCluster takes the upgrades, if Cluster does not.
+	UpgradeCluster string
+	Mesh           bool
 	// OnlyPath is the one path that is let through. Empty means all.
 	OnlyPath string
 	Timeout  time.Duration
@@ -27,21 +25,36 @@ type Forward struct {
 
 // Encode builds the route table.
 func (f Forward) Encode() (*resource.Resource, error) {
-	match := &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: "/"}}
+	host := &routev3.VirtualHost{Name: "all", Domains: []string{"*"}}
+	needs := resource.Needs{Clusters: []string{f.Cluster}}
+	if f.UpgradeCluster != "" {
+		host.Routes, needs.Clusters = append(host.Routes, f.route(f.UpgradeCluster, isUpgrade)), append(needs.Clusters, f.UpgradeCluster)
+	}
+	host.Routes = append(host.Routes, f.route(f.Cluster))
+	table := &routev3.RouteConfiguration{Name: f.Name, VirtualHosts: []*routev3.VirtualHost{host}}
+	switch f.Role {
+	case Outbound:
+		retryFailedConnects(host, f.Mesh)
+		table.RequestHeadersToAdd = routerHeaders
+	case Inbound:
+		host.RetryPolicy, table.RequestHeadersToAdd = appRetryPolicy(), routerHeaders
+	}
+	return resource.Encode(f.Name, table, needs)
+}
+
+func (f Forward) route(cluster string, headers ...*routev3.HeaderMatcher) *routev3.Route {
+	match := &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: "/"}, Headers: headers}
 	if f.OnlyPath != "" {
 		match.PathSpecifier = &routev3.RouteMatch_Path{Path: f.OnlyPath}
 	}
-	host := &routev3.VirtualHost{
-		Name:    "all",
-		Domains: []string{"*"},
-		Routes:  []*routev3.Route{{Match: match, Action: &routev3.Route_Route{Route: sendTo(f.Cluster, f.Timeout)}}},
-	}
-	if f.Role == Outbound {
-		retryFailedConnects(host, f.Mesh)
-	}
-	table := &routev3.RouteConfiguration{Name: f.Name, VirtualHosts: []*routev3.VirtualHost{host}}
-	return resource.Encode(f.Name, table, resource.Needs{Clusters: []string{f.Cluster}})
+	return &routev3.Route{Match: match, Action: &routev3.Route_Route{Route: sendTo(cluster, f.Timeout)}}
 }
+
+// isUpgrade holds only for a real upgrade, as Envoy takes the header off any other request.
+var isUpgrade = &routev3.HeaderMatcher{Name: "upgrade", HeaderMatchSpecifier: &routev3.HeaderMatcher_PresentMatch{PresentMatch: true}}
+
+// routerHeaders are added by each of Envoy's route tables.
+var routerHeaders = []*corev3.HeaderValueOption{resendIdempotent, closeAfterDeclinedUpgrade}
 
 // EmptyTable answers a request for a route table that does not exist.
 func EmptyTable(name string) (*resource.Resource, error) {
@@ -51,35 +64,4 @@ func EmptyTable(name string) (*resource.Resource, error) {
 // sendTo always states the timeout. Zero is none, where unset would be Envoy's 15 s.
 func sendTo(cluster string, timeout time.Duration) *routev3.RouteAction {
 	return &routev3.RouteAction{ClusterSpecifier: &routev3.RouteAction_Cluster{Cluster: cluster}, Timeout: durationpb.New(timeout)}
-}
-
-var anotherHost = []*routev3.RetryPolicy_RetryHostPredicate{{
-	Name:       "envoy.retry_host_predicates.previous_hosts",
-	ConfigType: &routev3.RetryPolicy_RetryHostPredicate_TypedConfig{TypedConfig: envoyconf.MustPack(&previoushostsv3.PreviousHostsPredicate{})},
-}}
-
-func retryFailedConnects(host *routev3.VirtualHost, mesh bool) {
-	host.RetryPolicy = connectRetryPolicy(mesh)
-	if mesh {
-		// An application that passed the mark on would have its own work retried.
-		host.ResponseHeadersToRemove = []string{connectFailedHeader}
-	}
-}
-
-// connectRetryPolicy retries only what no application has seen, which is safe for any method.
-func connectRetryPolicy(mesh bool) *routev3.RetryPolicy {
-	policy := &routev3.RetryPolicy{
-		RetryOn:                       "connect-failure,refused-stream,reset-before-request",
-		NumRetries:                    wrapperspb.UInt32(connectRetries),
-		RetryHostPredicate:            anotherHost,
-		HostSelectionRetryMaxAttempts: 10,
-	}
-	if mesh {
-		policy.RetryOn += ",retriable-headers"
-		policy.RetriableHeaders = []*routev3.HeaderMatcher{{
-			Name:                 connectFailedHeader,
-			HeaderMatchSpecifier: &routev3.HeaderMatcher_PresentMatch{PresentMatch: true},
-		}}
-	}
-	return policy
 }

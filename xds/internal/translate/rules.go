@@ -10,19 +10,24 @@ import (
 	"github.com/muster/muster/internal/routing"
 )
 
+const redirectRule = "~redirect"
+
 // table plans a listener's HTTP routes.
-func (p *gatewayPlanner) table(s *site) Table {
+func (p *gatewayPlanner) table(s *site, streams []Stream) Table {
 	table := Table{Name: s.Name, TLS: s.Protocol == fleet.HTTPS, TrustedHops: s.TrustedHops}
 	entries := p.ranked(s, false)
-	table.Rules = slices.Grow(table.Rules, len(entries))
-	for _, e := range entries {
-		table.Rules = append(table.Rules, p.rules(s, e)...)
+	rulesOf := make([][]Rule, len(entries))
+	for i, e := range entries {
+		rulesOf[i] = p.rules(s, e)
 	}
+	p.refuseAmbiguous(entries, rulesOf)
+	table.Rules = slices.Concat(rulesOf...)
+	table.Rules = slices.Insert(table.Rules, 0, misdirected(streams, table.Rules)...)
 	if s.RedirectToHTTPS != 0 {
 		// The routes stay, for the requests that a trusted proxy received over TLS.
 		redirect := routing.RedirectScheme{Scheme: "https", Port: s.RedirectToHTTPS, Status: routing.RedirectStatus{Get: http.StatusMovedPermanently, Other: http.StatusPermanentRedirect}}
 		outcomes, _ := routing.Unfold(nil, []routing.Step{redirect}) // One redirect is within every limit.
-		table.Rules = slices.Insert(table.Rules, 0, Rule{Name: "~redirect", Outcomes: outcomes[:len(outcomes)-1]})
+		table.Rules = slices.Insert(table.Rules, 0, Rule{Name: redirectRule, Outcomes: outcomes[:len(outcomes)-1]})
 	}
 	return table
 }
@@ -63,7 +68,7 @@ func (p *gatewayPlanner) unfolded(c *claim, match routing.Match) Rule {
 
 func (p *gatewayPlanner) useShares(shares []Share) {
 	for _, share := range shares {
-		p.use(share.Cluster)
+		p.use(share.Cluster.withUpgrades()...)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/routing"
 )
 
 // Egress is all that the way to a sidecar's upstreams depends on. Most sidecars of a service have the same.
@@ -35,7 +36,7 @@ func (e Egress) Plan(services Catalog) (_ Plan, inMesh bool) {
 	for _, upstream := range *e.upstreams {
 		plan.addOutlet(Outlet{Upstream: upstream, Leaf: e.leaf}, services)
 	}
-	plan.setHTTPOptions(e.http)
+	plan.setHTTPOptions(e.http, services.Authorities.HTTP)
 	return plan, slices.ContainsFunc(plan.Clusters, func(cluster Cluster) bool { return cluster.Mesh.Peers != "" })
 }
 
@@ -65,7 +66,7 @@ func Sidecar(sidecar *merged.Sidecar, callsMesh bool, authorities Authorities) P
 	if plan.InMesh && leafOf(sidecar) != "" {
 		plan.Holdings = []Holding{SidecarHolding(sidecar)}
 	}
-	plan.setHTTPOptions(httpOptionsOf(sidecar))
+	plan.setHTTPOptions(httpOptionsOf(sidecar), authorities.HTTP)
 	return plan
 }
 
@@ -73,10 +74,10 @@ func httpOptionsOf(sidecar *merged.Sidecar) httpOptions {
 	return httpOptions{sidecar.BootstrapKeys != nil && sidecar.BootstrapKeys.TracingJSON != "", sidecar.MaxRequestHeadersKB}
 }
 
-func (p *Plan) setHTTPOptions(options httpOptions) {
+func (p *Plan) setHTTPOptions(options httpOptions, operators routing.HTTPOptions) {
 	for i := range p.Listeners {
 		if listener := &p.Listeners[i]; listener.TCPCluster == "" {
-			listener.Traced, listener.MaxRequestHeadersKB = options.traced, options.maxRequestHeadersKB
+			listener.Traced, listener.MaxRequestHeadersKB, listener.Options = options.traced, options.maxRequestHeadersKB, operators
 		}
 	}
 }
@@ -105,14 +106,11 @@ type destination struct {
 
 func (p *Plan) add(listener Listener, cluster Cluster, how destination) {
 	if how.http {
-		p.Forwards = append(p.Forwards, Forward{
-			Name:     listener.Name,
-			Role:     listener.Role,
-			Cluster:  cluster.Name,
-			Mesh:     cluster.Target.Mesh,
-			OnlyPath: how.onlyPath,
-			Timeout:  how.timeout,
-		})
+		forward := Forward{Name: listener.Name, Role: listener.Role, Cluster: cluster.Name, Mesh: cluster.Target.Mesh, OnlyPath: how.onlyPath, Timeout: how.timeout}
+		if http1, needed := cluster.forUpgrades(); needed {
+			forward.UpgradeCluster, p.Clusters = http1.Name, append(p.Clusters, http1)
+		}
+		p.Forwards = append(p.Forwards, forward)
 	} else {
 		listener.TCPCluster = cluster.Name
 	}

@@ -36,6 +36,9 @@ func (t Table) filterSettings(rule Rule, steps []routing.Step) (settings map[str
 		packed, packErr := envoyconf.Pack(config)
 		settings[filter], err = packed, errors.Join(err, packErr)
 	}
+	if removal := lookalikeSettings(slices.Concat(testedHeaders(rule.Match), vouchedHeaders(steps))); removal != nil {
+		set(lookalikeFilter, removal)
+	}
 	if lists := routing.StepsOf[routing.AllowIPs](steps); len(lists) > 0 {
 		set(addressFilter, &httprbacv3.RBACPerRoute{Rbac: &httprbacv3.RBAC{Rules: addressRules(lists, t.TrustedHops)}})
 	}

@@ -132,9 +132,16 @@ func find[T any](all []T, wanted func(T) bool) (found T) {
 
 func (s *Survey) cases(rule *Rule, identity func(Cluster) mesh.Identity) (cases []explain.Case) {
 	to := s.destinations(rule.To, identity)
+	refuse := func(matches []routing.Match) {
+		for _, match := range matches {
+			cases = append(cases, explain.Case{Outcome: refusing(match), Ambiguous: true})
+		}
+	}
+	refuse(rule.Ambiguous.Before)
 	for _, outcome := range rule.Outcomes {
 		cases = append(cases, explain.Case{Outcome: outcome, To: to})
 	}
+	refuse(rule.Ambiguous.After)
 	return cases
 }
 

@@ -140,11 +140,15 @@ func (g Gate) byIntentions(uri string, w gateWorld, meets func(routing.Match) bo
 	case !g.HTTP:
 		return ruled(false, "%s has permissions, which admit nobody to a service that does not speak HTTP", name)
 	}
-	for n, permission := range intention.Permissions {
-		if j := slices.IndexFunc(permission.Rule, meets); j >= 0 {
-			words := strings.TrimPrefix(explain.Veiled(permission.Rule[j]).String(), "*/ and ")
-			return ruled(permission.Allows, "permission %d of %s (%s) %s this request", n+1, name, words, verbs[permission.Allows])
+	for _, v := range verdictsOf(intention) {
+		if !meets(v.when) {
+			continue
 		}
+		if v.number == 0 {
+			return ruled(false, "%s tests paths, and this one hides a dot segment", name)
+		}
+		words := strings.TrimPrefix(explain.Veiled(v.written).String(), "*/ and ")
+		return ruled(v.allows, "permission %d of %s (%s) %s this request", v.number, name, words, verbs[v.allows])
 	}
 	return ruled(byDefault, "no permission of %s is about this request, and the default policy is to %s", name, w.Intentions.Default)
 }

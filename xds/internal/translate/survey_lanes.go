@@ -44,8 +44,11 @@ func (l *lane) shares() (shares []Share) {
 	return shares
 }
 
-// listenersOwn stands in for the claim of a rule that no route asked for.
-var listenersOwn = &claim{by: &Exposure{Source: "config"}, Placement: routing.Placement{Name: "~redirect", Tags: "redirect_to_https"}}
+// listenersOwn stand in for the claims of the rules that no route asked for.
+var listenersOwn = map[string]*claim{
+	redirectRule:    {by: &Exposure{Source: "config"}, Placement: routing.Placement{Name: redirectRule, Tags: "redirect_to_https"}},
+	misdirectedRule: {by: &Exposure{Source: "config"}, Placement: routing.Placement{Name: misdirectedRule, Tags: "passthrough"}},
+}
 
 func (f *PlannedFleet) table(listener string) Table {
 	return find(f.Plan.Tables, func(t Table) bool { return t.Name == listener })
@@ -82,7 +85,10 @@ func (f *PlannedFleet) servedLanes(listener *GatewayListener, byName map[string]
 	rules := f.table(listener.Name).Rules
 	for i := range rules {
 		rule := &rules[i]
-		c := listener.claimOf(byName[rule.Name], false, rule.Match, rule.To)
+		c := listenersOwn[rule.Name]
+		if c == nil {
+			c = listener.claimOf(byName[rule.Name], false, rule.Match, rule.To)
+		}
 		if last := len(lanes) - 1; last >= 0 && lanes[last].claim == c && deepEqual(lanes[last].match, rule.Match) {
 			lanes[last].rules = append(lanes[last].rules, rule)
 		} else {
@@ -101,7 +107,7 @@ func (l *GatewayListener) claimOf(named []*claim, tcp bool, match routing.Match,
 			found = c
 		}
 	}
-	return cmp.Or(found, listenersOwn)
+	return cmp.Or(found, listenersOwn[redirectRule])
 }
 
 // takes reports whether a claim competes on the listener.

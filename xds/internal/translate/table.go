@@ -2,11 +2,13 @@ package translate
 
 import (
 	"fmt"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
@@ -17,8 +19,6 @@ import (
 const (
 	// anyHost is the domain of the rules that name no host.
 	anyHost = "*"
-	// retryBuffer is how much of a body is kept for a retry. Unset, it would be the edge's 32 KiB.
-	retryBuffer = 1 << 20
 	// maxCopies bounds what falling through may add to a table.
 	maxCopies = 100_000
 )
@@ -42,6 +42,14 @@ type Rule struct {
 	To          []Share
 	AuthCluster string
 	Patch       string
+	// Guarded says that a client could gain by getting around the rule.
+	Guarded   bool
+	Ambiguous Ambiguous
+}
+
+// refuses reports whether the rule answers 403 to some of its requests.
+func (r Rule) refuses() bool {
+	return slices.ContainsFunc(r.Outcomes, func(o routing.Outcome) bool { return o.Answer.Status == http.StatusForbidden })
 }
 
 // placedRule is a rule in one virtual host.
@@ -73,14 +81,14 @@ func (t Table) EncodeAfter(last *Hosts) (*resource.Resource, error) {
 	if *last = next; t.DryRun {
 		pieces = append(pieces, dryRunEnding)
 	}
-	rest := envoyconf.MustPack(&routev3.RouteConfiguration{IgnorePortInHostMatching: true, RequestHeadersToRemove: []string{userHeader}})
+	rest := envoyconf.MustPack(&routev3.RouteConfiguration{IgnorePortInHostMatching: true, RequestHeadersToAdd: routerHeaders, RequestHeadersToRemove: []string{userHeader}})
 	return resource.Of(t.Name, slices.Concat(append(pieces, rest.GetValue())...), resource.Needs{Clusters: t.clusters()}), nil
 }
 
 // encodeHost shares, through built, the routes of the rules that several hosts fall through to.
 func (t Table) encodeHost(domain string, rules []placedRule, built map[placedRule][]*routev3.Route) (_ []byte, err error) {
 	host := &routev3.VirtualHost{Name: domain, Domains: []string{domain}, RequestBodyBufferLimit: wrapperspb.UInt64(retryBuffer)}
-	marked := false
+	marked, guardedBy := false, []string(nil)
 	for _, placed := range rules {
 		rule := t.Rules[placed.index]
 		if built[placed] == nil {
@@ -89,6 +97,13 @@ func (t Table) encodeHost(domain string, rules []placedRule, built map[placedRul
 			}
 		}
 		host.Routes, marked = append(host.Routes, built[placed]...), marked || rule.retriesMarked()
+		if rule.Guarded {
+			guardedBy = append(guardedBy, testedHeaders(rule.Match)...)
+		}
+	}
+	// A look-alike of a header that leads to a guarded route would take another route.
+	if settings := lookalikeSettings(guardedBy); settings != nil {
+		host.TypedPerFilterConfig = map[string]*anypb.Any{lookalikeFilter: envoyconf.MustPack(settings)}
 	}
 	retryFailedConnects(host, marked)
 	packed, err := envoyconf.Pack(&routev3.RouteConfiguration{VirtualHosts: []*routev3.VirtualHost{host}})
@@ -102,7 +117,9 @@ func (r Rule) retriesMarked() bool {
 func (t Table) clusters() (names []string) {
 	for _, rule := range t.Rules {
 		for _, share := range rule.To {
-			names = append(names, share.Cluster.Name)
+			for _, cluster := range share.Cluster.withUpgrades() {
+				names = append(names, cluster.Name)
+			}
 		}
 		if rule.AuthCluster != "" {
 			names = append(names, rule.AuthCluster)

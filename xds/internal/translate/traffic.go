@@ -138,7 +138,10 @@ func (p *Plan) addOutlet(o Outlet, c Catalog) {
 		p.add(listener, plan.clusters[0], destination{http: isHTTP(plan.protocol)})
 		return
 	}
-	p.Listeners, p.Clusters, p.Outlets = append(p.Listeners, listener), append(p.Clusters, plan.clusters...), append(p.Outlets, o)
+	p.Listeners, p.Outlets = append(p.Listeners, listener), append(p.Outlets, o)
+	for _, cluster := range plan.clusters {
+		p.Clusters = append(p.Clusters, cluster.withUpgrades()...)
+	}
 }
 
 // reached is the shape of all that an upstream leads to: it exists, or is meshed, if any part is.

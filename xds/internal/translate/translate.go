@@ -77,6 +77,8 @@ type Target struct {
 	// Proxyless asks for the endpoints in the form that gRPC clients need. It is not in the name,
 	// since no client gets both forms.
 	Proxyless bool
+	// HTTP1 means for the upgrades to a service that otherwise gets HTTP/2.
+	HTTP1 bool
 	// Variant tells apart clusters of one proxy that differ only in their settings. Each has
 	// endpoints under its own name, as Envoy stalls on a second cluster that shares them.
 	Variant string
@@ -86,7 +88,7 @@ type Target struct {
 // them the traffic of a service of that name.
 var consulsClusters = []string{"local_agent", "self_admin", "prometheus_backend", "consul_telemetry_collector_loopback"}
 
-// Name is [NAMESPACE/]NAME[@DIALECT][~dc-DC][~subset-SUBSET][~failover][~canary][~mesh][~tcp][~VARIANT],
+// Name is [NAMESPACE/]NAME[@DIALECT][~dc-DC][~subset-SUBSET][~failover][~canary][~mesh][~tcp][~VARIANT][~http1],
 // and distinct among one client's targets.
 func (t Target) Name() string {
 	name := escape(t.Service.Name)
@@ -122,8 +124,13 @@ func (t Target) Name() string {
 	if t.Variant != "" {
 		name += "~" + t.Variant
 	}
+	if t.HTTP1 {
+		name += http1Suffix
+	}
 	return name
 }
+
+const http1Suffix = "~http1"
 
 // IsBackend reports whether the target is a pool that another tool's tags define.
 func (t Target) IsBackend() bool { return t.Backend != routing.Name{} }

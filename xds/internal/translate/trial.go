@@ -29,6 +29,8 @@ type Trials struct {
 	// plans counts them, to tell which trials are still in use.
 	plans int
 	hosts map[string]*Hosts
+	// readings are by the text of a match.
+	readings map[string]*readings
 }
 
 type passedTrial struct {
@@ -38,7 +40,7 @@ type passedTrial struct {
 
 func (t *Trials) begin() {
 	if t.plans++; t.passed == nil {
-		t.passed, t.hosts = map[trialKey]*passedTrial{}, map[string]*Hosts{}
+		t.passed, t.hosts, t.readings = map[trialKey]*passedTrial{}, map[string]*Hosts{}, map[string]*readings{}
 	}
 }
 
@@ -47,6 +49,7 @@ func (t *Trials) end(plan *Plan) {
 		return !slices.ContainsFunc(plan.Tables, func(table Table) bool { return table.Name == name })
 	})
 	maps.DeleteFunc(t.passed, func(_ trialKey, passed *passedTrial) bool { return passed.plan != t.plans })
+	maps.DeleteFunc(t.readings, func(_ string, known *readings) bool { return known.plan != t.plans })
 }
 
 // HostsOf is the memory of one of the last plan's tables.

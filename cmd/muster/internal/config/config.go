@@ -36,6 +36,7 @@ type Config struct {
 	HoldTime      *time.Duration      `yaml:"hold_time"`
 	Mesh          Mesh                `yaml:"mesh"`
 	DefaultPolicy Policy              `yaml:"default_policy"`
+	HTTP          HTTP                `yaml:"http"`
 	CA            CA                  `yaml:"ca"`
 	Gateways      []Gateway           `yaml:"gateways"`
 	Pools         []Pool              `yaml:"pools"`

@@ -60,7 +60,7 @@ type setting struct {
 
 type applyFunc func(c *Config, values []string) error
 
-var settings = slices.Concat(generalSettings, meshSettings, outageSettings, authSettings, credentialSettings, drainSettings, streamSettings)
+var settings = slices.Concat(generalSettings, meshSettings, httpSettings, outageSettings, authSettings, credentialSettings, drainSettings, streamSettings)
 
 var generalSettings = []setting{
 	{"file", Sources, repeated, "catalog file, or a folder of them, at `PATH` (repeatable)",

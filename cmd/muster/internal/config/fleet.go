@@ -8,6 +8,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/routing"
 )
 
 // Fleet checks the keys against each other and fills in their defaults. It reads no file, so the
@@ -51,6 +52,7 @@ func (g Gateway) addListeners(f *fleet.Fleet) error {
 			RedirectToHTTPS: uint16(l.RedirectToHTTPS.Port),
 			ProxyProtocol:   l.ProxyProtocol,
 			TrustedHops:     uint32(l.TrustedHops),
+			HTTP:            routing.NewHTTPOptions(l.Strict, l.Upgrades),
 		}
 		// A TCP port is usually meant for one service, which a route that names no listener could displace.
 		if l.Protocol == fleet.TCP {
@@ -61,6 +63,10 @@ func (g Gateway) addListeners(f *fleet.Fleet) error {
 			return l.Key("passthrough").Errorf("it is for https listeners; a tcp listener passes TLS through as it is")
 		case l.TrustedHops > 0 && l.Protocol == fleet.TCP:
 			return l.Key("trusted_hops").Errorf("a tcp listener sees no X-Forwarded-For; it may want proxy_protocol")
+		case len(l.Upgrades) > 0 && l.Protocol == fleet.TCP:
+			return l.Key("upgrades").Errorf("a tcp listener reads no HTTP, so every upgrade passes it")
+		case l.Protocol == fleet.TCP && slices.ContainsFunc(l.Strict, func(kind routing.Strictness) bool { return kind != routing.StrictIdle }):
+			return l.Key("strict").Errorf("a tcp listener reads no HTTP, so only %s applies to it", routing.StrictIdle)
 		case l.RedirectToHTTPS.Enabled && listener.Protocol != fleet.HTTP:
 			return l.Key("redirect_to_https").Errorf("it is for http listeners")
 		case l.RedirectToHTTPS.Enabled && l.RedirectToHTTPS.Port == 0:

@@ -55,6 +55,8 @@ type Listener struct {
 	RedirectToHTTPS routespec.HTTPSRedirect `yaml:"redirect_to_https"`
 	ProxyProtocol   bool                    `yaml:"proxy_protocol"`
 	TrustedHops     uint8                   `yaml:"trusted_hops"`
+	Strict          []routing.Strictness    `yaml:"strict"`
+	Upgrades        []routing.Upgrade       `yaml:"upgrades"`
 }
 
 // Certificate is a chain and its key, or a folder of them.

@@ -193,6 +193,9 @@ func describeMesh(before, after mesh.State) []string {
 	if before.DefaultPolicy() != after.DefaultPolicy() {
 		a.say("the default policy is now to %s", after.DefaultPolicy())
 	}
+	if before.HTTP != after.HTTP {
+		a.say("the HTTP options changed")
+	}
 	if !reflect.DeepEqual(was.Trust, is.Trust) || !reflect.DeepEqual(before.BuiltIn, after.BuiltIn) {
 		a.say("a certificate authority changed")
 	}

@@ -61,7 +61,7 @@ func (b *builtInCA) use(next settings) error {
 }
 
 func (b *builtInCA) publish() error {
-	own := wiring.Rules{Fleets: b.settings.fleets, Mesh: mesh.Settings{BuiltIn: b.inUse.Trust, Default: b.settings.policy}}
+	own := wiring.Rules{Fleets: b.settings.fleets, Mesh: mesh.Settings{BuiltIn: b.inUse.Trust, Default: b.settings.policy, HTTP: b.settings.http}}
 	return b.watcher.SetRules(sealed.With(b.settings.rules, own))
 }
 

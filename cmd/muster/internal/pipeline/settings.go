@@ -15,6 +15,7 @@ import (
 	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/netaddr"
+	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/internal/wiring"
 )
@@ -30,6 +31,7 @@ type settings struct {
 	// config is for the door, which only a server opens.
 	config  *config.Config
 	policy  mesh.Policy
+	http    routing.HTTPOptions
 	leafTTL time.Duration
 }
 
@@ -42,7 +44,7 @@ func settingsOf(c, running *config.Config) (s settings, err error) {
 		return s, err
 	}
 	s.gateways, s.insecure = c.Gateways, running.Insecure && (!running.Auth.IsOn() || running.TLS.CertFile == "")
-	s.config = c
+	s.config, s.http = c, c.HTTP.Options()
 	s.policy, s.leafTTL = mesh.Policy(c.DefaultPolicy), time.Duration(c.CA.LeafTTL)
 	own := ownAddresses(running)
 	s.rules = sealed.With(watch.Rules{

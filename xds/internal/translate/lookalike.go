@@ -1,0 +1,94 @@
+package translate
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	mutationrulesv3 "github.com/envoyproxy/go-control-plane/envoy/config/common/mutation_rules/v3"
+	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
+
+	"github.com/muster/muster/internal/routing"
+)
+
+// A look-alike of a header has other punctuation between the same words, as Remote_User has for
+// Remote-User. CGI, WSGI, Rack and PHP give both one name, so a client could pass one off as the other.
+
+const clientCertHeader = "x-forwarded-client-cert"
+
+// vouchedByGateways are the headers whose look-alikes a gateway removes from every request.
+var vouchedByGateways = slices.Concat(routing.ForwardedHeaders, []string{clientCertHeader, "x-envoy-external-address"})
+
+var punctuation = regexp.MustCompile(`[^a-z0-9]`)
+
+// removingLookalikes removes the look-alikes of some headers, which are in lower case. It is nil if there can be none.
+func removingLookalikes(names []string) *mutationrulesv3.HeaderMutation {
+	var patterns []string
+	for _, name := range names {
+		// Where both spellings are named, both are meant.
+		plain := punctuation.ReplaceAllString(name, "-")
+		if !slices.ContainsFunc(names, func(other string) bool { return other != name && punctuation.ReplaceAllString(other, "-") == plain }) {
+			patterns = append(patterns, lookalikePatterns(name)...)
+		}
+	}
+	if len(patterns) == 0 {
+		return nil
+	}
+	slices.Sort(patterns)
+	return &mutationrulesv3.HeaderMutation{Action: &mutationrulesv3.HeaderMutation_RemoveOnMatch_{
+		RemoveOnMatch: &mutationrulesv3.HeaderMutation_RemoveOnMatch{KeyMatcher: matching(strings.Join(slices.Compact(patterns), "|"))},
+	}}
+}
+
+// lookalikePatterns has one pattern for each place at which a look-alike can first differ.
+func lookalikePatterns(name string) (patterns []string) {
+	if strings.HasPrefix(name, ":") {
+		return nil
+	}
+	for _, at := range punctuation.FindAllStringIndex(name, -1) {
+		before, mark, after := name[:at[0]], name[at[0]:at[1]], name[at[1]:]
+		patterns = append(patterns, regexp.QuoteMeta(before)+`[^a-z0-9\`+mark+`]`+punctuation.ReplaceAllLiteralString(after, punctuation.String()))
+	}
+	return patterns
+}
+
+// lookalikeSettings turns on the filter that removes the look-alikes of some headers. It is nil if there is no need.
+func lookalikeSettings(names []string) *mutationv3.HeaderMutationPerRoute {
+	removal := removingLookalikes(slices.DeleteFunc(names, func(name string) bool { return slices.Contains(vouchedByGateways, name) }))
+	if removal == nil {
+		return nil
+	}
+	return &mutationv3.HeaderMutationPerRoute{Mutations: &mutationv3.Mutations{RequestMutations: []*mutationrulesv3.HeaderMutation{removal}}}
+}
+
+// testedHeaders lists the headers that a match is about.
+func testedHeaders(match routing.Match) (names []string) {
+	for _, c := range match {
+		if c.Subject == routing.Header {
+			names = append(names, c.Key)
+		}
+	}
+	return names
+}
+
+// vouchedHeaders lists the request headers that some steps set, remove or count by.
+func vouchedHeaders(steps []routing.Step) (names []string) {
+	for _, step := range steps {
+		switch s := step.(type) {
+		case routing.SetHeader:
+			if !s.OnResponse {
+				names = append(names, s.Name)
+			}
+		case routing.BasicAuth:
+			names = append(names, s.UserHeader)
+		case routing.ForwardAuth:
+			names = append(names, s.ResponseHeaders...)
+		case routing.RateLimit:
+			names = append(names, s.PerHeader)
+		}
+	}
+	for i, name := range names {
+		names[i] = strings.ToLower(name)
+	}
+	return names
+}

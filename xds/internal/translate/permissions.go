@@ -1,0 +1,135 @@
+package translate
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
+	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
+
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/xds/internal/resource"
+)
+
+// This file turns the HTTP permissions of intentions into RBAC, in a form that no other spelling of a request gets around.
+
+var anyRequest = &rbacv3.Permission{Rule: &rbacv3.Permission_Any{Any: true}}
+
+// requests are those that an intention allows. Permissions allow nothing where there is no HTTP.
+func (g Gate) requests(intention mesh.Intention, otherwise mesh.Policy) (allowed []*rbacv3.Permission) {
+	switch {
+	case len(intention.Permissions) == 0 && intention.Allows:
+		return []*rbacv3.Permission{anyRequest}
+	case len(intention.Permissions) == 0 || !g.HTTP:
+		return nil
+	}
+	var undenied []*rbacv3.Permission
+	for _, v := range verdictsOf(intention) {
+		if v.allows {
+			allowed = append(allowed, allPermissions(slices.Concat([]*rbacv3.Permission{requestMeets(v.when)}, undenied)))
+		} else {
+			undenied = append(undenied, &rbacv3.Permission{Rule: &rbacv3.Permission_NotRule{NotRule: requestMeets(v.when)}})
+		}
+	}
+	if otherwise == mesh.Allow {
+		allowed = append(allowed, allPermissions(undenied))
+	}
+	return allowed
+}
+
+// verdict is one alternative of a permission, as it is enforced.
+type verdict struct {
+	when   routing.Match
+	allows bool
+	// number counts the permissions from 1, and written is the alternative as the intention has it.
+	// Neither is set for the denial of hidden dot segments.
+	number  int
+	written routing.Match
+}
+
+// verdictsOf denies a request if any reading of it is denied, and allows it only if every reading is allowed.
+func verdictsOf(intention mesh.Intention) (verdicts []verdict) {
+	testsPath := false
+	for i, permission := range intention.Permissions {
+		for _, match := range permission.Rule {
+			testsPath = testsPath || slices.ContainsFunc(match, isOnPath)
+			when := match.Possibly()
+			if permission.Allows {
+				when = surelyUnmerged(match)
+			}
+			verdicts = append(verdicts, verdict{when: when, allows: permission.Allows, number: i + 1, written: match})
+		}
+	}
+	if testsPath {
+		verdicts = slices.Insert(verdicts, 0, verdict{when: routing.Match{routing.HiddenDotSegment()}})
+	}
+	return verdicts
+}
+
+// surelyUnmerged holds if every reading of a request meets a match, where slashes are not merged.
+func surelyUnmerged(match routing.Match) routing.Match {
+	further := match.Surely()
+	if slices.ContainsFunc(further, isOnPath) {
+		further = append(further, routing.PathMatches("//").Negated())
+	}
+	return slices.Concat(match, further)
+}
+
+func isOnPath(c routing.Condition) bool { return c.Subject == routing.Path }
+
+func requestMeets(match routing.Match) *rbacv3.Permission {
+	var all []*rbacv3.Permission
+	for _, condition := range match {
+		either := &rbacv3.Permission_Set{}
+		for _, header := range headerMatchers(condition) {
+			either.Rules = append(either.Rules, &rbacv3.Permission{Rule: &rbacv3.Permission_Header{Header: header}})
+		}
+		all = append(all, &rbacv3.Permission{Rule: &rbacv3.Permission_OrRules{OrRules: either}})
+	}
+	return allPermissions(all)
+}
+
+func allPermissions(all []*rbacv3.Permission) *rbacv3.Permission {
+	switch len(all) {
+	case 0:
+		return anyRequest
+	case 1:
+		return all[0]
+	}
+	return &rbacv3.Permission{Rule: &rbacv3.Permission_AndRules{AndRules: &rbacv3.Permission_Set{Rules: all}}}
+}
+
+const testedHeadersName = "callers:headers"
+
+// EncodeTestedHeaders builds the filter before an HTTP gate's. It makes the headers that permissions
+// test read alike to Envoy and the application: look-alikes are removed, and repeats are joined.
+func EncodeTestedHeaders(intentions Intentions) (*resource.Resource, error) {
+	var names []string
+	for _, intention := range intentions.Rules {
+		for _, permission := range intention.Permissions {
+			names = append(names, testedHeaders(slices.Concat(permission.Rule...))...)
+		}
+	}
+	slices.Sort(names)
+	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "host" || strings.HasPrefix(name, ":") })
+	mutations := &mutationv3.Mutations{}
+	if removal := removingLookalikes(names); removal != nil {
+		mutations.RequestMutations = append(mutations.RequestMutations, removal)
+	}
+	for _, name := range names {
+		// Cookies are joined in another way, and a percent sign would end the format string.
+		if name != "cookie" && !strings.Contains(name, "%") {
+			joined := cel(fmt.Sprintf("%[1]q in request.headers ? request.headers[%[1]q] : ''", name))
+			mutations.RequestMutations = append(mutations.RequestMutations, adding(name, joined, corev3.HeaderValueOption_OVERWRITE_IF_EXISTS))
+		}
+	}
+	packed, err := envoyconf.Pack(&mutationv3.HeaderMutation{Mutations: mutations})
+	if err != nil {
+		return nil, err
+	}
+	return resource.Encode(testedHeadersName, &corev3.TypedExtensionConfig{Name: testedHeadersName, TypedConfig: packed}, resource.Needs{})
+}

@@ -1,0 +1,147 @@
+package translate
+
+import (
+	"net/http"
+	"slices"
+
+	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
+	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
+
+	"github.com/muster/muster/internal/routing"
+)
+
+// maxGuardsNamed is how many later guarded routes a route's refusals name. With more, it refuses every ambiguous request.
+const maxGuardsNamed = 8
+
+// Ambiguous is the requests that a rule refuses, because a service could read them as ones that
+// an access rule is for. Envoy routes /staff%2Farea apart from /staff/area, and the service may not.
+type Ambiguous struct {
+	// Before are tried before the rule's outcomes. They meet its match only as they are written.
+	Before []routing.Match
+	// After is tried after them. It meets the match only as it may be read.
+	After []routing.Match
+}
+
+func (a Ambiguous) equal(other Ambiguous) bool {
+	return slices.EqualFunc(a.Before, other.Before, sameMatch) && slices.EqualFunc(a.After, other.After, sameMatch)
+}
+
+func refusing(match routing.Match) routing.Outcome {
+	return routing.Outcome{When: match, Answer: routing.Answer{Status: http.StatusForbidden}}
+}
+
+// dotSegmentFilter refuses the paths that hide a dot segment from routes, on every route.
+var dotSegmentFilter = enabled("dot_segments", &httprbacv3.RBAC{Rules: &rbacv3.RBAC{Action: rbacv3.RBAC_DENY, Policies: map[string]*rbacv3.Policy{"dot_segments": {
+	Permissions: []*rbacv3.Permission{requestMeets(routing.Match{routing.HiddenDotSegment()})},
+	Principals:  []*rbacv3.Principal{{Identifier: &rbacv3.Principal_Any{Any: true}}},
+}}}})
+
+// readings is what a match comes to over the ways in which a request can be read.
+type readings struct {
+	of, possibly, surely routing.Match
+	plan                 int
+}
+
+// readingsOf remembers its results from one plan to the next, as they are slow to make.
+func (t *Trials) readingsOf(e entry) *readings {
+	known := t.readings[e.rank.text]
+	if known == nil || !sameMatch(known.of, e.match) {
+		known = &readings{of: e.match, possibly: e.match.Possibly(), surely: e.match.Surely()}
+		t.readings[e.rank.text] = known
+	}
+	known.plan = t.plans
+	return known
+}
+
+// laterRoutes is what is known of the routes that are tried after one, by their domains.
+type laterRoutes struct {
+	forwarding map[string]bool
+	guards     map[string][]routing.Match
+	// All wildcards are entered under anyHost. everyGuard is for a route that has one.
+	everyGuard []routing.Match
+}
+
+func broadDomain(match routing.Match) string {
+	if domain := domainOf(match); domain[0] != '*' {
+		return domain
+	}
+	return anyHost
+}
+
+func (l *laterRoutes) mayForward(domain string) bool {
+	return l.forwarding[domain] || l.forwarding[anyHost] || domain == anyHost && len(l.forwarding) > 0
+}
+
+// guardsFor has one empty match in place of too many.
+func (l *laterRoutes) guardsFor(domain string) []routing.Match {
+	own, wide := l.guards[domain], l.guards[anyHost]
+	if domain == anyHost {
+		own, wide = nil, l.everyGuard
+	}
+	if len(own)+len(wide) > maxGuardsNamed {
+		return []routing.Match{nil}
+	}
+	return slices.Concat(own, wide)
+}
+
+// refuseAmbiguous completes the rules of a listener's entries, which are in the order in which they are tried.
+func (p *gatewayPlanner) refuseAmbiguous(entries []entry, rulesOf [][]Rule) {
+	if !slices.ContainsFunc(entries, func(e entry) bool { return p.isBarrier(e.claim) || slices.ContainsFunc(e.match, isNegated) }) {
+		return
+	}
+	later := laterRoutes{forwarding: map[string]bool{}, guards: map[string][]routing.Match{}}
+	for i, e := range slices.Backward(entries) {
+		rules, domain := rulesOf[i], broadDomain(e.match)
+		if len(rules) == 0 {
+			continue
+		}
+		forwards := slices.ContainsFunc(rules, func(r Rule) bool { return len(r.To) > 0 })
+		if forwards && slices.ContainsFunc(e.match, isInexact) {
+			rules[0].Ambiguous.Before = onlyAsWritten(p.trials.readingsOf(e), later.guardsFor(domain))
+		}
+		// A route that forwards nothing may have been refused for this listener alone.
+		if p.isBarrier(e.claim) || !forwards && rules[0].refuses() {
+			last, possibly := &rules[len(rules)-1], p.trials.readingsOf(e).possibly
+			last.Guarded = true
+			if later.mayForward(domain) && !sameMatch(possibly, e.match) {
+				last.Ambiguous.After = []routing.Match{possibly}
+			}
+			guard := slices.DeleteFunc(slices.Clone(possibly), isOnHost)
+			later.guards[domain], later.everyGuard = append(later.guards[domain], guard), append(later.everyGuard, guard)
+		}
+		if forwards {
+			later.forwarding[domain] = true
+		}
+	}
+}
+
+// onlyAsWritten lists the requests that meet a match, and that may be read as ones that it negates
+// or that fall through to a guarded route.
+func onlyAsWritten(r *readings, guards []routing.Match) (refused []routing.Match) {
+	for _, sure := range r.surely {
+		unsure := append(slices.Clip(r.of), sure.Negated())
+		if sure.Not {
+			refused = append(refused, unsure)
+			continue
+		}
+		for _, guard := range guards {
+			refused = append(refused, slices.Concat(unsure, guard))
+		}
+	}
+	return refused
+}
+
+// isBarrier reports whether a client could gain by getting around a route.
+func (p *gatewayPlanner) isBarrier(c *claim) bool {
+	if len(c.steps) == 0 && len(p.patchGuards) == 0 {
+		return false
+	}
+	return p.isGuarded(c) || len(routing.StepsOf[routing.RateLimit](c.steps))+len(routing.StepsOf[routing.Vacant](c.steps)) > 0
+}
+
+func isNegated(c routing.Condition) bool { return c.Not }
+func isOnHost(c routing.Condition) bool  { return c.Subject == routing.Host }
+
+func isInexact(c routing.Condition) bool {
+	return c.Not || c.Subject == routing.Path && c.Test == routing.Matches
+}
