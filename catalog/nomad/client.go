@@ -154,24 +154,40 @@ type listing[T any] struct {
 	index uint64
 }
 
-// list reads every page of an endpoint.
-func list[T any](ctx context.Context, c *client, r request) (all listing[T], err error) {
+// listItem is an entry of one of Nomad's lists. A page's token ends in the ID of its first entry.
+type listItem interface{ id() string }
+
+// list reads every page of an endpoint. If a page does not start where its token says, it reads the
+// list in one piece: up to 1.10.1 Nomad compares the indexes in tokens as text, and so may repeat
+// or skip any number of entries.
+func list[T listItem](ctx context.Context, c *client, r request) (all listing[T], err error) {
 	separator := "?"
 	if strings.Contains(r.endpoint, "?") {
 		separator = "&"
 	}
-	for r.endpoint += separator + "per_page=" + strconv.Itoa(pageSize); ; {
-		page, meta, err := get[[]T](ctx, c, r)
+	paged := r
+	paged.endpoint += separator + "per_page=" + strconv.Itoa(pageSize)
+	for {
+		page, meta, err := get[[]T](ctx, c, paged)
 		if err != nil {
 			return listing[T]{}, err
 		}
-		if r.page != "" && meta.NextToken == r.page {
-			return listing[T]{}, fmt.Errorf("%s answers with the same page again and again", c.address)
+		if token := paged.page; token != "" && (len(page) == 0 || !strings.HasSuffix(token, page[0].id()) || meta.NextToken == token) {
+			return listUnpaged[T](ctx, c, r)
 		}
-		if all.items, all.index, r.page = append(all.items, page...), meta.LastIndex, meta.NextToken; r.page == "" {
+		all.items, all.index = append(all.items, page...), meta.LastIndex
+		if paged.page = meta.NextToken; paged.page == "" {
 			return all, nil
 		}
 	}
+}
+
+func listUnpaged[T any](ctx context.Context, c *client, r request) (listing[T], error) {
+	items, meta, err := get[[]T](ctx, c, r)
+	if err != nil {
+		return listing[T]{}, err
+	}
+	return listing[T]{items, meta.LastIndex}, nil
 }
 
 func (c *client) openEvents(ctx context.Context, namespace string) (io.ReadCloser, error) {

@@ -1,6 +1,7 @@
 package nomad
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -217,9 +218,12 @@ func (n *fakeNomad) answer(path string, r *http.Request) answer {
 	case kind == "allocation":
 		return answer{body: a, index: a.ModifyIndex}
 	case kind == "nodes":
-		return page(r, slices.SortedFunc(maps.Values(n.nodes), func(a, b wireNode) int { return strings.Compare(a.ID, b.ID) }), n.index)
+		return page(r, slices.SortedFunc(maps.Values(n.nodes), func(a, b wireNode) int { return strings.Compare(a.ID, b.ID) }), n.index,
+			func(node wireNode) string { return node.ID })
 	case kind == "service":
-		return page(r, slices.Clone(n.registrations[catalog.ServiceName{Namespace: scope, Name: id}]), n.serviceIndex)
+		all := slices.Values(n.registrations[catalog.ServiceName{Namespace: scope, Name: id}])
+		return page(r, slices.SortedFunc(all, func(a, b wireRegistration) int { return strings.Compare(a.ID, b.ID) }), n.serviceIndex,
+			func(each wireRegistration) string { return each.Namespace + "." + each.ID })
 	case kind == "allocations":
 		var stubs []wireAllocation
 		for _, id := range slices.Sorted(maps.Keys(n.allocations)) {
@@ -228,7 +232,8 @@ func (n *fakeNomad) answer(path string, r *http.Request) answer {
 				stubs = append(stubs, stub)
 			}
 		}
-		return page(r, stubs, n.index)
+		slices.SortStableFunc(stubs, func(a, b wireAllocation) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) })
+		return page(r, stubs, n.index, func(a wireAllocation) string { return fmt.Sprint(a.CreateIndex, ".", a.ID) })
 	}
 	var names []wireNamespaceServices
 	for name := range n.registrations {
@@ -239,10 +244,14 @@ func (n *fakeNomad) answer(path string, r *http.Request) answer {
 	return answer{body: names, index: n.serviceIndex}
 }
 
-func page[T any](r *http.Request, all []T, index uint64) answer {
-	from, _ := strconv.Atoi(r.FormValue("next_token"))
+// page compares tokens as text, as Nomad does up to 1.10.1.
+func page[T any](r *http.Request, all []T, index uint64, tokenOf func(T) string) answer {
+	from := slices.IndexFunc(all, func(item T) bool { return tokenOf(item) >= r.FormValue("next_token") })
+	if from < 0 {
+		from = len(all)
+	}
 	if size, _ := strconv.Atoi(r.FormValue("per_page")); size > 0 && from+size < len(all) {
-		return answer{body: all[from : from+size], index: index, next: strconv.Itoa(from + size)}
+		return answer{body: all[from : from+size], index: index, next: tokenOf(all[from+size])}
 	}
 	return answer{body: all[from:], index: index}
 }

@@ -29,6 +29,8 @@ type wireRegistration struct {
 	CreateIndex uint64
 }
 
+func (r wireRegistration) id() string { return r.ID }
+
 // wireAllocation is an allocation as read by its ID. A list has no NetworkStatus, and neither a
 // list nor an event has the Job.
 type wireAllocation struct {
@@ -50,6 +52,8 @@ type wireAllocation struct {
 	CreateIndex        uint64
 	ModifyIndex        uint64
 }
+
+func (a wireAllocation) id() string { return a.ID }
 
 type wireTaskState struct {
 	State    string
@@ -134,6 +138,8 @@ type wireNode struct {
 	CreateIndex      uint64
 	ModifyIndex      uint64
 }
+
+func (n wireNode) id() string { return n.ID }
 
 // wireFrame is one line of the event stream. An event's type names its cause, not its effect: a
 // removal may come as PlanResult. So only what it is about is read.
