@@ -61,6 +61,7 @@ func (f *follower) readUntilGood(ctx context.Context) (rest time.Duration, ok bo
 		var apps []wireApp
 		err := f.rotation.try(ctx, func(from member) (err error) {
 			apps, err = f.client.readApps(ctx, from)
+			f.mirror.interrupted = f.mirror.interrupted || err != nil
 			return err
 		})
 		if ctx.Err() != nil {

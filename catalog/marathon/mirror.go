@@ -5,6 +5,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/muster/muster/catalog"
 )
@@ -14,6 +15,8 @@ type mirror struct {
 	forceHost bool
 	apps      map[string]*wireApp
 	verdicts  map[taskKey]verdict
+	// interrupted means that a read has failed since the last good one, so there may be a new leader.
+	interrupted bool
 	// reported is nil until the first update.
 	reported map[string]catalog.Service
 }
@@ -22,7 +25,7 @@ type mirror struct {
 func (m *mirror) replace(answer []wireApp) catalog.Update {
 	update := catalog.Update{Complete: m.reported == nil}
 	m.apps, update.Problems = m.usableApps(answer)
-	m.verdicts = m.judgeTasks()
+	m.verdicts, m.interrupted = m.judgeTasks(time.Now()), false
 
 	services := map[string]catalog.Service{}
 	for _, service := range (mapper{m.forceHost, m.verdicts}).services(slices.Collect(maps.Values(m.apps))) {
@@ -76,12 +79,17 @@ func malformed(app *wireApp, known bool) catalog.Problem {
 	return catalog.Problem{Subject: "app " + app.ID, Cause: "its definition cannot be read: " + app.flaw, Fix: "correct it; until then " + meanwhile}
 }
 
-func (m *mirror) judgeTasks() map[taskKey]verdict {
+func (m *mirror) judgeTasks(now time.Time) map[taskKey]verdict {
 	verdicts := make(map[taskKey]verdict, len(m.verdicts))
 	for _, app := range m.apps {
 		for i := range app.Tasks {
 			key := taskKey{app.ID, app.Tasks[i].ID}
-			verdicts[key] = judge(app, &app.Tasks[i], m.verdicts[key])
+			last := m.verdicts[key]
+			if m.interrupted && !last.checkedSince.IsZero() {
+				// A new leader has no results either, and checks every task again.
+				last.checkedSince = now
+			}
+			verdicts[key] = judge(app, &app.Tasks[i], last, now)
 		}
 	}
 	return verdicts

@@ -1,13 +1,20 @@
 package marathon
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
 	"github.com/muster/muster/catalog"
 )
 
-const taskRunning = "TASK_RUNNING"
+const (
+	taskRunning = "TASK_RUNNING"
+	// defaultReadinessTimeout is Marathon's own.
+	defaultReadinessTimeout = 10 * time.Second
+	// readinessMargin is the time for a result to show in Marathon's answers once its check has ended.
+	readinessMargin = 5 * time.Second
+)
 
 type health int
 
@@ -23,10 +30,23 @@ const (
 type verdict struct {
 	health health
 	ready  bool
+	// checkedSince is when the present leader began to check the task's readiness. It is zero until the task runs.
+	checkedSince time.Time
 }
 
-func judge(app *wireApp, task *wireTask, last verdict) verdict {
-	return verdict{health: judgeHealth(app, task, last.health), ready: judgeReadiness(app, task, last.ready)}
+func judge(app *wireApp, task *wireTask, last verdict, now time.Time) verdict {
+	v := verdict{health: judgeHealth(app, task, last.health), checkedSince: last.checkedSince}
+	if v.checkedSince.IsZero() && task.running() {
+		v.checkedSince = now
+		if started, err := time.Parse(time.RFC3339Nano, task.StartedAt); err == nil && started.Before(now) {
+			v.checkedSince = started
+		}
+	}
+	// Each step of a deployment wipes the results of the one before, and starts only once those have
+	// passed. So a task is ready if a failing result would have shown by now, and there is none.
+	overdue := !v.checkedSince.IsZero() && now.Sub(v.checkedSince) >= app.readinessTimeout()+readinessMargin
+	v.ready = judgeReadiness(app, task, last.ready || overdue)
+	return v
 }
 
 func judgeHealth(app *wireApp, task *wireTask, last health) health {
@@ -53,7 +73,7 @@ func judgeHealth(app *wireApp, task *wireTask, last health) health {
 	return pending
 }
 
-func judgeReadiness(app *wireApp, task *wireTask, wasReady bool) bool {
+func judgeReadiness(app *wireApp, task *wireTask, readyWithNoResult bool) bool {
 	if !app.awaitsReadiness() {
 		return true
 	}
@@ -66,12 +86,20 @@ func judgeReadiness(app *wireApp, task *wireTask, wasReady bool) bool {
 			checked = true
 		}
 	}
-	return checked || wasReady || task.Version != app.Version
+	return checked || readyWithNoResult || task.Version != app.Version
 }
 
 // awaitsReadiness reports whether readiness checks run, which they do only during a deployment.
 func (a *wireApp) awaitsReadiness() bool {
 	return len(a.Deployments) > 0 && len(a.ReadinessChecks) > 0
+}
+
+// readinessTimeout is the longest that one of the app's readiness checks may take.
+func (a *wireApp) readinessTimeout() (longest time.Duration) {
+	for _, check := range a.ReadinessChecks {
+		longest = max(longest, cmp.Or(time.Duration(check.Timeout)*time.Second, defaultReadinessTimeout))
+	}
+	return longest
 }
 
 // running allows the one good state. Before Marathon 1.1.2 most tasks have none.

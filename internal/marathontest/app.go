@@ -3,6 +3,7 @@ package marathontest
 import (
 	"cmp"
 	"slices"
+	"time"
 )
 
 // Secret is in the env of every [App]. It must show nowhere in what a client keeps or prints.
@@ -72,7 +73,9 @@ type Task struct {
 	Ports []int
 	IPs   []string
 	// State defaults to TASK_RUNNING.
-	State             string
+	State string
+	// StartedAt is left out if it is zero.
+	StartedAt         time.Time
 	Health, Readiness Result
 }
 
@@ -108,6 +111,7 @@ type taskJSON struct {
 	AppID         string              `json:"appId"`
 	Version       string              `json:"version"`
 	State         string              `json:"state"`
+	StartedAt     time.Time           `json:"startedAt,omitzero"`
 	Host          string              `json:"host"`
 	Ports         []int               `json:"ports"`
 	IPAddresses   []map[string]string `json:"ipAddresses,omitempty"`
@@ -157,7 +161,7 @@ func (a App) render(embeds []string, blankResults bool) appJSON {
 }
 
 func (t Task) render(appID string, checks int) taskJSON {
-	out := taskJSON{ID: t.ID, AppID: appID, Version: version, State: cmp.Or(t.State, "TASK_RUNNING"), Host: t.Host, Ports: t.Ports}
+	out := taskJSON{ID: t.ID, AppID: appID, Version: version, State: cmp.Or(t.State, "TASK_RUNNING"), StartedAt: t.StartedAt, Host: t.Host, Ports: t.Ports}
 	for _, ip := range t.IPs {
 		out.IPAddresses = append(out.IPAddresses, map[string]string{"ipAddress": ip})
 	}
