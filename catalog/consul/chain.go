@@ -28,6 +28,8 @@ const (
 // compiled is Consul's chain for a service, and that for callers which speak TCP to it.
 type compiled struct {
 	routed, direct *api.CompiledDiscoveryChain
+	// splits has, for each splitter node of routed, the fields that the client's type lacks.
+	splits map[string]wireSplitter
 	// refused says that there are none because the token may not read them.
 	refused bool
 	// fault is why Consul cannot compile the entries. Any chains are then older ones.
@@ -74,9 +76,35 @@ func (c *client) compile(ctx context.Context, name catalog.ServiceName) (chain c
 		return chain, err
 	}
 	if chain.direct = chain.routed; nodeOf(chain.routed, chain.routed.StartNode).Resolver == nil {
-		chain.direct, err = c.chain(ctx, name, string(catalog.TCP))
+		if chain.direct, err = c.chain(ctx, name, string(catalog.TCP)); err != nil {
+			return chain, err
+		}
+		chain.splits, err = c.readSplits(ctx, name, chain.routed)
 	}
 	return chain, err
+}
+
+// readSplits reads a chain once more if it has a splitter, for the headers of each split. They are
+// the same in whichever datacenter the chain is compiled for.
+func (c *client) readSplits(ctx context.Context, name catalog.ServiceName, chain *api.CompiledDiscoveryChain) (nodes map[string]wireSplitter, err error) {
+	for id := range chain.Nodes {
+		splits := nodeOf(chain, id).Splits
+		if len(splits) == 0 {
+			continue
+		}
+		if nodes == nil {
+			answer, _, err := get[wireChain](ctx, c, "discovery-chain/"+name.Name, 0)
+			if err != nil {
+				return nil, err
+			}
+			nodes = answer.Chain.Nodes
+		}
+		if len(nodes[id].Splits) != len(splits) {
+			// The edit that came between the two reads also has the chain read again.
+			return nil, chainFault{errors.New("a splitter changed while it was read")}
+		}
+	}
+	return nodes, nil
 }
 
 func nodeOf(chain *api.CompiledDiscoveryChain, name string) *api.DiscoveryGraphNode {
@@ -90,6 +118,7 @@ type chainMapping struct {
 	datacenter string
 	failovers  map[mesh.Target][]mesh.Target
 	wire       *api.CompiledDiscoveryChain
+	splitters  map[string]wireSplitter
 }
 
 func (m chainMapping) chain(wire compiled) *mesh.Chain {
@@ -103,7 +132,7 @@ func (m chainMapping) chain(wire compiled) *mesh.Chain {
 	chain := &mesh.Chain{}
 	m.wire = wire.direct
 	chain.Direct = m.resolver(nodeOf(m.wire, m.wire.StartNode))
-	m.wire = wire.routed
+	m.wire, m.splitters = wire.routed, wire.splits
 	if err := chain.Protocol.UnmarshalText([]byte(m.wire.Protocol)); err != nil || chain.Protocol == catalog.TCP {
 		chain.Protocol = ""
 	}
@@ -132,28 +161,39 @@ func (m chainMapping) route(wire *api.DiscoveryRoute) (route mesh.Route, err err
 		return route, err
 	}
 	next := nodeOf(m.wire, wire.NextNode)
-	route.Rule, route.To = rule, m.splits(next)
+	route.Rule, route.To = rule, m.splits(wire.NextNode)
 	destination := *cmp.Or(definition.Destination, &api.ServiceRouteDestination{})
-	if destination.RequestTimeout == 0 {
-		// An empty or unreadable one is none.
+	// Consul applies a resolver's timeout only where there is no router or splitter. An unreadable one is none.
+	if nodeOf(m.wire, m.wire.StartNode).Resolver != nil {
 		destination.RequestTimeout, _ = time.ParseDuration(m.entries.of(api.ServiceResolver, route.To[0].Target.Service.Name).RequestTimeout)
 	}
-	route.Steps = append(mapDestination(destination, match), mapHashes(next.LoadBalancer)...)
+	route.Steps = slices.Concat(mapDestination(destination, match), m.headers(destination.RequestHeaders, destination.ResponseHeaders), mapHashes(next.LoadBalancer))
+	for _, split := range route.To {
+		if err := routing.ValidateSteps(split.Steps...); err != nil {
+			return route, err
+		}
+	}
 	return route, routing.ValidateSteps(route.Steps...)
 }
 
 // splits relies on Consul to have flattened splitters that lead to splitters.
-func (m chainMapping) splits(node *api.DiscoveryGraphNode) (splits []mesh.Split) {
+func (m chainMapping) splits(id string) (splits []mesh.Split) {
+	node := nodeOf(m.wire, id)
 	if node.Type != api.DiscoveryGraphNodeTypeSplitter {
 		return []mesh.Split{{Resolver: m.resolver(node), Weight: 1}}
 	}
-	for _, wire := range node.Splits {
+	for place, wire := range node.Splits {
 		if wire == nil || wire.Weight < 0.005 {
 			continue
 		}
 		// Consul's percentages go down to a hundredth.
 		split := mesh.Split{Resolver: m.resolver(nodeOf(m.wire, wire.NextNode)), Weight: uint32(math.Round(float64(min(wire.Weight, 100)) * 100))}
-		if i := slices.IndexFunc(splits, func(other mesh.Split) bool { return other.Target == split.Target }); i >= 0 {
+		definition := m.splitters[id].Splits[place].Definition
+		split.Steps = m.headers(definition.RequestHeaders, definition.ResponseHeaders)
+		same := func(other mesh.Split) bool {
+			return other.Target == split.Target && len(other.Steps)+len(split.Steps) == 0
+		}
+		if i := slices.IndexFunc(splits, same); i >= 0 {
 			splits[i].Weight += split.Weight
 		} else {
 			splits = append(splits, split)
@@ -171,7 +211,7 @@ func (m chainMapping) resolver(node *api.DiscoveryGraphNode) (resolver mesh.Reso
 	if !ok {
 		return resolver
 	}
-	resolver = mesh.Resolver{Target: target, Balance: m.balance(node.LoadBalancer)}
+	resolver = mesh.Resolver{Target: target, Balance: m.balance(node.LoadBalancer), BalanceOptions: m.balanceOptions(node.LoadBalancer)}
 	if wire.ConnectTimeout > 0 && wire.ConnectTimeout != consulConnectTimeout {
 		resolver.ConnectTimeout = wire.ConnectTimeout
 	}
@@ -234,7 +274,29 @@ func (m chainMapping) balance(wire *api.LoadBalancer) routing.Balance {
 	wire = cmp.Or(wire, &api.LoadBalancer{})
 	balance, known := balances[wire.Policy]
 	m.ignored(!known, "load balancer "+wire.Policy)
-	m.ignored(wire.RingHashConfig != nil, "RingHashConfig")
-	m.ignored(wire.LeastRequestConfig != nil && wire.LeastRequestConfig.ChoiceCount > 2, "a ChoiceCount above 2")
 	return balance
+}
+
+// The ring sizes that Envoy has by default. The second is also the most that it accepts.
+const (
+	defaultMinRingSize = 1024
+	maxRingSize        = 8 << 20
+)
+
+func (m chainMapping) balanceOptions(wire *api.LoadBalancer) (options mesh.BalanceOptions) {
+	wire = cmp.Or(wire, &api.LoadBalancer{})
+	if choices := cmp.Or(wire.LeastRequestConfig, &api.LeastRequestConfig{}).ChoiceCount; choices > 1 {
+		options.ChoiceCount = choices
+	} else {
+		m.ignored(choices == 1, "a ChoiceCount of 1")
+	}
+	if ring := wire.RingHashConfig; ring != nil {
+		most := cmp.Or(ring.MaximumRingSize, maxRingSize)
+		if least := cmp.Or(ring.MinimumRingSize, min(defaultMinRingSize, most)); least <= most && most <= maxRingSize {
+			options.MinRingSize, options.MaxRingSize = least, most
+		} else {
+			m.ignored(true, fmt.Sprintf("a ring of %d to %d entries", least, most))
+		}
+	}
+	return options
 }

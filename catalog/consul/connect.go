@@ -2,128 +2,88 @@ package consul
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"math"
-	"strconv"
-	"strings"
-	"time"
 
 	"github.com/muster/muster/catalog"
 )
 
-// unappliedKeys change what a proxy does under Consul, so their absence here must not be silent.
-var unappliedKeys = []string{
-	"envoy_public_listener_json", "envoy_local_cluster_json", "envoy_listener_tracing_json",
-	"envoy_listener_json", "envoy_cluster_json", "passive_health_check", "max_request_headers_kb", "envoy_bootstrap_json_tpl",
+// maxRequestHeadersKB is the most that Envoy accepts.
+const maxRequestHeadersKB = 8192
+
+var (
+	// inboundOverrideKeys replace Envoy's configuration for inbound calls, and so may hold an access rule.
+	inboundOverrideKeys = []string{"envoy_public_listener_json", "envoy_local_cluster_json"}
+	// ignoredProxyKeys change what a proxy does under Consul, but not who may call it.
+	ignoredProxyKeys = []string{
+		"envoy_listener_tracing_json", "envoy_bootstrap_json_tpl", "xds_fetch_timeout_ms",
+		"envoy_telemetry_collector_bind_socket_dir", "envoy_hcp_metrics_bind_socket_dir",
+	}
+	// otherProxiesKeys are for Consul's gateways and its built-in proxy. Sidecars get them from proxy-defaults.
+	otherProxiesKeys = []string{
+		"connect_timeout_ms", "envoy_dns_discovery_type", "handshake_timeout_ms", "local_service_address",
+		"envoy_gateway_bind_tagged_addresses", "envoy_gateway_bind_addresses", "envoy_gateway_no_default_bind",
+		"envoy_mesh_gateway_bind_tagged_addresses", "envoy_mesh_gateway_bind_addresses", "envoy_mesh_gateway_no_default_bind",
+		"envoy_gateway_remote_tcp_enable_keepalive", "envoy_gateway_remote_tcp_keepalive_time",
+		"envoy_gateway_remote_tcp_keepalive_interval", "envoy_gateway_remote_tcp_keepalive_probes",
+	}
+)
+
+// proxyMapping maps the registration of one Connect proxy, under the entries that apply to it.
+type proxyMapping struct {
+	findings
+	registration *registration
+	wire         *wireProxy
+	// own and global are its service-defaults and the proxy-defaults. An agent may have merged them
+	// into the registration already, but nothing does for the catalog API.
+	own, global *wireConfigEntry
+	result      catalog.Proxy
+	// noUpstreams says that a rule on its outbound calls cannot be applied.
+	noUpstreams bool
 }
 
 func (r *registration) proxy() catalog.Proxy {
-	wire := r.entries.withDefaults(*r.entry.Service.Proxy)
-	config := r.config("proxy config", wire.Config)
-	proxy := catalog.Proxy{
-		Instance:       r.instance(),
-		For:            wire.DestinationServiceID,
-		Bind:           catalog.Address{Host: config.text("bind_address"), Port: r.port(int(config.number("bind_port", math.MaxUint16)))},
-		App:            catalog.Address{Host: wire.LocalServiceAddress, Port: r.port(wire.LocalServicePort)},
-		Protocol:       config.protocol(config.text("protocol")),
-		ConnectTimeout: config.milliseconds("local_connect_timeout_ms"),
-		RequestTimeout: config.milliseconds("local_request_timeout_ms"),
-		IdleTimeout:    config.milliseconds("local_idle_timeout_ms"),
-		MaxConnections: config.number("max_inbound_connections", math.MaxUint32),
-		BootstrapKeys:  config.bootstrapKeys(),
-	}
-	if wire.Mode == "transparent" {
-		r.problem("transparent proxy mode is not supported", "list the upstreams, each with a local_bind_port")
-	}
-	if wire.LocalServiceSocketPath != "" {
-		r.problem("local_service_socket_path is not supported", "use local_service_port; until then the sidecar has no inbound listener")
-	}
-	if wire.Expose.Checks {
-		r.problem("expose.checks is not supported", "list the paths of the checks under expose.paths")
-	}
-	if wire.MutualTLSMode == "permissive" {
-		r.problem("mutual_tls_mode permissive is not supported", "move every caller into the mesh; until then those outside it are refused")
-	}
-	for _, extension := range wire.EnvoyExtensions {
-		r.problem(fmt.Sprintf("Envoy extension %s is not supported", extension.Name), "leave this sidecar with Consul; under Muster the extension is ignored")
-	}
-	if wire.AccessLogs.Enabled {
-		r.problem("access_logs is not supported", "remove the block; it is ignored")
-	}
-	for _, upstream := range wire.Upstreams {
-		// Consul lists central defaults as upstreams that have no listener.
-		if upstream.CentrallyConfigured {
-			continue
-		}
-		if need := r.unsupported(upstream); need != "" {
-			r.problem(fmt.Sprintf("upstream %s needs %s, which is not supported", upstream.DestinationName, need),
-				"remove the upstream; until then the sidecar has no listener for it")
-			continue
-		}
-		proxy.Upstreams = append(proxy.Upstreams, r.withUpstreamDefaults(r.upstream(upstream)))
-	}
-	for _, exposed := range wire.Expose.Paths {
-		proxy.ExposedPaths = append(proxy.ExposedPaths, catalog.ExposedPath{
-			Path:         exposed.Path,
-			ListenerPort: r.port(exposed.ListenerPort),
-			AppPort:      r.port(exposed.LocalPathPort),
-			Protocol:     r.config("exposed path "+exposed.Path, nil).protocol(exposed.Protocol),
-		})
-	}
-	return proxy
-}
-
-// unsupported names what an upstream needs and Muster lacks. Sending its traffic to the local
-// service of the same name would be worse than sending none.
-func (r *registration) unsupported(upstream wireUpstream) string {
-	switch {
-	case cmp.Or(upstream.DestinationType, "service") != "service":
-		return "destination type " + upstream.DestinationType
-	case upstream.Datacenter != "" && !strings.EqualFold(upstream.Datacenter, r.entry.Node.Datacenter) && upstream.MeshGateway.used():
-		return "a mesh gateway"
-	case upstream.DestinationPeer != "":
-		return "cluster peering"
-	case cmp.Or(upstream.DestinationPartition, "default") != "default", cmp.Or(upstream.DestinationNamespace, "default") != "default":
-		return "a Consul Enterprise partition or namespace"
-	case upstream.DestinationPort != "":
-		return "a named port"
-	case upstream.LocalBindSocketPath != "":
-		return "a Unix socket"
-	}
-	return ""
-}
-
-func (r *registration) upstream(wire wireUpstream) catalog.Upstream {
-	config := r.config("config of upstream "+wire.DestinationName, wire.Config)
-	limits := config.block("limits")
-	return catalog.Upstream{
-		Service:        serviceIn(wire.DestinationName, wire.Datacenter, r.entry.Node.Datacenter),
-		Bind:           catalog.Address{Host: wire.LocalBindAddress, Port: r.port(wire.LocalBindPort)},
-		Protocol:       config.protocol(config.text("protocol")),
-		ConnectTimeout: config.milliseconds("connect_timeout_ms"),
-		Limits: catalog.Limits{
-			Connections:     limits.number("max_connections", math.MaxUint32),
-			PendingRequests: limits.number("max_pending_requests", math.MaxUint32),
-			Requests:        limits.number("max_concurrent_requests", math.MaxUint32),
+	var problems []catalog.Problem
+	wire := r.entry.Service.Proxy
+	m := proxyMapping{
+		findings: findings{r.subject(), &problems}, registration: r, wire: wire,
+		own: r.entries.defaults(wire.DestinationServiceName), global: r.entries.global(),
+		result: catalog.Proxy{
+			Instance: r.instance(),
+			For:      wire.DestinationServiceID,
+			App:      catalog.Address{Host: wire.LocalServiceAddress, Port: r.port(wire.LocalServicePort)},
 		},
 	}
+	m.mapConfig()
+	m.reportUnsupported()
+	m.refuseForGuards()
+	m.mapUpstreams()
+	m.mapExposed()
+	r.service.Problems = append(r.service.Problems, problems...)
+	return m.result
 }
 
-// looseConfig reads values as Consul does: a number may be a string, and a block a list of one.
-type looseConfig struct {
-	*registration
-	where  string
-	values wireConfig
-}
-
-func (r *registration) config(where string, values wireConfig) looseConfig {
-	for _, key := range unappliedKeys {
-		if raw, ok := values[key]; ok && string(raw) != "null" {
-			r.problem(fmt.Sprintf("%s: %s is not supported", where, key), "remove the key; it is ignored")
+func (m *proxyMapping) mapConfig() {
+	config, proxy := m.config("proxy config", foldProxyKey, m.wire.Config, m.own.proxyConfig(), m.global.Config), &m.result
+	proxy.Bind = catalog.Address{Host: config.text("bind_address"), Port: m.registration.port(int(config.number("bind_port", math.MaxUint16)))}
+	proxy.Protocol = config.protocol(config.text("protocol"))
+	proxy.ConnectTimeout = config.milliseconds("local_connect_timeout_ms")
+	proxy.RequestTimeout = config.milliseconds("local_request_timeout_ms")
+	proxy.IdleTimeout = config.milliseconds("local_idle_timeout_ms")
+	proxy.MaxConnections = config.number("max_inbound_connections", math.MaxUint32)
+	proxy.MaxRequestHeadersKB = config.number("max_request_headers_kb", maxRequestHeadersKB)
+	proxy.ExactBalance = config.exactBalance("balance_inbound_connections")
+	proxy.BootstrapKeys = config.bootstrapKeys()
+	for _, key := range inboundOverrideKeys {
+		if config.has(key) {
+			m.refuseInbound(key)
 		}
 	}
-	return looseConfig{r, where, values}
+	for _, key := range ignoredProxyKeys {
+		m.ignored(config.has(key), key)
+	}
+	config.skip(otherProxiesKeys...)
+	config.reportUnknown()
 }
 
 func (c looseConfig) bootstrapKeys() catalog.BootstrapKeys {
@@ -142,65 +102,19 @@ func (c looseConfig) bootstrapKeys() catalog.BootstrapKeys {
 	}
 }
 
-func (c looseConfig) reject(key, want string) {
-	c.problem(fmt.Sprintf("%s: %s is %.60s: want %s", c.where, key, c.values[key], want), "correct the value; until then the default applies")
-}
-
-func (c looseConfig) text(key string) (text string) {
-	if raw, ok := c.values[key]; ok && json.Unmarshal(raw, &text) != nil {
-		c.reject(key, "a string")
+// reportUnsupported lists the fields whose absence lets nobody in who was to be kept out.
+func (m *proxyMapping) reportUnsupported() {
+	if mode := cmp.Or(m.wire.Mode, m.own.Mode, m.global.Mode, "direct"); mode != "direct" {
+		m.problem(fmt.Sprintf("%s proxy mode is not supported", mode), "list the upstreams, each with a local_bind_port")
 	}
-	return text
-}
-
-func (c looseConfig) texts(key string) (texts []string) {
-	if raw, ok := c.values[key]; ok && json.Unmarshal(raw, &texts) != nil {
-		if only := c.text(key); only != "" {
-			return []string{only}
-		}
-		return nil
+	if m.wire.LocalServiceSocketPath != "" {
+		m.problem("local_service_socket_path is not supported", "use local_service_port; until then the sidecar has no inbound listener")
 	}
-	return texts
-}
-
-func (c looseConfig) number(key string, limit uint32) uint32 {
-	text := strings.Trim(string(c.values[key]), `" `)
-	if text == "" || text == "null" {
-		return 0
+	if len(m.wire.LocalServicePorts) > 0 {
+		m.problem("local_service_ports is not supported", "register a service for each port; until then all callers reach local_service_port")
 	}
-	number, err := strconv.ParseFloat(text, 64)
-	if err != nil || number < 0 || number > float64(limit) || number != math.Trunc(number) {
-		c.reject(key, fmt.Sprintf("a whole number from 0 to %d", limit))
-		return 0
+	if m.wire.MutualTLSMode == "permissive" {
+		m.problem("mutual_tls_mode permissive is not supported", "move every caller into the mesh; until then those outside it are refused")
 	}
-	return uint32(number)
-}
-
-func (c looseConfig) milliseconds(key string) time.Duration {
-	return time.Duration(c.number(key, math.MaxUint32)) * time.Millisecond
-}
-
-func (c looseConfig) block(key string) looseConfig {
-	block := looseConfig{c.registration, c.where + ": " + key, nil}
-	raw, ok := c.values[key]
-	if !ok || json.Unmarshal(raw, &block.values) == nil {
-		return block
-	}
-	var list []wireConfig
-	if json.Unmarshal(raw, &list) != nil || len(list) != 1 {
-		c.reject(key, "one block")
-		return block
-	}
-	block.values = list[0]
-	return block
-}
-
-func (c looseConfig) protocol(text string) (protocol catalog.Protocol) {
-	if text == "" {
-		return ""
-	}
-	if err := protocol.UnmarshalText([]byte(text)); err != nil {
-		c.problem(fmt.Sprintf("%s: %v", c.where, err), "correct the value; until then the default applies")
-	}
-	return protocol
+	m.ignored(m.wire.AccessLogs.Enabled, "access_logs")
 }

@@ -15,12 +15,25 @@ import (
 
 var entryKinds = [...]string{
 	api.ProxyDefaults, api.ServiceDefaults, api.ServiceRouter, api.ServiceSplitter, api.ServiceResolver, api.IngressGateway, api.TerminatingGateway,
+	api.MeshConfig, api.APIGateway, api.ExportedServices,
 }
 
 // absentKindPause is how long it takes to notice that an upgrade has brought a kind.
 const absentKindPause = 5 * time.Minute
 
 type entryKey struct{ kind, name string }
+
+func keyOf(entry *wireConfigEntry) entryKey {
+	if entry.Kind == api.ServiceDefaults {
+		return entryKey{entry.Kind, strings.ToLower(entry.Name)}
+	}
+	return entryKey{entry.Kind, entry.Name}
+}
+
+// needsServiceRead reports whether it takes service:read on an entry's name to see it.
+func (k entryKey) needsServiceRead() bool {
+	return k.kind != api.ProxyDefaults && k.kind != api.MeshConfig && k.kind != api.ExportedServices
+}
 
 // entries are the configuration entries of every kind. They are immutable.
 type entries map[entryKey]*wireConfigEntry
@@ -33,6 +46,13 @@ func (e entries) of(kind, name string) *wireConfigEntry {
 }
 
 func (e entries) global() *wireConfigEntry { return e.of(api.ProxyDefaults, api.ProxyConfigGlobal) }
+
+func (e entries) mesh() *wireConfigEntry { return e.of(api.MeshConfig, api.MeshConfigMesh) }
+
+// defaults finds a service-defaults entry without regard to case, as Consul does.
+func (e entries) defaults(name string) *wireConfigEntry {
+	return e.of(api.ServiceDefaults, strings.ToLower(name))
+}
 
 func (e entries) hasChain(name string) bool {
 	return cmp.Or(e[entryKey{api.ServiceRouter, name}], e[entryKey{api.ServiceSplitter, name}], e[entryKey{api.ServiceResolver, name}]) != nil
@@ -100,16 +120,25 @@ func (e *entryFeeds) take() (all entries, ok bool) {
 	for i := range e.feeds {
 		if list := e.feeds[i].take(); list != nil {
 			e.lists[i], ok = list.body, true
+			// This kind takes a right that Muster has no other use for.
+			if list.filtered && entryKinds[i] == api.ExportedServices {
+				e.lists[i] = append(e.lists[i], &wireConfigEntry{Name: "default", hidden: true})
+			}
+			for _, entry := range e.lists[i] {
+				if entry != nil {
+					entry.Kind = entryKinds[i]
+				}
+			}
 		}
 	}
 	if !ok {
 		return nil, false
 	}
 	all = entries{}
-	for i, list := range e.lists {
+	for _, list := range e.lists {
 		for _, entry := range list {
 			if entry != nil {
-				all[entryKey{entryKinds[i], entry.Name}] = entry
+				all[keyOf(entry)] = entry
 			}
 		}
 	}

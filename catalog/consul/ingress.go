@@ -2,14 +2,14 @@ package consul
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 	"net"
 	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/hashicorp/consul/api"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/mesh"
@@ -26,6 +26,11 @@ type ingressMapping struct {
 }
 
 func (m *ingressMapping) ingress() *mesh.Ingress {
+	if len(m.entry.unknown) > 0 {
+		m.problem("it has a field that is not supported, and may be an access rule", "remove the field; until then none of its services is served")
+		return &m.result
+	}
+	m.result.TLS, m.result.PassiveHealthChecks = map[uint16]mesh.TLSParameters{}, map[mesh.IngressService]catalog.PassiveHealthCheck{}
 	for _, listener := range m.entry.Listeners {
 		if listener.Port < 1 || listener.Port > math.MaxUint16 {
 			m.problem(fmt.Sprintf("port %d is out of range", listener.Port), "choose one from 1 to 65535; until then the listener is left out")
@@ -61,19 +66,17 @@ func (m *ingressMapping) add(listener wireIngressListener, service wireIngressSe
 	if cmp.Or(service.Namespace, "default") != "default" || cmp.Or(service.Partition, "default") != "default" {
 		return fmt.Errorf("%s/%s is a Consul Enterprise partition or namespace, which is not supported", service.Partition, service.Namespace)
 	}
-	encrypted := service.TLS.SDS != nil
-	m.ignored(encrypted, "TLS.SDS, in place of the fleet's certificates,")
-	for _, tls := range []*api.GatewayTLSConfig{&m.entry.TLS, cmp.Or(listener.TLS, &m.entry.TLS)} {
-		encrypted = encrypted || tls.Enabled || tls.SDS != nil
-		m.ignored(tls.SDS != nil, "TLS.SDS, in place of the fleet's certificates,")
-		m.ignored(tls.TLSMinVersion+tls.TLSMaxVersion != "" || len(tls.CipherSuites) > 0, "choosing TLS versions or cipher suites")
+	port := uint16(listener.Port) //nolint:gosec // The caller has checked it.
+	own, all := listener.TLS, m.entry.TLS
+	bySDS := cmp.Or(service.TLS.SDS, own.SDS, all.SDS) != nil
+	m.unsupported(bySDS, "TLS.SDS", "give the fleet those certificates; it serves its own")
+	encrypted := bySDS || own.Enabled || all.Enabled
+	if encrypted {
+		m.addTLS(port, own.wireTLSParameters, all.wireTLSParameters)
 	}
-	m.ignored(cmp.Or(service.PassiveHealthCheck, m.entry.Defaults.PassiveHealthCheck) != nil, "PassiveHealthCheck")
+	m.addPassiveHealthCheck(port, service)
 
-	placement := routing.Placement{
-		Name: service.Name, Tags: "service " + service.Name, Gateways: []string{m.entry.Name},
-		Port: uint16(listener.Port), //nolint:gosec // The caller has checked it.
-	}
+	placement := routing.Placement{Name: service.Name, Tags: "service " + service.Name, Gateways: []string{m.entry.Name}, Port: port}
 	to := []routing.Destination{{Service: serviceName(service.Name), Upstream: routing.Upstream{Limits: service.or(m.entry.Defaults.wireLimits).limits()}}}
 	if strings.EqualFold(cmp.Or(listener.Protocol, "tcp"), string(catalog.TCP)) {
 		route := routing.TCPRoute{Placement: placement, Rule: routing.Always(), To: to}
@@ -85,7 +88,7 @@ func (m *ingressMapping) add(listener wireIngressListener, service wireIngressSe
 	}
 	route := routing.Route{
 		Placement: placement, Rule: ingressHosts(service), Transport: routing.PlainOnly, To: to,
-		Steps: slices.Concat(mapHeaders(service.RequestHeaders, false), mapHeaders(service.ResponseHeaders, true)),
+		Steps: m.headers(service.RequestHeaders, service.ResponseHeaders),
 	}
 	if encrypted {
 		route.Transport = routing.TLSOnly
@@ -95,6 +98,28 @@ func (m *ingressMapping) add(listener wireIngressListener, service wireIngressSe
 	}
 	m.result.Routes = append(m.result.Routes, route)
 	return nil
+}
+
+// addTLS lets each setting of a listener win over that of the whole entry.
+func (m *ingressMapping) addTLS(port uint16, own, all wireTLSParameters) {
+	own.TLSMinVersion, own.TLSMaxVersion = cmp.Or(own.TLSMinVersion, all.TLSMinVersion), cmp.Or(own.TLSMaxVersion, all.TLSMaxVersion)
+	if len(own.CipherSuites) == 0 {
+		own.CipherSuites = all.CipherSuites
+	}
+	if parameters := m.tlsParameters(own); parameters != (mesh.TLSParameters{}) {
+		m.result.TLS[port] = parameters
+	}
+}
+
+func (m *ingressMapping) addPassiveHealthCheck(port uint16, service wireIngressService) {
+	// For an ingress gateway, Consul takes a 0 to mean that nothing was chosen.
+	layers := []wireConfig{maps.Clone(service.PassiveHealthCheck), maps.Clone(m.entry.Defaults.PassiveHealthCheck)}
+	for _, layer := range layers {
+		maps.DeleteFunc(layer, func(key string, value json.RawMessage) bool { return key != "MaxEjectionPercent" && !isSet(value) })
+	}
+	if check := passiveHealthCheck(m.config("PassiveHealthCheck", foldUpstreamKey, layers...)); check != (catalog.PassiveHealthCheck{}) {
+		m.result.PassiveHealthChecks[mesh.IngressService{Port: port, Name: service.Name}] = check
+	}
 }
 
 func ingressHosts(service wireIngressService) (rule routing.Rule) {

@@ -35,7 +35,7 @@ func (c central) mapService(name catalog.ServiceName, entries []*wireEntry) cata
 	})
 	service := catalog.Service{Name: name}
 	for _, entry := range entries {
-		r := &registration{central: c, entry: entry, service: &service}
+		r := &registration{central: c, entry: entry, siblings: entries, service: &service}
 		if entry.Service.Kind == kindConnectProxy {
 			service.Proxies = append(service.Proxies, r.proxy())
 		} else {
@@ -55,14 +55,16 @@ type registration struct {
 	central
 	entry   *wireEntry
 	service *catalog.Service
+	// siblings are all the service's entries, sorted by node and ID.
+	siblings []*wireEntry
+}
+
+func (r *registration) subject() string {
+	return fmt.Sprintf("service %s, registration %s on %s", r.service.Name, r.entry.Service.ID, r.entry.Node.Node)
 }
 
 func (r *registration) problem(cause, fix string) {
-	r.service.Problems = append(r.service.Problems, catalog.Problem{
-		Subject: fmt.Sprintf("service %s, registration %s on %s", r.service.Name, r.entry.Service.ID, r.entry.Node.Node),
-		Cause:   cause,
-		Fix:     fix,
-	})
+	r.service.Problems = append(r.service.Problems, catalog.Problem{Subject: r.subject(), Cause: cause, Fix: fix})
 }
 
 func (r *registration) instance() catalog.Instance {

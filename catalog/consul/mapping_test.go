@@ -108,6 +108,9 @@ func TestConsulsOwnGatewaysAreNotServices(t *testing.T) {
 func TestProxyMapping(t *testing.T) {
 	type proxy = catalog.Proxy
 	upstream := func(fields string) string { return `"Upstreams":[{"DestinationName":"db",` + fields + `}]` }
+	refusing := func(setting string) proxy {
+		return proxy{InboundRefusal: setting + " is not supported, and may be an access rule"}
+	}
 	toDB := func(u catalog.Upstream) proxy {
 		u.Service = serviceName("db")
 		return proxy{Upstreams: []catalog.Upstream{u}}
@@ -125,7 +128,7 @@ func TestProxyMapping(t *testing.T) {
 		{`"Config":{"protocol":7}`, proxy{}, "protocol is 7: want a string"},
 		{`"Config":{"bind_port":65536}`, proxy{}, "want a whole number from 0 to 65535"},
 		{`"Config":{"local_idle_timeout_ms":"5s"}`, proxy{}, "want a whole number"},
-		{`"Config":{"envoy_public_listener_json":"{}"}`, proxy{}, "envoy_public_listener_json is not supported"},
+		{`"Config":{"envoy_public_listener_json":"{}"}`, refusing("envoy_public_listener_json"), "envoy_public_listener_json is not supported"},
 		{
 			`"Config":{"envoy_statsd_url":"udp://10.0.0.1:8125","envoy_stats_tags":["a=b"],"envoy_tracing_json":"{}"}`,
 			proxy{BootstrapKeys: catalog.BootstrapKeys{StatsdURL: "udp://10.0.0.1:8125", StatsTags: []string{"a=b"}, TracingJSON: "{}"}}, "",
@@ -134,10 +137,9 @@ func TestProxyMapping(t *testing.T) {
 		{`"Config":{"envoy_bootstrap_json_tpl":"{}"}`, proxy{}, "envoy_bootstrap_json_tpl is not supported"},
 		{`"Mode":"transparent"`, proxy{}, "transparent"},
 		{`"MutualTLSMode":"permissive"`, proxy{}, "permissive is not supported"},
-		{`"EnvoyExtensions":[{"Name":"builtin/ext-authz"}]`, proxy{}, "builtin/ext-authz is not supported"},
+		{`"EnvoyExtensions":[{"Name":"builtin/ext-authz"}]`, refusing("Envoy extension builtin/ext-authz"), "builtin/ext-authz is not supported"},
 		{`"AccessLogs":{"Enabled":true}`, proxy{}, "access_logs is not supported"},
 		{`"LocalServiceSocketPath":"/app.sock"`, proxy{}, "local_service_socket_path"},
-		{`"Expose":{"Checks":true}`, proxy{}, "expose.checks is not supported"},
 		{
 			`"Expose":{"Paths":[{"Path":"/ok","ListenerPort":1,"LocalPathPort":2,"Protocol":"http2"}]}`,
 			proxy{ExposedPaths: []catalog.ExposedPath{{Path: "/ok", ListenerPort: 1, AppPort: 2, Protocol: catalog.HTTP2}}}, "",

@@ -196,9 +196,9 @@ func (m *mirror) compareChecks(checks []wireCheck) {
 
 var digestSeed = maphash.MakeSeed()
 
-// digest leaves out the output, which changes often and decides nothing.
+// digest has only the URL of the output, whose rest changes often and decides nothing.
 func (c *wireCheck) digest() uint64 {
-	return maphash.Comparable(digestSeed, [...]string{c.CheckID, c.Name, c.Status})
+	return maphash.Comparable(digestSeed, wireCheck{CheckID: c.CheckID, Name: c.Name, Status: c.Status, ExposedPort: c.ExposedPort, Output: c.Output})
 }
 
 func (m *mirror) compareNodeServices(node string, listed wireNodeServices) {

@@ -2,6 +2,7 @@ package consul
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -95,23 +96,45 @@ func mapDestination(wire api.ServiceRouteDestination, match *api.ServiceRouteHTT
 	if wire.NumRetries > 0 || len(wire.RetryOnStatusCodes)+len(wire.RetryOn) > 0 {
 		steps = append(steps, routing.Retry{Attempts: 1 + max(wire.NumRetries, 1), Statuses: wire.RetryOnStatusCodes, On: wire.RetryOn})
 	}
-	return slices.Concat(steps, mapHeaders(wire.RequestHeaders, false), mapHeaders(wire.ResponseHeaders, true))
+	return steps
 }
 
-func mapHeaders(wire *api.HTTPHeaderModifiers, onResponse bool) (steps []routing.Step) {
+func (f findings) headers(request, response *api.HTTPHeaderModifiers) []routing.Step {
+	return slices.Concat(f.headerSteps(request, false), f.headerSteps(response, true))
+}
+
+func (f findings) headerSteps(wire *api.HTTPHeaderModifiers, onResponse bool) (steps []routing.Step) {
 	wire = cmp.Or(wire, &api.HTTPHeaderModifiers{})
+	set := slices.Sorted(maps.Keys(wire.Set))
+	// Consul sets last, which undoes whatever else was done to that header.
+	isKept := func(name string) bool {
+		return !slices.ContainsFunc(set, func(other string) bool { return strings.EqualFold(name, other) })
+	}
 	for _, name := range wire.Remove {
-		if _, set := wire.Set[name]; !set {
+		if isKept(name) {
 			steps = append(steps, routing.SetHeader{OnResponse: onResponse, Name: name})
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(wire.Set)) {
-		steps = append(steps, routing.SetHeader{OnResponse: onResponse, Name: name, Value: routing.Text(wire.Set[name])})
+	for _, name := range set {
+		steps = append(steps, routing.SetHeader{OnResponse: onResponse, Name: name, Value: f.headerValue(name, wire.Set[name])})
 	}
 	for _, name := range slices.Sorted(maps.Keys(wire.Add)) {
-		steps = append(steps, routing.AddHeader{OnResponse: onResponse, Name: name, Value: routing.Text(wire.Add[name])})
+		if isKept(name) {
+			steps = append(steps, routing.AddHeader{OnResponse: onResponse, Name: name, Value: f.headerValue(name, wire.Add[name])})
+		}
 	}
 	return steps
+}
+
+// envoyVariable matches what Envoy would fill in, since Consul hands it a header's value as a format string.
+var envoyVariable = regexp.MustCompile(`%[A-Z][A-Z0-9_]*(\(.*?\))?(:\d+)?%`)
+
+func (f findings) headerValue(name, value string) routing.Template {
+	if variable := envoyVariable.FindString(strings.ReplaceAll(value, "%%", "")); variable != "" {
+		f.warning(fmt.Sprintf("the variable %.60s in header %s is not supported", variable, name), "remove it; it is sent as it is written")
+		return routing.Text(value)
+	}
+	return routing.Text(strings.ReplaceAll(value, "%%", "%"))
 }
 
 func mapHashes(wire *api.LoadBalancer) (steps []routing.Step) {

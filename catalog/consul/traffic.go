@@ -210,12 +210,12 @@ func (t *traffic) reread(ctx context.Context, m *mirror, asked map[catalog.Servi
 func (t *traffic) believe(ctx context.Context, listed entries) (believed entries, refused nameSet, err error) {
 	var missing []entryKey
 	for key := range t.entries {
-		if listed[key] == nil && key.kind != api.ProxyDefaults && fitsInURL(key.name) {
+		if listed[key] == nil && key.needsServiceRead() && fitsInURL(key.name) {
 			missing = append(missing, key)
 		}
 	}
 	hidden, err := remote.ReadAll(ctx, parallelReads, missing, func(ctx context.Context, key entryKey) (bool, error) {
-		_, err := t.client.chain(ctx, serviceName(key.name), "")
+		_, err := t.client.chain(ctx, serviceName(t.entries[key].Name), "")
 		if lacksRights(err) {
 			return true, nil
 		} else if connectIsOff(err) || isChainFault(err) {
@@ -226,7 +226,7 @@ func (t *traffic) believe(ctx context.Context, listed entries) (believed entries
 	believed, refused = maps.Clone(listed), nameSet{}
 	for i := range hidden {
 		if key := missing[i]; hidden[i] {
-			believed[key], refused[key.name] = t.entries[key], true
+			believed[key], refused[t.entries[key].Name] = t.entries[key], true
 		}
 	}
 	return believed, refused, err
@@ -262,7 +262,7 @@ func (t *traffic) readChains(ctx context.Context, next *reading, asked map[catal
 		if chain.refused {
 			chain, refused[name.Name] = t.chains[name], true
 		} else if chain.fault != nil {
-			chain.routed, chain.direct = t.chains[name].routed, t.chains[name].direct
+			chain.routed, chain.direct, chain.splits = t.chains[name].routed, t.chains[name].direct, t.chains[name].splits
 		}
 		if chain.direct != nil || chain.fault != nil {
 			chains[name] = chain
@@ -278,6 +278,7 @@ func (t *traffic) mapRules(m *mirror) {
 		findings{"traffic rules of " + name, &t.problems}.problem("the ACL token may not read them", "give it service:read on that name; until then those last read stay in use")
 	}
 	next := &mesh.Traffic{Chains: map[catalog.ServiceName]*mesh.Chain{}, Failovers: map[mesh.Target][]mesh.Target{}, Ingresses: t.mapIngresses(m)}
+	next.Mesh = findings{t.entries.mesh().subject(), &t.problems}.meshConfig(t.entries.mesh())
 	for name, wire := range t.chains {
 		next.Chains[name] = chainMapping{
 			findings: findings{"traffic rules of " + name.String(), &t.problems}, entries: t.entries, datacenter: m.datacenter, failovers: next.Failovers,

@@ -141,7 +141,7 @@ func TestDefaultsYieldToTheRegistration(t *testing.T) {
 	f := followTraffic(t, map[string]string{
 		"config/ingress-gateway": "500 invalid config entry kind: ingress-gateway",
 		"config/proxy-defaults":  `[{"Name":"global","Config":{"protocol":"grpc","local_idle_timeout_ms":7,"local_connect_timeout_ms":1}}]`,
-		"config/service-defaults": `[{"Name":"api","Protocol":"http","LocalConnectTimeoutMs":2,"RateLimits":{},"UpstreamConfig":{
+		"config/service-defaults": `[{"Name":"api","Protocol":"http","LocalConnectTimeoutMs":2,"AccessLogs":{"Enabled":true},"UpstreamConfig":{
 			"Defaults":{"ConnectTimeoutMs":3,"Limits":{"MaxConnections":4}},"Overrides":[{"Name":"db","Limits":{"MaxConnections":5}}]}}]`,
 	}, func(consul *fakeConsul) {
 		addProxy(consul, "1", "api", func(e *wireEntry) {
@@ -150,7 +150,7 @@ func TestDefaultsYieldToTheRegistration(t *testing.T) {
 		addProxy(consul, "2", "api", func(e *wireEntry) { e.Service.Proxy.Config = wireConfig{"protocol": encode("tcp")} })
 		addProxy(consul, "3", "other", func(*wireEntry) {})
 	})
-	f.awaitProblems("service-defaults api: RateLimits is not supported")
+	f.awaitProblems("service-defaults api: AccessLogs is not supported")
 	awaitProxies := func(want string) {
 		t.Helper()
 		f.await(want, func() bool {
@@ -216,7 +216,7 @@ func TestChainOfALaterConsul(t *testing.T) {
 			Routes: []mesh.Route{{To: nowhere}, {Rule: routing.When(routing.PathIs("/bad")), To: nowhere}, {
 				Rule: routing.Always(), To: []mesh.Split{{Resolver: mesh.Resolver{Target: api, Balance: routing.Maglev}, Weight: 1}},
 				Steps: []routing.Step{
-					routing.Timeout{Request: 9 * time.Second}, routing.Retry{Attempts: 2, On: []string{"5xx"}},
+					routing.Retry{Attempts: 2, On: []string{"5xx"}},
 					routing.SetHeader{Name: "b"}, routing.AddHeader{Name: "a", Value: routing.Text("1")}, routing.HashOn{Header: "x-user"},
 				},
 			}},
@@ -355,7 +355,7 @@ func TestIngressEntries(t *testing.T) {
 	want.Routes[1].Placement, want.Routes[1].To = place("late", 8080)
 	want.Routes[2].Placement, want.Routes[2].To = place("api", 8443)
 	f.consul.edit(func() {
-		if diff := gocmp.Diff(want, f.traffic.Ingresses["edge"], cmpopts.EquateComparable(netip.Addr{})); diff != "" {
+		if diff := gocmp.Diff(want, f.traffic.Ingresses["edge"], cmpopts.EquateComparable(netip.Addr{}), cmpopts.EquateEmpty()); diff != "" {
 			t.Errorf("(-want +got):\n%s", diff)
 		}
 	})
@@ -367,6 +367,6 @@ func TestEntriesDoNoHarmWithConnectOff(t *testing.T) {
 		"config/service-resolver": `[{"Name":"api"}]`, "discovery-chain/api": "500 Connect must be enabled in order to use this endpoint",
 	}, func(consul *fakeConsul) { consul.register("api", "server", 1, "") })
 	f.awaitContent("api@server:1")
-	f.set(map[string]string{"config/service-resolver": "[]", "config/service-defaults": `[{"Name":"api","RateLimits":{}}]`})
+	f.set(map[string]string{"config/service-resolver": "[]", "config/service-defaults": `[{"Name":"api","RateLimits":{"InstanceLevel":{"RequestsPerSecond":1}}}]`})
 	f.awaitProblems("RateLimits")
 }

@@ -22,6 +22,10 @@ type wireCheck struct {
 	Status      string
 	ServiceID   string
 	ServiceName string
+	Type        string
+	// ExposedPort is where the agent sends the check under expose.checks. Consul 1.7 does not say.
+	ExposedPort int
+	Output      checkURL
 }
 
 type wireEntry struct {
@@ -60,6 +64,7 @@ type wireProxy struct {
 	DestinationServiceID   string
 	LocalServiceAddress    string
 	LocalServicePort       int
+	LocalServicePorts      []unused
 	LocalServiceSocketPath string
 	Mode                   string
 	MeshGateway            wireMeshGateway
@@ -67,8 +72,11 @@ type wireProxy struct {
 	Upstreams              []wireUpstream
 	Expose                 wireExpose
 	MutualTLSMode          string
-	EnvoyExtensions        []struct{ Name string }
-	AccessLogs             struct{ Enabled bool }
+	EnvoyExtensions        []wireExtension
+	AccessLogs             wireAccessLogs
+	TransparentProxy       unused
+	// unknown are the fields that are set beside these.
+	unknown []string
 }
 
 type wireUpstream struct {
@@ -82,6 +90,7 @@ type wireUpstream struct {
 	LocalBindAddress     string
 	LocalBindPort        int
 	LocalBindSocketPath  string
+	LocalBindSocketMode  unused
 	CentrallyConfigured  bool
 	MeshGateway          wireMeshGateway
 	Config               wireConfig
@@ -93,10 +102,11 @@ type wireExpose struct {
 }
 
 type wireExposedPath struct {
-	Path          string
-	ListenerPort  int
-	LocalPathPort int
-	Protocol      string
+	Path            string
+	ListenerPort    int
+	LocalPathPort   int
+	ParsedFromCheck bool
+	Protocol        string
 }
 
 // wireConfig is free-form, so that one bad value must not fail the decoding of a whole answer.

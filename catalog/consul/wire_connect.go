@@ -11,6 +11,20 @@ type wireExtension struct {
 	Name      string
 	Required  bool
 	Arguments wireConfig
+	// It is taken to be for all versions.
+	ConsulVersion, EnvoyVersion unused
+}
+
+type wireAccessLogs struct {
+	Enabled                                                 bool
+	DisableListenerLogs, Type, Path, JSONFormat, TextFormat unused
+}
+
+// UnmarshalJSON also notes the fields that are not known.
+func (p *wireProxy) UnmarshalJSON(data []byte) (err error) {
+	type plain wireProxy
+	p.unknown, err = decodeKnownQuickly(data, (*plain)(p))
+	return err
 }
 
 // checkURL is the URL, without its query, that an HTTP check's output begins with, if it does.

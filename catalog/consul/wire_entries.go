@@ -6,45 +6,85 @@ import (
 	"github.com/hashicorp/consul/api"
 )
 
-// wireConfigEntry is a configuration entry of any kind, with the fields that its compiled chain lacks.
+// wireConfigEntry is a configuration entry of any kind.
 type wireConfigEntry struct {
-	Name        string
+	Kind, Name  string
 	ModifyIndex uint64
 	wireDefaults
 	wireResolver
 	wireGateway
+	wireMesh
+	TLS    wireTLS
+	Routes []api.ServiceRoute
 	Splits []api.ServiceSplit
+
+	Namespace, Partition, Meta, Hash, CreateIndex unused
+	// unknown are the fields that are set beside these.
+	unknown []string
+	// hidden marks the stand-in for an entry that the token may not read.
+	hidden bool
 }
+
+// UnmarshalJSON also notes the fields that are not known.
+func (e *wireConfigEntry) UnmarshalJSON(data []byte) (err error) {
+	type plain wireConfigEntry
+	e.unknown, err = decodeKnown(data, (*plain)(e))
+	return err
+}
+
+func (e *wireConfigEntry) subject() string { return e.Kind + " " + e.Name }
 
 // wireDefaults is a proxy-defaults or service-defaults entry.
 type wireDefaults struct {
-	Config                wireConfig
-	Protocol              string
-	Mode                  string
-	MutualTLSMode         string
-	MeshGateway           wireMeshGateway
-	Expose                wireExpose
-	ExternalSNI           string
-	MaxInboundConnections int
-	LocalConnectTimeoutMs int
-	LocalRequestTimeoutMs int
-	UpstreamConfig        struct {
-		Defaults  wireUpstreamDefaults
-		Overrides []wireUpstreamDefaults
+	Config                    wireConfig
+	Protocol                  string
+	Mode                      string
+	MutualTLSMode             string
+	MeshGateway               wireMeshGateway
+	Expose                    wireExpose
+	ExternalSNI               string
+	MaxInboundConnections     int
+	LocalConnectTimeoutMs     int
+	LocalRequestTimeoutMs     int
+	MaxRequestHeadersKB       int
+	BalanceInboundConnections string
+	// UpstreamConfig has the keys of an upstream's config.
+	UpstreamConfig struct {
+		Defaults  wireConfig
+		Overrides []wireConfig
 	}
-	Destination, RateLimits *json.RawMessage
-	EnvoyExtensions         []json.RawMessage
-	AccessLogs              struct{ Enabled bool }
+	Destination, RateLimits json.RawMessage
+	EnvoyExtensions         []wireExtension
+	AccessLogs              wireAccessLogs
+	// The first counts only in transparent mode, and the second comes with the chains.
+	TransparentProxy, FailoverPolicy unused
 }
 
-type wireUpstreamDefaults struct {
-	Name, Peer                          string
-	Protocol                            string
-	ConnectTimeoutMs                    int
-	Limits                              wireLimits
-	MeshGateway                         wireMeshGateway
-	PassiveHealthCheck                  *json.RawMessage
-	EnvoyListenerJSON, EnvoyClusterJSON string
+// wireMesh is the mesh entry, but for its TLS.
+type wireMesh struct {
+	HTTP struct {
+		SanitizeXForwardedClientCert bool
+		Incoming                     struct {
+			RequestNormalization struct {
+				InsecureDisablePathNormalization, MergeSlashes             bool
+				PathWithEscapedSlashesAction, HeadersWithUnderscoresAction string
+			}
+		}
+	}
+	AllowEnablingPermissiveMutualTLS, ValidateClusters, Peering unused
+}
+
+// wireTLS has the two directions of the mesh entry, or else the settings of an ingress gateway.
+type wireTLS struct {
+	Incoming, Outgoing wireTLSParameters
+	wireTLSParameters
+	Enabled bool
+	SDS     *unused
+}
+
+type wireTLSParameters struct {
+	TLSMinVersion, TLSMaxVersion string
+	CipherSuites                 []string
 }
 
 type wireLimits struct {
@@ -56,14 +96,18 @@ type wireMeshGateway struct{ Mode string }
 func (g wireMeshGateway) used() bool { return g.Mode == "local" || g.Mode == "remote" }
 
 type wireResolver struct {
-	Subsets              map[string]api.ServiceResolverSubset
-	RequestTimeout       string
-	PrioritizeByLocality struct{ Mode string }
+	Subsets        map[string]api.ServiceResolverSubset
+	RequestTimeout string
+	Redirect       api.ServiceResolverRedirect
+	Failover       map[string]api.ServiceResolverFailover
+	// These come with the chains.
+	DefaultSubset, ConnectTimeout unused
+	LoadBalancer                  *api.LoadBalancer
+	PrioritizeByLocality          struct{ Mode string }
 }
 
-// wireGateway is an ingress-gateway or terminating-gateway entry.
+// wireGateway is an ingress-gateway entry, or what is reported of terminating-gateway and exported-services.
 type wireGateway struct {
-	TLS       api.GatewayTLSConfig
 	Defaults  wireIngressLimits
 	Listeners []wireIngressListener
 	Services  []struct{ Name string }
@@ -72,19 +116,29 @@ type wireGateway struct {
 type wireIngressListener struct {
 	Port     int
 	Protocol string
-	TLS      *api.GatewayTLSConfig
+	TLS      wireTLS
 	Services []wireIngressService
 }
 
 type wireIngressService struct {
 	Name, Namespace, Partition      string
 	Hosts                           []string
-	TLS                             api.GatewayServiceTLSConfig
+	TLS                             struct{ SDS *unused }
 	RequestHeaders, ResponseHeaders *api.HTTPHeaderModifiers
 	wireIngressLimits
+	Meta unused
 }
 
 type wireIngressLimits struct {
 	wireLimits
-	PassiveHealthCheck *json.RawMessage
+	PassiveHealthCheck wireConfig
+}
+
+// wireChain is what the client's type for a discovery chain leaves out.
+type wireChain struct {
+	Chain struct{ Nodes map[string]wireSplitter }
+}
+
+type wireSplitter struct {
+	Splits []struct{ Definition api.ServiceSplit }
 }

@@ -1,0 +1,87 @@
+package consul
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/muster/muster/catalog"
+)
+
+// findings collects the problems of one registration, entry or chain, each of them once.
+type findings struct {
+	subject  string
+	problems *[]catalog.Problem
+}
+
+func (f findings) add(problem catalog.Problem) {
+	if problem.Subject = f.subject; !slices.Contains(*f.problems, problem) {
+		*f.problems = append(*f.problems, problem)
+	}
+}
+
+func (f findings) problem(cause, fix string) { f.add(catalog.Problem{Cause: cause, Fix: fix}) }
+
+func (f findings) warning(cause, fix string) {
+	f.add(catalog.Problem{Cause: cause, Fix: fix, Severity: catalog.SeverityWarning})
+}
+
+// ignored warns of a setting without which traffic is still served.
+func (f findings) ignored(present bool, field string) {
+	if present {
+		f.warning(field+" is not supported", "remove it; it is ignored")
+	}
+}
+
+// unsupported reports a setting without which traffic fails.
+func (f findings) unsupported(present bool, field, fix string) {
+	if present {
+		f.problem(field+" is not supported", fix)
+	}
+}
+
+// unapplied lists what the entries ask for and Muster does not do, their chains aside. Each proxy
+// that an entry applies to also reports what that means for it.
+func (e entries) unapplied() (problems []catalog.Problem) {
+	const leave = "leave the sidecars concerned with Consul"
+	for key, entry := range e {
+		f := findings{entry.subject(), &problems}
+		switch key.kind {
+		case api.TerminatingGateway:
+			for _, linked := range entry.Services {
+				f.problem("service "+linked.Name+" needs a terminating gateway, which is not supported", "give it a sidecar, or keep its callers on Consul's own xDS")
+			}
+			continue
+		case api.APIGateway:
+			f.problem("an API gateway and its routes are not supported", "leave its proxies with Consul, or put a fleet in its place")
+			continue
+		case api.ExportedServices:
+			f.unsupported(entry.hidden, "exporting services, by an entry that takes mesh:read to see,", leave+"; under Muster, callers from peers and other partitions are refused")
+			for _, exported := range entry.Services {
+				f.unsupported(true, "exporting service "+exported.Name, leave+"; under Muster, callers from peers and other partitions are refused")
+			}
+			continue
+		}
+		for _, field := range entry.unknown {
+			f.unsupported(true, "the field "+field, "remove it, or "+leave)
+		}
+		for _, extension := range entry.EnvoyExtensions {
+			if name := "Envoy extension " + extension.Name; extension.Name == api.BuiltinAWSLambdaExtension || !extension.isHarmless() {
+				f.unsupported(true, name, "remove it, or "+leave)
+			} else {
+				f.ignored(true, name)
+			}
+		}
+		f.unsupported(isSet(entry.RateLimits), "RateLimits", "remove it, or "+leave+"; under Muster every call to them is denied")
+		f.unsupported(entry.MutualTLSMode == "permissive", "MutualTLSMode permissive", "move every caller into the mesh; until then those outside it are refused")
+		f.unsupported(isSet(entry.Destination), "Destination, which needs a terminating gateway,", "keep its callers on Consul's own xDS")
+		f.unsupported(entry.ExternalSNI != "", "ExternalSNI", "keep its callers on Consul's own xDS")
+		f.ignored(entry.AccessLogs.Enabled, "AccessLogs")
+		f.ignored(cmp.Or(entry.PrioritizeByLocality.Mode, "none") != "none", "PrioritizeByLocality")
+		for _, upstream := range append(slices.Clip(entry.UpstreamConfig.Overrides), entry.UpstreamConfig.Defaults) {
+			f.unsupported(upstream.text("EnvoyListenerJSON")+upstream.text("EnvoyClusterJSON") != "", "raw Envoy JSON for an upstream", "remove it; until then the sidecars lack that upstream")
+		}
+	}
+	return problems
+}

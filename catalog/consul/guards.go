@@ -1,0 +1,60 @@
+package consul
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/hashicorp/consul/api"
+)
+
+// refuseInbound denies all of a proxy's callers, for a setting that may be an access rule.
+func (m *proxyMapping) refuseInbound(setting string) {
+	cause := setting + " is not supported, and may be an access rule"
+	m.result.InboundRefusal = cmp.Or(m.result.InboundRefusal, cause)
+	m.problem(cause, "remove it, or leave this sidecar with Consul; under Muster every call to it is denied")
+}
+
+// refuseForGuards closes the side of the proxy that has a rule which Muster cannot apply.
+func (m *proxyMapping) refuseForGuards() {
+	for _, extension := range slices.Concat(m.global.EnvoyExtensions, m.own.EnvoyExtensions, m.wire.EnvoyExtensions) {
+		m.refuseForExtension(extension)
+	}
+	if isSet(m.own.RateLimits) {
+		m.refuseInbound("RateLimits of its service-defaults")
+	}
+	for _, field := range m.wire.unknown {
+		m.refuseInbound("the field Proxy." + field)
+	}
+	for _, entry := range []*wireConfigEntry{m.own, m.global, m.registration.entries.mesh()} {
+		for _, field := range entry.unknown {
+			m.refuseInbound("the field " + field + " of " + entry.subject())
+		}
+	}
+}
+
+// isHarmless reports whether an extension is optional and of a kind that cannot refuse a request.
+// To be optional is not enough: Required only says what Consul does when it fails to apply one.
+func (e wireExtension) isHarmless() bool {
+	return !e.Required && slices.Contains([]string{api.BuiltinOTELAccessLoggingExtension, api.BuiltinPropertyOverrideExtension, api.BuiltinAWSLambdaExtension}, e.Name)
+}
+
+func (m *proxyMapping) refuseForExtension(extension wireExtension) {
+	name := "Envoy extension " + extension.Name
+	arguments := m.config(name, foldUpstreamKey, extension.Arguments)
+	if cmp.Or(arguments.text("ProxyType"), kindConnectProxy) != kindConnectProxy {
+		return
+	}
+	if extension.isHarmless() {
+		m.ignored(true, name)
+		return
+	}
+	outbound := cmp.Or(arguments.text("Listener"), arguments.text("ListenerType")) == "outbound"
+	if outbound {
+		m.noUpstreams = true
+		m.problem(name+" is not supported, and may be a rule on outbound calls", "remove it, or leave this sidecar with Consul; under Muster it has no upstreams")
+	}
+	// Only these two are known to leave the inbound listener alone then.
+	if !outbound || extension.Name != api.BuiltinLuaExtension && extension.Name != api.BuiltinWasmExtension {
+		m.refuseInbound(name)
+	}
+}

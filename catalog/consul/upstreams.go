@@ -1,0 +1,139 @@
+package consul
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/muster/muster/catalog"
+)
+
+func (m *proxyMapping) mapUpstreams() {
+	for _, wire := range m.wire.Upstreams {
+		// Consul lists central defaults as upstreams that have no listener.
+		if wire.CentrallyConfigured {
+			continue
+		}
+		if upstream, ok := m.upstream(wire); ok && !m.noUpstreams {
+			m.result.Upstreams = append(m.result.Upstreams, upstream)
+		}
+	}
+}
+
+func (m *proxyMapping) upstream(wire wireUpstream) (upstream catalog.Upstream, ok bool) {
+	name, datacenter, entries := wire.DestinationName, m.registration.entry.Node.Datacenter, m.registration.entries
+	defaults, override := m.own.UpstreamConfig.Defaults, m.own.upstreamOverride(name)
+	// A block of the override replaces that of the defaults, but the registration's is merged with it.
+	central := wireConfig{}
+	maps.Copy(central, defaults)
+	maps.Copy(central, override)
+	config := m.config("config of upstream "+name, foldUpstreamKey, wire.Config, central)
+	service := serviceIn(name, wire.Datacenter, datacenter)
+	gateway := cmp.Or(wire.MeshGateway, override.meshGateway(), m.wire.MeshGateway, defaults.meshGateway(),
+		m.own.MeshGateway, m.global.MeshGateway, entries.defaults(name).MeshGateway)
+
+	need := unsupported(wire, config)
+	if service.Datacenter != "" && gateway.used() {
+		need = cmp.Or(need, "a mesh gateway")
+	}
+	if need != "" {
+		m.problem(fmt.Sprintf("upstream %s needs %s, which is not supported", name, need), "remove the upstream; until then the sidecar has no listener for it")
+		return upstream, false
+	}
+	if gateway.used() && entries.leadsElsewhere(name, datacenter, nameSet{}) {
+		m.problem(fmt.Sprintf("upstream %s needs a mesh gateway, which is not supported, where its traffic rules lead to another datacenter", name),
+			"set the mode to none if the networks reach each other; until then those instances are dialled directly all the same")
+	}
+	upstream = catalog.Upstream{
+		Service:            service,
+		Bind:               catalog.Address{Host: wire.LocalBindAddress, Port: m.registration.port(wire.LocalBindPort)},
+		Protocol:           config.protocol(config.text("protocol")),
+		ConnectTimeout:     config.milliseconds("connect_timeout_ms"),
+		ExactBalance:       config.exactBalance("balance_outbound_connections"),
+		PassiveHealthCheck: passiveHealthCheck(config.block("passive_health_check")),
+	}
+	upstream.Limits, upstream.ZeroLimits = upstreamLimits(config.block("limits"))
+	config.skip("name", "namespace", "partition", "peer", "mesh_gateway")
+	config.reportUnknown()
+	return upstream, true
+}
+
+// unsupported names what an upstream needs and Muster lacks. Sending its traffic to the local
+// service of the same name, or past a rule in raw Envoy JSON, would be worse than sending none.
+func unsupported(upstream wireUpstream, config looseConfig) string {
+	switch {
+	case cmp.Or(upstream.DestinationType, "service") != "service":
+		return "destination type " + upstream.DestinationType
+	case upstream.DestinationPeer != "":
+		return "cluster peering"
+	case cmp.Or(upstream.DestinationPartition, "default") != "default", cmp.Or(upstream.DestinationNamespace, "default") != "default":
+		return "a Consul Enterprise partition or namespace"
+	case upstream.DestinationPort != "":
+		return "a named port"
+	case upstream.LocalBindSocketPath != "":
+		return "a Unix socket"
+	case config.has("envoy_listener_json"):
+		return "envoy_listener_json"
+	case config.has("envoy_cluster_json"):
+		return "envoy_cluster_json"
+	}
+	return ""
+}
+
+func upstreamLimits(config looseConfig) (limits catalog.Limits, zero catalog.ZeroLimits) {
+	read := func(key string) (limit uint32, isZero bool) {
+		limit, given := config.count(key, math.MaxUint32)
+		return limit, given && limit == 0
+	}
+	limits.Connections, zero.Connections = read("max_connections")
+	limits.PendingRequests, zero.PendingRequests = read("max_pending_requests")
+	limits.Requests, zero.Requests = read("max_concurrent_requests")
+	config.reportUnknown()
+	return limits, zero
+}
+
+func passiveHealthCheck(config looseConfig) catalog.PassiveHealthCheck {
+	enforcing, hasEnforcing := config.count("enforcing_consecutive_5xx", 100)
+	ejected, hasEjected := config.count("max_ejection_percent", 100)
+	check := catalog.PassiveHealthCheck{
+		MaxFailures:        config.number("max_failures", math.MaxUint32),
+		EnforcingPercent:   enforcing,
+		NeverEnforced:      hasEnforcing && enforcing == 0 || hasEjected && ejected == 0,
+		MaxEjectionPercent: ejected,
+		Interval:           config.duration("interval"),
+		BaseEjectionTime:   config.duration("base_ejection_time"),
+	}
+	config.reportUnknown()
+	return check
+}
+
+// leadsElsewhere reports whether a service's router, splitter or resolver names another datacenter,
+// itself or through the services that it leads to.
+func (e entries) leadsElsewhere(name, local string, visited nameSet) bool {
+	if name == "" || visited[name] {
+		return false
+	}
+	visited[name] = true
+	var services, datacenters []string
+	for _, route := range e.of(api.ServiceRouter, name).Routes {
+		services = append(services, cmp.Or(route.Destination, &api.ServiceRouteDestination{}).Service)
+	}
+	for _, split := range e.of(api.ServiceSplitter, name).Splits {
+		services = append(services, split.Service)
+	}
+	resolver := e.of(api.ServiceResolver, name)
+	services, datacenters = append(services, resolver.Redirect.Service), append(datacenters, resolver.Redirect.Datacenter)
+	for _, failover := range resolver.Failover {
+		services, datacenters = append(services, failover.Service), append(datacenters, failover.Datacenters...)
+		for _, target := range failover.Targets {
+			services, datacenters = append(services, target.Service), append(datacenters, target.Datacenter)
+		}
+	}
+	return slices.ContainsFunc(datacenters, func(datacenter string) bool { return datacenter != "" && !strings.EqualFold(datacenter, local) }) ||
+		slices.ContainsFunc(services, func(service string) bool { return e.leadsElsewhere(service, local, visited) })
+}
