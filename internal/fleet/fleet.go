@@ -97,9 +97,9 @@ type Certificate struct {
 	// Name stays the same when the certificate is renewed.
 	Name       string
 	Chain, Key File
-	// Hosts are lower case, each exact or "*." and a domain.
-	Hosts    []string
-	NotAfter time.Time
+	// Hosts are the names that it may be chosen for, in lower case, each exact or "*." and a domain.
+	Hosts               []string
+	NotBefore, NotAfter time.Time
 }
 
 // AccessLog is off while Format is empty.

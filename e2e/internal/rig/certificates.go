@@ -22,12 +22,18 @@ type Certificates struct {
 // NewCertificates makes a new authority, and a certificate for 127.0.0.1 and the given names.
 func NewCertificates(tb testing.TB, names ...string) *Certificates {
 	tb.Helper()
+	return NewCertificatesBetween(tb, time.Time{}, time.Now().Add(24*time.Hour), names...)
+}
+
+// NewCertificatesBetween is [NewCertificates] for a certificate with that period of validity.
+func NewCertificatesBetween(tb testing.TB, notBefore, notAfter time.Time, names ...string) *Certificates {
+	tb.Helper()
 	authority := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "test authority"}, NotAfter: time.Now().Add(24 * time.Hour),
 		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
 	}
 	leaf := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "test"}, NotAfter: authority.NotAfter,
+		Subject: pkix.Name{CommonName: "test"}, NotBefore: notBefore, NotAfter: notAfter,
 		DNSNames: names, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}

@@ -91,7 +91,7 @@ func (p *gatewayPlanner) streams(s *site) (streams []Stream) {
 			stream.Name += "~canary"
 		}
 		if c.tls == routing.TerminateTLS {
-			if stream.Certificates = certificatesFor(c.rule, p.fleet.Certificates); len(stream.Certificates) == 0 {
+			if stream.Certificates = certificatesFor(e.match, p.fleet.Certificates); len(stream.Certificates) == 0 {
 				if p.fleet.Provisional {
 					continue
 				}

@@ -70,14 +70,17 @@ func certificateUses(certificates []fleet.Certificate) (uses []CertificateUse) {
 	return uses
 }
 
-// certificatesFor lists those that a TCP route's server names could need, or else the default.
-func certificatesFor(rule routing.Rule, certificates []fleet.Certificate) (names []string) {
+// certificatesFor lists those that the server names of a TCP route's match could need, or else the
+// default. It lists no more, since Envoy picks among them by name alone, whether or not they are valid.
+func certificatesFor(match routing.Match, certificates []fleet.Certificate) (names []string) {
+	domain := domainOf(match)
+	isPattern := domain[0] == '*'
 	for _, use := range certificateUses(certificates) {
-		if slices.ContainsFunc(rule, func(match routing.Match) bool {
-			domain := domainOf(match)
-			return slices.ContainsFunc(use.Hosts, func(host string) bool {
-				return host == domain || host == wider(domain) || domain[0] == '*' && strings.HasSuffix(host, domain[1:])
-			})
+		if !isPattern && slices.Contains(use.Hosts, domain) {
+			return []string{use.Name}
+		}
+		if slices.ContainsFunc(use.Hosts, func(host string) bool {
+			return host == wider(domain) || isPattern && strings.HasSuffix(host, domain[1:])
 		}) {
 			names = append(names, use.Name)
 		}

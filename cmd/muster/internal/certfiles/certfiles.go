@@ -5,7 +5,6 @@ package certfiles
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -58,7 +57,9 @@ type remembered struct {
 	// chain and key are as they were last read, and err is what was wrong with them.
 	chain, key fleet.File
 	err        error
-	good       fleet.Certificate
+	// latest is the last content that could be parsed. good is the same, unless latest is not valid
+	// now and an earlier content is.
+	latest, good fleet.Certificate
 }
 
 type reader struct {
@@ -77,17 +78,14 @@ func (m *Memory) Read(gateways []config.Gateway, now time.Time) Reading {
 	return r.Reading
 }
 
-func (r *reader) report(subject string, cause error, fix string) {
-	r.Problems = append(r.Problems, catalog.Problem{Subject: subject, Source: "config", Cause: cause.Error(), Fix: fix})
+func (r *reader) report(severity catalog.Severity, subject string, cause error, fix string) {
+	r.Problems = append(r.Problems, catalog.Problem{Subject: subject, Source: "config", Cause: cause.Error(), Fix: fix, Severity: severity})
 }
 
 func (r *reader) certificates(sources []config.Certificate) (all []fleet.Certificate) {
 	add := func(found fleet.Certificate) {
-		if found.Name == "" || slices.ContainsFunc(all, func(other fleet.Certificate) bool { return other.Name == found.Name }) {
-			return
-		}
-		if all = append(all, found); r.now.After(found.NotAfter) {
-			r.report("certificate "+found.Name, fmt.Errorf("it expired at %s", found.NotAfter.UTC().Format(time.RFC3339)), "renew it; it is served, but clients will refuse it")
+		if found.Name != "" && !slices.ContainsFunc(all, func(other fleet.Certificate) bool { return other.Name == found.Name }) {
+			all = append(all, found)
 		}
 	}
 	for _, source := range sources {
@@ -99,7 +97,7 @@ func (r *reader) certificates(sources []config.Certificate) (all []fleet.Certifi
 			add(found)
 		}
 	}
-	if len(all) > 1 {
+	if all = r.preferValid(all); len(all) > 1 {
 		slices.SortFunc(all[1:], byName)
 	}
 	return all
@@ -114,7 +112,11 @@ func (r *reader) folder(folder string) (all []fleet.Certificate) {
 		err = errors.New("it holds no certificate")
 	}
 	if err != nil {
-		r.report("certificates in "+folder, err, "put NAME.crt and NAME.key there, or correct the path; any that were read before stay in use")
+		severity := catalog.SeverityError
+		if len(r.before.listed[folder]) > 0 {
+			severity = catalog.SeverityWarning
+		}
+		r.report(severity, "certificates in "+folder, err, "put NAME.crt and NAME.key there, or correct the path; any that were read before stay in use")
 	}
 	listed := map[string]time.Time{}
 	for _, found := range pairs {
@@ -140,11 +142,11 @@ func (r *reader) folder(folder string) (all []fleet.Certificate) {
 func (r *reader) certificate(files pair, inFolder bool) fleet.Certificate {
 	good, err := r.read(slot{path: files.chain}, files, parsePair)
 	if err != nil && (!inFolder || good.Name != "" || !errors.Is(err, errNotForServing)) {
-		fix := "correct the files; until then it is not served"
+		severity, fix := catalog.SeverityError, "correct the files; until then it is not served"
 		if good.Name != "" {
-			fix = "correct the files; until then their last good content is served"
+			severity, fix = catalog.SeverityWarning, "correct the files; until then their last good content is served"
 		}
-		r.report("certificate "+files.chain, err, fix)
+		r.report(severity, "certificate "+files.chain, err, fix)
 	}
 	return good
 }
@@ -161,7 +163,7 @@ func (r *reader) upstreamCA(configured string) fleet.File {
 	good, err := r.read(slot{path, true}, pair{path, path}, parseBundle)
 	// The system's bundle is no concern of a fleet that never uses it. Routes that do are reported.
 	if err != nil && configured != "" {
-		r.report("upstream CA "+path, err, "correct the file; its last good content, if any, stays in use")
+		r.report(catalog.SeverityError, "upstream CA "+path, err, "correct the file; its last good content, if any, stays in use")
 	}
 	return good.Chain
 }
@@ -193,9 +195,15 @@ func (r *reader) read(at slot, files pair, parse func(chain, key fleet.File) (fl
 		known.chain, known.key = chain, key
 		var parsed fleet.Certificate
 		if parsed, known.err = parse(chain, key); known.err == nil {
-			known.good = parsed
+			known.latest = parsed
 		}
 	}
+	if known.err == nil && r.usable(known.good) {
+		if err := CheckPeriod(known.latest.NotBefore, known.latest.NotAfter, r.now); err != nil {
+			return known.good, err
+		}
+	}
+	known.good = known.latest
 	return known.good, known.err
 }
 

@@ -105,7 +105,7 @@ func parsePair(chainFile, keyFile fleet.File) (none fleet.Certificate, err error
 		return none, err
 	}
 	keyFile.Content = string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))
-	return fleet.Certificate{Name: chainFile.Path, Chain: chainFile, Key: keyFile, Hosts: hostsOf(chain[0]), NotAfter: chain[0].NotAfter}, nil
+	return fleet.Certificate{Name: chainFile.Path, Chain: chainFile, Key: keyFile, Hosts: hostsOf(chain[0]), NotBefore: chain[0].NotBefore, NotAfter: chain[0].NotAfter}, nil
 }
 
 var mustStaple = asn1.ObjectIdentifier{1, 3, 6, 1, 5, 5, 7, 1, 24}
