@@ -212,8 +212,7 @@ func TestExplainAgreesWithEnvoy(t *testing.T) {
 	for i, settings := range randomListeners {
 		for range *explainProbes {
 			r, isTCP := d.request(g.addresses[i], settings), settings == "protocol: tcp"
-			// Envoy refuses a header with an underscore before it has read the others.
-			if !isTCP && r.Header["X_c"] == nil {
+			if !isTCP {
 				agents = append(agents, fmt.Sprint("probe-", len(trials)))
 				r.Header.Set("User-Agent", agents[len(agents)-1])
 			}
@@ -222,8 +221,7 @@ func TestExplainAgreesWithEnvoy(t *testing.T) {
 	}
 	logged, statuses, routes, wrong := g.logged(t, agents), map[int]int{}, map[string]bool{}, 0
 	for _, each := range trials {
-		// Envoy redirects an escaped slash before any route acts, and then looks one up for its log.
-		if agent := each.request.Header.Get("User-Agent"); agent != "" && !strings.HasPrefix(each.saw.Location, "/") {
+		if agent := each.request.Header.Get("User-Agent"); agent != "" {
 			if each.saw.Route = logged[agent].Route; each.saw.Target != "" {
 				each.saw.Cluster = logged[agent].Cluster
 			}

@@ -46,6 +46,7 @@ func (d Door) receive(sent *message) (m *message, stop *Stop) {
 
 // trust sets the headers that say where a request came from. It heeds a client's own only as far as the listener does.
 func (d Door) trust(m *message) {
+	m.sentFor = m.headers["x-forwarded-for"]
 	if d.TrustedHops == 0 {
 		for _, name := range routing.ForwardedHeaders {
 			delete(m.headers, name)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -20,7 +21,7 @@ func (a *passage) follow() {
 	if a.winner.Patched {
 		a.remark("The route has a patch, which is not taken into account.")
 	}
-	for _, filter := range []func() *Stop{a.addressLists, a.regexRedirects, a.preflight, a.basicAuth, a.ownAnswer, a.forward} {
+	for _, filter := range []func() *Stop{a.addressLists, a.regexRedirects, a.preflight, a.basicAuth, a.forwardAuth, a.bodyLimits, a.ownAnswer, a.forward} {
 		if a.Stop = filter(); a.Stop != nil {
 			break
 		}
@@ -38,21 +39,69 @@ func (a *passage) heedClient(match routing.Match) {
 func (a *passage) addressLists() *Stop {
 	for _, list := range routing.StepsOf[routing.AllowIPs](a.taken.Steps) {
 		a.dependsOnClient = true
-		ip := a.message.client
-		if list.Depth == 0 {
-			ip = a.message.peer
-		}
-		if within(ip, list.Ranges) == list.Deny {
-			return &Stop{Status: http.StatusForbidden, Reason: fmt.Sprintf("client %s is %s", ip, map[bool]string{true: "on the route's deny list", false: "not on the route's allow list"}[list.Deny])}
+		for _, ip := range a.message.addressesAt(list.Depth) {
+			if within(ip, list.Ranges) == list.Deny {
+				return &Stop{Status: http.StatusForbidden, Reason: fmt.Sprintf("client %s is %s", ip, map[bool]string{true: "on the route's deny list", false: "not on the route's allow list"}[list.Deny])}
+			}
 		}
 	}
 	return nil
 }
 
+// addressesAt lists the IPs that an address list of some depth tests.
+func (m *message) addressesAt(depth int) (ips []netip.Addr) {
+	switch depth {
+	case 0:
+		return []netip.Addr{m.peer}
+	case routing.EveryDepth:
+		for entry := range strings.SplitSeq(strings.Join(m.sentFor, ","), ",") {
+			if ip, err := netip.ParseAddr(strings.TrimSpace(entry)); err == nil {
+				ips = append(ips, ip.Unmap())
+			}
+		}
+		return ips
+	}
+	return []netip.Addr{m.client}
+}
+
+func (a *passage) bodyLimits() *Stop {
+	length, _ := strconv.ParseInt(strings.Join(a.message.header("content-length"), ""), 10, 64) // Without one, there is taken to be no body.
+	for _, limit := range routing.StepsOf[routing.LimitBody](a.taken.Steps) {
+		if length > limit.Max {
+			return &Stop{Status: http.StatusRequestEntityTooLarge, Reason: fmt.Sprintf("its body has more than the route's limit of %d bytes", limit.Max)}
+		}
+	}
+	return nil
+}
+
+// maxMetadata is the length from which Envoy's filters cannot hand a text to the next.
+const maxMetadata = 8 << 10
+
+func urlTooLong(step string) *Stop {
+	return &Stop{Status: http.StatusRequestURITooLong, Reason: "its URL is too long for " + step}
+}
+
+func (a *passage) forwardAuth() *Stop {
+	for _, auth := range routing.StepsOf[routing.ForwardAuth](a.taken.Steps) {
+		if edit := auth.Changes.Path; edit != (routing.PathEdit{}) && len(edit.Apply(a.message.path)) >= maxMetadata {
+			return urlTooLong("forward auth after a rewrite")
+		}
+		a.remark("Forward auth is taken to admit the request.")
+	}
+	return nil
+}
+
 func (a *passage) regexRedirects() *Stop {
-	url := a.message.url()
 	for _, redirect := range routing.StepsOf[routing.RedirectRegex](a.taken.Steps) {
-		if location := redirect.Rewrite().Apply(url); location != url {
+		seen := a.message.clone()
+		seen.authority, seen.path = cmp.Or(redirect.Changes.Host, seen.authority), redirect.Changes.Path.Apply(seen.path)
+		url := seen.url()
+		location := redirect.Rewrite().Apply(url)
+		isRewritten := redirect.Changes.Path != routing.PathEdit{}
+		if location != url && len(location) >= maxMetadata || isRewritten && max(len(seen.path), len(seen.query)) >= maxMetadata {
+			return urlTooLong("a redirect by regular expression")
+		}
+		if location != url {
 			status := redirect.Status.Other
 			if a.message.method == http.MethodGet {
 				status = redirect.Status.Get
@@ -87,9 +136,6 @@ func (a *passage) basicAuth() *Stop {
 var port = regexp.MustCompile(`:\d+$`)
 
 func (a *passage) ownAnswer() *Stop {
-	if len(routing.StepsOf[routing.ForwardAuth](a.taken.Steps)) > 0 {
-		a.remark("Forward auth is taken to admit the request.")
-	}
 	answer, m := a.taken.Answer, a.message
 	stop := &Stop{Status: int(answer.Status), Reason: "the route redirects"}
 	switch {

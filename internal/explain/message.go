@@ -32,6 +32,8 @@ type message struct {
 	// query is empty, or starts with its question mark.
 	query   string
 	headers map[string][]string
+	// sentFor is X-Forwarded-For as it came to the gateway.
+	sentFor []string
 	// asStream makes conditions on the host be about the server name.
 	asStream bool
 }

@@ -18,6 +18,8 @@ const (
 	corsStage
 	passwordStage
 	forwardAuthStage
+	lateRateStage
+	bodyStage
 	pathStage
 	requestStage
 	responseStage
@@ -57,6 +59,9 @@ func describeStep(step routing.Step) (stage int, words string) {
 	case routing.RedirectRegex:
 		return redirectStage, fmt.Sprintf("redirect a URL that matches %q", s.Regex)
 	case routing.RateLimit:
+		if s.AfterAuth {
+			return lateRateStage, describeRate(s)
+		}
 		return rateStage, describeRate(s)
 	case routing.CORS:
 		return corsStage, "allow cross-origin requests from " + strings.Join(slices.Concat(s.Origins, s.OriginRegexes), ", ")
@@ -64,6 +69,8 @@ func describeStep(step routing.Step) (stage int, words string) {
 		return passwordStage, "ask for a password"
 	case routing.ForwardAuth:
 		return forwardAuthStage, fmt.Sprintf("ask %s%s whether to admit it", s.Host, strings.SplitN(s.Path, "?", 2)[0])
+	case routing.LimitBody:
+		return bodyStage, fmt.Sprintf("refuse a body of more than %d bytes", s.Max)
 	case routing.RewriteHost:
 		return requestStage, "rewrite the host to " + s.Host
 	case routing.SetHeader:
@@ -98,6 +105,8 @@ func describeHeader(verb string, header routing.SetHeader) (stage int, words str
 func describeRate(limit routing.RateLimit) string {
 	words := fmt.Sprintf("admit %d requests in %s", limit.Requests, limit.Per)
 	switch {
+	case limit.PerUser:
+		words += " from each user"
 	case limit.PerHeader != "":
 		words += " for each " + limit.PerHeader
 	case limit.PerClient:

@@ -41,6 +41,8 @@ type Route struct {
 	Transport       Transport
 	// Steps are taken in order, before the request is forwarded.
 	Steps []Step
+	// InListedOrder is for tools that promise the order of all steps. See [KeepOrder].
+	InListedOrder bool
 	// To is empty for the route's own service. The configuration file's has none, and answers 404.
 	To []Destination
 }

@@ -12,7 +12,7 @@ import (
 //
 // Path rewrites take effect in the order given, and a redirect skips the steps after it. Envoy takes
 // these in an order of its own, and on the request as it came: address lists, RedirectRegex, rate
-// limit, CORS, basic auth, forward auth.
+// limit, CORS, basic auth, forward auth, LimitBody. [KeepOrder] makes up for that.
 type Step interface{ validate() error }
 
 // Use stands for the steps of a [Middleware]. The route is refused if there is none of that name.
@@ -63,6 +63,10 @@ type RedirectScheme struct {
 	Scheme string
 	// Port is 0 for the scheme's own.
 	Port uint16
+	// Host, which may have a port, replaces the request's host and Port. With ForceHost, the
+	// requests that came by the right scheme to another host are redirected too.
+	Host      string
+	ForceHost bool
 	// Status takes 301, 302, 303, 307 and 308.
 	Status RedirectStatus
 }
@@ -71,6 +75,9 @@ type RedirectScheme struct {
 type RedirectRegex struct {
 	Regex, Replacement string
 	Status             RedirectStatus
+	// SeesChanges has [Unfold] fill in the Changes to the URL, which is otherwise judged as it came.
+	SeesChanges bool
+	Changes     Changes
 }
 
 // Redirect answers every request with a redirect.
@@ -102,8 +109,14 @@ type AllowIPs struct {
 	Depth int
 }
 
-// TrustedDepth as a depth means however many hops the listener trusts.
-const TrustedDepth = -1
+// The depths that are no count.
+const (
+	// TrustedDepth means however many hops the listener trusts.
+	TrustedDepth = -1
+	// EveryDepth tests each IP in X-Forwarded-For as it came, whether or not the listener trusts it. A
+	// client that forges one can only shut itself out. It is for fleets with Fabio's dialect alone.
+	EveryDepth = -2
+)
 
 // BasicAuth answers 401 unless the request has one of the users' passwords.
 type BasicAuth struct {
@@ -124,8 +137,11 @@ type ForwardAuth struct {
 	RequestHeaders []string
 	// ResponseHeaders are copied from the answer to the request, in place of any that it has.
 	ResponseHeaders []string
-	// TrustForwarded passes on the client's own X-Forwarded-* headers.
+	// TrustForwarded passes on the request's X-Forwarded-* headers, as far as the listener has kept them.
 	TrustForwarded bool
+	// SeesChanges has [Unfold] fill in Changes. The server is otherwise asked about the request as it came.
+	SeesChanges bool
+	Changes     Changes
 }
 
 // CORS answers preflight requests, and marks responses to the allowed origins.
@@ -149,7 +165,16 @@ type RateLimit struct {
 	// PerClient counts each client IP apart, and PerHeader each value of that header.
 	PerClient bool
 	PerHeader string
+	// AfterAuth counts only the requests that basic and forward auth admit. PerUser then counts each user of basic auth apart.
+	AfterAuth, PerUser bool
 }
+
+// LimitBody answers 413 to a request whose body has more than Max bytes. A body of unknown length
+// is read whole before it is forwarded, and may have no more than [MaxBufferedBody] bytes.
+type LimitBody struct{ Max int64 }
+
+// MaxBufferedBody bounds the memory that one request can take under [LimitBody].
+const MaxBufferedBody = 32 << 20
 
 // LimitConcurrency caps the requests, or for TCP the connections, that one Envoy has open to the pool.
 type LimitConcurrency struct{ Max uint32 }
@@ -159,8 +184,10 @@ type Retry struct {
 	// Attempts includes the first.
 	Attempts uint32
 	Pause    time.Duration
-	// Statuses are answers that are retried too, whatever the method.
-	Statuses []uint32
+	// Statuses are answers that are retried too: with IdempotentOnly for the methods that are safe
+	// to repeat, and otherwise for all.
+	Statuses       []uint32
+	IdempotentOnly bool
 	// On are further cases that are retried, by Envoy's names for them.
 	On []string
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -59,8 +60,8 @@ type branch struct {
 	when   Match
 	path   PathEdit
 	answer Answer
-	// header is set on the way, if it has a name.
-	header SetHeader
+	// step is taken on the way, if there is one.
+	step Step
 }
 
 func (u *unfolding) take(o Outcome, steps []Step) {
@@ -73,7 +74,7 @@ func (u *unfolding) take(o Outcome, steps []Step) {
 	}
 	branches, divides := branchesOf(steps[0], o.Path)
 	if !divides {
-		o.Steps = append(slices.Clip(o.Steps), steps[0])
+		o = o.with(steps[0])
 	}
 	for _, b := range branches {
 		next, certain, possible := o.enter(b)
@@ -122,8 +123,8 @@ func (o Outcome) enter(b branch) (next Outcome, certain, possible bool) {
 			next.When, certain = append(slices.Clip(next.When), condition), false
 		}
 	}
-	if next.Path, next.Answer = b.path, b.answer; b.header.Name != "" {
-		next.Steps = append(slices.Clip(o.Steps), b.header)
+	if next.Path, next.Answer = b.path, b.answer; b.step != nil {
+		next.Steps = append(slices.Clip(o.Steps), b.step)
 	}
 	return next, certain, true
 }
@@ -138,6 +139,10 @@ func branchesOf(step Step, path PathEdit) (branches []branch, divides bool) {
 		return byMethod(nil, Answer{Location: s.Location}, s.Status), true
 	case RedirectScheme:
 		return s.branches(), true
+	case Retry:
+		if s.IdempotentOnly {
+			return s.branches(path), true
+		}
 	case StripPrefix:
 		for _, prefix := range s.Prefixes {
 			branches = append(branches, telling(path.strip(EscapePath(prefix)), s.KeepIn, Text(prefix))...)
@@ -159,15 +164,39 @@ func branchesOf(step Step, path PathEdit) (branches []branch, divides bool) {
 }
 
 func telling(branches []branch, header string, value Template) []branch {
+	if header == "" {
+		return branches
+	}
 	for i := range branches {
-		branches[i].header = SetHeader{Name: header, Value: value}
+		branches[i].step = SetHeader{Name: header, Value: value}
 	}
 	return branches
+}
+
+// branches keeps the statuses from the methods that are not idempotent. Envoy's own test of the
+// method would also keep those from being retried after a failed connect.
+func (s Retry) branches(path PathEdit) []branch {
+	var notIdempotent Match
+	for _, method := range []string{http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete} {
+		notIdempotent = append(notIdempotent, MethodIs(method).Negated())
+	}
+	unseenOnly := s
+	unseenOnly.Statuses = nil
+	return []branch{{when: notIdempotent, path: path, step: unseenOnly}, {path: path, step: s}}
 }
 
 func (s RedirectScheme) branches() []branch {
 	// Envoy sets this header itself, unless it trusts the proxy before it.
 	other := HeaderIs("x-forwarded-proto", s.Scheme).Negated()
+	if s.Host != "" {
+		answer := Answer{Location: Template{{Text: s.Scheme + "://" + s.Host}, {Fact: RequestTarget}}}
+		branches := byMethod(Match{other}, answer, s.Status)
+		if s.ForceHost {
+			elsewhere := HeaderMatches(":authority", "(?i)^"+regexp.QuoteMeta(s.Host)+"$").Negated()
+			branches = append(branches, byMethod(Match{elsewhere}, answer, s.Status)...)
+		}
+		return branches
+	}
 	own := map[string]uint16{"http": 80, "https": 443}[s.Scheme]
 	if s.Port != 0 && s.Port != own {
 		return byMethod(Match{other}, Answer{Scheme: s.Scheme, Port: s.Port}, s.Status)

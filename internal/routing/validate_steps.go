@@ -53,6 +53,7 @@ func (s RedirectScheme) validate() error {
 	known := []uint16{301, 302, 303, 307, 308}
 	return cmp.Or(
 		ensure(s.Scheme == "http" || s.Scheme == "https", "%.80q is neither http nor https", s.Scheme),
+		optional(s.Host, validateAuthority),
 		ensure(slices.Contains(known, s.Status.Get) && slices.Contains(known, s.Status.Other), "the status must be one of %v", known))
 }
 
@@ -78,7 +79,7 @@ func (s SetHeader) validate() error {
 }
 
 func (s AllowIPs) validate() error {
-	return cmp.Or(validateRanges(s.Ranges), ensure(s.Depth >= TrustedDepth, "%d is not a depth", s.Depth))
+	return cmp.Or(validateRanges(s.Ranges), ensure(s.Depth >= EveryDepth, "%d is not a depth", s.Depth))
 }
 
 func (s BasicAuth) validate() error {
@@ -116,6 +117,8 @@ func (s RateLimit) validate() error {
 		ensure(s.Per >= 50*time.Millisecond && s.Per <= 24*time.Hour, "the period of a rate must be from 50ms to 24h"),
 		optional(s.PerHeader, validateHeaderName))
 }
+
+func (s LimitBody) validate() error { return ensure(s.Max > 0, "the limit must be above 0") }
 
 func (s LimitConcurrency) validate() error { return ensure(s.Max > 0, "the limit must be above 0") }
 

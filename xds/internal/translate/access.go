@@ -87,6 +87,21 @@ func forwardAuthSettings(auth routing.ForwardAuth, cluster string) *luav3.LuaPer
 		"path":            structpb.NewStringValue(auth.Path),
 		"trust_forwarded": structpb.NewBoolValue(auth.TrustForwarded),
 	}
+	if editsPath(auth.Changes) {
+		fields["path_key"] = structpb.NewStringValue(authPathKey)
+	}
+	for key, value := range map[string]string{"new_host": auth.Changes.Host, "user_header": auth.Changes.UserHeader} {
+		if value != "" {
+			fields[key] = structpb.NewStringValue(value)
+		}
+	}
+	if len(auth.Changes.Headers) > 0 {
+		replaced := scriptFields{}
+		for name, value := range auth.Changes.Headers {
+			replaced[name] = structpb.NewStringValue(value)
+		}
+		fields["headers"] = structpb.NewStructValue(&structpb.Struct{Fields: replaced})
+	}
 	for key, names := range map[string][]string{"request_headers": auth.RequestHeaders, "response_headers": auth.ResponseHeaders} {
 		set := scriptFields{}
 		for _, name := range names {
@@ -106,10 +121,25 @@ const (
 	ratedClients = 10_000
 )
 
-func rateLimits(limits []routing.RateLimit) *ratelimitv3.LocalRateLimit {
+func rateLimitsByFilter(steps []routing.Step) map[string][]routing.RateLimit {
+	limits := map[string][]routing.RateLimit{}
+	for _, limit := range routing.StepsOf[routing.RateLimit](steps) {
+		filter := rateFilter
+		if limit.AfterAuth {
+			filter = lateRateFilter
+		}
+		if limit.PerUser {
+			limit.PerHeader = userHeader
+		}
+		limits[filter] = append(limits[filter], limit)
+	}
+	return limits
+}
+
+func rateLimits(filter string, limits []routing.RateLimit) *ratelimitv3.LocalRateLimit {
 	always := &corev3.RuntimeFractionalPercent{DefaultValue: &typev3.FractionalPercent{Numerator: 100}}
 	config := &ratelimitv3.LocalRateLimit{
-		StatPrefix:     rateFilter,
+		StatPrefix:     filter,
 		FilterEnabled:  always,
 		FilterEnforced: always,
 		// Envoy insists on a bucket for the requests that no descriptor is for. There are none.

@@ -44,6 +44,9 @@ func (p *gatewayPlanner) claimsOf(e *Exposure) (claims []*claim) {
 		if e.isOperators() || asksFor(p.fleet, route.Placement) {
 			c := &claim{by: e, Placement: route.Placement, rule: route.Rule, byPriorityAlone: route.ByPriorityAlone, transport: route.Transport}
 			claims = append(claims, p.resolve(c, route.Steps, route.To))
+			if route.InListedOrder {
+				p.keepOrder(c)
+			}
 		}
 	}
 	for _, route := range e.TCPRoutes {
@@ -68,6 +71,19 @@ func (p *gatewayPlanner) resolve(c *claim, steps []routing.Step, to []routing.De
 		p.refuse(c, err, fix)
 	}
 	return c
+}
+
+// keepOrder makes up for Envoy's own order of steps, and warns of the difference that is left.
+func (p *gatewayPlanner) keepOrder(c *claim) {
+	var difference error
+	c.steps, difference = routing.KeepOrder(c.steps)
+	if difference != nil && !c.by.departed {
+		p.report(catalog.Problem{
+			Subject: c.by.String(), Source: c.by.Source, Severity: catalog.SeverityWarning,
+			Cause: fmt.Sprintf("%q: %v", c.Tags, difference),
+			Fix:   "list the middlewares in the order of address lists, redirectregex, CORS, basic auth and forward auth, and strip one prefix only",
+		})
+	}
 }
 
 func (p *gatewayPlanner) refuse(c *claim, cause error, fix string) {

@@ -28,6 +28,8 @@ import (
 type GatewayListener struct {
 	fleet.Listener
 	OpenedByTags bool
+	// KeepsSentFor keeps X-Forwarded-For as it came, for address lists of [routing.EveryDepth].
+	KeepsSentFor bool
 	// Certificates are for HTTPS. The first is the default.
 	Certificates []CertificateUse
 	// TLS is what an ingress-gateway entry asks of the port.

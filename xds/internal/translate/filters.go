@@ -22,24 +22,32 @@ import (
 
 // The names of a gateway's HTTP filters.
 const (
-	lookalikeFilter   = "lookalikes"
-	addressFilter     = "addresses"
-	urlFilter         = "url"
-	urlRewriteFilter  = "url_rewrite"
-	redirectFilter    = "redirect"
-	rateFilter        = "rate_limit"
-	corsFilter        = "cors"
-	basicAuthFilter   = "basic_auth"
-	forwardAuthFilter = "forward_auth"
-	compressFilter    = "compress"
-	stickyFilter      = "sticky"
+	lookalikeFilter    = "lookalikes"
+	addressFilter      = "addresses"
+	forwardedForFilter = "forwarded_for"
+	pathFilter         = "path"
+	pathRewriteFilter  = "path_rewrite"
+	urlFilter          = "url"
+	urlRewriteFilter   = "url_rewrite"
+	redirectFilter     = "redirect"
+	rateFilter         = "rate_limit"
+	corsFilter         = "cors"
+	basicAuthFilter    = "basic_auth"
+	forwardAuthFilter  = "forward_auth"
+	lateRateFilter     = "rate_limit_after_auth"
+	bodyFilter         = "body_limit"
+	compressFilter     = "compress"
+	stickyFilter       = "sticky"
 )
 
 // What the filters pass among themselves.
 const (
 	userHeader = "x-muster-user"
+	pathHeader = "x-muster-path"
 	urlHeader  = "x-muster-url"
-	// metadataNamespace is also in redirect.lua.
+	// sentForHeader is X-Forwarded-For as it came. It is also in forwarded_for.lua.
+	sentForHeader = "x-muster-sent-for"
+	// metadataNamespace is also in the scripts.
 	metadataNamespace = "muster"
 )
 
@@ -49,6 +57,10 @@ var (
 	redirectScript string
 	//go:embed forward_auth.lua
 	forwardAuthScript string
+	//go:embed forwarded_for.lua
+	forwardedForScript string
+	//go:embed body_limit.lua
+	bodyScript string
 )
 
 // gatewayFilters are the same for every gateway, so that no tag changes a listener and drains it.
@@ -57,6 +69,9 @@ var gatewayFilters = []*hcmv3.HttpFilter{
 	dotSegmentFilter,
 	disabled(lookalikeFilter, &mutationv3.HeaderMutation{}),
 	disabled(addressFilter, &httprbacv3.RBAC{}),
+	disabled(forwardedForFilter, script(forwardedForScript)),
+	disabled(pathFilter, &mutationv3.HeaderMutation{}),
+	disabled(pathRewriteFilter, &tometadatav3.Config{}),
 	disabled(urlFilter, &mutationv3.HeaderMutation{}),
 	disabled(urlRewriteFilter, &tometadatav3.Config{}),
 	disabled(redirectFilter, script(redirectScript)),
@@ -64,6 +79,8 @@ var gatewayFilters = []*hcmv3.HttpFilter{
 	disabled(corsFilter, &corsv3.Cors{}),
 	disabled(basicAuthFilter, &basicauthv3.BasicAuth{Users: inline("# Each route has its own."), ForwardUsernameHeader: userHeader}),
 	disabled(forwardAuthFilter, script(forwardAuthScript)),
+	disabled(lateRateFilter, &ratelimitv3.LocalRateLimit{StatPrefix: lateRateFilter}),
+	disabled(bodyFilter, script(bodyScript)),
 	disabled(compressFilter, &compressorv3.Compressor{
 		CompressorLibrary: &corev3.TypedExtensionConfig{Name: "gzip", TypedConfig: envoyconf.MustPack(&gzipv3.Gzip{})},
 		ResponseDirectionConfig: &compressorv3.Compressor_ResponseDirectionConfig{

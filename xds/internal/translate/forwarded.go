@@ -27,6 +27,9 @@ func (l GatewayListener) setForwardedHeaders(manager *hcmv3.HttpConnectionManage
 		scheme = "https"
 	}
 	mutations := []*mutationrulesv3.HeaderMutation{removingLookalikes(vouchedByGateways)}
+	if l.KeepsSentFor {
+		mutations = append(mutations, adding(sentForHeader, "%REQ(x-forwarded-for)%", corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD))
+	}
 	if l.TrustedHops == 0 {
 		for _, name := range routing.ForwardedHeaders {
 			mutations = append(mutations, &mutationrulesv3.HeaderMutation{Action: &mutationrulesv3.HeaderMutation_Remove{Remove: name}})

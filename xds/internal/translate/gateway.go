@@ -77,6 +77,7 @@ func (p *gatewayPlanner) use(clusters ...Cluster) {
 func (p *gatewayPlanner) addListener(s *site) {
 	s.HTTP = s.HTTP.With(p.Authorities.HTTP)
 	listener := GatewayListener{Listener: s.Listener, OpenedByTags: s.openedByTags, AccessLog: p.fleet.AccessLog, Tracing: p.fleet.Tracing}
+	listener.KeepsSentFor = slices.Contains(p.fleet.Tags.Dialects, fleet.Fabio)
 	listener.Streams, listener.TLS = p.streams(s), p.ingressTLS(s.Address.Port())
 	if s.Protocol == fleet.HTTPS {
 		if listener.Certificates = certificateUses(p.fleet.Certificates); len(listener.Certificates) == 0 && !p.fleet.Provisional {

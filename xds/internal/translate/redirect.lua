@@ -3,8 +3,13 @@ function envoy_on_request(request)
   local settings = request:filterContext()
   local made = request:streamInfo():dynamicMetadata():get("muster") or {}
   for _, redirect in ipairs(settings:get("redirects") or {}) do
-    local location = made[redirect.key]
-    if location and location ~= made.url then
+    local location = made[redirect.location]
+    local matched = made[redirect.matched] == "yes"
+    -- Envoy leaves out a value that is too long. The redirect may be all that keeps the request from the service.
+    local incomplete = redirect.path and (not made[redirect.path] or not made.query and request:headers():get(":path"):find("?", 1, true))
+    if incomplete or matched and not location then
+      request:respond({[":status"] = "414"}, "")
+    elseif matched and location ~= made[redirect.url] then
       local status = request:headers():get(":method") == "GET" and redirect.get or redirect.other
       request:respond({[":status"] = status, location = location}, "")
     end

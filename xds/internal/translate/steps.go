@@ -7,13 +7,9 @@ import (
 	"strconv"
 	"strings"
 
-	mutationrulesv3 "github.com/envoyproxy/go-control-plane/envoy/config/common/mutation_rules/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	compressorv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/compressor/v3"
 	corsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/cors/v3"
-	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
-	tometadatav3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_to_metadata/v3"
-	luav3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/lua/v3"
 	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
 	sessionv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/stateful_session/v3"
 	cookiev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/http/stateful_session/cookie/v3"
@@ -39,15 +35,26 @@ func (t Table) filterSettings(rule Rule, steps []routing.Step) (settings map[str
 	if removal := lookalikeSettings(slices.Concat(testedHeaders(rule.Match), vouchedHeaders(steps))); removal != nil {
 		set(lookalikeFilter, removal)
 	}
-	if lists := routing.StepsOf[routing.AllowIPs](steps); len(lists) > 0 {
+	lists, forwardedLists := addressLists(steps)
+	if len(lists) > 0 {
 		set(addressFilter, &httprbacv3.RBACPerRoute{Rbac: &httprbacv3.RBAC{Rules: addressRules(lists, t.TrustedHops)}})
 	}
-	if limits := routing.StepsOf[routing.RateLimit](steps); len(limits) > 0 {
-		set(rateFilter, rateLimits(limits))
+	if len(forwardedLists) > 0 {
+		set(forwardedForFilter, forwardedForSettings(forwardedLists))
+	}
+	if most := bodyLimit(steps); most > 0 {
+		set(bodyFilter, bodySettings(most))
+	}
+	for filter, limits := range rateLimitsByFilter(steps) {
+		set(filter, rateLimits(filter, limits))
+	}
+	if edits := seenPathEdits(steps); len(edits) > 0 {
+		set(pathFilter, intoHeaders(map[string]string{pathHeader: facts[routing.RequestPath]}))
+		set(pathRewriteFilter, pathRewrites(edits))
 	}
 	redirects, prefixes := routing.StepsOf[routing.RedirectRegex](steps), routing.StepsOf[routing.PrefixLocation](steps)
 	if len(redirects) > 0 {
-		set(urlFilter, t.urlIntoHeader())
+		set(urlFilter, t.urlsIntoHeaders(redirects))
 		set(urlRewriteFilter, urlRewrites(redirects))
 	}
 	if len(redirects)+len(prefixes) > 0 {
@@ -72,50 +79,7 @@ func (t Table) filterSettings(rule Rule, steps []routing.Step) (settings map[str
 	return settings, err
 }
 
-func (t Table) urlIntoHeader() *mutationv3.HeaderMutationPerRoute {
-	scheme := "http"
-	if t.TLS {
-		scheme = "https"
-	}
-	url := format(routing.Template{{Text: scheme + "://"}, {Fact: routing.RequestHost}, {Fact: routing.RequestTarget}})
-	return &mutationv3.HeaderMutationPerRoute{Mutations: &mutationv3.Mutations{RequestMutations: []*mutationrulesv3.HeaderMutation{{
-		Action: &mutationrulesv3.HeaderMutation_Append{Append: overwriting(urlHeader, url)},
-	}}}}
-}
-
-func redirectKey(i int) string { return "redirect" + strconv.Itoa(i) }
-
-// urlRewrites borrows a filter that has RE2, which Lua lacks.
-func urlRewrites(redirects []routing.RedirectRegex) *tometadatav3.Config {
-	config := &tometadatav3.Config{}
-	for i, redirect := range redirects {
-		config.RequestRules = append(config.RequestRules, &tometadatav3.Config_Rule{Header: urlHeader, OnHeaderPresent: &tometadatav3.Config_KeyValuePair{
-			MetadataNamespace: metadataNamespace, Key: redirectKey(i), RegexValueRewrite: substitution(redirect.Rewrite()),
-		}})
-	}
-	config.RequestRules = append(config.RequestRules, &tometadatav3.Config_Rule{
-		Header: urlHeader, Remove: true, OnHeaderPresent: &tometadatav3.Config_KeyValuePair{MetadataNamespace: metadataNamespace, Key: "url"},
-	})
-	return config
-}
-
 type scriptFields = map[string]*structpb.Value
-
-func redirectSettings(redirects []routing.RedirectRegex, prefixes []routing.PrefixLocation) *luav3.LuaPerRoute {
-	list := &structpb.ListValue{}
-	for i, redirect := range redirects {
-		list.Values = append(list.Values, structpb.NewStructValue(&structpb.Struct{Fields: scriptFields{
-			"key":   structpb.NewStringValue(redirectKey(i)),
-			"get":   structpb.NewStringValue(strconv.Itoa(int(redirect.Status.Get))),
-			"other": structpb.NewStringValue(strconv.Itoa(int(redirect.Status.Other))),
-		}}))
-	}
-	fields := scriptFields{"redirects": structpb.NewListValue(list)}
-	if len(prefixes) > 0 {
-		fields["location_prefix"] = structpb.NewStringValue(strings.TrimSuffix(prefixes[0].Prefix, "/"))
-	}
-	return &luav3.LuaPerRoute{FilterContext: &structpb.Struct{Fields: fields}}
-}
 
 func corsPolicy(cors routing.CORS) *corsv3.CorsPolicy {
 	policy := &corsv3.CorsPolicy{

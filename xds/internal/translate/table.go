@@ -81,7 +81,7 @@ func (t Table) EncodeAfter(last *Hosts) (*resource.Resource, error) {
 	if *last = next; t.DryRun {
 		pieces = append(pieces, dryRunEnding)
 	}
-	rest := envoyconf.MustPack(&routev3.RouteConfiguration{IgnorePortInHostMatching: true, RequestHeadersToAdd: routerHeaders, RequestHeadersToRemove: []string{userHeader}})
+	rest := envoyconf.MustPack(&routev3.RouteConfiguration{IgnorePortInHostMatching: true, RequestHeadersToAdd: routerHeaders, RequestHeadersToRemove: []string{userHeader, sentForHeader}})
 	return resource.Of(t.Name, slices.Concat(append(pieces, rest.GetValue())...), resource.Needs{Clusters: t.clusters()}), nil
 }
 

@@ -11,12 +11,13 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/internal/routing"
 )
 
 // ExpectEqual takes an empty list for a missing one.
 func ExpectEqual[T any](t *testing.T, want, got T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.Prefix{}, netip.Addr{})); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.Prefix{}, netip.Addr{}, routing.PathEdit{})); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
