@@ -59,8 +59,8 @@ func (o options) addressSteps(tcp bool) ([]routing.Step, error) {
 	if tcp {
 		return []routing.Step{peer}, err
 	}
-	// Fabio tests the peer and every entry of X-Forwarded-For. Envoy can test the one that it trusts.
-	client := peer
-	client.Depth = routing.TrustedDepth
-	return []routing.Step{peer, client}, err
+	// Fabio tests the peer and every entry of X-Forwarded-For.
+	forwarded := peer
+	forwarded.Depth = routing.EveryDepth
+	return []routing.Step{peer, forwarded}, err
 }

@@ -41,6 +41,7 @@ func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
 		return reading
 	}
 	tags := map[string]*tag{}
+	var lostGuard *tag
 	for _, text := range subject.Tags {
 		text = strings.TrimSpace(text)
 		if !strings.HasPrefix(text, p.prefix) {
@@ -53,6 +54,9 @@ func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
 		t := &tag{parser: p, text: text, reading: &reading}
 		if err := t.parse(subject.Datacenter); err != nil {
 			t.report(err, "correct the tag; until then it makes no route")
+			if t.options.guarded() {
+				lostGuard = t
+			}
 			continue
 		}
 		name := t.source.String()
@@ -69,6 +73,13 @@ func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
 			t.addRoute()
 		}
 	}
+	if lostGuard != nil {
+		reading.LoseGuard(lostGuard.shown())
+		// The routes of other services with the same source lead to these backends too.
+		for i := range reading.Memberships {
+			reading.Memberships[i].Weight = new(uint32(0))
+		}
+	}
 	return reading
 }
 
@@ -83,10 +94,10 @@ type tag struct {
 
 func (t *tag) parse(datacenter string) (err error) {
 	text, rest, _ := strings.Cut(strings.TrimSpace(t.text[len(t.prefix):]), " ")
+	t.options = t.parseOptions(rest)
 	if len(text) > maxSourceLength {
 		return fmt.Errorf("the source is longer than %d bytes", maxSourceLength)
 	}
-	t.options = t.parseOptions(rest)
 	t.source, err = parseSource(text, datacenter, t.options.protocol == "tcp")
 	return err
 }
@@ -105,6 +116,8 @@ func (t *tag) over(earlier *tag) *tag {
 }
 
 func (t *tag) report(cause error, fix string) { t.reading.Report(t.shown(), cause, fix) }
+
+func (t *tag) warn(cause error, fix string) { t.reading.Warn(t.shown(), cause, fix) }
 
 // shown is the tag without a password that a redirect's URL may hold.
 func (t *tag) shown() string { return userInfo.ReplaceAllString(t.text, "//") }

@@ -84,26 +84,27 @@ func TestOptions(t *testing.T) {
 		fraction         float64
 		mistake          string
 	}{
-		"proto=https":                    {upstream: routing.Upstream{TLS: routing.UpstreamTLS{Enabled: true}}},
-		"proto=grpc":                     {upstream: routing.Upstream{Protocol: catalog.GRPC}},
-		"proto=grpcs tlsskipverify=true": {upstream: routing.Upstream{Protocol: catalog.GRPC, TLS: routing.UpstreamTLS{Enabled: true, SkipVerify: true}}},
-		"proto=https host=b.test:1":      {upstream: routing.Upstream{TLS: routing.UpstreamTLS{Enabled: true, ServerName: "b.test"}}, rewrites: []routing.Step{routing.RewriteHost{Host: "b.test:1"}}},
-		"host=dst":                       {upstream: routing.Upstream{HostIsAddress: true}},
-		"prepend=b  strip=/a":            {rewrites: []routing.Step{routing.StripPrefix{Prefixes: []string{"/a"}, KeepIn: "X-Forwarded-Prefix"}, routing.AddPrefix{Prefix: "/b"}}},
-		"weight=0.2":                     {fraction: 0.2},
-		"weight=-1":                      {},
-		"auth=staff":                     {guards: []routing.Step{routing.Use{Middleware: routing.Name{Name: "staff"}}}},
-		"deny=ip:10.0.0.0/8,IP:fd00::1":  {guards: []routing.Step{routing.AllowIPs{Ranges: ranges, Deny: true}, routing.AllowIPs{Ranges: ranges, Deny: true, Depth: routing.TrustedDepth}}},
-		"weight=NaN":                     {mistake: "not a share"},
-		"strip=a":                        {mistake: "does not start with /"},
-		"stirp=/a":                       {mistake: "did you mean strip?"},
-		"proto=udp":                      {mistake: "none of"},
-		"pxyproto=true":                  {mistake: "proto=tcp only"},
-		"register=alias":                 {mistake: "not supported"},
+		"proto=https":                       {upstream: routing.Upstream{TLS: routing.UpstreamTLS{Enabled: true}}, mistake: "request's host"},
+		"proto=grpcs grpcservername=b.test": {upstream: routing.Upstream{Protocol: catalog.GRPC, TLS: routing.UpstreamTLS{Enabled: true, ServerName: "b.test"}}},
+		"proto=grpc":                        {upstream: routing.Upstream{Protocol: catalog.GRPC}},
+		"proto=grpcs tlsskipverify=true":    {upstream: routing.Upstream{Protocol: catalog.GRPC, TLS: routing.UpstreamTLS{Enabled: true, SkipVerify: true}}},
+		"proto=https host=b.test:1":         {upstream: routing.Upstream{TLS: routing.UpstreamTLS{Enabled: true, ServerName: "b.test"}}, rewrites: []routing.Step{routing.RewriteHost{Host: "b.test:1"}}},
+		"host=dst":                          {upstream: routing.Upstream{HostIsAddress: true}},
+		"prepend=b  strip=/a":               {rewrites: []routing.Step{routing.StripPrefix{Prefixes: []string{"/a"}, KeepIn: "X-Forwarded-Prefix"}, routing.AddPrefix{Prefix: "/b"}}},
+		"weight=0.2":                        {fraction: 0.2},
+		"weight=-1":                         {},
+		"auth=staff":                        {guards: []routing.Step{routing.Use{Middleware: routing.Name{Name: "staff"}}}},
+		"deny=ip:10.0.0.0/8,IP:fd00::1":     {guards: []routing.Step{routing.AllowIPs{Ranges: ranges, Deny: true}, routing.AllowIPs{Ranges: ranges, Deny: true, Depth: routing.EveryDepth}}},
+		"weight=NaN":                        {mistake: "not a share"},
+		"strip=a":                           {mistake: "does not start with /"},
+		"stirp=/a":                          {mistake: "did you mean strip?"},
+		"proto=udp":                         {mistake: "none of"},
+		"pxyproto=true":                     {mistake: "proto=tcp only"},
+		"register=alias":                    {mistake: "not supported"},
 	} {
 		t.Run(options, func(t *testing.T) {
 			reading := read(t, "/a "+options)
-			backend := routing.Backend{Name: routing.Name{Dialect: "fabio", Name: "/a"}, Upstream: want.upstream, Steps: slices.Concat(want.guards, forwarding, want.rewrites)}
+			backend := routing.Backend{Name: routing.Name{Dialect: "fabio", Name: "/a"}, Upstream: want.upstream, Steps: slices.Concat(want.guards, want.rewrites)}
 			dialecttest.ExpectEqual(t, []dialect.Membership{{Backend: backend, Fraction: want.fraction, NeedsPassingCheck: true}}, reading.Memberships)
 			dialecttest.ExpectMistake(t, reading, want.mistake)
 		})
@@ -113,6 +114,7 @@ func TestOptions(t *testing.T) {
 func TestAccessRulesThatCannotBeHonouredRefuse(t *testing.T) {
 	for _, tag := range []string{
 		"/ allow=ip:10.0.0.1 deny=ip:10.0.0.2", "/ allow=10.0.0.1", "/ deny=ip:nowhere", "/ allow=", "/ alow=ip:10.0.0.1", "/ deny=ip:10.0.0.1 ip:10.0.0.2",
+		"/ whitelist=10.0.0.1", "/ host=a/b", "/ redirect=200,/b auth=staff",
 		"/ auth=", ":1 auth=staff", "/ redirect=301,/b Allow=ip:10.0.0.1", "/" + strings.Repeat(" a", maxOptions+1), "/ " + strings.Repeat("a", maxOptionsLength+1),
 	} {
 		reading := read(t, tag)
@@ -144,6 +146,13 @@ func TestTagsThatMakeNoRoute(t *testing.T) {
 		reading := read(t, tag)
 		dialecttest.ExpectMistake(t, reading, want)
 		dialecttest.ExpectEqual(t, dialect.Reading{Mistakes: reading.Mistakes}, reading)
+	}
+}
+
+func TestAGuardedTagThatMakesNoRouteClosesTheOthers(t *testing.T) {
+	reading := read(t, "/\n:80/admin auth=staff")
+	if !routing.Guards(reading.Routes[0].Steps, nil) || *reading.Memberships[0].Weight != 0 {
+		t.Errorf("/admin is reached through %+v", reading)
 	}
 }
 

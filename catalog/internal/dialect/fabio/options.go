@@ -7,15 +7,16 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/internal/suggest"
 )
 
 // options are the words after a source. Of two with one name, the later counts.
 type options struct {
-	protocol, strip, prepend, host, redirect string
-	skipVerify, proxyProtocol                bool
-	weight                                   float64
+	protocol, strip, prepend, host, redirect, grpcServerName string
+	skipVerify, proxyProtocol                                bool
+	weight                                                   float64
 	// These are nil where the option is absent.
 	allow, deny, auth *string
 	// refusal is set once an access rule could not be honoured.
@@ -24,7 +25,7 @@ type options struct {
 
 var (
 	accessOptions = []string{"allow", "deny", "auth"}
-	optionNames   = append([]string{"proto", "strip", "prepend", "host", "tlsskipverify", "weight", "redirect", "pxyproto", "register"}, accessOptions...)
+	optionNames   = append([]string{"proto", "strip", "prepend", "host", "tlsskipverify", "weight", "redirect", "pxyproto", "register", "grpcservername"}, accessOptions...)
 )
 
 func (o options) guarded() bool {
@@ -43,17 +44,21 @@ func (t *tag) parseOptions(text string) (o options) {
 		name, value, _ := strings.Cut(word, "=")
 		switch meant := suggest.Closest(name, optionNames); {
 		case name == "register":
-			t.report(errors.New("register is not supported, so it is ignored"), "register the gateway under that name in its own job")
+			t.warn(errors.New("register is not supported, so it is ignored"), "register the gateway under that name in its own job")
 		case slices.Contains(optionNames, name):
-			if err := o.set(name, value); err != nil {
+			err := o.set(name, value)
+			if err != nil && (name == "prepend" || name == "host") {
+				// Either may be what keeps clients to one part of the service.
+				o.refusal = t.refuse(fmt.Errorf("%s: %w", name, err), "correct the option")
+			} else if err != nil {
 				t.report(fmt.Errorf("%s: %w", name, err), "correct the option; until then it is ignored")
 			}
-		case slices.Contains(accessOptions, meant) || strings.HasPrefix(name, "ip:"):
+		case slices.Contains(accessOptions, meant) || strings.HasPrefix(name, "ip:") || dialect.ResemblesAccessRule(name):
 			o.refusal = t.refuse(fmt.Errorf("%.80q is not an option, and looks like an access rule", name), "write allow=, deny= or auth=, with no space in the value")
 		case meant != "":
-			t.report(fmt.Errorf("%.80q is not an option, so it is ignored", name), fmt.Sprintf("did you mean %s?", meant))
+			t.warn(fmt.Errorf("%.80q is not an option, so it is ignored", name), fmt.Sprintf("did you mean %s?", meant))
 		default:
-			t.report(fmt.Errorf("%.80q is not an option, so it is ignored", name), "remove it")
+			t.warn(fmt.Errorf("%.80q is not an option, so it is ignored", name), "remove it")
 		}
 	}
 	return o
@@ -73,6 +78,10 @@ func (o *options) set(name, value string) (err error) {
 		o.prepend, err = checked(value, routing.AddPrefix{Prefix: value})
 	case "host":
 		o.host, err = checked(value, routing.RewriteHost{Host: value})
+	case "grpcservername":
+		if err = routing.ValidateHost(value); err == nil {
+			o.grpcServerName = value
+		}
 	case "redirect":
 		o.redirect = value
 	case "tlsskipverify":

@@ -44,14 +44,46 @@ func (t *tag) redirect(route *routing.Route) error {
 	}
 	route.Steps = append(t.guards(), step)
 	if byRegex {
-		// The instance gets the requests that the redirect would send back to where they are.
+		// The expression needs a destination, for the requests whose URL it does not change.
 		route.To = t.join(routing.Backend{Name: t.name(), Upstream: t.options.upstream(), Steps: route.Steps})
 		route.Steps = nil
-	} else if (to.host == "$host" || to.host == t.source.host) && to.scheme != "" && to.path == "$path" {
-		// Fabio passes over a redirect to the request's own URL, and tries the next route.
-		route.Rule = routing.Rule{append(slices.Clip(t.source.when), routing.HeaderIs("x-forwarded-proto", to.scheme).Negated())}
 	}
-	return nil
+	// Fabio passes over a redirect to the request's own URL, and tries the next route.
+	if own, possible := t.ownURL(to); possible {
+		route.Rule = nil
+		for _, condition := range own {
+			route.Rule = append(route.Rule, append(slices.Clip(t.source.when), condition.Negated()))
+		}
+	}
+	return route.Rule.Validate()
+}
+
+// ownURL matches the requests that already have a location's scheme, host and path, if any can. The
+// scheme is that of a trusted proxy's client, since the gateway itself may be spoken to in plain text.
+func (t *tag) ownURL(to location) (own routing.Match, possible bool) {
+	if to.scheme == "" {
+		return nil, false
+	}
+	own = routing.Match{routing.HeaderIs("x-forwarded-proto", to.scheme)}
+	switch host := strings.ToLower(to.host); {
+	case host == "$host" || host == t.source.host:
+	case strings.Contains(host, "$host") || t.source.host != "" && !isGlob(t.source.host) && !strings.HasPrefix(host, t.source.host+":"):
+		return nil, false
+	default:
+		own = append(own, routing.HeaderMatches("host", "(?i)^"+regexp.QuoteMeta(host)+"$"))
+	}
+	strip := routing.EscapePath(t.options.strip)
+	switch {
+	case !strings.Contains(to.path, "$path"):
+		return append(own, routing.PathIs(to.path)), strings.HasPrefix(routing.EscapePath(to.path), t.source.path)
+	case to.path == "$path" && strip == "":
+		return own, true
+	case to.path == "$path":
+		return append(own, routing.PathStartsWith(strip).Negated()), !strings.HasPrefix(t.source.path, strip)
+	case to.path == strip+"$path":
+		return append(own, routing.PathStartsWith(strip)), true
+	}
+	return nil, false
 }
 
 func (l location) origin() string {

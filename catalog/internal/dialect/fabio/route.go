@@ -6,7 +6,6 @@ import (
 	"hash/crc32"
 	"net/netip"
 	"net/url"
-	"slices"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dialect"
@@ -18,13 +17,21 @@ import (
 func (t *tag) addRoute() {
 	route := routing.Route{Placement: t.placement(), Rule: routing.Rule{t.source.when}, Transport: t.source.transport()}
 	if t.options.proxyProtocol {
-		t.report(errors.New("pxyproto is for proto=tcp only, so it is ignored"), "remove it")
+		t.warn(errors.New("pxyproto is for proto=tcp only, so it is ignored"), "remove it")
 	}
 	if t.options.redirect == "" {
+		if tls := t.options.upstream().TLS; tls.Enabled && !tls.SkipVerify && tls.ServerName == "" {
+			t.warn(errors.New("the certificate must be valid for the request's host, where Fabio verifies the instance's address"), "name the certificate's host with host=NAME")
+		}
 		route.To = t.join(routing.Backend{Name: t.name(), Upstream: t.options.upstream(), Steps: append(t.guards(), t.options.rewrites()...)})
 	} else if err := t.redirect(&route); err != nil {
-		t.report(err, "write it as in redirect=301,https://example.com$path; until then the tag makes no route")
-		return
+		const fix = "write it as in redirect=301,https://example.com$path"
+		if !t.options.guarded() {
+			t.report(err, fix+"; until then the tag makes no route")
+			return
+		}
+		// Were it left out, its requests would fall through to a route that is open.
+		route.Steps = []routing.Step{routing.Refuse{Reason: t.refuse(err, fix)}}
 	}
 	t.reading.Routes = append(t.reading.Routes, route)
 }
@@ -44,18 +51,14 @@ func (o options) upstream() routing.Upstream {
 		if name := (&url.URL{Host: o.host}).Hostname(); o.host != "dst" && routing.ValidateHost(name) == nil {
 			upstream.TLS.ServerName = name
 		}
+		if o.protocol == "grpcs" && o.grpcServerName != "" {
+			upstream.TLS.ServerName = o.grpcServerName
+		}
 	}
 	return upstream
 }
 
-// forwarding are headers that Fabio gives every request, and Envoy does not.
-var forwarding = []routing.Step{
-	routing.SetHeader{Name: "X-Forwarded-Host", Value: routing.Template{{Fact: routing.RequestHost}}},
-	routing.SetHeader{Name: "X-Real-Ip", Value: routing.Template{{Fact: routing.ClientAddress}}},
-}
-
-func (o options) rewrites() []routing.Step {
-	steps := slices.Clone(forwarding)
+func (o options) rewrites() (steps []routing.Step) {
 	if o.strip != "" {
 		steps = append(steps, routing.StripPrefix{Prefixes: []string{o.strip}, KeepIn: "X-Forwarded-Prefix"})
 	}
@@ -71,7 +74,7 @@ func (o options) rewrites() []routing.Step {
 func (t *tag) addTCPRoute() {
 	o, s := t.options, t.source
 	if o.strip+o.prepend+o.host+o.redirect != "" || o.protocol != "" && o.protocol != "tcp" {
-		t.report(errors.New("the route is for TCP, so its options for HTTP are ignored"), "keep only proto=tcp, weight, allow, deny and pxyproto")
+		t.warn(errors.New("the route is for TCP, so its options for HTTP are ignored"), "keep only proto=tcp, weight, allow, deny and pxyproto")
 	}
 	route := routing.TCPRoute{Placement: t.placement(), Rule: routing.Rule{s.when}, Steps: t.guards()}
 	if s.port == 0 {
