@@ -196,7 +196,7 @@ func TestMarathonLBLabels(t *testing.T) {
 			t.Errorf("a hash shows in %+v", problem)
 		}
 	}
-	want := []string{"0_AUTH", "0_BACKEND_HEAD", "0_SSL_CERT", "1_BACKEND_HEAD", "1_SSL_CERT", "DEPLOYMENT_GROUP", "DEPLOYMENT_GROUP"}
+	want := []string{"0_AUTH", "0_AUTH", "0_BACKEND_HEAD", "0_SSL_CERT", "1_BACKEND_HEAD", "1_SSL_CERT", "1_STICKY", "3_BALANCE", "DEPLOYMENT_GROUP", "DEPLOYMENT_GROUP"}
 	if slices.Sort(reported); !slices.Equal(reported, want) {
 		t.Errorf("the problems are about %q, want %q", reported, want)
 	}

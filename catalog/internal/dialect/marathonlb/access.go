@@ -3,16 +3,19 @@ package marathonlb
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/internal/suggest"
 )
 
 // guards are the steps that limit who gets through, or else one that refuses everybody.
 func (p *port) guards() (steps []routing.Step) {
+	if p.strayGuard != "" {
+		p.refusal = cannotHonour(p.strayGuard)
+	}
 	p.readUnsupported()
 	if acl := p.label("BACKEND_NETWORK_ALLOWED_ACL"); acl.value != "" {
 		ranges, err := routing.ParseRanges(strings.Fields(acl.value)...)
@@ -28,6 +31,9 @@ func (p *port) guards() (steps []routing.Step) {
 			p.refuse(auth, errors.New("a port in TCP mode cannot ask for a password"), "set "+p.key("MODE")+"=http")
 		case err != nil:
 			p.refuse(auth, err, "write REALM:USER:{SHA}DIGEST")
+		default:
+			p.Warn(auth.key, errors.New("the realm is not shown, and the password is asked for on the service port too, which marathon-lb leaves open"),
+				"give the password to the callers of the service port")
 		}
 		steps = append(steps, routing.BasicAuth{Users: []routing.User{user}})
 	}
@@ -48,21 +54,10 @@ func parseAuth(value string) (routing.User, error) {
 
 func (p *port) refuse(l label, cause error, fix string) {
 	p.Report(l.key, cause, fix+"; until then the port refuses everybody")
-	p.refusal = fmt.Sprintf("label %.200s cannot be honoured", l.key)
+	p.refusal = cannotHonour(l.key)
 }
 
-// templateName fits the labels that replace one of marathon-lb's pieces of HAProxy configuration.
-var templateName = regexp.MustCompile(`_(HEAD|OPTIONS|GLUE)$|FRONTEND_(ACL|AUTH|ROUTING)|^BACKEND_REDIRECT_|^(HTTP|TCP)_BACKEND_NETWORK_`)
-
-// accessRule fits the lines with which HAProxy turns some clients away.
-var accessRule = regexp.MustCompile(`(?m)` + strings.Join([]string{
-	`^\s*(block|userlist|user|reqi?(deny|tarpit)|rspi?deny|filter\s+spoe)\s`,
-	`^\s*(http|tcp)-re(quest|sponse)\s+((connection|content|session)\s+)?(deny|reject|tarpit|silent-drop|auth|return|use-service|lua\.)`,
-	`^\s*use_backend\s.*\s(if|unless)\s`,
-	`^\s*bind\s+([1-9a-z\[/]|::1)`,
-	`(^\s*acl\s.*\s|\{\s*)(src|http_auth|ssl_c_)`,
-	`\b(verify\s+(required|optional)|ca-file|interface)(\s|$)`,
-}, "|"))
+func cannotHonour(key string) string { return fmt.Sprintf("label %.200s cannot be honoured", key) }
 
 // readUnsupported never quotes a value, since HAProxy's text may hold passwords.
 func (p *port) readUnsupported() {
@@ -70,17 +65,29 @@ func (p *port) readUnsupported() {
 		l := p.labels[n]
 		switch isTemplate := templateName.MatchString(n.name); {
 		case slices.Contains(portNames, n.name), l.value == "" && slices.Contains(frontendNames, n.name):
-		case isTemplate && accessRule.MatchString(l.value):
-			p.refuse(l, errors.New("raw HAProxy text is not supported, and this looks like an access rule"),
-				fmt.Sprintf("say it with %s or %s, and remove this label", p.key("BACKEND_NETWORK_ALLOWED_ACL"), p.key("AUTH")))
+		case isTemplate && !isHarmless(n.name, l.value):
+			p.refuse(l, errors.New("raw HAProxy text is not supported, and this may be an access rule"),
+				fmt.Sprintf("say it with %s, %s or native tags, and remove this label", p.key("BACKEND_NETWORK_ALLOWED_ACL"), p.key("AUTH")))
 		case isTemplate:
-			p.Report(l.key, errors.New("raw HAProxy text is not supported"), "say it with native tags or a patch in the configuration; until then it is ignored")
-		case strings.Contains(n.name, "AUTH") || strings.Contains(n.name, "ACL") || strings.Contains(n.name, "ALLOW"):
+			p.Warn(l.key, errors.New("raw HAProxy text is not supported"), "say it with native tags or a patch in the configuration; until then it is ignored")
+		case mayGuard(n.name):
 			p.refuse(l, errors.New("marathon-lb has no such label, and this looks like an access rule"), p.correction(n.name))
 		default:
-			p.Report(l.key, errors.New("marathon-lb has no such label"), p.correction(n.name)+"; until then it is ignored")
+			p.Warn(l.key, errors.New("marathon-lb has no such label"), p.correction(n.name)+"; until then it is ignored")
 		}
 	}
+	// marathon-lb puts this label's text into the bind line, so people add options to it.
+	if certificate := p.label("SSL_CERT"); restrictingOption.MatchString(certificate.value) {
+		p.refuse(certificate, errors.New("it has options that limit who may connect, and these are not supported"), "pass TLS through to the app, and remove this label")
+	}
+}
+
+// restrictingNames limit who gets through, or where, though they have no word that says so.
+var restrictingNames = []string{"ENABLED", "BIND_ADDR", "GROUP", "PATH", "SSL_CERT", "REDIRECT_TO_HTTPS"}
+
+// mayGuard reports whether a label that marathon-lb does not read may be meant to limit access.
+func mayGuard(name string) bool {
+	return dialect.ResemblesAccessRule(name) || slices.Contains(restrictingNames, suggest.Closest(name, portNames))
 }
 
 func (p *port) correction(name string) string {

@@ -2,6 +2,7 @@ package marathonlb
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -25,7 +26,7 @@ func (p *port) membership(checked int) dialect.Membership {
 	}
 	check, err := p.check(checked)
 	if err != nil {
-		p.Report(p.key(checkIndexName), err, "give the app a TCP or HTTP health check on one of the two ports; until then it is ignored")
+		p.Warn(p.key(checkIndexName), err, "give the app a TCP or HTTP health check on one of the two ports; until then it is ignored")
 		return m
 	}
 	if m.Upstream.Check = check; check.Elsewhere {
@@ -45,13 +46,14 @@ func (p *port) balance() routing.Balance {
 	switch l := p.label("BALANCE"); l.value {
 	case "", "roundrobin", "static-rr":
 	case "leastconn":
+		p.Warn(l.key, errors.New("the less busy of two tasks that are picked at random is chosen, not the least busy of all"), "write roundrobin, if the load must be even")
 		return routing.LeastRequest
 	case "random":
 		return routing.Random
 	case "source":
 		return routing.ByClientIP
 	default:
-		p.Report(l.key, fmt.Errorf("balancing by %.80q is not supported", l.value), "write roundrobin, leastconn, random or source; until then it is roundrobin")
+		p.Warn(l.key, fmt.Errorf("balancing by %.80q is not supported", l.value), "write roundrobin, leastconn, random or source; until then it is roundrobin")
 	}
 	return routing.RoundRobin
 }
@@ -63,7 +65,7 @@ func (p *port) checkedIndex() int {
 	}
 	index, err := strconv.Atoi(l.value)
 	if err != nil || index < 0 || index >= len(p.declared) || p.declared[index].UDP {
-		p.Report(l.key, fmt.Errorf("%.80q is not the index of a TCP port", l.value), "count the ports from 0; until then it is ignored")
+		p.Warn(l.key, fmt.Errorf("%.80q is not the index of a TCP port", l.value), "count the ports from 0; until then it is ignored")
 		return unchecked
 	}
 	return index

@@ -23,7 +23,8 @@ func (p *port) httpSteps() []routing.Step {
 	if p.label("USE_HSTS").isTrue() {
 		steps = append(steps, routing.SetHeader{OnResponse: true, Name: "Strict-Transport-Security", Value: routing.Text("max-age=15768000")})
 	}
-	if p.label("STICKY").isTrue() {
+	if l := p.label("STICKY"); l.isTrue() {
+		p.Warn(l.key, errors.New("the cookie has other values than HAProxy's, so each client is placed afresh once"), "switch when the app can do without its sessions")
 		steps = append(steps, routing.Sticky{Cookie: "mesosphere_server_id"})
 	}
 	if l := p.label(proxyPassName); l.value != "" {

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/muster/muster/catalog/internal/dialect"
 )
 
 const prefix = "HAPROXY_"
@@ -96,10 +98,14 @@ func (l labels) names(wanted func(index int) bool) []labelName {
 func (a *app) reportStrays() {
 	for _, n := range a.labels.names(func(index int) bool { return index == wholeApp || index >= len(a.declared) }) {
 		switch key := a.labels[n].key; {
+		case n.index == wholeApp && slices.Contains(appNames, n.name):
+		case dialect.ResemblesAccessRule(n.name) || n.index == wholeApp && mayGuard(n.name):
+			a.strayGuard = key
+			a.Report(key, errors.New("it is for none of the app's ports, and looks like an access rule"), "give it the index of a port, counted from 0; until then every port refuses everybody")
 		case n.index != wholeApp:
-			a.Report(key, fmt.Errorf("there is no port with index %d", n.index), "count the ports from 0; until then it is ignored")
-		case !slices.Contains(appNames, n.name):
-			a.Report(key, errors.New("marathon-lb has no such label for a whole app"), "give it a port's index, as in HAPROXY_0_VHOST, or remove it; until then it is ignored")
+			a.Warn(key, fmt.Errorf("there is no port with index %d", n.index), "count the ports from 0; until then it is ignored")
+		default:
+			a.Warn(key, errors.New("marathon-lb has no such label for a whole app"), "give it a port's index, as in HAPROXY_0_VHOST, or remove it; until then it is ignored")
 		}
 	}
 }

@@ -52,6 +52,8 @@ type app struct {
 	declared []catalog.AppPort
 	// foreign marks a service that is not Marathon's. It is read as an app with one port.
 	foreign bool
+	// strayGuard is a label of no port that may be an access rule, and so closes them all.
+	strayGuard string
 }
 
 func (p parser) Read(subject dialect.Subject) dialect.Reading {
@@ -104,7 +106,7 @@ func (p parser) serves(candidate *port) bool {
 func (a *app) joinDeploymentGroup() {
 	if group := a.labels.ofApp("DEPLOYMENT_GROUP"); group.value != "" {
 		a.id = "/" + strings.TrimPrefix(group.value, "/")
-		a.Report(group.key, errors.New("the group's apps share one pool, but old tasks are not drained as new ones turn healthy"),
+		a.Warn(group.key, errors.New("the group's apps share one pool, but old tasks are not drained as new ones turn healthy"),
 			"scale the old app down to move its traffic; zdd.py, which asks HAProxy, cannot do that here")
 	}
 }

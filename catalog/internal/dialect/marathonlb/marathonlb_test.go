@@ -152,7 +152,7 @@ var labelCases = []struct{ labels, want, mistake string }{
 	{"0_SSL_CERT=/etc/hidden.pem|0_VHOST=a.test", "http a.test; https 10000", "the fleet's certificates"},
 	{"0_VHOST=a.test|0_FRONTEND_HEAD=|0_FRONTEND_BACKEND_GLUE=", "http a.test", ""},
 
-	{"0_VHOST=a.test|0_STICKY=true|0_USE_HSTS=true", "http a.test SetHeader Sticky; http 10000 SetHeader Sticky", ""},
+	{"0_VHOST=a.test|0_STICKY=true|0_USE_HSTS=true", "http a.test SetHeader Sticky; http 10000 SetHeader Sticky", "placed afresh"},
 	{"0_VHOST=a.test|0_HTTP_BACKEND_PROXYPASS_PATH=/x|0_HTTP_BACKEND_REVPROXY_PATH=/x/", "http a.test StripRegex PrefixLocation; http 10000 StripRegex PrefixLocation RewriteHost", ""},
 	{"0_MODE=http|0_HTTP_BACKEND_PROXYPASS_PATH=x|0_HTTP_BACKEND_REVPROXY_PATH=/", "http 10000", "does not start with /"},
 	{"0_VHOST=a.test|0_HTTP_BACKEND_REDIR=/x|0_BACKEND_NETWORK_ALLOWED_ACL=::1", "http a.test/ AllowIPs Redirect; http a.test AllowIPs; http 10000 AllowIPs", ""},
@@ -160,16 +160,20 @@ var labelCases = []struct{ labels, want, mistake string }{
 
 	{"0_BACKEND_NETWORK_ALLOWED_ACL=10.0.0.0/8 192.0.2.1", "tcp 10000 AllowIPs", ""},
 	{"0_BACKEND_NETWORK_ALLOWED_ACL=10.0.0.0/8,192.0.2.1", "tcp 10000 Refuse", "refuses everybody"},
-	{"0_VHOST=a.test|0_REDIRECT_TO_HTTPS=y|0_AUTH=r:ann:{SHA}" + digest, "http a.test RedirectScheme BasicAuth; http 10000 BasicAuth", ""},
+	{"0_VHOST=a.test|0_REDIRECT_TO_HTTPS=y|0_AUTH=r:ann:{SHA}" + digest, "http a.test RedirectScheme BasicAuth; http 10000 BasicAuth", "the realm is not shown"},
 	{"0_VHOST=a.test|0_REDIRECT_TO_HTTPS=y|0_AUTH=r:ann:" + crypt, "http a.test Refuse; http 10000 Refuse", "htpasswd -s"},
 	{"0_MODE=http|0_AUTH=ann:" + crypt + "::", "http 10000 Refuse", "three parts"},
 	{"0_MODE=http|0_AUTH=ann:" + crypt + ":", "http 10000 Refuse", "HAPROXY_0_AUTH"},
 	{"0_AUTH=r:ann:{SHA}" + digest, "tcp 10000 Refuse", "TCP mode"},
 
 	{"0_BACKEND_NETWORK_ALLOWED_ALC=10.0.0.0/8", "tcp 10000 Refuse", "write HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL"},
+	{"AUTH=r:ann:" + crypt, "tcp 10000 Refuse", "none of the app's ports"},
+	{"1_BACKEND_NETWORK_ALLOWED_ACL=::1", "tcp 10000 Refuse", "none of the app's ports"},
+	{"0_BIND_ADR=127.0.0.1", "tcp 10000 Refuse", "write HAPROXY_0_BIND_ADDR"},
 	{"0_VHOSTS=a.test", "tcp 10000", "write HAPROXY_0_VHOST"},
 	{"VHOST=a.test", "tcp 10000", "for a whole app"},
 	{"1_VHOST=a.test", "tcp 10000", "no port with index 1"},
+	{"0_BALANCE=leastconn", "tcp 10000", "less busy of two"},
 	{"0_BALANCE=uri", "tcp 10000", "until then it is roundrobin"},
 	{"0_BACKEND_HEALTHCHECK_PORT_INDEX=1", "tcp 10000", "not the index"},
 	{"0_BACKEND_HEALTHCHECK_PORT_INDEX=0", "tcp 10000", "no health check"},
@@ -190,17 +194,26 @@ func TestRawTextRefusesOnlyWhereItGuards(t *testing.T) {
 		"FRONTEND_HEAD=frontend {backend}\n  bind {bindAddr}:{servicePort}\n  # http-request deny":       false,
 		"BIND_OPTIONS=ciphers AES128+EECDH no-sslv3":                                                     false,
 
-		"BIND_OPTIONS=ca-file /etc/ca.pem verify required":                             true,
-		"FRONTEND_HEAD=frontend {backend}\n  bind 127.0.0.1:{servicePort}":             true,
-		"BACKEND_HEAD=backend {backend}\r\n  http-request deny if { path_beg /admin }": true,
-		"BACKEND_HEAD=tcp-request content reject":                                      true,
-		"BACKEND_HTTP_OPTIONS=acl office src 10.0.0.0/8":                               true,
-		"HTTP_FRONTEND_ACL=use_backend {backend} if { hdr(x-key) hidden }":             true,
-		"USERLIST_HEAD=userlist u\n  user ann insecure-password hidden":                true,
+		"BIND_OPTIONS=ca-file /etc/ca.pem verify required":                                        true,
+		"FRONTEND_HEAD=frontend {backend}\n  bind 127.0.0.1:{servicePort}":                        true,
+		"BACKEND_HEAD=backend {backend}\r\n  http-request deny if { path_beg /admin }":            true,
+		"BACKEND_HTTP_OPTIONS=http-request del-header X-User":                                     true,
+		"BACKEND_HTTP_OPTIONS=http-request redirect location /login if !{ req.cook(s) -m found }": true,
+		"HTTP_FRONTEND_ACL=":                                               true,
+		"BACKEND_HEAD=tcp-request content reject":                          true,
+		"BACKEND_HTTP_OPTIONS=acl office src 10.0.0.0/8":                   true,
+		"HTTP_FRONTEND_ACL=use_backend {backend} if { hdr(x-key) hidden }": true,
+		"USERLIST_HEAD=userlist u\n  user ann insecure-password hidden":    true,
 	} {
 		t.Run(label, func(t *testing.T) {
 			expect(t, read(t, "0_"+label, onePort), "tcp 10000"+map[bool]string{true: " Refuse"}[guards], "raw HAProxy text")
 		})
+	}
+}
+
+func TestOptionsAfterACertificateRefuse(t *testing.T) {
+	if got := outline(read(t, "0_SSL_CERT=/etc/a.pem ca-file /etc/ca.pem verify required", onePort)); got != "tls 10000 Refuse" {
+		t.Errorf("the routes are %q", got)
 	}
 }
 
@@ -243,7 +256,7 @@ func TestBackends(t *testing.T) {
 	} {
 		r := read(t, labels, ports)
 		m := r.Memberships[0]
-		if m.Upstream != want || m.Address.Port.Label != "index.0" || (m.CheckPort.Label == "index.1") != want.Check.Elsewhere || len(r.Mistakes) > 0 {
+		if m.Upstream != want || m.Address.Port.Label != "index.0" || (m.CheckPort.Label == "index.1") != want.Check.Elsewhere || (len(r.Mistakes) > 0) != (want.Balance == routing.LeastRequest) {
 			t.Errorf("%s: got %+v and %q, want %+v", labels, m, r.Mistakes, want)
 		}
 	}

@@ -76,7 +76,7 @@ func (p *port) reportIdle(cause, fix string, names ...string) {
 	for _, name := range names {
 		l := p.label(name)
 		if isSwitch := slices.Contains([]string{"STICKY", "REDIRECT_TO_HTTPS", "USE_HSTS"}, name); l.isTrue() || !isSwitch && l.value != "" {
-			p.Report(l.key, errors.New(cause), fix+"; until then it is ignored")
+			p.Warn(l.key, errors.New(cause), fix+"; until then it is ignored")
 		}
 	}
 }
@@ -95,7 +95,7 @@ func (p *port) addServicePort() {
 	transport, tls := routing.AnyTransport, routing.IgnoreTLS
 	if certificate := p.label("SSL_CERT"); certificate.value != "" {
 		transport, tls = routing.TLSOnly, routing.TerminateTLS
-		p.Report(certificate.key, errors.New("a label cannot name a file, so the service port speaks TLS with the fleet's certificates"),
+		p.Warn(certificate.key, errors.New("a label cannot name a file, so the service port speaks TLS with the fleet's certificates"),
 			"add that certificate to the fleet's")
 	}
 	if p.http {
