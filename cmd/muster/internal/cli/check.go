@@ -132,6 +132,6 @@ func (r *checkResult) fill(command *cobra.Command, loader *config.Loader) error 
 		return err
 	}
 	r.Problems = append(r.Problems, slices.Concat(pipeline.CheckSecrets(c), p.Problems())...)
-	r.Notes = p.LaunchNotes(sync.OnceValue(func() string { return pipeline.EnvoyVersion(ctx, c) }))
+	r.Notes = append(p.LaunchNotes(sync.OnceValue(func() string { return pipeline.EnvoyVersion(ctx, c) })), pipeline.DialectNotes(c)...)
 	return nil
 }

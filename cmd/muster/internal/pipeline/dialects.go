@@ -1,0 +1,27 @@
+package pipeline
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/fleet"
+)
+
+// DialectNotes says, for each dialect in use, where to find the differences from its tool that no tag shows.
+func DialectNotes(c *config.Config) (notes []catalog.Problem) {
+	var dialects []fleet.Dialect
+	for _, gateway := range c.Gateways {
+		dialects = append(dialects, gateway.Dialects...)
+	}
+	slices.Sort(dialects)
+	for _, dialect := range slices.Compact(dialects) {
+		notes = append(notes, catalog.Problem{
+			Subject: "dialect " + string(dialect), Source: "config", Severity: catalog.SeverityWarning,
+			Cause: "only tags are checked: the old tool's own settings are not read, and a few differences depend on the request",
+			Fix:   fmt.Sprintf("go through docs/dialects/%s.md before you move traffic", dialect),
+		})
+	}
+	return notes
+}
