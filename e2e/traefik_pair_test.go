@@ -110,10 +110,7 @@ func telling(name string) http.HandlerFunc {
 			return
 		}
 		seen := fmt.Sprintf("%s %s host=%s %s tls=%t", name, r.RequestURI, r.Host, r.Proto, r.TLS != nil)
-		// With no port in the host, Traefik names the scheme's.
-		if strings.Contains(r.Host, ":") || r.URL.Path == "/port" {
-			seen += " port=" + r.Header.Get("X-Forwarded-Port")
-		}
+		seen += " port=" + r.Header.Get("X-Forwarded-Port")
 		w.Header().Set("X-Seen", seen+listHeaders(r.Header, ">", toldToService))
 		w.Header().Set("X-Own", "own")
 		w.Header().Set("Content-Type", "text/plain")
@@ -148,7 +145,6 @@ gateways:
     traefik: {insecure_transports: [lax], constraints: [%q]}
     certificates: [{cert_file: %q, key_file: %q}]
     middlewares: [{name: office, ip_allow: [127.0.4.0/24]}]
-    patches: [{http: behind, merge: {path_with_escaped_slashes_action: KEEP_UNCHANGED, common_http_protocol_options: {headers_with_underscores_action: ALLOW}}}]
     listeners:
       - {name: web, address: %q}
       - {name: websecure, address: %q, protocol: https, passthrough: true}

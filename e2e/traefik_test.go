@@ -111,7 +111,14 @@ func TestCheckIsAMigrationReportForTraefik(t *testing.T) {
 	register("plain", "enable=true", "http.routers.plain.rule=Host(`a.test`) && PathPrefix(`/a`)", "http.routers.plain.entrypoints=web",
 		"http.routers.plain.middlewares=strip,auth", "http.middlewares.strip.stripprefix.prefixes=/a", "http.middlewares.auth.basicauth.users="+annsHash)
 	register("untagged")
-	check.Output(t)
+	expectAll(t, check.Output(t), "No problems.", "docs/dialects/traefik.md")
+
+	register("limited", "enable=true", "http.routers.l.middlewares=l", "http.middlewares.l.inflightreq.amount=1")
+	register("reordered", "enable=true", "http.routers.r.middlewares=auth,office", "http.middlewares.office.ipallowlist.sourcerange=::1")
+	if result := check.Run(t); result.Code != 1 {
+		t.Errorf("the exit code is %d, though the behaviour would differ", result.Code)
+	}
+	expectAll(t, rig.Muster(append(slices.Clone(check.Args), "--fail-on", "error")...).Output(t), "Warnings:", "503 in place of 429", "Envoy takes it first")
 
 	register("acme", "enable=true", "http.routers.acme.tls.certresolver=le")
 	register("bcrypt", "enable=true", "http.routers.b.middlewares=b", "http.middlewares.b.basicauth.users=ann:$2y$05$SECRETHASH")

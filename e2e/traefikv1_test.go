@@ -157,7 +157,7 @@ func TestTraefikV1RulesAndFrontendLabels(t *testing.T) {
 		{url: "forward.d.test", status: 401, backend: "auth"},
 		{url: "forward.d.test", send: "Token: good", backend: "a", has: "Saw-X-Backend: auth"},
 	})
-	expectOnlyProblems(t, server, "Nonsense", "X-Forwarded-Prefix", "useXForwardedFor", "htpasswd -s")
+	expectOnlyProblems(t, server, "Nonsense", "X-Forwarded-Prefix", "useXForwardedFor", "htpasswd -s", "a slash at the end", "valid for the request's host")
 }
 
 // The patch spares the test the ten seconds after which a breaker is first judged.
@@ -248,7 +248,7 @@ func TestTraefikV1BackendLabels(t *testing.T) {
 	web.request("capped.d.test", "/").AwaitStatus(t, http.StatusOK)
 
 	web.request("breaker.d.test", "/health").AwaitBackends(t, "a")
-	expectOnlyProblems(t, server, "traefik.portIndex", "IP number 2", "drr is approximated", "circuitbreaker")
+	expectOnlyProblems(t, server, "traefik.portIndex", "IP number 2", "drr is approximated", "circuitbreaker", "503 in place of 429", "placed afresh")
 }
 
 const traefikV1Settings = `

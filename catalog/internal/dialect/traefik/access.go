@@ -34,8 +34,7 @@ func allowList(o *option) []routing.Step {
 
 func basicAuth(o *option) []routing.Step {
 	step := routing.BasicAuth{RemoveHeader: o.at("removeheader").flag(false), UserHeader: o.at("headerfield").text()}
-	// Envoy names the URL as the realm, which changes only a browser's prompt.
-	o.accept("realm")
+	o.at("realm").ignore("Envoy names the request's URL as the realm, so browsers may ask for the password again", "remove the tag")
 	o.at("usersfile").reject("a tag cannot name a file, so the middleware's routes are refused", "list the users in the tag, or define the middleware in the gateway's configuration")
 	users := o.at("users")
 	byName := map[string]int{}

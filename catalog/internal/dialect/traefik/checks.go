@@ -23,7 +23,9 @@ func readHTTPCheck(o *option) (routing.Check, address.Port) {
 		Status: natural[uint16](o.at("status"), 599),
 	}
 	check.AcceptRedirects = check.Status == 0
-	o.at("followredirects").flag(true)
+	if follow := o.at("followredirects"); follow.flag(false) {
+		follow.warn(errors.New("no redirect is followed, and one counts as a pass"), "check the path that the redirect leads to")
+	}
 	for _, header := range o.at("headers").children() {
 		switch value := header.text(); {
 		case strings.ContainsAny(value, "\r\n") || strings.ContainsAny(header.name, ":\r\n"):

@@ -2,9 +2,11 @@ package traefik
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -39,6 +41,11 @@ func cors(o *option) []routing.Step {
 		MaxAge:        time.Duration(natural[uint32](o.at("accesscontrolmaxage"), math.MaxUint32)) * time.Second,
 	}
 	o.at("addvaryheader").flag(false)
+	if step.Credentials && slices.Contains(step.Origins, "*") {
+		// Browsers send no credentials for the * that Traefik answers with, but Envoy names the origin.
+		step.Credentials = false
+		o.at("accesscontrolallowcredentials").warn(errors.New("credentials are not allowed beside the origin *, since any site could then act as its visitor"), "list the origins")
+	}
 	if len(step.Origins)+len(step.OriginRegexes) > 0 {
 		return []routing.Step{step}
 	}
@@ -89,11 +96,13 @@ func securityHeaders(o *option) (steps []routing.Step) {
 	if seconds > 0 {
 		set("Strict-Transport-Security", policy)
 	}
-	if redirects {
-		steps = append(steps, routing.RedirectScheme{Scheme: "https", Status: routing.RedirectStatus{Get: status, Other: status}})
-	}
-	for _, name := range []string{"sslhost", "sslforcehost"} {
-		o.at(name).ignore("the redirect keeps the request's host", "use redirectregex")
+	host := o.at("sslhost").text()
+	forcesHost := o.at("sslforcehost").flag(false) && host != ""
+	if redirects || forcesHost {
+		steps = append(steps, routing.RedirectScheme{Scheme: "https", Host: host, ForceHost: forcesHost, Status: routing.RedirectStatus{Get: status, Other: status}})
+		o.warn(errors.New("plain requests are redirected, as by Traefik 2, while Traefik 3 ignores sslredirect and sslforcehost"), "use a redirectscheme middleware, or remove those tags")
+		o.at("sslproxyheaders").ignore("only X-Forwarded-Proto says that a request came over TLS, and only from a trusted proxy", "set the listener's trusted_hops")
+		o.at("hostsproxyheaders").ignore("the redirect goes by the Host header", "let the proxy before the gateway keep that header")
 	}
 	o.at("allowedhosts").reject("only a rule can test the host, so the middleware's routes are refused", "put the hosts in the router's rule, and remove the tag")
 	return steps

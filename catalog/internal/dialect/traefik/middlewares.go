@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
 	"github.com/muster/muster/internal/routing"
 )
 
@@ -25,30 +26,30 @@ type kinds map[string]func(*option) []routing.Step
 
 func (in *instance) httpKinds(s section) kinds {
 	return kinds{
-		"addprefix":        addPrefix,
-		"basicauth":        basicAuth,
-		"chain":            func(o *option) []routing.Step { return s.uses(o.at("middlewares")) },
-		"compress":         compress,
-		"forwardauth":      func(o *option) []routing.Step { return in.forwardAuth(o, s) },
-		"headers":          headers,
-		"inflightreq":      inFlight,
-		"ipallowlist":      allowList,
-		"ipwhitelist":      allowList,
-		"ratelimit":        rateLimit,
-		"redirectregex":    redirectRegex,
-		"redirectscheme":   redirectScheme,
-		"replacepath":      replacePath,
-		"replacepathregex": replacePathRegex,
-		"retry":            retry,
-		"stripprefix":      stripPrefix,
-		"stripprefixregex": stripPrefixRegex,
+		"addprefix":         addPrefix,
+		"basicauth":         basicAuth,
+		"buffering":         buffering,
+		"chain":             func(o *option) []routing.Step { return s.uses(o.at("middlewares")) },
+		"compress":          compress,
+		"forwardauth":       func(o *option) []routing.Step { return in.forwardAuth(o, s) },
+		"headers":           headers,
+		"inflightreq":       inFlight,
+		"ipallowlist":       allowList,
+		"ipwhitelist":       allowList,
+		"passtlsclientcert": passClientCertificate,
+		"ratelimit":         rateLimit,
+		"redirectregex":     redirectRegex,
+		"redirectscheme":    redirectScheme,
+		"replacepath":       replacePath,
+		"replacepathregex":  replacePathRegex,
+		"retry":             retry,
+		"stripprefix":       stripPrefix,
+		"stripprefixregex":  stripPrefixRegex,
 
-		"buffering":         skipped("bodies are streamed, whatever their size", "limit their size in the service"),
 		"circuitbreaker":    skipped("Envoy has no breaker for a whole route", "set failing instances aside with the service's loadbalancer.passivehealthcheck"),
 		"contenttype":       skipped("Envoy does not guess a Content-Type", "let the service send one"),
 		"errors":            skipped("error pages are not replaced", "let the service send its own"),
-		"grpcweb":           skipped("gRPC-Web is not translated", "translate it in the service, or add Envoy's filter with a patch"),
-		"passtlsclientcert": skipped("the gateway asks for no client certificate, so it has none to pass on", "pass TLS through to the service with a TCP router"),
+		"grpcweb":           grpcWeb,
 		"digestauth":        refused("Envoy has no digest authentication", "use basicauth or forwardauth"),
 		"encodedcharacters": refused("Envoy cannot filter a path's escapes for one route", "add a router that matches them with PathRegexp"),
 		"plugin":            refused("plugins do not run in Envoy, and this one may be an access rule", "use forwardauth, or remove it from its routers"),
@@ -90,6 +91,40 @@ func (in *instance) addMiddleware(o *option, s section, known kinds) {
 		steps = refusal(o.fault())
 	}
 	in.out.Middlewares = append(in.out.Middlewares, routing.Middleware{Name: s.nameOf(o.name), Steps: steps})
+}
+
+func grpcWeb(o *option) []routing.Step {
+	o.lose("the middleware is skipped: gRPC-Web is not translated", "translate it in the service, or add Envoy's filter with a patch")
+	return nil
+}
+
+// passClientCertificate removes the headers that the service trusts, so that no client can forge them.
+func passClientCertificate(o *option) []routing.Step {
+	o.lose("the gateway asks for no client certificate, so it admits clients without one, and the service gets no such header",
+		"pass TLS through to the service with a TCP router")
+	return slices.Clone(traefikv1.NoClientCertificate)
+}
+
+func buffering(o *option) []routing.Step {
+	o.at("maxresponsebodybytes").ignore("responses are streamed, whatever their size", "limit their size in the service")
+	o.at("retryexpression").ignore("only the retry middleware sets retries", "use that")
+	o.accept("memrequestbodybytes", "memresponsebodybytes")
+	steps := limitBody(o.at("maxrequestbodybytes"))
+	if steps == nil {
+		o.warn(errors.New("the middleware is skipped: bodies are streamed"), "remove it, or set maxrequestbodybytes")
+	}
+	return steps
+}
+
+func limitBody(o *option) []routing.Step {
+	most := o.integer()
+	if most <= 0 {
+		return nil
+	}
+	if most > routing.MaxBufferedBody {
+		o.warn(traefikv1.ErrBufferedBody, traefikv1.BufferedBodyFix)
+	}
+	return []routing.Step{routing.LimitBody{Max: most}}
 }
 
 func withSlash(path string) string { return "/" + strings.TrimPrefix(path, "/") }
@@ -169,6 +204,7 @@ func rateLimit(o *option) []routing.Step {
 	if limit.Requests == 0 {
 		return nil
 	}
+	o.warn(traefikv1.ErrRateLimit, traefikv1.RateLimitFix)
 	return []routing.Step{limit}
 }
 
@@ -178,6 +214,7 @@ func inFlight(o *option) []routing.Step {
 	for _, name := range []string{"ipstrategy", "requestheadername"} {
 		source.at(name).ignore("the cap is on all clients together", "raise the amount, or use ratelimit, which counts each client")
 	}
+	o.warn(errors.New("the cap is on all requests to the pool, not on those for each host, and the rest get 503 in place of 429"), "set the amount to what the whole pool can take")
 	return []routing.Step{routing.LimitConcurrency{Max: natural[uint32](o.at("amount"), math.MaxUint32)}}
 }
 
@@ -204,11 +241,15 @@ func retry(o *option) []routing.Step {
 			}
 		}
 	}
-	if !o.at("retrynonidempotentmethod").flag(false) && len(step.Statuses) > 0 {
-		statuses.warn(errors.New("these statuses are retried for POST and PATCH too"), "set retrynonidempotentmethod=true if that is safe, and otherwise remove the tag")
-	}
-	for _, name := range []string{"timeout", "maxrequestbodybytes", "disableretryonnetworkerror"} {
+	for _, name := range []string{"timeout", "disableretryonnetworkerror"} {
 		o.at(name).ignore("retries have no such setting here", "remove the tag")
 	}
-	return []routing.Step{step}
+	anyMethod := o.at("retrynonidempotentmethod").flag(false)
+	if len(step.Statuses) == 0 {
+		// Traefik keeps a body, and so limits it, only in order to retry statuses.
+		o.accept("maxrequestbodybytes")
+		return []routing.Step{step}
+	}
+	step.IdempotentOnly = !anyMethod
+	return append(limitBody(o.at("maxrequestbodybytes")), step)
 }

@@ -11,19 +11,6 @@ import (
 	"github.com/muster/muster/internal/routing"
 )
 
-// forwarding tells a service what Traefik tells it, and drops what a client could forge.
-var forwarding = []routing.Step{
-	routing.SetHeader{Name: "X-Forwarded-Host", Value: routing.Template{{Fact: routing.RequestHost}}},
-	routing.SetHeader{Name: "X-Forwarded-Port", Value: routing.Template{{Fact: routing.ListenerPort}}},
-	routing.SetHeader{Name: "X-Real-Ip", Value: routing.Template{{Fact: routing.ClientAddress}}},
-	routing.SetHeader{Name: forwardedPrefix},
-	routing.SetHeader{Name: "X-Forwarded-Server"},
-	routing.SetHeader{Name: "X-Forwarded-Uri"},
-	routing.SetHeader{Name: "X-Forwarded-Method"},
-	routing.SetHeader{Name: "X-Forwarded-Tls-Client-Cert"},
-	routing.SetHeader{Name: "X-Forwarded-Tls-Client-Cert-Info"},
-}
-
 // router is what HTTP and TCP routers have in common.
 type router struct {
 	routing.Placement
@@ -34,19 +21,19 @@ type router struct {
 }
 
 func (in *instance) addHTTPRouter(o *option, s section) {
-	o.accept("observability")
+	o.at("observability").ignore("logs and traces are set for the whole gateway", "see access_log and tracing in the gateway's configuration")
 	r, served := in.router(o, s)
 	if !served {
 		return
 	}
-	route := routing.Route{Placement: r.Placement, Rule: r.rule, ByPriorityAlone: true, Steps: slices.Concat(forwarding, r.steps), To: r.to}
+	route := routing.Route{Placement: r.Placement, Rule: r.rule, ByPriorityAlone: true, InListedOrder: true, Steps: r.steps, To: r.to}
 	switch {
 	case r.tls:
 		route.Transport = routing.TLSOnly
 	case !in.options.EntryPointTLS:
 		route.Transport = routing.PlainOnly
 		if len(r.Listeners) > 0 && !slices.ContainsFunc(r.Listeners, func(name string) bool { return !in.isHTTPS(name) }) {
-			o.at("entrypoints").warn(errors.New("the router has no tls, and so takes nothing on these HTTPS listeners"),
+			o.at("entrypoints").report(errors.New("the router has no tls, and so takes nothing on these HTTPS listeners"),
 				"set traefik.entrypoint_tls in the gateway's configuration, or add tls=true to the router")
 		}
 	}
@@ -72,7 +59,7 @@ func (in *instance) addTCPRouter(o *option, s section) {
 	case r.tls:
 		route.TLS = routing.TerminateTLS
 	case slices.ContainsFunc(slices.Concat(r.rule...), func(c routing.Condition) bool { return c.Subject != routing.ClientIP }):
-		o.at("rule").warn(errors.New("it is about TLS, and the router has none, so it is left out"), "add tls=true or tls.passthrough=true, or match HostSNI(`*`)")
+		o.at("rule").report(errors.New("it is about TLS, and the router has none, so it is left out"), "add tls=true or tls.passthrough=true, or match HostSNI(`*`)")
 		return
 	}
 	in.out.TCPRoutes = append(in.out.TCPRoutes, route)
@@ -84,6 +71,7 @@ func (in *instance) router(o *option, s section) (r router, served bool) {
 	r.Listeners = o.at("entrypoints").list()
 	r.tls = in.readTLS(o.at("tls"))
 	r.steps = s.uses(o.at("middlewares"))
+	guarded := o.at("middlewares").failed || in.out.MayGuard(r.steps)
 	priority := o.at("priority").integer()
 	rule, hasRule := in.readRule(o, s)
 	r.rule, r.Priority = rule.Rule, cmp.Or(priority, rule.priority)
@@ -92,15 +80,23 @@ func (in *instance) router(o *option, s section) (r router, served bool) {
 	if key := cmp.Or(o.fault(), s.fault); key != "" {
 		r.steps = refusal(key)
 	} else if len(r.to) == 0 {
+		if served && len(r.steps) == 0 {
+			o.at("service").warn(errors.New("its requests are answered 403, and not 418"), "give the router a middleware that answers them")
+		}
 		// A request that no middleware answers must not reach the instances.
 		r.steps = append(r.steps, routing.Refuse{Reason: "its service is " + noService})
+	}
+	if guarded && (!served || !hasRule) {
+		in.lostGuard = showable(o.key)
 	}
 	return r, served && hasRule
 }
 
 func refusal(key string) []routing.Step {
-	return []routing.Step{routing.Refuse{Reason: fmt.Sprintf("tag %.200q cannot be honoured", key)}}
+	return []routing.Step{routing.Refuse{Reason: cannotHonour(key)}}
 }
+
+func cannotHonour(key string) string { return fmt.Sprintf("tag %.200q cannot be honoured", key) }
 
 func (in *instance) readRule(router *option, s section) (parsedRule, bool) {
 	stated, unknown := parseSyntax(router.at("rulesyntax").text())
@@ -123,15 +119,24 @@ func (in *instance) readRule(router *option, s section) (parsedRule, bool) {
 	}
 	switch {
 	case err != nil:
-		o.warn(fmt.Errorf("%s cannot be used, so the router is left out: %w", what, err), "correct the rule, or split it among several routers")
+		o.report(fmt.Errorf("%s cannot be used, so the router is left out: %w", what, err), "correct the rule, or split it among several routers")
 	case rule.idle != nil:
 		o.warn(rule.idle, "correct the rule")
+	case slices.ContainsFunc(slices.Concat(rule.Rule...), expectsDecodedText):
+		o.warn(errors.New("its regular expression has a space or a %, and is matched against percent-encoded text, which Traefik decodes first"), "write %20 for a space, and %25 for a %")
 	}
 	return rule, err == nil && len(rule.Rule) > 0
 }
 
+func expectsDecodedText(c routing.Condition) bool {
+	return c.Test == routing.Matches && (c.Subject == routing.Path || c.Subject == routing.Query) && strings.ContainsAny(c.Value, " %")
+}
+
 func (in *instance) readTLS(o *option) bool {
 	if !o.enabled() {
+		if o.value != "" && !strings.EqualFold(o.value, "false") {
+			o.fail(fmt.Errorf("%.40q is neither true nor false, so the router is refused", o.value), "correct the value")
+		}
 		return false
 	}
 	if resolver := o.at("certresolver"); !resolver.read && resolver.text() != "" {

@@ -63,7 +63,7 @@ func (s section) uses(o *option) (steps []routing.Step) {
 			return nil
 		}
 	}
-	if most := routing.MaxSteps - len(forwarding) - 1; len(steps) > most {
+	if most := routing.MaxSteps - 1; len(steps) > most {
 		o.fail(fmt.Errorf("it lists more than %d middlewares", most), "use fewer")
 		return nil
 	}
@@ -77,7 +77,7 @@ const noService = "noop@internal"
 func (s section) destination(o *option) (to []routing.Destination, served bool) {
 	switch name, provider, _ := strings.Cut(o.text(), "@"); {
 	case o.value == "" && len(s.services) > 1:
-		o.warn(fmt.Errorf("it is missing, and there are %d services, so the router is left out", len(s.services)), "name one of them")
+		o.report(fmt.Errorf("it is missing, and there are %d services, so the router is left out", len(s.services)), "name one of them")
 		return nil, false
 	case o.value == "":
 		return []routing.Destination{{Backend: s.nameOf(s.services[0].name)}}, true

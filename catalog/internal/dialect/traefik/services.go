@@ -61,7 +61,20 @@ func (in *instance) addHTTPService(o *option, s section) {
 	default:
 		server.at("scheme").fail(fmt.Errorf("%.40q is none of http, https and h2c", scheme), "correct the value")
 	}
-	in.addMembership(o, m)
+	if m = in.addMembership(o, m); m.Upstream.TLS.Enabled {
+		in.warnOfHTTPS(server, m.Upstream.TLS)
+	}
+}
+
+func (in *instance) warnOfHTTPS(server *option, tls routing.UpstreamTLS) {
+	statesProtocol := slices.ContainsFunc(in.subject.Tags, func(tag string) bool { return strings.HasPrefix(tag, "muster.protocol=") })
+	switch {
+	case !tls.SkipVerify:
+		server.warn(errors.New("the certificate must be valid for the request's host, where Traefik verifies the instance's address"),
+			"give the certificate that name; for HTTP/2, add muster.protocol=http2")
+	case !statesProtocol:
+		server.warn(errors.New("the instances are spoken to in HTTP/1.1, where Traefik offers HTTP/2 as well"), "say which with muster.protocol=http or muster.protocol=http2")
+	}
 }
 
 func (in *instance) addTCPService(o *option, s section) {
@@ -73,7 +86,10 @@ func (in *instance) addTCPService(o *option, s section) {
 	}
 	m.Upstream.Check, m.CheckPort = readTCPCheck(balancer.at("healthcheck"))
 	balancer.at("terminationdelay").ignore("Envoy keeps a half-closed connection until the other side closes too", "remove the tag")
-	in.addMembership(o, m)
+	if m = in.addMembership(o, m); m.Upstream.TLS.Enabled && !m.Upstream.TLS.SkipVerify {
+		balancer.at("server").at("tls").warn(fmt.Errorf("the certificate must be valid for the name %.80q, where Traefik verifies the instance's address", m.Name.Name),
+			"give the certificate that name, or see traefik.insecure_transports in the gateway's configuration")
+	}
 }
 
 func (in *instance) membership(service *option, s section) dialect.Membership {
@@ -88,8 +104,8 @@ func (in *instance) membership(service *option, s section) dialect.Membership {
 }
 
 // addMembership takes the instance out of the service if it is not known where or how to reach it.
-// Any other option that fails is left at its default.
-func (in *instance) addMembership(service *option, m dialect.Membership) {
+// Any other option that fails is left at its default. It returns what it has added.
+func (in *instance) addMembership(service *option, m dialect.Membership) dialect.Membership {
 	balancer := service.at("loadbalancer")
 	transport := balancer.at("serverstransport")
 	insecure := slices.Contains(in.options.InsecureTransports, cmp.Or(bareName(transport.text()), "default"))
@@ -108,13 +124,17 @@ func (in *instance) addMembership(service *option, m dialect.Membership) {
 	if server := balancer.at("server"); server.fault() != "" {
 		m.Weight, m.Fixed = new(uint32(0)), catalog.Address{}
 	}
-	// A misspelt list of middlewares may hold an access rule.
+	// A misspelt or misplaced list of middlewares may hold an access rule.
+	if key := balancer.suspect(); key != "" {
+		m.Steps = refusal(key)
+	}
 	for _, child := range service.children() {
 		if key := child.fault(); key != "" && child != balancer {
 			m.Steps = refusal(key)
 		}
 	}
 	in.out.Memberships = append(in.out.Memberships, m)
+	return m
 }
 
 // parsePort takes a number, or for Marathon index:N or name:X.
@@ -191,5 +211,6 @@ func readSticky(o *option, service string) []routing.Step {
 		cookie.warn(err, "correct the cookie's tags; until then clients are not kept on one instance")
 		return nil
 	}
+	cookie.warn(errors.New("the cookie is always HttpOnly, and has other values than Traefik's, so each client is placed afresh once"), "switch when the service can do without its sessions")
 	return []routing.Step{sticky}
 }

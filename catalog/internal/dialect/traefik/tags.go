@@ -30,7 +30,9 @@ type option struct {
 	read, failed    bool
 	byName          map[string]*option
 	asked           []string
-	out             *dialect.Reading
+	// stray is set on the root, to a tag that belongs to no option and may be meant as an access rule.
+	stray string
+	out   *dialect.Reading
 }
 
 // readTags arranges the tags that have the prefix. Of two with one key, the later counts.
@@ -46,7 +48,7 @@ func readTags(tags []string, prefix string, out *dialect.Reading) (*option, erro
 			return root, fmt.Errorf("there are more than %d such tags", maxTags)
 		}
 		if !hasValue {
-			out.Report(showable(prefix+"."+key), errors.New("it has no value, so it is ignored"), "write it as KEY=VALUE")
+			root.passOver(prefix+"."+key, "it has no value", "write it as KEY=VALUE")
 			continue
 		}
 		at := root
@@ -57,6 +59,19 @@ func readTags(tags []string, prefix string, out *dialect.Reading) (*option, erro
 		at.value, at.hasValue = strings.TrimSpace(value), true
 	}
 	return root, nil
+}
+
+// optsOut fits a mistyped way to say enable=false.
+var optsOut = regexp.MustCompile(`(?i)\.(enable.|disable)`)
+
+// passOver reports a tag that Traefik does not read either. It is called on the root.
+func (o *option) passOver(key, cause, fix string) {
+	if dialect.ResemblesAccessRule(strings.TrimPrefix(showable(key), o.key)) || optsOut.MatchString(key) {
+		o.stray = showable(key)
+		o.out.Report(o.stray, errors.New(cause+", and it may be an access rule, so the routers are refused"), fix)
+		return
+	}
+	o.out.Warn(showable(key), errors.New(cause+", so it is ignored"), fix)
 }
 
 // showable cuts a key where a mistyped tag's value, which may be a secret, could begin.
@@ -175,19 +190,29 @@ func (o *option) accept(names ...string) {
 	}
 }
 
-// warn reports a tag without which the route is served all the same.
-func (o *option) warn(cause error, fix string) { o.out.Report(showable(o.key), cause, fix) }
+// warn reports a tag whose traffic is served, though not in every detail as by Traefik.
+func (o *option) warn(cause error, fix string) { o.out.Warn(showable(o.key), cause, fix) }
+
+// report reports a tag because of which traffic is lost, or goes elsewhere than it asks.
+func (o *option) report(cause error, fix string) { o.out.Report(showable(o.key), cause, fix) }
 
 // fail reports a tag that [option.fault] then finds.
 func (o *option) fail(cause error, fix string) {
 	o.failed = true
-	o.warn(cause, fix)
+	o.report(cause, fix)
 }
 
 // ignore reports an option, if it is given, that has no effect here.
 func (o *option) ignore(cause, fix string) {
 	if o.skip(); o.given {
 		o.warn(errors.New(cause), fix)
+	}
+}
+
+// lose is ignore for an option without which traffic fails.
+func (o *option) lose(cause, fix string) {
+	if o.skip(); o.given {
+		o.report(errors.New(cause), fix)
 	}
 }
 
@@ -219,6 +244,21 @@ func (o *option) finishAmong(fix string, except []*option) {
 		}
 		child.finishAmong(meant, except)
 	}
+}
+
+// suspect is the first key at or below the option that has failed and may be an access rule, or empty.
+// Only the words below the option are judged, since those above have names that users chose.
+func (o *option) suspect() string {
+	for _, child := range o.children() {
+		key := child.suspect()
+		if dialect.ResemblesAccessRule(child.name) {
+			key = child.fault()
+		}
+		if key != "" {
+			return key
+		}
+	}
+	return ""
 }
 
 // fault is the first key at or below the option that has failed, or empty.

@@ -71,6 +71,10 @@ type instance struct {
 
 	connect bool
 	ipIndex int
+	// yieldsDefault says that labels of Traefik 1 give the service's route, so that no router is implied.
+	yieldsDefault bool
+	// lostGuard is a router that may have access rules and is left out.
+	lostGuard string
 }
 
 func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
@@ -87,14 +91,16 @@ func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
 	if hasLater {
 		isV1 = isV1 && slices.ContainsFunc(others, func(key string) bool { return !p.isConstraintLabel(key) })
 	}
+	v1HasDefault := isV1 && p.defaultIsV1s(own.Tags, others)
 	if admitted && (hasLater || !isV1) {
 		if !isV1 {
 			own = subject
 		}
-		(&instance{parser: p, subject: subject, out: &reading}).read(own.Tags)
+		in := &instance{parser: p, subject: subject, out: &reading, yieldsDefault: isV1 && (v1HasDefault || hasFrontend(others))}
+		in.read(own.Tags)
 	}
 	if isV1 && (meetsOwn || p.hasV1Constraints) {
-		p.addV1(&reading, subject, others)
+		p.addV1(&reading, subject, v1HasDefault)
 	}
 	return reading
 }
@@ -122,27 +128,6 @@ func (p *parser) isLater(tag string) bool {
 
 func (p *parser) isConstraintLabel(key string) bool { return strings.EqualFold(key, p.prefix+".tags") }
 
-func (p *parser) addV1(reading *dialect.Reading, subject dialect.Subject, keys []string) {
-	// A label that was left behind, such as traefik.port, must not open a way round a router's middlewares.
-	hasMiddlewares := slices.ContainsFunc(reading.Routes, func(r routing.Route) bool { return len(r.Steps) > len(forwarding) })
-	if hasMiddlewares && !slices.ContainsFunc(keys, func(key string) bool { return strings.Contains(key, ".frontend") }) {
-		reading.Report(showable(keys[0]), errors.New("the labels of Traefik 1 are ignored, since their default route would lack the routers' middlewares"),
-			"remove them, or ask for the route with "+p.prefix+".frontend.rule")
-		return
-	}
-	old := p.v1.Read(subject)
-	for _, route := range old.Routes {
-		if len(forwarding)+len(route.Steps) <= routing.MaxSteps {
-			route.Steps = slices.Concat(forwarding, route.Steps)
-		}
-		reading.Routes = append(reading.Routes, route)
-	}
-	reading.TCPRoutes = append(reading.TCPRoutes, old.TCPRoutes...)
-	reading.Middlewares = append(reading.Middlewares, old.Middlewares...)
-	reading.Memberships = append(reading.Memberships, old.Memberships...)
-	reading.Mistakes = append(reading.Mistakes, old.Mistakes...)
-}
-
 func (in *instance) read(tags []string) {
 	var err error
 	if in.root, err = readTags(tags, in.prefix, in.out); err != nil {
@@ -156,7 +141,7 @@ func (in *instance) read(tags []string) {
 	web := in.section("http", httpGrammar, routing.Rule.Validate)
 	tcp := in.section("tcp", tcpGrammar, routing.Rule.ValidateTCP)
 	udp := in.root.at("udp")
-	udp.ignore("UDP is not supported", "reach the service directly, or through another proxy")
+	udp.lose("UDP is not supported", "reach the service directly, or through another proxy")
 	in.root.at("tls").ignore("tags cannot set up certificates", "name a default certificate in the gateway's configuration")
 
 	if !web.isEmpty() || len(tcp.routers)+len(tcp.services) == 0 && tcp.fault == "" && !udp.given {
@@ -166,6 +151,25 @@ func (in *instance) read(tags []string) {
 	in.root.at("docker").ignore("it is for Traefik's Docker provider", "remove the tag; muster.address_mode chooses the network")
 	in.root.accept("tags")
 	in.root.finish()
+
+	// Without its provider's tags, an instance might be dialled past its sidecar, or in another pool.
+	if key := cmp.Or(in.root.stray, in.root.at("consulcatalog").fault(), in.root.at("nomad").fault(), in.strayFault()); key != "" {
+		in.out.RefuseRoutes(cannotHonour(key))
+	} else if in.lostGuard != "" {
+		in.out.LoseGuard(in.lostGuard)
+	}
+}
+
+// strayFault is a tag with an unknown first word that may be an access rule, as with a misspelt "http".
+func (in *instance) strayFault() string {
+	for _, o := range in.root.children() {
+		if key := o.fault(); key != "" && !slices.Contains(firstWords, strings.ToLower(o.name)) {
+			if dialect.ResemblesAccessRule(o.name) || o.suspect() != "" || optsOut.MatchString(key) {
+				return key
+			}
+		}
+	}
+	return ""
 }
 
 func (in *instance) enabled() bool {
@@ -175,7 +179,7 @@ func (in *instance) enabled() bool {
 	}
 	asks := in.root.at("http").given || in.root.at("tcp").given || in.root.at("udp").given
 	if asks && !in.exposeByDefault {
-		enable.warn(errors.New("it is missing, so the service's other tags give it no route"),
+		enable.report(errors.New("it is missing, so the service's other tags give it no route"),
 			fmt.Sprintf("add %s=true, or set expose_by_default on the gateway, which is Traefik's default", enable.key))
 	}
 	return in.exposeByDefault
@@ -198,7 +202,7 @@ func (in *instance) readHTTP(s section, name string) {
 	if len(s.services) == 0 {
 		s.services = in.implicit(name)
 	}
-	if len(s.routers) == 0 && len(s.services) == 1 {
+	if len(s.routers) == 0 && len(s.services) == 1 && !in.yieldsDefault {
 		s.routers = in.implicit(name)
 	}
 	known := in.httpKinds(s)

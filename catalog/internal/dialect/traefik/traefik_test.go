@@ -34,7 +34,9 @@ func tagged(tags ...string) dialect.Subject {
 
 func read(t testing.TB, settings fleet.Tags, subject dialect.Subject) dialect.Reading {
 	t.Helper()
-	p, err := New(&fleet.Fleet{Tags: settings, Listeners: []fleet.Listener{{Name: "websecure", Protocol: fleet.HTTPS}}})
+	p, err := New(&fleet.Fleet{Tags: settings, Listeners: []fleet.Listener{
+		{Name: "websecure", Protocol: fleet.HTTPS, Routes: fleet.AllRoutes}, {Name: "inner", Protocol: fleet.HTTP, Routes: fleet.NamedRoutes},
+	}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -114,7 +116,7 @@ func TestAssembly(t *testing.T) {
 		"router with no link":  {exposing, list{router, "http.services.s" + port, "http.services.t" + port}, nil, "name one"},
 		"service of a catalog": {exposing, list{router, "http.routers.r.service=s@nomad"}, list{"http.routers.r a > s"}, ""},
 		"service of a file":    {exposing, list{router, "http.routers.r.service=s@file"}, list{"http.routers.r a refused"}, "provider"},
-		"no service":           {exposing, list{router, "http.routers.r.service=noop@internal"}, list{"http.routers.r a refused"}, ""},
+		"no service":           {exposing, list{router, "http.routers.r.service=noop@internal"}, list{"http.routers.r a refused"}, "not 418"},
 		"bad rule":             {exposing, list{"http.routers.r.rule=Path('x')"}, nil, "left out"},
 		"stated syntax":        {exposing, list{"http.routers.r.rule=Host('a','b')", "http.routers.r.ruleSyntax=v3"}, nil, "at most 1"},
 		"fleet's syntax":       {with(fleet.TraefikOptions{RuleSyntax: "v3"}), list{"http.routers.r.rule=Host('a','b')"}, nil, "at most 1"},
@@ -122,6 +124,10 @@ func TestAssembly(t *testing.T) {
 		"misspelt section":     {exposing, list{"http.router.r.middlewares=auth"}, list{byDefault + " refused"}, "did you mean traefik.http.routers?"},
 		"foreign middleware":   {exposing, list{router, "http.routers.r.middlewares=auth@docker"}, list{served + " refused"}, "provider"},
 		"no value":             {exposing, list{router, "http.routers.r.tls"}, list{served}, "no value"},
+		"guard with no value":  {exposing, list{router, "http.routers.r.middlewares auth"}, list{served + " refused"}, "may be an access rule"},
+		"misspelt protocol":    {exposing, list{router, "htpp.routers.r.middlewares=auth"}, list{served + " refused"}, "did you mean traefik.http?"},
+		"misspelt opt-out":     {exposing, list{"enabled=false"}, list{byDefault + " refused"}, "did you mean traefik.enable?"},
+		"misspelt Connect":     {exposing, list{router, "consulcatalog.conect=true"}, list{served + " refused"}, "connect?"},
 		"ACME":                 {exposing, list{router, "http.routers.r.tls.certresolver=le", "http.routers.r.tls.domains[0].main=a"}, list{served}, "ACME"},
 		"TLS options":          {exposing, list{router, "http.routers.r.tls.options=o@file"}, list{served + " refused"}, "ignored_tls_options"},
 		"harmless TLS options": {with(fleet.TraefikOptions{IgnoredTLSOptions: list{"o"}}), list{router, "http.routers.r.tls.options=o@file"}, list{served}, ""},
@@ -138,7 +144,6 @@ func TestAssembly(t *testing.T) {
 		"v1 constraint failed":  {constrained("tag==a*"), list{router}, nil, ""},
 		"constraint on v1":      {constrained(ticks("Tag('a')")), list{"frontend.rule=Host:b"}, nil, ""},
 		"a constraint for each": {constrained("tag==x", ticks("Tag('a')")), list{"-a", router, "frontend.rule=Host:b"}, list{served}, ""},
-		"v1 label left behind":  {exposing, list{router, "http.routers.r.middlewares=auth", "port=80"}, list{served}, "Traefik 1"},
 	} {
 		reading := read(t, c.settings, tagged(c.tags...))
 		expectEqual(t, name, outline(reading), c.want)
@@ -146,18 +151,31 @@ func TestAssembly(t *testing.T) {
 	}
 }
 
-func TestEachVersionGetsItsRoutes(t *testing.T) {
-	for want, tags := range map[string][]string{
-		"b":   {"http.port=80", "http.frontend.rule=Host:b"},
-		"a b": {"frontend.rule=Host:b", "http.routers.r.rule=Host('a')"},
+func TestTagsOfTwoVersions(t *testing.T) {
+	const (
+		router, frontend = "http.routers.r.rule=Host('a') ", "frontend.rule=Host:b "
+		guard, oldGuard  = "http.routers.r.middlewares=auth ", "frontend.whiteList.sourceRange=::1 "
+	)
+	for tags, want := range map[string]struct{ hosts, mistake string }{
+		"http.port=80 http.frontend.rule=Host:b":                {"b", ""},
+		frontend + "docker.network=apps":                        {"b", "Docker"},
+		router + frontend:                                       {"a b", "only one of the two"},
+		router + guard + frontend + oldGuard:                    {"a b", "only one of the two"},
+		router + "port=80":                                      {"a", "no default route"},
+		router + "frontend.passHostHeader=true":                 {"a", "no default route"},
+		router + guard + frontend:                               {"a", "this route of Traefik 1 is left out"},
+		router + "http.routers.r.entrypoints=inner " + frontend: {"a", "this route of Traefik 1 is left out"},
+		router + frontend + oldGuard:                            {"b", "this router is left out"},
+		router + frontend + "frontend.entryPoints=inner":        {"b", "this router is left out"},
+		router + frontend + "frontend.entryPoints=gone":         {"a b", "only one of the two"},
 	} {
-		reading := read(t, exposing, tagged(tags...))
+		reading := read(t, exposing, tagged(strings.Fields(tags)...))
 		var hosts []string
 		for _, route := range reading.Routes {
 			hosts = append(hosts, route.Rule[0][0].Value)
 		}
-		expectEqual(t, "hosts", strings.Join(hosts, " "), want)
-		expectMistake(t, want, reading, "")
+		expectEqual(t, tags, strings.Join(hosts, " "), want.hosts)
+		expectMistake(t, tags, reading, want.mistake)
 	}
 }
 
@@ -168,8 +186,8 @@ func TestRouters(t *testing.T) {
 		"tcp.routers.r.rule=HostSNI('*')", "tcp.routers.r.tls.passthrough=true", "tcp.routers.r.middlewares=a"))
 	expectEqual(t, "HTTP", reading.Routes, []routing.Route{{
 		Placement: routing.Placement{Name: "traefik.http.routers.r", Tags: "traefik.http.routers.r", Listeners: []string{"web", "websecure"}, Priority: 9},
-		Rule:      routing.When(routing.HostIs("a")), ByPriorityAlone: true, Transport: routing.TLSOnly,
-		Steps: append(slices.Clone(forwarding), routing.Use{Middleware: named("a")}, routing.Use{Middleware: named("b")}, routing.Use{Middleware: routing.Name{Name: "c"}}),
+		Rule:      routing.When(routing.HostIs("a")), ByPriorityAlone: true, InListedOrder: true, Transport: routing.TLSOnly,
+		Steps: []routing.Step{routing.Use{Middleware: named("a")}, routing.Use{Middleware: named("b")}, routing.Use{Middleware: routing.Name{Name: "c"}}},
 		To:    []routing.Destination{{Backend: named("my-api")}},
 	}})
 	expectEqual(t, "TCP", reading.TCPRoutes, []routing.TCPRoute{{
@@ -210,13 +228,15 @@ func TestServices(t *testing.T) {
 		"H.server.weight=3 marathon.ipaddressidx=1":         {membership{Weight: new(uint32(3)), IPIndex: 1}, ""},
 		"H.server.scheme=h2c H.strategy=p2c":                {speaking(upstream{Protocol: catalog.HTTP2, Balance: routing.LeastRequest}), ""},
 		"H.passhostheader=false H.strategy=hrw":             {speaking(upstream{HostIsAddress: true, Balance: routing.ByClientIP}), ""},
-		"H.server.scheme=https H.serverstransport=t@file":   {speaking(upstream{TLS: routing.UpstreamTLS{Enabled: true}}), "insecure_transports"},
-		"H.server.scheme=https H.serverstransport=lax@file": {speaking(upstream{TLS: routing.UpstreamTLS{Enabled: true, SkipVerify: true}}), ""},
+		"H.serverstransport=t@file":                         {membership{}, "insecure_transports"},
+		"H.server.scheme=https":                             {speaking(upstream{TLS: routing.UpstreamTLS{Enabled: true}}), "request's host"},
+		"H.middlewares=m":                                   {speaking(upstream{}, refusal("traefik.http.services.s.loadbalancer.middlewares")...), "no such option"},
+		"H.server.scheme=https H.serverstransport=lax@file": {speaking(upstream{TLS: routing.UpstreamTLS{Enabled: true, SkipVerify: true}}), "HTTP/2"},
 		"H.server.scheme=https consulcatalog.connect=true":  {membership{ThroughSidecar: true}, ""},
 		"H.server.url=http://b.test":                        {membership{Fixed: catalog.Address{Host: "b.test", Port: 80}}, ""},
 		"H.server.url=http://b.test H.server.scheme=http":   {out, "cannot be combined"},
 		"H.sticky.cookie.name=c H.sticky.cookie.samesite=lax H.sticky.cookie.maxage=5": {
-			speaking(upstream{}, routing.Sticky{Cookie: "c", SameSite: "Lax", MaxAge: 5 * time.Second}), ""},
+			speaking(upstream{}, routing.Sticky{Cookie: "c", SameSite: "Lax", MaxAge: 5 * time.Second}), "placed afresh"},
 		"H.passivehealthcheck.maxfailedattempts=3": {speaking(upstream{Ejection: routing.Ejection{Consecutive: 3, For: 10 * time.Second}}), ""},
 		"H.healthcheck.path=/h H.healthcheck.interval=2 H.healthcheck.port=81 H.healthcheck.headers.K=v H.healthcheck.scheme=https": {membership{
 			CheckPort: address.Port{Number: 81},
@@ -226,7 +246,7 @@ func TestServices(t *testing.T) {
 			}}}}, ""},
 		"H.healthcheck.interval=1ms":                  {membership{}, "at least 100ms"},
 		"http.services.s.middlewares=m":               {speaking(upstream{}, routing.Use{Middleware: named("m")}), ""},
-		"T.proxyprotocol.version=1 T.server.tls=true": {speaking(upstream{ProxyProtocol: 1, TLS: routing.UpstreamTLS{Enabled: true}}), ""},
+		"T.proxyprotocol.version=1 T.server.tls=true": {speaking(upstream{ProxyProtocol: 1, TLS: routing.UpstreamTLS{Enabled: true}}), "tcp.s"},
 	} {
 		spelt := strings.NewReplacer("H.", "http.services.s.loadbalancer.", "T.", "tcp.services.s.loadbalancer.").Replace(tags)
 		subject := tagged(strings.Fields(spelt)...)
@@ -263,16 +283,19 @@ func TestMiddlewares(t *testing.T) {
 		mistake string
 	}{
 		"ipwhitelist.sourcerange=10.0.0.0/8 ipwhitelist.ipstrategy.depth=2": {routing.AllowIPs{Ranges: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}, Depth: 2}, ""},
-		"basicauth.realm=r basicauth.users=" + shaUser + "," + shaUser:      {routing.BasicAuth{Users: []routing.User{user}}, ""},
-		"ratelimit.average=5": {routing.RateLimit{Requests: 5, Per: time.Second, Burst: 1, PerClient: true}, ""},
-		"ratelimit.average=5 ratelimit.period=1m ratelimit.sourcecriterion.requestheadername=K": {routing.RateLimit{Requests: 5, Per: time.Minute, Burst: 1, PerHeader: "K"}, ""},
+		"basicauth.realm=r basicauth.users=" + shaUser + "," + shaUser:      {routing.BasicAuth{Users: []routing.User{user}}, "realm"},
+		"ratelimit.average=5": {routing.RateLimit{Requests: 5, Per: time.Second, Burst: 1, PerClient: true}, "429 at once"},
+		"ratelimit.average=5 ratelimit.period=1m ratelimit.sourcecriterion.requestheadername=K": {routing.RateLimit{Requests: 5, Per: time.Minute, Burst: 1, PerHeader: "K"}, "429 at once"},
 		"ratelimit.burst=5":    {nil, ""},
-		"inflightreq.amount=2": {routing.LimitConcurrency{Max: 2}, ""},
-		"retry.attempts=3 retry.initialinterval=100ms retry.status=502-503": {routing.Retry{Attempts: 3, Pause: 100 * time.Millisecond, Statuses: []uint32{502, 503}}, "POST"},
-		"compress=false":                     {nil, ""},
-		"compress.minresponsebodybytes=1":    {routing.Compress{}, "same settings"},
-		"headers.sslredirect=true":           {routing.RedirectScheme{Scheme: "https", Status: routing.RedirectStatus{Get: 301, Other: 301}}, ""},
-		"errors.status=500 errors.service=s": {nil, "skipped"},
+		"inflightreq.amount=2": {routing.LimitConcurrency{Max: 2}, "503"},
+		"retry.attempts=3 retry.initialinterval=100ms retry.status=502-503": {routing.Retry{Attempts: 3, Pause: 100 * time.Millisecond, Statuses: []uint32{502, 503}, IdempotentOnly: true}, ""},
+		"buffering.maxrequestbodybytes=10":                                  {routing.LimitBody{Max: 10}, ""},
+		"buffering.maxrequestbodybytes=1000000000":                          {routing.LimitBody{Max: 1e9}, "32 MiB"},
+		"buffering.memrequestbodybytes=10":                                  {nil, "skipped"},
+		"compress=false":                                                    {nil, ""},
+		"compress.minresponsebodybytes=1":                                   {routing.Compress{}, "same settings"},
+		"headers.sslredirect=true":                                          {routing.RedirectScheme{Scheme: "https", Status: routing.RedirectStatus{Get: 301, Other: 301}}, "Traefik 3 ignores"},
+		"errors.status=500 errors.service=s":                                {nil, "skipped"},
 	} {
 		reading := middleware(t, options)
 		expectEqual(t, options, reading.Middlewares[0].Steps, slices.DeleteFunc([]routing.Step{c.want}, func(s routing.Step) bool { return s == nil }))

@@ -29,9 +29,9 @@ func (f *frontend) whiteList() {
 	}
 	ranges, err := routing.ParseRanges(split(l.value, ",")...)
 	step := routing.AllowIPs{Ranges: ranges}
-	if l.name == labelRanges && f.flag(labelRangesForwarded, false) {
+	if l.name == labelRanges && f.guardFlag(labelRangesForwarded) {
 		step.Depth = routing.TrustedDepth
-		f.report(f.labels[labelRangesForwarded], errors.New("only the client address that the listener trusts is tested, not every entry of X-Forwarded-For"),
+		f.warn(f.labels[labelRangesForwarded], errors.New("only the client address that the listener trusts is tested, not every entry of X-Forwarded-For"),
 			"set trusted_hops on the listener to the number of proxies before it")
 	}
 	f.guard(l, step, err)
@@ -42,7 +42,7 @@ func (f *frontend) basicAuth() {
 	if l.key == "" {
 		return
 	}
-	step := routing.BasicAuth{RemoveHeader: f.flag(labelRemoveHeader, false), UserHeader: f.text(labelUserHeader)}
+	step := routing.BasicAuth{RemoveHeader: f.guardFlag(labelRemoveHeader), UserHeader: f.text(labelUserHeader)}
 	var invalid error
 	for _, line := range split(f.first(labelOldUsers, labelUsers).value, ",") {
 		user, err := routing.ParseUser(line)
@@ -74,8 +74,31 @@ func (f *frontend) forwardAuth() {
 		To: routing.Destination{Backend: backend.Name}, Host: target.Host, Path: target.RequestURI(),
 		ResponseHeaders: split(f.text(labelAuthHeaders), ","), TrustForwarded: f.flag(labelAuthTrust, false),
 	}
+	if len(routing.StepsOf[routing.BasicAuth](f.steps)) > 0 {
+		f.warn(l, errors.New("a request must pass both basic and forward auth, where Traefik used basic auth alone"), "remove one of the two")
+	}
 	if f.guard(l, step, nil) {
 		f.join(dialect.Membership{Backend: backend, Fixed: server, Independent: true})
+	}
+}
+
+// NoClientCertificate removes the headers in which Traefik tells a service of a client's certificate.
+var NoClientCertificate = []routing.Step{
+	routing.SetHeader{Name: "X-Forwarded-Tls-Client-Cert"},
+	routing.SetHeader{Name: "X-Forwarded-Tls-Client-Cert-Info"},
+	routing.SetHeader{Name: "X-Forwarded-Tls-Client-Cert-Infos"},
+}
+
+// clientCertificate keeps clients from forging the headers that the service trusts.
+func (f *frontend) clientCertificate() {
+	asking := f.under(labelClientCertOptions)
+	if f.flag(labelClientCert, false) {
+		asking = append(asking, f.labels[labelClientCert])
+	}
+	if len(asking) > 0 {
+		f.report(asking[0], errors.New("it is not supported: the gateway admits clients without a certificate, and the service gets no such header"),
+			"pass TLS through to the service with a TCP router")
+		f.steps = append(f.steps, NoClientCertificate...)
 	}
 }
 

@@ -34,6 +34,9 @@ func (f *frontend) joinBackend() routing.Name {
 			m.Weight = new(uint32(0))
 		}
 	}
+	if l := f.first(labelPort, labelBackend); l.value != "" && f.App == nil && f.segment == "" {
+		f.warn(l, errors.New("it counts here, though Traefik's Consul provider passed over it"), "remove it, unless it is meant to count")
+	}
 	f.join(m)
 	return m.Name
 }
@@ -81,11 +84,11 @@ func (f *frontend) setPort(m *dialect.Membership) (label, error) {
 		return l, nil
 	case f.App == nil:
 		if l.value != "" && l.value != "0" {
-			f.report(l, errors.New("only Marathon apps have a list of ports, so it is ignored"), "remove it, or use the port label")
+			f.warn(l, errors.New("only Marathon apps have a list of ports, so it is ignored"), "remove it, or use the port label")
 		}
 		return l, nil
 	}
-	l.key = cmp.Or(l.key, f.prefix+"."+labelPortIndex+" (default)")
+	l.key = cmp.Or(l.key, f.prefix+"."+labelPortIndex+defaultMark)
 	if len(f.App.Ports) == 0 {
 		return l, errors.New("the app declares no port, and has no port label")
 	}
@@ -115,6 +118,8 @@ func (f *frontend) setProtocol(m *dialect.Membership) (label, error) {
 	case "", "http", "ws":
 	case "https", "wss":
 		m.Upstream.TLS.Enabled = true
+		f.warn(l, errors.New("the certificate must be valid for the request's host, where Traefik verified the instance's address, or nothing"),
+			"give the certificate that name, and its authority as the gateway's upstream_ca_file")
 	case "h2c":
 		m.Upstream.Protocol = catalog.HTTP2
 	default:

@@ -19,7 +19,7 @@ func (f *frontend) balance() routing.Balance {
 	switch l := f.first(labelMethod, labelOldMethod); strings.ToLower(l.value) {
 	case "", "wrr":
 	case "drr":
-		f.report(l, errors.New("drr is approximated: instances with fewer open requests are preferred, whatever their errors"), "use wrr, with a health check")
+		f.warn(l, errors.New("drr is approximated: instances with fewer open requests are preferred, whatever their errors"), "use wrr, with a health check")
 		return routing.LeastRequest
 	default:
 		f.ignore(l, fmt.Errorf("%.80q is neither wrr nor drr", l.value))
@@ -51,6 +51,8 @@ func (f *frontend) sticky(backend string) []routing.Step {
 		f.ignore(f.labels[labelCookieName], err)
 		return nil
 	}
+	f.warn(f.first(labelSticky, labelOldSticky), errors.New("the cookie is always HttpOnly, and has other values than Traefik's, so each client is placed afresh once"),
+		"switch when the service can do without its sessions")
 	return []routing.Step{step}
 }
 
@@ -60,8 +62,10 @@ func (f *frontend) maxConn() []routing.Step {
 		return nil
 	}
 	if per := f.labels[labelMaxConnPer]; per.value != "" && per.value != "request.host" {
-		f.report(per, fmt.Errorf("the limit of %d is for all requests to the backend together, not for each %.80q", amount, per.value),
+		f.warn(per, fmt.Errorf("the limit of %d is for all requests to the backend together, not for each %.80q", amount, per.value),
 			"raise backend.maxconn.amount to what the whole backend can take, and count by request.host")
+	} else {
+		f.warn(f.labels[labelMaxConn], errors.New("the limit is for all hosts together, and the rest get 503 in place of 429"), "set it to what the whole backend can take")
 	}
 	return []routing.Step{routing.LimitConcurrency{Max: uint32(amount)}} //nolint:gosec // Its range is checked.
 }
@@ -76,7 +80,7 @@ func (f *frontend) ejection() routing.Ejection {
 	}
 	term := breakerTerm.FindStringSubmatch(l.value)
 	if term == nil {
-		f.report(l, errors.New("it is ignored, since Envoy can only eject instances for network errors and 5xx answers"),
+		f.warn(l, errors.New("it is ignored, since Envoy can only eject instances for network errors and 5xx answers"),
 			"use NetworkErrorRatio() > 0.5 or ResponseCodeRatio(500, 600, 0, 600) > 0.5")
 		return routing.Ejection{}
 	}
@@ -86,7 +90,7 @@ func (f *frontend) ejection() routing.Ejection {
 		return routing.Ejection{}
 	}
 	ejection := routing.Ejection{Percent: uint32(min(max(math.Round(ratio*100), 1), 100)), NetworkOnly: strings.HasPrefix(term[1], "Network"), For: 10 * time.Second}
-	f.report(l, fmt.Errorf("it is approximated: an instance is set aside when %d%% of its requests fail, and the backend as a whole stays open", ejection.Percent),
+	f.warn(l, fmt.Errorf("it is approximated: an instance is set aside when %d%% of its requests fail, and the backend as a whole stays open", ejection.Percent),
 		"remove it, and use a health check")
 	return ejection
 }
@@ -95,7 +99,7 @@ func (f *frontend) check() (routing.Check, address.Port) {
 	path := f.labels[labelCheckPath]
 	if path.value == "" {
 		if l := f.first(labelCheckInterval, labelCheckPort, labelCheckScheme, labelCheckHost, labelCheckHeaders); l.value != "" {
-			f.report(l, errors.New("there is no check without a path"), "add backend.healthcheck.path")
+			f.warn(l, errors.New("there is no check without a path"), "add backend.healthcheck.path")
 		}
 		return routing.Check{}, address.Port{}
 	}
@@ -128,7 +132,7 @@ func (f *frontend) check() (routing.Check, address.Port) {
 		}
 	}
 	if err := (routing.Upstream{Check: check}).Validate(); err != nil {
-		f.report(path, err, "correct the backend.healthcheck labels; until then there is no check")
+		f.warn(path, err, "correct the backend.healthcheck labels; until then there is no check")
 		return routing.Check{}, address.Port{}
 	}
 	return check, port

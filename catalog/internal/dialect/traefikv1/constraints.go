@@ -17,6 +17,9 @@ type constraint struct {
 
 var constraintForm = regexp.MustCompile(`^\s*tag\s*(==|!=)\s*(.*?)\s*$`)
 
+// notOneTag fits a list, an expression or a quoted tag. After != any of them would hold for every service.
+var notOneTag = regexp.MustCompile("[,\"'`]|[=!]=|&&|\\|\\|")
+
 // IsConstraint reports whether an entry of a fleet's constraints is in Traefik 1's form.
 func IsConstraint(entry string) bool { return constraintForm.MatchString(entry) }
 
@@ -34,8 +37,7 @@ func parseConstraints(entries []string) (constraints []constraint, err error) {
 			continue
 		}
 		glob, err := regexp.Compile("^" + strings.ReplaceAll(regexp.QuoteMeta(parts[2]), `\*`, ".*") + "$")
-		// No tag can hold a comma, so such a constraint is two that were meant as a list.
-		if err != nil || parts[2] == "" || strings.Contains(parts[2], ",") {
+		if err != nil || parts[2] == "" || notOneTag.MatchString(parts[2]) {
 			return nil, fmt.Errorf("constraint %q: want one tag after %s, in which * stands for anything", entry, parts[1])
 		}
 		constraints = append(constraints, constraint{glob, parts[1] == "=="})

@@ -45,27 +45,37 @@ func (f *frontend) read() {
 			f.rejectUnknown(l)
 		}
 	}
-	if f.flag(labelClientCert, false) {
-		f.report(f.labels[labelClientCert], errors.New("it is not supported, so it is ignored"), "pass TLS through to the service with a TCP router")
-	}
 	backend := f.joinBackend()
 	source := f.ruleLabel()
 	rule, err := parseRule(source.value)
 	if err != nil {
 		f.report(source, err, "correct the rule; until then there is no route")
+		if f.refusal != "" || f.first(labelRanges, labelOldRanges, labelUsers, labelOldUsers, labelAuthAddress).key != "" {
+			f.lostGuard = source.key
+		}
 		return
 	}
 	for _, remark := range rule.remarks {
-		f.report(source, remark.cause, remark.fix)
+		f.warn(source, remark.cause, remark.fix)
 	}
-	f.steps = slices.Clone(forwarding)
+	if slices.ContainsFunc(slices.Concat(rule.when...), isWholePath) {
+		f.warn(source, errors.New("a path that differs from it by a slash at the end is not redirected to it"), "list both forms of the path")
+	}
 	f.whiteList()
 	f.redirect()
 	f.sslRedirect()
+	// Traefik rewrites first of all, but its redirects lead to the path as it came.
+	f.steps = append(f.steps, rule.rewrites()...)
+	f.clientCertificate()
 	f.headers()
 	f.basicAuth()
 	f.forwardAuth()
-	if f.steps = append(f.steps, rule.rewrites()...); f.refusal != "" {
+	f.rateLimits()
+	f.limitBody()
+	if len(f.steps) > routing.MaxSteps {
+		f.refuse(source, fmt.Errorf("its labels make more than %d steps", routing.MaxSteps), "set fewer headers")
+	}
+	if f.refusal != "" {
 		f.steps = []routing.Step{routing.Refuse{Reason: f.refusal}}
 	}
 	f.reading.Routes = append(f.reading.Routes, routing.Route{
@@ -75,8 +85,21 @@ func (f *frontend) read() {
 			Listeners: split(f.text(labelEntryPoints), ","),
 			Priority:  cmp.Or(f.number(labelPriority, -1<<53, 1<<53), int64(len(source.value))),
 		},
-		Rule: rule.when, ByPriorityAlone: true, Steps: f.steps, To: []routing.Destination{{Backend: backend}},
+		Rule: rule.when, ByPriorityAlone: true, InListedOrder: true, Steps: f.steps, To: []routing.Destination{{Backend: backend}},
 	})
+}
+
+func isWholePath(c routing.Condition) bool {
+	return c.Subject == routing.Path && c.Test == routing.Is && c.Value != "/"
+}
+
+// defaultMark follows the key of a label that is absent, in messages and in a route's tags.
+const defaultMark = " (default)"
+
+// HasDefaultRule reports whether no label gives the rule of one of this dialect's routes.
+func HasDefaultRule(route routing.Route) bool {
+	key, _, _ := strings.Cut(route.Tags, "=")
+	return strings.HasSuffix(key, defaultMark)
 }
 
 // shownRule hides a rule on headers or query parameters, whose values may be credentials.
@@ -118,7 +141,7 @@ func (f *frontend) ruleLabel() label {
 	}
 	l := f.marathonLB("HAPROXY_0_VHOST")
 	if l.value == "" {
-		l.key, l.value = f.prefix+"."+labelRule+" (default)", strings.TrimSuffix(f.subdomain()+"."+domain, ".")
+		l.key, l.value = f.prefix+"."+labelRule+defaultMark, strings.TrimSuffix(f.subdomain()+"."+domain, ".")
 		// The name of a service must not be read as more of the rule.
 		l.value = strings.NewReplacer(";", "-", ",", "-").Replace(l.value)
 	}
@@ -161,7 +184,7 @@ func (f *frontend) add(l label, step routing.Step) {
 }
 
 func (f *frontend) ignore(l label, cause error) {
-	f.report(l, cause, "correct it; until then it is ignored")
+	f.warn(l, cause, "correct it; until then it is ignored")
 }
 
 func (f *frontend) refuse(l label, cause error, fix string) {
@@ -193,6 +216,16 @@ func (f *frontend) flag(name string, byDefault bool) bool {
 		f.ignore(l, fmt.Errorf("%.80q is neither true nor false", l.value))
 	}
 	return byDefault
+}
+
+// guardFlag is flag for a label that limits access, and so cannot be ignored.
+func (f *frontend) guardFlag(name string) bool {
+	l, found := f.labels[name]
+	value, err := strconv.ParseBool(l.value)
+	if found && err != nil {
+		f.refuse(l, fmt.Errorf("%.80q is neither true nor false", l.value), "correct or remove it")
+	}
+	return value
 }
 
 // number is 0 for a label that is absent or wrong.

@@ -18,7 +18,7 @@ type header struct{ name, value string }
 func (f *frontend) headerList(l label) (headers []header) {
 	pairs := split(l.value, "||")
 	if len(pairs) > maxHeaders {
-		f.ignore(l, fmt.Errorf("it has more than %d headers", maxHeaders))
+		f.refuse(l, fmt.Errorf("it has more than %d headers", maxHeaders), "list fewer")
 		return nil
 	}
 	for i, pair := range pairs {
@@ -32,20 +32,14 @@ func (f *frontend) headerList(l label) (headers []header) {
 	return headers
 }
 
-// forwarding are the headers that Traefik gives every request, and Envoy does not.
-var forwarding = []routing.Step{
-	routing.SetHeader{Name: "X-Forwarded-Host", Value: routing.Template{{Fact: routing.RequestHost}}},
-	routing.SetHeader{Name: "X-Forwarded-Port", Value: routing.Template{{Fact: routing.ListenerPort}}},
-	routing.SetHeader{Name: "X-Real-Ip", Value: routing.Template{{Fact: routing.ClientAddress}}},
-}
-
 func (f *frontend) headers() {
 	l := f.labels[labelRequestHeaders]
+	// The service may trust one of these, and would get the client's own in its place.
 	for _, h := range f.headerList(l) {
-		if strings.EqualFold(h.name, "host") {
-			f.add(l, routing.RewriteHost{Host: h.value})
-		} else {
-			f.add(l, routing.SetHeader{Name: h.name, Value: routing.Text(h.value)})
+		if !strings.EqualFold(h.name, "host") {
+			f.guard(l, routing.SetHeader{Name: h.name, Value: routing.Text(h.value)}, nil)
+		} else if h.value != "" {
+			f.guard(l, routing.RewriteHost{Host: h.value}, nil)
 		}
 	}
 	l = f.labels[labelResponseHeaders]

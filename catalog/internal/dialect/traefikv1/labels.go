@@ -63,7 +63,8 @@ func (l label) onlyOfV1() bool {
 }
 
 func (l label) isKnown() bool {
-	return namesByLowerCase[strings.ToLower(l.name)] == l.name && l.name != ""
+	return namesByLowerCase[strings.ToLower(l.name)] == l.name && l.name != "" ||
+		rateLabel.MatchString(l.name) || strings.HasPrefix(l.name, labelClientCertOptions)
 }
 
 // marathonLB is one of marathon-lb's labels, if the fleet heeds those.

@@ -3,9 +3,10 @@ package traefikv1
 import (
 	"errors"
 	"fmt"
-	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/internal/suggest"
 )
 
@@ -42,6 +43,12 @@ const (
 	labelCheckHost      = "backend.healthcheck.hostname"
 	labelCheckHeaders   = "backend.healthcheck.headers"
 
+	labelMaxBody = "backend.buffering.maxRequestBodyBytes"
+	labelRatePer = "frontend.rateLimit.extractorFunc"
+	// These two begin several labels.
+	labelRateSets          = "frontend.rateLimit.rateSet."
+	labelClientCertOptions = "frontend.passTLSClientCert."
+
 	labelRule                = "frontend.rule"
 	labelPriority            = "frontend.priority"
 	labelEntryPoints         = "frontend.entryPoints"
@@ -68,6 +75,7 @@ const (
 	labelSSLRedirect     = "frontend.headers.SSLRedirect"
 	labelSSLTemporary    = "frontend.headers.SSLTemporaryRedirect"
 	labelSSLHost         = "frontend.headers.SSLHost"
+	labelSSLForceHost    = "frontend.headers.SSLForceHost"
 	labelSTSSeconds      = "frontend.headers.STSSeconds"
 	labelSTSSubdomains   = "frontend.headers.STSIncludeSubdomains"
 	labelSTSPreload      = "frontend.headers.STSPreload"
@@ -93,7 +101,7 @@ var names = []string{
 	labelRemoveHeader, labelUserHeader, labelAuthAddress, labelAuthHeaders, labelAuthTrust, labelAuthSkipVerify,
 	labelRequestHeaders, labelResponseHeaders, labelSSLRedirect, labelSSLTemporary, labelSSLHost, labelSTSSeconds, labelSTSSubdomains,
 	labelSTSPreload, labelSTSForce, labelFrameDeny, labelFrameOptions, labelNoSniff, labelXSSFilter, labelXSSValue,
-	labelCSP, labelPublicKey, labelReferrerPolicy,
+	labelCSP, labelPublicKey, labelReferrerPolicy, labelSSLForceHost, labelMaxBody, labelRatePer,
 }
 
 var namesByLowerCase = func() map[string]string {
@@ -112,16 +120,16 @@ var unsupported = []struct{ start, fix string }{
 	{"frontend.headers.allowedHosts", "list the hosts in a Host rule"},
 	{"frontend.headers.hostsProxyHeaders", "list the hosts in a Host rule"},
 	{"frontend.headers.SSLProxyHeaders", "set trusted_hops on the listener, which then believes X-Forwarded-Proto"},
-	{"frontend.headers.SSLForceHost", "use frontend.redirect.regex"},
 	{"frontend.headers.isDevelopment", "remove the headers that development should not have"},
-	{"frontend.rateLimit.", "move the route to Traefik 2's tags, and use their ratelimit middleware"},
 	{"frontend.errors.", "have the service serve its own error pages"},
-	{"frontend.passTLSClientCert.", "pass TLS through to the service with a TCP router"},
-	{"backend.buffering.", "limit the size of bodies in the service; they are streamed to it"},
+	{"backend.buffering.mem", "remove it; bodies are streamed"},
+	{"backend.buffering.maxResponseBodyBytes", "limit the size of responses in the service"},
+	{"backend.buffering.retryExpression", "remove it; requests that no instance has seen are retried"},
 	{"backend.responseForwarding.", "remove it; responses are sent on as they come"},
 }
 
-var accessWords = regexp.MustCompile(`(?i)auth|(white|allow)_?list|sourcerange|allowedhosts`)
+// restrictingLabels limit who gets through, or where, though they have no word that says so.
+var restrictingLabels = []string{labelEnable, labelEntryPoints, labelSSLRedirect, labelSSLTemporary, labelMaxBody}
 
 // rejectUnknown refuses the route where the label may have been meant to guard it.
 func (f *frontend) rejectUnknown(l label) {
@@ -137,9 +145,11 @@ func (f *frontend) rejectUnknown(l label) {
 			fix = fmt.Sprintf("did you mean %s?", meant)
 		}
 	}
-	if accessWords.MatchString(l.name + " " + meant) {
+	// The name of an error page is the user's own, and may be any word.
+	mayGuard := dialect.ResemblesAccessRule(l.name+" "+meant) && !strings.HasPrefix(l.name, "frontend.errors.")
+	if mayGuard || slices.Contains(restrictingLabels, meant) {
 		f.refuse(l, cause, fix)
 	} else {
-		f.report(l, fmt.Errorf("%w, so it is ignored", cause), fix)
+		f.warn(l, fmt.Errorf("%w, so it is ignored", cause), fix)
 	}
 }

@@ -25,9 +25,10 @@ func (f *frontend) redirect() {
 	case regex == "" || replacement == "":
 		f.ignore(l, errors.New("a redirect needs both a regex and a replacement"))
 	case strings.Contains(replacement, "{{"):
-		f.report(f.labels[labelRedirectReplacement], errors.New("templates are not supported, so there is no redirect"), "use the groups of the regex, such as $1")
+		f.refuse(f.labels[labelRedirectReplacement], errors.New("templates are not supported"), "use the groups of the regex, such as $1")
 	default:
-		f.add(l, routing.RedirectRegex{Regex: regex, Replacement: replacement, Status: status})
+		// The redirect may be all that keeps some requests from the service.
+		f.guard(l, routing.RedirectRegex{Regex: regex, Replacement: replacement, Status: status}, nil)
 	}
 }
 
@@ -49,18 +50,15 @@ func (f *frontend) redirectToListener(l label, status routing.RedirectStatus) {
 }
 
 func (f *frontend) sslRedirect() {
-	var status routing.RedirectStatus
+	host := f.labels[labelSSLHost]
+	step := routing.RedirectScheme{Scheme: "https", Host: host.value, ForceHost: f.guardFlag(labelSSLForceHost) && host.value != ""}
 	switch {
-	case f.flag(labelSSLTemporary, false):
-		status = routing.RedirectStatus{Get: http.StatusTemporaryRedirect, Other: http.StatusTemporaryRedirect}
-	case f.flag(labelSSLRedirect, false):
-		status = routing.RedirectStatus{Get: http.StatusMovedPermanently, Other: http.StatusMovedPermanently}
+	case f.guardFlag(labelSSLTemporary):
+		step.Status = routing.RedirectStatus{Get: http.StatusTemporaryRedirect, Other: http.StatusTemporaryRedirect}
+	case f.guardFlag(labelSSLRedirect) || step.ForceHost:
+		step.Status = routing.RedirectStatus{Get: http.StatusMovedPermanently, Other: http.StatusMovedPermanently}
 	default:
 		return
 	}
-	if host := f.labels[labelSSLHost]; host.value != "" {
-		f.guard(host, routing.RedirectRegex{Regex: `^http://[^/]*`, Replacement: "https://" + strings.ReplaceAll(host.value, "$", "$$"), Status: status}, nil)
-	} else {
-		f.steps = append(f.steps, routing.RedirectScheme{Scheme: "https", Status: status})
-	}
+	f.guard(host, step, nil)
 }

@@ -59,6 +59,9 @@ func (p *parser) Read(subject dialect.Subject) dialect.Reading {
 	for _, scope := range scopes {
 		s.frontend(scope).read()
 	}
+	if s.lostGuard != "" {
+		s.reading.LoseGuard(s.lostGuard)
+	}
 	return s.reading
 }
 
@@ -69,6 +72,8 @@ type service struct {
 	all      []label
 	reading  dialect.Reading
 	reported map[dialect.Mistake]bool
+	// lostGuard is the rule of a frontend that has access rules and is left out.
+	lostGuard string
 }
 
 // report names a label without its value, which may be a secret. A label that several segments
@@ -76,7 +81,18 @@ type service struct {
 func (s *service) report(l label, cause error, fix string) {
 	var one dialect.Reading
 	one.Report(l.key, cause, fix)
-	if mistake := one.Mistakes[0]; !s.reported[mistake] {
+	s.addOnce(one.Mistakes[0])
+}
+
+// warn is report for a label whose traffic is served, though not in every detail as by Traefik.
+func (s *service) warn(l label, cause error, fix string) {
+	var one dialect.Reading
+	one.Warn(l.key, cause, fix)
+	s.addOnce(one.Mistakes[0])
+}
+
+func (s *service) addOnce(mistake dialect.Mistake) {
+	if !s.reported[mistake] {
 		s.reported[mistake] = true
 		s.reading.Mistakes = append(s.reading.Mistakes, mistake)
 	}
@@ -103,8 +119,8 @@ func (f *frontend) enabled() bool {
 		return on
 	}
 	if enable.key != "" {
-		f.report(enable, fmt.Errorf("%.80q is neither true nor false, so the gateway's default counts", enable.value), "write true or false")
-		return f.tags.ExposeByDefault
+		f.report(enable, fmt.Errorf("%.80q is neither true nor false, so the service gets no route", enable.value), "write true or false")
+		return false
 	}
 	if asking, found := f.asksForRoute(); found && !f.tags.ExposeByDefault {
 		f.report(asking, errors.New("the service is not enabled, so it gets no route"),

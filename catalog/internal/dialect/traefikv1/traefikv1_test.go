@@ -93,35 +93,37 @@ func TestWhichRoutesAServiceGets(t *testing.T) {
 		change        func(*fleet.Tags)
 		want, mistake string
 	}{
-		"default":          {subject: app(""), want: own},
-		"worker":           {subject: worker},
-		"further port":     {subject: further},
-		"no domain":        {app(""), func(f *fleet.Tags) { f.Domain = "" }, "Host:shop-web>app.shop-web", ""},
-		"own domain":       {subject: app(".domain=e.test"), want: "Host:shop-web.e.test>app.shop-web"},
-		"groups":           {app(""), func(f *fleet.Tags) { f.Traefik.GroupsAsSubdomains = true }, "Host:web.shop.d.test>app.shop-web", ""},
-		"prefix":           {app(".enable=false\nedge.backend=b"), func(f *fleet.Tags) { f.Traefik.Prefix = "edge" }, "Host:shop-web.d.test>b", ""},
-		"opted out":        {subject: app(".enable=false\n.nonsense=1")},
-		"closed":           {app(".tags=a"), closed, "", ""},
-		"opted in":         {app(".enable=true"), closed, own, ""},
-		"forgot to opt in": {app(".frontend.rule=Host:a"), closed, "", "add traefik.enable=true"},
-		"unclear":          {app(".enable=yes"), closed, "", "neither true nor false"},
-		"constraints hold": {app(".tags=x, public"), constrained, own, ""},
-		"tag is missing":   {app("HAPROXY_GROUP=public"), constrained, "", ""},
-		"tag is unwanted":  {app(".tags=public,a.old"), constrained, "", ""},
-		"group as tag":     {app("HAPROXY_GROUP=public"), func(f *fleet.Tags) { constrained(f); compatible(f) }, own, ""},
-		"vhost unheeded":   {subject: app("HAPROXY_0_VHOST=v.test"), want: own},
-		"vhost":            {app("HAPROXY_0_VHOST=v.test,w.test"), compatible, "Host:v.test,w.test>app.shop-web", ""},
-		"rule over vhost":  {app("HAPROXY_0_VHOST=v.test\n.frontend.rule=Path:/"), compatible, "Path:/>app.shop-web", ""},
-		"another's pool":   {subject: app(".backend=/shop/cart"), want: "Host:shop-web.d.test>app.shop-cart"},
-		"bad rule":         {subject: app(".frontend.rule=Hots:a"), mistake: `"Hots"`},
-		"case of a label":  {subject: app(".frontend.Rule=Path:/"), want: own, mistake: "did you mean frontend.rule?"},
-		"case of a tag":    {subject: consul(".frontend.Rule=Path:/"), want: "Path:/>api"},
-		"later tags":       {subject: consul(".tags=a\n.http.services.a.loadbalancer.server.port=1"), want: "Host:api.d.test>api"},
-		"variables":        {subject: consul(".frontend.rule=Host:x.{{ .ServiceName }}.{{.Domain}}"), want: "Host:x.api.d.test>api"},
-		"frontends":        {subject: consul(".frontends.b.rule=Path:/b\n.frontends.c.passHostHeader=false"), want: "Host:api.d.test>api Path:/b>api Host:api-c.d.test>api.c"},
+		"default":              {subject: app(""), want: own},
+		"worker":               {subject: worker},
+		"further port":         {subject: further},
+		"no domain":            {app(""), func(f *fleet.Tags) { f.Domain = "" }, "Host:shop-web>app.shop-web", ""},
+		"own domain":           {subject: app(".domain=e.test"), want: "Host:shop-web.e.test>app.shop-web"},
+		"groups":               {app(""), func(f *fleet.Tags) { f.Traefik.GroupsAsSubdomains = true }, "Host:web.shop.d.test>app.shop-web", ""},
+		"prefix":               {app(".enable=false\nedge.backend=b"), func(f *fleet.Tags) { f.Traefik.Prefix = "edge" }, "Host:shop-web.d.test>b", ""},
+		"opted out":            {subject: app(".enable=false\n.nonsense=1")},
+		"closed":               {app(".tags=a"), closed, "", ""},
+		"opted in":             {app(".enable=true"), closed, own, ""},
+		"forgot to opt in":     {app(".frontend.rule=Host:a"), closed, "", "add traefik.enable=true"},
+		"unclear":              {app(".enable=yes"), closed, "", "neither true nor false"},
+		"unclear, and exposed": {subject: app(".enable=no"), mistake: "neither true nor false"},
+		"whole path":           {subject: app(".frontend.rule=Path:/a"), want: "Path:/a>app.shop-web", mistake: "slash at the end"},
+		"constraints hold":     {app(".tags=x, public"), constrained, own, ""},
+		"tag is missing":       {app("HAPROXY_GROUP=public"), constrained, "", ""},
+		"tag is unwanted":      {app(".tags=public,a.old"), constrained, "", ""},
+		"group as tag":         {app("HAPROXY_GROUP=public"), func(f *fleet.Tags) { constrained(f); compatible(f) }, own, ""},
+		"vhost unheeded":       {subject: app("HAPROXY_0_VHOST=v.test"), want: own},
+		"vhost":                {app("HAPROXY_0_VHOST=v.test,w.test"), compatible, "Host:v.test,w.test>app.shop-web", ""},
+		"rule over vhost":      {app("HAPROXY_0_VHOST=v.test\n.frontend.rule=Path:/"), compatible, "Path:/>app.shop-web", ""},
+		"another's pool":       {subject: app(".backend=/shop/cart"), want: "Host:shop-web.d.test>app.shop-cart"},
+		"bad rule":             {subject: app(".frontend.rule=Hots:a"), mistake: `"Hots"`},
+		"case of a label":      {subject: app(".frontend.Rule=Path:/"), want: own, mistake: "did you mean frontend.rule?"},
+		"case of a tag":        {subject: consul(".frontend.Rule=Path:/"), want: "Path:/>api"},
+		"later tags":           {subject: consul(".tags=a\n.http.services.a.loadbalancer.server.port=1"), want: "Host:api.d.test>api"},
+		"variables":            {subject: consul(".frontend.rule=Host:x.{{ .ServiceName }}.{{.Domain}}"), want: "Host:x.api.d.test>api"},
+		"frontends":            {subject: consul(".frontends.b.rule=PathPrefix:/b\n.frontends.c.passHostHeader=false"), want: "Host:api.d.test>api PathPrefix:/b>api Host:api-c.d.test>api.c"},
 		"segments": {
-			subject: app(".a.portIndex=1\n.b.frontend.rule=Path:/b\n.b.backend=pool\n.weight=x"), mistake: "traefik.weight",
-			want: "Host:a.shop-web.d.test>app.shop-web-service-a Path:/b>pool",
+			subject: app(".a.portIndex=1\n.b.frontend.rule=PathPrefix:/b\n.b.backend=pool\n.weight=x"), mistake: "traefik.weight",
+			want: "Host:a.shop-web.d.test>app.shop-web-service-a PathPrefix:/b>pool",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -142,7 +144,7 @@ func TestWhichRoutesAServiceGets(t *testing.T) {
 }
 
 func TestBadConstraintsAreRefused(t *testing.T) {
-	for _, entry := range []string{"tag==", "tag==a,tag==b"} {
+	for _, entry := range []string{"tag==", "tag==a,tag==b", "tag!=a && tag!=b", `tag!="a"`} {
 		if _, err := New(&fleet.Fleet{Tags: fleet.Tags{Traefik: fleet.TraefikOptions{Constraints: []string{entry}}}}); err == nil {
 			t.Errorf("%q was accepted", entry)
 		}
@@ -181,7 +183,7 @@ func TestMembership(t *testing.T) {
 		{".portIndex=3", out, "from 0 to 2"},
 		{".ipAddressIdx=1", func(m *member) { m.IPIndex = 1 }, ""},
 		{".ipAddressIdx=-1", outOnItsPort, "ipAddressIdx"},
-		{".protocol=https", func(m *member) { m.Upstream.TLS.Enabled = true }, ""},
+		{".protocol=https", func(m *member) { m.Upstream.TLS.Enabled = true }, "request's host"},
 		{".protocol=h2c", func(m *member) { m.Upstream.Protocol = catalog.HTTP2 }, ""},
 		{".protocol=htps", outOnItsPort, "none of"},
 		{".weight=0", func(m *member) { m.Weight = new(uint32(1)) }, ""},
@@ -189,9 +191,9 @@ func TestMembership(t *testing.T) {
 		{".frontend.passHostHeader=false", func(m *member) { m.Upstream.HostIsAddress = true }, ""},
 		{".backend.loadbalancer.method=wrr", same, ""},
 		{".backend.loadbalancer.method=drr", func(m *member) { m.Upstream.Balance = routing.LeastRequest }, "approximated"},
-		{".backend.loadbalancer.sticky=true", steps(routing.Sticky{Cookie: "_TRAEFIK_BACKEND"}), ""},
-		{sticky + "=true" + sticky + ".cookieName=a b" + sticky + ".secure=true" + sticky + ".sameSite=lax", steps(routing.Sticky{Cookie: "a_b", Secure: true, SameSite: "Lax"}), ""},
-		{".backend.maxconn.amount=3\n.backend.maxconn.extractorfunc=request.host", steps(routing.LimitConcurrency{Max: 3}), ""},
+		{".backend.loadbalancer.sticky=true", steps(routing.Sticky{Cookie: "_TRAEFIK_BACKEND"}), "placed afresh"},
+		{sticky + "=true" + sticky + ".cookieName=a b" + sticky + ".secure=true" + sticky + ".sameSite=lax", steps(routing.Sticky{Cookie: "a_b", Secure: true, SameSite: "Lax"}), "placed afresh"},
+		{".backend.maxconn.amount=3\n.backend.maxconn.extractorfunc=request.host", steps(routing.LimitConcurrency{Max: 3}), "503"},
 		{".backend.maxconn.amount=3\n.backend.maxconn.extractorfunc=client.ip", steps(routing.LimitConcurrency{Max: 3}), "together"},
 		{breaker + "NetworkErrorRatio() > 0.5", ejection(50, true), "approximated"},
 		{breaker + "LatencyAtQuantileMS(50.0) > 50 || ResponseCodeRatio(500, 600, 0, 600) > 0.25", ejection(25, false), "approximated"},
@@ -206,7 +208,7 @@ func TestMembership(t *testing.T) {
 				Elsewhere: true, TLS: routing.CheckOverTLS, Host: "h", Headers: "A: b\n", AcceptRedirects: true,
 			}
 		}, ""},
-		{".backend.buffering.maxRequestBodyBytes=1", same, "not supported"},
+		{".backend.buffering.maxResponseBodyBytes=1", same, "not supported"},
 	} {
 		t.Run(test.labels, func(t *testing.T) {
 			want := member{Address: address.Demand{Port: address.Port{Label: "index.0"}}}
@@ -235,7 +237,6 @@ func TestSteps(t *testing.T) {
 		{"redirect.entryPoint=inner", routing.RedirectScheme{Scheme: "http", Port: 81, Status: temporary}, `"http" are not redirected`},
 		{"redirect.regex=a\nredirect.replacement=b\nredirect.permanent=true", routing.RedirectRegex{Regex: "a", Replacement: "b", Status: permanent}, ""},
 		{"redirect.regex=a", nil, "needs both"},
-		{"redirect.regex=a\nredirect.replacement={{.Request.Host}}", nil, "templates"},
 		{"headers.SSLRedirect=true", routing.RedirectScheme{Scheme: "https", Status: routing.RedirectStatus{Get: 301, Other: 301}}, ""},
 		{"headers.customRequestHeaders=Host: a.test", routing.RewriteHost{Host: "a.test"}, ""},
 		{"headers.customRequestHeaders=A:||oops", routing.SetHeader{Name: "A"}, "entry 2"},
@@ -251,12 +252,13 @@ func TestSteps(t *testing.T) {
 			Host: "a.test", Path: "/b?c", TrustForwarded: true,
 		}, ""},
 		{"passTLSCert=false", nil, ""},
-		{"passTLSCert=true", nil, "not supported"},
-		{"rateLimit.extractorFunc=client.ip", nil, "not supported"},
+		{"rateLimit.extractorFunc=client.ip", nil, "no limit without both"},
+		{"rateLimit.extractorFunc=request.header.K\nrateLimit.rateSet.a.period=10\nrateLimit.rateSet.a.average=2\nrateLimit.rateSet.a.burst=3",
+			routing.RateLimit{Requests: 2, Per: 10 * time.Second, Burst: 3, PerHeader: "K"}, "429 at once"},
 	} {
 		t.Run(test.labels, func(t *testing.T) {
 			reading := read(t, testFleet(), app(strings.ReplaceAll("\n"+test.labels, "\n", "\n.frontend.")))
-			want := slices.Clone(forwarding)
+			var want []routing.Step
 			if test.want != nil {
 				want = append(want, test.want)
 			}
@@ -271,7 +273,9 @@ func TestAccessRulesThatCannotBeHonouredRefuse(t *testing.T) {
 		"auth.basic.users=ann:$apr1$secret", "auth.basic.users=secret", "auth.basic.users=", "auth.basic.usersFile=/secret", "auth.basic.removeHeader=true",
 		"auth.digest.users=ann:realm:secret", "auth.forward.address=http://ann:secret@a.test", "auth.forward.address=a.test", "auth.forward.tls.key=secret",
 		"whiteList.sourceRange=10.0.0.0/33", "whiteList.sourceRange", "whitelist.sourcerange=10.0.0.0/8", "atuh.basic.users=ann:secret",
-		"headers.allowedHosts=a.test", "redirect.entryPoint=nowhere",
+		"headers.allowedHosts=a.test", "redirect.entryPoint=nowhere", "headers.SSLRedirect=yes", "entrypoints=inner",
+		"redirect.replacement={{.Request.Host}}\n.frontend.redirect.regex=a", "headers.customRequestHeaders=X-User:secret\x01",
+		"rateLimit.extractorFunc=client.port\n.frontend.rateLimit.rateSet.a.burst=1",
 	} {
 		t.Run(label, func(t *testing.T) {
 			reading := read(t, testFleet(), app(".a.port=1\n.frontend."+label))
@@ -281,6 +285,24 @@ func TestAccessRulesThatCannotBeHonouredRefuse(t *testing.T) {
 				t.Errorf("a secret shows in %v", reading)
 			}
 		})
+	}
+}
+
+func TestStepsAreInTraefiksOrder(t *testing.T) {
+	reading := read(t, testFleet(), app(".frontend.rule=PathPrefixStrip:/a\n.frontend.auth.forward.address=http://a.test\n"+
+		".frontend.passTLSCert=true\n.backend.buffering.maxRequestBodyBytes=1"))
+	var kinds []string
+	for _, step := range reading.Routes[0].Steps {
+		kinds = append(kinds, strings.TrimPrefix(fmt.Sprintf("%T", step), "routing."))
+	}
+	dialecttest.ExpectEqual(t, []string{"StripPrefix", "SetHeader", "ForwardAuth", "LimitBody"}, slices.Compact(kinds))
+	dialecttest.ExpectMistake(t, reading, "admits clients without a certificate")
+}
+
+func TestAGuardedFrontendThatIsLeftOutClosesTheOthers(t *testing.T) {
+	routes := read(t, testFleet(), app(".a.port=1\n.b.frontend.rule=Pth:/admin\n.b.frontend.whiteList.sourceRange=::1")).Routes
+	if len(routes) != 1 || len(routing.StepsOf[routing.Refuse](routes[0].Steps)) == 0 {
+		t.Errorf("/admin is reached through %+v", routes)
 	}
 }
 

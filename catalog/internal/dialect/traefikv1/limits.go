@@ -1,0 +1,103 @@
+package traefikv1
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/muster/muster/internal/routing"
+)
+
+// How limits differ from those of every version of Traefik.
+var (
+	ErrRateLimit    = errors.New("a request past the rate gets 429 at once, where Traefik may delay it, and each Envoy counts for each copy of the route")
+	ErrBufferedBody = fmt.Errorf("a body with no Content-Length is kept in memory, and gets 413 past %d MiB", routing.MaxBufferedBody>>20)
+)
+
+// The ways round those differences.
+const (
+	RateLimitFix    = `allow for that in the burst and the average; see "Rate limits" in docs/gateways.md`
+	BufferedBodyFix = "let clients state the length of larger bodies"
+)
+
+const maxRateSets = 8
+
+// rateLabel has the name of a set as its group.
+var rateLabel = regexp.MustCompile(`^frontend\.rateLimit\.rateSet\.([^ .]+)\.(?:period|average|burst)$`)
+
+// under lists the labels whose names have a beginning, sorted by name.
+func (f *frontend) under(start string) (found []label) {
+	for _, name := range slices.Sorted(maps.Keys(f.labels)) {
+		if strings.HasPrefix(name, start) {
+			found = append(found, f.labels[name])
+		}
+	}
+	return found
+}
+
+func (f *frontend) rateLimits() {
+	var sets []string
+	for _, l := range f.under(labelRateSets) {
+		if parts := rateLabel.FindStringSubmatch(l.name); parts != nil {
+			sets = append(sets, parts[1])
+		}
+	}
+	sets = slices.Compact(sets)
+	per := f.labels[labelRatePer]
+	switch {
+	case len(sets) == 0 && per.key == "":
+	case len(sets) == 0 || per.key == "":
+		f.warn(cmp.Or(per, f.under("frontend.rateLimit.")[0]), errors.New("there is no limit without both an extractorFunc and a rateSet"), "add what is missing")
+	case len(sets) > maxRateSets:
+		f.refuse(per, fmt.Errorf("it has more than %d sets of rates", maxRateSets), "use fewer")
+	default:
+		for _, set := range sets {
+			limit, err := f.rateLimit(labelRateSets+set+".", per.value)
+			if f.guard(per, limit, err) {
+				f.warn(per, ErrRateLimit, RateLimitFix)
+			}
+		}
+	}
+}
+
+// rateLimit reads the set whose labels have a beginning.
+func (f *frontend) rateLimit(set, per string) (limit routing.RateLimit, err error) {
+	switch header, isHeader := strings.CutPrefix(per, "request.header."); {
+	case isHeader && header != "":
+		limit.PerHeader = header
+	case per == "request.host":
+		limit.PerHeader = "host"
+	case per == "client.ip":
+		limit.PerClient = true
+	default:
+		return limit, fmt.Errorf("%.80q is none of client.ip, request.host and request.header.NAME", per)
+	}
+	period := f.text(set + "period")
+	if period != "" && strings.Trim(period, "0123456789") == "" {
+		period += "s"
+	}
+	if limit.Per, err = time.ParseDuration(period); err != nil {
+		return limit, fmt.Errorf("the period %.80q is not a duration such as 10s", period)
+	}
+	average, badAverage := f.labels[set+"average"].number(1, math.MaxInt32)
+	burst, badBurst := f.labels[set+"burst"].number(1, math.MaxInt32)
+	limit.Requests, limit.Burst = uint32(average), uint32(burst) //nolint:gosec // Their range is checked.
+	return limit, cmp.Or(badAverage, badBurst)
+}
+
+func (f *frontend) limitBody() {
+	l := f.labels[labelMaxBody]
+	most, err := l.number(math.MinInt64, math.MaxInt64)
+	if err == nil && most <= 0 {
+		return
+	}
+	if f.guard(l, routing.LimitBody{Max: most}, err) && most > routing.MaxBufferedBody {
+		f.warn(l, ErrBufferedBody, BufferedBodyFix)
+	}
+}
