@@ -95,7 +95,7 @@ func (s *chaosStage) narrowToken() load.Tally {
 	s.awaitSource("the token to be reported", failing)
 	s.awaitConnected()
 	s.dwell()
-	s.setMusterRules(readServices + readNodes)
+	s.setMusterRules(readServices + readNodes + readAgents)
 	return load.Tally{}
 }
 

@@ -124,7 +124,7 @@ func (s *chaosStage) issueTokens() {
 	})
 	s.policies = map[string]string{}
 	for _, token := range []struct{ name, secret, rules string }{
-		{"muster", stageMusterToken, readServices + readNodes},
+		{"muster", stageMusterToken, readServices + readNodes + readAgents},
 		{"proxies", stageProxyToken, `service_prefix "" { policy = "write" }`},
 	} {
 		policy, _, err := s.consul.API.ACL().PolicyCreate(&api.ACLPolicy{Name: token.name, Rules: token.rules}, nil)

@@ -5,13 +5,7 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"fmt"
-	"io"
-	"log"
-	"net"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"strings"
 	"testing"
 
@@ -51,7 +45,7 @@ func startConnectMesh(t *testing.T, gateway edge) *connectMesh {
 	certificates := rig.NewCertificates(t)
 	m := &connectMesh{Consul: rig.StartConsul(t, rig.ConsulOptions{ACL: true}), caFile: certificates.CAFile}
 	m.own = m.NewToken(t, "muster", documentedPolicy(t, "Consul, for Muster"))
-	m.secrets, m.relay = []string{m.own.SecretID, rand.Text()}, withPermissions(t, m.Addr)
+	m.secrets, m.relay = []string{m.own.SecretID, rand.Text()}, withPermissions(t, m.Consul)
 	m.batchFile = rig.WriteFile(t, "token", m.secrets[1])
 	m.server = rig.Serve(t, "--config", rig.WriteFile(t, "muster.yaml", fmt.Sprintf(connectMeshConfig, m.batchFile, gateway)),
 		"--consul", m.relay, "--consul-token-file", rig.WriteFile(t, "token", m.own.SecretID),
@@ -61,41 +55,20 @@ func startConnectMesh(t *testing.T, gateway edge) *connectMesh {
 
 // withPermissions relays to Consul, and lists an intention that has a description as a later version
 // would list one with those permissions.
-func withPermissions(t *testing.T, consul string) (address string) {
+func withPermissions(t *testing.T, consul *rig.Consul) (address string) {
 	t.Helper()
-	relay := &httputil.ReverseProxy{ErrorLog: log.New(io.Discard, "", 0), Transport: &http.Transport{DisableCompression: true}}
-	relay.Rewrite = func(r *httputil.ProxyRequest) {
-		r.SetURL(&url.URL{Scheme: "http", Host: consul})
-		r.Out.Header.Del("Accept-Encoding")
-	}
-	relay.ModifyResponse = func(response *http.Response) error {
-		if response.Request.URL.Path != "/v1/connect/intentions" || response.StatusCode != http.StatusOK {
+	return consulRelay{response: func(response *http.Response) error {
+		if response.Request.URL.Path != "/v1/connect/intentions" {
 			return nil
 		}
-		original := response.Body
-		defer func() { _ = original.Close() }()
-		var intentions []*api.Intention
-		if err := json.NewDecoder(original).Decode(&intentions); err != nil {
-			return err
-		}
-		for _, intention := range intentions {
-			if json.Unmarshal([]byte(intention.Description), &intention.Permissions) == nil {
-				intention.Action = ""
+		return editJSON(response, func(intentions []*api.Intention) {
+			for _, intention := range intentions {
+				if json.Unmarshal([]byte(intention.Description), &intention.Permissions) == nil {
+					intention.Action = ""
+				}
 			}
-		}
-		body, err := json.Marshal(intentions)
-		response.Body = io.NopCloser(strings.NewReader(string(body)))
-		response.Header.Del("Content-Length")
-		return err
-	}
-	server := httptest.NewUnstartedServer(relay)
-	rig.Check(t, server.Listener.Close())
-	var err error
-	server.Listener, err = new(net.ListenConfig).Listen(t.Context(), "tcp", rig.Local(rig.FreePort(t)))
-	rig.Check(t, err)
-	server.Start()
-	t.Cleanup(server.Close)
-	return server.Listener.Addr().String()
+		})
+	}}.start(t, consul)
 }
 
 // tokenFor makes a new token with the least that a service's proxy needs, and any further rules.

@@ -11,6 +11,7 @@ import (
 const (
 	readServices = `service_prefix "" { policy = "read" }` + "\n"
 	readNodes    = `node_prefix "" { policy = "read" }` + "\n"
+	readAgents   = `agent_prefix "" { policy = "read" }` + "\n"
 )
 
 func awaitService(t *testing.T, server *rig.Server, name string) {
@@ -22,7 +23,7 @@ func TestConsulTokenIsReadAgainWhenItsFileChanges(t *testing.T) {
 	t.Parallel()
 	consul := rig.StartConsul(t, rig.ConsulOptions{ACL: true})
 	consul.RegisterBackend(t, "first", rig.StartBackend(t, "first-1"))
-	blind, old, renewed := consul.NewToken(t, "blind", readServices), consul.NewToken(t, "old", readServices+readNodes), consul.NewToken(t, "new", readServices+readNodes)
+	blind, old, renewed := consul.NewToken(t, "blind", readServices), consul.NewToken(t, "old", readServices+readNodes+readAgents), consul.NewToken(t, "new", readServices+readNodes+readAgents)
 	tokenFile := rig.WriteFile(t, "token", blind.SecretID+"\n")
 	server := rig.StartServer(t, rig.Muster("serve", "--consul", consul.Addr, "--consul-token-file", tokenFile, "--verbosity", "debug"))
 
@@ -51,7 +52,7 @@ func TestConsulOverMutualTLS(t *testing.T) {
 	t.Parallel()
 	certificates := rig.NewCertificates(t)
 	consul := rig.StartConsul(t, rig.ConsulOptions{ACL: true, TLS: certificates})
-	token := consul.NewToken(t, "muster", readServices+readNodes)
+	token := consul.NewToken(t, "muster", readServices+readNodes+readAgents)
 	trusting := func(ca string, args ...string) rig.Command {
 		return rig.Muster(append(args, "--consul", "https://"+consul.TLSAddr)...).With("CONSUL_HTTP_TOKEN="+token.SecretID,
 			"CONSUL_CACERT="+ca, "CONSUL_CLIENT_CERT="+certificates.CertFile, "CONSUL_CLIENT_KEY="+certificates.KeyFile)

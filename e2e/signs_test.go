@@ -79,7 +79,7 @@ func TestConsulMarksOnlyLossesThatMayBeFalse(t *testing.T) {
 	t.Parallel()
 	agent := rig.StartConsul(t, rig.ConsulOptions{ACL: true})
 	const neverSecret = `service "secret" { policy = "deny" }` + "\n"
-	token := agent.NewToken(t, "muster", readServices+readNodes+neverSecret)
+	token := agent.NewToken(t, "muster", readServices+readNodes+readAgents+neverSecret)
 	put := func(node, id, name string) {
 		agent.Put(t, api.Node{Node: node, Address: "127.0.0.1"}, api.AgentService{ID: id, Service: name, Port: 1})
 	}

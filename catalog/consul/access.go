@@ -25,16 +25,18 @@ const (
 
 // accessFollower follows the roots and the intentions. Whatever fails, the last of each stays.
 type accessFollower struct {
-	client    *client
-	sink      mesh.Sink
-	connectOn bool
+	client *client
+	sink   mesh.Sink
 	// datacenter is never taken from before a restart, which may have been in another.
 	datacenter string
 	// hadRights says that the intentions could be read up to the restart.
 	hadRights bool
+	// resumed says that saved intentions are in use, and that the catalog has not been read since.
+	resumed bool
 
 	// Each of these is written only by its own loop, and under mu.
 	mu                          sync.Mutex
+	connectOn                   bool
 	trust                       mesh.Trust
 	rules                       *rules
 	rootsErr, intentionsErr     error
@@ -42,6 +44,14 @@ type accessFollower struct {
 	// These two are written by both loops. The suspicion goes with the next report, and only that.
 	suspect  string
 	reported *mesh.Access
+	// visibility is also written by the catalog's goroutine, and is read only under mu.
+	visibility visibility
+	// stopWaiting ends the blocking query for the intentions.
+	stopWaiting context.CancelFunc
+}
+
+func newAccessFollower(c *client, sink mesh.Sink) *accessFollower {
+	return &accessFollower{client: c, sink: sink, visibility: visibility{readable: nameSet{}, unread: nameSet{}}, stopWaiting: func() {}}
 }
 
 // resume goes on from before a restart, so that the first read is doubted like any later one.
@@ -52,7 +62,10 @@ func (a *accessFollower) resume(last *mesh.Access) {
 	if a.trust = last.Trust; last.Known {
 		a.rules = &rules{intentions: last.Intentions, fallback: last.Default}
 		a.rules.services = slices.DeleteFunc(slices.Collect(maps.Keys(last.Intentions)), func(name string) bool { return name == mesh.Anyone })
-		a.intentionsIndex = last.Index
+		for _, name := range a.rules.services {
+			a.visibility.readable[name] = true
+		}
+		a.intentionsIndex, a.resumed = last.Index, true
 		a.hadRights = !slices.ContainsFunc(last.Problems, func(p catalog.Problem) bool { return p.Subject == intentionsSubject })
 	}
 }
@@ -96,8 +109,8 @@ func (a *accessFollower) load(ctx context.Context) error {
 	if _, err = a.readIntentions(ctx, 0); err != nil && !lacksRights(err) {
 		return err
 	}
-	a.connectOn = true
 	a.update(func() {
+		a.connectOn = true
 		if a.intentionsErr = err; err != nil && a.hadRights {
 			a.suspect = signRights
 		}
@@ -153,6 +166,7 @@ func (a *accessFollower) update(change func()) {
 	if a.rules != nil {
 		access.Known, access.Default, access.Intentions, access.Index = true, a.rules.fallback, a.rules.intentions, a.intentionsIndex
 		access.Problems = append(access.Problems, a.rules.problems...)
+		access.DefaultProblem = a.rules.fallbackProblem
 		meanwhile = "until then the last ones that were read stay in force"
 	}
 	if a.intentionsErr != nil {
@@ -162,9 +176,11 @@ func (a *accessFollower) update(change func()) {
 		}
 		access.Problems = append(access.Problems, catalog.Problem{Subject: intentionsSubject, Cause: "they cannot be read: " + a.intentionsErr.Error(), Fix: fix + meanwhile})
 	}
+	a.visibility.denyUnread(access)
 	if a.rootsErr != nil {
 		access.Problems = append(access.Problems, catalog.Problem{
-			Subject: "Connect CA", Cause: "its roots cannot be read: " + a.rootsErr.Error(), Fix: "restore the way to Consul's servers; until then the last roots stay in use",
+			Subject: "Connect CA", Severity: catalog.SeverityWarning,
+			Cause: "its roots cannot be read: " + a.rootsErr.Error(), Fix: "restore the way to Consul's servers; until then the last roots stay in use",
 		})
 	}
 	if !reflect.DeepEqual(access, a.reported) {

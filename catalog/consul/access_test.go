@@ -1,10 +1,12 @@
 package consul
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -18,6 +20,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/mesh"
 )
 
@@ -127,6 +130,11 @@ func (f *connectFake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, "{}")
 		return
 	}
+	if path == "acl/token/self" {
+		// A token is the name of its namespace, but for "secret", which has none.
+		_, _ = fmt.Fprintf(w, `{"AccessorID":"a","Namespace":%q}`, strings.TrimPrefix(r.Header.Get("X-Consul-Token"), "secret"))
+		return
+	}
 	if !strings.HasPrefix(path, "connect/") && !strings.HasPrefix(path, "agent/") {
 		f.consul.ServeHTTP(w, r)
 		return
@@ -177,14 +185,20 @@ func (f *connectFake) answer(path string, r *http.Request) (int, string) {
 		return http.StatusOK, f.agent
 	case isLeaf && name != "forbidden":
 		f.leafTokens[name] = r.Header.Get("X-Consul-Token")
-		return http.StatusOK, leafFor(strings.Replace(name, "mistaken", "other", 1))
+		return http.StatusOK, leafFor(cmp.Or(wrongLeaves[name], "/ns/default/dc/dc1/svc/"+name))
 	}
 	return http.StatusForbidden, "Permission denied"
 }
 
-func leafFor(name string) string {
+var wrongLeaves = map[string]string{
+	"mistaken":    "/ns/default/dc/dc1/svc/other",
+	"namespaced":  "/ns/team/dc/dc1/svc/namespaced",
+	"partitioned": "/ap/p/ns/default/dc/dc1/svc/partitioned",
+}
+
+func leafFor(path string) string {
 	key := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
-	template := &x509.Certificate{NotAfter: time.Unix(4e9, 0), URIs: []*url.URL{{Scheme: "spiffe", Host: "x.consul", Path: "/ns/default/dc/dc1/svc/" + name}}}
+	template := &x509.Certificate{NotAfter: time.Unix(4e9, 0), URIs: []*url.URL{{Scheme: "spiffe", Host: "x.consul", Path: path}}}
 	certificate, _ := x509.CreateCertificate(strings.NewReader(strings.Repeat("1", 64)), template, template, key.Public(), key)
 	private, _ := x509.MarshalPKCS8PrivateKey(key)
 	return fmt.Sprintf(`{"CertPEM":%q,"PrivateKeyPEM":%q}`,
@@ -252,6 +266,28 @@ func TestAnIntentionThatWasNeverVisibleIsAProblem(t *testing.T) {
 	}
 }
 
+func TestANewServiceWhoseIntentionsAreHiddenAdmitsNobody(t *testing.T) {
+	for _, hidden := range []string{"vault", "*"} {
+		t.Run(hidden, func(t *testing.T) {
+			t.Parallel()
+			f := followConnect(t, func(*connectFake) {})
+			f.awaitAccess("root=first known=true")
+			// Neither of these wakes the list of intentions.
+			f.consul.edit(func() { f.listed, f.hidden = []string{"web>vault"}, []string{hidden} })
+			f.consul.register("vault", "server", 2, "")
+			f.await("the service", func() bool { return len(f.services) == 2 })
+			f.consul.edit(func() {
+				if got, want := describeAccess(f.accesses[len(f.accesses)-1]), "root=first known=true *>vault problem:intentions"; !strings.HasPrefix(got, want) {
+					t.Errorf("it is served under %q, want %q", got, want)
+				}
+			})
+			f.awaitAccess("root=first known=true *>vault problem:intentions problem:intentions")
+			f.consul.edit(func() { f.hidden = nil })
+			f.awaitAccess("root=first known=true web>vault")
+		})
+	}
+}
+
 func TestAFallenIndexMakesOneReportSuspect(t *testing.T) {
 	t.Parallel()
 	f := followConnect(t, func(f *connectFake) { f.version, f.listed = 100, []string{"web>db"} })
@@ -302,6 +338,11 @@ func TestTheFirstReadAfterARestartIsHeldAgainstTheSavedOne(t *testing.T) {
 			if f.consul.edit(func() { first = f.accesses[0] }); describeAccess(first) != test.first || first.Suspect != test.doubt {
 				t.Errorf("the first report is %q with the suspicion %q, want %q with %q", describeAccess(first), first.Suspect, test.first, test.doubt)
 			}
+			f.consul.edit(func() {
+				if last := f.accesses[len(f.accesses)-1]; last.Intentions["db"] != nil {
+					t.Errorf("a service with no intentions is served under %q", describeAccess(last))
+				}
+			})
 			if !f.off {
 				f.change(func() { f.hidden, f.starting = nil, false })
 				f.awaitAccess("root=first known=true web>cache")
@@ -334,8 +375,12 @@ func TestDefaultPolicy(t *testing.T) {
 					f.listed, want = []string{"*>*"}, want+" *>*"
 				}
 			})
-			if got := f.awaitAccess(want).Default; got != test.want {
-				t.Errorf("got %q, want %q", got, test.want)
+			access := f.awaitAccess(want)
+			if access.Default != test.want {
+				t.Errorf("got %q, want %q", access.Default, test.want)
+			}
+			if refused := test.aclDefault != "" && test.agent == ""; refused != (access.DefaultProblem != nil) {
+				t.Errorf("the problem is %v", access.DefaultProblem)
 			}
 		})
 	}
@@ -370,14 +415,27 @@ func TestLeavesStayWithinTheirConnections(t *testing.T) {
 
 func TestLeavesThatCannotBeHad(t *testing.T) {
 	t.Parallel()
-	f := followConnect(t, func(*connectFake) {})
+	f := followConnect(t, func(f *connectFake) { f.consul.admitsHiding, f.consul.hidden["cached"] = true, true })
 	for name, want := range map[string]string{
-		"forbidden": "the proxy's token needs service:write on forbidden",
-		"mistaken":  "want one for mistaken",
-		"a/../db":   "has no identity",
+		"cached":      "the proxy's token needs service:write on cached",
+		"namespaced":  "in the default namespace and partition",
+		"partitioned": "in the default namespace and partition",
+		"forbidden":   "the proxy's token needs service:write on forbidden",
+		"mistaken":    "want one for mistaken",
+		"a/../db":     "has no identity",
 	} {
 		if _, err := f.issue(t.Context(), name, "secret"); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%s: got %v, want %q", name, err, want)
+		}
+	}
+}
+
+func TestATokenOfAnotherNamespaceIsRefused(t *testing.T) {
+	t.Parallel()
+	judge := followConnect(t, func(*connectFake) {}).source.(auth.Consul)
+	for token, want := range map[string]error{"secret": nil, "default": nil, "team": auth.ErrForeignToken} {
+		if _, err := judge.Accessor(t.Context(), token); !errors.Is(err, want) {
+			t.Errorf("%s: got %v, want %v", token, err, want)
 		}
 	}
 }

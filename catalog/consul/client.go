@@ -83,10 +83,23 @@ func (c client) within(connections int) (_ *client, err error) {
 	c.config = new(*c.config)
 	transport := c.config.Transport.Clone()
 	transport.MaxConnsPerHost, transport.MaxIdleConnsPerHost = connections, connections
-	c.http = &http.Client{Transport: c.address.Transport(transport)}
+	c.http = &http.Client{Transport: leaderReads{c.address.Transport(transport)}}
 	c.config.HttpClient = c.http
 	c.api, err = api.NewClient(c.config)
 	return &c, err
+}
+
+// leaderReads has the leader answer, as it does by default. An agent's discovery_max_stale would hand
+// reads to any server, and one that lags would look like a fallen index or bring back what is gone.
+// The API client has no option for this.
+type leaderReads struct{ *remote.Transport }
+
+func (t leaderReads) RoundTrip(request *http.Request) (*http.Response, error) {
+	if path := request.URL.Path; strings.Contains(path, "/v1/catalog/") || strings.Contains(path, "/v1/health/") {
+		request = request.Clone(request.Context())
+		request.URL.RawQuery = strings.TrimPrefix(request.URL.RawQuery+"&leader", "&")
+	}
+	return t.Transport.RoundTrip(request)
 }
 
 func (c *client) closeIdleConnections() { c.http.CloseIdleConnections() }

@@ -23,7 +23,7 @@ type Options struct {
 	Address string
 	// Datacenter defaults to that of the agent.
 	Datacenter string
-	// Token needs read access to services and nodes.
+	// Token needs read access to services, nodes and agents.
 	Token string
 	// TokenFile holds the token and may change. It wins over Token.
 	TokenFile string
@@ -45,6 +45,9 @@ type source struct {
 // New returns the source. It reads the files that the options name, and does not contact Consul.
 func New(options Options) (catalog.Source, error) {
 	client, err := newClient(options)
+	if err == nil {
+		err = client.requireDefaultScope()
+	}
 	if err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
@@ -68,8 +71,10 @@ func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	defer s.issuer.client.closeIdleConnections()
 	defer s.tokenJudge.client.closeIdleConnections()
 	defer s.pulse.client.closeIdleConnections()
+	services := newFollower(s.client, s.trafficClient, s.pulse, sink)
 	if meshSink, ok := sink.(mesh.Sink); ok {
-		access := &accessFollower{client: s.accessClient, sink: meshSink}
+		access := newAccessFollower(s.accessClient, meshSink)
+		services.access = access
 		attempt := func(ctx context.Context) error {
 			// An old state comes to count once an outage has had it served.
 			if memory, ok := sink.(mesh.Memory); ok {
@@ -84,5 +89,5 @@ func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 		defer following.Wait()
 		following.Go(func() { access.run(ctx) })
 	}
-	newFollower(s.client, s.trafficClient, s.pulse, sink).run(ctx)
+	services.run(ctx)
 }

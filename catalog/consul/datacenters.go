@@ -103,7 +103,7 @@ func (d *distant) follow(ctx, wanted context.Context, name catalog.ServiceName, 
 				return
 			}
 		}
-		entries, newIndex, err := d.read(ctx, name, index, len(s.entries) > 0)
+		entries, newIndex, err := d.readConfirmed(ctx, name, index, s.entries)
 		sign := ""
 		if lost := missing(s.entries, entries); err == nil && len(lost) > 0 {
 			sign, err = d.judge(ctx, name.Datacenter, lost)
@@ -127,6 +127,19 @@ func (d *distant) follow(ctx, wanted context.Context, name catalog.ServiceName, 
 }
 
 var errBlind = errors.New("no node is visible there: the ACL token lacks node:read, or the servers have only just started")
+
+// readConfirmed believes no loss and no fall of the index that a blocking query reports. Consul's
+// streaming backend answers those from the agent's own view, which is empty, with index 1, while
+// it has no snapshot. A read that does not block goes to the servers.
+func (d *distant) readConfirmed(ctx context.Context, name catalog.ServiceName, index uint64, before []*wireEntry) ([]*wireEntry, uint64, error) {
+	if index > 0 {
+		entries, newIndex, err := d.read(ctx, name, index, false)
+		if err != nil || newIndex >= index && len(missing(before, entries)) == 0 {
+			return entries, newIndex, err
+		}
+	}
+	return d.read(ctx, name, 0, len(before) > 0)
+}
 
 // read asks for what Consul's own proxies dial: the service's proxies and its Connect-native instances.
 func (d *distant) read(ctx context.Context, name catalog.ServiceName, index uint64, hadAny bool) (entries []*wireEntry, newIndex uint64, err error) {

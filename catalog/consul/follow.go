@@ -31,6 +31,8 @@ type follower struct {
 	sweep   sweep
 	traffic *traffic
 	pulse   *pulse
+	// access is nil for a sink that has no use for intentions.
+	access *accessFollower
 	// token is the one that the feeds were opened with. Any client may have reloaded it since.
 	token string
 	// laggingAt is the index of the feeds at the last beat, if that of the catalog was another.

@@ -72,7 +72,12 @@ func mapIntentions(listed []wireIntention) *rules {
 			continue
 		}
 		if where := wire.foreignSource(); where != "" {
-			r.report(wire, "its source is in "+where+", which is not supported",
+			// A deny is carried out all the same.
+			severity := catalog.SeverityError
+			if knownPolicy(wire.Action) == mesh.Deny {
+				severity = catalog.SeverityWarning
+			}
+			r.report(wire, severity, "its source is in "+where+", which is not supported",
 				"leave the destination's sidecars with Consul; Muster's admit no caller from there")
 			continue
 		}
@@ -82,7 +87,7 @@ func mapIntentions(listed []wireIntention) *rules {
 		decided[[2]string{source, destination}] = true
 		intention, err := wire.intention()
 		if err != nil {
-			r.report(wire, err.Error(), "change the intention, or leave the destination's sidecars with Consul; until then it denies")
+			r.report(wire, catalog.SeverityError, err.Error(), "change the intention, or leave the destination's sidecars with Consul; until then it denies")
 			intention = mesh.Intention{Source: source}
 		}
 		r.intentions[destination] = append(r.intentions[destination], intention)
@@ -93,8 +98,10 @@ func mapIntentions(listed []wireIntention) *rules {
 	return r
 }
 
-func (r *rules) report(wire wireIntention, cause, fix string) {
-	r.problems = append(r.problems, catalog.Problem{Subject: fmt.Sprintf("intention %s => %s", wire.SourceName, wire.DestinationName), Cause: cause, Fix: fix})
+func (r *rules) report(wire wireIntention, severity catalog.Severity, cause, fix string) {
+	r.problems = append(r.problems, catalog.Problem{
+		Subject: fmt.Sprintf("intention %s => %s", wire.SourceName, wire.DestinationName), Cause: cause, Fix: fix, Severity: severity,
+	})
 }
 
 func (w wireIntention) intention() (intention mesh.Intention, err error) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/routing"
 )
@@ -93,5 +94,14 @@ func TestPermissionMapping(t *testing.T) {
 		`"HTTP":{"PathExact":"/"},"Action":"allow-and-more"`: "neither allow nor deny",
 	} {
 		checkIntentions(t, []string{`"Permissions":[{"Action":"allow","HTTP":{"PathExact":"/"}},{"Action":"deny",` + fields + `}]`}, []mesh.Intention{{Source: "web"}}, problem)
+	}
+}
+
+func TestAForeignSourceIsAnErrorUnlessItIsDenied(t *testing.T) {
+	for action, want := range map[string]catalog.Severity{"allow": catalog.SeverityError, "deny": catalog.SeverityWarning} {
+		listed := []wireIntention{{wireParties: wireParties{SourceName: "web", SourcePeer: "east", DestinationName: "db"}, Action: action}}
+		if problems := mapIntentions(listed).problems; len(problems) != 1 || problems[0].Severity != want {
+			t.Errorf("%s: the problems are %v, want one %s", action, problems, want)
+		}
 	}
 }

@@ -51,6 +51,22 @@ func (h healthAnswers) read(ctx context.Context, c *client, names []string) erro
 	return err
 }
 
+// owners lists the services that the registrations belong to.
+func (h healthAnswers) owners() []string {
+	owners := nameSet{}
+	for _, answer := range h {
+		for _, entry := range answer.entries {
+			if entry == nil {
+				continue
+			}
+			if name, ok := owner(&entry.Service); ok {
+				owners[name] = true
+			}
+		}
+	}
+	return slices.Collect(maps.Keys(owners))
+}
+
 // missing returns the registrations that after lacks.
 func missing(before, after []*wireEntry) []*wireEntry {
 	type key struct{ node, id string }
@@ -95,6 +111,11 @@ func (f *follower) readServices(ctx context.Context, names []string) error {
 	}
 	if err := f.examine(ctx, answers, examined); err != nil {
 		return err
+	}
+	if f.access != nil {
+		if err := f.access.vet(ctx, f.client, answers.owners()); err != nil {
+			return err
+		}
 	}
 	if f.sign != "" && len(f.mirror.losses(answers)) > 0 {
 		f.suspect = f.sign

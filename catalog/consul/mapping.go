@@ -17,8 +17,11 @@ const kindConnectProxy = "connect-proxy"
 var nomadServiceID = regexp.MustCompile(`^_nomad-task-([0-9a-f-]{36})-`)
 
 // owner is the service that a registration belongs to: a proxy belongs to its destination.
-// Consul's own gateways belong to none.
+// Consul's own gateways belong to none, nor does anything of another namespace or partition.
 func owner(service *wireService) (name string, ok bool) {
+	if service.foreign() != "" {
+		return "", false
+	}
 	if service.Kind == kindConnectProxy && service.Proxy != nil {
 		return service.Proxy.DestinationServiceName, true
 	}
@@ -37,7 +40,7 @@ func (c central) mapService(name catalog.ServiceName, entries []*wireEntry) cata
 	for _, entry := range entries {
 		r := &registration{central: c, entry: entry, siblings: entries, service: &service}
 		if entry.Service.Kind == kindConnectProxy {
-			service.Proxies = append(service.Proxies, r.proxy())
+			service.Proxies = append(service.Proxies, withLoopbackOf(entry.Node, r.proxy()))
 		} else {
 			instance := r.instance()
 			instance.ConnectNative = entry.Service.Connect.Native

@@ -16,6 +16,7 @@ type nameSet map[string]bool
 // hold another answer of Consul against it, and mark the names that have to be read again.
 type mirror struct {
 	gateways ownGateways
+	foreign  foreignServices
 
 	byName  map[string][]*wireEntry
 	byNode  map[string]map[*wireEntry]bool
@@ -36,6 +37,7 @@ type mirror struct {
 func newMirror() *mirror {
 	return &mirror{
 		gateways:   ownGateways{},
+		foreign:    foreignServices{},
 		byName:     map[string][]*wireEntry{},
 		byNode:     map[string]map[*wireEntry]bool{},
 		byOwner:    map[string]map[*wireEntry]bool{},
@@ -75,6 +77,7 @@ func (m *mirror) replace(name string, answer healthAnswer) {
 		}
 	}
 	m.gateways.replace(name, entries)
+	m.foreign.replace(name, entries)
 	if m.byName[name], m.stamps[name] = entries, answer.stamp; len(entries) == 0 {
 		delete(m.stamps, name)
 		delete(m.byName, name)
@@ -123,7 +126,7 @@ func (m *mirror) takeUpdate() (update catalog.Update) {
 			update.Removed = append(update.Removed, serviceName(name))
 		}
 	}
-	m.unreported, update.Problems = nameSet{}, slices.Concat(m.problems, m.gateways.problems())
+	m.unreported, update.Problems = nameSet{}, slices.Concat(m.problems, m.gateways.problems(), m.foreign.problems())
 	return update
 }
 

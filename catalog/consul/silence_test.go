@@ -36,7 +36,7 @@ func newAgents(t *testing.T) *agents {
 
 func (g *agents) connect(clients ...*client) {
 	for _, c := range clients {
-		c.http.Transport.(*remote.Transport).Base.DialContext = g.network.Dial
+		c.http.Transport.(leaderReads).Base.DialContext = g.network.Dial
 	}
 }
 
@@ -121,8 +121,8 @@ func TestAllClientsMoveToTheNextAddressTogether(t *testing.T) {
 				g.b.TakeRequests()
 				_, _ = g.source.Issue(t.Context(), mesh.Identity{Service: serviceName("db")}, "")
 				_, _ = g.source.Accessor(t.Context(), "token")
-				if old, next := g.a.TakeRequests(), g.b.TakeRequests(); old != 0 || next != 2 {
-					t.Errorf("the old address got %d requests and the next %d, want 0 and a leaf's and a token's", old, next)
+				if old, next := g.a.TakeRequests(), g.b.TakeRequests(); old != 0 || next != 3 {
+					t.Errorf("the old address got %d requests and the next %d, want 0, and two for a leaf and one for a token", old, next)
 				}
 			})
 		})

@@ -26,7 +26,8 @@ var _ auth.Consul = source{}
 
 func (j tokenJudge) HasACLs(ctx context.Context) (bool, error) {
 	_, err := j.Accessor(ctx, j.client.token.Value())
-	if refused, ok := errors.AsType[*refusal](err); err == nil || errors.Is(err, auth.ErrUnknownToken) || ok && refused.status == http.StatusForbidden {
+	if refused, ok := errors.AsType[*refusal](err); err == nil || errors.Is(err, auth.ErrUnknownToken) || errors.Is(err, auth.ErrForeignToken) ||
+		ok && refused.status == http.StatusForbidden {
 		return true, nil
 	}
 	if errors.Is(err, auth.ErrNoACLs) {
@@ -39,8 +40,15 @@ func (j tokenJudge) HasACLs(ctx context.Context) (bool, error) {
 }
 
 func (j tokenJudge) Accessor(ctx context.Context, token string) (string, error) {
-	var self struct{ AccessorID string }
+	var self struct {
+		wireScope
+		AccessorID string
+	}
 	err := j.call(ctx, http.MethodGet, "acl/token/self", token, nil, &self)
+	// Its rights are to the services of its own scope, whatever their names.
+	if scope := self.foreign(); err == nil && scope != "" {
+		return "", fmt.Errorf("%w: it is of %s", auth.ErrForeignToken, scope)
+	}
 	return self.AccessorID, err
 }
 

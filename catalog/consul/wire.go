@@ -35,6 +35,7 @@ type wireEntry struct {
 }
 
 type wireService struct {
+	wireScope
 	Kind            string
 	ID              string
 	Service         string

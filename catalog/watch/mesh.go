@@ -77,6 +77,15 @@ func (s *store) followMesh() (changed bool) {
 	return changed
 }
 
+// reportDefaultPolicy is silent where Consul's default policy is not the one in force.
+func (s *store) reportDefaultPolicy() {
+	var problems []catalog.Problem
+	if access := s.mesh.Access; access != nil && access.DefaultProblem != nil && s.mesh.Default == "" && !s.mesh.Plaintext {
+		problems = s.watcher.feeds[s.consulRank].withSource([]catalog.Problem{*access.DefaultProblem})
+	}
+	s.watcher.sourceProblems.Set("default policy", problems)
+}
+
 // reportIdleIngresses is silent on a server with no gateways, which the entries are not meant for.
 func (s *store) reportIdleIngresses() {
 	var problems []catalog.Problem

@@ -94,6 +94,7 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 	s.adopt(s.watcher.rules.Load())
 	meshChanged := s.followMesh() || !s.started
 	s.reportIdleIngresses()
+	s.reportDefaultPolicy()
 	s.expire(time.Now())
 	// Pools go first, so that their members' names see what was noted of them.
 	for _, pools := range []bool{true, false} {

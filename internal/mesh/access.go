@@ -39,6 +39,8 @@ type Access struct {
 	// Known is false until the intentions have been read with the right to see them all.
 	Known   bool
 	Default Policy
+	// DefaultProblem says why Default may not be Consul's. It does not count where the operator has set one.
+	DefaultProblem *catalog.Problem
 	// Intentions are by the name of their destination, in lower case since Consul ignores its case.
 	// Each list is sorted by source.
 	Intentions map[string][]Intention
