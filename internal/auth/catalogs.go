@@ -11,6 +11,7 @@ import (
 var (
 	ErrUnknownToken = errors.New("no such token in Consul")
 	ErrNoACLs       = errors.New("ACLs are off in Consul")
+	ErrForeignToken = errors.New("the token is not of Consul's default namespace and partition")
 )
 
 // ErrProbablyNoACLs comes with an outage of a Consul for which Muster has no token itself.

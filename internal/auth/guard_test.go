@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"errors"
 	"strconv"
 	"sync/atomic"
@@ -228,8 +229,9 @@ func TestACertificateIsGoodUntilItExpires(t *testing.T) {
 		must(t, err)
 		certificate, err := x509.ParseCertificate(der)
 		must(t, err)
-		presented, pool := Presented{Chain: []*x509.Certificate{certificate}}, x509.NewCertPool()
-		pool.AddCert(certificate)
+		presented := Presented{Chain: []*x509.Certificate{certificate}}
+		pool, err := ParseClientCAs(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
+		must(t, err)
 		g.SetPolicy(&Policy{ClientCAs: pool})
 		_, err = g.Authenticate(t.Context(), presented)
 		expect(t, err, Invalid)

@@ -109,7 +109,7 @@ func (p *Pass) verify(ctx context.Context, policy *Policy) (err error) {
 }
 
 func consulVerdict(err error) error {
-	if errors.Is(err, ErrUnknownToken) || errors.Is(err, ErrNoACLs) {
+	if errors.Is(err, ErrUnknownToken) || errors.Is(err, ErrNoACLs) || errors.Is(err, ErrForeignToken) {
 		return &Refusal{Invalid, unknownToken, err.Error()}
 	}
 	return err
@@ -224,6 +224,8 @@ func (p *Pass) grounds(policy *Policy, proxy Proxy) (grounds []ground, err error
 	switch {
 	case err != nil:
 		return nil, err
+	case p.method == None && policy.listsCredentialsFor(proxy):
+		return nil, &Refusal{Forbidden, "no credential can be checked for it", "the configuration lists its credentials, but Consul's ACLs are off, or Consul has not answered yet: turn them on, or remove the list"}
 	case p.method == None:
 		return []ground{{}}, nil
 	case proxy.Proxyless:

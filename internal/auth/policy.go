@@ -2,7 +2,6 @@ package auth
 
 import (
 	"crypto/sha256"
-	"crypto/x509"
 	"fmt"
 	"slices"
 
@@ -81,7 +80,7 @@ type Clients struct {
 // Policy is what the operator has allowed. It is immutable.
 type Policy struct {
 	Tokens    map[Digest][]Name
-	ClientCAs *x509.CertPool
+	ClientCAs ClientCAs
 	// Sidecars has the services whose sidecars a name proves.
 	Sidecars map[Name][]Service
 	Fleets   map[string]Members
@@ -97,6 +96,11 @@ func (p *Policy) mentions(name Name) bool {
 	}
 	return len(p.Sidecars[name]) > 0 ||
 		slices.ContainsFunc(p.Proxyless, func(c Clients) bool { return slices.Contains(c.Members.Names, name) })
+}
+
+// listsCredentialsFor reports whether the operator has said who may be this fleet or gRPC library.
+func (p *Policy) listsCredentialsFor(proxy Proxy) bool {
+	return !p.Fleets[proxy.Fleet].IsEmpty() || proxy.Proxyless && len(p.Proxyless) > 0
 }
 
 // HowToAdmit is the remedy for a fleet that nobody may join.

@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"math/big"
 	"net"
 	"testing"
 	"time"
@@ -17,6 +18,8 @@ import (
 // servers and clients.
 type Certificates struct {
 	CAFile, CertFile, KeyFile string
+	// Revocation is a list of the authority, as PEM, that revokes the certificate.
+	Revocation string
 }
 
 // NewCertificates makes a new authority, and a certificate for 127.0.0.1 and the given names.
@@ -30,10 +33,10 @@ func NewCertificatesBetween(tb testing.TB, notBefore, notAfter time.Time, names 
 	tb.Helper()
 	authority := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "test authority"}, NotAfter: time.Now().Add(24 * time.Hour),
-		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign, SubjectKeyId: []byte(rand.Text())[:20],
 	}
 	leaf := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "test"}, NotBefore: notBefore, NotAfter: notAfter,
+		Subject: pkix.Name{CommonName: "test"}, NotBefore: notBefore, NotAfter: notAfter, SerialNumber: new(big.Int).SetBytes(authority.SubjectKeyId),
 		DNSNames: names, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}
@@ -46,8 +49,14 @@ func NewCertificatesBetween(tb testing.TB, notBefore, notAfter time.Time, names 
 		der, err := x509.CreateCertificate(rand.Reader, certificate, authority, key.Public(), authorityKey)
 		return write("CERTIFICATE", der, err)
 	}
+	revoked := []x509.RevocationListEntry{{SerialNumber: leaf.SerialNumber, RevocationTime: time.Now()}}
+	list, err := x509.CreateRevocationList(rand.Reader, &x509.RevocationList{Number: big.NewInt(1), RevokedCertificateEntries: revoked}, authority, authorityKey)
+	Check(tb, err)
 	key, err := x509.MarshalECPrivateKey(leafKey)
-	return &Certificates{CAFile: sign(authority, authorityKey), CertFile: sign(leaf, leafKey), KeyFile: write("EC PRIVATE KEY", key, err)}
+	return &Certificates{
+		CAFile: sign(authority, authorityKey), CertFile: sign(leaf, leafKey), KeyFile: write("EC PRIVATE KEY", key, err),
+		Revocation: string(pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: list})),
+	}
 }
 
 func newKey(tb testing.TB) *ecdsa.PrivateKey {

@@ -88,12 +88,13 @@ func (s *Server) authenticate(ctx context.Context, presented auth.Presented) (*a
 	return s.guard.Authenticate(ctx, presented)
 }
 
-// clearClaim authorises a fleet or a gRPC library, before anything is built for it.
+// clearClaim authorises a fleet or a gRPC library, before anything is built for it. That includes one
+// of which no credential is asked, since the configuration may list who can be it.
 func (st *stream) clearClaim() (c clearance, err error) {
-	if c.limited = st.peer.Credential != ""; !c.limited {
-		return c, nil
-	}
+	c.limited = st.peer.Credential != ""
 	switch {
+	case st.pass == nil:
+		return c, nil
 	case st.peer.Proxyless:
 		c.proxy.Proxyless = true
 	case st.peer.Identity.Gateway != "":

@@ -47,11 +47,16 @@ func checkXDSExposure(c *config.Config) error {
 		return err
 	}
 	// With no methods, only Consul's tokens can come to be asked for.
+	unchecked := func(members auth.Members) bool {
+		return len(members.Names)+len(members.Jobs) > 0 || !members.IsEmpty() && !slices.Contains(sources, "consul")
+	}
 	for _, g := range c.Gateways {
-		members := policy.Fleets[g.Name]
-		if len(members.Names)+len(members.Jobs) > 0 || !members.IsEmpty() && !slices.Contains(sources, "consul") {
+		if unchecked(policy.Fleets[g.Name]) {
 			return fmt.Errorf("the credentials of gateway %s have no effect without --auth (auth.methods)", g.Name)
 		}
+	}
+	if slices.ContainsFunc(policy.Proxyless, func(clients auth.Clients) bool { return unchecked(clients.Members) }) {
+		return errors.New("the credentials of auth.grpc_clients have no effect without --auth (auth.methods)")
 	}
 	return nil
 }

@@ -3,7 +3,6 @@ package pipeline
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
@@ -45,8 +44,7 @@ type door struct {
 	config *config.Config
 	opened bool
 	// files are as they were last read.
-	files     map[string]fileContent
-	clientCAs *x509.CertPool
+	files map[string]fileContent
 }
 
 type fileContent struct{ data, failure string }
@@ -167,39 +165,38 @@ func (d *door) readFiles(c *config.Config) map[string]fileContent {
 }
 
 func (d *door) apply() (problems []catalog.Problem) {
-	report := func(subject string, err error, fix string, paths ...string) {
+	report := func(subject string, err error, severity catalog.Severity, fix string, paths ...string) {
 		cause := err.Error()
 		for _, path := range paths {
 			if failure := d.files[path].failure; failure != "" {
 				cause = failure
 			}
 		}
-		problems = append(problems, catalog.Problem{Subject: subject + " " + paths[0], Source: "config", Cause: cause, Fix: fix})
+		problems = append(problems, catalog.Problem{Subject: subject + " " + paths[0], Source: "config", Cause: cause, Fix: fix, Severity: severity})
 	}
-	const keeps = "correct it; until then its last good content stays in use"
 	files := d.running.TLS
 	if files.CertFile != "" {
 		if pair, err := tls.X509KeyPair([]byte(d.files[files.CertFile].data), []byte(d.files[files.KeyFile].data)); err != nil {
-			report("xDS certificate", err, keeps, files.CertFile, files.KeyFile)
+			report("xDS certificate", err, catalog.SeverityWarning, "correct it; until then its last good content stays in use", files.CertFile, files.KeyFile)
 		} else {
 			d.certificate.Store(&pair)
 		}
 	}
-	if pool := x509.NewCertPool(); pool.AppendCertsFromPEM([]byte(d.files[files.ClientCAFile].data)) {
-		d.clientCAs = pool
-	} else if files.ClientCAFile != "" {
-		report("client CA", errors.New("it holds no certificate"), keeps, files.ClientCAFile)
+	// What a broken file was meant to revoke is not known, so its last content does not stay.
+	clientCAs, err := auth.ParseClientCAs([]byte(d.files[files.ClientCAFile].data))
+	if err != nil && files.ClientCAFile != "" {
+		report("client CA", err, catalog.SeverityError, "correct it; until then no certificate is accepted", files.ClientCAFile)
 	}
 	policy, err := policyOf(d.config, d.running)
 	if err != nil || d.guard == nil {
 		// The error was reported when the configuration was taken in.
 		return problems
 	}
-	policy.ClientCAs, policy.Tokens = d.clientCAs, map[auth.Digest][]auth.Name{}
+	policy.ClientCAs, policy.Tokens = clientCAs, map[auth.Digest][]auth.Name{}
 	for _, token := range d.tokens(d.config) {
 		secrets := strings.Fields(d.files[token.File].data)
 		if len(secrets) == 0 || slices.ContainsFunc(secrets, isWeakToken) {
-			report("token file", fmt.Errorf("want one token on each line, of at least %d ASCII characters", minTokenLength),
+			report("token file", fmt.Errorf("want one token on each line, of at least %d ASCII characters", minTokenLength), catalog.SeverityError,
 				"correct it, or remove its entry; until then it admits nobody", token.File)
 			continue
 		}
