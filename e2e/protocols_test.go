@@ -75,7 +75,7 @@ func TestProtocolsPassThroughTheMesh(t *testing.T) {
 	}{
 		"tcp":   {arrivesAs: "HTTP/2.0", websocket: true, grpc: true},
 		"http":  {arrivesAs: "HTTP/1.1", websocket: true},
-		"http2": {arrivesAs: "HTTP/2.0", grpc: true},
+		"http2": {arrivesAs: "HTTP/2.0", websocket: true, grpc: true},
 		"grpc":  {arrivesAs: "HTTP/2.0", grpc: true},
 	} {
 		t.Run(protocol, func(t *testing.T) {
@@ -86,7 +86,7 @@ func TestProtocolsPassThroughTheMesh(t *testing.T) {
 						t.Errorf("the application was spoken to in %s, want %s", got, can.arrivesAs)
 					}
 					if can.websocket {
-						expectWebSocketEcho(t, entrance)
+						expectWebSocketEcho(t, entrance, entrance)
 					}
 					if can.grpc {
 						_, err := callBackend(t.Context(), dialGRPC(t, entrance))
@@ -98,9 +98,9 @@ func TestProtocolsPassThroughTheMesh(t *testing.T) {
 	}
 }
 
-func expectWebSocketEcho(t *testing.T, address string) {
+func expectWebSocketEcho(t *testing.T, address, host string) {
 	t.Helper()
-	socket, _, err := websocket.Dial(t.Context(), "ws://"+address+"/socket", nil) //nolint:bodyclose // The socket owns the body.
+	socket, _, err := websocket.Dial(t.Context(), "ws://"+address+"/socket", &websocket.DialOptions{Host: host}) //nolint:bodyclose // The socket owns the body.
 	rig.Check(t, err)
 	defer func() { _ = socket.CloseNow() }()
 	rig.Check(t, socket.Write(t.Context(), websocket.MessageText, []byte("hello")))
