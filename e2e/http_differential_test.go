@@ -8,7 +8,10 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/muster/muster/e2e/internal/rawhttp"
 	"github.com/muster/muster/e2e/internal/rig"
@@ -73,25 +76,31 @@ func TestServicesAndClientsGetWhatTraefikGivesThem(t *testing.T) {
 	for i := range *httpProbes {
 		probes[fmt.Sprintf("random probe %d of seed %d", i, *httpSeed)] = d.httpProbe()
 	}
-	seen := map[string]bool{}
-	for _, name := range slices.Sorted(maps.Keys(probes)) {
-		reference := service.Send(t.Context(), traefik, probes[name])
-		for way, address := range w.byName() {
-			c := comparison{Probe: probes[name], sidecars: way == "sidecars", address: address, want: maps.Clone(reference), got: service.Send(t.Context(), address, probes[name])}
-			for _, known := range knownDifferences {
-				before := c.differences()
-				if known.allow(&c); !slices.Equal(before, c.differences()) {
-					seen[known.row] = true
+	var seen sync.Map
+	var all errgroup.Group
+	all.SetLimit(8)
+	for name, probe := range probes {
+		all.Go(func() error {
+			reference := service.Send(t.Context(), traefik, probe)
+			for way, address := range w.byName() {
+				c := comparison{Probe: probe, sidecars: way == "sidecars", address: address, want: maps.Clone(reference), got: service.Send(t.Context(), address, probe)}
+				for _, known := range knownDifferences {
+					before := c.differences()
+					if known.allow(&c); !slices.Equal(before, c.differences()) {
+						seen.Store(known.row, true)
+					}
+				}
+				if differences := c.differences(); len(differences) > 0 {
+					t.Errorf("%q (%s %s), by the %s:\n%s", name, c.Method, rawhttp.Abridge(c.Target), way, strings.Join(differences[:min(len(differences), 8)], "\n"))
 				}
 			}
-			if differences := c.differences(); len(differences) > 0 {
-				t.Errorf("%s (%s %s), by the %s:\n%s", name, c.Method, rawhttp.Abridge(c.Target), way, strings.Join(differences[:min(len(differences), 8)], "\n"))
-			}
-		}
+			return nil
+		})
 	}
+	rig.Check(t, all.Wait())
 	manual := rig.ReadFile(t, rig.Source("docs/http.md"))
 	for _, known := range knownDifferences {
-		if !seen[known.row] {
+		if _, shown := seen.Load(known.row); !shown {
 			t.Errorf("no probe shows the difference %q", known.row)
 		}
 		if !strings.Contains(manual, "\n| "+known.row) {

@@ -42,6 +42,7 @@ func writtenProbes() map[string]rawhttp.Probe {
 		"HTTP/1.0 with a stream":       {Version: "1.0", Answer: rawhttp.Answer{Message: streamed("a", "b")}},
 		"HTTP/1.1 with no Host":        {Host: rawhttp.NoHost},
 		"absolute target":              {Target: "http://a.test/a?b"},
+		"malformed escape":             {Target: "/a%zz/100%"},
 		"OPTIONS *":                    {Method: http.MethodOptions, Target: "*"},
 		"CONNECT":                      {Method: http.MethodConnect, Target: "a.test:443", Answer: rawhttp.Answer{Status: http.StatusMethodNotAllowed}},
 		"length and chunks":            post(rawhttp.Message{Headers: []string{"Content-Length: 1"}, Body: []string{"a"}, Streamed: true}),
@@ -73,6 +74,7 @@ func writtenProbes() map[string]rawhttp.Probe {
 		"long target":          {Target: "/?q=" + strings.Repeat("x", 100*kib)},
 		"empty POST":           post(body([]string{}...)),
 		"POST with no length":  post(rawhttp.Message{}),
+		"QUERY":                {Method: "QUERY", Message: rawhttp.Message{Headers: []string{"Content-Type: text/plain"}, Body: []string{"a"}}},
 		"GET with a body":      {Message: body("a")},
 		"3 MiB up and down":    {Method: http.MethodPut, Message: body(strings.Repeat("x", 3<<20)), Answer: rawhttp.Answer{Message: body(strings.Repeat("y", 3<<20))}},
 		"streamed request":     post(streamed("a", "b", "c")),
@@ -96,7 +98,7 @@ func writtenProbes() map[string]rawhttp.Probe {
 	}
 	for _, target := range []string{
 		"/api/queues/%2F/jobs", "/a%2fb", "/a%5Cb", "/a%25b", "/a%252Fb", "/a%20b", "/%C3%A9", "/%c3%a9", "/é", "/a;b=c", "/a%3Bb", "/a%3Fb", "/a%23b", "/a+b", "/a:b@c,d!$&'()*=",
-		"/%41%7e", "/a|b^c", "/{a}", "/[a]", `/a"b`, `/a\b`, "/a//b", "/a/../b", "/a/./b", "/a/%2e%2e/b", "/a/..%2Fb", "/a/..;/b", "/a%00b", "/a%zz", "/100%", "/a#b", "/.well-known/a", "/a...b/..c",
+		"/%41%7e", "/a|b^c", "/{a}", "/[a]", `/a"b`, `/a\b`, "/a//b", "/a/../b", "/a/./b", "/a/%2e%2e/b", "/a/..%2Fb", "/a/..;/b", "/a%00b", "/a#b", "/.well-known/a", "/a...b/..c",
 		"/?", "/?a=1&a=2&b", "/?a=%2F&b=/../c//d", "/?a=1;b=2", "/?a=%zz", "/?a=[1]&b={c}|^", "/?a=é", "/?a=%00",
 	} {
 		inBothVersions["target "+target] = rawhttp.Probe{Target: target}
@@ -122,7 +124,7 @@ func writtenProbes() map[string]rawhttp.Probe {
 }
 
 var (
-	ordinaryMethods  = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "PROPFIND", "MKCALENDAR", "PURGE", "QUERY", "BAN", "get"}
+	ordinaryMethods  = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "PROPFIND", "MKCALENDAR", "PURGE", "BAN", "get"}
 	ordinaryStatuses = []int{200, 201, 204, 206, 304, 400, 404, 418, 429, 499, 500, 503, 599}
 	// Each entry is one or several lines.
 	ordinaryHeaders = []string{

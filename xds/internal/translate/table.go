@@ -81,7 +81,12 @@ func (t Table) EncodeAfter(last *Hosts) (*resource.Resource, error) {
 	if *last = next; t.DryRun {
 		pieces = append(pieces, dryRunEnding)
 	}
-	rest := envoyconf.MustPack(&routev3.RouteConfiguration{IgnorePortInHostMatching: true, RequestHeadersToAdd: routerHeaders, RequestHeadersToRemove: []string{userHeader, sentForHeader}})
+	rest := envoyconf.MustPack(&routev3.RouteConfiguration{
+		IgnorePortInHostMatching: true,
+		RequestHeadersToAdd:      routerHeaders,
+		// Proxy-Authorization is a secret for the gateway, which forward auth has seen by then.
+		RequestHeadersToRemove: []string{userHeader, sentForHeader, "proxy-authorization"},
+	})
 	return resource.Of(t.Name, slices.Concat(append(pieces, rest.GetValue())...), resource.Needs{Clusters: t.clusters()}), nil
 }
 
