@@ -69,7 +69,7 @@ func (d dice) tcpRoute(listener string) []string {
 
 // wirePath also has what a gateway normalises.
 func (d dice) wirePath() string {
-	return d.sometimes(8, "/", "/b/..", "/.", "/a//..", "/%2e%2E") + d.path() + d.sometimes(8, "//", "/..", "/.", "%2Fb", "%5cb", "/%41", "/%31%7e%2ex%2D%5f%40", "/%c3%a9", "../x", ";x=1") +
+	return d.sometimes(8, "/", "/b/..", "/.", "/a//..", "/%2e%2E") + d.path() + d.sometimes(8, "//", "/..", "/.", "%2Fb", "%5cb", "%2F..", "/%41", "/%31%7e%2ex%2D%5f%40", "/%c3%a9", "../x", ";x=1") +
 		d.pick("", "", "?k=1", "?k=12&e", "?e=&k=a+b", "?x=/a/../b", "?k=")
 }
 

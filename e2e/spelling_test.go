@@ -210,7 +210,7 @@ func TestNoSpellingLeadsPastAnIntention(t *testing.T) {
 		consul.Register(t, withSidecar(name, &rig.Backend{Name: name, IP: "127.0.0.1", Port: service.Port}, rig.FreePort(t), calling()))
 	}
 	consul.Register(t, withSidecar("web", rig.StartBackend(t, "web"), rig.FreePort(t), calling(upstream("staff", ports["staff"]), upstream("private", ports["private"]))))
-	server := rig.Serve(t, "--consul", withPermissions(t, consul.Addr))
+	server := rig.Serve(t, "--consul", withPermissions(t, consul))
 	for _, name := range []string{"staff", "private", "web"} {
 		server.RunEnvoy(t, rig.Delta, "--sidecar-for", name)
 	}
