@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/muster/muster/catalog"
 )
@@ -61,6 +62,18 @@ func (r *registration) proxy() catalog.Proxy {
 	m.mapExposed()
 	r.service.Problems = append(r.service.Problems, problems...)
 	return m.result
+}
+
+// instance is the entry that the proxy stands in front of, or an empty one.
+func (m *proxyMapping) instance() *wireEntry {
+	siblings, node := m.registration.siblings, m.registration.entry.Node.Node
+	i, found := slices.BinarySearchFunc(siblings, m.wire.DestinationServiceID, func(entry *wireEntry, id string) int {
+		return cmp.Or(cmp.Compare(entry.Node.Node, node), cmp.Compare(entry.Service.ID, id))
+	})
+	if !found {
+		return &wireEntry{}
+	}
+	return siblings[i]
 }
 
 func (m *proxyMapping) mapConfig() {

@@ -3,6 +3,7 @@ package consul
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -15,7 +16,7 @@ import (
 
 var entryKinds = [...]string{
 	api.ProxyDefaults, api.ServiceDefaults, api.ServiceRouter, api.ServiceSplitter, api.ServiceResolver, api.IngressGateway, api.TerminatingGateway,
-	api.MeshConfig, api.APIGateway, api.ExportedServices,
+	api.MeshConfig, api.APIGateway, api.ExportedServices, api.SamenessGroup,
 }
 
 // absentKindPause is how long it takes to notice that an upgrade has brought a kind.
@@ -24,15 +25,19 @@ const absentKindPause = 5 * time.Minute
 type entryKey struct{ kind, name string }
 
 func keyOf(entry *wireConfigEntry) entryKey {
-	if entry.Kind == api.ServiceDefaults {
+	switch entry.Kind {
+	case api.ServiceDefaults:
 		return entryKey{entry.Kind, strings.ToLower(entry.Name)}
+	case api.MeshConfig:
+		// Consul lists it without a name.
+		return entryKey{entry.Kind, api.MeshConfigMesh}
 	}
 	return entryKey{entry.Kind, entry.Name}
 }
 
 // needsServiceRead reports whether it takes service:read on an entry's name to see it.
 func (k entryKey) needsServiceRead() bool {
-	return k.kind != api.ProxyDefaults && k.kind != api.MeshConfig && k.kind != api.ExportedServices
+	return !slices.Contains([]string{api.ProxyDefaults, api.MeshConfig, api.ExportedServices, api.SamenessGroup}, k.kind)
 }
 
 // entries are the configuration entries of every kind. They are immutable.

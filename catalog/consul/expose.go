@@ -37,23 +37,11 @@ func (m *proxyMapping) mapExposed() {
 		})
 	}
 	if m.wire.Expose.Checks || m.own.Expose.Checks || m.global.Expose.Checks {
-		checks := slices.SortedFunc(slices.Values(m.instanceChecks()), func(a, b wireCheck) int { return cmp.Compare(a.CheckID, b.CheckID) })
+		checks := slices.SortedFunc(slices.Values(m.instance().Checks), func(a, b wireCheck) int { return cmp.Compare(a.CheckID, b.CheckID) })
 		for _, check := range checks {
 			m.exposeCheck(check)
 		}
 	}
-}
-
-// instanceChecks are those of the instance that the proxy stands in front of.
-func (m *proxyMapping) instanceChecks() []wireCheck {
-	siblings, node := m.registration.siblings, m.registration.entry.Node.Node
-	i, found := slices.BinarySearchFunc(siblings, m.wire.DestinationServiceID, func(entry *wireEntry, id string) int {
-		return cmp.Or(cmp.Compare(entry.Node.Node, node), cmp.Compare(entry.Service.ID, id))
-	})
-	if !found {
-		return nil
-	}
-	return siblings[i].Checks
 }
 
 // exposeCheck opens the port to which the agent has turned an HTTP or gRPC check. Only that agent
@@ -75,7 +63,7 @@ func (m *proxyMapping) exposeCheck(check wireCheck) {
 	name := cmp.Or(check.Name, check.CheckID)
 	if port == 0 {
 		m.problem(fmt.Sprintf("expose.checks: the catalog does not say to which port the agent sends check %q", name),
-			"wait for the agent to report the check again, or list its path under expose.paths; until then the check fails")
+			"wait for its agent's check_update_interval, or list its path under expose.paths instead; until then the check fails")
 		return
 	}
 	m.warning(fmt.Sprintf("expose.checks: check %q is passed to local_service_port, since the catalog does not say which port it was written for", name),

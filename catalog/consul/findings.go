@@ -62,6 +62,10 @@ func (e entries) unapplied() (problems []catalog.Problem) {
 				f.unsupported(true, "exporting service "+exported.Name, leave+"; under Muster, callers from peers and other partitions are refused")
 			}
 			continue
+		case api.SamenessGroup:
+			// Whatever names the group is reported itself.
+			f.ignored(entry.DefaultForFailover, "DefaultForFailover")
+			continue
 		}
 		for _, field := range entry.unknown {
 			f.unsupported(true, "the field "+field, "remove it, or "+leave)

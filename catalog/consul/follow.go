@@ -128,6 +128,7 @@ func (f *follower) step(ctx context.Context) (idle bool, err error) {
 	if err := f.compareFeeds(); err != nil {
 		return true, err
 	}
+	maps.Copy(f.mirror.unreported, f.mirror.agentChecks.refresh(ctx, f.client))
 	f.planSweep()
 	sweeping := len(f.sweep.nodes)+len(f.sweep.names) > 0
 	if len(f.mirror.stale) == 0 && !sweeping {
@@ -303,6 +304,9 @@ func (f *follower) awaitNews(ctx context.Context) {
 	}
 	if f.sweep.wanted {
 		pause = min(pause, time.Until(f.sweep.restUntil))
+	}
+	if until, wanted := f.mirror.agentChecks.untilRead(); wanted {
+		pause = min(pause, until)
 	}
 	trafficNews, trafficRetry := f.traffic.wakeups()
 	select {

@@ -14,6 +14,12 @@ func (m *proxyMapping) refuseInbound(setting string) {
 	m.problem(cause, "remove it, or leave this sidecar with Consul; under Muster every call to it is denied")
 }
 
+// refuseOutbound leaves a proxy without upstreams, for a setting that may be a rule on its own calls.
+func (m *proxyMapping) refuseOutbound(setting string) {
+	m.noUpstreams = true
+	m.problem(setting+" is not supported, and may be a rule on outbound calls", "remove it, or leave this sidecar with Consul; under Muster it has no upstreams")
+}
+
 // refuseForGuards closes the side of the proxy that has a rule which Muster cannot apply.
 func (m *proxyMapping) refuseForGuards() {
 	for _, extension := range slices.Concat(m.global.EnvoyExtensions, m.own.EnvoyExtensions, m.wire.EnvoyExtensions) {
@@ -21,6 +27,11 @@ func (m *proxyMapping) refuseForGuards() {
 	}
 	if isSet(m.own.RateLimits) {
 		m.refuseInbound("RateLimits of its service-defaults")
+	}
+	// The block may ask for limits on calls in either direction, or for a person's approval of them.
+	if isSet(m.registration.entry.Service.AI) || isSet(m.instance().Service.AI) {
+		m.refuseInbound("the ai block")
+		m.refuseOutbound("the ai block")
 	}
 	for _, field := range m.wire.unknown {
 		m.refuseInbound("the field Proxy." + field)
@@ -50,8 +61,7 @@ func (m *proxyMapping) refuseForExtension(extension wireExtension) {
 	}
 	outbound := cmp.Or(arguments.text("Listener"), arguments.text("ListenerType")) == "outbound"
 	if outbound {
-		m.noUpstreams = true
-		m.problem(name+" is not supported, and may be a rule on outbound calls", "remove it, or leave this sidecar with Consul; under Muster it has no upstreams")
+		m.refuseOutbound(name)
 	}
 	// Only these two are known to leave the inbound listener alone then.
 	if !outbound || extension.Name != api.BuiltinLuaExtension && extension.Name != api.BuiltinWasmExtension {

@@ -15,8 +15,9 @@ type nameSet map[string]bool
 // mirror is the copy of the catalog, as read from each name's health endpoint. Its compare methods
 // hold another answer of Consul against it, and mark the names that have to be read again.
 type mirror struct {
-	gateways ownGateways
-	foreign  foreignServices
+	gateways    ownGateways
+	foreign     foreignServices
+	agentChecks agentChecks
 
 	byName  map[string][]*wireEntry
 	byNode  map[string]map[*wireEntry]bool
@@ -36,15 +37,16 @@ type mirror struct {
 
 func newMirror() *mirror {
 	return &mirror{
-		gateways:   ownGateways{},
-		foreign:    foreignServices{},
-		byName:     map[string][]*wireEntry{},
-		byNode:     map[string]map[*wireEntry]bool{},
-		byOwner:    map[string]map[*wireEntry]bool{},
-		stamps:     map[string]stamp{},
-		stale:      nameSet{},
-		unreported: nameSet{},
-		elsewhere:  map[string][]catalog.ServiceName{},
+		gateways:    ownGateways{},
+		foreign:     foreignServices{},
+		byName:      map[string][]*wireEntry{},
+		byNode:      map[string]map[*wireEntry]bool{},
+		byOwner:     map[string]map[*wireEntry]bool{},
+		stamps:      map[string]stamp{},
+		stale:       nameSet{},
+		unreported:  nameSet{},
+		elsewhere:   map[string][]catalog.ServiceName{},
+		agentChecks: agentChecks{exposing: nameSet{}},
 	}
 }
 
@@ -120,8 +122,9 @@ func (m *mirror) meshed() (names []string) {
 // takeUpdate maps the services that were read since the last call.
 func (m *mirror) takeUpdate() (update catalog.Update) {
 	for name := range m.unreported {
-		if entries := m.byOwner[name]; len(entries) > 0 {
-			update.Services = append(update.Services, m.central.mapService(serviceName(name), slices.Collect(maps.Keys(entries))))
+		entries := slices.Collect(maps.Keys(m.byOwner[name]))
+		if m.agentChecks.overlay(name, entries); len(entries) > 0 {
+			update.Services = append(update.Services, m.central.mapService(serviceName(name), entries))
 		} else {
 			update.Removed = append(update.Removed, serviceName(name))
 		}

@@ -47,6 +47,7 @@ type wireService struct {
 	Weights         *wireWeights
 	Proxy           *wireProxy
 	Connect         struct{ Native bool }
+	AI              json.RawMessage
 	CreateIndex     uint64
 	ModifyIndex     uint64
 }

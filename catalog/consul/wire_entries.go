@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"cmp"
 	"encoding/json"
 
 	"github.com/hashicorp/consul/api"
@@ -17,6 +18,8 @@ type wireConfigEntry struct {
 	TLS    wireTLS
 	Routes []api.ServiceRoute
 	Splits []api.ServiceSplit
+	// DefaultForFailover is a sameness group's.
+	DefaultForFailover bool
 
 	Namespace, Partition, Meta, Hash, CreateIndex unused
 	// unknown are the fields that are set beside these.
@@ -32,7 +35,7 @@ func (e *wireConfigEntry) UnmarshalJSON(data []byte) (err error) {
 	return err
 }
 
-func (e *wireConfigEntry) subject() string { return e.Kind + " " + e.Name }
+func (e *wireConfigEntry) subject() string { return e.Kind + " " + cmp.Or(e.Name, "entry") }
 
 // wireDefaults is a proxy-defaults or service-defaults entry.
 type wireDefaults struct {

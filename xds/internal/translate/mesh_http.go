@@ -25,10 +25,10 @@ const (
 
 func clientCertFor(in *merged.Inbound, settings mesh.InboundHTTP) ClientCert {
 	switch {
-	// Consul's own sidecars set none for gRPC.
-	case settings.SanitizeClientCert, in.Connect && in.Protocol == catalog.GRPC:
+	case settings.SanitizeClientCert:
 		return NoClientCert
-	case in.Connect:
+	// Consul's own sidecars set none for gRPC, whose servers may take only 8 KiB of metadata.
+	case in.Connect && in.Protocol != catalog.GRPC:
 		return ClientCertChain
 	}
 	return ClientCertURI
@@ -57,19 +57,19 @@ func (l Listener) applyMeshHTTP(manager *hcmv3.HttpConnectionManager) {
 	}
 }
 
+// normalizeRequests applies the mesh entry, except where the listener's own options already reject more.
 func normalizeRequests(manager *hcmv3.HttpConnectionManager, settings mesh.InboundHTTP) {
 	// A rule on a path must see the path that the application will.
 	manager.NormalizePath = wrapperspb.Bool(!settings.SkipPathNormalization)
 	if settings.MergeSlashes {
 		manager.MergeSlashes = true
 	}
-	if action, ok := hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction_value[settings.EscapedSlashesAction]; ok {
-		manager.PathWithEscapedSlashesAction = hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction(action)
+	slashes, chosen := hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction_value[settings.EscapedSlashesAction]
+	if chosen && manager.GetPathWithEscapedSlashesAction() != hcmv3.HttpConnectionManager_REJECT_REQUEST {
+		manager.PathWithEscapedSlashesAction = hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction(slashes)
 	}
-	if action, ok := corev3.HttpProtocolOptions_HeadersWithUnderscoresAction_value[settings.UnderscoresAction]; ok {
-		if manager.CommonHttpProtocolOptions == nil {
-			manager.CommonHttpProtocolOptions = &corev3.HttpProtocolOptions{}
-		}
-		manager.CommonHttpProtocolOptions.HeadersWithUnderscoresAction = corev3.HttpProtocolOptions_HeadersWithUnderscoresAction(action)
+	underscores, chosen := corev3.HttpProtocolOptions_HeadersWithUnderscoresAction_value[settings.UnderscoresAction]
+	if common := manager.GetCommonHttpProtocolOptions(); chosen && common.GetHeadersWithUnderscoresAction() != corev3.HttpProtocolOptions_REJECT_REQUEST {
+		common.HeadersWithUnderscoresAction = corev3.HttpProtocolOptions_HeadersWithUnderscoresAction(underscores)
 	}
 }

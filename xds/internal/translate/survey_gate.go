@@ -42,6 +42,10 @@ func (s *Survey) admit(caller mesh.Identity, candidates []candidate, meshed bool
 		admission := g.admit(s.Mesh.Trust(caller.Authority).URI(caller, ""), g.worldOf(w, s.Mesh), meets)
 		if g.HTTP {
 			admission.Status = http.StatusForbidden
+			if s.Mesh.Config().HTTP.EscapedSlashesAction == "REJECT_REQUEST" && meets(routing.Match{routing.PathMatches("(?i)%2f|%5c")}) {
+				admission = ruled(false, "the mesh entry rejects a path with an escaped slash")
+				admission.Status = http.StatusBadRequest
+			}
 		}
 		admissions = append(admissions, admission)
 	}
