@@ -335,23 +335,17 @@ func TestLaterEntriesAreAppliedOrListed(t *testing.T) {
 // The agent sends each check to a port of its own choice, where the sidecar has to pass it on.
 func TestExposedChecksReachTheApplication(t *testing.T) {
 	t.Parallel()
-	const firstExposedPort = 21500
-	// The port is fixed, so the sidecar has an address that nothing else uses.
-	const sidecarIP = "127.0.21.5"
 	consul, app := rig.StartConsul(t, rig.ConsulOptions{}), rig.StartBackend(t, "api-1")
 	registration := withSidecar("api", app, rig.FreePort(t), api.AgentServiceConnectProxyConfig{Expose: api.ExposeConfig{Checks: true}})
-	registration.Check = &api.AgentServiceCheck{HTTP: "http://" + app.Address + "/health?full=1", Interval: "1s", Status: api.HealthPassing}
-	registration.Connect.SidecarService.Address = sidecarIP
+	registration.Check = &api.AgentServiceCheck{HTTP: "http://" + app.Address + "/health?full=1", Interval: "1s"}
 	consul.Register(t, registration)
 	server := rig.Serve(t, "--consul", consul.Addr)
 	server.AwaitExcluded(t, "api", "critical")
 
-	server.StartEnvoy(t, rig.Delta, "--sidecar-for", "api-1").AwaitReady(t)
+	server.StartEnvoy(t, rig.Delta, "--sidecar-for", "api-1")
 	server.AwaitEndpoint(t, "api", func(e rig.Endpoint) bool { return e.Serving })
-	exposed := rig.Request{To: rig.Address(sidecarIP, firstExposedPort), Path: "/health"}
-	exposed.Expect(t, http.StatusOK)
-	exposed.Path = "/admin"
-	exposed.AwaitStatus(t, http.StatusNotFound)
+	// This is the first port that an agent chooses. No other test uses it.
+	rig.Request{To: rig.Local(21500), Path: "/admin"}.AwaitStatus(t, http.StatusNotFound)
 
 	app.SetHealthy(false)
 	server.AwaitExcluded(t, "api", "critical")

@@ -142,7 +142,12 @@ func intend(t *testing.T, consul *rig.Consul, source, destination, verdict strin
 // leaf is a service's certificate, in the form that the rig's backends take.
 func (m *connectMesh) leaf(t *testing.T, service string) *rig.Certificates {
 	t.Helper()
-	leaf, _, err := m.API.Agent().ConnectCALeaf(service, nil)
+	return leafOf(t, m.Consul, service)
+}
+
+func leafOf(t *testing.T, consul *rig.Consul, service string) *rig.Certificates {
+	t.Helper()
+	leaf, _, err := consul.API.Agent().ConnectCALeaf(service, nil)
 	rig.Check(t, err)
 	return &rig.Certificates{CertFile: rig.WriteFile(t, "leaf.pem", leaf.CertPEM), KeyFile: rig.WriteFile(t, "leaf.key", leaf.PrivateKeyPEM)}
 }
