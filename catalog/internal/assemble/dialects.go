@@ -110,16 +110,12 @@ func (r *dialectReading) of(m member) *dialect.Reading {
 }
 
 // closeReading is for an instance with a native tag that may be an access rule and guards no route.
-// Its routes refuse, and it leaves its backends, to which the routes of other services may lead.
 func closeReading(reading *dialect.Reading, guard string) {
 	if len(reading.Routes)+len(reading.TCPRoutes)+len(reading.Memberships) == 0 {
 		return
 	}
 	cause := fmt.Sprintf("tag %q may be an access rule, and the routes of another tool's tags cannot honour it", guard)
-	reading.RefuseRoutes(cause)
-	for i := range reading.Memberships {
-		reading.Memberships[i].Weight = new(uint32(0))
-	}
+	reading.RefuseTraffic(cause)
 	reading.Mistakes = append(reading.Mistakes, dialect.Mistake{Cause: cause, Fix: "remove it, or say it in that tool's tags; until then those routes refuse their traffic"})
 }
 

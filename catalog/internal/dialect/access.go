@@ -26,8 +26,9 @@ func (r *Reading) MayGuard(steps []routing.Step) bool {
 	})
 }
 
-// RefuseRoutes makes every route refuse its traffic.
-func (r *Reading) RefuseRoutes(reason string) {
+// RefuseTraffic makes every route refuse its traffic. It also takes the instance out of its backends,
+// to which the routes of other services may lead.
+func (r *Reading) RefuseTraffic(reason string) {
 	refusal := []routing.Step{routing.Refuse{Reason: reason}}
 	for i := range r.Routes {
 		r.Routes[i].Steps = refusal
@@ -35,16 +36,21 @@ func (r *Reading) RefuseRoutes(reason string) {
 	for i := range r.TCPRoutes {
 		r.TCPRoutes[i].Steps = refusal
 	}
+	for i, membership := range r.Memberships {
+		if !membership.Independent {
+			r.Memberships[i].Weight = new(uint32(0))
+		}
+	}
 }
 
-// LoseGuard is for a tag whose route has access rules and is left out. The other routes refuse their
-// traffic, since any of them may take the requests that those rules were for.
+// LoseGuard is for a tag whose route has access rules and is left out. The instance then gets no
+// traffic, since any other route to it may take the requests that those rules were for.
 func (r *Reading) LoseGuard(tag string) {
-	if len(r.Routes)+len(r.TCPRoutes) == 0 {
+	if len(r.Routes)+len(r.TCPRoutes)+len(r.Memberships) == 0 {
 		return
 	}
-	r.Report(tag, errors.New("its route may have access rules and is left out, so the instance's other routes refuse their traffic"), "correct or remove that route")
-	r.RefuseRoutes(fmt.Sprintf("tag %.200q cannot be honoured", tag))
+	r.Report(tag, errors.New("its route may have access rules and is left out, so no other route may lead to the instance"), "correct or remove that route")
+	r.RefuseTraffic(fmt.Sprintf("tag %.200q cannot be honoured", tag))
 }
 
 var accessWords = regexp.MustCompile(`(?i)auth($|[^o]|ori)|allow|deny|(white|black|block)[_-]?list|source_?range|middleware|passw|rate[_.-]?limit|` +

@@ -75,10 +75,6 @@ func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
 	}
 	if lostGuard != nil {
 		reading.LoseGuard(lostGuard.shown())
-		// The routes of other services with the same source lead to these backends too.
-		for i := range reading.Memberships {
-			reading.Memberships[i].Weight = new(uint32(0))
-		}
 	}
 	return reading
 }

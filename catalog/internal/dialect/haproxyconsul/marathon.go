@@ -43,7 +43,7 @@ func (p parser) readApp(app *catalog.App, tags []string) (r dialect.Reading) {
 		}
 	}
 	for _, label := range slices.Sorted(maps.Keys(names)) {
-		r.Report(label, errors.New("it names none of the app's TCP ports"), "write HTTP_PORT_IDX_0_NAME for the first port; until then it is ignored")
+		r.Warn(label, errors.New("it names none of the app's TCP ports"), "write HTTP_PORT_IDX_0_NAME for the first port; until then it is ignored")
 	}
 	return r
 }

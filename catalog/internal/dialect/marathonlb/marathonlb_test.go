@@ -199,11 +199,14 @@ func TestRawTextRefusesOnlyWhereItGuards(t *testing.T) {
 		"BACKEND_HEAD=backend {backend}\r\n  http-request deny if { path_beg /admin }":            true,
 		"BACKEND_HTTP_OPTIONS=http-request del-header X-User":                                     true,
 		"BACKEND_HTTP_OPTIONS=http-request redirect location /login if !{ req.cook(s) -m found }": true,
-		"HTTP_FRONTEND_ACL=":                                               true,
-		"BACKEND_HEAD=tcp-request content reject":                          true,
-		"BACKEND_HTTP_OPTIONS=acl office src 10.0.0.0/8":                   true,
-		"HTTP_FRONTEND_ACL=use_backend {backend} if { hdr(x-key) hidden }": true,
-		"USERLIST_HEAD=userlist u\n  user ann insecure-password hidden":    true,
+		"HTTP_FRONTEND_ACL=":                                                     true,
+		"FRONTEND_BACKEND_GLUE=use_backend {backend}":                            false,
+		"FRONTEND_BACKEND_GLUE=use_backend maintenance":                          true,
+		"BACKEND_SERVER_OPTIONS=server {serverName} {host_ipv4}:{port} disabled": true,
+		"BACKEND_HEAD=tcp-request content reject":                                true,
+		"BACKEND_HTTP_OPTIONS=acl office src 10.0.0.0/8":                         true,
+		"HTTP_FRONTEND_ACL=use_backend {backend} if { hdr(x-key) hidden }":       true,
+		"USERLIST_HEAD=userlist u\n  user ann insecure-password hidden":          true,
 	} {
 		t.Run(label, func(t *testing.T) {
 			expect(t, read(t, "0_"+label, onePort), "tcp 10000"+map[bool]string{true: " Refuse"}[guards], "raw HAProxy text")

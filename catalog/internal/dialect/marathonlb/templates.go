@@ -15,7 +15,8 @@ var routingTemplate = regexp.MustCompile(`FRONTEND_(ACL|AUTH|ROUTING)|_BACKEND_N
 // harmlessLine fits the lines that are known to turn nobody away, and to vouch for nothing in a request.
 var harmlessLine = regexp.MustCompile(`^(` + strings.Join([]string{
 	`#.*`,
-	`(backend|frontend|use_backend|default_backend)\s+\S+`,
+	`(backend|frontend)\s+\S+`,
+	`(use_backend|default_backend)\s+\{backend\}`,
 	`bind\s+(\{bindAddr\}|\*|0\.0\.0\.0)?:.*`,
 	`(balance|hash-type|mode|timeout|retries|maxconn|fullconn|backlog|cookie|stick|stick-table|compression|log|log-format|capture|errorfile|description)\s.*`,
 	`(server|default-server|check|http-check|tcp-check|http-reuse)(\s.*)?`,
@@ -24,8 +25,8 @@ var harmlessLine = regexp.MustCompile(`^(` + strings.Join([]string{
 	`(reqadd|http-request\s+(set|add)-header)\s+(?i:X-Forwarded-(Proto|Port|For|Host)|X-Real-Ip)\b.*`,
 }, "|") + `)$`)
 
-// restrictingOption fits the options of a bind or server line that test the other side, or narrow where it may be.
-var restrictingOption = regexp.MustCompile(`\b(verify\s+(required|optional)|ca-file|crt-list|interface|namespace)(\s|$)`)
+// restrictingOption fits the options of a bind or server line that test the other side, narrow where it may be, or turn the line off.
+var restrictingOption = regexp.MustCompile(`\b(verify\s+(required|optional)|ca-file|crt-list|interface|namespace|disabled)(\s|$)`)
 
 // isHarmless reports whether a port is as well guarded without a template's text as with it.
 func isHarmless(name, text string) bool {

@@ -154,7 +154,7 @@ func (in *instance) read(tags []string) {
 
 	// Without its provider's tags, an instance might be dialled past its sidecar, or in another pool.
 	if key := cmp.Or(in.root.stray, in.root.at("consulcatalog").fault(), in.root.at("nomad").fault(), in.strayFault()); key != "" {
-		in.out.RefuseRoutes(cannotHonour(key))
+		in.out.RefuseTraffic(cannotHonour(key))
 	} else if in.lostGuard != "" {
 		in.out.LoseGuard(in.lostGuard)
 	}
