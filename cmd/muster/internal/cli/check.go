@@ -131,7 +131,7 @@ func (r *checkResult) fill(command *cobra.Command, loader *config.Loader) error 
 	if p == nil || ctx.Err() != nil {
 		return err
 	}
-	r.Problems = append(r.Problems, slices.Concat(pipeline.CheckSecrets(c), p.Problems())...)
+	r.Problems = append(r.Problems, slices.Concat(pipeline.CheckSecrets(c), pipeline.CheckDialects(c), p.Problems())...)
 	r.Notes = append(p.LaunchNotes(sync.OnceValue(func() string { return pipeline.EnvoyVersion(ctx, c) })), pipeline.DialectNotes(c)...)
 	return nil
 }

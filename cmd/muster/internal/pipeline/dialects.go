@@ -25,3 +25,17 @@ func DialectNotes(c *config.Config) (notes []catalog.Problem) {
 	}
 	return notes
 }
+
+// CheckDialects warns of the fleets that expose less than their tool, where that tool has no such setting.
+func CheckDialects(c *config.Config) (problems []catalog.Problem) {
+	for _, gateway := range c.Gateways {
+		if slices.Contains(gateway.Dialects, fleet.HAProxyConsul) && !gateway.ExposeByDefault {
+			problems = append(problems, catalog.Problem{
+				Subject: "gateway " + gateway.Name, Source: "config", Severity: catalog.SeverityWarning,
+				Cause: "haproxy-consul exposes every service, and this fleet only the apps with HAPROXY_HTTP=true",
+				Fix:   "set expose_by_default, unless the others are to lose their routes",
+			})
+		}
+	}
+	return problems
+}
