@@ -26,6 +26,8 @@ gateways:
       - {name: web, address: %q}
       - {name: inner, address: %q, routes: named}
       - {name: behind, address: %q, trusted_hops: 1}
+  - name: office
+    listeners: [{name: office, address: "127.0.0.1:8080"}]
 `
 
 // guardedServices registers the services of one gateway, each with a backend of its name.
@@ -81,6 +83,21 @@ func TestNoTagFailsOpen(t *testing.T) {
 	g.add("native", "muster.host=native.test", "muster.jwt.issuer=x")
 	g.addRouter("mixed", "muster.jwt.issuer=x")
 	g.addRouter("lost", "traefik.http.routers.staff.rule=Host(`lost.test`) && PathRegexp(`^/caf\u00e9`)", "traefik.http.routers.staff.middlewares=sso@file")
+	g.add("lender", "traefik.enable=true", "traefik.http.services.lender.loadbalancer.passhostheader=true",
+		"traefik.http.routers.lender.rule=Host(`borrower.test`) && PathRegexp(`^/caf\u00e9`)", "traefik.http.routers.lender.middlewares=sso@file")
+	g.addRouter("borrower", "traefik.http.routers.borrower.service=lender")
+
+	staffArea := func(name, place string) {
+		g.add(name, "muster.host="+name+".test", "muster.route.other.host=other."+name+".test",
+			"muster.route.staff.host="+name+".test", "muster.route.staff.path=/staff", "muster.route.staff.ip_allow=192.0.2.1", "muster.route.staff."+place)
+	}
+	staffArea("nolistener", "listener=webb")
+	staffArea("nogateway", "gateway=edgy")
+	staffArea("elsewhere", "listener=office")
+	staffArea("otherfleet", "gateway=office")
+	g.addRouter("noentry", "traefik.http.routers.area.rule=Host(`noentry.test`) && PathPrefix(`/staff`)", "traefik.http.routers.area.entrypoints=http",
+		"traefik.http.routers.area.middlewares=guarded-a")
+	g.add("twin", "muster.host=twin.test", "muster.route.b.host=twin.test", "muster.route.b.listener=websecure", "muster.route.b.ip_allow=192.0.2.1")
 
 	target := rig.StartBackend(t, "target")
 	pointer := g.addRouter("pointer", "traefik.http.services.pointer.loadbalancer.server.url=http://"+target.Address)
@@ -139,7 +156,16 @@ func TestNoTagFailsOpen(t *testing.T) {
 		exchange{url: "native.test", status: 403},
 		exchange{url: "mixed.test", status: 403})
 	expect("a guarded router that is left out closes the others",
-		exchange{url: "lost.test/caf%C3%A9", status: 403})
+		exchange{url: "lost.test/caf%C3%A9", status: 403},
+		exchange{url: "borrower.test/caf%C3%A9", status: 503})
+	expect("a guarded route for a place that does not exist closes the routes around it",
+		exchange{url: "nolistener.test/staff", status: 403},
+		exchange{url: "nogateway.test/staff", status: 403},
+		exchange{url: "noentry.test/staff", status: 403},
+		exchange{url: "other.nolistener.test", backend: "nolistener"},
+		exchange{url: "elsewhere.test", backend: "elsewhere"},
+		exchange{url: "otherfleet.test", backend: "otherfleet"},
+		exchange{url: "twin.test", backend: "twin"})
 	expect("a redirect does not loop behind a proxy that ends TLS",
 		exchange{to: behind, url: "site.test", status: 301, has: "Location: https://site.test/"},
 		exchange{to: behind, url: "site.test", send: overTLS, backend: "site"},
@@ -192,10 +218,13 @@ func TestNoTagFailsOpen(t *testing.T) {
 	t.Run("a body is limited, whether or not it states its length", func(t *testing.T) {
 		for size, want := range map[int]int{bodyLimit: http.StatusOK, bodyLimit + 1: http.StatusRequestEntityTooLarge} {
 			for _, chunked := range []bool{false, true} {
-				if status := upload(t, web, "upload.test", size, chunked); status != want {
+				if status := upload(t, web, "upload.test", size, chunked, ""); status != want {
 					t.Errorf("%d bytes, chunked %t: the status is %d, want %d", size, chunked, status, want)
 				}
 			}
+		}
+		if status := upload(t, web, "upload.test", bodyLimit+1, true, "TLS/1.2"); status != http.StatusRequestEntityTooLarge {
+			t.Errorf("beside an offer of an upgrade that is ignored, the status is %d", status)
 		}
 		socket, _, err := websocket.Dial(t.Context(), "ws://"+string(web)+"/socket", &websocket.DialOptions{Host: "upload.test"}) //nolint:bodyclose // The library closes it.
 		rig.Check(t, err)
@@ -232,13 +261,16 @@ func TestAnAddressFromATagGoesWithItsJob(t *testing.T) {
 	})
 }
 
-// upload posts a body, and returns the answer's status. It reads while it writes, as a refusal may come early.
-func upload(t *testing.T, gateway edge, host string, size int, chunked bool) int {
+// upload sends a body, with a GET if it offers an upgrade, and returns the answer's status. It reads while it writes, as a refusal may come early.
+func upload(t *testing.T, gateway edge, host string, size int, chunked bool, upgrade string) int {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+host, bytes.NewReader(make([]byte, size)))
 	rig.Check(t, err)
 	if chunked {
 		request.ContentLength = -1
+	}
+	if upgrade != "" {
+		request.Method, request.Header = http.MethodGet, http.Header{"Connection": {"Upgrade"}, "Upgrade": {upgrade}}
 	}
 	connection, err := new(net.Dialer).DialContext(t.Context(), "tcp", string(gateway))
 	rig.Check(t, err)

@@ -58,5 +58,8 @@ func (t *tables) meshSecrets(plan translate.Plan) (secrets []translate.Secret) {
 }
 
 func (t *tables) catalog() translate.Catalog {
-	return translate.Catalog{Shape: t.shapes.Get, Seniority: t.seniorities.Get, Traffic: t.traffic.reader(), Authorities: t.authorities.Get(struct{}{})}
+	return translate.Catalog{
+		Shape: t.shapes.Get, Seniority: t.seniorities.Get, Traffic: t.traffic.reader(), Authorities: t.authorities.Get(struct{}{}),
+		Fleets: func() []*fleet.Fleet { return t.fleets.Get(struct{}{}) },
+	}
 }

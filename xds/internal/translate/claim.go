@@ -55,6 +55,7 @@ func (p *gatewayPlanner) claimsOf(e *Exposure) (claims []*claim) {
 			claims = append(claims, p.resolve(c, route.Steps, route.To))
 		}
 	}
+	p.closeBypasses(e, claims)
 	return claims
 }
 

@@ -13,6 +13,7 @@ import (
 type Catalog struct {
 	Shape       func(catalog.ServiceName) Shape
 	Seniority   func(catalog.ServiceName) merged.Seniority
+	Fleets      func() []*fleet.Fleet
 	Authorities Authorities
 	Traffic
 }

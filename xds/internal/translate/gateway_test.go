@@ -46,6 +46,7 @@ func plannedAfter(t *testing.T, trials *Trials, wantProblem string, exposures ..
 	}}
 	plan, problems := Gateway(f, exposures, Catalog{
 		Traffic: noTraffic,
+		Fleets:  func() []*fleet.Fleet { return []*fleet.Fleet{f} },
 		Shape:   func(catalog.ServiceName) Shape { return Shape{Exists: true} },
 		Seniority: func(name catalog.ServiceName) merged.Seniority {
 			return merged.Seniority{SourceRank: slices.IndexFunc(exposures, func(e *Exposure) bool { return e.Service == name })}

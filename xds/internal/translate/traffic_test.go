@@ -35,6 +35,7 @@ func routedAPI(ingress *mesh.Ingress) Catalog {
 		return mesh.Route{Rule: routing.When(routing.PathStartsWith(path)), To: []mesh.Split{{Resolver: mesh.Resolver{Target: to}, Weight: 1}}}
 	}
 	return Catalog{
+		Fleets:      func() []*fleet.Fleet { return nil },
 		Authorities: Authorities{Consul: mesh.Trust{Domain: "x", Datacenter: "dc1"}},
 		Seniority:   func(catalog.ServiceName) merged.Seniority { return merged.Seniority{} },
 		Shape: func(name catalog.ServiceName) Shape {

@@ -1,0 +1,53 @@
+package translate
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/routing"
+)
+
+// A route that names only gateways or listeners which do not exist is served nowhere. If it has access
+// rules, the requests that they were for would fall through to the other routes of its service.
+
+// closeBypasses refuses those of a service's claims that may take the requests of such a route.
+func (p *gatewayPlanner) closeBypasses(e *Exposure, claims []*claim) {
+	if len(claims) == 0 || e.isOperators() || p.fleet.Provisional {
+		return
+	}
+	for _, route := range e.Routes {
+		if p.isMisplacedGuard(e, route.Placement, route.Steps) {
+			p.closeAround(&claim{by: e, Placement: route.Placement, rule: route.Rule, steps: route.Steps}, claims)
+		}
+	}
+	for _, route := range e.TCPRoutes {
+		if p.isMisplacedGuard(e, route.Placement, route.Steps) {
+			p.closeAround(&claim{by: e, Placement: route.Placement, rule: route.Rule, steps: route.Steps, isTCP: true}, claims)
+		}
+	}
+}
+
+func (p *gatewayPlanner) closeAround(absent *claim, claims []*claim) {
+	if flat, err := routing.Flatten(absent.steps, p.middlewaresOf(absent.by)); err == nil {
+		absent.steps = flat
+	}
+	for _, c := range claims {
+		// Two routes with one rule are meant for two places, so neither stands in for the other.
+		isTwin := deepEqual(c.rule, absent.rule)
+		if !isTwin && len(c.to) > 0 && c.Port == absent.Port && p.bypasses(c, absent) {
+			p.refuse(c, fmt.Errorf("it may lead past the access rules of %.200q, which names no gateway or listener that exists", absent.Tags), "correct that name")
+		}
+	}
+}
+
+// isMisplacedGuard reports whether a route has access rules, may be meant for this fleet, and names only places that no fleet has.
+func (p *gatewayPlanner) isMisplacedGuard(e *Exposure, route routing.Placement, steps []routing.Step) bool {
+	isNamed := func(f *fleet.Fleet) bool { return slices.Contains(route.Gateways, f.Name) }
+	hasListener := func(f *fleet.Fleet) bool {
+		return slices.ContainsFunc(f.Listeners, func(l fleet.Listener) bool { return slices.Contains(route.Listeners, l.Name) })
+	}
+	noGateway := len(route.Gateways) > 0 && !slices.ContainsFunc(p.Fleets(), isNamed)
+	noListener := len(route.Listeners) > 0 && asksFor(p.fleet, route) && !slices.ContainsFunc(p.Fleets(), hasListener)
+	return (noGateway || noListener) && routing.Guards(steps, p.middlewaresOf(e))
+}
