@@ -41,11 +41,6 @@ func cutTag(tag string) (key, value string) {
 	return strings.ToLower(strings.TrimSpace(key)), strings.TrimSpace(value)
 }
 
-func isNative(tag string) bool {
-	key, _ := cutTag(tag)
-	return strings.HasPrefix(key, "muster.")
-}
-
 func (t tags) lookUp(key string) (value string, found bool) {
 	for _, tag := range slices.Backward(t) {
 		if candidate, value := cutTag(tag); candidate == key {
@@ -62,11 +57,21 @@ func (t tags) without(keys ...string) tags {
 	})
 }
 
-// inherited is what a further port takes from its app. That includes an allow list, however spelt.
-func (t tags) inherited() tags {
-	return slices.DeleteFunc(slices.Clone(t), func(tag string) bool {
-		key, _ := cutTag(tag)
-		return !slices.Contains(inheritedLabels, key) && !nativetags.Parse([]string{tag}, "").Restricted
+// inherited is what a further port takes from its app: the inherited labels and an allow list, however
+// they are spelt. A route's access rules are the app's own, unless the app has no route for one of them.
+// They then hold for each port that has labels of its own, since they may be meant for its routes.
+func (t tags) inherited(own tags) tags {
+	t = t.without(portLabel, portIndexLabel)
+	sharesGuards := slices.ContainsFunc(own, nativetags.IsNative) && nativetags.Parse(t.without(ipIndexLabel), "").LostGuard != ""
+	return slices.DeleteFunc(t, func(tag string) bool {
+		if key, _ := cutTag(tag); slices.Contains(inheritedLabels, key) {
+			return false
+		}
+		if !nativetags.IsNative(tag) || !nativetags.Restricts(tag) {
+			return true
+		}
+		settings := nativetags.Parse([]string{tag}, "")
+		return settings.Guarded && !settings.Restricted && !sharesGuards
 	})
 }
 

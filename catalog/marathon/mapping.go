@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/nativetags"
 )
 
 // draft is a service in the making: one port of one app.
@@ -22,7 +23,7 @@ type draft struct {
 	// idSuffix keeps a task's ID for its main instance alone, since a sidecar goes by that ID.
 	idSuffix string
 	ipIndex  int
-	// mistake is a label without which the address would be a guess.
+	// mistake is a label without which the address would be a guess, or the service might be open.
 	mistake  error
 	problems []catalog.Problem
 }
@@ -66,7 +67,7 @@ func mainDraft(app *wireApp) *draft {
 // reportUDPLabels reports Muster's labels on the ports that have no service.
 func (d *draft) reportUDPLabels() {
 	for _, p := range d.ports {
-		if !p.tcp && slices.ContainsFunc(tagsOf(p.labels), isNative) {
+		if !p.tcp && slices.ContainsFunc(tagsOf(p.labels), nativetags.IsNative) {
 			d.report(fmt.Sprintf("port %s has muster.* labels, and is not a TCP port", p.suffix()), "give it the protocol tcp, or move the labels; until then they are ignored")
 		}
 	}
@@ -74,14 +75,13 @@ func (d *draft) reportUDPLabels() {
 
 func (d *draft) furtherDrafts() []*draft {
 	var drafts []*draft
-	inherited := tagsOf(d.app.Labels).inherited()
 	for i := range d.ports {
 		p := &d.ports[i]
 		if !p.tcp || p == d.target.declared {
 			continue
 		}
 		further := &draft{
-			app: d.app, mode: d.mode, ports: d.ports, target: target{declared: p}, tags: inherited,
+			app: d.app, mode: d.mode, ports: d.ports, target: target{declared: p}, tags: tagsOf(d.app.Labels).inherited(tagsOf(p.labels)),
 			name: d.name + "-" + flatten(p.suffix()), subject: d.subject + ", port " + p.suffix(), idSuffix: ":" + p.suffix(),
 		}
 		further.addPortLabels()
@@ -99,6 +99,7 @@ func (d *draft) addPortLabels() {
 		}
 		d.tags = slices.Concat(d.tags, own)
 	}
+	d.reportUnusedLabels()
 	var err error
 	d.ipIndex, err = d.tags.ipIndex()
 	if d.mistake = cmp.Or(d.mistake, err); d.mistake != nil {

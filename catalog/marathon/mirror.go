@@ -61,7 +61,7 @@ func (m *mirror) usableApps(answer []wireApp) (map[string]*wireApp, []catalog.Pr
 				continue
 			}
 			tasks := app.Tasks
-			if app = *last; tasks != nil {
+			if app = last.withLabelsOf(&app); tasks != nil {
 				app.Tasks = tasks
 			}
 		}
@@ -74,7 +74,7 @@ func (m *mirror) usableApps(answer []wireApp) (map[string]*wireApp, []catalog.Pr
 func malformed(app *wireApp, known bool) catalog.Problem {
 	meanwhile := "it is left out"
 	if known {
-		meanwhile = "its last good definition stays in use"
+		meanwhile = "its last good definition stays in use, with the labels that can be read"
 	}
 	return catalog.Problem{Subject: "app " + app.ID, Cause: "its definition cannot be read: " + app.flaw, Fix: "correct it; until then " + meanwhile}
 }
@@ -97,4 +97,33 @@ func (m *mirror) judgeTasks(now time.Time) map[taskKey]verdict {
 
 func (m *mirror) awaitsReadiness() bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(m.apps)), (*wireApp).awaitsReadiness)
+}
+
+// withLabelsOf returns a definition with the labels of a later, malformed one on top, as far as those
+// could be read. The later one may have added an access rule.
+func (a *wireApp) withLabelsOf(later *wireApp) wireApp {
+	app := *a
+	app.Labels = overlaid(a.Labels, later.Labels)
+	if a.IPAddress != nil {
+		app.IPAddress = new(*a.IPAddress)
+	}
+	for kind, list := range app.portLists() {
+		*list = slices.Clone(*list)
+		for i, declared := range *later.portLists()[kind] {
+			if i < len(*list) {
+				(*list)[i].Labels = overlaid((*list)[i].Labels, declared.Labels)
+			}
+		}
+	}
+	return app
+}
+
+func overlaid(earlier, later map[string]string) map[string]string {
+	labels := map[string]string{}
+	maps.Copy(labels, earlier)
+	for key, value := range later {
+		// A value of the wrong type is decoded as empty.
+		labels[key] = cmp.Or(value, earlier[key])
+	}
+	return labels
 }

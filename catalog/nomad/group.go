@@ -42,6 +42,7 @@ func groupOf(a *wireAllocation) *group {
 	declare := func(services []wireService, task string, taskMeta map[string]string) {
 		for _, service := range services {
 			if service.Provider == "nomad" {
+				service.Meta, service.CanaryMeta = nativeMeta(service.Meta), nativeMeta(service.CanaryMeta)
 				g.services = append(g.services, declaredService{service, task, usedMeta(service, a.Job.Meta, definition.Meta, taskMeta)})
 			}
 		}

@@ -49,8 +49,6 @@ type serviceSpec struct {
 	wireService
 	// scope is that of its task or group.
 	scope   consulScope
-	Meta    map[string]string
-	Weights *struct{ Passing, Warning int }
 	Connect struct {
 		Native         bool
 		Gateway        *gatewaySpec

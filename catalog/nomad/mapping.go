@@ -8,31 +8,45 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
 )
 
 // mapService joins a name's registrations with their allocations, and adds the instances that
 // allocations declare and have not registered.
 func (m *mirror) mapService(name catalog.ServiceName) catalog.Service {
 	service := catalog.Service{Name: name}
+	add := func(r wireRegistration, unregistered bool) {
+		instance, problems := m.mapRegistration(r)
+		instance.Unregistered = unregistered
+		service.Instances = append(service.Instances, instance)
+		for _, problem := range problems {
+			problem.Subject = fmt.Sprintf("%s (%s)", merged.Subject(name), instance.Origin)
+			if !slices.Contains(service.Problems, problem) {
+				service.Problems = append(service.Problems, problem)
+			}
+		}
+	}
 	registered := map[string]bool{}
 	for _, registration := range m.registrations[name] {
 		registered[registration.ID] = true
-		service.Instances = append(service.Instances, m.mapRegistration(registration))
+		add(registration, false)
 	}
 	for id := range m.declaredBy[name] {
 		for _, expected := range m.expected[id] {
 			if expected.ServiceName == name.Name && !registered[expected.ID] {
-				instance := m.mapRegistration(expected)
-				instance.Unregistered = true
-				service.Instances = append(service.Instances, instance)
+				add(expected, true)
 			}
 		}
 	}
 	slices.SortFunc(service.Instances, func(a, b catalog.Instance) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(service.Problems, func(a, b catalog.Problem) int {
+		return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Cause, b.Cause), cmp.Compare(a.Fix, b.Fix))
+	})
 	return service
 }
 
-func (m *mirror) mapRegistration(r wireRegistration) catalog.Instance {
+// mapRegistration also returns the problems of the registration's service block, with no subject.
+func (m *mirror) mapRegistration(r wireRegistration) (catalog.Instance, []catalog.Problem) {
 	instance := catalog.Instance{
 		ID:         r.ID,
 		Node:       mapNode(m.nodes[r.NodeID]),
@@ -47,7 +61,7 @@ func (m *mirror) mapRegistration(r wireRegistration) catalog.Instance {
 		if m.refused.allocations[allocationRef{r.AllocID, r.Namespace}] != nil {
 			instance.Conditions = critical("its allocation cannot be read")
 		}
-		return instance
+		return instance, nil
 	}
 	instance.Node.Name, instance.Sequence = cmp.Or(instance.Node.Name, a.NodeName), a.CreateIndex
 	instance.Origin = fmt.Sprintf("job %s, group %s", a.JobID, a.TaskGroup)
@@ -56,14 +70,15 @@ func (m *mirror) mapRegistration(r wireRegistration) catalog.Instance {
 	a.setPairs(&instance, s.service, label)
 	s.setCanary(&instance)
 
-	if obstacle := a.obstacle(s.service.task, m.keepDisconnected); obstacle != "" {
+	problems, refusal := s.service.unmapped()
+	if obstacle := cmp.Or(a.obstacle(s.service.task, m.keepDisconnected), refusal); obstacle != "" {
 		instance.Conditions = critical(obstacle)
 	} else if node := m.nodes[r.NodeID]; node != nil && node.Status == "down" && a.ClientStatus != statusUnknown {
 		instance.Conditions = critical("its node is down")
 	} else {
 		instance.Conditions = append(m.checkConditions(a, s.service, r.ServiceName), a.sidecarConditions(r.ServiceName)...)
 	}
-	return instance
+	return instance, problems
 }
 
 func critical(reason string) []catalog.Condition {

@@ -122,7 +122,7 @@ func (r *rehearsal) place(g groupSpec, canary bool) {
 			r.Consul = append(r.Consul, inConsul(spec, registration, origin))
 			continue
 		}
-		instance := m.mapRegistration(registration)
+		instance, _ := m.mapRegistration(registration)
 		instance.Node, instance.Origin, instance.Conditions = catalog.Node{Name: preview.Node, Address: preview.HostIP}, origin, nil
 		r.Native.Services = append(r.Native.Services, catalog.Service{Name: registration.name(), Instances: []catalog.Instance{instance}})
 	}

@@ -5,26 +5,46 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/nativetags"
 )
+
+// nativeMeta returns the entries of a service's meta that look like Muster's tags.
+func nativeMeta(meta map[string]string) map[string]string {
+	native := maps.Clone(meta)
+	maps.DeleteFunc(native, func(key, _ string) bool { return !nativetags.IsNative(key) })
+	return native
+}
+
+// unmapped lists the parts of a service block that do not take effect as written, as problems with no
+// subject. If one of them may be an access rule, the refusal says why the service gets no traffic.
+func (s *wireService) unmapped() (problems []catalog.Problem, refusal string) {
+	for _, meta := range []map[string]string{nativeMeta(s.Meta), nativeMeta(s.CanaryMeta)} {
+		for _, key := range slices.Sorted(maps.Keys(meta)) {
+			problem := catalog.Problem{Cause: fmt.Sprintf("%q is in its meta, where it has no effect", key), Fix: "move it to the service's tags"}
+			if s.Provider == "nomad" && nativetags.Restricts(key+"="+meta[key]) {
+				refusal = problem.Cause
+				problem.Fix += "; until then it gets no traffic, since the key may be an access rule"
+			}
+			problems = append(problems, problem)
+		}
+	}
+	if s.Provider == "nomad" && s.Weights != nil && s.Weights.Passing > 1 {
+		problems = append(problems, catalog.Problem{
+			Cause: "its weights have no effect, as Nomad's own catalog does not keep them", Fix: "use the tag muster.weight", Severity: catalog.SeverityWarning,
+		})
+	}
+	return problems, refusal
+}
 
 // reportUnmapped reports the parts of a service block that would not take effect as written, and
 // notes those that a preview cannot judge.
 func (r *rehearsal) reportUnmapped(spec serviceSpec, g groupSpec, task taskSpec) {
 	subject := fmt.Sprintf("service %s (job %s, group %s)", r.declare(spec, g, task).Name, r.job.ID, g.Name)
-	report := func(severity catalog.Severity, cause, fix string) {
-		note(&r.Native.Problems, severity, subject, cause, fix)
-	}
-	// A key that is put there by mistake may be an access rule.
-	for _, key := range slices.Sorted(maps.Keys(spec.Meta)) {
-		if strings.HasPrefix(strings.ToLower(key), "muster.") {
-			report(catalog.SeverityError, fmt.Sprintf("%q is in its meta, where it has no effect", key), "move it to the service's tags")
-		}
-	}
-	if spec.Provider == "nomad" && spec.Weights != nil && spec.Weights.Passing > 1 {
-		report(catalog.SeverityWarning, "its weights have no effect, as Nomad's own catalog does not keep them", "use the tag muster.weight")
+	problems, _ := spec.unmapped()
+	for _, problem := range problems {
+		note(&r.Native.Problems, problem.Severity, subject, problem.Cause, problem.Fix)
 	}
 	if sidecar := spec.Connect.SidecarService; sidecar != nil && cmp.Or(sidecar.Proxy.Expose, sidecar.Proxy.ExposeConfig) != nil {
 		note(&r.Native.Warnings, catalog.SeverityWarning, subject, "its expose block is not checked", "run muster check again once the job runs")

@@ -114,6 +114,9 @@ type wireService struct {
 	Tags        []string
 	CanaryTags  []string
 	Checks      []wireCheck
+	// Nomad's own catalog keeps none of these.
+	Meta, CanaryMeta map[string]string
+	Weights          *struct{ Passing, Warning int }
 }
 
 type wireCheck struct {

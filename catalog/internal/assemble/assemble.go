@@ -198,12 +198,24 @@ func (a *assembly) distinct(instances []*catalog.Instance) []*catalog.Instance {
 	kept := instances[:0]
 	for _, instance := range instances {
 		if len(kept) > 0 && compareInstances(kept[len(kept)-1], instance) == 0 {
-			a.instanceProblem(instance, "its ID is already in use on that node", "give it an ID of its own; until then it is ignored")
+			kept[len(kept)-1] = a.dropRepeat(kept[len(kept)-1], instance)
 			continue
 		}
 		kept = append(kept, instance)
 	}
 	return kept
+}
+
+// dropRepeat returns the first of two instances with one ID. It gets no traffic if only the repeat has
+// some tag that may be an access rule.
+func (a *assembly) dropRepeat(first, repeat *catalog.Instance) *catalog.Instance {
+	meanwhile := "it is ignored"
+	if excess(nil, repeat.Tags) != "" || slices.ContainsFunc(repeat.Tags, func(tag string) bool { return !slices.Contains(first.Tags, tag) && nativetags.Restricts(tag) }) {
+		meanwhile, first = "neither gets traffic, since a tag that only this one has may be an access rule", new(*first)
+		first.Conditions = append(slices.Clip(first.Conditions), catalog.Condition{Health: catalog.Critical, Reason: "it is listed again, with a tag that may be an access rule"})
+	}
+	a.instanceProblem(repeat, "its ID is already in use on that node", "give it an ID of its own; until then "+meanwhile)
+	return first
 }
 
 // settings reads each distinct list of tags once, and reports its mistakes once.

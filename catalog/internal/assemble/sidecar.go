@@ -272,7 +272,9 @@ func (d *sidecarDraft) bootstrapKeys(keys catalog.BootstrapKeys) *catalog.Bootst
 		}
 		if target, err := netip.ParseAddrPort(parsed.Host); err == nil {
 			if err := d.Policy.CheckApp(netip.AddrPortFrom(target.Addr().Unmap(), target.Port())); err != nil {
-				d.instanceProblem(d.member.Instance, "statsd address refused: "+err.Error(), "register another; until then the sidecar sends no statistics there")
+				d.reportOn(d.member.Instance, catalog.Problem{
+					Cause: "statsd address refused: " + err.Error(), Fix: "register another; until then the sidecar sends no statistics there", Severity: catalog.SeverityWarning,
+				})
 				*sink = ""
 			}
 		}
