@@ -96,7 +96,7 @@ func checkFleet(f *fleet.Fleet) error {
 		}
 	}
 	for _, patch := range f.Patches {
-		if err := translate.CheckPatch(patch); err != nil {
+		if err := cmp.Or(translate.CheckPatch(patch), translate.CheckPatchTarget(f, patch)); err != nil {
 			return fmt.Errorf("%s: %w", patch.Origin, err)
 		}
 	}

@@ -52,13 +52,13 @@ func patchOf(kind fleet.PatchKind, name, merge string) fleet.Patch {
 	return fleet.Patch{Kind: kind, Name: name, Merge: merge, Origin: "muster.yaml:7"}
 }
 
-// expectQuarantined takes a part of the subject, cause and fix of each problem that is not a proxy's own.
+// expectQuarantined takes a part of the subject, cause, fix and severity of each problem that is not a proxy's own.
 func (f *fixture) expectQuarantined(want ...string) {
 	f.t.Helper()
 	synctest.Wait()
 	var got []string
 	for _, p := range f.cache.Problems() {
-		got = append(got, p.Subject+": "+p.Cause+": "+p.Fix)
+		got = append(got, p.Subject+": "+p.Cause+": "+p.Fix+" ("+p.Severity.String()+")")
 	}
 	same := len(got) == len(want) && f.metric("muster_xds_quarantined_inputs") == len(want)
 	for i := 0; same && i < len(want); i++ {
@@ -165,7 +165,7 @@ func TestPatchesAndSettingsGoBackToTheirAcceptedForms(t *testing.T) {
 		late.expectRunning(cds, "cluster-v1")
 		late.expectRunning(lds, "/log-v1")
 		late.expectRunning(rds, "route-v1", "api-v2")
-		f.expectQuarantined("access_log", "patch of cluster api", "patch of route api")
+		f.expectQuarantined("access_log…(warning)", "patch of cluster api…(error)", "patch of route api…(error)")
 
 		f.patch()
 		f.expectQuarantined()

@@ -70,6 +70,8 @@ func (p *gatewayPlanner) resolve(c *claim, steps []routing.Step, to []routing.De
 			fix = "define it, in tags or under the gateway's middlewares"
 		}
 		p.refuse(c, err, fix)
+	} else if err := p.checkGuardPatches(c); err != nil {
+		p.refuse(c, err, "correct or remove the patch")
 	}
 	return c
 }

@@ -31,6 +31,8 @@ type gatewayPlanner struct {
 	ordinals map[PartKey]int
 	// patchGuards has the routes whose patches may be access rules, true where one of those is held.
 	patchGuards map[string]bool
+	// strayGuards are the route patches that may be access rules, and name no route.
+	strayGuards []fleet.Patch
 	trials      *Trials
 	plan        Plan
 	problems    []catalog.Problem
@@ -50,7 +52,9 @@ func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, holds Hold
 		p.sites = append(p.sites, &site{Listener: listener})
 	}
 	operators := &Exposure{Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace}, Source: "config", Routes: f.Routes, TCPRoutes: f.TCPRoutes}
-	p.place(slices.Concat([]*Exposure{operators}, p.ingress(), exposures))
+	exposures = slices.Concat([]*Exposure{operators}, p.ingress(), exposures)
+	p.strayGuards = p.findStrayGuards(exposures)
+	p.place(exposures)
 	for _, s := range p.sites {
 		p.addListener(s)
 	}
@@ -59,7 +63,8 @@ func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, holds Hold
 	}
 	p.plan.Clusters = slices.Grow(p.plan.Clusters, len(p.clusters))
 	for _, name := range sortedKeys(p.clusters) {
-		p.plan.Clusters = append(p.plan.Clusters, p.patchCluster(p.clusters[name]))
+		patched, _ := p.patchCluster(p.clusters[name]) // No route leads to one that lacks an access rule.
+		p.plan.Clusters = append(p.plan.Clusters, patched)
 	}
 	p.addSecrets()
 	p.reportUnusedPatches()
@@ -85,12 +90,17 @@ func (p *gatewayPlanner) addListener(s *site) {
 			p.fleetProblem("listener "+s.Name+" has no certificate", "add one under certificates; until then it does not speak HTTPS")
 		}
 	}
+	if !listener.speaksHTTP() && len(listener.Streams) == 0 {
+		return
+	}
+	listener, lost := p.patchListener(listener)
+	if lost != nil {
+		return
+	}
 	if listener.speaksHTTP() {
 		p.plan.Tables = append(p.plan.Tables, p.table(s, listener.Streams))
 	}
-	if listener.speaksHTTP() || len(listener.Streams) > 0 {
-		p.plan.GatewayListeners = append(p.plan.GatewayListeners, p.patchListener(listener))
-	}
+	p.plan.GatewayListeners = append(p.plan.GatewayListeners, listener)
 }
 
 func (p *gatewayPlanner) addSecrets() {

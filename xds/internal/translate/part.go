@@ -170,9 +170,9 @@ func (p Part) Problem(fleetName, words string) catalog.Problem {
 	var what string
 	switch route, patch := p.wanted.route, p.wanted.patch; p.Key.kind {
 	case accessLogPart:
-		what = "its access_log"
+		what, problem.Severity = "its access_log", catalog.SeverityWarning
 	case tracingPart:
-		what = "its tracing"
+		what, problem.Severity = "its tracing", catalog.SeverityWarning
 	case patchPart:
 		what = fmt.Sprintf("%s: the patch of %s %s", patch.Origin, patch.Kind, patch.Name)
 	default:

@@ -99,23 +99,30 @@ func validateDeeply(message proto.Message) error {
 	})
 }
 
-// patchesFor returns the patches of a name that try finds no fault with. The others are problems.
-func (p *gatewayPlanner) patchesFor(kind fleet.PatchKind, name string, try func(patches string) error) (patches string) {
+// patchesFor returns the patches of a name that try finds no fault with. The others are problems. It
+// fails if one of those may be an access rule, and the caller must then refuse the traffic.
+func (p *gatewayPlanner) patchesFor(kind fleet.PatchKind, name string, try func(patches string) error) (patches string, lost error) {
 	for _, patch := range p.fleet.Patches {
 		if patch.Kind != kind || patch.Name != name {
 			continue
 		}
 		p.patched[patch] = true
-		if err := try(patches + patch.Merge); err != nil {
-			p.fleetProblem(fmt.Sprintf("%s: the patch of %s %s does not give valid configuration: %v", patch.Origin, kind, name, err), "correct it; until then it is not applied")
-		} else {
+		err := try(patches + patch.Merge)
+		if err == nil {
 			patches += patch.Merge
+			continue
 		}
+		meanwhile := "it is not applied"
+		if mayRestrict(patch) {
+			meanwhile = "what it is for refuses all traffic, since it may be an access rule"
+			lost = fmt.Errorf("%s: the patch of %s %s cannot be applied, and may be an access rule", patch.Origin, kind, name)
+		}
+		p.fleetProblem(fmt.Sprintf("%s: the patch of %s %s does not give valid configuration: %v", patch.Origin, kind, name, err), "correct it; until then "+meanwhile)
 	}
-	return patches
+	return patches, lost
 }
 
-func (p *gatewayPlanner) patchListener(l GatewayListener) GatewayListener {
+func (p *gatewayPlanner) patchListener(l GatewayListener) (_ GatewayListener, lost error) {
 	try := func(field *string) func(string) error {
 		return func(patches string) error {
 			*field = patches
@@ -123,11 +130,12 @@ func (p *gatewayPlanner) patchListener(l GatewayListener) GatewayListener {
 			return err
 		}
 	}
+	var lostForHTTP error
 	if l.speaksHTTP() {
-		l.HTTPPatch = p.patchesFor(fleet.HTTPPatch, l.Name, try(&l.HTTPPatch))
+		l.HTTPPatch, lostForHTTP = p.patchesFor(fleet.HTTPPatch, l.Name, try(&l.HTTPPatch))
 	}
-	l.Patch = p.patchesFor(fleet.ListenerPatch, l.Name, try(&l.Patch))
-	return l
+	l.Patch, lost = p.patchesFor(fleet.ListenerPatch, l.Name, try(&l.Patch))
+	return l, errors.Join(lostForHTTP, lost)
 }
 
 // patchName is that of the service or backend, so that a patch reaches each of its clusters.
@@ -138,22 +146,22 @@ func (c Cluster) patchName() string {
 	return c.Target.String()
 }
 
-func (p *gatewayPlanner) patchCluster(c Cluster) Cluster {
-	c.Patch = p.patchesFor(fleet.ClusterPatch, c.patchName(), func(patches string) error {
+func (p *gatewayPlanner) patchCluster(c Cluster) (_ Cluster, lost error) {
+	c.Patch, lost = p.patchesFor(fleet.ClusterPatch, c.patchName(), func(patches string) error {
 		c.Patch = patches
 		_, err := c.Encode()
 		return err
 	})
-	return c
+	return c, lost
 }
 
-func (p *gatewayPlanner) patchRule(rule Rule) Rule {
-	rule.Patch = p.patchesFor(fleet.RoutePatch, rule.Name, func(patches string) error {
+func (p *gatewayPlanner) patchRule(rule Rule) (_ Rule, lost error) {
+	rule.Patch, lost = p.patchesFor(fleet.RoutePatch, rule.Name, func(patches string) error {
 		rule.Patch = patches
 		_, err := Table{}.routes(rule, false)
 		return err
 	})
-	return rule
+	return rule, lost
 }
 
 func (p *gatewayPlanner) reportUnusedPatches() {

@@ -44,11 +44,16 @@ func (p *gatewayPlanner) rule(s *site, e entry) (_ Rule, served bool) {
 	if !served {
 		return Rule{}, false
 	}
+	rule, lost := p.patchRule(t.rule)
+	if lost != nil {
+		c.refuse(lost)
+		return p.unfolded(&c, e.match), true
+	}
 	if t.auth.Name != "" {
 		p.use(t.auth)
 	}
-	p.useShares(t.rule.To)
-	return p.patchRule(t.rule), true
+	p.useShares(rule.To)
+	return rule, true
 }
 
 func (p *gatewayPlanner) unfolded(c *claim, match routing.Match) Rule {
