@@ -8,7 +8,7 @@ type TraefikOptions struct {
 	// DefaultRule is a Go template over .Name and .Labels.
 	DefaultRule string `yaml:"default_rule"`
 	// Constraints is an expression of Tag and TagRegex, or v1's tag==glob and tag!=glob.
-	Constraints []string `yaml:"constraints"`
+	Constraints []string `yaml:"constraints" null:"refused"`
 	// RuleSyntax is v2 or v3, for the routers that do not say.
 	RuleSyntax string `yaml:"rule_syntax"`
 	// ConnectByDefault dials services through their sidecars unless a tag says otherwise.

@@ -16,6 +16,8 @@ import (
 	"github.com/muster/muster/internal/suggest"
 )
 
+const noValue = "it has no value: give it one, or leave the key out"
+
 type decoder struct {
 	file    string
 	anchors anchors
@@ -31,7 +33,7 @@ func (d *decoder) at(node ast.Node, field string) Position {
 func (d *decoder) decode(node ast.Node, into reflect.Value, field string) error {
 	node, err := d.resolve(node, field)
 	if err == nil && d.noBlanks && isBlank(node) {
-		return d.at(node, field).Errorf("it has no value: give it one, or leave the key out")
+		return d.at(node, field).Errorf(noValue)
 	}
 	if err != nil || isNull(node) {
 		return err
@@ -73,13 +75,13 @@ func (d *decoder) decodeStruct(node ast.Node, into reflect.Value, field string) 
 		return err
 	}
 	var keys []string
-	targets := map[string]reflect.Value{}
+	targets, refusesNull := map[string]reflect.Value{}, map[string]bool{}
 	// The keys of an embedded struct stand beside the struct's own.
 	for _, description := range reflect.VisibleFields(into.Type()) {
 		target := into.FieldByIndex(description.Index)
 		if key := description.Tag.Get("yaml"); key != "" {
 			keys = append(keys, key)
-			targets[key] = target
+			targets[key], refusesNull[key] = target, description.Tag.Get("null") == "refused"
 		} else if description.Type == reflect.TypeFor[Position]() {
 			target.Set(reflect.ValueOf(d.at(node, field)))
 		} else if description.Type == reflect.TypeFor[NoBlanks]() && !d.noBlanks {
@@ -95,6 +97,9 @@ func (d *decoder) decodeStruct(node ast.Node, into reflect.Value, field string) 
 				hint = fmt.Sprintf("did you mean %q?", meant)
 			}
 			return d.at(p.place, field).Errorf("unknown key %s: %s", choice.Quote(p.key), hint)
+		}
+		if refusesNull[p.key] && isNull(p.value) {
+			return d.at(p.place, join(field, p.key)).Errorf(noValue)
 		}
 		if err := d.decode(p.value, target, join(field, p.key)); err != nil {
 			return err

@@ -30,7 +30,8 @@ type Position struct {
 }
 
 // NoBlanks makes an empty value a mistake, anywhere within the struct that embeds it. It is for keys
-// that would leave something open by being absent, as a failed template might have them.
+// that would leave something open by being absent, as a failed template might have them. For a single
+// key, the field tag null:"refused" does the same, but lets an empty string or list pass.
 type NoBlanks struct{}
 
 // Errorf returns an [Error] at this position.

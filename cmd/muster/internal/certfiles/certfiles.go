@@ -107,7 +107,10 @@ func byName(a, b fleet.Certificate) int { return cmp.Compare(a.Name, b.Name) }
 
 func (r *reader) folder(folder string) (all []fleet.Certificate) {
 	r.Paths = append(r.Paths, filepath.Join(folder, "*"))
-	pairs, err := list(folder)
+	pairs, misnamed, err := list(folder)
+	for _, found := range misnamed {
+		r.report(catalog.SeverityError, "certificate "+found.chain, errors.New("a file with this ending is not read"), "store it as PEM, in a .crt file; until then it is not served")
+	}
 	if err == nil && len(pairs) == 0 {
 		err = errors.New("it holds no certificate")
 	}

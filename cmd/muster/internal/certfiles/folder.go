@@ -24,11 +24,11 @@ func certbotPair(folder string) (found pair, ok bool) {
 	return found, err == nil || os.IsPermission(err) || exists(found.chain)
 }
 
-// list finds the pairs in a folder.
-func list(folder string) (pairs []pair, err error) {
+// list finds the pairs in a folder, and those that are not read only because of their chain's ending.
+func list(folder string) (pairs, misnamed []pair, err error) {
 	entries, err := os.ReadDir(folder)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	own, isCertbots := certbotPair(folder)
 	if isCertbots = isCertbots && exists(own.key); isCertbots {
@@ -46,14 +46,20 @@ func list(folder string) (pairs []pair, err error) {
 			continue
 		}
 		extension := filepath.Ext(path)
-		if !strings.EqualFold(extension, ".crt") && !strings.EqualFold(extension, ".pem") {
-			continue
-		}
 		found := pair{path, strings.TrimSuffix(path, extension) + ".key"}
-		if !exists(found.key) {
-			found.key = path
+		switch strings.ToLower(extension) {
+		case ".crt", ".pem":
+			if !exists(found.key) {
+				found.key = path
+			}
+			pairs = append(pairs, found)
+		case ".cer", ".cert", ".der":
+			if exists(found.key) {
+				misnamed = append(misnamed, found)
+			}
 		}
-		pairs = append(pairs, found)
 	}
-	return pairs, nil
+	return pairs, slices.DeleteFunc(misnamed, func(m pair) bool {
+		return slices.ContainsFunc(pairs, func(p pair) bool { return p.key == m.key })
+	}), nil
 }

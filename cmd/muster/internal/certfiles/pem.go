@@ -144,11 +144,38 @@ func hostsOf(leaf *x509.Certificate) (hosts []string) {
 	return hosts
 }
 
-// parseBundle passes over a certificate that Go cannot read, as the systems' bundles have had some.
+// revocationsIn returns a file's revocation lists as PEM. It checks only their outline, since Envoy
+// takes version 1, which Go does not.
+func revocationsIn(file fleet.File) (string, error) {
+	all, err := blocks(file)
+	var text strings.Builder
+	for _, block := range all {
+		if block.Type != "X509 CRL" {
+			continue
+		}
+		var list struct {
+			Content   asn1.RawValue
+			Algorithm pkix.AlgorithmIdentifier
+			Signature asn1.BitString
+		}
+		if _, err := asn1.Unmarshal(block.Bytes, &list); err != nil {
+			return "", fmt.Errorf("a revocation list in %s cannot be read", file.Path)
+		}
+		text.Write(pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes}))
+	}
+	return text.String(), err
+}
+
+// parseBundle keeps the authorities and their revocation lists. It passes over a certificate that Go
+// cannot read, as the systems' bundles have had some.
 func parseBundle(file, _ fleet.File) (fleet.Certificate, error) {
+	revocations, err := revocationsIn(file)
+	if err != nil {
+		return fleet.Certificate{}, err
+	}
 	authorities, err := certificatesIn(file)
 	if len(authorities) > 0 {
-		return fleet.Certificate{Chain: fleet.File{Path: file.Path, Content: encode(authorities)}}, nil
+		return fleet.Certificate{Chain: fleet.File{Path: file.Path, Content: encode(authorities) + revocations}}, nil
 	}
 	if err == nil {
 		err = errors.New("it holds no certificate")

@@ -19,7 +19,7 @@ type TLS struct {
 
 // Auth is how clients of xDS prove themselves.
 type Auth struct {
-	Methods         []auth.Method      `yaml:"methods"`
+	Methods         []auth.Method      `yaml:"methods" null:"refused"`
 	Audience        string             `yaml:"audience"`
 	RecheckInterval time.Duration      `yaml:"recheck_interval"`
 	Tokens          []Token            `yaml:"tokens"`

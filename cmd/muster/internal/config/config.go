@@ -35,7 +35,7 @@ type Config struct {
 	SourceWait    *time.Duration      `yaml:"source_wait"`
 	HoldTime      *time.Duration      `yaml:"hold_time"`
 	Mesh          Mesh                `yaml:"mesh"`
-	DefaultPolicy Policy              `yaml:"default_policy"`
+	DefaultPolicy Policy              `yaml:"default_policy" null:"refused"`
 	HTTP          HTTP                `yaml:"http"`
 	CA            CA                  `yaml:"ca"`
 	Gateways      []Gateway           `yaml:"gateways"`
@@ -44,7 +44,7 @@ type Config struct {
 	XDSAddrs       []netaddr.Address `yaml:"xds_addr"`
 	AdminAddr      netaddr.Address   `yaml:"admin_addr"`
 	AdminHosts     []HostName        `yaml:"admin_hosts"`
-	AdminTokenFile string            `yaml:"admin_token_file"`
+	AdminTokenFile string            `yaml:"admin_token_file" null:"refused"`
 	Pprof          bool              `yaml:"pprof"`
 	Insecure       bool              `yaml:"insecure"`
 	TLS            TLS               `yaml:"tls"`
@@ -82,7 +82,7 @@ type Consul struct {
 type Nomad struct {
 	Address          string   `yaml:"address"`
 	Region           string   `yaml:"region"`
-	Namespaces       []string `yaml:"namespaces"`
+	Namespaces       []string `yaml:"namespaces" null:"refused"`
 	TokenFile        string   `yaml:"token_file"`
 	CAFile           string   `yaml:"ca_file"`
 	CertFile         string   `yaml:"cert_file"`

@@ -48,6 +48,8 @@ type service struct {
 	Name                               string
 	Serving, Routes, Callers, Problems int
 	Upstreams                          []string
+	// ProblemTone is that of its worst problem.
+	ProblemTone tone
 }
 
 // Tone does not hold it against a service that it cannot be dialled, if nothing would dial it.
@@ -130,7 +132,9 @@ func (c *picture) addProblems(all []catalog.Problem) {
 		p := problem{Problem: found}
 		if s := c.subjectOf(found); s != nil {
 			p.Service, p.Place = s.Name, strings.TrimLeft(strings.TrimPrefix(found.Subject, "service "+s.Name), ", ")
-			s.Problems++
+			if s.Problems++; s.ProblemTone != bad {
+				s.ProblemTone = severityTone(found.Severity)
+			}
 		}
 		c.problems = append(c.problems, p)
 	}

@@ -118,14 +118,19 @@ func (b *builtInCA) report(err error) {
 	expiry, near := b.inUse.Expiry(time.Now())
 	b.mu.Unlock()
 	var problems []catalog.Problem
-	add := func(cause, fix string) {
-		problems = append(problems, catalog.Problem{Subject: "built-in CA", Source: "config", Cause: cause, Fix: fix})
+	add := func(severity catalog.Severity, cause, fix string) {
+		problems = append(problems, catalog.Problem{Subject: "built-in CA", Source: "config", Cause: cause, Fix: fix, Severity: severity})
 	}
 	if err != nil {
-		add(err.Error(), "correct the files; until then their last good content stays in use")
+		// The edit may have been meant to withdraw a root.
+		add(catalog.SeverityError, err.Error(), "correct the files; until then their last good content stays in use")
 	}
 	if near {
-		add("its certificate, and every leaf with it, ends at "+expiry.UTC().Format(time.RFC3339), "replace the signer, or begin a rotation with muster ca add")
+		severity := catalog.SeverityWarning
+		if time.Now().After(expiry) {
+			severity = catalog.SeverityError
+		}
+		add(severity, "its certificate, and every leaf with it, ends at "+expiry.UTC().Format(time.RFC3339), "replace the signer, or begin a rotation with muster ca add")
 	}
 	b.problems.Set(struct{}{}, problems)
 }

@@ -21,7 +21,7 @@ func CheckSecrets(c *config.Config) (problems []catalog.Problem) {
 	d := newDoor(c, nil, zap.NewNop())
 	d.config, d.files = c, d.readFiles(c)
 	for _, problem := range d.apply() {
-		problem.Fix = fix
+		problem.Fix, problem.Severity = fix, catalog.SeverityError
 		problems = append(problems, problem)
 	}
 	report := func(subject string, err error) {
@@ -29,13 +29,7 @@ func CheckSecrets(c *config.Config) (problems []catalog.Problem) {
 			problems = append(problems, catalog.Problem{Subject: subject, Source: "config", Cause: err.Error(), Fix: fix})
 		}
 	}
-	if own := d.certificate.Load(); own != nil {
-		if err := certfiles.CheckPeriod(own.Leaf.NotBefore, own.Leaf.NotAfter, time.Now()); err != nil {
-			problems = append(problems, catalog.Problem{
-				Subject: "xDS certificate " + c.TLS.CertFile, Source: "config", Cause: err.Error(), Fix: "replace it; proxies will refuse it",
-			})
-		}
-	}
+	problems = append(problems, d.certificate.choose(c.TLS.CertFile, time.Now())...)
 	if c.AdminTokenFile != "" {
 		_, err := token.Read(c.AdminTokenFile)
 		report("admin token file "+c.AdminTokenFile, err)

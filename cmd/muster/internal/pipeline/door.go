@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -38,13 +37,15 @@ type door struct {
 	// guard is nil where nothing is asked of clients.
 	guard       *auth.Guard
 	keeper      *statefile.Keeper[auth.Memory]
-	certificate atomic.Pointer[tls.Certificate]
+	certificate ownCertificate
 
 	mu     sync.Mutex
 	config *config.Config
 	opened bool
 	// files are as they were last read.
 	files map[string]fileContent
+	// fileProblems are those of the configuration and the files, which time does not change.
+	fileProblems []catalog.Problem
 }
 
 type fileContent struct{ data, failure string }
@@ -74,7 +75,7 @@ func (d *door) tlsConfig() *tls.Config {
 	settings := &tls.Config{
 		MinVersion:     tls.VersionTLS12,
 		NextProtos:     []string{"h2"},
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return d.certificate.Load(), nil },
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return d.certificate.served.Load(), nil },
 	}
 	if d.running.TLS.ClientCAFile != "" {
 		settings.ClientAuth = tls.RequestClientCert
@@ -93,7 +94,8 @@ func (d *door) use(c *config.Config) error {
 		return err
 	}
 	d.config, d.files = c, d.readFiles(c)
-	d.problems.Set(struct{}{}, append(d.apply(), d.closedFleets()...))
+	d.fileProblems = append(d.apply(), d.closedFleets()...)
+	d.settle()
 	return nil
 }
 
@@ -105,7 +107,8 @@ func (d *door) open() error {
 	if problems := d.apply(); len(problems) > 0 {
 		return fmt.Errorf("%s: %s", problems[0].Subject, problems[0].Cause)
 	}
-	d.problems.Set(struct{}{}, d.closedFleets())
+	d.fileProblems = d.closedFleets()
+	d.settle()
 	return nil
 }
 
@@ -132,10 +135,16 @@ func (d *door) refresh() {
 	if files := d.readFiles(d.config); !maps.Equal(files, d.files) {
 		d.files = files
 		problems := d.apply()
-		if d.problems.Set(struct{}{}, append(problems, d.closedFleets()...)); len(problems) == 0 {
+		if d.fileProblems = append(problems, d.closedFleets()...); len(problems) == 0 {
 			d.logger.Info("xDS credentials reloaded")
 		}
 	}
+	d.settle()
+}
+
+// settle serves the certificate that suits the time, and brings the problems up to date.
+func (d *door) settle() {
+	d.problems.Set(struct{}{}, slices.Concat(d.fileProblems, d.certificate.choose(d.running.TLS.CertFile, time.Now())))
 }
 
 func (d *door) tokens(c *config.Config) []config.Token {
@@ -179,7 +188,7 @@ func (d *door) apply() (problems []catalog.Problem) {
 		if pair, err := tls.X509KeyPair([]byte(d.files[files.CertFile].data), []byte(d.files[files.KeyFile].data)); err != nil {
 			report("xDS certificate", err, catalog.SeverityWarning, "correct it; until then its last good content stays in use", files.CertFile, files.KeyFile)
 		} else {
-			d.certificate.Store(&pair)
+			d.certificate.latest = &pair
 		}
 	}
 	// What a broken file was meant to revoke is not known, so its last content does not stay.

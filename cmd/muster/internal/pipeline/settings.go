@@ -40,6 +40,9 @@ func settingsOf(c, running *config.Config) (s settings, err error) {
 	if err := checkSources(c); err != nil {
 		return s, err
 	}
+	if c.Mesh == config.PlaintextMesh && mesh.Policy(c.DefaultPolicy) == mesh.Deny {
+		return s, errors.New("--default-policy deny has no effect with --mesh plaintext, where callers cannot be told apart: leave out one of them")
+	}
 	if s.fleets, err = fleetsOf(c); err != nil {
 		return s, err
 	}
