@@ -128,15 +128,15 @@ func TestConnectMesh(t *testing.T) {
 	t.Run("lost rights", func(t *testing.T) {
 		m.intend(t, "cli", "db", "deny")
 		awaitRefused(t, local(cliPort))
-		// The token now sees only the intentions that name a wildcard, and one of those allows.
+		// The token no longer sees that deny. It still sees, by their sources, a wildcard that allows and the new deny.
 		m.allowMuster(t, `service "db" { policy = "read" intentions = "deny" }`+"\n"+`service "cli" { policy = "read" intentions = "deny" }`)
 		m.intend(t, "late", "db", "deny")
 		m.server.AwaitProblem(t, "intentions", "for db, ")
+		awaitRefused(t, db.dial(t, m.leaf(t, "late")))
 		expectRefused(t, "the denied caller", local(cliPort))
 		to("db").Expect(t, http.StatusOK)
 
 		m.allowMuster(t, "")
-		awaitRefused(t, db.dial(t, m.leaf(t, "late")))
 		m.server.AwaitNoProblems(t)
 	})
 
@@ -174,7 +174,7 @@ func TestConnectMesh(t *testing.T) {
 	}
 
 	m.server.Stop()
-	m.allowMuster(t, `service "db" { policy = "read" intentions = "deny" }`)
+	m.allowMuster(t, `service "db" { policy = "read" intentions = "deny" }`+"\n"+`service "late" { policy = "read" intentions = "deny" }`)
 	m.intend(t, "fresh", "api", "allow")
 	m.server.Start(t)
 	m.server.AwaitProblem(t, "intentions", "for db, ")

@@ -26,6 +26,14 @@ type wireIntention struct {
 	JWT         *wireJWT
 }
 
+func partiesOf(listed []wireIntention) map[wireParties]bool {
+	parties := make(map[wireParties]bool, len(listed))
+	for _, intention := range listed {
+		parties[intention.wireParties] = true
+	}
+	return parties
+}
+
 type wireJWT struct{ Providers []json.RawMessage }
 
 func (j *wireJWT) required() bool { return j != nil && len(j.Providers) > 0 }
@@ -93,10 +101,12 @@ func mapIntentions(listed []wireIntention) *rules {
 		r.intentions[destination] = append(r.intentions[destination], intention)
 	}
 	for _, intentions := range r.intentions {
-		slices.SortFunc(intentions, func(a, b mesh.Intention) int { return cmp.Compare(a.Source, b.Source) })
+		slices.SortFunc(intentions, bySource)
 	}
 	return r
 }
+
+func bySource(a, b mesh.Intention) int { return cmp.Compare(a.Source, b.Source) }
 
 func (r *rules) report(wire wireIntention, severity catalog.Severity, cause, fix string) {
 	r.problems = append(r.problems, catalog.Problem{

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/muster/muster/internal/mesh"
 )
 
 const (
@@ -59,15 +61,32 @@ func (p *rightsProof) search(ctx context.Context, names []string) error {
 	return p.search(ctx, names[len(names)/2:])
 }
 
-// patch gives the hidden destinations the intentions that they had before.
+// patch gives the hidden destinations the intentions that they had before, unless a newer one can be
+// believed. Consul shows an intention to whoever may read its source. One with an exact source yields
+// to no other, but a wildcard that allows may have gained a hidden exception.
 func (p *rightsProof) patch(listed, before []wireIntention) []wireIntention {
-	listed = slices.DeleteFunc(listed, func(i wireIntention) bool { return p.hidden[i.DestinationName] })
+	listed = slices.DeleteFunc(listed, func(i wireIntention) bool {
+		return p.hidden[i.DestinationName] && i.SourceName == mesh.Anyone && knownPolicy(i.Action) != mesh.Deny
+	})
+	seen := partiesOf(listed)
 	for _, intention := range before {
-		if p.hidden[intention.DestinationName] {
+		if p.hidden[intention.DestinationName] && !seen[intention.wireParties] {
 			listed = append(listed, intention)
 		}
 	}
 	return listed
+}
+
+// patchMapped is patch for a reading from before a restart, which has no list.
+func (p *rightsProof) patchMapped(read, before *rules) {
+	for name := range p.hidden {
+		name = strings.ToLower(name)
+		for _, old := range before.intentions[name] {
+			if i, found := slices.BinarySearchFunc(read.intentions[name], old, bySource); !found {
+				read.intentions[name] = slices.Insert(read.intentions[name], i, old)
+			}
+		}
+	}
 }
 
 // shortfall names the hidden destinations, if there are any.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/consul/api"
 
@@ -46,7 +45,7 @@ func (a *accessFollower) awaitIntentions(ctx context.Context, index uint64) ([]w
 
 // readIntentions takes only a list that was read between two proofs of the right to see it, since
 // Consul leaves out without a word what a token may not see. Where that right is lost for a few
-// destinations, they keep what they had, the others are followed, and the result is an error.
+// destinations, they keep what cannot be seen, the others are followed, and the result is an error.
 func (a *accessFollower) readIntentions(ctx context.Context, index uint64) (uint64, error) {
 	listed, err := a.awaitIntentions(ctx, index)
 	if err != nil {
@@ -81,12 +80,7 @@ func (a *accessFollower) readIntentions(ctx context.Context, index uint64) (uint
 		return 0, err
 	}
 	read := mapIntentions(listed)
-	// A reading from before a restart has no list to patch from.
-	for name := range proof.hidden {
-		if name = strings.ToLower(name); read.intentions[name] == nil && a.rules.intentions[name] != nil {
-			read.intentions[name] = a.rules.intentions[name]
-		}
-	}
+	proof.patchMapped(read, a.rules)
 	read.services = slices.AppendSeq(services, maps.Keys(proof.hidden))
 	if err := a.client.readDefaultPolicy(ctx, read, knownPolicy(meta.DefaultACLPolicy)); err != nil {
 		return 0, err
@@ -111,10 +105,7 @@ func (r *rules) bereft(listed []wireIntention) (names []string) {
 	if r == nil {
 		return nil
 	}
-	kept := make(map[wireParties]bool, len(listed))
-	for _, intention := range listed {
-		kept[intention.wireParties] = true
-	}
+	kept := partiesOf(listed)
 	for _, intention := range r.listed {
 		if !kept[intention.wireParties] && intention.DestinationName != mesh.Anyone {
 			names = append(names, intention.DestinationName)
