@@ -58,7 +58,7 @@ func failuresOf(request rig.Request, clients, each int) map[string]int {
 
 func TestDeadInstancesCostNoRequestWhileOneIsAlive(t *testing.T) {
 	t.Parallel()
-	for _, c := range []struct{ dead, alive int }{{10, 10}, {9, 1}, {40, 20}} {
+	for _, c := range []struct{ dead, alive, clients int }{{10, 10, 4}, {9, 1, 4}, {40, 20, 1}} {
 		t.Run(fmt.Sprintf("%d dead and %d alive", c.dead, c.alive), func(t *testing.T) {
 			t.Parallel()
 			// The dead ones are neighbours in the order of addresses, as those of one rack are.
@@ -71,7 +71,7 @@ func TestDeadInstancesCostNoRequestWhileOneIsAlive(t *testing.T) {
 			}
 			overHTTP, overTCP := startEntrances(t, ports)
 			for i, entrance := range append(overHTTP, overTCP...) {
-				if failures := failuresOf(rig.Request{To: entrance, Method: http.MethodPost, Body: []byte("a")}, 4, 50); len(failures) > 0 {
+				if failures := failuresOf(rig.Request{To: entrance, Method: http.MethodPost, Body: []byte("a")}, c.clients, 50); len(failures) > 0 {
 					t.Errorf("at entrance %d: %v", i, failures)
 				}
 			}

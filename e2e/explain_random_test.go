@@ -222,7 +222,11 @@ func TestExplainAgreesWithEnvoy(t *testing.T) {
 	logged, statuses, routes, wrong := g.logged(t, agents), map[int]int{}, map[string]bool{}, 0
 	for _, each := range trials {
 		if agent := each.request.Header.Get("User-Agent"); agent != "" {
-			if each.saw.Route = logged[agent].Route; each.saw.Target != "" {
+			// Envoy logs a route also for a request that was refused before any route had a say.
+			if !strings.Contains(each.summary, "hides a dot segment") {
+				each.saw.Route = logged[agent].Route
+			}
+			if each.saw.Target != "" {
 				each.saw.Cluster = logged[agent].Cluster
 			}
 		}

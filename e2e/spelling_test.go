@@ -158,7 +158,7 @@ func TestNoSpellingLeadsPastARoutesAccessRule(t *testing.T) {
 	service, gateway := rawhttp.StartService(t, rig.FreePort(t)), newEdge(t)
 	routes := [][]string{{"traefik.enable=true", "traefik.http.routers.open.rule=Host(`negated.test`) && !PathPrefix(`/staff/area`) && !Header(`X-Admin`, `1`) && !Method(`DELETE`)"}}
 	for _, words := range []string{
-		"host=staff.test", "host=staff.test path=/staff/area" + closed, "host=staff.test path=/a:b" + closed, "host=staff.test path=/café" + closed,
+		"host=staff.test", "host=staff.test path=/staff/area" + closed, "host=staff.test path=/a:b" + closed, "host=staff.test path=/caf%C3%A9" + closed,
 		"host=staff.test path_exact=/metrics" + password, "host=staff.test path_regex=^/users/[0-9]+/keys$" + closed, "host=staff.test path=/items method=DELETE" + closed,
 		"host=staff.test header.X-Admin=1" + closed, "host=staff.test query.debug=1" + closed,
 		"host=private.test" + password, "host=private.test path=/public", "host=private.test path_exact=/health", `host=private.test path_regex=^/img/[^/]+\.png$`,

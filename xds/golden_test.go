@@ -62,14 +62,8 @@ func TestTranslation(t *testing.T) {
 	}
 }
 
-func translateFile(t *testing.T, path string) []byte {
+func serveFile(t *testing.T, path string) (*Server, *watch.Watcher) {
 	t.Helper()
-	text, err := os.ReadFile(path)
-	must(t, err)
-	header := goldenHeader.FindStringSubmatch(string(text))
-	if header == nil {
-		t.Fatalf("the first line must match %s", goldenHeader)
-	}
 	source, err := file.New(file.Options{Path: path})
 	must(t, err)
 	watcher, err := watch.New(watch.Options{Sources: []catalog.Source{source}, Rules: watch.Rules{PlaintextMesh: true}})
@@ -82,7 +76,18 @@ func translateFile(t *testing.T, path string) []byte {
 	}}})
 	must(t, err)
 	server.Apply(change)
+	return server, watcher
+}
 
+func translateFile(t *testing.T, path string) []byte {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	must(t, err)
+	header := goldenHeader.FindStringSubmatch(string(text))
+	if header == nil {
+		t.Fatalf("the first line must match %s", goldenHeader)
+	}
+	server, watcher := serveFile(t, path)
 	sets, err := server.cache.Snapshot(map[string]cache.Client{
 		"sidecar": cache.Proxy(catalog.ProxyIdentity{SidecarFor: header[2]}),
 		"gateway": cache.Proxy(catalog.ProxyIdentity{Gateway: header[2]}),

@@ -2,6 +2,7 @@ package translate
 
 import (
 	"cmp"
+	"math"
 	"net/netip"
 	"slices"
 
@@ -106,7 +107,9 @@ func localities(tier []Member, proxyless bool) (all []*endpointv3.LocalityLbEndp
 func locality(name string, weight uint32, members []Member) *endpointv3.LocalityLbEndpoints {
 	result := &endpointv3.LocalityLbEndpoints{Locality: &corev3.Locality{SubZone: name}, LoadBalancingWeight: wrapperspb.UInt32(weight)}
 	result.LbEndpoints = slices.Grow(result.LbEndpoints, len(members))
-	for _, member := range members {
+	step := strideFor(len(members))
+	for i := range members {
+		member := members[i*step%len(members)]
 		endpoint := envoyconf.Endpoint(envoyconf.IPAddress(member.Address))
 		endpoint.GetEndpoint().HealthCheckConfig, endpoint.GetEndpoint().Hostname = member.checkConfig(), member.Label
 		if member.Weight != 1 {
@@ -115,6 +118,20 @@ func locality(name string, weight uint32, members []Member) *endpointv3.Locality
 		result.LbEndpoints = append(result.LbEndpoints, endpoint)
 	}
 	return result
+}
+
+// strideFor is the step by which to go through so many members, to meet each once and neighbours
+// far apart. Round robin follows the order of the endpoints, so a rack that died as a whole could
+// otherwise use up a request's retries. The golden ratio spreads every run of neighbours evenly.
+func strideFor(count int) int {
+	if count <= connectRetries {
+		return 1
+	}
+	stride := int(math.Round(float64(count) / math.Phi))
+	for gcd(uint64(stride), uint64(count)) != 1 { //nolint:gosec // Both are positive.
+		stride++
+	}
+	return stride
 }
 
 // groupBy returns copies, in the order of their keys.

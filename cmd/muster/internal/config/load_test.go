@@ -235,6 +235,8 @@ func TestMistakesSayWhereTheyAre(t *testing.T) {
 		`--verbosity: "fatal" is not a log level`:                                  {flags: "--verbosity fatal"},
 		`--log-format: "xml" is not a log format`:                                  {flags: "--log-format xml"},
 		`--mesh: "tls" is not a mesh mode`:                                         {flags: "--mesh tls"},
+		`--http-strict: "all" is not a kind of request to refuse`:                  {flags: "--http-strict http10,all"},
+		`muster.yaml:1: http.upgrades[0]: "a b" is not a protocol`:                 {file: "http: {upgrades: [a b]}"},
 		`--concurrency: "0" is not a number from 1`:                                {flags: "--concurrency 0"},
 		`--meta: "a" is not KEY=VALUE`:                                             {flags: "--meta a"},
 		`--envoy-version: "1/2" is not an Envoy version`:                           {flags: "--envoy-version 1/2"},

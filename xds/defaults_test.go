@@ -1,0 +1,90 @@
+package xds
+
+import (
+	"math"
+	"testing"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	tcpproxyv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/tcp_proxy/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/xds/internal/cache"
+	"github.com/muster/muster/xds/internal/resource"
+)
+
+// defaultResources are those of each kind of client, where HTTP and TCP services have no settings.
+func defaultResources(t *testing.T, kind resource.Type) map[string][]*resource.Resource {
+	t.Helper()
+	server, _ := serveFile(t, "testdata/defaults/catalog.yaml")
+	all := map[string][]*resource.Resource{}
+	for name, client := range map[string]cache.Client{
+		"sidecar": cache.Proxy(catalog.ProxyIdentity{SidecarFor: "web"}),
+		"gateway": cache.Proxy(catalog.ProxyIdentity{Gateway: "edge"}),
+		"grpc":    cache.Proxyless([]string{"api"}),
+	} {
+		sets, err := server.cache.Snapshot(client)
+		must(t, err)
+		for _, r := range sets[kind] {
+			all[name] = append(all[name], r)
+		}
+	}
+	return all
+}
+
+func TestNoTimeoutEndsAQuietStream(t *testing.T) {
+	listeners := defaultResources(t, resource.Listener)
+	for _, proxy := range []string{"sidecar", "gateway"} {
+		// Unset, these are 5 minutes and an hour.
+		var ofHTTP, ofTCP []*durationpb.Duration
+		for _, r := range listeners[proxy] {
+			listener := &listenerv3.Listener{}
+			must(t, proto.Unmarshal(r.Body, listener))
+			if listener.GetTcpKeepalive() == nil {
+				t.Errorf("%s: nothing finds the dead peers of %s", proxy, r.Name)
+			}
+			for _, filter := range listener.GetFilterChains()[0].GetFilters() {
+				config, err := filter.GetTypedConfig().UnmarshalNew()
+				must(t, err)
+				switch config := config.(type) {
+				case *hcmv3.HttpConnectionManager:
+					ofHTTP = append(ofHTTP, config.GetStreamIdleTimeout())
+				case *tcpproxyv3.TcpProxy:
+					ofTCP = append(ofTCP, config.GetIdleTimeout())
+				}
+			}
+		}
+		if len(ofHTTP) == 0 || len(ofTCP) == 0 {
+			t.Errorf("%s has %d HTTP listeners and %d TCP ones", proxy, len(ofHTTP), len(ofTCP))
+		}
+		for _, timeout := range append(ofHTTP, ofTCP...) {
+			if timeout == nil || timeout.AsDuration() != 0 {
+				t.Errorf("%s has the idle timeouts %v for HTTP and %v for TCP", proxy, ofHTTP, ofTCP)
+			}
+		}
+	}
+}
+
+// grpc-java up to 1.69 reads a larger limit as negative, and then fails every call.
+func TestCircuitBreakersAreOffAndFitASignedInteger(t *testing.T) {
+	clusters := defaultResources(t, resource.Cluster)
+	for _, client := range []string{"sidecar", "gateway", "grpc"} {
+		if len(clusters[client]) == 0 {
+			t.Errorf("%s has no cluster", client)
+		}
+		for _, r := range clusters[client] {
+			cluster := &clusterv3.Cluster{}
+			must(t, proto.Unmarshal(r.Body, cluster))
+			limits := cluster.GetCircuitBreakers().GetThresholds()[0]
+			for _, limit := range []*wrapperspb.UInt32Value{limits.GetMaxConnections(), limits.GetMaxPendingRequests(), limits.GetMaxRequests(), limits.GetMaxRetries()} {
+				if limit.GetValue() != math.MaxInt32 {
+					t.Errorf("%s: %s has the limits %v", client, r.Name, limits)
+				}
+			}
+		}
+	}
+}
