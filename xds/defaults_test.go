@@ -44,7 +44,8 @@ func TestNoTimeoutEndsAQuietStream(t *testing.T) {
 		for _, r := range listeners[proxy] {
 			listener := &listenerv3.Listener{}
 			must(t, proto.Unmarshal(r.Body, listener))
-			if listener.GetTcpKeepalive() == nil {
+			// A sidecar's callers share its host.
+			if proxy == "gateway" && listener.GetTcpKeepalive() == nil {
 				t.Errorf("%s: nothing finds the dead peers of %s", proxy, r.Name)
 			}
 			for _, filter := range listener.GetFilterChains()[0].GetFilters() {

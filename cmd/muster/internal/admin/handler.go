@@ -80,7 +80,10 @@ func writeJSON[T any](w http.ResponseWriter, code int, body T) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(code)
-	_ = json.NewEncoder(controls.NewWriter(w)).Encode(body)
+	encoder := json.NewEncoder(controls.NewWriter(w))
+	// The commands print rendered resources as they come, and those must read as they do without a server.
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(body)
 }
 
 func writeText(w http.ResponseWriter, code int, text string) {

@@ -52,7 +52,7 @@ func TestAGatewayBecomesAFleet(t *testing.T) {
 			To:        []routing.Destination{{Service: catalog.ServiceName{Namespace: "shop", Name: "cart"}}},
 		}},
 	}
-	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.AddrPort{}, netip.Addr{})); err != nil || diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.AddrPort{}, netip.Addr{}, routing.HTTPOptions{})); err != nil || diff != "" {
 		t.Errorf("%v (-want +got):\n%s", err, diff)
 	}
 }
