@@ -320,7 +320,7 @@ func TestLaterEntriesAreAppliedOrListed(t *testing.T) {
 		p.write(t, api.APIGateway, "front", `"Listeners":[{"Name":"web","Port":8443,"Protocol":"http"}]`)
 		p.write(t, api.ExportedServices, "default", `"Services":[{"Name":"api","Consumers":[{"Peer":"east"}]}]`)
 		p.write(t, api.ServiceResolver, "db", `"Redirect":{"Datacenter":"dc2"}`)
-		p.write(t, api.ServiceDefaults, "api", `"BalanceInboundConnections":"exact_balance"`)
+		p.write(t, api.ServiceDefaults, "api", `"Protocol":"http","BalanceInboundConnections":"exact_balance"`)
 		p.write(t, api.ProxyDefaults, api.ProxyConfigGlobal, `"Config":{"protocol":"http"},"AccessLogs":{"Enabled":true}`)
 		proxy := calling(upstream("db", rig.FreePort(t)))
 		proxy.MeshGateway.Mode = api.MeshGatewayModeLocal

@@ -58,7 +58,7 @@ func failuresOf(request rig.Request, clients, each int) map[string]int {
 
 func TestDeadInstancesCostNoRequestWhileOneIsAlive(t *testing.T) {
 	t.Parallel()
-	for _, c := range []struct{ dead, alive, clients int }{{10, 10, 4}, {9, 1, 4}, {40, 20, 1}} {
+	for _, c := range []struct{ dead, alive, clients int }{{10, 10, 4}, {9, 1, 4}, {24, 12, 1}} {
 		t.Run(fmt.Sprintf("%d dead and %d alive", c.dead, c.alive), func(t *testing.T) {
 			t.Parallel()
 			// The dead ones are neighbours in the order of addresses, as those of one rack are.

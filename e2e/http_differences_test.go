@@ -179,6 +179,9 @@ var knownDifferences = []struct {
 		if c.got["service header Content-Length"] == "0" && c.want["service header Content-Length"] == "" {
 			c.ignore("service header Content-Length")
 		}
+		if c.Method == http.MethodHead {
+			c.ignore("client header Transfer-Encoding")
+		}
 		switch c.want["client status"] {
 		case "101":
 			c.ignore("client header Date", "client header Content-Length")

@@ -72,7 +72,7 @@ func TestGatewayTellsServicesWhatTheyCanTrust(t *testing.T) {
 		"h2c":  "traefik.enable=true, traefik.http.routers.h2c.rule=Host(`h2c.test`), traefik.http.services.h2c.loadbalancer.server.scheme=h2c",
 		"wiki": "muster.host=wiki.test, muster.forward_auth.service=auth, muster.forward_auth.response_headers=Remote-User",
 	}) + fmt.Sprintf("  - {name: auth, tags: [muster.routed_by=wiki], instances: [{address: 127.0.0.1, port: %d}]}\n", rig.Port(auth.Listener.Addr().String())) +
-		fmt.Sprintf("  - {name: vault, tags: [muster.sni=vault.apps.test, muster.tcp_listener=secure], instances: %s}\n", instanceOf(rig.StartTLSBackend(t, "vault", certificates)))
+		fmt.Sprintf("  - {name: vault, tags: [muster.sni=vault.apps.test, muster.tcp_listener=secure], instances: [{address: 127.0.0.1, port: %d}]}\n", rig.StartTLSBackend(t, "vault", certificates).Port)
 	config := fmt.Sprintf(forwardingFleet, certificates.CertFile, certificates.KeyFile, web, behind, secure)
 	server := rig.Serve(t, "--file", rig.WriteFile(t, "catalog.yaml", catalog), "--config", rig.WriteFile(t, "muster.yaml", config))
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")

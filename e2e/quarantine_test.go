@@ -16,9 +16,9 @@ const (
       - {http: web, merge: {upgrade_configs: [{upgrade_type: websocket}, {upgrade_type: websocket}]}}
       - {cluster: shop, merge: {lb_policy: CLUSTER_PROVIDED}}
 `
-	poisonedTag = `muster.host=search.test, "muster.path_regex=^/[a-z]{200}$"`
-	// This is Envoy's own limit, which Muster's bootstrap raises and others may not.
-	smallRegexes = `layered_runtime: {layers: [{name: small, static_layer: {re2.max_program_size.error_level: 100}}]}`
+	poisonedTag = `muster.host=search.test, "muster.path_regex=^/x{1000}y{600}$"`
+	// Muster's bootstrap raises this limit further, so no tag that Muster takes would be rejected.
+	smallRegexes = `layered_runtime: {layers: [{name: small, static_layer: {re2.max_program_size.error_level: 1500}}]}`
 )
 
 func TestRejectedPatchesAndTagsAreQuarantined(t *testing.T) {

@@ -7,11 +7,10 @@ import (
 )
 
 // consulBootstrap has what matters of those that Consul and Nomad write: the proxy's ID with no node
-// name, its token, Delta, and static clusters.
+// name, its token, Delta, and static clusters. As the older ones do, it leaves Envoy's limit on regular expressions low.
 const consulBootstrap = `
 node: {id: %q, cluster: %q, metadata: {namespace: default, partition: default}}
 admin: {address: {socket_address: {address: 127.0.0.1, port_value: %d}}}
-layered_runtime: {layers: [{name: base, static_layer: {re2.max_program_size.error_level: 1048576}}]}
 static_resources:
   clusters:
     - name: self_admin

@@ -98,30 +98,38 @@ func setUpgrades(manager *hcmv3.HttpConnectionManager, options routing.HTTPOptio
 		manager.UpgradeConfigs = append(manager.UpgradeConfigs, &hcmv3.HttpConnectionManager_UpgradeConfig{UpgradeType: string(upgrade)})
 	}
 	if !options.Refuses(routing.StrictUpgrades) {
-		manager.HttpProtocolOptions.IgnoreHttp_11Upgrade = []*matcherv3.StringMatcher{matching("(?is)" + anyTextBut(names))}
+		manager.HttpProtocolOptions.IgnoreHttp_11Upgrade = anyTextBut(names)
 	}
 }
 
-// anyTextBut is a pattern for all texts but the given ones, which RE2 has no operator for.
-func anyTextBut(texts []string) string {
-	rests := map[byte][]string{}
+// patternsPerMatcher keeps each matcher within Envoy's own limit on the size of a regular expression,
+// since a sidecar's bootstrap may come from a Consul that does not raise it.
+const patternsPerMatcher = 5
+
+// anyTextBut matches all texts but the given ones, in any case, which RE2 has no operator for. Each
+// prefix of a given text has a pattern for what departs from all of them there.
+func anyTextBut(texts []string) (matchers []*matcherv3.StringMatcher) {
+	followers := map[string]string{}
 	for _, text := range texts {
-		if text != "" {
-			rests[text[0]] = append(rests[text[0]], text[1:])
+		for i := range len(text) + 1 {
+			followers[text[:i]] += text[i:min(i+1, len(text))]
 		}
 	}
-	if len(rests) == 0 {
-		return ".+"
+	var patterns []string
+	for _, prefix := range slices.Sorted(maps.Keys(followers)) {
+		rest := ".+"
+		if next := followers[prefix]; next != "" {
+			rest = "[^" + strings.ReplaceAll(next, "-", `\-`) + "].*"
+		}
+		if !slices.Contains(texts, prefix) {
+			rest = "(?:" + rest + ")?"
+		}
+		patterns = append(patterns, regexp.QuoteMeta(prefix)+rest)
 	}
-	firsts := slices.Sorted(maps.Keys(rests))
-	alternatives := []string{"[^" + strings.ReplaceAll(string(firsts), "-", `\-`) + "].*"}
-	for _, first := range firsts {
-		alternatives = append(alternatives, regexp.QuoteMeta(string(first))+anyTextBut(rests[first]))
+	for group := range slices.Chunk(patterns, patternsPerMatcher) {
+		matchers = append(matchers, matching("(?is)"+strings.Join(group, "|")))
 	}
-	if !slices.Contains(texts, "") {
-		alternatives = append(alternatives, "")
-	}
-	return "(?:" + strings.Join(alternatives, "|") + ")"
+	return matchers
 }
 
 // closeAfterDeclinedUpgrade keeps a request from being smuggled behind an upgrade that the service
