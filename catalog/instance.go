@@ -123,6 +123,9 @@ type Condition struct {
 	// OfSidecar marks a finding about the instance's sidecar. It counts only if callers reach the
 	// instance through that.
 	OfSidecar bool
+	// Unseen marks a critical finding that says only that the catalog has lost sight of the instance, as
+	// when its agent's heartbeat fails. Such an instance may stay as its service's last resort.
+	Unseen bool
 }
 
 // Weights are an instance's share of traffic in each state. Zero takes it out.

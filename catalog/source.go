@@ -42,4 +42,10 @@ type Update struct {
 	// Suspect is a clause on why what this update takes away may not really be gone, such as "its index
 	// has fallen". Such removals are held back for a time.
 	Suspect string
+	// Orderly says that the catalog shows all that this update takes away to have ended, so that the
+	// size of the loss is no reason to hold it.
+	Orderly bool
+	// LostNodes names the nodes that have left the catalog along with instances that this update takes
+	// away. Nobody has said that those instances have stopped.
+	LostNodes []string
 }

@@ -191,7 +191,10 @@ func (f *fakeConsul) answer(path string, blind bool) (body []byte, filtered bool
 	names := map[string][]string{}
 	var checks []wireCheck
 	var instances []wireEntry
-	var onNode struct{ Services []wireService }
+	var onNode struct {
+		Node     *wireNode
+		Services []wireService
+	}
 	for _, entry := range f.entries {
 		name, ok := strings.CutPrefix(path, "health/service/")
 		asked := ok && strings.EqualFold(name, entry.Service.Service)
@@ -219,6 +222,9 @@ func (f *fakeConsul) answer(path string, blind bool) (body []byte, filtered bool
 		nodes := slices.DeleteFunc(slices.Collect(maps.Values(f.nodes)), func(node wireNode) bool { return f.hidden[node.Node] })
 		return encode(nodes), len(nodes) < len(f.nodes)
 	case strings.HasPrefix(path, "catalog/node-services/"):
+		if node, listed := f.nodes[strings.TrimPrefix(path, "catalog/node-services/")]; listed && !f.hidden[node.Node] {
+			onNode.Node = &node
+		}
 		return encode(onNode), false
 	}
 	return encode(instances), filtered

@@ -46,7 +46,9 @@ type follower struct {
 	// sign awaits the read of every service that it has set off. It becomes the next update's suspect
 	// if that read loses anything.
 	sign, suspect string
-	agents        nameSet
+	// lostNodes are for the next update.
+	lostNodes []string
+	agents    nameSet
 	// nodesFiltered says that the token has never seen every node.
 	nodesFiltered bool
 	// aclsOff holds until Consul fails, as it does for the restart that turns them on.
@@ -287,6 +289,7 @@ func (f *follower) feedsKeepUp(ctx context.Context) bool {
 func (f *follower) takeUpdate() catalog.Update {
 	update := f.mirror.takeUpdate()
 	update.Suspect, f.suspect = f.suspect, ""
+	update.LostNodes, f.lostNodes = f.lostNodes, nil
 	f.traffic.addTo(&update)
 	if f.nodesUnreported {
 		for _, node := range f.nodes {

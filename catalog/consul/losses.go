@@ -96,7 +96,8 @@ func (m *mirror) unread(answers healthAnswers) []string {
 }
 
 // readServices applies the answers only if all of them arrive, and together with the rest of a
-// loss that is suspect or widespread: the watcher's brake judges one update at a time.
+// loss that is suspect or widespread: the watcher's brake judges by one update all
+// that does not go with its node.
 func (f *follower) readServices(ctx context.Context, names []string) error {
 	answers := healthAnswers{}
 	if err := answers.read(ctx, f.client, names); err != nil {
@@ -119,12 +120,30 @@ func (f *follower) readServices(ctx context.Context, names []string) error {
 	}
 	if f.sign != "" && len(f.mirror.losses(answers)) > 0 {
 		f.suspect = f.sign
+	} else if err := f.noteLostNodes(ctx, answers); err != nil {
+		return err
 	}
 	for name, answer := range answers {
 		f.mirror.replace(name, answer)
 	}
 	f.sign = ""
 	return nil
+}
+
+// noteLostNodes asks whether the nodes of the lost registrations have gone with them. The feed of
+// nodes may answer later than the services do.
+func (f *follower) noteLostNodes(ctx context.Context, answers healthAnswers) error {
+	nodes := nameSet{}
+	for _, lost := range f.mirror.losses(answers) {
+		for _, entry := range lost {
+			nodes[entry.Node.Node] = true
+		}
+	}
+	return readEach(ctx, f.client, "catalog/node-services/", slices.Collect(maps.Keys(nodes)), func(node string, listed wireNodeServices) {
+		if listed.Node == nil && fitsInURL(node) {
+			f.lostNodes = append(f.lostNodes, node)
+		}
+	})
 }
 
 // examine does nothing unless more services lose instances than have been examined.

@@ -13,6 +13,9 @@ import (
 
 const kindConnectProxy = "connect-proxy"
 
+// agentHeartbeatCheck says whether a node's agent answers the others. It says nothing of the node's services.
+const agentHeartbeatCheck = "serfHealth"
+
 // nomadServiceID is how Nomad names what it registers for an allocation.
 var nomadServiceID = regexp.MustCompile(`^_nomad-task-([0-9a-f-]{36})-`)
 
@@ -133,6 +136,7 @@ func mapChecks(checks []wireCheck) (conditions []catalog.Condition) {
 			if condition.OwnCheck = check.ServiceID != ""; !condition.OwnCheck {
 				condition.Reason = "node " + condition.Reason
 			}
+			condition.Unseen = check.CheckID == agentHeartbeatCheck && condition.Health == catalog.Critical
 		}
 		conditions = append(conditions, condition)
 	}

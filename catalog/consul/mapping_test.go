@@ -66,13 +66,17 @@ func TestCheckMapping(t *testing.T) {
 		{CheckID: "c", ServiceID: "a", Status: "passing"}:                       ``,
 		{CheckID: "c", Name: "http", ServiceID: "a", Status: "warning"}:         `warning: check "http" is warning`,
 		{CheckID: "c", ServiceID: "a", Status: "unknown"}:                       `critical: check "c" is critical`,
-		{CheckID: "serfHealth", Status: "critical"}:                             `critical: node check "serfHealth" is critical`,
+		{CheckID: "serfHealth", Status: "critical"}:                             `critical: node check "serfHealth" is critical (unseen)`,
+		{CheckID: "disk", Status: "critical"}:                                   `critical: node check "disk" is critical`,
 		{CheckID: "_node_maintenance", Status: "critical"}:                      `maintenance: its node is in maintenance`,
 		{CheckID: "_service_maintenance:a", ServiceID: "a", Status: "critical"}: `maintenance: it is in maintenance`,
 	} {
 		var got strings.Builder
 		for _, condition := range mapChecks([]wireCheck{check}) {
 			fmt.Fprintf(&got, "%s: %s", condition.Health, condition.Reason)
+			if condition.Unseen {
+				got.WriteString(" (unseen)")
+			}
 		}
 		if got.String() != want {
 			t.Errorf("%+v: got %s, want %s", check, &got, want)

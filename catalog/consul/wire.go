@@ -115,6 +115,8 @@ type wireExposedPath struct {
 type wireConfig map[string]json.RawMessage
 
 type wireNodeServices struct {
+	// Node is nil for one that is not in the catalog.
+	Node     *struct{ Node string }
 	Services []wireNodeService
 }
 

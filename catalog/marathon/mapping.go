@@ -132,7 +132,7 @@ func (m mapper) service(d *draft) catalog.Service {
 			unreachable = nil
 		}
 		// Without this, the address that it lacks would be reported in place of the reason.
-		instance.Unregistered = task.flaw != "" || !task.running() || d.mistake != nil || unreachable != nil
+		instance.Unregistered = task.flaw != "" || !task.running() && !task.unseen() || d.mistake != nil || unreachable != nil
 		switch {
 		case task.flaw != "":
 			if d.idSuffix == "" {

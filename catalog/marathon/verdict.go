@@ -107,6 +107,11 @@ func (t *wireTask) running() bool {
 	return t.State == taskRunning || t.State == "" && t.StartedAt != ""
 }
 
+// unseen reports whether the task ran when Mesos lost touch with its agent. Before Marathon 1.4, that is TASK_LOST.
+func (t *wireTask) unseen() bool {
+	return t.StartedAt != "" && (t.State == "TASK_UNREACHABLE" || t.State == "TASK_LOST")
+}
+
 // conditions are what keeps the task from getting traffic on any port.
 func (v verdict) conditions(task *wireTask) []catalog.Condition {
 	switch {
@@ -114,10 +119,13 @@ func (v verdict) conditions(task *wireTask) []catalog.Condition {
 		return []catalog.Condition{critical("the task cannot be used: " + task.flaw)}
 	case task.State == "" && !task.running():
 		return []catalog.Condition{critical("the task has not started")}
-	case !task.running():
+	case !task.running() && !task.unseen():
 		return []catalog.Condition{critical(fmt.Sprintf("the task is %.40s", task.State))}
 	}
 	var conditions []catalog.Condition
+	if task.unseen() {
+		conditions = append(conditions, catalog.Condition{Health: catalog.Critical, Reason: "the task is " + task.State, Unseen: true})
+	}
 	switch v.health {
 	case unhealthy:
 		conditions = append(conditions, catalog.Condition{Health: catalog.Critical, Reason: "a health check is failing", OwnCheck: true})

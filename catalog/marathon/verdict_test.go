@@ -26,6 +26,8 @@ func TestWhichTasksGetTraffic(t *testing.T) {
 			{"", "", ""},
 			{"", `"state":"TASK_KILLING"`, "the task is TASK_KILLING"},
 			{"", `"state":"TASK_UNREACHABLE"`, "the task is TASK_UNREACHABLE"},
+			{"", `"state":"TASK_UNREACHABLE","startedAt":"2020"`, "unseen: the task is TASK_UNREACHABLE"},
+			{"", `"state":"TASK_LOST","startedAt":"2020"`, "unseen: the task is TASK_LOST"},
 			{"", `"state":"TASK_STAGING","startedAt":"2020"`, "the task is TASK_STAGING"},
 			{"", `"state":""`, "the task has not started"},
 			{"", `"state":"","startedAt":"2020"`, ""},
@@ -45,7 +47,7 @@ func TestWhichTasksGetTraffic(t *testing.T) {
 			for i, s := range steps {
 				var reasons []string
 				for _, condition := range r.read(t, appWith(s.app, s.task)).services["web"].Instances[0].Conditions {
-					reasons = append(reasons, map[bool]string{true: "own: "}[condition.OwnCheck]+condition.Reason)
+					reasons = append(reasons, map[bool]string{true: "own: "}[condition.OwnCheck]+map[bool]string{true: "unseen: "}[condition.Unseen]+condition.Reason)
 				}
 				if got := strings.Join(reasons, "; "); got != s.want {
 					t.Errorf("step %d: the conditions are %q, want %q", i, got, s.want)

@@ -87,15 +87,15 @@ func (a *allocation) sidecarConditions(service string) []catalog.Condition {
 	return nil
 }
 
-// obstacle says why a service of the given task, or with "" of the group, is not live work.
-func (a *allocation) obstacle(task string, keepDisconnected bool) string {
+// obstacle says why a service of the given task, or with "" of the group, is not live work. Of an
+// allocation that may outlive its loss, only the last state of the tasks counts.
+func (a *allocation) obstacle(task string, outlivesLoss bool) string {
 	switch {
+	case outlivesLoss:
 	case !a.onClient():
 		return fmt.Sprintf("the registration is left over: its allocation is %s", a.ClientStatus)
 	case a.DesiredStatus != desiredRun:
 		return "its allocation is stopping"
-	case a.ClientStatus == statusUnknown && !keepDisconnected:
-		return "its node is disconnected from Nomad's servers"
 	}
 	// The allocation reads "running" for as long as any task does, a sidecar included.
 	tasks := a.group.mainTasks

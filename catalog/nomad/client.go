@@ -191,7 +191,7 @@ func listUnpaged[T any](ctx context.Context, c *client, r request) (listing[T], 
 }
 
 func (c *client) openEvents(ctx context.Context, namespace string) (io.ReadCloser, error) {
-	body, err := c.raw.Response("/v1/event/stream?topic=Service&topic=Allocation&topic=Node", c.options(remote.Endless(ctx), request{namespace: namespace}))
+	body, err := c.raw.Response("/v1/event/stream?topic=Service&topic=Allocation&topic=Node&topic=Evaluation", c.options(remote.Endless(ctx), request{namespace: namespace}))
 	if err != nil {
 		return nil, c.explain(ctx, err)
 	}

@@ -111,6 +111,9 @@ func (e *events) note(frame wireFrame) {
 		case about.Allocation != nil && e.client.wants(about.Allocation.Namespace):
 			a := about.Allocation
 			e.unread.allocations.add(allocationLead{allocationRef{a.ID, a.Namespace}, groupKey{a.EvalID, a.TaskGroup}}, frame.Index)
+		case about.Evaluation != nil && e.client.wants(about.Evaluation.Namespace):
+			// Every change of a job is evaluated, and unlike the job's own event this one is small.
+			e.unread.jobs.add(jobRef{about.Evaluation.JobID, about.Evaluation.Namespace}, 0)
 		case about.Node != nil:
 			// Most of these are about the node's allocations, and leave its own index behind the frame's.
 			e.unread.nodes.add(about.Node.ID, about.Node.ModifyIndex)

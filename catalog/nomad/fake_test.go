@@ -25,6 +25,8 @@ type fakeNomad struct {
 	nodes               map[string]wireNode
 	allocations         map[string]wireAllocation
 	registrations       map[catalog.ServiceName][]wireRegistration
+	// jobs has those that differ from a running one with a group g, and nil for one that is purged.
+	jobs map[string]*wireJobState
 	// checks has the status of each allocation's one check.
 	checks map[string]string
 
@@ -51,6 +53,7 @@ func newFake() *fakeNomad {
 		nodes:         map[string]wireNode{"n1": {ID: "n1", Name: "node1", Status: "ready", HTTPAddr: "10.0.0.1:4646", Meta: map[string]string{"rack": "r7"}}},
 		allocations:   map[string]wireAllocation{},
 		registrations: map[catalog.ServiceName][]wireRegistration{},
+		jobs:          map[string]*wireJobState{},
 		checks:        map[string]string{},
 		failing:       map[string]int{},
 		silentClients: map[string]bool{},
@@ -213,6 +216,12 @@ func (n *fakeNomad) answer(path string, r *http.Request) answer {
 	case strings.HasSuffix(path, "/checks"):
 		result := wireCheckResult{Service: registrationOf(a).ServiceName, Check: "ready", Status: n.checks[id]}
 		return answer{body: map[string]wireCheckResult{"id": result}, never: n.silentClients[a.NodeID]}
+	case kind == "job":
+		job, set := n.jobs[id]
+		if set && job == nil {
+			return answer{status: http.StatusNotFound, body: "job not found"}
+		}
+		return answer{body: cmp.Or(job, &wireJobState{TaskGroups: []wireGroupSize{{"g", 1}}}), index: n.index}
 	case kind == "node":
 		return answer{body: node, index: node.ModifyIndex}
 	case kind == "allocation":

@@ -117,7 +117,7 @@ func (f *follower) load(ctx context.Context) error {
 	}
 	f.collectResults()
 	update := f.mirror.takeUpdate()
-	update.Complete, update.OmitsEmpty, f.nextFullRead = true, true, time.Now().Add(fullReadInterval)
+	update.Complete, update.OmitsEmpty, update.Orderly, f.nextFullRead = true, true, false, time.Now().Add(fullReadInterval)
 	f.history.sign, f.history.unanswered = "", false
 	f.publish(update)
 	return nil

@@ -30,9 +30,9 @@ func TestEventsAreFollowedThoughTheyComeBeforeTheirChange(t *testing.T) {
 		if len(o.nodes) != 0 {
 			t.Errorf("a node that is down is listed: %v", o.nodes)
 		}
-		a.ClientStatus = "lost"
+		a.ClientStatus = "failed"
 		nomad.putAllocation(a)
-		o.expect("web:a (the registration is left over: its allocation is lost)")
+		o.expect("web:a (the registration is left over: its allocation is failed)")
 		nomad.deregister(registrationOf(a))
 		o.expect("")
 

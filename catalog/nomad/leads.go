@@ -26,19 +26,24 @@ type leads struct {
 	services    wanted[catalog.ServiceName]
 	allocations wanted[allocationLead]
 	nodes       wanted[string]
+	// jobs are read only if they have lost allocations.
+	jobs wanted[jobRef]
 	// gap says that events may have been missed.
 	gap bool
 }
 
 func newLeads() leads {
-	return leads{services: wanted[catalog.ServiceName]{}, allocations: wanted[allocationLead]{}, nodes: wanted[string]{}}
+	return leads{services: wanted[catalog.ServiceName]{}, allocations: wanted[allocationLead]{}, nodes: wanted[string]{}, jobs: wanted[jobRef]{}}
 }
 
 func (l *leads) add(more leads) {
 	l.services.addAll(more.services)
 	l.allocations.addAll(more.allocations)
 	l.nodes.addAll(more.nodes)
+	l.jobs.addAll(more.jobs)
 	l.gap = l.gap || more.gap
 }
 
-func (l *leads) empty() bool { return len(l.services)+len(l.allocations)+len(l.nodes) == 0 && !l.gap }
+func (l *leads) empty() bool {
+	return len(l.services)+len(l.allocations)+len(l.nodes)+len(l.jobs) == 0 && !l.gap
+}

@@ -17,7 +17,7 @@ func (m *mirror) mapService(name catalog.ServiceName) catalog.Service {
 	service := catalog.Service{Name: name}
 	add := func(r wireRegistration, unregistered bool) {
 		instance, problems := m.mapRegistration(r)
-		instance.Unregistered = unregistered
+		instance.Unregistered = unregistered && !m.outlivesRegistration(r, &instance)
 		service.Instances = append(service.Instances, instance)
 		for _, problem := range problems {
 			problem.Subject = fmt.Sprintf("%s (%s)", merged.Subject(name), instance.Origin)
@@ -38,6 +38,7 @@ func (m *mirror) mapService(name catalog.ServiceName) catalog.Service {
 			}
 		}
 	}
+	service.Instances = m.withoutReplaced(name, service.Instances)
 	slices.SortFunc(service.Instances, func(a, b catalog.Instance) int { return cmp.Compare(a.ID, b.ID) })
 	slices.SortFunc(service.Problems, func(a, b catalog.Problem) int {
 		return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Cause, b.Cause), cmp.Compare(a.Fix, b.Fix))
@@ -71,12 +72,10 @@ func (m *mirror) mapRegistration(r wireRegistration) (catalog.Instance, []catalo
 	s.setCanary(&instance)
 
 	problems, refusal := s.service.unmapped()
-	if obstacle := cmp.Or(a.obstacle(s.service.task, m.keepDisconnected), refusal); obstacle != "" {
+	if obstacle := cmp.Or(a.obstacle(s.service.task, m.outlivesLoss(a)), refusal); obstacle != "" {
 		instance.Conditions = critical(obstacle)
-	} else if node := m.nodes[r.NodeID]; node != nil && node.Status == "down" && a.ClientStatus != statusUnknown {
-		instance.Conditions = critical("its node is down")
 	} else {
-		instance.Conditions = append(m.checkConditions(a, s.service, r.ServiceName), a.sidecarConditions(r.ServiceName)...)
+		instance.Conditions = slices.Concat(m.sightConditions(a), m.checkConditions(a, s.service, r.ServiceName), a.sidecarConditions(r.ServiceName))
 	}
 	return instance, problems
 }
@@ -125,7 +124,7 @@ func (s scope) setCanary(instance *catalog.Instance) {
 // expectedRegistrations are those that an allocation will make or has made. One that was seen is
 // kept as it was, so that nothing changes for a sidecar when its instance is deregistered.
 func (m *mirror) expectedRegistrations(a *allocation) (expected []wireRegistration) {
-	if a == nil || !a.onClient() {
+	if a == nil || !m.mayRun(a) {
 		return nil
 	}
 	for i := range a.group.services {
@@ -173,7 +172,7 @@ func (m *mirror) checkConditions(a *allocation, service *declaredService, name s
 	results, answered := m.results[a.ID]
 	if !answered {
 		// For a client that has never answered, the last verdict is that of Nomad's deployment.
-		if unreachable := m.unreachable[a.ID] || a.ClientStatus == statusUnknown; !unreachable || !a.DeploymentStatus.Healthy {
+		if unreachable := m.unreachable[a.ID] || a.ClientStatus == statusUnknown || a.isLost(); !unreachable || !a.DeploymentStatus.Healthy {
 			add("the results of its checks have not been read yet")
 		}
 		return conditions

@@ -20,7 +20,7 @@ func TestOnlyLiveWorkPasses(t *testing.T) {
 	}
 	for want, change := range map[string]func(*wireAllocation){
 		"its allocation is stopping":                              func(a *wireAllocation) { a.DesiredStatus = "stop" },
-		"the registration is left over: its allocation is lost":   status("lost"),
+		"its allocation was lost with its node":                   status(statusLost),
 		"the registration is left over: its allocation is failed": status("failed"),
 		"its node is disconnected from Nomad's servers":           status(statusUnknown),
 		`task "app" is pending`:                                   app(wireTaskState{State: statusPending}),

@@ -29,6 +29,7 @@ type mirror struct {
 	// results are the last that the client gave, and unreachable says that it has failed to give any.
 	results     map[string][]wireCheckResult
 	unreachable map[string]bool
+	losses      map[string]*loss
 
 	declaredBy map[catalog.ServiceName]map[string]bool
 
@@ -38,6 +39,8 @@ type mirror struct {
 	nodesUnreported bool
 	// losers are those of the unreported that have lost a registration, or the allocation behind one.
 	losers nameSet
+	// unexplained says that since the last update an allocation has vanished without having ended.
+	unexplained bool
 }
 
 func newMirror(keepDisconnected bool, track func(string, *allocation)) *mirror {
@@ -52,6 +55,7 @@ func newMirror(keepDisconnected bool, track func(string, *allocation)) *mirror {
 		expected:         map[string][]wireRegistration{},
 		results:          map[string][]wireCheckResult{},
 		unreachable:      map[string]bool{},
+		losses:           map[string]*loss{},
 		declaredBy:       map[catalog.ServiceName]map[string]bool{},
 		refused:          newRefusals(),
 		unreported:       nameSet{},
@@ -91,7 +95,9 @@ func (m *mirror) setRegistrations(name catalog.ServiceName, registrations []wire
 
 // setAllocation takes nil for an allocation that does not exist.
 func (m *mirror) setAllocation(id string, a *allocation) {
+	m.noteLoss(id, a)
 	if a == nil && m.allocations[id] != nil {
+		m.unexplained = m.unexplained || m.allocations[id].onClient()
 		for _, r := range m.expected[id] {
 			m.losers[r.name()] = true
 		}
@@ -169,7 +175,7 @@ func (m *mirror) review(id string) {
 	}
 	m.touch(id)
 
-	if a := m.allocations[id]; (a == nil || !a.onClient() || len(a.group.services) == 0) && !m.isRegistered(id) {
+	if a := m.allocations[id]; (a == nil || !m.mayRun(a) || len(a.group.services) == 0) && !m.isRegistered(id) {
 		delete(m.allocations, id)
 		delete(m.seen, id)
 		delete(m.expected, id)
@@ -200,7 +206,8 @@ func (m *mirror) takeUpdate() (update catalog.Update) {
 		update.Nodes = m.mapNodes()
 	}
 	update.Problems = m.refused.problems()
-	m.unreported, m.losers, m.nodesUnreported = nameSet{}, nameSet{}, false
+	update.Orderly = !m.unexplained
+	m.unreported, m.losers, m.nodesUnreported, m.unexplained = nameSet{}, nameSet{}, false, false
 	return update
 }
 

@@ -66,6 +66,7 @@ type observer struct {
 	// first describes the complete update.
 	first string
 	// suspects has the sign of each suspect update, and sizes the distinct numbers of services so far.
+	orderly  bool
 	suspects []string
 	sizes    []int
 }
@@ -122,6 +123,7 @@ func (o *observer) Update(update catalog.Update) {
 		if update.Nodes != nil {
 			o.nodes = update.Nodes
 		}
+		o.orderly = update.Orderly
 		o.failure, o.problems = nil, update.Problems
 		o.sizes = slices.Compact(append(o.sizes, len(o.services)))
 		if o.updates++; update.Suspect != "" {

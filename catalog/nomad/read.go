@@ -53,6 +53,11 @@ func (r *reader) follow(ctx context.Context, l leads) error {
 			nodeIDs.add(a.NodeID, 0)
 		}
 	}
+	for name, each := range registrations {
+		for _, id := range r.mirror.nodesOfUnexpectedRemovals(name, each.items, allocations) {
+			nodeIDs.add(id, 0)
+		}
+	}
 	if err := r.readNodes(ctx, nodeIDs); err != nil {
 		return err
 	}
@@ -62,7 +67,7 @@ func (r *reader) follow(ctx context.Context, l leads) error {
 	for ref, a := range allocations {
 		r.mirror.setAllocation(ref.id, a)
 	}
-	return nil
+	return r.readJobsOfLost(ctx, l.jobs)
 }
 
 func (r *reader) readAllocations(ctx context.Context, refs wanted[allocationRef]) (map[allocationRef]*allocation, error) {
@@ -161,7 +166,7 @@ func (r *reader) surveyAllocations(ctx context.Context) error {
 	refs := wanted[allocationRef]{}
 	for _, wire := range listed {
 		held := unlisted[wire.ID]
-		if delete(unlisted, wire.ID); !r.client.wants(wire.Namespace) || held == nil && !wire.onClient() {
+		if delete(unlisted, wire.ID); !r.client.wants(wire.Namespace) || held == nil && !wire.onClient() && (!wire.isLost() || r.mirror.losses[wire.ID].isOver()) {
 			continue
 		}
 		g, asked := r.mirror.groups[wire.key()], groups[wire.key()]
@@ -198,6 +203,7 @@ func (r *reader) surveyAllocations(ctx context.Context) error {
 	for ref, a := range read {
 		r.mirror.setAllocation(ref.id, a)
 	}
+	r.mirror.resetLosses(listed)
 	maps.DeleteFunc(r.mirror.groups, func(key groupKey, _ *group) bool { return !groups[key] })
 	return nil
 }

@@ -9,7 +9,10 @@ const (
 	statusPending = "pending"
 	statusRunning = "running"
 	statusUnknown = "unknown"
+	statusLost    = "lost"
 	desiredRun    = "run"
+	// stoppedAsLost is how the scheduler describes the stop of an allocation whose node is down.
+	stoppedAsLost = "alloc is lost since its node is down"
 )
 
 type wireNamespaceServices struct {
@@ -43,6 +46,9 @@ type wireAllocation struct {
 	JobID              string
 	TaskGroup          string
 	DesiredStatus      string
+	DesiredDescription string
+	// DesiredTransition has Migrate set by a drain, or by nomad alloc stop.
+	DesiredTransition  struct{ Migrate bool }
 	ClientStatus       string
 	TaskStates         map[string]wireTaskState
 	DeploymentStatus   struct{ Canary, Healthy bool }
@@ -88,6 +94,18 @@ type wireJob struct {
 	Region     string
 	Meta       map[string]string
 	TaskGroups []wireGroup
+}
+
+// wireJobState is what says whether a job is still meant to run.
+type wireJobState struct {
+	Stop        bool
+	CreateIndex uint64
+	TaskGroups  []wireGroupSize
+}
+
+type wireGroupSize struct {
+	Name  string
+	Count int
 }
 
 type wireGroup struct {
@@ -152,6 +170,7 @@ type wireFrame struct {
 		Payload struct {
 			Service    *struct{ Namespace, ServiceName string }
 			Allocation *struct{ ID, Namespace, EvalID, TaskGroup string }
+			Evaluation *struct{ Namespace, JobID string }
 			Node       *struct {
 				ID          string
 				ModifyIndex uint64

@@ -1,24 +1,28 @@
 package watch
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/assemble"
 	"github.com/muster/muster/catalog/internal/saved"
-	"github.com/muster/muster/internal/mesh"
 )
 
 const (
 	defaultHoldTime = 15 * time.Minute
+	// lossWindow is how long the instances of a node that has left count towards a mass loss.
+	lossWindow = 5 * time.Second
 	// A smaller source loses most of itself in ordinary use.
 	sizeableInstances = 10
 	sizeableServices  = 3
 )
+
+// nodeLeft marks a member during its lossWindow.
+var nodeLeft = catalog.Condition{Health: catalog.Critical, Reason: "its node has left the catalog", Unseen: true}
+
+type serviceMap = map[catalog.ServiceName]*catalog.Service
 
 // revision is what one update does to one service. Either side may be nil.
 type revision struct {
@@ -26,225 +30,190 @@ type revision struct {
 	before, after *catalog.Service
 }
 
+// missing is the registered part of the service that the revision takes away.
+func (r revision) missing() catalog.Service {
+	present := keysOf(r.after)
+	service := without(*r.before, func(m *catalog.Instance) bool { return m.Unregistered || present[keyOf(m)] })
+	service.Problems = nil
+	return service
+}
+
+// loss is how many instances in rotation the revision takes away, less those that it adds.
+func (r revision) loss() int {
+	had, has := keysOf(r.before), keysOf(r.after)
+	return countInstances(r.before, func(m *catalog.Instance) bool { return inRotation(m) && !has[keyOf(m)] }) -
+		countInstances(r.after, func(m *catalog.Instance) bool { return !had[keyOf(m)] })
+}
+
+// extent adds up a loss over the services of a source.
+type extent struct {
+	registered, inRotation, lost int
+	services, stricken           int
+}
+
+// add takes a service as it was before the loss.
+func (e *extent) add(service *catalog.Service, lost int) {
+	had := countInstances(service, inRotation)
+	e.registered, e.inRotation, e.lost = e.registered+countInstances(service, func(m *catalog.Instance) bool { return !m.Unregistered }), e.inRotation+had, e.lost+lost
+	if e.services += min(had, 1); had > 0 && 2*lost > had {
+		e.stricken++
+	}
+}
+
+// isMassive reports whether most services lose most of their instances. One service's scale-down is
+// never that, however large, and nor is a replacement.
+func (e *extent) isMassive() bool {
+	return e.registered >= sizeableInstances && e.services >= sizeableServices && 2*e.lost > e.inRotation && 2*e.stricken > e.services
+}
+
+// massLoss describes revisions that are a massive loss by themselves, and is otherwise empty.
+func massLoss(revisions []revision, before serviceMap) string {
+	// This spares an ordinary update the look at every service.
+	if !slices.ContainsFunc(revisions, func(r revision) bool {
+		return 2*countInstances(r.after, inRotation) < countInstances(r.before, inRotation)
+	}) {
+		return ""
+	}
+	var total extent
+	revised := make(nameSet, len(revisions))
+	for _, r := range revisions {
+		revised[r.name] = true
+		total.add(r.before, r.loss())
+	}
+	for name, service := range before {
+		if !revised[name] {
+			total.add(service, 0)
+		}
+	}
+	if !total.isMassive() {
+		return ""
+	}
+	return fmt.Sprintf("%d of its %d instances vanished in one step", total.lost, total.inRotation)
+}
+
 // brake keeps what a source may have dropped by mistake.
 type brake struct {
 	// holdTime is negative if the brake is off.
 	holdTime time.Duration
-	holds    map[catalog.ServiceName]saved.Hold
-	// intentions are by destination.
-	intentions      map[string][]mesh.Intention
-	intentionsUntil time.Time
+	holds    map[catalog.ServiceName][]saved.Hold
 }
 
-func size(service *catalog.Service) (count int) {
-	if service == nil || service.Name.Datacenter != "" {
-		return 0
-	}
-	for i := range service.Instances {
-		if !service.Instances[i].Unregistered {
-			count++
+// review lets go of what a revision brings back, and holds what it takes away: all of it if there is
+// a cause, and else what went with its node, for the lossWindow.
+func (b *brake) review(r revision, cause string, lostNodes map[string]bool, now time.Time) {
+	if b.holdTime >= 0 && r.before != nil && (cause != "" || len(lostNodes) > 0) {
+		whole := without(*b.complete(r.name, r.before), isUnregistered)
+		hold := saved.Hold{
+			Service: r.missing(), Until: now.Add(b.holdTime), Cause: cause,
+			Instances: len(whole.Instances), Proxies: len(whole.Proxies),
+		}
+		if cause == "" {
+			hold.Service = without(hold.Service, func(m *catalog.Instance) bool { return !lostNodes[m.Node.Name] || !inRotation(m) })
+			hold.Until = now.Add(min(lossWindow, b.holdTime))
+		}
+		// A service with no instances can still have routes.
+		if count(&hold.Service) > 0 || cause != "" && r.after == nil {
+			b.holds[r.name] = append(b.holds[r.name], hold)
 		}
 	}
-	return count
+	if r.after == nil || len(b.holds[r.name]) == 0 {
+		return
+	}
+	registered := without(*r.after, isUnregistered)
+	b.dropHolds(r.name, func(hold saved.Hold) bool {
+		return len(registered.Instances) >= hold.Instances && len(registered.Proxies) >= hold.Proxies
+	})
+	present := keysOf(r.after)
+	b.dropMembers(r.name, func(m *catalog.Instance) bool { return present[keyOf(m)] })
 }
 
-// massLoss describes revisions that take most instances from most services, and is otherwise empty.
-// One service's scale-down is never that, however large, and nor is a replacement.
-func massLoss(revisions []revision, before map[catalog.ServiceName]*catalog.Service) string {
-	lost, stricken := 0, 0
-	for _, r := range revisions {
-		if lost += size(r.before) - size(r.after); 2*size(r.after) < size(r.before) {
-			stricken++
+// reviewWindow holds for the whole hold time what has left with its nodes, if that has come to be a
+// massive loss. It returns the services whose holds that changes.
+func (b *brake) reviewWindow(reported serviceMap, now time.Time) (changed []catalog.ServiceName) {
+	var total extent
+	for name, service := range reported {
+		if len(b.holds[name]) == 0 {
+			total.add(service, 0)
 		}
 	}
-	if 2*lost <= sizeableInstances {
-		return ""
+	for name, holds := range b.holds {
+		whole := joined(reported[name], holds, func(hold saved.Hold) catalog.Service { return hold.Service })
+		total.add(whole, countInstances(whole, inRotation)-countInstances(reported[name], inRotation))
 	}
-	instances, services := 0, 0
-	for _, service := range before {
-		instances, services = instances+size(service), services+min(size(service), 1)
-	}
-	if instances < sizeableInstances || services < sizeableServices || 2*lost <= instances || 2*stricken <= services {
-		return ""
-	}
-	return fmt.Sprintf("%d of its %d instances vanished in one step", lost, instances)
-}
-
-// review holds what the revisions take away if there is a cause, and lets go of what they bring
-// back. It returns the other services whose holds that has changed.
-func (b *brake) review(revisions []revision, cause string, now time.Time) (others []catalog.ServiceName) {
-	if b.holdTime < 0 || cause == "" && len(b.holds) == 0 {
+	if !total.isMassive() {
 		return nil
 	}
-	taken := map[catalog.Address]bool{}
-	for _, r := range revisions {
-		known := b.complete(r.name, r.before)
-		for _, address := range newAddresses(known, r.after) {
-			taken[address] = true
-		}
-		if cause != "" && r.before != nil {
-			b.hold(known, cause, now)
-		}
-		if hold, held := b.holds[r.name]; held && r.after != nil {
-			b.keepMissing(hold, r.after)
+	for name, holds := range b.holds {
+		for i := range holds {
+			if holds[i].Cause == "" {
+				holds[i].Cause, holds[i].Until, changed = "most of its instances vanished with their nodes", now.Add(b.holdTime), append(changed, name)
+			}
 		}
 	}
-	if len(taken) == 0 {
-		return nil
-	}
-	// A port that was given up may now be another service's.
-	for name, hold := range b.holds {
-		if hold.Service = without(hold.Service, func(i *catalog.Instance) bool { return taken[addressOf(i)] }); count(&hold.Service) < count(new(b.holds[name].Service)) {
-			b.holds[name], others = hold, append(others, name)
-		}
-	}
-	return others
+	return changed
 }
 
-func (b *brake) hold(known *catalog.Service, cause string, now time.Time) {
-	earlier := b.holds[known.Name]
-	service := without(*known, func(i *catalog.Instance) bool { return i.Unregistered })
-	service.Problems = nil
-	for _, instance := range members(&service) {
-		if !slices.Contains(instance.Conditions, assemble.Held) {
-			instance.Conditions = append(slices.Clip(instance.Conditions), assemble.Held)
-		}
+// dropHolds reports whether the service had a hold that matches.
+func (b *brake) dropHolds(name catalog.ServiceName, matches func(saved.Hold) bool) bool {
+	had, kept := len(b.holds[name]), slices.DeleteFunc(b.holds[name], matches)
+	if b.holds[name] = kept; len(kept) == 0 {
+		delete(b.holds, name)
 	}
-	b.holds[known.Name] = saved.Hold{
-		Service: service, Instances: cmp.Or(earlier.Instances, len(service.Instances)), Proxies: cmp.Or(earlier.Proxies, len(service.Proxies)),
-		// A source that keeps giving cause must not keep an instance for ever.
-		Until: cmp.Or(earlier.Until, now.Add(b.holdTime)), Cause: cmp.Or(earlier.Cause, cause),
-	}
+	return len(kept) < had
 }
 
-func (b *brake) keepMissing(hold saved.Hold, reported *catalog.Service) {
-	type key struct{ node, id string }
-	present := map[key]bool{}
-	for _, instance := range members(reported) {
-		present[key{instance.Node.Name, instance.ID}] = true
+func (b *brake) dropMembers(name catalog.ServiceName, matches func(*catalog.Instance) bool) {
+	for i := range b.holds[name] {
+		hold := &b.holds[name][i]
+		hold.Service = without(hold.Service, matches)
 	}
-	hold.Service = without(hold.Service, func(i *catalog.Instance) bool { return present[key{i.Node.Name, i.ID}] })
-	if count(&hold.Service) == 0 || len(reported.Instances) >= hold.Instances && len(reported.Proxies) >= hold.Proxies {
-		delete(b.holds, reported.Name)
-	} else {
-		b.holds[reported.Name] = hold
-	}
+	b.dropHolds(name, func(hold saved.Hold) bool { return count(&hold.Service) == 0 })
 }
 
 // complete adds what is held to a service as it was reported, which may be nil.
 func (b *brake) complete(name catalog.ServiceName, reported *catalog.Service) *catalog.Service {
-	hold, held := b.holds[name]
-	if !held {
-		return reported
+	return joined(reported, b.holds[name], func(hold saved.Hold) catalog.Service {
+		mark := assemble.Held
+		if hold.Cause == "" {
+			mark = nodeLeft
+		}
+		return edited(hold.Service, func(m *catalog.Instance) {
+			if !slices.Contains(m.Conditions, mark) {
+				m.Conditions = append(slices.Clip(m.Conditions), mark)
+			}
+		})
+	})
+}
+
+// joined has the reported service's own tags or, if that is nil, the newest hold's.
+func joined(reported *catalog.Service, holds []saved.Hold, part func(saved.Hold) catalog.Service) *catalog.Service {
+	for _, hold := range slices.Backward(holds) {
+		held := part(hold)
+		if reported != nil {
+			whole := *reported
+			whole.Instances, whole.Proxies = slices.Concat(whole.Instances, held.Instances), slices.Concat(whole.Proxies, held.Proxies)
+			held = whole
+		}
+		reported = &held
 	}
-	if reported == nil {
-		return &hold.Service
-	}
-	whole := *reported
-	whole.Instances, whole.Proxies = slices.Concat(whole.Instances, hold.Service.Instances), slices.Concat(whole.Proxies, hold.Service.Proxies)
-	return &whole
+	return reported
 }
 
 // lift ends the holds that are due, and names their services.
-func (b *brake) lift(due func(until time.Time) bool) (names []catalog.ServiceName, intentions bool) {
-	for name, hold := range b.holds {
-		if due(hold.Until) {
-			delete(b.holds, name)
+func (b *brake) lift(due func(until time.Time) bool) (names []catalog.ServiceName) {
+	for name := range b.holds {
+		if b.dropHolds(name, func(hold saved.Hold) bool { return due(hold.Until) }) {
 			names = append(names, name)
 		}
 	}
-	if intentions = len(b.intentions) > 0 && due(b.intentionsUntil); intentions {
-		b.intentions = nil
-	}
-	return names, intentions
+	return names
 }
 
-// reviewAccess holds the intentions that a suspect answer lacks. One that is written again, with
-// either verdict, is held no longer.
-func (b *brake) reviewAccess(before, after *mesh.Access, now time.Time) {
-	candidates := b.intentions
-	if b.holdTime >= 0 && after.Suspect != "" && before != nil {
-		if candidates = b.completeAccess(before).Intentions; len(b.intentions) == 0 {
-			b.intentionsUntil = now.Add(b.holdTime)
+// addTo counts instances and their proxies, and at least one for a service.
+func (b *brake) addTo(summary *holdSummary) {
+	for _, holds := range b.holds {
+		for _, hold := range holds {
+			summary.add(max(count(&hold.Service), 1), hold.Cause, hold.Until)
 		}
 	}
-	b.intentions = map[string][]mesh.Intention{}
-	for destination, list := range candidates {
-		for _, intention := range list {
-			if !slices.ContainsFunc(after.Intentions[destination], func(other mesh.Intention) bool { return other.Source == intention.Source }) {
-				b.intentions[destination] = append(b.intentions[destination], intention)
-			}
-		}
-	}
-}
-
-func (b *brake) completeAccess(reported *mesh.Access) *mesh.Access {
-	if len(b.intentions) == 0 {
-		return reported
-	}
-	whole := *reported
-	whole.Intentions = maps.Clone(b.intentions)
-	for destination, list := range reported.Intentions {
-		list = slices.Concat(list, b.intentions[destination])
-		slices.SortFunc(list, func(x, y mesh.Intention) int { return cmp.Compare(x.Source, y.Source) })
-		whole.Intentions[destination] = list
-	}
-	return &whole
-}
-
-// load counts what is held: instances, their proxies and intentions, and at least one for a service.
-// The cause and the time are those of the hold that ends first.
-func (b *brake) load() (removals int, first saved.Hold) {
-	if len(b.intentions) > 0 {
-		first = saved.Hold{Until: b.intentionsUntil, Cause: "intentions vanished as Consul was rebuilt or restored"}
-	}
-	for _, list := range b.intentions {
-		removals += len(list)
-	}
-	for _, hold := range b.holds {
-		if removals += max(count(&hold.Service), 1); first.Until.IsZero() || hold.Until.Before(first.Until) {
-			first = hold
-		}
-	}
-	return removals, first
-}
-
-func count(service *catalog.Service) int { return len(service.Instances) + len(service.Proxies) }
-
-// members are a service's instances and proxies. It may be nil.
-func members(service *catalog.Service) (all []*catalog.Instance) {
-	if service == nil {
-		return nil
-	}
-	for i := range service.Instances {
-		all = append(all, &service.Instances[i])
-	}
-	for i := range service.Proxies {
-		all = append(all, &service.Proxies[i].Instance)
-	}
-	return all
-}
-
-// without returns a copy with lists of its own.
-func without(service catalog.Service, drop func(*catalog.Instance) bool) catalog.Service {
-	service.Instances = slices.DeleteFunc(slices.Clone(service.Instances), func(i catalog.Instance) bool { return drop(&i) })
-	service.Proxies = slices.DeleteFunc(slices.Clone(service.Proxies), func(p catalog.Proxy) bool { return drop(&p.Instance) })
-	return service
-}
-
-func addressOf(instance *catalog.Instance) catalog.Address {
-	return catalog.Address{Host: cmp.Or(instance.Address.Host, instance.Node.Address), Port: instance.Address.Port}
-}
-
-func newAddresses(before, after *catalog.Service) (added []catalog.Address) {
-	known := map[catalog.Address]bool{}
-	for _, instance := range members(before) {
-		known[addressOf(instance)] = true
-	}
-	for _, instance := range members(after) {
-		if address := addressOf(instance); address.Port != 0 && !known[address] {
-			added = append(added, address)
-		}
-	}
-	return added
 }

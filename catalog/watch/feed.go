@@ -2,7 +2,7 @@ package watch
 
 import (
 	"cmp"
-	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"sync"
@@ -25,8 +25,10 @@ type feed struct {
 	services    map[catalog.ServiceName]*catalog.Service
 	nodes       []catalog.Node
 	ownProblems []catalog.Problem
-	unseen      nameSet
+	changed     nameSet
 	brake       brake
+	intentions  heldIntentions
+	unseen      unseenMembers
 	// holdTimer wakes the store when the next hold ends.
 	holdTimer *time.Timer
 	// access has what the brake holds, and reportedAccess has not.
@@ -43,8 +45,9 @@ func newFeed(source catalog.Source, holdTime time.Duration, signal func(), probl
 		signal:   signal,
 		problems: problems,
 		services: map[catalog.ServiceName]*catalog.Service{},
-		unseen:   nameSet{},
-		brake:    brake{holdTime: holdTime, holds: map[catalog.ServiceName]saved.Hold{}},
+		changed:  nameSet{},
+		brake:    brake{holdTime: holdTime, holds: map[catalog.ServiceName][]saved.Hold{}},
+		unseen:   unseenMembers{deadlines: map[catalog.ServiceName]map[memberKey]time.Time{}},
 	}
 }
 
@@ -55,19 +58,23 @@ func (f *feed) Update(update catalog.Update) {
 		return
 	}
 	now, revisions := time.Now(), f.revisions(update)
-	cause := cmp.Or(update.Suspect, f.firstSuspect, massLoss(revisions, f.services))
+	cause := cmp.Or(update.Suspect, f.firstSuspect)
+	if cause == "" && !update.Orderly {
+		cause = massLoss(revisions, f.services)
+	}
 	if f.firstSuspect = ""; f.outdated(now) {
 		cause = ""
 	}
-	for _, name := range f.brake.review(revisions, cause, now) {
-		f.unseen[name] = true
-	}
+	f.reviewHolds(revisions, cause, update.LostNodes, now)
 	for _, r := range revisions {
-		if f.unseen[r.name] = true; r.after == nil {
+		if f.touch(r.name); r.after == nil {
 			delete(f.services, r.name)
 		} else {
 			f.services[r.name] = r.after
 		}
+	}
+	if len(update.LostNodes) > 0 {
+		f.touch(f.brake.reviewWindow(f.services, now)...)
 	}
 	f.omitsEmpty = f.omitsEmpty || update.OmitsEmpty
 	if update.Complete || update.Nodes != nil {
@@ -78,6 +85,13 @@ func (f *feed) Update(update catalog.Update) {
 	f.ready, f.restored, f.failure, f.updatedAt = f.ready || update.Complete, false, nil, now
 	f.report()
 	f.signal()
+}
+
+// touch marks services for the store to take.
+func (f *feed) touch(names ...catalog.ServiceName) {
+	for _, name := range names {
+		f.changed[name] = true
+	}
 }
 
 // outdated reports whether the content is from before a long stop, and was never served. What has
@@ -127,6 +141,9 @@ func (f *feed) Fail(err error) {
 
 // report brings the source's problems up to date, and the timer with them.
 func (f *feed) report() {
+	if f.unseen.judge(f.services) {
+		f.touch(slices.Collect(maps.Keys(f.unseen.deadlines))...)
+	}
 	problems := slices.Clip(f.ownProblems)
 	add := func(cause, fix string) {
 		problems = append(problems, catalog.Problem{Subject: "source " + f.source.Name(), Source: f.source.Name(), Cause: cause, Fix: fix})
@@ -137,38 +154,19 @@ func (f *feed) report() {
 	if f.holdTimer != nil {
 		f.holdTimer.Stop()
 	}
-	if removals, first := f.brake.load(); removals > 0 {
-		add("removals are held, because "+first.Cause,
-			fmt.Sprintf("restore the registrations, or run muster release if they are meant to go; otherwise they go at %s", timestamp(first.Until)))
-		f.holdTimer = time.AfterFunc(time.Until(first.Until), f.liftExpired)
+	held := f.summarizeHolds()
+	if held.removals > 0 {
+		add("removals are held, because "+held.cause, held.advice())
+	}
+	if !held.next.IsZero() {
+		f.holdTimer = time.AfterFunc(time.Until(held.next), f.liftExpired)
 	}
 	f.problems.Set(f.source.Name(), problems)
 }
 
-func (f *feed) liftExpired() {
-	f.lift(func(until time.Time) bool { return !until.After(time.Now()) })
-}
-
-// lift ends the holds that are due, and returns how many removals that lets through.
-func (f *feed) lift(due func(until time.Time) bool) int {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	before, _ := f.brake.load()
-	names, intentions := f.brake.lift(due)
-	for _, name := range names {
-		f.unseen[name] = true
-	}
-	if intentions {
-		f.access = f.reportedAccess
-	}
-	after, _ := f.brake.load()
-	f.report()
-	f.signal()
-	return before - after
-}
-
-// take returns the services that changed since the last call, nil for those that are gone.
-func (f *feed) take() map[catalog.ServiceName]*catalog.Service {
+// take returns the services that changed since the last call, nil for those that are gone, and
+// whether the source has lost sight of most of its instances.
+func (f *feed) take() (changed serviceMap, blind bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !f.inUse {
@@ -176,14 +174,14 @@ func (f *feed) take() map[catalog.ServiceName]*catalog.Service {
 		f.report()
 	}
 	if !f.hasContent() {
-		return nil
+		return nil, false
 	}
-	changed := make(map[catalog.ServiceName]*catalog.Service, len(f.unseen))
-	for name := range f.unseen {
-		changed[name] = f.brake.complete(name, f.services[name])
+	changed = make(serviceMap, len(f.changed))
+	for name := range f.changed {
+		changed[name] = f.brake.complete(name, f.unseen.apply(f.services[name]))
 	}
-	f.unseen, f.takenTraffic = nameSet{}, f.traffic
-	return changed
+	f.changed, f.takenTraffic = nameSet{}, f.traffic
+	return changed, f.unseen.blind
 }
 
 func (f *feed) listNodes() []catalog.Node {

@@ -35,8 +35,8 @@ func (f *feed) UpdateAccess(access *mesh.Access) {
 	if f.restored && access.Suspect != "" {
 		f.firstSuspect = access.Suspect
 	}
-	f.brake.reviewAccess(before, access, now)
-	f.reportedAccess, f.access = access, f.brake.completeAccess(access)
+	f.intentions.review(before, access, f.brake.holdTime, now)
+	f.reportedAccess, f.access = access, f.intentions.complete(access)
 	f.report()
 	f.problems.Set(f.source.Name()+" access", f.withSource(access.Problems))
 	f.signal()

@@ -58,7 +58,7 @@ func (s *store) input(at registration, resolve resolver) assemble.Input {
 	inConsul := s.mesh.Access != nil && at.rank == s.consulRank
 	return assemble.Input{
 		Service: s.registered[at.rank][at.name], Source: s.watcher.feeds[at.rank].source.Name(), SourceRank: at.rank, Resolve: resolve,
-		HasIntentions: inConsul, ConsulCA: inConsul && s.mesh.Access.Trust.Domain != "", LostProxies: lostProxies,
+		HasIntentions: inConsul, ConsulCA: inConsul && s.mesh.Access.Trust.Domain != "", LostProxies: lostProxies, Blind: s.blind[at.rank],
 	}
 }
 

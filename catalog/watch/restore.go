@@ -29,16 +29,11 @@ func (f *feed) restore(source saved.Source) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, service := range source.Services {
-		f.services[service.Name], f.unseen[service.Name] = service, true
+		f.services[service.Name], f.changed[service.Name] = service, true
 	}
-	if f.brake.holdTime >= 0 {
-		for _, hold := range source.Holds {
-			f.brake.holds[hold.Service.Name], f.unseen[hold.Service.Name] = hold, true
-		}
-		f.brake.intentions, f.brake.intentionsUntil = source.HeldIntentions, source.IntentionsHeldUntil
-	}
+	f.restoreHolds(source)
 	f.restored, f.updatedAt, f.nodes = true, source.ConfirmedAt, source.Nodes
-	f.reportedAccess, f.access = source.Access, f.brake.completeAccess(source.Access)
+	f.reportedAccess, f.access = source.Access, f.intentions.complete(source.Access)
 	f.nextTraffic, f.traffic = source.Traffic, source.Traffic
 	f.report()
 }
@@ -67,9 +62,10 @@ func (w *Watcher) snapshot() *saved.State {
 func (f *feed) snapshot() (source saved.Source, ok bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return saved.Source{
+	source = saved.Source{
 		Name: f.source.Name(), ConfirmedAt: f.updatedAt,
 		Services: slices.Collect(maps.Values(f.services)), Nodes: f.nodes, Access: f.reportedAccess, Traffic: f.traffic,
-		Holds: slices.Collect(maps.Values(f.brake.holds)), HeldIntentions: f.brake.intentions, IntentionsHeldUntil: f.brake.intentionsUntil,
-	}, f.hasContent()
+	}
+	f.saveHolds(&source)
+	return source, f.hasContent()
 }

@@ -118,8 +118,8 @@ func (f *feed) status() SourceStatus {
 	for _, service := range f.services {
 		status.Instances += len(service.Instances)
 	}
-	removals, first := f.brake.load()
-	status.Held, status.HeldUntil = removals, first.Until
+	held := f.summarizeHolds()
+	status.Held, status.HeldUntil = held.removals, held.until
 	return status
 }
 

@@ -27,9 +27,12 @@ type store struct {
 
 	// registered has one map for each source, in order.
 	registered []map[catalog.ServiceName]*catalog.Service
-	dirty      nameSet
-	hostsOf    map[catalog.ServiceName][]string
-	usersOf    map[string]nameSet
+	// blind says of each source whether it has lost sight of most of its instances.
+	blind    []bool
+	unseenAt unseenAddresses
+	dirty    nameSet
+	hostsOf  map[catalog.ServiceName][]string
+	usersOf  map[string]nameSet
 	// unresolved are the services that wait for the first answer on a host name.
 	unresolved  nameSet
 	published   map[catalog.ServiceName]*merged.Service
@@ -56,6 +59,8 @@ func newStore(w *Watcher) *store {
 	s := &store{
 		watcher:     w,
 		rules:       &rulebook{},
+		blind:       make([]bool, len(w.feeds)),
+		unseenAt:    unseenAddresses{holders: map[catalog.Address][]addressHolder{}},
 		dirty:       nameSet{},
 		hostsOf:     map[catalog.ServiceName][]string{},
 		usersOf:     map[string]nameSet{},
@@ -176,16 +181,30 @@ func (s *store) touchPool(pool *pool) {
 	}
 }
 
-func (s *store) collect() {
+func (s *store) takeServices() {
 	for i, f := range s.watcher.feeds {
-		for name, service := range f.take() {
+		changed, blind := f.take()
+		s.blind[i] = blind
+		for name, service := range changed {
 			s.touch(registration{i, name})
+			s.unseenAt.replace(registration{i, name}, s.registered[i][name], service)
 			if service == nil {
 				delete(s.registered[i], name)
 			} else {
 				s.registered[i][name] = service
 			}
 		}
+	}
+}
+
+func (s *store) collect() {
+	for again := true; again; {
+		s.takeServices()
+		reassigned := s.unseenAt.search(s.registered, !s.started)
+		for at, keys := range reassigned {
+			s.watcher.feeds[at.rank].abandon(at.name, keys)
+		}
+		again = len(reassigned) > 0
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

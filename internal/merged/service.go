@@ -75,6 +75,9 @@ type Endpoint struct {
 	Part     Part
 	// Standby marks an instance that proxies turn to only once all of a better tier have failed.
 	Standby bool
+	// Unseen says why the catalog cannot see the instance, if it cannot. One that serves all the same
+	// is a last resort: see [UnseenStandBy].
+	Unseen string
 	// Address is the chosen pair, with its host as registered.
 	Address catalog.Address
 	// SidecarAddress is dialled in place of Address, where it has a port.
@@ -113,6 +116,10 @@ type Part struct {
 
 // Serving reports whether the instance is offered to proxies.
 func (e Endpoint) Serving() bool { return len(e.Dial) > 0 }
+
+// UnseenStandBy reports whether so many unseen instances wait behind so many known ones. They serve
+// beside those instead where each would otherwise get over ten times its usual load.
+func UnseenStandBy(unseen, known int) bool { return 10*known >= known+unseen }
 
 // InMainPool reports whether the service's own traffic may go to the endpoint.
 func (e Endpoint) InMainPool() bool { return !e.Canary || e.Shares }

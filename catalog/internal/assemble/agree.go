@@ -104,7 +104,7 @@ func votesByTier(voters []member) func(member) int {
 
 func (m member) passes() bool {
 	health := m.worstCondition(m.settings.Check.IgnoreCatalog).Health
-	return health == catalog.Passing || health == catalog.Warning
+	return (health == catalog.Passing || health == catalog.Warning) && m.unseen().Reason == ""
 }
 
 func (m member) protocol() catalog.Protocol {

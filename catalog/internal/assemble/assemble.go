@@ -35,6 +35,8 @@ type Input struct {
 	HasIntentions, ConsulCA bool
 	// LostProxies keeps a service in the mesh whose proxies have just gone.
 	LostProxies bool
+	// Blind says that the source has lost sight of most of its instances.
+	Blind bool
 }
 
 // member is an instance, its tags as read, and the proxy that is registered for it, if any.
@@ -47,11 +49,6 @@ type member struct {
 	// excess is the limit that its tags are past, if any.
 	excess string
 }
-
-// Held marks an instance that the brake keeps. Saved states have it by its text.
-var Held = catalog.Condition{Health: catalog.Passing, Reason: "it has left its catalog, and its removal is held"}
-
-func (m member) isHeld() bool { return slices.Contains(m.Conditions, Held) }
 
 func (m member) hasInboundSidecar() bool {
 	return m.proxy != nil || m.settings.SidecarPort.IsSet()
@@ -78,6 +75,8 @@ type draft struct {
 	restricted   bool
 	allowedByAll []catalog.ServiceName
 	reported     map[catalog.Problem]bool
+	// blindSources names the parts' sources that are [Input.Blind].
+	blindSources []string
 }
 
 // Service reads tags, chooses addresses and decides who gets traffic.
@@ -89,7 +88,8 @@ func Service(input Input, rules Rules) *merged.Service {
 	a.result.Seniority.Sequence = oldest(a.instances)
 	a.agree([]*assembly{a})
 	a.addInstances()
-	dropSharedAddresses(a.result.Endpoints)
+	a.settle(a.result.Endpoints)
+	a.reportLastResort()
 	return a.result
 }
 
@@ -105,6 +105,9 @@ func (d *draft) read(input Input) *assembly {
 	a := &assembly{draft: d, Input: input, parsed: map[string]*nativetags.Settings{}}
 	for _, problem := range input.Service.Problems {
 		a.report(problem)
+	}
+	if input.Blind {
+		d.blindSources = append(d.blindSources, input.Source)
 	}
 	a.instances = a.members()
 	return a

@@ -38,7 +38,7 @@ func (r *dialectReading) addBackend(definition routing.Backend) {
 	if ofInstances {
 		backend.Upstream.Check = cmp.Or(backend.Upstream.Check, r.result.Check)
 	}
-	dropSharedAddresses(backend.Endpoints)
+	r.settle(backend.Endpoints)
 	r.result.Backends = append(r.result.Backends, backend)
 }
 
@@ -75,7 +75,7 @@ func (a *assembly) relocatedEndpoint(m member, membership dialect.Membership, ch
 		endpoint.Weight = weight
 	}
 	endpoint.Part, endpoint.Health = a.part, worst.Health
-	return endpoint
+	return m.markUnseen(endpoint)
 }
 
 // backendEndpoint judges an instance as a member of a backend. That is dialled where its own
@@ -107,7 +107,7 @@ func (a *assembly) backendEndpoint(m member, membership dialect.Membership, chec
 		endpoint.Dial, endpoint.Weight, endpoint.Fraction = dial, m.weight(worst.Health), membership.Fraction
 		endpoint.Reason = describeServing(endpoint, where, worst)
 	}
-	return endpoint
+	return m.markUnseen(endpoint)
 }
 
 // as returns the member with the native tags that would mean what a membership does.

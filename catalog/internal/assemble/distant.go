@@ -16,7 +16,7 @@ func distantService(input Input, rules Rules) *merged.Service {
 	for _, m := range a.instances {
 		a.result.Endpoints = append(a.result.Endpoints, a.endpoint(m, a.locate(m)))
 	}
-	dropSharedAddresses(a.result.Endpoints)
+	a.settle(a.result.Endpoints)
 	all := a.result
 	return &merged.Service{
 		Name: all.Name, Source: all.Source, Protocol: all.Protocol, Meshed: all.Meshed, Identities: all.Identities,

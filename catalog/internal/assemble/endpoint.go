@@ -41,7 +41,7 @@ func (a *assembly) endpoint(m member, l location) merged.Endpoint {
 	dial, whyNot := a.reach(m, l, worst)
 	if len(dial) == 0 {
 		endpoint.Reason = whyNot
-		return endpoint
+		return m.markUnseen(endpoint)
 	}
 	weight := m.weight(worst.Health)
 	if a.isChecked(m) {
@@ -57,7 +57,7 @@ func (a *assembly) endpoint(m member, l location) merged.Endpoint {
 	if endpoint.Reason == "" {
 		endpoint.Dial, endpoint.Weight, endpoint.Reason = dial, weight, describeServing(endpoint, l, worst)+m.remarks()
 	}
-	return endpoint
+	return m.markUnseen(endpoint)
 }
 
 // exclusion says why an instance is not dialled at any address, if that is so.
@@ -116,7 +116,7 @@ func describeServing(endpoint merged.Endpoint, l location, worst catalog.Conditi
 // remarks are the findings that keep no traffic away.
 func (m member) remarks() (text string) {
 	for _, condition := range m.Conditions {
-		if condition.Health == catalog.Passing && condition.Reason != "" {
+		if condition.Health == catalog.Passing && condition.Reason != "" && condition != Held {
 			text += "; " + condition.Reason
 		}
 	}
@@ -166,11 +166,12 @@ func (a *assembly) dialable(instance *catalog.Instance, pair catalog.Address, ch
 	return dial, whyNot
 }
 
+// worstCondition leaves out the findings that only say that the instance is unseen.
 func (m member) worstCondition(ignoreOwnChecks bool) catalog.Condition {
 	worst := catalog.Condition{Health: catalog.Passing}
 	consider := func(conditions []catalog.Condition, prefix string) {
 		for _, condition := range conditions {
-			if condition.OwnCheck && ignoreOwnChecks || condition.OfSidecar && !m.hasInboundSidecar() {
+			if condition.Unseen || condition.OwnCheck && ignoreOwnChecks || condition.OfSidecar && !m.hasInboundSidecar() {
 				continue
 			}
 			if !slices.Contains(severity, condition.Health) {

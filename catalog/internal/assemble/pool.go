@@ -53,7 +53,8 @@ func Pool(name catalog.ServiceName, source string, sourceRank int, parts []Part,
 	// An address that two parts have goes to the one in the better tier.
 	endpoints := whole.result.Endpoints
 	slices.SortStableFunc(endpoints, func(a, b merged.Endpoint) int { return cmp.Compare(a.Part.Tier, b.Part.Tier) })
-	dropSharedAddresses(endpoints)
+	whole.settle(endpoints)
+	whole.reportLastResort()
 	explainParts(endpoints)
 	return whole.result
 }
@@ -95,7 +96,7 @@ func sameListeners(a, b *merged.Sidecar) bool {
 
 // explainParts says what the pool means for each endpoint that serves. They are sorted by tier.
 func explainParts(endpoints []merged.Endpoint) {
-	serving := slices.DeleteFunc(pointers(endpoints), func(e *merged.Endpoint) bool { return !e.Serving() || !e.InMainPool() })
+	serving := slices.DeleteFunc(pointers(endpoints), func(e *merged.Endpoint) bool { return !e.Serving() || !e.InMainPool() || e.Standby })
 	total, counted := 0, map[merged.Part]bool{}
 	for _, e := range serving {
 		if e.Standby = e.Part.Tier != serving[0].Part.Tier; !e.Standby && !counted[e.Part] {

@@ -39,13 +39,13 @@ func (a *assembly) agreeOnRoutes(voters []member, canary bool) {
 }
 
 // tally yields each distinct key once, in order, with the number of voters that have it. Nobody can
-// change the tags of a held instance, so beside a registered one of its pool it proposes and has no vote.
+// change the tags of an unseen instance, so beside a known one of its pool it proposes and has no vote.
 func tally[K comparable](voters []member, key func(member) K) func(yield func(K, int) bool) {
 	var keys []K
-	counts, hasRegistered := map[K]int{}, map[bool]bool{}
+	counts, hasKnown := map[K]int{}, map[bool]bool{}
 	for _, m := range voters {
-		if !m.isHeld() {
-			hasRegistered[m.isCanary()] = true
+		if m.unseen().Reason == "" {
+			hasKnown[m.isCanary()] = true
 		}
 	}
 	for _, m := range voters {
@@ -53,7 +53,7 @@ func tally[K comparable](voters []member, key func(member) K) func(yield func(K,
 		if _, seen := counts[k]; !seen {
 			keys, counts[k] = append(keys, k), 0
 		}
-		if !m.isHeld() || !hasRegistered[m.isCanary()] {
+		if m.unseen().Reason == "" || !hasKnown[m.isCanary()] {
 			counts[k]++
 		}
 	}

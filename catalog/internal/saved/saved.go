@@ -36,18 +36,28 @@ type Source struct {
 	Access      *mesh.Access
 	Traffic     *mesh.Traffic
 	Holds       []Hold
+	Unseen      []Unseen
 	// HeldIntentions are by destination, as in Access.
 	HeldIntentions      map[string][]mesh.Intention
 	IntentionsHeldUntil time.Time
 }
 
-// Hold is the part of a service whose removal is held back.
+// Hold is the part of a service that one update took away, and whose removal is held back.
 type Hold struct {
 	Service catalog.Service
 	// Instances and Proxies are how many it had. With as many again, it needs no hold.
 	Instances, Proxies int
 	Until              time.Time
-	Cause              string
+	// Cause is empty while it is not yet known whether the loss is part of a larger one.
+	Cause string
+}
+
+// Unseen is a registered instance or proxy that its catalog has lost sight of.
+type Unseen struct {
+	Service  catalog.ServiceName
+	Node, ID string
+	// Until is when it stops being a last resort, and is zero once it has.
+	Until time.Time
 }
 
 // Past is what a service's registrations do not show.

@@ -32,7 +32,7 @@ func BackendMembers(target Target, services []*merged.Service) (members []Member
 		}
 	}
 	weighByFractions(members, fractions)
-	return sortMembers(members)
+	return sortMembers(demoteUnseen(members))
 }
 
 // weighByFractions gives the members that have no fraction equal parts of what the others leave.

@@ -25,6 +25,8 @@ type Member struct {
 	// CheckHasHost says that the check has a Host header of its own.
 	CheckHasHost bool
 	Part         merged.Part
+	// Unseen marks an instance that its catalog has lost sight of.
+	Unseen bool
 	// Label is its address as a Host header, for the routes that send that.
 	Label string
 }
@@ -50,7 +52,7 @@ func membersOf(target Target, service *merged.Service) (members []Member) {
 
 func appendMembers(members []Member, endpoint merged.Endpoint, clusterChecks, labelled bool) []Member {
 	for _, address := range endpoint.Dial {
-		member := Member{Address: address, Weight: endpoint.Weight, Part: endpoint.Part, Unchecked: clusterChecks && endpoint.Check.Port == 0}
+		member := Member{Address: address, Weight: endpoint.Weight, Part: endpoint.Part, Unseen: endpoint.Unseen != "", Unchecked: clusterChecks && endpoint.Check.Port == 0}
 		if endpoint.Check.Port != 0 {
 			member.Check = netip.AddrPortFrom(cmp.Or(endpoint.CheckIP, address.Addr()), endpoint.Check.Port)
 		}
@@ -58,6 +60,26 @@ func appendMembers(members []Member, endpoint merged.Endpoint, clusterChecks, la
 			member.Label = endpoint.Address.String()
 		}
 		members = append(members, member)
+	}
+	return members
+}
+
+// demoteUnseen moves the unseen members to tiers behind all that have a known one, unless they are needed beside those.
+func demoteUnseen(members []Member) []Member {
+	unseen, firstFreeTier := 0, uint16(0)
+	for _, member := range members {
+		if member.Unseen {
+			unseen++
+		} else {
+			firstFreeTier = max(firstFreeTier, member.Part.Tier+1)
+		}
+	}
+	if unseen > 0 && merged.UnseenStandBy(unseen, len(members)-unseen) {
+		for i := range members {
+			if members[i].Unseen {
+				members[i].Part.Tier += firstFreeTier
+			}
+		}
 	}
 	return members
 }

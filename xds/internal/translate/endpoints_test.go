@@ -2,7 +2,10 @@ package translate
 
 import (
 	"net/netip"
+	"slices"
 	"testing"
+
+	"github.com/muster/muster/internal/merged"
 )
 
 func TestEndpointsAreListedOnceAndNeighboursApart(t *testing.T) {
@@ -25,6 +28,30 @@ func TestEndpointsAreListedOnceAndNeighboursApart(t *testing.T) {
 		}
 		if len(listed) != count || len(endpoints) != count {
 			t.Fatalf("%d members became %d endpoints, of which %d differ", count, len(endpoints), len(listed))
+		}
+	}
+}
+
+func TestUnseenMembersWaitBehindEveryKnownOne(t *testing.T) {
+	known := func(tier uint16) Member { return Member{Part: merged.Part{Tier: tier}} }
+	unseen := func(tier uint16) Member { return Member{Part: merged.Part{Tier: tier}, Unseen: true} }
+	for name, c := range map[string]struct {
+		members []Member
+		// want has the tiers of the members, with repeats left out.
+		want []uint16
+	}{
+		"behind a known one":     {[]Member{unseen(0), known(0)}, []uint16{1, 0}},
+		"behind a known standby": {[]Member{unseen(0), unseen(1), known(2)}, []uint16{3, 4, 2}},
+		"alone":                  {[]Member{unseen(0), unseen(1)}, []uint16{0, 1}},
+		"nine behind one":        {append(slices.Repeat([]Member{unseen(0)}, 9), known(0)), []uint16{1, 0}},
+		"ten beside one":         {append(slices.Repeat([]Member{unseen(0)}, 10), known(0)), []uint16{0}},
+	} {
+		var got []uint16
+		for _, member := range demoteUnseen(c.members) {
+			got = append(got, member.Part.Tier)
+		}
+		if !slices.Equal(slices.Compact(got), c.want) {
+			t.Errorf("%s: the tiers are %v, want %v", name, got, c.want)
 		}
 	}
 }

@@ -165,7 +165,7 @@ func FailoverMembers(target Target, failovers func(mesh.Target) []mesh.Target, s
 	own := service(target.Service)
 	members := membersOf(target, own)
 	if target.Canary || !target.Mesh && !target.PlainFailover {
-		return members
+		return demoteUnseen(members)
 	}
 	var nextTier uint16
 	seen := map[netip.AddrPort]bool{}
@@ -183,7 +183,7 @@ func FailoverMembers(target Target, failovers func(mesh.Target) []mesh.Target, s
 			}
 		}
 	}
-	return sortMembers(members)
+	return sortMembers(demoteUnseen(members))
 }
 
 func hashPolicy(on routing.HashOn) *routev3.RouteAction_HashPolicy {

@@ -1,0 +1,121 @@
+package assemble
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/merged"
+)
+
+// Held marks an instance that the brake keeps. Saved states have it by its text.
+var Held = catalog.Condition{Health: catalog.Passing, Reason: "it has left its catalog, and its removal is held"}
+
+// unseen is the finding that the catalog cannot see the instance or its proxy, and is otherwise zero.
+func (m member) unseen() (found catalog.Condition) {
+	lists := [2][]catalog.Condition{m.Conditions}
+	if m.proxy != nil {
+		lists[1] = m.proxy.Conditions
+	}
+	for _, conditions := range lists {
+		for _, condition := range conditions {
+			if condition == Held {
+				return condition
+			} else if condition.Unseen {
+				found = catalog.Condition{Health: catalog.Critical, Reason: cmp.Or(condition.Reason, "its catalog cannot see it")}
+			}
+		}
+	}
+	return found
+}
+
+// markUnseen takes an endpoint that was judged as if the catalog saw it.
+func (m member) markUnseen(endpoint merged.Endpoint) merged.Endpoint {
+	unseen := m.unseen()
+	if endpoint.Unseen = unseen.Reason; unseen.Health == catalog.Critical && endpoint.Health != catalog.Maintenance {
+		endpoint.Health = catalog.Critical
+	}
+	return endpoint
+}
+
+// settle makes the decisions that depend on all of a cluster's endpoints.
+func (d *draft) settle(endpoints []merged.Endpoint) {
+	if slices.ContainsFunc(endpoints, func(e merged.Endpoint) bool { return e.Unseen != "" && e.Serving() }) {
+		d.chooseLastResort(endpoints)
+	}
+	dropSharedAddresses(endpoints)
+}
+
+// selector names endpoints that a route can ask for by themselves: the main pool or the canaries, whole or one subset.
+type selector struct {
+	canary bool
+	subset string
+}
+
+func selectorsOf(e *merged.Endpoint) (selectors []selector) {
+	for _, subset := range append([]string{""}, e.Subsets...) {
+		if e.InMainPool() {
+			selectors = append(selectors, selector{false, subset})
+		}
+		if e.Canary {
+			selectors = append(selectors, selector{true, subset})
+		}
+	}
+	return selectors
+}
+
+// chooseLastResort keeps the unseen endpoints that no known one can stand in for, and those that went
+// out of sight with most of their source. The others are taken for dead.
+func (d *draft) chooseLastResort(endpoints []merged.Endpoint) {
+	known, unseen, knownAt := map[selector]int{}, map[selector]int{}, map[netip.AddrPort]bool{}
+	var candidates []*merged.Endpoint
+	for _, e := range pointers(endpoints) {
+		switch {
+		case !e.Serving():
+		case e.Unseen != "":
+			candidates = append(candidates, e)
+		default:
+			for _, s := range selectorsOf(e) {
+				known[s] += len(e.Dial)
+			}
+			for _, address := range e.Dial {
+				knownAt[address] = true
+			}
+		}
+	}
+	candidates = slices.DeleteFunc(candidates, func(e *merged.Endpoint) bool {
+		needed := d.isLostWithMost(e) || slices.ContainsFunc(selectorsOf(e), func(s selector) bool { return known[s] == 0 })
+		if !needed || slices.ContainsFunc(e.Dial, func(address netip.AddrPort) bool { return knownAt[address] }) {
+			e.Dial, e.Weight, e.Reason = nil, 0, e.Unseen
+		}
+		unseen[selectorsOf(e)[0]] += len(e.Dial)
+		return !e.Serving()
+	})
+	for _, e := range candidates {
+		pool := selectorsOf(e)[0]
+		e.Standby = merged.UnseenStandBy(unseen[pool], known[pool])
+		e.Reason += "; a last resort: " + e.Unseen
+	}
+}
+
+func (d *draft) isLostWithMost(e *merged.Endpoint) bool {
+	return e.Unseen == Held.Reason || slices.Contains(d.blindSources, e.Source)
+}
+
+// reportLastResort is silent on a loss that is reported once, for the whole source.
+func (a *assembly) reportLastResort() {
+	report := func(endpoints []merged.Endpoint) {
+		for i := range endpoints {
+			if e := &endpoints[i]; e.Unseen != "" && e.Serving() && !e.Standby && !a.isLostWithMost(e) {
+				a.serviceProblem("it has no instance that is known to be healthy, and its catalog has lost sight of some",
+					"check their nodes and agents; until then they are tried as a last resort, for --hold-time or until muster release")
+				return
+			}
+		}
+	}
+	report(a.result.Endpoints)
+	for _, backend := range a.result.Backends {
+		report(backend.Endpoints)
+	}
+}

@@ -1,0 +1,170 @@
+package nomad
+
+import (
+	"context"
+	"net/url"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+)
+
+type jobRef struct{ id, namespace string }
+
+// loss is what is known of an allocation that the servers stopped because its client fell silent.
+// Its tasks go on running if the client was only paused or cut off.
+type loss struct {
+	// over says that it was stopped on purpose too, or declares no service.
+	over bool
+	// jobRead says that its job has been read since the last gap in the events.
+	jobRead bool
+	// replacedIn names the services in which its successor has taken over.
+	replacedIn nameSet
+}
+
+// isOver takes nil too.
+func (l *loss) isOver() bool { return l != nil && l.over }
+
+// isLost also holds for the time in which a client that has come back stops the tasks.
+func (a *wireAllocation) isLost() bool {
+	return a.ClientStatus == statusLost || a.onClient() && a.DesiredStatus != desiredRun && a.DesiredDescription == stoppedAsLost
+}
+
+// noteLoss comes before the mirror takes an allocation's new state, which is nil if it is gone.
+func (m *mirror) noteLoss(id string, a *allocation) {
+	if a == nil || !a.isLost() {
+		delete(m.losses, id)
+		return
+	}
+	if m.losses[id] == nil {
+		// The scheduler also marks as lost what was stopping anyway.
+		earlier := m.allocations[id]
+		m.losses[id] = &loss{over: earlier != nil && earlier.DesiredStatus != desiredRun, replacedIn: nameSet{}}
+	}
+	m.losses[id].over = m.losses[id].over || a.DesiredTransition.Migrate || len(a.group.services) == 0
+}
+
+// resetLosses takes the list of all allocations, which is read after each gap in the events.
+func (m *mirror) resetLosses(listed []wireAllocation) {
+	kept := make(map[string]*loss, len(m.losses))
+	for i := range listed {
+		if l := m.losses[listed[i].ID]; l != nil {
+			kept[listed[i].ID], l.jobRead = l, false
+		}
+	}
+	m.losses = kept
+}
+
+func (m *mirror) outlivesLoss(a *allocation) bool {
+	return m.losses[a.ID] != nil && !m.losses[a.ID].over
+}
+
+func (m *mirror) mayRun(a *allocation) bool { return a.onClient() || m.outlivesLoss(a) }
+
+// sightConditions says so if Nomad cannot see an allocation that may run.
+func (m *mirror) sightConditions(a *allocation) []catalog.Condition {
+	var reason string
+	switch node := m.nodes[a.NodeID]; {
+	case a.isLost():
+		reason = "its allocation was lost with its node"
+	case a.ClientStatus == statusUnknown && m.keepDisconnected:
+		return nil
+	case a.ClientStatus == statusUnknown:
+		reason = "its node is disconnected from Nomad's servers"
+	case node != nil && node.Status == "down":
+		reason = "its node is down"
+	default:
+		return nil
+	}
+	return []catalog.Condition{{Health: catalog.Critical, Reason: reason, Unseen: !a.DesiredTransition.Migrate}}
+}
+
+// outlivesRegistration reports whether an unregistered instance may still be dialled. The servers delete
+// the registrations of a node that is down, with no word from its client. A driver's address is known
+// only if the registration was seen.
+func (m *mirror) outlivesRegistration(r wireRegistration, instance *catalog.Instance) bool {
+	_, seen := m.seen[r.AllocID][r.ID]
+	return (seen || r.Address != "" && r.Port != 0) && slices.ContainsFunc(instance.Conditions, func(c catalog.Condition) bool { return c.Unseen })
+}
+
+// withoutReplaced leaves out, for good, each lost instance whose successor has been seen to pass.
+func (m *mirror) withoutReplaced(name catalog.ServiceName, instances []catalog.Instance) []catalog.Instance {
+	if len(m.losses) == 0 {
+		return instances
+	}
+	// An allocation's name is that of its job, its group and its place in that.
+	newest := map[string]uint64{}
+	for i := range instances {
+		if a := m.allocations[instances[i].Allocation]; a != nil && !instances[i].Unregistered && len(instances[i].Conditions) == 0 {
+			newest[a.Name] = max(newest[a.Name], a.CreateIndex)
+		}
+	}
+	return slices.DeleteFunc(instances, func(instance catalog.Instance) bool {
+		a := m.allocations[instance.Allocation]
+		if a == nil || !m.outlivesLoss(a) {
+			return false
+		}
+		if newest[a.Name] > a.CreateIndex {
+			m.losses[a.ID].replacedIn[name] = true
+		}
+		return m.losses[a.ID].replacedIn[name]
+	})
+}
+
+// nodesOfUnexpectedRemovals lists the nodes of the registrations that an answer lacks, though their
+// allocations are meant to run. The event that says that such a node is down may come later.
+func (m *mirror) nodesOfUnexpectedRemovals(name catalog.ServiceName, answer []wireRegistration, read map[allocationRef]*allocation) (nodeIDs []string) {
+	listed := make(map[string]bool, len(answer))
+	for i := range answer {
+		listed[answer[i].ID] = true
+	}
+	for _, r := range m.registrations[name] {
+		if listed[r.ID] {
+			continue
+		}
+		a, isRead := read[allocationRef{r.AllocID, r.Namespace}]
+		if !isRead {
+			a = m.allocations[r.AllocID]
+		}
+		if a != nil && a.DesiredStatus == desiredRun && a.ClientStatus == statusRunning {
+			nodeIDs = append(nodeIDs, r.NodeID)
+		}
+	}
+	return nodeIDs
+}
+
+// readJobsOfLost ends the losses whose jobs are not meant to run any more. To Nomad a lost allocation
+// has ended, so stopping its job does not touch it.
+func (r *reader) readJobsOfLost(ctx context.Context, changed wanted[jobRef]) error {
+	lost, refs := map[jobRef][]*allocation{}, wanted[jobRef]{}
+	for id, l := range r.mirror.losses {
+		if a := r.mirror.allocations[id]; a != nil && !l.over {
+			ref := jobRef{a.JobID, a.Namespace}
+			if _, isChanged := changed[ref]; isChanged || !l.jobRead {
+				lost[ref], refs[ref] = append(lost[ref], a), 0
+			}
+		}
+	}
+	// A job that Nomad refuses keeps its allocations, as a service that it refuses does.
+	jobs, err := readEach(ctx, r.client, refs, map[jobRef]error{}, func(ctx context.Context, ref jobRef, _ uint64) (*wireJobState, error) {
+		return find[wireJobState](ctx, r.client, request{endpoint: "job/" + url.PathEscape(ref.id), namespace: ref.namespace})
+	})
+	if err != nil {
+		return err
+	}
+	for ref := range refs {
+		job, answered := jobs[ref]
+		for _, a := range lost[ref] {
+			l := r.mirror.losses[a.ID]
+			if l.jobRead, l.over = true, answered && !job.wants(a); l.over {
+				r.mirror.review(a.ID)
+			}
+		}
+	}
+	return nil
+}
+
+// wants takes nil for a job that has been purged. One that was run again after that is newer than the allocation.
+func (j *wireJobState) wants(a *allocation) bool {
+	return j != nil && !j.Stop && j.CreateIndex <= a.CreateIndex &&
+		slices.ContainsFunc(j.TaskGroups, func(g wireGroupSize) bool { return g.Name == a.TaskGroup && g.Count > 0 })
+}

@@ -1,0 +1,121 @@
+package watch
+
+import (
+	"slices"
+	"time"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/saved"
+)
+
+const causeBlind = "it has lost sight of most of its instances: their agents do not answer"
+
+// holdSummary adds up what a feed keeps against the word of its source.
+type holdSummary struct {
+	// removals counts those that are reported, of which the first ends at until and has this cause.
+	removals int
+	cause    string
+	until    time.Time
+	// next is when anything ends, reported or not.
+	next time.Time
+}
+
+// add takes an empty cause for what is not reported.
+func (s *holdSummary) add(removals int, cause string, until time.Time) {
+	if s.next.IsZero() || until.Before(s.next) {
+		s.next = until
+	}
+	if cause == "" {
+		return
+	}
+	if s.removals += removals; s.until.IsZero() || until.Before(s.until) || until.Equal(s.until) && cause < s.cause {
+		s.cause, s.until = cause, until
+	}
+}
+
+// advice says how to end the holds.
+func (s *holdSummary) advice() string {
+	if s.cause == causeBlind {
+		return "bring the agents back, or run muster release if their hosts are dead; until " + timestamp(s.until) + " the instances are a last resort"
+	}
+	return "restore the registrations, or run muster release if they are meant to go; otherwise they go at " + timestamp(s.until)
+}
+
+func (f *feed) summarizeHolds() (summary holdSummary) {
+	f.brake.addTo(&summary)
+	f.intentions.addTo(&summary)
+	f.unseen.addTo(&summary)
+	return summary
+}
+
+// reviewHolds comes before the revisions are applied, and is followed by reviewWindow after that.
+func (f *feed) reviewHolds(revisions []revision, cause string, lostNodes []string, now time.Time) {
+	lost := make(map[string]bool, len(lostNodes))
+	for _, node := range lostNodes {
+		lost[node] = true
+	}
+	for _, r := range revisions {
+		// A member whose time as a last resort is over does not get another by being held.
+		f.brake.review(revision{r.name, f.unseen.apply(r.before), r.after}, cause, lost, now)
+		f.unseen.review(r, f.brake.holdTime, now)
+	}
+}
+
+func (f *feed) liftExpired() {
+	f.lift(func(until time.Time) bool { return !until.After(time.Now()) })
+}
+
+// lift ends what is due, and returns how many removals that lets through.
+func (f *feed) lift(due func(until time.Time) bool) int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	unseen := f.unseen.lift(due)
+	before := f.summarizeHolds()
+	f.touch(slices.Concat(unseen, f.brake.lift(due))...)
+	if len(f.intentions.byDestination) > 0 && due(f.intentions.until) {
+		f.intentions.byDestination, f.access = nil, f.reportedAccess
+	}
+	released := len(unseen) + before.removals - f.summarizeHolds().removals
+	f.report()
+	f.signal()
+	return released
+}
+
+// abandon ends the time of members of a service as a last resort.
+func (f *feed) abandon(name catalog.ServiceName, keys map[memberKey]bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.brake.dropMembers(name, func(m *catalog.Instance) bool { return keys[keyOf(m)] })
+	for key := range keys {
+		if _, listed := f.unseen.deadlines[name][key]; listed {
+			f.unseen.set(name, key, time.Time{})
+		}
+	}
+	f.touch(name)
+	f.report()
+}
+
+// restoreHolds comes after the saved services are in place.
+func (f *feed) restoreHolds(source saved.Source) {
+	for _, member := range source.Unseen {
+		f.unseen.set(member.Service, memberKey{member.Node, member.ID}, member.Until)
+	}
+	for name, service := range f.services {
+		f.unseen.review(revision{name, nil, service}, f.brake.holdTime, time.Now())
+	}
+	if f.brake.holdTime < 0 {
+		return
+	}
+	for _, hold := range source.Holds {
+		f.brake.holds[hold.Service.Name] = append(f.brake.holds[hold.Service.Name], hold)
+		f.touch(hold.Service.Name)
+	}
+	f.intentions = heldIntentions{source.HeldIntentions, source.IntentionsHeldUntil}
+}
+
+func (f *feed) saveHolds(source *saved.Source) {
+	for _, holds := range f.brake.holds {
+		source.Holds = append(source.Holds, holds...)
+	}
+	source.Unseen, source.HeldIntentions, source.IntentionsHeldUntil = f.unseen.snapshot(), f.intentions.byDestination, f.intentions.until
+}

@@ -1,0 +1,55 @@
+package watch
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/muster/muster/internal/mesh"
+)
+
+// heldIntentions are those that a suspect answer lacked.
+type heldIntentions struct {
+	byDestination map[string][]mesh.Intention
+	until         time.Time
+}
+
+// review holds what a suspect answer lacks. An intention that is written again, with either verdict,
+// is held no longer. The hold time is negative if the brake is off.
+func (h *heldIntentions) review(before, after *mesh.Access, holdTime time.Duration, now time.Time) {
+	candidates := h.byDestination
+	if holdTime >= 0 && after.Suspect != "" && before != nil {
+		if candidates = h.complete(before).Intentions; len(h.byDestination) == 0 {
+			h.until = now.Add(holdTime)
+		}
+	}
+	h.byDestination = map[string][]mesh.Intention{}
+	for destination, list := range candidates {
+		for _, intention := range list {
+			if !slices.ContainsFunc(after.Intentions[destination], func(other mesh.Intention) bool { return other.Source == intention.Source }) {
+				h.byDestination[destination] = append(h.byDestination[destination], intention)
+			}
+		}
+	}
+}
+
+func (h *heldIntentions) complete(reported *mesh.Access) *mesh.Access {
+	if len(h.byDestination) == 0 {
+		return reported
+	}
+	whole := *reported
+	whole.Intentions = maps.Clone(h.byDestination)
+	for destination, list := range reported.Intentions {
+		list = slices.Concat(list, h.byDestination[destination])
+		slices.SortFunc(list, func(x, y mesh.Intention) int { return cmp.Compare(x.Source, y.Source) })
+		whole.Intentions[destination] = list
+	}
+	return &whole
+}
+
+func (h *heldIntentions) addTo(summary *holdSummary) {
+	for _, list := range h.byDestination {
+		summary.add(len(list), "intentions vanished as Consul was rebuilt or restored", h.until)
+	}
+}
