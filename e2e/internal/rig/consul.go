@@ -41,8 +41,10 @@ type Consul struct {
 	// API has every right.
 	API *api.Client
 
-	command Command
-	wanAddr string
+	command          Command
+	wanAddr, lanAddr string
+	// aclConfig is empty without ACLs.
+	aclConfig string
 }
 
 const consulConfig = `
@@ -90,7 +92,7 @@ func ConsulAtLeast(tb testing.TB, major, minor int) bool {
 // StartConsul starts an agent and waits until its catalog lists it.
 func StartConsul(tb testing.TB, options ConsulOptions) *Consul {
 	tb.Helper()
-	c := &Consul{Addr: Local(FreePort(tb))}
+	c := &Consul{Addr: Local(FreePort(tb)), lanAddr: Local(FreePort(tb))}
 	var extra string
 	httpsPort := -1
 	if options.ACL {
@@ -98,14 +100,14 @@ func StartConsul(tb testing.TB, options ConsulOptions) *Consul {
 		if options.DefaultAllow {
 			policy = "allow"
 		}
-		extra += fmt.Sprintf(consulACLs, policy, options.Primary != nil, rootToken)
+		c.aclConfig = fmt.Sprintf(consulACLs, policy, options.Primary != nil, rootToken)
 	}
 	if tls := options.TLS; tls != nil {
 		httpsPort = FreePort(tb)
 		c.TLSAddr = Local(httpsPort)
 		extra += fmt.Sprintf("ca_file = %q\ncert_file = %q\nkey_file = %q\nverify_incoming_https = true\n", tls.CAFile, tls.CertFile, tls.KeyFile)
 	}
-	config := fmt.Sprintf(consulConfig, AgentNode, Port(c.Addr), httpsPort, FreePort(tb), FreePort(tb)) + extra
+	config := fmt.Sprintf(consulConfig, AgentNode, Port(c.Addr), httpsPort, Port(c.lanAddr), FreePort(tb)) + c.aclConfig + extra
 	path := WriteFile(tb, "consul.hcl", config)
 	c.command = Command{Path: Program("consul"), Args: []string{"agent", "-dev", "-config-file", path}}
 	if options.DataDir != "" {
