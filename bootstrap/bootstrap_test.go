@@ -15,6 +15,7 @@ import (
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/yamlfile"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files")
@@ -52,7 +53,7 @@ func TestGolden(t *testing.T) {
 		"testdata/sidecar-delta.yaml":    {Identity: sidecar, Service: "web", Servers: oneServer},
 		"testdata/gateway-sotw-dns.yaml": {Identity: catalog.ProxyIdentity{Gateway: "edge"}, Servers: []string{"muster.test:7000"}, Protocol: bootstrap.StateOfTheWorld},
 	} {
-		got, err := envoyconf.YAML(mustPlan(t, options).Bootstrap)
+		got, err := yamlfile.FromJSON(mustPlan(t, options).Bootstrap)
 		if err == nil && *update {
 			err = os.WriteFile(path, got, 0o644)
 		}

@@ -22,6 +22,7 @@ import (
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/yamlfile"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
 )
@@ -115,7 +116,7 @@ func asYAML(t *testing.T, message proto.Message) []byte {
 	t.Helper()
 	document, err := envoyconf.JSON(message)
 	must(t, err)
-	text, err := envoyconf.YAML(document)
+	text, err := yamlfile.FromJSON(document)
 	must(t, err)
 	return text
 }

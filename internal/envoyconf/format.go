@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 
-	"github.com/goccy/go-yaml"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 )
@@ -20,15 +19,4 @@ func JSON(message proto.Message) (json.RawMessage, error) {
 		return nil, err
 	}
 	return append(indented.Bytes(), '\n'), nil
-}
-
-// YAML rewrites a JSON document. Envoy's reader takes a bare y, n or 010 for something other than
-// text, so every string value is quoted.
-func YAML(document []byte) ([]byte, error) {
-	var tree yaml.MapSlice
-	if err := yaml.UnmarshalWithOptions(document, &tree, yaml.UseOrderedMap()); err != nil {
-		return nil, err
-	}
-	quoted := yaml.CustomMarshaler(func(text string) ([]byte, error) { return json.Marshal(text) })
-	return yaml.MarshalWithOptions(tree, yaml.IndentSequence(true), quoted)
 }

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/goccy/go-yaml"
 	"github.com/google/go-cmp/cmp"
+	"go.yaml.in/yaml/v4"
 )
 
 func TestAPageIsTakenApart(t *testing.T) {
@@ -44,7 +44,7 @@ func TestOtherExamplesParse(t *testing.T) {
 		case "go":
 			_, err = parser.ParseFile(token.NewFileSet(), "", "package p\nfunc _() {\n"+block.Text+"}", 0)
 		case "yaml":
-			err = yaml.Unmarshal([]byte(block.Text), new(yaml.RawMessage))
+			err = yaml.Unmarshal([]byte(block.Text), new(any))
 			named := strings.HasPrefix(block.Text, "# "+catalogName) || strings.HasPrefix(block.Text, "# "+configurationName)
 			if !named && musters.MatchString(block.Text) {
 				t.Errorf(`%s: start the block with "# %s" or "# %s", so that a test loads it`, block.Place, catalogName, configurationName)

@@ -1,16 +1,16 @@
 package schematest
 
 import (
-	"bytes"
 	"flag"
 	"os"
 	"reflect"
+	"strings"
 	"testing"
 
-	"github.com/goccy/go-yaml"
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"github.com/muster/muster/internal/manualtest"
+	"github.com/muster/muster/internal/yamlfile"
 )
 
 var update = flag.Bool("update", false, "rewrite the JSON Schema")
@@ -40,11 +40,11 @@ func Current[T any](tb testing.TB, name, title string, notes Notes) Schema {
 
 // Validate judges a YAML or JSON document.
 func (s Schema) Validate(document string) error {
-	asJSON, err := yaml.YAMLToJSON([]byte(document))
-	if err != nil {
+	var asJSON yamlfile.JSON
+	if err := yamlfile.Decode("the document", []byte(document), &asJSON); err != nil {
 		return err
 	}
-	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(asJSON))
+	value, err := jsonschema.UnmarshalJSON(strings.NewReader(string(asJSON)))
 	if err != nil {
 		return err
 	}

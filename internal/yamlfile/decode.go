@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/goccy/go-yaml/ast"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/muster/muster/internal/choice"
 	"github.com/muster/muster/internal/suggest"
@@ -19,18 +19,19 @@ import (
 const noValue = "it has no value: give it one, or leave the key out"
 
 type decoder struct {
-	file    string
-	anchors anchors
+	file string
+	// budget is how many more values may be read.
 	budget  int
+	layouts map[reflect.Type]*layout
 	// noBlanks holds within a struct that has [NoBlanks].
 	noBlanks bool
 }
 
-func (d *decoder) at(node ast.Node, field string) Position {
+func (d *decoder) at(node *yaml.Node, field string) Position {
 	return Position{File: d.file, Line: lineOf(node), Field: field}
 }
 
-func (d *decoder) decode(node ast.Node, into reflect.Value, field string) error {
+func (d *decoder) decode(node *yaml.Node, into reflect.Value, field string) error {
 	node, err := d.resolve(node, field)
 	if err == nil && d.noBlanks && isBlank(node) {
 		return d.at(node, field).Errorf(noValue)
@@ -46,10 +47,10 @@ func (d *decoder) decode(node ast.Node, into reflect.Value, field string) error 
 	switch {
 	case readsText:
 	case into.Type() == reflect.TypeFor[JSON]():
-		if _, err := d.pairs(node, field, 0); err != nil {
-			return err
+		if node.Kind != yaml.MappingNode {
+			return d.at(node, field).Errorf("want keys and values, got %s", describe(node))
 		}
-		text, err := d.asJSON(node, field, 0)
+		text, err := d.asJSON(node, field, 1)
 		into.SetString(string(text))
 		return err
 	case into.Kind() == reflect.Struct:
@@ -59,57 +60,77 @@ func (d *decoder) decode(node ast.Node, into reflect.Value, field string) error 
 	case into.Kind() == reflect.Slice:
 		return d.decodeList(node, into, field)
 	}
-	text, ok := scalarText(node)
-	if !ok {
+	if node.Kind != yaml.ScalarNode {
 		return d.at(node, field).Errorf("want a single value, got %s", describe(node))
 	}
-	if err := SetScalar(into, strings.TrimSpace(text)); err != nil {
+	if err := SetScalar(into, strings.TrimSpace(node.Value)); err != nil {
 		return &Error{d.at(node, field), err}
 	}
 	return nil
 }
 
-func (d *decoder) decodeStruct(node ast.Node, into reflect.Value, field string) error {
-	pairs, err := d.pairs(node, field, 0)
+// layout is what a struct's type and tags say. The keys of an embedded struct stand beside the struct's own.
+type layout struct {
+	keys   []string
+	fields map[string]reflect.StructField
+	// positions has the index of each field that is a [Position].
+	positions [][]int
+	noBlanks  bool
+}
+
+func (d *decoder) layoutOf(structure reflect.Type) *layout {
+	if known := d.layouts[structure]; known != nil {
+		return known
+	}
+	l := &layout{fields: map[string]reflect.StructField{}}
+	for _, field := range reflect.VisibleFields(structure) {
+		switch key := field.Tag.Get("yaml"); {
+		case key != "":
+			l.keys, l.fields[key] = append(l.keys, key), field
+		case field.Type == reflect.TypeFor[Position]():
+			l.positions = append(l.positions, field.Index)
+		case field.Type == reflect.TypeFor[NoBlanks]():
+			l.noBlanks = true
+		}
+	}
+	d.layouts[structure] = l
+	return l
+}
+
+func (d *decoder) decodeStruct(node *yaml.Node, into reflect.Value, field string) error {
+	pairs, err := d.pairs(node, field)
 	if err != nil {
 		return err
 	}
-	var keys []string
-	targets, refusesNull := map[string]reflect.Value{}, map[string]bool{}
-	// The keys of an embedded struct stand beside the struct's own.
-	for _, description := range reflect.VisibleFields(into.Type()) {
-		target := into.FieldByIndex(description.Index)
-		if key := description.Tag.Get("yaml"); key != "" {
-			keys = append(keys, key)
-			targets[key], refusesNull[key] = target, description.Tag.Get("null") == "refused"
-		} else if description.Type == reflect.TypeFor[Position]() {
-			target.Set(reflect.ValueOf(d.at(node, field)))
-		} else if description.Type == reflect.TypeFor[NoBlanks]() && !d.noBlanks {
-			d.noBlanks = true
-			defer func() { d.noBlanks = false }()
-		}
+	layout := d.layoutOf(into.Type())
+	for _, index := range layout.positions {
+		into.FieldByIndex(index).Set(reflect.ValueOf(d.at(node, field)))
+	}
+	if layout.noBlanks && !d.noBlanks {
+		d.noBlanks = true
+		defer func() { d.noBlanks = false }()
 	}
 	for _, p := range pairs {
-		target, known := targets[p.key]
+		target, known := layout.fields[p.key]
 		if !known {
-			hint := "the keys here are " + strings.Join(keys, ", ")
-			if meant := suggest.Closest(p.key, keys); meant != "" {
+			hint := "the keys here are " + strings.Join(layout.keys, ", ")
+			if meant := suggest.Closest(p.key, layout.keys); meant != "" {
 				hint = fmt.Sprintf("did you mean %q?", meant)
 			}
 			return d.at(p.place, field).Errorf("unknown key %s: %s", choice.Quote(p.key), hint)
 		}
-		if refusesNull[p.key] && isNull(p.value) {
+		if target.Tag.Get("null") == "refused" && isNull(p.value) {
 			return d.at(p.place, join(field, p.key)).Errorf(noValue)
 		}
-		if err := d.decode(p.value, target, join(field, p.key)); err != nil {
+		if err := d.decode(p.value, into.FieldByIndex(target.Index), join(field, p.key)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (d *decoder) decodeMap(node ast.Node, into reflect.Value, field string) error {
-	pairs, err := d.pairs(node, field, 0)
+func (d *decoder) decodeMap(node *yaml.Node, into reflect.Value, field string) error {
+	pairs, err := d.pairs(node, field)
 	if err != nil {
 		return err
 	}
@@ -124,7 +145,7 @@ func (d *decoder) decodeMap(node ast.Node, into reflect.Value, field string) err
 	return nil
 }
 
-func (d *decoder) decodeList(node ast.Node, into reflect.Value, field string) error {
+func (d *decoder) decodeList(node *yaml.Node, into reflect.Value, field string) error {
 	values := items(node)
 	into.Set(reflect.MakeSlice(into.Type(), len(values), len(values)))
 	for i, item := range values {

@@ -2,9 +2,11 @@ package yamlfile
 
 import (
 	"encoding/json"
+	"fmt"
+	"regexp"
 	"strings"
 
-	"github.com/goccy/go-yaml/ast"
+	"go.yaml.in/yaml/v4"
 )
 
 // JSON takes keys and values of any shape, and holds them as compact JSON text.
@@ -12,32 +14,33 @@ type JSON string
 
 const maxJSONDepth = 100
 
-func (d *decoder) asJSON(node ast.Node, field string, depth int) (json.RawMessage, error) {
+// literal matches the values that JSON is given without quotes. It leaves out 12e345 and longer runs of
+// digits, which may be a hash: where Envoy wants a number, it takes one in quotes too.
+var literal = regexp.MustCompile(`^(true|false|-?(0|[1-9]\d{0,18})|-?(0|[1-9]\d*)\.\d+(e[-+]?\d+)?)$`)
+
+// asJSON writes a value as JSON. Its depth is 1 where no list or mapping is around it.
+func (d *decoder) asJSON(node *yaml.Node, field string, depth int) (json.RawMessage, error) {
 	node, err := d.resolve(node, field)
-	if err != nil || isNull(node) {
+	switch {
+	case err != nil || isNull(node):
 		return json.RawMessage("null"), err
-	}
-	if depth > maxJSONDepth {
+	case node.Kind == yaml.ScalarNode:
+		if bare := strings.ToLower(node.Value); node.Tag != stringTag && !isQuoted(node) && literal.MatchString(bare) {
+			return json.RawMessage(bare), nil
+		}
+		return json.Marshal(node.Value)
+	case depth > maxJSONDepth:
 		return nil, d.at(node, field).Errorf("it is nested more than %d deep", maxJSONDepth)
-	}
-	if list, isList := node.(*ast.SequenceNode); isList {
-		values := make([]json.RawMessage, len(list.Values))
-		for i, item := range list.Values {
+	case node.Kind == yaml.SequenceNode:
+		values := make([]json.RawMessage, len(node.Content))
+		for i, item := range node.Content {
 			if values[i], err = d.asJSON(item, field, depth+1); err != nil {
 				return nil, err
 			}
 		}
 		return json.Marshal(values)
 	}
-	if text, isScalar := scalarText(node); isScalar {
-		_, quoted := node.(*ast.StringNode)
-		_, block := node.(*ast.LiteralNode)
-		if bare := json.RawMessage(strings.ToLower(text)); !quoted && !block && json.Valid(bare) {
-			return bare, nil
-		}
-		return json.Marshal(text)
-	}
-	pairs, err := d.pairs(node, field, 0)
+	pairs, err := d.pairs(node, field)
 	if err != nil {
 		return nil, err
 	}
@@ -48,4 +51,50 @@ func (d *decoder) asJSON(node ast.Node, field string, depth int) (json.RawMessag
 		}
 	}
 	return json.Marshal(object)
+}
+
+// parseJSON makes of valid JSON the tree that the YAML library would, with the line of each value.
+func parseJSON(name, text string) (*yaml.Node, error) {
+	tokens := json.NewDecoder(strings.NewReader(text))
+	tokens.UseNumber()
+	document := &yaml.Node{}
+	open := []*yaml.Node{document}
+	for line, read := 1, 0; len(open) > 1 || len(document.Content) == 0; {
+		token, err := tokens.Token()
+		if err != nil {
+			return nil, Position{File: name, Line: line}.Errorf("not valid JSON: %w", err)
+		}
+		end := int(tokens.InputOffset())
+		line, read = line+strings.Count(text[read:end], "\n"), end
+		if token == json.Delim('}') || token == json.Delim(']') {
+			open = open[:len(open)-1]
+			continue
+		}
+		node, parent := nodeOf(token), open[len(open)-1]
+		node.Line, parent.Content = line, append(parent.Content, node)
+		if node.Kind == yaml.ScalarNode {
+			continue
+		}
+		if len(open) > maxNesting {
+			return nil, &Error{Position{File: name, Line: line}, errTooDeep}
+		}
+		open = append(open, node)
+	}
+	return document.Content[0], nil
+}
+
+// nodeOf returns the node that a token of JSON begins.
+func nodeOf(token json.Token) *yaml.Node {
+	switch token {
+	case json.Delim('{'):
+		return &yaml.Node{Kind: yaml.MappingNode, Style: yaml.FlowStyle}
+	case json.Delim('['):
+		return &yaml.Node{Kind: yaml.SequenceNode, Style: yaml.FlowStyle}
+	case nil:
+		return &yaml.Node{Kind: yaml.ScalarNode, Tag: nullTag, Value: "null"}
+	}
+	if text, ok := token.(string); ok {
+		return &yaml.Node{Kind: yaml.ScalarNode, Tag: stringTag, Style: yaml.DoubleQuotedStyle, Value: text}
+	}
+	return &yaml.Node{Kind: yaml.ScalarNode, Value: fmt.Sprint(token)}
 }

@@ -6,39 +6,68 @@ import (
 	"testing"
 )
 
-func TestLimitsAreNamed(t *testing.T) {
-	const many, tooDeep = 2000, "it is nested more than 128 deep"
-	indented := func(depth int) (text string) {
-		for i := range depth {
-			text += strings.Repeat(" ", i+1) + "k:\n"
-		}
-		return text
+func nested(open, closing string, depth int) string {
+	return strings.Repeat(open, depth) + "1" + strings.Repeat(closing, depth)
+}
+
+func indented(depth int) string {
+	var text strings.Builder
+	for i := range depth {
+		text.WriteString(strings.Repeat(" ", i) + "k:\n")
 	}
+	return text.String()
+}
+
+func TestLimitOfNesting(t *testing.T) {
+	for name, write := range map[string]func(depth int) string{
+		"JSON":        func(depth int) string { return nested("[", "]", depth) },
+		"braces":      func(depth int) string { return nested("{k: ", "}", depth) },
+		"dashes":      func(depth int) string { return nested("- ", "", depth) },
+		"indentation": indented,
+	} {
+		if _, err := parse("f.yaml", write(128)); err != nil {
+			t.Errorf("%s, at the limit: %v", name, err)
+		}
+		for _, depth := range []int{129, 2000} {
+			line := min(strings.Count(write(depth), "\n")+1, 129)
+			want := fmt.Sprintf("f.yaml:%d: it is nested more than 128 deep", line)
+			if _, err := parse("f.yaml", write(depth)); err == nil || err.Error() != want {
+				t.Errorf("%s, %d deep: got %v, want %s", name, depth, err, want)
+			}
+		}
+	}
+}
+
+func TestLimitsOfValues(t *testing.T) {
+	// With its list, each alias stands for 1,000 values. The other values of the file count too.
+	aliases := func(count int) string {
+		return "{a: &a [" + strings.Repeat("x,", 999) + "], b: [" + strings.Repeat("*a,", count) + "]}"
+	}
+	longAliases := func(count int) string {
+		return "{a: &a " + strings.Repeat("x", 999*64) + ", b: [" + strings.Repeat("*a,", count) + "]}"
+	}
+	merges := func(depth int) string { return strings.Repeat("{<<: ", depth) + "{k: v}" + strings.Repeat("}", depth) }
 	var doubling strings.Builder
 	for i := range 25 {
-		fmt.Fprintf(&doubling, " a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
+		fmt.Fprintf(&doubling, ", a%d: &a%[1]d [*a%d, *a%[2]d]", i+1, i)
 	}
-	for name, test := range map[string]struct{ value, want string }{
-		"brackets":               {strings.Repeat("[", many), tooDeep},
-		"braces":                 {strings.Repeat("{k: ", many), tooDeep},
-		"dashes":                 {"\n " + strings.Repeat("- ", many), tooDeep},
-		"explicit keys":          {"\n " + strings.Repeat("? ", many), tooDeep},
-		"indentation":            {"\n" + indented(200), tooDeep},
-		"anchors":                {strings.Repeat("&a ", many), tooDeep},
-		"tags":                   {strings.Repeat("!t ", many), tooDeep},
-		"an alias within itself": {"&a {k: *a}", "it is nested more than 100 deep"},
-		"aliases of aliases":     {"\n a0: &a0 [x]\n" + doubling.String(), "aliases expand to more than 1000000 values"},
-		"aliases of a long text": {"\n a: &a " + strings.Repeat("x", 64<<10) + "\n b: [" + strings.Repeat("*a, ", many) + "]", "aliases expand"},
-		"keys":                   {"\n" + strings.Repeat(" k: v\n", maxKeys+1), "f.yaml:4098: one mapping has more than 4096 keys"},
-		"deep, but within":       {"\n" + indented(90), ""},
-		"wide":                   {"\n k:\n" + strings.Repeat(" - a: &a {b: [c]}\n   d: !!str e\n", maxKeys/2+1), ""},
+	const tooMany = "f.yaml:1: raw: aliases expand to more than 1000000 values"
+	for name, test := range map[string]struct{ within, beyond, want string }{
+		"passed on to Envoy":     {nested("{k: ", "}", 100), nested("{k: ", "}", 101), "f.yaml:1: raw: it is nested more than 100 deep"},
+		"merges":                 {merges(32), merges(33), "f.yaml:1: raw: << is nested more than 32 deep"},
+		"aliases":                {aliases(1004), aliases(1005), tooMany},
+		"aliases of a long text": {longAliases(1066), longAliases(1067), tooMany},
+		"aliases of aliases":     {"{}", "{a0: &a0 [x]" + doubling.String() + "}", tooMany},
+		"an alias within itself": {"{}", "&a {k: *a}", "f.yaml:1: raw: it is nested more than 100 deep"},
 	} {
 		var into struct {
 			Raw JSON `yaml:"raw"`
 		}
-		err := Decode("f.yaml", []byte("raw: "+test.value), &into)
-		if (err == nil) != (test.want == "") || err != nil && !strings.Contains(err.Error(), test.want) {
-			t.Errorf("%s: got %.200v, want %q", name, err, test.want)
+		if err := Decode("f.yaml", []byte("raw: "+test.within), &into); err != nil {
+			t.Errorf("%s, at the limit: %v", name, err)
+		}
+		if err := Decode("f.yaml", []byte("raw: "+test.beyond), &into); err == nil || !strings.HasPrefix(err.Error(), test.want) {
+			t.Errorf("%s: got %v, want %s", name, err, test.want)
 		}
 	}
 }

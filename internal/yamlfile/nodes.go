@@ -4,180 +4,160 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goccy/go-yaml/ast"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/muster/muster/internal/choice"
 )
 
-// aliasAllowance is how many values aliases may add to a file. Nested aliases grow exponentially.
-const aliasAllowance = 1_000_000
+const (
+	// aliasAllowance is how many more values than bytes a file may have. Nested aliases grow exponentially.
+	aliasAllowance = 1_000_000
+	// bytesPerValue makes a long text count as many values.
+	bytesPerValue = 64
+	maxMergeDepth = 32
+)
 
-// bytesPerValue makes a long text count as many.
-const bytesPerValue = 64
+const (
+	nullTag   = "!!null"
+	stringTag = "!!str"
+	mergeTag  = "!!merge"
+)
 
-const maxMergeDepth = 32
-
+// pair is one entry of a mapping.
 type pair struct {
-	key   string
-	place ast.Node
-	value ast.Node
+	key          string
+	place, value *yaml.Node
 }
 
-type anchors map[string][]*ast.AnchorNode
-
-func anchorsOf(root ast.Node) anchors {
-	found := anchors{}
-	for _, node := range ast.Filter(ast.AnchorType, root) {
-		if anchor, ok := node.(*ast.AnchorNode); ok {
-			name := anchor.Name.GetToken().Value
-			found[name] = append(found[name], anchor)
-		}
+// resolve returns what an alias stands for, or else the node itself, and counts it against the budget.
+func (d *decoder) resolve(node *yaml.Node, field string) (*yaml.Node, error) {
+	target := node
+	if node.Kind == yaml.AliasNode {
+		target = node.Alias
 	}
-	return found
+	d.budget -= 1 + len(target.Value)/bytesPerValue
+	if d.budget < 0 {
+		return nil, d.at(node, field).Errorf("aliases expand to more than %d values beyond the file's size in bytes", aliasAllowance)
+	}
+	return target, nil
 }
 
-// resolve looks through anchors, aliases and tags.
-func (d *decoder) resolve(node ast.Node, field string) (ast.Node, error) {
-	for {
-		if d.budget--; d.budget < 0 {
-			return nil, d.at(node, field).Errorf("aliases expand to more than %d values", aliasAllowance)
+// pairs lists a mapping's entries, and then those of a "<<" key that its own do not override.
+func (d *decoder) pairs(node *yaml.Node, field string) ([]pair, error) {
+	found := entries{owners: map[string]int{}, list: make([]pair, 0, len(node.Content)/2)}
+	err := d.collect(&found, node, field, 0)
+	return found.list, err
+}
+
+// entries gathers the pairs of a mapping and of those that are merged into it.
+type entries struct {
+	list []pair
+	// owners has for each key the number of the last mapping that had it.
+	owners   map[string]int
+	mappings int
+}
+
+// collect adds the entries of a mapping whose keys are new. Its depth counts the "<<" keys that led to it.
+func (d *decoder) collect(found *entries, node *yaml.Node, field string, depth int) error {
+	if node.Kind != yaml.MappingNode {
+		return d.at(node, field).Errorf("want keys and values, got %s", describe(node))
+	}
+	if depth > maxMergeDepth {
+		return d.at(node, field).Errorf("<< is nested more than %d deep", maxMergeDepth)
+	}
+	found.mappings++
+	var merged []*yaml.Node
+	for entry := range slices.Chunk(node.Content, 2) {
+		p, err := d.pairOf(node, entry[0], entry[1], field)
+		if err != nil {
+			return err
 		}
-		switch wrapper := node.(type) {
-		case *ast.AnchorNode:
-			node = wrapper.Value
-		case *ast.TagNode:
-			node = wrapper.Value
-		case *ast.MappingKeyNode:
-			node = wrapper.Value
-		case *ast.AliasNode:
-			anchor := d.anchors.before(wrapper)
-			if anchor == nil {
-				return nil, d.at(node, field).Errorf("%s refers to no earlier anchor; put it in quotes if it is text", wrapper)
+		owner := found.owners[p.key]
+		found.owners[p.key] = found.mappings
+		switch {
+		case owner == found.mappings:
+			return d.at(p.place, field).Errorf("the key %s is repeated", choice.Quote(p.key))
+		case p.place.Tag == mergeTag:
+			sources, err := d.resolve(p.value, field)
+			if err != nil {
+				return err
 			}
-			node = anchor
-		default:
-			text, _ := scalarText(node)
-			d.budget -= len(text) / bytesPerValue
-			return node, nil
+			merged = items(sources)
+		case owner == 0:
+			found.list = append(found.list, p)
 		}
 	}
-}
-
-func (a anchors) before(alias *ast.AliasNode) *ast.AnchorNode {
-	for _, anchor := range slices.Backward(a[alias.Value.GetToken().Value]) {
-		if anchor.GetToken().Position.Offset < alias.GetToken().Position.Offset {
-			return anchor
+	for _, source := range merged {
+		source, err := d.resolve(source, field)
+		if err != nil {
+			return err
+		}
+		if err := d.collect(found, source, field, depth+1); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// pairs lists a mapping's entries, with those of a "<<" key that its own do not override.
-func (d *decoder) pairs(node ast.Node, field string, depth int) ([]pair, error) {
-	mapping, ok := node.(ast.MapNode)
-	if !ok {
-		return nil, d.at(node, field).Errorf("want keys and values, got %s", describe(node))
+// pairOf reads one entry of a mapping. It takes {port:80} as it is meant, although to YAML that is a
+// key with no value.
+func (d *decoder) pairOf(mapping, place, value *yaml.Node, field string) (pair, error) {
+	key, err := d.resolve(place, field)
+	if err != nil {
+		return pair{}, err
 	}
-	if depth > maxMergeDepth {
-		return nil, d.at(node, field).Errorf("<< is nested more than %d deep", maxMergeDepth)
+	if key.Kind != yaml.ScalarNode {
+		return pair{}, d.at(place, field).Errorf("want a key, got %s", describe(key))
 	}
-	var inherited, own []pair
-	for entries := mapping.MapRange(); entries.Next(); {
-		if entries.Key().IsMergeKey() {
-			more, err := d.merged(entries.Value(), field, depth+1)
-			if err != nil {
-				return nil, err
-			}
-			inherited = override(inherited, more)
-			continue
-		}
-		keyNode, err := d.resolve(entries.Key(), field)
-		if err != nil {
-			return nil, err
-		}
-		key, ok := scalarText(keyNode)
-		if !ok {
-			return nil, d.at(entries.Key(), field).Errorf("want a key, got %s", describe(keyNode))
-		}
-		own = append(own, pair{key: key, place: entries.Key(), value: entries.Value()})
+	name, rest, hasColon := strings.Cut(key.Value, ":")
+	if !hasColon || mapping.Style&yaml.FlowStyle == 0 || isQuoted(key) || !isNull(value) || value.Value != "" {
+		return pair{key.Value, place, value}, nil
 	}
-	return override(inherited, own), nil
-}
-
-func override(base, with []pair) []pair {
-	if len(base) == 0 {
-		return with
+	var document yaml.Node
+	if yaml.Load([]byte(rest), &document) != nil || document.Content[0].Kind != yaml.ScalarNode {
+		return pair{}, d.at(place, field).Errorf("%s needs a space after its colon", choice.Quote(key.Value))
 	}
-	replaced := make(map[string]bool, len(with))
-	for _, p := range with {
-		replaced[p.key] = true
-	}
-	return append(slices.DeleteFunc(base, func(p pair) bool { return replaced[p.key] }), with...)
-}
-
-func (d *decoder) merged(node ast.Node, field string, depth int) (all []pair, err error) {
-	if node, err = d.resolve(node, field); err != nil {
-		return nil, err
-	}
-	for _, item := range slices.Backward(items(node)) {
-		if item, err = d.resolve(item, field); err != nil {
-			return nil, err
-		}
-		more, err := d.pairs(item, field, depth)
-		if err != nil {
-			return nil, err
-		}
-		all = override(all, more)
-	}
-	return all, nil
+	value = document.Content[0]
+	value.Line = place.Line
+	return pair{strings.TrimSpace(name), place, value}, nil
 }
 
 // items treats a single value as a list of one.
-func items(node ast.Node) []ast.Node {
-	if sequence, ok := node.(*ast.SequenceNode); ok {
-		return sequence.Values
+func items(node *yaml.Node) []*yaml.Node {
+	if node.Kind == yaml.SequenceNode {
+		return node.Content
 	}
-	return []ast.Node{node}
+	return []*yaml.Node{node}
 }
 
-// scalarText is a value as it was written, so that 1.10 and 007 survive as text.
-func scalarText(node ast.Node) (string, bool) {
-	switch scalar := node.(type) {
-	case *ast.StringNode:
-		return scalar.Value, true
-	case *ast.LiteralNode:
-		return scalar.Value.Value, true
-	case ast.ScalarNode:
-		return scalar.GetToken().Value, true
-	}
-	return "", false
+func isNull(node *yaml.Node) bool {
+	return node.Kind == yaml.ScalarNode && node.Tag == nullTag
 }
 
-func isNull(node ast.Node) bool {
-	return node == nil || node.Type() == ast.NullType
+// isQuoted reports whether a scalar is in quotes or is a block of text.
+func isQuoted(node *yaml.Node) bool {
+	return node.Style&^yaml.TaggedStyle != 0
 }
 
-func isBlank(node ast.Node) bool {
-	if mapping, isMapping := node.(*ast.MappingNode); isMapping {
-		return len(mapping.Values) == 0
-	}
-	text, isScalar := scalarText(node)
-	return isNull(node) || len(items(node)) == 0 || isScalar && strings.TrimSpace(text) == ""
+func isBlank(node *yaml.Node) bool {
+	return isNull(node) || len(node.Content) == 0 && strings.TrimSpace(node.Value) == ""
 }
 
-func describe(node ast.Node) string {
-	if text, ok := scalarText(node); ok {
-		return choice.Quote(text)
-	}
-	if _, ok := node.(*ast.SequenceNode); ok {
+func describe(node *yaml.Node) string {
+	switch node.Kind {
+	case yaml.ScalarNode:
+		return choice.Quote(node.Value)
+	case yaml.SequenceNode:
 		return "a list"
+	default:
+		return "keys and values"
 	}
-	return "keys and values"
 }
 
-func lineOf(node ast.Node) int {
-	if node == nil || node.GetToken() == nil {
-		return 0
+// lineOf is the line of a node. That of an indented mapping is its first key's, even after an anchor.
+func lineOf(node *yaml.Node) int {
+	if node.Kind == yaml.MappingNode && node.Style&yaml.FlowStyle == 0 {
+		return node.Content[0].Line
 	}
-	return node.GetToken().Position.Line
+	return node.Line
 }

@@ -29,12 +29,13 @@ func normalize(data []byte) (text string, line int, err error) {
 		}
 	}
 	text = strings.TrimSuffix(cleaner.Replace(string(data)), "\x1a")
-	for i, row := range strings.Split(text, "\n") {
+	for row := range strings.Lines(text) {
+		line++
 		if strings.ContainsRune(row, 0) {
-			return "", i + 1, errors.New("the file holds NUL bytes: it is not text, or was cut short by a crash")
+			return "", line, errors.New("the file holds NUL bytes: it is not text, or was cut short by a crash")
 		}
 		if !utf8.ValidString(row) {
-			return "", i + 1, errors.New("this line is not valid UTF-8: save the file as UTF-8")
+			return "", line, errors.New("this line is not valid UTF-8: save the file as UTF-8")
 		}
 	}
 	return text, 0, nil

@@ -9,13 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"strings"
-
-	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/lexer"
-	"github.com/goccy/go-yaml/parser"
-	"github.com/goccy/go-yaml/token"
 )
 
 // ErrEmpty is the cause of an [Error] for a file with no content.
@@ -74,87 +67,6 @@ func Decode[T any](name string, data []byte, into *T) error {
 	if err != nil {
 		return err
 	}
-	d := &decoder{file: name, anchors: anchorsOf(root), budget: len(text) + aliasAllowance}
+	d := &decoder{file: name, budget: len(text) + aliasAllowance, layouts: map[reflect.Type]*layout{}}
 	return d.decode(root, reflect.ValueOf(into).Elem(), "")
-}
-
-func parse(name, text string) (root ast.Node, err error) {
-	tokens := tokenize(text)
-	if err := checkShape(name, tokens); err != nil {
-		return nil, err
-	}
-	file, err := parser.Parse(tokens, 0)
-	if syntax, ok := errors.AsType[yaml.Error](err); ok && syntax.GetToken() != nil {
-		line := syntax.GetToken().Position.Line
-		return nil, Position{File: name, Line: line}.Errorf("not valid YAML or JSON: %s%s", syntax.GetMessage(), syntaxHint(text, line))
-	} else if err != nil {
-		return nil, Position{File: name}.Errorf("not valid YAML or JSON: %w", err)
-	}
-	for _, document := range file.Docs {
-		switch document.Body.(type) {
-		case nil, *ast.CommentGroupNode, *ast.DirectiveNode, *ast.NullNode:
-			continue
-		}
-		if root != nil {
-			return nil, Position{File: name, Line: lineOf(document.Body)}.Errorf("a second document starts here: put it in a file of its own")
-		}
-		root = document.Body
-	}
-	if root == nil {
-		return nil, &Error{Position{File: name}, ErrEmpty}
-	}
-	return root, nil
-}
-
-// tokenize leaves out empty documents: go-yaml v1.19 silently drops all that follows one.
-func tokenize(text string) (tokens token.Tokens) {
-	previous := token.UnknownType
-	for _, next := range lexer.Tokenize(text) {
-		if next.Type == token.CommentType || next.Type == token.DocumentHeaderType && previous == next.Type {
-			continue
-		}
-		tokens, previous = append(tokens, next), next.Type
-	}
-	return rejoinColons(tokens)
-}
-
-// rejoinColons mends go-yaml v1.19, which splits the text in {urls: [host:80]} at its colon.
-func rejoinColons(tokens token.Tokens) (joined token.Tokens) {
-	isPlain := func(t *token.Token) bool { return t.Indicator == token.NotIndicator }
-	var open []token.Type
-	for i := 0; i < len(tokens); i++ {
-		switch t := tokens[i]; t.Type {
-		case token.SequenceStartType, token.MappingStartType:
-			open = append(open, t.Type)
-		case token.SequenceEndType, token.MappingEndType:
-			open = open[:max(0, len(open)-1)]
-		case token.MappingValueType:
-			if len(open) == 0 || open[len(open)-1] != token.SequenceStartType || i+1 == len(tokens) {
-				break
-			}
-			left, right := joined[len(joined)-1], tokens[i+1]
-			if isPlain(left) && isPlain(right) && strings.HasSuffix(left.Origin, left.Value) && strings.HasPrefix(right.Origin, right.Value) {
-				left.Type, left.Value, left.Origin = token.StringType, left.Value+":"+right.Value, left.Origin+":"+right.Origin
-				i++
-				continue
-			}
-		}
-		joined = append(joined, tokens[i])
-	}
-	return joined
-}
-
-// syntaxHint names the common mistakes that the parser describes in its own terms.
-func syntaxHint(text string, line int) string {
-	rows := strings.Split(text, "\n")
-	if line < 1 || line > len(rows) {
-		return ""
-	}
-	switch row := rows[line-1]; {
-	case strings.HasPrefix(strings.TrimSpace(row), "//"):
-		return " (comments start with #)"
-	case strings.HasPrefix(strings.TrimLeft(row, " "), "\t") && !strings.HasPrefix(text, "{"):
-		return " (indent with spaces, not tabs)"
-	}
-	return ""
 }

@@ -75,6 +75,7 @@ func TestFormsReadAsTheCleanFile(t *testing.T) {
 		"null":                 clean + "meta:\nmain: ~\n",
 		"JSON":                 `{"name":"café/1","servers":[{"port":80,"tags":["a"]}]}`,
 		"JSON with escapes":    `{"name":"caf\u00e9\/1","servers":[{"port":80,"tags":["a"]}]}`,
+		"JSON with a comment":  "# note\n\t" + `{"name":"café/1","servers":[{"port":80,"tags":["a"],}]}`,
 		"JSON with tabs":       "{\n\t\"name\":\t\"café/1\",\n\t\"servers\": [\n\t\t{\"port\": 80, \"tags\": [\"a\"]}\n\t]\n}",
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -93,6 +94,9 @@ func TestValues(t *testing.T) {
 		"servers: []":                            {Servers: []server{}},
 
 		"main: {tags: [http://a:80/x, 10.0.0.1:1 ,b:c:d]}":        {Main: &server{Tags: []string{"http://a:80/x", "10.0.0.1:1", "b:c:d"}}},
+		"main: {tags: [/up?deep=1, :80, ::1]}":                    {Main: &server{Tags: []string{"/up?deep=1", ":80", "::1"}}},
+		"meta: {a:1,b:'c d', e:f:g, 'h:i': j}":                    {Meta: map[string]string{"a": "1", "b": "c d", "e": "f:g", "h:i": "j"}},
+		`{"name": "\ud83d\ude00"}`:                                {Name: "\U0001f600"},
 		"{servers: [port: 1]}":                                    {Servers: []server{{Port: 1}}},
 		"main: &m {port: 1}\nservers: [*m]":                       {Main: &server{Port: 1}, Servers: []server{{Port: 1}}},
 		"meta: {a: &x 1, b: *x, c: &x 2, d: *x}":                  {Meta: map[string]string{"a": "1", "b": "1", "c": "2", "d": "2"}},
@@ -106,30 +110,38 @@ func TestValues(t *testing.T) {
 
 func TestErrorsGiveFileLineAndField(t *testing.T) {
 	for text, want := range map[string]string{
-		"name: a\nservers:\n- port: 1\n- prot: 2": `f.yaml:4: servers[1]: unknown key "prot": did you mean "port"?`,
-		"main:\n  colour: red":                    `f.yaml:2: main: unknown key "colour": the keys here are port, tags`,
-		"\r\n\r\nmain: {port: 65536}":             `f.yaml:3: main.port: want a whole number from 0 to 65535, got "65536"`,
-		"main: {port: -1}":                        `f.yaml:1: main.port: want a whole number`,
-		"main: {port: 8.000}":                     `f.yaml:1: main.port: want a whole number`,
-		"timeout: 30":                             `f.yaml:1: timeout: want a duration with its unit`,
-		"timeout: -1s":                            `f.yaml:1: timeout: want a duration with its unit`,
-		"enabled: maybe":                          `f.yaml:1: enabled: want true or false, got "maybe"`,
-		"ip: nowhere":                             `f.yaml:1: ip: ParseAddr("nowhere")`,
-		"name: [a]":                               `f.yaml:1: name: want a single value, got a list`,
-		"meta: {a: {b: c}}":                       `f.yaml:1: meta.a: want a single value, got keys and values`,
-		"main: 80":                                `f.yaml:1: main: want keys and values, got "80"`,
-		"- a":                                     `f.yaml:1: want keys and values, got a list`,
-		"servers:\n- port: 1\n- null":             `f.yaml:3: servers[1]: the item is empty`,
-		"name: *later\nip: &later ::1":            `f.yaml:1: name: *later refers to no earlier anchor`,
-		"main: &m\n  <<: *m":                      `f.yaml:2: main: << is nested more than 32 deep`,
-		"name: a\nname: b":                        `f.yaml:2: not valid YAML or JSON`,
-		`{"name": "a", "servers": [`:              `f.yaml:1: not valid YAML or JSON`,
-		"name: a\n---\nname: b":                   `f.yaml:3: a second document starts here`,
-		"name: a\n---\n---\nname: b":              `f.yaml:4: a second document starts here`,
-		"ip: ::1\nname: caf\xe9":                  `f.yaml:2: this line is not valid UTF-8`,
-		"main:\n\tport: 1":                        `f.yaml:2: not valid YAML or JSON: found character '	' that cannot start any token (indent with spaces, not tabs)`,
-		"// note\n{\n\"name\": \"a\"}":            `f.yaml:1: not valid YAML or JSON: unexpected key name (comments start with #)`,
-		"name: a\n\x00\x00\x00":                   `f.yaml:2: the file holds NUL bytes`,
+		"name: a\nservers:\n- port: 1\n- prot: 2":       `f.yaml:4: servers[1]: unknown key "prot": did you mean "port"?`,
+		"main:\n  colour: red":                          `f.yaml:2: main: unknown key "colour": the keys here are port, tags`,
+		"\r\n\r\nmain: {port: 65536}":                   `f.yaml:3: main.port: want a whole number from 0 to 65535, got "65536"`,
+		"main: {port: -1}":                              `f.yaml:1: main.port: want a whole number`,
+		"main: {port: 8.000}":                           `f.yaml:1: main.port: want a whole number`,
+		"timeout: 30":                                   `f.yaml:1: timeout: want a duration with its unit`,
+		"timeout: -1s":                                  `f.yaml:1: timeout: want a duration with its unit`,
+		"enabled: maybe":                                `f.yaml:1: enabled: want true or false, got "maybe"`,
+		"ip: nowhere":                                   `f.yaml:1: ip: ParseAddr("nowhere")`,
+		"name: [a]":                                     `f.yaml:1: name: want a single value, got a list`,
+		"meta: {a: {b: c}}":                             `f.yaml:1: meta.a: want a single value, got keys and values`,
+		"main: 80":                                      `f.yaml:1: main: want keys and values, got "80"`,
+		"- a":                                           `f.yaml:1: want keys and values, got a list`,
+		"servers:\n- port: 1\n- null":                   `f.yaml:3: servers[1]: the item is empty`,
+		"name: *later\nip: &later ::1":                  `f.yaml:1: unknown anchor 'later' referenced: define it on an earlier line, or put the value in quotes`,
+		"main: &m\n  <<: *m":                            `f.yaml:2: main: << is nested more than 32 deep`,
+		"name: a\nname: b":                              `f.yaml:2: the key "name" is repeated`,
+		"{\"main\": {\"port\": 1,\n\"port\": 1}}":       `f.yaml:2: main: the key "port" is repeated`,
+		"{\"servers\": [\n{},\n{\"prot\": 1}]}":         `f.yaml:3: servers[1]: unknown key "prot"`,
+		"# a\n{\"name\": \"a\"\n\"ip\": 1}":             `f.yaml:3: not valid YAML or JSON: did not find expected ',' or '}', while parsing a flow mapping that starts on line 2`,
+		"servers:\n  - port: 1\n  - port: 2\n  tags: a": `f.yaml:4: not valid YAML or JSON: did not find expected '-'`,
+		"name: a\nmain\n\n\nip: ::1":                    `f.yaml:2: not valid YAML or JSON: could not find expected ':'`,
+		"ip: ::1\nname: \"a\x1b\"":                      `f.yaml:2: not valid YAML or JSON: control characters are not allowed`,
+		"ip: ::1\n# a\u2028name: b":                     `f.yaml:2: remove the line separator U+2028, or write it as \u2028`,
+		`meta: {a:"b, c"}`:                              `f.yaml:1: meta: "a:\"b" needs a space after its colon`,
+		`{"name": "a", "servers": [`:                    `f.yaml:1: not valid YAML or JSON`,
+		"name: a\n---\nname: b":                         `f.yaml:3: a second document starts here`,
+		"name: a\n---\n---\nname: b":                    `f.yaml:4: a second document starts here`,
+		"ip: ::1\nname: caf\xe9":                        `f.yaml:2: this line is not valid UTF-8`,
+		"main:\n\tport: 1":                              `f.yaml:2: not valid YAML or JSON: found character that cannot start any token (indent with spaces, not tabs)`,
+		"// note\n{\n\"name\": \"a\"}":                  `f.yaml:1: not valid YAML or JSON: mapping values are not allowed in this context (comments start with #)`,
+		"name: a\n\x00\x00\x00":                         `f.yaml:2: the file holds NUL bytes`,
 	} {
 		t.Run(text, func(t *testing.T) {
 			err := Decode("f.yaml", []byte(text), &settings{})
@@ -148,16 +160,33 @@ func TestEmptyFiles(t *testing.T) {
 	}
 }
 
-func TestAliasExpansionIsBounded(t *testing.T) {
-	const text = "name: &endless\n  *endless"
-	if err := Decode("f.yaml", []byte(text), &settings{}); err == nil || !strings.Contains(err.Error(), "aliases expand") {
-		t.Errorf("got %v, want the expansion refused", err)
+func TestValuesOfAnyShapeBecomeJSON(t *testing.T) {
+	var got JSON
+	if err := Decode("f.yaml", []byte("a: [1, -1.5e3, True, ~, '1', !!str 2, 12e345, 010, yes]"), &got); err != nil {
+		t.Fatal(err)
+	}
+	if want := JSON(`{"a":[1,-1.5e3,true,null,"1","2","12e345","010","yes"]}`); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestFromJSONQuotesWhatEnvoyCouldMisread(t *testing.T) {
+	got, err := FromJSON([]byte(`{"z": [{"@type": "y", "010": true, "<<": null}], "a": {}, "b": "\u001b\n"}`))
+	const want = `z:
+  - "@type": "y"
+    "010": true
+    "<<": null
+a: {}
+b: "\e\n"
+`
+	if err != nil || string(got) != want {
+		t.Errorf("got %v and\n%s\nwant\n%s", err, got, want)
 	}
 }
 
 func TestStructsLearnTheirPositionAndKeepDefaults(t *testing.T) {
 	got := settings{Name: "default"}
-	if err := Decode("f.yaml", []byte("servers:\n  - port: 1\n\n  - port: 2\n    tags: a\n"), &got); err != nil {
+	if err := Decode("f.yaml", []byte("servers:\n  - port: 1\n  - &second\n    port: 2\n    tags: a\n"), &got); err != nil {
 		t.Fatal(err)
 	}
 	if want := (Position{File: "f.yaml", Line: 4, Field: "servers[1]"}); got.Servers[1].Position != want {

@@ -8,7 +8,6 @@ import (
 	"io"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	"github.com/goccy/go-yaml"
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/encoding/protojson"
 
@@ -54,21 +53,15 @@ func readNode(path string) (*corev3.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, err := yamlfile.Text(path, data)
-	if err != nil {
+	var asJSON yamlfile.JSON
+	if err := yamlfile.Decode(path, data, &asJSON); err != nil {
 		return nil, err
-	}
-	if data = []byte(text); !json.Valid(data) {
-		if data, err = yaml.YAMLToJSON(data); err != nil {
-			// The full error quotes the file, which may hold credentials.
-			return nil, fmt.Errorf("%s is neither JSON nor YAML: %s", path, yaml.FormatError(err, false, false))
-		}
 	}
 	var document struct {
 		Node json.RawMessage `json:"node"`
 	}
 	node := &corev3.Node{}
-	if json.Unmarshal(data, &document) != nil || (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(document.Node, node) != nil {
+	if json.Unmarshal([]byte(asJSON), &document) != nil || (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(document.Node, node) != nil {
 		return nil, errors.New(path + " is not an Envoy bootstrap with a node")
 	}
 	return node, nil

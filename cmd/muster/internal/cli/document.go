@@ -15,7 +15,7 @@ import (
 
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/controls"
-	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/yamlfile"
 )
 
 const (
@@ -46,7 +46,7 @@ func (o *documentOutput) validate() error {
 // write takes JSON for the format yaml.
 func (o *documentOutput) write(command *cobra.Command, document []byte, mode os.FileMode) (err error) {
 	if o.format == "yaml" {
-		if document, err = envoyconf.YAML(document); err != nil {
+		if document, err = yamlfile.FromJSON(document); err != nil {
 			return err
 		}
 	}
