@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -39,6 +40,7 @@ func TestScripts(t *testing.T) {
 			// No script may meet a real server at the default addresses.
 			env.Setenv("MUSTER_XDS_ADDR", "unix://xds.sock")
 			env.Setenv("MUSTER_ADMIN_ADDR", "unix://admin.sock")
+			env.Setenv("XDG_STATE_HOME", filepath.Join(env.WorkDir, ".state"))
 			env.Vars = append(env.Vars, noExitDelay)
 			env.Setenv("EXAMPLES", inRepository(t, "examples"))
 			env.Values[shellKey{}] = &shell{env: env.Vars}

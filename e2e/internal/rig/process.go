@@ -20,6 +20,7 @@ type Command struct {
 	Path string
 	Args []string
 	// Env is added to an environment that is free of the caller's Muster, Consul and Nomad settings.
+	// Unless it sets XDG_STATE_HOME, each run of the command has an empty folder for that.
 	Env []string
 }
 
@@ -33,6 +34,15 @@ func (c Command) With(env ...string) Command {
 }
 
 func (c Command) String() string { return filepath.Base(c.Path) + " " + strings.Join(c.Args, " ") }
+
+// withStateHome keeps a server's default state folder out of the user's home.
+func (c Command) withStateHome(tb testing.TB) Command {
+	tb.Helper()
+	if slices.ContainsFunc(c.Env, func(variable string) bool { return strings.HasPrefix(variable, "XDG_STATE_HOME=") }) {
+		return c
+	}
+	return c.With("XDG_STATE_HOME=" + tb.TempDir())
+}
 
 func (c Command) prepare(ctx context.Context) *exec.Cmd {
 	command := exec.CommandContext(ctx, c.Path, c.Args...)
@@ -58,7 +68,7 @@ func (c Command) Run(tb testing.TB) Result {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
-	command := c.prepare(ctx)
+	command := c.withStateHome(tb).prepare(ctx)
 	command.Stdout, command.Stderr = &stdout, &stderr
 	err := command.Run()
 	if _, exited := errors.AsType[*exec.ExitError](err); ctx.Err() != nil || err != nil && !exited {
@@ -87,7 +97,7 @@ type Process struct {
 // Start starts the command. The end of its output is logged if the test fails.
 func (c Command) Start(tb testing.TB) *Process {
 	tb.Helper()
-	p := &Process{command: c.prepare(context.Background()), exited: make(chan struct{})}
+	p := &Process{command: c.withStateHome(tb).prepare(context.Background()), exited: make(chan struct{})}
 	p.command.Stdout, p.command.Stderr = &p.output, &p.output
 	Check(tb, p.command.Start())
 	go func() {

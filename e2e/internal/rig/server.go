@@ -29,13 +29,13 @@ func Serve(tb testing.TB, args ...string) *Server {
 // StartServer adds free ports to a serve command, and waits only until the admin API answers.
 func StartServer(tb testing.TB, command Command) *Server {
 	tb.Helper()
-	s := &Server{XDSAddr: Local(FreePort(tb)), AdminAddr: Local(FreePort(tb)), command: command}
+	s := &Server{XDSAddr: Local(FreePort(tb)), AdminAddr: Local(FreePort(tb)), command: command.withStateHome(tb)}
 	s.command.Args = slices.Concat(command.Args, []string{"--xds-addr", s.XDSAddr, "--admin-addr", s.AdminAddr})
 	s.Start(tb)
 	return s
 }
 
-// Start starts a stopped server again, on the same ports.
+// Start starts a stopped server again, on the same ports and with the state that it has saved.
 func (s *Server) Start(tb testing.TB) {
 	tb.Helper()
 	s.Process = s.command.Start(tb)

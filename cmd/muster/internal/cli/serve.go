@@ -51,6 +51,11 @@ func serve(ctx context.Context, loader *config.Loader) error {
 	defer listeners.Close()
 	level := zap.NewAtomicLevelAt(zapcore.Level(c.Verbosity))
 	logger := newLoggerAt(c, level)
+	unlock, err := pipeline.LockStateDir(c, asked.XDSAddrs[0], logger)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	p, err := pipeline.New(c, logger)
 	if err != nil {
 		return err

@@ -207,8 +207,11 @@ func (c *Config) resolvePaths(folder string) {
 	} {
 		resolve(path)
 	}
-	for _, path := range append(c.credentialPaths(), &c.CA.Dir, &c.StateDir) {
+	for _, path := range append(c.credentialPaths(), &c.CA.Dir) {
 		resolve(path)
+	}
+	if c.StateDir != NoStateDir {
+		resolve(&c.StateDir)
 	}
 	c.resolveAuthPaths(resolve)
 	for i := range c.Files {

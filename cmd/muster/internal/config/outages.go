@@ -5,6 +5,9 @@ import (
 	"time"
 )
 
+// NoStateDir, in the place of a state folder, turns saving off.
+const NoStateDir = "none"
+
 // Outages is how the server gets through a catalog's bad times.
 type Outages struct {
 	StateDir   string
@@ -14,7 +17,10 @@ type Outages struct {
 
 // Outages gathers those settings, for a watcher: to it, 0 is the default and not "none".
 func (c *Config) Outages() Outages {
-	o := Outages{StateDir: c.StateDir}
+	var o Outages
+	if c.StateDir != NoStateDir {
+		o.StateDir = c.StateDir
+	}
 	if c.SourceWait != nil {
 		o.SourceWait = max(*c.SourceWait, time.Nanosecond)
 	}
@@ -27,7 +33,7 @@ func (c *Config) Outages() Outages {
 }
 
 var outageSettings = []setting{
-	{"state-dir", Listening, one, "the last good catalog is saved in `DIR`, for a start while a source is down",
+	{"state-dir", Listening, one, "save the last good catalog in `DIR`, or with none nowhere (default under ~/.local/state/muster)",
 		text(func(c *Config) *string { return &c.StateDir })},
 	{"source-wait", Listening, one, "at the start, wait this `DURATION` for a source that is down and has no saved state (default 10s)",
 		optionalDuration(func(c *Config) **time.Duration { return &c.SourceWait })},

@@ -51,7 +51,7 @@ type door struct {
 type fileContent struct{ data, failure string }
 
 func newDoor(c *config.Config, sources []catalog.Source, logger *zap.Logger) *door {
-	d := &door{logger: logger, problems: problemlog.New[struct{}](logger), running: c, keeper: statefile.NewKeeper(credentialsIn(c.StateDir), logger)}
+	d := &door{logger: logger, problems: problemlog.New[struct{}](logger), running: c, keeper: statefile.NewKeeper(credentialsIn(c.Outages().StateDir), logger)}
 	options := auth.Options{Methods: c.Auth.Methods, Audience: c.Auth.Audience, Interval: c.Auth.RecheckInterval, Changed: d.keeper.Changed}
 	for _, source := range sources {
 		if consul, ok := source.(auth.Consul); ok {

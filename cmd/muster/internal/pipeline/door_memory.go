@@ -14,7 +14,7 @@ func credentialsIn(stateDir string) statefile.File[auth.Memory] {
 
 // recall comes before the first client.
 func (d *door) recall() {
-	if d.guard == nil || d.running.StateDir == "" {
+	if d.guard == nil || d.running.Outages().StateDir == "" {
 		return
 	}
 	if memory := d.keeper.Load(); memory != nil {
@@ -23,7 +23,7 @@ func (d *door) recall() {
 }
 
 func (d *door) keepMemory(ctx context.Context) {
-	if d.running.StateDir != "" {
+	if d.running.Outages().StateDir != "" {
 		d.keeper.Run(ctx, d.guard.Memory)
 	}
 }
