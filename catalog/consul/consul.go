@@ -64,6 +64,16 @@ func New(options Options) (catalog.Source, error) {
 
 func (source) Name() string { return "consul" }
 
+func (s source) Location() catalog.Location { return s.client.location() }
+
+func (c *client) location() catalog.Location {
+	location := catalog.Location{Addresses: c.address.Addresses()}
+	if c.datacenter != "" {
+		location.Scope = "datacenter " + c.datacenter
+	}
+	return location
+}
+
 func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	defer s.client.closeIdleConnections()
 	defer s.accessClient.closeIdleConnections()

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/time/rate"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/remote"
 )
 
@@ -32,6 +33,9 @@ func NewKV(options Options) (*KV, error) {
 	}
 	return &KV{client: c, pulse: p}, nil
 }
+
+// Location says which Consul is read.
+func (kv *KV) Location() catalog.Location { return kv.client.location() }
 
 // WatchPrefix reports all values under the prefix, by their full keys: at once, after each change,
 // and again about every 10 s, until ctx ends. The caller must not change them. It holds one blocking

@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -40,6 +41,15 @@ func New(options Options) (catalog.Source, error) {
 }
 
 func (s source) Name() string { return s.options.Name }
+
+// Location leaves links unresolved, since a new version of a catalog is often put in place by one.
+func (s source) Location() catalog.Location {
+	path, err := filepath.Abs(s.options.Path)
+	if err != nil {
+		path = s.options.Path
+	}
+	return catalog.Location{Addresses: []string{path}}
+}
 
 func (s source) Watch(ctx context.Context, to catalog.Sink) {
 	sink := &confirmer{Sink: to}

@@ -41,6 +41,12 @@ func NewKV(store KV, prefix string) (catalog.Source, error) {
 
 func (kvSource) Name() string { return "marathon-kv" }
 
+func (s kvSource) Location() catalog.Location {
+	location := catalog.LocationOf(s.store)
+	location.Scope = strings.TrimPrefix(location.Scope+", prefix "+s.prefix, ", ")
+	return location
+}
+
 func (s kvSource) Watch(ctx context.Context, sink catalog.Sink) {
 	// The tree has no task IPs.
 	seen, ids := mirror{forceHost: true}, appIDs{}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/remote"
 )
 
 // Options configure the source. Only URLs is required.
@@ -64,6 +65,13 @@ func New(options Options) (catalog.Source, error) {
 }
 
 func (source) Name() string { return "marathon" }
+
+func (s source) Location() (location catalog.Location) {
+	for _, m := range s.client.members {
+		location.Addresses = append(location.Addresses, remote.AddressOf(m.url))
+	}
+	return location
+}
 
 func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	defer s.client.transport.CloseIdleConnections()

@@ -6,8 +6,11 @@
 package nomad
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"os"
+	"strings"
 
 	"github.com/muster/muster/catalog"
 )
@@ -53,6 +56,17 @@ func New(options Options) (catalog.Source, error) {
 }
 
 func (source) Name() string { return "nomad" }
+
+func (s source) Location() catalog.Location {
+	var scope []string
+	if region := cmp.Or(s.options.Region, os.Getenv("NOMAD_REGION")); region != "" {
+		scope = append(scope, "region "+region)
+	}
+	if namespaces := s.client.namespaces; len(namespaces) > 0 {
+		scope = append(scope, "namespaces "+strings.Join(namespaces, ","))
+	}
+	return catalog.Location{Addresses: s.client.address.Addresses(), Scope: strings.Join(scope, ", ")}
+}
 
 func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	defer s.client.closeIdleConnections()

@@ -52,6 +52,9 @@ func newFeed(source catalog.Source, holdTime time.Duration, signal func(), probl
 }
 
 func (f *feed) Update(update catalog.Update) {
+	if update.Complete && !f.current().ready {
+		f.dropForeign(update)
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.restored && !update.Complete {
@@ -62,7 +65,7 @@ func (f *feed) Update(update catalog.Update) {
 	if cause == "" && !update.Orderly {
 		cause = massLoss(revisions, f.services)
 	}
-	if f.firstSuspect = ""; f.outdated(now) {
+	if f.firstSuspect = ""; f.outdated(now) || f.restored && f.foreign != nil {
 		cause = ""
 	}
 	f.reviewHolds(revisions, cause, update.LostNodes, now)
@@ -169,6 +172,7 @@ func (f *feed) report() {
 func (f *feed) take() (changed serviceMap, blind bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.answerTaken = f.ready
 	if !f.inUse {
 		f.inUse = true
 		f.report()

@@ -14,6 +14,9 @@ const departureMemory = 15 * time.Minute
 
 // previous is a service's last published value, or else what the saved state has of it.
 func (s *store) previous(name catalog.ServiceName) *merged.Service {
+	if s.pastless[name] {
+		return nil
+	}
 	return cmp.Or(s.published[name], s.inherited[name])
 }
 

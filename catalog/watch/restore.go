@@ -14,14 +14,21 @@ func (w *Watcher) restore(state *saved.State) {
 	if state == nil {
 		return
 	}
-	for _, f := range w.feeds {
-		if i := slices.IndexFunc(state.Sources, func(s saved.Source) bool { return s.Name == f.source.Name() }); i >= 0 {
-			f.restore(state.Sources[i])
-		}
-	}
 	w.store.names.FallBackOn(state.Hosts)
 	for name, past := range state.Services {
 		w.store.inherited[name] = &merged.Service{Seniority: past.Seniority, Connect: past.HadProxies}
+	}
+	for _, f := range w.feeds {
+		i := slices.IndexFunc(state.Sources, func(s saved.Source) bool { return s.Name == f.source.Name() })
+		if i < 0 {
+			continue
+		}
+		if source := state.Sources[i]; source.Location.Differs(catalog.LocationOf(f.source)) {
+			f.reportForeign(source.Location)
+			w.store.forgetPast(contentOf(source))
+		} else {
+			f.restore(source)
+		}
 	}
 }
 
@@ -63,7 +70,7 @@ func (f *feed) snapshot() (source saved.Source, ok bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	source = saved.Source{
-		Name: f.source.Name(), ConfirmedAt: f.updatedAt,
+		Name: f.source.Name(), Location: catalog.LocationOf(f.source), ConfirmedAt: f.updatedAt,
 		Services: slices.Collect(maps.Values(f.services)), Nodes: f.nodes, Access: f.reportedAccess, Traffic: f.traffic,
 	}
 	f.saveHolds(&source)

@@ -44,6 +44,10 @@ type standing struct {
 	omitsEmpty      bool
 	failure         error
 	updatedAt       time.Time
+	// foreign is the restored content, if the first answer has shown that to be another catalog's.
+	foreign *foreignContent
+	// answerTaken says that the store has taken the first answer.
+	answerTaken bool
 }
 
 func (s *standing) hasContent() bool { return s.ready || s.restored }

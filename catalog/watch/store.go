@@ -45,6 +45,8 @@ type store struct {
 	justReleased bool
 	// unmeshed are the services that stay in the mesh though they have lost their proxies.
 	unmeshed nameSet
+	// pastless are the services whose past, during one change, is that of another catalog.
+	pastless nameSet
 	// inherited is the past of the saved state's services, until the first change.
 	inherited  map[catalog.ServiceName]*merged.Service
 	doubts     merged.Doubts
@@ -67,6 +69,7 @@ func newStore(w *Watcher) *store {
 		unresolved:  nameSet{},
 		unmeshed:    nameSet{},
 		vacant:      nameSet{},
+		pastless:    nameSet{},
 		inherited:   map[catalog.ServiceName]*merged.Service{},
 		departures:  map[catalog.ServiceName]time.Time{},
 		published:   map[catalog.ServiceName]*merged.Service{},
@@ -96,6 +99,9 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 	// Taken first, a doubt may outlast its cause by one change, but never ends before the content comes.
 	doubts := s.watcher.doubts()
 	s.collect()
+	for _, f := range s.watcher.feeds {
+		s.forgetPast(f.takeForeign())
+	}
 	s.adopt(s.watcher.rules.Load())
 	meshChanged := s.followMesh() || !s.started
 	s.reportIdleIngresses()
@@ -110,6 +116,7 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 		}
 	}
 	s.dirty, s.justReleased = nameSet{}, false
+	clear(s.pastless)
 	// A restart must not take from proxies the addresses that DNS is about to confirm.
 	if !s.started && len(s.unresolved) > 0 || s.started && len(s.unpublished) == 0 && !meshChanged && maps.Equal(doubts, s.doubts) {
 		return Change{}, false

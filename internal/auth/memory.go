@@ -3,6 +3,8 @@ package auth
 import (
 	"encoding/json"
 	"time"
+
+	"github.com/muster/muster/catalog"
 )
 
 // Memory is what the catalogs have vouched for, to be kept across a restart. It holds no secret:
@@ -13,6 +15,8 @@ type Memory struct {
 	Tokens, Allocations []Vouched
 	// SigningKeys are Nomad's public ones, as a JSON Web Key Set.
 	SigningKeys []byte
+	// Consul and Nomad are the catalogs that said so.
+	Consul, Nomad catalog.Location
 }
 
 // Vouched is a yes about a token, a token's right, or an allocation.
@@ -26,6 +30,7 @@ type Vouched struct {
 // Memory returns what [Guard.Recall] takes.
 func (g *Guard) Memory() *Memory {
 	m := &Memory{Tokens: g.tokens.list(), Allocations: g.allocations.list()}
+	m.Consul, m.Nomad = catalog.LocationOf(g.options.Consul), catalog.LocationOf(g.options.Nomad)
 	g.keys.mu.Lock()
 	m.SigningKeys, _ = json.Marshal(g.keys.keys) // They were read from JSON.
 	g.keys.mu.Unlock()
@@ -35,12 +40,17 @@ func (g *Guard) Memory() *Memory {
 	return m
 }
 
-// Recall comes before Run and any client. What it is given counts only while a catalog cannot be asked.
+// Recall comes before Run and any client. What it is given counts only while a catalog cannot be
+// asked, and not at all if it was another Consul or Nomad that said it.
 func (g *Guard) Recall(m *Memory) {
-	g.aclsKnown, g.aclsOn = m.ACLsKnown, m.ACLsOn
-	_ = json.Unmarshal(m.SigningKeys, &g.keys.keys) // Without them, identities wait for Nomad.
-	g.tokens.recall(m.Tokens)
-	g.allocations.recall(m.Allocations)
+	if !m.Consul.Differs(catalog.LocationOf(g.options.Consul)) {
+		g.aclsKnown, g.aclsOn = m.ACLsKnown, m.ACLsOn
+		g.tokens.recall(m.Tokens)
+	}
+	if !m.Nomad.Differs(catalog.LocationOf(g.options.Nomad)) {
+		_ = json.Unmarshal(m.SigningKeys, &g.keys.keys) // Without them, identities wait for Nomad.
+		g.allocations.recall(m.Allocations)
+	}
 }
 
 func (fs *facts) list() (all []Vouched) {

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/muster/muster/catalog"
 )
 
 // absentConsul answers nothing while its catalog is down.
@@ -99,4 +101,33 @@ func TestWhetherATokenIsNeededWhileConsulIsDownAtTheStart(t *testing.T) {
 			})
 		})
 	}
+}
+
+type catalogAt struct {
+	*fakeCatalog
+	address string
+}
+
+func (c catalogAt) Location() catalog.Location {
+	return catalog.Location{Addresses: []string{c.address}}
+}
+
+func TestWhatAnotherCatalogVouchedForIsNotRecalled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := &fakeCatalog{}
+		at := func(consul, nomad string) Options {
+			return Options{Methods: []Method{ConsulToken, WorkloadIdentity}, Consul: catalogAt{c, consul}, Nomad: catalogAt{c, nomad}}
+		}
+		g, identity := restarted(t, at("staging", "staging"), &Memory{}), c.signer(t, "key")(time.Hour)
+		enter(t, g, "token", sidecar("web", ""), "")
+		enter(t, g, identity, sidecar("shop/web", "1"), "")
+		saved := g.Memory()
+
+		if m := restarted(t, at("production", "staging"), saved).Memory(); len(m.Tokens) > 0 || len(m.Allocations) == 0 {
+			t.Errorf("with another Consul, it recalls %+v", m)
+		}
+		if m := restarted(t, at("staging", "production"), saved).Memory(); len(m.Tokens) == 0 || len(m.Allocations) > 0 || string(m.SigningKeys) == string(saved.SigningKeys) {
+			t.Errorf("with another Nomad, it recalls %+v", m)
+		}
+	})
 }

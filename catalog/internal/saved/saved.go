@@ -29,7 +29,9 @@ type State struct {
 
 // Source is one source's content.
 type Source struct {
-	Name        string
+	Name string
+	// Location is unknown in the files of releases that did not save it.
+	Location    catalog.Location
 	ConfirmedAt time.Time
 	Services    []*catalog.Service
 	Nodes       []catalog.Node
