@@ -71,7 +71,7 @@ func TestTrafficOutlivesAConsulOutage(t *testing.T) {
 	t.Parallel()
 	consul, gateway := rig.StartConsul(t, rig.ConsulOptions{}), newEdge(t)
 	consul.RegisterBackend(t, "api", rig.StartBackend(t, "api-1"), "muster.host=api.test")
-	server := rig.Serve(t, "--consul", consul.Addr, gateway.flag())
+	server := rig.Serve(t, "--consul", consul.Addr, gateway.flag(), "--state-dir=none")
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
 	request := gateway.request("api.test", "/")
 	stopLoad := request.KeepSending(t)
