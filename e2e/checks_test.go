@@ -13,7 +13,7 @@ import (
 const checkedCatalog = `
 services:
   - name: api
-    tags: [muster.host=api.test, muster.check.interval=100ms, muster.check.timeout=1m, muster.check.address_mode=host, %s]
+    tags: [muster.host=api.test, muster.check.interval=100ms, muster.check.timeout=5s, muster.check.address_mode=host, %s]
     instances:
       - {id: api-1, address: 127.0.0.1, port: %d, driver: {address: %s, port: %d}}
       - {id: api-2, address: 127.0.0.1, port: %d, driver: {address: %s, port: %d}}

@@ -51,7 +51,7 @@ func TestConnectMesh(t *testing.T) {
 	checked := rig.StartBackend(t, "api-check")
 	db := m.startSidecar(t, "db", "db-1", calling())
 	apiSidecar := m.startSidecar(t, "api", "api-1", calling(), "muster.protocol=http", "muster.host=api.test",
-		"muster.check.path=/health", "muster.check.interval=100ms", "muster.check.timeout=1m", fmt.Sprint("muster.check.port=", checked.Port))
+		"muster.check.path=/health", "muster.check.interval=100ms", "muster.check.timeout=5s", fmt.Sprint("muster.check.port=", checked.Port))
 	web := m.startSidecar(t, "web", "web-1", calling(upstreams...), upstreamTag("self_admin", ports["self_admin"]))
 
 	t.Run("a resolver's redirect", func(t *testing.T) {

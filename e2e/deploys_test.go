@@ -62,7 +62,7 @@ func TestAnInstanceLeavesAtOnceAndFinishesWhatItHolds(t *testing.T) {
 	gateway, port, old := newEdge(t), rig.FreePort(t), startSlowApp(t, "old")
 	// It passes its check to the end, and a second check would come only after the test.
 	with := func(instance int) string {
-		const text = `services: [{name: api, tags: [muster.host=api.test, muster.tcp_port=%d, muster.check.path=/health, muster.check.interval=1h, muster.check.timeout=1m],
+		const text = `services: [{name: api, tags: [muster.host=api.test, muster.tcp_port=%d, muster.check.path=/health, muster.check.interval=1h, muster.check.timeout=5s],
   instances: [{id: api-%[2]d, address: 127.0.0.1, port: %[2]d}]}]`
 		return fmt.Sprintf(text, port, instance)
 	}

@@ -78,7 +78,7 @@ func expectSummary(t *testing.T, server *rig.Server, about, words string) {
 const judgedCatalog = `
 services:
   - name: api
-    tags: [muster.host=api.test, muster.check.path=/health, muster.check.interval=100ms, muster.check.timeout=1m]
+    tags: [muster.host=api.test, muster.check.path=/health, muster.check.interval=100ms, muster.check.timeout=5s]
     instances: [{id: api-1, address: 127.0.0.1, port: %d}, {id: api-2, address: 127.0.0.1, port: %d}]
   - name: unrouted
     instances: [{id: unrouted-1, address: 127.0.0.1, port: %[1]d}]

@@ -96,7 +96,7 @@ func TestRouteMovesBetweenServicesWithNoFailedRequest(t *testing.T) { testRouteM
 
 func TestRouteMovesBetweenCheckedServicesWithNoFailedRequest(t *testing.T) {
 	// There are few, since in State of the World a move after a reconnect waits out the checks' timeout, up to 10 s.
-	testRouteMoves(t, 3, `, "muster.check.path=/slow?for=200ms", muster.check.timeout=1m`)
+	testRouteMoves(t, 3, `, "muster.check.path=/slow?for=200ms", muster.check.timeout=5s`)
 }
 
 func testRouteMoves(t *testing.T, moves int, extraTags string) {

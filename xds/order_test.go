@@ -142,3 +142,14 @@ func TestARouteWaitsForTheFirstChecksOfItsCluster(t *testing.T) {
 		e.expect("routes +http")
 	})
 }
+
+func TestAnEnvoyThatStillWaitsForItsClustersIsNotSynced(t *testing.T) {
+	inBothVariants(t, func(_ *testing.T, f *fixture) {
+		f.put(routed("api.test", backend("api", 1)))
+		e := f.connect(edge)
+		e.subscribe(cds)
+		e.expect("clusters +api")
+		e.warm("api")
+		f.expectState("syncing", "")
+	})
+}

@@ -73,7 +73,7 @@ func (a *assembly) agreeOnCluster(voters []member) {
 			checks.vote(describeCheck(check), check, votes(m))
 		}
 	}
-	a.result.Protocol, a.result.Check = protocols.winner(a, "the protocol"), checks.winner(a, "the check")
+	a.result.Protocol, a.result.Check = protocols.winner(a, "the protocol"), a.limitCheck(checks.winner(a, "the check"))
 	a.result.Meshed = slices.ContainsFunc(voters, member.inMesh)
 	a.result.Connect = slices.ContainsFunc(voters, func(m member) bool { return m.proxy != nil })
 	if a.result.Meshed && slices.ContainsFunc(voters, func(m member) bool { return !m.inMesh() }) {

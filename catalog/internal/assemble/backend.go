@@ -15,6 +15,7 @@ import (
 
 // addBackend gives a backend the service's instances that are in it.
 func (r *dialectReading) addBackend(definition routing.Backend) {
+	definition.Upstream.Check = r.limitCheck(definition.Upstream.Check)
 	backend := merged.Backend{Fleet: r.fleet, Backend: definition}
 	ofInstances := false
 	for _, m := range r.electorate() {

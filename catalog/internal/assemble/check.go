@@ -2,11 +2,30 @@ package assemble
 
 import (
 	"fmt"
+	"time"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/routing"
 )
+
+// maxCheckTimeout bounds how long a hung instance can keep a proxy waiting. Until a new cluster's
+// first checks are over, Envoy neither starts nor takes an update of any other cluster.
+const maxCheckTimeout = 5 * time.Second
+
+// limitCheck shortens a check's timeout to the limit, whichever tool's tags asked for it.
+func (a *assembly) limitCheck(check routing.Check) routing.Check {
+	if check.Timeout > maxCheckTimeout {
+		a.report(catalog.Problem{
+			Subject: merged.Subject(a.Service.Name), Severity: catalog.SeverityWarning,
+			Cause: fmt.Sprintf("its health check has a timeout of %s, and the limit is %s, since a proxy's other services wait for a first check", check.Timeout, maxCheckTimeout),
+			Fix:   fmt.Sprintf("set a shorter one, or leave a slow check to the catalog; until then the timeout is %s", maxCheckTimeout),
+		})
+		check.Timeout = maxCheckTimeout
+	}
+	return check
+}
 
 // isChecked reports whether Envoy checks the instance. One that has no check tags is left to its
 // catalog, even beside others that have some.

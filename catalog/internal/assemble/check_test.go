@@ -88,6 +88,8 @@ func TestCheckDefaults(t *testing.T) {
 		{"check.type=grpc check.path=/ok", routing.Check{Type: "grpc", Interval: interval, Timeout: timeout}, "no use for muster.check.path"},
 		{"check.type=tcp check.interval=5", routing.Check{Type: "tcp", Interval: interval, Timeout: timeout}, "with its unit"},
 		{"check.type=tcp check.interval=1ms", routing.Check{Type: "tcp", Interval: interval, Timeout: timeout}, "from 100ms"},
+		{"check.type=tcp check.timeout=5s", routing.Check{Type: "tcp", Interval: interval, Timeout: maxCheckTimeout}, ""},
+		{"check.type=tcp check.timeout=5001ms", routing.Check{Type: "tcp", Interval: interval, Timeout: maxCheckTimeout}, "the limit is 5s"},
 		{"check.ignore_catalog=true", routing.Check{}, "do not say what to check"},
 	} {
 		service := build(serviceOf("a 10.0.0.1 80 "+test.tags), Rules{})

@@ -63,6 +63,11 @@ func (s *Server) Problems() []catalog.Problem {
 	return slices.Compact(problems)
 }
 
+// awaitsClusters reports whether an Envoy is still starting: it asks for listeners only once its clusters are warm.
+func (s *session) awaitsClusters() bool {
+	return !s.subs[resource.Listener].requested && len(s.view.Sets[resource.Listener]) > 0
+}
+
 func (st *stream) status() Status {
 	st.mu.Lock()
 	defer st.mu.Unlock()
@@ -74,7 +79,7 @@ func (st *stream) status() Status {
 	if s.view != nil {
 		status.Sidecar = s.view.Sidecar
 	}
-	if s.view == nil || s.waiting() || s.view != s.viewWatch.Value() {
+	if s.view == nil || s.waiting() || s.view != s.viewWatch.Value() || s.awaitsClusters() {
 		status.State = Syncing
 	}
 	for kind := range resource.TypeCount {

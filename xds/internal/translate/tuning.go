@@ -10,6 +10,10 @@ import (
 	"github.com/muster/muster/internal/routing"
 )
 
+// maxRingSize replaces Envoy's 8 million entries, which a few very unequal weights would reach.
+// Envoy builds the ring anew on its main thread at each change of the endpoints.
+const maxRingSize = 1 << 16
+
 // Tuning is what only Consul's registrations and entries can say of a cluster.
 type Tuning struct {
 	ZeroLimits catalog.ZeroLimits
@@ -38,6 +42,8 @@ func (t Tuning) apply(cluster *clusterv3.Cluster) {
 		cluster.LbConfig = &clusterv3.Cluster_RingHashLbConfig_{RingHashLbConfig: &clusterv3.Cluster_RingHashLbConfig{
 			MinimumRingSize: wrapperspb.UInt64(options.MinRingSize), MaximumRingSize: wrapperspb.UInt64(options.MaxRingSize),
 		}}
+	case policy == clusterv3.Cluster_RING_HASH:
+		cluster.LbConfig = &clusterv3.Cluster_RingHashLbConfig_{RingHashLbConfig: &clusterv3.Cluster_RingHashLbConfig{MaximumRingSize: wrapperspb.UInt64(maxRingSize)}}
 	}
 }
 
