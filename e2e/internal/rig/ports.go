@@ -30,13 +30,10 @@ func FreePort(tb testing.TB) int {
 		if InNamespace() {
 			return port
 		}
-		// A process that is forked meanwhile would keep the probe's socket open for a moment.
-		syscall.ForkLock.RLock()
 		listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", Local(port))
 		if err == nil {
 			err = listener.Close()
 		}
-		syscall.ForkLock.RUnlock()
 		if err == nil {
 			return port
 		}
