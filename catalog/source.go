@@ -18,7 +18,7 @@ type Source interface {
 // Sink receives what a source learns. Its methods return quickly and are safe for concurrent use.
 type Sink interface {
 	// Update takes over everything that the update refers to; the source must not change it later.
-	// It also ends a failure and sets the data's age to zero, so an empty update is how a source
+	// Unless it is Failing, it also ends a failure and sets the data's age to zero, so an empty update is how a source
 	// says that all is well, again or still.
 	Update(Update)
 	// Fail says that the catalog cannot be read just now. What was reported before stays in use.
@@ -42,6 +42,8 @@ type Update struct {
 	// Suspect is a clause on why what this update takes away may not really be gone, such as "its index
 	// has fallen". Such removals are held back for a time.
 	Suspect string
+	// Failing says that a part of the catalog still cannot be read, so that the failure goes on.
+	Failing bool
 	// Orderly says that the catalog shows all that this update takes away to have ended, so that the
 	// size of the loss is no reason to hold it.
 	Orderly bool

@@ -263,7 +263,9 @@ func (f *follower) report(ctx context.Context, err error) {
 		f.owesUpdate = true
 	}
 	if len(f.mirror.unreported) > 0 || f.traffic.hasNews() || err == nil && (f.nodesUnreported || f.owesUpdate || f.traffic.hasNewProblems()) {
-		f.sink.Update(f.takeUpdate())
+		update := f.takeUpdate()
+		update.Failing = err != nil
+		f.sink.Update(update)
 	}
 	if f.owesUpdate = err != nil; f.owesUpdate {
 		f.aclsOff = false

@@ -212,7 +212,9 @@ func (f *follower) report(err error) {
 	changed := len(f.mirror.unreported) > 0 || f.mirror.nodesUnreported || !slices.Equal(f.problems, f.mirror.refused.problems())
 	// After a failed read the mirror may be half way through a change, which is held back.
 	if err == nil && (changed || (beat || f.failing) && failure == nil) {
-		f.publish(f.takeUpdate())
+		update := f.takeUpdate()
+		update.Failing = failure != nil
+		f.publish(update)
 	}
 	if err == nil {
 		f.history.sign = ""

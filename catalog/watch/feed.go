@@ -85,7 +85,10 @@ func (f *feed) Update(update catalog.Update) {
 	}
 	f.ownProblems, f.traffic = f.withSource(update.Problems), f.nextTraffic
 	f.accepted = f.accepted && !f.ready && !update.Complete
-	f.ready, f.restored, f.failure, f.updatedAt = f.ready || update.Complete, false, nil, now
+	f.ready, f.restored = f.ready || update.Complete, false
+	if !update.Failing {
+		f.failure, f.updatedAt = nil, now
+	}
 	f.report()
 	f.signal()
 }

@@ -84,7 +84,7 @@ func New(options Options) (*Watcher, error) {
 		wake:            make(chan struct{}, 1),
 		serviceProblems: problemlog.New[catalog.ServiceName](logger),
 		poolProblems:    problemlog.New[catalog.ServiceName](logger),
-		sourceProblems:  problemlog.New[string](logger),
+		sourceProblems:  problemlog.NewOfOutages[string](logger),
 	}
 	names := map[string]bool{}
 	for _, source := range options.Sources {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"slices"
 	"sync"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -18,6 +19,33 @@ type Log[Owner comparable] struct {
 	mu      sync.Mutex
 	byOwner map[Owner][]catalog.Problem
 	owners  map[catalog.Problem]int
+	// outages is nil but in a log from [NewOfOutages].
+	outages map[outageKey]*outage
+}
+
+// rewordInterval is how often at most a new cause of one outage is logged.
+const rewordInterval = time.Minute
+
+// outageKey is what the problems of one outage have in common.
+type outageKey struct{ subject, source, fix string }
+
+func outageOf(problem catalog.Problem) outageKey {
+	return outageKey{problem.Subject, problem.Source, problem.Fix}
+}
+
+type outage struct {
+	// wordings counts its current problems.
+	wordings int
+	logged   catalog.Problem
+	loggedAt time.Time
+}
+
+// NewOfOutages returns a log for problems that quote the error of the latest attempt. Those that
+// differ only in their cause begin and end as one, since one outage gives many errors by turns.
+func NewOfOutages[Owner comparable](logger *zap.Logger) *Log[Owner] {
+	l := New[Owner](logger)
+	l.outages = map[outageKey]*outage{}
+	return l
 }
 
 // New returns an empty log.
@@ -35,13 +63,13 @@ func (l *Log[Owner]) Set(owner Owner, problems []catalog.Problem) {
 	defer l.mu.Unlock()
 	for _, problem := range problems {
 		if l.owners[problem]++; l.owners[problem] == 1 {
-			l.logger.Warn("problem", append(fields(problem), zap.String("fix", problem.Fix), zap.Stringer("severity", problem.Severity))...)
+			l.logBegun(problem)
 		}
 	}
 	for _, problem := range l.byOwner[owner] {
 		if l.owners[problem]--; l.owners[problem] == 0 {
 			delete(l.owners, problem)
-			l.logger.Info("problem ended", fields(problem)...)
+			l.logEnded(problem)
 		}
 	}
 	if len(problems) == 0 {
@@ -49,6 +77,42 @@ func (l *Log[Owner]) Set(owner Owner, problems []catalog.Problem) {
 	} else {
 		l.byOwner[owner] = problems
 	}
+	for _, problem := range problems {
+		l.logReworded(problem)
+	}
+}
+
+func (l *Log[Owner]) logBegun(problem catalog.Problem) {
+	if l.outages != nil {
+		if o := l.outages[outageOf(problem)]; o != nil {
+			o.wordings++
+			return
+		}
+		l.outages[outageOf(problem)] = &outage{wordings: 1, logged: problem, loggedAt: time.Now()}
+	}
+	l.warn("problem", problem)
+}
+
+func (l *Log[Owner]) logEnded(problem catalog.Problem) {
+	if o := l.outages[outageOf(problem)]; o != nil {
+		if o.wordings--; o.wordings > 0 {
+			return
+		}
+		delete(l.outages, outageOf(problem))
+		problem = o.logged
+	}
+	l.logger.Info("problem ended", fields(problem)...)
+}
+
+func (l *Log[Owner]) logReworded(problem catalog.Problem) {
+	if o := l.outages[outageOf(problem)]; o != nil && l.owners[o.logged] == 0 && time.Since(o.loggedAt) >= rewordInterval {
+		o.logged, o.loggedAt = problem, time.Now()
+		l.warn("problem changed", problem)
+	}
+}
+
+func (l *Log[Owner]) warn(message string, problem catalog.Problem) {
+	l.logger.Warn(message, append(fields(problem), zap.String("fix", problem.Fix), zap.Stringer("severity", problem.Severity))...)
 }
 
 // All returns the distinct current problems, sorted.

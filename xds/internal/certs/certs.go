@@ -56,7 +56,7 @@ type keeper struct {
 
 // New returns a store that publishes each new leaf, and nil for one that has had no holder for a while.
 func New(issuers map[mesh.Authority]mesh.Issuer, publish func(mesh.Identity, *mesh.Leaf), logger *zap.Logger) *Store {
-	return &Store{issuers: issuers, publish: publish, problems: problemlog.New[mesh.Identity](logger), kept: map[mesh.Identity]*keeper{}}
+	return &Store{issuers: issuers, publish: publish, problems: problemlog.NewOfOutages[mesh.Identity](logger), kept: map[mesh.Identity]*keeper{}}
 }
 
 // Hold has a leaf kept fresh until release is called. The token is the proxy's, if it has one.
