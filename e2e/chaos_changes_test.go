@@ -118,15 +118,41 @@ func (s *chaosStage) rollDeployment() load.Tally {
 	}
 	last := s.release()
 	backends := load.From(last, fmt.Sprint("shop-v", s.releases+1))
-	var paths []load.Path
-	for _, proxy := range s.proxies() {
-		paths = append(paths, proxy.path("shop", backends, 2*chaosScale().fastPace))
-	}
-	flow := s.startFlow(paths...)
+	flow := s.shopFlow(backends)
 	s.deployShop()
 	backends.Retire(last)
 	rig.Await(s.t, "requests to the new release", flow.After(chaosScale().dwell))
 	return flow.Stop()
+}
+
+// awaitShop waits until every allocation of the present release runs and answers, and all others have ended.
+func (s *chaosStage) awaitShop() {
+	rig.Await(s.t, "only the allocations of "+s.release()+" to run", func() error {
+		all, _, err := s.nomad.API.Jobs().Allocations("shop", false, nil)
+		all = slices.DeleteFunc(all, func(a *nomadapi.AllocationListStub) bool {
+			// One that was placed on a client that had stopped answering stays lost, and never starts.
+			app := a.TaskStates["app"]
+			return a.ClientStatus == nomadapi.AllocClientStatusComplete || a.ClientStatus == nomadapi.AllocClientStatusLost && (app == nil || app.State != "running")
+		})
+		if len(all) != chaosScale().allocations || slices.ContainsFunc(all, func(a *nomadapi.AllocationListStub) bool {
+			return a.JobVersion != uint64(s.releases-1) || !rig.Running(a)
+		}) {
+			return fmt.Errorf("%d have not ended, or are not all running it", len(all))
+		}
+		return err
+	})
+	for _, proxy := range s.proxies() {
+		s.awaitAnswer(proxy.request("shop", "shop.test"), s.release())
+	}
+}
+
+// shopFlow starts traffic from every proxy to shop.
+func (s *chaosStage) shopFlow(backends *load.Backends) *load.Flow {
+	var paths []load.Path
+	for _, proxy := range s.proxies() {
+		paths = append(paths, proxy.path("shop", backends, 2*chaosScale().fastPace))
+	}
+	return s.startFlow(paths...)
 }
 
 func (s *chaosStage) release() string { return fmt.Sprint("shop-v", s.releases) }
@@ -136,6 +162,9 @@ func (s *chaosStage) deployShop() {
 	s.releases++
 	replicas := s.replicas[0].XDSAddr + "," + s.replicas[1].XDSAddr
 	tasks := rig.Muster("bootstrap", "--format", "nomad", "--nomad-driver", "raw_exec", "--xds-addr", replicas, "--envoy", rig.Program("envoy")).Output(s.t)
+	if s.shutdownDelay != 0 {
+		tasks = strings.Replace(tasks, `shutdown_delay = "5s"`, fmt.Sprintf("shutdown_delay = %q", s.shutdownDelay), 1)
+	}
 	s.nomad.Run(s.t, fmt.Sprintf(shopJob, chaosScale().allocations, s.release(), tasks), "")
 	version := uint64(s.releases - 1)
 	for i := range chaosScale().allocations {
@@ -143,18 +172,7 @@ func (s *chaosStage) deployShop() {
 			return a.JobVersion == version && strings.HasSuffix(a.Name, fmt.Sprintf("[%d]", i)) && a.DeploymentStatus != nil && a.DeploymentStatus.Healthy != nil && *a.DeploymentStatus.Healthy
 		})
 	}
-	rig.Await(s.t, "the last release to end", func() error {
-		all, _, err := s.nomad.API.Jobs().Allocations("shop", false, nil)
-		if slices.ContainsFunc(all, func(a *nomadapi.AllocationListStub) bool {
-			return a.JobVersion != version && a.ClientStatus != nomadapi.AllocClientStatusComplete
-		}) {
-			return fmt.Errorf("an allocation before version %d is not complete", version)
-		}
-		return err
-	})
-	for _, proxy := range s.proxies() {
-		s.awaitAnswer(proxy.request("shop", "shop.test"), s.release())
-	}
+	s.awaitShop()
 }
 
 // badPatches are valid by the rules of Envoy's API, so only Envoy can refuse them.

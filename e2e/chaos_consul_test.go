@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"os"
 	"slices"
-	"syscall"
 
 	"github.com/hashicorp/consul/api"
 
@@ -69,14 +68,12 @@ func (s *chaosStage) emptyConsulWithNoBrake() load.Tally {
 	return load.Tally{}
 }
 
-// freezeConsul stops the process. The kernel goes on accepting its connections.
 func (s *chaosStage) freezeConsul() load.Tally {
-	s.consul.Signal(s.t, syscall.SIGSTOP)
+	defer s.consul.Pause(s.t)()
 	rig.Hold(s.t, s.consul.Addr)
 	s.awaitSource("the silence to be reported", failing)
 	s.awaitConnected()
 	s.dwell()
-	s.consul.Signal(s.t, syscall.SIGCONT)
 	return load.Tally{}
 }
 

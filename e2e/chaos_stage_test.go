@@ -59,6 +59,8 @@ type chaosStage struct {
 
 	consul    *rig.Consul
 	consulDir string
+	// consulClients take the registrations in turn, if there are any. Those of marker stay on the server.
+	consulClients []*rig.ConsulClient
 	// policies are the IDs of the tokens' policies, by name.
 	policies map[string]string
 	nomad    *rig.Nomad
@@ -66,6 +68,8 @@ type chaosStage struct {
 	services map[string]api.AgentServiceRegistration
 	// markers and releases count the changes to marker, and the deployments of shop.
 	markers, releases int
+	// shutdownDelay, if set, replaces the one that muster bootstrap gives shop.
+	shutdownDelay time.Duration
 
 	ca                  builtInCA
 	config, replicaList string
@@ -85,7 +89,7 @@ func newChaosStage(t *testing.T, report *chaosReport, lane chaosLane) *chaosStag
 	}
 	s.consul = rig.StartConsul(t, rig.ConsulOptions{ACL: true, DataDir: s.consulDir})
 	if lane.nomad {
-		s.nomad = rig.StartNomad(t, rig.NomadOptions{})
+		s.nomad = rig.StartNomad(t, rig.NomadOptions{Clients: chaosScale().allocations})
 	}
 	for i, protocol := range []rig.Protocol{rig.StateOfTheWorld, rig.Delta} {
 		// Each fleet has an IP of its own, since both open db's port.
@@ -93,6 +97,9 @@ func newChaosStage(t *testing.T, report *chaosReport, lane chaosLane) *chaosStag
 		s.gateways = append(s.gateways, &stageProxy{name: "edge-" + string(protocol), protocol: protocol, web: web})
 	}
 	s.issueTokens()
+	if lane.agents {
+		s.consulClients = s.consul.StartClients(t, chaosScale().consulClients)
+	}
 	s.allowCalls()
 	s.sidecars = []*stageProxy{
 		s.registerSidecar("api", "api-1", rig.Delta, "muster.protocol=http", "muster.host=api.test", fmt.Sprint("muster.sidecar.port=", rig.FreePort(t))),
@@ -144,8 +151,14 @@ func (s *chaosStage) allowCalls() {
 }
 
 func (s *chaosStage) register(service string, backend *rig.Backend, tags ...string) {
+	agent := s.consul
+	if len(s.consulClients) > 0 && service != "marker" {
+		agent = s.consulClients[len(s.services)%len(s.consulClients)].Consul
+	}
 	s.services[backend.Name] = rig.Registration(service, backend, tags...)
-	s.consul.Register(s.t, s.services[backend.Name])
+	agent.Register(s.t, s.services[backend.Name])
+	// An agent remembers across a restart only a status that it has been told since.
+	agent.SetHealth(s.t, backend, api.HealthPassing)
 }
 
 func (s *chaosStage) deregister(id string) {

@@ -38,13 +38,15 @@ type chaosSize struct {
 	dwell          int
 	// These are numbers of route moves, of allocations in the deployment, and of kills during saves.
 	moves, allocations, kills int
+	// consulClients is the number of client agents, where a stage has any. Nomad has one for each allocation.
+	consulClients int
 }
 
 func chaosScale() chaosSize {
 	if *chaosFull {
-		return chaosSize{rounds: 3, pace: 100 * time.Millisecond, fastPace: 10 * time.Millisecond, dwell: 20, moves: 200, allocations: 3, kills: 100}
+		return chaosSize{rounds: 3, pace: 100 * time.Millisecond, fastPace: 10 * time.Millisecond, dwell: 20, moves: 200, allocations: 3, kills: 100, consulClients: 10}
 	}
-	return chaosSize{rounds: 1, pace: 250 * time.Millisecond, fastPace: 25 * time.Millisecond, dwell: 1, moves: 10, allocations: 2, kills: 3}
+	return chaosSize{rounds: 1, pace: 250 * time.Millisecond, fastPace: 25 * time.Millisecond, dwell: 1, moves: 10, allocations: 2, kills: 3, consulClients: 3}
 }
 
 // chaosScenario is one fault.
@@ -62,9 +64,10 @@ type chaosScenario struct {
 // chaosLane is the scenarios that share a stage, one after another. There are several lanes, so that
 // their waits overlap.
 type chaosLane struct {
-	name      string
-	nomad     bool
-	scenarios []chaosScenario
+	name string
+	// agents has the stage's services registered with client agents of Consul.
+	agents, nomad bool
+	scenarios     []chaosScenario
 }
 
 func chaosLanes() []chaosLane {
@@ -81,6 +84,11 @@ func chaosLanes() []chaosLane {
 			{name: "Consul never answers", play: (*chaosStage).freezeConsul},
 			{name: "token loses its rights", play: (*chaosStage).narrowToken},
 			{name: fmt.Sprint(chaosScale().moves, " route moves"), play: (*chaosStage).moveRoute, once: true},
+		}},
+		{name: "agents", agents: true, nomad: true, scenarios: []chaosScenario{
+			{name: "Consul's clients paused", play: (*chaosStage).pauseConsulClients},
+			{name: "Consul's clients leave", play: (*chaosStage).restartConsulClients},
+			{name: "Nomad's clients paused", play: (*chaosStage).pauseNomadClients},
 		}},
 		{name: "nomad", nomad: true, scenarios: []chaosScenario{
 			{name: "rolling Nomad deployment", play: (*chaosStage).rollDeployment},

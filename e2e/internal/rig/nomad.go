@@ -28,14 +28,19 @@ type NomadOptions struct {
 	TLS *Certificates
 	// Meta is the client's static node meta, as HCL attributes.
 	Meta string
+	// Clients is a number of client agents, client1 and so on. With any, the agent itself is only a server.
+	Clients int
+	// Config is further HCL for the server.
+	Config string
 }
 
-// Nomad is a running agent in development mode, both server and client.
+// Nomad is a running server, which is also the only client unless it has others.
 type Nomad struct {
 	*Process
 	Addr string
 	// API has every right.
-	API *api.Client
+	API     *api.Client
+	Clients []*Process
 
 	// variables point the command line at the agent.
 	variables []string
@@ -83,6 +88,15 @@ consul {
 acl { enabled = %t }
 `
 
+// nomadCluster is for agents that are not in development mode, which advertise loopback only if they are told to.
+const nomadCluster = `
+advertise {
+  http = "127.0.0.1"
+  rpc  = "127.0.0.1"
+  serf = "127.0.0.1"
+}
+`
+
 const nomadTLS = `
 tls {
   http                = true
@@ -101,33 +115,30 @@ const (
 
 var agentsStarted atomic.Int32
 
-// StartNomad starts an agent and waits until its client is ready.
+// StartNomad starts the agents and waits until the clients are ready.
 func StartNomad(tb testing.TB, options NomadOptions) *Nomad {
 	tb.Helper()
 	n := &Nomad{Addr: Local(FreePort(tb))}
-	folder, err := os.MkdirTemp("", "nomad-") //nolint:usetesting // The paths of sockets in here must be short, and tasks may run as another user.
-	Check(tb, err)
-	Check(tb, os.Chmod(folder, 0o755))
-	tb.Cleanup(func() { _ = os.RemoveAll(folder) })
-
-	consulAddr := cmp.Or(options.ConsulAddr, Local(FreePort(tb)))
-	if options.Consul != nil {
-		consulAddr = options.Consul.Addr
-	}
-	first := firstDynamicPort + int(agentsStarted.Add(1))%60*dynamicPorts
-	config := fmt.Sprintf(nomadConfig, AgentNode, folder, Port(n.Addr), FreePort(tb), FreePort(tb), cniPath, first, first+dynamicPorts-1, options.Meta,
-		consulAddr, cmp.Or(options.ConsulGRPCAddr, Local(FreePort(tb))), options.ACL)
+	rpcPort := FreePort(tb)
+	config := options.config(tb, AgentNode, Port(n.Addr), rpcPort) + options.Config + "\n"
 	settings := &api.Config{Address: "http://" + n.Addr}
 	if tls := options.TLS; tls != nil {
 		config += fmt.Sprintf(nomadTLS, tls.CAFile, tls.CertFile, tls.KeyFile)
 		settings = &api.Config{Address: "https://" + n.Addr, TLSConfig: &api.TLSConfig{CACert: tls.CAFile, ClientCert: tls.CertFile, ClientKey: tls.KeyFile}}
 	}
 	n.variables = []string{"NOMAD_ADDR=" + settings.Address}
+	var err error
 	n.API, err = api.NewClient(settings)
 	Check(tb, err)
-	// Nomad has consul write a Connect proxy's bootstrap.
-	path := "PATH=" + filepath.Dir(Program("consul")) + string(filepath.ListSeparator) + os.Getenv("PATH")
-	n.Process = Command{Path: Program("nomad"), Args: []string{"agent", "-dev", "-config", WriteFile(tb, "nomad.hcl", config)}}.With(path).Start(tb)
+	if options.Clients == 0 {
+		n.Process = startNomadAgent(tb, config, "-dev")
+	} else {
+		n.Process = startNomadAgent(tb, config+nomadCluster, "-server", "-bootstrap-expect=1")
+	}
+	for i := range options.Clients {
+		config := options.config(tb, fmt.Sprint("client", i+1), FreePort(tb), FreePort(tb))
+		n.Clients = append(n.Clients, startNomadAgent(tb, config+nomadCluster, "-client", "-servers", Local(rpcPort)))
+	}
 	if options.ACL {
 		Await(tb, "Nomad's ACLs to start", func() error {
 			_, _, err := n.API.ACLTokens().BootstrapOpts(rootToken, nil)
@@ -136,15 +147,44 @@ func StartNomad(tb testing.TB, options NomadOptions) *Nomad {
 		n.API.SetSecretID(rootToken)
 		n.variables = append(n.variables, "NOMAD_TOKEN="+rootToken)
 	}
-	Await(tb, "Nomad's client to be ready", func() error {
+	n.AwaitClients(tb, api.NodeStatusReady)
+	tb.Cleanup(func() { n.stopJobs(tb) })
+	return n
+}
+
+func (o NomadOptions) config(tb testing.TB, name string, httpPort, rpcPort int) string {
+	tb.Helper()
+	folder, err := os.MkdirTemp("", "nomad-") //nolint:usetesting // The paths of sockets in here must be short, and tasks may run as another user.
+	Check(tb, err)
+	Check(tb, os.Chmod(folder, 0o755))
+	tb.Cleanup(func() { _ = os.RemoveAll(folder) })
+
+	consulAddr := cmp.Or(o.ConsulAddr, Local(FreePort(tb)))
+	if o.Consul != nil {
+		consulAddr = o.Consul.Addr
+	}
+	first := firstDynamicPort + int(agentsStarted.Add(1))%60*dynamicPorts
+	return fmt.Sprintf(nomadConfig, name, folder, httpPort, rpcPort, FreePort(tb), cniPath, first, first+dynamicPorts-1, o.Meta,
+		consulAddr, cmp.Or(o.ConsulGRPCAddr, Local(FreePort(tb))), o.ACL)
+}
+
+func startNomadAgent(tb testing.TB, config string, flags ...string) *Process {
+	tb.Helper()
+	// Nomad has consul write a Connect proxy's bootstrap.
+	path := "PATH=" + filepath.Dir(Program("consul")) + string(filepath.ListSeparator) + os.Getenv("PATH")
+	return Command{Path: Program("nomad"), Args: append([]string{"agent", "-config", WriteFile(tb, "nomad.hcl", config)}, flags...)}.With(path).Start(tb)
+}
+
+// AwaitClients waits until every client has this status.
+func (n *Nomad) AwaitClients(tb testing.TB, status string) {
+	tb.Helper()
+	Await(tb, "Nomad's clients to be "+status, func() error {
 		nodes, _, err := n.API.Nodes().List(nil)
-		if err == nil && (len(nodes) == 0 || nodes[0].Status != api.NodeStatusReady) {
-			err = errors.New("it is not")
+		if err == nil && (len(nodes) < max(len(n.Clients), 1) || slices.ContainsFunc(nodes, func(node *api.NodeListStub) bool { return node.Status != status })) {
+			err = errors.New("they are not")
 		}
 		return err
 	})
-	tb.Cleanup(func() { n.stopJobs(tb) })
-	return n
 }
 
 // stopJobs comes before the agent's end, as tasks and their mounts would outlive it.

@@ -147,6 +147,16 @@ func (p *Process) Signal(tb testing.TB, signal os.Signal) {
 	Check(tb, p.command.Process.Signal(signal))
 }
 
+// Pause stops the process until the returned function is called, or the test ends. The kernel goes on
+// accepting its connections.
+func (p *Process) Pause(tb testing.TB) (resume func()) {
+	tb.Helper()
+	p.Signal(tb, syscall.SIGSTOP)
+	resume = func() { _ = p.command.Process.Signal(syscall.SIGCONT) } // It may have ended since.
+	tb.Cleanup(resume)
+	return resume
+}
+
 // Kill ends the process with no warning.
 func (p *Process) Kill() {
 	_ = p.command.Process.Kill()
