@@ -1,13 +1,11 @@
 package admin
 
 import (
-	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/cmd/muster/internal/controls"
 	"github.com/muster/muster/cmd/muster/internal/render"
 	"github.com/muster/muster/internal/explain"
 )
@@ -59,35 +57,25 @@ func NewHandler(inspector Inspector, ready, stopping <-chan struct{}, metrics, p
 	return mux
 }
 
-func answer[T any](ask func(*http.Request) (T, error)) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
+func answer[T any](ask func(*http.Request) (T, error)) http.Handler {
+	return newQueue(func(r *http.Request) reply {
 		switch result, err := ask(r); {
 		case errors.Is(err, ErrNotReady):
-			writeJSON(w, http.StatusServiceUnavailable, failure{err.Error()})
+			return replyOf(http.StatusServiceUnavailable, failure{err.Error()})
 		case errors.As(err, new(explain.MalformedError)):
-			writeJSON(w, http.StatusBadRequest, failure{err.Error()})
+			return replyOf(http.StatusBadRequest, failure{err.Error()})
 		case err != nil:
-			writeJSON(w, http.StatusNotFound, failure{err.Error()})
+			return replyOf(http.StatusNotFound, failure{err.Error()})
 		default:
-			writeJSON(w, http.StatusOK, result)
+			return replyOf(http.StatusOK, result)
 		}
-	}
+	})
 }
 
-// The writers drop errors, which mean only that the client has gone.
-
-func writeJSON[T any](w http.ResponseWriter, code int, body T) {
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.WriteHeader(code)
-	encoder := json.NewEncoder(controls.NewWriter(w))
-	// The commands print rendered resources as they come, and those must read as they do without a server.
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(body)
-}
+func writeJSON[T any](w http.ResponseWriter, code int, body T) { replyOf(code, body).write(w) }
 
 func writeText(w http.ResponseWriter, code int, text string) {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.WriteHeader(code)
-	_, _ = io.WriteString(w, text+"\n")
+	_, _ = io.WriteString(w, text+"\n") // The client may have gone.
 }

@@ -41,7 +41,11 @@ func (p *Pipeline) Endpoints(_ context.Context, service string) ([]admin.Endpoin
 		}
 		services = []*merged.Service{found}
 	}
-	endpoints := []admin.Endpoint{}
+	count := 0
+	for _, s := range services {
+		count += len(s.Endpoints)
+	}
+	endpoints := make([]admin.Endpoint, 0, count)
 	for _, s := range services {
 		memberships := describeMemberships(s)
 		for _, e := range s.Endpoints {

@@ -75,7 +75,7 @@ func (p *Pipeline) serveXDS(ctx context.Context, listeners []net.Listener) error
 }
 
 func (p *Pipeline) serveAdmin(ctx context.Context, listener net.Listener, stopping <-chan struct{}) error {
-	handler := admin.NewHandler(p, p.server.Ready(), stopping, promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{}), page.New(p, &p.catalog, &p.journal))
+	handler := admin.NewHandler(p, p.server.Ready(), stopping, promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{CoalesceGather: true}), page.New(p, &p.catalog, &p.journal))
 	handler = admin.WithRelease(handler, p.Release)
 	if p.running.Pprof {
 		handler = admin.WithProfiles(handler)

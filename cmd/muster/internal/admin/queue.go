@@ -1,0 +1,101 @@
+package admin
+
+import (
+	"context"
+	"net/http"
+	"sync"
+)
+
+// maxAnswers is how many answers of one path are in memory at once.
+const maxAnswers = 4
+
+// queue serves one path of the API, whose answers grow with the catalog, in memory that does not grow
+// with the number of clients. Answers are built one at a time. Requests that wait with the same query
+// share an answer, which is begun only after they all arrived, and so is never stale.
+type queue struct {
+	build func(*http.Request) reply
+	// building and inMemory are semaphores.
+	building, inMemory chan struct{}
+
+	mu sync.Mutex
+	// waiting has the answers that have not been begun, by query.
+	waiting map[string]*sharedReply
+}
+
+// sharedReply is the answer to one or more requests.
+type sharedReply struct {
+	reply
+	// built is closed once the reply is set.
+	built chan struct{}
+	// The queue's mutex guards these.
+	requests int
+	begun    bool
+}
+
+func newQueue(build func(*http.Request) reply) *queue {
+	return &queue{build: build, building: make(chan struct{}, 1), inMemory: make(chan struct{}, maxAnswers), waiting: map[string]*sharedReply{}}
+}
+
+func (q *queue) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	shared := q.join(r.URL.RawQuery)
+	defer q.leave(r.URL.RawQuery, shared)
+	select {
+	case q.building <- struct{}{}:
+		q.buildOnce(r, shared)
+	case <-shared.built:
+	case <-r.Context().Done():
+	}
+	if r.Context().Err() == nil {
+		shared.write(w)
+	}
+}
+
+func (q *queue) join(query string) *sharedReply {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	shared := q.waiting[query]
+	if shared == nil {
+		// This is the reply if building one panics.
+		shared = &sharedReply{reply: replyOf(http.StatusInternalServerError, failure{"internal error"}), built: make(chan struct{})}
+		q.waiting[query] = shared
+	}
+	shared.requests++
+	return shared
+}
+
+// leave gives up an answer's place when its last request ends.
+func (q *queue) leave(query string, shared *sharedReply) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	shared.requests--
+	switch {
+	case shared.requests > 0:
+	case shared.begun:
+		<-q.inMemory
+	default:
+		delete(q.waiting, query)
+	}
+}
+
+// buildOnce builds the answer, unless another request has or this one ends first. It releases q.building.
+func (q *queue) buildOnce(r *http.Request, shared *sharedReply) {
+	defer func() { <-q.building }()
+	select {
+	case <-shared.built:
+		return
+	default:
+	}
+	select {
+	case q.inMemory <- struct{}{}:
+	case <-r.Context().Done():
+		return
+	}
+	q.mu.Lock()
+	shared.begun = true
+	delete(q.waiting, r.URL.RawQuery)
+	q.mu.Unlock()
+
+	defer close(shared.built)
+	// Others may wait for the answer, so it is not given up when this client leaves.
+	shared.reply = q.build(r.WithContext(context.WithoutCancel(r.Context())))
+}

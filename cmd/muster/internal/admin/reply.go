@@ -1,0 +1,48 @@
+package admin
+
+import (
+	"bytes"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/muster/muster/cmd/muster/internal/controls"
+)
+
+// A client must take each writeChunk bytes within writeTimeout, or it is disconnected.
+const (
+	writeChunk   = 256 << 10
+	writeTimeout = 10 * time.Second
+)
+
+// reply is a status code and a body of JSON.
+type reply struct {
+	code int
+	body []byte
+}
+
+func replyOf[T any](code int, value T) reply {
+	var body bytes.Buffer
+	encoder := json.NewEncoder(&body)
+	// The commands print rendered resources as they come, and those must read as they do without a server.
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return replyOf(http.StatusInternalServerError, failure{err.Error()})
+	}
+	return reply{code, controls.Escape(body.Bytes())}
+}
+
+// write sends the reply. It drops errors, which mean only that the client has gone or does not read.
+func (r reply) write(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(r.code)
+	connection := http.NewResponseController(w)
+	for chunk := range slices.Chunk(r.body, writeChunk) {
+		_ = connection.SetWriteDeadline(time.Now().Add(writeTimeout))
+		if _, err := w.Write(chunk); err != nil {
+			return
+		}
+	}
+}
