@@ -75,7 +75,7 @@ type Endpoint struct {
 	Pool    string         `json:"pool,omitempty"`
 	Health  catalog.Health `json:"health"`
 	Serving bool           `json:"serving"`
-	// Standby says that proxies have the instance, and use it only if a pool's preferred members fail.
+	// Standby says that proxies have the instance, and use it only if the preferred ones fail.
 	Standby bool   `json:"standby,omitempty"`
 	Weight  uint32 `json:"weight"`
 	Reason  string `json:"reason"`

@@ -37,7 +37,7 @@ var outageSettings = []setting{
 		text(func(c *Config) *string { return &c.StateDir })},
 	{"source-wait", Listening, one, "at the start, wait this `DURATION` for a source that is down and has no saved state (default 10s)",
 		optionalDuration(func(c *Config) **time.Duration { return &c.SourceWait })},
-	{"hold-time", Listening, one, "hold a mass removal back for this `DURATION`, or with 0 not at all (default 15m)",
+	{"hold-time", Listening, one, "hold back a mass removal, and keep instances out of sight, for this `DURATION`, or with 0 not at all (default 15m)",
 		optionalDuration(func(c *Config) **time.Duration { return &c.HoldTime })},
 }
 
