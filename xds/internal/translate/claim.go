@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"net"
 	"slices"
 
@@ -206,16 +205,6 @@ func withoutAnyPort(authority string) string {
 		return host
 	}
 	return authority
-}
-
-// variantOf names settings after their content, so that no cluster is renamed when another goes.
-func variantOf(upstream routing.Upstream) string {
-	if upstream == (routing.Upstream{}) {
-		return ""
-	}
-	hash := fnv.New64a()
-	_, _ = fmt.Fprintf(hash, "%v", upstream)
-	return fmt.Sprintf("%012x", hash.Sum64()>>16)
 }
 
 // checkSteps finds what is valid step by step, and cannot be done together or on this kind of route.
