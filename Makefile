@@ -14,8 +14,8 @@ test: ## Run every test with the race detector, installing Envoy, Consul, Nomad 
 	@for program in envoy consul nomad traefik; do e2e/install.sh $$program >/dev/null || exit; done
 	go test -race -vet=off -timeout 12m ./...
 
-quick: ## Run the tests that need no other program
-	go test $$(go list ./... | grep -v /e2e)
+quick: ## Run the tests that need no other program, with new seeds for the properties unless SEED=N is given
+	PROPERTY_SEED=$(SEED) go test $$(go list ./... | grep -v /e2e)
 
 VERSION = $(shell git describe --tags --always --dirty)
 TARGETS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64

@@ -2,22 +2,25 @@
 package seeded
 
 import (
+	"cmp"
 	"flag"
+	"os"
 	"testing"
 
 	"pgregory.net/rapid"
 )
 
-// Flags are parsed after this, so -rapid.seed can still ask for another seed.
+// The seed is 1, or else that in PROPERTY_SEED, where 0 draws a new one for each property. Flags are
+// parsed after this, so -rapid.seed overrides both.
 func init() {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
+	for name, value := range map[string]string{"rapid.seed": cmp.Or(os.Getenv("PROPERTY_SEED"), "1"), "rapid.nofailfile": "true"} {
 		if err := flag.Set(name, value); err != nil {
 			panic(err)
 		}
 	}
 }
 
-// Check is [rapid.Check] with a fixed seed.
+// Check is [rapid.Check] with that seed.
 func Check(t *testing.T, property func(*rapid.T)) {
 	t.Helper()
 	rapid.Check(t, property)
