@@ -16,14 +16,18 @@ import (
 	"testing"
 )
 
-// musterVariable passes the built binary to the copy of the tests that runs in a namespace.
-const musterVariable = "MUSTER_E2E_BIN"
+const (
+	// musterVariable names the binary under test. If it is not set, one is built.
+	musterVariable = "MUSTER_E2E_BIN"
+	// preparedVariable tells a copy of the tests, such as that in a namespace, that the programs are in place.
+	preparedVariable = "MUSTER_E2E_PREPARED"
+)
 
 // Main is the body of TestMain. It builds Muster, finds or installs the other programs, and runs
 // the tests: as root on Linux, in a network namespace of their own.
 func Main(m *testing.M) int {
 	flag.Parse()
-	if os.Getenv(musterVariable) != "" {
+	if os.Getenv(preparedVariable) != "" {
 		return exitCode(runTests(m))
 	}
 	folder, err := os.MkdirTemp("", "muster-e2e-")
@@ -81,6 +85,15 @@ func prepare(ctx context.Context, binary string) error {
 	if err := prepareBridge(ctx); err != nil {
 		return err
 	}
+	if os.Getenv(musterVariable) == "" {
+		if err := buildMuster(ctx, binary); err != nil {
+			return err
+		}
+	}
+	return os.Setenv(preparedVariable, "1")
+}
+
+func buildMuster(ctx context.Context, binary string) error {
 	args := []string{"build", "-o", binary}
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
