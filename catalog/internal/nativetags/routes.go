@@ -90,7 +90,7 @@ func isInherited(key routespec.Key) bool { return key.Name == "gateway" || key.N
 
 // refuseRoutes closes every route, since any of them may take what an access rule was meant to guard.
 func (s *Settings) refuseRoutes(guard string) {
-	cause := fmt.Sprintf("tag %q counts as an access rule of no route that is served", guard)
+	cause := fmt.Sprintf("tag %q may be an access rule, and no route that is served applies it", guard)
 	s.Mistakes = append(s.Mistakes, Mistake{Cause: cause, Fix: "correct or remove it, or put it under the muster.route.NAME that it is for; until then " + routesRefuse.meanwhile})
 	for i := range s.Routes {
 		s.Routes[i].Steps = []routing.Step{routing.Refuse{Reason: cause}}

@@ -106,10 +106,10 @@ var routeCases = []struct{ tags, want, mistake string }{
 	{"route.a.allow=web route.a.path=/a path=/b", "/b; /a Refuse", "may be part of it"},
 	{"route.a.path=/a route.a.forwrd_auht.path=/check", "/a Refuse", "did you mean muster.route.a.forward_auth.path?"},
 	{"routes.a.ip_allow=::1 route.a.path=/a", "/a Refuse", "did you mean muster.route.a.ip_allow?"},
-	{"route.admin.path=/a route.admn.ip_allow=::1", "/a Refuse", "access rule of no route"},
-	{"route.a.path=/a ip_allow=::1", "/a Refuse", "access rule of no route"},
-	{"path=/a route.basic_auth.users=" + user, "/a Refuse", "access rule of no route"},
-	{"path=/ route.a.path=/a/* route.a.ip_allow=::1", "/ Refuse", "access rule of no route"},
+	{"route.admin.path=/a route.admn.ip_allow=::1", "/a Refuse", "no route that is served applies it"},
+	{"route.a.path=/a ip_allow=::1", "/a Refuse", "no route that is served applies it"},
+	{"path=/a route.basic_auth.users=" + user, "/a Refuse", "no route that is served applies it"},
+	{"path=/ route.a.path=/a/* route.a.ip_allow=::1", "/ Refuse", "no route that is served applies it"},
 }
 
 func TestRouteTags(t *testing.T) {
