@@ -3,6 +3,7 @@ package xds
 import (
 	"math"
 	"testing"
+	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
@@ -39,15 +40,12 @@ func defaultResources(t *testing.T, kind resource.Type) map[string][]*resource.R
 func TestNoTimeoutEndsAQuietStream(t *testing.T) {
 	listeners := defaultResources(t, resource.Listener)
 	for _, proxy := range []string{"sidecar", "gateway"} {
-		// Unset, these are 5 minutes and an hour.
+		// Unset, these are 5 minutes and an hour. A port that a tag opens has no keepalive, and waits a week.
+		wantOfTCP := map[string]time.Duration{"gateway": 7 * 24 * time.Hour}[proxy]
 		var ofHTTP, ofTCP []*durationpb.Duration
 		for _, r := range listeners[proxy] {
 			listener := &listenerv3.Listener{}
 			must(t, proto.Unmarshal(r.Body, listener))
-			// A sidecar's callers share its host.
-			if proxy == "gateway" && listener.GetTcpKeepalive() == nil {
-				t.Errorf("%s: nothing finds the dead peers of %s", proxy, r.Name)
-			}
 			for _, filter := range listener.GetFilterChains()[0].GetFilters() {
 				config, err := filter.GetTypedConfig().UnmarshalNew()
 				must(t, err)
@@ -62,8 +60,12 @@ func TestNoTimeoutEndsAQuietStream(t *testing.T) {
 		if len(ofHTTP) == 0 || len(ofTCP) == 0 {
 			t.Errorf("%s has %d HTTP listeners and %d TCP ones", proxy, len(ofHTTP), len(ofTCP))
 		}
-		for _, timeout := range append(ofHTTP, ofTCP...) {
-			if timeout == nil || timeout.AsDuration() != 0 {
+		for i, timeout := range append(ofHTTP, ofTCP...) {
+			want := wantOfTCP
+			if i < len(ofHTTP) {
+				want = 0
+			}
+			if timeout == nil || timeout.AsDuration() != want {
 				t.Errorf("%s has the idle timeouts %v for HTTP and %v for TCP", proxy, ofHTTP, ofTCP)
 			}
 		}

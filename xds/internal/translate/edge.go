@@ -68,7 +68,6 @@ func (l GatewayListener) Encode() (*resource.Resource, error) {
 		Address:                       envoyconf.IPAddress(l.Address),
 		PerConnectionBufferLimitBytes: wrapperspb.UInt32(edgeConnectionBuffer),
 		FilterChainMatcher:            l.chainMatcher(),
-		TcpKeepalive:                  tcpKeepalive(),
 	}
 	// Only the ports that the operator chose may be shared with a second Envoy on the host.
 	if l.OpenedByTags {
@@ -81,6 +80,11 @@ func (l GatewayListener) Encode() (*resource.Resource, error) {
 	}
 	if err := applyPatch(listener, l.Patch); err != nil {
 		return nil, err
+	}
+	// Envoy changes a listener's socket options by binding a second socket. Without SO_REUSEPORT it
+	// cannot, and rejects the listener. So such a port must have the same options in every release.
+	if reuse := listener.GetEnableReusePort(); (reuse == nil || reuse.GetValue()) && listener.GetTcpKeepalive() == nil {
+		listener.TcpKeepalive = tcpKeepalive()
 	}
 	slices.Sort(needs.Clusters)
 	return resource.Encode(l.Name, listener, needs)
@@ -175,8 +179,11 @@ func (l GatewayListener) addTCPChains(listener *listenerv3.Listener, needs *reso
 func (l GatewayListener) tcpProxy(to []Share) *tcpproxyv3.TcpProxy {
 	proxy := retryingTCPProxy(l.Name, to[0].Cluster.Name)
 	proxy.IdleTimeout, proxy.AccessLog = durationpb.New(0), accessLog(l.AccessLog, tcpLogFields)
-	if l.HTTP.Refuses(routing.StrictIdle) {
+	switch {
+	case l.HTTP.Refuses(routing.StrictIdle):
 		proxy.IdleTimeout = durationpb.New(edgeIdleConnection)
+	case l.OpenedByTags:
+		proxy.IdleTimeout = durationpb.New(edgeIdleWithoutKeepalive)
 	}
 	if to[0].Cluster.Balance == routing.ByClientIP {
 		proxy.HashPolicy = []*typev3.HashPolicy{{PolicySpecifier: &typev3.HashPolicy_SourceIp_{SourceIp: &typev3.HashPolicy_SourceIp{}}}}

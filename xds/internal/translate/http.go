@@ -28,6 +28,8 @@ const (
 	edgeConnectionWindow = 1 << 20
 	// edgeIdleConnection is for a connection with no request, and for the unread end of a response.
 	edgeIdleConnection = time.Hour
+	// edgeIdleWithoutKeepalive frees the connections of vanished clients, on a port that has no TCP keepalive.
+	edgeIdleWithoutKeepalive = 7 * 24 * time.Hour
 	// edgeHeadersTimeout stands in for a limit on a whole request, which would cut streams and slow uploads.
 	edgeHeadersTimeout = time.Minute
 )
