@@ -2,7 +2,6 @@ package config
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/fleet"
@@ -35,32 +34,49 @@ func firstMistake(at yamlfile.Position, mistakes []routespec.Mistake) error {
 	return at.Key(mistakes[0].Key.Section).Errorf("%w", mistakes[0].Err)
 }
 
+// fleetIndex has what a fleet's routes refer to, by name.
+type fleetIndex struct {
+	listeners   map[string]bool
+	middlewares map[routing.Name][]routing.Step
+}
+
+func indexOf(f *fleet.Fleet) fleetIndex {
+	index := fleetIndex{listeners: map[string]bool{}, middlewares: map[routing.Name][]routing.Step{}}
+	for _, l := range f.Listeners {
+		index.listeners[l.Name] = true
+	}
+	for _, m := range f.Middlewares {
+		index.middlewares[m.Name] = m.Steps
+	}
+	return index
+}
+
 func (g Gateway) addMiddlewares(f *fleet.Fleet) error {
-	for i, m := range g.Middlewares {
-		if m.Name == "" || slices.ContainsFunc(g.Middlewares[:i], func(other Middleware) bool { return other.Name == m.Name }) {
+	taken := map[string]bool{}
+	for _, m := range g.Middlewares {
+		if m.Name == "" || taken[m.Name] {
 			return m.Errorf("it needs a name of its own")
 		}
+		taken[m.Name] = true
 		steps, mistakes := m.Compile(routespec.Scope{AnyNamespace: true})
 		if err := firstMistake(m.Position, mistakes); err != nil {
 			return err
 		}
 		f.Middlewares = append(f.Middlewares, routing.Middleware{Name: routing.Name{Name: m.Name}, Steps: steps})
 	}
+	index := indexOf(f)
 	for i, m := range g.Middlewares {
-		if err := checkUses(f, m.Position, f.Middlewares[i].Steps); err != nil {
+		if err := index.checkUses(m.Position, f.Middlewares[i].Steps); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func checkUses(f *fleet.Fleet, at yamlfile.Position, steps []routing.Step) error {
+func (index fleetIndex) checkUses(at yamlfile.Position, steps []routing.Step) error {
 	_, err := routing.Flatten(steps, func(name routing.Name) ([]routing.Step, bool) {
-		i := slices.IndexFunc(f.Middlewares, func(m routing.Middleware) bool { return m.Name == name })
-		if i < 0 {
-			return nil, false
-		}
-		return f.Middlewares[i].Steps, true
+		inner, found := index.middlewares[name]
+		return inner, found
 	})
 	if err != nil {
 		return at.Key("middlewares").Errorf("%w", err)
@@ -69,18 +85,20 @@ func checkUses(f *fleet.Fleet, at yamlfile.Position, steps []routing.Step) error
 }
 
 func (g Gateway) addRoutes(f *fleet.Fleet) error {
-	for i, r := range g.Routes {
-		if r.Name == "" || slices.ContainsFunc(g.Routes[:i], func(other Route) bool { return other.Name == r.Name }) {
+	index, taken := indexOf(f), map[string]bool{}
+	for _, r := range g.Routes {
+		if r.Name == "" || taken[r.Name] {
 			return r.Errorf("it needs a name of its own")
 		}
-		if err := r.addTo(f); err != nil {
+		taken[r.Name] = true
+		if err := r.addTo(f, index); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r Route) addTo(f *fleet.Fleet) error {
+func (r Route) addTo(f *fleet.Fleet, index fleetIndex) error {
 	scope := routespec.Scope{Service: catalog.ParseServiceName(r.Service, ""), AnyNamespace: true}
 	compiled := r.Compile(scope)
 	if err := firstMistake(r.Position, compiled.Mistakes); err != nil {
@@ -95,11 +113,11 @@ func (r Route) addTo(f *fleet.Fleet) error {
 	place := func(p *routing.Placement, listenerKey string, steps []routing.Step) error {
 		p.Name, p.Tags = r.Name, fmt.Sprintf("%s:%d", r.File, r.Line)
 		for _, name := range p.Listeners {
-			if !slices.ContainsFunc(f.Listeners, func(l fleet.Listener) bool { return l.Name == name }) {
+			if !index.listeners[name] {
 				return r.Key(listenerKey).Errorf("the fleet has no listener %q", name)
 			}
 		}
-		return checkUses(f, r.Position, steps)
+		return index.checkUses(r.Position, steps)
 	}
 	if route := compiled.HTTP; route != nil {
 		if err := place(&route.Placement, "listener", route.Steps); err != nil {

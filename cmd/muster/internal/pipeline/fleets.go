@@ -6,6 +6,7 @@ import (
 	"errors"
 	"reflect"
 	"slices"
+	"sort"
 	"strings"
 	"sync"
 	"time"
@@ -31,19 +32,21 @@ func fleetsOf(c *config.Config) (fleets []*fleet.Fleet, err error) {
 			return nil, err
 		}
 		fleets = append(fleets, f)
-		// Checking after each one tells whose line the mistake is on.
-		switch err := checkFleets(fleets); {
-		case err == nil:
-		case g.File == "":
-			return nil, config.Usagef("--gateway: %w", err)
-		case slices.ContainsFunc(f.Patches, func(p fleet.Patch) bool { return strings.Contains(err.Error(), p.Origin+":") }):
-			// The patch's own place is the more exact.
-			return nil, cmp.Or(errors.Unwrap(err), err)
-		default:
-			return nil, g.Errorf("%w", err)
-		}
 	}
-	return fleets, nil
+	if len(fleets) == 0 || checkFleets(fleets) == nil {
+		return fleets, nil
+	}
+	// The mistake is on the line of the first fleet that fails together with those before it.
+	i := sort.Search(len(fleets)-1, func(i int) bool { return checkFleets(fleets[:i+1]) != nil })
+	switch err := checkFleets(fleets[:i+1]); {
+	case c.Gateways[i].File == "":
+		return nil, config.Usagef("--gateway: %w", err)
+	case slices.ContainsFunc(fleets[i].Patches, func(p fleet.Patch) bool { return strings.Contains(err.Error(), p.Origin+":") }):
+		// The patch's own place is the more exact.
+		return nil, cmp.Or(errors.Unwrap(err), err)
+	default:
+		return nil, c.Gateways[i].Errorf("%w", err)
+	}
 }
 
 func checkFleets(fleets []*fleet.Fleet) error {
