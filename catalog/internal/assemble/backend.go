@@ -13,27 +13,43 @@ import (
 	"github.com/muster/muster/internal/routing"
 )
 
-// addBackend gives a backend the service's instances that are in it.
-func (r *dialectReading) addBackend(definition routing.Backend) {
-	definition.Upstream.Check = r.limitCheck(definition.Upstream.Check)
-	backend := merged.Backend{Fleet: r.fleet, Backend: definition}
-	ofInstances := false
+// backendMember is an instance, and the terms on which it is in a backend.
+type backendMember struct {
+	member     *member
+	membership *dialect.Membership
+}
+
+func (r *dialectReading) membersByBackend() map[routing.Name][]backendMember {
+	members := map[routing.Name][]backendMember{}
 	for _, m := range r.electorate() {
 		if m.settings.Disabled {
 			continue
 		}
-		for _, membership := range r.of(m).Memberships {
-			switch {
-			case membership.Name != definition.Name:
-			case membership.Independent:
-				backend.Endpoints = append(backend.Endpoints, r.fixedEndpoint(m, membership, definition.Upstream.Check))
-			case len(r.instances) == 0:
-			case membership.Fixed != catalog.Address{}:
-				backend.Endpoints = append(backend.Endpoints, r.relocatedEndpoint(m, membership, definition.Upstream.Check))
-			default:
-				backend.Endpoints = append(backend.Endpoints, r.backendEndpoint(m, membership, definition.Upstream.Check))
-				backend.Meshed, ofInstances = backend.Meshed || membership.ThroughSidecar, true
-			}
+		memberships := r.of(m).Memberships
+		for i := range memberships {
+			name := memberships[i].Name
+			members[name] = append(members[name], backendMember{&m, &memberships[i]})
+		}
+	}
+	return members
+}
+
+// addBackend gives a backend the service's instances that are in it.
+func (r *dialectReading) addBackend(definition routing.Backend, members []backendMember) {
+	definition.Upstream.Check = r.limitCheck(definition.Upstream.Check)
+	backend := merged.Backend{Fleet: r.fleet, Backend: definition}
+	ofInstances := false
+	for _, each := range members {
+		m, membership := *each.member, *each.membership
+		switch {
+		case membership.Independent:
+			backend.Endpoints = append(backend.Endpoints, r.fixedEndpoint(m, membership, definition.Upstream.Check))
+		case len(r.instances) == 0:
+		case membership.Fixed != catalog.Address{}:
+			backend.Endpoints = append(backend.Endpoints, r.relocatedEndpoint(m, membership, definition.Upstream.Check))
+		default:
+			backend.Endpoints = append(backend.Endpoints, r.backendEndpoint(m, membership, definition.Upstream.Check))
+			backend.Meshed, ofInstances = backend.Meshed || membership.ThroughSidecar, true
 		}
 	}
 	if ofInstances {

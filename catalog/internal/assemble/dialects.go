@@ -155,8 +155,12 @@ func (r *dialectReading) agree() {
 		}
 	}
 	routes.count()
+	if len(backends.keys) == 0 {
+		return
+	}
+	members := r.membersByBackend()
 	for _, name := range slices.SortedFunc(slices.Values(backends.keys), compareNames) {
-		r.addBackend(backends.on(name).winner(r.assembly, "the backend "+name.Name))
+		r.addBackend(backends.on(name).winner(r.assembly, "the backend "+name.Name), members[name])
 	}
 }
 
@@ -168,11 +172,13 @@ func (r *dialectReading) agreeOnMiddlewares(readings func(func(*dialect.Reading,
 			definitions.on(middleware.Name).add(candidate[[]routing.Step]{value: steps, meaning: steps, guards: mayGuard(steps), votes: votes})
 		}
 	}
+	var middlewares []merged.Middleware
 	winners := map[routing.Name][]routing.Step{}
 	for _, name := range slices.SortedFunc(slices.Values(definitions.keys), compareNames) {
 		winners[name] = definitions.on(name).winner(r.assembly, "the middleware "+name.Name)
-		r.result.Middlewares = appendNew(r.result.Middlewares, merged.Middleware{Fleet: r.fleet, Middleware: routing.Middleware{Name: name, Steps: winners[name]}})
+		middlewares = append(middlewares, merged.Middleware{Fleet: r.fleet, Middleware: routing.Middleware{Name: name, Steps: winners[name]}})
 	}
+	r.result.Middlewares = appendAllNew(r.result.Middlewares, middlewares, func(m merged.Middleware) routing.Name { return m.Name })
 	return winners
 }
 

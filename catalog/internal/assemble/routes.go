@@ -116,12 +116,33 @@ func (a *assembly) isValid(owner string, errs ...error) bool {
 
 // count adds the winners to the service, but for those that another part of its pool has added.
 func (v *routeVote) count() {
+	var routes []routing.Route
 	for _, name := range slices.Sorted(slices.Values(v.http.keys)) {
-		v.result.Routes = appendNew(v.result.Routes, v.http.on(name).winner(v.assembly, strings.TrimSpace("the route "+name)))
+		routes = append(routes, v.http.on(name).winner(v.assembly, strings.TrimSpace("the route "+name)))
 	}
+	v.result.Routes = appendAllNew(v.result.Routes, routes, func(r routing.Route) string { return r.Name })
+	var tcpRoutes []routing.TCPRoute
 	for _, name := range slices.Sorted(slices.Values(v.tcp.keys)) {
-		v.result.TCPRoutes = appendNew(v.result.TCPRoutes, v.tcp.on(name).winner(v.assembly, strings.TrimSpace("the TCP route "+name)))
+		tcpRoutes = append(tcpRoutes, v.tcp.on(name).winner(v.assembly, strings.TrimSpace("the TCP route "+name)))
 	}
+	v.result.TCPRoutes = appendAllNew(v.result.TCPRoutes, tcpRoutes, func(r routing.TCPRoute) string { return r.Name })
+}
+
+// appendAllNew appends the items that the list lacks. No two of the items may have the same name.
+func appendAllNew[T any, N comparable](list, items []T, name func(T) N) []T {
+	if len(items) == 0 {
+		return list
+	}
+	namesakes := map[N][]T{}
+	for _, old := range list {
+		namesakes[name(old)] = append(namesakes[name(old)], old)
+	}
+	for _, item := range items {
+		if !slices.ContainsFunc(namesakes[name(item)], func(old T) bool { return reflect.DeepEqual(old, item) }) {
+			list = append(list, item)
+		}
+	}
+	return list
 }
 
 func appendNew[T any](list []T, item T) []T {
