@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build demo test quick schemas dist test-release test-oldest-envoy chaos lint bench
+.PHONY: help build demo test quick schemas dist test-release test-oldest-envoy chaos limits lint bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -38,6 +38,9 @@ SEED ?= 0
 CHURN ?= 10m
 chaos: ## Count failed requests through outages and deploys; takes SEED=N, CHURN=10m and ONLY=REGEXP
 	go test ./e2e -v -count=1 -parallel 5 -timeout 45m -run '^TestChaos$$' -chaos.full -chaos.seed $(SEED) -chaos.churn $(CHURN) -chaos.only '$(ONLY)'
+
+limits: ## Try each limit just below and above, under caps, and count how work grows; needs 4 GiB
+	go test ./e2e -v -count=1 -parallel 1 -timeout 45m -run '^(TestLimits?Of|TestWorkGrows)' -limits.full
 
 # With -race, both use the packages that the tests have compiled. The linter's cache is for this path
 # alone: findings from another checkout keep that one's paths, which no exclusion or nolint then fits.

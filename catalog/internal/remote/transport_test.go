@@ -115,7 +115,7 @@ func TestAnswersAreBounded(t *testing.T) {
 
 func TestRetryAfterIsHonouredWithinReason(t *testing.T) {
 	// A bubble's clock starts at the turn of 2000.
-	for header, pause := range map[string]time.Duration{"30": 30 * time.Second, "Sat, 01 Jan 2000 00:01:00 GMT": time.Minute, "86400": longestPause, "soon": 0, "-5": 0} {
+	for header, pause := range map[string]time.Duration{"30": 30 * time.Second, "Sat, 01 Jan 2000 00:01:00 GMT": time.Minute, "120": 2 * time.Minute, "121": 2 * time.Minute, "soon": 0, "-5": 0} {
 		synctest.Test(t, func(t *testing.T) {
 			network := remotetest.Network{}
 			server := network.Serve(t, "a:1", remotetest.Refuse(http.StatusTooManyRequests, header))
