@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -35,4 +38,132 @@ func TestTheSavedStateOfAnotherConsulIsNotServed(t *testing.T) {
 	gateway.request("docs.test", "/").AwaitBackends(t, "docs")
 	gateway.request("shop.test", "/").Expect(t, http.StatusNotFound)
 	server.AwaitProblem(t, "source consul", "that is from "+staging.Addr)
+}
+
+// restartScene is a gateway with a route from Consul and a guarded one from a file, and a server
+// that saves its state in the default folder.
+type restartScene struct {
+	consul             *rig.Consul
+	server             *rig.Server
+	shopBackend        *rig.Backend
+	shop, admin        rig.Request
+	catalog, stateHome string
+}
+
+func newRestartScene(t *testing.T, protocol rig.Protocol) *restartScene {
+	t.Helper()
+	gateway := newEdge(t)
+	s := &restartScene{
+		consul: rig.StartConsul(t, rig.ConsulOptions{}), shopBackend: rig.StartBackend(t, "shop-1"), stateHome: t.TempDir(),
+		shop: gateway.request("shop.test", "/"), admin: gateway.request("admin.test", "/"),
+		catalog: rig.WriteFile(t, "catalog.yaml", catalogOf(t, map[string]string{"admin": "muster.host=admin.test, muster.ip_allow=127.0.0.0/8"})),
+	}
+	s.consul.RegisterBackend(t, "shop", s.shopBackend, "muster.host=shop.test")
+	serve := rig.Muster("serve", "--file", s.catalog, "--consul", s.consul.Addr, gateway.flag(), "--source-wait=200ms")
+	s.server = rig.StartServer(t, serve.With("XDG_STATE_HOME="+s.stateHome))
+	s.server.RunEnvoy(t, protocol, "--gateway", "edge")
+	s.shop.AwaitBackends(t, "shop-1")
+	s.admin.AwaitBackends(t, "admin")
+	s.server.AwaitSynced(t, 1)
+	return s
+}
+
+func (s *restartScene) edit(t *testing.T, old, new string) {
+	t.Helper()
+	rig.Rewrite(t, s.catalog, strings.Replace(rig.ReadFile(t, s.catalog), old, new, 1))
+}
+
+func (s *restartScene) loseState(t *testing.T) {
+	t.Helper()
+	rig.Check(t, os.RemoveAll(filepath.Join(s.stateHome, "muster")))
+}
+
+// awaitSave waits until the saved catalog has some text.
+func awaitSave(t *testing.T, stateHome, text string) {
+	t.Helper()
+	rig.Await(t, "the state to be saved", func() error {
+		files, _ := filepath.Glob(filepath.Join(stateHome, "muster", "*", "catalog.state"))
+		if len(files) != 1 || !strings.Contains(rig.ReadFile(t, files[0]), text) {
+			return fmt.Errorf("%v lacks %q", files, text)
+		}
+		return nil
+	})
+}
+
+func TestAFileGoesOnApplyingAfterARestartWhileConsulIsDown(t *testing.T) {
+	inBothProtocols(t, func(t *testing.T, protocol rig.Protocol) {
+		s := newRestartScene(t, protocol)
+		defer s.shop.KeepSending(t)()
+		s.consul.Kill()
+		s.server.Stop()
+		s.edit(t, "127.0.0.0/8", "192.0.2.0/24")
+		s.server.Start(t)
+		s.admin.AwaitStatus(t, http.StatusForbidden)
+
+		// An instance's ID is in no route, so the save that has it also has the versions from before.
+		s.edit(t, "id: admin", "id: saved-by-now")
+		awaitSave(t, s.stateHome, "saved-by-now")
+		s.server.Kill()
+		s.edit(t, "192.0.2.0/24", "0.0.0.0/0")
+		s.server.Start(t)
+		s.admin.AwaitStatus(t, http.StatusOK)
+		s.server.AwaitSynced(t, 1)
+	})
+}
+
+func TestANarrowingDoesNotWaitForConsulWithNoSavedState(t *testing.T) {
+	inBothProtocols(t, func(t *testing.T, protocol rig.Protocol) {
+		s := newRestartScene(t, protocol)
+		stopSending := s.shop.KeepSending(t)
+		s.consul.Kill()
+		s.server.Kill()
+		s.loseState(t)
+		s.server.Start(t)
+		s.server.AwaitReady(t)
+		s.edit(t, "127.0.0.0/8], instances: [{id: admin", "0.0.0.0/0], instances: [{id: widened")
+		s.server.AwaitEndpoint(t, "admin", func(e rig.Endpoint) bool { return e.ID == "widened" })
+		s.server.AwaitProxies(t, 1, "waiting")
+		stopSending()
+
+		s.edit(t, "0.0.0.0/0", "192.0.2.0/24")
+		s.admin.AwaitStatus(t, http.StatusForbidden)
+	})
+}
+
+func TestAGatewayKeepsItsRoutesThroughARestartWhileConsulIsEmpty(t *testing.T) {
+	inBothProtocols(t, func(t *testing.T, protocol rig.Protocol) {
+		s := newRestartScene(t, protocol)
+		// These make Consul's index fall as it loses them.
+		for i := range 10 {
+			s.consul.RegisterBackend(t, fmt.Sprint("other", i), rig.StartBackend(t, fmt.Sprint("other-", i)))
+		}
+		s.server.AwaitEndpoint(t, "other9", func(e rig.Endpoint) bool { return e.Serving })
+		stopSending := s.shop.KeepSending(t)
+		s.consul.Kill()
+		s.consul.Start(t)
+		s.server.AwaitProblem(t, "source consul", "removals are held")
+
+		s.server.Stop()
+		s.server.Start(t)
+		s.server.AwaitSynced(t, 1)
+		s.shop.Expect(t, http.StatusOK)
+		s.server.AwaitProblem(t, "source consul", "removals are held")
+
+		// A new container has no state, and is itself restarted.
+		s.server.Kill()
+		s.loseState(t)
+		for range 2 {
+			s.server.Start(t)
+			s.server.AwaitProblem(t, "edge", "the first answer from consul was empty")
+			s.shop.Expect(t, http.StatusOK)
+			s.server.Stop()
+		}
+		stopSending()
+
+		s.server.Start(t)
+		s.server.AwaitProxies(t, 1, "waiting")
+		s.server.Ask(t, "release")
+		s.shop.AwaitStatus(t, http.StatusNotFound)
+		s.server.AwaitNoProblems(t)
+	})
 }

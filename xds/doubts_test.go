@@ -78,6 +78,11 @@ func TestAGatewayKeepsWhatItHasFromASourceInDoubt(t *testing.T) {
 				e.expect()
 				f.expectState("waiting", test.wayOut)
 
+				// It is sent away, and finds no better replica.
+				e.reconnect(f)
+				e.settle()
+				e.expectPorts("api", 1)
+
 				// A proxy that has nothing is better off with anything.
 				f.synced(edge).hangUp()
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/saved"
+	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/problemlog"
 )
@@ -19,6 +20,8 @@ type feed struct {
 	source   catalog.Source
 	signal   func()
 	problems *problemlog.Log[string]
+	// history is nil unless the state is saved.
+	history *merged.History
 
 	mu sync.Mutex
 	standing
@@ -54,6 +57,7 @@ func newFeed(source catalog.Source, holdTime time.Duration, signal func(), probl
 func (f *feed) Update(update catalog.Update) {
 	if update.Complete && !f.current().ready {
 		f.dropForeign(update)
+		f.doubtEmptiness(update)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()

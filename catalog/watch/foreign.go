@@ -52,6 +52,7 @@ func (f *feed) dropForeign(first catalog.Update) {
 	f.mu.Lock()
 	f.foreign = contentOf(restored)
 	f.mu.Unlock()
+	f.history.Forget()
 	f.lift(func(time.Time) bool { return true })
 }
 

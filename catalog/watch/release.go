@@ -15,6 +15,9 @@ func (w *Watcher) Release() (released []string) {
 		if removals := f.lift(func(time.Time) bool { return true }); removals > 0 {
 			released = append(released, fmt.Sprintf("source %s: held removals let through: %d", f.source.Name(), removals))
 		}
+		if f.trustEmptiness() {
+			released = append(released, fmt.Sprintf("source %s: its first answer was empty, and no proxy keeps what it may have lost", f.source.Name()))
+		}
 		if f.accept() {
 			released = append(released, fmt.Sprintf("source %s: no proxy waits for it to answer any more", f.source.Name()))
 		}

@@ -12,7 +12,11 @@ import (
 // restore comes before the sources start. It ignores those that are no longer configured.
 func (w *Watcher) restore(state *saved.State) {
 	if state == nil {
-		return
+		state = &saved.State{}
+	}
+	w.history = merged.NewHistory(state.History, w.keeper.Changed)
+	for _, f := range w.feeds {
+		f.history = w.history
 	}
 	w.store.names.FallBackOn(state.Hosts)
 	for name, past := range state.Services {
@@ -25,6 +29,7 @@ func (w *Watcher) restore(state *saved.State) {
 		}
 		if source := state.Sources[i]; source.Location.Differs(catalog.LocationOf(f.source)) {
 			f.reportForeign(source.Location)
+			w.history.Forget()
 			w.store.forgetPast(contentOf(source))
 		} else {
 			f.restore(source)
@@ -39,7 +44,7 @@ func (f *feed) restore(source saved.Source) {
 		f.services[service.Name], f.changed[service.Name] = service, true
 	}
 	f.restoreHolds(source)
-	f.restored, f.updatedAt, f.nodes = true, source.ConfirmedAt, source.Nodes
+	f.restored, f.updatedAt, f.nodes, f.emptyUntil = true, source.ConfirmedAt, source.Nodes, source.EmptyUntil
 	f.reportedAccess, f.access = source.Access, f.intentions.complete(source.Access)
 	f.nextTraffic, f.traffic = source.Traffic, source.Traffic
 	f.report()
@@ -48,13 +53,15 @@ func (f *feed) restore(source saved.Source) {
 // snapshot only gathers pointers to immutable values, so it holds nothing up. It is nil before the
 // first change, when the file may know more than the watcher does.
 func (w *Watcher) snapshot() *saved.State {
+	// Taken first, it is no newer than the content.
+	history := w.history.Save()
 	s := w.store
 	s.owner.Lock()
 	defer s.owner.Unlock()
 	if !s.started {
 		return nil
 	}
-	state := &saved.State{Services: make(map[catalog.ServiceName]saved.Past, len(s.published)), Hosts: s.names.Answers()}
+	state := &saved.State{Services: make(map[catalog.ServiceName]saved.Past, len(s.published)), Hosts: s.names.Answers(), History: history}
 	for name, service := range s.published {
 		state.Services[name] = saved.Past{Seniority: service.Seniority, HadProxies: service.Connect || s.unmeshed[name]}
 	}
@@ -70,7 +77,7 @@ func (f *feed) snapshot() (source saved.Source, ok bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	source = saved.Source{
-		Name: f.source.Name(), Location: catalog.LocationOf(f.source), ConfirmedAt: f.updatedAt,
+		Name: f.source.Name(), Location: catalog.LocationOf(f.source), ConfirmedAt: f.updatedAt, EmptyUntil: f.emptyUntil,
 		Services: slices.Collect(maps.Values(f.services)), Nodes: f.nodes, Access: f.reportedAccess, Traffic: f.traffic,
 	}
 	f.saveHolds(&source)

@@ -44,6 +44,8 @@ type standing struct {
 	omitsEmpty      bool
 	failure         error
 	updatedAt       time.Time
+	// emptyUntil ends the doubt about a first answer that had no service.
+	emptyUntil time.Time
 	// foreign is the restored content, if the first answer has shown that to be another catalog's.
 	foreign *foreignContent
 	// answerTaken says that the store has taken the first answer.
@@ -147,8 +149,11 @@ func (w *Watcher) wakeAfterWaits() {
 func (w *Watcher) doubts() merged.Doubts {
 	doubts := merged.Doubts{}
 	for _, f := range w.feeds {
-		if doubt, doubted := new(f.current()).doubt(); doubted {
+		s := f.current()
+		if doubt, doubted := s.doubt(); doubted {
 			doubts[f.source.Name()] = doubt
+		} else if s.ready && s.emptyUntil.After(time.Now()) {
+			doubts[f.source.Name()] = merged.Empty
 		}
 	}
 	return doubts

@@ -62,7 +62,9 @@ type Watcher struct {
 	store   *store
 	// keeper is idle without a StateDir.
 	keeper *statefile.Keeper[saved.State]
-	rules  atomic.Pointer[rulebook]
+	// history is nil without one.
+	history *merged.History
+	rules   atomic.Pointer[rulebook]
 	// wake holds a token while there is news that has not been published.
 	wake            chan struct{}
 	serviceProblems *problemlog.Log[catalog.ServiceName]
@@ -157,6 +159,7 @@ func (w *Watcher) merge(ctx context.Context, publish func(Change)) {
 	defer w.store.names.Wait()
 	start := time.Now()
 	w.wakeAfterWaits()
+	history := w.history
 	for begun := false; ctx.Err() == nil; {
 		select {
 		case <-w.wake:
@@ -171,7 +174,8 @@ func (w *Watcher) merge(ctx context.Context, publish func(Change)) {
 		if !ok {
 			continue
 		}
-		publish(change)
+		publish(merged.WithHistory(change, history))
+		history = nil
 		w.keeper.Changed()
 		select {
 		case <-time.After(time.Until(windowEnd)):

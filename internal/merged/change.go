@@ -17,6 +17,7 @@ type Change struct {
 	services map[catalog.ServiceName]*Service
 	mesh     *mesh.State
 	doubts   *Doubts
+	history  *History
 }
 
 // WithMesh adds a new state of the mesh to a change.

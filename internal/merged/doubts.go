@@ -3,7 +3,7 @@ package merged
 // Doubt says why a proxy may know a source's content better than this server does.
 type Doubt uint8
 
-// The doubts.
+// The doubts. Their numbers are saved.
 const (
 	// Unread is a source that has never answered. The catalog has nothing of it.
 	Unread Doubt = iota + 1
@@ -11,7 +11,13 @@ const (
 	Restored
 	// Failing is a source that was read, and cannot be now.
 	Failing
+	// Empty is a source that answers, and whose first answer had no service. It is in doubt only
+	// for a proxy that uses a service which is not registered.
+	Empty
 )
+
+// lacksContent reports whether the server may be without services that the source had before.
+func (d Doubt) lacksContent() bool { return d == Unread || d == Empty }
 
 // Doubts are by the name of the source. They are immutable, and empty while all is well.
 type Doubts map[string]Doubt

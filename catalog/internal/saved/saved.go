@@ -25,6 +25,8 @@ type State struct {
 	Services map[catalog.ServiceName]Past
 	// Hosts has the last answer for each host name, since Consul is often the DNS server too.
 	Hosts map[string][]netip.Addr
+	// History has the versions of what proxies were sent, none of which is newer than Sources.
+	History merged.SavedHistory
 }
 
 // Source is one source's content.
@@ -42,6 +44,8 @@ type Source struct {
 	// HeldIntentions are by destination, as in Access.
 	HeldIntentions      map[string][]mesh.Intention
 	IntentionsHeldUntil time.Time
+	// EmptyUntil ends the doubt about a first answer that had no service.
+	EmptyUntil time.Time
 }
 
 // Hold is the part of a service that one update took away, and whose removal is held back.

@@ -21,6 +21,8 @@ type caution struct {
 	keepsRouting bool
 	// routingIsOurs is set for good once these need no caution.
 	routingIsOurs bool
+	// knowsEndpointNames says that the client has asked for its endpoints, or need not be awaited.
+	knowsEndpointNames bool
 	// reviewed is the view that its holdings were last held against.
 	reviewed *cache.View
 }
@@ -60,8 +62,8 @@ func (s *session) review(latest *cache.View) {
 	s.reviewed = latest
 	// With no listener it carries no traffic, and is as good as new.
 	starting := s.subs[resource.Listener].requested && s.subs[resource.Listener].presented == ""
-	if !s.routingIsOurs && slices.ContainsFunc(s.subs[:], func(sub subscription) bool { return sub.presented != "" }) {
-		s.routingIsOurs = starting || latest.Doubts == nil || !latest.Doubts.Routing || s.holdsOurRouting(latest)
+	if !s.routingIsOurs && s.presentsAnything() {
+		s.routingIsOurs = starting || !s.doubtsRouting(latest) || s.holdsOurRouting(latest)
 		s.keepsRouting = !s.routingIsOurs
 	}
 	for _, kind := range []resource.Type{resource.Endpoints, resource.Secret, resource.Extension} {
@@ -74,6 +76,16 @@ func (s *session) review(latest *cache.View) {
 			return ours || !latest.Doubts.Covers(kind, name) || sub.holdsSame(name, set.Find(name))
 		})
 	}
+}
+
+func (s *session) presentsAnything() bool {
+	return slices.ContainsFunc(s.subs[:], func(sub subscription) bool { return sub.presented != "" })
+}
+
+// doubtsRouting reports whether a client that came with other routing than the view's may keep it.
+func (s *session) doubtsRouting(latest *cache.View) bool {
+	doubts := latest.Doubts
+	return doubts != nil && !doubts.Narrowed && (doubts.Routing || doubts.IsEmptiness() && s.usesMissingService(latest))
 }
 
 func (s *session) holdsOurRouting(latest *cache.View) bool {
@@ -109,8 +121,11 @@ func (s *session) reviewEndpoints() {
 			current[name], sum = r, sum+r.Hash
 		}
 	}
+	// A version from this server leaves out what the client kept, so it proves nothing about an unknown name.
 	allSame := endpoints.presented == resource.Version(sum)
-	maps.DeleteFunc(endpoints.kept, func(name string, _ bool) bool { return allSame || endpoints.holdsSame(name, current[name]) })
+	maps.DeleteFunc(endpoints.kept, func(name string, _ bool) bool {
+		return allSame && current[name] != nil || endpoints.holdsSame(name, current[name])
+	})
 }
 
 func (s *subscription) holdsSame(name string, r *resource.Resource) bool {
@@ -170,6 +185,9 @@ func (s *session) reasonForCaution() string {
 			}
 		}
 		kept = "some " + strings.Join(kinds, " and ")
+	}
+	if s.reviewed.Doubts.IsEmptiness() {
+		return reasonForEmptiness(kept, s.reviewed.Doubts)
 	}
 	return fmt.Sprintf("it keeps %s that it came with, which may be newer than this server's, %s", kept, wayOut(s.reviewed.Doubts.Sources))
 }

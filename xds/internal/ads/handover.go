@@ -29,7 +29,9 @@ type handover struct {
 func (s *session) handoverTime(now time.Time) time.Time {
 	// A sidecar that has been deregistered is served only on the stream that it has. But one that
 	// keeps its routing may have been taken for an instance that was gone before it came.
-	if deregistered := s.obstacle() != nil && s.view != nil; !s.keepsRouting && (s.doubts() == nil || deregistered) {
+	deregistered := s.obstacle() != nil && s.view != nil
+	sound := s.doubts() == nil || s.doubts().IsEmptiness() && !s.keepsAnything()
+	if !s.keepsRouting && (sound || deregistered) {
 		s.handover = handover{}
 		return time.Time{}
 	}

@@ -59,7 +59,7 @@ func (t *transition) proceed(ready bool, now time.Time, timeout time.Duration) b
 
 func (s *session) converge(now time.Time) {
 	latest := s.latestView()
-	if latest == nil {
+	if latest == nil || !s.awaitEndpointNames(latest, now) {
 		return
 	}
 	if s.review(latest); s.keepsRouting {

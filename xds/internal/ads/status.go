@@ -100,6 +100,10 @@ func (st *stream) status() Status {
 	}
 	if s.keepsAnything() && s.reviewed != nil && s.reviewed.Doubts != nil && status.State != Rejected {
 		status.State, status.Reason = Waiting, s.reasonForCaution()
+		// Any other doubt is a problem of its source.
+		if s.reviewed.Doubts.IsEmptiness() {
+			status.problem = new(st.peer.problem(status.Reason, emptinessFix))
+		}
 	}
 	if err := s.obstacle(); err != nil {
 		fix := "register it, or correct the proxy's identity; until then it gets no configuration"
@@ -107,7 +111,7 @@ func (st *stream) status() Status {
 			fix = "restore the registration, or stop the proxy; until then it keeps its last listeners"
 		}
 		reason := err.Error()
-		if doubts := s.doubts(); doubts != nil {
+		if doubts := s.doubts(); doubts != nil && !doubts.IsEmptiness() {
 			reason += ", or that is not known here without an answer from " + namesOf(doubts.Sources)
 		}
 		status.State, status.Reason, status.problem = Waiting, reason, new(st.peer.problem(reason, fix))

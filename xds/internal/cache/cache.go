@@ -28,6 +28,7 @@ type Metrics struct {
 // Cache is safe for concurrent use. Wake functions run under its lock: they must only take note.
 type Cache struct {
 	metrics  Metrics
+	logger   *zap.Logger
 	problems *problemlog.Log[problemOwner]
 	ready    chan struct{}
 
@@ -36,7 +37,13 @@ type Cache struct {
 	views       topics[Client, *View, View]
 	assignments topics[translate.Target, encoding, resource.Resource]
 	toWake      []interface{ wakeAll(changed time.Time) }
-	vouched     map[Holding]bool
+
+	doubts     merged.Doubts
+	vouched    map[Holding]bool
+	narrowings narrowings
+	// history is nil on a server that saves no state.
+	history      *merged.History
+	fleetWatches []*Watch[View]
 
 	fleetJuries   map[string]*fleetJury
 	sidecarJuries map[catalog.ServiceName]*sidecarJury
@@ -55,25 +62,31 @@ type problemOwner struct {
 func New(metrics Metrics, logger *zap.Logger) *Cache {
 	c := &Cache{
 		metrics:  metrics,
+		logger:   logger,
 		problems: problemlog.New[problemOwner](logger),
 		ready:    make(chan struct{}),
 		tables:   newTables(metrics.Encoded.Inc),
 
+		narrowings:    narrowings{parts: map[string][]translate.Part{}, rules: map[string]*translate.AccessRules{}, found: map[narrowedKey]bool{}},
 		fleetJuries:   map[string]*fleetJury{},
 		sidecarJuries: map[catalog.ServiceName]*sidecarJury{},
 		replanned:     map[string]struct{}{},
 		quarantined:   map[problemOwner]int{},
 	}
 	c.views = topics[Client, *View, View]{
-		cache:       c,
-		table:       c.tables.views,
-		publishable: func(view *View) *View { return view },
-		open:        map[Client]*topic[View]{},
+		cache: c,
+		table: c.tables.views,
+		publishable: func(client Client, view *View) *View {
+			c.recordView(client, view)
+			return view
+		},
+		closed: c.leaveHistory,
+		open:   map[Client]*topic[View]{},
 	}
 	c.assignments = topics[translate.Target, encoding, resource.Resource]{
 		cache: c,
 		table: c.tables.assignments,
-		publishable: func(e encoding) *resource.Resource {
+		publishable: func(_ translate.Target, e encoding) *resource.Resource {
 			if e.err != nil {
 				logger.Error("endpoints are not valid, so the last good ones stay", zap.Error(e.err))
 			}
@@ -97,6 +110,7 @@ func (c *Cache) SetFleets(fleets []*fleet.Fleet) {
 	for _, f := range before {
 		if c.tables.fleet(f.Name) == nil {
 			c.tables.fleetPlans.Unwatch(f.Name)
+			delete(c.narrowings.parts, f.Name)
 		}
 	}
 	// Fleets are planned even with no gateway connected, so that their conflicts show.
@@ -105,7 +119,9 @@ func (c *Cache) SetFleets(fleets []*fleet.Fleet) {
 			c.recordProblems(f.Name, p)
 			c.replanned[f.Name] = struct{}{}
 		}))
+		c.narrowings.parts[f.Name] = c.tables.fleetPlans.Get(f.Name).plan.Parts
 	}
+	c.watchFleets()
 }
 
 // recordProblems waits for the catalog, without which every patch seems to have no route.
@@ -127,6 +143,7 @@ func (c *Cache) isReady() bool {
 func (c *Cache) settle() {
 	c.recompute()
 	for name := range c.replanned {
+		c.reviewFleetRules(name)
 		c.fleetJury(name).review()
 	}
 	clear(c.replanned)
@@ -148,13 +165,18 @@ func (c *Cache) Ready() <-chan struct{} { return c.ready }
 func (c *Cache) Apply(change merged.Change) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	before := c.tables.mesh.Get(struct{}{})
 	if state := merged.ChangedMesh(change); state != nil {
 		c.tables.mesh.Set(struct{}{}, *state)
 		c.tables.traffic.put(state.Traffic)
 	}
-	c.putDoubts(change)
+	if !c.isReady() {
+		c.history, before = merged.HistoryOf(change), c.tables.mesh.Get(struct{}{})
+	}
+	c.putDoubts(change, before)
 	changed := merged.Changed(change)
 	for name, service := range changed {
+		c.reviewCallers(name, service)
 		c.tables.put(name, service)
 	}
 	c.settle()
@@ -172,6 +194,7 @@ func (c *Cache) Apply(change merged.Change) {
 		for _, f := range c.tables.fleets.Get(struct{}{}) {
 			c.problems.Set(problemOwner{fleet: f.Name}, c.tables.fleetPlans.Get(f.Name).problems)
 		}
+		c.watchFleets()
 		close(c.ready)
 	}
 }

@@ -19,9 +19,18 @@ type Doubts struct {
 	Sources merged.Doubts
 	// Routing stands for the clusters, listeners and route tables, which only make sense together.
 	Routing bool
+	// Narrowed says that access rules within those have been narrowed since the doubts began, so
+	// that a client may not keep its own.
+	Narrowed bool
+	// emptiness says that all of Sources answer, and are in doubt only for an empty first answer.
+	emptiness bool
 	// names are those of the endpoints, secrets and access rules, sorted.
 	names [resource.TypeCount][]string
 }
+
+// IsEmptiness reports whether the doubts concern only a client that uses a service which is not
+// registered. Routing is then false. d may be nil.
+func (d *Doubts) IsEmptiness() bool { return d != nil && d.emptiness }
 
 // Covers reports whether the named endpoints, secret or access rules are in doubt. d may be nil.
 func (d *Doubts) Covers(kind resource.Type, name string) bool {
@@ -36,22 +45,29 @@ func (d *Doubts) Covers(kind resource.Type, name string) bool {
 func (t *tables) doubtedView(client Client) *View {
 	view, sources := t.view(client), t.doubts.Get(struct{}{})
 	defer func() { view.registration = nil }()
+	emptiness := len(sources) == 0
+	if emptiness {
+		sources = t.emptySources.Get(struct{}{})
+	}
 	if len(sources) == 0 || view.Err != nil && !errors.Is(view.Err, merged.ErrNotRegistered) {
 		return view
 	}
-	doubts := &Doubts{Sources: sources}
+	doubts := &Doubts{Sources: sources, emptiness: emptiness}
 	for name, target := range view.targets {
 		if t.doubtedTargets.Get(target.Value()) {
 			doubts.names[resource.Endpoints] = append(doubts.names[resource.Endpoints], name)
 		}
 	}
 	slices.Sort(doubts.names[resource.Endpoints])
-	doubts.Routing = view.Err != nil || len(doubts.names[resource.Endpoints]) > 0 || t.doubtsOrigin(client, view)
+	doubts.Routing = !emptiness && (view.Err != nil || len(doubts.names[resource.Endpoints]) > 0 || t.doubtsOrigin(client, view))
 	if view.Err == nil && !client.proxyless {
 		t.keepLeaf(client, view)
 		doubts.names[resource.Secret], doubts.names[resource.Extension] = t.doubtedSecrets(view), t.doubtedRules(view)
+		// With mutual TLS, a sidecar's access rules are apart from its listeners.
+		doubts.Narrowed = t.narrowed.Get(narrowedKey{client.identity.Gateway, view.Sidecar}) &&
+			(client.identity.Gateway != "" || len(view.Sets[resource.Extension]) == 0)
 	}
-	if doubts.Routing || len(doubts.names[resource.Secret])+len(doubts.names[resource.Extension]) > 0 {
+	if emptiness || doubts.Routing || len(doubts.names[resource.Secret])+len(doubts.names[resource.Extension]) > 0 {
 		view.Doubts = doubts
 	}
 	return view
@@ -121,7 +137,7 @@ func (t *tables) doubtedSecrets(view *View) (names []string) {
 
 func (t *tables) doubtedRules(view *View) (names []string) {
 	for _, rules := range view.Sets[resource.Extension] {
-		if t.doubtsCallers(view.registration) {
+		if t.doubtsCallers(view.registration) && !t.narrowed.Get(narrowedKey{sidecar: view.Sidecar}) && !t.meshRulesChanged(view.registration) {
 			names = append(names, rules.Name)
 		}
 	}
@@ -186,12 +202,33 @@ func (c *Cache) Vouch(holding Holding) {
 func (c *Cache) Vouches(holding Holding) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.vouched[holding]
+	return c.vouched[holding] || c.inHistory(holding)
 }
 
-func (c *Cache) putDoubts(change merged.Change) {
-	if doubts, changed := merged.ChangedDoubts(change); changed && !maps.Equal(doubts, c.tables.doubts.Get(struct{}{})) {
-		c.tables.doubts.Set(struct{}{}, doubts)
-		c.vouched = nil
+// putDoubts takes the state of the mesh before the change.
+func (c *Cache) putDoubts(change merged.Change, before mesh.State) {
+	doubts, changed := merged.ChangedDoubts(change)
+	// The first change ends any doubts that the history was saved with.
+	if c.isReady() && (!changed || maps.Equal(doubts, c.doubts)) {
+		return
 	}
+	if len(c.doubts) == 0 {
+		c.tables.meshBeforeDoubts.Set(struct{}{}, before)
+	}
+	if c.doubts, c.vouched = doubts, nil; len(doubts) == 0 {
+		c.forgetNarrowings()
+	}
+	if c.history != nil {
+		c.history.SetDoubts(doubts)
+	}
+	others, empty := merged.Doubts{}, merged.Doubts{}
+	for source, doubt := range doubts {
+		if doubt == merged.Empty {
+			empty[source] = doubt
+		} else {
+			others[source] = doubt
+		}
+	}
+	c.tables.doubts.Set(struct{}{}, others)
+	c.tables.emptySources.Set(struct{}{}, empty)
 }

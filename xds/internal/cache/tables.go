@@ -39,10 +39,13 @@ type tables struct {
 	holds    *memo.Input[string, translate.Holds]
 	standIns *memo.Input[catalog.ServiceName, standIns]
 
-	doubts         *memo.Input[struct{}, merged.Doubts]
-	serviceDoubts  *memo.Func[catalog.ServiceName, merged.Doubt]
-	doubtedTargets *memo.Func[translate.Target, bool]
-	doubtedMesh    *memo.Func[struct{}, bool]
+	// doubts are those that concern every proxy, and emptySources the others.
+	doubts, emptySources *memo.Input[struct{}, merged.Doubts]
+	narrowed             *memo.Input[narrowedKey, bool]
+	meshBeforeDoubts     *memo.Input[struct{}, mesh.State]
+	serviceDoubts        *memo.Func[catalog.ServiceName, merged.Doubt]
+	doubtedTargets       *memo.Func[translate.Target, bool]
+	doubtedMesh          *memo.Func[struct{}, bool]
 
 	authorities   *memo.Func[struct{}, translate.Authorities]
 	defaultPolicy *memo.Func[struct{}, mesh.Policy]
@@ -90,6 +93,9 @@ func newTables(encoded func()) *tables {
 	t.standIns = memo.NewInput[catalog.ServiceName, standIns](g)
 
 	t.doubts = memo.NewInput[struct{}, merged.Doubts](g)
+	t.emptySources = memo.NewInput[struct{}, merged.Doubts](g)
+	t.narrowed = memo.NewInput[narrowedKey, bool](g)
+	t.meshBeforeDoubts = memo.NewInput[struct{}, mesh.State](g)
 	t.serviceDoubts = memo.NewFunc(g, t.doubtOfService, equal)
 	t.doubtedTargets = memo.NewFunc(g, t.doubtsTarget, equal)
 	t.doubtedMesh = memo.NewFunc(g, t.doubtsMesh, equal)

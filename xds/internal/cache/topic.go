@@ -24,9 +24,14 @@ func (w *Watch[T]) Value() *T { return w.topic.value.Load() }
 
 // Close ends the subscription, and is called only once. There is no call of its wake function after Close returns.
 func (w *Watch[T]) Close() {
+	w.topic.cache.mu.Lock()
+	defer w.topic.cache.mu.Unlock()
+	w.leave()
+}
+
+// leave is Close with the cache's lock held.
+func (w *Watch[T]) leave() {
 	t := w.topic
-	t.cache.mu.Lock()
-	defer t.cache.mu.Unlock()
 	last := len(t.watches) - 1
 	t.watches[w.place], t.watches[last].place = t.watches[last], w.place
 	if t.watches = slices.Delete(t.watches, last, last+1); last == 0 {
@@ -55,8 +60,10 @@ type topics[K comparable, V, T any] struct {
 	cache *Cache
 	table *memo.Func[K, V]
 	// publishable is nil for a result that must not replace the last good one.
-	publishable func(V) *T
+	publishable func(K, V) *T
 	open        map[K]*topic[T]
+	// closed, if it is set, is told when a key loses its last watch.
+	closed func(K)
 }
 
 // watch is called with the cache's lock held.
@@ -66,9 +73,12 @@ func (ts *topics[K, V, T]) watch(key K, wake Wake) *Watch[T] {
 		t = &topic[T]{cache: ts.cache, close: func() {
 			delete(ts.open, key)
 			ts.table.Unwatch(key)
+			if ts.closed != nil {
+				ts.closed(key)
+			}
 		}}
-		t.value.Store(ts.publishable(ts.table.Watch(key, func(result V) {
-			if value := ts.publishable(result); value != nil {
+		t.value.Store(ts.publishable(key, ts.table.Watch(key, func(result V) {
+			if value := ts.publishable(key, result); value != nil {
 				t.value.Store(value)
 				ts.cache.toWake = append(ts.cache.toWake, t)
 			}

@@ -1,0 +1,141 @@
+package merged
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// maxVersions and maxProxies bound the memory of a long outage. Forgetting only makes streams more careful.
+	maxVersions = 32
+	maxProxies  = 1 << 17
+	// absenceLimit outlasts a shutdown, which ends every stream before the last save.
+	absenceLimit = time.Minute
+)
+
+// Versions are the hashes of all that a proxy is sent of each of these types.
+type Versions struct{ Clusters, Listeners, Routes, AccessRules uint64 }
+
+// SavedHistory is a [History] in the saved state, whose fields are matched by name.
+type SavedHistory struct {
+	Doubts Doubts
+	// Proxies has the versions of each fleet or sidecar, the latest last, by a hash of its identity.
+	Proxies map[uint64][]Versions
+}
+
+// History lists the versions that are known to hold nothing newer than this server has of the
+// sources in doubt, so that a proxy which comes with them loses nothing by being updated. They are the
+// latest ones, and any others of the present outage. An older one does not count: the source may
+// have gone back to that content unseen.
+//
+// The xDS server writes it, and the watcher saves it with the catalog. It is safe for concurrent use.
+type History struct {
+	changed func()
+
+	mu      sync.Mutex
+	doubts  Doubts
+	proxies map[uint64][]Versions
+	// absent has the time since which a proxy's versions have not been kept up to date.
+	absent map[uint64]time.Time
+}
+
+// NewHistory goes on from a saved history, which may be empty. It calls changed, which must not
+// wait, when there is more to save.
+func NewHistory(saved SavedHistory, changed func()) *History {
+	h := &History{changed: changed, doubts: saved.Doubts, proxies: map[uint64][]Versions{}, absent: map[uint64]time.Time{}}
+	for proxy, versions := range saved.Proxies {
+		if len(versions) > 0 {
+			h.proxies[proxy], h.absent[proxy] = versions, time.Now()
+		}
+	}
+	return h
+}
+
+// WithHistory adds the history to the first change.
+func WithHistory(change Change, history *History) Change {
+	change.history = history
+	return change
+}
+
+// HistoryOf is nil but for the first change of a watcher that saves its state.
+func HistoryOf(change Change) *History { return change.history }
+
+// Record notes a proxy's latest versions.
+func (h *History) Record(proxy uint64, latest Versions) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.absent, proxy)
+	earlier, known := h.proxies[proxy]
+	if known && earlier[len(earlier)-1] == latest || !known && len(h.proxies) >= maxProxies {
+		return
+	}
+	if len(h.doubts) == 0 {
+		earlier = nil
+	}
+	h.proxies[proxy] = slices.Concat(earlier[max(len(earlier)+1-maxVersions, 0):], []Versions{latest})
+	h.changed()
+}
+
+// Leave notes that a proxy's versions are no longer recorded.
+func (h *History) Leave(proxy uint64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.proxies[proxy] != nil {
+		h.absent[proxy] = time.Now()
+	}
+}
+
+// Of returns a proxy's versions. The caller must not change them.
+func (h *History) Of(proxy uint64) []Versions {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.proxies[proxy]
+}
+
+// SetDoubts drops the versions that are not known to be safe under new doubts.
+func (h *History) SetDoubts(doubts Doubts) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	sameOutage := len(doubts) > 0
+	for source, doubt := range doubts {
+		before := h.doubts[source]
+		if doubt.lacksContent() && !before.lacksContent() {
+			// Proxies may have been sent what the server no longer has.
+			h.clear()
+		}
+		sameOutage = sameOutage && before != 0 && (before != Empty || doubt == Empty)
+	}
+	if h.doubts = doubts; sameOutage {
+		return
+	}
+	for proxy, versions := range h.proxies {
+		h.proxies[proxy] = versions[len(versions)-1:]
+	}
+}
+
+// Forget drops all versions, as when the saved content that they were made of is gone.
+func (h *History) Forget() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.clear()
+}
+
+func (h *History) clear() {
+	clear(h.proxies)
+	clear(h.absent)
+}
+
+// Save returns what [NewHistory] takes. It forgets the proxies that have long been away, except during an outage.
+func (h *History) Save() SavedHistory {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for proxy, since := range h.absent {
+		if len(h.doubts) == 0 && time.Since(since) > absenceLimit {
+			delete(h.absent, proxy)
+			delete(h.proxies, proxy)
+		}
+	}
+	return SavedHistory{Doubts: h.doubts, Proxies: maps.Clone(h.proxies)}
+}
