@@ -198,11 +198,12 @@ func (s *chaosStage) startReplicas(flags ...string) {
 	if s.nomad != nil {
 		flags = append(flags, "--nomad", s.nomad.Addr, "--auth", "consul,nomad")
 	}
-	s.replicas, s.stateDirs = nil, []string{s.t.TempDir(), s.t.TempDir()}
+	s.replicas, s.stateDirs = nil, nil
 	var addresses []string
-	for _, stateDir := range s.stateDirs {
-		serve := rig.Muster(slices.Concat([]string{"serve", "--state-dir", stateDir}, flags)...)
-		replica := rig.StartServer(s.t, serve.With("CONSUL_HTTP_TOKEN="+stageMusterToken))
+	for range 2 {
+		stateHome, serve := s.t.TempDir(), rig.Muster(append([]string{"serve"}, flags...)...)
+		replica := rig.StartServer(s.t, serve.With("CONSUL_HTTP_TOKEN="+stageMusterToken, "XDG_STATE_HOME="+stateHome))
+		s.stateDirs = append(s.stateDirs, filepath.Join(stateHome, "muster", strings.Replace(replica.XDSAddr, ":", "-", 1)))
 		s.replicas, addresses = append(s.replicas, replica), append(addresses, replica.XDSAddr)
 	}
 	rig.Rewrite(s.t, s.replicaList, strings.Join(addresses, "\n"))

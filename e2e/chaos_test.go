@@ -90,6 +90,10 @@ func chaosLanes() []chaosLane {
 			{name: "Consul's clients leave", play: (*chaosStage).restartConsulClients},
 			{name: "Nomad's clients paused", play: (*chaosStage).pauseNomadClients},
 		}},
+		{name: "restarts", agents: true, scenarios: []chaosScenario{
+			{name: "restart during a hold", play: (*chaosStage).restartDuringHold},
+			{name: "restart during a hold, state gone", play: (*chaosStage).replaceDuringHold},
+		}},
 		{name: "nomad", nomad: true, scenarios: []chaosScenario{
 			{name: "rolling Nomad deployment", play: (*chaosStage).rollDeployment},
 		}},
