@@ -32,6 +32,9 @@ type Update struct {
 	// OmitsEmpty, in a complete update, says that the catalog lists a service only while it has
 	// instances. One that goes may then only have been scaled to zero.
 	OmitsEmpty bool
+	// Refuses, in a complete update, says that the catalog has services which the source will not serve.
+	// An update with no services is then not taken for a loss of the catalog's data.
+	Refuses bool
 	// Services each replace the service of that name. Repeating an unchanged one is harmless.
 	Services []Service
 	Removed  []ServiceName

@@ -129,6 +129,7 @@ func (m *mirror) takeUpdate() (update catalog.Update) {
 			update.Removed = append(update.Removed, serviceName(name))
 		}
 	}
+	update.Refuses = len(m.foreign) > 0
 	m.unreported, update.Problems = nameSet{}, slices.Concat(m.problems, m.gateways.problems(), m.foreign.problems())
 	return update
 }

@@ -10,8 +10,8 @@ import (
 // consulsOwnService is in every Consul's catalog, however new.
 const consulsOwnService = "consul"
 
-func isEmpty(services []catalog.Service) bool {
-	return !slices.ContainsFunc(services, func(s catalog.Service) bool { return s.Name.Name != consulsOwnService })
+func isEmpty(update catalog.Update) bool {
+	return !update.Refuses && !slices.ContainsFunc(update.Services, func(s catalog.Service) bool { return s.Name.Name != consulsOwnService })
 }
 
 // doubtEmptiness puts a source in doubt for the hold time if its first answer has no service, unless a
@@ -21,7 +21,7 @@ func (f *feed) doubtEmptiness(first catalog.Update) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	now := time.Now()
-	if isEmpty(first.Services) {
+	if isEmpty(first) {
 		lost := false
 		for name := range f.services {
 			lost = lost || name.Name != consulsOwnService
