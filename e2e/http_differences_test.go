@@ -5,20 +5,47 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
+
+	"golang.org/x/net/http2/hpack"
 
 	"github.com/muster/muster/e2e/internal/rawhttp"
 	"github.com/muster/muster/e2e/internal/rig"
 	"github.com/muster/muster/internal/routing"
 )
 
-// knownDifferences each have a row in the manual, and change a comparison to expect what that says.
-var knownDifferences = []struct {
+// knownDifference has a row in the manual, and changes a comparison to expect what that says.
+type knownDifference struct {
 	row   string
 	allow func(*comparison)
-}{
+}
+
+// differencesOfEnvoy are those that only earlier versions of Envoy have.
+func differencesOfEnvoy(minor int) (differences []knownDifference) {
+	if minor < 38 {
+		differences = append(differences, knownDifference{"One header over HTTP/2", func(c *comparison) {
+			tooLong := func(field string) bool { return hpack.HuffmanEncodeLength(field) > 64<<10 }
+			if c.Version == "2" && (tooLong(c.Target) || slices.ContainsFunc(c.Headers, tooLong)) {
+				c.wantRefusal("none")
+			}
+		}})
+	}
+	if minor < 40 {
+		differences = append(differences, knownDifference{"An upgrade other than WebSocket, before Envoy 1.40", func(c *comparison) {
+			const key = "service header Connection"
+			if kind := c.got["service header Upgrade"]; kind != "" && !strings.EqualFold(kind, "websocket") {
+				// Each proxy on the way adds it.
+				c.want[key] += map[bool]string{false: ",close", true: ",close,close"}[c.sidecars]
+			}
+		}})
+	}
+	return differences
+}
+
+var knownDifferences = []knownDifference{
 	// What is refused.
 	{"A malformed escape", func(c *comparison) {
 		if _, err := url.ParseRequestURI(c.Target); err != nil && strings.Contains(c.Target, "%") && c.got["service target"] == c.Target {

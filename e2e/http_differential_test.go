@@ -23,7 +23,11 @@ var (
 )
 
 // httpWays are the addresses that lead to one service.
-type httpWays struct{ dialect, native, sidecars string }
+type httpWays struct {
+	dialect, native, sidecars string
+	// envoyMinor is the 40 of Envoy 1.40.
+	envoyMinor int
+}
 
 func (w httpWays) byName() map[string]string {
 	return map[string]string{"dialect route": w.dialect, "native route": w.native, "sidecars": w.sidecars}
@@ -56,7 +60,7 @@ func startMusterWays(t *testing.T, servicePort int, serverArgs ...string) httpWa
 		"--file", rig.WriteFile(t, "catalog.yaml", fmt.Sprintf(oneServiceThreeWays, servicePort, rig.FreePort(t), rig.Port(w.sidecars))),
 		"--config", rig.WriteFile(t, "muster.yaml", fmt.Sprintf(twoListeners, w.dialect, w.native)))...)
 	for _, proxy := range []string{"--gateway=edge", "--sidecar-for=api", "--sidecar-for=web"} {
-		server.RunEnvoy(t, rig.Delta, proxy)
+		w.envoyMinor = server.RunEnvoy(t, rig.Delta, proxy).MinorVersion(t)
 	}
 	for _, way := range w.byName() {
 		rig.Request{To: way}.AwaitStatus(t, http.StatusOK)
@@ -76,6 +80,7 @@ func TestServicesAndClientsGetWhatTraefikGivesThem(t *testing.T) {
 	for i := range *httpProbes {
 		probes[fmt.Sprintf("random probe %d of seed %d", i, *httpSeed)] = d.httpProbe()
 	}
+	expected := slices.Concat(knownDifferences, differencesOfEnvoy(w.envoyMinor))
 	var seen sync.Map
 	var all errgroup.Group
 	all.SetLimit(8)
@@ -84,7 +89,7 @@ func TestServicesAndClientsGetWhatTraefikGivesThem(t *testing.T) {
 			reference := service.Send(t.Context(), traefik, probe)
 			for way, address := range w.byName() {
 				c := comparison{Probe: probe, sidecars: way == "sidecars", address: address, want: maps.Clone(reference), got: service.Send(t.Context(), address, probe)}
-				for _, known := range knownDifferences {
+				for _, known := range expected {
 					before := c.differences()
 					if known.allow(&c); !slices.Equal(before, c.differences()) {
 						seen.Store(known.row, true)
@@ -99,7 +104,7 @@ func TestServicesAndClientsGetWhatTraefikGivesThem(t *testing.T) {
 	}
 	rig.Check(t, all.Wait())
 	manual := rig.ReadFile(t, rig.Source("docs/http.md"))
-	for _, known := range knownDifferences {
+	for _, known := range expected {
 		if _, shown := seen.Load(known.row); !shown {
 			t.Errorf("no probe shows the difference %q", known.row)
 		}

@@ -172,7 +172,7 @@ func (p *traefikPair) start(t *testing.T) {
 	at := func(name string) string { return rig.Address(envoyIP, p.ports[name]) }
 	config := fmt.Sprintf(traefikGateway, constraint, p.certificates.CertFile, p.certificates.KeyFile, at("web"), at("websecure"), at("behind"), at("db"), at("dbtls"))
 	p.server = rig.Serve(t, "--consul", p.consul.Addr, "--config", rig.WriteFile(t, "muster.yaml", config))
-	p.oldestEnvoy = strings.Contains(p.server.RunEnvoy(t, rig.Delta, "--gateway", "edge").Admin(t, "/server_info"), "/1.37.")
+	p.oldestEnvoy = p.server.RunEnvoy(t, rig.Delta, "--gateway", "edge").MinorVersion(t) == 37
 	p.server.AwaitSynced(t, 1)
 	rig.Request{To: rig.Address(traefikIP, p.ports["web"]), Host: "ready.test"}.AwaitStatus(t, http.StatusForbidden)
 }

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -109,4 +110,14 @@ func (e *Envoy) Sum(tb testing.TB, pattern string) (sum uint64) {
 		sum += value
 	}
 	return sum
+}
+
+// MinorVersion is the 40 of Envoy 1.40.
+func (e *Envoy) MinorVersion(tb testing.TB) (minor int) {
+	tb.Helper()
+	// The version is written as COMMIT/1.40.0/Clean/RELEASE/BoringSSL.
+	_, version, _ := strings.Cut(Decode[struct{ Version string }](tb, e.Admin(tb, "/server_info")).Version, "/")
+	_, err := fmt.Sscanf(version, "1.%d.", &minor)
+	Check(tb, err)
+	return minor
 }
