@@ -1,6 +1,7 @@
 package statefile
 
 import (
+	"bytes"
 	"context"
 	"os"
 	"time"
@@ -13,7 +14,8 @@ import (
 
 const (
 	minPause = 250 * time.Millisecond
-	// restFactor keeps saving to a twentieth of the time, however large the value.
+	// restFactor keeps encoding to a twentieth of the time, however large the value. The wait for the
+	// disk does not count, or one slow sync would leave the next changes unsaved for seconds.
 	restFactor = 20
 	// refreshInterval is how stale the times within a saved value can get.
 	refreshInterval = time.Minute
@@ -66,23 +68,30 @@ func (k *Keeper[T]) Run(ctx context.Context, snapshot func() *T) {
 		case <-ctx.Done():
 		}
 		start, last := time.Now(), ctx.Err() != nil
-		if next = refreshInterval; !k.save(snapshot()) {
-			next = retryInterval
+		next = refreshInterval
+		rest := minPause
+		if value := snapshot(); value != nil {
+			body, err := encode(value)
+			rest = max(rest, restFactor*time.Since(start))
+			if err == nil {
+				err = k.write(body)
+			}
+			if err != nil {
+				k.report("save", "it cannot be written: "+err.Error(), "make room or correct the folder; until then a restart would find an older state, or none")
+				next = retryInterval
+			}
 		}
 		if last {
 			return
 		}
 		select {
-		case <-time.After(max(minPause, restFactor*time.Since(start))):
+		case <-time.After(rest):
 		case <-ctx.Done():
 		}
 	}
 }
 
-func (k *Keeper[T]) save(value *T) bool {
-	if value == nil {
-		return true
-	}
+func (k *Keeper[T]) write(body *bytes.Buffer) error {
 	if _, err := os.Lstat(k.file.Path + asideSuffix); k.setAside && err != nil {
 		k.problems.Set("load", nil)
 	}
@@ -90,13 +99,12 @@ func (k *Keeper[T]) save(value *T) bool {
 	if k.inTheWay {
 		_ = os.Rename(k.file.Path, k.file.Path+asideSuffix) // If that fails, so does saving.
 	}
-	if err := k.file.Save(value); err != nil {
-		k.report("save", "it cannot be written: "+err.Error(), "make room or correct the folder; until then a restart would find an older state, or none")
-		return false
+	if err := k.file.write(body); err != nil {
+		return err
 	}
 	k.inTheWay, k.setAside = false, k.setAside || k.inTheWay
 	k.problems.Set("save", nil)
-	return true
+	return nil
 }
 
 func (k *Keeper[T]) report(step, cause, fix string) {

@@ -62,10 +62,19 @@ func (f File[T]) Load() (*T, error) {
 
 // Save replaces the file in one step, and leaves it as it was if anything fails.
 func (f File[T]) Save(value *T) error {
-	var body bytes.Buffer
-	if err := gob.NewEncoder(&body).Encode(value); err != nil {
+	body, err := encode(value)
+	if err != nil {
 		return err
 	}
+	return f.write(body)
+}
+
+func encode(value any) (*bytes.Buffer, error) {
+	var body bytes.Buffer
+	return &body, gob.NewEncoder(&body).Encode(value)
+}
+
+func (f File[T]) write(body *bytes.Buffer) error {
 	folder := filepath.Dir(f.Path)
 	if err := os.MkdirAll(folder, 0o700); err != nil {
 		return err
