@@ -167,3 +167,26 @@ func TestAGatewayKeepsItsRoutesThroughARestartWhileConsulIsEmpty(t *testing.T) {
 		s.server.AwaitNoProblems(t)
 	})
 }
+
+func TestACallerIsTakenFromASidecarAcrossARestartWhileConsulIsDown(t *testing.T) {
+	inBothProtocols(t, func(t *testing.T, protocol rig.Protocol) {
+		consul, upstream := rig.StartConsul(t, rig.ConsulOptions{}), rig.FreePort(t)
+		// A listed caller that is not registered may be one that only another replica has seen in Consul.
+		text := catalogOf(t, map[string]string{
+			"api": fmt.Sprintf(`muster.protocol=http, muster.sidecar.port=%d, "muster.allow=web,batch"`, rig.FreePort(t)),
+			"web": upstreamTag("api", upstream),
+		})
+		catalog := rig.WriteFile(t, "catalog.yaml", text)
+		server := rig.Serve(t, "--file", catalog, "--consul", consul.Addr, newBuiltInCA(t).flag(), "--source-wait=200ms")
+		server.RunEnvoy(t, protocol, "--sidecar-for", "api")
+		server.RunEnvoy(t, protocol, "--sidecar-for", "web")
+		local(upstream).AwaitBackends(t, "api")
+		server.AwaitSynced(t, 2)
+
+		consul.Kill()
+		server.Stop()
+		rig.Rewrite(t, catalog, strings.Replace(text, "web,batch", "batch", 1))
+		server.Start(t)
+		local(upstream).AwaitStatus(t, http.StatusForbidden)
+	})
+}

@@ -7,9 +7,11 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/fleet"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/internal/wiring"
 )
 
@@ -122,6 +124,38 @@ func TestOnlyANarrowingEndsTheWaitOfAGatewayWithUnknownVersions(t *testing.T) {
 					e.settle()
 					next.expectState(test.state, "")
 				}
+			})
+		})
+	}
+}
+
+func TestANarrowingInTheConfigurationEndsTheWait(t *testing.T) {
+	configured := func(prefix string, patches ...fleet.Patch) []Gateway {
+		f := edgeFleet.fleet()
+		f.Routes, f.Patches = docsFor(prefix).Routes, patches
+		f.Routes[0].Name, f.Routes[0].To = "docs", []routing.Destination{{Service: named("docs")}}
+		return []Gateway{sealed.With(Gateway{}, f)}
+	}
+	patch := func(merge string) fleet.Patch { return fleet.Patch{Kind: fleet.HTTPPatch, Name: "http", Merge: merge} }
+	for name, test := range map[string]struct {
+		next  []Gateway
+		state string
+	}{
+		"a route":          {configured("10.0.0.0/8"), "synced"},
+		"a patch that may": {configured("", patch(`{"xff_num_trusted_hops": 1}`)), "synced"},
+		"another patch":    {configured("", patch(`{"server_name": "edge"}`)), "waiting"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBothVariants(t, func(t *testing.T, f *fixture) {
+				f.put(published("consul", "api", 1))
+				e, next := f.synced(edge), start(t, f.delta)
+				must(t, next.SetGateways(configured("")))
+				next.doubt(consulUnread, from("file", backend("docs", 2)))
+				e.reconnect(next)
+				e.settle()
+				must(t, next.SetGateways(test.next))
+				e.settle()
+				next.expectState(test.state, "")
 			})
 		})
 	}

@@ -63,7 +63,8 @@ func TestTheImageServes(t *testing.T) {
 		t.Errorf("the image runs as %q", image.User)
 	}
 	container := b.run(t, "from", "--pull-never", "localhost/muster")
-	if _, err := os.Stat(filepath.Join(b.run(t, "mount", container), "etc/ssl/certs/ca-certificates.crt")); err != nil {
+	root := b.run(t, "mount", container)
+	if _, err := os.Stat(filepath.Join(root, "etc/ssl/certs/ca-certificates.crt")); err != nil {
 		t.Error(err)
 	}
 
@@ -79,4 +80,10 @@ func TestTheImageServes(t *testing.T) {
 	serve.Args = slices.Concat(serve.Args, inImage, []string{"serve", "--file", "/etc/muster", "--gateway", "edge=" + gateway})
 	runGateway(t, rig.StartServer(t, serve).XDSAddr)
 	callAPI(gateway).AwaitBackends(t, "api-1")
+	rig.Await(t, "the state to be saved", func() error {
+		if files, _ := filepath.Glob(filepath.Join(root, "var/lib/muster/*/catalog.state")); len(files) != 1 {
+			return fmt.Errorf("the files are %q", files)
+		}
+		return nil
+	})
 }
