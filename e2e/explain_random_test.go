@@ -129,9 +129,14 @@ func startRandomGateway(t *testing.T, d dice) randomGateway {
 	t.Helper()
 	certificates, plain := rig.NewCertificates(t), rig.StartBackend(t, "plain")
 	g := randomGateway{log: filepath.Join(t.TempDir(), "access.log"), tags: map[string][]string{}}
-	config := fmt.Sprintf("gateways:\n- name: edge\n  default: true\n  dialects: [traefik]\n  access_log: {format: json, path: %q}\n  certificates: [{cert_file: %q, key_file: %q}]\n  listeners:\n",
+	config := fmt.Sprintf("gateways:\n- name: edge\n  default: true\n  namespaces: [default, team]\n  hosts: [{names: \"*.b.r.test\", namespaces: team}]\n  dialects: [traefik]\n  access_log: {format: json, path: %q}\n  certificates: [{cert_file: %q, key_file: %q}]\n  listeners:\n",
 		g.log, certificates.CertFile, certificates.KeyFile)
 	var listeners, catalog strings.Builder
+	add := func(name, namespace string, backend *rig.Backend) {
+		tags, err := json.Marshal(g.tags[name])
+		rig.Check(t, err)
+		fmt.Fprintf(&catalog, "- {name: %s, namespace: %s, tags: %s, instances: [{id: %[1]s, address: 127.0.0.1, port: %[4]d}]}\n", name, namespace, tags, backend.Port)
+	}
 	for i, settings := range randomListeners {
 		listener := fmt.Sprint("l", i)
 		g.addresses = append(g.addresses, rig.Local(rig.FreePort(t)))
@@ -147,9 +152,12 @@ func startRandomGateway(t *testing.T, d dice) randomGateway {
 			default:
 				g.tags[name] = d.nativeRoute(listener)
 			}
-			tags, err := json.Marshal(g.tags[name])
-			rig.Check(t, err)
-			fmt.Fprintf(&catalog, "- {name: %s, tags: %s, instances: [{id: %[1]s, address: 127.0.0.1, port: %[3]d}]}\n", name, tags, backend.Port)
+			add(name, map[bool]string{false: "default", true: "team"}[j%4 == 3], backend)
+		}
+		// Copies of so large a route make the listener's hosts share virtual hosts.
+		if name := listener + "-large"; i%2 == 1 && settings != "protocol: tcp" {
+			g.tags[name] = append(nativeTags("listener="+listener, "path=/b/1", "priority=1000"), headerTags(60, 2000)...)
+			add(name, "default", plain)
 		}
 	}
 	g.Server = rig.Serve(t, "--file", rig.WriteFile(t, "catalog.yaml", "services:\n"+catalog.String()), "--config", rig.WriteFile(t, "muster.yaml", config+listeners.String()))
@@ -193,7 +201,7 @@ func (g randomGateway) try(t *testing.T, r rig.Request, isTCP bool) trial {
 	result.said, result.summary = predictedFate(t, g.Server, r)
 	response, err := r.Try()
 	if isTCP {
-		route, _, _ := strings.Cut(result.said.Route, "/")
+		route, _, _ := strings.Cut(strings.TrimPrefix(result.said.Route, "team/"), "/")
 		result.said = fate{Route: map[bool]string{true: route}[result.said.Status != 0], Status: result.said.Status}
 		result.saw = fate{Route: response.Backend(), Status: response.Status}
 		return result
@@ -234,7 +242,7 @@ func TestExplainAgreesWithEnvoy(t *testing.T) {
 		if routes[each.saw.Route] = true; each.said == each.saw {
 			continue
 		}
-		tagsOf := func(route string) []string { return g.tags[strings.Split(route, "/")[0]] }
+		tagsOf := func(route string) []string { return g.tags[strings.Split(strings.TrimPrefix(route, "team/"), "/")[0]] }
 		t.Errorf("seed %d: %+v\n  Envoy: %+v %q\nexplain: %+v %q\n%s", *explainSeed, each.request, each.saw, tagsOf(each.saw.Route), each.said, tagsOf(each.said.Route), each.summary)
 		if wrong++; wrong == 5 {
 			return

@@ -147,7 +147,8 @@ func TestFabioTags(t *testing.T) {
 	}
 	awaitShare(t, web.request("split.test", "/"), "green", 20)
 	awaitShare(t, web.request("scaled.test", "/"), "green", 25)
-	expectOnlyProblems(t, server, "register is not supported", "both allow and deny", `"missing"`, "mixed.test", "rollout.test", "no health check", "valid for the request's host")
+	expectOnlyProblems(t, server, "register is not supported", "both allow and deny", `"missing"`, "mixed.test", "rollout.test", "no health check", "valid for the request's host",
+		`"urlprefix-/api/very/long" can never win`)
 
 	pool := web.request("pool.test", "/")
 	pool.AwaitBackends(t, "blue", "green")

@@ -90,7 +90,7 @@ func TestMarathonLBLabels(t *testing.T) {
 	pool := add("pool", "0_VHOST=turns.test|1_VHOST=sticky.test|1_STICKY=true|2_VHOST=source.test|2_BALANCE=source|3_VHOST=least.test|3_BALANCE=leastconn|"+
 		"4_VHOST=checked.test|4_BACKEND_HEALTHCHECK_PORT_INDEX=5", "a", "a", "a", "a", "a", "unused")
 	checkA, checkB := rig.StartBackend(t, "check-a"), rig.StartBackend(t, "check-b")
-	pool.Checks = []marathontest.Check{{Protocol: "MESOS_HTTP", Path: "/health", PortIndex: 5, IntervalSeconds: 1}}
+	pool.Checks = []marathontest.Check{{Protocol: "MESOS_HTTP", Path: "/health", PortIndex: 5, IntervalSeconds: 1, TimeoutSeconds: 5}}
 	pool.Tasks[0].Ports[5] = checkA.Port
 	pool.Tasks = append(pool.Tasks, marathontest.Task{
 		ID: "pool.2", Host: "127.0.0.1", Health: marathontest.Passing, Ports: append(slices.Repeat([]int{rig.StartBackend(t, "b").Port}, 5), checkB.Port),
@@ -191,12 +191,14 @@ func TestMarathonLBLabels(t *testing.T) {
 
 	var reported []string
 	for _, problem := range server.Status(t).Problems {
-		label, _, _ := strings.Cut(strings.TrimPrefix(problem.Cause, `tag "HAPROXY_`), `"`)
+		label, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(problem.Cause, "tag "), `"HAPROXY_`), `"`)
 		if reported = append(reported, label); strings.Contains(fmt.Sprint(problem), "hidden") {
 			t.Errorf("a hash shows in %+v", problem)
 		}
 	}
-	want := []string{"0_AUTH", "0_AUTH", "0_BACKEND_HEAD", "0_SSL_CERT", "1_BACKEND_HEAD", "1_SSL_CERT", "1_STICKY", "3_BALANCE", "DEPLOYMENT_GROUP", "DEPLOYMENT_GROUP"}
+	// The weight of /v leaves /v1 no request.
+	const outweighed = "0_VHOST=shop.test HAPROXY_0_PATH=/api /v1"
+	want := []string{"0_AUTH", "0_AUTH", "0_BACKEND_HEAD", "0_SSL_CERT", outweighed, "1_BACKEND_HEAD", "1_SSL_CERT", "1_STICKY", "3_BALANCE", "DEPLOYMENT_GROUP", "DEPLOYMENT_GROUP"}
 	if slices.Sort(reported); !slices.Equal(reported, want) {
 		t.Errorf("the problems are about %q, want %q", reported, want)
 	}

@@ -127,6 +127,8 @@ func (a *passage) measure(lane *Lane) rival {
 }
 
 func (a *passage) whyLost(r rival) string {
+	turn, tried := a.turnOf(r.Lane)
+	owners := a.entrance.Owners.Of(a.message.host())
 	switch {
 	case len(r.misses) > 0:
 		return strings.Join(r.misses, "; ")
@@ -134,12 +136,17 @@ func (a *passage) whyLost(r rival) string {
 		return matchesBut + "is not served: " + r.Reason
 	case r.Listener != a.Listener:
 		return matchesBut + "is on listener " + r.Listener
+	case !tried:
+		return fmt.Sprintf("%sthe gateway binds %s to %s", matchesBut, a.message.host(), owners)
 	case a.winner == nil:
 		return "it matches, but the router of its service has no route for the request"
 	case a.winner.Name == ownRedirect:
 		return "it matches, but the listener redirects first"
 	case r.Protocol != a.winner.Protocol:
 		return "it matches too, but TCP routes come first"
+	}
+	if first, _ := a.turnOf(a.winner); first < turn {
+		return fmt.Sprintf("it matches too, but %s belongs to %s, and the routes of namespace %s are tried later", a.message.host(), owners, r.Namespace)
 	}
 	for i, merit := range r.Merits {
 		if merit.Score != a.winner.Merits[i].Score {

@@ -184,17 +184,29 @@ func (a *passage) enterHTTP(sent *message) {
 	}
 }
 
-// race finds the first of the listener's lanes that takes the request.
+// race finds the first of the listener's lanes that takes the request, going by the turns of their namespaces.
 func (a *passage) race(protocol string) {
+	best := 0
 	for _, lane := range a.entrance.fleet.Lanes {
 		if lane.Listener != a.Listener || lane.Protocol != protocol || lane.TLS != routing.IgnoreTLS && !a.message.isTLS() {
 			continue
 		}
-		if a.taken = a.caseFor(lane.Cases, a.message); a.taken != nil {
-			a.winner = lane
-			return
+		turn, tried := a.turnOf(lane)
+		if !tried || a.winner != nil && turn >= best {
+			continue
+		}
+		if taken := a.caseFor(lane.Cases, a.message); taken != nil {
+			a.winner, a.taken, best = lane, taken, turn
 		}
 	}
+}
+
+// turnOf says when the request tries the routes of a lane's namespace, and whether it does at all.
+func (a *passage) turnOf(lane *Lane) (turn int, tried bool) {
+	if lane.Protocol == "tcp" {
+		return 0, true
+	}
+	return a.entrance.Owners.Of(a.message.host()).Turn(lane.Namespace)
 }
 
 func (a Arrival) flows() bool { return a.Stop == nil || a.Stop.Location != "" }

@@ -36,13 +36,17 @@ type Fleet struct {
 type Door struct {
 	fleet.Listener
 	OpenedByTags, SpeaksHTTP, Patched bool
+	// Owners say whose HTTP routes each host tries first.
+	Owners routing.HostOwners
 }
 
 // Lane is a [Route] with what it takes to follow a request down it.
 type Lane struct {
 	Route
-	When routing.Match
-	TLS  routing.TLSMode
+	// Namespace is empty for a route of the operator's.
+	Namespace string
+	When      routing.Match
+	TLS       routing.TLSMode
 	// Port is the one that it asks for, if any.
 	Port uint16
 	// Merits decide, in this order, which of two lanes is tried first.

@@ -17,10 +17,14 @@ type Fleet struct {
 	Default bool
 	// Namespaces are those whose services may put routes on the fleet.
 	Namespaces []string
+	// Hosts are those that the operator has bound to namespaces. Each is exclusive.
+	Hosts routing.HostOwners
 	// Listeners has at least one. The ports that tags ask for open on the IP of the first.
 	Listeners []Listener
 	// Ports are those that tags may ask for.
 	Ports []PortRange
+	// ReservedPorts are those of the server and of its catalogs, with what each is for.
+	ReservedPorts map[uint16]string
 	// Provisional fleets serve nobody, and only let tags be judged. A listener or a certificate that
 	// one lacks is no problem.
 	Provisional bool
@@ -83,9 +87,6 @@ type Listener struct {
 	HTTP        routing.HTTPOptions
 }
 
-// PortRange includes both ends.
-type PortRange struct{ First, Last uint16 }
-
 // File is a file's content, and where it came from.
 type File struct {
 	Path    string
@@ -146,6 +147,3 @@ type Patch struct {
 	// Origin is its file and line.
 	Origin string
 }
-
-// UnprivilegedPorts are those that tags may open on a fleet that has no entry in a configuration file.
-func UnprivilegedPorts() []PortRange { return []PortRange{{First: 1024, Last: 65535}} }

@@ -43,6 +43,16 @@ func ValidateRegex(regex string) error {
 	return nil
 }
 
+// RegexCost estimates the instructions that RE2 compiles a valid expression to. It is 0 for none.
+func RegexCost(regex string) int {
+	tree, err := syntax.Parse(regex, syntax.Perl)
+	if err != nil || regex == "" {
+		return 0
+	}
+	cost, _ := costOf(tree) // It is valid.
+	return cost
+}
+
 func costOf(re *syntax.Regexp) (cost int, err error) {
 	// A class with the characters beyond ASCII takes this many instructions to read UTF-8.
 	const beyondASCII = 16

@@ -73,6 +73,10 @@ func (s *session) review(latest *cache.View) {
 			if kind == resource.Endpoints && s.keepsRouting && latest.Sets[resource.Cluster].Find(name) == nil {
 				return false
 			}
+			// A gateway's extensions are its rate limits, which go with its routes.
+			if kind == resource.Extension && s.keepsRouting && latest.Sidecar == (merged.SidecarKey{}) {
+				return false
+			}
 			return ours || !latest.Doubts.Covers(kind, name) || sub.holdsSame(name, set.Find(name))
 		})
 	}
@@ -91,6 +95,9 @@ func (s *session) doubtsRouting(latest *cache.View) bool {
 func (s *session) holdsOurRouting(latest *cache.View) bool {
 	for _, kind := range routingTypes {
 		sub, set := &s.subs[kind], latest.Sets[kind]
+		if kind == resource.Listener {
+			set = s.occupied.listeners(latest)
+		}
 		// A client with no HTTP listener asks for no route tables.
 		if !sub.requested && (kind.IsRoot() || len(set) > 0) || !s.isOurs(sub, set.Hash()) {
 			return false

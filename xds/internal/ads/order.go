@@ -195,7 +195,7 @@ func (s *session) pushRouting(now time.Time) (done bool) {
 	}
 	s.warming = nil
 	if listeners.stale {
-		changes, _ := listeners.compare(s.view.Sets[resource.Listener], nil)
+		changes, _ := listeners.compare(s.occupied.listeners(s.view), nil)
 		s.respond(listeners, changes)
 	}
 	if tables.stale {

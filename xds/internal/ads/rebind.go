@@ -14,7 +14,8 @@ const (
 )
 
 // rebinding is the one exception to sending nothing after a NACK. A port that was taken may come
-// free with no change of content, and Envoy does not try it again by itself.
+// free with no change of content, and Envoy does not try it again by itself. It is not for
+// [occupiedPorts].
 type rebinding struct {
 	// due is zero unless an attempt is planned.
 	due   time.Time

@@ -34,6 +34,7 @@ type session struct {
 	caution
 	handover
 	rebinding rebinding
+	occupied  occupiedPorts
 	juror     *cache.Juror
 	// changedEndpoints may differ from what the client holds.
 	changedEndpoints []*entry
@@ -110,6 +111,11 @@ func (s *session) receive(kind resource.Type, r *request) (work, rejected bool) 
 	sub := &s.subs[kind]
 	first := !sub.requested
 	rejected = sub.reply(r, s.sendsCompleteSets(kind))
+	if kind == resource.Listener && first {
+		s.occupied.recall(r)
+	} else if kind == resource.Listener && rejected {
+		s.occupied.note(sub, r.rejection.GetMessage())
+	}
 	if s.delta {
 		sub.changeNames(r.subscribe, r.unsubscribe)
 	} else if !r.repeats {
@@ -169,7 +175,10 @@ func (s *session) respond(sub *subscription, changes []change) []*resource.Resou
 		sub.reviewRejection()
 		return nil
 	}
-	s.outbox, sub.told = append(s.outbox, r), r.version
+	if sub.told = r.version; sub.kind == resource.Listener && !s.delta {
+		r.version = s.occupied.mark(r.version)
+	}
+	s.outbox = append(s.outbox, r)
 	return updated
 }
 

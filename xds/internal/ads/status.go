@@ -98,6 +98,11 @@ func (st *stream) status() Status {
 			status.problem = new(st.peer.problem(status.Reason, "correct what the message names; until then the proxy keeps what it had"))
 		}
 	}
+	if complaint := s.occupied.complaint(s.view); complaint != "" && status.State != Rejected {
+		status.State, status.Reason = Rejected, complaint
+		status.problem = new(st.peer.problem(complaint,
+			"give the service another port; or, if this one is the gateway's, list it by itself in tcp_ports or restart the proxy; until then the proxy leaves it alone"))
+	}
 	if s.keepsAnything() && s.reviewed != nil && s.reviewed.Doubts != nil && status.State != Rejected {
 		status.State, status.Reason = Waiting, s.reasonForCaution()
 		// Any other doubt is a problem of its source.

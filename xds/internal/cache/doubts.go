@@ -136,6 +136,9 @@ func (t *tables) doubtedSecrets(view *View) (names []string) {
 }
 
 func (t *tables) doubtedRules(view *View) (names []string) {
+	if view.registration == nil {
+		return nil
+	}
 	for _, rules := range view.Sets[resource.Extension] {
 		if t.doubtsCallers(view.registration) && !t.narrowed.Get(narrowedKey{sidecar: view.Sidecar}) && !t.meshRulesChanged(view.registration) {
 			names = append(names, rules.Name)

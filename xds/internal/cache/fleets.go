@@ -26,6 +26,9 @@ func samePlan(a, b fleetPlan) bool {
 // portKey names one listener of a fleet, or its route table. Their specs cannot be keys themselves.
 type portKey struct{ fleet, listener string }
 
+// filterKey names one of a fleet's filters that come by ECDS.
+type filterKey struct{ fleet, filter string }
+
 type backendKey struct {
 	fleet, namespace string
 	name             routing.Name
@@ -68,6 +71,10 @@ func (t *tables) tablePlan(key portKey) translate.Table {
 	return find(t.fleetPlans.Get(key.fleet).plan.Tables, func(table translate.Table) bool { return table.Name == key.listener })
 }
 
+func (t *tables) limitPlan(key filterKey) translate.RateLimits {
+	return find(t.fleetPlans.Get(key.fleet).plan.RateLimits, func(limits translate.RateLimits) bool { return limits.Name == key.filter })
+}
+
 func find[T any](all []T, wanted func(T) bool) (found T) {
 	if i := slices.IndexFunc(all, wanted); i >= 0 {
 		found = all[i]
@@ -88,6 +95,13 @@ func (t *tables) encodeGatewayListener(key portKey) encoding {
 func (t *tables) encodeGatewayTable(key portKey) encoding {
 	if spec := t.tablePlans.Get(key); spec.Name != "" {
 		return t.count(spec.EncodeAfter(t.trials[key.fleet].HostsOf(spec.Name)))
+	}
+	return encoding{err: errGone}
+}
+
+func (t *tables) encodeRateLimits(key filterKey) encoding {
+	if spec := t.limitPlans.Get(key); spec.Name != "" {
+		return t.count(spec.Encode())
 	}
 	return encoding{err: errGone}
 }

@@ -58,6 +58,7 @@ type tables struct {
 	fleetPlans    *memo.Func[string, fleetPlan]
 	listenerPlans *memo.Func[portKey, translate.GatewayListener]
 	tablePlans    *memo.Func[portKey, translate.Table]
+	limitPlans    *memo.Func[filterKey, translate.RateLimits]
 
 	assignments      *memo.Func[translate.Target, encoding]
 	clusters         *memo.Func[translate.Cluster, encoding]
@@ -69,6 +70,7 @@ type tables struct {
 	secrets          *memo.Func[translate.Secret, encoding]
 	gatewayListeners *memo.Func[portKey, encoding]
 	gatewayTables    *memo.Func[portKey, encoding]
+	rateLimits       *memo.Func[filterKey, encoding]
 	egresses         *memo.Func[translate.Egress, egress]
 	views            *memo.Func[Client, *View]
 }
@@ -129,6 +131,7 @@ func newTables(encoded func()) *tables {
 	t.fleetPlans = memo.NewFunc(g, t.planFleet, samePlan)
 	t.listenerPlans = memo.NewFunc(g, t.listenerPlan, deepEqual)
 	t.tablePlans = memo.NewFunc(g, t.tablePlan, translate.Table.Equal)
+	t.limitPlans = memo.NewFunc(g, t.limitPlan, deepEqual)
 
 	t.assignments = memo.NewFunc(g, func(target translate.Target) encoding {
 		return t.count(translate.Assignment(target.Name(), t.members.Get(target), target.Proxyless))
@@ -144,6 +147,7 @@ func newTables(encoded func()) *tables {
 	t.secrets = memo.NewFunc(g, func(spec translate.Secret) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.gatewayListeners = memo.NewFunc(g, t.encodeGatewayListener, sameEncoding)
 	t.gatewayTables = memo.NewFunc(g, t.encodeGatewayTable, sameEncoding)
+	t.rateLimits = memo.NewFunc(g, t.encodeRateLimits, sameEncoding)
 	t.egresses = memo.NewFunc(g, t.encodeEgress, sameEgress)
 	t.views = memo.NewFunc(g, t.doubtedView, sameView)
 	return t
@@ -198,6 +202,9 @@ func (t *tables) encode(plan translate.Plan, fleetName string) *View {
 	for _, spec := range plan.Tables {
 		add(resource.RouteTable, t.gatewayTables.Get(portKey{fleetName, spec.Name}))
 	}
+	for _, spec := range plan.RateLimits {
+		add(resource.Extension, t.rateLimits.Get(filterKey{fleetName, spec.Name}))
+	}
 	for _, spec := range plan.GatewayListeners {
 		add(resource.Listener, t.gatewayListeners.Get(portKey{fleetName, spec.Name}))
 	}
@@ -228,7 +235,12 @@ func (t *tables) count(r *resource.Resource, err error) encoding {
 }
 
 func sameEncoding(a, b encoding) bool {
-	return resource.Same(a.resource, b.resource) && sameError(a.err, b.err)
+	return sameResource(a.resource, b.resource) && sameError(a.err, b.err)
+}
+
+// sameResource also compares what does not follow from the bytes. Either may be nil.
+func sameResource(a, b *resource.Resource) bool {
+	return a == b || resource.Same(a, b) && a.BindsOnce == b.BindsOnce
 }
 
 func equal[V comparable](a, b V) bool { return a == b }

@@ -84,7 +84,7 @@ func sameView(a, b *View) bool {
 		return sameError(a.Err, b.Err)
 	}
 	for t := range resource.TypeCount {
-		if !slices.EqualFunc(a.Sets[t], b.Sets[t], resource.Same) {
+		if !slices.EqualFunc(a.Sets[t], b.Sets[t], sameResource) {
 			return false
 		}
 	}

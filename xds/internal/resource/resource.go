@@ -78,6 +78,9 @@ type Needs struct {
 	FirstCheck time.Duration
 	// Secrets are those that a cluster waits for.
 	Secrets []string
+	// BindsOnce is set on a listener that needs a port of which nobody has said that it is the
+	// proxy's. An Envoy that finds the port in use is not sent the listener again.
+	BindsOnce bool
 }
 
 // Encode validates and encodes a message.

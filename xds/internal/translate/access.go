@@ -2,21 +2,13 @@ package translate
 
 import (
 	"regexp"
-	"strconv"
 	"strings"
-	"time"
 
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
-	descriptorv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	basicauthv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/basic_auth/v3"
-	ratelimitv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/local_ratelimit/v3"
 	luav3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/lua/v3"
-	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
-	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/structpb"
-	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/routing"
@@ -112,69 +104,4 @@ func forwardAuthSettings(auth routing.ForwardAuth, cluster string) *luav3.LuaPer
 		}
 	}
 	return &luav3.LuaPerRoute{FilterContext: &structpb.Struct{Fields: fields}}
-}
-
-const (
-	// rateTick is the shortest period that Envoy has, and the others must be multiples of it.
-	rateTick = 50 * time.Millisecond
-	// ratedClients is how many clients each limit keeps count of. Envoy's own number is 20.
-	ratedClients = 10_000
-)
-
-func rateLimitsByFilter(steps []routing.Step) map[string][]routing.RateLimit {
-	limits := map[string][]routing.RateLimit{}
-	for _, limit := range routing.StepsOf[routing.RateLimit](steps) {
-		filter := rateFilter
-		if limit.AfterAuth {
-			filter = lateRateFilter
-		}
-		if limit.PerUser {
-			limit.PerHeader = userHeader
-		}
-		limits[filter] = append(limits[filter], limit)
-	}
-	return limits
-}
-
-func rateLimits(filter string, limits []routing.RateLimit) *ratelimitv3.LocalRateLimit {
-	always := &corev3.RuntimeFractionalPercent{DefaultValue: &typev3.FractionalPercent{Numerator: 100}}
-	config := &ratelimitv3.LocalRateLimit{
-		StatPrefix:     filter,
-		FilterEnabled:  always,
-		FilterEnforced: always,
-		// Envoy insists on a bucket for the requests that no descriptor is for. There are none.
-		TokenBucket:                     tokenBucket(routing.RateLimit{Requests: 1, Burst: 1, Per: rateTick}),
-		AlwaysConsumeDefaultTokenBucket: wrapperspb.Bool(false),
-		MaxDynamicDescriptors:           wrapperspb.UInt32(ratedClients),
-	}
-	for i, limit := range limits {
-		number := strconv.Itoa(i)
-		actions := []*routev3.RateLimit_Action{{ActionSpecifier: &routev3.RateLimit_Action_GenericKey_{
-			GenericKey: &routev3.RateLimit_Action_GenericKey{DescriptorKey: "limit", DescriptorValue: number},
-		}}}
-		// An entry with no value gives each value a bucket of its own.
-		describe := func(keys ...string) {
-			descriptor := &descriptorv3.LocalRateLimitDescriptor{TokenBucket: tokenBucket(limit), Entries: []*descriptorv3.RateLimitDescriptor_Entry{{Key: "limit", Value: number}}}
-			for _, key := range keys {
-				descriptor.Entries = append(descriptor.Entries, &descriptorv3.RateLimitDescriptor_Entry{Key: key})
-			}
-			config.Descriptors = append(config.Descriptors, descriptor)
-		}
-		switch describe(); {
-		case limit.PerHeader != "":
-			actions = append(actions, &routev3.RateLimit_Action{ActionSpecifier: &routev3.RateLimit_Action_RequestHeaders_{
-				RequestHeaders: &routev3.RateLimit_Action_RequestHeaders{HeaderName: headerName(limit.PerHeader), DescriptorKey: "header", SkipIfAbsent: true},
-			}})
-			describe("header")
-		case limit.PerClient:
-			actions = append(actions, &routev3.RateLimit_Action{ActionSpecifier: &routev3.RateLimit_Action_RemoteAddress_{RemoteAddress: &routev3.RateLimit_Action_RemoteAddress{}}})
-			describe("remote_address")
-		}
-		config.RateLimits = append(config.RateLimits, &routev3.RateLimit{Actions: actions})
-	}
-	return config
-}
-
-func tokenBucket(limit routing.RateLimit) *typev3.TokenBucket {
-	return &typev3.TokenBucket{MaxTokens: limit.Burst, TokensPerFill: wrapperspb.UInt32(limit.Requests), FillInterval: durationpb.New(limit.Per.Round(rateTick))}
 }

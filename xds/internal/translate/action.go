@@ -79,6 +79,7 @@ func (t Table) route(rule Rule, outcome routing.Outcome, match *routev3.RouteMat
 		return nil, err
 	}
 	route := &routev3.Route{Name: rule.Name, Match: match, TypedPerFilterConfig: filters, RequestBodyBufferLimit: bodyBuffer(outcome.Steps)}
+	route.Metadata = bucketIDs(rule.buckets(outcome.Steps))
 	setHeaders(route, outcome.Steps)
 	if outcome.Answer.Status != 0 || len(rule.To) == 0 {
 		setAnswer(route, outcome.Answer)

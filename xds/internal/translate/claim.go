@@ -54,6 +54,7 @@ func (p *gatewayPlanner) claimsOf(e *Exposure) (claims []*claim) {
 			claims = append(claims, p.resolve(c, route.Steps, route.To))
 		}
 	}
+	claims = p.withinBudget(e, claims)
 	p.closeBypasses(e, claims)
 	return claims
 }
@@ -134,8 +135,7 @@ func (p *gatewayPlanner) clusterFor(c *claim, to routing.Destination) (cluster C
 		if !defined {
 			p.problem(c.by, fmt.Sprintf("%q leads to backend %q, which no service defines", c.Tags, to.Backend.Name), "correct the name; until then the route has no instances")
 		}
-		target := Target{Service: catalog.ServiceName{Namespace: c.by.Service.Namespace}, Fleet: p.fleet.Name, Backend: to.Backend}
-		cluster, steps = Cluster{Target: target, Upstream: backend.Upstream, RetriesMarked: backend.Meshed}, backend.Steps
+		cluster, steps = Cluster{Target: p.backendTarget(c.by, to.Backend), Upstream: backend.Upstream, RetriesMarked: backend.Meshed}, backend.Steps
 		for _, part := range p.backends[scopedName{c.by.Service.Namespace, to.Backend}] {
 			if backend.Meshed {
 				peers = joinPeers(peers, p.Shape(part.by.Service).Identities)
@@ -164,6 +164,10 @@ func (p *gatewayPlanner) clusterFor(c *claim, to routing.Destination) (cluster C
 	}
 	cluster.Name, cluster.Edge, cluster.Target.Labelled = cluster.Target.Name(), true, cluster.HostIsAddress || to.Backend != routing.Name{}
 	return cluster, steps, nil
+}
+
+func (p *gatewayPlanner) backendTarget(by *Exposure, name routing.Name) Target {
+	return Target{Service: catalog.ServiceName{Namespace: by.Service.Namespace}, Fleet: p.fleet.Name, Backend: name}
 }
 
 // adapt gives a cluster the settings that come from the route, under a name of their own.

@@ -28,6 +28,8 @@ import (
 type GatewayListener struct {
 	fleet.Listener
 	OpenedByTags bool
+	// BindsOnce is as in [resource.Needs].
+	BindsOnce bool
 	// KeepsSentFor keeps X-Forwarded-For as it came, for address lists of [routing.EveryDepth].
 	KeepsSentFor bool
 	// Certificates are for HTTPS. The first is the default.
@@ -74,7 +76,7 @@ func (l GatewayListener) Encode() (*resource.Resource, error) {
 		listener.EnableReusePort = wrapperspb.Bool(false)
 	}
 	l.addListenerFilters(listener)
-	var needs resource.Needs
+	needs := resource.Needs{BindsOnce: l.BindsOnce}
 	if err := errors.Join(l.addHTTPChains(listener, &needs), l.addTCPChains(listener, &needs)); err != nil {
 		return nil, err
 	}

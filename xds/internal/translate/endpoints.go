@@ -157,9 +157,9 @@ func strideFor(count int) int {
 }
 
 // groupBy returns copies, in the order of their keys.
-func groupBy[K cmp.Ordered](members []Member, key func(Member) K) (groups [][]Member) {
-	rest := slices.Clone(members)
-	slices.SortStableFunc(rest, func(a, b Member) int { return cmp.Compare(key(a), key(b)) })
+func groupBy[T any, K cmp.Ordered](all []T, key func(T) K) (groups [][]T) {
+	rest := slices.Clone(all)
+	slices.SortStableFunc(rest, func(a, b T) int { return cmp.Compare(key(a), key(b)) })
 	for len(rest) > 0 {
 		end := 1
 		for end < len(rest) && key(rest[end]) == key(rest[0]) {

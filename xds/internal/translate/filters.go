@@ -10,7 +10,6 @@ import (
 	corsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/cors/v3"
 	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
 	tometadatav3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_to_metadata/v3"
-	ratelimitv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/local_ratelimit/v3"
 	luav3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/lua/v3"
 	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
 	sessionv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/stateful_session/v3"
@@ -75,11 +74,13 @@ var gatewayFilters = []*hcmv3.HttpFilter{
 	disabled(urlFilter, &mutationv3.HeaderMutation{}),
 	disabled(urlRewriteFilter, &tometadatav3.Config{}),
 	disabled(redirectFilter, script(redirectScript)),
-	disabled(rateFilter, &ratelimitv3.LocalRateLimit{StatPrefix: rateFilter}),
+	disabled(rateFilter+ofRouteSuffix, RateLimits{Name: rateFilter + ofRouteSuffix}.config()),
+	discoveredRateLimits(rateFilter),
 	disabled(corsFilter, &corsv3.Cors{}),
 	disabled(basicAuthFilter, &basicauthv3.BasicAuth{Users: inline("# Each route has its own."), ForwardUsernameHeader: userHeader}),
 	disabled(forwardAuthFilter, script(forwardAuthScript)),
-	disabled(lateRateFilter, &ratelimitv3.LocalRateLimit{StatPrefix: lateRateFilter}),
+	disabled(lateRateFilter+ofRouteSuffix, RateLimits{Name: lateRateFilter + ofRouteSuffix}.config()),
+	discoveredRateLimits(lateRateFilter),
 	disabled(bodyFilter, script(bodyScript)),
 	disabled(compressFilter, &compressorv3.Compressor{
 		CompressorLibrary: &corev3.TypedExtensionConfig{Name: "gzip", TypedConfig: envoyconf.MustPack(&gzipv3.Gzip{})},

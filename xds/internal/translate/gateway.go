@@ -33,10 +33,14 @@ type gatewayPlanner struct {
 	patchGuards map[string]bool
 	// strayGuards are the route patches that may be access rules, and name no route.
 	strayGuards []fleet.Patch
-	trials      *Trials
-	plan        Plan
-	problems    []catalog.Problem
-	reported    map[catalog.Problem]bool
+	// bindings counts the sets of namespaces that the fleet binds hosts to.
+	bindings int
+	// overBudget stands for the guarded routes of the services that are left out for their size.
+	overBudget []*claim
+	trials     *Trials
+	plan       Plan
+	problems   []catalog.Problem
+	reported   map[catalog.Problem]bool
 }
 
 // Gateway plans a fleet, from exposures that are sorted by service.
@@ -45,6 +49,7 @@ func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, holds Hold
 	p := &gatewayPlanner{Catalog: services, fleet: f, trials: trials, clusters: make(map[string]Cluster, len(exposures)), holdings: map[string]Holding{}, patched: map[fleet.Patch]bool{}, reported: map[catalog.Problem]bool{}}
 	p.holds, p.ordinals, p.patchGuards = holds, make(map[PartKey]int, len(exposures)), map[string]bool{}
 	p.plan.Parts = slices.Grow(p.plan.Parts, len(exposures))
+	p.bindings = countBindings(f.Hosts)
 	p.holdSettings()
 	exposures = slices.DeleteFunc(slices.Clone(exposures), func(e *Exposure) bool { return !slices.Contains(f.Namespaces, e.Service.Namespace) })
 	p.collectDefinitions(exposures)
@@ -66,6 +71,7 @@ func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, holds Hold
 		patched, _ := p.patchCluster(p.clusters[name]) // No route leads to one that lacks an access rule.
 		p.plan.Clusters = append(p.plan.Clusters, patched)
 	}
+	p.plan.RateLimits = rateLimitsOf(p.plan.Tables)
 	p.addSecrets()
 	p.reportUnusedPatches()
 	p.dropUnusedPatches()
@@ -82,9 +88,14 @@ func (p *gatewayPlanner) use(clusters ...Cluster) {
 
 func (p *gatewayPlanner) addListener(s *site) {
 	s.HTTP = s.HTTP.With(p.Authorities.HTTP)
-	listener := GatewayListener{Listener: s.Listener, OpenedByTags: s.openedByTags, AccessLog: p.fleet.AccessLog, Tracing: p.fleet.Tracing}
+	listener := GatewayListener{Listener: s.Listener, OpenedByTags: s.openedByTags, BindsOnce: s.bindsOnce, AccessLog: p.fleet.AccessLog, Tracing: p.fleet.Tracing}
 	listener.KeepsSentFor = slices.Contains(p.fleet.Tags.Dialects, fleet.Fabio)
-	listener.Streams, listener.TLS = p.streams(s), p.ingressTLS(s.Address.Port())
+	p.settleOwners(s)
+	tcp, http := p.ranked(s, true), p.ranked(s, false)
+	p.reportShadowed(s, tcp)
+	p.reportShadowed(s, http)
+	p.reportPassedThrough(s, tcp, http)
+	listener.Streams, listener.TLS = p.streams(tcp), p.ingressTLS(s.Address.Port())
 	if s.Protocol == fleet.HTTPS {
 		if listener.Certificates = certificateUses(p.fleet.Certificates); len(listener.Certificates) == 0 && !p.fleet.Provisional {
 			p.fleetProblem("listener "+s.Name+" has no certificate", "add one under certificates; until then it does not speak HTTPS")
@@ -98,7 +109,7 @@ func (p *gatewayPlanner) addListener(s *site) {
 		return
 	}
 	if listener.speaksHTTP() {
-		p.plan.Tables = append(p.plan.Tables, p.table(s, listener.Streams))
+		p.plan.Tables = append(p.plan.Tables, p.table(s, http, listener))
 	}
 	p.plan.GatewayListeners = append(p.plan.GatewayListeners, listener)
 }

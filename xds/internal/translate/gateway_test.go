@@ -44,6 +44,11 @@ func plannedAfter(t *testing.T, trials *Trials, wantProblem string, exposures ..
 	f := &fleet.Fleet{Name: "edge", Default: true, Namespaces: []string{"default", "other"}, Ports: []fleet.PortRange{{First: 9000, Last: 9000}}, Listeners: []fleet.Listener{
 		{Name: "web", Address: netip.MustParseAddrPort("127.0.0.1:80"), Protocol: fleet.HTTP, Routes: fleet.AllRoutes},
 	}}
+	return plannedFor(t, f, trials, wantProblem, exposures...)
+}
+
+func plannedFor(t *testing.T, f *fleet.Fleet, trials *Trials, wantProblem string, exposures ...*Exposure) Plan {
+	t.Helper()
 	plan, problems := Gateway(f, exposures, Catalog{
 		Traffic: noTraffic,
 		Fleets:  func() []*fleet.Fleet { return []*fleet.Fleet{f} },
@@ -99,17 +104,6 @@ func TestRoutesThatGoByPriorityAloneComeBetweenTheOthers(t *testing.T) {
 	)
 	if got, want := table.namesIn("a.test"), "urgent host wildcard long-rule short-rule any-host"; got != want {
 		t.Errorf("the order is %q, want %q", got, want)
-	}
-}
-
-func TestATableThatWouldBeHugeHasOneVirtualHost(t *testing.T) {
-	var exposures []*Exposure
-	for i := range 400 {
-		exposures = append(exposures, exposing(fmt.Sprint("s", i),
-			on(routing.HostIs(fmt.Sprint(i, ".test")), routing.PathUnder("/own")), on(routing.PathUnder(fmt.Sprint("/", i)))))
-	}
-	if hosts := planned(t, "", exposures...).virtualHosts(); len(hosts) != 1 || len(hosts[anyHost]) != 800 {
-		t.Errorf("it has %d virtual hosts", len(hosts))
 	}
 }
 

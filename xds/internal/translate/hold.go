@@ -162,6 +162,8 @@ func (p *gatewayPlanner) servedClaims(exposures []*Exposure) (served []*claim) {
 		lacksPatch := len(p.holds) > 0 && !c.isTCP && p.patchGuards[c.by.routeName(c.Name)]
 		if lacksPatch || slices.ContainsFunc(fences, func(absent *claim) bool { return p.bypasses(c, absent) }) {
 			served[i] = c.refusing()
+		} else {
+			served[i] = p.closeAroundOverBudget(c)
 		}
 	}
 	return served

@@ -23,12 +23,16 @@ var punctuation = regexp.MustCompile(`[^a-z0-9]`)
 
 // removingLookalikes removes the look-alikes of some headers, which are in lower case. It is nil if there can be none.
 func removingLookalikes(names []string) *mutationrulesv3.HeaderMutation {
-	var patterns []string
-	for _, name := range names {
-		// Where both spellings are named, both are meant.
+	spellings := map[string][]string{}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
 		plain := punctuation.ReplaceAllString(name, "-")
-		if !slices.ContainsFunc(names, func(other string) bool { return other != name && punctuation.ReplaceAllString(other, "-") == plain }) {
-			patterns = append(patterns, lookalikePatterns(name)...)
+		spellings[plain] = append(spellings[plain], name)
+	}
+	var patterns []string
+	for _, named := range spellings {
+		// Where two spellings are named, both are meant.
+		if len(named) == 1 {
+			patterns = append(patterns, lookalikePatterns(named[0])...)
 		}
 	}
 	if len(patterns) == 0 {

@@ -34,8 +34,7 @@ func (p *gatewayPlanner) closeAround(absent *claim, claims []*claim) {
 	}
 	for _, c := range claims {
 		// Two routes with one rule are meant for two places, so neither stands in for the other.
-		isTwin := deepEqual(c.rule, absent.rule)
-		if !isTwin && len(c.to) > 0 && c.Port == absent.Port && p.bypasses(c, absent) {
+		if len(c.to) > 0 && c.Port == absent.Port && p.bypasses(c, absent) && !deepEqual(c.rule, absent.rule) {
 			p.refuse(c, fmt.Errorf("it may lead past the access rules of %.200q, which names no gateway or listener that exists", absent.Tags), "correct that name")
 		}
 	}

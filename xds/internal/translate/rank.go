@@ -116,14 +116,28 @@ func (p *gatewayPlanner) ranked(s *site, tcp bool) (winners []entry) {
 		}
 	}
 	slices.SortStableFunc(all, func(a, b entry) int { return a.rank.compare(b.rank) })
-	all = p.keepShields(all)
+	all = p.keepShields(p.dropBoundHosts(all))
 	for winners = make([]entry, 0, len(all)); len(all) > 0; {
 		end := 1
 		for end < len(all) && all[end].rank == all[0].rank {
 			end++
 		}
-		winners, all = append(winners, p.settle(s, all[:end])), all[end:]
+		winners, all = p.appendWinners(winners, s, all[:end]), all[end:]
 	}
+	return winners
+}
+
+// appendWinners settles entries of equal rank. HTTP keeps one for each namespace, oldest first:
+// a host's requests try those of its owner first, and must meet their access rules.
+func (p *gatewayPlanner) appendWinners(winners []entry, s *site, rivals []entry) []entry {
+	if len(rivals) == 1 || rivals[0].isTCP || slices.ContainsFunc(rivals, func(e entry) bool { return e.by.namespace() == "" }) {
+		return append(winners, p.settle(s, rivals))
+	}
+	first := len(winners)
+	for _, ofNamespace := range groupBy(rivals, func(e entry) string { return e.by.namespace() }) {
+		winners = append(winners, p.settle(s, ofNamespace))
+	}
+	slices.SortStableFunc(winners[first:], func(a, b entry) int { return p.compareAge(a.by, b.by) })
 	return winners
 }
 

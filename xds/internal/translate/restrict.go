@@ -63,26 +63,30 @@ func restrictions(c *claim) []routing.Step {
 
 // bypasses reports whether a route could lead around the access rules of one that is left out.
 func (p *gatewayPlanner) bypasses(c, absent *claim) bool {
-	_, byPatch := p.patchGuards[absent.by.routeName(absent.Name)]
-	if c.isTCP != absent.isTCP || !shareHosts(c.rule, absent.rule) || !byPatch && deepEqual(restrictions(c), restrictions(absent)) {
+	// A refused route no longer says where it leads.
+	samePlace := c.by == absent.by
+	if len(absent.to) > 0 {
+		samePlace = slices.ContainsFunc(c.clusters(), func(cluster Cluster) bool {
+			return slices.ContainsFunc(absent.to, func(share Share) bool { return samePool(cluster, share.Cluster) })
+		})
+	}
+	if !samePlace || c.isTCP != absent.isTCP || !shareHosts(c.rule, absent.rule) {
 		return false
 	}
-	// A refused route no longer says where it leads.
-	if len(absent.to) == 0 {
-		return c.by == absent.by
-	}
-	return slices.ContainsFunc(c.clusters(), func(cluster Cluster) bool {
-		return slices.ContainsFunc(absent.to, func(share Share) bool { return samePool(cluster, share.Cluster) })
-	})
+	_, byPatch := p.patchGuards[absent.by.routeName(absent.Name)]
+	return byPatch || !deepEqual(restrictions(c), restrictions(absent))
 }
 
 // shareHosts reports false only where it is sure.
 func shareHosts(a, b routing.Rule) bool {
-	return slices.ContainsFunc(a, func(one routing.Match) bool {
-		return slices.ContainsFunc(b, func(other routing.Match) bool {
-			x, y := domainOf(one), domainOf(other)
-			return x == y || strings.HasPrefix(x, anyHost) || strings.HasPrefix(y, anyHost)
-		})
+	domains, anyWildcard := map[string]bool{}, false
+	for _, match := range a {
+		domain := domainOf(match)
+		domains[domain], anyWildcard = true, anyWildcard || isWildcard(domain)
+	}
+	return len(a) > 0 && slices.ContainsFunc(b, func(match routing.Match) bool {
+		domain := domainOf(match)
+		return anyWildcard || isWildcard(domain) || domains[domain]
 	})
 }
 

@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/muster/muster/internal/routing"
@@ -22,9 +23,10 @@ type encodedHost struct {
 // find returns nil unless the domain had the same rules in the last table.
 func (h *Hosts) find(t Table, domain string, rules []placedRule) []byte {
 	last := h.byDomain[domain]
-	if t.TLS != h.table.TLS || t.TrustedHops != h.table.TrustedHops || !slices.EqualFunc(rules, last.rules, func(a, b placedRule) bool {
-		return a.hostIsKnown == b.hostIsKnown && t.Rules[a.index].equal(&h.table.Rules[b.index])
-	}) {
+	if t.TLS != h.table.TLS || t.TrustedHops != h.table.TrustedHops || t.SeveralChains != h.table.SeveralChains ||
+		!slices.EqualFunc(rules, last.rules, func(a, b placedRule) bool {
+			return a.hostIsKnown == b.hostIsKnown && t.Rules[a.index].equal(&h.table.Rules[b.index])
+		}) {
 		return nil
 	}
 	return last.bytes
@@ -33,12 +35,17 @@ func (h *Hosts) find(t Table, domain string, rules []placedRule) []byte {
 // Equal is spelt out, as are the comparisons below, since reflection is too slow for every route of a fleet.
 func (t Table) Equal(other Table) bool {
 	return t.Name == other.Name && t.TLS == other.TLS && t.TrustedHops == other.TrustedHops && t.DryRun == other.DryRun &&
+		t.SeveralChains == other.SeveralChains && maps.EqualFunc(t.Owners, other.Owners, sameOwners) &&
 		slices.EqualFunc(t.Rules, other.Rules, func(a, b Rule) bool { return a.equal(&b) })
 }
 
 func (r Rule) equal(other *Rule) bool {
-	return r.Name == other.Name && r.AuthCluster == other.AuthCluster && r.Patch == other.Patch && slices.EqualFunc(r.To, other.To, sameShare) &&
+	return r.Name == other.Name && r.Namespace == other.Namespace && r.AuthCluster == other.AuthCluster && r.Patch == other.Patch && slices.EqualFunc(r.To, other.To, sameShare) &&
 		sameMatch(r.Match, other.Match) && sameOutcomes(r.Outcomes, other.Outcomes) && r.Guarded == other.Guarded && r.Ambiguous.equal(other.Ambiguous)
+}
+
+func sameOwners(a, b routing.Owners) bool {
+	return a.Exclusive == b.Exclusive && slices.Equal(a.First, b.First) && slices.Equal(a.Later, b.Later)
 }
 
 func sameShare(a, b Share) bool {

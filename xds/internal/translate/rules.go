@@ -13,16 +13,15 @@ import (
 const redirectRule = "~redirect"
 
 // table plans a listener's HTTP routes.
-func (p *gatewayPlanner) table(s *site, streams []Stream) Table {
-	table := Table{Name: s.Name, TLS: s.Protocol == fleet.HTTPS, TrustedHops: s.TrustedHops}
-	entries := p.ranked(s, false)
+func (p *gatewayPlanner) table(s *site, entries []entry, listener GatewayListener) Table {
+	table := Table{Name: s.Name, TLS: s.Protocol == fleet.HTTPS, TrustedHops: s.TrustedHops, Owners: s.owners, SeveralChains: len(listener.Certificates) > 1}
 	rulesOf := make([][]Rule, len(entries))
 	for i, e := range entries {
 		rulesOf[i] = p.rules(s, e)
 	}
 	p.refuseAmbiguous(entries, rulesOf)
 	table.Rules = slices.Concat(rulesOf...)
-	table.Rules = slices.Insert(table.Rules, 0, misdirected(streams, table.Rules)...)
+	table.Rules = slices.Insert(table.Rules, 0, misdirected(listener.Streams, table.Rules)...)
 	if s.RedirectToHTTPS != 0 {
 		// The routes stay, for the requests that a trusted proxy received over TLS.
 		redirect := routing.RedirectScheme{Scheme: "https", Port: s.RedirectToHTTPS, Status: routing.RedirectStatus{Get: http.StatusMovedPermanently, Other: http.StatusPermanentRedirect}}
@@ -64,7 +63,7 @@ func (p *gatewayPlanner) unfolded(c *claim, match routing.Match) Rule {
 		p.refuse(c, err, "simplify it")
 		outcomes, _ = routing.Unfold(match, c.steps)
 	}
-	rule := Rule{Name: c.by.routeName(c.Name), Match: match, Outcomes: outcomes, AuthCluster: c.auth.Name}
+	rule := Rule{Name: c.by.routeName(c.Name), Namespace: c.by.namespace(), Match: match, Outcomes: outcomes, AuthCluster: c.auth.Name}
 	if slices.ContainsFunc(outcomes, func(o routing.Outcome) bool { return o.Answer.Status == 0 }) {
 		rule.To = c.to
 	}
@@ -88,8 +87,8 @@ func (s *site) checkDepths(steps []routing.Step) error {
 }
 
 // streams plans a listener's TCP routes.
-func (p *gatewayPlanner) streams(s *site) (streams []Stream) {
-	for _, e := range p.ranked(s, true) {
+func (p *gatewayPlanner) streams(entries []entry) (streams []Stream) {
+	for _, e := range entries {
 		c := *e.claim
 		stream := Stream{Name: "tcp:" + c.by.routeName(c.Name), Match: e.match, TLS: c.tls}
 		if c.Canary {

@@ -15,8 +15,9 @@ import (
 // site is a listener and the routes that are on it.
 type site struct {
 	fleet.Listener
-	openedByTags bool
-	claims       []*claim
+	openedByTags, bindsOnce bool
+	claims                  []*claim
+	owners                  routing.HostOwners
 }
 
 func (p *gatewayPlanner) place(exposures []*Exposure) {
@@ -114,8 +115,8 @@ func (p *gatewayPlanner) placeOnPort(port uint16, claims []*claim) {
 
 // open gives a new listener the IP of the first. A route may only narrow that from all of them.
 func (p *gatewayPlanner) open(c *claim) (*site, error) {
-	if !c.by.isOperators() && !slices.ContainsFunc(p.fleet.Ports, func(r fleet.PortRange) bool { return r.First <= c.Port && c.Port <= r.Last }) {
-		return nil, errors.New("that is not among its tcp_ports")
+	if err := p.checkPort(c.Port); err != nil && !c.by.isOperators() {
+		return nil, err
 	}
 	ip := p.fleet.Listeners[0].Address.Addr()
 	if ip.IsUnspecified() && c.Bind.IsValid() && c.Bind.Zone() == "" {
@@ -128,9 +129,8 @@ func (p *gatewayPlanner) open(c *claim) (*site, error) {
 	case c.transport == routing.TLSOnly:
 		protocol = fleet.HTTPS
 	}
-	s := &site{openedByTags: true, Listener: fleet.Listener{
-		// The name is the port's whatever is spoken there, so that Envoy keeps the socket.
-		Name:     "tcp:" + strconv.Itoa(int(c.Port)),
+	s := &site{openedByTags: true, bindsOnce: !c.by.isOperators() && !p.fleet.NamesPort(c.Port), Listener: fleet.Listener{
+		Name:     portPrefix + strconv.Itoa(int(c.Port)),
 		Address:  netip.AddrPortFrom(ip, c.Port),
 		Protocol: protocol,
 		Routes:   fleet.NamedRoutes,

@@ -13,6 +13,12 @@ import (
 // maxGuardsNamed is how many later guarded routes a route's refusals name. With more, it refuses every ambiguous request.
 const maxGuardsNamed = 8
 
+// namingAllowance is what naming them may cost in one table. Further routes refuse every ambiguous request too.
+const namingAllowance = 128 << 10
+
+// anyGuard stands for guarded routes that are not named.
+var anyGuard = []routing.Match{nil}
+
 // Ambiguous is the requests that a rule refuses, because a service could read them as ones that
 // an access rule is for. Envoy routes /staff%2Farea apart from /staff/area, and the service may not.
 type Ambiguous struct {
@@ -59,6 +65,8 @@ type laterRoutes struct {
 	guards     map[string][]routing.Match
 	// All wildcards are entered under anyHost. everyGuard is for a route that has one.
 	everyGuard []routing.Match
+	// spare is what is left of [namingAllowance].
+	spare int
 }
 
 func broadDomain(match routing.Match) string {
@@ -79,9 +87,24 @@ func (l *laterRoutes) guardsFor(domain string) []routing.Match {
 		own, wide = nil, l.everyGuard
 	}
 	if len(own)+len(wide) > maxGuardsNamed {
-		return []routing.Match{nil}
+		return anyGuard
 	}
 	return slices.Concat(own, wide)
+}
+
+// refusalsOf is [onlyAsWritten] for the later guarded routes, named for as long as the allowance lasts.
+func (l *laterRoutes) refusalsOf(r *readings, name, domain string) []routing.Match {
+	guards := l.guardsFor(domain)
+	if len(guards) == 0 {
+		return onlyAsWritten(r, nil)
+	}
+	if l.spare > 0 {
+		named := onlyAsWritten(r, guards)
+		if l.spare -= ruleCost(Rule{Name: name, Ambiguous: Ambiguous{Before: named}}, l.spare); l.spare >= 0 {
+			return named
+		}
+	}
+	return onlyAsWritten(r, anyGuard)
 }
 
 // refuseAmbiguous completes the rules of a listener's entries, which are in the order in which they are tried.
@@ -89,7 +112,7 @@ func (p *gatewayPlanner) refuseAmbiguous(entries []entry, rulesOf [][]Rule) {
 	if !slices.ContainsFunc(entries, func(e entry) bool { return p.isBarrier(e.claim) || slices.ContainsFunc(e.match, isNegated) }) {
 		return
 	}
-	later := laterRoutes{forwarding: map[string]bool{}, guards: map[string][]routing.Match{}}
+	later := laterRoutes{forwarding: map[string]bool{}, guards: map[string][]routing.Match{}, spare: namingAllowance}
 	for i, e := range slices.Backward(entries) {
 		rules, domain := rulesOf[i], broadDomain(e.match)
 		if len(rules) == 0 {
@@ -97,7 +120,7 @@ func (p *gatewayPlanner) refuseAmbiguous(entries []entry, rulesOf [][]Rule) {
 		}
 		forwards := slices.ContainsFunc(rules, func(r Rule) bool { return len(r.To) > 0 })
 		if forwards && slices.ContainsFunc(e.match, isInexact) {
-			rules[0].Ambiguous.Before = onlyAsWritten(p.trials.readingsOf(e), later.guardsFor(domain))
+			rules[0].Ambiguous.Before = later.refusalsOf(p.trials.readingsOf(e), rules[0].Name, domain)
 		}
 		// A route that forwards nothing may have been refused for this listener alone.
 		if p.isBarrier(e.claim) || !forwards && rules[0].refuses() {

@@ -45,9 +45,7 @@ func (t Table) filterSettings(rule Rule, steps []routing.Step) (settings map[str
 	if most := bodyLimit(steps); most > 0 {
 		set(bodyFilter, bodySettings(most))
 	}
-	for filter, limits := range rateLimitsByFilter(steps) {
-		set(filter, rateLimits(filter, limits))
-	}
+	t.setRateLimits(rule.buckets(steps), set)
 	if edits := seenPathEdits(steps); len(edits) > 0 {
 		set(pathFilter, intoHeaders(map[string]string{pathHeader: facts[routing.RequestPath]}))
 		set(pathRewriteFilter, pathRewrites(edits))

@@ -46,7 +46,9 @@ func (s *Survey) Fleets() (fleets []explain.Fleet) {
 		planned := &s.Planned[i]
 		f := explain.Fleet{Fleet: planned.Fleet}
 		for _, l := range planned.Plan.GatewayListeners {
-			f.Doors = append(f.Doors, explain.Door{Listener: l.Listener, OpenedByTags: l.OpenedByTags, SpeaksHTTP: l.speaksHTTP(), Patched: l.Patch+l.HTTPPatch != ""})
+			f.Doors = append(f.Doors, explain.Door{
+				Listener: l.Listener, OpenedByTags: l.OpenedByTags, SpeaksHTTP: l.speaksHTTP(), Patched: l.Patch+l.HTTPPatch != "", Owners: planned.table(l.Name).Owners,
+			})
 		}
 		for _, l := range planned.lanes() {
 			f.Lanes = append(f.Lanes, new(s.describe(l)))
@@ -84,7 +86,7 @@ func (s *Survey) Strays(service *merged.Service) (lanes []explain.Lane) {
 }
 
 func (s *Survey) describe(l *lane) explain.Lane {
-	described := explain.Lane{When: l.match, TLS: l.tls, Port: l.Port, Merits: rankOf(l.claim, l.match).merits(), Route: explain.Route{
+	described := explain.Lane{Namespace: l.by.namespace(), When: l.match, TLS: l.tls, Port: l.Port, Merits: rankOf(l.claim, l.match).merits(), Route: explain.Route{
 		Protocol: "http", Name: l.by.routeName(l.Name), Match: l.words(), Priority: l.Priority, To: []explain.Target{},
 		Origin: explain.Origin{Source: l.by.Source, Tags: l.Tags}, Served: l.served(), Reason: l.reason,
 	}}

@@ -3,7 +3,6 @@ package translate
 import (
 	"fmt"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -16,27 +15,25 @@ import (
 	"github.com/muster/muster/xds/internal/resource"
 )
 
-const (
-	// anyHost is the domain of the rules that name no host.
-	anyHost = "*"
-	// maxCopies bounds what falling through may add to a table.
-	maxCopies = 100_000
-)
-
 // Table is the spec of a gateway listener's route table.
 type Table struct {
 	Name        string
 	TLS         bool
 	TrustedHops uint32
-	// Rules are in the order in which they are tried.
-	Rules []Rule
+	// SeveralChains says that the listener speaks HTTP in more than one filter chain.
+	SeveralChains bool
+	// Rules are in the order in which they are tried, but that a host's Owners come first.
+	Rules  []Rule
+	Owners routing.HostOwners
 	// DryRun makes it a table that Envoy checks, and never uses.
 	DryRun bool
 }
 
 // Rule is what becomes of the requests that meet one match.
 type Rule struct {
-	Name        string
+	Name string
+	// Namespace is empty for a rule of the operator's.
+	Namespace   string
 	Match       routing.Match
 	Outcomes    []routing.Outcome
 	To          []Share
@@ -50,13 +47,6 @@ type Rule struct {
 // refuses reports whether the rule answers 403 to some of its requests.
 func (r Rule) refuses() bool {
 	return slices.ContainsFunc(r.Outcomes, func(o routing.Outcome) bool { return o.Answer.Status == http.StatusForbidden })
-}
-
-// placedRule is a rule in one virtual host.
-type placedRule struct {
-	index int
-	// hostIsKnown says that the virtual host settles all of the rule's conditions on the host.
-	hostIsKnown bool
 }
 
 // Encode builds the route table.
@@ -91,8 +81,9 @@ func (t Table) EncodeAfter(last *Hosts) (*resource.Resource, error) {
 }
 
 // encodeHost shares, through built, the routes of the rules that several hosts fall through to.
-func (t Table) encodeHost(domain string, rules []placedRule, built map[placedRule][]*routev3.Route) (_ []byte, err error) {
-	host := &routev3.VirtualHost{Name: domain, Domains: []string{domain}, RequestBodyBufferLimit: wrapperspb.UInt64(retryBuffer)}
+func (t Table) encodeHost(domains string, rules []placedRule, built map[placedRule][]*routev3.Route) (_ []byte, err error) {
+	host := &routev3.VirtualHost{Domains: strings.Fields(domains), RequestBodyBufferLimit: wrapperspb.UInt64(retryBuffer)}
+	host.Name = host.GetDomains()[0]
 	marked, guardedBy := false, []string(nil)
 	for _, placed := range rules {
 		rule := t.Rules[placed.index]
@@ -132,108 +123,4 @@ func (t Table) clusters() (names []string) {
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
-}
-
-// virtualHosts gives each domain its own rules, and those of each wider domain that can apply to
-// it. Envoy stays in the one virtual host that it picks, so falling through has to be spelt out.
-func (t Table) virtualHosts() map[string][]placedRule {
-	own := make(map[string][]int, len(t.Rules))
-	for i, rule := range t.Rules {
-		domain := domainOf(rule.Match)
-		own[domain] = append(own[domain], i)
-	}
-	hosts, copies, regexes := make(map[string][]placedRule, len(own)), -len(t.Rules), hostRegexes{}
-	for domain, indexes := range own {
-		indexes = slices.Clone(indexes)
-		for parent := domain; parent != anyHost; {
-			parent = wider(parent)
-			indexes = append(indexes, own[parent]...)
-		}
-		slices.Sort(indexes)
-		for _, i := range indexes {
-			known, possible := regexes.judge(domain, t.Rules[i].Match)
-			if possible {
-				hosts[domain] = append(hosts[domain], placedRule{i, known})
-			}
-			if possible && known && t.Rules[i].takesAll() {
-				break
-			}
-		}
-		if copies += len(hosts[domain]); copies > maxCopies {
-			return t.oneVirtualHost()
-		}
-	}
-	return hosts
-}
-
-// oneVirtualHost means the same, and is small, but Envoy has to try its routes one by one.
-func (t Table) oneVirtualHost() map[string][]placedRule {
-	all := make([]placedRule, len(t.Rules))
-	for i := range all {
-		all[i].index = i
-	}
-	return map[string][]placedRule{anyHost: all}
-}
-
-// takesAll reports whether nothing but its host keeps a request from the rule.
-func (r Rule) takesAll() bool {
-	return !slices.ContainsFunc(r.Outcomes[len(r.Outcomes)-1].When, func(c routing.Condition) bool { return c.Subject != routing.Host && !c.HoldsAlways() })
-}
-
-func domainOf(match routing.Match) string {
-	domain := anyHost
-	for _, c := range match {
-		switch {
-		case c.Subject != routing.Host || c.Not:
-		case c.Test == routing.Is && !strings.Contains(c.Value, ":"):
-			return c.Value
-		case c.Test == routing.EndsWith && len(c.Value) >= len(domain):
-			domain = "*" + c.Value
-		}
-	}
-	return domain
-}
-
-// wider steps from a.b.test to *.b.test, then *.test, then *.
-func wider(host string) string {
-	if _, parent, found := strings.Cut(strings.TrimPrefix(host, "*."), "."); found {
-		return "*." + parent
-	}
-	return anyHost
-}
-
-// hostRegexes compiles each condition's pattern once.
-type hostRegexes map[string]*regexp.Regexp
-
-// judge says whether a domain settles a match's conditions on the host, and whether they can hold.
-func (h hostRegexes) judge(domain string, match routing.Match) (known, possible bool) {
-	known = true
-	for _, c := range match {
-		if c.Subject != routing.Host {
-			continue
-		}
-		suffix, isWildcard := strings.CutPrefix(domain, "*")
-		switch {
-		case isWildcard:
-			known = known && c.Test == routing.EndsWith && !c.Not && strings.HasSuffix(suffix, c.Value)
-		case h.holds(c, domain) == c.Not:
-			return true, false
-		}
-	}
-	return known, true
-}
-
-func (h hostRegexes) holds(c routing.Condition, host string) bool {
-	switch c.Test {
-	case routing.Is:
-		return host == c.Value
-	case routing.EndsWith:
-		return strings.HasSuffix(host, c.Value)
-	}
-	regex, tried := h[c.Value]
-	if !tried {
-		regex, _ = regexp.Compile("^(?:" + c.Pattern() + ")$")
-		h[c.Value] = regex
-	}
-	return regex != nil && regex.MatchString(host)
 }

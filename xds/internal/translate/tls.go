@@ -80,7 +80,7 @@ func certificatesFor(match routing.Match, certificates []fleet.Certificate) (nam
 			return []string{use.Name}
 		}
 		if slices.ContainsFunc(use.Hosts, func(host string) bool {
-			return host == wider(domain) || isPattern && strings.HasSuffix(host, domain[1:])
+			return host == routing.Wider(domain) || isPattern && strings.HasSuffix(host, domain[1:])
 		}) {
 			names = append(names, use.Name)
 		}

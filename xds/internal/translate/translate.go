@@ -34,6 +34,7 @@ type Plan struct {
 	// The rest is for gateways.
 	GatewayListeners []GatewayListener
 	Tables           []Table
+	RateLimits       []RateLimits
 	Secrets          []Secret
 	Parts            []Part
 }

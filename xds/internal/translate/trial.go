@@ -31,6 +31,7 @@ type Trials struct {
 	hosts map[string]*Hosts
 	// readings are by the text of a match.
 	readings map[string]*readings
+	costs    map[costKey]*knownCost
 }
 
 type passedTrial struct {
@@ -41,6 +42,7 @@ type passedTrial struct {
 func (t *Trials) begin() {
 	if t.plans++; t.passed == nil {
 		t.passed, t.hosts, t.readings = map[trialKey]*passedTrial{}, map[string]*Hosts{}, map[string]*readings{}
+		t.costs = map[costKey]*knownCost{}
 	}
 }
 
@@ -50,6 +52,7 @@ func (t *Trials) end(plan *Plan) {
 	})
 	maps.DeleteFunc(t.passed, func(_ trialKey, passed *passedTrial) bool { return passed.plan != t.plans })
 	maps.DeleteFunc(t.readings, func(_ string, known *readings) bool { return known.plan != t.plans })
+	maps.DeleteFunc(t.costs, func(_ costKey, known *knownCost) bool { return known.plan != t.plans })
 }
 
 // HostsOf is the memory of one of the last plan's tables.

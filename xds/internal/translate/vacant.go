@@ -23,9 +23,11 @@ func (p *gatewayPlanner) keepShields(ranked []entry) (kept []entry) {
 	regexes := hostRegexes{}
 	heirOf := func(i int) int {
 		own := domainOf(ranked[i].match)
-		for domain := own; ; domain = wider(domain) {
+		for domain := own; ; domain = routing.Wider(domain) {
 			for _, j := range byDomain[domain] {
-				if _, possible := regexes.judge(own, ranked[j].match); j > i && possible && pathsMayMeet(ranked[i].match, ranked[j].match) {
+				// Another namespace's route may have been tried later for all its rank.
+				isLater := j > i || ranked[j].by.namespace() != "" && ranked[j].by.namespace() != ranked[i].by.namespace()
+				if _, possible := regexes.judge(own, ranked[j].match); isLater && possible && pathsMayMeet(ranked[i].match, ranked[j].match) {
 					return j
 				}
 			}

@@ -38,7 +38,7 @@ func (g Gateway) Fleet() (*fleet.Fleet, error) {
 	if f.AccessLog.Path != "" {
 		f.AccessLog.Format = cmp.Or(f.AccessLog.Format, fleet.TextLog)
 	}
-	return f, cmp.Or(g.addListeners(f), g.addMiddlewares(f), g.addRoutes(f), g.checkCertificates(), g.Tracing.addTo(f), g.addPatches(f))
+	return f, cmp.Or(g.addListeners(f), g.addHosts(f), g.addMiddlewares(f), g.addRoutes(f), g.checkCertificates(), g.Tracing.addTo(f), g.addPatches(f))
 }
 
 func (g Gateway) addListeners(f *fleet.Fleet) error {

@@ -60,7 +60,12 @@ func TestAGatewayBecomesAFleet(t *testing.T) {
 func TestMistakesInAFleetSayWhereTheyAre(t *testing.T) {
 	const route = "routes: [{name: a, service: a, path: /a, "
 	for text, want := range map[string]string{
-		"dialects: [nginx]":                                        `dialects[0]: "nginx" is not a dialect`,
+		"dialects: [nginx]":                                  `dialects[0]: "nginx" is not a dialect`,
+		"hosts: [{names: a.test}]":                           "hosts[0]: it needs names, and the namespaces",
+		"hosts: [{names: a.test, namespaces: shop}]":         `hosts[0].namespaces: "shop" is not among the gateway's namespaces`,
+		`hosts: [{names: "a.test:80", namespaces: default}]`: `hosts[0].names[0]: "a.test:80" is not a host`,
+		`hosts: [{names: "a.*.test", namespaces: default}]`:  `hosts[0].names[0]: "a.*.test" is not a host`,
+		"hosts: [{names: a.test, namespaces: a}, {names: A.test., namespaces: b}]\n  namespaces: [a, b]": "hosts[1].names: a.test is already bound to namespace a",
 		"tcp_ports: [9-1]":                                         `tcp_ports[0]: "9-1" is neither a port nor a range`,
 		"domain: http://a.test":                                    `domain: "http://a.test" is not a domain`,
 		"listeners: [{passthrough: true}]":                         "listeners[0].passthrough: it is for https",

@@ -18,6 +18,7 @@ type Gateway struct {
 	Name       string            `yaml:"name"`
 	Default    bool              `yaml:"default"`
 	Namespaces []string          `yaml:"namespaces"`
+	Hosts      []HostBinding     `yaml:"hosts"`
 	Listeners  []Listener        `yaml:"listeners"`
 	TCPPorts   []fleet.PortRange `yaml:"tcp_ports"`
 

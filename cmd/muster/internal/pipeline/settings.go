@@ -46,6 +46,9 @@ func settingsOf(c, running *config.Config) (s settings, err error) {
 	if s.fleets, err = fleetsOf(c); err != nil {
 		return s, err
 	}
+	for _, f := range s.fleets {
+		f.ReservedPorts = reservedPorts(running)
+	}
 	s.gateways, s.insecure = c.Gateways, running.Insecure && (!running.Auth.IsOn() || running.TLS.CertFile == "")
 	s.config, s.http = c, c.HTTP.Options()
 	s.policy, s.leafTTL = mesh.Policy(c.DefaultPolicy), time.Duration(c.CA.LeafTTL)

@@ -9,6 +9,7 @@ import (
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
@@ -64,11 +65,11 @@ func decode[M any, P interface {
 	return nil
 }
 
-// Static folds endpoints into their clusters and route tables into their listeners. Secrets are
-// read from their files.
+// Static folds endpoints into their clusters, and route tables and filters into their listeners.
+// Secrets are read from their files.
 func (d *Document) Static() (*bootstrapv3.Bootstrap, error) {
 	var r xds.Resources
-	if err := errors.Join(decode(d.Clusters, &r.Clusters), decode(d.Endpoints, &r.Endpoints), decode(d.Listeners, &r.Listeners), decode(d.Routes, &r.Routes), decode(d.Secrets, &r.Secrets)); err != nil {
+	if err := errors.Join(decode(d.Clusters, &r.Clusters), decode(d.Endpoints, &r.Endpoints), decode(d.Listeners, &r.Listeners), decode(d.Routes, &r.Routes), decode(d.Secrets, &r.Secrets), decode(d.Extensions, &r.Extensions)); err != nil {
 		return nil, err
 	}
 	clusters := map[string]*clusterv3.Cluster{}
@@ -88,7 +89,7 @@ func (d *Document) Static() (*bootstrapv3.Bootstrap, error) {
 	for _, listener := range r.Listeners {
 		for _, chain := range listener.GetFilterChains() {
 			for _, filter := range chain.GetFilters() {
-				if err := inlineRoutes(filter, tables); err != nil {
+				if err := inlineDiscovered(filter, tables, r.Extensions); err != nil {
 					return nil, fmt.Errorf("listener %s: %w", listener.GetName(), err)
 				}
 			}
@@ -115,7 +116,7 @@ func useStaticSecret(at protopath.Values, secrets []*tlsv3.Secret) error {
 	return nil
 }
 
-func inlineRoutes(filter *listenerv3.Filter, tables map[string]*routev3.RouteConfiguration) error {
+func inlineDiscovered(filter *listenerv3.Filter, tables map[string]*routev3.RouteConfiguration, extensions []*corev3.TypedExtensionConfig) error {
 	var manager hcmv3.HttpConnectionManager
 	if !filter.GetTypedConfig().MessageIs(&manager) {
 		return nil
@@ -124,6 +125,13 @@ func inlineRoutes(filter *listenerv3.Filter, tables map[string]*routev3.RouteCon
 		return err
 	}
 	manager.RouteSpecifier = &hcmv3.HttpConnectionManager_RouteConfig{RouteConfig: tables[manager.GetRds().GetRouteConfigName()]}
+	for _, httpFilter := range manager.GetHttpFilters() {
+		for _, extension := range extensions {
+			if httpFilter.GetConfigDiscovery() != nil && extension.GetName() == httpFilter.GetName() {
+				httpFilter.ConfigType = &hcmv3.HttpFilter_TypedConfig{TypedConfig: extension.GetTypedConfig()}
+			}
+		}
+	}
 	packed, err := envoyconf.Pack(&manager)
 	filter.ConfigType = &listenerv3.Filter_TypedConfig{TypedConfig: packed}
 	return err
