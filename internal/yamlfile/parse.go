@@ -110,13 +110,24 @@ func syntaxError(name, text string, err error) error {
 	case start > 0 && start < at.Line:
 		cause += fmt.Sprintf(", %s that starts on line %d", syntax.ContextMsg, start)
 	}
-	hint := ""
 	if comment := slashComment(rows, at.Line); comment > 0 {
-		at.Line, hint = comment, " (comments start with #)"
-	} else if syntax.Stage == yaml.ScannerStage && strings.HasPrefix(strings.TrimLeft(rows[at.Line-1], " "), "\t") && !strings.HasPrefix(text, "--- {") {
-		hint = " (indent with spaces, not tabs)"
+		at.Line, cause = comment, cause+" (comments start with #)"
+	} else if syntax.Stage == yaml.ScannerStage && syntax.Mark.Line == at.Line {
+		cause += characterHint([]rune(rows[at.Line-1]), syntax.Mark.Column-1)
 	}
-	return at.Errorf("not valid YAML or JSON: %s%s", cause, hint)
+	return at.Errorf("not valid YAML or JSON: %s", cause)
+}
+
+// characterHint says what to do about the character at which the scanner stopped, which it does not name.
+func characterHint(row []rune, index int) string {
+	switch {
+	case index < 0 || index >= len(row):
+	case row[index] == '\t':
+		return " (indent with spaces, not tabs)"
+	case strings.ContainsRune("@`%-|>", row[index]):
+		return fmt.Sprintf(" (put a value that starts with %c in quotes)", row[index])
+	}
+	return ""
 }
 
 func lineAt(text string, offset int) int {

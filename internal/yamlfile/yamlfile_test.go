@@ -134,6 +134,8 @@ func TestErrorsGiveFileLineAndField(t *testing.T) {
 		"name: a\nmain\n\n\nip: ::1":                    `f.yaml:2: not valid YAML or JSON: could not find expected ':'`,
 		"ip: ::1\nname: \"a\x1b\"":                      `f.yaml:2: not valid YAML or JSON: control characters are not allowed`,
 		"ip: ::1\n# a\u2028name: b":                     `f.yaml:2: remove the line separator U+2028, or write it as \u2028`,
+		"name: @a":                                      `f.yaml:1: not valid YAML or JSON: found character that cannot start any token (put a value that starts with @ in quotes)`,
+		"name: a\n\tip: ::1":                            `f.yaml:2: not valid YAML or JSON: found a tab character that violates indentation, while scanning a plain scalar that starts on line 1 (indent with spaces, not tabs)`,
 		`meta: {a:"b, c"}`:                              `f.yaml:1: meta: "a:\"b" needs a space after its colon`,
 		`{"name": "a", "servers": [`:                    `f.yaml:1: not valid YAML or JSON`,
 		"name: a\n---\nname: b":                         `f.yaml:3: a second document starts here`,
