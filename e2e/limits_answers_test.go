@@ -17,8 +17,8 @@ import (
 	"github.com/muster/muster/internal/marathontest"
 )
 
-// answerCap has room for a JSON reader's buffer, which doubles as it fills.
-var answerCap = rig.Cap{MiB: 2560, CPU: 2 * time.Minute}
+// answerCap has room for a JSON reader's buffer, which doubles as it fills, and for a second read before the first is freed.
+var answerCap = rig.Cap{MiB: 3584, CPU: 2 * time.Minute}
 
 // inFrontOf passes requests on to a catalog, except those for one path.
 func inFrontOf(t *testing.T, address, path string, handler http.HandlerFunc) string {

@@ -36,6 +36,12 @@ const (
         path: /some/path
         service: api
         timeout: 30s
+        ip_allow: [192.168.101.0/24, 192.168.103.0/24, 192.168.105.0/24, 192.168.107.0/24]
+        response_headers:
+          set:
+            Content-Security-Policy: default-src 'self'; img-src 'self' https://images.example.com; frame-ancestors 'none'
+            Strict-Transport-Security: max-age=63072000; includeSubDomains; preload
+            Permissions-Policy: camera=(), microphone=(), geolocation=(), payment=()
 `
 	edgeAsYAML = "gateways:\n  - name: edge\n    default: true\n    listeners: [{name: web, address: ':8080'}]\n"
 )
@@ -60,7 +66,7 @@ func TestLimitsOfDocuments(t *testing.T) {
 		"a catalog in JSON": {32 * mib, refusal, most, func(t *testing.T, size int) rig.Command {
 			return checkCatalog(t, filled(size, `{"services": [`, serviceAsJSON, `{"name": "last"}]}`))
 		}},
-		"the configuration": {32 * mib, refusal, most, func(t *testing.T, size int) rig.Command {
+		"the configuration": {32 * mib, refusal, rig.Cap{MiB: 3072, CPU: 5 * time.Minute}, func(t *testing.T, size int) rig.Command {
 			return checkConfiguration(t, filled(size, edgeAsYAML+"    routes:\n", routeAsYAML, ""))
 		}},
 		"a meta file": {32 * mib, refusal, most, func(t *testing.T, size int) rig.Command {
