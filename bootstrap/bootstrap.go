@@ -15,11 +15,10 @@ import (
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	overloadv3 "github.com/envoyproxy/go-control-plane/envoy/config/overload/v3"
-	connectionsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/resource_monitors/downstream_connections/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/capacity"
 	"github.com/muster/muster/internal/choice"
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/netaddr"
@@ -57,6 +56,9 @@ type Options struct {
 	// ReadyAddress is an IP and a port on which Envoy shows the admin interface's /ready.
 	ReadyAddress string
 	Region, Zone string
+	// Descriptors and Memory, in bytes, are what Envoy will have, and size its overload manager.
+	// Without them it accepts 50,000 connections, and does not watch its heap.
+	Descriptors, Memory uint64
 
 	// Explicit settings beat Meta, which beats MetaFile, which beats the catalog's node meta.
 	Explicit       Launch
@@ -157,7 +159,7 @@ func baseConfig(options Options) (*bootstrapv3.Bootstrap, error) {
 		Admin:            admin,
 		StaticResources:  &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{servers}},
 		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: adsConfig(protocol), CdsConfig: patient, LdsConfig: patient},
-		OverloadManager:  connectionLimit(),
+		OverloadManager:  overloadManager(capacity.Capacity{Descriptors: options.Descriptors, Memory: options.Memory}),
 		LayeredRuntime:   envoyconf.RegexRuntime(),
 	}
 	if err := addCredentials(config, options); err != nil {
@@ -221,13 +223,4 @@ func envoyAddress(address netaddr.Address) (converted *corev3.Address, fixed boo
 		return envoyconf.IPAddress(ip), true
 	}
 	return envoyconf.SocketAddress(address.Host, address.Port), false
-}
-
-// connectionLimit is the one that Envoy's docs advise, and warns at start-up about lacking.
-func connectionLimit() *overloadv3.OverloadManager {
-	limit := &connectionsv3.DownstreamConnectionsConfig{MaxActiveDownstreamConnections: 50_000}
-	return &overloadv3.OverloadManager{ResourceMonitors: []*overloadv3.ResourceMonitor{{
-		Name:       "envoy.resource_monitors.global_downstream_max_connections",
-		ConfigType: &overloadv3.ResourceMonitor_TypedConfig{TypedConfig: envoyconf.MustPack(limit)},
-	}}}
 }

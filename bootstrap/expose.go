@@ -110,6 +110,9 @@ func (w window) listener(bind netip.AddrPort) *listenerv3.Listener {
 	return &listenerv3.Listener{
 		Name:    "~" + w.name,
 		Address: envoyconf.IPAddress(bind),
+		// A scheduler would restart an overloaded proxy that failed its check, and cut every request.
+		IgnoreGlobalConnLimit: true,
+		BypassOverloadManager: true,
 		FilterChains: []*listenerv3.FilterChain{{Filters: []*listenerv3.Filter{{
 			Name:       "envoy.filters.network.http_connection_manager",
 			ConfigType: &listenerv3.Filter_TypedConfig{TypedConfig: envoyconf.MustPack(manager)},

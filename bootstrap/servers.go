@@ -51,7 +51,7 @@ func serverCluster(servers []string) (*clusterv3.Cluster, error) {
 		OutlierDetection: passOverFailures(),
 		// Only when every replica has just failed are those that failed tried again.
 		CommonLbConfig:                &clusterv3.Cluster_CommonLbConfig{HealthyPanicThreshold: &typev3.Percent{Value: 1}},
-		TypedExtensionProtocolOptions: envoyconf.HTTP2Upstream(&corev3.Http2ProtocolOptions{ConnectionKeepalive: pings()}),
+		TypedExtensionProtocolOptions: envoyconf.HTTP2Upstream(&corev3.Http2ProtocolOptions{ConnectionKeepalive: pings()}, capacityFilters()...),
 	}
 	if hasName {
 		cluster.ClusterDiscoveryType = &clusterv3.Cluster_ClusterType{ClusterType: &clusterv3.Cluster_CustomClusterType{

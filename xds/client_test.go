@@ -20,6 +20,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/capacity"
 	"github.com/muster/muster/internal/nodeid"
 	"github.com/muster/muster/xds/internal/resource"
 )
@@ -99,7 +100,7 @@ func (c *client) open(f *fixture) {
 	conn, err := grpc.NewClient("passthrough:///muster", grpc.WithContextDialer(f.dial),
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithStaticStreamWindowSize(window))
 	must(c.t, err)
-	ctx, cancel := context.WithCancel(metadata.AppendToOutgoingContext(context.Background(), "x-consul-token", f.token))
+	ctx, cancel := context.WithCancel(metadata.AppendToOutgoingContext(context.Background(), "x-consul-token", f.token, capacity.Header, f.capacity.String()))
 	c.hangUp = func() {
 		cancel()
 		_ = conn.Close() // It fails only if it is closed already.

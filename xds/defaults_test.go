@@ -73,21 +73,13 @@ func TestNoTimeoutEndsAQuietStream(t *testing.T) {
 }
 
 // grpc-java up to 1.69 reads a larger limit as negative, and then fails every call.
-func TestCircuitBreakersAreOffAndFitASignedInteger(t *testing.T) {
-	clusters := defaultResources(t, resource.Cluster)
-	for _, client := range []string{"sidecar", "gateway", "grpc"} {
-		if len(clusters[client]) == 0 {
-			t.Errorf("%s has no cluster", client)
-		}
-		for _, r := range clusters[client] {
-			cluster := &clusterv3.Cluster{}
-			must(t, proto.Unmarshal(r.Body, cluster))
-			limits := cluster.GetCircuitBreakers().GetThresholds()[0]
-			for _, limit := range []*wrapperspb.UInt32Value{limits.GetMaxConnections(), limits.GetMaxPendingRequests(), limits.GetMaxRequests(), limits.GetMaxRetries()} {
-				if limit.GetValue() != math.MaxInt32 {
-					t.Errorf("%s: %s has the limits %v", client, r.Name, limits)
-				}
-			}
+func TestCircuitBreakersOfAGRPCClientAreOffAndFitASignedInteger(t *testing.T) {
+	cluster := &clusterv3.Cluster{}
+	must(t, proto.Unmarshal(defaultResources(t, resource.Cluster)["grpc"][0].Body, cluster))
+	limits := cluster.GetCircuitBreakers().GetThresholds()[0]
+	for _, limit := range []*wrapperspb.UInt32Value{limits.GetMaxConnections(), limits.GetMaxPendingRequests(), limits.GetMaxRequests(), limits.GetMaxRetries()} {
+		if limit.GetValue() != math.MaxInt32 {
+			t.Errorf("the limits are %v", limits)
 		}
 	}
 }

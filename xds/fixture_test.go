@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/capacity"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/pacing"
 	"github.com/muster/muster/internal/routing"
@@ -45,8 +46,9 @@ type fixture struct {
 	delta    bool
 	listener *bufconn.Listener
 	metrics  *prometheus.Registry
-	// token is sent by the clients that connect next.
-	token string
+	// token and capacity are sent by the clients that connect next.
+	token    string
+	capacity capacity.Capacity
 	// stop starts the shutdown.
 	stop func()
 }

@@ -26,6 +26,25 @@ static_resources:
               connection_keepalive:
                 interval: "15s"
                 timeout: "10s"
+          http_filters:
+            - name: "envoy.filters.http.lua"
+              typed_config:
+                "@type": "type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua"
+                default_source_code:
+                  inline_string: "local function read(path)\n  local file = io.open(path)\n  if not file then return \"\" end\n  local text = file:read(\"*a\")\n  file:close()\n  return text or \"\"\nend\n\n-- The least of the machine's memory, the Nomad task's and that of each cgroup above Envoy, or nil.\nlocal function memory_limit()\n  local least\n  local function bound(text, unit)\n    local bytes = (tonumber(text or \"\") or 0) * unit\n    if bytes > 0 then least = math.min(least or bytes, bytes) end\n  end\n  bound(read(\"/proc/meminfo\"):match(\"MemTotal:%s*(%d+)\"), 2^10)\n  bound(os.getenv(\"NOMAD_MEMORY_MAX_LIMIT\") or os.getenv(\"NOMAD_MEMORY_LIMIT\"), 2^20)\n  for controllers, group in read(\"/proc/self/cgroup\"):gmatch(\"%d+:([^:\\n]*):([^\\n]*)\") do\n    while group do\n      if controllers == \"\" then\n        bound(read(\"/sys/fs/cgroup\" .. group .. \"/memory.max\"), 1)\n      elseif controllers:find(\"memory\") then\n        bound(read(\"/sys/fs/cgroup/memory\" .. group .. \"/memory.limit_in_bytes\"), 1)\n      end\n      group = group:match(\"^(.*)/\")\n    end\n  end\n  return least\nend\n\n-- This runs as Envoy loads its bootstrap, before it reads the variable for its xDS streams.\nif not os.getenv(\"MUSTER_CAPACITY\") then\n  pcall(function()\n    local ffi = require(\"ffi\")\n    ffi.cdef(\"int setenv(const char *name, const char *value, int overwrite);\")\n    ffi.C.setenv(\"MUSTER_CAPACITY\", string.format(\"descriptors=%s memory=%.0f\",\n      read(\"/proc/self/limits\"):match(\"Max open files%s+(%d+)\") or 0, memory_limit() or 0), 0)\n  end)\nend\n\nfunction envoy_on_request() end\nfunction envoy_on_response() end\n"
+              disabled: true
+            - name: "envoy.filters.http.header_mutation"
+              typed_config:
+                "@type": "type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation"
+                mutations:
+                  request_mutations:
+                    - append:
+                        header:
+                          key: "x-muster-capacity"
+                          value: "%ENVIRONMENT(MUSTER_CAPACITY)%"
+            - name: "envoy.filters.http.upstream_codec"
+              typed_config:
+                "@type": "type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec"
       outlier_detection:
         consecutive_5xx: 1
         base_ejection_time: "30s"

@@ -9,6 +9,7 @@ import (
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	upstreamhttpv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/upstreams/http/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
@@ -73,9 +74,10 @@ func FixedAssignment(cluster string, addresses ...*corev3.Address) *endpointv3.C
 	return &endpointv3.ClusterLoadAssignment{ClusterName: cluster, Endpoints: []*endpointv3.LocalityLbEndpoints{locality}}
 }
 
-// HTTP2Upstream is the protocol options of a cluster that speaks HTTP/2.
-func HTTP2Upstream(options *corev3.Http2ProtocolOptions) map[string]*anypb.Any {
+// HTTP2Upstream is the protocol options of a cluster that speaks HTTP/2. The last of any filters must be the codec.
+func HTTP2Upstream(options *corev3.Http2ProtocolOptions, filters ...*hcmv3.HttpFilter) map[string]*anypb.Any {
 	protocol := &upstreamhttpv3.HttpProtocolOptions{
+		HttpFilters: filters,
 		UpstreamProtocolOptions: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_{
 			ExplicitHttpConfig: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig{
 				ProtocolConfig: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_Http2ProtocolOptions{Http2ProtocolOptions: options},

@@ -10,10 +10,12 @@ import (
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"go.uber.org/zap"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/auth"
+	"github.com/muster/muster/internal/capacity"
 	"github.com/muster/muster/internal/nodeid"
 )
 
@@ -28,6 +30,8 @@ type Peer struct {
 	ConnectedAt time.Time
 	// LaunchRecord is how the proxy says that it was started.
 	LaunchRecord string
+	// Capacity is what the proxy says that it has.
+	Capacity capacity.Capacity
 	// Credential is the kind that it has proved itself with, if any.
 	Credential auth.Method
 }
@@ -41,6 +45,7 @@ func newPeer(ctx context.Context, node *corev3.Node, delta bool) Peer {
 		Version:      node.GetUserAgentVersion(),
 		ConnectedAt:  time.Now(),
 		LaunchRecord: nodeid.LaunchRecord(node),
+		Capacity:     capacity.Parse(strings.Join(metadata.ValueFromIncomingContext(ctx, capacity.Header), " ")),
 	}
 	if v := node.GetUserAgentBuildVersion().GetVersion(); v != nil {
 		p.Version = fmt.Sprintf("%d.%d.%d", v.GetMajorNumber(), v.GetMinorNumber(), v.GetPatch())

@@ -181,7 +181,7 @@ func (s *Server) open(st *stream, first *request, cleared clearance) error {
 		return context.Cause(st.life)
 	}
 	st.mu.Lock()
-	st.session = newSession(s.cache, &st.inbox, first.node, st.peer.Delta)
+	st.session = newSession(s.cache, &st.inbox, first.node, st.peer.Capacity, st.peer.Delta)
 	st.session.clearance = cleared
 	st.mu.Unlock()
 	obstacle := st.firstObstacle()

@@ -6,6 +6,7 @@ import (
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
+	"github.com/muster/muster/internal/capacity"
 	"github.com/muster/muster/internal/nodeid"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
@@ -42,7 +43,7 @@ type session struct {
 	steady bool
 }
 
-func newSession(c *cache.Cache, in *inbox, node *corev3.Node, delta bool) *session {
+func newSession(c *cache.Cache, in *inbox, node *corev3.Node, size capacity.Capacity, delta bool) *session {
 	s := &session{
 		cache:     c,
 		inbox:     in,
@@ -56,7 +57,7 @@ func newSession(c *cache.Cache, in *inbox, node *corev3.Node, delta bool) *sessi
 	// A gRPC client's view follows from the listeners that it names. On a reconnect it may ask
 	// for its clusters first, and must not be told that it has none.
 	if !s.proxyless {
-		s.follow(cache.Proxy(nodeid.Identity(node)))
+		s.follow(cache.Proxy(nodeid.Identity(node)).Sized(size))
 	}
 	return s
 }

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/capacity"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/nodeid"
 	"github.com/muster/muster/internal/seeded"
@@ -54,7 +55,7 @@ type twins struct {
 func newTwins(c *cache.Cache, delta bool) *twins {
 	open := func() *session {
 		// No courier is called for an inbox that seems to have one.
-		s := newSession(c, &inbox{delivering: true}, nodeid.Node(catalog.ProxyIdentity{ID: "web"}, ""), delta)
+		s := newSession(c, &inbox{delivering: true}, nodeid.Node(catalog.ProxyIdentity{ID: "web"}, ""), capacity.Capacity{}, delta)
 		s.responses = 0
 		for kind := range s.subs {
 			s.subs[kind].sent, s.subs[kind].answered = 0, 0

@@ -106,15 +106,15 @@ func (t *tables) encodeRateLimits(key filterKey) encoding {
 	return encoding{err: errGone}
 }
 
-func (t *tables) gatewayView(name string) *View {
+func (t *tables) gatewayView(name string, requests uint32) *View {
 	if t.fleet(name) == nil {
 		return &View{Err: fmt.Errorf("gateway fleet %q is not configured: start the server with --gateway NAME=ADDR, or list it under gateways", name)}
 	}
 	plan := t.fleetPlans.Get(name).plan
-	view := t.encode(plan, name)
+	view := t.encode(plan, name, requests)
 	view.parts = plan.Parts
 	for kind := range view.hashes {
-		view.hashes[kind] = view.Sets[kind].Hash()
+		view.hashes[kind] = view.Sets[kind].CommonHash()
 	}
 	return view
 }

@@ -19,7 +19,8 @@ type Verdict struct {
 // Juror is one stream's voice on what its fleet, or the sidecars of its service, are sent. What
 // they reject is backed out for them alone. A juror is not safe for concurrent use.
 type Juror struct {
-	cache *Cache
+	cache  *Cache
+	client Client
 	// One of these is set.
 	fleet    *fleetJury
 	sidecars *sidecarJury
@@ -47,7 +48,7 @@ func (c *Cache) Join(client Client, view *View, resumed bool) *Juror {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	j := &Juror{cache: c, resumed: resumed}
+	j := &Juror{cache: c, client: client, resumed: resumed}
 	j.view.Store(view)
 	if name := client.identity.Gateway; name == "" {
 		j.sidecars = c.sidecarJury(view.Sidecar.Service)

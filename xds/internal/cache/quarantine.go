@@ -107,11 +107,13 @@ func (f *fleetJury) accepts(b *ballot) bool {
 
 // latestBallot is the one on what gateways are sent now.
 func (f *fleetJury) latestBallot(kind resource.Type) *ballot {
-	topic := f.cache.views.open[Proxy(catalog.ProxyIdentity{Gateway: f.name})]
-	if topic == nil || topic.value.Load().Err != nil {
-		return nil
+	// Gateways of different sizes have different views, with the same hashes.
+	for j := range f.jurors {
+		if topic := f.cache.views.open[j.client]; topic != nil && topic.value.Load().Err == nil {
+			return f.ballots[ballotKey{kind, topic.value.Load().hashes[kind]}]
+		}
 	}
-	return f.ballots[ballotKey{kind, topic.value.Load().hashes[kind]}]
+	return nil
 }
 
 func (f *fleetJury) isAtPeace() bool {

@@ -16,11 +16,16 @@ type egress struct {
 	inMesh bool
 }
 
+type egressKey struct {
+	translate.Egress
+	requests uint32
+}
+
 func sameEgress(a, b egress) bool { return a.inMesh == b.inMesh && sameView(a.view, b.view) }
 
-func (t *tables) encodeEgress(spec translate.Egress) egress {
-	plan, inMesh := spec.Plan(t.catalog())
-	return egress{t.encode(plan, ""), inMesh}
+func (t *tables) encodeEgress(key egressKey) egress {
+	plan, inMesh := key.Plan(t.catalog())
+	return egress{t.encode(plan, "", key.requests), inMesh}
 }
 
 func (t *tables) sidecarView(client Client) *View {
@@ -31,7 +36,7 @@ func (t *tables) sidecarView(client Client) *View {
 	if s.Refusal != "" {
 		return &View{Err: fmt.Errorf("sidecar %q is not served: %s", s.ProxyID, s.Refusal)}
 	}
-	view := t.encodeSidecar(s)
+	view := t.encodeSidecar(s, client.requests)
 	view.Sidecar, view.Owner, view.registration = s.SidecarKey, s.owner(), s.Sidecar
 	t.withStandIns(view)
 	exact := catalog.ProxyIdentity{ID: s.ProxyID, Node: s.Node}
@@ -41,18 +46,19 @@ func (t *tables) sidecarView(client Client) *View {
 	// An allocation's services may be registered one by one, and the first need not be the one meant.
 	provisional := client.identity.ID+client.identity.SidecarFor == "" && !s.HasListeners()
 	if found, _ := merged.FindSidecar(exact, t.answering(client)); found == s && exact != client.identity && !provisional {
-		view.Exact = new(Proxy(exact).Of(client.owner))
+		client.identity = exact
+		view.Exact = &client
 	}
 	return view
 }
 
 // encodeSidecar returns a view whose sets may be shared with other views.
-func (t *tables) encodeSidecar(s *sidecar) *View {
-	shared := t.egresses.Get(translate.EgressOf(s.Sidecar, s.upstreams))
+func (t *tables) encodeSidecar(s *sidecar, requests uint32) *View {
+	shared := t.egresses.Get(egressKey{translate.EgressOf(s.Sidecar, s.upstreams), requests})
 	if shared.view.Err != nil {
 		return &View{Err: shared.view.Err}
 	}
-	view := t.encode(translate.Sidecar(s.Sidecar, shared.inMesh, t.authorities.Get(struct{}{})), "")
+	view := t.encode(translate.Sidecar(s.Sidecar, shared.inMesh, t.authorities.Get(struct{}{})), "", requests)
 	if view.Err != nil {
 		return view
 	}

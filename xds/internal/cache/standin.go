@@ -9,7 +9,7 @@ import (
 	"github.com/muster/muster/xds/internal/translate"
 )
 
-// standIns are earlier forms of clusters, by the hash of the form that a service's sidecars reject.
+// standIns are earlier forms of clusters, by the common hash of the form that a service's sidecars reject.
 type standIns map[uint64]*resource.Resource
 
 // sidecarJury counts the verdicts of one service's sidecars. Each of their clusters is of one
@@ -18,7 +18,7 @@ type sidecarJury struct {
 	cache   *Cache
 	service catalog.ServiceName
 	jurors  jurors
-	// charges are by the hash of the cluster.
+	// charges are by the common hash of the cluster.
 	charges map[uint64]*charge
 }
 
@@ -83,14 +83,14 @@ func (s *sidecarJury) accuse(j *Juror, view *View, name, words string) {
 	}
 	cluster, said := view.Sets[resource.Cluster].Find(name), testimony{words: words}
 	if j.accepted != nil {
-		if earlier := j.accepted.Sets[resource.Cluster].Find(name); earlier != nil && !resource.Same(earlier, cluster) && translate.MayStandIn(earlier, cluster) {
+		if earlier := j.accepted.Sets[resource.Cluster].Find(name); earlier != nil && earlier.CommonHash != cluster.CommonHash && translate.MayStandIn(earlier, cluster) {
 			said.accepted = earlier
 		}
 	}
-	c := s.charges[cluster.Hash]
+	c := s.charges[cluster.CommonHash]
 	if c == nil {
 		c = &charge{name: name, target: target.Value(), rejecting: map[*Juror]testimony{}, relieved: jurors{}, conviction: conviction{witnesses: jurors{}}}
-		s.charges[cluster.Hash] = c
+		s.charges[cluster.CommonHash] = c
 	}
 	c.rejecting[j], c.witnesses[j] = said, struct{}{}
 }
@@ -171,10 +171,10 @@ func (c *charge) usable(yield func(testimony) bool) {
 func (t *tables) withStandIns(view *View) {
 	standIns := t.standIns.Get(view.Sidecar.Service)
 	for i, cluster := range view.Sets[resource.Cluster] {
-		if standIn := standIns[cluster.Hash]; standIn != nil {
+		if standIn := standIns[cluster.CommonHash]; standIn != nil {
 			// Other views may have the same set.
 			view.Sets[resource.Cluster] = slices.Clone(view.Sets[resource.Cluster])
-			view.Sets[resource.Cluster][i], view.replaced = standIn, append(view.replaced, cluster.Hash)
+			view.Sets[resource.Cluster][i], view.replaced = standIn, append(view.replaced, cluster.CommonHash)
 		}
 	}
 }

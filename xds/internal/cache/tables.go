@@ -71,7 +71,7 @@ type tables struct {
 	gatewayListeners *memo.Func[portKey, encoding]
 	gatewayTables    *memo.Func[portKey, encoding]
 	rateLimits       *memo.Func[filterKey, encoding]
-	egresses         *memo.Func[translate.Egress, egress]
+	egresses         *memo.Func[egressKey, egress]
 	views            *memo.Func[Client, *View]
 }
 
@@ -168,23 +168,23 @@ func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
 func (t *tables) view(client Client) *View {
 	switch gateway := client.identity.Gateway; {
 	case client.proxyless:
-		return t.encode(translate.ProxylessClient(strings.Split(client.listeners, "\x00"), t.catalog()), "")
+		return t.encode(translate.ProxylessClient(strings.Split(client.listeners, "\x00"), t.catalog()), "", 0)
 	case gateway != "":
-		return t.gatewayView(gateway)
+		return t.gatewayView(gateway, client.requests)
 	}
 	view := t.sidecarView(client)
 	view.Rivals = t.rivals(client)
 	return view
 }
 
-// encode takes the name of the fleet, if the plan is for one.
-func (t *tables) encode(plan translate.Plan, fleetName string) *View {
+// encode takes the name of the fleet, if the plan is for one, and how many requests a service may have open.
+func (t *tables) encode(plan translate.Plan, fleetName string, requests uint32) *View {
 	view := &View{targets: make(map[string]unique.Handle[translate.Target], len(plan.Clusters))}
 	add := func(kind resource.Type, e encoding) {
 		view.Err = errors.Join(view.Err, e.err)
 		view.Sets[kind] = append(view.Sets[kind], e.resource)
 	}
-	for _, spec := range plan.Clusters {
+	for spec := range plan.SizedClusters(requests) {
 		add(resource.Cluster, t.clusters.Get(spec))
 		if !spec.IsFixed() {
 			view.targets[spec.Name] = unique.Make(spec.Target)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/auth"
+	"github.com/muster/muster/internal/capacity"
 	"github.com/muster/muster/internal/merged"
 	"github.com/muster/muster/internal/mesh"
 	"github.com/muster/muster/xds/internal/resource"
@@ -23,6 +24,16 @@ type Client struct {
 	listeners string
 	// owner, if it is set, is the only one whose sidecars the identity can mean.
 	owner auth.Proxy
+	// requests is how many one service may have open in the proxy, or 0 for the default.
+	requests uint32
+}
+
+// Sized is the same client in an Envoy of that capacity. Only its clusters differ.
+func (c Client) Sized(size capacity.Capacity) Client {
+	if c.requests = size.Requests(); c.requests == capacity.DefaultRequests {
+		c.requests = 0
+	}
+	return c
 }
 
 // Of confines a sidecar's identity to the sidecars of one owner.
@@ -69,10 +80,11 @@ type View struct {
 	// registration is the sidecar's, and is set only while the view is being built.
 	registration *merged.Sidecar
 
-	// parts are what a gateway's view is made of, and hashes are those of its sets.
+	// parts are what a gateway's view is made of, and hashes are those of its sets, in which the
+	// gateways of a fleet agree whatever their size.
 	parts  []translate.Part
 	hashes [resource.RouteTable + 1]uint64
-	// replaced has the hashes of the clusters for which a sidecar's view has stand-ins.
+	// replaced has the common hashes of the clusters for which a sidecar's view has stand-ins.
 	replaced []uint64
 }
 

@@ -10,6 +10,9 @@ import (
 	"strings"
 	"time"
 
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/muster/muster/internal/envoyconf"
 )
 
@@ -63,6 +66,8 @@ type Resource struct {
 	// Hash is of the bytes alone, so every replica and every restart agrees on it.
 	Hash    uint64
 	Version string
+	// CommonHash is the same for proxies of every size: a cluster's leaves out its circuit breakers.
+	CommonHash uint64
 	// Body is nil for a form of which only the version is known.
 	Body []byte
 	Needs
@@ -92,11 +97,27 @@ func Encode(name string, message envoyconf.Message, needs Needs) (*Resource, err
 	return Of(name, body.GetValue(), needs), nil
 }
 
+// EncodeCluster is [Encode] for a cluster, which it takes over.
+func EncodeCluster(cluster *clusterv3.Cluster, needs Needs) (*Resource, error) {
+	sized, err := Encode(cluster.GetName(), cluster, needs)
+	if err != nil {
+		return nil, err
+	}
+	cluster.CircuitBreakers = nil
+	common, err := proto.MarshalOptions{Deterministic: true}.Marshal(cluster)
+	sized.CommonHash = hashOf(common)
+	return sized, err
+}
+
+func hashOf(body []byte) uint64 {
+	digest := sha256.Sum256(body)
+	return binary.BigEndian.Uint64(digest[:])
+}
+
 // Of takes a message that has been validated and encoded.
 func Of(name string, body []byte, needs Needs) *Resource {
-	digest := sha256.Sum256(body)
-	hash := binary.BigEndian.Uint64(digest[:])
-	return &Resource{Name: name, Hash: hash, Version: Version(hash), Body: body, Needs: needs}
+	hash := hashOf(body)
+	return &Resource{Name: name, Hash: hash, CommonHash: hash, Version: Version(hash), Body: body, Needs: needs}
 }
 
 // Version is the text of a hash.
@@ -131,6 +152,14 @@ func (s Set) Find(name string) *Resource {
 func (s Set) Hash() (sum uint64) {
 	for _, r := range s {
 		sum += r.Hash
+	}
+	return sum
+}
+
+// CommonHash is the sum of its resources' common hashes.
+func (s Set) CommonHash() (sum uint64) {
+	for _, r := range s {
+		sum += r.CommonHash
 	}
 	return sum
 }

@@ -2,7 +2,6 @@ package translate
 
 import (
 	"cmp"
-	"math"
 	"net/netip"
 	"time"
 
@@ -29,6 +28,8 @@ type Cluster struct {
 	// PassiveHealthCheck is what a Connect registration or an entry says of ejection.
 	PassiveHealthCheck catalog.PassiveHealthCheck
 	Tuning             Tuning
+	// MaxRequests is the cluster's share of the proxy. A plan leaves it to [Plan.SizedClusters].
+	MaxRequests uint32
 
 	Mesh MutualTLS
 	Edge bool
@@ -81,7 +82,7 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 	cluster := &clusterv3.Cluster{
 		Name:                          c.Name,
 		ConnectTimeout:                durationpb.New(cmp.Or(c.ConnectTimeout, defaultConnectTimeout)),
-		CircuitBreakers:               circuitBreakers(c.Limits),
+		CircuitBreakers:               c.circuitBreakers(),
 		LbPolicy:                      balancing[c.Balance],
 		TransportSocket:               c.socket(),
 		OutlierDetection:              c.outlierDetection(),
@@ -112,14 +113,14 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 		// Envoy would otherwise go on using an instance that has left, for as long as it passes.
 		cluster.IgnoreHealthOnHostRemoval = true
 	}
-	if c.Edge {
-		cluster.PerConnectionBufferLimitBytes = wrapperspb.UInt32(edgeConnectionBuffer)
+	if !c.Target.Proxyless {
+		cluster.PerConnectionBufferLimitBytes = wrapperspb.UInt32(connectionBuffer)
 	}
 	c.Tuning.apply(cluster)
 	if err := applyPatch(cluster, c.Patch); err != nil {
 		return nil, err
 	}
-	return resource.Encode(c.Name, cluster, resource.Needs{Endpoints: !c.IsFixed(), FirstCheck: firstCheck(cluster), Secrets: c.secrets()})
+	return resource.EncodeCluster(cluster, resource.Needs{Endpoints: !c.IsFixed(), FirstCheck: firstCheck(cluster), Secrets: c.secrets()})
 }
 
 func firstCheck(cluster *clusterv3.Cluster) (longest time.Duration) {
@@ -141,19 +142,6 @@ func (c Cluster) secrets() []string {
 		return []string{upstreamCASecret}
 	}
 	return nil
-}
-
-// circuitBreakers lifts Envoy's own limits, which fail requests past 1,024 at a time and allow
-// only three retries at a time, just when an instance has died under load.
-func circuitBreakers(limits catalog.Limits) *clusterv3.CircuitBreakers {
-	// grpc-java up to 1.69 reads a larger number as negative, and fails every call.
-	const unlimited = math.MaxInt32
-	return &clusterv3.CircuitBreakers{Thresholds: []*clusterv3.CircuitBreakers_Thresholds{{
-		MaxConnections:     wrapperspb.UInt32(cmp.Or(limits.Connections, unlimited)),
-		MaxPendingRequests: wrapperspb.UInt32(cmp.Or(limits.PendingRequests, unlimited)),
-		MaxRequests:        wrapperspb.UInt32(cmp.Or(limits.Requests, unlimited)),
-		MaxRetries:         wrapperspb.UInt32(unlimited),
-	}}}
 }
 
 // tcpKeepalive finds vanished peers, which no idle timeout does.

@@ -68,7 +68,7 @@ func (l GatewayListener) Encode() (*resource.Resource, error) {
 	listener := &listenerv3.Listener{
 		Name:                          l.Name,
 		Address:                       envoyconf.IPAddress(l.Address),
-		PerConnectionBufferLimitBytes: wrapperspb.UInt32(edgeConnectionBuffer),
+		PerConnectionBufferLimitBytes: wrapperspb.UInt32(connectionBuffer),
 		FilterChainMatcher:            l.chainMatcher(),
 	}
 	// Only the ports that the operator chose may be shared with a second Envoy on the host.

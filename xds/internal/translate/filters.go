@@ -63,8 +63,8 @@ var (
 )
 
 // gatewayFilters are the same for every gateway, so that no tag changes a listener and drains it.
-// All but the first and the last are off until a route has settings for them.
-var gatewayFilters = []*hcmv3.HttpFilter{
+// Those that are disabled stay off until a route has settings for them.
+var gatewayFilters = append([]*hcmv3.HttpFilter{
 	dotSegmentFilter,
 	disabled(lookalikeFilter, &mutationv3.HeaderMutation{}),
 	disabled(addressFilter, &httprbacv3.RBAC{}),
@@ -89,8 +89,7 @@ var gatewayFilters = []*hcmv3.HttpFilter{
 		},
 	}),
 	disabled(stickyFilter, &sessionv3.StatefulSession{}),
-	routerFilter,
-}
+}, routingFilters...)
 
 func disabled(name string, config envoyconf.Message) *hcmv3.HttpFilter {
 	return &hcmv3.HttpFilter{Name: name, Disabled: true, ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: envoyconf.MustPack(config)}}

@@ -22,7 +22,6 @@ import (
 
 // The settings that bound what one client of a gateway can hold.
 const (
-	edgeConnectionBuffer = 32 << 10
 	edgeStreams          = 1024
 	edgeStreamWindow     = 64 << 10
 	edgeConnectionWindow = 1 << 20
@@ -35,6 +34,9 @@ const (
 )
 
 var routerFilter = enabled("envoy.filters.http.router", &routerv3.Router{SuppressEnvoyHeaders: true})
+
+// routingFilters end the HTTP filters of every Envoy's listener.
+var routingFilters = []*hcmv3.HttpFilter{overflowFilter, sizeFilter, largeRequestFilter, routerFilter}
 
 func enabled(name string, config envoyconf.Message) *hcmv3.HttpFilter {
 	return &hcmv3.HttpFilter{Name: name, ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: envoyconf.MustPack(config)}}
@@ -54,7 +56,7 @@ func connectionManager(listener string, address netip.AddrPort, options routing.
 	manager := routedManager(listener)
 	// A listener that gave up waiting for its routes would answer everything with 404.
 	manager.GetRds().ConfigSource = patientADS()
-	manager.LocalReplyConfig = &hcmv3.LocalReplyConfig{Mappers: []*hcmv3.ResponseMapper{answerServerOptions}}
+	manager.LocalReplyConfig = &hcmv3.LocalReplyConfig{Mappers: []*hcmv3.ResponseMapper{answerServerOptions, markOverflow}}
 	setProtocolOptions(manager, options, address)
 	return manager
 }
@@ -74,7 +76,8 @@ func requestHas(header, value string) *accesslogv3.AccessLogFilter {
 
 func (l Listener) connectionManager() *hcmv3.HttpConnectionManager {
 	manager := connectionManager(l.Name, l.Bind, l.Options)
-	manager.Http2ProtocolOptions.AllowConnect = true
+	manager.Http2ProtocolOptions.AllowConnect, manager.Http2ProtocolOptions.InitialStreamWindowSize = true, wrapperspb.UInt32(streamWindow)
+	manager.HttpFilters = routingFilters
 	if l.IdleTimeout != 0 {
 		manager.StreamIdleTimeout = durationpb.New(l.IdleTimeout)
 	}
@@ -83,9 +86,9 @@ func (l Listener) connectionManager() *hcmv3.HttpConnectionManager {
 	}
 	if l.Mutual {
 		manager.EarlyHeaderMutationExtensions = earlyMutations(removingLookalikes([]string{clientCertHeader}))
-		manager.HttpFilters = []*hcmv3.HttpFilter{
-			discovered(testedHeadersName, &mutationv3.HeaderMutation{}), discovered(gateName(true), &httprbacv3.RBAC{}), routerFilter,
-		}
+		manager.HttpFilters = append([]*hcmv3.HttpFilter{
+			discovered(testedHeadersName, &mutationv3.HeaderMutation{}), discovered(gateName(true), &httprbacv3.RBAC{}),
+		}, routingFilters...)
 	}
 	if l.Traced {
 		// As under Consul, the application decides what is sampled.

@@ -81,9 +81,10 @@ func (l Listener) Encode() (*resource.Resource, error) {
 		return nil, err
 	}
 	listener := &listenerv3.Listener{
-		Name:         l.Name,
-		Address:      envoyconf.IPAddress(l.Bind),
-		FilterChains: l.chains(filters),
+		Name:                          l.Name,
+		Address:                       envoyconf.IPAddress(l.Bind),
+		FilterChains:                  l.chains(filters),
+		PerConnectionBufferLimitBytes: wrapperspb.UInt32(connectionBuffer),
 	}
 	if l.ExactBalance {
 		listener.ConnectionBalanceConfig = &listenerv3.Listener_ConnectionBalanceConfig{

@@ -34,6 +34,10 @@ const (
 	minHTTP2FieldKiB = 64
 )
 
+// idleUpstream is how long an unused connection to an instance is kept, as in Go's client. With
+// Envoy's hour, the connections of one burst after another would use up the descriptors.
+const idleUpstream = 90 * time.Second
+
 // strictIdleStream is how long a request may be silent where idle streams are refused.
 const strictIdleStream = 5 * time.Minute
 
@@ -148,8 +152,10 @@ func (c Cluster) protocolOptions() map[string]*anypb.Any {
 		return nil
 	}
 	options := &upstreamhttpv3.HttpProtocolOptions{
-		CommonHttpProtocolOptions: &corev3.HttpProtocolOptions{MaxHeadersCount: wrapperspb.UInt32(maxHeaders), MaxResponseHeadersKb: wrapperspb.UInt32(maxHeadersKiB)},
-		UpstreamProtocolOptions:   &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_{ExplicitHttpConfig: c.codec()},
+		CommonHttpProtocolOptions: &corev3.HttpProtocolOptions{
+			MaxHeadersCount: wrapperspb.UInt32(maxHeaders), MaxResponseHeadersKb: wrapperspb.UInt32(maxHeadersKiB), IdleTimeout: durationpb.New(idleUpstream),
+		},
+		UpstreamProtocolOptions: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_{ExplicitHttpConfig: c.codec()},
 	}
 	if c.TLS.Enabled && c.TLS.ServerName == "" {
 		options.UpstreamHttpProtocolOptions = &corev3.UpstreamHttpProtocolOptions{AutoSni: true, AutoSanValidation: c.verifies()}
@@ -159,7 +165,10 @@ func (c Cluster) protocolOptions() map[string]*anypb.Any {
 
 func (c Cluster) codec() *upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig {
 	if isHTTP2(c.Protocol) {
-		http2 := &corev3.Http2ProtocolOptions{MaxHeaderFieldSizeKb: wrapperspb.UInt32(maxHTTP2FieldKiB), OverrideStreamErrorOnInvalidHttpMessage: wrapperspb.Bool(true)}
+		http2 := &corev3.Http2ProtocolOptions{
+			MaxHeaderFieldSizeKb: wrapperspb.UInt32(maxHTTP2FieldKiB), OverrideStreamErrorOnInvalidHttpMessage: wrapperspb.Bool(true),
+			InitialStreamWindowSize: wrapperspb.UInt32(streamWindow),
+		}
 		return &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig{
 			ProtocolConfig: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_Http2ProtocolOptions{Http2ProtocolOptions: http2},
 		}

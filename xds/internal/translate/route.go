@@ -6,6 +6,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/xds/internal/resource"
 )
@@ -32,6 +33,9 @@ func (f Forward) Encode() (*resource.Resource, error) {
 	}
 	host.Routes = append(host.Routes, f.route(f.Cluster))
 	table := &routev3.RouteConfiguration{Name: f.Name, VirtualHosts: []*routev3.VirtualHost{host}}
+	if f.Role != Proxyless {
+		host.RequestBodyBufferLimit = wrapperspb.UInt64(retryBuffer)
+	}
 	switch f.Role {
 	case Outbound:
 		retryFailedConnects(host, f.Mesh)

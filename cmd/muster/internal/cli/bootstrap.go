@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -11,6 +13,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/envoy"
 	"github.com/muster/muster/cmd/muster/internal/launcher"
+	"github.com/muster/muster/internal/capacity"
 	"github.com/muster/muster/internal/netaddr"
 )
 
@@ -20,6 +23,7 @@ type bootstrapFlags struct {
 	output                                        documentOutput
 	diff, bootstrapPath, musterImage, nomadDriver string
 	audience, nomadReadyPort                      string
+	descriptors, memoryMiB                        uint32
 }
 
 func bootstrapCommand() *cobra.Command {
@@ -46,6 +50,8 @@ Image, concurrency and log level each come from the first of: an explicit settin
 	flags.StringVar(&b.nomadDriver, "nomad-driver", "docker", "for --format nomad: `docker|podman|raw_exec`")
 	flags.StringVar(&b.nomadReadyPort, "nomad-ready-port", "", "for --format nomad: Nomad checks Envoy's readiness on the group's port with this `LABEL`")
 	flags.StringVar(&b.audience, "audience", "muster", "for --format nomad: the workload identity is for the audience `NAME`, or none for no identity")
+	flags.Uint32Var(&b.descriptors, "envoy-descriptors", 0, "size the overload manager for an Envoy that may open `N` files")
+	flags.Uint32Var(&b.memoryMiB, "envoy-memory", 0, "size the overload manager for an Envoy with `MIB` of memory (default: this machine's)")
 	flags.StringVar(&b.diff, "diff", "", "list what a restart would change in the bootstrap in `FILE`; exit 1 if anything")
 	command.MarkFlagsMutuallyExclusive("diff", "format")
 	command.MarkFlagsMutuallyExclusive("diff", "output")
@@ -55,6 +61,9 @@ Image, concurrency and log level each come from the first of: an explicit settin
 func (b *bootstrapFlags) run(command *cobra.Command, _ []string) error {
 	if err := b.output.validate(); err != nil {
 		return err
+	}
+	if max(b.descriptors, b.memoryMiB) > 0 && slices.Contains([]string{"launch", "systemd", "nomad"}, b.output.format) {
+		return config.Usagef("--envoy-descriptors and --envoy-memory go into a bootstrap, and --format %s holds none", b.output.format)
 	}
 	diffs := command.Flags().Changed("diff")
 	c, err := b.loader.Load()
@@ -93,6 +102,8 @@ func (b *bootstrapFlags) writePlan(command *cobra.Command, c *config.Config) (er
 	if err != nil {
 		return err
 	}
+	// This command's own limits say nothing of Envoy's: it may run in a small container of its own.
+	options.Descriptors, options.Memory = uint64(b.descriptors), cmp.Or(uint64(b.memoryMiB)<<20, capacity.MachineMemory())
 	// These two hold no bootstrap.
 	if b.output.format != "launch" && b.output.format != "systemd" {
 		if err := fixCredentials(&options, upstream, c.Envoy.XDS.TokenFile); err != nil {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/cmd/muster/internal/relay"
+	"github.com/muster/muster/internal/capacity"
 )
 
 // exitTimeout is how long Envoy has to exit after SIGTERM, before it is killed.
@@ -93,6 +94,11 @@ func (p Process) runBesideRelay(ctx context.Context, folder, socket string) erro
 }
 
 func (p Process) run(ctx context.Context, folder string) error {
+	size, err := capacity.Claim()
+	if err != nil {
+		return err
+	}
+	p.Bootstrap.Descriptors, p.Bootstrap.Memory = size.Descriptors, size.Memory
 	plan, err := bootstrap.New(p.Bootstrap)
 	if err != nil {
 		return err
@@ -111,6 +117,7 @@ func (p Process) run(ctx context.Context, folder string) error {
 	})()
 	command := exec.CommandContext(running, p.Program, plan.Launch.Args(path, p.ExtraArgs)...)
 	command.Stdout, command.Stderr, command.SysProcAttr = p.Stdout, p.Stderr, endWithParent()
+	command.Env = append(os.Environ(), capacity.Variable+"="+size.String())
 	command.Cancel = func() error { return command.Process.Signal(syscall.SIGTERM) }
 	command.WaitDelay = exitTimeout
 	// Linux ties the child to the thread that started it, not to the process.

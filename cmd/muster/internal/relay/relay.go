@@ -18,8 +18,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/muster/muster/internal/capacity"
 	"github.com/muster/muster/internal/netaddr"
 )
 
@@ -83,6 +85,9 @@ func (r *Relay) pass(envoy grpc.ServerStream) error {
 	}
 	ctx, cancel := context.WithCancel(envoy.Context())
 	defer cancel()
+	for _, report := range metadata.ValueFromIncomingContext(ctx, capacity.Header) {
+		ctx = metadata.AppendToOutgoingContext(ctx, capacity.Header, report)
+	}
 	upstream := r.Upstream
 	if upstream.Servers = r.list.await(ctx, func(servers []netaddr.Address) bool { return len(servers) > 0 }); upstream.Servers == nil {
 		return ctx.Err()
