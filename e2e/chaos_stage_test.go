@@ -215,7 +215,7 @@ func (s *chaosStage) startProxy(proxy *stageProxy) {
 		role = "--gateway"
 	}
 	args := append([]string{role, proxy.name, "--concurrency", "1", "--token-file", rig.WriteFile(s.t, "token", stageProxyToken)}, noDrainTime...)
-	proxy.Envoy = through("file:"+s.replicaList).StartEnvoy(s.t, proxy.protocol, args...)
+	proxy.Envoy = through("file:"+s.replicaList).StartEnvoyWithin(s.t, proxy.protocol, stageLimits(), args...)
 }
 
 // paths are the ways from these proxies to the services that stay.

@@ -77,6 +77,7 @@ func chaosLanes() []chaosLane {
 			{name: "both replicas and Consul killed", play: (*chaosStage).killEverything},
 			{name: "every replica moved", play: (*chaosStage).moveReplicas},
 			{name: "patches that Envoy rejects", play: (*chaosStage).patchBadly},
+			{name: "two services hang under a flood", play: (*chaosStage).hangServices},
 			{name: "control: empty Consul, no brake", play: (*chaosStage).emptyConsulWithNoBrake, control: true},
 		}},
 		{name: "consul", scenarios: []chaosScenario{

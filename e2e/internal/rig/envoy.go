@@ -38,10 +38,16 @@ func (s *Server) RunEnvoy(tb testing.TB, protocol Protocol, args ...string) *Env
 // StartEnvoy is RunEnvoy without the wait for a configuration. Neither drains without --drain-time.
 func (s *Server) StartEnvoy(tb testing.TB, protocol Protocol, args ...string) *Envoy {
 	tb.Helper()
+	return s.StartEnvoyWithin(tb, protocol, Limits{}, args...)
+}
+
+// StartEnvoyWithin is StartEnvoy under limits.
+func (s *Server) StartEnvoyWithin(tb testing.TB, protocol Protocol, limits Limits, args ...string) *Envoy {
+	tb.Helper()
 	e := &Envoy{AdminAddr: Local(FreePort(tb))}
-	e.Process = Muster(slices.Concat([]string{
+	e.Process = limits.apply(Muster(slices.Concat([]string{
 		"run", "--envoy", Program("envoy"), "--envoy-admin-addr", e.AdminAddr, "--xds-addr", s.XDSAddr, "--xds-protocol", string(protocol),
-	}, args)...).With("MUSTER_DRAIN_TIME=0s").Start(tb)
+	}, args)...)).With("MUSTER_DRAIN_TIME=0s").Start(tb)
 	Request{To: e.AdminAddr, Path: "/server_info"}.AwaitStatus(tb, http.StatusOK)
 	tb.Cleanup(func() {
 		select {
