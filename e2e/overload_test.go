@@ -13,9 +13,9 @@ import (
 	"github.com/muster/muster/e2e/internal/rig"
 )
 
-var slowRequests = flag.Int("budget.slow", 2000, "how many slow requests one healthy service must be able to have open")
+var slowRequests = flag.Int("overload.slow", 2000, "how many slow requests one healthy service must be able to have open")
 
-const budgetCatalog = `services:
+const floodedCatalog = `services:
   - {name: well, tags: [muster.protocol=http, muster.host=well], instances: [{address: 127.0.0.1, port: %d}]}
   - {name: h1, tags: [muster.protocol=http, muster.host=h1], instances: [{address: 127.0.0.1, port: %d}]}
   - {name: h2, tags: [muster.protocol=http2, muster.host=h2], instances: [{address: 127.0.0.1, port: %[2]d}]}
@@ -24,8 +24,8 @@ const budgetCatalog = `services:
   - {name: web, tags: [%[4]s], instances: [{address: 127.0.0.1}]}
 `
 
-// budgetProxy is one proxy that leads to a healthy service, well, and to several that hang.
-type budgetProxy struct {
+// floodedProxy is one proxy that leads to a healthy service, well, and to several that hang.
+type floodedProxy struct {
 	*rig.Envoy
 	hung *rig.HungBackend
 	// addresses are where the proxy takes requests, by service.
@@ -40,13 +40,13 @@ var (
 	byOwnBootstrap proxyStarter = (*rig.Server).RunBootstrapWithin
 )
 
-// startBudgetProxy takes "gateway" or "sidecar" for the role.
-func startBudgetProxy(t *testing.T, role string, start proxyStarter, limits rig.Limits, args ...string) *budgetProxy {
+// startFloodedProxy takes "gateway" or "sidecar" for the role.
+func startFloodedProxy(t *testing.T, role string, start proxyStarter, limits rig.Limits, args ...string) *floodedProxy {
 	t.Helper()
 	if runtime.GOOS != "linux" {
 		t.Skip("Envoy can read its own limits only on Linux")
 	}
-	p := &budgetProxy{hung: rig.StartHungBackend(t, "hung"), addresses: map[string]string{}, readiness: rig.Local(rig.FreePort(t))}
+	p := &floodedProxy{hung: rig.StartHungBackend(t, "hung"), addresses: map[string]string{}, readiness: rig.Local(rig.FreePort(t))}
 	gateway, tcpPort := newEdge(t), rig.FreePort(t)
 	var upstreams []string
 	for _, service := range []string{"well", "h1", "h2", "greedy", "tcp"} {
@@ -60,19 +60,19 @@ func startBudgetProxy(t *testing.T, role string, start proxyStarter, limits rig.
 	if role == "gateway" {
 		identity, p.addresses["tcp"] = "--gateway=edge", rig.Local(tcpPort)
 	}
-	catalog := fmt.Sprintf(budgetCatalog, rig.StartBackend(t, "well").Port, p.hung.Port, tcpPort, strings.Join(upstreams, ", "))
+	catalog := fmt.Sprintf(floodedCatalog, rig.StartBackend(t, "well").Port, p.hung.Port, tcpPort, strings.Join(upstreams, ", "))
 	server := rig.Serve(t, gateway.flag(), "--file", rig.WriteFile(t, "catalog.yaml", catalog))
 	p.Envoy = start(server, t, limits, append(args, identity, "--ready-addr", p.readiness)...)
 	p.request("well").AwaitStatus(t, http.StatusOK)
 	return p
 }
 
-func (p *budgetProxy) request(service string) rig.Request {
+func (p *floodedProxy) request(service string) rig.Request {
 	return rig.Request{To: p.addresses[service], Host: service}
 }
 
 // expectWell checks the healthy service, with a small request and a large one, and the proxy's own pages.
-func (p *budgetProxy) expectWell(t *testing.T) {
+func (p *floodedProxy) expectWell(t *testing.T) {
 	t.Helper()
 	upload := p.request("well")
 	upload.Method, upload.Body = http.MethodPost, make([]byte, 1<<20)
@@ -81,14 +81,14 @@ func (p *budgetProxy) expectWell(t *testing.T) {
 	p.expectReady(t)
 }
 
-func (p *budgetProxy) expectReady(t *testing.T) {
+func (p *floodedProxy) expectReady(t *testing.T) {
 	t.Helper()
 	rig.Request{To: p.readiness, Path: "/ready"}.Expect(t, http.StatusOK)
 	p.Admin(t, "/server_info")
 }
 
 // end ends floods, and waits until the proxy has let go of them.
-func (p *budgetProxy) end(t *testing.T, floods ...*rig.Flood) {
+func (p *floodedProxy) end(t *testing.T, floods ...*rig.Flood) {
 	t.Helper()
 	for _, flood := range floods {
 		flood.End()
@@ -111,7 +111,7 @@ func expectHeld(t *testing.T, what string, flood *rig.Flood, held, sent int64) {
 func TestAHungServiceLeavesDescriptorsForTheRest(t *testing.T) {
 	t.Parallel()
 	// Only the hard limit counts, as the soft one is raised to it.
-	p := startBudgetProxy(t, "gateway", byMusterRun, rig.Limits{Descriptors: 2048, SoftDescriptors: 256})
+	p := startFloodedProxy(t, "gateway", byMusterRun, rig.Limits{Descriptors: 2048, SoftDescriptors: 256})
 	if runs := p.Sum(t, `lua\.executions$`); runs > 0 {
 		t.Errorf("a small request has run %d scripts", runs)
 	}
@@ -129,7 +129,7 @@ func TestEveryKindOfHungServiceKeepsToItsShare(t *testing.T) {
 	}{"gateway from a file": {"gateway", byOwnBootstrap}, "sidecar": {"sidecar", byMusterRun}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			p := startBudgetProxy(t, c.role, c.start, rig.Limits{Descriptors: descriptors})
+			p := startFloodedProxy(t, c.role, c.start, rig.Limits{Descriptors: descriptors})
 			socket := p.request("h1")
 			socket.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"websocket"}}
 			// Two services hang at a time. One of them has tags that ask for more than its share.
@@ -151,7 +151,7 @@ func TestEveryKindOfHungServiceKeepsToItsShare(t *testing.T) {
 func TestThousandsOfSlowRequestsAreAnswered(t *testing.T) {
 	t.Parallel()
 	count := *slowRequests
-	p := startBudgetProxy(t, "gateway", byMusterRun, rig.Limits{Descriptors: 8 * count, MemoryMiB: max(256, count/6)})
+	p := startFloodedProxy(t, "gateway", byMusterRun, rig.Limits{Descriptors: 8 * count, MemoryMiB: max(256, count/6)})
 	flood := p.hung.Flood(t, p.request("h1"), count)
 	expectHeld(t, "h1", flood, int64(count), int64(count))
 	p.hung.Release()
@@ -171,7 +171,7 @@ func TestLargeRequestsToAHungServiceLeaveMemoryForTheRest(t *testing.T) {
 	for role, start := range map[string]proxyStarter{"gateway": byMusterRun, "sidecar": byOwnBootstrap} {
 		t.Run(role, func(t *testing.T) {
 			t.Parallel()
-			p := startBudgetProxy(t, role, start, rig.Limits{MemoryMiB: memoryMiB})
+			p := startFloodedProxy(t, role, start, rig.Limits{MemoryMiB: memoryMiB})
 			// Each flood finds the share that the one before it has given back.
 			for _, c := range []struct {
 				kind string
@@ -199,7 +199,7 @@ func TestLargeRequestsToAHungServiceLeaveMemoryForTheRest(t *testing.T) {
 }
 
 // awaitRoom waits until the proxy takes a large request, which it notices a moment after a flood has ended.
-func (p *budgetProxy) awaitRoom(t *testing.T, request rig.Request) {
+func (p *floodedProxy) awaitRoom(t *testing.T, request rig.Request) {
 	t.Helper()
 	rig.Await(t, "room for a large request", func() error {
 		one := p.hung.Flood(t, request, 1)
@@ -213,7 +213,7 @@ func (p *budgetProxy) awaitRoom(t *testing.T, request rig.Request) {
 func TestReadinessAnswersWhileEveryConnectionIsTaken(t *testing.T) {
 	t.Parallel()
 	const descriptors, connections = 384, 116
-	p := startBudgetProxy(t, "gateway", byMusterRun, rig.Limits{Descriptors: descriptors})
+	p := startFloodedProxy(t, "gateway", byMusterRun, rig.Limits{Descriptors: descriptors})
 	p.end(t)
 	for range connections {
 		p.request("well").Hold(t).Expect(t, "well")
@@ -227,7 +227,7 @@ func TestReadinessAnswersWhileEveryConnectionIsTaken(t *testing.T) {
 func TestAProxyShedsLoadWhileItsHeapIsFull(t *testing.T) {
 	t.Parallel()
 	const memoryMiB = 96
-	p := startBudgetProxy(t, "gateway", byMusterRun, rig.Limits{MemoryMiB: memoryMiB})
+	p := startFloodedProxy(t, "gateway", byMusterRun, rig.Limits{MemoryMiB: memoryMiB})
 	// Headers that never end are no request to any service, and count against none.
 	unfinished := []byte("GET / HTTP/1.1\r\nCookie: " + strings.Repeat("a", 500<<10))
 	var connections []net.Conn
