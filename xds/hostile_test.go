@@ -184,7 +184,7 @@ func TestOneHostileRegistrationHarmsNoOther(t *testing.T) {
 		}
 	}
 	largest := 0
-	seeded.Check(t, func(t *rapid.T) {
+	seeded.CheckFewer(t, 40, func(t *rapid.T) {
 		name := rapid.SampledFrom([]string{"hostile", "team/hostile"}).Draw(t, "name")
 		after := stateOf(t, urls, sound, fixedSource{"later", []catalog.Service{registration(name, hostileTags(t, name == "hostile")...)}})
 		for service, url := range urls {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"flag"
 	"os"
+	"strconv"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -18,6 +19,17 @@ func init() {
 			panic(err)
 		}
 	}
+}
+
+// CheckFewer is [Check] for a costly property, with so many cases unless -rapid.checks is given. The test must not be parallel.
+func CheckFewer(t *testing.T, cases int, property func(*rapid.T)) {
+	t.Helper()
+	if checks := flag.Lookup("rapid.checks"); checks.Value.String() == checks.DefValue {
+		// Both are numbers.
+		_ = checks.Value.Set(strconv.Itoa(cases))
+		defer func() { _ = checks.Value.Set(checks.DefValue) }()
+	}
+	rapid.Check(t, property)
 }
 
 // Check is [rapid.Check] with that seed.

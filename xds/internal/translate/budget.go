@@ -81,10 +81,23 @@ func (s *spending) add(c *claim, bytes int) error {
 	return nil
 }
 
+// needsMeasuring is false for a plain route with a few hosts and paths, which cannot take a quarter of a budget.
+func needsMeasuring(c *claim) bool {
+	const fewAlternatives, shortName, smallCluster = 8, 256, 8 << 10
+	isPlain := func(condition routing.Condition) bool {
+		return condition.IsLiteralPath() && !condition.HasEscapes() || isOnHost(condition) && condition.Test == routing.Is && !condition.Not
+	}
+	return len(c.steps)+len(c.onward) > 0 || len(c.to) != 1 || c.to[0].Cluster.cost() > smallCluster || len(c.Name)+len(c.by.Service.Name) > shortName ||
+		len(c.rule) > fewAlternatives ||
+		slices.ContainsFunc(c.rule, func(match routing.Match) bool {
+			return len(match) > 2 || isWildcard(domainOf(match)) || slices.ContainsFunc(match, func(each routing.Condition) bool { return !isPlain(each) })
+		})
+}
+
 // withinBudget returns a service's claims as its budget leaves them. A route that does not fit keeps
 // its place and refuses its traffic. If there is no room even for that, none of the routes is served.
 func (p *gatewayPlanner) withinBudget(e *Exposure, claims []*claim) []*claim {
-	if e.namespace() == "" {
+	if e.namespace() == "" || len(claims) <= 4 && !slices.ContainsFunc(claims, needsMeasuring) {
 		return claims
 	}
 	spent, fits := p.newSpending(), true

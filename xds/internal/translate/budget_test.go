@@ -184,3 +184,24 @@ func TestWhichRoutesAreShadowed(t *testing.T) {
 		}
 	}
 }
+
+func TestAPortGoesToAYoungerServiceOnlyIfTheOldestAsksToComeLast(t *testing.T) {
+	onPort := func(service string, priority int64, conditions ...routing.Condition) *Exposure {
+		return &Exposure{Service: named(service), TCPRoutes: []routing.TCPRoute{{Placement: routing.Placement{Port: 9000, Priority: priority}, Rule: routing.When(conditions...)}}}
+	}
+	near := routing.ClientWithin(office.Ranges...)
+	for _, c := range []struct {
+		old, young     *Exposure
+		first, problem string
+	}{
+		{onPort("old", 0), onPort("young", 1), "tcp:old", "has all of port 9000"},
+		{onPort("old", -1), onPort("young", 0), "tcp:young", "can never win"},
+		{onPort("old", -1), onPort("other/young", 0), "tcp:old", "has all of port 9000"},
+		{onPort("old", 0), onPort("young", 0, near), "tcp:young", ""},
+		{onPort("old", 0), onPort("other/young", 0, near), "tcp:old", "has all of port 9000"},
+	} {
+		if got := plannedAfter(t, &Trials{}, c.problem, c.old, c.young).GatewayListeners[1].Streams[0].Name; got != c.first {
+			t.Errorf("against %s, %s comes first, want %s", c.young, got, c.first)
+		}
+	}
+}

@@ -125,7 +125,9 @@ func (p *gatewayPlanner) keepPortForOldest(s *site) {
 		case c.by == oldest.by || oldest.by.departed:
 		case mayBeSilent && c.needsClientHello():
 			return fmt.Errorf("it would make every client of port %d speak first, and %q of %s, which is older, does not ask for TLS", s.Address.Port(), oldest.Tags, oldest.by)
-		case whole == nil || whole.Priority < c.Priority && whole.by.isOperators() || len(c.to) > 0 && slices.Equal(c.to, whole.to):
+		case whole == nil || len(c.to) > 0 && slices.Equal(c.to, whole.to):
+		case whole.Priority < 0 && (whole.by.namespace() == "" || whole.by.namespace() == c.by.namespace()):
+			// It has asked to come last.
 		case c.takesWholePort() && c.Priority > whole.Priority,
 			!c.takesWholePort() && whole.by.namespace() != "" && c.by.namespace() != whole.by.namespace():
 			return fmt.Errorf("%q of %s, which is older, has all of port %d", whole.Tags, whole.by, s.Address.Port())

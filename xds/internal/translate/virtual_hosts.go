@@ -37,6 +37,8 @@ type hostLayout struct {
 	own map[string][]int
 	// costs are those of the rules that have been measured, and otherwise 0.
 	costs []int
+	// hasWildcards says that there is anything to fall through to.
+	hasWildcards bool
 }
 
 // virtualHosts returns the rules of each virtual host, by its domains with spaces between them.
@@ -49,7 +51,7 @@ func (t Table) virtualHosts() map[string][]placedRule {
 	}
 	for i, rule := range t.Rules {
 		domain := domainOf(rule.Match)
-		l.own[domain] = append(l.own[domain], i)
+		l.own[domain], l.hasWildcards = append(l.own[domain], i), l.hasWildcards || isWildcard(domain)
 	}
 	hosts, regexes := make(map[string][]placedRule, len(l.own)), hostRegexes{}
 	var copying []string
@@ -87,7 +89,7 @@ func (l *hostLayout) costOf(index int) int {
 // widerDomains lists those with rules that any of some domains fall through to, and that are not among them.
 func (l *hostLayout) widerDomains(domains []string) (wider []string) {
 	for _, domain := range domains {
-		for domain != anyHost {
+		for l.hasWildcards && domain != anyHost {
 			if domain = routing.Wider(domain); len(l.own[domain]) > 0 {
 				wider = append(wider, domain)
 			}

@@ -18,7 +18,7 @@ type Gateway struct {
 	Name       string            `yaml:"name"`
 	Default    bool              `yaml:"default"`
 	Namespaces []string          `yaml:"namespaces"`
-	Hosts      []HostBinding     `yaml:"hosts"`
+	Hosts      []HostBinding     `yaml:"hosts" null:"refused"`
 	Listeners  []Listener        `yaml:"listeners"`
 	TCPPorts   []fleet.PortRange `yaml:"tcp_ports"`
 
