@@ -5,6 +5,10 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/address"
+	"github.com/muster/muster/catalog/internal/assemble"
+	"github.com/muster/muster/catalog/internal/dns"
+	"github.com/muster/muster/internal/merged"
 )
 
 // unseenAddresses finds the unseen members, of any source, whose address another instance has been
@@ -21,6 +25,41 @@ type addressHolder struct {
 	registration
 	memberKey
 	allocation string
+	// private says that other nodes may have the same address, each for itself.
+	private bool
+}
+
+// isPrivate reports whether one of a member's pairs is on loopback, or on a driver's network that it does not advertise.
+func isPrivate(member *catalog.Instance, pair catalog.Address) bool {
+	ip, _ := address.ParseIP(pair.Host)
+	return ip.IsLoopback() || pair.Host == "localhost" || member.Driver != nil && pair == *member.Driver && pair != member.Address
+}
+
+// dialledHosts has the hosts at which the proxies of other nodes dial each instance of a service.
+type dialledHosts map[memberKey][]string
+
+func (s *store) dialledHosts(at registration) dialledHosts {
+	service := assemble.Service(s.input(at, func(string) dns.Answer { return dns.Answer{} }), s.watcher.rules.Load().Rules)
+	hosts := dialledHosts{}
+	add := func(endpoints []merged.Endpoint) {
+		for _, e := range endpoints {
+			key := memberKey{e.Node, e.ID}
+			hosts[key] = append(hosts[key], cmp.Or(e.SidecarAddress.Host, e.Address.Host))
+		}
+	}
+	add(service.Endpoints)
+	for _, backend := range service.Backends {
+		add(backend.Endpoints)
+	}
+	return hosts
+}
+
+// avoids reports whether a member is known to be dialled only at other hosts.
+func (d dialledHosts) avoids(key memberKey, host string) bool {
+	if ip, literal := address.ParseIP(host); literal {
+		host = ip.String()
+	}
+	return len(d[key]) > 0 && !slices.Contains(d[key], host)
 }
 
 // pairsOf lists the pairs at which a member may be dialled.
@@ -54,20 +93,27 @@ func (u *unseenAddresses) replace(at registration, before, after *catalog.Servic
 			continue
 		}
 		for pair := range pairsOf(member) {
-			u.holders[pair], u.grown = append(u.holders[pair], addressHolder{at, keyOf(member), member.Allocation}), u.grown || !had[pair]
+			u.holders[pair], u.grown = append(u.holders[pair], addressHolder{at, keyOf(member), member.Allocation, isPrivate(member, pair)}), u.grown || !had[pair]
 		}
 	}
 }
 
 // search returns the members to give up. One process may be registered under several names, so a
 // member of the same node and allocation counts as another instance only if it is new at that address,
-// which at the first search cannot be told.
-func (u *unseenAddresses) search(registered []serviceMap, first bool) map[registration]map[memberKey]bool {
+// which at the first search cannot be told. A private address counts on another node only if it is dialled.
+func (u *unseenAddresses) search(registered []serviceMap, first bool, hostsOf func(registration) dialledHosts) map[registration]map[memberKey]bool {
 	changes, grown := u.changes, u.grown
 	if u.changes, u.grown = nil, false; len(u.holders) == 0 {
 		return nil
 	}
 	found := map[registration]map[memberKey]bool{}
+	dialled := map[registration]dialledHosts{}
+	staysOnItsNode := func(holder addressHolder, pair catalog.Address) bool {
+		if holder.private && dialled[holder.registration] == nil {
+			dialled[holder.registration] = hostsOf(holder.registration)
+		}
+		return holder.private && dialled[holder.registration].avoids(holder.memberKey, pair.Host)
+	}
 	check := func(service *catalog.Service, isNew func(catalog.Address) bool) {
 		for member := range members(service) {
 			if isUnseen(member) || slices.Contains(member.Conditions, gaveUp) {
@@ -75,6 +121,9 @@ func (u *unseenAddresses) search(registered []serviceMap, first bool) map[regist
 			}
 			for pair := range pairsOf(member) {
 				for _, holder := range u.holders[pair] {
+					if holder.node != member.Node.Name && staysOnItsNode(holder, pair) {
+						continue
+					}
 					if holder.node != member.Node.Name || holder.allocation != member.Allocation || isNew(pair) {
 						if found[holder.registration] == nil {
 							found[holder.registration] = map[memberKey]bool{}

@@ -207,7 +207,7 @@ func (s *store) takeServices() {
 func (s *store) collect() {
 	for again := true; again; {
 		s.takeServices()
-		reassigned := s.unseenAt.search(s.registered, !s.started)
+		reassigned := s.unseenAt.search(s.registered, !s.started, s.dialledHosts)
 		for at, keys := range reassigned {
 			s.watcher.feeds[at.rank].abandon(at.name, keys)
 		}

@@ -203,6 +203,41 @@ func TestOneProcessWithTwoNamesKeepsItsAddress(t *testing.T) {
 	})
 }
 
+func TestAnAddressThatEveryNodeHasIsNotAnotherInstances(t *testing.T) {
+	onBridge := func(_ *catalog.Service, instance *catalog.Instance) {
+		instance.Host, instance.Driver = new(instance.Address), &catalog.Address{Host: "172.26.64.2", Port: 8080}
+	}
+	for name, c := range map[string]struct {
+		edit func(*catalog.Service, *catalog.Instance)
+		want string
+	}{
+		"on a bridge": {onBridge, "a=1 b=2"},
+		"on loopback, behind a sidecar": {func(service *catalog.Service, instance *catalog.Instance) {
+			proxy := catalog.Proxy{Instance: *instance, For: instance.ID, App: catalog.Address{Host: "127.0.0.1", Port: 8080}}
+			proxy.ID, instance.Address = "proxy", proxy.App
+			service.Proxies = append(service.Proxies, proxy)
+		}, "a=1 b=2"},
+		"but one that is dialled is": {func(service *catalog.Service, instance *catalog.Instance) {
+			onBridge(service, instance)
+			instance.Tags = []string{"muster.address_mode=driver"}
+		}, "a= b=2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			runWith(t, Options{Rules: Rules{PlaintextMesh: true}}, 1, func(h *harness) {
+				r := watchRotation(h)
+				for _, step := range [][2]string{{"a=1 b=2", "a=1 b=2"}, {"a=1? b=2", c.want}} {
+					update := onNodes(step[0])
+					for i := range update.Services {
+						c.edit(&update.Services[i], &update.Services[i].Instances[0])
+					}
+					h.sinks[0].Update(update)
+					r.expect(moment, step[1])
+				}
+			})
+		})
+	}
+}
+
 // removeNodes takes the first nodes from three services of ten instances, one node to an update.
 func removeNodes(h *harness, nodes int, mark string, pause time.Duration, withNode bool) {
 	for gone := range nodes + 1 {
