@@ -16,6 +16,29 @@ import (
 type fleetPlan struct {
 	plan     translate.Plan
 	problems []catalog.Problem
+	// These index the plan's lists by name, since each of their items is looked up by itself.
+	listeners  byName[translate.GatewayListener]
+	tables     byName[translate.Table]
+	rateLimits byName[translate.RateLimits]
+}
+
+// byName has the place of each item in a list.
+type byName[T any] map[string]int
+
+func indexByName[T any](list []T, name func(*T) string) byName[T] {
+	places := make(byName[T], len(list))
+	for i := range list {
+		places[name(&list[i])] = i
+	}
+	return places
+}
+
+// find returns the item of the list that has the name, or else the zero value.
+func (places byName[T]) find(list []T, name string) (found T) {
+	if i, known := places[name]; known {
+		found = list[i]
+	}
+	return found
 }
 
 // samePlan looks first where plans mostly differ, and where it can do without reflection.
@@ -60,26 +83,27 @@ func (t *tables) planFleet(name string) fleetPlan {
 		exposures[i] = t.exposures.Get(service)
 	}
 	plan, problems := translate.Gateway(f, exposures, t.catalog(), t.holds.Get(name), t.trials[name])
-	return fleetPlan{plan, problems}
+	return fleetPlan{
+		plan: plan, problems: problems,
+		listeners:  indexByName(plan.GatewayListeners, func(l *translate.GatewayListener) string { return l.Name }),
+		tables:     indexByName(plan.Tables, func(table *translate.Table) string { return table.Name }),
+		rateLimits: indexByName(plan.RateLimits, func(limits *translate.RateLimits) string { return limits.Name }),
+	}
 }
 
 func (t *tables) listenerPlan(key portKey) translate.GatewayListener {
-	return find(t.fleetPlans.Get(key.fleet).plan.GatewayListeners, func(l translate.GatewayListener) bool { return l.Name == key.listener })
+	planned := t.fleetPlans.Get(key.fleet)
+	return planned.listeners.find(planned.plan.GatewayListeners, key.listener)
 }
 
 func (t *tables) tablePlan(key portKey) translate.Table {
-	return find(t.fleetPlans.Get(key.fleet).plan.Tables, func(table translate.Table) bool { return table.Name == key.listener })
+	planned := t.fleetPlans.Get(key.fleet)
+	return planned.tables.find(planned.plan.Tables, key.listener)
 }
 
 func (t *tables) limitPlan(key filterKey) translate.RateLimits {
-	return find(t.fleetPlans.Get(key.fleet).plan.RateLimits, func(limits translate.RateLimits) bool { return limits.Name == key.filter })
-}
-
-func find[T any](all []T, wanted func(T) bool) (found T) {
-	if i := slices.IndexFunc(all, wanted); i >= 0 {
-		found = all[i]
-	}
-	return found
+	planned := t.fleetPlans.Get(key.fleet)
+	return planned.rateLimits.find(planned.plan.RateLimits, key.filter)
 }
 
 // errGone is the result for a listener that has left its plan, until the view stops reading it.

@@ -14,6 +14,8 @@ type definitions struct {
 	middlewares map[scopedName][]definition[[]routing.Step]
 	backends    map[scopedName][]definition[merged.Backend]
 	exposures   map[catalog.ServiceName]*Exposure
+	// fleetMiddlewares are the operator's, which any route may name.
+	fleetMiddlewares map[routing.Name][]routing.Step
 }
 
 type scopedName struct {
@@ -31,6 +33,11 @@ func (p *gatewayPlanner) collectDefinitions(exposures []*Exposure) {
 		middlewares: map[scopedName][]definition[[]routing.Step]{},
 		backends:    map[scopedName][]definition[merged.Backend]{},
 		exposures:   make(map[catalog.ServiceName]*Exposure, len(exposures)),
+
+		fleetMiddlewares: make(map[routing.Name][]routing.Step, len(p.fleet.Middlewares)),
+	}
+	for _, m := range p.fleet.Middlewares {
+		p.fleetMiddlewares[m.Name] = m.Steps
 	}
 	for _, e := range exposures {
 		p.exposures[e.Service] = e
@@ -50,8 +57,8 @@ func (p *gatewayPlanner) collectDefinitions(exposures []*Exposure) {
 // middlewaresOf prefers a service's own definition, so that no other can change what its routes do.
 func (p *gatewayPlanner) middlewaresOf(e *Exposure) func(routing.Name) ([]routing.Step, bool) {
 	return func(name routing.Name) ([]routing.Step, bool) {
-		if i := slices.IndexFunc(p.fleet.Middlewares, func(m routing.Middleware) bool { return m.Name == name }); i >= 0 {
-			return p.fleet.Middlewares[i].Steps, true
+		if steps, found := p.fleetMiddlewares[name]; found {
+			return steps, true
 		}
 		all := p.middlewares[scopedName{e.Service.Namespace, name}]
 		if own := slices.DeleteFunc(slices.Clone(all), func(d definition[[]routing.Step]) bool { return d.by != e }); len(own) > 0 {

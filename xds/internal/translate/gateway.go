@@ -26,6 +26,8 @@ type gatewayPlanner struct {
 	sites    []*site
 	clusters map[string]Cluster
 	holdings map[string]Holding
+	// patches has the fleet's patches by what they are for, and patched those that have been used.
+	patches  map[patchTarget][]fleet.Patch
 	patched  map[fleet.Patch]bool
 	holds    Holds
 	ordinals map[PartKey]int
@@ -51,6 +53,7 @@ func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, holds Hold
 	p.plan.Parts = slices.Grow(p.plan.Parts, len(exposures))
 	p.bindings = countBindings(f.Hosts)
 	p.holdSettings()
+	p.patches = patchesByTarget(p.fleet.Patches)
 	exposures = slices.DeleteFunc(slices.Clone(exposures), func(e *Exposure) bool { return !slices.Contains(f.Namespaces, e.Service.Namespace) })
 	p.collectDefinitions(exposures)
 	for _, listener := range f.Listeners {

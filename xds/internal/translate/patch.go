@@ -99,13 +99,25 @@ func validateDeeply(message proto.Message) error {
 	})
 }
 
+// patchTarget is what a patch is for.
+type patchTarget struct {
+	kind fleet.PatchKind
+	name string
+}
+
+func patchesByTarget(patches []fleet.Patch) map[patchTarget][]fleet.Patch {
+	byTarget := map[patchTarget][]fleet.Patch{}
+	for _, patch := range patches {
+		target := patchTarget{patch.Kind, patch.Name}
+		byTarget[target] = append(byTarget[target], patch)
+	}
+	return byTarget
+}
+
 // patchesFor returns the patches of a name that try finds no fault with. The others are problems. It
 // fails if one of those may be an access rule, and the caller must then refuse the traffic.
 func (p *gatewayPlanner) patchesFor(kind fleet.PatchKind, name string, try func(patches string) error) (patches string, lost error) {
-	for _, patch := range p.fleet.Patches {
-		if patch.Kind != kind || patch.Name != name {
-			continue
-		}
+	for _, patch := range p.patches[patchTarget{kind, name}] {
 		p.patched[patch] = true
 		err := try(patches + patch.Merge)
 		if err == nil {

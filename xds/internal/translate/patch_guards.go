@@ -49,13 +49,11 @@ func (p *gatewayPlanner) checkGuardPatches(c *claim) error {
 			return fmt.Errorf("%s: the patch of route %s names no route, and may be an access rule of this one", patch.Origin, patch.Name)
 		}
 	}
-	if !slices.ContainsFunc(p.fleet.Patches, func(patch fleet.Patch) bool { return patch.Kind == fleet.ClusterPatch }) {
+	if len(p.patches) == 0 {
 		return nil
 	}
 	for _, cluster := range c.clusters() {
-		if !slices.ContainsFunc(p.fleet.Patches, func(patch fleet.Patch) bool {
-			return patch.Kind == fleet.ClusterPatch && patch.Name == cluster.patchName() && mayRestrict(patch)
-		}) {
+		if !slices.ContainsFunc(p.patches[patchTarget{fleet.ClusterPatch, cluster.patchName()}], mayRestrict) {
 			continue
 		}
 		if _, err := p.patchCluster(cluster); err != nil {

@@ -88,6 +88,7 @@ func (s *site) checkDepths(steps []routing.Step) error {
 
 // streams plans a listener's TCP routes.
 func (p *gatewayPlanner) streams(entries []entry) (streams []Stream) {
+	byName := map[string][]Stream{}
 	for _, e := range entries {
 		c := *e.claim
 		stream := Stream{Name: "tcp:" + c.by.routeName(c.Name), Match: e.match, TLS: c.tls}
@@ -109,10 +110,10 @@ func (p *gatewayPlanner) streams(entries []entry) (streams []Stream) {
 		stream = t.stream
 		p.useShares(stream.To)
 		// Two routes of one name, from two dialects or two parts of a pool, need two filter chains.
-		for slices.ContainsFunc(streams, func(other Stream) bool { return other.Name == stream.Name && !other.sameChain(stream) }) {
+		for slices.ContainsFunc(byName[stream.Name], func(other Stream) bool { return !other.sameChain(stream) }) {
 			stream.Name += "~"
 		}
-		streams = append(streams, stream)
+		streams, byName[stream.Name] = append(streams, stream), append(byName[stream.Name], stream)
 	}
 	return streams
 }

@@ -31,8 +31,10 @@ func (p *gatewayPlanner) place(exposures []*Exposure) {
 		}
 	}
 	slices.Sort(ports)
+	// Each port is placed once, so only the fleet's own listeners can be on it already.
+	configured := p.sites
 	for _, port := range ports {
-		p.placeOnPort(port, byPort[port])
+		p.placeOnPort(find(configured, func(s *site) bool { return s.Address.Port() == port }), port, byPort[port])
 	}
 }
 
@@ -86,13 +88,9 @@ func namesServers(rule routing.Rule) bool {
 	})
 }
 
-// placeOnPort opens the kind of listener that the oldest claim wants, unless the fleet has one there.
-func (p *gatewayPlanner) placeOnPort(port uint16, claims []*claim) {
+// placeOnPort opens the kind of listener that the oldest claim wants, unless s is the fleet's own there.
+func (p *gatewayPlanner) placeOnPort(s *site, port uint16, claims []*claim) {
 	slices.SortStableFunc(claims, func(a, b *claim) int { return p.compareAge(a.by, b.by) })
-	var s *site
-	if i := slices.IndexFunc(p.sites, func(s *site) bool { return s.Address.Port() == port }); i >= 0 {
-		s = p.sites[i]
-	}
 	for _, c := range claims {
 		var err error
 		if s == nil {

@@ -121,12 +121,13 @@ func (f *PlannedFleet) unservedLanes(served []*lane) (lanes []*lane) {
 	for _, l := range served {
 		byClaim[l.claim] = append(byClaim[l.claim], l)
 	}
+	listenersOf := f.listenerFinder()
 	for _, part := range f.Plan.Parts {
 		c := cmp.Or(part.served, part.wanted).route
 		if c == nil || c.by.departed {
 			continue
 		}
-		for _, listener := range f.listenersOf(c) {
+		for _, listener := range listenersOf(c) {
 			for _, match := range c.rule {
 				if slices.ContainsFunc(byClaim[c], func(l *lane) bool { return l.listener == listener && l.match.String() == match.String() }) {
 					continue
@@ -142,17 +143,24 @@ func (f *PlannedFleet) unservedLanes(served []*lane) (lanes []*lane) {
 	return lanes
 }
 
-// listenersOf has one nil for a claim that is on no listener.
-func (f *PlannedFleet) listenersOf(c *claim) (listeners []*GatewayListener) {
+// listenerFinder returns a function that lists the listeners of a claim, or one nil if it is on none.
+func (f *PlannedFleet) listenerFinder() func(*claim) []*GatewayListener {
+	// A claim that names no port can be on any of the fleet's own listeners, which are under port 0 too.
+	byPort := map[uint16][]*GatewayListener{}
 	for i := range f.Plan.GatewayListeners {
-		if listener := &f.Plan.GatewayListeners[i]; listener.takes(c) {
-			listeners = append(listeners, listener)
+		listener := &f.Plan.GatewayListeners[i]
+		byPort[listener.Address.Port()] = append(byPort[listener.Address.Port()], listener)
+		if !listener.OpenedByTags {
+			byPort[0] = append(byPort[0], listener)
 		}
 	}
-	if len(listeners) == 0 {
-		return []*GatewayListener{nil}
+	return func(c *claim) []*GatewayListener {
+		listeners := slices.DeleteFunc(slices.Clone(byPort[c.Port]), func(l *GatewayListener) bool { return !l.takes(c) })
+		if len(listeners) == 0 {
+			return []*GatewayListener{nil}
+		}
+		return listeners
 	}
-	return listeners
 }
 
 func (l *lane) whyUnserved(served []*lane) string {
