@@ -42,3 +42,14 @@ func TestAnOutageBeginsAndEndsOnceWhateverItsErrors(t *testing.T) {
 		}
 	})
 }
+
+func TestAnOutageDoesNotEndWhenItsDeadlineMoves(t *testing.T) {
+	core, entries := observer.New(zap.DebugLevel)
+	log := NewOfOutages[string](zap.New(core))
+	for _, until := range []string{"2030-01-01T10:00:00Z", "2030-01-01T10:00:07Z"} {
+		log.Set("consul", []catalog.Problem{{Subject: "source consul", Cause: "removals are held", Fix: "they go at " + until}})
+	}
+	if entries.Len() != 1 {
+		t.Errorf("logged %v, want only the beginning", entries.All())
+	}
+}

@@ -3,6 +3,7 @@ package problemlog
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -29,8 +30,11 @@ const rewordInterval = time.Minute
 // outageKey is what the problems of one outage have in common.
 type outageKey struct{ subject, source, fix string }
 
+// deadline matches a time in a fix, which moves while the outage goes on.
+var deadline = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:]+Z`)
+
 func outageOf(problem catalog.Problem) outageKey {
-	return outageKey{problem.Subject, problem.Source, problem.Fix}
+	return outageKey{problem.Subject, problem.Source, deadline.ReplaceAllString(problem.Fix, "")}
 }
 
 type outage struct {
@@ -41,7 +45,7 @@ type outage struct {
 }
 
 // NewOfOutages returns a log for problems that quote the error of the latest attempt. Those that
-// differ only in their cause begin and end as one, since one outage gives many errors by turns.
+// differ only in their cause or in a deadline begin and end as one, since one outage gives many errors by turns.
 func NewOfOutages[Owner comparable](logger *zap.Logger) *Log[Owner] {
 	l := New[Owner](logger)
 	l.outages = map[outageKey]*outage{}
@@ -82,6 +86,14 @@ func (l *Log[Owner]) Set(owner Owner, problems []catalog.Problem) {
 	}
 }
 
+// outage is nil in a log that is not of outages.
+func (l *Log[Owner]) outage(problem catalog.Problem) *outage {
+	if l.outages == nil {
+		return nil
+	}
+	return l.outages[outageOf(problem)]
+}
+
 func (l *Log[Owner]) logBegun(problem catalog.Problem) {
 	if l.outages != nil {
 		if o := l.outages[outageOf(problem)]; o != nil {
@@ -94,7 +106,7 @@ func (l *Log[Owner]) logBegun(problem catalog.Problem) {
 }
 
 func (l *Log[Owner]) logEnded(problem catalog.Problem) {
-	if o := l.outages[outageOf(problem)]; o != nil {
+	if o := l.outage(problem); o != nil {
 		if o.wordings--; o.wordings > 0 {
 			return
 		}
@@ -105,7 +117,7 @@ func (l *Log[Owner]) logEnded(problem catalog.Problem) {
 }
 
 func (l *Log[Owner]) logReworded(problem catalog.Problem) {
-	if o := l.outages[outageOf(problem)]; o != nil && l.owners[o.logged] == 0 && time.Since(o.loggedAt) >= rewordInterval {
+	if o := l.outage(problem); o != nil && l.owners[o.logged] == 0 && time.Since(o.loggedAt) >= rewordInterval {
 		o.logged, o.loggedAt = problem, time.Now()
 		l.warn("problem changed", problem)
 	}
