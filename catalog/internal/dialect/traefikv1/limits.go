@@ -16,7 +16,7 @@ import (
 
 // How limits differ from those of every version of Traefik.
 var (
-	ErrRateLimit    = errors.New("a request past the rate gets 429 at once, where Traefik may delay it, and each Envoy counts for each copy of the route")
+	ErrRateLimit    = errors.New("a request past the rate gets 429 at once, where Traefik may delay it, and each Envoy counts for itself, on each listener")
 	ErrBufferedBody = fmt.Errorf("a body with no Content-Length is kept in memory, and gets 413 past %d MiB", routing.MaxBufferedBody>>20)
 )
 
