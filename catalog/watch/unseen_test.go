@@ -110,6 +110,16 @@ func TestALastResortIsKeptForEachSubsetAndForTheCanaries(t *testing.T) {
 	})
 }
 
+func TestASubsetThatIsOutOfSightIsAProblem(t *testing.T) {
+	run(t, 1, func(h *harness) {
+		update := onNodes("a=1,2? b=3,4")
+		update.Services[0].Instances[1].Subsets = []string{"v2"}
+		h.sinks[0].Update(update)
+		watchRotation(h).expect(moment, "a=1,(2) b=3,4")
+		h.expectProblems("one of its subsets")
+	})
+}
+
 func TestBlindnessReachesTheServicesThatDidNotChange(t *testing.T) {
 	run(t, 1, func(h *harness) {
 		r := watchRotation(h)

@@ -107,11 +107,18 @@ func (d *draft) isLostWithMost(e *merged.Endpoint) bool {
 func (a *assembly) reportLastResort() {
 	report := func(endpoints []merged.Endpoint) {
 		for i := range endpoints {
-			if e := &endpoints[i]; e.Unseen != "" && e.Serving() && !e.Standby && !a.isLostWithMost(e) {
-				a.serviceProblem("it has no instance that is known to be healthy, and its catalog has lost sight of some",
-					"check their nodes and agents; until then they are tried as a last resort, for --hold-time or until muster release")
-				return
+			e := &endpoints[i]
+			if e.Unseen == "" || !e.Serving() || a.isLostWithMost(e) {
+				continue
 			}
+			// One that stands by was kept only for a subset or for the canaries, where it does serve.
+			whose := "it has"
+			if e.Standby {
+				whose = "one of its subsets, or its pool of canaries, has"
+			}
+			a.serviceProblem(whose+" no instance that is known to be healthy, and its catalog has lost sight of some",
+				"check their nodes and agents; until then they are tried as a last resort, for --hold-time or until muster release")
+			return
 		}
 	}
 	report(a.result.Endpoints)
