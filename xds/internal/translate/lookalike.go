@@ -44,6 +44,10 @@ func removingLookalikes(names []string) *mutationrulesv3.HeaderMutation {
 	}}
 }
 
+// noMark is what cannot stand between the words of a header's name, which is ASCII. A class with the
+// rest of Unicode would take a pattern past the size that Envoy 1.37 allows by default.
+const noMark = `a-z0-9[:^ascii:]`
+
 // lookalikePatterns has one pattern for each place at which a look-alike can first differ.
 func lookalikePatterns(name string) (patterns []string) {
 	if strings.HasPrefix(name, ":") {
@@ -51,7 +55,7 @@ func lookalikePatterns(name string) (patterns []string) {
 	}
 	for _, at := range punctuation.FindAllStringIndex(name, -1) {
 		before, mark, after := name[:at[0]], name[at[0]:at[1]], name[at[1]:]
-		patterns = append(patterns, regexp.QuoteMeta(before)+`[^a-z0-9\`+mark+`]`+punctuation.ReplaceAllLiteralString(after, punctuation.String()))
+		patterns = append(patterns, regexp.QuoteMeta(before)+`[^`+noMark+`\`+mark+`]`+punctuation.ReplaceAllLiteralString(after, `[^`+noMark+`]`))
 	}
 	return patterns
 }

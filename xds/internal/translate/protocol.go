@@ -107,8 +107,9 @@ func setUpgrades(manager *hcmv3.HttpConnectionManager, options routing.HTTPOptio
 }
 
 // patternsPerMatcher keeps each matcher within Envoy's own limit on the size of a regular expression,
-// since a sidecar's bootstrap may come from a Consul that does not raise it.
-const patternsPerMatcher = 5
+// since a sidecar's bootstrap may come from a Consul that does not raise it. Envoy 1.37 and 1.38
+// count up to twice the size that later versions do, so try a change with make test-oldest-envoy.
+const patternsPerMatcher = 2
 
 // anyTextBut matches all texts but the given ones, in any case, which RE2 has no operator for. Each
 // prefix of a given text has a pattern for what departs from all of them there.
