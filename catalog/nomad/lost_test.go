@@ -108,6 +108,24 @@ func TestALostAllocationKeepsItsFailingCheck(t *testing.T) {
 	})
 }
 
+func TestALostAllocationWhoseChecksWereNeverReadIsKeptUnlessItsDeploymentFailedIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		healthy *bool
+		want    string
+	}{
+		"no verdict, as in a system job": {nil, lostA},
+		"unhealthy":                      {new(false), lostA + " (the results of its checks have not been read yet)"},
+	} {
+		inBubble(t, name, func(t *testing.T) {
+			nomad, a := newFake(), running("a", "web", checked)
+			a.DeploymentStatus.Healthy = c.healthy
+			nomad.run(a)
+			nomad.lose(a)
+			follow(t, nomad, Options{}).expect(c.want)
+		})
+	}
+}
+
 func TestALostAllocationGoesForGoodOnceItsSuccessorPasses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		nomad, a := newFake(), running("a", "web")

@@ -171,8 +171,7 @@ func (m *mirror) checkConditions(a *allocation, service *declaredService, name s
 	}
 	results, answered := m.results[a.ID]
 	if !answered {
-		// For a client that has never answered, the last verdict is that of Nomad's deployment.
-		if unreachable := m.unreachable[a.ID] || a.ClientStatus == statusUnknown || a.isLost(); !unreachable || !a.DeploymentStatus.Healthy {
+		if !m.passesUnasked(a) {
 			add("the results of its checks have not been read yet")
 		}
 		return conditions
@@ -194,6 +193,15 @@ func (m *mirror) checkConditions(a *allocation, service *declaredService, name s
 		add("its checks are pending")
 	}
 	return conditions
+}
+
+// passesUnasked judges an allocation whose client has never given check results. The last verdict
+// is then that of Nomad's deployment. With none, one that is out of sight can still be a last resort.
+func (m *mirror) passesUnasked(a *allocation) bool {
+	if healthy := a.DeploymentStatus.Healthy; healthy != nil {
+		return *healthy && (m.unreachable[a.ID] || a.ClientStatus == statusUnknown || m.sightConditions(a) != nil)
+	}
+	return m.sightConditions(a) != nil
 }
 
 // owns tells apart the results of services that share a name within one allocation. A result

@@ -54,7 +54,7 @@ func TestAClientThatCannotBeAskedKeepsItsLastVerdict(t *testing.T) {
 	}
 }
 
-func deployed(a *wireAllocation) { a.DeploymentStatus.Healthy = true }
+func deployed(a *wireAllocation) { a.DeploymentStatus.Healthy = new(true) }
 
 func TestASilentClientDoesNotHoldUpTheOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

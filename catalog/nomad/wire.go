@@ -51,12 +51,18 @@ type wireAllocation struct {
 	DesiredTransition  struct{ Migrate bool }
 	ClientStatus       string
 	TaskStates         map[string]wireTaskState
-	DeploymentStatus   struct{ Canary, Healthy bool }
+	DeploymentStatus   wireDeploymentStatus
 	NetworkStatus      struct{ Address, AddressIPv6 string }
 	AllocatedResources wireResources
 	Job                *wireJob
 	CreateIndex        uint64
 	ModifyIndex        uint64
+}
+
+type wireDeploymentStatus struct {
+	Canary bool
+	// Healthy is nil until there is a verdict, and for good in a job with no deployments.
+	Healthy *bool
 }
 
 func (a wireAllocation) id() string { return a.ID }
