@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -214,6 +215,9 @@ func split(words []string) []tag {
 	var tags []tag
 	for _, word := range words {
 		word = strings.TrimSpace(word)
+		if t, ok := withWrongSeparator(word); ok {
+			tags = append(tags, t)
+		}
 		if len(word) < len(prefix) || !strings.EqualFold(word[:len(prefix)], prefix) {
 			continue
 		}
@@ -234,6 +238,19 @@ func split(words []string) []tag {
 	slices.Reverse(tags)
 	slices.SortStableFunc(tags, func(a, b tag) int { return strings.Compare(a.identity, b.identity) })
 	return slices.CompactFunc(tags, func(a, b tag) bool { return a.identity == b.identity })
+}
+
+var wrongSeparator = regexp.MustCompile(`^(?i:muster)([-_:/]([^=]+))=`)
+
+// withWrongSeparator reads a word such as muster_ip_allow=10.0.0.0/8 as a tag with a misspelt key, since
+// it would otherwise leave a route open. Unless its key is known or
+// looks like an access rule, the word is taken for the user's own.
+func withWrongSeparator(word string) (t tag, ok bool) {
+	match := wrongSeparator.FindStringSubmatch(word)
+	if match == nil || !slices.Contains(knownKeys, strings.ToLower(match[2])) && !accessWord.MatchString(match[2]) {
+		return tag{}, false
+	}
+	return tag{text: match[0] + "…", key: match[1], value: word[len(match[0]):], identity: identityOf(match[1])}, true
 }
 
 func (s *Settings) readInstanceKey(key instanceKey, t tag) {

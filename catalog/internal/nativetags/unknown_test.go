@@ -1,6 +1,8 @@
 package nativetags
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/muster/muster/catalog"
@@ -52,5 +54,25 @@ func TestOnlyWhatLeavesTrafficServedIsAWarning(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestAKnownKeyAfterAWrongSeparatorIsAMisspelling(t *testing.T) {
+	for word, want := range map[string]string{
+		"muster_ip_allow=10.0.0.0/8": "/a Refuse",
+		"Muster-basic_auth=u:secret": "/a Refuse",
+		"muster:gateway=private":     "",
+		"muster_weight=2":            "/a",
+	} {
+		settings := Parse([]string{"muster.path=/a", word}, "")
+		if got := describeRoutes(settings); got != want || len(settings.Mistakes) == 0 || strings.Contains(fmt.Sprint(settings.Mistakes), "secret") {
+			t.Errorf("%s: the routes are %q, want %q; the mistakes are %v", word, got, want, settings.Mistakes)
+		}
+	}
+	if settings := Parse([]string{"muster_allow=api"}, ""); !settings.Restricted {
+		t.Error("a misspelt allow list restricts nothing")
+	}
+	if IsNative("muster-version=2") || IsNative("muster-host") {
+		t.Error("a user's own word is read as a tag")
 	}
 }
