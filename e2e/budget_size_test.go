@@ -31,7 +31,7 @@ func TestARouteWithNoHostIsNotCopiedForEachHost(t *testing.T) {
 	gateway, app, office := newEdge(t), rig.StartBackend(t, "app").Port, rig.StartBackend(t, "office").Port
 	text := "services:\n"
 	for i := range 4 {
-		text += listed(fmt.Sprint("app", i), app, fmt.Sprintf(`"muster.host=%s"`, commaList(fmt.Sprint("h%d.", i, ".test"), 250)), "muster.path=/app")
+		text += listed(fmt.Sprint("app", i), app, fmt.Sprintf(`"muster.host=%s"`, commaList(fmt.Sprintf("h%%d.%d.test", i), 250)), "muster.path=/app")
 	}
 	catalog := rig.WriteFile(t, "catalog.yaml", text)
 	server := rig.Serve(t, "--file", catalog, gateway.flag())
