@@ -22,9 +22,11 @@ import (
 
 // The settings that bound what one client of a gateway can hold.
 const (
-	edgeStreams          = 1024
-	edgeStreamWindow     = 64 << 10
-	edgeConnectionWindow = 1 << 20
+	edgeStreams      = 1024
+	edgeStreamWindow = 64 << 10
+	// edgeConnectionWindow keeps stalled uploads from blocking a connection's other streams. Envoy
+	// renews a window only once half of it has been read, so they must not be able to hold the other half.
+	edgeConnectionWindow = 2 * edgeStreams * edgeStreamWindow
 	// edgeIdleConnection is for a connection with no request, and for the unread end of a response.
 	edgeIdleConnection = time.Hour
 	// edgeIdleWithoutKeepalive frees the connections of vanished clients, on a port that has no TCP keepalive.

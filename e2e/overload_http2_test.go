@@ -1,0 +1,67 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/muster/muster/e2e/internal/rig"
+)
+
+// A load balancer sends the requests of all its clients over a few HTTP/2 connections.
+func TestUploadsToAHungServiceLeaveASharedConnectionOpenForTheRest(t *testing.T) {
+	t.Parallel()
+	const uploads = 24
+	// The kernel takes its connections, and nothing reads them.
+	hung, err := new(net.ListenConfig).Listen(t.Context(), "tcp", rig.Local(rig.FreePort(t)))
+	rig.Check(t, err)
+	defer func() { _ = hung.Close() }()
+	gateway := newEdge(t)
+	server := rig.Serve(t, gateway.flag(), "--file", rig.WriteFile(t, "catalog.yaml", fmt.Sprintf(`services:
+  - {name: well, tags: [muster.host=well], instances: [{address: 127.0.0.1, port: %d}]}
+  - {name: hung, tags: [muster.host=hung], instances: [{address: 127.0.0.1, port: %d}]}
+`, rig.StartBackend(t, "well").Port, rig.Port(hung.Addr().String()))))
+	envoy := server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
+
+	transport := &http.Transport{Protocols: new(http.Protocols), MaxConnsPerHost: 1}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	defer transport.CloseIdleConnections()
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	body := make([]byte, 64<<20)
+	upload := func(host string, size int) error {
+		request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+string(gateway), bytes.NewReader(body[:size]))
+		if err != nil {
+			return err
+		}
+		request.Host = host
+		response, err := transport.RoundTrip(request)
+		if err != nil {
+			return err
+		}
+		if response.StatusCode != http.StatusOK {
+			err = fmt.Errorf("%s answered %d", host, response.StatusCode)
+		}
+		_ = response.Body.Close()
+		return err
+	}
+	rig.Await(t, "the healthy service", func() error { return upload("well", 1) })
+	for range uploads {
+		sending.Go(func() { _ = upload("hung", len(body)) }) // It ends with the test.
+	}
+	rig.Await(t, "the uploads to stall", func() error {
+		paused := envoy.Sum(t, `^http\.web\.downstream_flow_control_paused_reading_total$`)
+		if resumed := envoy.Sum(t, `^http\.web\.downstream_flow_control_resumed_reading_total$`); paused < resumed+uploads {
+			return fmt.Errorf("%d were paused, and %d resumed", paused, resumed)
+		}
+		return nil
+	})
+	rig.Check(t, upload("well", 1<<20))
+}
