@@ -40,7 +40,7 @@ func (s *chaosStage) hangServices() load.Tally {
 		if proxy.web != "" {
 			uploads := proxy.request("uploads", "uploads.test")
 			uploads.Body = make([]byte, 1<<20)
-			flood(proxy, uploads, 70)
+			flood(proxy, uploads, 40)
 		}
 		request := proxy.request("marker", "hung.test")
 		if i%2 == 1 {

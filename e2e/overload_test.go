@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"errors"
-	"flag"
 	"fmt"
 	"net"
 	"net/http"
@@ -12,8 +11,6 @@ import (
 
 	"github.com/muster/muster/e2e/internal/rig"
 )
-
-var slowRequests = flag.Int("overload.slow", 2000, "how many slow requests one healthy service must be able to have open")
 
 const floodedCatalog = `services:
   - {name: well, tags: [muster.protocol=http, muster.host=well], instances: [{address: 127.0.0.1, port: %d}]}
@@ -150,13 +147,14 @@ func TestEveryKindOfHungServiceKeepsToItsShare(t *testing.T) {
 
 func TestThousandsOfSlowRequestsAreAnswered(t *testing.T) {
 	t.Parallel()
-	count := *slowRequests
-	p := startFloodedProxy(t, "gateway", byMusterRun, rig.Limits{Descriptors: 8 * count, MemoryMiB: max(256, count/6)})
-	flood := p.hung.Flood(t, p.request("h1"), count)
-	expectHeld(t, "h1", flood, int64(count), int64(count))
+	const count = 2048
+	p := startFloodedProxy(t, "gateway", byMusterRun, rig.Limits{Descriptors: 16_384, MemoryMiB: 256})
+	flood := p.hung.Flood(t, p.request("h1"), count+1)
+	expectHeld(t, "h1", flood, count, count+1)
+	p.expectWell(t)
 	p.hung.Release()
 	rig.Await(t, "every answer", func() error {
-		if answered := flood.Answered.Load(); answered < int64(count) {
+		if answered := flood.Answered.Load(); answered < count {
 			return fmt.Errorf("there are %d", answered)
 		}
 		return nil
@@ -165,8 +163,8 @@ func TestThousandsOfSlowRequestsAreAnswered(t *testing.T) {
 
 func TestLargeRequestsToAHungServiceLeaveMemoryForTheRest(t *testing.T) {
 	t.Parallel()
-	// The service's quarter of the memory is full with the last of those that are held.
-	const memoryMiB, held, sent, size = 128, 33, 40, 1<<20 - 4<<10
+	// The service's eighth of the memory is full with the last of those that are held.
+	const memoryMiB, held, sent, size = 128, 17, 24, 1<<20 - 4<<10
 	chunked := http.Header{"Transfer-Encoding": {"chunked"}}
 	for role, start := range map[string]proxyStarter{"gateway": byMusterRun, "sidecar": byOwnBootstrap} {
 		t.Run(role, func(t *testing.T) {

@@ -21,20 +21,24 @@ const (
 	maxRequests = 1 << 20
 	// defaultConnections is the limit that Envoy's documentation suggests.
 	defaultConnections = 50_000
-	// memoryPerRequest is about three times what an open HTTP/1 request costs, with its two connections.
-	memoryPerRequest = 128 << 10
+	// heapPerRequest is about twice what an open HTTP/1 request costs, with its two connections.
+	heapPerRequest = 96 << 10
+	// firstRequests are allowed at that rate, and further ones at half of it. A small proxy thus
+	// has room for thousands to one service, and a large one for several services that hang.
+	firstRequests = 2048
 )
 
-// Requests is how many requests one service may have open, which takes a third of the descriptors
-// or of the memory. It is rounded down to three significant bits, so that proxies of about the
-// same size are sent the same clusters.
+// Requests is how many requests one service may have open, by the scarcer of descriptors and memory.
+// It is rounded down to three significant bits, so that proxies of about the same size are sent
+// the same clusters.
 func (c Capacity) Requests() uint32 {
 	requests := uint64(DefaultRequests)
 	if c.Descriptors > 0 {
 		requests = uint64(c.Connections()) / 3
 	}
 	if c.Memory > 0 {
-		requests = min(requests, c.Memory/memoryPerRequest)
+		room := c.Heap() / heapPerRequest
+		requests = min(requests, room, (room+firstRequests)/2)
 	}
 	limit := uint32(min(max(requests, MinRequests), maxRequests))
 	dropped := bits.Len32(limit) - 3

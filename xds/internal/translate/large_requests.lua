@@ -38,7 +38,7 @@ function envoy_on_request(request)
   if not budget then
     local memory = memory_limit()
     if not memory then return end
-    budget = math.max(memory / 4 / workers(), 4 * retry_buffer)
+    budget = math.max(memory / 8 / workers(), 4 * retry_buffer)
   end
   services[name] = services[name] or {bytes = 0, found_full = 0, requests = setmetatable({}, {__mode = "k"})}
   local service = services[name]
