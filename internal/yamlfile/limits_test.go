@@ -39,25 +39,15 @@ func TestLimitOfNesting(t *testing.T) {
 }
 
 func TestLimitsOfValues(t *testing.T) {
-	// With its list, each alias stands for 1,000 values. The other values of the file count too.
-	aliases := func(count int) string {
-		return "{a: &a [" + strings.Repeat("x,", 999) + "], b: [" + strings.Repeat("*a,", count) + "]}"
-	}
-	longAliases := func(count int) string {
-		return "{a: &a " + strings.Repeat("x", 999*64) + ", b: [" + strings.Repeat("*a,", count) + "]}"
-	}
 	merges := func(depth int) string { return strings.Repeat("{<<: ", depth) + "{k: v}" + strings.Repeat("}", depth) }
 	var doubling strings.Builder
 	for i := range 25 {
 		fmt.Fprintf(&doubling, ", a%d: &a%[1]d [*a%d, *a%[2]d]", i+1, i)
 	}
-	const tooMany = "f.yaml:1: raw: aliases expand to more than 1000000 values"
 	for name, test := range map[string]struct{ within, beyond, want string }{
 		"passed on to Envoy":     {nested("{k: ", "}", 100), nested("{k: ", "}", 101), "f.yaml:1: raw: it is nested more than 100 deep"},
 		"merges":                 {merges(32), merges(33), "f.yaml:1: raw: << is nested more than 32 deep"},
-		"aliases":                {aliases(1004), aliases(1005), tooMany},
-		"aliases of a long text": {longAliases(1066), longAliases(1067), tooMany},
-		"aliases of aliases":     {"{}", "{a0: &a0 [x]" + doubling.String() + "}", tooMany},
+		"aliases of aliases":     {"{}", "{a0: &a0 [x]" + doubling.String() + "}", "f.yaml:1: raw: aliases expand to more than 1000000 values"},
 		"an alias within itself": {"{}", "&a {k: *a}", "f.yaml:1: raw: it is nested more than 100 deep"},
 	} {
 		var into struct {
@@ -68,6 +58,26 @@ func TestLimitsOfValues(t *testing.T) {
 		}
 		if err := Decode("f.yaml", []byte("raw: "+test.beyond), &into); err == nil || !strings.HasPrefix(err.Error(), test.want) {
 			t.Errorf("%s: got %v, want %s", name, err, test.want)
+		}
+	}
+}
+
+func TestLimitOfAliases(t *testing.T) {
+	// Each alias stands for 1,000 values: a text in the place of a list counts as the list and as its item.
+	// The bytes of the file make room for a few more.
+	for anchored, most := range map[string]int{"[" + strings.Repeat("x,", 999) + "]": 1004, strings.Repeat("x", 499*64): 1034} {
+		decode := func(aliases int) error {
+			var into struct {
+				One  []string   `yaml:"one"`
+				Many [][]string `yaml:"many"`
+			}
+			return Decode("f.yaml", []byte("one: &a "+anchored+"\nmany: ["+strings.Repeat("*a,", aliases)+"]"), &into)
+		}
+		if err := decode(most); err != nil {
+			t.Errorf("%.9s, at the limit: %v", anchored, err)
+		}
+		if err := decode(most + 1); err == nil || !strings.Contains(err.Error(), "aliases expand to more than 1000000 values") {
+			t.Errorf("%.9s, past the limit: got %v", anchored, err)
 		}
 	}
 }
