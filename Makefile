@@ -40,7 +40,7 @@ chaos: ## Count failed requests through outages and deploys; takes SEED=N, CHURN
 	go test ./e2e -v -count=1 -parallel 5 -timeout 45m -run '^TestChaos$$' -chaos.full -chaos.seed $(SEED) -chaos.churn $(CHURN) -chaos.only '$(ONLY)'
 
 limits: ## Try each limit just below and above, under caps, and count how work grows; needs 4 GiB
-	go test ./e2e -v -count=1 -parallel 1 -timeout 45m -run '^(TestLimits?Of|TestWorkGrows)' -limits.full
+	go test ./e2e -v -count=1 -vet=off -parallel 1 -timeout 45m -run '^(TestLimits?Of|TestWorkGrows)' -limits.full
 
 # With -race, both use the packages that the tests have compiled. The linter's cache is for this path
 # alone: findings from another checkout keep that one's paths, which no exclusion or nolint then fits.
