@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"sync"
 	"testing"
 	"time"
@@ -56,12 +58,46 @@ func TestUploadsToAHungServiceLeaveASharedConnectionOpenForTheRest(t *testing.T)
 	for range uploads {
 		sending.Go(func() { _ = upload("hung", len(body)) }) // It ends with the test.
 	}
-	rig.Await(t, "the uploads to stall", func() error {
-		paused := envoy.Sum(t, `^http\.web\.downstream_flow_control_paused_reading_total$`)
-		if resumed := envoy.Sum(t, `^http\.web\.downstream_flow_control_resumed_reading_total$`); paused < resumed+uploads {
+	awaitStalled(t, envoy, `^http\.web\.downstream`, uploads)
+	rig.Check(t, upload("well", 1<<20))
+}
+
+func TestClientsThatDoNotReadLeaveAnHTTP2ServiceOpenForTheRest(t *testing.T) {
+	t.Parallel()
+	const downloads = 40
+	body := make([]byte, 64<<20)
+	backend := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = w.Write(body[:map[string]int{"/": 1 << 20, "/large": len(body)}[r.URL.Path]])
+	}))
+	backend.Config.Protocols = new(http.Protocols)
+	backend.Config.Protocols.SetUnencryptedHTTP2(true)
+	backend.Start()
+	t.Cleanup(backend.Close)
+	gateway := newEdge(t)
+	server := rig.Serve(t, gateway.flag(), "--file", rig.WriteFile(t, "catalog.yaml", fmt.Sprintf(`services:
+  - {name: files, tags: [muster.protocol=http2, muster.host=files], instances: [{address: 127.0.0.1, port: %d}]}
+`, rig.Port(backend.Listener.Addr().String()))))
+	envoy := server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
+	gateway.request("files", "/").AwaitStatus(t, http.StatusOK)
+	for range downloads {
+		connection, err := new(net.Dialer).DialContext(t.Context(), "tcp", string(gateway))
+		rig.Check(t, err)
+		t.Cleanup(func() { _ = connection.Close() })
+		_, err = io.WriteString(connection, "GET /large HTTP/1.1\r\nHost: files\r\n\r\n")
+		rig.Check(t, err)
+	}
+	awaitStalled(t, envoy, `^cluster\..*files.*\.upstream`, downloads)
+	gateway.request("files", "/").Expect(t, http.StatusOK)
+}
+
+// awaitStalled waits until Envoy has stopped reading so many streams, on the side whose statistics start as given.
+func awaitStalled(t *testing.T, envoy *rig.Envoy, side string, streams uint64) {
+	t.Helper()
+	rig.Await(t, "the streams to stall", func() error {
+		paused := envoy.Sum(t, side+`_flow_control_paused_reading_total$`)
+		if resumed := envoy.Sum(t, side+`_flow_control_resumed_reading_total$`); paused < resumed+streams {
 			return fmt.Errorf("%d were paused, and %d resumed", paused, resumed)
 		}
 		return nil
 	})
-	rig.Check(t, upload("well", 1<<20))
 }

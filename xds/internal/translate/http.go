@@ -24,7 +24,7 @@ import (
 const (
 	edgeStreams      = 1024
 	edgeStreamWindow = 64 << 10
-	// edgeConnectionWindow keeps stalled uploads from blocking a connection's other streams. Envoy
+	// edgeConnectionWindow keeps stalled streams from blocking a connection's other streams. Envoy
 	// renews a window only once half of it has been read, so they must not be able to hold the other half.
 	edgeConnectionWindow = 2 * edgeStreams * edgeStreamWindow
 	// edgeIdleConnection is for a connection with no request, and for the unread end of a response.

@@ -170,6 +170,10 @@ func (c Cluster) codec() *upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig 
 			MaxHeaderFieldSizeKb: wrapperspb.UInt32(maxHTTP2FieldKiB), OverrideStreamErrorOnInvalidHttpMessage: wrapperspb.Bool(true),
 			InitialStreamWindowSize: wrapperspb.UInt32(streamWindow),
 		}
+		if c.Edge {
+			// A gateway's clients share this connection, so those that read slowly must not use up its window.
+			http2.InitialStreamWindowSize, http2.InitialConnectionWindowSize = wrapperspb.UInt32(edgeStreamWindow), wrapperspb.UInt32(edgeConnectionWindow)
+		}
 		return &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig{
 			ProtocolConfig: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_Http2ProtocolOptions{Http2ProtocolOptions: http2},
 		}
