@@ -28,6 +28,7 @@ linters:
         # Running the programs and reading the files that the operator names is the job.
         - G204
         - G304
+        - G703
     nolintlint:
       require-explanation: true
       require-specific: true

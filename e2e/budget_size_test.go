@@ -29,10 +29,11 @@ func commaList(format string, count int) string {
 func TestARouteWithNoHostIsNotCopiedForEachHost(t *testing.T) {
 	t.Parallel()
 	gateway, app, office := newEdge(t), rig.StartBackend(t, "app").Port, rig.StartBackend(t, "office").Port
-	text := "services:\n"
+	var apps []string
 	for i := range 4 {
-		text += listed(fmt.Sprint("app", i), app, fmt.Sprintf(`"muster.host=%s"`, commaList(fmt.Sprintf("h%%d.%d.test", i), 250)), "muster.path=/app")
+		apps = append(apps, listed(fmt.Sprint("app", i), app, fmt.Sprintf(`"muster.host=%s"`, commaList(fmt.Sprintf("h%%d.%d.test", i), 250)), "muster.path=/app"))
 	}
+	text := "services:\n" + strings.Join(apps, "")
 	catalog := rig.WriteFile(t, "catalog.yaml", text)
 	server := rig.Serve(t, "--file", catalog, gateway.flag())
 	envoy := server.RunEnvoy(t, rig.Delta, "--gateway", "edge")

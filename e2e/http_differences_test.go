@@ -161,7 +161,7 @@ var knownDifferences = []knownDifference{
 		if !c.sidecars || c.got["service method"] == "" {
 			return
 		}
-		for _, name := range strings.Fields("X-Forwarded-For X-Forwarded-Host X-Forwarded-Port X-Forwarded-Prefix X-Forwarded-Server X-Real-Ip X_forwarded_for Proxy-Authorization") {
+		for name := range strings.FieldsSeq("X-Forwarded-For X-Forwarded-Host X-Forwarded-Port X-Forwarded-Prefix X-Forwarded-Server X-Real-Ip X_forwarded_for Proxy-Authorization") {
 			if delete(c.want, "service header "+name); c.Header(name) != "" {
 				c.want["service header "+name] = c.Header(name)
 			}

@@ -68,9 +68,9 @@ func newRestartScene(t *testing.T, protocol rig.Protocol) *restartScene {
 	return s
 }
 
-func (s *restartScene) edit(t *testing.T, old, new string) {
+func (s *restartScene) edit(t *testing.T, before, after string) {
 	t.Helper()
-	rig.Rewrite(t, s.catalog, strings.Replace(rig.ReadFile(t, s.catalog), old, new, 1))
+	rig.Rewrite(t, s.catalog, strings.Replace(rig.ReadFile(t, s.catalog), before, after, 1))
 }
 
 func (s *restartScene) loseState(t *testing.T) {

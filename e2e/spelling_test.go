@@ -165,11 +165,11 @@ func TestNoSpellingLeadsPastARoutesAccessRule(t *testing.T) {
 	} {
 		routes = append(routes, nativeTags(words))
 	}
-	catalog := "services:\n"
+	catalog := []byte("services:\n")
 	for i, tags := range routes {
-		catalog += fmt.Sprintf("- {name: s%d, tags: ['%s'], instances: [{address: 127.0.0.1, port: %d}]}\n", i, strings.Join(tags, "', '"), service.Port)
+		catalog = fmt.Appendf(catalog, "- {name: s%d, tags: ['%s'], instances: [{address: 127.0.0.1, port: %d}]}\n", i, strings.Join(tags, "', '"), service.Port)
 	}
-	server := rig.Serve(t, "--file", rig.WriteFile(t, "catalog.yaml", catalog), gateway.flag(), "--dialect", "traefik")
+	server := rig.Serve(t, "--file", rig.WriteFile(t, "catalog.yaml", string(catalog)), gateway.flag(), "--dialect", "traefik")
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
 	server.AwaitNoProblems(t)
 

@@ -52,7 +52,7 @@ func (c Capacity) Connections() uint32 {
 		return defaultConnections
 	}
 	reserved := min(128+c.Descriptors/16, c.Descriptors/2)
-	return uint32(min(max((c.Descriptors-reserved)/2, 1), 1<<30))
+	return uint32(min(max((c.Descriptors-reserved)/2, 1), 1<<30)) //nolint:gosec // It is clamped.
 }
 
 // Heap is how large Envoy's heap may grow, or 0 if the memory is not known. The rest is for its

@@ -68,7 +68,7 @@ func (c Condition) widened() Condition {
 		return c.withPatternOr(anything+p.print(c.regex(), 0)+anything, anything+","+anything)
 	case c.Subject == Query:
 		return c.withPatternOr(c.queryPattern(inAnyEncoding), `[^?]*\?`+anything+`[%+]`+anything)
-	case c.Subject == Path && !(c.Test == StartsWith && c.Value == "/"):
+	case c.Subject == Path && (c.Test != StartsWith || c.Value != "/"):
 		p := printer{fence: '?', begin: "^", end: `(?:` + parameters + `)?` + query + "$", spelling: inAnyPathSpelling}
 		return c.withPatternOr(`[^?]*`+p.print(c.regex(), c.flags())+anything, `[^?]*(?:[%;]|//)`+anything)
 	}

@@ -58,7 +58,7 @@ func (c Cluster) circuitBreakers() *clusterv3.CircuitBreakers {
 		return wrapperspb.UInt32(stated)
 	}
 	if !c.Edge {
-		connections = max(connections, uint32(min(uint64(c.Limits.Requests)*9/8, math.MaxInt32)))
+		connections = max(connections, uint32(min(uint64(c.Limits.Requests)*9/8, math.MaxInt32))) //nolint:gosec // It is clamped.
 	}
 	return &clusterv3.CircuitBreakers{Thresholds: []*clusterv3.CircuitBreakers_Thresholds{{
 		MaxConnections: limit(c.Limits.Connections, connections),

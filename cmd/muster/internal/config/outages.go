@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// NoStateDir, in the place of a state folder, turns saving off.
+// NoStateDir turns saving off, where it stands in the place of a state folder.
 const NoStateDir = "none"
 
 // Outages is how the server gets through a catalog's bad times.

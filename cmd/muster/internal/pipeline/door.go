@@ -135,7 +135,8 @@ func (d *door) refresh() {
 	if files := d.readFiles(d.config); !maps.Equal(files, d.files) {
 		d.files = files
 		problems := d.apply()
-		if d.fileProblems = append(problems, d.closedFleets()...); len(problems) == 0 {
+		d.fileProblems = slices.Concat(problems, d.closedFleets())
+		if len(problems) == 0 {
 			d.logger.Info("xDS credentials reloaded")
 		}
 	}
