@@ -78,7 +78,7 @@ func findToken(given config.ProxyCredentials) (origin string, open func() (token
 	}
 	if secrets := os.Getenv("NOMAD_SECRETS_DIR"); secrets != "" {
 		identity := filepath.Join(secrets, "nomad_"+launcher.IdentityName+".jwt")
-		if _, err := os.Stat(identity); err == nil { //nolint:gosec // The environment is the caller's own.
+		if _, err := os.Stat(identity); err == nil {
 			return "the task's workload identity", file(identity)
 		}
 	}
