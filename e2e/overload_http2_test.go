@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -88,6 +89,28 @@ func TestClientsThatDoNotReadLeaveAnHTTP2ServiceOpenForTheRest(t *testing.T) {
 	}
 	awaitStalled(t, envoy, `^cluster\..*files.*\.upstream`, downloads)
 	gateway.request("files", "/").Expect(t, http.StatusOK)
+}
+
+func TestAPatchWidensTheWindowTowardsAnHTTP2Service(t *testing.T) {
+	t.Parallel()
+	catalog := rig.WriteFile(t, "catalog.yaml", "services: [{name: far, tags: [muster.protocol=http2, muster.host=far], instances: [{address: 127.0.0.1, port: 9}]}]")
+	config := rig.WriteFile(t, "muster.yaml", `gateways:
+  - name: edge
+    default: true
+    listeners: [{name: web, address: "127.0.0.1:8080"}]
+    patches:
+      - cluster: far
+        merge:
+          typed_extension_protocol_options:
+            envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+              "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+              explicit_http_config: {http2_protocol_options: {initial_stream_window_size: 4000000}}
+`)
+	rig.Muster("check", "--config", config, "--file", catalog).Output(t)
+	rendered := rig.Muster("render", "--config", config, "--file", catalog, "--gateway", "edge").Output(t)
+	if patched := strings.Count(rendered, `"initial_stream_window_size": 4000000`); patched != 1 {
+		t.Errorf("%d clusters have the window, want all but the one for upgrades", patched)
+	}
 }
 
 // awaitStalled waits until Envoy has stopped reading so many streams, on the side whose statistics start as given.

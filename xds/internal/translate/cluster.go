@@ -117,6 +117,9 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 		cluster.PerConnectionBufferLimitBytes = wrapperspb.UInt32(connectionBuffer)
 	}
 	c.Tuning.apply(cluster)
+	if c.Target.HTTP1 {
+		c.Patch = withoutHTTP2Options(c.Patch)
+	}
 	if err := applyPatch(cluster, c.Patch); err != nil {
 		return nil, err
 	}

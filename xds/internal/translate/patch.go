@@ -85,6 +85,30 @@ func applyPatch(message proto.Message, patches string) error {
 	}
 }
 
+// withoutHTTP2Options fits the patches of an HTTP/2 service to its cluster for upgrades, which speaks HTTP/1.
+func withoutHTTP2Options(patches string) string {
+	var strip func(value any)
+	strip = func(value any) {
+		fields, _ := value.(map[string]any)
+		delete(fields, "http2_protocol_options")
+		for _, field := range fields {
+			strip(field)
+		}
+	}
+	var stripped strings.Builder
+	documents := json.NewDecoder(strings.NewReader(patches))
+	for documents.UseNumber(); documents.More(); {
+		var patch any
+		if documents.Decode(&patch) != nil {
+			return patches
+		}
+		if strip(patch); json.NewEncoder(&stripped).Encode(patch) != nil {
+			return patches
+		}
+	}
+	return stripped.String()
+}
+
 // validateDeeply also looks inside each Any.
 func validateDeeply(message proto.Message) error {
 	return protorange.Range(message.ProtoReflect(), func(at protopath.Values) error {
