@@ -168,7 +168,8 @@ func TestNativeRoutes(t *testing.T) {
 	for _, problem := range server.Status(t).Problems {
 		troubled[strings.Fields(problem.Subject)[1]] = true
 	}
-	if got, want := slices.Sorted(maps.Keys(troubled)), []string{"grabbing", "mistyped", "undefined", "unhashed"}; !slices.Equal(got, want) {
+	// The route of matchers with a negative priority can never win.
+	if got, want := slices.Sorted(maps.Keys(troubled)), []string{"grabbing", "matchers", "mistyped", "undefined", "unhashed"}; !slices.Equal(got, want) {
 		t.Errorf("the problems are about %s, want %s", got, want)
 	}
 	if said := server.Ask(t, "status") + server.Output(); strings.Contains(said, "{SHA}") || strings.Contains(said, "ann:secret") {

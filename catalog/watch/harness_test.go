@@ -36,10 +36,10 @@ type harness struct {
 	t       *testing.T
 	sinks   []catalog.Sink
 	changes chan Change
-	doubts  merged.Doubts
 	stop    context.CancelFunc
 
-	mu sync.Mutex
+	mu     sync.Mutex
+	doubts merged.Doubts
 	// zone has an IP for each name, or "" for one that does not exist. Other lookups time out.
 	zone    map[string]string
 	lookups int
@@ -78,7 +78,9 @@ func (h *harness) start(options Options) {
 func (h *harness) receive(change Change) {
 	doubts, changed := merged.ChangedDoubts(change)
 	if changed {
+		h.mu.Lock()
 		h.doubts = doubts
+		h.mu.Unlock()
 	}
 	if !changed || len(merged.Changed(change)) > 0 || merged.ChangedMesh(change) != nil {
 		h.changes <- change
@@ -95,6 +97,8 @@ func (h *harness) restart(after time.Duration) {
 
 func (h *harness) expectDoubts(want merged.Doubts) {
 	h.t.Helper()
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	if !maps.Equal(h.doubts, want) {
 		h.t.Errorf("the doubts are %v, want %v", h.doubts, want)
 	}

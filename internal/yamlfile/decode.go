@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"reflect"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -160,8 +159,13 @@ func (d *decoder) decodeList(node *yaml.Node, into reflect.Value, field string) 
 	return nil
 }
 
-// zeroFraction is what tools that hold every number as a float add to a whole one.
-var zeroFraction = regexp.MustCompile(`\.00?$`)
+// trimZeroFraction removes what tools that hold every number as a float add to a whole one.
+func trimZeroFraction(number string) string {
+	if whole, found := strings.CutSuffix(number, ".00"); found {
+		return whole
+	}
+	return strings.TrimSuffix(number, ".0")
+}
 
 // SetScalar reads one value into a variable, as it would be read from a file.
 func SetScalar(into reflect.Value, text string) error {
@@ -185,13 +189,13 @@ func SetScalar(into reflect.Value, text string) error {
 		into.SetBool(value)
 	case into.CanUint():
 		bits := into.Type().Bits()
-		number, err := strconv.ParseUint(zeroFraction.ReplaceAllString(strings.TrimPrefix(text, "+"), ""), 10, bits)
+		number, err := strconv.ParseUint(trimZeroFraction(strings.TrimPrefix(text, "+")), 10, bits)
 		if err != nil {
 			return fmt.Errorf("want a whole number from 0 to %d, got %s", ^uint64(0)>>(64-bits), choice.Quote(text))
 		}
 		into.SetUint(number)
 	case into.CanInt():
-		number, err := strconv.ParseInt(zeroFraction.ReplaceAllString(text, ""), 10, into.Type().Bits())
+		number, err := strconv.ParseInt(trimZeroFraction(text), 10, into.Type().Bits())
 		if err != nil {
 			most := int64(math.MaxInt64) >> (64 - into.Type().Bits())
 			return fmt.Errorf("want a whole number from %d to %d, got %s", -most-1, most, choice.Quote(text))
