@@ -18,13 +18,16 @@ func (s *chaosStage) pauseConsulClients() load.Tally {
 	for _, client := range s.consulClients {
 		defer client.Pause(s.t)()
 	}
-	rig.Await(s.t, "the agents to be missed", func() error {
-		failed, _, err := s.consul.API.Health().State(api.HealthCritical, nil)
-		if len(failed) < len(s.consulClients) {
-			return fmt.Errorf("%d are: %w", len(failed), err)
-		}
-		return nil
-	})
+	// A server with no peer left to confirm its suspicions declares them one by one.
+	for missed := range len(s.consulClients) {
+		rig.Await(s.t, "another agent to be missed", func() error {
+			failed, _, err := s.consul.API.Health().State(api.HealthCritical, nil)
+			if err == nil && len(failed) <= missed {
+				err = fmt.Errorf("%d are", len(failed))
+			}
+			return err
+		})
+	}
 	s.dwellInHold()
 	return load.Tally{}
 }
@@ -41,10 +44,10 @@ func (s *chaosStage) restartConsulClients() load.Tally {
 	leaving.Wait()
 	rig.Await(s.t, "the nodes to be deregistered", func() error {
 		nodes, _, err := s.consul.API.Catalog().Nodes(nil)
-		if len(nodes) != 1 {
-			return fmt.Errorf("there are %d: %w", len(nodes), err)
+		if err == nil && len(nodes) != 1 {
+			err = fmt.Errorf("there are %d", len(nodes))
 		}
-		return nil
+		return err
 	})
 	s.dwellInHold()
 	for _, client := range s.consulClients {

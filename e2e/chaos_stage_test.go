@@ -87,7 +87,12 @@ func newChaosStage(t *testing.T, report *chaosReport, lane chaosLane) *chaosStag
 		t: t, report: report, random: report.random(lane.name), ca: newBuiltInCA(t), dbPort: rig.FreePort(t), services: map[string]api.AgentServiceRegistration{},
 		consulDir: t.TempDir(), config: filepath.Join(folder, "muster.yaml"), replicaList: filepath.Join(folder, "replicas"),
 	}
-	s.consul = rig.StartConsul(t, rig.ConsulOptions{ACL: true, DataDir: s.consulDir})
+	consul := rig.ConsulOptions{ACL: true, DataDir: s.consulDir}
+	if lane.agents {
+		// This halves the time that the server takes to miss its clients.
+		consul.Config = `gossip_lan { probe_interval = "500ms", probe_timeout = "400ms" }`
+	}
+	s.consul = rig.StartConsul(t, consul)
 	if lane.nomad {
 		s.nomad = rig.StartNomad(t, rig.NomadOptions{Clients: chaosScale().allocations})
 	}

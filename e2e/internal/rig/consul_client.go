@@ -3,6 +3,7 @@ package rig
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -57,6 +58,11 @@ func (c *ConsulClient) launch(tb testing.TB) {
 func (c *ConsulClient) awaitAlive(tb testing.TB) {
 	tb.Helper()
 	Await(tb, c.Node+" to join", func() error {
+		// With ACLs, a client of Consul 1.7 now and then checks its servers before it has a list of them, and panics.
+		if output := c.Output(); strings.Contains(output, "panic: ") && strings.Contains(output, "monitorACLMode") {
+			c.Kill()
+			c.launch(tb)
+		}
 		checks, _, err := c.API.Health().Node(c.Node, nil)
 		if err == nil && (len(checks) == 0 || checks[0].Status != api.HealthPassing) {
 			err = errors.New("it is not alive in the catalog")
