@@ -99,19 +99,24 @@ func (d *Document) Static() (*bootstrapv3.Bootstrap, error) {
 		StaticResources: &bootstrapv3.Bootstrap_StaticResources{Clusters: r.Clusters, Listeners: r.Listeners, Secrets: r.Secrets},
 		LayeredRuntime:  envoyconf.RegexRuntime(),
 	}
-	return config, protorange.Range(config.ProtoReflect(), func(at protopath.Values) error { return useStaticSecret(at, r.Secrets) })
+	return config, protorange.Range(config.ProtoReflect(), func(at protopath.Values) error { return makeStatic(at, r.Secrets) })
 }
 
-func useStaticSecret(at protopath.Values, secrets []*tlsv3.Secret) error {
-	message, isMessage := at.Index(-1).Value.Interface().(protoreflect.Message)
+// makeStatic rewrites one message of the configuration, if it would not do in a file.
+func makeStatic(at protopath.Values, secrets []*tlsv3.Secret) error {
+	reflected, isMessage := at.Index(-1).Value.Interface().(protoreflect.Message)
 	if !isMessage {
 		return nil
 	}
-	if reference, ok := message.Interface().(*tlsv3.SdsSecretConfig); ok {
-		if !slices.ContainsFunc(secrets, func(s *tlsv3.Secret) bool { return s.GetName() == reference.GetName() }) {
+	switch message := reflected.Interface().(type) {
+	case *tlsv3.SdsSecretConfig:
+		if !slices.ContainsFunc(secrets, func(s *tlsv3.Secret) bool { return s.GetName() == message.GetName() }) {
 			return errors.New("this proxy is in the mesh, whose certificates only a running server hands out: leave out --static, or add --mesh plaintext")
 		}
-		reference.SdsConfig = nil
+		message.SdsConfig = nil
+	case *corev3.Http2ProtocolOptions:
+		// Envoy 1.37 lacks this field. It passes over that in xDS, but refuses a file that has it.
+		message.MaxHeaderFieldSizeKb = nil
 	}
 	return nil
 }
