@@ -76,4 +76,6 @@ func (s *chaosStage) bringAgentsBack() {
 	for _, i := range s.random.Perm(len(s.consulClients)) {
 		s.consulClients[i].Start(s.t)
 	}
+	// With no hold to end, nothing else waits for the last agent. Consul is an instance too.
+	s.awaitSource("every instance to be registered again", func(source chaosSource) bool { return source.Instances == len(s.services)+1 })
 }

@@ -279,9 +279,10 @@ func (s *chaosStage) awaitStates(replicas []*rig.Server, states ...string) {
 
 // chaosSource is what a server says of a source.
 type chaosSource struct {
-	Error    string `json:"error"`
-	Restored bool   `json:"restored"`
-	Held     int    `json:"held"`
+	Error     string `json:"error"`
+	Restored  bool   `json:"restored"`
+	Held      int    `json:"held"`
+	Instances int    `json:"instances"`
 }
 
 func firstSource(t *testing.T, server *rig.Server) chaosSource {
