@@ -4,7 +4,6 @@ import (
 	_ "embed" // The scripts.
 
 	xdsmatcherv3 "github.com/cncf/xds/go/xds/type/matcher/v3"
-	accesslogv3 "github.com/envoyproxy/go-control-plane/envoy/config/accesslog/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	matchingv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/matching/v3"
 	matchactionv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/common/matcher/action/v3"
@@ -75,9 +74,4 @@ func scriptUnless(name, source string, ordinary *predicate) *hcmv3.HttpFilter {
 
 // markOverflow marks the answer of a circuit breaker, for overflowFilter to close its connection.
 // Envoy would ignore a Connection header here.
-var markOverflow = &hcmv3.ResponseMapper{
-	Filter: &accesslogv3.AccessLogFilter{FilterSpecifier: &accesslogv3.AccessLogFilter_ResponseFlagFilter{
-		ResponseFlagFilter: &accesslogv3.ResponseFlagFilter{Flags: []string{"UO"}},
-	}},
-	HeadersToAdd: []*corev3.HeaderValueOption{{Header: &corev3.HeaderValue{Key: overflowHeader, Value: "true"}}},
-}
+var markOverflow = markLocalReplies("UO", overflowHeader)

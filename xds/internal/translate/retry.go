@@ -97,10 +97,15 @@ func chosenRetries(retry routing.Retry, marked bool) *routev3.RetryPolicy {
 
 func markFailedConnects() *hcmv3.ResponseMapper {
 	const upstreamConnectionFailure = "UF"
+	return markLocalReplies(upstreamConnectionFailure, connectFailedHeader)
+}
+
+// markLocalReplies sets a header to "true" on the answers of Envoy's own that have a response flag.
+func markLocalReplies(flag, header string) *hcmv3.ResponseMapper {
 	return &hcmv3.ResponseMapper{
 		Filter: &accesslogv3.AccessLogFilter{FilterSpecifier: &accesslogv3.AccessLogFilter_ResponseFlagFilter{
-			ResponseFlagFilter: &accesslogv3.ResponseFlagFilter{Flags: []string{upstreamConnectionFailure}},
+			ResponseFlagFilter: &accesslogv3.ResponseFlagFilter{Flags: []string{flag}},
 		}},
-		HeadersToAdd: []*corev3.HeaderValueOption{{Header: &corev3.HeaderValue{Key: connectFailedHeader, Value: "true"}}},
+		HeadersToAdd: []*corev3.HeaderValueOption{{Header: &corev3.HeaderValue{Key: header, Value: "true"}}},
 	}
 }

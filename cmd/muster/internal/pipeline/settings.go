@@ -46,8 +46,9 @@ func settingsOf(c, running *config.Config) (s settings, err error) {
 	if s.fleets, err = fleetsOf(c); err != nil {
 		return s, err
 	}
+	portUsers := reservedPorts(running)
 	for _, f := range s.fleets {
-		f.ReservedPorts = reservedPorts(running)
+		f.ReservedPorts = portUsers
 	}
 	s.gateways, s.insecure = c.Gateways, running.Insecure && (!running.Auth.IsOn() || running.TLS.CertFile == "")
 	s.config, s.http = c, c.HTTP.Options()
