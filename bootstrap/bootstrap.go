@@ -18,11 +18,11 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/capacity"
-	"github.com/muster/muster/internal/choice"
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/envoyconf/capacity"
+	"github.com/muster/muster/internal/envoyconf/nodeid"
 	"github.com/muster/muster/internal/netaddr"
-	"github.com/muster/muster/internal/nodeid"
+	"github.com/muster/muster/internal/text/choice"
 )
 
 // Protocol is a variant of xDS.

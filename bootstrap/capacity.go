@@ -8,8 +8,8 @@ import (
 	codecv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/upstream_codec/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 
-	"github.com/muster/muster/internal/capacity"
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/envoyconf/capacity"
 )
 
 // capacityFilters are upstream filters for the servers' cluster, with which Envoy reports how many

@@ -9,7 +9,7 @@ import (
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/nodeid"
+	"github.com/muster/muster/internal/envoyconf/nodeid"
 )
 
 func recordOf(t *testing.T, options bootstrap.Options) bootstrap.Record {

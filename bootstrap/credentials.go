@@ -15,8 +15,8 @@ import (
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/envoyconf/xdstoken"
 	"github.com/muster/muster/internal/netaddr"
-	"github.com/muster/muster/internal/xdstoken"
 )
 
 // TLS protects the connection to the servers, unless those are Unix sockets. Envoy reads the files

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/muster/muster/internal/choice"
+	"github.com/muster/muster/internal/text/choice"
 )
 
 // LogLevel is one of Envoy's log levels.

@@ -8,8 +8,8 @@ import (
 	heapv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/resource_monitors/fixed_heap/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/muster/muster/internal/capacity"
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/envoyconf/capacity"
 )
 
 const (

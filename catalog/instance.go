@@ -4,7 +4,7 @@ import (
 	"net"
 	"strconv"
 
-	"github.com/muster/muster/internal/choice"
+	"github.com/muster/muster/internal/text/choice"
 )
 
 // Instance is one running copy of a service.

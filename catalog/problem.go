@@ -1,6 +1,6 @@
 package catalog
 
-import "github.com/muster/muster/internal/choice"
+import "github.com/muster/muster/internal/text/choice"
 
 // Problem is a mistake that was contained: what it is about, what is wrong, and what to do.
 type Problem struct {

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"strings"
 
-	"github.com/muster/muster/internal/choice"
+	"github.com/muster/muster/internal/text/choice"
 )
 
 // DefaultNamespace holds the services that name no namespace.

@@ -13,7 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/muster/muster/e2e/internal/rig"
-	"github.com/muster/muster/internal/marathontest"
+	"github.com/muster/muster/internal/testutil/marathontest"
 )
 
 type foreseenRoute struct {

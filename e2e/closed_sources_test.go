@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/muster/muster/e2e/internal/rig"
-	"github.com/muster/muster/internal/marathontest"
+	"github.com/muster/muster/internal/testutil/marathontest"
 )
 
 // expectAnswers sends one request to each host, and lists all that get another status.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/muster/muster/e2e/internal/rawhttp"
 	"github.com/muster/muster/e2e/internal/rig"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // knownDifference has a row in the manual, and changes a comparison to expect what that says.

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/e2e/internal/rig"
-	"github.com/muster/muster/internal/marathontest"
+	"github.com/muster/muster/internal/testutil/marathontest"
 )
 
 // answerCap has room for a JSON reader's buffer, which doubles as it fills, and for a second read before the first is freed.

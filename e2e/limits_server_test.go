@@ -22,7 +22,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/e2e/internal/rig"
-	"github.com/muster/muster/internal/nodeid"
+	"github.com/muster/muster/internal/envoyconf/nodeid"
 )
 
 func serveOneService(t *testing.T, most rig.Cap, flags ...string) *rig.Server {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/e2e/internal/rig"
-	"github.com/muster/muster/internal/marathontest"
+	"github.com/muster/muster/internal/testutil/marathontest"
 )
 
 func TestLimitsOfTags(t *testing.T) {

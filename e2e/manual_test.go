@@ -13,7 +13,7 @@ import (
 	nomadapi "github.com/hashicorp/nomad/api"
 
 	"github.com/muster/muster/e2e/internal/rig"
-	"github.com/muster/muster/internal/manualtest"
+	"github.com/muster/muster/internal/testutil/manualtest"
 )
 
 // validateJob has Nomad judge a job, or the part of one that completes a frame.

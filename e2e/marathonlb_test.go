@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/muster/muster/e2e/internal/rig"
-	"github.com/muster/muster/internal/marathontest"
+	"github.com/muster/muster/internal/testutil/marathontest"
 )
 
 // lbApps are apps whose tasks run. It knows their service ports as APP:INDEX.

@@ -12,7 +12,7 @@ import (
 	grpcxds "google.golang.org/grpc/xds"
 
 	"github.com/muster/muster/e2e/internal/rig"
-	"github.com/muster/muster/internal/marathontest"
+	"github.com/muster/muster/internal/testutil/marathontest"
 )
 
 const movingPool = `

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/muster/muster/e2e/internal/rig"
-	"github.com/muster/muster/internal/marathontest"
+	"github.com/muster/muster/internal/testutil/marathontest"
 )
 
 // labelledApps builds apps from labels that are joined by " + ", and in which a first "." stands for "traefik.".

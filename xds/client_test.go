@@ -20,8 +20,8 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/capacity"
-	"github.com/muster/muster/internal/nodeid"
+	"github.com/muster/muster/internal/envoyconf/capacity"
+	"github.com/muster/muster/internal/envoyconf/nodeid"
 	"github.com/muster/muster/xds/internal/resource"
 )
 

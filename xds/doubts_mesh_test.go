@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/wiring"
 	"github.com/muster/muster/xds/internal/resource"
 )

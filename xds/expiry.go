@@ -7,7 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/xds/internal/certs"
 )
 

@@ -15,10 +15,10 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/capacity"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/pacing"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/envoyconf/capacity"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/options/pacing"
 	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/internal/wiring"
 )

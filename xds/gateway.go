@@ -9,8 +9,8 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/xds/internal/translate"
 )

@@ -21,7 +21,7 @@ import (
 	"github.com/muster/muster/catalog/file"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/internal/envoyconf"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/yamlfile"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"

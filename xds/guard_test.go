@@ -17,7 +17,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/auth"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/wiring"
 	"github.com/muster/muster/xds/internal/lobby"
 )

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 var unholdablePoison = patchOf(fleet.HTTPPatch, "http", `{"http_filters": [{"name": "poison"}]}`)

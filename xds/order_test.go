@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // moveRoute moves a gateway's route from service old to service new, while old moves to port 3.

@@ -18,8 +18,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/muster/muster/internal/auth"
-	"github.com/muster/muster/internal/nodeid"
-	"github.com/muster/muster/internal/pacing"
+	"github.com/muster/muster/internal/envoyconf/nodeid"
+	"github.com/muster/muster/internal/options/pacing"
 	"github.com/muster/muster/internal/wiring"
 )
 

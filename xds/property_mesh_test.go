@@ -11,11 +11,11 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/routing"
-	"github.com/muster/muster/internal/seeded"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/testutil/seeded"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
 )

@@ -8,10 +8,10 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/routing"
-	"github.com/muster/muster/internal/seeded"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/testutil/seeded"
 )
 
 // randomCatalog has so few names, hosts and ports that changes keep running into each other.

@@ -7,7 +7,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 func TestOneEndpointChangeEncodesOneResource(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/seeded"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/testutil/seeded"
 	"github.com/muster/muster/xds/internal/cache"
 )
 

@@ -21,7 +21,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/auth"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/mesh"
 )
 
 // connectFake adds the Connect endpoints to a fake, and is the sink of a source that follows it.

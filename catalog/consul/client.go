@@ -14,7 +14,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/muster/muster/catalog/internal/remote"
-	"github.com/muster/muster/internal/filesize"
+	"github.com/muster/muster/internal/files/filesize"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"sync"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/mesh"
 )
 
 // Options configure the source. An empty field falls back on its CONSUL_* variable, as in

@@ -9,8 +9,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // checkIntentions maps intentions that are from web to db unless their fields say otherwise.

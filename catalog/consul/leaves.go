@@ -9,7 +9,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/auth"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/mesh"
 )
 
 // leafConnections are enough to reach Consul's default limit of 50 signatures a second.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/mesh"
 )
 
 // meshConfig maps the mesh entry. In place of a value that is not known it puts the strictest one.

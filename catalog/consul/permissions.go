@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 type wirePermission struct {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/mesh"
 )
 
 func TestAHiddenDestinationGainsOnlyWhatNoHiddenIntentionCouldOverrule(t *testing.T) {

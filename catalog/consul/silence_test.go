@@ -11,7 +11,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/remote"
 	"github.com/muster/muster/catalog/internal/remote/remotetest"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/mesh"
 )
 
 // noticeWithin is the longest that a silent agent may go unnoticed.

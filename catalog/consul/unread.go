@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/mesh"
 )
 
 // visibility says of each service whether the token has ever been able to read its intentions.

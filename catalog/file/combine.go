@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/yamlfile"
 )
 

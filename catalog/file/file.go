@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/filewatch"
+	"github.com/muster/muster/internal/files/filewatch"
 )
 
 // Options configure the source. Only Path is required.

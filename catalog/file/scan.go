@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/filewatch"
+	"github.com/muster/muster/internal/files/filewatch"
 )
 
 // firstPatience is how long a writer may hold up the first read, which has no earlier content to go on with.

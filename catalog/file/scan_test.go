@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/muster/muster/internal/filewatch"
+	"github.com/muster/muster/internal/files/filewatch"
 )
 
 // scanning returns a check that scans as if some time had passed, and compares what is reported.

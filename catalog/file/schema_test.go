@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/muster/muster/internal/manualtest"
-	"github.com/muster/muster/internal/schematest"
+	"github.com/muster/muster/internal/testutil/manualtest"
+	"github.com/muster/muster/internal/testutil/schematest"
 )
 
 func TestSchema(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog/internal/remote"
-	"github.com/muster/muster/internal/filesize"
+	"github.com/muster/muster/internal/files/filesize"
 )
 
 const maxRedirects = 3

@@ -18,7 +18,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/muster/muster/internal/marathontest"
+	"github.com/muster/muster/internal/testutil/marathontest"
 )
 
 // basic is the header for the user "user" with the password "hunter2".

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/muster/muster/internal/marathontest"
+	"github.com/muster/muster/internal/testutil/marathontest"
 )
 
 // retried is longer than the longest pause between two attempts.

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/preview"
+	"github.com/muster/muster/internal/model/preview"
 	"github.com/muster/muster/internal/sealed"
 )
 

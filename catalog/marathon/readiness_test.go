@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/muster/muster/internal/marathontest"
+	"github.com/muster/muster/internal/testutil/marathontest"
 )
 
 // deploying is an app of one task in a deployment, with a check of the default timeout.

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 // mapService joins a name's registrations with their allocations, and adds the instances that

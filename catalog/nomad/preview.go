@@ -13,9 +13,9 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/preview"
+	"github.com/muster/muster/internal/model/preview"
 	"github.com/muster/muster/internal/sealed"
-	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 // standIn fills a variable that is not known yet. It can be a number, a host's label or a path's segment.

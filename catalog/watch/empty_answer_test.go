@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 var firstIsEmpty = merged.Doubts{"s0": merged.Empty}

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
 )
 
 type locatedSource struct {

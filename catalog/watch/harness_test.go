@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 // fakeSource hands its sink to the test.

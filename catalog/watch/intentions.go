@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/mesh"
 )
 
 // heldIntentions are those that a suspect answer lacked.

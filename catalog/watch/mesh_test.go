@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/internal/wiring"
 )

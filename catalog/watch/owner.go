@@ -8,8 +8,8 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/assemble"
 	"github.com/muster/muster/catalog/internal/dns"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
 )
 
 type resolver func(host string) dns.Answer

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 // maxMembers keeps a pool within Envoy's limit on priorities.

@@ -8,7 +8,7 @@ import (
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/catalog/internal/assemble"
 	"github.com/muster/muster/catalog/internal/dns"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 // unseenAddresses finds the unseen members, of any source, whose address another instance has been

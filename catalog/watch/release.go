@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 // Release lets through all that is held back now, and returns a line for people on each such thing.

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog/internal/saved"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
 )
 
 func TestASourceThatIsDownAtTheStartHoldsBackNoOtherForLong(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/catalog/internal/assemble"
 	"github.com/muster/muster/catalog/internal/dialect/parsers"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/internal/wiring"
 )

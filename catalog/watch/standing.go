@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dns"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
 )
 
 type nameSet map[catalog.ServiceName]bool

@@ -23,9 +23,9 @@ import (
 	"github.com/muster/muster/catalog/internal/dns"
 	"github.com/muster/muster/catalog/internal/remote"
 	"github.com/muster/muster/catalog/internal/saved"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/files/statefile"
+	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/problemlog"
-	"github.com/muster/muster/internal/statefile"
 )
 
 const (

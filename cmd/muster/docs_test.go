@@ -15,7 +15,7 @@ import (
 
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/pipeline"
-	"github.com/muster/muster/internal/manualtest"
+	"github.com/muster/muster/internal/testutil/manualtest"
 )
 
 func readFile(t *testing.T, path string) string {

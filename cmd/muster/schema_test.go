@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/internal/manualtest"
-	"github.com/muster/muster/internal/schematest"
+	"github.com/muster/muster/internal/testutil/manualtest"
+	"github.com/muster/muster/internal/testutil/schematest"
 )
 
 func TestSchema(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 	"testing"
 
 	"github.com/muster/muster/e2e/internal/rig"
-	"github.com/muster/muster/internal/manualtest"
+	"github.com/muster/muster/internal/testutil/manualtest"
 )
 
 const installed = "/usr/local/bin/muster"

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/muster/muster/e2e/internal/rig"
-	"github.com/muster/muster/internal/manualtest"
-	"github.com/muster/muster/internal/marathontest"
+	"github.com/muster/muster/internal/testutil/manualtest"
+	"github.com/muster/muster/internal/testutil/marathontest"
 )
 
 const gettingStarted = "docs/getting-started.md"

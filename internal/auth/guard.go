@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/muster/muster/internal/xdstoken"
+	"github.com/muster/muster/internal/envoyconf/xdstoken"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 var (

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 // Facts are what answers are made from.

@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // follow takes the request down the lane that has won, through Envoy's filters in their order.

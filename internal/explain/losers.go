@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster/muster/internal/routing"
-	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 const (

@@ -1,6 +1,6 @@
 package explain
 
-import "github.com/muster/muster/internal/merged"
+import "github.com/muster/muster/internal/model/merged"
 
 // These give a [Caller]'s ruling without the cost of listing routes, for those who ask about many.
 

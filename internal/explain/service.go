@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 func (in *inquiry) explainService(q Question, service *merged.Service) error {

@@ -5,9 +5,9 @@ import (
 	"crypto/tls"
 
 	"github.com/muster/muster/internal/auth"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/pacing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/options/pacing"
 )
 
 // Server goes with xds.Options.

@@ -11,8 +11,8 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/muster/muster/internal/choice"
-	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/internal/text/choice"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 const noValue = "it has no value: give it one, or leave the key out"

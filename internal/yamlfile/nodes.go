@@ -6,7 +6,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/muster/muster/internal/choice"
+	"github.com/muster/muster/internal/text/choice"
 )
 
 const (

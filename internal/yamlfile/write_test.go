@@ -9,7 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/muster/muster/internal/seeded"
+	"github.com/muster/muster/internal/testutil/seeded"
 )
 
 func TestFromJSONKeepsOrderAndTypes(t *testing.T) {

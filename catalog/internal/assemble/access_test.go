@@ -6,8 +6,8 @@ import (
 
 	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/catalog/internal/dialect/traefik"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 const officeOnly = " ip_allow=192.0.2.0/24"

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // agree settles what holds for the whole service, though each instance states it for itself.

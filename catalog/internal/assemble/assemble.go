@@ -12,7 +12,7 @@ import (
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/catalog/internal/dns"
 	"github.com/muster/muster/catalog/internal/nativetags"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 // Rules are the operator's settings.

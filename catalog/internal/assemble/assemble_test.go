@@ -9,7 +9,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dns"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 var answers = map[string]dns.Answer{

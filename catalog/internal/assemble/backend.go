@@ -9,8 +9,8 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/catalog/internal/dialect"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // backendMember is an instance, and the terms on which it is in a backend.

@@ -3,7 +3,7 @@ package assemble
 import (
 	"slices"
 
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 const idleCanaryReason = "it is a canary with no route of its own; muster.weight among its tags would give it a share"

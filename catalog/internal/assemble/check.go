@@ -6,8 +6,8 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // maxCheckTimeout bounds how long a hung instance can keep a proxy waiting. Until a new cluster's

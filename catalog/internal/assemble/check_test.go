@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // contained is an instance on a driver's network, with "http" and "admin" mapped on the host too.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dialect"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // Fleet is a gateway fleet with the parsers of its dialects.

@@ -1,7 +1,7 @@
 package assemble
 
 import (
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 // distantService assembles a service of another datacenter, which is only dialled from here. Its

@@ -8,7 +8,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 var severity = []catalog.Health{catalog.Passing, catalog.Warning, catalog.Critical, catalog.Maintenance}

@@ -6,8 +6,8 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/nativetags"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/seeded"
+	"github.com/muster/muster/internal/testutil/seeded"
 )
 
 // drawService draws from few values, so that addresses, IDs and votes often collide.

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 // idleTier is added to the priority of a part whose share is 0, which puts it behind all others.

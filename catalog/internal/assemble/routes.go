@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog/internal/nativetags"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // routeVote is the vote of one pool's instances on their routes, under each route's name.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 func checkListeners(t *testing.T, sidecar merged.Sidecar, want string) {

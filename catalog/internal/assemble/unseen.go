@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 // Held marks an instance that the brake keeps. Saved states have it by its text.

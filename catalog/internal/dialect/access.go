@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // Guards says whether a route or a backend may have access rules.

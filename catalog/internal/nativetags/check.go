@@ -10,7 +10,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/yamlfile"
 )
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/manualtest"
+	"github.com/muster/muster/internal/testutil/manualtest"
 )
 
 var (

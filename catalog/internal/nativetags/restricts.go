@@ -1,6 +1,6 @@
 package nativetags
 
-import "github.com/muster/muster/internal/suggest"
+import "github.com/muster/muster/internal/text/suggest"
 
 // IsNative reports whether a tag is one of Muster's own.
 func IsNative(word string) bool { return len(split([]string{word})) > 0 }

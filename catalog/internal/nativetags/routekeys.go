@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/routespec"
-	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/internal/model/routespec"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 // routeKeys are the names of the route keys, and sections the first words of those that have more.

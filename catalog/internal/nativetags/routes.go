@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/routespec"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routespec"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 type routeTag struct {

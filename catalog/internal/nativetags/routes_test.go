@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/muster/muster/internal/routespec"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routespec"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 const user = "ann:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ="

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/muster/muster/internal/filesize"
+	"github.com/muster/muster/internal/files/filesize"
 )
 
 // TokenInterval is how often a source looks at a token's file.

@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/routing"
-	"github.com/muster/muster/internal/statefile"
+	"github.com/muster/muster/internal/files/statefile"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // State is what the sources reported, not what was made of it, so that the rules and the release

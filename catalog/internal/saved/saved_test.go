@@ -4,7 +4,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/muster/muster/internal/statefile/statefiletest"
+	"github.com/muster/muster/internal/files/statefile/statefiletest"
 )
 
 // The sample is a released format: never make it again.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/e2e/internal/rig"
-	"github.com/muster/muster/internal/nodeid"
+	"github.com/muster/muster/internal/envoyconf/nodeid"
 )
 
 const (

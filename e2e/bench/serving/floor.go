@@ -15,7 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/muster/muster/internal/xdsgrpc"
+	"github.com/muster/muster/internal/options/xdsgrpc"
 )
 
 // floorServer is what gRPC and the kernel cost. It answers the first request of each kind, sends the

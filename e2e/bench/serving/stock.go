@@ -14,7 +14,7 @@ import (
 	serverv3 "github.com/envoyproxy/go-control-plane/pkg/server/v3"
 	"google.golang.org/grpc"
 
-	"github.com/muster/muster/internal/xdsgrpc"
+	"github.com/muster/muster/internal/options/xdsgrpc"
 )
 
 // stock is what the three uses of go-control-plane have in common. They are given finished messages,

@@ -9,7 +9,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/nodeid"
+	"github.com/muster/muster/internal/envoyconf/nodeid"
 )
 
 const (

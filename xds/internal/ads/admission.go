@@ -15,7 +15,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/auth"
-	"github.com/muster/muster/internal/xdstoken"
+	"github.com/muster/muster/internal/envoyconf/xdstoken"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/lobby"
 	"github.com/muster/muster/xds/internal/translate"

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
 )

@@ -6,8 +6,8 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
-	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/xdstoken"
+	"github.com/muster/muster/internal/envoyconf/xdstoken"
+	"github.com/muster/muster/internal/model/mesh"
 )
 
 // Leaves keeps certificates fresh for as long as they are held.

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster/muster/internal/auth"
-	"github.com/muster/muster/internal/nodeid"
+	"github.com/muster/muster/internal/envoyconf/nodeid"
 	"github.com/muster/muster/xds/internal/resource"
 )
 

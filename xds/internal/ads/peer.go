@@ -15,8 +15,8 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/auth"
-	"github.com/muster/muster/internal/capacity"
-	"github.com/muster/muster/internal/nodeid"
+	"github.com/muster/muster/internal/envoyconf/capacity"
+	"github.com/muster/muster/internal/envoyconf/nodeid"
 )
 
 // Peer is who a stream says it is. The node message itself is large, and is not kept.

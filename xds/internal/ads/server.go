@@ -23,8 +23,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/muster/muster/internal/auth"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/pacing"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/options/pacing"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
 )

@@ -12,10 +12,10 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/capacity"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/nodeid"
-	"github.com/muster/muster/internal/seeded"
+	"github.com/muster/muster/internal/envoyconf/capacity"
+	"github.com/muster/muster/internal/envoyconf/nodeid"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/testutil/seeded"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
 )

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc/peer"
 
-	"github.com/muster/muster/internal/pacing"
+	"github.com/muster/muster/internal/options/pacing"
 )
 
 // longestQueue is how long a stream may wait for its turn. Beyond it, another replica is the better bet.

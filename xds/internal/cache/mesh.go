@@ -3,8 +3,8 @@ package cache
 import (
 	"strings"
 
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/xds/internal/translate"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/internal/auth"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 func (s *sidecar) owner() auth.Proxy {

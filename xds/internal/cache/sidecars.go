@@ -6,7 +6,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/auth"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 // fewLists bounds the search for a sibling with the same upstreams. To miss one costs only memory.

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/xds/internal/memo"
 	"github.com/muster/muster/xds/internal/translate"
 )

@@ -16,8 +16,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/problemlog"
 )
 

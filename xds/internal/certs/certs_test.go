@@ -15,7 +15,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/mesh"
 )
 
 const lifetime = 10 * time.Hour

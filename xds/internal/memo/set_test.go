@@ -7,7 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/muster/muster/internal/seeded"
+	"github.com/muster/muster/internal/testutil/seeded"
 )
 
 func TestASetOfAnySizeHasWhatWasPutIn(t *testing.T) {

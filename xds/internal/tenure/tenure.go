@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/muster/muster/internal/pacing"
+	"github.com/muster/muster/internal/options/pacing"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"math"
 	"net/netip"
 
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 // BackendMembers lists who serves a backend, by address, given the services that have a part in it.

@@ -14,9 +14,9 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/xds/internal/resource"
 )
 

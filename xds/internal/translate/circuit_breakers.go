@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/capacity"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/envoyconf/capacity"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // SizedClusters yields the plan's clusters for a proxy that allows each service so many requests.

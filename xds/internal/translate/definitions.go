@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // definitions are the things that one service's route may name in another of its namespace.

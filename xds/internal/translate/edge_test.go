@@ -6,7 +6,7 @@ import (
 
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 
-	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/model/fleet"
 )
 
 // A running Envoy rejects new socket options on a port that it cannot bind twice, so an upgrade would close that port.

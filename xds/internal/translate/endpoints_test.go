@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 func TestEndpointsAreListedOnceAndNeighboursApart(t *testing.T) {

@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // Exposure is what one service asks of gateways. Instances coming and going do not change it.

@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // forwardedPort is the port that the client asked for: that of the Host header, or else the scheme's.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/model/fleet"
 )
 
 // Holds are the parts of one fleet's plan that are held back.

@@ -12,7 +12,7 @@ import (
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // routeMatches returns the matches of which one holds just if all conditions do, and the literal

@@ -14,10 +14,10 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // The names of the mesh's secrets. A gateway may have a leaf from each authority, which then ends the name.

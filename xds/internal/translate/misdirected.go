@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 const misdirectedRule = "~misdirected"

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // A route that names only gateways or listeners which do not exist is served nowhere. If it has access

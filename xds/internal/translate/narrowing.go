@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // AccessRules follows the routes and patches of a fleet from plan to plan, to tell when one of them

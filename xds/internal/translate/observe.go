@@ -15,8 +15,8 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // logFields are the keys of a JSON log, and Envoy's words for their values.

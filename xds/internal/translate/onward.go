@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // onward is one route of the chain that a gateway's route leads into.

@@ -13,8 +13,8 @@ import (
 	inputsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/matching/common_inputs/network/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 
-	"github.com/muster/muster/internal/capacity"
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/envoyconf/capacity"
 )
 
 // This file bounds what circuit breakers cannot: the bytes that one service's large requests hold,

@@ -19,7 +19,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/muster/muster/internal/envoyconf"
-	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/model/fleet"
 )
 
 // CheckPatch finds the mistakes in a patch that show without what it is for.

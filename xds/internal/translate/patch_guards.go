@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 // This file says what refuses traffic when a patch that may be an access rule cannot be applied.

@@ -5,11 +5,11 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/routing"
-	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 // Problems lists what a service asks for and cannot have, whichever proxies are connected.

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // ProxylessClient plans for a gRPC client, whose listeners are named SERVICE or SERVICE:PORT. The

@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"github.com/muster/muster/internal/explain"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // entry is one alternative of a route's rule.

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // Hosts remembers the virtual hosts of a table's last encoding, so that the next builds only those

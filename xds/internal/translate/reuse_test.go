@@ -9,12 +9,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster/muster/internal/envoyconf"
-	"github.com/muster/muster/internal/filled"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/testutil/testfill"
 )
 
 func TestTablesAreComparedWhole(t *testing.T) {
-	filled.CheckEqual(t, func(a, b *Table) bool { return a.Equal(*b) }, reflect.TypeFor[routing.SetHeader]())
+	testfill.CheckEqual(t, func(a, b *Table) bool { return a.Equal(*b) }, reflect.TypeFor[routing.SetHeader]())
 }
 
 func TestATableFromPiecesIsTheOneThatProtobufWrites(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 const redirectRule = "~redirect"

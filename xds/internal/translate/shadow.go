@@ -10,8 +10,8 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/explain"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // A route is shadowed if another is always tried before it, and takes all that it matches.

@@ -6,8 +6,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/seeded"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/testutil/seeded"
 )
 
 func TestEachPartGetsItsShareWithinTheLimits(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // site is a listener and the routes that are on it.

@@ -7,10 +7,10 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/explain"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // Survey is the [explain.Survey] of some plans. Nothing that is served depends on it.

@@ -12,9 +12,9 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/explain"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 func ruled(allowed bool, format string, args ...any) explain.Admission {

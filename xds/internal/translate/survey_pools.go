@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/muster/muster/internal/explain"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // Pools are a service's own, and then the backends that it has a part in. Each has only its instances.

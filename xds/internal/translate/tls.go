@@ -12,9 +12,9 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/muster/muster/internal/envoyconf"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/resource"
 )
 

@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/xds/internal/resource"
 )
 

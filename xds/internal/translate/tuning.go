@@ -6,8 +6,8 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // maxRingSize replaces Envoy's 8 million entries, which a few very unequal weights would reach.

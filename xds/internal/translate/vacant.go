@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // keepShields drops the entries of departed services, but for those whose requests would otherwise

@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 func TestADepartedServicesRouteStaysOnlyWhereRequestsWouldGoAstray(t *testing.T) {

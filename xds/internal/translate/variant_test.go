@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/filled"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/testutil/testfill"
 )
 
 // These names are released: never change one.
@@ -31,5 +31,5 @@ func TestVariantsKeepTheirNames(t *testing.T) {
 }
 
 func TestEverySettingIsInAVariantsName(t *testing.T) {
-	filled.CheckEqual(t, func(a, b *routing.Upstream) bool { return variantOf(*a) == variantOf(*b) })
+	testfill.CheckEqual(t, func(a, b *routing.Upstream) bool { return variantOf(*a) == variantOf(*b) })
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/catalog/internal/dialect/dialecttest"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // read takes one tag on each line, without the prefix.

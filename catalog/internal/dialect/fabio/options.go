@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog/internal/dialect"
-	"github.com/muster/muster/internal/routing"
-	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 // options are the words after a source. Of two with one name, the later counts.

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // source is what a tag matches.

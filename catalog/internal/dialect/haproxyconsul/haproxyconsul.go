@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog/internal/dialect"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 const defaultDomain = "haproxy.service.consul"

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog/internal/dialect"
-	"github.com/muster/muster/internal/routing"
-	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 // guards are the steps that limit who gets through, or else one that refuses everybody.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/catalog/internal/dialect"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // unchecked stands for an index where Marathon's own verdicts are all that counts.

@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 var movedPermanently = routing.RedirectStatus{Get: http.StatusMovedPermanently, Other: http.StatusMovedPermanently}

@@ -9,7 +9,7 @@ import (
 	"github.com/muster/muster/catalog/internal/dialect/haproxyconsul"
 	"github.com/muster/muster/catalog/internal/dialect/marathonlb"
 	"github.com/muster/muster/catalog/internal/dialect/traefik"
-	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/model/fleet"
 )
 
 var constructors = map[fleet.Dialect]func(*fleet.Fleet) (dialect.Parser, error){

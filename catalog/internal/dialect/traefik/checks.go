@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog/internal/address"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 func readHTTPCheck(o *option) (routing.Check, address.Port) {

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 func headers(o *option) (steps []routing.Step) {

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 var httpGrammar = grammar{

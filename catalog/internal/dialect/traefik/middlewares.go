@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 const (

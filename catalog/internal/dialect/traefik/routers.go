@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // router is what HTTP and TCP routers have in common.

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster/muster/internal/routing"
-	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 // syntax is a generation of matchers. The zero value tells them apart by their forms.

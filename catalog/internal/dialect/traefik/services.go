@@ -15,7 +15,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/catalog/internal/dialect"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 const transportFix = "if it turns verification off, list it under traefik.insecure_transports in the gateway's configuration; give an authority as its upstream_ca_file"

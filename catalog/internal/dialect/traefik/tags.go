@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog/internal/dialect"
-	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 // The limits on one instance's tags.

@@ -11,8 +11,8 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/catalog/internal/dialect"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 const shaUser = "u:{SHA}W6ph5Mm5Pz8GgiULbPgzG37mj9g="

@@ -13,7 +13,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/catalog/internal/dialect"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 func (f *frontend) joinBackend() routing.Name {

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog/internal/address"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 func (f *frontend) balance() routing.Balance {

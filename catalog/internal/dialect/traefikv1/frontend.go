@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // frontend is one route in the making, with the labels that apply to it.

@@ -6,7 +6,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // maxHeaders limits one label's list, so that a route stays within [routing.MaxSteps].

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // How limits differ from those of every version of Traefik.

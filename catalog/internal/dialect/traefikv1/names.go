@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog/internal/dialect"
-	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 // The labels that are read, without their prefix.

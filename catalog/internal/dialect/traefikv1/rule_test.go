@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/muster/muster/catalog/internal/dialect/dialecttest"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 var ruleTests = []struct {

@@ -9,7 +9,7 @@ import (
 	"strconv"
 
 	"github.com/muster/muster/catalog/internal/dialect"
-	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/model/fleet"
 )
 
 const (

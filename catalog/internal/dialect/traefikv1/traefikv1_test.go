@@ -12,8 +12,8 @@ import (
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/catalog/internal/dialect/dialecttest"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 const digest = "W6ph5Mm5Pz8GgiULbPgzG37mj9g="

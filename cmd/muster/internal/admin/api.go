@@ -8,7 +8,7 @@ import (
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
-	"github.com/muster/muster/cmd/muster/internal/render"
+	"github.com/muster/muster/cmd/muster/internal/inspect/render"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/xds"
 )

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/cmd/muster/internal/render"
-	"github.com/muster/muster/cmd/muster/internal/token"
+	"github.com/muster/muster/cmd/muster/internal/credentials/token"
+	"github.com/muster/muster/cmd/muster/internal/inspect/render"
 	"github.com/muster/muster/internal/netaddr"
 )
 

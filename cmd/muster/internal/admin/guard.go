@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/muster/muster/cmd/muster/internal/token"
+	"github.com/muster/muster/cmd/muster/internal/credentials/token"
 )
 
 // Guard asks every client for the token, but for the probes. A client on loopback is no exception,

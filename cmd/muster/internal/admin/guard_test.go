@@ -6,7 +6,7 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"github.com/muster/muster/cmd/muster/internal/token"
+	"github.com/muster/muster/cmd/muster/internal/credentials/token"
 )
 
 func TestGuard(t *testing.T) {

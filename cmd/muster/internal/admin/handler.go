@@ -6,7 +6,7 @@ import (
 	"net/http"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/cmd/muster/internal/render"
+	"github.com/muster/muster/cmd/muster/internal/inspect/render"
 	"github.com/muster/muster/internal/explain"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/muster/muster/cmd/muster/internal/controls"
+	"github.com/muster/muster/internal/text/controls"
 )
 
 // A client must take each writeChunk bytes within writeTimeout, or it is disconnected.

@@ -11,9 +11,9 @@ import (
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/cmd/muster/internal/envoy"
-	"github.com/muster/muster/cmd/muster/internal/launcher"
-	"github.com/muster/muster/internal/capacity"
+	"github.com/muster/muster/cmd/muster/internal/launch/envoy"
+	"github.com/muster/muster/cmd/muster/internal/launch/launcher"
+	"github.com/muster/muster/internal/envoyconf/capacity"
 	"github.com/muster/muster/internal/netaddr"
 )
 

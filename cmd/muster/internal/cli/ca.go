@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/muster/muster/cmd/muster/internal/ca"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/credentials/ca"
 )
 
 func caCommand() *cobra.Command {

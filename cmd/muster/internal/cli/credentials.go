@@ -13,9 +13,9 @@ import (
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/cmd/muster/internal/launcher"
-	"github.com/muster/muster/cmd/muster/internal/relay"
-	"github.com/muster/muster/cmd/muster/internal/token"
+	"github.com/muster/muster/cmd/muster/internal/credentials/token"
+	"github.com/muster/muster/cmd/muster/internal/launch/launcher"
+	"github.com/muster/muster/cmd/muster/internal/launch/relay"
 	"github.com/muster/muster/internal/netaddr"
 )
 

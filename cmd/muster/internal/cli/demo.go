@@ -6,7 +6,7 @@ import (
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/demo"
-	"github.com/muster/muster/cmd/muster/internal/envoy"
+	"github.com/muster/muster/cmd/muster/internal/launch/envoy"
 )
 
 func demoCommand() *cobra.Command {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/internal/filesize"
-	"github.com/muster/muster/internal/nodeid"
+	"github.com/muster/muster/internal/envoyconf/nodeid"
+	"github.com/muster/muster/internal/files/filesize"
 	"github.com/muster/muster/internal/yamlfile"
 )
 

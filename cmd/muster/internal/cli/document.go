@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/cmd/muster/internal/controls"
+	"github.com/muster/muster/internal/text/controls"
 	"github.com/muster/muster/internal/yamlfile"
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/cmd/muster/internal/envoy"
+	"github.com/muster/muster/cmd/muster/internal/launch/envoy"
 	"github.com/muster/muster/internal/explain"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/cmd/muster/internal/envoy"
-	"github.com/muster/muster/cmd/muster/internal/launcher"
+	"github.com/muster/muster/cmd/muster/internal/launch/envoy"
+	"github.com/muster/muster/cmd/muster/internal/launch/launcher"
 )
 
 func (b *bootstrapFlags) systemdUnit(c *config.Config, plan *bootstrap.Plan) (_ []byte, err error) {

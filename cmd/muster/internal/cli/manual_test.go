@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/internal/manualtest"
+	"github.com/muster/muster/internal/testutil/manualtest"
 )
 
 func findCommand(args []string) (*cobra.Command, []string, error) {

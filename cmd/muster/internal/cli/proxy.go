@@ -10,9 +10,9 @@ import (
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/cmd/muster/internal/metafile"
+	"github.com/muster/muster/cmd/muster/internal/launch/metafile"
 	"github.com/muster/muster/cmd/muster/internal/pipeline"
-	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 // proxyGroups has Rules so that the flags of serve can be passed as they are.

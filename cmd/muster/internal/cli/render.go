@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/cmd/muster/internal/render"
+	"github.com/muster/muster/cmd/muster/internal/inspect/render"
 	"github.com/muster/muster/internal/envoyconf"
 )
 

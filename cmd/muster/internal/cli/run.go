@@ -10,9 +10,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/cmd/muster/internal/envoy"
+	"github.com/muster/muster/cmd/muster/internal/launch/envoy"
 	"github.com/muster/muster/cmd/muster/internal/pipeline"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 func runCommand() *cobra.Command {

@@ -6,7 +6,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/muster/muster/cmd/muster/internal/controls"
+	"github.com/muster/muster/internal/text/controls"
 )
 
 // ownEscape stands for ESC in Muster's own colours and redraws until the rest of the output has been

@@ -11,9 +11,9 @@ import (
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/filesize"
+	"github.com/muster/muster/internal/files/filesize"
 	"github.com/muster/muster/internal/netaddr"
-	"github.com/muster/muster/internal/pacing"
+	"github.com/muster/muster/internal/options/pacing"
 	"github.com/muster/muster/internal/yamlfile"
 )
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // Fleet checks the keys against each other and fills in their defaults. It reads no file, so the

@@ -3,7 +3,7 @@ package config
 import (
 	"encoding"
 
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // HTTP changes which requests every proxy takes. A gateway's listener can add to it.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/muster/muster/internal/filesize"
+	"github.com/muster/muster/internal/files/filesize"
 )
 
 // UsageError is a mistake on the command line or in a variable.

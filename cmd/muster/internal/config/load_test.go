@@ -17,7 +17,7 @@ import (
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/netaddr"
 	"github.com/muster/muster/internal/yamlfile"
 )

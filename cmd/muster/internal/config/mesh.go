@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/muster/muster/cmd/muster/internal/ca"
-	"github.com/muster/muster/internal/choice"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/cmd/muster/internal/credentials/ca"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/text/choice"
 )
 
 // Mesh is how traffic between sidecars is protected. The zero value acts as mTLS.

@@ -4,9 +4,9 @@ import (
 	"fmt"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/routespec"
-	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routespec"
+	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/yamlfile"
 )
 

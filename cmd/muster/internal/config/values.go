@@ -8,8 +8,8 @@ import (
 
 	"go.uber.org/zap/zapcore"
 
-	"github.com/muster/muster/internal/choice"
 	"github.com/muster/muster/internal/netaddr"
+	"github.com/muster/muster/internal/text/choice"
 )
 
 // LogFormat is the form of Muster's own logs. The zero value acts as text.

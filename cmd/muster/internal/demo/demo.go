@@ -17,7 +17,7 @@ import (
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/cmd/muster/internal/envoy"
+	"github.com/muster/muster/cmd/muster/internal/launch/envoy"
 	"github.com/muster/muster/cmd/muster/internal/pipeline"
 )
 

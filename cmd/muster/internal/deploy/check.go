@@ -11,7 +11,7 @@ import (
 	"github.com/muster/muster/catalog/consul"
 	"github.com/muster/muster/catalog/nomad"
 	"github.com/muster/muster/internal/explain"
-	"github.com/muster/muster/internal/preview"
+	"github.com/muster/muster/internal/model/preview"
 )
 
 // Setting is the server that a deploy would meet.

@@ -15,8 +15,8 @@ import (
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/hcl"
 
-	"github.com/muster/muster/internal/preview"
-	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/internal/model/preview"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 // block is a part of a file whose keys may be spelt as in an agent's configuration or as in its API.

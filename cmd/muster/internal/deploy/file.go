@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster/muster/internal/filesize"
+	"github.com/muster/muster/internal/files/filesize"
 	"github.com/muster/muster/internal/yamlfile"
 )
 

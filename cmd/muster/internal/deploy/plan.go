@@ -14,7 +14,7 @@ import (
 	"github.com/muster/muster/catalog/consul"
 	"github.com/muster/muster/catalog/marathon"
 	"github.com/muster/muster/catalog/nomad"
-	"github.com/muster/muster/internal/preview"
+	"github.com/muster/muster/internal/model/preview"
 	"github.com/muster/muster/internal/sealed"
 )
 

@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/mesh"
-	"github.com/muster/muster/internal/preview"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/preview"
 )
 
 // snapshot is one complete read of a source, and a source that repeats it.

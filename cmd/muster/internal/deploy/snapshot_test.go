@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/preview"
+	"github.com/muster/muster/internal/model/preview"
 )
 
 func service(name string, instances ...catalog.Instance) catalog.Service {

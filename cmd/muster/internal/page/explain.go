@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/internal/explain"
-	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/model/fleet"
 )
 
 // explanation is an answer, or why there is none.

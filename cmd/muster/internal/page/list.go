@@ -7,7 +7,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/admin"
-	"github.com/muster/muster/cmd/muster/internal/journal"
+	"github.com/muster/muster/cmd/muster/internal/page/journal"
 	"github.com/muster/muster/internal/explain"
 )
 

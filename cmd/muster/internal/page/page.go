@@ -18,10 +18,10 @@ import (
 	"sync"
 
 	"github.com/muster/muster/cmd/muster/internal/admin"
-	"github.com/muster/muster/cmd/muster/internal/controls"
-	"github.com/muster/muster/cmd/muster/internal/journal"
+	"github.com/muster/muster/cmd/muster/internal/page/journal"
 	"github.com/muster/muster/internal/explain"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/text/controls"
 )
 
 // The style and the script are part of each answer, so the page needs no route that is open without a token.

@@ -10,9 +10,9 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/admin"
-	"github.com/muster/muster/cmd/muster/internal/journal"
+	"github.com/muster/muster/cmd/muster/internal/page/journal"
 	"github.com/muster/muster/internal/explain"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 )
 
 // picture is the server at one moment. It is immutable.

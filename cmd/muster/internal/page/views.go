@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/muster/muster/cmd/muster/internal/admin"
-	"github.com/muster/muster/cmd/muster/internal/journal"
+	"github.com/muster/muster/cmd/muster/internal/page/journal"
 	"github.com/muster/muster/internal/explain"
-	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 func (v *visit) Services() listing[*service]     { return serviceRows.page(v, v.services) }

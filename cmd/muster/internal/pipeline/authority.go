@@ -11,9 +11,9 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
-	"github.com/muster/muster/cmd/muster/internal/ca"
-	"github.com/muster/muster/internal/filewatch"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/cmd/muster/internal/credentials/ca"
+	"github.com/muster/muster/internal/files/filewatch"
+	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/problemlog"
 	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/internal/wiring"

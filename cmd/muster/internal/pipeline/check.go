@@ -8,10 +8,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/cmd/muster/internal/certfiles"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/credentials/certfiles"
+	"github.com/muster/muster/cmd/muster/internal/credentials/token"
 	"github.com/muster/muster/cmd/muster/internal/deploy"
-	"github.com/muster/muster/cmd/muster/internal/token"
 )
 
 // CheckSecrets reads the keys, certificates and tokens that only a server opens, and lists what is

@@ -6,7 +6,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/model/fleet"
 )
 
 // DialectNotes says, for each dialect in use, where to find the differences from its tool that no tag shows.

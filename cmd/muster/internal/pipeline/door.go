@@ -16,10 +16,10 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/internal/auth"
-	"github.com/muster/muster/internal/filewatch"
+	"github.com/muster/muster/internal/envoyconf/xdstoken"
+	"github.com/muster/muster/internal/files/filewatch"
+	"github.com/muster/muster/internal/files/statefile"
 	"github.com/muster/muster/internal/problemlog"
-	"github.com/muster/muster/internal/statefile"
-	"github.com/muster/muster/internal/xdstoken"
 )
 
 const (

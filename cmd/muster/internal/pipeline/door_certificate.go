@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/cmd/muster/internal/certfiles"
+	"github.com/muster/muster/cmd/muster/internal/credentials/certfiles"
 )
 
 // ownCertificate is the certificate of the xDS listeners. A valid one is never replaced by one that

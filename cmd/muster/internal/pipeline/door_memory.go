@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 
 	"github.com/muster/muster/internal/auth"
-	"github.com/muster/muster/internal/statefile"
+	"github.com/muster/muster/internal/files/statefile"
 )
 
 func credentialsIn(stateDir string) statefile.File[auth.Memory] {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/internal/explain"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/sealed"
 )
 

@@ -14,10 +14,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/muster/muster/catalog/watch"
-	"github.com/muster/muster/cmd/muster/internal/certfiles"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/internal/filewatch"
-	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/cmd/muster/internal/credentials/certfiles"
+	"github.com/muster/muster/internal/files/filewatch"
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/problemlog"
 	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/internal/wiring"

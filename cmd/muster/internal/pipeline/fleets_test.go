@@ -19,7 +19,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/internal/fleet"
+	"github.com/muster/muster/internal/model/fleet"
 )
 
 func writeCertificate(t *testing.T, path, host string) {

@@ -10,9 +10,9 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/admin"
-	"github.com/muster/muster/cmd/muster/internal/render"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/suggest"
+	"github.com/muster/muster/cmd/muster/internal/inspect/render"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 // Status reports on sources, proxies and problems.

@@ -2,7 +2,7 @@ package pipeline
 
 import (
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/mesh"
 )
 
 // issuersOf finds Consul's authority, which is the only one that comes with a source.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/cmd/muster/internal/launcher"
-	"github.com/muster/muster/internal/merged"
-	"github.com/muster/muster/internal/preview"
+	"github.com/muster/muster/cmd/muster/internal/launch/launcher"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/preview"
 )
 
 const (

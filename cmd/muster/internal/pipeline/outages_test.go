@@ -3,7 +3,7 @@ package pipeline
 import (
 	"testing"
 
-	"github.com/muster/muster/internal/statefile/statefiletest"
+	"github.com/muster/muster/internal/files/statefile/statefiletest"
 )
 
 // The sample is a released format: never make it again.

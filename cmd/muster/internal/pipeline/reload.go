@@ -15,7 +15,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/internal/filewatch"
+	"github.com/muster/muster/internal/files/filewatch"
 )
 
 // Reloading is what [Pipeline.FollowConfig] needs.

@@ -8,7 +8,7 @@ import (
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/admin"
-	"github.com/muster/muster/internal/merged"
+	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/xds"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/admin"
+	"github.com/muster/muster/cmd/muster/internal/credentials/token"
 	"github.com/muster/muster/cmd/muster/internal/page"
-	"github.com/muster/muster/cmd/muster/internal/token"
 )
 
 const adminShutdownGrace = 2 * time.Second

@@ -12,10 +12,10 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/internal/fleet"
-	"github.com/muster/muster/internal/mesh"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/netaddr"
-	"github.com/muster/muster/internal/routing"
 	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/internal/wiring"
 )

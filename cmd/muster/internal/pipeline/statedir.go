@@ -14,8 +14,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/files/statefile"
 	"github.com/muster/muster/internal/netaddr"
-	"github.com/muster/muster/internal/statefile"
 )
 
 // LockStateDir takes the folder in which a server saves its state, until unlock is called. If the

@@ -1,0 +1,216 @@
+// Package certfiles reads the certificates and the CAs of gateway fleets, and remembers the last
+// good content of each.
+package certfiles
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/files/filewatch"
+	"github.com/muster/muster/internal/model/fleet"
+)
+
+var systemBundles = []string{
+	"/etc/ssl/certs/ca-certificates.crt",
+	"/etc/pki/tls/certs/ca-bundle.crt",
+	"/etc/ssl/ca-bundle.pem",
+	"/etc/ssl/cert.pem",
+}
+
+// Files are those of one fleet.
+type Files struct {
+	Certificates []fleet.Certificate
+	UpstreamCA   fleet.File
+}
+
+// Reading is the state of all files at one moment.
+type Reading struct {
+	// Fleets are in the order of the gateways.
+	Fleets   []Files
+	Problems []catalog.Problem
+	// Paths are what to watch. Unsettled asks for another reading soon.
+	Paths     []string
+	Unsettled bool
+}
+
+// Memory is what earlier readings found. The zero value is ready, and it is for one goroutine.
+type Memory struct {
+	files map[slot]*remembered
+	// listed has the chains of each folder, and since when each has been missing, if it is.
+	listed map[string]map[string]time.Time
+}
+
+// slot leaves out the key's path, so that a pair whose key file goes is still the same pair.
+type slot struct {
+	path string
+	isCA bool
+}
+
+type remembered struct {
+	// chain and key are as they were last read, and err is what was wrong with them.
+	chain, key fleet.File
+	err        error
+	// latest is the last content that could be parsed. good is the same, unless latest is not valid
+	// now and an earlier content is.
+	latest, good fleet.Certificate
+}
+
+type reader struct {
+	Reading
+	before, after Memory
+	now           time.Time
+}
+
+// Read reads every file that the gateways name, and forgets all others.
+func (m *Memory) Read(gateways []config.Gateway, now time.Time) Reading {
+	r := reader{before: *m, after: Memory{map[slot]*remembered{}, map[string]map[string]time.Time{}}, now: now}
+	for _, g := range gateways {
+		r.Fleets = append(r.Fleets, Files{r.certificates(g.Certificates), r.upstreamCA(g.UpstreamCAFile)})
+	}
+	*m = r.after
+	return r.Reading
+}
+
+func (r *reader) report(severity catalog.Severity, subject string, cause error, fix string) {
+	r.Problems = append(r.Problems, catalog.Problem{Subject: subject, Source: "config", Cause: cause.Error(), Fix: fix, Severity: severity})
+}
+
+func (r *reader) certificates(sources []config.Certificate) (all []fleet.Certificate) {
+	add := func(found fleet.Certificate) {
+		if found.Name != "" && !slices.ContainsFunc(all, func(other fleet.Certificate) bool { return other.Name == found.Name }) {
+			all = append(all, found)
+		}
+	}
+	for _, source := range sources {
+		if source.Folder == "" {
+			add(r.certificate(pair{source.CertFile, cmp.Or(source.KeyFile, source.CertFile)}, false))
+			continue
+		}
+		for _, found := range r.folder(source.Folder) {
+			add(found)
+		}
+	}
+	if all = r.preferValid(all); len(all) > 1 {
+		slices.SortFunc(all[1:], byName)
+	}
+	return all
+}
+
+func byName(a, b fleet.Certificate) int { return cmp.Compare(a.Name, b.Name) }
+
+func (r *reader) folder(folder string) (all []fleet.Certificate) {
+	r.Paths = append(r.Paths, filepath.Join(folder, "*"))
+	pairs, misnamed, err := list(folder)
+	for _, found := range misnamed {
+		r.report(catalog.SeverityError, "certificate "+found.chain, errors.New("a file with this ending is not read"), "store it as PEM, in a .crt file; until then it is not served")
+	}
+	if err == nil && len(pairs) == 0 {
+		err = errors.New("it holds no certificate")
+	}
+	if err != nil {
+		severity := catalog.SeverityError
+		if len(r.before.listed[folder]) > 0 {
+			severity = catalog.SeverityWarning
+		}
+		r.report(severity, "certificates in "+folder, err, "put NAME.crt and NAME.key there, or correct the path; any that were read before stay in use")
+	}
+	listed := map[string]time.Time{}
+	for _, found := range pairs {
+		listed[found.chain] = time.Time{}
+		all = append(all, r.certificate(found, true))
+	}
+	for _, path := range slices.Sorted(maps.Keys(r.before.listed[folder])) {
+		if _, still := listed[path]; still {
+			continue
+		}
+		// A file that is being replaced is gone for a moment, and a mount that fails takes all with it.
+		missed := cmp.Or(r.before.listed[folder][path], r.now)
+		if recent := r.now.Sub(missed) < filewatch.AbsenceGrace; recent || err != nil {
+			listed[path], r.Unsettled = missed, r.Unsettled || recent
+			all = append(all, r.recall(slot{path: path}).good)
+		}
+	}
+	r.after.listed[folder] = listed
+	slices.SortFunc(all, byName)
+	return all
+}
+
+func (r *reader) certificate(files pair, inFolder bool) fleet.Certificate {
+	good, err := r.read(slot{path: files.chain}, files, parsePair)
+	if err != nil && (!inFolder || good.Name != "" || !errors.Is(err, errNotForServing)) {
+		severity, fix := catalog.SeverityError, "correct the files; until then it is not served"
+		if good.Name != "" {
+			severity, fix = catalog.SeverityWarning, "correct the files; until then their last good content is served"
+		}
+		r.report(severity, "certificate "+files.chain, err, fix)
+	}
+	return good
+}
+
+func (r *reader) upstreamCA(configured string) fleet.File {
+	path := cmp.Or(configured, os.Getenv("SSL_CERT_FILE"))
+	if path == "" {
+		found := slices.IndexFunc(systemBundles, exists)
+		if found < 0 {
+			return fleet.File{}
+		}
+		path = systemBundles[found]
+	}
+	good, err := r.read(slot{path, true}, pair{path, path}, parseBundle)
+	// The system's bundle is no concern of a fleet that never uses it. Routes that do are reported.
+	if err != nil && configured != "" {
+		r.report(catalog.SeverityError, "upstream CA "+path, err, "correct the file; its last good content, if any, stays in use")
+	}
+	return good.Chain
+}
+
+func (r *reader) recall(at slot) *remembered {
+	r.after.files[at] = cmp.Or(r.after.files[at], r.before.files[at], &remembered{})
+	return r.after.files[at]
+}
+
+// read returns the last good content, and what is wrong with the present one.
+func (r *reader) read(at slot, files pair, parse func(chain, key fleet.File) (fleet.Certificate, error)) (fleet.Certificate, error) {
+	r.Paths = append(r.Paths, files.chain, files.key)
+	known := r.recall(at)
+	chain, err := readFile(files.chain, r.now)
+	key := chain
+	if err == nil && files.key != files.chain {
+		key, err = readFile(files.key, r.now)
+	}
+	if errors.Is(err, filewatch.ErrBeingWritten) {
+		if r.Unsettled = true; known.good.Chain.Path != "" {
+			err = known.err
+		}
+		return known.good, err
+	}
+	if err != nil {
+		return known.good, err
+	}
+	if chain != known.chain || key != known.key {
+		known.chain, known.key = chain, key
+		var parsed fleet.Certificate
+		if parsed, known.err = parse(chain, key); known.err == nil {
+			known.latest = parsed
+		}
+	}
+	if known.err == nil && r.usable(known.good) {
+		if err := CheckPeriod(known.latest.NotBefore, known.latest.NotAfter, r.now); err != nil {
+			return known.good, err
+		}
+	}
+	known.good = known.latest
+	return known.good, known.err
+}
+
+func readFile(path string, now time.Time) (fleet.File, error) {
+	data, err := filewatch.ReadCredential(path, now)
+	return fleet.File{Path: path, Content: string(data)}, err
+}

@@ -1,0 +1,118 @@
+package relay
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"unicode"
+
+	"go.uber.org/zap"
+
+	"github.com/muster/muster/internal/files/filewatch"
+	"github.com/muster/muster/internal/netaddr"
+	"github.com/muster/muster/internal/yamlfile"
+)
+
+// serverList is the servers of this moment. The zero value has none yet.
+type serverList struct {
+	mu      sync.Mutex
+	servers []netaddr.Address
+	changed chan struct{}
+}
+
+// current also returns a channel that is closed when the list changes.
+func (l *serverList) current() ([]netaddr.Address, <-chan struct{}) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.changed == nil {
+		l.changed = make(chan struct{})
+	}
+	return l.servers, l.changed
+}
+
+func (l *serverList) set(servers []netaddr.Address) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.changed != nil {
+		close(l.changed)
+	}
+	l.servers, l.changed = servers, nil
+}
+
+// await returns the list once it is as wanted, or nil once ctx has ended.
+func (l *serverList) await(ctx context.Context, wanted func([]netaddr.Address) bool) []netaddr.Address {
+	for {
+		servers, changed := l.current()
+		if wanted(servers) {
+			return servers
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// follow keeps the list as the file last had it in good order, until ctx ends.
+func (l *serverList) follow(ctx context.Context, path string, logger *zap.Logger) {
+	filewatch.Follow(ctx, path, func(data []byte, err error) {
+		var servers []netaddr.Address
+		if err == nil {
+			servers, err = parseServers(path, data)
+		}
+		if err == nil {
+			l.set(servers)
+			logger.Info("read the list of xDS servers", zap.Stringers("servers", servers))
+		} else if kept, _ := l.current(); len(kept) > 0 {
+			logger.Warn("keeping the last list of xDS servers", zap.Error(err))
+		} else {
+			logger.Warn("waiting for a list of xDS servers", zap.Error(err))
+		}
+	})
+}
+
+// parseServers refuses the whole file for one bad word, which may be where a writer was cut off.
+func parseServers(path string, data []byte) (servers []netaddr.Address, err error) {
+	text, err := yamlfile.Text(path, data)
+	if err != nil {
+		return nil, err
+	}
+	for i, line := range strings.Split(text, "\n") {
+		line, _, _ = strings.Cut(line, "#")
+		for word := range strings.FieldsFuncSeq(line, func(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r) }) {
+			server, err := parseServer(word)
+			if err != nil {
+				return nil, fmt.Errorf("%s:%d: %w", path, i+1, err)
+			}
+			servers = append(servers, server)
+		}
+	}
+	if len(servers) == 0 {
+		return nil, fmt.Errorf("%s has no address", path)
+	}
+	slices.SortFunc(servers, func(a, b netaddr.Address) int { return strings.Compare(a.String(), b.String()) })
+	return slices.Compact(servers), nil
+}
+
+// hostName ends in a label with a letter, so that part of an IP does not pass for one.
+var hostName = regexp.MustCompile(`^([\w-]+\.)*[\w-]*[A-Za-z][\w-]*\.?$`)
+
+func parseServer(word string) (netaddr.Address, error) {
+	server, err := netaddr.Parse(word)
+	if err != nil || server.Socket != "" {
+		return server, err
+	}
+	// A template leaves these behind where a value is missing.
+	if _, err := netip.ParseAddr(server.Host); err != nil && !hostName.MatchString(server.Host) {
+		return server, fmt.Errorf("the host of %q is neither an IP nor a name", word)
+	}
+	if server.Port == 0 {
+		return server, fmt.Errorf("the port of %q is 0", word)
+	}
+	return server, nil
+}

@@ -1,0 +1,160 @@
+// Package relay passes Envoy's xDS streams on to the servers, each with the addresses and the
+// credentials of that moment. Envoy itself would keep those that it started with.
+package relay
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math"
+	"net"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/muster/muster/internal/envoyconf/capacity"
+	"github.com/muster/muster/internal/netaddr"
+)
+
+const adsService = "/envoy.service.discovery.v3.AggregatedDiscoveryService/"
+
+// Relay serves one Envoy. Whoever can reach its listener acts with its credentials.
+type Relay struct {
+	Upstream
+	// ListFile, if set, names the servers in place of Servers, and is followed.
+	ListFile string
+	Logger   *zap.Logger
+
+	list        serverList
+	failed      failures
+	lastFailure atomic.Value
+}
+
+// Serve runs until ctx ends or the listener fails.
+func (r *Relay) Serve(ctx context.Context, listener net.Listener) error {
+	var following sync.WaitGroup
+	defer following.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if r.ListFile == "" {
+		r.list.set(r.Servers)
+	} else {
+		following.Go(func() { r.list.follow(ctx, r.ListFile, r.Logger) })
+	}
+	server := grpc.NewServer(
+		grpc.ForceServerCodecV2(rawCodec{}),
+		grpc.MaxRecvMsgSize(math.MaxInt32),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.WaitForHandlers(true),
+		grpc.UnknownServiceHandler(func(_ any, envoy grpc.ServerStream) error { return r.report(envoy.Context(), r.pass(envoy)) }),
+	)
+	defer server.Stop()
+	defer context.AfterFunc(ctx, server.Stop)()
+	if err := server.Serve(listener); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// report logs a reason once, however often Envoy tries again.
+func (r *Relay) report(ctx context.Context, err error) error {
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	if reason := status.Convert(err).Message(); r.lastFailure.Swap(reason) != reason {
+		r.Logger.Warn("no xDS stream; Envoy keeps what it has, and tries again", zap.String("reason", reason))
+	}
+	return err
+}
+
+// pass ends Envoy's stream as the server ends its own. It never resumes one: only Envoy knows what
+// a new stream has to ask for.
+func (r *Relay) pass(envoy grpc.ServerStream) error {
+	method, _ := grpc.MethodFromServerStream(envoy)
+	if !strings.HasPrefix(method, adsService) {
+		return status.Error(codes.Unimplemented, "only ADS is relayed")
+	}
+	ctx, cancel := context.WithCancel(envoy.Context())
+	defer cancel()
+	for _, report := range metadata.ValueFromIncomingContext(ctx, capacity.Header) {
+		ctx = metadata.AppendToOutgoingContext(ctx, capacity.Header, report)
+	}
+	upstream := r.Upstream
+	if upstream.Servers = r.list.await(ctx, func(servers []netaddr.Address) bool { return len(servers) > 0 }); upstream.Servers == nil {
+		return ctx.Err()
+	}
+	server, err := upstream.open(ctx, method, &r.failed)
+	if err != nil {
+		return status.Error(codes.Unavailable, err.Error())
+	}
+	defer func() { _ = server.connection.Close() }()
+	go func() {
+		if r.awaitReplacement(ctx, server.to.listed) {
+			r.Logger.Info("leaving an xDS server that is no longer listed", zap.Stringer("server", server.to.listed))
+			cancel()
+		}
+	}()
+	if err := r.exchange(envoy, server); err != nil && ctx.Err() == nil {
+		r.failed.add(server.to.address)
+		return err
+	}
+	return nil
+}
+
+func (r *Relay) exchange(envoy grpc.ServerStream, server grpc.ClientStream) error {
+	// This ends with Envoy's stream. If the server's fails, receiving from it says why.
+	go func() {
+		var request frame
+		for envoy.RecvMsg(&request) == nil {
+			if server.SendMsg(&request) != nil {
+				return
+			}
+		}
+		_ = server.CloseSend()
+	}()
+	for {
+		var response frame
+		if err := server.RecvMsg(&response); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		r.lastFailure.Store("")
+		if err := envoy.SendMsg(&response); err != nil {
+			return err
+		}
+	}
+}
+
+// frame is a message that is never decoded, so both variants of xDS pass, whatever they hold.
+type frame []byte
+
+type rawCodec struct{}
+
+var errNotAFrame = errors.New("the relay passes only frames")
+
+func (rawCodec) Name() string { return "proto" }
+
+func (rawCodec) Marshal(message any) (mem.BufferSlice, error) {
+	if f, ok := message.(*frame); ok {
+		return mem.BufferSlice{mem.SliceBuffer(*f)}, nil
+	}
+	return nil, errNotAFrame
+}
+
+func (rawCodec) Unmarshal(data mem.BufferSlice, message any) error {
+	if f, ok := message.(*frame); ok {
+		*f = data.Materialize()
+		return nil
+	}
+	return errNotAFrame
+}

@@ -1,0 +1,142 @@
+// Package merged is what Muster concluded from its sources: addresses chosen, tags read, mistakes
+// turned into problems. Package watch writes it and package xds reads it. Values are immutable
+// once published, and their lists are sorted, so equal catalogs give equal values.
+package merged
+
+import (
+	"cmp"
+	"net/netip"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
+)
+
+// Service is one pool of instances and everything that its registrations ask for.
+type Service struct {
+	Name catalog.ServiceName
+	// Source is for showing. For a pool it joins PooledFrom by "+", which a source's name may have too.
+	Source     string
+	PooledFrom []string
+	// Alias marks a pool under a member's own name. It is there for callers only, and has no
+	// routes, sidecars or problems.
+	Alias bool
+	// Departed marks what is left of a service that is no longer registered: how it was spoken to.
+	// Its callers' listeners thus stay as they are while it is being replaced. Its routes are vacant.
+	Departed bool
+	// Protocol is empty where neither a tag nor the catalog names one.
+	Protocol catalog.Protocol
+	// Meshed says that the service has inbound sidecars, and is dialled only through them.
+	Meshed bool
+	// Connect says that it is meshed by registered proxies, which come and go apart from its instances.
+	Connect bool
+	// Identities are those that its instances may have. Gateways present a leaf of the first one's authority.
+	Identities []mesh.Identity
+	// Displaced are the built-in identities of the services of this name that later sources have.
+	Displaced []mesh.Identity
+	// Check is the one that Envoy makes, if any.
+	Check     routing.Check
+	Seniority Seniority
+	Endpoints []Endpoint
+	Routes    []routing.Route
+	TCPRoutes []routing.TCPRoute
+	// RoutedBy names the other services of its namespace whose routes may lead to it, or is "*".
+	RoutedBy    []string
+	Middlewares []Middleware
+	Backends    []Backend
+	Sidecars    []Sidecar
+	Problems    []catalog.Problem
+}
+
+// Sources are those that the service is from.
+func (s *Service) Sources() []string {
+	if s.PooledFrom != nil {
+		return s.PooledFrom
+	}
+	return []string{s.Source}
+}
+
+// Seniority decides between services that claim the same route. The lesser is the older.
+type Seniority struct {
+	SourceRank int
+	Sequence   uint64
+}
+
+// Compare orders seniorities, oldest first.
+func (s Seniority) Compare(other Seniority) int {
+	return cmp.Or(cmp.Compare(s.SourceRank, other.SourceRank), cmp.Compare(s.Sequence, other.Sequence))
+}
+
+// Endpoint is an instance with the verdict on it.
+type Endpoint struct {
+	ID, Node string
+	Source   string
+	Part     Part
+	// Standby marks an instance that proxies turn to only once all of a better tier have failed.
+	Standby bool
+	// Unseen says why the catalog cannot see the instance, if it cannot. One that serves all the same
+	// is a last resort: see [UnseenStandBy].
+	Unseen string
+	// Address is the chosen pair, with its host as registered.
+	Address catalog.Address
+	// SidecarAddress is dialled in place of Address, where it has a port.
+	SidecarAddress catalog.Address
+	// Check is where Envoy checks the instance, if it has a port. CheckIP is set where that is on
+	// another host than the one that is dialled.
+	Check   catalog.Address
+	CheckIP netip.Addr
+	// Canary puts the instance in the canaries' pool. Unless it Shares, it is not in the main one.
+	Canary, Shares bool
+	// Subsets are those of Consul's traffic rules that it is in.
+	Subsets []string
+	Health  catalog.Health
+	// Dial is what proxies are given. It is empty for an instance that gets no traffic.
+	Dial   []netip.AddrPort
+	Weight uint32
+	// Fraction, if above 0, is its fixed part of a backend's traffic.
+	Fraction float64
+	// Reason says why this address was chosen, or why the instance gets no traffic.
+	Reason string
+}
+
+// Unenforceable is the reason of an instance that gets no traffic because it has an allow list.
+const Unenforceable = "muster.allow can be enforced only by an inbound sidecar with mTLS, so all other traffic to it is refused"
+
+// Part is the member of a configured pool that an endpoint belongs to. It is zero outside one.
+type Part struct {
+	// Name is unique in the pool.
+	Name string
+	// Tier orders failover, lowest first. Tiers need not be consecutive.
+	Tier uint16
+	// Share is the part's portion of its tier's traffic. It is 0 for all parts of a tier, which
+	// is then a plain union, or for none.
+	Share uint16
+}
+
+// Serving reports whether the instance is offered to proxies.
+func (e Endpoint) Serving() bool { return len(e.Dial) > 0 }
+
+// UnseenStandBy reports whether so many unseen instances wait behind so many known ones. They serve
+// beside those instead where each would otherwise get over ten times its usual load.
+func UnseenStandBy(unseen, known int) bool { return 10*known >= known+unseen }
+
+// InMainPool reports whether the service's own traffic may go to the endpoint.
+func (e Endpoint) InMainPool() bool { return !e.Canary || e.Shares }
+
+// CompareNames orders service names by namespace, name and datacenter.
+func CompareNames(a, b catalog.ServiceName) int {
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Datacenter, b.Datacenter))
+}
+
+// Subject names a service in a problem.
+func Subject(name catalog.ServiceName) string {
+	return "service " + name.String()
+}
+
+// BareSubject leaves out the instance and the place of the registration, which may follow a name in a subject.
+func BareSubject(subject string) string {
+	subject, _, _ = strings.Cut(subject, ", ")
+	subject, _, _ = strings.Cut(subject, " (")
+	return subject
+}

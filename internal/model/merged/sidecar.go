@@ -1,0 +1,96 @@
+package merged
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/mesh"
+)
+
+// Sidecar is the proxy that an instance has, or could have. No two of its listeners clash.
+type Sidecar struct {
+	SidecarKey
+	Source     string
+	InstanceID string
+	Allocation string
+	// BootstrapKeys is nil for a sidecar that has none.
+	BootstrapKeys *catalog.BootstrapKeys
+	// Identity has no authority if there is none to sign its leaf.
+	Identity mesh.Identity
+	// Refusal says why this sidecar may not be served at all.
+	Refusal string
+	// MaxRequestHeadersKB is for all its HTTP listeners. Zero is the default.
+	MaxRequestHeadersKB uint32
+	// Inbound is nil for a sidecar that is outbound only.
+	Inbound   *Inbound
+	Upstreams []Upstream
+	Exposed   []ExposedPath
+}
+
+// HasListeners reports whether there is anything for the sidecar to do.
+func (s *Sidecar) HasListeners() bool { return s.Inbound != nil || len(s.Upstreams)+len(s.Exposed) > 0 }
+
+// SidecarKey is unique in the merged catalog.
+type SidecarKey struct {
+	// Service is the name under which the instance is registered, and Pool the configured pool
+	// that it is in, if any.
+	Service, Pool catalog.ServiceName
+	Node          string
+	ProxyID       string
+}
+
+// Inbound is the listener through which peers reach the instance.
+type Inbound struct {
+	Bind, App      netip.AddrPort
+	Protocol       catalog.Protocol
+	ConnectTimeout time.Duration
+	RequestTimeout time.Duration
+	IdleTimeout    time.Duration
+	MaxConnections uint32
+	ExactBalance   bool
+	// Connect says that it is a registered proxy's, and so tells the application of a caller as Consul does.
+	Connect bool
+	Callers Callers
+}
+
+// Callers says what decides who may call an instance. With neither, it is the default policy.
+type Callers struct {
+	ByIntentions bool
+	// Listed says that a caller must be in List, where the name "*" is a whole namespace.
+	Listed bool
+	List   []catalog.ServiceName
+	// Refusal says why List is empty, where that is for a rule that cannot be applied.
+	Refusal string
+}
+
+// Upstream is a local listener that leads to another service.
+type Upstream struct {
+	Service            catalog.ServiceName
+	Bind               netip.AddrPort
+	Protocol           catalog.Protocol
+	ConnectTimeout     time.Duration
+	Limits             catalog.Limits
+	ZeroLimits         catalog.ZeroLimits
+	PassiveHealthCheck catalog.PassiveHealthCheck
+	ExactBalance       bool
+	// Connect upstreams lead only to the mesh, even while their service has no proxy.
+	Connect bool
+}
+
+// ExposedPath is a listener that serves one path of the instance outside the mesh.
+type ExposedPath struct {
+	Bind, App netip.AddrPort
+	// Path is empty for all of them, which only the sidecar's own host is given.
+	Path     string
+	Protocol catalog.Protocol
+	// Private admits only the sidecar's own host, and Agent if that is valid.
+	Private bool
+	Agent   netip.Addr
+}
+
+// Overlap reports whether two listeners would compete for the same socket address.
+func Overlap(a, b netip.AddrPort) bool {
+	sameFamily := a.Addr().Is4() == b.Addr().Is4()
+	return a == b || a.Port() == b.Port() && sameFamily && (a.Addr().IsUnspecified() || b.Addr().IsUnspecified())
+}

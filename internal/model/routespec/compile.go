@@ -1,0 +1,209 @@
+package routespec
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/routing"
+)
+
+// Scope is where a route stands.
+type Scope struct {
+	// Service is where it leads, unless it splits. It has no name for a service's own tags.
+	Service catalog.ServiceName
+	// AnyNamespace lets it name services beyond the namespace of that one.
+	AnyNamespace bool
+}
+
+// Compiled has the routes that were asked for, less whatever the mistakes are about. They have no name.
+type Compiled struct {
+	HTTP     *routing.Route
+	TCP      *routing.TCPRoute
+	Mistakes []Mistake
+}
+
+// Mistake is a key that could not be honoured.
+type Mistake struct {
+	// Key is the first of its section. Its Kinds are the routes that the mistake harms.
+	Key Key
+	Err error
+}
+
+// The mistakes that leave the routes whole.
+var (
+	ErrNoRoute  = errors.New("it applies to no route")
+	ErrRepeated = errors.New("is listed twice (hosts ignore case)")
+)
+
+type compiler struct {
+	Scope
+	mistakes []Mistake
+}
+
+func sectionKey(section string) Key {
+	return Keys[slices.IndexFunc(Keys, func(key Key) bool { return key.Section == section })]
+}
+
+// ok reports whether a section is free of errors, and otherwise notes the first.
+func (c *compiler) ok(section string, errs ...error) bool {
+	err := cmp.Or(errs...)
+	if err != nil && !slices.ContainsFunc(c.mistakes, func(m Mistake) bool { return m.Key.Section == section && !errors.Is(m.Err, ErrRepeated) }) {
+		c.mistakes = append(c.mistakes, Mistake{sectionKey(section), err})
+	}
+	return err == nil
+}
+
+func unless(holds bool, mistake string) error {
+	if holds {
+		return nil
+	}
+	return errors.New(mistake)
+}
+
+// Compile makes the routes. All that it returns passes the model's validation.
+func (r *Route) Compile(scope Scope) (compiled Compiled) {
+	c := &compiler{Scope: scope}
+	given := r.given()
+	var asked Kinds
+	for _, key := range given {
+		if key.Role == Ask {
+			asked |= key.Kinds
+		}
+	}
+	if asked&HTTP != 0 {
+		compiled.HTTP = c.http(r)
+	}
+	if asked&TCP != 0 {
+		compiled.TCP = c.tcp(r)
+	}
+	for _, key := range given {
+		switch {
+		case key.Role == Guard && asked&^key.Kinds != 0:
+			key.Kinds = TCP
+			c.mistakes = append(c.mistakes, Mistake{key, errors.New("a TCP route cannot honour it: give the HTTP route and the TCP route each a name of its own")})
+		case asked&key.Kinds == 0:
+			needs := map[Kinds]string{HTTP: "host or path", TCP: "tcp_port, tcp_listener or sni", Both: "host, path, tcp_port, tcp_listener or sni"}
+			c.mistakes = append(c.mistakes, Mistake{key, fmt.Errorf("%w: there is no %s beside it", ErrNoRoute, needs[key.Kinds])})
+		}
+	}
+	compiled.Mistakes = c.mistakes
+	return compiled
+}
+
+// Compile makes the steps of a middleware.
+func (s Steps) Compile(scope Scope) ([]routing.Step, []Mistake) {
+	c := &compiler{Scope: scope}
+	steps := c.httpSteps(s, "")
+	return steps, c.mistakes
+}
+
+func (r *Route) placement(listeners []string) routing.Placement {
+	return routing.Placement{Gateways: distinct(r.Gateway), Listeners: distinct(listeners), Priority: int64(r.Priority)}
+}
+
+func distinct[T cmp.Ordered](items []T) []T {
+	return slices.Compact(slices.Sorted(slices.Values(items)))
+}
+
+func (c *compiler) http(r *Route) *routing.Route {
+	ownPath := cmp.Or(r.Path, "/")
+	if r.PathRegex != "" || r.PathExact != "" {
+		ownPath = r.Path
+	}
+	route := &routing.Route{Placement: r.placement(r.Listener), Rule: c.httpRule(r), Steps: c.httpSteps(r.Steps, ownPath)}
+	switch {
+	case r.TLSOnly:
+		route.Transport = routing.TLSOnly
+		c.ok("plain_only", unless(!r.PlainOnly, "it contradicts tls_only"))
+	case r.PlainOnly:
+		route.Transport = routing.PlainOnly
+	}
+	c.ok("rewrite_host_to_address", unless(!r.RewriteHostToAddress || r.RewriteHost == "", "it contradicts rewrite_host"))
+	if !r.AlwaysRedirects() {
+		route.To = c.destinations(r, HTTP)
+	}
+	return route
+}
+
+// AlwaysRedirects reports whether no HTTP request gets as far as a service.
+func (s Steps) AlwaysRedirects() bool { return s.Redirect != nil && s.Redirect.Regex == "" }
+
+func (c *compiler) tcp(r *Route) *routing.TCPRoute {
+	route := &routing.TCPRoute{Placement: r.placement(r.TCPListener), Rule: c.tcpRule(r), Steps: c.tcpSteps(r.Steps), To: c.destinations(r, TCP)}
+	route.Port = uint16(r.TCPPort)
+	c.ok("tcp_listener", unless(r.TCPPort == 0 || r.TCPListener == nil, "a route has either a tcp_port or a tcp_listener"))
+	switch {
+	case r.TCPTLS == terminate:
+		route.TLS = routing.TerminateTLS
+	case r.TCPTLS == passthrough || r.SNI != nil:
+		route.TLS = routing.PassTLS
+	}
+	return route
+}
+
+func (c *compiler) service(text string) (catalog.ServiceName, error) {
+	name := catalog.ParseServiceName(text, c.Service.Namespace)
+	switch {
+	case name.Name == "" || strings.Contains(text, ":"):
+		return name, fmt.Errorf("%.80q is not the name of a service in the catalog", text)
+	case !c.AnyNamespace && name.Namespace != cmp.Or(c.Service.Namespace, catalog.DefaultNamespace):
+		return name, fmt.Errorf("service %.80q is in another namespace", text)
+	}
+	return name, nil
+}
+
+func (c *compiler) destinations(r *Route, kind Kinds) []routing.Destination {
+	own := routing.Destination{Upstream: c.upstream(r.Upstream, kind)}
+	if c.Service.Name != "" {
+		own.Service = c.Service
+	}
+	var to []routing.Destination
+	var err error
+	for _, share := range r.Split {
+		service, unknown := c.service(share.Service)
+		isNew := !slices.ContainsFunc(to, func(d routing.Destination) bool { return d.Service == service })
+		err = cmp.Or(err, unknown, unless(isNew, fmt.Sprintf("service %.80q is listed twice", share.Service)))
+		to = append(to, routing.Destination{Service: service, Weight: uint32(share.Weight), Upstream: own.Upstream})
+	}
+	hasWeight := slices.ContainsFunc(to, func(d routing.Destination) bool { return d.Weight > 0 })
+	if to == nil || !c.ok("split", err, unless(hasWeight, "every weight is 0"), routing.ValidateDestinations(to)) {
+		if own == (routing.Destination{}) {
+			return nil
+		}
+		return []routing.Destination{own}
+	}
+	slices.SortFunc(to, func(a, b routing.Destination) int { return cmp.Compare(a.Service.String(), b.Service.String()) })
+	return to
+}
+
+func (c *compiler) upstream(u Upstream, kind Kinds) routing.Upstream {
+	result := routing.Upstream{
+		TLS:     routing.UpstreamTLS{Enabled: u.TLS.Enabled, SkipVerify: u.TLS.SkipVerify},
+		Balance: balances[u.Balance],
+		Limits:  catalog.Limits{Connections: u.MaxConnections},
+	}
+	try := func(section string, change func(*routing.Upstream), errs ...error) {
+		changed := result
+		if change(&changed); c.ok(section, append(errs, changed.Validate())...) {
+			result = changed
+		}
+	}
+	try("upstream_server_name", func(to *routing.Upstream) { to.TLS.ServerName = strings.ToLower(string(u.ServerName)) },
+		unless(u.ServerName == "" || u.TLS.Enabled, "it needs upstream_tls"))
+	try("upstream_proxy_protocol", func(to *routing.Upstream) { to.ProxyProtocol = u.ProxyProtocol })
+	try("connect_timeout", func(to *routing.Upstream) { to.ConnectTimeout = u.ConnectTimeout })
+	if u.Eject != nil {
+		try("eject", func(to *routing.Upstream) { to.Ejection = routing.Ejection(*u.Eject) },
+			unless(u.Eject.Consecutive > 0 || u.Eject.Percent > 0, "it needs eject.consecutive or eject.percent"))
+	}
+	if kind == HTTP {
+		result.HostIsAddress, result.Limits.PendingRequests = u.RewriteHostToAddress, u.MaxPendingRequests
+		try("upstream_protocol", func(to *routing.Upstream) { to.Protocol = u.Protocol },
+			unless(u.Protocol != catalog.TCP, "an HTTP route speaks http, http2 or grpc"))
+	}
+	return result
+}
