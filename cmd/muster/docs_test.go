@@ -14,7 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/cmd/muster/internal/pipeline"
+	"github.com/muster/muster/cmd/muster/internal/server"
 	"github.com/muster/muster/internal/testutil/manualtest"
 )
 
@@ -52,7 +52,7 @@ func loadConfiguration(t *testing.T, content string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(pipeline.Check(c), pipeline.CheckExposure(c))
+	return errors.Join(server.Check(c), server.CheckExposure(c))
 }
 
 func TestExampleConfigurationsLoad(t *testing.T) {
@@ -70,7 +70,7 @@ func TestExampleCatalogsHaveNoProblem(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			p, err := pipeline.New(c, zap.NewNop())
+			p, err := server.New(c, zap.NewNop())
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/cmd/muster/internal/pipeline"
+	"github.com/muster/muster/cmd/muster/internal/server"
 )
 
 type checkResult struct {
@@ -94,7 +94,7 @@ func checkDeploy(command *cobra.Command, loader *config.Loader, paths []string, 
 	if !loader.ReadsFile() {
 		c.ImplyFleet()
 	}
-	report, err := pipeline.CheckDeploy(command.Context(), c, paths)
+	report, err := server.CheckDeploy(command.Context(), c, paths)
 	if err != nil {
 		return err
 	}
@@ -111,11 +111,11 @@ func (r *checkResult) fill(command *cobra.Command, loader *config.Loader) error 
 	if err != nil {
 		return err
 	}
-	if err := pipeline.CheckExposure(c); err != nil {
+	if err := server.CheckExposure(c); err != nil {
 		return err
 	}
 	if !c.HasSource() {
-		if err := pipeline.Check(c); err != nil {
+		if err := server.Check(c); err != nil {
 			return err
 		}
 		// The sources of a configuration may be meant to come from flags.
@@ -123,7 +123,7 @@ func (r *checkResult) fill(command *cobra.Command, loader *config.Loader) error 
 			return errNoSource
 		}
 		command.PrintErrln("muster: no source was given, so only the configuration is checked")
-		r.Problems = append(r.Problems, pipeline.CheckSecrets(c)...)
+		r.Problems = append(r.Problems, server.CheckSecrets(c)...)
 		return nil
 	}
 	p, err := readSources(ctx, c)
@@ -131,7 +131,7 @@ func (r *checkResult) fill(command *cobra.Command, loader *config.Loader) error 
 	if p == nil || ctx.Err() != nil {
 		return err
 	}
-	r.Problems = append(r.Problems, slices.Concat(pipeline.CheckSecrets(c), pipeline.CheckDialects(c), p.Problems())...)
-	r.Notes = append(p.LaunchNotes(sync.OnceValue(func() string { return pipeline.EnvoyVersion(ctx, c) })), pipeline.DialectNotes(c)...)
+	r.Problems = append(r.Problems, slices.Concat(server.CheckSecrets(c), server.CheckDialects(c), p.Problems())...)
+	r.Notes = append(p.LaunchNotes(sync.OnceValue(func() string { return server.EnvoyVersion(ctx, c) })), server.DialectNotes(c)...)
 	return nil
 }

@@ -16,7 +16,7 @@ import (
 
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/cmd/muster/internal/pipeline"
+	"github.com/muster/muster/cmd/muster/internal/server"
 )
 
 const (
@@ -114,12 +114,12 @@ func newLoggerAt(c *config.Config, level zapcore.LevelEnabler) *zap.Logger {
 }
 
 // readSources reads the catalog once. Problems are for check to list, so they are logged only on request.
-func readSources(ctx context.Context, c *config.Config) (*pipeline.Pipeline, error) {
+func readSources(ctx context.Context, c *config.Config) (*server.Pipeline, error) {
 	logger := zap.NewNop()
 	if c.Verbosity.Enabled(zapcore.DebugLevel) {
 		logger = newLogger(c)
 	}
-	p, err := pipeline.New(c, logger)
+	p, err := server.New(c, logger)
 	if err != nil {
 		return nil, err
 	}

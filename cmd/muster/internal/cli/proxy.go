@@ -11,14 +11,14 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/launch/metafile"
-	"github.com/muster/muster/cmd/muster/internal/pipeline"
+	"github.com/muster/muster/cmd/muster/internal/server"
 	"github.com/muster/muster/internal/text/suggest"
 )
 
 // proxyGroups has Rules so that the flags of serve can be passed as they are.
 const proxyGroups = config.Sources | config.Rules | config.Identity | config.Bootstrap | config.Launch
 
-type sourceReader func(context.Context, *config.Config) (*pipeline.Pipeline, error)
+type sourceReader func(context.Context, *config.Config) (*server.Pipeline, error)
 
 // proxyOptions gathers all that is known of one proxy. It reads the sources only if they can add to that.
 func proxyOptions(ctx context.Context, c *config.Config, read sourceReader) (bootstrap.Options, error) {
@@ -71,7 +71,7 @@ func givenOptions(ctx context.Context, c *config.Config) (options bootstrap.Opti
 	}
 	options.Explicit, options.Meta = c.Envoy.Launch(), c.Meta
 	options.EnvoyVersion = string(c.Envoy.Version)
-	options.AskEnvoyVersion = func() string { return pipeline.EnvoyVersion(ctx, c) }
+	options.AskEnvoyVersion = func() string { return server.EnvoyVersion(ctx, c) }
 	if c.MetaFile != "" {
 		if options.MetaFile, err = metafile.Read(c.MetaFile); err != nil {
 			return options, fmt.Errorf("--meta-file: %w", err)
@@ -80,7 +80,7 @@ func givenOptions(ctx context.Context, c *config.Config) (options bootstrap.Opti
 	return options, nil
 }
 
-func addCatalog(options *bootstrap.Options, p *pipeline.Pipeline) error {
+func addCatalog(options *bootstrap.Options, p *server.Pipeline) error {
 	nodes, node := p.Nodes(), options.Identity.Node
 	if options.Identity.Gateway == "" {
 		sidecar, err := p.FindSidecar(options.Identity)

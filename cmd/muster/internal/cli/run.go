@@ -11,7 +11,7 @@ import (
 
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/launch/envoy"
-	"github.com/muster/muster/cmd/muster/internal/pipeline"
+	"github.com/muster/muster/cmd/muster/internal/server"
 	"github.com/muster/muster/internal/model/merged"
 )
 
@@ -79,7 +79,7 @@ func adoptEnvoyArgs(settings *config.Envoy, args []string) {
 
 // awaitSources is readSources that waits for a sidecar's registration: a scheduler may start the
 // proxy first.
-func awaitSources(ctx context.Context, c *config.Config) (*pipeline.Pipeline, error) {
+func awaitSources(ctx context.Context, c *config.Config) (*server.Pipeline, error) {
 	p, err := readSources(ctx, c)
 	if err != nil || c.Proxy.Gateway != "" {
 		return p, err
@@ -91,7 +91,7 @@ func awaitSources(ctx context.Context, c *config.Config) (*pipeline.Pipeline, er
 	logger.Info("waiting for the sidecar's registration", zap.String("reason", err.Error()))
 	// A proxy may share its configuration file with the server, whose state this is.
 	c.StateDir = ""
-	if p, err = pipeline.New(c, logger); err != nil {
+	if p, err = server.New(c, logger); err != nil {
 		return nil, err
 	}
 	return p, p.AwaitSidecar(ctx, c.Proxy)

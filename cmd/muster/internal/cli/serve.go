@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/cmd/muster/internal/pipeline"
+	"github.com/muster/muster/cmd/muster/internal/server"
 )
 
 func serveCommand() *cobra.Command {
@@ -44,19 +44,19 @@ func serve(ctx context.Context, loader *config.Loader) error {
 	// Listen writes ports into the configuration, and a reload is compared with what was asked for.
 	asked := *c
 	c.XDSAddrs = slices.Clone(c.XDSAddrs)
-	listeners, err := pipeline.Listen(ctx, c)
+	listeners, err := server.Listen(ctx, c)
 	if err != nil {
 		return err
 	}
 	defer listeners.Close()
 	level := zap.NewAtomicLevelAt(zapcore.Level(c.Verbosity))
 	logger := newLoggerAt(c, level)
-	unlock, err := pipeline.LockStateDir(c, asked.XDSAddrs[0], logger)
+	unlock, err := server.LockStateDir(c, asked.XDSAddrs[0], logger)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	p, err := pipeline.New(c, logger)
+	p, err := server.New(c, logger)
 	if err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func serve(ctx context.Context, loader *config.Loader) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return p.Serve(ctx, listeners, func() {}) })
 	group.Go(func() error {
-		p.FollowConfig(ctx, pipeline.Reloading{Loader: loader, Started: &asked, Demands: hangups, Level: level})
+		p.FollowConfig(ctx, server.Reloading{Loader: loader, Started: &asked, Demands: hangups, Level: level})
 		return nil
 	})
 	if err := group.Wait(); err != nil {

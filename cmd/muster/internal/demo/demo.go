@@ -18,7 +18,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/launch/envoy"
-	"github.com/muster/muster/cmd/muster/internal/pipeline"
+	"github.com/muster/muster/cmd/muster/internal/server"
 )
 
 // Options configure the demo.
@@ -66,12 +66,12 @@ func Run(interrupted context.Context, options Options) error {
 	if err := os.WriteFile(c.Files[0], []byte(text), 0o600); err != nil {
 		return err
 	}
-	listeners, err := pipeline.Listen(interrupted, c)
+	listeners, err := server.Listen(interrupted, c)
 	if err != nil {
 		return err
 	}
 	defer listeners.Close()
-	server, err := pipeline.New(c, zap.NewNop())
+	muster, err := server.New(c, zap.NewNop())
 	if err != nil {
 		return err
 	}
@@ -79,8 +79,8 @@ func Run(interrupted context.Context, options Options) error {
 	ctx, finish := context.WithCancel(interrupted)
 	defer finish()
 	group, ctx := errgroup.WithContext(ctx)
-	guide := &guide{out: options.Stdout, config: c, server: server, gateway: fleet.gateway, upstream: fleet.upstream, changed: make(chan struct{}, 1)}
-	group.Go(func() error { return server.Serve(ctx, listeners, guide.noteChange) })
+	guide := &guide{out: options.Stdout, config: c, server: muster, gateway: fleet.gateway, upstream: fleet.upstream, changed: make(chan struct{}, 1)}
+	group.Go(func() error { return muster.Serve(ctx, listeners, guide.noteChange) })
 	fleet.releaseProxyPorts()
 	for _, identity := range []catalog.ProxyIdentity{{Gateway: "edge"}, {SidecarFor: "web-1"}} {
 		group.Go(func() error { return runEnvoy(ctx, options, identity, c) })

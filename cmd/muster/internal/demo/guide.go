@@ -16,7 +16,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/cmd/muster/internal/pipeline"
+	"github.com/muster/muster/cmd/muster/internal/server"
 )
 
 const (
@@ -29,7 +29,7 @@ const (
 type guide struct {
 	out               io.Writer
 	config            *config.Config
-	server            *pipeline.Pipeline
+	server            *server.Pipeline
 	gateway, upstream netip.AddrPort
 	changed           chan struct{}
 }

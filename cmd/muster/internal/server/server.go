@@ -1,6 +1,6 @@
-// Package pipeline wires sources, the watcher and the xDS server together from a configuration.
+// Package server wires sources, the watcher and the xDS server together from a configuration.
 // The server and the commands that read once use the same wiring, so they cannot disagree.
-package pipeline
+package server
 
 import (
 	"context"
