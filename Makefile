@@ -52,7 +52,7 @@ lint: ## Run go vet and golangci-lint
 PARTS = serving endtoend growth
 REPEATS = 3
 
-bench: ## Measure speed and size; PARTS, REPEATS and FLAGS narrow it (see docs/performance.md)
+bench: ## Measure speed and size; PARTS, REPEATS and FLAGS narrow it (see docs/internals/performance.md)
 	@for part in $(PARTS); do $(MAKE) --no-print-directory bench-$$part || exit; done
 
 .PHONY: bench-serving

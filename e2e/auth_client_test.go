@@ -36,12 +36,12 @@ const (
 	rulesURL    = "type.googleapis.com/envoy.config.core.v3.TypedExtensionConfig"
 )
 
-// documentedPolicy is the block of docs/security.md that starts with that comment.
+// documentedPolicy is the block of docs/reference/security.md that starts with that comment.
 func documentedPolicy(t *testing.T, title string) string {
 	t.Helper()
-	match := regexp.MustCompile("(?s)```hcl [a-z]+-policy\n# " + title + "\n(.*?)```").FindStringSubmatch(rig.ReadFile(t, rig.Source("docs/security.md")))
+	match := regexp.MustCompile("(?s)```hcl [a-z]+-policy\n# " + title + "\n(.*?)```").FindStringSubmatch(rig.ReadFile(t, rig.Source("docs/reference/security.md")))
 	if match == nil {
-		t.Fatalf("docs/security.md has no policy %q", title)
+		t.Fatalf("docs/reference/security.md has no policy %q", title)
 	}
 	return match[1]
 }

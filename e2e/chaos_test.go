@@ -105,7 +105,7 @@ func chaosLanes() []chaosLane {
 	return lanes
 }
 
-// TestChaos is described in docs/reliability.md.
+// TestChaos is described in docs/internals/reliability.md.
 func TestChaos(t *testing.T) {
 	t.Parallel()
 	only, err := regexp.Compile(*chaosOnly)
@@ -227,7 +227,7 @@ func (r *chaosReport) note(text string) {
 	r.notes = append(r.notes, text)
 }
 
-// print writes Markdown, for docs/reliability.md.
+// print writes Markdown, for docs/internals/reliability.md.
 func (r *chaosReport) print() {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 1, ' ', 0)
 	_, _ = fmt.Fprint(table, "\n| Scenario\t| Rounds\t| Seconds\t| Requests\t| Failed\t| Held connections\t| Cut\t|\n", strings.Repeat("| ---\t", 7), "|\n")

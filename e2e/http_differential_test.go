@@ -103,13 +103,13 @@ func TestServicesAndClientsGetWhatTraefikGivesThem(t *testing.T) {
 		})
 	}
 	rig.Check(t, all.Wait())
-	manual := rig.ReadFile(t, rig.Source("docs/http.md"))
+	manual := rig.ReadFile(t, rig.Source("docs/reference/http.md"))
 	for _, known := range expected {
 		if _, shown := seen.Load(known.row); !shown {
 			t.Errorf("no probe shows the difference %q", known.row)
 		}
 		if !strings.Contains(manual, "\n| "+known.row) {
-			t.Errorf("docs/http.md has no row that starts with %q", known.row)
+			t.Errorf("docs/reference/http.md has no row that starts with %q", known.row)
 		}
 	}
 }

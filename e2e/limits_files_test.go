@@ -111,7 +111,7 @@ func TestLimitOfAFileThatGrows(t *testing.T) {
 	server.AwaitEndpoint(t, "api", func(e rig.Endpoint) bool { return e.Serving })
 }
 
-// TestLimitsOfMemoryForAFile holds the figures that docs/limits.md gives for reading a file.
+// TestLimitsOfMemoryForAFile holds the figures that docs/reference/limits.md gives for reading a file.
 func TestLimitsOfMemoryForAFile(t *testing.T) {
 	heavy(t)
 	for name, test := range map[string]struct {

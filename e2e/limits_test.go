@@ -28,7 +28,7 @@ const (
 // modest is the cap of the quick trials. It has room for the race detector.
 var modest = rig.Cap{MiB: 768, CPU: time.Minute}
 
-// limitTrial is one limit of docs/limits.md, as a command meets it.
+// limitTrial is one limit of docs/reference/limits.md, as a command meets it.
 type limitTrial struct {
 	limit int
 	// refusal is part of what Muster says past the limit.

@@ -111,7 +111,7 @@ func TestCheckIsAMigrationReportForTraefik(t *testing.T) {
 	register("plain", "enable=true", "http.routers.plain.rule=Host(`a.test`) && PathPrefix(`/a`)", "http.routers.plain.entrypoints=web",
 		"http.routers.plain.middlewares=strip,auth", "http.middlewares.strip.stripprefix.prefixes=/a", "http.middlewares.auth.basicauth.users="+annsHash)
 	register("untagged")
-	expectAll(t, check.Output(t), "No problems.", "docs/dialects/traefik.md")
+	expectAll(t, check.Output(t), "No problems.", "docs/reference/dialects/traefik.md")
 
 	register("limited", "enable=true", "http.routers.l.middlewares=l", "http.middlewares.l.inflightreq.amount=1")
 	register("reordered", "enable=true", "http.routers.r.middlewares=auth,office", "http.middlewares.office.ipallowlist.sourcerange=::1")

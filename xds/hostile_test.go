@@ -21,7 +21,7 @@ import (
 	"github.com/muster/muster/xds/internal/resource"
 )
 
-// growthBound is what docs/limits.md allows one service to add, on a fleet with one HTTP listener.
+// growthBound is what docs/reference/limits.md allows one service to add, on a fleet with one HTTP listener.
 const growthBound = 3 << 20
 
 // fixedSource is a catalog that never changes.

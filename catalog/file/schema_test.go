@@ -11,7 +11,7 @@ import (
 func TestSchema(t *testing.T) {
 	prefixes := map[string]string{"Node": "nodes[].", "Service": "services[].", "Instance": "services[].instances[]."}
 	notes := schematest.Notes{}
-	for _, row := range manualtest.Read(t, "docs/catalog-file.md").Rows {
+	for _, row := range manualtest.Read(t, "docs/reference/catalog-file.md").Rows {
 		if prefix, isKeys := prefixes[row.Head[0]]; isKeys {
 			for key := range strings.SplitSeq(row.Cells[0], ", ") {
 				notes[prefix+key] = schematest.Note{Description: row.Cells[1], Required: strings.HasPrefix(row.Cells[1], "Required.")}

@@ -83,14 +83,14 @@ func TestExampleCatalogsHaveNoProblem(t *testing.T) {
 
 func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
 	t.Parallel()
-	manual := readFile(t, inRepository(t, "docs/commands.md"))
+	manual := readFile(t, inRepository(t, "docs/reference/commands.md"))
 	for _, command := range inHelp(t, `(?m)^  ([a-z]+)  `, "--help") {
 		if !strings.Contains(manual, "`muster "+command) {
-			t.Errorf("docs/commands.md lacks muster %s", command)
+			t.Errorf("docs/reference/commands.md lacks muster %s", command)
 		}
 		for _, flag := range inHelp(t, `(?m)^  (?:-\w,|   ) (--[a-z-]+)`, command, "--help") {
 			if !regexp.MustCompile("`" + flag + "[` ]").MatchString(manual) {
-				t.Errorf("docs/commands.md lacks %s of muster %s", flag, command)
+				t.Errorf("docs/reference/commands.md lacks %s of muster %s", flag, command)
 			}
 		}
 	}
@@ -111,10 +111,10 @@ func inHelp(t *testing.T, pattern string, args ...string) (names []string) {
 }
 
 func TestEveryConfigurationKeyIsDocumented(t *testing.T) {
-	manual := readFile(t, inRepository(t, "docs/configuration.md"))
+	manual := readFile(t, inRepository(t, "docs/reference/configuration.md"))
 	for _, key := range keysOf(reflect.TypeFor[config.Config]()) {
 		if !strings.Contains(manual, "| `"+key+"` |") {
-			t.Errorf("docs/configuration.md has no row for %s", key)
+			t.Errorf("docs/reference/configuration.md has no row for %s", key)
 		}
 	}
 }

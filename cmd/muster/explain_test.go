@@ -11,7 +11,7 @@ import (
 
 func TestExplainPrintsWhatItsPageShows(t *testing.T) {
 	t.Parallel()
-	page, folder := readFile(t, inRepository(t, "docs/explain.md")), t.TempDir()
+	page, folder := readFile(t, inRepository(t, "docs/reference/explain.md")), t.TempDir()
 	for _, file := range regexp.MustCompile("(?s)```yaml\n# (\\S+)\n(.*?)```").FindAllStringSubmatch(page, -1) {
 		if err := os.WriteFile(filepath.Join(folder, file[1]), []byte(file[2]), 0o600); err != nil {
 			t.Fatal(err)

@@ -34,7 +34,7 @@ func TestEveryKnownFailureNamesTestsThatExist(t *testing.T) {
 		t.Fatal(err)
 	}
 	rows := 0
-	for line := range strings.Lines(readFile(t, inRepository(t, "docs/failures.md"))) {
+	for line := range strings.Lines(readFile(t, inRepository(t, "docs/internals/failures.md"))) {
 		if !strings.HasPrefix(line, "| ") || strings.HasPrefix(line, "| Failure |") {
 			continue
 		}

@@ -127,17 +127,17 @@ func TestImportRules(t *testing.T) {
 func TestCodeStaysInItsTopLevelFolders(t *testing.T) {
 	for name := range readPackages(t) {
 		if !within(name, "bootstrap", "catalog", "cmd", "e2e", "examples", "internal", "xds") {
-			t.Errorf("%s is outside the folders that docs/architecture.md describes", name)
+			t.Errorf("%s is outside the folders that docs/internals/architecture.md describes", name)
 		}
 	}
 }
 
 func TestArchitectureNamesEveryPackage(t *testing.T) {
-	page := readFile(t, inRepository(t, "docs/architecture.md"))
+	page := readFile(t, inRepository(t, "docs/internals/architecture.md"))
 	for name := range readPackages(t) {
 		inGroup := within(path.Dir(name), "e2e", "examples", "catalog/internal/dialect") || strings.HasSuffix(name, "test")
 		if !inGroup && !strings.Contains(page, "`"+name+"`") && !strings.Contains(page, "`"+path.Base(name)+"`") {
-			t.Errorf("docs/architecture.md lacks %s", name)
+			t.Errorf("docs/internals/architecture.md lacks %s", name)
 		}
 	}
 }

@@ -11,7 +11,7 @@ import (
 
 func TestSchema(t *testing.T) {
 	notes := schematest.Notes{}
-	for _, row := range manualtest.Read(t, "docs/configuration.md").Rows {
+	for _, row := range manualtest.Read(t, "docs/reference/configuration.md").Rows {
 		if row.Head[0] == "Key" {
 			notes[row.Cells[0]] = schematest.Note{
 				Description: row.Cells[slices.Index(row.Head, "Meaning")],

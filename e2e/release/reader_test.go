@@ -15,7 +15,7 @@ import (
 	"github.com/muster/muster/internal/testutil/marathontest"
 )
 
-const gettingStarted = "docs/getting-started.md"
+const gettingStarted = "docs/guides/getting-started.md"
 
 // reader does what a page says, in an empty folder, with the test's ports in place of the page's.
 type reader struct {

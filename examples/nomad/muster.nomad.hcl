@@ -1,10 +1,10 @@
-# Replicas of the server, with TLS. Proxies find them as the service muster-xds: see docs/replicas.md.
+# Replicas of the server, with TLS. Proxies find them as the service muster-xds: see docs/reference/replicas.md.
 #
 #   muster ca init --ca-dir ca
 #   nomad var put nomad/jobs/muster tls_cert=@xds.pem tls_key=@xds.key admin_token=@admin.token \
 #     ca_roots=@ca/roots.pem ca_signer=@ca/signer.pem ca_key=@ca/signer.key
 #
-# With ACLs on, give the job the policy of docs/nomad.md:
+# With ACLs on, give the job the policy of docs/reference/nomad.md:
 #
 #   nomad acl policy apply -namespace default -job muster muster policy.hcl
 

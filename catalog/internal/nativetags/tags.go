@@ -316,7 +316,7 @@ func (s *Settings) readOther(t tag, routes routeDrafts) {
 }
 
 func (s *Settings) unknown(t tag, meant string, severity catalog.Severity) {
-	fix := "remove it, or see docs/tags.md for the known tags"
+	fix := "remove it, or see docs/reference/tags.md for the known tags"
 	if meant != "" {
 		fix = fmt.Sprintf("did you mean %s%s?", prefix, meant)
 	}

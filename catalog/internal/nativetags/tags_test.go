@@ -62,7 +62,7 @@ func TestInstanceTags(t *testing.T) {
 		{"upstream.=1", Settings{}, "names no service"},
 		{"wieght=2", Settings{}, "did you mean muster.weight?"},
 		{"upstreams.api=1", Settings{}, "did you mean muster.upstream.api?"},
-		{"colour=red", Settings{}, "see docs/tags.md"},
+		{"colour=red", Settings{}, "see docs/reference/tags.md"},
 		{"alow=web", Settings{Restricted: true}, "did you mean muster.allow?"},
 		{"allow:web,api", Settings{Restricted: true}, "nobody may call it"},
 		{"allow_from=web", Settings{Restricted: true}, "did you mean muster.allow?"},

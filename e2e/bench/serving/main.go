@@ -1,5 +1,5 @@
 // Command serving measures what it costs to serve many proxies: Muster, three uses of
-// go-control-plane's caches, and bare gRPC. docs/performance.md has the method.
+// go-control-plane's caches, and bare gRPC. docs/internals/performance.md has the method.
 package main
 
 import (

@@ -30,7 +30,7 @@ func (c *compiler) tcpSteps(s Steps) []routing.Step {
 	return l.steps
 }
 
-// httpSteps has the order that docs/gateways.md promises. ownPath is empty if there is no single prefix.
+// httpSteps has the order that docs/reference/gateways.md promises. ownPath is empty if there is no single prefix.
 func (c *compiler) httpSteps(s Steps, ownPath Prefix) []routing.Step {
 	l := &stepList{compiler: c}
 	l.addAddressLists(s)

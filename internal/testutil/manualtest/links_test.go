@@ -34,11 +34,21 @@ func TestLinksLeadSomewhere(t *testing.T) {
 	}
 }
 
-func TestTheREADMEListsEveryPage(t *testing.T) {
-	links := Read(t, "README.md").Links
+// An index is a page named README.md. A link from any other page does not count, as a reader would not look there.
+func TestEveryPageIsReachableFromTheREADMEThroughAnIndex(t *testing.T) {
+	reached := map[string]bool{"README.md": true}
+	for indexes := []string{"README.md"}; len(indexes) > 0; indexes = indexes[1:] {
+		for _, link := range Read(t, indexes[0]).Links {
+			name := path.Join(path.Dir(indexes[0]), link.Text)
+			if !reached[name] && path.Base(name) == "README.md" {
+				indexes = append(indexes, name)
+			}
+			reached[name] = true
+		}
+	}
 	for _, name := range Files(t, "docs", ".md") {
-		if !slices.ContainsFunc(links, func(link Piece) bool { return link.Text == name }) {
-			t.Errorf("README.md has no link to %s", name)
+		if !reached[name] {
+			t.Errorf("neither README.md nor an index that it leads to has a link to %s", name)
 		}
 	}
 }

@@ -180,9 +180,9 @@ func fixFor(refusal *auth.Refusal) string {
 		return "restore Muster's access to the catalog; the proxy tries again by itself"
 	}
 	if refusal.Reason == auth.OverLimit {
-		return "stop or correct the clients that use the limit up, or add replicas; a proxy tries again by itself; see docs/limits.md"
+		return "stop or correct the clients that use the limit up, or add replicas; a proxy tries again by itself; see docs/reference/limits.md"
 	}
-	return "give the proxy TLS settings and a credential that are good for it; see docs/security.md"
+	return "give the proxy TLS settings and a credential that are good for it; see docs/reference/security.md"
 }
 
 func statusOf(refusal *auth.Refusal) error {

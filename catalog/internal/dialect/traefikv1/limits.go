@@ -22,7 +22,7 @@ var (
 
 // The ways round those differences.
 const (
-	RateLimitFix    = `allow for that in the burst and the average; see "Rate limits" in docs/gateways.md`
+	RateLimitFix    = `allow for that in the burst and the average; see "Rate limits" in docs/reference/gateways.md`
 	BufferedBodyFix = "let clients state the length of larger bodies"
 )
 
