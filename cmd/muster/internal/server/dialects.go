@@ -20,7 +20,7 @@ func DialectNotes(c *config.Config) (notes []catalog.Problem) {
 		notes = append(notes, catalog.Problem{
 			Subject: "dialect " + string(dialect), Source: "config", Severity: catalog.SeverityWarning,
 			Cause: "only tags are checked: the old tool's own settings are not read, and a few differences depend on the request",
-			Fix:   fmt.Sprintf("go through docs/dialects/%s.md before you move traffic", dialect),
+			Fix:   fmt.Sprintf("go through docs/reference/dialects/%s.md before you move traffic", dialect),
 		})
 	}
 	return notes
