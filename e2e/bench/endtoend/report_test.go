@@ -8,8 +8,6 @@ import (
 	"github.com/muster/muster/e2e/bench/measure"
 )
 
-var speedups = map[kind]float64{newService: 10, changedPort: 5}
-
 type result struct {
 	contender
 	changes, tapped []change
@@ -41,9 +39,9 @@ func (c clock) of(changes []change, k kind) measure.Samples {
 }
 
 func (r report) String() string {
-	judged, shown := []clock{fromCall}, []clock{fromCall}
+	compared, shown := []clock{fromCall}, []clock{fromCall}
 	if r.catalog == "Nomad" {
-		judged, shown = []clock{fromCall, fromRegistration}, []clock{fromCall, fromRegistration, toRegistration, toRunning}
+		compared, shown = []clock{fromCall, fromRegistration}, []clock{fromCall, fromRegistration, toRegistration, toRunning}
 	}
 	parts := []clock{
 		fromCall,
@@ -60,7 +58,7 @@ func (r report) String() string {
 		byChange("Time to the first 200, in ms: median (range)", r.results, shown),
 		byChange("Where Muster's time goes, behind the taps, in ms", []result{{contender: muster, changes: r.results[0].tapped}}, parts),
 		byChange("CPU for one change, in ms", r.results[:2], cpu),
-		r.loads(), r.targets(judged),
+		r.loads(), r.speedups(compared),
 	)
 }
 
@@ -111,13 +109,14 @@ func (r report) loads() *measure.Table {
 	return table
 }
 
-func (r report) targets(clocks []clock) measure.Targets {
-	targets := measure.NewTargets("Targets: times lower than Traefik at its fastest")
+// speedups divides the median time of Traefik at its fastest by Muster's.
+func (r report) speedups(clocks []clock) *measure.Table {
+	table := measure.NewTable("Times lower than Traefik at its fastest", "Change", "Clock", "Ratio")
 	for _, c := range clocks {
 		for _, k := range kinds {
 			ratio := c.of(r.results[1].changes, k).Median() / c.of(r.results[0].changes, k).Median()
-			targets.AtLeast(fmt.Sprintf("%s. %s", k, c.name), measure.Samples{ratio}, speedups[k], "x")
+			table.Add(string(k), c.name, measure.Samples{ratio}.String())
 		}
 	}
-	return targets
+	return table
 }

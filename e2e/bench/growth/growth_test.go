@@ -42,7 +42,7 @@ type shape struct {
 	size
 }
 
-// shapes begin with the one that the others are held against.
+// shapes begin with the one that the others are compared with.
 func shapes() []shape {
 	return []shape{
 		{"Base", size{*services, 10, 1}},
@@ -69,7 +69,7 @@ func BenchmarkGrowth(b *testing.B) {
 	}
 	table := measure.NewTable("One gateway that has everything: median (range)",
 		"Catalog", "Services", "Instances", "Routes", "Start-up, ms", "Settled memory, MiB", "Endpoint change, CPU ms", "Route change, CPU ms")
-	targets := measure.NewTargets("Targets: times the base")
+	ratios := measure.NewTable("Times the base", "Catalog", "Start-up", "Memory", "Endpoint change")
 	base := shapes()[0]
 	for _, s := range shapes() {
 		of := func(pick func(run) float64) measure.Samples { return measure.Of(runs[s], pick) }
@@ -79,12 +79,10 @@ func BenchmarkGrowth(b *testing.B) {
 		table.Add(s.name, fmt.Sprint(s.Services), fmt.Sprint(s.Services*s.Instances), fmt.Sprint(s.Services*s.Routes),
 			of(startUp).String(), of(memory).String(), of(endpointCPU).String(), of(routeCPU).String())
 		if s != base {
-			targets.AtMost(s.name+": start-up is no worse than linear", growthOf(startUp), factor, "x")
-			targets.AtMost(s.name+": memory is no worse than linear", growthOf(memory), factor, "x")
-			targets.AtMost(s.name+": an endpoint change is within 2x", growthOf(endpointCPU), 2, "x")
+			ratios.Add(s.name, growthOf(startUp).String(), growthOf(memory).String(), growthOf(endpointCPU).String())
 		}
 	}
-	fmt.Printf("\n## Growth\n\n%s.\n\n%s%s", machine, table, targets)
+	fmt.Printf("\n## Growth\n\n%s.\n\n%s%s", machine, table, ratios)
 }
 
 // measureOnce counts start-up from the start of the process until the gateway has everything.

@@ -8,21 +8,21 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-func TestTargetsAreJudgedByTheMedian(t *testing.T) {
-	targets := NewTargets("Targets")
-	targets.AtLeast("speed", Samples{1234.4, 9, 11}, 10, "x")
-	targets.AtMost("size", Samples{0.5, 0.012}, 0.25, " MiB")
-	targets.AtMost("absent", nil, 1, "x")
-	want := `### Targets
+func TestATableShowsMediansWithTheirRanges(t *testing.T) {
+	table := NewTable("Results", "Measure", "Value")
+	table.Add("speed", Samples{1234.4, 9, 11}.String())
+	table.Add("size", Samples{0.5, 0.012}.String())
+	table.Add("absent", Samples(nil).String())
+	want := `### Results
 
-| Measure | Target | Measured | Result |
-|---|---|---|---|
-| speed | at least 10x | 11.0 (9.00–1234)x | met |
-| size | at most 0.25 MiB | 0.256 (0.0120–0.500) MiB | **missed** |
-| absent | at most 1x | – | not measured |
+| Measure | Value |
+|---|---|
+| speed | 11.0 (9.00–1234) |
+| size | 0.256 (0.0120–0.500) |
+| absent | – |
 
 `
-	if diff := cmp.Diff(want, targets.String()); diff != "" {
+	if diff := cmp.Diff(want, table.String()); diff != "" {
 		t.Error(diff)
 	}
 }

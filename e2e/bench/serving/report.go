@@ -69,9 +69,7 @@ func report(s settings, machine string, all results) string {
 		column{"CPU, s", func(_ trial, r result) float64 { return r.connect.cpu.Seconds() }},
 		column{"CPU after a restart, s", restarted(func(r result) float64 { return r.reconnect.cpu.Seconds() })},
 		column{"Clusters, listeners and routes resent", restarted(func(r result) float64 { return float64(r.resent) })})
-	for _, variant := range s.variants {
-		text.WriteString(s.targets(trial{design: musterDesign, delta: variant == "delta", sidecars: s.sidecars}, all).String())
-	}
+	text.WriteString(s.ratios(all).String())
 	return text.String()
 }
 
@@ -108,39 +106,37 @@ func (s settings) table(title string, all results, columns []column) *measure.Ta
 	return table
 }
 
-// targets are meant for the default sizes.
-func (s settings) targets(muster trial, all results) measure.Targets {
-	with := func(t trial, d design) trial {
-		t.design = d
-		return t
-	}
-	secure, many := muster, muster
-	secure.tls, many.sidecars = true, s.manySidecars
+// ratios compares Muster with the baselines, in a column for each protocol.
+func (s settings) ratios(all results) *measure.Table {
 	var (
 		ordinaryCPU figure = func(r result) float64 { return r.ordinary.cpuPerMove() }
 		sharedCPU   figure = func(r result) float64 { return r.shared.cpuPerMove() }
 		ordinaryP50 figure = func(r result) float64 { return r.ordinary.latencies.Median() }
 		sharedP50   figure = func(r result) float64 { return r.shared.latencies.Median() }
 		sharedP99   figure = func(r result) float64 { return r.shared.latencies.Percentile(99) }
-		peak        figure = func(r result) float64 { return mebibytes(r.loaded.Peak) }
-		perProxy    figure = func(r result) float64 { return s.kibibytesPerProxy(muster, r.settled.Now-r.empty.Now) }
 	)
-	t := measure.NewTargets("Targets, " + muster.variant())
-	t.AtLeast("Ordinary change, CPU: full rebuild over Muster", all.ratio(with(muster, fullDesign), muster, ordinaryCPU), 200, "x")
-	t.AtLeast("Ordinary change, CPU: careful snapshots over Muster", all.ratio(with(muster, carefulDesign), muster, ordinaryCPU), 12, "x")
-	t.AtLeast("Ordinary change, CPU: LinearCache over Muster", all.ratio(with(muster, linearDesign), muster, ordinaryCPU), 6, "x")
-	t.AtMost("Shared change, CPU: Muster over the floor", all.ratio(muster, with(muster, floorDesign), sharedCPU), 1.3, "x")
-	t.AtLeast("Ordinary change, p50: full rebuild over Muster", all.ratio(with(muster, fullDesign), muster, ordinaryP50), 100, "x")
-	t.AtLeast("Shared change, p50: full rebuild over Muster", all.ratio(with(muster, fullDesign), muster, sharedP50), 8, "x")
-	t.AtMost("Memory per proxy after a forced GC, plain", measure.Of(all[muster], perProxy), 48, " KiB")
-	t.AtMost("Memory per proxy after a forced GC, TLS", measure.Of(all[secure], perProxy), 64, " KiB")
-	t.AtMost(fmt.Sprintf("Peak memory, %d sidecars", s.sidecars), measure.Of(all[muster], peak), 300, " MiB")
-	if many.sidecars > s.sidecars {
-		t.AtMost(fmt.Sprintf("Shared change, p99, %d sidecars: Muster over the floor", many.sidecars), all.ratio(many, with(many, floorDesign), sharedP99), 1.3, "x")
-		t.AtMost(fmt.Sprintf("Peak memory, %d sidecars", many.sidecars), measure.Of(all[many], peak), 900, " MiB")
+	head := []string{"Ratio"}
+	for _, variant := range s.variants {
+		head = append(head, trial{delta: variant == "delta"}.variant())
 	}
-	if muster.delta {
-		t.AtMost("Clusters, listeners and routes resent after a restart", measure.Of(all[muster], func(r result) float64 { return float64(r.resent) }), 0, "")
+	table := measure.NewTable("Ratios", head...)
+	add := func(title string, over, under design, sidecars int, f figure) {
+		row := []string{title}
+		for _, variant := range s.variants {
+			of := func(d design) trial { return trial{design: d, delta: variant == "delta", sidecars: sidecars} }
+			row = append(row, all.ratio(of(over), of(under), f).String())
+		}
+		table.Add(row...)
 	}
-	return t
+	add("Ordinary change, CPU: full rebuild over Muster", fullDesign, musterDesign, s.sidecars, ordinaryCPU)
+	add("Ordinary change, CPU: careful snapshots over Muster", carefulDesign, musterDesign, s.sidecars, ordinaryCPU)
+	add("Ordinary change, CPU: LinearCache over Muster", linearDesign, musterDesign, s.sidecars, ordinaryCPU)
+	add("Shared change, CPU: Muster over the floor", musterDesign, floorDesign, s.sidecars, sharedCPU)
+	add("Ordinary change, p50: full rebuild over Muster", fullDesign, musterDesign, s.sidecars, ordinaryP50)
+	add("Shared change, p50: full rebuild over Muster", fullDesign, musterDesign, s.sidecars, sharedP50)
+	if s.manySidecars > s.sidecars {
+		title := fmt.Sprintf("Shared change, p99, %d sidecars: Muster over the floor", s.manySidecars)
+		add(title, musterDesign, floorDesign, s.manySidecars, sharedP99)
+	}
+	return table
 }

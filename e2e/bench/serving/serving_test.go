@@ -28,8 +28,8 @@ func TestEveryServerServesATinyWorkload(t *testing.T) {
 			if err := runBench(t.Context(), strings.Fields(flags), &out); err != nil {
 				t.Fatal(err)
 			}
-			if !strings.Contains(out.String(), "### Targets") || strings.Contains(out.String(), "not measured") {
-				t.Errorf("a target is not judged:\n%s", out.String())
+			if _, ratios, found := strings.Cut(out.String(), "### Ratios"); !found || strings.Contains(ratios, "| – |") {
+				t.Errorf("a ratio is not measured:\n%s", out.String())
 			}
 		})
 	}
