@@ -12,14 +12,14 @@ import (
 	"github.com/muster/muster/catalog/internal/saved"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
-	"github.com/muster/muster/internal/problemlog"
+	"github.com/muster/muster/internal/problem"
 )
 
 // feed is the sink of one source: its latest content, and which names the store has yet to see.
 type feed struct {
 	source   catalog.Source
 	signal   func()
-	problems *problemlog.Log[string]
+	problems *problem.Log[string]
 	// history is nil unless the state is saved.
 	history *merged.History
 
@@ -42,7 +42,7 @@ type feed struct {
 	nextTraffic, traffic, takenTraffic *mesh.Traffic
 }
 
-func newFeed(source catalog.Source, holdTime time.Duration, signal func(), problems *problemlog.Log[string]) *feed {
+func newFeed(source catalog.Source, holdTime time.Duration, signal func(), problems *problem.Log[string]) *feed {
 	return &feed{
 		source:   source,
 		signal:   signal,

@@ -25,7 +25,7 @@ import (
 	"github.com/muster/muster/catalog/internal/saved"
 	"github.com/muster/muster/internal/files/statefile"
 	"github.com/muster/muster/internal/model/merged"
-	"github.com/muster/muster/internal/problemlog"
+	"github.com/muster/muster/internal/problem"
 )
 
 const (
@@ -67,9 +67,9 @@ type Watcher struct {
 	rules   atomic.Pointer[rulebook]
 	// wake holds a token while there is news that has not been published.
 	wake            chan struct{}
-	serviceProblems *problemlog.Log[catalog.ServiceName]
-	poolProblems    *problemlog.Log[catalog.ServiceName]
-	sourceProblems  *problemlog.Log[string]
+	serviceProblems *problem.Log[catalog.ServiceName]
+	poolProblems    *problem.Log[catalog.ServiceName]
+	sourceProblems  *problem.Log[string]
 }
 
 // New checks the options and returns a watcher that has not started.
@@ -84,9 +84,9 @@ func New(options Options) (*Watcher, error) {
 		options:         options,
 		lookup:          net.DefaultResolver.LookupNetIP,
 		wake:            make(chan struct{}, 1),
-		serviceProblems: problemlog.New[catalog.ServiceName](logger),
-		poolProblems:    problemlog.New[catalog.ServiceName](logger),
-		sourceProblems:  problemlog.NewOfOutages[string](logger),
+		serviceProblems: problem.NewLog[catalog.ServiceName](logger),
+		poolProblems:    problem.NewLog[catalog.ServiceName](logger),
+		sourceProblems:  problem.NewOutageLog[string](logger),
 	}
 	names := map[string]bool{}
 	for _, source := range options.Sources {

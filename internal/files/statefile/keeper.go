@@ -9,7 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/problemlog"
+	"github.com/muster/muster/internal/problem"
 )
 
 const (
@@ -28,14 +28,14 @@ const (
 type Keeper[T any] struct {
 	file     File[T]
 	changed  chan struct{}
-	problems *problemlog.Log[string]
+	problems *problem.Log[string]
 	// inTheWay says that the file is one that could not be loaded, and setAside that it has been moved.
 	inTheWay, setAside bool
 }
 
 // NewKeeper touches no file.
 func NewKeeper[T any](file File[T], logger *zap.Logger) *Keeper[T] {
-	return &Keeper[T]{file: file, changed: make(chan struct{}, 1), problems: problemlog.New[string](logger)}
+	return &Keeper[T]{file: file, changed: make(chan struct{}, 1), problems: problem.NewLog[string](logger)}
 }
 
 // Load comes before Run. It returns nil unless there is a sound file.

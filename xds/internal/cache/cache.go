@@ -14,7 +14,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
-	"github.com/muster/muster/internal/problemlog"
+	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 )
@@ -29,7 +29,7 @@ type Metrics struct {
 type Cache struct {
 	metrics  Metrics
 	logger   *zap.Logger
-	problems *problemlog.Log[problemOwner]
+	problems *problem.Log[problemOwner]
 	ready    chan struct{}
 
 	mu          sync.Mutex
@@ -63,7 +63,7 @@ func New(metrics Metrics, logger *zap.Logger) *Cache {
 	c := &Cache{
 		metrics:  metrics,
 		logger:   logger,
-		problems: problemlog.New[problemOwner](logger),
+		problems: problem.NewLog[problemOwner](logger),
 		ready:    make(chan struct{}),
 		tables:   newTables(metrics.Encoded.Inc),
 

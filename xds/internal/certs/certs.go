@@ -18,7 +18,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
-	"github.com/muster/muster/internal/problemlog"
+	"github.com/muster/muster/internal/problem"
 )
 
 const (
@@ -34,7 +34,7 @@ const (
 type Store struct {
 	issuers  map[mesh.Authority]mesh.Issuer
 	publish  func(mesh.Identity, *mesh.Leaf)
-	problems *problemlog.Log[mesh.Identity]
+	problems *problem.Log[mesh.Identity]
 
 	mu     sync.Mutex
 	active map[mesh.Authority]string
@@ -56,7 +56,7 @@ type keeper struct {
 
 // New returns a store that publishes each new leaf, and nil for one that has had no holder for a while.
 func New(issuers map[mesh.Authority]mesh.Issuer, publish func(mesh.Identity, *mesh.Leaf), logger *zap.Logger) *Store {
-	return &Store{issuers: issuers, publish: publish, problems: problemlog.NewOfOutages[mesh.Identity](logger), kept: map[mesh.Identity]*keeper{}}
+	return &Store{issuers: issuers, publish: publish, problems: problem.NewOutageLog[mesh.Identity](logger), kept: map[mesh.Identity]*keeper{}}
 }
 
 // Hold has a leaf kept fresh until release is called. The token is the proxy's, if it has one.

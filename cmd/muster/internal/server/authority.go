@@ -14,7 +14,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/credentials/ca"
 	"github.com/muster/muster/internal/files/filewatch"
 	"github.com/muster/muster/internal/model/mesh"
-	"github.com/muster/muster/internal/problemlog"
+	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/internal/wiring"
 )
@@ -24,7 +24,7 @@ import (
 type builtInCA struct {
 	folder   ca.Folder
 	logger   *zap.Logger
-	problems *problemlog.Log[struct{}]
+	problems *problem.Log[struct{}]
 	watcher  *watch.Watcher
 
 	mu       sync.Mutex
@@ -34,7 +34,7 @@ type builtInCA struct {
 
 // inspectCA reads no key, which only a server needs.
 func inspectCA(folder ca.Folder, logger *zap.Logger) (b *builtInCA, err error) {
-	b = &builtInCA{folder: folder, logger: logger, problems: problemlog.New[struct{}](logger), inUse: &ca.Authority{}}
+	b = &builtInCA{folder: folder, logger: logger, problems: problem.NewLog[struct{}](logger), inUse: &ca.Authority{}}
 	if folder.Path == "" {
 		return b, nil
 	}

@@ -19,7 +19,7 @@ import (
 	"github.com/muster/muster/internal/envoyconf/xdstoken"
 	"github.com/muster/muster/internal/files/filewatch"
 	"github.com/muster/muster/internal/files/statefile"
-	"github.com/muster/muster/internal/problemlog"
+	"github.com/muster/muster/internal/problem"
 )
 
 const (
@@ -32,7 +32,7 @@ const (
 // its files. It reads nothing until it is opened, since proxies may share the configuration.
 type door struct {
 	logger   *zap.Logger
-	problems *problemlog.Log[struct{}]
+	problems *problem.Log[struct{}]
 	running  *config.Config
 	// guard is nil where nothing is asked of clients.
 	guard       *auth.Guard
@@ -51,7 +51,7 @@ type door struct {
 type fileContent struct{ data, failure string }
 
 func newDoor(c *config.Config, sources []catalog.Source, logger *zap.Logger) *door {
-	d := &door{logger: logger, problems: problemlog.New[struct{}](logger), running: c, keeper: statefile.NewKeeper(credentialsIn(c.Outages().StateDir), logger)}
+	d := &door{logger: logger, problems: problem.NewLog[struct{}](logger), running: c, keeper: statefile.NewKeeper(credentialsIn(c.Outages().StateDir), logger)}
 	options := auth.Options{Methods: c.Auth.Methods, Audience: c.Auth.Audience, Interval: c.Auth.RecheckInterval, Changed: d.keeper.Changed}
 	for _, source := range sources {
 		if consul, ok := source.(auth.Consul); ok {

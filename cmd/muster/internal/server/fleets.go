@@ -18,7 +18,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/credentials/certfiles"
 	"github.com/muster/muster/internal/files/filewatch"
 	"github.com/muster/muster/internal/model/fleet"
-	"github.com/muster/muster/internal/problemlog"
+	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/internal/wiring"
 	"github.com/muster/muster/xds"
@@ -67,7 +67,7 @@ func gatewaysOf(fleets []*fleet.Fleet) (gateways []xds.Gateway) {
 type servedFleets struct {
 	logger   *zap.Logger
 	server   *xds.Server
-	problems *problemlog.Log[struct{}]
+	problems *problem.Log[struct{}]
 
 	mu       sync.Mutex
 	settings settings

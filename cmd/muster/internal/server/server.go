@@ -15,7 +15,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/page/journal"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
-	"github.com/muster/muster/internal/problemlog"
+	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/internal/wiring"
 	"github.com/muster/muster/xds"
@@ -34,7 +34,7 @@ type Pipeline struct {
 	door      *door
 	// running has the sources and the addresses that are in use, whatever has been reloaded since.
 	running        *config.Config
-	configProblems *problemlog.Log[struct{}]
+	configProblems *problem.Log[struct{}]
 }
 
 // New checks a configuration that has a source, and builds its pipeline.
@@ -50,7 +50,7 @@ func New(c *config.Config, logger *zap.Logger) (*Pipeline, error) {
 }
 
 func newOver(sources []catalog.Source, c *config.Config, logger *zap.Logger) (*Pipeline, error) {
-	p := &Pipeline{logger: logger, metrics: prometheus.NewRegistry(), running: c, configProblems: problemlog.New[struct{}](logger)}
+	p := &Pipeline{logger: logger, metrics: prometheus.NewRegistry(), running: c, configProblems: problem.NewLog[struct{}](logger)}
 	live, err := settingsOf(c, c)
 	if err != nil {
 		return nil, err
@@ -75,7 +75,7 @@ func newOver(sources []catalog.Source, c *config.Config, logger *zap.Logger) (*P
 		return nil, err
 	}
 	p.authority.watcher = p.watcher
-	p.fleets = &servedFleets{logger: logger, server: p.server, problems: problemlog.New[struct{}](logger)}
+	p.fleets = &servedFleets{logger: logger, server: p.server, problems: problem.NewLog[struct{}](logger)}
 	return p, p.use(live)
 }
 

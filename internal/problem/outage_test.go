@@ -1,4 +1,4 @@
-package problemlog
+package problem
 
 import (
 	"fmt"
@@ -16,7 +16,7 @@ import (
 func TestAnOutageBeginsAndEndsOnceWhateverItsErrors(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		core, entries := observer.New(zap.DebugLevel)
-		log := NewOfOutages[string](zap.New(core))
+		log := NewOutageLog[string](zap.New(core))
 		fail := func(causes ...string) {
 			for _, cause := range causes {
 				log.Set("consul", []catalog.Problem{{Subject: "source consul", Cause: cause}})
@@ -45,7 +45,7 @@ func TestAnOutageBeginsAndEndsOnceWhateverItsErrors(t *testing.T) {
 
 func TestAnOutageDoesNotEndWhenItsDeadlineMoves(t *testing.T) {
 	core, entries := observer.New(zap.DebugLevel)
-	log := NewOfOutages[string](zap.New(core))
+	log := NewOutageLog[string](zap.New(core))
 	for _, until := range []string{"2030-01-01T10:00:00Z", "2030-01-01T10:00:07Z"} {
 		log.Set("consul", []catalog.Problem{{Subject: "source consul", Cause: "removals are held", Fix: "they go at " + until}})
 	}

@@ -1,4 +1,4 @@
-package problemlog
+package problem
 
 import (
 	"slices"
@@ -12,7 +12,7 @@ import (
 
 func TestProblemIsLoggedWhenItAppearsAndWhenItsLastOwnerDropsIt(t *testing.T) {
 	core, logs := observer.New(zap.InfoLevel)
-	log := New[string](zap.New(core))
+	log := NewLog[string](zap.New(core))
 	problem := []catalog.Problem{{Subject: "service api", Cause: "port 0"}}
 	for i, step := range []struct {
 		owner    string
@@ -41,7 +41,7 @@ func TestProblemIsLoggedWhenItAppearsAndWhenItsLastOwnerDropsIt(t *testing.T) {
 
 func TestAllIsSortedByEveryField(t *testing.T) {
 	want := []catalog.Problem{{Fix: "a"}, {Fix: "a", Severity: catalog.SeverityWarning}, {Fix: "b"}, {Fix: "c"}, {Source: "a"}, {Cause: "a"}, {Subject: "a"}}
-	log := New[int](zap.NewNop())
+	log := NewLog[int](zap.NewNop())
 	for i, problem := range slices.Backward(want) {
 		log.Set(i, []catalog.Problem{problem})
 	}

@@ -1,5 +1,5 @@
-// Package problemlog keeps the current problems, and logs each once when it appears or ends.
-package problemlog
+// Package problem keeps the current problems, and logs each once when it appears or ends.
+package problem
 
 import (
 	"cmp"
@@ -20,7 +20,7 @@ type Log[Owner comparable] struct {
 	mu      sync.Mutex
 	byOwner map[Owner][]catalog.Problem
 	owners  map[catalog.Problem]int
-	// outages is nil but in a log from [NewOfOutages].
+	// outages is nil but in a log from [NewOutageLog].
 	outages map[outageKey]*outage
 }
 
@@ -44,16 +44,16 @@ type outage struct {
 	loggedAt time.Time
 }
 
-// NewOfOutages returns a log for problems that quote the error of the latest attempt. Those that
+// NewOutageLog returns a log for problems that quote the error of the latest attempt. Those that
 // differ only in their cause or in a deadline begin and end as one, since one outage gives many errors by turns.
-func NewOfOutages[Owner comparable](logger *zap.Logger) *Log[Owner] {
-	l := New[Owner](logger)
+func NewOutageLog[Owner comparable](logger *zap.Logger) *Log[Owner] {
+	l := NewLog[Owner](logger)
 	l.outages = map[outageKey]*outage{}
 	return l
 }
 
-// New returns an empty log.
-func New[Owner comparable](logger *zap.Logger) *Log[Owner] {
+// NewLog returns an empty log.
+func NewLog[Owner comparable](logger *zap.Logger) *Log[Owner] {
 	return &Log[Owner]{
 		logger:  logger,
 		byOwner: map[Owner][]catalog.Problem{},
