@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/cmd/muster/internal/credentials/ca"
+	"github.com/muster/muster/internal/ca"
 )
 
 func caCommand() *cobra.Command {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/muster/muster/cmd/muster/internal/credentials/ca"
+	"github.com/muster/muster/internal/ca"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/text/choice"
 )

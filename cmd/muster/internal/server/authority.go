@@ -11,7 +11,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
-	"github.com/muster/muster/cmd/muster/internal/credentials/ca"
+	"github.com/muster/muster/internal/ca"
 	"github.com/muster/muster/internal/files/filewatch"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/problem"
