@@ -126,7 +126,20 @@ type Condition struct {
 	// Unseen marks a critical finding that says only that the catalog has lost sight of the instance, as
 	// when its agent's heartbeat fails. Such an instance may stay as its service's last resort.
 	Unseen bool
+	// Kind marks the conditions that the watcher adds. A source leaves it zero.
+	Kind ConditionKind
 }
+
+// ConditionKind tells apart the conditions that the watcher adds to an instance.
+type ConditionKind uint8
+
+// The kinds of condition. Saved catalogs have their numbers.
+const (
+	// ConditionHeld is an instance that has left its catalog, and whose removal the brake holds back.
+	ConditionHeld ConditionKind = iota + 1
+	// ConditionExpired is an unseen instance whose time as a last resort is over.
+	ConditionExpired
+)
 
 // Weights are an instance's share of traffic in each state. Zero takes it out.
 type Weights struct {

@@ -1,9 +1,7 @@
-// Package problem keeps the current problems, and logs each once when it appears or ends.
 package problem
 
 import (
-	"cmp"
-	"regexp"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -13,138 +11,114 @@ import (
 	"github.com/muster/muster/catalog"
 )
 
-// Log holds problems by their owner. It is safe for concurrent use.
-type Log[Owner comparable] struct {
-	logger *zap.Logger
-
-	mu      sync.Mutex
-	byOwner map[Owner][]catalog.Problem
-	owners  map[catalog.Problem]int
-	// outages is nil but in a log from [NewOutageLog].
-	outages map[outageKey]*outage
-}
-
 // rewordInterval is how often at most a new cause of one outage is logged.
 const rewordInterval = time.Minute
 
-// outageKey is what the problems of one outage have in common.
-type outageKey struct{ subject, source, fix string }
+// Log keeps the current problems by their owner, and logs each when it begins and ends. It is safe for concurrent use.
+type Log[Owner comparable] struct {
+	logger *zap.Logger
+	// incidentOf strips a problem of what may change while it goes on. Problems for which it is equal are logged as one.
+	incidentOf func(catalog.Problem) catalog.Problem
 
-// deadline matches a time in a fix, which moves while the outage goes on.
-var deadline = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:]+Z`)
-
-func outageOf(problem catalog.Problem) outageKey {
-	return outageKey{problem.Subject, problem.Source, deadline.ReplaceAllString(problem.Fix, "")}
+	mu      sync.Mutex
+	byOwner map[Owner][]catalog.Problem
+	// owners counts how many owners have each current problem.
+	owners    map[catalog.Problem]int
+	incidents map[catalog.Problem]*incident
 }
 
-type outage struct {
-	// wordings counts its current problems.
-	wordings int
+// incident is a group of current problems that are logged as one.
+type incident struct {
+	// count is how many times owners have one of them.
+	count    int
 	logged   catalog.Problem
 	loggedAt time.Time
-}
-
-// NewOutageLog returns a log for problems that quote the error of the latest attempt. Those that
-// differ only in their cause or in a deadline begin and end as one, since one outage gives many errors by turns.
-func NewOutageLog[Owner comparable](logger *zap.Logger) *Log[Owner] {
-	l := NewLog[Owner](logger)
-	l.outages = map[outageKey]*outage{}
-	return l
 }
 
 // NewLog returns an empty log.
 func NewLog[Owner comparable](logger *zap.Logger) *Log[Owner] {
 	return &Log[Owner]{
-		logger:  logger,
-		byOwner: map[Owner][]catalog.Problem{},
-		owners:  map[catalog.Problem]int{},
+		logger:     logger,
+		incidentOf: func(p catalog.Problem) catalog.Problem { return p },
+		byOwner:    map[Owner][]catalog.Problem{},
+		owners:     map[catalog.Problem]int{},
+		incidents:  map[catalog.Problem]*incident{},
 	}
+}
+
+// NewOutageLog returns a log for problems that quote the error of the latest attempt. Those that differ only in
+// their cause, severity or deadline begin and end as one, since one outage gives many errors by turns.
+func NewOutageLog[Owner comparable](logger *zap.Logger) *Log[Owner] {
+	l := NewLog[Owner](logger)
+	l.incidentOf = func(p catalog.Problem) catalog.Problem {
+		if !p.Until.IsZero() {
+			p.Fix = "" // It quotes the deadline.
+		}
+		return catalog.Problem{Subject: p.Subject, Source: p.Source, Kind: p.Kind, Fix: p.Fix}
+	}
+	return l
 }
 
 // Set replaces the problems of one owner.
 func (l *Log[Owner]) Set(owner Owner, problems []catalog.Problem) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, problem := range problems {
-		if l.owners[problem]++; l.owners[problem] == 1 {
-			l.logBegun(problem)
-		}
+	for _, p := range problems {
+		l.add(p)
 	}
-	for _, problem := range l.byOwner[owner] {
-		if l.owners[problem]--; l.owners[problem] == 0 {
-			delete(l.owners, problem)
-			l.logEnded(problem)
-		}
+	for _, p := range l.byOwner[owner] {
+		l.remove(p)
 	}
 	if len(problems) == 0 {
 		delete(l.byOwner, owner)
 	} else {
 		l.byOwner[owner] = problems
 	}
-	for _, problem := range problems {
-		l.logReworded(problem)
-	}
-}
-
-// outage is nil in a log that is not of outages.
-func (l *Log[Owner]) outage(problem catalog.Problem) *outage {
-	if l.outages == nil {
-		return nil
-	}
-	return l.outages[outageOf(problem)]
-}
-
-func (l *Log[Owner]) logBegun(problem catalog.Problem) {
-	if l.outages != nil {
-		if o := l.outages[outageOf(problem)]; o != nil {
-			o.wordings++
-			return
+	for _, p := range problems {
+		if in := l.incidents[l.incidentOf(p)]; l.owners[in.logged] == 0 && time.Since(in.loggedAt) >= rewordInterval {
+			l.warn("problem changed", in, p)
 		}
-		l.outages[outageOf(problem)] = &outage{wordings: 1, logged: problem, loggedAt: time.Now()}
-	}
-	l.warn("problem", problem)
-}
-
-func (l *Log[Owner]) logEnded(problem catalog.Problem) {
-	if o := l.outage(problem); o != nil {
-		if o.wordings--; o.wordings > 0 {
-			return
-		}
-		delete(l.outages, outageOf(problem))
-		problem = o.logged
-	}
-	l.logger.Info("problem ended", fields(problem)...)
-}
-
-func (l *Log[Owner]) logReworded(problem catalog.Problem) {
-	if o := l.outage(problem); o != nil && l.owners[o.logged] == 0 && time.Since(o.loggedAt) >= rewordInterval {
-		o.logged, o.loggedAt = problem, time.Now()
-		l.warn("problem changed", problem)
 	}
 }
 
-func (l *Log[Owner]) warn(message string, problem catalog.Problem) {
-	l.logger.Warn(message, append(fields(problem), zap.String("fix", problem.Fix), zap.Stringer("severity", problem.Severity))...)
+func (l *Log[Owner]) add(p catalog.Problem) {
+	key := l.incidentOf(p)
+	if l.incidents[key] == nil {
+		l.incidents[key] = &incident{}
+		l.warn("problem", l.incidents[key], p)
+	}
+	l.incidents[key].count++
+	l.owners[p]++
 }
 
-// All returns the distinct current problems, sorted.
+func (l *Log[Owner]) remove(p catalog.Problem) {
+	key := l.incidentOf(p)
+	in := l.incidents[key]
+	in.count--
+	l.owners[p]--
+	if l.owners[p] == 0 {
+		delete(l.owners, p)
+	}
+	if in.count == 0 {
+		delete(l.incidents, key)
+		l.logger.Info("problem ended", fields(in.logged)...)
+	}
+}
+
+func (l *Log[Owner]) warn(message string, in *incident, p catalog.Problem) {
+	in.logged, in.loggedAt = p, time.Now()
+	l.logger.Warn(message, append(fields(p), zap.String("fix", p.Fix), zap.Stringer("severity", p.Severity))...)
+}
+
+// All returns the distinct current problems, sorted. It never returns nil.
 func (l *Log[Owner]) All() []catalog.Problem {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	all := make([]catalog.Problem, 0, len(l.owners))
-	for problem := range l.owners {
-		all = append(all, problem)
-	}
-	slices.SortFunc(all, func(a, b catalog.Problem) int {
-		return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Cause, b.Cause), cmp.Compare(a.Source, b.Source), cmp.Compare(a.Fix, b.Fix), cmp.Compare(a.Severity, b.Severity))
-	})
+	all := slices.AppendSeq(make([]catalog.Problem, 0, len(l.owners)), maps.Keys(l.owners))
+	slices.SortFunc(all, Compare)
 	return all
 }
 
-func fields(problem catalog.Problem) []zap.Field {
-	return []zap.Field{
-		zap.String("subject", problem.Subject),
-		zap.String("source", problem.Source),
-		zap.String("cause", problem.Cause),
-	}
+func fields(p catalog.Problem) []zap.Field {
+	return []zap.Field{zap.String("subject", p.Subject), zap.String("source", p.Source), zap.String("cause", p.Cause)}
 }

@@ -46,10 +46,16 @@ func TestAnOutageBeginsAndEndsOnceWhateverItsErrors(t *testing.T) {
 func TestAnOutageDoesNotEndWhenItsDeadlineMoves(t *testing.T) {
 	core, entries := observer.New(zap.DebugLevel)
 	log := NewOutageLog[string](zap.New(core))
-	for _, until := range []string{"2030-01-01T10:00:00Z", "2030-01-01T10:00:07Z"} {
-		log.Set("consul", []catalog.Problem{{Subject: "source consul", Cause: "removals are held", Fix: "they go at " + until}})
+	set := func(kind catalog.ProblemKind, until time.Time) {
+		log.Set("consul", []catalog.Problem{{Subject: "source consul", Kind: kind, Until: until, Fix: "they go at " + until.String()}})
 	}
+	set(catalog.ProblemRemovalsHeld, time.Unix(100, 0))
+	set(catalog.ProblemRemovalsHeld, time.Unix(107, 0))
 	if entries.Len() != 1 {
 		t.Errorf("logged %v, want only the beginning", entries.All())
+	}
+	set(catalog.ProblemInstancesUnseen, time.Unix(107, 0))
+	if entries.Len() != 3 {
+		t.Errorf("logged %v, want one outage to end and another kind to begin", entries.All())
 	}
 }
