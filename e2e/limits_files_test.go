@@ -146,7 +146,7 @@ func TestLimitsOfCredentials(t *testing.T) {
 		"a bundle of roots": {4 * mib, "limit of 4 MiB", modest, func(t *testing.T, size int) rig.Command {
 			return checkConfiguration(t, edgeAsYAML+fmt.Sprintf("    upstream_ca_file: %q\n", rig.WriteFile(t, "roots.pem", filled(size, "", root, ""))))
 		}},
-		"the roots of the built-in CA": {limit: mib, refusal: "at most 1 MiB", command: func(t *testing.T, size int) rig.Command {
+		"the roots of the built-in CA": {limit: mib, refusal: "limit of 1 MiB", command: func(t *testing.T, size int) rig.Command {
 			folder := filepath.Join(t.TempDir(), "ca")
 			rig.Muster("ca", "init", "--ca-dir", folder).Output(t)
 			roots := filepath.Join(folder, "roots.pem")
@@ -173,7 +173,7 @@ gateways: [{name: edge, listeners: [{name: web, address: %q}], credentials: {tok
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge", "--token-file", token)
 	server.AwaitSynced(t, 1)
 	tooLong := rig.Muster("run", "--gateway", "edge", "--xds-addr", server.XDSAddr, "--envoy", rig.Program("envoy"), "--token-file", rig.WriteFile(t, "token", padded("", 16*kib+1)))
-	if output, code := tooLong.RunWithin(t, modest); code == 0 || !strings.Contains(output, "at most 16 KiB") {
+	if output, code := tooLong.RunWithin(t, modest); code == 0 || !strings.Contains(output, "limit of 16 KiB") {
 		t.Errorf("past the limit, the exit code is %d:\n%.600s", code, output)
 	}
 }

@@ -97,7 +97,7 @@ func persist(ctx context.Context, attempt func(context.Context) error, fail func
 
 // load makes the first read. A token that may not read intentions does not hold up the catalog.
 func (a *accessFollower) load(ctx context.Context) error {
-	_, _ = a.client.token.Reload() // The old token stays, and Consul says if it is no good.
+	a.client.token.Reload()
 	_, err := a.readRoots(ctx, 0)
 	if connectIsOff(err) {
 		a.update(func() { a.trust, a.rules, a.intentionsIndex, a.hadRights = mesh.Trust{}, nil, 0, false })
@@ -140,7 +140,7 @@ func (a *accessFollower) run(ctx context.Context) {
 func (a *accessFollower) follow(ctx context.Context, read func(context.Context, uint64) (uint64, error), index uint64, failure *error) {
 	pace, retry := rate.NewLimiter(rate.Every(feedPace), 2), remote.NewBackOff()
 	for pace.Wait(ctx) == nil {
-		_, _ = a.client.token.Reload()
+		a.client.token.Reload()
 		newIndex, err := read(ctx, index)
 		if ctx.Err() != nil {
 			return

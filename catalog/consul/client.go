@@ -14,7 +14,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/muster/muster/catalog/internal/remote"
-	"github.com/muster/muster/internal/files/filesize"
+	"github.com/muster/muster/internal/files/secretfile"
 )
 
 const (
@@ -64,13 +64,16 @@ func newClientWithin(connections int, options Options) (*client, error) {
 		// CONSUL_HTTP_SSL overrules a URL, as in Consul's own commands.
 		c.address.RequireTLS()
 	}
-	files := &config.TLSConfig
-	files.CAFile, files.Address = cmp.Or(options.CAFile, files.CAFile), cmp.Or(options.TLSServerName, files.Address)
-	files.CertFile, files.KeyFile = cmp.Or(options.CertFile, files.CertFile), cmp.Or(options.KeyFile, files.KeyFile)
-	if err := filesize.Certificate.Check(files.CAFile, files.CertFile, files.KeyFile); err != nil {
+	env := config.TLSConfig
+	config.Transport.TLSClientConfig, err = api.SetupTLSConfig(&api.TLSConfig{
+		Address: cmp.Or(options.TLSServerName, env.Address), CAPath: env.CAPath, InsecureSkipVerify: env.InsecureSkipVerify,
+	})
+	if err != nil {
 		return nil, err
 	}
-	if config.Transport.TLSClientConfig, err = api.SetupTLSConfig(files); err != nil {
+	err = secretfile.LoadClientTLS(config.Transport.TLSClientConfig,
+		cmp.Or(options.CAFile, env.CAFile), cmp.Or(options.CertFile, env.CertFile), cmp.Or(options.KeyFile, env.KeyFile))
+	if err != nil {
 		return nil, err
 	}
 	config.Address, config.Transport.HTTP2 = remote.Host, &http.HTTP2Config{SendPingTimeout: 30 * time.Second}

@@ -95,7 +95,7 @@ func (f *follower) run(ctx context.Context) {
 
 // load makes the first, complete read.
 func (f *follower) load(ctx context.Context) error {
-	_, _ = f.client.token.Reload() // The old token stays, and Consul says if it is no good.
+	f.client.token.Reload()
 	f.feeds, f.mirror, f.nodes, f.token = newFeeds(), newMirror(), nil, f.client.token.Value()
 	if err := f.feeds.nodes.read(ctx, f.client); err != nil {
 		return err
@@ -122,7 +122,8 @@ func (f *follower) load(ctx context.Context) error {
 
 // step does the most urgent work that there is.
 func (f *follower) step(ctx context.Context) (idle bool, err error) {
-	if _, _ = f.client.token.Reload(); f.client.token.Value() != f.token {
+	f.client.token.Reload()
+	if f.client.token.Value() != f.token {
 		f.token = f.client.token.Value()
 		f.feeds.restart(ctx, f.client)
 		f.traffic.restart(ctx)

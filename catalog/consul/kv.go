@@ -46,7 +46,7 @@ func (kv *KV) WatchPrefix(ctx context.Context, prefix string, report func(values
 	defer kv.pulse.client.closeIdleConnections()
 	var last kvState
 	load := func(ctx context.Context) (err error) {
-		_, _ = kv.client.token.Reload() // The old token stays, and Consul says if it is no good.
+		kv.client.token.Reload()
 		last.values, last.index, err = kv.read(ctx, prefix, 0)
 		return err
 	}
@@ -141,7 +141,8 @@ var errNewToken = errors.New("the token has changed")
 // no change of index.
 func (kv *KV) readWithCurrentToken(ctx context.Context, prefix string, index uint64) (map[string][]byte, uint64, error) {
 	// On an error the old token stays, and Consul says if it is no good.
-	if changed, _ := kv.client.token.Reload(); changed {
+	rotated := kv.client.token.Reload()
+	if rotated {
 		index = 0
 	}
 	var watching sync.WaitGroup
@@ -150,7 +151,7 @@ func (kv *KV) readWithCurrentToken(ctx context.Context, prefix string, index uin
 	watching.Go(func() {
 		defer stop()
 		for !changed && remote.Sleep(reading, remote.TokenInterval) {
-			changed, _ = kv.client.token.Reload()
+			changed = kv.client.token.Reload()
 		}
 	})
 	values, newIndex, err := kv.read(reading, prefix, index)

@@ -41,7 +41,7 @@ func (i *issuer) Issue(ctx context.Context, id mesh.Identity, token string) (mes
 		return mesh.Leaf{}, ctx.Err()
 	}
 
-	_, _ = i.client.token.Reload() // The old token stays, and Consul says if it is no good.
+	i.client.token.Reload()
 	options, cancel := i.client.query(ctx, 0)
 	defer cancel()
 	whose := "Muster's token, which is used for a proxy that sends none,"

@@ -51,7 +51,7 @@ func (a *accessFollower) readIntentions(ctx context.Context, index uint64) (uint
 	if err != nil {
 		return 0, err
 	}
-	_, _ = a.client.token.Reload()
+	a.client.token.Reload()
 	registered, _, err := get[map[string][]string](ctx, a.client, "catalog/services", 0)
 	if err != nil {
 		return 0, err

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/muster/muster/catalog"
@@ -54,27 +53,11 @@ func (s source) Location() catalog.Location {
 func (s source) Watch(ctx context.Context, to catalog.Sink) {
 	sink := &confirmer{Sink: to}
 	files := newScanner(s.options.Path)
-	files.scan(time.Now(), sink)
-	if ctx.Err() != nil {
-		return
-	}
-	changes := filewatch.NewNotifier()
-	defer changes.Close()
-	for {
-		// Scanning after the watches are placed leaves no gap for a change to slip through.
-		followed := files.paths()
-		changes.Follow(s.options.Path, followed)
+	filewatch.Follow(ctx, s.poll, func() filewatch.Scan {
 		unsettled := files.scan(time.Now(), sink)
 		if !unsettled {
 			sink.confirmIfDue(time.Now())
 		}
-		interval := s.poll
-		// A file that this scan found has no watch yet.
-		if unsettled || !slices.Equal(followed, files.paths()) {
-			interval = filewatch.UnsettledInterval
-		}
-		if !changes.Wait(ctx, interval) {
-			return
-		}
-	}
+		return filewatch.Scan{Paths: append(files.paths(), s.options.Path), Unsettled: unsettled}
+	})
 }

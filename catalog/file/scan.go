@@ -1,10 +1,8 @@
 package file
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -30,11 +28,12 @@ type scanner struct {
 	complete bool
 }
 
+// fileState is one catalog file.
 type fileState struct {
-	data         []byte
-	good         *document
-	err          error
-	missingSince time.Time
+	filewatch.File
+	// good is the last content that could be parsed, and err is what is wrong with the present one.
+	good *document
+	err  error
 }
 
 func newScanner(root string) *scanner {
@@ -55,21 +54,16 @@ func (s *scanner) scan(now time.Time, sink catalog.Sink) (unsettled bool) {
 		patience = firstPatience
 	}
 	for path, state := range s.files {
-		data, err := filewatch.ReadSettled(path, now, patience)
-		missing := errors.Is(err, fs.ErrNotExist)
-		if !missing {
-			state.missingSince = time.Time{}
-		} else if state.missingSince.IsZero() {
-			state.missingSince = now
-		}
+		differs, saving := state.Refresh(path, now, patience)
 		switch {
-		case errors.Is(err, filewatch.ErrBeingWritten), missing && state.good != nil && now.Sub(state.missingSince) < filewatch.AbsenceGrace:
-			unsettled = true
-		case missing && s.folder:
+		case s.folder && state.Missing() && (!saving || state.good == nil):
 			delete(s.files, path)
 			changed = changed || state.good != nil || state.err != nil
-		default:
-			changed = state.take(path, data, err) || changed
+		case saving:
+			unsettled = true
+		case differs:
+			state.parse(path)
+			changed = true
 		}
 	}
 	if s.reported && changed || !s.reported && !unsettled {
@@ -118,21 +112,18 @@ func isCatalogName(name string) bool {
 	return !strings.HasPrefix(name, ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, extension)
 }
 
-func (f *fileState) take(path string, data []byte, err error) (changed bool) {
+// parse takes in what the file now holds.
+func (f *fileState) parse(path string) {
+	f.err = f.Err
+	if f.err != nil {
+		return
+	}
+	doc, err := parse(path, f.Data)
 	if err != nil {
-		changed = f.err == nil || f.err.Error() != err.Error()
-		f.data, f.err = nil, err
-		return changed
+		f.err = err
+		return
 	}
-	if f.data != nil && bytes.Equal(f.data, data) {
-		return false
-	}
-	f.data = data
-	doc, err := parse(path, data)
-	if f.err = err; err == nil {
-		f.good = doc
-	}
-	return true
+	f.good = doc
 }
 
 func (s *scanner) report(sink catalog.Sink) {

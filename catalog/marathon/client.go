@@ -3,19 +3,17 @@ package marathon
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"slices"
 	"time"
 
 	"github.com/muster/muster/catalog/internal/remote"
-	"github.com/muster/muster/internal/files/filesize"
+	"github.com/muster/muster/internal/files/secretfile"
 )
 
 const maxRedirects = 3
@@ -57,30 +55,8 @@ func newClient(options Options) (*client, error) {
 }
 
 func loadTLS(options Options) (*tls.Config, error) {
-	if err := filesize.Certificate.Check(options.CAFile, options.CertFile, options.KeyFile); err != nil {
-		return nil, err
-	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if options.CAFile != "" {
-		authorities, err := os.ReadFile(options.CAFile)
-		if err != nil {
-			return nil, fmt.Errorf("CA file: %w", err)
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
-			return nil, fmt.Errorf("CA file %s holds no PEM certificate", options.CAFile)
-		}
-	}
-	if (options.CertFile == "") != (options.KeyFile == "") {
-		return nil, errors.New("a client certificate needs both its file and its key's")
-	}
-	if options.CertFile != "" {
-		certificate, err := tls.LoadX509KeyPair(options.CertFile, options.KeyFile)
-		if err != nil {
-			return nil, fmt.Errorf("client certificate: %w", err)
-		}
-		config.Certificates = []tls.Certificate{certificate}
-	}
-	return config, nil
+	return config, secretfile.LoadClientTLS(config, options.CAFile, options.CertFile, options.KeyFile)
 }
 
 func (c *client) readApps(ctx context.Context, from member) ([]wireApp, error) {
@@ -139,7 +115,7 @@ func (c *client) get(ctx context.Context, from member, path string, query url.Va
 
 func (c *client) authorize(request *http.Request, to member) {
 	if c.token.CanChange() {
-		_, _ = c.token.Reload() // The old token stays, and Marathon says if it is no good.
+		c.token.Reload()
 		request.Header.Set("Authorization", "token="+c.token.Value())
 	} else if to.user != nil {
 		password, _ := to.user.Password()

@@ -17,7 +17,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/muster/muster/catalog/internal/remote"
-	"github.com/muster/muster/internal/files/filesize"
+	"github.com/muster/muster/internal/files/secretfile"
 )
 
 const (
@@ -57,9 +57,6 @@ func newClient(options Options) (*client, error) {
 	files := config.TLSConfig
 	files.CACert, files.TLSServerName = cmp.Or(options.CAFile, files.CACert), cmp.Or(options.TLSServerName, files.TLSServerName)
 	files.ClientCert, files.ClientKey = cmp.Or(options.CertFile, files.ClientCert), cmp.Or(options.KeyFile, files.ClientKey)
-	if err := filesize.Certificate.Check(files.CACert, files.ClientCert, files.ClientKey); err != nil {
-		return nil, err
-	}
 	scheme := "http"
 	if files.CACert+files.CAPath+files.ClientCert+files.TLSServerName != "" {
 		scheme = "https"
@@ -69,7 +66,11 @@ func newClient(options Options) (*client, error) {
 	}
 	// Each kind of work keeps to its share, so the probe always finds a connection.
 	transport := newTransport(len(c.scopes()) + parallelReads + parallelPolls + workloadReads + 1)
-	if err := api.ConfigureTLS(&http.Client{Transport: transport}, files); err != nil {
+	checks := &api.TLSConfig{CAPath: files.CAPath, TLSServerName: files.TLSServerName, Insecure: files.Insecure}
+	if err := api.ConfigureTLS(&http.Client{Transport: transport}, checks); err != nil {
+		return nil, err
+	}
+	if err := secretfile.LoadClientTLS(transport.TLSClientConfig, files.CACert, files.ClientCert, files.ClientKey); err != nil {
 		return nil, err
 	}
 	c.http = &http.Client{Transport: c.address.Transport(transport)}

@@ -71,7 +71,8 @@ func (f *follower) run(ctx context.Context) {
 	stopEvents := f.events.start(ctx)
 	defer func() { stopEvents() }()
 	for retry.Reset(); ctx.Err() == nil; {
-		if changed, _ := f.client.token.Reload(); changed {
+		rotated := f.client.token.Reload()
+		if rotated {
 			stopEvents()
 			stopEvents, f.nextFullRead = f.events.start(ctx), time.Time{}
 		}
@@ -93,7 +94,7 @@ func (f *follower) run(ctx context.Context) {
 
 // load makes the first, complete read.
 func (f *follower) load(ctx context.Context) error {
-	_, _ = f.client.token.Reload() // The old token stays, and Nomad says if it is no good.
+	f.client.token.Reload()
 	f.serviceIndexes = nil
 	services, err := f.survey(ctx)
 	if err != nil {

@@ -12,13 +12,13 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"time"
 
-	"github.com/muster/muster/internal/files/filewatch"
+	"github.com/muster/muster/internal/files/filesize"
+	"github.com/muster/muster/internal/files/secretfile"
 	"github.com/muster/muster/internal/model/mesh"
 )
 
@@ -32,7 +32,6 @@ const (
 )
 
 const (
-	maxFileSize    = 1 << 20
 	certificatePEM = "CERTIFICATE"
 	smallestRSA    = 2048
 )
@@ -168,15 +167,8 @@ func (f Folder) domainOf(chain []*x509.Certificate) (string, error) {
 }
 
 func readFile(path string, now time.Time) ([]byte, error) {
-	// Opening a pipe would block.
-	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || info.Size() > maxFileSize) {
-		return nil, fmt.Errorf("%s is not a regular file of at most 1 MiB", path)
-	}
-	data, err := filewatch.ReadSettled(path, now, filewatch.WriterPatience)
-	if errors.Is(err, filewatch.ErrBeingWritten) {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return data, err
+	text, err := secretfile.ReadSettled(path, filesize.BuiltInCA, now)
+	return []byte(text), err
 }
 
 // readCertificates refuses a file of which only a part can be read: that might lack a root in use.

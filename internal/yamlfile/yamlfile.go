@@ -9,6 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+
+	"github.com/muster/muster/internal/files/textfile"
 )
 
 // ErrEmpty is the cause of an [Error] for a file with no content.
@@ -59,9 +61,9 @@ func (e *Error) Unwrap() error { return e.Err }
 
 // Decode reads the content of the named file into a struct. Fields that it lacks keep their values.
 func Decode[T any](name string, data []byte, into *T) error {
-	text, line, err := normalize(data)
+	text, err := textfile.Clean(name, data)
 	if err != nil {
-		return &Error{Position{File: name, Line: line}, err}
+		return err
 	}
 	root, err := parse(name, text)
 	if err != nil {

@@ -66,24 +66,30 @@ func TestUnreachableReadsTheSameForEveryRequest(t *testing.T) {
 
 func TestTokenFollowsItsFileAndOutlastsARewrite(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "token")
-	token, err := NewToken("fixed", path)
+	var token *Token
+	_, err := NewToken("fixed", path)
 	if !errors.Is(err, os.ErrNotExist) {
 		t.Fatalf("a missing file gives %v", err)
 	}
 	for _, step := range []struct {
-		content, want  string
-		changed, fails bool
+		content, want string
+		changed       bool
 	}{
-		{content: "\ufefffirst\r\n", want: "first", changed: true},
+		{content: "\ufefffirst\r\n", want: "first"},
 		{content: "first", want: "first"},
-		{content: "\n", want: "first", fails: true},
+		{content: "\n", want: "first"},
 		{content: "second", want: "second", changed: true},
 	} {
 		if err := os.WriteFile(path, []byte(step.content), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if changed, err := token.Reload(); changed != step.changed || (err != nil) != step.fails || token.Value() != step.want {
-			t.Errorf("%+v: got %q, %t and %v", step, token.Value(), changed, err)
+		if token == nil {
+			if token, err = NewToken("fixed", path); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if changed := token.Reload(); changed != step.changed || token.Value() != step.want {
+			t.Errorf("%+v: got %q and %t", step, token.Value(), changed)
 		}
 	}
 }

@@ -5,7 +5,6 @@ package filesize
 import (
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 )
 
@@ -16,6 +15,7 @@ type Limit int64
 const (
 	Document    Limit = 32 << 20
 	Certificate Limit = 4 << 20
+	BuiltInCA   Limit = 1 << 20
 	Token       Limit = 16 << 10
 )
 
@@ -50,18 +50,4 @@ func (l Limit) Read(file *os.File) ([]byte, error) {
 		return nil, l.exceededBy(file.Name())
 	}
 	return data, err
-}
-
-// Check is for files that a library reads, which is left to report those that are missing.
-func (l Limit) Check(paths ...string) error {
-	for _, path := range paths {
-		switch info, err := os.Stat(path); {
-		case err != nil:
-		case info.Size() > int64(l):
-			return l.exceededBy(path)
-		case info.Mode()&fs.ModeDevice != 0:
-			return fmt.Errorf("%s is a device, not a file", path)
-		}
-	}
-	return nil
 }

@@ -13,11 +13,9 @@ func TestAFileMayReachItsLimitAndNotPassIt(t *testing.T) {
 		if err := os.WriteFile(path, make([]byte, size), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		_, readErr := Token.ReadFile(path)
-		for _, err := range []error{readErr, Token.Check("", path)} {
-			if (err != nil) != refused || refused && err.Error() != path+" is larger than the limit of 16 KiB" {
-				t.Errorf("%d bytes gave %v", size, err)
-			}
+		_, err := Token.ReadFile(path)
+		if (err != nil) != refused || refused && err.Error() != path+" is larger than the limit of 16 KiB" {
+			t.Errorf("%d bytes gave %v", size, err)
 		}
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"testing"
 	"time"
+
+	"github.com/muster/muster/internal/files/filesize"
 )
 
 func TestFollowReportsEachFinishedSave(t *testing.T) {
@@ -32,7 +34,7 @@ func TestFollowReportsEachFinishedSave(t *testing.T) {
 		}
 	}
 	err := write("file", "first")
-	go Follow(ctx, in("file"), func(data []byte, err error) {
+	go FollowFile(ctx, in("file"), func(data []byte, err error) {
 		if errors.Is(err, os.ErrNotExist) {
 			data = []byte("gone")
 		}
@@ -47,7 +49,7 @@ func TestFollowReportsEachFinishedSave(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if _, err := ReadSettled(in("file"), time.Now(), WriterPatience); !errors.Is(err, ErrBeingWritten) {
+		if _, err := ReadSettled(in("file"), filesize.Document, time.Now(), WriterPatience); !errors.Is(err, ErrBeingWritten) {
 			t.Errorf("a file that is open for writing gives %v", err)
 		}
 		_, err = writer.WriteString("in place")

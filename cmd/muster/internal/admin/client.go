@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/cmd/muster/internal/credentials/token"
 	"github.com/muster/muster/cmd/muster/internal/inspect/render"
+	"github.com/muster/muster/internal/files/secretfile"
 	"github.com/muster/muster/internal/netaddr"
 )
 
@@ -69,7 +69,7 @@ func call[T any](ctx context.Context, c *Client, method, path string, query url.
 	}
 	request.Header.Set(clientHeader, "1")
 	if c.tokenFile != "" {
-		secret, err := token.Read(c.tokenFile)
+		secret, err := secretfile.ReadToken(c.tokenFile)
 		if err != nil {
 			return result, fmt.Errorf("--admin-token-file: %w", err)
 		}

@@ -6,12 +6,12 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/muster/muster/cmd/muster/internal/credentials/token"
+	"github.com/muster/muster/internal/files/secretfile"
 )
 
 // Guard asks every client for the token, but for the probes. A client on loopback is no exception,
 // since it may be a proxy for others. One that asks for the page without it gets signIn.
-func Guard(next, signIn http.Handler, source token.Source) http.Handler {
+func Guard(next, signIn http.Handler, source secretfile.TokenSource) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if isProbe(r) {
 			next.ServeHTTP(w, r)

@@ -6,14 +6,14 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"github.com/muster/muster/cmd/muster/internal/credentials/token"
+	"github.com/muster/muster/internal/files/secretfile"
 )
 
 func TestGuard(t *testing.T) {
-	right, broken := token.Fixed("right"), func() (string, error) { return "", errors.New("gone") }
+	right, broken := secretfile.FixedToken("right"), func() (string, error) { return "", errors.New("gone") }
 	signIn := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTeapot) })
 	for _, c := range []struct {
-		source              token.Source
+		source              secretfile.TokenSource
 		path, authorization string
 		want                int
 	}{

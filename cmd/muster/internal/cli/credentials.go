@@ -13,9 +13,9 @@ import (
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/cmd/muster/internal/credentials/token"
 	"github.com/muster/muster/cmd/muster/internal/launch/launcher"
 	"github.com/muster/muster/cmd/muster/internal/launch/relay"
+	"github.com/muster/muster/internal/files/secretfile"
 	"github.com/muster/muster/internal/netaddr"
 )
 
@@ -66,9 +66,9 @@ func relayFor(c *config.Config) (r *relay.Relay, err error) {
 }
 
 // findToken looks in the environment only if no credential is given.
-func findToken(given config.ProxyCredentials) (origin string, open func() (token.Source, error)) {
-	file := func(path string) func() (token.Source, error) {
-		return func() (token.Source, error) { return token.Follow(path) }
+func findToken(given config.ProxyCredentials) (origin string, open func() (secretfile.TokenSource, error)) {
+	file := func(path string) func() (secretfile.TokenSource, error) {
+		return func() (secretfile.TokenSource, error) { return secretfile.FollowToken(path) }
 	}
 	switch {
 	case given.TokenFile != "":
@@ -86,9 +86,9 @@ func findToken(given config.ProxyCredentials) (origin string, open func() (token
 		return "CONSUL_HTTP_TOKEN_FILE", file(path)
 	}
 	if text := os.Getenv("CONSUL_HTTP_TOKEN"); text != "" {
-		return "CONSUL_HTTP_TOKEN", func() (token.Source, error) {
-			fixed, err := token.Parse("it", text)
-			return token.Fixed(fixed), err
+		return "CONSUL_HTTP_TOKEN", func() (secretfile.TokenSource, error) {
+			fixed, err := secretfile.ParseToken("it", text)
+			return secretfile.FixedToken(fixed), err
 		}
 	}
 	return "", nil
@@ -109,7 +109,7 @@ func fixCredentials(options *bootstrap.Options, upstream relay.Upstream, tokenFi
 	if tokenFile == "" {
 		return nil
 	}
-	if options.Token, err = token.Read(tokenFile); err != nil {
+	if options.Token, err = secretfile.ReadToken(tokenFile); err != nil {
 		return fmt.Errorf("--token-file: %w", err)
 	}
 	return nil
@@ -127,7 +127,7 @@ func catalogTokenFile(c *config.Config) string {
 	if info, err := os.Stat(own); err != nil || !info.Mode().IsRegular() {
 		return ""
 	}
-	if text, err := token.Read(own); err != nil || !consulToken.MatchString(text) {
+	if text, err := secretfile.ReadToken(own); err != nil || !consulToken.MatchString(text) {
 		return ""
 	}
 	return own

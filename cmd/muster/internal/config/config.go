@@ -11,7 +11,7 @@ import (
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/files/filesize"
+	"github.com/muster/muster/internal/files/secretfile"
 	"github.com/muster/muster/internal/netaddr"
 	"github.com/muster/muster/internal/options/pacing"
 	"github.com/muster/muster/internal/yamlfile"
@@ -114,13 +114,9 @@ func (m Marathon) Password() (string, error) {
 	if password := os.Getenv(variable("marathon-password")); password != "" || m.PasswordFile == "" {
 		return password, nil
 	}
-	data, err := filesize.Token.ReadFile(m.PasswordFile)
+	password, err := secretfile.ReadPassword(m.PasswordFile)
 	if err != nil {
 		return "", fmt.Errorf("marathon: password file: %w", err)
-	}
-	password := strings.TrimRight(strings.TrimPrefix(string(data), "\ufeff"), "\r\n")
-	if password == "" {
-		return "", fmt.Errorf("marathon: password file %s is empty", m.PasswordFile)
 	}
 	return password, nil
 }

@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/internal/files/filesize"
-	"github.com/muster/muster/internal/yamlfile"
+	"github.com/muster/muster/internal/files/textfile"
 )
 
 type format int
@@ -49,7 +49,7 @@ func readFile(path string) (f file, err error) {
 	if err != nil {
 		return f, err
 	}
-	if f.text, err = yamlfile.Text(f.name, data); err != nil {
+	if f.text, err = textfile.Clean(f.name, data); err != nil {
 		return f, err
 	}
 	switch start := strings.TrimSpace(f.text); {

@@ -92,25 +92,21 @@ func (b *builtInCA) follow(ctx context.Context) {
 	if b.folder.Path == "" {
 		return
 	}
-	changes := filewatch.NewNotifier()
-	defer changes.Close()
-	lastGood := time.Now()
-	for failing := false; ; {
-		changes.Follow(b.folder.Path, b.folder.Paths())
-		err, interval := b.open(), filewatch.PollInterval
-		if !failing {
-			lastGood = time.Now()
+	var failingSince time.Time
+	filewatch.Follow(ctx, filewatch.PollInterval, func() filewatch.Scan {
+		err := b.open()
+		if err == nil {
+			failingSince = time.Time{}
+		} else if failingSince.IsZero() {
+			failingSince = time.Now()
 		}
 		// A key and its certificate cannot be replaced in one step.
-		if failing = err != nil; failing && time.Since(lastGood) < filewatch.AbsenceGrace || errors.Is(err, filewatch.ErrBeingWritten) {
-			interval = filewatch.UnsettledInterval
-		} else {
+		unsettled := time.Since(failingSince) < filewatch.AbsenceGrace || errors.Is(err, filewatch.ErrBeingWritten)
+		if !unsettled {
 			b.report(err)
 		}
-		if !changes.Wait(ctx, interval) {
-			return
-		}
-	}
+		return filewatch.Scan{Paths: append(b.folder.Paths(), b.folder.Path), Unsettled: unsettled}
+	})
 }
 
 func (b *builtInCA) report(err error) {

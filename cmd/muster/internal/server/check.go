@@ -10,8 +10,8 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/credentials/certfiles"
-	"github.com/muster/muster/cmd/muster/internal/credentials/token"
 	"github.com/muster/muster/cmd/muster/internal/deploy"
+	"github.com/muster/muster/internal/files/secretfile"
 )
 
 // CheckSecrets reads the keys, certificates and tokens that only a server opens, and lists what is
@@ -31,7 +31,7 @@ func CheckSecrets(c *config.Config) (problems []catalog.Problem) {
 	}
 	problems = append(problems, d.certificate.choose(c.TLS.CertFile, time.Now())...)
 	if c.AdminTokenFile != "" {
-		_, err := token.Read(c.AdminTokenFile)
+		_, err := secretfile.ReadToken(c.AdminTokenFile)
 		report("admin token file "+c.AdminTokenFile, err)
 	}
 	if c.CA.Dir != "" {

@@ -17,14 +17,16 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/envoyconf/xdstoken"
+	"github.com/muster/muster/internal/files/filesize"
 	"github.com/muster/muster/internal/files/filewatch"
+	"github.com/muster/muster/internal/files/secretfile"
 	"github.com/muster/muster/internal/files/statefile"
 	"github.com/muster/muster/internal/problem"
 )
 
 const (
 	minTokenLength = 16
-	// credentialsInterval is how often the files are read.
+	// credentialsInterval is the longest time between two readings of the files.
 	credentialsInterval = 500 * time.Millisecond
 )
 
@@ -119,17 +121,10 @@ func (d *door) follow(ctx context.Context) {
 		guarding.Go(func() { d.guard.Run(ctx) })
 		guarding.Go(func() { d.keepMemory(ctx) })
 	}
-	for ticks := time.Tick(credentialsInterval); ; {
-		select {
-		case <-ticks:
-			d.refresh()
-		case <-ctx.Done():
-			return
-		}
-	}
+	filewatch.Follow(ctx, credentialsInterval, d.refresh)
 }
 
-func (d *door) refresh() {
+func (d *door) refresh() filewatch.Scan {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if files := d.readFiles(d.config); !maps.Equal(files, d.files) {
@@ -141,6 +136,7 @@ func (d *door) refresh() {
 		}
 	}
 	d.settle()
+	return filewatch.Scan{Paths: slices.Collect(maps.Keys(d.files))}
 }
 
 // settle serves the certificate that suits the time, and brings the problems up to date.
@@ -162,13 +158,13 @@ func (d *door) readFiles(c *config.Config) map[string]fileContent {
 	}
 	files := map[string]fileContent{}
 	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return path == "" }) {
-		data, err := filewatch.ReadCredential(path, time.Now())
+		text, err := secretfile.ReadSettled(path, filesize.Certificate, time.Now())
 		if before, known := d.files[path]; known && errors.Is(err, filewatch.ErrBeingWritten) {
 			files[path] = before
 		} else if err != nil {
 			files[path] = fileContent{failure: err.Error()}
 		} else {
-			files[path] = fileContent{data: strings.TrimPrefix(string(data), "\ufeff")}
+			files[path] = fileContent{data: text}
 		}
 	}
 	return files

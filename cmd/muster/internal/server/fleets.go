@@ -107,20 +107,7 @@ func (s *servedFleets) serve(files []certfiles.Files) error {
 
 // follow applies each change of a certificate or a CA until ctx ends.
 func (s *servedFleets) follow(ctx context.Context) {
-	changes := filewatch.NewNotifier()
-	defer changes.Close()
-	for {
-		reading, interval := s.refresh(), filewatch.PollInterval
-		if len(reading.Paths) > 0 {
-			changes.Follow(reading.Paths[0], reading.Paths)
-		}
-		if reading.Unsettled {
-			interval = filewatch.UnsettledInterval
-		}
-		if !changes.Wait(ctx, interval) {
-			return
-		}
-	}
+	filewatch.Follow(ctx, filewatch.PollInterval, func() filewatch.Scan { return s.refresh().Scan })
 }
 
 func (s *servedFleets) refresh() certfiles.Reading {

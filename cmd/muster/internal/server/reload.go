@@ -44,7 +44,7 @@ func (p *Pipeline) FollowConfig(ctx context.Context, r Reloading) {
 		following, stop := context.WithCancel(ctx)
 		var follower sync.WaitGroup
 		follower.Go(func() {
-			filewatch.Follow(following, r.Loader.Path(), func(data []byte, err error) {
+			filewatch.FollowFile(following, r.Loader.Path(), func(data []byte, err error) {
 				next := p.reload(r, data, err)
 				if next != nil && (demanded || !reflect.DeepEqual(next, last)) {
 					p.logger.Info("configuration reloaded", zap.String("file", r.Loader.Path()))

@@ -14,8 +14,8 @@ import (
 
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/admin"
-	"github.com/muster/muster/cmd/muster/internal/credentials/token"
 	"github.com/muster/muster/cmd/muster/internal/page"
+	"github.com/muster/muster/internal/files/secretfile"
 )
 
 const adminShutdownGrace = 2 * time.Second
@@ -81,7 +81,7 @@ func (p *Pipeline) serveAdmin(ctx context.Context, listener net.Listener, stoppi
 		handler = admin.WithProfiles(handler)
 	}
 	if path := p.running.AdminTokenFile; path != "" {
-		source, err := token.Follow(path)
+		source, err := secretfile.FollowToken(path)
 		if err != nil {
 			return fmt.Errorf("--admin-token-file: %w", err)
 		}

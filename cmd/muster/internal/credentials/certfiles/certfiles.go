@@ -7,13 +7,14 @@ import (
 	"errors"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/files/filesize"
 	"github.com/muster/muster/internal/files/filewatch"
+	"github.com/muster/muster/internal/files/secretfile"
 	"github.com/muster/muster/internal/model/fleet"
 )
 
@@ -35,9 +36,7 @@ type Reading struct {
 	// Fleets are in the order of the gateways.
 	Fleets   []Files
 	Problems []catalog.Problem
-	// Paths are what to watch. Unsettled asks for another reading soon.
-	Paths     []string
-	Unsettled bool
+	filewatch.Scan
 }
 
 // Memory is what earlier readings found. The zero value is ready, and it is for one goroutine.
@@ -106,7 +105,7 @@ func (r *reader) certificates(sources []config.Certificate) (all []fleet.Certifi
 func byName(a, b fleet.Certificate) int { return cmp.Compare(a.Name, b.Name) }
 
 func (r *reader) folder(folder string) (all []fleet.Certificate) {
-	r.Paths = append(r.Paths, filepath.Join(folder, "*"))
+	r.Paths = append(r.Paths, folder)
 	pairs, misnamed, err := list(folder)
 	for _, found := range misnamed {
 		r.report(catalog.SeverityError, "certificate "+found.chain, errors.New("a file with this ending is not read"), "store it as PEM, in a .crt file; until then it is not served")
@@ -211,6 +210,6 @@ func (r *reader) read(at slot, files pair, parse func(chain, key fleet.File) (fl
 }
 
 func readFile(path string, now time.Time) (fleet.File, error) {
-	data, err := filewatch.ReadCredential(path, now)
-	return fleet.File{Path: path, Content: string(data)}, err
+	text, err := secretfile.ReadSettled(path, filesize.Certificate, now)
+	return fleet.File{Path: path, Content: text}, err
 }

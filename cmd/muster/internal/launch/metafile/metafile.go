@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/internal/files/filesize"
+	"github.com/muster/muster/internal/files/textfile"
 	"github.com/muster/muster/internal/yamlfile"
 )
 
@@ -24,7 +25,7 @@ func Read(path string) (map[string]string, error) {
 }
 
 func parse(name string, data []byte) (map[string]string, error) {
-	text, err := yamlfile.Text(name, data)
+	text, err := textfile.Clean(name, data)
 	if err != nil {
 		return nil, err
 	}

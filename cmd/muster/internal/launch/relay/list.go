@@ -13,8 +13,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/muster/muster/internal/files/filewatch"
+	"github.com/muster/muster/internal/files/textfile"
 	"github.com/muster/muster/internal/netaddr"
-	"github.com/muster/muster/internal/yamlfile"
 )
 
 // serverList is the servers of this moment. The zero value has none yet.
@@ -60,7 +60,7 @@ func (l *serverList) await(ctx context.Context, wanted func([]netaddr.Address) b
 
 // follow keeps the list as the file last had it in good order, until ctx ends.
 func (l *serverList) follow(ctx context.Context, path string, logger *zap.Logger) {
-	filewatch.Follow(ctx, path, func(data []byte, err error) {
+	filewatch.FollowFile(ctx, path, func(data []byte, err error) {
 		var servers []netaddr.Address
 		if err == nil {
 			servers, err = parseServers(path, data)
@@ -78,7 +78,7 @@ func (l *serverList) follow(ctx context.Context, path string, logger *zap.Logger
 
 // parseServers refuses the whole file for one bad word, which may be where a writer was cut off.
 func parseServers(path string, data []byte) (servers []netaddr.Address, err error) {
-	text, err := yamlfile.Text(path, data)
+	text, err := textfile.Clean(path, data)
 	if err != nil {
 		return nil, err
 	}

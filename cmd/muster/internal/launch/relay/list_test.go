@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/muster/muster/cmd/muster/internal/credentials/token"
+	"github.com/muster/muster/internal/files/secretfile"
 	"github.com/muster/muster/internal/netaddr"
 )
 
@@ -156,7 +156,7 @@ func TestAServerThatRefusedComesLast(t *testing.T) {
 }
 
 func TestAListCannotDrawATokenOffTheMachineInPlainText(t *testing.T) {
-	u := Upstream{Servers: []netaddr.Address{{Host: "remote.test", Port: 1}}, Token: token.Fixed("secret")}
+	u := Upstream{Servers: []netaddr.Address{{Host: "remote.test", Port: 1}}, Token: secretfile.FixedToken("secret")}
 	if _, err := u.withToken(context.Background()); err == nil {
 		t.Error("a token that was asked for is sent, or silently left out")
 	}

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/muster/muster/cmd/muster/internal/credentials/token"
+	"github.com/muster/muster/internal/files/secretfile"
 	"github.com/muster/muster/internal/netaddr"
 )
 
@@ -55,7 +55,7 @@ func TestEachStreamFindsALiveServerAndCarriesTheCurrentToken(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "token")
 	r := &Relay{Logger: zap.NewNop(), Upstream: Upstream{
 		Servers: []netaddr.Address{{Socket: path + ".1"}, {Socket: path + ".2"}, {Socket: path + ".3"}, live},
-		Token:   func() (string, error) { return token.Read(path) },
+		Token:   func() (string, error) { return secretfile.ReadToken(path) },
 	}}
 	relayListener, relayAddress := listen(t)
 	ctx, stop := context.WithCancel(t.Context())
@@ -78,7 +78,7 @@ func TestEachStreamFindsALiveServerAndCarriesTheCurrentToken(t *testing.T) {
 		{"second", "/other.Service/Method", codes.Unimplemented},
 	} {
 		check(t, os.WriteFile(path, []byte(c.token+"\n"), 0o600))
-		stream, err := Upstream{Servers: []netaddr.Address{relayAddress}, Token: token.Fixed("claimed")}.open(ctx, c.method, &failures{})
+		stream, err := Upstream{Servers: []netaddr.Address{relayAddress}, Token: secretfile.FixedToken("claimed")}.open(ctx, c.method, &failures{})
 		check(t, err)
 		_ = stream.SendMsg(&request) // A failure shows in the status.
 		var response frame

@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"math"
 	"net"
-	"os"
 	"time"
 
 	"google.golang.org/grpc"
@@ -19,9 +17,8 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/muster/muster/bootstrap"
-	"github.com/muster/muster/cmd/muster/internal/credentials/token"
 	"github.com/muster/muster/internal/envoyconf/xdstoken"
-	"github.com/muster/muster/internal/files/filesize"
+	"github.com/muster/muster/internal/files/secretfile"
 	"github.com/muster/muster/internal/netaddr"
 )
 
@@ -32,7 +29,7 @@ type Upstream struct {
 	Servers []netaddr.Address
 	TLS     bootstrap.TLS
 	// Token may be nil.
-	Token token.Source
+	Token secretfile.TokenSource
 	// TokenOptional leaves the token out, and does not fail, where it would travel in plain text.
 	TokenOptional bool
 }
@@ -58,24 +55,13 @@ func (u Upstream) readTLS() (config *tls.Config, err error) {
 	if u.TLS.CAFile == "" {
 		return config, nil
 	}
-	if err := filesize.Certificate.Check(u.TLS.CAFile, u.TLS.CertFile, u.TLS.KeyFile); err != nil {
-		return nil, err
+	config = &tls.Config{MinVersion: tls.VersionTLS12}
+	if err := secretfile.LoadClientTLS(config, u.TLS.CAFile, u.TLS.CertFile, u.TLS.KeyFile); err != nil {
+		return nil, fmt.Errorf("TLS for xDS: %w", err)
 	}
-	roots, err := os.ReadFile(u.TLS.CAFile)
-	if err != nil {
-		return nil, fmt.Errorf("--xds-ca: %w", err)
-	}
-	config = &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
-	if !config.RootCAs.AppendCertsFromPEM(roots) {
-		return nil, fmt.Errorf("--xds-ca: %s holds no PEM certificate", u.TLS.CAFile)
-	}
-	if u.TLS.CertFile != "" {
-		pair, err := tls.LoadX509KeyPair(u.TLS.CertFile, u.TLS.KeyFile)
-		if err != nil {
-			return nil, fmt.Errorf("--xds-cert and --xds-key: %w", err)
-		}
+	if pairs := config.Certificates; len(pairs) > 0 {
 		// Go would withhold one from a CA that the server does not list, and the refusal would mislead.
-		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pairs[0], nil }
 	}
 	return config, nil
 }
