@@ -20,18 +20,18 @@ import (
 type Options struct {
 	// Address is host:port, or a URL with the scheme http, https or unix. Several agents of one
 	// datacenter are separated by commas, and one of them is used until it fails.
-	Address string
+	Address string `yaml:"address" flag:"consul" help:"Consul at <ADDR>: host:port or URL, or several with commas; token and TLS also come from CONSUL_*"`
 	// Datacenter defaults to that of the agent.
-	Datacenter string
+	Datacenter string `yaml:"datacenter"`
 	// Token needs read access to services, nodes and agents.
 	Token string
 	// TokenFile holds the token and may change. It wins over Token.
-	TokenFile string
+	TokenFile string `yaml:"token_file" path:"yes" flag:"consul-token-file" help:"<FILE> with Consul's ACL token, read again when it changes"`
 	// CAFile, CertFile, KeyFile and TLSServerName each imply HTTPS, unless Address has a scheme.
-	CAFile        string
-	CertFile      string
-	KeyFile       string
-	TLSServerName string
+	CAFile        string `yaml:"ca_file" path:"yes"`
+	CertFile      string `yaml:"cert_file" path:"yes"`
+	KeyFile       string `yaml:"key_file" path:"yes"`
+	TLSServerName string `yaml:"tls_server_name"`
 }
 
 type source struct {

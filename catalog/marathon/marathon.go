@@ -20,24 +20,24 @@ import (
 type Options struct {
 	// URLs are members of one cluster, each host:port or an http or https URL. A URL may have a
 	// path, as on DC/OS, and a user and password of its own.
-	URLs []string
+	URLs []string `yaml:"urls" flag:"marathon" help:"the members of one Marathon cluster: a list of <URL>"`
 	// Username and Password are for HTTP basic authentication.
-	Username string
+	Username string `yaml:"username" flag:"marathon-username" help:"<NAME> for Marathon's basic authentication"`
 	Password string
 	// TokenFile holds a DC/OS token and may change. It rules out basic authentication.
-	TokenFile string
+	TokenFile string `yaml:"token_file" path:"yes" flag:"marathon-token-file" help:"<FILE> with a DC/OS token, read again for each request"`
 	// CAFile, CertFile and KeyFile each imply HTTPS for a URL with no scheme.
-	CAFile   string
-	CertFile string
-	KeyFile  string
+	CAFile   string `yaml:"ca_file" path:"yes"`
+	CertFile string `yaml:"cert_file" path:"yes"`
+	KeyFile  string `yaml:"key_file" path:"yes"`
 	// DialTimeout bounds connecting, and then the TLS handshake. The default is 5 seconds.
-	DialTimeout time.Duration
+	DialTimeout time.Duration `yaml:"dial_timeout"`
 	// KeepAlive is the interval of TCP keepalive probes. The default is 15 seconds.
-	KeepAlive time.Duration
+	KeepAlive time.Duration `yaml:"keep_alive"`
 	// RequestTimeout bounds one read from one member. The default is 20 seconds.
-	RequestTimeout time.Duration
+	RequestTimeout time.Duration `yaml:"request_timeout"`
 	// PollInterval is the longest time between two reads. The default is 30 seconds.
-	PollInterval time.Duration
+	PollInterval time.Duration `yaml:"poll_interval"`
 	// ForceHost gives no traffic to a task's own IP, even where its port is not mapped to the host.
 	// The label muster.address_mode overrules it.
 	ForceHost bool

@@ -20,25 +20,25 @@ import (
 type Options struct {
 	// Address is host:port, or a URL with the scheme http, https or unix. Several agents of one
 	// region are separated by commas, and one of them is used until it fails.
-	Address string
+	Address string `yaml:"address" flag:"nomad" help:"Nomad at <ADDR>: host:port or URL, or several with commas; token and TLS also come from NOMAD_*"`
 	// Region defaults to that of the agent.
-	Region string
+	Region string `yaml:"region"`
 	// Namespaces are those to read. None means all that the token may see.
-	Namespaces []string
+	Namespaces []string `yaml:"namespaces" null:"refused" flag:"nomad-namespace" help:"read only these Nomad namespaces: a list of <NAME> (default all)"`
 	// Token needs read-job on the namespaces, and read access to nodes.
 	Token string
 	// TokenFile holds the token and may change. It wins over Token.
-	TokenFile string
+	TokenFile string `yaml:"token_file" path:"yes" flag:"nomad-token-file" help:"<FILE> with Nomad's ACL token, read again when it changes"`
 	// CAFile, CertFile, KeyFile and TLSServerName each imply HTTPS, unless Address has a scheme.
-	CAFile        string
-	CertFile      string
-	KeyFile       string
-	TLSServerName string
+	CAFile        string `yaml:"ca_file" path:"yes"`
+	CertFile      string `yaml:"cert_file" path:"yes"`
+	KeyFile       string `yaml:"key_file" path:"yes"`
+	TLSServerName string `yaml:"tls_server_name"`
 	// KeepDisconnected leaves traffic on the allocations of a client that has lost touch with the servers.
-	KeepDisconnected bool
+	KeepDisconnected bool `yaml:"keep_disconnected"`
 	// ChecksPerSecond is how many allocations may be asked for their check results each second.
 	// The default is 100.
-	ChecksPerSecond uint16
+	ChecksPerSecond uint16 `yaml:"checks_per_second"`
 }
 
 type source struct {

@@ -83,10 +83,33 @@ type importRule struct {
 	reason      string
 }
 
-var (
-	sources     = []string{"catalog/consul", "catalog/file", "catalog/marathon", "catalog/nomad"}
-	vendors     = []string{"github.com/hashicorp/consul", "github.com/hashicorp/nomad"}
-	importRules = []importRule{
+var vendors = []string{"github.com/hashicorp/consul", "github.com/hashicorp/nomad"}
+
+// sourcesAmong returns the sources: every folder directly under catalog, but for the watcher and what they share.
+func sourcesAmong(packages map[string]goPackage) (sources []string) {
+	for name := range packages {
+		if path.Dir(name) == "catalog" && !within(name, "catalog/watch", "catalog/internal") {
+			sources = append(sources, name)
+		}
+	}
+	return sources
+}
+
+func TestEverySourceIsRegistered(t *testing.T) {
+	packages := readPackages(t)
+	sources := sourcesAmong(packages)
+	if !slices.Contains(sources, "catalog/consul") {
+		t.Fatalf("found only the sources %v", sources)
+	}
+	for _, source := range sources {
+		if !slices.Contains(packages["cmd/muster/internal/config"].imports, source) {
+			t.Errorf("%s is not registered in cmd/muster/internal/config/sources.go", source)
+		}
+	}
+}
+
+func importRules(sources []string) []importRule {
+	return []importRule{
 		{[]string{"catalog"}, []string{"github.com/envoyproxy", "xds", "bootstrap"},
 			"the model is neutral, and data flows one way"},
 		{[]string{"xds", "bootstrap", "internal", "catalog/watch", "catalog/internal"}, slices.Concat(vendors, sources),
@@ -100,13 +123,14 @@ var (
 		{[]string{"bootstrap", "catalog", "cmd", "internal", "xds"}, []string{"e2e", "github.com/envoyproxy/go-control-plane/pkg/cache", "github.com/envoyproxy/go-control-plane/pkg/server"},
 			"the test harness and the stock xDS caches are not part of the product"},
 	}
-)
+}
 
 func TestImportRules(t *testing.T) {
 	packages := readPackages(t)
+	rules := importRules(sourcesAmong(packages))
 	for name := range packages {
 		for imported, chain := range importChains(packages, name) {
-			for _, rule := range importRules {
+			for _, rule := range rules {
 				broken := func(tree string) bool {
 					return within(name, tree) && !within(imported, tree) && within(imported, rule.never...)
 				}

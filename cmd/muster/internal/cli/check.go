@@ -53,7 +53,7 @@ would have or cause. Nothing is deployed.`,
   muster check --consul 127.0.0.1:8500 --gateway edge=:8080 --json api.json`,
 		Args: cobra.ArbitraryArgs,
 	}
-	loader := config.NewLoader(command.Flags(), config.Sources|config.Rules|config.Listening|config.Survey)
+	loader := config.NewLoader(command.Flags(), config.Sources|config.Rules|config.Server|config.ImplyFleet)
 	var flags checkFlags
 	command.Flags().BoolVar(&flags.asJSON, "json", false, "write JSON")
 	command.Flags().TextVar(&flags.failOn, "fail-on", catalog.SeverityWarning, "exit 1 for problems of at least this severity: `warning|error`")
@@ -120,7 +120,7 @@ func (r *checkResult) fill(command *cobra.Command, loader *config.Loader) error 
 		}
 		// The sources of a configuration may be meant to come from flags.
 		if !loader.ReadsFile() {
-			return errNoSource
+			return config.NoSourceError()
 		}
 		command.PrintErrln("muster: no source was given, so only the configuration is checked")
 		r.Problems = append(r.Problems, server.CheckSecrets(c)...)
@@ -132,6 +132,6 @@ func (r *checkResult) fill(command *cobra.Command, loader *config.Loader) error 
 		return err
 	}
 	r.Problems = append(r.Problems, slices.Concat(server.CheckSecrets(c), server.CheckDialects(c), p.Problems())...)
-	r.Notes = append(p.LaunchNotes(sync.OnceValue(func() string { return server.EnvoyVersion(ctx, c) })), server.DialectNotes(c)...)
+	r.Notes = append(p.LaunchNotes(sync.OnceValue(func() string { return c.EnvoyVersion(ctx) })), server.DialectNotes(c)...)
 	return nil
 }

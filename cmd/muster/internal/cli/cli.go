@@ -140,5 +140,3 @@ func inspector(command *cobra.Command, c *config.Config) (admin.Inspector, error
 	}
 	return p, nil
 }
-
-var errNoSource = config.Usagef("there is no catalog to read: pass --file PATH, --consul ADDR, --nomad ADDR, --marathon URL or a --config that names one")

@@ -27,9 +27,9 @@ func diffBootstrap(command *cobra.Command, c *config.Config, path string) error 
 	if err != nil {
 		return fmt.Errorf("--diff: %s: %w", path, err)
 	}
-	written, given := nodeid.Identity(node), c.Proxy
+	written, given := nodeid.Identity(node), c.Proxy.Identity()
 	if cmp.Or(given.ID, given.SidecarFor, given.Gateway) == "" {
-		c.Proxy = written
+		c.Proxy = config.Proxy(written)
 	}
 	c.Proxy.Node = cmp.Or(given.Node, written.Node)
 	options, err := proxyOptions(command.Context(), c, readSources)

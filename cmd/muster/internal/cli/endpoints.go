@@ -20,7 +20,7 @@ func endpointsCommand() *cobra.Command {
 		Example: `  muster endpoints api
   muster endpoints --consul 127.0.0.1:8500 --json`,
 		Args: cobra.MaximumNArgs(1),
-	}, config.Sources|config.Rules|config.Asking|config.Survey, func(command *cobra.Command, c *config.Config, args []string) error {
+	}, config.Sources|config.Rules|config.Client|config.ImplyFleet, func(command *cobra.Command, c *config.Config, args []string) error {
 		source, err := inspector(command, c)
 		if err != nil {
 			return err

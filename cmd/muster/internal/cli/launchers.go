@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -33,7 +34,7 @@ func (b *bootstrapFlags) systemdUnit(c *config.Config, plan *bootstrap.Plan) (_ 
 
 // unitMode is private where the address of a source, which the unit may repeat, has a password.
 func unitMode(c *config.Config) os.FileMode {
-	addresses := append([]string{c.Consul.Address, c.Nomad.Address}, c.Marathon.URLs...)
+	addresses := slices.Concat(slices.Collect(maps.Values(c.SourceAddresses()))...)
 	if slices.ContainsFunc(addresses, func(address string) bool { return strings.Contains(address, "@") }) {
 		return privateMode
 	}
@@ -47,7 +48,7 @@ func (b *bootstrapFlags) nomadTasks(ctx context.Context, c *config.Config) ([]by
 	if err != nil {
 		return nil, err
 	}
-	tasks := launcher.Tasks{Driver: launcher.Driver(b.nomadDriver), Muster: b.musterImage, Proxy: c.Proxy, Servers: options.Servers}
+	tasks := launcher.Tasks{Driver: launcher.Driver(b.nomadDriver), Muster: b.musterImage, Proxy: c.Proxy.Identity(), Servers: options.Servers}
 	tasks.ReadyAddress, tasks.ReadyPort = netip.AddrPort(c.Envoy.ReadyAddr), b.nomadReadyPort
 	tasks.DrainTime = c.Envoy.DrainBound()
 	tasks.StopTimeout = envoy.StopTimeout(tasks.DrainTime)

@@ -51,8 +51,8 @@ func checkSettings(own *pflag.FlagSet, args []string) error {
 	if own.Lookup("config") == nil || own.Changed("config") || slices.ContainsFunc(args, placeholder.MatchString) {
 		return nil
 	}
-	groups := config.Sources | config.Rules | config.Asking | config.Bootstrap | config.Launch | config.Authority | config.Survey
-	for flag, group := range map[string]config.Group{"insecure": config.Listening, "sidecar-for": config.Identity} {
+	groups := config.Sources | config.Rules | config.Client | config.Bootstrap | config.Launch | config.Authority | config.ImplyFleet
+	for flag, group := range map[string]config.Group{"insecure": config.Server, "sidecar-for": config.Identity} {
 		if own.Lookup(flag) != nil {
 			groups |= group
 		}

@@ -53,7 +53,7 @@ func proxyOptions(ctx context.Context, c *config.Config, read sourceReader) (boo
 // givenOptions are those that take no catalog.
 func givenOptions(ctx context.Context, c *config.Config) (options bootstrap.Options, err error) {
 	options = bootstrap.Options{
-		Identity:     c.Proxy,
+		Identity:     c.Proxy.Identity(),
 		Protocol:     c.Envoy.XDSProtocol,
 		AdminAddress: c.Envoy.AdminAddr.String(),
 		ReadyAddress: c.Envoy.ReadyAddr.String(),
@@ -71,7 +71,7 @@ func givenOptions(ctx context.Context, c *config.Config) (options bootstrap.Opti
 	}
 	options.Explicit, options.Meta = c.Envoy.Launch(), c.Meta
 	options.EnvoyVersion = string(c.Envoy.Version)
-	options.AskEnvoyVersion = func() string { return server.EnvoyVersion(ctx, c) }
+	options.AskEnvoyVersion = func() string { return c.EnvoyVersion(ctx) }
 	if c.MetaFile != "" {
 		if options.MetaFile, err = metafile.Read(c.MetaFile); err != nil {
 			return options, fmt.Errorf("--meta-file: %w", err)

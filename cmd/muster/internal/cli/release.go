@@ -16,7 +16,7 @@ func releaseCommand() *cobra.Command {
 		Use:     "release",
 		Short:   "Let held removals through, on each server",
 		Example: "  muster release --admin-addr 10.0.0.1:18001,10.0.0.2:18001 --admin-token-file admin.token",
-	}, config.Asking, func(command *cobra.Command, c *config.Config, _ []string) error {
+	}, config.Client, func(command *cobra.Command, c *config.Config, _ []string) error {
 		var text strings.Builder
 		var failures []error
 		for _, answer := range admin.OnEach(c.AdminAddrs(), c.AdminTokenFile, func(client *admin.Client) (admin.Released, error) {

@@ -17,7 +17,7 @@ func renderCommand() *cobra.Command {
 		Long:  "Show the xDS resources of one proxy: from the sources if any are given, and otherwise from the running server.",
 		Example: `  muster render --sidecar-for web-1
   muster render --file catalog.yaml --gateway edge=127.0.0.1:8080 --static -o envoy.json`,
-	}, config.Sources|config.Rules|config.Asking|config.Identity|config.Survey, func(command *cobra.Command, c *config.Config, _ []string) error {
+	}, config.Sources|config.Rules|config.Client|config.Identity|config.ImplyFleet, func(command *cobra.Command, c *config.Config, _ []string) error {
 		if err := output.validate(); err != nil {
 			return err
 		}
@@ -25,7 +25,7 @@ func renderCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		resources, err := source.Render(command.Context(), c.Proxy)
+		resources, err := source.Render(command.Context(), c.Proxy.Identity())
 		if err != nil {
 			return err
 		}

@@ -84,7 +84,7 @@ func awaitSources(ctx context.Context, c *config.Config) (*server.Pipeline, erro
 	if err != nil || c.Proxy.Gateway != "" {
 		return p, err
 	}
-	if _, err = p.FindSidecar(c.Proxy); !errors.Is(err, merged.ErrNotRegistered) {
+	if _, err = p.FindSidecar(c.Proxy.Identity()); !errors.Is(err, merged.ErrNotRegistered) {
 		return p, nil
 	}
 	logger := newLogger(c)
@@ -94,5 +94,5 @@ func awaitSources(ctx context.Context, c *config.Config) (*server.Pipeline, erro
 	if p, err = server.New(c, logger); err != nil {
 		return nil, err
 	}
-	return p, p.AwaitSidecar(ctx, c.Proxy)
+	return p, p.AwaitSidecar(ctx, c.Proxy.Identity())
 }

@@ -24,7 +24,7 @@ func serveCommand() *cobra.Command {
   muster serve --consul 127.0.0.1:8500
   muster serve --nomad 127.0.0.1:4646 --ca-dir /etc/muster/ca`,
 	}
-	loader := config.NewLoader(command.Flags(), config.Sources|config.Rules|config.Listening)
+	loader := config.NewLoader(command.Flags(), config.Sources|config.Rules|config.Server)
 	return withRun(command, func(command *cobra.Command, _ []string) error { return serve(command.Context(), loader) })
 }
 
@@ -39,7 +39,7 @@ func serve(ctx context.Context, loader *config.Loader) error {
 		return err
 	}
 	if !c.HasSource() {
-		return errNoSource
+		return config.NoSourceError()
 	}
 	// Listen writes ports into the configuration, and a reload is compared with what was asked for.
 	asked := *c

@@ -26,7 +26,7 @@ func statusCommand() *cobra.Command {
 		Example: `  muster status --admin-addr 127.0.0.1:18001
   muster status --watch
   muster status --admin-addr muster-1.internal:18001,muster-2.internal:18001 --json`,
-	}, config.Asking, func(command *cobra.Command, c *config.Config, _ []string) error {
+	}, config.Client, func(command *cobra.Command, c *config.Config, _ []string) error {
 		if len(c.AdminAddrs()) > 1 {
 			return showStatus(command, form, statusView.merged, func(ctx context.Context) (admin.MergedStatus, error) {
 				return admin.MergeStatus(ctx, c.AdminAddrs(), c.AdminTokenFile)

@@ -10,21 +10,21 @@ import (
 	"github.com/muster/muster/internal/yamlfile"
 )
 
-// TLS is what the server presents for xDS, and whose client certificates it trusts.
+// TLS names the certificate that the server presents for xDS, and the authorities of the client certificates that it trusts.
 type TLS struct {
-	CertFile     string `yaml:"cert_file"`
-	KeyFile      string `yaml:"key_file"`
-	ClientCAFile string `yaml:"client_ca_file"`
+	CertFile     string `yaml:"cert_file" path:"yes" flag:"tls-cert" help:"serve xDS over TLS with the certificate in <FILE>, read again when it changes"`
+	KeyFile      string `yaml:"key_file" path:"yes" flag:"tls-key" help:"<FILE> with that certificate's key"`
+	ClientCAFile string `yaml:"client_ca_file" path:"yes" flag:"tls-client-ca" help:"<FILE> with the authorities of client certificates, for --auth cert"`
 }
 
-// Auth is how clients of xDS prove themselves.
+// Auth configures how xDS clients authenticate, and what each may then fetch.
 type Auth struct {
-	Methods         []auth.Method      `yaml:"methods" null:"refused"`
-	Audience        string             `yaml:"audience"`
+	Methods         []auth.Method      `yaml:"methods" null:"refused" flag:"auth" help:"credentials that proxies may present: a list of <consul|nomad|cert|token>, or none (default consul if its ACLs are on)"`
+	Audience        string             `yaml:"audience" flag:"audience" help:"Nomad's workload identities must be for the audience <NAME> (default muster)"`
 	RecheckInterval time.Duration      `yaml:"recheck_interval"`
-	Tokens          []Token            `yaml:"tokens"`
-	Certificates    []BoundCertificate `yaml:"certificates"`
-	GRPCClients     []GRPCClients      `yaml:"grpc_clients"`
+	Tokens          []Token            `yaml:"tokens" reload:"live"`
+	Certificates    []BoundCertificate `yaml:"certificates" reload:"live"`
+	GRPCClients     []GRPCClients      `yaml:"grpc_clients" reload:"live"`
 }
 
 // IsOn reports whether the operator has asked for credentials.
@@ -34,8 +34,8 @@ func (a Auth) IsOn() bool { return len(a.Methods) > 0 && !slices.Contains(a.Meth
 type Token struct {
 	yamlfile.Position
 	Name     string   `yaml:"name"`
-	File     string   `yaml:"file"`
-	Source   string   `yaml:"source"`
+	File     string   `yaml:"file" path:"yes"`
+	Source   string   `yaml:"source" path:"source"`
 	Services []string `yaml:"services"`
 }
 
@@ -43,7 +43,7 @@ type Token struct {
 type BoundCertificate struct {
 	yamlfile.Position
 	Name     string   `yaml:"name"`
-	Source   string   `yaml:"source"`
+	Source   string   `yaml:"source" path:"source"`
 	Services []string `yaml:"services"`
 }
 
@@ -54,7 +54,7 @@ type GRPCClients struct {
 	Credentials Credentials `yaml:"credentials"`
 }
 
-// Credentials are those that may join a fleet, or an entry for gRPC clients.
+// Credentials lists the credentials that admit a proxy to a fleet, or a client to an entry of grpc_clients.
 type Credentials struct {
 	yamlfile.Position
 	Tokens          []string        `yaml:"tokens"`
@@ -69,50 +69,9 @@ type NomadJob auth.Job
 
 // UnmarshalText reads NAMESPACE/JOB. A job's ID may have slashes too, so the namespace is always named.
 func (j *NomadJob) UnmarshalText(text []byte) error {
-	if j.Namespace, j.ID, _ = strings.Cut(string(text), "/"); j.Namespace == "" || j.ID == "" {
+	j.Namespace, j.ID, _ = strings.Cut(string(text), "/")
+	if j.Namespace == "" || j.ID == "" {
 		return fmt.Errorf("%q is not NAMESPACE/JOB, such as default/gateway", text)
 	}
 	return nil
-}
-
-var authSettings = []setting{
-	{"tls-cert", Listening, one, "serve xDS over TLS with the certificate in `FILE`, read again when it changes",
-		text(func(c *Config) *string { return &c.TLS.CertFile })},
-	{"tls-key", Listening, one, "`FILE` with that certificate's key",
-		text(func(c *Config) *string { return &c.TLS.KeyFile })},
-	{"tls-client-ca", Listening, one, "`FILE` with the authorities of client certificates, for --auth cert",
-		text(func(c *Config) *string { return &c.TLS.ClientCAFile })},
-	{"auth", Listening, many, "credentials that proxies may present: a list of `consul|nomad|cert|token`, or none (default consul if its ACLs are on)",
-		applyMethods},
-	{"audience", Listening, one, "Nomad's workload identities must be for the audience `NAME` (default muster)",
-		text(func(c *Config) *string { return &c.Auth.Audience })},
-}
-
-func applyMethods(c *Config, values []string) error {
-	c.Auth.Methods = make([]auth.Method, len(values))
-	for i, value := range values {
-		if err := c.Auth.Methods[i].UnmarshalText([]byte(value)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (c *Config) resolveAuthPaths(resolve func(*string)) {
-	resolveSource := func(source *string) {
-		if path, isFile := strings.CutPrefix(*source, FileSourcePrefix); isFile {
-			resolve(&path)
-			*source = FileSourcePrefix + path
-		}
-	}
-	resolve(&c.TLS.CertFile)
-	resolve(&c.TLS.KeyFile)
-	resolve(&c.TLS.ClientCAFile)
-	for i := range c.Auth.Tokens {
-		resolve(&c.Auth.Tokens[i].File)
-		resolveSource(&c.Auth.Tokens[i].Source)
-	}
-	for i := range c.Auth.Certificates {
-		resolveSource(&c.Auth.Certificates[i].Source)
-	}
 }

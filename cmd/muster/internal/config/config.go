@@ -1,127 +1,70 @@
-// Package config gathers the settings: flags, then MUSTER_* variables, then the file, then defaults.
+// Package config reads Muster's settings. A flag beats its MUSTER_* variable, which beats the
+// configuration file, which beats the default.
+//
+// Each setting is declared once, as a field of [Config] or of a struct within it. Its tags say the rest:
+//
+//	yaml    its key in the file.
+//	null    "refused" if the key may not be left without a value.
+//	flag    its flag, which also names its variable. Options may follow, after commas: see [flagOptions].
+//	help    the flag's help, in which <WORD> names the value.
+//	for     the [Group] of flags that it belongs to, or several with commas. The default is its section's.
+//	path    what in the value is a path that starts at the file's folder: see [pathResolvers].
+//	reload  what a change means to a running server: see [NeedRestart]. Without this tag it needs a restart.
+//
+// The sources are registered in [SourceKeys].
 package config
 
 import (
-	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
 	"time"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/files/secretfile"
+	"github.com/muster/muster/internal/ca"
+	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/netaddr"
-	"github.com/muster/muster/internal/options/pacing"
 	"github.com/muster/muster/internal/yamlfile"
 )
 
-// FileSourcePrefix and a path name one of several file sources.
-const FileSourcePrefix = "file:"
-
-// Config is every setting. The yaml tags are the keys of the configuration file.
+// Config is every setting of every command.
 type Config struct {
-	Files    []string `yaml:"files"`
-	Consul   Consul   `yaml:"consul"`
-	Nomad    Nomad    `yaml:"nomad"`
-	Marathon Marathon `yaml:"marathon"`
+	SourceKeys `for:"sources"`
+	RuleKeys   `for:"rules"`
+	ServerKeys `for:"server"`
 
-	AddressMode   catalog.AddressMode `yaml:"address_mode"`
-	TaggedAddress string              `yaml:"tagged_address"`
-	AllowLoopback bool                `yaml:"allow_loopback"`
-	DNSRefresh    time.Duration       `yaml:"dns_refresh"`
-	StateDir      string              `yaml:"state_dir"`
-	SourceWait    *time.Duration      `yaml:"source_wait"`
-	HoldTime      *time.Duration      `yaml:"hold_time"`
-	Mesh          Mesh                `yaml:"mesh"`
-	DefaultPolicy Policy              `yaml:"default_policy" null:"refused"`
-	HTTP          HTTP                `yaml:"http"`
-	CA            CA                  `yaml:"ca"`
-	Gateways      []Gateway           `yaml:"gateways"`
-	Pools         []Pool              `yaml:"pools"`
+	Verbosity Verbosity `yaml:"verbosity" reload:"live" flag:"verbosity" for:"all" help:"Muster's own log level: <debug|info|warn|error> (default info)"`
 
-	XDSAddrs       []netaddr.Address `yaml:"xds_addr"`
-	AdminAddr      netaddr.Address   `yaml:"admin_addr"`
-	AdminHosts     []HostName        `yaml:"admin_hosts"`
-	AdminTokenFile string            `yaml:"admin_token_file" null:"refused"`
-	Pprof          bool              `yaml:"pprof"`
-	Insecure       bool              `yaml:"insecure"`
-	TLS            TLS               `yaml:"tls"`
-	Auth           Auth              `yaml:"auth"`
-	Streams        pacing.Settings   `yaml:"streams"`
-	Verbosity      Verbosity         `yaml:"verbosity"`
-	LogFormat      LogFormat         `yaml:"log_format"`
+	// Proxy and the node's meta have no keys, since many proxies share one file.
+	Proxy    Proxy             `for:"identity"`
+	Meta     map[string]string `flag:"meta,repeated" for:"bootstrap" help:"meta of the proxy's node, as <KEY=VALUE> (repeatable)"`
+	MetaFile string            `flag:"meta-file" for:"bootstrap" help:"<FILE> with node meta: JSON, KEY=VALUE lines, or the output of nomad node status -verbose"`
 
-	Envoy Envoy `yaml:"envoy"`
-
-	// Proxy is the one that a command is about. It is not in the file, which many proxies share.
-	Proxy catalog.ProxyIdentity
-	// Meta and the file at MetaFile are meta of that proxy's node.
-	Meta     map[string]string
-	MetaFile string
-	// XDSList is a file that names the xDS servers, in place of XDSAddrs.
-	XDSList string
-	// OtherAdminAddrs are those of further replicas.
-	OtherAdminAddrs []netaddr.Address
+	Envoy Envoy `yaml:"envoy" reload:"ignore" for:"bootstrap"`
 }
 
-// Consul is how to reach Consul. Its catalog is a source if Address is set and KVOnly is not.
-type Consul struct {
-	Address       string `yaml:"address"`
-	Datacenter    string `yaml:"datacenter"`
-	TokenFile     string `yaml:"token_file"`
-	CAFile        string `yaml:"ca_file"`
-	CertFile      string `yaml:"cert_file"`
-	KeyFile       string `yaml:"key_file"`
-	TLSServerName string `yaml:"tls_server_name"`
-	KVOnly        bool   `yaml:"kv_only"`
+// Default returns the configuration with nothing set.
+func Default() *Config {
+	return &Config{ServerKeys: ServerKeys{
+		XDSAddrs:  []netaddr.Address{{Host: "127.0.0.1", Port: 18000}},
+		AdminAddr: netaddr.Address{Host: "127.0.0.1", Port: 18001},
+	}}
 }
 
-// Nomad is how to reach Nomad. It is a source only if Address is set.
-type Nomad struct {
-	Address          string   `yaml:"address"`
-	Region           string   `yaml:"region"`
-	Namespaces       []string `yaml:"namespaces" null:"refused"`
-	TokenFile        string   `yaml:"token_file"`
-	CAFile           string   `yaml:"ca_file"`
-	CertFile         string   `yaml:"cert_file"`
-	KeyFile          string   `yaml:"key_file"`
-	TLSServerName    string   `yaml:"tls_server_name"`
-	KeepDisconnected bool     `yaml:"keep_disconnected"`
-	ChecksPerSecond  uint16   `yaml:"checks_per_second"`
+// RuleKeys are the settings that decide what proxies are sent for a given catalog.
+type RuleKeys struct {
+	AddressMode   catalog.AddressMode `yaml:"address_mode" reload:"live" flag:"address-mode" help:"pair to prefer where both are known: <auto|driver|host> (default auto)"`
+	TaggedAddress string              `yaml:"tagged_address" reload:"live" flag:"tagged-address" help:"tagged address to prefer, by <NAME>, such as wan"`
+	AllowLoopback bool                `yaml:"allow_loopback" reload:"live" flag:"allow-loopback" help:"let registrations use loopback addresses though Muster listens beyond loopback"`
+	DNSRefresh    time.Duration       `yaml:"dns_refresh" reload:"warn"`
+
+	Gateways []Gateway `yaml:"gateways" reload:"live" flag:"gateway" for:"rules,identity" help:"gateway fleet: <NAME=ADDR> defines a default one with an HTTP listener at ADDR; NAME selects one"`
+	Pools    []Pool    `yaml:"pools" reload:"live"`
+	HTTP     HTTP      `yaml:"http"`
+
+	Mesh          Mesh   `yaml:"mesh" reload:"live" flag:"mesh" help:"traffic between sidecars is <mtls|plaintext> (default mtls)"`
+	DefaultPolicy Policy `yaml:"default_policy" null:"refused" reload:"live" flag:"default-policy" help:"verdict on callers that no rule is about: <allow|deny> (default Consul's, else deny)"`
+	CA            CA     `yaml:"ca" for:"rules,authority"`
 }
 
-// Marathon is how to reach Marathon, which is a source if there are URLs, and marathon-consul's
-// tree, which is one if there is a KVPrefix.
-type Marathon struct {
-	URLs           []string      `yaml:"urls"`
-	Username       string        `yaml:"username"`
-	PasswordFile   string        `yaml:"password_file"`
-	TokenFile      string        `yaml:"token_file"`
-	CAFile         string        `yaml:"ca_file"`
-	CertFile       string        `yaml:"cert_file"`
-	KeyFile        string        `yaml:"key_file"`
-	DialTimeout    time.Duration `yaml:"dial_timeout"`
-	KeepAlive      time.Duration `yaml:"keep_alive"`
-	RequestTimeout time.Duration `yaml:"request_timeout"`
-	PollInterval   time.Duration `yaml:"poll_interval"`
-	KVPrefix       string        `yaml:"kv_prefix"`
-}
-
-// Password has no flag and no key, so that it shows in no process list and no shared file.
-func (m Marathon) Password() (string, error) {
-	if password := os.Getenv(variable("marathon-password")); password != "" || m.PasswordFile == "" {
-		return password, nil
-	}
-	password, err := secretfile.ReadPassword(m.PasswordFile)
-	if err != nil {
-		return "", fmt.Errorf("marathon: password file: %w", err)
-	}
-	return password, nil
-}
-
-// Pool is one service across sources.
+// Pool joins services of several sources into one.
 type Pool struct {
 	yamlfile.Position
 	Service string       `yaml:"service"`
@@ -131,114 +74,27 @@ type Pool struct {
 // PoolMember is one source's service in a pool.
 type PoolMember struct {
 	yamlfile.Position
-	Source   string  `yaml:"source"`
+	Source   string  `yaml:"source" path:"source"`
 	Name     string  `yaml:"name"`
 	Share    *uint16 `yaml:"share"`
 	Priority uint8   `yaml:"priority"`
 }
 
-// Envoy is how proxies are started.
-type Envoy struct {
-	Path        string             `yaml:"path"`
-	AdminAddr   EnvoyAdminAddress  `yaml:"admin_addr"`
-	Concurrency uint16             `yaml:"concurrency"`
-	LogLevel    bootstrap.LogLevel `yaml:"log_level"`
-	XDSProtocol bootstrap.Protocol `yaml:"xds_protocol"`
-	XDS         ProxyCredentials   `yaml:"xds"`
-	Image       string             `yaml:"image"`
-	Version     EnvoyVersion       `yaml:"version"`
-	ReadyAddr   BindAddress        `yaml:"ready_addr"`
-	DrainTime   *DrainTime         `yaml:"drain_time"`
-	Region      string             `yaml:"region"`
-	Zone        string             `yaml:"zone"`
-	AllowJSON   bool               `yaml:"allow_json"`
+// HTTP changes which requests every proxy accepts. A gateway's listener can add to it.
+type HTTP struct {
+	Strict   []routing.Strictness `yaml:"strict" reload:"live" flag:"http-strict" help:"proxies refuse these kinds of request: a list of <KIND>, from http10, custom_methods, escaped_slashes, underscores, large_headers, upgrades and idle_streams"`
+	Upgrades []routing.Upgrade    `yaml:"upgrades" reload:"live" flag:"http-upgrade" help:"proxies also pass on upgrades to these protocols: a list of <NAME>"`
 }
 
-// Launch has the explicit launch settings.
-func (e Envoy) Launch() bootstrap.Launch {
-	return bootstrap.Launch{Image: e.Image, Concurrency: e.Concurrency, LogLevel: e.LogLevel}
+// Options returns the keys in the form that translation takes.
+func (h HTTP) Options() routing.HTTPOptions { return routing.NewHTTPOptions(h.Strict, h.Upgrades) }
+
+// CA configures the built-in certificate authority. There is one if Dir is set.
+type CA struct {
+	Dir         string      `yaml:"dir" path:"yes" flag:"ca-dir" help:"the built-in CA's files are in <DIR>"`
+	TrustDomain TrustDomain `yaml:"trust_domain" flag:"trust-domain" help:"the built-in CA's <DOMAIN> in SPIFFE names (default its certificate's; ca init makes one up)"`
+	LeafTTL     LeafTTL     `yaml:"leaf_ttl" reload:"live" flag:"leaf-ttl" help:"the built-in CA's leaves live for <DURATION> (default 24h)"`
 }
 
-// HasSource reports whether there is a catalog to read.
-func (c *Config) HasSource() bool {
-	return len(c.Files) > 0 || c.Consul.Address != "" || c.Nomad.Address != "" || len(c.Marathon.URLs) > 0 || c.Marathon.KVPrefix != ""
-}
-
-// Default is the configuration with nothing set.
-func Default() *Config {
-	return &Config{
-		XDSAddrs:  []netaddr.Address{{Host: "127.0.0.1", Port: 18000}},
-		AdminAddr: netaddr.Address{Host: "127.0.0.1", Port: 18001},
-	}
-}
-
-func (c *Config) decode(path string, data []byte, mayBeEmpty bool) error {
-	if err := yamlfile.Decode(path, data, c); err != nil && (!mayBeEmpty || !errors.Is(err, yamlfile.ErrEmpty)) {
-		return err
-	}
-	if len(c.XDSAddrs) == 0 {
-		return yamlfile.Position{File: path, Field: "xds_addr"}.Errorf("the list is empty: name an address, or leave the key out")
-	}
-	c.resolvePaths(filepath.Dir(path))
-	return nil
-}
-
-// resolvePaths makes a file mean the same from whichever folder it is used.
-func (c *Config) resolvePaths(folder string) {
-	resolve := func(path *string) {
-		if *path != "" && !filepath.IsAbs(*path) {
-			*path = filepath.Join(folder, *path)
-		}
-	}
-	resolveSocket := func(address *netaddr.Address) {
-		// An abstract socket has no place in the file system.
-		if !strings.HasPrefix(address.Socket, "@") {
-			resolve(&address.Socket)
-		}
-	}
-	for _, path := range []*string{
-		&c.Consul.TokenFile, &c.Consul.CAFile, &c.Consul.CertFile, &c.Consul.KeyFile,
-		&c.Nomad.TokenFile, &c.Nomad.CAFile, &c.Nomad.CertFile, &c.Nomad.KeyFile,
-		&c.Marathon.PasswordFile, &c.Marathon.TokenFile, &c.Marathon.CAFile, &c.Marathon.CertFile, &c.Marathon.KeyFile,
-	} {
-		resolve(path)
-	}
-	for _, path := range append(c.credentialPaths(), &c.CA.Dir) {
-		resolve(path)
-	}
-	if c.StateDir != NoStateDir {
-		resolve(&c.StateDir)
-	}
-	c.resolveAuthPaths(resolve)
-	for i := range c.Files {
-		resolve(&c.Files[i])
-	}
-	for i := range c.Gateways {
-		g := &c.Gateways[i]
-		resolve(&g.UpstreamCAFile)
-		for j := range g.Certificates {
-			resolve(&g.Certificates[j].CertFile)
-			resolve(&g.Certificates[j].KeyFile)
-			resolve(&g.Certificates[j].Folder)
-		}
-	}
-	for _, pool := range c.Pools {
-		for i, member := range pool.Members {
-			if path, isFile := strings.CutPrefix(member.Source, FileSourcePrefix); isFile {
-				resolve(&path)
-				pool.Members[i].Source = FileSourcePrefix + path
-			}
-		}
-	}
-	for i := range c.XDSAddrs {
-		resolveSocket(&c.XDSAddrs[i])
-	}
-	resolveSocket(&c.AdminAddr)
-	resolveSocket((*netaddr.Address)(&c.Envoy.AdminAddr))
-	// A bare program name is for PATH to find, so a path must not be cleaned into one.
-	if strings.ContainsRune(c.Envoy.Path, filepath.Separator) {
-		if resolve(&c.Envoy.Path); !strings.ContainsRune(c.Envoy.Path, filepath.Separator) {
-			c.Envoy.Path = "./" + c.Envoy.Path
-		}
-	}
-}
+// Folder returns the folder that holds the CA's files.
+func (c CA) Folder() ca.Folder { return ca.Folder{Path: c.Dir, Domain: string(c.TrustDomain)} }

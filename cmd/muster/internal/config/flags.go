@@ -1,11 +1,12 @@
 package config
 
 import (
-	"encoding"
+	"errors"
 	"fmt"
+	"reflect"
 	"slices"
-	"strconv"
 	"strings"
+	"time"
 
 	"github.com/muster/muster/internal/yamlfile"
 )
@@ -13,188 +14,182 @@ import (
 // Group is a set of flags that commands take together.
 type Group uint16
 
-// The groups.
 const (
-	// Sources say what to read.
+	// Sources are the flags that say which catalogs to read.
 	Sources Group = 1 << iota
-	// Rules say what to make of it.
+	// Rules are the flags that decide what proxies are sent for a catalog.
 	Rules
-	// Listening is for the server.
-	Listening
-	// Asking is for clients of the admin API.
-	Asking
-	// Identity says which proxy a command is about.
+	// Server flags are for the server's process.
+	Server
+	// Client flags are for clients of the admin API.
+	Client
+	// Identity flags say which proxy a command is about.
 	Identity
-	// Bootstrap is what goes into a proxy's bootstrap.
+	// Bootstrap flags say what goes into a proxy's bootstrap.
 	Bootstrap
-	// Launch is Envoy's command line.
+	// Launch flags make up Envoy's command line.
 	Launch
-	// Authority is for the commands that change the built-in CA.
+	// Authority flags are for the commands that change the built-in CA.
 	Authority
-	// Survey has no flags. It lets those about a fleet's tags imply a fleet, where there is none.
-	Survey
-	// Narrowing has no flags. It lets --gateway NAME select a fleet, which may be the server's.
-	Narrowing
+	// ImplyFleet has no flags. It lets --dialect and the like stand without a fleet, by making one up.
+	ImplyFleet
+	// SelectFleet has no flags. It lets --gateway NAME select a fleet that only the server may know.
+	SelectFleet
+
+	everyGroup = ^Group(0)
 )
 
-type arity uint8
-
-const (
-	one arity = iota
-	// many flags may be repeated, and take lists separated by commas.
-	many
-	// repeated flags take each value whole, since it may hold a comma. Their variables are lists.
-	repeated
-	// toggle flags need no value.
-	toggle
-)
-
-// setting is a flag and its variable. Back quotes in usage name the value, as in package flag.
-type setting struct {
-	name   string
-	groups Group
-	arity  arity
-	usage  string
-	apply  applyFunc
+var groupsByTag = map[string]Group{
+	"sources": Sources, "rules": Rules, "server": Server, "client": Client,
+	"identity": Identity, "bootstrap": Bootstrap, "launch": Launch, "authority": Authority, "all": everyGroup,
 }
 
-type applyFunc func(c *Config, values []string) error
-
-var settings = slices.Concat(generalSettings, meshSettings, httpSettings, outageSettings, authSettings, credentialSettings, drainSettings, streamSettings)
-
-var generalSettings = []setting{
-	{"file", Sources, repeated, "catalog file, or a folder of them, at `PATH` (repeatable)",
-		func(c *Config, values []string) error { c.Files = values; return nil }},
-	{"consul", Sources, one, "Consul at `ADDR`: host:port or URL, or several with commas; token and TLS also come from CONSUL_*",
-		text(func(c *Config) *string { return &c.Consul.Address })},
-	{"consul-token-file", Sources, one, "`FILE` with Consul's ACL token, read again when it changes",
-		text(func(c *Config) *string { return &c.Consul.TokenFile })},
-	{"consul-kv-only", Sources, toggle, "read only the tree of --marathon-kv from Consul, and not its catalog",
-		boolean(func(c *Config) *bool { return &c.Consul.KVOnly })},
-	{"nomad", Sources, one, "Nomad at `ADDR`: host:port or URL, or several with commas; token and TLS also come from NOMAD_*",
-		text(func(c *Config) *string { return &c.Nomad.Address })},
-	{"nomad-token-file", Sources, one, "`FILE` with Nomad's ACL token, read again when it changes",
-		text(func(c *Config) *string { return &c.Nomad.TokenFile })},
-	{"nomad-namespace", Sources, many, "read only these Nomad namespaces: a list of `NAME` (default all)",
-		func(c *Config, values []string) error { c.Nomad.Namespaces = values; return nil }},
-	{"marathon", Sources, many, "the members of one Marathon cluster: a list of `URL`",
-		func(c *Config, values []string) error { c.Marathon.URLs = values; return nil }},
-	{"marathon-username", Sources, one, "`NAME` for Marathon's basic authentication",
-		text(func(c *Config) *string { return &c.Marathon.Username })},
-	{"marathon-password-file", Sources, one, "`FILE` with that user's password, unless MUSTER_MARATHON_PASSWORD has it",
-		text(func(c *Config) *string { return &c.Marathon.PasswordFile })},
-	{"marathon-token-file", Sources, one, "`FILE` with a DC/OS token, read again for each request",
-		text(func(c *Config) *string { return &c.Marathon.TokenFile })},
-	{"marathon-kv", Sources, one, "marathon-consul's tree, under `PREFIX` in the Consul that --consul names",
-		text(func(c *Config) *string { return &c.Marathon.KVPrefix })},
-
-	{"address-mode", Rules, one, "pair to prefer where both are known: `auto|driver|host` (default auto)",
-		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.AddressMode })},
-	{"tagged-address", Rules, one, "tagged address to prefer, by `NAME`, such as wan",
-		text(func(c *Config) *string { return &c.TaggedAddress })},
-	{"allow-loopback", Rules, toggle, "let registrations use loopback addresses though Muster listens beyond loopback",
-		boolean(func(c *Config) *bool { return &c.AllowLoopback })},
-	{"gateway", Rules | Identity, many, "gateway fleet: `NAME=ADDR` defines a default one with an HTTP listener at ADDR; NAME selects one",
-		applyGateways},
-	{"dialect", Rules, many, "such a fleet also reads these tools' tags: a list of `traefik|fabio|marathon-lb|haproxy-consul`",
-		ofFlagFleets(applyDialects)},
-	{"domain", Rules, one, "such a fleet's default hosts end in `DOMAIN`",
-		ofFlagFleets(func(g *Gateway, values []string) error { return g.Domain.UnmarshalText([]byte(values[0])) })},
-	{"expose-by-default", Rules, toggle, "such a fleet's dialects also give routes to services that do not ask for one",
-		ofFlagFleets(applyExposeByDefault)},
-	{"tcp-ports", Rules, many, "ports that tags may open on such a fleet: a list of `PORT` and FIRST-LAST, or none (default 1024-65535)",
-		ofFlagFleets(applyTCPPorts)},
-
-	{"xds-addr", Rules | Listening | Bootstrap, many, "xDS listeners, or where Envoy connects: a list of `ADDR`, each host:port or unix://PATH; for run also file:PATH, a file that lists them (default 127.0.0.1:18000)",
-		applyXDSAddrs},
-	{"admin-addr", Rules | Listening | Asking, many, "the admin API is at `ADDR`; status and release take a list of replicas (default 127.0.0.1:18001)",
-		applyAdminAddrs},
-	{"admin-host", Listening, many, "browsers may reach an admin API that has no token under these names too: a list of `NAME`",
-		applyAdminHosts},
-	{"insecure", Listening, toggle, "listen beyond loopback even without authentication or TLS",
-		boolean(func(c *Config) *bool { return &c.Insecure })},
-	{"pprof", Listening, toggle, "serve Go's profiles under /debug/pprof/ on the admin port",
-		boolean(func(c *Config) *bool { return &c.Pprof })},
-	{"verbosity", everyGroup, one, "Muster's own log level: `debug|info|warn|error` (default info)",
-		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Verbosity })},
-	{"log-format", Listening, one, "form of Muster's own logs: `text|json` (default text)",
-		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.LogFormat })},
-
-	{"sidecar-for", Identity, one, "the sidecar of the instance with this `ID`, or of a service that has only one",
-		text(func(c *Config) *string { return &c.Proxy.SidecarFor })},
-	{"proxy-id", Identity, one, "the sidecar with this proxy `ID`",
-		text(func(c *Config) *string { return &c.Proxy.ID })},
-	{"allocation", Identity, one, "the proxy is in the Nomad allocation with this `ID`; alone, its only sidecar (in a task, default $NOMAD_ALLOC_ID)",
-		text(func(c *Config) *string { return &c.Proxy.Allocation })},
-	{"node", Identity, one, "`NAME` of the proxy's node, needed where several nodes use one ID",
-		text(func(c *Config) *string { return &c.Proxy.Node })},
-
-	{"xds-protocol", Bootstrap, one, "variant of xDS: `delta|sotw` (default delta)",
-		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Envoy.XDSProtocol })},
-	{"envoy-admin-addr", Bootstrap, one, "Envoy's admin interface listens at `ADDR` (default a private Unix socket)",
-		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Envoy.AdminAddr })},
-	{"ready-addr", Bootstrap, one, "Envoy answers GET /ready at `IP:PORT`",
-		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Envoy.ReadyAddr })},
-	{"region", Bootstrap, one, "the proxy is in the region with this `NAME` (in a task, default $NOMAD_REGION)",
-		text(func(c *Config) *string { return &c.Envoy.Region })},
-	{"zone", Bootstrap, one, "the proxy is in the zone with this `NAME` (default its node's datacenter)",
-		text(func(c *Config) *string { return &c.Envoy.Zone })},
-	{"allow-envoy-json", Bootstrap, toggle, "apply the raw envoy_*_json keys of the proxy's registration",
-		boolean(func(c *Config) *bool { return &c.Envoy.AllowJSON })},
-	{"meta", Bootstrap, repeated, "meta of the proxy's node, as `KEY=VALUE` (repeatable)",
-		applyMeta},
-	{"meta-file", Bootstrap, one, "`FILE` with node meta: JSON, KEY=VALUE lines, or the output of nomad node status -verbose",
-		text(func(c *Config) *string { return &c.MetaFile })},
-	{"image", Bootstrap, one, "Envoy's container `IMAGE` (default from node meta, else Envoy's own)",
-		text(func(c *Config) *string { return &c.Envoy.Image })},
-	{"envoy-version", Bootstrap, one, "`VERSION` that fills ${NOMAD_envoy_version} in the image (default Consul's newest, else Muster's choice)",
-		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Envoy.Version })},
-
-	{"envoy", Launch, one, "the Envoy program at `PATH` (default envoy, from $PATH)",
-		text(func(c *Config) *string { return &c.Envoy.Path })},
-	{"concurrency", Launch, one, "Envoy runs `N` worker threads (default from node meta, else 1)",
-		applyConcurrency},
-	{"log-level", Launch, one, "Envoy's log level: `trace|debug|info|warn|error|critical|off` (default from node meta, else info)",
-		parsed(func(c *Config) encoding.TextUnmarshaler { return &c.Envoy.LogLevel })},
+// parseGroups reads a "for" tag.
+func parseGroups(tag string) (groups Group) {
+	for name := range strings.SplitSeq(tag, ",") {
+		groups |= groupsByTag[name]
+	}
+	return groups
 }
 
-const everyGroup = ^Group(0)
+// flagOptions say how a flag takes its values. Each but toggle is named by a word of the flag tag.
+type flagOptions struct {
+	// toggle flags need no value. They are those of the booleans.
+	toggle bool
+	// list flags may be repeated, and split each value at commas. A slice's flag needs no word for that.
+	list bool
+	// repeated flags take each value whole, since it may hold a comma. Their variables are lists all the same.
+	repeated bool
+	// none lets that word stand for an empty list.
+	none bool
+	// positive flags refuse 0, which in the file means the default.
+	positive bool
+}
 
-func text(field func(*Config) *string) applyFunc {
-	return func(c *Config, values []string) error {
-		*field(c) = values[0]
+// parseFlagTag reads a field's "flag" tag.
+func parseFlagTag(field reflect.StructField) (name string, options flagOptions) {
+	words := strings.Split(field.Tag.Get("flag"), ",")
+	has := func(option string) bool { return slices.Contains(words[1:], option) }
+	return words[0], flagOptions{
+		toggle:   field.Type.Kind() == reflect.Bool,
+		list:     field.Type.Kind() == reflect.Slice || has("list"),
+		repeated: has("repeated"),
+		none:     has("none"),
+		positive: has("positive"),
+	}
+}
+
+// usage returns the flag's help as pflag takes it, with back quotes, which a tag cannot hold.
+func (s *setting) usage() string {
+	return strings.NewReplacer("<", "`", ">", "`").Replace(s.Tag.Get("help"))
+}
+
+// variable returns the name of a flag's environment variable.
+func variable(flag string) string {
+	return "MUSTER_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// flagValues is a pflag.Value that only keeps what was typed, since flags are applied after the file has been read.
+type flagValues struct {
+	flagOptions
+	values []string
+}
+
+func (f *flagValues) Set(value string) error {
+	if !f.list && !f.repeated {
+		f.values = []string{value}
 		return nil
 	}
-}
-
-func parsed(field func(*Config) encoding.TextUnmarshaler) applyFunc {
-	return func(c *Config, values []string) error { return field(c).UnmarshalText([]byte(values[0])) }
-}
-
-func boolean(field func(*Config) *bool) applyFunc {
-	return func(c *Config, values []string) (err error) {
-		*field(c), err = yamlfile.ParseBool(values[0])
-		return err
+	items := splitList(value)
+	if f.repeated && strings.TrimSpace(value) != "" {
+		items = []string{value}
 	}
-}
-
-func applyConcurrency(c *Config, values []string) error {
-	number, err := strconv.ParseUint(values[0], 10, 16)
-	if err != nil || number == 0 {
-		return fmt.Errorf("%q is not a number from 1 to 65535", values[0])
+	// An unset shell variable must not quietly select the default.
+	if len(items) == 0 {
+		return errors.New("it is empty")
 	}
-	c.Envoy.Concurrency = uint16(number)
+	f.values = append(f.values, items...)
 	return nil
 }
 
-func applyMeta(c *Config, values []string) error {
-	c.Meta = map[string]string{}
-	for _, pair := range values {
-		key, value, found := strings.Cut(pair, "=")
-		if key = strings.TrimSpace(key); !found || key == "" {
-			return fmt.Errorf("%q is not KEY=VALUE", pair)
+func (f *flagValues) String() string { return strings.Join(f.values, ",") }
+
+func (f *flagValues) Type() string {
+	if f.toggle {
+		return "bool"
+	}
+	return "string"
+}
+
+// splitList splits text at commas, and drops spaces and empty items.
+func splitList(text string) (items []string) {
+	for item := range strings.SplitSeq(text, ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
 		}
-		c.Meta[key] = value
+	}
+	return items
+}
+
+// customFlags has the parsers of the flags whose syntax is not that of their field's type.
+var customFlags = map[string]func(*Config, []string) error{
+	"admin-addr": applyAdminAddrs,
+	"gateway":    applyGateways,
+	"meta":       applyMeta,
+	"xds-addr":   applyXDSAddrs,
+}
+
+// apply sets a setting from the values of its flag or variable, of which there is at least one.
+func (s *setting) apply(c *Config, values []string) error {
+	if custom := customFlags[s.flag]; custom != nil {
+		return custom(c, values)
+	}
+	fields := s.fields(c)
+	if strings.HasPrefix(s.key, "gateways.") {
+		// The fleets of the file come first, and flags leave them alone.
+		first := slices.IndexFunc(c.Gateways, func(g Gateway) bool { return g.File == "" })
+		if first < 0 {
+			return errNoFlagFleet
+		}
+		fields = fields[first:]
+	}
+	for _, field := range fields {
+		if err := s.set(field, values); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+// set parses a flag's values into a field.
+func (o flagOptions) set(field reflect.Value, values []string) error {
+	switch {
+	case o.none && len(values) == 1 && strings.EqualFold(values[0], "none"):
+		field.SetZero()
+		return nil
+	case field.Kind() == reflect.Pointer:
+		field.Set(reflect.New(field.Type().Elem()))
+		return o.set(field.Elem(), values)
+	case field.Kind() == reflect.Slice:
+		field.Set(reflect.MakeSlice(field.Type(), len(values), len(values)))
+		for i, value := range values {
+			if err := yamlfile.SetScalar(field.Index(i), value); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	err := yamlfile.SetScalar(field, values[0])
+	isDuration := field.Type() == reflect.TypeFor[time.Duration]()
+	switch {
+	case err == nil && (!o.positive || !field.IsZero()):
+		return nil
+	case o.positive && isDuration:
+		return fmt.Errorf("%q is not a duration above 0 with its unit, such as 30s", values[0])
+	case o.positive:
+		return fmt.Errorf("%q is not a number from 1 to %d", values[0], uint64(1)<<field.Type().Bits()-1)
+	case isDuration:
+		return fmt.Errorf("%q is not a duration with its unit, such as 30s", values[0])
+	}
+	return err
 }

@@ -111,16 +111,16 @@ func TestFlagsAboutTagsApplyToTheFleetsOfFlags(t *testing.T) {
 	want := gateway("edge", "web", "0.0.0.0:80", true)
 	want.Dialects, want.Domain, want.ExposeByDefault, want.TCPPorts = []fleet.Dialect{fleet.Traefik, fleet.Fabio}, "a.test", true, nil
 	got := invocation{file: file, flags: "--gateway edge=:80" + flags}.mustLoad(t, Rules)
-	if diff := diff(&Config{Gateways: []Gateway{{Name: "inner"}, want}}, &Config{Gateways: got.Gateways}); diff != "" {
+	if diff := diff([]Gateway{{Name: "inner"}, want}, got.Gateways); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 
 	for in, name := range map[invocation]string{{flags: flags}: "edge", {flags: "--gateway outer" + flags}: "outer"} {
-		if c := in.mustLoad(t, Rules|Survey|Identity); len(c.Gateways) != 1 || !c.Gateways[0].Implied || c.Gateways[0].Domain != "a.test" || c.Proxy.Gateway != name {
+		if c := in.mustLoad(t, Rules|ImplyFleet|Identity); len(c.Gateways) != 1 || !c.Gateways[0].Implied || c.Gateways[0].Domain != "a.test" || c.Proxy.Gateway != name {
 			t.Errorf("%+v gives %+v and selects %+v", in, c.Gateways, c.Proxy)
 		}
 	}
-	for in, groups := range map[invocation]Group{{flags: flags}: Rules, {file: file, flags: flags}: Rules | Survey} {
+	for in, groups := range map[invocation]Group{{flags: flags}: Rules, {file: file, flags: flags}: Rules | ImplyFleet} {
 		if _, err := in.load(t, groups); err == nil || !strings.HasPrefix(err.Error(), "--dialect: it is about the fleets") {
 			t.Errorf("%+v: got %v", in, err)
 		}

@@ -12,40 +12,42 @@ import (
 	"github.com/muster/muster/internal/yamlfile"
 )
 
-// Gateway is a fleet. One that flags define has no position.
+// Gateway holds the keys of one fleet. One that --gateway defines has no position, and the flags of
+// these fields apply only to such fleets.
 type Gateway struct {
 	yamlfile.Position
-	Name       string            `yaml:"name"`
-	Default    bool              `yaml:"default"`
-	Namespaces []string          `yaml:"namespaces"`
-	Hosts      []HostBinding     `yaml:"hosts" null:"refused"`
-	Listeners  []Listener        `yaml:"listeners"`
-	TCPPorts   []fleet.PortRange `yaml:"tcp_ports"`
+	Name       string        `yaml:"name"`
+	Default    bool          `yaml:"default"`
+	Namespaces []string      `yaml:"namespaces"`
+	Hosts      []HostBinding `yaml:"hosts" null:"refused"`
+	Listeners  []Listener    `yaml:"listeners"`
 
 	Credentials Credentials `yaml:"credentials"`
 
-	Dialects        []fleet.Dialect         `yaml:"dialects"`
-	Domain          Domain                  `yaml:"domain"`
-	ExposeByDefault bool                    `yaml:"expose_by_default"`
-	Traefik         fleet.TraefikOptions    `yaml:"traefik"`
-	Fabio           fleet.FabioOptions      `yaml:"fabio"`
-	MarathonLB      fleet.MarathonLBOptions `yaml:"marathon_lb"`
+	Dialects        []fleet.Dialect   `yaml:"dialects" flag:"dialect" for:"rules" help:"such a fleet also reads these tools' tags: a list of <traefik|fabio|marathon-lb|haproxy-consul>"`
+	Domain          Domain            `yaml:"domain" flag:"domain" for:"rules" help:"such a fleet's default hosts end in <DOMAIN>"`
+	ExposeByDefault bool              `yaml:"expose_by_default" flag:"expose-by-default" for:"rules" help:"such a fleet's dialects also give routes to services that do not ask for one"`
+	TCPPorts        []fleet.PortRange `yaml:"tcp_ports" flag:"tcp-ports,none" for:"rules" help:"ports that tags may open on such a fleet: a list of <PORT> and FIRST-LAST, or none (default 1024-65535)"`
+
+	Traefik    fleet.TraefikOptions    `yaml:"traefik"`
+	Fabio      fleet.FabioOptions      `yaml:"fabio"`
+	MarathonLB fleet.MarathonLBOptions `yaml:"marathon_lb"`
 
 	Routes      []Route      `yaml:"routes"`
 	Middlewares []Middleware `yaml:"middlewares"`
 
 	Certificates   []Certificate `yaml:"certificates"`
-	UpstreamCAFile string        `yaml:"upstream_ca_file"`
+	UpstreamCAFile string        `yaml:"upstream_ca_file" path:"yes"`
 	MeshName       string        `yaml:"mesh_name"`
 	AccessLog      AccessLog     `yaml:"access_log"`
 	Tracing        Tracing       `yaml:"tracing"`
 	Patches        []Patch       `yaml:"patches"`
 
-	// Implied stands in for whatever fleet the operator will define, so that tags can be judged first.
+	// Implied marks a fleet that Muster made up, so that tags can be checked before the operator has defined one.
 	Implied bool
 }
 
-// Listener is one of a fleet's ports.
+// Listener holds the keys of one of a fleet's listeners.
 type Listener struct {
 	yamlfile.Position
 	Name            string                  `yaml:"name"`
@@ -60,21 +62,21 @@ type Listener struct {
 	Upgrades        []routing.Upgrade       `yaml:"upgrades"`
 }
 
-// Certificate is a chain and its key, or a folder of them.
+// Certificate names the files of a chain and its key, or a folder of them.
 type Certificate struct {
 	yamlfile.Position
-	CertFile string `yaml:"cert_file"`
-	KeyFile  string `yaml:"key_file"`
-	Folder   string `yaml:"folder"`
+	CertFile string `yaml:"cert_file" path:"yes"`
+	KeyFile  string `yaml:"key_file" path:"yes"`
+	Folder   string `yaml:"folder" path:"yes"`
 }
 
-// AccessLog is off while both of its keys are unset.
+// AccessLog configures a fleet's access log, which is off while both keys are unset. Path is on the gateway's host.
 type AccessLog struct {
 	Format fleet.LogFormat `yaml:"format"`
-	Path   string          `yaml:"path"`
+	Path   string          `yaml:"path" path:"no"`
 }
 
-// Tracing is where spans go.
+// Tracing configures where a fleet sends its spans.
 type Tracing struct {
 	yamlfile.Position
 	Collector     Collector `yaml:"collector"`
@@ -82,7 +84,7 @@ type Tracing struct {
 	SamplePercent *float64  `yaml:"sample_percent"`
 }
 
-// Patch names one thing that Muster makes, and changes it.
+// Patch is a JSON merge patch for one listener, connection manager, cluster or route that Muster makes.
 type Patch struct {
 	yamlfile.Position
 	Listener string        `yaml:"listener"`
@@ -105,7 +107,7 @@ func (d *Domain) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Collector is where an OpenTelemetry collector takes gRPC.
+// Collector is the gRPC address of an OpenTelemetry collector.
 type Collector catalog.Address
 
 // UnmarshalText reads HOST:PORT.

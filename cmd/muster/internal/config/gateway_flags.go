@@ -7,12 +7,12 @@ import (
 	"strings"
 
 	"github.com/muster/muster/internal/model/fleet"
-	"github.com/muster/muster/internal/yamlfile"
 )
 
-var errNoFlagFleet = errors.New("it is about the fleets that --gateway NAME=IP:PORT defines, and there is none; a fleet of the configuration file has a key for it")
+var errNoFlagFleet = errors.New("it is about the fleets that --gateway NAME=IP:PORT defines, and there is none; " +
+	"a fleet of the configuration file has a key for it")
 
-// applyGateways defines fleets, replacing the file's of the same name.
+// applyGateways reads --gateway. The fleets that it defines go after the file's, and replace those of the same name.
 func applyGateways(c *Config, values []string) error {
 	c.Gateways = slices.DeleteFunc(c.Gateways, func(g Gateway) bool {
 		return slices.ContainsFunc(values, func(value string) bool { return strings.HasPrefix(value, g.Name+"=") })
@@ -34,6 +34,7 @@ func applyGateways(c *Config, values []string) error {
 	return nil
 }
 
+// flagFleet returns the fleet that --gateway NAME=ADDR defines.
 func flagFleet(name string, address BindAddress) Gateway {
 	return Gateway{
 		Name:      name,
@@ -43,7 +44,7 @@ func flagFleet(name string, address BindAddress) Gateway {
 	}
 }
 
-// impliedFleet takes the name that --gateway selects, if any.
+// impliedFleet makes up a fleet, with the name that --gateway selects, if any.
 func impliedFleet(selected []string) Gateway {
 	name := "edge"
 	if len(selected) > 0 {
@@ -54,15 +55,15 @@ func impliedFleet(selected []string) Gateway {
 	return g
 }
 
-// ImplyFleet lets routes be judged where no fleet is configured.
+// ImplyFleet makes up a fleet if none is configured, so that routes can be checked.
 func (c *Config) ImplyFleet() {
 	if len(c.Gateways) == 0 {
 		c.Gateways = []Gateway{impliedFleet(strings.Fields(c.Proxy.Gateway))}
 	}
 }
 
-// narrow selects the fleet that --gateway names, or else the only one that it defines.
-func (c *Config) narrow(origin string, selected, defined []string) error {
+// selectFleet selects the fleet that --gateway names, or else the only one that it defines.
+func (c *Config) selectFleet(origin string, selected, defined []string) error {
 	switch {
 	case len(selected) > 1:
 		return Usagef("%s selects one fleet; without it, all are considered", origin)
@@ -74,46 +75,14 @@ func (c *Config) narrow(origin string, selected, defined []string) error {
 	return nil
 }
 
-// ofFlagFleets applies a flag to each fleet that is not the file's.
-func ofFlagFleets(apply func(*Gateway, []string) error) applyFunc {
-	return func(c *Config, values []string) error {
-		err := errNoFlagFleet
-		for i := range c.Gateways {
-			if c.Gateways[i].File != "" {
-				continue
-			}
-			if err = apply(&c.Gateways[i], values); err != nil {
-				break
-			}
-		}
-		return err
-	}
-}
-
-func applyDialects(g *Gateway, values []string) error {
-	g.Dialects = make([]fleet.Dialect, len(values))
-	for i, value := range values {
-		if err := g.Dialects[i].UnmarshalText([]byte(value)); err != nil {
-			return err
+// gatewayNames splits the values of --gateway into the fleets that they only name, and those that they define.
+func gatewayNames(values []string) (selected, defined []string) {
+	for _, value := range values {
+		if name, _, defines := strings.Cut(value, "="); defines {
+			defined = append(defined, name)
+		} else {
+			selected = append(selected, name)
 		}
 	}
-	return nil
-}
-
-func applyExposeByDefault(g *Gateway, values []string) (err error) {
-	g.ExposeByDefault, err = yamlfile.ParseBool(values[0])
-	return err
-}
-
-func applyTCPPorts(g *Gateway, values []string) error {
-	if g.TCPPorts = nil; len(values) == 1 && strings.EqualFold(values[0], "none") {
-		return nil
-	}
-	g.TCPPorts = make([]fleet.PortRange, len(values))
-	for i, value := range values {
-		if err := g.TCPPorts[i].UnmarshalText([]byte(value)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return selected, defined
 }

@@ -17,6 +17,8 @@ import (
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/consul"
+	"github.com/muster/muster/catalog/nomad"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/netaddr"
 	"github.com/muster/muster/internal/yamlfile"
@@ -25,7 +27,7 @@ import (
 // invocation is what a user gives. A file is written to muster.yaml, and env holds NAME=VALUE words.
 type invocation struct{ file, env, flags string }
 
-const withoutProxy = everyGroup &^ (Identity | Narrowing)
+const withoutProxy = everyGroup &^ (Identity | SelectFleet)
 
 func (in invocation) load(t *testing.T, groups Group) (*Config, error) {
 	t.Helper()
@@ -35,7 +37,7 @@ func (in invocation) load(t *testing.T, groups Group) (*Config, error) {
 		t.Setenv(name, "")
 	}
 	for _, s := range settings {
-		t.Setenv(variable(s.name), "")
+		t.Setenv(variable(s.flag), "")
 	}
 	if in.file != "" {
 		writeFile(t, "muster.yaml", in.file)
@@ -70,7 +72,7 @@ func writeFile(t *testing.T, path, content string) {
 	}
 }
 
-func diff(want, got *Config) string {
+func diff[T any](want, got T) string {
 	return cmp.Diff(want, got, cmpopts.EquateComparable(BindAddress{}), cmpopts.IgnoreTypes(yamlfile.Position{}))
 }
 
@@ -109,19 +111,25 @@ const everySettingFlags = `--file=a.yaml --consul=consul.test:1 --consul-token-f
 
 func TestFlagsVariablesAndKeysMeanTheSame(t *testing.T) {
 	want := &Config{
-		Files:         []string{"a.yaml"},
-		Nomad:         Nomad{Address: "nomad.test:1", TokenFile: "secret", Namespaces: []string{"a", "b"}},
-		Consul:        Consul{Address: "consul.test:1", TokenFile: "token"},
-		AddressMode:   catalog.AddressHost,
-		TaggedAddress: "wan",
-		AllowLoopback: true,
-		Mesh:          PlaintextMesh,
-		Gateways:      []Gateway{gateway("edge", "web", "0.0.0.0:80", true)},
-		XDSAddrs:      []netaddr.Address{{Port: 7000}, {Socket: "/run/xds.sock"}},
-		AdminAddr:     netaddr.Address{Host: "::1", Port: 7001},
-		Insecure:      true,
-		Verbosity:     Verbosity(zapcore.WarnLevel),
-		LogFormat:     JSONLogs,
+		SourceKeys: SourceKeys{
+			Files:  []string{"a.yaml"},
+			Nomad:  Nomad{nomad.Options{Address: "nomad.test:1", TokenFile: "secret", Namespaces: []string{"a", "b"}}},
+			Consul: Consul{Options: consul.Options{Address: "consul.test:1", TokenFile: "token"}},
+		},
+		RuleKeys: RuleKeys{
+			AddressMode:   catalog.AddressHost,
+			TaggedAddress: "wan",
+			AllowLoopback: true,
+			Mesh:          PlaintextMesh,
+			Gateways:      []Gateway{gateway("edge", "web", "0.0.0.0:80", true)},
+		},
+		ServerKeys: ServerKeys{
+			XDSAddrs:  []netaddr.Address{{Port: 7000}, {Socket: "/run/xds.sock"}},
+			AdminAddr: netaddr.Address{Host: "::1", Port: 7001},
+			Insecure:  true,
+			LogFormat: JSONLogs,
+		},
+		Verbosity: Verbosity(zapcore.WarnLevel),
 		Envoy: Envoy{
 			Path: "/opt/envoy", AdminAddr: EnvoyAdminAddress{Host: "0.0.0.0"}, Concurrency: 4, LogLevel: "debug", XDSProtocol: bootstrap.StateOfTheWorld,
 			Image: "envoy", Version: "1.39.0", ReadyAddr: BindAddress(netip.MustParseAddrPort("0.0.0.0:7002")), Region: "eu", Zone: "eu-1", AllowJSON: true,
@@ -158,24 +166,26 @@ func TestPrecedence(t *testing.T) {
 	defaultXDS := []netaddr.Address{{Host: "127.0.0.1", Port: 18000}}
 	for _, test := range []struct {
 		invocation
-		want Config
+		want       ServerKeys
+		dnsRefresh time.Duration
 	}{
-		{invocation{}, Config{XDSAddrs: defaultXDS}},
-		{invocation{file: "# nothing yet"}, Config{XDSAddrs: defaultXDS}},
-		{invocation{file: file}, Config{XDSAddrs: []netaddr.Address{{Port: 1}, {Port: 2}}, Insecure: true, DNSRefresh: 5 * time.Second}},
-		{invocation{file: file, env: env}, Config{XDSAddrs: []netaddr.Address{{Port: 3}}, DNSRefresh: 5 * time.Second}},
-		{invocation{file, env, "--xds-addr :4 --xds-addr :5 --insecure"}, Config{XDSAddrs: []netaddr.Address{{Port: 4}, {Port: 5}}, Insecure: true, DNSRefresh: 5 * time.Second}},
-		{invocation{file: "verbosity: info", env: "MUSTER_CONFIG=absent.yaml", flags: "--config muster.yaml"}, Config{XDSAddrs: defaultXDS}},
+		{invocation{}, ServerKeys{XDSAddrs: defaultXDS}, 0},
+		{invocation{file: "# nothing yet"}, ServerKeys{XDSAddrs: defaultXDS}, 0},
+		{invocation{file: file}, ServerKeys{XDSAddrs: []netaddr.Address{{Port: 1}, {Port: 2}}, Insecure: true}, 5 * time.Second},
+		{invocation{file: file, env: env}, ServerKeys{XDSAddrs: []netaddr.Address{{Port: 3}}}, 5 * time.Second},
+		{invocation{file, env, "--xds-addr :4 --xds-addr :5 --insecure"}, ServerKeys{XDSAddrs: []netaddr.Address{{Port: 4}, {Port: 5}}, Insecure: true}, 5 * time.Second},
+		{invocation{file: "verbosity: info", env: "MUSTER_CONFIG=absent.yaml", flags: "--config muster.yaml"}, ServerKeys{XDSAddrs: defaultXDS}, 0},
 	} {
 		test.want.AdminAddr = netaddr.Address{Host: "127.0.0.1", Port: 18001}
-		if diff := diff(&test.want, test.mustLoad(t, withoutProxy)); diff != "" {
+		want := &Config{ServerKeys: test.want, RuleKeys: RuleKeys{DNSRefresh: test.dnsRefresh}}
+		if diff := diff(want, test.mustLoad(t, withoutProxy)); diff != "" {
 			t.Errorf("%+v (-want +got):\n%s", test.invocation, diff)
 		}
 	}
 }
 
 func TestACommandIgnoresVariablesForFlagsThatItLacks(t *testing.T) {
-	if diff := diff(Default(), invocation{env: "MUSTER_CONCURRENCY=many MUSTER_FILE=a.yaml"}.mustLoad(t, Asking)); diff != "" {
+	if diff := diff(Default(), invocation{env: "MUSTER_CONCURRENCY=many MUSTER_FILE=a.yaml"}.mustLoad(t, Client)); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
@@ -202,11 +212,15 @@ xds_addr: ["unix://xds.sock", "unix://@xds"]
 admin_addr: unix://admin.sock
 envoy: {path: bin/envoy, admin_addr: "unix://envoy.sock"}`)
 	want := &Config{
-		Files:     []string{in("a.yaml"), "/etc/b.yaml"},
-		Consul:    Consul{TokenFile: in("token"), CAFile: in("ca"), CertFile: in("cert"), KeyFile: in("key")},
-		XDSAddrs:  []netaddr.Address{{Socket: in("xds.sock")}, {Socket: "@xds"}},
-		AdminAddr: netaddr.Address{Socket: in("admin.sock")},
-		Envoy:     Envoy{Path: in("bin/envoy"), AdminAddr: EnvoyAdminAddress{Socket: in("envoy.sock")}},
+		SourceKeys: SourceKeys{
+			Files:  []string{in("a.yaml"), "/etc/b.yaml"},
+			Consul: Consul{Options: consul.Options{TokenFile: in("token"), CAFile: in("ca"), CertFile: in("cert"), KeyFile: in("key")}},
+		},
+		ServerKeys: ServerKeys{
+			XDSAddrs:  []netaddr.Address{{Socket: in("xds.sock")}, {Socket: "@xds"}},
+			AdminAddr: netaddr.Address{Socket: in("admin.sock")},
+		},
+		Envoy: Envoy{Path: in("bin/envoy"), AdminAddr: EnvoyAdminAddress{Socket: in("envoy.sock")}},
 	}
 	if diff := diff(want, invocation{flags: "--config " + in("muster.yaml")}.mustLoad(t, withoutProxy)); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
@@ -274,7 +288,7 @@ func TestChoiceOfProxy(t *testing.T) {
 		{flags: "--gateway edge=:80 --proxy-id p"}:               {ID: "p"},
 		{flags: "--gateway a --gateway a=:80 --gateway b=:81"}:   {Gateway: "a"},
 	} {
-		if got := in.mustLoad(t, everyGroup).Proxy; got != want {
+		if got := in.mustLoad(t, everyGroup).Proxy.Identity(); got != want {
 			t.Errorf("%+v: got %+v, want %+v", in, got, want)
 		}
 	}

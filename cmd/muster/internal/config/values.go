@@ -5,9 +5,12 @@ import (
 	"net/netip"
 	"regexp"
 	"strings"
+	"time"
 
 	"go.uber.org/zap/zapcore"
 
+	"github.com/muster/muster/internal/ca"
+	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/netaddr"
 	"github.com/muster/muster/internal/text/choice"
 )
@@ -18,9 +21,11 @@ type LogFormat string
 // JSONLogs is one JSON object per line.
 const JSONLogs LogFormat = "json"
 
+const textLogs LogFormat = "text"
+
 // UnmarshalText reads a format.
 func (f *LogFormat) UnmarshalText(text []byte) error {
-	return choice.Parse(f, text, "a log format", "text", JSONLogs)
+	return choice.Parse(f, text, "a log format", textLogs, JSONLogs)
 }
 
 // BindAddress is an IP and a port that Envoy can listen on.
@@ -37,7 +42,7 @@ func (b *BindAddress) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// String is empty for the zero value.
+// String returns IP:PORT, or "" for the zero value.
 func (b BindAddress) String() string {
 	if b == (BindAddress{}) {
 		return ""
@@ -94,9 +99,78 @@ func (e *EnvoyAdminAddress) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// String returns the address, or "" for the zero value.
 func (e EnvoyAdminAddress) String() string {
 	if e == (EnvoyAdminAddress{}) {
 		return ""
 	}
 	return netaddr.Address(e).String()
+}
+
+// Mesh is how traffic between sidecars is protected. The zero value acts as mTLS.
+type Mesh string
+
+// PlaintextMesh is no protection at all.
+const PlaintextMesh Mesh = "plaintext"
+
+// UnmarshalText reads a mode.
+func (m *Mesh) UnmarshalText(text []byte) error {
+	return choice.Parse(m, text, "a mesh mode", "mtls", PlaintextMesh)
+}
+
+// Policy is the verdict on a caller that no rule is about.
+type Policy mesh.Policy
+
+// UnmarshalText reads a policy.
+func (p *Policy) UnmarshalText(text []byte) error {
+	return choice.Parse((*mesh.Policy)(p), text, "a policy", mesh.Allow, mesh.Deny)
+}
+
+// TrustDomain is the host of SPIFFE names.
+type TrustDomain string
+
+// UnmarshalText reads a domain.
+func (d *TrustDomain) UnmarshalText(text []byte) error {
+	*d = TrustDomain(text)
+	return ca.CheckDomain(string(text))
+}
+
+// LeafTTL is how long a leaf lives. The zero value leaves that to the CA.
+type LeafTTL time.Duration
+
+// UnmarshalText reads a lifetime that leaves time to renew.
+func (l *LeafTTL) UnmarshalText(text []byte) error {
+	ttl, err := time.ParseDuration(string(text))
+	if err != nil || ttl < 2*time.Second || ttl > 365*24*time.Hour {
+		return fmt.Errorf("%q is not a leaf's lifetime: want from 2s to 8760h, such as 24h", text)
+	}
+	*l = LeafTTL(ttl)
+	return nil
+}
+
+// DrainTime bounds the wait for a stopping proxy's requests and connections. Zero means no drain.
+type DrainTime time.Duration
+
+// UnmarshalText reads a duration with its unit.
+func (d *DrainTime) UnmarshalText(text []byte) error {
+	duration, err := time.ParseDuration(string(text))
+	if err != nil || duration < 0 || duration > 24*time.Hour {
+		return fmt.Errorf("%q is not a duration from 0s to 24h, such as 20s", text)
+	}
+	*d = DrainTime(duration)
+	return nil
+}
+
+// HostName is a DNS name, with no scheme or port.
+type HostName string
+
+var hostName = regexp.MustCompile(`^[\w-]+(\.[\w-]+)*\.?$`)
+
+// UnmarshalText reads a name.
+func (h *HostName) UnmarshalText(text []byte) error {
+	if !hostName.Match(text) {
+		return fmt.Errorf("%q is not a host name: want one like muster.internal, with no scheme, port or wildcard", text)
+	}
+	*h = HostName(text)
+	return nil
 }

@@ -18,7 +18,7 @@ import (
 // checkXDSExposure refuses what would look safer than it is.
 func checkXDSExposure(c *config.Config) error {
 	uses := func(m auth.Method) bool { return slices.Contains(c.Auth.Methods, m) }
-	sources := sourceNames(c)
+	sources := c.SourceNames()
 	exposed := slices.IndexFunc(c.XDSAddrs, func(a netaddr.Address) bool { return !a.IsLocal() })
 	switch {
 	case (c.TLS.CertFile == "") != (c.TLS.KeyFile == ""):
@@ -110,8 +110,8 @@ type policyBuilder struct {
 }
 
 func (b policyBuilder) bind(at yamlfile.Position, name auth.Name, source string, services []string) error {
-	sources := sourceNames(b.running)
-	if source = sourceMeant(source, b.running); len(sources) == 1 {
+	sources := b.running.SourceNames()
+	if source = b.running.SourceName(source); len(sources) == 1 {
 		source = cmp.Or(source, sources[0])
 	}
 	switch {

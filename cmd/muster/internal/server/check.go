@@ -50,13 +50,13 @@ func CheckDeploy(ctx context.Context, c *config.Config, paths []string) (deploy.
 	if err := Check(c); err != nil {
 		return deploy.Report{}, err
 	}
-	sources, err := sourcesOf(c)
+	sources, err := c.OpenSources()
 	if err != nil {
 		return deploy.Report{}, err
 	}
 	return deploy.Check(ctx, deploy.Setting{
-		Sources: sources, SourceNames: sourceNames(c),
-		Consul: consulOptions(c.Consul), Nomad: nomadOptions(c.Nomad), ForceHost: c.AddressMode == catalog.AddressHost,
+		Sources: sources, SourceNames: c.SourceNames(),
+		Consul: c.Consul.Options, Nomad: c.Nomad.Options, ForceHost: c.ForceHost(),
 		Serve: func(ctx context.Context, sources []catalog.Source) (deploy.Outcome, error) {
 			p, err := newOver(sources, c, zap.NewNop())
 			if err == nil {

@@ -111,8 +111,9 @@ func TestEnvoyVersionIsTheGivenOneElseConsulsNewest(t *testing.T) {
 	}))
 	defer agent.Close()
 	for given, want := range map[config.EnvoyVersion]string{"": "1.39.1", "1.37.0": "1.37.0"} {
-		c := &config.Config{Consul: config.Consul{Address: agent.URL}, Envoy: config.Envoy{Version: given}}
-		if got := EnvoyVersion(t.Context(), c); got != want {
+		c := config.Default()
+		c.Consul.Address, c.Envoy.Version = agent.URL, given
+		if got := c.EnvoyVersion(t.Context()); got != want {
 			t.Errorf("given %q: got %q, want %s", given, got, want)
 		}
 	}

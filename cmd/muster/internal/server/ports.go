@@ -13,7 +13,7 @@ import (
 // same host that took one during a restart would hand Muster's tokens to whichever service asked for it.
 func reservedPorts(c *config.Config) map[uint16]string {
 	ports := map[uint16]string{}
-	for user, addresses := range map[string][]string{"Consul": {c.Consul.Address}, "Nomad": {c.Nomad.Address}, "Marathon": c.Marathon.URLs} {
+	for user, addresses := range c.SourceAddresses() {
 		for address := range strings.SplitSeq(strings.Join(addresses, ","), ",") {
 			if port := portOf(address); port != 0 {
 				// Of two users of one port, the same is named each time.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"reflect"
-	"slices"
 	"strings"
 	"sync"
 
@@ -96,24 +95,14 @@ func (p *Pipeline) reload(r Reloading, data []byte, err error) (next *config.Con
 		return nil
 	}
 	r.Level.SetLevel(zapcore.Level(next.Verbosity))
-	if keys := needRestart(r.Started, next); len(keys) > 0 {
+	if keys, severity := config.NeedRestart(r.Started, next); len(keys) > 0 {
 		problems = append(problems, catalog.Problem{
-			Subject: "configuration", Source: "config", Severity: severityOfUnapplied(keys),
+			Subject: "configuration", Source: "config", Severity: severity,
 			Cause: fmt.Sprintf("%s: a change to %s needs a restart", r.Loader.Path(), strings.Join(keys, ", ")),
 			Fix:   "restart the server, or undo that change; the rest of the file is in use",
 		})
 	}
 	return next
-}
-
-// tuningKeys bear neither on where traffic goes nor on who has access.
-var tuningKeys = []string{"dns_refresh", "hold_time", "log_format", "state_dir", "streams"}
-
-func severityOfUnapplied(keys []string) catalog.Severity {
-	if slices.ContainsFunc(keys, func(key string) bool { return !slices.Contains(tuningKeys, key) }) {
-		return catalog.SeverityError
-	}
-	return catalog.SeverityWarning
 }
 
 // checkStartable keeps a server from running on a file that it could not start with.
@@ -122,37 +111,4 @@ func checkStartable(c *config.Config) error {
 		return errors.New("no source is left to read")
 	}
 	return errors.Join(CheckExposure(c), Check(c))
-}
-
-// needRestart lists the keys that differ and that only a start takes in.
-func needRestart(started, next *config.Config) (keys []string) {
-	for key, same := range map[string]bool{
-		"files":                 slices.Equal(started.Files, next.Files),
-		"consul":                started.Consul == next.Consul,
-		"nomad":                 reflect.DeepEqual(started.Nomad, next.Nomad),
-		"marathon":              reflect.DeepEqual(started.Marathon, next.Marathon),
-		"ca":                    started.CA.Folder() == next.CA.Folder(),
-		"tls":                   started.TLS == next.TLS,
-		"auth.methods":          slices.Equal(started.Auth.Methods, next.Auth.Methods),
-		"auth.audience":         started.Auth.Audience == next.Auth.Audience,
-		"auth.recheck_interval": started.Auth.RecheckInterval == next.Auth.RecheckInterval,
-		"admin_token_file":      started.AdminTokenFile == next.AdminTokenFile,
-		"pprof":                 started.Pprof == next.Pprof,
-		"state_dir":             started.StateDir == next.StateDir,
-		"hold_time":             started.Outages().HoldTime == next.Outages().HoldTime,
-		"dns_refresh":           started.DNSRefresh == next.DNSRefresh,
-		"xds_addr":              slices.Equal(started.XDSAddrs, next.XDSAddrs),
-		"admin_addr":            started.AdminAddr == next.AdminAddr,
-		"admin_hosts":           slices.Equal(started.AdminHosts, next.AdminHosts),
-		"streams":               started.Streams.WithDefaults() == next.Streams.WithDefaults(),
-		"log_format":            (started.LogFormat == config.JSONLogs) == (next.LogFormat == config.JSONLogs),
-		"address_mode (for Marathon's tasks)": len(started.Marathon.URLs) == 0 ||
-			(started.AddressMode == catalog.AddressHost) == (next.AddressMode == catalog.AddressHost),
-	} {
-		if !same {
-			keys = append(keys, key)
-		}
-	}
-	slices.Sort(keys)
-	return keys
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/page/journal"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/options/pacing"
 	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/internal/wiring"
@@ -42,7 +43,7 @@ func New(c *config.Config, logger *zap.Logger) (*Pipeline, error) {
 	if err := Check(c); err != nil {
 		return nil, err
 	}
-	sources, err := sourcesOf(c)
+	sources, err := c.OpenSources()
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +64,7 @@ func newOver(sources []catalog.Source, c *config.Config, logger *zap.Logger) (*P
 		issuers[mesh.BuiltIn] = p.authority
 	}
 	p.door = newDoor(c, sources, logger)
-	own := wiring.Server{Issuers: issuers, Guard: p.door.guard, TLS: p.door.tlsConfig(), Pacing: c.Streams}
+	own := wiring.Server{Issuers: issuers, Guard: p.door.guard, TLS: p.door.tlsConfig(), Pacing: pacing.Settings(c.Streams)}
 	if p.server, err = xds.NewServer(sealed.With(xds.Options{Logger: logger, Metrics: p.metrics}, own)); err != nil {
 		return nil, err
 	}

@@ -4,9 +4,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/muster/muster/catalog"
@@ -37,7 +35,7 @@ type settings struct {
 
 // settingsOf converts and checks c, for a server with the sources and the addresses of running.
 func settingsOf(c, running *config.Config) (s settings, err error) {
-	if err := checkSources(c); err != nil {
+	if err := c.CheckSources(); err != nil {
 		return s, err
 	}
 	if c.Mesh == config.PlaintextMesh && mesh.Policy(c.DefaultPolicy) == mesh.Deny {
@@ -62,7 +60,7 @@ func settingsOf(c, running *config.Config) (s settings, err error) {
 		PlaintextMesh: c.Mesh == config.PlaintextMesh,
 		Pools:         poolsOf(c, running),
 	}, wiring.Rules{Fleets: s.fleets})
-	return s, locate(s.rules.Check(sourceNames(running)), c)
+	return s, locate(s.rules.Check(running.SourceNames()), c)
 }
 
 // use fails only for settings that settingsOf or the door refuses, and then applies none.
@@ -79,47 +77,15 @@ func Check(c *config.Config) error {
 	return err
 }
 
-func sourceNames(c *config.Config) (names []string) {
-	for _, plan := range planSources(c) {
-		names = append(names, plan.name)
-	}
-	if c.HasSource() {
-		return names
-	}
-	// The sources are yet to come from flags, so whatever they could be called will do.
-	names = []string{"file", "consul", "nomad", "marathon", "marathon-kv"}
-	for _, pool := range c.Pools {
-		for _, member := range pool.Members {
-			if strings.HasPrefix(member.Source, config.FileSourcePrefix) {
-				names = append(names, member.Source)
-			}
-		}
-	}
-	return names
-}
-
 func poolsOf(c, running *config.Config) (pools []watch.Pool) {
 	for _, given := range c.Pools {
 		pool := watch.Pool{Service: catalog.ParseServiceName(given.Service, "")}
 		for _, m := range given.Members {
-			pool.Members = append(pool.Members, watch.PoolMember{Source: sourceMeant(m.Source, running), Name: m.Name, Share: m.Share, Priority: m.Priority})
+			pool.Members = append(pool.Members, watch.PoolMember{Source: running.SourceName(m.Source), Name: m.Name, Share: m.Share, Priority: m.Priority})
 		}
 		pools = append(pools, pool)
 	}
 	return pools
-}
-
-// sourceMeant lets file:PATH spell the path in another way than the list of files does.
-func sourceMeant(name string, running *config.Config) string {
-	if path, isFile := strings.CutPrefix(name, config.FileSourcePrefix); isFile {
-		meant, _ := filepath.Abs(path)
-		for _, candidate := range running.Files {
-			if absolute, err := filepath.Abs(candidate); err == nil && absolute == meant {
-				return fileSourceName(running, candidate)
-			}
-		}
-	}
-	return name
 }
 
 // locate gives a mistake in a pool its place in the file.

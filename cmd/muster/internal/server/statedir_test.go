@@ -93,7 +93,7 @@ func TestEverySourceSaysWhichCatalogItReads(t *testing.T) {
 	c.Consul.Address, c.Consul.Datacenter = "http://user:secret@Consul.test,unix://agent.sock", "dc2"
 	c.Nomad.Address, c.Nomad.Region, c.Nomad.Namespaces = "nomad.test:4646", "eu", []string{"shop", "blog"}
 	c.Marathon.URLs, c.Marathon.KVPrefix = []string{"https://user:secret@marathon.test/service/"}, "apps"
-	sources, err := sourcesOf(c)
+	sources, err := c.OpenSources()
 	if err != nil {
 		t.Fatal(err)
 	}
