@@ -13,6 +13,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/remote"
 	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/problem"
 )
 
 const (
@@ -20,7 +21,6 @@ const (
 	accessConnections = 2
 	// connectOffInterval is how often a Consul without Connect is asked again.
 	connectOffInterval = 30 * time.Second
-	intentionsSubject  = "intentions"
 )
 
 // accessFollower follows the roots and the intentions. Whatever fails, the last of each stays.
@@ -66,7 +66,7 @@ func (a *accessFollower) resume(last *mesh.Access) {
 			a.visibility.readable[name] = true
 		}
 		a.intentionsIndex, a.resumed = last.Index, true
-		a.hadRights = !slices.ContainsFunc(last.Problems, func(p catalog.Problem) bool { return p.Subject == intentionsSubject })
+		a.hadRights = !slices.ContainsFunc(last.Problems, func(p catalog.Problem) bool { return p.About.Kind == catalog.SubjectIntentions })
 	}
 }
 
@@ -174,7 +174,9 @@ func (a *accessFollower) update(change func()) {
 		if lacksRights(a.intentionsErr) {
 			fix = `give Muster's token service_prefix "" { policy = "read" }, and deny it no service's intentions; `
 		}
-		access.Problems = append(access.Problems, catalog.Problem{Subject: intentionsSubject, Cause: "they cannot be read: " + a.intentionsErr.Error(), Fix: fix + meanwhile})
+		access.Problems = append(access.Problems, problem.Error(problem.Intentions(), "",
+			"they cannot be read: "+a.intentionsErr.Error(),
+			fix+meanwhile))
 	}
 	a.visibility.denyUnread(access)
 	if a.rootsErr != nil {

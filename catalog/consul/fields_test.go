@@ -71,8 +71,8 @@ func (s *settings) effect(t *testing.T) (e effect) {
 		{Node: node, Service: wireService{ID: "proxy", Kind: kindConnectProxy, Proxy: decoded[*wireProxy](t, encode(s.Proxy))}},
 	})
 	e.Problems = all.unapplied()
-	e.Mesh = findings{"mesh", &e.Problems}.meshConfig(all.mesh())
-	e.Ingress = (&ingressMapping{findings: findings{"ingress", &e.Problems}, entry: all.of(api.IngressGateway, "edge")}).ingress()
+	e.Mesh = findings{catalog.Subject{Kind: "mesh"}, &e.Problems}.meshConfig(all.mesh())
+	e.Ingress = (&ingressMapping{findings: findings{catalog.Subject{Kind: "ingress"}, &e.Problems}, entry: all.of(api.IngressGateway, "edge")}).ingress()
 	return e
 }
 

@@ -7,17 +7,19 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/problem"
 )
 
 // findings collects the problems of one registration, entry or chain, each of them once.
 type findings struct {
-	subject  string
+	subject  catalog.Subject
 	problems *[]catalog.Problem
 }
 
-func (f findings) add(problem catalog.Problem) {
-	if problem.Subject = f.subject; !slices.Contains(*f.problems, problem) {
-		*f.problems = append(*f.problems, problem)
+func (f findings) add(p catalog.Problem) {
+	p = problem.With(f.subject, p)
+	if !slices.Contains(*f.problems, p) {
+		*f.problems = append(*f.problems, p)
 	}
 }
 

@@ -38,7 +38,7 @@ func (m *proxyMapping) refuseForGuards() {
 	}
 	for _, entry := range []*wireConfigEntry{m.own, m.global, m.registration.entries.mesh()} {
 		for _, field := range entry.unknown {
-			m.refuseInbound("the field " + field + " of " + entry.subject())
+			m.refuseInbound("the field " + field + " of " + entry.subject().String())
 		}
 	}
 }

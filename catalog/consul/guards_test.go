@@ -78,7 +78,7 @@ func TestWhatMayBeAGuardClosesItsSide(t *testing.T) {
 
 func TestUnknownValuesOfTheMeshEntryAreTakenStrictly(t *testing.T) {
 	var problems []catalog.Problem
-	got := findings{"mesh", &problems}.meshConfig(decoded[*wireConfigEntry](t, []byte(`{
+	got := findings{catalog.Subject{Kind: "mesh"}, &problems}.meshConfig(decoded[*wireConfigEntry](t, []byte(`{
 		"TLS":{"Incoming":{"TLSMinVersion":"TLSv1_4"},"Outgoing":{"CipherSuites":["TLS_LATER"]}},
 		"HTTP":{"Incoming":{"RequestNormalization":{"PathWithEscapedSlashesAction":"LATER"}}}}`)))
 	strict := mesh.TLSParameters{MinVersion: tls.VersionTLS13}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/problem"
 )
 
 // wireParties are what tells one intention from another.
@@ -109,9 +110,8 @@ func mapIntentions(listed []wireIntention) *rules {
 func bySource(a, b mesh.Intention) int { return cmp.Compare(a.Source, b.Source) }
 
 func (r *rules) report(wire wireIntention, severity catalog.Severity, cause, fix string) {
-	r.problems = append(r.problems, catalog.Problem{
-		Subject: fmt.Sprintf("intention %s => %s", wire.SourceName, wire.DestinationName), Cause: cause, Fix: fix, Severity: severity,
-	})
+	about := problem.Intention(wire.SourceName, wire.DestinationName)
+	r.problems = append(r.problems, problem.With(about, catalog.Problem{Cause: cause, Fix: fix, Severity: severity}))
 }
 
 func (w wireIntention) intention() (intention mesh.Intention, err error) {

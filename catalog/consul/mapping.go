@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/problem"
 )
 
 const kindConnectProxy = "connect-proxy"
@@ -65,12 +66,12 @@ type registration struct {
 	siblings []*wireEntry
 }
 
-func (r *registration) subject() string {
-	return fmt.Sprintf("service %s, registration %s on %s", r.service.Name, r.entry.Service.ID, r.entry.Node.Node)
+func (r *registration) subject() catalog.Subject {
+	return problem.Registration(r.service.Name, "registration "+r.entry.Service.ID+" on "+r.entry.Node.Node, "")
 }
 
 func (r *registration) problem(cause, fix string) {
-	r.service.Problems = append(r.service.Problems, catalog.Problem{Subject: r.subject(), Cause: cause, Fix: fix})
+	r.service.Problems = append(r.service.Problems, problem.Error(r.subject(), "", cause, fix))
 }
 
 func (r *registration) instance() catalog.Instance {

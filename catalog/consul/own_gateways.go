@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/problem"
 )
 
 // ownGateways has the kind of each name under which one of Consul's own gateways is registered.
@@ -23,11 +24,9 @@ func (g ownGateways) replace(name string, entries []*wireEntry) {
 
 func (g ownGateways) problems() (problems []catalog.Problem) {
 	for _, name := range slices.Sorted(maps.Keys(g)) {
-		problems = append(problems, catalog.Problem{
-			Subject: "service " + name,
-			Cause:   fmt.Sprintf("it is registered as kind %s, and Muster serves no such proxy", g[name]),
-			Fix:     "leave its proxies with Consul; a fleet can take the place of an ingress or API gateway",
-		})
+		problems = append(problems, problem.Error(problem.Service(catalog.ServiceName{Name: name}), "",
+			fmt.Sprintf("it is registered as kind %s, and Muster serves no such proxy", g[name]),
+			"leave its proxies with Consul; a fleet can take the place of an ingress or API gateway"))
 	}
 	return problems
 }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-bexpr"
+
+	"github.com/muster/muster/catalog"
 )
 
 // maxFilterSteps bounds the parser, whose work doubles with each level of parentheses.
@@ -49,7 +51,7 @@ func (r *registration) subsetsOfEntry() (names []string) {
 	for _, s := range r.subsets[r.service.Name.Name] {
 		switch member, err := s.holds(r.entry); {
 		case err != nil:
-			findings{api.ServiceResolver + " " + r.service.Name.Name, &r.service.Problems}.problem(
+			findings{catalog.Subject{Kind: catalog.SubjectKind(api.ServiceResolver), Name: r.service.Name.Name}, &r.service.Problems}.problem(
 				fmt.Sprintf("the filter of subset %s cannot be applied: %.200v", s.name, err), "correct the filter; until then the subset lacks the instances that it fails on")
 		case member:
 			names = append(names, s.name)

@@ -275,13 +275,13 @@ func (t *traffic) readChains(ctx context.Context, next *reading, asked map[catal
 func (t *traffic) mapRules(m *mirror) {
 	t.problems = t.entries.unapplied()
 	for name := range t.refused {
-		findings{"traffic rules of " + name, &t.problems}.problem("the ACL token may not read them", "give it service:read on that name; until then those last read stay in use")
+		findings{trafficRulesOf(name), &t.problems}.problem("the ACL token may not read them", "give it service:read on that name; until then those last read stay in use")
 	}
 	next := &mesh.Traffic{Chains: map[catalog.ServiceName]*mesh.Chain{}, Failovers: map[mesh.Target][]mesh.Target{}, Ingresses: t.mapIngresses(m)}
 	next.Mesh = findings{t.entries.mesh().subject(), &t.problems}.meshConfig(t.entries.mesh())
 	for name, wire := range t.chains {
 		next.Chains[name] = chainMapping{
-			findings: findings{"traffic rules of " + name.String(), &t.problems}, entries: t.entries, datacenter: m.datacenter, failovers: next.Failovers,
+			findings: findings{trafficRulesOf(name.String()), &t.problems}, entries: t.entries, datacenter: m.datacenter, failovers: next.Failovers,
 		}.chain(wire)
 	}
 	t.current = next
@@ -296,7 +296,7 @@ func (t *traffic) mapIngresses(m *mirror) map[string]*mesh.Ingress {
 	ingresses := map[string]*mesh.Ingress{}
 	for key, entry := range t.entries {
 		if key.kind == api.IngressGateway {
-			mapping := ingressMapping{findings: findings{key.kind + " " + key.name, &t.ingressProblems}, entry: entry, speaking: speaking}
+			mapping := ingressMapping{findings: findings{entry.subject(), &t.ingressProblems}, entry: entry, speaking: speaking}
 			ingresses[key.name] = mapping.ingress()
 		}
 	}
@@ -343,4 +343,8 @@ func (t *traffic) addTo(update *catalog.Update) {
 	})
 	update.Problems = slices.Concat(update.Problems, own)
 	t.distant.addTo(update, t.central)
+}
+
+func trafficRulesOf(service string) catalog.Subject {
+	return catalog.Subject{Kind: "traffic rules of", Name: service}
 }

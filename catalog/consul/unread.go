@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/problem"
 )
 
 // visibility says of each service whether the token has ever been able to read its intentions.
@@ -47,11 +47,9 @@ func (v visibility) denyUnread(access *mesh.Access) {
 		intentions[strings.ToLower(name)] = []mesh.Intention{{Source: mesh.Anyone}}
 	}
 	access.Intentions = intentions
-	access.Problems = append(access.Problems, catalog.Problem{
-		Subject: intentionsSubject,
-		Cause:   "Muster's token has never been able to read those of " + v.unread.sample(),
-		Fix:     "deny the token no service's intentions; until then every caller of these services is denied",
-	})
+	access.Problems = append(access.Problems, problem.Error(problem.Intentions(), "",
+		"Muster's token has never been able to read those of "+v.unread.sample(),
+		"deny the token no service's intentions; until then every caller of these services is denied"))
 }
 
 // vet proves the right to the intentions of the services that are new, before they are served. A

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/muster/muster/catalog"
 )
 
 // wireConfigEntry is a configuration entry of any kind.
@@ -35,7 +37,9 @@ func (e *wireConfigEntry) UnmarshalJSON(data []byte) (err error) {
 	return err
 }
 
-func (e *wireConfigEntry) subject() string { return e.Kind + " " + cmp.Or(e.Name, "entry") }
+func (e *wireConfigEntry) subject() catalog.Subject {
+	return catalog.Subject{Kind: catalog.SubjectKind(e.Kind), Name: cmp.Or(e.Name, "entry")}
+}
 
 // wireDefaults is a proxy-defaults or service-defaults entry.
 type wireDefaults struct {

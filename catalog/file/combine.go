@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/internal/yamlfile"
 )
 
@@ -63,11 +63,9 @@ func mapService(name catalog.ServiceName, listings []service, nodes map[string]c
 			instance := mapInstance(i, nodes)
 			instance.Tags = slices.Concat(listing.Tags, i.Tags)
 			if _, listed := nodes[i.Node]; !listed && instance.Address.Host == "" {
-				mapped.Problems = append(mapped.Problems, catalog.Problem{
-					Subject: fmt.Sprintf("%s, instance %s (%s)", merged.Subject(name), instance.ID, instance.Origin),
-					Cause:   fmt.Sprintf("its node %q is not listed under nodes", i.Node),
-					Fix:     "list the node, or give the instance an address",
-				})
+				mapped.Problems = append(mapped.Problems, problem.Error(problem.Registration(name, "instance "+instance.ID, instance.Origin), "",
+					fmt.Sprintf("its node %q is not listed under nodes", i.Node),
+					"list the node, or give the instance an address"))
 			}
 			mapped.Instances = append(mapped.Instances, instance)
 		}

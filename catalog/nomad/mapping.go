@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/problem"
 )
 
 // mapService joins a name's registrations with their allocations, and adds the instances that
@@ -19,10 +19,10 @@ func (m *mirror) mapService(name catalog.ServiceName) catalog.Service {
 		instance, problems := m.mapRegistration(r)
 		instance.Unregistered = unregistered && !m.outlivesRegistration(r, &instance)
 		service.Instances = append(service.Instances, instance)
-		for _, problem := range problems {
-			problem.Subject = fmt.Sprintf("%s (%s)", merged.Subject(name), instance.Origin)
-			if !slices.Contains(service.Problems, problem) {
-				service.Problems = append(service.Problems, problem)
+		for _, p := range problems {
+			p = problem.With(problem.Registration(name, "", instance.Origin), p)
+			if !slices.Contains(service.Problems, p) {
+				service.Problems = append(service.Problems, p)
 			}
 		}
 	}
@@ -40,9 +40,7 @@ func (m *mirror) mapService(name catalog.ServiceName) catalog.Service {
 	}
 	service.Instances = m.withoutReplaced(name, service.Instances)
 	slices.SortFunc(service.Instances, func(a, b catalog.Instance) int { return cmp.Compare(a.ID, b.ID) })
-	slices.SortFunc(service.Problems, func(a, b catalog.Problem) int {
-		return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Cause, b.Cause), cmp.Compare(a.Fix, b.Fix))
-	})
+	slices.SortFunc(service.Problems, problem.Compare)
 	return service
 }
 

@@ -213,7 +213,7 @@ func (b *brake) lift(due func(until time.Time) bool) (names []catalog.ServiceNam
 func (b *brake) addTo(summary *holdSummary) {
 	for _, holds := range b.holds {
 		for _, hold := range holds {
-			summary.add(max(count(&hold.Service), 1), hold.Cause, hold.Until)
+			summary.add(max(count(&hold.Service), 1), catalog.ProblemRemovalsHeld, hold.Cause, hold.Until)
 		}
 	}
 }

@@ -155,18 +155,20 @@ func (f *feed) report() {
 		f.touch(slices.Collect(maps.Keys(f.unseen.deadlines))...)
 	}
 	problems := slices.Clip(f.ownProblems)
-	add := func(cause, fix string) {
-		problems = append(problems, catalog.Problem{Subject: "source " + f.source.Name(), Source: f.source.Name(), Cause: cause, Fix: fix})
+	add := func(kind catalog.ProblemKind, cause, fix string, until time.Time) {
+		p := problem.Error(problem.Source(f.source.Name()), f.source.Name(), cause, fix)
+		p.Kind, p.Until = kind, until.UTC().Truncate(time.Second)
+		problems = append(problems, p)
 	}
 	if cause, meanwhile := f.trouble(); cause != "" {
-		add(cause, "remove the cause and it is read again by itself; until then "+meanwhile)
+		add(catalog.ProblemSourceUnread, cause, "remove the cause and it is read again by itself; until then "+meanwhile, time.Time{})
 	}
 	if f.holdTimer != nil {
 		f.holdTimer.Stop()
 	}
 	held := f.summarizeHolds()
 	if held.removals > 0 {
-		add("removals are held, because "+held.cause, held.advice())
+		add(held.kind, "removals are held, because "+held.cause, held.advice(), held.until)
 	}
 	if !held.next.IsZero() {
 		f.holdTimer = time.AfterFunc(time.Until(held.next), f.liftExpired)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/saved"
+	"github.com/muster/muster/internal/problem"
 )
 
 // This file keeps the saved state of one catalog from being taken for that of another.
@@ -31,11 +32,9 @@ func contentOf(source saved.Source) *foreignContent {
 
 // reportForeign raises a problem about a saved state that is not used, until the source answers.
 func (f *feed) reportForeign(savedFrom catalog.Location) {
-	f.problems.Set(f.foreignKey(), []catalog.Problem{{
-		Subject: "source " + f.source.Name(), Source: f.source.Name(), Severity: catalog.SeverityWarning,
-		Cause: fmt.Sprintf("its saved state is not used, as that is from %s and the source reads %s", savedFrom, catalog.LocationOf(f.source)),
-		Fix:   "give the servers of each catalog state folders of their own; if the catalog has moved, its first answer ends this",
-	}})
+	f.problems.Set(f.foreignKey(), []catalog.Problem{problem.Warning(problem.Source(f.source.Name()), f.source.Name(),
+		fmt.Sprintf("its saved state is not used, as that is from %s and the source reads %s", savedFrom, catalog.LocationOf(f.source)),
+		"give the servers of each catalog state folders of their own; if the catalog has moved, its first answer ends this")})
 }
 
 func (f *feed) foreignKey() string { return f.source.Name() + " saved state" }

@@ -12,8 +12,9 @@ const causeBlind = "it has lost sight of most of its instances: their agents do 
 
 // holdSummary adds up what a feed keeps against the word of its source.
 type holdSummary struct {
-	// removals counts those that are reported, of which the first ends at until and has this cause.
+	// removals counts those that are reported, of which the first ends at until and has this kind and cause.
 	removals int
+	kind     catalog.ProblemKind
 	cause    string
 	until    time.Time
 	// next is when anything ends, reported or not.
@@ -21,7 +22,7 @@ type holdSummary struct {
 }
 
 // add takes an empty cause for what is not reported.
-func (s *holdSummary) add(removals int, cause string, until time.Time) {
+func (s *holdSummary) add(removals int, kind catalog.ProblemKind, cause string, until time.Time) {
 	if s.next.IsZero() || until.Before(s.next) {
 		s.next = until
 	}
@@ -29,13 +30,13 @@ func (s *holdSummary) add(removals int, cause string, until time.Time) {
 		return
 	}
 	if s.removals += removals; s.until.IsZero() || until.Before(s.until) || until.Equal(s.until) && cause < s.cause {
-		s.cause, s.until = cause, until
+		s.kind, s.cause, s.until = kind, cause, until
 	}
 }
 
 // advice says how to end the holds.
 func (s *holdSummary) advice() string {
-	if s.cause == causeBlind {
+	if s.kind == catalog.ProblemInstancesUnseen {
 		return "bring the agents back, or run muster release if their hosts are dead; until " + timestamp(s.until) + " the instances are a last resort"
 	}
 	return "restore the registrations, or run muster release if they are meant to go; otherwise they go at " + timestamp(s.until)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/mesh"
 )
 
@@ -50,6 +51,6 @@ func (h *heldIntentions) complete(reported *mesh.Access) *mesh.Access {
 
 func (h *heldIntentions) addTo(summary *holdSummary) {
 	for _, list := range h.byDestination {
-		summary.add(len(list), "intentions vanished as Consul was rebuilt or restored", h.until)
+		summary.add(len(list), catalog.ProblemRemovalsHeld, "intentions vanished as Consul was rebuilt or restored", h.until)
 	}
 }

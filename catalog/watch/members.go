@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/catalog/internal/assemble"
 )
 
 // memberKey names an instance or a proxy within its service.
@@ -74,7 +73,12 @@ func isUnregistered(member *catalog.Instance) bool { return member.Unregistered 
 
 // isUnseen reports whether the member's catalog has lost sight of it, or no longer lists it.
 func isUnseen(member *catalog.Instance) bool {
-	return slices.ContainsFunc(member.Conditions, func(c catalog.Condition) bool { return c.Unseen || c == assemble.Held })
+	return slices.ContainsFunc(member.Conditions, func(c catalog.Condition) bool { return c.Unseen || c.Kind == catalog.ConditionHeld })
+}
+
+// isExpired reports whether the member's time as a last resort is over.
+func isExpired(member *catalog.Instance) bool {
+	return slices.ContainsFunc(member.Conditions, func(c catalog.Condition) bool { return c.Kind == catalog.ConditionExpired })
 }
 
 // inRotation reports whether its catalog sees the member, and has nothing against its getting traffic.

@@ -8,6 +8,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/assemble"
 	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/problem"
 )
 
 var (
@@ -92,10 +93,9 @@ func (s *store) reportIdleIngresses() {
 	if s.mesh.Traffic != nil && len(s.rules.Fleets) > 0 {
 		for name := range s.mesh.Traffic.Ingresses {
 			if !slices.ContainsFunc(s.rules.Fleets, func(f assemble.Fleet) bool { return f.Name == name }) {
-				problems = append(problems, catalog.Problem{
-					Subject: "ingress-gateway " + name, Source: s.watcher.feeds[s.consulRank].source.Name(),
-					Cause: "no fleet has its name", Fix: "define a fleet of that name, or delete the entry; until then Muster serves none of its routes",
-				})
+				problems = append(problems, problem.Error(problem.IngressGateway(name), s.watcher.feeds[s.consulRank].source.Name(),
+					"no fleet has its name",
+					"define a fleet of that name, or delete the entry; until then Muster serves none of its routes"))
 			}
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/muster/muster/catalog/internal/dns"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/problem"
 )
 
 type resolver func(host string) dns.Answer
@@ -87,12 +88,9 @@ func (s *store) poolProblems(pool *pool) (problems []catalog.Problem) {
 	for _, member := range pool.members {
 		// At either end of a move, the member with share 0 is expected to be missing.
 		if s.registered[member.rank][member.name] == nil && !member.idle() {
-			problems = append(problems, catalog.Problem{
-				Subject: merged.Subject(pool.name),
-				Source:  member.source,
-				Cause:   fmt.Sprintf("its member %s is not registered", member.name),
-				Fix:     "register it, or correct its name in the pool; until then the other members get its traffic",
-			})
+			problems = append(problems, problem.Error(problem.Service(pool.name), member.source,
+				fmt.Sprintf("its member %s is not registered", member.name),
+				"register it, or correct its name in the pool; until then the other members get its traffic"))
 		}
 	}
 	for _, ignored := range s.unpooled(pool.name, nil) {
@@ -102,10 +100,7 @@ func (s *store) poolProblems(pool *pool) (problems []catalog.Problem) {
 }
 
 func clash(ignored assemble.Input, cause, fix string) catalog.Problem {
-	return catalog.Problem{
-		Subject: merged.Subject(ignored.Service.Name),
-		Source:  ignored.Source,
-		Cause:   cause,
-		Fix:     fmt.Sprintf("%s; until then the one from %s is ignored", fix, ignored.Source),
-	}
+	return problem.Error(problem.Service(ignored.Service.Name), ignored.Source,
+		cause,
+		fmt.Sprintf("%s; until then the one from %s is ignored", fix, ignored.Source))
 }

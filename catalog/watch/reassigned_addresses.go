@@ -116,7 +116,7 @@ func (u *unseenAddresses) search(registered []serviceMap, first bool, hostsOf fu
 	}
 	check := func(service *catalog.Service, isNew func(catalog.Address) bool) {
 		for member := range members(service) {
-			if isUnseen(member) || slices.Contains(member.Conditions, gaveUp) {
+			if isUnseen(member) || isExpired(member) {
 				continue
 			}
 			for pair := range pairsOf(member) {

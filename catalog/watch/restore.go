@@ -14,6 +14,7 @@ func (w *Watcher) restore(state *saved.State) {
 	if state == nil {
 		state = &saved.State{}
 	}
+	state.Upgrade()
 	w.history = merged.NewHistory(state.History, w.keeper.Changed)
 	for _, f := range w.feeds {
 		f.history = w.history

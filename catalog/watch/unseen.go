@@ -9,7 +9,7 @@ import (
 )
 
 // gaveUp marks an unseen member whose time as a last resort is over.
-var gaveUp = catalog.Condition{Health: catalog.Critical, Reason: "it is no longer kept as a last resort"}
+var gaveUp = catalog.Condition{Kind: catalog.ConditionExpired, Health: catalog.Critical, Reason: "it is no longer kept as a last resort"}
 
 // unseenMembers bounds the time for which the members that a source lists and cannot see are a last resort.
 type unseenMembers struct {
@@ -95,7 +95,7 @@ func (u *unseenMembers) addTo(summary *holdSummary) {
 	for _, deadlines := range u.deadlines {
 		for _, deadline := range deadlines {
 			if !deadline.IsZero() {
-				summary.add(1, cause, deadline)
+				summary.add(1, catalog.ProblemInstancesUnseen, cause, deadline)
 			}
 		}
 	}

@@ -134,12 +134,16 @@ type Stop struct {
 	Status   int    `json:"status,omitempty"`
 	Location string `json:"location,omitempty"`
 	Reason   string `json:"reason"`
+	// unrouted says that no route matches.
+	unrouted bool
 }
 
 // Loser is a route that does not get a request.
 type Loser struct {
 	Route Route  `json:"route"`
 	Why   string `json:"why"`
+	// obstacle is the end of Why for a route that matches, and does not lose by its rank. It is empty for any other.
+	obstacle string
 }
 
 // Service is a service's own pool, and what leads to it.
@@ -159,6 +163,8 @@ type Service struct {
 // Caller is whether a service or a fleet may call another service.
 type Caller struct {
 	From string `json:"from"`
+	// Gateway is the name of the fleet that calls, and is empty for a service.
+	Gateway string `json:"-"`
 	Ruling
 	// Via has the addresses at which the caller's sidecars offer the service, or a fleet's routes to it.
 	Via []string `json:"via"`

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/problem"
 )
 
 func (in *inquiry) explainCall(q Question, from, to string) error {
@@ -27,7 +28,7 @@ func (in *inquiry) explainCall(q Question, from, to string) error {
 	}
 	call.Ruling = in.rule(destinations, m)
 	pools := in.onward(destinations, m)
-	in.subjects["intentions"], in.subjects[fmt.Sprintf("intention %s => %s", from, to)] = true, true
+	in.subjects[problem.Intentions()], in.subjects[problem.Intention(from, to)] = true, true
 	in.answer.Flows = lack == "" && (call.Allowed || call.Partly) && slices.ContainsFunc(pools, Pool.flows)
 	switch {
 	case call.Partly:
@@ -53,7 +54,7 @@ func (in *inquiry) waysFrom(from string, to *merged.Service, m *message) (destin
 	call := in.answer.Call
 	if i := slices.IndexFunc(in.fleets, func(f Fleet) bool { return from == f.Name || from == f.MeshName }); i >= 0 {
 		f := &in.fleets[i]
-		call.From = "gateway " + f.Name
+		call.From, call.Gateway = "gateway "+f.Name, f.Name
 		if call.Via, destinations = waysOfFleet(f, leadsTo(to)); len(destinations) == 0 {
 			return []Destination{in.Survey.FromFleet(f.Name, to)}, "none of its routes leads there", nil
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/internal/text/suggest"
 )
 
@@ -29,14 +30,16 @@ type inquiry struct {
 	strays   []*Lane
 	patterns patterns
 	answer   Answer
-	// subjects are those whose problems bear on the answer.
-	subjects map[string]bool
+	// host is that of the request, if the question is about one.
+	host string
+	// subjects are those whose problems bear on the answer. One with no part or origin stands for all its parts.
+	subjects map[catalog.Subject]bool
 	// dependsOnClient says that another client might get another answer.
 	dependsOnClient bool
 }
 
 func (f Facts) inquire() *inquiry {
-	in := &inquiry{Facts: f, fleets: f.Survey.Fleets(), patterns: patterns{}, subjects: map[string]bool{}}
+	in := &inquiry{Facts: f, fleets: f.Survey.Fleets(), patterns: patterns{}, subjects: map[catalog.Subject]bool{}}
 	for _, service := range f.Services {
 		for _, lane := range f.Survey.Strays(service) {
 			in.strays = append(in.strays, &lane)
@@ -131,31 +134,31 @@ func (in *inquiry) note(format string, args ...any) {
 
 func (in *inquiry) concernRoute(route Route) {
 	if route.Origin.Service == "" {
-		in.subjects["gateway "+route.Gateway], in.subjects["ingress-gateway "+route.Gateway] = true, true
+		in.subjects[problem.Gateway(route.Gateway)], in.subjects[problem.IngressGateway(route.Gateway)] = true, true
 	} else {
-		in.subjects["service "+route.Origin.Service] = true
+		in.subjects[catalog.Subject{Kind: catalog.SubjectService, Name: route.Origin.Service}] = true
 	}
-	in.subjects["source "+route.Origin.Source] = true
+	in.subjects[problem.Source(route.Origin.Source)] = true
 }
 
 func (in *inquiry) concernPool(pool Pool) {
 	for _, name := range pool.Services {
-		in.subjects["service "+name] = true
+		in.subjects[catalog.Subject{Kind: catalog.SubjectService, Name: name}] = true
 	}
 	for _, instance := range pool.Instances {
-		in.subjects["source "+instance.Source] = true
+		in.subjects[problem.Source(instance.Source)] = true
 	}
 }
 
 func (in *inquiry) concernService(service *merged.Service) {
-	in.subjects[merged.Subject(service.Name)] = true
+	in.subjects[problem.Service(service.Name)] = true
 	for _, source := range service.Sources() {
-		in.subjects["source "+source] = true
+		in.subjects[problem.Source(source)] = true
 	}
 }
 
-func (in *inquiry) bearsOn(problem catalog.Problem) bool {
-	return in.subjects[merged.BareSubject(problem.Subject)] || in.subjects[problem.Subject]
+func (in *inquiry) bearsOn(p catalog.Problem) bool {
+	return in.subjects[catalog.Subject{Kind: p.About.Kind, Name: p.About.Name}] || in.subjects[p.About] || mentions(p, in.host)
 }
 
 // poolOf looks up a destination's instances, and asks whether they let a request in.

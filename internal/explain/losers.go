@@ -11,8 +11,7 @@ import (
 )
 
 const (
-	maxLosers  = 10
-	matchesBut = "it matches, but "
+	maxLosers = 10
 )
 
 // rival is a lane that has not won, and what the request lacks for it.
@@ -42,7 +41,7 @@ func (a *passage) listLosers() {
 			a.MoreLosers++
 			continue
 		}
-		a.Losers = append(a.Losers, Loser{Route: r.Route, Why: a.whyLost(r)})
+		a.Losers = append(a.Losers, a.loser(r))
 		if a.heedClient(r.When); !r.Served {
 			a.concernRoute(r.Route)
 		}
@@ -52,7 +51,7 @@ func (a *passage) listLosers() {
 // rivals are the listener's lanes for the request's host, and then those elsewhere that would take
 // it. Where no lane names the host, they include those of a host that it may be a misspelling of.
 func (a *passage) rivals() (rivals []rival) {
-	if a.winner == nil && a.Stop.Reason != noRoute {
+	if a.winner == nil && !a.Stop.unrouted {
 		return nil
 	}
 	var elsewhere, otherHosts []rival
@@ -126,23 +125,40 @@ func (a *passage) measure(lane *Lane) rival {
 	return r
 }
 
-func (a *passage) whyLost(r rival) string {
-	turn, tried := a.turnOf(r.Lane)
-	owners := a.entrance.Owners.Of(a.message.host())
+// loser says why a rival does not get the request.
+func (a *passage) loser(r rival) Loser {
+	if len(r.misses) > 0 {
+		return Loser{Route: r.Route, Why: strings.Join(r.misses, "; ")}
+	}
+	if obstacle := a.obstacle(r); obstacle != "" {
+		return Loser{Route: r.Route, Why: "it matches, but " + obstacle, obstacle: obstacle}
+	}
+	return Loser{Route: r.Route, Why: a.whyOutranked(r)}
+}
+
+// obstacle says what keeps a rival that matches from getting the request, other than a better route.
+func (a *passage) obstacle(r rival) string {
+	_, tried := a.turnOf(r.Lane)
 	switch {
-	case len(r.misses) > 0:
-		return strings.Join(r.misses, "; ")
 	case !r.Served:
-		return matchesBut + "is not served: " + r.Reason
+		return "is not served: " + r.Reason
 	case r.Listener != a.Listener:
-		return matchesBut + "is on listener " + r.Listener
+		return "is on listener " + r.Listener
 	case !tried:
-		return fmt.Sprintf("%sthe gateway binds %s to %s", matchesBut, a.message.host(), owners)
+		return fmt.Sprintf("the gateway binds %s to %s", a.message.host(), a.entrance.Owners.Of(a.message.host()))
 	case a.winner == nil:
-		return "it matches, but the router of its service has no route for the request"
+		return "the router of its service has no route for the request"
 	case a.winner.Name == ownRedirect:
-		return "it matches, but the listener redirects first"
-	case r.Protocol != a.winner.Protocol:
+		return "the listener redirects first"
+	}
+	return ""
+}
+
+// whyOutranked says why the winner comes before a rival that matches too.
+func (a *passage) whyOutranked(r rival) string {
+	turn, _ := a.turnOf(r.Lane)
+	owners := a.entrance.Owners.Of(a.message.host())
+	if r.Protocol != a.winner.Protocol {
 		return "it matches too, but TCP routes come first"
 	}
 	if first, _ := a.turnOf(a.winner); first < turn {

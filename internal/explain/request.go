@@ -7,8 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/problem"
 )
 
 const (
@@ -46,8 +48,8 @@ func (in *inquiry) explainURL(q Question, text string) error {
 	slices.SortStableFunc(request.Arrivals, func(a, b Arrival) int { return b.progress() - a.progress() })
 	best := request.Arrivals[0]
 	in.answer.Flows, in.answer.Summary = best.flows(), subject+" "+best.fate()+"."
-	if best.Route == nil && len(best.Losers) > 0 && strings.HasPrefix(best.Losers[0].Why, matchesBut) {
-		in.answer.Summary += fmt.Sprintf(" Route %s would, but %s.", best.Losers[0].Route.Name, strings.TrimPrefix(best.Losers[0].Why, matchesBut))
+	if best.Route == nil && len(best.Losers) > 0 && best.Losers[0].obstacle != "" {
+		in.answer.Summary += fmt.Sprintf(" Route %s would, but %s.", best.Losers[0].Route.Name, best.Losers[0].obstacle)
 	}
 	in.concernHost(m.host())
 	if in.fleets[0].Provisional {
@@ -59,14 +61,21 @@ func (in *inquiry) explainURL(q Question, text string) error {
 	return nil
 }
 
-// concernHost takes in the services whose tags for a host were so wrong that they made no route.
+// concernHost takes in the problems that quote a host, and the others of their subjects.
 func (in *inquiry) concernHost(host string) {
-	for _, problem := range in.Problems {
-		words := strings.FieldsFunc(strings.ToLower(problem.Cause), func(r rune) bool { return strings.ContainsRune(" \"'`=,/:()", r) })
-		if slices.Contains(words, host) {
-			in.subjects[problem.Subject] = true
+	in.host = host
+	for _, p := range in.Problems {
+		if p.About.Kind != "" && mentions(p, host) {
+			in.subjects[p.About] = true
 		}
 	}
+}
+
+// mentions reports whether a problem quotes a host. Tags that are so wrong that they make no route have no other
+// trace of their host. Like the page's search box, this looks for the user's own word, and relies on no wording.
+func mentions(p catalog.Problem, host string) bool {
+	words := strings.FieldsFunc(strings.ToLower(p.Cause), func(r rune) bool { return strings.ContainsRune(" \"'`=,/:()", r) })
+	return slices.Contains(words, host)
 }
 
 // entrances are the listeners on the URL's port. Without any, a load balancer may be in front, and
@@ -113,7 +122,7 @@ func (in *inquiry) noteRefusedPort(port uint16) {
 
 func (in *inquiry) explainNoEntrance(subject string, m *message) {
 	for _, f := range in.fleets {
-		in.subjects["gateway "+f.Name] = true
+		in.subjects[problem.Gateway(f.Name)] = true
 	}
 	if in.answer.Summary = fmt.Sprintf("%s reaches no gateway: none has a listener for %s.", subject, strings.ToUpper(m.scheme)); m.port != 0 {
 		in.answer.Summary = fmt.Sprintf("%s reaches no gateway: none listens on port %d.", subject, m.port)
@@ -149,7 +158,7 @@ func (d Door) refusal(m *message) *Stop {
 	case d.Protocol == fleet.HTTPS && !d.SpeaksHTTP && m.scheme == "https":
 		return &Stop{Reason: fmt.Sprintf("listener %s has no certificate", d.Name)}
 	case !d.SpeaksHTTP:
-		return &Stop{Reason: noRoute}
+		return &Stop{Reason: noRoute, unrouted: true}
 	case string(d.Protocol) != m.scheme:
 		return &Stop{Reason: fmt.Sprintf("listener %s speaks %s; ask about an %s:// URL", d.Name, strings.ToUpper(string(d.Protocol)), d.Protocol)}
 	}
@@ -180,7 +189,7 @@ func (a *passage) enterHTTP(sent *message) {
 	if a.patterns.holds(routing.HiddenDotSegment(), a.message) {
 		a.Stop = &Stop{Status: http.StatusForbidden, Reason: "its path hides a dot segment from the routes, which a service might resolve"}
 	} else if a.race("http"); a.winner == nil {
-		a.Stop = &Stop{Status: http.StatusNotFound, Reason: noRoute}
+		a.Stop = &Stop{Status: http.StatusNotFound, Reason: noRoute, unrouted: true}
 	}
 }
 

@@ -25,7 +25,7 @@ func (in *inquiry) explainService(q Question, service *merged.Service) error {
 	for i := range in.fleets {
 		// Outside the mesh, the routes say it all.
 		if via, destinations := waysOfFleet(&in.fleets[i], leads); len(via) > 0 && service.Meshed {
-			s.Callers = append(s.Callers, Caller{From: "gateway " + in.fleets[i].Name, Ruling: in.rule(destinations, m), Via: via})
+			s.Callers = append(s.Callers, Caller{From: "gateway " + in.fleets[i].Name, Gateway: in.fleets[i].Name, Ruling: in.rule(destinations, m), Via: via})
 		}
 	}
 	for _, caller := range in.Services {
@@ -47,13 +47,13 @@ func (in *inquiry) explainService(q Question, service *merged.Service) error {
 func (s *Service) reach() (sentence string, reachable bool) {
 	var routes, callers []string
 	for _, route := range s.Routes {
-		shutOut := slices.ContainsFunc(s.Callers, func(c Caller) bool { return c.From == "gateway "+route.Gateway && !c.Allowed && !c.Partly })
+		shutOut := slices.ContainsFunc(s.Callers, func(c Caller) bool { return c.Gateway != "" && c.Gateway == route.Gateway && !c.Allowed && !c.Partly })
 		if route.Served && !shutOut && slices.ContainsFunc(route.To, func(t Target) bool { return slices.Contains(t.Services, s.Name) }) {
 			routes = appendNew(routes, route.Name)
 		}
 	}
 	for _, caller := range s.Callers {
-		if (caller.Allowed || caller.Partly) && !strings.HasPrefix(caller.From, "gateway ") {
+		if (caller.Allowed || caller.Partly) && caller.Gateway == "" {
 			callers = append(callers, caller.From)
 		}
 	}

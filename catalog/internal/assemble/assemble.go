@@ -4,7 +4,6 @@ package assemble
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/muster/muster/catalog/internal/dns"
 	"github.com/muster/muster/catalog/internal/nativetags"
 	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/problem"
 )
 
 // Rules are the operator's settings.
@@ -103,8 +103,11 @@ func newDraft(input Input, rules Rules) *draft {
 
 func (d *draft) read(input Input) *assembly {
 	a := &assembly{draft: d, Input: input, parsed: map[string]*nativetags.Settings{}}
-	for _, problem := range input.Service.Problems {
-		a.report(problem)
+	for _, p := range input.Service.Problems {
+		if p.About == (catalog.Subject{}) {
+			p.About = problem.Registration(input.Service.Name, p.Subject, "")
+		}
+		a.report(p)
 	}
 	if input.Blind {
 		d.blindSources = append(d.blindSources, input.Source)
@@ -229,14 +232,19 @@ func (a *assembly) settings(tags []string, origin string) *nativetags.Settings {
 		settings = nativetags.Parse(slices.Concat(a.Service.Tags, tags), a.Service.Name.Namespace)
 		a.parsed[key] = settings
 		for _, mistake := range settings.Mistakes {
-			a.report(catalog.Problem{Subject: merged.Subject(a.Service.Name) + at(origin), Cause: mistake.Cause, Fix: mistake.Fix, Severity: mistake.Severity})
+			a.reportTags(origin, catalog.Problem{Cause: mistake.Cause, Fix: mistake.Fix, Severity: mistake.Severity})
 		}
 	}
 	return settings
 }
 
 func (a *assembly) serviceProblem(cause, fix string) {
-	a.report(catalog.Problem{Subject: merged.Subject(a.Service.Name), Cause: cause, Fix: fix})
+	a.report(problem.Error(problem.Service(a.Service.Name), a.Source, cause, fix))
+}
+
+// reportTags reports a problem with the tags that were registered at an origin.
+func (a *assembly) reportTags(origin string, p catalog.Problem) {
+	a.report(problem.With(problem.Registration(a.Service.Name, "", origin), p))
 }
 
 func (a *assembly) instanceProblem(instance *catalog.Instance, cause, fix string) {
@@ -244,17 +252,16 @@ func (a *assembly) instanceProblem(instance *catalog.Instance, cause, fix string
 }
 
 // reportOn reports a problem with an instance as its subject.
-func (a *assembly) reportOn(instance *catalog.Instance, problem catalog.Problem) {
+func (a *assembly) reportOn(instance *catalog.Instance, p catalog.Problem) {
 	// Its address may be incomplete until it is registered, and says nothing then.
 	if instance.Unregistered {
 		return
 	}
-	subject := fmt.Sprintf("%s, instance %s", merged.Subject(a.Service.Name), instance.ID)
+	part := "instance " + instance.ID
 	if instance.Node.Name != "" {
-		subject += " on " + instance.Node.Name
+		part += " on " + instance.Node.Name
 	}
-	problem.Subject = subject + at(instance.Origin)
-	a.report(problem)
+	a.report(problem.With(problem.Registration(a.Service.Name, part, instance.Origin), p))
 }
 
 func (a *assembly) report(problem catalog.Problem) {
@@ -263,13 +270,6 @@ func (a *assembly) report(problem catalog.Problem) {
 		a.reported[problem] = true
 		a.result.Problems = append(a.result.Problems, problem)
 	}
-}
-
-func at(origin string) string {
-	if origin == "" {
-		return ""
-	}
-	return " (" + origin + ")"
 }
 
 func compareInstances(a, b *catalog.Instance) int {

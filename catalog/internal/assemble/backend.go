@@ -91,7 +91,7 @@ func (a *assembly) relocatedEndpoint(m member, membership dialect.Membership, ch
 		endpoint = a.fixedEndpoint(m, membership, check)
 		endpoint.Weight = weight
 	}
-	endpoint.Part, endpoint.Health = a.part, worst.Health
+	endpoint.Part, endpoint.Health, endpoint.Unenforceable = a.part, worst.Health, a.isUnenforceable(m)
 	return m.markUnseen(endpoint)
 }
 
@@ -104,6 +104,7 @@ func (a *assembly) backendEndpoint(m member, membership dialect.Membership, chec
 	checked := check.Type != "" || a.isChecked(m)
 	worst := m.worstCondition(checked && m.settings.Check.IgnoreCatalog)
 	endpoint := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Source: a.Source, Part: a.part, Address: where.own.Address, Health: worst.Health}
+	endpoint.Unenforceable = a.isUnenforceable(m)
 	if m.hasInboundSidecar() && where.err == nil {
 		endpoint.SidecarAddress = where.dialled.Address
 	}

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/problem"
 )
 
 // maxCheckTimeout bounds how long a hung instance can keep a proxy waiting. Until a new cluster's
@@ -17,11 +17,9 @@ const maxCheckTimeout = 5 * time.Second
 // limitCheck shortens a check's timeout to the limit, whichever tool's tags asked for it.
 func (a *assembly) limitCheck(check routing.Check) routing.Check {
 	if check.Timeout > maxCheckTimeout {
-		a.report(catalog.Problem{
-			Subject: merged.Subject(a.Service.Name), Severity: catalog.SeverityWarning,
-			Cause: fmt.Sprintf("its health check has a timeout of %s, and the limit is %s, since a proxy's other services wait for a first check", check.Timeout, maxCheckTimeout),
-			Fix:   fmt.Sprintf("set a shorter one, or leave a slow check to the catalog; until then the timeout is %s", maxCheckTimeout),
-		})
+		a.report(problem.Warning(problem.Service(a.Service.Name), a.Source,
+			fmt.Sprintf("its health check has a timeout of %s, and the limit is %s, since a proxy's other services wait for a first check", check.Timeout, maxCheckTimeout),
+			fmt.Sprintf("set a shorter one, or leave a slow check to the catalog; until then the timeout is %s", maxCheckTimeout)))
 		check.Timeout = maxCheckTimeout
 	}
 	return check

@@ -103,7 +103,7 @@ func (r *dialectReading) of(m member) *dialect.Reading {
 		}
 		r.readings[key] = reading
 		for _, mistake := range reading.Mistakes {
-			r.report(catalog.Problem{Subject: merged.Subject(r.Service.Name) + at(m.Origin), Cause: mistake.Cause, Fix: mistake.Fix, Severity: mistake.Severity})
+			r.reportTags(m.Origin, catalog.Problem{Cause: mistake.Cause, Fix: mistake.Fix, Severity: mistake.Severity})
 		}
 	}
 	return reading

@@ -34,6 +34,7 @@ func (a *assembly) locate(m member) (l location) {
 func (a *assembly) endpoint(m member, l location) merged.Endpoint {
 	worst := m.worstCondition(a.isChecked(m) && m.settings.Check.IgnoreCatalog)
 	endpoint := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Source: a.Source, Part: a.part, Address: l.own.Address, Health: worst.Health, Canary: m.isCanary()}
+	endpoint.Unenforceable = a.isUnenforceable(m)
 	endpoint.Shares, endpoint.Subsets = endpoint.Canary && a.joinsMainPool(m), m.subsets()
 	if m.hasInboundSidecar() && l.err == nil {
 		endpoint.SidecarAddress = l.dialled.Address
@@ -116,7 +117,7 @@ func describeServing(endpoint merged.Endpoint, l location, worst catalog.Conditi
 // remarks are the findings that keep no traffic away.
 func (m member) remarks() (text string) {
 	for _, condition := range m.Conditions {
-		if condition.Health == catalog.Passing && condition.Reason != "" && condition != Held {
+		if condition.Health == catalog.Passing && condition.Reason != "" && condition.Kind != catalog.ConditionHeld {
 			text += "; " + condition.Reason
 		}
 	}

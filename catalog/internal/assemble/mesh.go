@@ -50,10 +50,15 @@ func (a *assembly) addIdentities() {
 	})
 }
 
+// isUnenforceable reports whether the service has an allow list that nothing enforces for this instance.
+func (a *assembly) isUnenforceable(m member) bool {
+	return a.restricted && (a.PlaintextMesh || !m.hasInboundSidecar())
+}
+
 // meshObstacle says why an instance that is in the mesh cannot be dialled, if that is so.
 func (a *assembly) meshObstacle(m member) string {
 	switch {
-	case a.restricted && (a.PlaintextMesh || !m.hasInboundSidecar()):
+	case a.isUnenforceable(m):
 		return restrictedReason
 	case m.ConnectNative && a.PlaintextMesh:
 		return "it speaks the mesh's mTLS itself, which --mesh plaintext turns off"

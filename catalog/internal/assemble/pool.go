@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/problem"
 )
 
 // idleTier is added to the priority of a part whose share is 0, which puts it behind all others.
@@ -79,12 +80,9 @@ func (a *assembly) dropSharedSidecars() {
 		case !kept[i].HasListeners():
 			kept[i] = sidecar
 		case !sameListeners(&kept[i], &sidecar):
-			a.report(catalog.Problem{
-				Subject: fmt.Sprintf("%s, proxy %s on node %s", merged.Subject(sidecar.Service), sidecar.ProxyID, sidecar.Node),
-				Source:  sidecar.Source,
-				Cause:   fmt.Sprintf("source %s has a sidecar with this ID on that node too, with other listeners", kept[i].Source),
-				Fix:     fmt.Sprintf("give it an ID of its own; until then the proxy gets the listeners from %s", kept[i].Source),
-			})
+			a.report(problem.Error(problem.Proxy(sidecar.Service, sidecar.ProxyID, sidecar.Node), sidecar.Source,
+				fmt.Sprintf("source %s has a sidecar with this ID on that node too, with other listeners", kept[i].Source),
+				fmt.Sprintf("give it an ID of its own; until then the proxy gets the listeners from %s", kept[i].Source)))
 		}
 	}
 	a.result.Sidecars = kept

@@ -9,8 +9,8 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 )
 
-// Held marks an instance that the brake keeps. Saved states have it by its text.
-var Held = catalog.Condition{Health: catalog.Passing, Reason: "it has left its catalog, and its removal is held"}
+// Held marks an instance that the brake keeps.
+var Held = catalog.Condition{Kind: catalog.ConditionHeld, Health: catalog.Passing, Reason: "it has left its catalog, and its removal is held"}
 
 // unseen is the finding that the catalog cannot see the instance or its proxy, and is otherwise zero.
 func (m member) unseen() (found catalog.Condition) {
@@ -20,7 +20,7 @@ func (m member) unseen() (found catalog.Condition) {
 	}
 	for _, conditions := range lists {
 		for _, condition := range conditions {
-			if condition == Held {
+			if condition.Kind == catalog.ConditionHeld {
 				return condition
 			} else if condition.Unseen {
 				found = catalog.Condition{Health: catalog.Critical, Reason: cmp.Or(condition.Reason, "its catalog cannot see it")}
@@ -33,7 +33,8 @@ func (m member) unseen() (found catalog.Condition) {
 // markUnseen takes an endpoint that was judged as if the catalog saw it.
 func (m member) markUnseen(endpoint merged.Endpoint) merged.Endpoint {
 	unseen := m.unseen()
-	if endpoint.Unseen = unseen.Reason; unseen.Health == catalog.Critical && endpoint.Health != catalog.Maintenance {
+	endpoint.Unseen, endpoint.Held = unseen.Reason, unseen.Kind == catalog.ConditionHeld
+	if unseen.Health == catalog.Critical && endpoint.Health != catalog.Maintenance {
 		endpoint.Health = catalog.Critical
 	}
 	return endpoint
@@ -100,7 +101,7 @@ func (d *draft) chooseLastResort(endpoints []merged.Endpoint) {
 }
 
 func (d *draft) isLostWithMost(e *merged.Endpoint) bool {
-	return e.Unseen == Held.Reason || slices.Contains(d.blindSources, e.Source)
+	return e.Held || slices.Contains(d.blindSources, e.Source)
 }
 
 // reportLastResort is silent on a loss that is reported once, for the whole source.

@@ -6,7 +6,6 @@ package merged
 import (
 	"cmp"
 	"net/netip"
-	"strings"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/mesh"
@@ -75,6 +74,9 @@ type Endpoint struct {
 	Part     Part
 	// Standby marks an instance that proxies turn to only once all of a better tier have failed.
 	Standby bool
+	// Held marks an unseen instance whose removal the brake holds back. Unenforceable marks one that gets no traffic
+	// for the reason [Unenforceable]. Digests leave both out, so that they match those of earlier releases.
+	Held, Unenforceable bool `json:"-"`
 	// Unseen says why the catalog cannot see the instance, if it cannot. One that serves all the same
 	// is a last resort: see [UnseenStandBy].
 	Unseen string
@@ -132,11 +134,4 @@ func CompareNames(a, b catalog.ServiceName) int {
 // Subject names a service in a problem.
 func Subject(name catalog.ServiceName) string {
 	return "service " + name.String()
-}
-
-// BareSubject leaves out the instance and the place of the registration, which may follow a name in a subject.
-func BareSubject(subject string) string {
-	subject, _, _ = strings.Cut(subject, ", ")
-	subject, _, _ = strings.Cut(subject, " (")
-	return subject
 }

@@ -19,7 +19,7 @@ func (c *Cache) Survey() explain.Survey {
 	}
 	for _, f := range t.fleets.Get(struct{}{}) {
 		planned := t.fleetPlans.Get(f.Name)
-		survey.Planned = append(survey.Planned, translate.PlannedFleet{Fleet: f, Plan: planned.plan, Problems: planned.problems})
+		survey.Planned = append(survey.Planned, translate.PlannedFleet{Fleet: f, Plan: planned.plan})
 	}
 	return survey
 }

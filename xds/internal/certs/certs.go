@@ -16,7 +16,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/problem"
 )
@@ -206,23 +205,25 @@ func (s *Store) renew(ctx context.Context, id mesh.Identity, k *keeper, token st
 	return isNew
 }
 
-func failure(id mesh.Identity, held *mesh.Leaf, err error) catalog.Problem {
-	subject, meanwhile := merged.Subject(id.Service), "a proxy that has none cannot enter the mesh"
+// failure is the problem of an identity whose leaf cannot be issued. The current leaf may be nil.
+func failure(id mesh.Identity, current *mesh.Leaf, err error) catalog.Problem {
+	about := problem.Service(id.Service)
 	if id.Gateway {
-		subject = "gateway " + id.Service.Name
+		about = problem.Gateway(id.Service.Name)
 	}
-	if held != nil {
-		meanwhile = "its proxies keep the one that expires at " + held.NotAfter.UTC().Format(time.RFC3339)
+	cause := fmt.Sprintf("its certificate cannot be issued: %v", err)
+	p := problem.Error(about, string(id.Authority), cause, "remove the cause and it is asked for again by itself; until then ")
+	p.Kind = catalog.ProblemCertificateNotIssued
+	if current == nil {
+		p.Fix += "a proxy that has none cannot enter the mesh"
+		return p
 	}
-	severity := catalog.SeverityError
-	if held != nil && time.Now().Before(held.NotAfter) {
-		severity = catalog.SeverityWarning
+	p.Until = current.NotAfter.UTC()
+	p.Fix += "its proxies keep the one that expires at " + p.Until.Format(time.RFC3339)
+	if time.Now().Before(p.Until) {
+		p.Severity = catalog.SeverityWarning
 	}
-	return catalog.Problem{
-		Subject: subject, Source: string(id.Authority), Severity: severity,
-		Cause: fmt.Sprintf("its certificate cannot be issued: %v", err),
-		Fix:   "remove the cause and it is asked for again by itself; until then " + meanwhile,
-	}
+	return p
 }
 
 // chainsTo reports whether the key of the active certificate signed any in a chain.

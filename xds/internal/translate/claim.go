@@ -81,16 +81,14 @@ func (p *gatewayPlanner) keepOrder(c *claim) {
 	var difference error
 	c.steps, difference = routing.KeepOrder(c.steps)
 	if difference != nil && !c.by.departed {
-		p.report(catalog.Problem{
-			Subject: c.by.String(), Source: c.by.Source, Severity: catalog.SeverityWarning,
-			Cause: fmt.Sprintf("%q: %v", c.Tags, difference),
-			Fix:   "list the middlewares in the order of address lists, redirectregex, CORS, basic auth and forward auth, and strip one prefix only",
-		})
+		p.warn(c.by,
+			fmt.Sprintf("%q: %v", c.Tags, difference),
+			"list the middlewares in the order of address lists, redirectregex, CORS, basic auth and forward auth, and strip one prefix only")
 	}
 }
 
 func (p *gatewayPlanner) refuse(c *claim, cause error, fix string) {
-	p.problem(c.by, fmt.Sprintf("%q: %v", c.Tags, cause), fix+"; until then the route refuses all traffic")
+	p.routeError(c, cause, fix+"; until then the route refuses all traffic")
 	c.refuse(cause)
 }
 
@@ -133,7 +131,10 @@ func (p *gatewayPlanner) clusterFor(c *claim, to routing.Destination) (cluster C
 	if to.Backend != (routing.Name{}) {
 		backend, defined := p.backend(c.by, to.Backend)
 		if !defined {
-			p.problem(c.by, fmt.Sprintf("%q leads to backend %q, which no service defines", c.Tags, to.Backend.Name), "correct the name; until then the route has no instances")
+			predicate := fmt.Sprintf("leads to backend %q, which no service defines", to.Backend.Name)
+			p.reportRoute(c, "it "+predicate, catalog.Problem{
+				Kind: catalog.ProblemUndefinedName, Cause: fmt.Sprintf("%q %s", c.Tags, predicate), Fix: "correct the name; until then the route has no instances",
+			})
 		}
 		cluster, steps = Cluster{Target: p.backendTarget(c.by, to.Backend), Upstream: backend.Upstream, RetriesMarked: backend.Meshed}, backend.Steps
 		for _, part := range p.backends[scopedName{c.by.Service.Namespace, to.Backend}] {

@@ -6,6 +6,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/problem"
 )
 
 // Exposure is what one service asks of gateways. Instances coming and going do not change it.
@@ -51,10 +52,18 @@ func (e *Exposure) String() string {
 	if e.isOperators() {
 		return "the configuration"
 	}
-	if e.isIngress {
-		return "ingress-gateway " + e.Service.Name
+	return e.subject("").String()
+}
+
+// subject is what the problems of the exposure's routes on a fleet are about.
+func (e *Exposure) subject(fleetName string) catalog.Subject {
+	switch {
+	case e.isOperators():
+		return problem.Gateway(fleetName)
+	case e.isIngress:
+		return problem.IngressGateway(e.Service.Name)
 	}
-	return merged.Subject(e.Service)
+	return problem.Service(e.Service)
 }
 
 // routeName is what Envoy's logs and the operator's patches call a route.

@@ -1,12 +1,16 @@
 package translate
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/problem"
 )
 
 // Catalog is what planning asks about services. It asks for seniority only where two clash.
@@ -50,7 +54,7 @@ func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, holds Hold
 	trials.begin()
 	p := &gatewayPlanner{Catalog: services, fleet: f, trials: trials, clusters: make(map[string]Cluster, len(exposures)), holdings: map[string]Holding{}, patched: map[fleet.Patch]bool{}, reported: map[catalog.Problem]bool{}}
 	p.holds, p.ordinals, p.patchGuards = holds, make(map[PartKey]int, len(exposures)), map[string]bool{}
-	p.plan.Parts = slices.Grow(p.plan.Parts, len(exposures))
+	p.plan.Parts, p.plan.faults = slices.Grow(p.plan.Parts, len(exposures)), map[routeKey]string{}
 	p.bindings = countBindings(f.Hosts)
 	p.holdSettings()
 	p.patches = patchesByTarget(p.fleet.Patches)
@@ -132,16 +136,53 @@ func (p *gatewayPlanner) addSecrets() {
 	}
 }
 
+// routeKey names a route by whose it is, and by the tags that made it.
+type routeKey struct {
+	by   catalog.Subject
+	tags string
+}
+
+// problem reports a problem with all the routes of a service.
 func (p *gatewayPlanner) problem(e *Exposure, cause, fix string) {
-	if e.isOperators() {
-		p.fleetProblem(cause, fix)
-	} else if !e.departed {
-		p.report(catalog.Problem{Subject: e.String(), Source: e.Source, Cause: cause, Fix: fix})
+	if !e.departed {
+		p.report(problem.Error(e.subject(p.fleet.Name), e.Source, cause, fix))
 	}
 }
 
+// warn reports a warning about the routes of a service, or of "the configuration".
+func (p *gatewayPlanner) warn(e *Exposure, cause, fix string) {
+	warning := problem.Warning(e.subject(p.fleet.Name), e.Source, cause, fix)
+	warning.Subject = e.String()
+	p.report(warning)
+}
+
+// routeProblem reports a problem whose cause is a route's tags and a predicate, such as "is on no listener".
+func (p *gatewayPlanner) routeProblem(c *claim, predicate, fix string) {
+	p.reportRoute(c, "it "+predicate, catalog.Problem{Cause: fmt.Sprintf("%q %s", c.Tags, predicate), Fix: fix})
+}
+
+// routeError reports a problem whose cause is a route's tags and an error.
+func (p *gatewayPlanner) routeError(c *claim, err error, fix string) {
+	found := catalog.Problem{Cause: fmt.Sprintf("%q: %v", c.Tags, err), Fix: fix}
+	if errors.Is(err, routing.ErrUndefined) {
+		found.Kind = catalog.ProblemUndefinedName
+	}
+	p.reportRoute(c, err.Error(), found)
+}
+
+// reportRoute reports a problem with one route. The fault says the same in an explanation of that route.
+func (p *gatewayPlanner) reportRoute(c *claim, fault string, found catalog.Problem) {
+	if c.by.departed {
+		return
+	}
+	key := routeKey{c.by.subject(p.fleet.Name), c.Tags}
+	p.plan.faults[key] = cmp.Or(p.plan.faults[key], fault)
+	found.Source = c.by.Source
+	p.report(problem.With(key.by, found))
+}
+
 func (p *gatewayPlanner) fleetProblem(cause, fix string) {
-	p.report(catalog.Problem{Subject: "gateway " + p.fleet.Name, Source: "config", Cause: cause, Fix: fix})
+	p.report(problem.Error(problem.Gateway(p.fleet.Name), "config", cause, fix))
 }
 
 func (p *gatewayPlanner) report(problem catalog.Problem) {

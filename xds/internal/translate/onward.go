@@ -117,7 +117,7 @@ func (p *gatewayPlanner) rules(s *site, e entry) (rules []Rule) {
 				tried := e
 				tried.rank.text += fmt.Sprint("#", len(rules))
 				if err := p.trials.run(tried, &trial{rule: part}); err != nil {
-					p.problem(e.by, fmt.Sprintf("%q and its service's router: %v", e.Tags, err), "report this as a bug in Muster; until then the route refuses those requests")
+					p.routeProblem(e.claim, fmt.Sprintf("and its service's router: %v", err), "report this as a bug in Muster; until then the route refuses those requests")
 					part.Outcomes, part.To = []routing.Outcome{{When: outcome.When, Answer: routing.Answer{Status: http.StatusForbidden}}}, nil
 				}
 				p.useShares(part.To)
@@ -140,7 +140,7 @@ func (p *gatewayPlanner) continued(e entry, outcome routing.Outcome, match routi
 		outcomes = []routing.Outcome{{When: when, Steps: outcome.Steps, Answer: routing.Answer{Status: http.StatusNotImplemented}}}
 	}
 	if err := cmp.Or(err, unfoldErr); err != nil {
-		p.problem(e.by, fmt.Sprintf("%q and its service's router: %v", e.Tags, err), "leave the path as it is on the gateway; until then the requests that need both are answered 501")
+		p.routeProblem(e.claim, fmt.Sprintf("and its service's router: %v", err), "leave the path as it is on the gateway; until then the requests that need both are answered 501")
 	}
 	return outcomes
 }

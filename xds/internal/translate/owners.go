@@ -88,7 +88,7 @@ func (p *gatewayPlanner) leaveOut(s *site, check func(*claim) error) {
 	lostGuards := map[*Exposure]error{}
 	drop := func(c *claim, err error) bool {
 		if err != nil {
-			p.problem(c.by, fmt.Sprintf("%q is not served on listener %s of gateway %s: %v", c.Tags, s.Name, p.fleet.Name, err), "choose a port or a server name of its own")
+			p.routeProblem(c, fmt.Sprintf("is not served on listener %s of gateway %s: %v", s.Name, p.fleet.Name, err), "choose a port or a server name of its own")
 			if p.isGuarded(c) && lostGuards[c.by] == nil {
 				lostGuards[c.by] = fmt.Errorf("it may lead past the access rules of %.200q, which is left out", c.Tags)
 			}
@@ -201,7 +201,7 @@ func (p *gatewayPlanner) dropBoundHosts(entries []entry) []entry {
 		owners := p.fleet.Hosts.Of(domain)
 		_, tried := owners.Turn(e.by.namespace())
 		if !tried && domain != anyHost {
-			p.problem(e.by, fmt.Sprintf("%q asks for %s, but gateway %s binds that to %s", e.Tags, domain, p.fleet.Name, owners),
+			p.routeProblem(e.claim, fmt.Sprintf("asks for %s, but gateway %s binds that to %s", domain, p.fleet.Name, owners),
 				"choose another host, or have the operator add its namespace under the gateway's hosts; until then it gets none of those requests")
 		}
 		return !tried && !isWildcard(domain)

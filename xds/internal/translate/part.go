@@ -7,8 +7,8 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/fleet"
-	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/xds/internal/resource"
 )
 
@@ -166,27 +166,25 @@ func (c *claim) clusters() (clusters []Cluster) {
 
 // Problem says that the gateways of a fleet reject the part, and what is served in its place.
 func (p Part) Problem(fleetName, words string) catalog.Problem {
-	problem := catalog.Problem{Subject: "gateway " + fleetName, Source: "config"}
+	about, found := problem.Gateway(fleetName), catalog.Problem{Source: "config"}
 	var what string
 	switch route, patch := p.wanted.route, p.wanted.patch; p.Key.kind {
 	case accessLogPart:
-		what, problem.Severity = "its access_log", catalog.SeverityWarning
+		what, found.Severity = "its access_log", catalog.SeverityWarning
 	case tracingPart:
-		what, problem.Severity = "its tracing", catalog.SeverityWarning
+		what, found.Severity = "its tracing", catalog.SeverityWarning
 	case patchPart:
 		what = fmt.Sprintf("%s: the patch of %s %s", patch.Origin, patch.Kind, patch.Name)
 	default:
-		if what = fmt.Sprintf("the route %q", route.Tags); !route.by.isOperators() {
-			problem.Subject, problem.Source = route.by.String(), route.by.Source
-		}
+		what, about, found.Source = fmt.Sprintf("the route %q", route.Tags), route.by.subject(fleetName), route.by.Source
 	}
 	verdict := "is quarantined"
 	if p.Hold.level == notHeld {
 		verdict = "cannot be backed out"
 	}
-	problem.Cause = fmt.Sprintf("%s %s, as the proxies of gateway %s reject it: %s", what, verdict, fleetName, cite(words))
-	problem.Fix = "correct it; until then " + p.consequence()
-	return problem
+	found.Cause = fmt.Sprintf("%s %s, as the proxies of gateway %s reject it: %s", what, verdict, fleetName, cite(words))
+	found.Fix = "correct it; until then " + p.consequence()
+	return problem.With(about, found)
 }
 
 func (p Part) consequence() string {
@@ -210,9 +208,7 @@ func cite(words string) string { return fmt.Sprintf("%.500q", words) }
 
 // StandInProblem says that the sidecars of a service reject the cluster of a target.
 func StandInProblem(sidecarsOf catalog.ServiceName, target Target, words string) catalog.Problem {
-	return catalog.Problem{
-		Subject: merged.Subject(target.Service), Source: "xds",
-		Cause: fmt.Sprintf("its cluster %s is quarantined, as the sidecars of %s reject it: %s", target.Name(), sidecarsOf, cite(words)),
-		Fix:   "correct its registration, or their upstream; until then they are served its last accepted form",
-	}
+	return problem.Error(problem.Service(target.Service), "xds",
+		fmt.Sprintf("its cluster %s is quarantined, as the sidecars of %s reject it: %s", target.Name(), sidecarsOf, cite(words)),
+		"correct its registration, or their upstream; until then they are served its last accepted form")
 }

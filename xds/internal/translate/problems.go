@@ -9,6 +9,7 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/internal/text/suggest"
 )
 
@@ -18,7 +19,7 @@ func Problems(service *merged.Service, fleets []*fleet.Fleet, services Catalog, 
 		return nil
 	}
 	report := func(cause, fix string) {
-		problems = append(problems, catalog.Problem{Subject: merged.Subject(service.Name), Source: service.Source, Cause: cause, Fix: fix})
+		problems = append(problems, problem.Error(problem.Service(service.Name), service.Source, cause, fix))
 	}
 	seen := map[catalog.ServiceName]bool{}
 	for _, sidecar := range service.Sidecars {
@@ -30,6 +31,7 @@ func Problems(service *merged.Service, fleets []*fleet.Fleet, services Catalog, 
 			case !shape.Exists:
 				report(fmt.Sprintf("its upstream %s is not registered", upstream.Service),
 					"register that service, or correct the name; until then connections to it fail")
+				problems[len(problems)-1].Kind = catalog.ProblemUndefinedName
 			case upstream.Connect && !shape.Meshed:
 				report(fmt.Sprintf("its upstream %s has no proxy, and a Connect upstream is never dialled in plain text", upstream.Service),
 					"give that service sidecars, or name it in a muster.upstream tag; until then connections to it fail")
@@ -49,16 +51,20 @@ func Problems(service *merged.Service, fleets []*fleet.Fleet, services Catalog, 
 	if len(fleets) == 0 {
 		return problems
 	}
+	check := func(route routing.Placement) {
+		checkPlacement(route, service.Name.Namespace, fleets, func(predicate, fix string) { report(fmt.Sprintf("%q %s", route.Tags, predicate), fix) })
+	}
 	for _, route := range service.Routes {
-		checkPlacement(route.Placement, service.Name.Namespace, fleets, report)
+		check(route.Placement)
 	}
 	for _, route := range service.TCPRoutes {
-		checkPlacement(route.Placement, service.Name.Namespace, fleets, report)
+		check(route.Placement)
 	}
 	return problems
 }
 
-func checkPlacement(route routing.Placement, namespace string, fleets []*fleet.Fleet, report func(cause, fix string)) {
+// checkPlacement reports each gateway and listener that a route asks for and cannot have, as a predicate of the route.
+func checkPlacement(route routing.Placement, namespace string, fleets []*fleet.Fleet, report func(predicate, fix string)) {
 	var fleetNames, listenerNames, refusing []string
 	asked := 0
 	for _, f := range fleets {
@@ -85,15 +91,15 @@ func checkPlacement(route routing.Placement, namespace string, fleets []*fleet.F
 			if meant := suggest.Closest(name, known); meant != "" {
 				fix = fmt.Sprintf("did you mean %q?", meant)
 			}
-			report(fmt.Sprintf("%q names %s %q, which is not configured", route.Tags, noun, name), fix)
+			report(fmt.Sprintf("names %s %q, which is not configured", noun, name), fix)
 		}
 	}
 	reportUnknown("gateway", route.Gateways, fleetNames)
 	switch {
 	case asked == 0 && len(route.Gateways) == 0:
-		report(fmt.Sprintf("%q is on no gateway, as no fleet is marked default", route.Tags), "add muster.gateway=NAME, or mark a fleet as default")
+		report("is on no gateway, as no fleet is marked default", "add muster.gateway=NAME, or mark a fleet as default")
 	case len(refusing) > 0 && (len(route.Gateways) > 0 || len(refusing) == asked):
-		report(fmt.Sprintf("%q is refused by gateway %s, which does not accept namespace %s", route.Tags, refusing[0], namespace),
+		report(fmt.Sprintf("is refused by gateway %s, which does not accept namespace %s", refusing[0], namespace),
 			"add the namespace to that fleet's namespaces")
 	case asked > 0:
 		reportUnknown("listener", route.Listeners, listenerNames)

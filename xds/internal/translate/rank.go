@@ -164,8 +164,8 @@ func (p *gatewayPlanner) settle(s *site, rivals []entry) entry {
 		if winner.isTCP && len(winner.match) == 0 {
 			place = fmt.Sprint("TCP port ", s.Address.Port())
 		}
-		p.problem(loser.by,
-			fmt.Sprintf("%q conflicts with %q of %s: both mean %s on gateway %s", loser.Tags, winner.Tags, winner.by, place, p.fleet.Name),
+		p.routeProblem(loser.claim,
+			fmt.Sprintf("conflicts with %q of %s: both mean %s on gateway %s", winner.Tags, winner.by, place, p.fleet.Name),
 			fmt.Sprintf("change one of them (hosts ignore case); until then %s gets the traffic", winner.by))
 	}
 	return winner

@@ -58,7 +58,7 @@ func (p *gatewayPlanner) rule(s *site, e entry) (_ Rule, served bool) {
 func (p *gatewayPlanner) unfolded(c *claim, match routing.Match) Rule {
 	outcomes, err := routing.Unfold(match, c.steps)
 	if errors.Is(err, routing.ErrPartlyServed) {
-		p.problem(c.by, fmt.Sprintf("%q: %v", c.Tags, err), "write the rewrites as one regular expression; until then the requests that need both are answered 501")
+		p.routeError(c, err, "write the rewrites as one regular expression; until then the requests that need both are answered 501")
 	} else if err != nil {
 		p.refuse(c, err, "simplify it")
 		outcomes, _ = routing.Unfold(match, c.steps)

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
@@ -165,11 +164,9 @@ func (p *gatewayPlanner) warnOfPartialShadow(s *site, x *shadowIndex, index int)
 		own := domainOf(loser.match)
 		turn, _ := s.owners.Of(own).Turn(winner.by.namespace())
 		if loser.by != winner.by && own != domain && turn == 0 && x.covers(broad, loser) && !p.mayShadow(s, winner, loser) {
-			p.report(catalog.Problem{
-				Subject: winner.by.String(), Source: winner.by.Source, Severity: catalog.SeverityWarning,
-				Cause: fmt.Sprintf("%q takes requests for the hosts of other services on gateway %s, such as %s from %s", winner.Tags, p.fleet.Name, explain.Veiled(loser.match), loser.by),
-				Fix:   "name its hosts or a path of its own, or lower its priority",
-			})
+			p.warn(winner.by,
+				fmt.Sprintf("%q takes requests for the hosts of other services on gateway %s, such as %s from %s", winner.Tags, p.fleet.Name, explain.Veiled(loser.match), loser.by),
+				"name its hosts or a path of its own, or lower its priority")
 			return
 		}
 	}
@@ -209,8 +206,8 @@ func (p *gatewayPlanner) reportShadow(s *site, winner, loser entry) {
 	case isWildcard(domain) && !loser.isTCP && winner.by.namespace() != "" && winner.by.namespace() != loser.by.namespace():
 		place += ", but for the hosts of its own namespace"
 	}
-	p.problem(loser.by,
-		fmt.Sprintf("%q can never win %s on %s: %q of %s is tried first, and takes all of it", loser.Tags, explain.Veiled(loser.match), place, winner.Tags, winner.by),
+	p.routeProblem(loser.claim,
+		fmt.Sprintf("can never win %s on %s: %q of %s is tried first, and takes all of it", explain.Veiled(loser.match), place, winner.Tags, winner.by),
 		fmt.Sprintf("%s; until then %s gets the traffic", fix, winner.by))
 }
 

@@ -54,7 +54,7 @@ func (p *gatewayPlanner) placeOnListeners(c *claim) {
 	}
 	// A name that no fleet has is reported with the service.
 	if !placed && !p.fleet.Provisional && (known || c.by.isOperators()) {
-		p.problem(c.by, fmt.Sprintf("%q is on no listener of gateway %s: %v", c.Tags, p.fleet.Name, cmp.Or(refusal, errors.New("none has that name"))),
+		p.routeProblem(c, fmt.Sprintf("is on no listener of gateway %s: %v", p.fleet.Name, cmp.Or(refusal, errors.New("none has that name"))),
 			"give the gateway a listener for it, or change the route; until then it is not served")
 	}
 }
@@ -103,7 +103,7 @@ func (p *gatewayPlanner) placeOnPort(s *site, port uint16, claims []*claim) {
 			err = fmt.Errorf("listener %s is on %s", s.Name, s.Address.Addr())
 		}
 		if err != nil {
-			p.problem(c.by, fmt.Sprintf("%q asks for port %d of gateway %s, but %v", c.Tags, port, p.fleet.Name, err),
+			p.routeProblem(c, fmt.Sprintf("asks for port %d of gateway %s, but %v", port, p.fleet.Name, err),
 				"choose another port, or have the operator allow this one; until then it is not served")
 			continue
 		}

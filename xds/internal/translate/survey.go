@@ -2,7 +2,6 @@ package translate
 
 import (
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/muster/muster/catalog"
@@ -25,8 +24,7 @@ type Survey struct {
 // PlannedFleet is a fleet with what [Gateway] made of it.
 type PlannedFleet struct {
 	*fleet.Fleet
-	Plan     Plan
-	Problems []catalog.Problem
+	Plan Plan
 }
 
 func (s *Survey) catalog() Catalog {
@@ -70,7 +68,7 @@ func (s *Survey) Strays(service *merged.Service) (lanes []explain.Lane) {
 		c.by = &Exposure{Service: service.Name, Source: service.Source}
 		reason := "no gateway is configured"
 		if len(fleets) > 0 {
-			checkPlacement(c.Placement, service.Name.Namespace, fleets, func(cause, _ string) { reason = "it" + strings.TrimPrefix(cause, strconv.Quote(c.Tags)) })
+			checkPlacement(c.Placement, service.Name.Namespace, fleets, func(predicate, _ string) { reason = "it " + predicate })
 		}
 		for _, match := range c.rule {
 			lanes = append(lanes, s.describe(&lane{claim: &c, match: match, reason: reason}))

@@ -27,7 +27,7 @@ func (s *Survey) admit(caller mesh.Identity, candidates []candidate, meshed bool
 		candidates = serving
 	}
 	switch {
-	case len(candidates) > 0 && !slices.ContainsFunc(candidates, func(c candidate) bool { return c.Reason != merged.Unenforceable }):
+	case len(candidates) > 0 && !slices.ContainsFunc(candidates, func(c candidate) bool { return !c.unenforceable }):
 		return ruled(false, "%s", merged.Unenforceable)
 	case !meshed:
 		return explain.Admission{Ruling: explain.Ruling{Allowed: true, Rule: "it has no inbound sidecar, so nothing checks its callers"}}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/muster/muster/internal/model/routing"
@@ -178,15 +177,7 @@ func (l *lane) whyUnserved(served []*lane) string {
 
 // complaint is what planning reported of the route, if anything.
 func (l *lane) complaint() string {
-	for _, problem := range l.fleet.Problems {
-		if cause, found := strings.CutPrefix(problem.Cause, strconv.Quote(l.Tags)); found && (l.by.isOperators() || problem.Subject == l.by.String()) {
-			if after, isSentence := strings.CutPrefix(cause, ": "); isSentence {
-				return after
-			}
-			return "it" + cause
-		}
-	}
-	return ""
+	return l.fleet.Plan.faults[routeKey{l.by.subject(l.fleet.Name), l.Tags}]
 }
 
 // refusal is empty for a route that answers by design, as a redirect does.

@@ -78,7 +78,8 @@ func (s *Survey) destination(cluster Cluster, caller mesh.Identity) explain.Dest
 // candidate is an instance that is in a cluster, or that someone might expect there.
 type candidate struct {
 	explain.Instance
-	of *merged.Service
+	of            *merged.Service
+	unenforceable bool
 }
 
 // candidates takes who is in a cluster from the functions that build it, and only adds the reasons.
@@ -153,7 +154,7 @@ func (r roster) judge(service *merged.Service, endpoints []merged.Endpoint, excl
 				instance.Dialled, instance.Reason = nil, cmp.Or(excluded, "its address is in the pool already")
 			}
 		}
-		all = append(all, candidate{instance, service})
+		all = append(all, candidate{instance, service, endpoint.Unenforceable})
 	}
 	return all
 }

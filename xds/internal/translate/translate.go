@@ -37,6 +37,8 @@ type Plan struct {
 	RateLimits       []RateLimits
 	Secrets          []Secret
 	Parts            []Part
+	// faults has the first problem of each route, in the words of an explanation.
+	faults map[routeKey]string
 }
 
 // Shape is what callers need to know of a service. Instances coming and going do not change it.

@@ -117,6 +117,6 @@ func (p *gatewayPlanner) tried(e entry, c *claim, build func() trial) (trial, bo
 		p.refuse(c, err, fix)
 		return refusing, true
 	}
-	p.problem(c.by, fmt.Sprintf("%q: %v", c.Tags, err), fix+"; until then it is not served")
+	p.routeError(c, err, fix+"; until then it is not served")
 	return trial{}, false
 }

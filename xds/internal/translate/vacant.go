@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/problem"
 )
 
 // keepShields drops the entries of departed services, but for those whose requests would otherwise
@@ -41,11 +41,9 @@ func (p *gatewayPlanner) keepShields(ranked []entry) (kept []entry) {
 			kept = append(kept, e)
 		} else if heir := heirOf(i); heir >= 0 && !taken[e.rank.text] {
 			kept = append(kept, e)
-			p.report(catalog.Problem{
-				Subject: e.by.String(), Source: e.by.Source,
-				Cause: fmt.Sprintf("it has no registration left, so %s answers 503 on gateway %s, and does not fall through to %s", e.match, p.fleet.Name, ranked[heir].by),
-				Fix:   "start it again, or run muster release if it is meant to go; otherwise the route goes 15 minutes after the service did",
-			})
+			p.report(problem.Error(e.by.subject(p.fleet.Name), e.by.Source,
+				fmt.Sprintf("it has no registration left, so %s answers 503 on gateway %s, and does not fall through to %s", e.match, p.fleet.Name, ranked[heir].by),
+				"start it again, or run muster release if it is meant to go; otherwise the route goes 15 minutes after the service did"))
 		}
 	}
 	return kept

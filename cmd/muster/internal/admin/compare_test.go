@@ -50,10 +50,11 @@ func TestOnlyADifferenceThatLastsIsADisagreement(t *testing.T) {
 
 func TestSourcesAreComparedAndProblemsUnited(t *testing.T) {
 	shared, own := catalog.Problem{Subject: "shared"}, catalog.Problem{Subject: "own"}
+	typed := catalog.Problem{Subject: "shared", Kind: catalog.ProblemUndefinedName}
 	file := watch.SourceStatus{Name: "file", Ready: true}
 	statuses := []Answer[Status]{
 		said("a", Status{Sources: []watch.SourceStatus{file, {Name: "consul", Ready: true}, {Name: "nomad"}}, Problems: []catalog.Problem{shared}}),
-		said("b", Status{Sources: []watch.SourceStatus{file, {Name: "consul", Ready: true, Error: "no leader"}}, Problems: []catalog.Problem{own, shared}}),
+		said("b", Status{Sources: []watch.SourceStatus{file, {Name: "consul", Ready: true, Error: "no leader"}}, Problems: []catalog.Problem{own, typed}}),
 	}
 	expectProblems(t, compareSources(statuses),
 		"source consul: the replicas disagree: failing on b:1; ok on a:1",

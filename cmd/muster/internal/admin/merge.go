@@ -92,21 +92,20 @@ func (m *MergedStatus) add(answer Answer[Status]) {
 	}
 }
 
-// uniteProblems lists each problem once. Replicas of different versions may differ in its severity,
-// and it is then an error.
+// uniteProblems lists each problem once. Replicas of different versions may differ in its kind, and
+// in its severity, which is then that of an error.
 func uniteProblems(statuses []Answer[Status]) (united []ReplicaProblem) {
 	places := map[catalog.Problem]int{}
 	for _, answer := range statuses {
 		for _, problem := range answer.Value.Problems {
-			asError := problem
-			asError.Severity = catalog.SeverityError
-			place, known := places[asError]
+			words := catalog.Problem{Subject: problem.Subject, Source: problem.Source, Cause: problem.Cause, Fix: problem.Fix}
+			place, known := places[words]
 			if !known {
-				place, places[asError] = len(united), len(united)
+				place, places[words] = len(united), len(united)
 				united = append(united, ReplicaProblem{Problem: problem})
 			}
-			if problem == asError {
-				united[place].Problem = asError
+			if problem.Severity == catalog.SeverityError {
+				united[place].Severity = catalog.SeverityError
 			}
 			united[place].Replicas = slices.Compact(append(united[place].Replicas, answer.Address.String()))
 		}

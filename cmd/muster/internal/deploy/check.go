@@ -5,7 +5,6 @@ import (
 	"context"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/consul"
@@ -73,7 +72,7 @@ func Check(ctx context.Context, setting Setting, paths []string) (Report, error)
 		switch {
 		// One that is there now, and would be there without these services, is someone else's.
 		case slices.Contains(before.Problems, problem) && slices.Contains(without.Problems, problem):
-		case len(p.Sources) == 0 && needsLiveCatalog(problem):
+		case len(p.Sources) == 0 && problem.Kind == catalog.ProblemUndefinedName:
 			problem.Fix = "no source was read, so this may be no mistake: pass the server's --config"
 			p.notes = append(p.notes, problem)
 		default:
@@ -85,11 +84,6 @@ func Check(ctx context.Context, setting Setting, paths []string) (Report, error)
 	}
 	services := p.services()
 	return Report{Services: services, Routes: compareRoutes(before.Routes, after.Routes, services), Problems: p.problems, Notes: p.notes}, nil
-}
-
-func needsLiveCatalog(problem catalog.Problem) bool {
-	return strings.HasPrefix(problem.Cause, "its upstream ") && strings.HasSuffix(problem.Cause, " is not registered") ||
-		strings.HasSuffix(problem.Cause, "which no service defines") || strings.HasPrefix(problem.Fix, "define it, in tags")
 }
 
 func (p *plan) readLive(ctx context.Context) error {

@@ -91,7 +91,7 @@ func expect(t *testing.T, p *Page, query string, texts ...string) {
 
 func TestCatalogTextStaysTextInEveryView(t *testing.T) {
 	const x = `"'><img&src=x>`
-	problems, xs := []catalog.Problem{{Subject: "service " + x, Source: x, Cause: x, Fix: x}}, []string{x}
+	problems, xs := []catalog.Problem{{Subject: "service " + x, About: catalog.Subject{Kind: catalog.SubjectService, Name: x, Part: x, Origin: x}, Source: x, Cause: x, Fix: x}}, []string{x}
 	route := explain.Route{Gateway: x, Listener: x, Protocol: "http", Name: x, Match: x, Served: true, Reason: x, Priority: 1,
 		Origin: explain.Origin{Service: x, Source: x, Tags: x}, To: []explain.Target{{Name: x, Services: xs}, {Name: x + "@traefik", Services: xs, Weight: 2}}}
 	pool := explain.Pool{Target: route.To[1], Access: &explain.Ruling{Rule: x}, Instances: []explain.Instance{{Service: x, ID: x, Node: x, Address: x, Dialled: []string{x, x}, Reason: x}}}
@@ -126,7 +126,7 @@ func TestNoViewGrowsWithTheCatalog(t *testing.T) {
 	for i := range 5000 {
 		name := fmt.Sprint("svc-", i)
 		f.services, f.routes = append(f.services, registered(name, "svc-0", fmt.Sprint("svc-", i/2))), append(f.routes, routeTo(name))
-		f.status.Problems = append(f.status.Problems, catalog.Problem{Subject: "service " + name})
+		f.status.Problems = append(f.status.Problems, catalog.Problem{Subject: "service " + name, About: catalog.Subject{Kind: catalog.SubjectService, Name: name}})
 		f.status.Proxies = append(f.status.Proxies, admin.Proxy{ProxyStatus: xds.ProxyStatus{ID: name, Service: "svc-0"}})
 	}
 	f.services[4999].Endpoints[0].Dial = nil
@@ -147,7 +147,7 @@ func TestTroubleIsToldFromIdleness(t *testing.T) {
 	down, client := registered("down"), registered("client", "down", "absent")
 	down.Endpoints[0].Dial, client.Endpoints[0].Dial = nil, nil
 	p := (&fixture{services: []*merged.Service{down, client, registered("fine"), registered("mistaken")}, status: admin.Status{
-		Problems: []catalog.Problem{{Subject: "service mistaken (catalog.yaml:3)"}},
+		Problems: []catalog.Problem{{About: catalog.Subject{Kind: catalog.SubjectService, Name: "mistaken", Origin: "catalog.yaml:3"}}},
 	}}).page()
 	expect(t, p, "", "1 service with no instance serving", "1 error", "not registered", "!No problems")
 	expect(t, p, "?view=services&only=trouble", "name=down", "name=mistaken", "!name=client", "!name=fine")

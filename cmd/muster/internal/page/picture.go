@@ -130,8 +130,8 @@ func (c *picture) addServices(all []*merged.Service) {
 func (c *picture) addProblems(all []catalog.Problem) {
 	for _, found := range all {
 		p := problem{Problem: found}
-		if s := c.subjectOf(found); s != nil {
-			p.Service, p.Place = s.Name, strings.TrimLeft(strings.TrimPrefix(found.Subject, "service "+s.Name), ", ")
+		if s := c.byName[found.About.Name]; s != nil && found.About.Kind == catalog.SubjectService {
+			p.Service, p.Place = s.Name, placeIn(s, found)
 			if s.Problems++; s.ProblemTone != bad {
 				s.ProblemTone = severityTone(found.Severity)
 			}
@@ -142,13 +142,15 @@ func (c *picture) addProblems(all []catalog.Problem) {
 	slices.SortStableFunc(c.problems, func(a, b problem) int { return cmp.Compare(a.Severity, b.Severity) })
 }
 
-// subjectOf reads "service NAME", which an instance and the place of the registration may follow.
-func (c *picture) subjectOf(p catalog.Problem) *service {
-	name, found := strings.CutPrefix(p.Subject, "service ")
-	if !found {
-		return nil
+// placeIn is what a problem's subject says beyond the name of its service.
+func placeIn(s *service, p catalog.Problem) string {
+	switch {
+	case p.About.Name != s.Name:
+		return p.Subject // It is about a member of a pool.
+	case p.About.Origin != "":
+		return strings.TrimSpace(p.About.Part + " (" + p.About.Origin + ")")
 	}
-	return cmp.Or(c.byName[name], c.byName[merged.BareSubject(name)])
+	return p.About.Part
 }
 
 func (c *picture) addCalls() {

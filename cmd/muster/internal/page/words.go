@@ -20,7 +20,6 @@ var functions = template.FuncMap{
 	"ago":            func(t time.Time) string { return span(time.Since(t)) + " ago" },
 	"stamp":          func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
 	"percent":        func(part, whole int) string { return fmt.Sprintf("%.2f%%", 100*float64(part)/float64(max(whole, 1))) },
-	"callerName":     func(from string) string { return strings.TrimPrefix(from, "gateway ") },
 	"join":           strings.Join,
 	"proxyTone":      proxyTone,
 	"severityTone":   severityTone,

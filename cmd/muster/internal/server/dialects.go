@@ -7,6 +7,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/problem"
 )
 
 // DialectNotes says, for each dialect in use, where to find the differences from its tool that no tag shows.
@@ -30,11 +31,9 @@ func DialectNotes(c *config.Config) (notes []catalog.Problem) {
 func CheckDialects(c *config.Config) (problems []catalog.Problem) {
 	for _, gateway := range c.Gateways {
 		if slices.Contains(gateway.Dialects, fleet.HAProxyConsul) && !gateway.ExposeByDefault {
-			problems = append(problems, catalog.Problem{
-				Subject: "gateway " + gateway.Name, Source: "config", Severity: catalog.SeverityWarning,
-				Cause: "haproxy-consul exposes every service, and this fleet only the apps with HAPROXY_HTTP=true",
-				Fix:   "set expose_by_default, unless the others are to lose their routes",
-			})
+			problems = append(problems, problem.Warning(problem.Gateway(gateway.Name), "config",
+				"haproxy-consul exposes every service, and this fleet only the apps with HAPROXY_HTTP=true",
+				"set expose_by_default, unless the others are to lose their routes"))
 		}
 	}
 	return problems

@@ -223,7 +223,9 @@ func (d *door) closedFleets() (problems []catalog.Problem) {
 	policy, err := policyOf(d.config, d.running)
 	for _, g := range d.config.Gateways {
 		if err == nil && d.running.Auth.IsOn() && policy.Fleets[g.Name].IsEmpty() {
-			problems = append(problems, catalog.Problem{Subject: "gateway " + g.Name, Source: "config", Cause: "no credential may join it", Fix: auth.HowToAdmit})
+			problems = append(problems, problem.Error(problem.Gateway(g.Name), "config",
+				"no credential may join it",
+				auth.HowToAdmit))
 		}
 	}
 	return problems

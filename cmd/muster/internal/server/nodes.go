@@ -2,7 +2,6 @@ package server
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/launch/launcher"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/preview"
+	"github.com/muster/muster/internal/problem"
 )
 
 const (
@@ -82,19 +82,16 @@ func (p *Pipeline) launchProblems() (problems []catalog.Problem) {
 			continue
 		}
 		if err := bootstrap.CheckKeys(*sidecar.BootstrapKeys); err != nil {
-			problems = append(problems, catalog.Problem{
-				Subject: sidecarSubject(sidecar),
-				Source:  sidecar.Source,
-				Cause:   err.Error(),
-				Fix:     "correct the key in the proxy's config; until then its bootstrap cannot be written",
-			})
+			problems = append(problems, problem.Error(sidecarSubject(sidecar), sidecar.Source,
+				err.Error(),
+				"correct the key in the proxy's config; until then its bootstrap cannot be written"))
 		}
 	}
 	return problems
 }
 
-func sidecarSubject(sidecar *merged.Sidecar) string {
-	return fmt.Sprintf("%s, proxy %s on node %s", merged.Subject(sidecar.Service), sidecar.ProxyID, sidecar.Node)
+func sidecarSubject(sidecar *merged.Sidecar) catalog.Subject {
+	return problem.Proxy(sidecar.Service, sidecar.ProxyID, sidecar.Node)
 }
 
 // LaunchNotes lists what goes wrong only with some ways of starting a proxy. It is never nil.
@@ -114,11 +111,9 @@ func (p *Pipeline) rawKeyNotes() (notes []catalog.Problem) {
 		}
 		// Keys that give no bootstrap at all are a problem already.
 		if plan, err := bootstrap.New(options); err == nil && len(plan.Skipped) > 0 {
-			notes = append(notes, catalog.Problem{
-				Subject: sidecarSubject(sidecar), Source: sidecar.Source, Severity: catalog.SeverityWarning,
-				Cause: "these keys are left out of its bootstrap by default: " + strings.Join(plan.Skipped, ", "),
-				Fix:   "give muster run or muster bootstrap --allow-envoy-json, or remove them",
-			})
+			notes = append(notes, problem.Warning(sidecarSubject(sidecar), sidecar.Source,
+				"these keys are left out of its bootstrap by default: "+strings.Join(plan.Skipped, ", "),
+				"give muster run or muster bootstrap --allow-envoy-json, or remove them"))
 		}
 	}
 	return notes

@@ -9,6 +9,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/xds"
 )
 
@@ -57,13 +58,9 @@ func (p *Pipeline) proxies() (proxies []admin.Proxy, problems []catalog.Problem)
 }
 
 func unappliedKeys(sidecar *merged.Sidecar, keys []string) catalog.Problem {
-	return catalog.Problem{
-		Subject:  sidecarSubject(sidecar),
-		Source:   sidecar.Source,
-		Cause:    "the proxy was started without reading its registration, so these keys are not applied: " + strings.Join(keys, ", "),
-		Fix:      "give muster run or muster bootstrap the source, as in --consul ADDR, and start the proxy again",
-		Severity: catalog.SeverityWarning,
-	}
+	return problem.Warning(sidecarSubject(sidecar), sidecar.Source,
+		"the proxy was started without reading its registration, so these keys are not applied: "+strings.Join(keys, ", "),
+		"give muster run or muster bootstrap the source, as in --consul ADDR, and start the proxy again")
 }
 
 // nomadName keeps what a client claims from becoming part of a command that someone will paste.
