@@ -36,7 +36,7 @@ type Options struct {
 
 type source struct {
 	client, accessClient, trafficClient *client
-	pulse                               *pulse
+	prober                              *prober
 	// The source is the [mesh.Issuer] of Consul's authority.
 	*issuer
 	tokenJudge
@@ -55,11 +55,11 @@ func New(options Options) (catalog.Source, error) {
 	leafClient, leafErr := client.within(leafConnections)
 	tokenClient, tokenErr := client.within(tokenConnections)
 	trafficClient, trafficErr := client.within(trafficConnections)
-	pulse, pulseErr := newPulse(client)
-	if err := cmp.Or(tokenErr, accessErr, leafErr, trafficErr, pulseErr); err != nil {
+	prober, proberErr := newProber(client)
+	if err := cmp.Or(tokenErr, accessErr, leafErr, trafficErr, proberErr); err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
-	return source{client, accessClient, trafficClient, pulse, newIssuer(leafClient), tokenJudge{tokenClient}}, nil
+	return source{client, accessClient, trafficClient, prober, newIssuer(leafClient), tokenJudge{tokenClient}}, nil
 }
 
 func (source) Name() string { return "consul" }
@@ -80,8 +80,8 @@ func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	defer s.trafficClient.closeIdleConnections()
 	defer s.issuer.client.closeIdleConnections()
 	defer s.tokenJudge.client.closeIdleConnections()
-	defer s.pulse.client.closeIdleConnections()
-	services := newFollower(s.client, s.trafficClient, s.pulse, sink)
+	defer s.prober.client.closeIdleConnections()
+	services := newFollower(s.client, s.trafficClient, s.prober, sink)
 	if meshSink, ok := sink.(mesh.Sink); ok {
 		access := newAccessFollower(s.accessClient, meshSink)
 		services.access = access
@@ -90,7 +90,7 @@ func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 			if memory, ok := sink.(mesh.Memory); ok {
 				access.resume(memory.LastAccess())
 			}
-			return s.pulse.Attempt(ctx, access.load)
+			return s.prober.Attempt(ctx, access.load)
 		}
 		if !persist(ctx, attempt, sink.Fail) {
 			return

@@ -30,7 +30,7 @@ type follower struct {
 	mirror  *mirror
 	sweep   sweep
 	traffic *traffic
-	pulse   *pulse
+	prober  *prober
 	// access is nil for a sink that has no use for intentions.
 	access *accessFollower
 	// token is the one that the feeds were opened with. Any client may have reloaded it since.
@@ -64,16 +64,16 @@ type sweep struct {
 	restUntil time.Time
 }
 
-func newFollower(c, trafficClient *client, p *pulse, sink catalog.Sink) *follower {
-	return &follower{client: c, pulse: p, sink: sink, feeds: newFeeds(), mirror: newMirror(), traffic: newTraffic(trafficClient, sink)}
+func newFollower(c, trafficClient *client, p *prober, sink catalog.Sink) *follower {
+	return &follower{client: c, prober: p, sink: sink, feeds: newFeeds(), mirror: newMirror(), traffic: newTraffic(trafficClient, sink)}
 }
 
 func (f *follower) run(ctx context.Context) {
 	defer f.traffic.wait()
-	if !persist(ctx, func(ctx context.Context) error { return f.pulse.Attempt(ctx, f.load) }, f.sink.Fail) {
+	if !persist(ctx, func(ctx context.Context) error { return f.prober.Attempt(ctx, f.load) }, f.sink.Fail) {
 		return
 	}
-	defer f.pulse.start(ctx, f.feeds.news)()
+	defer f.prober.start(ctx, f.feeds.news)()
 	f.feeds.start(ctx, f.client)
 	defer func() { f.feeds.stop() }()
 	f.traffic.start(ctx)
@@ -258,8 +258,8 @@ func (f *follower) report(ctx context.Context, err error) {
 		return
 	}
 	err = cmp.Or(err, f.feeds.failure(), f.traffic.failure())
-	f.pulse.Note(err)
-	beat, silence := f.pulse.Take()
+	f.prober.Note(err)
+	beat, silence := f.prober.Take()
 	if err = cmp.Or(silence, err); beat && err == nil && f.feedsKeepUp(ctx) {
 		f.owesUpdate = true
 	}
@@ -278,7 +278,7 @@ func (f *follower) report(ctx context.Context, err error) {
 // on a connection that has died unseen, or above an index that has fallen.
 func (f *follower) feedsKeepUp(ctx context.Context) bool {
 	at, before := max(f.feeds.names.blockedAt(), f.feeds.nodes.blockedAt()), f.laggingAt
-	if f.laggingAt = 0; at == 0 || at == f.pulse.index.Load() {
+	if f.laggingAt = 0; at == 0 || at == f.prober.index.Load() {
 		return true
 	}
 	if at != before {

@@ -17,7 +17,7 @@ import (
 // KV follows prefixes of Consul's key-value store.
 type KV struct {
 	client *client
-	pulse  *pulse
+	prober *prober
 }
 
 // NewKV returns a reader whose token needs read access to the prefixes, and to nothing else.
@@ -27,11 +27,11 @@ func NewKV(options Options) (*KV, error) {
 	if err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
-	p, err := newPulse(c)
+	p, err := newProber(c)
 	if err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
-	return &KV{client: c, pulse: p}, nil
+	return &KV{client: c, prober: p}, nil
 }
 
 // Location says which Consul is read.
@@ -43,14 +43,14 @@ func (kv *KV) Location() catalog.Location { return kv.client.location() }
 // cannot tell what is there. It also reports one just before values whose missing keys may not be gone.
 func (kv *KV) WatchPrefix(ctx context.Context, prefix string, report func(values map[string][]byte, err error)) {
 	defer kv.client.closeIdleConnections()
-	defer kv.pulse.client.closeIdleConnections()
+	defer kv.prober.client.closeIdleConnections()
 	var last kvState
 	load := func(ctx context.Context) (err error) {
 		kv.client.token.Reload()
 		last.values, last.index, err = kv.read(ctx, prefix, 0)
 		return err
 	}
-	if !persist(ctx, func(ctx context.Context) error { return kv.pulse.Attempt(ctx, load) }, func(err error) { report(nil, err) }) {
+	if !persist(ctx, func(ctx context.Context) error { return kv.prober.Attempt(ctx, load) }, func(err error) { report(nil, err) }) {
 		return
 	}
 	if report(last.values, nil); ctx.Err() != nil {
@@ -58,7 +58,7 @@ func (kv *KV) WatchPrefix(ctx context.Context, prefix string, report func(values
 	}
 
 	beats, readings := make(chan struct{}, 1), make(chan kvReading)
-	defer kv.pulse.start(ctx, beats)()
+	defer kv.prober.start(ctx, beats)()
 	var following sync.WaitGroup
 	defer following.Wait()
 	index := max(last.index, 1)
@@ -66,19 +66,19 @@ func (kv *KV) WatchPrefix(ctx context.Context, prefix string, report func(values
 	for failing := false; ; {
 		select {
 		case read := <-readings:
-			kv.pulse.Note(read.err)
+			kv.prober.Note(read.err)
 			if failing = read.err != nil; failing {
 				report(nil, read.err)
 				continue
 			}
 			if last.doubts(read.values, read.index) {
-				report(nil, remote.Doubt("keys vanished with no rise of its index"))
+				report(nil, remote.SuspectError("keys vanished with no rise of its index"))
 			}
 			// The values count even under an unchanged index, as after a snapshot restore.
 			last = read.kvState
 			report(last.values, nil)
 		case <-beats:
-			if beat, silence := kv.pulse.Take(); silence != nil {
+			if beat, silence := kv.prober.Take(); silence != nil {
 				report(nil, silence)
 			} else if beat && !failing {
 				report(last.values, nil)

@@ -55,7 +55,7 @@ func (g *agents) follow(addresses string) {
 	}
 	s := opened.(source)
 	g.source = s
-	g.connect(s.client, s.accessClient, s.trafficClient, s.pulse.client, s.issuer.client, s.tokenJudge.client)
+	g.connect(s.client, s.accessClient, s.trafficClient, s.prober.client, s.issuer.client, s.tokenJudge.client)
 	g.run(func() { s.Watch(g.t.Context(), g.observer) })
 }
 
@@ -161,7 +161,7 @@ func TestKVConfirmsAndMovesToTheNextAddress(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		g.connect(kv.client, kv.pulse.client)
+		g.connect(kv.client, kv.prober.client)
 		reports := make(chan string, 100)
 		g.run(func() {
 			kv.WatchPrefix(t.Context(), "from", func(values map[string][]byte, _ error) {

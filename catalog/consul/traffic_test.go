@@ -44,7 +44,7 @@ func followTraffic(t *testing.T, canned map[string]string, prepare func(*fakeCon
 	if err != nil {
 		t.Fatal(err)
 	}
-	p, err := newPulse(c)
+	p, err := newProber(c)
 	if err != nil {
 		t.Fatal(err)
 	}

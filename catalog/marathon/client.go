@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"slices"
 	"time"
 
 	"github.com/muster/muster/catalog/internal/remote"
@@ -20,136 +19,118 @@ const maxRedirects = 3
 
 var appsQuery = url.Values{"embed": {"apps.tasks", "apps.deployments", "apps.readiness"}}
 
+// client makes the two requests that the source needs. Their context says which member is asked.
 type client struct {
-	members        []member
-	token          *remote.Token
+	members        *remote.Servers
+	transport      *remote.Transport
 	requestTimeout time.Duration
-	maxAnswer      int64
-	transport      *http.Transport
-	http           *http.Client
 }
 
 func newClient(options Options) (*client, error) {
-	members, err := parseMembers(options)
+	scheme := "http"
+	if options.CAFile+options.CertFile+options.KeyFile != "" {
+		scheme = "https"
+	}
+	members, err := remote.NewServers(options.URLs, scheme)
 	if err != nil {
 		return nil, err
+	}
+	hasUser := options.Username+options.Password != ""
+	if options.TokenFile != "" && (hasUser || members.HaveUsers()) {
+		return nil, errors.New("basic authentication and a token file are both given: want one of them")
 	}
 	token, err := remote.NewToken("", options.TokenFile)
 	if err != nil {
 		return nil, err
 	}
-	tlsConfig, err := loadTLS(options)
-	if err != nil {
+	tlsConfig := &tls.Config{MinVersion: tls.VersionTLS12}
+	if err := secretfile.LoadClientTLS(tlsConfig, options.CAFile, options.CertFile, options.KeyFile); err != nil {
 		return nil, err
 	}
-	c := &client{members: members, token: token, requestTimeout: options.RequestTimeout, maxAnswer: remote.MaxAnswer, transport: &http.Transport{
+	transport := members.Transport(&http.Transport{
 		Proxy:                 http.ProxyFromEnvironment,
 		DialContext:           (&net.Dialer{Timeout: options.DialTimeout, KeepAlive: options.KeepAlive}).DialContext,
 		TLSClientConfig:       tlsConfig,
 		TLSHandshakeTimeout:   options.DialTimeout,
 		ResponseHeaderTimeout: options.RequestTimeout,
 		IdleConnTimeout:       90 * time.Second,
-	}}
-	c.http = &http.Client{Transport: c.transport, CheckRedirect: c.followRedirect}
-	return c, nil
+	})
+	transport.Authorize = func(request *http.Request) {
+		if token.CanChange() {
+			token.Reload()
+			request.Header.Set("Authorization", "token="+token.Value())
+		} else if hasUser {
+			request.SetBasicAuth(options.Username, options.Password)
+		}
+	}
+	return &client{members, transport, options.RequestTimeout}, nil
 }
 
-func loadTLS(options Options) (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	return config, secretfile.LoadClientTLS(config, options.CAFile, options.CertFile, options.KeyFile)
-}
-
-func (c *client) readApps(ctx context.Context, from member) ([]wireApp, error) {
+func (c *client) readApps(ctx context.Context) ([]wireApp, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.requestTimeout)
 	defer cancel()
-	body, err := c.get(ctx, from, "v2/apps", appsQuery, "application/json")
+	body, err := c.get(ctx, "/v2/apps", appsQuery, "application/json")
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = body.Close() }()
-	data, err := io.ReadAll(io.LimitReader(body, c.maxAnswer+1))
+	data, err := io.ReadAll(body)
 	if err != nil {
-		return nil, from.unreachable(err)
-	}
-	if int64(len(data)) > c.maxAnswer {
-		return nil, from.unreachable(remote.TooLarge("the answer", c.maxAnswer))
+		return nil, c.unreachable(ctx, err)
 	}
 	apps, err := decodeApps(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", from.url, err)
+		return nil, fmt.Errorf("%s: %w", c.members.Label(ctx), err)
 	}
 	return apps, nil
 }
 
 // get returns the body of a 200. No other body is read, so none can reach a log.
-func (c *client) get(ctx context.Context, from member, path string, query url.Values, accept string) (io.ReadCloser, error) {
-	if err := from.pause.Check(); err != nil {
-		return nil, from.unreachable(err)
-	}
-	target := from.url.JoinPath(path)
-	target.RawQuery = query.Encode()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
+func (c *client) get(ctx context.Context, path string, query url.Values, accept string) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+remote.Host+path+"?"+query.Encode(), nil)
 	if err != nil {
 		return nil, err
 	}
 	request.Header.Set("Accept", accept)
-	c.authorize(request, from)
-	response, err := c.http.Do(request)
+	response, err := (&http.Client{Transport: c.transport, CheckRedirect: c.checkRedirect}).Do(request)
 	if err != nil {
-		return nil, from.unreachable(err)
+		return nil, c.unreachable(ctx, err)
 	}
 	if response.StatusCode == http.StatusOK {
 		return response.Body, nil
 	}
 	_ = response.Body.Close()
-	from.pause.Note(response)
 	hint := ""
 	if response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden {
 		hint = " (the credentials are missing, wrong or expired)"
-		if _, known := c.memberAt(response.Request.URL); !known {
-			hint = fmt.Sprintf(" after a redirect to %s, which gets credentials only if it is among the URLs", origin(response.Request.URL))
+		if last := response.Request.URL; !c.members.Include(last) {
+			hint = fmt.Sprintf(" after a redirect to %s://%s, which gets credentials only if it is among the URLs", last.Scheme, last.Host)
 		}
 	}
-	return nil, fmt.Errorf("%s answered %d%s", from.url, response.StatusCode, hint)
+	return nil, fmt.Errorf("%s answered %d%s", c.members.Label(ctx), response.StatusCode, hint)
 }
 
-func (c *client) authorize(request *http.Request, to member) {
-	if c.token.CanChange() {
-		c.token.Reload()
-		request.Header.Set("Authorization", "token="+c.token.Value())
-	} else if to.user != nil {
-		password, _ := to.user.Password()
-		request.SetBasicAuth(to.user.Username(), password)
-	}
-}
-
-// followRedirect goes where a standby says that the leader is, and takes credentials along only to
-// a configured member. Go's own rule would drop them for another host, and keep them for another port.
-func (c *client) followRedirect(request *http.Request, via []*http.Request) error {
-	request.Header.Del("Authorization")
-	to, known := c.memberAt(request.URL)
-	switch {
-	case len(via) > maxRedirects:
+// checkRedirect lets a standby send a request on to the leader, unless that would lose TLS to a server
+// that is not listed.
+func (c *client) checkRedirect(next *http.Request, via []*http.Request) (err error) {
+	if len(via) > maxRedirects {
 		return errors.New("too many redirects")
-	case known:
-		c.authorize(request, to)
-	case via[0].URL.Scheme == "https" && request.URL.Scheme != "https":
-		return fmt.Errorf("it redirects to %s, which has no TLS", origin(request.URL))
+	}
+	// Package http has resolved a relative location against remote.Host, not against the member.
+	if next.URL, err = next.Response.Location(); err != nil {
+		return err
+	}
+	from, to := next.Response.Request.URL, next.URL
+	if from.Scheme == "https" && to.Scheme != "https" && !c.members.Include(to) {
+		return fmt.Errorf("it redirects to %s://%s, which has no TLS", to.Scheme, to.Host)
 	}
 	return nil
 }
 
-func (c *client) memberAt(target *url.URL) (member, bool) {
-	if i := slices.IndexFunc(c.members, func(m member) bool { return origin(m.url) == origin(target) }); i >= 0 {
-		return c.members[i], true
-	}
-	return member{}, false
-}
-
-func (m member) unreachable(err error) error {
+func (c *client) unreachable(ctx context.Context, err error) error {
 	// Several timers may end one request, and each has its own words for it.
 	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
 		err = errors.New("no answer in time")
 	}
-	return remote.Unreachable(m.url.String(), err)
+	return remote.Unreachable(c.members.Label(ctx), err)
 }

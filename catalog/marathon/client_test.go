@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster/muster/internal/files/secretfile"
 	"github.com/muster/muster/internal/testutil/marathontest"
 )
 
@@ -37,7 +38,7 @@ func TestBasicAuthentication(t *testing.T) {
 		c.start("m:1", web(1)).RequireAuthorization(basic)
 		readOnce(c.t, c.source(Options{URLs: []string{"m:1"}, Username: "user", Password: "hunter2"})).expect("web=[agent:1]", "", "")
 		readOnce(c.t, c.source(Options{URLs: []string{"http://user:hunter2@m:1/"}})).expect("web=[agent:1]", "", "")
-		readOnce(c.t, c.source(Options{URLs: []string{"http://user:wrong@m:1"}})).expect("", "http://m:1 answered 401 (the credentials", "")
+		readOnce(c.t, c.source(Options{URLs: []string{"http://user:wrong@m:1"}})).expect("", "http://user:xxxxx@m:1 answered 401 (the credentials", "")
 	})
 }
 
@@ -93,6 +94,25 @@ func TestTheStreamFollowsAStandbyToItsLeader(t *testing.T) {
 	}
 }
 
+func TestARelativeRedirectStaysWithItsMember(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.URL.Path == "/old/v2/apps":
+			http.Redirect(w, r, "/new/v2/apps", http.StatusFound)
+		case r.URL.Path == "/new/v2/apps" && r.Header.Get("Authorization") == basic:
+			_, _ = w.Write([]byte(`{"apps": [{"id": "/web"}]}`))
+		default:
+			http.NotFound(w, r)
+		}
+	}))
+	defer server.Close()
+	source, err := New(Options{URLs: []string{server.URL + "/old"}, Username: "user", Password: "hunter2"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	readOnce(t, source).expect("web=[]", "", "")
+}
+
 func TestARedirectLoopEnds(t *testing.T) {
 	inCluster(t, func(_ *testing.T, c *cluster) {
 		server := c.start("m:1", web(1))
@@ -122,8 +142,8 @@ func selfSigned(t *testing.T) (certFile, keyFile string) {
 
 func TestTLS(t *testing.T) {
 	certFile, keyFile := selfSigned(t)
-	config, err := loadTLS(Options{CAFile: certFile, CertFile: certFile, KeyFile: keyFile})
-	if err != nil {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if err := secretfile.LoadClientTLS(config, certFile, certFile, keyFile); err != nil {
 		t.Fatal(err)
 	}
 	config.ClientCAs, config.ClientAuth = config.RootCAs, tls.RequireAndVerifyClientCert
@@ -158,10 +178,11 @@ func TestTLS(t *testing.T) {
 func TestBadOptionsAreRefused(t *testing.T) {
 	text, one := write(t, filepath.Join(t.TempDir(), "text"), "text"), []string{"m:1"}
 	for want, options := range map[string]Options{
-		"no URL":                   {},
-		"URL 2 is malformed":       {URLs: []string{"m:1", ""}},
-		"URL 1 is malformed":       {URLs: []string{"ftp://user:hunter2@m"}},
-		"is malformed: want":       {URLs: []string{"http://user:1/hunter2@m"}},
+		"no address":               {},
+		"address 2 is not":         {URLs: []string{"m:1", ""}},
+		"address 1 is not":         {URLs: []string{"ftp://user:hunter2@m"}},
+		"is not host":              {URLs: []string{"http://user:1#hunter2@m"}},
+		"is not host:port":         {URLs: []string{"http://user:1/hunter2@m"}},
 		"both given":               {URLs: []string{"user:hunter2@m"}, TokenFile: text},
 		"token file":               {URLs: one, TokenFile: text + "-missing"},
 		"holds no PEM certificate": {URLs: one, CAFile: text},

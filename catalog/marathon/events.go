@@ -15,11 +15,11 @@ import (
 )
 
 const (
-	// idleTimeout is six of the keepalives that Marathon sends.
+	// idleTimeout is the silence after which a stream is opened again: six of Marathon's keepalives.
 	idleTimeout = time.Minute
 	// steadyStream is how long a stream must last for its end not to count as a failure.
 	steadyStream = 10 * time.Second
-	// maxEventSize leaves room for servers before 1.5, which put every app into a deployment event.
+	// maxEventSize bounds one event. It leaves room for servers before 1.5, which put every app into a deployment event.
 	maxEventSize = 64 << 20
 )
 
@@ -32,32 +32,32 @@ var eventsQuery = url.Values{"event_type": wantedEvents, "plan-format": {"light"
 
 // stream follows the event stream. It never waits for a read, since Marathon drops a slow reader.
 type stream struct {
-	client   *client
-	rotation rotation
-	// news holds a token whenever there is a reason to read again.
+	client *client
+	// news is signalled whenever there is a reason to read again.
 	news chan struct{}
-	// alive holds one whenever anything has come, a keepalive too. Only a leader keeps a stream open.
+	// alive is signalled whenever anything has come, a keepalive too. Only a leader keeps a stream open.
 	alive chan struct{}
 	// failure is why no member gives a stream, or nil.
 	failure atomic.Pointer[string]
 }
 
 func newStream(c *client) *stream {
-	return &stream{client: c, rotation: rotation{members: c.members}, news: make(chan struct{}, 1), alive: make(chan struct{}, 1)}
+	return &stream{client: c, news: make(chan struct{}, 1), alive: make(chan struct{}, 1)}
 }
 
-func (s *stream) run(ctx context.Context) {
+// run keeps a stream open until ctx ends, and moves to the next member each time that one ends.
+func (s *stream) run(ctx context.Context, members remote.Rotation) {
 	retry := remote.NewBackOff()
 	for {
 		var lasted time.Duration
-		err := s.rotation.try(ctx, func(from member) (err error) {
-			lasted, err = s.listen(ctx, from)
+		err := members.Try(ctx, func(ctx context.Context) (err error) {
+			lasted, err = s.listen(ctx)
 			return err
 		})
 		if err == nil {
-			s.rotation.advance()
-		} else if s.failure.Swap(new(err.Error())) == nil {
-			remote.Signal(s.news)
+			members.Advance()
+		} else {
+			s.fail(err)
 		}
 		if lasted >= steadyStream {
 			retry.Reset()
@@ -68,11 +68,19 @@ func (s *stream) run(ctx context.Context) {
 	}
 }
 
-// listen returns when the stream ends, and fails only if it could not be opened.
-func (s *stream) listen(ctx context.Context, from member) (lasted time.Duration, err error) {
+// fail records why there is no stream. The first failure calls for a read, which reports it.
+func (s *stream) fail(err error) {
+	earlier := s.failure.Swap(new(err.Error()))
+	if earlier == nil {
+		remote.Signal(s.news)
+	}
+}
+
+// listen reads one stream until it ends, and fails only if it could not be opened.
+func (s *stream) listen(ctx context.Context) (lasted time.Duration, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	body, err := s.client.get(ctx, from, "v2/events", eventsQuery, "text/event-stream")
+	body, err := s.client.get(remote.Endless(ctx), "/v2/events", eventsQuery, "text/event-stream")
 	if err != nil {
 		return 0, err
 	}
@@ -97,7 +105,7 @@ func readEvents(from io.Reader, changed func()) {
 	}
 }
 
-// eventType also reads the frames of the earliest servers, which have no event line.
+// eventType returns an event's type. The earliest servers have no event line, and give it only in the data.
 func eventType(event sse.Event) string {
 	if event.Type != "" {
 		return event.Type
@@ -109,7 +117,7 @@ func eventType(event sse.Event) string {
 	return data.EventType
 }
 
-// watchedReader resets a timer on raw bytes, since the parser hides keepalives.
+// watchedReader notes each arrival of raw bytes, since the parser hides keepalives.
 type watchedReader struct {
 	reader io.Reader
 	idle   *time.Timer

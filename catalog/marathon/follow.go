@@ -12,32 +12,26 @@ import (
 )
 
 const (
-	// After a read Marathon gets as long a rest, within these bounds. Events merge meanwhile.
+	// minRest and maxRest bound the rest after a read, which is as long as the read took. Events merge meanwhile.
 	minRest, maxRest = 100 * time.Millisecond, 2 * time.Second
-	// readinessPoll is short because a change of readiness has no event.
-	readinessPoll  = 2 * time.Second
+	// readinessPoll is the time between reads while readiness is checked, since its changes have no event.
+	readinessPoll = 2 * time.Second
+	// streamlessPoll is the time between reads while no member gives a stream.
 	streamlessPoll = 5 * time.Second
-	// streamSilence is long enough to miss a keepalive. A read then shows whether Marathon is there.
+	// streamSilence is how long the stream may be silent, missing a keepalive, before a read checks on Marathon.
 	streamSilence = 15 * time.Second
 )
 
-// follower makes one read at a time.
+// follower reads the apps whenever the stream or a timer says so, one read at a time, and reports them.
 type follower struct {
 	client       *client
 	sink         catalog.Sink
 	pollInterval time.Duration
-	rotation     rotation
+	rotation     remote.Rotation
 	stream       *stream
 	mirror       mirror
 	// problems are those last reported.
 	problems []catalog.Problem
-}
-
-func newFollower(c *client, options Options, sink catalog.Sink) *follower {
-	return &follower{
-		client: c, sink: sink, pollInterval: options.PollInterval,
-		rotation: rotation{members: c.members}, stream: newStream(c), mirror: mirror{forceHost: options.ForceHost},
-	}
 }
 
 func (f *follower) run(ctx context.Context) {
@@ -47,20 +41,20 @@ func (f *follower) run(ctx context.Context) {
 	}
 	var streaming sync.WaitGroup
 	defer streaming.Wait()
-	f.stream.rotation.current = f.rotation.current
-	streaming.Go(func() { f.stream.run(ctx) })
+	start := f.rotation
+	streaming.Go(func() { f.stream.run(ctx, start) })
 	for ok && f.awaitNews(ctx, rest) {
 		rest, ok = f.readUntilGood(ctx)
 	}
 }
 
-// readUntilGood reports false if ctx has ended.
+// readUntilGood reads and reports the apps, with retries, and returns how long to rest. It reports false if ctx has ended.
 func (f *follower) readUntilGood(ctx context.Context) (rest time.Duration, ok bool) {
 	for retry := remote.NewBackOff(); ; {
 		start := time.Now()
 		var apps []wireApp
-		err := f.rotation.try(ctx, func(from member) (err error) {
-			apps, err = f.client.readApps(ctx, from)
+		err := f.rotation.Try(ctx, func(ctx context.Context) (err error) {
+			apps, err = f.client.readApps(ctx)
 			f.mirror.interrupted = f.mirror.interrupted || err != nil
 			return err
 		})
@@ -92,7 +86,8 @@ func (f *follower) report(apps []wireApp) {
 	f.sink.Update(update)
 }
 
-// awaitNews passes the keepalives on as word that all is well. It reports false if ctx has ended.
+// awaitNews waits until the next read is due, and reports false if ctx has ended. Meanwhile each of the
+// stream's keepalives confirms to the sink that all is well.
 func (f *follower) awaitNews(ctx context.Context, rest time.Duration) bool {
 	interval := f.pollInterval
 	if f.stream.failure.Load() != nil {
@@ -108,7 +103,8 @@ func (f *follower) awaitNews(ctx context.Context, rest time.Duration) bool {
 	for confirmed := time.Now(); ; {
 		select {
 		case <-f.stream.alive:
-			if silence = time.After(streamSilence); time.Since(confirmed) >= remote.ConfirmInterval/2 {
+			silence = time.After(streamSilence)
+			if time.Since(confirmed) >= remote.ConfirmInterval/2 {
 				confirmed = time.Now()
 				f.sink.Update(catalog.Update{Problems: slices.Clone(f.problems)})
 			}

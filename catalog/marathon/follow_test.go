@@ -188,7 +188,7 @@ func TestAFailedFirstReadIsRetried(t *testing.T) {
 		server.SetFault(marathontest.Hang)
 		o := c.follow(Options{URLs: []string{"down:1", server.URL}, RequestTimeout: 3 * time.Second})
 		pass(retried)
-		o.expect("", "cannot read http://down:1: connection refused; cannot read http://m:1: no answer in time", "")
+		o.expect("", "cannot read down:1: connection refused; cannot read http://m:1: no answer in time", "")
 		o.expectHistory()
 		server.SetFault(marathontest.NoFault)
 		pass(retried)

@@ -50,7 +50,7 @@ func (s kvSource) Location() catalog.Location {
 func (s kvSource) Watch(ctx context.Context, sink catalog.Sink) {
 	// The tree has no task IPs.
 	seen, ids := mirror{forceHost: true}, appIDs{}
-	var suspect remote.Doubt
+	var suspect remote.SuspectError
 	var last map[string][]byte
 	var problems []catalog.Problem
 	s.store.WatchPrefix(ctx, s.prefix, func(values map[string][]byte, err error) {

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/catalog/internal/remote"
 )
 
 // Options configure the source. Only URLs is required.
@@ -66,14 +65,15 @@ func New(options Options) (catalog.Source, error) {
 
 func (source) Name() string { return "marathon" }
 
-func (s source) Location() (location catalog.Location) {
-	for _, m := range s.client.members {
-		location.Addresses = append(location.Addresses, remote.AddressOf(m.url))
-	}
-	return location
+func (s source) Location() catalog.Location {
+	return catalog.Location{Addresses: s.client.members.Addresses()}
 }
 
 func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	defer s.client.transport.CloseIdleConnections()
-	newFollower(s.client, s.options, sink).run(ctx)
+	f := follower{
+		client: s.client, sink: sink, pollInterval: s.options.PollInterval,
+		rotation: s.client.members.Rotation(), stream: newStream(s.client), mirror: mirror{forceHost: s.options.ForceHost},
+	}
+	f.run(ctx)
 }

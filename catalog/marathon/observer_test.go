@@ -115,7 +115,7 @@ func (c *cluster) source(options Options) catalog.Source {
 	if err != nil {
 		c.t.Fatal(err)
 	}
-	transport := made.(source).client.transport
+	transport := made.(source).client.transport.Base
 	transport.Proxy, transport.DialContext = nil, c.dial
 	return made
 }

@@ -2,15 +2,17 @@ package marathon
 
 import (
 	"net/http"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/muster/muster/catalog/internal/remote"
 	"github.com/muster/muster/catalog/internal/remote/remotetest"
 )
 
 // followScripted follows a Marathon with no apps, whose stream has keepalives while alive holds.
-func followScripted(t *testing.T, alive func() bool, prepare func(*client)) (*observer, *remotetest.Server) {
+func followScripted(t *testing.T, alive func() bool) (*observer, *remotetest.Server) {
 	t.Helper()
 	network := remotetest.Network{}
 	server := network.Serve(t, "a:1", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -34,8 +36,7 @@ func followScripted(t *testing.T, alive func() bool, prepare func(*client)) (*ob
 	if err != nil {
 		t.Fatal(err)
 	}
-	opened.(source).client.transport.DialContext = network.Dial
-	prepare(opened.(source).client)
+	opened.(source).client.transport.Base.DialContext = network.Dial
 	o := &observer{t: t}
 	go opened.Watch(t.Context(), o)
 	pass(moment)
@@ -45,7 +46,7 @@ func followScripted(t *testing.T, alive func() bool, prepare func(*client)) (*ob
 func TestKeepalivesConfirmAndTheirAbsenceCallsForARead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start, reports := time.Now(), make(chan struct{}, 100)
-		o, server := followScripted(t, func() bool { return time.Since(start) <= time.Minute }, func(*client) {})
+		o, server := followScripted(t, func() bool { return time.Since(start) <= time.Minute })
 		o.mu.Lock()
 		o.onReport = func() { reports <- struct{}{} }
 		o.mu.Unlock()
@@ -64,7 +65,11 @@ func TestKeepalivesConfirmAndTheirAbsenceCallsForARead(t *testing.T) {
 
 func TestAnAnswerPastTheLimitIsAFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		o, _ := followScripted(t, func() bool { return true }, func(c *client) { c.maxAnswer = 4 })
+		o, server := followScripted(t, func() bool { return false })
+		server.SetFault(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Length", strconv.Itoa(remote.MaxAnswer+1))
+		})
+		pass(streamSilence)
 		o.expect("", "the answer is larger than the limit", "")
 	})
 }

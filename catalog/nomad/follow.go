@@ -30,7 +30,7 @@ type follower struct {
 	news   chan struct{}
 	events *events
 	poller *poller
-	pulse  *remote.Pulse
+	prober *remote.Prober
 
 	leads leads
 	// sweep is the rest of a full read.
@@ -45,14 +45,14 @@ type follower struct {
 func newFollower(c *client, options Options, sink catalog.Sink) *follower {
 	news := make(chan struct{}, 1)
 	f := &follower{sink: sink, news: news, events: newEvents(c, news), poller: newPoller(c, options.ChecksPerSecond), leads: newLeads()}
-	f.pulse = remote.NewPulse(c.address, c.probe)
+	f.prober = remote.NewProber(c.address, c.probe)
 	f.reader = reader{client: c, mirror: newMirror(options.KeepDisconnected, f.poller.track)}
 	return f
 }
 
 func (f *follower) run(ctx context.Context) {
 	retry := remote.NewBackOff()
-	for err := f.pulse.Attempt(ctx, f.load); err != nil; err = f.pulse.Attempt(ctx, f.load) {
+	for err := f.prober.Attempt(ctx, f.load); err != nil; err = f.prober.Attempt(ctx, f.load) {
 		if ctx.Err() != nil {
 			return
 		}
@@ -67,7 +67,7 @@ func (f *follower) run(ctx context.Context) {
 	var polling sync.WaitGroup
 	defer polling.Wait()
 	polling.Go(func() { f.poller.run(ctx, func() { remote.Signal(f.news) }) })
-	polling.Go(func() { f.pulse.Run(ctx, f.news) })
+	polling.Go(func() { f.prober.Run(ctx, f.news) })
 	stopEvents := f.events.start(ctx)
 	defer func() { stopEvents() }()
 	for retry.Reset(); ctx.Err() == nil; {
@@ -77,7 +77,7 @@ func (f *follower) run(ctx context.Context) {
 			stopEvents, f.nextFullRead = f.events.start(ctx), time.Time{}
 		}
 		// A read from a silent server would only put off the word of it.
-		err := f.pulse.Failure()
+		err := f.prober.Failure()
 		if err == nil {
 			err = f.step(ctx)
 		}
@@ -207,8 +207,8 @@ func (f *follower) collectResults() {
 
 func (f *follower) report(err error) {
 	failure := cmp.Or(err, f.events.failure())
-	f.pulse.Note(failure)
-	beat, silence := f.pulse.Take()
+	f.prober.Note(failure)
+	beat, silence := f.prober.Take()
 	failure = cmp.Or(silence, failure)
 	changed := len(f.mirror.unreported) > 0 || f.mirror.nodesUnreported || !slices.Equal(f.problems, f.mirror.refused.problems())
 	// After a failed read the mirror may be half way through a change, which is held back.

@@ -280,10 +280,10 @@ func TestUnixSocket(t *testing.T) {
 func TestNewRefusesBadOptions(t *testing.T) {
 	missing := filepath.Join(t.TempDir(), "missing")
 	for want, options := range map[string]Options{
-		"not host:port": {Address: "ftp://nomad.test"},
-		"token file":    {Address: "nomad.test:1", TokenFile: missing},
-		"CA":            {Address: "nomad.test:1", CAFile: missing},
-		"client key":    {Address: "nomad.test:1", CertFile: missing},
+		"not host:port":                   {Address: "ftp://nomad.test"},
+		"token file":                      {Address: "nomad.test:1", TokenFile: missing},
+		"CA":                              {Address: "nomad.test:1", CAFile: missing},
+		"needs both its file and its key": {Address: "nomad.test:1", CertFile: missing},
 	} {
 		if _, err := New(options); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

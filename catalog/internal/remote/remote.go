@@ -21,7 +21,7 @@ func NewBackOff() *backoff.ExponentialBackOff {
 	return retry
 }
 
-// Sleep reports false if ctx ended first.
+// Sleep waits out the pause, and reports false if ctx ended first.
 func Sleep(ctx context.Context, pause time.Duration) (completed bool) {
 	select {
 	case <-time.After(pause):
@@ -31,7 +31,7 @@ func Sleep(ctx context.Context, pause time.Duration) (completed bool) {
 	}
 }
 
-// Signal leaves a token in a channel with room for one, unless there is one already.
+// Signal wakes the reader of a channel with room for one value. It never blocks.
 func Signal(news chan<- struct{}) {
 	select {
 	case news <- struct{}{}:
@@ -56,7 +56,8 @@ func ReadAll[K, V any](ctx context.Context, limit int, keys []K, read func(conte
 	return answers, nil
 }
 
-// Unreachable drops a failed request's URL and local port, so that one outage reads as one problem.
+// Unreachable returns the error for a request that got no answer. It drops the URL and the local port,
+// so that one outage reads as one problem.
 func Unreachable(address string, err error) error {
 	if cause, ok := errors.AsType[abandoned](err); ok {
 		return cause.error

@@ -1,72 +1,84 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 )
 
 // Servers are the addresses of one catalog. All clients of a source share them, and so send their
-// requests to the same one, which only its [Pulse] changes.
+// requests to the same server, which only a [Prober] changes. A [Rotation] chooses one for itself.
 type Servers struct {
 	all []*server
 
 	mu      sync.Mutex
 	current int
-	// turn ends when the requests that are in flight are given up.
-	turn       context.Context
-	endTurn    context.CancelCauseFunc
+	// inFlight is the context that ends the requests in flight, when they are given up.
+	inFlight   context.Context
+	giveUp     context.CancelCauseFunc
 	transports []*http.Transport
 }
 
+// server is one address of a catalog.
 type server struct {
-	// label has no password, so that it can be shown.
+	// label is the address without its password, so that it can be shown.
 	label string
 	url   *url.URL
 	// socket is the path of a Unix socket, for which the URL has a made-up host.
 	socket string
-	// local says that it is on this machine.
+	// local says that the server is on this machine.
 	local bool
-	pause Pause
+	pause pause
 }
 
-// ParseServers reads a comma-separated list. The scheme is for the addresses that have none.
+// ParseServers is [NewServers] for a comma-separated list.
 func ParseServers(list, scheme string) (*Servers, error) {
+	blank := func(address string) bool { return strings.TrimSpace(address) == "" }
+	return NewServers(slices.DeleteFunc(strings.Split(list, ","), blank), scheme)
+}
+
+// NewServers takes each address as host:port or as a URL. The scheme is for those that have none.
+func NewServers(addresses []string, scheme string) (*Servers, error) {
+	if len(addresses) == 0 {
+		return nil, errors.New("no address is given")
+	}
 	s := &Servers{}
-	for text := range strings.SplitSeq(list, ",") {
-		if text = strings.TrimRight(strings.TrimSpace(text), "/"); text == "" {
-			continue
-		}
-		parsed, ok := parseServer(text, scheme, len(s.all))
+	for i, address := range addresses {
+		parsed, ok := parseServer(strings.TrimRight(strings.TrimSpace(address), "/"), scheme, i)
 		if !ok {
-			// The error goes by position, since the text may hold a password.
-			return nil, fmt.Errorf("address %d is not host:port, nor a URL with the scheme http, https or unix", len(s.all)+1)
+			// The error goes by position, since the address may hold a password.
+			return nil, fmt.Errorf("address %d is not host:port, http[s]://[user:password@]host[:port][/path] or unix://path", i+1)
 		}
 		s.all = append(s.all, parsed)
 	}
-	if len(s.all) == 0 {
-		return nil, errors.New("no address is given")
-	}
-	s.turn, s.endTurn = context.WithCancelCause(context.Background())
+	s.inFlight, s.giveUp = context.WithCancelCause(context.Background())
 	return s, nil
 }
 
 func parseServer(text, scheme string, position int) (_ *server, ok bool) {
 	if socket, isSocket := strings.CutPrefix(text, "unix://"); isSocket {
-		return &server{label: text, socket: socket, local: true, url: &url.URL{Scheme: "http", Host: fmt.Sprintf("socket-%d.invalid:80", position)}}, true
+		madeUp := &url.URL{Scheme: "http", Host: fmt.Sprintf("socket-%d.invalid:80", position)}
+		return &server{label: text, socket: socket, local: true, url: madeUp}, true
 	}
 	full := text
 	if !strings.Contains(text, "://") {
 		full = scheme + "://" + text
 	}
 	target, err := url.Parse(full)
-	if err != nil || target.Scheme != "http" && target.Scheme != "https" || target.Host == "" || strings.Contains(target.Path, "@") {
+	if err != nil || target.Scheme != "http" && target.Scheme != "https" || target.Host == "" {
+		return nil, false
+	}
+	// An unescaped / ? or # in a password would leave its rest here, where it would be shown.
+	if strings.Contains(target.Path, "@") || target.RawQuery+target.Fragment != "" {
 		return nil, false
 	}
 	if target.User != nil {
@@ -85,48 +97,91 @@ func (s *Servers) RequireTLS() {
 	}
 }
 
-// String is the address in use.
-func (s *Servers) String() string {
-	current, _ := s.inUse()
-	return s.all[current].label
+// HaveUsers reports whether any address has a user of its own, for basic authentication.
+func (s *Servers) HaveUsers() bool {
+	return slices.ContainsFunc(s.all, func(each *server) bool { return each.url.User != nil })
 }
 
-// Label is the address that a request with this context goes to.
-func (s *Servers) Label(ctx context.Context) string {
-	if pinned, ok := ctx.Value(pinKey{}).(*server); ok {
-		return pinned.label
+// Addresses lists the servers for a catalog.Location: with no credentials, and the same however they are spelt.
+func (s *Servers) Addresses() (addresses []string) {
+	for _, each := range s.all {
+		if each.socket == "" {
+			addresses = append(addresses, hostPort(each.url)+each.url.Path)
+			continue
+		}
+		path, _ := filepath.Abs(each.socket) // Without a working directory, it stays as it was given.
+		addresses = append(addresses, "unix://"+cmp.Or(path, each.socket))
 	}
-	return s.String()
+	return addresses
 }
 
-// pinKey holds the server of a probe, which need not be the one in use.
+func hostPort(u *url.URL) string {
+	port := "80"
+	if u.Scheme == "https" {
+		port = "443"
+	}
+	return net.JoinHostPort(strings.ToLower(u.Hostname()), cmp.Or(u.Port(), port))
+}
+
+// Include reports whether a URL has the scheme, host and port of one of the servers.
+func (s *Servers) Include(target *url.URL) bool { return s.at(target) != nil }
+
+// at returns the first server with a URL's scheme, host and port, or nil.
+func (s *Servers) at(target *url.URL) *server {
+	for _, each := range s.all {
+		if each.url.Scheme == target.Scheme && hostPort(each.url) == hostPort(target) {
+			return each
+		}
+	}
+	return nil
+}
+
+// socketAt returns the path of the Unix socket that a made-up host stands for, or "".
+func (s *Servers) socketAt(host string) string {
+	if found := s.at(&url.URL{Scheme: "http", Host: host}); found != nil {
+		return found.socket
+	}
+	return ""
+}
+
+// String returns the address in use.
+func (s *Servers) String() string { return s.Label(context.Background()) }
+
+// Label returns the address that a request with this context goes to.
+func (s *Servers) Label(ctx context.Context) string {
+	to, _ := s.choose(ctx)
+	return to.label
+}
+
+// pinKey is the context key of the server that a [Rotation] has chosen for a request.
 type pinKey struct{}
 
-func (s *Servers) inUse() (current int, turn context.Context) {
+// choose returns the server for a request, and the context that ends if the request is given up.
+func (s *Servers) choose(ctx context.Context) (to *server, inFlight context.Context) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.current, s.turn
+	pinned, _ := ctx.Value(pinKey{}).(*server)
+	return cmp.Or(pinned, s.all[s.current]), s.inFlight
+}
+
+// inUse returns the index of the server in use.
+func (s *Servers) inUse() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.current
 }
 
 // abandoned is why a request was given up. It names its own address.
 type abandoned struct{ error }
 
-// moveTo ends every request in flight, even if the server stays the same.
+// moveTo puts a server into use. It gives up every request in flight, even if the server stays the same.
 func (s *Servers) moveTo(next int, cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.endTurn(abandoned{cause})
+	s.giveUp(abandoned{cause})
 	s.current = next
-	s.turn, s.endTurn = context.WithCancelCause(context.Background())
+	s.inFlight, s.giveUp = context.WithCancelCause(context.Background())
 	for _, transport := range s.transports {
 		transport.CloseIdleConnections()
 	}
-}
-
-func (s *Servers) socketAt(host string) (path string, ok bool) {
-	i := slices.IndexFunc(s.all, func(each *server) bool { return each.socket != "" && each.url.Host == host })
-	if i < 0 {
-		return "", false
-	}
-	return s.all[i].socket, true
 }

@@ -19,24 +19,28 @@ const (
 	maxErrorText = 64 << 10
 )
 
-// Transport sends the requests of one client to the server in use.
+// Transport sends the requests of one client to the chosen server, and bounds the answers.
 type Transport struct {
-	Base      *http.Transport
+	Base *http.Transport
+	// Authorize, if set, adds credentials to a request for a server whose URL has no user. After a
+	// redirect, only one of the servers gets them.
+	Authorize func(*http.Request)
+
 	servers   *Servers
 	maxAnswer int64
 }
 
-// Transport takes over the base, whose limits on connections hold for each server.
+// Transport wraps the base, and makes it dial Unix sockets too. Its limits on connections hold for each server.
 func (s *Servers) Transport(base *http.Transport) *Transport {
 	dial, proxy := base.DialContext, base.Proxy
 	base.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
-		if socket, ok := s.socketAt(address); ok {
+		if socket := s.socketAt(address); socket != "" {
 			network, address = "unix", socket
 		}
 		return dial(ctx, network, address)
 	}
 	base.Proxy = func(request *http.Request) (*url.URL, error) {
-		if _, ok := s.socketAt(request.URL.Host); ok || proxy == nil {
+		if s.socketAt(request.URL.Host) != "" || proxy == nil {
 			return nil, nil
 		}
 		return proxy(request)
@@ -55,28 +59,33 @@ type endlessKey struct{}
 // Endless exempts a stream from [MaxAnswer]. Its reader has to bound each frame.
 func Endless(ctx context.Context) context.Context { return context.WithValue(ctx, endlessKey{}, true) }
 
-// RoundTrip fails at once while the server has asked for a pause.
+// RoundTrip sends one request. It fails at once while the server has asked for a pause.
 func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
-	current, turn := t.servers.inUse()
-	to, pinned := request.Context().Value(pinKey{}).(*server)
-	if !pinned {
-		to = t.servers.all[current]
-	}
-	if err := to.pause.Check(); err != nil {
+	to, inFlight := t.servers.choose(request.Context())
+	if err := to.pause.check(); err != nil {
 		if request.Body != nil {
 			_ = request.Body.Close()
 		}
 		return nil, err
 	}
 	ctx, cancel := context.WithCancelCause(request.Context())
-	stop := context.AfterFunc(turn, func() { cancel(context.Cause(turn)) })
+	stop := context.AfterFunc(inFlight, func() { cancel(context.Cause(inFlight)) })
 	body := &answer{ctx: ctx, limit: t.maxAnswer, release: func() { stop(); cancel(nil) }}
-	response, err := t.Base.RoundTrip(to.aim(request.Clone(ctx)))
+	request = request.Clone(ctx)
+	// The base then asks for gzip itself and unpacks it, so that the limit counts what is decoded.
+	request.Header.Del("Accept-Encoding")
+	if request.URL.Host == Host {
+		to.address(request.URL)
+		t.prepare(request, to)
+	} else if redirected := t.servers.at(request.URL); redirected != nil {
+		t.prepare(request, redirected)
+	}
+	response, err := t.Base.RoundTrip(request)
 	if err != nil {
 		defer body.release()
 		return nil, body.explain(err)
 	}
-	to.pause.Note(response)
+	to.pause.note(response)
 	body.reader, body.closer, response.Body = response.Body, response.Body, body
 	switch {
 	case response.StatusCode != http.StatusOK:
@@ -90,28 +99,28 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// aim leaves alone a request that a redirect has sent elsewhere.
-func (s *server) aim(request *http.Request) *http.Request {
-	// The base then asks for gzip itself and unpacks it, so that the limit counts what is decoded.
-	request.Header.Del("Accept-Encoding")
-	target := request.URL
-	if target.Host != Host {
-		return request
-	}
-	// Within one machine, packing an answer only delays it.
-	if s.local {
-		request.Header.Set("Accept-Encoding", "identity")
-	}
+// address points a URL for [Host] at this server, under the server's own path.
+func (s *server) address(target *url.URL) {
 	target.RawPath = s.url.EscapedPath() + target.EscapedPath()
-	target.Scheme, target.Host, target.Path, request.Host = s.url.Scheme, s.url.Host, s.url.Path+target.Path, s.url.Host
-	if s.socket != "" {
+	target.Scheme, target.Host, target.Path = s.url.Scheme, s.url.Host, s.url.Path+target.Path
+}
+
+// prepare sets the headers of a request for one of the servers.
+func (t *Transport) prepare(request *http.Request, to *server) {
+	request.Host = to.url.Host
+	if to.socket != "" {
 		request.Host = "localhost"
 	}
-	if user := s.url.User; user != nil {
+	// Within one machine, packing an answer only delays it.
+	if to.local {
+		request.Header.Set("Accept-Encoding", "identity")
+	}
+	if user := to.url.User; user != nil {
 		password, _ := user.Password()
 		request.SetBasicAuth(user.Username(), password)
+	} else if t.Authorize != nil {
+		t.Authorize(request)
 	}
-	return request
 }
 
 // TooLarge is the error for something that is past its limit in bytes.
@@ -119,7 +128,7 @@ func TooLarge(what string, limit int64) error {
 	return fmt.Errorf("%s is larger than the limit of %d MiB", what, limit>>20)
 }
 
-// answer is a response's body. A limit of 0 is none.
+// answer is a response's body, which fails past its limit. A limit of 0 is none.
 type answer struct {
 	ctx         context.Context
 	reader      io.Reader
@@ -130,7 +139,8 @@ type answer struct {
 
 func (a *answer) Read(into []byte) (int, error) {
 	n, err := a.reader.Read(into)
-	if a.read += int64(n); a.limit > 0 && a.read > a.limit {
+	a.read += int64(n)
+	if a.limit > 0 && a.read > a.limit {
 		return 0, TooLarge("the answer", a.limit)
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -144,6 +154,7 @@ func (a *answer) Close() error {
 	return a.closer.Close()
 }
 
+// explain replaces the error of a request that was given up by the reason for that.
 func (a *answer) explain(err error) error {
 	if cause, ok := errors.AsType[abandoned](context.Cause(a.ctx)); ok {
 		return cause

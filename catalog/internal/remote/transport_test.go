@@ -133,25 +133,25 @@ func TestRetryAfterIsHonouredWithinReason(t *testing.T) {
 	}
 }
 
-func TestPulseBacksOffWhileNoServerAnswersAndLeavesOneWhoseReadsKeepFailing(t *testing.T) {
+func TestProberBacksOffWhileNoServerAnswersAndLeavesOneWhoseReadsKeepFailing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		network, well := remotetest.Network{}, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
 		a, b := network.Serve(t, "a:1", well), network.Serve(t, "b:1", well)
 		transport := newTestTransport(t, network, "a:1,b:1")
-		pulse := NewPulse(transport.servers, func(ctx context.Context) error { _, err := fetch(ctx, transport, "/"); return err })
-		go pulse.Run(t.Context(), make(chan struct{}, 1))
+		prober := NewProber(transport.servers, func(ctx context.Context) error { _, err := fetch(ctx, transport, "/"); return err })
+		go prober.Run(t.Context(), make(chan struct{}, 1))
 		expectAfter := func(duration time.Duration, inUse, failure string) {
 			t.Helper()
 			remotetest.Pass(duration)
-			_, err := pulse.Take()
+			_, err := prober.Take()
 			if expectError(t, err, failure); transport.servers.String() != inUse {
 				t.Errorf("%s is in use, want %s", transport.servers, inUse)
 			}
 		}
-		pulse.Note(io.EOF)
+		prober.Note(io.EOF)
 		expectAfter(patience-time.Second, "a:1", "")
 		expectAfter(2*time.Second, "b:1", "")
-		pulse.Note(nil)
+		prober.Note(nil)
 		expectAfter(3*patience, "b:1", "")
 
 		a.SetFault(remotetest.Refuse(http.StatusInternalServerError, ""))
