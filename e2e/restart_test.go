@@ -45,6 +45,7 @@ func TestTheSavedStateOfAnotherConsulIsNotServed(t *testing.T) {
 type restartScene struct {
 	consul             *rig.Consul
 	server             *rig.Server
+	gateway            *rig.Envoy
 	shopBackend        *rig.Backend
 	shop, admin        rig.Request
 	catalog, stateHome string
@@ -61,7 +62,7 @@ func newRestartScene(t *testing.T, protocol rig.Protocol) *restartScene {
 	s.consul.RegisterBackend(t, "shop", s.shopBackend, "muster.host=shop.test")
 	serve := rig.Muster("serve", "--file", s.catalog, "--consul", s.consul.Addr, gateway.flag(), "--source-wait=200ms")
 	s.server = rig.StartServer(t, serve.With("XDG_STATE_HOME="+s.stateHome))
-	s.server.RunEnvoy(t, protocol, "--gateway", "edge")
+	s.gateway = s.server.RunEnvoy(t, protocol, "--gateway", "edge")
 	s.shop.AwaitBackends(t, "shop-1")
 	s.admin.AwaitBackends(t, "admin")
 	s.server.AwaitSynced(t, 1)
@@ -108,6 +109,31 @@ func TestAFileGoesOnApplyingAfterARestartWhileConsulIsDown(t *testing.T) {
 		s.server.Start(t)
 		s.admin.AwaitStatus(t, http.StatusOK)
 		s.server.AwaitSynced(t, 1)
+	})
+}
+
+// Gateways of different sizes are sent different clusters, and the saved state must know each one's.
+func TestGatewaysOfEverySizeGetAnEditAfterARestartWhileConsulIsDown(t *testing.T) {
+	inBothProtocols(t, func(t *testing.T, protocol rig.Protocol) {
+		s := newRestartScene(t, protocol)
+		small := s.server.StartEnvoyWithin(t, protocol, rig.Limits{Descriptors: 512}, "--gateway", "edge")
+		medium := s.server.StartEnvoyWithin(t, protocol, rig.Limits{Descriptors: 1024}, "--gateway", "edge")
+		s.server.AwaitSynced(t, 3)
+		s.consul.Kill()
+		s.server.Stop()
+		s.edit(t, "name: admin", "name: renamed")
+		s.edit(t, "127.0.0.0/8", "192.0.2.0/24")
+		s.server.Start(t)
+		for _, gateway := range []*rig.Envoy{s.gateway, small, medium} {
+			rig.Await(t, "the narrowed route", func() error {
+				if routes := gateway.Admin(t, "/config_dump?resource=dynamic_route_configs"); !strings.Contains(routes, "192.0.2.0") {
+					return fmt.Errorf("the routes are %s", routes)
+				}
+				return nil
+			})
+		}
+		s.admin.AwaitStatus(t, http.StatusForbidden)
+		s.shop.Expect(t, http.StatusOK)
 	})
 }
 

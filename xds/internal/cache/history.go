@@ -14,10 +14,11 @@ import (
 // This file records the versions of views in the history, which outlasts a restart. A server that
 // saves no state has none.
 
-// historyKey is the same for a client after a restart.
+// historyKey names a client in the saved history, and is the same after a restart. It covers the
+// proxy's size, because proxies of different sizes are sent different clusters.
 func (c Client) historyKey() uint64 {
 	hash := fnv.New64a()
-	_, _ = fmt.Fprintf(hash, "%#v %#v", c.identity, c.owner)
+	_, _ = fmt.Fprintf(hash, "%#v %#v %d", c.identity, c.owner, c.requests)
 	return hash.Sum64()
 }
 
@@ -41,7 +42,11 @@ func (c *Cache) inHistory(holding Holding) bool {
 	if c.history == nil || holding.Client.proxyless {
 		return false
 	}
-	return slices.ContainsFunc(c.history.Of(holding.Client.historyKey()), func(v merged.Versions) bool {
+	// A fleet's view of the default size is recorded even when no gateway is connected.
+	unsized := holding.Client
+	unsized.requests = 0
+	known := slices.Concat(c.history.Of(holding.Client.historyKey()), c.history.Of(unsized.historyKey()))
+	return slices.ContainsFunc(known, func(v merged.Versions) bool {
 		hash, recorded := map[resource.Type]uint64{
 			resource.Cluster: v.Clusters, resource.Listener: v.Listeners, resource.RouteTable: v.Routes, resource.Extension: v.AccessRules,
 		}[holding.Kind]
