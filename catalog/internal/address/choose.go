@@ -11,20 +11,20 @@ import (
 	"github.com/muster/muster/catalog"
 )
 
-// Preference is the operator's choice for all instances. It yields where an instance lacks the pair.
+// Preference is the operator's choice of address for all instances. An instance that lacks such a pair uses another.
 type Preference struct {
 	Mode catalog.AddressMode
 	// Tagged names a tagged address, such as "wan".
 	Tagged string
 }
 
-// Demand is one instance's own choice. It is met, or the instance gets no traffic.
+// Demand is the choice of address that one instance's tags make. It is met, or the instance gets no traffic.
 type Demand struct {
 	Mode catalog.AddressMode
 	Port Port
 }
 
-// Choice is a pair and why it was taken. Its port is 0 if none is registered.
+// Choice is a chosen pair of host and port, and why it was chosen. Its port is 0 if none is registered.
 type Choice struct {
 	catalog.Address
 	Reason string
@@ -48,7 +48,8 @@ func choose(instance *catalog.Instance, preference Preference, demand Demand, ta
 	if err != nil {
 		return Choice{}, fmt.Errorf("%saddress_mode=%s, but %w", tagPrefix, demand.Mode, err)
 	}
-	if choice.PrivatePort = instance.PrivatePort; choice.Host == "" {
+	choice.PrivatePort = instance.PrivatePort
+	if choice.Host == "" {
 		choice.Host, choice.Reason = instance.Node.Address, "node address"
 	}
 	if demand.Port.IsSet() {
@@ -113,6 +114,7 @@ func advertised(instance *catalog.Instance) Choice {
 	return Choice{Address: instance.Address, Reason: "registered address", onDriver: !advertisesHost(instance)}
 }
 
+// tagged returns the pair that the instance, or else its node, has under a tag such as "wan".
 func tagged(instance *catalog.Instance, tag string) (Choice, bool) {
 	if tag == "" {
 		return Choice{}, false

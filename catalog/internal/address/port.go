@@ -44,7 +44,8 @@ func (c Choice) WithPort(instance *catalog.Instance, port Port, tag string) (Cho
 	if err != nil {
 		return c, fmt.Errorf("%s: %w", tag, err)
 	}
-	if c.PrivatePort = 0; instance.PrivatePort != 0 {
+	c.PrivatePort = 0
+	if instance.PrivatePort != 0 {
 		c.PrivatePort = named.DriverPort
 	}
 	if c.onDriver {
@@ -53,7 +54,8 @@ func (c Choice) WithPort(instance *catalog.Instance, port Port, tag string) (Cho
 	}
 	// A host may allocate its ports on several networks. An address that is not one of those was
 	// given on purpose, and stays.
-	if c.Port = named.Host.Port; named.Host.Host != "" && (c.Host == "" || c.Host == instance.Node.Address || allocatesOn(instance, c.Host)) {
+	c.Port = named.Host.Port
+	if named.Host.Host != "" && (c.Host == "" || c.Host == instance.Node.Address || allocatesOn(instance, c.Host)) {
 		c.Host = named.Host.Host
 	}
 	return c, nil
@@ -77,7 +79,8 @@ func (c Choice) findPort(instance *catalog.Instance, port Port) (catalog.NamedPo
 	return named, nil
 }
 
-// findNumber takes a number as it stands, unless it is known that nothing can listen there.
+// findNumber returns the port that a number stands for. The number is used as it is, unless it is known that nothing
+// can listen there.
 func (c Choice) findNumber(instance *catalog.Instance, number uint16) (catalog.NamedPort, error) {
 	if c.onDriver || instance.PrivatePort == 0 {
 		return catalog.NamedPort{Host: catalog.Address{Port: number}, DriverPort: number}, nil

@@ -43,8 +43,8 @@ func (r *Reading) RefuseTraffic(reason string) {
 	}
 }
 
-// LoseGuard is for a tag whose route has access rules and is left out. The instance then gets no
-// traffic, since any other route to it may take the requests that those rules were for.
+// LoseGuard records that a tag's route has access rules and is left out. The instance then gets no traffic, since any
+// other route to it may take the requests that those rules were for.
 func (r *Reading) LoseGuard(tag string) {
 	if len(r.Routes)+len(r.TCPRoutes)+len(r.Memberships) == 0 {
 		return
@@ -53,6 +53,7 @@ func (r *Reading) LoseGuard(tag string) {
 	r.RefuseTraffic(fmt.Sprintf("tag %.200q cannot be honoured", tag))
 }
 
+// accessWords matches the words by which people call access rules.
 var accessWords = regexp.MustCompile(`(?i)auth($|[^o]|ori)|allow|deny|(white|black|block)[_-]?list|source_?range|middleware|passw|rate[_.-]?limit|` +
 	`restrict|protect|private|internal|jwt|oidc|saml|ldap|mtls|api_?key|client_?(ip|ca|cert)|(^|[^a-z])(acls?|sso|waf|access|token|login)($|[^a-z])`)
 

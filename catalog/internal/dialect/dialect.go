@@ -18,8 +18,8 @@ type Parser interface {
 	Read(Subject) Reading
 }
 
-// Subject is an instance as far as its tags' meaning depends on it, or a service that has none.
-// Instances that are equal in all of this are read once.
+// Subject is what a parser reads: the facts of one instance on which its tags' meaning depends, or of a service with no
+// instance. Instances that are equal in all of this are read once.
 type Subject struct {
 	Service catalog.ServiceName
 	// Tags are the service's and then the instance's own, as they were registered.
@@ -31,7 +31,8 @@ type Subject struct {
 	Connect bool
 }
 
-// Reading is what the tags ask for. Routes leave their Gateways empty.
+// Reading is what a parser returns: the routes, middlewares and backends that the tags ask for. Routes leave their
+// Gateways empty.
 type Reading struct {
 	Routes      []routing.Route
 	TCPRoutes   []routing.TCPRoute

@@ -77,7 +77,7 @@ func (c *Cache) Answer(ctx context.Context, host string) Answer {
 	return Answer{}
 }
 
-// FallBackOn takes over answers that stand in for a name's first lookup, if that fails.
+// FallBackOn gives the cache the answers from before a restart. One is used if its name's first lookup fails.
 func (c *Cache) FallBackOn(earlier map[string][]netip.Addr) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -108,6 +108,7 @@ func (c *Cache) Forget(host string) {
 // Wait returns once every name has been forgotten or has had its context ended.
 func (c *Cache) Wait() { c.running.Wait() }
 
+// follow looks a name up again and again until ctx ends, and reports each new answer.
 func (c *Cache) follow(ctx context.Context, host string, entry *name, good []netip.Addr) {
 	var last Answer
 	for {
@@ -151,7 +152,8 @@ func (c *Cache) resolve(ctx context.Context, host string) ([]netip.Addr, error) 
 	// A host with both families is one instance, and often listens on IPv4 alone.
 	var v4, v6 []netip.Addr
 	for _, ip := range found {
-		if ip = ip.Unmap().WithZone(""); ip.Is4() {
+		ip = ip.Unmap().WithZone("")
+		if ip.Is4() {
 			v4 = append(v4, ip)
 		} else {
 			v6 = append(v6, ip)
@@ -168,7 +170,7 @@ func (c *Cache) resolve(ctx context.Context, host string) ([]netip.Addr, error) 
 	return slices.Compact(ips), nil
 }
 
-// cause leaves out the socket addresses in Go's messages, which differ on every attempt.
+// cause describes a failed lookup. It leaves out the socket addresses in Go's messages, which differ on every attempt.
 func cause(err error) string {
 	dnsErr, ok := errors.AsType[*net.DNSError](err)
 	switch {

@@ -69,7 +69,8 @@ func (r *result[K, V]) refresh() bool {
 	if r.table.equal(r.value, value) {
 		return false
 	}
-	if r.value = value; r.changed != nil {
+	r.value = value
+	if r.changed != nil {
 		r.changed(value)
 	}
 	return true

@@ -39,6 +39,7 @@ type node struct {
 	dirty   bool
 }
 
+// owner is the typed value that a node belongs to: a result of a [Func], or a key of an [Input].
 type owner interface {
 	// refresh recomputes the node and reports whether its value changed.
 	refresh() bool
@@ -60,7 +61,8 @@ func (g *Graph) Settle() {
 			if !n.dirty {
 				continue
 			}
-			if n.dirty = false; n.owner.refresh() {
+			n.dirty = false
+			if n.owner.refresh() {
 				g.invalidateReaders(n)
 			}
 		}
@@ -76,6 +78,7 @@ func (g *Graph) invalidateReaders(n *node) {
 	}
 }
 
+// recordRead notes that the running computation, if there is one, depends on n.
 func (g *Graph) recordRead(n *node) {
 	r := g.running
 	switch {

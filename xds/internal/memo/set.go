@@ -2,7 +2,8 @@ package memo
 
 import "slices"
 
-// fewMembers are searched one by one. Most sets have one, for which a map would take ten times the room.
+// fewMembers is the most members that a key has before they get an index. Most keys have one, for which a map would
+// take ten times the room.
 const fewMembers = 16
 
 // Set is an input with any number of members under each key.
@@ -37,7 +38,8 @@ func (s *Set[K, M]) Put(key K, member M, belongs bool) {
 		s.input.Delete(key)
 		delete(s.places, key)
 	default:
-		if members[place] = members[last]; places != nil {
+		members[place] = members[last]
+		if places != nil {
 			places[members[place]] = place
 			delete(places, member)
 		}
@@ -45,7 +47,7 @@ func (s *Set[K, M]) Put(key K, member M, belongs bool) {
 	}
 }
 
-// index enters the members that have no place yet, which are the last.
+// index records the positions of a key's newest members, once it has more than a few.
 func (s *Set[K, M]) index(key K) {
 	members, places := s.input.values[key], s.places[key]
 	if places == nil && len(members) <= fewMembers {

@@ -97,7 +97,8 @@ func Encode(name string, message envoyconf.Message, needs Needs) (*Resource, err
 	return Of(name, body.GetValue(), needs), nil
 }
 
-// EncodeCluster is [Encode] for a cluster, which it takes over.
+// EncodeCluster is [Encode] for a cluster, and also sets CommonHash. It changes the cluster, which the caller must not
+// use again.
 func EncodeCluster(cluster *clusterv3.Cluster, needs Needs) (*Resource, error) {
 	sized, err := Encode(cluster.GetName(), cluster, needs)
 	if err != nil {
@@ -114,7 +115,7 @@ func hashOf(body []byte) uint64 {
 	return binary.BigEndian.Uint64(digest[:])
 }
 
-// Of takes a message that has been validated and encoded.
+// Of returns the resource for a message that has already been validated and encoded.
 func Of(name string, body []byte, needs Needs) *Resource {
 	hash := hashOf(body)
 	return &Resource{Name: name, Hash: hash, CommonHash: hash, Version: Version(hash), Body: body, Needs: needs}
@@ -148,7 +149,7 @@ func (s Set) Find(name string) *Resource {
 	return s[i]
 }
 
-// Hash is a sum, so that a stream can keep it up to date one resource at a time.
+// Hash returns the hash of the whole set. It is a sum, so that a stream can update it one resource at a time.
 func (s Set) Hash() (sum uint64) {
 	for _, r := range s {
 		sum += r.Hash

@@ -14,7 +14,7 @@ func (t *tag) refuse(cause error, fix string) string {
 	return cause.Error()
 }
 
-// guards are the steps of the access rules.
+// guards returns the steps of the tag's access rules, or one that refuses everybody if a rule cannot be honoured.
 func (t *tag) guards() []routing.Step {
 	reason := t.options.refusal
 	steps, err := t.options.addressSteps(t.source.tcp)

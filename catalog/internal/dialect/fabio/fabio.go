@@ -60,7 +60,8 @@ func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
 			continue
 		}
 		name := t.source.String()
-		if tags[name] = t.over(tags[name]); len(tags) > maxSources {
+		tags[name] = t.over(tags[name])
+		if len(tags) > maxSources {
 			reading.Mistakes = nil
 			t.report(fmt.Errorf("the instance has more than %d sources, so it gets no route", maxSources), "use fewer, with globs or shorter paths")
 			return reading
@@ -79,7 +80,7 @@ func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
 	return reading
 }
 
-// tag is one source and its options.
+// tag is one urlprefix- tag: a source, which is what it matches, and its options.
 type tag struct {
 	*parser
 	text    string

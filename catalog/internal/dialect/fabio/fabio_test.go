@@ -194,3 +194,13 @@ func FuzzRead(f *testing.F) {
 		dialecttest.ExpectEqual(t, make([]error, len(errs)), errs)
 	})
 }
+
+// A backend's name is part of its cluster's, and a new cluster drains the old one's connections.
+func TestTheNamesOfGuardedTCPBackendsStay(t *testing.T) {
+	for tag, want := range map[string]string{
+		":5432 allow=ip:10.0.0.0/8":             ":5432+19cd23a4",
+		":5432 deny=ip:10.0.0.0/8,ip:192.0.2.1": ":5432+4f8b34c3",
+	} {
+		dialecttest.ExpectEqual(t, want, read(t, tag).Memberships[0].Name.Name)
+	}
+}

@@ -79,7 +79,8 @@ func (o *options) set(name, value string) (err error) {
 	case "host":
 		o.host, err = checked(value, routing.RewriteHost{Host: value})
 	case "grpcservername":
-		if err = routing.ValidateHost(value); err == nil {
+		err = routing.ValidateHost(value)
+		if err == nil {
 			o.grpcServerName = value
 		}
 	case "redirect":

@@ -19,6 +19,7 @@ var (
 // location is where a redirect leads. The host may hold $host, and the path $path.
 type location struct{ scheme, host, path, query string }
 
+// redirect makes a route answer with the redirect that the tag's option gives.
 func (t *tag) redirect(route *routing.Route) error {
 	parts := redirectForm.FindStringSubmatch(t.options.redirect)
 	if parts == nil || parts[3]+parts[4] == "" {
@@ -110,7 +111,8 @@ func fill(text, variable string, fact routing.Fact) routing.Template {
 	return slices.Concat(routing.Text(before), routing.Template{{Fact: fact}}, routing.Text(after))
 }
 
-// replacement is for an expression whose groups are the host, the path and the query.
+// replacement returns the location as the replacement of an expression whose groups are the host, the path and the
+// query.
 func (l location) replacement() string {
 	literal := func(text string) string { return strings.ReplaceAll(text, "$", "$$") }
 	query := literal(l.query)

@@ -12,8 +12,8 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// addRoute gives the options to the backend. All services with one source then have equal routes,
-// and no service's route leads past another's access rules.
+// addRoute adds the tag's HTTP route. The options go on the backend, so that all services with one source have equal
+// routes, and no service's route leads past another's access rules.
 func (t *tag) addRoute() {
 	route := routing.Route{Placement: t.placement(), Rule: routing.Rule{t.source.when}, Transport: t.source.transport()}
 	if t.options.proxyProtocol {
@@ -86,6 +86,7 @@ func (t *tag) addTCPRoute() {
 	backend := routing.Backend{Name: t.name()}
 	if len(route.Steps) > 0 {
 		// A backend's steps are for HTTP, so only a pool of its own keeps an open route from leading here.
+		// The text of the steps names a cluster, which a change would drain, so a test pins it.
 		backend.Name.Name += fmt.Sprintf("+%08x", crc32.ChecksumIEEE(fmt.Append(nil, route.Steps)))
 	}
 	if o.proxyProtocol {

@@ -87,7 +87,7 @@ func (s source) transport() routing.Transport {
 	return map[uint16]routing.Transport{80: routing.PlainOnly, 443: routing.TLSOnly}[s.port]
 }
 
-// priority puts an exact host with a port before the same host without.
+// priority returns 1 for an exact host with a port, which ranks before the same host without, and otherwise 0.
 func (s source) priority() int64 {
 	if s.port != 0 && !s.tcp && !isGlob(s.host) {
 		return 1
@@ -95,7 +95,7 @@ func (s source) priority() int64 {
 	return 0
 }
 
-// String is the same for all the ways to write one source.
+// String returns a form that is the same for all the ways to write one source.
 func (s source) String() string {
 	text := s.host
 	if strings.Contains(text, ":") {

@@ -24,7 +24,8 @@ const (
 func (p parser) readApp(app *catalog.App, tags []string) (r dialect.Reading) {
 	http, names := readLabels(tags)
 	if http != "true" {
-		if names = nil; strings.EqualFold(strings.TrimSpace(http), "true") {
+		names = nil
+		if strings.EqualFold(strings.TrimSpace(http), "true") {
 			r.Report(httpLabel, errors.New("haproxy-consul takes only the exact word true"), "write true; until then it is ignored")
 		}
 		if !p.exposeByDefault {
@@ -67,7 +68,8 @@ func (p parser) addPort(r *dialect.Reading, app *catalog.App, index int, label, 
 	to, used := []routing.Destination{{Backend: backend}}, false
 	if name != "" {
 		rule, err := p.hostRule(name)
-		if used = err == nil; used {
+		if err == nil {
+			used = true
 			placement := routing.Placement{Name: fmt.Sprintf("%d-host", index), Tags: label + "=" + name}
 			r.Routes = append(r.Routes, routing.Route{Placement: placement, Rule: rule, To: to})
 		} else {

@@ -13,8 +13,8 @@ import (
 
 // guards are the steps that limit who gets through, or else one that refuses everybody.
 func (p *port) guards() (steps []routing.Step) {
-	if p.strayGuard != "" {
-		p.refusal = cannotHonour(p.strayGuard)
+	if p.portlessGuard != "" {
+		p.refusal = cannotHonour(p.portlessGuard)
 	}
 	p.readUnsupported()
 	if acl := p.label("BACKEND_NETWORK_ALLOWED_ACL"); acl.value != "" {
@@ -59,7 +59,8 @@ func (p *port) refuse(l label, cause error, fix string) {
 
 func cannotHonour(key string) string { return fmt.Sprintf("label %.200s cannot be honoured", key) }
 
-// readUnsupported never quotes a value, since HAProxy's text may hold passwords.
+// readUnsupported reports the port's templates and unknown labels, and closes the port if one may be an access rule. It
+// never quotes a value, since HAProxy's text may hold passwords.
 func (p *port) readUnsupported() {
 	for _, n := range p.labels.names(func(index int) bool { return index == p.index }) {
 		l := p.labels[n]

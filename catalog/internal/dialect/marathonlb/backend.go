@@ -13,7 +13,7 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// unchecked stands for an index where Marathon's own verdicts are all that counts.
+// unchecked is the index of the checked port where no label names one, so that only Marathon's own verdicts count.
 const unchecked = -1
 
 const checkIndexName = "BACKEND_HEALTHCHECK_PORT_INDEX"
@@ -29,14 +29,15 @@ func (p *port) membership(checked int) dialect.Membership {
 		p.Warn(p.key(checkIndexName), err, "give the app a TCP or HTTP health check on one of the two ports; until then it is ignored")
 		return m
 	}
-	if m.Upstream.Check = check; check.Elsewhere {
+	m.Upstream.Check = check
+	if check.Elsewhere {
 		m.CheckPort = p.portAt(checked)
 	}
 	return m
 }
 
 func (a *app) portAt(index int) address.Port {
-	if a.foreign {
+	if a.notMarathon {
 		return address.Port{}
 	}
 	return address.Port{Label: "index." + strconv.Itoa(index)}
@@ -71,7 +72,7 @@ func (p *port) checkedIndex() int {
 	return index
 }
 
-// check repeats Marathon's check of this port, or else of the one that it is made on.
+// check returns an Envoy check that repeats Marathon's check of this port, or else of the checked one.
 func (p *port) check(checked int) (routing.Check, error) {
 	model := cmp.Or(p.Check, p.declared[checked].Check)
 	if model.Protocol == "" {

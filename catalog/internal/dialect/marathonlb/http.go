@@ -49,7 +49,7 @@ func (p *port) accepts(l label, steps ...routing.Step) bool {
 	return err == nil
 }
 
-// stepsForAnyHost are for the routes that do not go by the virtual host.
+// stepsForAnyHost returns the steps of the routes that do not go by the virtual host.
 func (p *port) stepsForAnyHost() []routing.Step {
 	steps := slices.Concat(p.access, p.steps)
 	if p.label(proxyPassName).value != "" && len(p.hosts) > 0 && !strings.Contains(p.hosts[0], ":") {
@@ -61,7 +61,7 @@ func (p *port) stepsForAnyHost() []routing.Step {
 func (p *port) addVirtualHosts() {
 	vhost, path := p.label("VHOST"), p.label("PATH")
 	if vhost.value == "" {
-		p.reportIdle("it needs a virtual host", "set "+p.key("VHOST"), "PATH", "REDIRECT_TO_HTTPS", "HTTP_BACKEND_REDIR")
+		p.warnIneffective("it needs a virtual host", "set "+p.key("VHOST"), "PATH", "REDIRECT_TO_HTTPS", "HTTP_BACKEND_REDIR")
 		return
 	}
 	hosts := p.readHosts(vhost)

@@ -32,7 +32,7 @@ var portNames = slices.Concat(httpNames, []string{
 	"BACKEND_NETWORK_ALLOWED_ACL", "AUTH", "BACKEND_HEALTHCHECK_PORT_INDEX",
 })
 
-// label is absent if it is the zero value.
+// label is one HAPROXY_* label. The zero value is an absent one.
 type label struct{ key, value string }
 
 func (l label) isSet() bool { return l.key != "" }
@@ -41,7 +41,7 @@ func (l label) isTrue() bool {
 	return slices.Contains([]string{"true", "t", "yes", "y"}, strings.ToLower(l.value))
 }
 
-// String is for the labels that hold no secret.
+// String returns KEY=VALUE, and must not be called for a label that may hold a secret.
 func (l label) String() string {
 	if !l.isSet() {
 		return ""
@@ -78,7 +78,8 @@ func readLabels(tags []string) (labels, error) {
 			index, _ = strconv.Atoi(parts[1]) // It has nine digits at most.
 			name = parts[2]
 		}
-		if all[labelName{index, name}] = (label{key, strings.TrimSpace(value)}); len(all) > maxLabels {
+		all[labelName{index, name}] = (label{key, strings.TrimSpace(value)})
+		if len(all) > maxLabels {
 			return nil, fmt.Errorf("there are more than %d such labels", maxLabels)
 		}
 	}
@@ -87,20 +88,20 @@ func readLabels(tags []string) (labels, error) {
 
 func (l labels) ofApp(name string) label { return l[labelName{wholeApp, name}] }
 
-// names are sorted, and those of the indexes that are wanted.
+// names returns the names of the labels whose index is wanted, sorted by key.
 func (l labels) names(wanted func(index int) bool) []labelName {
 	names := slices.DeleteFunc(slices.Collect(maps.Keys(l)), func(n labelName) bool { return !wanted(n.index) })
 	slices.SortFunc(names, func(a, b labelName) int { return strings.Compare(l[a].key, l[b].key) })
 	return names
 }
 
-// reportStrays reports the labels that belong to none of the app's ports.
-func (a *app) reportStrays() {
+// reportPortlessLabels reports the labels that belong to none of the app's ports.
+func (a *app) reportPortlessLabels() {
 	for _, n := range a.labels.names(func(index int) bool { return index == wholeApp || index >= len(a.declared) }) {
 		switch key := a.labels[n].key; {
 		case n.index == wholeApp && slices.Contains(appNames, n.name):
 		case dialect.ResemblesAccessRule(n.name) || n.index == wholeApp && mayGuard(n.name):
-			a.strayGuard = key
+			a.portlessGuard = key
 			a.Report(key, errors.New("it is for none of the app's ports, and looks like an access rule"), "give it the index of a port, counted from 0; until then every port refuses everybody")
 		case n.index != wholeApp:
 			a.Warn(key, fmt.Errorf("there is no port with index %d", n.index), "count the ports from 0; until then it is ignored")

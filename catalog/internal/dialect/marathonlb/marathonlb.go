@@ -43,36 +43,37 @@ func New(f *fleet.Fleet) (dialect.Parser, error) {
 
 func isNoGroup(name string) bool { return name == "" || strings.Contains(name, ",") }
 
-// app is one reading in the making.
+// app is the state of one call of Read.
 type app struct {
 	dialect.Reading
 	labels labels
 	// id is the deployment group's, if there is one.
 	id       string
 	declared []catalog.AppPort
-	// foreign marks a service that is not Marathon's. It is read as an app with one port.
-	foreign bool
-	// strayGuard is a label of no port that may be an access rule, and so closes them all.
-	strayGuard string
+	// notMarathon marks a service that is not Marathon's. It is read as an app with one port.
+	notMarathon bool
+	// portlessGuard is a label of no port that may be an access rule, and so closes them all.
+	portlessGuard string
 }
 
 func (p parser) Read(subject dialect.Subject) dialect.Reading {
-	a := &app{id: "/" + subject.Service.Name, declared: make([]catalog.AppPort, 1), foreign: subject.App == nil}
-	if !a.foreign {
+	a := &app{id: "/" + subject.Service.Name, declared: make([]catalog.AppPort, 1), notMarathon: subject.App == nil}
+	if !a.notMarathon {
 		if subject.App.Further {
 			return dialect.Reading{}
 		}
 		a.id, a.declared = subject.App.ID, subject.App.Ports
 	}
 	var err error
-	if a.labels, err = readLabels(subject.Tags); err == nil && len(a.declared) > maxPorts && p.takes(a.labels.ofApp("GROUP")) {
+	a.labels, err = readLabels(subject.Tags)
+	if err == nil && len(a.declared) > maxPorts && p.takes(a.labels.ofApp("GROUP")) {
 		err = fmt.Errorf("the app has more than %d ports", maxPorts)
 	}
 	if err != nil {
 		a.Report(prefix+"*", err, "stay within the limit; until then marathon-lb's labels give no route")
 		return a.Reading
 	}
-	if a.foreign && len(a.labels) == 0 {
+	if a.notMarathon && len(a.labels) == 0 {
 		return dialect.Reading{}
 	}
 
@@ -86,7 +87,7 @@ func (p parser) Read(subject dialect.Subject) dialect.Reading {
 		return dialect.Reading{}
 	}
 	a.joinDeploymentGroup()
-	a.reportStrays()
+	a.reportPortlessLabels()
 	served = slices.DeleteFunc(served, func(each *port) bool { return !each.read() })
 	p.addAppIDRoute(served)
 	return a.Reading
@@ -111,7 +112,8 @@ func (a *app) joinDeploymentGroup() {
 	}
 }
 
-// addAppIDRoute leads to the HTTP port with the lowest service port, as marathon-lb does.
+// addAppIDRoute adds the route by X-Marathon-App-Id. It leads to the HTTP port with the lowest service port, as in
+// marathon-lb.
 func (p parser) addAppIDRoute(served []*port) {
 	served = slices.DeleteFunc(served, func(each *port) bool { return !each.http })
 	if p.AppIDPort == 0 || len(served) == 0 {

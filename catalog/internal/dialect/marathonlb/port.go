@@ -52,7 +52,7 @@ func (p *port) read() bool {
 		p.steps = p.httpSteps()
 		p.addVirtualHosts()
 	} else {
-		p.reportIdle("it needs HTTP mode", "set "+p.key("MODE")+"=http", httpNames...)
+		p.warnIneffective("it needs HTTP mode", "set "+p.key("MODE")+"=http", httpNames...)
 	}
 	p.addServicePort()
 	return true
@@ -71,8 +71,8 @@ func (p *port) isHTTP(checked int) bool {
 		p.Check.Protocol == "" && checked != unchecked && strings.Contains(p.declared[checked].Check.Protocol, "HTTP")
 }
 
-// reportIdle reports those of the named labels that ask for something.
-func (p *port) reportIdle(cause, fix string, names ...string) {
+// warnIneffective warns of those of the named labels that ask for something which cannot take effect.
+func (p *port) warnIneffective(cause, fix string, names ...string) {
 	for _, name := range names {
 		l := p.label(name)
 		if isSwitch := slices.Contains([]string{"STICKY", "REDIRECT_TO_HTTPS", "USE_HSTS"}, name); l.isTrue() || !isSwitch && l.value != "" {
@@ -135,7 +135,8 @@ func (p *port) listener() (placement routing.Placement, ok bool) {
 		p.Report(bind.key, fmt.Errorf("%.80q is not an IP", bind.value), "write one IP of the gateways, or *"+closed)
 		return placement, false
 	}
-	if ip = ip.Unmap(); !ip.IsUnspecified() {
+	ip = ip.Unmap()
+	if !ip.IsUnspecified() {
 		placement.Bind = ip
 	}
 	return placement, true

@@ -38,7 +38,8 @@ func isHarmless(name, text string) bool {
 		return true
 	}
 	for line := range strings.Lines(text) {
-		if line = strings.TrimSpace(line); line != "" && !harmlessLine.MatchString(line) {
+		line = strings.TrimSpace(line)
+		if line != "" && !harmlessLine.MatchString(line) {
 			return false
 		}
 	}

@@ -76,16 +76,15 @@ func (in *instance) forwardAuth(o *option, s section) []routing.Step {
 	}
 	server := dialect.Membership{Fixed: fixed, Independent: true}
 	name := fmt.Sprintf("auth.%s.%s.%d", location.Scheme, fixed.Host, fixed.Port)
+	server.Upstream.Protocol = catalog.HTTP
 	switch location.Scheme {
 	case "h2c":
 		server.Upstream.Protocol = catalog.HTTP2
 	case "https":
-		server.Upstream.Protocol = catalog.HTTP
-		if server.Upstream.TLS = (routing.UpstreamTLS{Enabled: true, SkipVerify: skipVerify, ServerName: fixed.Host}); skipVerify {
+		server.Upstream.TLS = routing.UpstreamTLS{Enabled: true, SkipVerify: skipVerify, ServerName: fixed.Host}
+		if skipVerify {
 			name += ".unverified"
 		}
-	default:
-		server.Upstream.Protocol = catalog.HTTP
 	}
 	server.Name = s.nameOf(name)
 	if !slices.ContainsFunc(in.out.Memberships, func(m dialect.Membership) bool { return m.Name == server.Name }) {
@@ -95,7 +94,8 @@ func (in *instance) forwardAuth(o *option, s section) []routing.Step {
 	return []routing.Step{step}
 }
 
-// readUnsupportedAuth rejects the options that change what is asked or what the service may trust.
+// readUnsupportedAuth reports the options of forward auth that Muster lacks. Those that change what is asked, or what
+// the service may trust, refuse the route.
 func readUnsupportedAuth(o *option) {
 	const consequence = ", so the middleware's routes are refused"
 	o.accept("headerfield", "maxbodysize", "maxresponsebodysize", "preservelocationheader")

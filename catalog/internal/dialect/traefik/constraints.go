@@ -32,6 +32,7 @@ func compileConstraint(e expression) (constraint, error) {
 		operands = append(operands, compiled)
 	}
 	return func(tags []string) bool {
+		// One false operand decides an &&, and one true operand decides an ||.
 		decides := func(operand constraint) bool { return operand(tags) != e.all }
 		return slices.ContainsFunc(operands, decides) != e.all
 	}, nil

@@ -7,19 +7,14 @@ import (
 	"slices"
 	"strings"
 	"text/template"
-	"unicode"
 
 	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
 )
 
-// normalize joins the runs of letters and digits with "-".
-func normalize(name string) string {
-	return strings.Join(strings.FieldsFunc(name, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsNumber(r) }), "-")
-}
-
-// implicitName is that of the router and the service which the tags do not declare.
+// implicitName returns the name of the router and the service that Traefik implies.
 func implicitName(subject dialect.Subject, canary bool) string {
-	name := normalize(subject.Service.Name)
+	name := traefikv1.Normalize(subject.Service.Name)
 	if subject.App != nil {
 		name = strings.ReplaceAll(strings.TrimPrefix(subject.App.ID, "/"), "/", "_")
 	}
@@ -35,7 +30,7 @@ func implicitName(subject dialect.Subject, canary bool) string {
 
 // templateFunctions are normalize, and those of Sprig's that make a host out of a name.
 var templateFunctions = template.FuncMap{
-	"normalize":  normalize,
+	"normalize":  traefikv1.Normalize,
 	"lower":      strings.ToLower,
 	"upper":      strings.ToUpper,
 	"trim":       strings.TrimSpace,
@@ -60,7 +55,8 @@ type defaultRule struct {
 }
 
 func newDefaultRule(text, domain, prefix string, s syntax) (defaultRule, error) {
-	if domain = strings.Trim(domain, "."); domain != "" {
+	domain = strings.Trim(domain, ".")
+	if domain != "" {
 		domain = "." + domain
 	}
 	text = cmp.Or(text, "Host(`{{ normalize .Name }}"+domain+"`)")
@@ -72,7 +68,8 @@ func newDefaultRule(text, domain, prefix string, s syntax) (defaultRule, error) 
 	}
 	var sample dialect.Subject
 	sample.Service.Name = "sample"
-	if text, err = rule.write(sample); err == nil && text != "" {
+	text, err = rule.write(sample)
+	if err == nil && text != "" {
 		_, err = httpGrammar.parse(text, s)
 	}
 	return rule, err

@@ -38,13 +38,14 @@ func parseExpression(text string) (expression, error) {
 	}
 	s := &scanner{text: text}
 	e := s.joined("||", false)
-	if s.skipSpace(); s.at < len(text) {
+	s.skipSpace()
+	if s.at < len(text) {
 		s.want("&& or ||")
 	}
 	return e, s.err
 }
 
-// scanner reads nothing more once it has an error.
+// scanner is a recursive-descent parser of expressions. It reads nothing more once it has an error.
 type scanner struct {
 	text      string
 	at, depth int
@@ -56,7 +57,8 @@ func (s *scanner) skipSpace() {
 }
 
 func (s *scanner) take(token string) bool {
-	if s.skipSpace(); s.err != nil || !strings.HasPrefix(s.text[s.at:], token) {
+	s.skipSpace()
+	if s.err != nil || !strings.HasPrefix(s.text[s.at:], token) {
 		return false
 	}
 	s.at += len(token)
@@ -75,6 +77,7 @@ func (s *scanner) expect(token string) {
 	}
 }
 
+// joined reads operands joined by || or by &&, which binds tighter. With not, it reads their negation.
 func (s *scanner) joined(operator string, not bool) expression {
 	e := expression{all: (operator == "&&") != not}
 	for more := true; more; more = s.take(operator) {
@@ -97,7 +100,8 @@ func (s *scanner) operand(not bool) expression {
 	if !s.take("(") {
 		return s.call(not)
 	}
-	if s.depth++; s.depth > maxNesting {
+	s.depth++
+	if s.depth > maxNesting {
 		s.err = fmt.Errorf("it has more than %d levels of parentheses", maxNesting)
 	}
 	e := s.joined("||", not)
@@ -109,7 +113,8 @@ func (s *scanner) operand(not bool) expression {
 func (s *scanner) call(not bool) expression {
 	rest := s.text[s.at:]
 	e := expression{name: rest[:len(rest)-len(strings.TrimLeftFunc(rest, unicode.IsLetter))], not: not}
-	if s.at += len(e.name); e.name == "" {
+	s.at += len(e.name)
+	if e.name == "" {
 		s.want("a matcher")
 	}
 	s.expect("(")

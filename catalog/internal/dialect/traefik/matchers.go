@@ -62,12 +62,14 @@ func plain(condition func(string) routing.Condition) argument {
 	return func(arg string) (routing.Match, error) { return routing.Match{condition(arg)}, nil }
 }
 
+// anyOf returns a matcher that holds if any of its arguments does. Its error may wrap [errNeverHolds] beside a valid
+// rule.
 func anyOf(most int, build argument) matcher {
-	return matcher{most, func(args []string) (rule routing.Rule, idle error) {
+	return matcher{most, func(args []string) (rule routing.Rule, neverMatches error) {
 		for _, arg := range args {
 			switch match, err := build(arg); {
 			case errors.Is(err, errNeverHolds):
-				idle = cmp.Or(idle, err)
+				neverMatches = cmp.Or(neverMatches, err)
 			case err != nil:
 				return nil, err
 			default:
@@ -76,7 +78,7 @@ func anyOf(most int, build argument) matcher {
 				}
 			}
 		}
-		return rule, idle
+		return rule, neverMatches
 	}}
 }
 
@@ -148,7 +150,7 @@ func pathTemplate(literal func(string) routing.Condition, end string) argument {
 	}
 }
 
-// queryTemplates takes "name=value", or a name and a value apart.
+// queryTemplates reads the Query matcher of Traefik 2, which takes "name=value", or a name and a value apart.
 func queryTemplates(args []string) (routing.Rule, error) {
 	var words []string
 	for _, arg := range args {
@@ -159,18 +161,11 @@ func queryTemplates(args []string) (routing.Rule, error) {
 	}
 	var all routing.Match
 	for pair := range slices.Chunk(words, 2) {
-		switch name, value := pair[0], pair[1]; {
-		case value == "":
-			all = append(all, routing.QueryExists(name))
-		case !strings.Contains(value, "{"):
-			all = append(all, routing.QueryIs(name, value))
-		default:
-			regex, err := traefikv1.TemplateRegex(value, routing.Query)
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, routing.QueryMatches(name, "^"+regex+"$"))
+		condition, err := traefikv1.QueryCondition(pair[0], pair[1])
+		if err != nil {
+			return nil, err
 		}
+		all = append(all, condition)
 	}
 	return routing.Rule{all}, nil
 }

@@ -21,7 +21,7 @@ const (
 	replacedPath    = "X-Replaced-Path"
 )
 
-// kinds reads each type of middleware from the option that is named after it.
+// kinds maps each type of middleware to the function that reads it from the option of that name.
 type kinds map[string]func(*option) []routing.Step
 
 func (in *instance) httpKinds(s section) kinds {
@@ -79,7 +79,7 @@ func (in *instance) addMiddleware(o *option, s section, known kinds) {
 		if kind := o.at(name); kind.given {
 			count++
 			steps = known[name](kind)
-			if err := routing.ValidateSteps(steps...); err != nil && kind.fault() == "" {
+			if err := routing.ValidateSteps(steps...); err != nil && kind.failedKey() == "" {
 				kind.fail(err, "correct the middleware; until then its routes are refused")
 			}
 		}
@@ -87,20 +87,21 @@ func (in *instance) addMiddleware(o *option, s section, known kinds) {
 	if count > 1 {
 		o.fail(errors.New("a middleware has one type, and this has several, so its routes are refused"), "give each a name of its own")
 	}
-	if o.finish(); o.fault() != "" {
-		steps = refusal(o.fault())
+	o.finish()
+	if o.failedKey() != "" {
+		steps = refusal(o.failedKey())
 	}
 	in.out.Middlewares = append(in.out.Middlewares, routing.Middleware{Name: s.nameOf(o.name), Steps: steps})
 }
 
 func grpcWeb(o *option) []routing.Step {
-	o.lose("the middleware is skipped: gRPC-Web is not translated", "translate it in the service, or add Envoy's filter with a patch")
+	o.reportUnsupported("the middleware is skipped: gRPC-Web is not translated", "translate it in the service, or add Envoy's filter with a patch")
 	return nil
 }
 
 // passClientCertificate removes the headers that the service trusts, so that no client can forge them.
 func passClientCertificate(o *option) []routing.Step {
-	o.lose("the gateway asks for no client certificate, so it admits clients without one, and the service gets no such header",
+	o.reportUnsupported("the gateway asks for no client certificate, so it admits clients without one, and the service gets no such header",
 		"pass TLS through to the service with a TCP router")
 	return slices.Clone(traefikv1.NoClientCertificate)
 }
@@ -195,7 +196,8 @@ func rateLimit(o *option) []routing.Step {
 		Burst:    max(natural[uint32](o.at("burst"), math.MaxUint32), 1),
 	}
 	source := o.at("sourcecriterion")
-	if limit.PerHeader = source.at("requestheadername").text(); source.at("requesthost").flag(false) {
+	limit.PerHeader = source.at("requestheadername").text()
+	if source.at("requesthost").flag(false) {
 		limit.PerHeader = "host"
 	}
 	limit.PerClient = limit.PerHeader == ""

@@ -65,9 +65,10 @@ func (in *instance) addTCPRouter(o *option, s section) {
 	in.out.TCPRoutes = append(in.out.TCPRoutes, route)
 }
 
-// router refuses its requests if any of its tags fails, since each may have narrowed who gets through.
+// router reads what HTTP and TCP routers have in common. A router refuses its requests if any of its tags fails, since
+// each may have narrowed who gets through.
 func (in *instance) router(o *option, s section) (r router, served bool) {
-	r.Name, r.Tags = defaultPrefix+"."+s.name+".routers."+o.name, showable(o.key)
+	r.Name, r.Tags = defaultPrefix+"."+s.name+".routers."+o.name, withoutValue(o.key)
 	r.Listeners = o.at("entrypoints").list()
 	r.tls = in.readTLS(o.at("tls"))
 	r.steps = s.uses(o.at("middlewares"))
@@ -77,7 +78,7 @@ func (in *instance) router(o *option, s section) (r router, served bool) {
 	r.rule, r.Priority = rule.Rule, cmp.Or(priority, rule.priority)
 	r.to, served = s.destination(o.at("service"))
 	o.finish()
-	if key := cmp.Or(o.fault(), s.fault); key != "" {
+	if key := cmp.Or(o.failedKey(), s.failedKey); key != "" {
 		r.steps = refusal(key)
 	} else if len(r.to) == 0 {
 		if served && len(r.steps) == 0 {
@@ -87,7 +88,7 @@ func (in *instance) router(o *option, s section) (r router, served bool) {
 		r.steps = append(r.steps, routing.Refuse{Reason: "its service is " + noService})
 	}
 	if guarded && (!served || !hasRule) {
-		in.lostGuard = showable(o.key)
+		in.lostGuard = withoutValue(o.key)
 	}
 	return r, served && hasRule
 }
@@ -120,8 +121,8 @@ func (in *instance) readRule(router *option, s section) (parsedRule, bool) {
 	switch {
 	case err != nil:
 		o.report(fmt.Errorf("%s cannot be used, so the router is left out: %w", what, err), "correct the rule, or split it among several routers")
-	case rule.idle != nil:
-		o.warn(rule.idle, "correct the rule")
+	case rule.neverMatches != nil:
+		o.warn(rule.neverMatches, "correct the rule")
 	case slices.ContainsFunc(slices.Concat(rule.Rule...), expectsDecodedText):
 		o.warn(errors.New("its regular expression has a space or a %, and is matched against percent-encoded text, which Traefik decodes first"), "write %20 for a space, and %25 for a %")
 	}

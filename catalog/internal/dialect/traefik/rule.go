@@ -1,6 +1,7 @@
 package traefik
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -72,8 +73,8 @@ type parsedRule struct {
 	routing.Rule
 	// priority is the default one.
 	priority int64
-	// idle is about the first call that never holds.
-	idle error
+	// neverMatches is the error of the first call that never holds.
+	neverMatches error
 }
 
 func (g grammar) parse(text string, s syntax) (p parsedRule, err error) {
@@ -82,23 +83,25 @@ func (g grammar) parse(text string, s syntax) (p parsedRule, err error) {
 		return p, err
 	}
 	if s == "" {
-		if s = v3; e.anyCall(g.isV2) {
+		s = v3
+		if e.anyCall(g.isV2) {
 			s = v2
 		}
 	}
-	if p.priority = int64(len(text)); strings.EqualFold(e.name, "HostSNI") && slices.Equal(e.args, []string{"*"}) {
+	p.priority = int64(len(text))
+	if strings.EqualFold(e.name, "HostSNI") && slices.Equal(e.args, []string{"*"}) {
 		p.priority = -1
 	}
-	p.Rule, err = g.expand(e, s, &p.idle)
+	p.Rule, err = g.expand(e, s, &p.neverMatches)
 	return p, err
 }
 
-func (g grammar) expand(e expression, s syntax, idle *error) (rule routing.Rule, err error) {
+// expand multiplies an expression out into a rule. It stores the first call that never holds in neverMatches.
+func (g grammar) expand(e expression, s syntax, neverMatches *error) (rule routing.Rule, err error) {
 	if e.operands == nil {
-		if rule, err = g.call(e, s); errors.Is(err, errNeverHolds) {
-			if *idle == nil {
-				*idle = err
-			}
+		rule, err = g.call(e, s)
+		if errors.Is(err, errNeverHolds) {
+			*neverMatches = cmp.Or(*neverMatches, err)
 		} else if err != nil {
 			return nil, err
 		}
@@ -112,7 +115,7 @@ func (g grammar) expand(e expression, s syntax, idle *error) (rule routing.Rule,
 		rule, join = routing.Always(), routing.Rule.And
 	}
 	for _, operand := range e.operands {
-		next, err := g.expand(operand, s, idle)
+		next, err := g.expand(operand, s, neverMatches)
 		if err != nil {
 			return nil, err
 		}

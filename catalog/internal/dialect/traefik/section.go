@@ -16,8 +16,8 @@ type section struct {
 	validate func(routing.Rule) error
 
 	routers, services, middlewares []*option
-	// fault is a tag that belongs to none of these, and so may have been meant to guard any router.
-	fault string
+	// failedKey is the key of a tag that belongs to none of these, and so may have been meant to guard any router.
+	failedKey string
 }
 
 func (in *instance) section(name string, g grammar, validate func(routing.Rule) error) section {
@@ -28,8 +28,8 @@ func (in *instance) section(name string, g grammar, validate func(routing.Rule) 
 
 	// The members are finished as they are read, and all else is finished here.
 	members := slices.Concat(s.routers, s.services, s.middlewares)
-	o.finishAmong("", members)
-	s.fault = o.fault()
+	o.finishExcept("", members)
+	s.failedKey = o.failedKey()
 	return s
 }
 
@@ -70,7 +70,7 @@ func (s section) uses(o *option) (steps []routing.Step) {
 	return steps
 }
 
-// noService is for a router whose middlewares answer its requests.
+// noService is Traefik's service for a router whose middlewares answer its requests.
 const noService = "noop@internal"
 
 // destination reads a router's service.

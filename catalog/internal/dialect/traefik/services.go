@@ -35,7 +35,8 @@ func (in *instance) addHTTPService(o *option, s section) {
 	balancer.accept("responseforwarding")
 
 	middlewares := o.at("middlewares")
-	if m.Steps = s.uses(middlewares); middlewares.failed {
+	m.Steps = s.uses(middlewares)
+	if middlewares.failed {
 		m.Steps = refusal(middlewares.key)
 	}
 	m.Steps = append(m.Steps, readSticky(balancer.at("sticky"), o.name)...)
@@ -48,8 +49,11 @@ func (in *instance) addHTTPService(o *option, s section) {
 		}
 		if err != nil {
 			target.fail(err, "correct the tag")
-		} else if m.Fixed, m.ThroughSidecar, scheme = fixed, false, location.Scheme; preservesPath && strings.Trim(location.Path, "/") != "" {
-			m.Steps = append(m.Steps, routing.AddPrefix{Prefix: strings.TrimRight(location.EscapedPath(), "/")})
+		} else {
+			m.Fixed, m.ThroughSidecar, scheme = fixed, false, location.Scheme
+			if preservesPath && strings.Trim(location.Path, "/") != "" {
+				m.Steps = append(m.Steps, routing.AddPrefix{Prefix: strings.TrimRight(location.EscapedPath(), "/")})
+			}
 		}
 	}
 	switch strings.ToLower(scheme) {
@@ -61,7 +65,8 @@ func (in *instance) addHTTPService(o *option, s section) {
 	default:
 		server.at("scheme").fail(fmt.Errorf("%.40q is none of http, https and h2c", scheme), "correct the value")
 	}
-	if m = in.addMembership(o, m); m.Upstream.TLS.Enabled {
+	m = in.addMembership(o, m)
+	if m.Upstream.TLS.Enabled {
 		in.warnOfHTTPS(server, m.Upstream.TLS)
 	}
 }
@@ -86,7 +91,8 @@ func (in *instance) addTCPService(o *option, s section) {
 	}
 	m.Upstream.Check, m.CheckPort = readTCPCheck(balancer.at("healthcheck"))
 	balancer.at("terminationdelay").ignore("Envoy keeps a half-closed connection until the other side closes too", "remove the tag")
-	if m = in.addMembership(o, m); m.Upstream.TLS.Enabled && !m.Upstream.TLS.SkipVerify {
+	m = in.addMembership(o, m)
+	if m.Upstream.TLS.Enabled && !m.Upstream.TLS.SkipVerify {
 		balancer.at("server").at("tls").warn(fmt.Errorf("the certificate must be valid for the name %.80q, where Traefik verifies the instance's address", m.Name.Name),
 			"give the certificate that name, or see traefik.insecure_transports in the gateway's configuration")
 	}
@@ -103,8 +109,8 @@ func (in *instance) membership(service *option, s section) dialect.Membership {
 	return m
 }
 
-// addMembership takes the instance out of the service if it is not known where or how to reach it.
-// Any other option that fails is left at its default. It returns what it has added.
+// addMembership adds the instance to a service, and returns the membership. The instance gets no traffic if it is not
+// known where or how to reach it. Any other option that fails is left at its default.
 func (in *instance) addMembership(service *option, m dialect.Membership) dialect.Membership {
 	balancer := service.at("loadbalancer")
 	transport := balancer.at("serverstransport")
@@ -118,18 +124,18 @@ func (in *instance) addMembership(service *option, m dialect.Membership) dialect
 	m.Upstream.TLS.SkipVerify = m.Upstream.TLS.Enabled && insecure
 	if len(m.Steps) > routing.MaxSteps || routing.ValidateSteps(m.Steps...) != nil {
 		service.fail(routing.ValidateSteps(m.Steps...), "correct the service's tags")
-		m.Steps = refusal(showable(service.key))
+		m.Steps = refusal(withoutValue(service.key))
 	}
 	service.finish()
-	if server := balancer.at("server"); server.fault() != "" {
+	if server := balancer.at("server"); server.failedKey() != "" {
 		m.Weight, m.Fixed = new(uint32(0)), catalog.Address{}
 	}
 	// A misspelt or misplaced list of middlewares may hold an access rule.
-	if key := balancer.suspect(); key != "" {
+	if key := balancer.failedAccessKey(); key != "" {
 		m.Steps = refusal(key)
 	}
 	for _, child := range service.children() {
-		if key := child.fault(); key != "" && child != balancer {
+		if key := child.failedKey(); key != "" && child != balancer {
 			m.Steps = refusal(key)
 		}
 	}
@@ -155,7 +161,7 @@ func (in *instance) parsePort(text string) (address.Port, error) {
 	return address.Port{Number: uint16(number)}, nil
 }
 
-// parseURL quotes nothing in its errors, since a URL may hold a secret.
+// parseURL returns a URL and the address that it leads to. Its errors quote nothing, since a URL may hold a secret.
 func parseURL(text string) (*url.URL, catalog.Address, error) {
 	location, err := url.Parse(text)
 	if err != nil || !slices.Contains([]string{"http", "https", "h2c"}, location.Scheme) || routing.ValidateHost(location.Hostname()) != nil {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
 	"github.com/muster/muster/internal/text/suggest"
 )
 
@@ -21,8 +22,8 @@ const (
 	maxWords = 12
 )
 
-// option is one word of a tag's key, with all the tags below it. It remembers what was asked of
-// it, so that what is left over can be reported.
+// option is a node in the tree of an instance's tags: one word of a key, with all the tags below it. It records what
+// has been read, so that the tags which are left over can be reported.
 type option struct {
 	name, key, value string
 	// given says that a tag has this key or one below it, and hasValue that one has just this key.
@@ -30,12 +31,12 @@ type option struct {
 	read, failed    bool
 	byName          map[string]*option
 	asked           []string
-	// stray is set on the root, to a tag that belongs to no option and may be meant as an access rule.
-	stray string
-	out   *dialect.Reading
+	// suspectKey is set on the root, to a tag that belongs to no option and may be meant as an access rule.
+	suspectKey string
+	out        *dialect.Reading
 }
 
-// readTags arranges the tags that have the prefix. Of two with one key, the later counts.
+// readTags arranges the tags that have the prefix into a tree. Of two with one key, the later counts.
 func readTags(tags []string, prefix string, out *dialect.Reading) (*option, error) {
 	root, count := &option{key: prefix, out: out}, 0
 	for _, tag := range tags {
@@ -44,11 +45,12 @@ func readTags(tags []string, prefix string, out *dialect.Reading) (*option, erro
 		if !isOurs {
 			continue
 		}
-		if count++; count > maxTags {
+		count++
+		if count > maxTags {
 			return root, fmt.Errorf("there are more than %d such tags", maxTags)
 		}
 		if !hasValue {
-			root.passOver(prefix+"."+key, "it has no value", "write it as KEY=VALUE")
+			root.reportUnread(prefix+"."+key, "it has no value", "write it as KEY=VALUE")
 			continue
 		}
 		at := root
@@ -64,18 +66,18 @@ func readTags(tags []string, prefix string, out *dialect.Reading) (*option, erro
 // optsOut fits a mistyped way to say enable=false.
 var optsOut = regexp.MustCompile(`(?i)\.(enable.|disable)`)
 
-// passOver reports a tag that Traefik does not read either. It is called on the root.
-func (o *option) passOver(key, cause, fix string) {
-	if dialect.ResemblesAccessRule(strings.TrimPrefix(showable(key), o.key)) || optsOut.MatchString(key) {
-		o.stray = showable(key)
-		o.out.Report(o.stray, errors.New(cause+", and it may be an access rule, so the routers are refused"), fix)
+// reportUnread reports a tag that Traefik does not read either. It is called on the root.
+func (o *option) reportUnread(key, cause, fix string) {
+	if dialect.ResemblesAccessRule(strings.TrimPrefix(withoutValue(key), o.key)) || optsOut.MatchString(key) {
+		o.suspectKey = withoutValue(key)
+		o.out.Report(o.suspectKey, errors.New(cause+", and it may be an access rule, so the routers are refused"), fix)
 		return
 	}
-	o.out.Warn(showable(key), errors.New(cause+", so it is ignored"), fix)
+	o.out.Warn(withoutValue(key), errors.New(cause+", so it is ignored"), fix)
 }
 
-// showable cuts a key where a mistyped tag's value, which may be a secret, could begin.
-func showable(key string) string {
+// withoutValue cuts a key where a mistyped tag's value, which may be a secret, could begin.
+func withoutValue(key string) string {
 	if end := strings.IndexAny(key, ": "); end >= 0 {
 		return key[:end]
 	}
@@ -93,7 +95,7 @@ func (o *option) child(name string) *option {
 	return o.byName[lower]
 }
 
-// at is the option of that name, whether or not it is given.
+// at returns the option of that name below this one, whether or not a tag gives it.
 func (o *option) at(name string) *option {
 	o.asked = append(o.asked, name)
 	return o.child(name)
@@ -115,17 +117,12 @@ func (o *option) text() string {
 	return o.value
 }
 
-func (o *option) list() (items []string) {
-	for item := range strings.SplitSeq(o.text(), ",") {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
-		}
-	}
-	return items
-}
+func (o *option) list() []string { return traefikv1.SplitList(o.text(), ",") }
 
+// parsed reads an option's value with parse. A bad value fails the option, and the default is returned.
 func parsed[T bool | int64 | time.Duration](o *option, byDefault T, want string, parse func(string) (T, error)) T {
-	if o.read = true; !o.hasValue {
+	o.read = true
+	if !o.hasValue {
 		return byDefault
 	}
 	value, err := parse(o.value)
@@ -144,7 +141,7 @@ func (o *option) integer() int64 {
 	return parsed(o, 0, "a whole number", func(text string) (int64, error) { return strconv.ParseInt(text, 0, 64) })
 }
 
-// natural is a number from 0 to most, and 0 if it is not given.
+// natural reads a number from 0 to most. It returns 0 if the option is not given.
 func natural[T uint8 | uint16 | uint32](o *option, most T) T {
 	number := o.integer()
 	if number < 0 || number > int64(most) {
@@ -156,7 +153,7 @@ func natural[T uint8 | uint16 | uint32](o *option, most T) T {
 
 var bareNumber = regexp.MustCompile(`^\d+$`)
 
-// duration takes a bare number as seconds.
+// duration reads a duration, and takes a bare number as seconds.
 func (o *option) duration() time.Duration {
 	return parsed(o, 0, "a duration such as 10s", func(text string) (time.Duration, error) {
 		if bareNumber.MatchString(text) {
@@ -166,7 +163,7 @@ func (o *option) duration() time.Duration {
 	})
 }
 
-// enabled is for a group such as tls, which "true" or any option below it turns on.
+// enabled reports whether a group such as tls is on, which "true" or any option below it makes it.
 func (o *option) enabled() bool {
 	if value := o.text(); value != "" && !strings.EqualFold(value, "true") {
 		o.skip()
@@ -175,7 +172,7 @@ func (o *option) enabled() bool {
 	return o.given
 }
 
-// skip takes an option and those below it as read.
+// skip marks an option and those below it as read.
 func (o *option) skip() {
 	o.read = true
 	for _, child := range o.byName {
@@ -183,7 +180,7 @@ func (o *option) skip() {
 	}
 }
 
-// accept takes options that change nothing here.
+// accept marks as read some options that change nothing in Muster.
 func (o *option) accept(names ...string) {
 	for _, name := range names {
 		o.at(name).skip()
@@ -191,43 +188,46 @@ func (o *option) accept(names ...string) {
 }
 
 // warn reports a tag whose traffic is served, though not in every detail as by Traefik.
-func (o *option) warn(cause error, fix string) { o.out.Warn(showable(o.key), cause, fix) }
+func (o *option) warn(cause error, fix string) { o.out.Warn(withoutValue(o.key), cause, fix) }
 
 // report reports a tag because of which traffic is lost, or goes elsewhere than it asks.
-func (o *option) report(cause error, fix string) { o.out.Report(showable(o.key), cause, fix) }
+func (o *option) report(cause error, fix string) { o.out.Report(withoutValue(o.key), cause, fix) }
 
-// fail reports a tag that [option.fault] then finds.
+// fail reports a tag and marks it as failed, so that whatever it belongs to can be refused.
 func (o *option) fail(cause error, fix string) {
 	o.failed = true
 	o.report(cause, fix)
 }
 
-// ignore reports an option, if it is given, that has no effect here.
+// ignore warns of an option that Muster cannot honour, if it is given.
 func (o *option) ignore(cause, fix string) {
-	if o.skip(); o.given {
+	o.skip()
+	if o.given {
 		o.warn(errors.New(cause), fix)
 	}
 }
 
-// lose is ignore for an option without which traffic fails.
-func (o *option) lose(cause, fix string) {
-	if o.skip(); o.given {
+// reportUnsupported is ignore with an error, for an option without which traffic fails.
+func (o *option) reportUnsupported(cause, fix string) {
+	o.skip()
+	if o.given {
 		o.report(errors.New(cause), fix)
 	}
 }
 
-// reject is ignore for an option without which a route is not safe.
+// reject is ignore with a failure, for an option without which a route is not safe.
 func (o *option) reject(cause, fix string) {
-	if o.skip(); o.given {
+	o.skip()
+	if o.given {
 		o.fail(errors.New(cause), fix)
 	}
 }
 
 // finish fails every tag below that nothing has read.
-func (o *option) finish() { o.finishAmong("", nil) }
+func (o *option) finish() { o.finishExcept("", nil) }
 
-// finishAmong leaves some options for later. The fix, if any, is for a misspelt word above.
-func (o *option) finishAmong(fix string, except []*option) {
+// finishExcept is finish, but leaves some options for later. The fix, if any, is for a misspelt word above.
+func (o *option) finishExcept(fix string, except []*option) {
 	if slices.Contains(except, o) {
 		return
 	}
@@ -239,20 +239,20 @@ func (o *option) finishAmong(fix string, except []*option) {
 		meant := fix
 		if meant == "" && !slices.Contains(o.asked, strings.ToLower(child.name)) {
 			if closest := suggest.Closest(child.name, o.asked); closest != "" {
-				meant = fmt.Sprintf("did you mean %s.%s?", showable(o.key), closest)
+				meant = fmt.Sprintf("did you mean %s.%s?", withoutValue(o.key), closest)
 			}
 		}
-		child.finishAmong(meant, except)
+		child.finishExcept(meant, except)
 	}
 }
 
-// suspect is the first key at or below the option that has failed and may be an access rule, or empty.
-// Only the words below the option are judged, since those above have names that users chose.
-func (o *option) suspect() string {
+// failedAccessKey returns the first failed key below the option that may be an access rule, or "". Only the words below
+// the option are judged, since those above are names that users chose.
+func (o *option) failedAccessKey() string {
 	for _, child := range o.children() {
-		key := child.suspect()
+		key := child.failedAccessKey()
 		if dialect.ResemblesAccessRule(child.name) {
-			key = child.fault()
+			key = child.failedKey()
 		}
 		if key != "" {
 			return key
@@ -261,13 +261,13 @@ func (o *option) suspect() string {
 	return ""
 }
 
-// fault is the first key at or below the option that has failed, or empty.
-func (o *option) fault() (first string) {
+// failedKey returns the first key at or below the option that has failed, or "".
+func (o *option) failedKey() (first string) {
 	if o.failed {
-		return showable(o.key)
+		return withoutValue(o.key)
 	}
 	for _, child := range o.byName {
-		if key := child.fault(); key != "" && (first == "" || key < first) {
+		if key := child.failedKey(); key != "" && (first == "" || key < first) {
 			first = key
 		}
 	}

@@ -17,9 +17,6 @@ import (
 
 const defaultPrefix = "traefik"
 
-// firstWords begin the tags of Traefik 2 and 3, but for "enable", which Traefik 1 has too.
-var firstWords = []string{"http", "tcp", "udp", "tls", "consulcatalog", "nomad", "marathon", "docker"}
-
 type parser struct {
 	options         fleet.TraefikOptions
 	prefix          string
@@ -62,7 +59,7 @@ func New(f *fleet.Fleet) (dialect.Parser, error) {
 	return p, nil
 }
 
-// instance is one subject while it is read.
+// instance is the state of one call of Read: the subject, its tags as a tree, and the reading so far.
 type instance struct {
 	*parser
 	subject dialect.Subject
@@ -77,6 +74,7 @@ type instance struct {
 	lostGuard string
 }
 
+// Read reads the tags of Traefik 2 and 3, those of Traefik 1, or both, as the subject has them.
 func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
 	if subject.App != nil && subject.App.Further {
 		return reading
@@ -105,12 +103,13 @@ func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
 	return reading
 }
 
-// divide takes out the tags that have the prefix and cannot be of a later version, and returns their keys.
+// divide splits off the tags that only Traefik 1 can have. It returns the subject without them, and their keys.
 func (p *parser) divide(subject dialect.Subject) (later dialect.Subject, others []string) {
 	later, later.Tags = subject, nil
 	for _, tag := range subject.Tags {
 		key, _, _ := strings.Cut(tag, "=")
-		if key = strings.TrimSpace(key); strings.HasPrefix(key, p.prefix+".") && !p.isLater(tag) && !strings.EqualFold(key, p.prefix+".enable") {
+		key = strings.TrimSpace(key)
+		if strings.HasPrefix(key, p.prefix+".") && !p.isLater(tag) && !strings.EqualFold(key, p.prefix+".enable") {
 			others = append(others, key)
 		} else {
 			later.Tags = append(later.Tags, tag)
@@ -119,11 +118,12 @@ func (p *parser) divide(subject dialect.Subject) (later dialect.Subject, others 
 	return later, others
 }
 
+// isLater reports whether a tag is of Traefik 2 or 3.
 func (p *parser) isLater(tag string) bool {
 	rest, isOurs := strings.CutPrefix(strings.TrimSpace(tag), p.prefix+".")
 	word, _, _ := strings.Cut(rest, ".")
 	// In Traefik 1, each of these words may be the name of a segment.
-	return isOurs && slices.Contains(firstWords, strings.ToLower(word)) && !traefikv1.Claims(dialect.Subject{Tags: []string{tag}}, p.prefix)
+	return isOurs && slices.Contains(traefikv1.LaterWords, strings.ToLower(word)) && !traefikv1.Claims(dialect.Subject{Tags: []string{tag}}, p.prefix)
 }
 
 func (p *parser) isConstraintLabel(key string) bool { return strings.EqualFold(key, p.prefix+".tags") }
@@ -141,10 +141,10 @@ func (in *instance) read(tags []string) {
 	web := in.section("http", httpGrammar, routing.Rule.Validate)
 	tcp := in.section("tcp", tcpGrammar, routing.Rule.ValidateTCP)
 	udp := in.root.at("udp")
-	udp.lose("UDP is not supported", "reach the service directly, or through another proxy")
+	udp.reportUnsupported("UDP is not supported", "reach the service directly, or through another proxy")
 	in.root.at("tls").ignore("tags cannot set up certificates", "name a default certificate in the gateway's configuration")
 
-	if !web.isEmpty() || len(tcp.routers)+len(tcp.services) == 0 && tcp.fault == "" && !udp.given {
+	if !web.isEmpty() || len(tcp.routers)+len(tcp.services) == 0 && tcp.failedKey == "" && !udp.given {
 		in.readHTTP(web, name)
 	}
 	in.readTCP(tcp, name)
@@ -153,18 +153,20 @@ func (in *instance) read(tags []string) {
 	in.root.finish()
 
 	// Without its provider's tags, an instance might be dialled past its sidecar, or in another pool.
-	if key := cmp.Or(in.root.stray, in.root.at("consulcatalog").fault(), in.root.at("nomad").fault(), in.strayFault()); key != "" {
+	providerKey := cmp.Or(in.root.at("consulcatalog").failedKey(), in.root.at("nomad").failedKey())
+	if key := cmp.Or(in.root.suspectKey, providerKey, in.suspectFirstWord()); key != "" {
 		in.out.RefuseTraffic(cannotHonour(key))
 	} else if in.lostGuard != "" {
 		in.out.LoseGuard(in.lostGuard)
 	}
 }
 
-// strayFault is a tag with an unknown first word that may be an access rule, as with a misspelt "http".
-func (in *instance) strayFault() string {
+// suspectFirstWord returns the key of a tag that may be an access rule and has an unknown first word, such as a
+// misspelt "http". It is empty if there is none.
+func (in *instance) suspectFirstWord() string {
 	for _, o := range in.root.children() {
-		if key := o.fault(); key != "" && !slices.Contains(firstWords, strings.ToLower(o.name)) {
-			if dialect.ResemblesAccessRule(o.name) || o.suspect() != "" || optsOut.MatchString(key) {
+		if key := o.failedKey(); key != "" && !slices.Contains(traefikv1.LaterWords, strings.ToLower(o.name)) {
+			if dialect.ResemblesAccessRule(o.name) || o.failedAccessKey() != "" || optsOut.MatchString(key) {
 				return key
 			}
 		}
@@ -193,7 +195,7 @@ func (in *instance) readProviderTags() (canary bool) {
 	return inConsul || inNomad
 }
 
-// implicit is a router or a service that no tag declares.
+// implicit returns the router or service that Traefik implies where no tag declares one.
 func (in *instance) implicit(name string) []*option {
 	return []*option{{name: name, key: in.prefix + ".enable", out: in.out}}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// guard takes an access rule, or refuses the route.
+// guard adds a step that limits access, and reports whether it could. Otherwise it refuses the route.
 func (f *frontend) guard(l label, step routing.Step, err error) bool {
 	if err = cmp.Or(err, routing.ValidateSteps(step)); err != nil {
 		f.refuse(l, err, "correct or remove it")
@@ -27,7 +27,7 @@ func (f *frontend) whiteList() {
 	if l.key == "" {
 		return
 	}
-	ranges, err := routing.ParseRanges(split(l.value, ",")...)
+	ranges, err := routing.ParseRanges(SplitList(l.value, ",")...)
 	step := routing.AllowIPs{Ranges: ranges}
 	if l.name == labelRanges && f.guardFlag(labelRangesForwarded) {
 		step.Depth = routing.TrustedDepth
@@ -44,7 +44,7 @@ func (f *frontend) basicAuth() {
 	}
 	step := routing.BasicAuth{RemoveHeader: f.guardFlag(labelRemoveHeader), UserHeader: f.text(labelUserHeader)}
 	var invalid error
-	for _, line := range split(f.first(labelOldUsers, labelUsers).value, ",") {
+	for _, line := range SplitList(f.first(labelOldUsers, labelUsers).value, ",") {
 		user, err := routing.ParseUser(line)
 		step.Users, invalid = append(step.Users, user), cmp.Or(invalid, err)
 	}
@@ -72,7 +72,7 @@ func (f *frontend) forwardAuth() {
 	}
 	step := routing.ForwardAuth{
 		To: routing.Destination{Backend: backend.Name}, Host: target.Host, Path: target.RequestURI(),
-		ResponseHeaders: split(f.text(labelAuthHeaders), ","), TrustForwarded: f.flag(labelAuthTrust, false),
+		ResponseHeaders: SplitList(f.text(labelAuthHeaders), ","), TrustForwarded: f.flag(labelAuthTrust, false),
 	}
 	if len(routing.StepsOf[routing.BasicAuth](f.steps)) > 0 {
 		f.warn(l, errors.New("a request must pass both basic and forward auth, where Traefik used basic auth alone"), "remove one of the two")
@@ -89,7 +89,8 @@ var NoClientCertificate = []routing.Step{
 	routing.SetHeader{Name: "X-Forwarded-Tls-Client-Cert-Infos"},
 }
 
-// clientCertificate keeps clients from forging the headers that the service trusts.
+// clientCertificate reports the labels that pass a client's certificate on, and removes their headers, so that no
+// client can forge what the service trusts.
 func (f *frontend) clientCertificate() {
 	asking := f.under(labelClientCertOptions)
 	if f.flag(labelClientCert, false) {

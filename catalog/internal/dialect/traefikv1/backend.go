@@ -47,21 +47,22 @@ func (f *frontend) join(m dialect.Membership) {
 	}
 }
 
-// backendName keeps an app's own backend apart from the named ones, as Traefik does: a label joins
-// that of /shop/web only as /shop/web or -shop-web.
+// backendName returns the name of the frontend's backend. An app's own backend is apart from the named ones, as in
+// Traefik: a label joins that of /shop/web only as /shop/web or -shop-web.
 func (f *frontend) backendName() string {
 	name := f.text(labelBackend)
 	switch {
 	case name != "" && f.App != nil && strings.ContainsAny(name[:1], "/-"):
-		name = "app." + normalize(name)
+		name = "app." + Normalize(name)
 	case name != "":
-		name = cmp.Or(normalize(name), name)
+		name = cmp.Or(Normalize(name), name)
 	default:
-		if name = f.Service.Name; f.App != nil {
+		name = f.Service.Name
+		if f.App != nil {
 			name = "app." + name
 		}
 		if f.segment != "" {
-			name += "-service-" + normalize(f.segment)
+			name += "-service-" + Normalize(f.segment)
 		}
 	}
 	// The Host header is a pool's setting here, and each further frontend may have its own.
@@ -71,7 +72,8 @@ func (f *frontend) backendName() string {
 	return name
 }
 
-// setPort asks for an app's port by its index, so that the number is that of the chosen network.
+// setPort sets the port from its label. An app's port is asked for by its index, so that the number is that of the
+// chosen network.
 func (f *frontend) setPort(m *dialect.Membership) (label, error) {
 	l := f.first(labelPort, labelPortName, labelPortIndex)
 	switch {

@@ -72,7 +72,7 @@ func (f *frontend) maxConn() []routing.Step {
 
 var breakerTerm = regexp.MustCompile(`(NetworkErrorRatio\(\s*\)|ResponseCodeRatio\(\s*5\d\d\s*,[\d\s,]*\))\s*>=?\s*(\d*\.?\d+)`)
 
-// ejection goes by the expression's first ratio of errors.
+// ejection turns a circuit breaker's expression into outlier detection, by its first ratio of errors.
 func (f *frontend) ejection() routing.Ejection {
 	l := f.first(labelBreaker, labelOldBreaker)
 	if l.value == "" {

@@ -51,12 +51,13 @@ func (p *parser) admits(tags []string) bool {
 	})
 }
 
-// constraintTags adds up the lists of all tags labels, of which Consul can hold several.
+// constraintTags returns the tags that constraints test: the lists of all `tags` labels, of which Consul can hold
+// several.
 func (s *service) constraintTags() []string {
-	tags := split(s.marathonLB("HAPROXY_GROUP").value, ",")
+	tags := SplitList(s.marathonLB("HAPROXY_GROUP").value, ",")
 	for _, l := range s.all {
 		if l.name == labelTags {
-			tags = append(tags, split(l.value, ",")...)
+			tags = append(tags, SplitList(l.value, ",")...)
 		}
 	}
 	return tags

@@ -13,7 +13,7 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// frontend is one route in the making, with the labels that apply to it.
+// frontend is one route while it is read, with the labels that apply to it.
 type frontend struct {
 	*service
 	scope
@@ -23,7 +23,8 @@ type frontend struct {
 	refusal string
 }
 
-// frontend gives a segment all plain labels as defaults, and a further frontend only the backend's.
+// frontend collects the labels of one route. A segment inherits all plain labels, and a further frontend only the
+// backend's.
 func (s *service) frontend(own scope) *frontend {
 	f := &frontend{service: s, scope: own, labels: map[string]label{}}
 	for _, l := range s.all {
@@ -82,7 +83,7 @@ func (f *frontend) read() {
 		Placement: routing.Placement{
 			Name:      routing.Name{Dialect: dialectName, Name: f.name()}.String(),
 			Tags:      fmt.Sprintf("%.200s=%.200s", source.key, shownRule(source.value, rule.when)),
-			Listeners: split(f.text(labelEntryPoints), ","),
+			Listeners: SplitList(f.text(labelEntryPoints), ","),
 			Priority:  cmp.Or(f.number(labelPriority, -1<<53, 1<<53), int64(len(source.value))),
 		},
 		Rule: rule.when, ByPriorityAlone: true, InListedOrder: true, Steps: f.steps, To: []routing.Destination{{Backend: backend}},
@@ -102,7 +103,8 @@ func HasDefaultRule(route routing.Route) bool {
 	return strings.HasSuffix(key, defaultMark)
 }
 
-// shownRule hides a rule on headers or query parameters, whose values may be credentials.
+// shownRule returns a rule's text for messages. It hides a rule on headers or query parameters, whose values may be
+// credentials.
 func shownRule(text string, rule routing.Rule) string {
 	for _, match := range rule {
 		if slices.ContainsFunc(match, func(c routing.Condition) bool { return c.Key != "" }) {
@@ -161,7 +163,7 @@ func (f *frontend) subdomain() string {
 	}
 	switch {
 	case f.segment != "":
-		return normalize(f.segment) + "." + name
+		return Normalize(f.segment) + "." + name
 	case f.further != "":
 		return name + "-" + f.further
 	default:
@@ -171,10 +173,10 @@ func (f *frontend) subdomain() string {
 
 var separators = regexp.MustCompile(`[^\pL\pN]+`)
 
-// normalize joins the runs of letters and digits with dashes.
-func normalize(name string) string { return strings.Trim(separators.ReplaceAllString(name, "-"), "-") }
+// Normalize joins the runs of letters and digits with dashes.
+func Normalize(name string) string { return strings.Trim(separators.ReplaceAllString(name, "-"), "-") }
 
-// add takes a step if it is valid.
+// add appends a step if it is valid, and otherwise warns that its label is ignored.
 func (f *frontend) add(l label, step routing.Step) {
 	if err := routing.ValidateSteps(step); err != nil {
 		f.ignore(l, err)
@@ -228,7 +230,7 @@ func (f *frontend) guardFlag(name string) bool {
 	return value
 }
 
-// number is 0 for a label that is absent or wrong.
+// number reads a label's number. It returns 0 if the label is absent or wrong.
 func (f *frontend) number(name string, least, most int64) int64 {
 	number, err := f.labels[name].number(least, most)
 	if err != nil {

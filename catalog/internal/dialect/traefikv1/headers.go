@@ -16,7 +16,7 @@ type header struct{ name, value string }
 
 // headerList reads Name:value||Name:value.
 func (f *frontend) headerList(l label) (headers []header) {
-	pairs := split(l.value, "||")
+	pairs := SplitList(l.value, "||")
 	if len(pairs) > maxHeaders {
 		f.refuse(l, fmt.Errorf("it has more than %d headers", maxHeaders), "list fewer")
 		return nil

@@ -24,11 +24,11 @@ type scope struct {
 var (
 	segmentLabel = regexp.MustCompile(`^(.+?)\.(port|portIndex|portName|weight|protocol|backend|frontend\..+)$`)
 	furtherLabel = regexp.MustCompile(`^frontends\.([^.]+)\.(.+)$`)
-	// laterWords begin the tags of Traefik 2 and 3. Each may also be the name of a segment.
-	laterWords = []string{"http", "tcp", "udp", "tls", "consulcatalog", "nomad", "marathon", "docker"}
+	// LaterWords are the first words of the keys of Traefik 2 and 3. In Traefik 1, each may be the name of a segment.
+	LaterWords = []string{"http", "tcp", "udp", "tls", "consulcatalog", "nomad", "marathon", "docker"}
 )
 
-// readLabels keeps the order of the tags, and leaves out those of later versions.
+// readLabels returns the labels of Traefik 1 in the order of the tags, and whether there are tags of a later version.
 func readLabels(subject dialect.Subject, prefix string) (all []label, hasLater bool) {
 	for _, tag := range subject.Tags {
 		key, value, _ := strings.Cut(tag, "=")
@@ -44,7 +44,7 @@ func readLabels(subject dialect.Subject, prefix string) (all []label, hasLater b
 		} else if parts := segmentLabel.FindStringSubmatch(name); parts != nil && word != "frontend" && word != "backend" {
 			l.segment, l.name = parts[1], parts[2]
 		}
-		if slices.Contains(laterWords, word) && !strings.EqualFold(l.segment, word) {
+		if slices.Contains(LaterWords, word) && !strings.EqualFold(l.segment, word) {
 			hasLater = true
 			continue
 		}
@@ -77,10 +77,11 @@ func (s *service) marathonLB(key string) label {
 	return label{}
 }
 
-// split trims the items of a list, and drops the empty ones.
-func split(list, separator string) (items []string) {
+// SplitList trims the items of a list, and drops the empty ones.
+func SplitList(list, separator string) (items []string) {
 	for item := range strings.SplitSeq(list, separator) {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}

@@ -28,10 +28,10 @@ const (
 
 const maxRateSets = 8
 
-// rateLabel has the name of a set as its group.
+// rateLabel matches a label of a set of rates, and captures the set's name.
 var rateLabel = regexp.MustCompile(`^frontend\.rateLimit\.rateSet\.([^ .]+)\.(?:period|average|burst)$`)
 
-// under lists the labels whose names have a beginning, sorted by name.
+// under returns the labels whose names begin with start, sorted by name.
 func (f *frontend) under(start string) (found []label) {
 	for _, name := range slices.Sorted(maps.Keys(f.labels)) {
 		if strings.HasPrefix(name, start) {
@@ -66,7 +66,7 @@ func (f *frontend) rateLimits() {
 	}
 }
 
-// rateLimit reads the set whose labels have a beginning.
+// rateLimit reads one set of rates, whose labels begin with set.
 func (f *frontend) rateLimit(set, per string) (limit routing.RateLimit, err error) {
 	switch header, isHeader := strings.CutPrefix(per, "request.header."); {
 	case isHeader && header != "":

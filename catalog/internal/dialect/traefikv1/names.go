@@ -131,7 +131,8 @@ var unsupported = []struct{ start, fix string }{
 // restrictingLabels limit who gets through, or where, though they have no word that says so.
 var restrictingLabels = []string{labelEnable, labelEntryPoints, labelSSLRedirect, labelSSLTemporary, labelMaxBody}
 
-// rejectUnknown refuses the route where the label may have been meant to guard it.
+// rejectUnknown reports an unknown or unsupported label, and refuses the route if the label may have been meant to
+// guard it.
 func (f *frontend) rejectUnknown(l label) {
 	cause, fix, meant := errors.New("it is not a label of Traefik 1"), "remove it", ""
 	for _, u := range unsupported {
@@ -141,7 +142,8 @@ func (f *frontend) rejectUnknown(l label) {
 		}
 	}
 	if meant == "" {
-		if meant = suggest.Closest(l.name, names); meant != "" {
+		meant = suggest.Closest(l.name, names)
+		if meant != "" {
 			fix = fmt.Sprintf("did you mean %s?", meant)
 		}
 	}

@@ -39,7 +39,7 @@ func (f *frontend) redirectToListener(l label, status routing.RedirectStatus) {
 		f.refuse(l, fmt.Errorf("the gateway has no HTTP or HTTPS listener named %.80q", l.value), "give one of its listeners that name")
 		return
 	}
-	target, own := f.listeners[i], split(f.text(labelEntryPoints), ",")
+	target, own := f.listeners[i], SplitList(f.text(labelEntryPoints), ",")
 	f.add(l, routing.RedirectScheme{Scheme: string(target.Protocol), Port: target.Address.Port(), Status: status})
 	for _, other := range f.listeners {
 		serves := slices.Contains(own, other.Name) || len(own) == 0 && other.Routes == fleet.AllRoutes

@@ -35,7 +35,7 @@ func parseRule(text string) (*rule, error) {
 	if len(text) > maxRuleLength {
 		return nil, fmt.Errorf("the rule is longer than %d bytes", maxRuleLength)
 	}
-	parts := split(text, ";")
+	parts := SplitList(text, ";")
 	if len(parts) == 0 {
 		return nil, errors.New("the rule is empty")
 	}
@@ -43,7 +43,7 @@ func parseRule(text string) (*rule, error) {
 	for _, part := range parts {
 		name, list, _ := strings.Cut(part, ":")
 		name = strings.TrimSpace(name)
-		when, err := r.parsePart(name, split(list, ","))
+		when, err := r.parsePart(name, SplitList(list, ","))
 		if err == nil {
 			r.when, err = r.when.And(when)
 		}
@@ -111,7 +111,7 @@ func anyOf(args []string, parse func(string) (routing.Condition, error)) (when r
 	return when, nil
 }
 
-// hosts lets the others work where one can never match, as Traefik does.
+// hosts reads the arguments of Host. One that can never match leaves the others working, as in Traefik.
 func (r *rule) hosts(args []string) (when routing.Rule, err error) {
 	for _, arg := range args {
 		condition := routing.HostIs(arg)
@@ -196,20 +196,26 @@ func queries(args []string) (routing.Rule, error) {
 	var match routing.Match
 	for _, arg := range args {
 		name, value, found := strings.Cut(arg, "=")
-		switch {
-		case !found:
+		if !found {
 			return nil, errors.New("want NAME=VALUE")
-		case value == "":
-			match = append(match, routing.QueryExists(name))
-		case isTemplate(value):
-			regex, err := TemplateRegex(value, routing.Query)
-			if err != nil {
-				return nil, err
-			}
-			match = append(match, routing.QueryMatches(name, "^"+regex+"$"))
-		default:
-			match = append(match, routing.QueryIs(name, value))
 		}
+		condition, err := QueryCondition(name, value)
+		if err != nil {
+			return nil, err
+		}
+		match = append(match, condition)
 	}
 	return routing.Rule{match}, nil
+}
+
+// QueryCondition tests a query parameter as Traefik 1 and 2 do: an empty value asks only that it is there.
+func QueryCondition(name, value string) (routing.Condition, error) {
+	if value == "" {
+		return routing.QueryExists(name), nil
+	}
+	if !isTemplate(value) {
+		return routing.QueryIs(name, value), nil
+	}
+	regex, err := TemplateRegex(value, routing.Query)
+	return routing.QueryMatches(name, "^"+regex+"$"), err
 }

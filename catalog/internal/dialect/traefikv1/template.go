@@ -34,7 +34,8 @@ func templateRegex(template string, of routing.Subject) (string, error) {
 		if of == routing.Path {
 			literal = routing.EscapePath(literal)
 		}
-		if regex.WriteString(regexp.QuoteMeta(literal)); !hasVariable {
+		regex.WriteString(regexp.QuoteMeta(literal))
+		if !hasVariable {
 			break
 		}
 		end := closingBrace(rest)
@@ -58,7 +59,8 @@ func closingBrace(text string) int {
 		case '{':
 			depth++
 		case '}':
-			if depth--; depth < 0 {
+			depth--
+			if depth < 0 {
 				return i
 			}
 		}

@@ -47,7 +47,7 @@ func (p *parser) Read(subject dialect.Subject) dialect.Reading {
 		return dialect.Reading{}
 	}
 	all, _ := readLabels(subject, p.prefix)
-	s := &service{parser: p, Subject: subject, all: all, reported: map[dialect.Mistake]bool{}}
+	s := &service{parser: p, Subject: subject, all: all}
 	if !p.admits(s.constraintTags()) || !s.frontend(scope{}).enabled() {
 		return s.reading
 	}
@@ -62,43 +62,33 @@ func (p *parser) Read(subject dialect.Subject) dialect.Reading {
 	if s.lostGuard != "" {
 		s.reading.LoseGuard(s.lostGuard)
 	}
+	// A label that several segments inherit is reported once.
+	seen := map[dialect.Mistake]bool{}
+	s.reading.Mistakes = slices.DeleteFunc(s.reading.Mistakes, func(mistake dialect.Mistake) bool {
+		repeated := seen[mistake]
+		seen[mistake] = true
+		return repeated
+	})
 	return s.reading
 }
 
-// service is one subject while it is read.
+// service is the state of one call of Read.
 type service struct {
 	*parser
 	dialect.Subject
-	all      []label
-	reading  dialect.Reading
-	reported map[dialect.Mistake]bool
+	all     []label
+	reading dialect.Reading
 	// lostGuard is the rule of a frontend that has access rules and is left out.
 	lostGuard string
 }
 
-// report names a label without its value, which may be a secret. A label that several segments
-// inherit is reported once.
-func (s *service) report(l label, cause error, fix string) {
-	var one dialect.Reading
-	one.Report(l.key, cause, fix)
-	s.addOnce(one.Mistakes[0])
-}
+// report adds an error that names a label without its value, which may be a secret.
+func (s *service) report(l label, cause error, fix string) { s.reading.Report(l.key, cause, fix) }
 
 // warn is report for a label whose traffic is served, though not in every detail as by Traefik.
-func (s *service) warn(l label, cause error, fix string) {
-	var one dialect.Reading
-	one.Warn(l.key, cause, fix)
-	s.addOnce(one.Mistakes[0])
-}
+func (s *service) warn(l label, cause error, fix string) { s.reading.Warn(l.key, cause, fix) }
 
-func (s *service) addOnce(mistake dialect.Mistake) {
-	if !s.reported[mistake] {
-		s.reported[mistake] = true
-		s.reading.Mistakes = append(s.reading.Mistakes, mistake)
-	}
-}
-
-// scopes has one entry for each route. Where there are segments, the plain labels are only defaults.
+// scopes returns the scope of each route. Where there are segments, the plain labels are only defaults.
 func (s *service) scopes() (scopes []scope) {
 	for _, l := range s.all {
 		scopes = append(scopes, l.scope)

@@ -38,7 +38,7 @@ func app(labels string) dialect.Subject {
 }
 
 func consul(tags string) dialect.Subject {
-	return dialect.Subject{Service: catalog.ServiceName{Name: "api"}, Tags: split(strings.ReplaceAll("\n"+tags, "\n.", "\ntraefik."), "\n")}
+	return dialect.Subject{Service: catalog.ServiceName{Name: "api"}, Tags: SplitList(strings.ReplaceAll("\n"+tags, "\n.", "\ntraefik."), "\n")}
 }
 
 func read(t *testing.T, f *fleet.Fleet, subject dialect.Subject) dialect.Reading {
