@@ -252,6 +252,6 @@ func (c *Cache) Len() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	t := c.tables
-	return len(c.views.open) + len(c.assignments.open) + t.views.Len() + t.egresses.Len() + t.assignments.Len() + t.clusters.Len() + t.listeners.Len() + t.forwards.Len() + t.outlets.Len() +
-		t.gates.Len() + t.testedHeaders.Len() + t.secrets.Len() + t.gatewayListeners.Len() + t.gatewayTables.Len()
+	return len(c.views.open) + len(c.assignments.open) + t.views.Len() + t.egresses.Len() + t.assignments.Len() + t.clusters.Len() + t.specs.Len() +
+		t.secrets.Len() + t.gatewayListeners.Len() + t.gatewayTables.Len()
 }

@@ -14,7 +14,7 @@ import (
 )
 
 type fleetPlan struct {
-	plan     translate.Plan
+	plan     translate.FleetPlan
 	problems []catalog.Problem
 	// These index the plan's lists by name, since each of their items is looked up by itself.
 	listeners  byName[translate.GatewayListener]
@@ -135,7 +135,20 @@ func (t *tables) gatewayView(name string, requests uint32) *View {
 		return &View{Err: fmt.Errorf("gateway fleet %q is not configured: start the server with --gateway NAME=ADDR, or list it under gateways", name)}
 	}
 	plan := t.fleetPlans.Get(name).plan
-	view := t.encode(plan, name, requests)
+	view := t.encode(plan.Plan, requests, func(add func(resource.Type, encoding)) {
+		for _, spec := range plan.Tables {
+			add(resource.RouteTable, t.gatewayTables.Get(portKey{name, spec.Name}))
+		}
+		for _, spec := range plan.RateLimits {
+			add(resource.Extension, t.rateLimits.Get(filterKey{name, spec.Name}))
+		}
+		for _, spec := range plan.GatewayListeners {
+			add(resource.Listener, t.gatewayListeners.Get(portKey{name, spec.Name}))
+		}
+		for _, spec := range plan.Secrets {
+			add(resource.Secret, t.secrets.Get(spec))
+		}
+	})
 	view.parts = plan.Parts
 	for kind := range view.hashes {
 		view.hashes[kind] = view.Sets[kind].CommonHash()

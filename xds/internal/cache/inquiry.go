@@ -41,7 +41,7 @@ func (d *deadEnd) explains(suspects []translate.Part, words string) bool {
 }
 
 // rejected edits the holds after a rejection of the plan, and reports whether it has.
-func (q *inquiry) rejected(plan translate.Plan, why conviction, holds translate.Holds) (edited bool) {
+func (q *inquiry) rejected(plan translate.FleetPlan, why conviction, holds translate.Holds) (edited bool) {
 	words := why.words
 	suspects := plan.Suspects(q.kind, words, q.accepted)
 	if len(q.rounds) == 0 && q.deadEnd.explains(suspects, words) {
@@ -84,7 +84,7 @@ func (q *inquiry) abandon(holds translate.Holds) (edited bool) {
 
 // accept edits the holds after an acceptance of the plan. It returns the last round if that has
 // found its one part guilty, whose hold then stays.
-func (q *inquiry) accept(plan translate.Plan, holds translate.Holds) (guilty *round, edited bool) {
+func (q *inquiry) accept(plan translate.FleetPlan, holds translate.Holds) (guilty *round, edited bool) {
 	q.accepted, q.deadEnd = plan.Parts, nil
 	if len(q.rounds) == 0 {
 		return nil, false

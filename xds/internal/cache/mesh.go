@@ -27,15 +27,6 @@ func (c *Cache) Inputs() (mesh.State, []*fleet.Fleet) {
 	return c.tables.mesh.Get(struct{}{}), c.tables.fleets.Get(struct{}{})
 }
 
-func (t *tables) encodeGate(gate translate.Gate) encoding {
-	return t.count(gate.Encode(translate.World{
-		Authorities: t.authorities.Get(struct{}{}),
-		Intentions:  t.intentions.Get(gate.Identity.Service.Name),
-		Shape:       t.shapes.Get,
-		Fleets:      t.fleets.Get(struct{}{}),
-	}))
-}
-
 // meshSecrets lacks the leaves that have not been issued yet.
 func (t *tables) meshSecrets(plan translate.Plan) (secrets []translate.Secret) {
 	if plan.InMesh {
@@ -49,7 +40,7 @@ func (t *tables) meshSecrets(plan translate.Plan) (secrets []translate.Secret) {
 			secrets = append(secrets, holding.WithLeaf(*leaf))
 		}
 	}
-	if plan.Gate != (translate.Gate{}) {
+	if plan.InboundSecrets {
 		for _, secret := range secrets {
 			secrets = append(secrets, secret.ForInbound())
 		}
@@ -59,7 +50,8 @@ func (t *tables) meshSecrets(plan translate.Plan) (secrets []translate.Secret) {
 
 func (t *tables) catalog() translate.Catalog {
 	return translate.Catalog{
-		Shape: t.shapes.Get, Seniority: t.seniorities.Get, Traffic: t.traffic.reader(), Authorities: t.authorities.Get(struct{}{}),
-		Fleets: func() []*fleet.Fleet { return t.fleets.Get(struct{}{}) },
+		Shape: t.shapes.Get, Seniority: t.seniorities.Get, Traffic: t.traffic.reader(), Intentions: t.intentions.Get,
+		Authorities: func() translate.Authorities { return t.authorities.Get(struct{}{}) },
+		Fleets:      func() []*fleet.Fleet { return t.fleets.Get(struct{}{}) },
 	}
 }

@@ -147,7 +147,7 @@ func (f *fleetJury) review() {
 	}
 }
 
-func (f *fleetJury) step(plan translate.Plan, holds translate.Holds) (edited bool) {
+func (f *fleetJury) step(plan translate.FleetPlan, holds translate.Holds) (edited bool) {
 	searching := slices.IndexFunc(f.inquiries[:], func(q inquiry) bool { return len(q.rounds) > 0 })
 	for i := range f.inquiries {
 		q := &f.inquiries[i]
@@ -201,7 +201,7 @@ func (f *fleetJury) contented(yield func(*Juror) bool) {
 	}
 }
 
-func (f *fleetJury) report(plan translate.Plan) {
+func (f *fleetJury) report(plan translate.FleetPlan) {
 	var problems []catalog.Problem
 	for _, part := range plan.Parts {
 		if c, convicted := f.convictions[part.Key]; convicted {

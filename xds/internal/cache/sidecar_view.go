@@ -25,7 +25,7 @@ func sameEgress(a, b egress) bool { return a.inMesh == b.inMesh && sameView(a.vi
 
 func (t *tables) encodeEgress(key egressKey) egress {
 	plan, inMesh := key.Plan(t.catalog())
-	return egress{t.encode(plan, "", key.requests), inMesh}
+	return egress{t.encode(plan, key.requests, nil), inMesh}
 }
 
 func (t *tables) sidecarView(client Client) *View {
@@ -58,7 +58,7 @@ func (t *tables) encodeSidecar(s *sidecar, requests uint32) *View {
 	if shared.view.Err != nil {
 		return &View{Err: shared.view.Err}
 	}
-	view := t.encode(translate.Sidecar(s.Sidecar, shared.inMesh, t.authorities.Get(struct{}{})), "", requests)
+	view := t.encode(translate.Sidecar(s.Sidecar, shared.inMesh, t.authorities.Get(struct{}{})), requests, nil)
 	if view.Err != nil {
 		return view
 	}

@@ -62,11 +62,7 @@ type tables struct {
 
 	assignments      *memo.Func[translate.Target, encoding]
 	clusters         *memo.Func[translate.Cluster, encoding]
-	listeners        *memo.Func[translate.Listener, encoding]
-	forwards         *memo.Func[translate.Forward, encoding]
-	outlets          *memo.Func[translate.Outlet, encoding]
-	gates            *memo.Func[translate.Gate, encoding]
-	testedHeaders    *memo.Func[string, encoding]
+	specs            *memo.Func[translate.Spec, encoding]
 	secrets          *memo.Func[translate.Secret, encoding]
 	gatewayListeners *memo.Func[portKey, encoding]
 	gatewayTables    *memo.Func[portKey, encoding]
@@ -126,7 +122,11 @@ func newTables(encoded func()) *tables {
 		return translate.FailoverMembers(target, t.traffic.failovers.Get, t.services.Get)
 	}, slices.Equal)
 	t.problems = memo.NewFunc(g, func(name catalog.ServiceName) []catalog.Problem {
-		return translate.Problems(t.services.Get(name), t.fleets.Get(struct{}{}), t.catalog(), t.defaultPolicy.Get(struct{}{}))
+		service := t.services.Get(name)
+		if service == nil || service.Departed {
+			return nil
+		}
+		return append(translate.SidecarProblems(service, t.catalog(), t.defaultPolicy.Get(struct{}{})), translate.PlacementProblems(service, t.fleets.Get(struct{}{}))...)
 	}, slices.Equal)
 	t.fleetPlans = memo.NewFunc(g, t.planFleet, samePlan)
 	t.listenerPlans = memo.NewFunc(g, t.listenerPlan, deepEqual)
@@ -137,13 +137,7 @@ func newTables(encoded func()) *tables {
 		return t.count(translate.Assignment(target.Name(), t.members.Get(target), target.Proxyless))
 	}, sameEncoding)
 	t.clusters = memo.NewFunc(g, func(spec translate.Cluster) encoding { return t.count(spec.Encode()) }, sameEncoding)
-	t.listeners = memo.NewFunc(g, func(spec translate.Listener) encoding { return t.count(spec.Encode()) }, sameEncoding)
-	t.forwards = memo.NewFunc(g, func(spec translate.Forward) encoding { return t.count(spec.Encode()) }, sameEncoding)
-	t.outlets = memo.NewFunc(g, func(spec translate.Outlet) encoding { return t.count(spec.Table(t.catalog()).Encode()) }, sameEncoding)
-	t.gates = memo.NewFunc(g, t.encodeGate, sameEncoding)
-	t.testedHeaders = memo.NewFunc(g, func(destination string) encoding {
-		return t.count(translate.EncodeTestedHeaders(t.intentions.Get(destination)))
-	}, sameEncoding)
+	t.specs = memo.NewFunc(g, func(spec translate.Spec) encoding { return t.count(spec.Encode(t.catalog())) }, sameEncoding)
 	t.secrets = memo.NewFunc(g, func(spec translate.Secret) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.gatewayListeners = memo.NewFunc(g, t.encodeGatewayListener, sameEncoding)
 	t.gatewayTables = memo.NewFunc(g, t.encodeGatewayTable, sameEncoding)
@@ -168,7 +162,7 @@ func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
 func (t *tables) view(client Client) *View {
 	switch gateway := client.identity.Gateway; {
 	case client.proxyless:
-		return t.encode(translate.ProxylessClient(strings.Split(client.listeners, "\x00"), t.catalog()), "", 0)
+		return t.encode(translate.ProxylessClient(strings.Split(client.listeners, "\x00"), t.catalog()), 0, nil)
 	case gateway != "":
 		return t.gatewayView(gateway, client.requests)
 	}
@@ -177,8 +171,9 @@ func (t *tables) view(client Client) *View {
 	return view
 }
 
-// encode takes the name of the fleet, if the plan is for one, and how many requests a service may have open.
-func (t *tables) encode(plan translate.Plan, fleetName string, requests uint32) *View {
+// encode builds the view of a plan, for a proxy in which a service may have so many requests open.
+// addMore, if it is not nil, adds the resources that the plan has no specs for.
+func (t *tables) encode(plan translate.Plan, requests uint32, addMore func(add func(resource.Type, encoding))) *View {
 	view := &View{targets: make(map[string]unique.Handle[translate.Target], len(plan.Clusters))}
 	add := func(kind resource.Type, e encoding) {
 		view.Err = errors.Join(view.Err, e.err)
@@ -190,35 +185,19 @@ func (t *tables) encode(plan translate.Plan, fleetName string, requests uint32) 
 			view.targets[spec.Name] = unique.Make(spec.Target)
 		}
 	}
-	for _, spec := range plan.Listeners {
-		add(resource.Listener, t.listeners.Get(spec))
+	for kind, specs := range plan.Specs {
+		for _, spec := range specs {
+			add(resource.Type(kind), t.specs.Get(spec))
+		}
 	}
-	for _, spec := range plan.Forwards {
-		add(resource.RouteTable, t.forwards.Get(spec))
-	}
-	for _, spec := range plan.Outlets {
-		add(resource.RouteTable, t.outlets.Get(spec))
-	}
-	for _, spec := range plan.Tables {
-		add(resource.RouteTable, t.gatewayTables.Get(portKey{fleetName, spec.Name}))
-	}
-	for _, spec := range plan.RateLimits {
-		add(resource.Extension, t.rateLimits.Get(filterKey{fleetName, spec.Name}))
-	}
-	for _, spec := range plan.GatewayListeners {
-		add(resource.Listener, t.gatewayListeners.Get(portKey{fleetName, spec.Name}))
-	}
-	for _, spec := range slices.Concat(plan.Secrets, t.meshSecrets(plan)) {
+	for _, spec := range t.meshSecrets(plan) {
 		add(resource.Secret, t.secrets.Get(spec))
+	}
+	if addMore != nil {
+		addMore(add)
 	}
 	for _, holding := range plan.Holdings {
 		view.Identities = append(view.Identities, holding.Identity)
-	}
-	if plan.Gate != (translate.Gate{}) {
-		add(resource.Extension, t.gates.Get(plan.Gate))
-	}
-	if plan.Gate.HTTP {
-		add(resource.Extension, t.testedHeaders.Get(plan.Gate.Identity.Service.Name))
 	}
 	if view.Err != nil {
 		return &View{Err: fmt.Errorf("the configuration would not be valid: %w", view.Err)}

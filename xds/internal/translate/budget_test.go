@@ -34,7 +34,7 @@ func several(count int, change func(i int, route *routing.Route)) *Exposure {
 	return e
 }
 
-func forwarding(plan Plan) (count int) {
+func forwarding(plan FleetPlan) (count int) {
 	for _, table := range plan.Tables {
 		for _, rule := range table.Rules {
 			count += min(1, len(rule.To))

@@ -90,9 +90,13 @@ func IntentionsFor(destination string, state mesh.State) Intentions {
 	return result
 }
 
+func (g Gate) world(c Catalog) World {
+	return World{Authorities: c.Authorities(), Intentions: c.Intentions(g.Identity.Service.Name), Shape: c.Shape, Fleets: c.Fleets()}
+}
+
 // Encode builds the filter's configuration.
-func (g Gate) Encode(w World) (*resource.Resource, error) {
-	rules := &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW, Policies: g.policies(w)}
+func (g Gate) Encode(c Catalog) (*resource.Resource, error) {
+	rules := &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW, Policies: g.policies(g.world(c))}
 	var filter envoyconf.Message = &networkrbacv3.RBAC{StatPrefix: "callers", Rules: rules}
 	if g.HTTP {
 		filter = &httprbacv3.RBAC{Rules: rules}

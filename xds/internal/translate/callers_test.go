@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -46,22 +47,23 @@ func permits(p *rbacv3.Permission, path string) bool {
 func admitted(t *testing.T, g Gate, state mesh.State, path string) string {
 	t.Helper()
 	state.BuiltIn, state.Access.Trust = mesh.Trust{Domain: "own"}, mesh.Trust{Domain: "c.consul", Datacenter: "dc1"}
-	w := World{
-		Authorities: AuthoritiesOf(state),
-		Intentions:  IntentionsFor(g.Identity.Service.Name, state),
-		Fleets:      []*fleet.Fleet{{Name: "edge", Namespaces: []string{"default"}}},
+	c := Catalog{
+		Authorities: func() Authorities { return AuthoritiesOf(state) },
+		Intentions:  func(name string) Intentions { return IntentionsFor(name, state) },
+		Fleets:      func() []*fleet.Fleet { return []*fleet.Fleet{{Name: "edge", Namespaces: []string{"default"}}} },
 		Shape: func(name catalog.ServiceName) Shape {
-			if name == named("web") || name == named("api") {
+			if name == serviceNamed("web") || name == serviceNamed("api") {
 				return Shape{Exists: true, Identities: []mesh.Identity{{Authority: mesh.Consul, Service: name}, mesh.ServiceIdentity(mesh.BuiltIn, "consul", name)}}
 			}
-			return Shape{Exists: name != named("edge"), Identities: []mesh.Identity{mesh.ServiceIdentity(mesh.BuiltIn, "nomad", name)}}
+			return Shape{Exists: name != serviceNamed("edge"), Identities: []mesh.Identity{mesh.ServiceIdentity(mesh.BuiltIn, "nomad", name)}}
 		},
 	}
-	if _, err := g.Encode(w); err != nil {
+	if _, err := g.Encode(c); err != nil {
 		t.Error(err)
 	}
+	w := g.world(c)
 	var names []string
-	for _, name := range sortedKeys(peers) {
+	for _, name := range slices.Sorted(maps.Keys(peers)) {
 		before := len(names)
 		for _, policy := range g.policies(w) {
 			if isPrincipal(policy.GetPrincipals()[0], peers[name]) && slices.ContainsFunc(policy.GetPermissions(), func(p *rbacv3.Permission) bool { return permits(p, path) }) {
@@ -118,9 +120,9 @@ func TestWhoMayCall(t *testing.T) {
 	} {
 		callers := merged.Callers{ByIntentions: c.inConsul, Listed: c.list != ""}
 		for caller := range strings.FieldsSeq(c.list) {
-			callers.List = append(callers.List, named(caller))
+			callers.List = append(callers.List, serviceNamed(caller))
 		}
-		gate := newGate(mesh.Identity{Authority: mesh.BuiltIn, Service: named("db")}, callers, false)
+		gate := newGate(mesh.Identity{Authority: mesh.BuiltIn, Service: serviceNamed("db")}, callers, false)
 		if got := admitted(t, gate, mesh.State{Settings: mesh.Settings{Default: c.policy}, Access: intentions(c.intentions)}, "/"); got != c.want {
 			t.Errorf("%s: %q may call, want %q", name, got, c.want)
 		}
@@ -128,12 +130,12 @@ func TestWhoMayCall(t *testing.T) {
 }
 
 func TestAPoolMemberOutsideConsulAdmitsAListedGatewayWithConsulsLeaf(t *testing.T) {
-	gate := newGate(mesh.Identity{Authority: mesh.BuiltIn, Service: named("pooled")}, merged.Callers{Listed: true, List: []catalog.ServiceName{named("job")}}, false)
+	gate := newGate(mesh.Identity{Authority: mesh.BuiltIn, Service: serviceNamed("pooled")}, merged.Callers{Listed: true, List: []catalog.ServiceName{serviceNamed("job")}}, false)
 	w := World{
 		Authorities: Authorities{Consul: mesh.Trust{Domain: "c.consul"}},
 		Fleets:      []*fleet.Fleet{{Name: "job", Namespaces: []string{"default"}}},
 		Shape: func(catalog.ServiceName) Shape {
-			return Shape{Identities: []mesh.Identity{{Authority: mesh.Consul, Service: named("old")}, gate.Identity}}
+			return Shape{Identities: []mesh.Identity{{Authority: mesh.Consul, Service: serviceNamed("old")}, gate.Identity}}
 		},
 	}
 	if !isPrincipal(anyPrincipal(gate.listed(w)), peers["job@dc1"]) {
@@ -143,7 +145,7 @@ func TestAPoolMemberOutsideConsulAdmitsAListedGatewayWithConsulsLeaf(t *testing.
 
 func TestTakingANameOverDoesNotPutAServiceOnAList(t *testing.T) {
 	in := func(source, name string) mesh.Identity {
-		return mesh.ServiceIdentity(mesh.BuiltIn, source, named(name))
+		return mesh.ServiceIdentity(mesh.BuiltIn, source, serviceNamed(name))
 	}
 	w := World{
 		Authorities: Authorities{BuiltIn: mesh.Trust{Domain: "own"}},
@@ -152,7 +154,7 @@ func TestTakingANameOverDoesNotPutAServiceOnAList(t *testing.T) {
 		},
 	}
 	for source, want := range map[string]string{"nomad": "nomad", "marathon": "consul"} {
-		listed := anyPrincipal(newGate(in(source, "db"), merged.Callers{Listed: true, List: []catalog.ServiceName{named("web")}}, false).listed(w))
+		listed := anyPrincipal(newGate(in(source, "db"), merged.Callers{Listed: true, List: []catalog.ServiceName{serviceNamed("web")}}, false).listed(w))
 		for _, caller := range []string{"consul", "nomad"} {
 			if got := isPrincipal(listed, "spiffe://own/ns/default/src/"+caller+"/svc/web"); got != (caller == want) {
 				t.Errorf("may web of %s call db of %s: %t", caller, source, got)
@@ -162,7 +164,7 @@ func TestTakingANameOverDoesNotPutAServiceOnAList(t *testing.T) {
 }
 
 func TestNobodyMayCallUntilTheIntentionsAreKnown(t *testing.T) {
-	gate := Gate{Identity: mesh.Identity{Service: named("db")}, ByIntentions: true}
+	gate := Gate{Identity: mesh.Identity{Service: serviceNamed("db")}, ByIntentions: true}
 	if got := admitted(t, gate, mesh.State{Access: &mesh.Access{Default: mesh.Allow}}, "/"); got != "" {
 		t.Errorf("%s may call", got)
 	}
@@ -184,9 +186,11 @@ func TestPermissionsAreTriedInOrder(t *testing.T) {
 		{true, mesh.Deny, "/a/open/x", "api"}, {true, mesh.Allow, "/a/open?x", ""}, {true, mesh.Deny, "/a/b", "api"},
 		{true, mesh.Deny, "/b", ""}, {true, mesh.Allow, "/b", "api"}, {false, mesh.Allow, "/a", ""},
 	} {
-		gate := Gate{Identity: mesh.Identity{Service: named("db")}, ByIntentions: true, HTTP: c.http}
+		gate := Gate{Identity: mesh.Identity{Service: serviceNamed("db")}, ByIntentions: true, HTTP: c.http}
 		if got := admitted(t, gate, mesh.State{Settings: mesh.Settings{Default: c.policy}, Access: access}, c.path); got != c.want {
 			t.Errorf("%+v: %q may call", c, got)
 		}
 	}
 }
+
+func serviceNamed(name string) catalog.ServiceName { return catalog.ParseServiceName(name, "") }

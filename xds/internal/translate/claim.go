@@ -157,7 +157,7 @@ func (p *gatewayPlanner) clusterFor(c *claim, to routing.Destination) (cluster C
 		cluster.Protocol, cluster.Check = cmp.Or(cluster.Protocol, own.Protocol), cmp.Or(cluster.Check, own.Check)
 		cluster.Target.Variant = variantOf(to.Upstream)
 	}
-	if cluster.RetriesMarked && !p.Authorities.Plaintext {
+	if cluster.RetriesMarked && !p.authorities.Plaintext {
 		cluster.Mesh, cluster.TLS = p.enterMesh(peers), routing.UpstreamTLS{}
 	}
 	if cluster.verifies() && p.fleet.UpstreamCA.Content == "" {

@@ -26,7 +26,7 @@ func PassedDryRun(words string) bool {
 }
 
 // markDryRun keeps the tables out of use for as long as any part is held on mere suspicion.
-func (p *Plan) markDryRun() {
+func (p *FleetPlan) markDryRun() {
 	if slices.ContainsFunc(p.Parts, func(part Part) bool { return part.Hold.dryRun }) {
 		for i := range p.Tables {
 			p.Tables[i].DryRun = true

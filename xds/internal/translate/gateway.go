@@ -18,13 +18,28 @@ type Catalog struct {
 	Shape       func(catalog.ServiceName) Shape
 	Seniority   func(catalog.ServiceName) merged.Seniority
 	Fleets      func() []*fleet.Fleet
-	Authorities Authorities
+	Authorities func() Authorities
+	Intentions  func(destination string) Intentions
 	Traffic
+}
+
+// FleetPlan is everything that the gateways of one fleet are sent. Its listeners and tables are not
+// comparable, so they are listed here and not as specs.
+type FleetPlan struct {
+	Plan
+	GatewayListeners []GatewayListener
+	Tables           []Table
+	RateLimits       []RateLimits
+	Secrets          []Secret
+	Parts            []Part
+	// faults has the first problem of each route, in the words of an explanation.
+	faults map[routeKey]string
 }
 
 type gatewayPlanner struct {
 	Catalog
-	fleet *fleet.Fleet
+	authorities Authorities
+	fleet       *fleet.Fleet
 	definitions
 	// sites has the fleet's listeners, and then those that tags opened.
 	sites    []*site
@@ -44,15 +59,15 @@ type gatewayPlanner struct {
 	// overBudget stands for the guarded routes of the services that are left out for their size.
 	overBudget []*claim
 	trials     *Trials
-	plan       Plan
+	plan       FleetPlan
 	problems   []catalog.Problem
 	reported   map[catalog.Problem]bool
 }
 
 // Gateway plans a fleet, from exposures that are sorted by service.
-func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, holds Holds, trials *Trials) (Plan, []catalog.Problem) {
+func Gateway(f *fleet.Fleet, exposures []*Exposure, services Catalog, holds Holds, trials *Trials) (FleetPlan, []catalog.Problem) {
 	trials.begin()
-	p := &gatewayPlanner{Catalog: services, fleet: f, trials: trials, clusters: make(map[string]Cluster, len(exposures)), holdings: map[string]Holding{}, patched: map[fleet.Patch]bool{}, reported: map[catalog.Problem]bool{}}
+	p := &gatewayPlanner{Catalog: services, authorities: services.Authorities(), fleet: f, trials: trials, clusters: make(map[string]Cluster, len(exposures)), holdings: map[string]Holding{}, patched: map[fleet.Patch]bool{}, reported: map[catalog.Problem]bool{}}
 	p.holds, p.ordinals, p.patchGuards = holds, make(map[PartKey]int, len(exposures)), map[string]bool{}
 	p.plan.Parts, p.plan.faults = slices.Grow(p.plan.Parts, len(exposures)), map[routeKey]string{}
 	p.bindings = countBindings(f.Hosts)
@@ -94,7 +109,7 @@ func (p *gatewayPlanner) use(clusters ...Cluster) {
 }
 
 func (p *gatewayPlanner) addListener(s *site) {
-	s.HTTP = s.HTTP.With(p.Authorities.HTTP)
+	s.HTTP = s.HTTP.With(p.authorities.HTTP)
 	listener := GatewayListener{Listener: s.Listener, OpenedByTags: s.openedByTags, BindsOnce: s.bindsOnce, AccessLog: p.fleet.AccessLog, Tracing: p.fleet.Tracing}
 	listener.KeepsSentFor = slices.Contains(p.fleet.Tags.Dialects, fleet.Fabio)
 	p.settleOwners(s)

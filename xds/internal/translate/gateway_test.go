@@ -39,7 +39,7 @@ func planned(t *testing.T, wantProblem string, exposures ...*Exposure) Table {
 	return plannedAfter(t, &Trials{}, wantProblem, exposures...).Tables[0]
 }
 
-func plannedAfter(t *testing.T, trials *Trials, wantProblem string, exposures ...*Exposure) Plan {
+func plannedAfter(t *testing.T, trials *Trials, wantProblem string, exposures ...*Exposure) FleetPlan {
 	t.Helper()
 	f := &fleet.Fleet{Name: "edge", Default: true, Namespaces: []string{"default", "other"}, Ports: []fleet.PortRange{{First: 9000, Last: 9000}}, Listeners: []fleet.Listener{
 		{Name: "web", Address: netip.MustParseAddrPort("127.0.0.1:80"), Protocol: fleet.HTTP, Routes: fleet.AllRoutes},
@@ -47,12 +47,13 @@ func plannedAfter(t *testing.T, trials *Trials, wantProblem string, exposures ..
 	return plannedFor(t, f, trials, wantProblem, exposures...)
 }
 
-func plannedFor(t *testing.T, f *fleet.Fleet, trials *Trials, wantProblem string, exposures ...*Exposure) Plan {
+func plannedFor(t *testing.T, f *fleet.Fleet, trials *Trials, wantProblem string, exposures ...*Exposure) FleetPlan {
 	t.Helper()
 	plan, problems := Gateway(f, exposures, Catalog{
-		Traffic: noTraffic,
-		Fleets:  func() []*fleet.Fleet { return []*fleet.Fleet{f} },
-		Shape:   func(catalog.ServiceName) Shape { return Shape{Exists: true} },
+		Traffic:     noTraffic,
+		Authorities: func() Authorities { return Authorities{} },
+		Fleets:      func() []*fleet.Fleet { return []*fleet.Fleet{f} },
+		Shape:       func(catalog.ServiceName) Shape { return Shape{Exists: true} },
 		Seniority: func(name catalog.ServiceName) merged.Seniority {
 			return merged.Seniority{SourceRank: slices.IndexFunc(exposures, func(e *Exposure) bool { return e.Service == name })}
 		},

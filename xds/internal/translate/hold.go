@@ -54,7 +54,7 @@ func (p Part) CanHold() bool {
 }
 
 // HoldBack returns the next hold on one of the plan's parts, given those that proxies last accepted.
-func (p Plan) HoldBack(part Part, accepted []Part) Hold {
+func (p FleetPlan) HoldBack(part Part, accepted []Part) Hold {
 	if hold := part.Hold; !hold.IsZero() {
 		hold.level++
 		return hold

@@ -27,6 +27,10 @@ const (
 	// edgeConnectionWindow keeps stalled streams from blocking a connection's other streams. Envoy
 	// renews a window only once half of it has been read, so they must not be able to hold the other half.
 	edgeConnectionWindow = 2 * edgeStreams * edgeStreamWindow
+)
+
+// The timeouts of a gateway's connections.
+const (
 	// edgeIdleConnection is for a connection with no request, and for the unread end of a response.
 	edgeIdleConnection = time.Hour
 	// edgeIdleWithoutKeepalive frees the connections of vanished clients, on a port that has no TCP keepalive.
@@ -83,7 +87,7 @@ func (l Listener) connectionManager() *hcmv3.HttpConnectionManager {
 	if l.IdleTimeout != 0 {
 		manager.StreamIdleTimeout = durationpb.New(l.IdleTimeout)
 	}
-	if l.Role == Inbound {
+	if l.Inbound {
 		manager.LocalReplyConfig.Mappers = append(manager.LocalReplyConfig.Mappers, markFailedConnects())
 	}
 	if l.Mutual {

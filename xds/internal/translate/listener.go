@@ -21,24 +21,12 @@ import (
 	"github.com/muster/muster/xds/internal/resource"
 )
 
-// Role is whom a listener serves.
-type Role uint8
-
-// The roles.
-const (
-	// Outbound serves a sidecar's own application.
-	Outbound Role = iota
-	// Inbound serves peers in the mesh.
-	Inbound
-	// Proxyless is no socket at all, but a gRPC client's way to its routes.
-	Proxyless
-)
-
-// Listener is the spec of a listener that is not a gateway's.
+// Listener is the spec of a sidecar's listener.
 type Listener struct {
 	Name string
-	Role Role
-	Bind netip.AddrPort
+	// Inbound says that it serves peers, and not the sidecar's own application.
+	Inbound bool
+	Bind    netip.AddrPort
 	// TCPCluster makes it a TCP proxy. Without one it speaks HTTP, with the route table of its own
 	// name, so that nothing about its destinations is in the listener and can drain it.
 	TCPCluster     string
@@ -63,19 +51,11 @@ type Listener struct {
 }
 
 // Encode builds the listener.
-func (l Listener) Encode() (*resource.Resource, error) {
+func (l Listener) Encode(Catalog) (*resource.Resource, error) {
 	needs := resource.Needs{RouteTable: l.Name}
 	if l.TCPCluster != "" {
 		needs = resource.Needs{Clusters: []string{l.TCPCluster}}
 	}
-	if l.Role == Proxyless {
-		manager, err := envoyconf.Pack(routedManager(l.Name))
-		if err != nil {
-			return nil, err
-		}
-		return resource.Encode(l.Name, &listenerv3.Listener{Name: l.Name, ApiListener: &listenerv3.ApiListener{ApiListener: manager}}, needs)
-	}
-
 	filters, err := l.filters()
 	if err != nil {
 		return nil, err
@@ -97,12 +77,12 @@ func (l Listener) Encode() (*resource.Resource, error) {
 		chain := listener.GetFilterChains()[0]
 		chain.TransportSocket, chain.TransportSocketConnectTimeout = inboundSocket(l.TLS), durationpb.New(handshakeTimeout)
 	}
-	if l.Role == Inbound {
+	if l.Inbound {
 		// By its direction, muster run closes this port first when it drains.
 		listener.TcpKeepalive, listener.TrafficDirection = tcpKeepalive(), corev3.TrafficDirection_INBOUND
 	}
 	// Spans are a server's unless the listener says otherwise.
-	if l.Traced && l.Role == Outbound {
+	if l.Traced && !l.Inbound {
 		listener.TrafficDirection = corev3.TrafficDirection_OUTBOUND
 	}
 	return resource.Encode(l.Name, listener, needs)
@@ -156,7 +136,7 @@ func (l Listener) tcpProxy() *tcpproxyv3.TcpProxy {
 	proxy := retryingTCPProxy(l.Name, l.TCPCluster)
 	// Zero turns off Envoy's hour, which would cut the idle connections of a database pool.
 	proxy.IdleTimeout = durationpb.New(l.IdleTimeout)
-	if l.Role == Inbound {
+	if l.Inbound {
 		proxy.MaxConnectAttempts, proxy.BackoffOptions = nil, nil
 	}
 	return proxy

@@ -201,9 +201,9 @@ func joinPeers(some, more []mesh.Identity) []mesh.Identity {
 // another control plane trusts.
 func (p *gatewayPlanner) enterMesh(peers []mesh.Identity) MutualTLS {
 	if len(peers) == 0 {
-		return p.Authorities.secure("", nil)
+		return p.authorities.secure("", nil)
 	}
 	holding := FleetHolding(p.fleet, peers[0].Authority)
 	p.holdings[holding.Secret] = holding
-	return p.Authorities.secure(holding.Secret, peers)
+	return p.authorities.secure(holding.Secret, peers)
 }

@@ -66,7 +66,7 @@ func (p *gatewayPlanner) chainCluster(to routing.Destination, chain *gatewayChai
 	shape := p.shapeOf(resolver.Target)
 	shape.Protocol, shape.Meshed = cmp.Or(shape.Protocol, chain.Protocol), true
 	cluster := p.Catalog.resolve(resolver, shape, to.Upstream)
-	if cluster.TLS = (routing.UpstreamTLS{}); !p.Authorities.Plaintext {
+	if cluster.TLS = (routing.UpstreamTLS{}); !p.authorities.Plaintext {
 		cluster.Mesh = p.enterMesh(shape.Identities)
 	}
 	cluster.Target.Variant, cluster.Target.Labelled = variantOf(to.Upstream), cluster.HostIsAddress

@@ -70,7 +70,7 @@ func (p Part) Same(other Part) bool { return p.Key == other.Key && p.served.same
 
 // Suspects lists the parts that may be why proxies, which accepted some earlier parts, now reject
 // resources of a type in the given words. The likeliest come first.
-func (p Plan) Suspects(kind resource.Type, words string, accepted []Part) (suspects []Part) {
+func (p FleetPlan) Suspects(kind resource.Type, words string, accepted []Part) (suspects []Part) {
 	before := make(map[PartKey]*form, len(accepted))
 	for _, part := range accepted {
 		before[part.Key] = part.served
@@ -86,7 +86,7 @@ func (p Plan) Suspects(kind resource.Type, words string, accepted []Part) (suspe
 }
 
 // blamed narrows a rejection down to the clusters or listeners that it names, if it names any.
-func (p Plan) blamed(kind resource.Type, words string) func(name string) bool {
+func (p FleetPlan) blamed(kind resource.Type, words string) func(name string) bool {
 	namesSome := kind == resource.Cluster && slices.ContainsFunc(p.Clusters, func(c Cluster) bool { return Blames(words, c.Name) }) ||
 		kind == resource.Listener && slices.ContainsFunc(p.GatewayListeners, func(l GatewayListener) bool { return Blames(words, l.Name) })
 	return func(name string) bool { return !namesSome || Blames(words, name) }
@@ -97,7 +97,7 @@ func Blames(words, name string) bool {
 	return strings.Contains(words, " "+name+": ") || strings.Contains(words, "\n"+name+": ")
 }
 
-func (p Plan) reaches(part Part, kind resource.Type, blamed func(name string) bool) bool {
+func (p FleetPlan) reaches(part Part, kind resource.Type, blamed func(name string) bool) bool {
 	route, patch := part.served.route, part.served.patch
 	switch {
 	case kind == resource.RouteTable:

@@ -105,11 +105,14 @@ func allPermissions(all []*rbacv3.Permission) *rbacv3.Permission {
 
 const testedHeadersName = "callers:headers"
 
-// EncodeTestedHeaders builds the filter before an HTTP gate's. It makes the headers that permissions
+// TestedHeaders is the spec of the filter before an HTTP gate's. It makes the headers that permissions
 // test read alike to Envoy and the application: look-alikes are removed, and repeats are joined.
-func EncodeTestedHeaders(intentions Intentions) (*resource.Resource, error) {
+type TestedHeaders struct{ Destination string }
+
+// Encode builds the filter's configuration.
+func (t TestedHeaders) Encode(c Catalog) (*resource.Resource, error) {
 	var names []string
-	for _, intention := range intentions.Rules {
+	for _, intention := range c.Intentions(t.Destination).Rules {
 		for _, permission := range intention.Permissions {
 			names = append(names, testedHeaders(slices.Concat(permission.Rule...))...)
 		}

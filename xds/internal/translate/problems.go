@@ -13,11 +13,8 @@ import (
 	"github.com/muster/muster/internal/text/suggest"
 )
 
-// Problems lists what a service asks for and cannot have, whichever proxies are connected.
-func Problems(service *merged.Service, fleets []*fleet.Fleet, services Catalog, policy mesh.Policy) (problems []catalog.Problem) {
-	if service == nil || service.Departed {
-		return nil
-	}
+// SidecarProblems lists what a service's sidecars ask for and cannot have, whether or not they are connected.
+func SidecarProblems(service *merged.Service, services Catalog, policy mesh.Policy) (problems []catalog.Problem) {
 	report := func(cause, fix string) {
 		problems = append(problems, problem.Error(problem.Service(service.Name), service.Source, cause, fix))
 	}
@@ -35,7 +32,7 @@ func Problems(service *merged.Service, fleets []*fleet.Fleet, services Catalog, 
 			case upstream.Connect && !shape.Meshed:
 				report(fmt.Sprintf("its upstream %s has no proxy, and a Connect upstream is never dialled in plain text", upstream.Service),
 					"give that service sidecars, or name it in a muster.upstream tag; until then connections to it fail")
-			case shape.Meshed && !services.Authorities.Plaintext && sidecar.Identity.Authority == "":
+			case shape.Meshed && !services.Authorities().Plaintext && sidecar.Identity.Authority == "":
 				report(fmt.Sprintf("its upstream %s is in the mesh, and there is no authority to sign its own certificate", upstream.Service),
 					"make one with muster ca init and pass --ca-dir; until then connections to it fail")
 			}
@@ -47,9 +44,17 @@ func Problems(service *merged.Service, fleets []*fleet.Fleet, services Catalog, 
 	}) {
 		report("nobody may call it, as it has no muster.allow and the default policy is to deny", "list its callers in muster.allow, or start Muster with --default-policy allow")
 	}
+	return problems
+}
+
+// PlacementProblems lists the routes of a service that name gateways or listeners which cannot take them.
+func PlacementProblems(service *merged.Service, fleets []*fleet.Fleet) (problems []catalog.Problem) {
 	// A server with no gateways is not the one that these routes are meant for.
 	if len(fleets) == 0 {
-		return problems
+		return nil
+	}
+	report := func(cause, fix string) {
+		problems = append(problems, problem.Error(problem.Service(service.Name), service.Source, cause, fix))
 	}
 	check := func(route routing.Placement) {
 		checkPlacement(route, service.Name.Namespace, fleets, func(predicate, fix string) { report(fmt.Sprintf("%q %s", route.Tags, predicate), fix) })

@@ -4,8 +4,13 @@ import (
 	"net"
 	"strings"
 
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/resource"
 )
 
 // ProxylessClient plans for a gRPC client, whose listeners are named SERVICE or SERVICE:PORT. The
@@ -15,10 +20,13 @@ func ProxylessClient(listeners []string, services Catalog) Plan {
 	var plan Plan
 	for _, name := range listeners {
 		service := ProxylessService(name)
-		if shape := services.Shape(service); shape.Exists && (!shape.Meshed || services.Authorities.Plaintext) {
+		if shape := services.Shape(service); shape.Exists && (!shape.Meshed || services.Authorities().Plaintext) {
 			// gRPC makes no checks for a management server.
 			shape.Check = routing.Check{}
-			plan.add(Listener{Name: name, Role: Proxyless}, serviceCluster(Target{Service: service, Proxyless: true}, shape), destination{http: true})
+			cluster := serviceCluster(Target{Service: service, Proxyless: true}, shape)
+			plan.Clusters = append(plan.Clusters, cluster)
+			plan.Add(resource.Listener, apiListener(name))
+			plan.Add(resource.RouteTable, apiRoutes{name, cluster.Name})
 		}
 	}
 	return plan
@@ -34,4 +42,32 @@ func withoutPort(name string) string {
 		return host
 	}
 	return name
+}
+
+// apiListener is the spec, and the name, of a listener that opens no socket and only leads a client to its routes.
+type apiListener string
+
+func (l apiListener) Encode(Catalog) (*resource.Resource, error) {
+	name := string(l)
+	manager, err := envoyconf.Pack(routedManager(name))
+	if err != nil {
+		return nil, err
+	}
+	listener := &listenerv3.Listener{Name: name, ApiListener: &listenerv3.ApiListener{ApiListener: manager}}
+	return resource.Encode(name, listener, resource.Needs{RouteTable: name})
+}
+
+// apiRoutes is the spec of a route table that sends every call to one cluster.
+type apiRoutes struct{ name, cluster string }
+
+func (r apiRoutes) Encode(Catalog) (*resource.Resource, error) {
+	table := &routev3.RouteConfiguration{Name: r.name, VirtualHosts: []*routev3.VirtualHost{{
+		Name:    "all",
+		Domains: []string{"*"},
+		Routes: []*routev3.Route{{
+			Match:  &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: "/"}},
+			Action: &routev3.Route_Route{Route: sendTo(r.cluster, 0)},
+		}},
+	}}}
+	return resource.Encode(r.name, table, resource.Needs{Clusters: []string{r.cluster}})
 }

@@ -14,7 +14,7 @@ import (
 // Forward is the spec of a route table with one destination.
 type Forward struct {
 	Name    string
-	Role    Role
+	Inbound bool
 	Cluster string
 	// UpgradeCluster takes the upgrades, if Cluster does not.
 	UpgradeCluster string
@@ -25,23 +25,18 @@ type Forward struct {
 }
 
 // Encode builds the route table.
-func (f Forward) Encode() (*resource.Resource, error) {
-	host := &routev3.VirtualHost{Name: "all", Domains: []string{"*"}}
+func (f Forward) Encode(Catalog) (*resource.Resource, error) {
+	host := &routev3.VirtualHost{Name: "all", Domains: []string{"*"}, RequestBodyBufferLimit: wrapperspb.UInt64(retryBuffer)}
 	needs := resource.Needs{Clusters: []string{f.Cluster}}
 	if f.UpgradeCluster != "" {
 		host.Routes, needs.Clusters = append(host.Routes, f.route(f.UpgradeCluster, isUpgrade)), append(needs.Clusters, f.UpgradeCluster)
 	}
 	host.Routes = append(host.Routes, f.route(f.Cluster))
-	table := &routev3.RouteConfiguration{Name: f.Name, VirtualHosts: []*routev3.VirtualHost{host}}
-	if f.Role != Proxyless {
-		host.RequestBodyBufferLimit = wrapperspb.UInt64(retryBuffer)
-	}
-	switch f.Role {
-	case Outbound:
+	table := &routev3.RouteConfiguration{Name: f.Name, VirtualHosts: []*routev3.VirtualHost{host}, RequestHeadersToAdd: routerHeaders}
+	if f.Inbound {
+		host.RetryPolicy = appRetryPolicy()
+	} else {
 		retryFailedConnects(host, f.Mesh)
-		table.RequestHeadersToAdd = routerHeaders
-	case Inbound:
-		host.RetryPolicy, table.RequestHeadersToAdd = appRetryPolicy(), routerHeaders
 	}
 	return resource.Encode(f.Name, table, needs)
 }

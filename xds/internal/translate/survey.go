@@ -24,11 +24,17 @@ type Survey struct {
 // PlannedFleet is a fleet with what [Gateway] made of it.
 type PlannedFleet struct {
 	*fleet.Fleet
-	Plan Plan
+	Plan FleetPlan
 }
 
 func (s *Survey) catalog() Catalog {
-	return Catalog{Shape: func(name catalog.ServiceName) Shape { return ShapeOf(s.Service(name)) }, Authorities: AuthoritiesOf(s.Mesh), Traffic: s.Traffic}
+	return Catalog{
+		Shape:       func(name catalog.ServiceName) Shape { return ShapeOf(s.Service(name)) },
+		Authorities: func() Authorities { return AuthoritiesOf(s.Mesh) },
+		Intentions:  func(destination string) Intentions { return IntentionsFor(destination, s.Mesh) },
+		Fleets:      s.fleets,
+		Traffic:     s.Traffic,
+	}
 }
 
 func (s *Survey) fleets() (fleets []*fleet.Fleet) {
@@ -42,23 +48,36 @@ func (s *Survey) fleets() (fleets []*fleet.Fleet) {
 func (s *Survey) Fleets() (fleets []explain.Fleet) {
 	for i := range s.Planned {
 		planned := &s.Planned[i]
-		f := explain.Fleet{Fleet: planned.Fleet}
-		for _, l := range planned.Plan.GatewayListeners {
-			f.Doors = append(f.Doors, explain.Door{
-				Listener: l.Listener, OpenedByTags: l.OpenedByTags, SpeaksHTTP: l.speaksHTTP(), Patched: l.Patch+l.HTTPPatch != "", Owners: planned.table(l.Name).Owners,
-			})
-		}
-		for _, l := range planned.lanes() {
-			f.Lanes = append(f.Lanes, new(s.describe(l)))
+		f := explain.Fleet{Fleet: planned.Fleet, Doors: planned.Listeners()}
+		for _, traced := range planned.Trace() {
+			f.Lanes = append(f.Lanes, new(s.describe(traced, planned.presents)))
 		}
 		fleets = append(fleets, f)
 	}
 	return fleets
 }
 
-// Strays are those of a service's routes that no fleet takes.
-func (s *Survey) Strays(service *merged.Service) (lanes []explain.Lane) {
-	fleets := s.fleets()
+// Listeners describes the listeners that the fleet is sent.
+func (f *PlannedFleet) Listeners() (all []explain.Door) {
+	for _, l := range f.Plan.GatewayListeners {
+		all = append(all, explain.Door{
+			Listener: l.Listener, OpenedByTags: l.OpenedByTags, SpeaksHTTP: l.speaksHTTP(),
+			Patched: l.Patch+l.HTTPPatch != "", Owners: f.table(l.Name).Owners,
+		})
+	}
+	return all
+}
+
+// Strays lists those of a service's routes that no fleet takes.
+func (s *Survey) Strays(service *merged.Service) (routes []explain.Lane) {
+	for _, traced := range Unplaced(service, s.fleets()) {
+		routes = append(routes, traced.Lane)
+	}
+	return routes
+}
+
+// Unplaced lists those of a service's routes that no fleet takes.
+func Unplaced(service *merged.Service, fleets []*fleet.Fleet) (lanes []TracedRoute) {
 	add := func(c claim) {
 		if slices.ContainsFunc(fleets, func(f *fleet.Fleet) bool {
 			return asksFor(f, c.Placement) && slices.Contains(f.Namespaces, service.Name.Namespace)
@@ -71,7 +90,7 @@ func (s *Survey) Strays(service *merged.Service) (lanes []explain.Lane) {
 			checkPlacement(c.Placement, service.Name.Namespace, fleets, func(predicate, _ string) { reason = "it " + predicate })
 		}
 		for _, match := range c.rule {
-			lanes = append(lanes, s.describe(&lane{claim: &c, match: match, reason: reason}))
+			lanes = append(lanes, (&lane{claim: &c, match: match, reason: reason}).describe())
 		}
 	}
 	for _, route := range service.Routes {
@@ -83,7 +102,16 @@ func (s *Survey) Strays(service *merged.Service) (lanes []explain.Lane) {
 	return lanes
 }
 
-func (s *Survey) describe(l *lane) explain.Lane {
+// TracedRoute is one match of a route, with what the plan made of it. Its description lacks To and Cases.
+type TracedRoute struct {
+	explain.Lane
+	Clusters []Share
+	// A route that is served has a Stream, or else Rules.
+	Stream *Stream
+	Rules  []*Rule
+}
+
+func (l *lane) describe() TracedRoute {
 	described := explain.Lane{Namespace: l.by.namespace(), When: l.match, TLS: l.tls, Port: l.Port, Merits: rankOf(l.claim, l.match).merits(), Route: explain.Route{
 		Protocol: "http", Name: l.by.routeName(l.Name), Match: l.words(), Priority: l.Priority, To: []explain.Target{},
 		Origin: explain.Origin{Source: l.by.Source, Tags: l.Tags}, Served: l.served(), Reason: l.reason,
@@ -100,19 +128,24 @@ func (s *Survey) describe(l *lane) explain.Lane {
 	if !l.by.isOperators() && !l.by.isIngress {
 		described.Origin.Service = l.by.Service.String()
 	}
-	identity := func(c Cluster) mesh.Identity { return l.fleet.presents(c) }
-	for _, to := range s.destinations(l.shares(), identity) {
+	return TracedRoute{described, l.shares(), l.stream, l.rules}
+}
+
+// describe completes a route's description with its destinations. identity gives the one under which a cluster is dialled.
+func (s *Survey) describe(l TracedRoute, identity func(Cluster) mesh.Identity) explain.Lane {
+	described := l.Lane
+	for _, to := range s.destinations(l.Clusters, identity) {
 		described.To = append(described.To, to.Target)
 	}
-	if l.stream != nil {
-		only := explain.Case{Outcome: routing.Outcome{When: l.match}, To: s.destinations(l.stream.To, identity)}
-		for _, list := range l.stream.AddressLists {
+	if l.Stream != nil {
+		only := explain.Case{Outcome: routing.Outcome{When: l.When}, To: s.destinations(l.Stream.To, identity)}
+		for _, list := range l.Stream.AddressLists {
 			list.Depth = 0
 			only.Steps = append(only.Steps, list)
 		}
 		described.Cases = []explain.Case{only}
 	}
-	for _, rule := range l.rules {
+	for _, rule := range l.Rules {
 		described.Cases, described.Patched = append(described.Cases, s.cases(rule, identity)...), described.Patched || rule.Patch != ""
 	}
 	return described
@@ -180,11 +213,8 @@ func (s *Survey) Outlets(service *merged.Service) (outlets []explain.Outlet) {
 }
 
 func (s *Survey) outlet(upstream merged.Upstream, sidecar *merged.Sidecar) explain.Outlet {
-	plan, described := Outlet{Upstream: upstream, Leaf: leafOf(sidecar)}.plan(s.catalog()), explain.Outlet{Upstream: upstream}
-	if len(plan.rules) == 0 {
-		plan.rules = []Rule{{Outcomes: []routing.Outcome{{}}, To: []Share{{Cluster: plan.clusters[0]}}}}
-	}
-	for _, rule := range plan.rules {
+	described := explain.Outlet{Upstream: upstream}
+	for _, rule := range UpstreamRules(sidecar, upstream, s.catalog()) {
 		described.Cases = append(described.Cases, s.cases(&rule, func(Cluster) mesh.Identity { return sidecar.Identity })...)
 	}
 	return described

@@ -38,16 +38,7 @@ func (s *Survey) admit(caller mesh.Identity, candidates []candidate, meshed bool
 	}
 	var admissions []explain.Admission
 	for _, g := range gatesOf(candidates) {
-		w := World{Authorities: AuthoritiesOf(s.Mesh), Intentions: IntentionsFor(g.Identity.Service.Name, s.Mesh), Shape: s.catalog().Shape, Fleets: s.fleets()}
-		admission := g.admit(s.Mesh.Trust(caller.Authority).URI(caller, ""), g.worldOf(w, s.Mesh), meets)
-		if g.HTTP {
-			admission.Status = http.StatusForbidden
-			if s.Mesh.Config().HTTP.EscapedSlashesAction == "REJECT_REQUEST" && meets(routing.Match{routing.PathMatches("(?i)%2f|%5c")}) {
-				admission = ruled(false, "the mesh entry rejects a path with an escaped slash")
-				admission.Status = http.StatusBadRequest
-			}
-		}
-		admissions = append(admissions, admission)
+		admissions = append(admissions, g.Explain(caller, s.catalog(), s.Mesh, meets))
 	}
 	switch {
 	case len(admissions) > 0:
@@ -78,6 +69,19 @@ func gatesOf(candidates []candidate) (gates []Gate) {
 		}
 	}
 	return gates
+}
+
+// Explain says whether the rules admit a caller's request, and which of them decides. meets tests the request.
+func (g Gate) Explain(caller mesh.Identity, c Catalog, state mesh.State, meets func(routing.Match) bool) explain.Admission {
+	admission := g.admit(state.Trust(caller.Authority).URI(caller, ""), g.worldOf(g.world(c), state), meets)
+	if g.HTTP {
+		admission.Status = http.StatusForbidden
+		if state.Config().HTTP.EscapedSlashesAction == "REJECT_REQUEST" && meets(routing.Match{routing.PathMatches("(?i)%2f|%5c")}) {
+			admission = ruled(false, "the mesh entry rejects a path with an escaped slash")
+			admission.Status = http.StatusBadRequest
+		}
+	}
+	return admission
 }
 
 // gateWorld also has the intentions that name the gate's service, to tell them from those for any.

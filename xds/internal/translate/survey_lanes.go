@@ -53,8 +53,9 @@ func (f *PlannedFleet) table(listener string) Table {
 	return find(f.Plan.Tables, func(t Table) bool { return t.Name == listener })
 }
 
-// lanes lists those that are served, by listener and in order, and then the rest.
-func (f *PlannedFleet) lanes() (lanes []*lane) {
+// Trace lists the routes that are served, by listener and in order, and then the rest.
+func (f *PlannedFleet) Trace() (traced []TracedRoute) {
+	var lanes []*lane
 	byName := map[string][]*claim{}
 	for _, part := range f.Plan.Parts {
 		if part.served != nil && part.served.route != nil {
@@ -70,8 +71,9 @@ func (f *PlannedFleet) lanes() (lanes []*lane) {
 		if l.served() && len(l.shares()) == 0 {
 			l.reason = l.refusal()
 		}
+		traced = append(traced, l.describe())
 	}
-	return lanes
+	return traced
 }
 
 func (f *PlannedFleet) servedLanes(listener *GatewayListener, byName map[string][]*claim) (lanes []*lane) {

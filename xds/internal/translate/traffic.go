@@ -13,6 +13,7 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/resource"
 )
 
 // Traffic is what planning asks about Consul's traffic rules.
@@ -77,7 +78,7 @@ type outlet struct {
 	rules []Rule
 }
 
-func (o Outlet) plan(c Catalog) (plan outlet) {
+func (o Outlet) plan(c Catalog, authorities Authorities) (plan outlet) {
 	upstream := o.Upstream
 	chain := cmp.Or(c.Chain(upstream.Service), straightTo(upstream.Service))
 	plan.protocol = cmp.Or(upstream.Protocol, chain.Protocol, c.shapeOf(chain.Direct.Target).Protocol)
@@ -88,7 +89,7 @@ func (o Outlet) plan(c Catalog) (plan outlet) {
 		cluster.Target.Variant, cluster.TCP = o.Variant, !isHTTP(plan.protocol)
 		cluster.PassiveHealthCheck, cluster.Tuning.ZeroLimits = upstream.PassiveHealthCheck, upstream.ZeroLimits
 		if cluster.Name = cluster.Target.Name(); shape.Meshed {
-			cluster.Mesh = c.Authorities.secure(o.Leaf, shape.Identities)
+			cluster.Mesh = authorities.secure(o.Leaf, shape.Identities)
 		}
 		if !slices.ContainsFunc(plan.clusters, func(other Cluster) bool { return other.Name == cluster.Name }) {
 			plan.clusters = append(plan.clusters, cluster)
@@ -120,25 +121,37 @@ func sharesOf(route mesh.Route, clusterOf func(mesh.Resolver) Cluster) (shares [
 	return shares
 }
 
-// Table plans the route table of a routed outlet.
-func (o Outlet) Table(c Catalog) Table { return Table{Name: o.name(), Rules: o.plan(c).rules} }
+// Encode builds the route table of an upstream that follows a chain.
+func (o Outlet) Encode(c Catalog) (*resource.Resource, error) {
+	return Table{Name: o.name(), Rules: o.plan(c, c.Authorities()).rules}.Encode()
+}
+
+// UpstreamRules returns what a sidecar does with the traffic for one upstream, as route rules even if that is TCP.
+func UpstreamRules(s *merged.Sidecar, upstream merged.Upstream, c Catalog) []Rule {
+	plan := Outlet{Upstream: upstream, Leaf: leafOf(s)}.plan(c, c.Authorities())
+	if len(plan.rules) == 0 {
+		return []Rule{{Outcomes: []routing.Outcome{{}}, To: []Share{{Cluster: plan.clusters[0]}}}}
+	}
+	return plan.rules
+}
 
 // addOutlet takes the first variant under which none of the upstream's clusters clashes with another's.
-func (p *Plan) addOutlet(o Outlet, c Catalog) {
-	plan := o.plan(c)
+func (p *sidecarPlanner) addOutlet(o Outlet, c Catalog) {
+	plan := o.plan(c, p.authorities)
 	clashes := func(cluster Cluster) bool {
 		return slices.ContainsFunc(p.Clusters, func(other Cluster) bool { return other.Name == cluster.Name && other != cluster })
 	}
 	for variant := 1; slices.ContainsFunc(plan.clusters, clashes); variant++ {
 		o.Variant = strconv.Itoa(variant)
-		plan = o.plan(c)
+		plan = o.plan(c, p.authorities)
 	}
-	listener := Listener{Name: o.name(), Role: Outbound, Bind: o.Upstream.Bind, ExactBalance: o.Upstream.ExactBalance}
+	listener := Listener{Name: o.name(), Bind: o.Upstream.Bind, ExactBalance: o.Upstream.ExactBalance}
 	if len(plan.rules) == 0 {
 		p.add(listener, plan.clusters[0], destination{http: isHTTP(plan.protocol)})
 		return
 	}
-	p.Listeners, p.Outlets = append(p.Listeners, listener), append(p.Outlets, o)
+	p.addListener(listener)
+	p.Add(resource.RouteTable, o)
 	for _, cluster := range plan.clusters {
 		p.Clusters = append(p.Clusters, cluster.withUpgrades()...)
 	}

@@ -7,11 +7,14 @@ import (
 	"strings"
 	"testing"
 
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/resource"
 )
 
 var noTraffic = trafficOf(&mesh.Traffic{})
@@ -36,7 +39,7 @@ func routedAPI(ingress *mesh.Ingress) Catalog {
 	}
 	return Catalog{
 		Fleets:      func() []*fleet.Fleet { return nil },
-		Authorities: Authorities{Consul: mesh.Trust{Domain: "x", Datacenter: "dc1"}},
+		Authorities: func() Authorities { return Authorities{Consul: mesh.Trust{Domain: "x", Datacenter: "dc1"}} },
 		Seniority:   func(catalog.ServiceName) merged.Seniority { return merged.Seniority{} },
 		Shape: func(name catalog.ServiceName) Shape {
 			return Shape{Exists: true, Meshed: name.Name != "plain", Identities: []mesh.Identity{{Authority: mesh.Consul, Service: name}}}
@@ -67,12 +70,12 @@ func expectClusters(t *testing.T, plan Plan, want ...string) {
 
 func TestSidecarVerifiesEveryTargetOfAChain(t *testing.T) {
 	api := targetOf("api", "", "").Service
-	plan, _ := Egress{upstreams: &[]merged.Upstream{
+	plan, _ := EgressOf(&merged.Sidecar{}, &[]merged.Upstream{
 		{Service: api, Bind: netip.MustParseAddrPort("127.0.0.1:1"), Connect: true},
 		{Service: api, Bind: netip.MustParseAddrPort("127.0.0.1:2"), Connect: true, Protocol: catalog.TCP},
-	}}.Plan(routedAPI(nil))
+	}).Plan(routedAPI(nil))
 	expectClusters(t, plan, "api~mesh dc1/svc/api dc2/svc/api", "api~mesh~1 dc1/svc/api dc2/svc/api", "api~subset-v2~mesh dc1/svc/api", "plain~mesh dc1/svc/plain", "~nowhere~mesh nobody")
-	if len(plan.Outlets) != 1 || plan.Listeners[1].TCPCluster != "api~mesh~1" {
+	if len(plan.Specs[resource.RouteTable]) != 1 || plan.Specs[resource.Listener][1].(Listener).TCPCluster != "api~mesh~1" {
 		t.Errorf("only the HTTP upstream should be routed: %+v", plan)
 	}
 }
@@ -89,7 +92,7 @@ func TestIngressEntryOpensAllowedPortsIntoTheMesh(t *testing.T) {
 		Routes:    []routing.Route{{Placement: on(9000), Rule: routing.Always(), To: to("api")}},
 		TCPRoutes: []routing.TCPRoute{{Placement: on(9001), Rule: routing.Always(), To: to("plain")}, {Placement: on(22), Rule: routing.Always(), To: to("ssh")}},
 	}), nil, &Trials{})
-	expectClusters(t, plan, "api~mesh dc1/svc/api dc2/svc/api", "api~subset-v2~mesh dc1/svc/api", "plain~mesh dc1/svc/plain", "plain~mesh~tcp dc1/svc/plain", "~nowhere~mesh nobody")
+	expectClusters(t, plan.Plan, "api~mesh dc1/svc/api dc2/svc/api", "api~subset-v2~mesh dc1/svc/api", "plain~mesh dc1/svc/plain", "plain~mesh~tcp dc1/svc/plain", "~nowhere~mesh nobody")
 	if len(problems) != 1 || problems[0].Subject != "ingress-gateway edge" || !strings.Contains(problems[0].Cause, "port 22") || len(plan.GatewayListeners) != 3 {
 		t.Errorf("there are %d listeners, and the problems are %v", len(plan.GatewayListeners), problems)
 	}
@@ -123,12 +126,10 @@ func TestBalancerAndRetriesReachTheRoute(t *testing.T) {
 		routing.HashOn{Header: "x-user", Final: true}, routing.HashOn{Cookie: "c", Issue: true}, routing.HashOn{Query: "q"}, routing.HashOn{ClientIP: true},
 		routing.Retry{Attempts: 2, On: []string{"5xx"}},
 	}
-	table := Outlet{Upstream: merged.Upstream{Service: api.Service}}.Table(services)
-	if _, err := table.Encode(); err != nil {
-		t.Fatal(err)
-	}
-	rule := table.Rules[0]
-	action := rule.forwarding(rule.Outcomes[0], routing.Condition{})
+	rule := UpstreamRules(&merged.Sidecar{}, merged.Upstream{Service: api.Service}, services)[0]
+	var table routev3.RouteConfiguration
+	expectEncoded(t, Table{Name: "table", Rules: []Rule{rule}}, &table)
+	action := table.GetVirtualHosts()[0].GetRoutes()[0].GetRoute()
 	hashes := action.GetHashPolicy()
 	if len(hashes) != 4 || !hashes[0].GetTerminal() || hashes[1].GetCookie().GetTtl() == nil || hashes[2].GetQueryParameter().GetName() != "q" ||
 		!strings.HasSuffix(action.GetRetryPolicy().GetRetryOn(), ",5xx") || rule.To[0].Cluster.Balance != routing.Maglev {

@@ -16,30 +16,29 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/resource"
 )
 
 // Plan is everything that one proxy is sent, but for endpoints.
 type Plan struct {
-	Clusters  []Cluster
-	Listeners []Listener
-	Forwards  []Forward
-	// Outlets are the upstreams whose route table follows a chain.
-	Outlets []Outlet
-	// Gate is for the inbound listener, if that has mTLS.
-	Gate Gate
-	// InMesh says that the proxy needs the roots, and Holdings which leaves.
+	Clusters []Cluster
+	// Specs are the listeners, route tables and filter configurations, by type.
+	Specs [resource.TypeCount][]Spec
+	// InMesh says that the proxy needs the mesh's roots, and Holdings which leaf certificates.
 	InMesh   bool
 	Holdings []Holding
-
-	// The rest is for gateways.
-	GatewayListeners []GatewayListener
-	Tables           []Table
-	RateLimits       []RateLimits
-	Secrets          []Secret
-	Parts            []Part
-	// faults has the first problem of each route, in the words of an explanation.
-	faults map[routeKey]string
+	// InboundSecrets says that the proxy also needs those under the names that an inbound listener uses.
+	InboundSecrets bool
 }
+
+// Spec describes one resource. It must be comparable: proxies with equal specs share one encoding,
+// which is made again only when something that Encode read from the catalog changes.
+type Spec interface {
+	Encode(Catalog) (*resource.Resource, error)
+}
+
+// Add appends a spec for a resource of the given type.
+func (p *Plan) Add(t resource.Type, spec Spec) { p.Specs[t] = append(p.Specs[t], spec) }
 
 // Shape is what callers need to know of a service. Instances coming and going do not change it.
 type Shape struct {

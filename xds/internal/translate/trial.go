@@ -46,7 +46,7 @@ func (t *Trials) begin() {
 	}
 }
 
-func (t *Trials) end(plan *Plan) {
+func (t *Trials) end(plan *FleetPlan) {
 	maps.DeleteFunc(t.hosts, func(name string, _ *Hosts) bool {
 		return !slices.ContainsFunc(plan.Tables, func(table Table) bool { return table.Name == name })
 	})

@@ -23,6 +23,11 @@ type encoder interface {
 	Encode() (*resource.Resource, error)
 }
 
+// standalone is a spec that reads nothing from the catalog.
+type standalone struct{ Spec }
+
+func (s standalone) Encode() (*resource.Resource, error) { return s.Spec.Encode(Catalog{}) }
+
 // expectEncoded wants each text in a resource's JSON, which it compares without spaces.
 func expectEncoded(t *testing.T, spec encoder, message proto.Message, texts ...string) {
 	t.Helper()
@@ -74,9 +79,9 @@ func TestExposedCheckAdmitsOnlyItsHostAndItsAgent(t *testing.T) {
 	plan := Sidecar(&merged.Sidecar{Exposed: []merged.ExposedPath{{
 		Bind: netip.MustParseAddrPort("10.0.0.2:21500"), App: netip.MustParseAddrPort("127.0.0.1:80"), Path: "/up", Private: true, Agent: netip.MustParseAddr("10.0.0.1"),
 	}}}, false, Authorities{})
-	listener := plan.Listeners[0]
-	expectEncoded(t, listener, &listenerv3.Listener{}, `"sourceType":"SAME_IP_OR_LOOPBACK"`, `"addressPrefix":"10.0.0.1","prefixLen":32`)
-	for _, chain := range listener.chains(nil) {
+	var listener listenerv3.Listener
+	expectEncoded(t, standalone{plan.Specs[resource.Listener][0]}, &listener, `"sourceType":"SAME_IP_OR_LOOPBACK"`, `"addressPrefix":"10.0.0.1","prefixLen":32`)
+	for _, chain := range listener.GetFilterChains() {
 		if chain.GetFilterChainMatch() == nil {
 			t.Error("a filter chain admits anyone")
 		}
@@ -84,9 +89,9 @@ func TestExposedCheckAdmitsOnlyItsHostAndItsAgent(t *testing.T) {
 }
 
 func TestMeshEntryLoosensNoStrictListener(t *testing.T) {
-	expectEncoded(t, Listener{
-		Name: "inbound", Role: Inbound, Bind: netip.MustParseAddrPort("127.0.0.1:1"), Mutual: true,
+	expectEncoded(t, standalone{Listener{
+		Name: "inbound", Inbound: true, Bind: netip.MustParseAddrPort("127.0.0.1:1"), Mutual: true,
 		Options: routing.NewHTTPOptions([]routing.Strictness{routing.StrictEscapedSlashes, routing.StrictUnderscores}, nil),
 		HTTP:    mesh.InboundHTTP{EscapedSlashesAction: "KEEP_UNCHANGED", UnderscoresAction: "ALLOW"},
-	}, &listenerv3.Listener{}, `"pathWithEscapedSlashesAction":"REJECT_REQUEST"`, `"headersWithUnderscoresAction":"REJECT_REQUEST"`)
+	}}, &listenerv3.Listener{}, `"pathWithEscapedSlashesAction":"REJECT_REQUEST"`, `"headersWithUnderscoresAction":"REJECT_REQUEST"`)
 }
