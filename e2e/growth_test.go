@@ -59,7 +59,7 @@ var shapes = map[string]shape{
 		"patches: [«{route: r#, merge: {route: {timeout: 1s}}}, {cluster: s#, merge: {connect_timeout: 1s}},»]", catalog: manyServices},
 	"fleets": {config: "«- {name: f#, listeners: [{name: web, address: ':8080'}]}\n»", quadraticIn: []string{"xds/gateway.go", "cache/fleets.go"}},
 	"listeners": {config: "- {name: other, listeners: [«{name: l#, address: ':1#'},»], routes: [«{name: r#, path: /, listener: l#, service: api},»]}",
-		quadraticIn: []string{"xds/gateway.go", "merged/sidecar.go", "translate/site.go", "translate/survey_lanes.go"}},
+		quadraticIn: []string{"xds/gateway.go", "merged/sidecar.go", "gateway/placement.go", "gateway/trace.go"}},
 
 	"services with routes":   {catalog: taggedServices("muster.host=h#.test")},
 	"services on one host":   {catalog: taggedServices("muster.host=h.test, muster.path=/p#")},
@@ -71,7 +71,7 @@ var shapes = map[string]shape{
 	"instances":              {catalog: taggedInstances("muster.host=h.test")},
 	"instances that differ":  {catalog: taggedInstances("muster.host=h.test, version=#")},
 	"instances with routes":  {catalog: taggedInstances("muster.route.r#.host=h#.test")},
-	"Fabio's instances":      {catalog: taggedInstances("urlprefix-h#.test/"), quadraticIn: []string{"translate/backend.go"}},
+	"Fabio's instances":      {catalog: taggedInstances("urlprefix-h#.test/"), quadraticIn: []string{"endpoints/backend.go"}},
 	"listings":               {catalog: "services:\n«- {name: api, instances: [{address: 10.0.0.1, port: 1#}]}\n»"},
 	"nodes": {catalog: "nodes: [«{name: n#, address: 10.0.0.1},»]\n" +
 		"services: [{name: api, tags: muster.host=h.test, instances: [«{node: n#, port: 1#},»]}]"},

@@ -12,7 +12,7 @@ import (
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/sealed"
-	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/gateway"
 )
 
 // Gateway is a fleet of Envoys that share one configuration.
@@ -96,7 +96,7 @@ func checkFleet(f *fleet.Fleet) error {
 		}
 	}
 	for _, patch := range f.Patches {
-		if err := cmp.Or(translate.CheckPatch(patch), translate.CheckPatchTarget(f, patch)); err != nil {
+		if err := cmp.Or(gateway.CheckPatch(patch), gateway.CheckPatchTarget(f, patch)); err != nil {
 			return fmt.Errorf("%s: %w", patch.Origin, err)
 		}
 	}

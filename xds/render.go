@@ -14,7 +14,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
-	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
 // Resources is everything that one proxy is sent, each list sorted by name.
@@ -48,7 +48,7 @@ func (s *Server) Render(identity catalog.ProxyIdentity) (*Resources, error) {
 		decode(sets[resource.Secret], &r.Secrets),
 		decode(sets[resource.Extension], &r.Extensions))
 	for _, table := range r.Routes {
-		err = errors.Join(err, translate.HidePasswords(table))
+		err = errors.Join(err, routetable.HidePasswords(table))
 	}
 	return &r, err
 }

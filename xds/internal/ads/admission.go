@@ -18,7 +18,7 @@ import (
 	"github.com/muster/muster/internal/envoyconf/xdstoken"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/lobby"
-	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/proxyless"
 )
 
 // maxUnjudged bounds the streams whose credential is being checked.
@@ -42,7 +42,7 @@ func (c *clearance) covers(view *cache.View) bool {
 // listeners leaves out those that a gRPC library may not have, which thus seem not to exist.
 func (c *clearance) listeners(names []string) []string {
 	return slices.DeleteFunc(names, func(name string) bool {
-		return c.limited && !slices.Contains(c.services, translate.ProxylessService(name))
+		return c.limited && !slices.Contains(c.services, proxyless.Service(name))
 	})
 }
 

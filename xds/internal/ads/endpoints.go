@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/xds/internal/resource"
-	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/endpoints"
 )
 
 // pushEndpoints sends the assignments that changed or are owed, but for those that have to wait.
@@ -67,7 +67,7 @@ func (s *session) assignment(e *entry) *resource.Resource {
 		return nil
 	}
 	// Envoy would otherwise wait for it, and hold back all further clusters meanwhile.
-	empty, _ := translate.Assignment(e.name, nil, false) // Only an empty name fails, and gets no answer.
+	empty, _ := endpoints.Assignment(e.name, nil, false) // Only an empty name fails, and gets no answer.
 	return empty
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/gateway"
 )
 
 const (
@@ -27,7 +28,7 @@ type occupiedPorts struct {
 }
 
 func (o *occupiedPorts) add(name string) {
-	if i, found := slices.BinarySearch(o.names, name); !found && translate.IsPortListener(name) {
+	if i, found := slices.BinarySearch(o.names, name); !found && gateway.IsPortListener(name) {
 		o.names = slices.Insert(o.names, i, strings.Clone(name))
 	}
 }
@@ -40,7 +41,7 @@ func (o *occupiedPorts) recall(r *request) {
 		o.add(name)
 	}
 	for held := range r.heldVersions {
-		if name, isMarker := strings.CutPrefix(held, translate.InUsePrefix); isMarker {
+		if name, isMarker := strings.CutPrefix(held, gateway.InUsePrefix); isMarker {
 			o.add(name)
 		}
 	}
@@ -73,7 +74,7 @@ func (o *occupiedPorts) listeners(view *cache.View) resource.Set {
 	}
 	set := slices.DeleteFunc(slices.Clone(view.Sets[resource.Listener]), o.withholds)
 	for _, name := range o.names {
-		if marker, err := translate.InUseMarker(name); err == nil {
+		if marker, err := gateway.InUseMarker(name); err == nil {
 			set = append(set, marker)
 		}
 	}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
-	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
 // stepTimeout bounds each wait for a client, after which the next step is taken regardless.
@@ -209,7 +209,7 @@ func (s *session) pushRouting(now time.Time) (done bool) {
 func (s *session) answerUnknownTables(changes []change) []change {
 	for i, c := range changes {
 		if !s.delta && c.resource == nil && c.entry.owed {
-			changes[i].resource, _ = translate.EmptyTable(c.entry.name) // A table with only a name is valid.
+			changes[i].resource, _ = routetable.Empty(c.entry.name) // A table with only a name is valid.
 		}
 	}
 	return changes

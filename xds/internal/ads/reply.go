@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/xds/internal/resource"
-	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
 const maxRejectionLength = 2000
@@ -31,7 +31,7 @@ func (s *subscription) reply(r *request, completeSets bool) (rejected bool) {
 	if r.rejection != nil {
 		message := cmp.Or(strings.TrimSpace(r.rejection.GetMessage()), "no reason given")
 		current := s.reject(previous, answered)
-		if translate.PassedDryRun(message) {
+		if routetable.PassedDryRun(message) {
 			return false
 		}
 		if s.rejection = bounded(message); current {

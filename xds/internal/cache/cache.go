@@ -17,6 +17,7 @@ import (
 	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/gateway"
 )
 
 // Metrics count the cache's work.
@@ -67,7 +68,7 @@ func New(metrics Metrics, logger *zap.Logger) *Cache {
 		ready:    make(chan struct{}),
 		tables:   newTables(metrics.Encoded.Inc),
 
-		narrowings:    narrowings{parts: map[string][]translate.Part{}, rules: map[string]*translate.AccessRules{}, found: map[narrowedKey]bool{}},
+		narrowings:    narrowings{parts: map[string][]gateway.Part{}, rules: map[string]*gateway.AccessRules{}, found: map[narrowedKey]bool{}},
 		fleetJuries:   map[string]*fleetJury{},
 		sidecarJuries: map[catalog.ServiceName]*sidecarJury{},
 		replanned:     map[string]struct{}{},

@@ -11,6 +11,7 @@ import (
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/proxyless"
 )
 
 // Doubts say which parts of a view another server may know better. They are immutable.
@@ -78,7 +79,7 @@ func (t *tables) doubtsOrigin(client Client, view *View) bool {
 	switch {
 	case client.proxyless:
 		return slices.ContainsFunc(strings.Split(client.listeners, "\x00"), func(listener string) bool {
-			return t.serviceDoubts.Get(translate.ProxylessService(listener)) != 0
+			return t.serviceDoubts.Get(proxyless.Service(listener)) != 0
 		})
 	case client.identity.Gateway != "":
 		// Any source may have routes for it.
@@ -163,11 +164,11 @@ func (t *tables) doubtsCallers(sidecar *merged.Sidecar) bool {
 
 // keepLeaf renews the built-in leaf of a proxy whose only peers in the mesh may be in an unread source.
 func (t *tables) keepLeaf(client Client, view *View) {
-	var holding translate.Holding
+	var holding translate.LeafRef
 	if name := client.identity.Gateway; name != "" {
-		holding = translate.FleetHolding(t.fleet(name), mesh.BuiltIn)
+		holding = translate.FleetLeaf(t.fleet(name), mesh.BuiltIn)
 	} else {
-		holding = translate.SidecarHolding(view.registration)
+		holding = translate.SidecarLeaf(view.registration)
 	}
 	if !t.hasUnreadSource() || holding.Identity.Authority != mesh.BuiltIn || t.authorities.Get(struct{}{}).BuiltIn.Domain == "" ||
 		slices.Contains(view.Identities, holding.Identity) {

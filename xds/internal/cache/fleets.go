@@ -11,15 +11,18 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/gateway"
+	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
+	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
 type fleetPlan struct {
-	plan     translate.FleetPlan
+	plan     gateway.Plan
 	problems []catalog.Problem
 	// These index the plan's lists by name, since each of their items is looked up by itself.
-	listeners  byName[translate.GatewayListener]
-	tables     byName[translate.Table]
-	rateLimits byName[translate.RateLimits]
+	listeners  byName[listeners.Spec]
+	tables     byName[routetable.Table]
+	rateLimits byName[routetable.RateLimits]
 }
 
 // byName has the place of each item in a list.
@@ -43,7 +46,7 @@ func (places byName[T]) find(list []T, name string) (found T) {
 
 // samePlan looks first where plans mostly differ, and where it can do without reflection.
 func samePlan(a, b fleetPlan) bool {
-	return slices.Equal(a.plan.Clusters, b.plan.Clusters) && slices.EqualFunc(a.plan.Tables, b.plan.Tables, translate.Table.Equal) && deepEqual(a, b)
+	return slices.Equal(a.plan.Clusters, b.plan.Clusters) && slices.EqualFunc(a.plan.Tables, b.plan.Tables, routetable.Table.Equal) && deepEqual(a, b)
 }
 
 // portKey names one listener of a fleet, or its route table. Their specs cannot be keys themselves.
@@ -74,34 +77,34 @@ func (t *tables) planFleet(name string) fleetPlan {
 		return fleetPlan{}
 	}
 	if t.trials[name] == nil {
-		t.trials[name] = &translate.Trials{}
+		t.trials[name] = &gateway.Cache{}
 	}
 	names := t.exposed.Members(struct{}{})
 	slices.SortFunc(names, merged.CompareNames)
-	exposures := make([]*translate.Exposure, len(names))
+	exposures := make([]*gateway.Exposure, len(names))
 	for i, service := range names {
 		exposures[i] = t.exposures.Get(service)
 	}
-	plan, problems := translate.Gateway(f, exposures, t.catalog(), t.holds.Get(name), t.trials[name])
+	plan, problems := gateway.PlanFleet(f, exposures, t.catalog(), t.holds.Get(name), t.trials[name])
 	return fleetPlan{
 		plan: plan, problems: problems,
-		listeners:  indexByName(plan.GatewayListeners, func(l *translate.GatewayListener) string { return l.Name }),
-		tables:     indexByName(plan.Tables, func(table *translate.Table) string { return table.Name }),
-		rateLimits: indexByName(plan.RateLimits, func(limits *translate.RateLimits) string { return limits.Name }),
+		listeners:  indexByName(plan.Listeners, func(l *listeners.Spec) string { return l.Name }),
+		tables:     indexByName(plan.Tables, func(table *routetable.Table) string { return table.Name }),
+		rateLimits: indexByName(plan.RateLimits, func(limits *routetable.RateLimits) string { return limits.Name }),
 	}
 }
 
-func (t *tables) listenerPlan(key portKey) translate.GatewayListener {
+func (t *tables) listenerPlan(key portKey) listeners.Spec {
 	planned := t.fleetPlans.Get(key.fleet)
-	return planned.listeners.find(planned.plan.GatewayListeners, key.listener)
+	return planned.listeners.find(planned.plan.Listeners, key.listener)
 }
 
-func (t *tables) tablePlan(key portKey) translate.Table {
+func (t *tables) tablePlan(key portKey) routetable.Table {
 	planned := t.fleetPlans.Get(key.fleet)
 	return planned.tables.find(planned.plan.Tables, key.listener)
 }
 
-func (t *tables) limitPlan(key filterKey) translate.RateLimits {
+func (t *tables) limitPlan(key filterKey) routetable.RateLimits {
 	planned := t.fleetPlans.Get(key.fleet)
 	return planned.rateLimits.find(planned.plan.RateLimits, key.filter)
 }
@@ -142,7 +145,7 @@ func (t *tables) gatewayView(name string, requests uint32) *View {
 		for _, spec := range plan.RateLimits {
 			add(resource.Extension, t.rateLimits.Get(filterKey{name, spec.Name}))
 		}
-		for _, spec := range plan.GatewayListeners {
+		for _, spec := range plan.Listeners {
 			add(resource.Listener, t.gatewayListeners.Get(portKey{name, spec.Name}))
 		}
 		for _, spec := range plan.Secrets {

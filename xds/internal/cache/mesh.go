@@ -35,7 +35,7 @@ func (t *tables) meshSecrets(plan translate.Plan) (secrets []translate.Secret) {
 			secrets = append(secrets, roots)
 		}
 	}
-	for _, holding := range plan.Holdings {
+	for _, holding := range plan.Leaves {
 		if leaf := t.leaves.Get(holding.Identity); leaf != nil {
 			secrets = append(secrets, holding.WithLeaf(*leaf))
 		}

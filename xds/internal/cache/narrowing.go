@@ -9,6 +9,7 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/gateway"
 )
 
 // This file finds the access rules that are narrowed while a source is in doubt. A doubted source
@@ -24,9 +25,9 @@ type narrowedKey struct {
 // narrowings is what the cache compares access rules with.
 type narrowings struct {
 	// parts are those of each fleet's last plan.
-	parts map[string][]translate.Part
+	parts map[string][]gateway.Part
 	// The rest is empty while there are no doubts. rules are by fleet.
-	rules map[string]*translate.AccessRules
+	rules map[string]*gateway.AccessRules
 	found map[narrowedKey]bool
 }
 
@@ -56,7 +57,7 @@ func (c *Cache) reviewFleetRules(name string) {
 		return
 	}
 	if n.rules[name] == nil {
-		n.rules[name] = translate.AccessRulesOf(before)
+		n.rules[name] = gateway.AccessRulesOf(before)
 	}
 	if n.rules[name].Update(after) {
 		c.noteNarrowing(key, zap.String("gateway", name))

@@ -8,7 +8,7 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 )
 
-func (s *sidecar) owner() auth.Proxy {
+func (s *registeredSidecar) owner() auth.Proxy {
 	return auth.Proxy{Service: auth.Service{Source: s.Source, Name: s.Service}, Allocation: s.Allocation}
 }
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/xds/internal/resource"
-	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/gateway"
 )
 
 // fleetJury counts the verdicts of one fleet's gateways, and enters the holds that follow from them
@@ -18,7 +18,7 @@ type fleetJury struct {
 	// ballots are on the sets of resources that some juror last gave a verdict on.
 	ballots     map[ballotKey]*ballot
 	inquiries   [3]inquiry
-	convictions map[translate.PartKey]conviction
+	convictions map[gateway.PartKey]conviction
 	// reported says that it has problems on record.
 	reported bool
 }
@@ -44,7 +44,7 @@ type votes [resource.RouteTable + 1]vote
 func (c *Cache) fleetJury(name string) *fleetJury {
 	if c.fleetJuries[name] == nil {
 		c.fleetJuries[name] = &fleetJury{
-			cache: c, name: name, jurors: map[*Juror]*votes{}, ballots: map[ballotKey]*ballot{}, convictions: map[translate.PartKey]conviction{},
+			cache: c, name: name, jurors: map[*Juror]*votes{}, ballots: map[ballotKey]*ballot{}, convictions: map[gateway.PartKey]conviction{},
 			inquiries: [...]inquiry{{kind: resource.Cluster}, {kind: resource.Listener}, {kind: resource.RouteTable}},
 		}
 	}
@@ -130,14 +130,14 @@ func (f *fleetJury) review() {
 	}
 	t := f.cache.tables
 	for {
-		plan, holds := t.fleetPlans.Get(f.name).plan, translate.Holds{}
+		plan, holds := t.fleetPlans.Get(f.name).plan, gateway.Rollbacks{}
 		// The plan has only the holds whose parts have not changed since.
 		for _, part := range plan.Parts {
-			if !part.Hold.IsZero() {
-				holds[part.Key] = part.Hold
+			if !part.Rollback.IsZero() {
+				holds[part.Key] = part.Rollback
 			}
 		}
-		maps.DeleteFunc(f.convictions, func(key translate.PartKey, _ conviction) bool { return holds[key].IsZero() })
+		maps.DeleteFunc(f.convictions, func(key gateway.PartKey, _ conviction) bool { return holds[key].IsZero() })
 		if !f.step(plan, holds) && len(holds) == len(t.holds.Get(f.name)) {
 			f.report(plan)
 			return
@@ -147,7 +147,7 @@ func (f *fleetJury) review() {
 	}
 }
 
-func (f *fleetJury) step(plan translate.FleetPlan, holds translate.Holds) (edited bool) {
+func (f *fleetJury) step(plan gateway.Plan, holds gateway.Rollbacks) (edited bool) {
 	searching := slices.IndexFunc(f.inquiries[:], func(q inquiry) bool { return len(q.rounds) > 0 })
 	for i := range f.inquiries {
 		q := &f.inquiries[i]
@@ -201,7 +201,7 @@ func (f *fleetJury) contented(yield func(*Juror) bool) {
 	}
 }
 
-func (f *fleetJury) report(plan translate.FleetPlan) {
+func (f *fleetJury) report(plan gateway.Plan) {
 	var problems []catalog.Problem
 	for _, part := range plan.Parts {
 		if c, convicted := f.convictions[part.Key]; convicted {

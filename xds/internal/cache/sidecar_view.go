@@ -7,7 +7,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/xds/internal/resource"
-	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/sidecar"
 )
 
 // egress is the part of a view that leads to a sidecar's upstreams.
@@ -17,7 +17,7 @@ type egress struct {
 }
 
 type egressKey struct {
-	translate.Egress
+	sidecar.Egress
 	requests uint32
 }
 
@@ -53,12 +53,12 @@ func (t *tables) sidecarView(client Client) *View {
 }
 
 // encodeSidecar returns a view whose sets may be shared with other views.
-func (t *tables) encodeSidecar(s *sidecar, requests uint32) *View {
-	shared := t.egresses.Get(egressKey{translate.EgressOf(s.Sidecar, s.upstreams), requests})
+func (t *tables) encodeSidecar(s *registeredSidecar, requests uint32) *View {
+	shared := t.egresses.Get(egressKey{sidecar.EgressOf(s.Sidecar, s.upstreams), requests})
 	if shared.view.Err != nil {
 		return &View{Err: shared.view.Err}
 	}
-	view := t.encode(translate.Sidecar(s.Sidecar, shared.inMesh, t.authorities.Get(struct{}{})), requests, nil)
+	view := t.encode(sidecar.Plan(s.Sidecar, shared.inMesh, t.authorities.Get(struct{}{})), requests, nil)
 	if view.Err != nil {
 		return view
 	}

@@ -12,15 +12,17 @@ import (
 // fewLists bounds the search for a sibling with the same upstreams. To miss one costs only memory.
 const fewLists = 8
 
-// sidecar is one form of a registration. Its content never changes, but is pointed to anew in each
+// registeredSidecar is one form of a registration. Its content never changes, but is pointed to anew in each
 // version of its service, so that it keeps no old one alive.
-type sidecar struct {
+type registeredSidecar struct {
 	*merged.Sidecar
 	// upstreams is one pointer for all of a service's sidecars that have the same, and so names what they share.
 	upstreams *[]merged.Upstream
 }
 
-func (s *sidecar) moveTo(same *merged.Sidecar) { s.Sidecar, *s.upstreams = same, same.Upstreams }
+func (s *registeredSidecar) moveTo(same *merged.Sidecar) {
+	s.Sidecar, *s.upstreams = same, same.Upstreams
+}
 
 // putSidecars takes a nil service to be gone.
 func (t *tables) putSidecars(name catalog.ServiceName, service *merged.Service) {
@@ -30,19 +32,19 @@ func (t *tables) putSidecars(name catalog.ServiceName, service *merged.Service) 
 	}
 	// A change of health, weight or address mostly leaves them all as they were.
 	before := t.sidecars[name]
-	if slices.EqualFunc(before, registered, func(a *sidecar, b merged.Sidecar) bool { return a.Equal(&b) }) {
+	if slices.EqualFunc(before, registered, func(a *registeredSidecar, b merged.Sidecar) bool { return a.Equal(&b) }) {
 		for i, s := range before {
 			s.moveTo(&registered[i])
 		}
 		return
 	}
 	var lists upstreamLists
-	gone := make(map[merged.SidecarKey]*sidecar, len(before))
+	gone := make(map[merged.SidecarKey]*registeredSidecar, len(before))
 	for _, s := range before {
 		gone[s.SidecarKey] = s
 		lists.add(s.upstreams)
 	}
-	after := make([]*sidecar, 0, len(registered))
+	after := make([]*registeredSidecar, 0, len(registered))
 	for i := range registered {
 		next := &registered[i]
 		s := gone[next.SidecarKey]
@@ -50,7 +52,7 @@ func (t *tables) putSidecars(name catalog.ServiceName, service *merged.Service) 
 			s.moveTo(next)
 			delete(gone, next.SidecarKey)
 		} else {
-			s = &sidecar{next, lists.share(next.Upstreams)}
+			s = &registeredSidecar{next, lists.share(next.Upstreams)}
 			t.putAliases(s, true)
 		}
 		after = append(after, s)
@@ -70,16 +72,16 @@ var aliasSeed = maphash.MakeSeed()
 
 func hashOf(alias merged.Alias) aliasHash { return aliasHash(maphash.Comparable(aliasSeed, alias)) }
 
-func (t *tables) putAliases(s *sidecar, present bool) {
+func (t *tables) putAliases(s *registeredSidecar, present bool) {
 	for _, alias := range s.Aliases() {
 		t.aliases.Put(hashOf(alias), s, present)
 	}
 }
 
 // answering finds the sidecars that an alias can mean to a client.
-func (t *tables) answering(client Client) func(merged.Alias) []*sidecar {
-	return func(alias merged.Alias) []*sidecar {
-		return slices.DeleteFunc(t.aliases.Members(hashOf(alias)), func(s *sidecar) bool {
+func (t *tables) answering(client Client) func(merged.Alias) []*registeredSidecar {
+	return func(alias merged.Alias) []*registeredSidecar {
+		return slices.DeleteFunc(t.aliases.Members(hashOf(alias)), func(s *registeredSidecar) bool {
 			return client.owner != (auth.Proxy{}) && s.owner() != client.owner || !slices.Contains(s.Aliases(), alias)
 		})
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/sidecar"
 )
 
 // standIns are earlier forms of clusters, by the common hash of the form that a service's sidecars reject.
@@ -83,7 +84,7 @@ func (s *sidecarJury) accuse(j *Juror, view *View, name, words string) {
 	}
 	cluster, said := view.Sets[resource.Cluster].Find(name), testimony{words: words}
 	if j.accepted != nil {
-		if earlier := j.accepted.Sets[resource.Cluster].Find(name); earlier != nil && earlier.CommonHash != cluster.CommonHash && translate.MayStandIn(earlier, cluster) {
+		if earlier := j.accepted.Sets[resource.Cluster].Find(name); earlier != nil && earlier.CommonHash != cluster.CommonHash && sidecar.MayStandIn(earlier, cluster) {
 			said.accepted = earlier
 		}
 	}
@@ -130,7 +131,7 @@ func (s *sidecarJury) review() {
 			c.standIn, c.words = believed.accepted, believed.words
 		}
 		if c.standIn != nil {
-			current[hash], problems = c.standIn, append(problems, translate.StandInProblem(s.service, c.target, c.words))
+			current[hash], problems = c.standIn, append(problems, sidecar.StandInProblem(s.service, c.target, c.words))
 		}
 	}
 	input := s.cache.tables.standIns

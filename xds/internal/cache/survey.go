@@ -3,6 +3,8 @@ package cache
 import (
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/gateway"
+	"github.com/muster/muster/xds/internal/translate/survey"
 )
 
 // Survey reads the plans that are being served. They are immutable, so it holds the lock only to
@@ -11,7 +13,7 @@ func (c *Cache) Survey() explain.Survey {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	t := c.tables
-	survey := &translate.Survey{
+	s := &survey.Survey{
 		Mesh:    t.mesh.Get(struct{}{}),
 		Service: once(c, t.services.Get),
 		Backers: once(c, t.backersOf),
@@ -19,9 +21,9 @@ func (c *Cache) Survey() explain.Survey {
 	}
 	for _, f := range t.fleets.Get(struct{}{}) {
 		planned := t.fleetPlans.Get(f.Name)
-		survey.Planned = append(survey.Planned, translate.PlannedFleet{Fleet: f, Plan: planned.plan})
+		s.Planned = append(s.Planned, gateway.PlannedFleet{Fleet: f, Plan: planned.plan})
 	}
-	return survey
+	return s
 }
 
 // once looks each key up a single time, so that an answer does not contradict itself.

@@ -15,6 +15,12 @@ import (
 	"github.com/muster/muster/xds/internal/memo"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/endpoints"
+	"github.com/muster/muster/xds/internal/translate/gateway"
+	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
+	"github.com/muster/muster/xds/internal/translate/proxyless"
+	"github.com/muster/muster/xds/internal/translate/routetable"
+	"github.com/muster/muster/xds/internal/translate/sidecar"
 )
 
 // tables wires translation into a memo graph. Each table reads only those above it. The small ones
@@ -24,19 +30,19 @@ type tables struct {
 	graph   memo.Graph
 	encoded func()
 	// trials are by fleet.
-	trials map[string]*translate.Trials
+	trials map[string]*gateway.Cache
 	// sidecars are those that have been entered in aliases.
-	sidecars map[catalog.ServiceName][]*sidecar
+	sidecars map[catalog.ServiceName][]*registeredSidecar
 
 	fleets   *memo.Input[struct{}, []*fleet.Fleet]
 	mesh     *memo.Input[struct{}, mesh.State]
 	traffic  *trafficInputs
 	leaves   *memo.Input[mesh.Identity, *mesh.Leaf]
 	services *memo.Input[catalog.ServiceName, *merged.Service]
-	aliases  *memo.Set[aliasHash, *sidecar]
+	aliases  *memo.Set[aliasHash, *registeredSidecar]
 	exposed  *memo.Set[struct{}, catalog.ServiceName]
 	backers  *memo.Set[backendKey, catalog.ServiceName]
-	holds    *memo.Input[string, translate.Holds]
+	holds    *memo.Input[string, gateway.Rollbacks]
 	standIns *memo.Input[catalog.ServiceName, standIns]
 
 	// doubts are those that concern every proxy, and emptySources the others.
@@ -52,13 +58,13 @@ type tables struct {
 	intentions    *memo.Func[string, translate.Intentions]
 	shapes        *memo.Func[catalog.ServiceName, translate.Shape]
 	seniorities   *memo.Func[catalog.ServiceName, merged.Seniority]
-	exposures     *memo.Func[catalog.ServiceName, *translate.Exposure]
-	members       *memo.Func[translate.Target, []translate.Member]
+	exposures     *memo.Func[catalog.ServiceName, *gateway.Exposure]
+	members       *memo.Func[translate.Target, []endpoints.Member]
 	problems      *memo.Func[catalog.ServiceName, []catalog.Problem]
 	fleetPlans    *memo.Func[string, fleetPlan]
-	listenerPlans *memo.Func[portKey, translate.GatewayListener]
-	tablePlans    *memo.Func[portKey, translate.Table]
-	limitPlans    *memo.Func[filterKey, translate.RateLimits]
+	listenerPlans *memo.Func[portKey, listeners.Spec]
+	tablePlans    *memo.Func[portKey, routetable.Table]
+	limitPlans    *memo.Func[filterKey, routetable.RateLimits]
 
 	assignments      *memo.Func[translate.Target, encoding]
 	clusters         *memo.Func[translate.Cluster, encoding]
@@ -77,17 +83,17 @@ type encoding struct {
 }
 
 func newTables(encoded func()) *tables {
-	t := &tables{encoded: encoded, trials: map[string]*translate.Trials{}, sidecars: map[catalog.ServiceName][]*sidecar{}}
+	t := &tables{encoded: encoded, trials: map[string]*gateway.Cache{}, sidecars: map[catalog.ServiceName][]*registeredSidecar{}}
 	g := &t.graph
 	t.fleets = memo.NewInput[struct{}, []*fleet.Fleet](g)
 	t.mesh = memo.NewInput[struct{}, mesh.State](g)
 	t.traffic = newTrafficInputs(g)
 	t.leaves = memo.NewInput[mesh.Identity, *mesh.Leaf](g)
 	t.services = memo.NewInput[catalog.ServiceName, *merged.Service](g)
-	t.aliases = memo.NewSet[aliasHash, *sidecar](g)
+	t.aliases = memo.NewSet[aliasHash, *registeredSidecar](g)
 	t.exposed = memo.NewSet[struct{}, catalog.ServiceName](g)
 	t.backers = memo.NewSet[backendKey, catalog.ServiceName](g)
-	t.holds = memo.NewInput[string, translate.Holds](g)
+	t.holds = memo.NewInput[string, gateway.Rollbacks](g)
 	t.standIns = memo.NewInput[catalog.ServiceName, standIns](g)
 
 	t.doubts = memo.NewInput[struct{}, merged.Doubts](g)
@@ -112,29 +118,29 @@ func newTables(encoded func()) *tables {
 		}
 		return seniority
 	}, equal)
-	t.exposures = memo.NewFunc(g, func(name catalog.ServiceName) *translate.Exposure {
-		return translate.ExposureOf(t.services.Get(name))
+	t.exposures = memo.NewFunc(g, func(name catalog.ServiceName) *gateway.Exposure {
+		return gateway.ExposureOf(t.services.Get(name))
 	}, deepEqual)
-	t.members = memo.NewFunc(g, func(target translate.Target) []translate.Member {
+	t.members = memo.NewFunc(g, func(target translate.Target) []endpoints.Member {
 		if target.IsBackend() {
-			return translate.BackendMembers(target, t.backersOf(target))
+			return endpoints.BackendMembers(target, t.backersOf(target))
 		}
-		return translate.FailoverMembers(target, t.traffic.failovers.Get, t.services.Get)
+		return endpoints.FailoverMembers(target, t.traffic.failovers.Get, t.services.Get)
 	}, slices.Equal)
 	t.problems = memo.NewFunc(g, func(name catalog.ServiceName) []catalog.Problem {
 		service := t.services.Get(name)
 		if service == nil || service.Departed {
 			return nil
 		}
-		return append(translate.SidecarProblems(service, t.catalog(), t.defaultPolicy.Get(struct{}{})), translate.PlacementProblems(service, t.fleets.Get(struct{}{}))...)
+		return append(sidecar.Problems(service, t.catalog(), t.defaultPolicy.Get(struct{}{})), gateway.Problems(service, t.fleets.Get(struct{}{}))...)
 	}, slices.Equal)
 	t.fleetPlans = memo.NewFunc(g, t.planFleet, samePlan)
 	t.listenerPlans = memo.NewFunc(g, t.listenerPlan, deepEqual)
-	t.tablePlans = memo.NewFunc(g, t.tablePlan, translate.Table.Equal)
+	t.tablePlans = memo.NewFunc(g, t.tablePlan, routetable.Table.Equal)
 	t.limitPlans = memo.NewFunc(g, t.limitPlan, deepEqual)
 
 	t.assignments = memo.NewFunc(g, func(target translate.Target) encoding {
-		return t.count(translate.Assignment(target.Name(), t.members.Get(target), target.Proxyless))
+		return t.count(endpoints.Assignment(target.Name(), t.members.Get(target), target.Proxyless))
 	}, sameEncoding)
 	t.clusters = memo.NewFunc(g, func(spec translate.Cluster) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.specs = memo.NewFunc(g, func(spec translate.Spec) encoding { return t.count(spec.Encode(t.catalog())) }, sameEncoding)
@@ -150,7 +156,7 @@ func newTables(encoded func()) *tables {
 // put enters a service's new value, nil if it is gone.
 func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
 	t.putSidecars(name, service)
-	t.exposed.Put(struct{}{}, name, translate.IsExposed(service))
+	t.exposed.Put(struct{}{}, name, gateway.IsExposed(service))
 	t.putBackends(name, service)
 	if service == nil {
 		t.services.Delete(name)
@@ -162,7 +168,7 @@ func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
 func (t *tables) view(client Client) *View {
 	switch gateway := client.identity.Gateway; {
 	case client.proxyless:
-		return t.encode(translate.ProxylessClient(strings.Split(client.listeners, "\x00"), t.catalog()), 0, nil)
+		return t.encode(proxyless.Plan(strings.Split(client.listeners, "\x00"), t.catalog()), 0, nil)
 	case gateway != "":
 		return t.gatewayView(gateway, client.requests)
 	}
@@ -196,7 +202,7 @@ func (t *tables) encode(plan translate.Plan, requests uint32, addMore func(add f
 	if addMore != nil {
 		addMore(add)
 	}
-	for _, holding := range plan.Holdings {
+	for _, holding := range plan.Leaves {
 		view.Identities = append(view.Identities, holding.Identity)
 	}
 	if view.Err != nil {

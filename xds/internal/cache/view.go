@@ -14,6 +14,7 @@ import (
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/gateway"
 )
 
 // Client is whom a view is for. Clients that are equal share one.
@@ -82,7 +83,7 @@ type View struct {
 
 	// parts are what a gateway's view is made of, and hashes are those of its sets, in which the
 	// gateways of a fleet agree whatever their size.
-	parts  []translate.Part
+	parts  []gateway.Part
 	hashes [resource.RouteTable + 1]uint64
 	// replaced has the common hashes of the clusters for which a sidecar's view has stand-ins.
 	replaced []uint64

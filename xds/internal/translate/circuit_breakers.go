@@ -52,12 +52,12 @@ func (c Cluster) circuitBreakers() *clusterv3.CircuitBreakers {
 	limit := func(stated, share uint32) *wrapperspb.UInt32Value {
 		// A sidecar's limits are its own service's choice. A gateway's come from the service that
 		// is called, which must not take the others' share.
-		if stated == 0 || c.Edge && stated > share {
+		if stated == 0 || c.Gateway && stated > share {
 			return wrapperspb.UInt32(share)
 		}
 		return wrapperspb.UInt32(stated)
 	}
-	if !c.Edge {
+	if !c.Gateway {
 		connections = max(connections, uint32(min(uint64(c.Limits.Requests)*9/8, math.MaxInt32))) //nolint:gosec // It is clamped.
 	}
 	return &clusterv3.CircuitBreakers{Thresholds: []*clusterv3.CircuitBreakers_Thresholds{{

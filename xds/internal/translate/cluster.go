@@ -12,6 +12,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/resource"
 )
@@ -31,8 +32,8 @@ type Cluster struct {
 	// MaxRequests is the cluster's share of the proxy. A plan leaves it to [Plan.SizedClusters].
 	MaxRequests uint32
 
-	Mesh MutualTLS
-	Edge bool
+	Mesh    MutualTLS
+	Gateway bool
 	// TCP says that a TCP listener leads to it.
 	TCP bool
 	// GRPC says that its service speaks gRPC, and so takes no upgrades.
@@ -45,7 +46,7 @@ type Cluster struct {
 // IsFixed reports whether the cluster needs no endpoints.
 func (c Cluster) IsFixed() bool { return c.Fixed.Port != 0 }
 
-func serviceCluster(target Target, shape Shape) Cluster {
+func ServiceCluster(target Target, shape Shape) Cluster {
 	target.Mesh = shape.Meshed
 	return Cluster{
 		Name: target.Name(), Target: target, Upstream: routing.Upstream{Protocol: spoken(shape.Protocol), Check: shape.Check},
@@ -53,7 +54,7 @@ func serviceCluster(target Target, shape Shape) Cluster {
 	}
 }
 
-func appCluster(name string, app netip.AddrPort, protocol catalog.Protocol, connectTimeout time.Duration) Cluster {
+func AppCluster(name string, app netip.AddrPort, protocol catalog.Protocol, connectTimeout time.Duration) Cluster {
 	return Cluster{
 		Name: name, Fixed: catalog.Address{Host: app.Addr().String(), Port: app.Port()},
 		Upstream: routing.Upstream{Protocol: spoken(protocol), ConnectTimeout: connectTimeout}, GRPC: protocol == catalog.GRPC,
@@ -73,7 +74,7 @@ func Placeholder(name string) (*resource.Resource, error) {
 	return resource.Encode(name, &clusterv3.Cluster{
 		Name:                 name,
 		ClusterDiscoveryType: &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS},
-		EdsClusterConfig:     &clusterv3.Cluster_EdsClusterConfig{EdsConfig: patientADS()},
+		EdsClusterConfig:     &clusterv3.Cluster_EdsClusterConfig{EdsConfig: envoyconf.PatientADS()},
 	}, resource.Needs{Endpoints: true})
 }
 
@@ -102,7 +103,7 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 			// Left unset, a new weight would wait for up to a second.
 			UpdateMergeWindow: durationpb.New(0),
 		}
-		cluster.UpstreamConnectionOptions = &clusterv3.UpstreamConnectionOptions{TcpKeepalive: tcpKeepalive()}
+		cluster.UpstreamConnectionOptions = &clusterv3.UpstreamConnectionOptions{TcpKeepalive: TCPKeepalive()}
 	}
 	if c.Check.Type != "" {
 		// The instances of a cluster for upgrades may answer checks only over HTTP/2.
@@ -114,13 +115,13 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 		cluster.IgnoreHealthOnHostRemoval = true
 	}
 	if !c.Target.Proxyless {
-		cluster.PerConnectionBufferLimitBytes = wrapperspb.UInt32(connectionBuffer)
+		cluster.PerConnectionBufferLimitBytes = wrapperspb.UInt32(ConnectionBuffer)
 	}
 	c.Tuning.apply(cluster)
 	if c.Target.HTTP1 {
 		c.Patch = withoutHTTP2Options(c.Patch)
 	}
-	if err := applyPatch(cluster, c.Patch); err != nil {
+	if err := ApplyPatch(cluster, c.Patch); err != nil {
 		return nil, err
 	}
 	return resource.EncodeCluster(cluster, resource.Needs{Endpoints: !c.IsFixed(), FirstCheck: firstCheck(cluster), Secrets: c.secrets()})
@@ -135,19 +136,42 @@ func firstCheck(cluster *clusterv3.Cluster) (longest time.Duration) {
 
 func (c Cluster) secrets() []string {
 	switch {
-	case c.Mesh.Peers == nobody:
+	case c.Mesh.Peers == Nobody:
 		return nil
 	case c.Mesh.Leaf != "":
 		return []string{rootsSecret, c.Mesh.Leaf}
 	case c.Mesh.Peers != "":
 		return []string{rootsSecret}
-	case c.verifies():
-		return []string{upstreamCASecret}
+	case c.Verifies():
+		return []string{UpstreamCASecret}
 	}
 	return nil
 }
 
-// tcpKeepalive finds vanished peers, which no idle timeout does.
-func tcpKeepalive() *corev3.TcpKeepalive {
+// TCPKeepalive finds vanished peers, which no idle timeout does.
+func TCPKeepalive() *corev3.TcpKeepalive {
 	return &corev3.TcpKeepalive{KeepaliveTime: wrapperspb.UInt32(60), KeepaliveInterval: wrapperspb.UInt32(10)}
+}
+
+// WeightedCluster is a cluster that a route leads to, and its weight.
+type WeightedCluster struct {
+	Cluster Cluster
+	Weight  uint32
+	// Steps change the headers of this share alone. They are behind a pointer, so that a share is comparable.
+	Steps *[]routing.Step
+}
+
+func SameWeightedCluster(a, b WeightedCluster) bool {
+	return a.Cluster == b.Cluster && a.Weight == b.Weight && (a.Steps == b.Steps || DeepEqual(a.Steps, b.Steps))
+}
+
+func WeightedClusters(route mesh.Route, clusterOf func(mesh.Resolver) Cluster) (shares []WeightedCluster) {
+	for i, split := range route.To {
+		share := WeightedCluster{Cluster: clusterOf(split.Resolver), Weight: split.Weight}
+		if len(split.Steps) > 0 {
+			share.Steps = &route.To[i].Steps
+		}
+		shares = append(shares, share)
+	}
+	return shares
 }

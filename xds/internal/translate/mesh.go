@@ -9,7 +9,6 @@ import (
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
-	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/catalog"
@@ -22,15 +21,15 @@ import (
 
 // The names of the mesh's secrets. A gateway may have a leaf from each authority, which then ends the name.
 const (
-	leafSecret  = "leaf"
+	LeafSecret  = "leaf"
 	rootsSecret = "roots"
 	// inboundSuffix gives the inbound listener secrets of its own. It waits for them longer than a
 	// cluster does, and Envoy never hands a secret that it has to a second subscription.
 	inboundSuffix = ":inbound"
 )
 
-// nobody is a name that no authority signs. With an empty list, Envoy would take any peer.
-const nobody = "spiffe://invalid/nobody"
+// Nobody is a name that no authority signs. With an empty list, Envoy would take any peer.
+const Nobody = "spiffe://invalid/nobody"
 
 // Authorities is what clusters and listeners depend on of the mesh. Rules on who may call are not in it.
 type Authorities struct {
@@ -47,7 +46,7 @@ func AuthoritiesOf(state mesh.State) Authorities {
 	return a
 }
 
-func (a Authorities) trust(authority mesh.Authority) mesh.Trust {
+func (a Authorities) Trust(authority mesh.Authority) mesh.Trust {
 	if authority == mesh.Consul {
 		return a.Consul
 	}
@@ -68,22 +67,22 @@ func (s Secret) ForInbound() Secret {
 	return s
 }
 
-// Holding is a leaf that a proxy needs, and the name of its secret.
-type Holding struct {
+// LeafRef is a leaf that a proxy needs, and the name of its secret.
+type LeafRef struct {
 	Secret   string
 	Identity mesh.Identity
 }
 
-// SidecarHolding is a sidecar's only leaf.
-func SidecarHolding(sidecar *merged.Sidecar) Holding { return Holding{leafSecret, sidecar.Identity} }
+// SidecarLeaf is a sidecar's only leaf.
+func SidecarLeaf(sidecar *merged.Sidecar) LeafRef { return LeafRef{LeafSecret, sidecar.Identity} }
 
-// FleetHolding is a fleet's leaf from one authority.
-func FleetHolding(f *fleet.Fleet, authority mesh.Authority) Holding {
-	return Holding{leafSecret + ":" + string(authority), fleetIdentity(f, authority)}
+// FleetLeaf is a fleet's leaf from one authority.
+func FleetLeaf(f *fleet.Fleet, authority mesh.Authority) LeafRef {
+	return LeafRef{LeafSecret + ":" + string(authority), FleetIdentity(f, authority)}
 }
 
 // WithLeaf is the secret, once the leaf has been issued.
-func (h Holding) WithLeaf(leaf mesh.Leaf) Secret {
+func (h LeafRef) WithLeaf(leaf mesh.Leaf) Secret {
 	return Secret{Name: h.Secret, Chain: fleet.File{Content: leaf.Chain}, Key: fleet.File{Content: leaf.Key}}
 }
 
@@ -96,40 +95,40 @@ type MutualTLS struct {
 	Parameters mesh.TLSParameters
 }
 
-// secure makes a cluster present a leaf, and accept only the given identities.
-func (a Authorities) secure(leaf string, peers []mesh.Identity) MutualTLS {
+// Secure makes a cluster present a leaf, and accept only the given identities.
+func (a Authorities) Secure(leaf string, peers []mesh.Identity) MutualTLS {
 	if a.Plaintext {
 		return MutualTLS{}
 	}
 	var names []string
 	for _, id := range peers {
-		if trust := a.trust(id.Authority); trust.Domain != "" {
+		if trust := a.Trust(id.Authority); trust.Domain != "" {
 			names = append(names, trust.URI(id, id.Service.Datacenter))
 		}
 	}
 	slices.Sort(names)
-	return MutualTLS{Leaf: leaf, Peers: cmp.Or(strings.Join(slices.Compact(names), " "), nobody), Parameters: a.Config.Outgoing}
+	return MutualTLS{Leaf: leaf, Peers: cmp.Or(strings.Join(slices.Compact(names), " "), Nobody), Parameters: a.Config.Outgoing}
 }
 
 func (m MutualTLS) upstreamSocket() *corev3.TransportSocket {
-	if m.Peers == nobody {
+	if m.Peers == Nobody {
 		// There may be no roots to send. A hash that no certificate has needs none.
 		pinned := &tlsv3.CertificateValidationContext{VerifyCertificateHash: []string{strings.Repeat("00", sha256.Size)}}
-		return transportSocket("tls", &tlsv3.UpstreamTlsContext{CommonTlsContext: &tlsv3.CommonTlsContext{
+		return TransportSocket("tls", &tlsv3.UpstreamTlsContext{CommonTlsContext: &tlsv3.CommonTlsContext{
 			ValidationContextType: &tlsv3.CommonTlsContext_ValidationContext{ValidationContext: pinned},
 		}})
 	}
 	peers := &tlsv3.CertificateValidationContext{}
 	for name := range strings.FieldsSeq(m.Peers) {
-		peers.MatchTypedSubjectAltNames = append(peers.MatchTypedSubjectAltNames, &tlsv3.SubjectAltNameMatcher{SanType: tlsv3.SubjectAltNameMatcher_URI, Matcher: exactly(name)})
+		peers.MatchTypedSubjectAltNames = append(peers.MatchTypedSubjectAltNames, &tlsv3.SubjectAltNameMatcher{SanType: tlsv3.SubjectAltNameMatcher_URI, Matcher: envoyconf.Exactly(name)})
 	}
 	// After its timeout, a cluster without its secrets fails its own connections and holds up no other.
-	return transportSocket("tls", &tlsv3.UpstreamTlsContext{CommonTlsContext: meshContext(m.Leaf, rootsSecret, peers, envoyconf.ADS(), m.Parameters)})
+	return TransportSocket("tls", &tlsv3.UpstreamTlsContext{CommonTlsContext: meshContext(m.Leaf, rootsSecret, peers, envoyconf.ADS(), m.Parameters)})
 }
 
-func inboundSocket(parameters mesh.TLSParameters) *corev3.TransportSocket {
-	return transportSocket("tls", &tlsv3.DownstreamTlsContext{
-		CommonTlsContext:         meshContext(leafSecret+inboundSuffix, rootsSecret+inboundSuffix, &tlsv3.CertificateValidationContext{}, patientADS(), parameters),
+func InboundSocket(parameters mesh.TLSParameters) *corev3.TransportSocket {
+	return TransportSocket("tls", &tlsv3.DownstreamTlsContext{
+		CommonTlsContext:         meshContext(LeafSecret+inboundSuffix, rootsSecret+inboundSuffix, &tlsv3.CertificateValidationContext{}, envoyconf.PatientADS(), parameters),
 		RequireClientCertificate: wrapperspb.Bool(true),
 		// A resumed session would outlive the leaf that it began with.
 		SessionTicketKeysType:            &tlsv3.DownstreamTlsContext_DisableStatelessSessionResumption{DisableStatelessSessionResumption: true},
@@ -139,7 +138,7 @@ func inboundSocket(parameters mesh.TLSParameters) *corev3.TransportSocket {
 
 func meshContext(leaf, roots string, peers *tlsv3.CertificateValidationContext, source *corev3.ConfigSource, parameters mesh.TLSParameters) *tlsv3.CommonTlsContext {
 	context := &tlsv3.CommonTlsContext{
-		TlsParams: tlsParameters(parameters),
+		TlsParams: TLSParameters(parameters),
 		ValidationContextType: &tlsv3.CommonTlsContext_CombinedValidationContext{CombinedValidationContext: &tlsv3.CommonTlsContext_CombinedCertificateValidationContext{
 			DefaultValidationContext:         peers,
 			ValidationContextSdsSecretConfig: &tlsv3.SdsSecretConfig{Name: roots, SdsConfig: source},
@@ -158,8 +157,8 @@ var tlsVersions = map[uint16]tlsv3.TlsParameters_TlsProtocol{
 	tls.VersionTLS13: tlsv3.TlsParameters_TLSv1_3,
 }
 
-// tlsParameters states both versions, 1.2 to 1.3 by default, since Envoy as a client would stop at 1.2.
-func tlsParameters(chosen mesh.TLSParameters) *tlsv3.TlsParameters {
+// TLSParameters states both versions, 1.2 to 1.3 by default, since Envoy as a client would stop at 1.2.
+func TLSParameters(chosen mesh.TLSParameters) *tlsv3.TlsParameters {
 	parameters := &tlsv3.TlsParameters{
 		TlsMinimumProtocolVersion: tlsVersions[cmp.Or(chosen.MinVersion, tls.VersionTLS12)],
 		TlsMaximumProtocolVersion: tlsVersions[cmp.Or(chosen.MaxVersion, tls.VersionTLS13)],
@@ -170,40 +169,22 @@ func tlsParameters(chosen mesh.TLSParameters) *tlsv3.TlsParameters {
 	return parameters
 }
 
-// patientADS is for what a listener must not start without.
-func patientADS() *corev3.ConfigSource {
-	source := envoyconf.ADS()
-	source.InitialFetchTimeout = durationpb.New(0)
-	return source
-}
-
-// meshName is the name under which a fleet calls services.
-func meshName(f *fleet.Fleet) string { return cmp.Or(f.MeshName, f.Name) }
+// MeshName is the name under which a fleet calls services.
+func MeshName(f *fleet.Fleet) string { return cmp.Or(f.MeshName, f.Name) }
 
 // NamesFleet reports whether a caller in muster.allow is a fleet.
 func NamesFleet(caller catalog.ServiceName, fleets []*fleet.Fleet) bool {
-	return slices.ContainsFunc(fleets, func(f *fleet.Fleet) bool { return meshName(f) == caller.Name })
+	return slices.ContainsFunc(fleets, func(f *fleet.Fleet) bool { return MeshName(f) == caller.Name })
 }
 
-func fleetIdentity(f *fleet.Fleet, authority mesh.Authority) mesh.Identity {
-	return mesh.Identity{Authority: authority, Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: meshName(f)}, Gateway: true}
+func FleetIdentity(f *fleet.Fleet, authority mesh.Authority) mesh.Identity {
+	return mesh.Identity{Authority: authority, Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: MeshName(f)}, Gateway: true}
 }
 
-// joinPeers keeps Consul's authority first if either list has it there: every peer trusts that one.
-func joinPeers(some, more []mesh.Identity) []mesh.Identity {
+// JoinPeers keeps Consul's authority first if either list has it there: every peer trusts that one.
+func JoinPeers(some, more []mesh.Identity) []mesh.Identity {
 	if len(more) > 0 && more[0].Authority == mesh.Consul {
 		return slices.Concat(more, some)
 	}
 	return slices.Concat(some, more)
-}
-
-// enterMesh has a gateway present a leaf of its peers' own authority, the only one that a proxy of
-// another control plane trusts.
-func (p *gatewayPlanner) enterMesh(peers []mesh.Identity) MutualTLS {
-	if len(peers) == 0 {
-		return p.authorities.secure("", nil)
-	}
-	holding := FleetHolding(p.fleet, peers[0].Authority)
-	p.holdings[holding.Secret] = holding
-	return p.authorities.secure(holding.Secret, peers)
 }

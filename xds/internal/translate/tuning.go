@@ -2,12 +2,10 @@ package translate
 
 import (
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
-	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/mesh"
-	"github.com/muster/muster/internal/model/routing"
 )
 
 // maxRingSize replaces Envoy's 8 million entries, which a few very unequal weights would reach.
@@ -45,15 +43,4 @@ func (t Tuning) apply(cluster *clusterv3.Cluster) {
 	case policy == clusterv3.Cluster_RING_HASH:
 		cluster.LbConfig = &clusterv3.Cluster_RingHashLbConfig_{RingHashLbConfig: &clusterv3.Cluster_RingHashLbConfig{MaximumRingSize: wrapperspb.UInt64(maxRingSize)}}
 	}
-}
-
-// setSplitHeaders gives one of a route's weighted clusters the changes of headers that are its alone.
-func setSplitHeaders(weighted *routev3.WeightedCluster_ClusterWeight, steps *[]routing.Step) {
-	if steps == nil {
-		return
-	}
-	var route routev3.Route
-	setHeaders(&route, *steps)
-	weighted.RequestHeadersToAdd, weighted.RequestHeadersToRemove = route.GetRequestHeadersToAdd(), route.GetRequestHeadersToRemove()
-	weighted.ResponseHeadersToAdd, weighted.ResponseHeadersToRemove = route.GetResponseHeadersToAdd(), route.GetResponseHeadersToRemove()
 }

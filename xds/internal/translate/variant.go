@@ -7,12 +7,12 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// variantOf returns the part of a cluster's name that stands for its settings, or "" for the defaults.
+// VariantOf returns the part of a cluster's name that stands for its settings, or "" for the defaults.
 // It is a hash of their content, so that no cluster is renamed when another goes.
 //
 // A renamed cluster drains, so the text that is hashed must stay the same from release to release.
 // Append a new field to it only where that field is set.
-func variantOf(u routing.Upstream) string {
+func VariantOf(u routing.Upstream) string {
 	if u == (routing.Upstream{}) {
 		return ""
 	}

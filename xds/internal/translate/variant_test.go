@@ -24,12 +24,12 @@ func TestVariantsKeepTheirNames(t *testing.T) {
 			},
 		},
 	} {
-		if got := variantOf(upstream); got != want {
+		if got := VariantOf(upstream); got != want {
 			t.Errorf("%+v is named %q, want %q", upstream, got, want)
 		}
 	}
 }
 
 func TestEverySettingIsInAVariantsName(t *testing.T) {
-	testfill.CheckEqual(t, func(a, b *routing.Upstream) bool { return variantOf(*a) == variantOf(*b) })
+	testfill.CheckEqual(t, func(a, b *routing.Upstream) bool { return VariantOf(*a) == VariantOf(*b) })
 }

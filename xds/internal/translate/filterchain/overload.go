@@ -1,0 +1,67 @@
+package filterchain
+
+import (
+	_ "embed"
+
+	xdsmatcherv3 "github.com/cncf/xds/go/xds/type/matcher/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	matchingv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/matching/v3"
+	matchactionv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/common/matcher/action/v3"
+	filterstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/common/set_filter_state/v3"
+	httpstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/set_filter_state/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	inputsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/matching/common_inputs/network/v3"
+	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
+
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/envoyconf/capacity"
+)
+
+// The scripts know these too.
+const (
+	// sizeKey is where a request's size and cluster are kept, since Lua can ask for neither.
+	sizeKey    = "muster.size"
+	sizeFormat = "%REQUEST_HEADERS_BYTES% %REQ(CONTENT-LENGTH)% %REQ(:METHOD)% %PROTOCOL% %UPSTREAM_CLUSTER%"
+	// overflowHeader marks an answer that refuses a request over its service's limits.
+	overflowHeader = "x-muster-overflow"
+)
+
+// smallRequest matches the size of a request whose headers and body are each under 10,000 bytes. Of
+// those that state no length, only POST, PUT and PATCH over HTTP/1 are taken to have a body.
+const smallRequest = `\d{1,4} (?:\d{1,4} |- [^P]|- \w+ HTTP/2).*`
+
+var (
+	//go:embed large_requests.lua
+	largeRequestScript string
+	//go:embed overflow.lua
+	overflowScript string
+)
+
+var sizeFilter = envoyconf.Enabled("size", &httpstatev3.Config{OnRequestHeaders: []*filterstatev3.FilterStateValue{{
+	Key:        &filterstatev3.FilterStateValue_ObjectKey{ObjectKey: sizeKey},
+	FactoryKey: "envoy.string",
+	Value: &filterstatev3.FilterStateValue_FormatString{FormatString: &corev3.SubstitutionFormatString{
+		Format: &corev3.SubstitutionFormatString_TextFormatSource{TextFormatSource: envoyconf.Inline(sizeFormat)},
+	}},
+}}})
+
+// largeRequestFilter comes after the access rules, so that a request which they refuse costs its service nothing.
+var largeRequestFilter = scriptUnless("large_requests", capacity.MeasureScript+largeRequestScript,
+	ValueTest(Input("size", &inputsv3.FilterStateInput{Key: sizeKey}), Regex(smallRequest)))
+
+var overflowFilter = scriptUnless("overflow", overflowScript, &Predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_NotMatcher{
+	NotMatcher: ValueTest(Input("overflow", &matcherv3.HttpResponseHeaderMatchInput{HeaderName: overflowHeader}), Exactly("true")),
+}})
+
+// scriptUnless keeps a script from the ordinary requests, whose cost it would raise by a sixth.
+func scriptUnless(name, source string, ordinary *Predicate) *hcmv3.HttpFilter {
+	skip := &xdsmatcherv3.Matcher_OnMatch_Action{Action: Input("skip", &matchactionv3.SkipFilter{})}
+	return envoyconf.Enabled(name, &matchingv3.ExtensionWithMatcher{
+		XdsMatcher:      FirstOf([]*Choice{{Predicate: ordinary, OnMatch: &Outcome{OnMatch: skip}}}, nil),
+		ExtensionConfig: &corev3.TypedExtensionConfig{Name: "envoy.filters.http.lua", TypedConfig: envoyconf.MustPack(envoyconf.Script(source))},
+	})
+}
+
+// markOverflow marks the answer of a circuit breaker, for overflowFilter to close its connection.
+// Envoy would ignore a Connection header here.
+var markOverflow = MarkLocalReplies("UO", overflowHeader)

@@ -1,0 +1,148 @@
+package gateway
+
+import (
+	"cmp"
+	"fmt"
+	"hash/crc32"
+	"net/http"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/routetable"
+)
+
+// chainRoute is one route of the chain that a gateway's route leads into.
+type chainRoute struct {
+	rule  routing.Rule
+	steps []routing.Step
+	to    []translate.WeightedCluster
+}
+
+// ingress is what the fleet's ingress-gateway entry asks for, if it has one.
+func (p *planner) ingress() []*Exposure {
+	entry := p.Ingress(p.fleet.Name)
+	if entry == nil {
+		return nil
+	}
+	name := catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: p.fleet.Name}
+	return []*Exposure{{Service: name, Source: "consul", Routes: entry.Routes, TCPRoutes: entry.TCPRoutes, isIngress: true}}
+}
+
+// ingressTLS is what that entry asks of the listener on a port.
+func (p *planner) ingressTLS(port uint16) mesh.TLSParameters {
+	return cmp.Or(p.Ingress(p.fleet.Name), &mesh.Ingress{}).TLS[port]
+}
+
+// gatewayChain is a service's chain, and what an ingress entry adds to each of its clusters.
+type gatewayChain struct {
+	*mesh.Chain
+	passive catalog.PassiveHealthCheck
+}
+
+// chainOf is nil for a destination that is dialled as it is.
+func (p *planner) chainOf(c *resolvedRoute, to routing.Destination) *gatewayChain {
+	service := cmp.Or(to.Service, c.owner.Service)
+	service.Namespace = cmp.Or(service.Namespace, c.owner.Service.Namespace)
+	if c.owner.isIngress {
+		passive := p.Ingress(p.fleet.Name).PassiveHealthChecks[mesh.IngressService{Port: c.Port, Name: service.Name}]
+		return &gatewayChain{cmp.Or(p.Chain(service), translate.StraightTo(service)), passive}
+	}
+	if to.Backend != (routing.Name{}) || c.Canary && service == c.owner.Service {
+		return nil
+	}
+	if shape := p.Shape(service); shape.Exists && !shape.Meshed {
+		return nil
+	}
+	if chain := p.Chain(service); chain != nil {
+		return &gatewayChain{Chain: chain}
+	}
+	return nil
+}
+
+// chainCluster leads only into the mesh, where each service decides who may call it. Otherwise
+// whoever may write one service's router could publish any other.
+func (p *planner) chainCluster(to routing.Destination, chain *gatewayChain, resolver mesh.Resolver) translate.Cluster {
+	shape := p.ShapeOf(resolver.Target)
+	shape.Protocol, shape.Meshed = cmp.Or(shape.Protocol, chain.Protocol), true
+	cluster := p.Catalog.Resolve(resolver, shape, to.Upstream)
+	if cluster.TLS = (routing.UpstreamTLS{}); !p.authorities.Plaintext {
+		cluster.Mesh = p.enterMesh(shape.Identities)
+	}
+	cluster.Target.Variant, cluster.Target.Labelled = translate.VariantOf(to.Upstream), cluster.HostIsAddress
+	if chain.passive != (catalog.PassiveHealthCheck{}) {
+		cluster.PassiveHealthCheck = chain.passive
+		cluster.Target.Variant += fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, chain.passive)))
+	}
+	cluster.Name, cluster.Gateway = cluster.Target.Name(), true
+	return cluster
+}
+
+// followChain is for an HTTP route with one destination.
+func (p *planner) followChain(c *resolvedRoute, to routing.Destination) {
+	chain := p.chainOf(c, to)
+	if chain == nil {
+		return
+	}
+	for _, route := range chain.Routes {
+		shares := translate.WeightedClusters(route, func(resolver mesh.Resolver) translate.Cluster { return c.adapt(p.chainCluster(to, chain, resolver)) })
+		c.chainRoutes = append(c.chainRoutes, chainRoute{route.Rule, route.Steps, shares})
+	}
+}
+
+// rules divides a route among those of its chain, which see the path as the route's steps leave it.
+func (p *planner) rules(s *listenerPlan, e rankedMatch) (rules []routetable.Rule) {
+	if len(e.chainRoutes) > 0 {
+		e.resolvedRoute = new(*e.resolvedRoute)
+		e.to = nil
+	}
+	whole, served := p.rule(s, e)
+	switch {
+	case !served:
+		return nil
+	case len(e.chainRoutes) == 0:
+		return []routetable.Rule{whole}
+	}
+	for _, outcome := range whole.Outcomes {
+		part := whole
+		if part.Outcomes = []routing.Outcome{outcome}; outcome.Answer.Status != 0 {
+			rules = append(rules, part)
+			continue
+		}
+		for _, next := range e.chainRoutes {
+			for _, match := range next.rule {
+				if part.Outcomes, part.To = p.continued(e, outcome, match, next.steps), next.to; len(part.Outcomes) == 0 {
+					continue
+				}
+				tried := e
+				tried.rank.text += fmt.Sprint("#", len(rules))
+				if err := p.trials.run(tried, &trial{rule: part}); err != nil {
+					p.routeProblem(e.resolvedRoute, fmt.Sprintf("and its service's router: %v", err), "report this as a bug in Muster; until then the route refuses those requests")
+					part.Outcomes, part.To = []routing.Outcome{{When: outcome.When, Answer: routing.Answer{Status: http.StatusForbidden}}}, nil
+				}
+				p.useShares(part.To)
+				rules = append(rules, part)
+			}
+		}
+	}
+	return rules
+}
+
+// continued is what becomes of those of an outcome's requests that go on to meet a match of the chain.
+func (p *planner) continued(e rankedMatch, outcome routing.Outcome, match routing.Match, steps []routing.Step) []routing.Outcome {
+	before, possible, err := outcome.Path.Before(match)
+	if !possible {
+		return nil
+	}
+	when := slices.Concat(outcome.When, before)
+	outcomes, unfoldErr := routing.Unfold(when, slices.Concat(e.steps, steps))
+	if err != nil || len(outcomes) == 0 {
+		outcomes = []routing.Outcome{{When: when, Steps: outcome.Steps, Answer: routing.Answer{Status: http.StatusNotImplemented}}}
+	}
+	if err := cmp.Or(err, unfoldErr); err != nil {
+		p.routeProblem(e.resolvedRoute, fmt.Sprintf("and its service's router: %v", err), "leave the path as it is on the gateway; until then the requests that need both are answered 501")
+	}
+	return outcomes
+}

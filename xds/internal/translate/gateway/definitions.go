@@ -1,0 +1,111 @@
+package gateway
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// definitions are the things that one service's route may name in another of its namespace.
+type definitions struct {
+	middlewares map[scopedName][]definition[[]routing.Step]
+	backends    map[scopedName][]definition[merged.Backend]
+	exposures   map[catalog.ServiceName]*Exposure
+	// fleetMiddlewares are the operator's, which any route may name.
+	fleetMiddlewares map[routing.Name][]routing.Step
+}
+
+type scopedName struct {
+	namespace string
+	name      routing.Name
+}
+
+type definition[T any] struct {
+	by    *Exposure
+	value T
+}
+
+func (p *planner) collectDefinitions(exposures []*Exposure) {
+	p.definitions = definitions{
+		middlewares: map[scopedName][]definition[[]routing.Step]{},
+		backends:    map[scopedName][]definition[merged.Backend]{},
+		exposures:   make(map[catalog.ServiceName]*Exposure, len(exposures)),
+
+		fleetMiddlewares: make(map[routing.Name][]routing.Step, len(p.fleet.Middlewares)),
+	}
+	for _, m := range p.fleet.Middlewares {
+		p.fleetMiddlewares[m.Name] = m.Steps
+	}
+	for _, e := range exposures {
+		p.exposures[e.Service] = e
+		for _, m := range e.Middlewares {
+			if key := (scopedName{e.Service.Namespace, m.Name}); m.Fleet == p.fleet.Name {
+				p.middlewares[key] = append(p.middlewares[key], definition[[]routing.Step]{e, m.Steps})
+			}
+		}
+		for _, b := range e.Backends {
+			if key := (scopedName{e.Service.Namespace, b.Name}); b.Fleet == p.fleet.Name {
+				p.backends[key] = append(p.backends[key], definition[merged.Backend]{e, b})
+			}
+		}
+	}
+}
+
+// middlewaresOf prefers a service's own definition, so that no other can change what its routes do.
+func (p *planner) middlewaresOf(e *Exposure) func(routing.Name) ([]routing.Step, bool) {
+	return func(name routing.Name) ([]routing.Step, bool) {
+		if steps, found := p.fleetMiddlewares[name]; found {
+			return steps, true
+		}
+		all := p.middlewares[scopedName{e.Service.Namespace, name}]
+		if own := slices.DeleteFunc(slices.Clone(all), func(d definition[[]routing.Step]) bool { return d.by != e }); len(own) > 0 {
+			all = own
+		}
+		return oldestOf(p, all, "middleware "+name.Name, guards)
+	}
+}
+
+// guards counts a middleware that is not spelt out as one that might.
+func guards(steps []routing.Step) bool {
+	return routing.Guards(steps, func(routing.Name) ([]routing.Step, bool) { return nil, false })
+}
+
+func (p *planner) backend(e *Exposure, name routing.Name) (merged.Backend, bool) {
+	// The instances are pooled, so the access rules of any of their services must hold for all.
+	return oldestOf(p, p.backends[scopedName{e.Service.Namespace, name}], "backend "+name.Name, func(b merged.Backend) bool { return guards(b.Steps) })
+}
+
+// oldestOf picks among the definitions that have access rules, if there are any.
+func oldestOf[T any](p *planner, all []definition[T], what string, guarded func(T) bool) (value T, found bool) {
+	switch len(all) {
+	case 0:
+		return value, false
+	case 1:
+		return all[0].value, true
+	}
+	candidates := slices.DeleteFunc(slices.Clone(all), func(d definition[T]) bool { return !guarded(d.value) })
+	if len(candidates) == 0 {
+		candidates = all
+	}
+	winner := slices.MinFunc(candidates, func(a, b definition[T]) int { return p.compareAge(a.by, b.by) })
+	for _, other := range all {
+		if !translate.DeepEqual(other.value, winner.value) {
+			p.problem(other.by, fmt.Sprintf("%s defines the %s differently", winner.by, what),
+				fmt.Sprintf("make them agree, or rename one; until then the definition of %s is used", winner.by))
+		}
+	}
+	return winner.value, true
+}
+
+// mayRouteTo keeps one service's tags from exposing another.
+func (p *planner) mayRouteTo(e *Exposure, service catalog.ServiceName) bool {
+	if e.isOperators() || e.isIngress || service == e.Service {
+		return true
+	}
+	other := p.exposures[service]
+	return other != nil && service.Namespace == e.Service.Namespace && (slices.Contains(other.RoutedBy, e.Service.Name) || slices.Contains(other.RoutedBy, "*"))
+}

@@ -1,0 +1,114 @@
+package listeners
+
+import (
+	"regexp"
+	"strings"
+
+	xdscorev3 "github.com/cncf/xds/go/xds/core/v3"
+	xdsmatcherv3 "github.com/cncf/xds/go/xds/type/matcher/v3"
+	inputsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/matching/common_inputs/network/v3"
+	ipmatcherv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/matching/input_matchers/ip/v3"
+	"google.golang.org/protobuf/types/known/anypb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/translate/filterchain"
+)
+
+var (
+	serverNameInput = filterchain.Input("server_name", &inputsv3.ServerNameInput{})
+	transportInput  = filterchain.Input("transport", &inputsv3.TransportProtocolInput{})
+	alpnInput       = filterchain.Input("alpn", &inputsv3.ApplicationProtocolInput{})
+	sourceInput     = filterchain.Input("source", &inputsv3.SourceIPInput{})
+)
+
+// chainMatcher picks a connection's filter chain. It stands apart from the chains, so that a new
+// server name or another order drains none of them.
+func (l Spec) chainMatcher() *xdsmatcherv3.Matcher {
+	var choices []*filterchain.Choice
+	for _, stream := range l.TCPRoutes {
+		test := stream.predicate()
+		if test == nil {
+			return filterchain.FirstOf(choices, toChain(stream.Name))
+		}
+		choices = append(choices, &filterchain.Choice{Predicate: test, OnMatch: toChain(stream.Name)})
+	}
+	if len(l.Certificates) > 0 {
+		return filterchain.FirstOf(choices, nested(certificateMatcher(l.Certificates)))
+	}
+	if len(choices) > 0 {
+		return filterchain.FirstOf(choices, nil)
+	}
+	return nil
+}
+
+func nested(matcher *xdsmatcherv3.Matcher) *filterchain.Outcome {
+	return &filterchain.Outcome{OnMatch: &xdsmatcherv3.Matcher_OnMatch_Matcher{Matcher: matcher}}
+}
+
+func toChain(name string) *filterchain.Outcome {
+	action, _ := anypb.New(wrapperspb.String(strings.ToValidUTF8(name, ""))) // Only invalid UTF-8 fails.
+	return &filterchain.Outcome{OnMatch: &xdsmatcherv3.Matcher_OnMatch_Action{Action: &xdscorev3.TypedExtensionConfig{Name: name, TypedConfig: action}}}
+}
+
+// certificateMatcher prefers an exact name to a wildcard, and falls back on the first certificate.
+func certificateMatcher(certificates []CertificateUse) *xdsmatcherv3.Matcher {
+	exact := map[string]*filterchain.Outcome{}
+	var wildcards []*filterchain.Choice
+	for _, certificate := range certificates {
+		chain := toChain(httpsChain(certificate.Name))
+		for _, host := range certificate.Hosts {
+			if domain, isWildcard := strings.CutPrefix(host, "*"); isWildcard {
+				wildcards = append(wildcards, &filterchain.Choice{Predicate: filterchain.ValueTest(serverNameInput, filterchain.Regex(`[^.]+`+regexp.QuoteMeta(domain))), OnMatch: chain})
+			} else {
+				exact[host] = chain
+			}
+		}
+	}
+	others := filterchain.FirstOf(wildcards, toChain(httpsChain(certificates[0].Name)))
+	if len(exact) == 0 {
+		return others
+	}
+	return &xdsmatcherv3.Matcher{OnNoMatch: nested(others), MatcherType: &xdsmatcherv3.Matcher_MatcherTree_{MatcherTree: &xdsmatcherv3.Matcher_MatcherTree{
+		Input:    serverNameInput,
+		TreeType: &xdsmatcherv3.Matcher_MatcherTree_ExactMatchMap{ExactMatchMap: &xdsmatcherv3.Matcher_MatcherTree_MatchMap{Map: exact}},
+	}}}
+}
+
+// predicate is nil for a stream that takes every connection.
+func (s TCPRoute) predicate() *filterchain.Predicate {
+	var all []*filterchain.Predicate
+	if s.TLS != routing.IgnoreTLS {
+		all = append(all, filterchain.ValueTest(transportInput, filterchain.Exactly("tls")))
+	}
+	for _, c := range s.Match {
+		test := connectionTest(c)
+		if c.Not {
+			test = &filterchain.Predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_NotMatcher{NotMatcher: test}}
+		}
+		all = append(all, test)
+	}
+	if len(all) > 1 {
+		return &filterchain.Predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_AndMatcher{AndMatcher: &xdsmatcherv3.Matcher_MatcherList_Predicate_PredicateList{Predicate: all}}}
+	}
+	if len(all) == 0 {
+		return nil
+	}
+	return all[0]
+}
+
+func connectionTest(c routing.Condition) *filterchain.Predicate {
+	switch {
+	case c.Subject == routing.ClientIP:
+		return filterchain.Single(&filterchain.OnePredicate{Input: sourceInput, Matcher: &xdsmatcherv3.Matcher_MatcherList_Predicate_SinglePredicate_CustomMatch{
+			CustomMatch: filterchain.Input("ip", &ipmatcherv3.Ip{StatPrefix: "client", CidrRanges: envoyconf.CIDRRanges(c.Ranges)}),
+		}})
+	case c.Subject == routing.ALPN:
+		// Envoy lists the protocols in quotes.
+		return filterchain.ValueTest(alpnInput, &xdsmatcherv3.StringMatcher{MatchPattern: &xdsmatcherv3.StringMatcher_Contains{Contains: "'" + c.Value + "'"}})
+	case c.Test == routing.Is:
+		return filterchain.ValueTest(serverNameInput, filterchain.Exactly(c.Value))
+	}
+	return filterchain.ValueTest(serverNameInput, filterchain.Regex(c.Pattern()))
+}

@@ -1,0 +1,202 @@
+// Package listeners encodes the listeners of a gateway.
+package listeners
+
+import (
+	"errors"
+	"slices"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	filterstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/common/set_filter_state/v3"
+	proxyprotocolv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/proxy_protocol/v3"
+	tlsinspectorv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/tls_inspector/v3"
+	networkrbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/rbac/v3"
+	setstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/set_filter_state/v3"
+	tcpproxyv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/tcp_proxy/v3"
+	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/filterchain"
+	"github.com/muster/muster/xds/internal/translate/routetable"
+)
+
+// Spec is the spec of a gateway's listener. Each certificate and each TCP route has a
+// filter chain of its own, since Envoy drains only the chains that change.
+type Spec struct {
+	fleet.Listener
+	OpenedByTags bool
+	// BindsOnce is as in [resource.Needs].
+	BindsOnce bool
+	// KeepsSentFor keeps X-Forwarded-For as it came, for address lists of [routing.EveryDepth].
+	KeepsSentFor bool
+	// Certificates are for HTTPS. The first is the default.
+	Certificates []CertificateUse
+	// TLS is what an ingress-gateway entry asks of the port.
+	TLS mesh.TLSParameters
+	// TCPRoutes are tried in order, and before HTTPS.
+	TCPRoutes        []TCPRoute
+	AccessLog        fleet.AccessLog
+	Tracing          fleet.Tracing
+	Patch, HTTPPatch string
+}
+
+// TCPRoute is one alternative of a TCP route. Those of one name share a filter chain.
+type TCPRoute struct {
+	Name         string
+	Match        routing.Match
+	TLS          routing.TLSMode
+	Certificates []string
+	AddressLists []routing.AllowIPs
+	// To is empty for a route that is refused.
+	To []translate.WeightedCluster
+}
+
+func (l Spec) SpeaksHTTP() bool {
+	return l.Protocol == fleet.HTTP || len(l.Certificates) > 0
+}
+
+func (s TCPRoute) SameChain(other TCPRoute) bool {
+	s.Match, other.Match = nil, nil
+	return translate.DeepEqual(s, other)
+}
+
+// Encode builds the listener.
+func (l Spec) Encode() (*resource.Resource, error) {
+	listener := &listenerv3.Listener{
+		Name:                          l.Name,
+		Address:                       envoyconf.IPAddress(l.Address),
+		PerConnectionBufferLimitBytes: wrapperspb.UInt32(translate.ConnectionBuffer),
+		FilterChainMatcher:            l.chainMatcher(),
+	}
+	// Only the ports that the operator chose may be shared with a second Envoy on the host.
+	if l.OpenedByTags {
+		listener.EnableReusePort = wrapperspb.Bool(false)
+	}
+	l.addListenerFilters(listener)
+	needs := resource.Needs{BindsOnce: l.BindsOnce}
+	if err := errors.Join(l.addHTTPChains(listener, &needs), l.addTCPChains(listener, &needs)); err != nil {
+		return nil, err
+	}
+	if err := translate.ApplyPatch(listener, l.Patch); err != nil {
+		return nil, err
+	}
+	// Envoy changes a listener's socket options by binding a second socket. Without SO_REUSEPORT it
+	// cannot, and rejects the listener. So such a port must have the same options in every release.
+	if reuse := listener.GetEnableReusePort(); (reuse == nil || reuse.GetValue()) && listener.GetTcpKeepalive() == nil {
+		listener.TcpKeepalive = translate.TCPKeepalive()
+	}
+	slices.Sort(needs.Clusters)
+	return resource.Encode(l.Name, listener, needs)
+}
+
+func (l Spec) addListenerFilters(listener *listenerv3.Listener) {
+	add := func(name string, config envoyconf.Message) {
+		listener.ListenerFilters = append(listener.ListenerFilters, &listenerv3.ListenerFilter{
+			Name: "envoy.filters.listener." + name, ConfigType: &listenerv3.ListenerFilter_TypedConfig{TypedConfig: envoyconf.MustPack(config)},
+		})
+	}
+	if l.ProxyProtocol {
+		add("proxy_protocol", &proxyprotocolv3.ProxyProtocol{})
+	}
+	// The inspector waits for the client to speak first, which a client of MySQL or SMTP never does.
+	if l.Protocol == fleet.HTTPS || slices.ContainsFunc(l.TCPRoutes, TCPRoute.NeedsClientHello) {
+		add("tls_inspector", &tlsinspectorv3.TlsInspector{})
+	}
+}
+
+func (s TCPRoute) NeedsClientHello() bool {
+	return s.TLS != routing.IgnoreTLS || slices.ContainsFunc(s.Match, func(c routing.Condition) bool { return c.Subject != routing.ClientIP })
+}
+
+var markPeer = &setstatev3.Config{OnNewConnection: []*filterstatev3.FilterStateValue{{
+	Key:        &filterstatev3.FilterStateValue_ObjectKey{ObjectKey: envoyconf.PeerKey},
+	FactoryKey: "envoy.network.ip",
+	Value: &filterstatev3.FilterStateValue_FormatString{FormatString: &corev3.SubstitutionFormatString{
+		Format: &corev3.SubstitutionFormatString_TextFormatSource{TextFormatSource: envoyconf.Inline(envoyconf.Facts[routing.ClientAddress])},
+	}},
+}}}
+
+func (l Spec) addHTTPChains(listener *listenerv3.Listener, needs *resource.Needs) error {
+	if !l.SpeaksHTTP() {
+		return nil
+	}
+	needs.RouteTable = l.Name
+	manager, err := l.connectionManager()
+	if err != nil {
+		return err
+	}
+	var chain filterchain.NetworkFilters
+	chain.Add("set_filter_state", markPeer)
+	chain.Add("http_connection_manager", manager)
+	if l.Protocol == fleet.HTTP {
+		listener.FilterChains = append(listener.FilterChains, &listenerv3.FilterChain{Name: "http", Filters: chain.Filters})
+	}
+	for _, certificate := range l.Certificates {
+		listener.FilterChains = append(listener.FilterChains, withTLS(
+			&listenerv3.FilterChain{Name: httpsChain(certificate.Name), Filters: chain.Filters}, []string{certificate.Name}, l.TLS, "h2", "http/1.1"))
+	}
+	return chain.Err
+}
+
+func httpsChain(certificate string) string { return "https:" + certificate }
+
+func (l Spec) addTCPChains(listener *listenerv3.Listener, needs *resource.Needs) error {
+	added := map[string]bool{}
+	for _, stream := range l.TCPRoutes {
+		if added[stream.Name] {
+			continue
+		}
+		added[stream.Name] = true
+		var filters filterchain.NetworkFilters
+		if len(stream.AddressLists) > 0 {
+			filters.Add("rbac", &networkrbacv3.RBAC{StatPrefix: filterchain.StatPrefix(l.Name), Rules: routetable.AddressRules(stream.AddressLists, 0)})
+		}
+		// A chain with no filters closes its connections.
+		if len(stream.To) == 0 {
+			filters = filterchain.NetworkFilters{}
+		} else {
+			filters.Add("tcp_proxy", l.tcpProxy(stream.To))
+		}
+		if filters.Err != nil {
+			return filters.Err
+		}
+		chain := &listenerv3.FilterChain{Name: stream.Name, Filters: filters.Filters}
+		if len(stream.Certificates) > 0 {
+			chain = withTLS(chain, stream.Certificates, l.TLS)
+		}
+		listener.FilterChains = append(listener.FilterChains, chain)
+		for _, share := range stream.To {
+			needs.Clusters = append(needs.Clusters, share.Cluster.Name)
+		}
+	}
+	return nil
+}
+
+func (l Spec) tcpProxy(to []translate.WeightedCluster) *tcpproxyv3.TcpProxy {
+	proxy := filterchain.RetryingTCPProxy(l.Name, to[0].Cluster.Name)
+	proxy.IdleTimeout, proxy.AccessLog = durationpb.New(0), accessLog(l.AccessLog, tcpLogFields)
+	switch {
+	case l.HTTP.Refuses(routing.StrictIdle):
+		proxy.IdleTimeout = durationpb.New(idleConnection)
+	case l.OpenedByTags:
+		proxy.IdleTimeout = durationpb.New(idleWithoutKeepalive)
+	}
+	if to[0].Cluster.Balance == routing.ByClientIP {
+		proxy.HashPolicy = []*typev3.HashPolicy{{PolicySpecifier: &typev3.HashPolicy_SourceIp_{SourceIp: &typev3.HashPolicy_SourceIp{}}}}
+	}
+	if len(to) > 1 {
+		weighted := &tcpproxyv3.TcpProxy_WeightedCluster{}
+		for _, share := range to {
+			weighted.Clusters = append(weighted.Clusters, &tcpproxyv3.TcpProxy_WeightedCluster_ClusterWeight{Name: share.Cluster.Name, Weight: share.Weight})
+		}
+		proxy.ClusterSpecifier = &tcpproxyv3.TcpProxy_WeightedClusters{WeightedClusters: weighted}
+	}
+	return proxy
+}

@@ -1,0 +1,82 @@
+package gateway
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// AccessRules follows the routes and patches of a fleet from plan to plan, to tell when one of them
+// comes to admit less.
+type AccessRules struct {
+	// last keeps a route while it is gone or vacant, since it may come back with other rules.
+	last map[PartKey]*form
+}
+
+// AccessRulesOf starts from the parts of a plan.
+func AccessRulesOf(parts []Part) *AccessRules {
+	a := &AccessRules{last: make(map[PartKey]*form, len(parts))}
+	a.record(parts)
+	return a
+}
+
+func (a *AccessRules) record(parts []Part) {
+	for _, part := range parts {
+		if route := part.wanted.route; route == nil || !route.owner.departed {
+			a.last[part.Key] = part.wanted
+		}
+	}
+}
+
+// Update takes the parts of the next plan, and reports whether they may refuse a request that a
+// known route used to admit. A route that is new or gone does not count. Any new or changed patch that
+// may be an access rule does, since its effect is not known.
+func (a *AccessRules) Update(parts []Part) (narrowed bool) {
+	defer a.record(parts)
+	gone := sync.OnceValue(func() map[string][]*resolvedRoute { return a.absentFrom(parts) })
+	return slices.ContainsFunc(parts, func(part Part) bool {
+		before, after := a.last[part.Key], part.wanted
+		switch {
+		case part.Key.kind == patchPart:
+			return mayRestrict(after.patch) && (before == nil || !sameRestrictions(before.patch, after.patch))
+		case after.route == nil || !after.route.limitsAccess():
+			return false
+		case before != nil:
+			return after.route.admitsLessThan(before.route)
+		}
+		// The route may have been renamed, or have moved from another service.
+		return slices.ContainsFunc(gone()[after.route.place()], after.route.admitsLessThan)
+	})
+}
+
+// absentFrom returns the known routes that are not among some parts, by their place.
+func (a *AccessRules) absentFrom(parts []Part) map[string][]*resolvedRoute {
+	absent, routes := maps.Clone(a.last), map[string][]*resolvedRoute{}
+	for _, part := range parts {
+		delete(absent, part.Key)
+	}
+	for _, f := range absent {
+		if f.route != nil {
+			routes[f.route.place()] = append(routes[f.route.place()], f.route)
+		}
+	}
+	return routes
+}
+
+// place is equal for two routes that match the same traffic.
+func (c *resolvedRoute) place() string { return fmt.Sprint(c.isTCP, c.Port, c.rule) }
+
+func (c *resolvedRoute) limitsAccess() bool {
+	return !c.owner.departed && (guards(c.steps) || c.rule.ClientLimits() != nil)
+}
+
+func (c *resolvedRoute) admitsLessThan(earlier *resolvedRoute) bool {
+	if translate.DeepEqual(c.steps, earlier.steps) && translate.DeepEqual(c.rule, earlier.rule) {
+		return false
+	}
+	return routing.Narrows(slices.Concat(earlier.steps, earlier.rule.ClientLimits()), slices.Concat(c.steps, c.rule.ClientLimits()))
+}

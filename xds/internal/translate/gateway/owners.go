@@ -1,0 +1,210 @@
+package gateway
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
+	"github.com/muster/muster/xds/internal/translate/routetable"
+)
+
+// This file keeps one service's routes from taking a port or a host that is another's.
+
+// namespace is empty for the operator's routes, which an ingress-gateway entry's count among.
+func (e *Exposure) namespace() string {
+	if e.isOperators() || e.isIngress {
+		return ""
+	}
+	return e.Service.Namespace
+}
+
+// oldestFirst is [gatewayPlanner.compareAge] with ties settled by name.
+func (p *planner) oldestFirst(a, b *resolvedRoute) int {
+	return cmp.Or(p.compareAge(a.owner, b.owner), merged.CompareNames(a.owner.Service, b.owner.Service))
+}
+
+// settleOwners finds whom a listener's hosts belong to, and takes off it the routes that would take what is another's.
+func (p *planner) settleOwners(s *listenerPlan) {
+	if s.Protocol == fleet.TCP || s.openedByTags {
+		p.keepPortForOldest(s)
+	}
+	if s.owners = p.fleet.Hosts; len(p.fleet.Namespaces) == 1 && len(s.owners) == 0 {
+		return
+	}
+	naming := map[string][]*resolvedRoute{}
+	for _, c := range s.routes {
+		for _, match := range c.rule {
+			if host := routetable.DomainOf(match); !routetable.IsWildcard(host) && !p.fleet.Hosts.Of(host).Exclusive {
+				naming[host] = append(naming[host], c)
+			}
+		}
+	}
+	s.owners = make(routing.HostOwners, len(naming)+len(p.fleet.Hosts))
+	maps.Copy(s.owners, p.fleet.Hosts)
+	for host, claims := range naming {
+		s.owners[host] = p.ownersAmong(claims)
+	}
+	p.leaveOut(s, func(c *resolvedRoute) error { return p.checkServerNames(s, c, naming) })
+}
+
+// ownersAmong orders the namespaces that name a host by their oldest service. The operator's routes
+// name it for the namespaces that they lead to. It sorts the claims by age if there are several namespaces.
+func (p *planner) ownersAmong(claims []*resolvedRoute) (owners routing.Owners) {
+	if slices.ContainsFunc(claims, func(c *resolvedRoute) bool { return c.owner.namespace() != claims[0].owner.namespace() }) {
+		slices.SortStableFunc(claims, p.oldestFirst)
+	}
+	add := func(list *[]string, namespace string) {
+		if !slices.Contains(owners.First, namespace) && !slices.Contains(owners.Later, namespace) {
+			*list = append(*list, namespace)
+		}
+	}
+	for _, c := range claims {
+		switch namespace := c.owner.namespace(); {
+		case namespace == "" && len(c.to) == 0:
+			add(&owners.First, catalog.DefaultNamespace)
+		case namespace == "":
+			for _, share := range c.to {
+				add(&owners.First, share.Cluster.Target.Service.Namespace)
+			}
+		case len(owners.First) == 0:
+			add(&owners.First, namespace)
+		default:
+			add(&owners.Later, namespace)
+		}
+	}
+	return owners
+}
+
+// leaveOut takes off a listener the routes that fail a check. With one that has access rules go the
+// other routes of its service, which would get its traffic.
+func (p *planner) leaveOut(s *listenerPlan, check func(*resolvedRoute) error) {
+	lostGuards := map[*Exposure]error{}
+	drop := func(c *resolvedRoute, err error) bool {
+		if err != nil {
+			p.routeProblem(c, fmt.Sprintf("is not served on listener %s of gateway %s: %v", s.Name, p.fleet.Name, err), "choose a port or a server name of its own")
+			if p.isGuarded(c) && lostGuards[c.owner] == nil {
+				lostGuards[c.owner] = fmt.Errorf("it may lead past the access rules of %.200q, which is left out", c.Tags)
+			}
+		}
+		return err != nil
+	}
+	s.routes = slices.DeleteFunc(s.routes, func(c *resolvedRoute) bool { return drop(c, check(c)) })
+	s.routes = slices.DeleteFunc(s.routes, func(c *resolvedRoute) bool { return (c.isTCP || s.openedByTags) && drop(c, lostGuards[c.owner]) })
+}
+
+func (c *resolvedRoute) needsClientHello() bool {
+	return c.isTCP && slices.ContainsFunc(c.rule, func(match routing.Match) bool { return listeners.TCPRoute{Match: match, TLS: c.tls}.NeedsClientHello() })
+}
+
+// takesWholePort reports whether a route asks for all that comes to its listener.
+func (c *resolvedRoute) takesWholePort() bool {
+	return c.tls == routing.IgnoreTLS && slices.ContainsFunc(c.rule, func(match routing.Match) bool {
+		return !slices.ContainsFunc(match, func(condition routing.Condition) bool { return !holdsForAll(condition) })
+	})
+}
+
+// keepPortForOldest leaves a port as its oldest service has it. Envoy waits for every client of a
+// listener to speak as soon as one route is about TLS, which stalls a service that speaks first.
+func (p *planner) keepPortForOldest(s *listenerPlan) {
+	if !slices.ContainsFunc(s.routes, func(c *resolvedRoute) bool { return c.owner != s.routes[0].owner }) {
+		return
+	}
+	oldest := slices.MinFunc(s.routes, p.oldestFirst)
+	own := slices.DeleteFunc(slices.Clone(s.routes), func(c *resolvedRoute) bool { return c.owner != oldest.owner })
+	mayBeSilent := !slices.ContainsFunc(own, (*resolvedRoute).needsClientHello)
+	whole := translate.Find(own, (*resolvedRoute).takesWholePort)
+	p.leaveOut(s, func(c *resolvedRoute) error {
+		switch {
+		case c.owner == oldest.owner || oldest.owner.departed:
+		case mayBeSilent && c.needsClientHello():
+			return fmt.Errorf("it would make every client of port %d speak first, and %q of %s, which is older, does not ask for TLS", s.Address.Port(), oldest.Tags, oldest.owner)
+		case whole == nil || len(c.to) > 0 && slices.Equal(c.to, whole.to):
+		case whole.Priority < 0 && (whole.owner.namespace() == "" || whole.owner.namespace() == c.owner.namespace()):
+			// It has asked to come last.
+		case c.takesWholePort() && c.Priority > whole.Priority,
+			!c.takesWholePort() && whole.owner.namespace() != "" && c.owner.namespace() != whole.owner.namespace():
+			return fmt.Errorf("%q of %s, which is older, has all of port %d", whole.Tags, whole.owner, s.Address.Port())
+		}
+		return nil
+	})
+}
+
+// checkServerNames finds a host of another namespace that a TCP route would take. A connection
+// cannot fall through as a request does, so such a route is not served at all.
+func (p *planner) checkServerNames(s *listenerPlan, c *resolvedRoute, naming map[string][]*resolvedRoute) error {
+	namespace := c.owner.namespace()
+	if !c.isTCP || namespace == "" {
+		return nil
+	}
+	isForeign := func(host string) bool {
+		turn, _ := s.owners.Of(host).Turn(namespace)
+		return turn > 0
+	}
+	regexes := routetable.HostRegexes{}
+	for _, match := range c.rule {
+		domain, namesHosts := routetable.DomainOf(match), slices.ContainsFunc(match, routetable.IsOnHost)
+		if namesHosts && isForeign(domain) {
+			return errOwned(domain, s.owners.Of(domain), naming[domain])
+		}
+		if !routetable.IsWildcard(domain) {
+			continue
+		}
+		taken, rank := "", rankOf(c, match)
+		for host, owners := range s.owners {
+			if !strings.HasSuffix(host, domain[1:]) || !isForeign(host) || taken != "" && taken < host {
+				continue
+			}
+			if _, possible := regexes.Judge(host, match); possible && (owners.Exclusive && namesHosts || p.displaces(c, rank, host, naming[host])) {
+				taken = host
+			}
+		}
+		if taken != "" {
+			return errOwned(taken, s.owners[taken], naming[taken])
+		}
+	}
+	return nil
+}
+
+// displaces reports whether a TCP route of some rank would be tried before the oldest route that names a host, and is the younger.
+func (p *planner) displaces(c *resolvedRoute, rank rank, host string, naming []*resolvedRoute) bool {
+	if len(naming) == 0 {
+		return c.Priority > 0
+	}
+	owner := slices.MinFunc(naming, p.oldestFirst)
+	return p.oldestFirst(owner, c) < 0 && (!owner.isTCP || !slices.ContainsFunc(owner.rule, func(match routing.Match) bool {
+		return routetable.DomainOf(match) == host && rankOf(owner, match).compare(rank) < 0
+	}))
+}
+
+func errOwned(host string, owners routing.Owners, naming []*resolvedRoute) error {
+	if len(naming) == 0 {
+		return fmt.Errorf("the gateway binds %s to %s", host, owners)
+	}
+	return fmt.Errorf("%s belongs to %s, as %q of %s names it", host, owners, naming[0].Tags, naming[0].owner)
+}
+
+// dropBoundHosts reports the HTTP entries for hosts that the operator has bound to other namespaces.
+// One with a wildcard stays, since a narrower name may be bound to its own.
+func (p *planner) dropBoundHosts(entries []rankedMatch) []rankedMatch {
+	if len(p.fleet.Hosts) == 0 {
+		return entries
+	}
+	return slices.DeleteFunc(entries, func(e rankedMatch) bool {
+		domain := routetable.DomainOf(e.match)
+		owners := p.fleet.Hosts.Of(domain)
+		_, tried := owners.Turn(e.owner.namespace())
+		if !tried && domain != routetable.AnyHost {
+			p.routeProblem(e.resolvedRoute, fmt.Sprintf("asks for %s, but gateway %s binds that to %s", domain, p.fleet.Name, owners),
+				"choose another host, or have the operator add its namespace under the gateway's hosts; until then it gets none of those requests")
+		}
+		return !tried && !routetable.IsWildcard(domain)
+	})
+}

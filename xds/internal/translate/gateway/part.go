@@ -1,0 +1,203 @@
+package gateway
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/problem"
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
+)
+
+// Part is one input of a fleet's plan that can be backed out alone: a route, a patch or a setting.
+type Part struct {
+	Key PartKey
+	// Rollback is how far it is held back, if at all.
+	Rollback Rollback
+	// served is nil for a part that is left out.
+	wanted, served *form
+}
+
+// PartKey stays the same when its part changes.
+type PartKey struct {
+	kind  partKind
+	owner catalog.ServiceName
+	// The owner of an ingress-gateway entry's routes is named after the fleet, as a service may be too.
+	ingress bool
+	patches fleet.PatchKind
+	name    string
+	// ordinal tells apart those that agree in all of the above.
+	ordinal int
+}
+
+type partKind uint8
+
+const (
+	httpRoutePart partKind = iota
+	tcpRoutePart
+	patchPart
+	accessLogPart
+	tracingPart
+)
+
+// form is the content of a part. The part's kind says which field is set.
+type form struct {
+	route     *resolvedRoute
+	patch     fleet.Patch
+	accessLog fleet.AccessLog
+	tracing   fleet.Tracing
+}
+
+// same disregards what else a route's service registers, and the line that a patch is on.
+func (f *form) same(other *form) bool {
+	if f == nil || other == nil || f == other {
+		return f == other
+	}
+	a, b := *f, *other
+	a.patch.Origin = b.patch.Origin
+	if a.route != nil && b.route != nil {
+		a.route = new(*a.route)
+		a.route.owner = b.route.owner
+	}
+	return translate.DeepEqual(a, b)
+}
+
+// Same reports whether two parts put the same into their plans.
+func (p Part) Same(other Part) bool { return p.Key == other.Key && p.served.same(other.served) }
+
+// Suspects lists the parts that may be why proxies, which accepted some earlier parts, now reject
+// resources of a type in the given words. The likeliest come first.
+func (p Plan) Suspects(kind resource.Type, words string, accepted []Part) (suspects []Part) {
+	before := make(map[PartKey]*form, len(accepted))
+	for _, part := range accepted {
+		before[part.Key] = part.served
+	}
+	blamed := p.blamed(kind, words)
+	for _, part := range p.Parts {
+		if part.served != nil && p.reaches(part, kind, blamed) && !part.served.same(before[part.Key]) {
+			suspects = append(suspects, part)
+		}
+	}
+	slices.SortStableFunc(suspects, func(a, b Part) int { return b.Suspicion(kind, words) - a.Suspicion(kind, words) })
+	return suspects
+}
+
+// blamed narrows a rejection down to the clusters or listeners that it names, if it names any.
+func (p Plan) blamed(kind resource.Type, words string) func(name string) bool {
+	namesSome := kind == resource.Cluster && slices.ContainsFunc(p.Clusters, func(c translate.Cluster) bool { return translate.Blames(words, c.Name) }) ||
+		kind == resource.Listener && slices.ContainsFunc(p.Listeners, func(l listeners.Spec) bool { return translate.Blames(words, l.Name) })
+	return func(name string) bool { return !namesSome || translate.Blames(words, name) }
+}
+
+func (p Plan) reaches(part Part, kind resource.Type, blamed func(name string) bool) bool {
+	route, patch := part.served.route, part.served.patch
+	switch {
+	case kind == resource.RouteTable:
+		return part.Key.kind == httpRoutePart || patch.Kind == fleet.RoutePatch
+	case kind == resource.Listener && route != nil:
+		return slices.ContainsFunc(p.Listeners, func(l listeners.Spec) bool {
+			return blamed(l.Name) && (route.Port == l.Address.Port() || route.Port == 0 && route.isTCP && len(l.TCPRoutes) > 0)
+		})
+	case kind == resource.Listener:
+		return part.Key.kind != patchPart || (patch.Kind == fleet.ListenerPatch || patch.Kind == fleet.HTTPPatch) && blamed(patch.Name)
+	case route != nil:
+		return slices.ContainsFunc(route.clusters(), func(c translate.Cluster) bool { return blamed(c.Name) })
+	case patch.Kind == fleet.ClusterPatch:
+		return slices.ContainsFunc(p.Clusters, func(c translate.Cluster) bool { return patchName(c) == patch.Name && blamed(c.Name) })
+	}
+	return part.Key.kind == tracingPart && blamed(listeners.CollectorName)
+}
+
+// Suspicion ranks a suspect. Only route tables have dry runs. For other types, holding back an
+// innocent route shows in traffic for a moment, so routes come last.
+func (p Part) Suspicion(kind resource.Type, words string) int {
+	const plain, unusual, unchecked, quoted = 0, 1, 2, 3
+	route := p.served.route
+	switch {
+	case route == nil && quotes(words, p.served.patch.Merge),
+		route != nil && kind == resource.RouteTable && quotes(words, fmt.Sprint(route.rule, route.steps)):
+		return quoted
+	case route == nil:
+		return unchecked
+	case len(route.steps)+len(route.chainRoutes) > 0, route.tests(func(c routing.Condition) bool { return c.Test == routing.Matches }),
+		slices.ContainsFunc(route.to, func(s translate.WeightedCluster) bool {
+			return s.Cluster.Upstream != routing.Upstream{Protocol: s.Cluster.Protocol}
+		}):
+		return unusual
+	}
+	return plain
+}
+
+// quotes reports whether the words have some of a text in single quotes, as Envoy cites values.
+func quotes(words, text string) bool {
+	const shortest = 4
+	for i, piece := range strings.Split(words, "'") {
+		if i%2 == 1 && len(piece) >= shortest && strings.Contains(text, piece) {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *resolvedRoute) tests(such func(routing.Condition) bool) bool {
+	return slices.ContainsFunc(c.rule, func(match routing.Match) bool { return slices.ContainsFunc(match, such) })
+}
+
+// clusters lists all that a route leads to or asks.
+func (c *resolvedRoute) clusters() (clusters []translate.Cluster) {
+	shares := c.to
+	for _, next := range c.chainRoutes {
+		shares = slices.Concat(shares, next.to)
+	}
+	for _, share := range shares {
+		clusters = append(clusters, share.Cluster.WithUpgrades()...)
+	}
+	if c.auth.Name != "" {
+		clusters = append(clusters, c.auth)
+	}
+	return clusters
+}
+
+// Problem says that the gateways of a fleet reject the part, and what is served in its place.
+func (p Part) Problem(fleetName, words string) catalog.Problem {
+	about, found := problem.Gateway(fleetName), catalog.Problem{Source: "config"}
+	var what string
+	switch route, patch := p.wanted.route, p.wanted.patch; p.Key.kind {
+	case accessLogPart:
+		what, found.Severity = "its access_log", catalog.SeverityWarning
+	case tracingPart:
+		what, found.Severity = "its tracing", catalog.SeverityWarning
+	case patchPart:
+		what = fmt.Sprintf("%s: the patch of %s %s", patch.Origin, patch.Kind, patch.Name)
+	default:
+		what, about, found.Source = fmt.Sprintf("the route %q", route.Tags), route.owner.subject(fleetName), route.owner.Source
+	}
+	verdict := "is quarantined"
+	if p.Rollback.level == notHeld {
+		verdict = "cannot be backed out"
+	}
+	found.Cause = fmt.Sprintf("%s %s, as the proxies of gateway %s reject it: %s", what, verdict, fleetName, translate.Cite(words))
+	found.Fix = "correct it; until then " + p.consequence()
+	return problem.With(about, found)
+}
+
+func (p Part) consequence() string {
+	switch {
+	case p.Rollback.level == notHeld:
+		return "proxies keep what they had and new ones go without, since it may be an access rule"
+	case p.Rollback.level == fenced && p.wanted.route != nil:
+		return "it is left out, and the routes that could lead around its access rules refuse all traffic"
+	case p.served == nil && p.Key.patches == fleet.RoutePatch && mayRestrict(p.wanted.patch):
+		return "the route refuses all traffic, since the patch may be an access rule"
+	case p.served == nil:
+		return "it is left out"
+	case p.served.route != nil && len(routing.StepsOf[routing.Refuse](p.served.route.steps)) > 0:
+		return "the route refuses all traffic, since access rules are never backed out"
+	}
+	return "its last accepted form is served"
+}

@@ -1,0 +1,173 @@
+package gateway
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// rankedMatch is one alternative of a route's rule.
+type rankedMatch struct {
+	*resolvedRoute
+	match routing.Match
+	rank  rank
+}
+
+// rank orders the entries of a listener, greatest first. Entries of equal rank want the same requests.
+type rank struct {
+	band       int
+	priority   int64
+	host, path int
+	// hostPatterns each narrow a host, as api-*.a.test does *.a.test.
+	hostPatterns int
+	conditions   int
+	text         string
+}
+
+// The bands set routes that go by priority alone among those that go by how specific they are.
+const (
+	forAnyHost = iota
+	byPriorityAlone
+	forSomeHost
+)
+
+// A literal's rank is its length, which these are above.
+const (
+	patternRank = 1 << 20
+	exactRank   = 1 << 21
+)
+
+func rankOf(c *resolvedRoute, match routing.Match) rank {
+	r := rank{priority: c.Priority, text: strconv.Itoa(int(c.tls)) + " " + match.String()}
+	for _, condition := range match {
+		switch {
+		case condition.HoldsAlways():
+		case condition.Not || condition.Subject != routing.Host && condition.Subject != routing.Path:
+			r.conditions++
+		case condition.Subject == routing.Host && condition.Test == routing.Matches:
+			r.host, r.hostPatterns = max(r.host, 1), r.hostPatterns+1
+		case condition.Subject == routing.Host:
+			r.host = max(r.host, literalRank(condition))
+		default:
+			r.path = max(r.path, literalRank(condition))
+		}
+	}
+	if c.tls != routing.IgnoreTLS {
+		r.conditions++
+	}
+	switch {
+	case c.byPriorityAlone:
+		r.band = byPriorityAlone
+	case c.Priority > 0 || c.Priority == 0 && r.host > 0:
+		r.band = forSomeHost
+	}
+	return r
+}
+
+func literalRank(c routing.Condition) int {
+	switch c.Test {
+	case routing.Is:
+		return exactRank
+	case routing.Matches:
+		return patternRank
+	default:
+		return len(c.Value)
+	}
+}
+
+func (r rank) compare(other rank) int {
+	return cmp.Or(
+		cmp.Compare(other.band, r.band), cmp.Compare(other.priority, r.priority), cmp.Compare(other.host, r.host),
+		cmp.Compare(other.hostPatterns, r.hostPatterns), cmp.Compare(other.path, r.path),
+		cmp.Compare(other.conditions, r.conditions), cmp.Compare(r.text, other.text))
+}
+
+// merits says [rank.compare] in words.
+func (r rank) merits() []explain.Merit {
+	band := "it names no host"
+	switch {
+	case r.band == byPriorityAlone:
+		band = "routes of its dialect come after native ones that have a host or a positive priority"
+	case r.priority < 0:
+		band = "its priority is negative"
+	}
+	return []explain.Merit{
+		{Score: int64(r.band), Lack: band},
+		{Score: r.priority, Lack: fmt.Sprintf("its priority, %d, is lower", r.priority)},
+		{Score: int64(r.host), Lack: "its host is less specific"},
+		{Score: int64(r.hostPatterns), Lack: "its host is less specific"},
+		{Score: int64(r.path), Lack: "its path is less specific"},
+		{Score: int64(r.conditions), Lack: "it has fewer conditions"},
+	}
+}
+
+// ranked returns a listener's TCP or HTTP entries in the order in which they are tried.
+func (p *planner) ranked(s *listenerPlan, tcp bool) (winners []rankedMatch) {
+	all := make([]rankedMatch, 0, len(s.routes))
+	for _, c := range s.routes {
+		for _, match := range c.rule {
+			if c.isTCP == tcp {
+				all = append(all, rankedMatch{c, match, rankOf(c, match)})
+			}
+		}
+	}
+	slices.SortStableFunc(all, func(a, b rankedMatch) int { return a.rank.compare(b.rank) })
+	all = p.keepShields(p.dropBoundHosts(all))
+	for winners = make([]rankedMatch, 0, len(all)); len(all) > 0; {
+		end := 1
+		for end < len(all) && all[end].rank == all[0].rank {
+			end++
+		}
+		winners, all = p.appendWinners(winners, s, all[:end]), all[end:]
+	}
+	return winners
+}
+
+// appendWinners settles entries of equal rank. HTTP keeps one for each namespace, oldest first:
+// a host's requests try those of its owner first, and must meet their access rules.
+func (p *planner) appendWinners(winners []rankedMatch, s *listenerPlan, rivals []rankedMatch) []rankedMatch {
+	if len(rivals) == 1 || rivals[0].isTCP || slices.ContainsFunc(rivals, func(e rankedMatch) bool { return e.owner.namespace() == "" }) {
+		return append(winners, p.settle(s, rivals))
+	}
+	first := len(winners)
+	for _, ofNamespace := range translate.GroupBy(rivals, func(e rankedMatch) string { return e.owner.namespace() }) {
+		winners = append(winners, p.settle(s, ofNamespace))
+	}
+	slices.SortStableFunc(winners[first:], func(a, b rankedMatch) int { return p.compareAge(a.owner, b.owner) })
+	return winners
+}
+
+// settle gives a place to the oldest of its claims, so that a newcomer cannot take a route away.
+// Only among routes to the same instances does one with access rules come first.
+func (p *planner) settle(s *listenerPlan, rivals []rankedMatch) rankedMatch {
+	if len(rivals) == 1 {
+		return rivals[0]
+	}
+	slices.SortStableFunc(rivals, func(a, b rankedMatch) int { return p.compareAge(a.owner, b.owner) })
+	winner := rivals[0]
+	for _, other := range rivals[1:] {
+		sameInstances := other.owner == winner.owner || len(other.to) > 0 && slices.Equal(other.to, winner.to)
+		if sameInstances && !other.Canary && guards(other.steps) && !guards(winner.steps) {
+			winner = other
+		}
+	}
+	for _, loser := range rivals {
+		same := slices.Equal(loser.to, winner.to) || loser.owner == winner.owner && loser.Canary
+		if loser.resolvedRoute == winner.resolvedRoute || same && translate.DeepEqual(loser.steps, winner.steps) {
+			continue
+		}
+		place := explain.Veiled(winner.match).String()
+		if winner.isTCP && len(winner.match) == 0 {
+			place = fmt.Sprint("TCP port ", s.Address.Port())
+		}
+		p.routeProblem(loser.resolvedRoute,
+			fmt.Sprintf("conflicts with %q of %s: both mean %s on gateway %s", winner.Tags, winner.owner, place, p.fleet.Name),
+			fmt.Sprintf("change one of them (hosts ignore case); until then %s gets the traffic", winner.owner))
+	}
+	return winner
+}

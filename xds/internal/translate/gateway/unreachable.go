@@ -1,0 +1,234 @@
+package gateway
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/routetable"
+)
+
+// A route is shadowed if another is always tried before it, and takes all that it matches.
+
+// maxShadowTests bounds the pairs of routes that are compared on one listener.
+const maxShadowTests = 200_000
+
+// shadowKey is what a route must have in common with any that it shadows: a domain that is as wide,
+// a path that is a prefix, and one of its other conditions if it has any.
+type shadowKey struct{ domain, path, other string }
+
+// shadowIndex finds the entries of a listener that may shadow one, without going through them all.
+type shadowIndex struct {
+	entries []rankedMatch
+	owners  routing.HostOwners
+	byKey   map[shadowKey][]int
+	// pathLengths are those of the keys, by domain.
+	pathLengths map[string][]int
+	regexes     routetable.HostRegexes
+	tests       int
+}
+
+func newShadowIndex(entries []rankedMatch, owners routing.HostOwners) *shadowIndex {
+	x := &shadowIndex{entries: entries, owners: owners, regexes: routetable.HostRegexes{}}
+	x.byKey, x.pathLengths = make(map[shadowKey][]int, len(entries)), make(map[string][]int, len(entries))
+	for i, e := range entries {
+		key := shadowKey{domain: routetable.DomainOf(e.match), path: longestPath(e.match)}
+		if others := otherConditions(e.match); len(others) > 0 {
+			key.other = others[0]
+		}
+		if x.byKey[key] = append(x.byKey[key], i); !slices.Contains(x.pathLengths[key.domain], len(key.path)) {
+			x.pathLengths[key.domain] = append(x.pathLengths[key.domain], len(key.path))
+		}
+	}
+	return x
+}
+
+func longestPath(match routing.Match) (path string) {
+	for _, c := range match {
+		if c.IsLiteralPath() && !c.HoldsAlways() && len(c.Value) > len(path) {
+			path = c.Value
+		}
+	}
+	return path
+}
+
+func otherConditions(match routing.Match) (others []string) {
+	for _, c := range match {
+		if !routetable.IsOnHost(c) && !c.IsLiteralPath() && !holdsForAll(c) {
+			others = append(others, c.String())
+		}
+	}
+	return others
+}
+
+// shadowOf returns the first entry that shadows the one at an index, or -1.
+func (x *shadowIndex) shadowOf(index int) int {
+	e := x.entries[index]
+	own, path, others := routetable.DomainOf(e.match), longestPath(e.match), append(otherConditions(e.match), "")
+	owners := x.owners.Of(own)
+	first := index
+	firstTurn, tried := owners.Turn(e.owner.namespace())
+	for domain := own; tried; domain = routing.Wider(domain) {
+		for _, length := range x.pathLengths[domain] {
+			for _, other := range others {
+				if length > len(path) {
+					break
+				}
+				for _, i := range x.byKey[shadowKey{domain, path[:length], other}] {
+					turn, isTried := owners.Turn(x.entries[i].owner.namespace())
+					if isTried && cmp.Or(turn-firstTurn, i-first) < 0 && x.entries[i].resolvedRoute != e.resolvedRoute && x.covers(x.entries[i], e) {
+						first, firstTurn = i, turn
+					}
+				}
+			}
+		}
+		tried = domain != routetable.AnyHost && x.tests < maxShadowTests
+	}
+	if first == index {
+		return -1
+	}
+	return first
+}
+
+// covers reports whether one entry takes all that another matches. It errs towards false.
+func (x *shadowIndex) covers(wide, narrow rankedMatch) bool {
+	if x.tests++; wide.tls != routing.IgnoreTLS && narrow.tls == routing.IgnoreTLS {
+		return false
+	}
+	return !slices.ContainsFunc(wide.match, func(c routing.Condition) bool {
+		if holdsForAll(c) || slices.ContainsFunc(narrow.match, func(known routing.Condition) bool {
+			return c.IsLiteralPath() && known.IsLiteralPath() && c.Covers(known) || routetable.SameMatch(routing.Match{c}, routing.Match{known})
+		}) {
+			return false
+		}
+		known, possible := x.regexes.Judge(routetable.DomainOf(narrow.match), routing.Match{c})
+		return !routetable.IsOnHost(c) || !known || !possible
+	})
+}
+
+// holdsForAll knows the usual ways to write a condition that every request meets.
+func holdsForAll(c routing.Condition) bool {
+	switch {
+	case c.Not:
+		return false
+	case c.Subject == routing.ClientIP:
+		return slices.Contains(c.Ranges, netip.PrefixFrom(netip.IPv4Unspecified(), 0))
+	case c.Test == routing.Matches && (c.Subject == routing.Path || routetable.IsOnHost(c)) && strings.Trim(c.Value, "^/.*+?:()$") == "":
+		samples := map[routing.Subject][]string{routing.Path: {"/", "/ab/cd"}, routing.Host: {"a", "ab.cd.test"}}[c.Subject]
+		regex, err := regexp.Compile(c.Value)
+		return err == nil && regex.MatchString(samples[0]) && regex.MatchString(samples[1])
+	}
+	return c.HoldsAlways()
+}
+
+// reportShadowed reports the routes of a listener that can never win. Entries are in their ranked order.
+func (p *planner) reportShadowed(s *listenerPlan, entries []rankedMatch) {
+	// Where only specificity decides, the narrower of two routes comes first.
+	if !slices.ContainsFunc(entries, func(e rankedMatch) bool {
+		return e.Priority != 0 || e.byPriorityAlone || e.owner.namespace() != entries[0].owner.namespace() ||
+			slices.ContainsFunc(e.match, func(c routing.Condition) bool { return !c.HoldsAlways() && holdsForAll(c) })
+	}) {
+		return
+	}
+	index := newShadowIndex(entries, s.owners)
+	for i, loser := range entries {
+		if first := index.shadowOf(i); first >= 0 && !p.mayShadow(s, entries[first], loser) {
+			p.reportShadow(s, entries[first], loser)
+		}
+	}
+	for i, winner := range entries {
+		if routetable.IsWildcard(routetable.DomainOf(winner.match)) && winner.owner.namespace() != "" && !winner.owner.departed {
+			p.warnOfPartialShadow(s, index, i)
+		}
+	}
+}
+
+// warnOfPartialShadow warns of a route that its priority puts before another service's on a narrower
+// host, and that leaves it only the requests which miss a further condition, such as a method.
+func (p *planner) warnOfPartialShadow(s *listenerPlan, x *shadowIndex, index int) {
+	winner := x.entries[index]
+	broad, domain := winner, routetable.DomainOf(winner.match)
+	broad.match = slices.DeleteFunc(slices.Clone(winner.match), func(c routing.Condition) bool { return !routetable.IsOnHost(c) && c.Subject != routing.Path })
+	if len(broad.match) == len(winner.match) {
+		return
+	}
+	for _, loser := range x.entries[index+1:] {
+		if x.tests++; x.tests > maxShadowTests {
+			return
+		}
+		own := routetable.DomainOf(loser.match)
+		turn, _ := s.owners.Of(own).Turn(winner.owner.namespace())
+		if loser.owner != winner.owner && own != domain && turn == 0 && x.covers(broad, loser) && !p.mayShadow(s, winner, loser) {
+			p.warn(winner.owner,
+				fmt.Sprintf("%q takes requests for the hosts of other services on gateway %s, such as %s from %s", winner.Tags, p.fleet.Name, explain.Veiled(loser.match), loser.owner),
+				"name its hosts or a path of its own, or lower its priority")
+			return
+		}
+	}
+}
+
+// mayShadow reports whether the loser loses nothing, or is served on another listener by design.
+func (p *planner) mayShadow(s *listenerPlan, winner, loser rankedMatch) bool {
+	switch {
+	case slices.Equal(loser.to, winner.to) && translate.DeepEqual(loser.steps, winner.steps), winner.owner.departed:
+		return true
+	case winner.owner == loser.owner:
+		return loser.Canary || winner.isConfined() && (!slices.Equal(winner.Listeners, loser.Listeners) || winner.transport != loser.transport)
+	}
+	return s.Protocol == fleet.HTTP && len(routing.StepsOf[routing.RedirectScheme](winner.steps)) > 0 &&
+		slices.ContainsFunc(p.listeners, func(other *listenerPlan) bool {
+			named := slices.Contains(loser.Listeners, other.Name)
+			return other.Protocol == fleet.HTTPS && (named || len(loser.Listeners) == 0) && other.admits(loser.resolvedRoute, named) == nil
+		})
+}
+
+// isConfined reports whether a route is for only some of a fleet's listeners.
+func (c *resolvedRoute) isConfined() bool {
+	return len(c.Listeners) > 0 || c.transport != routing.AnyTransport || c.isTCP
+}
+
+func (p *planner) reportShadow(s *listenerPlan, winner, loser rankedMatch) {
+	place, domain := "gateway "+p.fleet.Name, routetable.DomainOf(loser.match)
+	if winner.isConfined() {
+		place = "listener " + s.Name + " of " + place
+	}
+	fix := "narrow that route, or change a priority"
+	switch turn, _ := s.owners.Of(domain).Turn(loser.owner.namespace()); {
+	case turn > 0:
+		fix = fmt.Sprintf("choose another host, as %s belongs to %s, or have the operator share it under the gateway's hosts", domain, s.owners.Of(domain))
+	case winner.isTCP != loser.isTCP:
+		fix = "give one of them another host, as TCP routes come first"
+	case routetable.IsWildcard(domain) && !loser.isTCP && winner.owner.namespace() != "" && winner.owner.namespace() != loser.owner.namespace():
+		place += ", but for the hosts of its own namespace"
+	}
+	p.routeProblem(loser.resolvedRoute,
+		fmt.Sprintf("can never win %s on %s: %q of %s is tried first, and takes all of it", explain.Veiled(loser.match), place, winner.Tags, winner.owner),
+		fmt.Sprintf("%s; until then %s gets the traffic", fix, winner.owner))
+}
+
+// reportPassedThrough reports the HTTP routes whose hosts another service's TCP routes take on an HTTPS listener.
+func (p *planner) reportPassedThrough(s *listenerPlan, streams, entries []rankedMatch) {
+	if len(streams) == 0 {
+		return
+	}
+	// A client of HTTPS speaks TLS.
+	all := slices.Concat(streams, entries)
+	for i := len(streams); i < len(all); i++ {
+		all[i].resolvedRoute = new(*all[i].resolvedRoute)
+		all[i].tls = routing.PassTLS
+	}
+	index := newShadowIndex(streams, nil)
+	index.entries = all
+	for i := len(streams); i < len(all); i++ {
+		if first := index.shadowOf(i); first >= 0 && all[first].owner != all[i].owner && !all[first].owner.departed {
+			p.reportShadow(s, all[first], all[i])
+		}
+	}
+}

@@ -1,0 +1,136 @@
+package rbac
+
+import (
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+
+	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
+	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+func Ruled(allowed bool, format string, args ...any) explain.Admission {
+	return explain.Admission{Guarded: true, Ruling: explain.Ruling{Allowed: allowed, Rule: fmt.Sprintf(format, args...)}}
+}
+
+// Explain says whether the rules admit a caller's request, and which of them decides. meets tests the request.
+func (g Inbound) Explain(caller mesh.Identity, c translate.Catalog, state mesh.State, meets func(routing.Match) bool) explain.Admission {
+	admission := g.admit(state.Trust(caller.Authority).URI(caller, ""), g.worldOf(g.world(c), state), meets)
+	if g.HTTP {
+		admission.Status = http.StatusForbidden
+		if state.Config().HTTP.EscapedSlashesAction == "REJECT_REQUEST" && meets(routing.Match{routing.PathMatches("(?i)%2f|%5c")}) {
+			admission = Ruled(false, "the mesh entry rejects a path with an escaped slash")
+			admission.Status = http.StatusBadRequest
+		}
+	}
+	return admission
+}
+
+// gateWorld also has the intentions that name the gate's service, to tell them from those for any.
+type gateWorld struct {
+	inputs
+	own []mesh.Intention
+}
+
+func (g Inbound) worldOf(w inputs, state mesh.State) gateWorld {
+	if state.Access == nil {
+		return gateWorld{inputs: w}
+	}
+	return gateWorld{w, state.Access.Intentions[strings.ToLower(g.Identity.Service.Name)]}
+}
+
+// admit says [Gate.policies] in words, for the caller with a SPIFFE name.
+func (g Inbound) admit(uri string, w gateWorld, meets func(routing.Match) bool) explain.Admission {
+	var list []string
+	listedAs := ""
+	for line := range strings.Lines(g.List) {
+		name := catalog.ParseServiceName(strings.TrimSuffix(line, "\n"), "")
+		if list = append(list, name.String()); isPrincipal(anyPrincipal(principals(w.Authorities, g.identitiesOf(name, w.inputs)...)), uri) {
+			listedAs = name.String()
+		}
+	}
+	switch {
+	case g.Refusal != "":
+		return Ruled(false, "nobody is let in, since %s", g.Refusal)
+	case g.Listed && len(list) == 0:
+		return Ruled(false, "its muster.allow admits nobody")
+	case g.Listed && listedAs == "":
+		return Ruled(false, "the caller is not in muster.allow=%s", strings.Join(list, ","))
+	case g.Listed && !g.ByIntentions:
+		return Ruled(true, "muster.allow lists %s", listedAs)
+	case !g.ByIntentions:
+		return Ruled(w.Intentions.Default == mesh.Allow, "it has no muster.allow, and the default policy is to %s", w.Intentions.Default)
+	}
+	admission := g.byIntentions(uri, w, meets)
+	if g.Listed {
+		admission.Rule = fmt.Sprintf("muster.allow lists %s, %s %s", listedAs, map[bool]string{true: "and", false: "but"}[admission.Allowed], admission.Rule)
+	}
+	return admission
+}
+
+func (g Inbound) byIntentions(uri string, w gateWorld, meets func(routing.Match) bool) explain.Admission {
+	byDefault := w.Intentions.Default == mesh.Allow
+	if !w.Intentions.Known {
+		return Ruled(false, "Consul's intentions cannot be read, so nobody is let in")
+	}
+	i := slices.IndexFunc(w.Intentions.Rules, func(intention mesh.Intention) bool {
+		return intention.Source == mesh.Anyone || isPrincipal(anyPrincipal(w.inConsul(intention.Source)), uri)
+	})
+	if i < 0 {
+		return Ruled(byDefault, "no intention is about the caller, and the default policy is to %s", w.Intentions.Default)
+	}
+	intention, verbs := w.Intentions.Rules[i], map[bool]string{true: "allows", false: "denies"}
+	name := fmt.Sprintf("intention %s => %s", intention.Source, mesh.Anyone)
+	if slices.ContainsFunc(w.own, func(own mesh.Intention) bool { return own.Source == intention.Source }) {
+		name = fmt.Sprintf("intention %s => %s", intention.Source, g.Identity.Service.Name)
+	}
+	switch {
+	case len(intention.Permissions) == 0:
+		return Ruled(intention.Allows, "%s %s it", name, verbs[intention.Allows])
+	case !g.HTTP:
+		return Ruled(false, "%s has permissions, which admit nobody to a service that does not speak HTTP", name)
+	}
+	for _, v := range verdictsOf(intention) {
+		if !meets(v.when) {
+			continue
+		}
+		if v.number == 0 {
+			return Ruled(false, "%s tests paths, and this one hides a dot segment", name)
+		}
+		words := strings.TrimPrefix(explain.Veiled(v.written).String(), "*/ and ")
+		return Ruled(v.allows, "permission %d of %s (%s) %s this request", v.number, name, words, verbs[v.allows])
+	}
+	return Ruled(byDefault, "no permission of %s is about this request, and the default policy is to %s", name, w.Intentions.Default)
+}
+
+func isPrincipal(p *rbacv3.Principal, uri string) bool {
+	is := func(inner *rbacv3.Principal) bool { return isPrincipal(inner, uri) }
+	switch {
+	case p.GetAndIds() != nil:
+		return !slices.ContainsFunc(p.GetAndIds().GetIds(), func(inner *rbacv3.Principal) bool { return !is(inner) })
+	case p.GetOrIds() != nil:
+		return slices.ContainsFunc(p.GetOrIds().GetIds(), is)
+	case p.GetNotId() != nil:
+		return !is(p.GetNotId())
+	}
+	return textMatches(p.GetAuthenticated().GetPrincipalName(), uri)
+}
+
+func textMatches(m *matcherv3.StringMatcher, text string) bool {
+	switch {
+	case m.GetSafeRegex() != nil:
+		matches, _ := regexp.MatchString("^(?:"+m.GetSafeRegex().GetRegex()+")$", text) // Muster wrote it.
+		return matches
+	case m.GetPrefix() != "":
+		return strings.HasPrefix(text, m.GetPrefix())
+	}
+	return text == m.GetExact()
+}

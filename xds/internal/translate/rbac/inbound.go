@@ -1,0 +1,198 @@
+// Package rbac turns muster.allow and Consul's intentions into the RBAC filters of an inbound
+// listener, and says in words what those decide.
+package rbac
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
+	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
+	networkrbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/rbac/v3"
+	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// Inbound is the spec of the rules on who may call through an inbound listener. They travel apart from
+// it, by ECDS, so that a change drains nothing. The zero value is none.
+type Inbound struct {
+	Identity     mesh.Identity
+	HTTP         bool
+	ByIntentions bool
+	Listed       bool
+	// List has the services of muster.allow, separated by line breaks.
+	List string
+	// Refusal is as in [merged.Callers].
+	Refusal string
+}
+
+func NewInbound(id mesh.Identity, callers merged.Callers, http bool) Inbound {
+	names := make([]string, len(callers.List))
+	for i, name := range callers.List {
+		names[i] = name.Namespace + "/" + name.Name
+	}
+	return Inbound{Identity: id, HTTP: http, ByIntentions: callers.ByIntentions, Listed: callers.Listed, List: strings.Join(names, "\n"), Refusal: callers.Refusal}
+}
+
+func FilterName(http bool) string {
+	if http {
+		return "callers:http"
+	}
+	return "callers:tcp"
+}
+
+// inputs is what a gate's rules are made from.
+type inputs struct {
+	Authorities translate.Authorities
+	Intentions  translate.Intentions
+	Shape       func(catalog.ServiceName) translate.Shape
+	Fleets      []*fleet.Fleet
+}
+
+func (g Inbound) world(c translate.Catalog) inputs {
+	return inputs{Authorities: c.Authorities(), Intentions: c.Intentions(g.Identity.Service.Name), Shape: c.Shape, Fleets: c.Fleets()}
+}
+
+// Encode builds the filter's configuration.
+func (g Inbound) Encode(c translate.Catalog) (*resource.Resource, error) {
+	rules := &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW, Policies: g.policies(g.world(c))}
+	var filter envoyconf.Message = &networkrbacv3.RBAC{StatPrefix: "callers", Rules: rules}
+	if g.HTTP {
+		filter = &httprbacv3.RBAC{Rules: rules}
+	}
+	packed, err := envoyconf.Pack(filter)
+	if err != nil {
+		return nil, err
+	}
+	return resource.Encode(FilterName(g.HTTP), &corev3.TypedExtensionConfig{Name: FilterName(g.HTTP), TypedConfig: packed}, resource.Needs{})
+}
+
+// policies let in the callers that both the intentions and the list allow, where there are both.
+func (g Inbound) policies(w inputs) map[string]*rbacv3.Policy {
+	policies, listed := map[string]*rbacv3.Policy{}, g.listed(w)
+	allow := func(name string, requests []*rbacv3.Permission, who ...*rbacv3.Principal) {
+		if g.Listed {
+			who = append(who, anyPrincipal(listed))
+		}
+		if len(requests) > 0 {
+			policies[name] = &rbacv3.Policy{Permissions: requests, Principals: []*rbacv3.Principal{{
+				Identifier: &rbacv3.Principal_AndIds{AndIds: &rbacv3.Principal_Set{Ids: who}},
+			}}}
+		}
+	}
+	rest := mesh.Intention{Allows: w.Intentions.Default == mesh.Allow || g.Listed && !g.ByIntentions}
+	var named []*rbacv3.Principal
+	switch {
+	case g.ByIntentions && !w.Intentions.Known:
+		return nil
+	case g.ByIntentions:
+		for _, intention := range w.Intentions.Rules {
+			if intention.Source == mesh.Anyone {
+				rest = intention
+				break
+			}
+			source := w.inConsul(intention.Source)
+			allow("from "+intention.Source, g.requests(intention, w.Intentions.Default), anyPrincipal(source))
+			named = append(named, source...)
+		}
+	}
+	// Consul's authority also signs for other namespaces and partitions, whose intentions are not read.
+	if domain := w.Authorities.Consul.Domain; domain != "" {
+		named = append(named, &rbacv3.Principal{Identifier: &rbacv3.Principal_AndIds{AndIds: &rbacv3.Principal_Set{Ids: []*rbacv3.Principal{
+			peerUnder("spiffe://" + domain + "/"),
+			{Identifier: &rbacv3.Principal_NotId{NotId: peerUnder("spiffe://" + domain + "/ns/default/")}},
+		}}}})
+	}
+	allow("others", g.requests(rest, w.Intentions.Default), &rbacv3.Principal{Identifier: &rbacv3.Principal_NotId{NotId: anyPrincipal(named)}})
+	return policies
+}
+
+// anyPrincipal is nobody for an empty list, which Envoy would refuse.
+func anyPrincipal(all []*rbacv3.Principal) *rbacv3.Principal {
+	if len(all) == 0 {
+		return peerNamed(envoyconf.Exactly(translate.Nobody))
+	}
+	return &rbacv3.Principal{Identifier: &rbacv3.Principal_OrIds{OrIds: &rbacv3.Principal_Set{Ids: all}}}
+}
+
+func peerNamed(name *matcherv3.StringMatcher) *rbacv3.Principal {
+	return &rbacv3.Principal{Identifier: &rbacv3.Principal_Authenticated_{Authenticated: &rbacv3.Principal_Authenticated{PrincipalName: name}}}
+}
+
+func peerUnder(prefix string) *rbacv3.Principal {
+	return peerNamed(&matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Prefix{Prefix: prefix}})
+}
+
+// principals match identities, those of Consul in any datacenter. The name "*" is a whole namespace.
+func principals(a translate.Authorities, ids ...mesh.Identity) (all []*rbacv3.Principal) {
+	const anyDatacenter = "DATACENTER"
+	for _, id := range ids {
+		trust, rest := a.Trust(id.Authority), ""
+		if id.Service.Name == mesh.Anyone {
+			id.Service.Name, rest = "", ".+"
+		}
+		switch uri := trust.URI(id, anyDatacenter); {
+		case trust.Domain == "":
+		case id.Authority == mesh.Consul:
+			all = append(all, peerNamed(envoyconf.Matching(strings.Replace(regexp.QuoteMeta(uri), "/dc/"+anyDatacenter+"/", "/dc/[^/]+/", 1)+rest)))
+		case rest != "":
+			all = append(all, peerUnder(trust.Within(id.Service.Namespace)))
+		default:
+			all = append(all, peerNamed(envoyconf.Exactly(uri)))
+		}
+	}
+	return all
+}
+
+// inConsul matches the source of an intention. A service of that name in another catalog is not it.
+func (w inputs) inConsul(source string) []*rbacv3.Principal {
+	id := mesh.Identity{Authority: mesh.Consul, Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: source}}
+	ids := []mesh.Identity{id, mesh.ServiceIdentity(mesh.BuiltIn, mesh.ConsulSource, id.Service)}
+	for _, f := range w.Fleets {
+		if translate.MeshName(f) == source {
+			ids = append(ids, translate.FleetIdentity(f, mesh.BuiltIn))
+		}
+	}
+	return principals(w.Authorities, ids...)
+}
+
+func (g Inbound) listed(w inputs) (all []*rbacv3.Principal) {
+	for line := range strings.Lines(g.List) {
+		all = append(all, principals(w.Authorities, g.identitiesOf(catalog.ParseServiceName(strings.TrimSuffix(line, "\n"), ""), w)...)...)
+	}
+	return all
+}
+
+// identitiesOf takes a fleet before a service, so that nobody becomes a gateway by registering its name.
+func (g Inbound) identitiesOf(name catalog.ServiceName, w inputs) (ids []mesh.Identity) {
+	for _, f := range w.Fleets {
+		if name.Namespace == g.Identity.Service.Namespace && (name.Name == translate.MeshName(f) || name.Name == mesh.Anyone) && slices.Contains(f.Namespaces, name.Namespace) {
+			ids = append(ids, translate.FleetIdentity(f, mesh.BuiltIn))
+			// To a pool with a member in Consul, a gateway presents Consul's leaf whichever member it dials.
+			if g.ByIntentions || slices.ContainsFunc(w.Shape(g.Identity.Service).Identities, func(id mesh.Identity) bool { return id.Authority == mesh.Consul }) {
+				ids = append(ids, translate.FleetIdentity(f, mesh.Consul))
+			}
+		}
+	}
+	if name.Name == mesh.Anyone {
+		return append(ids, mesh.Identity{Authority: mesh.Consul, Service: name}, mesh.Identity{Authority: mesh.BuiltIn, Service: name})
+	}
+	if len(ids) > 0 {
+		return ids
+	}
+	// Taking a name over from the list's own source does not put a service on the list.
+	shape, neighbour := w.Shape(name), mesh.Identity{Authority: g.Identity.Authority, Source: g.Identity.Source, Service: name}
+	if len(shape.Identities) == 0 || slices.Contains(shape.Displaced, neighbour) {
+		return []mesh.Identity{neighbour}
+	}
+	return shape.Identities
+}

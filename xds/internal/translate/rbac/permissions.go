@@ -1,0 +1,114 @@
+package rbac
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
+	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
+
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/routetable"
+)
+
+// requests are those that an intention allows. Permissions allow nothing where there is no HTTP.
+func (g Inbound) requests(intention mesh.Intention, otherwise mesh.Policy) (allowed []*rbacv3.Permission) {
+	switch {
+	case len(intention.Permissions) == 0 && intention.Allows:
+		return []*rbacv3.Permission{routetable.AnyRequest}
+	case len(intention.Permissions) == 0 || !g.HTTP:
+		return nil
+	}
+	var undenied []*rbacv3.Permission
+	for _, v := range verdictsOf(intention) {
+		if v.allows {
+			allowed = append(allowed, routetable.AllPermissions(slices.Concat([]*rbacv3.Permission{routetable.RequestMeets(v.when)}, undenied)))
+		} else {
+			undenied = append(undenied, &rbacv3.Permission{Rule: &rbacv3.Permission_NotRule{NotRule: routetable.RequestMeets(v.when)}})
+		}
+	}
+	if otherwise == mesh.Allow {
+		allowed = append(allowed, routetable.AllPermissions(undenied))
+	}
+	return allowed
+}
+
+// verdict is one alternative of a permission, as it is enforced.
+type verdict struct {
+	when   routing.Match
+	allows bool
+	// number counts the permissions from 1, and written is the alternative as the intention has it.
+	// Neither is set for the denial of hidden dot segments.
+	number  int
+	written routing.Match
+}
+
+// verdictsOf denies a request if any reading of it is denied, and allows it only if every reading is allowed.
+func verdictsOf(intention mesh.Intention) (verdicts []verdict) {
+	testsPath := false
+	for i, permission := range intention.Permissions {
+		for _, match := range permission.Rule {
+			testsPath = testsPath || slices.ContainsFunc(match, isOnPath)
+			when := match.Possibly()
+			if permission.Allows {
+				when = surelyUnmerged(match)
+			}
+			verdicts = append(verdicts, verdict{when: when, allows: permission.Allows, number: i + 1, written: match})
+		}
+	}
+	if testsPath {
+		verdicts = slices.Insert(verdicts, 0, verdict{when: routing.Match{routing.HiddenDotSegment()}})
+	}
+	return verdicts
+}
+
+// surelyUnmerged holds if every reading of a request meets a match, where slashes are not merged.
+func surelyUnmerged(match routing.Match) routing.Match {
+	further := match.Surely()
+	if slices.ContainsFunc(further, isOnPath) {
+		further = append(further, routing.PathMatches("//").Negated())
+	}
+	return slices.Concat(match, further)
+}
+
+func isOnPath(c routing.Condition) bool { return c.Subject == routing.Path }
+
+const TestedHeadersName = "callers:headers"
+
+// TestedHeaders is the spec of the filter before an HTTP gate's. It makes the headers that permissions
+// test read alike to Envoy and the application: look-alikes are removed, and repeats are joined.
+type TestedHeaders struct{ Destination string }
+
+// Encode builds the filter's configuration.
+func (t TestedHeaders) Encode(c translate.Catalog) (*resource.Resource, error) {
+	var names []string
+	for _, intention := range c.Intentions(t.Destination).Rules {
+		for _, permission := range intention.Permissions {
+			names = append(names, routetable.TestedHeaders(slices.Concat(permission.Rule...))...)
+		}
+	}
+	slices.Sort(names)
+	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "host" || strings.HasPrefix(name, ":") })
+	mutations := &mutationv3.Mutations{}
+	if removal := routetable.RemovingLookalikes(names); removal != nil {
+		mutations.RequestMutations = append(mutations.RequestMutations, removal)
+	}
+	for _, name := range names {
+		// Cookies are joined in another way, and a percent sign would end the format string.
+		if name != "cookie" && !strings.Contains(name, "%") {
+			joined := envoyconf.CEL(fmt.Sprintf("%[1]q in request.headers ? request.headers[%[1]q] : ''", name))
+			mutations.RequestMutations = append(mutations.RequestMutations, envoyconf.Adding(name, joined, corev3.HeaderValueOption_OVERWRITE_IF_EXISTS))
+		}
+	}
+	packed, err := envoyconf.Pack(&mutationv3.HeaderMutation{Mutations: mutations})
+	if err != nil {
+		return nil, err
+	}
+	return resource.Encode(TestedHeadersName, &corev3.TypedExtensionConfig{Name: TestedHeadersName, TypedConfig: packed}, resource.Needs{})
+}

@@ -1,0 +1,71 @@
+package routetable
+
+import (
+	"slices"
+
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/model/routing"
+)
+
+// RuleCost is that of one copy of a rule's routes. It stops counting past a limit, and builds only
+// one route at a time, since there may be billions.
+func RuleCost(rule Rule, limit int) (cost int) {
+	for _, match := range slices.Concat(rule.Ambiguous.Before, rule.Ambiguous.After) {
+		if cost += MatchCost(match, len(rule.Name)); cost > limit {
+			return cost
+		}
+	}
+	for _, outcome := range rule.Outcomes {
+		for _, each := range rule.withUpgrades(outcome) {
+			path := narrowestPath(outcome.When)
+			route, _ := Table{SeveralChains: true}.route(each.rule, outcome, pathMatch(path), path) // A fault is for the route's trial to find.
+			if cost += MatchCost(each.outcome.When, proto.Size(route)+rewriteCost(outcome)); cost > limit {
+				return cost
+			}
+		}
+	}
+	return cost
+}
+
+// MatchCost is that of the routes that [routeMatches] makes of some conditions, each with so many bytes beside its match.
+func MatchCost(conditions routing.Match, rest int) int {
+	// Either of these alone is past every limit, and their product fits in an int.
+	const mostRoutes, largestRoute = 1 << 16, 1 << 30
+	routes, size := 1, rest+proto.Size(&routev3.Route{Match: pathMatch(routing.PathStartsWith("/"))})
+	for _, c := range conditions {
+		if c.Subject == routing.ClientIP {
+			size += proto.Size(envoyconf.PeerWithin(c.Ranges, c.Not))
+			continue
+		}
+		if c.Test == routing.Matches || c.Test == routing.MatchesWhole {
+			size += routing.RegexCost(c.Value)
+		}
+		alternatives := envoyconf.HeaderMatchers(c)
+		routes, size = min(routes*len(alternatives), mostRoutes), size+proto.Size(alternatives[0])
+	}
+	return int(min(int64(routes)*int64(size), largestRoute))
+}
+
+// rewriteCost is that of compiling the regular expressions of an outcome's steps.
+func rewriteCost(outcome routing.Outcome) int {
+	cost := routing.RegexCost(outcome.Path.Rewrite.Regex)
+	for _, step := range outcome.Steps {
+		switch s := step.(type) {
+		case routing.RedirectRegex:
+			cost += routing.RegexCost(s.Regex) + routing.RegexCost(s.Changes.Path.Rewrite.Regex)
+		case routing.ForwardAuth:
+			cost += routing.RegexCost(s.Changes.Path.Rewrite.Regex)
+		case routing.CORS:
+			for _, regex := range s.OriginRegexes {
+				cost += routing.RegexCost(regex)
+			}
+		}
+	}
+	return cost
+}
+
+// MaxCost is the most that the routes of one service may cost. No rule needs to be measured beyond it.
+const MaxCost = 1 << 20

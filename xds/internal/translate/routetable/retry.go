@@ -1,0 +1,84 @@
+package routetable
+
+import (
+	"time"
+
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	previoushostsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/retry/host/previous_hosts/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// ConnectFailedHeader marks the 503 of a sidecar that could not reach its application. The request
+// was never sent, so the caller's proxy may retry it, as it would a failed connect of its own.
+const ConnectFailedHeader = "x-muster-connect-failed"
+
+// resendIdempotent has an idempotent request retried when its connection ends before any answer. It
+// is a header, which the router consumes, since a retry policy has one set of causes for all methods.
+var resendIdempotent = envoyconf.Overwriting("x-envoy-retry-on", envoyconf.CEL(`request.method in ['GET', 'HEAD', 'OPTIONS', 'TRACE', 'PUT', 'DELETE'] ? 'reset' : ''`))
+
+var anotherHost = []*routev3.RetryPolicy_RetryHostPredicate{{
+	Name:       "envoy.retry_host_predicates.previous_hosts",
+	ConfigType: &routev3.RetryPolicy_RetryHostPredicate_TypedConfig{TypedConfig: envoyconf.MustPack(&previoushostsv3.PreviousHostsPredicate{})},
+}}
+
+func RetryFailedConnects(host *routev3.VirtualHost, mesh bool) {
+	host.RetryPolicy = connectRetryPolicy(mesh)
+	if mesh {
+		// An application that passed the mark on would have its own work retried.
+		host.ResponseHeadersToRemove = []string{ConnectFailedHeader}
+	}
+}
+
+// connectRetryPolicy retries only what no application has seen, which is safe for any method.
+func connectRetryPolicy(mesh bool) *routev3.RetryPolicy {
+	policy := &routev3.RetryPolicy{
+		RetryOn:                       "connect-failure,refused-stream,reset-before-request",
+		NumRetries:                    wrapperspb.UInt32(translate.ConnectRetries),
+		RetryHostPredicate:            anotherHost,
+		HostSelectionRetryMaxAttempts: 2 * translate.ConnectRetries,
+		RetryBackOff:                  briefBackOff(),
+	}
+	if mesh {
+		policy.RetryOn += ",retriable-headers"
+		policy.RetriableHeaders = []*routev3.HeaderMatcher{{
+			Name:                 ConnectFailedHeader,
+			HeaderMatchSpecifier: &routev3.HeaderMatcher_PresentMatch{PresentMatch: true},
+		}}
+	}
+	return policy
+}
+
+// briefBackOff starts with no pause. Envoy goes on reading a body while it pauses, and answers 507 if that outgrows the buffer.
+func briefBackOff() *routev3.RetryPolicy_RetryBackOff {
+	return &routev3.RetryPolicy_RetryBackOff{BaseInterval: durationpb.New(time.Millisecond), MaxInterval: durationpb.New(100 * time.Millisecond)}
+}
+
+// AppRetryPolicy leaves a failed connect to the caller, which can choose another instance.
+func AppRetryPolicy() *routev3.RetryPolicy {
+	return &routev3.RetryPolicy{RetryOn: "refused-stream", NumRetries: wrapperspb.UInt32(translate.AppRetries), RetryBackOff: briefBackOff()}
+}
+
+func chosenRetries(retry routing.Retry, marked bool) *routev3.RetryPolicy {
+	policy := connectRetryPolicy(marked)
+	policy.NumRetries = wrapperspb.UInt32(retry.Attempts - 1)
+	if len(retry.Statuses) > 0 {
+		policy.RetryOn += ",retriable-status-codes"
+		policy.RetriableStatusCodes = retry.Statuses
+	}
+	for _, on := range retry.On {
+		policy.RetryOn += "," + on
+	}
+	switch {
+	case retry.Pause != 0:
+		policy.RetryBackOff = &routev3.RetryPolicy_RetryBackOff{BaseInterval: durationpb.New(retry.Pause)}
+	case len(retry.Statuses)+len(retry.On) > 0:
+		// A service that answers with errors gets Envoy's own pause of 25 ms.
+		policy.RetryBackOff = nil
+	}
+	return policy
+}

@@ -1,0 +1,67 @@
+package routetable
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// HostCache remembers the virtual hosts of a table's last encoding, so that the next builds only those
+// that have changed. It has no bearing on the result. The zero value is ready for use.
+type HostCache struct {
+	table    Table
+	byDomain map[string]encodedHost
+}
+
+// encodedHost is a route table with one virtual host and nothing else, and the rules behind it.
+type encodedHost struct {
+	rules []placedRule
+	bytes []byte
+}
+
+// find returns nil unless the domain had the same rules in the last table.
+func (h *HostCache) find(t Table, domain string, rules []placedRule) []byte {
+	last := h.byDomain[domain]
+	if t.TLS != h.table.TLS || t.TrustedHops != h.table.TrustedHops || t.SeveralChains != h.table.SeveralChains ||
+		!slices.EqualFunc(rules, last.rules, func(a, b placedRule) bool {
+			return a.hostIsKnown == b.hostIsKnown && t.Rules[a.index].Equal(&h.table.Rules[b.index])
+		}) {
+		return nil
+	}
+	return last.bytes
+}
+
+// Equal is spelt out, as are the comparisons below, since reflection is too slow for every route of a fleet.
+func (t Table) Equal(other Table) bool {
+	return t.Name == other.Name && t.TLS == other.TLS && t.TrustedHops == other.TrustedHops && t.DryRun == other.DryRun &&
+		t.SeveralChains == other.SeveralChains && maps.EqualFunc(t.Owners, other.Owners, sameOwners) &&
+		slices.EqualFunc(t.Rules, other.Rules, func(a, b Rule) bool { return a.Equal(&b) })
+}
+
+func (r Rule) Equal(other *Rule) bool {
+	return r.Name == other.Name && r.Namespace == other.Namespace && r.AuthCluster == other.AuthCluster && r.Patch == other.Patch && slices.EqualFunc(r.To, other.To, translate.SameWeightedCluster) &&
+		SameMatch(r.Match, other.Match) && sameOutcomes(r.Outcomes, other.Outcomes) && r.Guarded == other.Guarded && r.Ambiguous.equal(other.Ambiguous)
+}
+
+func sameOwners(a, b routing.Owners) bool {
+	return a.Exclusive == b.Exclusive && slices.Equal(a.First, b.First) && slices.Equal(a.Later, b.Later)
+}
+
+func sameOutcomes(a, b []routing.Outcome) bool {
+	return len(a) > 0 && len(a) == len(b) && &a[0] == &b[0] || slices.EqualFunc(a, b, sameOutcome)
+}
+
+func sameOutcome(a, b routing.Outcome) bool {
+	x, y := a.Answer, b.Answer
+	return a.Path == b.Path && SameMatch(a.When, b.When) && slices.EqualFunc(a.Steps, b.Steps, translate.DeepEqual) &&
+		x.Status == y.Status && x.Scheme == y.Scheme && x.Port == y.Port && slices.Equal(x.Location, y.Location)
+}
+
+func SameMatch(a, b routing.Match) bool {
+	return slices.EqualFunc(a, b, func(x, y routing.Condition) bool {
+		return x.Subject == y.Subject && x.Key == y.Key && x.Test == y.Test && x.Value == y.Value &&
+			x.IgnoreCase == y.IgnoreCase && x.Not == y.Not && slices.Equal(x.Ranges, y.Ranges)
+	})
+}

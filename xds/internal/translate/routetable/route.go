@@ -1,0 +1,257 @@
+package routetable
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// Routes builds a rule's routes, in order.
+func (t Table) Routes(rule Rule, hostIsKnown bool) (routes []*routev3.Route, err error) {
+	matchesOf := func(conditions routing.Match) ([]*routev3.RouteMatch, routing.Condition) {
+		if hostIsKnown {
+			conditions = slices.DeleteFunc(slices.Clone(conditions), IsOnHost)
+		}
+		return routeMatches(conditions)
+	}
+	refuse := func(ambiguous []routing.Match) {
+		for _, conditions := range ambiguous {
+			matches, _ := matchesOf(conditions)
+			for _, match := range matches {
+				route := &routev3.Route{Name: rule.Name, Match: match}
+				setAnswer(route, Refusing(conditions).Answer)
+				routes = append(routes, route)
+			}
+		}
+	}
+	refuse(rule.Ambiguous.Before)
+	for _, outcome := range rule.Outcomes {
+		for _, each := range rule.withUpgrades(outcome) {
+			matches, path := matchesOf(each.outcome.When)
+			for _, match := range matches {
+				route, err := t.route(each.rule, each.outcome, match, path)
+				if err != nil {
+					return nil, err
+				}
+				routes = append(routes, route)
+			}
+		}
+	}
+	refuse(rule.Ambiguous.After)
+	return routes, nil
+}
+
+// ruleOutcome is an outcome with the rule whose clusters it goes to.
+type ruleOutcome struct {
+	rule    Rule
+	outcome routing.Outcome
+}
+
+// withUpgrades has a second outcome before the given one, where upgrades go to other clusters.
+func (r Rule) withUpgrades(outcome routing.Outcome) []ruleOutcome {
+	if outcome.Answer.Status != 0 {
+		return []ruleOutcome{{r, outcome}}
+	}
+	upgrades := ruleOutcome{r, outcome}
+	upgrades.rule.To = slices.Clone(r.To)
+	for i, share := range r.To {
+		upgrades.rule.To[i].Cluster, _ = share.Cluster.ForUpgrades()
+	}
+	if slices.Equal(upgrades.rule.To, r.To) {
+		return []ruleOutcome{{r, outcome}}
+	}
+	upgrades.outcome.When = append(slices.Clip(outcome.When), routing.HeaderExists(IsUpgrade.GetName()))
+	return []ruleOutcome{upgrades, {r, outcome}}
+}
+
+// route is given the literal path that its match asks for.
+func (t Table) route(rule Rule, outcome routing.Outcome, match *routev3.RouteMatch, path routing.Condition) (*routev3.Route, error) {
+	filters, err := t.filterSettings(rule, outcome.Steps)
+	if err != nil {
+		return nil, err
+	}
+	route := &routev3.Route{Name: rule.Name, Match: match, TypedPerFilterConfig: filters, RequestBodyBufferLimit: bodyBuffer(outcome.Steps)}
+	route.Metadata = bucketIDs(rule.buckets(outcome.Steps))
+	setHeaders(route, outcome.Steps)
+	if outcome.Answer.Status != 0 || len(rule.To) == 0 {
+		setAnswer(route, outcome.Answer)
+	} else {
+		route.Action = &routev3.Route_Route{Route: rule.forwarding(outcome, path)}
+	}
+	return route, translate.ApplyPatch(route, rule.Patch)
+}
+
+var redirectCodes = map[uint16]routev3.RedirectAction_RedirectResponseCode{
+	http.StatusMovedPermanently:  routev3.RedirectAction_MOVED_PERMANENTLY,
+	http.StatusFound:             routev3.RedirectAction_FOUND,
+	http.StatusSeeOther:          routev3.RedirectAction_SEE_OTHER,
+	http.StatusTemporaryRedirect: routev3.RedirectAction_TEMPORARY_REDIRECT,
+	http.StatusPermanentRedirect: routev3.RedirectAction_PERMANENT_REDIRECT,
+}
+
+func setAnswer(route *routev3.Route, answer routing.Answer) {
+	if answer.Scheme != "" {
+		route.Action = &routev3.Route_Redirect{Redirect: &routev3.RedirectAction{
+			SchemeRewriteSpecifier: &routev3.RedirectAction_SchemeRedirect{SchemeRedirect: answer.Scheme},
+			PortRedirect:           uint32(answer.Port),
+			ResponseCode:           redirectCodes[answer.Status],
+		}}
+		return
+	}
+	route.Action = &routev3.Route_DirectResponse{DirectResponse: &routev3.DirectResponseAction{Status: uint32(cmp.Or(answer.Status, http.StatusNotFound))}}
+	if len(answer.Location) > 0 {
+		route.ResponseHeadersToAdd = append(route.ResponseHeadersToAdd, envoyconf.Overwriting("location", envoyconf.Format(answer.Location)))
+	}
+}
+
+// forwarding is given the literal path that the route matches on.
+func (r Rule) forwarding(outcome routing.Outcome, matched routing.Condition) *routev3.RouteAction {
+	first := r.To[0].Cluster
+	action := SendTo(first.Name, 0)
+	if len(r.To) > 1 || r.To[0].Steps != nil {
+		weighted := &routev3.WeightedCluster{}
+		for _, share := range r.To {
+			part := &routev3.WeightedCluster_ClusterWeight{Name: share.Cluster.Name, Weight: wrapperspb.UInt32(share.Weight)}
+			setSplitHeaders(part, share.Steps)
+			weighted.Clusters = append(weighted.Clusters, part)
+		}
+		action.ClusterSpecifier = &routev3.RouteAction_WeightedClusters{WeightedClusters: weighted}
+	}
+	if first.HostIsAddress {
+		action.HostRewriteSpecifier = &routev3.RouteAction_AutoHostRewrite{AutoHostRewrite: wrapperspb.Bool(true)}
+	}
+	if first.Balance == routing.ByClientIP {
+		action.HashPolicy = append(action.HashPolicy, hashPolicy(routing.HashOn{ClientIP: true}))
+	}
+	rewritePath(action, outcome.Path, matched)
+	for _, step := range outcome.Steps {
+		switch s := step.(type) {
+		case routing.RewriteHost:
+			action.HostRewriteSpecifier = &routev3.RouteAction_HostRewriteLiteral{HostRewriteLiteral: s.Host}
+		case routing.HashOn:
+			action.HashPolicy = append(action.HashPolicy, hashPolicy(s))
+		case routing.Retry:
+			action.RetryPolicy = chosenRetries(s, r.retriesMarked())
+		case routing.Timeout:
+			if s.Request != 0 {
+				action.Timeout = durationpb.New(s.Request)
+			}
+			if s.Idle != 0 {
+				action.IdleTimeout = durationpb.New(s.Idle)
+			}
+		}
+	}
+	return action
+}
+
+// rewritePath uses a regular expression only where the matched text cannot simply be replaced.
+func rewritePath(action *routev3.RouteAction, edit routing.PathEdit, matched routing.Condition) {
+	kept, cutsMatched := strings.CutPrefix(matched.Value, edit.Cut)
+	switch {
+	case edit.Rewrite.Regex != "":
+		action.RegexRewrite = envoyconf.Substitution(edit.Rewrite)
+	case edit.Whole && matched.Test == routing.Is:
+		action.PrefixRewrite = cmp.Or(edit.Prefix, "/")
+	case edit.Whole:
+		action.RegexRewrite = envoyconf.Substitution(routing.Rewrite{Regex: "^.+", Substitution: cmp.Or(edit.Prefix, "/")})
+	case edit.Cut == edit.Prefix:
+	case cutsMatched && !matched.IgnoreCase && edit.Prefix+kept != "":
+		action.PrefixRewrite = edit.Prefix + kept
+	default:
+		action.RegexRewrite = envoyconf.Substitution(replacingPrefix(edit.Cut, edit.Prefix))
+	}
+}
+
+// setHeaders leaves one word on each header, since Envoy removes before it adds.
+func setHeaders(route *routev3.Route, steps []routing.Step) {
+	request, response := map[string]string{}, map[string]string{}
+	for _, step := range steps {
+		switch s := step.(type) {
+		case routing.SetHeader:
+			name := strings.ToLower(s.Name)
+			if _, settled := response[name]; s.OnResponse && !settled {
+				response[name] = envoyconf.Format(s.Value)
+			} else if !s.OnResponse {
+				request[name] = envoyconf.Format(s.Value)
+			}
+		case routing.BasicAuth:
+			if s.RemoveHeader {
+				request["authorization"] = ""
+			}
+			if s.UserHeader != "" {
+				request[strings.ToLower(s.UserHeader)] = "%REQ(" + userHeader + ")%"
+			}
+		}
+	}
+	route.RequestHeadersToAdd, route.RequestHeadersToRemove = headerChanges(request)
+	route.ResponseHeadersToAdd, route.ResponseHeadersToRemove = headerChanges(response)
+	for _, s := range routing.StepsOf[routing.AddHeader](steps) {
+		list := &route.RequestHeadersToAdd
+		if s.OnResponse {
+			list = &route.ResponseHeadersToAdd
+		}
+		*list = append(*list, &corev3.HeaderValueOption{Header: &corev3.HeaderValue{Key: strings.ToLower(s.Name), Value: envoyconf.Format(s.Value)}})
+	}
+}
+
+func headerChanges(values map[string]string) (set []*corev3.HeaderValueOption, remove []string) {
+	for _, name := range translate.SortedKeys(values) {
+		if values[name] == "" {
+			remove = append(remove, name)
+		} else {
+			set = append(set, envoyconf.Overwriting(name, values[name]))
+		}
+	}
+	return set, remove
+}
+
+// IsUpgrade holds only for a real upgrade, as Envoy takes the header off any other request.
+var IsUpgrade = &routev3.HeaderMatcher{Name: "upgrade", HeaderMatchSpecifier: &routev3.HeaderMatcher_PresentMatch{PresentMatch: true}}
+
+// SendTo always states the timeout. Zero is none, where unset would be Envoy's 15 s.
+func SendTo(cluster string, timeout time.Duration) *routev3.RouteAction {
+	return &routev3.RouteAction{ClusterSpecifier: &routev3.RouteAction_Cluster{Cluster: cluster}, Timeout: durationpb.New(timeout)}
+}
+
+func hashPolicy(on routing.HashOn) *routev3.RouteAction_HashPolicy {
+	policy := &routev3.RouteAction_HashPolicy{Terminal: on.Final}
+	switch {
+	case on.Header != "":
+		policy.PolicySpecifier = &routev3.RouteAction_HashPolicy_Header_{Header: &routev3.RouteAction_HashPolicy_Header{HeaderName: envoyconf.HeaderName(on.Header)}}
+	case on.Query != "":
+		policy.PolicySpecifier = &routev3.RouteAction_HashPolicy_QueryParameter_{QueryParameter: &routev3.RouteAction_HashPolicy_QueryParameter{Name: on.Query}}
+	case on.Cookie != "":
+		cookie := &routev3.RouteAction_HashPolicy_Cookie{Name: on.Cookie, Path: on.Path}
+		if on.Issue {
+			cookie.Ttl = durationpb.New(on.MaxAge)
+		}
+		policy.PolicySpecifier = &routev3.RouteAction_HashPolicy_Cookie_{Cookie: cookie}
+	default:
+		policy.PolicySpecifier = &routev3.RouteAction_HashPolicy_ConnectionProperties_{
+			ConnectionProperties: &routev3.RouteAction_HashPolicy_ConnectionProperties{SourceIp: true},
+		}
+	}
+	return policy
+}
+
+// setSplitHeaders gives one of a route's weighted clusters the changes of headers that are its alone.
+func setSplitHeaders(weighted *routev3.WeightedCluster_ClusterWeight, steps *[]routing.Step) {
+	if steps == nil {
+		return
+	}
+	var route routev3.Route
+	setHeaders(&route, *steps)
+	weighted.RequestHeadersToAdd, weighted.RequestHeadersToRemove = route.GetRequestHeadersToAdd(), route.GetRequestHeadersToRemove()
+	weighted.ResponseHeadersToAdd, weighted.ResponseHeadersToRemove = route.GetResponseHeadersToAdd(), route.GetResponseHeadersToRemove()
+}

@@ -1,0 +1,177 @@
+// Package routetable encodes route rules as Envoy's route tables, for gateways and for sidecars that follow traffic rules.
+package routetable
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/protobuf/types/known/anypb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// Table is the spec of a gateway listener's route table.
+type Table struct {
+	Name        string
+	TLS         bool
+	TrustedHops uint32
+	// SeveralChains says that the listener speaks HTTP in more than one filter chain.
+	SeveralChains bool
+	// Rules are in the order in which they are tried, but that a host's Owners come first.
+	Rules  []Rule
+	Owners routing.HostOwners
+	// DryRun makes it a table that Envoy checks, and never uses.
+	DryRun bool
+}
+
+// Rule is what becomes of the requests that meet one match.
+type Rule struct {
+	Name string
+	// Namespace is empty for a rule of the operator's.
+	Namespace   string
+	Match       routing.Match
+	Outcomes    []routing.Outcome
+	To          []translate.WeightedCluster
+	AuthCluster string
+	Patch       string
+	// Guarded says that a client could gain by getting around the rule.
+	Guarded   bool
+	Ambiguous Ambiguous
+}
+
+// Refuses reports whether the rule answers 403 to some of its requests.
+func (r Rule) Refuses() bool {
+	return slices.ContainsFunc(r.Outcomes, func(o routing.Outcome) bool { return o.Answer.Status == http.StatusForbidden })
+}
+
+// Encode builds the route table.
+func (t Table) Encode() (*resource.Resource, error) { return t.EncodeAfter(&HostCache{}) }
+
+// EncodeAfter gives the same bytes as Encode. It joins the table from pieces, since messages that
+// follow each other read as one, and takes those that it can from the last table.
+func (t Table) EncodeAfter(last *HostCache) (*resource.Resource, error) {
+	name := envoyconf.MustPack(&routev3.RouteConfiguration{Name: t.Name})
+	pieces, built, hosts := [][]byte{name.GetValue()}, map[placedRule][]*routev3.Route{}, t.virtualHosts()
+	next := HostCache{table: t, byDomain: make(map[string]encodedHost, len(hosts))}
+	for _, domain := range translate.SortedKeys(hosts) {
+		piece := last.find(t, domain, hosts[domain])
+		if piece == nil {
+			var err error
+			if piece, err = t.encodeHost(domain, hosts[domain], built); err != nil {
+				return nil, fmt.Errorf("%s: %w", t.Name, err)
+			}
+		}
+		pieces, next.byDomain[domain] = append(pieces, piece), encodedHost{hosts[domain], piece}
+	}
+	if *last = next; t.DryRun {
+		pieces = append(pieces, dryRunEnding)
+	}
+	rest := envoyconf.MustPack(&routev3.RouteConfiguration{
+		IgnorePortInHostMatching: true,
+		RequestHeadersToAdd:      RouterHeaders,
+		// Proxy-Authorization is a secret for the gateway, which forward auth has seen by then.
+		RequestHeadersToRemove: []string{userHeader, SentForHeader, "proxy-authorization"},
+	})
+	return resource.Of(t.Name, slices.Concat(append(pieces, rest.GetValue())...), resource.Needs{Clusters: t.clusters()}), nil
+}
+
+// encodeHost shares, through built, the routes of the rules that several hosts fall through to.
+func (t Table) encodeHost(domains string, rules []placedRule, built map[placedRule][]*routev3.Route) (_ []byte, err error) {
+	host := &routev3.VirtualHost{Domains: strings.Fields(domains), RequestBodyBufferLimit: wrapperspb.UInt64(translate.RetryBuffer)}
+	host.Name = host.GetDomains()[0]
+	marked, guardedBy := false, []string(nil)
+	for _, placed := range rules {
+		rule := t.Rules[placed.index]
+		if built[placed] == nil {
+			if built[placed], err = t.Routes(rule, placed.hostIsKnown); err != nil {
+				return nil, err
+			}
+		}
+		host.Routes, marked = append(host.Routes, built[placed]...), marked || rule.retriesMarked()
+		if rule.Guarded {
+			guardedBy = append(guardedBy, TestedHeaders(rule.Match)...)
+		}
+	}
+	// A look-alike of a header that leads to a guarded route would take another route.
+	if settings := lookalikeSettings(guardedBy); settings != nil {
+		host.TypedPerFilterConfig = map[string]*anypb.Any{lookalikeFilter: envoyconf.MustPack(settings)}
+	}
+	RetryFailedConnects(host, marked)
+	packed, err := envoyconf.Pack(&routev3.RouteConfiguration{VirtualHosts: []*routev3.VirtualHost{host}})
+	return packed.GetValue(), err
+}
+
+func (r Rule) retriesMarked() bool {
+	return slices.ContainsFunc(r.To, func(share translate.WeightedCluster) bool { return share.Cluster.RetriesMarked })
+}
+
+func (t Table) clusters() (names []string) {
+	for _, rule := range t.Rules {
+		for _, share := range rule.To {
+			for _, cluster := range share.Cluster.WithUpgrades() {
+				names = append(names, cluster.Name)
+			}
+		}
+		if rule.AuthCluster != "" {
+			names = append(names, rule.AuthCluster)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// A dry run asks Envoy what it makes of a route table, without letting it use the table. Envoy builds
+// virtual hosts in order and stops at the first fault, so it reaches one at the very end only if all
+// else is sound.
+
+const dryRunDomain = "muster-dry-run.invalid"
+
+var dryRunEnding = envoyconf.MustPack(&routev3.RouteConfiguration{
+	VirtualHosts: []*routev3.VirtualHost{{Name: dryRunDomain, Domains: []string{dryRunDomain, dryRunDomain}}},
+}).GetValue()
+
+// PassedDryRun reports whether Envoy's words object to nothing but the ending of a dry run. They
+// have to start so, since later on they may quote a tag.
+func PassedDryRun(words string) bool {
+	return strings.HasPrefix(words, "Only unique values for domains are permitted. Duplicate entry of domain "+dryRunDomain+" ")
+}
+
+// closeAfterDeclinedUpgrade keeps a request from being smuggled behind an upgrade that the service
+// declines. But for WebSocket, Envoy before 1.40 sends the client's next bytes on without waiting
+// for a 101, and the service would read them as a request that no route has seen.
+var closeAfterDeclinedUpgrade = &corev3.HeaderValueOption{Header: &corev3.HeaderValue{Key: "connection", Value: envoyconf.CEL(
+	`'upgrade' in request.headers && xds.node.user_agent_build_version.version.minor_number < 40u && ` +
+		`!request.headers['upgrade'].matches('^(?i:websocket)$') ? 'close' : ''`)}}
+
+// RouterHeaders are added by each of Envoy's route tables.
+var RouterHeaders = []*corev3.HeaderValueOption{resendIdempotent, closeAfterDeclinedUpgrade}
+
+// Empty answers a request for a route table that does not exist.
+func Empty(name string) (*resource.Resource, error) {
+	return resource.Encode(name, &routev3.RouteConfiguration{Name: name}, resource.Needs{})
+}
+
+// Ambiguous is the requests that a rule refuses, because a service could read them as ones that
+// an access rule is for. Envoy routes /staff%2Farea apart from /staff/area, and the service may not.
+type Ambiguous struct {
+	// Before are tried before the rule's outcomes. They meet its match only as they are written.
+	Before []routing.Match
+	// After is tried after them. It meets the match only as it may be read.
+	After []routing.Match
+}
+
+func (a Ambiguous) equal(other Ambiguous) bool {
+	return slices.EqualFunc(a.Before, other.Before, SameMatch) && slices.EqualFunc(a.After, other.After, SameMatch)
+}
+
+func Refusing(match routing.Match) routing.Outcome {
+	return routing.Outcome{When: match, Answer: routing.Answer{Status: http.StatusForbidden}}
+}

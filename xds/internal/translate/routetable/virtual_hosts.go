@@ -1,0 +1,252 @@
+package routetable
+
+import (
+	"cmp"
+	"fmt"
+	"hash/crc32"
+	"math/bits"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// Envoy stays in the one virtual host that it picks for a request, so the rules of a wildcard, or of
+// no host, have to be copied into each narrower one that falls through to them.
+
+const (
+	AnyHost = routing.AnyHost
+	// Copies may cost so many bytes in all, and so many more for each domain. Past that, domains share virtual hosts.
+	copyAllowance, copyAllowancePerDomain = 64 << 10, 128
+	// maxCopies bounds the work of finding out which rules each domain falls through to.
+	maxCopies = 200_000
+)
+
+// placedRule is a rule in one virtual host.
+type placedRule struct {
+	index int
+	// hostIsKnown says that the virtual host settles all of the rule's conditions on the host.
+	hostIsKnown bool
+}
+
+// hostLayout is the work of dividing a table into virtual hosts.
+type hostLayout struct {
+	Table
+	// own has each domain's rules, as indexes. A bound domain is there even with none.
+	own map[string][]int
+	// costs are those of the rules that have been measured, and otherwise 0.
+	costs []int
+	// hasWildcards says that there is anything to fall through to.
+	hasWildcards bool
+}
+
+// virtualHosts returns the rules of each virtual host, by its domains with spaces between them.
+func (t Table) virtualHosts() map[string][]placedRule {
+	l := hostLayout{Table: t, own: make(map[string][]int, len(t.Rules)), costs: make([]int, len(t.Rules))}
+	for domain, owners := range t.Owners {
+		if owners.Exclusive {
+			l.own[domain] = nil
+		}
+	}
+	for i, rule := range t.Rules {
+		domain := DomainOf(rule.Match)
+		l.own[domain], l.hasWildcards = append(l.own[domain], i), l.hasWildcards || IsWildcard(domain)
+	}
+	hosts, regexes := make(map[string][]placedRule, len(l.own)), HostRegexes{}
+	var copying []string
+	cost, work, allowance := 0, 0, copyAllowance+copyAllowancePerDomain*len(l.own)
+	for _, domain := range translate.SortedKeys(l.own) {
+		if work > maxCopies && domain != AnyHost {
+			copying, cost = append(copying, domain), allowance+1
+			continue
+		}
+		rules, tested := l.rulesOf(domain, regexes)
+		hosts[domain], work = rules, work+max(0, tested-len(l.own[domain]))
+		before := cost
+		for _, placed := range rules {
+			if DomainOf(t.Rules[placed.index].Match) != domain {
+				cost += l.costOf(placed.index)
+			}
+		}
+		if cost > before {
+			copying = append(copying, domain)
+		}
+	}
+	if cost > allowance {
+		l.share(hosts, copying, allowance)
+	}
+	return hosts
+}
+
+func (l *hostLayout) costOf(index int) int {
+	if l.costs[index] == 0 {
+		l.costs[index] = RuleCost(l.Rules[index], MaxCost)
+	}
+	return l.costs[index]
+}
+
+// widerDomains lists those with rules that any of some domains fall through to, and that are not among them.
+func (l *hostLayout) widerDomains(domains []string) (wider []string) {
+	for _, domain := range domains {
+		for l.hasWildcards && domain != AnyHost {
+			if domain = routing.Wider(domain); len(l.own[domain]) > 0 {
+				wider = append(wider, domain)
+			}
+		}
+	}
+	slices.Sort(wider)
+	return slices.DeleteFunc(slices.Compact(wider), func(domain string) bool {
+		_, among := slices.BinarySearch(domains, domain)
+		return among
+	})
+}
+
+// candidates lists the rules of some sorted domains with the same owners, and of the wider ones, in the order in which they are tried.
+func (l *hostLayout) candidates(domains []string) (indexes []int) {
+	for _, domain := range slices.Concat(domains, l.widerDomains(domains)) {
+		indexes = append(indexes, l.own[domain]...)
+	}
+	slices.Sort(indexes)
+	owners := l.Owners.Of(domains[0])
+	if len(owners.First) == 0 {
+		return indexes
+	}
+	turn := func(i int) int {
+		turn, _ := owners.Turn(l.Rules[i].Namespace)
+		return turn
+	}
+	slices.SortStableFunc(indexes, func(a, b int) int { return cmp.Compare(turn(a), turn(b)) })
+	return slices.DeleteFunc(indexes, func(i int) bool {
+		_, tried := owners.Turn(l.Rules[i].Namespace)
+		return !tried
+	})
+}
+
+// rulesOf gives a domain its own rules, and those of each wider domain that can apply to it. It also counts those that it looked at.
+func (l *hostLayout) rulesOf(domain string, regexes HostRegexes) (rules []placedRule, tested int) {
+	for _, i := range l.candidates([]string{domain}) {
+		known, possible := regexes.Judge(domain, l.Rules[i].Match)
+		if tested++; possible {
+			rules = append(rules, placedRule{i, known})
+		}
+		if possible && known && l.Rules[i].takesAll() {
+			break
+		}
+	}
+	return rules, tested
+}
+
+// share joins the virtual hosts of some sorted domains into as many as the allowance has room for. The
+// rules then test the host themselves, which means the same, and costs each request a little more.
+func (l *hostLayout) share(hosts map[string][]placedRule, domains []string, allowance int) {
+	owners, domainCosts := make(map[string]string, len(domains)), map[string]int{}
+	for _, domain := range domains {
+		o := l.Owners.Of(domain)
+		owners[domain] = fmt.Sprint(o.First, o.Later, o.Exclusive)
+	}
+	for domain, indexes := range l.own {
+		for _, i := range indexes {
+			if IsWildcard(domain) {
+				domainCosts[domain] += l.costOf(i)
+			}
+		}
+	}
+	var groups [][]string
+	for count, cost := uint32(1)<<bits.Len(uint(len(domains))), allowance+1; count > 0 && cost > allowance; count /= 2 {
+		groups, cost = groupDomains(domains, owners, count), 0
+		for _, group := range groups {
+			for _, wider := range l.widerDomains(group) {
+				cost += domainCosts[wider]
+			}
+		}
+	}
+	for _, group := range groups {
+		if _, placed := hosts[group[0]]; placed && len(group) == 1 {
+			continue
+		}
+		for _, domain := range group {
+			delete(hosts, domain)
+		}
+		var rules []placedRule
+		for _, i := range l.candidates(group) {
+			rules = append(rules, placedRule{index: i})
+		}
+		hosts[strings.Join(group, " ")] = rules
+	}
+}
+
+// groupDomains divides domains with the same owners into at most so many groups. It goes by a hash,
+// so that a new domain changes one virtual host.
+func groupDomains(domains []string, owners map[string]string, count uint32) (groups [][]string) {
+	type key struct {
+		owners string
+		slot   uint32
+	}
+	places := map[key]int{}
+	for _, domain := range domains {
+		k := key{owners[domain], crc32.ChecksumIEEE([]byte(domain)) % count}
+		place, found := places[k]
+		if !found {
+			place, places[k], groups = len(groups), len(groups), append(groups, nil)
+		}
+		groups[place] = append(groups[place], domain)
+	}
+	return groups
+}
+
+// takesAll reports whether nothing but its host keeps a request from the rule.
+func (r Rule) takesAll() bool {
+	return !slices.ContainsFunc(r.Outcomes[len(r.Outcomes)-1].When, func(c routing.Condition) bool { return c.Subject != routing.Host && !c.HoldsAlways() })
+}
+
+func DomainOf(match routing.Match) string {
+	domain := AnyHost
+	for _, c := range match {
+		switch {
+		case c.Subject != routing.Host || c.Not:
+		case c.Test == routing.Is && !strings.Contains(c.Value, ":"):
+			return c.Value
+		case c.Test == routing.EndsWith && len(c.Value) >= len(domain):
+			domain = "*" + c.Value
+		}
+	}
+	return domain
+}
+
+// HostRegexes compiles each condition's pattern once.
+type HostRegexes map[string]*regexp.Regexp
+
+// Judge says whether a domain settles a match's conditions on the host, and whether they can hold.
+func (h HostRegexes) Judge(domain string, match routing.Match) (known, possible bool) {
+	known = true
+	for _, c := range match {
+		if c.Subject != routing.Host {
+			continue
+		}
+		suffix, wildcard := strings.CutPrefix(domain, "*")
+		switch {
+		case wildcard:
+			known = known && c.Test == routing.EndsWith && !c.Not && strings.HasSuffix(suffix, c.Value)
+		case h.holds(c, domain) == c.Not:
+			return true, false
+		}
+	}
+	return known, true
+}
+
+func (h HostRegexes) holds(c routing.Condition, host string) bool {
+	switch c.Test {
+	case routing.Is:
+		return host == c.Value
+	case routing.EndsWith:
+		return strings.HasSuffix(host, c.Value)
+	}
+	regex, tried := h[c.Value]
+	if !tried {
+		regex, _ = regexp.Compile("^(?:" + c.Pattern() + ")$")
+		h[c.Value] = regex
+	}
+	return regex != nil && regex.MatchString(host)
+}

@@ -1,0 +1,132 @@
+package sidecar
+
+import (
+	"net/netip"
+	"time"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
+	connectionlimitv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/connection_limit/v3"
+	networkrbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/rbac/v3"
+	tcpproxyv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/tcp_proxy/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/filterchain"
+	"github.com/muster/muster/xds/internal/translate/rbac"
+)
+
+// Listener is the spec of a sidecar's listener.
+type Listener struct {
+	Name string
+	// Inbound says that it serves peers, and not the sidecar's own application.
+	Inbound bool
+	Bind    netip.AddrPort
+	// TCPCluster makes it a TCP proxy. Without one it speaks HTTP, with the route table of its own
+	// name, so that nothing about its destinations is in the listener and can drain it.
+	TCPCluster     string
+	IdleTimeout    time.Duration
+	MaxConnections uint32
+	Options        routing.HTTPOptions
+	// MaxRequestHeadersKB replaces the default limit, unless it is 0.
+	MaxRequestHeadersKB uint32
+	ExactBalance        bool
+	// Private admits only connections from Envoy's own host, and from Agent if that is valid.
+	Private bool
+	Agent   netip.Addr
+	// DenyAll stands in for an allow list, where there is no mTLS to tell callers apart.
+	DenyAll bool
+	// Mutual means mTLS, and a [Gate]. The three settings that follow count only with it.
+	Mutual     bool
+	TLS        mesh.TLSParameters
+	HTTP       mesh.InboundHTTP
+	ClientCert ClientCert
+	// Traced turns on the tracer of the proxy's bootstrap, if it has one.
+	Traced bool
+}
+
+// Encode builds the listener.
+func (l Listener) Encode(translate.Catalog) (*resource.Resource, error) {
+	needs := resource.Needs{RouteTable: l.Name}
+	if l.TCPCluster != "" {
+		needs = resource.Needs{Clusters: []string{l.TCPCluster}}
+	}
+	filters, err := l.filters()
+	if err != nil {
+		return nil, err
+	}
+	listener := &listenerv3.Listener{
+		Name:                          l.Name,
+		Address:                       envoyconf.IPAddress(l.Bind),
+		FilterChains:                  l.chains(filters),
+		PerConnectionBufferLimitBytes: wrapperspb.UInt32(translate.ConnectionBuffer),
+	}
+	if l.ExactBalance {
+		listener.ConnectionBalanceConfig = &listenerv3.Listener_ConnectionBalanceConfig{
+			BalanceType: &listenerv3.Listener_ConnectionBalanceConfig_ExactBalance_{ExactBalance: &listenerv3.Listener_ConnectionBalanceConfig_ExactBalance{}},
+		}
+	}
+	// By default a second Envoy on the host could bind the same port, and take half of its traffic.
+	listener.EnableReusePort = wrapperspb.Bool(false)
+	if l.Mutual {
+		chain := listener.GetFilterChains()[0]
+		chain.TransportSocket, chain.TransportSocketConnectTimeout = translate.InboundSocket(l.TLS), durationpb.New(translate.HandshakeTimeout)
+	}
+	if l.Inbound {
+		// By its direction, muster run closes this port first when it drains.
+		listener.TcpKeepalive, listener.TrafficDirection = translate.TCPKeepalive(), corev3.TrafficDirection_INBOUND
+	}
+	// Spans are a server's unless the listener says otherwise.
+	if l.Traced && !l.Inbound {
+		listener.TrafficDirection = corev3.TrafficDirection_OUTBOUND
+	}
+	return resource.Encode(l.Name, listener, needs)
+}
+
+// chains has one filter chain for each kind of client that is admitted.
+func (l Listener) chains(filters []*listenerv3.Filter) []*listenerv3.FilterChain {
+	if !l.Private {
+		return []*listenerv3.FilterChain{{Filters: filters}}
+	}
+	chains := []*listenerv3.FilterChain{{Filters: filters, FilterChainMatch: &listenerv3.FilterChainMatch{SourceType: listenerv3.FilterChainMatch_SAME_IP_OR_LOOPBACK}}}
+	if l.Agent.IsValid() {
+		agent := envoyconf.CIDRRanges([]netip.Prefix{netip.PrefixFrom(l.Agent, l.Agent.BitLen())})
+		chains = append(chains, &listenerv3.FilterChain{Filters: filters, FilterChainMatch: &listenerv3.FilterChainMatch{SourcePrefixRanges: agent}})
+	}
+	return chains
+}
+
+func (l Listener) filters() ([]*listenerv3.Filter, error) {
+	var chain filterchain.NetworkFilters
+	if l.DenyAll {
+		chain.Add("rbac", &networkrbacv3.RBAC{StatPrefix: filterchain.StatPrefix(l.Name), Rules: &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW}})
+	}
+	if l.Mutual && l.TCPCluster != "" {
+		chain.Filters = append(chain.Filters, &listenerv3.Filter{Name: rbac.FilterName(false), ConfigType: &listenerv3.Filter_ConfigDiscovery{ConfigDiscovery: envoyconf.ECDS(&networkrbacv3.RBAC{})}})
+	}
+	if l.MaxConnections > 0 {
+		chain.Add("connection_limit", &connectionlimitv3.ConnectionLimit{StatPrefix: filterchain.StatPrefix(l.Name), MaxConnections: wrapperspb.UInt64(uint64(l.MaxConnections))})
+	}
+	if l.TCPCluster != "" {
+		chain.Add("tcp_proxy", l.tcpProxy())
+	} else {
+		chain.Add("http_connection_manager", l.connectionManager())
+	}
+	return chain.Filters, chain.Err
+}
+
+func (l Listener) tcpProxy() *tcpproxyv3.TcpProxy {
+	proxy := filterchain.RetryingTCPProxy(l.Name, l.TCPCluster)
+	// Zero turns off Envoy's hour, which would cut the idle connections of a database pool.
+	proxy.IdleTimeout = durationpb.New(l.IdleTimeout)
+	if l.Inbound {
+		proxy.MaxConnectAttempts, proxy.BackoffOptions = nil, nil
+	}
+	return proxy
+}

@@ -1,0 +1,46 @@
+package sidecar
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/problem"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// Problems lists what a service's sidecars ask for and cannot have, whether or not they are connected.
+func Problems(service *merged.Service, services translate.Catalog, policy mesh.Policy) (problems []catalog.Problem) {
+	report := func(cause, fix string) {
+		problems = append(problems, problem.Error(problem.Service(service.Name), service.Source, cause, fix))
+	}
+	seen := map[catalog.ServiceName]bool{}
+	for _, sidecar := range service.Sidecars {
+		for _, upstream := range sidecar.Upstreams {
+			if seen[upstream.Service] {
+				continue
+			}
+			switch shape := services.Reached(upstream.Service); {
+			case !shape.Exists:
+				report(fmt.Sprintf("its upstream %s is not registered", upstream.Service),
+					"register that service, or correct the name; until then connections to it fail")
+				problems[len(problems)-1].Kind = catalog.ProblemUndefinedName
+			case upstream.Connect && !shape.Meshed:
+				report(fmt.Sprintf("its upstream %s has no proxy, and a Connect upstream is never dialled in plain text", upstream.Service),
+					"give that service sidecars, or name it in a muster.upstream tag; until then connections to it fail")
+			case shape.Meshed && !services.Authorities().Plaintext && sidecar.Identity.Authority == "":
+				report(fmt.Sprintf("its upstream %s is in the mesh, and there is no authority to sign its own certificate", upstream.Service),
+					"make one with muster ca init and pass --ca-dir; until then connections to it fail")
+			}
+			seen[upstream.Service] = true
+		}
+	}
+	if policy == mesh.Deny && slices.ContainsFunc(service.Sidecars, func(s merged.Sidecar) bool {
+		return s.Identity.Authority != "" && s.Inbound != nil && !s.Inbound.Callers.Listed && !s.Inbound.Callers.ByIntentions
+	}) {
+		report("nobody may call it, as it has no muster.allow and the default policy is to deny", "list its callers in muster.allow, or start Muster with --default-policy allow")
+	}
+	return problems
+}

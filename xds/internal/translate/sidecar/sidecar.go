@@ -1,0 +1,120 @@
+// Package sidecar plans what the Envoy beside one instance of a service is sent.
+package sidecar
+
+import (
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/rbac"
+)
+
+// Egress is all that the way to a sidecar's upstreams depends on. Most sidecars of a service have the same.
+type Egress struct {
+	upstreams *[]merged.Upstream
+	leaf      string
+	http      httpOptions
+}
+
+// httpOptions are what a sidecar asks of all its HTTP listeners.
+type httpOptions struct {
+	traced              bool
+	maxRequestHeadersKB uint32
+}
+
+// EgressOf takes the sidecar's upstreams again, by a pointer that stands for them in comparisons.
+func EgressOf(sidecar *merged.Sidecar, upstreams *[]merged.Upstream) Egress {
+	return Egress{upstreams, leafOf(sidecar), httpOptionsOf(sidecar)}
+}
+
+// Plan has no secrets, but says whether [Sidecar] has to add those of the mesh.
+func (e Egress) Plan(services translate.Catalog) (_ translate.Plan, inMesh bool) {
+	plan := planner{Plan: translate.Plan{Clusters: make([]translate.Cluster, 0, len(*e.upstreams))}, authorities: services.Authorities(), http: e.http}
+	for _, upstream := range *e.upstreams {
+		plan.addOutlet(UpstreamRoute{Upstream: upstream, Leaf: e.leaf}, services)
+	}
+	return plan.Plan, slices.ContainsFunc(plan.Clusters, func(cluster translate.Cluster) bool { return cluster.Mesh.Peers != "" })
+}
+
+// Plan plans what a sidecar has beside its [Egress]. The listeners of both are named after their
+// addresses, so that a port that gets a new destination is the same listener to Envoy.
+func Plan(sidecar *merged.Sidecar, callsMesh bool, authorities translate.Authorities) translate.Plan {
+	plan := planner{translate.Plan{InMesh: callsMesh}, authorities, httpOptionsOf(sidecar)}
+	if in := sidecar.Inbound; in != nil {
+		listener := Listener{Name: "inbound:" + in.Bind.String(), Inbound: true, Bind: in.Bind, MaxConnections: in.MaxConnections, ExactBalance: in.ExactBalance}
+		if translate.IsHTTP(in.Protocol) {
+			listener.IdleTimeout = in.IdleTimeout
+		}
+		if authorities.Plaintext {
+			listener.DenyAll = in.Callers.Listed
+		} else {
+			listener.Mutual, plan.InMesh, plan.InboundSecrets = true, true, true
+			plan.Add(resource.Extension, rbac.NewInbound(sidecar.Identity, in.Callers, translate.IsHTTP(in.Protocol)))
+			if translate.IsHTTP(in.Protocol) {
+				plan.Add(resource.Extension, rbac.TestedHeaders{Destination: sidecar.Identity.Service.Name})
+			}
+			listener.TLS, listener.HTTP, listener.ClientCert = authorities.Config.Incoming, authorities.Config.HTTP, clientCertFor(in, authorities.Config.HTTP)
+		}
+		plan.add(listener, translate.AppCluster("~app", in.App, in.Protocol, in.ConnectTimeout), destination{http: translate.IsHTTP(in.Protocol), timeout: in.RequestTimeout})
+	}
+	for _, exposed := range sidecar.Exposed {
+		plan.add(
+			Listener{Name: "exposed:" + exposed.Bind.String(), Inbound: true, Bind: exposed.Bind, Private: exposed.Private, Agent: exposed.Agent},
+			translate.AppCluster("~app~"+strconv.Itoa(int(exposed.Bind.Port())), exposed.App, exposed.Protocol, 0),
+			destination{http: true, onlyPath: exposed.Path})
+	}
+	if plan.InMesh && leafOf(sidecar) != "" {
+		plan.Leaves = []translate.LeafRef{translate.SidecarLeaf(sidecar)}
+	}
+	return plan.Plan
+}
+
+func httpOptionsOf(sidecar *merged.Sidecar) httpOptions {
+	return httpOptions{sidecar.BootstrapKeys != nil && sidecar.BootstrapKeys.TracingJSON != "", sidecar.MaxRequestHeadersKB}
+}
+
+// planner collects one half of a sidecar's plan.
+type planner struct {
+	translate.Plan
+	authorities translate.Authorities
+	http        httpOptions
+}
+
+// addListener adds a listener, with the sidecar's HTTP options if it speaks HTTP.
+func (p *planner) addListener(l Listener) {
+	if l.TCPCluster == "" {
+		l.Traced, l.MaxRequestHeadersKB, l.Options = p.http.traced, p.http.maxRequestHeadersKB, p.authorities.HTTP
+	}
+	p.Add(resource.Listener, l)
+}
+
+func leafOf(sidecar *merged.Sidecar) string {
+	if sidecar.Identity.Authority == "" {
+		return ""
+	}
+	return translate.LeafSecret
+}
+
+// destination is how a listener passes traffic to its one cluster.
+type destination struct {
+	http     bool
+	onlyPath string
+	timeout  time.Duration
+}
+
+func (p *planner) add(listener Listener, cluster translate.Cluster, how destination) {
+	if how.http {
+		forward := Forward{Name: listener.Name, Inbound: listener.Inbound, Cluster: cluster.Name, Mesh: cluster.Target.Mesh, OnlyPath: how.onlyPath, Timeout: how.timeout}
+		if http1, needed := cluster.ForUpgrades(); needed {
+			forward.UpgradeCluster, p.Clusters = http1.Name, append(p.Clusters, http1)
+		}
+		p.Add(resource.RouteTable, forward)
+	} else {
+		listener.TCPCluster = cluster.Name
+	}
+	p.addListener(listener)
+	p.Clusters = append(p.Clusters, cluster)
+}

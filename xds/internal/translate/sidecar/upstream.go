@@ -1,0 +1,102 @@
+package sidecar
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/routetable"
+)
+
+// UpstreamRoute is a sidecar's upstream listener. Where it is routed, it is also the spec of its route table.
+type UpstreamRoute struct {
+	Upstream merged.Upstream
+	// Variant is that of all its clusters.
+	Variant string
+	// Leaf is the secret that they present.
+	Leaf string
+}
+
+func (o UpstreamRoute) name() string { return "upstream:" + o.Upstream.Bind.String() }
+
+// upstreamPlan is what an [Outlet] comes to.
+type upstreamPlan struct {
+	clusters []translate.Cluster
+	protocol catalog.Protocol
+	// rules is empty where everything goes to the only cluster.
+	rules []routetable.Rule
+}
+
+func (o UpstreamRoute) plan(c translate.Catalog, authorities translate.Authorities) (plan upstreamPlan) {
+	upstream := o.Upstream
+	chain := cmp.Or(c.Chain(upstream.Service), translate.StraightTo(upstream.Service))
+	plan.protocol = cmp.Or(upstream.Protocol, chain.Protocol, c.ShapeOf(chain.Direct.Target).Protocol)
+	use := func(resolver mesh.Resolver) translate.Cluster {
+		shape := c.ShapeOf(resolver.Target)
+		shape.Protocol, shape.Meshed = cmp.Or(upstream.Protocol, shape.Protocol, chain.Protocol), shape.Meshed || upstream.Connect
+		cluster := c.Resolve(resolver, shape, routing.Upstream{ConnectTimeout: upstream.ConnectTimeout, Limits: upstream.Limits})
+		cluster.Target.Variant, cluster.TCP = o.Variant, !translate.IsHTTP(plan.protocol)
+		cluster.PassiveHealthCheck, cluster.Tuning.ZeroLimits = upstream.PassiveHealthCheck, upstream.ZeroLimits
+		if cluster.Name = cluster.Target.Name(); shape.Meshed {
+			cluster.Mesh = authorities.Secure(o.Leaf, shape.Identities)
+		}
+		if !slices.ContainsFunc(plan.clusters, func(other translate.Cluster) bool { return other.Name == cluster.Name }) {
+			plan.clusters = append(plan.clusters, cluster)
+		}
+		return cluster
+	}
+	if !translate.IsHTTP(plan.protocol) || len(chain.Routes) == 0 {
+		use(chain.Direct)
+		return plan
+	}
+	for i, route := range chain.Routes {
+		to := translate.WeightedClusters(route, use)
+		for _, match := range route.Rule {
+			outcomes, _ := routing.Unfold(match, route.Steps) // One rewrite is within every limit.
+			plan.rules = append(plan.rules, routetable.Rule{Name: strconv.Itoa(i + 1), Match: match, Outcomes: outcomes, To: to})
+		}
+	}
+	return plan
+}
+
+// Encode builds the route table of an upstream that follows a chain.
+func (o UpstreamRoute) Encode(c translate.Catalog) (*resource.Resource, error) {
+	return routetable.Table{Name: o.name(), Rules: o.plan(c, c.Authorities()).rules}.Encode()
+}
+
+// UpstreamRules returns what a sidecar does with the traffic for one upstream, as route rules even if that is TCP.
+func UpstreamRules(s *merged.Sidecar, upstream merged.Upstream, c translate.Catalog) []routetable.Rule {
+	plan := UpstreamRoute{Upstream: upstream, Leaf: leafOf(s)}.plan(c, c.Authorities())
+	if len(plan.rules) == 0 {
+		return []routetable.Rule{{Outcomes: []routing.Outcome{{}}, To: []translate.WeightedCluster{{Cluster: plan.clusters[0]}}}}
+	}
+	return plan.rules
+}
+
+// addOutlet takes the first variant under which none of the upstream's clusters clashes with another's.
+func (p *planner) addOutlet(o UpstreamRoute, c translate.Catalog) {
+	plan := o.plan(c, p.authorities)
+	clashes := func(cluster translate.Cluster) bool {
+		return slices.ContainsFunc(p.Clusters, func(other translate.Cluster) bool { return other.Name == cluster.Name && other != cluster })
+	}
+	for variant := 1; slices.ContainsFunc(plan.clusters, clashes); variant++ {
+		o.Variant = strconv.Itoa(variant)
+		plan = o.plan(c, p.authorities)
+	}
+	listener := Listener{Name: o.name(), Bind: o.Upstream.Bind, ExactBalance: o.Upstream.ExactBalance}
+	if len(plan.rules) == 0 {
+		p.add(listener, plan.clusters[0], destination{http: translate.IsHTTP(plan.protocol)})
+		return
+	}
+	p.addListener(listener)
+	p.Add(resource.RouteTable, o)
+	for _, cluster := range plan.clusters {
+		p.Clusters = append(p.Clusters, cluster.WithUpgrades()...)
+	}
+}

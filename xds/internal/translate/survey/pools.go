@@ -1,0 +1,162 @@
+package survey
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/endpoints"
+)
+
+// Pools are a service's own, and then the backends that it has a part in. Each has only its instances.
+func (s *Survey) Pools(service *merged.Service) (pools []explain.Pool) {
+	add := func(target translate.Target, endpoints []merged.Endpoint) {
+		pool := explain.Pool{Target: s.target(target), Instances: []explain.Instance{}}
+		for _, endpoint := range endpoints {
+			pool.Instances = append(pool.Instances, explain.InstanceOf(service, endpoint))
+		}
+		if !slices.ContainsFunc(pools, func(other explain.Pool) bool { return translate.DeepEqual(other, pool) }) {
+			pools = append(pools, pool)
+		}
+	}
+	add(translate.Target{Service: service.Name, Mesh: service.Meshed}, service.Endpoints)
+	for _, backend := range service.Backends {
+		target := translate.Target{Fleet: backend.Fleet, Backend: backend.Name}
+		target.Service.Namespace = service.Name.Namespace
+		add(target, backend.Endpoints)
+	}
+	return pools
+}
+
+func (s *Survey) target(target translate.Target) explain.Target {
+	described := explain.Target{Name: target.String(), Cluster: target.Name(), Services: []string{}}
+	switch {
+	case target.IsBackend():
+		for _, service := range s.Backers(target) {
+			described.Services = append(described.Services, service.Name.String())
+		}
+	case target.Service.Name == "":
+		described.Name = "nowhere"
+	default:
+		described.Services = append(described.Services, target.Service.String())
+	}
+	return described
+}
+
+func (s *Survey) destinations(shares []translate.WeightedCluster, identity func(translate.Cluster) mesh.Identity) (all []explain.Destination) {
+	for _, share := range shares {
+		to := s.destination(share.Cluster, identity(share.Cluster))
+		if len(shares) > 1 {
+			to.Weight = share.Weight
+		}
+		all = append(all, to)
+	}
+	return all
+}
+
+func (s *Survey) destination(cluster translate.Cluster, caller mesh.Identity) explain.Destination {
+	target, meshed := cluster.Target, cluster.RetriesMarked
+	return explain.Destination{
+		Target: s.target(target), HostIsAddress: cluster.HostIsAddress,
+		Instances: func() []explain.Instance {
+			instances := []explain.Instance{}
+			for _, c := range s.candidates(target) {
+				instances = append(instances, c.Instance)
+			}
+			return instances
+		},
+		Admit: func(meets func(routing.Match) bool) explain.Admission {
+			return s.admit(caller, s.candidates(target), meshed, meets)
+		},
+	}
+}
+
+// candidate is an instance that is in a cluster, or that someone might expect there.
+type candidate struct {
+	explain.Instance
+	of            *merged.Service
+	unenforceable bool
+}
+
+// candidates takes who is in a cluster from the functions that build it, and only adds the reasons.
+func (s *Survey) candidates(target translate.Target) (all []candidate) {
+	if target.IsBackend() {
+		services := s.Backers(target)
+		members := rosterOf(endpoints.BackendMembers(target, services))
+		for _, service := range services {
+			for _, backend := range service.Backends {
+				if backend.Fleet == target.Fleet && backend.Name == target.Backend {
+					all = append(all, members.judge(service, backend.Endpoints, func(merged.Endpoint) string { return "" })...)
+				}
+			}
+		}
+		return all
+	}
+	members, parts := rosterOf(endpoints.FailoverMembers(target, s.Traffic.Failovers, s.Service)), []mesh.Target{{Service: target.Service, Subset: target.Subset}}
+	if !target.Canary && (target.Mesh || target.PlainFailover) {
+		parts = append(parts, s.Traffic.Failovers(parts[0])...)
+	}
+	for _, part := range parts {
+		if service := s.Service(part.Service); service != nil {
+			target.Subset = part.Subset
+			all = append(all, members.judge(service, service.Endpoints, func(e merged.Endpoint) string { return excludes(target, service, e) })...)
+		}
+	}
+	return all
+}
+
+func excludes(t translate.Target, service *merged.Service, e merged.Endpoint) string {
+	switch {
+	case t.Mesh && !service.Meshed:
+		return "it has no inbound sidecar, and this way leads only through the mesh"
+	case !t.Mesh && service.Meshed:
+		return "it is in the mesh, and this way does not lead through it"
+	case t.Canary && !e.Canary:
+		return "it is no canary, and the route is for those"
+	case !t.Canary && !e.InMainPool():
+		return "it is a canary, for its own routes only"
+	case t.Subset != "" && !slices.Contains(e.Subsets, t.Subset):
+		return fmt.Sprintf("it is not in subset %q", t.Subset)
+	}
+	return ""
+}
+
+// roster has the tier of each member that no instance has been found for yet.
+type roster struct {
+	tiers map[netip.AddrPort]uint16
+	best  uint16
+}
+
+func rosterOf(members []endpoints.Member) roster {
+	r := roster{tiers: make(map[netip.AddrPort]uint16, len(members)), best: ^uint16(0)}
+	for _, member := range members {
+		r.tiers[member.Address], r.best = member.Part.Tier, min(r.best, member.Part.Tier)
+	}
+	return r
+}
+
+func (r roster) judge(service *merged.Service, endpoints []merged.Endpoint, excludes func(merged.Endpoint) string) (all []candidate) {
+	for _, endpoint := range endpoints {
+		instance, excluded := explain.InstanceOf(service, endpoint), excludes(endpoint)
+		if instance.Serving {
+			instance.Serving, instance.Standby = false, false
+			for _, address := range endpoint.Dial {
+				if tier, found := r.tiers[address]; found && excluded == "" {
+					instance.Serving, instance.Standby = true, tier > r.best
+					delete(r.tiers, address)
+				}
+			}
+			if !instance.Serving {
+				instance.Dialled, instance.Reason = nil, cmp.Or(excluded, "its address is in the pool already")
+			}
+		}
+		all = append(all, candidate{instance, service, endpoint.Unenforceable})
+	}
+	return all
+}

@@ -1,0 +1,143 @@
+// Package survey describes the plans that are being served, in the terms of package explain.
+package survey
+
+import (
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/gateway"
+	"github.com/muster/muster/xds/internal/translate/routetable"
+	"github.com/muster/muster/xds/internal/translate/sidecar"
+)
+
+// Survey is the [explain.Survey] of some plans. Nothing that is served depends on it.
+type Survey struct {
+	Planned []gateway.PlannedFleet
+	Mesh    mesh.State
+	Service func(catalog.ServiceName) *merged.Service
+	Backers func(translate.Target) []*merged.Service
+	Traffic translate.Traffic
+}
+
+func (s *Survey) catalog() translate.Catalog {
+	return translate.Catalog{
+		Shape:       func(name catalog.ServiceName) translate.Shape { return translate.ShapeOf(s.Service(name)) },
+		Authorities: func() translate.Authorities { return translate.AuthoritiesOf(s.Mesh) },
+		Intentions:  func(destination string) translate.Intentions { return translate.IntentionsFor(destination, s.Mesh) },
+		Fleets:      s.fleets,
+		Traffic:     s.Traffic,
+	}
+}
+
+func (s *Survey) fleets() (fleets []*fleet.Fleet) {
+	for _, f := range s.Planned {
+		fleets = append(fleets, f.Fleet)
+	}
+	return fleets
+}
+
+// Fleets traces each plan back to the routes that were asked for.
+func (s *Survey) Fleets() (fleets []explain.Fleet) {
+	for i := range s.Planned {
+		planned := &s.Planned[i]
+		f := explain.Fleet{Fleet: planned.Fleet, Doors: planned.Listeners()}
+		for _, traced := range planned.Trace() {
+			f.Lanes = append(f.Lanes, new(s.describe(traced, planned.Presents)))
+		}
+		fleets = append(fleets, f)
+	}
+	return fleets
+}
+
+// Strays lists those of a service's routes that no fleet takes.
+func (s *Survey) Strays(service *merged.Service) (routes []explain.Lane) {
+	for _, traced := range gateway.Unplaced(service, s.fleets()) {
+		routes = append(routes, traced.Lane)
+	}
+	return routes
+}
+
+// describe completes a route's description with its destinations. identity gives the one under which a cluster is dialled.
+func (s *Survey) describe(l gateway.TracedRoute, identity func(translate.Cluster) mesh.Identity) explain.Lane {
+	described := l.Lane
+	for _, to := range s.destinations(l.Clusters, identity) {
+		described.To = append(described.To, to.Target)
+	}
+	if l.Stream != nil {
+		only := explain.Case{Outcome: routing.Outcome{When: l.When}, To: s.destinations(l.Stream.To, identity)}
+		for _, list := range l.Stream.AddressLists {
+			list.Depth = 0
+			only.Steps = append(only.Steps, list)
+		}
+		described.Cases = []explain.Case{only}
+	}
+	for _, rule := range l.Rules {
+		described.Cases, described.Patched = append(described.Cases, s.cases(rule, identity)...), described.Patched || rule.Patch != ""
+	}
+	return described
+}
+
+func (s *Survey) cases(rule *routetable.Rule, identity func(translate.Cluster) mesh.Identity) (cases []explain.Case) {
+	to := s.destinations(rule.To, identity)
+	refuse := func(matches []routing.Match) {
+		for _, match := range matches {
+			cases = append(cases, explain.Case{Outcome: routetable.Refusing(match), Ambiguous: true})
+		}
+	}
+	refuse(rule.Ambiguous.Before)
+	for _, outcome := range rule.Outcomes {
+		cases = append(cases, explain.Case{Outcome: outcome, To: to})
+	}
+	refuse(rule.Ambiguous.After)
+	return cases
+}
+
+// Outlets are the distinct upstream listeners of a service's sidecars.
+func (s *Survey) Outlets(service *merged.Service) (outlets []explain.Outlet) {
+	type key struct {
+		merged.Upstream
+		mesh.Identity
+	}
+	seen := map[key]bool{}
+	for i := range service.Sidecars {
+		sidecar := &service.Sidecars[i]
+		for _, upstream := range sidecar.Upstreams {
+			if k := (key{upstream, sidecar.Identity}); !seen[k] && sidecar.Refusal == "" {
+				seen[k], outlets = true, append(outlets, s.outlet(upstream, sidecar))
+			}
+		}
+	}
+	return outlets
+}
+
+func (s *Survey) outlet(upstream merged.Upstream, caller *merged.Sidecar) explain.Outlet {
+	described := explain.Outlet{Upstream: upstream}
+	for _, rule := range sidecar.UpstreamRules(caller, upstream, s.catalog()) {
+		described.Cases = append(described.Cases, s.cases(&rule, func(translate.Cluster) mesh.Identity { return caller.Identity })...)
+	}
+	return described
+}
+
+// FromService is where a service would get to, if it had the upstream.
+func (s *Survey) FromService(caller, to *merged.Service) explain.Destination {
+	var identity mesh.Identity
+	if len(caller.Sidecars) > 0 {
+		identity = caller.Sidecars[0].Identity
+	} else if len(caller.Identities) > 0 {
+		identity = caller.Identities[0]
+	}
+	return s.destination(translate.ServiceCluster(translate.Target{Service: to.Name}, translate.ShapeOf(to)), identity)
+}
+
+// FromFleet is where a fleet would get to, if it had a route.
+func (s *Survey) FromFleet(name string, to *merged.Service) explain.Destination {
+	var identity mesh.Identity
+	if f := translate.Find(s.fleets(), func(f *fleet.Fleet) bool { return f.Name == name }); f != nil && len(to.Identities) > 0 {
+		identity = translate.FleetIdentity(f, to.Identities[0].Authority)
+	}
+	return s.destination(translate.ServiceCluster(translate.Target{Service: to.Name}, translate.ShapeOf(to)), identity)
+}

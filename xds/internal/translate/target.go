@@ -1,0 +1,126 @@
+package translate
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/routing"
+)
+
+// Target is what a cluster leads to. The cluster and its endpoints are named after it.
+type Target struct {
+	// Service has only its namespace where the target is a backend, as one fleet reads it.
+	Service catalog.ServiceName
+	Backend routing.Name
+	Fleet   string
+	// Subset is one that Consul's traffic rules define, or empty.
+	Subset string
+	// PlainFailover adds the service's stand-ins outside the mesh. Through it, they always count.
+	PlainFailover bool
+	// Labelled means that each endpoint carries its address as a host name.
+	Labelled bool
+	// TCP means for a gateway's TCP routes.
+	TCP bool
+	// Canary means the pool of the canaries.
+	Canary bool
+	// Mesh means through the service's inbound sidecars.
+	Mesh bool
+	// Proxyless asks for the endpoints in the form that gRPC clients need. It is not in the name,
+	// since no client gets both forms.
+	Proxyless bool
+	// HTTP1 means for the upgrades to a service that otherwise gets HTTP/2.
+	HTTP1 bool
+	// Variant tells apart clusters of one proxy that differ only in their settings. Each has
+	// endpoints under its own name, as Envoy stalls on a second cluster that shares them.
+	Variant string
+}
+
+// consulsClusters are static in the bootstraps that Consul writes. Envoy would keep those, and send
+// them the traffic of a service of that name.
+var consulsClusters = []string{"local_agent", "self_admin", "prometheus_backend", "consul_telemetry_collector_loopback"}
+
+// Name is [NAMESPACE/]NAME[@DIALECT][~dc-DC][~subset-SUBSET][~failover][~canary][~mesh][~tcp][~VARIANT][~http1],
+// and distinct among one client's targets.
+func (t Target) Name() string {
+	name := escape(t.Service.Name)
+	if slices.Contains(consulsClusters, name) {
+		name = strings.ReplaceAll(name, "_", "+5F")
+	}
+	if t.IsBackend() {
+		name = escape(t.Backend.Name) + "@" + escape(t.Backend.Dialect)
+	}
+	if name == "" {
+		name = "~nowhere"
+	} else if t.Service.Namespace != catalog.DefaultNamespace {
+		name = escape(t.Service.Namespace) + "/" + name
+	}
+	if t.Service.Datacenter != "" {
+		name += "~dc-" + escape(t.Service.Datacenter)
+	}
+	if t.Subset != "" {
+		name += "~subset-" + escape(t.Subset)
+	}
+	if t.PlainFailover {
+		name += "~failover"
+	}
+	if t.Canary {
+		name += "~canary"
+	}
+	if t.Mesh {
+		name += "~mesh"
+	}
+	if t.TCP {
+		name += "~tcp"
+	}
+	if t.Variant != "" {
+		name += "~" + t.Variant
+	}
+	if t.HTTP1 {
+		name += http1Suffix
+	}
+	return name
+}
+
+const http1Suffix = "~http1"
+
+// IsBackend reports whether the target is a pool that another tool's tags define.
+func (t Target) IsBackend() bool { return t.Backend != routing.Name{} }
+
+// String is the name of the service or the backend, as people write it.
+func (t Target) String() string {
+	if t.IsBackend() {
+		t.Service.Name = t.Backend.String()
+	}
+	return t.Service.String()
+}
+
+// escape keeps users' text from being read as one of our separators, or as the dots and colons
+// that divide the names of Envoy's statistics.
+func escape(text string) string {
+	if !strings.ContainsFunc(text, needsEscape) {
+		return text
+	}
+	var escaped strings.Builder
+	for _, b := range []byte(text) {
+		if needsEscape(rune(b)) {
+			fmt.Fprintf(&escaped, "+%02X", b)
+		} else {
+			escaped.WriteByte(b)
+		}
+	}
+	return escaped.String()
+}
+
+func needsEscape(r rune) bool {
+	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_'
+}
+
+func IsHTTP(protocol catalog.Protocol) bool {
+	return protocol == catalog.HTTP || isHTTP2(protocol)
+}
+
+func isHTTP2(protocol catalog.Protocol) bool {
+	return protocol == catalog.HTTP2 || protocol == catalog.GRPC
+}
