@@ -38,7 +38,7 @@ type accessFollower struct {
 	mu                          sync.Mutex
 	connectOn                   bool
 	trust                       mesh.Trust
-	rules                       *rules
+	intentions                  *intentionSet
 	rootsErr, intentionsErr     error
 	rootsIndex, intentionsIndex uint64
 	// These two are written by both loops. The suspicion goes with the next report, and only that.
@@ -60,9 +60,9 @@ func (a *accessFollower) resume(last *mesh.Access) {
 		return
 	}
 	if a.trust = last.Trust; last.Known {
-		a.rules = &rules{intentions: last.Intentions, fallback: last.Default}
-		a.rules.services = slices.DeleteFunc(slices.Collect(maps.Keys(last.Intentions)), func(name string) bool { return name == mesh.Anyone })
-		for _, name := range a.rules.services {
+		a.intentions = &intentionSet{byDestination: last.Intentions, defaultPolicy: last.Default}
+		a.intentions.services = slices.DeleteFunc(slices.Collect(maps.Keys(last.Intentions)), func(name string) bool { return name == mesh.Anyone })
+		for _, name := range a.intentions.services {
 			a.visibility.readable[name] = true
 		}
 		a.intentionsIndex, a.resumed = last.Index, true
@@ -100,7 +100,7 @@ func (a *accessFollower) load(ctx context.Context) error {
 	a.client.token.Reload()
 	_, err := a.readRoots(ctx, 0)
 	if connectIsOff(err) {
-		a.update(func() { a.trust, a.rules, a.intentionsIndex, a.hadRights = mesh.Trust{}, nil, 0, false })
+		a.update(func() { a.trust, a.intentions, a.intentionsIndex, a.hadRights = mesh.Trust{}, nil, 0, false })
 		return nil
 	}
 	if err != nil {
@@ -112,7 +112,7 @@ func (a *accessFollower) load(ctx context.Context) error {
 	a.update(func() {
 		a.connectOn = true
 		if a.intentionsErr = err; err != nil && a.hadRights {
-			a.suspect = signRights
+			a.suspect = suspectRights
 		}
 	})
 	return nil
@@ -138,7 +138,7 @@ func (a *accessFollower) run(ctx context.Context) {
 // follow does not block after an error: neither rights that come back nor a restarted Consul need
 // raise the index.
 func (a *accessFollower) follow(ctx context.Context, read func(context.Context, uint64) (uint64, error), index uint64, failure *error) {
-	pace, retry := rate.NewLimiter(rate.Every(feedPace), 2), remote.NewBackOff()
+	pace, retry := rate.NewLimiter(rate.Every(minQueryInterval), 2), remote.NewBackOff()
 	for pace.Wait(ctx) == nil {
 		a.client.token.Reload()
 		newIndex, err := read(ctx, index)
@@ -163,10 +163,10 @@ func (a *accessFollower) update(change func()) {
 	change()
 	access := &mesh.Access{Trust: a.trust}
 	meanwhile := "until then every caller is denied"
-	if a.rules != nil {
-		access.Known, access.Default, access.Intentions, access.Index = true, a.rules.fallback, a.rules.intentions, a.intentionsIndex
-		access.Problems = append(access.Problems, a.rules.problems...)
-		access.DefaultProblem = a.rules.fallbackProblem
+	if a.intentions != nil {
+		access.Known, access.Default, access.Intentions, access.Index = true, a.intentions.defaultPolicy, a.intentions.byDestination, a.intentionsIndex
+		access.Problems = append(access.Problems, a.intentions.problems...)
+		access.DefaultProblem = a.intentions.defaultProblem
 		meanwhile = "until then the last ones that were read stay in force"
 	}
 	if a.intentionsErr != nil {

@@ -318,8 +318,8 @@ func TestTheFirstReadAfterARestartIsHeldAgainstTheSavedOne(t *testing.T) {
 		first, doubt string
 	}{
 		"an ordinary change":  {func(*connectFake) {}, "root=first known=true web>cache", ""},
-		"all rights lost":     {func(f *connectFake) { f.hidden = []string{"*"} }, "root=first known=true web>gone problem:intentions", signRights},
-		"one right lost":      {func(f *connectFake) { f.hidden = []string{"gone"} }, "root=first known=true web>cache web>gone problem:intentions", signRights},
+		"all rights lost":     {func(f *connectFake) { f.hidden = []string{"*"} }, "root=first known=true web>gone problem:intentions", suspectRights},
+		"one right lost":      {func(f *connectFake) { f.hidden = []string{"gone"} }, "root=first known=true web>cache web>gone problem:intentions", suspectRights},
 		"a restored snapshot": {func(f *connectFake) { f.version = 5 }, "root=first known=true web>cache", "the index of its intentions has fallen"},
 		"another cluster":     {func(f *connectFake) { f.saved.Trust.Domain = "y.consul" }, "root=first known=true web>cache", "its trust domain has changed"},
 		"no root yet":         {func(f *connectFake) { f.starting = true }, "root=saved known=true web>cache", ""},

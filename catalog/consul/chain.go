@@ -25,8 +25,8 @@ const (
 	maxFailovers = 64
 )
 
-// compiled is Consul's chain for a service, and that for callers which speak TCP to it.
-type compiled struct {
+// compiledChain is Consul's chain for a service, and that for callers which speak TCP to it.
+type compiledChain struct {
 	routed, direct *api.CompiledDiscoveryChain
 	// splits has, for each splitter node of routed, the fields that the client's type lacks.
 	splits map[string]wireSplitter
@@ -66,12 +66,12 @@ func (c *client) readChain(ctx context.Context, name catalog.ServiceName, protoc
 	defer cancel()
 	answer, _, err := c.api.DiscoveryChain().Get(name.Name, &api.DiscoveryChainOptions{EvaluateInDatacenter: name.Datacenter, OverrideProtocol: protocol}, options)
 	if err != nil {
-		return nil, c.explain(err)
+		return nil, c.describe(err)
 	}
 	return cmp.Or(answer.Chain, &api.CompiledDiscoveryChain{}), nil
 }
 
-func (c *client) compile(ctx context.Context, name catalog.ServiceName) (chain compiled, err error) {
+func (c *client) compile(ctx context.Context, name catalog.ServiceName) (chain compiledChain, err error) {
 	if chain.routed, err = c.chain(ctx, name, ""); err != nil {
 		return chain, err
 	}
@@ -113,7 +113,7 @@ func nodeOf(chain *api.CompiledDiscoveryChain, name string) *api.DiscoveryGraphN
 
 // chainMapping maps one compiled chain, and adds its failovers to those of all.
 type chainMapping struct {
-	findings
+	reporter
 	entries    entries
 	datacenter string
 	failovers  map[mesh.Target][]mesh.Target
@@ -121,7 +121,7 @@ type chainMapping struct {
 	splitters  map[string]wireSplitter
 }
 
-func (m chainMapping) chain(wire compiled) *mesh.Chain {
+func (m chainMapping) chain(wire compiledChain) *mesh.Chain {
 	if wire.fault != nil {
 		m.problem("Consul cannot compile them: "+wire.fault.Error(), "correct the entries; until then those last read stay in use, and if there are none its callers fail")
 	}
@@ -220,14 +220,14 @@ func (m chainMapping) resolver(node *api.DiscoveryGraphNode) (resolver mesh.Reso
 	}
 	m.ignored(cmp.Or(wire.Failover.Policy.Mode, "sequential") != "sequential", "failover policy "+wire.Failover.Policy.Mode)
 	m.ignored(len(wire.Failover.Targets) > maxFailovers, fmt.Sprintf("failover past the first %d targets", maxFailovers))
-	var standIns []mesh.Target
+	var fallbacks []mesh.Target
 	for _, id := range wire.Failover.Targets[:min(len(wire.Failover.Targets), maxFailovers)] {
-		if standIn, ok := m.target(id); ok && standIn != target {
-			standIns = append(standIns, standIn)
+		if fallback, ok := m.target(id); ok && fallback != target {
+			fallbacks = append(fallbacks, fallback)
 		}
 	}
-	if len(standIns) > 0 {
-		m.failovers[target] = standIns
+	if len(fallbacks) > 0 {
+		m.failovers[target] = fallbacks
 	}
 	return resolver
 }

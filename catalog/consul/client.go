@@ -31,17 +31,17 @@ type client struct {
 	api    *api.Client
 	http   *http.Client
 	config *api.Config
-	// address prints as the one in use.
-	address    *remote.Servers
+	// servers prints as the one in use.
+	servers    *remote.Servers
 	datacenter string
 	token      *remote.Token
 }
 
 func newClient(options Options) (*client, error) {
-	return newClientWithin(blockingQueries+parallelReads, options)
+	return newClientWithConnections(blockingQueries+parallelReads, options)
 }
 
-func newClientWithin(connections int, options Options) (*client, error) {
+func newClientWithConnections(connections int, options Options) (*client, error) {
 	config := api.DefaultConfig()
 	c := &client{config: config, datacenter: options.Datacenter}
 	tokenFile := options.TokenFile
@@ -57,12 +57,12 @@ func newClientWithin(connections int, options Options) (*client, error) {
 	if options.CAFile+options.CertFile+options.KeyFile+options.TLSServerName != "" {
 		scheme = "https"
 	}
-	if c.address, err = remote.ParseServers(cmp.Or(options.Address, config.Address), scheme); err != nil {
+	if c.servers, err = remote.ParseServers(cmp.Or(options.Address, config.Address), scheme); err != nil {
 		return nil, err
 	}
 	if config.Scheme == "https" {
 		// CONSUL_HTTP_SSL overrules a URL, as in Consul's own commands.
-		c.address.RequireTLS()
+		c.servers.RequireTLS()
 	}
 	env := config.TLSConfig
 	config.Transport.TLSClientConfig, err = api.SetupTLSConfig(&api.TLSConfig{
@@ -77,16 +77,16 @@ func newClientWithin(connections int, options Options) (*client, error) {
 		return nil, err
 	}
 	config.Address, config.Transport.HTTP2 = remote.Host, &http.HTTP2Config{SendPingTimeout: 30 * time.Second}
-	return c.within(connections)
+	return c.withConnections(connections)
 }
 
-// within returns a client of the same server with connections of its own, so that no kind of work
+// withConnections returns a client of the same server with connections of its own, so that no kind of work
 // waits behind another.
-func (c client) within(connections int) (_ *client, err error) {
+func (c client) withConnections(connections int) (_ *client, err error) {
 	c.config = new(*c.config)
 	transport := c.config.Transport.Clone()
 	transport.MaxConnsPerHost, transport.MaxIdleConnsPerHost = connections, connections
-	c.http = &http.Client{Transport: leaderReads{c.address.Transport(transport)}}
+	c.http = &http.Client{Transport: leaderReads{c.servers.Transport(transport)}}
 	c.config.HttpClient = c.http
 	c.api, err = api.NewClient(c.config)
 	return &c, err
@@ -130,7 +130,7 @@ func getStamped[T any](ctx context.Context, c *client, endpoint string, index ui
 	defer cancel()
 	meta, err := c.api.Raw().Query("/v1/"+endpoint, &body, options)
 	if err != nil {
-		return body, said, c.explain(err)
+		return body, said, c.describe(err)
 	}
 	return body, stamp{meta.LastIndex, meta.ResultsFilteredByACLs}, nil
 }
@@ -143,7 +143,7 @@ func (c *client) probe(ctx context.Context) (uint64, error) {
 	options.NodeMeta, options.RequireConsistent = map[string]string{"muster-probe": "no-such-node"}, true
 	_, meta, err := c.api.Catalog().Services(options)
 	if err != nil {
-		return 0, explainAt(c.address.Label(ctx), err)
+		return 0, explainAt(c.servers.Label(ctx), err)
 	}
 	return meta.LastIndex, nil
 }
@@ -154,7 +154,7 @@ func fitsInURL(name string) bool {
 	return name != "" && path.Clean("/"+name) == "/"+name && !strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) })
 }
 
-func (c *client) explain(err error) error { return explainAt(c.address.String(), err) }
+func (c *client) describe(err error) error { return explainAt(c.servers.String(), err) }
 
 func explainAt(address string, err error) error {
 	if status, ok := errors.AsType[api.StatusError](err); ok {

@@ -32,7 +32,7 @@ var (
 
 // proxyMapping maps the registration of one Connect proxy, under the entries that apply to it.
 type proxyMapping struct {
-	findings
+	reporter
 	registration *registration
 	wire         *wireProxy
 	// own and global are its service-defaults and the proxy-defaults. An agent may have merged them
@@ -47,7 +47,7 @@ func (r *registration) proxy() catalog.Proxy {
 	var problems []catalog.Problem
 	wire := r.entry.Service.Proxy
 	m := proxyMapping{
-		findings: findings{r.subject(), &problems}, registration: r, wire: wire,
+		reporter: reporter{r.subject(), &problems}, registration: r, wire: wire,
 		own: r.entries.defaults(wire.DestinationServiceName), global: r.entries.global(),
 		result: catalog.Proxy{
 			Instance: r.instance(),

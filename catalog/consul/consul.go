@@ -39,7 +39,7 @@ type source struct {
 	prober                              *prober
 	// The source is the [mesh.Issuer] of Consul's authority.
 	*issuer
-	tokenJudge
+	tokenChecker
 }
 
 // New returns the source. It reads the files that the options name, and does not contact Consul.
@@ -51,15 +51,15 @@ func New(options Options) (catalog.Source, error) {
 	if err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
-	accessClient, accessErr := client.within(accessConnections)
-	leafClient, leafErr := client.within(leafConnections)
-	tokenClient, tokenErr := client.within(tokenConnections)
-	trafficClient, trafficErr := client.within(trafficConnections)
+	accessClient, accessErr := client.withConnections(accessConnections)
+	leafClient, leafErr := client.withConnections(leafConnections)
+	tokenClient, tokenErr := client.withConnections(tokenConnections)
+	trafficClient, trafficErr := client.withConnections(trafficConnections)
 	prober, proberErr := newProber(client)
 	if err := cmp.Or(tokenErr, accessErr, leafErr, trafficErr, proberErr); err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
-	return source{client, accessClient, trafficClient, prober, newIssuer(leafClient), tokenJudge{tokenClient}}, nil
+	return source{client, accessClient, trafficClient, prober, newIssuer(leafClient), tokenChecker{tokenClient}}, nil
 }
 
 func (source) Name() string { return "consul" }
@@ -67,7 +67,7 @@ func (source) Name() string { return "consul" }
 func (s source) Location() catalog.Location { return s.client.location() }
 
 func (c *client) location() catalog.Location {
-	location := catalog.Location{Addresses: c.address.Addresses()}
+	location := catalog.Location{Addresses: c.servers.Addresses()}
 	if c.datacenter != "" {
 		location.Scope = "datacenter " + c.datacenter
 	}
@@ -79,7 +79,7 @@ func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	defer s.accessClient.closeIdleConnections()
 	defer s.trafficClient.closeIdleConnections()
 	defer s.issuer.client.closeIdleConnections()
-	defer s.tokenJudge.client.closeIdleConnections()
+	defer s.tokenChecker.client.closeIdleConnections()
 	defer s.prober.client.closeIdleConnections()
 	services := newFollower(s.client, s.trafficClient, s.prober, sink)
 	if meshSink, ok := sink.(mesh.Sink); ok {

@@ -16,55 +16,55 @@ import (
 )
 
 const (
-	// distantWatches services of other datacenters have a blocking query. The rest are polled.
-	distantWatches = 8
-	distantReads   = 4
-	distantPoll    = 2 * time.Second
-	// distantWait is short, as a query for a service that is no longer wanted has to run out:
+	// crossDCWatches services of other datacenters have a blocking query. The rest are polled.
+	crossDCWatches = 8
+	crossDCReads   = 4
+	crossDCPoll    = 2 * time.Second
+	// crossDCWait is short, as a query for a service that is no longer wanted has to run out:
 	// Consul goes on counting one that was cancelled.
-	distantWait = 20 * time.Second
-	// distantGrace is how long new rules wait for the first word of the services that they lead to.
-	distantGrace = time.Second
+	crossDCWait = 20 * time.Second
+	// crossDCGrace is how long new rules wait for the first word of the services that they lead to.
+	crossDCGrace = time.Second
 )
 
-// distant follows the wanted services of other datacenters. Nothing waits for it for long, and its
+// crossDC follows the wanted services of other datacenters. Nothing waits for it for long, and its
 // failures are problems, not failures of the source.
-type distant struct {
+type crossDC struct {
 	client *client
-	news   chan<- struct{}
+	wake   chan<- struct{}
 	// live is closed once long-lived requests may be opened.
 	live           chan struct{}
 	watches, reads chan struct{}
 	running        sync.WaitGroup
 
 	mu         sync.Mutex
-	services   map[catalog.ServiceName]*distantService
+	services   map[catalog.ServiceName]*crossDCService
 	unreported map[catalog.ServiceName]bool
 	// failed says that a read has failed since the last report. Unlike news, that is no word from Consul.
 	failed bool
-	// turns lets a datacenter that hangs hold only half of the reads.
-	turns map[string]chan struct{}
+	// readsByDC lets a datacenter that hangs hold only half of the reads.
+	readsByDC map[string]chan struct{}
 }
 
-type distantService struct {
+type crossDCService struct {
 	drop     context.CancelFunc
 	answered chan struct{}
 	entries  []*wireEntry
 	err      error
-	// sign is why what the unreported entries lack may not be gone.
-	sign string
+	// suspicion is why what the unreported entries lack may not be gone.
+	suspicion string
 }
 
-func newDistant(c *client, news chan<- struct{}) *distant {
-	return &distant{
-		client: c, news: news, live: make(chan struct{}), watches: make(chan struct{}, distantWatches), reads: make(chan struct{}, distantReads),
-		services: map[catalog.ServiceName]*distantService{}, unreported: map[catalog.ServiceName]bool{}, turns: map[string]chan struct{}{},
+func newCrossDC(c *client, wake chan<- struct{}) *crossDC {
+	return &crossDC{
+		client: c, wake: wake, live: make(chan struct{}), watches: make(chan struct{}, crossDCWatches), reads: make(chan struct{}, crossDCReads),
+		services: map[catalog.ServiceName]*crossDCService{}, unreported: map[catalog.ServiceName]bool{}, readsByDC: map[string]chan struct{}{},
 	}
 }
 
 // want follows just these services from now until ctx ends. It returns a channel for each new
 // one, which is closed at its first answer or failure.
-func (d *distant) want(ctx context.Context, names map[catalog.ServiceName]bool) (answers []chan struct{}) {
+func (d *crossDC) want(ctx context.Context, names map[catalog.ServiceName]bool) (answers []chan struct{}) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for name, s := range d.services {
@@ -78,41 +78,41 @@ func (d *distant) want(ctx context.Context, names map[catalog.ServiceName]bool) 
 		if d.services[name] != nil || !fitsInURL(name.Name) {
 			continue
 		}
-		if d.turns[name.Datacenter] == nil {
-			d.turns[name.Datacenter] = make(chan struct{}, distantReads/2)
+		if d.readsByDC[name.Datacenter] == nil {
+			d.readsByDC[name.Datacenter] = make(chan struct{}, crossDCReads/2)
 		}
 		wanted, drop := context.WithCancel(ctx)
-		s, turns := &distantService{drop: drop, answered: make(chan struct{})}, d.turns[name.Datacenter]
+		s, dcReads := &crossDCService{drop: drop, answered: make(chan struct{})}, d.readsByDC[name.Datacenter]
 		d.services[name], answers = s, append(answers, s.answered)
-		d.running.Go(func() { d.follow(ctx, wanted, name, s, turns) })
+		d.running.Go(func() { d.follow(ctx, wanted, name, s, dcReads) })
 	}
 	return answers
 }
 
-func (d *distant) follow(ctx, wanted context.Context, name catalog.ServiceName, s *distantService, turns chan struct{}) {
-	pace, retry := rate.NewLimiter(rate.Every(feedPace), 2), remote.NewBackOff()
+func (d *crossDC) follow(ctx, wanted context.Context, name catalog.ServiceName, s *crossDCService, dcReads chan struct{}) {
+	pace, retry := rate.NewLimiter(rate.Every(minQueryInterval), 2), remote.NewBackOff()
 	answered := sync.OnceFunc(func() { close(s.answered) })
 	var index uint64
 	for pace.Wait(wanted) == nil {
 		slots := []chan struct{}{d.watches}
 		if index == 0 || !tryAcquire(d.watches) {
-			if index > 0 && !remote.Sleep(wanted, distantPoll) {
+			if index > 0 && !remote.Sleep(wanted, crossDCPoll) {
 				return
 			}
-			if index, slots = 0, []chan struct{}{turns, d.reads}; !acquire(wanted, slots) {
+			if index, slots = 0, []chan struct{}{dcReads, d.reads}; !acquire(wanted, slots) {
 				return
 			}
 		}
 		entries, newIndex, err := d.readConfirmed(ctx, name, index, s.entries)
-		sign := ""
+		suspicion := ""
 		if lost := missing(s.entries, entries); err == nil && len(lost) > 0 {
-			sign, err = d.judge(ctx, name.Datacenter, lost)
+			suspicion, err = d.findSuspicion(ctx, name.Datacenter, lost)
 		}
 		release(slots)
 		if index = max(newIndex, 1); err != nil {
 			index = 0
 		}
-		d.record(name, s, entries, sign, err)
+		d.record(name, s, entries, suspicion, err)
 		answered()
 		if err != nil {
 			remote.Sleep(wanted, retry.NextBackOff())
@@ -126,12 +126,12 @@ func (d *distant) follow(ctx, wanted context.Context, name catalog.ServiceName, 
 	}
 }
 
-var errBlind = errors.New("no node is visible there: the ACL token lacks node:read, or the servers have only just started")
+var errNoNodes = errors.New("no node is visible there: the ACL token lacks node:read, or the servers have only just started")
 
 // readConfirmed believes no loss and no fall of the index that a blocking query reports. Consul's
 // streaming backend answers those from the agent's own view, which is empty, with index 1, while
 // it has no snapshot. A read that does not block goes to the servers.
-func (d *distant) readConfirmed(ctx context.Context, name catalog.ServiceName, index uint64, before []*wireEntry) ([]*wireEntry, uint64, error) {
+func (d *crossDC) readConfirmed(ctx context.Context, name catalog.ServiceName, index uint64, before []*wireEntry) ([]*wireEntry, uint64, error) {
 	if index > 0 {
 		entries, newIndex, err := d.read(ctx, name, index, false)
 		if err != nil || newIndex >= index && len(missing(before, entries)) == 0 {
@@ -142,15 +142,15 @@ func (d *distant) readConfirmed(ctx context.Context, name catalog.ServiceName, i
 }
 
 // read asks for what Consul's own proxies dial: the service's proxies and its Connect-native instances.
-func (d *distant) read(ctx context.Context, name catalog.ServiceName, index uint64, hadAny bool) (entries []*wireEntry, newIndex uint64, err error) {
-	ctx, stop := context.WithTimeout(ctx, requestTimeout+distantWait*time.Duration(min(index, 1))) //nolint:gosec // It is 0 or 1.
+func (d *crossDC) read(ctx context.Context, name catalog.ServiceName, index uint64, hadAny bool) (entries []*wireEntry, newIndex uint64, err error) {
+	ctx, stop := context.WithTimeout(ctx, requestTimeout+crossDCWait*time.Duration(min(index, 1))) //nolint:gosec // It is 0 or 1.
 	defer stop()
 	options, cancel := d.client.query(ctx, index)
 	defer cancel()
-	options.Datacenter, options.WaitTime = name.Datacenter, min(options.WaitTime, distantWait)
+	options.Datacenter, options.WaitTime = name.Datacenter, min(options.WaitTime, crossDCWait)
 	meta, err := d.client.api.Raw().Query("/v1/health/connect/"+name.Name, &entries, options)
 	if err != nil {
-		return nil, 0, d.client.explain(err)
+		return nil, 0, d.client.describe(err)
 	}
 	entries = slices.DeleteFunc(entries, func(entry *wireEntry) bool {
 		if entry == nil {
@@ -163,40 +163,40 @@ func (d *distant) read(ctx context.Context, name catalog.ServiceName, index uint
 		var nodes []wireNode
 		options.WaitIndex = 0
 		if _, err := d.client.api.Raw().Query("/v1/catalog/nodes", &nodes, options); err != nil {
-			return nil, 0, d.client.explain(err)
+			return nil, 0, d.client.describe(err)
 		} else if len(nodes) == 0 {
-			return nil, 0, errBlind
+			return nil, 0, errNoNodes
 		}
 	}
 	return entries, meta.LastIndex, nil
 }
 
-// judge returns a sign that the losses may be false, if there is one.
-func (d *distant) judge(ctx context.Context, datacenter string, lost []*wireEntry) (sign string, err error) {
+// findSuspicion returns a sign that the losses may be false, if there is one.
+func (d *crossDC) findSuspicion(ctx context.Context, datacenter string, lost []*wireEntry) (suspicion string, err error) {
 	there := *d.client
 	there.datacenter = datacenter
-	if fallen, err := there.predates(ctx, lost, 0); fallen || err != nil {
+	if fallen, err := there.indexFell(ctx, lost, 0); fallen || err != nil {
 		return "the index of datacenter " + datacenter + " has fallen", err
 	}
-	if hidden, _ := there.hides(ctx, lost); hidden {
-		return signRights, nil
+	if hidden, _ := there.hiddenByACLs(ctx, lost); hidden {
+		return suspectRights, nil
 	}
 	return "", nil
 }
 
-func (d *distant) record(name catalog.ServiceName, s *distantService, entries []*wireEntry, sign string, err error) {
+func (d *crossDC) record(name catalog.ServiceName, s *crossDCService, entries []*wireEntry, suspicion string, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if s.err = err; err == nil {
-		s.entries, s.sign = entries, cmp.Or(s.sign, sign)
+		s.entries, s.suspicion = entries, cmp.Or(s.suspicion, suspicion)
 		d.unreported[name] = true
 	}
 	d.failed = d.failed || err != nil
-	remote.Signal(d.news)
+	remote.Signal(d.wake)
 }
 
 // remap has every service reported again.
-func (d *distant) remap() {
+func (d *crossDC) remap() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for name := range d.services {
@@ -204,20 +204,20 @@ func (d *distant) remap() {
 	}
 }
 
-func (d *distant) hasNews() bool {
+func (d *crossDC) hasChanges() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return len(d.unreported) > 0
 }
 
-func (d *distant) hasNewProblems() bool {
+func (d *crossDC) hasNewProblems() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.failed
 }
 
 // addTo adds the services that were read since the last call, and one problem for each datacenter that fails.
-func (d *distant) addTo(update *catalog.Update, rules central) {
+func (d *crossDC) addTo(update *catalog.Update, rules centralConfig) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for name := range d.unreported {
@@ -234,7 +234,7 @@ func (d *distant) addTo(update *catalog.Update, rules central) {
 	d.failed = false
 	causes := map[string]string{}
 	for name, s := range d.services {
-		update.Suspect, s.sign = cmp.Or(update.Suspect, s.sign), ""
+		update.Suspect, s.suspicion = cmp.Or(update.Suspect, s.suspicion), ""
 		if s.err != nil {
 			causes[name.Datacenter] = max(causes[name.Datacenter], s.err.Error())
 		}

@@ -63,16 +63,16 @@ func (e entries) hasChain(name string) bool {
 	return cmp.Or(e[entryKey{api.ServiceRouter, name}], e[entryKey{api.ServiceSplitter, name}], e[entryKey{api.ServiceResolver, name}]) != nil
 }
 
-// entryFeeds has a blocking query for each kind: Consul has none for all.
-type entryFeeds struct {
-	feeds [len(entryKinds)]feed[[]*wireConfigEntry]
-	lists [len(entryKinds)][]*wireConfigEntry
+// entryQueries has a blocking query for each kind: Consul has none for all.
+type entryQueries struct {
+	queries [len(entryKinds)]blockingQuery[[]*wireConfigEntry]
+	lists   [len(entryKinds)][]*wireConfigEntry
 }
 
-func newEntryFeeds() *entryFeeds {
-	e := &entryFeeds{}
+func newEntryQueries() *entryQueries {
+	e := &entryQueries{}
 	for i, kind := range entryKinds {
-		e.feeds[i].path = "config/" + kind
+		e.queries[i].path = "config/" + kind
 	}
 	return e
 }
@@ -82,21 +82,21 @@ func isAbsentKind(err error) bool {
 }
 
 // read reads each list anew, without blocking.
-func (e *entryFeeds) read(ctx context.Context, c *client) error {
-	for i := range e.feeds {
-		e.feeds[i].reset()
-		if err := e.feeds[i].read(ctx, c); err != nil && !isAbsentKind(err) {
+func (e *entryQueries) read(ctx context.Context, c *client) error {
+	for i := range e.queries {
+		e.queries[i].reset()
+		if err := e.queries[i].read(ctx, c); err != nil && !isAbsentKind(err) {
 			return err
 		}
 	}
 	return nil
 }
 
-func (e *entryFeeds) follow(ctx context.Context, c *client, news chan<- struct{}) {
+func (e *entryQueries) follow(ctx context.Context, c *client, wake chan<- struct{}) {
 	var running sync.WaitGroup
-	for i := range e.feeds {
+	for i := range e.queries {
 		running.Go(func() {
-			f, pace, retry := &e.feeds[i], rate.NewLimiter(rate.Every(feedPace), 2), remote.NewBackOff()
+			f, pace, retry := &e.queries[i], rate.NewLimiter(rate.Every(minQueryInterval), 2), remote.NewBackOff()
 			for pace.Wait(ctx) == nil {
 				switch err := f.failure(); {
 				case isAbsentKind(err):
@@ -107,23 +107,23 @@ func (e *entryFeeds) follow(ctx context.Context, c *client, news chan<- struct{}
 					retry.Reset()
 				}
 				_ = f.read(ctx, c) // The feed keeps the error.
-				remote.Signal(news)
+				remote.Signal(wake)
 			}
 		})
 	}
 	running.Wait()
 }
 
-func (e *entryFeeds) reset() {
-	for i := range e.feeds {
-		e.feeds[i].reset()
+func (e *entryQueries) reset() {
+	for i := range e.queries {
+		e.queries[i].reset()
 	}
 }
 
 // take returns the newest of all lists, if any has been read since the last call.
-func (e *entryFeeds) take() (all entries, ok bool) {
-	for i := range e.feeds {
-		if list := e.feeds[i].take(); list != nil {
+func (e *entryQueries) take() (all entries, ok bool) {
+	for i := range e.queries {
+		if list := e.queries[i].take(); list != nil {
 			e.lists[i], ok = list.body, true
 			// This kind takes a right that Muster has no other use for.
 			if list.filtered && entryKinds[i] == api.ExportedServices {
@@ -150,9 +150,9 @@ func (e *entryFeeds) take() (all entries, ok bool) {
 	return all, true
 }
 
-func (e *entryFeeds) failure() error {
-	for i := range e.feeds {
-		if err := e.feeds[i].failure(); err != nil && !isAbsentKind(err) {
+func (e *entryQueries) failure() error {
+	for i := range e.queries {
+		if err := e.queries[i].failure(); err != nil && !isAbsentKind(err) {
 			return err
 		}
 	}

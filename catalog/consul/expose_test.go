@@ -18,7 +18,7 @@ func TestExposedChecks(t *testing.T) {
 		{`"Type":"ttl","Output":"HTTP GET http://10.0.0.1:21500/up: 200 OK"`, "[]", ""},
 	} {
 		t.Run(test.check, func(t *testing.T) {
-			service := central{}.mapService(serviceName("api"), decoded[[]*wireEntry](t, []byte(`[
+			service := centralConfig{}.mapService(serviceName("api"), decoded[[]*wireEntry](t, []byte(`[
 				{"Service":{"ID":"p","Kind":"connect-proxy","Proxy":{"DestinationServiceID":"a","LocalServicePort":80,"Expose":{"Checks":true}}}},
 				{"Service":{"ID":"a"},"Checks":[{"ServiceID":"a",`+test.check+`}]},
 				{"Service":{"ID":"b"},"Checks":[{"ServiceID":"b","Type":"http","ExposedPort":21600}]}]`)))

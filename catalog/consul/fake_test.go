@@ -78,12 +78,12 @@ func newFake(t *testing.T) *fakeConsul {
 }
 
 // edit makes a change in one step, and moves the index of the given feeds.
-func (f *fakeConsul) edit(change func(), feeds ...string) {
+func (f *fakeConsul) edit(change func(), queries ...string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.index++
 	change()
-	for _, feed := range feeds {
+	for _, feed := range queries {
 		f.indexOf[feed] = f.index
 	}
 	f.wake()

@@ -66,13 +66,13 @@ func (s *settings) effect(t *testing.T) (e effect) {
 		all[keyOf(entry)] = entry
 	}
 	node := wireNode{Datacenter: "dc1"}
-	e.Service = newCentral(all).mapService(serviceName("api"), []*wireEntry{
+	e.Service = newCentralConfig(all).mapService(serviceName("api"), []*wireEntry{
 		{Node: node, Service: wireService{ID: "api-1"}, Checks: []wireCheck{{ServiceID: "api-1", Type: "http", ExposedPort: 21500}}},
 		{Node: node, Service: wireService{ID: "proxy", Kind: kindConnectProxy, Proxy: decoded[*wireProxy](t, encode(s.Proxy))}},
 	})
 	e.Problems = all.unapplied()
-	e.Mesh = findings{catalog.Subject{Kind: "mesh"}, &e.Problems}.meshConfig(all.mesh())
-	e.Ingress = (&ingressMapping{findings: findings{catalog.Subject{Kind: "ingress"}, &e.Problems}, entry: all.of(api.IngressGateway, "edge")}).ingress()
+	e.Mesh = reporter{catalog.Subject{Kind: "mesh"}, &e.Problems}.meshConfig(all.mesh())
+	e.Ingress = (&ingressMapping{reporter: reporter{catalog.Subject{Kind: "ingress"}, &e.Problems}, entry: all.of(api.IngressGateway, "edge")}).ingress()
 	return e
 }
 

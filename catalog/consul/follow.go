@@ -14,11 +14,11 @@ import (
 )
 
 const (
-	// sweepBatch is small, so that news never waits long behind a sweep.
-	sweepBatch = 4 * parallelReads
-	// sweepDelay is for a sweep that will probably find nothing, as the change is accounted for. The
+	// rescanBatch is small, so that news never waits long behind a sweep.
+	rescanBatch = 4 * parallelReads
+	// rescanDelay is for a sweep that will probably find nothing, as the change is accounted for. The
 	// change gets to the proxies first, and a burst of them shares one sweep.
-	sweepDelay = 200 * time.Millisecond
+	rescanDelay = 200 * time.Millisecond
 )
 
 // follower keeps the mirror true. It compares answers with the mirror only between its own reads,
@@ -26,10 +26,10 @@ const (
 type follower struct {
 	client  *client
 	sink    catalog.Sink
-	feeds   *feeds
-	mirror  *mirror
-	sweep   sweep
-	traffic *traffic
+	queries *catalogQueries
+	store   *store
+	rescan  rescan
+	traffic *trafficFollower
 	prober  *prober
 	// access is nil for a sink that has no use for intentions.
 	access *accessFollower
@@ -43,9 +43,9 @@ type follower struct {
 	// owesUpdate says that the sink should hear from us even if no service changed.
 	owesUpdate bool
 
-	// sign awaits the read of every service that it has set off. It becomes the next update's suspect
+	// suspicion awaits the read of every service that it has set off. It becomes the next update's suspect
 	// if that read loses anything.
-	sign, suspect string
+	suspicion, suspect string
 	// lostNodes are for the next update.
 	lostNodes []string
 	agents    nameSet
@@ -55,8 +55,8 @@ type follower struct {
 	aclsOff bool
 }
 
-// sweep is the search for edits in place, which shows only in per-node and per-service answers.
-type sweep struct {
+// rescan is the search for edits in place, which shows only in per-node and per-service answers.
+type rescan struct {
 	wanted       bool
 	nodes, names []string
 	// busy is the time that the last sweep has cost Consul. The next one leaves it as long a rest.
@@ -65,7 +65,7 @@ type sweep struct {
 }
 
 func newFollower(c, trafficClient *client, p *prober, sink catalog.Sink) *follower {
-	return &follower{client: c, prober: p, sink: sink, feeds: newFeeds(), mirror: newMirror(), traffic: newTraffic(trafficClient, sink)}
+	return &follower{client: c, prober: p, sink: sink, queries: newCatalogQueries(), store: newStore(), traffic: newTrafficFollower(trafficClient, sink)}
 }
 
 func (f *follower) run(ctx context.Context) {
@@ -73,9 +73,9 @@ func (f *follower) run(ctx context.Context) {
 	if !persist(ctx, func(ctx context.Context) error { return f.prober.Attempt(ctx, f.load) }, f.sink.Fail) {
 		return
 	}
-	defer f.prober.start(ctx, f.feeds.news)()
-	f.feeds.start(ctx, f.client)
-	defer func() { f.feeds.stop() }()
+	defer f.prober.start(ctx, f.queries.wake)()
+	f.queries.start(ctx, f.client)
+	defer func() { f.queries.stop() }()
 	f.traffic.start(ctx)
 	for retry := remote.NewBackOff(); ctx.Err() == nil; {
 		idle, err := f.step(ctx)
@@ -88,7 +88,7 @@ func (f *follower) run(ctx context.Context) {
 			continue
 		}
 		if retry.Reset(); idle {
-			f.awaitNews(ctx)
+			f.awaitWork(ctx)
 		}
 	}
 }
@@ -96,24 +96,24 @@ func (f *follower) run(ctx context.Context) {
 // load makes the first, complete read.
 func (f *follower) load(ctx context.Context) error {
 	f.client.token.Reload()
-	f.feeds, f.mirror, f.nodes, f.token = newFeeds(), newMirror(), nil, f.client.token.Value()
-	if err := f.feeds.nodes.read(ctx, f.client); err != nil {
+	f.queries, f.store, f.nodes, f.token = newCatalogQueries(), newStore(), nil, f.client.token.Value()
+	if err := f.queries.nodes.read(ctx, f.client); err != nil {
 		return err
 	}
-	if err := f.feeds.names.read(ctx, f.client); err != nil {
+	if err := f.queries.names.read(ctx, f.client); err != nil {
 		return err
 	}
-	if err := f.compareFeeds(); err != nil {
+	if err := f.compareAnswers(); err != nil {
 		return err
 	}
-	if err := f.readServices(ctx, slices.Collect(maps.Keys(f.mirror.stale))); err != nil {
+	if err := f.readServices(ctx, slices.Collect(maps.Keys(f.store.stale))); err != nil {
 		return err
 	}
-	if err := f.traffic.load(ctx, f.mirror); err != nil {
+	if err := f.traffic.load(ctx, f.store); err != nil {
 		return err
 	}
 	// Whatever changed during these reads has moved the feeds' indexes.
-	f.sweep.wanted = false
+	f.rescan.wanted = false
 	update := f.takeUpdate()
 	update.Complete, update.OmitsEmpty = true, true
 	f.sink.Update(update)
@@ -125,64 +125,64 @@ func (f *follower) step(ctx context.Context) (idle bool, err error) {
 	f.client.token.Reload()
 	if f.client.token.Value() != f.token {
 		f.token = f.client.token.Value()
-		f.feeds.restart(ctx, f.client)
+		f.queries.restart(ctx, f.client)
 		f.traffic.restart(ctx)
 	}
-	if err := f.compareFeeds(); err != nil {
+	if err := f.compareAnswers(); err != nil {
 		return true, err
 	}
-	maps.Copy(f.mirror.unreported, f.mirror.agentChecks.refresh(ctx, f.client))
-	f.planSweep()
-	sweeping := len(f.sweep.nodes)+len(f.sweep.names) > 0
-	if len(f.mirror.stale) == 0 && !sweeping {
+	maps.Copy(f.store.unreported, f.store.agentChecks.refresh(ctx, f.client))
+	f.planRescan()
+	rescanning := len(f.rescan.nodes)+len(f.rescan.names) > 0
+	if len(f.store.stale) == 0 && !rescanning {
 		return true, nil
 	}
-	if len(f.mirror.stale) > 0 {
-		if err := f.readServices(ctx, slices.Collect(maps.Keys(f.mirror.stale))); err != nil {
+	if len(f.store.stale) > 0 {
+		if err := f.readServices(ctx, slices.Collect(maps.Keys(f.store.stale))); err != nil {
 			return false, err
 		}
 		f.report(ctx, nil)
 	}
 	// A sweep goes on beside other work, so that steady churn cannot starve it.
-	if sweeping {
-		err = f.continueSweep(ctx)
+	if rescanning {
+		err = f.continueRescan(ctx)
 	}
 	return false, err
 }
 
-func (f *follower) compareFeeds() error {
-	if nodes := f.feeds.nodes.take(); nodes != nil {
+func (f *follower) compareAnswers() error {
+	if nodes := f.queries.nodes.take(); nodes != nil {
 		if f.nodes == nil || !nodes.filtered {
 			f.nodesFiltered = nodes.filtered
 		}
 		f.noteFall(nodes.fell)
 		f.noteAgents(nodes.body)
 		// The sweep that a new node's services set off may have come before word of the node.
-		f.sweep.wanted = f.sweep.wanted || hasNewNode(f.nodes, nodes.body)
+		f.rescan.wanted = f.rescan.wanted || hasNewNode(f.nodes, nodes.body)
 		f.nodes, f.nodesUnreported = nodes.body, true
-		f.mirror.compareNodes(nodes.body)
+		f.store.compareNodes(nodes.body)
 	}
 	if err := f.requireNodes(f.nodes); err != nil {
 		return err
 	}
-	if names := f.feeds.names.take(); names != nil {
+	if names := f.queries.names.take(); names != nil {
 		f.noteFall(names.fell)
-		f.mirror.compareNames(names.body)
-		if later := time.Now().Add(sweepDelay); len(f.mirror.stale) > 0 && !f.sweep.wanted && later.After(f.sweep.restUntil) {
-			f.sweep.restUntil = later
+		f.store.compareNames(names.body)
+		if later := time.Now().Add(rescanDelay); len(f.store.stale) > 0 && !f.rescan.wanted && later.After(f.rescan.restUntil) {
+			f.rescan.restUntil = later
 		}
-		f.sweep.wanted, f.owesUpdate = true, true
+		f.rescan.wanted, f.owesUpdate = true, true
 	}
-	if checks := f.feeds.checks.take(); checks != nil {
+	if checks := f.queries.checks.take(); checks != nil {
 		f.noteFall(checks.fell)
-		f.mirror.compareChecks(checks.body)
+		f.store.compareChecks(checks.body)
 	}
 	return nil
 }
 
 func (f *follower) noteFall(fell bool) {
 	if fell {
-		f.noteSign(remote.IndexFell)
+		f.raiseSuspicion(remote.IndexFell)
 	}
 }
 
@@ -198,21 +198,21 @@ func hasNewNode(before, after []wireNode) bool {
 // and it answers missing rights with an empty list.
 func (f *follower) requireNodes(nodes []wireNode) error {
 	if len(nodes) == 0 {
-		return fmt.Errorf("no node is visible at %s: the ACL token lacks node:read, or the servers have only just started", f.client.address)
+		return fmt.Errorf("no node is visible at %s: the ACL token lacks node:read, or the servers have only just started", f.client.servers)
 	}
 	return nil
 }
 
-// planSweep goes by node or by name, whichever takes fewer requests.
-func (f *follower) planSweep() {
-	s := &f.sweep
+// planRescan goes by node or by name, whichever takes fewer requests.
+func (f *follower) planRescan() {
+	s := &f.rescan
 	if !s.wanted || len(s.nodes)+len(s.names) > 0 || time.Now().Before(s.restUntil) {
 		return
 	}
-	*s = sweep{}
+	*s = rescan{}
 	oddNode := slices.ContainsFunc(f.nodes, func(node wireNode) bool { return !fitsInURL(node.Node) })
-	if oddNode || len(f.mirror.byName) < len(f.nodes) {
-		s.names = slices.Collect(maps.Keys(f.mirror.byName))
+	if oddNode || len(f.store.byName) < len(f.nodes) {
+		s.names = slices.Collect(maps.Keys(f.store.byName))
 		return
 	}
 	for _, node := range f.nodes {
@@ -220,14 +220,14 @@ func (f *follower) planSweep() {
 	}
 }
 
-func (f *follower) continueSweep(ctx context.Context) error {
-	s, start := &f.sweep, time.Now()
-	names := s.names[:min(sweepBatch, len(s.names))]
+func (f *follower) continueRescan(ctx context.Context) error {
+	s, start := &f.rescan, time.Now()
+	names := s.names[:min(rescanBatch, len(s.names))]
 	if err := f.readServices(ctx, names); err != nil {
 		return err
 	}
-	nodes := s.nodes[:min(sweepBatch, len(s.nodes))]
-	if err := readEach(ctx, f.client, "catalog/node-services/", nodes, f.mirror.compareNodeServices); err != nil {
+	nodes := s.nodes[:min(rescanBatch, len(s.nodes))]
+	if err := readEach(ctx, f.client, "catalog/node-services/", nodes, f.store.compareNodeServices); err != nil {
 		return err
 	}
 	s.names, s.nodes = s.names[len(names):], s.nodes[len(nodes):]
@@ -254,16 +254,16 @@ func readEach[T any](ctx context.Context, c *client, path string, names []string
 }
 
 func (f *follower) report(ctx context.Context, err error) {
-	if f.traffic.refresh(ctx, f.mirror); ctx.Err() != nil {
+	if f.traffic.refresh(ctx, f.store); ctx.Err() != nil {
 		return
 	}
-	err = cmp.Or(err, f.feeds.failure(), f.traffic.failure())
+	err = cmp.Or(err, f.queries.failure(), f.traffic.failure())
 	f.prober.Note(err)
-	beat, silence := f.prober.Take()
-	if err = cmp.Or(silence, err); beat && err == nil && f.feedsKeepUp(ctx) {
+	confirm, probeErr := f.prober.Take()
+	if err = cmp.Or(probeErr, err); confirm && err == nil && f.reopenIfStuck(ctx) {
 		f.owesUpdate = true
 	}
-	if len(f.mirror.unreported) > 0 || f.traffic.hasNews() || err == nil && (f.nodesUnreported || f.owesUpdate || f.traffic.hasNewProblems()) {
+	if len(f.store.unreported) > 0 || f.traffic.hasChanges() || err == nil && (f.nodesUnreported || f.owesUpdate || f.traffic.hasNewProblems()) {
 		update := f.takeUpdate()
 		update.Failing = err != nil
 		f.sink.Update(update)
@@ -274,10 +274,10 @@ func (f *follower) report(ctx context.Context, err error) {
 	}
 }
 
-// feedsKeepUp opens the blocking queries anew if they have slept through a change for two beats, as
+// reopenIfStuck opens the blocking queries anew if they have slept through a change for two beats, as
 // on a connection that has died unseen, or above an index that has fallen.
-func (f *follower) feedsKeepUp(ctx context.Context) bool {
-	at, before := max(f.feeds.names.blockedAt(), f.feeds.nodes.blockedAt()), f.laggingAt
+func (f *follower) reopenIfStuck(ctx context.Context) bool {
+	at, before := max(f.queries.names.blockedAt(), f.queries.nodes.blockedAt()), f.laggingAt
 	if f.laggingAt = 0; at == 0 || at == f.prober.index.Load() {
 		return true
 	}
@@ -285,12 +285,12 @@ func (f *follower) feedsKeepUp(ctx context.Context) bool {
 		f.laggingAt = at
 		return true
 	}
-	f.feeds.restart(ctx, f.client)
+	f.queries.restart(ctx, f.client)
 	return false
 }
 
 func (f *follower) takeUpdate() catalog.Update {
-	update := f.mirror.takeUpdate()
+	update := f.store.takeUpdate()
 	update.Suspect, f.suspect = f.suspect, ""
 	update.LostNodes, f.lostNodes = f.lostNodes, nil
 	f.traffic.addTo(&update)
@@ -303,22 +303,22 @@ func (f *follower) takeUpdate() catalog.Update {
 	return update
 }
 
-func (f *follower) awaitNews(ctx context.Context) {
+func (f *follower) awaitWork(ctx context.Context) {
 	pause := time.Duration(math.MaxInt64)
 	if f.client.token.CanChange() {
 		pause = remote.TokenInterval
 	}
-	if f.sweep.wanted {
-		pause = min(pause, time.Until(f.sweep.restUntil))
+	if f.rescan.wanted {
+		pause = min(pause, time.Until(f.rescan.restUntil))
 	}
-	if until, wanted := f.mirror.agentChecks.untilRead(); wanted {
+	if until, wanted := f.store.agentChecks.untilRead(); wanted {
 		pause = min(pause, until)
 	}
 	trafficNews, trafficRetry := f.traffic.wakeups()
 	select {
 	case <-trafficNews:
 	case <-trafficRetry:
-	case <-f.feeds.news:
+	case <-f.queries.wake:
 	case <-time.After(pause):
 	case <-ctx.Done():
 	}

@@ -8,8 +8,8 @@ import (
 
 func TestEveryKindOfChangeIsNoticed(t *testing.T) {
 	// Edits in place are searched for by name or by node, whichever there are fewer of.
-	for sweep, others := range map[string][]string{"by name": nil, "by node": {"x", "y", "z"}} {
-		t.Run(sweep, func(t *testing.T) {
+	for rescan, others := range map[string][]string{"by name": nil, "by node": {"x", "y", "z"}} {
+		t.Run(rescan, func(t *testing.T) {
 			t.Parallel()
 			consul, rest := newFake(t), ""
 			for _, name := range others {

@@ -50,7 +50,7 @@ func TestWhatMayBeAGuardClosesItsSide(t *testing.T) {
 			all[keyOf(entry)] = entry
 		}
 		proxy := decoded[*wireProxy](t, object(`"DestinationServiceName":"api","DestinationServiceID":"a","Upstreams":[{"DestinationName":"db"}]`, test.proxy))
-		service := newCentral(all).mapService(serviceName("api"), []*wireEntry{
+		service := newCentralConfig(all).mapService(serviceName("api"), []*wireEntry{
 			{Service: decoded[wireService](t, object(`"ID":"a"`, test.instance))}, {Service: wireService{ID: "p", Kind: kindConnectProxy, Proxy: proxy}},
 		})
 		problems := slices.Concat(service.Problems, all.unapplied())
@@ -78,7 +78,7 @@ func TestWhatMayBeAGuardClosesItsSide(t *testing.T) {
 
 func TestUnknownValuesOfTheMeshEntryAreTakenStrictly(t *testing.T) {
 	var problems []catalog.Problem
-	got := findings{catalog.Subject{Kind: "mesh"}, &problems}.meshConfig(decoded[*wireConfigEntry](t, []byte(`{
+	got := reporter{catalog.Subject{Kind: "mesh"}, &problems}.meshConfig(decoded[*wireConfigEntry](t, []byte(`{
 		"TLS":{"Incoming":{"TLSMinVersion":"TLSv1_4"},"Outgoing":{"CipherSuites":["TLS_LATER"]}},
 		"HTTP":{"Incoming":{"RequestNormalization":{"PathWithEscapedSlashesAction":"LATER"}}}}`)))
 	strict := mesh.TLSParameters{MinVersion: tls.VersionTLS13}

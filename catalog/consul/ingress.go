@@ -18,7 +18,7 @@ import (
 
 // ingressMapping maps one ingress-gateway entry.
 type ingressMapping struct {
-	findings
+	reporter
 	entry *wireConfigEntry
 	// speaking lists the services of the mesh that speak a protocol, sorted.
 	speaking func(protocol string) []string

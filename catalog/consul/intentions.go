@@ -69,11 +69,11 @@ func (p wireParties) foreignSource() string {
 	return ""
 }
 
-func mapIntentions(listed []wireIntention) *rules {
+func mapIntentions(listed []wireIntention) *intentionSet {
 	slices.SortStableFunc(listed, func(a, b wireIntention) int {
 		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.DestinationName, b.DestinationName), cmp.Compare(a.SourceName, b.SourceName))
 	})
-	r := &rules{listed: listed, intentions: map[string][]mesh.Intention{}}
+	r := &intentionSet{listed: listed, byDestination: map[string][]mesh.Intention{}}
 	decided := map[[2]string]bool{}
 	for _, wire := range listed {
 		source, destination := wire.SourceName, strings.ToLower(wire.DestinationName)
@@ -99,9 +99,9 @@ func mapIntentions(listed []wireIntention) *rules {
 			r.report(wire, catalog.SeverityError, err.Error(), "change the intention, or leave the destination's sidecars with Consul; until then it denies")
 			intention = mesh.Intention{Source: source}
 		}
-		r.intentions[destination] = append(r.intentions[destination], intention)
+		r.byDestination[destination] = append(r.byDestination[destination], intention)
 	}
-	for _, intentions := range r.intentions {
+	for _, intentions := range r.byDestination {
 		slices.SortFunc(intentions, bySource)
 	}
 	return r
@@ -109,7 +109,7 @@ func mapIntentions(listed []wireIntention) *rules {
 
 func bySource(a, b mesh.Intention) int { return cmp.Compare(a.Source, b.Source) }
 
-func (r *rules) report(wire wireIntention, severity catalog.Severity, cause, fix string) {
+func (r *intentionSet) report(wire wireIntention, severity catalog.Severity, cause, fix string) {
 	about := problem.Intention(wire.SourceName, wire.DestinationName)
 	r.problems = append(r.problems, problem.With(about, catalog.Problem{Cause: cause, Fix: fix, Severity: severity}))
 }

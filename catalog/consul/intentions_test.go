@@ -24,7 +24,7 @@ func checkIntentions(t *testing.T, fields []string, want []mesh.Intention, probl
 		}
 	}
 	got := mapIntentions(listed)
-	if diff := cmp.Diff(want, got.intentions["db"]); diff != "" {
+	if diff := cmp.Diff(want, got.byDestination["db"]); diff != "" {
 		t.Errorf("%s (-want +got):\n%s", fields, diff)
 	}
 	if len(got.problems) != min(len(problem), 1) || !strings.Contains(fmt.Sprint(got.problems), problem) {

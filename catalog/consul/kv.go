@@ -71,16 +71,16 @@ func (kv *KV) WatchPrefix(ctx context.Context, prefix string, report func(values
 				report(nil, read.err)
 				continue
 			}
-			if last.doubts(read.values, read.index) {
+			if last.lostKeysUnwritten(read.values, read.index) {
 				report(nil, remote.SuspectError("keys vanished with no rise of its index"))
 			}
 			// The values count even under an unchanged index, as after a snapshot restore.
 			last = read.kvState
 			report(last.values, nil)
 		case <-beats:
-			if beat, silence := kv.prober.Take(); silence != nil {
-				report(nil, silence)
-			} else if beat && !failing {
+			if confirm, probeErr := kv.prober.Take(); probeErr != nil {
+				report(nil, probeErr)
+			} else if confirm && !failing {
 				report(last.values, nil)
 			}
 		case <-ctx.Done():
@@ -95,7 +95,7 @@ type kvReading struct {
 }
 
 func (kv *KV) follow(ctx context.Context, prefix string, index uint64, readings chan<- kvReading) {
-	pace, retry := rate.NewLimiter(rate.Every(feedPace), 2), remote.NewBackOff()
+	pace, retry := rate.NewLimiter(rate.Every(minQueryInterval), 2), remote.NewBackOff()
 	for pace.Wait(ctx) == nil {
 		values, newIndex, err := kv.readWithCurrentToken(ctx, prefix, index)
 		// After a failure Consul may come back with a lower index, on which a query would block unaware.
@@ -124,9 +124,9 @@ type kvState struct {
 	index  uint64
 }
 
-// doubts goes by the fact that deleting a key raises the index of its prefix. That the index falls
+// lostKeysUnwritten goes by the fact that deleting a key raises the index of its prefix. That the index falls
 // proves nothing alone: it does when Consul forgets old deletions.
-func (s kvState) doubts(values map[string][]byte, index uint64) bool {
+func (s kvState) lostKeysUnwritten(values map[string][]byte, index uint64) bool {
 	for key := range s.values {
 		if _, kept := values[key]; !kept {
 			return index <= s.index
@@ -172,7 +172,7 @@ func (kv *KV) read(ctx context.Context, prefix string, index uint64) (map[string
 	probe, cancel := kv.client.query(ctx, 0)
 	defer cancel()
 	if _, _, err := kv.client.api.KV().Get(prefix, probe); err != nil {
-		return nil, 0, kv.explain(prefix, err)
+		return nil, 0, kv.describe(prefix, err)
 	}
 	// The rights may be newer than the first list.
 	return kv.list(ctx, prefix, 0)
@@ -183,25 +183,25 @@ func (kv *KV) list(ctx context.Context, prefix string, index uint64) (map[string
 	defer cancel()
 	pairs, meta, err := kv.client.api.KV().List(prefix, query)
 	if err != nil {
-		return nil, 0, kv.explain(prefix, err)
+		return nil, 0, kv.describe(prefix, err)
 	}
 	values := make(map[string][]byte, len(pairs))
 	for _, pair := range pairs {
 		if pair == nil {
-			return nil, 0, fmt.Errorf("%s listed a null entry under %s", kv.client.address, prefix)
+			return nil, 0, fmt.Errorf("%s listed a null entry under %s", kv.client.servers, prefix)
 		}
 		values[pair.Key] = pair.Value
 	}
 	// Consul's own 404 has an index. One without is from something in front of it.
 	if len(values) == 0 && meta.LastIndex == 0 {
-		return nil, 0, fmt.Errorf("%s listed nothing under %s and gave no index, so it does not answer as Consul does", kv.client.address, prefix)
+		return nil, 0, fmt.Errorf("%s listed nothing under %s and gave no index, so it does not answer as Consul does", kv.client.servers, prefix)
 	}
 	return values, meta.LastIndex, nil
 }
 
-func (kv *KV) explain(prefix string, err error) error {
+func (kv *KV) describe(prefix string, err error) error {
 	if status, ok := errors.AsType[api.StatusError](err); ok && status.Code == http.StatusForbidden {
-		return fmt.Errorf("%s answered 403: the ACL token is unknown, or lacks read access to key_prefix %q", kv.client.address, prefix)
+		return fmt.Errorf("%s answered 403: the ACL token is unknown, or lacks read access to key_prefix %q", kv.client.servers, prefix)
 	}
-	return kv.client.explain(err)
+	return kv.client.describe(err)
 }

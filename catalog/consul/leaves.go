@@ -53,14 +53,14 @@ func (i *issuer) Issue(ctx context.Context, id mesh.Identity, token string) (mes
 	}
 	var wire struct{ CertPEM, PrivateKeyPEM string }
 	if _, err := i.client.api.Raw().Query("/v1/agent/connect/ca/leaf/"+name, &wire, options); err != nil {
-		return mesh.Leaf{}, i.client.explainWith(err, fmt.Sprintf(" (%s needs service:write on %s)", whose, name))
+		return mesh.Leaf{}, i.client.describeWithHint(err, fmt.Sprintf(" (%s needs service:write on %s)", whose, name))
 	}
 	pair, err := tls.X509KeyPair([]byte(wire.CertPEM), []byte(wire.PrivateKeyPEM))
 	if err != nil {
-		return mesh.Leaf{}, fmt.Errorf("%s answered with no usable certificate and key for %s", i.client.address, name)
+		return mesh.Leaf{}, fmt.Errorf("%s answered with no usable certificate and key for %s", i.client.servers, name)
 	}
 	if names := pair.Leaf.URIs; len(names) != 1 || !strings.HasPrefix(names[0].Path, "/ns/default/dc/") || !strings.HasSuffix(names[0].Path, "/svc/"+name) {
-		return mesh.Leaf{}, fmt.Errorf("%s answered with a certificate for %v, want one for %s in the default namespace and partition", i.client.address, names, name)
+		return mesh.Leaf{}, fmt.Errorf("%s answered with a certificate for %v, want one for %s in the default namespace and partition", i.client.servers, names, name)
 	}
 	return mesh.Leaf{Chain: wire.CertPEM, Key: wire.PrivateKeyPEM, NotBefore: pair.Leaf.NotBefore, NotAfter: pair.Leaf.NotAfter}, nil
 }
@@ -68,12 +68,12 @@ func (i *issuer) Issue(ctx context.Context, id mesh.Identity, token string) (mes
 // requireRight checks what the endpoint of leaves does not. An agent serves a leaf from its cache to a
 // token that has lost the right, and Consul 1.16 serves that of any sidecar on the agent to any token.
 func (i *issuer) requireRight(ctx context.Context, token, service string) error {
-	may, err := tokenJudge{i.client}.MayWrite(ctx, token, auth.Resource{Type: "service", Name: service})
+	may, err := tokenChecker{i.client}.MayWrite(ctx, token, auth.Resource{Type: "service", Name: service})
 	switch {
 	case may || errors.Is(err, auth.ErrNoACLs):
 		return nil
 	case err != nil:
 		return err
 	}
-	return fmt.Errorf("%s says that it lacks that right", i.client.address)
+	return fmt.Errorf("%s says that it lacks that right", i.client.servers)
 }

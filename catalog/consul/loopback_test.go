@@ -17,7 +17,7 @@ func TestOnlyANewAgentOnIPv6DefaultsToItsLoopback(t *testing.T) {
 				{DestinationName: "api"}, {DestinationName: "db", LocalBindAddress: "127.0.0.2"},
 			}}},
 		}
-		proxy := central{}.mapService(serviceName("web"), []*wireEntry{entry}).Proxies[0]
+		proxy := centralConfig{}.mapService(serviceName("web"), []*wireEntry{entry}).Proxies[0]
 		got := [...]string{proxy.App.Host, proxy.Upstreams[0].Bind.Host, proxy.Upstreams[1].Bind.Host}
 		if want := [...]string{test.want, test.want, "127.0.0.2"}; got != want {
 			t.Errorf("%s on %s: got %q, want %q", test.version, test.address, got, want)

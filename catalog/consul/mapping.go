@@ -36,13 +36,13 @@ func serviceName(name string) catalog.ServiceName {
 	return catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: name}
 }
 
-func (c central) mapService(name catalog.ServiceName, entries []*wireEntry) catalog.Service {
+func (c centralConfig) mapService(name catalog.ServiceName, entries []*wireEntry) catalog.Service {
 	slices.SortFunc(entries, func(a, b *wireEntry) int {
 		return cmp.Or(cmp.Compare(a.Node.Node, b.Node.Node), cmp.Compare(a.Service.ID, b.Service.ID))
 	})
 	service := catalog.Service{Name: name}
 	for _, entry := range entries {
-		r := &registration{central: c, entry: entry, siblings: entries, service: &service}
+		r := &registration{centralConfig: c, entry: entry, siblings: entries, service: &service}
 		if entry.Service.Kind == kindConnectProxy {
 			service.Proxies = append(service.Proxies, withLoopbackOf(entry.Node, r.proxy()))
 		} else {
@@ -59,7 +59,7 @@ func (c central) mapService(name catalog.ServiceName, entries []*wireEntry) cata
 
 // registration maps one entry, and adds what it cannot map to the service's problems.
 type registration struct {
-	central
+	centralConfig
 	entry   *wireEntry
 	service *catalog.Service
 	// siblings are all the service's entries, sorted by node and ID.

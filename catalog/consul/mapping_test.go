@@ -20,7 +20,7 @@ func mapped(t *testing.T, name, entries string) []catalog.Service {
 	if err := json.Unmarshal([]byte("["+entries+"]"), &decoded); err != nil {
 		t.Fatal(err)
 	}
-	m := newMirror()
+	m := newStore()
 	m.replace(name, healthAnswer{entries: decoded})
 	return m.takeUpdate().Services
 }
@@ -102,7 +102,7 @@ func TestConsulsOwnGatewaysAreNotServices(t *testing.T) {
 	if got := mapped(t, "gw", `{"Service":{"Service":"gw","Kind":"mesh-gateway"}}`); len(got) > 0 {
 		t.Errorf("got %+v, want nothing", got)
 	}
-	m := newMirror()
+	m := newStore()
 	m.replace("gw", healthAnswer{entries: []*wireEntry{{Service: wireService{Service: "gw", Kind: "mesh-gateway"}}}})
 	checkProblem(t, catalog.Service{Problems: m.takeUpdate().Problems}, "mesh-gateway")
 	m.replace("gw", healthAnswer{})

@@ -10,7 +10,7 @@ import (
 )
 
 // meshConfig maps the mesh entry. In place of a value that is not known it puts the strictest one.
-func (f findings) meshConfig(entry *wireConfigEntry) mesh.Config {
+func (f reporter) meshConfig(entry *wireConfigEntry) mesh.Config {
 	normalization := entry.HTTP.Incoming.RequestNormalization
 	return mesh.Config{
 		Incoming: f.tlsParameters(entry.TLS.Incoming),
@@ -25,7 +25,7 @@ func (f findings) meshConfig(entry *wireConfigEntry) mesh.Config {
 	}
 }
 
-func (f findings) action(field, action string, known ...string) string {
+func (f reporter) action(field, action string, known ...string) string {
 	const reject = "REJECT_REQUEST"
 	switch {
 	case action == "" || action == "IMPLEMENTATION_SPECIFIC_DEFAULT":
@@ -59,7 +59,7 @@ var cipherSuites = map[string]string{
 	"TLS_RSA_WITH_AES_256_GCM_SHA384":               "AES256-GCM-SHA384",
 }
 
-func (f findings) tlsParameters(wire wireTLSParameters) mesh.TLSParameters {
+func (f reporter) tlsParameters(wire wireTLSParameters) mesh.TLSParameters {
 	unknown := func(what, name string) mesh.TLSParameters {
 		f.problem(fmt.Sprintf("%s %.60q is not known", what, name), "choose another; until then only TLS 1.3 is spoken")
 		return mesh.TLSParameters{MinVersion: tls.VersionTLS13}

@@ -26,7 +26,7 @@ func Preview(ctx context.Context, options *Options, registrations []preview.Regi
 func previewRegistrations(ctx context.Context, options *Options, registrations []preview.Registration) (change preview.Change, err error) {
 	ids, origins, byOwner := map[string]bool{}, map[string]string{}, map[string][]*wireEntry{}
 	node := wireNode{Node: preview.Node, Address: preview.HostIP}
-	var rules central
+	var rules centralConfig
 	if options != nil && len(registrations) > 0 {
 		if rules, node.Datacenter, err = readCentral(ctx, *options); err != nil {
 			return change, fmt.Errorf("consul: %w", err)
@@ -57,20 +57,20 @@ func previewRegistrations(ctx context.Context, options *Options, registrations [
 	return change, nil
 }
 
-func readCentral(ctx context.Context, options Options) (rules central, datacenter string, err error) {
+func readCentral(ctx context.Context, options Options) (rules centralConfig, datacenter string, err error) {
 	c, err := newClient(options)
 	if err != nil {
 		return rules, "", err
 	}
 	defer c.closeIdleConnections()
-	feeds := newEntryFeeds()
-	if err := feeds.read(ctx, c); err != nil {
+	queries := newEntryQueries()
+	if err := queries.read(ctx, c); err != nil {
 		return rules, "", err
 	}
-	all, _ := feeds.take()
+	all, _ := queries.take()
 	// The agent's own datacenter comes first.
 	datacenters, _, err := get[[]string](ctx, c, "catalog/datacenters", 0)
-	return newCentral(all), cmp.Or(append([]string{options.Datacenter}, datacenters...)...), err
+	return newCentralConfig(all), cmp.Or(append([]string{options.Datacenter}, datacenters...)...), err
 }
 
 // asRegistered fills in what an agent does, and gives a sidecar_service its own registration.

@@ -18,18 +18,18 @@ type prober struct {
 
 func newProber(c *client) (_ *prober, err error) {
 	p := &prober{}
-	p.Prober = remote.NewProber(c.address, func(ctx context.Context) error {
+	p.Prober = remote.NewProber(c.servers, func(ctx context.Context) error {
 		index, err := p.client.probe(ctx)
 		p.index.Store(index)
 		return err
 	})
-	p.client, err = c.within(1)
+	p.client, err = c.withConnections(1)
 	return p, err
 }
 
 // start returns the function that waits for the end of the probes, which comes with that of ctx.
-func (p *prober) start(ctx context.Context, news chan<- struct{}) (wait func()) {
+func (p *prober) start(ctx context.Context, wake chan<- struct{}) (wait func()) {
 	var running sync.WaitGroup
-	running.Go(func() { p.Run(ctx, news) })
+	running.Go(func() { p.Run(ctx, wake) })
 	return running.Wait
 }

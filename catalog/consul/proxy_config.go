@@ -17,7 +17,7 @@ import (
 // looseConfig reads free-form settings as Consul does: a key's case does not count, a number may be
 // a string, and a block a list of one. Reading a key removes it, so that what is left is unknown.
 type looseConfig struct {
-	findings
+	reporter
 	where string
 	// fold gives all spellings of a key one form.
 	fold func(key string) string
@@ -42,7 +42,7 @@ func foldProxyKey(key string) string {
 func foldUpstreamKey(key string) string { return strings.ReplaceAll(strings.ToLower(key), "_", "") }
 
 // config merges layers key by key. An earlier layer wins.
-func (f findings) config(where string, fold func(string) string, layers ...wireConfig) looseConfig {
+func (f reporter) config(where string, fold func(string) string, layers ...wireConfig) looseConfig {
 	c := looseConfig{f, where, fold, map[string][]configValue{}}
 	for _, layer := range layers {
 		before := maps.Clone(c.values)

@@ -15,25 +15,25 @@ import (
 const (
 	// unusedName is one that only a rule on every service is about.
 	unusedName = "0-no-such-service.muster"
-	// proofBatch keeps a URL short.
-	proofBatch = 64
+	// matchBatch keeps a URL short.
+	matchBatch = 64
 	// maxHidden bounds the search for the names that Consul refuses.
 	maxHidden = 16
 )
 
-// rightsProof finds the destinations whose intentions the token may not read.
-type rightsProof struct {
+// rightsCheck finds the destinations whose intentions the token may not read.
+type rightsCheck struct {
 	client  *client
 	hidden  nameSet
 	refusal error
 }
 
-// prove fails if the token lacks the right for services in general, or for many.
-func (p *rightsProof) prove(ctx context.Context, destinations []string) error {
+// check fails if the token lacks the right for services in general, or for many.
+func (p *rightsCheck) check(ctx context.Context, destinations []string) error {
 	// Consul would take a slash for the end of a namespace.
 	names := slices.DeleteFunc(append(destinations, unusedName), func(name string) bool { return !plainName(name) || p.hidden[name] })
 	slices.Sort(names)
-	for batch := range slices.Chunk(slices.Compact(names), proofBatch) {
+	for batch := range slices.Chunk(slices.Compact(names), matchBatch) {
 		if err := p.search(ctx, batch); err != nil {
 			return err
 		}
@@ -42,13 +42,13 @@ func (p *rightsProof) prove(ctx context.Context, destinations []string) error {
 }
 
 // search uses a query that, unlike the list, Consul refuses outright. It does not say for which name.
-func (p *rightsProof) search(ctx context.Context, names []string) error {
+func (p *rightsCheck) search(ctx context.Context, names []string) error {
 	options, cancel := p.client.query(ctx, 0)
 	_, _, err := p.client.api.Connect().IntentionMatch(&api.IntentionMatch{By: api.IntentionMatchDestination, Names: names}, options)
 	if cancel(); err == nil {
 		return nil
 	}
-	switch err = p.client.explainWith(err, ""); {
+	switch err = p.client.describeWithHint(err, ""); {
 	case !lacksRights(err) || len(p.hidden) == maxHidden || slices.Equal(names, []string{unusedName}):
 		return err
 	case len(names) == 1:
@@ -61,10 +61,10 @@ func (p *rightsProof) search(ctx context.Context, names []string) error {
 	return p.search(ctx, names[len(names)/2:])
 }
 
-// patch gives the hidden destinations the intentions that they had before, unless a newer one can be
+// restoreHidden gives the hidden destinations the intentions that they had before, unless a newer one can be
 // believed. Consul shows an intention to whoever may read its source. One with an exact source yields
 // to no other, but a wildcard that allows may have gained a hidden exception.
-func (p *rightsProof) patch(listed, before []wireIntention) []wireIntention {
+func (p *rightsCheck) restoreHidden(listed, before []wireIntention) []wireIntention {
 	listed = slices.DeleteFunc(listed, func(i wireIntention) bool {
 		return p.hidden[i.DestinationName] && i.SourceName == mesh.Anyone && knownPolicy(i.Action) != mesh.Deny
 	})
@@ -77,20 +77,20 @@ func (p *rightsProof) patch(listed, before []wireIntention) []wireIntention {
 	return listed
 }
 
-// patchMapped is patch for a reading from before a restart, which has no list.
-func (p *rightsProof) patchMapped(read, before *rules) {
+// restoreHiddenMapped is patch for a reading from before a restart, which has no list.
+func (p *rightsCheck) restoreHiddenMapped(read, before *intentionSet) {
 	for name := range p.hidden {
 		name = strings.ToLower(name)
-		for _, old := range before.intentions[name] {
-			if i, found := slices.BinarySearchFunc(read.intentions[name], old, bySource); !found {
-				read.intentions[name] = slices.Insert(read.intentions[name], i, old)
+		for _, old := range before.byDestination[name] {
+			if i, found := slices.BinarySearchFunc(read.byDestination[name], old, bySource); !found {
+				read.byDestination[name] = slices.Insert(read.byDestination[name], i, old)
 			}
 		}
 	}
 }
 
-// shortfall names the hidden destinations, if there are any.
-func (p *rightsProof) shortfall() error {
+// hiddenError names the hidden destinations, if there are any.
+func (p *rightsCheck) hiddenError() error {
 	if p.refusal == nil {
 		return nil
 	}

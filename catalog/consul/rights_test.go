@@ -22,11 +22,11 @@ func TestAHiddenDestinationGainsOnlyWhatNoHiddenIntentionCouldOverrule(t *testin
 		"a wildcard that allows":   {from("*", "allow"), []mesh.Intention{{Source: "cli"}, {Source: "web", Allows: true}}},
 	} {
 		live := mapIntentions([]wireIntention{from("cli", "deny"), from("web", "allow")})
-		for state, before := range map[string]*rules{"live": live, "saved": {intentions: live.intentions}} {
-			proof := rightsProof{hidden: nameSet{"db": true}}
-			read := mapIntentions(proof.patch([]wireIntention{test.visible}, before.listed))
-			proof.patchMapped(read, before)
-			if diff := cmp.Diff(test.want, read.intentions["db"]); diff != "" {
+		for state, before := range map[string]*intentionSet{"live": live, "saved": {byDestination: live.byDestination}} {
+			rights := rightsCheck{hidden: nameSet{"db": true}}
+			read := mapIntentions(rights.restoreHidden([]wireIntention{test.visible}, before.listed))
+			rights.restoreHiddenMapped(read, before)
+			if diff := cmp.Diff(test.want, read.byDestination["db"]); diff != "" {
 				t.Errorf("%s, after a %s reading (-want +got):\n%s", name, state, diff)
 			}
 		}

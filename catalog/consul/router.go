@@ -99,11 +99,11 @@ func mapDestination(wire api.ServiceRouteDestination, match *api.ServiceRouteHTT
 	return steps
 }
 
-func (f findings) headers(request, response *api.HTTPHeaderModifiers) []routing.Step {
+func (f reporter) headers(request, response *api.HTTPHeaderModifiers) []routing.Step {
 	return slices.Concat(f.headerSteps(request, false), f.headerSteps(response, true))
 }
 
-func (f findings) headerSteps(wire *api.HTTPHeaderModifiers, onResponse bool) (steps []routing.Step) {
+func (f reporter) headerSteps(wire *api.HTTPHeaderModifiers, onResponse bool) (steps []routing.Step) {
 	wire = cmp.Or(wire, &api.HTTPHeaderModifiers{})
 	set := slices.Sorted(maps.Keys(wire.Set))
 	// Consul sets last, which undoes whatever else was done to that header.
@@ -129,7 +129,7 @@ func (f findings) headerSteps(wire *api.HTTPHeaderModifiers, onResponse bool) (s
 // envoyVariable matches what Envoy would fill in, since Consul hands it a header's value as a format string.
 var envoyVariable = regexp.MustCompile(`%[A-Z][A-Z0-9_]*(\(.*?\))?(:\d+)?%`)
 
-func (f findings) headerValue(name, value string) routing.Template {
+func (f reporter) headerValue(name, value string) routing.Template {
 	if variable := envoyVariable.FindString(strings.ReplaceAll(value, "%%", "")); variable != "" {
 		f.warning(fmt.Sprintf("the variable %.60s in header %s is not supported", variable, name), "remove it; it is sent as it is written")
 		return routing.Text(value)

@@ -14,8 +14,8 @@ import (
 // maxFilterSteps bounds the parser, whose work doubles with each level of parentheses.
 const maxFilterSteps = 1_000_000
 
-// central is what the configuration entries add to registrations. The zero value adds nothing.
-type central struct {
+// centralConfig is what the configuration entries add to registrations. The zero value adds nothing.
+type centralConfig struct {
 	entries entries
 	// subsets are by service, and sorted by name.
 	subsets map[string][]subset
@@ -29,8 +29,8 @@ type subset struct {
 	err    error
 }
 
-func newCentral(all entries) central {
-	c := central{entries: all, subsets: map[string][]subset{}}
+func newCentralConfig(all entries) centralConfig {
+	c := centralConfig{entries: all, subsets: map[string][]subset{}}
 	for key, entry := range all {
 		if key.kind != api.ServiceResolver {
 			continue
@@ -51,7 +51,7 @@ func (r *registration) subsetsOfEntry() (names []string) {
 	for _, s := range r.subsets[r.service.Name.Name] {
 		switch member, err := s.holds(r.entry); {
 		case err != nil:
-			findings{catalog.Subject{Kind: catalog.SubjectKind(api.ServiceResolver), Name: r.service.Name.Name}, &r.service.Problems}.problem(
+			reporter{catalog.Subject{Kind: catalog.SubjectKind(api.ServiceResolver), Name: r.service.Name.Name}, &r.service.Problems}.problem(
 				fmt.Sprintf("the filter of subset %s cannot be applied: %.200v", s.name, err), "correct the filter; until then the subset lacks the instances that it fails on")
 		case member:
 			names = append(names, s.name)

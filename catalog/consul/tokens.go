@@ -19,12 +19,12 @@ import (
 // tokenConnections are two for new tokens, and two for those that are checked again.
 const tokenConnections = 4
 
-// tokenJudge asks Consul about the tokens of proxies. It needs no rights of its own.
-type tokenJudge struct{ client *client }
+// tokenChecker asks Consul about the tokens of proxies. It needs no rights of its own.
+type tokenChecker struct{ client *client }
 
 var _ auth.Consul = source{}
 
-func (j tokenJudge) HasACLs(ctx context.Context) (bool, error) {
+func (j tokenChecker) HasACLs(ctx context.Context) (bool, error) {
 	_, err := j.Accessor(ctx, j.client.token.Value())
 	if refused, ok := errors.AsType[*refusal](err); err == nil || errors.Is(err, auth.ErrUnknownToken) || errors.Is(err, auth.ErrForeignToken) ||
 		ok && refused.status == http.StatusForbidden {
@@ -39,7 +39,7 @@ func (j tokenJudge) HasACLs(ctx context.Context) (bool, error) {
 	return false, fmt.Errorf("it is not known whether Consul's ACLs are on: %w", err)
 }
 
-func (j tokenJudge) Accessor(ctx context.Context, token string) (string, error) {
+func (j tokenChecker) Accessor(ctx context.Context, token string) (string, error) {
 	var self struct {
 		wireScope
 		AccessorID string
@@ -58,7 +58,7 @@ type wireRight struct {
 }
 
 // MayWrite does not go by a leaf: an agent serves that from its cache even to a deleted token.
-func (j tokenJudge) MayWrite(ctx context.Context, token string, resource auth.Resource) (bool, error) {
+func (j tokenChecker) MayWrite(ctx context.Context, token string, resource auth.Resource) (bool, error) {
 	question, err := json.Marshal([]wireRight{{Resource: resource.Type, Segment: resource.Name, Access: "write"}})
 	if err != nil {
 		return false, err
@@ -68,7 +68,7 @@ func (j tokenJudge) MayWrite(ctx context.Context, token string, resource auth.Re
 		return false, err
 	}
 	if len(answers) != 1 {
-		return false, fmt.Errorf("%s gave %d answers about one right", j.client.address, len(answers))
+		return false, fmt.Errorf("%s gave %d answers about one right", j.client.servers, len(answers))
 	}
 	if !answers[0].Allow {
 		// An agent that has lost its servers may deny everything, and only they can answer this.
@@ -78,7 +78,7 @@ func (j tokenJudge) MayWrite(ctx context.Context, token string, resource auth.Re
 }
 
 // call goes around the API client, which cannot POST.
-func (j tokenJudge) call(ctx context.Context, method, endpoint, token string, body []byte, answer any) error {
+func (j tokenChecker) call(ctx context.Context, method, endpoint, token string, body []byte, answer any) error {
 	c := j.client
 	target := url.URL{Scheme: c.config.Scheme, Host: c.config.Address, Path: c.config.PathPrefix + "/v1/" + endpoint}
 	if c.datacenter != "" {
@@ -86,7 +86,7 @@ func (j tokenJudge) call(ctx context.Context, method, endpoint, token string, bo
 	}
 	request, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
 	if err != nil {
-		return c.explain(err)
+		return c.describe(err)
 	}
 	request.Header.Set("X-Consul-Token", token)
 	if basic := c.config.HttpAuth; basic != nil {
@@ -94,19 +94,19 @@ func (j tokenJudge) call(ctx context.Context, method, endpoint, token string, bo
 	}
 	response, err := c.http.Do(request)
 	if err != nil {
-		return c.explain(err)
+		return c.describe(err)
 	}
 	defer func() { _ = response.Body.Close() }()
 	data, err := io.ReadAll(io.LimitReader(response.Body, 1<<20))
 	text := string(data)
 	switch code := response.StatusCode; {
 	case err != nil:
-		return c.explain(err)
+		return c.describe(err)
 	case code == http.StatusOK && json.Unmarshal(data, answer) == nil:
 		return nil
 	case code == http.StatusOK:
 		// The answer is not shown, since it may hold the token.
-		return fmt.Errorf("%s answered %s with unexpected JSON", c.address, endpoint)
+		return fmt.Errorf("%s answered %s with unexpected JSON", c.servers, endpoint)
 	// Some versions pass on a server's refusal as their own failure.
 	case strings.Contains(text, "ACL support disabled"):
 		return auth.ErrNoACLs
@@ -115,5 +115,5 @@ func (j tokenJudge) call(ctx context.Context, method, endpoint, token string, bo
 	case token != "":
 		text = strings.ReplaceAll(text, token, "<token>")
 	}
-	return c.explainWith(api.StatusError{Code: response.StatusCode, Body: text}, "")
+	return c.describeWithHint(api.StatusError{Code: response.StatusCode, Body: text}, "")
 }

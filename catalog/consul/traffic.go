@@ -18,23 +18,23 @@ import (
 )
 
 // trafficConnections is what following the traffic rules adds to the connection budget.
-const trafficConnections = len(entryKinds) + parallelReads + distantWatches + distantReads
+const trafficConnections = len(entryKinds) + parallelReads + crossDCWatches + crossDCReads
 
-// traffic follows the configuration entries, their chains, and the services of other datacenters
+// trafficFollower follows the configuration entries, their chains, and the services of other datacenters
 // that they lead to. The follower's goroutine owns it. A nil one does nothing.
-type traffic struct {
+type trafficFollower struct {
 	client  *client
 	sink    mesh.Sink
-	news    chan struct{}
-	feeds   *entryFeeds
-	distant *distant
+	wake    chan struct{}
+	queries *entryQueries
+	crossDC *crossDC
 	stop    func()
 
 	// listed is what Consul has listed since the last refresh that succeeded, if anything.
 	listed entries
-	reading
-	// asked are the services of other datacenters that upstreams name.
-	asked map[catalog.ServiceName]bool
+	trafficState
+	// upstreams are the services of other datacenters that upstreams name.
+	upstreams map[catalog.ServiceName]bool
 	// wildcard says that an ingress entry depends on which services there are.
 	wildcard          bool
 	current, reported *mesh.Traffic
@@ -46,16 +46,16 @@ type traffic struct {
 	retryAt time.Time
 }
 
-// reading is one consistent state of the entries and their chains.
-type reading struct {
-	central
-	chains map[catalog.ServiceName]compiled
+// trafficState is one consistent state of the entries and their chains.
+type trafficState struct {
+	centralConfig
+	chains map[catalog.ServiceName]compiledChain
 	// refused are the services whose chain the token may not read.
 	refused nameSet
 }
 
 // incomplete says that some chain is worth asking for again, though no entry has changed.
-func (r reading) incomplete() bool {
+func (r trafficState) incomplete() bool {
 	for _, chain := range r.chains {
 		if chain.fault != nil {
 			return true
@@ -64,43 +64,43 @@ func (r reading) incomplete() bool {
 	return len(r.refused) > 0
 }
 
-// newTraffic returns nil for a sink that has no use for traffic rules.
-func newTraffic(c *client, sink catalog.Sink) *traffic {
+// newTrafficFollower returns nil for a sink that has no use for traffic rules.
+func newTrafficFollower(c *client, sink catalog.Sink) *trafficFollower {
 	meshSink, ok := sink.(mesh.Sink)
 	if !ok {
 		return nil
 	}
-	news := make(chan struct{}, 1)
-	return &traffic{client: c, sink: meshSink, news: news, feeds: newEntryFeeds(), distant: newDistant(c, news), stop: func() {}, retry: remote.NewBackOff()}
+	wake := make(chan struct{}, 1)
+	return &trafficFollower{client: c, sink: meshSink, wake: wake, queries: newEntryQueries(), crossDC: newCrossDC(c, wake), stop: func() {}, retry: remote.NewBackOff()}
 }
 
-func (t *traffic) load(ctx context.Context, m *mirror) error {
+func (t *trafficFollower) load(ctx context.Context, m *store) error {
 	if t == nil {
 		return nil
 	}
-	if err := t.feeds.read(ctx, t.client); err != nil {
+	if err := t.queries.read(ctx, t.client); err != nil {
 		return err
 	}
-	t.reading, t.listed, t.retryAt = reading{}, entries{}, time.Time{}
+	t.trafficState, t.listed, t.retryAt = trafficState{}, entries{}, time.Time{}
 	t.refresh(ctx, m)
 	return t.err
 }
 
 // start opens the blocking queries.
-func (t *traffic) start(ctx context.Context) {
+func (t *trafficFollower) start(ctx context.Context) {
 	if t == nil {
 		return
 	}
-	close(t.distant.live)
+	close(t.crossDC.live)
 	t.followEntries(ctx)
 }
 
-func (t *traffic) followEntries(ctx context.Context) {
+func (t *trafficFollower) followEntries(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		t.feeds.follow(ctx, t.client, t.news)
+		t.queries.follow(ctx, t.client, t.wake)
 	}()
 	t.stop = func() {
 		cancel()
@@ -109,55 +109,57 @@ func (t *traffic) followEntries(ctx context.Context) {
 }
 
 // restart reads the entries anew, as another token sees them.
-func (t *traffic) restart(ctx context.Context) {
+func (t *trafficFollower) restart(ctx context.Context) {
 	if t != nil {
 		t.stop()
-		t.feeds.reset()
+		t.queries.reset()
 		t.followEntries(ctx)
 	}
 }
 
 // wait comes after the end of the context that the other methods were given.
-func (t *traffic) wait() {
+func (t *trafficFollower) wait() {
 	if t != nil {
 		t.stop()
-		t.distant.running.Wait()
+		t.crossDC.running.Wait()
 	}
 }
 
-func (t *traffic) failure() error {
+func (t *trafficFollower) failure() error {
 	if t == nil {
 		return nil
 	}
-	return cmp.Or(t.err, t.feeds.failure())
+	return cmp.Or(t.err, t.queries.failure())
 }
 
-func (t *traffic) hasNews() bool { return t != nil && (t.current != t.reported || t.distant.hasNews()) }
+func (t *trafficFollower) hasChanges() bool {
+	return t != nil && (t.current != t.reported || t.crossDC.hasChanges())
+}
 
-func (t *traffic) hasNewProblems() bool { return t != nil && t.distant.hasNewProblems() }
+func (t *trafficFollower) hasNewProblems() bool { return t != nil && t.crossDC.hasNewProblems() }
 
 // wakeups gives what the follower has to wake for beside its own feeds.
-func (t *traffic) wakeups() (news <-chan struct{}, retry <-chan time.Time) {
+func (t *trafficFollower) wakeups() (wake <-chan struct{}, retry <-chan time.Time) {
 	if t == nil {
 		return nil, nil
 	}
 	if t.err != nil {
 		retry = time.After(time.Until(t.retryAt))
 	}
-	return t.news, retry
+	return t.wake, retry
 }
 
 // refresh catches up with the entries and the mirror's upstreams. A failure leaves the rules as
 // they were, and has a pause of its own, so that the catalog is followed meanwhile.
-func (t *traffic) refresh(ctx context.Context, m *mirror) {
+func (t *trafficFollower) refresh(ctx context.Context, m *store) {
 	if t == nil {
 		return
 	}
-	if listed, ok := t.feeds.take(); ok {
+	if listed, ok := t.queries.take(); ok {
 		t.listed = listed
 	}
-	asked := m.askedElsewhere()
-	if t.listed == nil && maps.Equal(asked, t.asked) {
+	asked := m.crossDCServices()
+	if t.listed == nil && maps.Equal(asked, t.upstreams) {
 		t.err = nil
 	} else if time.Now().After(t.retryAt) {
 		if t.err = t.reread(ctx, m, asked); t.err != nil {
@@ -174,27 +176,27 @@ func (t *traffic) refresh(ctx context.Context, m *mirror) {
 	}
 }
 
-func (t *traffic) reread(ctx context.Context, m *mirror, asked map[catalog.ServiceName]bool) error {
-	next, edited := t.reading, t.listed != nil && (t.incomplete() || !reflect.DeepEqual(t.listed, t.entries))
+func (t *trafficFollower) reread(ctx context.Context, m *store, asked map[catalog.ServiceName]bool) error {
+	next, edited := t.trafficState, t.listed != nil && (t.incomplete() || !reflect.DeepEqual(t.listed, t.entries))
 	if edited {
-		believed, refused, err := t.believe(ctx, t.listed)
+		kept, refused, err := t.keepHiddenEntries(ctx, t.listed)
 		if err != nil {
 			return err
 		}
-		next = reading{central: newCentral(believed), refused: refused}
+		next = trafficState{centralConfig: newCentralConfig(kept), refused: refused}
 	}
 	if err := t.readChains(ctx, &next, asked); err != nil {
 		return err
 	}
-	t.reading, t.listed, t.asked = next, nil, asked
+	t.trafficState, t.listed, t.upstreams = next, nil, asked
 	t.mapRules(m)
-	answers := t.distant.want(ctx, t.wanted())
+	answers := t.crossDC.want(ctx, t.wanted())
 	if !edited {
 		return nil
 	}
-	m.remap(t.central)
-	t.distant.remap()
-	grace, cancel := context.WithTimeout(ctx, distantGrace)
+	m.remap(t.centralConfig)
+	t.crossDC.remap()
+	grace, cancel := context.WithTimeout(ctx, crossDCGrace)
 	defer cancel()
 	for _, answered := range answers {
 		select {
@@ -205,9 +207,9 @@ func (t *traffic) reread(ctx context.Context, m *mirror, asked map[catalog.Servi
 	return nil
 }
 
-// believe keeps the entries that are missing only because the token has lost its right to them.
+// keepHiddenEntries keeps the entries that are missing only because the token has lost its right to them.
 // A list says nothing of that, but a chain takes the same right, and is refused without it.
-func (t *traffic) believe(ctx context.Context, listed entries) (believed entries, refused nameSet, err error) {
+func (t *trafficFollower) keepHiddenEntries(ctx context.Context, listed entries) (kept entries, refused nameSet, err error) {
 	var missing []entryKey
 	for key := range t.entries {
 		if listed[key] == nil && key.needsServiceRead() && fitsInURL(key.name) {
@@ -223,36 +225,36 @@ func (t *traffic) believe(ctx context.Context, listed entries) (believed entries
 		}
 		return false, err
 	})
-	believed, refused = maps.Clone(listed), nameSet{}
+	kept, refused = maps.Clone(listed), nameSet{}
 	for i := range hidden {
 		if key := missing[i]; hidden[i] {
-			believed[key], refused[t.entries[key].Name] = t.entries[key], true
+			kept[key], refused[t.entries[key].Name] = t.entries[key], true
 		}
 	}
-	return believed, refused, err
+	return kept, refused, err
 }
 
 // readChains reads those that next needs and lacks, and drops those that it does not need.
-func (t *traffic) readChains(ctx context.Context, next *reading, asked map[catalog.ServiceName]bool) error {
+func (t *trafficFollower) readChains(ctx context.Context, next *trafficState, asked map[catalog.ServiceName]bool) error {
 	names := maps.Clone(asked)
 	for key := range next.entries {
 		names[serviceName(key.name)] = true
 	}
-	chains, refused := map[catalog.ServiceName]compiled{}, nameSet{}
+	chains, refused := map[catalog.ServiceName]compiledChain{}, nameSet{}
 	var missing []catalog.ServiceName
 	for name := range names {
-		if chain, held := next.chains[name]; held {
+		if chain, known := next.chains[name]; known {
 			chains[name] = chain
 		} else if next.entries.hasChain(name.Name) && fitsInURL(name.Name) {
 			missing = append(missing, name)
 		}
 	}
-	answers, err := remote.ReadAll(ctx, parallelReads, missing, func(ctx context.Context, name catalog.ServiceName) (compiled, error) {
+	answers, err := remote.ReadAll(ctx, parallelReads, missing, func(ctx context.Context, name catalog.ServiceName) (compiledChain, error) {
 		chain, err := t.client.compile(ctx, name)
 		if lacksRights(err) || connectIsOff(err) {
-			return compiled{refused: lacksRights(err)}, nil
+			return compiledChain{refused: lacksRights(err)}, nil
 		} else if isChainFault(err) {
-			return compiled{fault: err}, nil
+			return compiledChain{fault: err}, nil
 		}
 		return chain, err
 	})
@@ -272,22 +274,22 @@ func (t *traffic) readChains(ctx context.Context, next *reading, asked map[catal
 	return err
 }
 
-func (t *traffic) mapRules(m *mirror) {
+func (t *trafficFollower) mapRules(m *store) {
 	t.problems = t.entries.unapplied()
 	for name := range t.refused {
-		findings{trafficRulesOf(name), &t.problems}.problem("the ACL token may not read them", "give it service:read on that name; until then those last read stay in use")
+		reporter{trafficRulesOf(name), &t.problems}.problem("the ACL token may not read them", "give it service:read on that name; until then those last read stay in use")
 	}
 	next := &mesh.Traffic{Chains: map[catalog.ServiceName]*mesh.Chain{}, Failovers: map[mesh.Target][]mesh.Target{}, Ingresses: t.mapIngresses(m)}
-	next.Mesh = findings{t.entries.mesh().subject(), &t.problems}.meshConfig(t.entries.mesh())
+	next.Mesh = reporter{t.entries.mesh().subject(), &t.problems}.meshConfig(t.entries.mesh())
 	for name, wire := range t.chains {
 		next.Chains[name] = chainMapping{
-			findings: findings{trafficRulesOf(name.String()), &t.problems}, entries: t.entries, datacenter: m.datacenter, failovers: next.Failovers,
+			reporter: reporter{trafficRulesOf(name.String()), &t.problems}, entries: t.entries, datacenter: m.datacenter, failovers: next.Failovers,
 		}.chain(wire)
 	}
 	t.current = next
 }
 
-func (t *traffic) mapIngresses(m *mirror) map[string]*mesh.Ingress {
+func (t *trafficFollower) mapIngresses(m *store) map[string]*mesh.Ingress {
 	t.wildcard, t.ingressProblems = false, nil
 	speaking := func(protocol string) []string {
 		t.wildcard = true
@@ -296,7 +298,7 @@ func (t *traffic) mapIngresses(m *mirror) map[string]*mesh.Ingress {
 	ingresses := map[string]*mesh.Ingress{}
 	for key, entry := range t.entries {
 		if key.kind == api.IngressGateway {
-			mapping := ingressMapping{findings: findings{entry.subject(), &t.ingressProblems}, entry: entry, speaking: speaking}
+			mapping := ingressMapping{reporter: reporter{entry.subject(), &t.ingressProblems}, entry: entry, speaking: speaking}
 			ingresses[key.name] = mapping.ingress()
 		}
 	}
@@ -304,9 +306,9 @@ func (t *traffic) mapIngresses(m *mirror) map[string]*mesh.Ingress {
 }
 
 // wanted are the services of other datacenters that some traffic may go to.
-func (t *traffic) wanted() map[catalog.ServiceName]bool {
+func (t *trafficFollower) wanted() map[catalog.ServiceName]bool {
 	names := map[catalog.ServiceName]bool{}
-	for name := range t.asked {
+	for name := range t.upstreams {
 		if t.current.Chains[name] == nil {
 			names[name] = true
 		}
@@ -319,8 +321,8 @@ func (t *traffic) wanted() map[catalog.ServiceName]bool {
 			}
 		}
 	}
-	for _, standIns := range t.current.Failovers {
-		for _, target := range standIns {
+	for _, fallbacks := range t.current.Failovers {
+		for _, target := range fallbacks {
 			names[target.Service] = true
 		}
 	}
@@ -329,7 +331,7 @@ func (t *traffic) wanted() map[catalog.ServiceName]bool {
 }
 
 // addTo tells the sink of new rules, which take effect with this update.
-func (t *traffic) addTo(update *catalog.Update) {
+func (t *trafficFollower) addTo(update *catalog.Update) {
 	if t == nil {
 		return
 	}
@@ -342,7 +344,7 @@ func (t *traffic) addTo(update *catalog.Update) {
 		return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Cause, b.Cause))
 	})
 	update.Problems = slices.Concat(update.Problems, own)
-	t.distant.addTo(update, t.central)
+	t.crossDC.addTo(update, t.centralConfig)
 }
 
 func trafficRulesOf(service string) catalog.Subject {

@@ -40,7 +40,7 @@ func followTraffic(t *testing.T, canned map[string]string, prepare func(*fakeCon
 	prepare(f.consul)
 	server := httptest.NewServer(f)
 	t.Cleanup(server.Close)
-	c, err := newClientWithin(1000, Options{Address: server.URL})
+	c, err := newClientWithConnections(1000, Options{Address: server.URL})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -276,7 +276,7 @@ func TestAChainThatConsulCannotCompileHoldsUpNoOther(t *testing.T) {
 
 func TestOtherDatacentersStayWithinTheBudget(t *testing.T) {
 	t.Parallel()
-	const each = 2 * distantWatches
+	const each = 2 * crossDCWatches
 	canned := map[string]string{}
 	instance := func(i, port int) (key, answer string) {
 		return fmt.Sprintf("health/connect/s%d@dc2", i), fmt.Sprintf(`[{"Service":{"Kind":"connect-proxy","Port":%d,"Proxy":{"DestinationServiceName":"s%d"}}}]`, port, i)

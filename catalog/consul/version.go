@@ -17,7 +17,7 @@ func EnvoyVersion(ctx context.Context, options Options) (string, error) {
 	defer c.closeIdleConnections()
 	var agent wireAgent
 	probe := func(ctx context.Context) error { _, err := c.probe(ctx); return err }
-	err = remote.NewProber(c.address, probe).Attempt(ctx, func(ctx context.Context) (err error) {
+	err = remote.NewProber(c.servers, probe).Attempt(ctx, func(ctx context.Context) (err error) {
 		agent, _, err = get[wireAgent](ctx, c, "agent/self", 0)
 		return err
 	})

@@ -87,11 +87,11 @@ func (a *allocation) sidecarConditions(service string) []catalog.Condition {
 	return nil
 }
 
-// obstacle says why a service of the given task, or with "" of the group, is not live work. Of an
+// whyNotLive says why a service of the given task, or with "" of the group, is not live work. Of an
 // allocation that may outlive its loss, only the last state of the tasks counts.
-func (a *allocation) obstacle(task string, outlivesLoss bool) string {
+func (a *allocation) whyNotLive(task string, lostButMayRun bool) string {
 	switch {
-	case outlivesLoss:
+	case lostButMayRun:
 	case !a.onClient():
 		return fmt.Sprintf("the registration is left over: its allocation is %s", a.ClientStatus)
 	case a.DesiredStatus != desiredRun:

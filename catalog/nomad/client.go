@@ -36,8 +36,8 @@ const (
 type client struct {
 	raw  *api.Raw
 	http *http.Client
-	// address prints as the one in use.
-	address *remote.Servers
+	// servers prints as the one in use.
+	servers *remote.Servers
 	token   *remote.Token
 	// namespaces are the chosen ones, if any.
 	namespaces []string
@@ -61,7 +61,7 @@ func newClient(options Options) (*client, error) {
 	if files.CACert+files.CAPath+files.ClientCert+files.TLSServerName != "" {
 		scheme = "https"
 	}
-	if c.address, err = remote.ParseServers(cmp.Or(options.Address, config.Address), scheme); err != nil {
+	if c.servers, err = remote.ParseServers(cmp.Or(options.Address, config.Address), scheme); err != nil {
 		return nil, err
 	}
 	// Each kind of work keeps to its share, so the probe always finds a connection.
@@ -73,7 +73,7 @@ func newClient(options Options) (*client, error) {
 	if err := secretfile.LoadClientTLS(transport.TLSClientConfig, files.CACert, files.ClientCert, files.ClientKey); err != nil {
 		return nil, err
 	}
-	c.http = &http.Client{Transport: c.address.Transport(transport)}
+	c.http = &http.Client{Transport: c.servers.Transport(transport)}
 	nomad, err := api.NewClient(&api.Config{Address: "http://" + remote.Host, Region: cmp.Or(options.Region, config.Region), HttpAuth: config.HttpAuth, HttpClient: c.http})
 	if err != nil {
 		return nil, err
@@ -136,7 +136,7 @@ func get[T any](ctx context.Context, c *client, r request) (body T, meta *api.Qu
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if meta, err = c.raw.Query("/v1/"+r.endpoint, &body, c.options(ctx, r)); err != nil {
-		return body, nil, c.explain(ctx, err)
+		return body, nil, c.describe(ctx, err)
 	}
 	return body, meta, nil
 }
@@ -194,7 +194,7 @@ func listUnpaged[T any](ctx context.Context, c *client, r request) (listing[T], 
 func (c *client) openEvents(ctx context.Context, namespace string) (io.ReadCloser, error) {
 	body, err := c.raw.Response("/v1/event/stream?topic=Service&topic=Allocation&topic=Node&topic=Evaluation", c.options(remote.Endless(ctx), request{namespace: namespace}))
 	if err != nil {
-		return nil, c.explain(ctx, err)
+		return nil, c.describe(ctx, err)
 	}
 	return body, nil
 }
@@ -213,8 +213,8 @@ func (r refusal) Error() string {
 	return fmt.Sprintf("%s answered %d: %.200s%s", r.address, r.code, r.body, hint)
 }
 
-func (c *client) explain(ctx context.Context, err error) error {
-	address := c.address.Label(ctx)
+func (c *client) describe(ctx context.Context, err error) error {
+	address := c.servers.Label(ctx)
 	if status, ok := errors.AsType[api.UnexpectedResponseError](err); ok {
 		return refusal{address: address, code: status.StatusCode(), body: strings.TrimSpace(status.Body())}
 	}

@@ -24,16 +24,16 @@ var errSilent = errors.New("it sent no heartbeat")
 // events follows the event streams, and gathers their leads.
 type events struct {
 	client   *client
-	news     chan<- struct{}
+	wake     chan<- struct{}
 	maxFrame int64
 
 	mu       sync.Mutex
-	unread   leads
+	unread   pendingReads
 	failures map[string]error
 }
 
-func newEvents(c *client, news chan<- struct{}) *events {
-	return &events{client: c, news: news, maxFrame: remote.MaxAnswer, unread: newLeads(), failures: map[string]error{}}
+func newEvents(c *client, wake chan<- struct{}) *events {
+	return &events{client: c, wake: wake, maxFrame: remote.MaxAnswer, unread: newPendingReads(), failures: map[string]error{}}
 }
 
 // start opens the streams, and returns the function that closes them.
@@ -86,7 +86,7 @@ func (e *events) read(ctx context.Context, namespace string) error {
 			if limited.N == 0 {
 				err = remote.TooLarge("a frame", e.maxFrame)
 			}
-			return e.client.explain(ctx, cmp.Or(context.Cause(ctx), err))
+			return e.client.describe(ctx, cmp.Or(context.Cause(ctx), err))
 		}
 		e.note(frame)
 	}
@@ -98,7 +98,7 @@ func (e *events) noteGap(namespace string, failure error) {
 	if e.unread.gap, e.failures[namespace] = true, failure; failure == nil {
 		delete(e.failures, namespace)
 	}
-	remote.Signal(e.news)
+	remote.Signal(e.wake)
 }
 
 func (e *events) note(frame wireFrame) {
@@ -110,7 +110,7 @@ func (e *events) note(frame wireFrame) {
 			e.unread.services.add(catalog.ServiceName{Namespace: about.Service.Namespace, Name: about.Service.ServiceName}, frame.Index)
 		case about.Allocation != nil && e.client.wants(about.Allocation.Namespace):
 			a := about.Allocation
-			e.unread.allocations.add(allocationLead{allocationRef{a.ID, a.Namespace}, groupKey{a.EvalID, a.TaskGroup}}, frame.Index)
+			e.unread.allocations.add(allocationRead{allocationRef{a.ID, a.Namespace}, groupKey{a.EvalID, a.TaskGroup}}, frame.Index)
 		case about.Evaluation != nil && e.client.wants(about.Evaluation.Namespace):
 			// Every change of a job is evaluated, and unlike the job's own event this one is small.
 			e.unread.jobs.add(jobRef{about.Evaluation.JobID, about.Evaluation.Namespace}, 0)
@@ -120,15 +120,15 @@ func (e *events) note(frame wireFrame) {
 		}
 	}
 	if !e.unread.empty() {
-		remote.Signal(e.news)
+		remote.Signal(e.wake)
 	}
 }
 
-func (e *events) take() leads {
+func (e *events) take() pendingReads {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	taken := e.unread
-	e.unread = newLeads()
+	e.unread = newPendingReads()
 	return taken
 }
 

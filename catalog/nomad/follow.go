@@ -15,8 +15,8 @@ import (
 const (
 	// fullReadInterval bounds the harm of an event that was skipped on a live stream.
 	fullReadInterval = 5 * time.Minute
-	// sweepBatch is small, so that news never waits long behind a full read.
-	sweepBatch = 8 * parallelReads
+	// rescanBatch is small, so that news never waits long behind a full read.
+	rescanBatch = 8 * parallelReads
 	// retryInterval is how often a batch of what was refused is asked for again.
 	retryInterval = 5 * time.Second
 	// firstReadRetries keep a passing fault at start-up from taking a service away from running proxies.
@@ -27,14 +27,14 @@ const (
 type follower struct {
 	reader
 	sink   catalog.Sink
-	news   chan struct{}
+	wake   chan struct{}
 	events *events
 	poller *poller
 	prober *remote.Prober
 
-	leads leads
-	// sweep is the rest of a full read.
-	sweep        []catalog.ServiceName
+	pending pendingReads
+	// rescan is the rest of a full read.
+	rescan       []catalog.ServiceName
 	nextFullRead time.Time
 	nextRetry    time.Time
 	failing      bool
@@ -43,10 +43,10 @@ type follower struct {
 }
 
 func newFollower(c *client, options Options, sink catalog.Sink) *follower {
-	news := make(chan struct{}, 1)
-	f := &follower{sink: sink, news: news, events: newEvents(c, news), poller: newPoller(c, options.ChecksPerSecond), leads: newLeads()}
-	f.prober = remote.NewProber(c.address, c.probe)
-	f.reader = reader{client: c, mirror: newMirror(options.KeepDisconnected, f.poller.track)}
+	wake := make(chan struct{}, 1)
+	f := &follower{sink: sink, wake: wake, events: newEvents(c, wake), poller: newPoller(c, options.ChecksPerSecond), pending: newPendingReads()}
+	f.prober = remote.NewProber(c.servers, c.probe)
+	f.reader = reader{client: c, store: newStore(options.KeepDisconnected, f.poller.track)}
 	return f
 }
 
@@ -66,8 +66,8 @@ func (f *follower) run(ctx context.Context) {
 
 	var polling sync.WaitGroup
 	defer polling.Wait()
-	polling.Go(func() { f.poller.run(ctx, func() { remote.Signal(f.news) }) })
-	polling.Go(func() { f.prober.Run(ctx, f.news) })
+	polling.Go(func() { f.poller.run(ctx, func() { remote.Signal(f.wake) }) })
+	polling.Go(func() { f.prober.Run(ctx, f.wake) })
 	stopEvents := f.events.start(ctx)
 	defer func() { stopEvents() }()
 	for retry.Reset(); ctx.Err() == nil; {
@@ -86,8 +86,8 @@ func (f *follower) run(ctx context.Context) {
 		}
 		if f.report(err); err != nil {
 			remote.Sleep(ctx, retry.NextBackOff())
-		} else if retry.Reset(); len(f.sweep) == 0 {
-			f.awaitNews(ctx)
+		} else if retry.Reset(); len(f.rescan) == 0 {
+			f.awaitWork(ctx)
 		}
 	}
 }
@@ -96,20 +96,20 @@ func (f *follower) run(ctx context.Context) {
 func (f *follower) load(ctx context.Context) error {
 	f.client.token.Reload()
 	f.serviceIndexes = nil
-	services, err := f.survey(ctx)
+	services, err := f.compareLists(ctx)
 	if err != nil {
 		return err
 	}
-	all := newLeads()
+	all := newPendingReads()
 	for _, name := range services {
 		all.services.add(name, 0)
 	}
-	if err := f.follow(ctx, all); err != nil {
+	if err := f.read(ctx, all); err != nil {
 		return err
 	}
-	refused, retry := f.mirror.refused, remote.NewBackOff()
+	refused, retry := f.store.readErrors, remote.NewBackOff()
 	for i := 0; i < firstReadRetries && refused.count() > 0 && remote.Sleep(ctx, retry.NextBackOff()); i++ {
-		if err := f.follow(ctx, refused.leads(refused.count())); err != nil {
+		if err := f.read(ctx, refused.retries(refused.count())); err != nil {
 			return err
 		}
 	}
@@ -117,9 +117,9 @@ func (f *follower) load(ctx context.Context) error {
 		return ctx.Err()
 	}
 	f.collectResults()
-	update := f.mirror.takeUpdate()
+	update := f.store.takeUpdate()
 	update.Complete, update.OmitsEmpty, update.Orderly, f.nextFullRead = true, true, false, time.Now().Add(fullReadInterval)
-	f.history.sign, f.history.unanswered = "", false
+	f.resets.suspicion, f.resets.needsFullRead = "", false
 	f.publish(update)
 	return nil
 }
@@ -127,98 +127,98 @@ func (f *follower) load(ctx context.Context) error {
 // step reads what is due.
 func (f *follower) step(ctx context.Context) error {
 	f.collectResults()
-	f.leads.add(f.events.take())
+	f.pending.add(f.events.take())
 	err := f.catchUp(ctx)
-	if err == nil && f.history.unanswered {
-		f.leads.gap = true
+	if err == nil && f.resets.needsFullRead {
+		f.pending.gap = true
 		err = f.catchUp(ctx)
 	}
-	if err == nil && f.history.unanswered {
-		err = fmt.Errorf("%s answers with an index that keeps falling", f.client.address)
+	if err == nil && f.resets.needsFullRead {
+		err = fmt.Errorf("%s answers with an index that keeps falling", f.client.servers)
 	}
 	if err != nil {
-		f.leads = newLeads()
-		f.leads.gap, f.serviceIndexes = true, nil
+		f.pending = newPendingReads()
+		f.pending.gap, f.serviceIndexes = true, nil
 	}
 	return err
 }
 
 func (f *follower) catchUp(ctx context.Context) error {
-	if due := !time.Now().Before(f.nextFullRead); due || f.leads.gap {
+	if due := !time.Now().Before(f.nextFullRead); due || f.pending.gap {
 		if due {
 			f.serviceIndexes = nil
 		}
-		services, err := f.survey(ctx)
+		services, err := f.compareLists(ctx)
 		if err != nil {
 			return err
 		}
-		if f.leads.gap, f.history.unanswered = false, false; len(services) > 0 {
-			f.sweep, f.nextFullRead = services, time.Now().Add(fullReadInterval)
+		if f.pending.gap, f.resets.needsFullRead = false, false; len(services) > 0 {
+			f.rescan, f.nextFullRead = services, time.Now().Add(fullReadInterval)
 		} else if due {
 			f.nextFullRead = time.Now().Add(fullReadInterval)
 		}
 	}
-	if err := f.continueSweep(ctx, sweepBatch); err != nil {
+	if err := f.continueRescan(ctx, rescanBatch); err != nil {
 		return err
 	}
 	// The watcher's brake judges one update at a time, so a loss that no event told of goes out whole.
-	if f.history.sign != "" || len(f.mirror.losers) > 1 {
-		if err := f.continueSweep(ctx, len(f.sweep)); err != nil {
+	if f.resets.suspicion != "" || len(f.store.shrunk) > 1 {
+		if err := f.continueRescan(ctx, len(f.rescan)); err != nil {
 			return err
 		}
 	}
-	refused := f.mirror.refused.count()
+	refused := f.store.readErrors.count()
 	if !time.Now().Before(f.nextRetry) {
-		f.leads.add(f.mirror.refused.leads(sweepBatch))
+		f.pending.add(f.store.readErrors.retries(rescanBatch))
 		f.nextRetry = time.Now().Add(retryInterval)
 	}
-	err := f.follow(ctx, f.leads)
-	if f.leads = newLeads(); f.mirror.refused.count() < refused {
+	err := f.read(ctx, f.pending)
+	if f.pending = newPendingReads(); f.store.readErrors.count() < refused {
 		// What mended some has probably mended the rest.
 		f.nextRetry = time.Time{}
 	}
 	return err
 }
 
-func (f *follower) continueSweep(ctx context.Context, limit int) error {
-	batch, names := newLeads(), f.sweep[:min(limit, len(f.sweep))]
+func (f *follower) continueRescan(ctx context.Context, limit int) error {
+	batch, names := newPendingReads(), f.rescan[:min(limit, len(f.rescan))]
 	for _, name := range names {
 		batch.services.add(name, 0)
 	}
-	f.sweep = f.sweep[len(names):]
-	return f.follow(ctx, batch)
+	f.rescan = f.rescan[len(names):]
+	return f.read(ctx, batch)
 }
 
 // takeUpdate marks the losses of a read that a sign has set off.
 func (f *follower) takeUpdate() catalog.Update {
-	lostAny := len(f.mirror.losers) > 0
-	update := f.mirror.takeUpdate()
+	lostAny := len(f.store.shrunk) > 0
+	update := f.store.takeUpdate()
 	if lostAny {
-		update.Suspect = f.history.sign
+		update.Suspect = f.resets.suspicion
 	}
 	return update
 }
 
 func (f *follower) collectResults() {
 	for id, answer := range f.poller.take() {
-		f.mirror.setResults(id, answer)
+		f.store.setResults(id, answer)
 	}
 }
 
 func (f *follower) report(err error) {
 	failure := cmp.Or(err, f.events.failure())
 	f.prober.Note(failure)
-	beat, silence := f.prober.Take()
+	confirm, silence := f.prober.Take()
 	failure = cmp.Or(silence, failure)
-	changed := len(f.mirror.unreported) > 0 || f.mirror.nodesUnreported || !slices.Equal(f.problems, f.mirror.refused.problems())
+	changed := len(f.store.unreported) > 0 || f.store.nodesUnreported || !slices.Equal(f.problems, f.store.readErrors.problems())
 	// After a failed read the mirror may be half way through a change, which is held back.
-	if err == nil && (changed || (beat || f.failing) && failure == nil) {
+	if err == nil && (changed || (confirm || f.failing) && failure == nil) {
 		update := f.takeUpdate()
 		update.Failing = failure != nil
 		f.publish(update)
 	}
 	if err == nil {
-		f.history.sign = ""
+		f.resets.suspicion = ""
 	}
 	if f.failing = failure != nil; f.failing {
 		f.sink.Fail(failure)
@@ -230,16 +230,16 @@ func (f *follower) publish(update catalog.Update) {
 	f.sink.Update(update)
 }
 
-func (f *follower) awaitNews(ctx context.Context) {
+func (f *follower) awaitWork(ctx context.Context) {
 	pause := time.Until(f.nextFullRead)
-	if f.mirror.refused.count() > 0 {
+	if f.store.readErrors.count() > 0 {
 		pause = min(pause, time.Until(f.nextRetry))
 	}
 	if f.client.token.CanChange() {
 		pause = min(pause, remote.TokenInterval)
 	}
 	select {
-	case <-f.news:
+	case <-f.wake:
 	case <-time.After(pause):
 	case <-ctx.Done():
 	}

@@ -141,9 +141,9 @@ func (c *client) parse(ctx context.Context, hcl string, into *jobSpec) error {
 	case err == nil:
 		return nil
 	case refused && answer.StatusCode() == http.StatusForbidden:
-		return fmt.Errorf("%s refuses to parse it: the ACL token needs parse-job on namespace %s", c.address, options.Namespace)
+		return fmt.Errorf("%s refuses to parse it: the ACL token needs parse-job on namespace %s", c.servers, options.Namespace)
 	case refused && answer.StatusCode() == http.StatusBadRequest:
 		return fmt.Errorf("the server cannot parse it (if it needs variables or files, give the output of nomad job run -output): %.2000s", answer.Body())
 	}
-	return c.explain(ctx, err)
+	return c.describe(ctx, err)
 }

@@ -10,9 +10,9 @@ import (
 
 type jobRef struct{ id, namespace string }
 
-// loss is what is known of an allocation that the servers stopped because its client fell silent.
+// lostAllocation is what is known of an allocation that the servers stopped because its client fell silent.
 // Its tasks go on running if the client was only paused or cut off.
-type loss struct {
+type lostAllocation struct {
 	// over says that it was stopped on purpose too, or declares no service.
 	over bool
 	// jobRead says that its job has been read since the last gap in the events.
@@ -22,46 +22,46 @@ type loss struct {
 }
 
 // isOver takes nil too.
-func (l *loss) isOver() bool { return l != nil && l.over }
+func (l *lostAllocation) isOver() bool { return l != nil && l.over }
 
 // isLost also holds for the time in which a client that has come back stops the tasks.
 func (a *wireAllocation) isLost() bool {
 	return a.ClientStatus == statusLost || a.onClient() && a.DesiredStatus != desiredRun && a.DesiredDescription == stoppedAsLost
 }
 
-// noteLoss comes before the mirror takes an allocation's new state, which is nil if it is gone.
-func (m *mirror) noteLoss(id string, a *allocation) {
+// noteLost comes before the mirror takes an allocation's new state, which is nil if it is gone.
+func (m *store) noteLost(id string, a *allocation) {
 	if a == nil || !a.isLost() {
-		delete(m.losses, id)
+		delete(m.lost, id)
 		return
 	}
-	if m.losses[id] == nil {
+	if m.lost[id] == nil {
 		// The scheduler also marks as lost what was stopping anyway.
 		earlier := m.allocations[id]
-		m.losses[id] = &loss{over: earlier != nil && earlier.DesiredStatus != desiredRun, replacedIn: nameSet{}}
+		m.lost[id] = &lostAllocation{over: earlier != nil && earlier.DesiredStatus != desiredRun, replacedIn: nameSet{}}
 	}
-	m.losses[id].over = m.losses[id].over || a.DesiredTransition.Migrate || len(a.group.services) == 0
+	m.lost[id].over = m.lost[id].over || a.DesiredTransition.Migrate || len(a.group.services) == 0
 }
 
-// resetLosses takes the list of all allocations, which is read after each gap in the events.
-func (m *mirror) resetLosses(listed []wireAllocation) {
-	kept := make(map[string]*loss, len(m.losses))
+// pruneLost takes the list of all allocations, which is read after each gap in the events.
+func (m *store) pruneLost(listed []wireAllocation) {
+	kept := make(map[string]*lostAllocation, len(m.lost))
 	for i := range listed {
-		if l := m.losses[listed[i].ID]; l != nil {
+		if l := m.lost[listed[i].ID]; l != nil {
 			kept[listed[i].ID], l.jobRead = l, false
 		}
 	}
-	m.losses = kept
+	m.lost = kept
 }
 
-func (m *mirror) outlivesLoss(a *allocation) bool {
-	return m.losses[a.ID] != nil && !m.losses[a.ID].over
+func (m *store) isLostButMayRun(a *allocation) bool {
+	return m.lost[a.ID] != nil && !m.lost[a.ID].over
 }
 
-func (m *mirror) mayRun(a *allocation) bool { return a.onClient() || m.outlivesLoss(a) }
+func (m *store) mayRun(a *allocation) bool { return a.onClient() || m.isLostButMayRun(a) }
 
-// sightConditions says so if Nomad cannot see an allocation that may run.
-func (m *mirror) sightConditions(a *allocation) []catalog.Condition {
+// unseenConditions says so if Nomad cannot see an allocation that may run.
+func (m *store) unseenConditions(a *allocation) []catalog.Condition {
 	var reason string
 	switch node := m.nodes[a.NodeID]; {
 	case a.isLost():
@@ -81,14 +81,14 @@ func (m *mirror) sightConditions(a *allocation) []catalog.Condition {
 // outlivesRegistration reports whether an unregistered instance may still be dialled. The servers delete
 // the registrations of a node that is down, with no word from its client. A driver's address is known
 // only if the registration was seen.
-func (m *mirror) outlivesRegistration(r wireRegistration, instance *catalog.Instance) bool {
+func (m *store) outlivesRegistration(r wireRegistration, instance *catalog.Instance) bool {
 	_, seen := m.seen[r.AllocID][r.ID]
 	return (seen || r.Address != "" && r.Port != 0) && slices.ContainsFunc(instance.Conditions, func(c catalog.Condition) bool { return c.Unseen })
 }
 
 // withoutReplaced leaves out, for good, each lost instance whose successor has been seen to pass.
-func (m *mirror) withoutReplaced(name catalog.ServiceName, instances []catalog.Instance) []catalog.Instance {
-	if len(m.losses) == 0 {
+func (m *store) withoutReplaced(name catalog.ServiceName, instances []catalog.Instance) []catalog.Instance {
+	if len(m.lost) == 0 {
 		return instances
 	}
 	// An allocation's name is that of its job, its group and its place in that.
@@ -100,19 +100,19 @@ func (m *mirror) withoutReplaced(name catalog.ServiceName, instances []catalog.I
 	}
 	return slices.DeleteFunc(instances, func(instance catalog.Instance) bool {
 		a := m.allocations[instance.Allocation]
-		if a == nil || !m.outlivesLoss(a) {
+		if a == nil || !m.isLostButMayRun(a) {
 			return false
 		}
 		if newest[a.Name] > a.CreateIndex {
-			m.losses[a.ID].replacedIn[name] = true
+			m.lost[a.ID].replacedIn[name] = true
 		}
-		return m.losses[a.ID].replacedIn[name]
+		return m.lost[a.ID].replacedIn[name]
 	})
 }
 
 // nodesOfUnexpectedRemovals lists the nodes of the registrations that an answer lacks, though their
 // allocations are meant to run. The event that says that such a node is down may come later.
-func (m *mirror) nodesOfUnexpectedRemovals(name catalog.ServiceName, answer []wireRegistration, read map[allocationRef]*allocation) (nodeIDs []string) {
+func (m *store) nodesOfUnexpectedRemovals(name catalog.ServiceName, answer []wireRegistration, read map[allocationRef]*allocation) (nodeIDs []string) {
 	listed := make(map[string]bool, len(answer))
 	for i := range answer {
 		listed[answer[i].ID] = true
@@ -134,10 +134,10 @@ func (m *mirror) nodesOfUnexpectedRemovals(name catalog.ServiceName, answer []wi
 
 // readJobsOfLost ends the losses whose jobs are not meant to run any more. To Nomad a lost allocation
 // has ended, so stopping its job does not touch it.
-func (r *reader) readJobsOfLost(ctx context.Context, changed wanted[jobRef]) error {
-	lost, refs := map[jobRef][]*allocation{}, wanted[jobRef]{}
-	for id, l := range r.mirror.losses {
-		if a := r.mirror.allocations[id]; a != nil && !l.over {
+func (r *reader) readJobsOfLost(ctx context.Context, changed readSet[jobRef]) error {
+	lost, refs := map[jobRef][]*allocation{}, readSet[jobRef]{}
+	for id, l := range r.store.lost {
+		if a := r.store.allocations[id]; a != nil && !l.over {
 			ref := jobRef{a.JobID, a.Namespace}
 			if _, isChanged := changed[ref]; isChanged || !l.jobRead {
 				lost[ref], refs[ref] = append(lost[ref], a), 0
@@ -154,9 +154,9 @@ func (r *reader) readJobsOfLost(ctx context.Context, changed wanted[jobRef]) err
 	for ref := range refs {
 		job, answered := jobs[ref]
 		for _, a := range lost[ref] {
-			l := r.mirror.losses[a.ID]
+			l := r.store.lost[a.ID]
 			if l.jobRead, l.over = true, answered && !job.wants(a); l.over {
-				r.mirror.review(a.ID)
+				r.store.refresh(a.ID)
 			}
 		}
 	}

@@ -13,7 +13,7 @@ import (
 
 // mapService joins a name's registrations with their allocations, and adds the instances that
 // allocations declare and have not registered.
-func (m *mirror) mapService(name catalog.ServiceName) catalog.Service {
+func (m *store) mapService(name catalog.ServiceName) catalog.Service {
 	service := catalog.Service{Name: name}
 	add := func(r wireRegistration, unregistered bool) {
 		instance, problems := m.mapRegistration(r)
@@ -45,7 +45,7 @@ func (m *mirror) mapService(name catalog.ServiceName) catalog.Service {
 }
 
 // mapRegistration also returns the problems of the registration's service block, with no subject.
-func (m *mirror) mapRegistration(r wireRegistration) (catalog.Instance, []catalog.Problem) {
+func (m *store) mapRegistration(r wireRegistration) (catalog.Instance, []catalog.Problem) {
 	instance := catalog.Instance{
 		ID:         r.ID,
 		Node:       mapNode(m.nodes[r.NodeID]),
@@ -57,7 +57,7 @@ func (m *mirror) mapRegistration(r wireRegistration) (catalog.Instance, []catalo
 	a := m.allocations[r.AllocID]
 	if a == nil {
 		instance.Conditions = critical("the registration is left over: its allocation no longer exists")
-		if m.refused.allocations[allocationRef{r.AllocID, r.Namespace}] != nil {
+		if m.readErrors.allocations[allocationRef{r.AllocID, r.Namespace}] != nil {
 			instance.Conditions = critical("its allocation cannot be read")
 		}
 		return instance, nil
@@ -70,10 +70,10 @@ func (m *mirror) mapRegistration(r wireRegistration) (catalog.Instance, []catalo
 	s.setCanary(&instance)
 
 	problems, refusal := s.service.unmapped()
-	if obstacle := cmp.Or(a.obstacle(s.service.task, m.outlivesLoss(a)), refusal); obstacle != "" {
+	if obstacle := cmp.Or(a.whyNotLive(s.service.task, m.isLostButMayRun(a)), refusal); obstacle != "" {
 		instance.Conditions = critical(obstacle)
 	} else {
-		instance.Conditions = slices.Concat(m.sightConditions(a), m.checkConditions(a, s.service, r.ServiceName), a.sidecarConditions(r.ServiceName))
+		instance.Conditions = slices.Concat(m.unseenConditions(a), m.checkConditions(a, s.service, r.ServiceName), a.sidecarConditions(r.ServiceName))
 	}
 	return instance, problems
 }
@@ -83,15 +83,15 @@ func critical(reason string) []catalog.Condition {
 }
 
 // idPrefix is what a registration's ID has before the service's name and port label.
-func (s scope) idPrefix() string {
+func (s interpolator) idPrefix() string {
 	return fmt.Sprintf("_nomad-task-%s-%s-", s.allocation.ID, cmp.Or(s.service.task, "group-"+s.allocation.TaskGroup))
 }
 
 // declarationOf finds the block that a registration came from, or returns an empty one.
-func (m *mirror) declarationOf(a *allocation, r wireRegistration) scope {
-	found := scope{a, &declaredService{}, m.nodes[a.NodeID]}
+func (m *store) declarationOf(a *allocation, r wireRegistration) interpolator {
+	found := interpolator{a, &declaredService{}, m.nodes[a.NodeID]}
 	for i := range a.group.services {
-		s := scope{a, &a.group.services[i], found.node}
+		s := interpolator{a, &a.group.services[i], found.node}
 		name, nameKnown := s.fill(s.service.Name)
 		label, labelKnown := s.fill(s.service.PortLabel)
 		rest, ok := strings.CutPrefix(r.ID, s.idPrefix()+r.ServiceName+"-")
@@ -108,7 +108,7 @@ func (m *mirror) declarationOf(a *allocation, r wireRegistration) scope {
 
 // setCanary also covers the moment after a promotion, when the allocation is no canary any more
 // and its registration still has the canary's tags.
-func (s scope) setCanary(instance *catalog.Instance) {
+func (s interpolator) setCanary(instance *catalog.Instance) {
 	if len(s.service.CanaryTags) == 0 || slices.Equal(s.service.CanaryTags, s.service.Tags) {
 		return
 	}
@@ -121,12 +121,12 @@ func (s scope) setCanary(instance *catalog.Instance) {
 
 // expectedRegistrations are those that an allocation will make or has made. One that was seen is
 // kept as it was, so that nothing changes for a sidecar when its instance is deregistered.
-func (m *mirror) expectedRegistrations(a *allocation) (expected []wireRegistration) {
+func (m *store) expectedRegistrations(a *allocation) (expected []wireRegistration) {
 	if a == nil || !m.mayRun(a) {
 		return nil
 	}
 	for i := range a.group.services {
-		s := scope{a, &a.group.services[i], m.nodes[a.NodeID]}
+		s := interpolator{a, &a.group.services[i], m.nodes[a.NodeID]}
 		if r, ok := m.lastSeen(s); ok {
 			expected = append(expected, r)
 		} else if r, ok := s.predict(); ok {
@@ -136,7 +136,7 @@ func (m *mirror) expectedRegistrations(a *allocation) (expected []wireRegistrati
 	return expected
 }
 
-func (m *mirror) lastSeen(s scope) (wireRegistration, bool) {
+func (m *store) lastSeen(s interpolator) (wireRegistration, bool) {
 	for _, r := range m.seen[s.allocation.ID] {
 		if m.declarationOf(s.allocation, r).service == s.service {
 			return r, true
@@ -146,7 +146,7 @@ func (m *mirror) lastSeen(s scope) (wireRegistration, bool) {
 }
 
 // predict gives up on a variable that it does not know: a guess could drop an access rule.
-func (s scope) predict() (wireRegistration, bool) {
+func (s interpolator) predict() (wireRegistration, bool) {
 	a, tags := s.allocation, s.service.Tags
 	if a.DeploymentStatus.Canary && len(s.service.CanaryTags) > 0 {
 		tags = s.service.CanaryTags
@@ -160,7 +160,7 @@ func (s scope) predict() (wireRegistration, bool) {
 	}, known
 }
 
-func (m *mirror) checkConditions(a *allocation, service *declaredService, name string) (conditions []catalog.Condition) {
+func (m *store) checkConditions(a *allocation, service *declaredService, name string) (conditions []catalog.Condition) {
 	if len(service.Checks) == 0 {
 		return nil
 	}
@@ -169,7 +169,7 @@ func (m *mirror) checkConditions(a *allocation, service *declaredService, name s
 	}
 	results, answered := m.results[a.ID]
 	if !answered {
-		if !m.passesUnasked(a) {
+		if !m.passesWithoutResults(a) {
 			add("the results of its checks have not been read yet")
 		}
 		return conditions
@@ -193,13 +193,13 @@ func (m *mirror) checkConditions(a *allocation, service *declaredService, name s
 	return conditions
 }
 
-// passesUnasked judges an allocation whose client has never given check results. The last verdict
+// passesWithoutResults judges an allocation whose client has never given check results. The last verdict
 // is then that of Nomad's deployment. With none, one that is out of sight can still be a last resort.
-func (m *mirror) passesUnasked(a *allocation) bool {
+func (m *store) passesWithoutResults(a *allocation) bool {
 	if healthy := a.DeploymentStatus.Healthy; healthy != nil {
-		return *healthy && (m.unreachable[a.ID] || a.ClientStatus == statusUnknown || m.sightConditions(a) != nil)
+		return *healthy && (m.unreachable[a.ID] || a.ClientStatus == statusUnknown || m.unseenConditions(a) != nil)
 	}
-	return m.sightConditions(a) != nil
+	return m.unseenConditions(a) != nil
 }
 
 // owns tells apart the results of services that share a name within one allocation. A result

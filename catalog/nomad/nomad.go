@@ -65,7 +65,7 @@ func (s source) Location() catalog.Location {
 	if namespaces := s.client.namespaces; len(namespaces) > 0 {
 		scope = append(scope, "namespaces "+strings.Join(namespaces, ","))
 	}
-	return catalog.Location{Addresses: s.client.address.Addresses(), Scope: strings.Join(scope, ", ")}
+	return catalog.Location{Addresses: s.client.servers.Addresses(), Scope: strings.Join(scope, ", ")}
 }
 
 func (s source) Watch(ctx context.Context, sink catalog.Sink) {

@@ -16,9 +16,9 @@ const (
 	pollTimeout            = 5 * time.Second
 	// longestPollInterval bounds how far behind Nomad's own verdict Muster is, while the budget lasts.
 	longestPollInterval = 5 * time.Second
-	// newcomerPeriod is how long an allocation that has not passed yet is asked first, and often.
-	newcomerPeriod   = 5 * time.Minute
-	newcomerInterval = 2 * pollRound
+	// startupPeriod is how long an allocation that has not passed yet is asked first, and often.
+	startupPeriod   = 5 * time.Minute
+	startupInterval = 2 * pollRound
 	// unreachablePause keeps a client that does not answer from using up the connections.
 	unreachablePause = 10 * time.Second
 )
@@ -38,9 +38,9 @@ type pollTarget struct {
 	id, namespace, nodeID string
 	interval              time.Duration
 	due                   time.Time
-	// newUntil is zero once the allocation has passed its checks.
-	newUntil time.Time
-	asking   bool
+	// startingUntil is zero once the allocation has passed its checks.
+	startingUntil time.Time
+	asking        bool
 }
 
 // poller asks clients for check results, which raise no event and cannot be watched.
@@ -79,7 +79,7 @@ func (p *poller) track(id string, a *allocation) {
 		return
 	}
 	if p.targets[id] == nil {
-		p.targets[id] = &pollTarget{id: id, namespace: a.Namespace, nodeID: a.NodeID, newUntil: time.Now().Add(newcomerPeriod)}
+		p.targets[id] = &pollTarget{id: id, namespace: a.Namespace, nodeID: a.NodeID, startingUntil: time.Now().Add(startupPeriod)}
 	}
 	// Whatever changed in the allocation may have changed its results.
 	p.targets[id].interval, p.targets[id].due = min(a.group.checkInterval(), longestPollInterval), time.Time{}
@@ -130,12 +130,12 @@ func (p *poller) choose(now time.Time, room int) []*pollTarget {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	maps.DeleteFunc(p.pausedUntil, func(_ string, until time.Time) bool { return now.After(until) })
-	var newcomers, others []*pollTarget
+	var starting, others []*pollTarget
 	for _, target := range p.targets {
 		switch {
 		case target.asking || now.Before(target.due):
-		case now.Before(target.newUntil):
-			newcomers = append(newcomers, target)
+		case now.Before(target.startingUntil):
+			starting = append(starting, target)
 		default:
 			others = append(others, target)
 		}
@@ -144,7 +144,7 @@ func (p *poller) choose(now time.Time, room int) []*pollTarget {
 		slices.SortFunc(targets, func(a, b *pollTarget) int { return a.due.Compare(b.due) })
 		return targets[:min(count, len(targets))]
 	}
-	chosen := longestWaiting(newcomers, room-min(len(others), room/2))
+	chosen := longestWaiting(starting, room-min(len(others), room/2))
 	chosen = append(chosen, longestWaiting(others, room-len(chosen))...)
 	for _, target := range chosen {
 		target.asking = true
@@ -191,11 +191,11 @@ func (p *poller) record(target *pollTarget, answer pollAnswer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if answer.passes() {
-		target.newUntil = time.Time{}
+		target.startingUntil = time.Time{}
 	}
 	now, pause := time.Now(), target.interval
-	if answer.err == nil && now.Before(target.newUntil) {
-		pause = newcomerInterval
+	if answer.err == nil && now.Before(target.startingUntil) {
+		pause = startupInterval
 	}
 	target.asking, target.due = false, now.Add(pause)
 	// A failure must not take the place of results that have yet to be collected.

@@ -18,8 +18,8 @@ import (
 	"github.com/muster/muster/internal/text/suggest"
 )
 
-// standIn fills a variable that is not known yet. It can be a number, a host's label or a path's segment.
-const standIn = "1"
+// placeholder fills a variable that is not known yet. It can be a number, a host's label or a path's segment.
+const placeholder = "1"
 
 // Preview is for Muster's own command. It maps a job that has not been submitted, as if one
 // allocation of each group, and of each canary, were healthy. With nil options it contacts nobody.
@@ -41,7 +41,7 @@ func previewJob(ctx context.Context, options *Options, text string) (preview.Job
 	if err != nil {
 		return preview.Job{}, err
 	}
-	r := &rehearsal{job: job, nodes: map[string]*wireNode{}}
+	r := &jobPreview{job: job, nodes: map[string]*wireNode{}}
 	if c != nil {
 		if err := r.readPresent(ctx, c); err != nil {
 			return preview.Job{}, fmt.Errorf("reading the job's allocations: %w", err)
@@ -61,7 +61,7 @@ func previewJob(ctx context.Context, options *Options, text string) (preview.Job
 	return r.Job, nil
 }
 
-type rehearsal struct {
+type jobPreview struct {
 	preview.Job
 	job *jobSpec
 	// nodes has one on which each group runs now, to take its variables from.
@@ -75,7 +75,7 @@ func note(list *[]catalog.Problem, severity catalog.Severity, subject, cause, fi
 	}
 }
 
-func (r *rehearsal) readPresent(ctx context.Context, c *client) error {
+func (r *jobPreview) readPresent(ctx context.Context, c *client) error {
 	present, _, err := get[[]wireAllocation](ctx, c, request{endpoint: "job/" + url.PathEscape(r.job.ID) + "/allocations?all=true", namespace: r.job.Namespace})
 	r.Allocations = map[string]bool{}
 	for _, a := range present {
@@ -87,9 +87,9 @@ func (r *rehearsal) readPresent(ctx context.Context, c *client) error {
 }
 
 // place registers the services of one allocation.
-func (r *rehearsal) place(g groupSpec, canary bool) {
+func (r *jobPreview) place(g groupSpec, canary bool) {
 	a, node := r.allocate(g, canary)
-	m := newMirror(false, nil)
+	m := newStore(false, nil)
 	m.allocations[a.ID], m.nodes[a.NodeID] = a, node
 	var specs []serviceSpec
 	declare := func(services []serviceSpec, task taskSpec) {
@@ -117,7 +117,7 @@ func (r *rehearsal) place(g groupSpec, canary bool) {
 			r.Consul = append(r.Consul, preview.Registration{Kind: gateway.kind(), Name: a.group.services[i].Name, Origin: origin})
 			continue
 		}
-		registration := r.register(scope{a, &a.group.services[i], node}, origin)
+		registration := r.register(interpolator{a, &a.group.services[i], node}, origin)
 		if spec.Provider != "nomad" {
 			r.Consul = append(r.Consul, inConsul(spec, registration, origin))
 			continue
@@ -128,7 +128,7 @@ func (r *rehearsal) place(g groupSpec, canary bool) {
 	}
 }
 
-func (r *rehearsal) allocate(g groupSpec, canary bool) (*allocation, *wireNode) {
+func (r *jobPreview) allocate(g groupSpec, canary bool) (*allocation, *wireNode) {
 	node := cmp.Or(r.nodes[g.Name], &wireNode{})
 	if datacenters := r.job.Datacenters; node.Datacenter == "" && len(datacenters) == 1 && !strings.Contains(datacenters[0], "*") {
 		node.Datacenter = datacenters[0]
@@ -155,7 +155,7 @@ func (r *rehearsal) allocate(g groupSpec, canary bool) (*allocation, *wireNode) 
 }
 
 // declare fills in what the server does at submission.
-func (r *rehearsal) declare(spec serviceSpec, g groupSpec, task taskSpec) declaredService {
+func (r *jobPreview) declare(spec serviceSpec, g groupSpec, task taskSpec) declaredService {
 	base := strings.TrimSuffix(r.job.Name+"-"+g.Name+"-"+task.Name, "-")
 	spec.Name = strings.NewReplacer("${JOB}", r.job.Name, "${TASKGROUP}", g.Name, "${TASK}", task.Name, "${BASE}", base).Replace(cmp.Or(spec.Name, base))
 	variables := usedMeta(spec.wireService, r.job.Meta, g.Meta, task.Meta)
@@ -163,7 +163,7 @@ func (r *rehearsal) declare(spec serviceSpec, g groupSpec, task taskSpec) declar
 	return declaredService{spec.wireService, task.Name, variables}
 }
 
-func (r *rehearsal) register(s scope, origin string) wireRegistration {
+func (r *jobPreview) register(s interpolator, origin string) wireRegistration {
 	registration, _ := s.predict()
 	subject := fmt.Sprintf("service %s (%s)", s.service.Name, origin)
 	guess := func(text, value string) string {
@@ -174,9 +174,9 @@ func (r *rehearsal) register(s scope, origin string) wireRegistration {
 			return value
 		})
 	}
-	registration.ServiceName, registration.Address = guess(registration.ServiceName, standIn), guess(registration.Address, preview.HostIP)
+	registration.ServiceName, registration.Address = guess(registration.ServiceName, placeholder), guess(registration.Address, preview.HostIP)
 	for i, tag := range registration.Tags {
-		registration.Tags[i] = guess(tag, standIn)
+		registration.Tags[i] = guess(tag, placeholder)
 	}
 	label, known := s.fill(s.service.PortLabel)
 	registration.ID = s.idPrefix() + registration.ServiceName + "-" + label

@@ -12,49 +12,49 @@ import (
 // reader brings the mirror up to date with Nomad.
 type reader struct {
 	client *client
-	mirror *mirror
+	store  *store
 	// serviceIndexes has, for each scope, the index of the services when they were last all read.
 	serviceIndexes map[string]uint64
-	history        history
+	resets         resetDetector
 }
 
-// follow reads what the leads name. The mirror takes registrations only together with their
+// read reads what the leads name. The mirror takes registrations only together with their
 // allocations and nodes, so that it never holds an instance that it cannot judge.
-func (r *reader) follow(ctx context.Context, l leads) error {
-	registrations, err := readEach(ctx, r.client, l.services, r.mirror.refused.services, func(ctx context.Context, name catalog.ServiceName, index uint64) (listing[wireRegistration], error) {
+func (r *reader) read(ctx context.Context, l pendingReads) error {
+	registrations, err := readEach(ctx, r.client, l.services, r.store.readErrors.services, func(ctx context.Context, name catalog.ServiceName, index uint64) (listing[wireRegistration], error) {
 		return list[wireRegistration](ctx, r.client, request{endpoint: "service/" + url.PathEscape(name.Name), namespace: name.Namespace, index: index})
 	})
 	if err != nil {
 		return err
 	}
-	refs, nodeIDs := wanted[allocationRef]{}, maps.Clone(l.nodes)
-	for lead, index := range l.allocations {
+	refs, nodeIDs := readSet[allocationRef]{}, maps.Clone(l.nodes)
+	for pending, index := range l.allocations {
 		// Most allocations of a busy cluster are batch work, with no service to hear about.
-		if g := r.mirror.groups[lead.group]; g == nil || len(g.services) > 0 || r.mirror.allocations[lead.id] != nil {
-			refs.add(lead.allocationRef, index)
+		if g := r.store.groups[pending.group]; g == nil || len(g.services) > 0 || r.store.allocations[pending.id] != nil {
+			refs.add(pending.allocationRef, index)
 		}
 	}
 	var indexes []uint64
 	for _, each := range registrations {
 		indexes = append(indexes, each.index)
 		for _, registration := range each.items {
-			if r.mirror.allocations[registration.AllocID] == nil {
+			if r.store.allocations[registration.AllocID] == nil {
 				refs.add(allocationRef{registration.AllocID, registration.Namespace}, 0)
 			}
 		}
 	}
-	r.history.noteServices(indexes)
+	r.resets.noteServices(indexes)
 	allocations, err := r.readAllocations(ctx, refs)
 	if err != nil {
 		return err
 	}
 	for _, a := range allocations {
-		if a != nil && r.mirror.nodes[a.NodeID] == nil {
+		if a != nil && r.store.nodes[a.NodeID] == nil {
 			nodeIDs.add(a.NodeID, 0)
 		}
 	}
 	for name, each := range registrations {
-		for _, id := range r.mirror.nodesOfUnexpectedRemovals(name, each.items, allocations) {
+		for _, id := range r.store.nodesOfUnexpectedRemovals(name, each.items, allocations) {
 			nodeIDs.add(id, 0)
 		}
 	}
@@ -62,16 +62,16 @@ func (r *reader) follow(ctx context.Context, l leads) error {
 		return err
 	}
 	for name, each := range registrations {
-		r.mirror.setRegistrations(name, each.items)
+		r.store.setRegistrations(name, each.items)
 	}
 	for ref, a := range allocations {
-		r.mirror.setAllocation(ref.id, a)
+		r.store.setAllocation(ref.id, a)
 	}
 	return r.readJobsOfLost(ctx, l.jobs)
 }
 
-func (r *reader) readAllocations(ctx context.Context, refs wanted[allocationRef]) (map[allocationRef]*allocation, error) {
-	allocations, err := readEach(ctx, r.client, refs, r.mirror.refused.allocations, func(ctx context.Context, ref allocationRef, index uint64) (*allocation, error) {
+func (r *reader) readAllocations(ctx context.Context, refs readSet[allocationRef]) (map[allocationRef]*allocation, error) {
+	allocations, err := readEach(ctx, r.client, refs, r.store.readErrors.allocations, func(ctx context.Context, ref allocationRef, index uint64) (*allocation, error) {
 		wire, err := find[wireAllocation](ctx, r.client, request{endpoint: "allocation/" + url.PathEscape(ref.id), namespace: ref.namespace, index: index})
 		if wire == nil {
 			return nil, err
@@ -80,30 +80,30 @@ func (r *reader) readAllocations(ctx context.Context, refs wanted[allocationRef]
 	})
 	for _, a := range allocations {
 		if a != nil {
-			r.mirror.groups[a.key()] = a.group
+			r.store.groups[a.key()] = a.group
 		}
 	}
 	return allocations, err
 }
 
-func (r *reader) readNodes(ctx context.Context, ids wanted[string]) error {
-	nodes, err := readEach(ctx, r.client, ids, r.mirror.refused.nodes, func(ctx context.Context, id string, index uint64) (*wireNode, error) {
+func (r *reader) readNodes(ctx context.Context, ids readSet[string]) error {
+	nodes, err := readEach(ctx, r.client, ids, r.store.readErrors.nodes, func(ctx context.Context, id string, index uint64) (*wireNode, error) {
 		return find[wireNode](ctx, r.client, request{endpoint: "node/" + url.PathEscape(id), index: index})
 	})
 	if err != nil {
 		return err
 	}
-	r.mirror.setNodes(nodes)
+	r.store.setNodes(nodes)
 	return nil
 }
 
-// survey compares Nomad's lists with the mirror. It returns the services to read again, which is
+// compareLists compares Nomad's lists with the mirror. It returns the services to read again, which is
 // all of them if any has changed, since the list does not say which.
-func (r *reader) survey(ctx context.Context) (services []catalog.ServiceName, err error) {
-	if err := r.surveyNodes(ctx); err != nil {
+func (r *reader) compareLists(ctx context.Context) (services []catalog.ServiceName, err error) {
+	if err := r.compareNodes(ctx); err != nil {
 		return nil, err
 	}
-	if err := r.surveyAllocations(ctx); err != nil {
+	if err := r.compareAllocations(ctx); err != nil {
 		return nil, err
 	}
 	names, indexes := nameSet{}, map[string]uint64{}
@@ -119,29 +119,29 @@ func (r *reader) survey(ctx context.Context) (services []catalog.ServiceName, er
 			}
 		}
 	}
-	if maps.Equal(indexes, r.serviceIndexes) && r.history.sign == "" {
+	if maps.Equal(indexes, r.serviceIndexes) && r.resets.suspicion == "" {
 		return nil, nil
 	}
 	r.serviceIndexes = indexes
-	for name := range r.mirror.registrations {
+	for name := range r.store.registrations {
 		names[name] = true
 	}
 	maps.DeleteFunc(names, func(name catalog.ServiceName, _ bool) bool { return !r.client.wants(name.Namespace) })
 	return slices.Collect(maps.Keys(names)), nil
 }
 
-func (r *reader) surveyNodes(ctx context.Context) error {
+func (r *reader) compareNodes(ctx context.Context) error {
 	listed, err := list[wireNode](ctx, r.client, request{endpoint: "nodes"})
 	if err != nil {
 		return err
 	}
-	r.history.noteNodes(listed.items, listed.index, r.mirror.nodes)
-	changed := wanted[string]{}
-	for id := range r.mirror.nodes {
+	r.resets.noteNodes(listed.items, listed.index, r.store.nodes)
+	changed := readSet[string]{}
+	for id := range r.store.nodes {
 		changed.add(id, 0)
 	}
 	for _, node := range listed.items {
-		if held := r.mirror.nodes[node.ID]; held != nil && held.ModifyIndex == node.ModifyIndex {
+		if known := r.store.nodes[node.ID]; known != nil && known.ModifyIndex == node.ModifyIndex {
 			delete(changed, node.ID)
 		} else {
 			changed.add(node.ID, 0)
@@ -150,9 +150,9 @@ func (r *reader) surveyNodes(ctx context.Context) error {
 	return r.readNodes(ctx, changed)
 }
 
-// surveyAllocations reads an allocation by itself only for what the list lacks: its job, once for
+// compareAllocations reads an allocation by itself only for what the list lacks: its job, once for
 // all that share it, and the address of a private network.
-func (r *reader) surveyAllocations(ctx context.Context) error {
+func (r *reader) compareAllocations(ctx context.Context) error {
 	var listed []wireAllocation
 	for _, scope := range r.client.scopes() {
 		more, err := list[wireAllocation](ctx, r.client, request{endpoint: "allocations?resources=true", namespace: scope})
@@ -161,17 +161,17 @@ func (r *reader) surveyAllocations(ctx context.Context) error {
 		}
 		listed = append(listed, more.items...)
 	}
-	unlisted, groups := maps.Clone(r.mirror.allocations), map[groupKey]bool{}
+	unlisted, groups := maps.Clone(r.store.allocations), map[groupKey]bool{}
 	var changed []wireAllocation
-	refs := wanted[allocationRef]{}
+	refs := readSet[allocationRef]{}
 	for _, wire := range listed {
-		held := unlisted[wire.ID]
-		if delete(unlisted, wire.ID); !r.client.wants(wire.Namespace) || held == nil && !wire.onClient() && (!wire.isLost() || r.mirror.losses[wire.ID].isOver()) {
+		known := unlisted[wire.ID]
+		if delete(unlisted, wire.ID); !r.client.wants(wire.Namespace) || known == nil && !wire.onClient() && (!wire.isLost() || r.store.lost[wire.ID].isOver()) {
 			continue
 		}
-		g, asked := r.mirror.groups[wire.key()], groups[wire.key()]
+		g, asked := r.store.groups[wire.key()], groups[wire.key()]
 		switch groups[wire.key()] = true; {
-		case held != nil && held.ModifyIndex == wire.ModifyIndex, held == nil && g != nil && len(g.services) == 0:
+		case known != nil && known.ModifyIndex == wire.ModifyIndex, known == nil && g != nil && len(g.services) == 0:
 		case wire.hasPrivateNetwork(), g == nil && !asked:
 			refs.add(wire.ref(), 0)
 		default:
@@ -185,7 +185,7 @@ func (r *reader) surveyAllocations(ctx context.Context) error {
 	// The one that was read for its job may have been updated in the meantime.
 	clear(refs)
 	for _, wire := range changed {
-		if g := r.mirror.groups[wire.key()]; g != nil {
+		if g := r.store.groups[wire.key()]; g != nil {
 			read[wire.ref()] = newAllocation(wire, g)
 		} else {
 			refs.add(wire.ref(), 0)
@@ -201,9 +201,9 @@ func (r *reader) surveyAllocations(ctx context.Context) error {
 	}
 	maps.Copy(read, rest)
 	for ref, a := range read {
-		r.mirror.setAllocation(ref.id, a)
+		r.store.setAllocation(ref.id, a)
 	}
-	r.mirror.resetLosses(listed)
-	maps.DeleteFunc(r.mirror.groups, func(key groupKey, _ *group) bool { return !groups[key] })
+	r.store.pruneLost(listed)
+	maps.DeleteFunc(r.store.groups, func(key groupKey, _ *group) bool { return !groups[key] })
 	return nil
 }

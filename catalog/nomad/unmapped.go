@@ -40,7 +40,7 @@ func (s *wireService) unmapped() (problems []catalog.Problem, refusal string) {
 
 // reportUnmapped reports the parts of a service block that would not take effect as written, and
 // notes those that a preview cannot judge.
-func (r *rehearsal) reportUnmapped(spec serviceSpec, g groupSpec, task taskSpec) {
+func (r *jobPreview) reportUnmapped(spec serviceSpec, g groupSpec, task taskSpec) {
 	subject := fmt.Sprintf("service %s (job %s, group %s)", r.declare(spec, g, task).Name, r.job.ID, g.Name)
 	problems, _ := spec.unmapped()
 	for _, problem := range problems {

@@ -9,16 +9,16 @@ import (
 
 var variable = regexp.MustCompile(`\$\{[A-Za-z0-9_.-]+\}`)
 
-// scope fills in a service block's variables, as Nomad's client does when it registers the service.
+// interpolator fills in a service block's variables, as Nomad's client does when it registers the service.
 // It knows the common ones, and not those of a task's own environment.
-type scope struct {
+type interpolator struct {
 	allocation *allocation
 	service    *declaredService
 	node       *wireNode
 }
 
 // fill reports whether every variable was known.
-func (s scope) fill(text string) (filled string, complete bool) {
+func (s interpolator) fill(text string) (filled string, complete bool) {
 	complete = true
 	filled = variable.ReplaceAllStringFunc(text, func(reference string) string {
 		value, known := s.lookUp(reference[2 : len(reference)-1])
@@ -30,7 +30,7 @@ func (s scope) fill(text string) (filled string, complete bool) {
 	return filled, complete
 }
 
-func (s scope) fillAll(texts []string) (filled []string, complete bool) {
+func (s interpolator) fillAll(texts []string) (filled []string, complete bool) {
 	complete = true
 	for _, text := range texts {
 		text, known := s.fill(text)
@@ -39,7 +39,7 @@ func (s scope) fillAll(texts []string) (filled []string, complete bool) {
 	return filled, complete
 }
 
-func (s scope) lookUp(name string) (value string, known bool) {
+func (s interpolator) lookUp(name string) (value string, known bool) {
 	a, node := s.allocation, cmp.Or(s.node, &wireNode{})
 	switch name {
 	case "NOMAD_ALLOC_ID":
@@ -74,7 +74,7 @@ func (s scope) lookUp(name string) (value string, known bool) {
 	return value, value != ""
 }
 
-func (s scope) lookUpByPrefix(name string, node *wireNode) string {
+func (s interpolator) lookUpByPrefix(name string, node *wireNode) string {
 	if key, ok := strings.CutPrefix(name, "meta."); ok {
 		return node.Meta[key]
 	}

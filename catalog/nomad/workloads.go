@@ -18,7 +18,7 @@ func (s source) SigningKeys(ctx context.Context) ([]byte, error) {
 	defer cancel()
 	var keys json.RawMessage
 	if _, err := s.client.raw.Query("/.well-known/jwks.json", &keys, s.client.options(ctx, request{})); err != nil {
-		return nil, s.client.explain(ctx, err)
+		return nil, s.client.describe(ctx, err)
 	}
 	return keys, nil
 }

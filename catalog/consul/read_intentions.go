@@ -13,15 +13,15 @@ import (
 	"github.com/muster/muster/internal/model/mesh"
 )
 
-// rules are one reading of the intentions, made with the right to see them.
-type rules struct {
-	listed     []wireIntention
-	services   []string
-	intentions map[string][]mesh.Intention
-	fallback   mesh.Policy
-	problems   []catalog.Problem
-	// fallbackProblem says why the fallback may not be Consul's.
-	fallbackProblem *catalog.Problem
+// intentionSet are one reading of the intentions, made with the right to see them.
+type intentionSet struct {
+	listed        []wireIntention
+	services      []string
+	byDestination map[string][]mesh.Intention
+	defaultPolicy mesh.Policy
+	problems      []catalog.Problem
+	// defaultProblem says why the fallback may not be Consul's.
+	defaultProblem *catalog.Problem
 }
 
 const intentionsPath = "connect/intentions"
@@ -56,11 +56,11 @@ func (a *accessFollower) readIntentions(ctx context.Context, index uint64) (uint
 	if err != nil {
 		return 0, err
 	}
-	services, proof := slices.Collect(maps.Keys(registered)), rightsProof{client: a.client, hidden: nameSet{}}
+	services, rights := slices.Collect(maps.Keys(registered)), rightsCheck{client: a.client, hidden: nameSet{}}
 	a.mu.Lock()
-	asked := slices.Concat(services, a.rules.known(), slices.Collect(maps.Keys(a.visibility.unread)))
+	asked := slices.Concat(services, a.intentions.known(), slices.Collect(maps.Keys(a.visibility.unread)))
 	a.mu.Unlock()
-	if err := proof.prove(ctx, slices.Concat(asked, a.rules.bereft(listed))); err != nil {
+	if err := rights.check(ctx, slices.Concat(asked, a.intentions.shrunk(listed))); err != nil {
 		return 0, err
 	}
 	options, cancel := a.client.query(ctx, 0)
@@ -68,40 +68,40 @@ func (a *accessFollower) readIntentions(ctx context.Context, index uint64) (uint
 	listed = nil
 	meta, err := a.client.api.Raw().Query("/v1/"+intentionsPath, &listed, options)
 	if err != nil {
-		return 0, a.client.explain(err)
+		return 0, a.client.describe(err)
 	}
-	bereft := a.rules.bereft(listed)
-	if err := proof.prove(ctx, bereft); err != nil {
+	shrunk := a.intentions.shrunk(listed)
+	if err := rights.check(ctx, shrunk); err != nil {
 		return 0, err
 	}
-	if a.rules != nil {
-		listed = proof.patch(listed, a.rules.listed)
-	} else if err := proof.shortfall(); err != nil {
+	if a.intentions != nil {
+		listed = rights.restoreHidden(listed, a.intentions.listed)
+	} else if err := rights.hiddenError(); err != nil {
 		return 0, err
 	}
 	read := mapIntentions(listed)
-	proof.patchMapped(read, a.rules)
-	read.services = slices.AppendSeq(services, maps.Keys(proof.hidden))
+	rights.restoreHiddenMapped(read, a.intentions)
+	read.services = slices.AppendSeq(services, maps.Keys(rights.hidden))
 	if err := a.client.readDefaultPolicy(ctx, read, knownPolicy(meta.DefaultACLPolicy)); err != nil {
 		return 0, err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.rules, a.visibility = read, a.visibility.after(asked, bereft, proof.hidden)
+	a.intentions, a.visibility = read, a.visibility.after(asked, shrunk, rights.hidden)
 	a.noteIndex("intentions", &a.intentionsIndex, meta.LastIndex)
-	return meta.LastIndex, proof.shortfall()
+	return meta.LastIndex, rights.hiddenError()
 }
 
 // known are the services of this reading, which the next may lack because they are hidden too.
-func (r *rules) known() []string {
+func (r *intentionSet) known() []string {
 	if r == nil {
 		return nil
 	}
 	return r.services
 }
 
-// bereft are the destinations that have lost an intention in a newer list.
-func (r *rules) bereft(listed []wireIntention) (names []string) {
+// shrunk are the destinations that have lost an intention in a newer list.
+func (r *intentionSet) shrunk(listed []wireIntention) (names []string) {
 	if r == nil {
 		return nil
 	}
@@ -116,19 +116,19 @@ func (r *rules) bereft(listed []wireIntention) (names []string) {
 
 // readDefaultPolicy fills in the fallback of a reading. It comes after the list, so that a wildcard
 // that comes or goes between the two wakes the next read. Only later versions state the policy of their ACLs.
-func (c *client) readDefaultPolicy(ctx context.Context, read *rules, ofACLs mesh.Policy) error {
+func (c *client) readDefaultPolicy(ctx context.Context, read *intentionSet, ofACLs mesh.Policy) error {
 	options, cancel := c.query(ctx, 0)
 	defer cancel()
 	allowed, _, err := c.api.Connect().IntentionCheck(&api.IntentionCheck{Source: unusedName, Destination: unusedName}, options)
 	if err != nil {
-		return c.explainWith(err, "")
+		return c.describeWithHint(err, "")
 	}
-	read.fallback = mesh.Deny
-	if slices.ContainsFunc(read.intentions[mesh.Anyone], func(i mesh.Intention) bool { return i.Source == mesh.Anyone }) {
+	read.defaultPolicy = mesh.Deny
+	if slices.ContainsFunc(read.byDestination[mesh.Anyone], func(i mesh.Intention) bool { return i.Source == mesh.Anyone }) {
 		// The answer was that intention's.
-		read.fallback = ofACLs
+		read.defaultPolicy = ofACLs
 	} else if allowed {
-		read.fallback = mesh.Allow
+		read.defaultPolicy = mesh.Allow
 	}
 	if ofACLs == "" {
 		return nil
@@ -137,16 +137,16 @@ func (c *client) readDefaultPolicy(ctx context.Context, read *rules, ofACLs mesh
 	// Such a version may have default_intention_policy, which the check can miss.
 	agent, _, err := get[wireAgentPolicy](ctx, c, "agent/self", 0)
 	if !lacksRights(err) {
-		read.fallback = cmp.Or(knownPolicy(agent.DebugConfig.DefaultIntentionPolicy), read.fallback)
+		read.defaultPolicy = cmp.Or(knownPolicy(agent.DebugConfig.DefaultIntentionPolicy), read.defaultPolicy)
 		return err
 	}
-	read.fallbackProblem = &catalog.Problem{
+	read.defaultProblem = &catalog.Problem{
 		Subject: "default policy", Severity: catalog.SeverityWarning,
 		Cause: "Muster's token may not read the agent's configuration, where default_intention_policy can overrule the default of the ACLs",
 		Fix:   `add agent_prefix "" { policy = "read" } to its policy, or set --default-policy; until then a caller that no intention is about is denied`,
 	}
-	if read.fallback == mesh.Allow {
-		read.fallback, read.fallbackProblem.Severity = "", catalog.SeverityError
+	if read.defaultPolicy == mesh.Allow {
+		read.defaultPolicy, read.defaultProblem.Severity = "", catalog.SeverityError
 	}
 	return nil
 }
@@ -162,9 +162,9 @@ func knownPolicy(text string) mesh.Policy {
 	return ""
 }
 
-// explainWith is for requests that need other rights than the catalog does.
-func (c *client) explainWith(err error, hint string) error {
-	err = c.explain(err)
+// describeWithHint is for requests that need other rights than the catalog does.
+func (c *client) describeWithHint(err error, hint string) error {
+	err = c.describe(err)
 	if r, ok := errors.AsType[*refusal](err); ok && r.hint != "" {
 		r.hint = hint
 	}

@@ -15,10 +15,10 @@ import (
 
 // The signs that what Consul no longer lists may not be gone.
 const (
-	signOtherCluster = "none of its agents is one that it had before"
-	signFiltered     = "its answers are newly filtered by ACLs"
-	signRights       = "the ACL token has lost the right to read them"
-	signUnwritten    = "they vanished with no rise of its index, as when the ACL token loses rights"
+	suspectOtherCluster = "none of its agents is one that it had before"
+	suspectFiltered     = "its answers are newly filtered by ACLs"
+	suspectRights       = "the ACL token has lost the right to read them"
+	suspectUnwritten    = "they vanished with no rise of its index, as when the ACL token loses rights"
 )
 
 // rightsBatch is as many questions as Consul takes in one request.
@@ -79,19 +79,19 @@ func missing(before, after []*wireEntry) []*wireEntry {
 	return slices.DeleteFunc(slices.Clone(before), func(entry *wireEntry) bool { return kept[key{entry.Node.Node, entry.Service.ID}] })
 }
 
-// losses has what the answers would take away, for the names that lose anything.
-func (m *mirror) losses(answers healthAnswers) map[string][]*wireEntry {
-	losses := map[string][]*wireEntry{}
+// removals has what the answers would take away, for the names that lose anything.
+func (m *store) removals(answers healthAnswers) map[string][]*wireEntry {
+	removals := map[string][]*wireEntry{}
 	for name, answer := range answers {
 		if lost := missing(m.byName[name], answer.entries); len(lost) > 0 {
-			losses[name] = lost
+			removals[name] = lost
 		}
 	}
-	return losses
+	return removals
 }
 
 // unread lists the names that the answers leave out, in a map's random order.
-func (m *mirror) unread(answers healthAnswers) []string {
+func (m *store) unread(answers healthAnswers) []string {
 	return slices.DeleteFunc(slices.Collect(maps.Keys(m.byName)), func(name string) bool { _, read := answers[name]; return read })
 }
 
@@ -103,30 +103,30 @@ func (f *follower) readServices(ctx context.Context, names []string) error {
 	if err := answers.read(ctx, f.client, names); err != nil {
 		return err
 	}
-	if err := f.examine(ctx, answers, 0); err != nil {
+	if err := f.verifyRemovals(ctx, answers, 0); err != nil {
 		return err
 	}
-	examined := len(f.mirror.losses(answers))
-	if err := f.readHeirs(ctx, answers); err != nil {
+	examined := len(f.store.removals(answers))
+	if err := f.readMovedTags(ctx, answers); err != nil {
 		return err
 	}
-	if err := f.examine(ctx, answers, examined); err != nil {
+	if err := f.verifyRemovals(ctx, answers, examined); err != nil {
 		return err
 	}
 	if f.access != nil {
-		if err := f.access.vet(ctx, f.client, answers.owners()); err != nil {
+		if err := f.access.checkNewServices(ctx, f.client, answers.owners()); err != nil {
 			return err
 		}
 	}
-	if f.sign != "" && len(f.mirror.losses(answers)) > 0 {
-		f.suspect = f.sign
+	if f.suspicion != "" && len(f.store.removals(answers)) > 0 {
+		f.suspect = f.suspicion
 	} else if err := f.noteLostNodes(ctx, answers); err != nil {
 		return err
 	}
 	for name, answer := range answers {
-		f.mirror.replace(name, answer)
+		f.store.replace(name, answer)
 	}
-	f.sign = ""
+	f.suspicion = ""
 	return nil
 }
 
@@ -134,7 +134,7 @@ func (f *follower) readServices(ctx context.Context, names []string) error {
 // nodes may answer later than the services do.
 func (f *follower) noteLostNodes(ctx context.Context, answers healthAnswers) error {
 	nodes := nameSet{}
-	for _, lost := range f.mirror.losses(answers) {
+	for _, lost := range f.store.removals(answers) {
 		for _, entry := range lost {
 			nodes[entry.Node.Node] = true
 		}
@@ -146,38 +146,38 @@ func (f *follower) noteLostNodes(ctx context.Context, answers healthAnswers) err
 	})
 }
 
-// examine does nothing unless more services lose instances than have been examined.
-func (f *follower) examine(ctx context.Context, answers healthAnswers, examined int) error {
-	if len(f.mirror.losses(answers)) <= examined {
+// verifyRemovals does nothing unless more services lose instances than have been examined.
+func (f *follower) verifyRemovals(ctx context.Context, answers healthAnswers, examined int) error {
+	if len(f.store.removals(answers)) <= examined {
 		return nil
 	}
-	if err := f.widen(ctx, answers); err != nil {
+	if err := f.readAllIfWidespread(ctx, answers); err != nil {
 		return err
 	}
 	if err := f.confirmVanished(ctx, answers); err != nil {
 		return err
 	}
-	if f.sign == "" {
-		sign, err := f.judge(ctx, answers)
-		if err != nil || sign == "" {
+	if f.suspicion == "" {
+		suspicion, err := f.findSuspicion(ctx, answers)
+		if err != nil || suspicion == "" {
 			return err
 		}
-		f.noteSign(sign)
+		f.raiseSuspicion(suspicion)
 	}
-	return answers.read(ctx, f.client, f.mirror.unread(answers))
+	return answers.read(ctx, f.client, f.store.unread(answers))
 }
 
-// widen reads every service if a sample shows that many have lost instances.
-func (f *follower) widen(ctx context.Context, answers healthAnswers) error {
-	losers, rest := len(f.mirror.losses(answers)), f.mirror.unread(answers)
-	if losers < 2 {
+// readAllIfWidespread reads every service if a sample shows that many have lost instances.
+func (f *follower) readAllIfWidespread(ctx context.Context, answers healthAnswers) error {
+	shrunk, rest := len(f.store.removals(answers)), f.store.unread(answers)
+	if shrunk < 2 {
 		return nil
 	}
-	sample := rest[:min(sweepBatch, len(rest))]
+	sample := rest[:min(rescanBatch, len(rest))]
 	if err := answers.read(ctx, f.client, sample); err != nil {
 		return err
 	}
-	if more := len(f.mirror.losses(answers)) - losers; 8*more < len(sample) && losers < len(rest) {
+	if more := len(f.store.removals(answers)) - shrunk; 8*more < len(sample) && shrunk < len(rest) {
 		return nil
 	}
 	return answers.read(ctx, f.client, rest[len(sample):])
@@ -186,11 +186,11 @@ func (f *follower) widen(ctx context.Context, answers healthAnswers) error {
 // confirmVanished believes that a service is gone only after it has seen that nodes are visible. The
 // feed of nodes cannot vouch for that: it may answer later, and a loss of rights does not wake it.
 func (f *follower) confirmVanished(ctx context.Context, answers healthAnswers) error {
-	vanished := slices.DeleteFunc(slices.Collect(maps.Keys(f.mirror.losses(answers))), func(name string) bool { return len(answers[name].entries) > 0 })
+	vanished := slices.DeleteFunc(slices.Collect(maps.Keys(f.store.removals(answers))), func(name string) bool { return len(answers[name].entries) > 0 })
 	if len(vanished) == 0 {
 		return nil
 	}
-	nodes, _, err := get[[]wireNode](ctx, f.client, f.feeds.nodes.path, 0)
+	nodes, _, err := get[[]wireNode](ctx, f.client, f.queries.nodes.path, 0)
 	if err := cmp.Or(err, f.requireNodes(nodes)); err != nil {
 		return err
 	}
@@ -198,45 +198,45 @@ func (f *follower) confirmVanished(ctx context.Context, answers healthAnswers) e
 	return answers.read(ctx, f.client, vanished)
 }
 
-// judge returns a sign that the losses may be false, if there is one.
-func (f *follower) judge(ctx context.Context, answers healthAnswers) (sign string, err error) {
-	losses := f.mirror.losses(answers)
-	if len(losses) == 0 {
+// findSuspicion returns a sign that the losses may be false, if there is one.
+func (f *follower) findSuspicion(ctx context.Context, answers healthAnswers) (suspicion string, err error) {
+	removals := f.store.removals(answers)
+	if len(removals) == 0 {
 		return "", nil
 	}
-	lost := slices.Concat(slices.Collect(maps.Values(losses))...)
-	if fallen, err := f.client.predates(ctx, lost, f.feeds.names.lastSeen()); fallen || err != nil {
+	lost := slices.Concat(slices.Collect(maps.Values(removals))...)
+	if fallen, err := f.client.indexFell(ctx, lost, f.queries.names.lastSeen()); fallen || err != nil {
 		return remote.IndexFell, err
 	}
 	if !f.aclsOff {
 		var hidden bool
-		if hidden, f.aclsOff = f.client.hides(ctx, lost); hidden {
-			return signRights, nil
+		if hidden, f.aclsOff = f.client.hiddenByACLs(ctx, lost); hidden {
+			return suspectRights, nil
 		}
 	}
 	// An agent judges rights by a cache, so for a while it may allow what the servers hide.
-	for name, lost := range losses {
-		before, now := f.mirror.stamps[name], answers[name].stamp
+	for name, lost := range removals {
+		before, now := f.store.stamps[name], answers[name].stamp
 		// With nodes out of sight, any service may come to have a hidden instance.
 		if now.filtered && !before.filtered && !f.nodesFiltered {
-			return signFiltered, nil
+			return suspectFiltered, nil
 		}
 		if now.index > before.index || now.index == 0 {
 			continue
 		}
 		if renamed, err := f.client.renamed(ctx, lost); !renamed || err != nil {
-			return signUnwritten, err
+			return suspectUnwritten, err
 		}
 	}
 	return "", nil
 }
 
-// noteSign has everything read again, and the losses of that one read marked.
-func (f *follower) noteSign(sign string) {
-	for name := range f.mirror.byName {
-		f.mirror.stale[name], f.sign = true, cmp.Or(f.sign, sign)
+// raiseSuspicion has everything read again, and the losses of that one read marked.
+func (f *follower) raiseSuspicion(suspicion string) {
+	for name := range f.store.byName {
+		f.store.stale[name], f.suspicion = true, cmp.Or(f.suspicion, suspicion)
 	}
-	f.feeds.forgetIndexes()
+	f.queries.forgetIndexes()
 }
 
 // noteAgents goes by IDs alone: a server that restarts from its own snapshot gives nodes a new
@@ -253,14 +253,14 @@ func (f *follower) noteAgents(nodes []wireNode) {
 	}
 	// A token that sees only some nodes may see them all replaced.
 	if len(f.agents) > 0 && !overlap && !f.nodesFiltered {
-		f.noteSign(signOtherCluster)
+		f.raiseSuspicion(suspectOtherCluster)
 	}
 	f.agents = agents
 }
 
-// predates reports whether the catalog is older than an index that it had, or than one of
+// indexFell reports whether the catalog is older than an index that it had, or than one of
 // these registrations.
-func (c *client) predates(ctx context.Context, lost []*wireEntry, had uint64) (bool, error) {
+func (c *client) indexFell(ctx context.Context, lost []*wireEntry, had uint64) (bool, error) {
 	for _, entry := range lost {
 		had = max(had, entry.Service.ModifyIndex)
 	}
@@ -268,9 +268,9 @@ func (c *client) predates(ctx context.Context, lost []*wireEntry, had uint64) (b
 	return err == nil && index != 0 && index < had, err
 }
 
-// hides reports whether the token may no longer read some of these registrations. The endpoint is
+// hiddenByACLs reports whether the token may no longer read some of these registrations. The endpoint is
 // an internal one, so its failure proves nothing.
-func (c *client) hides(ctx context.Context, lost []*wireEntry) (hidden, aclsOff bool) {
+func (c *client) hiddenByACLs(ctx context.Context, lost []*wireEntry) (hidden, aclsOff bool) {
 	needed := map[wireRight]bool{}
 	for _, entry := range lost {
 		needed[wireRight{Resource: "service", Segment: entry.Service.Service, Access: "read"}] = true
@@ -281,7 +281,7 @@ func (c *client) hides(ctx context.Context, lost []*wireEntry) (hidden, aclsOff 
 	for batch := range slices.Chunk(slices.Collect(maps.Keys(needed)), rightsBatch) {
 		var answers []wireRight
 		question, _ := json.Marshal(batch) // Strings always encode.
-		if err := (tokenJudge{client: c}).call(ctx, http.MethodPost, "internal/acl/authorize", c.token.Value(), question, &answers); err != nil {
+		if err := (tokenChecker{client: c}).call(ctx, http.MethodPost, "internal/acl/authorize", c.token.Value(), question, &answers); err != nil {
 			return false, errors.Is(err, auth.ErrNoACLs)
 		}
 		if slices.ContainsFunc(answers, func(right wireRight) bool { return !right.Allow }) {

@@ -5,28 +5,28 @@ import (
 	"slices"
 )
 
-// heirRounds keeps tags that never stop moving from holding up an update.
-const heirRounds = 3
+// movedTagRounds keeps tags that never stop moving from holding up an update.
+const movedTagRounds = 3
 
-// readHeirs adds the services that have gained a tag, if the answers take one away. Services are read
+// readMovedTags adds the services that have gained a tag, if the answers take one away. Services are read
 // one by one, so a route that was given to another service first could otherwise be seen on neither.
-func (f *follower) readHeirs(ctx context.Context, answers healthAnswers) error {
-	if !f.mirror.dropsTag(answers) {
+func (f *follower) readMovedTags(ctx context.Context, answers healthAnswers) error {
+	if !f.store.dropsTag(answers) {
 		return nil
 	}
-	before := f.mirror.listedTags
-	for range heirRounds {
-		listed, _, err := get[map[string][]string](ctx, f.client, f.feeds.names.path, 0)
+	before := f.store.listedTags
+	for range movedTagRounds {
+		listed, _, err := get[map[string][]string](ctx, f.client, f.queries.names.path, 0)
 		if err != nil {
 			return err
 		}
-		var heirs []string
+		var gainers []string
 		for name, tags := range listed {
 			if slices.ContainsFunc(tags, func(tag string) bool { return !slices.Contains(before[name], tag) }) {
-				heirs = append(heirs, name)
+				gainers = append(gainers, name)
 			}
 		}
-		if err := answers.read(ctx, f.client, heirs); err != nil || len(heirs) == 0 {
+		if err := answers.read(ctx, f.client, gainers); err != nil || len(gainers) == 0 {
 			return err
 		}
 		// An heir may have passed its tag on by now.
@@ -36,7 +36,7 @@ func (f *follower) readHeirs(ctx context.Context, answers healthAnswers) error {
 }
 
 // dropsTag reports whether some service has a tag that none of its instances has in the answers.
-func (m *mirror) dropsTag(answers healthAnswers) bool {
+func (m *store) dropsTag(answers healthAnswers) bool {
 	for name, answer := range answers {
 		kept := map[string]bool{}
 		for _, entry := range answer.entries {

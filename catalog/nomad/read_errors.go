@@ -12,27 +12,27 @@ import (
 	"github.com/muster/muster/catalog/internal/remote"
 )
 
-// refusals are the things that Nomad would not give while it answered for others.
-type refusals struct {
+// readErrors are the things that Nomad would not give while it answered for others.
+type readErrors struct {
 	services    map[catalog.ServiceName]error
 	allocations map[allocationRef]error
 	nodes       map[string]error
 }
 
-func newRefusals() refusals {
-	return refusals{services: map[catalog.ServiceName]error{}, allocations: map[allocationRef]error{}, nodes: map[string]error{}}
+func newReadErrors() readErrors {
+	return readErrors{services: map[catalog.ServiceName]error{}, allocations: map[allocationRef]error{}, nodes: map[string]error{}}
 }
 
-func (r refusals) count() int { return len(r.services) + len(r.allocations) + len(r.nodes) }
+func (r readErrors) count() int { return len(r.services) + len(r.allocations) + len(r.nodes) }
 
-// leads names at most limit of each kind.
-func (r refusals) leads(limit int) leads {
-	l := newLeads()
+// retries names at most limit of each kind.
+func (r readErrors) retries(limit int) pendingReads {
+	l := newPendingReads()
 	for _, name := range someKeys(r.services, limit) {
 		l.services.add(name, 0)
 	}
 	for _, ref := range someKeys(r.allocations, limit) {
-		l.allocations.add(allocationLead{allocationRef: ref}, 0)
+		l.allocations.add(allocationRead{allocationRef: ref}, 0)
 	}
 	for _, id := range someKeys(r.nodes, limit) {
 		l.nodes.add(id, 0)
@@ -45,7 +45,7 @@ func someKeys[K comparable](refused map[K]error, limit int) []K {
 	return slices.Collect(maps.Keys(refused))[:min(limit, len(refused))]
 }
 
-func (r refusals) problems() (problems []catalog.Problem) {
+func (r readErrors) problems() (problems []catalog.Problem) {
 	add := func(subject string, err error) {
 		problems = append(problems, catalog.Problem{
 			Subject: subject,
@@ -68,7 +68,7 @@ func (r refusals) problems() (problems []catalog.Problem) {
 
 // readEach returns the answers that Nomad gives, and notes the rest as refused. Any failure that is
 // not about one key alone fails them all.
-func readEach[K comparable, V any](ctx context.Context, c *client, want wanted[K], refused map[K]error, read func(context.Context, K, uint64) (V, error)) (map[K]V, error) {
+func readEach[K comparable, V any](ctx context.Context, c *client, want readSet[K], refused map[K]error, read func(context.Context, K, uint64) (V, error)) (map[K]V, error) {
 	type answer struct {
 		value   V
 		refusal error

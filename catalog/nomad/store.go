@@ -11,8 +11,8 @@ import (
 
 type nameSet map[catalog.ServiceName]bool
 
-// mirror is the copy of what Nomad has said, and knows which services each part bears on.
-type mirror struct {
+// store is the copy of what Nomad has said, and knows which services each part bears on.
+type store struct {
 	keepDisconnected bool
 	// track is told of each new state of an allocation, and nil at its end.
 	track func(id string, a *allocation)
@@ -29,22 +29,22 @@ type mirror struct {
 	// results are the last that the client gave, and unreachable says that it has failed to give any.
 	results     map[string][]wireCheckResult
 	unreachable map[string]bool
-	losses      map[string]*loss
+	lost        map[string]*lostAllocation
 
 	declaredBy map[catalog.ServiceName]map[string]bool
 
-	refused refusals
+	readErrors readErrors
 
 	unreported      nameSet
 	nodesUnreported bool
-	// losers are those of the unreported that have lost a registration, or the allocation behind one.
-	losers nameSet
+	// shrunk are those of the unreported that have lost a registration, or the allocation behind one.
+	shrunk nameSet
 	// unexplained says that since the last update an allocation has vanished without having ended.
 	unexplained bool
 }
 
-func newMirror(keepDisconnected bool, track func(string, *allocation)) *mirror {
-	return &mirror{
+func newStore(keepDisconnected bool, track func(string, *allocation)) *store {
+	return &store{
 		keepDisconnected: keepDisconnected,
 		track:            track,
 		registrations:    map[catalog.ServiceName][]wireRegistration{},
@@ -55,11 +55,11 @@ func newMirror(keepDisconnected bool, track func(string, *allocation)) *mirror {
 		expected:         map[string][]wireRegistration{},
 		results:          map[string][]wireCheckResult{},
 		unreachable:      map[string]bool{},
-		losses:           map[string]*loss{},
+		lost:             map[string]*lostAllocation{},
 		declaredBy:       map[catalog.ServiceName]map[string]bool{},
-		refused:          newRefusals(),
+		readErrors:       newReadErrors(),
 		unreported:       nameSet{},
-		losers:           nameSet{},
+		shrunk:           nameSet{},
 	}
 }
 
@@ -67,7 +67,7 @@ func (r wireRegistration) name() catalog.ServiceName {
 	return catalog.ServiceName{Namespace: r.Namespace, Name: r.ServiceName}
 }
 
-func (m *mirror) setRegistrations(name catalog.ServiceName, registrations []wireRegistration) {
+func (m *store) setRegistrations(name catalog.ServiceName, registrations []wireRegistration) {
 	previous := m.registrations[name]
 	if m.registrations[name], m.unreported[name] = registrations, true; len(registrations) == 0 {
 		delete(m.registrations, name)
@@ -87,34 +87,34 @@ func (m *mirror) setRegistrations(name catalog.ServiceName, registrations []wire
 	}
 	for _, r := range slices.Concat(previous, registrations) {
 		if !kept[r.ID] {
-			m.losers[name] = true
+			m.shrunk[name] = true
 		}
-		m.review(r.AllocID)
+		m.refresh(r.AllocID)
 	}
 }
 
 // setAllocation takes nil for an allocation that does not exist.
-func (m *mirror) setAllocation(id string, a *allocation) {
-	m.noteLoss(id, a)
+func (m *store) setAllocation(id string, a *allocation) {
+	m.noteLost(id, a)
 	if a == nil && m.allocations[id] != nil {
 		m.unexplained = m.unexplained || m.allocations[id].onClient()
 		for _, r := range m.expected[id] {
-			m.losers[r.name()] = true
+			m.shrunk[r.name()] = true
 		}
 		for _, r := range m.seen[id] {
-			m.losers[r.name()] = true
+			m.shrunk[r.name()] = true
 		}
 	}
 	if m.allocations[id] = a; a == nil {
 		delete(m.allocations, id)
 	}
 	m.track(id, a)
-	m.review(id)
+	m.refresh(id)
 }
 
 // setNodes takes a batch, since it has to look at every allocation, and nil for a node that is gone.
 // Most are as they were: Nomad raises an event on a node whenever it reports on an allocation.
-func (m *mirror) setNodes(nodes map[string]*wireNode) {
+func (m *store) setNodes(nodes map[string]*wireNode) {
 	changed := map[string]bool{}
 	for id, node := range nodes {
 		if reflect.DeepEqual(m.nodes[id], node) {
@@ -130,26 +130,26 @@ func (m *mirror) setNodes(nodes map[string]*wireNode) {
 	m.nodesUnreported = true
 	for id, a := range m.allocations {
 		if changed[a.NodeID] {
-			m.review(id)
+			m.refresh(id)
 		}
 	}
 }
 
-func (m *mirror) setResults(id string, answer pollAnswer) {
+func (m *store) setResults(id string, answer pollAnswer) {
 	previous, answered := m.results[id]
 	switch {
 	case m.allocations[id] == nil:
 	case answer.err != nil && !answered && !m.unreachable[id]:
 		m.unreachable[id] = true
-		m.touch(id)
+		m.markChanged(id)
 	case answer.err == nil && (!answered || !slices.Equal(previous, answer.results)):
 		m.results[id] = answer.results
-		m.touch(id)
+		m.markChanged(id)
 	}
 }
 
-// touch marks every service that an allocation bears on.
-func (m *mirror) touch(id string) {
+// markChanged marks every service that an allocation bears on.
+func (m *store) markChanged(id string) {
 	for _, r := range m.seen[id] {
 		m.unreported[r.name()] = true
 	}
@@ -158,9 +158,9 @@ func (m *mirror) touch(id string) {
 	}
 }
 
-// review works out anew what an allocation declares, and forgets it once nothing refers to it.
-func (m *mirror) review(id string) {
-	m.touch(id)
+// refresh works out anew what an allocation declares, and forgets it once nothing refers to it.
+func (m *store) refresh(id string) {
+	m.markChanged(id)
 	for _, r := range m.expected[id] {
 		if delete(m.declaredBy[r.name()], id); len(m.declaredBy[r.name()]) == 0 {
 			delete(m.declaredBy, r.name())
@@ -173,7 +173,7 @@ func (m *mirror) review(id string) {
 		}
 		m.declaredBy[r.name()][id] = true
 	}
-	m.touch(id)
+	m.markChanged(id)
 
 	if a := m.allocations[id]; (a == nil || !m.mayRun(a) || len(a.group.services) == 0) && !m.isRegistered(id) {
 		delete(m.allocations, id)
@@ -184,7 +184,7 @@ func (m *mirror) review(id string) {
 	}
 }
 
-func (m *mirror) isRegistered(id string) bool {
+func (m *store) isRegistered(id string) bool {
 	for _, seen := range m.seen[id] {
 		if slices.ContainsFunc(m.registrations[seen.name()], func(r wireRegistration) bool { return r.ID == seen.ID }) {
 			return true
@@ -194,7 +194,7 @@ func (m *mirror) isRegistered(id string) bool {
 }
 
 // takeUpdate maps the services that may have changed since the last call.
-func (m *mirror) takeUpdate() (update catalog.Update) {
+func (m *store) takeUpdate() (update catalog.Update) {
 	for name := range m.unreported {
 		if service := m.mapService(name); len(service.Instances) > 0 {
 			update.Services = append(update.Services, service)
@@ -205,15 +205,15 @@ func (m *mirror) takeUpdate() (update catalog.Update) {
 	if m.nodesUnreported {
 		update.Nodes = m.mapNodes()
 	}
-	update.Problems = m.refused.problems()
+	update.Problems = m.readErrors.problems()
 	update.Orderly = !m.unexplained
-	m.unreported, m.losers, m.nodesUnreported, m.unexplained = nameSet{}, nameSet{}, false, false
+	m.unreported, m.shrunk, m.nodesUnreported, m.unexplained = nameSet{}, nameSet{}, false, false
 	return update
 }
 
 // mapNodes leaves out the nodes that are down: a client that was rebuilt comes back under the same
 // name, and its old self stays listed for a day.
-func (m *mirror) mapNodes() []catalog.Node {
+func (m *store) mapNodes() []catalog.Node {
 	mapped := []catalog.Node{}
 	for _, node := range slices.SortedFunc(maps.Values(m.nodes), func(a, b *wireNode) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(b.CreateIndex, a.CreateIndex))

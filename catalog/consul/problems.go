@@ -10,34 +10,34 @@ import (
 	"github.com/muster/muster/internal/problem"
 )
 
-// findings collects the problems of one registration, entry or chain, each of them once.
-type findings struct {
+// reporter collects the problems of one registration, entry or chain, each of them once.
+type reporter struct {
 	subject  catalog.Subject
 	problems *[]catalog.Problem
 }
 
-func (f findings) add(p catalog.Problem) {
+func (f reporter) add(p catalog.Problem) {
 	p = problem.With(f.subject, p)
 	if !slices.Contains(*f.problems, p) {
 		*f.problems = append(*f.problems, p)
 	}
 }
 
-func (f findings) problem(cause, fix string) { f.add(catalog.Problem{Cause: cause, Fix: fix}) }
+func (f reporter) problem(cause, fix string) { f.add(catalog.Problem{Cause: cause, Fix: fix}) }
 
-func (f findings) warning(cause, fix string) {
+func (f reporter) warning(cause, fix string) {
 	f.add(catalog.Problem{Cause: cause, Fix: fix, Severity: catalog.SeverityWarning})
 }
 
 // ignored warns of a setting without which traffic is still served.
-func (f findings) ignored(present bool, field string) {
+func (f reporter) ignored(present bool, field string) {
 	if present {
 		f.warning(field+" is not supported", "remove it; it is ignored")
 	}
 }
 
 // unsupported reports a setting without which traffic fails.
-func (f findings) unsupported(present bool, field, fix string) {
+func (f reporter) unsupported(present bool, field, fix string) {
 	if present {
 		f.problem(field+" is not supported", fix)
 	}
@@ -48,7 +48,7 @@ func (f findings) unsupported(present bool, field, fix string) {
 func (e entries) unapplied() (problems []catalog.Problem) {
 	const leave = "leave the sidecars concerned with Consul"
 	for key, entry := range e {
-		f := findings{entry.subject(), &problems}
+		f := reporter{entry.subject(), &problems}
 		switch key.kind {
 		case api.TerminatingGateway:
 			for _, linked := range entry.Services {

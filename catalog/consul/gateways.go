@@ -9,11 +9,11 @@ import (
 	"github.com/muster/muster/internal/problem"
 )
 
-// ownGateways has the kind of each name under which one of Consul's own gateways is registered.
+// consulGateways has the kind of each name under which one of Consul's own gateways is registered.
 // They are reported since they would stop working if they were pointed at Muster with the sidecars.
-type ownGateways map[string]string
+type consulGateways map[string]string
 
-func (g ownGateways) replace(name string, entries []*wireEntry) {
+func (g consulGateways) replace(name string, entries []*wireEntry) {
 	delete(g, name)
 	for _, entry := range entries {
 		if kind := entry.Service.Kind; kind != "" && kind != kindConnectProxy {
@@ -22,7 +22,7 @@ func (g ownGateways) replace(name string, entries []*wireEntry) {
 	}
 }
 
-func (g ownGateways) problems() (problems []catalog.Problem) {
+func (g consulGateways) problems() (problems []catalog.Problem) {
 	for _, name := range slices.Sorted(maps.Keys(g)) {
 		problems = append(problems, problem.Error(problem.Service(catalog.ServiceName{Name: name}), "",
 			fmt.Sprintf("it is registered as kind %s, and Muster serves no such proxy", g[name]),

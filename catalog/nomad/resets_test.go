@@ -10,7 +10,7 @@ import (
 )
 
 func TestALossThatNoEventToldOfIsOneUpdateAndSuspectIfHistoryIsLost(t *testing.T) {
-	const count = 3 * sweepBatch
+	const count = 3 * rescanBatch
 	for name, test := range map[string]struct {
 		change func(*fakeNomad)
 		want   []string
@@ -19,7 +19,7 @@ func TestALossThatNoEventToldOfIsOneUpdateAndSuspectIfHistoryIsLost(t *testing.T
 		"a restored snapshot": {func(n *fakeNomad) { n.serviceIndex = 1 }, []string{remote.IndexFell}},
 		"another cluster": {func(n *fakeNomad) {
 			n.index, n.serviceIndex, n.nodes["n1"] = 9000, 9000, wireNode{ID: "n1", Status: "ready", CreateIndex: 8, ModifyIndex: 8}
-		}, []string{signOtherCluster}},
+		}, []string{suspectOtherCluster}},
 		"an outage with a continuous index": {func(n *fakeNomad) { n.index, n.serviceIndex = 9000, 9000 }, nil},
 	} {
 		inBubble(t, name, func(t *testing.T) {

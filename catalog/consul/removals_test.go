@@ -39,11 +39,11 @@ func TestOnlyLossesThatMayBeFalseAreSuspect(t *testing.T) {
 		after, sign     string
 	}{
 		"a restored snapshot":                  {nil, rebuild(5, agent), "a@n1:1", remote.IndexFell},
-		"another cluster, with a higher index": {nil, rebuild(9000, wireNode{Node: "server", ID: "other"}), "a@n1:1", signOtherCluster},
-		"a service is hidden":                  {admits, hide("a", true), "b@n1:1", signRights},
-		"a node is hidden":                     {admits, hide("n2", true), "a@n1:1 b@n1:1", signRights},
-		"only the header tells":                {says, hide("a", true), "b@n1:1", signFiltered},
-		"only the index tells":                 {nil, hide("a", false), "b@n1:1", signUnwritten},
+		"another cluster, with a higher index": {nil, rebuild(9000, wireNode{Node: "server", ID: "other"}), "a@n1:1", suspectOtherCluster},
+		"a service is hidden":                  {admits, hide("a", true), "b@n1:1", suspectRights},
+		"a node is hidden":                     {admits, hide("n2", true), "a@n1:1 b@n1:1", suspectRights},
+		"only the header tells":                {says, hide("a", true), "b@n1:1", suspectFiltered},
+		"only the index tells":                 {nil, hide("a", false), "b@n1:1", suspectUnwritten},
 		"a deregistration":                     {admits, func(c *fakeConsul) { c.deregister("a@n2", "b@n1") }, "a@n1:1", ""},
 		"a move to a node that stays hidden": {
 			func(c *fakeConsul) {
@@ -105,12 +105,12 @@ func TestOnlyLossesThatMayBeFalseAreSuspect(t *testing.T) {
 
 func TestMassLossThatOnlyASweepFindsIsOneUpdate(t *testing.T) {
 	// Sweeps go by name or by node, whichever there are fewer of.
-	for sweep, nodes := range map[string]int{"by node": 4 * sweepBatch, "by name": 6 * sweepBatch} {
-		t.Run(sweep, func(t *testing.T) {
+	for rescan, nodes := range map[string]int{"by node": 4 * rescanBatch, "by name": 6 * rescanBatch} {
+		t.Run(rescan, func(t *testing.T) {
 			t.Parallel()
 			consul := newFake(t)
 			var lost []string
-			for i := range 6 * sweepBatch {
+			for i := range 6 * rescanBatch {
 				name, node := fmt.Sprint("s", i), fmt.Sprint("n", i%nodes)
 				consul.register(name, "server", 1, "")
 				consul.register(name, node, 1, "")

@@ -21,12 +21,12 @@ func (v visibility) wasReadable(name string) bool {
 
 // after is the visibility once a list has been read with a proof for these names. The bereft ones
 // had intentions in the last list.
-func (v visibility) after(asked, bereft []string, hidden nameSet) visibility {
+func (v visibility) after(asked, shrunk []string, hidden nameSet) visibility {
 	next := visibility{readable: nameSet{}, unread: nameSet{}}
 	// A service may have come during the read.
 	maps.Copy(next.unread, v.unread)
-	for _, name := range slices.Concat(asked, bereft) {
-		if !hidden[name] || v.wasReadable(name) || !v.unread[name] && slices.Contains(bereft, name) {
+	for _, name := range slices.Concat(asked, shrunk) {
+		if !hidden[name] || v.wasReadable(name) || !v.unread[name] && slices.Contains(shrunk, name) {
 			next.readable[name] = true
 			delete(next.unread, name)
 		} else {
@@ -52,10 +52,10 @@ func (v visibility) denyUnread(access *mesh.Access) {
 		"deny the token no service's intentions; until then every caller of these services is denied"))
 }
 
-// vet proves the right to the intentions of the services that are new, before they are served. A
+// checkNewServices proves the right to the intentions of the services that are new, before they are served. A
 // registration does not wake the list, which would otherwise pass for complete until its next read.
 // It runs on the catalog's goroutine and connections.
-func (a *accessFollower) vet(ctx context.Context, c *client, services []string) (err error) {
+func (a *accessFollower) checkNewServices(ctx context.Context, c *client, services []string) (err error) {
 	defer func() { a.resumed = a.resumed && err != nil }()
 	a.mu.Lock()
 	services = slices.DeleteFunc(services, func(name string) bool {
@@ -65,15 +65,15 @@ func (a *accessFollower) vet(ctx context.Context, c *client, services []string) 
 	if len(services) == 0 {
 		return nil
 	}
-	proof := rightsProof{client: c, hidden: nameSet{}}
-	err = proof.prove(ctx, slices.Clone(services))
+	rights := rightsCheck{client: c, hidden: nameSet{}}
+	err = rights.check(ctx, slices.Clone(services))
 	mostHidden := lacksRights(err)
 	if err != nil && !mostHidden && !connectIsOff(err) {
 		return err
 	}
 	a.update(func() {
 		for _, name := range services {
-			hidden := proof.hidden[name]
+			hidden := rights.hidden[name]
 			if mostHidden {
 				// At a restart these are not new, and the saved list stays in force as any last one does.
 				hidden = !a.resumed

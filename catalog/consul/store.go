@@ -12,10 +12,10 @@ import (
 
 type nameSet map[string]bool
 
-// mirror is the copy of the catalog, as read from each name's health endpoint. Its compare methods
+// store is the copy of the catalog, as read from each name's health endpoint. Its compare methods
 // hold another answer of Consul against it, and mark the names that have to be read again.
-type mirror struct {
-	gateways    ownGateways
+type store struct {
+	gateways    consulGateways
 	foreign     foreignServices
 	agentChecks agentChecks
 
@@ -29,30 +29,30 @@ type mirror struct {
 	listedTags map[string][]string
 	problems   []catalog.Problem
 
-	central    central
+	central    centralConfig
 	datacenter string
-	// elsewhere has, for the registered names that have any, their upstreams in other datacenters.
-	elsewhere map[string][]catalog.ServiceName
+	// crossDCUpstreams has, for the registered names that have any, their upstreams in other datacenters.
+	crossDCUpstreams map[string][]catalog.ServiceName
 }
 
-func newMirror() *mirror {
-	return &mirror{
-		gateways:    ownGateways{},
-		foreign:     foreignServices{},
-		byName:      map[string][]*wireEntry{},
-		byNode:      map[string]map[*wireEntry]bool{},
-		byOwner:     map[string]map[*wireEntry]bool{},
-		stamps:      map[string]stamp{},
-		stale:       nameSet{},
-		unreported:  nameSet{},
-		elsewhere:   map[string][]catalog.ServiceName{},
-		agentChecks: agentChecks{exposing: nameSet{}},
+func newStore() *store {
+	return &store{
+		gateways:         consulGateways{},
+		foreign:          foreignServices{},
+		byName:           map[string][]*wireEntry{},
+		byNode:           map[string]map[*wireEntry]bool{},
+		byOwner:          map[string]map[*wireEntry]bool{},
+		stamps:           map[string]stamp{},
+		stale:            nameSet{},
+		unreported:       nameSet{},
+		crossDCUpstreams: map[string][]catalog.ServiceName{},
+		agentChecks:      agentChecks{exposing: nameSet{}},
 	}
 }
 
-func (m *mirror) replace(name string, answer healthAnswer) {
+func (m *store) replace(name string, answer healthAnswer) {
 	delete(m.stale, name)
-	delete(m.elsewhere, name)
+	delete(m.crossDCUpstreams, name)
 	for _, entry := range m.byName[name] {
 		removeFrom(m.byNode, entry.Node.Node, entry)
 		if service, ok := owner(&entry.Service); ok {
@@ -70,7 +70,7 @@ func (m *mirror) replace(name string, answer healthAnswer) {
 		addTo(m.byNode, entry.Node.Node, entry)
 		for _, upstream := range cmp.Or(entry.Service.Proxy, &wireProxy{}).Upstreams {
 			if service := serviceIn(upstream.DestinationName, upstream.Datacenter, entry.Node.Datacenter); service.Datacenter != "" {
-				m.elsewhere[name] = append(m.elsewhere[name], service)
+				m.crossDCUpstreams[name] = append(m.crossDCUpstreams[name], service)
 			}
 		}
 		if service, ok := owner(&entry.Service); ok {
@@ -87,17 +87,17 @@ func (m *mirror) replace(name string, answer healthAnswer) {
 }
 
 // remap has every service reported again, under new rules.
-func (m *mirror) remap(rules central) {
+func (m *store) remap(rules centralConfig) {
 	m.central = rules
 	for name := range m.byOwner {
 		m.unreported[name] = true
 	}
 }
 
-// askedElsewhere is the services of other datacenters that upstreams name.
-func (m *mirror) askedElsewhere() map[catalog.ServiceName]bool {
+// crossDCServices is the services of other datacenters that upstreams name.
+func (m *store) crossDCServices() map[catalog.ServiceName]bool {
 	asked := map[catalog.ServiceName]bool{}
-	for _, services := range m.elsewhere {
+	for _, services := range m.crossDCUpstreams {
 		for _, service := range services {
 			asked[service] = true
 		}
@@ -106,7 +106,7 @@ func (m *mirror) askedElsewhere() map[catalog.ServiceName]bool {
 }
 
 // meshed lists the services that have a proxy or speak mTLS themselves, sorted.
-func (m *mirror) meshed() (names []string) {
+func (m *store) meshed() (names []string) {
 	for name, entries := range m.byOwner {
 		for entry := range entries {
 			if entry.Service.Kind == kindConnectProxy || entry.Service.Connect.Native {
@@ -120,7 +120,7 @@ func (m *mirror) meshed() (names []string) {
 }
 
 // takeUpdate maps the services that were read since the last call.
-func (m *mirror) takeUpdate() (update catalog.Update) {
+func (m *store) takeUpdate() (update catalog.Update) {
 	for name := range m.unreported {
 		entries := slices.Collect(maps.Keys(m.byOwner[name]))
 		if m.agentChecks.overlay(name, entries); len(entries) > 0 {
@@ -134,7 +134,7 @@ func (m *mirror) takeUpdate() (update catalog.Update) {
 	return update
 }
 
-func (m *mirror) compareNames(listed map[string][]string) {
+func (m *store) compareNames(listed map[string][]string) {
 	m.problems = nil
 	for name, tags := range listed {
 		if !fitsInURL(name) {
@@ -157,7 +157,7 @@ func (m *mirror) compareNames(listed map[string][]string) {
 	m.listedTags = listed
 }
 
-func (m *mirror) compareNodes(nodes []wireNode) {
+func (m *store) compareNodes(nodes []wireNode) {
 	versions := make(map[string]uint64, len(nodes))
 	for _, node := range nodes {
 		versions[node.Node], m.datacenter = node.ModifyIndex, node.Datacenter
@@ -171,7 +171,7 @@ func (m *mirror) compareNodes(nodes []wireNode) {
 	}
 }
 
-func (m *mirror) compareChecks(checks []wireCheck) {
+func (m *store) compareChecks(checks []wireCheck) {
 	// A node's own checks have no service ID.
 	type subject struct{ node, serviceID string }
 	digests := make(map[subject]uint64, len(checks))
@@ -185,12 +185,12 @@ func (m *mirror) compareChecks(checks []wireCheck) {
 	}
 	for name, entries := range m.byName {
 		for _, entry := range entries {
-			var held uint64
+			var known uint64
 			for i := range entry.Checks {
-				held += entry.Checks[i].digest()
+				known += entry.Checks[i].digest()
 			}
 			own := subject{entry.Node.Node, entry.Service.ID}
-			if held != digests[own]+digests[subject{node: own.node}] {
+			if known != digests[own]+digests[subject{node: own.node}] {
 				m.stale[name] = true
 			}
 			delete(unknown, own)
@@ -208,7 +208,7 @@ func (c *wireCheck) digest() uint64 {
 	return maphash.Comparable(digestSeed, wireCheck{CheckID: c.CheckID, Name: c.Name, Status: c.Status, ExposedPort: c.ExposedPort, Output: c.Output})
 }
 
-func (m *mirror) compareNodeServices(node string, listed wireNodeServices) {
+func (m *store) compareNodeServices(node string, listed wireNodeServices) {
 	type version struct {
 		id, name string
 		index    uint64
@@ -218,11 +218,11 @@ func (m *mirror) compareNodeServices(node string, listed wireNodeServices) {
 		unmatched[version{service.ID, service.Service, service.ModifyIndex}] = true
 	}
 	for entry := range m.byNode[node] {
-		held := version{entry.Service.ID, entry.Service.Service, entry.Service.ModifyIndex}
-		if !unmatched[held] {
-			m.stale[held.name] = true
+		known := version{entry.Service.ID, entry.Service.Service, entry.Service.ModifyIndex}
+		if !unmatched[known] {
+			m.stale[known.name] = true
 		}
-		delete(unmatched, held)
+		delete(unmatched, known)
 	}
 	for service := range unmatched {
 		m.stale[service.name] = true
