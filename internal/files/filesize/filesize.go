@@ -1,5 +1,5 @@
-// Package filesize bounds the files that Muster reads, so that a wrong path is an error and not
-// the end of its memory.
+// Package filesize bounds the files that Muster reads, so that a wrong path is an error and does not
+// use up its memory.
 package filesize
 
 import (
@@ -12,6 +12,7 @@ import (
 type Limit int64
 
 // The limits. A document is a catalog, a configuration or any other file that is not named here.
+// Certificate also holds for keys, BuiltInCA for the files in --ca-dir, and Token for passwords.
 const (
 	Document    Limit = 32 << 20
 	Certificate Limit = 4 << 20
@@ -40,7 +41,8 @@ func (l Limit) ReadFile(path string) ([]byte, error) {
 	return l.Read(file)
 }
 
-// Read refuses a regular file without reading it, and a pipe once it has given too much.
+// Read reads an open file within the limit. It refuses a large regular file without reading it, and a
+// pipe once it has given too much.
 func (l Limit) Read(file *os.File) ([]byte, error) {
 	if info, err := file.Stat(); err == nil && info.Size() > int64(l) {
 		return nil, l.exceededBy(file.Name())

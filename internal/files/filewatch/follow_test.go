@@ -57,3 +57,34 @@ func TestFollowReportsEachFinishedSave(t *testing.T) {
 	}
 	expect("gone", os.Remove(in("file")))
 }
+
+func TestFollowMovesItsWatchesWithTheScan(t *testing.T) {
+	first, second := t.TempDir(), t.TempDir()
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	// The file "next" in the first folder leads to the second. With no poll in reach, only events bring a scan.
+	var scans int
+	Follow(ctx, time.Hour, func() Scan {
+		scans++
+		create := func(folder, name string) {
+			if err := os.WriteFile(filepath.Join(folder, name), nil, 0o600); err != nil {
+				t.Error(err)
+			}
+		}
+		switch scans {
+		case 1:
+			return Scan{Paths: []string{first}}
+		case 2: // This one closes the gap before the first watch.
+			create(first, "next")
+			return Scan{Paths: []string{first}}
+		case 4: // This one closes the gap before the second.
+			create(second, "last")
+		case 5:
+			cancel()
+		}
+		return Scan{Paths: []string{second}}
+	})
+	if scans != 5 {
+		t.Errorf("got %d scans, want 5", scans)
+	}
+}

@@ -1,7 +1,6 @@
 package statefile
 
 import (
-	"bytes"
 	"context"
 	"os"
 	"time"
@@ -13,11 +12,12 @@ import (
 )
 
 const (
+	// minPause is the least time between two saves.
 	minPause = 250 * time.Millisecond
 	// restFactor keeps encoding to a twentieth of the time, however large the value. The wait for the
 	// disk does not count, or one slow sync would leave the next changes unsaved for seconds.
 	restFactor = 20
-	// refreshInterval is how stale the times within a saved value can get.
+	// refreshInterval is the longest time between two saves, which bounds how stale the times in a value get.
 	refreshInterval = time.Minute
 	retryInterval   = 5 * time.Second
 	asideSuffix     = ".unreadable"
@@ -29,20 +29,21 @@ type Keeper[T any] struct {
 	file     File[T]
 	changed  chan struct{}
 	problems *problem.Log[string]
-	// inTheWay says that the file is one that could not be loaded, and setAside that it has been moved.
-	inTheWay, setAside bool
+	// unreadable says that the file is one that could not be loaded, and setAside that it has been moved.
+	unreadable, setAside bool
 }
 
-// NewKeeper touches no file.
+// NewKeeper returns the keeper of a file, which it does not touch yet.
 func NewKeeper[T any](file File[T], logger *zap.Logger) *Keeper[T] {
 	return &Keeper[T]{file: file, changed: make(chan struct{}, 1), problems: problem.NewLog[string](logger)}
 }
 
-// Load comes before Run. It returns nil unless there is a sound file.
+// Load returns the saved value, or nil unless there is a sound file. It must come before Run.
 func (k *Keeper[T]) Load() *T {
 	k.file.removeDrafts()
 	value, err := k.file.Load()
-	if k.inTheWay = err != nil; k.inTheWay {
+	if err != nil {
+		k.unreadable = true
 		k.report("load", err.Error(), "none of it is used, and the next save moves it to "+k.file.Path+asideSuffix+": delete that file")
 	}
 	return value
@@ -71,13 +72,10 @@ func (k *Keeper[T]) Run(ctx context.Context, snapshot func() *T) {
 		next = refreshInterval
 		rest := minPause
 		if value := snapshot(); value != nil {
-			body, err := encode(value)
-			rest = max(rest, restFactor*time.Since(start))
-			if err == nil {
-				err = k.write(body)
-			}
+			taking := time.Since(start)
+			encoding, err := k.save(value)
+			rest = max(rest, restFactor*(taking+encoding))
 			if err != nil {
-				k.report("save", "it cannot be written: "+err.Error(), "make room or correct the folder; until then a restart would find an older state, or none")
 				next = retryInterval
 			}
 		}
@@ -91,20 +89,24 @@ func (k *Keeper[T]) Run(ctx context.Context, snapshot func() *T) {
 	}
 }
 
-func (k *Keeper[T]) write(body *bytes.Buffer) error {
-	if _, err := os.Lstat(k.file.Path + asideSuffix); k.setAside && err != nil {
+// save is [File.Save], which first moves an unreadable file aside, and keeps the problems up to date.
+func (k *Keeper[T]) save(value *T) (encoding time.Duration, err error) {
+	aside := k.file.Path + asideSuffix
+	if _, err := os.Lstat(aside); k.setAside && err != nil {
 		k.problems.Set("load", nil)
 	}
 	// A newer Muster, or a person, may still make something of it.
-	if k.inTheWay {
-		_ = os.Rename(k.file.Path, k.file.Path+asideSuffix) // If that fails, so does saving.
+	if k.unreadable {
+		_ = os.Rename(k.file.Path, aside) // If that fails, so does saving.
 	}
-	if err := k.file.write(body); err != nil {
-		return err
+	if encoding, err = k.file.Save(value); err != nil {
+		k.report("save", "it cannot be written: "+err.Error(),
+			"make room or correct the folder; until then a restart would find an older state, or none")
+		return encoding, err
 	}
-	k.inTheWay, k.setAside = false, k.setAside || k.inTheWay
+	k.unreadable, k.setAside = false, k.setAside || k.unreadable
 	k.problems.Set("save", nil)
-	return nil
+	return encoding, nil
 }
 
 func (k *Keeper[T]) report(step, cause, fix string) {

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 )
 
 const (
@@ -27,7 +28,7 @@ type File[T any] struct {
 	Version int
 }
 
-// Load returns nil and no error if there is no file.
+// Load reads the value. It returns nil and no error if there is no file.
 func (f File[T]) Load() (*T, error) {
 	// Opening a pipe would block.
 	if info, err := os.Stat(f.Path); errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
@@ -60,20 +61,19 @@ func (f File[T]) Load() (*T, error) {
 	return value, nil
 }
 
-// Save replaces the file in one step, and leaves it as it was if anything fails.
-func (f File[T]) Save(value *T) error {
-	body, err := encode(value)
-	if err != nil {
-		return err
-	}
-	return f.write(body)
-}
-
-func encode(value any) (*bytes.Buffer, error) {
+// Save replaces the file in one step, and leaves it as it was if anything fails. It also returns how
+// long encoding took, without the wait for the disk.
+func (f File[T]) Save(value *T) (encoding time.Duration, err error) {
+	start := time.Now()
 	var body bytes.Buffer
-	return &body, gob.NewEncoder(&body).Encode(value)
+	if err := gob.NewEncoder(&body).Encode(value); err != nil {
+		return 0, err
+	}
+	encoding = time.Since(start)
+	return encoding, f.write(&body)
 }
 
+// write puts the header and the body into a draft, and renames that.
 func (f File[T]) write(body *bytes.Buffer) error {
 	folder := filepath.Dir(f.Path)
 	if err := os.MkdirAll(folder, 0o700); err != nil {
@@ -111,7 +111,7 @@ func syncFolder(path string) error {
 	return errors.Join(folder.Sync(), folder.Close())
 }
 
-// removeDrafts clears what a killed process left.
+// removeDrafts deletes the drafts that a killed process left.
 func (f File[T]) removeDrafts() {
 	folder, name := filepath.Split(f.Path)
 	entries, _ := os.ReadDir(filepath.Clean(folder)) // Saving says what is wrong with the folder.

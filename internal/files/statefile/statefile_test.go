@@ -27,7 +27,8 @@ func check(t *testing.T, err error) {
 func savedFile(t *testing.T) (File[content], []byte) {
 	t.Helper()
 	file := File[content]{Path: filepath.Join(t.TempDir(), "new", "state"), Version: 1}
-	check(t, file.Save(&content{"first"}))
+	_, err := file.Save(&content{"first"})
+	check(t, err)
 	data, err := os.ReadFile(file.Path)
 	check(t, err)
 	return file, data

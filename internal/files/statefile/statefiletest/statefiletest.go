@@ -1,4 +1,4 @@
-// Package statefiletest holds a saved format to its promise.
+// Package statefiletest checks that a saved format loses no field and still reads its released files.
 package statefiletest
 
 import (
@@ -17,7 +17,7 @@ func Check[T any](t *testing.T, sample statefile.File[T], values int, variants .
 	t.Helper()
 	whole := testfill.Value[T](variants...)
 	fresh := statefile.File[T]{Path: filepath.Join(t.TempDir(), "state"), Version: sample.Version}
-	if err := fresh.Save(whole); err != nil {
+	if _, err := fresh.Save(whole); err != nil {
 		t.Fatal(err)
 	}
 	want := map[string]string{}
@@ -28,7 +28,8 @@ func Check[T any](t *testing.T, sample statefile.File[T], values int, variants .
 			t.Fatalf("%s does not load: %v", file.Path, err)
 		}
 		got := map[string]string{}
-		if flatten(reflect.ValueOf(loaded), "", got); len(got) != count {
+		flatten(reflect.ValueOf(loaded), "", got)
+		if len(got) != count {
 			t.Errorf("%s has %d values, want %d: was a field renamed or removed?", file.Path, len(got), count)
 		}
 		for path, value := range got {
