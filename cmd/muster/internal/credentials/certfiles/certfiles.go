@@ -142,8 +142,8 @@ func (r *reader) folder(folder string) (all []fleet.Certificate) {
 }
 
 func (r *reader) certificate(files pair, inFolder bool) fleet.Certificate {
-	good, err := r.read(slot{path: files.chain}, files, parsePair)
-	if err != nil && (!inFolder || good.Name != "" || !errors.Is(err, errNotForServing)) {
+	good, err := r.read(slot{path: files.chain}, files, fleet.ParsePair)
+	if err != nil && (!inFolder || good.Name != "" || !errors.Is(err, fleet.ErrNotForServing)) {
 		severity, fix := catalog.SeverityError, "correct the files; until then it is not served"
 		if good.Name != "" {
 			severity, fix = catalog.SeverityWarning, "correct the files; until then their last good content is served"
@@ -162,7 +162,7 @@ func (r *reader) upstreamCA(configured string) fleet.File {
 		}
 		path = systemBundles[found]
 	}
-	good, err := r.read(slot{path, true}, pair{path, path}, parseBundle)
+	good, err := r.read(slot{path, true}, pair{path, path}, fleet.ParseBundle)
 	// The system's bundle is no concern of a fleet that never uses it. Routes that do are reported.
 	if err != nil && configured != "" {
 		r.report(catalog.SeverityError, "upstream CA "+path, err, "correct the file; its last good content, if any, stays in use")

@@ -92,7 +92,7 @@ func TestOnlyWhatEnvoyTakesIsServed(t *testing.T) {
 		{joined(issue(must(rsa.GenerateKey(rand.Reader, 1024)), named)), "", "Envoy does not take"},
 		{joined(issue(onCurve(elliptic.P224()), named)), "", "Envoy does not take"},
 		{joined(issue(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)), named)), "", "Envoy does not take"},
-		{joined(issue(good, x509.Certificate{DNSNames: named.DNSNames, ExtraExtensions: []pkix.Extension{{Id: mustStaple}}})), "", "OCSP"},
+		{joined(issue(good, x509.Certificate{DNSNames: named.DNSNames, ExtraExtensions: []pkix.Extension{{Id: []int{1, 3, 6, 1, 5, 5, 7, 1, 24}}}})), "", "OCSP"},
 		{joined(issue(good, x509.Certificate{})), "", "names nobody"},
 		{chain + otherKey, "", "is not that of the first certificate"},
 		{chain + strings.ReplaceAll(key, "PRIVATE", "ENCRYPTED PRIVATE"), "", "passphrase"},

@@ -1,4 +1,4 @@
-package certfiles
+package fleet
 
 import (
 	"crypto/ecdsa"
@@ -14,19 +14,18 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
 )
 
 // No error here quotes a file's content, which might be a key.
 var (
 	errNoKey = errors.New("it has no private key")
-	// errNotForServing is about what often lies beside certificates: a CA's, or DH parameters.
-	errNotForServing = errors.New("it holds no server's certificate")
+	// ErrNotForServing is about what often lies beside certificates: a CA's, or DH parameters.
+	ErrNotForServing = errors.New("it holds no server's certificate")
 )
 
-// blocks refuses a file that ends within a block, which package pem would pass over.
-func blocks(file fleet.File) (all []*pem.Block, err error) {
+// pemBlocks refuses a file that ends within a block, which package pem would pass over.
+func pemBlocks(file File) (all []*pem.Block, err error) {
 	var text strings.Builder
 	for line := range strings.Lines(strings.ReplaceAll(file.Content, "\ufeff", "")) {
 		// Joining two files with cat can leave the end of one on the first line of the other.
@@ -50,8 +49,8 @@ func blocks(file fleet.File) (all []*pem.Block, err error) {
 func isKey(block *pem.Block) bool { return strings.HasSuffix(block.Type, "PRIVATE KEY") }
 
 // certificatesIn leaves out all else, so that a key never travels as part of a chain.
-func certificatesIn(file fleet.File) (chain []*x509.Certificate, err error) {
-	all, err := blocks(file)
+func certificatesIn(file File) (chain []*x509.Certificate, err error) {
+	all, err := pemBlocks(file)
 	for _, block := range all {
 		if block.Type != "CERTIFICATE" {
 			continue
@@ -65,7 +64,7 @@ func certificatesIn(file fleet.File) (chain []*x509.Certificate, err error) {
 	return chain, err
 }
 
-func encode(chain []*x509.Certificate) string {
+func encodePEM(chain []*x509.Certificate) string {
 	var text strings.Builder
 	for _, certificate := range chain {
 		text.Write(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw}))
@@ -73,20 +72,20 @@ func encode(chain []*x509.Certificate) string {
 	return text.String()
 }
 
-// parsePair returns what Envoy will take. The two files may be the same one.
-func parsePair(chainFile, keyFile fleet.File) (none fleet.Certificate, err error) {
+// ParsePair returns what Envoy will take. The two files may be the same one.
+func ParsePair(chainFile, keyFile File) (none Certificate, err error) {
 	chain, err := certificatesIn(chainFile)
 	if err != nil {
 		return none, err
 	}
-	keys, err := blocks(keyFile)
+	keys, err := pemBlocks(keyFile)
 	if err != nil {
 		return none, err
 	}
 	first := slices.IndexFunc(keys, isKey)
 	switch {
 	case len(chain) == 0, first < 0 && chain[0].IsCA && len(chain[0].DNSNames) == 0 && chainFile == keyFile:
-		return none, errNotForServing
+		return none, ErrNotForServing
 	case first < 0:
 		return none, errNoKey
 	case strings.HasPrefix(keys[first].Type, "ENCRYPTED") || keys[first].Headers["DEK-Info"] != "":
@@ -95,7 +94,7 @@ func parsePair(chainFile, keyFile fleet.File) (none fleet.Certificate, err error
 	if err := checkLeaf(chain[0]); err != nil {
 		return none, err
 	}
-	chainFile.Content = encode(chain)
+	chainFile.Content = encodePEM(chain)
 	pair, err := tls.X509KeyPair([]byte(chainFile.Content), pem.EncodeToMemory(keys[first]))
 	if err != nil {
 		return none, fmt.Errorf("the key in %s is not that of the first certificate in the chain", keyFile.Path)
@@ -105,7 +104,7 @@ func parsePair(chainFile, keyFile fleet.File) (none fleet.Certificate, err error
 		return none, err
 	}
 	keyFile.Content = string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))
-	return fleet.Certificate{Name: chainFile.Path, Chain: chainFile, Key: keyFile, Hosts: hostsOf(chain[0]), NotBefore: chain[0].NotBefore, NotAfter: chain[0].NotAfter}, nil
+	return Certificate{Name: chainFile.Path, Chain: chainFile, Key: keyFile, Hosts: hostsOf(chain[0]), NotBefore: chain[0].NotBefore, NotAfter: chain[0].NotAfter}, nil
 }
 
 var mustStaple = asn1.ObjectIdentifier{1, 3, 6, 1, 5, 5, 7, 1, 24}
@@ -146,8 +145,8 @@ func hostsOf(leaf *x509.Certificate) (hosts []string) {
 
 // revocationsIn returns a file's revocation lists as PEM. It checks only their outline, since Envoy
 // takes version 1, which Go does not.
-func revocationsIn(file fleet.File) (string, error) {
-	all, err := blocks(file)
+func revocationsIn(file File) (string, error) {
+	all, err := pemBlocks(file)
 	var text strings.Builder
 	for _, block := range all {
 		if block.Type != "X509 CRL" {
@@ -166,19 +165,19 @@ func revocationsIn(file fleet.File) (string, error) {
 	return text.String(), err
 }
 
-// parseBundle keeps the authorities and their revocation lists. It passes over a certificate that Go
+// ParseBundle keeps the authorities and their revocation lists. It passes over a certificate that Go
 // cannot read, as the systems' bundles have had some.
-func parseBundle(file, _ fleet.File) (fleet.Certificate, error) {
+func ParseBundle(file, _ File) (Certificate, error) {
 	revocations, err := revocationsIn(file)
 	if err != nil {
-		return fleet.Certificate{}, err
+		return Certificate{}, err
 	}
 	authorities, err := certificatesIn(file)
 	if len(authorities) > 0 {
-		return fleet.Certificate{Chain: fleet.File{Path: file.Path, Content: encode(authorities) + revocations}}, nil
+		return Certificate{Chain: File{Path: file.Path, Content: encodePEM(authorities) + revocations}}, nil
 	}
 	if err == nil {
 		err = errors.New("it holds no certificate")
 	}
-	return fleet.Certificate{}, err
+	return Certificate{}, err
 }
