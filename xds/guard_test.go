@@ -19,7 +19,7 @@ import (
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/wiring"
-	"github.com/muster/muster/xds/internal/lobby"
+	"github.com/muster/muster/xds/internal/transport"
 )
 
 const recheck = 10 * time.Second
@@ -185,22 +185,22 @@ func TestStrangersAreLimitedInNumberAndTime(t *testing.T) {
 		began := time.Now()
 		_, first := loiter(t, f)
 		_, second := loiter(t, f)
-		for range lobby.MaxGuests - 2 {
+		for range transport.MaxPreauthConns - 2 {
 			loiter(t, f)
 		}
 		c := f.connectWith("web", webProxy)
 		c.expect("clusters")
 		c.ack(cds)
-		if <-first; time.Since(began) != lobby.MinStay {
+		if <-first; time.Since(began) != transport.MinPreauthTime {
 			t.Errorf("the oldest made room after %s", time.Since(began))
 		}
-		if <-second; time.Since(began) != lobby.MaxStay {
+		if <-second; time.Since(began) != transport.MaxPreauthTime {
 			t.Errorf("the next was closed after %s", time.Since(began))
 		}
-		pass(lobby.MaxStay)
+		pass(transport.MaxPreauthTime)
 		f.expectState("synced", "")
 		f.expectProblems("not authenticated in time")
-		if count := f.metric("muster_xds_refusals_total"); count != lobby.MaxGuests {
+		if count := f.metric("muster_xds_refusals_total"); count != transport.MaxPreauthConns {
 			t.Errorf("%d refusals were counted", count)
 		}
 	})
@@ -214,13 +214,13 @@ func TestStrangersAreLimitedInSizeAndProxiesAreNot(t *testing.T) {
 		frames := "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\x00\x00\x04\x00\x00\x00\x00\x00" +
 			strings.Repeat("\x00\x04\x00\xee\x00\x00\x00\x00\x00"+strings.Repeat("x", 1024), 1024)
 		began := time.Now()
-		if _, err := io.WriteString(conn, frames); err == nil || time.Since(began) != lobby.MaxStay {
+		if _, err := io.WriteString(conn, frames); err == nil || time.Since(began) != transport.MaxPreauthTime {
 			t.Errorf("writing a megabyte gave %v after %s", err, time.Since(began))
 		}
 
 		f.token = "web"
 		c := f.connect(webProxy)
-		c.node.Cluster = strings.Repeat("x", 4*lobby.MaxBytes)
+		c.node.Cluster = strings.Repeat("x", 4*transport.MaxPreauthBytes)
 		c.subscribe(cds)
 		c.expect("clusters")
 	})
@@ -250,7 +250,7 @@ func TestACredentialThatProvesNoProxyIsLimited(t *testing.T) {
 
 func TestOnlyAnAuthorisedStreamMaySendMuch(t *testing.T) {
 	guarded(t, &fakeACLs{}, func(_ *testing.T, f *fixture) {
-		much := strings.Repeat("x", 2*lobby.MaxAdmittedBytes)
+		much := strings.Repeat("x", 2*transport.MaxUnauthorizedBytes)
 		f.put(inConsul("web"))
 		f.token = "web"
 		unread := f.connect(webProxy)

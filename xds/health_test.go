@@ -11,7 +11,7 @@ import (
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
-	"github.com/muster/muster/xds/internal/lobby"
+	"github.com/muster/muster/xds/internal/transport"
 )
 
 const (
@@ -63,7 +63,7 @@ func TestHealthNeedsNoCredentialAndLiftsNoLimit(t *testing.T) {
 		if got, err := watch.Recv(); got.GetStatus() != serving {
 			t.Fatalf("got %v, %v", got, err)
 		}
-		if _, err := watch.Recv(); err == nil || time.Since(began) != lobby.MaxStay {
+		if _, err := watch.Recv(); err == nil || time.Since(began) != transport.MaxPreauthTime {
 			t.Errorf("the watch ended after %s with %v", time.Since(began), err)
 		}
 		f.expectProblems()

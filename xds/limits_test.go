@@ -14,7 +14,7 @@ import (
 
 	"github.com/muster/muster/internal/envoyconf/nodeid"
 	"github.com/muster/muster/internal/options/pacing"
-	"github.com/muster/muster/xds/internal/ads"
+	"github.com/muster/muster/xds/internal/transport"
 )
 
 // expectLimit checks what the client is told, the problem and the metric.
@@ -43,10 +43,10 @@ func TestStreamsAreLimitedInAll(t *testing.T) {
 func TestStreamsAreLimitedOnEachConnection(t *testing.T) {
 	paced(t, pacing.Settings{}, func(t *testing.T, f *fixture) {
 		full, other := f.channel(), f.channel()
-		full.open(ads.MaxConnectionStreams + 1)
+		full.open(transport.MaxConnectionStreams + 1)
 		other.open(1)
 		other.expect(t, 1, 0)
-		full.expect(t, ads.MaxConnectionStreams, 1)
+		full.expect(t, transport.MaxConnectionStreams, 1)
 		f.expectLimit((<-full.ends).err, "limit of 1024 streams", "limit of 1024 streams")
 	})
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/muster/muster/xds/internal/cache"
 )
 
-func newMetrics(registerer prometheus.Registerer) (cache.Metrics, ads.Metrics) {
+func newMetrics(registerer prometheus.Registerer) (cache.Metrics, ads.Metrics, *prometheus.CounterVec) {
 	factory, byType := promauto.With(registerer), []string{"type"}
 	forCache := cache.Metrics{
 		Encoded: factory.NewCounter(prometheus.CounterOpts{
@@ -37,15 +37,15 @@ func newMetrics(registerer prometheus.Registerer) (cache.Metrics, ads.Metrics) {
 			Name: "muster_xds_rejections_total",
 			Help: "Responses that a proxy rejected.",
 		}, byType),
-		Refusals: factory.NewCounterVec(prometheus.CounterOpts{
-			Name: "muster_xds_refusals_total",
-			Help: "Streams and connections that were refused or cut off for want of a good credential, or at a limit.",
-		}, []string{"reason"}),
 		ChangeToACK: factory.NewHistogram(prometheus.HistogramOpts{
 			Name:    "muster_xds_change_to_ack_seconds",
 			Help:    "Time from the start of a change's translation until a proxy has acknowledged all of it.",
 			Buckets: []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30},
 		}),
 	}
-	return forCache, forStreams
+	refusals := factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "muster_xds_refusals_total",
+		Help: "Streams and connections that were refused or cut off for want of a good credential, or at a limit.",
+	}, []string{"reason"})
+	return forCache, forStreams, refusals
 }

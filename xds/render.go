@@ -32,7 +32,7 @@ type Resources struct {
 
 // Render returns what a proxy would be sent now, whether or not it is connected.
 func (s *Server) Render(identity catalog.ProxyIdentity) (*Resources, error) {
-	if !isClosed(s.Ready()) {
+	if !s.cache.IsReady() {
 		return nil, errors.New("the sources have not been read yet")
 	}
 	sets, err := s.cache.Snapshot(cache.Proxy(identity))

@@ -9,36 +9,20 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"net"
-	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
-	"google.golang.org/grpc"
-	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/keepalive"
 
 	"github.com/muster/muster/catalog/watch"
-	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/model/merged"
-	"github.com/muster/muster/internal/options/pacing"
-	"github.com/muster/muster/internal/options/xdsgrpc"
 	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/internal/wiring"
 	"github.com/muster/muster/xds/internal/ads"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/certs"
-	"github.com/muster/muster/xds/internal/lobby"
-	"github.com/muster/muster/xds/internal/tenure"
-)
-
-const (
-	maxHeaderSize = 32 << 10
-	// A client that connects and says nothing holds up a stop for this long.
-	handshakeTimeout = 15 * time.Second
+	"github.com/muster/muster/xds/internal/transport"
 )
 
 // Options configure a [Server]. The zero value serves sidecars and gRPC clients.
@@ -55,12 +39,11 @@ type wired = sealed.Value[wiring.Server]
 
 // Server is safe for concurrent use. It sends nothing before the first change has been applied.
 type Server struct {
-	cache  *cache.Cache
-	leaves *certs.Store
-	ads    *ads.Server
-	guard  *auth.Guard
-	tls    *tls.Config
-	pacing pacing.Settings
+	cache     *cache.Cache
+	leaves    *certs.Store
+	ads       *ads.Server
+	transport *transport.Server
+	tls       *tls.Config
 	surveyor
 }
 
@@ -74,13 +57,16 @@ func NewServer(options Options) (*Server, error) {
 		return nil, err
 	}
 	logger := cmp.Or(options.Logger, zap.NewNop())
-	cacheMetrics, adsMetrics := newMetrics(options.Metrics)
+	cacheMetrics, adsMetrics, refusals := newMetrics(options.Metrics)
 	c := cache.New(cacheMetrics, logger)
 	c.SetFleets(fleets)
 	own := sealed.Open(options.wired)
 	leaves := certs.New(own.Issuers, c.SetLeaf, logger)
-	guard, pace := own.Guard, own.Pacing.WithDefaults()
-	s := &Server{cache: c, leaves: leaves, guard: guard, tls: own.TLS, pacing: pace, ads: ads.NewServer(c, leaves, guard, pace, adsMetrics, logger)}
+	s := &Server{cache: c, leaves: leaves, tls: own.TLS}
+	s.transport = transport.New(transport.Options{
+		TLS: own.TLS, Guard: own.Guard, Pacing: own.Pacing, Codec: ads.Codec(), Ready: c.Ready(), Refusals: refusals, Logger: logger,
+	})
+	s.ads = ads.Register(s.transport, c, leaves, adsMetrics, logger)
 	s.surveyor = sealed.Seal(c.Survey)
 	if options.Metrics != nil {
 		options.Metrics.MustRegister(expiries{s})
@@ -112,40 +98,5 @@ func (s *Server) Ready() <-chan struct{} { return s.cache.Ready() }
 // Serve accepts proxies until ctx ends. It then ends their streams one by one, within ten seconds,
 // and returns. They keep what they have, and try to reconnect. It also answers gRPC's health checks.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
-	switch secure := s.tls != nil && listener.Addr().Network() != "unix"; {
-	case s.guard != nil && secure:
-		listener = lobby.New(listener, s.tls, s.ads.RefuseStranger)
-	case s.guard != nil:
-		listener = lobby.New(listener, nil, s.ads.RefuseStranger)
-	case secure:
-		listener = tls.NewListener(listener, s.tls)
-	}
-	streams := tenure.New(s.pacing)
-	server := grpc.NewServer(append(xdsgrpc.Tuning(listener),
-		grpc.ForceServerCodecV2(ads.Codec()),
-		grpc.StreamInterceptor(streams.Intercept),
-		// At this one a client only waits, so the limit that is refused by name has to come first.
-		grpc.MaxConcurrentStreams(2*ads.MaxConnectionStreams),
-		grpc.ConnectionTimeout(handshakeTimeout),
-		grpc.MaxHeaderListSize(maxHeaderSize),
-		grpc.MaxRecvMsgSize(ads.MaxRequestSize),
-		// By default gRPC hangs up on a client that pings more than once in five minutes.
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 30 * time.Second, MaxConnectionAge: streams.ConnectionAge()}),
-		grpc.WaitForHandlers(true),
-	)...)
-	s.ads.Register(server)
-	var stopping sync.WaitGroup
-	defer stopping.Wait()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	healthv1.RegisterHealthServer(server, health{ready: s.Ready(), stopping: ctx.Done()})
-	stopping.Go(func() {
-		<-ctx.Done()
-		streams.Stop(server)
-	})
-	if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
-		return err
-	}
-	return nil
+	return s.transport.Serve(ctx, listener)
 }

@@ -2,6 +2,7 @@ package xds
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/muster/muster/catalog"
@@ -58,7 +59,7 @@ func (s *Server) Proxies() []ProxyStatus {
 // Problems lists conflicts between services, and proxies that are in trouble. Mistakes within one
 // registration are the watcher's to report.
 func (s *Server) Problems() []catalog.Problem {
-	return append(append(s.cache.Problems(), s.leaves.Problems()...), s.ads.Problems()...)
+	return slices.Concat(s.cache.Problems(), s.leaves.Problems(), s.transport.Problems(), s.ads.Problems())
 }
 
 func proxyStatus(stream ads.Status) ProxyStatus {

@@ -116,6 +116,8 @@ func importRules(sources []string) []importRule {
 			"a program that embeds these links only the sources that it chooses"},
 		{[]string{"internal/explain"}, []string{"github.com/envoyproxy"},
 			"an explanation is made from plans, not from what they are encoded to"},
+		{[]string{"xds/internal/transport"}, []string{"github.com/envoyproxy", "xds", "internal/model"},
+			"the transport protects any gRPC service, and knows nothing of ADS"},
 		{sources, sources,
 			"each source maps one system, and only the watcher merges them"},
 		{[]string{"bootstrap"}, []string{"xds", "catalog/watch"},

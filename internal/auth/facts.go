@@ -45,7 +45,7 @@ type fact struct {
 	refuted       error
 	asking        *attempt
 	// holders is true for those that need it checked again, and false for those whose later fact implies it.
-	holders map[*Pass]bool
+	holders map[*Principal]bool
 }
 
 type attempt struct {
@@ -99,12 +99,12 @@ func newFacts(options Options) *facts {
 }
 
 // hold makes a pass depend on a fact, and asks the catalog unless it has said so recently.
-func (fs *facts) hold(ctx context.Context, p *Pass, q question, ask askFunc) (answer string, err error) {
+func (fs *facts) hold(ctx context.Context, p *Principal, q question, ask askFunc) (answer string, err error) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	f := fs.known[q]
 	if f == nil {
-		f = &fact{question: q, holders: map[*Pass]bool{}}
+		f = &fact{question: q, holders: map[*Principal]bool{}}
 		fs.known[q] = f
 	}
 	// One that was recalled has only the token's digest until now.
@@ -143,7 +143,7 @@ func (fs *facts) hold(ctx context.Context, p *Pass, q question, ask askFunc) (an
 	return f.answer, nil
 }
 
-func (fs *facts) release(p *Pass) {
+func (fs *facts) release(p *Principal) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	for _, f := range p.facts {

@@ -1,4 +1,4 @@
-// Package auth decides who may fetch what. A [Guard] turns a credential into a [Pass], which is
+// Package auth decides who may fetch what. A [Guard] turns a credential into a [Principal], which is
 // then authorised for one proxy, and ends as soon as anything that it rests on stops being true.
 package auth
 
@@ -36,8 +36,8 @@ type Options struct {
 	Changed func()
 }
 
-// Presented is what a client came with. TLS has shown that it has the key of the chain's first.
-type Presented struct {
+// Credential is what a client came with. TLS has shown that it has the key of the chain's first.
+type Credential struct {
 	Token string
 	Chain []*x509.Certificate
 }
@@ -55,7 +55,7 @@ type Guard struct {
 	aclsKnown, aclsOn bool
 	probeErr          error
 	policy            *Policy
-	passes            map[*Pass]struct{}
+	passes            map[*Principal]struct{}
 	waiting           waiting
 }
 
@@ -67,7 +67,7 @@ func NewGuard(options Options) *Guard {
 	}
 	g := &Guard{
 		options: options, tokens: newFacts(options), allocations: newFacts(options), keys: keyring{nomad: options.Nomad},
-		decided: make(chan struct{}), methods: options.Methods, policy: &Policy{}, passes: map[*Pass]struct{}{}, waiting: waiting{},
+		decided: make(chan struct{}), methods: options.Methods, policy: &Policy{}, passes: map[*Principal]struct{}{}, waiting: waiting{},
 		probeErr: errors.New("it is not known yet whether Consul's ACLs are on"),
 	}
 	if len(g.methods) > 0 {
@@ -149,11 +149,11 @@ func (g *Guard) current() (*Policy, []Method) {
 
 // Authenticate returns a pass that is good for no proxy yet, and that ends with ctx at the latest.
 // The caller closes it.
-func (g *Guard) Authenticate(ctx context.Context, presented Presented) (*Pass, error) {
+func (g *Guard) Authenticate(ctx context.Context, presented Credential) (*Principal, error) {
 	if err := g.awaitMethods(ctx); err != nil {
 		return nil, err
 	}
-	p := &Pass{guard: g, presented: presented}
+	p := &Principal{guard: g, presented: presented}
 	p.life, p.end = context.WithCancelCause(ctx)
 	policy, methods := g.current()
 	var err error
@@ -188,7 +188,7 @@ func (g *Guard) awaitMethods(ctx context.Context) error {
 }
 
 // methodFor sees to it that Consul is shown no token of another kind.
-func methodFor(presented Presented, policy *Policy, methods []Method) (Method, error) {
+func methodFor(presented Credential, policy *Policy, methods []Method) (Method, error) {
 	accepts := func(m Method) bool { return slices.Contains(methods, m) }
 	token := presented.Token
 	switch {

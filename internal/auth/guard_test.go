@@ -106,9 +106,9 @@ func sidecar(service, allocation string) Proxy {
 	return Proxy{Service: Service{"catalog", catalog.ParseServiceName(service, "")}, Allocation: allocation}
 }
 
-func enter(t *testing.T, g *Guard, token string, proxy Proxy, reason Reason) *Pass {
+func enter(t *testing.T, g *Guard, token string, proxy Proxy, reason Reason) *Principal {
 	t.Helper()
-	p, err := g.Authenticate(t.Context(), Presented{Token: token})
+	p, err := g.Authenticate(t.Context(), Credential{Token: token})
 	if err == nil {
 		t.Cleanup(p.Close)
 		_, err = p.Authorize(proxy)
@@ -119,7 +119,7 @@ func enter(t *testing.T, g *Guard, token string, proxy Proxy, reason Reason) *Pa
 
 func TestStreamsShareTheChecksOfAToken(t *testing.T) {
 	withGuard(t, func(t *testing.T, g *Guard, c *fakeCatalog) {
-		var last *Pass
+		var last *Principal
 		for range 1000 {
 			last = enter(t, g, "token", sidecar("web", ""), "")
 		}
@@ -135,7 +135,7 @@ func TestStreamsShareTheChecksOfAToken(t *testing.T) {
 func TestRechecksAreBoundedAndStrangersDoNotPutThemOff(t *testing.T) {
 	withGuard(t, func(t *testing.T, g *Guard, c *fakeCatalog) {
 		const tokens = 1500
-		var passes []*Pass
+		var passes []*Principal
 		for i := range tokens {
 			passes = append(passes, enter(t, g, strconv.Itoa(i), sidecar("web", ""), ""))
 		}
@@ -146,7 +146,7 @@ func TestRechecksAreBoundedAndStrangersDoNotPutThemOff(t *testing.T) {
 		c.revoked.Store(true)
 		for second := range tokens/rechecksPerSecond + 11 {
 			for i := range firstAsksPerSecond + 50 {
-				go func() { _, _ = g.Authenticate(t.Context(), Presented{Token: "?" + strconv.Itoa(second*1000+i)}) }()
+				go func() { _, _ = g.Authenticate(t.Context(), Credential{Token: "?" + strconv.Itoa(second*1000+i)}) }()
 			}
 			wait(time.Second)
 		}
@@ -229,7 +229,7 @@ func TestACertificateIsGoodUntilItExpires(t *testing.T) {
 		must(t, err)
 		certificate, err := x509.ParseCertificate(der)
 		must(t, err)
-		presented := Presented{Chain: []*x509.Certificate{certificate}}
+		presented := Credential{Chain: []*x509.Certificate{certificate}}
 		pool, err := ParseClientCAs(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 		must(t, err)
 		g.SetPolicy(&Policy{ClientCAs: pool})

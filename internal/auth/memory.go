@@ -71,7 +71,7 @@ func (fs *facts) list() (all []Vouched) {
 func (fs *facts) recall(all []Vouched) {
 	for _, v := range all {
 		if q := (question{v.Token, v.Resource, v.Allocation}); time.Since(v.LastUsed) <= memory {
-			fs.known[q] = &fact{question: q, answer: v.Answer, checked: time.Now().Add(-fs.interval), used: v.LastUsed, holders: map[*Pass]bool{}}
+			fs.known[q] = &fact{question: q, answer: v.Answer, checked: time.Now().Add(-fs.interval), used: v.LastUsed, holders: map[*Principal]bool{}}
 		}
 	}
 }

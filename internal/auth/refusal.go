@@ -35,6 +35,11 @@ func (r *Refusal) Error() string {
 	return r.Told + ": " + r.Detail
 }
 
+// LimitExceeded returns a refusal for a client that is over a limit.
+func LimitExceeded(format string, args ...any) error {
+	return &Refusal{Reason: OverLimit, Told: fmt.Sprintf(format, args...)}
+}
+
 func invalid(told string) error { return &Refusal{Reason: Invalid, Told: told} }
 
 func expired() error { return &Refusal{Reason: Expired, Told: "the credential has expired"} }

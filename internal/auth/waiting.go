@@ -15,7 +15,7 @@ type holder struct {
 	secret     Digest
 }
 
-func (p *Pass) holder() holder {
+func (p *Principal) holder() holder {
 	if p.method == WorkloadIdentity {
 		return holder{allocation: p.workload.Allocation}
 	}
@@ -26,10 +26,10 @@ func (p *Pass) holder() holder {
 }
 
 // waiting has each holder's oldest first. It is guarded by the guard's mutex.
-type waiting map[holder][]*Pass
+type waiting map[holder][]*Principal
 
 // add makes room by ending the oldest, so that forgotten proxies cannot keep out a new one.
-func (w waiting) add(p *Pass) {
+func (w waiting) add(p *Principal) {
 	if p.method == None {
 		return
 	}
@@ -42,22 +42,22 @@ func (w waiting) add(p *Pass) {
 	w[h] = append(w[h], p)
 }
 
-func (w waiting) remove(p *Pass) {
+func (w waiting) remove(p *Principal) {
 	h := p.holder()
-	if w[h] = slices.DeleteFunc(w[h], func(other *Pass) bool { return other == p }); len(w[h]) == 0 {
+	if w[h] = slices.DeleteFunc(w[h], func(other *Principal) bool { return other == p }); len(w[h]) == 0 {
 		delete(w, h)
 	}
 }
 
 // WhenAuthorized has a function called each time that Authorize succeeds, or at once if no
 // credential is required. It must come before Authorize.
-func (p *Pass) WhenAuthorized(then func()) {
+func (p *Principal) WhenAuthorized(then func()) {
 	if p.authorized = then; p.method == None {
 		then()
 	}
 }
 
-func (p *Pass) stopWaiting() {
+func (p *Principal) stopWaiting() {
 	p.guard.mu.Lock()
 	p.guard.waiting.remove(p)
 	p.guard.mu.Unlock()
@@ -66,9 +66,9 @@ func (p *Pass) stopWaiting() {
 	}
 }
 
-// StandAside leaves the pass out of [MaxWaiting] during a delay that is the server's own, and
+// WhileQueued leaves the pass out of [MaxWaiting] during a delay that is the server's own, and
 // bounded. In a storm, proxies that share a token would otherwise end each other before their turns.
-func (p *Pass) StandAside(delay func() error) error {
+func (p *Principal) WhileQueued(delay func() error) error {
 	g := p.guard
 	g.mu.Lock()
 	g.waiting.remove(p)

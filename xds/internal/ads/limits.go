@@ -1,26 +1,17 @@
 package ads
 
 import (
-	"fmt"
-	"strings"
-
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/envoyconf/nodeid"
 	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/transport"
 )
 
 // The limits on what one client may send, and make the server keep.
 const (
-	// MaxRequestSize has room for a Delta client that reconnects, and lists all that it holds.
-	MaxRequestSize = 32 << 20
-	// MaxConnectionStreams is as many as Envoy puts on one connection, if it is a load balancer in between.
-	MaxConnectionStreams = 1024
-
 	maxNames         = 100_000
 	maxNameBytes     = 32 << 20
 	maxWordLength    = 1024
@@ -28,27 +19,15 @@ const (
 	maxNackBytes     = 64 << 10
 )
 
-func overLimit(format string, args ...any) *auth.Refusal {
-	return &auth.Refusal{Reason: auth.OverLimit, Told: fmt.Sprintf(format, args...)}
-}
-
-// receiveError makes a refusal of gRPC's own error for a large request, which the client has been sent.
-func receiveError(err error) error {
-	if status.Code(err) == codes.ResourceExhausted {
-		return overLimit("a request is larger than the limit of %d MiB", MaxRequestSize>>20)
-	}
-	return err
-}
-
 // checkNode bounds the parts of a node that are kept, logged and shown.
 func checkNode(node *corev3.Node) error {
 	if proto.Size(node.GetMetadata()) > maxMetadataBytes {
-		return overLimit("node.metadata is larger than the limit of %d KiB", maxMetadataBytes>>10)
+		return auth.LimitExceeded("node.metadata is larger than the limit of %d KiB", maxMetadataBytes>>10)
 	}
 	identity := nodeid.Identity(node)
 	for _, word := range []string{node.GetId(), node.GetUserAgentVersion(), identity.Node, identity.Gateway, identity.SidecarFor, identity.Allocation} {
 		if len(word) > maxWordLength {
-			return overLimit("the node's ID, version or a name in its metadata is longer than the limit of %d bytes", maxWordLength)
+			return auth.LimitExceeded("the node's ID, version or a name in its metadata is longer than the limit of %d bytes", maxWordLength)
 		}
 	}
 	return nil
@@ -60,16 +39,16 @@ func checkRequest(kind resource.Type, r *request) error {
 		return tooManyNames(kind)
 	}
 	if len(r.version) > maxWordLength {
-		return overLimit("version_info is longer than the limit of %d bytes", maxWordLength)
+		return auth.LimitExceeded("version_info is longer than the limit of %d bytes", maxWordLength)
 	}
 	if len(r.rejection.GetMessage()) > maxNackBytes {
-		r.rejection.Message = clip(r.rejection.GetMessage(), maxNackBytes)
+		r.rejection.Message = transport.Clip(r.rejection.GetMessage(), maxNackBytes)
 	}
 	return nil
 }
 
 func tooManyNames(kind resource.Type) error {
-	return overLimit("it asks for more %s than the limit of %d names", kind, maxNames)
+	return auth.LimitExceeded("it asks for more %s than the limit of %d names", kind, maxNames)
 }
 
 // nameBudget bounds what requests add up to.
@@ -95,7 +74,7 @@ func (b *nameBudget) check(s *session, kind resource.Type, r *request) error {
 		b.atMost = s.nameBytes()
 	}
 	if b.atMost > maxNameBytes {
-		return overLimit("the names that it asks for are longer in all than the limit of %d MiB", maxNameBytes>>20)
+		return auth.LimitExceeded("the names that it asks for are longer in all than the limit of %d MiB", maxNameBytes>>20)
 	}
 	return nil
 }
@@ -109,9 +88,4 @@ func (s *session) nameBytes() (sum int) {
 		}
 	}
 	return sum
-}
-
-// clip copies the start of a client's text. A slice of it would keep all of it in memory.
-func clip(text string, length int) string {
-	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), length)], ""))
 }

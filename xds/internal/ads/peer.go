@@ -3,9 +3,7 @@ package ads
 import (
 	"context"
 	"fmt"
-	"maps"
 	"strings"
-	"sync"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -17,6 +15,7 @@ import (
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/envoyconf/capacity"
 	"github.com/muster/muster/internal/envoyconf/nodeid"
+	"github.com/muster/muster/xds/internal/transport"
 )
 
 // Peer is who a stream says it is. The node message itself is large, and is not kept.
@@ -73,56 +72,4 @@ func (p Peer) problem(cause, fix string) catalog.Problem {
 	return catalog.Problem{Subject: "proxy " + p.name(), Source: "xds", Cause: cause, Fix: fix}
 }
 
-const (
-	// refusalLifetime outlasts Envoy's longest pause between attempts, which is 30 s.
-	refusalLifetime = 45 * time.Second
-	maxRefusals     = 1000
-)
-
-// refusals remembers the proxies that were turned away, which have no stream to show in a status.
-type refusals struct {
-	mu     sync.Mutex
-	byName map[string]refusal
-}
-
-type refusal struct {
-	problem catalog.Problem
-	at      time.Time
-}
-
-// add reports neither once it is full, which also bounds the log.
-func (r *refusals) add(key string, problem catalog.Problem) (isNew, changed bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.expire()
-	if r.byName == nil {
-		r.byName = map[string]refusal{}
-	}
-	previous, known := r.byName[key]
-	if !known && len(r.byName) >= maxRefusals {
-		return false, false
-	}
-	problem.Cause = clip(problem.Cause, maxRejectionLength)
-	r.byName[key] = refusal{problem, time.Now()}
-	return !known, previous.problem != problem
-}
-
-func (r *refusals) remove(key string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.byName, key)
-}
-
-func (r *refusals) problems() (problems []catalog.Problem) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.expire()
-	for _, each := range r.byName {
-		problems = append(problems, each.problem)
-	}
-	return problems
-}
-
-func (r *refusals) expire() {
-	maps.DeleteFunc(r.byName, func(_ string, each refusal) bool { return time.Since(each.at) > refusalLifetime })
-}
+func (p Peer) proxy() transport.Proxy { return transport.Proxy{Name: p.name(), Address: p.Address} }

@@ -7,11 +7,9 @@ package ads
 import (
 	"context"
 	"errors"
-	"net"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
@@ -19,24 +17,23 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/model/merged"
-	"github.com/muster/muster/internal/options/pacing"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/transport"
 )
 
 // readyPatience is how long a stream waits for the first catalog. Another replica may have one.
 const readyPatience = 3 * time.Second
 
-// Metrics count the streams' work. The vectors have one label: the resource type, or a refusal's reason.
+// Metrics count the streams' work. The vectors have one label: the resource type.
 type Metrics struct {
-	Streams                         prometheus.Gauge
-	Responses, Rejections, Refusals *prometheus.CounterVec
-	ChangeToACK                     prometheus.Observer
+	Streams               prometheus.Gauge
+	Responses, Rejections *prometheus.CounterVec
+	ChangeToACK           prometheus.Observer
 }
 
 // Server is the gRPC service.
@@ -46,72 +43,48 @@ type Server struct {
 	logger    *zap.Logger
 	metrics   Metrics
 	responses [resource.TypeCount]prometheus.Counter
-	// guard is nil if every client is trusted.
-	guard     *auth.Guard
-	unjudged  atomic.Int32
-	turnstile *turnstile
+	transport *transport.Server
 	couriers  couriers
-	// Strangers have a list of their own, so that they cannot crowd out known proxies.
-	refusals, strangers refusals
 
 	mu      sync.Mutex
 	streams map[*stream]struct{}
 }
 
-// NewServer returns a service that serves nothing until the cache is ready.
-func NewServer(c *cache.Cache, leaves Leaves, guard *auth.Guard, pace pacing.Settings, metrics Metrics, logger *zap.Logger) *Server {
-	s := &Server{cache: c, leaves: leaves, guard: guard, turnstile: newTurnstile(pace), logger: logger, metrics: metrics, streams: map[*stream]struct{}{}}
+// Register adds the service to a server that has [Codec]. It serves nothing until the cache is ready.
+func Register(on *transport.Server, c *cache.Cache, leaves Leaves, metrics Metrics, logger *zap.Logger) *Server {
+	s := &Server{transport: on, cache: c, leaves: leaves, logger: logger, metrics: metrics, streams: map[*stream]struct{}{}}
 	for kind := range resource.TypeCount {
 		s.responses[kind] = metrics.Responses.WithLabelValues(kind.String())
 		metrics.Rejections.WithLabelValues(kind.String())
 	}
-	for _, reason := range auth.Reasons {
-		metrics.Refusals.WithLabelValues(string(reason))
-	}
-	return s
-}
-
-// Register adds the service to a gRPC server that has [Codec]. Its messages are not the generated
-// ones, so it does without the generated wrappers too.
-func (s *Server) Register(server grpc.ServiceRegistrar) {
+	// The messages are not the generated ones, so the generated handlers cannot be used either.
 	service := discoveryv3.AggregatedDiscoveryService_ServiceDesc
 	service.Streams = slices.Clone(service.Streams)
 	for i, method := range service.Streams {
 		delta := strings.HasPrefix(method.StreamName, "Delta")
 		service.Streams[i].Handler = func(_ any, stream grpc.ServerStream) error { return s.serve(stream.Context(), newWire(stream, delta)) }
 	}
-	server.RegisterService(&service, nil)
+	on.RegisterService(&service, nil)
+	return s
 }
 
+// serve runs one stream until ctx ends, or until [stream.end] is called.
 func (s *Server) serve(ctx context.Context, w *wire) error {
-	if s.guard != nil {
-		return s.serveGuarded(ctx, w)
-	}
-	return s.serveAs(ctx, w, nil)
-}
-
-// serveAs serves until ctx ends, which it does with the pass, or until [stream.end] is called.
-func (s *Server) serveAs(ctx context.Context, w *wire, pass *auth.Pass) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	remote, _ := peer.FromContext(ctx)
-	if err := s.awaitTurn(ctx, remote, pass); err != nil {
-		return s.refuseNameless(remote.Addr, err)
-	}
-	defer s.turnstile.leave(remote)
-	st := &stream{server: s, wire: w, pass: pass, life: ctx, end: end}
+	st := &stream{server: s, wire: w, pass: transport.PrincipalOf(ctx), life: ctx, end: end}
 	first, err := st.greet()
 	if err != nil {
-		return s.refuseNameless(remote.Addr, err)
+		return err
 	}
 	err = s.run(st, first)
-	return s.refuse(st.peer, err)
+	return s.transport.Refuse(st.peer.proxy(), err)
 }
 
 // greet waits for the first request, which says who the client is.
 func (st *stream) greet() (*request, error) {
 	first := &st.wire.decoder.request
-	err := interruptibly(st.life, func(done chan<- error) {
+	err := transport.Interruptibly(st.life, func(done chan<- error) {
 		_, err := st.wire.receive()
 		done <- err
 	})
@@ -135,25 +108,6 @@ func (st *stream) greet() (*request, error) {
 	return first, nil
 }
 
-func (s *Server) awaitTurn(ctx context.Context, remote *peer.Peer, pass *auth.Pass) error {
-	if pass == nil {
-		return s.turnstile.enter(ctx, remote)
-	}
-	return pass.StandAside(func() error { return s.turnstile.enter(ctx, remote) })
-}
-
-// refuseNameless is refuse for a client that has not said who it is.
-func (s *Server) refuseNameless(from net.Addr, err error) error {
-	refusal, ok := errors.AsType[*auth.Refusal](err)
-	if !ok {
-		return err
-	}
-	if refusal.Reason == auth.OverLimit {
-		s.RefuseStranger(from, refusal)
-	}
-	return statusOf(refusal)
-}
-
 func (s *Server) run(st *stream, first *request) error {
 	cleared, err := st.clearClaim()
 	if err != nil {
@@ -168,7 +122,7 @@ func (s *Server) run(st *stream, first *request) error {
 		return err
 	}
 	defer func() { s.logger.Info("proxy disconnected", st.peer.field()) }()
-	return interruptibly(st.life, func(done chan<- error) { st.receiveFrom(first, done) })
+	return transport.Interruptibly(st.life, func(done chan<- error) { st.receiveFrom(first, done) })
 }
 
 // open gives a stream its session, or says why it is not served.
@@ -187,10 +141,7 @@ func (s *Server) open(st *stream, first *request, cleared clearance) error {
 	obstacle := st.firstObstacle()
 
 	if obstacle != nil && !errors.Is(obstacle, merged.ErrNotRegistered) {
-		problem := st.peer.problem("it is refused: "+obstacle.Error(), "remove the cause; the proxy tries again by itself")
-		if _, changed := s.refusals.add(st.peer.name(), problem); changed {
-			s.logger.Warn("proxy refused", st.peer.field(), zap.Error(obstacle))
-		}
+		s.transport.ReportRefused(st.peer.proxy(), obstacle, "remove the cause; the proxy tries again by itself")
 		// The cause may name other services.
 		if cleared.limited {
 			return status.Error(codes.FailedPrecondition, "this proxy cannot be served; muster status says why")
@@ -200,7 +151,7 @@ func (s *Server) open(st *stream, first *request, cleared clearance) error {
 	if err := st.clearSidecar(); err != nil {
 		return err
 	}
-	s.refusals.remove(st.peer.name())
+	s.transport.ReportServed(st.peer.proxy())
 	if obstacle != nil {
 		s.logger.Info("proxy waits for its registration", st.peer.field(), zap.Error(obstacle))
 	} else {

@@ -9,6 +9,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/transport"
 )
 
 // State is how far a client has followed its configuration.
@@ -49,9 +50,9 @@ func (s *Server) Streams() []Status {
 	return statuses
 }
 
-// Problems lists the proxies that are refused, lack a registration, or reject what they are sent.
+// Problems lists the proxies that lack a registration, or reject what they are sent.
 func (s *Server) Problems() []catalog.Problem {
-	problems := append(s.refusals.problems(), s.strangers.problems()...)
+	var problems []catalog.Problem
 	for _, status := range s.Streams() {
 		if status.problem != nil {
 			problems = append(problems, *status.problem)
@@ -88,7 +89,7 @@ func (st *stream) status() Status {
 			status.Versions[kind] = resource.Version(sub.hash)
 		}
 		if s.keepsRouting && slices.Contains(routingTypes, kind) {
-			status.Versions[kind] = clip(sub.presented, len(resource.Version(0)))
+			status.Versions[kind] = transport.Clip(sub.presented, len(resource.Version(0)))
 		}
 		if status.State == Synced && (sub.stale || sub.answered != sub.sent) {
 			status.State = Syncing

@@ -11,6 +11,7 @@ import (
 
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/transport"
 )
 
 // stream joins a session to a gRPC stream. One goroutine receives, and the inbox's courier sends.
@@ -20,7 +21,7 @@ type stream struct {
 	peer   Peer
 	inbox  inbox
 	// pass is nil on a server with no guard.
-	pass     *auth.Pass
+	pass     *auth.Principal
 	clearing sync.Mutex
 	life     context.Context //nolint:containedctx // It is the stream's lifetime.
 	// end ends the stream early, from any goroutine. The cause must be a gRPC status, which the client is told.
@@ -65,7 +66,7 @@ func (st *stream) receiveFrom(r *request, done chan<- error) {
 func (st *stream) receive(r *request) error {
 	kind, served := resource.TypeOf(r.typeURL)
 	if !served {
-		st.server.logger.Debug("request for a type that is not served", st.peer.field(), zap.String("type", clip(r.typeURL, maxWordLength)))
+		st.server.logger.Debug("request for a type that is not served", st.peer.field(), zap.String("type", transport.Clip(r.typeURL, maxWordLength)))
 		return nil
 	}
 	if err := checkRequest(kind, r); err != nil {

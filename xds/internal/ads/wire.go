@@ -3,7 +3,7 @@ package ads
 import (
 	"google.golang.org/grpc"
 
-	"github.com/muster/muster/xds/internal/tenure"
+	"github.com/muster/muster/xds/internal/transport"
 )
 
 // wire is one gRPC stream, of a server that has [Codec].
@@ -14,7 +14,7 @@ type wire struct {
 
 func newWire(stream grpc.ServerStream, delta bool) *wire {
 	// Each wrapper is one more read of cold memory in every push.
-	return &wire{tenure.Unwrap(stream), decoder{delta: delta}}
+	return &wire{transport.Unwrap(stream), decoder{delta: delta}}
 }
 
 func (w *wire) isDelta() bool { return w.decoder.delta }
@@ -23,7 +23,7 @@ func (w *wire) isDelta() bool { return w.decoder.delta }
 func (w *wire) receive() (*request, error) {
 	// The wait may be long, and the last request large.
 	w.decoder.request = request{}
-	return &w.decoder.request, receiveError(w.stream.RecvMsg(&w.decoder))
+	return &w.decoder.request, transport.ReceiveError(w.stream.RecvMsg(&w.decoder))
 }
 
 func (w *wire) send(r *response) error {

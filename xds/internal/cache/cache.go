@@ -127,12 +127,13 @@ func (c *Cache) SetFleets(fleets []*fleet.Fleet) {
 
 // recordProblems waits for the catalog, without which every patch seems to have no route.
 func (c *Cache) recordProblems(fleetName string, p fleetPlan) {
-	if c.isReady() {
+	if c.IsReady() {
 		c.problems.Set(problemOwner{fleet: fleetName}, p.problems)
 	}
 }
 
-func (c *Cache) isReady() bool {
+// IsReady reports whether the first change has been applied.
+func (c *Cache) IsReady() bool {
 	select {
 	case <-c.ready:
 		return true
@@ -171,7 +172,7 @@ func (c *Cache) Apply(change merged.Change) {
 		c.tables.mesh.Set(struct{}{}, *state)
 		c.tables.traffic.put(state.Traffic)
 	}
-	if !c.isReady() {
+	if !c.IsReady() {
 		c.history, before = merged.HistoryOf(change), c.tables.mesh.Get(struct{}{})
 	}
 	c.putDoubts(change, before)
@@ -191,7 +192,7 @@ func (c *Cache) Apply(change merged.Change) {
 			record(c.tables.problems.Watch(name, record))
 		}
 	}
-	if !c.isReady() {
+	if !c.IsReady() {
 		for _, f := range c.tables.fleets.Get(struct{}{}) {
 			c.problems.Set(problemOwner{fleet: f.Name}, c.tables.fleetPlans.Get(f.Name).problems)
 		}

@@ -213,7 +213,7 @@ func (c *Cache) Vouches(holding Holding) bool {
 func (c *Cache) putDoubts(change merged.Change, before mesh.State) {
 	doubts, changed := merged.ChangedDoubts(change)
 	// The first change ends any doubts that the history was saved with.
-	if c.isReady() && (!changed || maps.Equal(doubts, c.doubts)) {
+	if c.IsReady() && (!changed || maps.Equal(doubts, c.doubts)) {
 		return
 	}
 	if len(c.doubts) == 0 {

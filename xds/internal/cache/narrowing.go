@@ -31,7 +31,7 @@ type narrowings struct {
 	found map[narrowedKey]bool
 }
 
-func (c *Cache) seeksNarrowings() bool { return len(c.doubts) > 0 && c.isReady() }
+func (c *Cache) seeksNarrowings() bool { return len(c.doubts) > 0 && c.IsReady() }
 
 func (c *Cache) noteNarrowing(key narrowedKey, whose zap.Field) {
 	c.narrowings.found[key] = true

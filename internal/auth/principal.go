@@ -17,10 +17,10 @@ const (
 	anonymousAccessor = "00000000-0000-0000-0000-000000000002"
 )
 
-// Pass is one stream's proven credential.
-type Pass struct {
+// Principal is one stream's proven credential.
+type Principal struct {
 	guard     *Guard
-	presented Presented
+	presented Credential
 	method    Method
 	life      context.Context //nolint:containedctx // It is the pass's lifetime.
 	end       context.CancelCauseFunc
@@ -28,7 +28,7 @@ type Pass struct {
 	accessor string
 	workload workload
 	expiry   *time.Timer
-	// authorized is what [Pass.WhenAuthorized] was given.
+	// authorized is what [Principal.WhenAuthorized] was given.
 	authorized func()
 
 	// These are guarded by the mutex of the facts.
@@ -50,10 +50,10 @@ type ground struct {
 }
 
 // Method is the kind of the credential.
-func (p *Pass) Method() Method { return p.method }
+func (p *Principal) Method() Method { return p.method }
 
 // ConsulToken is the client's token if it may be shown to Consul, and otherwise empty.
-func (p *Pass) ConsulToken() string {
+func (p *Principal) ConsulToken() string {
 	if p.method == ConsulToken || p.method == None {
 		return p.presented.Token
 	}
@@ -61,10 +61,10 @@ func (p *Pass) ConsulToken() string {
 }
 
 // Context ends when the pass does. If its cause is a [Refusal], the stream is to be cut off.
-func (p *Pass) Context() context.Context { return p.life }
+func (p *Principal) Context() context.Context { return p.life }
 
 // Close ends the pass.
-func (p *Pass) Close() {
+func (p *Principal) Close() {
 	g := p.guard
 	if p.end(nil); p.expiry != nil {
 		p.expiry.Stop()
@@ -80,7 +80,7 @@ func (p *Pass) Close() {
 	g.waiting.remove(p)
 }
 
-func (p *Pass) verify(ctx context.Context, policy *Policy) (err error) {
+func (p *Principal) verify(ctx context.Context, policy *Policy) (err error) {
 	g := p.guard
 	var expiry time.Time
 	switch p.method {
@@ -140,7 +140,7 @@ func (g *Guard) askMayWrite(token string, resource Resource) askFunc {
 
 // Authorize makes the pass good for a proxy, in place of any other. For a gRPC library it returns
 // the services that may be asked for. An error ends the pass. Calls must not overlap.
-func (p *Pass) Authorize(proxy Proxy) ([]catalog.ServiceName, error) {
+func (p *Principal) Authorize(proxy Proxy) ([]catalog.ServiceName, error) {
 	if err := context.Cause(p.life); err != nil {
 		return nil, err
 	}
@@ -168,11 +168,11 @@ func (p *Pass) Authorize(proxy Proxy) ([]catalog.ServiceName, error) {
 }
 
 // Proves reports whether Authorize would now succeed, and leaves the pass as it is.
-func (p *Pass) Proves(proxy Proxy) bool {
+func (p *Principal) Proves(proxy Proxy) bool {
 	policy, _ := p.guard.current()
 	grounds, _ := p.grounds(policy, proxy)
 	// A pass holds only one right, and this one must not take its place.
-	asker, token := &Pass{end: func(error) {}}, p.presented.Token
+	asker, token := &Principal{end: func(error) {}}, p.presented.Token
 	defer p.guard.tokens.release(asker)
 	return p.life.Err() == nil && slices.ContainsFunc(grounds, func(each ground) bool {
 		if each.needs == (Resource{}) {
@@ -184,7 +184,7 @@ func (p *Pass) Proves(proxy Proxy) bool {
 }
 
 // review ends the pass unless the present policy supports it.
-func (p *Pass) review() {
+func (p *Principal) review() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	policy, methods := p.guard.current()
@@ -205,7 +205,7 @@ func (p *Pass) review() {
 }
 
 // names are those by which the policy knows a certificate or a token from a file.
-func (p *Pass) names(policy *Policy) (names []Name, err error) {
+func (p *Principal) names(policy *Policy) (names []Name, err error) {
 	switch p.method {
 	case None, ConsulToken, WorkloadIdentity:
 	case Certificate:
@@ -219,7 +219,7 @@ func (p *Pass) names(policy *Policy) (names []Name, err error) {
 }
 
 // grounds returns at least one, or why there is none.
-func (p *Pass) grounds(policy *Policy, proxy Proxy) (grounds []ground, err error) {
+func (p *Principal) grounds(policy *Policy, proxy Proxy) (grounds []ground, err error) {
 	names, err := p.names(policy)
 	switch {
 	case err != nil:
@@ -246,7 +246,7 @@ func (p *Pass) grounds(policy *Policy, proxy Proxy) (grounds []ground, err error
 	return grounds, nil
 }
 
-func (p *Pass) groundsAmong(members Members, names []Name, services []catalog.ServiceName) (grounds []ground) {
+func (p *Principal) groundsAmong(members Members, names []Name, services []catalog.ServiceName) (grounds []ground) {
 	if slices.ContainsFunc(names, func(name Name) bool { return slices.Contains(members.Names, name) }) ||
 		p.method == WorkloadIdentity && slices.Contains(members.Jobs, Job{p.workload.Namespace, p.workload.Job}) ||
 		p.method == ConsulToken && slices.Contains(members.Accessors, p.accessor) {
@@ -260,7 +260,7 @@ func (p *Pass) groundsAmong(members Members, names []Name, services []catalog.Se
 	return grounds
 }
 
-func (p *Pass) sidecarGrounds(policy *Policy, names []Name, proxy Proxy) ([]ground, error) {
+func (p *Principal) sidecarGrounds(policy *Policy, names []Name, proxy Proxy) ([]ground, error) {
 	options, service := p.guard.options, proxy.Service
 	switch {
 	// The token is judged in the default namespace, which is the only one that is read from Consul.

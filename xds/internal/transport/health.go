@@ -1,38 +1,37 @@
-package xds
+package transport
 
 import (
 	"context"
 
-	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/grpc/codes"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
-
-	"github.com/muster/muster/xds/internal/lobby"
 )
 
 // health is gRPC's health service. It asks for no credential, so unlike gRPC's own implementation
 // it keeps nothing for a name that a client makes up.
 type health struct {
 	healthv1.UnimplementedHealthServer
+	// services has the names that may be checked.
+	services        map[string]bool
 	ready, stopping <-chan struct{}
 }
 
 func (h health) Check(ctx context.Context, request *healthv1.HealthCheckRequest) (*healthv1.HealthCheckResponse, error) {
-	excuse(ctx)
-	if !isServed(request.GetService()) {
+	silenceEviction(ctx)
+	if !h.services[request.GetService()] {
 		return nil, status.Error(codes.NotFound, "unknown service")
 	}
 	return &healthv1.HealthCheckResponse{Status: h.status()}, nil
 }
 
-// Watch ends with NOT_SERVING when the server stops.
+// Watch sends the status, and each change of it. It ends with NOT_SERVING when the server stops.
 func (h health) Watch(request *healthv1.HealthCheckRequest, stream healthv1.Health_WatchServer) error {
-	excuse(stream.Context())
+	silenceEviction(stream.Context())
 	for {
 		now := h.status()
-		if !isServed(request.GetService()) {
+		if !h.services[request.GetService()] {
 			now = healthv1.HealthCheckResponse_SERVICE_UNKNOWN
 		}
 		if err := stream.Send(&healthv1.HealthCheckResponse{Status: now}); err != nil {
@@ -64,15 +63,11 @@ func (h health) status() healthv1.HealthCheckResponse_ServingStatus {
 	return healthv1.HealthCheckResponse_NOT_SERVING
 }
 
-func isServed(service string) bool {
-	return service == "" || service == discoveryv3.AggregatedDiscoveryService_ServiceDesc.ServiceName
-}
-
-// excuse keeps a checker from being reported as a stranger. It stays under the limits on strangers.
-func excuse(ctx context.Context) {
+// silenceEviction keeps a checker from being reported as unauthenticated. The limits on such connections still apply.
+func silenceEviction(ctx context.Context) {
 	if remote, ok := peer.FromContext(ctx); ok {
-		if guest, ok := remote.Addr.(*lobby.Guest); ok {
-			guest.Excuse()
+		if conn, ok := remote.Addr.(*preauthConn); ok {
+			conn.silenceEviction()
 		}
 	}
 }
