@@ -12,9 +12,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
-	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
 // Resources is everything that one proxy is sent, each list sorted by name.
@@ -48,7 +48,7 @@ func (s *Server) Render(identity catalog.ProxyIdentity) (*Resources, error) {
 		decode(sets[resource.Secret], &r.Secrets),
 		decode(sets[resource.Extension], &r.Extensions))
 	for _, table := range r.Routes {
-		err = errors.Join(err, routetable.HidePasswords(table))
+		err = errors.Join(err, filters.HidePasswords(table))
 	}
 	return &r, err
 }

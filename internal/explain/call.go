@@ -14,7 +14,7 @@ func (in *inquiry) explainCall(q Question, from, to string) error {
 	if err != nil {
 		return err
 	}
-	m.path = normalPath(m.path)
+	m.Path = normalPath(m.Path)
 	service, err := in.Find(to)
 	if err != nil {
 		return err

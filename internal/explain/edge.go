@@ -27,52 +27,52 @@ var (
 // receive does to a request what a gateway's listener does before it looks for a route.
 func (d Door) receive(sent *message) (m *message, stop *Stop) {
 	m = sent.clone()
-	for _, name := range slices.Sorted(maps.Keys(m.headers)) {
+	for _, name := range slices.Sorted(maps.Keys(m.Headers)) {
 		if d.HTTP.Refuses(routing.StrictUnderscores) && strings.Contains(name, "_") {
 			return m, &Stop{Status: http.StatusBadRequest, Reason: fmt.Sprintf("the name of header %q has an underscore, and the listener is strict about those", name)}
 		}
 	}
 	d.trust(m)
-	m.authority = trailingDot.ReplaceAllString(m.authority, "$1")
-	if strings.Contains(m.path, "%00") {
+	m.Authority = trailingDot.ReplaceAllString(m.Authority, "$1")
+	if strings.Contains(m.Path, "%00") {
 		return m, &Stop{Status: http.StatusBadRequest, Reason: "its path has an escaped NUL"}
 	}
-	if d.HTTP.Refuses(routing.StrictEscapedSlashes) && escapedSlash.MatchString(m.path) {
+	if d.HTTP.Refuses(routing.StrictEscapedSlashes) && escapedSlash.MatchString(m.Path) {
 		return m, &Stop{Status: http.StatusBadRequest, Reason: "its path has an escaped slash, and the listener is strict about those"}
 	}
-	m.path = normalPath(m.path)
+	m.Path = normalPath(m.Path)
 	return m, nil
 }
 
 // trust sets the headers that say where a request came from. It heeds a client's own only as far as the listener does.
 func (d Door) trust(m *message) {
-	m.sentFor = m.headers["x-forwarded-for"]
+	m.SentFor = m.Headers["x-forwarded-for"]
 	if d.TrustedHops == 0 {
 		for _, name := range routing.ForwardedHeaders {
-			delete(m.headers, name)
+			delete(m.Headers, name)
 		}
 	}
-	before := m.headers["x-forwarded-for"]
+	before := m.Headers["x-forwarded-for"]
 	hops := strings.Split(strings.Join(before, ","), ",")
 	if depth := int(d.TrustedHops); depth > 0 && depth <= len(hops) {
 		if ip, err := netip.ParseAddr(strings.TrimSpace(hops[len(hops)-depth])); err == nil {
-			m.client = ip
+			m.Client = ip
 		}
 	}
-	m.headers["x-forwarded-for"] = []string{strings.Join(append(slices.Clip(before), m.peer.String()), ",")}
+	m.Headers["x-forwarded-for"] = []string{strings.Join(append(slices.Clip(before), m.Peer.String()), ",")}
 	unlessSet := func(name, value string) {
-		if len(m.headers[name]) == 0 {
-			m.headers[name] = []string{value}
+		if len(m.Headers[name]) == 0 {
+			m.Headers[name] = []string{value}
 		}
 	}
-	unlessSet("x-real-ip", m.peer.String())
-	unlessSet("x-forwarded-proto", m.scheme)
-	unlessSet("x-forwarded-host", m.authority)
+	unlessSet("x-real-ip", m.Peer.String())
+	unlessSet("x-forwarded-proto", m.Scheme)
+	unlessSet("x-forwarded-host", m.Authority)
 	schemesPort := "80"
-	if slices.Contains([]string{"https", "wss"}, m.headers["x-forwarded-proto"][0]) {
+	if slices.Contains([]string{"https", "wss"}, m.Headers["x-forwarded-proto"][0]) {
 		schemesPort = "443"
 	}
-	unlessSet("x-forwarded-port", cmp.Or(strings.TrimPrefix(port.FindString(m.authority), ":"), schemesPort))
+	unlessSet("x-forwarded-port", cmp.Or(strings.TrimPrefix(port.FindString(m.Authority), ":"), schemesPort))
 }
 
 // normalPath resolves dot segments and only then merges slashes, as Envoy does: /a//../b is /a/b.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -21,116 +20,70 @@ func (a *passage) follow() {
 	if a.winner.Patched {
 		a.remark("The route has a patch, which is not taken into account.")
 	}
-	for _, filter := range []func() *Stop{a.addressLists, a.regexRedirects, a.preflight, a.basicAuth, a.forwardAuth, a.bodyLimits, a.ownAnswer, a.forward} {
-		if a.Stop = filter(); a.Stop != nil {
-			break
-		}
+	steps := routing.InEffectOrder(a.taken.Steps)
+	a.Stop = a.runFilters(steps)
+	if a.Stop == nil {
+		a.Stop = a.ownAnswer()
+	}
+	if a.Stop == nil {
+		a.Stop = a.forward()
 	}
 	if a.message.asStream && a.Stop != nil {
 		a.Stop.Status = 0
 	}
-	a.Steps = a.describeSteps()
+	a.Steps = a.describe(steps)
 }
 
 func (a *passage) heedClient(match routing.Match) {
 	a.dependsOnClient = a.dependsOnClient || slices.ContainsFunc(match, func(c routing.Condition) bool { return c.Subject == routing.ClientIP })
 }
 
-func (a *passage) addressLists() *Stop {
-	for _, list := range routing.StepsOf[routing.AllowIPs](a.taken.Steps) {
-		a.dependsOnClient = true
-		for _, ip := range a.message.addressesAt(list.Depth) {
-			if within(ip, list.Ranges) == list.Deny {
-				return &Stop{Status: http.StatusForbidden, Reason: fmt.Sprintf("client %s is %s", ip, map[bool]string{true: "on the route's deny list", false: "not on the route's allow list"}[list.Deny])}
+// runFilters returns the answer of the first of Envoy's filters that gives one itself, or nil.
+func (a *passage) runFilters(steps []routing.Step) *Stop {
+	a.message.Answered = a.taken.Answer.Status != 0
+	for _, step := range steps {
+		predict := routing.KindOf(step).Predict
+		if predict == nil {
+			continue
+		}
+		p := predict(step, a.message.Request)
+		a.dependsOnClient = a.dependsOnClient || p.ByClient
+		if p.Status != 0 {
+			return &Stop{Status: p.Status, Location: p.Location, Reason: p.Reason}
+		}
+		if p.Assumption != "" {
+			a.remark("%s", p.Assumption)
+		}
+	}
+	return nil
+}
+
+// describe says what the winning route does, given its steps in the order in which they take effect.
+func (a *passage) describe(steps []routing.Step) (words []string) {
+	add := func(steps []routing.Step) {
+		for _, step := range steps {
+			if describe := routing.KindOf(step).Describe; describe != nil && describe(step) != "" {
+				words = appendNew(words, describe(step))
 			}
 		}
 	}
-	return nil
-}
-
-// addressesAt lists the IPs that an address list of some depth tests.
-func (m *message) addressesAt(depth int) (ips []netip.Addr) {
-	switch depth {
-	case 0:
-		return []netip.Addr{m.peer}
-	case routing.EveryDepth:
-		for entry := range strings.SplitSeq(strings.Join(m.sentFor, ","), ",") {
-			if ip, err := netip.ParseAddr(strings.TrimSpace(entry)); err == nil {
-				ips = append(ips, ip.Unmap())
-			}
-		}
-		return ips
+	switch a.winner.TLS {
+	case routing.PassTLS:
+		words = append(words, "pass TLS on as it is")
+	case routing.TerminateTLS:
+		words = append(words, "end TLS")
 	}
-	return []netip.Addr{m.client}
-}
-
-func (a *passage) bodyLimits() *Stop {
-	length, _ := strconv.ParseInt(strings.Join(a.message.header("content-length"), ""), 10, 64) // Without one, there is taken to be no body.
-	for _, limit := range routing.StepsOf[routing.LimitBody](a.taken.Steps) {
-		if length > limit.Max {
-			return &Stop{Status: http.StatusRequestEntityTooLarge, Reason: fmt.Sprintf("its body has more than the route's limit of %d bytes", limit.Max)}
-		}
+	// The path is rewritten once the request has passed the filters.
+	filters := 0
+	for filters < len(steps) && routing.StageOf(steps[filters]) < routing.ResponseStage {
+		filters++
 	}
-	return nil
-}
-
-// maxMetadata is the length from which Envoy's filters cannot hand a text to the next.
-const maxMetadata = 8 << 10
-
-func urlTooLong(step string) *Stop {
-	return &Stop{Status: http.StatusRequestURITooLong, Reason: "its URL is too long for " + step}
-}
-
-func (a *passage) forwardAuth() *Stop {
-	for _, auth := range routing.StepsOf[routing.ForwardAuth](a.taken.Steps) {
-		if edit := auth.Changes.Path; edit != (routing.PathEdit{}) && len(edit.Apply(a.message.path)) >= maxMetadata {
-			return urlTooLong("forward auth after a rewrite")
-		}
-		a.remark("Forward auth is taken to admit the request.")
+	add(steps[:filters])
+	if path := a.taken.Path.Apply(a.message.Path); path != a.message.Path && a.taken.Answer.Status == 0 {
+		words = append(words, fmt.Sprintf("rewrite the path %s to %s", a.message.Path, path))
 	}
-	return nil
-}
-
-func (a *passage) regexRedirects() *Stop {
-	for _, redirect := range routing.StepsOf[routing.RedirectRegex](a.taken.Steps) {
-		seen := a.message.clone()
-		seen.authority, seen.path = cmp.Or(redirect.Changes.Host, seen.authority), redirect.Changes.Path.Apply(seen.path)
-		url := seen.url()
-		location := redirect.Rewrite().Apply(url)
-		isRewritten := redirect.Changes.Path != routing.PathEdit{}
-		if location != url && len(location) >= maxMetadata || isRewritten && max(len(seen.path), len(seen.query)) >= maxMetadata {
-			return urlTooLong("a redirect by regular expression")
-		}
-		if location != url {
-			status := redirect.Status.Other
-			if a.message.method == http.MethodGet {
-				status = redirect.Status.Get
-			}
-			return &Stop{Status: int(status), Location: location, Reason: fmt.Sprintf("the URL matches %q", redirect.Regex)}
-		}
-	}
-	return nil
-}
-
-func (a *passage) preflight() *Stop {
-	m := a.message
-	isPreflight := m.method == http.MethodOptions && len(m.header("origin")) > 0 && len(m.header("access-control-request-method")) > 0
-	if isPreflight && a.taken.Answer.Status == 0 && len(routing.StepsOf[routing.CORS](a.taken.Steps)) > 0 {
-		return &Stop{Status: http.StatusOK, Reason: "the gateway answers CORS preflights itself"}
-	}
-	return nil
-}
-
-// basicAuth never tries the password, or the admin API would be a way to guess it.
-func (a *passage) basicAuth() *Stop {
-	if len(routing.StepsOf[routing.BasicAuth](a.taken.Steps)) == 0 {
-		return nil
-	}
-	if !slices.ContainsFunc(a.message.header("authorization"), func(value string) bool { return strings.HasPrefix(value, "Basic") }) {
-		return &Stop{Status: http.StatusUnauthorized, Reason: "the route asks for a password, and the request has none"}
-	}
-	a.remark("The password is taken to be right.")
-	return nil
+	add(steps[filters:])
+	return words
 }
 
 var port = regexp.MustCompile(`:\d+$`)
@@ -140,9 +93,9 @@ func (a *passage) ownAnswer() *Stop {
 	stop := &Stop{Status: int(answer.Status), Reason: "the route redirects"}
 	switch {
 	case answer.Scheme != "" && answer.Port != 0:
-		stop.Location = fmt.Sprintf("%s://%s:%d%s", answer.Scheme, port.ReplaceAllString(m.authority, ""), answer.Port, m.target())
+		stop.Location = fmt.Sprintf("%s://%s:%d%s", answer.Scheme, port.ReplaceAllString(m.Authority, ""), answer.Port, m.Target())
 	case answer.Scheme != "":
-		stop.Location = answer.Scheme + "://" + m.authority + m.target()
+		stop.Location = answer.Scheme + "://" + m.Authority + m.Target()
 	case len(answer.Location) > 0:
 		stop.Location = a.fill(answer.Location)
 	case a.taken.Ambiguous:
@@ -165,8 +118,8 @@ func (a *passage) ownAnswer() *Stop {
 func (a *passage) fill(template routing.Template) string {
 	m := a.message
 	facts := map[routing.Fact]string{
-		routing.RequestHost: m.authority, routing.RequestPath: m.path, routing.RequestTarget: m.target(),
-		routing.RequestScheme: strings.Join(m.header("x-forwarded-proto"), ","), routing.ClientAddress: m.client.String(),
+		routing.RequestHost: m.Authority, routing.RequestPath: m.Path, routing.RequestTarget: m.Target(),
+		routing.RequestScheme: strings.Join(m.Header("x-forwarded-proto"), ","), routing.ClientAddress: m.Client.String(),
 		routing.ListenerPort: strconv.Itoa(int(a.entrance.Address.Port())),
 	}
 	var text strings.Builder
@@ -179,7 +132,7 @@ func (a *passage) fill(template routing.Template) string {
 func (a *passage) forward() *Stop {
 	onward := a.rewritten()
 	if !onward.asStream {
-		a.Host, a.Path = onward.authority, onward.target()
+		a.Host, a.Path = onward.Authority, onward.Target()
 	}
 	var stops []*Stop
 	for _, to := range a.taken.To {
@@ -205,22 +158,22 @@ func (a *passage) forward() *Stop {
 // rewritten is the request as it leaves the gateway.
 func (a *passage) rewritten() *message {
 	m := a.message.clone()
-	if m.path = a.taken.Path.Apply(m.path); a.taken.To[0].HostIsAddress {
-		m.authority = ""
+	if m.Path = a.taken.Path.Apply(m.Path); a.taken.To[0].HostIsAddress {
+		m.Authority = ""
 	}
 	for _, step := range a.taken.Steps {
 		switch s := step.(type) {
 		case routing.RewriteHost:
-			m.authority = s.Host
+			m.Authority = s.Host
 		case routing.SetHeader:
 			if name := strings.ToLower(s.Name); !s.OnResponse {
-				if delete(m.headers, name); len(s.Value) > 0 {
-					m.headers[name] = []string{a.fill(s.Value)}
+				if delete(m.Headers, name); len(s.Value) > 0 {
+					m.Headers[name] = []string{a.fill(s.Value)}
 				}
 			}
 		case routing.AddHeader:
 			if name := strings.ToLower(s.Name); !s.OnResponse {
-				m.headers[name] = append(slices.Clip(m.headers[name]), a.fill(s.Value))
+				m.Headers[name] = append(slices.Clip(m.Headers[name]), a.fill(s.Value))
 			}
 		}
 	}

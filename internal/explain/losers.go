@@ -114,7 +114,7 @@ func (a *passage) measure(lane *Lane) rival {
 	}
 	for _, c := range lane.When {
 		if c.IsLiteralPath() {
-			for r.shared < min(len(c.Value), len(m.path)) && c.Value[r.shared] == m.path[r.shared] {
+			for r.shared < min(len(c.Value), len(m.Path)) && c.Value[r.shared] == m.Path[r.shared] {
 				r.shared++
 			}
 		}
@@ -181,17 +181,17 @@ func describeMiss(c routing.Condition, m *message) string {
 			return "the client sends no server name"
 		}
 	case routing.Path:
-		subject = "path " + m.path
+		subject = "path " + m.Path
 	case routing.Method:
-		subject = "method " + m.method
+		subject = "method " + m.Method
 	case routing.Header:
-		if subject = "header " + c.Key; len(m.header(c.Key)) == 0 {
+		if subject = "header " + c.Key; len(m.Header(c.Key)) == 0 {
 			return subject + " is missing"
 		}
 	case routing.Query:
 		subject = "query parameter " + c.Key
 	case routing.ClientIP:
-		subject = "client " + m.peer.String()
+		subject = "client " + m.Peer.String()
 	case routing.ALPN:
 		return fmt.Sprintf("the client %s %s by ALPN", map[bool]string{false: "does not offer", true: "offers"}[c.Not], c.Value)
 	}
@@ -200,7 +200,7 @@ func describeMiss(c routing.Condition, m *message) string {
 		routing.EndsWith: {"does not end with", "ends with"}, routing.Matches: {"does not match", "matches"},
 		routing.Exists: {"is missing", "is present"}, routing.Within: {"is not within", "is within"},
 	}[c.Test]
-	value := c.Value + someRanges(c.Ranges)
+	value := c.Value + routing.DescribeRanges(c.Ranges)
 	if (c.Subject == routing.Header || c.Subject == routing.Query) && c.Test == routing.Is {
 		value = fmt.Sprintf("%q", value)
 	}

@@ -19,21 +19,12 @@ import (
 
 // message is a request or a connection, as one listener sees it.
 type message struct {
-	scheme string
+	routing.Request
 	// port is 0 where the URL has none.
 	port uint16
 	// serverName is empty without TLS, and for an IP.
 	serverName string
 	alpn       []string
-	// peer is the socket's, and client the one that trusted proxies name.
-	peer, client netip.Addr
-
-	method, authority, path string
-	// query is empty, or starts with its question mark.
-	query   string
-	headers map[string][]string
-	// sentFor is X-Forwarded-For as it came to the gateway.
-	sentFor []string
 	// asStream makes conditions on the host be about the server name.
 	asStream bool
 }
@@ -61,18 +52,18 @@ func (q Question) request(text string) (*message, error) {
 		return nil, fmt.Errorf("port %s is not from 1 to 65535", u.Port())
 	}
 	if m.port = uint16(port); u.User != nil {
-		m.headers["authorization"] = []string{"Basic"}
+		m.Headers["authorization"] = []string{"Basic"}
 	}
 	return m, m.setScheme(strings.ToLower(scheme), u.Hostname())
 }
 
 func (m *message) setScheme(scheme, host string) error {
-	switch m.scheme = cmp.Or(map[string]string{"ws": "http", "wss": "https"}[scheme], scheme); m.scheme {
+	switch m.Scheme = cmp.Or(map[string]string{"ws": "http", "wss": "https"}[scheme], scheme); m.Scheme {
 	case "http":
 	case "https":
 		m.alpn = []string{"h2", "http/1.1"}
 	case "tls":
-		query, _ := url.ParseQuery(strings.TrimPrefix(m.query, "?")) // What cannot be read is not offered.
+		query, _ := url.ParseQuery(strings.TrimPrefix(m.Query, "?")) // What cannot be read is not offered.
 		m.alpn = query["alpn"]
 	case "tcp":
 		if m.port == 0 {
@@ -90,7 +81,7 @@ func (m *message) setScheme(scheme, host string) error {
 func (q Question) call() (*message, error) {
 	m, err := q.message("localhost", q.Path)
 	if err == nil {
-		m.scheme = "http"
+		m.Scheme = "http"
 	}
 	return m, err
 }
@@ -99,52 +90,43 @@ func (q Question) call() (*message, error) {
 var unsendable = regexp.MustCompile(`[^!-~]+`)
 
 func (q Question) message(authority, target string) (m *message, err error) {
-	m = &message{method: strings.ToUpper(cmp.Or(q.Method, http.MethodGet)), authority: authority}
-	if m.peer, err = q.client(); err != nil {
+	m = &message{Request: routing.Request{Method: strings.ToUpper(cmp.Or(q.Method, http.MethodGet)), Authority: authority}}
+	if m.Peer, err = q.client(); err != nil {
 		return nil, err
 	}
-	if m.headers, err = q.headers(); err != nil {
+	if m.Headers, err = q.headers(); err != nil {
 		return nil, err
 	}
-	if hosts := m.headers["host"]; len(hosts) > 0 {
-		m.authority = hosts[0]
+	if hosts := m.Headers["host"]; len(hosts) > 0 {
+		m.Authority = hosts[0]
 	}
 	target = unsendable.ReplaceAllStringFunc(target, url.PathEscape)
 	path, _, _ := strings.Cut(target, "?")
-	m.client, m.path, m.query = m.peer, cmp.Or(path, "/"), target[len(path):]
+	m.Client, m.Path, m.Query = m.Peer, cmp.Or(path, "/"), target[len(path):]
 	return m, nil
 }
 
-func (m *message) isTLS() bool  { return m.scheme == "https" || m.scheme == "tls" }
-func (m *message) isHTTP() bool { return m.scheme == "http" || m.scheme == "https" }
-
-func (m *message) target() string { return m.path + m.query }
+func (m *message) isTLS() bool  { return m.Scheme == "https" || m.Scheme == "tls" }
+func (m *message) isHTTP() bool { return m.Scheme == "http" || m.Scheme == "https" }
 
 // url leaves out the user and the password.
 func (m *message) url() string {
 	if !m.isHTTP() {
-		return m.scheme + "://" + m.authority
+		return m.Scheme + "://" + m.Authority
 	}
-	return m.scheme + "://" + m.authority + m.target()
+	return m.Scheme + "://" + m.Authority + m.Target()
 }
 
 func (m *message) host() string {
 	if m.asStream {
 		return m.serverName
 	}
-	return strings.ToLower((&url.URL{Host: m.authority}).Hostname())
-}
-
-func (m *message) header(name string) []string {
-	if name == "host" || name == ":authority" {
-		return []string{m.authority}
-	}
-	return m.headers[name]
+	return strings.ToLower((&url.URL{Host: m.Authority}).Hostname())
 }
 
 func (m *message) clone() *message {
 	c := new(*m)
-	c.headers = maps.Clone(m.headers)
+	c.Headers = maps.Clone(m.Headers)
 	return c
 }
 
@@ -171,25 +153,21 @@ func (p patterns) holds(c routing.Condition, m *message) (holds bool) {
 		case m.asStream:
 			holds = m.serverName != "" && p.match(c, m.serverName)
 		default:
-			holds = p.match(c, m.authority)
+			holds = p.match(c, m.Authority)
 		}
 	case routing.Path, routing.Query:
-		holds = p.match(c, m.target())
+		holds = p.match(c, m.Target())
 	case routing.Method:
-		holds = p.match(c, m.method)
+		holds = p.match(c, m.Method)
 	case routing.Header:
-		values := m.header(c.Key)
+		values := m.Header(c.Key)
 		holds = c.Test == routing.Exists && len(values) > 0 || p.match(c, values...)
 	case routing.ClientIP:
-		holds = within(m.peer, c.Ranges)
+		holds = routing.InRanges(m.Peer, c.Ranges)
 	case routing.ALPN:
 		holds = slices.Contains(m.alpn, c.Value)
 	}
 	return holds != c.Not
-}
-
-func within(ip netip.Addr, ranges []netip.Prefix) bool {
-	return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Contains(ip) })
 }
 
 func (in *inquiry) test(m *message) func(routing.Match) bool {

@@ -33,10 +33,10 @@ func (in *inquiry) explainURL(q Question, text string) error {
 	if len(in.fleets) == 0 {
 		return errNoFleet
 	}
-	request := &Request{URL: m.url(), ClientIP: m.peer.String(), Arrivals: []Arrival{}}
+	request := &Request{URL: m.url(), ClientIP: m.Peer.String(), Arrivals: []Arrival{}}
 	subject := "A connection to " + request.URL
 	if in.answer.Request = request; m.isHTTP() {
-		request.Method, subject = m.method, m.method+" "+request.URL
+		request.Method, subject = m.Method, m.Method+" "+request.URL
 	}
 	for _, e := range in.entrances(m) {
 		request.Arrivals = append(request.Arrivals, in.arrive(e, m))
@@ -56,7 +56,7 @@ func (in *inquiry) explainURL(q Question, text string) error {
 		in.note("No gateway is configured, so this is what one with a single HTTP listener would do.")
 	}
 	if q.ClientIP == "" && in.dependsOnClient {
-		in.note("That depends on the client's address, which is taken to be %s. Give the real one to be sure.", m.peer)
+		in.note("That depends on the client's address, which is taken to be %s. Give the real one to be sure.", m.Peer)
 	}
 	return nil
 }
@@ -108,7 +108,7 @@ func (f *Fleet) suits(d Door, m *message) bool {
 	if m.isTLS() && !d.OpenedByTags && slices.ContainsFunc(f.Lanes, func(l *Lane) bool { return l.Listener == d.Name && l.TLS != routing.IgnoreTLS }) {
 		return true
 	}
-	return !d.OpenedByTags && string(d.Protocol) == m.scheme && m.isHTTP()
+	return !d.OpenedByTags && string(d.Protocol) == m.Scheme && m.isHTTP()
 }
 
 func (in *inquiry) noteRefusedPort(port uint16) {
@@ -124,11 +124,11 @@ func (in *inquiry) explainNoEntrance(subject string, m *message) {
 	for _, f := range in.fleets {
 		in.subjects[problem.Gateway(f.Name)] = true
 	}
-	if in.answer.Summary = fmt.Sprintf("%s reaches no gateway: none has a listener for %s.", subject, strings.ToUpper(m.scheme)); m.port != 0 {
+	if in.answer.Summary = fmt.Sprintf("%s reaches no gateway: none has a listener for %s.", subject, strings.ToUpper(m.Scheme)); m.port != 0 {
 		in.answer.Summary = fmt.Sprintf("%s reaches no gateway: none listens on port %d.", subject, m.port)
 		in.noteRefusedPort(m.port)
 	}
-	if m.scheme == "https" {
+	if m.Scheme == "https" {
 		in.note("If a load balancer ends TLS, ask about the http:// URL with the header X-Forwarded-Proto: https.")
 	}
 }
@@ -155,11 +155,11 @@ func (in *inquiry) arrive(e entrance, sent *message) Arrival {
 // refusal is for a connection that no TCP route takes. It is nil for one that goes on as HTTP.
 func (d Door) refusal(m *message) *Stop {
 	switch {
-	case d.Protocol == fleet.HTTPS && !d.SpeaksHTTP && m.scheme == "https":
+	case d.Protocol == fleet.HTTPS && !d.SpeaksHTTP && m.Scheme == "https":
 		return &Stop{Reason: fmt.Sprintf("listener %s has no certificate", d.Name)}
 	case !d.SpeaksHTTP:
 		return &Stop{Reason: noRoute, unrouted: true}
-	case string(d.Protocol) != m.scheme:
+	case string(d.Protocol) != m.Scheme:
 		return &Stop{Reason: fmt.Sprintf("listener %s speaks %s; ask about an %s:// URL", d.Name, strings.ToUpper(string(d.Protocol)), d.Protocol)}
 	}
 	return nil
@@ -183,8 +183,8 @@ func (a *passage) enterHTTP(sent *message) {
 	if a.message, a.Stop = a.entrance.receive(sent); a.Stop != nil {
 		return
 	}
-	if a.message.path != sent.path {
-		a.remark("Routes see the path as %s.", a.message.path)
+	if a.message.Path != sent.Path {
+		a.remark("Routes see the path as %s.", a.message.Path)
 	}
 	if a.patterns.holds(routing.HiddenDotSegment(), a.message) {
 		a.Stop = &Stop{Status: http.StatusForbidden, Reason: "its path hides a dot segment from the routes, which a service might resolve"}

@@ -82,7 +82,7 @@ func (d *decoder) layoutOf(structure reflect.Type) *layout {
 		return known
 	}
 	l := &layout{fields: map[string]reflect.StructField{}}
-	for _, field := range reflect.VisibleFields(structure) {
+	for _, field := range Fields(structure) {
 		switch key := field.Tag.Get("yaml"); {
 		case key != "":
 			l.keys, l.fields[key] = append(l.keys, key), field
@@ -121,7 +121,7 @@ func (d *decoder) decodeStruct(node *yaml.Node, into reflect.Value, field string
 		if target.Tag.Get("null") == "refused" && isNull(p.value) {
 			return d.at(p.place, join(field, p.key)).Errorf(noValue)
 		}
-		if err := d.decode(p.value, into.FieldByIndex(target.Index), join(field, p.key)); err != nil {
+		if err := d.decode(p.value, FieldOf(into, target), join(field, p.key)); err != nil {
 			return err
 		}
 	}

@@ -20,12 +20,10 @@ type routeVote struct {
 	middlewares func(routing.Name) ([]routing.Step, bool)
 }
 
-func noMiddlewares(routing.Name) ([]routing.Step, bool) { return nil, false }
-
-func mayGuard(steps []routing.Step) bool { return routing.Guards(steps, noMiddlewares) }
+func mayGuard(steps []routing.Step) bool { return routing.Guards(steps, nil) }
 
 func (a *assembly) agreeOnRoutes(voters []member, canary bool) {
-	vote := routeVote{assembly: a, middlewares: noMiddlewares}
+	vote := routeVote{assembly: a}
 	for settings, votes := range tally(voters, func(m member) *nativetags.Settings { return m.settings }) {
 		vote.add(settings.Routes, settings.TCPRoutes, votes, func(p *routing.Placement) { p.Canary = canary })
 		for _, caller := range settings.RoutedBy {

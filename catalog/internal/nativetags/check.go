@@ -17,7 +17,7 @@ import (
 const (
 	defaultCheckInterval = 5 * time.Second
 	defaultCheckTimeout  = 2 * time.Second
-	// Every proxy makes its own checks, so a short interval is multiplied by their number.
+	// shortestCheckDuration bounds the load of checks, which every proxy makes for itself.
 	shortestCheckDuration = 100 * time.Millisecond
 	longestCheckDuration  = time.Hour
 )
@@ -30,9 +30,9 @@ type Check struct {
 	IgnoreCatalog bool
 }
 
-// A check that cannot be made counts as failed, so the keys that say what to check are vital.
+// checkKeys are the muster.check.* tags. A check that cannot be made counts as failed, so those that say what to check are required.
 var checkKeys = map[string]instanceKey{
-	"check.type": {vital: true, read: func(s *Settings, value string) error {
+	"check.type": {required: true, read: func(s *Settings, value string) error {
 		kind := routing.CheckType(strings.ToLower(value))
 		if !slices.Contains([]routing.CheckType{routing.HTTPCheck, routing.TCPCheck, routing.GRPCCheck}, kind) {
 			return fmt.Errorf("%q is not a type of check: want http, tcp or grpc", value)
@@ -40,17 +40,18 @@ var checkKeys = map[string]instanceKey{
 		s.Check.Type = kind
 		return nil
 	}},
-	"check.path": {vital: true, read: func(s *Settings, value string) error {
-		if !strings.HasPrefix(value, "/") || len(value) > routing.MaxTextLength || strings.ContainsFunc(value, func(r rune) bool { return r <= ' ' || r > '~' }) {
+	"check.path": {required: true, read: func(s *Settings, value string) error {
+		isPlain := !strings.ContainsFunc(value, func(r rune) bool { return r <= ' ' || r > '~' })
+		if !strings.HasPrefix(value, "/") || len(value) > routing.MaxTextLength || !isPlain {
 			return fmt.Errorf("want a path that starts with /, of at most %d ASCII characters and with no spaces", routing.MaxTextLength)
 		}
 		s.Check.Path = value
 		return nil
 	}},
-	"check.address_mode": {vital: true, read: func(s *Settings, value string) error {
+	"check.address_mode": {required: true, read: func(s *Settings, value string) error {
 		return s.Check.Address.Mode.UnmarshalText([]byte(value))
 	}},
-	"check.port": {vital: true, read: func(s *Settings, value string) (err error) {
+	"check.port": {required: true, read: func(s *Settings, value string) (err error) {
 		s.Check.Address.Port, err = address.ParsePort(value)
 		return err
 	}},
@@ -86,11 +87,8 @@ func (s *Settings) finishCheck() {
 		return
 	case c.Type == "" && c.Path == "" && !c.Elsewhere:
 		*c = Check{}
-		s.Mistakes = append(s.Mistakes, Mistake{
-			Cause:    "its muster.check.* tags do not say what to check",
-			Fix:      "add muster.check.path or muster.check.type; until then only the catalog's checks count",
-			Severity: catalog.SeverityWarning,
-		})
+		s.report(catalog.SeverityWarning, "its muster.check.* tags do not say what to check",
+			"add muster.check.path or muster.check.type; until then only the catalog's checks count")
 		return
 	case c.Type == "" && c.Path == "":
 		c.Type = routing.TCPCheck
@@ -98,7 +96,7 @@ func (s *Settings) finishCheck() {
 		c.Type, c.Path = routing.HTTPCheck, cmp.Or(c.Path, "/")
 	case c.Path != "":
 		c.Path = ""
-		s.Mistakes = append(s.Mistakes, Mistake{Cause: fmt.Sprintf("a %s check has no use for muster.check.path", c.Type), Fix: "remove that tag; it is ignored", Severity: catalog.SeverityWarning})
+		s.report(catalog.SeverityWarning, fmt.Sprintf("a %s check has no use for muster.check.path", c.Type), "remove that tag; it is ignored")
 	}
 	c.Interval, c.Timeout = cmp.Or(c.Interval, defaultCheckInterval), cmp.Or(c.Timeout, defaultCheckTimeout)
 }

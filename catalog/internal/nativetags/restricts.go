@@ -14,5 +14,5 @@ func Restricts(word string) bool {
 	}
 	settings, key := Parse([]string{word}, ""), tags[0].key
 	return settings.Guarded || settings.Restricted || settings.Disabled || isInherited(readRouteKey(key).Key) ||
-		settings.Unusable != "" && suggest.Closest(key, knownKeys) == "enable"
+		settings.Unusable != "" && suggest.Closest(key, known().allKeys) == "enable"
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
+// routeTag is a tag of one route. An inherited one comes from the route with no name.
 type routeTag struct {
 	tag
 	routeKey
@@ -29,19 +30,19 @@ func (r routeDrafts) add(t tag, key routeKey) {
 	}
 }
 
-// addNamed takes a tag under muster.route. It reports false for a key that resembles no known one,
-// where it is not clear which words are the route's name.
+// addNamed adds a tag under muster.route. It reports false for a key that resembles no known one, where it is not clear
+// which words are the route's name.
 func (r routeDrafts) addNamed(t tag, settings *Settings) (placed bool) {
 	key := readNamedKey(t.key[len(routePrefix):])
 	switch {
 	case key.route == "" && key.Role == routespec.Tune:
-		settings.reject(t, errNoRouteName, ignored)
+		settings.reportBad(t, errNoRouteName, ignored)
 	case key.route == "":
-		settings.reject(t, errNoRouteName, routesRefuse)
+		settings.reportBad(t, errNoRouteName, routesRefuse)
 		settings.LostGuard = t.text
 	case key.misspelt:
 		r.add(t, key)
-		settings.unknown(t, key.spelling(), key.severity())
+		settings.reportUnknown(t, key.spelling(), key.severity())
 		return key.Role != ""
 	default:
 		r.add(t, key)
@@ -51,7 +52,7 @@ func (r routeDrafts) addNamed(t tag, settings *Settings) (placed bool) {
 
 var errNoRouteName = errors.New("want muster.route.NAME.KEY")
 
-// addUnknown takes an unknown key for an access rule of each route that it may be about.
+// addUnknown adds such a tag, as an access rule, to each route that it may be about.
 func (r routeDrafts) addUnknown(t tag, settings *Settings) {
 	found := false
 	for name := range r {
@@ -65,7 +66,13 @@ func (r routeDrafts) addUnknown(t tag, settings *Settings) {
 	}
 }
 
+// finish compiles the routes into the settings. If an access rule guards none that is served, all of them refuse their traffic.
 func (r routeDrafts) finish(settings *Settings, namespace string) {
+	// A program that has no filters cannot tell their keys from others.
+	if err := routing.CheckRegistered(routing.AllowIPs{}); err != nil && len(r) > 0 {
+		settings.LostGuard = prefix + "*"
+		settings.report(catalog.SeverityError, "its route tags cannot be read: "+err.Error(), "import that package")
+	}
 	for _, name := range slices.Sorted(maps.Keys(r)) {
 		d := &routeDraft{settings: settings, name: name, tags: r[name], isShared: name == "" && len(r) > 1}
 		// Without this, a further route of a private service would land on the default fleets.
@@ -75,9 +82,10 @@ func (r routeDrafts) finish(settings *Settings, namespace string) {
 				d.tags = append(d.tags, shared)
 			}
 		}
-		settings.Guarded = settings.Guarded || d.guard() != ""
-		if whole := d.finish(namespace); !whole {
-			settings.LostGuard = cmp.Or(d.guard(), d.strayRestriction(), settings.LostGuard)
+		settings.Guarded = settings.Guarded || d.guardTag() != ""
+		whole := d.finish(namespace)
+		if !whole {
+			settings.LostGuard = cmp.Or(d.guardTag(), d.orphanRestriction(), settings.LostGuard)
 		}
 	}
 	settings.Guarded = settings.Guarded || settings.LostGuard != ""
@@ -86,12 +94,14 @@ func (r routeDrafts) finish(settings *Settings, namespace string) {
 	}
 }
 
+// isInherited reports whether named routes take a key from the route with no name.
 func isInherited(key routespec.Key) bool { return key.Name == "gateway" || key.Name == "listener" }
 
-// refuseRoutes closes every route, since any of them may take what an access rule was meant to guard.
+// refuseRoutes makes every route refuse its traffic, since any of them may take what an access rule was meant to guard.
 func (s *Settings) refuseRoutes(guard string) {
 	cause := fmt.Sprintf("tag %q may be an access rule, and no route that is served applies it", guard)
-	s.Mistakes = append(s.Mistakes, Mistake{Cause: cause, Fix: "correct or remove it, or put it under the muster.route.NAME that it is for; until then " + routesRefuse.meanwhile})
+	const fix = "correct or remove it, or put it under the muster.route.NAME that it is for; until then "
+	s.report(catalog.SeverityError, cause, fix+routesRefuse.meanwhile)
 	for i := range s.Routes {
 		s.Routes[i].Steps = []routing.Step{routing.Refuse{Reason: cause}}
 	}
@@ -108,26 +118,27 @@ type routeDraft struct {
 	// isShared says that other routes inherit from it.
 	isShared bool
 
-	// dropped routes are not served, and refused ones turn everyone away because of culprit.
+	// dropped are the routes that are not served. refused ones turn everyone away, because of the tag refusedFor.
 	dropped, refused routespec.Kinds
-	culprit          string
+	refusedFor       string
 }
 
+// has reports whether a tag has a key, spelt right.
 func (d *routeDraft) has(name string) bool {
 	return slices.ContainsFunc(d.tags, func(t routeTag) bool { return !t.misspelt && t.Name == name })
 }
 
-// guard is one of the tags that limit access, if there are any.
-func (d *routeDraft) guard() string {
+// guardTag returns one of the tags that limit access, or "".
+func (d *routeDraft) guardTag() string {
 	if i := slices.IndexFunc(d.tags, func(t routeTag) bool { return t.Role == routespec.Guard }); i >= 0 {
 		return d.tags[i].text
 	}
 	return ""
 }
 
-// strayRestriction is a tag that keeps a route from some clients, under a name that asks for no route.
-// That name may be a slip for the name of a route that is then open to all.
-func (d *routeDraft) strayRestriction() string {
+// orphanRestriction returns a tag that keeps a route from some clients, if its name asks for no route. That name may be
+// a slip for the name of a route that is then open to all.
+func (d *routeDraft) orphanRestriction() string {
 	if slices.ContainsFunc(d.tags, func(t routeTag) bool { return t.Role == routespec.Ask }) {
 		return ""
 	}
@@ -139,14 +150,14 @@ func (d *routeDraft) strayRestriction() string {
 	return ""
 }
 
-// lose pays for going without a key, and says how.
-func (d *routeDraft) lose(key routespec.Key, t tag) cost {
+// goWithout drops or refuses the routes that a key is for, as its role demands, and returns that cost.
+func (d *routeDraft) goWithout(key routespec.Key, t tag) cost {
 	switch {
 	case key.Role == routespec.Tune:
 		return ignored
 	// If a guarded route were dropped, its requests could fall through to one that is open.
-	case key.Role == routespec.Guard, key.Role == routespec.Edit && d.guard() != "":
-		d.refused, d.culprit = d.refused|key.Kinds, t.text
+	case key.Role == routespec.Guard, key.Role == routespec.Edit && d.guardTag() != "":
+		d.refused, d.refusedFor = d.refused|key.Kinds, t.text
 		return routeRefuses
 	}
 	d.dropped |= key.Kinds
@@ -159,13 +170,15 @@ func (d *routeDraft) finish(namespace string) (whole bool) {
 	compiled := spec.Compile(routespec.Scope{Service: catalog.ServiceName{Namespace: namespace}})
 	for _, mistake := range compiled.Mistakes {
 		if !slices.Contains(unread, mistake.Key.Section) {
-			d.report(mistake, compiled.TCP != nil)
+			d.reportMistake(mistake, compiled.TCP != nil)
 		}
 	}
-	if route := compiled.HTTP; route != nil && d.place(routespec.HTTP, &route.Placement, &route.Steps) {
+	if route := compiled.HTTP; route != nil && d.dropped&routespec.HTTP == 0 {
+		d.complete(routespec.HTTP, &route.Placement, &route.Steps)
 		d.settings.Routes = append(d.settings.Routes, *route)
 	}
-	if route := compiled.TCP; route != nil && d.place(routespec.TCP, &route.Placement, &route.Steps) {
+	if route := compiled.TCP; route != nil && d.dropped&routespec.TCP == 0 {
+		d.complete(routespec.TCP, &route.Placement, &route.Steps)
 		// A port that takes all connections is put to the vote whatever its route is called.
 		if route.Port != 0 && len(route.Rule[0]) == 0 {
 			route.Name = strconv.Itoa(int(route.Port))
@@ -181,16 +194,17 @@ func (d *routeDraft) finish(namespace string) (whole bool) {
 	return asked != 0 && asked&d.dropped == 0
 }
 
-// read also returns the sections that have a tag which could not be read.
+// read fills a route from the tags. It also returns the sections that have a tag which could not be read.
 func (d *routeDraft) read() (spec routespec.Route, unread []string) {
 	for _, t := range d.tags {
 		if !t.misspelt {
-			if err := spec.Set(t.Key, t.entry, t.value); err != nil {
+			err := spec.Set(t.Key, t.entry, t.value)
+			if err != nil {
 				// An access rule that was not read cannot be known to leave a TCP route alone.
 				if t.Role == routespec.Guard {
 					t.Kinds = routespec.Both
 				}
-				d.settings.reject(t.tag, err, d.lose(t.Key, t.tag))
+				d.settings.reportBad(t.tag, err, d.goWithout(t.Key, t.tag))
 				unread = append(unread, t.Section)
 			}
 			continue
@@ -200,18 +214,18 @@ func (d *routeDraft) read() (spec routespec.Route, unread []string) {
 		}
 		// Serving the route without it might match more, or elsewhere, than was meant.
 		t.Kinds, unread = routespec.Both, append(unread, t.Section)
-		lost := d.lose(t.Key, t.tag)
-		if rest := d.text(routespec.Both, routespec.Ask); rest != "" {
-			d.settings.Mistakes = append(d.settings.Mistakes, Mistake{
-				Cause: fmt.Sprintf("the route of %q %s, since tag %q may be part of it", rest, strings.TrimPrefix(lost.meanwhile, "the route "), t.text),
-				Fix:   "correct or remove that tag",
-			})
+		lost := d.goWithout(t.Key, t.tag)
+		if rest := d.tagsOf(routespec.Both, routespec.Ask); rest != "" {
+			fate := strings.TrimPrefix(lost.meanwhile, "the route ")
+			cause := fmt.Sprintf("the route of %q %s, since tag %q may be part of it", rest, fate, t.text)
+			d.settings.report(catalog.SeverityError, cause, "correct or remove that tag")
 		}
 	}
 	return spec, unread
 }
 
-func (d *routeDraft) report(mistake routespec.Mistake, hasTCP bool) {
+// reportMistake reports what the compiler found, in terms of the tags, and bears its cost.
+func (d *routeDraft) reportMistake(mistake routespec.Mistake, hasTCP bool) {
 	var section []string
 	for _, t := range d.tags {
 		if !t.misspelt && !t.inherited && t.Section == mistake.Key.Section {
@@ -220,34 +234,34 @@ func (d *routeDraft) report(mistake routespec.Mistake, hasTCP bool) {
 	}
 	t := tag{text: strings.Join(section, " ")}
 	if section == nil {
-		t.text = d.text(mistake.Key.Kinds, routespec.Ask)
+		t.text = d.tagsOf(mistake.Key.Kinds, routespec.Ask)
 	}
 	switch {
 	case errors.Is(mistake.Err, routespec.ErrRepeated):
-		d.settings.reject(t, mistake.Err, cost{"it counts once", catalog.SeverityWarning})
+		d.settings.reportBad(t, mistake.Err, cost{"it counts once", catalog.SeverityWarning})
 	case !errors.Is(mistake.Err, routespec.ErrNoRoute):
-		d.settings.reject(t, mistake.Err, d.lose(mistake.Key, t))
+		d.settings.reportBad(t, mistake.Err, d.goWithout(mistake.Key, t))
 	case d.dropped&mistake.Key.Kinds != 0, isInherited(mistake.Key) && (section == nil || d.isShared || !hasTCP):
+		// The key has no route, but that is reported already, or other routes may use it.
 	case mistake.Key.Role == routespec.Guard:
-		d.settings.reject(t, mistake.Err, routesRefuse)
+		d.settings.reportBad(t, mistake.Err, routesRefuse)
 	default:
-		d.settings.reject(t, mistake.Err, ignored)
+		d.settings.reportBad(t, mistake.Err, ignored)
 	}
 }
 
-// place finishes a route, and reports whether it is to be served.
-func (d *routeDraft) place(kind routespec.Kinds, placement *routing.Placement, steps *[]routing.Step) bool {
-	placement.Name, placement.Tags = d.name, d.text(kind, routespec.Ask, routespec.Place)
+// complete gives a compiled route its name and its tags, and makes it refuse its traffic if it must.
+func (d *routeDraft) complete(kind routespec.Kinds, placement *routing.Placement, steps *[]routing.Step) {
+	placement.Name, placement.Tags = d.name, d.tagsOf(kind, routespec.Ask, routespec.Place)
 	if d.refused&kind != 0 {
-		*steps = []routing.Step{routing.Refuse{Reason: fmt.Sprintf("tag %q cannot be honoured", d.culprit)}}
+		*steps = []routing.Step{routing.Refuse{Reason: fmt.Sprintf("tag %q cannot be honoured", d.refusedFor)}}
 	}
-	return d.dropped&kind == 0
 }
 
-// text is the tags of some roles, in the order of the vocabulary.
-func (d *routeDraft) text(kinds routespec.Kinds, roles ...routespec.Role) string {
+// tagsOf joins the tags of some kinds and roles, in the order of their keys.
+func (d *routeDraft) tagsOf(kinds routespec.Kinds, roles ...routespec.Role) string {
 	var words []string
-	for _, key := range routespec.Keys {
+	for _, key := range routespec.Keys() {
 		if key.Kinds&kinds == 0 || !slices.Contains(roles, key.Role) {
 			continue
 		}

@@ -128,7 +128,7 @@ func TestRouteTags(t *testing.T) {
 }
 
 func TestNoSlipInAnAccessKeyOpensARoute(t *testing.T) {
-	for _, key := range routespec.Keys {
+	for _, key := range routespec.Keys() {
 		for i := 0; key.Role == routespec.Guard && i < len(key.Name); i++ {
 			for _, slip := range []string{key.Name[:i] + key.Name[i+1:], key.Name[:i] + "q" + key.Name[i:], key.Name[:i] + "q" + key.Name[i+1:]} {
 				for _, start := range []string{"", "route.a."} {

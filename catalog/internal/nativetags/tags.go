@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -80,6 +79,7 @@ var (
 	routeUnserved = cost{meanwhile: "the route is not served"}
 )
 
+// tag is one native tag, split into its key and value.
 type tag struct {
 	// text is the whole tag as it was written, but for a value that may be a secret.
 	text string
@@ -89,7 +89,8 @@ type tag struct {
 	identity string
 }
 
-// identityOf keeps the case only of a service's and a parameter's name.
+// identityOf returns what two tags share if they set the same thing: the key in lower case, but for the name of a
+// service or a query parameter.
 func identityOf(written string) string {
 	key := strings.ToLower(written)
 	if strings.HasPrefix(key, upstreamPrefix) {
@@ -104,14 +105,14 @@ func identityOf(written string) string {
 // instanceKey is a tag that is about the instance, not about a route.
 type instanceKey struct {
 	read func(s *Settings, value string) error
-	// vital keys decide whether and where the instance is dialled.
-	vital bool
+	// required marks the keys that decide whether and where the instance is dialled. With a mistake in one it gets no traffic.
+	required bool
 	// cost is what a mistake in any other key means, if more than that the tag is ignored.
 	cost cost
 }
 
 var instanceKeys = map[string]instanceKey{
-	"enable": {vital: true, read: func(s *Settings, value string) error {
+	"enable": {required: true, read: func(s *Settings, value string) error {
 		enabled, err := yamlfile.ParseBool(value)
 		s.Disabled = err == nil && !enabled
 		return err
@@ -126,14 +127,14 @@ var instanceKeys = map[string]instanceKey{
 		}
 		return err
 	}},
-	"address_mode": {vital: true, read: func(s *Settings, value string) error {
+	"address_mode": {required: true, read: func(s *Settings, value string) error {
 		return s.Address.Mode.UnmarshalText([]byte(value))
 	}},
-	"port": {vital: true, read: func(s *Settings, value string) (err error) {
+	"port": {required: true, read: func(s *Settings, value string) (err error) {
 		s.Address.Port, err = address.ParsePort(value)
 		return err
 	}},
-	"canary": {vital: true, read: func(s *Settings, value string) (err error) {
+	"canary": {required: true, read: func(s *Settings, value string) (err error) {
 		s.Canary, err = yamlfile.ParseBool(value)
 		return err
 	}},
@@ -158,21 +159,19 @@ var instanceKeys = map[string]instanceKey{
 		s.RoutedBy, err = parseNames(value)
 		return err
 	}, cost: cost{meanwhile: "no other service's route may lead to it"}},
-	"sidecar.port": {vital: true, read: func(s *Settings, value string) (err error) {
+	"sidecar.port": {required: true, read: func(s *Settings, value string) (err error) {
 		s.SidecarPort, err = address.ParsePort(value)
 		return err
 	}},
-	"sidecar.bind": {vital: true, read: func(s *Settings, value string) (err error) {
+	"sidecar.bind": {required: true, read: func(s *Settings, value string) (err error) {
 		s.SidecarBind, err = parseIP(value)
 		return err
 	}},
-	"sidecar.app_address": {vital: true, read: func(s *Settings, value string) (err error) {
+	"sidecar.app_address": {required: true, read: func(s *Settings, value string) (err error) {
 		s.SidecarApp, err = parseIP(value)
 		return err
 	}},
 }
-
-var knownKeys = slices.Concat(slices.Sorted(maps.Keys(instanceKeys)), slices.Sorted(maps.Keys(checkKeys)), routeKeys)
 
 // Parse reads the tags of an instance in the given namespace. Of two tags with one key, the
 // later counts. Tags of other tools are ignored.
@@ -182,17 +181,18 @@ func Parse(words []string, namespace string) *Settings {
 	var unplaced []tag
 	for _, t := range split(words) {
 		key := strings.ToLower(t.key)
-		known, isInstanceKey := instanceKeys[key]
+		reader, isInstanceKey := instanceKeys[key]
 		if !isInstanceKey {
-			known, isInstanceKey = checkKeys[key]
+			reader, isInstanceKey = checkKeys[key]
 		}
 		switch {
 		case isInstanceKey:
-			settings.readInstanceKey(known, t)
+			settings.readInstanceKey(reader, t)
 		case strings.HasPrefix(key, upstreamPrefix):
 			settings.readUpstream(t, namespace)
 		case strings.HasPrefix(key, routePrefix):
-			if placed := routes.addNamed(t, settings); !placed {
+			placed := routes.addNamed(t, settings)
+			if !placed {
 				unplaced = append(unplaced, t)
 			}
 		default:
@@ -228,7 +228,8 @@ func split(words []string) []tag {
 			key, value, hasValue = key[:end], "", false
 		}
 		if secret {
-			if word = word[:len(prefix)] + key; hasValue {
+			word = word[:len(prefix)] + key
+			if hasValue {
 				word += "=…"
 			}
 		}
@@ -242,25 +243,26 @@ func split(words []string) []tag {
 
 var wrongSeparator = regexp.MustCompile(`^(?i:muster)([-_:/]([^=]+))=`)
 
-// withWrongSeparator reads a word such as muster_ip_allow=10.0.0.0/8 as a tag with a misspelt key, since
-// it would otherwise leave a route open. Unless its key is known or
-// looks like an access rule, the word is taken for the user's own.
+// withWrongSeparator reads a word such as muster_ip_allow=10.0.0.0/8 as a tag with a misspelt key, since it would
+// otherwise leave a route open. Unless its key is known or looks like an access rule, the word is taken for the user's
+// own.
 func withWrongSeparator(word string) (t tag, ok bool) {
 	match := wrongSeparator.FindStringSubmatch(word)
-	if match == nil || !slices.Contains(knownKeys, strings.ToLower(match[2])) && !accessWord.MatchString(match[2]) {
+	if match == nil || !slices.Contains(known().allKeys, strings.ToLower(match[2])) && !accessWord.MatchString(match[2]) {
 		return tag{}, false
 	}
 	return tag{text: match[0] + "…", key: match[1], value: word[len(match[0]):], identity: identityOf(match[1])}, true
 }
 
 func (s *Settings) readInstanceKey(key instanceKey, t tag) {
-	switch err := key.read(s, t.value); {
+	err := key.read(s, t.value)
+	switch {
 	case err == nil:
-	case key.vital:
+	case key.required:
 		s.Unusable = t.text
-		s.reject(t, err, noTraffic)
+		s.reportBad(t, err, noTraffic)
 	default:
-		s.reject(t, err, cmp.Or(key.cost, ignored))
+		s.reportBad(t, err, cmp.Or(key.cost, ignored))
 	}
 }
 
@@ -271,20 +273,20 @@ func (s *Settings) readUpstream(t tag, namespace string) {
 		err = errors.New("it names no service: want muster.upstream.NAME=PORT")
 	}
 	if err != nil {
-		s.reject(t, err, cost{meanwhile: "the sidecar lacks this upstream"})
+		s.reportBad(t, err, cost{meanwhile: "the sidecar lacks this upstream"})
 		return
 	}
 	s.Upstreams = append(s.Upstreams, catalog.Upstream{Service: service, Bind: catalog.Address{Port: port}})
 }
 
-// readOther takes the keys of the route that has no name, and those that are unknown.
+// readOther reads a tag that is either a key of the route with no name, or unknown.
 func (s *Settings) readOther(t tag, routes routeDrafts) {
 	key := readRouteKey(t.key)
 	if !key.misspelt {
 		routes.add(t, key)
 		return
 	}
-	meant := suggest.Closest(t.key, knownKeys)
+	meant := suggest.Closest(t.key, known().allKeys)
 	first, rest, dotted := strings.Cut(t.key, ".")
 	_, notAPort := parseNumber(t.value, 1)
 	severity := catalog.SeverityError
@@ -300,10 +302,10 @@ func (s *Settings) readOther(t tag, routes routeDrafts) {
 		key.misspelt, meant = true, key.spelling()
 	case dotted && start == upstreamPrefix && meant == "" && notAPort == nil:
 		key, meant = routeKey{}, upstreamPrefix+rest
-	case instanceKeys[meant].vital:
+	case instanceKeys[meant].required:
 		// Without it, the instance might get traffic that it refuses, or get it past its sidecar.
 		s.Unusable, key = t.text, routeKey{}
-	case meant != "" && !slices.Contains(routeKeys, meant) && !accessWord.MatchString(t.key):
+	case meant != "" && !slices.Contains(known().routeKeys, meant) && !accessWord.MatchString(t.key):
 		key, severity = routeKey{}, catalog.SeverityWarning
 	default:
 		meant, severity = key.spelling(), key.severity()
@@ -312,24 +314,26 @@ func (s *Settings) readOther(t tag, routes routeDrafts) {
 		}
 	}
 	routes.add(t, key)
-	s.unknown(t, meant, severity)
+	s.reportUnknown(t, meant, severity)
 }
 
-func (s *Settings) unknown(t tag, meant string, severity catalog.Severity) {
+// reportUnknown reports a tag with an unknown key, and the key that may be meant.
+func (s *Settings) reportUnknown(t tag, meant string, severity catalog.Severity) {
 	fix := "remove it, or see docs/reference/tags.md for the known tags"
 	if meant != "" {
 		fix = fmt.Sprintf("did you mean %s%s?", prefix, meant)
 	}
-	s.Mistakes = append(s.Mistakes, Mistake{Cause: fmt.Sprintf("tag %q has an unknown key", t.text), Fix: fix, Severity: severity})
+	s.report(severity, fmt.Sprintf("tag %q has an unknown key", t.text), fix)
 }
 
-func (s *Settings) reject(t tag, err error, c cost) {
+// reportBad reports a tag whose value cannot be honoured, and what that costs.
+func (s *Settings) reportBad(t tag, err error, c cost) {
 	if !strings.Contains(t.text, "=") {
 		err = errors.New("want KEY=VALUE")
 	}
-	s.Mistakes = append(s.Mistakes, Mistake{
-		Cause:    fmt.Sprintf("tag %q: %v", t.text, err),
-		Fix:      "correct the tag; until then " + c.meanwhile,
-		Severity: c.severity,
-	})
+	s.report(c.severity, fmt.Sprintf("tag %q: %v", t.text, err), "correct the tag; until then "+c.meanwhile)
+}
+
+func (s *Settings) report(severity catalog.Severity, cause, fix string) {
+	s.Mistakes = append(s.Mistakes, Mistake{Cause: cause, Fix: fix, Severity: severity})
 }

@@ -27,17 +27,14 @@ func parseIP(value string) (netip.Addr, error) {
 	return ip, nil
 }
 
-func splitList(value string) (items []string) {
+// parseNames returns the distinct names of a list, sorted.
+func parseNames(value string) ([]string, error) {
+	var names []string
 	for item := range strings.SplitSeq(value, ",") {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
+		if name := strings.TrimSpace(item); name != "" {
+			names = append(names, name)
 		}
 	}
-	return items
-}
-
-func parseNames(value string) ([]string, error) {
-	names := splitList(value)
 	if len(names) == 0 {
 		return nil, errors.New("the list of names is empty")
 	}

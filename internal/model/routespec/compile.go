@@ -11,7 +11,7 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// Scope is where a route stands.
+// Scope is what a route is compiled for, and which services it may name.
 type Scope struct {
 	// Service is where it leads, unless it splits. It has no name for a service's own tags.
 	Service catalog.ServiceName
@@ -39,25 +39,35 @@ var (
 	ErrRepeated = errors.New("is listed twice (hosts ignore case)")
 )
 
+var errNotForTCP = errors.New("a TCP route cannot honour it: give the HTTP route and the TCP route each a name of its own")
+
+// askingKeys names, for messages, the keys that ask for a route of each kind.
+var askingKeys = map[Kinds]string{
+	HTTP: "host or path", TCP: "tcp_port, tcp_listener or sni", Both: "host, path, tcp_port, tcp_listener or sni",
+}
+
+// compiler collects the mistakes of one route or middleware.
 type compiler struct {
 	Scope
 	mistakes []Mistake
 }
 
 func sectionKey(section string) Key {
-	return Keys[slices.IndexFunc(Keys, func(key Key) bool { return key.Section == section })]
+	return Keys()[slices.IndexFunc(Keys(), func(key Key) bool { return key.Section == section })]
 }
 
-// ok reports whether a section is free of errors, and otherwise notes the first.
-func (c *compiler) ok(section string, errs ...error) bool {
+// check notes the first of some errors as the mistake of a section, unless that has one. It reports whether there is no error.
+func (c *compiler) check(section string, errs ...error) bool {
 	err := cmp.Or(errs...)
-	if err != nil && !slices.ContainsFunc(c.mistakes, func(m Mistake) bool { return m.Key.Section == section && !errors.Is(m.Err, ErrRepeated) }) {
+	isNoted := func(m Mistake) bool { return m.Key.Section == section && !errors.Is(m.Err, ErrRepeated) }
+	if err != nil && !slices.ContainsFunc(c.mistakes, isNoted) {
 		c.mistakes = append(c.mistakes, Mistake{sectionKey(section), err})
 	}
 	return err == nil
 }
 
-func unless(holds bool, mistake string) error {
+// require returns a mistake unless something holds.
+func require(holds bool, mistake string) error {
 	if holds {
 		return nil
 	}
@@ -84,10 +94,9 @@ func (r *Route) Compile(scope Scope) (compiled Compiled) {
 		switch {
 		case key.Role == Guard && asked&^key.Kinds != 0:
 			key.Kinds = TCP
-			c.mistakes = append(c.mistakes, Mistake{key, errors.New("a TCP route cannot honour it: give the HTTP route and the TCP route each a name of its own")})
+			c.mistakes = append(c.mistakes, Mistake{key, errNotForTCP})
 		case asked&key.Kinds == 0:
-			needs := map[Kinds]string{HTTP: "host or path", TCP: "tcp_port, tcp_listener or sni", Both: "host, path, tcp_port, tcp_listener or sni"}
-			c.mistakes = append(c.mistakes, Mistake{key, fmt.Errorf("%w: there is no %s beside it", ErrNoRoute, needs[key.Kinds])})
+			c.mistakes = append(c.mistakes, Mistake{key, fmt.Errorf("%w: there is no %s beside it", ErrNoRoute, askingKeys[key.Kinds])})
 		}
 	}
 	compiled.Mistakes = c.mistakes
@@ -118,11 +127,11 @@ func (c *compiler) http(r *Route) *routing.Route {
 	switch {
 	case r.TLSOnly:
 		route.Transport = routing.TLSOnly
-		c.ok("plain_only", unless(!r.PlainOnly, "it contradicts tls_only"))
+		c.check("plain_only", require(!r.PlainOnly, "it contradicts tls_only"))
 	case r.PlainOnly:
 		route.Transport = routing.PlainOnly
 	}
-	c.ok("rewrite_host_to_address", unless(!r.RewriteHostToAddress || r.RewriteHost == "", "it contradicts rewrite_host"))
+	c.check("rewrite_host_to_address", require(!r.RewriteHostToAddress || r.RewriteHost == "", "it contradicts rewrite_host"))
 	if !r.AlwaysRedirects() {
 		route.To = c.destinations(r, HTTP)
 	}
@@ -133,9 +142,9 @@ func (c *compiler) http(r *Route) *routing.Route {
 func (s Steps) AlwaysRedirects() bool { return s.Redirect != nil && s.Redirect.Regex == "" }
 
 func (c *compiler) tcp(r *Route) *routing.TCPRoute {
-	route := &routing.TCPRoute{Placement: r.placement(r.TCPListener), Rule: c.tcpRule(r), Steps: c.tcpSteps(r.Steps), To: c.destinations(r, TCP)}
-	route.Port = uint16(r.TCPPort)
-	c.ok("tcp_listener", unless(r.TCPPort == 0 || r.TCPListener == nil, "a route has either a tcp_port or a tcp_listener"))
+	route := &routing.TCPRoute{Placement: r.placement(r.TCPListener), Rule: c.tcpRule(r), Steps: c.tcpSteps(r.Steps)}
+	route.Port, route.To = uint16(r.TCPPort), c.destinations(r, TCP)
+	c.check("tcp_listener", require(r.TCPPort == 0 || r.TCPListener == nil, "a route has either a tcp_port or a tcp_listener"))
 	switch {
 	case r.TCPTLS == terminate:
 		route.TLS = routing.TerminateTLS
@@ -145,17 +154,19 @@ func (c *compiler) tcp(r *Route) *routing.TCPRoute {
 	return route
 }
 
-func (c *compiler) service(text string) (catalog.ServiceName, error) {
-	name := catalog.ParseServiceName(text, c.Service.Namespace)
+// ServiceNamed reads the name of a service that a key leads to, and fails if that is out of the scope's reach.
+func (s Scope) ServiceNamed(text string) (catalog.ServiceName, error) {
+	name := catalog.ParseServiceName(text, s.Service.Namespace)
 	switch {
 	case name.Name == "" || strings.Contains(text, ":"):
 		return name, fmt.Errorf("%.80q is not the name of a service in the catalog", text)
-	case !c.AnyNamespace && name.Namespace != cmp.Or(c.Service.Namespace, catalog.DefaultNamespace):
+	case !s.AnyNamespace && name.Namespace != cmp.Or(s.Service.Namespace, catalog.DefaultNamespace):
 		return name, fmt.Errorf("service %.80q is in another namespace", text)
 	}
 	return name, nil
 }
 
+// destinations returns where a route leads: to the services of a valid split, or else to its own.
 func (c *compiler) destinations(r *Route, kind Kinds) []routing.Destination {
 	own := routing.Destination{Upstream: c.upstream(r.Upstream, kind)}
 	if c.Service.Name != "" {
@@ -164,13 +175,13 @@ func (c *compiler) destinations(r *Route, kind Kinds) []routing.Destination {
 	var to []routing.Destination
 	var err error
 	for _, share := range r.Split {
-		service, unknown := c.service(share.Service)
+		service, unknown := c.ServiceNamed(share.Service)
 		isNew := !slices.ContainsFunc(to, func(d routing.Destination) bool { return d.Service == service })
-		err = cmp.Or(err, unknown, unless(isNew, fmt.Sprintf("service %.80q is listed twice", share.Service)))
+		err = cmp.Or(err, unknown, require(isNew, fmt.Sprintf("service %.80q is listed twice", share.Service)))
 		to = append(to, routing.Destination{Service: service, Weight: uint32(share.Weight), Upstream: own.Upstream})
 	}
 	hasWeight := slices.ContainsFunc(to, func(d routing.Destination) bool { return d.Weight > 0 })
-	if to == nil || !c.ok("split", err, unless(hasWeight, "every weight is 0"), routing.ValidateDestinations(to)) {
+	if to == nil || !c.check("split", err, require(hasWeight, "every weight is 0"), routing.ValidateDestinations(to)) {
 		if own == (routing.Destination{}) {
 			return nil
 		}
@@ -180,6 +191,7 @@ func (c *compiler) destinations(r *Route, kind Kinds) []routing.Destination {
 	return to
 }
 
+// upstream returns how instances are spoken to, without the settings that are mistakes.
 func (c *compiler) upstream(u Upstream, kind Kinds) routing.Upstream {
 	result := routing.Upstream{
 		TLS:     routing.UpstreamTLS{Enabled: u.TLS.Enabled, SkipVerify: u.TLS.SkipVerify},
@@ -188,22 +200,23 @@ func (c *compiler) upstream(u Upstream, kind Kinds) routing.Upstream {
 	}
 	try := func(section string, change func(*routing.Upstream), errs ...error) {
 		changed := result
-		if change(&changed); c.ok(section, append(errs, changed.Validate())...) {
+		change(&changed)
+		if c.check(section, append(errs, changed.Validate())...) {
 			result = changed
 		}
 	}
 	try("upstream_server_name", func(to *routing.Upstream) { to.TLS.ServerName = strings.ToLower(string(u.ServerName)) },
-		unless(u.ServerName == "" || u.TLS.Enabled, "it needs upstream_tls"))
+		require(u.ServerName == "" || u.TLS.Enabled, "it needs upstream_tls"))
 	try("upstream_proxy_protocol", func(to *routing.Upstream) { to.ProxyProtocol = u.ProxyProtocol })
 	try("connect_timeout", func(to *routing.Upstream) { to.ConnectTimeout = u.ConnectTimeout })
 	if u.Eject != nil {
 		try("eject", func(to *routing.Upstream) { to.Ejection = routing.Ejection(*u.Eject) },
-			unless(u.Eject.Consecutive > 0 || u.Eject.Percent > 0, "it needs eject.consecutive or eject.percent"))
+			require(u.Eject.Consecutive > 0 || u.Eject.Percent > 0, "it needs eject.consecutive or eject.percent"))
 	}
 	if kind == HTTP {
 		result.HostIsAddress, result.Limits.PendingRequests = u.RewriteHostToAddress, u.MaxPendingRequests
 		try("upstream_protocol", func(to *routing.Upstream) { to.Protocol = u.Protocol },
-			unless(u.Protocol != catalog.TCP, "an HTTP route speaks http, http2 or grpc"))
+			require(u.Protocol != catalog.TCP, "an HTTP route speaks http, http2 or grpc"))
 	}
 	return result
 }

@@ -2,7 +2,7 @@
 // native tags fill the same structs, which compile to the model of package routing.
 //
 // A field's yaml tag is its key. Its role and on tags are the [Role] and the [Kinds] of that key and
-// of those below it.
+// of those below it. The keys of HTTP filters are no fields: package filters adds them, by [Register].
 package routespec
 
 import (
@@ -32,7 +32,7 @@ type Route struct {
 	SNI         []Host   `yaml:"sni" role:"ask" on:"tcp"`
 	TCPTLS      TCPTLS   `yaml:"tcp_tls" role:"place" on:"tcp"`
 
-	// Gateway has no key in the file, where a route stands in its fleet.
+	// Gateway is only a tag. In the file, a route is listed under its fleet.
 	Gateway  []string `tag:"gateway" role:"place"`
 	Listener []string `yaml:"listener" role:"place" on:"http"`
 	Priority int32    `yaml:"priority" role:"place"`
@@ -44,12 +44,7 @@ type Route struct {
 
 // Steps are what a route, or a middleware of the configuration file, does with a request.
 type Steps struct {
-	Middlewares []string     `yaml:"middlewares" role:"guard"`
-	IPAllow     []Range      `yaml:"ip_allow" role:"guard"`
-	IPDeny      []Range      `yaml:"ip_deny" role:"guard"`
-	BasicAuth   *BasicAuth   `yaml:"basic_auth" role:"guard" on:"http"`
-	ForwardAuth *ForwardAuth `yaml:"forward_auth" role:"guard" on:"http"`
-	RateLimit   *RateLimit   `yaml:"rate_limit" role:"guard" on:"http"`
+	Registered Registered
 
 	RedirectToHTTPS  HTTPSRedirect `yaml:"redirect_to_https" role:"edit" on:"http"`
 	Redirect         *Redirect     `yaml:"redirect" role:"edit" on:"http"`
@@ -60,13 +55,10 @@ type Steps struct {
 	RewriteHost      Text          `yaml:"rewrite_host" role:"edit" on:"http"`
 	RequestHeaders   *Headers      `yaml:"request_headers" role:"edit" on:"http"`
 	ResponseHeaders  *Headers      `yaml:"response_headers" role:"edit" on:"http"`
-	CORS             *CORS         `yaml:"cors" role:"edit" on:"http"`
 
-	Compress    bool          `yaml:"compress" role:"tune" on:"http"`
 	Timeout     time.Duration `yaml:"timeout" role:"tune" on:"http"`
 	IdleTimeout time.Duration `yaml:"idle_timeout" role:"tune" on:"http"`
 	Retry       *Retry        `yaml:"retry" role:"tune" on:"http"`
-	Sticky      *Sticky       `yaml:"sticky" role:"tune" on:"http"`
 	MaxRequests uint32        `yaml:"max_requests" role:"tune" on:"http"`
 }
 
@@ -85,32 +77,6 @@ type Upstream struct {
 	Eject              *Eject        `yaml:"eject" role:"tune"`
 }
 
-// BasicAuth asks for a password.
-type BasicAuth struct {
-	Users           []User `yaml:"users"`
-	UserHeader      string `yaml:"user_header"`
-	KeepCredentials bool   `yaml:"keep_credentials"`
-}
-
-// ForwardAuth asks a service about each request.
-type ForwardAuth struct {
-	Service         string      `yaml:"service"`
-	Path            string      `yaml:"path"`
-	Host            string      `yaml:"host"`
-	TLS             UpstreamTLS `yaml:"tls"`
-	RequestHeaders  []string    `yaml:"request_headers"`
-	ResponseHeaders []string    `yaml:"response_headers"`
-}
-
-// RateLimit is counted by each Envoy for itself.
-type RateLimit struct {
-	Requests  uint32        `yaml:"requests"`
-	Per       time.Duration `yaml:"per"`
-	Burst     uint32        `yaml:"burst"`
-	PerClient bool          `yaml:"per_client"`
-	PerHeader string        `yaml:"per_header"`
-}
-
 // Redirect answers every request, or with Regex those whose URL it matches.
 type Redirect struct {
 	To     Text   `yaml:"to"`
@@ -124,32 +90,11 @@ type Headers struct {
 	Remove []string        `yaml:"remove"`
 }
 
-// CORS lets other origins' pages call a route.
-type CORS struct {
-	Origins       []string      `yaml:"origins"`
-	OriginRegex   Regex         `yaml:"origin_regex"`
-	Methods       []string      `yaml:"methods"`
-	Headers       []string      `yaml:"headers"`
-	ExposeHeaders []string      `yaml:"expose_headers"`
-	Credentials   bool          `yaml:"credentials"`
-	MaxAge        time.Duration `yaml:"max_age"`
-}
-
 // Retry replaces the default retries.
 type Retry struct {
 	Attempts uint32        `yaml:"attempts"`
 	Pause    time.Duration `yaml:"pause"`
 	Statuses []uint32      `yaml:"statuses"`
-}
-
-// Sticky keeps a client on one instance.
-type Sticky struct {
-	Cookie   string        `yaml:"cookie"`
-	Path     string        `yaml:"path"`
-	Domain   string        `yaml:"domain"`
-	MaxAge   time.Duration `yaml:"max_age"`
-	Secure   bool          `yaml:"secure"`
-	SameSite SameSite      `yaml:"same_site"`
 }
 
 // Eject sets a failing instance aside for a while.

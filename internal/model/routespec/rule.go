@@ -22,11 +22,13 @@ func (c *compiler) and(rule *routing.Rule, section string, conditions ...routing
 	for _, condition := range conditions {
 		either = append(either, routing.Match{condition})
 	}
-	if product, err := rule.And(either); c.ok(section, err, either.Validate()) {
+	product, err := rule.And(either)
+	if c.check(section, err, either.Validate()) {
 		*rule = product
 	}
 }
 
+// hosts returns a condition for each distinct host, in order.
 func (c *compiler) hosts(section string, hosts []Host) (conditions []routing.Condition) {
 	sorted := slices.Sorted(slices.Values(hosts))
 	for i, host := range sorted {
@@ -70,13 +72,13 @@ func (c *compiler) httpRule(r *Route) routing.Rule {
 	c.and(&rule, "method", methods...)
 
 	for _, name := range slices.Sorted(maps.Keys(r.Header)) {
-		c.and(&rule, "header", isOrExists(name, r.Header[name], routing.HeaderIs, routing.HeaderExists))
+		c.and(&rule, "header", orExists(routing.HeaderIs(name, string(r.Header[name]))))
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.HeaderRegex)) {
 		c.and(&rule, "header_regex", routing.HeaderMatches(name, string(r.HeaderRegex[name])))
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.Query)) {
-		c.and(&rule, "query", isOrExists(name, r.Query[name], routing.QueryIs, routing.QueryExists))
+		c.and(&rule, "query", orExists(routing.QueryIs(name, string(r.Query[name]))))
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.QueryRegex)) {
 		c.and(&rule, "query_regex", routing.QueryMatches(name, string(r.QueryRegex[name])))
@@ -84,16 +86,17 @@ func (c *compiler) httpRule(r *Route) routing.Rule {
 	return c.fromClients(rule, r.ClientIP)
 }
 
-func isOrExists(name string, value Text, is func(name, value string) routing.Condition, exists func(string) routing.Condition) routing.Condition {
-	if value == anyValue {
-		return exists(name)
+// orExists turns a test for equality with [anyValue] into one for presence.
+func orExists(c routing.Condition) routing.Condition {
+	if c.Value == anyValue {
+		c.Test, c.Value = routing.Exists, ""
 	}
-	return is(name, string(value))
+	return c
 }
 
 func (c *compiler) fromClients(rule routing.Rule, ranges []Range) routing.Rule {
 	if ranges != nil {
-		c.and(&rule, "client_ip", routing.ClientWithin(prefixes(ranges)...))
+		c.and(&rule, "client_ip", routing.ClientWithin(Prefixes(ranges)...))
 	}
 	return rule
 }

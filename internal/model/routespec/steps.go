@@ -6,34 +6,47 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// stepList takes in only valid steps.
+// stepList collects the valid steps of a route, and notes the others as mistakes.
 type stepList struct {
 	*compiler
 	steps []routing.Step
 }
 
 func (l *stepList) add(section string, step routing.Step, errs ...error) {
-	if l.ok(section, append(errs, routing.ValidateSteps(step), unless(len(l.steps) < routing.MaxSteps, "the route has too many steps"))...) {
+	errs = append(errs, routing.ValidateSteps(step), require(len(l.steps) < routing.MaxSteps, "the route has too many steps"))
+	if l.check(section, errs...) {
 		l.steps = append(l.steps, step)
+	}
+}
+
+// addRegistered adds the steps of the registered keys whose stages are from first to last.
+func (l *stepList) addRegistered(s Steps, kind Kinds, first, last routing.Stage) {
+	for _, key := range stepKeys {
+		value, given := s.Registered.given(key.name)
+		if given && key.kinds&kind != 0 && first <= key.kind.Stage && key.kind.Stage <= last {
+			steps, err := key.compile(value, l.Scope)
+			for _, step := range steps {
+				l.add(key.name, step, err)
+			}
+		}
 	}
 }
 
 func (c *compiler) tcpSteps(s Steps) []routing.Step {
 	l := &stepList{compiler: c}
-	l.addAddressLists(s)
-	l.addMiddlewares(s)
+	l.addRegistered(s, TCP, routing.AddressStage, routing.RouterStage)
 	return l.steps
 }
 
-// httpSteps has the order that docs/reference/gateways.md promises. ownPath is empty if there is no single prefix.
+// httpSteps lists a route's steps in the order that the manual promises. It matters because a redirect
+// skips the steps after it. ownPath is the prefix that the route matches, and empty if there is no single one.
 func (c *compiler) httpSteps(s Steps, ownPath Prefix) []routing.Step {
 	l := &stepList{compiler: c}
-	l.addAddressLists(s)
+	l.addRegistered(s, HTTP, routing.AddressStage, routing.AddressStage)
 	// This precedes whatever asks for a password.
 	if s.RedirectToHTTPS.Enabled {
 		status := routing.RedirectStatus{Get: http.StatusMovedPermanently, Other: http.StatusPermanentRedirect}
@@ -41,58 +54,17 @@ func (c *compiler) httpSteps(s Steps, ownPath Prefix) []routing.Step {
 	}
 	// Of two steps for a response's header the earlier counts, and a route's own should beat a middleware's.
 	l.addHeaders("response_headers", s.ResponseHeaders, true)
-	l.addMiddlewares(s)
-	l.addGuards(s)
+	l.addRegistered(s, HTTP, routing.AddressStage+1, routing.ResponseStage-1)
 	l.addRedirect(s.Redirect)
 	l.addRewrites(s, ownPath)
 	l.addHeaders("request_headers", s.RequestHeaders, false)
-	l.addTuning(s)
+	l.addRegistered(s, HTTP, routing.ResponseStage, routing.ResponseStage)
+	l.addTimeoutsAndRetries(s)
+	l.addRegistered(s, HTTP, routing.RouterStage, routing.RouterStage)
+	if s.MaxRequests > 0 {
+		l.add("max_requests", routing.LimitConcurrency{Max: s.MaxRequests})
+	}
 	return l.steps
-}
-
-func (l *stepList) addAddressLists(s Steps) {
-	if s.IPAllow != nil {
-		l.add("ip_allow", routing.AllowIPs{Ranges: prefixes(s.IPAllow), Depth: routing.TrustedDepth})
-	}
-	if s.IPDeny != nil {
-		l.add("ip_deny", routing.AllowIPs{Ranges: prefixes(s.IPDeny), Depth: routing.TrustedDepth, Deny: true})
-	}
-}
-
-func (l *stepList) addMiddlewares(s Steps) {
-	for _, name := range s.Middlewares {
-		l.add("middlewares", routing.Use{Middleware: routing.Name{Name: name}})
-	}
-}
-
-func (l *stepList) addGuards(s Steps) {
-	if r := s.RateLimit; r != nil {
-		l.add("rate_limit", routing.RateLimit{
-			Requests: r.Requests, Per: cmp.Or(r.Per, time.Second), Burst: cmp.Or(r.Burst, r.Requests), PerClient: r.PerClient, PerHeader: r.PerHeader,
-		}, unless(r.Requests > 0, "it needs rate_limit.requests"), unless(!r.PerClient || r.PerHeader == "", "it counts either per_client or per_header"))
-	}
-	if c := s.CORS; c != nil {
-		step := routing.CORS{Origins: c.Origins, Methods: c.Methods, Headers: c.Headers, ExposeHeaders: c.ExposeHeaders, Credentials: c.Credentials, MaxAge: c.MaxAge}
-		if c.OriginRegex != "" {
-			step.OriginRegexes = []string{string(c.OriginRegex)}
-		}
-		l.add("cors", step, unless(!c.Credentials || !slices.Contains(c.Origins, "*"), "credentials for every origin would let any site act as its visitor: list the origins"))
-	}
-	if b := s.BasicAuth; b != nil {
-		step := routing.BasicAuth{RemoveHeader: !b.KeepCredentials, UserHeader: b.UserHeader}
-		for _, user := range b.Users {
-			step.Users = append(step.Users, routing.User(user))
-		}
-		l.add("basic_auth", step)
-	}
-	if f := s.ForwardAuth; f != nil {
-		service, err := l.service(f.Service)
-		tls := routing.UpstreamTLS{Enabled: f.TLS.Enabled, SkipVerify: f.TLS.SkipVerify}
-		l.add("forward_auth", routing.ForwardAuth{
-			To:   routing.Destination{Service: service, Upstream: routing.Upstream{TLS: tls}},
-			Host: cmp.Or(f.Host, service.Name), Path: cmp.Or(f.Path, "/"), RequestHeaders: f.RequestHeaders, ResponseHeaders: f.ResponseHeaders,
-		}, unless(f.Service != "", "it needs forward_auth.service"), err)
-	}
 }
 
 func (l *stepList) addRedirect(r *Redirect) {
@@ -101,16 +73,19 @@ func (l *stepList) addRedirect(r *Redirect) {
 	}
 	status := routing.RedirectStatus{Get: cmp.Or(r.Status, http.StatusFound), Other: cmp.Or(r.Status, http.StatusTemporaryRedirect)}
 	if r.Regex != "" {
-		l.add("redirect", routing.RedirectRegex{Regex: string(r.Regex), Replacement: string(r.To), Status: status}, unless(r.To != "", "it needs redirect.to"))
+		l.add("redirect", routing.RedirectRegex{Regex: string(r.Regex), Replacement: string(r.To), Status: status},
+			require(r.To != "", "it needs redirect.to"))
 		return
 	}
+	isLocation := strings.HasPrefix(string(r.To), "/") || strings.Contains(string(r.To), "://")
 	l.add("redirect", routing.Redirect{Location: r.To.template(), Status: status},
-		unless(strings.HasPrefix(string(r.To), "/") || strings.Contains(string(r.To), "://"), "it needs redirect.to, a URL with its scheme or a path"))
+		require(isLocation, "it needs redirect.to, a URL with its scheme or a path"))
 }
 
 func (l *stepList) addRewrites(s Steps, ownPath Prefix) {
 	prefix := s.StripPrefix.Prefix
-	if s.StripPrefix.OwnPath && l.ok("strip_prefix", unless(ownPath != "", "there is no path beside it to strip: give the prefix in place of true")) {
+	if s.StripPrefix.OwnPath {
+		l.check("strip_prefix", require(ownPath != "", "there is no path beside it to strip: give the prefix in place of true"))
 		prefix = ownPath
 	}
 	if prefix != "" && prefix != "/" {
@@ -119,7 +94,7 @@ func (l *stepList) addRewrites(s Steps, ownPath Prefix) {
 	switch {
 	case s.ReplacePathRegex != "":
 		l.add("replace_path_regex", routing.ReplaceRegex{Regex: string(s.ReplacePathRegex), Replacement: string(s.ReplacePath)},
-			unless(s.ReplacePath != "", "it needs replace_path, to put in place of what it matches"))
+			require(s.ReplacePath != "", "it needs replace_path, to put in place of what it matches"))
 	case s.ReplacePath != "":
 		l.add("replace_path", routing.ReplacePath{Path: string(s.ReplacePath)})
 	}
@@ -147,28 +122,19 @@ func (l *stepList) addHeaders(section string, headers *Headers, onResponse bool)
 	}
 }
 
-func (l *stepList) addTuning(s Steps) {
-	if s.Compress {
-		l.add("compress", routing.Compress{})
-	}
+func (l *stepList) addTimeoutsAndRetries(s Steps) {
 	var timeout routing.Timeout
-	if l.ok("timeout", routing.ValidateSteps(routing.Timeout{Request: s.Timeout})) {
+	if l.check("timeout", routing.ValidateSteps(routing.Timeout{Request: s.Timeout})) {
 		timeout.Request = s.Timeout
 	}
-	if l.ok("idle_timeout", routing.ValidateSteps(routing.Timeout{Idle: s.IdleTimeout})) {
+	if l.check("idle_timeout", routing.ValidateSteps(routing.Timeout{Idle: s.IdleTimeout})) {
 		timeout.Idle = s.IdleTimeout
 	}
 	if timeout != (routing.Timeout{}) {
 		l.add("timeout", timeout)
 	}
 	if s.Retry != nil {
-		l.add("retry", routing.Retry{Attempts: s.Retry.Attempts, Pause: s.Retry.Pause, Statuses: s.Retry.Statuses}, unless(s.Retry.Attempts > 0, "it needs retry.attempts"))
-	}
-	if c := s.Sticky; c != nil {
-		l.add("sticky", routing.Sticky{Cookie: c.Cookie, Path: c.Path, Domain: c.Domain, MaxAge: c.MaxAge, Secure: c.Secure, SameSite: string(c.SameSite)},
-			unless(c.Cookie != "", "it needs sticky.cookie"))
-	}
-	if s.MaxRequests > 0 {
-		l.add("max_requests", routing.LimitConcurrency{Max: s.MaxRequests})
+		l.add("retry", routing.Retry{Attempts: s.Retry.Attempts, Pause: s.Retry.Pause, Statuses: s.Retry.Statuses},
+			require(s.Retry.Attempts > 0, "it needs retry.attempts"))
 	}
 }

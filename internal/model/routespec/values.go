@@ -16,12 +16,13 @@ import (
 
 var errEmpty = errors.New("the value is empty")
 
-// Text is any text but none, which would read as if the key were absent.
+// Text is a text that is not empty. An empty one would read as if its key were absent.
 type Text string
 
 // UnmarshalText refuses an empty text.
 func (t *Text) UnmarshalText(text []byte) error {
-	if *t = Text(text); len(text) == 0 {
+	*t = Text(text)
+	if len(text) == 0 {
 		return errEmpty
 	}
 	return nil
@@ -32,13 +33,14 @@ type Regex string
 
 // UnmarshalText checks an expression.
 func (r *Regex) UnmarshalText(text []byte) error {
-	if *r = Regex(text); len(text) == 0 {
+	*r = Regex(text)
+	if len(text) == 0 {
 		return errEmpty
 	}
 	return routing.ValidateRegex(string(text))
 }
 
-// Host is in lower case: a name, an IP, "*." and a domain, or "*".
+// Host is a name, an IP, "*." and a domain, or "*". It is in lower case.
 type Host string
 
 // UnmarshalText reads a host in any case.
@@ -46,13 +48,14 @@ func (h *Host) UnmarshalText(text []byte) error {
 	host := strings.TrimSuffix(strings.ToLower(string(text)), ".")
 	domain, isWildcard := strings.CutPrefix(host, "*.")
 	if host != "*" && routing.ValidateHost(domain) != nil || isWildcard && strings.Contains(domain, ":") {
-		return fmt.Errorf("%.80q is not a host: want an ASCII name such as api.example.com or *.example.com, with no scheme, port or path", text)
+		return fmt.Errorf("%.80q is not a host: want an ASCII name such as api.example.com or *.example.com, "+
+			"with no scheme, port or path", text)
 	}
 	*h = Host(host)
 	return nil
 }
 
-// Path is written as on the wire.
+// Path is a path as it is on the wire.
 type Path string
 
 // urlPath is RFC 3986's path alphabet without "*", which people write when they mean a glob.
@@ -66,9 +69,11 @@ func (p *Path) UnmarshalText(text []byte) error {
 	case !strings.HasPrefix(value, "/"):
 		return fmt.Errorf("path %q does not start with /", value)
 	case !urlPath.MatchString(value):
-		return fmt.Errorf("path %q is not a plain prefix: it takes no pattern or query, and other characters must be percent-encoded", value)
+		return fmt.Errorf("path %q is not a plain prefix: it takes no pattern or query, "+
+			"and other characters must be percent-encoded", value)
 	default:
-		if *p = Path(path.Clean(value)); *p != "/" && strings.HasSuffix(value, "/") {
+		*p = Path(path.Clean(value))
+		if *p != "/" && strings.HasSuffix(value, "/") {
 			*p += "/"
 		}
 		return nil
@@ -97,13 +102,14 @@ func (s *StripPrefix) UnmarshalText(text []byte) (err error) {
 	if strings.HasPrefix(string(text), "/") {
 		return s.Prefix.UnmarshalText(text)
 	}
-	if s.OwnPath, err = yamlfile.ParseBool(string(text)); err != nil {
+	s.OwnPath, err = yamlfile.ParseBool(string(text))
+	if err != nil {
 		return fmt.Errorf("want true, false or a path, got %.80q", text)
 	}
 	return nil
 }
 
-// Port is not 0.
+// Port is a port other than 0.
 type Port uint16
 
 // UnmarshalText reads a number.
@@ -116,7 +122,7 @@ func (p *Port) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// HTTPSRedirect has a port only if one was given.
+// HTTPSRedirect says whether to redirect to HTTPS. It has a port only if one was given.
 type HTTPSRedirect struct {
 	Enabled bool
 	Port    Port
@@ -124,10 +130,11 @@ type HTTPSRedirect struct {
 
 // UnmarshalText reads a boolean or a port.
 func (r *HTTPSRedirect) UnmarshalText(text []byte) (err error) {
-	if r.Enabled, err = yamlfile.ParseBool(string(text)); err == nil {
-		return nil
+	r.Enabled, err = yamlfile.ParseBool(string(text))
+	if err != nil {
+		r.Enabled, err = true, r.Port.UnmarshalText(text)
 	}
-	if r.Enabled = r.Port.UnmarshalText(text) == nil; !r.Enabled {
+	if err != nil {
 		return fmt.Errorf("want true, false or a port, got %.80q", text)
 	}
 	return nil
@@ -136,7 +143,7 @@ func (r *HTTPSRedirect) UnmarshalText(text []byte) (err error) {
 // Range is an IP or a CIDR range.
 type Range netip.Prefix
 
-// UnmarshalText reads either.
+// UnmarshalText reads an IP or a range.
 func (r *Range) UnmarshalText(text []byte) error {
 	ranges, err := routing.ParseRanges(string(text))
 	if err == nil {
@@ -145,22 +152,13 @@ func (r *Range) UnmarshalText(text []byte) error {
 	return err
 }
 
-func prefixes(ranges []Range) []netip.Prefix {
+// Prefixes converts ranges to the form that package routing has.
+func Prefixes(ranges []Range) []netip.Prefix {
 	all := make([]netip.Prefix, len(ranges))
 	for i, r := range ranges {
 		all[i] = netip.Prefix(r)
 	}
 	return all
-}
-
-// User is a line of an htpasswd file.
-type User routing.User
-
-// UnmarshalText never quotes the hash.
-func (u *User) UnmarshalText(text []byte) error {
-	user, err := routing.ParseUser(string(text))
-	*u = User(user)
-	return err
 }
 
 // Share is a service's part of a route's traffic.
@@ -173,7 +171,8 @@ type Share struct {
 func (s *Share) UnmarshalText(text []byte) error {
 	service, number, _ := strings.Cut(string(text), ":")
 	weight, err := strconv.ParseUint(strings.TrimSpace(number), 10, 16)
-	if service = strings.TrimSpace(service); err != nil || service == "" {
+	service = strings.TrimSpace(service)
+	if err != nil || service == "" {
 		return fmt.Errorf("%.80q is not SERVICE:WEIGHT, with a weight from 0 to 65535", text)
 	}
 	*s = Share{service, uint16(weight)}
@@ -197,12 +196,13 @@ func (t *TCPTLS) UnmarshalText(text []byte) error {
 type UpstreamTLS struct{ Enabled, SkipVerify bool }
 
 // UnmarshalText reads a boolean or skip_verify.
-func (t *UpstreamTLS) UnmarshalText(text []byte) (err error) {
-	if strings.EqualFold(string(text), "skip_verify") {
-		*t = UpstreamTLS{Enabled: true, SkipVerify: true}
-	} else if t.Enabled, err = yamlfile.ParseBool(string(text)); err != nil {
+func (t *UpstreamTLS) UnmarshalText(text []byte) error {
+	skip := strings.EqualFold(string(text), "skip_verify")
+	enabled, err := yamlfile.ParseBool(string(text))
+	if err != nil && !skip {
 		return fmt.Errorf("want true, false or skip_verify, got %.80q", text)
 	}
+	*t = UpstreamTLS{Enabled: enabled || skip, SkipVerify: skip}
 	return nil
 }
 
@@ -216,14 +216,6 @@ func (b *Balance) UnmarshalText(text []byte) error {
 	return choice.Parse(b, text, "a balancing method", "round_robin", "least_request", "random", "client_ip")
 }
 
-// SameSite is the cookie attribute.
-type SameSite string
-
-// UnmarshalText reads a value in any case.
-func (s *SameSite) UnmarshalText(text []byte) error {
-	return choice.Parse(s, text, "a value of SameSite", "Lax", "Strict", "None")
-}
-
 var (
 	facts = map[string]routing.Fact{
 		"{host}": routing.RequestHost, "{path}": routing.RequestPath, "{uri}": routing.RequestTarget,
@@ -232,12 +224,13 @@ var (
 	placeholder = regexp.MustCompile(`\{[a-z_]+\}`)
 )
 
-// template leaves all other braces as they are, since a header may hold JSON.
+// template finds the placeholders in a text. It leaves all other braces as they are, since a header may hold JSON.
 func (t Text) template() (fragments routing.Template) {
 	text, done := string(t), 0
 	for _, at := range placeholder.FindAllStringIndex(text, -1) {
 		if fact, known := facts[text[at[0]:at[1]]]; known {
-			fragments = append(append(fragments, routing.Text(text[done:at[0]])...), routing.Fragment{Fact: fact})
+			fragments = append(fragments, routing.Text(text[done:at[0]])...)
+			fragments = append(fragments, routing.Fragment{Fact: fact})
 			done = at[1]
 		}
 	}

@@ -9,8 +9,8 @@ import (
 
 var errHiddenPath = errors.New("the path is tested after a rewrite, in a way that Envoy cannot do in one step")
 
-// Before returns the match that holds for a request just if the given one does after the edit. With
-// an error, it lacks the conditions that cannot be said so.
+// Before returns the match that a request must meet for it to meet the given one after the edit. It reports whether any
+// request can. With an error, the match lacks the conditions that cannot be said so.
 func (e PathEdit) Before(after Match) (before Match, possible bool, err error) {
 	for _, c := range after {
 		if c.Subject != Path || e == (PathEdit{}) {
@@ -26,6 +26,7 @@ func (e PathEdit) Before(after Match) (before Match, possible bool, err error) {
 	return before, true, err
 }
 
+// before is [PathEdit.Before] for one condition on the path.
 func (e PathEdit) before(c Condition) (before Match, possible bool, err error) {
 	if c.Not || c.Test == Under {
 		return nil, true, errHiddenPath
@@ -45,7 +46,12 @@ func (e PathEdit) before(c Condition) (before Match, possible bool, err error) {
 	if c.IgnoreCase {
 		regex = "(?i:" + regex + ")"
 	}
-	regex = map[Test]string{Is: "^" + regex + "$", StartsWith: "^" + regex, Matches: regex}[c.Test]
+	switch c.Test {
+	case Is:
+		regex = "^" + regex + "$"
+	case StartsWith:
+		regex = "^" + regex
+	}
 	if e.Whole {
 		e.Prefix = cmp.Or(e.Prefix, "/")
 	}

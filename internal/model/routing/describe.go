@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// String is for people, and is the same for matches that differ only in order. A host and a path
-// read as in a URL: *.shop.test/cart.
+// String describes a match for people, alike for matches that differ only in order. A host and a path read as in a URL:
+// *.shop.test/cart.
 func (m Match) String() string {
 	var host, path string
 	var others []string
@@ -35,12 +35,18 @@ func (c Condition) HoldsAlways() bool {
 	return c.IsLiteralPath() && c.Test == StartsWith && c.Value == "/"
 }
 
+var (
+	subjectWords = []string{"host", "path", "method", "header", "query parameter", "client", "ALPN"}
+	testWords    = []string{"is", "starts with", "is under", "ends with", "matches", "exists", "is within", "is spelt like"}
+)
+
+// String describes a condition for people.
 func (c Condition) String() string {
-	words := []string{[]string{"host", "path", "method", "header", "query parameter", "client", "ALPN"}[c.Subject]}
+	words := []string{subjectWords[c.Subject]}
 	if c.Key != "" {
 		words = append(words, strconv.Quote(c.Key))
 	}
-	words = append(words, []string{"is", "starts with", "is under", "ends with", "matches", "exists", "is within", "is spelt like"}[c.Test])
+	words = append(words, testWords[c.Test])
 	switch c.Test {
 	case Exists:
 	case Within:

@@ -20,13 +20,15 @@ type PathEdit struct {
 }
 
 var (
+	// cannotCombine answers the requests that need two rewrites which Envoy cannot make as one.
 	cannotCombine = Answer{Status: http.StatusNotImplemented}
-	// Taking /api off /api../x must not make a path that climbs out of the service's own.
+	// climbsOut answers a request such as /api../x, whose path would leave the service's own once /api is stripped.
 	climbsOut = Answer{Status: http.StatusBadRequest}
 )
 
 const dotSegment = `\.\.?(?:/|$)`
 
+// stripping is the expression for what a [StripRegex] takes off.
 func stripping(regex string) string { return `^(?:` + regex + `)/?` }
 
 func withSlash(path string) string {
@@ -36,6 +38,7 @@ func withSlash(path string) string {
 	return "/" + path
 }
 
+// strip returns the cases of taking a prefix off the edited path. The methods below do the same for the other rewrites.
 func (e PathEdit) strip(prefix string) []branch {
 	rest, withinOwn := strings.CutPrefix(e.Prefix, prefix)
 	switch {
@@ -106,6 +109,17 @@ func (e PathEdit) replace(regex, replacement string) []branch {
 		rewrite.Regex = "^" + regexp.QuoteMeta(e.Cut) + withStart(regex, "")
 	}
 	return []branch{{when: Match{PathMatches(rewrite.Regex)}, path: PathEdit{Rewrite: rewrite, anchored: anchored}}}
+}
+
+// AsRewrite returns the edit as one replacement by regular expression.
+func (e PathEdit) AsRewrite() Rewrite {
+	switch {
+	case e.Rewrite.Regex != "":
+		return e.Rewrite
+	case e.Whole:
+		return Rewrite{Regex: "^.+", Substitution: cmp.Or(e.Prefix, "/")}
+	}
+	return Rewrite{Regex: "(?i)^" + regexp.QuoteMeta(e.Cut), Substitution: e.Prefix}
 }
 
 // Apply returns the path that Envoy makes of one that the edit's outcome is for.

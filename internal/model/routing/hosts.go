@@ -8,7 +8,7 @@ import (
 // AnyHost is the domain of the routes that name no host.
 const AnyHost = "*"
 
-// Wider steps from the domain a.b.test to *.b.test, then *.test, then [AnyHost].
+// Wider returns the next wider domain: *.b.test for a.b.test, then *.test, then [AnyHost].
 func Wider(domain string) string {
 	if _, parent, found := strings.Cut(strings.TrimPrefix(domain, "*."), "."); found {
 		return "*." + parent

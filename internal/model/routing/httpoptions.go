@@ -12,6 +12,7 @@ import (
 // HTTPOptions are what the operator can change of the requests that an HTTP listener takes. The
 // zero value is Muster's defaults. It is comparable.
 type HTTPOptions struct {
+	// strict has a bit for each [Strictness] that applies.
 	strict uint8
 	// upgrades are the operator's kinds, sorted and joined by spaces.
 	upgrades string
@@ -31,7 +32,9 @@ const (
 	StrictIdle           Strictness = "idle_streams"
 )
 
-var strictnesses = []Strictness{StrictHTTP10, StrictMethods, StrictEscapedSlashes, StrictUnderscores, StrictLargeHeaders, StrictUpgrades, StrictIdle}
+var strictnesses = []Strictness{
+	StrictHTTP10, StrictMethods, StrictEscapedSlashes, StrictUnderscores, StrictLargeHeaders, StrictUpgrades, StrictIdle,
+}
 
 // UnmarshalText reads a kind's name.
 func (s *Strictness) UnmarshalText(text []byte) error {
@@ -59,7 +62,7 @@ func (u *Upgrade) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// NewHTTPOptions refuses some kinds of request, and passes on some further upgrades.
+// NewHTTPOptions returns the options that refuse some kinds of request, and pass on some further upgrades.
 func NewHTTPOptions(strict []Strictness, upgrades []Upgrade) (o HTTPOptions) {
 	for _, kind := range strict {
 		o.strict |= kind.bit()
@@ -70,7 +73,7 @@ func NewHTTPOptions(strict []Strictness, upgrades []Upgrade) (o HTTPOptions) {
 	return o
 }
 
-// With is the union of two options.
+// With returns the union of two options.
 func (o HTTPOptions) With(other HTTPOptions) HTTPOptions {
 	names := strings.Fields(o.upgrades + " " + other.upgrades)
 	slices.Sort(names)

@@ -9,35 +9,22 @@ import (
 // Narrows reports whether the access rules among some steps may refuse a request that earlier steps
 // admitted. Neither list may have a [Use].
 func Narrows(earlier, steps []Step) bool {
-	return len(StepsOf[Refuse](earlier)) == 0 && slices.ContainsFunc(steps, func(step Step) bool { return !follows(step, earlier) })
+	return len(StepsOf[Refuse](earlier)) == 0 && slices.ContainsFunc(steps, func(step Step) bool { return !admitsAll(step, earlier) })
 }
 
-// follows reports whether a step admits whatever the earlier steps admit.
-func follows(step Step, earlier []Step) bool {
-	switch s := step.(type) {
-	case Refuse:
-		return false
-	case AllowIPs:
-		var refused []netip.Prefix
-		for _, list := range StepsOf[AllowIPs](earlier) {
-			if list.Depth == s.Depth {
-				refused = append(refused, list.refused()...)
-			}
-		}
-		return !slices.ContainsFunc(s.refused(), func(prefix netip.Prefix) bool { return len(without(prefix, refused)) > 0 })
-	case BasicAuth:
-		return slices.ContainsFunc(StepsOf[BasicAuth](earlier), func(auth BasicAuth) bool {
-			return !slices.ContainsFunc(auth.Users, func(user User) bool { return !slices.Contains(s.Users, user) })
-		})
-	case ForwardAuth:
-		return slices.ContainsFunc(StepsOf[ForwardAuth](earlier), func(auth ForwardAuth) bool {
-			return auth.Host == s.Host && auth.Path == s.Path && reflect.DeepEqual(auth.To, s.To)
-		})
+// admitsAll reports whether a step admits whatever the earlier steps admit.
+func admitsAll(step Step, earlier []Step) bool {
+	switch kind := KindOf(step); {
+	case kind.Role != Guard:
+		return true
+	case kind.AdmitsAll != nil:
+		return kind.AdmitsAll(step, earlier)
 	}
-	return !Guards([]Step{step}, nil)
+	return slices.ContainsFunc(earlier, func(other Step) bool { return reflect.DeepEqual(other, step) })
 }
 
-func (s AllowIPs) refused() []netip.Prefix {
+// Refused returns the ranges of the clients that a list turns away.
+func (s AllowIPs) Refused() []netip.Prefix {
 	if s.Deny {
 		return s.Ranges
 	}
@@ -51,7 +38,7 @@ func (r Rule) ClientLimits() []Step {
 		var refused []netip.Prefix
 		for _, c := range match {
 			if c.Subject == ClientIP {
-				refused = append(refused, AllowIPs{Ranges: c.Ranges, Deny: c.Not}.refused()...)
+				refused = append(refused, AllowIPs{Ranges: c.Ranges, Deny: c.Not}.Refused()...)
 			}
 		}
 		if refused == nil {

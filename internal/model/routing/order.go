@@ -19,9 +19,9 @@ type Changes struct {
 	UserHeader string
 }
 
-// KeepOrder takes flattened steps that are meant to run as they are listed, though Envoy's filters
-// have a fixed order. In the steps that it returns, each judges the request as those before it
-// leave it. The error is for the first difference that is left, none of which gets a request past an access rule.
+// KeepOrder adapts flattened steps that are meant to run as they are listed to Envoy's fixed order of filters. In the
+// steps that it returns, each judges the request as those before it leave it. The error is for the first difference that
+// is left, none of which gets a request past an access rule.
 func KeepOrder(steps []Step) (kept []Step, difference error) {
 	for i, step := range steps {
 		switch s := step.(type) {
@@ -42,15 +42,15 @@ func KeepOrder(steps []Step) (kept []Step, difference error) {
 	return kept, difference
 }
 
-// after places a limit behind some steps, so that it counts by a header as they set it, and not as a client forged it.
+// after returns a limit as it must be behind some steps, so that it counts by a header as they set it, and not as a
+// client forged it.
 func (s RateLimit) after(steps []Step) RateLimit {
 	for _, step := range steps {
-		switch earlier := step.(type) {
-		case BasicAuth:
+		if stage := StageOf(step); stage == AuthStage || stage == ForwardAuthStage {
 			s.AfterAuth = true
-			s.PerUser = s.PerUser || s.PerHeader != "" && strings.EqualFold(s.PerHeader, earlier.UserHeader)
-		case ForwardAuth:
-			s.AfterAuth = true
+		}
+		if auth, isBasic := step.(BasicAuth); isBasic && s.PerHeader != "" && strings.EqualFold(s.PerHeader, auth.UserHeader) {
+			s.PerUser = true
 		}
 	}
 	if s.PerUser || changesOf(steps).fixes(s.PerHeader) {
@@ -77,7 +77,8 @@ func changesOf(steps []Step) Changes {
 				c.Headers[strings.ToLower(s.Name)] = s.Value.fixedText()
 			}
 		case BasicAuth:
-			if c.UserHeader = strings.ToLower(s.UserHeader); s.RemoveHeader {
+			c.UserHeader = strings.ToLower(s.UserHeader)
+			if s.RemoveHeader {
 				c.Headers["authorization"] = ""
 			}
 			delete(c.Headers, c.UserHeader)
@@ -90,7 +91,7 @@ func changesOf(steps []Step) Changes {
 	return c
 }
 
-// fixedText is the whole of a template that has no facts, and otherwise empty.
+// fixedText returns the text of a template that has no facts, and otherwise "".
 func (t Template) fixedText() string {
 	var text strings.Builder
 	for _, fragment := range t {
@@ -115,7 +116,8 @@ func (o Outcome) with(step Step) Outcome {
 			s.Changes = changesOf(o.Steps)
 			s.Changes.Path = o.Path
 			// Envoy would take these last, and so undo the server's answer.
-			o.Steps, step = slices.DeleteFunc(slices.Clone(o.Steps), s.overrules), s
+			o.Steps = slices.DeleteFunc(slices.Clone(o.Steps), s.overrules)
+			step = s
 		}
 	}
 	o.Steps = append(slices.Clip(o.Steps), step)
@@ -127,6 +129,7 @@ func (s ForwardAuth) overrules(step Step) bool {
 	return slices.ContainsFunc(s.ResponseHeaders, func(name string) bool { return setsHeader(step, name) })
 }
 
+// setsHeader reports whether a step sets or removes a header of the request.
 func setsHeader(step Step, name string) bool {
 	header, isHeader := step.(SetHeader)
 	return isHeader && !header.OnResponse && strings.EqualFold(header.Name, name)
@@ -134,52 +137,21 @@ func setsHeader(step Step, name string) bool {
 
 // misordered says how the result differs from that of taking one step and then the other, if it does.
 func misordered(earlier, later Step) error {
-	earlierPlace, earlierName := filterOf(earlier)
-	laterPlace, laterName := filterOf(later)
+	kind := KindOf(later)
 	switch {
-	case laterPlace != 0 && laterPlace < earlierPlace:
-		return fmt.Errorf("%s is listed after %s, and Envoy takes it first", laterName, earlierName)
-	case setsHeader(earlier, headerReadBy(later)):
-		return fmt.Errorf("%s sees the client's own %s header, which a middleware before it replaces", laterName, headerReadBy(later))
-	case tellsPrefix(earlier) && tellsPrefix(later):
+	// The steps from BodyStage on admit the same requests in any order.
+	case StageOf(later) < StageOf(earlier) && StageOf(earlier) < BodyStage:
+		return fmt.Errorf("%s is listed after %s, and Envoy takes it first", kind.Name, KindOf(earlier).Name)
+	case setsHeader(earlier, kind.Reads):
+		return fmt.Errorf("%s sees the client's own %s header, which a middleware before it replaces", kind.Name, kind.Reads)
+	case keepsPrefix(earlier) && keepsPrefix(later):
 		return fmt.Errorf("it strips two prefixes, and %s has only the last", later.(StripPrefix).KeepIn)
 	}
 	return nil
 }
 
-// filterOf gives the place of a step's filter among those that may answer a request, counted from 1.
-func filterOf(step Step) (place int, name string) {
-	switch s := step.(type) {
-	case AllowIPs:
-		return 1, "an address list"
-	case RedirectRegex:
-		return 2, "a redirect by regular expression"
-	case RateLimit:
-		if s.AfterAuth {
-			return 7, "a rate limit"
-		}
-		return 3, "a rate limit"
-	case CORS:
-		return 4, "CORS"
-	case BasicAuth:
-		return 5, "basic auth"
-	case ForwardAuth:
-		return 6, "forward auth"
-	}
-	return 0, ""
-}
-
-func headerReadBy(step Step) string {
-	switch step.(type) {
-	case BasicAuth:
-		return "Authorization"
-	case CORS:
-		return "Origin"
-	}
-	return ""
-}
-
-func tellsPrefix(step Step) bool {
+// keepsPrefix reports whether a step strips a prefix and puts it in a header.
+func keepsPrefix(step Step) bool {
 	strip, isStrip := step.(StripPrefix)
 	return isStrip && strip.KeepIn != ""
 }

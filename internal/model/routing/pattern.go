@@ -7,9 +7,9 @@ import (
 	"strings"
 )
 
-// Pattern is an RE2 expression that matches the whole of the text that holds a condition's subject,
-// just if the condition holds but for its Not. That text is the Host header for a host, the path
-// with its query for a path or a query parameter, and otherwise the subject itself.
+// Pattern returns an RE2 expression that matches the whole of the text that has a condition's subject, exactly when the
+// condition holds, ignoring its Not. That text is the Host header for a host, the path with its query for a path or a
+// query parameter, and otherwise the subject itself.
 func (c Condition) Pattern() string {
 	if c.Test == MatchesWhole {
 		return c.Value
@@ -29,9 +29,9 @@ func (c Condition) Pattern() string {
 	}
 }
 
-// SearchPattern matches the whole of any text in which a valid Go expression finds a match.
+// SearchPattern returns the pattern that matches the whole of any text in which a valid Go expression finds a match.
 func SearchPattern(regex string) string {
-	return anything + printer{fence: noFence, begin: "^", end: "$"}.print(regex, 0) + anything
+	return anything + printer{delimiter: noDelimiter, begin: "^", end: "$"}.print(regex, 0) + anything
 }
 
 func (c Condition) hostPattern() string {
@@ -40,7 +40,7 @@ func (c Condition) hostPattern() string {
 	case EndsWith:
 		return `(?i)[^:]+` + regexp.QuoteMeta(c.Value) + port
 	case Matches:
-		return `[^:]*` + printer{fence: ':', begin: "^", end: port + "$"}.print(c.Value, syntax.FoldCase) + `[^:]*` + port
+		return `[^:]*` + printer{delimiter: ':', begin: "^", end: port + "$"}.print(c.Value, syntax.FoldCase) + `[^:]*` + port
 	default:
 		if strings.Contains(c.Value, ":") {
 			return `(?i)\[` + c.Value + `\]` + port
@@ -51,7 +51,7 @@ func (c Condition) hostPattern() string {
 
 var escape = regexp.MustCompile(`(?:%[[:xdigit:]]{2})+`)
 
-// query is what may follow a path.
+// query is the pattern of what may follow a path.
 const query = `(?:\?` + anything + `)?`
 
 func (c Condition) flags() syntax.Flags {
@@ -72,7 +72,7 @@ func (c Condition) pathPattern() string {
 	case Under:
 		return literal + `(?:[/?]` + anything + `)?`
 	case Matches:
-		return `[^?]*` + printer{fence: '?', begin: "^", end: query + "$"}.print(c.Value, c.flags()) + anything
+		return `[^?]*` + printer{delimiter: '?', begin: "^", end: query + "$"}.print(c.Value, c.flags()) + anything
 	default:
 		return literal + query
 	}
@@ -90,8 +90,8 @@ func (c Condition) queryPattern(s spelling) string {
 		return upToValue + "=" + encodings(c.Value, s) + rest
 	}
 	// RE2 cannot look behind, so ^ is taken to hold at the value's start and nowhere after it.
-	atStart := printer{fence: '&', end: rest + "$", spelling: s}.print(c.Value, 0)
-	later := printer{fence: '&', begin: nothing, end: rest + "$", spelling: s}.print(c.Value, 0)
+	atStart := printer{delimiter: '&', end: rest + "$", spelling: s}.print(c.Value, 0)
+	later := printer{delimiter: '&', begin: nothing, end: rest + "$", spelling: s}.print(c.Value, 0)
 	value := `=(?:` + atStart + `|[^&]+` + later + `)` + anything
 	if matchesEmpty, _ := regexp.MatchString(c.Value, ""); matchesEmpty {
 		value = `(?:` + value + `|` + rest + `)`
@@ -99,8 +99,8 @@ func (c Condition) queryPattern(s spelling) string {
 	return upToValue + value
 }
 
-// encodings matches the ways in which clients write a text in a query. Only inAnyEncoding has the
-// escapes of letters and digits, which no ordinary client makes.
+// encodings returns a pattern for the ways in which clients write a text in a query. Only inAnyEncoding has the escapes
+// of letters and digits, which no ordinary client makes.
 func encodings(text string, s spelling) string {
 	var pattern strings.Builder
 	for _, b := range []byte(text) {

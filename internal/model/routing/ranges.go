@@ -39,6 +39,29 @@ func validateRanges(ranges []netip.Prefix) error {
 	return nil
 }
 
+// InRanges reports whether an IP is in any of some ranges.
+func InRanges(ip netip.Addr, ranges []netip.Prefix) bool {
+	return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Contains(ip) })
+}
+
+// RangesCover reports whether some ranges hold every address that the others hold.
+func RangesCover(ranges, others []netip.Prefix) bool {
+	return !slices.ContainsFunc(others, func(other netip.Prefix) bool { return len(without(other, ranges)) > 0 })
+}
+
+// DescribeRanges lists the first few of some ranges, and counts the rest.
+func DescribeRanges(ranges []netip.Prefix) string {
+	const shown = 4
+	var words []string
+	for _, r := range ranges[:min(shown, len(ranges))] {
+		words = append(words, r.String())
+	}
+	if len(ranges) > shown {
+		words = append(words, fmt.Sprintf("and %d more", len(ranges)-shown))
+	}
+	return strings.Join(words, ", ")
+}
+
 // Complement returns the ranges that hold every other address.
 func Complement(ranges []netip.Prefix) []netip.Prefix {
 	return slices.Concat(
@@ -46,6 +69,7 @@ func Complement(ranges []netip.Prefix) []netip.Prefix {
 		without(netip.PrefixFrom(netip.IPv6Unspecified(), 0), ranges))
 }
 
+// without returns what is left of a range once some others are taken out of it.
 func without(whole netip.Prefix, ranges []netip.Prefix) []netip.Prefix {
 	ranges = slices.DeleteFunc(slices.Clone(ranges), func(p netip.Prefix) bool { return !p.Overlaps(whole) })
 	if len(ranges) == 0 {

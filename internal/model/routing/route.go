@@ -7,7 +7,6 @@ package routing
 
 import (
 	"net/netip"
-	"slices"
 
 	"github.com/muster/muster/catalog"
 )
@@ -63,7 +62,7 @@ type TCPRoute struct {
 	// Rule may be about the host, which is the TLS server name, ALPN and the client's IP.
 	Rule Rule
 	TLS  TLSMode
-	// Steps may be [AllowIPs], [LimitConcurrency], [Use] and [Refuse].
+	// Steps are only those that pass [SuitsTCP].
 	Steps []Step
 	To    []Destination
 }
@@ -119,16 +118,4 @@ type Backend struct {
 type Middleware struct {
 	Name  Name
 	Steps []Step
-}
-
-// Guards reports whether steps limit who gets through. A middleware that is not known might.
-func Guards(steps []Step, find func(Name) ([]Step, bool)) bool {
-	flat, err := Flatten(steps, find)
-	return err != nil || slices.ContainsFunc(flat, func(step Step) bool {
-		switch step.(type) {
-		case AllowIPs, BasicAuth, ForwardAuth, Refuse:
-			return true
-		}
-		return false
-	})
 }

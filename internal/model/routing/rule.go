@@ -13,10 +13,10 @@ const (
 	MaxConditions = 32
 )
 
-// Rule holds if any of its matches does. An empty one never holds.
+// Rule is the requests that a route is for. It holds if any of its matches does, and so never if it is empty.
 type Rule []Match
 
-// Match holds if all of its conditions do.
+// Match is one alternative of a rule. It holds if all of its conditions do.
 type Match []Condition
 
 // Always is the rule that holds for everything.
@@ -79,7 +79,7 @@ type Condition struct {
 	Not        bool
 }
 
-// HostIs takes a name or an IP.
+// HostIs holds for one name or IP.
 func HostIs(host string) Condition {
 	return Condition{Subject: Host, Value: strings.TrimSuffix(strings.ToLower(host), ".")}
 }
@@ -89,20 +89,20 @@ func HostUnder(domain string) Condition {
 	return Condition{Subject: Host, Test: EndsWith, Value: "." + HostIs(domain).Value}
 }
 
-// HostMatches takes a Go regular expression, as do the other functions of that ending.
+// HostMatches holds where a Go regular expression matches the host.
 func HostMatches(regex string) Condition {
 	return Condition{Subject: Host, Test: Matches, Value: regex}
 }
 
-// PathIs percent-encodes what a client would, as do PathStartsWith and PathUnder.
+// PathIs holds for one path. It percent-encodes what a client would, as do PathStartsWith and PathUnder.
 func PathIs(path string) Condition { return Condition{Subject: Path, Value: EscapePath(path)} }
 
-// PathStartsWith holds for /apiary too, given /api.
+// PathStartsWith holds for any path with a prefix: for /apiary too, given /api.
 func PathStartsWith(prefix string) Condition {
 	return Condition{Subject: Path, Test: StartsWith, Value: EscapePath(prefix)}
 }
 
-// PathUnder holds for /api and /api/x, given /api.
+// PathUnder holds for a path and those below it: /api and /api/x, given /api.
 func PathUnder(prefix string) Condition {
 	if prefix = strings.TrimRight(prefix, "/"); prefix == "" {
 		return PathStartsWith("/")
@@ -110,48 +110,48 @@ func PathUnder(prefix string) Condition {
 	return Condition{Subject: Path, Test: Under, Value: EscapePath(prefix)}
 }
 
-// PathMatches sees the path as it is on the wire.
+// PathMatches holds where a Go regular expression matches the path as it is on the wire.
 func PathMatches(regex string) Condition {
 	return Condition{Subject: Path, Test: Matches, Value: regex}
 }
 
-// MethodIs takes a method in any case.
+// MethodIs holds for one method, which may be given in any case.
 func MethodIs(method string) Condition {
 	return Condition{Subject: Method, Value: strings.ToUpper(method)}
 }
 
-// HeaderIs holds for any value of a repeated header. Envoy 1.37 sees them as one, joined by commas.
+// HeaderIs holds if a header has a value, or one of its repeats does. Envoy 1.37 sees repeats as one, joined by commas.
 func HeaderIs(name, value string) Condition { return header(name, Is, value) }
 
-// HeaderMatches never holds for a header that is absent.
+// HeaderMatches holds where a Go regular expression matches a header, and never if that is absent.
 func HeaderMatches(name, regex string) Condition { return header(name, Matches, regex) }
 
-// HeaderExists holds for an empty value too.
+// HeaderExists holds if a header is there, even with an empty value.
 func HeaderExists(name string) Condition { return header(name, Exists, "") }
 
 func header(name string, test Test, value string) Condition {
 	return Condition{Subject: Header, Key: strings.ToLower(name), Test: test, Value: value}
 }
 
-// QueryIs takes a decoded value. An empty one also holds for the bare name.
+// QueryIs holds if a query parameter has a value, once decoded. An empty one also holds for the bare name.
 func QueryIs(name, value string) Condition {
 	return Condition{Subject: Query, Key: name, Value: value}
 }
 
-// QueryMatches sees the value as it is on the wire.
+// QueryMatches holds where a Go regular expression matches a parameter's value as it is on the wire.
 func QueryMatches(name, regex string) Condition {
 	return Condition{Subject: Query, Key: name, Test: Matches, Value: regex}
 }
 
-// QueryExists holds whatever the value.
+// QueryExists holds if a query parameter is there, whatever its value.
 func QueryExists(name string) Condition { return Condition{Subject: Query, Key: name, Test: Exists} }
 
-// ClientWithin takes what [ParseRanges] returns.
+// ClientWithin holds for the clients in some ranges, which are as [ParseRanges] returns them.
 func ClientWithin(ranges ...netip.Prefix) Condition {
 	return Condition{Subject: ClientIP, Test: Within, Ranges: ranges}
 }
 
-// ALPNOffers takes a protocol's name, such as h2.
+// ALPNOffers holds if the client offers a protocol, such as h2.
 func ALPNOffers(protocol string) Condition { return Condition{Subject: ALPN, Value: protocol} }
 
 // Negated is the opposite condition.
@@ -160,7 +160,7 @@ func (c Condition) Negated() Condition {
 	return c
 }
 
-// Or holds if either rule does.
+// Or returns the rule that holds if either does.
 func (r Rule) Or(other Rule) (Rule, error) {
 	if len(r)+len(other) > MaxMatches {
 		return nil, errTooManyMatches
@@ -168,7 +168,7 @@ func (r Rule) Or(other Rule) (Rule, error) {
 	return slices.Concat(r, other), nil
 }
 
-// And holds if both rules do.
+// And returns the rule that holds if both do.
 func (r Rule) And(other Rule) (Rule, error) {
 	if len(r)*len(other) > MaxMatches {
 		return nil, errTooManyMatches
@@ -185,7 +185,7 @@ func (r Rule) And(other Rule) (Rule, error) {
 	return product, nil
 }
 
-// Not holds if the rule does not.
+// Not returns the rule that holds if this one does not.
 func (r Rule) Not() (opposite Rule, err error) {
 	opposite = Always()
 	for _, match := range r {
@@ -193,7 +193,8 @@ func (r Rule) Not() (opposite Rule, err error) {
 		for _, condition := range match {
 			escapes = append(escapes, Match{condition.Negated()})
 		}
-		if opposite, err = opposite.And(escapes); err != nil {
+		opposite, err = opposite.And(escapes)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -15,13 +15,13 @@ import (
 // from segments. It may take "post" for POST, and pick any one value of a repeated header. This
 // file widens and narrows conditions over those readings, so that none leads past an access rule.
 
-// HiddenDotSegment holds for a path with a "." or ".." that Envoy does not resolve, as in
+// HiddenDotSegment returns the condition for a path with a "." or ".." that Envoy does not resolve, as in
 // /public/..%2Fadmin. No pattern can tell where such a path leads.
 func HiddenDotSegment() Condition {
 	return PathMatches(`(?i)(?:/|%2f|%5c)(?:\.|%2e){1,2}(?:[/;]|%2f|%5c|%3b|$)`)
 }
 
-// Possibly is the match that holds if any reading of a request meets m.
+// Possibly returns the match that holds if any reading of a request meets m.
 func (m Match) Possibly() Match {
 	var wide Match
 	for _, c := range m {
@@ -57,25 +57,27 @@ func (c Condition) withPattern(pattern string) Condition {
 	return c
 }
 
-// widened also takes in the other spellings of what the condition's test takes in.
+// widened returns a condition that also holds for the other spellings of what this one holds for.
 func (c Condition) widened() Condition {
 	switch {
 	case c.Subject == Method:
 		return c.withPattern(`(?i)` + c.Pattern())
-	case c.Subject == Header && c.Test != Exists && c.Key != "host" && !strings.HasPrefix(c.Key, ":") && !strings.HasPrefix(c.Key, "accept"):
-		// The Accept headers are left out, as ordinary clients send lists in them.
-		p := printer{fence: noFence, begin: `(?:^|,[ \t]*)`, end: `(?:[ \t]*,|$)`}
+	case c.Subject == Header && (c.Key == "host" || strings.HasPrefix(c.Key, ":") || strings.HasPrefix(c.Key, "accept")):
+		// The first two have one value, and ordinary clients send lists in the Accept headers.
+	case c.Subject == Header && c.Test != Exists:
+		p := printer{delimiter: noDelimiter, begin: `(?:^|,[ \t]*)`, end: `(?:[ \t]*,|$)`}
 		return c.withPatternOr(anything+p.print(c.regex(), 0)+anything, anything+","+anything)
 	case c.Subject == Query:
 		return c.withPatternOr(c.queryPattern(inAnyEncoding), `[^?]*\?`+anything+`[%+]`+anything)
 	case c.Subject == Path && (c.Test != StartsWith || c.Value != "/"):
-		p := printer{fence: '?', begin: "^", end: `(?:` + parameters + `)?` + query + "$", spelling: inAnyPathSpelling}
+		p := printer{delimiter: '?', begin: "^", end: `(?:` + parameters + `)?` + query + "$", spelling: inAnyPathSpelling}
 		return c.withPatternOr(`[^?]*`+p.print(c.regex(), c.flags())+anything, `[^?]*(?:[%;]|//)`+anything)
 	}
 	return c
 }
 
-// withPatternOr falls back, for a pattern that is too large, on one for any request with an odd spelling.
+// withPatternOr gives a condition a pattern. If that is too large for Envoy, the condition holds for any request that is
+// oddly spelt too.
 func (c Condition) withPatternOr(pattern, oddlySpelt string) Condition {
 	if !fitsEnvoy(pattern) {
 		pattern = `(?:` + c.Pattern() + `)|` + oddlySpelt
@@ -83,19 +85,19 @@ func (c Condition) withPatternOr(pattern, oddlySpelt string) Condition {
 	return c.withPattern(pattern)
 }
 
-// narrowed leaves out the spellings that the condition's test takes in only as they are written.
-// End is the pattern of what may follow the path. A literal path needs no narrowing.
+// narrowed returns a condition without the requests that meet this one only as they are written, and reports whether
+// Envoy takes it. End is the pattern of what may follow the path. A literal path needs no narrowing.
 func (c Condition) narrowed(end string) (_ Condition, fits bool) {
 	if c.Subject != Path || c.Test != Matches {
 		return c, true
 	}
-	p := &printer{fence: '?', begin: "^", end: end + "$", spelling: inPlainPathSpelling, atTail: true}
+	p := &printer{delimiter: '?', begin: "^", end: end + "$", spelling: inPlainPathSpelling, atTail: true}
 	tree, err := syntax.Parse(c.Value, syntax.Perl|c.flags())
 	if err != nil {
 		return c, true
 	}
 	if !anchoredAtStart(c.Value) {
-		p.spelt(func(rune) bool { return true })
+		p.spelledClass(func(rune) bool { return true })
 		p.text.WriteByte('*')
 	}
 	p.write(tree)
@@ -106,12 +108,18 @@ func (c Condition) narrowed(end string) (_ Condition, fits bool) {
 	return c.withPattern(pattern), fitsEnvoy(pattern)
 }
 
-// regex says the test of a path or a header as a Go regular expression.
+// regex returns the test of a path or a header as a Go regular expression.
 func (c Condition) regex() string {
-	if c.Test == Matches {
+	start := "^" + regexp.QuoteMeta(c.Value)
+	switch c.Test {
+	case Matches:
 		return c.Value
+	case Is:
+		return start + "$"
+	case Under:
+		return start + "(?:/|$)"
 	}
-	return "^" + regexp.QuoteMeta(c.Value) + map[Test]string{Is: "$", Under: "(?:/|$)"}[c.Test]
+	return start
 }
 
 func fitsEnvoy(pattern string) bool {
@@ -141,8 +149,8 @@ const (
 	separators = `(?:(?:` + parameters + `)?(?:/|%2[fF]|%5[cC]))+`
 )
 
-// spelt writes a set of characters in the printer's spelling.
-func (p *printer) spelt(has func(rune) bool) {
+// spelledClass writes a set of characters in the printer's spelling.
+func (p *printer) spelledClass(has func(rune) bool) {
 	raw, escaped := has, has
 	var others []string
 	switch p.spelling {
@@ -164,7 +172,8 @@ func (p *printer) spelt(has func(rune) bool) {
 		raw = func(c rune) bool { return has(c) && c != '%' && c != ';' }
 		escaped = func(c rune) bool { return has(c) && c != '/' && c != '\\' && c != ';' }
 	}
-	if others = append(others, escapesOf(escaped)...); len(others) == 0 {
+	others = append(others, escapesOf(escaped)...)
+	if len(others) == 0 {
 		p.class(raw)
 		return
 	}
@@ -211,22 +220,8 @@ func (p *printer) literal(text []rune, foldsCase bool) {
 			// A rule that names %2F is for a service that tells it from a slash.
 			fmt.Fprintf(&p.text, "(?i:%%%02x)", r)
 		default:
-			p.spelt(is)
+			p.spelledClass(is)
 		}
 		text = text[length:]
 	}
-}
-
-// writeOpenEnd writes a ".*" or ".+" that ends a path's expression, and reports whether re is one. All
-// readings of what it matches match it too, so it needs no narrowing.
-func (p *printer) writeOpenEnd(re *syntax.Regexp) bool {
-	isAny := re.Sub[0].Op == syntax.OpAnyChar || re.Sub[0].Op == syntax.OpAnyCharNotNL
-	if !p.atTail || !isAny || re.Op != syntax.OpStar && re.Op != syntax.OpPlus {
-		return false
-	}
-	if re.Op == syntax.OpPlus {
-		p.write(re.Sub[0])
-	}
-	p.text.WriteString(`[^?]*`)
-	return true
 }

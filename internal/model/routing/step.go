@@ -8,12 +8,15 @@ import (
 	"time"
 )
 
-// Step is one thing that is done with a request. The types in this file are all that there are.
+// Step is one thing that is done with a request. Each type of step has a [Kind]. Those in this file are
+// the ones that sources and dialects build; a filter that only Muster's own keys ask for declares its own.
 //
-// Path rewrites take effect in the order given, and a redirect skips the steps after it. Envoy takes
-// these in an order of its own, and on the request as it came: address lists, RedirectRegex, rate
-// limit, CORS, basic auth, forward auth, LimitBody. [KeepOrder] makes up for that.
-type Step interface{ validate() error }
+// Path rewrites take effect in the order given, and a redirect skips the steps after it. Envoy takes the
+// steps of its filters by their [Stage], and on the request as it came. [KeepOrder] makes up for that.
+type Step interface {
+	// ValidateStep returns an error, as a clause for people, unless Envoy accepts the step.
+	ValidateStep() error
+}
 
 // Use stands for the steps of a [Middleware]. The route is refused if there is none of that name.
 type Use struct{ Middleware Name }
@@ -181,7 +184,7 @@ type LimitConcurrency struct{ Max uint32 }
 
 // Retry replaces the default retries, which are only for requests that no instance has seen.
 type Retry struct {
-	// Attempts includes the first.
+	// Attempts counts the first one too.
 	Attempts uint32
 	Pause    time.Duration
 	// Statuses are answers that are retried too: with IdempotentOnly for the methods that are safe
@@ -244,7 +247,7 @@ const (
 	ListenerPort
 )
 
-// Text is the template of some text alone, and empty for none.
+// Text returns the template of some text alone, which is empty for none.
 func Text(text string) Template {
 	if text == "" {
 		return nil
@@ -255,13 +258,14 @@ func Text(text string) Template {
 // MaxSteps limits a route's steps, with its middlewares spelt out.
 const MaxSteps = 128
 
-// Flatten replaces each [Use] with the steps that find gives for it.
+// Flatten replaces each [Use] with the steps that find gives for it. A nil find knows no middleware.
 func Flatten(steps []Step, find func(Name) ([]Step, bool)) (flat []Step, err error) {
 	visited := 0
 	var add func(steps []Step, within []Name) error
 	add = func(steps []Step, within []Name) error {
 		for _, step := range steps {
-			if visited++; visited > MaxSteps {
+			visited++
+			if visited > MaxSteps {
 				return errTooManySteps
 			}
 			use, isUse := step.(Use)
@@ -272,7 +276,11 @@ func Flatten(steps []Step, find func(Name) ([]Step, bool)) (flat []Step, err err
 			if slices.Contains(within, use.Middleware) {
 				return fmt.Errorf("middleware %q uses itself", use.Middleware.Name)
 			}
-			inner, found := find(use.Middleware)
+			var inner []Step
+			var found bool
+			if find != nil {
+				inner, found = find(use.Middleware)
+			}
 			if !found {
 				return fmt.Errorf("middleware %q %w", use.Middleware.Name, ErrUndefined)
 			}
@@ -288,12 +296,12 @@ func Flatten(steps []Step, find func(Name) ([]Step, bool)) (flat []Step, err err
 	return flat, nil
 }
 
-// ErrUndefined is about a middleware that a route uses.
+// ErrUndefined is the error for a middleware that a route uses, and that nobody defines.
 var ErrUndefined = errors.New("is not defined")
 
 var errTooManySteps = fmt.Errorf("it has more than %d steps", MaxSteps)
 
-// StepsOf picks the steps of one type.
+// StepsOf returns the steps of one type.
 func StepsOf[S Step](steps []Step) (found []S) {
 	for _, step := range steps {
 		if s, ok := step.(S); ok {

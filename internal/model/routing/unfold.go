@@ -49,6 +49,7 @@ func Unfold(match Match, steps []Step) ([]Outcome, error) {
 	return u.outcomes, nil
 }
 
+// unfolding is the state of one call of [Unfold].
 type unfolding struct {
 	// given counts the match's own conditions, which every outcome starts with.
 	given    int
@@ -64,6 +65,7 @@ type branch struct {
 	step Step
 }
 
+// take adds the outcomes that the remaining steps make of one that is under way.
 func (u *unfolding) take(o Outcome, steps []Step) {
 	if len(u.outcomes) > maxOutcomes || u.shadows(o.When) {
 		return
@@ -103,7 +105,7 @@ func all(conditions []Condition, holds func(Condition) bool) bool {
 	return !slices.ContainsFunc(conditions, func(c Condition) bool { return !holds(c) })
 }
 
-// forms says a literal path condition with no Under.
+// forms returns the alternatives that say a literal path condition with no Under.
 func (c Condition) forms() []Condition {
 	if c.Test != Under {
 		return []Condition{c}
@@ -113,6 +115,7 @@ func (c Condition) forms() []Condition {
 	return []Condition{exact, below}
 }
 
+// enter returns the outcome of taking a branch, and reports whether all of this one's requests take it, and whether any can.
 func (o Outcome) enter(b branch) (next Outcome, certain, possible bool) {
 	next, certain = o, true
 	for _, condition := range b.when {
@@ -123,12 +126,14 @@ func (o Outcome) enter(b branch) (next Outcome, certain, possible bool) {
 			next.When, certain = append(slices.Clip(next.When), condition), false
 		}
 	}
-	if next.Path, next.Answer = b.path, b.answer; b.step != nil {
+	next.Path, next.Answer = b.path, b.answer
+	if b.step != nil {
 		next.Steps = append(slices.Clip(o.Steps), b.step)
 	}
 	return next, certain, true
 }
 
+// branchesOf returns the cases of a step that answers, rewrites the path or depends on the request. For any other it reports false.
 func branchesOf(step Step, path PathEdit) (branches []branch, divides bool) {
 	switch s := step.(type) {
 	case Refuse:
@@ -145,7 +150,7 @@ func branchesOf(step Step, path PathEdit) (branches []branch, divides bool) {
 		}
 	case StripPrefix:
 		for _, prefix := range s.Prefixes {
-			branches = append(branches, telling(path.strip(EscapePath(prefix)), s.KeepIn, Text(prefix))...)
+			branches = append(branches, settingHeader(path.strip(EscapePath(prefix)), s.KeepIn, Text(prefix))...)
 		}
 		return branches, true
 	case StripRegex:
@@ -156,14 +161,16 @@ func branchesOf(step Step, path PathEdit) (branches []branch, divides bool) {
 	case AddPrefix:
 		return []branch{path.addPrefix(EscapePath(s.Prefix))}, true
 	case ReplacePath:
-		return telling([]branch{{path: PathEdit{Whole: true, Prefix: EscapePath(s.Path)}}}, s.KeepIn, Template{{Fact: RequestPath}}), true
+		replaced := []branch{{path: PathEdit{Whole: true, Prefix: EscapePath(s.Path)}}}
+		return settingHeader(replaced, s.KeepIn, Template{{Fact: RequestPath}}), true
 	case ReplaceRegex:
-		return telling(path.replace(s.Regex, s.Replacement), s.KeepIn, Template{{Fact: RequestPath}}), true
+		return settingHeader(path.replace(s.Regex, s.Replacement), s.KeepIn, Template{{Fact: RequestPath}}), true
 	}
 	return nil, false
 }
 
-func telling(branches []branch, header string, value Template) []branch {
+// settingHeader has each branch set a request header, if one is named.
+func settingHeader(branches []branch, header string, value Template) []branch {
 	if header == "" {
 		return branches
 	}
@@ -173,11 +180,11 @@ func telling(branches []branch, header string, value Template) []branch {
 	return branches
 }
 
-// branches keeps the statuses from the methods that are not idempotent. Envoy's own test of the
-// method would also keep those from being retried after a failed connect.
+// branches retries the statuses only for idempotent methods. Envoy's own test of the method would also keep the others
+// from being retried after a failed connect.
 func (s Retry) branches(path PathEdit) []branch {
 	var notIdempotent Match
-	for _, method := range []string{http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete} {
+	for _, method := range []string{"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"} {
 		notIdempotent = append(notIdempotent, MethodIs(method).Negated())
 	}
 	unseenOnly := s
@@ -197,7 +204,10 @@ func (s RedirectScheme) branches() []branch {
 		}
 		return branches
 	}
-	own := map[string]uint16{"http": 80, "https": 443}[s.Scheme]
+	own := uint16(80)
+	if s.Scheme == "https" {
+		own = 443
+	}
 	if s.Port != 0 && s.Port != own {
 		return byMethod(Match{other}, Answer{Scheme: s.Scheme, Port: s.Port}, s.Status)
 	}
@@ -208,6 +218,7 @@ func (s RedirectScheme) branches() []branch {
 		byMethod(Match{other}, Answer{Scheme: s.Scheme}, s.Status)...)
 }
 
+// byMethod returns the branches of a redirect: two if GET has a status of its own.
 func byMethod(when Match, answer Answer, status RedirectStatus) (branches []branch) {
 	if status.Get != status.Other {
 		answer.Status = status.Get
@@ -217,7 +228,7 @@ func byMethod(when Match, answer Answer, status RedirectStatus) (branches []bran
 	return append(branches, branch{when: when, answer: answer})
 }
 
-// decides says what a match's literal paths imply for another.
+// decides reports whether a match's literal paths imply that a condition always holds, or never does.
 func (m Match) decides(c Condition) (always, never bool) {
 	if !c.IsLiteralPath() {
 		return false, false

@@ -23,7 +23,8 @@ func ParseUser(line string) (User, error) {
 	}
 	digest, isSHA := strings.CutPrefix(hash, "{SHA}")
 	if !isSHA {
-		return User{}, fmt.Errorf("the password of user %q is not hashed with SHA-1, the only hash that Envoy has: make it with htpasswd -s, or use forward auth", name)
+		return User{}, fmt.Errorf("the password of user %q is not hashed with SHA-1, the only hash that Envoy has: "+
+			"make it with htpasswd -s, or use forward auth", name)
 	}
 	user := User{name, digest}
 	return user, user.validate()
@@ -33,8 +34,7 @@ func (u User) validate() error {
 	if u.Name == "" || u.Name[0] == '#' || strings.ContainsFunc(u.Name, func(r rune) bool { return r <= ' ' || r > '~' || r == ':' }) {
 		return fmt.Errorf("%q is not a user's name", u.Name)
 	}
-	if digest, err := base64.StdEncoding.DecodeString(u.SHA1); err != nil || len(digest) != sha1.Size || len(u.SHA1) != base64.StdEncoding.EncodedLen(sha1.Size) {
-		return fmt.Errorf("the hash of user %q is not a SHA-1 digest in base64", u.Name)
-	}
-	return nil
+	digest, err := base64.StdEncoding.DecodeString(u.SHA1)
+	isDigest := err == nil && len(digest) == sha1.Size && len(u.SHA1) == base64.StdEncoding.EncodedLen(sha1.Size)
+	return ensure(isDigest, "the hash of user %q is not a SHA-1 digest in base64", u.Name)
 }

@@ -53,7 +53,7 @@ func (c Condition) validate() error {
 	var err error
 	switch {
 	case c.Subject == Header:
-		err = validateHeaderName(c.Key)
+		err = ValidateHeaderName(c.Key)
 	case c.Subject == Query && (c.Key == "" || len(c.Key) > maxListLength):
 		err = fmt.Errorf("%q is not the name of a query parameter", c.Key)
 	}
@@ -73,7 +73,7 @@ func (c Condition) validate() error {
 	case c.Subject == Method || c.Subject == ALPN:
 		return validateWord(c.Value)
 	}
-	return validateText("the value", c.Value)
+	return ValidateText("the value", c.Value)
 }
 
 var hostName = regexp.MustCompile(`^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$`)
@@ -87,27 +87,26 @@ func ValidateHost(host string) error {
 }
 
 func validateAuthority(authority string) error {
-	if authority == "" || len(authority) > 300 || !httpguts.ValidHostHeader(authority) {
-		return fmt.Errorf("%.80q is not a host", authority)
-	}
-	return nil
+	return ensure(authority != "" && len(authority) <= 300 && httpguts.ValidHostHeader(authority), "%.80q is not a host", authority)
 }
 
 func validatePath(path string) error {
 	if !strings.HasPrefix(path, "/") {
 		return fmt.Errorf("path %.80q does not start with /", path)
 	}
-	return validateText("the path", EscapePath(path))
+	return ValidateText("the path", EscapePath(path))
 }
 
-func validateTarget(target string) error {
+// ValidateTarget checks a path that is sent as it is written, and may have a query.
+func ValidateTarget(target string) error {
 	if strings.ContainsFunc(target, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return fmt.Errorf("path %.80q has a space or another character that must be percent-encoded", target)
 	}
 	return validatePath(target)
 }
 
-func validateText(what, text string) error {
+// ValidateText checks a text that may stand in a header. What names it in the error, which does not quote it.
+func ValidateText(what, text string) error {
 	if len(text) > MaxTextLength {
 		return fmt.Errorf("%s is longer than %d bytes", what, MaxTextLength)
 	}
@@ -118,28 +117,25 @@ func validateText(what, text string) error {
 }
 
 func validateWord(word string) error {
-	if len(word) > maxListLength || !httpguts.ValidHeaderFieldName(strings.ReplaceAll(word, "/", "")) {
-		return fmt.Errorf("%.80q is not a single word", word)
-	}
-	return nil
+	isWord := len(word) <= maxListLength && httpguts.ValidHeaderFieldName(strings.ReplaceAll(word, "/", ""))
+	return ensure(isWord, "%.80q is not a single word", word)
 }
 
-func validateHeaderName(name string) error {
-	if len(name) > maxListLength || !httpguts.ValidHeaderFieldName(name) {
-		return fmt.Errorf("%.80q is not the name of a header", name)
-	}
-	return nil
+// ValidateHeaderName checks the name of a header that a route reads.
+func ValidateHeaderName(name string) error {
+	return ensure(len(name) <= maxListLength && httpguts.ValidHeaderFieldName(name), "%.80q is not the name of a header", name)
 }
 
-// validateOwnHeader refuses the headers that frame a message, and those that steer Envoy.
-func validateOwnHeader(name string) error {
+// ValidateOwnHeader checks the name of a header that a route sets. It refuses those that frame a message, and those that
+// steer Envoy.
+func ValidateOwnHeader(name string) error {
 	lower := strings.ToLower(name)
-	if slices.Contains([]string{"host", "content-length", "transfer-encoding"}, lower) || strings.HasPrefix(lower, "x-envoy-") || strings.HasPrefix(lower, "x-muster-") {
-		return fmt.Errorf("header %q cannot be set like that", name)
-	}
-	return validateHeaderName(name)
+	frames := slices.Contains([]string{"host", "content-length", "transfer-encoding"}, lower)
+	steers := strings.HasPrefix(lower, "x-envoy-") || strings.HasPrefix(lower, "x-muster-")
+	return cmp.Or(ensure(!frames && !steers, "header %q cannot be set like that", name), ValidateHeaderName(name))
 }
 
+// optional validates a text unless it is empty.
 func optional(text string, validate func(string) error) error {
 	if text == "" {
 		return nil
@@ -147,6 +143,7 @@ func optional(text string, validate func(string) error) error {
 	return validate(text)
 }
 
+// each validates the length of a list, and then its items.
 func each[T any](items []T, validate func(T) error) error {
 	if len(items) > maxListLength {
 		return fmt.Errorf("a list has more than %d items", maxListLength)
@@ -159,15 +156,15 @@ func each[T any](items []T, validate func(T) error) error {
 	return nil
 }
 
-func validateDurations(durations ...time.Duration) error {
+// ValidateDurations checks that each duration is 0, or within what Envoy takes.
+func ValidateDurations(durations ...time.Duration) error {
 	return each(durations, func(d time.Duration) error {
-		if d != 0 && (d < time.Millisecond || d > longestDuration) {
-			return fmt.Errorf("%s is not a duration from 1ms to %.0fh", d, longestDuration.Hours())
-		}
-		return nil
+		fits := d == 0 || d >= time.Millisecond && d <= longestDuration
+		return ensure(fits, "%s is not a duration from 1ms to %.0fh", d, longestDuration.Hours())
 	})
 }
 
+// ensure returns an error unless something holds.
 func ensure(holds bool, format string, args ...any) error {
 	if holds {
 		return nil
@@ -194,7 +191,7 @@ func (u Upstream) Validate() error {
 		optional(u.TLS.ServerName, ValidateHost),
 		ensure(u.ProxyProtocol <= 2, "the PROXY protocol has no version %d", u.ProxyProtocol),
 		ensure(u.Ejection.Percent <= 100, "%d is not a percentage", u.Ejection.Percent),
-		validateDurations(u.ConnectTimeout, u.Ejection.For),
+		ValidateDurations(u.ConnectTimeout, u.Ejection.For),
 		u.Check.validate(),
 	)
 }
@@ -207,15 +204,15 @@ func (c Check) validate() error {
 	}
 	var err error
 	for name, value := range c.HeaderLines {
-		err = cmp.Or(err, validateOwnHeader(name), validateText("header "+name, value))
+		err = cmp.Or(err, ValidateOwnHeader(name), ValidateText("header "+name, value))
 	}
 	if c.Type == HTTPCheck {
-		err = cmp.Or(err, validateTarget(c.Path))
+		err = cmp.Or(err, ValidateTarget(c.Path))
 	}
 	return cmp.Or(err,
 		// Every proxy makes its own checks, so a short interval is multiplied by their number.
 		ensure(c.Interval >= 100*time.Millisecond && c.Timeout > 0, "a check needs a timeout, and an interval of at least 100ms"),
-		validateDurations(c.Interval, c.Timeout),
+		ValidateDurations(c.Interval, c.Timeout),
 		optional(c.Host, validateAuthority),
 		ensure(slices.Contains(checkMethods, c.Method), "Envoy cannot check with the method %q", c.Method),
 		ensure(c.Status == 0 || c.Status >= 100 && c.Status < 600, "%d is not a status", c.Status),
@@ -225,7 +222,8 @@ func (c Check) validate() error {
 // HeaderLines yields the names and values of a check's headers.
 func (c Check) HeaderLines(yield func(name, value string) bool) {
 	for line := range strings.Lines(c.Headers) {
-		if name, value, _ := strings.Cut(line, ":"); !yield(strings.TrimSpace(name), strings.TrimSpace(value)) {
+		name, value, _ := strings.Cut(line, ":")
+		if !yield(strings.TrimSpace(name), strings.TrimSpace(value)) {
 			return
 		}
 	}

@@ -1,3 +1,4 @@
+//nolint:revive // Step has the one comment for all of these methods.
 package routing
 
 import (
@@ -9,47 +10,47 @@ import (
 	"time"
 )
 
-// ValidateSteps checks each step by itself. Whether they go together is for [Unfold] to say.
+// ValidateSteps checks each step by itself. Whether they go together is for [CheckTogether] and [Unfold] to say.
 func ValidateSteps(steps ...Step) error {
 	if len(steps) > MaxSteps {
 		return errTooManySteps
 	}
-	return each(steps, Step.validate)
+	return each(steps, func(step Step) error { return cmp.Or(CheckRegistered(step), step.ValidateStep()) })
 }
 
-func (Use) validate() error      { return nil }
-func (Refuse) validate() error   { return nil }
-func (Vacant) validate() error   { return nil }
-func (Compress) validate() error { return nil }
+func (Use) ValidateStep() error      { return nil }
+func (Refuse) ValidateStep() error   { return nil }
+func (Vacant) ValidateStep() error   { return nil }
+func (Compress) ValidateStep() error { return nil }
 
-func (s StripPrefix) validate() error {
+func (s StripPrefix) ValidateStep() error {
 	// A prefix goes into a header as it is written.
-	prefix := func(prefix string) error { return cmp.Or(validatePath(prefix), validateText("a prefix", prefix)) }
-	return cmp.Or(each(s.Prefixes, prefix), optional(s.KeepIn, validateOwnHeader))
+	prefix := func(prefix string) error { return cmp.Or(validatePath(prefix), ValidateText("a prefix", prefix)) }
+	return cmp.Or(each(s.Prefixes, prefix), optional(s.KeepIn, ValidateOwnHeader))
 }
 
-func (s StripRegex) validate() error {
+func (s StripRegex) ValidateStep() error {
 	return each(s.Regexes, func(regex string) error { return cmp.Or(ValidateRegex(regex), ValidateRegex(stripping(regex))) })
 }
 
-func (s AddPrefix) validate() error      { return validatePath(s.Prefix) }
-func (s PrefixLocation) validate() error { return validateTarget(s.Prefix) }
-func (s RewriteHost) validate() error    { return validateAuthority(s.Host) }
+func (s AddPrefix) ValidateStep() error      { return validatePath(s.Prefix) }
+func (s PrefixLocation) ValidateStep() error { return ValidateTarget(s.Prefix) }
+func (s RewriteHost) ValidateStep() error    { return validateAuthority(s.Host) }
 
-func (s ReplacePath) validate() error {
-	return cmp.Or(validatePath(s.Path), optional(s.KeepIn, validateOwnHeader))
+func (s ReplacePath) ValidateStep() error {
+	return cmp.Or(validatePath(s.Path), optional(s.KeepIn, ValidateOwnHeader))
 }
 
-func (s ReplaceRegex) validate() error {
+func (s ReplaceRegex) ValidateStep() error {
 	_, err := newRewrite(s.Regex, s.Replacement)
-	return cmp.Or(err, optional(s.KeepIn, validateOwnHeader))
+	return cmp.Or(err, optional(s.KeepIn, ValidateOwnHeader))
 }
 
 func (s RedirectStatus) validate() error {
 	return ensure(s.Get/100 == 3 && s.Other/100 == 3, "the status of a redirect must be from 300 to 399")
 }
 
-func (s RedirectScheme) validate() error {
+func (s RedirectScheme) ValidateStep() error {
 	known := []uint16{301, 302, 303, 307, 308}
 	return cmp.Or(
 		ensure(s.Scheme == "http" || s.Scheme == "https", "%.80q is neither http nor https", s.Scheme),
@@ -57,12 +58,12 @@ func (s RedirectScheme) validate() error {
 		ensure(slices.Contains(known, s.Status.Get) && slices.Contains(known, s.Status.Other), "the status must be one of %v", known))
 }
 
-func (s RedirectRegex) validate() error {
+func (s RedirectRegex) ValidateStep() error {
 	_, err := newRewrite(s.Regex, s.Replacement)
 	return cmp.Or(err, s.Status.validate())
 }
 
-func (s Redirect) validate() error {
+func (s Redirect) ValidateStep() error {
 	return cmp.Or(ensure(len(s.Location) > 0, "the redirect leads nowhere"), s.Location.validate("the location"), s.Status.validate())
 }
 
@@ -71,64 +72,64 @@ func (t Template) validate(what string) error {
 	for _, fragment := range t {
 		text.WriteString(fragment.Text)
 	}
-	return cmp.Or(ensure(len(t) <= MaxConditions, "%s has more than %d parts", what, MaxConditions), validateText(what, text.String()))
+	return cmp.Or(ensure(len(t) <= MaxConditions, "%s has more than %d parts", what, MaxConditions), ValidateText(what, text.String()))
 }
 
-func (s SetHeader) validate() error {
-	return cmp.Or(validateOwnHeader(s.Name), s.Value.validate(fmt.Sprintf("the value of header %q", s.Name)))
+func (s SetHeader) ValidateStep() error {
+	return cmp.Or(ValidateOwnHeader(s.Name), s.Value.validate(fmt.Sprintf("the value of header %q", s.Name)))
 }
 
-func (s AllowIPs) validate() error {
+func (s AllowIPs) ValidateStep() error {
 	return cmp.Or(validateRanges(s.Ranges), ensure(s.Depth >= EveryDepth, "%d is not a depth", s.Depth))
 }
 
-func (s BasicAuth) validate() error {
+func (s BasicAuth) ValidateStep() error {
 	if len(s.Users) == 0 {
 		return errors.New("the list of users is empty")
 	}
 	seen := map[string]bool{}
-	return cmp.Or(optional(s.UserHeader, validateOwnHeader), each(s.Users, func(user User) error {
+	return cmp.Or(optional(s.UserHeader, ValidateOwnHeader), each(s.Users, func(user User) error {
 		err := cmp.Or(user.validate(), ensure(!seen[user.Name], "user %q is listed twice", user.Name))
 		seen[user.Name] = true
 		return err
 	}))
 }
 
-func (s ForwardAuth) validate() error {
-	return cmp.Or(s.To.Upstream.Validate(), validateAuthority(s.Host), validateTarget(s.Path),
-		each(s.RequestHeaders, validateHeaderName), each(s.ResponseHeaders, validateOwnHeader))
+func (s ForwardAuth) ValidateStep() error {
+	return cmp.Or(s.To.Upstream.Validate(), validateAuthority(s.Host), ValidateTarget(s.Path),
+		each(s.RequestHeaders, ValidateHeaderName), each(s.ResponseHeaders, ValidateOwnHeader))
 }
 
-func (s CORS) validate() error {
+func (s CORS) ValidateStep() error {
 	origin := func(origin string) error {
-		return cmp.Or(ensure(origin != "", "an origin is empty"), validateText("an origin", origin))
+		return cmp.Or(ensure(origin != "", "an origin is empty"), ValidateText("an origin", origin))
 	}
 	return cmp.Or(
 		ensure(len(s.Origins)+len(s.OriginRegexes) > 0, "CORS needs at least one origin"),
 		each(s.Origins, origin), each(s.OriginRegexes, ValidateRegex),
-		each(s.Methods, validateWord), each(s.Headers, validateHeaderName), each(s.ExposeHeaders, validateHeaderName),
-		validateDurations(s.MaxAge))
+		each(s.Methods, validateWord), each(s.Headers, ValidateHeaderName), each(s.ExposeHeaders, ValidateHeaderName),
+		ValidateDurations(s.MaxAge))
 }
 
-func (s RateLimit) validate() error {
+func (s RateLimit) ValidateStep() error {
 	const most = 1_000_000
 	return cmp.Or(
-		ensure(s.Requests > 0 && s.Requests <= most && s.Burst > 0 && s.Burst <= most, "a rate and its burst must be from 1 to %d requests", most),
+		ensure(min(s.Requests, s.Burst) > 0 && max(s.Requests, s.Burst) <= most, "a rate and its burst must be from 1 to %d requests", most),
 		ensure(s.Per >= 50*time.Millisecond && s.Per <= 24*time.Hour, "the period of a rate must be from 50ms to 24h"),
-		optional(s.PerHeader, validateHeaderName))
+		optional(s.PerHeader, ValidateHeaderName))
 }
 
-func (s LimitBody) validate() error { return ensure(s.Max > 0, "the limit must be above 0") }
+func (s LimitBody) ValidateStep() error { return ensure(s.Max > 0, "the limit must be above 0") }
 
-func (s LimitConcurrency) validate() error { return ensure(s.Max > 0, "the limit must be above 0") }
+func (s LimitConcurrency) ValidateStep() error { return ensure(s.Max > 0, "the limit must be above 0") }
 
-func (s AddHeader) validate() error { return SetHeader(s).validate() }
+func (s AddHeader) ValidateStep() error { return SetHeader(s).ValidateStep() }
 
-func (s HashOn) validate() error {
+func (s HashOn) ValidateStep() error {
 	return cmp.Or(
 		ensure(s.ClientIP != (s.Header+s.Query+s.Cookie != ""), "a hash needs either a field or the client's IP"),
-		optional(s.Header, validateHeaderName), validateText("the parameter", s.Query), optional(s.Cookie, validateWord),
-		optional(s.Path, validateTarget), validateDurations(s.MaxAge))
+		optional(s.Header, ValidateHeaderName), ValidateText("the parameter", s.Query), optional(s.Cookie, validateWord),
+		optional(s.Path, ValidateTarget), ValidateDurations(s.MaxAge))
 }
 
 var retryCases = []string{
@@ -136,10 +137,10 @@ var retryCases = []string{
 	"cancelled", "deadline-exceeded", "internal", "resource-exhausted", "unavailable",
 }
 
-func (s Retry) validate() error {
+func (s Retry) ValidateStep() error {
 	return cmp.Or(
 		ensure(s.Attempts >= 1 && s.Attempts <= 100, "the attempts must be from 1 to 100"),
-		validateDurations(s.Pause),
+		ValidateDurations(s.Pause),
 		each(s.On, func(on string) error {
 			return ensure(slices.Contains(retryCases, on), "%.80q is not a case for a retry", on)
 		}),
@@ -148,14 +149,14 @@ func (s Retry) validate() error {
 		}))
 }
 
-func (s Timeout) validate() error { return validateDurations(s.Request, s.Idle) }
+func (s Timeout) ValidateStep() error { return ValidateDurations(s.Request, s.Idle) }
 
-func (s Sticky) validate() error {
+func (s Sticky) ValidateStep() error {
 	return cmp.Or(
-		ensure(validateHeaderName(s.Cookie) == nil, "%.80q is not the name of a cookie", s.Cookie),
-		optional(s.Path, validateTarget),
+		ensure(ValidateHeaderName(s.Cookie) == nil, "%.80q is not the name of a cookie", s.Cookie),
+		optional(s.Path, ValidateTarget),
 		ensure(!strings.Contains(s.Path, ";"), "a cookie's path cannot hold a semicolon"),
 		optional(strings.TrimPrefix(s.Domain, "."), ValidateHost),
 		ensure(slices.Contains([]string{"", "Lax", "Strict", "None"}, s.SameSite), "%.80q is none of Lax, Strict and None", s.SameSite),
-		validateDurations(s.MaxAge))
+		ValidateDurations(s.MaxAge))
 }

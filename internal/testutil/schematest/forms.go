@@ -27,13 +27,13 @@ var forms = map[string]form{
 	"catalog.AddressMode": choice, "catalog.Health": choice, "catalog.Protocol": choice,
 	"config.LogFormat": choice, "config.Mesh": choice, "config.Policy": choice, "config.Verbosity": choice,
 	"fleet.Admission": choice, "fleet.Dialect": choice, "fleet.LogFormat": choice, "fleet.Protocol": choice,
-	"routespec.Balance": choice, "routespec.SameSite": choice, "routespec.TCPTLS": choice, "routing.Strictness": choice,
+	"routespec.Balance": choice, "filters.sameSite": choice, "routespec.TCPTLS": choice, "routing.Strictness": choice,
 
 	"auth.Resource": text, "fleet.PortRange": text, "netaddr.Address": text, "routing.Upgrade": text,
 	"config.BindAddress": text, "config.Collector": text, "config.Domain": text, "config.EnvoyAdminAddress": text,
 	"config.EnvoyVersion": text, "config.HostName": text, "config.HostPattern": text, "config.NomadJob": text, "config.TrustDomain": text,
 	"routespec.Host": text, "routespec.Path": text, "routespec.Prefix": text, "routespec.Range": text,
-	"routespec.Regex": text, "routespec.Share": text, "routespec.Text": text, "routespec.User": text,
+	"routespec.Regex": text, "routespec.Share": text, "routespec.Text": text, "filters.user": text,
 
 	"time.Duration": duration, "config.DrainTime": duration, "config.LeafTTL": duration,
 

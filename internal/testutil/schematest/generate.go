@@ -136,7 +136,7 @@ func (g *generator) list(item *schema, key string) *schema {
 func (g *generator) object(t reflect.Type, prefix string) *schema {
 	object := ofTypes("object")
 	object.Properties, object.Others = map[string]*schema{}, json.RawMessage("false")
-	for _, field := range reflect.VisibleFields(t) {
+	for _, field := range yamlfile.Fields(t) {
 		name := field.Tag.Get("yaml")
 		if name == "" {
 			continue

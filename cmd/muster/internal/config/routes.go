@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/muster/muster/catalog"
+	_ "github.com/muster/muster/internal/filters" // It registers the filters' keys.
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routespec"
 	"github.com/muster/muster/internal/model/routing"

@@ -135,7 +135,7 @@ func (p *planner) isBarrier(c *resolvedRoute) bool {
 	if len(c.steps) == 0 && len(p.patchGuards) == 0 {
 		return false
 	}
-	return p.isGuarded(c) || len(routing.StepsOf[routing.RateLimit](c.steps))+len(routing.StepsOf[routing.Vacant](c.steps)) > 0
+	return p.isGuarded(c) || routing.HasRole(c.steps, routing.Limit)
 }
 
 func isNegated(c routing.Condition) bool { return c.Not }

@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/routetable"
@@ -66,7 +67,7 @@ func (p *planner) costOf(key costKey, c *resolvedRoute) routeCost {
 }
 
 func (c *resolvedRoute) costsAs(other *resolvedRoute) bool {
-	return c.Name == other.Name && c.isTCP == other.isTCP && c.tls == other.tls && c.auth == other.auth &&
+	return c.Name == other.Name && c.isTCP == other.isTCP && c.tls == other.tls && slices.Equal(c.calls, other.calls) &&
 		slices.EqualFunc(c.to, other.to, translate.SameWeightedCluster) && slices.EqualFunc(c.rule, other.rule, routetable.SameMatch) &&
 		slices.EqualFunc(c.steps, other.steps, translate.DeepEqual) && slices.EqualFunc(c.chainRoutes, other.chainRoutes, translate.DeepEqual)
 }
@@ -94,7 +95,7 @@ func (p *planner) measureAlternative(e rankedMatch, isBarrier bool) (cost int) {
 	name := e.owner.routeName(e.Name)
 	if e.isTCP {
 		for _, list := range routing.StepsOf[routing.AllowIPs](e.steps) {
-			cost += proto.Size(routetable.AddressPrincipal(list, 0))
+			cost += proto.Size(filters.AddressPrincipal(list, 0))
 		}
 		for _, share := range e.to {
 			cost += len(share.Cluster.Name)
@@ -102,7 +103,7 @@ func (p *planner) measureAlternative(e rankedMatch, isBarrier bool) (cost int) {
 		// On an HTTPS listener, the match is also that of a route which answers 421.
 		return cost + 2*routetable.MatchCost(e.match, 2*len(name))
 	}
-	rule := routetable.Rule{Name: name, Namespace: e.owner.namespace(), Match: e.match, To: e.to, AuthCluster: e.auth.Name}
+	rule := routetable.Rule{Name: name, Namespace: e.owner.namespace(), Match: e.match, To: e.to, Calls: e.calls}
 	if rule.Outcomes, _ = routing.Unfold(e.match, e.steps); len(rule.Outcomes) == 0 {
 		rule.Outcomes = []routing.Outcome{routetable.Refusing(e.match)}
 	}

@@ -70,9 +70,7 @@ func (p *planner) middlewaresOf(e *Exposure) func(routing.Name) ([]routing.Step,
 }
 
 // guards counts a middleware that is not spelt out as one that might.
-func guards(steps []routing.Step) bool {
-	return routing.Guards(steps, func(routing.Name) ([]routing.Step, bool) { return nil, false })
-}
+func guards(steps []routing.Step) bool { return routing.Guards(steps, nil) }
 
 func (p *planner) backend(e *Exposure, name routing.Name) (merged.Backend, bool) {
 	// The instances are pooled, so the access rules of any of their services must hold for all.

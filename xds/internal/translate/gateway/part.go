@@ -157,8 +157,8 @@ func (c *resolvedRoute) clusters() (clusters []translate.Cluster) {
 	for _, share := range shares {
 		clusters = append(clusters, share.Cluster.WithUpgrades()...)
 	}
-	if c.auth.Name != "" {
-		clusters = append(clusters, c.auth)
+	for _, call := range c.calls {
+		clusters = append(clusters, call.Cluster)
 	}
 	return clusters
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
 // resolvedRoute is a route with its middlewares spelt out and its destinations found.
@@ -27,8 +28,8 @@ type resolvedRoute struct {
 	to    []translate.WeightedCluster
 	// onward, if there is any, takes the place of to.
 	chainRoutes []chainRoute
-	// auth is the cluster that forward auth asks, if it has a name.
-	auth translate.Cluster
+	// calls are the clusters that its filters call.
+	calls []routetable.Call
 }
 
 func (p *planner) claimsOf(e *Exposure) (claims []*resolvedRoute) {
@@ -55,7 +56,7 @@ func (p *planner) claimsOf(e *Exposure) (claims []*resolvedRoute) {
 func (p *planner) resolve(c *resolvedRoute, steps []routing.Step, to []routing.Destination) *resolvedRoute {
 	var err error
 	if c.steps, err = routing.Flatten(steps, p.middlewaresOf(c.owner)); err == nil {
-		err = cmp.Or(p.findDestinations(c, to), p.checkSteps(c))
+		err = cmp.Or(p.findDestinations(c, to), routing.CheckTogether(c.steps, c.isTCP), p.findCalls(c))
 	}
 	if err != nil {
 		fix := "correct it"
@@ -86,7 +87,7 @@ func (p *planner) refuse(c *resolvedRoute, cause error, fix string) {
 }
 
 func (c *resolvedRoute) refuse(cause error) {
-	c.steps, c.to, c.chainRoutes, c.auth = []routing.Step{routing.Refuse{Reason: cause.Error()}}, nil, nil, translate.Cluster{}
+	c.steps, c.to, c.chainRoutes, c.calls = []routing.Step{routing.Refuse{Reason: cause.Error()}}, nil, nil, nil
 }
 
 func (p *planner) findDestinations(c *resolvedRoute, to []routing.Destination) error {
@@ -197,31 +198,20 @@ func withoutAnyPort(authority string) string {
 	return authority
 }
 
-// checkSteps finds what is valid step by step, and cannot be done together or on this kind of route.
-func (p *planner) checkSteps(c *resolvedRoute) (err error) {
-	passwords := 0
+// findCalls finds the clusters that a route's filters call.
+func (p *planner) findCalls(c *resolvedRoute) error {
 	for _, step := range c.steps {
-		switch step.(type) {
-		case routing.AllowIPs, routing.LimitConcurrency, routing.Refuse:
+		kind := routing.KindOf(step)
+		if kind.Calls == nil {
 			continue
 		}
-		if c.isTCP {
-			return errors.New("it uses a middleware that is only for HTTP")
+		call := kind.Calls(step)
+		cluster, _, err := p.clusterFor(c, call.To)
+		if err != nil {
+			return err
 		}
-		switch s := step.(type) {
-		case routing.BasicAuth:
-			if passwords++; passwords > 1 {
-				return errors.New("it has basic auth twice")
-			}
-		case routing.ForwardAuth:
-			if c.auth.Name != "" {
-				return errors.New("it has forward auth twice")
-			}
-			if c.auth, _, err = p.clusterFor(c, s.To); err != nil {
-				return err
-			}
-			c.auth = (&resolvedRoute{steps: []routing.Step{routing.RewriteHost{Host: s.Host}}}).adapt(c.auth)
-		}
+		asCalled := resolvedRoute{steps: []routing.Step{routing.RewriteHost{Host: call.Host}}}
+		c.calls = append(c.calls, routetable.Call{Kind: kind.Name, Cluster: asCalled.adapt(cluster)})
 	}
 	return nil
 }

@@ -55,7 +55,7 @@ func (p *planner) isGuarded(c *resolvedRoute) bool {
 func restrictions(c *resolvedRoute) []routing.Step {
 	return slices.DeleteFunc(slices.Clone(c.steps), func(step routing.Step) bool {
 		_, redirectsToTLS := step.(routing.RedirectScheme)
-		return !redirectsToTLS && !guards([]routing.Step{step})
+		return !redirectsToTLS && routing.KindOf(step).Role != routing.Guard
 	})
 }
 

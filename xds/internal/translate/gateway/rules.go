@@ -39,10 +39,7 @@ func (p *planner) rule(s *listenerPlan, e rankedMatch) (_ routetable.Rule, serve
 	if err := s.checkDepths(c.steps); err != nil {
 		p.refuse(&c, err, "set the listener's trusted_hops to that depth")
 	}
-	t, served := p.tried(e, &c, func() trial {
-		rule := p.unfolded(&c, e.match)
-		return trial{rule: rule, auth: c.auth}
-	})
+	t, served := p.tried(e, &c, func() trial { return trial{rule: p.unfolded(&c, e.match)} })
 	if !served {
 		return routetable.Rule{}, false
 	}
@@ -51,8 +48,8 @@ func (p *planner) rule(s *listenerPlan, e rankedMatch) (_ routetable.Rule, serve
 		c.refuse(lost)
 		return p.unfolded(&c, e.match), true
 	}
-	if t.auth.Name != "" {
-		p.use(t.auth)
+	for _, call := range rule.Calls {
+		p.use(call.Cluster)
 	}
 	p.useShares(rule.To)
 	return rule, true
@@ -66,7 +63,7 @@ func (p *planner) unfolded(c *resolvedRoute, match routing.Match) routetable.Rul
 		p.refuse(c, err, "simplify it")
 		outcomes, _ = routing.Unfold(match, c.steps)
 	}
-	rule := routetable.Rule{Name: c.owner.routeName(c.Name), Namespace: c.owner.namespace(), Match: match, Outcomes: outcomes, AuthCluster: c.auth.Name}
+	rule := routetable.Rule{Name: c.owner.routeName(c.Name), Namespace: c.owner.namespace(), Match: match, Outcomes: outcomes, Calls: c.calls}
 	if slices.ContainsFunc(outcomes, func(o routing.Outcome) bool { return o.Answer.Status == 0 }) {
 		rule.To = c.to
 	}

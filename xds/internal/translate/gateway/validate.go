@@ -20,7 +20,6 @@ type trial struct {
 	// Either the rule or the stream is set.
 	rule   routetable.Rule
 	stream listeners.TCPRoute
-	auth   translate.Cluster
 }
 
 type trialKey struct{ route, match string }
@@ -79,7 +78,7 @@ func (t *Cache) run(e rankedMatch, next *trial) error {
 }
 
 func (t trial) equal(other *trial) bool {
-	return t.auth == other.auth && t.rule.Equal(&other.rule) && (t.stream.Name+other.stream.Name == "" || translate.DeepEqual(t.stream, other.stream))
+	return t.rule.Equal(&other.rule) && (t.stream.Name+other.stream.Name == "" || translate.DeepEqual(t.stream, other.stream))
 }
 
 func (t trial) encode() (err error) {
@@ -100,8 +99,8 @@ func (t trial) encode() (err error) {
 	for _, share := range to {
 		check(share.Cluster.Encode())
 	}
-	if t.auth.Name != "" {
-		check(t.auth.Encode())
+	for _, call := range t.rule.Calls {
+		check(call.Cluster.Encode())
 	}
 	return err
 }

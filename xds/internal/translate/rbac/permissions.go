@@ -10,6 +10,7 @@ import (
 	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/resource"
@@ -90,13 +91,13 @@ func (t TestedHeaders) Encode(c translate.Catalog) (*resource.Resource, error) {
 	var names []string
 	for _, intention := range c.Intentions(t.Destination).Rules {
 		for _, permission := range intention.Permissions {
-			names = append(names, routetable.TestedHeaders(slices.Concat(permission.Rule...))...)
+			names = append(names, filters.TestedHeaders(slices.Concat(permission.Rule...))...)
 		}
 	}
 	slices.Sort(names)
 	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "host" || strings.HasPrefix(name, ":") })
 	mutations := &mutationv3.Mutations{}
-	if removal := routetable.RemovingLookalikes(names); removal != nil {
+	if removal := filters.RemovingLookalikes(names); removal != nil {
 		mutations.RequestMutations = append(mutations.RequestMutations, removal)
 	}
 	for _, name := range names {

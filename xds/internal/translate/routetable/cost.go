@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/routing"
 )
 
@@ -22,7 +23,9 @@ func RuleCost(rule Rule, limit int) (cost int) {
 		for _, each := range rule.withUpgrades(outcome) {
 			path := narrowestPath(outcome.When)
 			route, _ := Table{SeveralChains: true}.route(each.rule, outcome, pathMatch(path), path) // A fault is for the route's trial to find.
-			if cost += MatchCost(each.outcome.When, proto.Size(route)+rewriteCost(outcome)); cost > limit {
+			regexes := routing.RegexCost(outcome.Path.Rewrite.Regex) + filters.RegexCost(outcome.Steps)
+			cost += MatchCost(each.outcome.When, proto.Size(route)+regexes)
+			if cost > limit {
 				return cost
 			}
 		}
@@ -47,24 +50,6 @@ func MatchCost(conditions routing.Match, rest int) int {
 		routes, size = min(routes*len(alternatives), mostRoutes), size+proto.Size(alternatives[0])
 	}
 	return int(min(int64(routes)*int64(size), largestRoute))
-}
-
-// rewriteCost is that of compiling the regular expressions of an outcome's steps.
-func rewriteCost(outcome routing.Outcome) int {
-	cost := routing.RegexCost(outcome.Path.Rewrite.Regex)
-	for _, step := range outcome.Steps {
-		switch s := step.(type) {
-		case routing.RedirectRegex:
-			cost += routing.RegexCost(s.Regex) + routing.RegexCost(s.Changes.Path.Rewrite.Regex)
-		case routing.ForwardAuth:
-			cost += routing.RegexCost(s.Changes.Path.Rewrite.Regex)
-		case routing.CORS:
-			for _, regex := range s.OriginRegexes {
-				cost += routing.RegexCost(regex)
-			}
-		}
-	}
-	return cost
 }
 
 // MaxCost is the most that the routes of one service may cost. No rule needs to be measured beyond it.

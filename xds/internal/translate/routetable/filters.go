@@ -1,104 +1,81 @@
 package routetable
 
 import (
-	_ "embed"
+	"slices"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
-	gzipv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/compression/gzip/compressor/v3"
-	basicauthv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/basic_auth/v3"
-	compressorv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/compressor/v3"
-	corsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/cors/v3"
-	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
-	tometadatav3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_to_metadata/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
-	sessionv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/stateful_session/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
-	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/filterchain"
 )
 
-// The names of a gateway's HTTP filters.
-const (
-	lookalikeFilter    = "lookalikes"
-	addressFilter      = "addresses"
-	forwardedForFilter = "forwarded_for"
-	pathFilter         = "path"
-	pathRewriteFilter  = "path_rewrite"
-	urlFilter          = "url"
-	urlRewriteFilter   = "url_rewrite"
-	redirectFilter     = "redirect"
-	rateFilter         = "rate_limit"
-	corsFilter         = "cors"
-	basicAuthFilter    = "basic_auth"
-	forwardAuthFilter  = "forward_auth"
-	lateRateFilter     = "rate_limit_after_auth"
-	bodyFilter         = "body_limit"
-	compressFilter     = "compress"
-	stickyFilter       = "sticky"
-)
+// GatewayFilters are the HTTP filters of every gateway: those that routes can enable, between those that are always on.
+var GatewayFilters = slices.Concat([]*hcmv3.HttpFilter{dotSegmentFilter}, filters.Chain(), filterchain.RoutingFilters)
 
-// What the filters pass among themselves.
-const (
-	userHeader = "x-muster-user"
-	pathHeader = "x-muster-path"
-	urlHeader  = "x-muster-url"
-	// SentForHeader is X-Forwarded-For as it came. It is also in forwarded_for.lua.
-	SentForHeader = "x-muster-sent-for"
-	// metadataNamespace is also in the scripts.
-	metadataNamespace = "muster"
-)
+// dotSegmentFilter refuses the paths that hide a dot segment from routes.
+var dotSegmentFilter = envoyconf.Enabled("dot_segments", &httprbacv3.RBAC{Rules: &rbacv3.RBAC{
+	Action: rbacv3.RBAC_DENY,
+	Policies: map[string]*rbacv3.Policy{"dot_segments": {
+		Permissions: []*rbacv3.Permission{RequestMeets(routing.Match{routing.HiddenDotSegment()})},
+		Principals:  []*rbacv3.Principal{{Identifier: &rbacv3.Principal_Any{Any: true}}},
+	}},
+}})
 
-// The scripts are fixed. What a route asks of them comes as data, never as code.
-var (
-	//go:embed redirect.lua
-	redirectScript string
-	//go:embed forward_auth.lua
-	forwardAuthScript string
-	//go:embed forwarded_for.lua
-	forwardedForScript string
-	//go:embed body_limit.lua
-	bodyScript string
-)
-
-// GatewayFilters are the same for every gateway, so that no tag changes a listener and drains it.
-// Those that are disabled stay off until a route has settings for them.
-var GatewayFilters = append([]*hcmv3.HttpFilter{
-	dotSegmentFilter,
-	disabled(lookalikeFilter, &mutationv3.HeaderMutation{}),
-	disabled(addressFilter, &httprbacv3.RBAC{}),
-	disabled(forwardedForFilter, envoyconf.Script(forwardedForScript)),
-	disabled(pathFilter, &mutationv3.HeaderMutation{}),
-	disabled(pathRewriteFilter, &tometadatav3.Config{}),
-	disabled(urlFilter, &mutationv3.HeaderMutation{}),
-	disabled(urlRewriteFilter, &tometadatav3.Config{}),
-	disabled(redirectFilter, envoyconf.Script(redirectScript)),
-	disabled(rateFilter+ofRouteSuffix, RateLimits{Name: rateFilter + ofRouteSuffix}.config()),
-	discoveredRateLimits(rateFilter),
-	disabled(corsFilter, &corsv3.Cors{}),
-	disabled(basicAuthFilter, &basicauthv3.BasicAuth{Users: envoyconf.Inline("# Each route has its own."), ForwardUsernameHeader: userHeader}),
-	disabled(forwardAuthFilter, envoyconf.Script(forwardAuthScript)),
-	disabled(lateRateFilter+ofRouteSuffix, RateLimits{Name: lateRateFilter + ofRouteSuffix}.config()),
-	discoveredRateLimits(lateRateFilter),
-	disabled(bodyFilter, envoyconf.Script(bodyScript)),
-	disabled(compressFilter, &compressorv3.Compressor{
-		CompressorLibrary: &corev3.TypedExtensionConfig{Name: "gzip", TypedConfig: envoyconf.MustPack(&gzipv3.Gzip{})},
-		ResponseDirectionConfig: &compressorv3.Compressor_ResponseDirectionConfig{
-			CommonConfig: &compressorv3.Compressor_CommonDirectionConfig{MinContentLength: wrapperspb.UInt32(1024)},
-		},
-	}),
-	disabled(stickyFilter, &sessionv3.StatefulSession{}),
-}, filterchain.RoutingFilters...)
-
-func disabled(name string, config envoyconf.Message) *hcmv3.HttpFilter {
-	return &hcmv3.HttpFilter{Name: name, Disabled: true, ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: envoyconf.MustPack(config)}}
+// Call is a cluster that one of a route's filters calls, as forward auth does.
+type Call struct {
+	// Kind is the name of the step's [routing.Kind].
+	Kind    string
+	Cluster translate.Cluster
 }
 
-// dotSegmentFilter refuses the paths that hide a dot segment from routes, on every route.
-var dotSegmentFilter = envoyconf.Enabled("dot_segments", &httprbacv3.RBAC{Rules: &rbacv3.RBAC{Action: rbacv3.RBAC_DENY, Policies: map[string]*rbacv3.Policy{"dot_segments": {
-	Permissions: []*rbacv3.Permission{RequestMeets(routing.Match{routing.HiddenDotSegment()})},
-	Principals:  []*rbacv3.Principal{{Identifier: &rbacv3.Principal_Any{Any: true}}},
-}}}})
+// configureFilters enables the filters that some of a rule's steps need on one of its routes.
+func (t Table) configureFilters(route *routev3.Route, rule Rule, steps []routing.Step) error {
+	calls := rule.Calls
+	return filters.Configure(route, steps, filters.Context{
+		Namespace: rule.Namespace, Name: rule.Name, Match: rule.Match, BodyBuffer: translate.RetryBuffer,
+		TLS: t.TLS, SeveralChains: t.SeveralChains, TrustedHops: t.TrustedHops,
+		ClusterOf: func(kind string) string {
+			return translate.Find(calls, func(call Call) bool { return call.Kind == kind }).Cluster.Name
+		},
+	})
+}
+
+// RateLimits is the spec of one of a fleet's rate limit filters, which come by ECDS.
+type RateLimits filters.RateLimits
+
+// RateLimitsOf returns the filters that have the buckets of a fleet's tables.
+func RateLimitsOf(tables []Table) (specs []RateLimits) {
+	if len(tables) == 0 {
+		return nil
+	}
+	var buckets []filters.Bucket
+	for _, table := range tables {
+		for i := range table.Rules {
+			rule := &table.Rules[i]
+			for _, outcome := range rule.Outcomes {
+				buckets = append(buckets, filters.BucketsOf(rule.Namespace, rule.Name, outcome.Steps)...)
+			}
+		}
+	}
+	for _, filter := range filters.RateLimitsOf(buckets) {
+		specs = append(specs, RateLimits(filter))
+	}
+	return specs
+}
+
+// Encode builds the filter's configuration.
+func (r RateLimits) Encode() (*resource.Resource, error) {
+	packed, err := envoyconf.Pack(filters.RateLimits(r).Config())
+	if err != nil {
+		return nil, err
+	}
+	return resource.Encode(r.Name, &corev3.TypedExtensionConfig{Name: r.Name, TypedConfig: packed}, resource.Needs{})
+}

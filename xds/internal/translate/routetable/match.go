@@ -1,7 +1,6 @@
 package routetable
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -69,10 +68,6 @@ func withHeader(matches []*routev3.RouteMatch, alternatives []*routev3.HeaderMat
 		}
 	}
 	return product
-}
-
-func replacingPrefix(cut, prefix string) routing.Rewrite {
-	return routing.Rewrite{Regex: "(?i)^" + regexp.QuoteMeta(cut), Substitution: prefix}
 }
 
 func IsWildcard(domain string) bool { return strings.HasPrefix(domain, AnyHost) }

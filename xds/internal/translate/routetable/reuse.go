@@ -41,7 +41,7 @@ func (t Table) Equal(other Table) bool {
 }
 
 func (r Rule) Equal(other *Rule) bool {
-	return r.Name == other.Name && r.Namespace == other.Namespace && r.AuthCluster == other.AuthCluster && r.Patch == other.Patch && slices.EqualFunc(r.To, other.To, translate.SameWeightedCluster) &&
+	return r.Name == other.Name && r.Namespace == other.Namespace && slices.Equal(r.Calls, other.Calls) && r.Patch == other.Patch && slices.EqualFunc(r.To, other.To, translate.SameWeightedCluster) &&
 		SameMatch(r.Match, other.Match) && sameOutcomes(r.Outcomes, other.Outcomes) && r.Guarded == other.Guarded && r.Ambiguous.equal(other.Ambiguous)
 }
 

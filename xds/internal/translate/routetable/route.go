@@ -2,6 +2,7 @@ package routetable
 
 import (
 	"cmp"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
 )
@@ -77,17 +79,15 @@ func (r Rule) withUpgrades(outcome routing.Outcome) []ruleOutcome {
 
 // route is given the literal path that its match asks for.
 func (t Table) route(rule Rule, outcome routing.Outcome, match *routev3.RouteMatch, path routing.Condition) (*routev3.Route, error) {
-	filters, err := t.filterSettings(rule, outcome.Steps)
-	if err != nil {
-		return nil, err
-	}
-	route := &routev3.Route{Name: rule.Name, Match: match, TypedPerFilterConfig: filters, RequestBodyBufferLimit: bodyBuffer(outcome.Steps)}
-	route.Metadata = bucketIDs(rule.buckets(outcome.Steps))
+	route := &routev3.Route{Name: rule.Name, Match: match}
 	setHeaders(route, outcome.Steps)
 	if outcome.Answer.Status != 0 || len(rule.To) == 0 {
 		setAnswer(route, outcome.Answer)
 	} else {
 		route.Action = &routev3.Route_Route{Route: rule.forwarding(outcome, path)}
+	}
+	if err := t.configureFilters(route, rule, outcome.Steps); err != nil {
+		return nil, err
 	}
 	return route, translate.ApplyPatch(route, rule.Patch)
 }
@@ -159,17 +159,15 @@ func (r Rule) forwarding(outcome routing.Outcome, matched routing.Condition) *ro
 func rewritePath(action *routev3.RouteAction, edit routing.PathEdit, matched routing.Condition) {
 	kept, cutsMatched := strings.CutPrefix(matched.Value, edit.Cut)
 	switch {
-	case edit.Rewrite.Regex != "":
-		action.RegexRewrite = envoyconf.Substitution(edit.Rewrite)
-	case edit.Whole && matched.Test == routing.Is:
+	case edit.Whole && edit.Rewrite.Regex == "" && matched.Test == routing.Is:
 		action.PrefixRewrite = cmp.Or(edit.Prefix, "/")
-	case edit.Whole:
-		action.RegexRewrite = envoyconf.Substitution(routing.Rewrite{Regex: "^.+", Substitution: cmp.Or(edit.Prefix, "/")})
+	case edit.Whole || edit.Rewrite.Regex != "":
+		action.RegexRewrite = envoyconf.Substitution(edit.AsRewrite())
 	case edit.Cut == edit.Prefix:
 	case cutsMatched && !matched.IgnoreCase && edit.Prefix+kept != "":
 		action.PrefixRewrite = edit.Prefix + kept
 	default:
-		action.RegexRewrite = envoyconf.Substitution(replacingPrefix(edit.Cut, edit.Prefix))
+		action.RegexRewrite = envoyconf.Substitution(edit.AsRewrite())
 	}
 }
 
@@ -185,13 +183,8 @@ func setHeaders(route *routev3.Route, steps []routing.Step) {
 			} else if !s.OnResponse {
 				request[name] = envoyconf.Format(s.Value)
 			}
-		case routing.BasicAuth:
-			if s.RemoveHeader {
-				request["authorization"] = ""
-			}
-			if s.UserHeader != "" {
-				request[strings.ToLower(s.UserHeader)] = "%REQ(" + userHeader + ")%"
-			}
+		default:
+			maps.Copy(request, filters.RequestHeaders(step))
 		}
 	}
 	route.RequestHeadersToAdd, route.RequestHeadersToRemove = headerChanges(request)

@@ -9,10 +9,10 @@ import (
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
-	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
@@ -36,12 +36,12 @@ type Table struct {
 type Rule struct {
 	Name string
 	// Namespace is empty for a rule of the operator's.
-	Namespace   string
-	Match       routing.Match
-	Outcomes    []routing.Outcome
-	To          []translate.WeightedCluster
-	AuthCluster string
-	Patch       string
+	Namespace string
+	Match     routing.Match
+	Outcomes  []routing.Outcome
+	To        []translate.WeightedCluster
+	Calls     []Call
+	Patch     string
 	// Guarded says that a client could gain by getting around the rule.
 	Guarded   bool
 	Ambiguous Ambiguous
@@ -78,7 +78,7 @@ func (t Table) EncodeAfter(last *HostCache) (*resource.Resource, error) {
 		IgnorePortInHostMatching: true,
 		RequestHeadersToAdd:      RouterHeaders,
 		// Proxy-Authorization is a secret for the gateway, which forward auth has seen by then.
-		RequestHeadersToRemove: []string{userHeader, SentForHeader, "proxy-authorization"},
+		RequestHeadersToRemove: []string{filters.UserHeader, filters.SentForHeader, "proxy-authorization"},
 	})
 	return resource.Of(t.Name, slices.Concat(append(pieces, rest.GetValue())...), resource.Needs{Clusters: t.clusters()}), nil
 }
@@ -97,13 +97,11 @@ func (t Table) encodeHost(domains string, rules []placedRule, built map[placedRu
 		}
 		host.Routes, marked = append(host.Routes, built[placed]...), marked || rule.retriesMarked()
 		if rule.Guarded {
-			guardedBy = append(guardedBy, TestedHeaders(rule.Match)...)
+			guardedBy = append(guardedBy, filters.TestedHeaders(rule.Match)...)
 		}
 	}
 	// A look-alike of a header that leads to a guarded route would take another route.
-	if settings := lookalikeSettings(guardedBy); settings != nil {
-		host.TypedPerFilterConfig = map[string]*anypb.Any{lookalikeFilter: envoyconf.MustPack(settings)}
-	}
+	filters.RemoveLookalikesOnHost(host, guardedBy)
 	RetryFailedConnects(host, marked)
 	packed, err := envoyconf.Pack(&routev3.RouteConfiguration{VirtualHosts: []*routev3.VirtualHost{host}})
 	return packed.GetValue(), err
@@ -120,8 +118,8 @@ func (t Table) clusters() (names []string) {
 				names = append(names, cluster.Name)
 			}
 		}
-		if rule.AuthCluster != "" {
-			names = append(names, rule.AuthCluster)
+		for _, call := range rule.Calls {
+			names = append(names, call.Cluster.Name)
 		}
 	}
 	slices.Sort(names)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/xds/internal/translate"
@@ -94,7 +95,7 @@ func (l Listener) connectionManager() *hcmv3.HttpConnectionManager {
 		manager.LocalReplyConfig.Mappers = append(manager.LocalReplyConfig.Mappers, markFailedConnects())
 	}
 	if l.Mutual {
-		manager.EarlyHeaderMutationExtensions = filterchain.EarlyMutations(routetable.RemovingLookalikes([]string{routetable.ClientCertHeader}))
+		manager.EarlyHeaderMutationExtensions = filterchain.EarlyMutations(filters.RemovingLookalikes([]string{filters.ClientCertHeader}))
 		manager.HttpFilters = append([]*hcmv3.HttpFilter{
 			envoyconf.Discovered(rbac.TestedHeadersName, &mutationv3.HeaderMutation{}), envoyconf.Discovered(rbac.FilterName(true), &httprbacv3.RBAC{}),
 		}, filterchain.RoutingFilters...)

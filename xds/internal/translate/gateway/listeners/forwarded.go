@@ -10,10 +10,10 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate/filterchain"
-	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
 // forwardedPort is the port that the client asked for: that of the Host header, or else the scheme's.
@@ -27,9 +27,9 @@ func (l Spec) setForwardedHeaders(manager *hcmv3.HttpConnectionManager) {
 	if l.Protocol == fleet.HTTPS {
 		scheme = "https"
 	}
-	mutations := []*mutationrulesv3.HeaderMutation{routetable.RemovingLookalikes(routetable.VouchedByGateways)}
+	mutations := []*mutationrulesv3.HeaderMutation{filters.RemovingLookalikes(filters.AlwaysTrusted)}
 	if l.KeepsSentFor {
-		mutations = append(mutations, envoyconf.Adding(routetable.SentForHeader, "%REQ(x-forwarded-for)%", corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD))
+		mutations = append(mutations, envoyconf.Adding(filters.SentForHeader, "%REQ(x-forwarded-for)%", corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD))
 	}
 	if l.TrustedHops == 0 {
 		for _, name := range routing.ForwardedHeaders {

@@ -18,13 +18,13 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/filterchain"
-	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
 // Spec is the spec of a gateway's listener. Each certificate and each TCP route has a
@@ -154,20 +154,20 @@ func (l Spec) addTCPChains(listener *listenerv3.Listener, needs *resource.Needs)
 			continue
 		}
 		added[stream.Name] = true
-		var filters filterchain.NetworkFilters
+		var network filterchain.NetworkFilters
 		if len(stream.AddressLists) > 0 {
-			filters.Add("rbac", &networkrbacv3.RBAC{StatPrefix: filterchain.StatPrefix(l.Name), Rules: routetable.AddressRules(stream.AddressLists, 0)})
+			network.Add("rbac", &networkrbacv3.RBAC{StatPrefix: filterchain.StatPrefix(l.Name), Rules: filters.AddressRules(stream.AddressLists, 0)})
 		}
 		// A chain with no filters closes its connections.
 		if len(stream.To) == 0 {
-			filters = filterchain.NetworkFilters{}
+			network = filterchain.NetworkFilters{}
 		} else {
-			filters.Add("tcp_proxy", l.tcpProxy(stream.To))
+			network.Add("tcp_proxy", l.tcpProxy(stream.To))
 		}
-		if filters.Err != nil {
-			return filters.Err
+		if network.Err != nil {
+			return network.Err
 		}
-		chain := &listenerv3.FilterChain{Name: stream.Name, Filters: filters.Filters}
+		chain := &listenerv3.FilterChain{Name: stream.Name, Filters: network.Filters}
 		if len(stream.Certificates) > 0 {
 			chain = withTLS(chain, stream.Certificates, l.TLS)
 		}

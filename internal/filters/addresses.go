@@ -1,0 +1,161 @@
+package filters
+
+import (
+	_ "embed" // The script.
+	"fmt"
+	"net/http"
+	"net/netip"
+	"strings"
+
+	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
+	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/model/routespec"
+	"github.com/muster/muster/internal/model/routing"
+)
+
+const (
+	// addressFilter is RBAC, which tests one address. forwardedForFilter is a script that tests every entry of X-Forwarded-For.
+	addressFilter      = "addresses"
+	forwardedForFilter = "forwarded_for"
+	// SentForHeader has X-Forwarded-For as the client sent it. The script names it too.
+	SentForHeader = "x-muster-sent-for"
+)
+
+//go:embed forwarded_for.lua
+var forwardedForScript string
+
+func init() {
+	register(entry[routing.AllowIPs]{
+		Kind: routing.Kind[routing.AllowIPs]{
+			Name: "an address list", Stage: routing.AddressStage, Role: routing.Guard,
+			AdmitsAll: refusesNoMore, Describe: describeAddressList, Predict: predictAddressList,
+		},
+		keys: []routespec.StepKey[routing.AllowIPs]{addressKey("ip_allow", false), addressKey("ip_deny", true)},
+		chain: []*hcmv3.HttpFilter{
+			disabled(addressFilter, &httprbacv3.RBAC{}),
+			disabled(forwardedForFilter, envoyconf.Script(forwardedForScript)),
+		},
+		configure: configureAddressLists,
+	})
+}
+
+func addressKey(name string, deny bool) routespec.StepKey[routing.AllowIPs] {
+	return routespec.NewKey(name, func(ranges []routespec.Range, _ routespec.Scope) (routing.AllowIPs, error) {
+		return routing.AllowIPs{Ranges: routespec.Prefixes(ranges), Depth: routing.TrustedDepth, Deny: deny}, nil
+	})
+}
+
+func configureAddressLists(r *route, lists []routing.AllowIPs) {
+	var single []routing.AllowIPs
+	forwarded := &structpb.ListValue{}
+	for _, list := range lists {
+		if list.Depth != routing.EveryDepth {
+			single = append(single, list)
+			continue
+		}
+		ranges := fields{}
+		for _, prefix := range list.Ranges {
+			ranges[leadingBits(prefix)] = structpb.NewBoolValue(true)
+		}
+		forwarded.Values = append(forwarded.Values, table(fields{"deny": structpb.NewBoolValue(list.Deny), "ranges": table(ranges)}))
+	}
+	if len(single) > 0 {
+		r.enable(addressFilter, &httprbacv3.RBACPerRoute{Rbac: &httprbacv3.RBAC{Rules: AddressRules(single, r.TrustedHops)}})
+	}
+	if len(forwarded.GetValues()) > 0 {
+		r.enable(forwardedForFilter, scriptSettings(fields{"lists": structpb.NewListValue(forwarded)}))
+	}
+}
+
+// AddressRules returns the RBAC rules that admit the clients who pass every list. TCP routes use them too.
+func AddressRules(lists []routing.AllowIPs, trustedHops uint32) *rbacv3.RBAC {
+	all := &rbacv3.Principal_Set{}
+	for _, list := range lists {
+		all.Ids = append(all.Ids, AddressPrincipal(list, trustedHops))
+	}
+	return &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW, Policies: map[string]*rbacv3.Policy{addressFilter: {
+		Permissions: []*rbacv3.Permission{{Rule: &rbacv3.Permission_Any{Any: true}}},
+		Principals:  []*rbacv3.Principal{{Identifier: &rbacv3.Principal_AndIds{AndIds: all}}},
+	}}}
+}
+
+// AddressPrincipal matches the clients that one list admits.
+func AddressPrincipal(list routing.AllowIPs, trustedHops uint32) *rbacv3.Principal {
+	// Behind trusted hops, Envoy's remote address is no longer the peer's.
+	if list.Depth == 0 && trustedHops > 0 {
+		return &rbacv3.Principal{Identifier: &rbacv3.Principal_FilterState{FilterState: envoyconf.PeerWithin(list.Ranges, list.Deny)}}
+	}
+	within := &rbacv3.Principal_Set{}
+	for _, r := range envoyconf.CIDRRanges(list.Ranges) {
+		within.Ids = append(within.Ids, &rbacv3.Principal{Identifier: &rbacv3.Principal_RemoteIp{RemoteIp: r}})
+	}
+	principal := &rbacv3.Principal{Identifier: &rbacv3.Principal_OrIds{OrIds: within}}
+	if list.Deny {
+		return &rbacv3.Principal{Identifier: &rbacv3.Principal_NotId{NotId: principal}}
+	}
+	return principal
+}
+
+// leadingBits writes a range as the script writes an IP: its version, and then each bit as a digit.
+func leadingBits(r netip.Prefix) string {
+	version := "6"
+	if r.Addr().Is4() {
+		version = "4"
+	}
+	var bits strings.Builder
+	for _, b := range r.Addr().AsSlice() {
+		fmt.Fprintf(&bits, "%08b", b)
+	}
+	return version + bits.String()[:r.Bits()]
+}
+
+// refusesNoMore reports whether earlier lists of the same depth refused every client that a list refuses.
+func refusesNoMore(list routing.AllowIPs, earlier []routing.AllowIPs) bool {
+	var refused []netip.Prefix
+	for _, other := range earlier {
+		if other.Depth == list.Depth {
+			refused = append(refused, other.Refused()...)
+		}
+	}
+	return routing.RangesCover(refused, list.Refused())
+}
+
+func describeAddressList(list routing.AllowIPs) string {
+	if list.Deny {
+		return "turn away " + routing.DescribeRanges(list.Ranges)
+	}
+	return "admit only " + routing.DescribeRanges(list.Ranges)
+}
+
+func predictAddressList(list routing.AllowIPs, request routing.Request) routing.Prediction {
+	verdict := "not on the route's allow list"
+	if list.Deny {
+		verdict = "on the route's deny list"
+	}
+	for _, ip := range addressesAt(list.Depth, request) {
+		if routing.InRanges(ip, list.Ranges) == list.Deny {
+			return routing.Prediction{Status: http.StatusForbidden, Reason: fmt.Sprintf("client %s is %s", ip, verdict), ByClient: true}
+		}
+	}
+	return routing.Prediction{ByClient: true}
+}
+
+// addressesAt returns the IPs of a request that a list of some depth tests.
+func addressesAt(depth int, request routing.Request) (ips []netip.Addr) {
+	switch depth {
+	case 0:
+		return []netip.Addr{request.Peer}
+	case routing.EveryDepth:
+		for entry := range strings.SplitSeq(strings.Join(request.SentFor, ","), ",") {
+			if ip, err := netip.ParseAddr(strings.TrimSpace(entry)); err == nil {
+				ips = append(ips, ip.Unmap())
+			}
+		}
+		return ips
+	}
+	return []netip.Addr{request.Client}
+}

@@ -1,0 +1,77 @@
+package filters
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	sessionv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/stateful_session/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	cookiev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/http/stateful_session/cookie/v3"
+	typehttpv3 "github.com/envoyproxy/go-control-plane/envoy/type/http/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/model/routespec"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/text/choice"
+)
+
+const stickyFilter = "sticky"
+
+func init() {
+	register(entry[routing.Sticky]{
+		Kind: routing.Kind[routing.Sticky]{
+			Name: "a sticky cookie", Stage: routing.RouterStage, Role: routing.Tune,
+			Describe: func(s routing.Sticky) string { return "keep the client on one instance, by cookie " + s.Cookie },
+		},
+		keys:      []routespec.StepKey[routing.Sticky]{routespec.NewKey("sticky", (*stickyKeys).step)},
+		chain:     []*hcmv3.HttpFilter{disabled(stickyFilter, &sessionv3.StatefulSession{})},
+		configure: func(r *route, steps []routing.Sticky) { r.enable(stickyFilter, stickySettings(steps[len(steps)-1])) },
+	})
+}
+
+type stickyKeys struct {
+	Cookie   string        `yaml:"cookie"`
+	Path     string        `yaml:"path"`
+	Domain   string        `yaml:"domain"`
+	MaxAge   time.Duration `yaml:"max_age"`
+	Secure   bool          `yaml:"secure"`
+	SameSite sameSite      `yaml:"same_site"`
+}
+
+// sameSite is the cookie attribute.
+type sameSite string
+
+// UnmarshalText reads a value in any case.
+func (s *sameSite) UnmarshalText(text []byte) error {
+	return choice.Parse(s, text, "a value of SameSite", "Lax", "Strict", "None")
+}
+
+func (k *stickyKeys) step(routespec.Scope) (routing.Sticky, error) {
+	step := routing.Sticky{Cookie: k.Cookie, Path: k.Path, Domain: k.Domain, MaxAge: k.MaxAge, Secure: k.Secure, SameSite: string(k.SameSite)}
+	if k.Cookie == "" {
+		return step, errors.New("it needs sticky.cookie")
+	}
+	return step, nil
+}
+
+func stickySettings(sticky routing.Sticky) *sessionv3.StatefulSessionPerRoute {
+	cookie := &typehttpv3.Cookie{Name: sticky.Cookie, Path: cmp.Or(sticky.Path, "/"), Ttl: durationpb.New(sticky.MaxAge)}
+	for _, attribute := range []*typehttpv3.CookieAttribute{{Name: "Domain", Value: sticky.Domain}, {Name: "SameSite", Value: sticky.SameSite}} {
+		if attribute.GetValue() != "" {
+			cookie.Attributes = append(cookie.Attributes, attribute)
+		}
+	}
+	if sticky.Secure {
+		cookie.Attributes = append(cookie.Attributes, &typehttpv3.CookieAttribute{Name: "Secure"})
+	}
+	// The step is valid, and so the cookie is.
+	state := &corev3.TypedExtensionConfig{
+		Name: "envoy.http.stateful_session.cookie", TypedConfig: envoyconf.MustPack(&cookiev3.CookieBasedSessionState{Cookie: cookie}),
+	}
+	return &sessionv3.StatefulSessionPerRoute{Override: &sessionv3.StatefulSessionPerRoute_StatefulSession{
+		StatefulSession: &sessionv3.StatefulSession{SessionState: state},
+	}}
+}

@@ -1,0 +1,188 @@
+package routing
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+)
+
+// Stage is a place in a gateway's chain of HTTP filters.
+type Stage uint8
+
+// The stages, in the order of the chain. Envoy, muster explain and the keys of a route all take their order from here.
+const (
+	AddressStage Stage = iota + 1
+	RedirectStage
+	RateLimitStage
+	// CORSStage precedes authentication, so that a preflight needs no credentials.
+	CORSStage
+	// AuthStage is for the credentials that Envoy checks itself.
+	AuthStage
+	ForwardAuthStage
+	// LateRateLimitStage is for limits that count only what authentication has admitted.
+	LateRateLimitStage
+	BodyStage
+	// ResponseStage is for the steps that let a request pass, and act on its response.
+	ResponseStage
+	// RouterStage is where the route answers a request, or rewrites and forwards it.
+	RouterStage
+)
+
+// Role is what a kind of step is for, and so what it costs to be without it.
+type Role uint8
+
+// The roles, from the least to the most that is at stake.
+const (
+	// Tune steps leave the meaning of a request alone. A bad tag for one is ignored.
+	Tune Role = iota + 1
+	// Edit steps change what a service is sent, or what it answers. A bad tag for one leaves its route unserved.
+	Edit
+	// Limit steps turn some requests away, whoever sends them. A bad tag for one makes its route refuse all traffic.
+	Limit
+	// Guard steps are access rules: they decide who gets through. A bad tag for one makes its route
+	// refuse all traffic, and no vote, canary or quarantine may serve the route without it.
+	Guard
+)
+
+// Kind is all that Muster knows of one type of step, but for its key and its form in Envoy. Package filters
+// registers the kinds that an HTTP filter carries out, and actions.go the others.
+type Kind[S Step] struct {
+	// Name stands for the step in messages, as in "it has basic auth twice".
+	Name  string
+	Stage Stage
+	// StageOf is only for a kind whose steps differ in their stage.
+	StageOf func(S) Stage
+	Role    Role
+	// Once makes a route that has two such steps refuse its traffic.
+	Once bool
+	// Reads names a request header that the step judges as the client sent it.
+	Reads string
+	// Calls is for a step that makes Envoy call a pool besides the route's own. It implies Once.
+	Calls func(S) Call
+	// AdmitsAll reports whether a guard admits every request that earlier ones of its kind admitted. If it
+	// does not, gateways close the streams that are open. Without it, only an equal step is taken to.
+	AdmitsAll func(step S, earlier []S) bool
+
+	// Describe says what the step does, for muster explain. It must give away no secret, such as a
+	// header's value or a user's name.
+	Describe func(S) string
+	// Predict says what Envoy does with a request, for a step that may answer it.
+	Predict func(S, Request) Prediction
+}
+
+// Call is a pool that a step calls, and the host that it asks for there.
+type Call struct {
+	To   Destination
+	Host string
+}
+
+// kinds is written only while packages are initialised.
+var kinds = map[reflect.Type]*Kind[Step]{}
+
+// Register makes a type of step known. It is for init functions, and panics if the kind is incomplete.
+func Register[S Step](k Kind[S]) {
+	t := reflect.TypeFor[S]()
+	if kinds[t] != nil || k.Name == "" || k.Stage == 0 || k.Role == 0 {
+		panic(fmt.Sprintf("routing: %s must be registered once, with a name, a stage and a role", t))
+	}
+	kind := &Kind[Step]{
+		Name: k.Name, Stage: k.Stage, StageOf: forAnyStep(k.StageOf), Role: k.Role, Once: k.Once || k.Calls != nil,
+		Reads: k.Reads, Calls: forAnyStep(k.Calls), Describe: forAnyStep(k.Describe),
+	}
+	if k.AdmitsAll != nil {
+		kind.AdmitsAll = func(step Step, earlier []Step) bool { return k.AdmitsAll(step.(S), StepsOf[S](earlier)) }
+	}
+	if k.Predict != nil {
+		kind.Predict = func(step Step, request Request) Prediction { return k.Predict(step.(S), request) }
+	}
+	kinds[t] = kind
+}
+
+func forAnyStep[S Step, R any](f func(S) R) func(Step) R {
+	if f == nil {
+		return nil
+	}
+	return func(step Step) R { return f(step.(S)) }
+}
+
+// unregistered is the kind of a step that has no entry. It may be an access rule.
+var unregistered = &Kind[Step]{Name: "an unknown step", Stage: AddressStage, Role: Guard}
+
+// KindOf returns the kind of a step, whose functions take only steps of that type. A type that is not
+// registered counts as a guard, and fails [CheckRegistered].
+func KindOf(step Step) *Kind[Step] { return cmp.Or(kinds[reflect.TypeOf(step)], unregistered) }
+
+// CheckRegistered fails for a step that has no kind, and that Envoy would thus skip.
+func CheckRegistered(step Step) error {
+	if KindOf(step) == unregistered {
+		return fmt.Errorf("this program has no filter for %T (package xds links all that there are)", step)
+	}
+	return nil
+}
+
+// StageOf returns the stage at which Envoy takes a step.
+func StageOf(step Step) Stage {
+	kind := KindOf(step)
+	if kind.StageOf != nil {
+		return kind.StageOf(step)
+	}
+	return kind.Stage
+}
+
+// InEffectOrder returns steps in the order in which they take effect: the filters by their stages
+// and then their names, the router's steps as they are listed, and last those for the response.
+func InEffectOrder(steps []Step) []Step {
+	place := func(step Step) (Stage, string) {
+		switch stage := StageOf(step); stage {
+		case RouterStage:
+			return stage, ""
+		case ResponseStage:
+			return RouterStage + 1, ""
+		default:
+			return stage, KindOf(step).Name
+		}
+	}
+	return slices.SortedStableFunc(slices.Values(steps), func(a, b Step) int {
+		aStage, aName := place(a)
+		bStage, bName := place(b)
+		return cmp.Or(cmp.Compare(aStage, bStage), cmp.Compare(aName, bName))
+	})
+}
+
+// Guards reports whether steps have an access rule. A middleware that find does not know may be one, and with a nil find it knows none.
+func Guards(steps []Step, find func(Name) ([]Step, bool)) bool {
+	flat, err := Flatten(steps, find)
+	return err != nil || HasRole(flat, Guard)
+}
+
+// HasRole reports whether any of some flattened steps has a role.
+func HasRole(steps []Step, role Role) bool {
+	return slices.ContainsFunc(steps, func(step Step) bool { return KindOf(step).Role == role })
+}
+
+// SuitsTCP reports whether a TCP route can take a step. It has no HTTP filters, so a new kind never does.
+func SuitsTCP(step Step) bool {
+	switch step.(type) {
+	case AllowIPs, LimitConcurrency, Refuse, Use:
+		return true
+	}
+	return false
+}
+
+// CheckTogether finds what is wrong with a route's flattened steps, though each is valid by itself.
+func CheckTogether(steps []Step, isTCP bool) error {
+	for i, step := range steps {
+		kind := KindOf(step)
+		switch {
+		case kind == unregistered:
+			return CheckRegistered(step)
+		case isTCP && !SuitsTCP(step):
+			return errors.New("it uses a middleware that is only for HTTP")
+		case kind.Once && slices.ContainsFunc(steps[:i], func(earlier Step) bool { return KindOf(earlier) == kind }):
+			return fmt.Errorf("it has %s twice", kind.Name)
+		}
+	}
+	return nil
+}
