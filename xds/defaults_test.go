@@ -26,7 +26,7 @@ func defaultResources(t *testing.T, kind resource.Type) map[string][]*resource.R
 	for name, client := range map[string]cache.Client{
 		"sidecar": cache.Proxy(catalog.ProxyIdentity{SidecarFor: "web"}),
 		"gateway": cache.Proxy(catalog.ProxyIdentity{Gateway: "edge"}),
-		"grpc":    cache.Proxyless([]string{"api"}),
+		"grpc":    cache.NewClient(catalog.ProxyIdentity{}, "gRPC").WithListeners([]string{"api"}),
 	} {
 		sets, err := server.cache.Snapshot(client)
 		must(t, err)

@@ -92,7 +92,7 @@ func translateFile(t *testing.T, path string) []byte {
 	sets, err := server.cache.Snapshot(map[string]cache.Client{
 		"sidecar": cache.Proxy(catalog.ProxyIdentity{SidecarFor: header[2]}),
 		"gateway": cache.Proxy(catalog.ProxyIdentity{Gateway: header[2]}),
-		"grpc":    cache.Proxyless([]string{header[2]}),
+		"grpc":    cache.NewClient(catalog.ProxyIdentity{}, "gRPC").WithListeners([]string{header[2]}),
 	}[header[1]])
 	must(t, err)
 	var out bytes.Buffer

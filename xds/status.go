@@ -66,7 +66,7 @@ func proxyStatus(stream ads.Status) ProxyStatus {
 	status := ProxyStatus{
 		ID:            stream.ID,
 		Node:          cmp.Or(stream.Identity.Node, stream.Sidecar.Node),
-		Kind:          "sidecar",
+		Kind:          stream.Kind.Name,
 		Gateway:       stream.Identity.Gateway,
 		Address:       stream.Address,
 		Credential:    string(stream.Credential),
@@ -85,12 +85,7 @@ func proxyStatus(stream ads.Status) ProxyStatus {
 			Routes:    stream.Versions[resource.RouteTable],
 		},
 	}
-	switch {
-	case stream.Proxyless:
-		status.Kind = "grpc"
-	case status.Gateway != "":
-		status.Kind = "gateway"
-	case stream.Sidecar.ProxyID != "":
+	if stream.Sidecar.ProxyID != "" {
 		status.Service = stream.Sidecar.Service.String()
 	}
 	if stream.Delta {

@@ -12,6 +12,8 @@ import (
 // clearance is what a session may be sent. The zero value is that of a trusted client.
 type clearance struct {
 	limited bool
+	// claimed says that proxy follows from the kind of the client, and not from its view.
+	claimed bool
 	// proxy is what the credential has been found good for so far.
 	proxy    auth.Proxy
 	services []catalog.ServiceName
@@ -21,7 +23,7 @@ type clearance struct {
 
 // covers needs no look at the view of a fleet or a gRPC library: neither can come to be another's.
 func (c *clearance) covers(view *cache.View) bool {
-	return !c.limited || c.proxy.Fleet != "" || c.proxy.Proxyless || c.proxy != auth.Proxy{} && c.proxy == view.Owner
+	return !c.limited || c.claimed || c.proxy != auth.Proxy{} && c.proxy == view.Owner
 }
 
 // listeners leaves out those that a gRPC library may not have, which thus seem not to exist.
@@ -35,16 +37,10 @@ func (c *clearance) listeners(names []string) []string {
 // of which no credential is asked, since the configuration may list who can be it.
 func (st *stream) clearClaim() (c clearance, err error) {
 	c.limited = st.peer.Credential != ""
-	switch {
-	case st.pass == nil:
-		return c, nil
-	case st.peer.Proxyless:
-		c.proxy.Proxyless = true
-	case st.peer.Identity.Gateway != "":
-		c.proxy.Fleet = st.peer.Identity.Gateway
-	default:
+	if st.pass == nil || st.peer.Kind.Claim == nil {
 		return c, nil
 	}
+	c.proxy, c.claimed = st.peer.Kind.Claim(st.peer.Identity), true
 	c.services, err = st.pass.Authorize(c.proxy)
 	return c, err
 }

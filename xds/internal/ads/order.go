@@ -256,7 +256,7 @@ func (s *session) routingIsAnswered() bool {
 // routesAreFollowed is for gRPC, which asks for a cluster only once a route leads to it, and uses
 // the old route until that cluster has endpoints.
 func (s *session) routesAreFollowed() bool {
-	if !s.proxyless {
+	if !s.client.Kind().Library {
 		return true
 	}
 	for _, e := range s.subs[resource.RouteTable].entries() {

@@ -15,6 +15,7 @@ import (
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/envoyconf/capacity"
 	"github.com/muster/muster/internal/envoyconf/nodeid"
+	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/transport"
 )
 
@@ -22,7 +23,7 @@ import (
 type Peer struct {
 	ID          string
 	Identity    catalog.ProxyIdentity
-	Proxyless   bool
+	Kind        *cache.Kind
 	Delta       bool
 	Version     string
 	Address     string
@@ -39,7 +40,7 @@ func newPeer(ctx context.Context, node *corev3.Node, delta bool) Peer {
 	p := Peer{
 		ID:           node.GetId(),
 		Identity:     nodeid.Identity(node),
-		Proxyless:    isProxyless(node),
+		Kind:         clientOf(node).Kind(),
 		Delta:        delta,
 		Version:      node.GetUserAgentVersion(),
 		ConnectedAt:  time.Now(),
@@ -55,8 +56,8 @@ func newPeer(ctx context.Context, node *corev3.Node, delta bool) Peer {
 	return p
 }
 
-func isProxyless(node *corev3.Node) bool {
-	return strings.HasPrefix(node.GetUserAgentName(), "gRPC")
+func clientOf(node *corev3.Node) cache.Client {
+	return cache.NewClient(nodeid.Identity(node), node.GetUserAgentName())
 }
 
 func (p Peer) name() string {

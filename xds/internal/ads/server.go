@@ -94,7 +94,7 @@ func (st *stream) greet() (*request, error) {
 	if err != nil {
 		return nil, err
 	}
-	if first.node.GetId() == "" && !isProxyless(first.node) {
+	if first.node.GetId() == "" && !clientOf(first.node).Kind().Library {
 		return nil, status.Error(codes.InvalidArgument, "the first request has no node.id")
 	}
 	st.peer, st.leaves.token = newPeer(st.life, first.node, st.wire.isDelta()), consulToken(st.life)

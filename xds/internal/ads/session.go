@@ -7,18 +7,16 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
 	"github.com/muster/muster/internal/envoyconf/capacity"
-	"github.com/muster/muster/internal/envoyconf/nodeid"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
 )
 
 // session is the protocol state of one stream. It does no I/O and reads no clock.
 type session struct {
-	cache     *cache.Cache
-	inbox     *inbox
-	delta     bool
-	proxyless bool
-	subs      [resource.TypeCount]subscription
+	cache *cache.Cache
+	inbox *inbox
+	delta bool
+	subs  [resource.TypeCount]subscription
 	// responses numbers the responses of all types. It starts at random, so that a nonce from an
 	// earlier stream is not taken for one of ours.
 	responses uint64
@@ -48,7 +46,7 @@ func newSession(c *cache.Cache, in *inbox, node *corev3.Node, size capacity.Capa
 		cache:     c,
 		inbox:     in,
 		delta:     delta,
-		proxyless: isProxyless(node),
+		client:    clientOf(node),
 		responses: uint64(rand.Uint32()), //nolint:gosec // Not a secret.
 	}
 	for kind := range resource.TypeCount {
@@ -56,8 +54,8 @@ func newSession(c *cache.Cache, in *inbox, node *corev3.Node, size capacity.Capa
 	}
 	// A gRPC client's view follows from the listeners that it names. On a reconnect it may ask
 	// for its clusters first, and must not be told that it has none.
-	if !s.proxyless {
-		s.follow(cache.Proxy(nodeid.Identity(node)).Sized(size))
+	if !s.client.Kind().Library {
+		s.follow(s.client.Sized(size))
 	}
 	return s
 }
@@ -128,7 +126,7 @@ func (s *session) receive(kind resource.Type, r *request) (work, rejected bool) 
 		sub.inherit(r)
 		s.reviewed = nil
 		if r.version != "" || len(r.heldVersions) > 0 {
-			s.carriesTraffic, s.resumed = true, !s.proxyless
+			s.carriesTraffic, s.resumed = true, !s.client.Kind().Library
 		}
 	} else if sub.presumed {
 		sub.resume(r.heldVersions)
@@ -138,9 +136,9 @@ func (s *session) receive(kind resource.Type, r *request) (work, rejected bool) 
 		// Envoy holds back its reply until warming is over, and what it refused will never warm.
 		s.warming = nil
 	}
-	if s.proxyless && kind == resource.Listener {
+	if kind == resource.Listener && s.client.Kind().Library {
 		s.steady = false
-		s.follow(cache.Proxyless(s.clearance.listeners(sub.names())))
+		s.follow(s.client.WithListeners(s.clearance.listeners(sub.names())))
 		return true, rejected
 	}
 	// An overtaken request gets no answer: the reply that follows it repeats its names.

@@ -11,7 +11,7 @@ import (
 
 // vote tells the cache what the client makes of its view, for each type that it has answered in full.
 func (s *session) vote() {
-	if s.view == nil || s.proxyless || s.keepsRouting {
+	if s.view == nil || s.client.Kind().Electorate == cache.NoVote || s.keepsRouting {
 		return
 	}
 	s.takeSeat(s.view)

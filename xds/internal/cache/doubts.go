@@ -4,14 +4,12 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
-	"github.com/muster/muster/xds/internal/translate/proxyless"
 )
 
 // Doubts say which parts of a view another server may know better. They are immutable.
@@ -44,7 +42,7 @@ func (d *Doubts) Covers(kind resource.Type, name string) bool {
 
 // doubtedView is a client's view with its doubts, so that a stream never sees one without the other.
 func (t *tables) doubtedView(client Client) *View {
-	view, sources := t.view(client), t.doubts.Get(struct{}{})
+	view, sources := client.kind.view(t, client), t.doubts.Get(struct{}{})
 	defer func() { view.registration = nil }()
 	emptiness := len(sources) == 0
 	if emptiness {
@@ -60,32 +58,29 @@ func (t *tables) doubtedView(client Client) *View {
 		}
 	}
 	slices.Sort(doubts.names[resource.Endpoints])
-	doubts.Routing = !emptiness && (view.Err != nil || len(doubts.names[resource.Endpoints]) > 0 || t.doubtsOrigin(client, view))
-	if view.Err == nil && !client.proxyless {
-		t.keepLeaf(client, view)
-		doubts.names[resource.Secret], doubts.names[resource.Extension] = t.doubtedSecrets(view), t.doubtedRules(view)
-		// With mutual TLS, a sidecar's access rules are apart from its listeners.
-		doubts.Narrowed = t.narrowed.Get(narrowedKey{client.identity.Gateway, view.Sidecar}) &&
-			(client.identity.Gateway != "" || len(view.Sets[resource.Extension]) == 0)
+	var stale staleness
+	if view.Err == nil {
+		stale = client.kind.staleness(t, client, view)
+		t.keepLeaf(view, stale.leaf)
 	}
+	doubts.Routing = !emptiness && (view.Err != nil || len(doubts.names[resource.Endpoints]) > 0 || stale.routing)
+	doubts.names[resource.Secret], doubts.names[resource.Extension], doubts.Narrowed = t.doubtedSecrets(view), stale.rules, stale.narrowed
 	if emptiness || doubts.Routing || len(doubts.names[resource.Secret])+len(doubts.names[resource.Extension]) > 0 {
 		view.Doubts = doubts
 	}
 	return view
 }
 
-// doubtsOrigin is about what decides which listeners and routes a client has.
-func (t *tables) doubtsOrigin(client Client, view *View) bool {
-	switch {
-	case client.proxyless:
-		return slices.ContainsFunc(strings.Split(client.listeners, "\x00"), func(listener string) bool {
-			return t.serviceDoubts.Get(proxyless.Service(listener)) != 0
-		})
-	case client.identity.Gateway != "":
-		// Any source may have routes for it.
-		return true
-	}
-	return t.doubts.Get(struct{}{})[view.registration.Source] != 0
+// staleness is what a kind of proxy says of one of its views while some source is stale.
+type staleness struct {
+	// routing says that whatever decides the proxy's listeners and routes is stale.
+	routing bool
+	// rules names the filter configurations whose access rules are stale, sorted.
+	rules []string
+	// narrowed says that access rules within its listeners or routes have been narrowed meanwhile.
+	narrowed bool
+	// leaf is the certificate that it would need if a source that has not been read had peers for it.
+	leaf translate.LeafRef
 }
 
 // doubtOfService is 0 for none. A service that is not registered counts as unread, as any source may have it.
@@ -137,9 +132,6 @@ func (t *tables) doubtedSecrets(view *View) (names []string) {
 }
 
 func (t *tables) doubtedRules(view *View) (names []string) {
-	if view.registration == nil {
-		return nil
-	}
 	for _, rules := range view.Sets[resource.Extension] {
 		if t.doubtsCallers(view.registration) && !t.narrowed.Get(narrowedKey{sidecar: view.Sidecar}) && !t.meshRulesChanged(view.registration) {
 			names = append(names, rules.Name)
@@ -163,13 +155,7 @@ func (t *tables) doubtsCallers(sidecar *merged.Sidecar) bool {
 }
 
 // keepLeaf renews the built-in leaf of a proxy whose only peers in the mesh may be in an unread source.
-func (t *tables) keepLeaf(client Client, view *View) {
-	var holding translate.LeafRef
-	if name := client.identity.Gateway; name != "" {
-		holding = translate.FleetLeaf(t.fleet(name), mesh.BuiltIn)
-	} else {
-		holding = translate.SidecarLeaf(view.registration)
-	}
+func (t *tables) keepLeaf(view *View, holding translate.LeafRef) {
 	if !t.hasUnreadSource() || holding.Identity.Authority != mesh.BuiltIn || t.authorities.Get(struct{}{}).BuiltIn.Domain == "" ||
 		slices.Contains(view.Identities, holding.Identity) {
 		return

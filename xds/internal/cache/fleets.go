@@ -8,6 +8,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
@@ -133,12 +134,13 @@ func (t *tables) encodeRateLimits(key filterKey) encoding {
 	return encoding{err: errGone}
 }
 
-func (t *tables) gatewayView(name string, requests uint32) *View {
+func (t *tables) gatewayView(client Client) *View {
+	name := client.identity.Gateway
 	if t.fleet(name) == nil {
 		return &View{Err: fmt.Errorf("gateway fleet %q is not configured: start the server with --gateway NAME=ADDR, or list it under gateways", name)}
 	}
 	plan := t.fleetPlans.Get(name).plan
-	view := t.encode(plan.Plan, requests, func(add func(resource.Type, encoding)) {
+	view := t.encode(plan.Plan, client.requests, func(add func(resource.Type, encoding)) {
 		for _, spec := range plan.Tables {
 			add(resource.RouteTable, t.gatewayTables.Get(portKey{name, spec.Name}))
 		}
@@ -157,6 +159,12 @@ func (t *tables) gatewayView(name string, requests uint32) *View {
 		view.hashes[kind] = view.Sets[kind].CommonHash()
 	}
 	return view
+}
+
+// gatewayStaleness takes a fleet's routing to be stale whichever source is, since any may have routes for it.
+func (t *tables) gatewayStaleness(client Client, _ *View) staleness {
+	name := client.identity.Gateway
+	return staleness{routing: true, narrowed: t.narrowed.Get(narrowedKey{fleet: name}), leaf: translate.FleetLeaf(t.fleet(name), mesh.BuiltIn)}
 }
 
 func (t *tables) secretsByPath(fleetName string) (resource.Set, error) {

@@ -23,7 +23,7 @@ func (c Client) historyKey() uint64 {
 }
 
 func (c *Cache) recordView(client Client, view *View) {
-	if c.history == nil || client.proxyless || view.Err != nil {
+	if c.history == nil || client.kind.Library || view.Err != nil {
 		return
 	}
 	c.history.Record(client.historyKey(), merged.Versions{
@@ -33,13 +33,13 @@ func (c *Cache) recordView(client Client, view *View) {
 }
 
 func (c *Cache) leaveHistory(client Client) {
-	if c.history != nil && !client.proxyless {
+	if c.history != nil && !client.kind.Library {
 		c.history.Leave(client.historyKey())
 	}
 }
 
 func (c *Cache) inHistory(holding Holding) bool {
-	if c.history == nil || holding.Client.proxyless {
+	if c.history == nil || holding.Client.kind.Library {
 		return false
 	}
 	// A fleet's view of the default size is recorded even when no gateway is connected.

@@ -43,18 +43,18 @@ type hearing struct {
 // no fleet or service. One that has resumed may run what is in quarantine here, so its coming can
 // change the view.
 func (c *Cache) Join(client Client, view *View, resumed bool) *Juror {
-	if client.proxyless {
+	if client.kind.Electorate == NoVote {
 		return nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	j := &Juror{cache: c, client: client, resumed: resumed}
 	j.view.Store(view)
-	if name := client.identity.Gateway; name == "" {
+	if client.kind.Electorate == ByService {
 		j.sidecars = c.sidecarJury(view.Sidecar.Service)
 		j.sidecars.jurors[j] = struct{}{}
 	} else {
-		j.fleet = c.fleetJury(name)
+		j.fleet = c.fleetJury(client.identity.Gateway)
 		j.fleet.jurors[j] = &votes{}
 		j.fleet.review()
 	}

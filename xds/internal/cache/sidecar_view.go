@@ -7,6 +7,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/xds/internal/resource"
+	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/sidecar"
 )
 
@@ -29,6 +30,23 @@ func (t *tables) encodeEgress(key egressKey) egress {
 }
 
 func (t *tables) sidecarView(client Client) *View {
+	view := t.registeredView(client)
+	view.Rivals = t.rivals(client)
+	return view
+}
+
+func (t *tables) sidecarStaleness(_ Client, view *View) staleness {
+	return staleness{
+		routing: t.doubts.Get(struct{}{})[view.registration.Source] != 0,
+		rules:   t.doubtedRules(view),
+		// With mutual TLS, a sidecar's access rules are apart from its listeners.
+		narrowed: len(view.Sets[resource.Extension]) == 0 && t.narrowed.Get(narrowedKey{sidecar: view.Sidecar}),
+		leaf:     translate.SidecarLeaf(view.registration),
+	}
+}
+
+// registeredView builds the view of the registration that a client's identity resolves to.
+func (t *tables) registeredView(client Client) *View {
 	s, err := merged.FindSidecar(client.identity, t.answering(client))
 	if err != nil {
 		return &View{Err: err}

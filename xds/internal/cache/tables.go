@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 	"unique"
 
 	"github.com/muster/muster/catalog"
@@ -18,7 +17,6 @@ import (
 	"github.com/muster/muster/xds/internal/translate/endpoints"
 	"github.com/muster/muster/xds/internal/translate/gateway"
 	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
-	"github.com/muster/muster/xds/internal/translate/proxyless"
 	"github.com/muster/muster/xds/internal/translate/routetable"
 	"github.com/muster/muster/xds/internal/translate/sidecar"
 )
@@ -163,18 +161,6 @@ func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
 	} else {
 		t.services.Set(name, service)
 	}
-}
-
-func (t *tables) view(client Client) *View {
-	switch gateway := client.identity.Gateway; {
-	case client.proxyless:
-		return t.encode(proxyless.Plan(strings.Split(client.listeners, "\x00"), t.catalog()), 0, nil)
-	case gateway != "":
-		return t.gatewayView(gateway, client.requests)
-	}
-	view := t.sidecarView(client)
-	view.Rivals = t.rivals(client)
-	return view
 }
 
 // encode builds the view of a plan, for a proxy in which a service may have so many requests open.

@@ -19,9 +19,9 @@ import (
 
 // Client is whom a view is for. Clients that are equal share one.
 type Client struct {
-	identity  catalog.ProxyIdentity
-	proxyless bool
-	// listeners are the names that a proxyless client asks for, joined by NUL.
+	kind     *Kind
+	identity catalog.ProxyIdentity
+	// listeners are the names that a library asks for, joined by NUL.
 	listeners string
 	// owner, if it is set, is the only one whose sidecars the identity can mean.
 	owner auth.Proxy
@@ -43,18 +43,16 @@ func (c Client) Of(owner auth.Proxy) Client {
 	return c
 }
 
-// Proxy is the client for an Envoy.
-func Proxy(identity catalog.ProxyIdentity) Client {
-	if identity.Gateway != "" {
-		identity = catalog.ProxyIdentity{Gateway: identity.Gateway}
-	}
-	return Client{identity: identity}
+// WithListeners returns the same client asking for the named listeners, as a library does.
+func (c Client) WithListeners(names []string) Client {
+	c.listeners = strings.Join(slices.Sorted(slices.Values(names)), "\x00")
+	return c
 }
 
-// Proxyless is the client for a gRPC library that asks for the named listeners.
-func Proxyless(listeners []string) Client {
-	return Client{proxyless: true, listeners: strings.Join(slices.Sorted(slices.Values(listeners)), "\x00")}
-}
+func (c Client) listenerNames() []string { return strings.Split(c.listeners, "\x00") }
+
+// Kind returns the client's kind of proxy.
+func (c Client) Kind() *Kind { return c.kind }
 
 // View is one consistent state of everything that a client is sent, endpoints aside: those change
 // far more often, and are watched one by one. It is immutable.
