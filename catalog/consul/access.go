@@ -2,13 +2,10 @@ package consul
 
 import (
 	"context"
-	"maps"
 	"reflect"
 	"slices"
 	"sync"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/remote"
@@ -59,11 +56,13 @@ func (a *accessFollower) resume(last *mesh.Access) {
 	if last == nil {
 		return
 	}
-	if a.trust = last.Trust; last.Known {
+	a.trust = last.Trust
+	if last.Known {
 		a.intentions = &intentionSet{byDestination: last.Intentions, defaultPolicy: last.Default}
-		a.intentions.services = slices.DeleteFunc(slices.Collect(maps.Keys(last.Intentions)), func(name string) bool { return name == mesh.Anyone })
-		for _, name := range a.intentions.services {
-			a.visibility.readable[name] = true
+		for name := range last.Intentions {
+			if name != mesh.Anyone {
+				a.intentions.services, a.visibility.readable[name] = append(a.intentions.services, name), true
+			}
 		}
 		a.intentionsIndex, a.resumed = last.Index, true
 		a.hadRights = !slices.ContainsFunc(last.Problems, func(p catalog.Problem) bool { return p.About.Kind == catalog.SubjectIntentions })
@@ -79,22 +78,6 @@ func (a *accessFollower) noteIndex(of string, last *uint64, index uint64) {
 	*last = index
 }
 
-// persist tries until it succeeds, or reports false if ctx ends first.
-func persist(ctx context.Context, attempt func(context.Context) error, fail func(error)) bool {
-	for retry := remote.NewBackOff(); ; {
-		err := attempt(ctx)
-		if ctx.Err() != nil {
-			return false
-		}
-		if err == nil {
-			return true
-		}
-		if fail(err); !remote.Sleep(ctx, retry.NextBackOff()) {
-			return false
-		}
-	}
-}
-
 // load makes the first read. A token that may not read intentions does not hold up the catalog.
 func (a *accessFollower) load(ctx context.Context) error {
 	a.client.token.Reload()
@@ -106,12 +89,13 @@ func (a *accessFollower) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, err = a.readIntentions(ctx, 0); err != nil && !lacksRights(err) {
+	_, err = a.readIntentions(ctx, 0)
+	if err != nil && !lacksRights(err) {
 		return err
 	}
 	a.update(func() {
-		a.connectOn = true
-		if a.intentionsErr = err; err != nil && a.hadRights {
+		a.connectOn, a.intentionsErr = true, err
+		if err != nil && a.hadRights {
 			a.suspect = suspectRights
 		}
 	})
@@ -125,35 +109,27 @@ func (a *accessFollower) run(ctx context.Context) {
 		}
 		_ = a.load(ctx) // The catalog's follower reports an outage.
 	}
+	intentionsIndex := a.intentionsIndex
+	if a.intentionsErr != nil {
+		intentionsIndex = 0
+	}
 	var loops sync.WaitGroup
 	loops.Go(func() { a.follow(ctx, a.readRoots, a.rootsIndex, &a.rootsErr) })
-	index := a.intentionsIndex
-	if a.intentionsErr != nil {
-		index = 0
-	}
-	loops.Go(func() { a.follow(ctx, a.readIntentions, index, &a.intentionsErr) })
+	loops.Go(func() { a.follow(ctx, a.readIntentions, intentionsIndex, &a.intentionsErr) })
 	loops.Wait()
 }
 
-// follow does not block after an error: neither rights that come back nor a restarted Consul need
-// raise the index.
+// follow repeats a blocking read until ctx ends, keeps its error in failure, and reports what has changed.
 func (a *accessFollower) follow(ctx context.Context, read func(context.Context, uint64) (uint64, error), index uint64, failure *error) {
-	pace, retry := rate.NewLimiter(rate.Every(minQueryInterval), 2), remote.NewBackOff()
-	for pace.Wait(ctx) == nil {
+	repeat(ctx, func() error {
 		a.client.token.Reload()
-		newIndex, err := read(ctx, index)
-		if ctx.Err() != nil {
-			return
+		answered, err := read(ctx, index)
+		if ctx.Err() == nil {
+			a.update(func() { *failure = err })
 		}
-		a.update(func() { *failure = err })
-		if err != nil {
-			index = 0
-			remote.Sleep(ctx, retry.NextBackOff())
-			continue
-		}
-		retry.Reset()
-		index = max(newIndex, 1)
-	}
+		index = nextIndex(answered, err)
+		return err
+	})
 }
 
 // update makes a change, and tells the sink if there is any news.
@@ -163,10 +139,9 @@ func (a *accessFollower) update(change func()) {
 	change()
 	access := &mesh.Access{Trust: a.trust}
 	meanwhile := "until then every caller is denied"
-	if a.intentions != nil {
-		access.Known, access.Default, access.Intentions, access.Index = true, a.intentions.defaultPolicy, a.intentions.byDestination, a.intentionsIndex
-		access.Problems = append(access.Problems, a.intentions.problems...)
-		access.DefaultProblem = a.intentions.defaultProblem
+	if set := a.intentions; set != nil {
+		access.Known, access.Default, access.Intentions, access.Index = true, set.defaultPolicy, set.byDestination, a.intentionsIndex
+		access.Problems, access.DefaultProblem = append(access.Problems, set.problems...), set.defaultProblem
 		meanwhile = "until then the last ones that were read stay in force"
 	}
 	if a.intentionsErr != nil {
@@ -175,15 +150,12 @@ func (a *accessFollower) update(change func()) {
 			fix = `give Muster's token service_prefix "" { policy = "read" }, and deny it no service's intentions; `
 		}
 		access.Problems = append(access.Problems, problem.Error(problem.Intentions(), "",
-			"they cannot be read: "+a.intentionsErr.Error(),
-			fix+meanwhile))
+			"they cannot be read: "+a.intentionsErr.Error(), fix+meanwhile))
 	}
 	a.visibility.denyUnread(access)
 	if a.rootsErr != nil {
-		access.Problems = append(access.Problems, catalog.Problem{
-			Subject: "Connect CA", Severity: catalog.SeverityWarning,
-			Cause: "its roots cannot be read: " + a.rootsErr.Error(), Fix: "restore the way to Consul's servers; until then the last roots stay in use",
-		})
+		access.Problems = append(access.Problems, problem.Warning(catalog.Subject{Kind: "Connect CA"}, "",
+			"its roots cannot be read: "+a.rootsErr.Error(), "restore the way to Consul's servers; until then the last roots stay in use"))
 	}
 	if !reflect.DeepEqual(access, a.reported) {
 		a.reported = new(*access)

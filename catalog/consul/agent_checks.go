@@ -34,7 +34,8 @@ func (a *agentChecks) refresh(ctx context.Context, c *client) (changed nameSet) 
 		return nil
 	}
 	checks, _, err := get[map[string]wireCheck](ctx, c, "agent/checks", 0)
-	if a.readAt = time.Now(); err != nil {
+	a.readAt = time.Now()
+	if err != nil {
 		return nil
 	}
 	targets := map[[2]string]wireCheck{}

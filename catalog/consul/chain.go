@@ -2,11 +2,8 @@ package consul
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"math"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -24,92 +21,6 @@ const (
 	// maxFailovers keeps a target within Envoy's limit on priorities.
 	maxFailovers = 64
 )
-
-// compiledChain is Consul's chain for a service, and that for callers which speak TCP to it.
-type compiledChain struct {
-	routed, direct *api.CompiledDiscoveryChain
-	// splits has, for each splitter node of routed, the fields that the client's type lacks.
-	splits map[string]wireSplitter
-	// refused says that there are none because the token may not read them.
-	refused bool
-	// fault is why Consul cannot compile the entries. Any chains are then older ones.
-	fault error
-}
-
-// chainFault is an error in one service's entries, as against one of Consul itself.
-type chainFault struct{ error }
-
-func isChainFault(err error) bool {
-	_, ok := errors.AsType[chainFault](err)
-	return ok
-}
-
-// chain tells a fault from an outage, though both are a 500: a fault comes again after Consul has
-// answered for a name that has no entries.
-func (c *client) chain(ctx context.Context, name catalog.ServiceName, protocol string) (*api.CompiledDiscoveryChain, error) {
-	chain, first := c.readChain(ctx, name, protocol)
-	if r, ok := errors.AsType[*refusal](first); !ok || r.status != http.StatusInternalServerError || connectIsOff(first) {
-		return chain, first
-	}
-	if _, err := c.readChain(ctx, serviceName(unusedName), ""); err != nil && !lacksRights(err) {
-		return nil, first
-	}
-	chain, err := c.readChain(ctx, name, protocol)
-	if err != nil && err.Error() == first.Error() {
-		return nil, chainFault{err}
-	}
-	return chain, err
-}
-
-func (c *client) readChain(ctx context.Context, name catalog.ServiceName, protocol string) (*api.CompiledDiscoveryChain, error) {
-	options, cancel := c.query(ctx, 0)
-	defer cancel()
-	answer, _, err := c.api.DiscoveryChain().Get(name.Name, &api.DiscoveryChainOptions{EvaluateInDatacenter: name.Datacenter, OverrideProtocol: protocol}, options)
-	if err != nil {
-		return nil, c.describe(err)
-	}
-	return cmp.Or(answer.Chain, &api.CompiledDiscoveryChain{}), nil
-}
-
-func (c *client) compile(ctx context.Context, name catalog.ServiceName) (chain compiledChain, err error) {
-	if chain.routed, err = c.chain(ctx, name, ""); err != nil {
-		return chain, err
-	}
-	if chain.direct = chain.routed; nodeOf(chain.routed, chain.routed.StartNode).Resolver == nil {
-		if chain.direct, err = c.chain(ctx, name, string(catalog.TCP)); err != nil {
-			return chain, err
-		}
-		chain.splits, err = c.readSplits(ctx, name, chain.routed)
-	}
-	return chain, err
-}
-
-// readSplits reads a chain once more if it has a splitter, for the headers of each split. They are
-// the same in whichever datacenter the chain is compiled for.
-func (c *client) readSplits(ctx context.Context, name catalog.ServiceName, chain *api.CompiledDiscoveryChain) (nodes map[string]wireSplitter, err error) {
-	for id := range chain.Nodes {
-		splits := nodeOf(chain, id).Splits
-		if len(splits) == 0 {
-			continue
-		}
-		if nodes == nil {
-			answer, _, err := get[wireChain](ctx, c, "discovery-chain/"+name.Name, 0)
-			if err != nil {
-				return nil, err
-			}
-			nodes = answer.Chain.Nodes
-		}
-		if len(nodes[id].Splits) != len(splits) {
-			// The edit that came between the two reads also has the chain read again.
-			return nil, chainFault{errors.New("a splitter changed while it was read")}
-		}
-	}
-	return nodes, nil
-}
-
-func nodeOf(chain *api.CompiledDiscoveryChain, name string) *api.DiscoveryGraphNode {
-	return cmp.Or(chain.Nodes[name], &api.DiscoveryGraphNode{})
-}
 
 // chainMapping maps one compiled chain, and adds its failovers to those of all.
 type chainMapping struct {
@@ -243,7 +154,7 @@ func (m chainMapping) target(id string) (target mesh.Target, ok bool) {
 		need = "a kind of target that is not known"
 	case wire.Datacenter == "" || slices.Contains(place[1:max(1, len(place)-1)], "external"):
 		need = "cluster peering"
-	case cmp.Or(wire.Namespace, "default") != "default" || len(place) == 3 && place[1] != "default":
+	case !isDefaultScope(wire.Namespace) || len(place) == 3 && place[1] != "default":
 		need = "a Consul Enterprise partition or namespace"
 	case wire.External:
 		need = "an external SNI"

@@ -3,7 +3,6 @@ package consul
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"path"
@@ -22,6 +21,10 @@ const (
 	blockingQueries = 3
 	parallelReads   = 4
 
+	servicesPath     = "catalog/services"
+	nodesPath        = "catalog/nodes"
+	nodeServicesPath = "catalog/node-services/"
+
 	requestTimeout = 20 * time.Second
 	// blockingWait is also how often an idle catalog is compared in full.
 	blockingWait = 2 * time.Minute
@@ -35,6 +38,8 @@ type client struct {
 	servers    *remote.Servers
 	datacenter string
 	token      *remote.Token
+	// wait is how long a blocking query lasts at most.
+	wait time.Duration
 }
 
 func newClient(options Options) (*client, error) {
@@ -43,13 +48,14 @@ func newClient(options Options) (*client, error) {
 
 func newClientWithConnections(connections int, options Options) (*client, error) {
 	config := api.DefaultConfig()
-	c := &client{config: config, datacenter: options.Datacenter}
+	c := &client{config: config, datacenter: options.Datacenter, wait: blockingWait}
 	tokenFile := options.TokenFile
 	if options.Token == "" {
 		tokenFile = cmp.Or(tokenFile, config.TokenFile)
 	}
 	var err error
-	if c.token, err = remote.NewToken(cmp.Or(options.Token, config.Token), tokenFile); err != nil {
+	c.token, err = remote.NewToken(cmp.Or(options.Token, config.Token), tokenFile)
+	if err != nil {
 		return nil, err
 	}
 
@@ -57,7 +63,8 @@ func newClientWithConnections(connections int, options Options) (*client, error)
 	if options.CAFile+options.CertFile+options.KeyFile+options.TLSServerName != "" {
 		scheme = "https"
 	}
-	if c.servers, err = remote.ParseServers(cmp.Or(options.Address, config.Address), scheme); err != nil {
+	c.servers, err = remote.ParseServers(cmp.Or(options.Address, config.Address), scheme)
+	if err != nil {
 		return nil, err
 	}
 	if config.Scheme == "https" {
@@ -107,79 +114,66 @@ func (t leaderReads) RoundTrip(request *http.Request) (*http.Response, error) {
 
 func (c *client) closeIdleConnections() { c.http.CloseIdleConnections() }
 
-// query gives the options of one read. With an index above 0 it blocks until there is something newer.
-func (c *client) query(ctx context.Context, index uint64) (*api.QueryOptions, context.CancelFunc) {
+// catalogHint is added to a 403 for a read of the catalog.
+const catalogHint = " (the ACL token is unknown, or lacks read access to services and nodes)"
+
+// call makes one request through the API client, with a timeout, and describes its error. With an index above 0, the
+// request blocks until there is something newer. The hint is added to a 403.
+func call[T any](ctx context.Context, c *client, index uint64, hint string,
+	request func(*api.QueryOptions) (T, *api.QueryMeta, error),
+) (T, api.QueryMeta, error) {
 	options := &api.QueryOptions{Datacenter: c.datacenter, Token: c.token.Value(), WaitIndex: index}
 	timeout := requestTimeout
 	if index > 0 {
-		options.WaitTime = blockingWait
+		options.WaitTime = c.wait
 		// Consul adds up to a sixteenth as jitter.
-		timeout += blockingWait + blockingWait/16
+		timeout += c.wait + c.wait/16
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
-	return options.WithContext(ctx), cancel
-}
-
-func get[T any](ctx context.Context, c *client, endpoint string, index uint64) (body T, newIndex uint64, err error) {
-	body, said, err := getStamped[T](ctx, c, endpoint, index)
-	return body, said.index, err
-}
-
-func getStamped[T any](ctx context.Context, c *client, endpoint string, index uint64) (body T, said stamp, err error) {
-	options, cancel := c.query(ctx, index)
 	defer cancel()
-	meta, err := c.api.Raw().Query("/v1/"+endpoint, &body, options)
+	body, meta, err := request(options.WithContext(ctx))
 	if err != nil {
-		return body, said, c.describe(err)
+		return body, api.QueryMeta{}, c.describe(ctx, err, hint)
 	}
-	return body, stamp{meta.LastIndex, meta.ResultsFilteredByACLs}, nil
+	return body, *meta, nil
+}
+
+// get reads an endpoint under /v1/ into a T. With an index above 0, it blocks until there is something newer.
+func get[T any](ctx context.Context, c *client, endpoint string, index uint64) (T, api.QueryMeta, error) {
+	return call(ctx, c, index, catalogHint, func(options *api.QueryOptions) (body T, meta *api.QueryMeta, err error) {
+		meta, err = c.api.Raw().Query("/v1/"+endpoint, &body, options)
+		return body, meta, err
+	})
 }
 
 // probe returns the index of the last change to any service or node. It asks the leader for the
 // services of no node, which takes no rights and costs the same in a catalog of any size.
 func (c *client) probe(ctx context.Context) (uint64, error) {
-	options, cancel := c.query(ctx, 0)
-	defer cancel()
-	options.NodeMeta, options.RequireConsistent = map[string]string{"muster-probe": "no-such-node"}, true
-	_, meta, err := c.api.Catalog().Services(options)
-	if err != nil {
-		return 0, explainAt(c.servers.Label(ctx), err)
+	_, meta, err := call(ctx, c, 0, catalogHint, func(options *api.QueryOptions) (map[string][]string, *api.QueryMeta, error) {
+		options.NodeMeta, options.RequireConsistent = map[string]string{"muster-probe": "no-such-node"}, true
+		return c.api.Catalog().Services(options)
+	})
+	return meta.LastIndex, err
+}
+
+// readNodes returns the catalog's nodes, or an error if none is visible.
+func (c *client) readNodes(ctx context.Context) ([]wireNode, error) {
+	nodes, _, err := get[[]wireNode](ctx, c, nodesPath, 0)
+	return nodes, cmp.Or(err, c.requireNodes(nodes))
+}
+
+// requireNodes returns an error for an empty list. Consul's servers are always in its catalog, and it answers a token
+// that lacks the right to see them with such a list.
+func (c *client) requireNodes(nodes []wireNode) error {
+	if len(nodes) == 0 {
+		return fmt.Errorf("no node is visible at %s: the ACL token lacks node:read, or the servers have only just started", c.servers)
 	}
-	return meta.LastIndex, nil
+	return nil
 }
 
 // fitsInURL rules out the names that Consul registers but then refuses in a path, or redirects
 // to another endpoint.
 func fitsInURL(name string) bool {
-	return name != "" && path.Clean("/"+name) == "/"+name && !strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) })
-}
-
-func (c *client) describe(err error) error { return explainAt(c.servers.String(), err) }
-
-func explainAt(address string, err error) error {
-	if status, ok := errors.AsType[api.StatusError](err); ok {
-		hint := ""
-		if status.Code == http.StatusForbidden {
-			hint = " (the ACL token is unknown, or lacks read access to services and nodes)"
-		}
-		return &refusal{address, status.Code, strings.TrimSpace(status.Body), hint}
-	}
-	return remote.Unreachable(address, err)
-}
-
-// refusal is an answer with an error status.
-type refusal struct {
-	address    string
-	status     int
-	text, hint string
-}
-
-func (r *refusal) Error() string {
-	return fmt.Sprintf("%s answered %d: %.200s%s", r.address, r.status, r.text, r.hint)
-}
-
-// lacksRights tells a token that may not do something from one that Consul does not know.
-func lacksRights(err error) bool {
-	r, ok := errors.AsType[*refusal](err)
-	return ok && r.status == http.StatusForbidden && !strings.Contains(r.text, "ACL not found")
+	return name != "" && path.Clean("/"+name) == "/"+name &&
+		!strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) })
 }

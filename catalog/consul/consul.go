@@ -9,9 +9,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"sync"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/remote"
 	"github.com/muster/muster/internal/model/mesh"
 )
 
@@ -34,32 +36,33 @@ type Options struct {
 	TLSServerName string `yaml:"tls_server_name"`
 }
 
+// source has a client for each kind of work. It is also the [mesh.Issuer] of Consul's authority, and the [auth.Consul]
+// that checks proxies' tokens.
 type source struct {
-	client, accessClient, trafficClient *client
-	prober                              *prober
-	// The source is the [mesh.Issuer] of Consul's authority.
-	*issuer
-	tokenChecker
+	client, accessClient, trafficClient, leafClient, tokenClient *client
+	prober                                                       *prober
+	// leafTurns keep the wait for a connection out of the timeout of a request for a leaf.
+	leafTurns *semaphore.Weighted
 }
 
 // New returns the source. It reads the files that the options name, and does not contact Consul.
 func New(options Options) (catalog.Source, error) {
-	client, err := newClient(options)
+	c, err := newClient(options)
 	if err == nil {
-		err = client.requireDefaultScope()
+		err = c.requireDefaultScope()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
-	accessClient, accessErr := client.withConnections(accessConnections)
-	leafClient, leafErr := client.withConnections(leafConnections)
-	tokenClient, tokenErr := client.withConnections(tokenConnections)
-	trafficClient, trafficErr := client.withConnections(trafficConnections)
-	prober, proberErr := newProber(client)
-	if err := cmp.Or(tokenErr, accessErr, leafErr, trafficErr, proberErr); err != nil {
+	access, accessErr := c.withConnections(accessConnections)
+	traffic, trafficErr := c.withConnections(trafficConnections)
+	leaves, leavesErr := c.withConnections(leafConnections)
+	tokens, tokensErr := c.withConnections(tokenConnections)
+	prober, proberErr := newProber(c)
+	if err := cmp.Or(accessErr, trafficErr, leavesErr, tokensErr, proberErr); err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
-	return source{client, accessClient, trafficClient, prober, newIssuer(leafClient), tokenChecker{tokenClient}}, nil
+	return source{c, access, traffic, leaves, tokens, prober, semaphore.NewWeighted(leafConnections)}, nil
 }
 
 func (source) Name() string { return "consul" }
@@ -74,30 +77,30 @@ func (c *client) location() catalog.Location {
 	return location
 }
 
+func (s source) clients() []*client {
+	return []*client{s.client, s.accessClient, s.trafficClient, s.leafClient, s.tokenClient, s.prober.client}
+}
+
+// Watch reads the roots and the intentions before the services, so that no service is reported ahead of its access rules.
 func (s source) Watch(ctx context.Context, sink catalog.Sink) {
-	defer s.client.closeIdleConnections()
-	defer s.accessClient.closeIdleConnections()
-	defer s.trafficClient.closeIdleConnections()
-	defer s.issuer.client.closeIdleConnections()
-	defer s.tokenChecker.client.closeIdleConnections()
-	defer s.prober.client.closeIdleConnections()
+	for _, c := range s.clients() {
+		defer c.closeIdleConnections()
+	}
 	services := newFollower(s.client, s.trafficClient, s.prober, sink)
 	if meshSink, ok := sink.(mesh.Sink); ok {
-		access := newAccessFollower(s.accessClient, meshSink)
-		services.access = access
-		attempt := func(ctx context.Context) error {
-			// An old state comes to count once an outage has had it served.
+		services.access = newAccessFollower(s.accessClient, meshSink)
+		load := func(ctx context.Context) error {
+			// A saved state is asked for at each attempt, since an outage may have put it into use.
 			if memory, ok := sink.(mesh.Memory); ok {
-				access.resume(memory.LastAccess())
+				services.access.resume(memory.LastAccess())
 			}
-			return s.prober.Attempt(ctx, access.load)
+			return services.access.load(ctx)
 		}
-		if !persist(ctx, attempt, sink.Fail) {
+		if !s.prober.ReadUntilGood(ctx, load, sink.Fail) {
 			return
 		}
-		var following sync.WaitGroup
-		defer following.Wait()
-		following.Go(func() { access.run(ctx) })
+		stop := remote.Start(ctx, services.access.run)
+		defer stop()
 	}
 	services.run(ctx)
 }

@@ -9,10 +9,11 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/remote"
+	"github.com/muster/muster/internal/problem"
 )
 
 const (
@@ -33,8 +34,9 @@ type crossDC struct {
 	client *client
 	wake   chan<- struct{}
 	// live is closed once long-lived requests may be opened.
-	live           chan struct{}
-	watches, reads chan struct{}
+	live chan struct{}
+	// watches limits the blocking queries, and reads all other requests.
+	watches, reads *semaphore.Weighted
 	running        sync.WaitGroup
 
 	mu         sync.Mutex
@@ -43,10 +45,15 @@ type crossDC struct {
 	// failed says that a read has failed since the last report. Unlike news, that is no word from Consul.
 	failed bool
 	// readsByDC lets a datacenter that hangs hold only half of the reads.
-	readsByDC map[string]chan struct{}
+	readsByDC map[string]*semaphore.Weighted
 }
 
 type crossDCService struct {
+	name catalog.ServiceName
+	// client asks the service's datacenter, and reads is that datacenter's share of the requests.
+	client client
+	reads  *semaphore.Weighted
+	// drop stops following it. answered is closed at its first answer or failure.
 	drop     context.CancelFunc
 	answered chan struct{}
 	entries  []*wireEntry
@@ -57,8 +64,9 @@ type crossDCService struct {
 
 func newCrossDC(c *client, wake chan<- struct{}) *crossDC {
 	return &crossDC{
-		client: c, wake: wake, live: make(chan struct{}), watches: make(chan struct{}, crossDCWatches), reads: make(chan struct{}, crossDCReads),
-		services: map[catalog.ServiceName]*crossDCService{}, unreported: map[catalog.ServiceName]bool{}, readsByDC: map[string]chan struct{}{},
+		client: c, wake: wake, live: make(chan struct{}),
+		watches: semaphore.NewWeighted(crossDCWatches), reads: semaphore.NewWeighted(crossDCReads), readsByDC: map[string]*semaphore.Weighted{},
+		services: map[catalog.ServiceName]*crossDCService{}, unreported: map[catalog.ServiceName]bool{},
 	}
 }
 
@@ -79,119 +87,119 @@ func (d *crossDC) want(ctx context.Context, names map[catalog.ServiceName]bool) 
 			continue
 		}
 		if d.readsByDC[name.Datacenter] == nil {
-			d.readsByDC[name.Datacenter] = make(chan struct{}, crossDCReads/2)
+			d.readsByDC[name.Datacenter] = semaphore.NewWeighted(crossDCReads / 2)
 		}
 		wanted, drop := context.WithCancel(ctx)
-		s, dcReads := &crossDCService{drop: drop, answered: make(chan struct{})}, d.readsByDC[name.Datacenter]
+		s := &crossDCService{name: name, client: *d.client, reads: d.readsByDC[name.Datacenter], drop: drop, answered: make(chan struct{})}
+		s.client.datacenter, s.client.wait = name.Datacenter, crossDCWait
 		d.services[name], answers = s, append(answers, s.answered)
-		d.running.Go(func() { d.follow(ctx, wanted, name, s, dcReads) })
+		d.running.Go(func() { d.follow(ctx, wanted, s) })
 	}
 	return answers
 }
 
-func (d *crossDC) follow(ctx, wanted context.Context, name catalog.ServiceName, s *crossDCService, dcReads chan struct{}) {
-	pace, retry := rate.NewLimiter(rate.Every(minQueryInterval), 2), remote.NewBackOff()
+// follow reads a service until wanted ends. Its requests end only with ctx, for the reason given at [crossDCWait].
+func (d *crossDC) follow(ctx, wanted context.Context, s *crossDCService) {
 	answered := sync.OnceFunc(func() { close(s.answered) })
 	var index uint64
-	for pace.Wait(wanted) == nil {
-		slots := []chan struct{}{d.watches}
-		if index == 0 || !tryAcquire(d.watches) {
-			if index > 0 && !remote.Sleep(wanted, crossDCPoll) {
-				return
-			}
-			if index, slots = 0, []chan struct{}{dcReads, d.reads}; !acquire(wanted, slots) {
-				return
-			}
+	repeat(wanted, func() error {
+		blocking, release, err := d.takeTurn(wanted, s, index > 0)
+		if err != nil {
+			return err
 		}
-		entries, newIndex, err := d.readConfirmed(ctx, name, index, s.entries)
-		suspicion := ""
-		if lost := missing(s.entries, entries); err == nil && len(lost) > 0 {
-			suspicion, err = d.findSuspicion(ctx, name.Datacenter, lost)
-		}
-		release(slots)
-		if index = max(newIndex, 1); err != nil {
+		if !blocking {
 			index = 0
 		}
-		d.record(name, s, entries, suspicion, err)
+		entries, newIndex, err := s.readConfirmed(ctx, index)
+		suspicion := ""
+		if lost := missing(s.entries, entries); err == nil && len(lost) > 0 {
+			suspicion, err = s.findSuspicion(ctx, lost)
+		}
+		release()
+		index = nextIndex(newIndex, err)
+		d.record(s, entries, suspicion, err)
 		answered()
-		if err != nil {
-			remote.Sleep(wanted, retry.NextBackOff())
-			continue
+		if err == nil {
+			select {
+			case <-d.live:
+			case <-wanted.Done():
+			}
 		}
-		retry.Reset()
-		select {
-		case <-d.live:
-		case <-wanted.Done():
+		return err
+	})
+}
+
+// takeTurn waits until a service may be read. One that is up to date gets a blocking query if any is free, and else
+// waits for its next poll.
+func (d *crossDC) takeTurn(ctx context.Context, s *crossDCService, upToDate bool) (blocking bool, release func(), err error) {
+	if upToDate {
+		blocking = d.watches.TryAcquire(1)
+		if blocking {
+			return true, func() { d.watches.Release(1) }, nil
 		}
+		remote.Sleep(ctx, crossDCPoll)
 	}
+	if err := s.reads.Acquire(ctx, 1); err != nil {
+		return false, nil, err
+	}
+	if err := d.reads.Acquire(ctx, 1); err != nil {
+		s.reads.Release(1)
+		return false, nil, err
+	}
+	return false, func() { s.reads.Release(1); d.reads.Release(1) }, nil
 }
 
 var errNoNodes = errors.New("no node is visible there: the ACL token lacks node:read, or the servers have only just started")
 
-// readConfirmed believes no loss and no fall of the index that a blocking query reports. Consul's
-// streaming backend answers those from the agent's own view, which is empty, with index 1, while
-// it has no snapshot. A read that does not block goes to the servers.
-func (d *crossDC) readConfirmed(ctx context.Context, name catalog.ServiceName, index uint64, before []*wireEntry) ([]*wireEntry, uint64, error) {
+// readConfirmed reads the service, and checks with the servers any removal or fall of the index that a blocking query reports.
+// Consul's streaming backend answers such a query from the agent's own view, which is empty, with index 1, while it has no snapshot.
+func (s *crossDCService) readConfirmed(ctx context.Context, index uint64) ([]*wireEntry, uint64, error) {
 	if index > 0 {
-		entries, newIndex, err := d.read(ctx, name, index, false)
-		if err != nil || newIndex >= index && len(missing(before, entries)) == 0 {
+		entries, newIndex, err := s.read(ctx, index)
+		if err != nil || newIndex >= index && len(missing(s.entries, entries)) == 0 {
 			return entries, newIndex, err
 		}
 	}
-	return d.read(ctx, name, 0, len(before) > 0)
+	entries, newIndex, err := s.read(ctx, 0)
+	if err != nil || len(entries) > 0 || len(s.entries) == 0 {
+		return entries, newIndex, err
+	}
+	nodes, _, err := get[[]wireNode](ctx, &s.client, nodesPath, 0)
+	if err == nil && len(nodes) == 0 {
+		err = errNoNodes
+	}
+	return nil, newIndex, err
 }
 
 // read asks for what Consul's own proxies dial: the service's proxies and its Connect-native instances.
-func (d *crossDC) read(ctx context.Context, name catalog.ServiceName, index uint64, hadAny bool) (entries []*wireEntry, newIndex uint64, err error) {
-	ctx, stop := context.WithTimeout(ctx, requestTimeout+crossDCWait*time.Duration(min(index, 1))) //nolint:gosec // It is 0 or 1.
-	defer stop()
-	options, cancel := d.client.query(ctx, index)
-	defer cancel()
-	options.Datacenter, options.WaitTime = name.Datacenter, min(options.WaitTime, crossDCWait)
-	meta, err := d.client.api.Raw().Query("/v1/health/connect/"+name.Name, &entries, options)
-	if err != nil {
-		return nil, 0, d.client.describe(err)
-	}
-	entries = slices.DeleteFunc(entries, func(entry *wireEntry) bool {
-		if entry == nil {
-			return true
-		}
+func (s *crossDCService) read(ctx context.Context, index uint64) ([]*wireEntry, uint64, error) {
+	entries, meta, err := get[[]*wireEntry](ctx, &s.client, "health/connect/"+s.name.Name, index)
+	return slices.DeleteFunc(withoutNulls(entries), func(entry *wireEntry) bool {
 		service, ok := owner(&entry.Service)
-		return !ok || service != name.Name
-	})
-	if hadAny && len(entries) == 0 {
-		var nodes []wireNode
-		options.WaitIndex = 0
-		if _, err := d.client.api.Raw().Query("/v1/catalog/nodes", &nodes, options); err != nil {
-			return nil, 0, d.client.describe(err)
-		} else if len(nodes) == 0 {
-			return nil, 0, errNoNodes
-		}
-	}
-	return entries, meta.LastIndex, nil
+		return !ok || service != s.name.Name
+	}), meta.LastIndex, err
 }
 
-// findSuspicion returns a sign that the losses may be false, if there is one.
-func (d *crossDC) findSuspicion(ctx context.Context, datacenter string, lost []*wireEntry) (suspicion string, err error) {
-	there := *d.client
-	there.datacenter = datacenter
-	if fallen, err := there.indexFell(ctx, lost, 0); fallen || err != nil {
-		return "the index of datacenter " + datacenter + " has fallen", err
+// findSuspicion says why the lost registrations may not be gone, if there is a reason.
+func (s *crossDCService) findSuspicion(ctx context.Context, lost []*wireEntry) (suspicion string, err error) {
+	if fallen, err := s.client.indexFell(ctx, lost, 0); fallen || err != nil {
+		return "the index of datacenter " + s.name.Datacenter + " has fallen", err
 	}
-	if hidden, _ := there.hiddenByACLs(ctx, lost); hidden {
+	if hidden, _ := s.client.hiddenByACLs(ctx, lost); hidden {
 		return suspectRights, nil
 	}
 	return "", nil
 }
 
-func (d *crossDC) record(name catalog.ServiceName, s *crossDCService, entries []*wireEntry, suspicion string, err error) {
+// record keeps the outcome of a read for the next update. A failure leaves the last entries in use.
+func (d *crossDC) record(s *crossDCService, entries []*wireEntry, suspicion string, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if s.err = err; err == nil {
+	s.err, d.failed = err, d.failed || err != nil
+	if err == nil {
 		s.entries, s.suspicion = entries, cmp.Or(s.suspicion, suspicion)
-		d.unreported[name] = true
+		d.unreported[s.name] = true
 	}
-	d.failed = d.failed || err != nil
 	remote.Signal(d.wake)
 }
 
@@ -240,37 +248,7 @@ func (d *crossDC) addTo(update *catalog.Update, rules centralConfig) {
 		}
 	}
 	for _, datacenter := range slices.Sorted(maps.Keys(causes)) {
-		update.Problems = append(update.Problems, catalog.Problem{
-			Subject: "datacenter " + datacenter, Cause: causes[datacenter],
-			Fix: "restore the way to it, or correct its name; until then the instances that were last seen there stay in use",
-		})
-	}
-}
-
-func tryAcquire(slots chan struct{}) bool {
-	select {
-	case slots <- struct{}{}:
-		return true
-	default:
-		return false
-	}
-}
-
-// acquire takes a slot of each, or none.
-func acquire(ctx context.Context, all []chan struct{}) bool {
-	for i, slots := range all {
-		select {
-		case slots <- struct{}{}:
-		case <-ctx.Done():
-			release(all[:i])
-			return false
-		}
-	}
-	return true
-}
-
-func release(all []chan struct{}) {
-	for _, slots := range all {
-		<-slots
+		update.Problems = append(update.Problems, problem.Error(catalog.Subject{Kind: "datacenter", Name: datacenter}, "", causes[datacenter],
+			"restore the way to it, or correct its name; until then the instances that were last seen there stay in use"))
 	}
 }

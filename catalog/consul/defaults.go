@@ -32,7 +32,7 @@ func (d *wireDefaults) proxyConfig() wireConfig {
 // upstreamOverride is what a caller's service-defaults say of one local destination alone.
 func (d *wireDefaults) upstreamOverride(name string) (found wireConfig) {
 	for _, override := range d.UpstreamConfig.Overrides {
-		if override.text("Name") == name && override.text("Peer") == "" && cmp.Or(override.text("Namespace"), "default") == "default" {
+		if override.text("Name") == name && override.text("Peer") == "" && isDefaultScope(override.text("Namespace")) {
 			found = override
 		}
 	}

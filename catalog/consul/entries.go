@@ -5,13 +5,9 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/consul/api"
-	"golang.org/x/time/rate"
-
-	"github.com/muster/muster/catalog/internal/remote"
 )
 
 var entryKinds = [...]string{
@@ -19,8 +15,8 @@ var entryKinds = [...]string{
 	api.MeshConfig, api.APIGateway, api.ExportedServices, api.SamenessGroup,
 }
 
-// absentKindPause is how long it takes to notice that an upgrade has brought a kind.
-const absentKindPause = 5 * time.Minute
+// unknownKindPause is how long it takes to notice that an upgrade has brought a kind.
+const unknownKindPause = 5 * time.Minute
 
 type entryKey struct{ kind, name string }
 
@@ -60,101 +56,57 @@ func (e entries) defaults(name string) *wireConfigEntry {
 }
 
 func (e entries) hasChain(name string) bool {
-	return cmp.Or(e[entryKey{api.ServiceRouter, name}], e[entryKey{api.ServiceSplitter, name}], e[entryKey{api.ServiceResolver, name}]) != nil
+	return e.of(api.ServiceRouter, name) != noEntry || e.of(api.ServiceSplitter, name) != noEntry ||
+		e.of(api.ServiceResolver, name) != noEntry
 }
 
-// entryQueries has a blocking query for each kind: Consul has none for all.
+// entryQueries has a blocking query for each kind of entry, as Consul has none for all.
 type entryQueries struct {
-	queries [len(entryKinds)]blockingQuery[[]*wireConfigEntry]
-	lists   [len(entryKinds)][]*wireConfigEntry
+	queryGroup
+	byKind [len(entryKinds)]blockingQuery[[]*wireConfigEntry]
+	// lists are the last answers that were taken.
+	lists [len(entryKinds)][]*wireConfigEntry
 }
 
-func newEntryQueries() *entryQueries {
-	e := &entryQueries{}
+func newEntryQueries(c *client, wake chan<- struct{}) *entryQueries {
+	e := &entryQueries{queryGroup: queryGroup{client: c, wake: wake, stop: func() {}}}
 	for i, kind := range entryKinds {
-		e.queries[i].path = "config/" + kind
+		e.byKind[i].path, e.all = "config/"+kind, append(e.all, &e.byKind[i])
 	}
 	return e
 }
 
-func isAbsentKind(err error) bool {
-	return err != nil && strings.Contains(err.Error(), "invalid config entry kind")
-}
-
 // read reads each list anew, without blocking.
-func (e *entryQueries) read(ctx context.Context, c *client) error {
-	for i := range e.queries {
-		e.queries[i].reset()
-		if err := e.queries[i].read(ctx, c); err != nil && !isAbsentKind(err) {
+func (e *entryQueries) read(ctx context.Context) error {
+	for i := range e.byKind {
+		e.byKind[i].reset()
+		if err := e.byKind[i].read(ctx, e.client); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (e *entryQueries) follow(ctx context.Context, c *client, wake chan<- struct{}) {
-	var running sync.WaitGroup
-	for i := range e.queries {
-		running.Go(func() {
-			f, pace, retry := &e.queries[i], rate.NewLimiter(rate.Every(minQueryInterval), 2), remote.NewBackOff()
-			for pace.Wait(ctx) == nil {
-				switch err := f.failure(); {
-				case isAbsentKind(err):
-					remote.Sleep(ctx, absentKindPause)
-				case err != nil:
-					remote.Sleep(ctx, retry.NextBackOff())
-				default:
-					retry.Reset()
-				}
-				_ = f.read(ctx, c) // The feed keeps the error.
-				remote.Signal(wake)
-			}
-		})
-	}
-	running.Wait()
-}
-
-func (e *entryQueries) reset() {
-	for i := range e.queries {
-		e.queries[i].reset()
-	}
-}
-
-// take returns the newest of all lists, if any has been read since the last call.
-func (e *entryQueries) take() (all entries, ok bool) {
-	for i := range e.queries {
-		if list := e.queries[i].take(); list != nil {
-			e.lists[i], ok = list.body, true
-			// This kind takes a right that Muster has no other use for.
-			if list.filtered && entryKinds[i] == api.ExportedServices {
-				e.lists[i] = append(e.lists[i], &wireConfigEntry{Name: "default", hidden: true})
-			}
-			for _, entry := range e.lists[i] {
-				if entry != nil {
-					entry.Kind = entryKinds[i]
-				}
-			}
+// take returns all entries, or nil if no list has been read since the last call.
+func (e *entryQueries) take() (all entries) {
+	for i, kind := range entryKinds {
+		answer := e.byKind[i].take()
+		if answer == nil {
+			continue
+		}
+		all, e.lists[i] = entries{}, withoutNulls(answer.body)
+		// This kind takes a right that Muster has no other use for.
+		if answer.filtered && kind == api.ExportedServices {
+			e.lists[i] = append(e.lists[i], &wireConfigEntry{Name: "default", hidden: true})
+		}
+		for _, entry := range e.lists[i] {
+			entry.Kind = kind
 		}
 	}
-	if !ok {
-		return nil, false
-	}
-	all = entries{}
-	for _, list := range e.lists {
-		for _, entry := range list {
-			if entry != nil {
-				all[keyOf(entry)] = entry
-			}
+	if all != nil {
+		for _, entry := range slices.Concat(e.lists[:]...) {
+			all[keyOf(entry)] = entry
 		}
 	}
-	return all, true
-}
-
-func (e *entryQueries) failure() error {
-	for i := range e.queries {
-		if err := e.queries[i].failure(); err != nil && !isAbsentKind(err) {
-			return err
-		}
-	}
-	return nil
+	return all
 }

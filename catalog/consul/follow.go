@@ -3,7 +3,6 @@ package consul
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -11,14 +10,6 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/remote"
-)
-
-const (
-	// rescanBatch is small, so that news never waits long behind a sweep.
-	rescanBatch = 4 * parallelReads
-	// rescanDelay is for a sweep that will probably find nothing, as the change is accounted for. The
-	// change gets to the proxies first, and a burst of them shares one sweep.
-	rescanDelay = 200 * time.Millisecond
 )
 
 // follower keeps the mirror true. It compares answers with the mirror only between its own reads,
@@ -31,6 +22,8 @@ type follower struct {
 	rescan  rescan
 	traffic *trafficFollower
 	prober  *prober
+	// wake is signalled after each answer to a blocking query or a probe.
+	wake chan struct{}
 	// access is nil for a sink that has no use for intentions.
 	access *accessFollower
 	// token is the one that the feeds were opened with. Any client may have reloaded it since.
@@ -55,26 +48,18 @@ type follower struct {
 	aclsOff bool
 }
 
-// rescan is the search for edits in place, which shows only in per-node and per-service answers.
-type rescan struct {
-	wanted       bool
-	nodes, names []string
-	// busy is the time that the last sweep has cost Consul. The next one leaves it as long a rest.
-	busy      time.Duration
-	restUntil time.Time
-}
-
 func newFollower(c, trafficClient *client, p *prober, sink catalog.Sink) *follower {
-	return &follower{client: c, prober: p, sink: sink, queries: newCatalogQueries(), store: newStore(), traffic: newTrafficFollower(trafficClient, sink)}
+	wake := make(chan struct{}, 1)
+	return &follower{client: c, prober: p, sink: sink, wake: wake, traffic: newTrafficFollower(trafficClient, sink, wake)}
 }
 
 func (f *follower) run(ctx context.Context) {
 	defer f.traffic.wait()
-	if !persist(ctx, func(ctx context.Context) error { return f.prober.Attempt(ctx, f.load) }, f.sink.Fail) {
+	if !f.prober.ReadUntilGood(ctx, f.load, f.sink.Fail) {
 		return
 	}
-	defer f.prober.start(ctx, f.queries.wake)()
-	f.queries.start(ctx, f.client)
+	defer f.prober.start(ctx, f.wake)()
+	f.queries.start(ctx)
 	defer func() { f.queries.stop() }()
 	f.traffic.start(ctx)
 	for retry := remote.NewBackOff(); ctx.Err() == nil; {
@@ -87,7 +72,8 @@ func (f *follower) run(ctx context.Context) {
 			remote.Sleep(ctx, retry.NextBackOff())
 			continue
 		}
-		if retry.Reset(); idle {
+		retry.Reset()
+		if idle {
 			f.awaitWork(ctx)
 		}
 	}
@@ -96,7 +82,7 @@ func (f *follower) run(ctx context.Context) {
 // load makes the first, complete read.
 func (f *follower) load(ctx context.Context) error {
 	f.client.token.Reload()
-	f.queries, f.store, f.nodes, f.token = newCatalogQueries(), newStore(), nil, f.client.token.Value()
+	f.queries, f.store, f.nodes, f.token = newCatalogQueries(f.client, f.wake), newStore(), nil, f.client.token.Value()
 	if err := f.queries.nodes.read(ctx, f.client); err != nil {
 		return err
 	}
@@ -125,7 +111,7 @@ func (f *follower) step(ctx context.Context) (idle bool, err error) {
 	f.client.token.Reload()
 	if f.client.token.Value() != f.token {
 		f.token = f.client.token.Value()
-		f.queries.restart(ctx, f.client)
+		f.queries.restart(ctx)
 		f.traffic.restart(ctx)
 	}
 	if err := f.compareAnswers(); err != nil {
@@ -133,8 +119,7 @@ func (f *follower) step(ctx context.Context) (idle bool, err error) {
 	}
 	maps.Copy(f.store.unreported, f.store.agentChecks.refresh(ctx, f.client))
 	f.planRescan()
-	rescanning := len(f.rescan.nodes)+len(f.rescan.names) > 0
-	if len(f.store.stale) == 0 && !rescanning {
+	if len(f.store.stale) == 0 && !f.rescan.running() {
 		return true, nil
 	}
 	if len(f.store.stale) > 0 {
@@ -144,7 +129,7 @@ func (f *follower) step(ctx context.Context) (idle bool, err error) {
 		f.report(ctx, nil)
 	}
 	// A sweep goes on beside other work, so that steady churn cannot starve it.
-	if rescanning {
+	if f.rescan.running() {
 		err = f.continueRescan(ctx)
 	}
 	return false, err
@@ -162,14 +147,14 @@ func (f *follower) compareAnswers() error {
 		f.nodes, f.nodesUnreported = nodes.body, true
 		f.store.compareNodes(nodes.body)
 	}
-	if err := f.requireNodes(f.nodes); err != nil {
+	if err := f.client.requireNodes(f.nodes); err != nil {
 		return err
 	}
 	if names := f.queries.names.take(); names != nil {
 		f.noteFall(names.fell)
 		f.store.compareNames(names.body)
-		if later := time.Now().Add(rescanDelay); len(f.store.stale) > 0 && !f.rescan.wanted && later.After(f.rescan.restUntil) {
-			f.rescan.restUntil = later
+		if len(f.store.stale) > 0 && !f.rescan.wanted && time.Until(f.rescan.restUntil) < rescanDelay {
+			f.rescan.restUntil = time.Now().Add(rescanDelay)
 		}
 		f.rescan.wanted, f.owesUpdate = true, true
 	}
@@ -194,81 +179,28 @@ func hasNewNode(before, after []wireNode) bool {
 	return slices.ContainsFunc(after, func(node wireNode) bool { return !known[node.Node] })
 }
 
-// requireNodes tells blindness from an empty catalog: Consul's servers are always in its catalog,
-// and it answers missing rights with an empty list.
-func (f *follower) requireNodes(nodes []wireNode) error {
-	if len(nodes) == 0 {
-		return fmt.Errorf("no node is visible at %s: the ACL token lacks node:read, or the servers have only just started", f.client.servers)
-	}
-	return nil
-}
-
-// planRescan goes by node or by name, whichever takes fewer requests.
-func (f *follower) planRescan() {
-	s := &f.rescan
-	if !s.wanted || len(s.nodes)+len(s.names) > 0 || time.Now().Before(s.restUntil) {
-		return
-	}
-	*s = rescan{}
-	oddNode := slices.ContainsFunc(f.nodes, func(node wireNode) bool { return !fitsInURL(node.Node) })
-	if oddNode || len(f.store.byName) < len(f.nodes) {
-		s.names = slices.Collect(maps.Keys(f.store.byName))
-		return
-	}
-	for _, node := range f.nodes {
-		s.nodes = append(s.nodes, node.Node)
-	}
-}
-
-func (f *follower) continueRescan(ctx context.Context) error {
-	s, start := &f.rescan, time.Now()
-	names := s.names[:min(rescanBatch, len(s.names))]
-	if err := f.readServices(ctx, names); err != nil {
-		return err
-	}
-	nodes := s.nodes[:min(rescanBatch, len(s.nodes))]
-	if err := readEach(ctx, f.client, "catalog/node-services/", nodes, f.store.compareNodeServices); err != nil {
-		return err
-	}
-	s.names, s.nodes = s.names[len(names):], s.nodes[len(nodes):]
-	s.busy += time.Since(start)
-	s.restUntil = time.Now().Add(s.busy)
-	return nil
-}
-
-// readEach applies the answers only if all of them arrive.
-func readEach[T any](ctx context.Context, c *client, path string, names []string, apply func(string, T)) error {
-	answers, err := remote.ReadAll(ctx, parallelReads, names, func(ctx context.Context, name string) (answer T, err error) {
-		if fitsInURL(name) {
-			answer, _, err = get[T](ctx, c, path+name, 0)
-		}
-		return answer, err
-	})
-	if err != nil {
-		return err
-	}
-	for i, name := range names {
-		apply(name, answers[i])
-	}
-	return nil
-}
-
 func (f *follower) report(ctx context.Context, err error) {
-	if f.traffic.refresh(ctx, f.store); ctx.Err() != nil {
+	f.traffic.refresh(ctx, f.store)
+	if ctx.Err() != nil {
 		return
 	}
 	err = cmp.Or(err, f.queries.failure(), f.traffic.failure())
 	f.prober.Note(err)
 	confirm, probeErr := f.prober.Take()
-	if err = cmp.Or(probeErr, err); confirm && err == nil && f.reopenIfStuck(ctx) {
-		f.owesUpdate = true
+	err = cmp.Or(probeErr, err)
+	if confirm && err == nil {
+		reopened := f.reopenIfStuck(ctx)
+		f.owesUpdate = f.owesUpdate || !reopened
 	}
-	if len(f.store.unreported) > 0 || f.traffic.hasChanges() || err == nil && (f.nodesUnreported || f.owesUpdate || f.traffic.hasNewProblems()) {
+	// Changes of services go out even while Consul fails. Anything less waits, since it would tell the sink that all is well.
+	minorChange := f.nodesUnreported || f.owesUpdate || f.traffic.hasNewProblems()
+	if len(f.store.unreported) > 0 || f.traffic.hasChanges() || err == nil && minorChange {
 		update := f.takeUpdate()
 		update.Failing = err != nil
 		f.sink.Update(update)
 	}
-	if f.owesUpdate = err != nil; f.owesUpdate {
+	f.owesUpdate = err != nil
+	if f.owesUpdate {
 		f.aclsOff = false
 		f.sink.Fail(err)
 	}
@@ -276,17 +208,18 @@ func (f *follower) report(ctx context.Context, err error) {
 
 // reopenIfStuck opens the blocking queries anew if they have slept through a change for two beats, as
 // on a connection that has died unseen, or above an index that has fallen.
-func (f *follower) reopenIfStuck(ctx context.Context) bool {
-	at, before := max(f.queries.names.blockedAt(), f.queries.nodes.blockedAt()), f.laggingAt
-	if f.laggingAt = 0; at == 0 || at == f.prober.index.Load() {
-		return true
-	}
-	if at != before {
+func (f *follower) reopenIfStuck(ctx context.Context) (reopened bool) {
+	at, before := max(f.queries.names.index.Load(), f.queries.nodes.index.Load()), f.laggingAt
+	f.laggingAt = 0
+	switch {
+	case at == 0 || at == f.prober.index.Load():
+		return false
+	case at != before:
 		f.laggingAt = at
-		return true
+		return false
 	}
-	f.queries.restart(ctx, f.client)
-	return false
+	f.queries.restart(ctx)
+	return true
 }
 
 func (f *follower) takeUpdate() catalog.Update {
@@ -314,11 +247,11 @@ func (f *follower) awaitWork(ctx context.Context) {
 	if until, wanted := f.store.agentChecks.untilRead(); wanted {
 		pause = min(pause, until)
 	}
-	trafficNews, trafficRetry := f.traffic.wakeups()
+	if f.traffic != nil && f.traffic.err != nil {
+		pause = min(pause, time.Until(f.traffic.retryAt))
+	}
 	select {
-	case <-trafficNews:
-	case <-trafficRetry:
-	case <-f.queries.wake:
+	case <-f.wake:
 	case <-time.After(pause):
 	case <-ctx.Done():
 	}

@@ -63,7 +63,7 @@ func (m *ingressMapping) servicesOf(listener wireIngressListener) (services []wi
 }
 
 func (m *ingressMapping) add(listener wireIngressListener, service wireIngressService) error {
-	if cmp.Or(service.Namespace, "default") != "default" || cmp.Or(service.Partition, "default") != "default" {
+	if !isDefaultScope(service.Namespace) || !isDefaultScope(service.Partition) {
 		return fmt.Errorf("%s/%s is a Consul Enterprise partition or namespace, which is not supported", service.Partition, service.Namespace)
 	}
 	port := uint16(listener.Port) //nolint:gosec // The caller has checked it.

@@ -42,14 +42,13 @@ func (j *wireJWT) required() bool { return j != nil && len(j.Providers) > 0 }
 func plainName(name string) bool { return name != "" && !strings.Contains(name, "/") }
 
 // coversDefault is for a namespace or a partition.
-func coversDefault(scope string) bool {
-	return scope == "" || scope == "default" || scope == mesh.Anyone
-}
+func coversDefault(scope string) bool { return isDefaultScope(scope) || scope == mesh.Anyone }
 
 // rank is lower for the intention that Consul prefers, among those with one destination name.
 func (p wireParties) rank() (rank int) {
 	for _, vague := range []bool{p.DestinationNS == mesh.Anyone, p.SourceNS == mesh.Anyone, p.SourceName == mesh.Anyone, p.SourceSamenessGroup != ""} {
-		if rank *= 2; vague {
+		rank *= 2
+		if vague {
 			rank++
 		}
 	}

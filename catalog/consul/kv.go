@@ -5,10 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"sync"
+	"slices"
 
 	"github.com/hashicorp/consul/api"
-	"golang.org/x/time/rate"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/remote"
@@ -47,37 +46,37 @@ func (kv *KV) WatchPrefix(ctx context.Context, prefix string, report func(values
 	var last kvState
 	load := func(ctx context.Context) (err error) {
 		kv.client.token.Reload()
-		last.values, last.index, err = kv.read(ctx, prefix, 0)
+		last, err = kv.read(ctx, prefix, 0)
 		return err
 	}
-	if !persist(ctx, func(ctx context.Context) error { return kv.prober.Attempt(ctx, load) }, func(err error) { report(nil, err) }) {
+	if !kv.prober.ReadUntilGood(ctx, load, func(err error) { report(nil, err) }) {
 		return
 	}
-	if report(last.values, nil); ctx.Err() != nil {
+	report(last.values, nil)
+	if ctx.Err() != nil {
 		return
 	}
 
-	beats, readings := make(chan struct{}, 1), make(chan kvReading)
-	defer kv.prober.start(ctx, beats)()
-	var following sync.WaitGroup
-	defer following.Wait()
+	probed, readings := make(chan struct{}, 1), make(chan kvReading)
+	defer kv.prober.start(ctx, probed)()
 	index := max(last.index, 1)
-	following.Go(func() { kv.follow(ctx, prefix, index, readings) })
+	defer remote.Start(ctx, func(ctx context.Context) { kv.follow(ctx, prefix, index, readings) })()
 	for failing := false; ; {
 		select {
 		case read := <-readings:
 			kv.prober.Note(read.err)
-			if failing = read.err != nil; failing {
+			failing = read.err != nil
+			if failing {
 				report(nil, read.err)
 				continue
 			}
-			if last.lostKeysUnwritten(read.values, read.index) {
+			if last.lostKeysUnwritten(read.kvState) {
 				report(nil, remote.SuspectError("keys vanished with no rise of its index"))
 			}
 			// The values count even under an unchanged index, as after a snapshot restore.
 			last = read.kvState
 			report(last.values, nil)
-		case <-beats:
+		case <-probed:
 			if confirm, probeErr := kv.prober.Take(); probeErr != nil {
 				report(nil, probeErr)
 			} else if confirm && !failing {
@@ -95,28 +94,22 @@ type kvReading struct {
 }
 
 func (kv *KV) follow(ctx context.Context, prefix string, index uint64, readings chan<- kvReading) {
-	pace, retry := rate.NewLimiter(rate.Every(minQueryInterval), 2), remote.NewBackOff()
-	for pace.Wait(ctx) == nil {
-		values, newIndex, err := kv.readWithCurrentToken(ctx, prefix, index)
-		// After a failure Consul may come back with a lower index, on which a query would block unaware.
-		if err != nil || newIndex < index {
+	repeat(ctx, func() error {
+		state, err := kv.readWithCurrentToken(ctx, prefix, index)
+		if state.index < index {
 			index = 0
 		} else {
-			index = max(newIndex, 1)
+			index = nextIndex(state.index, err)
 		}
 		if errors.Is(err, errNewToken) || ctx.Err() != nil {
-			continue
+			return nil
 		}
 		select {
-		case readings <- kvReading{kvState{values, newIndex}, err}:
+		case readings <- kvReading{state, err}:
 		case <-ctx.Done():
 		}
-		if err == nil {
-			retry.Reset()
-		} else {
-			remote.Sleep(ctx, retry.NextBackOff())
-		}
-	}
+		return err
+	})
 }
 
 type kvState struct {
@@ -126,10 +119,10 @@ type kvState struct {
 
 // lostKeysUnwritten goes by the fact that deleting a key raises the index of its prefix. That the index falls
 // proves nothing alone: it does when Consul forgets old deletions.
-func (s kvState) lostKeysUnwritten(values map[string][]byte, index uint64) bool {
+func (s kvState) lostKeysUnwritten(next kvState) bool {
 	for key := range s.values {
-		if _, kept := values[key]; !kept {
-			return index <= s.index
+		if _, kept := next.values[key]; !kept {
+			return next.index <= s.index
 		}
 	}
 	return false
@@ -139,69 +132,67 @@ var errNewToken = errors.New("the token has changed")
 
 // readWithCurrentToken gives up when the token changes, since what another token sees changes with
 // no change of index.
-func (kv *KV) readWithCurrentToken(ctx context.Context, prefix string, index uint64) (map[string][]byte, uint64, error) {
-	// On an error the old token stays, and Consul says if it is no good.
-	rotated := kv.client.token.Reload()
+func (kv *KV) readWithCurrentToken(ctx context.Context, prefix string, index uint64) (kvState, error) {
+	rotated, changed := kv.client.token.Reload(), false
 	if rotated {
 		index = 0
 	}
-	var watching sync.WaitGroup
-	reading, stop := context.WithCancel(ctx)
-	changed := false
-	watching.Go(func() {
-		defer stop()
-		for !changed && remote.Sleep(reading, remote.TokenInterval) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := remote.Start(ctx, func(ctx context.Context) {
+		defer cancel()
+		for !changed && remote.Sleep(ctx, remote.TokenInterval) {
 			changed = kv.client.token.Reload()
 		}
 	})
-	values, newIndex, err := kv.read(reading, prefix, index)
+	state, err := kv.read(ctx, prefix, index)
 	stop()
-	if watching.Wait(); changed {
-		return nil, 0, errNewToken
+	if changed {
+		return kvState{}, errNewToken
 	}
-	return values, newIndex, err
+	return state, err
 }
 
-// read tells an empty prefix from missing rights. Consul lists nothing in both cases, but refuses
+// read lists a prefix, and tells an empty one from missing rights. Consul lists nothing in both cases, but refuses
 // to read a single key in the second.
-func (kv *KV) read(ctx context.Context, prefix string, index uint64) (map[string][]byte, uint64, error) {
-	values, newIndex, err := kv.list(ctx, prefix, index)
-	if err != nil || len(values) > 0 {
-		return values, newIndex, err
+func (kv *KV) read(ctx context.Context, prefix string, index uint64) (kvState, error) {
+	state, err := kv.list(ctx, prefix, index)
+	if err != nil || len(state.values) > 0 {
+		return state, err
 	}
-	probe, cancel := kv.client.query(ctx, 0)
-	defer cancel()
-	if _, _, err := kv.client.api.KV().Get(prefix, probe); err != nil {
-		return nil, 0, kv.describe(prefix, err)
+	_, _, err = call(ctx, kv.client, 0, "", func(options *api.QueryOptions) (*api.KVPair, *api.QueryMeta, error) {
+		return kv.client.api.KV().Get(prefix, options)
+	})
+	if err != nil {
+		return kvState{}, kv.describe(prefix, err)
 	}
 	// The rights may be newer than the first list.
 	return kv.list(ctx, prefix, 0)
 }
 
-func (kv *KV) list(ctx context.Context, prefix string, index uint64) (map[string][]byte, uint64, error) {
-	query, cancel := kv.client.query(ctx, index)
-	defer cancel()
-	pairs, meta, err := kv.client.api.KV().List(prefix, query)
-	if err != nil {
-		return nil, 0, kv.describe(prefix, err)
+func (kv *KV) list(ctx context.Context, prefix string, index uint64) (kvState, error) {
+	pairs, meta, err := call(ctx, kv.client, index, "", func(options *api.QueryOptions) (api.KVPairs, *api.QueryMeta, error) {
+		return kv.client.api.KV().List(prefix, options)
+	})
+	switch {
+	case err != nil:
+		return kvState{}, kv.describe(prefix, err)
+	case slices.Contains(pairs, nil):
+		return kvState{}, fmt.Errorf("%s listed a null entry under %s", kv.client.servers, prefix)
+	case len(pairs) == 0 && meta.LastIndex == 0:
+		// Consul's own 404 has an index. One without is from something in front of it.
+		return kvState{}, fmt.Errorf("%s listed nothing under %s and gave no index, so it does not answer as Consul does", kv.client.servers, prefix)
 	}
 	values := make(map[string][]byte, len(pairs))
 	for _, pair := range pairs {
-		if pair == nil {
-			return nil, 0, fmt.Errorf("%s listed a null entry under %s", kv.client.servers, prefix)
-		}
 		values[pair.Key] = pair.Value
 	}
-	// Consul's own 404 has an index. One without is from something in front of it.
-	if len(values) == 0 && meta.LastIndex == 0 {
-		return nil, 0, fmt.Errorf("%s listed nothing under %s and gave no index, so it does not answer as Consul does", kv.client.servers, prefix)
-	}
-	return values, meta.LastIndex, nil
+	return kvState{values, meta.LastIndex}, nil
 }
 
+// describe names the missing right in a 403.
 func (kv *KV) describe(prefix string, err error) error {
-	if status, ok := errors.AsType[api.StatusError](err); ok && status.Code == http.StatusForbidden {
+	if remote.StatusOf(err) == http.StatusForbidden {
 		return fmt.Errorf("%s answered 403: the ACL token is unknown, or lacks read access to key_prefix %q", kv.client.servers, prefix)
 	}
-	return kv.client.describe(err)
+	return err
 }

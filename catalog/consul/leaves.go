@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/model/mesh"
@@ -15,65 +17,62 @@ import (
 // leafConnections are enough to reach Consul's default limit of 50 signatures a second.
 const leafConnections = 2
 
-// issuer holds no blocking query. Consul 1.7 renews a cached leaf by itself, and later versions
-// do when it is read, so the newest one is always a plain read away.
-type issuer struct {
-	client *client
-	// turns keep the wait for a connection out of a request's timeout.
-	turns chan struct{}
-}
+type wireLeaf struct{ CertPEM, PrivateKeyPEM string }
 
 var _ mesh.Issuer = source{}
 
-func newIssuer(c *client) *issuer {
-	return &issuer{client: c, turns: make(chan struct{}, leafConnections)}
-}
-
-func (i *issuer) Issue(ctx context.Context, id mesh.Identity, token string) (mesh.Leaf, error) {
+// Issue returns a service's leaf, read with the proxy's token or else with Muster's. It needs no blocking query: Consul 1.7
+// renews a cached leaf by itself, and later versions do when it is read, so a plain read gets the newest one.
+func (s source) Issue(ctx context.Context, id mesh.Identity, token string) (mesh.Leaf, error) {
 	name := id.Service.Name
 	if id.Service.Namespace != catalog.DefaultNamespace || !fitsInURL(name) || !plainName(name) {
 		return mesh.Leaf{}, fmt.Errorf("the Connect CA has no identity for service %q", id.Service)
 	}
-	select {
-	case i.turns <- struct{}{}:
-		defer func() { <-i.turns }()
-	case <-ctx.Done():
-		return mesh.Leaf{}, ctx.Err()
+	if err := s.leafTurns.Acquire(ctx, 1); err != nil {
+		return mesh.Leaf{}, err
 	}
+	defer s.leafTurns.Release(1)
 
-	i.client.token.Reload()
-	options, cancel := i.client.query(ctx, 0)
+	c, whose := s.leafClient, "the proxy's token"
+	c.token.Reload()
+	if token == "" {
+		token, whose = c.token.Value(), "Muster's token, which is used for a proxy that sends none,"
+	}
+	need := fmt.Sprintf("%s needs service:write on %s", whose, name)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	whose := "Muster's token, which is used for a proxy that sends none,"
-	if token != "" {
-		options.Token, whose = token, "the proxy's token"
+	if err := c.requireWrite(ctx, token, name); err != nil {
+		return mesh.Leaf{}, fmt.Errorf("%s: %w", need, err)
 	}
-	if err := i.requireRight(options.Context(), options.Token, name); err != nil {
-		return mesh.Leaf{}, fmt.Errorf("%s needs service:write on %s: %w", whose, name, err)
-	}
-	var wire struct{ CertPEM, PrivateKeyPEM string }
-	if _, err := i.client.api.Raw().Query("/v1/agent/connect/ca/leaf/"+name, &wire, options); err != nil {
-		return mesh.Leaf{}, i.client.describeWithHint(err, fmt.Sprintf(" (%s needs service:write on %s)", whose, name))
+	wire, _, err := call(ctx, c, 0, " ("+need+")", func(options *api.QueryOptions) (leaf wireLeaf, meta *api.QueryMeta, err error) {
+		options.Token = token
+		meta, err = c.api.Raw().Query("/v1/agent/connect/ca/leaf/"+name, &leaf, options)
+		return leaf, meta, err
+	})
+	if err != nil {
+		return mesh.Leaf{}, err
 	}
 	pair, err := tls.X509KeyPair([]byte(wire.CertPEM), []byte(wire.PrivateKeyPEM))
 	if err != nil {
-		return mesh.Leaf{}, fmt.Errorf("%s answered with no usable certificate and key for %s", i.client.servers, name)
+		return mesh.Leaf{}, fmt.Errorf("%s answered with no usable certificate and key for %s", c.servers, name)
 	}
-	if names := pair.Leaf.URIs; len(names) != 1 || !strings.HasPrefix(names[0].Path, "/ns/default/dc/") || !strings.HasSuffix(names[0].Path, "/svc/"+name) {
-		return mesh.Leaf{}, fmt.Errorf("%s answered with a certificate for %v, want one for %s in the default namespace and partition", i.client.servers, names, name)
+	names := pair.Leaf.URIs
+	if len(names) != 1 || !strings.HasPrefix(names[0].Path, "/ns/default/dc/") || !strings.HasSuffix(names[0].Path, "/svc/"+name) {
+		return mesh.Leaf{}, fmt.Errorf("%s answered with a certificate for %v, want one for %s in the default namespace and partition",
+			c.servers, names, name)
 	}
 	return mesh.Leaf{Chain: wire.CertPEM, Key: wire.PrivateKeyPEM, NotBefore: pair.Leaf.NotBefore, NotAfter: pair.Leaf.NotAfter}, nil
 }
 
-// requireRight checks what the endpoint of leaves does not. An agent serves a leaf from its cache to a
+// requireWrite checks service:write, as the endpoint of leaves does not. An agent serves a leaf from its cache to a
 // token that has lost the right, and Consul 1.16 serves that of any sidecar on the agent to any token.
-func (i *issuer) requireRight(ctx context.Context, token, service string) error {
-	may, err := tokenChecker{i.client}.MayWrite(ctx, token, auth.Resource{Type: "service", Name: service})
+func (c *client) requireWrite(ctx context.Context, token, service string) error {
+	may, err := c.mayWrite(ctx, token, auth.Resource{Type: "service", Name: service})
 	switch {
 	case may || errors.Is(err, auth.ErrNoACLs):
 		return nil
 	case err != nil:
 		return err
 	}
-	return fmt.Errorf("%s says that it lacks that right", i.client.servers)
+	return fmt.Errorf("%s says that it lacks that right", c.servers)
 }

@@ -134,7 +134,8 @@ func mapChecks(checks []wireCheck) (conditions []catalog.Condition) {
 			condition.Reason = fmt.Sprintf("check %q is %s", cmp.Or(check.Name, check.CheckID), condition.Health)
 			// A sidecar's alias check also mirrors maintenance and the node's state, but the instance
 			// and the proxy each carry those themselves.
-			if condition.OwnCheck = check.ServiceID != ""; !condition.OwnCheck {
+			condition.OwnCheck = check.ServiceID != ""
+			if !condition.OwnCheck {
 				condition.Reason = "node " + condition.Reason
 			}
 			condition.Unseen = check.CheckID == agentHeartbeatCheck && condition.Health == catalog.Critical

@@ -16,7 +16,7 @@ func (f *follower) readMovedTags(ctx context.Context, answers healthAnswers) err
 	}
 	before := f.store.listedTags
 	for range movedTagRounds {
-		listed, _, err := get[map[string][]string](ctx, f.client, f.queries.names.path, 0)
+		listed, _, err := get[map[string][]string](ctx, f.client, servicesPath, 0)
 		if err != nil {
 			return err
 		}
@@ -29,7 +29,7 @@ func (f *follower) readMovedTags(ctx context.Context, answers healthAnswers) err
 		if err := answers.read(ctx, f.client, gainers); err != nil || len(gainers) == 0 {
 			return err
 		}
-		// An heir may have passed its tag on by now.
+		// A service may have passed its tag on by now.
 		before = listed
 	}
 	return nil
@@ -40,13 +40,11 @@ func (m *store) dropsTag(answers healthAnswers) bool {
 	for name, answer := range answers {
 		kept := map[string]bool{}
 		for _, entry := range answer.entries {
-			if entry != nil {
-				for _, tag := range entry.Service.Tags {
-					kept[tag] = true
-				}
+			for _, tag := range entry.Service.Tags {
+				kept[tag] = true
 			}
 		}
-		for _, entry := range m.byName[name] {
+		for _, entry := range m.byName[name].entries {
 			if slices.ContainsFunc(entry.Service.Tags, func(tag string) bool { return !kept[tag] }) {
 				return true
 			}

@@ -2,6 +2,7 @@ package consul
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,11 +22,11 @@ type wirePermission struct {
 
 type wireHTTPPermission struct {
 	PathExact, PathPrefix, PathRegex string
-	Header                           []wireHeaderPermission
+	Header                           []wireHeaderMatch
 	Methods                          []string
 }
 
-type wireHeaderPermission struct {
+type wireHeaderMatch struct {
 	Name                                   string
 	Exact, Prefix, Suffix, Contains, Regex string
 	Present, Invert, IgnoreCase            bool
@@ -40,13 +41,15 @@ func mapPermission(raw json.RawMessage) (permission mesh.Permission, err error) 
 	decoder.DisallowUnknownFields()
 	switch err := decoder.Decode(&wire); {
 	case err != nil:
+		// Package encoding/json has no type for the error of an unknown field, and starts its text with its own name.
 		return permission, fmt.Errorf("it is not understood: %s", strings.TrimPrefix(err.Error(), "json: "))
 	case wire.JWT.required():
 		return permission, errJWT
 	case wire.HTTP == nil:
 		return permission, errors.New("it has no HTTP criteria")
 	}
-	if permission.Allows, err = allows(wire.Action); err != nil {
+	permission.Allows, err = allows(wire.Action)
+	if err != nil {
 		return permission, err
 	}
 	permission.Rule, err = wire.HTTP.rule()
@@ -62,18 +65,16 @@ func (w *wireHTTPPermission) rule() (routing.Rule, error) {
 		match = append(match, routing.PathStartsWith(w.PathPrefix))
 	}
 	if w.PathRegex != "" {
-		regex, err := matchingWhole(w.PathRegex)
-		if err != nil {
+		if err := checkRegex(w.PathRegex); err != nil {
 			return nil, err
 		}
-		match = append(match, routing.PathMatches(regex))
+		match = append(match, routing.PathMatches(anchored(w.PathRegex)))
 	}
 	for _, header := range w.Header {
-		conditions, err := header.conditions()
-		if err != nil {
+		if err := header.check(); err != nil {
 			return nil, fmt.Errorf("header %q: %w", header.Name, err)
 		}
-		match = append(match, conditions...)
+		match = append(match, header.conditions()...)
 	}
 	if len(w.Methods) == 0 {
 		return routing.Rule{match}.And(routing.Always())
@@ -85,58 +86,58 @@ func (w *wireHTTPPermission) rule() (routing.Rule, error) {
 	return routing.Rule{match}.And(methods)
 }
 
-func (w wireHeaderPermission) conditions() ([]routing.Condition, error) {
-	if !permittedHeaderName.MatchString(w.Name) {
-		return nil, errors.New("that is not a header's name")
-	}
+// check returns an error unless the header has a name and exactly one valid test.
+func (w wireHeaderMatch) check() error {
 	tests := len(slices.DeleteFunc([]string{w.Exact, w.Prefix, w.Suffix, w.Contains, w.Regex}, func(value string) bool { return value == "" }))
 	if w.Present {
 		tests++
 	}
-	if tests != 1 {
-		return nil, fmt.Errorf("it has %d tests, want one", tests)
-	}
-	condition, err := w.test()
 	switch {
-	case !w.Invert:
-		return []routing.Condition{condition}, err
-	case w.Present:
-		return []routing.Condition{condition.Negated()}, err
+	case !permittedHeaderName.MatchString(w.Name):
+		return errors.New("that is not a header's name")
+	case tests != 1:
+		return fmt.Errorf("it has %d tests, want one", tests)
 	}
-	// Under Consul, an inverted test of a value fails for a header that is absent.
-	return []routing.Condition{routing.HeaderExists(w.Name), condition.Negated()}, err
+	return checkRegex(w.Regex)
 }
 
-func (w wireHeaderPermission) test() (routing.Condition, error) {
-	regex := regexp.QuoteMeta(w.Exact + w.Prefix + w.Suffix + w.Contains)
-	switch {
-	case w.Present:
-		return routing.HeaderExists(w.Name), nil
-	case w.Regex != "":
-		regex, err := matchingWhole(w.Regex)
-		return routing.HeaderMatches(w.Name, regex), err
-	case w.Exact != "" && !w.IgnoreCase:
-		return routing.HeaderIs(w.Name, w.Exact), nil
-	case w.Exact != "":
-		regex = "^" + regex + "$"
-	case w.Prefix != "":
-		regex = "^" + regex
-	case w.Suffix != "":
-		regex += "$"
-	}
+// conditions maps the test of a header. With no test of its value, the header only has to be present.
+func (w wireHeaderMatch) conditions() routing.Match {
+	exists, flags := routing.HeaderExists(w.Name), ""
 	if w.IgnoreCase {
-		regex = "(?i)" + regex
+		flags = "(?i)"
 	}
-	return routing.HeaderMatches(w.Name, regex), nil
+	var test routing.Condition
+	switch {
+	case w.Exact != "" && !w.IgnoreCase:
+		test = routing.HeaderIs(w.Name, w.Exact)
+	case w.Exact != "":
+		test = routing.HeaderMatches(w.Name, flags+"^"+regexp.QuoteMeta(w.Exact)+"$")
+	case w.Prefix != "":
+		test = routing.HeaderMatches(w.Name, flags+"^"+regexp.QuoteMeta(w.Prefix))
+	case w.Suffix != "":
+		test = routing.HeaderMatches(w.Name, flags+regexp.QuoteMeta(w.Suffix)+"$")
+	case w.Contains != "":
+		test = routing.HeaderMatches(w.Name, flags+regexp.QuoteMeta(w.Contains))
+	case w.Regex != "":
+		test = routing.HeaderMatches(w.Name, anchored(w.Regex))
+	default:
+		exists.Not = w.Invert
+		return routing.Match{exists}
+	}
+	if w.Invert {
+		// Under Consul, a header that is absent meets neither a test nor its opposite.
+		return routing.Match{exists, test.Negated()}
+	}
+	return routing.Match{test}
 }
 
-// matchingWhole anchors one of Consul's regular expressions, which Envoy holds against a whole value.
-func matchingWhole(regex string) (string, error) {
-	whole := "^(?:" + regex + ")$"
-	for _, text := range []string{regex, whole} {
-		if _, err := regexp.Compile(text); err != nil {
-			return "", err
-		}
-	}
-	return whole, nil
+// anchored makes a regular expression match all of a text, as Consul's do.
+func anchored(regex string) string { return "^(?:" + regex + ")$" }
+
+// checkRegex compiles an expression both by itself and anchored, so that it cannot break out of the anchors.
+func checkRegex(regex string) error {
+	_, plainErr := regexp.Compile(regex)
+	_, anchoredErr := regexp.Compile(anchored(regex))
+	return cmp.Or(plainErr, anchoredErr)
 }

@@ -63,14 +63,13 @@ func readCentral(ctx context.Context, options Options) (rules centralConfig, dat
 		return rules, "", err
 	}
 	defer c.closeIdleConnections()
-	queries := newEntryQueries()
-	if err := queries.read(ctx, c); err != nil {
+	queries := newEntryQueries(c, nil)
+	if err := queries.read(ctx); err != nil {
 		return rules, "", err
 	}
-	all, _ := queries.take()
 	// The agent's own datacenter comes first.
 	datacenters, _, err := get[[]string](ctx, c, "catalog/datacenters", 0)
-	return newCentralConfig(all), cmp.Or(append([]string{options.Datacenter}, datacenters...)...), err
+	return newCentralConfig(queries.take()), cmp.Or(append([]string{options.Datacenter}, datacenters...)...), err
 }
 
 // asRegistered fills in what an agent does, and gives a sidecar_service its own registration.

@@ -2,7 +2,6 @@ package consul
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 
 	"github.com/muster/muster/catalog/internal/remote"
@@ -27,9 +26,7 @@ func newProber(c *client) (_ *prober, err error) {
 	return p, err
 }
 
-// start returns the function that waits for the end of the probes, which comes with that of ctx.
-func (p *prober) start(ctx context.Context, wake chan<- struct{}) (wait func()) {
-	var running sync.WaitGroup
-	running.Go(func() { p.Run(ctx, wake) })
-	return running.Wait
+// start probes until the function that it returns is called, and signals wake after each probe.
+func (p *prober) start(ctx context.Context, wake chan<- struct{}) (stop func()) {
+	return remote.Start(ctx, func(ctx context.Context) { p.Run(ctx, wake) })
 }

@@ -3,7 +3,9 @@ package consul
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -14,147 +16,165 @@ import (
 // minQueryInterval keeps a blocking query that returns at once from spinning.
 const minQueryInterval = 25 * time.Millisecond
 
-// blockingQuery is one blocking query. Only its newest answer is kept.
+// repeat calls read until ctx ends, and backs off after each error.
+func repeat(ctx context.Context, read func() error) {
+	pace, retry := rate.NewLimiter(rate.Every(minQueryInterval), 2), remote.NewBackOff()
+	for pace.Wait(ctx) == nil {
+		if err := read(); err != nil {
+			remote.Sleep(ctx, retry.NextBackOff())
+		} else {
+			retry.Reset()
+		}
+	}
+}
+
+// nextIndex returns the index for a query to block on after a read. It is 0, which does not block, after an error: Consul may
+// come back with a lower index, and rights that come back do not raise it.
+func nextIndex(answered uint64, err error) uint64 {
+	if err != nil {
+		return 0
+	}
+	return max(answered, 1)
+}
+
+// blockingQuery follows one endpoint, and keeps only its newest answer.
 type blockingQuery[T any] struct {
 	path string
+	// index is what the next request blocks on. seen is that of the last answer, and outlasts an outage and a new token.
+	index, seen atomic.Uint64
+	// unknownKind says that the endpoint lists a kind of entry that this Consul does not have, which is no failure.
+	unknownKind bool
 
-	mu    sync.Mutex
-	index uint64
-	// seen is the index of the last answer. Unlike index, it outlasts an outage and a new token.
-	seen   uint64
+	mu     sync.Mutex
 	unread *queryAnswer[T]
 	err    error
 }
 
 type queryAnswer[T any] struct {
-	body     T
+	body T
+	// filtered says that ACLs have hidden a part of it.
 	filtered bool
-	// fell says that the index has fallen since the last answer that was taken. A feed's index is
-	// that of a whole table, which only rises while the cluster keeps its history.
+	// fell says that the index has fallen since the last answer that was taken. The index is that of
+	// a whole table, which only rises while the cluster keeps its history.
 	fell bool
 }
 
-// catalogQueries together wake on every change, but none says which service was edited in place.
-type catalogQueries struct {
-	names  blockingQuery[map[string][]string]
-	checks blockingQuery[[]wireCheck]
-	nodes  blockingQuery[[]wireNode]
-	wake   chan struct{}
-	stop   func()
-}
-
-func newCatalogQueries() *catalogQueries {
-	f := &catalogQueries{wake: make(chan struct{}, 1), stop: func() {}}
-	f.names.path, f.checks.path, f.nodes.path = "catalog/services", "health/state/any", "catalog/nodes"
-	return f
-}
-
-// start opens the blocking queries, which go on from their last index until stop is called.
-func (f *catalogQueries) start(ctx context.Context, c *client) {
-	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	running.Go(func() { f.names.follow(ctx, c, f.wake) })
-	running.Go(func() { f.checks.follow(ctx, c, f.wake) })
-	running.Go(func() { f.nodes.follow(ctx, c, f.wake) })
-	f.stop = func() {
-		cancel()
-		running.Wait()
-	}
-}
-
-// restart reads everything anew, since what another token sees changes with no change of index.
-func (f *catalogQueries) restart(ctx context.Context, c *client) {
-	f.stop()
-	f.names.reset()
-	f.checks.reset()
-	f.nodes.reset()
-	f.start(ctx, c)
-}
-
-// forgetIndexes lets one fall count once, though each feed sees it in its own time.
-func (f *catalogQueries) forgetIndexes() {
-	f.names.forgetIndex()
-	f.checks.forgetIndex()
-	f.nodes.forgetIndex()
-}
-
-func (f *catalogQueries) failure() error {
-	return cmp.Or(f.names.failure(), f.checks.failure(), f.nodes.failure())
-}
-
-func (f *blockingQuery[T]) follow(ctx context.Context, c *client, wake chan<- struct{}) {
-	pace := rate.NewLimiter(rate.Every(minQueryInterval), 2)
-	retry := remote.NewBackOff()
-	for pace.Wait(ctx) == nil {
-		err := f.read(ctx, c)
-		remote.Signal(wake)
-		if err == nil {
-			retry.Reset()
-		} else if !remote.Sleep(ctx, retry.NextBackOff()) {
-			return
+// follow reads until ctx ends, and signals wake after each answer or error.
+func (q *blockingQuery[T]) follow(ctx context.Context, c *client, wake chan<- struct{}) {
+	repeat(ctx, func() error {
+		if q.unknownKind {
+			remote.Sleep(ctx, unknownKindPause)
 		}
-	}
+		defer remote.Signal(wake)
+		return q.read(ctx, c)
+	})
 }
 
-func (f *blockingQuery[T]) read(ctx context.Context, c *client) error {
-	f.mu.Lock()
-	previous := f.index
-	f.mu.Unlock()
-	body, said, err := getStamped[T](ctx, c, f.path, previous)
+// read makes one request, and keeps its answer or its error.
+func (q *blockingQuery[T]) read(ctx context.Context, c *client) error {
+	previous := q.index.Load()
+	body, meta, err := get[T](ctx, c, q.path, previous)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.err = err; err != nil {
-		// Consul may come back with a lower index, on which a query would block unaware.
-		f.index = 0
-		return err
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.index.Store(nextIndex(meta.LastIndex, err))
+	q.err, q.unknownKind = err, errors.Is(err, errUnknownKind)
+	switch {
+	case q.unknownKind:
+		q.err = nil
+	case err == nil:
+		// The body counts even under an unchanged index, as after a snapshot restore.
+		seen := q.seen.Swap(meta.LastIndex)
+		q.unread = &queryAnswer[T]{body, meta.ResultsFilteredByACLs, meta.LastIndex < seen || q.unread != nil && q.unread.fell}
+		if meta.LastIndex < previous {
+			q.index.Store(0)
+		}
 	}
-	// The body counts even under an unchanged index, as after a snapshot restore.
-	fell := said.index < f.seen || f.unread != nil && f.unread.fell
-	f.unread, f.index, f.seen = &queryAnswer[T]{body, said.filtered, fell}, max(said.index, 1), said.index
-	if said.index < previous {
-		f.index = 0
-	}
-	return nil
+	return q.err
 }
 
-// take returns nil if there has been no answer since the last call.
-func (f *blockingQuery[T]) take() (answer *queryAnswer[T]) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	answer, f.unread = f.unread, nil
+// take returns the newest answer, or nil if there has been none since the last call.
+func (q *blockingQuery[T]) take() (answer *queryAnswer[T]) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	answer, q.unread = q.unread, nil
 	return answer
 }
 
-func (f *blockingQuery[T]) blockedAt() uint64 {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.index
+// reset drops any answer, and has the next request return at once.
+func (q *blockingQuery[T]) reset() {
+	q.index.Store(0)
+	q.take()
 }
 
-func (f *blockingQuery[T]) lastSeen() uint64 {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.seen
+func (q *blockingQuery[T]) failure() error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.err
 }
 
-func (f *blockingQuery[T]) forgetIndex() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.seen = 0
+// query is a [blockingQuery] with any type of answer.
+type query interface {
+	follow(ctx context.Context, c *client, wake chan<- struct{})
+	reset()
+	failure() error
 }
 
-func (f *blockingQuery[T]) reset() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.index, f.unread = 0, nil
+// queryGroup is several blocking queries that start and stop together.
+type queryGroup struct {
+	client *client
+	wake   chan<- struct{}
+	all    []query
+	stop   func()
 }
 
-func (f *blockingQuery[T]) failure() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.err
+// start opens the queries, which go on from their last index until stop is called.
+func (g *queryGroup) start(ctx context.Context) {
+	var loops []func(context.Context)
+	for _, q := range g.all {
+		loops = append(loops, func(ctx context.Context) { q.follow(ctx, g.client, g.wake) })
+	}
+	g.stop = remote.Start(ctx, loops...)
+}
+
+// restart reads everything anew, since what another token sees changes with no change of index.
+func (g *queryGroup) restart(ctx context.Context) {
+	g.stop()
+	for _, q := range g.all {
+		q.reset()
+	}
+	g.start(ctx)
+}
+
+// failure returns the error of the first query whose last request failed.
+func (g *queryGroup) failure() (err error) {
+	for _, q := range g.all {
+		err = cmp.Or(err, q.failure())
+	}
+	return err
+}
+
+// catalogQueries are the three that together wake on every change. None says which service was edited in place.
+type catalogQueries struct {
+	queryGroup
+	names  blockingQuery[map[string][]string]
+	checks blockingQuery[[]wireCheck]
+	nodes  blockingQuery[[]wireNode]
+}
+
+func newCatalogQueries(c *client, wake chan<- struct{}) *catalogQueries {
+	q := &catalogQueries{}
+	q.names.path, q.checks.path, q.nodes.path = servicesPath, "health/state/any", nodesPath
+	q.queryGroup = queryGroup{client: c, wake: wake, all: []query{&q.names, &q.checks, &q.nodes}}
+	return q
+}
+
+// forgetIndexes makes one fall of the index count once, though each query sees it in its own time.
+func (q *catalogQueries) forgetIndexes() {
+	q.names.seen.Store(0)
+	q.checks.seen.Store(0)
+	q.nodes.seen.Store(0)
 }

@@ -3,7 +3,6 @@ package consul
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 
@@ -11,6 +10,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/problem"
 )
 
 // intentionSet are one reading of the intentions, made with the right to see them.
@@ -32,7 +32,8 @@ func (a *accessFollower) awaitIntentions(ctx context.Context, index uint64) ([]w
 	waiting, stop := context.WithCancel(ctx)
 	defer stop()
 	a.mu.Lock()
-	if a.stopWaiting = stop; len(a.visibility.unread) > 0 {
+	a.stopWaiting = stop
+	if len(a.visibility.unread) > 0 {
 		stop()
 	}
 	a.mu.Unlock()
@@ -52,7 +53,7 @@ func (a *accessFollower) readIntentions(ctx context.Context, index uint64) (uint
 		return 0, err
 	}
 	a.client.token.Reload()
-	registered, _, err := get[map[string][]string](ctx, a.client, "catalog/services", 0)
+	registered, _, err := get[map[string][]string](ctx, a.client, servicesPath, 0)
 	if err != nil {
 		return 0, err
 	}
@@ -63,12 +64,9 @@ func (a *accessFollower) readIntentions(ctx context.Context, index uint64) (uint
 	if err := rights.check(ctx, slices.Concat(asked, a.intentions.shrunk(listed))); err != nil {
 		return 0, err
 	}
-	options, cancel := a.client.query(ctx, 0)
-	defer cancel()
-	listed = nil
-	meta, err := a.client.api.Raw().Query("/v1/"+intentionsPath, &listed, options)
+	listed, meta, err := get[[]wireIntention](ctx, a.client, intentionsPath, 0)
 	if err != nil {
-		return 0, a.client.describe(err)
+		return 0, err
 	}
 	shrunk := a.intentions.shrunk(listed)
 	if err := rights.check(ctx, shrunk); err != nil {
@@ -117,11 +115,11 @@ func (r *intentionSet) shrunk(listed []wireIntention) (names []string) {
 // readDefaultPolicy fills in the fallback of a reading. It comes after the list, so that a wildcard
 // that comes or goes between the two wakes the next read. Only later versions state the policy of their ACLs.
 func (c *client) readDefaultPolicy(ctx context.Context, read *intentionSet, ofACLs mesh.Policy) error {
-	options, cancel := c.query(ctx, 0)
-	defer cancel()
-	allowed, _, err := c.api.Connect().IntentionCheck(&api.IntentionCheck{Source: unusedName, Destination: unusedName}, options)
+	allowed, _, err := call(ctx, c, 0, "", func(options *api.QueryOptions) (bool, *api.QueryMeta, error) {
+		return c.api.Connect().IntentionCheck(&api.IntentionCheck{Source: unusedName, Destination: unusedName}, options)
+	})
 	if err != nil {
-		return c.describeWithHint(err, "")
+		return err
 	}
 	read.defaultPolicy = mesh.Deny
 	if slices.ContainsFunc(read.byDestination[mesh.Anyone], func(i mesh.Intention) bool { return i.Source == mesh.Anyone }) {
@@ -135,24 +133,21 @@ func (c *client) readDefaultPolicy(ctx context.Context, read *intentionSet, ofAC
 	}
 
 	// Such a version may have default_intention_policy, which the check can miss.
-	agent, _, err := get[wireAgentPolicy](ctx, c, "agent/self", 0)
+	agent, _, err := get[struct {
+		DebugConfig struct{ DefaultIntentionPolicy string }
+	}](ctx, c, "agent/self", 0)
 	if !lacksRights(err) {
 		read.defaultPolicy = cmp.Or(knownPolicy(agent.DebugConfig.DefaultIntentionPolicy), read.defaultPolicy)
 		return err
 	}
-	read.defaultProblem = &catalog.Problem{
-		Subject: "default policy", Severity: catalog.SeverityWarning,
-		Cause: "Muster's token may not read the agent's configuration, where default_intention_policy can overrule the default of the ACLs",
-		Fix:   `add agent_prefix "" { policy = "read" } to its policy, or set --default-policy; until then a caller that no intention is about is denied`,
-	}
+	read.defaultProblem = new(problem.Warning(catalog.Subject{Kind: "default policy"}, "",
+		"Muster's token may not read the agent's configuration, where default_intention_policy can overrule the default of the ACLs",
+		`add agent_prefix "" { policy = "read" } to its policy, or set --default-policy; `+
+			"until then a caller that no intention is about is denied"))
 	if read.defaultPolicy == mesh.Allow {
 		read.defaultPolicy, read.defaultProblem.Severity = "", catalog.SeverityError
 	}
 	return nil
-}
-
-type wireAgentPolicy struct {
-	DebugConfig struct{ DefaultIntentionPolicy string }
 }
 
 func knownPolicy(text string) mesh.Policy {
@@ -160,13 +155,4 @@ func knownPolicy(text string) mesh.Policy {
 		return policy
 	}
 	return ""
-}
-
-// describeWithHint is for requests that need other rights than the catalog does.
-func (c *client) describeWithHint(err error, hint string) error {
-	err = c.describe(err)
-	if r, ok := errors.AsType[*refusal](err); ok && r.hint != "" {
-		r.hint = hint
-	}
-	return err
 }

@@ -1,49 +1,31 @@
 package consul
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"maps"
-	"net/http"
 	"slices"
 
 	"github.com/muster/muster/catalog/internal/remote"
-	"github.com/muster/muster/internal/auth"
 )
 
-// The signs that what Consul no longer lists may not be gone.
-const (
-	suspectOtherCluster = "none of its agents is one that it had before"
-	suspectFiltered     = "its answers are newly filtered by ACLs"
-	suspectRights       = "the ACL token has lost the right to read them"
-	suspectUnwritten    = "they vanished with no rise of its index, as when the ACL token loses rights"
-)
-
-// rightsBatch is as many questions as Consul takes in one request.
-const rightsBatch = 64
-
-// stamp is what Consul says about an answer.
-type stamp struct {
-	index    uint64
-	filtered bool
-}
-
+// healthAnswer is what Consul's health endpoint says of one name.
 type healthAnswer struct {
 	entries []*wireEntry
-	stamp
+	index   uint64
+	// filtered says that ACLs have hidden some entries.
+	filtered bool
 }
 
 // healthAnswers are by name, and not yet in the mirror.
 type healthAnswers map[string]healthAnswer
 
 func (h healthAnswers) read(ctx context.Context, c *client, names []string) error {
-	answers, err := remote.ReadAll(ctx, parallelReads, names, func(ctx context.Context, name string) (answer healthAnswer, err error) {
-		if fitsInURL(name) {
-			answer.entries, answer.stamp, err = getStamped[[]*wireEntry](ctx, c, "health/service/"+name, 0)
+	answers, err := remote.ReadAll(ctx, parallelReads, names, func(ctx context.Context, name string) (healthAnswer, error) {
+		if !fitsInURL(name) {
+			return healthAnswer{}, nil
 		}
-		return answer, err
+		entries, meta, err := get[[]*wireEntry](ctx, c, "health/service/"+name, 0)
+		return healthAnswer{withoutNulls(entries), meta.LastIndex, meta.ResultsFilteredByACLs}, err
 	})
 	for i, answer := range answers {
 		h[names[i]] = answer
@@ -56,9 +38,6 @@ func (h healthAnswers) owners() []string {
 	owners := nameSet{}
 	for _, answer := range h {
 		for _, entry := range answer.entries {
-			if entry == nil {
-				continue
-			}
 			if name, ok := owner(&entry.Service); ok {
 				owners[name] = true
 			}
@@ -72,9 +51,7 @@ func missing(before, after []*wireEntry) []*wireEntry {
 	type key struct{ node, id string }
 	kept := make(map[key]bool, len(after))
 	for _, entry := range after {
-		if entry != nil {
-			kept[key{entry.Node.Node, entry.Service.ID}] = true
-		}
+		kept[key{entry.Node.Node, entry.Service.ID}] = true
 	}
 	return slices.DeleteFunc(slices.Clone(before), func(entry *wireEntry) bool { return kept[key{entry.Node.Node, entry.Service.ID}] })
 }
@@ -83,7 +60,7 @@ func missing(before, after []*wireEntry) []*wireEntry {
 func (m *store) removals(answers healthAnswers) map[string][]*wireEntry {
 	removals := map[string][]*wireEntry{}
 	for name, answer := range answers {
-		if lost := missing(m.byName[name], answer.entries); len(lost) > 0 {
+		if lost := missing(m.byName[name].entries, answer.entries); len(lost) > 0 {
 			removals[name] = lost
 		}
 	}
@@ -139,7 +116,7 @@ func (f *follower) noteLostNodes(ctx context.Context, answers healthAnswers) err
 			nodes[entry.Node.Node] = true
 		}
 	}
-	return readEach(ctx, f.client, "catalog/node-services/", slices.Collect(maps.Keys(nodes)), func(node string, listed wireNodeServices) {
+	return f.client.readNodeServices(ctx, slices.Collect(maps.Keys(nodes)), func(node string, listed wireNodeServices) {
 		if listed.Node == nil && fitsInURL(node) {
 			f.lostNodes = append(f.lostNodes, node)
 		}
@@ -186,122 +163,15 @@ func (f *follower) readAllIfWidespread(ctx context.Context, answers healthAnswer
 // confirmVanished believes that a service is gone only after it has seen that nodes are visible. The
 // feed of nodes cannot vouch for that: it may answer later, and a loss of rights does not wake it.
 func (f *follower) confirmVanished(ctx context.Context, answers healthAnswers) error {
-	vanished := slices.DeleteFunc(slices.Collect(maps.Keys(f.store.removals(answers))), func(name string) bool { return len(answers[name].entries) > 0 })
+	shrunk := slices.Collect(maps.Keys(f.store.removals(answers)))
+	vanished := slices.DeleteFunc(shrunk, func(name string) bool { return len(answers[name].entries) > 0 })
 	if len(vanished) == 0 {
 		return nil
 	}
-	nodes, _, err := get[[]wireNode](ctx, f.client, f.queries.nodes.path, 0)
-	if err := cmp.Or(err, f.requireNodes(nodes)); err != nil {
+	nodes, err := f.client.readNodes(ctx)
+	if err != nil {
 		return err
 	}
 	f.noteAgents(nodes)
 	return answers.read(ctx, f.client, vanished)
-}
-
-// findSuspicion returns a sign that the losses may be false, if there is one.
-func (f *follower) findSuspicion(ctx context.Context, answers healthAnswers) (suspicion string, err error) {
-	removals := f.store.removals(answers)
-	if len(removals) == 0 {
-		return "", nil
-	}
-	lost := slices.Concat(slices.Collect(maps.Values(removals))...)
-	if fallen, err := f.client.indexFell(ctx, lost, f.queries.names.lastSeen()); fallen || err != nil {
-		return remote.IndexFell, err
-	}
-	if !f.aclsOff {
-		var hidden bool
-		if hidden, f.aclsOff = f.client.hiddenByACLs(ctx, lost); hidden {
-			return suspectRights, nil
-		}
-	}
-	// An agent judges rights by a cache, so for a while it may allow what the servers hide.
-	for name, lost := range removals {
-		before, now := f.store.stamps[name], answers[name].stamp
-		// With nodes out of sight, any service may come to have a hidden instance.
-		if now.filtered && !before.filtered && !f.nodesFiltered {
-			return suspectFiltered, nil
-		}
-		if now.index > before.index || now.index == 0 {
-			continue
-		}
-		if renamed, err := f.client.renamed(ctx, lost); !renamed || err != nil {
-			return suspectUnwritten, err
-		}
-	}
-	return "", nil
-}
-
-// raiseSuspicion has everything read again, and the losses of that one read marked.
-func (f *follower) raiseSuspicion(suspicion string) {
-	for name := range f.store.byName {
-		f.store.stale[name], f.suspicion = true, cmp.Or(f.suspicion, suspicion)
-	}
-	f.queries.forgetIndexes()
-}
-
-// noteAgents goes by IDs alone: a server that restarts from its own snapshot gives nodes a new
-// CreateIndex (Consul 1.7).
-func (f *follower) noteAgents(nodes []wireNode) {
-	agents, overlap := nameSet{}, false
-	for _, node := range nodes {
-		if node.ID != "" {
-			agents[node.ID], overlap = true, overlap || f.agents[node.ID]
-		}
-	}
-	if len(agents) == 0 {
-		return
-	}
-	// A token that sees only some nodes may see them all replaced.
-	if len(f.agents) > 0 && !overlap && !f.nodesFiltered {
-		f.raiseSuspicion(suspectOtherCluster)
-	}
-	f.agents = agents
-}
-
-// indexFell reports whether the catalog is older than an index that it had, or than one of
-// these registrations.
-func (c *client) indexFell(ctx context.Context, lost []*wireEntry, had uint64) (bool, error) {
-	for _, entry := range lost {
-		had = max(had, entry.Service.ModifyIndex)
-	}
-	index, err := c.probe(ctx)
-	return err == nil && index != 0 && index < had, err
-}
-
-// hiddenByACLs reports whether the token may no longer read some of these registrations. The endpoint is
-// an internal one, so its failure proves nothing.
-func (c *client) hiddenByACLs(ctx context.Context, lost []*wireEntry) (hidden, aclsOff bool) {
-	needed := map[wireRight]bool{}
-	for _, entry := range lost {
-		needed[wireRight{Resource: "service", Segment: entry.Service.Service, Access: "read"}] = true
-		needed[wireRight{Resource: "node", Segment: entry.Node.Node, Access: "read"}] = true
-	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	for batch := range slices.Chunk(slices.Collect(maps.Keys(needed)), rightsBatch) {
-		var answers []wireRight
-		question, _ := json.Marshal(batch) // Strings always encode.
-		if err := (tokenChecker{client: c}).call(ctx, http.MethodPost, "internal/acl/authorize", c.token.Value(), question, &answers); err != nil {
-			return false, errors.Is(err, auth.ErrNoACLs)
-		}
-		if slices.ContainsFunc(answers, func(right wireRight) bool { return !right.Allow }) {
-			return true, false
-		}
-	}
-	return false, false
-}
-
-// renamed reports whether each registration is still on its node. A new name is the one way for it
-// to leave a service without raising that service's index.
-func (c *client) renamed(ctx context.Context, lost []*wireEntry) (bool, error) {
-	for _, entry := range lost {
-		if !fitsInURL(entry.Node.Node) {
-			continue
-		}
-		listed, _, err := get[wireNodeServices](ctx, c, "catalog/node-services/"+entry.Node.Node, 0)
-		if err != nil || !slices.ContainsFunc(listed.Services, func(s wireNodeService) bool { return s.ID == entry.Service.ID }) {
-			return false, err
-		}
-	}
-	return true, nil
 }

@@ -43,12 +43,10 @@ func (p *rightsCheck) check(ctx context.Context, destinations []string) error {
 
 // search uses a query that, unlike the list, Consul refuses outright. It does not say for which name.
 func (p *rightsCheck) search(ctx context.Context, names []string) error {
-	options, cancel := p.client.query(ctx, 0)
-	_, _, err := p.client.api.Connect().IntentionMatch(&api.IntentionMatch{By: api.IntentionMatchDestination, Names: names}, options)
-	if cancel(); err == nil {
-		return nil
-	}
-	switch err = p.client.describeWithHint(err, ""); {
+	_, _, err := call(ctx, p.client, 0, "", func(options *api.QueryOptions) (map[string][]*api.Intention, *api.QueryMeta, error) {
+		return p.client.api.Connect().IntentionMatch(&api.IntentionMatch{By: api.IntentionMatchDestination, Names: names}, options)
+	})
+	switch {
 	case !lacksRights(err) || len(p.hidden) == maxHidden || slices.Equal(names, []string{unusedName}):
 		return err
 	case len(names) == 1:

@@ -1,10 +1,8 @@
 package consul
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -19,15 +17,10 @@ type wireRoots struct {
 	}
 }
 
-func connectIsOff(err error) bool {
-	r, ok := errors.AsType[*refusal](err)
-	return ok && (r.status == http.StatusNotFound || strings.Contains(r.text, "Connect must be enabled"))
-}
-
 // readRoots asks the servers, since the agent's cache of the roots hides errors.
 func (a *accessFollower) readRoots(ctx context.Context, index uint64) (uint64, error) {
-	wire, index, err := get[wireRoots](ctx, a.client, "connect/ca/roots", index)
-	if r, ok := errors.AsType[*refusal](err); ok && strings.Contains(r.text, "not finished initializing") && !a.connectOn {
+	wire, meta, err := get[wireRoots](ctx, a.client, "connect/ca/roots", index)
+	if errors.Is(err, errCAStarting) && !a.connectOn {
 		// The authority of a later Consul may take any time to start, and the catalog need not wait.
 		return 0, nil
 	}
@@ -36,11 +29,11 @@ func (a *accessFollower) readRoots(ctx context.Context, index uint64) (uint64, e
 	}
 	trust := wire.trust()
 	if trust.Domain == "" || trust.Active == "" {
-		return index, nil
+		return meta.LastIndex, nil
 	}
 	if a.datacenter == "" {
-		nodes, _, err := get[[]wireNode](ctx, a.client, "catalog/nodes", 0)
-		if err := cmp.Or(err, (&follower{client: a.client}).requireNodes(nodes)); err != nil {
+		nodes, err := a.client.readNodes(ctx)
+		if err != nil {
 			return 0, err
 		}
 		a.datacenter = nodes[0].Datacenter
@@ -52,8 +45,8 @@ func (a *accessFollower) readRoots(ctx context.Context, index uint64) (uint64, e
 		a.suspect = "its trust domain has changed"
 	}
 	a.trust = trust
-	a.noteIndex("roots", &a.rootsIndex, index)
-	return index, nil
+	a.noteIndex("roots", &a.rootsIndex, meta.LastIndex)
+	return meta.LastIndex, nil
 }
 
 func (w wireRoots) trust() mesh.Trust {
@@ -61,7 +54,8 @@ func (w wireRoots) trust() mesh.Trust {
 	var roots []string
 	for _, root := range w.Roots {
 		certificate := strings.TrimSpace(root.RootCert) + "\n"
-		if roots = append(roots, certificate); root.Active {
+		roots = append(roots, certificate)
+		if root.Active {
 			trust.Active = certificate
 		}
 	}

@@ -13,9 +13,6 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// wholly makes an expression match all of a text, as Consul's do.
-func wholly(regex string) string { return "^(?:" + regex + ")$" }
-
 func mapMatch(wire *api.ServiceRouteHTTPMatch) (rule routing.Rule) {
 	match := routing.Match{}
 	switch {
@@ -26,17 +23,21 @@ func mapMatch(wire *api.ServiceRouteHTTPMatch) (rule routing.Rule) {
 		match = append(match, routing.PathStartsWith(wire.PathPrefix))
 		match[0].IgnoreCase = wire.CaseInsensitive
 	case wire.PathRegex != "":
-		match = append(match, routing.PathMatches(wholly(wire.PathRegex)))
+		match = append(match, routing.PathMatches(anchored(wire.PathRegex)))
 	}
-	for _, header := range wire.Header {
-		match = append(match, mapHeaderMatch(header)...)
+	for _, h := range wire.Header {
+		if h.Name == ":authority" {
+			h.Name = "host"
+		}
+		header := wireHeaderMatch{Name: h.Name, Exact: h.Exact, Prefix: h.Prefix, Suffix: h.Suffix, Regex: h.Regex, Invert: h.Invert}
+		match = append(match, header.conditions()...)
 	}
 	for _, parameter := range wire.QueryParam {
 		switch {
 		case parameter.Exact != "":
 			match = append(match, routing.QueryIs(parameter.Name, parameter.Exact))
 		case parameter.Regex != "":
-			match = append(match, routing.QueryMatches(parameter.Name, wholly(parameter.Regex)))
+			match = append(match, routing.QueryMatches(parameter.Name, anchored(parameter.Regex)))
 		default:
 			match = append(match, routing.QueryExists(parameter.Name))
 		}
@@ -48,32 +49,6 @@ func mapMatch(wire *api.ServiceRouteHTTPMatch) (rule routing.Rule) {
 		rule = append(rule, append(slices.Clip(match), routing.MethodIs(method)))
 	}
 	return rule
-}
-
-func mapHeaderMatch(wire api.ServiceRouteHTTPMatchHeader) routing.Match {
-	if wire.Name == ":authority" {
-		wire.Name = "host"
-	}
-	exists := routing.HeaderExists(wire.Name)
-	var test routing.Condition
-	switch {
-	case wire.Exact != "":
-		test = routing.HeaderIs(wire.Name, wire.Exact)
-	case wire.Prefix != "":
-		test = routing.HeaderMatches(wire.Name, "^"+regexp.QuoteMeta(wire.Prefix))
-	case wire.Suffix != "":
-		test = routing.HeaderMatches(wire.Name, regexp.QuoteMeta(wire.Suffix)+"$")
-	case wire.Regex != "":
-		test = routing.HeaderMatches(wire.Name, wholly(wire.Regex))
-	default:
-		exists.Not = wire.Invert
-		return routing.Match{exists}
-	}
-	if wire.Invert {
-		// Under Consul, a header that is absent meets neither a test nor its opposite.
-		return routing.Match{exists, test.Negated()}
-	}
-	return routing.Match{test}
 }
 
 func mapDestination(wire api.ServiceRouteDestination, match *api.ServiceRouteHTTPMatch) (steps []routing.Step) {

@@ -1,8 +1,8 @@
 package consul
 
 import (
-	"cmp"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -12,8 +12,8 @@ import (
 	"github.com/muster/muster/catalog"
 )
 
-// defaultScope is the name of the only namespace and the only partition whose intentions are read.
-const defaultScope = "default"
+// isDefaultScope reports whether a namespace or a partition is the default one, the only one whose intentions are read.
+func isDefaultScope(name string) bool { return name == "" || name == "default" }
 
 // wireScope is where Consul Enterprise keeps a registration or a token. Other editions leave it empty.
 type wireScope struct{ Namespace, Partition string }
@@ -21,10 +21,10 @@ type wireScope struct{ Namespace, Partition string }
 // foreign names the scope, unless it is the default one.
 func (s wireScope) foreign() string {
 	var parts []string
-	if cmp.Or(s.Namespace, defaultScope) != defaultScope {
+	if !isDefaultScope(s.Namespace) {
 		parts = append(parts, "namespace "+s.Namespace)
 	}
-	if cmp.Or(s.Partition, defaultScope) != defaultScope {
+	if !isDefaultScope(s.Partition) {
 		parts = append(parts, "partition "+s.Partition)
 	}
 	return strings.Join(parts, " of ")
@@ -33,7 +33,7 @@ func (s wireScope) foreign() string {
 // requireDefaultScope refuses the variables that would have the client read another scope's services.
 func (c *client) requireDefaultScope() error {
 	for _, variable := range [][2]string{{api.HTTPNamespaceEnvName, c.config.Namespace}, {api.HTTPPartitionEnvName, c.config.Partition}} {
-		if name, value := variable[0], variable[1]; cmp.Or(value, defaultScope) != defaultScope {
+		if name, value := variable[0], variable[1]; !isDefaultScope(value) {
 			return fmt.Errorf("%s is %q, but only the default namespace and partition are supported", name, value)
 		}
 	}
@@ -54,27 +54,25 @@ func (f foreignServices) replace(name string, entries []*wireEntry) {
 }
 
 func (f foreignServices) problems() (problems []catalog.Problem) {
-	byScope := map[string]nameSet{}
+	byScope := map[string][]string{}
 	for name, scope := range f {
-		if byScope[scope] == nil {
-			byScope[scope] = nameSet{}
-		}
-		byScope[scope][name] = true
+		byScope[scope] = append(byScope[scope], name)
 	}
 	for _, scope := range slices.Sorted(maps.Keys(byScope)) {
 		problems = append(problems, catalog.Problem{
 			Subject: scope,
-			Cause:   "only Consul's default namespace and partition are supported, so these services are left out: " + byScope[scope].sample(),
-			Fix:     "give Muster a token of the default namespace and an agent of the default partition, and leave the others' proxies with Consul",
+			Cause: "only Consul's default namespace and partition are supported, so these services are left out: " +
+				listSome(slices.Values(byScope[scope])),
+			Fix: "give Muster a token of the default namespace and an agent of the default partition, and leave the others' proxies with Consul",
 		})
 	}
 	return problems
 }
 
-// sample lists the first names, and counts the rest.
-func (s nameSet) sample() string {
+// listSome lists the first names in order, and counts the rest.
+func listSome(all iter.Seq[string]) string {
 	const shown = 16
-	names := slices.Sorted(maps.Keys(s))
+	names := slices.Sorted(all)
 	if len(names) > shown {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 	}

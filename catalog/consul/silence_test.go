@@ -55,7 +55,7 @@ func (g *agents) follow(addresses string) {
 	}
 	s := opened.(source)
 	g.source = s
-	g.connect(s.client, s.accessClient, s.trafficClient, s.prober.client, s.issuer.client, s.tokenChecker.client)
+	g.connect(s.clients()...)
 	g.run(func() { s.Watch(g.t.Context(), g.observer) })
 }
 

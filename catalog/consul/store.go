@@ -2,12 +2,13 @@ package consul
 
 import (
 	"cmp"
-	"fmt"
 	"hash/maphash"
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/problem"
 )
 
 type nameSet map[string]bool
@@ -19,10 +20,9 @@ type store struct {
 	foreign     foreignServices
 	agentChecks agentChecks
 
-	byName  map[string][]*wireEntry
-	byNode  map[string]map[*wireEntry]bool
-	byOwner map[string]map[*wireEntry]bool
-	stamps  map[string]stamp
+	// byName has the last answer for each registered name. byNode and byOwner index the same entries.
+	byName          map[string]healthAnswer
+	byNode, byOwner entryIndex
 	// stale are the registered names to read, and unreported the owners to tell the sink of.
 	stale      nameSet
 	unreported nameSet
@@ -39,10 +39,9 @@ func newStore() *store {
 	return &store{
 		gateways:         consulGateways{},
 		foreign:          foreignServices{},
-		byName:           map[string][]*wireEntry{},
-		byNode:           map[string]map[*wireEntry]bool{},
-		byOwner:          map[string]map[*wireEntry]bool{},
-		stamps:           map[string]stamp{},
+		byName:           map[string]healthAnswer{},
+		byNode:           entryIndex{},
+		byOwner:          entryIndex{},
 		stale:            nameSet{},
 		unreported:       nameSet{},
 		crossDCUpstreams: map[string][]catalog.ServiceName{},
@@ -53,35 +52,36 @@ func newStore() *store {
 func (m *store) replace(name string, answer healthAnswer) {
 	delete(m.stale, name)
 	delete(m.crossDCUpstreams, name)
-	for _, entry := range m.byName[name] {
-		removeFrom(m.byNode, entry.Node.Node, entry)
+	for _, entry := range m.byName[name].entries {
+		m.byNode.remove(entry.Node.Node, entry)
 		if service, ok := owner(&entry.Service); ok {
-			removeFrom(m.byOwner, service, entry)
+			m.byOwner.remove(service, entry)
 			m.unreported[service] = true
 		}
 	}
 	// Consul looks names up without regard to case, though it lists each spelling.
-	entries := slices.DeleteFunc(answer.entries, func(entry *wireEntry) bool { return entry == nil || entry.Service.Service != name })
+	entries := slices.DeleteFunc(answer.entries, func(entry *wireEntry) bool { return entry.Service.Service != name })
 	for i, entry := range entries {
 		// Tags are most of a large catalog, and one copy will do.
 		if i > 0 && slices.Equal(entry.Service.Tags, entries[i-1].Service.Tags) {
 			entry.Service.Tags = entries[i-1].Service.Tags
 		}
-		addTo(m.byNode, entry.Node.Node, entry)
+		m.byNode.add(entry.Node.Node, entry)
 		for _, upstream := range cmp.Or(entry.Service.Proxy, &wireProxy{}).Upstreams {
-			if service := serviceIn(upstream.DestinationName, upstream.Datacenter, entry.Node.Datacenter); service.Datacenter != "" {
+			service := serviceIn(upstream.DestinationName, upstream.Datacenter, entry.Node.Datacenter)
+			if service.Datacenter != "" {
 				m.crossDCUpstreams[name] = append(m.crossDCUpstreams[name], service)
 			}
 		}
 		if service, ok := owner(&entry.Service); ok {
-			addTo(m.byOwner, service, entry)
+			m.byOwner.add(service, entry)
 			m.unreported[service] = true
 		}
 	}
 	m.gateways.replace(name, entries)
 	m.foreign.replace(name, entries)
-	if m.byName[name], m.stamps[name] = entries, answer.stamp; len(entries) == 0 {
-		delete(m.stamps, name)
+	m.byName[name] = healthAnswer{entries, answer.index, answer.filtered}
+	if len(entries) == 0 {
 		delete(m.byName, name)
 	}
 }
@@ -123,7 +123,8 @@ func (m *store) meshed() (names []string) {
 func (m *store) takeUpdate() (update catalog.Update) {
 	for name := range m.unreported {
 		entries := slices.Collect(maps.Keys(m.byOwner[name]))
-		if m.agentChecks.overlay(name, entries); len(entries) > 0 {
+		m.agentChecks.overlay(name, entries)
+		if len(entries) > 0 {
 			update.Services = append(update.Services, m.central.mapService(serviceName(name), entries))
 		} else {
 			update.Removed = append(update.Removed, serviceName(name))
@@ -138,14 +139,11 @@ func (m *store) compareNames(listed map[string][]string) {
 	m.problems = nil
 	for name, tags := range listed {
 		if !fitsInURL(name) {
-			m.problems = append(m.problems, catalog.Problem{
-				Subject: fmt.Sprintf("service %q", name),
-				Cause:   "Consul's API cannot be asked for a service of this name",
-				Fix:     "rename the service; until then it is left out",
-			})
+			m.problems = append(m.problems, problem.Error(catalog.Subject{Kind: catalog.SubjectService, Name: strconv.Quote(name)}, "",
+				"Consul's API cannot be asked for a service of this name", "rename the service; until then it is left out"))
 		}
 		slices.Sort(tags)
-		if m.byName[name] == nil || !slices.Equal(tags, m.listedTags[name]) {
+		if m.byName[name].entries == nil || !slices.Equal(tags, m.listedTags[name]) {
 			m.stale[name] = true
 		}
 	}
@@ -173,24 +171,24 @@ func (m *store) compareNodes(nodes []wireNode) {
 
 func (m *store) compareChecks(checks []wireCheck) {
 	// A node's own checks have no service ID.
-	type subject struct{ node, serviceID string }
-	digests := make(map[subject]uint64, len(checks))
-	unknown := make(map[subject]string, len(checks))
+	type target struct{ node, serviceID string }
+	digests := make(map[target]uint64, len(checks))
+	unknown := make(map[target]string, len(checks))
 	for i := range checks {
 		check := &checks[i]
-		digests[subject{check.Node, check.ServiceID}] += check.digest()
+		digests[target{check.Node, check.ServiceID}] += check.digest()
 		if check.ServiceName != "" {
-			unknown[subject{check.Node, check.ServiceID}] = check.ServiceName
+			unknown[target{check.Node, check.ServiceID}] = check.ServiceName
 		}
 	}
-	for name, entries := range m.byName {
-		for _, entry := range entries {
+	for name, answer := range m.byName {
+		for _, entry := range answer.entries {
 			var known uint64
 			for i := range entry.Checks {
 				known += entry.Checks[i].digest()
 			}
-			own := subject{entry.Node.Node, entry.Service.ID}
-			if known != digests[own]+digests[subject{node: own.node}] {
+			own := target{entry.Node.Node, entry.Service.ID}
+			if known != digests[own]+digests[target{node: own.node}] {
 				m.stale[name] = true
 			}
 			delete(unknown, own)
@@ -205,7 +203,8 @@ var digestSeed = maphash.MakeSeed()
 
 // digest has only the URL of the output, whose rest changes often and decides nothing.
 func (c *wireCheck) digest() uint64 {
-	return maphash.Comparable(digestSeed, wireCheck{CheckID: c.CheckID, Name: c.Name, Status: c.Status, ExposedPort: c.ExposedPort, Output: c.Output})
+	mapped := wireCheck{CheckID: c.CheckID, Name: c.Name, Status: c.Status, ExposedPort: c.ExposedPort, Output: c.Output}
+	return maphash.Comparable(digestSeed, mapped)
 }
 
 func (m *store) compareNodeServices(node string, listed wireNodeServices) {
@@ -229,15 +228,19 @@ func (m *store) compareNodeServices(node string, listed wireNodeServices) {
 	}
 }
 
-func addTo(index map[string]map[*wireEntry]bool, key string, entry *wireEntry) {
+// entryIndex is a set of entries for each key.
+type entryIndex map[string]map[*wireEntry]bool
+
+func (index entryIndex) add(key string, entry *wireEntry) {
 	if index[key] == nil {
 		index[key] = map[*wireEntry]bool{}
 	}
 	index[key][entry] = true
 }
 
-func removeFrom(index map[string]map[*wireEntry]bool, key string, entry *wireEntry) {
-	if delete(index[key], entry); len(index[key]) == 0 {
+func (index entryIndex) remove(key string, entry *wireEntry) {
+	delete(index[key], entry)
+	if len(index[key]) == 0 {
 		delete(index, key)
 	}
 }

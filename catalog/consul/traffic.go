@@ -15,6 +15,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/remote"
 	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/problem"
 )
 
 // trafficConnections is what following the traffic rules adds to the connection budget.
@@ -25,10 +26,8 @@ const trafficConnections = len(entryKinds) + parallelReads + crossDCWatches + cr
 type trafficFollower struct {
 	client  *client
 	sink    mesh.Sink
-	wake    chan struct{}
 	queries *entryQueries
 	crossDC *crossDC
-	stop    func()
 
 	// listed is what Consul has listed since the last refresh that succeeded, if anything.
 	listed entries
@@ -65,20 +64,22 @@ func (r trafficState) incomplete() bool {
 }
 
 // newTrafficFollower returns nil for a sink that has no use for traffic rules.
-func newTrafficFollower(c *client, sink catalog.Sink) *trafficFollower {
+func newTrafficFollower(c *client, sink catalog.Sink, wake chan<- struct{}) *trafficFollower {
 	meshSink, ok := sink.(mesh.Sink)
 	if !ok {
 		return nil
 	}
-	wake := make(chan struct{}, 1)
-	return &trafficFollower{client: c, sink: meshSink, wake: wake, queries: newEntryQueries(), crossDC: newCrossDC(c, wake), stop: func() {}, retry: remote.NewBackOff()}
+	return &trafficFollower{
+		client: c, sink: meshSink, retry: remote.NewBackOff(),
+		queries: newEntryQueries(c, wake), crossDC: newCrossDC(c, wake),
+	}
 }
 
 func (t *trafficFollower) load(ctx context.Context, m *store) error {
 	if t == nil {
 		return nil
 	}
-	if err := t.queries.read(ctx, t.client); err != nil {
+	if err := t.queries.read(ctx); err != nil {
 		return err
 	}
 	t.trafficState, t.listed, t.retryAt = trafficState{}, entries{}, time.Time{}
@@ -88,39 +89,23 @@ func (t *trafficFollower) load(ctx context.Context, m *store) error {
 
 // start opens the blocking queries.
 func (t *trafficFollower) start(ctx context.Context) {
-	if t == nil {
-		return
-	}
-	close(t.crossDC.live)
-	t.followEntries(ctx)
-}
-
-func (t *trafficFollower) followEntries(ctx context.Context) {
-	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		t.queries.follow(ctx, t.client, t.wake)
-	}()
-	t.stop = func() {
-		cancel()
-		<-done
+	if t != nil {
+		close(t.crossDC.live)
+		t.queries.start(ctx)
 	}
 }
 
 // restart reads the entries anew, as another token sees them.
 func (t *trafficFollower) restart(ctx context.Context) {
 	if t != nil {
-		t.stop()
-		t.queries.reset()
-		t.followEntries(ctx)
+		t.queries.restart(ctx)
 	}
 }
 
 // wait comes after the end of the context that the other methods were given.
 func (t *trafficFollower) wait() {
 	if t != nil {
-		t.stop()
+		t.queries.stop()
 		t.crossDC.running.Wait()
 	}
 }
@@ -138,31 +123,21 @@ func (t *trafficFollower) hasChanges() bool {
 
 func (t *trafficFollower) hasNewProblems() bool { return t != nil && t.crossDC.hasNewProblems() }
 
-// wakeups gives what the follower has to wake for beside its own feeds.
-func (t *trafficFollower) wakeups() (wake <-chan struct{}, retry <-chan time.Time) {
-	if t == nil {
-		return nil, nil
-	}
-	if t.err != nil {
-		retry = time.After(time.Until(t.retryAt))
-	}
-	return t.wake, retry
-}
-
 // refresh catches up with the entries and the mirror's upstreams. A failure leaves the rules as
 // they were, and has a pause of its own, so that the catalog is followed meanwhile.
 func (t *trafficFollower) refresh(ctx context.Context, m *store) {
 	if t == nil {
 		return
 	}
-	if listed, ok := t.queries.take(); ok {
+	if listed := t.queries.take(); listed != nil {
 		t.listed = listed
 	}
 	asked := m.crossDCServices()
 	if t.listed == nil && maps.Equal(asked, t.upstreams) {
 		t.err = nil
 	} else if time.Now().After(t.retryAt) {
-		if t.err = t.reread(ctx, m, asked); t.err != nil {
+		t.err = t.reread(ctx, m, asked)
+		if t.err != nil {
 			t.retryAt = time.Now().Add(t.retry.NextBackOff())
 		} else {
 			t.retry.Reset()
@@ -170,7 +145,8 @@ func (t *trafficFollower) refresh(ctx context.Context, m *store) {
 	}
 	if t.wildcard && len(m.unreported) > 0 {
 		next := *t.current
-		if next.Ingresses = t.mapIngresses(m); !reflect.DeepEqual(next.Ingresses, t.current.Ingresses) {
+		next.Ingresses = t.mapIngresses(m)
+		if !reflect.DeepEqual(next.Ingresses, t.current.Ingresses) {
 			t.current = &next
 		}
 	}
@@ -218,10 +194,8 @@ func (t *trafficFollower) keepHiddenEntries(ctx context.Context, listed entries)
 	}
 	hidden, err := remote.ReadAll(ctx, parallelReads, missing, func(ctx context.Context, key entryKey) (bool, error) {
 		_, err := t.client.chain(ctx, serviceName(t.entries[key].Name), "")
-		if lacksRights(err) {
-			return true, nil
-		} else if connectIsOff(err) || isChainFault(err) {
-			return false, nil
+		if lacksRights(err) || connectIsOff(err) || isChainFault(err) {
+			return lacksRights(err), nil
 		}
 		return false, err
 	})
@@ -340,9 +314,7 @@ func (t *trafficFollower) addTo(update *catalog.Update) {
 		t.sink.UpdateTraffic(t.current)
 	}
 	own := slices.Concat(t.problems, t.ingressProblems)
-	slices.SortFunc(own, func(a, b catalog.Problem) int {
-		return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Cause, b.Cause))
-	})
+	slices.SortFunc(own, problem.Compare)
 	update.Problems = slices.Concat(update.Problems, own)
 	t.crossDC.addTo(update, t.centralConfig)
 }

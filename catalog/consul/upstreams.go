@@ -71,7 +71,7 @@ func unsupported(upstream wireUpstream, config looseConfig) string {
 		return "destination type " + upstream.DestinationType
 	case upstream.DestinationPeer != "":
 		return "cluster peering"
-	case cmp.Or(upstream.DestinationPartition, "default") != "default", cmp.Or(upstream.DestinationNamespace, "default") != "default":
+	case !isDefaultScope(upstream.DestinationPartition), !isDefaultScope(upstream.DestinationNamespace):
 		return "a Consul Enterprise partition or namespace"
 	case upstream.DestinationPort != "":
 		return "a named port"

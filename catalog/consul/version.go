@@ -15,6 +15,9 @@ func EnvoyVersion(ctx context.Context, options Options) (string, error) {
 		return "", fmt.Errorf("consul: %w", err)
 	}
 	defer c.closeIdleConnections()
+	type wireAgent struct {
+		XDS struct{ SupportedProxies struct{ Envoy []string } }
+	}
 	var agent wireAgent
 	probe := func(ctx context.Context) error { _, err := c.probe(ctx); return err }
 	err = remote.NewProber(c.servers, probe).Attempt(ctx, func(ctx context.Context) (err error) {
@@ -28,10 +31,4 @@ func EnvoyVersion(ctx context.Context, options Options) (string, error) {
 		return versions[0], nil
 	}
 	return "", nil
-}
-
-type wireAgent struct {
-	XDS struct {
-		SupportedProxies struct{ Envoy []string }
-	}
 }

@@ -48,7 +48,7 @@ func (v visibility) denyUnread(access *mesh.Access) {
 	}
 	access.Intentions = intentions
 	access.Problems = append(access.Problems, problem.Error(problem.Intentions(), "",
-		"Muster's token has never been able to read those of "+v.unread.sample(),
+		"Muster's token has never been able to read those of "+listSome(maps.Keys(v.unread)),
 		"deny the token no service's intentions; until then every caller of these services is denied"))
 }
 

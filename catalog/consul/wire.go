@@ -1,6 +1,9 @@
 package consul
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"slices"
+)
 
 // These are the parts of Consul's answers that are used. The client's own types also decode check
 // output and definitions, which is most of the work in a large catalog.
@@ -124,4 +127,9 @@ type wireNodeService struct {
 	ID          string
 	Service     string
 	ModifyIndex uint64
+}
+
+// withoutNulls removes the nulls from a decoded list.
+func withoutNulls[T any](list []*T) []*T {
+	return slices.DeleteFunc(list, func(item *T) bool { return item == nil })
 }

@@ -31,7 +31,8 @@ func (a *allocation) setPairs(instance *catalog.Instance, service *declaredServi
 
 // port finds a service's port. A number is a port inside the task, which may have no mapping.
 func (a *allocation) port(label string) (port catalog.NamedPort, labelled bool) {
-	if port, labelled = a.ports[label]; labelled {
+	port, labelled = a.ports[label]
+	if labelled {
 		return port, true
 	}
 	number, _ := strconv.Atoi(label) // A service may have no port at all.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -50,7 +49,8 @@ func newClient(options Options) (*client, error) {
 		c.namespaces = slices.Compact(slices.Sorted(slices.Values(options.Namespaces)))
 	}
 	var err error
-	if c.token, err = remote.NewToken(cmp.Or(options.Token, config.SecretID), options.TokenFile); err != nil {
+	c.token, err = remote.NewToken(cmp.Or(options.Token, config.SecretID), options.TokenFile)
+	if err != nil {
 		return nil, err
 	}
 
@@ -61,7 +61,8 @@ func newClient(options Options) (*client, error) {
 	if files.CACert+files.CAPath+files.ClientCert+files.TLSServerName != "" {
 		scheme = "https"
 	}
-	if c.servers, err = remote.ParseServers(cmp.Or(options.Address, config.Address), scheme); err != nil {
+	c.servers, err = remote.ParseServers(cmp.Or(options.Address, config.Address), scheme)
+	if err != nil {
 		return nil, err
 	}
 	// Each kind of work keeps to its share, so the probe always finds a connection.
@@ -132,19 +133,20 @@ func (c *client) options(ctx context.Context, r request) *api.QueryOptions {
 	return options.WithContext(ctx)
 }
 
-func get[T any](ctx context.Context, c *client, r request) (body T, meta *api.QueryMeta, err error) {
+func get[T any](ctx context.Context, c *client, r request) (body T, _ api.QueryMeta, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	if meta, err = c.raw.Query("/v1/"+r.endpoint, &body, c.options(ctx, r)); err != nil {
-		return body, nil, c.describe(ctx, err)
+	meta, err := c.raw.Query("/v1/"+r.endpoint, &body, c.options(ctx, r))
+	if err != nil {
+		return body, api.QueryMeta{}, c.describe(ctx, err)
 	}
-	return body, meta, nil
+	return body, *meta, nil
 }
 
 // find reads one object by its ID, and returns nil if there is none.
 func find[T any](ctx context.Context, c *client, r request) (*T, error) {
 	found, _, err := get[*T](ctx, c, r)
-	if refused, ok := errors.AsType[refusal](err); ok && refused.code == http.StatusNotFound && strings.HasSuffix(refused.body, " not found") {
+	if errors.Is(err, errNotFound) {
 		return nil, nil
 	}
 	return found, err
@@ -174,21 +176,15 @@ func list[T listItem](ctx context.Context, c *client, r request) (all listing[T]
 			return listing[T]{}, err
 		}
 		if token := paged.page; token != "" && (len(page) == 0 || !strings.HasSuffix(token, page[0].id()) || meta.NextToken == token) {
-			return listUnpaged[T](ctx, c, r)
+			whole, meta, err := get[[]T](ctx, c, r)
+			return listing[T]{whole, meta.LastIndex}, err
 		}
 		all.items, all.index = append(all.items, page...), meta.LastIndex
-		if paged.page = meta.NextToken; paged.page == "" {
+		paged.page = meta.NextToken
+		if paged.page == "" {
 			return all, nil
 		}
 	}
-}
-
-func listUnpaged[T any](ctx context.Context, c *client, r request) (listing[T], error) {
-	items, meta, err := get[[]T](ctx, c, r)
-	if err != nil {
-		return listing[T]{}, err
-	}
-	return listing[T]{items, meta.LastIndex}, nil
 }
 
 func (c *client) openEvents(ctx context.Context, namespace string) (io.ReadCloser, error) {
@@ -199,24 +195,21 @@ func (c *client) openEvents(ctx context.Context, namespace string) (io.ReadClose
 	return body, nil
 }
 
-// refusal is an answer other than 200.
-type refusal struct {
-	address, body string
-	code          int
-}
-
-func (r refusal) Error() string {
-	hint := ""
-	if r.code == http.StatusForbidden {
-		hint = " (the ACL token is unknown, or lacks read-job on the namespaces or read access to nodes)"
-	}
-	return fmt.Sprintf("%s answered %d: %.200s%s", r.address, r.code, r.body, hint)
-}
-
+// describe turns an error of the API client into one that names the server. Nothing else reads the body of an error answer.
 func (c *client) describe(ctx context.Context, err error) error {
-	address := c.servers.Label(ctx)
-	if status, ok := errors.AsType[api.UnexpectedResponseError](err); ok {
-		return refusal{address: address, code: status.StatusCode(), body: strings.TrimSpace(status.Body())}
+	answer, ok := errors.AsType[api.UnexpectedResponseError](err)
+	if !ok {
+		return remote.Unreachable(c.servers.Label(ctx), err)
 	}
-	return remote.Unreachable(address, err)
+	status := remote.StatusError{Address: c.servers.Label(ctx), Code: answer.StatusCode(), Body: strings.TrimSpace(answer.Body())}
+	switch {
+	case status.Code == http.StatusForbidden:
+		status.Hint = " (the ACL token is unknown, or lacks read-job on the namespaces or read access to nodes)"
+	case status.Code == http.StatusNotFound && strings.HasSuffix(status.Body, " not found"):
+		// Nomad 1.6 to 1.11 answer "alloc not found" and the like. Any other 404 is from something in front of it.
+		status.Meaning = errNotFound
+	}
+	return status
 }
+
+var errNotFound = errors.New("there is no such object")

@@ -38,15 +38,11 @@ func newEvents(c *client, wake chan<- struct{}) *events {
 
 // start opens the streams, and returns the function that closes them.
 func (e *events) start(ctx context.Context) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
+	var streams []func(context.Context)
 	for _, namespace := range e.client.scopes() {
-		running.Go(func() { e.follow(ctx, namespace) })
+		streams = append(streams, func(ctx context.Context) { e.follow(ctx, namespace) })
 	}
-	return func() {
-		cancel()
-		running.Wait()
-	}
+	return remote.Start(ctx, streams...)
 }
 
 func (e *events) follow(ctx context.Context, namespace string) {
@@ -95,7 +91,8 @@ func (e *events) read(ctx context.Context, namespace string) error {
 func (e *events) noteGap(namespace string, failure error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.unread.gap, e.failures[namespace] = true, failure; failure == nil {
+	e.unread.gap, e.failures[namespace] = true, failure
+	if failure == nil {
 		delete(e.failures, namespace)
 	}
 	remote.Signal(e.wake)

@@ -51,26 +51,16 @@ func newFollower(c *client, options Options, sink catalog.Sink) *follower {
 }
 
 func (f *follower) run(ctx context.Context) {
-	retry := remote.NewBackOff()
-	for err := f.prober.Attempt(ctx, f.load); err != nil; err = f.prober.Attempt(ctx, f.load) {
-		if ctx.Err() != nil {
-			return
-		}
-		if f.sink.Fail(err); !remote.Sleep(ctx, retry.NextBackOff()) {
-			return
-		}
-	}
-	if ctx.Err() != nil {
+	if !f.prober.ReadUntilGood(ctx, f.load, f.sink.Fail) {
 		return
 	}
-
 	var polling sync.WaitGroup
 	defer polling.Wait()
-	polling.Go(func() { f.poller.run(ctx, func() { remote.Signal(f.wake) }) })
+	polling.Go(func() { f.poller.run(ctx, f.wake) })
 	polling.Go(func() { f.prober.Run(ctx, f.wake) })
 	stopEvents := f.events.start(ctx)
 	defer func() { stopEvents() }()
-	for retry.Reset(); ctx.Err() == nil; {
+	for retry := remote.NewBackOff(); ctx.Err() == nil; {
 		rotated := f.client.token.Reload()
 		if rotated {
 			stopEvents()
@@ -84,9 +74,13 @@ func (f *follower) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if f.report(err); err != nil {
+		f.report(err)
+		if err != nil {
 			remote.Sleep(ctx, retry.NextBackOff())
-		} else if retry.Reset(); len(f.rescan) == 0 {
+			continue
+		}
+		retry.Reset()
+		if len(f.rescan) == 0 {
 			f.awaitWork(ctx)
 		}
 	}
@@ -100,11 +94,7 @@ func (f *follower) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	all := newPendingReads()
-	for _, name := range services {
-		all.services.add(name, 0)
-	}
-	if err := f.read(ctx, all); err != nil {
+	if err := f.readServices(ctx, services); err != nil {
 		return err
 	}
 	refused, retry := f.store.readErrors, remote.NewBackOff()
@@ -113,7 +103,8 @@ func (f *follower) load(ctx context.Context) error {
 			return err
 		}
 	}
-	if f.poller.askAll(ctx); ctx.Err() != nil {
+	f.poller.askAll(ctx)
+	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	f.collectResults()
@@ -152,9 +143,11 @@ func (f *follower) catchUp(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if f.pending.gap, f.resets.needsFullRead = false, false; len(services) > 0 {
-			f.rescan, f.nextFullRead = services, time.Now().Add(fullReadInterval)
-		} else if due {
+		f.pending.gap, f.resets.needsFullRead = false, false
+		if len(services) > 0 {
+			f.rescan = services
+		}
+		if len(services) > 0 || due {
 			f.nextFullRead = time.Now().Add(fullReadInterval)
 		}
 	}
@@ -173,7 +166,8 @@ func (f *follower) catchUp(ctx context.Context) error {
 		f.nextRetry = time.Now().Add(retryInterval)
 	}
 	err := f.read(ctx, f.pending)
-	if f.pending = newPendingReads(); f.store.readErrors.count() < refused {
+	f.pending = newPendingReads()
+	if f.store.readErrors.count() < refused {
 		// What mended some has probably mended the rest.
 		f.nextRetry = time.Time{}
 	}
@@ -181,22 +175,17 @@ func (f *follower) catchUp(ctx context.Context) error {
 }
 
 func (f *follower) continueRescan(ctx context.Context, limit int) error {
-	batch, names := newPendingReads(), f.rescan[:min(limit, len(f.rescan))]
+	names := f.rescan[:min(limit, len(f.rescan))]
+	f.rescan = f.rescan[len(names):]
+	return f.readServices(ctx, names)
+}
+
+func (f *follower) readServices(ctx context.Context, names []catalog.ServiceName) error {
+	batch := newPendingReads()
 	for _, name := range names {
 		batch.services.add(name, 0)
 	}
-	f.rescan = f.rescan[len(names):]
 	return f.read(ctx, batch)
-}
-
-// takeUpdate marks the losses of a read that a sign has set off.
-func (f *follower) takeUpdate() catalog.Update {
-	lostAny := len(f.store.shrunk) > 0
-	update := f.store.takeUpdate()
-	if lostAny {
-		update.Suspect = f.resets.suspicion
-	}
-	return update
 }
 
 func (f *follower) collectResults() {
@@ -213,14 +202,19 @@ func (f *follower) report(err error) {
 	changed := len(f.store.unreported) > 0 || f.store.nodesUnreported || !slices.Equal(f.problems, f.store.readErrors.problems())
 	// After a failed read the mirror may be half way through a change, which is held back.
 	if err == nil && (changed || (confirm || f.failing) && failure == nil) {
-		update := f.takeUpdate()
+		shrunk := len(f.store.shrunk) > 0
+		update := f.store.takeUpdate()
+		if shrunk {
+			update.Suspect = f.resets.suspicion
+		}
 		update.Failing = failure != nil
 		f.publish(update)
 	}
 	if err == nil {
 		f.resets.suspicion = ""
 	}
-	if f.failing = failure != nil; f.failing {
+	f.failing = failure != nil
+	if f.failing {
 		f.sink.Fail(failure)
 	}
 }

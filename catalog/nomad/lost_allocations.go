@@ -155,7 +155,8 @@ func (r *reader) readJobsOfLost(ctx context.Context, changed readSet[jobRef]) er
 		job, answered := jobs[ref]
 		for _, a := range lost[ref] {
 			l := r.store.lost[a.ID]
-			if l.jobRead, l.over = true, answered && !job.wants(a); l.over {
+			l.jobRead, l.over = true, answered && !job.wants(a)
+			if l.over {
 				r.store.refresh(a.ID)
 			}
 		}

@@ -179,7 +179,8 @@ func (m *store) checkConditions(a *allocation, service *declaredService, name st
 		if !service.owns(result, name) {
 			continue
 		}
-		switch own++; result.Status {
+		own++
+		switch result.Status {
 		case "success":
 		case statusPending:
 			add(fmt.Sprintf("check %q is pending", result.Check))

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/muster/muster/catalog/internal/remote"
 )
 
 const (
@@ -98,21 +100,27 @@ func (p *poller) askAll(ctx context.Context) {
 	p.mu.Lock()
 	all := slices.Collect(maps.Values(p.targets))
 	p.mu.Unlock()
-	queue := make(chan *pollTarget, len(all))
-	for _, target := range all {
-		queue <- target
-	}
-	close(queue)
-	p.work(ctx, queue, func() {})
+	// Each failure is recorded for its own allocation, so none ends the rest.
+	_, _ = remote.ReadAll(ctx, parallelPolls, all, func(ctx context.Context, target *pollTarget) (struct{}, error) {
+		p.record(target, p.ask(ctx, target))
+		return struct{}{}, nil
+	})
 }
 
-// run asks within the budget until ctx ends, and calls answered after each answer.
-func (p *poller) run(ctx context.Context, answered func()) {
+// run asks within the budget until ctx ends, and signals wake after each answer.
+func (p *poller) run(ctx context.Context, wake chan<- struct{}) {
 	queue := make(chan *pollTarget, p.perRound)
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	defer close(queue)
-	workers.Go(func() { p.work(ctx, queue, answered) })
+	for range parallelPolls {
+		workers.Go(func() {
+			for target := range queue {
+				p.record(target, p.ask(ctx, target))
+				remote.Signal(wake)
+			}
+		})
+	}
 	for rounds := time.Tick(p.round); ; {
 		select {
 		case now := <-rounds:
@@ -150,19 +158,6 @@ func (p *poller) choose(now time.Time, room int) []*pollTarget {
 		target.asking = true
 	}
 	return chosen
-}
-
-func (p *poller) work(ctx context.Context, queue <-chan *pollTarget, answered func()) {
-	var workers sync.WaitGroup
-	defer workers.Wait()
-	for range parallelPolls {
-		workers.Go(func() {
-			for target := range queue {
-				p.record(target, p.ask(ctx, target))
-				answered()
-			}
-		})
-	}
 }
 
 func (p *poller) ask(ctx context.Context, target *pollTarget) pollAnswer {

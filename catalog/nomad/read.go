@@ -166,11 +166,13 @@ func (r *reader) compareAllocations(ctx context.Context) error {
 	refs := readSet[allocationRef]{}
 	for _, wire := range listed {
 		known := unlisted[wire.ID]
-		if delete(unlisted, wire.ID); !r.client.wants(wire.Namespace) || known == nil && !wire.onClient() && (!wire.isLost() || r.store.lost[wire.ID].isOver()) {
+		delete(unlisted, wire.ID)
+		if !r.client.wants(wire.Namespace) || known == nil && !wire.onClient() && (!wire.isLost() || r.store.lost[wire.ID].isOver()) {
 			continue
 		}
 		g, asked := r.store.groups[wire.key()], groups[wire.key()]
-		switch groups[wire.key()] = true; {
+		groups[wire.key()] = true
+		switch {
 		case known != nil && known.ModifyIndex == wire.ModifyIndex, known == nil && g != nil && len(g.services) == 0:
 		case wire.hasPrivateNetwork(), g == nil && !asked:
 			refs.add(wire.ref(), 0)

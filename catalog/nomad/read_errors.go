@@ -1,15 +1,14 @@
 package nomad
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"net/http"
 	"slices"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/remote"
+	"github.com/muster/muster/internal/problem"
 )
 
 // readErrors are the things that Nomad would not give while it answered for others.
@@ -46,29 +45,28 @@ func someKeys[K comparable](refused map[K]error, limit int) []K {
 }
 
 func (r readErrors) problems() (problems []catalog.Problem) {
-	add := func(subject string, err error) {
-		problems = append(problems, catalog.Problem{
-			Subject: subject,
-			Cause:   "it cannot be read: " + err.Error(),
-			Fix:     "check the token's rights and Nomad's log; until then its last state, if it had one, stays in use",
-		})
+	add := func(about catalog.Subject, err error) {
+		problems = append(problems, problem.Error(about, "", "it cannot be read: "+err.Error(),
+			"check the token's rights and Nomad's log; until then its last state, if it had one, stays in use"))
 	}
 	for name, err := range r.services {
-		add("service "+name.String(), err)
+		add(problem.Service(name), err)
 	}
 	for ref, err := range r.allocations {
-		add("allocation "+ref.id, err)
+		add(catalog.Subject{Kind: "allocation", Name: ref.id}, err)
 	}
 	for id, err := range r.nodes {
-		add("node "+id, err)
+		add(catalog.Subject{Kind: "node", Name: id}, err)
 	}
-	slices.SortFunc(problems, func(a, b catalog.Problem) int { return cmp.Compare(a.Subject, b.Subject) })
+	slices.SortFunc(problems, problem.Compare)
 	return problems
 }
 
 // readEach returns the answers that Nomad gives, and notes the rest as refused. Any failure that is
 // not about one key alone fails them all.
-func readEach[K comparable, V any](ctx context.Context, c *client, want readSet[K], refused map[K]error, read func(context.Context, K, uint64) (V, error)) (map[K]V, error) {
+func readEach[K comparable, V any](ctx context.Context, c *client, want readSet[K], refused map[K]error,
+	read func(ctx context.Context, key K, index uint64) (V, error),
+) (map[K]V, error) {
 	type answer struct {
 		value   V
 		refusal error
@@ -76,9 +74,9 @@ func readEach[K comparable, V any](ctx context.Context, c *client, want readSet[
 	keys := slices.Collect(maps.Keys(want))
 	answers, err := remote.ReadAll(ctx, parallelReads, keys, func(ctx context.Context, key K) (answer, error) {
 		value, err := read(ctx, key, want[key])
-		if status, ok := errors.AsType[refusal](err); ok && status.code != http.StatusTooManyRequests {
+		if status := remote.StatusOf(err); status != 0 && status != http.StatusTooManyRequests {
 			// A lost leader and a revoked token give the same codes, but for everything.
-			return answer{refusal: status}, c.probe(ctx)
+			return answer{refusal: err}, c.probe(ctx)
 		}
 		return answer{value: value}, err
 	})

@@ -69,7 +69,8 @@ func (r wireRegistration) name() catalog.ServiceName {
 
 func (m *store) setRegistrations(name catalog.ServiceName, registrations []wireRegistration) {
 	previous := m.registrations[name]
-	if m.registrations[name], m.unreported[name] = registrations, true; len(registrations) == 0 {
+	m.registrations[name], m.unreported[name] = registrations, true
+	if len(registrations) == 0 {
 		delete(m.registrations, name)
 	}
 	kept := make(map[string]bool, len(registrations))
@@ -105,7 +106,8 @@ func (m *store) setAllocation(id string, a *allocation) {
 			m.shrunk[r.name()] = true
 		}
 	}
-	if m.allocations[id] = a; a == nil {
+	m.allocations[id] = a
+	if a == nil {
 		delete(m.allocations, id)
 	}
 	m.track(id, a)
@@ -120,7 +122,8 @@ func (m *store) setNodes(nodes map[string]*wireNode) {
 		if reflect.DeepEqual(m.nodes[id], node) {
 			continue
 		}
-		if changed[id], m.nodes[id] = true, node; node == nil {
+		changed[id], m.nodes[id] = true, node
+		if node == nil {
 			delete(m.nodes, id)
 		}
 	}
@@ -162,7 +165,8 @@ func (m *store) markChanged(id string) {
 func (m *store) refresh(id string) {
 	m.markChanged(id)
 	for _, r := range m.expected[id] {
-		if delete(m.declaredBy[r.name()], id); len(m.declaredBy[r.name()]) == 0 {
+		delete(m.declaredBy[r.name()], id)
+		if len(m.declaredBy[r.name()]) == 0 {
 			delete(m.declaredBy, r.name())
 		}
 	}

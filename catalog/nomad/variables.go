@@ -22,7 +22,8 @@ func (s interpolator) fill(text string) (filled string, complete bool) {
 	complete = true
 	filled = variable.ReplaceAllStringFunc(text, func(reference string) string {
 		value, known := s.lookUp(reference[2 : len(reference)-1])
-		if complete = complete && known; !known {
+		complete = complete && known
+		if !known {
 			return reference
 		}
 		return value
@@ -82,7 +83,8 @@ func (s interpolator) lookUpByPrefix(name string, node *wireNode) string {
 		return node.Attributes[key]
 	}
 	for label, port := range s.allocation.ports {
-		switch label = strings.ReplaceAll(label, "-", "_"); name {
+		label = strings.ReplaceAll(label, "-", "_")
+		switch name {
 		case "NOMAD_HOST_PORT_" + label:
 			return strconv.Itoa(int(port.Host.Port))
 		case "NOMAD_PORT_" + label, "NOMAD_ALLOC_PORT_" + label:
