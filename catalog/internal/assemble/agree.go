@@ -12,13 +12,14 @@ import (
 // agree settles what holds for the whole service, though each instance states it for itself.
 // A failing instance votes on routes like any other, so that a check never moves one.
 func (a *assembly) agree(parts []*assembly) {
-	var members, standIns []member
+	var members, defaults []member
 	for _, part := range parts {
-		members, standIns = append(members, part.instances...), append(standIns, part.electorate()...)
+		members = append(members, part.instances...)
+		defaults = append(defaults, part.membersOrDefault()...)
 	}
 	a.agreeOnCallers(parts)
 	if len(members) == 0 {
-		members = standIns
+		members = defaults
 	}
 	a.meshedByTags = slices.ContainsFunc(members, member.inMesh) && !slices.ContainsFunc(members, member.inConnect)
 	stable, canaries := voters(members, false), voters(members, true)
@@ -30,7 +31,7 @@ func (a *assembly) agree(parts []*assembly) {
 	// Each part keeps its own routes, so that scaling one never outvotes another's.
 	for _, canary := range []bool{false, true} {
 		for _, part := range parts {
-			part.agreeOnRoutes(voters(part.electorate(), canary), canary)
+			part.agreeOnRoutes(voters(part.membersOrDefault(), canary), canary)
 		}
 	}
 	if !a.result.Meshed && slices.ContainsFunc(parts, func(part *assembly) bool { return part.LostProxies }) {
@@ -43,15 +44,17 @@ func (a *assembly) agree(parts []*assembly) {
 	}
 }
 
-// electorate is the instances or, while there is none, one that stands for the service's own tags.
-func (a *assembly) electorate() []member {
+// membersOrDefault returns the service's members. While it has none, it returns a blank one that has only the service's
+// own tags, so that those still give routes.
+func (a *assembly) membersOrDefault() []member {
 	if len(a.instances) == 0 {
 		return []member{{Instance: &catalog.Instance{}, settings: a.settings(nil, "")}}
 	}
 	return a.instances
 }
 
-// voters are a pool's registered instances or, while it has none, those that are expected.
+// voters returns the enabled members that are canaries, or those that are not. Unregistered ones are left out unless
+// there are no others.
 func voters(members []member, canary bool) []member {
 	pool := slices.DeleteFunc(slices.Clone(members), func(m member) bool { return m.settings.Disabled || m.isCanary() != canary })
 	if slices.ContainsFunc(pool, func(m member) bool { return !m.Unregistered }) {
@@ -60,12 +63,18 @@ func voters(members []member, canary bool) []member {
 	return pool
 }
 
+// oldestFirst returns members by age. A tie in a vote goes to the first, so that a rollout changes a route once.
+func oldestFirst(members []member) []member {
+	return slices.SortedStableFunc(slices.Values(members), func(a, b member) int { return cmp.Compare(a.Sequence, b.Sequence) })
+}
+
+// agreeOnCluster votes on the service's protocol and health check, and decides whether it is in the mesh.
 func (a *assembly) agreeOnCluster(voters []member) {
 	var protocols ballot[catalog.Protocol]
 	var checks ballot[routing.Check]
 	// It is the instances that get traffic which have to be spoken to in their own protocol.
 	anyPasses, votes := slices.ContainsFunc(voters, member.passes), votesByTier(voters)
-	for _, m := range slices.SortedStableFunc(slices.Values(voters), func(a, b member) int { return cmp.Compare(a.Sequence, b.Sequence) }) {
+	for _, m := range oldestFirst(voters) {
 		if protocol := m.protocol(); m.passes() || !anyPasses {
 			protocols.vote(cmp.Or(string(protocol), "none given"), protocol, votes(m))
 		}
@@ -81,7 +90,8 @@ func (a *assembly) agreeOnCluster(voters []member) {
 	}
 }
 
-// votesByTier lets each instance of the tier that gets a pool's traffic outvote all on standby.
+// votesByTier returns how many votes a member has. One instance of the tier that gets a pool's traffic outvotes all
+// that are on standby.
 func votesByTier(voters []member) func(member) int {
 	lead, standby := uint16(math.MaxUint16), 0
 	for _, m := range voters {

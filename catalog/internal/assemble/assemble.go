@@ -46,15 +46,15 @@ type member struct {
 	proxy    *catalog.Proxy
 	// tier is that of its part of a pool.
 	tier uint16
-	// excess is the limit that its tags are past, if any.
-	excess string
+	// exceededLimit is the limit that its tags are past, if any.
+	exceededLimit string
 }
 
 func (m member) hasInboundSidecar() bool {
 	return m.proxy != nil || m.settings.SidecarPort.IsSet()
 }
 
-// assembly reads one registered service into a draft, which those of one pool share.
+// assembly is the work on one registered service. It writes into a draft, which the services of one pool share.
 type assembly struct {
 	*draft
 	Input
@@ -65,6 +65,7 @@ type assembly struct {
 	lastUpstreams upstreamList
 }
 
+// draft is the merged service while it is being built, with what has been decided for all of it.
 type draft struct {
 	Rules
 	result *merged.Service
@@ -75,20 +76,20 @@ type draft struct {
 	restricted   bool
 	allowedByAll []catalog.ServiceName
 	reported     map[catalog.Problem]bool
-	// blindSources names the parts' sources that are [Input.Blind].
-	blindSources []string
+	// mostlyUnseenSources names the parts' sources that are [Input.Blind].
+	mostlyUnseenSources []string
 }
 
 // Service reads tags, chooses addresses and decides who gets traffic.
 func Service(input Input, rules Rules) *merged.Service {
 	if input.Service.Name.Datacenter != "" {
-		return distantService(input, rules)
+		return otherDatacenterService(input, rules)
 	}
 	a := newDraft(input, rules).read(input)
 	a.result.Seniority.Sequence = oldest(a.instances)
 	a.agree([]*assembly{a})
 	a.addInstances()
-	a.settle(a.result.Endpoints)
+	a.finishEndpoints(a.result.Endpoints)
 	a.reportLastResort()
 	return a.result
 }
@@ -101,6 +102,7 @@ func newDraft(input Input, rules Rules) *draft {
 	}}
 }
 
+// read starts the assembly of one registered service, and reads its instances' tags.
 func (d *draft) read(input Input) *assembly {
 	a := &assembly{draft: d, Input: input, parsed: map[string]*nativetags.Settings{}}
 	for _, p := range input.Service.Problems {
@@ -110,7 +112,7 @@ func (d *draft) read(input Input) *assembly {
 		a.report(p)
 	}
 	if input.Blind {
-		d.blindSources = append(d.blindSources, input.Source)
+		d.mostlyUnseenSources = append(d.mostlyUnseenSources, input.Source)
 	}
 	a.instances = a.members()
 	return a
@@ -125,6 +127,7 @@ func oldest(members []member) (sequence uint64) {
 	return sequence
 }
 
+// addInstances adds an endpoint and a sidecar for each member, and the routes that dialects give.
 func (a *assembly) addInstances() {
 	a.addIdentities()
 	a.readDialects()
@@ -182,7 +185,7 @@ func (a *assembly) members() []member {
 	return members
 }
 
-// onNode takes instances that are sorted.
+// onNode returns the instances that are on a node. They must be sorted by node.
 func onNode(instances []*catalog.Instance, node string) []*catalog.Instance {
 	first, _ := slices.BinarySearchFunc(instances, node, func(i *catalog.Instance, node string) int { return cmp.Compare(i.Node.Name, node) })
 	end := first
@@ -199,6 +202,7 @@ func (m member) proxyID() string {
 	return m.ID
 }
 
+// distinct sorts instances, and drops those whose ID is repeated on a node.
 func (a *assembly) distinct(instances []*catalog.Instance) []*catalog.Instance {
 	slices.SortStableFunc(instances, compareInstances)
 	kept := instances[:0]
@@ -216,7 +220,7 @@ func (a *assembly) distinct(instances []*catalog.Instance) []*catalog.Instance {
 // some tag that may be an access rule.
 func (a *assembly) dropRepeat(first, repeat *catalog.Instance) *catalog.Instance {
 	meanwhile := "it is ignored"
-	if excess(nil, repeat.Tags) != "" || slices.ContainsFunc(repeat.Tags, func(tag string) bool { return !slices.Contains(first.Tags, tag) && nativetags.Restricts(tag) }) {
+	if exceededLimit(nil, repeat.Tags) != "" || slices.ContainsFunc(repeat.Tags, func(tag string) bool { return !slices.Contains(first.Tags, tag) && nativetags.Restricts(tag) }) {
 		meanwhile, first = "neither gets traffic, since a tag that only this one has may be an access rule", new(*first)
 		first.Conditions = append(slices.Clip(first.Conditions), catalog.Condition{Health: catalog.Critical, Reason: "it is listed again, with a tag that may be an access rule"})
 	}

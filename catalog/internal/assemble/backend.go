@@ -21,7 +21,7 @@ type backendMember struct {
 
 func (r *dialectReading) membersByBackend() map[routing.Name][]backendMember {
 	members := map[routing.Name][]backendMember{}
-	for _, m := range r.electorate() {
+	for _, m := range r.membersOrDefault() {
 		if m.settings.Disabled {
 			continue
 		}
@@ -55,10 +55,11 @@ func (r *dialectReading) addBackend(definition routing.Backend, members []backen
 	if ofInstances {
 		backend.Upstream.Check = cmp.Or(backend.Upstream.Check, r.result.Check)
 	}
-	r.settle(backend.Endpoints)
+	r.finishEndpoints(backend.Endpoints)
 	r.result.Backends = append(r.result.Backends, backend)
 }
 
+// fixedEndpoint returns the endpoint for an address that tags give.
 func (a *assembly) fixedEndpoint(m member, membership dialect.Membership, check routing.Check) merged.Endpoint {
 	pair := membership.Fixed
 	endpoint := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Source: a.Source, Address: pair, Health: catalog.Passing, Weight: 1}
@@ -67,7 +68,8 @@ func (a *assembly) fixedEndpoint(m member, membership dialect.Membership, check 
 		a.serviceProblem("backend "+membership.Name.Name+": "+endpoint.Reason, "correct its tags")
 		return endpoint
 	}
-	if endpoint.Dial, endpoint.Reason = a.dialable(m.Instance, pair, a.Policy.Check); endpoint.Serving() {
+	endpoint.Dial, endpoint.Reason = a.dialable(m.Instance, pair, a.Policy.Check)
+	if endpoint.Serving() {
 		endpoint.Reason = "address from its tags"
 	}
 	if check.Type != "" {
@@ -79,15 +81,16 @@ func (a *assembly) fixedEndpoint(m member, membership dialect.Membership, check 
 	return endpoint
 }
 
-// relocatedEndpoint judges an instance that is dialled at an address from its tags. Only the address
-// is replaced: its registration, health and weight count as they do for any other.
+// relocatedEndpoint returns the endpoint of an instance that is dialled at an address from its tags. Only the address
+// is replaced: its registration, health and weight count as for any other.
 func (a *assembly) relocatedEndpoint(m member, membership dialect.Membership, check routing.Check) merged.Endpoint {
 	membership.IPIndex = 0
-	m, _ = m.as(membership, check) // Only a sidecar or an IP index can fail, and it has neither.
+	m, _ = m.inBackend(membership, check) // Only a sidecar or an IP index can fail, and it has neither.
 	worst := m.worstCondition(check.Type != "" && m.settings.Check.IgnoreCatalog)
 	weight := m.weight(worst.Health)
 	endpoint := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Source: a.Source, Address: membership.Fixed}
-	if endpoint.Reason = cmp.Or(m.exclusion(worst), a.withheld(m, worst, weight)); endpoint.Reason == "" {
+	endpoint.Reason = cmp.Or(m.exclusion(worst), a.whyNoTraffic(m, worst, weight))
+	if endpoint.Reason == "" {
 		endpoint = a.fixedEndpoint(m, membership, check)
 		endpoint.Weight = weight
 	}
@@ -95,10 +98,10 @@ func (a *assembly) relocatedEndpoint(m member, membership dialect.Membership, ch
 	return m.markUnseen(endpoint)
 }
 
-// backendEndpoint judges an instance as a member of a backend. That is dialled where its own
-// tool would dial it, which is past the instance's sidecar unless the tags say otherwise.
+// backendEndpoint returns an instance's endpoint in a backend. It is dialled where the tags' own tool would dial it,
+// which bypasses the instance's sidecar unless the tags say otherwise.
 func (a *assembly) backendEndpoint(m member, membership dialect.Membership, check routing.Check) merged.Endpoint {
-	m, err := m.as(membership, check)
+	m, err := m.inBackend(membership, check)
 	where := a.locate(m)
 	where.err = cmp.Or(err, where.err)
 	checked := check.Type != "" || a.isChecked(m)
@@ -110,7 +113,8 @@ func (a *assembly) backendEndpoint(m member, membership dialect.Membership, chec
 	}
 	dial, whyNot := a.reach(m, where, worst)
 	if len(dial) > 0 {
-		if whyNot = a.withheld(m, worst, m.weight(worst.Health)); checked {
+		whyNot = a.whyNoTraffic(m, worst, m.weight(worst.Health))
+		if checked {
 			whyNot = cmp.Or(a.placeCheck(m, where.own, where.dialled, &endpoint), whyNot)
 		}
 		if membership.NeedsPassingCheck && m.NoPassingCheck {
@@ -121,15 +125,16 @@ func (a *assembly) backendEndpoint(m member, membership dialect.Membership, chec
 			}
 		}
 	}
-	if endpoint.Reason = whyNot; whyNot == "" {
+	endpoint.Reason = whyNot
+	if whyNot == "" {
 		endpoint.Dial, endpoint.Weight, endpoint.Fraction = dial, m.weight(worst.Health), membership.Fraction
 		endpoint.Reason = describeServing(endpoint, where, worst)
 	}
 	return m.markUnseen(endpoint)
 }
 
-// as returns the member with the native tags that would mean what a membership does.
-func (m member) as(membership dialect.Membership, check routing.Check) (_ member, err error) {
+// inBackend returns the member with the native settings that mean what a membership does.
+func (m member) inBackend(membership dialect.Membership, check routing.Check) (_ member, err error) {
 	settings := *m.settings
 	settings.Address.Mode = cmp.Or(membership.Address.Mode, settings.Address.Mode)
 	settings.Address.Port = cmp.Or(membership.Address.Port, settings.Address.Port)

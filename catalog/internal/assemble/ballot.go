@@ -6,11 +6,12 @@ import (
 	"slices"
 )
 
-// ballot counts the definitions of one thing.
+// ballot counts the instances' votes on the definition of one thing, such as a route.
 type ballot[T any] struct {
 	candidates []candidate[T]
 }
 
+// candidate is one definition in a ballot.
 type candidate[T any] struct {
 	// description is for people, and meaning is the value without whatever only says how it was written.
 	description    string
@@ -20,20 +21,17 @@ type candidate[T any] struct {
 	votes  int
 }
 
-// ballots are the ballots on several things, in the order in which they came up.
-type ballots[K comparable, T any] struct {
-	keys  []K
-	byKey map[K]*ballot[T]
-}
+// ballots are the ballots on several things, by name. The zero value is ready.
+type ballots[K comparable, T any] map[K]*ballot[T]
 
 func (b *ballots[K, T]) on(key K) *ballot[T] {
-	if b.byKey[key] == nil {
-		if b.byKey == nil {
-			b.byKey = map[K]*ballot[T]{}
-		}
-		b.keys, b.byKey[key] = append(b.keys, key), &ballot[T]{}
+	if *b == nil {
+		*b = ballots[K, T]{}
 	}
-	return b.byKey[key]
+	if (*b)[key] == nil {
+		(*b)[key] = &ballot[T]{}
+	}
+	return (*b)[key]
 }
 
 func (b *ballot[T]) vote(description string, value T, votes int) {
@@ -50,8 +48,8 @@ func (b *ballot[T]) add(c candidate[T]) {
 	b.candidates = append(b.candidates, c)
 }
 
-// winner is the definition of most instances, or of the first among equals. One with access rules
-// beats any without, so that a route is closed from the first instance that asks for it.
+// winner returns the definition with most votes, or the first among equals, and reports any disagreement. One with
+// access rules beats any without, so that a route is closed from the first instance that asks for it.
 func (b *ballot[T]) winner(a *assembly, what string) (value T) {
 	if len(b.candidates) == 0 {
 		return value

@@ -35,6 +35,7 @@ func (a *assembly) joinsMainPool(m member) bool {
 	return (claims || m.settings.Weight != nil) && !unguarded
 }
 
+// overlap reports whether a canary's route and a stable one have the same place and share a match.
 func overlap(canary, stable routing.Placement, a, b routing.Rule) bool {
 	samePlace := canary.Port == stable.Port && slices.Equal(canary.Gateways, stable.Gateways) && slices.Equal(canary.Listeners, stable.Listeners)
 	return !stable.Canary && samePlace && slices.ContainsFunc(a, func(match routing.Match) bool {

@@ -31,7 +31,7 @@ func (a *assembly) isChecked(m member) bool {
 	return m.settings.Check.Type != "" && a.result.Check.Type != ""
 }
 
-// placeCheck says where Envoy checks an instance, given its own pair and the one that is dialled.
+// placeCheck sets the address at which Envoy checks an instance, or says why it cannot be checked.
 func (a *assembly) placeCheck(m member, own, dialled address.Choice, endpoint *merged.Endpoint) (whyNot string) {
 	demand := m.settings.Check.Address
 	place, err := dialled, error(nil)

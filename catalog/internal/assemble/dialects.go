@@ -3,6 +3,8 @@ package assemble
 import (
 	"cmp"
 	"fmt"
+	"iter"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -22,7 +24,7 @@ type Fleet struct {
 
 // readDialects adds what the tags of other tools ask of each fleet that reads them.
 func (a *assembly) readDialects() {
-	guarded := slices.ContainsFunc(a.electorate(), func(m member) bool { return m.settings.Guarded })
+	guarded := slices.ContainsFunc(a.membersOrDefault(), func(m member) bool { return m.settings.Guarded })
 	for _, f := range a.Fleets {
 		if !slices.Contains(f.Namespaces, a.Service.Name.Namespace) {
 			continue
@@ -41,7 +43,7 @@ func (a *assembly) readDialects() {
 
 func (a *assembly) hasAccessRulesIn(parser dialect.Parser) bool {
 	seen := map[subjectKey]bool{}
-	for _, m := range a.electorate() {
+	for _, m := range a.membersOrDefault() {
 		if key := keyOf(m); !seen[key] {
 			seen[key] = true
 			if reading := parser.Read(a.subjectOf(m)); reading.Guards() {
@@ -52,10 +54,10 @@ func (a *assembly) hasAccessRulesIn(parser dialect.Parser) bool {
 	return false
 }
 
-// addDefaultRoute is for a service that says nothing of gateways. A dialect has a default of its own.
+// addDefaultRoute gives a host to a service whose tags say nothing of gateways. A dialect has a default of its own.
 func (a *assembly) addDefaultRoute(f *fleet.Fleet) {
-	members := a.electorate()
-	speaks := func(m member) bool {
+	members := a.membersOrDefault()
+	optsInOrOut := func(m member) bool {
 		return m.settings.Disabled || m.hasRoutes() || len(m.settings.Mistakes) > 0 || m.settings.Protocol == catalog.TCP
 	}
 	host := a.result.Name.Name
@@ -63,12 +65,12 @@ func (a *assembly) addDefaultRoute(f *fleet.Fleet) {
 		host += "." + namespace
 	}
 	rule := routing.When(routing.HostIs(strings.TrimSuffix(host+"."+f.Tags.Domain, ".")))
-	if !slices.ContainsFunc(members, speaks) && a.isValid("expose_by_default", rule.Validate()) {
+	if !slices.ContainsFunc(members, optsInOrOut) && a.isValid("expose_by_default", rule.Validate()) {
 		a.result.Routes = appendNew(a.result.Routes, routing.Route{Placement: routing.Placement{Tags: "expose_by_default", Gateways: []string{f.Name}}, Rule: rule})
 	}
 }
 
-// dialectReading is one service as one fleet reads it in one dialect.
+// dialectReading is the work on one service as one fleet reads it in one dialect.
 type dialectReading struct {
 	*assembly
 	fleet    string
@@ -93,13 +95,14 @@ func (a *assembly) subjectOf(m member) dialect.Subject {
 	}
 }
 
+// of returns what a member's tags ask for. Members with the same tags share one reading.
 func (r *dialectReading) of(m member) *dialect.Reading {
 	key := keyOf(m)
 	reading := r.readings[key]
 	if reading == nil {
 		reading = r.read(r.subjectOf(m))
 		if m.settings.LostGuard != "" {
-			closeReading(reading, m.settings.LostGuard)
+			refuseRoutes(reading, m.settings.LostGuard)
 		}
 		r.readings[key] = reading
 		for _, mistake := range reading.Mistakes {
@@ -109,8 +112,9 @@ func (r *dialectReading) of(m member) *dialect.Reading {
 	return reading
 }
 
-// closeReading is for an instance with a native tag that may be an access rule and guards no route.
-func closeReading(reading *dialect.Reading, guard string) {
+// refuseRoutes makes a dialect's routes refuse their traffic, for an instance with a native tag that may be an access
+// rule and guards no route.
+func refuseRoutes(reading *dialect.Reading, guard string) {
 	if len(reading.Routes)+len(reading.TCPRoutes)+len(reading.Memberships) == 0 {
 		return
 	}
@@ -119,7 +123,8 @@ func closeReading(reading *dialect.Reading, guard string) {
 	reading.Mistakes = append(reading.Mistakes, dialect.Mistake{Cause: cause, Fix: "remove it, or say it in that tool's tags; until then those routes refuse their traffic"})
 }
 
-// read leaves out the routes that no tag asks for, if they would lead past access rules.
+// read parses a subject's tags. It leaves out the default routes, which no tag asks for, if they would lead past access
+// rules.
 func (r *dialectReading) read(subject dialect.Subject) *dialect.Reading {
 	reading := r.parser.Read(subject)
 	if r.guarded {
@@ -131,13 +136,10 @@ func (r *dialectReading) read(subject dialect.Subject) *dialect.Reading {
 	return &reading
 }
 
+// agree votes on the dialect's middlewares, routes and backends, and adds the winners to the service.
 func (r *dialectReading) agree() {
-	// A tie goes to the older definition, so that a rollout changes a route once.
-	oldestFirst := func(members []member) []member {
-		slices.SortStableFunc(members, func(a, b member) int { return cmp.Compare(a.Sequence, b.Sequence) })
-		return members
-	}
-	readings := tally(slices.Concat(oldestFirst(voters(r.electorate(), false)), oldestFirst(voters(r.electorate(), true))), r.of)
+	stable, canaries := voters(r.membersOrDefault(), false), voters(r.membersOrDefault(), true)
+	readings := tally(slices.Concat(oldestFirst(stable), oldestFirst(canaries)), r.of)
 
 	own := r.agreeOnMiddlewares(readings)
 	routes := routeVote{assembly: r.assembly, middlewares: func(name routing.Name) ([]routing.Step, bool) {
@@ -149,22 +151,23 @@ func (r *dialectReading) agree() {
 		routes.add(reading.Routes, reading.TCPRoutes, votes, func(p *routing.Placement) { p.Gateways = []string{r.fleet} })
 		for _, membership := range reading.Memberships {
 			backend := membership.Backend
-			if backend.Steps = r.validSteps(backend.Name.String(), backend.Steps); r.isValid(backend.Name.String(), backend.Upstream.Validate()) {
+			backend.Steps = r.validSteps(backend.Name.String(), backend.Steps)
+			if r.isValid(backend.Name.String(), backend.Upstream.Validate()) {
 				backends.on(backend.Name).add(candidate[routing.Backend]{value: backend, meaning: backend, guards: mayGuard(backend.Steps), votes: votes})
 			}
 		}
 	}
 	routes.count()
-	if len(backends.keys) == 0 {
+	if len(backends) == 0 {
 		return
 	}
 	members := r.membersByBackend()
-	for _, name := range slices.SortedFunc(slices.Values(backends.keys), compareNames) {
+	for _, name := range slices.SortedFunc(maps.Keys(backends), compareNames) {
 		r.addBackend(backends.on(name).winner(r.assembly, "the backend "+name.Name), members[name])
 	}
 }
 
-func (r *dialectReading) agreeOnMiddlewares(readings func(func(*dialect.Reading, int) bool)) map[routing.Name][]routing.Step {
+func (r *dialectReading) agreeOnMiddlewares(readings iter.Seq2[*dialect.Reading, int]) map[routing.Name][]routing.Step {
 	var definitions ballots[routing.Name, []routing.Step]
 	for reading, votes := range readings {
 		for _, middleware := range reading.Middlewares {
@@ -174,7 +177,7 @@ func (r *dialectReading) agreeOnMiddlewares(readings func(func(*dialect.Reading,
 	}
 	var middlewares []merged.Middleware
 	winners := map[routing.Name][]routing.Step{}
-	for _, name := range slices.SortedFunc(slices.Values(definitions.keys), compareNames) {
+	for _, name := range slices.SortedFunc(maps.Keys(definitions), compareNames) {
 		winners[name] = definitions.on(name).winner(r.assembly, "the middleware "+name.Name)
 		middlewares = append(middlewares, merged.Middleware{Fleet: r.fleet, Middleware: routing.Middleware{Name: name, Steps: winners[name]}})
 	}

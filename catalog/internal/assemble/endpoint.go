@@ -11,6 +11,7 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 )
 
+// severity lists the health states from best to worst.
 var severity = []catalog.Health{catalog.Passing, catalog.Warning, catalog.Critical, catalog.Maintenance}
 
 // location is an instance's own pair, and the one that peers dial: its sidecar's, if it has one.
@@ -31,6 +32,7 @@ func (a *assembly) locate(m member) (l location) {
 	return l
 }
 
+// endpoint decides whether an instance gets its service's traffic, and records why.
 func (a *assembly) endpoint(m member, l location) merged.Endpoint {
 	worst := m.worstCondition(a.isChecked(m) && m.settings.Check.IgnoreCatalog)
 	endpoint := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Source: a.Source, Part: a.part, Address: l.own.Address, Health: worst.Health, Canary: m.isCanary()}
@@ -51,12 +53,12 @@ func (a *assembly) endpoint(m member, l location) merged.Endpoint {
 	if a.result.Meshed && !m.inMesh() && !a.restricted {
 		endpoint.Reason = cmp.Or(endpoint.Reason, "it has no inbound sidecar, and a service that has some is dialled only through them")
 	}
-	endpoint.Reason = cmp.Or(endpoint.Reason, a.withheld(m, worst, weight))
+	endpoint.Reason = cmp.Or(endpoint.Reason, a.whyNoTraffic(m, worst, weight))
 	if endpoint.Reason == "" && endpoint.Canary && !endpoint.Shares && !m.hasRoutes() {
 		endpoint.Reason = idleCanaryReason
 	}
 	if endpoint.Reason == "" {
-		endpoint.Dial, endpoint.Weight, endpoint.Reason = dial, weight, describeServing(endpoint, l, worst)+m.remarks()
+		endpoint.Dial, endpoint.Weight, endpoint.Reason = dial, weight, describeServing(endpoint, l, worst)+m.passingConditions()
 	}
 	return m.markUnseen(endpoint)
 }
@@ -64,8 +66,8 @@ func (a *assembly) endpoint(m member, l location) merged.Endpoint {
 // exclusion says why an instance is not dialled at any address, if that is so.
 func (m member) exclusion(worst catalog.Condition) string {
 	switch {
-	case m.excess != "":
-		return m.excess
+	case m.exceededLimit != "":
+		return m.exceededLimit
 	case m.settings.Disabled:
 		return "left out by muster.enable=false"
 	case m.Unregistered:
@@ -78,9 +80,9 @@ func (m member) exclusion(worst catalog.Condition) string {
 
 // reach returns the IPs at which an instance can be dialled, or else why there are none.
 func (a *assembly) reach(m member, l location, worst catalog.Condition) (dial []netip.AddrPort, whyNot string) {
-	switch whyNot = m.exclusion(worst); {
-	case whyNot != "":
-		return nil, whyNot
+	switch exclusion := m.exclusion(worst); {
+	case exclusion != "":
+		return nil, exclusion
 	case l.err != nil:
 		a.instanceProblem(m.Instance, l.err.Error(), "correct the registration; until then the instance gets no traffic")
 		return nil, l.err.Error()
@@ -114,8 +116,8 @@ func describeServing(endpoint merged.Endpoint, l location, worst catalog.Conditi
 	return reason
 }
 
-// remarks are the findings that keep no traffic away.
-func (m member) remarks() (text string) {
+// passingConditions returns the reasons of the conditions that keep no traffic away, each after a semicolon.
+func (m member) passingConditions() (text string) {
 	for _, condition := range m.Conditions {
 		if condition.Health == catalog.Passing && condition.Reason != "" && condition.Kind != catalog.ConditionHeld {
 			text += "; " + condition.Reason
@@ -124,11 +126,11 @@ func (m member) remarks() (text string) {
 	return text
 }
 
-// withheld says why an instance with a good address gets no traffic, if that is so.
-func (a *assembly) withheld(m member, worst catalog.Condition, weight uint32) string {
+// whyNoTraffic says why an instance with a good address gets no traffic, if that is so.
+func (a *assembly) whyNoTraffic(m member, worst catalog.Condition, weight uint32) string {
 	switch {
-	case a.meshObstacle(m) != "":
-		return a.meshObstacle(m)
+	case a.whyNotInMesh(m) != "":
+		return a.whyNotInMesh(m)
 	case worst.Health != catalog.Passing && worst.Health != catalog.Warning:
 		return worst.Reason
 	case weight == 0 && worst.Health == catalog.Warning:
@@ -167,7 +169,8 @@ func (a *assembly) dialable(instance *catalog.Instance, pair catalog.Address, ch
 	return dial, whyNot
 }
 
-// worstCondition leaves out the findings that only say that the instance is unseen.
+// worstCondition returns the worst condition of the instance and its proxy. Those that only say that it is unseen do
+// not count.
 func (m member) worstCondition(ignoreOwnChecks bool) catalog.Condition {
 	worst := catalog.Condition{Health: catalog.Passing}
 	consider := func(conditions []catalog.Condition, prefix string) {
@@ -214,22 +217,23 @@ func (m member) weight(health catalog.Health) uint32 {
 	return passing
 }
 
-// dropSharedAddresses lets each address count once: gRPC clients reject a list with a repeat.
+// dropSharedAddresses leaves each address to the first endpoint that has it, since gRPC clients reject a list with a
+// repeat.
 func dropSharedAddresses(endpoints []merged.Endpoint) {
-	holders := make(map[netip.AddrPort]string, len(endpoints))
+	firstAt := make(map[netip.AddrPort]string, len(endpoints))
 	for i := range endpoints {
 		endpoint := &endpoints[i]
-		own, holder := endpoint.Dial[:0], ""
+		own, owner := endpoint.Dial[:0], ""
 		for _, target := range endpoint.Dial {
-			if id, taken := holders[target]; taken {
-				holder = id
+			if id, taken := firstAt[target]; taken {
+				owner = id
 				continue
 			}
-			holders[target] = endpoint.ID
+			firstAt[target] = endpoint.ID
 			own = append(own, target)
 		}
 		if len(own) == 0 && endpoint.Serving() {
-			own, endpoint.Weight, endpoint.Reason = nil, 0, fmt.Sprintf("it has the same address as instance %s, which gets the traffic", holder)
+			own, endpoint.Weight, endpoint.Reason = nil, 0, fmt.Sprintf("it has the same address as instance %s, which gets the traffic", owner)
 		}
 		endpoint.Dial = own
 	}

@@ -13,8 +13,9 @@ const (
 	allowKey     = "muster.allow"
 )
 
-// excess names the limit that an instance's tags and its service's are past together, if any.
-func excess(shared, own []string) string {
+// exceededLimit describes the limit that an instance's tags and its service's exceed together. It is empty if there is
+// none.
+func exceededLimit(shared, own []string) string {
 	tooLong := func(tag string) bool { return len(tag) > maxTagLength }
 	switch count := len(shared) + len(own); {
 	case count > maxTags:
@@ -25,46 +26,48 @@ func excess(shared, own []string) string {
 	return ""
 }
 
-// shutOut stands in for tags that are not read. The instance gets no traffic and no say in routes,
-// so that no rule of its own is needed. Only an allow list stays, as it holds for other instances too.
-func shutOut(tags []string) []string {
+// disabledTags returns what is read in place of tags that exceed a limit: muster.enable=false, so that the instance
+// gets no traffic and no vote. Only an allow list is kept, as it applies to other instances too.
+func disabledTags(tags []string) []string {
 	kept := slices.DeleteFunc(slices.Clone(tags), func(tag string) bool {
 		tag = strings.TrimSpace(tag)
 		return !strings.EqualFold(tag[:min(len(tag), len(allowKey))], allowKey)
 	})
-	if excess(nil, kept) != "" {
+	if exceededLimit(nil, kept) != "" {
 		// A list that cannot be read allows nobody.
 		kept = []string{allowKey}
 	}
 	return append(kept, "muster.enable=false")
 }
 
-// limitServiceTags comes before anything reads them, and returns them as they were.
+// limitServiceTags disables a service whose own tags exceed a limit, and returns the tags as they were registered. It
+// must run before anything reads them.
 func (a *assembly) limitServiceTags() (registered []string) {
 	registered = a.Service.Tags
-	if cause := excess(registered, nil); cause != "" {
+	if cause := exceededLimit(registered, nil); cause != "" {
 		a.Service = new(*a.Service)
-		a.Service.Tags = shutOut(registered)
+		a.Service.Tags = disabledTags(registered)
 		a.serviceProblem(cause, "use fewer or shorter tags; until then the service gets no traffic and has no routes")
 	}
 	return registered
 }
 
-// limitTags shuts out a member whose instance or proxy is past a limit.
+// limitTags disables a member whose instance's or proxy's tags exceed a limit.
 func (a *assembly) limitTags(m *member, shared []string) {
-	m.excess = excess(shared, m.Tags)
+	m.exceededLimit = exceededLimit(shared, m.Tags)
 	if m.proxy != nil {
-		m.excess = cmp.Or(m.excess, excess(nil, m.proxy.Tags))
+		m.exceededLimit = cmp.Or(m.exceededLimit, exceededLimit(nil, m.proxy.Tags))
 	}
-	if m.excess == "" {
+	if m.exceededLimit == "" {
 		return
 	}
-	if excess(shared, nil) == "" {
-		a.instanceProblem(m.Instance, m.excess, "use fewer or shorter tags; until then the instance gets no traffic and has no routes")
+	if exceededLimit(shared, nil) == "" {
+		a.instanceProblem(m.Instance, m.exceededLimit, "use fewer or shorter tags; until then the instance gets no traffic and has no routes")
 	}
 	m.Instance = new(*m.Instance)
-	if m.Tags = shutOut(m.Tags); m.proxy != nil {
+	m.Tags = disabledTags(m.Tags)
+	if m.proxy != nil {
 		m.proxy = new(*m.proxy)
-		m.proxy.Tags = shutOut(m.proxy.Tags)
+		m.proxy.Tags = disabledTags(m.proxy.Tags)
 	}
 }

@@ -21,7 +21,7 @@ func (m member) inMesh() bool { return m.hasInboundSidecar() || m.ConnectNative 
 
 func (m member) inConnect() bool { return m.proxy != nil || m.ConnectNative }
 
-// authority is the one that vouches for an instance, if any does.
+// authority returns the certificate authority that signs an instance's leaf, or "" if there is none.
 func (a *assembly) authority(m member) mesh.Authority {
 	switch {
 	case a.PlaintextMesh:
@@ -34,8 +34,9 @@ func (a *assembly) authority(m member) mesh.Authority {
 	return ""
 }
 
-// addIdentities goes by the source and not by the instances, so that none of them changes a sidecar's
-// cluster. Only the order does, so that gateways depend on Consul's authority no more than they must.
+// addIdentities lists the identities that the service's instances may have. The list depends on the source and not on
+// the instances, so that no instance changes a sidecar's cluster. Only its order does, so that gateways depend on
+// Consul's authority no more than they must.
 func (a *assembly) addIdentities() {
 	for _, m := range []member{{Instance: &catalog.Instance{ConnectNative: true}}, {Instance: &catalog.Instance{}}} {
 		if authority := a.authority(m); authority != "" {
@@ -55,8 +56,8 @@ func (a *assembly) isUnenforceable(m member) bool {
 	return a.restricted && (a.PlaintextMesh || !m.hasInboundSidecar())
 }
 
-// meshObstacle says why an instance that is in the mesh cannot be dialled, if that is so.
-func (a *assembly) meshObstacle(m member) string {
+// whyNotInMesh says why an instance that is in the mesh cannot be dialled, if that is so.
+func (a *assembly) whyNotInMesh(m member) string {
 	switch {
 	case a.isUnenforceable(m):
 		return restrictedReason
@@ -68,7 +69,7 @@ func (a *assembly) meshObstacle(m member) string {
 	return ""
 }
 
-// allowLists are the instance's own and its proxy's, whose tags otherwise mean nothing.
+// allowLists returns the muster.allow lists of an instance and of its proxy, whose other tags mean nothing.
 func (a *assembly) allowLists(m member) (lists [][]catalog.ServiceName) {
 	all := []*nativetags.Settings{m.settings}
 	if m.proxy != nil {
@@ -82,17 +83,18 @@ func (a *assembly) allowLists(m member) (lists [][]catalog.ServiceName) {
 	return lists
 }
 
-// agreeOnCallers finds what the instances with no list of their own are held to.
+// agreeOnCallers finds the callers that every allow list admits. Instances with no list of their own admit only those.
 func (a *assembly) agreeOnCallers(parts []*assembly) {
 	var lists [][]catalog.ServiceName
 	for _, part := range parts {
-		for _, m := range part.electorate() {
+		for _, m := range part.membersOrDefault() {
 			lists = append(lists, part.allowLists(m)...)
 		}
 	}
 	a.restricted, a.allowedByAll = len(lists) > 0, inAll(lists)
 }
 
+// inAll returns the callers that every list admits, sorted.
 func inAll(lists [][]catalog.ServiceName) (common []catalog.ServiceName) {
 	for _, caller := range slices.Concat(lists...) {
 		anyone := catalog.ServiceName{Namespace: caller.Namespace, Name: mesh.Anyone}

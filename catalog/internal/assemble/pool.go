@@ -26,7 +26,8 @@ type Part struct {
 func (p Part) placement() merged.Part {
 	part := merged.Part{Name: p.Source + "/" + p.Service.Name.Name, Tier: uint16(p.Priority)}
 	if p.Share != nil {
-		if part.Share = *p.Share; part.Share == 0 {
+		part.Share = *p.Share
+		if part.Share == 0 {
 			part.Tier += idleTier
 		}
 	}
@@ -54,7 +55,7 @@ func Pool(name catalog.ServiceName, source string, sourceRank int, parts []Part,
 	// An address that two parts have goes to the one in the better tier.
 	endpoints := whole.result.Endpoints
 	slices.SortStableFunc(endpoints, func(a, b merged.Endpoint) int { return cmp.Compare(a.Part.Tier, b.Part.Tier) })
-	whole.settle(endpoints)
+	whole.finishEndpoints(endpoints)
 	whole.reportLastResort()
 	explainParts(endpoints)
 	return whole.result
@@ -92,12 +93,14 @@ func sameListeners(a, b *merged.Sidecar) bool {
 	return reflect.DeepEqual(a.Inbound, b.Inbound) && slices.Equal(a.Upstreams, b.Upstreams) && slices.Equal(a.Exposed, b.Exposed)
 }
 
-// explainParts says what the pool means for each endpoint that serves. They are sorted by tier.
+// explainParts adds to each serving endpoint's reason what its place in the pool means. The endpoints must be sorted by
+// tier.
 func explainParts(endpoints []merged.Endpoint) {
 	serving := slices.DeleteFunc(pointers(endpoints), func(e *merged.Endpoint) bool { return !e.Serving() || !e.InMainPool() || e.Standby })
 	total, counted := 0, map[merged.Part]bool{}
 	for _, e := range serving {
-		if e.Standby = e.Part.Tier != serving[0].Part.Tier; !e.Standby && !counted[e.Part] {
+		e.Standby = e.Part.Tier != serving[0].Part.Tier
+		if !e.Standby && !counted[e.Part] {
 			total, counted[e.Part] = total+int(e.Part.Share), true
 		}
 	}

@@ -3,6 +3,8 @@ package assemble
 import (
 	"cmp"
 	"fmt"
+	"iter"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -26,19 +28,16 @@ func (a *assembly) agreeOnRoutes(voters []member, canary bool) {
 	vote := routeVote{assembly: a}
 	for settings, votes := range tally(voters, func(m member) *nativetags.Settings { return m.settings }) {
 		vote.add(settings.Routes, settings.TCPRoutes, votes, func(p *routing.Placement) { p.Canary = canary })
-		for _, caller := range settings.RoutedBy {
-			if !slices.Contains(a.result.RoutedBy, caller) {
-				a.result.RoutedBy = append(a.result.RoutedBy, caller)
-			}
-		}
+		a.result.RoutedBy = append(a.result.RoutedBy, settings.RoutedBy...)
 	}
 	slices.Sort(a.result.RoutedBy)
+	a.result.RoutedBy = slices.Compact(a.result.RoutedBy)
 	vote.count()
 }
 
-// tally yields each distinct key once, in order, with the number of voters that have it. Nobody can
-// change the tags of an unseen instance, so beside a known one of its pool it proposes and has no vote.
-func tally[K comparable](voters []member, key func(member) K) func(yield func(K, int) bool) {
+// tally yields each distinct key once, in order, with the number of voters that have it. Nobody can change the tags of
+// an unseen instance, so it has no vote while a known one is in its pool, though its key is still yielded.
+func tally[K comparable](voters []member, key func(member) K) iter.Seq2[K, int] {
 	var keys []K
 	counts, hasKnown := map[K]int{}, map[bool]bool{}
 	for _, m := range voters {
@@ -67,7 +66,8 @@ func tally[K comparable](voters []member, key func(member) K) func(yield func(K,
 func (v *routeVote) add(routes []routing.Route, tcpRoutes []routing.TCPRoute, votes int, place func(*routing.Placement)) {
 	for _, route := range routes {
 		place(&route.Placement)
-		if route.Steps, route.To = v.validWay(route.Tags, route.Steps, route.To); v.isValid(route.Tags, route.Rule.Validate(), routing.ValidateDestinations(route.To)) {
+		route.Steps, route.To = v.validStepsAndDestinations(route.Tags, route.Steps, route.To)
+		if v.isValid(route.Tags, route.Rule.Validate(), routing.ValidateDestinations(route.To)) {
 			meaning := route
 			meaning.Tags = ""
 			v.http.on(route.Name).add(candidate[routing.Route]{route.Tags, route, meaning, routing.Guards(route.Steps, v.middlewares), votes})
@@ -75,7 +75,8 @@ func (v *routeVote) add(routes []routing.Route, tcpRoutes []routing.TCPRoute, vo
 	}
 	for _, route := range tcpRoutes {
 		place(&route.Placement)
-		if route.Steps, route.To = v.validWay(route.Tags, route.Steps, route.To); v.isValid(route.Tags, route.Rule.ValidateTCP(), routing.ValidateDestinations(route.To)) {
+		route.Steps, route.To = v.validStepsAndDestinations(route.Tags, route.Steps, route.To)
+		if v.isValid(route.Tags, route.Rule.ValidateTCP(), routing.ValidateDestinations(route.To)) {
 			meaning := route
 			meaning.Tags = ""
 			v.tcp.on(route.Name).add(candidate[routing.TCPRoute]{route.Tags, route, meaning, routing.Guards(route.Steps, v.middlewares), votes})
@@ -83,9 +84,9 @@ func (v *routeVote) add(routes []routing.Route, tcpRoutes []routing.TCPRoute, vo
 	}
 }
 
-// validWay refuses a guarded route that cannot lead where it says. Were it left out, its requests
-// would fall through to an open one.
-func (a *assembly) validWay(owner string, steps []routing.Step, to []routing.Destination) ([]routing.Step, []routing.Destination) {
+// validStepsAndDestinations returns a route's steps and destinations if they are valid. A guarded route that cannot
+// lead where it says is refused: were it left out, its requests would fall through to an open one.
+func (a *assembly) validStepsAndDestinations(owner string, steps []routing.Step, to []routing.Destination) ([]routing.Step, []routing.Destination) {
 	if err := routing.ValidateDestinations(to); err != nil && mayGuard(steps) {
 		return a.refusal(owner, err), nil
 	}
@@ -104,6 +105,7 @@ func (a *assembly) refusal(owner string, err error) []routing.Step {
 	return []routing.Step{routing.Refuse{Reason: err.Error()}}
 }
 
+// isValid reports whether there is no error, and otherwise records the first as a problem.
 func (a *assembly) isValid(owner string, errs ...error) bool {
 	err := cmp.Or(errs...)
 	if err != nil {
@@ -112,15 +114,15 @@ func (a *assembly) isValid(owner string, errs ...error) bool {
 	return err == nil
 }
 
-// count adds the winners to the service, but for those that another part of its pool has added.
+// count adds the winning routes to the service, except those that another part of its pool has added.
 func (v *routeVote) count() {
 	var routes []routing.Route
-	for _, name := range slices.Sorted(slices.Values(v.http.keys)) {
+	for _, name := range slices.Sorted(maps.Keys(v.http)) {
 		routes = append(routes, v.http.on(name).winner(v.assembly, strings.TrimSpace("the route "+name)))
 	}
 	v.result.Routes = appendAllNew(v.result.Routes, routes, func(r routing.Route) string { return r.Name })
 	var tcpRoutes []routing.TCPRoute
-	for _, name := range slices.Sorted(slices.Values(v.tcp.keys)) {
+	for _, name := range slices.Sorted(maps.Keys(v.tcp)) {
 		tcpRoutes = append(tcpRoutes, v.tcp.on(name).winner(v.assembly, strings.TrimSpace("the TCP route "+name)))
 	}
 	v.result.TCPRoutes = appendAllNew(v.result.TCPRoutes, tcpRoutes, func(r routing.TCPRoute) string { return r.Name })
@@ -131,12 +133,12 @@ func appendAllNew[T any, N comparable](list, items []T, name func(T) N) []T {
 	if len(items) == 0 {
 		return list
 	}
-	namesakes := map[N][]T{}
+	byName := map[N][]T{}
 	for _, old := range list {
-		namesakes[name(old)] = append(namesakes[name(old)], old)
+		byName[name(old)] = append(byName[name(old)], old)
 	}
 	for _, item := range items {
-		if !slices.ContainsFunc(namesakes[name(item)], func(old T) bool { return reflect.DeepEqual(old, item) }) {
+		if !slices.ContainsFunc(byName[name(item)], func(old T) bool { return reflect.DeepEqual(old, item) }) {
 			list = append(list, item)
 		}
 	}

@@ -62,8 +62,8 @@ func (a *assembly) sidecar(m member, l location) merged.Sidecar {
 	return d.sidecar
 }
 
-// oneForEachKey keeps the last of those from a place on. A source may list a proxy twice, as while it
-// is registered under a new name.
+// oneForEachKey drops repeats among the sidecars from an index on, and keeps the last of each. A source may list a
+// proxy twice, as while it is registered under a new name.
 func oneForEachKey(sidecars []merged.Sidecar, from int) []merged.Sidecar {
 	kept, places := sidecars[:from], map[merged.SidecarKey]int{}
 	for _, sidecar := range sidecars[from:] {
@@ -76,17 +76,19 @@ func oneForEachKey(sidecars []merged.Sidecar, from int) []merged.Sidecar {
 	return kept
 }
 
-// upstreamList is what a sidecar asked for, of which the first ones are registered, and what it got.
+// upstreamList is the upstreams that a sidecar asked for, of which the first few are from its registration, and those
+// that it got.
 type upstreamList struct {
 	asked      []catalog.Upstream
 	registered int
 	granted    []merged.Upstream
 }
 
-// addUpstreams takes the list of an earlier instance where it can. Most have the same, and one copy will do.
+// addUpstreams adds a listener for each upstream. It shares the previous instance's list where it can, as most
+// instances have the same.
 func (d *sidecarDraft) addUpstreams(asked []catalog.Upstream, registered int) {
 	last := &d.lastUpstreams
-	if registered == last.registered && slices.Equal(asked, last.asked) && !slices.ContainsFunc(last.granted, d.isInTheWayOf) {
+	if registered == last.registered && slices.Equal(asked, last.asked) && !slices.ContainsFunc(last.granted, d.clashesWith) {
 		d.sidecar.Upstreams = last.granted
 		return
 	}
@@ -101,7 +103,7 @@ func (d *sidecarDraft) addUpstreams(asked []catalog.Upstream, registered int) {
 	}
 }
 
-func (d *sidecarDraft) isInTheWayOf(upstream merged.Upstream) bool {
+func (d *sidecarDraft) clashesWith(upstream merged.Upstream) bool {
 	return merged.Overlap(upstream.Bind, d.ownApp()) || d.clash(upstream.Bind) >= 0
 }
 
@@ -112,6 +114,7 @@ func (d *sidecarDraft) ownApp() (app netip.AddrPort) {
 	return app
 }
 
+// clash returns the index of the listener that competes for an address, or -1.
 func (d *sidecarDraft) clash(bind netip.AddrPort) int {
 	return slices.IndexFunc(d.bound, func(other binding) bool { return merged.Overlap(other.address, bind) })
 }
@@ -186,7 +189,8 @@ func (d *sidecarDraft) addInbound(proxy *catalog.Proxy) {
 	}
 }
 
-// inboundHost is the override, else the proxy's own IP, else every IP of the family that peers dial.
+// inboundHost returns the IP that inbound listeners bind: the override, else the proxy's own IP, else the wildcard of
+// the family that peers dial.
 func (d *sidecarDraft) inboundHost(proxy *catalog.Proxy) string {
 	if proxy.Bind.Host != "" {
 		return proxy.Bind.Host
@@ -260,7 +264,8 @@ func (d *sidecarDraft) bind(owner, host string, port uint16, app netip.AddrPort)
 	return bind, false
 }
 
-// bootstrapKeys holds the hosts that Envoy would send statistics to against the policy.
+// bootstrapKeys returns a proxy's bootstrap settings, without any statsd address that the policy refuses. It returns
+// nil if there are none.
 func (d *sidecarDraft) bootstrapKeys(keys catalog.BootstrapKeys) *catalog.BootstrapKeys {
 	if reflect.ValueOf(keys).IsZero() {
 		return nil

@@ -12,7 +12,8 @@ import (
 // Held marks an instance that the brake keeps.
 var Held = catalog.Condition{Kind: catalog.ConditionHeld, Health: catalog.Passing, Reason: "it has left its catalog, and its removal is held"}
 
-// unseen is the finding that the catalog cannot see the instance or its proxy, and is otherwise zero.
+// unseen returns the condition that says that the catalog cannot see the instance or its proxy. It is zero if there is
+// none.
 func (m member) unseen() (found catalog.Condition) {
 	lists := [2][]catalog.Condition{m.Conditions}
 	if m.proxy != nil {
@@ -30,7 +31,7 @@ func (m member) unseen() (found catalog.Condition) {
 	return found
 }
 
-// markUnseen takes an endpoint that was judged as if the catalog saw it.
+// markUnseen records in an endpoint, which was built as if the catalog saw the instance, that the catalog does not.
 func (m member) markUnseen(endpoint merged.Endpoint) merged.Endpoint {
 	unseen := m.unseen()
 	endpoint.Unseen, endpoint.Held = unseen.Reason, unseen.Kind == catalog.ConditionHeld
@@ -40,8 +41,8 @@ func (m member) markUnseen(endpoint merged.Endpoint) merged.Endpoint {
 	return endpoint
 }
 
-// settle makes the decisions that depend on all of a cluster's endpoints.
-func (d *draft) settle(endpoints []merged.Endpoint) {
+// finishEndpoints makes the decisions that depend on all of a cluster's endpoints.
+func (d *draft) finishEndpoints(endpoints []merged.Endpoint) {
 	if slices.ContainsFunc(endpoints, func(e merged.Endpoint) bool { return e.Unseen != "" && e.Serving() }) {
 		d.chooseLastResort(endpoints)
 	}
@@ -86,7 +87,7 @@ func (d *draft) chooseLastResort(endpoints []merged.Endpoint) {
 		}
 	}
 	candidates = slices.DeleteFunc(candidates, func(e *merged.Endpoint) bool {
-		needed := d.isLostWithMost(e) || slices.ContainsFunc(selectorsOf(e), func(s selector) bool { return known[s] == 0 })
+		needed := d.isInMassLoss(e) || slices.ContainsFunc(selectorsOf(e), func(s selector) bool { return known[s] == 0 })
 		if !needed || slices.ContainsFunc(e.Dial, func(address netip.AddrPort) bool { return knownAt[address] }) {
 			e.Dial, e.Weight, e.Reason = nil, 0, e.Unseen
 		}
@@ -100,16 +101,17 @@ func (d *draft) chooseLastResort(endpoints []merged.Endpoint) {
 	}
 }
 
-func (d *draft) isLostWithMost(e *merged.Endpoint) bool {
-	return e.Held || slices.Contains(d.blindSources, e.Source)
+func (d *draft) isInMassLoss(e *merged.Endpoint) bool {
+	return e.Held || slices.Contains(d.mostlyUnseenSources, e.Source)
 }
 
-// reportLastResort is silent on a loss that is reported once, for the whole source.
+// reportLastResort reports a service that is served only by unseen instances. A mass loss is reported once, for the
+// whole source, and not here.
 func (a *assembly) reportLastResort() {
 	report := func(endpoints []merged.Endpoint) {
 		for i := range endpoints {
 			e := &endpoints[i]
-			if e.Unseen == "" || !e.Serving() || a.isLostWithMost(e) {
+			if e.Unseen == "" || !e.Serving() || a.isInMassLoss(e) {
 				continue
 			}
 			// One that stands by was kept only for a subset or for the canaries, where it does serve.

@@ -12,7 +12,7 @@ type Backend struct {
 	Endpoints []Endpoint
 }
 
-// Middleware is one that a service's tags define, as one fleet reads them.
+// Middleware is a middleware that a service's tags define, as one fleet reads them.
 type Middleware struct {
 	Fleet string
 	routing.Middleware

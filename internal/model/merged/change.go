@@ -39,7 +39,7 @@ func Changed(change Change) map[catalog.ServiceName]*Service {
 	return change.services
 }
 
-// Catalog adds changes up, for those who want to look at the whole. The zero value is empty.
+// Catalog is the sum of all changes so far, for code that looks at the whole merged catalog. The zero value is empty.
 // It is safe for concurrent use.
 type Catalog struct {
 	mu       sync.Mutex

@@ -8,8 +8,8 @@ import (
 	"slices"
 )
 
-// Digest is equal on replicas that have concluded the same of a service. It leaves out what follows
-// from a replica's own past, and the wording of reasons and problems.
+// Digest returns a hash that is equal on replicas which have concluded the same of a service. It leaves out what
+// follows from a replica's own past, and the wording of reasons and problems.
 func (s *Service) Digest() (string, error) {
 	content := *s
 	content.Seniority, content.Problems = Seniority{}, nil

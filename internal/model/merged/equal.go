@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// Equal takes nil too. It is spelt out, as are the comparisons below, since reflection is too
-// slow for every endpoint change.
+// Equal reports whether two services are the same. Either may be nil. Endpoints and sidecars are compared field by
+// field, since reflection is too slow for every change of an endpoint.
 func (s *Service) Equal(other *Service) bool {
 	if s == nil || other == nil {
 		return s == other
@@ -25,7 +25,7 @@ func sameEndpoint(a, b Endpoint) bool {
 		slices.Equal(a.Dial, b.Dial) && a.Weight == b.Weight && a.Fraction == b.Fraction && a.Reason == b.Reason
 }
 
-// Equal takes nil too.
+// Equal reports whether two sidecars are the same. Either may be nil.
 func (s *Sidecar) Equal(other *Sidecar) bool {
 	if s == nil || other == nil {
 		return s == other

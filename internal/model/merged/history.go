@@ -107,7 +107,8 @@ func (h *History) SetDoubts(doubts Doubts) {
 		}
 		sameOutage = sameOutage && before != 0 && (before != Empty || doubt == Empty)
 	}
-	if h.doubts = doubts; sameOutage {
+	h.doubts = doubts
+	if sameOutage {
 		return
 	}
 	for proxy, versions := range h.proxies {
@@ -115,7 +116,7 @@ func (h *History) SetDoubts(doubts Doubts) {
 	}
 }
 
-// Forget drops all versions, as when the saved content that they were made of is gone.
+// Forget drops all versions. It is for when the saved content that they were made of is gone.
 func (h *History) Forget() {
 	h.mu.Lock()
 	defer h.mu.Unlock()

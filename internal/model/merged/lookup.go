@@ -13,7 +13,7 @@ import (
 // ErrNotRegistered means that no sidecar answers to an identity, at least not yet.
 var ErrNotRegistered = errors.New("not registered")
 
-// Alias is a word by which a sidecar can be asked for.
+// Alias is a key under which a sidecar can be found, such as its proxy ID on its node.
 type Alias struct {
 	kind aliasKind
 	word string

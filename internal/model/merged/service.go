@@ -67,7 +67,7 @@ func (s Seniority) Compare(other Seniority) int {
 	return cmp.Or(cmp.Compare(s.SourceRank, other.SourceRank), cmp.Compare(s.Sequence, other.Sequence))
 }
 
-// Endpoint is an instance with the verdict on it.
+// Endpoint is an instance with the address that was chosen for it, and whether it gets traffic.
 type Endpoint struct {
 	ID, Node string
 	Source   string
@@ -119,8 +119,8 @@ type Part struct {
 // Serving reports whether the instance is offered to proxies.
 func (e Endpoint) Serving() bool { return len(e.Dial) > 0 }
 
-// UnseenStandBy reports whether so many unseen instances wait behind so many known ones. They serve
-// beside those instead where each would otherwise get over ten times its usual load.
+// UnseenStandBy reports whether unseen instances wait behind the known ones, given the number of each. They serve
+// beside the known ones instead where each of those would get over ten times its usual load.
 func UnseenStandBy(unseen, known int) bool { return 10*known >= known+unseen }
 
 // InMainPool reports whether the service's own traffic may go to the endpoint.
