@@ -5,17 +5,13 @@ package bootstrap
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
-	"time"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
@@ -130,6 +126,7 @@ func New(options Options) (*Plan, error) {
 	return plan, nil
 }
 
+// baseConfig builds the bootstrap without the launch record and the raw JSON keys.
 func baseConfig(options Options) (*bootstrapv3.Bootstrap, error) {
 	identity := options.Identity
 	if cmp.Or(identity.ID, identity.SidecarFor, identity.Gateway, identity.Allocation) == "" {
@@ -139,7 +136,11 @@ func baseConfig(options Options) (*bootstrapv3.Bootstrap, error) {
 	if err := protocol.UnmarshalText([]byte(cmp.Or(options.Protocol, Delta))); err != nil {
 		return nil, err
 	}
-	servers, err := serverCluster(options.Servers)
+	servers, err := parseServers(options.Servers)
+	if err != nil {
+		return nil, err
+	}
+	cluster, err := serverCluster(servers)
 	if err != nil {
 		return nil, err
 	}
@@ -152,23 +153,22 @@ func baseConfig(options Options) (*bootstrapv3.Bootstrap, error) {
 		return nil, err
 	}
 	// With a timeout, an Envoy that has had no configuration would start empty and report ready.
-	patient := envoyconf.ADS()
-	patient.InitialFetchTimeout = durationpb.New(0)
+	source := envoyconf.PatientADS()
 	config := &bootstrapv3.Bootstrap{
 		Node:             nodeid.Node(identity, options.Service),
 		Admin:            admin,
-		StaticResources:  &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{servers}},
-		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: adsConfig(protocol), CdsConfig: patient, LdsConfig: patient},
+		StaticResources:  &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{cluster}},
+		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: adsConfig(protocol), CdsConfig: source, LdsConfig: source},
 		OverloadManager:  overloadManager(capacity.Capacity{Descriptors: options.Descriptors, Memory: options.Memory}),
 		LayeredRuntime:   envoyconf.RegexRuntime(),
 	}
-	if err := addCredentials(config, options); err != nil {
+	if err := addCredentials(config, servers, options); err != nil {
 		return nil, err
 	}
 	if options.Region != "" || options.Zone != "" {
 		config.Node.Locality = &corev3.Locality{Region: options.Region, Zone: options.Zone}
 	}
-	if err := addWindows(config, adminAddress, windowsOf(options)); err != nil {
+	if err := addAdminListeners(config, adminAddress, options); err != nil {
 		return nil, err
 	}
 	if err := addStats(config, options.Catalog.keys(), options.HostIP); err != nil {
@@ -177,44 +177,7 @@ func baseConfig(options Options) (*bootstrapv3.Bootstrap, error) {
 	return config, config.ValidateAll()
 }
 
-func adsConfig(protocol Protocol) *corev3.ApiConfigSource {
-	apiType := corev3.ApiConfigSource_DELTA_GRPC
-	if protocol == StateOfTheWorld {
-		apiType = corev3.ApiConfigSource_GRPC
-	}
-	return &corev3.ApiConfigSource{
-		ApiType:                   apiType,
-		TransportApiVersion:       corev3.ApiVersion_V3,
-		SetNodeOnFirstMessageOnly: true,
-		GrpcServices: []*corev3.GrpcService{{TargetSpecifier: &corev3.GrpcService_EnvoyGrpc_{EnvoyGrpc: &corev3.GrpcService_EnvoyGrpc{
-			ClusterName: serverClusterName,
-			Authority:   "muster",
-			// Envoy's own back-off grows to 30 s, all of which a proxy would spend out of date.
-			RetryPolicy: &corev3.RetryPolicy{RetryBackOff: &corev3.BackoffStrategy{
-				BaseInterval: durationpb.New(250 * time.Millisecond),
-				MaxInterval:  durationpb.New(5 * time.Second),
-			}},
-		}}}},
-	}
-}
-
-func defaultAdminAddress(identity catalog.ProxyIdentity) string {
-	digest := sha256.Sum256(fmt.Appendf(nil, "%q", []string{identity.ID, identity.SidecarFor, identity.Gateway, identity.Node + identity.Allocation}))
-	return fmt.Sprintf("unix:///tmp/muster-envoy-%x.sock", digest[:8])
-}
-
-func adminInterface(parsed netaddr.Address) (*bootstrapv3.Admin, error) {
-	address, fixed := envoyAddress(parsed)
-	if !fixed {
-		return nil, fmt.Errorf("admin address %q: Envoy binds only an IP or a Unix socket", parsed)
-	}
-	if pipe := address.GetPipe(); pipe != nil && !strings.HasPrefix(pipe.GetPath(), "@") {
-		pipe.Mode = 0o600
-	}
-	return &bootstrapv3.Admin{Address: address, IgnoreGlobalConnLimit: true}, nil
-}
-
-// envoyAddress also reports whether the address needs no lookup.
+// envoyAddress converts an address, and reports whether it needs no lookup.
 func envoyAddress(address netaddr.Address) (converted *corev3.Address, fixed bool) {
 	if address.Socket != "" {
 		return &corev3.Address{Address: &corev3.Address_Pipe{Pipe: &corev3.Pipe{Path: address.Socket}}}, true

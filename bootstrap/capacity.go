@@ -15,15 +15,14 @@ import (
 // capacityFilters are upstream filters for the servers' cluster, with which Envoy reports how many
 // descriptors and how much memory it has. The server sizes each service's circuit breakers by that.
 func capacityFilters() []*hcmv3.HttpFilter {
-	script := &luav3.Lua{DefaultSourceCode: &corev3.DataSource{Specifier: &corev3.DataSource_InlineString{InlineString: capacity.ReportScript()}}}
-	header := &corev3.HeaderValueOption{Header: &corev3.HeaderValue{Key: capacity.Header, Value: "%ENVIRONMENT(" + capacity.Variable + ")%"}}
-	report := &mutationv3.HeaderMutation{Mutations: &mutationv3.Mutations{
-		RequestMutations: []*mutationrulesv3.HeaderMutation{{Action: &mutationrulesv3.HeaderMutation_Append{Append: header}}},
-	}}
+	script := envoyconf.Enabled("envoy.filters.http.lua", &luav3.Lua{DefaultSourceCode: envoyconf.Inline(capacity.ReportScript())})
+	// The script is only loaded. If it ran on the xDS stream, which outlives Lua's state, Envoy would crash as it exits.
+	script.Disabled = true
+	header := envoyconf.Adding(capacity.Header, "%ENVIRONMENT("+capacity.Variable+")%", corev3.HeaderValueOption_APPEND_IF_EXISTS_OR_ADD)
+	report := &mutationv3.HeaderMutation{Mutations: &mutationv3.Mutations{RequestMutations: []*mutationrulesv3.HeaderMutation{header}}}
 	return []*hcmv3.HttpFilter{
-		// The script is only loaded. If it ran on the xDS stream, which outlives Lua's state, Envoy would crash as it exits.
-		{Name: "envoy.filters.http.lua", Disabled: true, ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: envoyconf.MustPack(script)}},
-		{Name: "envoy.filters.http.header_mutation", ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: envoyconf.MustPack(report)}},
-		{Name: "envoy.filters.http.upstream_codec", ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: envoyconf.MustPack(&codecv3.UpstreamCodec{})}},
+		script,
+		envoyconf.Enabled("envoy.filters.http.header_mutation", report),
+		envoyconf.Enabled("envoy.filters.http.upstream_codec", &codecv3.UpstreamCodec{}),
 	}
 }

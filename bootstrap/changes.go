@@ -3,7 +3,6 @@ package bootstrap
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"slices"
 	"strconv"
 )
@@ -35,7 +34,8 @@ func (r Record) Changes(now Catalog) (changes []Change) {
 	return changes
 }
 
-// nodesRead keeps the sources that the proxy read. They must all be here, and one must have the node.
+// nodesRead returns the meta from the sources that the proxy read. It is known only if all of those are here, and one
+// has the node.
 func (f recordFields) nodesRead(all []NodeMeta) (nodes []NodeMeta, known bool) {
 	nodes = slices.DeleteFunc(slices.Clone(all), func(n NodeMeta) bool { return !slices.Contains(f.Sources, n.kind()) })
 	for _, kind := range f.Sources {
@@ -88,6 +88,7 @@ func (r Record) Diff(options Options) ([]Change, error) {
 	return changes, nil
 }
 
+// launchChanges compares launch settings. One that is zero afterwards is invalid, and does not count.
 func launchChanges(before, after Launch) (changes []Change) {
 	if after.Image != "" && after.Image != before.Image {
 		changes = append(changes, Change{"image", shorten(before.Image), after.Image})
@@ -101,21 +102,18 @@ func launchChanges(before, after Launch) (changes []Change) {
 	return changes
 }
 
+// keyChanges compares two results of [describeKeys]. It looks only at the known keys, so that a record
+// cannot make up settings.
 func keyChanges(before, after map[string]string) (changes []Change) {
-	names := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
+	names := []string{
+		prometheusKey, statsBindKey, statsdKey, dogStatsdKey, statsTagsKey, flushKey,
+		tracingKey, statsConfigKey, extraSinksKey, extraClustersKey, extraListenersKey,
+	}
 	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
-		if isKey(name) && before[name] != after[name] {
+	for _, name := range names {
+		if before[name] != after[name] {
 			changes = append(changes, Change{name, shorten(before[name]), shorten(after[name])})
 		}
 	}
 	return changes
-}
-
-// isKey keeps a record from making up settings.
-func isKey(name string) bool {
-	return slices.Contains([]string{
-		prometheusKey, statsBindKey, statsdKey, dogStatsdKey, statsTagsKey, flushKey,
-		tracingKey, statsConfigKey, extraSinksKey, extraClustersKey, extraListenersKey,
-	}, name)
 }

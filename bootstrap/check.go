@@ -15,7 +15,7 @@ func (c Catalog) Problems() (problems []catalog.Problem) {
 			if value == "" {
 				continue
 			}
-			if err := r.check(key, value); err != nil {
+			if err := r.checkMeta(key, value); err != nil {
 				problems = append(problems, catalog.Problem{
 					Subject: "node " + node.Node,
 					Source:  node.Source,
@@ -28,7 +28,8 @@ func (c Catalog) Problems() (problems []catalog.Problem) {
 	return problems
 }
 
-func (r *resolver) check(key, value string) (err error) {
+// checkMeta says why a value is not valid for a key of node meta, if it is not.
+func (r *resolver) checkMeta(key, value string) (err error) {
 	switch key {
 	case ConcurrencyKey:
 		_, err = parseConcurrency(value)

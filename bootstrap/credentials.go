@@ -12,7 +12,6 @@ import (
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
-	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/envoyconf/xdstoken"
@@ -31,18 +30,8 @@ type TLS struct {
 	CertFile, KeyFile string
 }
 
-// errTokenExpires refuses a token with which Envoy could not reconnect later.
-var errTokenExpires = errors.New("the token expires, and Envoy would keep it for good: use muster run, which sends the renewed one")
-
-func addCredentials(config *bootstrapv3.Bootstrap, options Options) error {
-	var servers []netaddr.Address
-	for _, text := range options.Servers {
-		server, err := netaddr.Parse(text)
-		if err != nil {
-			return err
-		}
-		servers = append(servers, server.Dialable())
-	}
+// addCredentials gives the servers' cluster its TLS, and the ADS stream its token.
+func addCredentials(config *bootstrapv3.Bootstrap, servers []netaddr.Address, options Options) error {
 	socket, err := options.TLS.socket(servers)
 	if err != nil {
 		return err
@@ -57,7 +46,7 @@ func addCredentials(config *bootstrapv3.Bootstrap, options Options) error {
 		// Doubling it does not get it through Envoy 1.40 unchanged.
 		return errors.New("the token has a %, which Envoy may take for a format string: use muster run, or another token")
 	case expires(token):
-		return errTokenExpires
+		return errors.New("the token expires, and Envoy would keep it for good: use muster run, which sends the renewed one")
 	case socket == nil && remote >= 0:
 		return fmt.Errorf("the token would reach %s in plain text: name the CA of the server's certificate", servers[remote])
 	default:
@@ -79,7 +68,7 @@ func expires(token string) bool {
 	return err == nil && json.Unmarshal(payload, &claims) == nil && claims.Expiry != nil
 }
 
-// socket is nil for plain text.
+// socket builds the transport socket for these servers. It returns nil for plain text.
 func (t TLS) socket(servers []netaddr.Address) (socket *corev3.TransportSocket, err error) {
 	var names []string
 	for _, server := range servers {
@@ -103,12 +92,14 @@ func (t TLS) socket(servers []netaddr.Address) (socket *corev3.TransportSocket, 
 	}
 	slices.Sort(names)
 	packed, err := envoyconf.Pack(t.context(slices.Compact(names)))
-	return &corev3.TransportSocket{Name: "envoy.transport_sockets.tls", ConfigType: &corev3.TransportSocket_TypedConfig{TypedConfig: packed}}, err
+	config := &corev3.TransportSocket_TypedConfig{TypedConfig: packed}
+	return &corev3.TransportSocket{Name: "envoy.transport_sockets.tls", ConfigType: config}, err
 }
 
+// context builds the TLS context, which accepts a certificate with any of the names.
 func (t TLS) context(names []string) *tlsv3.UpstreamTlsContext {
-	validation := &tlsv3.CertificateValidationContext{TrustedCa: file(t.CAFile)}
-	context := &tlsv3.UpstreamTlsContext{CommonTlsContext: &tlsv3.CommonTlsContext{
+	validation := &tlsv3.CertificateValidationContext{TrustedCa: fileSource(t.CAFile)}
+	upstream := &tlsv3.UpstreamTlsContext{CommonTlsContext: &tlsv3.CommonTlsContext{
 		TlsParams:             &tlsv3.TlsParameters{TlsMaximumProtocolVersion: tlsv3.TlsParameters_TLSv1_3},
 		AlpnProtocols:         []string{"h2"},
 		ValidationContextType: &tlsv3.CommonTlsContext_ValidationContext{ValidationContext: validation},
@@ -118,18 +109,19 @@ func (t TLS) context(names []string) *tlsv3.UpstreamTlsContext {
 		if ip, err := netip.ParseAddr(name); err == nil {
 			kind, name = tlsv3.SubjectAltNameMatcher_IP_ADDRESS, ip.String()
 		} else if len(names) == 1 {
-			context.Sni = name
+			upstream.Sni = name
 		}
 		validation.MatchTypedSubjectAltNames = append(validation.MatchTypedSubjectAltNames, &tlsv3.SubjectAltNameMatcher{
-			SanType: kind, Matcher: &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Exact{Exact: name}},
+			SanType: kind, Matcher: envoyconf.Exactly(name),
 		})
 	}
 	if t.CertFile != "" {
-		context.CommonTlsContext.TlsCertificates = []*tlsv3.TlsCertificate{{CertificateChain: file(t.CertFile), PrivateKey: file(t.KeyFile)}}
+		pair := &tlsv3.TlsCertificate{CertificateChain: fileSource(t.CertFile), PrivateKey: fileSource(t.KeyFile)}
+		upstream.CommonTlsContext.TlsCertificates = []*tlsv3.TlsCertificate{pair}
 	}
-	return context
+	return upstream
 }
 
-func file(path string) *corev3.DataSource {
+func fileSource(path string) *corev3.DataSource {
 	return &corev3.DataSource{Specifier: &corev3.DataSource_Filename{Filename: path}}
 }

@@ -16,6 +16,7 @@ func (l *LogLevel) UnmarshalText(text []byte) error {
 	return choice.Parse(l, text, "an Envoy log level", "trace", "debug", "info", "warn", "warning", "error", "critical", "off")
 }
 
+// canonical gives the two spellings of one level the same name.
 func (l LogLevel) canonical() LogLevel {
 	if l == "warning" {
 		return "warn"

@@ -28,17 +28,13 @@ func (n NodeMeta) kind() string {
 	return kind
 }
 
-func (n NodeMeta) layer() layer {
-	return layer{values: n.Values, place: fmt.Sprintf("the meta of node %q in %s", n.Node, n.Source)}
-}
-
-// layer is one step of the precedence of node meta.
+// layer is one place where node meta may be set. Earlier layers take precedence.
 type layer struct {
 	values map[string]string
 	place  string
 }
 
-// Consul allows no dot in a key, so all three separators count as one.
+// separators folds the three separators of a key into one, since Consul allows no dot in a key.
 var separators = strings.NewReplacer(".", "_", "-", "_")
 
 func sameKey(a, b string) bool {
@@ -54,7 +50,7 @@ func hasKey(meta map[string]string, key string) bool {
 	return false
 }
 
-// overlay lets a key of over replace that of under in any spelling.
+// overlay merges two sets of meta. A key of over replaces that of under in any spelling.
 func overlay(under, over map[string]string) map[string]string {
 	both := map[string]string{}
 	maps.Copy(both, over)
@@ -66,7 +62,7 @@ func overlay(under, over map[string]string) map[string]string {
 	return both
 }
 
-// find prefers the key's exact spelling.
+// find returns a key's value and the spelling under which it is set, or "" for both. It prefers the exact spelling.
 func (l layer) find(key string) (spelling, value string) {
 	for candidate, text := range l.values {
 		if !sameKey(candidate, key) || isUnset(key, text) {
@@ -79,25 +75,15 @@ func (l layer) find(key string) (spelling, value string) {
 	return spelling, value
 }
 
-// isUnset knows that Nomad leaves ${meta.KEY} as it is on a node that lacks the key.
+// isUnset reports whether a value is blank, or is the ${meta.KEY} that Nomad leaves on a node that lacks the key.
 func isUnset(key, value string) bool {
 	value = strings.TrimSpace(value)
 	return value == "" || sameKey(value, "${meta."+key+"}")
 }
 
-// find returns the first value of a key, or "" if no layer has it.
-func find(layers []layer, key string) (value, origin string) {
-	for _, l := range layers {
-		if spelling, value := l.find(key); value != "" {
-			return value, spelling + " in " + l.place
-		}
-	}
-	return "", ""
-}
-
 func nodeLayers(nodes []NodeMeta) (layers []layer) {
 	for _, node := range nodes {
-		layers = append(layers, node.layer())
+		layers = append(layers, layer{node.Values, fmt.Sprintf("the meta of node %q in %s", node.Node, node.Source)})
 	}
 	return layers
 }

@@ -53,11 +53,14 @@ func overloadManager(c capacity.Capacity) *overloadv3.OverloadManager {
 }
 
 func monitor(name string, config envoyconf.Message) *overloadv3.ResourceMonitor {
-	return &overloadv3.ResourceMonitor{Name: name, ConfigType: &overloadv3.ResourceMonitor_TypedConfig{TypedConfig: envoyconf.MustPack(config)}}
+	typed := &overloadv3.ResourceMonitor_TypedConfig{TypedConfig: envoyconf.MustPack(config)}
+	return &overloadv3.ResourceMonitor{Name: name, ConfigType: typed}
 }
 
 func heapAbove(share float64) []*overloadv3.Trigger {
-	return []*overloadv3.Trigger{{Name: heapMonitor, TriggerOneof: &overloadv3.Trigger_Threshold{Threshold: &overloadv3.ThresholdTrigger{Value: share}}}}
+	return []*overloadv3.Trigger{{Name: heapMonitor, TriggerOneof: &overloadv3.Trigger_Threshold{
+		Threshold: &overloadv3.ThresholdTrigger{Value: share},
+	}}}
 }
 
 func heapBetween(from, to float64) []*overloadv3.Trigger {

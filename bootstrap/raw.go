@@ -1,13 +1,13 @@
 package bootstrap
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/envoyconf"
 )
 
 const (
@@ -27,7 +27,7 @@ type rawKey struct {
 	appends bool
 }
 
-// rawKeys returns those that are set.
+// rawKeys returns the raw JSON keys that are set.
 func rawKeys(keys catalog.BootstrapKeys) []rawKey {
 	return slices.DeleteFunc([]rawKey{
 		{tracingKey, keys.TracingJSON, []string{"tracing"}, false},
@@ -38,6 +38,7 @@ func rawKeys(keys catalog.BootstrapKeys) []rawKey {
 	}, func(key rawKey) bool { return key.text == "" })
 }
 
+// splice puts each key's objects into a bootstrap.
 func splice(document json.RawMessage, keys []rawKey) (json.RawMessage, error) {
 	for _, key := range keys {
 		objects, err := key.objects()
@@ -48,12 +49,10 @@ func splice(document json.RawMessage, keys []rawKey) (json.RawMessage, error) {
 			return nil, fmt.Errorf("%s: %w", key.name, err)
 		}
 	}
-	var indented bytes.Buffer
-	err := json.Indent(&indented, document, "", "  ")
-	return append(indented.Bytes(), '\n'), err
+	return envoyconf.Indent(document)
 }
 
-// objects keeps the text out of its errors, since it may hold a credential.
+// objects splits the key's text. Its errors leave the text out, since that may hold a credential.
 func (k rawKey) objects() (objects []json.RawMessage, err error) {
 	if err := json.Unmarshal([]byte("["+k.text+"]"), &objects); err != nil {
 		return nil, fmt.Errorf("it is not valid JSON: %w", err)
@@ -68,6 +67,7 @@ func (k rawKey) objects() (objects []json.RawMessage, err error) {
 	return objects, nil
 }
 
+// insert returns the value with the objects put in at the path.
 func (k rawKey) insert(value json.RawMessage, path []string, objects []json.RawMessage) (_ json.RawMessage, err error) {
 	if len(path) > 0 {
 		var fields map[string]json.RawMessage

@@ -22,6 +22,7 @@ const (
 // their inputs that a restart would meet again, so that the precedence can be applied anew.
 type Record struct{ fields recordFields }
 
+// recordFields is a record's JSON form. Running proxies hold it, so its keys do not change.
 type recordFields struct {
 	Launch Launch `json:"launch"`
 	// Explicit repeats the settings that were explicit.
@@ -42,6 +43,7 @@ type recordFields struct {
 	RawJSON bool              `json:"raw_json,omitempty"`
 }
 
+// newRecord writes the record of a proxy whose settings r has just resolved.
 func newRecord(options Options, r *resolver, launch Launch) (string, error) {
 	fields := recordFields{
 		Launch:       launch,
@@ -111,7 +113,8 @@ func (r Record) Unapplied(keys catalog.BootstrapKeys) []string {
 func describeKeys(keys catalog.BootstrapKeys, withRaw bool) map[string]string {
 	tags := make([]string, len(keys.StatsTags))
 	for i, tag := range keys.StatsTags {
-		if tags[i] = tag; strings.ContainsAny(tag, `,"`) {
+		tags[i] = tag
+		if strings.ContainsAny(tag, `,"`) {
 			tags[i] = strconv.Quote(tag)
 		}
 	}

@@ -36,7 +36,8 @@ type Origins struct {
 	LogLevel    Origin `json:"log_level"`
 }
 
-// resolver applies the precedence to one proxy.
+// resolver works out one proxy's launch settings: from what is explicit, then from each layer of node meta, then by
+// default.
 type resolver struct {
 	gateway    bool
 	explicit   Launch
@@ -64,7 +65,7 @@ func (o Options) resolver() *resolver {
 	}
 }
 
-// resolve leaves a setting zero if its value is bad.
+// resolve returns the settings and their origins. It leaves a setting zero if its value is bad.
 func (r *resolver) resolve() (launch Launch, origins Origins, err error) {
 	imageKey := SidecarImageKey
 	if r.gateway {
@@ -81,6 +82,7 @@ func (r *resolver) resolve() (launch Launch, origins Origins, err error) {
 	return launch, origins, errors.Join(errs[:]...)
 }
 
+// choose resolves and parses one setting.
 func choose[T any](r *resolver, key, explicit, fallback string, parse func(string) (T, error)) (T, Origin, error) {
 	text, origin := explicit, Explicit
 	if text == "" {
@@ -94,14 +96,21 @@ func choose[T any](r *resolver, key, explicit, fallback string, parse func(strin
 	return value, origin, err
 }
 
+// find returns a key's value in the first layer that has it, or "".
 func (r *resolver) find(key string) (value, origin string) {
 	r.consulted = append(r.consulted, key)
-	return find(r.layers, key)
+	for _, l := range r.layers {
+		if spelling, value := l.find(key); value != "" {
+			return value, spelling + " in " + l.place
+		}
+	}
+	return "", ""
 }
 
 var metaPlaceholder = regexp.MustCompile(`\$\{meta\.([^${}]+)\}`)
 
-// image expands meta first and the version second, as Nomad does.
+// image fills an image's placeholders and checks the result. It expands meta first and the version second, as Nomad
+// does.
 func (r *resolver) image(template string) (string, error) {
 	if len(template) > longestImage {
 		return "", fmt.Errorf("the image is longer than %d bytes", longestImage)
@@ -118,7 +127,8 @@ func (r *resolver) image(template string) (string, error) {
 		image = strings.ReplaceAll(image, versionPlaceholder, r.version)
 	}
 	if strings.Contains(image, "${") {
-		return "", fmt.Errorf("image %q has a placeholder left: only %s and ${meta.KEY}, of a key that is set, are filled in", image, versionPlaceholder)
+		return "", fmt.Errorf("image %q has a placeholder left: only %s and ${meta.KEY}, of a key that is set, are filled in",
+			image, versionPlaceholder)
 	}
 	if _, err := reference.ParseNormalizedNamed(image); err != nil {
 		return "", fmt.Errorf("%q is not an image reference: %w", image, err)

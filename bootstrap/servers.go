@@ -17,16 +17,15 @@ import (
 	"github.com/muster/muster/internal/netaddr"
 )
 
-// serverClusterName starts with a character that no service's cluster name does.
+// serverClusterName is the name of the xDS servers' cluster. No service's cluster name starts with ~.
 const serverClusterName = "~muster"
 
-func serverCluster(servers []string) (*clusterv3.Cluster, error) {
-	if len(servers) == 0 {
+// parseServers reads the xDS addresses, in the form in which Envoy dials them.
+func parseServers(texts []string) (servers []netaddr.Address, err error) {
+	if len(texts) == 0 {
 		return nil, errors.New("there is no xDS address to connect to")
 	}
-	var addresses []*corev3.Address
-	var hasName, hasSocket bool
-	for _, text := range servers {
+	for _, text := range texts {
 		server, err := netaddr.Parse(text)
 		if err != nil {
 			return nil, fmt.Errorf("xDS address: %w", err)
@@ -34,7 +33,17 @@ func serverCluster(servers []string) (*clusterv3.Cluster, error) {
 		if server.Socket == "" && server.Port == 0 {
 			return nil, fmt.Errorf("xDS address %q: Envoy cannot connect to port 0", text)
 		}
-		address, fixed := envoyAddress(server.Dialable())
+		servers = append(servers, server.Dialable())
+	}
+	return servers, nil
+}
+
+// serverCluster builds the static cluster of the xDS servers.
+func serverCluster(servers []netaddr.Address) (*clusterv3.Cluster, error) {
+	var addresses []*corev3.Address
+	var hasName, hasSocket bool
+	for _, server := range servers {
+		address, fixed := envoyAddress(server)
 		addresses = append(addresses, address)
 		hasName, hasSocket = hasName || !fixed, hasSocket || server.Socket != ""
 	}
@@ -42,16 +51,19 @@ func serverCluster(servers []string) (*clusterv3.Cluster, error) {
 		return nil, errors.New("xDS addresses: Envoy cannot mix DNS names with Unix sockets")
 	}
 
+	// Pings find a server that hangs, or that vanished without closing the connection. Envoy has no
+	// earlier deadline for one that accepts and never answers.
+	pings := &corev3.KeepaliveSettings{Interval: durationpb.New(15 * time.Second), Timeout: durationpb.New(10 * time.Second)}
 	cluster := &clusterv3.Cluster{
 		Name:           serverClusterName,
 		ConnectTimeout: durationpb.New(5 * time.Second),
 		// Every proxy would otherwise start on the first replica.
 		LbPolicy:         clusterv3.Cluster_RANDOM,
 		LoadAssignment:   envoyconf.FixedAssignment(serverClusterName, addresses...),
-		OutlierDetection: passOverFailures(),
+		OutlierDetection: ejectOnFailure(),
 		// Only when every replica has just failed are those that failed tried again.
 		CommonLbConfig:                &clusterv3.Cluster_CommonLbConfig{HealthyPanicThreshold: &typev3.Percent{Value: 1}},
-		TypedExtensionProtocolOptions: envoyconf.HTTP2Upstream(&corev3.Http2ProtocolOptions{ConnectionKeepalive: pings()}, capacityFilters()...),
+		TypedExtensionProtocolOptions: envoyconf.HTTP2Upstream(&corev3.Http2ProtocolOptions{ConnectionKeepalive: pings}, capacityFilters()...),
 	}
 	if hasName {
 		cluster.ClusterDiscoveryType = &clusterv3.Cluster_ClusterType{ClusterType: &clusterv3.Cluster_CustomClusterType{
@@ -62,8 +74,8 @@ func serverCluster(servers []string) (*clusterv3.Cluster, error) {
 	return cluster, nil
 }
 
-// passOverFailures keeps the next stream from the replica on which the last one failed.
-func passOverFailures() *clusterv3.OutlierDetection {
+// ejectOnFailure keeps the next stream from the replica on which the last one failed.
+func ejectOnFailure() *clusterv3.OutlierDetection {
 	return &clusterv3.OutlierDetection{
 		Consecutive_5Xx:      wrapperspb.UInt32(1),
 		MaxEjectionPercent:   wrapperspb.UInt32(100),
@@ -73,8 +85,24 @@ func passOverFailures() *clusterv3.OutlierDetection {
 	}
 }
 
-// pings find a server that hangs, or that vanished without closing the connection. Envoy has no
-// earlier deadline for one that accepts and never answers.
-func pings() *corev3.KeepaliveSettings {
-	return &corev3.KeepaliveSettings{Interval: durationpb.New(15 * time.Second), Timeout: durationpb.New(10 * time.Second)}
+// adsConfig tells Envoy to open its ADS stream to the servers' cluster.
+func adsConfig(protocol Protocol) *corev3.ApiConfigSource {
+	apiType := corev3.ApiConfigSource_DELTA_GRPC
+	if protocol == StateOfTheWorld {
+		apiType = corev3.ApiConfigSource_GRPC
+	}
+	return &corev3.ApiConfigSource{
+		ApiType:                   apiType,
+		TransportApiVersion:       corev3.ApiVersion_V3,
+		SetNodeOnFirstMessageOnly: true,
+		GrpcServices: []*corev3.GrpcService{{TargetSpecifier: &corev3.GrpcService_EnvoyGrpc_{EnvoyGrpc: &corev3.GrpcService_EnvoyGrpc{
+			ClusterName: serverClusterName,
+			Authority:   "muster",
+			// Envoy's own back-off grows to 30 s, all of which a proxy would spend out of date.
+			RetryPolicy: &corev3.RetryPolicy{RetryBackOff: &corev3.BackoffStrategy{
+				BaseInterval: durationpb.New(250 * time.Millisecond),
+				MaxInterval:  durationpb.New(5 * time.Second),
+			}},
+		}}}},
+	}
 }

@@ -28,6 +28,7 @@ const (
 	flushKey      = "envoy_stats_flush_interval"
 )
 
+// addStats applies a registration's keys for sinks, tags and the flush interval.
 func addStats(config *bootstrapv3.Bootstrap, keys catalog.BootstrapKeys, hostIP string) (err error) {
 	if config.StatsSinks, err = statsSinks(keys, hostIP); err != nil {
 		return err
@@ -47,7 +48,8 @@ func addStats(config *bootstrapv3.Bootstrap, keys catalog.BootstrapKeys, hostIP 
 
 func statsSinks(keys catalog.BootstrapKeys, hostIP string) (sinks []*metricsv3.StatsSink, err error) {
 	add := func(name string, sink envoyconf.Message) {
-		sinks = append(sinks, &metricsv3.StatsSink{Name: name, ConfigType: &metricsv3.StatsSink_TypedConfig{TypedConfig: envoyconf.MustPack(sink)}})
+		config := &metricsv3.StatsSink_TypedConfig{TypedConfig: envoyconf.MustPack(sink)}
+		sinks = append(sinks, &metricsv3.StatsSink{Name: name, ConfigType: config})
 	}
 	if keys.StatsdURL != "" {
 		address, err := sinkAddress(keys.StatsdURL, hostIP)
@@ -66,8 +68,8 @@ func statsSinks(keys catalog.BootstrapKeys, hostIP string) (sinks []*metricsv3.S
 	return sinks, nil
 }
 
-// sinkAddress takes no Unix socket and no variable but HOST_IP: whoever registers a service must
-// not choose paths on the proxy's host, or read its environment.
+// sinkAddress parses a sink's URL. It takes no Unix socket and no variable but HOST_IP: whoever registers a service
+// must not choose paths on the proxy's host, or read its environment.
 func sinkAddress(url, hostIP string) (*corev3.Address, error) {
 	const variable = "${HOST_IP}"
 	if strings.Contains(url, variable) && hostIP == "" {
@@ -87,7 +89,8 @@ func sinkAddress(url, hostIP string) (*corev3.Address, error) {
 
 var tagName = regexp.MustCompile(`^[a-z_][a-z0-9_./-]*$`)
 
-// statsConfig follows Consul: names are put in lower case, and one with no value has the value 1.
+// statsConfig turns NAME=VALUE into fixed tags. As in Consul, names are put in lower case, and one with no value has
+// the value 1.
 func statsConfig(tags []string) (*metricsv3.StatsConfig, error) {
 	if len(tags) == 0 {
 		return nil, nil
@@ -95,7 +98,8 @@ func statsConfig(tags []string) (*metricsv3.StatsConfig, error) {
 	config := &metricsv3.StatsConfig{}
 	for _, tag := range tags {
 		name, value, hasValue := strings.Cut(tag, "=")
-		if name = strings.ToLower(name); !hasValue {
+		name = strings.ToLower(name)
+		if !hasValue {
 			value = "1"
 		}
 		switch {
@@ -106,7 +110,8 @@ func statsConfig(tags []string) (*metricsv3.StatsConfig, error) {
 		case slices.ContainsFunc(config.GetStatsTags(), func(t *metricsv3.TagSpecifier) bool { return t.GetTagName() == name }):
 			return nil, fmt.Errorf("%q is there twice", name)
 		}
-		config.StatsTags = append(config.StatsTags, &metricsv3.TagSpecifier{TagName: name, TagValue: &metricsv3.TagSpecifier_FixedValue{FixedValue: value}})
+		fixed := &metricsv3.TagSpecifier{TagName: name, TagValue: &metricsv3.TagSpecifier_FixedValue{FixedValue: value}}
+		config.StatsTags = append(config.StatsTags, fixed)
 	}
 	return config, nil
 }

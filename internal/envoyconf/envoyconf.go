@@ -97,7 +97,9 @@ func ADS() *corev3.ConfigSource {
 
 // RegexRuntime raises Envoy's limit on a regular expression, which even a short one can pass.
 func RegexRuntime() *bootstrapv3.LayeredRuntime {
-	limits := &structpb.Struct{Fields: map[string]*structpb.Value{"re2.max_program_size.error_level": structpb.NewNumberValue(routing.EnvoyRegexLimit)}}
+	limits := &structpb.Struct{Fields: map[string]*structpb.Value{
+		"re2.max_program_size.error_level": structpb.NewNumberValue(routing.EnvoyRegexLimit),
+	}}
 	return &bootstrapv3.LayeredRuntime{Layers: []*bootstrapv3.RuntimeLayer{
 		{Name: "muster", LayerSpecifier: &bootstrapv3.RuntimeLayer_StaticLayer{StaticLayer: limits}},
 		// Envoy has this one unless layers are given.

@@ -14,9 +14,12 @@ func JSON(message proto.Message) (json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
+	return Indent(compact)
+}
+
+// Indent gives a JSON document the white space of [JSON].
+func Indent(document []byte) (json.RawMessage, error) {
 	var indented bytes.Buffer
-	if err := json.Indent(&indented, compact, "", "  "); err != nil {
-		return nil, err
-	}
-	return append(indented.Bytes(), '\n'), nil
+	err := json.Indent(&indented, document, "", "  ")
+	return append(indented.Bytes(), '\n'), err
 }

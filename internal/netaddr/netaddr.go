@@ -78,6 +78,14 @@ func (a Address) IsLocal() bool {
 	return a.Socket != "" || ok && ip.Addr().IsLoopback()
 }
 
+// DialableOnEnvoy is [Address.Dialable] for an address that Envoy has bound. It binds :: for IPv6 alone.
+func (a Address) DialableOnEnvoy() Address {
+	if ip, _ := a.IP(); ip.Addr() == netip.IPv6Unspecified() {
+		a.Host = "::1"
+	}
+	return a.Dialable()
+}
+
 // Dialable turns an address that listens on every interface into one that reaches it from here,
 // so that a server and its local clients can share one setting.
 func (a Address) Dialable() Address {
@@ -85,4 +93,12 @@ func (a Address) Dialable() Address {
 		a.Host = "127.0.0.1"
 	}
 	return a
+}
+
+// ec2Metadata is the one cloud metadata address in wide use that is not link-local.
+var ec2Metadata = netip.MustParseAddr("fd00:ec2::254")
+
+// IsLinkLocalOrMetadata reports whether an IP may be where a cloud hands out the host's credentials.
+func IsLinkLocalOrMetadata(ip netip.Addr) bool {
+	return ip.IsLinkLocalUnicast() || ip.WithZone("") == ec2Metadata
 }

@@ -20,7 +20,8 @@ func Claim() (Capacity, error) {
 	}
 	// Go has raised its own, but gives children the original unless the limit is set again. On
 	// macOS the hard limit is out of reach, and Go's choice is the highest.
-	if raised := (syscall.Rlimit{Cur: limit.Max, Max: limit.Max}); syscall.Setrlimit(syscall.RLIMIT_NOFILE, &raised) == nil {
+	raised := syscall.Rlimit{Cur: limit.Max, Max: limit.Max}
+	if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &raised); err == nil {
 		limit = raised
 	} else if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
 		return Capacity{}, fmt.Errorf("raising the limit on open files: %w", err)
@@ -62,7 +63,8 @@ func memoryLimit(root fs.FS, getenv func(string) string) uint64 {
 		}
 		// A container may have its own group at the top of the mount, whatever that group's path.
 		for group = path.Join("/", group); ; group = path.Dir(group) {
-			if bound(number(read(root, path.Join(mount, group, file)))); group == "/" {
+			bound(number(read(root, path.Join(mount, group, file))))
+			if group == "/" {
 				break
 			}
 		}
@@ -70,7 +72,7 @@ func memoryLimit(root fs.FS, getenv func(string) string) uint64 {
 	return least
 }
 
-// read takes a file that cannot be read to be empty, since most of them exist only on some systems.
+// read returns a file's content, or "" if it cannot be read: most of these files exist only on some systems.
 func read(root fs.FS, name string) string {
 	content, _ := fs.ReadFile(root, name)
 	return string(content)

@@ -47,7 +47,7 @@ func Parse(report string) (c Capacity) {
 	return c
 }
 
-// number returns 0 for a text that is no whole number, such as a cgroup's "max".
+// number parses a whole number. It returns 0 for any other text, such as a cgroup's "max".
 func number(text string) uint64 {
 	value, err := strconv.ParseUint(strings.TrimSpace(text), 10, 64)
 	if err != nil {

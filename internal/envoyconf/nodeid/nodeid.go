@@ -20,7 +20,7 @@ const (
 	launchKey     = "muster_launch"
 )
 
-// Node writes an identity. Envoy insists on an ID and a cluster, whatever the kind of proxy.
+// Node writes an identity as a node. Envoy insists on an ID and a cluster, whatever the kind of proxy.
 func Node(identity catalog.ProxyIdentity, cluster string) *corev3.Node {
 	id := cmp.Or(identity.ID, identity.SidecarFor, identity.Gateway, identity.Allocation)
 	fields := map[string]*structpb.Value{}

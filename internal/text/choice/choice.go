@@ -7,7 +7,8 @@ import (
 	"strings"
 )
 
-// Parse disregards case, and space around the word. The noun has its article.
+// Parse sets into to the choice that the text names, in any case and with any space around it. The noun, with its
+// article, says in the error what was wanted.
 func Parse[T ~string](into *T, text []byte, noun string, choices ...T) error {
 	names := make([]string, len(choices))
 	for i, choice := range choices {

@@ -51,7 +51,7 @@ type Writer struct {
 // NewWriter returns a writer that passes each write on at once, up to its last whole character.
 func NewWriter(to io.Writer) *Writer { return &Writer{to: to} }
 
-// Write counts the bytes that it was given, not those of their escapes.
+// Write escapes data and passes it on. It counts the bytes that it was given, not those of their escapes.
 func (w *Writer) Write(data []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -33,6 +33,7 @@ func Closest(word string, candidates []string) string {
 	return best
 }
 
+// fold removes the differences of case, spacing and separators.
 func fold(word string) string {
 	return separators.Replace(strings.ToLower(strings.TrimSpace(word)))
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"regexp"
 	"strconv"
@@ -40,13 +39,14 @@ func (a adminInterface) load(ctx context.Context) (load, error) {
 }
 
 var (
-	// A listener repeats its counts for each thread.
+	// perThread matches the counts that a listener repeats for each thread.
 	perThread = regexp.MustCompile(`^listener\..*\.(worker_\d+|main_thread)\.`)
-	ownPages  = regexp.MustCompile(`^http\.(admin|muster_(ready|prometheus|stats))\.`)
+	// ownPages matches the counts of the admin interface and of the listeners that show its pages.
+	ownPages = regexp.MustCompile(`^http\.(admin|muster_(ready|prometheus|stats))\.`)
 )
 
-// parseLoad finds the TCP connections by subtraction, since Envoy has no gauge of them: they are
-// those of the listeners that no HTTP connection manager has.
+// parseLoad sums up Envoy's statistics. It finds the TCP connections by subtraction, since Envoy has no gauge of them:
+// they are those of the listeners that no HTTP connection manager has.
 func parseLoad(stats string) (l load, err error) {
 	// The request for the statistics shows in these two.
 	if !strings.Contains(stats, "http.admin.downstream_rq_active:") || !strings.Contains(stats, "listener.admin.downstream_cx_active:") {
@@ -79,6 +79,7 @@ func parseLoad(stats string) (l load, err error) {
 	return l, nil
 }
 
+// call makes one request, and returns the body of a 200.
 func (a adminInterface) call(ctx context.Context, method, path string) (string, error) {
 	request, err := http.NewRequestWithContext(ctx, method, "http://envoy"+path, nil)
 	if err != nil {
@@ -102,13 +103,9 @@ func (a adminInterface) dial(ctx context.Context, _, _ string) (net.Conn, error)
 	if err != nil {
 		return nil, err
 	}
-	switch ip, isIP := address.IP(); {
-	case isIP && ip.Port() == 0:
+	if address.Socket == "" && address.Port == 0 {
 		return nil, errors.New("its port is not known, since --envoy-admin-addr has port 0")
-	case ip.Addr() == netip.IPv6Unspecified():
-		// Envoy binds that address for IPv6 alone.
-		address.Host = netip.IPv6Loopback().String()
 	}
-	network, target := address.Dialable().Network()
+	network, target := address.DialableOnEnvoy().Network()
 	return new(net.Dialer).DialContext(ctx, network, target)
 }

@@ -11,7 +11,8 @@ import (
 
 const (
 	pollInterval = 50 * time.Millisecond
-	// quietTime lets a client that is between two requests send its next, and be told to close.
+	// quietTime is how long nothing may arrive before a drain ends. It lets a client that is between two requests send its
+	// next, and be told to close.
 	quietTime = time.Second
 )
 
@@ -22,7 +23,7 @@ type drainable interface {
 	load(ctx context.Context) (load, error)
 }
 
-// load is what Envoy does for its clients. Those of the admin interface and its windows do not count.
+// load is the work that Envoy is doing for its clients. Requests for the admin interface's pages do not count.
 type load struct {
 	requests, tcpConnections int
 	// unsent is the size of the answers that are complete, and not yet written.
@@ -33,7 +34,7 @@ type load struct {
 
 func (l load) idle() bool { return l.requests <= 0 && l.tcpConnections <= 0 && l.unsent <= 0 }
 
-// drain returns once Envoy has nothing left to finish, when the bound has passed, or when ctx ends.
+// drain starts Envoy's drain, and returns once it has nothing left to finish, the bound has passed, or ctx has ended.
 func drain(ctx context.Context, envoy drainable, bound time.Duration, logger *zap.Logger) {
 	ctx, cancel := context.WithTimeout(ctx, bound)
 	defer cancel()
@@ -47,7 +48,8 @@ func drain(ctx context.Context, envoy drainable, bound time.Duration, logger *za
 	}
 }
 
-// awaitQuiet says what it was waiting for, if ctx ends first.
+// awaitQuiet polls until Envoy is idle and has had no arrival for quietTime. If ctx ends first, it says what it was
+// waiting for.
 func awaitQuiet(ctx context.Context, envoy drainable) (awaited error) {
 	var last load
 	var lastArrival time.Time
@@ -62,7 +64,8 @@ func awaitQuiet(ctx context.Context, envoy drainable) (awaited error) {
 		case err != nil:
 			awaited = err
 		case !now.idle():
-			awaited = fmt.Errorf("still open: %d requests and %d TCP connections, with %d bytes unsent", now.requests, now.tcpConnections, now.unsent)
+			awaited = fmt.Errorf("still open: %d requests and %d TCP connections, with %d bytes unsent",
+				now.requests, now.tcpConnections, now.unsent)
 		case time.Since(lastArrival) < quietTime:
 			awaited = nil
 		default:

@@ -53,7 +53,8 @@ type Process struct {
 	ExtraArgs []string
 	Stdout    io.Writer
 	Stderr    io.Writer
-	// DrainTime bounds the drain that comes before a stop. Without it, the next two are not used.
+	// DrainTime bounds the drain that comes before a stop. If it is 0 there is no drain, and Hurry and Logger are not
+	// used.
 	DrainTime time.Duration
 	// Hurry cuts a drain short when it is closed.
 	Hurry  <-chan struct{}
@@ -77,7 +78,8 @@ func (p Process) Run(ctx context.Context) error {
 	return p.run(ctx, folder)
 }
 
-// runBesideRelay keeps the relay for as long as Envoy lives, and stops Envoy if the relay fails.
+// runBesideRelay is run with the relay listening on the socket. The relay lasts as long as Envoy, and its failure
+// stops Envoy.
 func (p Process) runBesideRelay(ctx context.Context, folder, socket string) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)
 	if err != nil {
@@ -93,6 +95,7 @@ func (p Process) runBesideRelay(ctx context.Context, folder, socket string) erro
 	return group.Wait()
 }
 
+// run writes the bootstrap into the folder, and runs Envoy on it.
 func (p Process) run(ctx context.Context, folder string) error {
 	size, err := capacity.Claim()
 	if err != nil {

@@ -2,37 +2,17 @@ package envoy
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
+	"net"
 	"net/http"
 	"net/netip"
 	"time"
 
+	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
+	"google.golang.org/protobuf/encoding/protojson"
+
 	"github.com/muster/muster/internal/explain"
 )
-
-// clustersPage is the part of envoy.admin.v3.Clusters that is about health.
-type clustersPage struct {
-	Clusters []struct {
-		Name  string `json:"name"`
-		Hosts []struct {
-			Address struct {
-				Socket struct {
-					IP   string `json:"address"`
-					Port uint16 `json:"port_value"`
-				} `json:"socket_address"`
-			} `json:"address"`
-			Health hostHealth `json:"health_status"`
-		} `json:"host_statuses"`
-	} `json:"cluster_statuses"`
-}
-
-type hostHealth struct {
-	Failed   bool `json:"failed_active_health_check"`
-	TimedOut bool `json:"active_hc_timeout"`
-	Pending  bool `json:"pending_active_hc"`
-	Ejected  bool `json:"failed_outlier_check"`
-}
 
 // Opinions asks the Envoy whose admin interface is at an address what it thinks of its hosts.
 func Opinions(ctx context.Context, address string) (explain.Opinions, error) {
@@ -42,31 +22,33 @@ func Opinions(ctx context.Context, address string) (explain.Opinions, error) {
 	if err != nil {
 		return nil, fmt.Errorf("no Envoy answers at %s: %w", address, err)
 	}
-	var page clustersPage
-	if err := json.Unmarshal([]byte(body), &page); err != nil {
+	var page adminv3.Clusters
+	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal([]byte(body), &page); err != nil {
 		return nil, fmt.Errorf("%s does not answer like Envoy's admin interface: %w", address, err)
 	}
 	opinions := explain.Opinions{}
-	for _, cluster := range page.Clusters {
-		opinions[cluster.Name] = map[string]explain.Verdict{}
-		for _, host := range cluster.Hosts {
-			if ip, err := netip.ParseAddr(host.Address.Socket.IP); err == nil {
-				opinions[cluster.Name][netip.AddrPortFrom(ip, host.Address.Socket.Port).String()] = host.Health.verdict()
+	for _, cluster := range page.GetClusterStatuses() {
+		hosts := map[string]explain.Verdict{}
+		for _, host := range cluster.GetHostStatuses() {
+			socket := host.GetAddress().GetSocketAddress()
+			if at, err := netip.ParseAddrPort(net.JoinHostPort(socket.GetAddress(), fmt.Sprint(socket.GetPortValue()))); err == nil {
+				hosts[at.String()] = verdictOf(host.GetHealthStatus())
 			}
 		}
+		opinions[cluster.GetName()] = hosts
 	}
 	return opinions, nil
 }
 
-func (h hostHealth) verdict() explain.Verdict {
+func verdictOf(health *adminv3.HostHealthStatus) explain.Verdict {
 	switch {
-	case h.Pending:
+	case health.GetPendingActiveHc():
 		return explain.Verdict{Reason: "awaits its first check"}
-	case h.Failed && h.TimedOut:
+	case health.GetFailedActiveHealthCheck() && health.GetActiveHcTimeout():
 		return explain.Verdict{Reason: "its check times out"}
-	case h.Failed:
+	case health.GetFailedActiveHealthCheck():
 		return explain.Verdict{Reason: "fails its check"}
-	case h.Ejected:
+	case health.GetFailedOutlierCheck():
 		return explain.Verdict{Reason: "ejected after failed requests"}
 	}
 	return explain.Verdict{Usable: true, Reason: "in use"}

@@ -11,10 +11,11 @@ import (
 	"github.com/muster/muster/bootstrap"
 )
 
-// asCaller lets Envoy read the caller's private files. Started as root, Envoy's image would change user.
+// asCaller are the options of docker run that let Envoy read the caller's private files. Started as root, Envoy's
+// image would change user.
 const asCaller = `--user "$(id -u)" --env ENVOY_UID=0`
 
-// privateScript keeps a bootstrap off the command line, which every user of the host can read.
+// privateScript passes a bootstrap in a temporary file, since every user of the host can read a command line.
 const privateScript = `(
 bootstrap=$(mktemp) || exit
 trap 'rm -f "$bootstrap"' EXIT

@@ -17,6 +17,7 @@ import (
 
 	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/netaddr"
 )
 
 // Driver is a Nomad task driver.
@@ -53,15 +54,16 @@ type Tasks struct {
 	ReadyPort    string
 }
 
-// longestShutdownDelay is ample for a stop to reach every caller.
+// longestShutdownDelay caps [Tasks.ShutdownDelay]. It is ample for a stop to reach every caller.
 const longestShutdownDelay = 5 * time.Second
 
 // ShutdownDelay is how long the group goes on running after it has left the catalog.
 func (t Tasks) ShutdownDelay() time.Duration { return min(t.DrainTime, longestShutdownDelay) }
 
-// IdentityName is that of the workload identity which muster run looks for.
+// IdentityName is the name of the workload identity that muster run looks for.
 const IdentityName = "muster"
 
+// taskFolder matches a flag whose path starts with one of the task's folders.
 var taskFolder = regexp.MustCompile(`^--[a-z-]+=\$\{NOMAD_(SECRETS|TASK|ALLOC)_DIR\}/`)
 
 //go:embed tasks.hcl.tmpl
@@ -84,7 +86,7 @@ type readyCheck struct{ Address, Port string }
 
 var portLabel = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
-// readiness also returns the flag that opens the listener.
+// readiness returns the check of the readiness listener, and the flag that opens that listener.
 func (t Tasks) readiness() (check readyCheck, flag []string, err error) {
 	switch {
 	case t.ReadyPort != "" && t.ReadyAddress.IsValid():
@@ -96,17 +98,12 @@ func (t Tasks) readiness() (check readyCheck, flag []string, err error) {
 	case !t.ReadyAddress.IsValid():
 		return check, nil, nil
 	}
-	check = readyCheck{Address: t.ReadyAddress.Addr().WithZone("").String(), Port: fmt.Sprint(t.ReadyAddress.Port())}
-	if t.ReadyAddress.Addr().IsUnspecified() {
-		check.Address = "127.0.0.1"
-		if t.ReadyAddress.Addr().Is6() {
-			check.Address = "::1"
-		}
-	}
-	return check, Flag("ready-addr", t.ReadyAddress.String()), nil
+	target := netaddr.Address{Host: t.ReadyAddress.Addr().WithZone("").String()}.DialableOnEnvoy()
+	return readyCheck{target.Host, fmt.Sprint(t.ReadyAddress.Port())}, Flag("ready-addr", t.ReadyAddress.String()), nil
 }
 
-// metaVariable carries a key of node meta. A missing key fails a task in config, but not in env.
+// metaVariable is a variable of the task that carries a key of node meta. A missing key fails a task in its config
+// block, but not in env.
 type metaVariable struct{ Name, Key string }
 
 // Nomad writes task blocks to paste into a group.
@@ -126,8 +123,12 @@ func Nomad(tasks Tasks) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	values := taskValues{Tasks: tasks, Ready: ready, Name: taskName(tasks.Proxy), Identity: IdentityName, Image: tasks.Fixed.Image, RawExec: tasks.Driver == RawExecDriver}
-	values.Args = slices.Concat([]string{"run", "--xds-addr=" + strings.Join(tasks.Servers, ",")}, flags, readyFlag, tasks.FileFlags, []string{"--node=${node.unique.name}"})
+	values := taskValues{
+		Tasks: tasks, Ready: ready, Name: taskName(tasks.Proxy), Identity: IdentityName,
+		Image: tasks.Fixed.Image, RawExec: tasks.Driver == RawExecDriver,
+	}
+	command := []string{"run", "--xds-addr=" + strings.Join(tasks.Servers, ",")}
+	values.Args = slices.Concat(command, flags, readyFlag, tasks.FileFlags, Flag("node", "${node.unique.name}"))
 	follow := func(variable, key string) {
 		values.NodeMeta = append(values.NodeMeta, metaVariable{variable, key})
 		values.Args = append(values.Args, "--meta="+key+"=${"+variable+"}")
@@ -151,6 +152,7 @@ func Nomad(tasks Tasks) ([]byte, error) {
 	return text.Bytes(), err
 }
 
+// literalFlags are the flags of muster run that Nomad must not interpolate.
 func (t Tasks) literalFlags() []string {
 	var concurrency string
 	if t.Fixed.Concurrency != 0 {
@@ -163,7 +165,7 @@ func (t Tasks) literalFlags() []string {
 	)
 }
 
-// Flag is one argument, or none for an empty value.
+// Flag returns the argument --name=value, or none for an empty value.
 func Flag(name, value string) []string {
 	if value == "" {
 		return nil
@@ -173,12 +175,13 @@ func Flag(name, value string) []string {
 
 var nodeVariableAsHost = regexp.MustCompile(`^\$\{(attr|meta)\.[\w.-]+\}:\d+$`)
 
-// refuseInterpolation is needed because Nomad interpolates again when it starts a task, so no
+// refuseInterpolation fails for a word that Nomad would interpolate. It does that again when it starts a task, so no
 // escape in the job's text lasts.
 func refuseInterpolation(words, servers []string) error {
 	for _, word := range slices.Concat(words, slices.DeleteFunc(slices.Clone(servers), nodeVariableAsHost.MatchString)) {
 		if strings.Contains(word, "${") || strings.Contains(word, "%{") {
-			return fmt.Errorf("%q cannot go into a Nomad job, which would interpolate it; only the host of --xds-addr may be ${attr.NAME} or ${meta.NAME}, and a credential's path start with a folder of the task", word)
+			return fmt.Errorf("%q cannot go into a Nomad job, which would interpolate it; "+
+				"only the host of --xds-addr may be ${attr.NAME} or ${meta.NAME}, and a credential's path start with a folder of the task", word)
 		}
 	}
 	return nil
@@ -186,8 +189,8 @@ func refuseInterpolation(words, servers []string) error {
 
 var notInNames = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
 
-// taskName differs between any two proxies, and is safe as the name of a file. The Nomad source
-// knows a sidecar's task by it.
+// taskName names a proxy's task. The name differs between any two proxies, and is safe as that of a file. The Nomad
+// source knows a sidecar's task by it.
 func taskName(proxy catalog.ProxyIdentity) string {
 	const longest = 40
 	kind, name := "sidecar", cmp.Or(proxy.SidecarFor, proxy.ID, proxy.Gateway)
@@ -207,7 +210,7 @@ func taskName(proxy catalog.ProxyIdentity) string {
 	return kind + "-" + safe
 }
 
-// hclString leaves ${...} as it is.
+// hclString quotes a text for HCL, and leaves ${...} as it is.
 func hclString(text string) string {
 	var quoted strings.Builder
 	for _, r := range text {

@@ -47,6 +47,7 @@ func Systemd(unit Unit, plan *bootstrap.Plan) ([]byte, error) {
 	return text.Bytes(), nil
 }
 
+// unitWord quotes one word for a unit file.
 func unitWord(word string) string {
 	if plainWord.MatchString(word) {
 		return word
@@ -65,8 +66,10 @@ func unitWord(word string) string {
 	return `"` + quoted.String() + `"`
 }
 
+// withoutSpecifiers escapes the % that systemd would expand.
 func withoutSpecifiers(text string) string { return strings.ReplaceAll(text, "%", "%%") }
 
+// oneLine replaces by a space each character that does not print.
 func oneLine(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {

@@ -48,7 +48,7 @@ func parse(name string, data []byte) (map[string]string, error) {
 	return parseLines(name, strings.Split(text, "\n"))
 }
 
-// parseJSON takes the meta itself, or an answer of Nomad or Consul that has it inside.
+// parseJSON reads the meta itself, or an answer of Nomad or Consul that has it inside.
 func parseJSON(document []byte) (map[string]string, error) {
 	var fields map[string]json.RawMessage
 	if err := json.Unmarshal(document, &fields); err != nil {
@@ -85,6 +85,7 @@ var (
 	comment = regexp.MustCompile(`\s+#.*`)
 )
 
+// parseLines reads KEY=VALUE lines: those under Nomad's heading for meta if there is one, or else all.
 func parseLines(name string, lines []string) (map[string]string, error) {
 	for i, line := range lines {
 		lines[i] = strings.TrimSpace(colours.ReplaceAllString(line, ""))
@@ -113,6 +114,7 @@ func parseLines(name string, lines []string) (map[string]string, error) {
 	return meta, nil
 }
 
+// unquote takes the quotes and any trailing comment off a key or a value.
 func unquote(text string) string {
 	match := quoted.FindStringSubmatch(text)
 	if match == nil {

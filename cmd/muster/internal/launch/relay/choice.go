@@ -17,29 +17,29 @@ import (
 )
 
 const (
-	// grudge is how long a server that failed comes after the others.
-	grudge = 30 * time.Second
-	// leaveWithin spreads out the proxies of a server that every list drops at the same moment.
+	// failurePenalty is how long a server that failed comes after the others.
+	failurePenalty = 30 * time.Second
+	// leaveWithin bounds the random wait before a dropped server is left, so that its proxies do not all move at once.
 	leaveWithin = 3 * time.Second
 )
 
 // replica is one address of a listed server, which by DNS may have several.
 type replica struct{ listed, address netaddr.Address }
 
-// link is an open stream, which has a connection of its own.
-type link struct {
+// serverStream is an open stream, which has a connection of its own.
+type serverStream struct {
 	grpc.ClientStream
 	connection *grpc.ClientConn
 	to         replica
 }
 
-// failures remembers when each address last failed. The zero value knows of none.
-type failures struct {
+// recentFailures remembers when each address last failed. The zero value knows of none.
+type recentFailures struct {
 	mu sync.Mutex
 	at map[netaddr.Address]time.Time
 }
 
-func (f *failures) add(address netaddr.Address) {
+func (f *recentFailures) add(address netaddr.Address) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.at == nil {
@@ -49,17 +49,17 @@ func (f *failures) add(address netaddr.Address) {
 }
 
 // order shuffles the replicas, and puts those that have just failed last.
-func (f *failures) order(replicas []replica) {
+func (f *recentFailures) order(replicas []replica) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	maps.DeleteFunc(f.at, func(_ netaddr.Address, at time.Time) bool { return time.Since(at) > grudge })
+	maps.DeleteFunc(f.at, func(_ netaddr.Address, at time.Time) bool { return time.Since(at) > failurePenalty })
 	rand.Shuffle(len(replicas), func(i, j int) { replicas[i], replicas[j] = replicas[j], replicas[i] })
 	slices.SortStableFunc(replicas, func(a, b replica) int { return f.at[a.address].Compare(f.at[b.address]) })
 }
 
 // open starts a stream on the first replica that answers. Each stream has a connection of its own,
 // so that it shows today's certificate and meets today's DNS.
-func (u Upstream) open(ctx context.Context, method string, failed *failures) (*link, error) {
+func (u Upstream) open(ctx context.Context, method string, failed *recentFailures) (*serverStream, error) {
 	secure, err := u.readTLS()
 	if err != nil {
 		return nil, err
@@ -72,7 +72,7 @@ func (u Upstream) open(ctx context.Context, method string, failed *failures) (*l
 	for _, to := range replicas {
 		stream, connection, err := openAt(ctx, to.address, u.serverName(to.listed), secure, method)
 		if err == nil {
-			return &link{stream, connection, to}, nil
+			return &serverStream{stream, connection, to}, nil
 		}
 		failed.add(to.address)
 		reasons = append(reasons, to.address.String()+": "+status.Convert(err).Message())
@@ -102,8 +102,8 @@ func resolveAll(ctx context.Context, servers []netaddr.Address) (replicas []repl
 	return replicas, reasons
 }
 
-// awaitReplacement reports true once the list has dropped a server and names another that answers,
-// and false once ctx has ended. A wrong list thus never costs a stream that works.
+// awaitReplacement waits until the list has dropped a server and names another that answers, so that a wrong list
+// never costs a stream that works. It reports false once ctx has ended.
 func (r *Relay) awaitReplacement(ctx context.Context, server netaddr.Address) bool {
 	dropped := func(servers []netaddr.Address) bool { return !slices.Contains(servers, server) }
 	for r.list.await(ctx, dropped) != nil {
@@ -113,7 +113,8 @@ func (r *Relay) awaitReplacement(ctx context.Context, server netaddr.Address) bo
 			return false
 		}
 		others := r.Upstream
-		if others.Servers, _ = r.list.current(); dropped(others.Servers) && others.answers(ctx, &r.failed) {
+		others.Servers, _ = r.list.current()
+		if dropped(others.Servers) && others.answers(ctx, &r.failed) {
 			return true
 		}
 	}
@@ -121,7 +122,7 @@ func (r *Relay) awaitReplacement(ctx context.Context, server netaddr.Address) bo
 }
 
 // answers reports whether a server speaks gRPC. It calls a method that there is not, and shows no token.
-func (u Upstream) answers(ctx context.Context, failed *failures) bool {
+func (u Upstream) answers(ctx context.Context, failed *recentFailures) bool {
 	u.Token = nil
 	probe, err := u.open(ctx, "/muster.Relay/Probe", failed)
 	if err == nil {

@@ -17,14 +17,14 @@ import (
 	"github.com/muster/muster/internal/netaddr"
 )
 
-// serverList is the servers of this moment. The zero value has none yet.
+// serverList holds the current list of servers, and lets streams wait for a change. The zero value is empty.
 type serverList struct {
 	mu      sync.Mutex
 	servers []netaddr.Address
 	changed chan struct{}
 }
 
-// current also returns a channel that is closed when the list changes.
+// current returns the list, and a channel that is closed when it changes.
 func (l *serverList) current() ([]netaddr.Address, <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -58,7 +58,7 @@ func (l *serverList) await(ctx context.Context, wanted func([]netaddr.Address) b
 	}
 }
 
-// follow keeps the list as the file last had it in good order, until ctx ends.
+// follow sets the list from each version of the file that is valid, until ctx ends.
 func (l *serverList) follow(ctx context.Context, path string, logger *zap.Logger) {
 	filewatch.FollowFile(ctx, path, func(data []byte, err error) {
 		var servers []netaddr.Address
@@ -76,7 +76,7 @@ func (l *serverList) follow(ctx context.Context, path string, logger *zap.Logger
 	})
 }
 
-// parseServers refuses the whole file for one bad word, which may be where a writer was cut off.
+// parseServers reads a list's file. One bad word refuses the whole of it, since a writer may have been cut off there.
 func parseServers(path string, data []byte) (servers []netaddr.Address, err error) {
 	text, err := textfile.Clean(path, data)
 	if err != nil {
@@ -99,7 +99,7 @@ func parseServers(path string, data []byte) (servers []netaddr.Address, err erro
 	return slices.Compact(servers), nil
 }
 
-// hostName ends in a label with a letter, so that part of an IP does not pass for one.
+// hostName matches a DNS name. Its last label needs a letter, so that part of an IP does not pass for one.
 var hostName = regexp.MustCompile(`^([\w-]+\.)*[\w-]*[A-Za-z][\w-]*\.?$`)
 
 func parseServer(word string) (netaddr.Address, error) {

@@ -65,14 +65,14 @@ func startNamed(t *testing.T, name string) netaddr.Address {
 }
 
 // startRelay returns what opens a stream through it.
-func startRelay(t *testing.T, r *Relay) (open func() *link) {
+func startRelay(t *testing.T, r *Relay) (open func() *serverStream) {
 	t.Helper()
 	listener, address := listen(t)
 	var running sync.WaitGroup
 	running.Go(func() { _ = r.Serve(t.Context(), listener) })
 	t.Cleanup(running.Wait)
-	return func() *link {
-		stream, err := Upstream{Servers: []netaddr.Address{address}}.open(t.Context(), adsService+"StreamAggregatedResources", &failures{})
+	return func() *serverStream {
+		stream, err := Upstream{Servers: []netaddr.Address{address}}.open(t.Context(), adsService+"StreamAggregatedResources", &recentFailures{})
 		check(t, err)
 		t.Cleanup(func() { _ = stream.connection.Close() })
 		return stream
@@ -80,7 +80,7 @@ func startRelay(t *testing.T, r *Relay) (open func() *link) {
 }
 
 // ask returns the name of the server, or "" if the stream has ended.
-func ask(stream *link) string {
+func ask(stream *serverStream) string {
 	var name frame
 	_ = stream.SendMsg(new(frame))
 	_ = stream.RecvMsg(&name)

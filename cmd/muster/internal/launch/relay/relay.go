@@ -35,7 +35,7 @@ type Relay struct {
 	Logger   *zap.Logger
 
 	list        serverList
-	failed      failures
+	failed      recentFailures
 	lastFailure atomic.Value
 }
 
@@ -65,19 +65,21 @@ func (r *Relay) Serve(ctx context.Context, listener net.Listener) error {
 	return nil
 }
 
-// report logs a reason once, however often Envoy tries again.
+// report logs why a stream failed, once however often Envoy tries again, and returns the error.
 func (r *Relay) report(ctx context.Context, err error) error {
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
-	if reason := status.Convert(err).Message(); r.lastFailure.Swap(reason) != reason {
+	reason := status.Convert(err).Message()
+	earlier := r.lastFailure.Swap(reason)
+	if earlier != reason {
 		r.Logger.Warn("no xDS stream; Envoy keeps what it has, and tries again", zap.String("reason", reason))
 	}
 	return err
 }
 
-// pass ends Envoy's stream as the server ends its own. It never resumes one: only Envoy knows what
-// a new stream has to ask for.
+// pass relays one of Envoy's streams, and ends it as the server ends its own. It never resumes one: only Envoy knows
+// what a new stream has to ask for.
 func (r *Relay) pass(envoy grpc.ServerStream) error {
 	method, _ := grpc.MethodFromServerStream(envoy)
 	if !strings.HasPrefix(method, adsService) {
@@ -89,7 +91,8 @@ func (r *Relay) pass(envoy grpc.ServerStream) error {
 		ctx = metadata.AppendToOutgoingContext(ctx, capacity.Header, report)
 	}
 	upstream := r.Upstream
-	if upstream.Servers = r.list.await(ctx, func(servers []netaddr.Address) bool { return len(servers) > 0 }); upstream.Servers == nil {
+	upstream.Servers = r.list.await(ctx, func(servers []netaddr.Address) bool { return len(servers) > 0 })
+	if upstream.Servers == nil {
 		return ctx.Err()
 	}
 	server, err := upstream.open(ctx, method, &r.failed)
@@ -98,7 +101,8 @@ func (r *Relay) pass(envoy grpc.ServerStream) error {
 	}
 	defer func() { _ = server.connection.Close() }()
 	go func() {
-		if r.awaitReplacement(ctx, server.to.listed) {
+		replaced := r.awaitReplacement(ctx, server.to.listed)
+		if replaced {
 			r.Logger.Info("leaving an xDS server that is no longer listed", zap.Stringer("server", server.to.listed))
 			cancel()
 		}
@@ -110,6 +114,7 @@ func (r *Relay) pass(envoy grpc.ServerStream) error {
 	return nil
 }
 
+// exchange copies messages both ways until the server's stream ends.
 func (r *Relay) exchange(envoy grpc.ServerStream, server grpc.ClientStream) error {
 	// This ends with Envoy's stream. If the server's fails, receiving from it says why.
 	go func() {
@@ -138,6 +143,7 @@ func (r *Relay) exchange(envoy grpc.ServerStream, server grpc.ClientStream) erro
 // frame is a message that is never decoded, so both variants of xDS pass, whatever they hold.
 type frame []byte
 
+// rawCodec is the gRPC codec that passes frames on unchanged.
 type rawCodec struct{}
 
 var errNotAFrame = errors.New("the relay passes only frames")

@@ -78,7 +78,7 @@ func TestEachStreamFindsALiveServerAndCarriesTheCurrentToken(t *testing.T) {
 		{"second", "/other.Service/Method", codes.Unimplemented},
 	} {
 		check(t, os.WriteFile(path, []byte(c.token+"\n"), 0o600))
-		stream, err := Upstream{Servers: []netaddr.Address{relayAddress}, Token: secretfile.FixedToken("claimed")}.open(ctx, c.method, &failures{})
+		stream, err := Upstream{Servers: []netaddr.Address{relayAddress}, Token: secretfile.FixedToken("claimed")}.open(ctx, c.method, &recentFailures{})
 		check(t, err)
 		_ = stream.SendMsg(&request) // A failure shows in the status.
 		var response frame

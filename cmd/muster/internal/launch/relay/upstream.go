@@ -44,13 +44,13 @@ func (u Upstream) CheckPrivate() error {
 	return nil
 }
 
-// CheckFiles fails if those for TLS cannot be used now.
+// CheckFiles fails if the files for TLS cannot be used now.
 func (u Upstream) CheckFiles() error {
 	_, err := u.readTLS()
 	return err
 }
 
-// readTLS returns nil for plain text.
+// readTLS reads the files for TLS. It returns nil for plain text.
 func (u Upstream) readTLS() (config *tls.Config, err error) {
 	if u.TLS.CAFile == "" {
 		return config, nil
@@ -66,6 +66,7 @@ func (u Upstream) readTLS() (config *tls.Config, err error) {
 	return config, nil
 }
 
+// withToken adds the current token to a stream's metadata, unless it would travel in plain text.
 func (u Upstream) withToken(ctx context.Context) (context.Context, error) {
 	exposed := u.CheckPrivate()
 	if u.Token == nil || exposed != nil && u.TokenOptional {
@@ -78,11 +79,12 @@ func (u Upstream) withToken(ctx context.Context) (context.Context, error) {
 	return metadata.AppendToOutgoingContext(ctx, xdstoken.Header, current), nil
 }
 
-// serverName is the one that a server's certificate must have.
+// serverName is the name that a server's certificate must have.
 func (u Upstream) serverName(server netaddr.Address) string {
 	return cmp.Or(u.TLS.ServerName, server.Dialable().Host, "muster")
 }
 
+// resolve returns the addresses behind one listed server.
 func resolve(ctx context.Context, server netaddr.Address) (addresses []netaddr.Address, err error) {
 	if server.Socket != "" {
 		return []netaddr.Address{server}, nil
@@ -100,7 +102,10 @@ func resolve(ctx context.Context, server netaddr.Address) (addresses []netaddr.A
 	return addresses, err
 }
 
-func openAt(ctx context.Context, address netaddr.Address, name string, secure *tls.Config, method string) (grpc.ClientStream, *grpc.ClientConn, error) {
+// openAt connects to one address, and starts a stream there. The server's certificate must have the name.
+func openAt(
+	ctx context.Context, address netaddr.Address, name string, secure *tls.Config, method string,
+) (grpc.ClientStream, *grpc.ClientConn, error) {
 	transport := insecure.NewCredentials()
 	if secure != nil && address.Socket == "" {
 		transport = credentials.NewTLS(secure)
