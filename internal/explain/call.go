@@ -77,16 +77,16 @@ func (in *inquiry) waysFrom(from string, to *merged.Service, m *message) (destin
 // names it is followed to wherever that request goes.
 func (in *inquiry) waysOfService(caller *merged.Service, leads func(Target) bool, m *message) (via []string, destinations []Destination) {
 	via = []string{}
-	for _, outlet := range in.Survey.Outlets(caller) {
-		found := among(outlet.Cases, leads)
-		if named := leads(Target{Services: []string{outlet.Service.String()}}); named && (m != nil || len(found) == 0) {
-			found = outlet.Cases[len(outlet.Cases)-1].To
+	for _, upstream := range in.Survey.Upstreams(caller) {
+		found := among(upstream.Cases, leads)
+		if named := leads(Target{Services: []string{upstream.Service.String()}}); named && (m != nil || len(found) == 0) {
+			found = upstream.Cases[len(upstream.Cases)-1].To
 			if m != nil {
-				found = cmp.Or(in.caseFor(outlet.Cases, m), &Case{}).To
+				found = cmp.Or(in.caseFor(upstream.Cases, m), &Case{}).To
 			}
 		}
 		if len(found) > 0 {
-			via, destinations = appendNew(via, outlet.Bind.String()), append(destinations, found...)
+			via, destinations = appendNew(via, upstream.Bind.String()), append(destinations, found...)
 		}
 	}
 	return via, destinations
@@ -94,9 +94,9 @@ func (in *inquiry) waysOfService(caller *merged.Service, leads func(Target) bool
 
 func waysOfFleet(f *Fleet, leads func(Target) bool) (via []string, destinations []Destination) {
 	via = []string{}
-	for _, lane := range f.Lanes {
-		if found := among(lane.Cases, leads); len(found) > 0 {
-			via, destinations = appendNew(via, "route "+lane.Name), append(destinations, found...)
+	for _, route := range f.PlannedRoutes {
+		if found := among(route.Cases, leads); len(found) > 0 {
+			via, destinations = appendNew(via, "route "+route.Name), append(destinations, found...)
 		}
 	}
 	return via, destinations

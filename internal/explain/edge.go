@@ -25,19 +25,19 @@ var (
 )
 
 // receive does to a request what a gateway's listener does before it looks for a route.
-func (d Door) receive(sent *message) (m *message, stop *Stop) {
+func (l Listener) receive(sent *message) (m *message, stop *Stop) {
 	m = sent.clone()
 	for _, name := range slices.Sorted(maps.Keys(m.Headers)) {
-		if d.HTTP.Refuses(routing.StrictUnderscores) && strings.Contains(name, "_") {
+		if l.HTTP.Refuses(routing.StrictUnderscores) && strings.Contains(name, "_") {
 			return m, &Stop{Status: http.StatusBadRequest, Reason: fmt.Sprintf("the name of header %q has an underscore, and the listener is strict about those", name)}
 		}
 	}
-	d.trust(m)
+	l.trust(m)
 	m.Authority = trailingDot.ReplaceAllString(m.Authority, "$1")
 	if strings.Contains(m.Path, "%00") {
 		return m, &Stop{Status: http.StatusBadRequest, Reason: "its path has an escaped NUL"}
 	}
-	if d.HTTP.Refuses(routing.StrictEscapedSlashes) && escapedSlash.MatchString(m.Path) {
+	if l.HTTP.Refuses(routing.StrictEscapedSlashes) && escapedSlash.MatchString(m.Path) {
 		return m, &Stop{Status: http.StatusBadRequest, Reason: "its path has an escaped slash, and the listener is strict about those"}
 	}
 	m.Path = normalPath(m.Path)
@@ -45,16 +45,16 @@ func (d Door) receive(sent *message) (m *message, stop *Stop) {
 }
 
 // trust sets the headers that say where a request came from. It heeds a client's own only as far as the listener does.
-func (d Door) trust(m *message) {
+func (l Listener) trust(m *message) {
 	m.SentFor = m.Headers["x-forwarded-for"]
-	if d.TrustedHops == 0 {
+	if l.TrustedHops == 0 {
 		for _, name := range routing.ForwardedHeaders {
 			delete(m.Headers, name)
 		}
 	}
 	before := m.Headers["x-forwarded-for"]
 	hops := strings.Split(strings.Join(before, ","), ",")
-	if depth := int(d.TrustedHops); depth > 0 && depth <= len(hops) {
+	if depth := int(l.TrustedHops); depth > 0 && depth <= len(hops) {
 		if ip, err := netip.ParseAddr(strings.TrimSpace(hops[len(hops)-depth])); err == nil {
 			m.Client = ip
 		}

@@ -27,7 +27,7 @@ type inquiry struct {
 	Facts
 	// fleets are those that the question is about.
 	fleets   []Fleet
-	strays   []*Lane
+	unplaced []*PlannedRoute
 	patterns patterns
 	answer   Answer
 	// host is that of the request, if the question is about one.
@@ -41,8 +41,8 @@ type inquiry struct {
 func (f Facts) inquire() *inquiry {
 	in := &inquiry{Facts: f, fleets: f.Survey.Fleets(), patterns: patterns{}, subjects: map[catalog.Subject]bool{}}
 	for _, service := range f.Services {
-		for _, lane := range f.Survey.Strays(service) {
-			in.strays = append(in.strays, &lane)
+		for _, route := range f.Survey.Unplaced(service) {
+			in.unplaced = append(in.unplaced, &route)
 		}
 	}
 	return in
@@ -52,17 +52,17 @@ func (f Facts) inquire() *inquiry {
 // those that are not served.
 func (f Facts) Routes() []Route {
 	routes := []Route{}
-	for _, lane := range f.inquire().lanes() {
-		routes = append(routes, lane.Route)
+	for _, route := range f.inquire().routes() {
+		routes = append(routes, route.Route)
 	}
 	return routes
 }
 
-func (in *inquiry) lanes() (lanes []*Lane) {
+func (in *inquiry) routes() (routes []*PlannedRoute) {
 	for _, f := range in.fleets {
-		lanes = append(lanes, f.Lanes...)
+		routes = append(routes, f.PlannedRoutes...)
 	}
-	return append(lanes, in.strays...)
+	return append(routes, in.unplaced...)
 }
 
 // Answer answers a question. It fails for one that is malformed, or names what there is not.

@@ -12,7 +12,7 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// follow takes the request down the lane that has won, through Envoy's filters in their order.
+// follow takes the request down the route that has won, through Envoy's filters in their order.
 func (a *passage) follow() {
 	a.Route = &a.winner.Route
 	a.concernRoute(a.winner.Route)

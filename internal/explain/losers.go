@@ -14,9 +14,9 @@ const (
 	maxLosers = 10
 )
 
-// rival is a lane that has not won, and what the request lacks for it.
+// rival is a route that has not won, and what the request lacks for it.
 type rival struct {
-	*Lane
+	*PlannedRoute
 	misses    []string
 	wrongHost bool
 	// shared is how much of its path the request has.
@@ -48,24 +48,24 @@ func (a *passage) listLosers() {
 	}
 }
 
-// rivals are the listener's lanes for the request's host, and then those elsewhere that would take
-// it. Where no lane names the host, they include those of a host that it may be a misspelling of.
+// rivals are the listener's routes for the request's host, and then those elsewhere that would take
+// it. Where no route names the host, they include those of a host that it may be a misspelling of.
 func (a *passage) rivals() (rivals []rival) {
 	if a.winner == nil && !a.Stop.unrouted {
 		return nil
 	}
 	var elsewhere, otherHosts []rival
-	for _, lane := range slices.Concat(a.entrance.fleet.Lanes, a.strays) {
-		isStream, isHere := lane.Protocol == "tcp", lane.Listener == a.Listener
-		if lane.Name == ownRedirect || !isStream && !a.message.isHTTP() || !isHere && isStream != a.message.asStream {
+	for _, route := range slices.Concat(a.entrance.fleet.PlannedRoutes, a.unplaced) {
+		isStream, isHere := route.Protocol == "tcp", route.Listener == a.Listener
+		if route.Name == ownRedirect || !isStream && !a.message.isHTTP() || !isHere && isStream != a.message.asStream {
 			continue
 		}
-		switch r := a.measure(lane); {
+		switch r := a.measure(route); {
 		case isHere && r.wrongHost:
 			otherHosts = append(otherHosts, r)
 		case isHere:
 			rivals = append(rivals, r)
-		case len(r.misses) == 0 && (!isStream || len(lane.When) > 0 || lane.Port == a.entrance.Address.Port()):
+		case len(r.misses) == 0 && (!isStream || len(route.When) > 0 || route.Port == a.entrance.Address.Port()):
 			elsewhere = append(elsewhere, r)
 		}
 	}
@@ -96,9 +96,9 @@ func misspelt(host string, hosts []string) string {
 	return ""
 }
 
-// host is the one that a lane names, if it does.
-func (l *Lane) host() string {
-	for _, c := range l.When {
+// host is the one that a route names, if it does.
+func (r *PlannedRoute) host() string {
+	for _, c := range r.When {
 		if c.Subject == routing.Host && !c.Not && c.Test != routing.Matches {
 			return c.Value
 		}
@@ -106,13 +106,13 @@ func (l *Lane) host() string {
 	return ""
 }
 
-func (a *passage) measure(lane *Lane) rival {
-	r, m := rival{Lane: lane}, *a.message
-	if m.asStream = lane.Protocol == "tcp"; lane.TLS != routing.IgnoreTLS && !m.isTLS() {
+func (a *passage) measure(route *PlannedRoute) rival {
+	r, m := rival{PlannedRoute: route}, *a.message
+	if m.asStream = route.Protocol == "tcp"; route.TLS != routing.IgnoreTLS && !m.isTLS() {
 		r.misses = []string{"it takes only TLS connections"}
 		return r
 	}
-	for _, c := range lane.When {
+	for _, c := range route.When {
 		if c.IsLiteralPath() {
 			for r.shared < min(len(c.Value), len(m.Path)) && c.Value[r.shared] == m.Path[r.shared] {
 				r.shared++
@@ -138,7 +138,7 @@ func (a *passage) loser(r rival) Loser {
 
 // obstacle says what keeps a rival that matches from getting the request, other than a better route.
 func (a *passage) obstacle(r rival) string {
-	_, tried := a.turnOf(r.Lane)
+	_, tried := a.turnOf(r.PlannedRoute)
 	switch {
 	case !r.Served:
 		return "is not served: " + r.Reason
@@ -156,7 +156,7 @@ func (a *passage) obstacle(r rival) string {
 
 // whyOutranked says why the winner comes before a rival that matches too.
 func (a *passage) whyOutranked(r rival) string {
-	turn, _ := a.turnOf(r.Lane)
+	turn, _ := a.turnOf(r.PlannedRoute)
 	owners := a.entrance.Owners.Of(a.message.host())
 	if r.Protocol != a.winner.Protocol {
 		return "it matches too, but TCP routes come first"

@@ -22,7 +22,7 @@ const (
 // entrance is one listener of one fleet.
 type entrance struct {
 	fleet *Fleet
-	Door
+	Listener
 }
 
 func (in *inquiry) explainURL(q Question, text string) error {
@@ -84,17 +84,17 @@ func (in *inquiry) entrances(m *message) (found []entrance) {
 	var onPort bool
 	for i := range in.fleets {
 		f := &in.fleets[i]
-		doors := slices.DeleteFunc(slices.Clone(f.Doors), func(d Door) bool {
-			return d.Address.Port() != cmp.Or(m.port, map[bool]uint16{false: 80, true: 443}[m.isTLS()])
+		listeners := slices.DeleteFunc(slices.Clone(f.OpenListeners), func(l Listener) bool {
+			return l.Address.Port() != cmp.Or(m.port, map[bool]uint16{false: 80, true: 443}[m.isTLS()])
 		})
-		if m.port != 0 && len(doors) > 0 && !onPort {
+		if m.port != 0 && len(listeners) > 0 && !onPort {
 			found, onPort = nil, true
 		}
-		if len(doors) == 0 && !onPort {
-			doors = slices.DeleteFunc(slices.Clone(f.Doors), func(d Door) bool { return !f.suits(d, m) })
+		if len(listeners) == 0 && !onPort {
+			listeners = slices.DeleteFunc(slices.Clone(f.OpenListeners), func(l Listener) bool { return !f.suits(l, m) })
 		}
-		for _, door := range doors {
-			found = append(found, entrance{f, door})
+		for _, listener := range listeners {
+			found = append(found, entrance{f, listener})
 		}
 	}
 	if m.port != 0 && !onPort && len(found) > 0 {
@@ -104,18 +104,18 @@ func (in *inquiry) entrances(m *message) (found []entrance) {
 	return found
 }
 
-func (f *Fleet) suits(d Door, m *message) bool {
-	if m.isTLS() && !d.OpenedByTags && slices.ContainsFunc(f.Lanes, func(l *Lane) bool { return l.Listener == d.Name && l.TLS != routing.IgnoreTLS }) {
+func (f *Fleet) suits(l Listener, m *message) bool {
+	if m.isTLS() && !l.OpenedByTags && slices.ContainsFunc(f.PlannedRoutes, func(r *PlannedRoute) bool { return r.Listener == l.Name && r.TLS != routing.IgnoreTLS }) {
 		return true
 	}
-	return !d.OpenedByTags && string(d.Protocol) == m.Scheme && m.isHTTP()
+	return !l.OpenedByTags && string(l.Protocol) == m.Scheme && m.isHTTP()
 }
 
 func (in *inquiry) noteRefusedPort(port uint16) {
-	for _, lane := range in.lanes() {
-		if lane.Port == port && !lane.Served {
-			in.note("Route %s is not served: %s.", lane.Name, lane.Reason)
-			in.concernRoute(lane.Route)
+	for _, route := range in.routes() {
+		if route.Port == port && !route.Served {
+			in.note("Route %s is not served: %s.", route.Name, route.Reason)
+			in.concernRoute(route.Route)
 		}
 	}
 }
@@ -153,14 +153,14 @@ func (in *inquiry) arrive(e entrance, sent *message) Arrival {
 }
 
 // refusal is for a connection that no TCP route takes. It is nil for one that goes on as HTTP.
-func (d Door) refusal(m *message) *Stop {
+func (l Listener) refusal(m *message) *Stop {
 	switch {
-	case d.Protocol == fleet.HTTPS && !d.SpeaksHTTP && m.Scheme == "https":
-		return &Stop{Reason: fmt.Sprintf("listener %s has no certificate", d.Name)}
-	case !d.SpeaksHTTP:
+	case l.Protocol == fleet.HTTPS && !l.SpeaksHTTP && m.Scheme == "https":
+		return &Stop{Reason: fmt.Sprintf("listener %s has no certificate", l.Name)}
+	case !l.SpeaksHTTP:
 		return &Stop{Reason: noRoute, unrouted: true}
-	case string(d.Protocol) != m.Scheme:
-		return &Stop{Reason: fmt.Sprintf("listener %s speaks %s; ask about an %s:// URL", d.Name, strings.ToUpper(string(d.Protocol)), d.Protocol)}
+	case string(l.Protocol) != m.Scheme:
+		return &Stop{Reason: fmt.Sprintf("listener %s speaks %s; ask about an %s:// URL", l.Name, strings.ToUpper(string(l.Protocol)), l.Protocol)}
 	}
 	return nil
 }
@@ -170,7 +170,7 @@ type passage struct {
 	*inquiry
 	entrance entrance
 	message  *message
-	winner   *Lane
+	winner   *PlannedRoute
 	taken    *Case
 	Arrival
 }
@@ -193,29 +193,29 @@ func (a *passage) enterHTTP(sent *message) {
 	}
 }
 
-// race finds the first of the listener's lanes that takes the request, going by the turns of their namespaces.
+// race finds the first of the listener's routes that takes the request, going by the turns of their namespaces.
 func (a *passage) race(protocol string) {
 	best := 0
-	for _, lane := range a.entrance.fleet.Lanes {
-		if lane.Listener != a.Listener || lane.Protocol != protocol || lane.TLS != routing.IgnoreTLS && !a.message.isTLS() {
+	for _, route := range a.entrance.fleet.PlannedRoutes {
+		if route.Listener != a.Listener || route.Protocol != protocol || route.TLS != routing.IgnoreTLS && !a.message.isTLS() {
 			continue
 		}
-		turn, tried := a.turnOf(lane)
+		turn, tried := a.turnOf(route)
 		if !tried || a.winner != nil && turn >= best {
 			continue
 		}
-		if taken := a.caseFor(lane.Cases, a.message); taken != nil {
-			a.winner, a.taken, best = lane, taken, turn
+		if taken := a.caseFor(route.Cases, a.message); taken != nil {
+			a.winner, a.taken, best = route, taken, turn
 		}
 	}
 }
 
-// turnOf says when the request tries the routes of a lane's namespace, and whether it does at all.
-func (a *passage) turnOf(lane *Lane) (turn int, tried bool) {
-	if lane.Protocol == "tcp" {
+// turnOf says when the request tries the routes of a route's namespace, and whether it does at all.
+func (a *passage) turnOf(route *PlannedRoute) (turn int, tried bool) {
+	if route.Protocol == "tcp" {
 		return 0, true
 	}
-	return a.entrance.Owners.Of(a.message.host()).Turn(lane.Namespace)
+	return a.entrance.Owners.Of(a.message.host()).Turn(route.Namespace)
 }
 
 func (a Arrival) flows() bool { return a.Stop == nil || a.Stop.Location != "" }

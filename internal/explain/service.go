@@ -17,9 +17,9 @@ func (in *inquiry) explainService(q Question, service *merged.Service) error {
 	s := &Service{Pool: pools[0], Source: service.Source, Meshed: service.Meshed, Backends: pools[1:], Routes: []Route{}, Callers: []Caller{}}
 	in.concernService(service)
 	leads := leadsTo(service)
-	for _, lane := range in.lanes() {
-		if lane.Origin.Service == s.Name || slices.ContainsFunc(lane.To, leads) {
-			s.Routes = append(s.Routes, lane.Route)
+	for _, route := range in.routes() {
+		if route.Origin.Service == s.Name || slices.ContainsFunc(route.To, leads) {
+			s.Routes = append(s.Routes, route.Route)
 		}
 	}
 	for i := range in.fleets {

@@ -12,12 +12,12 @@ import (
 // Survey reads what an xDS server serves. Each is for one question.
 type Survey interface {
 	Fleets() []Fleet
-	// Strays are those of a service's routes that no fleet takes.
-	Strays(*merged.Service) []Lane
+	// Unplaced are those of a service's routes that no fleet takes.
+	Unplaced(*merged.Service) []PlannedRoute
 	// Pools are a service's own, and then the backends that it has a part in.
 	Pools(*merged.Service) []Pool
-	// Outlets are the distinct upstream listeners of a service's sidecars.
-	Outlets(*merged.Service) []Outlet
+	// Upstreams are the distinct upstream listeners of a service's sidecars.
+	Upstreams(*merged.Service) []UpstreamRoute
 	// FromService and FromFleet are where a caller would get to, if it had a way to the service.
 	FromService(caller, to *merged.Service) Destination
 	FromFleet(name string, to *merged.Service) Destination
@@ -26,22 +26,22 @@ type Survey interface {
 // Fleet is a gateway fleet as it is planned.
 type Fleet struct {
 	*fleet.Fleet
-	// Doors are the listeners that are open.
-	Doors []Door
-	// Lanes are by listener in the order in which they are tried, and then those that are not served.
-	Lanes []*Lane
+	// OpenListeners are the listeners that are open.
+	OpenListeners []Listener
+	// PlannedRoutes are by listener in the order in which they are tried, and then those that are not served.
+	PlannedRoutes []*PlannedRoute
 }
 
-// Door is a gateway's listener.
-type Door struct {
+// Listener is a gateway's listener.
+type Listener struct {
 	fleet.Listener
 	OpenedByTags, SpeaksHTTP, Patched bool
 	// Owners say whose HTTP routes each host tries first.
 	Owners routing.HostOwners
 }
 
-// Lane is a [Route] with what it takes to follow a request down it.
-type Lane struct {
+// PlannedRoute is a [Route] with what it takes to follow a request down it.
+type PlannedRoute struct {
 	Route
 	// Namespace is empty for a route of the operator's.
 	Namespace string
@@ -49,17 +49,17 @@ type Lane struct {
 	TLS       routing.TLSMode
 	// Port is the one that it asks for, if any.
 	Port uint16
-	// Merits decide, in this order, which of two lanes is tried first.
+	// Merits decide, in this order, which of two routes is tried first.
 	Merits  []Merit
 	Patched bool
-	// Cases are tried in order. A lane that is not served has none.
+	// Cases are tried in order. A route that is not served has none.
 	Cases []Case
 }
 
-// Merit is one thing by which lanes are ordered.
+// Merit is one thing by which routes are ordered.
 type Merit struct {
 	Score int64
-	// Lack is said of the lane that has the lower score.
+	// Lack is said of the route that has the lower score.
 	Lack string
 }
 
@@ -89,8 +89,8 @@ type Admission struct {
 	Status int
 }
 
-// Outlet is an upstream listener of a service's sidecars.
-type Outlet struct {
+// UpstreamRoute is an upstream listener of a service's sidecars.
+type UpstreamRoute struct {
 	merged.Upstream
 	Cases []Case
 }

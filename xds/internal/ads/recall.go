@@ -40,7 +40,7 @@ func (s *session) recallClusters(latest *cache.View, now time.Time) (done bool) 
 		if nothingToLose || wanted.Find(name) != nil {
 			continue
 		}
-		if placeholder, err := translate.Placeholder(name); err == nil {
+		if placeholder, err := translate.WarmingCluster(name); err == nil {
 			clusters.hold(clusters.entry(name), placeholder)
 			s.hasPlaceholders = true
 		}

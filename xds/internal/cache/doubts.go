@@ -155,14 +155,14 @@ func (t *tables) doubtsCallers(sidecar *merged.Sidecar) bool {
 }
 
 // keepLeaf renews the built-in leaf of a proxy whose only peers in the mesh may be in an unread source.
-func (t *tables) keepLeaf(view *View, holding translate.LeafRef) {
-	if !t.hasUnreadSource() || holding.Identity.Authority != mesh.BuiltIn || t.authorities.Get(struct{}{}).BuiltIn.Domain == "" ||
-		slices.Contains(view.Identities, holding.Identity) {
+func (t *tables) keepLeaf(view *View, ref translate.LeafRef) {
+	if !t.hasUnreadSource() || ref.Identity.Authority != mesh.BuiltIn || t.authorities.Get(struct{}{}).BuiltIn.Domain == "" ||
+		slices.Contains(view.Identities, ref.Identity) {
 		return
 	}
-	view.Identities = append(view.Identities, holding.Identity)
-	if leaf := t.leaves.Get(holding.Identity); leaf != nil {
-		if secret := t.secrets.Get(holding.WithLeaf(*leaf)); secret.err == nil {
+	view.Identities = append(view.Identities, ref.Identity)
+	if leaf := t.leaves.Get(ref.Identity); leaf != nil {
+		if secret := t.secrets.Get(ref.WithLeaf(*leaf)); secret.err == nil {
 			view.Sets[resource.Secret] = resource.NewSet(append(view.Sets[resource.Secret], secret.resource))
 		}
 	}

@@ -74,11 +74,11 @@ func (t *tables) fleet(name string) *fleet.Fleet {
 func (t *tables) planFleet(name string) fleetPlan {
 	f := t.fleet(name)
 	if f == nil {
-		delete(t.trials, name)
+		delete(t.planCaches, name)
 		return fleetPlan{}
 	}
-	if t.trials[name] == nil {
-		t.trials[name] = &gateway.Cache{}
+	if t.planCaches[name] == nil {
+		t.planCaches[name] = &gateway.Cache{}
 	}
 	names := t.exposed.Members(struct{}{})
 	slices.SortFunc(names, merged.CompareNames)
@@ -86,7 +86,7 @@ func (t *tables) planFleet(name string) fleetPlan {
 	for i, service := range names {
 		exposures[i] = t.exposures.Get(service)
 	}
-	plan, problems := gateway.PlanFleet(f, exposures, t.catalog(), t.holds.Get(name), t.trials[name])
+	plan, problems := gateway.PlanFleet(f, exposures, t.catalog(), t.holds.Get(name), t.planCaches[name])
 	return fleetPlan{
 		plan: plan, problems: problems,
 		listeners:  indexByName(plan.Listeners, func(l *listeners.Spec) string { return l.Name }),
@@ -122,7 +122,7 @@ func (t *tables) encodeGatewayListener(key portKey) encoding {
 
 func (t *tables) encodeGatewayTable(key portKey) encoding {
 	if spec := t.tablePlans.Get(key); spec.Name != "" {
-		return t.count(spec.EncodeAfter(t.trials[key.fleet].HostsOf(spec.Name)))
+		return t.count(spec.EncodeAfter(t.planCaches[key.fleet].HostCache(spec.Name)))
 	}
 	return encoding{err: errGone}
 }

@@ -95,8 +95,8 @@ func (q *inquiry) accept(plan gateway.Plan, holds gateway.Rollbacks) (guilty *ro
 		return nil, true
 	}
 	key := r.held[0].Key
-	if hold, stands := holds[key]; stands {
-		holds[key] = hold.InDryRun(false)
+	if rollback, stands := holds[key]; stands {
+		holds[key] = rollback.InDryRun(false)
 	}
 	// An earlier round may have held the same part less far.
 	for i, earlier := range q.rounds {
@@ -116,7 +116,7 @@ func (r round) release(holds gateway.Rollbacks) {
 	for _, part := range r.held {
 		holds[part.Key] = part.Rollback
 	}
-	maps.DeleteFunc(holds, func(_ gateway.PartKey, hold gateway.Rollback) bool { return hold.IsZero() })
+	maps.DeleteFunc(holds, func(_ gateway.PartKey, rollback gateway.Rollback) bool { return rollback.IsZero() })
 }
 
 func containsAll(parts, wanted []gateway.Part) bool {

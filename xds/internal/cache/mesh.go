@@ -35,9 +35,9 @@ func (t *tables) meshSecrets(plan translate.Plan) (secrets []translate.Secret) {
 			secrets = append(secrets, roots)
 		}
 	}
-	for _, holding := range plan.Leaves {
-		if leaf := t.leaves.Get(holding.Identity); leaf != nil {
-			secrets = append(secrets, holding.WithLeaf(*leaf))
+	for _, ref := range plan.Leaves {
+		if leaf := t.leaves.Get(ref.Identity); leaf != nil {
+			secrets = append(secrets, ref.WithLeaf(*leaf))
 		}
 	}
 	if plan.InboundSecrets {

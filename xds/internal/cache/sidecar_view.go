@@ -11,22 +11,22 @@ import (
 	"github.com/muster/muster/xds/internal/translate/sidecar"
 )
 
-// egress is the part of a view that leads to a sidecar's upstreams.
-type egress struct {
+// outbound is the part of a view that leads to a sidecar's upstreams.
+type outbound struct {
 	view   *View
 	inMesh bool
 }
 
-type egressKey struct {
-	sidecar.Egress
+type outboundKey struct {
+	sidecar.Outbound
 	requests uint32
 }
 
-func sameEgress(a, b egress) bool { return a.inMesh == b.inMesh && sameView(a.view, b.view) }
+func sameOutbound(a, b outbound) bool { return a.inMesh == b.inMesh && sameView(a.view, b.view) }
 
-func (t *tables) encodeEgress(key egressKey) egress {
+func (t *tables) encodeOutbound(key outboundKey) outbound {
 	plan, inMesh := key.Plan(t.catalog())
-	return egress{t.encode(plan, key.requests, nil), inMesh}
+	return outbound{t.encode(plan, key.requests, nil), inMesh}
 }
 
 func (t *tables) sidecarView(client Client) *View {
@@ -72,7 +72,7 @@ func (t *tables) registeredView(client Client) *View {
 
 // encodeSidecar returns a view whose sets may be shared with other views.
 func (t *tables) encodeSidecar(s *registeredSidecar, requests uint32) *View {
-	shared := t.egresses.Get(egressKey{sidecar.EgressOf(s.Sidecar, s.upstreams), requests})
+	shared := t.outbounds.Get(outboundKey{sidecar.OutboundOf(s.Sidecar, s.upstreams), requests})
 	if shared.view.Err != nil {
 		return &View{Err: shared.view.Err}
 	}

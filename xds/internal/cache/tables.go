@@ -27,8 +27,8 @@ import (
 type tables struct {
 	graph   memo.Graph
 	encoded func()
-	// trials are by fleet.
-	trials map[string]*gateway.Cache
+	// planCaches are by fleet.
+	planCaches map[string]*gateway.Cache
 	// sidecars are those that have been entered in aliases.
 	sidecars map[catalog.ServiceName][]*registeredSidecar
 
@@ -71,7 +71,7 @@ type tables struct {
 	gatewayListeners *memo.Func[portKey, encoding]
 	gatewayTables    *memo.Func[portKey, encoding]
 	rateLimits       *memo.Func[filterKey, encoding]
-	egresses         *memo.Func[egressKey, egress]
+	outbounds        *memo.Func[outboundKey, outbound]
 	views            *memo.Func[Client, *View]
 }
 
@@ -81,7 +81,7 @@ type encoding struct {
 }
 
 func newTables(encoded func()) *tables {
-	t := &tables{encoded: encoded, trials: map[string]*gateway.Cache{}, sidecars: map[catalog.ServiceName][]*registeredSidecar{}}
+	t := &tables{encoded: encoded, planCaches: map[string]*gateway.Cache{}, sidecars: map[catalog.ServiceName][]*registeredSidecar{}}
 	g := &t.graph
 	t.fleets = memo.NewInput[struct{}, []*fleet.Fleet](g)
 	t.mesh = memo.NewInput[struct{}, mesh.State](g)
@@ -146,7 +146,7 @@ func newTables(encoded func()) *tables {
 	t.gatewayListeners = memo.NewFunc(g, t.encodeGatewayListener, sameEncoding)
 	t.gatewayTables = memo.NewFunc(g, t.encodeGatewayTable, sameEncoding)
 	t.rateLimits = memo.NewFunc(g, t.encodeRateLimits, sameEncoding)
-	t.egresses = memo.NewFunc(g, t.encodeEgress, sameEgress)
+	t.outbounds = memo.NewFunc(g, t.encodeOutbound, sameOutbound)
 	t.views = memo.NewFunc(g, t.doubtedView, sameView)
 	return t
 }
@@ -188,8 +188,8 @@ func (t *tables) encode(plan translate.Plan, requests uint32, addMore func(add f
 	if addMore != nil {
 		addMore(add)
 	}
-	for _, holding := range plan.Leaves {
-		view.Identities = append(view.Identities, holding.Identity)
+	for _, ref := range plan.Leaves {
+		view.Identities = append(view.Identities, ref.Identity)
 	}
 	if view.Err != nil {
 		return &View{Err: fmt.Errorf("the configuration would not be valid: %w", view.Err)}

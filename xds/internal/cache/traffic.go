@@ -12,7 +12,7 @@ import (
 
 // trafficInputs has the traffic rules key by key, so that an edit reaches only the readers of what it changes.
 type trafficInputs struct {
-	held      *mesh.Traffic
+	current   *mesh.Traffic
 	chains    *memo.Input[catalog.ServiceName, *mesh.Chain]
 	failovers *memo.Input[mesh.Target, []mesh.Target]
 	ingresses *memo.Input[string, *mesh.Ingress]
@@ -20,7 +20,7 @@ type trafficInputs struct {
 
 func newTrafficInputs(g *memo.Graph) *trafficInputs {
 	return &trafficInputs{
-		held:      &mesh.Traffic{},
+		current:   &mesh.Traffic{},
 		chains:    memo.NewInput[catalog.ServiceName, *mesh.Chain](g),
 		failovers: memo.NewInput[mesh.Target, []mesh.Target](g),
 		ingresses: memo.NewInput[string, *mesh.Ingress](g),
@@ -28,13 +28,13 @@ func newTrafficInputs(g *memo.Graph) *trafficInputs {
 }
 
 func (t *trafficInputs) put(next *mesh.Traffic) {
-	if next = cmp.Or(next, &mesh.Traffic{}); next == t.held {
+	if next = cmp.Or(next, &mesh.Traffic{}); next == t.current {
 		return
 	}
-	putChanged(t.chains, t.held.Chains, next.Chains, deepEqual)
-	putChanged(t.failovers, t.held.Failovers, next.Failovers, slices.Equal)
-	putChanged(t.ingresses, t.held.Ingresses, next.Ingresses, deepEqual)
-	t.held = next
+	putChanged(t.chains, t.current.Chains, next.Chains, deepEqual)
+	putChanged(t.failovers, t.current.Failovers, next.Failovers, slices.Equal)
+	putChanged(t.ingresses, t.current.Ingresses, next.Ingresses, deepEqual)
+	t.current = next
 }
 
 func putChanged[K comparable, V any](input *memo.Input[K, V], before, after map[K]V, same func(a, b V) bool) {

@@ -67,14 +67,14 @@ type Traffic struct {
 	Ingress   func(fleet string) *mesh.Ingress
 }
 
-// StraightTo is the chain of a service that has none.
-func StraightTo(service catalog.ServiceName) *mesh.Chain {
+// DirectChain is the chain of a service that has none.
+func DirectChain(service catalog.ServiceName) *mesh.Chain {
 	return &mesh.Chain{Direct: mesh.Resolver{Target: mesh.Target{Service: service}}}
 }
 
-// ShapeOf is that of a target together with its stand-ins. The first that is registered says
+// TargetShape is that of a target together with its stand-ins. The first that is registered says
 // whether the mesh is used, and all say who may answer.
-func (c Catalog) ShapeOf(target mesh.Target) (whole Shape) {
+func (c Catalog) TargetShape(target mesh.Target) (whole Shape) {
 	if target == (mesh.Target{}) {
 		return whole
 	}
@@ -91,8 +91,8 @@ func (c Catalog) ShapeOf(target mesh.Target) (whole Shape) {
 	return whole
 }
 
-// Resolve gives a resolver's cluster the settings that the caller's own leave open. It lacks its TLS.
-func (c Catalog) Resolve(resolver mesh.Resolver, shape Shape, own routing.Upstream) Cluster {
+// ResolvedCluster gives a resolver's cluster the settings that the caller's own leave open. It lacks its TLS.
+func (c Catalog) ResolvedCluster(resolver mesh.Resolver, shape Shape, own routing.Upstream) Cluster {
 	target := Target{Service: resolver.Target.Service, Subset: resolver.Target.Subset}
 	target.PlainFailover = !shape.Meshed && len(c.Failovers(resolver.Target)) > 0
 	cluster := ServiceCluster(target, shape)
@@ -102,16 +102,16 @@ func (c Catalog) Resolve(resolver mesh.Resolver, shape Shape, own routing.Upstre
 	return cluster
 }
 
-// Reached is the shape of all that an upstream leads to: it exists, or is meshed, if any part is.
-func (c Catalog) Reached(service catalog.ServiceName) Shape {
+// ChainShape is the shape of all that an upstream leads to: it exists, or is meshed, if any part is.
+func (c Catalog) ChainShape(service catalog.ServiceName) Shape {
 	chain := c.Chain(service)
 	if chain == nil {
 		return c.Shape(service)
 	}
-	whole := c.ShapeOf(chain.Direct.Target)
+	whole := c.TargetShape(chain.Direct.Target)
 	for _, route := range chain.Routes {
 		for _, split := range route.To {
-			part := c.ShapeOf(split.Target)
+			part := c.TargetShape(split.Target)
 			whole.Exists, whole.Meshed = whole.Exists || part.Exists, whole.Meshed || part.Meshed
 		}
 	}

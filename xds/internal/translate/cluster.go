@@ -38,9 +38,9 @@ type Cluster struct {
 	TCP bool
 	// GRPC says that its service speaks gRPC, and so takes no upgrades.
 	GRPC bool
-	// RetriesMarked says that its instances are sidecars, which mark the requests that they could not deliver.
-	RetriesMarked bool
-	Patch         string
+	// ToSidecars says that its instances are sidecars, which mark the requests that they could not deliver.
+	ToSidecars bool
+	Patch      string
 }
 
 // IsFixed reports whether the cluster needs no endpoints.
@@ -49,28 +49,28 @@ func (c Cluster) IsFixed() bool { return c.Fixed.Port != 0 }
 func ServiceCluster(target Target, shape Shape) Cluster {
 	target.Mesh = shape.Meshed
 	return Cluster{
-		Name: target.Name(), Target: target, Upstream: routing.Upstream{Protocol: spoken(shape.Protocol), Check: shape.Check},
-		GRPC: shape.Protocol == catalog.GRPC, RetriesMarked: shape.Meshed,
+		Name: target.Name(), Target: target, Upstream: routing.Upstream{Protocol: clusterProtocol(shape.Protocol), Check: shape.Check},
+		GRPC: shape.Protocol == catalog.GRPC, ToSidecars: shape.Meshed,
 	}
 }
 
 func AppCluster(name string, app netip.AddrPort, protocol catalog.Protocol, connectTimeout time.Duration) Cluster {
 	return Cluster{
 		Name: name, Fixed: catalog.Address{Host: app.Addr().String(), Port: app.Port()},
-		Upstream: routing.Upstream{Protocol: spoken(protocol), ConnectTimeout: connectTimeout}, GRPC: protocol == catalog.GRPC,
+		Upstream: routing.Upstream{Protocol: clusterProtocol(protocol), ConnectTimeout: connectTimeout}, GRPC: protocol == catalog.GRPC,
 	}
 }
 
-// spoken keeps of a protocol only what a cluster depends on, so that equal clusters have equal specs.
-func spoken(protocol catalog.Protocol) catalog.Protocol {
+// clusterProtocol keeps of a protocol only what a cluster depends on, so that equal clusters have equal specs.
+func clusterProtocol(protocol catalog.Protocol) catalog.Protocol {
 	if isHTTP2(protocol) {
 		return catalog.HTTP2
 	}
 	return ""
 }
 
-// Placeholder is a cluster that waits for its endpoints for ever.
-func Placeholder(name string) (*resource.Resource, error) {
+// WarmingCluster is a cluster that waits for its endpoints for ever.
+func WarmingCluster(name string) (*resource.Resource, error) {
 	return resource.Encode(name, &clusterv3.Cluster{
 		Name:                 name,
 		ClusterDiscoveryType: &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS},
@@ -109,8 +109,8 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 		// The instances of a cluster for upgrades may answer checks only over HTTP/2.
 		overHTTP2 := isHTTP2(c.Protocol) || c.Target.HTTP1 && c.Check.Type != routing.GRPCCheck
 		cluster.HealthChecks = []*corev3.HealthCheck{healthCheck(c.Check, overHTTP2)}
-		c.checkApart(cluster)
-		c.recheckSoon(cluster.GetHealthChecks()[0])
+		c.setCheckSocket(cluster)
+		c.shortenFirstRecheck(cluster.GetHealthChecks()[0])
 		// Envoy would otherwise go on using an instance that has left, for as long as it passes.
 		cluster.IgnoreHealthOnHostRemoval = true
 	}
@@ -136,7 +136,7 @@ func firstCheck(cluster *clusterv3.Cluster) (longest time.Duration) {
 
 func (c Cluster) secrets() []string {
 	switch {
-	case c.Mesh.Peers == Nobody:
+	case c.Mesh.Peers == NoPeer:
 		return nil
 	case c.Mesh.Leaf != "":
 		return []string{rootsSecret, c.Mesh.Leaf}
@@ -165,13 +165,13 @@ func SameWeightedCluster(a, b WeightedCluster) bool {
 	return a.Cluster == b.Cluster && a.Weight == b.Weight && (a.Steps == b.Steps || DeepEqual(a.Steps, b.Steps))
 }
 
-func WeightedClusters(route mesh.Route, clusterOf func(mesh.Resolver) Cluster) (shares []WeightedCluster) {
+func WeightedClusters(route mesh.Route, clusterOf func(mesh.Resolver) Cluster) (all []WeightedCluster) {
 	for i, split := range route.To {
-		share := WeightedCluster{Cluster: clusterOf(split.Resolver), Weight: split.Weight}
+		weighted := WeightedCluster{Cluster: clusterOf(split.Resolver), Weight: split.Weight}
 		if len(split.Steps) > 0 {
-			share.Steps = &route.To[i].Steps
+			weighted.Steps = &route.To[i].Steps
 		}
-		shares = append(shares, share)
+		all = append(all, weighted)
 	}
-	return shares
+	return all
 }

@@ -42,9 +42,9 @@ func healthCheck(check routing.Check, http2 bool) *corev3.HealthCheck {
 	return result
 }
 
-// recheckSoon is for Envoy 1.37, which makes and fails the first check before a cluster's secrets
+// shortenFirstRecheck is for Envoy 1.37, which makes and fails the first check before a cluster's secrets
 // have come. It then takes no update of any cluster until the second.
-func (c Cluster) recheckSoon(check *corev3.HealthCheck) {
+func (c Cluster) shortenFirstRecheck(check *corev3.HealthCheck) {
 	const longestWait = 5 * time.Second
 	if len(c.secrets()) > 0 && c.Check.Interval > longestWait {
 		check.NoTrafficInterval, check.NoTrafficHealthyInterval = durationpb.New(longestWait), check.GetInterval()

@@ -28,8 +28,8 @@ const (
 	inboundSuffix = ":inbound"
 )
 
-// Nobody is a name that no authority signs. With an empty list, Envoy would take any peer.
-const Nobody = "spiffe://invalid/nobody"
+// NoPeer is a name that no authority signs. With an empty list, Envoy would take any peer.
+const NoPeer = "spiffe://invalid/nobody"
 
 // Authorities is what clusters and listeners depend on of the mesh. Rules on who may call are not in it.
 type Authorities struct {
@@ -82,8 +82,8 @@ func FleetLeaf(f *fleet.Fleet, authority mesh.Authority) LeafRef {
 }
 
 // WithLeaf is the secret, once the leaf has been issued.
-func (h LeafRef) WithLeaf(leaf mesh.Leaf) Secret {
-	return Secret{Name: h.Secret, Chain: fleet.File{Content: leaf.Chain}, Key: fleet.File{Content: leaf.Key}}
+func (ref LeafRef) WithLeaf(leaf mesh.Leaf) Secret {
+	return Secret{Name: ref.Secret, Chain: fleet.File{Content: leaf.Chain}, Key: fleet.File{Content: leaf.Key}}
 }
 
 // MutualTLS is how a cluster enters the mesh. The zero value is that it does not.
@@ -95,8 +95,8 @@ type MutualTLS struct {
 	Parameters mesh.TLSParameters
 }
 
-// Secure makes a cluster present a leaf, and accept only the given identities.
-func (a Authorities) Secure(leaf string, peers []mesh.Identity) MutualTLS {
+// MutualTLS makes a cluster present a leaf, and accept only the given identities.
+func (a Authorities) MutualTLS(leaf string, peers []mesh.Identity) MutualTLS {
 	if a.Plaintext {
 		return MutualTLS{}
 	}
@@ -107,11 +107,11 @@ func (a Authorities) Secure(leaf string, peers []mesh.Identity) MutualTLS {
 		}
 	}
 	slices.Sort(names)
-	return MutualTLS{Leaf: leaf, Peers: cmp.Or(strings.Join(slices.Compact(names), " "), Nobody), Parameters: a.Config.Outgoing}
+	return MutualTLS{Leaf: leaf, Peers: cmp.Or(strings.Join(slices.Compact(names), " "), NoPeer), Parameters: a.Config.Outgoing}
 }
 
 func (m MutualTLS) upstreamSocket() *corev3.TransportSocket {
-	if m.Peers == Nobody {
+	if m.Peers == NoPeer {
 		// There may be no roots to send. A hash that no certificate has needs none.
 		pinned := &tlsv3.CertificateValidationContext{VerifyCertificateHash: []string{strings.Repeat("00", sha256.Size)}}
 		return TransportSocket("tls", &tlsv3.UpstreamTlsContext{CommonTlsContext: &tlsv3.CommonTlsContext{

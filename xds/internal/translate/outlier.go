@@ -56,7 +56,7 @@ func (c Cluster) outlierDetection() *clusterv3.OutlierDetection {
 }
 
 // ejectsOnErrors is true in the mesh, where a dead application shows as its sidecar's 503.
-func (c Cluster) ejectsOnErrors() bool { return c.RetriesMarked && !c.TCP }
+func (c Cluster) ejectsOnErrors() bool { return c.ToSidecars && !c.TCP }
 
 func (c Cluster) countErrors(detection *clusterv3.OutlierDetection) {
 	check := c.PassiveHealthCheck

@@ -55,8 +55,8 @@ func Blames(words, name string) bool {
 	return strings.Contains(words, " "+name+": ") || strings.Contains(words, "\n"+name+": ")
 }
 
-// Cite bounds and escapes a proxy's words, which may be anything.
-func Cite(words string) string { return fmt.Sprintf("%.500q", words) }
+// QuoteNACK bounds and escapes a proxy's words, which may be anything.
+func QuoteNACK(words string) string { return fmt.Sprintf("%.500q", words) }
 
 func Find[T any](all []T, wanted func(T) bool) (found T) {
 	if i := slices.IndexFunc(all, wanted); i >= 0 {

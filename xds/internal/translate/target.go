@@ -19,8 +19,8 @@ type Target struct {
 	Subset string
 	// PlainFailover adds the service's stand-ins outside the mesh. Through it, they always count.
 	PlainFailover bool
-	// Labelled means that each endpoint carries its address as a host name.
-	Labelled bool
+	// WithHostnames means that each endpoint carries its address as a host name.
+	WithHostnames bool
 	// TCP means for a gateway's TCP routes.
 	TCP bool
 	// Canary means the pool of the canaries.

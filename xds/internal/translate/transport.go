@@ -42,8 +42,8 @@ func (c Cluster) socket() (socket *corev3.TransportSocket) {
 	})
 }
 
-// checkApart gives the cluster's check a socket of its own, where it is not encrypted as traffic is.
-func (c Cluster) checkApart(cluster *clusterv3.Cluster) {
+// setCheckSocket gives the cluster's check a socket of its own, where it is not encrypted as traffic is.
+func (c Cluster) setCheckSocket(cluster *clusterv3.Cluster) {
 	wantsTLS := c.Check.TLS == routing.CheckOverTLS
 	// A check on another port does not go through the instance's sidecar.
 	bypassesMesh := c.Mesh.Peers != "" && c.Check.Elsewhere

@@ -52,13 +52,13 @@ func (v *visit) completeURL() {
 	}
 	host, path, _ := strings.Cut(v.Param("q"), "/")
 	for _, f := range v.page.inspector.Survey().Fleets() {
-		for _, door := range f.Doors {
-			if f.Name == v.Param("gateway") && door.Name == v.Param("listener") {
+		for _, listener := range f.OpenListeners {
+			if f.Name == v.Param("gateway") && listener.Name == v.Param("listener") {
 				scheme := fleet.HTTP
-				if door.Protocol == fleet.HTTPS {
+				if listener.Protocol == fleet.HTTPS {
 					scheme = fleet.HTTPS
 				}
-				v.query.Set("q", fmt.Sprintf("%s://%s:%d/%s", scheme, host, door.Address.Port(), path))
+				v.query.Set("q", fmt.Sprintf("%s://%s:%d/%s", scheme, host, listener.Address.Port(), path))
 			}
 		}
 	}

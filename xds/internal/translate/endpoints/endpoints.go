@@ -29,8 +29,8 @@ type Member struct {
 	Part         merged.Part
 	// Unseen marks an instance that its catalog has lost sight of.
 	Unseen bool
-	// Label is its address as a Host header, for the routes that send that.
-	Label string
+	// Hostname is its address as a Host header, for the routes that send that.
+	Hostname string
 }
 
 // membersOf lists who serves a target, by address. The service may be nil.
@@ -47,7 +47,7 @@ func membersOf(target translate.Target, service *merged.Service) (members []Memb
 		if target.Canary {
 			endpoint.Part = merged.Part{}
 		}
-		members = appendMembers(members, endpoint, service.Check.Type != "", target.Labelled)
+		members = appendMembers(members, endpoint, service.Check.Type != "", target.WithHostnames)
 	}
 	return sortMembers(members)
 }
@@ -59,7 +59,7 @@ func appendMembers(members []Member, endpoint merged.Endpoint, clusterChecks, la
 			member.Check = netip.AddrPortFrom(cmp.Or(endpoint.CheckIP, address.Addr()), endpoint.Check.Port)
 		}
 		if labelled {
-			member.Label = endpoint.Address.String()
+			member.Hostname = endpoint.Address.String()
 		}
 		members = append(members, member)
 	}
@@ -135,7 +135,7 @@ func locality(name string, weight uint32, members []Member) *endpointv3.Locality
 	for i := range members {
 		member := members[i*step%len(members)]
 		endpoint := envoyconf.Endpoint(envoyconf.IPAddress(member.Address))
-		endpoint.GetEndpoint().HealthCheckConfig, endpoint.GetEndpoint().Hostname = member.checkConfig(), member.Label
+		endpoint.GetEndpoint().HealthCheckConfig, endpoint.GetEndpoint().Hostname = member.checkConfig(), member.Hostname
 		if member.Weight != 1 {
 			endpoint.LoadBalancingWeight = wrapperspb.UInt32(member.Weight)
 		}

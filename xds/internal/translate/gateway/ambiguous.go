@@ -23,13 +23,13 @@ type readings struct {
 }
 
 // readingsOf remembers its results from one plan to the next, as they are slow to make.
-func (t *Cache) readingsOf(e rankedMatch) *readings {
-	known := t.readings[e.rank.text]
-	if known == nil || !routetable.SameMatch(known.of, e.match) {
-		known = &readings{of: e.match, possibly: e.match.Possibly(), surely: e.match.Surely()}
-		t.readings[e.rank.text] = known
+func (c *Cache) readingsOf(m rankedMatch) *readings {
+	known := c.readings[m.rank.text]
+	if known == nil || !routetable.SameMatch(known.of, m.match) {
+		known = &readings{of: m.match, possibly: m.match.Possibly(), surely: m.match.Surely()}
+		c.readings[m.rank.text] = known
 	}
-	known.plan = t.plans
+	known.plan = c.plans
 	return known
 }
 
@@ -82,27 +82,27 @@ func (l *laterRoutes) refusalsOf(r *readings, name, domain string) []routing.Mat
 }
 
 // refuseAmbiguous completes the rules of a listener's entries, which are in the order in which they are tried.
-func (p *planner) refuseAmbiguous(entries []rankedMatch, rulesOf [][]routetable.Rule) {
-	if !slices.ContainsFunc(entries, func(e rankedMatch) bool {
-		return p.isBarrier(e.resolvedRoute) || slices.ContainsFunc(e.match, isNegated)
+func (p *planner) refuseAmbiguous(matches []rankedMatch, rulesOf [][]routetable.Rule) {
+	if !slices.ContainsFunc(matches, func(m rankedMatch) bool {
+		return p.needsExactMatch(m.resolvedRoute) || slices.ContainsFunc(m.match, isNegated)
 	}) {
 		return
 	}
 	later := laterRoutes{forwarding: map[string]bool{}, guards: map[string][]routing.Match{}, spare: namingAllowance}
-	for i, e := range slices.Backward(entries) {
-		rules, domain := rulesOf[i], broadDomain(e.match)
+	for i, m := range slices.Backward(matches) {
+		rules, domain := rulesOf[i], broadDomain(m.match)
 		if len(rules) == 0 {
 			continue
 		}
 		forwards := slices.ContainsFunc(rules, func(r routetable.Rule) bool { return len(r.To) > 0 })
-		if forwards && slices.ContainsFunc(e.match, isInexact) {
-			rules[0].Ambiguous.Before = later.refusalsOf(p.trials.readingsOf(e), rules[0].Name, domain)
+		if forwards && slices.ContainsFunc(m.match, isInexact) {
+			rules[0].Ambiguous.Before = later.refusalsOf(p.cache.readingsOf(m), rules[0].Name, domain)
 		}
 		// A route that forwards nothing may have been refused for this listener alone.
-		if p.isBarrier(e.resolvedRoute) || !forwards && rules[0].Refuses() {
-			last, possibly := &rules[len(rules)-1], p.trials.readingsOf(e).possibly
+		if p.needsExactMatch(m.resolvedRoute) || !forwards && rules[0].Refuses() {
+			last, possibly := &rules[len(rules)-1], p.cache.readingsOf(m).possibly
 			last.Guarded = true
-			if later.mayForward(domain) && !routetable.SameMatch(possibly, e.match) {
+			if later.mayForward(domain) && !routetable.SameMatch(possibly, m.match) {
 				last.Ambiguous.After = []routing.Match{possibly}
 			}
 			guard := slices.DeleteFunc(slices.Clone(possibly), routetable.IsOnHost)
@@ -130,12 +130,12 @@ func onlyAsWritten(r *readings, guards []routing.Match) (refused []routing.Match
 	return refused
 }
 
-// isBarrier reports whether a client could gain by getting around a route.
-func (p *planner) isBarrier(c *resolvedRoute) bool {
-	if len(c.steps) == 0 && len(p.patchGuards) == 0 {
+// needsExactMatch reports whether a client could gain by getting around a route.
+func (p *planner) needsExactMatch(r *resolvedRoute) bool {
+	if len(r.steps) == 0 && len(p.patchGuards) == 0 {
 		return false
 	}
-	return p.isGuarded(c) || routing.HasRole(c.steps, routing.Limit)
+	return p.isGuarded(r) || routing.HasRole(r.steps, routing.Limit)
 }
 
 func isNegated(c routing.Condition) bool { return c.Not }

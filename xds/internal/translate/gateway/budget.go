@@ -55,12 +55,12 @@ func (s *spending) bytesOf(cost routeCost) int {
 }
 
 // add pays for a route whose own cost is given, with its port and its clusters. If that fails, nothing is paid.
-func (s *spending) add(c *resolvedRoute, bytes int) error {
-	if c.Port != 0 && !s.ports[c.Port] {
-		bytes += map[bool]int{true: tcpPortCost, false: httpPortCost}[c.isTCP]
+func (s *spending) add(r *resolvedRoute, bytes int) error {
+	if r.Port != 0 && !s.ports[r.Port] {
+		bytes += map[bool]int{true: tcpPortCost, false: httpPortCost}[r.isTCP]
 	}
 	names, pools := map[string]bool{}, map[translate.Target]int{}
-	for _, cluster := range c.clusters() {
+	for _, cluster := range r.clusters() {
 		if s.clusters[cluster.Name] || names[cluster.Name] {
 			continue
 		}
@@ -73,7 +73,7 @@ func (s *spending) add(c *resolvedRoute, bytes int) error {
 	if s.bytes+bytes > maxServiceCost {
 		return errOverBudget
 	}
-	s.bytes, s.ports[c.Port] = s.bytes+bytes, true
+	s.bytes, s.ports[r.Port] = s.bytes+bytes, true
 	for name := range names {
 		s.clusters[name] = true
 	}
@@ -84,57 +84,57 @@ func (s *spending) add(c *resolvedRoute, bytes int) error {
 }
 
 // needsMeasuring is false for a plain route with a few hosts and paths, which cannot take a quarter of a budget.
-func needsMeasuring(c *resolvedRoute) bool {
+func needsMeasuring(r *resolvedRoute) bool {
 	const fewAlternatives, shortName, smallCluster = 8, 256, 8 << 10
 	isPlain := func(condition routing.Condition) bool {
 		return condition.IsLiteralPath() && !condition.HasEscapes() || routetable.IsOnHost(condition) && condition.Test == routing.Is && !condition.Not
 	}
-	return len(c.steps)+len(c.chainRoutes) > 0 || len(c.to) != 1 || cost(c.to[0].Cluster) > smallCluster || len(c.Name)+len(c.owner.Service.Name) > shortName ||
-		len(c.rule) > fewAlternatives ||
-		slices.ContainsFunc(c.rule, func(match routing.Match) bool {
+	return len(r.steps)+len(r.chainRoutes) > 0 || len(r.to) != 1 || cost(r.to[0].Cluster) > smallCluster || len(r.Name)+len(r.owner.Service.Name) > shortName ||
+		len(r.rule) > fewAlternatives ||
+		slices.ContainsFunc(r.rule, func(match routing.Match) bool {
 			return len(match) > 2 || routetable.IsWildcard(routetable.DomainOf(match)) || slices.ContainsFunc(match, func(each routing.Condition) bool { return !isPlain(each) })
 		})
 }
 
 // withinBudget returns a service's claims as its budget leaves them. A route that does not fit keeps
 // its place and refuses its traffic. If there is no room even for that, none of the routes is served.
-func (p *planner) withinBudget(e *Exposure, claims []*resolvedRoute) []*resolvedRoute {
-	if e.namespace() == "" || len(claims) <= 4 && !slices.ContainsFunc(claims, needsMeasuring) {
-		return claims
+func (p *planner) withinBudget(e *Exposure, routes []*resolvedRoute) []*resolvedRoute {
+	if e.namespace() == "" || len(routes) <= 4 && !slices.ContainsFunc(routes, needsMeasuring) {
+		return routes
 	}
 	spent, fits := p.newSpending(), true
-	asked := func(i int) int { return spent.bytesOf(p.costOf(costKey{e.Service, i, false}, claims[i])) }
-	for i := 0; i < len(claims) && fits; i++ {
-		fits = spent.add(claims[i], asked(i)) == nil
+	asked := func(i int) int { return spent.bytesOf(p.costOf(costKey{e.Service, i, false}, routes[i])) }
+	for i := 0; i < len(routes) && fits; i++ {
+		fits = spent.add(routes[i], asked(i)) == nil
 	}
 	if fits {
-		return claims
+		return routes
 	}
 	spent = p.newSpending()
-	floors := make([]int, len(claims))
-	for i, c := range claims {
-		closed := c.refusing()
+	floors := make([]int, len(routes))
+	for i, r := range routes {
+		closed := r.refusing()
 		if floors[i] = spent.bytesOf(p.costOf(costKey{e.Service, i, true}, closed)); spent.add(closed, floors[i]) != nil {
-			p.leaveOutAll(e, claims)
+			p.leaveOutAll(e, routes)
 			return nil
 		}
 	}
 	overruns := 0
-	for i, c := range claims {
+	for i, r := range routes {
 		err := errOverBudget
 		if overruns < maxOverruns {
-			err = spent.add(c, asked(i)-floors[i])
+			err = spent.add(r, asked(i)-floors[i])
 		}
 		if err != nil {
 			overruns++
-			p.refuse(c, err, "give it fewer hosts, paths, headers, addresses or settings, or name its host")
+			p.refuse(r, err, "give it fewer hosts, paths, headers, addresses or settings, or name its host")
 		}
 	}
-	return claims
+	return routes
 }
 
 // leaveOutAll notes which of the service's pools lose their access rules, as other services' routes may lead there too.
-func (p *planner) leaveOutAll(e *Exposure, claims []*resolvedRoute) {
+func (p *planner) leaveOutAll(e *Exposure, routes []*resolvedRoute) {
 	p.problem(e, fmt.Sprintf("its routes would take more than the limit of %d MiB of the configuration of gateway %s, by their matches and ports alone", maxServiceCost>>20, p.fleet.Name),
 		"give it fewer or simpler routes; until then none of them is served")
 	pools := []translate.WeightedCluster{{Cluster: translate.Cluster{Target: translate.Target{Service: e.Service}}}}
@@ -145,9 +145,9 @@ func (p *planner) leaveOutAll(e *Exposure, claims []*resolvedRoute) {
 	}
 	for _, isTCP := range []bool{false, true} {
 		absent := &resolvedRoute{owner: e, isTCP: isTCP, to: pools, steps: []routing.Step{routing.Refuse{}}}
-		for _, c := range claims {
-			if c.isTCP == isTCP && p.isGuarded(c) {
-				absent.rule = append(absent.rule, c.rule...)
+		for _, r := range routes {
+			if r.isTCP == isTCP && p.isGuarded(r) {
+				absent.rule = append(absent.rule, r.rule...)
 			}
 		}
 		if len(absent.rule) > 0 {
@@ -156,13 +156,13 @@ func (p *planner) leaveOutAll(e *Exposure, claims []*resolvedRoute) {
 	}
 }
 
-// closeAroundOverBudget refuses a route that would lead past the access rules of a service that is left out.
-func (p *planner) closeAroundOverBudget(c *resolvedRoute) *resolvedRoute {
-	i := slices.IndexFunc(p.overBudget, func(absent *resolvedRoute) bool { return c.owner.namespace() != "" && p.bypasses(c, absent) })
+// refuseAroundOverBudget refuses a route that would lead past the access rules of a service that is left out.
+func (p *planner) refuseAroundOverBudget(r *resolvedRoute) *resolvedRoute {
+	i := slices.IndexFunc(p.overBudget, func(absent *resolvedRoute) bool { return r.owner.namespace() != "" && p.bypasses(r, absent) })
 	if i < 0 {
-		return c
+		return r
 	}
-	closed := *c
+	closed := *r
 	p.refuse(&closed, fmt.Errorf("it may lead past the access rules of %s, whose routes are too large to be served", p.overBudget[i].owner), "correct those")
 	return &closed
 }

@@ -43,14 +43,14 @@ type gatewayChain struct {
 }
 
 // chainOf is nil for a destination that is dialled as it is.
-func (p *planner) chainOf(c *resolvedRoute, to routing.Destination) *gatewayChain {
-	service := cmp.Or(to.Service, c.owner.Service)
-	service.Namespace = cmp.Or(service.Namespace, c.owner.Service.Namespace)
-	if c.owner.isIngress {
-		passive := p.Ingress(p.fleet.Name).PassiveHealthChecks[mesh.IngressService{Port: c.Port, Name: service.Name}]
-		return &gatewayChain{cmp.Or(p.Chain(service), translate.StraightTo(service)), passive}
+func (p *planner) chainOf(r *resolvedRoute, to routing.Destination) *gatewayChain {
+	service := cmp.Or(to.Service, r.owner.Service)
+	service.Namespace = cmp.Or(service.Namespace, r.owner.Service.Namespace)
+	if r.owner.isIngress {
+		passive := p.Ingress(p.fleet.Name).PassiveHealthChecks[mesh.IngressService{Port: r.Port, Name: service.Name}]
+		return &gatewayChain{cmp.Or(p.Chain(service), translate.DirectChain(service)), passive}
 	}
-	if to.Backend != (routing.Name{}) || c.Canary && service == c.owner.Service {
+	if to.Backend != (routing.Name{}) || r.Canary && service == r.owner.Service {
 		return nil
 	}
 	if shape := p.Shape(service); shape.Exists && !shape.Meshed {
@@ -65,13 +65,13 @@ func (p *planner) chainOf(c *resolvedRoute, to routing.Destination) *gatewayChai
 // chainCluster leads only into the mesh, where each service decides who may call it. Otherwise
 // whoever may write one service's router could publish any other.
 func (p *planner) chainCluster(to routing.Destination, chain *gatewayChain, resolver mesh.Resolver) translate.Cluster {
-	shape := p.ShapeOf(resolver.Target)
+	shape := p.TargetShape(resolver.Target)
 	shape.Protocol, shape.Meshed = cmp.Or(shape.Protocol, chain.Protocol), true
-	cluster := p.Catalog.Resolve(resolver, shape, to.Upstream)
+	cluster := p.Catalog.ResolvedCluster(resolver, shape, to.Upstream)
 	if cluster.TLS = (routing.UpstreamTLS{}); !p.authorities.Plaintext {
-		cluster.Mesh = p.enterMesh(shape.Identities)
+		cluster.Mesh = p.mutualTLS(shape.Identities)
 	}
-	cluster.Target.Variant, cluster.Target.Labelled = translate.VariantOf(to.Upstream), cluster.HostIsAddress
+	cluster.Target.Variant, cluster.Target.WithHostnames = translate.VariantOf(to.Upstream), cluster.HostIsAddress
 	if chain.passive != (catalog.PassiveHealthCheck{}) {
 		cluster.PassiveHealthCheck = chain.passive
 		cluster.Target.Variant += fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, chain.passive)))
@@ -81,28 +81,28 @@ func (p *planner) chainCluster(to routing.Destination, chain *gatewayChain, reso
 }
 
 // followChain is for an HTTP route with one destination.
-func (p *planner) followChain(c *resolvedRoute, to routing.Destination) {
-	chain := p.chainOf(c, to)
+func (p *planner) followChain(r *resolvedRoute, to routing.Destination) {
+	chain := p.chainOf(r, to)
 	if chain == nil {
 		return
 	}
 	for _, route := range chain.Routes {
-		shares := translate.WeightedClusters(route, func(resolver mesh.Resolver) translate.Cluster { return c.adapt(p.chainCluster(to, chain, resolver)) })
-		c.chainRoutes = append(c.chainRoutes, chainRoute{route.Rule, route.Steps, shares})
+		split := translate.WeightedClusters(route, func(resolver mesh.Resolver) translate.Cluster { return r.adapt(p.chainCluster(to, chain, resolver)) })
+		r.chainRoutes = append(r.chainRoutes, chainRoute{route.Rule, route.Steps, split})
 	}
 }
 
 // rules divides a route among those of its chain, which see the path as the route's steps leave it.
-func (p *planner) rules(s *listenerPlan, e rankedMatch) (rules []routetable.Rule) {
-	if len(e.chainRoutes) > 0 {
-		e.resolvedRoute = new(*e.resolvedRoute)
-		e.to = nil
+func (p *planner) rules(l *listenerPlan, m rankedMatch) (rules []routetable.Rule) {
+	if len(m.chainRoutes) > 0 {
+		m.resolvedRoute = new(*m.resolvedRoute)
+		m.to = nil
 	}
-	whole, served := p.rule(s, e)
+	whole, served := p.rule(l, m)
 	switch {
 	case !served:
 		return nil
-	case len(e.chainRoutes) == 0:
+	case len(m.chainRoutes) == 0:
 		return []routetable.Rule{whole}
 	}
 	for _, outcome := range whole.Outcomes {
@@ -111,18 +111,18 @@ func (p *planner) rules(s *listenerPlan, e rankedMatch) (rules []routetable.Rule
 			rules = append(rules, part)
 			continue
 		}
-		for _, next := range e.chainRoutes {
+		for _, next := range m.chainRoutes {
 			for _, match := range next.rule {
-				if part.Outcomes, part.To = p.continued(e, outcome, match, next.steps), next.to; len(part.Outcomes) == 0 {
+				if part.Outcomes, part.To = p.chainOutcomes(m, outcome, match, next.steps), next.to; len(part.Outcomes) == 0 {
 					continue
 				}
-				tried := e
+				tried := m
 				tried.rank.text += fmt.Sprint("#", len(rules))
-				if err := p.trials.run(tried, &trial{rule: part}); err != nil {
-					p.routeProblem(e.resolvedRoute, fmt.Sprintf("and its service's router: %v", err), "report this as a bug in Muster; until then the route refuses those requests")
+				if err := p.cache.validate(tried, &encodable{rule: part}); err != nil {
+					p.routeProblem(m.resolvedRoute, fmt.Sprintf("and its service's router: %v", err), "report this as a bug in Muster; until then the route refuses those requests")
 					part.Outcomes, part.To = []routing.Outcome{{When: outcome.When, Answer: routing.Answer{Status: http.StatusForbidden}}}, nil
 				}
-				p.useShares(part.To)
+				p.useAll(part.To)
 				rules = append(rules, part)
 			}
 		}
@@ -130,19 +130,19 @@ func (p *planner) rules(s *listenerPlan, e rankedMatch) (rules []routetable.Rule
 	return rules
 }
 
-// continued is what becomes of those of an outcome's requests that go on to meet a match of the chain.
-func (p *planner) continued(e rankedMatch, outcome routing.Outcome, match routing.Match, steps []routing.Step) []routing.Outcome {
+// chainOutcomes is what becomes of those of an outcome's requests that go on to meet a match of the chain.
+func (p *planner) chainOutcomes(m rankedMatch, outcome routing.Outcome, match routing.Match, steps []routing.Step) []routing.Outcome {
 	before, possible, err := outcome.Path.Before(match)
 	if !possible {
 		return nil
 	}
 	when := slices.Concat(outcome.When, before)
-	outcomes, unfoldErr := routing.Unfold(when, slices.Concat(e.steps, steps))
+	outcomes, unfoldErr := routing.Unfold(when, slices.Concat(m.steps, steps))
 	if err != nil || len(outcomes) == 0 {
 		outcomes = []routing.Outcome{{When: when, Steps: outcome.Steps, Answer: routing.Answer{Status: http.StatusNotImplemented}}}
 	}
 	if err := cmp.Or(err, unfoldErr); err != nil {
-		p.routeProblem(e.resolvedRoute, fmt.Sprintf("and its service's router: %v", err), "leave the path as it is on the gateway; until then the requests that need both are answered 501")
+		p.routeProblem(m.resolvedRoute, fmt.Sprintf("and its service's router: %v", err), "leave the path as it is on the gateway; until then the requests that need both are answered 501")
 	}
 	return outcomes
 }

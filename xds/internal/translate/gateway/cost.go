@@ -43,9 +43,9 @@ type routeCost struct {
 // knownCost is a route's cost, and all that it follows from.
 type knownCost struct {
 	routeCost
-	of        resolvedRoute
-	isBarrier bool
-	plan      int
+	of              resolvedRoute
+	needsExactMatch bool
+	plan            int
 }
 
 // costKey tells apart the routes of a fleet, and the forms of each.
@@ -56,28 +56,28 @@ type costKey struct {
 }
 
 // costOf remembers its results from one plan to the next. Past the limit for a service, it stops counting.
-func (p *planner) costOf(key costKey, c *resolvedRoute) routeCost {
-	known, isBarrier := p.trials.costs[key], p.isBarrier(c)
-	if known == nil || known.isBarrier != isBarrier || !known.of.costsAs(c) {
-		known = &knownCost{routeCost: p.measure(c, isBarrier), of: *c, isBarrier: isBarrier}
-		p.trials.costs[key] = known
+func (p *planner) costOf(key costKey, r *resolvedRoute) routeCost {
+	known, isBarrier := p.cache.costs[key], p.needsExactMatch(r)
+	if known == nil || known.needsExactMatch != isBarrier || !known.of.costsAs(r) {
+		known = &knownCost{routeCost: p.measure(r, isBarrier), of: *r, needsExactMatch: isBarrier}
+		p.cache.costs[key] = known
 	}
-	known.plan = p.trials.plans
+	known.plan = p.cache.plans
 	return known.routeCost
 }
 
-func (c *resolvedRoute) costsAs(other *resolvedRoute) bool {
-	return c.Name == other.Name && c.isTCP == other.isTCP && c.tls == other.tls && slices.Equal(c.calls, other.calls) &&
-		slices.EqualFunc(c.to, other.to, translate.SameWeightedCluster) && slices.EqualFunc(c.rule, other.rule, routetable.SameMatch) &&
-		slices.EqualFunc(c.steps, other.steps, translate.DeepEqual) && slices.EqualFunc(c.chainRoutes, other.chainRoutes, translate.DeepEqual)
+func (r *resolvedRoute) costsAs(other *resolvedRoute) bool {
+	return r.Name == other.Name && r.isTCP == other.isTCP && r.tls == other.tls && slices.Equal(r.calls, other.calls) &&
+		slices.EqualFunc(r.to, other.to, translate.SameWeightedCluster) && slices.EqualFunc(r.rule, other.rule, routetable.SameMatch) &&
+		slices.EqualFunc(r.steps, other.steps, translate.DeepEqual) && slices.EqualFunc(r.chainRoutes, other.chainRoutes, translate.DeepEqual)
 }
 
-func (p *planner) measure(c *resolvedRoute, isBarrier bool) (cost routeCost) {
-	cost.exact = rateLimitCost * len(routing.StepsOf[routing.RateLimit](c.steps))
-	for _, match := range c.rule {
+func (p *planner) measure(r *resolvedRoute, isBarrier bool) (cost routeCost) {
+	cost.exact = rateLimitCost * len(routing.StepsOf[routing.RateLimit](r.steps))
+	for _, match := range r.rule {
 		cost.exact += alternativeCost
-		own := p.measureAlternative(rankedMatch{c, match, rankOf(c, match)}, isBarrier)
-		if !c.isTCP && c.Port == 0 && routetable.IsWildcard(routetable.DomainOf(match)) {
+		own := p.measureAlternative(rankedMatch{r, match, rankOf(r, match)}, isBarrier)
+		if !r.isTCP && r.Port == 0 && routetable.IsWildcard(routetable.DomainOf(match)) {
 			cost.wide += own
 		} else {
 			cost.exact += own
@@ -89,33 +89,33 @@ func (p *planner) measure(c *resolvedRoute, isBarrier bool) (cost routeCost) {
 	return cost
 }
 
-func (p *planner) measureAlternative(e rankedMatch, isBarrier bool) (cost int) {
+func (p *planner) measureAlternative(m rankedMatch, isBarrier bool) (cost int) {
 	// Whatever panics here does so in the route's trial too, which then leaves it out.
 	defer func() { _ = recover() }()
-	name := e.owner.routeName(e.Name)
-	if e.isTCP {
-		for _, list := range routing.StepsOf[routing.AllowIPs](e.steps) {
+	name := m.owner.routeName(m.Name)
+	if m.isTCP {
+		for _, list := range routing.StepsOf[routing.AllowIPs](m.steps) {
 			cost += proto.Size(filters.AddressPrincipal(list, 0))
 		}
-		for _, share := range e.to {
-			cost += len(share.Cluster.Name)
+		for _, weighted := range m.to {
+			cost += len(weighted.Cluster.Name)
 		}
 		// On an HTTPS listener, the match is also that of a route which answers 421.
-		return cost + 2*routetable.MatchCost(e.match, 2*len(name))
+		return cost + 2*routetable.MatchCost(m.match, 2*len(name))
 	}
-	rule := routetable.Rule{Name: name, Namespace: e.owner.namespace(), Match: e.match, To: e.to, Calls: e.calls}
-	if rule.Outcomes, _ = routing.Unfold(e.match, e.steps); len(rule.Outcomes) == 0 {
-		rule.Outcomes = []routing.Outcome{routetable.Refusing(e.match)}
+	rule := routetable.Rule{Name: name, Namespace: m.owner.namespace(), Match: m.match, To: m.to, Calls: m.calls}
+	if rule.Outcomes, _ = routing.Unfold(m.match, m.steps); len(rule.Outcomes) == 0 {
+		rule.Outcomes = []routing.Outcome{routetable.Refusing(m.match)}
 	}
 	// These refusals count whether or not the other routes of today call for them.
-	if slices.ContainsFunc(e.match, isInexact) {
-		rule.Ambiguous.Before = onlyAsWritten(p.trials.readingsOf(e), anyGuard)
+	if slices.ContainsFunc(m.match, isInexact) {
+		rule.Ambiguous.Before = onlyAsWritten(p.cache.readingsOf(m), anyGuard)
 	}
 	if isBarrier {
-		rule.Ambiguous.After = []routing.Match{p.trials.readingsOf(e).possibly}
+		rule.Ambiguous.After = []routing.Match{p.cache.readingsOf(m).possibly}
 	}
 	cost, rule.Ambiguous = routetable.RuleCost(rule, maxServiceCost), routetable.Ambiguous{}
-	for _, next := range e.chainRoutes {
+	for _, next := range m.chainRoutes {
 		rule.To = next.to
 		for _, match := range next.rule {
 			if cost > maxServiceCost {

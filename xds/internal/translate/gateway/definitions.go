@@ -25,7 +25,7 @@ type scopedName struct {
 }
 
 type definition[T any] struct {
-	by    *Exposure
+	owner *Exposure
 	value T
 }
 
@@ -62,7 +62,7 @@ func (p *planner) middlewaresOf(e *Exposure) func(routing.Name) ([]routing.Step,
 			return steps, true
 		}
 		all := p.middlewares[scopedName{e.Service.Namespace, name}]
-		if own := slices.DeleteFunc(slices.Clone(all), func(d definition[[]routing.Step]) bool { return d.by != e }); len(own) > 0 {
+		if own := slices.DeleteFunc(slices.Clone(all), func(d definition[[]routing.Step]) bool { return d.owner != e }); len(own) > 0 {
 			all = own
 		}
 		return oldestOf(p, all, "middleware "+name.Name, guards)
@@ -89,11 +89,11 @@ func oldestOf[T any](p *planner, all []definition[T], what string, guarded func(
 	if len(candidates) == 0 {
 		candidates = all
 	}
-	winner := slices.MinFunc(candidates, func(a, b definition[T]) int { return p.compareAge(a.by, b.by) })
+	winner := slices.MinFunc(candidates, func(a, b definition[T]) int { return p.compareAge(a.owner, b.owner) })
 	for _, other := range all {
 		if !translate.DeepEqual(other.value, winner.value) {
-			p.problem(other.by, fmt.Sprintf("%s defines the %s differently", winner.by, what),
-				fmt.Sprintf("make them agree, or rename one; until then the definition of %s is used", winner.by))
+			p.problem(other.owner, fmt.Sprintf("%s defines the %s differently", winner.owner, what),
+				fmt.Sprintf("make them agree, or rename one; until then the definition of %s is used", winner.owner))
 		}
 	}
 	return winner.value, true
@@ -101,7 +101,7 @@ func oldestOf[T any](p *planner, all []definition[T], what string, guarded func(
 
 // mayRouteTo keeps one service's tags from exposing another.
 func (p *planner) mayRouteTo(e *Exposure, service catalog.ServiceName) bool {
-	if e.isOperators() || e.isIngress || service == e.Service {
+	if e.isFromConfig() || e.isIngress || service == e.Service {
 		return true
 	}
 	other := p.exposures[service]

@@ -9,16 +9,16 @@ import (
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
-// keepShields drops the entries of departed services, but for those whose requests would otherwise
+// dropDeparted drops the entries of departed services, but for those whose requests would otherwise
 // reach another service. One whose very match another has taken over has moved, and goes too.
-func (p *planner) keepShields(ranked []rankedMatch) (kept []rankedMatch) {
-	if !slices.ContainsFunc(ranked, func(e rankedMatch) bool { return e.owner.departed }) {
+func (p *planner) dropDeparted(ranked []rankedMatch) (kept []rankedMatch) {
+	if !slices.ContainsFunc(ranked, func(m rankedMatch) bool { return m.owner.departed }) {
 		return ranked
 	}
 	taken, byDomain := map[string]bool{}, map[string][]int{}
-	for i, e := range ranked {
-		if !e.owner.departed {
-			taken[e.rank.text], byDomain[routetable.DomainOf(e.match)] = true, append(byDomain[routetable.DomainOf(e.match)], i)
+	for i, m := range ranked {
+		if !m.owner.departed {
+			taken[m.rank.text], byDomain[routetable.DomainOf(m.match)] = true, append(byDomain[routetable.DomainOf(m.match)], i)
 		}
 	}
 	regexes := routetable.HostRegexes{}
@@ -28,7 +28,7 @@ func (p *planner) keepShields(ranked []rankedMatch) (kept []rankedMatch) {
 			for _, j := range byDomain[domain] {
 				// Another namespace's route may have been tried later for all its rank.
 				isLater := j > i || ranked[j].owner.namespace() != "" && ranked[j].owner.namespace() != ranked[i].owner.namespace()
-				if _, possible := regexes.Judge(own, ranked[j].match); isLater && possible && pathsMayMeet(ranked[i].match, ranked[j].match) {
+				if _, possible := regexes.Decide(own, ranked[j].match); isLater && possible && pathsMayMeet(ranked[i].match, ranked[j].match) {
 					return j
 				}
 			}
@@ -37,13 +37,13 @@ func (p *planner) keepShields(ranked []rankedMatch) (kept []rankedMatch) {
 			}
 		}
 	}
-	for i, e := range ranked {
-		if !e.owner.departed {
-			kept = append(kept, e)
-		} else if heir := heirOf(i); heir >= 0 && !taken[e.rank.text] {
-			kept = append(kept, e)
-			p.report(problem.Error(e.owner.subject(p.fleet.Name), e.owner.Source,
-				fmt.Sprintf("it has no registration left, so %s answers 503 on gateway %s, and does not fall through to %s", e.match, p.fleet.Name, ranked[heir].owner),
+	for i, m := range ranked {
+		if !m.owner.departed {
+			kept = append(kept, m)
+		} else if heir := heirOf(i); heir >= 0 && !taken[m.rank.text] {
+			kept = append(kept, m)
+			p.report(problem.Error(m.owner.subject(p.fleet.Name), m.owner.Source,
+				fmt.Sprintf("it has no registration left, so %s answers 503 on gateway %s, and does not fall through to %s", m.match, p.fleet.Name, ranked[heir].owner),
 				"start it again, or run muster release if it is meant to go; otherwise the route goes 15 minutes after the service did"))
 		}
 	}

@@ -21,9 +21,9 @@ type PlannedFleet struct {
 }
 
 // Listeners describes the listeners that the fleet is sent.
-func (f *PlannedFleet) Listeners() (all []explain.Door) {
+func (f *PlannedFleet) Listeners() (all []explain.Listener) {
 	for _, l := range f.Plan.Listeners {
-		all = append(all, explain.Door{
+		all = append(all, explain.Listener{
 			Listener: l.Listener, OpenedByTags: l.OpenedByTags, SpeaksHTTP: l.SpeaksHTTP(),
 			Patched: l.Patch+l.HTTPPatch != "", Owners: f.table(l.Name).Owners,
 		})
@@ -32,20 +32,20 @@ func (f *PlannedFleet) Listeners() (all []explain.Door) {
 }
 
 // Unplaced lists those of a service's routes that no fleet takes.
-func Unplaced(service *merged.Service, fleets []*fleet.Fleet) (lanes []TracedRoute) {
-	add := func(c resolvedRoute) {
+func Unplaced(service *merged.Service, fleets []*fleet.Fleet) (traced []TracedRoute) {
+	add := func(r resolvedRoute) {
 		if slices.ContainsFunc(fleets, func(f *fleet.Fleet) bool {
-			return asksFor(f, c.Placement) && slices.Contains(f.Namespaces, service.Name.Namespace)
+			return asksFor(f, r.Placement) && slices.Contains(f.Namespaces, service.Name.Namespace)
 		}) {
 			return
 		}
-		c.owner = &Exposure{Service: service.Name, Source: service.Source}
+		r.owner = &Exposure{Service: service.Name, Source: service.Source}
 		reason := "no gateway is configured"
 		if len(fleets) > 0 {
-			checkPlacement(c.Placement, service.Name.Namespace, fleets, func(predicate, _ string) { reason = "it " + predicate })
+			checkPlacement(r.Placement, service.Name.Namespace, fleets, func(predicate, _ string) { reason = "it " + predicate })
 		}
-		for _, match := range c.rule {
-			lanes = append(lanes, (&lane{resolvedRoute: &c, match: match, reason: reason}).describe())
+		for _, match := range r.rule {
+			traced = append(traced, (&trace{resolvedRoute: &r, match: match, reason: reason}).describe())
 		}
 	}
 	for _, route := range service.Routes {
@@ -54,54 +54,54 @@ func Unplaced(service *merged.Service, fleets []*fleet.Fleet) (lanes []TracedRou
 	for _, route := range service.TCPRoutes {
 		add(resolvedRoute{Placement: route.Placement, rule: route.Rule, isTCP: true, tls: route.TLS})
 	}
-	return lanes
+	return traced
 }
 
 // TracedRoute is one match of a route, with what the plan made of it. Its description lacks To and Cases.
 type TracedRoute struct {
-	explain.Lane
+	explain.PlannedRoute
 	Clusters []translate.WeightedCluster
 	// A route that is served has a Stream, or else Rules.
-	Stream *listeners.TCPRoute
-	Rules  []*routetable.Rule
+	TCP   *listeners.TCPRoute
+	Rules []*routetable.Rule
 }
 
-func (l *lane) describe() TracedRoute {
-	described := explain.Lane{Namespace: l.owner.namespace(), When: l.match, TLS: l.tls, Port: l.Port, Merits: rankOf(l.resolvedRoute, l.match).merits(), Route: explain.Route{
-		Protocol: "http", Name: l.owner.routeName(l.Name), Match: l.words(), Priority: l.Priority, To: []explain.Target{},
-		Origin: explain.Origin{Source: l.owner.Source, Tags: l.Tags}, Served: l.served(), Reason: l.reason,
+func (t *trace) describe() TracedRoute {
+	described := explain.PlannedRoute{Namespace: t.owner.namespace(), When: t.match, TLS: t.tls, Port: t.Port, Merits: rankOf(t.resolvedRoute, t.match).merits(), Route: explain.Route{
+		Protocol: "http", Name: t.owner.routeName(t.Name), Match: t.matchText(), Priority: t.Priority, To: []explain.Target{},
+		Origin: explain.Origin{Source: t.owner.Source, Tags: t.Tags}, Served: t.served(), Reason: t.reason,
 	}}
-	if l.fleet != nil {
-		described.Gateway = l.fleet.Name
+	if t.fleet != nil {
+		described.Gateway = t.fleet.Name
 	}
-	if l.listener != nil {
-		described.Listener = l.listener.Name
+	if t.listener != nil {
+		described.Listener = t.listener.Name
 	}
-	if l.isTCP {
+	if t.isTCP {
 		described.Protocol = "tcp"
 	}
-	if !l.owner.isOperators() && !l.owner.isIngress {
-		described.Origin.Service = l.owner.Service.String()
+	if !t.owner.isFromConfig() && !t.owner.isIngress {
+		described.Origin.Service = t.owner.Service.String()
 	}
-	return TracedRoute{described, l.shares(), l.stream, l.rules}
+	return TracedRoute{described, t.destinations(), t.tcp, t.rules}
 }
 
-// Presents is the identity under which the fleet dials a cluster, if any.
-func (f *PlannedFleet) Presents(c translate.Cluster) mesh.Identity {
-	return translate.Find(f.Plan.Leaves, func(h translate.LeafRef) bool { return h.Secret == c.Mesh.Leaf }).Identity
+// IdentityFor is the identity under which the fleet dials a cluster, if any.
+func (f *PlannedFleet) IdentityFor(c translate.Cluster) mesh.Identity {
+	return translate.Find(f.Plan.Leaves, func(ref translate.LeafRef) bool { return ref.Secret == c.Mesh.Leaf }).Identity
 }
 
-func (l *lane) words() string {
-	if !l.isTCP {
-		return explain.Veiled(l.match).String()
+func (t *trace) matchText() string {
+	if !t.isTCP {
+		return explain.Veiled(t.match).String()
 	}
 	words := []string{"any connection"}
-	if l.tls != routing.IgnoreTLS {
+	if t.tls != routing.IgnoreTLS {
 		words[0] = "TLS"
-	} else if len(l.match) > 0 {
+	} else if len(t.match) > 0 {
 		words = nil
 	}
-	for _, condition := range l.match {
+	for _, condition := range t.match {
 		words = append(words, condition.String())
 	}
 	return strings.Join(words, " and ")

@@ -12,8 +12,8 @@ func (p *Plan) markDryRun() {
 }
 
 // portOnly keeps a route's listener open, and matches nothing.
-func (c *resolvedRoute) portOnly() *resolvedRoute {
-	opener := *c
+func (r *resolvedRoute) portOnly() *resolvedRoute {
+	opener := *r
 	opener.rule = nil
 	return &opener
 }

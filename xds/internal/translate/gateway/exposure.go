@@ -45,11 +45,11 @@ func ExposureOf(service *merged.Service) *Exposure {
 	}
 }
 
-// isOperators reports whether the exposure stands for the routes of the configuration file.
-func (e *Exposure) isOperators() bool { return e.Service.Name == "" }
+// isFromConfig reports whether the exposure stands for the routes of the configuration file.
+func (e *Exposure) isFromConfig() bool { return e.Service.Name == "" }
 
 func (e *Exposure) String() string {
-	if e.isOperators() {
+	if e.isFromConfig() {
 		return "the configuration"
 	}
 	return e.subject("").String()
@@ -58,7 +58,7 @@ func (e *Exposure) String() string {
 // subject is what the problems of the exposure's routes on a fleet are about.
 func (e *Exposure) subject(fleetName string) catalog.Subject {
 	switch {
-	case e.isOperators():
+	case e.isFromConfig():
 		return problem.Gateway(fleetName)
 	case e.isIngress:
 		return problem.IngressGateway(e.Service.Name)
@@ -69,7 +69,7 @@ func (e *Exposure) subject(fleetName string) catalog.Subject {
 // routeName is what Envoy's logs and the operator's patches call a route.
 func (e *Exposure) routeName(name string) string {
 	switch {
-	case e.isOperators():
+	case e.isFromConfig():
 		return name
 	case name == "":
 		return e.Service.String()

@@ -45,26 +45,26 @@ type planner struct {
 	ordinals  map[PartKey]int
 	// patchGuards has the routes whose patches may be access rules, true where one of those is held.
 	patchGuards map[string]bool
-	// strayGuards are the route patches that may be access rules, and name no route.
-	strayGuards []fleet.Patch
+	// unmatchedGuards are the route patches that may be access rules, and name no route.
+	unmatchedGuards []fleet.Patch
 	// bindings counts the sets of namespaces that the fleet binds hosts to.
 	bindings int
 	// overBudget stands for the guarded routes of the services that are left out for their size.
 	overBudget []*resolvedRoute
-	trials     *Cache
+	cache      *Cache
 	plan       Plan
 	problems   []catalog.Problem
 	reported   map[catalog.Problem]bool
 }
 
 // PlanFleet plans a fleet, from exposures that are sorted by service.
-func PlanFleet(f *fleet.Fleet, exposures []*Exposure, services translate.Catalog, holds Rollbacks, trials *Cache) (Plan, []catalog.Problem) {
-	trials.begin()
-	p := &planner{Catalog: services, authorities: services.Authorities(), fleet: f, trials: trials, clusters: make(map[string]translate.Cluster, len(exposures)), leaves: map[string]translate.LeafRef{}, patched: map[fleet.Patch]bool{}, reported: map[catalog.Problem]bool{}}
+func PlanFleet(f *fleet.Fleet, exposures []*Exposure, services translate.Catalog, holds Rollbacks, cache *Cache) (Plan, []catalog.Problem) {
+	cache.begin()
+	p := &planner{Catalog: services, authorities: services.Authorities(), fleet: f, cache: cache, clusters: make(map[string]translate.Cluster, len(exposures)), leaves: map[string]translate.LeafRef{}, patched: map[fleet.Patch]bool{}, reported: map[catalog.Problem]bool{}}
 	p.rollbacks, p.ordinals, p.patchGuards = holds, make(map[PartKey]int, len(exposures)), map[string]bool{}
 	p.plan.Parts, p.plan.faults = slices.Grow(p.plan.Parts, len(exposures)), map[routeKey]string{}
 	p.bindings = countBindings(f.Hosts)
-	p.holdSettings()
+	p.rollBackSettings()
 	p.patches = patchesByTarget(p.fleet.Patches)
 	exposures = slices.DeleteFunc(slices.Clone(exposures), func(e *Exposure) bool { return !slices.Contains(f.Namespaces, e.Service.Namespace) })
 	p.collectDefinitions(exposures)
@@ -73,10 +73,10 @@ func PlanFleet(f *fleet.Fleet, exposures []*Exposure, services translate.Catalog
 	}
 	operators := &Exposure{Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace}, Source: "config", Routes: f.Routes, TCPRoutes: f.TCPRoutes}
 	exposures = slices.Concat([]*Exposure{operators}, p.ingress(), exposures)
-	p.strayGuards = p.findStrayGuards(exposures)
+	p.unmatchedGuards = p.findUnmatchedGuards(exposures)
 	p.place(exposures)
-	for _, s := range p.listeners {
-		p.addListener(s)
+	for _, l := range p.listeners {
+		p.addListener(l)
 	}
 	if collector := p.fleet.Tracing.Collector; collector.Port != 0 {
 		p.use(listeners.CollectorCluster(collector))
@@ -91,7 +91,7 @@ func PlanFleet(f *fleet.Fleet, exposures []*Exposure, services translate.Catalog
 	p.reportUnusedPatches()
 	p.dropUnusedPatches()
 	p.plan.markDryRun()
-	trials.end(&p.plan)
+	cache.end(&p.plan)
 	return p.plan, p.problems
 }
 
@@ -101,19 +101,19 @@ func (p *planner) use(clusters ...translate.Cluster) {
 	}
 }
 
-func (p *planner) addListener(s *listenerPlan) {
-	s.HTTP = s.HTTP.With(p.authorities.HTTP)
-	listener := listeners.Spec{Listener: s.Listener, OpenedByTags: s.openedByTags, BindsOnce: s.bindsOnce, AccessLog: p.fleet.AccessLog, Tracing: p.fleet.Tracing}
+func (p *planner) addListener(l *listenerPlan) {
+	l.HTTP = l.HTTP.With(p.authorities.HTTP)
+	listener := listeners.Spec{Listener: l.Listener, OpenedByTags: l.openedByTags, BindsOnce: l.bindsOnce, AccessLog: p.fleet.AccessLog, Tracing: p.fleet.Tracing}
 	listener.KeepsSentFor = slices.Contains(p.fleet.Tags.Dialects, fleet.Fabio)
-	p.settleOwners(s)
-	tcp, http := p.ranked(s, true), p.ranked(s, false)
-	p.reportShadowed(s, tcp)
-	p.reportShadowed(s, http)
-	p.reportPassedThrough(s, tcp, http)
-	listener.TCPRoutes, listener.TLS = p.streams(tcp), p.ingressTLS(s.Address.Port())
-	if s.Protocol == fleet.HTTPS {
+	p.assignOwners(l)
+	tcp, http := p.ranked(l, true), p.ranked(l, false)
+	p.reportUnreachable(l, tcp)
+	p.reportUnreachable(l, http)
+	p.reportPassedThrough(l, tcp, http)
+	listener.TCPRoutes, listener.TLS = p.tcpRoutes(tcp), p.ingressTLS(l.Address.Port())
+	if l.Protocol == fleet.HTTPS {
 		if listener.Certificates = certificateUses(p.fleet.Certificates); len(listener.Certificates) == 0 && !p.fleet.Provisional {
-			p.fleetProblem("listener "+s.Name+" has no certificate", "add one under certificates; until then it does not speak HTTPS")
+			p.fleetProblem("listener "+l.Name+" has no certificate", "add one under certificates; until then it does not speak HTTPS")
 		}
 	}
 	if !listener.SpeaksHTTP() && len(listener.TCPRoutes) == 0 {
@@ -124,7 +124,7 @@ func (p *planner) addListener(s *listenerPlan) {
 		return
 	}
 	if listener.SpeaksHTTP() {
-		p.plan.Tables = append(p.plan.Tables, p.table(s, http, listener))
+		p.plan.Tables = append(p.plan.Tables, p.table(l, http, listener))
 	}
 	p.plan.Listeners = append(p.plan.Listeners, listener)
 }
@@ -132,8 +132,8 @@ func (p *planner) addListener(s *listenerPlan) {
 func (p *planner) addSecrets() {
 	for _, cluster := range p.plan.Clusters {
 		p.plan.InMesh = p.plan.InMesh || cluster.Mesh.Peers != ""
-		if holding, held := p.leaves[cluster.Mesh.Leaf]; held && !slices.Contains(p.plan.Leaves, holding) {
-			p.plan.Leaves = append(p.plan.Leaves, holding)
+		if ref, held := p.leaves[cluster.Mesh.Leaf]; held && !slices.Contains(p.plan.Leaves, ref) {
+			p.plan.Leaves = append(p.plan.Leaves, ref)
 		}
 	}
 	for _, certificate := range p.fleet.Certificates {
@@ -146,8 +146,8 @@ func (p *planner) addSecrets() {
 
 // routeKey names a route by whose it is, and by the tags that made it.
 type routeKey struct {
-	by   catalog.Subject
-	tags string
+	owner catalog.Subject
+	tags  string
 }
 
 // problem reports a problem with all the routes of a service.
@@ -165,28 +165,28 @@ func (p *planner) warn(e *Exposure, cause, fix string) {
 }
 
 // routeProblem reports a problem whose cause is a route's tags and a predicate, such as "is on no listener".
-func (p *planner) routeProblem(c *resolvedRoute, predicate, fix string) {
-	p.reportRoute(c, "it "+predicate, catalog.Problem{Cause: fmt.Sprintf("%q %s", c.Tags, predicate), Fix: fix})
+func (p *planner) routeProblem(r *resolvedRoute, predicate, fix string) {
+	p.reportRoute(r, "it "+predicate, catalog.Problem{Cause: fmt.Sprintf("%q %s", r.Tags, predicate), Fix: fix})
 }
 
 // routeError reports a problem whose cause is a route's tags and an error.
-func (p *planner) routeError(c *resolvedRoute, err error, fix string) {
-	found := catalog.Problem{Cause: fmt.Sprintf("%q: %v", c.Tags, err), Fix: fix}
+func (p *planner) routeError(r *resolvedRoute, err error, fix string) {
+	found := catalog.Problem{Cause: fmt.Sprintf("%q: %v", r.Tags, err), Fix: fix}
 	if errors.Is(err, routing.ErrUndefined) {
 		found.Kind = catalog.ProblemUndefinedName
 	}
-	p.reportRoute(c, err.Error(), found)
+	p.reportRoute(r, err.Error(), found)
 }
 
 // reportRoute reports a problem with one route. The fault says the same in an explanation of that route.
-func (p *planner) reportRoute(c *resolvedRoute, fault string, found catalog.Problem) {
-	if c.owner.departed {
+func (p *planner) reportRoute(r *resolvedRoute, fault string, found catalog.Problem) {
+	if r.owner.departed {
 		return
 	}
-	key := routeKey{c.owner.subject(p.fleet.Name), c.Tags}
+	key := routeKey{r.owner.subject(p.fleet.Name), r.Tags}
 	p.plan.faults[key] = cmp.Or(p.plan.faults[key], fault)
-	found.Source = c.owner.Source
-	p.report(problem.With(key.by, found))
+	found.Source = r.owner.Source
+	p.report(problem.With(key.owner, found))
 }
 
 func (p *planner) fleetProblem(cause, fix string) {
@@ -205,9 +205,9 @@ func (p *planner) compareAge(a, b *Exposure) int {
 	switch {
 	case a == b:
 		return 0
-	case a.isOperators():
+	case a.isFromConfig():
 		return -1
-	case b.isOperators():
+	case b.isFromConfig():
 		return 1
 	}
 	return p.Seniority(a.Service).Compare(p.Seniority(b.Service))

@@ -42,15 +42,15 @@ func planned(t *testing.T, wantProblem string, exposures ...*Exposure) routetabl
 	return plannedAfter(t, &Cache{}, wantProblem, exposures...).Tables[0]
 }
 
-func plannedAfter(t *testing.T, trials *Cache, wantProblem string, exposures ...*Exposure) Plan {
+func plannedAfter(t *testing.T, cache *Cache, wantProblem string, exposures ...*Exposure) Plan {
 	t.Helper()
 	f := &fleet.Fleet{Name: "edge", Default: true, Namespaces: []string{"default", "other"}, Ports: []fleet.PortRange{{First: 9000, Last: 9000}}, Listeners: []fleet.Listener{
 		{Name: "web", Address: netip.MustParseAddrPort("127.0.0.1:80"), Protocol: fleet.HTTP, Routes: fleet.AllRoutes},
 	}}
-	return plannedFor(t, f, trials, wantProblem, exposures...)
+	return plannedFor(t, f, cache, wantProblem, exposures...)
 }
 
-func plannedFor(t *testing.T, f *fleet.Fleet, trials *Cache, wantProblem string, exposures ...*Exposure) Plan {
+func plannedFor(t *testing.T, f *fleet.Fleet, cache *Cache, wantProblem string, exposures ...*Exposure) Plan {
 	t.Helper()
 	plan, problems := PlanFleet(f, exposures, translate.Catalog{
 		Traffic:     noTraffic,
@@ -60,7 +60,7 @@ func plannedFor(t *testing.T, f *fleet.Fleet, trials *Cache, wantProblem string,
 		Seniority: func(name catalog.ServiceName) merged.Seniority {
 			return merged.Seniority{SourceRank: slices.IndexFunc(exposures, func(e *Exposure) bool { return e.Service == name })}
 		},
-	}, nil, trials)
+	}, nil, cache)
 	if got := fmt.Sprint(problems); (wantProblem == "") != (len(problems) == 0) || !strings.Contains(got, wantProblem) {
 		t.Errorf("the problems are %s, want %q", got, wantProblem)
 	}
@@ -162,7 +162,7 @@ func TestWhatCannotBeHonouredIsRefusedInItsPlace(t *testing.T) {
 }
 
 func TestARouteThatCannotBeEncodedHarmsOnlyItself(t *testing.T) {
-	admin, trials := on(routing.PathUnder("/admin")), &Cache{}
+	admin, cache := on(routing.PathUnder("/admin")), &Cache{}
 	impatient := admin
 	impatient.To = []routing.Destination{{Upstream: routing.Upstream{ConnectTimeout: -1}}}
 	for name, c := range map[string]struct {
@@ -176,9 +176,9 @@ func TestARouteThatCannotBeEncodedHarmsOnlyItself(t *testing.T) {
 		"a fault in the match": {on(routing.HeaderIs("a\nb", "c")), "it is not served", 0},
 	} {
 		// Neither the route's earlier success nor its earlier failure changes the result.
-		plannedAfter(t, trials, "", exposing("bad", admin))
+		plannedAfter(t, cache, "", exposing("bad", admin))
 		for range 2 {
-			rules := plannedAfter(t, trials, c.problem, exposing("bad", c.route), exposing("good", on())).Tables[0].Rules
+			rules := plannedAfter(t, cache, c.problem, exposing("bad", c.route), exposing("good", on())).Tables[0].Rules
 			if rules[0].Outcomes[0].Answer.Status != c.status || rules[len(rules)-1].Name != "good" {
 				t.Errorf("%s: the rules are %+v", name, rules)
 			}
@@ -192,12 +192,12 @@ func TestATCPRouteThatCannotBeEncodedHarmsOnlyItself(t *testing.T) {
 	}
 	// This is valid by the model, but the server name is cut in the middle of a character.
 	overTLS := routing.Destination{Upstream: routing.Upstream{TLS: routing.UpstreamTLS{Enabled: true, SkipVerify: true}}}
-	streams := plannedAfter(t, &Cache{}, "does not give valid configuration",
+	tcpRoutes := plannedAfter(t, &Cache{}, "does not give valid configuration",
 		onPort(strings.Repeat("é", 128), routing.When(routing.HostIs("a.test")), overTLS),
 		onPort("unmatchable", routing.When(routing.ClientWithin())),
 		onPort("good", routing.Always())).Listeners[1].TCPRoutes
-	if len(streams) != 2 || len(streams[0].To) != 0 || len(streams[1].To) != 1 {
-		t.Errorf("the streams are %+v", streams)
+	if len(tcpRoutes) != 2 || len(tcpRoutes[0].To) != 0 || len(tcpRoutes[1].To) != 1 {
+		t.Errorf("the streams are %+v", tcpRoutes)
 	}
 }
 

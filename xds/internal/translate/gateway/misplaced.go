@@ -12,31 +12,31 @@ import (
 // A route that names only gateways or listeners which do not exist is served nowhere. If it has access
 // rules, the requests that they were for would fall through to the other routes of its service.
 
-// closeBypasses refuses those of a service's claims that may take the requests of such a route.
-func (p *planner) closeBypasses(e *Exposure, claims []*resolvedRoute) {
-	if len(claims) == 0 || e.isOperators() || p.fleet.Provisional {
+// refuseAroundMisplaced refuses those of a service's claims that may take the requests of such a route.
+func (p *planner) refuseAroundMisplaced(e *Exposure, routes []*resolvedRoute) {
+	if len(routes) == 0 || e.isFromConfig() || p.fleet.Provisional {
 		return
 	}
 	for _, route := range e.Routes {
 		if p.isMisplacedGuard(e, route.Placement, route.Steps) {
-			p.closeAround(&resolvedRoute{owner: e, Placement: route.Placement, rule: route.Rule, steps: route.Steps}, claims)
+			p.refuseAround(&resolvedRoute{owner: e, Placement: route.Placement, rule: route.Rule, steps: route.Steps}, routes)
 		}
 	}
 	for _, route := range e.TCPRoutes {
 		if p.isMisplacedGuard(e, route.Placement, route.Steps) {
-			p.closeAround(&resolvedRoute{owner: e, Placement: route.Placement, rule: route.Rule, steps: route.Steps, isTCP: true}, claims)
+			p.refuseAround(&resolvedRoute{owner: e, Placement: route.Placement, rule: route.Rule, steps: route.Steps, isTCP: true}, routes)
 		}
 	}
 }
 
-func (p *planner) closeAround(absent *resolvedRoute, claims []*resolvedRoute) {
+func (p *planner) refuseAround(absent *resolvedRoute, routes []*resolvedRoute) {
 	if flat, err := routing.Flatten(absent.steps, p.middlewaresOf(absent.owner)); err == nil {
 		absent.steps = flat
 	}
-	for _, c := range claims {
+	for _, r := range routes {
 		// Two routes with one rule are meant for two places, so neither stands in for the other.
-		if len(c.to) > 0 && c.Port == absent.Port && p.bypasses(c, absent) && !translate.DeepEqual(c.rule, absent.rule) {
-			p.refuse(c, fmt.Errorf("it may lead past the access rules of %.200q, which names no gateway or listener that exists", absent.Tags), "correct that name")
+		if len(r.to) > 0 && r.Port == absent.Port && p.bypasses(r, absent) && !translate.DeepEqual(r.rule, absent.rule) {
+			p.refuse(r, fmt.Errorf("it may lead past the access rules of %.200q, which names no gateway or listener that exists", absent.Tags), "correct that name")
 		}
 	}
 }

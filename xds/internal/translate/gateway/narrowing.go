@@ -14,12 +14,12 @@ import (
 // comes to admit less.
 type AccessRules struct {
 	// last keeps a route while it is gone or vacant, since it may come back with other rules.
-	last map[PartKey]*form
+	last map[PartKey]*content
 }
 
 // AccessRulesOf starts from the parts of a plan.
 func AccessRulesOf(parts []Part) *AccessRules {
-	a := &AccessRules{last: make(map[PartKey]*form, len(parts))}
+	a := &AccessRules{last: make(map[PartKey]*content, len(parts))}
 	a.record(parts)
 	return a
 }
@@ -68,15 +68,15 @@ func (a *AccessRules) absentFrom(parts []Part) map[string][]*resolvedRoute {
 }
 
 // place is equal for two routes that match the same traffic.
-func (c *resolvedRoute) place() string { return fmt.Sprint(c.isTCP, c.Port, c.rule) }
+func (r *resolvedRoute) place() string { return fmt.Sprint(r.isTCP, r.Port, r.rule) }
 
-func (c *resolvedRoute) limitsAccess() bool {
-	return !c.owner.departed && (guards(c.steps) || c.rule.ClientLimits() != nil)
+func (r *resolvedRoute) limitsAccess() bool {
+	return !r.owner.departed && (guards(r.steps) || r.rule.ClientLimits() != nil)
 }
 
-func (c *resolvedRoute) admitsLessThan(earlier *resolvedRoute) bool {
-	if translate.DeepEqual(c.steps, earlier.steps) && translate.DeepEqual(c.rule, earlier.rule) {
+func (r *resolvedRoute) admitsLessThan(earlier *resolvedRoute) bool {
+	if translate.DeepEqual(r.steps, earlier.steps) && translate.DeepEqual(r.rule, earlier.rule) {
 		return false
 	}
-	return routing.Narrows(slices.Concat(earlier.steps, earlier.rule.ClientLimits()), slices.Concat(c.steps, c.rule.ClientLimits()))
+	return routing.Narrows(slices.Concat(earlier.steps, earlier.rule.ClientLimits()), slices.Concat(r.steps, r.rule.ClientLimits()))
 }

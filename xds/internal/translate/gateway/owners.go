@@ -20,7 +20,7 @@ import (
 
 // namespace is empty for the operator's routes, which an ingress-gateway entry's count among.
 func (e *Exposure) namespace() string {
-	if e.isOperators() || e.isIngress {
+	if e.isFromConfig() || e.isIngress {
 		return ""
 	}
 	return e.Service.Namespace
@@ -31,48 +31,48 @@ func (p *planner) oldestFirst(a, b *resolvedRoute) int {
 	return cmp.Or(p.compareAge(a.owner, b.owner), merged.CompareNames(a.owner.Service, b.owner.Service))
 }
 
-// settleOwners finds whom a listener's hosts belong to, and takes off it the routes that would take what is another's.
-func (p *planner) settleOwners(s *listenerPlan) {
-	if s.Protocol == fleet.TCP || s.openedByTags {
-		p.keepPortForOldest(s)
+// assignOwners finds whom a listener's hosts belong to, and takes off it the routes that would take what is another's.
+func (p *planner) assignOwners(l *listenerPlan) {
+	if l.Protocol == fleet.TCP || l.openedByTags {
+		p.keepPortForOldest(l)
 	}
-	if s.owners = p.fleet.Hosts; len(p.fleet.Namespaces) == 1 && len(s.owners) == 0 {
+	if l.owners = p.fleet.Hosts; len(p.fleet.Namespaces) == 1 && len(l.owners) == 0 {
 		return
 	}
 	naming := map[string][]*resolvedRoute{}
-	for _, c := range s.routes {
-		for _, match := range c.rule {
+	for _, r := range l.routes {
+		for _, match := range r.rule {
 			if host := routetable.DomainOf(match); !routetable.IsWildcard(host) && !p.fleet.Hosts.Of(host).Exclusive {
-				naming[host] = append(naming[host], c)
+				naming[host] = append(naming[host], r)
 			}
 		}
 	}
-	s.owners = make(routing.HostOwners, len(naming)+len(p.fleet.Hosts))
-	maps.Copy(s.owners, p.fleet.Hosts)
-	for host, claims := range naming {
-		s.owners[host] = p.ownersAmong(claims)
+	l.owners = make(routing.HostOwners, len(naming)+len(p.fleet.Hosts))
+	maps.Copy(l.owners, p.fleet.Hosts)
+	for host, routes := range naming {
+		l.owners[host] = p.ownersAmong(routes)
 	}
-	p.leaveOut(s, func(c *resolvedRoute) error { return p.checkServerNames(s, c, naming) })
+	p.leaveOut(l, func(r *resolvedRoute) error { return p.checkServerNames(l, r, naming) })
 }
 
 // ownersAmong orders the namespaces that name a host by their oldest service. The operator's routes
 // name it for the namespaces that they lead to. It sorts the claims by age if there are several namespaces.
-func (p *planner) ownersAmong(claims []*resolvedRoute) (owners routing.Owners) {
-	if slices.ContainsFunc(claims, func(c *resolvedRoute) bool { return c.owner.namespace() != claims[0].owner.namespace() }) {
-		slices.SortStableFunc(claims, p.oldestFirst)
+func (p *planner) ownersAmong(routes []*resolvedRoute) (owners routing.Owners) {
+	if slices.ContainsFunc(routes, func(r *resolvedRoute) bool { return r.owner.namespace() != routes[0].owner.namespace() }) {
+		slices.SortStableFunc(routes, p.oldestFirst)
 	}
 	add := func(list *[]string, namespace string) {
 		if !slices.Contains(owners.First, namespace) && !slices.Contains(owners.Later, namespace) {
 			*list = append(*list, namespace)
 		}
 	}
-	for _, c := range claims {
-		switch namespace := c.owner.namespace(); {
-		case namespace == "" && len(c.to) == 0:
+	for _, r := range routes {
+		switch namespace := r.owner.namespace(); {
+		case namespace == "" && len(r.to) == 0:
 			add(&owners.First, catalog.DefaultNamespace)
 		case namespace == "":
-			for _, share := range c.to {
-				add(&owners.First, share.Cluster.Target.Service.Namespace)
+			for _, weighted := range r.to {
+				add(&owners.First, weighted.Cluster.Target.Service.Namespace)
 			}
 		case len(owners.First) == 0:
 			add(&owners.First, namespace)
@@ -85,53 +85,53 @@ func (p *planner) ownersAmong(claims []*resolvedRoute) (owners routing.Owners) {
 
 // leaveOut takes off a listener the routes that fail a check. With one that has access rules go the
 // other routes of its service, which would get its traffic.
-func (p *planner) leaveOut(s *listenerPlan, check func(*resolvedRoute) error) {
+func (p *planner) leaveOut(l *listenerPlan, check func(*resolvedRoute) error) {
 	lostGuards := map[*Exposure]error{}
-	drop := func(c *resolvedRoute, err error) bool {
+	drop := func(r *resolvedRoute, err error) bool {
 		if err != nil {
-			p.routeProblem(c, fmt.Sprintf("is not served on listener %s of gateway %s: %v", s.Name, p.fleet.Name, err), "choose a port or a server name of its own")
-			if p.isGuarded(c) && lostGuards[c.owner] == nil {
-				lostGuards[c.owner] = fmt.Errorf("it may lead past the access rules of %.200q, which is left out", c.Tags)
+			p.routeProblem(r, fmt.Sprintf("is not served on listener %s of gateway %s: %v", l.Name, p.fleet.Name, err), "choose a port or a server name of its own")
+			if p.isGuarded(r) && lostGuards[r.owner] == nil {
+				lostGuards[r.owner] = fmt.Errorf("it may lead past the access rules of %.200q, which is left out", r.Tags)
 			}
 		}
 		return err != nil
 	}
-	s.routes = slices.DeleteFunc(s.routes, func(c *resolvedRoute) bool { return drop(c, check(c)) })
-	s.routes = slices.DeleteFunc(s.routes, func(c *resolvedRoute) bool { return (c.isTCP || s.openedByTags) && drop(c, lostGuards[c.owner]) })
+	l.routes = slices.DeleteFunc(l.routes, func(r *resolvedRoute) bool { return drop(r, check(r)) })
+	l.routes = slices.DeleteFunc(l.routes, func(r *resolvedRoute) bool { return (r.isTCP || l.openedByTags) && drop(r, lostGuards[r.owner]) })
 }
 
-func (c *resolvedRoute) needsClientHello() bool {
-	return c.isTCP && slices.ContainsFunc(c.rule, func(match routing.Match) bool { return listeners.TCPRoute{Match: match, TLS: c.tls}.NeedsClientHello() })
+func (r *resolvedRoute) needsClientHello() bool {
+	return r.isTCP && slices.ContainsFunc(r.rule, func(match routing.Match) bool { return listeners.TCPRoute{Match: match, TLS: r.tls}.NeedsClientHello() })
 }
 
 // takesWholePort reports whether a route asks for all that comes to its listener.
-func (c *resolvedRoute) takesWholePort() bool {
-	return c.tls == routing.IgnoreTLS && slices.ContainsFunc(c.rule, func(match routing.Match) bool {
+func (r *resolvedRoute) takesWholePort() bool {
+	return r.tls == routing.IgnoreTLS && slices.ContainsFunc(r.rule, func(match routing.Match) bool {
 		return !slices.ContainsFunc(match, func(condition routing.Condition) bool { return !holdsForAll(condition) })
 	})
 }
 
 // keepPortForOldest leaves a port as its oldest service has it. Envoy waits for every client of a
 // listener to speak as soon as one route is about TLS, which stalls a service that speaks first.
-func (p *planner) keepPortForOldest(s *listenerPlan) {
-	if !slices.ContainsFunc(s.routes, func(c *resolvedRoute) bool { return c.owner != s.routes[0].owner }) {
+func (p *planner) keepPortForOldest(l *listenerPlan) {
+	if !slices.ContainsFunc(l.routes, func(r *resolvedRoute) bool { return r.owner != l.routes[0].owner }) {
 		return
 	}
-	oldest := slices.MinFunc(s.routes, p.oldestFirst)
-	own := slices.DeleteFunc(slices.Clone(s.routes), func(c *resolvedRoute) bool { return c.owner != oldest.owner })
+	oldest := slices.MinFunc(l.routes, p.oldestFirst)
+	own := slices.DeleteFunc(slices.Clone(l.routes), func(r *resolvedRoute) bool { return r.owner != oldest.owner })
 	mayBeSilent := !slices.ContainsFunc(own, (*resolvedRoute).needsClientHello)
 	whole := translate.Find(own, (*resolvedRoute).takesWholePort)
-	p.leaveOut(s, func(c *resolvedRoute) error {
+	p.leaveOut(l, func(r *resolvedRoute) error {
 		switch {
-		case c.owner == oldest.owner || oldest.owner.departed:
-		case mayBeSilent && c.needsClientHello():
-			return fmt.Errorf("it would make every client of port %d speak first, and %q of %s, which is older, does not ask for TLS", s.Address.Port(), oldest.Tags, oldest.owner)
-		case whole == nil || len(c.to) > 0 && slices.Equal(c.to, whole.to):
-		case whole.Priority < 0 && (whole.owner.namespace() == "" || whole.owner.namespace() == c.owner.namespace()):
+		case r.owner == oldest.owner || oldest.owner.departed:
+		case mayBeSilent && r.needsClientHello():
+			return fmt.Errorf("it would make every client of port %d speak first, and %q of %s, which is older, does not ask for TLS", l.Address.Port(), oldest.Tags, oldest.owner)
+		case whole == nil || len(r.to) > 0 && slices.Equal(r.to, whole.to):
+		case whole.Priority < 0 && (whole.owner.namespace() == "" || whole.owner.namespace() == r.owner.namespace()):
 			// It has asked to come last.
-		case c.takesWholePort() && c.Priority > whole.Priority,
-			!c.takesWholePort() && whole.owner.namespace() != "" && c.owner.namespace() != whole.owner.namespace():
-			return fmt.Errorf("%q of %s, which is older, has all of port %d", whole.Tags, whole.owner, s.Address.Port())
+		case r.takesWholePort() && r.Priority > whole.Priority,
+			!r.takesWholePort() && whole.owner.namespace() != "" && r.owner.namespace() != whole.owner.namespace():
+			return fmt.Errorf("%q of %s, which is older, has all of port %d", whole.Tags, whole.owner, l.Address.Port())
 		}
 		return nil
 	})
@@ -139,47 +139,47 @@ func (p *planner) keepPortForOldest(s *listenerPlan) {
 
 // checkServerNames finds a host of another namespace that a TCP route would take. A connection
 // cannot fall through as a request does, so such a route is not served at all.
-func (p *planner) checkServerNames(s *listenerPlan, c *resolvedRoute, naming map[string][]*resolvedRoute) error {
-	namespace := c.owner.namespace()
-	if !c.isTCP || namespace == "" {
+func (p *planner) checkServerNames(l *listenerPlan, r *resolvedRoute, naming map[string][]*resolvedRoute) error {
+	namespace := r.owner.namespace()
+	if !r.isTCP || namespace == "" {
 		return nil
 	}
 	isForeign := func(host string) bool {
-		turn, _ := s.owners.Of(host).Turn(namespace)
+		turn, _ := l.owners.Of(host).Turn(namespace)
 		return turn > 0
 	}
 	regexes := routetable.HostRegexes{}
-	for _, match := range c.rule {
+	for _, match := range r.rule {
 		domain, namesHosts := routetable.DomainOf(match), slices.ContainsFunc(match, routetable.IsOnHost)
 		if namesHosts && isForeign(domain) {
-			return errOwned(domain, s.owners.Of(domain), naming[domain])
+			return errOwned(domain, l.owners.Of(domain), naming[domain])
 		}
 		if !routetable.IsWildcard(domain) {
 			continue
 		}
-		taken, rank := "", rankOf(c, match)
-		for host, owners := range s.owners {
+		taken, rank := "", rankOf(r, match)
+		for host, owners := range l.owners {
 			if !strings.HasSuffix(host, domain[1:]) || !isForeign(host) || taken != "" && taken < host {
 				continue
 			}
-			if _, possible := regexes.Judge(host, match); possible && (owners.Exclusive && namesHosts || p.displaces(c, rank, host, naming[host])) {
+			if _, possible := regexes.Decide(host, match); possible && (owners.Exclusive && namesHosts || p.displaces(r, rank, host, naming[host])) {
 				taken = host
 			}
 		}
 		if taken != "" {
-			return errOwned(taken, s.owners[taken], naming[taken])
+			return errOwned(taken, l.owners[taken], naming[taken])
 		}
 	}
 	return nil
 }
 
 // displaces reports whether a TCP route of some rank would be tried before the oldest route that names a host, and is the younger.
-func (p *planner) displaces(c *resolvedRoute, rank rank, host string, naming []*resolvedRoute) bool {
+func (p *planner) displaces(r *resolvedRoute, rank rank, host string, naming []*resolvedRoute) bool {
 	if len(naming) == 0 {
-		return c.Priority > 0
+		return r.Priority > 0
 	}
 	owner := slices.MinFunc(naming, p.oldestFirst)
-	return p.oldestFirst(owner, c) < 0 && (!owner.isTCP || !slices.ContainsFunc(owner.rule, func(match routing.Match) bool {
+	return p.oldestFirst(owner, r) < 0 && (!owner.isTCP || !slices.ContainsFunc(owner.rule, func(match routing.Match) bool {
 		return routetable.DomainOf(match) == host && rankOf(owner, match).compare(rank) < 0
 	}))
 }
@@ -193,16 +193,16 @@ func errOwned(host string, owners routing.Owners, naming []*resolvedRoute) error
 
 // dropBoundHosts reports the HTTP entries for hosts that the operator has bound to other namespaces.
 // One with a wildcard stays, since a narrower name may be bound to its own.
-func (p *planner) dropBoundHosts(entries []rankedMatch) []rankedMatch {
+func (p *planner) dropBoundHosts(matches []rankedMatch) []rankedMatch {
 	if len(p.fleet.Hosts) == 0 {
-		return entries
+		return matches
 	}
-	return slices.DeleteFunc(entries, func(e rankedMatch) bool {
-		domain := routetable.DomainOf(e.match)
+	return slices.DeleteFunc(matches, func(m rankedMatch) bool {
+		domain := routetable.DomainOf(m.match)
 		owners := p.fleet.Hosts.Of(domain)
-		_, tried := owners.Turn(e.owner.namespace())
+		_, tried := owners.Turn(m.owner.namespace())
 		if !tried && domain != routetable.AnyHost {
-			p.routeProblem(e.resolvedRoute, fmt.Sprintf("asks for %s, but gateway %s binds that to %s", domain, p.fleet.Name, owners),
+			p.routeProblem(m.resolvedRoute, fmt.Sprintf("asks for %s, but gateway %s binds that to %s", domain, p.fleet.Name, owners),
 				"choose another host, or have the operator add its namespace under the gateway's hosts; until then it gets none of those requests")
 		}
 		return !tried && !routetable.IsWildcard(domain)

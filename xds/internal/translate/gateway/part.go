@@ -20,7 +20,7 @@ type Part struct {
 	// Rollback is how far it is held back, if at all.
 	Rollback Rollback
 	// served is nil for a part that is left out.
-	wanted, served *form
+	wanted, served *content
 }
 
 // PartKey stays the same when its part changes.
@@ -45,8 +45,8 @@ const (
 	tracingPart
 )
 
-// form is the content of a part. The part's kind says which field is set.
-type form struct {
+// content is the content of a part. The part's kind says which field is set.
+type content struct {
 	route     *resolvedRoute
 	patch     fleet.Patch
 	accessLog fleet.AccessLog
@@ -54,7 +54,7 @@ type form struct {
 }
 
 // same disregards what else a route's service registers, and the line that a patch is on.
-func (f *form) same(other *form) bool {
+func (f *content) same(other *content) bool {
 	if f == nil || other == nil || f == other {
 		return f == other
 	}
@@ -73,7 +73,7 @@ func (p Part) Same(other Part) bool { return p.Key == other.Key && p.served.same
 // Suspects lists the parts that may be why proxies, which accepted some earlier parts, now reject
 // resources of a type in the given words. The likeliest come first.
 func (p Plan) Suspects(kind resource.Type, words string, accepted []Part) (suspects []Part) {
-	before := make(map[PartKey]*form, len(accepted))
+	before := make(map[PartKey]*content, len(accepted))
 	for _, part := range accepted {
 		before[part.Key] = part.served
 	}
@@ -144,20 +144,20 @@ func quotes(words, text string) bool {
 	return false
 }
 
-func (c *resolvedRoute) tests(such func(routing.Condition) bool) bool {
-	return slices.ContainsFunc(c.rule, func(match routing.Match) bool { return slices.ContainsFunc(match, such) })
+func (r *resolvedRoute) tests(such func(routing.Condition) bool) bool {
+	return slices.ContainsFunc(r.rule, func(match routing.Match) bool { return slices.ContainsFunc(match, such) })
 }
 
 // clusters lists all that a route leads to or asks.
-func (c *resolvedRoute) clusters() (clusters []translate.Cluster) {
-	shares := c.to
-	for _, next := range c.chainRoutes {
-		shares = slices.Concat(shares, next.to)
+func (r *resolvedRoute) clusters() (clusters []translate.Cluster) {
+	split := r.to
+	for _, next := range r.chainRoutes {
+		split = slices.Concat(split, next.to)
 	}
-	for _, share := range shares {
-		clusters = append(clusters, share.Cluster.WithUpgrades()...)
+	for _, weighted := range split {
+		clusters = append(clusters, weighted.Cluster.WithUpgrades()...)
 	}
-	for _, call := range c.calls {
+	for _, call := range r.calls {
 		clusters = append(clusters, call.Cluster)
 	}
 	return clusters
@@ -178,19 +178,19 @@ func (p Part) Problem(fleetName, words string) catalog.Problem {
 		what, about, found.Source = fmt.Sprintf("the route %q", route.Tags), route.owner.subject(fleetName), route.owner.Source
 	}
 	verdict := "is quarantined"
-	if p.Rollback.level == notHeld {
+	if p.Rollback.level == notRolledBack {
 		verdict = "cannot be backed out"
 	}
-	found.Cause = fmt.Sprintf("%s %s, as the proxies of gateway %s reject it: %s", what, verdict, fleetName, translate.Cite(words))
+	found.Cause = fmt.Sprintf("%s %s, as the proxies of gateway %s reject it: %s", what, verdict, fleetName, translate.QuoteNACK(words))
 	found.Fix = "correct it; until then " + p.consequence()
 	return problem.With(about, found)
 }
 
 func (p Part) consequence() string {
 	switch {
-	case p.Rollback.level == notHeld:
+	case p.Rollback.level == notRolledBack:
 		return "proxies keep what they had and new ones go without, since it may be an access rule"
-	case p.Rollback.level == fenced && p.wanted.route != nil:
+	case p.Rollback.level == removed && p.wanted.route != nil:
 		return "it is left out, and the routes that could lead around its access rules refuse all traffic"
 	case p.served == nil && p.Key.patches == fleet.RoutePatch && mayRestrict(p.wanted.patch):
 		return "the route refuses all traffic, since the patch may be an access rule"

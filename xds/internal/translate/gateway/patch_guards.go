@@ -25,8 +25,8 @@ func CheckPatchTarget(f *fleet.Fleet, patch fleet.Patch) error {
 	return nil
 }
 
-// findStrayGuards lists the route patches that may be access rules, and name no HTTP route of the fleet.
-func (p *planner) findStrayGuards(exposures []*Exposure) (stray []fleet.Patch) {
+// findUnmatchedGuards lists the route patches that may be access rules, and name no HTTP route of the fleet.
+func (p *planner) findUnmatchedGuards(exposures []*Exposure) (stray []fleet.Patch) {
 	for _, patch := range p.fleet.Patches {
 		if patch.Kind == fleet.RoutePatch && mayRestrict(patch) {
 			stray = append(stray, patch)
@@ -34,7 +34,7 @@ func (p *planner) findStrayGuards(exposures []*Exposure) (stray []fleet.Patch) {
 	}
 	for _, e := range exposures {
 		for i := 0; i < len(e.Routes) && len(stray) > 0; i++ {
-			if route := &e.Routes[i]; e.isOperators() || asksFor(p.fleet, route.Placement) {
+			if route := &e.Routes[i]; e.isFromConfig() || asksFor(p.fleet, route.Placement) {
 				stray = slices.DeleteFunc(stray, func(patch fleet.Patch) bool { return patch.Name == e.routeName(route.Name) })
 			}
 		}
@@ -43,16 +43,16 @@ func (p *planner) findStrayGuards(exposures []*Exposure) (stray []fleet.Patch) {
 }
 
 // checkGuardPatches fails for a route that would be served without a patch that may be meant to guard it.
-func (p *planner) checkGuardPatches(c *resolvedRoute) error {
-	for _, patch := range p.strayGuards {
-		if p.mayBeMeantFor(c, patch.Name) {
+func (p *planner) checkGuardPatches(r *resolvedRoute) error {
+	for _, patch := range p.unmatchedGuards {
+		if p.mayBeMeantFor(r, patch.Name) {
 			return fmt.Errorf("%s: the patch of route %s names no route, and may be an access rule of this one", patch.Origin, patch.Name)
 		}
 	}
 	if len(p.patches) == 0 {
 		return nil
 	}
-	for _, cluster := range c.clusters() {
+	for _, cluster := range r.clusters() {
 		if !slices.ContainsFunc(p.patches[patchTarget{fleet.ClusterPatch, patchName(cluster)}], mayRestrict) {
 			continue
 		}
@@ -65,11 +65,11 @@ func (p *planner) checkGuardPatches(c *resolvedRoute) error {
 
 // mayBeMeantFor reports whether a name that no route has resembles that of the operator's route, or is
 // of the same service as the route. The service may have renamed or dropped the route that had it.
-func (p *planner) mayBeMeantFor(c *resolvedRoute, name string) bool {
-	if c.owner.isOperators() {
-		return suggest.Closest(name, []string{c.Name}) != ""
+func (p *planner) mayBeMeantFor(r *resolvedRoute, name string) bool {
+	if r.owner.isFromConfig() {
+		return suggest.Closest(name, []string{r.Name}) != ""
 	}
-	service := c.owner.Service.String()
+	service := r.owner.Service.String()
 	// Where a namespace has the service's name, this is NAMESPACE/SERVICE.
 	return name == service || strings.HasPrefix(name, service+"/") && !slices.Contains(p.fleet.Namespaces, service)
 }

@@ -42,8 +42,8 @@ const (
 	exactRank   = 1 << 21
 )
 
-func rankOf(c *resolvedRoute, match routing.Match) rank {
-	r := rank{priority: c.Priority, text: strconv.Itoa(int(c.tls)) + " " + match.String()}
+func rankOf(route *resolvedRoute, match routing.Match) rank {
+	r := rank{priority: route.Priority, text: strconv.Itoa(int(route.tls)) + " " + match.String()}
 	for _, condition := range match {
 		switch {
 		case condition.HoldsAlways():
@@ -57,13 +57,13 @@ func rankOf(c *resolvedRoute, match routing.Match) rank {
 			r.path = max(r.path, literalRank(condition))
 		}
 	}
-	if c.tls != routing.IgnoreTLS {
+	if route.tls != routing.IgnoreTLS {
 		r.conditions++
 	}
 	switch {
-	case c.byPriorityAlone:
+	case route.byPriorityAlone:
 		r.band = byPriorityAlone
-	case c.Priority > 0 || c.Priority == 0 && r.host > 0:
+	case route.Priority > 0 || route.Priority == 0 && r.host > 0:
 		r.band = forSomeHost
 	}
 	return r
@@ -107,44 +107,44 @@ func (r rank) merits() []explain.Merit {
 }
 
 // ranked returns a listener's TCP or HTTP entries in the order in which they are tried.
-func (p *planner) ranked(s *listenerPlan, tcp bool) (winners []rankedMatch) {
-	all := make([]rankedMatch, 0, len(s.routes))
-	for _, c := range s.routes {
-		for _, match := range c.rule {
-			if c.isTCP == tcp {
-				all = append(all, rankedMatch{c, match, rankOf(c, match)})
+func (p *planner) ranked(l *listenerPlan, tcp bool) (winners []rankedMatch) {
+	all := make([]rankedMatch, 0, len(l.routes))
+	for _, r := range l.routes {
+		for _, match := range r.rule {
+			if r.isTCP == tcp {
+				all = append(all, rankedMatch{r, match, rankOf(r, match)})
 			}
 		}
 	}
 	slices.SortStableFunc(all, func(a, b rankedMatch) int { return a.rank.compare(b.rank) })
-	all = p.keepShields(p.dropBoundHosts(all))
+	all = p.dropDeparted(p.dropBoundHosts(all))
 	for winners = make([]rankedMatch, 0, len(all)); len(all) > 0; {
 		end := 1
 		for end < len(all) && all[end].rank == all[0].rank {
 			end++
 		}
-		winners, all = p.appendWinners(winners, s, all[:end]), all[end:]
+		winners, all = p.appendWinners(winners, l, all[:end]), all[end:]
 	}
 	return winners
 }
 
 // appendWinners settles entries of equal rank. HTTP keeps one for each namespace, oldest first:
 // a host's requests try those of its owner first, and must meet their access rules.
-func (p *planner) appendWinners(winners []rankedMatch, s *listenerPlan, rivals []rankedMatch) []rankedMatch {
-	if len(rivals) == 1 || rivals[0].isTCP || slices.ContainsFunc(rivals, func(e rankedMatch) bool { return e.owner.namespace() == "" }) {
-		return append(winners, p.settle(s, rivals))
+func (p *planner) appendWinners(winners []rankedMatch, l *listenerPlan, rivals []rankedMatch) []rankedMatch {
+	if len(rivals) == 1 || rivals[0].isTCP || slices.ContainsFunc(rivals, func(m rankedMatch) bool { return m.owner.namespace() == "" }) {
+		return append(winners, p.pickWinner(l, rivals))
 	}
 	first := len(winners)
-	for _, ofNamespace := range translate.GroupBy(rivals, func(e rankedMatch) string { return e.owner.namespace() }) {
-		winners = append(winners, p.settle(s, ofNamespace))
+	for _, ofNamespace := range translate.GroupBy(rivals, func(m rankedMatch) string { return m.owner.namespace() }) {
+		winners = append(winners, p.pickWinner(l, ofNamespace))
 	}
 	slices.SortStableFunc(winners[first:], func(a, b rankedMatch) int { return p.compareAge(a.owner, b.owner) })
 	return winners
 }
 
-// settle gives a place to the oldest of its claims, so that a newcomer cannot take a route away.
+// pickWinner gives a place to the oldest of its claims, so that a newcomer cannot take a route away.
 // Only among routes to the same instances does one with access rules come first.
-func (p *planner) settle(s *listenerPlan, rivals []rankedMatch) rankedMatch {
+func (p *planner) pickWinner(l *listenerPlan, rivals []rankedMatch) rankedMatch {
 	if len(rivals) == 1 {
 		return rivals[0]
 	}
@@ -163,7 +163,7 @@ func (p *planner) settle(s *listenerPlan, rivals []rankedMatch) rankedMatch {
 		}
 		place := explain.Veiled(winner.match).String()
 		if winner.isTCP && len(winner.match) == 0 {
-			place = fmt.Sprint("TCP port ", s.Address.Port())
+			place = fmt.Sprint("TCP port ", l.Address.Port())
 		}
 		p.routeProblem(loser.resolvedRoute,
 			fmt.Sprintf("conflicts with %q of %s: both mean %s on gateway %s", winner.Tags, winner.owner, place, p.fleet.Name),

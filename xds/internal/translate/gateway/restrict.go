@@ -14,8 +14,8 @@ import (
 
 // This file says what counts as an access rule, which no rejection may back out.
 
-// mayGoBack reports whether an earlier form of a route keeps to all that the wanted one restricts.
-func (p *planner) mayGoBack(earlier, wanted *resolvedRoute) bool {
+// mayRevert reports whether an earlier form of a route keeps to all that the wanted one restricts.
+func (p *planner) mayRevert(earlier, wanted *resolvedRoute) bool {
 	samePlace := slices.Equal(earlier.Listeners, wanted.Listeners) && earlier.Port == wanted.Port && earlier.Bind == wanted.Bind &&
 		earlier.transport == wanted.transport && earlier.tls == wanted.tls
 	if !samePlace || slices.ContainsFunc(earlier.clusters(), func(c translate.Cluster) bool { return !p.mayStillDial(c, earlier, wanted) }) {
@@ -40,39 +40,39 @@ func (p *planner) mayStillDial(cluster translate.Cluster, earlier, wanted *resol
 		return false
 	}
 	shape := p.Shape(service)
-	return cluster.Target.Mesh == shape.Meshed && (cluster.Mesh == translate.MutualTLS{} || cluster.Mesh == p.enterMesh(shape.Identities))
+	return cluster.Target.Mesh == shape.Meshed && (cluster.Mesh == translate.MutualTLS{} || cluster.Mesh == p.mutualTLS(shape.Identities))
 }
 
 func samePool(a, b translate.Cluster) bool {
 	return a.Target.Service == b.Target.Service && a.Target.Backend == b.Target.Backend
 }
 
-func (p *planner) isGuarded(c *resolvedRoute) bool {
-	_, byPatch := p.patchGuards[c.owner.routeName(c.Name)]
-	return byPatch || len(restrictions(c)) > 0
+func (p *planner) isGuarded(r *resolvedRoute) bool {
+	_, byPatch := p.patchGuards[r.owner.routeName(r.Name)]
+	return byPatch || len(restrictions(r)) > 0
 }
 
-func restrictions(c *resolvedRoute) []routing.Step {
-	return slices.DeleteFunc(slices.Clone(c.steps), func(step routing.Step) bool {
+func restrictions(r *resolvedRoute) []routing.Step {
+	return slices.DeleteFunc(slices.Clone(r.steps), func(step routing.Step) bool {
 		_, redirectsToTLS := step.(routing.RedirectScheme)
 		return !redirectsToTLS && routing.KindOf(step).Role != routing.Guard
 	})
 }
 
 // bypasses reports whether a route could lead around the access rules of one that is left out.
-func (p *planner) bypasses(c, absent *resolvedRoute) bool {
+func (p *planner) bypasses(r, absent *resolvedRoute) bool {
 	// A refused route no longer says where it leads.
-	samePlace := c.owner == absent.owner
+	samePlace := r.owner == absent.owner
 	if len(absent.to) > 0 {
-		samePlace = slices.ContainsFunc(c.clusters(), func(cluster translate.Cluster) bool {
-			return slices.ContainsFunc(absent.to, func(share translate.WeightedCluster) bool { return samePool(cluster, share.Cluster) })
+		samePlace = slices.ContainsFunc(r.clusters(), func(cluster translate.Cluster) bool {
+			return slices.ContainsFunc(absent.to, func(weighted translate.WeightedCluster) bool { return samePool(cluster, weighted.Cluster) })
 		})
 	}
-	if !samePlace || c.isTCP != absent.isTCP || !shareHosts(c.rule, absent.rule) {
+	if !samePlace || r.isTCP != absent.isTCP || !shareHosts(r.rule, absent.rule) {
 		return false
 	}
 	_, byPatch := p.patchGuards[absent.owner.routeName(absent.Name)]
-	return byPatch || !translate.DeepEqual(restrictions(c), restrictions(absent))
+	return byPatch || !translate.DeepEqual(restrictions(r), restrictions(absent))
 }
 
 // shareHosts reports false only where it is sure.

@@ -17,7 +17,7 @@ type Rollbacks map[PartKey]Rollback
 type Rollback struct {
 	level level
 	// accepted is nil for a part that proxies have never accepted.
-	rejected, accepted *form
+	rejected, accepted *content
 	// dryRun says that the part is only suspected, and that traffic must not notice the hold.
 	dryRun bool
 }
@@ -26,39 +26,39 @@ type Rollback struct {
 type level uint8
 
 const (
-	notHeld level = iota
-	// backedOut serves the accepted form, if that admits no more than the wanted one. Else it is as closed.
-	backedOut
-	// closed makes a route with access rules refuse its traffic, and leaves any other part out.
-	closed
-	// fenced is for a route that is rejected even so, for its match. Its requests would fall through
+	notRolledBack level = iota
+	// reverted serves the accepted form, if that admits no more than the wanted one. Else it is as closed.
+	reverted
+	// refused makes a route with access rules refuse its traffic, and leaves any other part out.
+	refused
+	// removed is for a route that is rejected even so, for its match. Its requests would fall through
 	// to other routes, so those that lead to the same instances refuse theirs.
-	fenced
+	removed
 )
 
 // IsZero reports whether nothing is held.
-func (h Rollback) IsZero() bool { return h.level == notHeld }
+func (r Rollback) IsZero() bool { return r.level == notRolledBack }
 
 // InDryRun returns the hold as one that is only tried out, or as one that takes effect.
-func (h Rollback) InDryRun(dryRun bool) Rollback {
-	h.dryRun = dryRun
-	return h
+func (r Rollback) InDryRun(dryRun bool) Rollback {
+	r.dryRun = dryRun
+	return r
 }
 
-var errHeld = errors.New("proxies reject its access rules")
+var errRejected = errors.New("proxies reject its access rules")
 
 // CanRollBack reports whether a further hold could change what is served of a part. A patch of a
 // listener or a cluster has no closed form, so one that may be an access rule has to stay.
 func (p Part) CanRollBack() bool {
 	patch := p.wanted.patch
-	return p.Rollback.level < fenced && (p.Key.kind != patchPart || patch.Kind == fleet.RoutePatch || !mayRestrict(patch))
+	return p.Rollback.level < removed && (p.Key.kind != patchPart || patch.Kind == fleet.RoutePatch || !mayRestrict(patch))
 }
 
 // RollBack returns the next hold on one of the plan's parts, given those that proxies last accepted.
 func (p Plan) RollBack(part Part, accepted []Part) Rollback {
-	if hold := part.Rollback; !hold.IsZero() {
-		hold.level++
-		return hold
+	if rollback := part.Rollback; !rollback.IsZero() {
+		rollback.level++
+		return rollback
 	}
 	i := slices.IndexFunc(accepted, func(old Part) bool { return old.Key == part.Key })
 	if route := part.wanted.route; i < 0 && route != nil {
@@ -68,52 +68,52 @@ func (p Plan) RollBack(part Part, accepted []Part) Rollback {
 				!slices.ContainsFunc(p.Parts, func(now Part) bool { return now.Key == old.Key })
 		})
 	}
-	hold := Rollback{level: backedOut, rejected: part.wanted}
+	rollback := Rollback{level: reverted, rejected: part.wanted}
 	if i >= 0 {
-		hold.accepted = accepted[i].served
+		rollback.accepted = accepted[i].served
 	}
-	return hold
+	return rollback
 }
 
 // newPart gives a part its ordinal, and the hold that is on it.
-func (p *planner) newPart(key PartKey, wanted *form) Part {
+func (p *planner) newPart(key PartKey, wanted *content) Part {
 	ordinal := p.ordinals[key]
 	p.ordinals[key]++
 	key.ordinal = ordinal
 	part := Part{Key: key, wanted: wanted, served: wanted}
-	if hold := p.rollbacks[key]; wanted.same(hold.rejected) {
-		part.Rollback, part.served = hold, nil
+	if rollback := p.rollbacks[key]; wanted.same(rollback.rejected) {
+		part.Rollback, part.served = rollback, nil
 	}
 	return part
 }
 
 // earlier is the form that a part may go back to, if any.
-func (p Part) earlier() *form {
-	if p.Rollback.level != backedOut {
+func (p Part) earlier() *content {
+	if p.Rollback.level != reverted {
 		return nil
 	}
 	return p.Rollback.accepted
 }
 
-// holdSettings replaces the planner's fleet with one that has the served settings and patches.
-func (p *planner) holdSettings() {
+// rollBackSettings replaces the planner's fleet with one that has the served settings and patches.
+func (p *planner) rollBackSettings() {
 	wanted := p.fleet
 	p.fleet = new(*wanted)
-	setting := func(kind partKind, wanted form) form {
-		if wanted == (form{}) {
+	setting := func(kind partKind, wanted content) content {
+		if wanted == (content{}) {
 			return wanted
 		}
 		part := p.newPart(PartKey{kind: kind}, &wanted)
 		part.served = cmp.Or(part.served, part.earlier())
 		p.plan.Parts = append(p.plan.Parts, part)
-		return *cmp.Or(part.served, &form{})
+		return *cmp.Or(part.served, &content{})
 	}
-	p.fleet.AccessLog = setting(accessLogPart, form{accessLog: wanted.AccessLog}).accessLog
-	p.fleet.Tracing = setting(tracingPart, form{tracing: wanted.Tracing}).tracing
+	p.fleet.AccessLog = setting(accessLogPart, content{accessLog: wanted.AccessLog}).accessLog
+	p.fleet.Tracing = setting(tracingPart, content{tracing: wanted.Tracing}).tracing
 
 	p.fleet.Patches = nil
 	for _, patch := range wanted.Patches {
-		part := p.newPart(PartKey{kind: patchPart, patches: patch.Kind, name: patch.Name}, &form{patch: patch})
+		part := p.newPart(PartKey{kind: patchPart, patches: patch.Kind, name: patch.Name}, &content{patch: patch})
 		if earlier := part.earlier(); earlier != nil && sameRestrictions(earlier.patch, patch) {
 			part.served = earlier
 		}
@@ -134,57 +134,57 @@ func (p *planner) dropUnusedPatches() {
 	})
 }
 
-// servedClaims returns the claims of exposures as the holds leave them.
-func (p *planner) servedClaims(exposures []*Exposure) (served []*resolvedRoute) {
+// servedRoutes returns the claims of exposures as the holds leave them.
+func (p *planner) servedRoutes(exposures []*Exposure) (served []*resolvedRoute) {
 	var fences []*resolvedRoute
 	for _, e := range exposures {
-		for _, c := range p.claimsOf(e) {
-			key := PartKey{kind: httpRoutePart, owner: e.Service, ingress: e.isIngress, name: c.Name}
-			if c.isTCP {
+		for _, r := range p.routesOf(e) {
+			key := PartKey{kind: httpRoutePart, owner: e.Service, ingress: e.isIngress, name: r.Name}
+			if r.isTCP {
 				key.kind = tcpRoutePart
 			}
-			part := p.newPart(key, &form{route: c})
+			part := p.newPart(key, &content{route: r})
 			if !part.Rollback.IsZero() {
-				part.served = p.heldRoute(part)
+				part.served = p.rolledBackRoute(part)
 			}
 			if p.plan.Parts = append(p.plan.Parts, part); part.served != nil {
 				served = append(served, part.served.route)
 				continue
 			}
-			if p.isGuarded(c) {
-				fences = append(fences, c)
+			if p.isGuarded(r) {
+				fences = append(fences, r)
 			}
-			if part.Rollback.dryRun && c.Port != 0 {
-				served = append(served, c.portOnly())
+			if part.Rollback.dryRun && r.Port != 0 {
+				served = append(served, r.portOnly())
 			}
 		}
 	}
-	for i, c := range served {
-		lacksPatch := len(p.rollbacks) > 0 && !c.isTCP && p.patchGuards[c.owner.routeName(c.Name)]
-		if lacksPatch || slices.ContainsFunc(fences, func(absent *resolvedRoute) bool { return p.bypasses(c, absent) }) {
-			served[i] = c.refusing()
+	for i, r := range served {
+		lacksPatch := len(p.rollbacks) > 0 && !r.isTCP && p.patchGuards[r.owner.routeName(r.Name)]
+		if lacksPatch || slices.ContainsFunc(fences, func(absent *resolvedRoute) bool { return p.bypasses(r, absent) }) {
+			served[i] = r.refusing()
 		} else {
-			served[i] = p.closeAroundOverBudget(c)
+			served[i] = p.refuseAroundOverBudget(r)
 		}
 	}
 	return served
 }
 
-func (p *planner) heldRoute(part Part) *form {
+func (p *planner) rolledBackRoute(part Part) *content {
 	wanted := part.wanted.route
-	if earlier := part.earlier(); earlier != nil && p.mayGoBack(earlier.route, wanted) {
+	if earlier := part.earlier(); earlier != nil && p.mayRevert(earlier.route, wanted) {
 		route := *earlier.route
 		route.owner, route.Name = wanted.owner, wanted.Name
-		return &form{route: &route}
+		return &content{route: &route}
 	}
-	if part.Rollback.level <= closed && p.isGuarded(wanted) {
-		return &form{route: wanted.refusing()}
+	if part.Rollback.level <= refused && p.isGuarded(wanted) {
+		return &content{route: wanted.refusing()}
 	}
 	return nil
 }
 
-func (c *resolvedRoute) refusing() *resolvedRoute {
-	refusing := *c
-	refusing.refuse(errHeld)
+func (r *resolvedRoute) refusing() *resolvedRoute {
+	refusing := *r
+	refusing.refuse(errRejected)
 	return &refusing
 }

@@ -13,41 +13,41 @@ import (
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
-// lane is one match of a route, traced from the plan back to the claim that asked for it.
-type lane struct {
+// trace is one match of a route, traced from the plan back to the claim that asked for it.
+type trace struct {
 	fleet *PlannedFleet
 	// listener is nil for a route that is on none.
 	listener *listeners.Spec
 	*resolvedRoute
 	match routing.Match
 	// A lane that is served has a stream, or else rules. Those are several where a chain divides it.
-	stream *listeners.TCPRoute
-	rules  []*routetable.Rule
+	tcp   *listeners.TCPRoute
+	rules []*routetable.Rule
 	// reason says why it is not served, or forwards nothing.
 	reason string
 }
 
-func (l *lane) served() bool { return l.stream != nil || len(l.rules) > 0 }
+func (t *trace) served() bool { return t.tcp != nil || len(t.rules) > 0 }
 
-func (l *lane) shares() (shares []translate.WeightedCluster) {
-	if !l.served() {
-		return l.to
+func (t *trace) destinations() (split []translate.WeightedCluster) {
+	if !t.served() {
+		return t.to
 	}
-	if l.stream != nil {
-		return l.stream.To
+	if t.tcp != nil {
+		return t.tcp.To
 	}
-	for _, rule := range l.rules {
-		for _, share := range rule.To {
-			if !slices.Contains(shares, share) {
-				shares = append(shares, share)
+	for _, rule := range t.rules {
+		for _, weighted := range rule.To {
+			if !slices.Contains(split, weighted) {
+				split = append(split, weighted)
 			}
 		}
 	}
-	return shares
+	return split
 }
 
-// listenersOwn stand in for the claims of the rules that no route asked for.
-var listenersOwn = map[string]*resolvedRoute{
+// builtInRoutes stand in for the claims of the rules that no route asked for.
+var builtInRoutes = map[string]*resolvedRoute{
 	redirectRule:    {owner: &Exposure{Source: "config"}, Placement: routing.Placement{Name: redirectRule, Tags: "redirect_to_https"}},
 	misdirectedRule: {owner: &Exposure{Source: "config"}, Placement: routing.Placement{Name: misdirectedRule, Tags: "passthrough"}},
 }
@@ -58,93 +58,93 @@ func (f *PlannedFleet) table(listener string) routetable.Table {
 
 // Trace lists the routes that are served, by listener and in order, and then the rest.
 func (f *PlannedFleet) Trace() (traced []TracedRoute) {
-	var lanes []*lane
+	var traces []*trace
 	byName := map[string][]*resolvedRoute{}
 	for _, part := range f.Plan.Parts {
 		if part.served != nil && part.served.route != nil {
-			c := part.served.route
-			byName[c.owner.routeName(c.Name)] = append(byName[c.owner.routeName(c.Name)], c)
+			r := part.served.route
+			byName[r.owner.routeName(r.Name)] = append(byName[r.owner.routeName(r.Name)], r)
 		}
 	}
 	for i := range f.Plan.Listeners {
-		lanes = append(lanes, f.servedLanes(&f.Plan.Listeners[i], byName)...)
+		traces = append(traces, f.servedTraces(&f.Plan.Listeners[i], byName)...)
 	}
-	lanes = append(lanes, f.unservedLanes(lanes)...)
-	for _, l := range lanes {
-		if l.served() && len(l.shares()) == 0 {
-			l.reason = l.refusal()
+	traces = append(traces, f.unservedTraces(traces)...)
+	for _, t := range traces {
+		if t.served() && len(t.destinations()) == 0 {
+			t.reason = t.refusal()
 		}
-		traced = append(traced, l.describe())
+		traced = append(traced, t.describe())
 	}
 	return traced
 }
 
-func (f *PlannedFleet) servedLanes(listener *listeners.Spec, byName map[string][]*resolvedRoute) (lanes []*lane) {
+func (f *PlannedFleet) servedTraces(listener *listeners.Spec, byName map[string][]*resolvedRoute) (traces []*trace) {
 	for i := range listener.TCPRoutes {
-		stream := &listener.TCPRoutes[i]
-		name := strings.TrimPrefix(stream.Name, "tcp:")
+		tcp := &listener.TCPRoutes[i]
+		name := strings.TrimPrefix(tcp.Name, "tcp:")
 		named := slices.Concat(byName[name], byName[strings.TrimSuffix(strings.TrimRight(name, "~"), "~canary")])
-		lanes = append(lanes, &lane{fleet: f, listener: listener, resolvedRoute: claimOf(listener, named, true, stream.Match, stream.To), match: stream.Match, stream: stream})
+		traces = append(traces, &trace{fleet: f, listener: listener, resolvedRoute: routeOf(listener, named, true, tcp.Match, tcp.To), match: tcp.Match, tcp: tcp})
 	}
 	rules := f.table(listener.Name).Rules
 	for i := range rules {
 		rule := &rules[i]
-		c := listenersOwn[rule.Name]
-		if c == nil {
-			c = claimOf(listener, byName[rule.Name], false, rule.Match, rule.To)
+		r := builtInRoutes[rule.Name]
+		if r == nil {
+			r = routeOf(listener, byName[rule.Name], false, rule.Match, rule.To)
 		}
-		if last := len(lanes) - 1; last >= 0 && lanes[last].resolvedRoute == c && translate.DeepEqual(lanes[last].match, rule.Match) {
-			lanes[last].rules = append(lanes[last].rules, rule)
+		if last := len(traces) - 1; last >= 0 && traces[last].resolvedRoute == r && translate.DeepEqual(traces[last].match, rule.Match) {
+			traces[last].rules = append(traces[last].rules, rule)
 		} else {
-			lanes = append(lanes, &lane{fleet: f, listener: listener, resolvedRoute: c, match: rule.Match, rules: []*routetable.Rule{rule}})
+			traces = append(traces, &trace{fleet: f, listener: listener, resolvedRoute: r, match: rule.Match, rules: []*routetable.Rule{rule}})
 		}
 	}
-	return lanes
+	return traces
 }
 
-// claimOf picks among the claims of one name, which a service shares with its canaries.
-func claimOf(l *listeners.Spec, named []*resolvedRoute, tcp bool, match routing.Match, to []translate.WeightedCluster) *resolvedRoute {
+// routeOf picks among the claims of one name, which a service shares with its canaries.
+func routeOf(l *listeners.Spec, named []*resolvedRoute, tcp bool, match routing.Match, to []translate.WeightedCluster) *resolvedRoute {
 	var found *resolvedRoute
-	for _, c := range named {
-		fits := c.isTCP == tcp && (len(named) == 1 || takes(l, c) && slices.ContainsFunc(c.rule, func(m routing.Match) bool { return translate.DeepEqual(m, match) }))
-		if fits && (found == nil || slices.Equal(c.to, to) && !slices.Equal(found.to, to)) {
-			found = c
+	for _, r := range named {
+		fits := r.isTCP == tcp && (len(named) == 1 || takes(l, r) && slices.ContainsFunc(r.rule, func(m routing.Match) bool { return translate.DeepEqual(m, match) }))
+		if fits && (found == nil || slices.Equal(r.to, to) && !slices.Equal(found.to, to)) {
+			found = r
 		}
 	}
-	return cmp.Or(found, listenersOwn[redirectRule])
+	return cmp.Or(found, builtInRoutes[redirectRule])
 }
 
 // takes reports whether a claim competes on the listener.
-func takes(l *listeners.Spec, c *resolvedRoute) bool {
-	asked := c.Port == l.Address.Port() || c.Port == 0 && !l.OpenedByTags && (len(c.Listeners) == 0 || slices.Contains(c.Listeners, l.Name))
-	return asked && (&listenerPlan{Listener: l.Listener}).admits(c, c.Port != 0 || len(c.Listeners) > 0) == nil
+func takes(l *listeners.Spec, r *resolvedRoute) bool {
+	asked := r.Port == l.Address.Port() || r.Port == 0 && !l.OpenedByTags && (len(r.Listeners) == 0 || slices.Contains(r.Listeners, l.Name))
+	return asked && (&listenerPlan{Listener: l.Listener}).admits(r, r.Port != 0 || len(r.Listeners) > 0) == nil
 }
 
-func (f *PlannedFleet) unservedLanes(served []*lane) (lanes []*lane) {
-	byClaim := map[*resolvedRoute][]*lane{}
-	for _, l := range served {
-		byClaim[l.resolvedRoute] = append(byClaim[l.resolvedRoute], l)
+func (f *PlannedFleet) unservedTraces(served []*trace) (traces []*trace) {
+	byClaim := map[*resolvedRoute][]*trace{}
+	for _, t := range served {
+		byClaim[t.resolvedRoute] = append(byClaim[t.resolvedRoute], t)
 	}
 	listenersOf := f.listenerFinder()
 	for _, part := range f.Plan.Parts {
-		c := cmp.Or(part.served, part.wanted).route
-		if c == nil || c.owner.departed {
+		r := cmp.Or(part.served, part.wanted).route
+		if r == nil || r.owner.departed {
 			continue
 		}
-		for _, listener := range listenersOf(c) {
-			for _, match := range c.rule {
-				if slices.ContainsFunc(byClaim[c], func(l *lane) bool { return l.listener == listener && l.match.String() == match.String() }) {
+		for _, listener := range listenersOf(r) {
+			for _, match := range r.rule {
+				if slices.ContainsFunc(byClaim[r], func(t *trace) bool { return t.listener == listener && t.match.String() == match.String() }) {
 					continue
 				}
-				l := &lane{fleet: f, listener: listener, resolvedRoute: c, match: match}
-				if l.reason = "it is quarantined, as gateways reject it"; part.served != nil {
-					l.reason = l.whyUnserved(served)
+				t := &trace{fleet: f, listener: listener, resolvedRoute: r, match: match}
+				if t.reason = "it is quarantined, as gateways reject it"; part.served != nil {
+					t.reason = t.whyUnserved(served)
 				}
-				lanes = append(lanes, l)
+				traces = append(traces, t)
 			}
 		}
 	}
-	return lanes
+	return traces
 }
 
 // listenerFinder returns a function that lists the listeners of a claim, or one nil if it is on none.
@@ -158,8 +158,8 @@ func (f *PlannedFleet) listenerFinder() func(*resolvedRoute) []*listeners.Spec {
 			byPort[0] = append(byPort[0], listener)
 		}
 	}
-	return func(c *resolvedRoute) []*listeners.Spec {
-		taking := slices.DeleteFunc(slices.Clone(byPort[c.Port]), func(l *listeners.Spec) bool { return !takes(l, c) })
+	return func(r *resolvedRoute) []*listeners.Spec {
+		taking := slices.DeleteFunc(slices.Clone(byPort[r.Port]), func(l *listeners.Spec) bool { return !takes(l, r) })
 		if len(taking) == 0 {
 			return []*listeners.Spec{nil}
 		}
@@ -167,35 +167,35 @@ func (f *PlannedFleet) listenerFinder() func(*resolvedRoute) []*listeners.Spec {
 	}
 }
 
-func (l *lane) whyUnserved(served []*lane) string {
-	if l.listener == nil {
-		return cmp.Or(l.complaint(), "no listener of the gateway takes it")
+func (t *trace) whyUnserved(served []*trace) string {
+	if t.listener == nil {
+		return cmp.Or(t.fault(), "no listener of the gateway takes it")
 	}
-	rank := rankOf(l.resolvedRoute, l.match)
+	rank := rankOf(t.resolvedRoute, t.match)
 	for _, other := range served {
-		if other.listener == l.listener && other.isTCP == l.isTCP && routetable.DomainOf(other.match) == routetable.DomainOf(l.match) && rankOf(other.resolvedRoute, other.match) == rank {
+		if other.listener == t.listener && other.isTCP == t.isTCP && routetable.DomainOf(other.match) == routetable.DomainOf(t.match) && rankOf(other.resolvedRoute, other.match) == rank {
 			return fmt.Sprintf("route %s has the same match, and keeps it", other.owner.routeName(other.Name))
 		}
 	}
-	return cmp.Or(l.complaint(), "it is not served")
+	return cmp.Or(t.fault(), "it is not served")
 }
 
-// complaint is what planning reported of the route, if anything.
-func (l *lane) complaint() string {
-	return l.fleet.Plan.faults[routeKey{l.owner.subject(l.fleet.Name), l.Tags}]
+// fault is what planning reported of the route, if anything.
+func (t *trace) fault() string {
+	return t.fleet.Plan.faults[routeKey{t.owner.subject(t.fleet.Name), t.Tags}]
 }
 
 // refusal is empty for a route that answers by design, as a redirect does.
-func (l *lane) refusal() string {
-	if refusals := routing.StepsOf[routing.Refuse](l.steps); len(refusals) > 0 {
+func (t *trace) refusal() string {
+	if refusals := routing.StepsOf[routing.Refuse](t.steps); len(refusals) > 0 {
 		return "it refuses all traffic: " + refusals[0].Reason
 	}
-	if l.owner.departed {
+	if t.owner.departed {
 		return "its service has no registration left"
 	}
 	answers := func(o routing.Outcome) bool { return o.Answer.Status != http.StatusForbidden }
-	if slices.ContainsFunc(l.rules, func(r *routetable.Rule) bool { return slices.ContainsFunc(r.Outcomes, answers) }) {
+	if slices.ContainsFunc(t.rules, func(r *routetable.Rule) bool { return slices.ContainsFunc(r.Outcomes, answers) }) {
 		return ""
 	}
-	return "it refuses all traffic: " + cmp.Or(l.complaint(), "an access rule of it cannot be served")
+	return "it refuses all traffic: " + cmp.Or(t.fault(), "an access rule of it cannot be served")
 }

@@ -67,7 +67,7 @@ func expectClusters(t *testing.T, plan translate.Plan, want ...string) {
 		if _, err := cluster.Encode(); err != nil {
 			t.Error(err)
 		}
-		got = append(got, cluster.Name+" "+strings.NewReplacer("spiffe://x/ns/default/dc/", "", translate.Nobody, "nobody").Replace(cluster.Mesh.Peers))
+		got = append(got, cluster.Name+" "+strings.NewReplacer("spiffe://x/ns/default/dc/", "", translate.NoPeer, "nobody").Replace(cluster.Mesh.Peers))
 	}
 	if slices.Sort(got); !slices.Equal(got, want) {
 		t.Errorf("clusters and their peers are\n%q, want\n%q", got, want)
@@ -76,7 +76,7 @@ func expectClusters(t *testing.T, plan translate.Plan, want ...string) {
 
 func TestSidecarVerifiesEveryTargetOfAChain(t *testing.T) {
 	api := targetOf("api", "", "").Service
-	plan, _ := sidecar.EgressOf(&merged.Sidecar{}, &[]merged.Upstream{
+	plan, _ := sidecar.OutboundOf(&merged.Sidecar{}, &[]merged.Upstream{
 		{Service: api, Bind: netip.MustParseAddrPort("127.0.0.1:1"), Connect: true},
 		{Service: api, Bind: netip.MustParseAddrPort("127.0.0.1:2"), Connect: true, Protocol: catalog.TCP},
 	}).Plan(routedAPI(nil))

@@ -55,7 +55,7 @@ func TestOptionsOfABalancerReachTheCluster(t *testing.T) {
 		`"minimumRingSize":"8","maximumRingSize":"16"`: {Balance: routing.RingHash, BalanceOptions: mesh.BalanceOptions{MinRingSize: 8, MaxRingSize: 16}},
 	} {
 		resolver.Target = targetOf("api", "", "")
-		expectEncoded(t, routedAPI(nil).Resolve(resolver, translate.Shape{Exists: true}, routing.Upstream{}), &clusterv3.Cluster{}, want)
+		expectEncoded(t, routedAPI(nil).ResolvedCluster(resolver, translate.Shape{Exists: true}, routing.Upstream{}), &clusterv3.Cluster{}, want)
 	}
 }
 

@@ -17,30 +17,30 @@ import (
 
 // A route is shadowed if another is always tried before it, and takes all that it matches.
 
-// maxShadowTests bounds the pairs of routes that are compared on one listener.
-const maxShadowTests = 200_000
+// maxCoverTests bounds the pairs of routes that are compared on one listener.
+const maxCoverTests = 200_000
 
-// shadowKey is what a route must have in common with any that it shadows: a domain that is as wide,
+// coverKey is what a route must have in common with any that it shadows: a domain that is as wide,
 // a path that is a prefix, and one of its other conditions if it has any.
-type shadowKey struct{ domain, path, other string }
+type coverKey struct{ domain, path, other string }
 
-// shadowIndex finds the entries of a listener that may shadow one, without going through them all.
-type shadowIndex struct {
-	entries []rankedMatch
+// coverIndex finds the entries of a listener that may shadow one, without going through them all.
+type coverIndex struct {
+	matches []rankedMatch
 	owners  routing.HostOwners
-	byKey   map[shadowKey][]int
+	byKey   map[coverKey][]int
 	// pathLengths are those of the keys, by domain.
 	pathLengths map[string][]int
 	regexes     routetable.HostRegexes
 	tests       int
 }
 
-func newShadowIndex(entries []rankedMatch, owners routing.HostOwners) *shadowIndex {
-	x := &shadowIndex{entries: entries, owners: owners, regexes: routetable.HostRegexes{}}
-	x.byKey, x.pathLengths = make(map[shadowKey][]int, len(entries)), make(map[string][]int, len(entries))
-	for i, e := range entries {
-		key := shadowKey{domain: routetable.DomainOf(e.match), path: longestPath(e.match)}
-		if others := otherConditions(e.match); len(others) > 0 {
+func newCoverIndex(matches []rankedMatch, owners routing.HostOwners) *coverIndex {
+	x := &coverIndex{matches: matches, owners: owners, regexes: routetable.HostRegexes{}}
+	x.byKey, x.pathLengths = make(map[coverKey][]int, len(matches)), make(map[string][]int, len(matches))
+	for i, m := range matches {
+		key := coverKey{domain: routetable.DomainOf(m.match), path: longestPath(m.match)}
+		if others := otherConditions(m.match); len(others) > 0 {
 			key.other = others[0]
 		}
 		if x.byKey[key] = append(x.byKey[key], i); !slices.Contains(x.pathLengths[key.domain], len(key.path)) {
@@ -68,28 +68,28 @@ func otherConditions(match routing.Match) (others []string) {
 	return others
 }
 
-// shadowOf returns the first entry that shadows the one at an index, or -1.
-func (x *shadowIndex) shadowOf(index int) int {
-	e := x.entries[index]
-	own, path, others := routetable.DomainOf(e.match), longestPath(e.match), append(otherConditions(e.match), "")
+// coveredBy returns the first entry that shadows the one at an index, or -1.
+func (x *coverIndex) coveredBy(index int) int {
+	m := x.matches[index]
+	own, path, others := routetable.DomainOf(m.match), longestPath(m.match), append(otherConditions(m.match), "")
 	owners := x.owners.Of(own)
 	first := index
-	firstTurn, tried := owners.Turn(e.owner.namespace())
+	firstTurn, tried := owners.Turn(m.owner.namespace())
 	for domain := own; tried; domain = routing.Wider(domain) {
 		for _, length := range x.pathLengths[domain] {
 			for _, other := range others {
 				if length > len(path) {
 					break
 				}
-				for _, i := range x.byKey[shadowKey{domain, path[:length], other}] {
-					turn, isTried := owners.Turn(x.entries[i].owner.namespace())
-					if isTried && cmp.Or(turn-firstTurn, i-first) < 0 && x.entries[i].resolvedRoute != e.resolvedRoute && x.covers(x.entries[i], e) {
+				for _, i := range x.byKey[coverKey{domain, path[:length], other}] {
+					turn, isTried := owners.Turn(x.matches[i].owner.namespace())
+					if isTried && cmp.Or(turn-firstTurn, i-first) < 0 && x.matches[i].resolvedRoute != m.resolvedRoute && x.covers(x.matches[i], m) {
 						first, firstTurn = i, turn
 					}
 				}
 			}
 		}
-		tried = domain != routetable.AnyHost && x.tests < maxShadowTests
+		tried = domain != routetable.AnyHost && x.tests < maxCoverTests
 	}
 	if first == index {
 		return -1
@@ -98,7 +98,7 @@ func (x *shadowIndex) shadowOf(index int) int {
 }
 
 // covers reports whether one entry takes all that another matches. It errs towards false.
-func (x *shadowIndex) covers(wide, narrow rankedMatch) bool {
+func (x *coverIndex) covers(wide, narrow rankedMatch) bool {
 	if x.tests++; wide.tls != routing.IgnoreTLS && narrow.tls == routing.IgnoreTLS {
 		return false
 	}
@@ -108,7 +108,7 @@ func (x *shadowIndex) covers(wide, narrow rankedMatch) bool {
 		}) {
 			return false
 		}
-		known, possible := x.regexes.Judge(routetable.DomainOf(narrow.match), routing.Match{c})
+		known, possible := x.regexes.Decide(routetable.DomainOf(narrow.match), routing.Match{c})
 		return !routetable.IsOnHost(c) || !known || !possible
 	})
 }
@@ -128,44 +128,44 @@ func holdsForAll(c routing.Condition) bool {
 	return c.HoldsAlways()
 }
 
-// reportShadowed reports the routes of a listener that can never win. Entries are in their ranked order.
-func (p *planner) reportShadowed(s *listenerPlan, entries []rankedMatch) {
+// reportUnreachable reports the routes of a listener that can never win. Entries are in their ranked order.
+func (p *planner) reportUnreachable(l *listenerPlan, matches []rankedMatch) {
 	// Where only specificity decides, the narrower of two routes comes first.
-	if !slices.ContainsFunc(entries, func(e rankedMatch) bool {
-		return e.Priority != 0 || e.byPriorityAlone || e.owner.namespace() != entries[0].owner.namespace() ||
-			slices.ContainsFunc(e.match, func(c routing.Condition) bool { return !c.HoldsAlways() && holdsForAll(c) })
+	if !slices.ContainsFunc(matches, func(m rankedMatch) bool {
+		return m.Priority != 0 || m.byPriorityAlone || m.owner.namespace() != matches[0].owner.namespace() ||
+			slices.ContainsFunc(m.match, func(c routing.Condition) bool { return !c.HoldsAlways() && holdsForAll(c) })
 	}) {
 		return
 	}
-	index := newShadowIndex(entries, s.owners)
-	for i, loser := range entries {
-		if first := index.shadowOf(i); first >= 0 && !p.mayShadow(s, entries[first], loser) {
-			p.reportShadow(s, entries[first], loser)
+	index := newCoverIndex(matches, l.owners)
+	for i, loser := range matches {
+		if first := index.coveredBy(i); first >= 0 && !p.isHarmlessCover(l, matches[first], loser) {
+			p.reportCovered(l, matches[first], loser)
 		}
 	}
-	for i, winner := range entries {
+	for i, winner := range matches {
 		if routetable.IsWildcard(routetable.DomainOf(winner.match)) && winner.owner.namespace() != "" && !winner.owner.departed {
-			p.warnOfPartialShadow(s, index, i)
+			p.warnOfPartialCover(l, index, i)
 		}
 	}
 }
 
-// warnOfPartialShadow warns of a route that its priority puts before another service's on a narrower
+// warnOfPartialCover warns of a route that its priority puts before another service's on a narrower
 // host, and that leaves it only the requests which miss a further condition, such as a method.
-func (p *planner) warnOfPartialShadow(s *listenerPlan, x *shadowIndex, index int) {
-	winner := x.entries[index]
+func (p *planner) warnOfPartialCover(l *listenerPlan, x *coverIndex, index int) {
+	winner := x.matches[index]
 	broad, domain := winner, routetable.DomainOf(winner.match)
 	broad.match = slices.DeleteFunc(slices.Clone(winner.match), func(c routing.Condition) bool { return !routetable.IsOnHost(c) && c.Subject != routing.Path })
 	if len(broad.match) == len(winner.match) {
 		return
 	}
-	for _, loser := range x.entries[index+1:] {
-		if x.tests++; x.tests > maxShadowTests {
+	for _, loser := range x.matches[index+1:] {
+		if x.tests++; x.tests > maxCoverTests {
 			return
 		}
 		own := routetable.DomainOf(loser.match)
-		turn, _ := s.owners.Of(own).Turn(winner.owner.namespace())
-		if loser.owner != winner.owner && own != domain && turn == 0 && x.covers(broad, loser) && !p.mayShadow(s, winner, loser) {
+		turn, _ := l.owners.Of(own).Turn(winner.owner.namespace())
+		if loser.owner != winner.owner && own != domain && turn == 0 && x.covers(broad, loser) && !p.isHarmlessCover(l, winner, loser) {
 			p.warn(winner.owner,
 				fmt.Sprintf("%q takes requests for the hosts of other services on gateway %s, such as %s from %s", winner.Tags, p.fleet.Name, explain.Veiled(loser.match), loser.owner),
 				"name its hosts or a path of its own, or lower its priority")
@@ -174,15 +174,15 @@ func (p *planner) warnOfPartialShadow(s *listenerPlan, x *shadowIndex, index int
 	}
 }
 
-// mayShadow reports whether the loser loses nothing, or is served on another listener by design.
-func (p *planner) mayShadow(s *listenerPlan, winner, loser rankedMatch) bool {
+// isHarmlessCover reports whether the loser loses nothing, or is served on another listener by design.
+func (p *planner) isHarmlessCover(l *listenerPlan, winner, loser rankedMatch) bool {
 	switch {
 	case slices.Equal(loser.to, winner.to) && translate.DeepEqual(loser.steps, winner.steps), winner.owner.departed:
 		return true
 	case winner.owner == loser.owner:
 		return loser.Canary || winner.isConfined() && (!slices.Equal(winner.Listeners, loser.Listeners) || winner.transport != loser.transport)
 	}
-	return s.Protocol == fleet.HTTP && len(routing.StepsOf[routing.RedirectScheme](winner.steps)) > 0 &&
+	return l.Protocol == fleet.HTTP && len(routing.StepsOf[routing.RedirectScheme](winner.steps)) > 0 &&
 		slices.ContainsFunc(p.listeners, func(other *listenerPlan) bool {
 			named := slices.Contains(loser.Listeners, other.Name)
 			return other.Protocol == fleet.HTTPS && (named || len(loser.Listeners) == 0) && other.admits(loser.resolvedRoute, named) == nil
@@ -190,19 +190,19 @@ func (p *planner) mayShadow(s *listenerPlan, winner, loser rankedMatch) bool {
 }
 
 // isConfined reports whether a route is for only some of a fleet's listeners.
-func (c *resolvedRoute) isConfined() bool {
-	return len(c.Listeners) > 0 || c.transport != routing.AnyTransport || c.isTCP
+func (r *resolvedRoute) isConfined() bool {
+	return len(r.Listeners) > 0 || r.transport != routing.AnyTransport || r.isTCP
 }
 
-func (p *planner) reportShadow(s *listenerPlan, winner, loser rankedMatch) {
+func (p *planner) reportCovered(l *listenerPlan, winner, loser rankedMatch) {
 	place, domain := "gateway "+p.fleet.Name, routetable.DomainOf(loser.match)
 	if winner.isConfined() {
-		place = "listener " + s.Name + " of " + place
+		place = "listener " + l.Name + " of " + place
 	}
 	fix := "narrow that route, or change a priority"
-	switch turn, _ := s.owners.Of(domain).Turn(loser.owner.namespace()); {
+	switch turn, _ := l.owners.Of(domain).Turn(loser.owner.namespace()); {
 	case turn > 0:
-		fix = fmt.Sprintf("choose another host, as %s belongs to %s, or have the operator share it under the gateway's hosts", domain, s.owners.Of(domain))
+		fix = fmt.Sprintf("choose another host, as %s belongs to %s, or have the operator share it under the gateway's hosts", domain, l.owners.Of(domain))
 	case winner.isTCP != loser.isTCP:
 		fix = "give one of them another host, as TCP routes come first"
 	case routetable.IsWildcard(domain) && !loser.isTCP && winner.owner.namespace() != "" && winner.owner.namespace() != loser.owner.namespace():
@@ -214,21 +214,21 @@ func (p *planner) reportShadow(s *listenerPlan, winner, loser rankedMatch) {
 }
 
 // reportPassedThrough reports the HTTP routes whose hosts another service's TCP routes take on an HTTPS listener.
-func (p *planner) reportPassedThrough(s *listenerPlan, streams, entries []rankedMatch) {
+func (p *planner) reportPassedThrough(l *listenerPlan, streams, matches []rankedMatch) {
 	if len(streams) == 0 {
 		return
 	}
 	// A client of HTTPS speaks TLS.
-	all := slices.Concat(streams, entries)
+	all := slices.Concat(streams, matches)
 	for i := len(streams); i < len(all); i++ {
 		all[i].resolvedRoute = new(*all[i].resolvedRoute)
 		all[i].tls = routing.PassTLS
 	}
-	index := newShadowIndex(streams, nil)
-	index.entries = all
+	index := newCoverIndex(streams, nil)
+	index.matches = all
 	for i := len(streams); i < len(all); i++ {
-		if first := index.shadowOf(i); first >= 0 && all[first].owner != all[i].owner && !all[first].owner.departed {
-			p.reportShadow(s, all[first], all[i])
+		if first := index.coveredBy(i); first >= 0 && all[first].owner != all[i].owner && !all[first].owner.departed {
+			p.reportCovered(l, all[first], all[i])
 		}
 	}
 }

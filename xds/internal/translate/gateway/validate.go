@@ -14,20 +14,20 @@ import (
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
-// trial is one alternative of a route, to be encoded on its own. A fault then costs that route,
+// encodable is one alternative of a route, to be encoded on its own. A fault then costs that route,
 // where in the fleet's table or listener it would hold back every update.
-type trial struct {
+type encodable struct {
 	// Either the rule or the stream is set.
 	rule   routetable.Rule
 	stream listeners.TCPRoute
 }
 
-type trialKey struct{ route, match string }
+type validationKey struct{ route, match string }
 
 // Cache remembers the routes of a fleet's last plan, so that the next tries only those that have
 // changed. It has no bearing on the result. The zero value is ready for use.
 type Cache struct {
-	passed map[trialKey]*passedTrial
+	validated map[validationKey]*validated
 	// plans counts them, to tell which trials are still in use.
 	plans int
 	hosts map[string]*routetable.HostCache
@@ -36,52 +36,52 @@ type Cache struct {
 	costs    map[costKey]*knownCost
 }
 
-type passedTrial struct {
-	trial
+type validated struct {
+	encodable
 	plan int
 }
 
-func (t *Cache) begin() {
-	if t.plans++; t.passed == nil {
-		t.passed, t.hosts, t.readings = map[trialKey]*passedTrial{}, map[string]*routetable.HostCache{}, map[string]*readings{}
-		t.costs = map[costKey]*knownCost{}
+func (c *Cache) begin() {
+	if c.plans++; c.validated == nil {
+		c.validated, c.hosts, c.readings = map[validationKey]*validated{}, map[string]*routetable.HostCache{}, map[string]*readings{}
+		c.costs = map[costKey]*knownCost{}
 	}
 }
 
-func (t *Cache) end(plan *Plan) {
-	maps.DeleteFunc(t.hosts, func(name string, _ *routetable.HostCache) bool {
+func (c *Cache) end(plan *Plan) {
+	maps.DeleteFunc(c.hosts, func(name string, _ *routetable.HostCache) bool {
 		return !slices.ContainsFunc(plan.Tables, func(table routetable.Table) bool { return table.Name == name })
 	})
-	maps.DeleteFunc(t.passed, func(_ trialKey, passed *passedTrial) bool { return passed.plan != t.plans })
-	maps.DeleteFunc(t.readings, func(_ string, known *readings) bool { return known.plan != t.plans })
-	maps.DeleteFunc(t.costs, func(_ costKey, known *knownCost) bool { return known.plan != t.plans })
+	maps.DeleteFunc(c.validated, func(_ validationKey, passed *validated) bool { return passed.plan != c.plans })
+	maps.DeleteFunc(c.readings, func(_ string, known *readings) bool { return known.plan != c.plans })
+	maps.DeleteFunc(c.costs, func(_ costKey, known *knownCost) bool { return known.plan != c.plans })
 }
 
-// HostsOf is the memory of one of the last plan's tables.
-func (t *Cache) HostsOf(table string) *routetable.HostCache {
-	t.hosts[table] = cmp.Or(t.hosts[table], &routetable.HostCache{})
-	return t.hosts[table]
+// HostCache is the memory of one of the last plan's tables.
+func (c *Cache) HostCache(table string) *routetable.HostCache {
+	c.hosts[table] = cmp.Or(c.hosts[table], &routetable.HostCache{})
+	return c.hosts[table]
 }
 
-// run puts the last plan's outcomes in the place of equal ones, which later comparisons then need not read.
-func (t *Cache) run(e rankedMatch, next *trial) error {
-	key := trialKey{next.rule.Name + next.stream.Name, e.rank.text}
-	if last := t.passed[key]; last != nil && last.equal(next) {
-		last.plan, next.rule.Outcomes = t.plans, last.rule.Outcomes
+// validate puts the last plan's outcomes in the place of equal ones, which later comparisons then need not read.
+func (c *Cache) validate(m rankedMatch, next *encodable) error {
+	key := validationKey{next.rule.Name + next.stream.Name, m.rank.text}
+	if last := c.validated[key]; last != nil && last.equal(next) {
+		last.plan, next.rule.Outcomes = c.plans, last.rule.Outcomes
 		return nil
 	}
 	if err := next.encode(); err != nil {
 		return fmt.Errorf("it does not give valid configuration: %.300w", err)
 	}
-	t.passed[key] = &passedTrial{*next, t.plans}
+	c.validated[key] = &validated{*next, c.plans}
 	return nil
 }
 
-func (t trial) equal(other *trial) bool {
-	return t.rule.Equal(&other.rule) && (t.stream.Name+other.stream.Name == "" || translate.DeepEqual(t.stream, other.stream))
+func (v encodable) equal(other *encodable) bool {
+	return v.rule.Equal(&other.rule) && (v.stream.Name+other.stream.Name == "" || translate.DeepEqual(v.stream, other.stream))
 }
 
-func (t trial) encode() (err error) {
+func (v encodable) encode() (err error) {
 	// Translation takes the model's validation on trust, and panics where that has missed something.
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -89,36 +89,36 @@ func (t trial) encode() (err error) {
 		}
 	}()
 	check := func(_ *resource.Resource, fault error) { err = errors.Join(err, fault) }
-	to := t.rule.To
-	if len(t.rule.Outcomes) > 0 {
-		check(routetable.Table{Name: "table", Rules: []routetable.Rule{t.rule}}.Encode())
+	to := v.rule.To
+	if len(v.rule.Outcomes) > 0 {
+		check(routetable.Table{Name: "table", Rules: []routetable.Rule{v.rule}}.Encode())
 	} else {
-		to = t.stream.To
-		check(listeners.Spec{Listener: fleet.Listener{Name: "listener"}, TCPRoutes: []listeners.TCPRoute{t.stream}}.Encode())
+		to = v.stream.To
+		check(listeners.Spec{Listener: fleet.Listener{Name: "listener"}, TCPRoutes: []listeners.TCPRoute{v.stream}}.Encode())
 	}
-	for _, share := range to {
-		check(share.Cluster.Encode())
+	for _, weighted := range to {
+		check(weighted.Cluster.Encode())
 	}
-	for _, call := range t.rule.Calls {
+	for _, call := range v.rule.Calls {
 		check(call.Cluster.Encode())
 	}
 	return err
 }
 
-// tried builds a route that encodes: the one that was asked for, or else one that refuses its
+// validatedOrRefused builds a route that encodes: the one that was asked for, or else one that refuses its
 // traffic. It fails if not even that does, as the fault is then in what the route matches.
-func (p *planner) tried(e rankedMatch, c *resolvedRoute, build func() trial) (trial, bool) {
+func (p *planner) validatedOrRefused(m rankedMatch, r *resolvedRoute, build func() encodable) (encodable, bool) {
 	asked := build()
-	err := p.trials.run(e, &asked)
+	err := p.cache.validate(m, &asked)
 	if err == nil {
 		return asked, true
 	}
 	const fix = "change its tags, and report this as a bug in Muster"
-	c.refuse(err)
-	if refusing := build(); p.trials.run(e, &refusing) == nil {
-		p.refuse(c, err, fix)
+	r.refuse(err)
+	if refusing := build(); p.cache.validate(m, &refusing) == nil {
+		p.refuse(r, err, fix)
 		return refusing, true
 	}
-	p.routeError(c, err, fix+"; until then it is not served")
-	return trial{}, false
+	p.routeError(r, err, fix+"; until then it is not served")
+	return encodable{}, false
 }

@@ -22,9 +22,9 @@ func Ruled(allowed bool, format string, args ...any) explain.Admission {
 }
 
 // Explain says whether the rules admit a caller's request, and which of them decides. meets tests the request.
-func (g Inbound) Explain(caller mesh.Identity, c translate.Catalog, state mesh.State, meets func(routing.Match) bool) explain.Admission {
-	admission := g.admit(state.Trust(caller.Authority).URI(caller, ""), g.worldOf(g.world(c), state), meets)
-	if g.HTTP {
+func (r Inbound) Explain(caller mesh.Identity, c translate.Catalog, state mesh.State, meets func(routing.Match) bool) explain.Admission {
+	admission := r.admit(state.Trust(caller.Authority).URI(caller, ""), r.explainInputs(r.inputs(c), state), meets)
+	if r.HTTP {
 		admission.Status = http.StatusForbidden
 		if state.Config().HTTP.EscapedSlashesAction == "REJECT_REQUEST" && meets(routing.Match{routing.PathMatches("(?i)%2f|%5c")}) {
 			admission = Ruled(false, "the mesh entry rejects a path with an escaped slash")
@@ -34,71 +34,71 @@ func (g Inbound) Explain(caller mesh.Identity, c translate.Catalog, state mesh.S
 	return admission
 }
 
-// gateWorld also has the intentions that name the gate's service, to tell them from those for any.
-type gateWorld struct {
+// explainInputs also has the intentions that name the gate's service, to tell them from those for any.
+type explainInputs struct {
 	inputs
 	own []mesh.Intention
 }
 
-func (g Inbound) worldOf(w inputs, state mesh.State) gateWorld {
+func (r Inbound) explainInputs(in inputs, state mesh.State) explainInputs {
 	if state.Access == nil {
-		return gateWorld{inputs: w}
+		return explainInputs{inputs: in}
 	}
-	return gateWorld{w, state.Access.Intentions[strings.ToLower(g.Identity.Service.Name)]}
+	return explainInputs{in, state.Access.Intentions[strings.ToLower(r.Identity.Service.Name)]}
 }
 
 // admit says [Gate.policies] in words, for the caller with a SPIFFE name.
-func (g Inbound) admit(uri string, w gateWorld, meets func(routing.Match) bool) explain.Admission {
+func (r Inbound) admit(uri string, in explainInputs, meets func(routing.Match) bool) explain.Admission {
 	var list []string
 	listedAs := ""
-	for line := range strings.Lines(g.List) {
+	for line := range strings.Lines(r.List) {
 		name := catalog.ParseServiceName(strings.TrimSuffix(line, "\n"), "")
-		if list = append(list, name.String()); isPrincipal(anyPrincipal(principals(w.Authorities, g.identitiesOf(name, w.inputs)...)), uri) {
+		if list = append(list, name.String()); isPrincipal(anyPrincipal(principals(in.Authorities, r.identitiesOf(name, in.inputs)...)), uri) {
 			listedAs = name.String()
 		}
 	}
 	switch {
-	case g.Refusal != "":
-		return Ruled(false, "nobody is let in, since %s", g.Refusal)
-	case g.Listed && len(list) == 0:
+	case r.Refusal != "":
+		return Ruled(false, "nobody is let in, since %s", r.Refusal)
+	case r.Listed && len(list) == 0:
 		return Ruled(false, "its muster.allow admits nobody")
-	case g.Listed && listedAs == "":
+	case r.Listed && listedAs == "":
 		return Ruled(false, "the caller is not in muster.allow=%s", strings.Join(list, ","))
-	case g.Listed && !g.ByIntentions:
+	case r.Listed && !r.ByIntentions:
 		return Ruled(true, "muster.allow lists %s", listedAs)
-	case !g.ByIntentions:
-		return Ruled(w.Intentions.Default == mesh.Allow, "it has no muster.allow, and the default policy is to %s", w.Intentions.Default)
+	case !r.ByIntentions:
+		return Ruled(in.Intentions.Default == mesh.Allow, "it has no muster.allow, and the default policy is to %s", in.Intentions.Default)
 	}
-	admission := g.byIntentions(uri, w, meets)
-	if g.Listed {
+	admission := r.byIntentions(uri, in, meets)
+	if r.Listed {
 		admission.Rule = fmt.Sprintf("muster.allow lists %s, %s %s", listedAs, map[bool]string{true: "and", false: "but"}[admission.Allowed], admission.Rule)
 	}
 	return admission
 }
 
-func (g Inbound) byIntentions(uri string, w gateWorld, meets func(routing.Match) bool) explain.Admission {
-	byDefault := w.Intentions.Default == mesh.Allow
-	if !w.Intentions.Known {
+func (r Inbound) byIntentions(uri string, in explainInputs, meets func(routing.Match) bool) explain.Admission {
+	byDefault := in.Intentions.Default == mesh.Allow
+	if !in.Intentions.Known {
 		return Ruled(false, "Consul's intentions cannot be read, so nobody is let in")
 	}
-	i := slices.IndexFunc(w.Intentions.Rules, func(intention mesh.Intention) bool {
-		return intention.Source == mesh.Anyone || isPrincipal(anyPrincipal(w.inConsul(intention.Source)), uri)
+	i := slices.IndexFunc(in.Intentions.Rules, func(intention mesh.Intention) bool {
+		return intention.Source == mesh.Anyone || isPrincipal(anyPrincipal(in.inConsul(intention.Source)), uri)
 	})
 	if i < 0 {
-		return Ruled(byDefault, "no intention is about the caller, and the default policy is to %s", w.Intentions.Default)
+		return Ruled(byDefault, "no intention is about the caller, and the default policy is to %s", in.Intentions.Default)
 	}
-	intention, verbs := w.Intentions.Rules[i], map[bool]string{true: "allows", false: "denies"}
+	intention, verbs := in.Intentions.Rules[i], map[bool]string{true: "allows", false: "denies"}
 	name := fmt.Sprintf("intention %s => %s", intention.Source, mesh.Anyone)
-	if slices.ContainsFunc(w.own, func(own mesh.Intention) bool { return own.Source == intention.Source }) {
-		name = fmt.Sprintf("intention %s => %s", intention.Source, g.Identity.Service.Name)
+	if slices.ContainsFunc(in.own, func(own mesh.Intention) bool { return own.Source == intention.Source }) {
+		name = fmt.Sprintf("intention %s => %s", intention.Source, r.Identity.Service.Name)
 	}
 	switch {
 	case len(intention.Permissions) == 0:
 		return Ruled(intention.Allows, "%s %s it", name, verbs[intention.Allows])
-	case !g.HTTP:
+	case !r.HTTP:
 		return Ruled(false, "%s has permissions, which admit nobody to a service that does not speak HTTP", name)
 	}
-	for _, v := range verdictsOf(intention) {
+	for _, v := range permissionMatches(intention) {
 		if !meets(v.when) {
 			continue
 		}
@@ -108,7 +108,7 @@ func (g Inbound) byIntentions(uri string, w gateWorld, meets func(routing.Match)
 		words := strings.TrimPrefix(explain.Veiled(v.written).String(), "*/ and ")
 		return Ruled(v.allows, "permission %d of %s (%s) %s this request", v.number, name, words, verbs[v.allows])
 	}
-	return Ruled(byDefault, "no permission of %s is about this request, and the default policy is to %s", name, w.Intentions.Default)
+	return Ruled(byDefault, "no permission of %s is about this request, and the default policy is to %s", name, in.Intentions.Default)
 }
 
 func isPrincipal(p *rbacv3.Principal, uri string) bool {

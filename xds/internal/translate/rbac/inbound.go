@@ -58,29 +58,29 @@ type inputs struct {
 	Fleets      []*fleet.Fleet
 }
 
-func (g Inbound) world(c translate.Catalog) inputs {
-	return inputs{Authorities: c.Authorities(), Intentions: c.Intentions(g.Identity.Service.Name), Shape: c.Shape, Fleets: c.Fleets()}
+func (r Inbound) inputs(c translate.Catalog) inputs {
+	return inputs{Authorities: c.Authorities(), Intentions: c.Intentions(r.Identity.Service.Name), Shape: c.Shape, Fleets: c.Fleets()}
 }
 
 // Encode builds the filter's configuration.
-func (g Inbound) Encode(c translate.Catalog) (*resource.Resource, error) {
-	rules := &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW, Policies: g.policies(g.world(c))}
+func (r Inbound) Encode(c translate.Catalog) (*resource.Resource, error) {
+	rules := &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW, Policies: r.policies(r.inputs(c))}
 	var filter envoyconf.Message = &networkrbacv3.RBAC{StatPrefix: "callers", Rules: rules}
-	if g.HTTP {
+	if r.HTTP {
 		filter = &httprbacv3.RBAC{Rules: rules}
 	}
 	packed, err := envoyconf.Pack(filter)
 	if err != nil {
 		return nil, err
 	}
-	return resource.Encode(FilterName(g.HTTP), &corev3.TypedExtensionConfig{Name: FilterName(g.HTTP), TypedConfig: packed}, resource.Needs{})
+	return resource.Encode(FilterName(r.HTTP), &corev3.TypedExtensionConfig{Name: FilterName(r.HTTP), TypedConfig: packed}, resource.Needs{})
 }
 
 // policies let in the callers that both the intentions and the list allow, where there are both.
-func (g Inbound) policies(w inputs) map[string]*rbacv3.Policy {
-	policies, listed := map[string]*rbacv3.Policy{}, g.listed(w)
+func (r Inbound) policies(in inputs) map[string]*rbacv3.Policy {
+	policies, listed := map[string]*rbacv3.Policy{}, r.listed(in)
 	allow := func(name string, requests []*rbacv3.Permission, who ...*rbacv3.Principal) {
-		if g.Listed {
+		if r.Listed {
 			who = append(who, anyPrincipal(listed))
 		}
 		if len(requests) > 0 {
@@ -89,37 +89,37 @@ func (g Inbound) policies(w inputs) map[string]*rbacv3.Policy {
 			}}}
 		}
 	}
-	rest := mesh.Intention{Allows: w.Intentions.Default == mesh.Allow || g.Listed && !g.ByIntentions}
+	rest := mesh.Intention{Allows: in.Intentions.Default == mesh.Allow || r.Listed && !r.ByIntentions}
 	var named []*rbacv3.Principal
 	switch {
-	case g.ByIntentions && !w.Intentions.Known:
+	case r.ByIntentions && !in.Intentions.Known:
 		return nil
-	case g.ByIntentions:
-		for _, intention := range w.Intentions.Rules {
+	case r.ByIntentions:
+		for _, intention := range in.Intentions.Rules {
 			if intention.Source == mesh.Anyone {
 				rest = intention
 				break
 			}
-			source := w.inConsul(intention.Source)
-			allow("from "+intention.Source, g.requests(intention, w.Intentions.Default), anyPrincipal(source))
+			source := in.inConsul(intention.Source)
+			allow("from "+intention.Source, r.requests(intention, in.Intentions.Default), anyPrincipal(source))
 			named = append(named, source...)
 		}
 	}
 	// Consul's authority also signs for other namespaces and partitions, whose intentions are not read.
-	if domain := w.Authorities.Consul.Domain; domain != "" {
+	if domain := in.Authorities.Consul.Domain; domain != "" {
 		named = append(named, &rbacv3.Principal{Identifier: &rbacv3.Principal_AndIds{AndIds: &rbacv3.Principal_Set{Ids: []*rbacv3.Principal{
 			peerUnder("spiffe://" + domain + "/"),
 			{Identifier: &rbacv3.Principal_NotId{NotId: peerUnder("spiffe://" + domain + "/ns/default/")}},
 		}}}})
 	}
-	allow("others", g.requests(rest, w.Intentions.Default), &rbacv3.Principal{Identifier: &rbacv3.Principal_NotId{NotId: anyPrincipal(named)}})
+	allow("others", r.requests(rest, in.Intentions.Default), &rbacv3.Principal{Identifier: &rbacv3.Principal_NotId{NotId: anyPrincipal(named)}})
 	return policies
 }
 
 // anyPrincipal is nobody for an empty list, which Envoy would refuse.
 func anyPrincipal(all []*rbacv3.Principal) *rbacv3.Principal {
 	if len(all) == 0 {
-		return peerNamed(envoyconf.Exactly(translate.Nobody))
+		return peerNamed(envoyconf.Exactly(translate.NoPeer))
 	}
 	return &rbacv3.Principal{Identifier: &rbacv3.Principal_OrIds{OrIds: &rbacv3.Principal_Set{Ids: all}}}
 }
@@ -154,31 +154,31 @@ func principals(a translate.Authorities, ids ...mesh.Identity) (all []*rbacv3.Pr
 }
 
 // inConsul matches the source of an intention. A service of that name in another catalog is not it.
-func (w inputs) inConsul(source string) []*rbacv3.Principal {
+func (in inputs) inConsul(source string) []*rbacv3.Principal {
 	id := mesh.Identity{Authority: mesh.Consul, Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: source}}
 	ids := []mesh.Identity{id, mesh.ServiceIdentity(mesh.BuiltIn, mesh.ConsulSource, id.Service)}
-	for _, f := range w.Fleets {
+	for _, f := range in.Fleets {
 		if translate.MeshName(f) == source {
 			ids = append(ids, translate.FleetIdentity(f, mesh.BuiltIn))
 		}
 	}
-	return principals(w.Authorities, ids...)
+	return principals(in.Authorities, ids...)
 }
 
-func (g Inbound) listed(w inputs) (all []*rbacv3.Principal) {
-	for line := range strings.Lines(g.List) {
-		all = append(all, principals(w.Authorities, g.identitiesOf(catalog.ParseServiceName(strings.TrimSuffix(line, "\n"), ""), w)...)...)
+func (r Inbound) listed(in inputs) (all []*rbacv3.Principal) {
+	for line := range strings.Lines(r.List) {
+		all = append(all, principals(in.Authorities, r.identitiesOf(catalog.ParseServiceName(strings.TrimSuffix(line, "\n"), ""), in)...)...)
 	}
 	return all
 }
 
 // identitiesOf takes a fleet before a service, so that nobody becomes a gateway by registering its name.
-func (g Inbound) identitiesOf(name catalog.ServiceName, w inputs) (ids []mesh.Identity) {
-	for _, f := range w.Fleets {
-		if name.Namespace == g.Identity.Service.Namespace && (name.Name == translate.MeshName(f) || name.Name == mesh.Anyone) && slices.Contains(f.Namespaces, name.Namespace) {
+func (r Inbound) identitiesOf(name catalog.ServiceName, in inputs) (ids []mesh.Identity) {
+	for _, f := range in.Fleets {
+		if name.Namespace == r.Identity.Service.Namespace && (name.Name == translate.MeshName(f) || name.Name == mesh.Anyone) && slices.Contains(f.Namespaces, name.Namespace) {
 			ids = append(ids, translate.FleetIdentity(f, mesh.BuiltIn))
 			// To a pool with a member in Consul, a gateway presents Consul's leaf whichever member it dials.
-			if g.ByIntentions || slices.ContainsFunc(w.Shape(g.Identity.Service).Identities, func(id mesh.Identity) bool { return id.Authority == mesh.Consul }) {
+			if r.ByIntentions || slices.ContainsFunc(in.Shape(r.Identity.Service).Identities, func(id mesh.Identity) bool { return id.Authority == mesh.Consul }) {
 				ids = append(ids, translate.FleetIdentity(f, mesh.Consul))
 			}
 		}
@@ -190,7 +190,7 @@ func (g Inbound) identitiesOf(name catalog.ServiceName, w inputs) (ids []mesh.Id
 		return ids
 	}
 	// Taking a name over from the list's own source does not put a service on the list.
-	shape, neighbour := w.Shape(name), mesh.Identity{Authority: g.Identity.Authority, Source: g.Identity.Source, Service: name}
+	shape, neighbour := in.Shape(name), mesh.Identity{Authority: r.Identity.Authority, Source: r.Identity.Source, Service: name}
 	if len(shape.Identities) == 0 || slices.Contains(shape.Displaced, neighbour) {
 		return []mesh.Identity{neighbour}
 	}

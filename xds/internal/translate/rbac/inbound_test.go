@@ -46,7 +46,7 @@ func permits(p *rbacv3.Permission, path string) bool {
 }
 
 // admitted lists the peers that a gate lets request a path.
-func admitted(t *testing.T, g Inbound, state mesh.State, path string) string {
+func admitted(t *testing.T, rules Inbound, state mesh.State, path string) string {
 	t.Helper()
 	state.BuiltIn, state.Access.Trust = mesh.Trust{Domain: "own"}, mesh.Trust{Domain: "c.consul", Datacenter: "dc1"}
 	c := translate.Catalog{
@@ -60,19 +60,19 @@ func admitted(t *testing.T, g Inbound, state mesh.State, path string) string {
 			return translate.Shape{Exists: name != serviceNamed("edge"), Identities: []mesh.Identity{mesh.ServiceIdentity(mesh.BuiltIn, "nomad", name)}}
 		},
 	}
-	if _, err := g.Encode(c); err != nil {
+	if _, err := rules.Encode(c); err != nil {
 		t.Error(err)
 	}
-	w := g.world(c)
+	in := rules.inputs(c)
 	var names []string
 	for _, name := range slices.Sorted(maps.Keys(peers)) {
 		before := len(names)
-		for _, policy := range g.policies(w) {
+		for _, policy := range rules.policies(in) {
 			if isPrincipal(policy.GetPrincipals()[0], peers[name]) && slices.ContainsFunc(policy.GetPermissions(), func(p *rbacv3.Permission) bool { return permits(p, path) }) {
 				names = append(names, name)
 			}
 		}
-		said := g.admit(peers[name], g.worldOf(w, state), func(match routing.Match) bool { return textMatches(envoyconf.Matching(match[0].Pattern()), path) })
+		said := rules.admit(peers[name], rules.explainInputs(in, state), func(match routing.Match) bool { return textMatches(envoyconf.Matching(match[0].Pattern()), path) })
 		if said.Allowed != (len(names) > before) {
 			t.Errorf("of %s and %s, explain says otherwise than the policies: %+v", name, path, said.Ruling)
 		}
@@ -124,23 +124,23 @@ func TestWhoMayCall(t *testing.T) {
 		for caller := range strings.FieldsSeq(c.list) {
 			callers.List = append(callers.List, serviceNamed(caller))
 		}
-		gate := NewInbound(mesh.Identity{Authority: mesh.BuiltIn, Service: serviceNamed("db")}, callers, false)
-		if got := admitted(t, gate, mesh.State{Settings: mesh.Settings{Default: c.policy}, Access: intentions(c.intentions)}, "/"); got != c.want {
+		rules := NewInbound(mesh.Identity{Authority: mesh.BuiltIn, Service: serviceNamed("db")}, callers, false)
+		if got := admitted(t, rules, mesh.State{Settings: mesh.Settings{Default: c.policy}, Access: intentions(c.intentions)}, "/"); got != c.want {
 			t.Errorf("%s: %q may call, want %q", name, got, c.want)
 		}
 	}
 }
 
 func TestAPoolMemberOutsideConsulAdmitsAListedGatewayWithConsulsLeaf(t *testing.T) {
-	gate := NewInbound(mesh.Identity{Authority: mesh.BuiltIn, Service: serviceNamed("pooled")}, merged.Callers{Listed: true, List: []catalog.ServiceName{serviceNamed("job")}}, false)
-	w := inputs{
+	rules := NewInbound(mesh.Identity{Authority: mesh.BuiltIn, Service: serviceNamed("pooled")}, merged.Callers{Listed: true, List: []catalog.ServiceName{serviceNamed("job")}}, false)
+	in := inputs{
 		Authorities: translate.Authorities{Consul: mesh.Trust{Domain: "c.consul"}},
 		Fleets:      []*fleet.Fleet{{Name: "job", Namespaces: []string{"default"}}},
 		Shape: func(catalog.ServiceName) translate.Shape {
-			return translate.Shape{Identities: []mesh.Identity{{Authority: mesh.Consul, Service: serviceNamed("old")}, gate.Identity}}
+			return translate.Shape{Identities: []mesh.Identity{{Authority: mesh.Consul, Service: serviceNamed("old")}, rules.Identity}}
 		},
 	}
-	if !isPrincipal(anyPrincipal(gate.listed(w)), peers["job@dc1"]) {
+	if !isPrincipal(anyPrincipal(rules.listed(in)), peers["job@dc1"]) {
 		t.Error("the gateway is refused")
 	}
 }
@@ -149,14 +149,14 @@ func TestTakingANameOverDoesNotPutAServiceOnAList(t *testing.T) {
 	in := func(source, name string) mesh.Identity {
 		return mesh.ServiceIdentity(mesh.BuiltIn, source, serviceNamed(name))
 	}
-	w := inputs{
+	known := inputs{
 		Authorities: translate.Authorities{BuiltIn: mesh.Trust{Domain: "own"}},
 		Shape: func(catalog.ServiceName) translate.Shape {
 			return translate.Shape{Identities: []mesh.Identity{in("consul", "web")}, Displaced: []mesh.Identity{in("nomad", "web")}}
 		},
 	}
 	for source, want := range map[string]string{"nomad": "nomad", "marathon": "consul"} {
-		listed := anyPrincipal(NewInbound(in(source, "db"), merged.Callers{Listed: true, List: []catalog.ServiceName{serviceNamed("web")}}, false).listed(w))
+		listed := anyPrincipal(NewInbound(in(source, "db"), merged.Callers{Listed: true, List: []catalog.ServiceName{serviceNamed("web")}}, false).listed(known))
 		for _, caller := range []string{"consul", "nomad"} {
 			if got := isPrincipal(listed, "spiffe://own/ns/default/src/"+caller+"/svc/web"); got != (caller == want) {
 				t.Errorf("may web of %s call db of %s: %t", caller, source, got)
@@ -166,8 +166,8 @@ func TestTakingANameOverDoesNotPutAServiceOnAList(t *testing.T) {
 }
 
 func TestNobodyMayCallUntilTheIntentionsAreKnown(t *testing.T) {
-	gate := Inbound{Identity: mesh.Identity{Service: serviceNamed("db")}, ByIntentions: true}
-	if got := admitted(t, gate, mesh.State{Access: &mesh.Access{Default: mesh.Allow}}, "/"); got != "" {
+	rules := Inbound{Identity: mesh.Identity{Service: serviceNamed("db")}, ByIntentions: true}
+	if got := admitted(t, rules, mesh.State{Access: &mesh.Access{Default: mesh.Allow}}, "/"); got != "" {
 		t.Errorf("%s may call", got)
 	}
 }
@@ -188,8 +188,8 @@ func TestPermissionsAreTriedInOrder(t *testing.T) {
 		{true, mesh.Deny, "/a/open/x", "api"}, {true, mesh.Allow, "/a/open?x", ""}, {true, mesh.Deny, "/a/b", "api"},
 		{true, mesh.Deny, "/b", ""}, {true, mesh.Allow, "/b", "api"}, {false, mesh.Allow, "/a", ""},
 	} {
-		gate := Inbound{Identity: mesh.Identity{Service: serviceNamed("db")}, ByIntentions: true, HTTP: c.http}
-		if got := admitted(t, gate, mesh.State{Settings: mesh.Settings{Default: c.policy}, Access: access}, c.path); got != c.want {
+		rules := Inbound{Identity: mesh.Identity{Service: serviceNamed("db")}, ByIntentions: true, HTTP: c.http}
+		if got := admitted(t, rules, mesh.State{Settings: mesh.Settings{Default: c.policy}, Access: access}, c.path); got != c.want {
 			t.Errorf("%+v: %q may call", c, got)
 		}
 	}

@@ -19,15 +19,15 @@ import (
 )
 
 // requests are those that an intention allows. Permissions allow nothing where there is no HTTP.
-func (g Inbound) requests(intention mesh.Intention, otherwise mesh.Policy) (allowed []*rbacv3.Permission) {
+func (r Inbound) requests(intention mesh.Intention, otherwise mesh.Policy) (allowed []*rbacv3.Permission) {
 	switch {
 	case len(intention.Permissions) == 0 && intention.Allows:
 		return []*rbacv3.Permission{routetable.AnyRequest}
-	case len(intention.Permissions) == 0 || !g.HTTP:
+	case len(intention.Permissions) == 0 || !r.HTTP:
 		return nil
 	}
 	var undenied []*rbacv3.Permission
-	for _, v := range verdictsOf(intention) {
+	for _, v := range permissionMatches(intention) {
 		if v.allows {
 			allowed = append(allowed, routetable.AllPermissions(slices.Concat([]*rbacv3.Permission{routetable.RequestMeets(v.when)}, undenied)))
 		} else {
@@ -40,8 +40,8 @@ func (g Inbound) requests(intention mesh.Intention, otherwise mesh.Policy) (allo
 	return allowed
 }
 
-// verdict is one alternative of a permission, as it is enforced.
-type verdict struct {
+// permissionMatch is one alternative of a permission, as it is enforced.
+type permissionMatch struct {
 	when   routing.Match
 	allows bool
 	// number counts the permissions from 1, and written is the alternative as the intention has it.
@@ -50,8 +50,8 @@ type verdict struct {
 	written routing.Match
 }
 
-// verdictsOf denies a request if any reading of it is denied, and allows it only if every reading is allowed.
-func verdictsOf(intention mesh.Intention) (verdicts []verdict) {
+// permissionMatches denies a request if any reading of it is denied, and allows it only if every reading is allowed.
+func permissionMatches(intention mesh.Intention) (verdicts []permissionMatch) {
 	testsPath := false
 	for i, permission := range intention.Permissions {
 		for _, match := range permission.Rule {
@@ -60,11 +60,11 @@ func verdictsOf(intention mesh.Intention) (verdicts []verdict) {
 			if permission.Allows {
 				when = surelyUnmerged(match)
 			}
-			verdicts = append(verdicts, verdict{when: when, allows: permission.Allows, number: i + 1, written: match})
+			verdicts = append(verdicts, permissionMatch{when: when, allows: permission.Allows, number: i + 1, written: match})
 		}
 	}
 	if testsPath {
-		verdicts = slices.Insert(verdicts, 0, verdict{when: routing.Match{routing.HiddenDotSegment()}})
+		verdicts = slices.Insert(verdicts, 0, permissionMatch{when: routing.Match{routing.HiddenDotSegment()}})
 	}
 	return verdicts
 }

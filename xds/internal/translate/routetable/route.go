@@ -67,8 +67,8 @@ func (r Rule) withUpgrades(outcome routing.Outcome) []ruleOutcome {
 	}
 	upgrades := ruleOutcome{r, outcome}
 	upgrades.rule.To = slices.Clone(r.To)
-	for i, share := range r.To {
-		upgrades.rule.To[i].Cluster, _ = share.Cluster.ForUpgrades()
+	for i, weighted := range r.To {
+		upgrades.rule.To[i].Cluster, _ = weighted.Cluster.ForUpgrades()
 	}
 	if slices.Equal(upgrades.rule.To, r.To) {
 		return []ruleOutcome{{r, outcome}}
@@ -121,9 +121,9 @@ func (r Rule) forwarding(outcome routing.Outcome, matched routing.Condition) *ro
 	action := SendTo(first.Name, 0)
 	if len(r.To) > 1 || r.To[0].Steps != nil {
 		weighted := &routev3.WeightedCluster{}
-		for _, share := range r.To {
-			part := &routev3.WeightedCluster_ClusterWeight{Name: share.Cluster.Name, Weight: wrapperspb.UInt32(share.Weight)}
-			setSplitHeaders(part, share.Steps)
+		for _, each := range r.To {
+			part := &routev3.WeightedCluster_ClusterWeight{Name: each.Cluster.Name, Weight: wrapperspb.UInt32(each.Weight)}
+			setSplitHeaders(part, each.Steps)
 			weighted.Clusters = append(weighted.Clusters, part)
 		}
 		action.ClusterSpecifier = &routev3.RouteAction_WeightedClusters{WeightedClusters: weighted}
@@ -142,7 +142,7 @@ func (r Rule) forwarding(outcome routing.Outcome, matched routing.Condition) *ro
 		case routing.HashOn:
 			action.HashPolicy = append(action.HashPolicy, hashPolicy(s))
 		case routing.Retry:
-			action.RetryPolicy = chosenRetries(s, r.retriesMarked())
+			action.RetryPolicy = chosenRetries(s, r.toSidecars())
 		case routing.Timeout:
 			if s.Request != 0 {
 				action.Timeout = durationpb.New(s.Request)

@@ -95,7 +95,7 @@ func (t Table) encodeHost(domains string, rules []placedRule, built map[placedRu
 				return nil, err
 			}
 		}
-		host.Routes, marked = append(host.Routes, built[placed]...), marked || rule.retriesMarked()
+		host.Routes, marked = append(host.Routes, built[placed]...), marked || rule.toSidecars()
 		if rule.Guarded {
 			guardedBy = append(guardedBy, filters.TestedHeaders(rule.Match)...)
 		}
@@ -107,14 +107,14 @@ func (t Table) encodeHost(domains string, rules []placedRule, built map[placedRu
 	return packed.GetValue(), err
 }
 
-func (r Rule) retriesMarked() bool {
-	return slices.ContainsFunc(r.To, func(share translate.WeightedCluster) bool { return share.Cluster.RetriesMarked })
+func (r Rule) toSidecars() bool {
+	return slices.ContainsFunc(r.To, func(weighted translate.WeightedCluster) bool { return weighted.Cluster.ToSidecars })
 }
 
 func (t Table) clusters() (names []string) {
 	for _, rule := range t.Rules {
-		for _, share := range rule.To {
-			for _, cluster := range share.Cluster.WithUpgrades() {
+		for _, weighted := range rule.To {
+			for _, cluster := range weighted.Cluster.WithUpgrades() {
 				names = append(names, cluster.Name)
 			}
 		}

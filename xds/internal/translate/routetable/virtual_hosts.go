@@ -127,7 +127,7 @@ func (l *hostLayout) candidates(domains []string) (indexes []int) {
 // rulesOf gives a domain its own rules, and those of each wider domain that can apply to it. It also counts those that it looked at.
 func (l *hostLayout) rulesOf(domain string, regexes HostRegexes) (rules []placedRule, tested int) {
 	for _, i := range l.candidates([]string{domain}) {
-		known, possible := regexes.Judge(domain, l.Rules[i].Match)
+		known, possible := regexes.Decide(domain, l.Rules[i].Match)
 		if tested++; possible {
 			rules = append(rules, placedRule{i, known})
 		}
@@ -218,8 +218,8 @@ func DomainOf(match routing.Match) string {
 // HostRegexes compiles each condition's pattern once.
 type HostRegexes map[string]*regexp.Regexp
 
-// Judge says whether a domain settles a match's conditions on the host, and whether they can hold.
-func (h HostRegexes) Judge(domain string, match routing.Match) (known, possible bool) {
+// Decide says whether a domain settles a match's conditions on the host, and whether they can hold.
+func (h HostRegexes) Decide(domain string, match routing.Match) (known, possible bool) {
 	known = true
 	for _, c := range match {
 		if c.Subject != routing.Host {

@@ -22,7 +22,7 @@ func Problems(service *merged.Service, services translate.Catalog, policy mesh.P
 			if seen[upstream.Service] {
 				continue
 			}
-			switch shape := services.Reached(upstream.Service); {
+			switch shape := services.ChainShape(upstream.Service); {
 			case !shape.Exists:
 				report(fmt.Sprintf("its upstream %s is not registered", upstream.Service),
 					"register that service, or correct the name; until then connections to it fail")

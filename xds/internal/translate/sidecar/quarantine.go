@@ -15,7 +15,7 @@ import (
 // StandInProblem says that the sidecars of a service reject the cluster of a target.
 func StandInProblem(sidecarsOf catalog.ServiceName, target translate.Target, words string) catalog.Problem {
 	return problem.Error(problem.Service(target.Service), "xds",
-		fmt.Sprintf("its cluster %s is quarantined, as the sidecars of %s reject it: %s", target.Name(), sidecarsOf, translate.Cite(words)),
+		fmt.Sprintf("its cluster %s is quarantined, as the sidecars of %s reject it: %s", target.Name(), sidecarsOf, translate.QuoteNACK(words)),
 		"correct its registration, or their upstream; until then they are served its last accepted form")
 }
 

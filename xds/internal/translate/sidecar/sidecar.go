@@ -12,8 +12,8 @@ import (
 	"github.com/muster/muster/xds/internal/translate/rbac"
 )
 
-// Egress is all that the way to a sidecar's upstreams depends on. Most sidecars of a service have the same.
-type Egress struct {
+// Outbound is all that the way to a sidecar's upstreams depends on. Most sidecars of a service have the same.
+type Outbound struct {
 	upstreams *[]merged.Upstream
 	leaf      string
 	http      httpOptions
@@ -25,16 +25,16 @@ type httpOptions struct {
 	maxRequestHeadersKB uint32
 }
 
-// EgressOf takes the sidecar's upstreams again, by a pointer that stands for them in comparisons.
-func EgressOf(sidecar *merged.Sidecar, upstreams *[]merged.Upstream) Egress {
-	return Egress{upstreams, leafOf(sidecar), httpOptionsOf(sidecar)}
+// OutboundOf takes the sidecar's upstreams again, by a pointer that stands for them in comparisons.
+func OutboundOf(sidecar *merged.Sidecar, upstreams *[]merged.Upstream) Outbound {
+	return Outbound{upstreams, leafOf(sidecar), httpOptionsOf(sidecar)}
 }
 
 // Plan has no secrets, but says whether [Sidecar] has to add those of the mesh.
-func (e Egress) Plan(services translate.Catalog) (_ translate.Plan, inMesh bool) {
-	plan := planner{Plan: translate.Plan{Clusters: make([]translate.Cluster, 0, len(*e.upstreams))}, authorities: services.Authorities(), http: e.http}
-	for _, upstream := range *e.upstreams {
-		plan.addOutlet(UpstreamRoute{Upstream: upstream, Leaf: e.leaf}, services)
+func (o Outbound) Plan(services translate.Catalog) (_ translate.Plan, inMesh bool) {
+	plan := planner{Plan: translate.Plan{Clusters: make([]translate.Cluster, 0, len(*o.upstreams))}, authorities: services.Authorities(), http: o.http}
+	for _, upstream := range *o.upstreams {
+		plan.addUpstream(UpstreamRoute{Upstream: upstream, Leaf: o.leaf}, services)
 	}
 	return plan.Plan, slices.ContainsFunc(plan.Clusters, func(cluster translate.Cluster) bool { return cluster.Mesh.Peers != "" })
 }
@@ -58,10 +58,10 @@ func Plan(sidecar *merged.Sidecar, callsMesh bool, authorities translate.Authori
 			}
 			listener.TLS, listener.HTTP, listener.ClientCert = authorities.Config.Incoming, authorities.Config.HTTP, clientCertFor(in, authorities.Config.HTTP)
 		}
-		plan.add(listener, translate.AppCluster("~app", in.App, in.Protocol, in.ConnectTimeout), destination{http: translate.IsHTTP(in.Protocol), timeout: in.RequestTimeout})
+		plan.addForwarding(listener, translate.AppCluster("~app", in.App, in.Protocol, in.ConnectTimeout), destination{http: translate.IsHTTP(in.Protocol), timeout: in.RequestTimeout})
 	}
 	for _, exposed := range sidecar.Exposed {
-		plan.add(
+		plan.addForwarding(
 			Listener{Name: "exposed:" + exposed.Bind.String(), Inbound: true, Bind: exposed.Bind, Private: exposed.Private, Agent: exposed.Agent},
 			translate.AppCluster("~app~"+strconv.Itoa(int(exposed.Bind.Port())), exposed.App, exposed.Protocol, 0),
 			destination{http: true, onlyPath: exposed.Path})
@@ -105,7 +105,7 @@ type destination struct {
 	timeout  time.Duration
 }
 
-func (p *planner) add(listener Listener, cluster translate.Cluster, how destination) {
+func (p *planner) addForwarding(listener Listener, cluster translate.Cluster, how destination) {
 	if how.http {
 		forward := Forward{Name: listener.Name, Inbound: listener.Inbound, Cluster: cluster.Name, Mesh: cluster.Target.Mesh, OnlyPath: how.onlyPath, Timeout: how.timeout}
 		if http1, needed := cluster.ForUpgrades(); needed {

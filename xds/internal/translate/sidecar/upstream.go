@@ -23,7 +23,7 @@ type UpstreamRoute struct {
 	Leaf string
 }
 
-func (o UpstreamRoute) name() string { return "upstream:" + o.Upstream.Bind.String() }
+func (u UpstreamRoute) name() string { return "upstream:" + u.Upstream.Bind.String() }
 
 // upstreamPlan is what an [Outlet] comes to.
 type upstreamPlan struct {
@@ -33,18 +33,18 @@ type upstreamPlan struct {
 	rules []routetable.Rule
 }
 
-func (o UpstreamRoute) plan(c translate.Catalog, authorities translate.Authorities) (plan upstreamPlan) {
-	upstream := o.Upstream
-	chain := cmp.Or(c.Chain(upstream.Service), translate.StraightTo(upstream.Service))
-	plan.protocol = cmp.Or(upstream.Protocol, chain.Protocol, c.ShapeOf(chain.Direct.Target).Protocol)
+func (u UpstreamRoute) plan(c translate.Catalog, authorities translate.Authorities) (plan upstreamPlan) {
+	upstream := u.Upstream
+	chain := cmp.Or(c.Chain(upstream.Service), translate.DirectChain(upstream.Service))
+	plan.protocol = cmp.Or(upstream.Protocol, chain.Protocol, c.TargetShape(chain.Direct.Target).Protocol)
 	use := func(resolver mesh.Resolver) translate.Cluster {
-		shape := c.ShapeOf(resolver.Target)
+		shape := c.TargetShape(resolver.Target)
 		shape.Protocol, shape.Meshed = cmp.Or(upstream.Protocol, shape.Protocol, chain.Protocol), shape.Meshed || upstream.Connect
-		cluster := c.Resolve(resolver, shape, routing.Upstream{ConnectTimeout: upstream.ConnectTimeout, Limits: upstream.Limits})
-		cluster.Target.Variant, cluster.TCP = o.Variant, !translate.IsHTTP(plan.protocol)
+		cluster := c.ResolvedCluster(resolver, shape, routing.Upstream{ConnectTimeout: upstream.ConnectTimeout, Limits: upstream.Limits})
+		cluster.Target.Variant, cluster.TCP = u.Variant, !translate.IsHTTP(plan.protocol)
 		cluster.PassiveHealthCheck, cluster.Tuning.ZeroLimits = upstream.PassiveHealthCheck, upstream.ZeroLimits
 		if cluster.Name = cluster.Target.Name(); shape.Meshed {
-			cluster.Mesh = authorities.Secure(o.Leaf, shape.Identities)
+			cluster.Mesh = authorities.MutualTLS(u.Leaf, shape.Identities)
 		}
 		if !slices.ContainsFunc(plan.clusters, func(other translate.Cluster) bool { return other.Name == cluster.Name }) {
 			plan.clusters = append(plan.clusters, cluster)
@@ -66,8 +66,8 @@ func (o UpstreamRoute) plan(c translate.Catalog, authorities translate.Authoriti
 }
 
 // Encode builds the route table of an upstream that follows a chain.
-func (o UpstreamRoute) Encode(c translate.Catalog) (*resource.Resource, error) {
-	return routetable.Table{Name: o.name(), Rules: o.plan(c, c.Authorities()).rules}.Encode()
+func (u UpstreamRoute) Encode(c translate.Catalog) (*resource.Resource, error) {
+	return routetable.Table{Name: u.name(), Rules: u.plan(c, c.Authorities()).rules}.Encode()
 }
 
 // UpstreamRules returns what a sidecar does with the traffic for one upstream, as route rules even if that is TCP.
@@ -79,23 +79,23 @@ func UpstreamRules(s *merged.Sidecar, upstream merged.Upstream, c translate.Cata
 	return plan.rules
 }
 
-// addOutlet takes the first variant under which none of the upstream's clusters clashes with another's.
-func (p *planner) addOutlet(o UpstreamRoute, c translate.Catalog) {
-	plan := o.plan(c, p.authorities)
+// addUpstream takes the first variant under which none of the upstream's clusters clashes with another's.
+func (p *planner) addUpstream(u UpstreamRoute, c translate.Catalog) {
+	plan := u.plan(c, p.authorities)
 	clashes := func(cluster translate.Cluster) bool {
 		return slices.ContainsFunc(p.Clusters, func(other translate.Cluster) bool { return other.Name == cluster.Name && other != cluster })
 	}
 	for variant := 1; slices.ContainsFunc(plan.clusters, clashes); variant++ {
-		o.Variant = strconv.Itoa(variant)
-		plan = o.plan(c, p.authorities)
+		u.Variant = strconv.Itoa(variant)
+		plan = u.plan(c, p.authorities)
 	}
-	listener := Listener{Name: o.name(), Bind: o.Upstream.Bind, ExactBalance: o.Upstream.ExactBalance}
+	listener := Listener{Name: u.name(), Bind: u.Upstream.Bind, ExactBalance: u.Upstream.ExactBalance}
 	if len(plan.rules) == 0 {
-		p.add(listener, plan.clusters[0], destination{http: translate.IsHTTP(plan.protocol)})
+		p.addForwarding(listener, plan.clusters[0], destination{http: translate.IsHTTP(plan.protocol)})
 		return
 	}
 	p.addListener(listener)
-	p.Add(resource.RouteTable, o)
+	p.Add(resource.RouteTable, u)
 	for _, cluster := range plan.clusters {
 		p.Clusters = append(p.Clusters, cluster.WithUpgrades()...)
 	}

@@ -27,8 +27,8 @@ func (s *Survey) admit(caller mesh.Identity, candidates []candidate, meshed bool
 		return rbac.Ruled(false, "the caller needs a certificate, and there is no authority to sign one")
 	}
 	var admissions []explain.Admission
-	for _, g := range gatesOf(candidates) {
-		admissions = append(admissions, g.Explain(caller, s.catalog(), s.Mesh, meets))
+	for _, rules := range inboundRules(candidates) {
+		admissions = append(admissions, rules.Explain(caller, s.catalog(), s.Mesh, meets))
 	}
 	switch {
 	case len(admissions) > 0:
@@ -39,7 +39,7 @@ func (s *Survey) admit(caller mesh.Identity, candidates []candidate, meshed bool
 	return rbac.Ruled(false, "it is dialled only through inbound sidecars, and has none")
 }
 
-func gatesOf(candidates []candidate) (gates []rbac.Inbound) {
+func inboundRules(candidates []candidate) (all []rbac.Inbound) {
 	type key struct{ node, id string }
 	wanted := map[*merged.Service]map[key]bool{}
 	var services []*merged.Service
@@ -52,11 +52,11 @@ func gatesOf(candidates []candidate) (gates []rbac.Inbound) {
 	for _, service := range services {
 		for _, sidecar := range service.Sidecars {
 			if in := sidecar.Inbound; in != nil && wanted[service][key{sidecar.Node, sidecar.InstanceID}] {
-				if gate := rbac.NewInbound(sidecar.Identity, in.Callers, translate.IsHTTP(in.Protocol)); !slices.Contains(gates, gate) {
-					gates = append(gates, gate)
+				if rules := rbac.NewInbound(sidecar.Identity, in.Callers, translate.IsHTTP(in.Protocol)); !slices.Contains(all, rules) {
+					all = append(all, rules)
 				}
 			}
 		}
 	}
-	return gates
+	return all
 }

@@ -49,11 +49,11 @@ func (s *Survey) target(target translate.Target) explain.Target {
 	return described
 }
 
-func (s *Survey) destinations(shares []translate.WeightedCluster, identity func(translate.Cluster) mesh.Identity) (all []explain.Destination) {
-	for _, share := range shares {
-		to := s.destination(share.Cluster, identity(share.Cluster))
-		if len(shares) > 1 {
-			to.Weight = share.Weight
+func (s *Survey) destinations(split []translate.WeightedCluster, identity func(translate.Cluster) mesh.Identity) (all []explain.Destination) {
+	for _, weighted := range split {
+		to := s.destination(weighted.Cluster, identity(weighted.Cluster))
+		if len(split) > 1 {
+			to.Weight = weighted.Weight
 		}
 		all = append(all, to)
 	}
@@ -61,7 +61,7 @@ func (s *Survey) destinations(shares []translate.WeightedCluster, identity func(
 }
 
 func (s *Survey) destination(cluster translate.Cluster, caller mesh.Identity) explain.Destination {
-	target, meshed := cluster.Target, cluster.RetriesMarked
+	target, meshed := cluster.Target, cluster.ToSidecars
 	return explain.Destination{
 		Target: s.target(target), HostIsAddress: cluster.HostIsAddress,
 		Instances: func() []explain.Instance {
@@ -88,24 +88,24 @@ type candidate struct {
 func (s *Survey) candidates(target translate.Target) (all []candidate) {
 	if target.IsBackend() {
 		services := s.Backers(target)
-		members := rosterOf(endpoints.BackendMembers(target, services))
+		members := tiersOf(endpoints.BackendMembers(target, services))
 		for _, service := range services {
 			for _, backend := range service.Backends {
 				if backend.Fleet == target.Fleet && backend.Name == target.Backend {
-					all = append(all, members.judge(service, backend.Endpoints, func(merged.Endpoint) string { return "" })...)
+					all = append(all, members.candidates(service, backend.Endpoints, func(merged.Endpoint) string { return "" })...)
 				}
 			}
 		}
 		return all
 	}
-	members, parts := rosterOf(endpoints.FailoverMembers(target, s.Traffic.Failovers, s.Service)), []mesh.Target{{Service: target.Service, Subset: target.Subset}}
+	members, parts := tiersOf(endpoints.FailoverMembers(target, s.Traffic.Failovers, s.Service)), []mesh.Target{{Service: target.Service, Subset: target.Subset}}
 	if !target.Canary && (target.Mesh || target.PlainFailover) {
 		parts = append(parts, s.Traffic.Failovers(parts[0])...)
 	}
 	for _, part := range parts {
 		if service := s.Service(part.Service); service != nil {
 			target.Subset = part.Subset
-			all = append(all, members.judge(service, service.Endpoints, func(e merged.Endpoint) string { return excludes(target, service, e) })...)
+			all = append(all, members.candidates(service, service.Endpoints, func(e merged.Endpoint) string { return excludes(target, service, e) })...)
 		}
 	}
 	return all
@@ -127,21 +127,21 @@ func excludes(t translate.Target, service *merged.Service, e merged.Endpoint) st
 	return ""
 }
 
-// roster has the tier of each member that no instance has been found for yet.
-type roster struct {
+// memberTiers has the tier of each member that no instance has been found for yet.
+type memberTiers struct {
 	tiers map[netip.AddrPort]uint16
 	best  uint16
 }
 
-func rosterOf(members []endpoints.Member) roster {
-	r := roster{tiers: make(map[netip.AddrPort]uint16, len(members)), best: ^uint16(0)}
+func tiersOf(members []endpoints.Member) memberTiers {
+	r := memberTiers{tiers: make(map[netip.AddrPort]uint16, len(members)), best: ^uint16(0)}
 	for _, member := range members {
 		r.tiers[member.Address], r.best = member.Part.Tier, min(r.best, member.Part.Tier)
 	}
 	return r
 }
 
-func (r roster) judge(service *merged.Service, endpoints []merged.Endpoint, excludes func(merged.Endpoint) string) (all []candidate) {
+func (r memberTiers) candidates(service *merged.Service, endpoints []merged.Endpoint, excludes func(merged.Endpoint) string) (all []candidate) {
 	for _, endpoint := range endpoints {
 		instance, excluded := explain.InstanceOf(service, endpoint), excludes(endpoint)
 		if instance.Serving {

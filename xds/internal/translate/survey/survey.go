@@ -44,32 +44,32 @@ func (s *Survey) fleets() (fleets []*fleet.Fleet) {
 func (s *Survey) Fleets() (fleets []explain.Fleet) {
 	for i := range s.Planned {
 		planned := &s.Planned[i]
-		f := explain.Fleet{Fleet: planned.Fleet, Doors: planned.Listeners()}
+		f := explain.Fleet{Fleet: planned.Fleet, OpenListeners: planned.Listeners()}
 		for _, traced := range planned.Trace() {
-			f.Lanes = append(f.Lanes, new(s.describe(traced, planned.Presents)))
+			f.PlannedRoutes = append(f.PlannedRoutes, new(s.describe(traced, planned.IdentityFor)))
 		}
 		fleets = append(fleets, f)
 	}
 	return fleets
 }
 
-// Strays lists those of a service's routes that no fleet takes.
-func (s *Survey) Strays(service *merged.Service) (routes []explain.Lane) {
+// Unplaced lists those of a service's routes that no fleet takes.
+func (s *Survey) Unplaced(service *merged.Service) (routes []explain.PlannedRoute) {
 	for _, traced := range gateway.Unplaced(service, s.fleets()) {
-		routes = append(routes, traced.Lane)
+		routes = append(routes, traced.PlannedRoute)
 	}
 	return routes
 }
 
 // describe completes a route's description with its destinations. identity gives the one under which a cluster is dialled.
-func (s *Survey) describe(l gateway.TracedRoute, identity func(translate.Cluster) mesh.Identity) explain.Lane {
-	described := l.Lane
+func (s *Survey) describe(l gateway.TracedRoute, identity func(translate.Cluster) mesh.Identity) explain.PlannedRoute {
+	described := l.PlannedRoute
 	for _, to := range s.destinations(l.Clusters, identity) {
 		described.To = append(described.To, to.Target)
 	}
-	if l.Stream != nil {
-		only := explain.Case{Outcome: routing.Outcome{When: l.When}, To: s.destinations(l.Stream.To, identity)}
-		for _, list := range l.Stream.AddressLists {
+	if l.TCP != nil {
+		only := explain.Case{Outcome: routing.Outcome{When: l.When}, To: s.destinations(l.TCP.To, identity)}
+		for _, list := range l.TCP.AddressLists {
 			list.Depth = 0
 			only.Steps = append(only.Steps, list)
 		}
@@ -96,8 +96,8 @@ func (s *Survey) cases(rule *routetable.Rule, identity func(translate.Cluster) m
 	return cases
 }
 
-// Outlets are the distinct upstream listeners of a service's sidecars.
-func (s *Survey) Outlets(service *merged.Service) (outlets []explain.Outlet) {
+// Upstreams are the distinct upstream listeners of a service's sidecars.
+func (s *Survey) Upstreams(service *merged.Service) (upstreams []explain.UpstreamRoute) {
 	type key struct {
 		merged.Upstream
 		mesh.Identity
@@ -107,15 +107,15 @@ func (s *Survey) Outlets(service *merged.Service) (outlets []explain.Outlet) {
 		sidecar := &service.Sidecars[i]
 		for _, upstream := range sidecar.Upstreams {
 			if k := (key{upstream, sidecar.Identity}); !seen[k] && sidecar.Refusal == "" {
-				seen[k], outlets = true, append(outlets, s.outlet(upstream, sidecar))
+				seen[k], upstreams = true, append(upstreams, s.upstream(upstream, sidecar))
 			}
 		}
 	}
-	return outlets
+	return upstreams
 }
 
-func (s *Survey) outlet(upstream merged.Upstream, caller *merged.Sidecar) explain.Outlet {
-	described := explain.Outlet{Upstream: upstream}
+func (s *Survey) upstream(upstream merged.Upstream, caller *merged.Sidecar) explain.UpstreamRoute {
+	described := explain.UpstreamRoute{Upstream: upstream}
 	for _, rule := range sidecar.UpstreamRules(caller, upstream, s.catalog()) {
 		described.Cases = append(described.Cases, s.cases(&rule, func(translate.Cluster) mesh.Identity { return caller.Identity })...)
 	}

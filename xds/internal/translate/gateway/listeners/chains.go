@@ -27,12 +27,12 @@ var (
 // server name or another order drains none of them.
 func (l Spec) chainMatcher() *xdsmatcherv3.Matcher {
 	var choices []*filterchain.Choice
-	for _, stream := range l.TCPRoutes {
-		test := stream.predicate()
+	for _, tcp := range l.TCPRoutes {
+		test := tcp.predicate()
 		if test == nil {
-			return filterchain.FirstOf(choices, toChain(stream.Name))
+			return filterchain.FirstOf(choices, toChain(tcp.Name))
 		}
-		choices = append(choices, &filterchain.Choice{Predicate: test, OnMatch: toChain(stream.Name)})
+		choices = append(choices, &filterchain.Choice{Predicate: test, OnMatch: toChain(tcp.Name)})
 	}
 	if len(l.Certificates) > 0 {
 		return filterchain.FirstOf(choices, nested(certificateMatcher(l.Certificates)))
@@ -77,12 +77,12 @@ func certificateMatcher(certificates []CertificateUse) *xdsmatcherv3.Matcher {
 }
 
 // predicate is nil for a stream that takes every connection.
-func (s TCPRoute) predicate() *filterchain.Predicate {
+func (r TCPRoute) predicate() *filterchain.Predicate {
 	var all []*filterchain.Predicate
-	if s.TLS != routing.IgnoreTLS {
+	if r.TLS != routing.IgnoreTLS {
 		all = append(all, filterchain.ValueTest(transportInput, filterchain.Exactly("tls")))
 	}
-	for _, c := range s.Match {
+	for _, c := range r.Match {
 		test := connectionTest(c)
 		if c.Not {
 			test = &filterchain.Predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_NotMatcher{NotMatcher: test}}

@@ -62,9 +62,9 @@ func (l Spec) SpeaksHTTP() bool {
 	return l.Protocol == fleet.HTTP || len(l.Certificates) > 0
 }
 
-func (s TCPRoute) SameChain(other TCPRoute) bool {
-	s.Match, other.Match = nil, nil
-	return translate.DeepEqual(s, other)
+func (r TCPRoute) SameChain(other TCPRoute) bool {
+	r.Match, other.Match = nil, nil
+	return translate.DeepEqual(r, other)
 }
 
 // Encode builds the listener.
@@ -111,8 +111,8 @@ func (l Spec) addListenerFilters(listener *listenerv3.Listener) {
 	}
 }
 
-func (s TCPRoute) NeedsClientHello() bool {
-	return s.TLS != routing.IgnoreTLS || slices.ContainsFunc(s.Match, func(c routing.Condition) bool { return c.Subject != routing.ClientIP })
+func (r TCPRoute) NeedsClientHello() bool {
+	return r.TLS != routing.IgnoreTLS || slices.ContainsFunc(r.Match, func(c routing.Condition) bool { return c.Subject != routing.ClientIP })
 }
 
 var markPeer = &setstatev3.Config{OnNewConnection: []*filterstatev3.FilterStateValue{{
@@ -149,31 +149,31 @@ func httpsChain(certificate string) string { return "https:" + certificate }
 
 func (l Spec) addTCPChains(listener *listenerv3.Listener, needs *resource.Needs) error {
 	added := map[string]bool{}
-	for _, stream := range l.TCPRoutes {
-		if added[stream.Name] {
+	for _, tcp := range l.TCPRoutes {
+		if added[tcp.Name] {
 			continue
 		}
-		added[stream.Name] = true
+		added[tcp.Name] = true
 		var network filterchain.NetworkFilters
-		if len(stream.AddressLists) > 0 {
-			network.Add("rbac", &networkrbacv3.RBAC{StatPrefix: filterchain.StatPrefix(l.Name), Rules: filters.AddressRules(stream.AddressLists, 0)})
+		if len(tcp.AddressLists) > 0 {
+			network.Add("rbac", &networkrbacv3.RBAC{StatPrefix: filterchain.StatPrefix(l.Name), Rules: filters.AddressRules(tcp.AddressLists, 0)})
 		}
 		// A chain with no filters closes its connections.
-		if len(stream.To) == 0 {
+		if len(tcp.To) == 0 {
 			network = filterchain.NetworkFilters{}
 		} else {
-			network.Add("tcp_proxy", l.tcpProxy(stream.To))
+			network.Add("tcp_proxy", l.tcpProxy(tcp.To))
 		}
 		if network.Err != nil {
 			return network.Err
 		}
-		chain := &listenerv3.FilterChain{Name: stream.Name, Filters: network.Filters}
-		if len(stream.Certificates) > 0 {
-			chain = withTLS(chain, stream.Certificates, l.TLS)
+		chain := &listenerv3.FilterChain{Name: tcp.Name, Filters: network.Filters}
+		if len(tcp.Certificates) > 0 {
+			chain = withTLS(chain, tcp.Certificates, l.TLS)
 		}
 		listener.FilterChains = append(listener.FilterChains, chain)
-		for _, share := range stream.To {
-			needs.Clusters = append(needs.Clusters, share.Cluster.Name)
+		for _, weighted := range tcp.To {
+			needs.Clusters = append(needs.Clusters, weighted.Cluster.Name)
 		}
 	}
 	return nil
@@ -193,8 +193,8 @@ func (l Spec) tcpProxy(to []translate.WeightedCluster) *tcpproxyv3.TcpProxy {
 	}
 	if len(to) > 1 {
 		weighted := &tcpproxyv3.TcpProxy_WeightedCluster{}
-		for _, share := range to {
-			weighted.Clusters = append(weighted.Clusters, &tcpproxyv3.TcpProxy_WeightedCluster_ClusterWeight{Name: share.Cluster.Name, Weight: share.Weight})
+		for _, each := range to {
+			weighted.Clusters = append(weighted.Clusters, &tcpproxyv3.TcpProxy_WeightedCluster_ClusterWeight{Name: each.Cluster.Name, Weight: each.Weight})
 		}
 		proxy.ClusterSpecifier = &tcpproxyv3.TcpProxy_WeightedClusters{WeightedClusters: weighted}
 	}
