@@ -230,7 +230,7 @@ func (r *chaosReport) note(text string) {
 // print writes Markdown, for docs/internals/reliability.md.
 func (r *chaosReport) print() {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 1, ' ', 0)
-	_, _ = fmt.Fprint(table, "\n| Scenario\t| Rounds\t| Seconds\t| Requests\t| Failed\t| Held connections\t| Cut\t|\n", strings.Repeat("| ---\t", 7), "|\n")
+	_, _ = fmt.Fprint(table, "\n| Scenario\t| Rounds\t| Seconds\t| Requests\t| Failed\t| Open connections\t| Cut\t|\n", strings.Repeat("| ---\t", 7), "|\n")
 	for _, row := range r.rows {
 		if row.unfinished {
 			row.name += " (UNFINISHED)"

@@ -64,9 +64,15 @@ func TestExampleConfigurationsLoad(t *testing.T) {
 }
 
 func TestExampleCatalogsHaveNoProblem(t *testing.T) {
+	ca := t.TempDir()
+	initCA := exec.CommandContext(t.Context(), "muster", "ca", "init", "--ca-dir", ca)
+	initCA.Env = append(os.Environ(), noExitDelay)
+	if output, err := initCA.CombinedOutput(); err != nil {
+		t.Fatalf("muster ca init: %v\n%s", err, output)
+	}
 	for _, example := range manualtest.Catalogs(t) {
 		t.Run(example.Place, func(t *testing.T) {
-			c, err := loadFlags("--file", writeExample(t, example.Text), "--gateway", "edge=127.0.0.1:8000")
+			c, err := loadFlags("--file", writeExample(t, example.Text), "--gateway", "edge=127.0.0.1:8000", "--ca-dir", ca)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -81,16 +87,20 @@ func TestExampleCatalogsHaveNoProblem(t *testing.T) {
 	}
 }
 
+// A flag that sets a key is described in that key's row, and any other with its command.
 func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
 	t.Parallel()
 	manual := readFile(t, inRepository(t, "docs/reference/commands.md"))
+	keys := readFile(t, inRepository(t, "docs/reference/configuration.md"))
+	ownPages := map[string]string{"explain": readFile(t, inRepository(t, "docs/reference/explain.md"))}
 	for _, command := range inHelp(t, `(?m)^  ([a-z]+)  `, "--help") {
 		if !strings.Contains(manual, "`muster "+command) {
 			t.Errorf("docs/reference/commands.md lacks muster %s", command)
 		}
 		for _, flag := range inHelp(t, `(?m)^  (?:-\w,|   ) (--[a-z-]+)`, command, "--help") {
-			if !regexp.MustCompile("`" + flag + "[` ]").MatchString(manual) {
-				t.Errorf("docs/reference/commands.md lacks %s of muster %s", flag, command)
+			withCommand := regexp.MustCompile("`" + flag + "[` ]").MatchString(manual + ownPages[command])
+			if !withCommand && !strings.Contains(keys, "| `"+flag+"` |") {
+				t.Errorf("neither commands.md nor configuration.md in docs/reference has %s of muster %s", flag, command)
 			}
 		}
 	}

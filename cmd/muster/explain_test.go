@@ -11,7 +11,14 @@ import (
 
 func TestExplainPrintsWhatItsPageShows(t *testing.T) {
 	t.Parallel()
-	page, folder := readFile(t, inRepository(t, "docs/reference/explain.md")), t.TempDir()
+	expectTranscripts(t, "docs/reference/explain.md")
+	expectTranscripts(t, "docs/guides/troubleshooting.md")
+}
+
+// expectTranscripts writes a page's YAML files, runs the command of each console block, and compares the output.
+func expectTranscripts(t *testing.T, name string) {
+	t.Helper()
+	page, folder := readFile(t, inRepository(t, name)), t.TempDir()
 	for _, file := range regexp.MustCompile("(?s)```yaml\n# (\\S+)\n(.*?)```").FindAllStringSubmatch(page, -1) {
 		if err := os.WriteFile(filepath.Join(folder, file[1]), []byte(file[2]), 0o600); err != nil {
 			t.Fatal(err)
@@ -29,11 +36,11 @@ func TestExplainPrintsWhatItsPageShows(t *testing.T) {
 	run("ca init --ca-dir ca")
 	examples := regexp.MustCompile("(?s)```console\n\\$ muster ([^\n]*)\n(.*?)```").FindAllStringSubmatch(page, -1)
 	if len(examples) == 0 {
-		t.Fatal("found no examples")
+		t.Fatalf("%s has no examples", name)
 	}
 	for _, example := range examples {
 		if got := run(example[1]); got != example[2] {
-			t.Errorf("muster %s prints:\n%s\nThe page has:\n%s", example[1], got, example[2])
+			t.Errorf("muster %s prints:\n%s\n%s has:\n%s", example[1], got, name, example[2])
 		}
 	}
 }

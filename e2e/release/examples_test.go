@@ -107,7 +107,7 @@ func TestReplicasRunAsANomadJob(t *testing.T) {
 
 	job := strings.NewReplacer(installed, rig.Program("muster"), ":8080", gateway).Replace(manualtest.File(t, "examples/nomad/muster.nomad.hcl").Text)
 	nomad.Run(t, job, fmt.Sprintf("replicas = 2\nnomad_addr = %q", nomad.Addr))
-	nomad.Run(t, section(t, gettingStarted, "nomad")[0].Text, "")
+	nomad.Run(t, section(t, gatewayGuide, "nomad")[0].Text, "")
 	tasks := rig.Muster("bootstrap", "--format", "nomad", "--nomad-driver", "raw_exec", "--gateway", "edge", "--envoy", rig.Program("envoy"),
 		"--drain-time", "0s", "--xds-addr", awaitRegistered(t, nomad, "muster-xds", 2), "--xds-ca", tls.CAFile).Output(t)
 	nomad.Run(t, "job \"gateway\" {\ntype = \"system\"\ngroup \"edge\" {\n"+tasks+"}\n}\n", "")

@@ -69,8 +69,13 @@ func TestInstallFromAnArchive(t *testing.T) {
 
 	expectVersion(t, run(t, "", muster, "version"))
 	t.Run("README", func(t *testing.T) { followREADME(t, muster) })
+	t.Run("a catalog file", func(t *testing.T) { followGuide(t, newReader(t, muster), gettingStarted, "start-muster") })
 	for name, prepare := range catalogs {
-		t.Run(name, func(t *testing.T) { followGettingStarted(t, muster, name, prepare) })
+		t.Run(name, func(t *testing.T) {
+			r := newReader(t, muster)
+			prepare(t, r)
+			followGuide(t, r, gatewayGuide, name)
+		})
 	}
 }
 

@@ -15,7 +15,10 @@ import (
 	"github.com/muster/muster/internal/testutil/marathontest"
 )
 
-const gettingStarted = "docs/guides/getting-started.md"
+const (
+	gettingStarted = "docs/guides/getting-started.md"
+	gatewayGuide   = "docs/guides/gateway.md"
+)
 
 // reader does what a page says, in an empty folder, with the test's ports in place of the page's.
 type reader struct {
@@ -57,7 +60,7 @@ func (r *reader) follow(t *testing.T, page, anchor string) {
 		case "yaml", "hcl":
 			// Its first line is a comment with its name.
 			rig.Check(t, os.WriteFile(strings.Fields(block.Text)[1], []byte(block.Text), 0o600))
-		case "sh":
+		case "sh", "console":
 			for _, command := range block.Commands(t) {
 				r.enter(t, command)
 			}
@@ -97,10 +100,9 @@ func withConsul(t *testing.T, r *reader) {
 	r.programs["consul"] = rig.Command{Path: rig.Program("consul")}.With("CONSUL_HTTP_ADDR=" + consul.Addr)
 }
 
-// catalogs start what each section of the page takes for granted.
+// catalogs start what each section of the gateway guide takes for granted.
 var catalogs = map[string]func(*testing.T, *reader){
-	"a-catalog-file": func(*testing.T, *reader) {},
-	"consul":         withConsul,
+	"consul": withConsul,
 	"nomad": func(t *testing.T, r *reader) {
 		nomad := rig.StartNomad(t, rig.NomadOptions{})
 		r.changes = append(r.changes, "127.0.0.1:4646", nomad.Addr)
@@ -108,19 +110,18 @@ var catalogs = map[string]func(*testing.T, *reader){
 	},
 	"marathon": func(t *testing.T, r *reader) {
 		marathon := marathontest.Start(t, marathontest.Options{})
-		app := rig.Decode[marathontest.App](t, section(t, gettingStarted, "marathon")[0].Text)
+		app := rig.Decode[marathontest.App](t, section(t, gatewayGuide, "marathon")[0].Text)
 		app.Tasks = []marathontest.Task{{ID: "api-1", Host: r.backend.IP, Ports: []int{r.backend.Port}}}
 		marathon.SetApps(app)
 		r.changes = append(r.changes, "http://marathon.example:8080", marathon.URL)
 	},
 }
 
-func followGettingStarted(t *testing.T, muster, catalog string, prepare func(*testing.T, *reader)) {
+// followGuide follows the section that starts the server, and then the one that sends a request.
+func followGuide(t *testing.T, r *reader, page, start string) {
 	t.Helper()
-	r := newReader(t, muster)
-	prepare(t, r)
-	r.follow(t, gettingStarted, catalog)
-	r.follow(t, gettingStarted, "send-a-request")
+	r.follow(t, page, start)
+	r.follow(t, page, "send-a-request")
 	r.expectProxies(t, 1)
 }
 
