@@ -81,13 +81,14 @@ func compareSources(statuses []Answer[Status]) []catalog.Problem {
 	for _, answer := range statuses {
 		health.replicas = append(health.replicas, answer.Address.String())
 		for _, source := range answer.Value.Sources {
-			health.add(source.Name, answer.Address.String(), healthOf(source))
+			health.add(source.Name, answer.Address.String(), SourceState(source))
 		}
 	}
 	return problemsOf("source", health.disputes(), "give each replica the same sources, and the same access to them")
 }
 
-func healthOf(source watch.SourceStatus) string {
+// SourceState says in a word whether a source can be read: failing, loading or ok.
+func SourceState(source watch.SourceStatus) string {
 	switch {
 	case source.Error != "":
 		return "failing"

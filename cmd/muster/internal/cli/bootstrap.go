@@ -17,7 +17,7 @@ import (
 	"github.com/muster/muster/internal/netaddr"
 )
 
-// bootstrapFlags are those that bootstrap has and run has not.
+// bootstrapFlags holds the flags that bootstrap has and run has not.
 type bootstrapFlags struct {
 	loader                                        *config.Loader
 	output                                        documentOutput
@@ -48,27 +48,36 @@ Image, concurrency and log level each come from the first of: an explicit settin
 	flags.StringVar(&b.bootstrapPath, "bootstrap-path", "/etc/envoy/bootstrap.json", "for --format launch: Envoy finds its bootstrap at `PATH`")
 	flags.StringVar(&b.musterImage, "muster-image", "muster:local", "for --format nomad: the `IMAGE` that Muster is copied from")
 	flags.StringVar(&b.nomadDriver, "nomad-driver", "docker", "for --format nomad: `docker|podman|raw_exec`")
-	flags.StringVar(&b.nomadReadyPort, "nomad-ready-port", "", "for --format nomad: Nomad checks Envoy's readiness on the group's port with this `LABEL`")
-	flags.StringVar(&b.audience, "audience", "muster", "for --format nomad: the workload identity is for the audience `NAME`, or none for no identity")
+	flags.StringVar(&b.nomadReadyPort, "nomad-ready-port", "",
+		"for --format nomad: Nomad checks Envoy's readiness on the group's port with this `LABEL`")
+	flags.StringVar(&b.audience, "audience", "muster",
+		"for --format nomad: the workload identity is for the audience `NAME`, or none for no identity")
 	flags.Uint32Var(&b.descriptors, "envoy-descriptors", 0, "size the overload manager for an Envoy that may open `N` files")
-	flags.Uint32Var(&b.memoryMiB, "envoy-memory", 0, "size the overload manager for an Envoy with `MIB` of memory (default: this machine's)")
+	flags.Uint32Var(&b.memoryMiB, "envoy-memory", 0,
+		"size the overload manager for an Envoy with `MIB` of memory (default: this machine's)")
 	flags.StringVar(&b.diff, "diff", "", "list what a restart would change in the bootstrap in `FILE`; exit 1 if anything")
 	command.MarkFlagsMutuallyExclusive("diff", "format")
 	command.MarkFlagsMutuallyExclusive("diff", "output")
 	return withRun(command, b.run)
 }
 
+// holdsBootstrap reports whether the output has an Envoy bootstrap in it.
+func (b *bootstrapFlags) holdsBootstrap() bool {
+	return !slices.Contains([]string{"launch", "systemd", "nomad"}, b.output.format)
+}
+
 func (b *bootstrapFlags) run(command *cobra.Command, _ []string) error {
 	if err := b.output.validate(); err != nil {
 		return err
 	}
-	if max(b.descriptors, b.memoryMiB) > 0 && slices.Contains([]string{"launch", "systemd", "nomad"}, b.output.format) {
+	if max(b.descriptors, b.memoryMiB) > 0 && !b.holdsBootstrap() {
 		return config.Usagef("--envoy-descriptors and --envoy-memory go into a bootstrap, and --format %s holds none", b.output.format)
 	}
 	diffs := command.Flags().Changed("diff")
 	c, err := b.loader.Load()
-	// A bootstrap names its own proxy, and so does an allocation.
-	if err != nil && (!errors.Is(err, config.ErrNoProxy) || !diffs && b.output.format != "nomad") {
+	// The bootstrap of --diff names its own proxy, and so does a task's allocation.
+	needsNoProxy := diffs || b.output.format == "nomad"
+	if err != nil && (!needsNoProxy || !errors.Is(err, config.ErrNoProxy)) {
 		return err
 	}
 	if c.XDSList != "" {
@@ -87,6 +96,7 @@ func (b *bootstrapFlags) run(command *cobra.Command, _ []string) error {
 	return b.writePlan(command, c)
 }
 
+// writePlan writes any format but nomad: those that are for a proxy whose node is known.
 func (b *bootstrapFlags) writePlan(command *cobra.Command, c *config.Config) (err error) {
 	var sockets []string
 	if b.output.format == "docker" {
@@ -94,7 +104,7 @@ func (b *bootstrapFlags) writePlan(command *cobra.Command, c *config.Config) (er
 			return err
 		}
 	}
-	upstream, err := upstreamOf(c)
+	upstream, err := xdsUpstream(c)
 	if err != nil {
 		return err
 	}
@@ -104,9 +114,8 @@ func (b *bootstrapFlags) writePlan(command *cobra.Command, c *config.Config) (er
 	}
 	// This command's own limits say nothing of Envoy's: it may run in a small container of its own.
 	options.Descriptors, options.Memory = uint64(b.descriptors), cmp.Or(uint64(b.memoryMiB)<<20, capacity.MachineMemory())
-	// These two hold no bootstrap.
-	if b.output.format != "launch" && b.output.format != "systemd" {
-		if err := fixCredentials(&options, upstream, c.Envoy.XDS.TokenFile); err != nil {
+	if b.holdsBootstrap() {
+		if err := embedCredentials(&options, upstream, c.Envoy.XDS.TokenFile); err != nil {
 			return err
 		}
 	}
@@ -135,13 +144,14 @@ func (b *bootstrapFlags) writePlan(command *cobra.Command, c *config.Config) (er
 	return b.output.write(command, document, mode)
 }
 
+// launchDocument is the output of --format launch.
 type launchDocument struct {
 	bootstrap.Launch
 	Args    []string          `json:"args"`
 	Origins bootstrap.Origins `json:"origins"`
 }
 
-// makeSocketsAbsolute returns the paths of the sockets that Envoy shares with its host.
+// makeSocketsAbsolute makes the paths of the sockets that Envoy shares with its host absolute, in c, and returns them.
 func makeSocketsAbsolute(c *config.Config) (paths []string, err error) {
 	addresses := []*netaddr.Address{(*netaddr.Address)(&c.Envoy.AdminAddr)}
 	for i := range c.XDSAddrs {

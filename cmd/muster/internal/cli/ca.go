@@ -22,17 +22,17 @@ func caCommand() *cobra.Command {
 		},
 	}
 	command.AddCommand(
-		caStep("init", "Make a CA; nothing is overwritten", func(c config.CA) (string, error) {
+		caSubcommand("init", "Make a CA; nothing is overwritten", func(c config.CA) (string, error) {
 			authority, err := c.Folder().Init(time.Now())
 			if err != nil {
 				return "", err
 			}
 			return fmt.Sprintf("Made a CA for spiffe://%s in %s. Give muster serve the same --ca-dir.", authority.Trust.Domain, c.Dir), nil
 		}),
-		caStep("add", "Rotation, step 1: make a new root, and trust it too", func(c config.CA) (string, error) {
+		caSubcommand("add", "Rotation, step 1: make a new root, and trust it too", func(c config.CA) (string, error) {
 			return "Added a root. Once every server has these files and every proxy is synced, run muster ca switch.", c.Folder().Add(time.Now())
 		}),
-		caStep("switch", "Rotation, step 2: sign with the new root", func(c config.CA) (string, error) {
+		caSubcommand("switch", "Rotation, step 2: sign with the new root", func(c config.CA) (string, error) {
 			return "Switched the signer. Once the old leaves have ended, run muster ca retire.", c.Folder().Switch(time.Now())
 		}),
 		retireCommand(),
@@ -42,7 +42,7 @@ func caCommand() *cobra.Command {
 
 func retireCommand() *cobra.Command {
 	var atOnce bool
-	command := caStep("retire", "Rotation, step 3: trust only the signer's root", func(c config.CA) (string, error) {
+	command := caSubcommand("retire", "Rotation, step 3: trust only the signer's root", func(c config.CA) (string, error) {
 		wait := cmp.Or(time.Duration(c.LeafTTL), ca.DefaultLeafTTL)
 		if atOnce {
 			wait = 0
@@ -54,9 +54,10 @@ func retireCommand() *cobra.Command {
 	return command
 }
 
-func caStep(name, short string, step func(config.CA) (done string, err error)) *cobra.Command {
-	example := "  muster ca " + name + " --ca-dir /etc/muster/ca"
-	return withConfig(&cobra.Command{Use: name, Short: short, Example: example}, config.Authority, func(command *cobra.Command, c *config.Config, _ []string) error {
+// caSubcommand returns a command that runs a step on the CA's folder, and prints its message if it succeeds.
+func caSubcommand(name, short string, step func(config.CA) (done string, err error)) *cobra.Command {
+	command := &cobra.Command{Use: name, Short: short, Example: "  muster ca " + name + " --ca-dir /etc/muster/ca"}
+	return withConfig(command, config.Authority, func(command *cobra.Command, c *config.Config, _ []string) error {
 		if c.CA.Dir == "" {
 			return config.Usagef("say where the CA's files are: --ca-dir DIR")
 		}

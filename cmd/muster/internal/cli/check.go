@@ -14,12 +14,14 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/server"
 )
 
+// checkResult is what check reports when it is given no FILE.
 type checkResult struct {
 	Problems []catalog.Problem `json:"problems"`
 	// Notes matter only to some ways of starting proxies, or are not certain, so they never fail the check.
 	Notes []catalog.Problem `json:"warnings"`
 }
 
+// findings lists the problems, and then the notes.
 func (t terminal) findings(r checkResult) string {
 	if len(r.Notes) == 0 {
 		return t.problems(r.Problems)
@@ -56,7 +58,8 @@ would have or cause. Nothing is deployed.`,
 	loader := config.NewLoader(command.Flags(), config.Sources|config.Rules|config.Server|config.ImplyFleet)
 	var flags checkFlags
 	command.Flags().BoolVar(&flags.asJSON, "json", false, "write JSON")
-	command.Flags().TextVar(&flags.failOn, "fail-on", catalog.SeverityWarning, "exit 1 for problems of at least this severity: `warning|error`")
+	command.Flags().TextVar(&flags.failOn, "fail-on", catalog.SeverityWarning,
+		"exit 1 for problems of at least this severity: `warning|error`")
 	return withRun(command, func(command *cobra.Command, paths []string) error {
 		if len(paths) > 0 {
 			return checkDeploy(command, loader, paths, flags)
@@ -67,14 +70,16 @@ would have or cause. Nothing is deployed.`,
 			return err
 		}
 		if err != nil {
-			result.Problems = []catalog.Problem{{Subject: "configuration", Source: "config", Cause: err.Error(), Fix: "correct it; the server would not start"}}
+			result.Problems = []catalog.Problem{{
+				Subject: "configuration", Source: "config", Cause: err.Error(), Fix: "correct it; the server would not start",
+			}}
 		}
 		out := command.OutOrStdout()
 		return cmp.Or(printResult(out, result, flags.asJSON, terminalOf(out).findings), flags.verdict(result.Problems))
 	})
 }
 
-// verdict is nil unless some of the problems fail the check.
+// verdict returns an error if some of the problems fail the check.
 func (f checkFlags) verdict(problems []catalog.Problem) error {
 	noun := "problem"
 	if f.failOn == catalog.SeverityError {
@@ -86,6 +91,7 @@ func (f checkFlags) verdict(problems []catalog.Problem) error {
 	return fmt.Errorf("found %s", plural(len(problems), noun))
 }
 
+// checkDeploy is check FILE: it reports what deploying the files would do.
 func checkDeploy(command *cobra.Command, loader *config.Loader, paths []string, flags checkFlags) error {
 	c, err := loader.Load()
 	if err != nil {
@@ -105,6 +111,7 @@ func checkDeploy(command *cobra.Command, loader *config.Loader, paths []string, 
 	return cmp.Or(printResult(out, report, flags.asJSON, terminalOf(out).deploy), flags.verdict(report.Problems))
 }
 
+// fill checks the configuration and reads its sources. An error means that a server would not start.
 func (r *checkResult) fill(command *cobra.Command, loader *config.Loader) error {
 	ctx := command.Context()
 	c, err := loader.Load()

@@ -24,7 +24,7 @@ const (
 	exitUsage  = 2
 )
 
-// failure marks an error from a command's own work. All others are cobra's, about usage.
+// failure marks an error that came from a command's own work. Any other error is cobra's, and so about usage.
 type failure struct{ error }
 
 func (f failure) Unwrap() error { return f.error }
@@ -73,8 +73,11 @@ func Main(args []string) int {
 	return exitUsage
 }
 
+// configRunner is the work of a command, given its settings and arguments.
+type configRunner func(*cobra.Command, *config.Config, []string) error
+
 // withConfig gives a command the flags of some groups, and runs it with the settings loaded.
-func withConfig(command *cobra.Command, groups config.Group, run func(*cobra.Command, *config.Config, []string) error) *cobra.Command {
+func withConfig(command *cobra.Command, groups config.Group, run configRunner) *cobra.Command {
 	loader := config.NewLoader(command.Flags(), groups)
 	if strings.Contains(command.Use, "SERVICE") {
 		command.ValidArgsFunction = completeServices(loader)
@@ -88,6 +91,8 @@ func withConfig(command *cobra.Command, groups config.Group, run func(*cobra.Com
 	})
 }
 
+// withRun gives a command its work, and marks that work's errors as a [failure]. The command takes no arguments unless it
+// says so.
 func withRun(command *cobra.Command, run func(*cobra.Command, []string) error) *cobra.Command {
 	if command.Args == nil {
 		command.Args = cobra.NoArgs
@@ -103,6 +108,7 @@ func withRun(command *cobra.Command, run func(*cobra.Command, []string) error) *
 
 func newLogger(c *config.Config) *zap.Logger { return newLoggerAt(c, c.Verbosity) }
 
+// newLoggerAt returns a logger to standard error, in the configured format.
 func newLoggerAt(c *config.Config, level zapcore.LevelEnabler) *zap.Logger {
 	format := zap.NewProductionEncoderConfig()
 	format.EncodeTime = zapcore.ISO8601TimeEncoder
@@ -126,7 +132,10 @@ func readSources(ctx context.Context, c *config.Config) (*server.Pipeline, error
 	return p, p.Read(ctx)
 }
 
-// inspector reads the sources if there are any, and otherwise asks the server.
+// inspectGroups are the flags of the commands that ask either the sources or a server.
+const inspectGroups = config.Sources | config.Rules | config.Client | config.ImplyFleet
+
+// inspector returns the catalog that the sources give, if there are any, and otherwise a client of the server.
 func inspector(command *cobra.Command, c *config.Config) (admin.Inspector, error) {
 	if !c.HasSource() {
 		return admin.NewClient(c.AdminAddr, c.AdminTokenFile), nil

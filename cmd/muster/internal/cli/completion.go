@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -13,9 +14,10 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/config"
 )
 
-// completionPatience is how long a key press may wait for the server.
-const completionPatience = 2 * time.Second
+// completionTimeout is how long a key press may wait for the server.
+const completionTimeout = 2 * time.Second
 
+// builtInExamples has examples for the commands that cobra adds.
 var builtInExamples = map[string]string{
 	"help":       "  muster help serve",
 	"completion": "  source <(muster completion bash)",
@@ -25,7 +27,8 @@ var builtInExamples = map[string]string{
 	"powershell": "  muster completion powershell | Out-String | Invoke-Expression",
 }
 
-// addCompletions goes by the placeholder in each flag's help, so that the two cannot disagree.
+// addCompletions gives shell completion to a command and those below it. It goes by the placeholder in each flag's help, so
+// that the two cannot disagree.
 func addCompletions(command *cobra.Command) {
 	if !command.HasParent() {
 		command.InitDefaultHelpCmd()
@@ -47,7 +50,7 @@ func addCompletions(command *cobra.Command) {
 		case strings.Contains(placeholder, "|"):
 			complete = cobra.FixedCompletions(strings.Split(placeholder, "|"), cobra.ShellCompDirectiveNoFileComp)
 		}
-		_ = command.RegisterFlagCompletionFunc(flag.Name, complete) // One that the flag has already stays.
+		_ = command.RegisterFlagCompletionFunc(flag.Name, complete) // It fails if the flag has one, which then stays.
 	})
 	for _, inner := range command.Commands() {
 		addCompletions(inner)
@@ -61,12 +64,12 @@ func completeServices(loader *config.Loader) cobra.CompletionFunc {
 		if err != nil || command.ValidateArgs(append(args, typed)) != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		ctx, cancel := context.WithTimeout(command.Context(), completionPatience)
+		ctx, cancel := context.WithTimeout(command.Context(), completionTimeout)
 		defer cancel()
 		services, _ := admin.NewClient(c.AdminAddr, c.AdminTokenFile).Digests(ctx) // With no server there is nothing to offer.
 		for _, s := range services {
 			// Some shells expand what they are offered.
-			if strings.HasPrefix(s.Service, typed) && !strings.ContainsFunc(s.Service, needsQuoting) {
+			if strings.HasPrefix(s.Service, typed) && shellSafe.MatchString(s.Service) {
 				names = append(names, s.Service)
 			}
 		}
@@ -74,6 +77,5 @@ func completeServices(loader *config.Loader) cobra.CompletionFunc {
 	}
 }
 
-func needsQuoting(r rune) bool {
-	return !strings.ContainsRune("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_./@", r)
-}
+// shellSafe matches the words that need no quotes.
+var shellSafe = regexp.MustCompile(`^[\w./@-]*$`)

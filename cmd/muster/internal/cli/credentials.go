@@ -19,8 +19,9 @@ import (
 	"github.com/muster/muster/internal/netaddr"
 )
 
-// upstreamOf checks the flags for credentials against each other, and reads no file.
-func upstreamOf(c *config.Config) (relay.Upstream, error) {
+// xdsUpstream returns how the proxy reaches the xDS servers. It checks the flags for credentials against each other, and
+// reads no file.
+func xdsUpstream(c *config.Config) (relay.Upstream, error) {
 	given := c.Envoy.XDS
 	upstream := relay.Upstream{Servers: c.XDSAddrs, TLS: bootstrap.TLS{
 		CAFile: given.CAFile, ServerName: given.ServerName, CertFile: given.CertFile, KeyFile: cmp.Or(given.KeyFile, given.CertFile),
@@ -39,9 +40,10 @@ func upstreamOf(c *config.Config) (relay.Upstream, error) {
 	return upstream, nil
 }
 
-// relayFor returns nil for a proxy that has no credentials and no list to follow, whose Envoy connects by itself.
+// relayFor returns the relay between Envoy and the xDS servers. It returns nil for a proxy that has no credentials and no
+// list to follow, whose Envoy connects by itself.
 func relayFor(c *config.Config) (r *relay.Relay, err error) {
-	upstream, err := upstreamOf(c)
+	upstream, err := xdsUpstream(c)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +54,8 @@ func relayFor(c *config.Config) (r *relay.Relay, err error) {
 	switch origin, open := findToken(c.Envoy.XDS); {
 	case open == nil:
 	case upstream.CheckPrivate() != nil:
-		logger.Warn("a token is not sent, since the xDS servers are neither on this machine nor reached with --xds-ca", zap.String("token", origin))
+		logger.Warn("a token is not sent, since the xDS servers are neither on this machine nor reached with --xds-ca",
+			zap.String("token", origin))
 	default:
 		upstream.TokenOptional = c.Envoy.XDS.TokenFile == ""
 		if upstream.Token, err = open(); err != nil {
@@ -65,7 +68,8 @@ func relayFor(c *config.Config) (r *relay.Relay, err error) {
 	return r, nil
 }
 
-// findToken looks in the environment only if no credential is given.
+// findToken returns where the proxy's token comes from and a function that opens it, or nil if there is none. It looks in
+// the environment only if no credential is given.
 func findToken(given config.ProxyCredentials) (origin string, open func() (secretfile.TokenSource, error)) {
 	file := func(path string) func() (secretfile.TokenSource, error) {
 		return func() (secretfile.TokenSource, error) { return secretfile.FollowToken(path) }
@@ -94,9 +98,9 @@ func findToken(given config.ProxyCredentials) (origin string, open func() (secre
 	return "", nil
 }
 
-// fixCredentials puts them into a bootstrap. It takes no token from the environment: that may be
-// the operator's, and must not end up in a file unasked.
-func fixCredentials(options *bootstrap.Options, upstream relay.Upstream, tokenFile string) (err error) {
+// embedCredentials puts the proxy's credentials into its bootstrap. It takes no token from the environment: that may be the
+// operator's, and must not end up in a file unasked.
+func embedCredentials(options *bootstrap.Options, upstream relay.Upstream, tokenFile string) (err error) {
 	options.TLS = upstream.TLS
 	for _, path := range []*string{&options.TLS.CAFile, &options.TLS.CertFile, &options.TLS.KeyFile} {
 		if *path == "" {
@@ -117,8 +121,8 @@ func fixCredentials(options *bootstrap.Options, upstream relay.Upstream, tokenFi
 
 var consulToken = regexp.MustCompile(`^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$`)
 
-// catalogTokenFile lends Consul the proxy's token, if Consul is given none, the token has the form
-// of Consul's, and the way there is private.
+// catalogTokenFile returns the token file for reading Consul. That is the proxy's own if Consul is given none, the token has
+// the form of Consul's, and the way there is private.
 func catalogTokenFile(c *config.Config) string {
 	own := c.Envoy.XDS.TokenFile
 	if cmp.Or(c.Consul.TokenFile, os.Getenv("CONSUL_HTTP_TOKEN_FILE"), os.Getenv("CONSUL_HTTP_TOKEN")) != "" || !isPrivate(c.Consul) {
@@ -133,20 +137,16 @@ func catalogTokenFile(c *config.Config) string {
 	return own
 }
 
-// isPrivate holds only if it does for every address.
+// isPrivate reports whether every address of Consul is local or is reached over TLS.
 func isPrivate(consul config.Consul) bool {
-	for address := range strings.SplitSeq(consul.Address, ",") {
-		if !isPrivateAddress(strings.TrimSpace(address), consul.CAFile != "") {
+	for host := range strings.SplitSeq(consul.Address, ",") {
+		host, secure := strings.TrimSpace(host), consul.CAFile != ""
+		if parsed, err := url.Parse(host); err == nil && strings.Contains(host, "://") {
+			host, secure = parsed.Host, parsed.Scheme == "https" || parsed.Scheme == "unix"
+		}
+		if address, err := netaddr.Parse(host); !secure && (err != nil || !address.IsLocal()) {
 			return false
 		}
 	}
 	return true
-}
-
-func isPrivateAddress(host string, secure bool) bool {
-	if parsed, err := url.Parse(host); err == nil && strings.Contains(host, "://") {
-		host, secure = parsed.Host, parsed.Scheme == "https" || parsed.Scheme == "unix"
-	}
-	address, err := netaddr.Parse(host)
-	return secure || err == nil && address.IsLocal()
 }

@@ -43,7 +43,7 @@ func (o *documentOutput) validate() error {
 	return nil
 }
 
-// write takes JSON for the format yaml.
+// write writes a document where -o says. For the format yaml it takes JSON, and converts it.
 func (o *documentOutput) write(command *cobra.Command, document []byte, mode os.FileMode) (err error) {
 	if o.format == "yaml" {
 		if document, err = yamlfile.FromJSON(document); err != nil {
@@ -57,7 +57,8 @@ func (o *documentOutput) write(command *cobra.Command, document []byte, mode os.
 	return err
 }
 
-// replaceFile never leaves half a file for an Envoy to start from.
+// replaceFile writes a file by renaming a complete draft over it, so that an Envoy never starts from half of one. It follows
+// symlinks.
 func replaceFile(path string, content io.Reader, mode os.FileMode) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
@@ -81,7 +82,7 @@ func replaceFile(path string, content io.Reader, mode os.FileMode) error {
 	return os.Rename(draft.Name(), path)
 }
 
-// writeInPlace is for devices and pipes.
+// writeInPlace writes to a device or a pipe, which cannot be replaced.
 func writeInPlace(path string, content io.Reader) error {
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {

@@ -20,7 +20,7 @@ func endpointsCommand() *cobra.Command {
 		Example: `  muster endpoints api
   muster endpoints --consul 127.0.0.1:8500 --json`,
 		Args: cobra.MaximumNArgs(1),
-	}, config.Sources|config.Rules|config.Client|config.ImplyFleet, func(command *cobra.Command, c *config.Config, args []string) error {
+	}, inspectGroups, func(command *cobra.Command, c *config.Config, args []string) error {
 		source, err := inspector(command, c)
 		if err != nil {
 			return err
@@ -39,37 +39,26 @@ func describeEndpoints(endpoints []admin.Endpoint) string {
 	if len(endpoints) == 0 {
 		return "No instances.\n"
 	}
-	rows := [][]string{{"SERVICE", "SOURCE", "ID", "NODE", "ADDRESS", "HEALTH", "SERVING", "REASON"}}
+	t := newTable("SERVICE", "SOURCE", "ID", "NODE", "ADDRESS", "HEALTH", "SERVING", "REASON")
 	for _, e := range endpoints {
-		address, serving := "", "no"
+		address, serving := "", servingCell(e.Serving, e.Standby)
 		if e.Address != "" {
 			address = catalog.Address{Host: e.Address, Port: e.Port}.String()
-		}
-		if e.Serving {
-			serving = "yes"
-		}
-		if e.Standby {
-			serving = "standby"
 		}
 		if e.Serving && e.CheckedByEnvoy {
 			serving += ", checked by Envoy at " + catalog.Address{Host: e.CheckAddress, Port: e.CheckPort}.String()
 		}
-		service := catalog.ServiceName{Namespace: e.Namespace, Name: e.Service}
-		rows = append(rows, []string{service.String(), e.Source, e.ID, e.Node, address, string(e.Health), serving, e.Reason})
+		service := catalog.ServiceName{Namespace: e.Namespace, Name: e.Service}.String()
+		t.add(plain, service, e.Source, e.ID, e.Node, address, string(e.Health), serving, e.Reason)
 		for _, m := range e.Backends {
-			// One that only repeats the instance's own verdict would double the table.
+			// A membership that only repeats the instance's own verdict would double the table.
 			if m.Address != e.Address || m.Port != e.Port || m.Serving != e.Serving {
-				rows = append(rows, []string{
-					service.String(), e.Source, e.ID, e.Node, catalog.Address{Host: m.Address, Port: m.Port}.String(), string(e.Health),
-					map[bool]string{true: "yes", false: "no"}[m.Serving], "as " + m.Backend + " on gateway " + m.Gateway + ": " + m.Reason,
-				})
+				address := catalog.Address{Host: m.Address, Port: m.Port}.String()
+				reason := "as " + m.Backend + " on gateway " + m.Gateway + ": " + m.Reason
+				t.add(plain, service, e.Source, e.ID, e.Node, address, string(e.Health), yesOrNo(m.Serving), reason)
 			}
 		}
 	}
-	if !slices.ContainsFunc(endpoints, func(e admin.Endpoint) bool { return e.Source != endpoints[0].Source }) {
-		for i := range rows {
-			rows[i] = slices.Delete(rows[i], 1, 2)
-		}
-	}
-	return table(rows)
+	t.dropUnless(slices.ContainsFunc(endpoints, func(e admin.Endpoint) bool { return e.Source != endpoints[0].Source }), "SOURCE")
+	return t.String()
 }

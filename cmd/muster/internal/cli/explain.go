@@ -9,6 +9,7 @@ import (
 	"github.com/muster/muster/internal/explain"
 )
 
+// explainFlags are the flags of explain that are not settings.
 type explainFlags struct {
 	question   explain.Question
 	envoyAdmin string
@@ -27,7 +28,7 @@ The answer comes from the sources if any are given, and otherwise from the runni
   muster explain tcp://gateway.example.com:5432
   muster explain api --envoy-admin-addr 127.0.0.1:9901
   muster explain web api --consul 127.0.0.1:8500`,
-	}, config.Sources|config.Rules|config.Client|config.ImplyFleet|config.SelectFleet, f.run)
+	}, inspectGroups|config.SelectFleet, f.run)
 	command.Args = cobra.ArbitraryArgs
 	flags := command.Flags()
 	flags.StringVarP(&f.question.Method, "method", "X", "", "the request's `METHOD` (default GET)")

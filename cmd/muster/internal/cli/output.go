@@ -2,19 +2,18 @@ package cli
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"unicode"
 
 	"github.com/muster/muster/catalog"
 )
 
+// marshalJSON encodes a value as indented JSON, and leaves <, > and & as they are.
 func marshalJSON[T any](value T) ([]byte, error) {
 	var document bytes.Buffer
 	encoder := json.NewEncoder(&document)
@@ -36,21 +35,6 @@ func printResult[T any](w io.Writer, value T, asJSON bool, describe func(T) stri
 	}
 	return err
 }
-
-func table(rows [][]string) string {
-	var text strings.Builder
-	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		for i, cell := range row {
-			row[i] = cmp.Or(printable(cell), "-")
-		}
-		_, _ = fmt.Fprintln(columns, strings.Join(row, "\t")) // A builder cannot fail.
-	}
-	_ = columns.Flush()
-	return text.String()
-}
-
-func describeProblems(problems []catalog.Problem) string { return terminal{}.problems(problems) }
 
 func withSeverity(problems []catalog.Problem, severity catalog.Severity) []catalog.Problem {
 	return slices.DeleteFunc(slices.Clone(problems), func(p catalog.Problem) bool { return p.Severity != severity })
@@ -75,13 +59,14 @@ func (t terminal) problemList(heading string, problems []catalog.Problem, c colo
 	var text strings.Builder
 	text.WriteString(heading + "\n")
 	for _, p := range problems {
-		fmt.Fprintf(&text, "%s [%s]\n  cause: %s\n  fix:   %s\n", t.paint(c, printable(p.Subject)), printable(p.Source), printable(p.Cause), printable(p.Fix))
+		fmt.Fprintf(&text, "%s [%s]\n", t.paint(c, printable(p.Subject)), printable(p.Source))
+		fmt.Fprintf(&text, "  cause: %s\n  fix:   %s\n", printable(p.Cause), printable(p.Fix))
 	}
 	return text.String()
 }
 
-// printable keeps a catalog's text on its line and in its column. A [stream] lets tabs and line feeds
-// pass, and would escape the rest only after the columns have been measured.
+// printable escapes what would move a catalog's text off its line or out of its column. A [stream] is not enough for that:
+// it lets tabs and line feeds pass, and escapes the rest only after the columns have been measured.
 func printable(text string) string {
 	var safe strings.Builder
 	for _, r := range text {

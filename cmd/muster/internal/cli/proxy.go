@@ -15,9 +15,11 @@ import (
 	"github.com/muster/muster/internal/text/suggest"
 )
 
-// proxyGroups has Rules so that the flags of serve can be passed as they are.
+// proxyGroups are the flags of run and bootstrap. Rules are among them only so that the flags of serve can be passed as they
+// are.
 const proxyGroups = config.Sources | config.Rules | config.Identity | config.Bootstrap | config.Launch
 
+// sourceReader is readSources or awaitSources.
 type sourceReader func(context.Context, *config.Config) (*server.Pipeline, error)
 
 // proxyOptions gathers all that is known of one proxy. It reads the sources only if they can add to that.
@@ -50,7 +52,7 @@ func proxyOptions(ctx context.Context, c *config.Config, read sourceReader) (boo
 	return options, nil
 }
 
-// givenOptions are those that take no catalog.
+// givenOptions returns the options that come from the settings and the environment, with no catalog.
 func givenOptions(ctx context.Context, c *config.Config) (options bootstrap.Options, err error) {
 	options = bootstrap.Options{
 		Identity:     c.Proxy.Identity(),
@@ -80,6 +82,7 @@ func givenOptions(ctx context.Context, c *config.Config) (options bootstrap.Opti
 	return options, nil
 }
 
+// addCatalog adds what the catalog knows of the proxy: its registration, and its node's meta and datacenter.
 func addCatalog(options *bootstrap.Options, p *server.Pipeline) error {
 	nodes, node := p.Nodes(), options.Identity.Node
 	if options.Identity.Gateway == "" {

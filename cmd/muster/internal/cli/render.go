@@ -17,7 +17,7 @@ func renderCommand() *cobra.Command {
 		Long:  "Show the xDS resources of one proxy: from the sources if any are given, and otherwise from the running server.",
 		Example: `  muster render --sidecar-for web-1
   muster render --file catalog.yaml --gateway edge=127.0.0.1:8080 --static -o envoy.json`,
-	}, config.Sources|config.Rules|config.Client|config.Identity|config.ImplyFleet, func(command *cobra.Command, c *config.Config, _ []string) error {
+	}, inspectGroups|config.Identity, func(command *cobra.Command, c *config.Config, _ []string) error {
 		if err := output.validate(); err != nil {
 			return err
 		}
@@ -40,6 +40,7 @@ func renderCommand() *cobra.Command {
 	return command
 }
 
+// renderJSON encodes the resources as they are, or with static as a bootstrap that needs no server.
 func renderJSON(resources *render.Document, static bool) ([]byte, error) {
 	if !static {
 		return marshalJSON(resources)

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"os"
+	"os/signal"
 	"strconv"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
@@ -31,7 +33,7 @@ func runCommand() *cobra.Command {
 }
 
 func run(command *cobra.Command, c *config.Config, envoyArgs []string) error {
-	patient, stop := untilSecondSignal(command.Context())
+	draining, stop := untilSecondSignal(command.Context())
 	defer stop()
 	program, err := envoy.Find(c.Envoy.Path)
 	if err != nil {
@@ -57,13 +59,13 @@ func run(command *cobra.Command, c *config.Config, envoyArgs []string) error {
 		Stdout:    envoyOutput(os.Stdout),
 		Stderr:    envoyOutput(os.Stderr),
 		DrainTime: c.Envoy.DrainBound(),
-		Hurry:     patient.Done(),
+		Hurry:     draining.Done(),
 		Logger:    newLogger(c),
 	}.Run(command.Context())
 }
 
-// adoptEnvoyArgs makes the settings after -- explicit, since they replace whatever node meta says.
-// A value that it cannot read is left for Envoy to judge.
+// adoptEnvoyArgs copies the concurrency and the log level from the arguments after -- into the settings, since they replace
+// whatever node meta says. A value that it cannot read is left for Envoy to judge.
 func adoptEnvoyArgs(settings *config.Envoy, args []string) {
 	for i := 1; i < len(args); i++ {
 		switch args[i-1] {
@@ -77,8 +79,7 @@ func adoptEnvoyArgs(settings *config.Envoy, args []string) {
 	}
 }
 
-// awaitSources is readSources that waits for a sidecar's registration: a scheduler may start the
-// proxy first.
+// awaitSources is like readSources, but waits for a sidecar's registration: a scheduler may start the proxy first.
 func awaitSources(ctx context.Context, c *config.Config) (*server.Pipeline, error) {
 	p, err := readSources(ctx, c)
 	if err != nil || c.Proxy.Gateway != "" {
@@ -95,4 +96,23 @@ func awaitSources(ctx context.Context, c *config.Config) (*server.Pipeline, erro
 		return nil, err
 	}
 	return p, p.AwaitSidecar(ctx, c.Proxy.Identity())
+}
+
+// untilSecondSignal returns a context that outlasts the signal which ends a command's own. The
+// second signal then ends this context and not the process, which can still stop its child.
+func untilSecondSignal(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		defer cancel()
+		defer signal.Stop(signals)
+		for range cap(signals) {
+			select {
+			case <-signals:
+			case <-ctx.Done():
+			}
+		}
+	}()
+	return ctx, cancel
 }

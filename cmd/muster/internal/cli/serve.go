@@ -28,6 +28,7 @@ func serveCommand() *cobra.Command {
 	return withRun(command, func(command *cobra.Command, _ []string) error { return serve(command.Context(), loader) })
 }
 
+// serve runs the server until ctx ends, and reloads its configuration file meanwhile.
 func serve(ctx context.Context, loader *config.Loader) error {
 	// This comes first, since the signal would otherwise end a server that is still starting.
 	hangups := make(chan os.Signal, 1)

@@ -47,7 +47,7 @@ dé is waiting: it is not registered
 		}
 	}
 
-	if short := (statusView{mostProxies: 1}).proxies(proxies); !strings.Contains(short, "needs restart\n(and 2 more)\n3 connected") {
+	if short := (statusView{maxProxies: 1}).proxies(proxies); !strings.Contains(short, "needs restart\n(and 2 more)\n3 connected") {
 		t.Errorf("with room for one:\n%s", short)
 	}
 }

@@ -4,19 +4,19 @@ import (
 	"io"
 	"os"
 	"regexp"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 )
 
-// terminal is the zero value for a pipe or a file, which gets plain text.
+// terminal describes the screen that output goes to. The zero value is a pipe or a file, which gets plain text.
 type terminal struct {
 	rows, columns int
 	coloured      bool
 }
 
+// terminalOf returns the terminal behind one of a command's streams, or the zero value if there is none.
 func terminalOf(w io.Writer) terminal {
 	out, ok := w.(stream)
 	if !ok || os.Getenv("TERM") == "dumb" {
@@ -32,7 +32,7 @@ func terminalOf(w io.Writer) terminal {
 	return terminal{int(size.Row), int(size.Col), os.Getenv("NO_COLOR") == ""}
 }
 
-// colour is a terminal's sequence, without the ESC that starts it.
+// colour is an ANSI sequence, without the ESC that starts it.
 type colour string
 
 const (
@@ -46,23 +46,12 @@ const (
 
 var anyColour = regexp.MustCompile(ownEscape + `\[\d*m`)
 
+// paint colours text, if the terminal shows colours.
 func (t terminal) paint(c colour, text string) string {
 	if !t.coloured || c == plain {
 		return text
 	}
 	return ownEscape + string(c) + text + ownEscape + string(reset)
-}
-
-// table colours the column with a heading, once the widths are settled. Each row but the first has a colour.
-func (t terminal) table(rows [][]string, heading string, colours []colour) string {
-	lines := strings.Split(strings.TrimSuffix(table(rows), "\n"), "\n")
-	column, start := slices.Index(rows[0], heading), strings.Index(lines[0], heading)
-	for i, c := range colours {
-		line, cell := []rune(lines[i+1]), rows[i+1][column]
-		lines[i+1] = string(line[:start]) + t.paint(c, cell) + string(line[start+utf8.RuneCountInString(cell):])
-	}
-	lines[0] = t.paint(bold, lines[0])
-	return strings.Join(lines, "\n") + "\n"
 }
 
 // fit cuts a text that would scroll its own start off the screen.
@@ -71,7 +60,8 @@ func (t terminal) fit(text string) string {
 	room := t.rows - 2
 	for line := range strings.Lines(text) {
 		width := utf8.RuneCountInString(anyColour.ReplaceAllString(line, "")) - 1
-		if room -= max(1, (width+t.columns-1)/t.columns); room < 0 {
+		room -= max(1, (width+t.columns-1)/t.columns)
+		if room < 0 {
 			return kept.String() + "(more without --watch)\n"
 		}
 		kept.WriteString(line)

@@ -9,16 +9,17 @@ import (
 )
 
 func versionCommand() *cobra.Command {
-	return withRun(&cobra.Command{Use: "version", Short: "Print Muster's version", Example: "  muster version"}, func(command *cobra.Command, _ []string) error {
+	command := &cobra.Command{Use: "version", Short: "Print Muster's version", Example: "  muster version"}
+	return withRun(command, func(command *cobra.Command, _ []string) error {
 		_, err := fmt.Fprintf(command.OutOrStdout(), "muster %s (%s, %s/%s)\n", version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		return err
 	})
 }
 
-// release is set by the linker in builds that have no Git history, such as the image's.
+// release is the version, as the linker sets it in builds that have no Git history, such as the image's.
 var release string
 
-// version is otherwise the module's, which Go derives from the tag or commit that was built.
+// version returns the release if it is set, and otherwise the version that Go derives from the tag or commit that was built.
 func version() string {
 	if release != "" {
 		return release

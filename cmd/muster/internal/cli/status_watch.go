@@ -10,19 +10,19 @@ import (
 	"github.com/spf13/cobra"
 )
 
-const watchInterval = time.Second
-
 var clearScreen = ownEscape + "[H" + ownEscape + "[2J"
 
-// ages change by themselves.
+// ages matches the fields of a status that change with time alone.
 var ages = regexp.MustCompile(`"(age_seconds|updated_at)":[^,}]*`)
 
-// watchStatus redraws a terminal. Elsewhere it writes the status again when more than an age has
-// changed. It outlasts a server that does not answer.
-func watchStatus[S any](command *cobra.Command, asJSON bool, describe func(statusView, S) string, ask func(context.Context) (S, error)) error {
+// watchStatus is status --watch. It redraws a terminal each second; elsewhere it writes the status again when more than an
+// age has changed. It carries on while the server does not answer.
+func watchStatus[S any](
+	command *cobra.Command, asJSON bool, describe func(statusView, S) string, fetch func(context.Context) (S, error),
+) error {
 	ctx, out, last := command.Context(), command.OutOrStdout(), ""
-	for ticks := time.Tick(watchInterval); ; {
-		status, failure := ask(ctx)
+	for ticks := time.Tick(time.Second); ; {
+		status, failure := fetch(ctx)
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // An interrupt is how it ends.
 		}
@@ -31,26 +31,27 @@ func watchStatus[S any](command *cobra.Command, asJSON bool, describe func(statu
 			return err
 		}
 		screen, heading := terminalOf(out), time.Now().Format(time.DateTime)+"\n"
-		gist, complaint := ages.ReplaceAllString(string(document), ""), ""
+		current, message := ages.ReplaceAllString(string(document), ""), ""
 		if failure != nil {
-			gist, complaint = failure.Error(), "muster: "+printableLines(failure.Error())
+			current, message = failure.Error(), "muster: "+printableLines(failure.Error())
 		}
 		switch redraws := screen.rows > 0 && !asJSON; {
 		case redraws && failure != nil:
-			_, err = io.WriteString(out, clearScreen+heading+screen.paint(red, complaint)+"\n")
+			_, err = io.WriteString(out, clearScreen+heading+screen.paint(red, message)+"\n")
 		case redraws:
 			_, err = io.WriteString(out, clearScreen+screen.fit(heading+describe(statusView{screen, max(1, screen.rows/3)}, status)))
-		case gist == last:
+		case current == last:
 		case failure != nil:
-			command.PrintErrln(complaint)
+			command.PrintErrln(message)
 		case asJSON:
 			_, err = out.Write(append(document, '\n'))
 		default:
 			_, err = io.WriteString(out, heading+describe(statusView{}, status)+"\n")
 		}
-		if last = gist; err != nil {
+		if err != nil {
 			return err
 		}
+		last = current
 		select {
 		case <-ticks:
 		case <-ctx.Done():

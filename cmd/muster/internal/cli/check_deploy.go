@@ -7,6 +7,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/deploy"
 )
 
+// deploy describes the result of check FILE.
 func (t terminal) deploy(report deploy.Report) string {
 	var names []string
 	for _, s := range report.Services {
@@ -16,18 +17,16 @@ func (t terminal) deploy(report deploy.Report) string {
 	return services + t.routeChanges(report.Routes) + "\n" + t.findings(checkResult{report.Problems, report.Notes})
 }
 
+// changeColours has the colour of each kind of change to a route.
+var changeColours = map[string]colour{"added": green, "changed": yellow, "removed": red}
+
 func (t terminal) routeChanges(routes []deploy.Route) string {
 	if len(routes) == 0 {
 		return "No routes.\n"
 	}
-	rows := [][]string{{"ROUTE", "GATEWAY", "LISTENER", "MATCH", "TO", "SERVED"}}
-	var colours []colour
+	changes := newTable("ROUTE", "GATEWAY", "LISTENER", "MATCH", "TO", "SERVED")
 	for _, r := range routes {
-		var targets []string
-		for _, to := range r.To {
-			targets = append(targets, to.Name)
-		}
-		served, c := "yes", map[string]colour{"added": green, "changed": yellow, "removed": red}[r.Change]
+		served, c := "yes", changeColours[r.Change]
 		switch {
 		case r.Change == "removed":
 			served = "no"
@@ -36,7 +35,7 @@ func (t terminal) routeChanges(routes []deploy.Route) string {
 		case r.Reason != "":
 			served, c = "yes, but "+r.Reason, red
 		}
-		rows, colours = append(rows, []string{r.Change, r.Gateway, r.Listener, r.Match, strings.Join(targets, ", "), served}), append(colours, c)
+		changes.add(c, r.Change, r.Gateway, r.Listener, r.Match, targetNames(r.To), served)
 	}
-	return t.table(rows, "ROUTE", colours)
+	return changes.highlight(t, "ROUTE")
 }

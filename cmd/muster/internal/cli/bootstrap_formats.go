@@ -16,6 +16,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/launch/launcher"
 )
 
+// systemdUnit returns a unit that runs muster run with the flags and variables of this command.
 func (b *bootstrapFlags) systemdUnit(c *config.Config, plan *bootstrap.Plan) (_ []byte, err error) {
 	unit := launcher.Unit{Name: "sidecar of " + cmp.Or(c.Proxy.SidecarFor, c.Proxy.ID, c.Proxy.Allocation)}
 	if c.Proxy.Gateway != "" {
@@ -32,7 +33,8 @@ func (b *bootstrapFlags) systemdUnit(c *config.Config, plan *bootstrap.Plan) (_ 
 	return launcher.Systemd(unit, plan)
 }
 
-// unitMode is private where the address of a source, which the unit may repeat, has a password.
+// unitMode returns the unit's file mode, which is private if the address of a source, which the unit may repeat, has a
+// password.
 func unitMode(c *config.Config) os.FileMode {
 	addresses := slices.Concat(slices.Collect(maps.Values(c.SourceAddresses()))...)
 	if slices.ContainsFunc(addresses, func(address string) bool { return strings.Contains(address, "@") }) {
@@ -41,7 +43,8 @@ func unitMode(c *config.Config) os.FileMode {
 	return keepMode
 }
 
-// nomadTasks reads no catalog: the job is not placed yet, so it has no node and no registration.
+// nomadTasks returns the HCL of a proxy's tasks. It reads no catalog: the job is not placed yet, so it has no node and no
+// registration.
 func (b *bootstrapFlags) nomadTasks(ctx context.Context, c *config.Config) ([]byte, error) {
 	c.Proxy.Allocation, c.Proxy.Node = "any", ""
 	options, err := givenOptions(ctx, c)
@@ -52,7 +55,7 @@ func (b *bootstrapFlags) nomadTasks(ctx context.Context, c *config.Config) ([]by
 	tasks.ReadyAddress, tasks.ReadyPort = netip.AddrPort(c.Envoy.ReadyAddr), b.nomadReadyPort
 	tasks.DrainTime = c.Envoy.DrainBound()
 	tasks.StopTimeout = envoy.StopTimeout(tasks.DrainTime)
-	if tasks.Fixed, err = fixedSettings(options); err != nil {
+	if tasks.Fixed, err = explicitLaunch(options); err != nil {
 		return nil, err
 	}
 	tasks.Flags = slices.Concat(
@@ -81,10 +84,10 @@ func (b *bootstrapFlags) nomadTasks(ctx context.Context, c *config.Config) ([]by
 	return document, nil
 }
 
-// addTaskCredentials passes paths on as they are, since they are the task's. A task that is given
-// no credential gets a workload identity, if that could be sent.
+// addTaskCredentials gives the task its credentials. Paths are passed on as they are, since they are the task's. A task that
+// is given no credential gets a workload identity, if that could be sent in private.
 func (b *bootstrapFlags) addTaskCredentials(tasks *launcher.Tasks, c *config.Config) error {
-	upstream, err := upstreamOf(c)
+	upstream, err := xdsUpstream(c)
 	given := c.Envoy.XDS
 	tasks.Flags = append(tasks.Flags, launcher.Flag("xds-server-name", given.ServerName)...)
 	tasks.FileFlags = slices.Concat(
@@ -97,9 +100,9 @@ func (b *bootstrapFlags) addTaskCredentials(tasks *launcher.Tasks, c *config.Con
 	return err
 }
 
-// fixedSettings are those that beat node meta. In a task --meta stands for the node's own, so
-// values from --meta and --meta-file have to become explicit there.
-func fixedSettings(options bootstrap.Options) (fixed bootstrap.Launch, err error) {
+// explicitLaunch returns the launch settings that must beat node meta. In a task --meta stands for the node's own, so values
+// from --meta and --meta-file have to become explicit there.
+func explicitLaunch(options bootstrap.Options) (fixed bootstrap.Launch, err error) {
 	// The default image is not used here, so it is no reason to ask for a version.
 	unasked := options
 	unasked.AskEnvoyVersion = nil

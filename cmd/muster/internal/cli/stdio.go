@@ -22,7 +22,7 @@ type stream struct {
 
 func newStream(file *os.File) stream { return stream{controls.NewWriter(styledFile{file}), file} }
 
-// styledFile turns each [ownEscape] into ESC.
+// styledFile is a writer that turns each [ownEscape] into ESC.
 type styledFile struct{ file *os.File }
 
 func (s styledFile) Write(text []byte) (int, error) {
@@ -32,8 +32,8 @@ func (s styledFile) Write(text []byte) (int, error) {
 	return len(text), nil
 }
 
-// envoyOutput is where Envoy writes one of its own streams. On a terminal it is escaped. Elsewhere Envoy
-// gets the file itself, so that its logs never wait for Muster and outlast a Muster that is killed.
+// envoyOutput returns where Envoy is to write one of its own streams. On a terminal it is escaped. Elsewhere Envoy gets the
+// file itself, so that its logs never wait for Muster and outlast a Muster that is killed.
 func envoyOutput(file *os.File) io.Writer {
 	if out := newStream(file); terminalOf(out).rows > 0 {
 		return out

@@ -18,6 +18,7 @@ import (
 	"github.com/muster/muster/internal/yamlfile"
 )
 
+// diffBootstrap is bootstrap --diff: it lists how the bootstrap in a file differs from one that would be written now.
 func diffBootstrap(command *cobra.Command, c *config.Config, path string) error {
 	node, err := readNode(path)
 	if err != nil {
@@ -60,8 +61,9 @@ func readNode(path string) (*corev3.Node, error) {
 	var document struct {
 		Node json.RawMessage `json:"node"`
 	}
-	node := &corev3.Node{}
-	if json.Unmarshal([]byte(asJSON), &document) != nil || (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(document.Node, node) != nil {
+	node, lenient := &corev3.Node{}, protojson.UnmarshalOptions{DiscardUnknown: true}
+	_ = json.Unmarshal([]byte(asJSON), &document) // Any JSON object fits.
+	if err := lenient.Unmarshal(document.Node, node); err != nil {
 		return nil, errors.New(path + " is not an Envoy bootstrap with a node")
 	}
 	return node, nil

@@ -9,7 +9,7 @@ import (
 	"github.com/muster/muster/internal/explain"
 )
 
-// explanation is the text of an answer: the conclusion first, and then how it comes about.
+// explanation builds the text of muster explain: the conclusion first, and then how it comes about.
 type explanation struct{ text strings.Builder }
 
 func describeAnswer(answer *explain.Answer) string {
@@ -25,7 +25,7 @@ func describeAnswer(answer *explain.Answer) string {
 	}
 	if len(answer.Problems) > 0 {
 		e.heading("Problems")
-		e.indented(describeProblems(answer.Problems))
+		e.indented(terminal{}.problems(answer.Problems))
 	}
 	if len(answer.Notes) > 0 {
 		e.line("")
@@ -45,7 +45,7 @@ func (e *explanation) heading(format string, args ...any) {
 	e.line(format, args...)
 }
 
-// field gives each value a line, and the first the label.
+// field writes each value on a line of its own, with the label before the first.
 func (e *explanation) field(label string, values ...string) {
 	for _, value := range values {
 		e.line("  %-9s%s", label, value)
@@ -62,7 +62,7 @@ func (e *explanation) indented(text string) {
 func (e *explanation) request(request *explain.Request) {
 	for i, a := range request.Arrivals {
 		where := fmt.Sprintf("Gateway %s, listener %s on %s", a.Gateway, a.Listener, a.Address)
-		// The likeliest comes first. Another that has no route for it is worth only a line.
+		// The likeliest listener comes first. Another that has no route for it is worth only a line.
 		if i > 0 && a.Route == nil {
 			e.heading("%s: %s", where, a.Stop.Reason)
 			continue
@@ -76,6 +76,7 @@ func (e *explanation) request(request *explain.Request) {
 	}
 }
 
+// arrival writes what one listener does with the request.
 func (e *explanation) arrival(a explain.Arrival, method string) {
 	if route := a.Route; route != nil {
 		e.field("route", route.Name)
@@ -86,12 +87,14 @@ func (e *explanation) arrival(a explain.Arrival, method string) {
 	if a.Path != "" {
 		e.field("sends", fmt.Sprintf("%s %s with Host %s", method, a.Path, cmp.Or(a.Host, "set to the instance's address")))
 	}
-	for i, pool := range a.Pools {
-		label := map[bool]string{true: "to"}[i == 0]
-		if e.field(label, pool.Name+describeShare(pool, a.Pools)); pool.Access != nil {
-			e.field("", "through the mesh, where "+pool.Access.Rule)
+	var targets []string
+	for _, pool := range a.Pools {
+		targets = append(targets, pool.Name+describeShare(pool, a.Pools))
+		if pool.Access != nil {
+			targets = append(targets, "through the mesh, where "+pool.Access.Rule)
 		}
 	}
+	e.field("to", targets...)
 	switch stop := a.Stop; {
 	case stop == nil:
 	case stop.Status == 0:
@@ -118,6 +121,7 @@ func describeOrigin(origin explain.Origin) []string {
 	return []string{fmt.Sprintf("service %s [%s]", origin.Service, origin.Source), origin.Tags}
 }
 
+// describeShare gives a pool's share of a split as " (25%)", or "" if there are no weights.
 func describeShare(pool explain.Pool, all []explain.Pool) string {
 	var total float64
 	for _, each := range all {
@@ -129,6 +133,7 @@ func describeShare(pool explain.Pool, all []explain.Pool) string {
 	return fmt.Sprintf(" (%.3g%%)", 100*float64(pool.Weight)/total)
 }
 
+// losers lists the routes that came close to getting the request, and why each does not.
 func (e *explanation) losers(a explain.Arrival) {
 	if len(a.Losers) == 0 {
 		return
@@ -149,33 +154,21 @@ func (e *explanation) pool(title string, pool explain.Pool) {
 		return
 	}
 	e.heading("%s %s", title, pool.Name)
-	mixed := slices.ContainsFunc(pool.Instances, func(i explain.Instance) bool { return i.Service != pool.Instances[0].Service })
-	judged := slices.ContainsFunc(pool.Instances, func(i explain.Instance) bool { return i.Envoy != nil })
-	rows := [][]string{{"SERVICE", "ID", "NODE", "ADDRESS", "HEALTH", "SERVING", "ENVOY", "REASON"}}
+	t := newTable("SERVICE", "ID", "NODE", "ADDRESS", "HEALTH", "SERVING", "ENVOY", "REASON")
 	for _, i := range pool.Instances {
-		serving := yesOrNo(i.Serving)
-		if i.Serving && i.Standby {
-			serving = "standby"
-		}
-		rows = append(rows, []string{i.Service, i.ID, i.Node, i.Address, string(i.Health), serving, cmp.Or(i.Envoy, &explain.Verdict{}).Reason, i.Reason})
+		serving, verdict := servingCell(i.Serving, i.Serving && i.Standby), cmp.Or(i.Envoy, &explain.Verdict{})
+		t.add(plain, i.Service, i.ID, i.Node, i.Address, string(i.Health), serving, verdict.Reason, i.Reason)
 	}
-	for i := range rows {
-		if !judged {
-			rows[i] = slices.Delete(rows[i], 6, 7)
-		}
-		if !mixed {
-			rows[i] = rows[i][1:]
-		}
-	}
-	e.indented(table(rows))
+	otherService := func(i explain.Instance) bool { return i.Service != pool.Instances[0].Service }
+	t.dropUnless(slices.ContainsFunc(pool.Instances, otherService), "SERVICE")
+	t.dropUnless(slices.ContainsFunc(pool.Instances, func(i explain.Instance) bool { return i.Envoy != nil }), "ENVOY")
+	e.indented(t.String())
 }
-
-func yesOrNo(yes bool) string { return map[bool]string{true: "yes", false: "no"}[yes] }
 
 func (e *explanation) service(s *explain.Service) {
 	e.pool("Instances of", explain.Pool{Target: explain.Target{Name: fmt.Sprintf("%s [%s]", s.Name, s.Source)}, Instances: s.Instances})
 	for _, backend := range s.Backends {
-		// One that only repeats the service's own verdicts would double the table.
+		// A backend that only repeats the service's own verdicts would double the table.
 		if !slices.EqualFunc(backend.Instances, s.Instances, func(a, b explain.Instance) bool {
 			return a.Address == b.Address && a.Serving == b.Serving && a.Envoy == nil
 		}) {
@@ -190,11 +183,11 @@ func (e *explanation) service(s *explain.Service) {
 	}
 	if len(s.Callers) > 0 {
 		e.heading("Callers")
-		rows := [][]string{{"FROM", "VIA", "ALLOWED", "RULE"}}
+		t := newTable("FROM", "VIA", "ALLOWED", "RULE")
 		for _, caller := range s.Callers {
-			rows = append(rows, []string{caller.From, strings.Join(caller.Via, ", "), describeAllowed(caller.Ruling), caller.Rule})
+			t.add(plain, caller.From, strings.Join(caller.Via, ", "), describeAllowed(caller.Ruling), caller.Rule)
 		}
-		e.indented(table(rows))
+		e.indented(t.String())
 	}
 }
 
@@ -204,11 +197,7 @@ func (e *explanation) route(route explain.Route, service string) {
 		e.line("    on:   gateway %s, listener %s", route.Gateway, route.Listener)
 	}
 	if len(route.To) > 1 || len(route.To) == 1 && route.To[0].Name != service {
-		var names []string
-		for _, target := range route.To {
-			names = append(names, target.Name)
-		}
-		e.line("    to:   %s", strings.Join(names, ", "))
+		e.line("    to:   %s", targetNames(route.To))
 	}
 	e.line("    from: %s [%s]", route.Origin.Tags, route.Origin.Source)
 	if !route.Served {
@@ -216,6 +205,14 @@ func (e *explanation) route(route explain.Route, service string) {
 	} else if route.Reason != "" {
 		e.line("    but:  %s", route.Reason)
 	}
+}
+
+func targetNames(targets []explain.Target) string {
+	var names []string
+	for _, target := range targets {
+		names = append(names, target.Name)
+	}
+	return strings.Join(names, ", ")
 }
 
 func describeAllowed(ruling explain.Ruling) string {
