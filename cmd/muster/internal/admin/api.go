@@ -17,18 +17,24 @@ const (
 	statusPath    = "/api/v1/status"
 	endpointsPath = "/api/v1/endpoints"
 	renderPath    = "/api/v1/render"
+	digestsPath   = "/api/v1/digests"
+	routesPath    = "/api/v1/routes"
+	explainPath   = "/api/v1/explain"
+	releasePath   = "/api/v1/release"
 )
 
 // ErrNotReady means that the server has no catalog to serve yet.
 var ErrNotReady = errors.New("the sources have not been read yet; muster status says why")
 
-// Inspector answers questions about a catalog: one that is held here, or one on a server.
+// Inspector answers questions about a catalog, which is either in this process or on a server.
 type Inspector interface {
 	Status(ctx context.Context) (Status, error)
 	// Endpoints lists the instances of one service, or with "" of all.
 	Endpoints(ctx context.Context, service string) ([]Endpoint, error)
+	// Digests returns one for each service.
 	Digests(ctx context.Context) ([]Digest, error)
 	Render(ctx context.Context, proxy catalog.ProxyIdentity) (*render.Document, error)
+	// Routes lists every route of every fleet.
 	Routes(ctx context.Context) ([]explain.Route, error)
 	Explain(ctx context.Context, question explain.Question) (*explain.Answer, error)
 }
@@ -49,7 +55,7 @@ type Proxy struct {
 	Replica string `json:"replica,omitempty"`
 }
 
-// Restart is what a restart would change, and how to make one.
+// Restart says what restarting a proxy would change, and how to do it.
 type Restart struct {
 	Changes []bootstrap.Change `json:"changes"`
 	How     string             `json:"how"`
@@ -64,10 +70,10 @@ type Endpoint struct {
 	Source    string `json:"source"`
 	Address   string `json:"address"`
 	Port      uint16 `json:"port"`
-	// The sidecar's pair is dialled in place of the instance's, where there is one.
+	// SidecarAddress and SidecarPort, if set, are dialled in place of the instance's own.
 	SidecarAddress string `json:"sidecar_address,omitempty"`
 	SidecarPort    uint16 `json:"sidecar_port,omitempty"`
-	// Envoy's own check goes to this pair. Muster does not learn its verdict.
+	// CheckAddress and CheckPort are where Envoy's own health check goes. Muster does not learn its verdict.
 	CheckAddress   string `json:"check_address,omitempty"`
 	CheckPort      uint16 `json:"check_port,omitempty"`
 	CheckedByEnvoy bool   `json:"checked_by_envoy"`
@@ -93,6 +99,19 @@ type Membership struct {
 	Reason  string `json:"reason"`
 }
 
-type failure struct {
+// Digest is a hash of what a server has concluded of one service, by which replicas are compared.
+type Digest struct {
+	Service string `json:"service"`
+	Source  string `json:"source"`
+	Digest  string `json:"digest"`
+}
+
+// Released is the answer to a release. It has a line for people on each removal that had been held.
+type Released struct {
+	Released []string `json:"released"`
+}
+
+// errorBody is the body of every answer that is not a success.
+type errorBody struct {
 	Error string `json:"error"`
 }

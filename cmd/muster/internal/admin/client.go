@@ -8,10 +8,12 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"sync"
 	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/inspect/render"
+	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/files/secretfile"
 	"github.com/muster/muster/internal/netaddr"
 )
@@ -30,7 +32,8 @@ func NewClient(address netaddr.Address, tokenFile string) *Client {
 		network, target := address.Network()
 		return new(net.Dialer).DialContext(ctx, network, target)
 	}
-	return &Client{address, tokenFile, &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}}
+	transport := &http.Transport{DialContext: dial, DisableKeepAlives: true}
+	return &Client{address, tokenFile, &http.Client{Timeout: 30 * time.Second, Transport: transport}}
 }
 
 // Status asks for the server's state.
@@ -54,10 +57,31 @@ func (c *Client) Render(ctx context.Context, proxy catalog.ProxyIdentity) (*rend
 	})
 }
 
+// Digests asks for the digests of all services.
+func (c *Client) Digests(ctx context.Context) ([]Digest, error) {
+	return get[[]Digest](ctx, c, digestsPath, nil)
+}
+
+// Routes asks for every route of every fleet.
+func (c *Client) Routes(ctx context.Context) ([]explain.Route, error) {
+	return get[[]explain.Route](ctx, c, routesPath, nil)
+}
+
+// Explain asks a question about a URL, a service or a call.
+func (c *Client) Explain(ctx context.Context, question explain.Question) (*explain.Answer, error) {
+	return get[*explain.Answer](ctx, c, explainPath, question.Query())
+}
+
+// Release has the server let through the removals that it holds back.
+func (c *Client) Release(ctx context.Context) (Released, error) {
+	return call[Released](ctx, c, http.MethodPost, releasePath, nil)
+}
+
 func get[T any](ctx context.Context, c *Client, path string, query url.Values) (T, error) {
 	return call[T](ctx, c, http.MethodGet, path, query)
 }
 
+// call sends one request, and decodes its answer or returns the server's error.
 func call[T any](ctx context.Context, c *Client, method, path string, query url.Values) (result T, err error) {
 	target := url.URL{Scheme: "http", Host: c.address.String(), Path: path, RawQuery: query.Encode()}
 	if c.address.Socket != "" {
@@ -77,18 +101,44 @@ func call[T any](ctx context.Context, c *Client, method, path string, query url.
 	}
 	response, err := c.http.Do(request)
 	if err != nil {
-		return result, fmt.Errorf("no Muster server answers at %s (is it running, and is that its --admin-addr?): %w", c.address, errors.Unwrap(err))
+		return result, fmt.Errorf("no Muster server answers at %s (is it running, and is that its --admin-addr?): %w",
+			c.address, errors.Unwrap(err))
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode == http.StatusOK {
 		err = json.NewDecoder(response.Body).Decode(&result)
-	} else if refusal := (failure{}); json.NewDecoder(response.Body).Decode(&refusal) == nil && refusal.Error != "" {
-		return result, errors.New(refusal.Error)
 	} else {
+		var body errorBody
+		if err := json.NewDecoder(response.Body).Decode(&body); err == nil && body.Error != "" {
+			return result, errors.New(body.Error)
+		}
 		err = errors.New(response.Status)
 	}
 	if err != nil {
 		return result, fmt.Errorf("%s does not answer like Muster's admin API: %w", c.address, err)
 	}
 	return result, nil
+}
+
+// Answer is what one replica said, or why it did not.
+type Answer[T any] struct {
+	Address netaddr.Address
+	Value   T
+	Err     error
+}
+
+// OnEach asks all replicas at once, and returns their answers in the order of the addresses.
+func OnEach[T any](
+	ctx context.Context, addresses []netaddr.Address, tokenFile string, ask func(*Client, context.Context) (T, error),
+) []Answer[T] {
+	answers := make([]Answer[T], len(addresses))
+	var asking sync.WaitGroup
+	for i, address := range addresses {
+		asking.Go(func() {
+			value, err := ask(NewClient(address, tokenFile), ctx)
+			answers[i] = Answer[T]{address, value, err}
+		})
+	}
+	asking.Wait()
+	return answers
 }

@@ -13,78 +13,71 @@ import (
 )
 
 const (
-	digestsPath = "/api/v1/digests"
-	// disagreement is the source of the problems that no single replica can see.
-	disagreement = "replicas"
+	// replicasSource is the source of the problems that no single replica can see.
+	replicasSource = "replicas"
 	// settleTime lets a change that is on its way reach every replica.
 	settleTime = time.Second
 )
 
-// Digest stands for what a server has concluded of one service.
-type Digest struct {
-	Service string `json:"service"`
-	Source  string `json:"source"`
-	Digest  string `json:"digest"`
-}
-
-// Digests asks for those of all services.
-func (c *Client) Digests(ctx context.Context) ([]Digest, error) {
-	return get[[]Digest](ctx, c, digestsPath, nil)
-}
-
-// opinions has what each replica says of some things, by the name of the thing.
-type opinions struct {
+// comparison collects what each replica reports of some named things, such as sources or services.
+type comparison struct {
 	replicas []string
-	said     map[string]map[string]string
+	// values is keyed by the thing's name, and then by the replica.
+	values map[string]map[string]string
 }
 
-func (o *opinions) add(thing, replica, opinion string) {
-	if o.said == nil {
-		o.said = map[string]map[string]string{}
+func (c *comparison) add(name, replica, value string) {
+	if c.values[name] == nil {
+		c.values[name] = map[string]string{}
 	}
-	if o.said[thing] == nil {
-		o.said[thing] = map[string]string{}
-	}
-	o.said[thing][replica] = opinion
+	c.values[name][replica] = value
 }
 
-// disputes has who says what, for each thing on which they differ.
-func (o *opinions) disputes() map[string]string {
-	disputes := map[string]string{}
-	for thing, said := range o.said {
-		camps := map[string][]string{}
-		for _, replica := range o.replicas {
-			opinion := cmp.Or(said[replica], "absent")
-			camps[opinion] = append(camps[opinion], replica)
+// differences describes which replica has which value, for each name on which they differ.
+func (c *comparison) differences() map[string]string {
+	differences := map[string]string{}
+	for name, values := range c.values {
+		byValue := map[string][]string{}
+		for _, replica := range c.replicas {
+			value := cmp.Or(values[replica], "absent")
+			byValue[value] = append(byValue[value], replica)
 		}
-		if len(camps) == 1 {
+		if len(byValue) == 1 {
 			continue
 		}
 		var parts []string
-		for _, opinion := range slices.Sorted(maps.Keys(camps)) {
-			parts = append(parts, opinion+" on "+strings.Join(camps[opinion], ", "))
+		for _, value := range slices.Sorted(maps.Keys(byValue)) {
+			parts = append(parts, value+" on "+strings.Join(byValue[value], ", "))
 		}
-		disputes[thing] = strings.Join(parts, "; ")
+		differences[name] = strings.Join(parts, "; ")
 	}
-	return disputes
+	return differences
 }
 
-func problemsOf(kind string, disputes map[string]string, fix string) (problems []catalog.Problem) {
-	for _, thing := range slices.Sorted(maps.Keys(disputes)) {
-		problems = append(problems, catalog.Problem{Subject: kind + " " + thing, Source: disagreement, Cause: "the replicas disagree: " + disputes[thing], Fix: fix})
+// problemsOf makes a problem of each difference. The kind says what its name is the name of.
+func problemsOf(kind string, differences map[string]string, fix string) (problems []catalog.Problem) {
+	for _, name := range slices.Sorted(maps.Keys(differences)) {
+		cause := "the replicas disagree: " + differences[name]
+		problems = append(problems, catalog.Problem{Subject: kind + " " + name, Source: replicasSource, Cause: cause, Fix: fix})
 	}
 	return problems
 }
 
+// replicaWarning is the problem of a replica that did not answer.
+func replicaWarning(replica, cause, fix string) catalog.Problem {
+	return catalog.Problem{Subject: "replica " + replica, Source: replicasSource, Cause: cause, Fix: fix, Severity: catalog.SeverityWarning}
+}
+
+// compareSources reports the sources that are not in the same state on every replica.
 func compareSources(statuses []Answer[Status]) []catalog.Problem {
-	var health opinions
+	states := comparison{values: map[string]map[string]string{}}
 	for _, answer := range statuses {
-		health.replicas = append(health.replicas, answer.Address.String())
+		states.replicas = append(states.replicas, answer.Address.String())
 		for _, source := range answer.Value.Sources {
-			health.add(source.Name, answer.Address.String(), SourceState(source))
+			states.add(source.Name, answer.Address.String(), SourceState(source))
 		}
 	}
-	return problemsOf("source", health.disputes(), "give each replica the same sources, and the same access to them")
+	return problemsOf("source", states.differences(), "give each replica the same sources, and the same access to them")
 }
 
 // SourceState says in a word whether a source can be read: failing, loading or ok.
@@ -98,29 +91,28 @@ func SourceState(source watch.SourceStatus) string {
 	return "ok"
 }
 
-// compareCatalogs names the services that differ at two looks.
+// compareCatalogs reports the services whose digests differ, and still do after settleTime.
 func compareCatalogs(ctx context.Context, ask func() []Answer[[]Digest]) []catalog.Problem {
-	disputes, unknown := compareDigests(ask())
-	if earlier := disputes; len(earlier) > 0 {
+	differences, unknown := compareDigests(ask())
+	if earlier := differences; len(earlier) > 0 {
 		select {
 		case <-time.After(settleTime):
 		case <-ctx.Done():
 		}
-		disputes, unknown = compareDigests(ask())
-		maps.DeleteFunc(disputes, func(service, _ string) bool { return earlier[service] == "" })
+		differences, unknown = compareDigests(ask())
+		maps.DeleteFunc(differences, func(service, _ string) bool { return earlier[service] == "" })
 	}
-	return append(unknown, problemsOf("service", disputes, "compare muster endpoints for it on each; look for a source that lags, or another configuration or version of Muster")...)
+	const fix = "compare muster endpoints for it on each; look for a source that lags, or another configuration or version of Muster"
+	return append(unknown, problemsOf("service", differences, fix)...)
 }
 
-func compareDigests(answers []Answer[[]Digest]) (disputes map[string]string, unknown []catalog.Problem) {
-	var content opinions
+// compareDigests returns the services that differ, and a warning for each replica that gave no digests.
+func compareDigests(answers []Answer[[]Digest]) (differences map[string]string, unknown []catalog.Problem) {
+	content := comparison{values: map[string]map[string]string{}}
 	for _, answer := range answers {
 		replica := answer.Address.String()
 		if answer.Err != nil {
-			unknown = append(unknown, catalog.Problem{
-				Subject: "replica " + replica, Source: disagreement, Cause: "its catalog cannot be compared: " + answer.Err.Error(), Fix: "ask again once it is ready",
-				Severity: catalog.SeverityWarning,
-			})
+			unknown = append(unknown, replicaWarning(replica, "its catalog cannot be compared: "+answer.Err.Error(), "ask again once it is ready"))
 			continue
 		}
 		content.replicas = append(content.replicas, replica)
@@ -128,5 +120,5 @@ func compareDigests(answers []Answer[[]Digest]) (disputes map[string]string, unk
 			content.add(each.Service, replica, each.Digest+" from "+each.Source)
 		}
 	}
-	return content.disputes(), unknown
+	return content.differences(), unknown
 }

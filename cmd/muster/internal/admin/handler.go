@@ -4,48 +4,95 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/http/pprof"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/inspect/render"
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/files/secretfile"
 )
 
-// NewHandler serves the API, the probes, the metrics and the web page.
-func NewHandler(inspector Inspector, ready, stopping <-chan struct{}, metrics, page http.Handler) http.Handler {
+// Options configure the handler of the admin port.
+type Options struct {
+	Inspector Inspector
+	// Release lets held removals through.
+	Release func() Released
+	// Ready is closed once there is a catalog to serve, and Stopping once the server shuts down.
+	Ready, Stopping <-chan struct{}
+	// SignIn is served in place of Page to a browser that lacks the token.
+	Metrics, Page, SignIn http.Handler
+	// Profiles adds Go's profiles under /debug/pprof/.
+	Profiles bool
+	// Token is required of every client but the probes. If it is nil, browsers are served only under
+	// an IP, localhost and these Hosts.
+	Token secretfile.TokenSource
+	Hosts []string
+}
+
+// NewHandler returns the handler for the API, the probes, the metrics and the web page, behind its access checks.
+func NewHandler(o Options) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("GET /{$}", page)
+	addInspector(mux, o.Inspector)
+	mux.Handle("GET /{$}", o.Page)
+	mux.Handle("GET /metrics", o.Metrics)
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		select {
-		case <-stopping:
+		switch {
+		case isClosed(o.Stopping):
 			writeText(w, http.StatusServiceUnavailable, "shutting down")
-			return
-		default:
-		}
-		select {
-		case <-ready:
+		case isClosed(o.Ready):
 			writeText(w, http.StatusOK, "ready")
 		default:
 			writeText(w, http.StatusServiceUnavailable, ErrNotReady.Error())
 		}
 	})
-	mux.Handle("GET /metrics", metrics)
-	mux.Handle("GET "+statusPath, answer(func(r *http.Request) (Status, error) {
+	// This is the one route that changes anything, so not even the server's own page may call it.
+	mux.HandleFunc("POST "+releasePath, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Origin") != "" {
+			errorReply(http.StatusForbidden, "a web page may not ask for a release").write(w)
+			return
+		}
+		replyOf(http.StatusOK, o.Release()).write(w)
+	})
+	if o.Profiles {
+		// The command line is left out, since a URL in it may hold a password.
+		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
+		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+	}
+	if o.Token != nil {
+		return refuseForeignOrigins(requireToken(mux, o.SignIn, o.Token))
+	}
+	return refuseForeignOrigins(refuseForeignHosts(mux, o.Hosts))
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// addInspector adds a route for each method of an [Inspector].
+func addInspector(mux *http.ServeMux, inspector Inspector) {
+	mux.Handle("GET "+statusPath, queued(func(r *http.Request) (Status, error) {
 		return inspector.Status(r.Context())
 	}))
-	mux.Handle("GET "+endpointsPath, answer(func(r *http.Request) ([]Endpoint, error) {
+	mux.Handle("GET "+endpointsPath, queued(func(r *http.Request) ([]Endpoint, error) {
 		return inspector.Endpoints(r.Context(), r.FormValue("service"))
 	}))
-	mux.Handle("GET "+digestsPath, answer(func(r *http.Request) ([]Digest, error) {
+	mux.Handle("GET "+digestsPath, queued(func(r *http.Request) ([]Digest, error) {
 		return inspector.Digests(r.Context())
 	}))
-	mux.Handle("GET "+routesPath, answer(func(r *http.Request) ([]explain.Route, error) {
+	mux.Handle("GET "+routesPath, queued(func(r *http.Request) ([]explain.Route, error) {
 		return inspector.Routes(r.Context())
 	}))
-	mux.Handle("GET "+explainPath, answer(func(r *http.Request) (*explain.Answer, error) {
+	mux.Handle("GET "+explainPath, queued(func(r *http.Request) (*explain.Answer, error) {
 		return inspector.Explain(r.Context(), explain.QuestionOf(r.URL.Query()))
 	}))
-	mux.Handle("GET "+renderPath, answer(func(r *http.Request) (*render.Document, error) {
+	mux.Handle("GET "+renderPath, queued(func(r *http.Request) (*render.Document, error) {
 		return inspector.Render(r.Context(), catalog.ProxyIdentity{
 			ID:         r.FormValue("proxy_id"),
 			SidecarFor: r.FormValue("sidecar_for"),
@@ -54,25 +101,23 @@ func NewHandler(inspector Inspector, ready, stopping <-chan struct{}, metrics, p
 			Allocation: r.FormValue("allocation"),
 		})
 	}))
-	return mux
 }
 
-func answer[T any](ask func(*http.Request) (T, error)) http.Handler {
+// queued returns a handler that answers with the JSON of what ask returns, through a [queue] of its own.
+func queued[T any](ask func(*http.Request) (T, error)) http.Handler {
 	return newQueue(func(r *http.Request) reply {
 		switch result, err := ask(r); {
 		case errors.Is(err, ErrNotReady):
-			return replyOf(http.StatusServiceUnavailable, failure{err.Error()})
+			return errorReply(http.StatusServiceUnavailable, "%v", err)
 		case errors.As(err, new(explain.MalformedError)):
-			return replyOf(http.StatusBadRequest, failure{err.Error()})
+			return errorReply(http.StatusBadRequest, "%v", err)
 		case err != nil:
-			return replyOf(http.StatusNotFound, failure{err.Error()})
+			return errorReply(http.StatusNotFound, "%v", err)
 		default:
 			return replyOf(http.StatusOK, result)
 		}
 	})
 }
-
-func writeJSON[T any](w http.ResponseWriter, code int, body T) { replyOf(code, body).write(w) }
 
 func writeText(w http.ResponseWriter, code int, text string) {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")

@@ -39,16 +39,18 @@ type ReplicaProblem struct {
 	Replicas []string `json:"replicas,omitempty"`
 }
 
-// MergeStatus asks the replicas, and fails only if none answers.
+// MergeStatus asks several replicas for their status and compares them. It fails only if none answers.
 func MergeStatus(ctx context.Context, addresses []netaddr.Address, tokenFile string) (MergedStatus, error) {
 	var (
 		statuses []Answer[Status]
+		up       []netaddr.Address
 		failures []error
 	)
 	merged := MergedStatus{Sources: []ReplicaSource{}, Proxies: []Proxy{}, Problems: []ReplicaProblem{}}
-	for _, answer := range OnEach(addresses, tokenFile, func(c *Client) (Status, error) { return c.Status(ctx) }) {
-		if merged.add(answer); answer.Err == nil {
-			statuses = append(statuses, answer)
+	for _, answer := range OnEach(ctx, addresses, tokenFile, (*Client).Status) {
+		merged.add(answer)
+		if answer.Err == nil {
+			statuses, up = append(statuses, answer), append(up, answer.Address)
 		} else {
 			failures = append(failures, answer.Err)
 		}
@@ -59,13 +61,7 @@ func MergeStatus(ctx context.Context, addresses []netaddr.Address, tokenFile str
 	slices.SortStableFunc(merged.Sources, func(a, b ReplicaSource) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortStableFunc(merged.Proxies, func(a, b Proxy) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Node, b.Node)) })
 
-	var up []netaddr.Address
-	for _, answer := range statuses {
-		up = append(up, answer.Address)
-	}
-	askDigests := func() []Answer[[]Digest] {
-		return OnEach(up, tokenFile, func(c *Client) ([]Digest, error) { return c.Digests(ctx) })
-	}
+	askDigests := func() []Answer[[]Digest] { return OnEach(ctx, up, tokenFile, (*Client).Digests) }
 	for _, problem := range slices.Concat(compareSources(statuses), compareCatalogs(ctx, askDigests)) {
 		merged.Problems = append(merged.Problems, ReplicaProblem{Problem: problem})
 	}
@@ -73,14 +69,13 @@ func MergeStatus(ctx context.Context, addresses []netaddr.Address, tokenFile str
 	return merged, nil
 }
 
+// add adds one replica with its sources and proxies, or the problem that it did not answer.
 func (m *MergedStatus) add(answer Answer[Status]) {
 	replica := Replica{Address: answer.Address.String(), Proxies: len(answer.Value.Proxies)}
 	if answer.Err != nil {
 		replica.Error = answer.Err.Error()
-		m.Problems = append(m.Problems, ReplicaProblem{Problem: catalog.Problem{
-			Subject: "replica " + replica.Address, Source: disagreement, Cause: replica.Error, Fix: "start it, or correct --admin-addr and --admin-token-file",
-			Severity: catalog.SeverityWarning,
-		}})
+		down := replicaWarning(replica.Address, replica.Error, "start it, or correct --admin-addr and --admin-token-file")
+		m.Problems = append(m.Problems, ReplicaProblem{Problem: down})
 	}
 	m.Replicas = append(m.Replicas, replica)
 	for _, source := range answer.Value.Sources {

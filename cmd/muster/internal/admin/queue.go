@@ -33,7 +33,10 @@ type sharedReply struct {
 }
 
 func newQueue(build func(*http.Request) reply) *queue {
-	return &queue{build: build, building: make(chan struct{}, 1), inMemory: make(chan struct{}, maxAnswers), waiting: map[string]*sharedReply{}}
+	return &queue{
+		build: build, waiting: map[string]*sharedReply{},
+		building: make(chan struct{}, 1), inMemory: make(chan struct{}, maxAnswers),
+	}
 }
 
 func (q *queue) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -50,13 +53,14 @@ func (q *queue) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// join counts a request among those that wait for the answer to a query.
 func (q *queue) join(query string) *sharedReply {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	shared := q.waiting[query]
 	if shared == nil {
 		// This is the reply if building one panics.
-		shared = &sharedReply{reply: replyOf(http.StatusInternalServerError, failure{"internal error"}), built: make(chan struct{})}
+		shared = &sharedReply{reply: errorReply(http.StatusInternalServerError, "internal error"), built: make(chan struct{})}
 		q.waiting[query] = shared
 	}
 	shared.requests++
@@ -80,10 +84,8 @@ func (q *queue) leave(query string, shared *sharedReply) {
 // buildOnce builds the answer, unless another request has or this one ends first. It releases q.building.
 func (q *queue) buildOnce(r *http.Request, shared *sharedReply) {
 	defer func() { <-q.building }()
-	select {
-	case <-shared.built:
+	if isClosed(shared.built) {
 		return
-	default:
 	}
 	select {
 	case q.inMemory <- struct{}{}:

@@ -69,7 +69,7 @@ func polled(t *testing.T, scenario func(*testing.T, *countingInspector, http.Han
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		inspector := &countingInspector{}
-		scenario(t, inspector, NewHandler(inspector, nil, nil, http.NotFoundHandler(), http.NotFoundHandler()))
+		scenario(t, inspector, handlerWith(Options{Inspector: inspector}))
 	})
 }
 

@@ -3,6 +3,7 @@ package admin
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -22,15 +23,21 @@ type reply struct {
 	body []byte
 }
 
+// replyOf encodes a value as the body of a reply, with its control characters escaped.
 func replyOf[T any](code int, value T) reply {
 	var body bytes.Buffer
 	encoder := json.NewEncoder(&body)
 	// The commands print rendered resources as they come, and those must read as they do without a server.
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(value); err != nil {
-		return replyOf(http.StatusInternalServerError, failure{err.Error()})
+		return errorReply(http.StatusInternalServerError, "%v", err)
 	}
 	return reply{code, controls.Escape(body.Bytes())}
+}
+
+// errorReply returns a reply whose body is an [errorBody].
+func errorReply(code int, format string, args ...any) reply {
+	return replyOf(code, errorBody{fmt.Sprintf(format, args...)})
 }
 
 // write sends the reply. It drops errors, which mean only that the client has gone or does not read.

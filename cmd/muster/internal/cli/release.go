@@ -19,9 +19,7 @@ func releaseCommand() *cobra.Command {
 	}, config.Client, func(command *cobra.Command, c *config.Config, _ []string) error {
 		var text strings.Builder
 		var failures []error
-		for _, answer := range admin.OnEach(c.AdminAddrs(), c.AdminTokenFile, func(client *admin.Client) (admin.Released, error) {
-			return client.Release(command.Context())
-		}) {
+		for _, answer := range admin.OnEach(command.Context(), c.AdminAddrs(), c.AdminTokenFile, (*admin.Client).Release) {
 			lines := answer.Value.Released
 			if answer.Err != nil {
 				failures = append(failures, fmt.Errorf("%s has not released anything: %w", answer.Address, answer.Err))

@@ -75,22 +75,20 @@ func (p *Pipeline) serveXDS(ctx context.Context, listeners []net.Listener) error
 }
 
 func (p *Pipeline) serveAdmin(ctx context.Context, listener net.Listener, stopping <-chan struct{}) error {
-	handler := admin.NewHandler(p, p.server.Ready(), stopping, promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{CoalesceGather: true}), page.New(p, &p.catalog, &p.journal))
-	handler = admin.WithRelease(handler, p.Release)
-	if p.running.Pprof {
-		handler = admin.WithProfiles(handler)
+	options := admin.Options{
+		Inspector: p, Release: p.Release, Ready: p.server.Ready(), Stopping: stopping,
+		Metrics: promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{CoalesceGather: true}),
+		Page:    page.New(p, &p.catalog, &p.journal), SignIn: http.HandlerFunc(page.SignIn),
+		Profiles: p.running.Pprof, Hosts: p.running.AdminNames(),
 	}
 	if path := p.running.AdminTokenFile; path != "" {
-		source, err := secretfile.FollowToken(path)
-		if err != nil {
+		var err error
+		if options.Token, err = secretfile.FollowToken(path); err != nil {
 			return fmt.Errorf("--admin-token-file: %w", err)
 		}
-		handler = admin.Guard(handler, http.HandlerFunc(page.SignIn), source)
-	} else {
-		handler = admin.RefuseForeignHosts(handler, p.running.AdminNames())
 	}
 	server := &http.Server{
-		Handler:           admin.RefuseForeignOrigins(handler),
+		Handler:           admin.NewHandler(options),
 		ReadHeaderTimeout: 10 * time.Second,
 		ErrorLog:          zap.NewStdLog(p.logger),
 	}

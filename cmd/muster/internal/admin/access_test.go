@@ -2,18 +2,49 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"testing"
 
+	"github.com/muster/muster/internal/files/secretfile"
 	"github.com/muster/muster/internal/netaddr"
 )
 
-var answerAll = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, Status{}) })
+func TestRequireToken(t *testing.T) {
+	right, broken := secretfile.FixedToken("right"), func() (string, error) { return "", errors.New("gone") }
+	signIn := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTeapot) })
+	for _, c := range []struct {
+		source              secretfile.TokenSource
+		path, authorization string
+		want                int
+	}{
+		{right, "/metrics", "Bearer right", http.StatusOK},
+		{right, "/metrics", "bearer right", http.StatusOK},
+		{right, "/metrics", "", http.StatusUnauthorized},
+		{right, "/", "Bearer right", http.StatusOK},
+		{right, "/", "Bearer righ", http.StatusTeapot},
+		{right, "/metrics", "Bearer righ", http.StatusUnauthorized},
+		{right, statusPath, "Basic right", http.StatusUnauthorized},
+		{right, "/healthz/../metrics", "", http.StatusUnauthorized},
+		{broken, statusPath, "Bearer ", http.StatusServiceUnavailable},
+		{broken, "/healthz", "", http.StatusOK},
+		{broken, "/readyz", "", http.StatusOK},
+	} {
+		request, response := httptest.NewRequestWithContext(t.Context(), http.MethodGet, c.path, nil), httptest.NewRecorder()
+		request.Header.Set("Authorization", c.authorization)
+		requireToken(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), signIn, c.source).ServeHTTP(response, request)
+		if response.Code != c.want {
+			t.Errorf("%s with %q: got %d, want %d", c.path, c.authorization, response.Code, c.want)
+		}
+	}
+}
+
+var answerAll = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { replyOf(http.StatusOK, Status{}).write(w) })
 
 func TestForeignHostsAndOriginsAreRefused(t *testing.T) {
-	handler := RefuseForeignOrigins(RefuseForeignHosts(answerAll, []string{"", "Muster.test"}))
+	handler := refuseForeignOrigins(refuseForeignHosts(answerAll, []string{"", "Muster.test"}))
 	for _, c := range []struct {
 		host, origin, path string
 		want               int
@@ -46,7 +77,7 @@ func TestForeignHostsAndOriginsAreRefused(t *testing.T) {
 }
 
 func TestTheClientMayUseAnyName(t *testing.T) {
-	server := httptest.NewServer(RefuseForeignHosts(answerAll, nil))
+	server := httptest.NewServer(refuseForeignHosts(answerAll, nil))
 	defer server.Close()
 	client := NewClient(netaddr.Address{Host: "muster-1.test", Port: 18001}, "")
 	client.http.Transport = &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
