@@ -13,35 +13,31 @@ import (
 
 // backends are the sample applications, and the free ports that the proxies will take.
 type backends struct {
-	api               [3]netip.AddrPort
-	web               netip.AddrPort
-	gateway, upstream netip.AddrPort
-	servers           []*http.Server
-	placeholders      []net.Listener
+	api                    [3]netip.AddrPort
+	web, gateway, upstream netip.AddrPort
+	// listeners has one for each of those addresses. Nothing is served on those of the proxies.
+	listeners map[netip.AddrPort]net.Listener
 }
 
+// startBackends serves the sample applications on free ports of loopback, until ctx ends.
 func startBackends(ctx context.Context) (*backends, error) {
-	b := &backends{}
-	handlers := map[*netip.AddrPort]http.HandlerFunc{&b.gateway: nil, &b.upstream: nil, &b.web: b.callAPI}
-	for i := range b.api {
-		handlers[&b.api[i]] = func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintf(w, "api-%d\n", i+1) }
-	}
-	listeners := map[*netip.AddrPort]net.Listener{}
-	for address := range handlers {
+	b := &backends{listeners: map[netip.AddrPort]net.Listener{}}
+	for _, address := range []*netip.AddrPort{&b.api[0], &b.api[1], &b.api[2], &b.web, &b.gateway, &b.upstream} {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 		if err != nil {
 			return nil, err
 		}
-		*address, listeners[address] = netip.MustParseAddrPort(listener.Addr().String()), listener
+		context.AfterFunc(ctx, func() { _ = listener.Close() })
+		*address = netip.MustParseAddrPort(listener.Addr().String())
+		b.listeners[*address] = listener
 	}
-	for address, handler := range handlers {
-		if handler == nil {
-			b.placeholders = append(b.placeholders, listeners[address])
-			continue
-		}
+	serve := func(address netip.AddrPort, handler http.HandlerFunc) {
 		server := &http.Server{Handler: handler, ReadHeaderTimeout: requestTimeout}
-		b.servers = append(b.servers, server)
-		go func() { _ = server.Serve(listeners[address]) }() // It ends when stop closes it.
+		_ = server.Serve(b.listeners[address]) // It ends when its listener is closed.
+	}
+	go serve(b.web, b.callAPI)
+	for i, address := range b.api {
+		go serve(address, func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintf(w, "api-%d\n", i+1) })
 	}
 	return b, nil
 }
@@ -57,23 +53,17 @@ func (b *backends) callAPI(w http.ResponseWriter, r *http.Request) {
 	_, _ = fmt.Fprintf(w, "web-1, which called %s\n", body)
 }
 
+// releaseProxyPorts frees the ports that the Envoys are about to listen on.
 func (b *backends) releaseProxyPorts() {
-	for _, listener := range b.placeholders {
-		_ = listener.Close()
-	}
-}
-
-func (b *backends) stop() {
-	b.releaseProxyPorts()
-	for _, server := range b.servers {
-		_ = server.Close()
-	}
+	_ = b.listeners[b.gateway].Close()
+	_ = b.listeners[b.upstream].Close()
 }
 
 const requestTimeout = 5 * time.Second
 
 var client = &http.Client{Timeout: requestTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
 
+// get requests / at an address, and returns the status and the start of the body.
 func get(ctx context.Context, address netip.AddrPort, host string) (status int, body string, err error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url(address), nil)
 	if err != nil {

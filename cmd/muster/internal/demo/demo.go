@@ -1,4 +1,4 @@
-// Package demo runs a small fleet on loopback, through the same code as a real one.
+// Package demo runs sample services, a gateway and a sidecar on loopback, through the same code as a real installation.
 package demo
 
 import (
@@ -45,24 +45,26 @@ services:
       - {id: web-1, address: 127.0.0.1, port: %d}
 `
 
-// Run runs the demo until ctx ends.
+// Run runs the demo until it is interrupted, or with Options.Once until the first requests have been shown.
 func Run(interrupted context.Context, options Options) error {
 	folder, err := os.MkdirTemp("", "muster-demo-")
 	if err != nil {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(folder) }()
-	fleet, err := startBackends(interrupted)
+	ctx, finish := context.WithCancel(interrupted)
+	defer finish()
+	apps, err := startBackends(ctx)
 	if err != nil {
 		return err
 	}
-	defer fleet.stop()
 
 	c := config.Default()
 	c.XDSAddrs[0].Port, c.AdminAddr.Port = 0, 0
 	c.Files = []string{filepath.Join(folder, "catalog.yaml")}
-	c.Gateways = []config.Gateway{{Name: "edge", Default: true, Listeners: []config.Listener{{Name: "web", Address: config.BindAddress(fleet.gateway)}}}}
-	text := fmt.Sprintf(catalogTemplate, fleet.api[0].Port(), fleet.api[1].Port(), fleet.api[2].Port(), fleet.upstream.Port(), fleet.web.Port())
+	web := config.Listener{Name: "web", Address: config.BindAddress(apps.gateway)}
+	c.Gateways = []config.Gateway{{Name: "edge", Default: true, Listeners: []config.Listener{web}}}
+	text := fmt.Sprintf(catalogTemplate, apps.api[0].Port(), apps.api[1].Port(), apps.api[2].Port(), apps.upstream.Port(), apps.web.Port())
 	if err := os.WriteFile(c.Files[0], []byte(text), 0o600); err != nil {
 		return err
 	}
@@ -76,12 +78,10 @@ func Run(interrupted context.Context, options Options) error {
 		return err
 	}
 
-	ctx, finish := context.WithCancel(interrupted)
-	defer finish()
 	group, ctx := errgroup.WithContext(ctx)
-	guide := &guide{out: options.Stdout, config: c, server: muster, gateway: fleet.gateway, upstream: fleet.upstream, changed: make(chan struct{}, 1)}
+	guide := &guide{out: options.Stdout, config: c, server: muster, backends: apps, changed: make(chan struct{}, 1)}
 	group.Go(func() error { return muster.Serve(ctx, listeners, guide.noteChange) })
-	fleet.releaseProxyPorts()
+	apps.releaseProxyPorts()
 	for _, identity := range []catalog.ProxyIdentity{{Gateway: "edge"}, {SidecarFor: "web-1"}} {
 		group.Go(func() error { return runEnvoy(ctx, options, identity, c) })
 	}
@@ -95,6 +95,7 @@ func Run(interrupted context.Context, options Options) error {
 	return nil
 }
 
+// runEnvoy runs one proxy until ctx ends. It is an error for Envoy to exit before that.
 func runEnvoy(ctx context.Context, options Options, identity catalog.ProxyIdentity, c *config.Config) error {
 	options.Launch.LogLevel = cmp.Or(options.Launch.LogLevel, "error")
 	err := envoy.Process{

@@ -22,18 +22,19 @@ import (
 const (
 	startTimeout  = time.Minute
 	updateTimeout = 3 * time.Second
-	glance        = 50 * time.Millisecond
+	pollInterval  = 50 * time.Millisecond
 )
 
 // guide sends a few requests at the start and after each edit, and says what it sees.
 type guide struct {
-	out               io.Writer
-	config            *config.Config
-	server            *server.Pipeline
-	gateway, upstream netip.AddrPort
-	changed           chan struct{}
+	*backends
+	out     io.Writer
+	config  *config.Config
+	server  *server.Pipeline
+	changed chan struct{}
 }
 
+// noteChange tells the guide that the server has applied a change. It never blocks.
 func (g *guide) noteChange() {
 	select {
 	case g.changed <- struct{}{}:
@@ -45,13 +46,15 @@ func (g *guide) say(lines ...string) {
 	_, _ = io.WriteString(g.out, strings.Join(lines, "\n")+"\n")
 }
 
+// run shows the first requests and, unless once is set, goes on until ctx ends.
 func (g *guide) run(ctx context.Context, once bool) error {
 	g.say("Starting Muster, four sample backends, and two Envoys: a gateway, and a sidecar for web-1.")
 	if !g.awaitProxies(ctx, startTimeout) {
 		return errors.New("the Envoys did not come up; run again with --log-level info to see why")
 	}
 	<-g.changed
-	if allAnswered := g.showRequests(ctx); !allAnswered {
+	allAnswered := g.showRequests(ctx)
+	if !allAnswered {
 		return errors.New("not every request was answered")
 	}
 	if once {
@@ -73,6 +76,7 @@ func (g *guide) run(ctx context.Context, once bool) error {
 	return nil
 }
 
+// followEdits shows the requests again after each change to the catalog, and each new problem once.
 func (g *guide) followEdits(ctx context.Context) {
 	var shown []catalog.Problem
 	for {
@@ -81,7 +85,7 @@ func (g *guide) followEdits(ctx context.Context) {
 			g.say("", "The catalog changed.")
 			g.awaitProxies(ctx, updateTimeout)
 			g.showRequests(ctx)
-		case <-time.After(10 * glance):
+		case <-time.After(10 * pollInterval):
 		case <-ctx.Done():
 			return
 		}
@@ -101,7 +105,7 @@ func (g *guide) awaitProxies(ctx context.Context, timeout time.Duration) bool {
 	defer cancel()
 	for {
 		select {
-		case <-time.After(glance):
+		case <-time.After(pollInterval):
 		case <-ctx.Done():
 			return false
 		}
@@ -118,6 +122,7 @@ func listens(ctx context.Context, address netip.AddrPort) bool {
 	return err == nil && connection.Close() == nil
 }
 
+// showRequests sends requests through the gateway, the sidecar and both, and prints the answers.
 func (g *guide) showRequests(ctx context.Context) (allAnswered bool) {
 	allAnswered = true
 	for _, path := range []struct {

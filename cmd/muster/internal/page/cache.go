@@ -6,18 +6,20 @@ import (
 )
 
 const (
-	shortestLife = 500 * time.Millisecond
-	// A value lives this many times as long as it took to make, which bounds the share of a core that goes into making them.
-	lifeByCost = 4
+	minLifetime = 500 * time.Millisecond
+	// lifetimePerCost is how many times as long as it took to build a value lives. It bounds the share of a core that building takes.
+	lifetimePerCost = 4
 )
 
-// shared keeps a costly value for a moment, so that many visitors cost what one does, and none costs nothing.
-type shared[T comparable] struct {
+// briefCache keeps a costly value for a moment, so that many visitors cost what one does, and nothing is kept while there
+// are none.
+type briefCache[T comparable] struct {
 	mu    sync.Mutex
 	value T
 }
 
-func (s *shared[T]) get(build func() (T, error)) (T, error) {
+// get returns the value, and builds it if none is kept.
+func (s *briefCache[T]) get(build func() (T, error)) (T, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var none T
@@ -30,7 +32,7 @@ func (s *shared[T]) get(build func() (T, error)) (T, error) {
 		return none, err
 	}
 	s.value = value
-	time.AfterFunc(max(shortestLife, lifeByCost*time.Since(started)), func() {
+	time.AfterFunc(max(minLifetime, lifetimePerCost*time.Since(started)), func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.value = none

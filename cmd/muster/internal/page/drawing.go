@@ -9,7 +9,7 @@ import (
 	"github.com/muster/muster/internal/explain"
 )
 
-// How many boxes each map has room for.
+// These are how many boxes each map has room for.
 const (
 	smallMap = 16
 	largeMap = 48
@@ -27,6 +27,7 @@ type drawing struct {
 	Total   int
 }
 
+// box is a node as it is drawn.
 type box struct {
 	nodeKey
 	X, Y              int
@@ -37,6 +38,7 @@ type box struct {
 	Hidden int
 }
 
+// arrow is a call as it is drawn.
 type arrow struct {
 	// From and To are indexes of boxes.
 	From, To          int
@@ -46,14 +48,16 @@ type arrow struct {
 	Tone tone
 }
 
+// OverviewMap draws the busiest part of the graph.
 func (v *visit) OverviewMap() drawing { return v.draw(v.calls.busiest(smallMap), nil) }
 
+// ServiceMap draws a service with its callers and callees.
 func (v *visit) ServiceMap(s *service) drawing {
 	centres := where(v.calls.nodes, func(n *node) bool { return n.service == s })
 	return v.draw(around(centres, 1, smallMap), centres)
 }
 
-// Map centres on the node that is searched for by its very name, or else on all that match.
+// Map draws the large map. With a search, it centres on the node of exactly that name, or else on all that match.
 func (v *visit) Map() drawing {
 	query := strings.TrimSpace(v.Param("q"))
 	if query == "" {
@@ -61,18 +65,20 @@ func (v *visit) Map() drawing {
 	}
 	centres := where(v.calls.nodes, func(n *node) bool { return n.Name == query })
 	if len(centres) == 0 {
-		centres = rows[*node]{words: func(n *node) []string { return []string{n.Name} }}.search(v.calls.nodes, query)
+		centres = rowKind[*node]{words: func(n *node) []string { return []string{n.Name} }}.search(v.calls.nodes, query)
 	}
 	return v.draw(around(centres, 3, largeMap), centres)
 }
 
+// draw lays out some nodes and the calls between them, and marks the centres.
 func (v *visit) draw(nodes, centres []*node) drawing {
-	const mostColumns = 6
+	const maxColumns = 6
 	if len(nodes) == 0 {
 		return drawing{}
 	}
 	l := layOut(nodes)
-	d := drawing{Width: 2*margin + len(l.columns)*(boxWidth+columnGap) - columnGap, Height: int(l.height), Wide: len(l.columns) > mostColumns, Total: len(v.calls.nodes)}
+	width := 2*margin + len(l.columns)*(boxWidth+columnGap) - columnGap
+	d := drawing{Width: width, Height: int(l.height), Wide: len(l.columns) > maxColumns, Total: len(v.calls.nodes)}
 	d.Partial = centres == nil && len(nodes) < d.Total
 	for _, n := range nodes {
 		b, neighbours := v.boxOf(n), slices.Concat(n.callers, n.callees)
@@ -81,13 +87,15 @@ func (v *visit) draw(nodes, centres []*node) drawing {
 		d.Boxes = append(d.Boxes, b)
 	}
 	survey := v.page.inspector.Survey()
-	for _, t := range l.trails {
+	for _, t := range l.edges {
 		a := arrowOf(t.from, t.to, survey)
 		a.From, a.To, a.Path, a.Backwards = slices.Index(nodes, t.from), slices.Index(nodes, t.to), pathOf(t), t.backwards
 		d.Arrows = append(d.Arrows, a)
 	}
-	// What comes last lies on top.
-	d.Arrows = append(where(d.Arrows, func(a arrow) bool { return a.Tone != bad }), where(d.Arrows, func(a arrow) bool { return a.Tone == bad })...)
+	// The bad arrows come last, and so lie on top.
+	isBad := func(a arrow) bool { return a.Tone == bad }
+	badArrows := where(d.Arrows, isBad)
+	d.Arrows = append(slices.DeleteFunc(d.Arrows, isBad), badArrows...)
 	return d
 }
 
@@ -96,7 +104,8 @@ func (v *visit) boxOf(n *node) box {
 	switch {
 	case n.Gateway:
 		fleet := proxyRows.tally(where(v.proxies, func(p admin.Proxy) bool { return p.Gateway == n.Name }))
-		b.Note, b.Link, b.Tone = "gateway · "+plural(fleet.All, "proxy"), link("routes", "q", n.Name), toneIf(fleet.Troubled() > 0, warn)
+		b.Note, b.Link = "gateway · "+plural(fleet.All, "proxy"), link("routes", "q", n.Name)
+		b.Tone = toneIf(fleet.Troubled() > 0, warn)
 		if fleet.All == 0 {
 			b.Tone = idle
 		}
@@ -112,6 +121,7 @@ func (v *visit) boxOf(n *node) box {
 	return b
 }
 
+// arrowOf describes a call, and says if it would be refused or has nothing to go to.
 func arrowOf(from, to *node, survey explain.Survey) arrow {
 	a := arrow{Title: from.Name + " calls " + to.Name, Link: link("explain", "q", from.Name, "q", to.Name), Tone: idle}
 	if to.service == nil || to.service.Serving == 0 {
@@ -124,6 +134,7 @@ func arrowOf(from, to *node, survey explain.Survey) arrow {
 	return a
 }
 
+// rulingOn returns whether the mesh lets one node call another.
 func rulingOn(from, to *node, survey explain.Survey) explain.Ruling {
 	switch {
 	case !to.service.Meshed:
@@ -134,7 +145,7 @@ func rulingOn(from, to *node, survey explain.Survey) explain.Ruling {
 	return explain.RulingOnService(survey, from.service.Service, to.service.Service)
 }
 
-// shorten keeps both ends of a long name, as those that differ tend to do so there.
+// shorten cuts the middle out of a long name, since names tend to differ at their ends.
 func shorten(name string) string {
 	const head, tail = 9, 8
 	letters := []rune(name)
@@ -144,7 +155,8 @@ func shorten(name string) string {
 	return string(letters[:head]) + "…" + string(letters[len(letters)-tail:])
 }
 
-func pathOf(t trail) string {
+// pathOf returns the SVG path of an edge.
+func pathOf(t edge) string {
 	var path strings.Builder
 	fmt.Fprintf(&path, "M%d %.0f", t.slots[0].x()+boxWidth, t.slots[0].y)
 	for i, s := range t.slots[1:] {

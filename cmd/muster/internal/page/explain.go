@@ -15,7 +15,7 @@ type explanation struct {
 	Err error
 }
 
-// Explanation is nil until something is asked.
+// Explanation answers the question in the query. It returns nil if there is none.
 func (v *visit) Explanation() *explanation {
 	if strings.TrimSpace(v.Asked()) == "" {
 		return nil
@@ -37,7 +37,7 @@ func (v *visit) explain(question explain.Question) *explanation {
 func (v *visit) Asked() string   { return strings.Join(v.query["q"], " ") }
 func (v *visit) Headers() string { return strings.Join(v.query["header"], "\n") }
 
-// requestLink explains a request for a route. It is empty for one that asks for more than a host and a path.
+// requestLink returns a link that explains a request for a route, or "" if the route matches on more than a host and a path.
 func requestLink(route explain.Route) string {
 	if !route.Served || route.Protocol != "http" || strings.ContainsAny(route.Match, "* ") {
 		return ""
@@ -64,9 +64,10 @@ func (v *visit) completeURL() {
 	}
 }
 
+// example is a link to a sample question.
 type example struct{ Text, Link string }
 
-// Examples are questions that this catalog has answers to.
+// Examples returns some questions that this catalog has answers to.
 func (v *visit) Examples() (examples []example) {
 	if i := slices.IndexFunc(v.routes, func(r explain.Route) bool { return requestLink(r) != "" }); i >= 0 {
 		examples = append(examples, example{v.routes[i].Match, requestLink(v.routes[i])})
@@ -75,7 +76,8 @@ func (v *visit) Examples() (examples []example) {
 		return examples
 	}
 	s := v.services[max(0, slices.IndexFunc(v.services, func(s *service) bool { return len(s.Upstreams) > 0 }))]
-	if examples = append(examples, example{s.Name, link("explain", "q", s.Name)}); len(s.Upstreams) > 0 {
+	examples = append(examples, example{s.Name, link("explain", "q", s.Name)})
+	if len(s.Upstreams) > 0 {
 		examples = append(examples, example{s.Name + " " + s.Upstreams[0], link("explain", "q", s.Name, "q", s.Upstreams[0])})
 	}
 	return examples

@@ -13,11 +13,12 @@ import (
 	"github.com/muster/muster/internal/explain"
 )
 
+// functions are those that the templates can call.
 var functions = template.FuncMap{
 	"link":           link,
 	"number":         number,
 	"plural":         plural,
-	"ago":            func(t time.Time) string { return span(time.Since(t)) + " ago" },
+	"ago":            func(t time.Time) string { return roughDuration(time.Since(t)) + " ago" },
 	"stamp":          func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
 	"percent":        func(part, whole int) string { return fmt.Sprintf("%.2f%%", 100*float64(part)/float64(max(whole, 1))) },
 	"join":           strings.Join,
@@ -32,10 +33,11 @@ var functions = template.FuncMap{
 	"firstCallers":   capped[explain.Caller],
 }
 
-// capped is for the lists of an explanation, which has no pages.
+// capped returns at most one page of a list. It is for the lists of an explanation, which has no further pages.
 func capped[T any](all []T) []T { return all[:min(pageSize, len(all))] }
 
-// link leads to a view, with names and values of parameters in turn.
+// link returns the relative URL of a view. The parameters are names and values in turn, and those with no value are left
+// out.
 func link(view string, parameters ...string) string {
 	parts := []string{"?view=" + view}
 	for pair := range slices.Chunk(parameters, 2) {
@@ -46,6 +48,7 @@ func link(view string, parameters ...string) string {
 	return strings.Join(parts, "&")
 }
 
+// number writes a count with commas between its thousands.
 func number(n int) string {
 	if n < 1000 {
 		return strconv.Itoa(n)
@@ -62,7 +65,8 @@ func plural(count int, noun string) string {
 	return number(count) + " " + noun
 }
 
-func span(d time.Duration) string {
+// roughDuration writes a duration in its largest useful unit.
+func roughDuration(d time.Duration) string {
 	const day = 24 * time.Hour
 	switch {
 	case d < time.Minute:

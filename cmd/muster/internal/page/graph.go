@@ -10,14 +10,16 @@ type graph struct {
 	// nodes are in the order in which they were first named, which is the same for the same catalog.
 	nodes []*node
 	byKey map[nodeKey]*node
-	edges map[[2]*node]bool
+	calls map[[2]*node]bool
 }
 
+// nodeKey identifies a node. A gateway and a service may have the same name.
 type nodeKey struct {
 	Name    string
 	Gateway bool
 }
 
+// node is a gateway or a service.
 type node struct {
 	nodeKey
 	// service is nil for a gateway, and for a name that is called but not registered.
@@ -25,8 +27,9 @@ type node struct {
 	callers, callees []*node
 }
 
-func newGraph() *graph { return &graph{byKey: map[nodeKey]*node{}, edges: map[[2]*node]bool{}} }
+func newGraph() *graph { return &graph{byKey: map[nodeKey]*node{}, calls: map[[2]*node]bool{}} }
 
+// node returns the node with a key, and adds it if it is new.
 func (g *graph) node(key nodeKey, s *service) *node {
 	if g.byKey[key] == nil {
 		g.byKey[key] = &node{nodeKey: key, service: s}
@@ -35,16 +38,17 @@ func (g *graph) node(key nodeKey, s *service) *node {
 	return g.byKey[key]
 }
 
-// link reports whether the call is new. One of a service to itself is left out.
+// link adds a call, and reports whether it is new. A service's call to itself is left out.
 func (g *graph) link(from, to *node) bool {
-	if from == to || g.edges[[2]*node{from, to}] {
+	if from == to || g.calls[[2]*node{from, to}] {
 		return false
 	}
-	g.edges[[2]*node{from, to}] = true
+	g.calls[[2]*node{from, to}] = true
 	from.callees, to.callers = append(from.callees, to), append(to.callers, from)
 	return true
 }
 
+// busiestFirst returns the nodes sorted by their number of calls, in and out.
 func busiestFirst(nodes []*node) []*node {
 	return slices.SortedStableFunc(slices.Values(nodes), func(a, b *node) int {
 		return cmp.Compare(len(b.callers)+len(b.callees), len(a.callers)+len(a.callees))
@@ -54,13 +58,13 @@ func busiestFirst(nodes []*node) []*node {
 // selection is the part of a graph that fits in a drawing.
 type selection struct {
 	nodes []*node
-	room  int
+	limit int
 }
 
-// add takes the first of some nodes, and returns those that are new.
-func (s *selection) add(candidates []*node, most int) (added []*node) {
-	for _, n := range candidates[:min(most, len(candidates))] {
-		if len(s.nodes) < s.room && !slices.Contains(s.nodes, n) {
+// add selects the first few candidates while there is room, and returns those that are new.
+func (s *selection) add(candidates []*node, atMost int) (added []*node) {
+	for _, n := range candidates[:min(atMost, len(candidates))] {
+		if len(s.nodes) < s.limit && !slices.Contains(s.nodes, n) {
 			s.nodes, added = append(s.nodes, n), append(added, n)
 		}
 	}
@@ -70,36 +74,36 @@ func (s *selection) add(candidates []*node, most int) (added []*node) {
 // fanOut keeps a node with thousands of neighbours from filling a drawing by itself.
 const fanOut = 6
 
-// busiest is everything if that fits. Otherwise it is a few services that are down, and the nodes
-// with most calls, each with some neighbours.
-func (g *graph) busiest(room int) []*node {
-	if len(g.nodes) <= room {
+// busiest chooses up to limit nodes to draw. If not all fit, it takes a few services that are down and the nodes with the
+// most calls, each with some neighbours.
+func (g *graph) busiest(limit int) []*node {
+	if len(g.nodes) <= limit {
 		return g.nodes
 	}
-	s := selection{room: room}
+	s := selection{limit: limit}
 	ranked := busiestFirst(g.nodes)
 	down := where(ranked, func(n *node) bool { return n.service != nil && n.service.Tone() == bad })
-	for _, n := range slices.Concat(s.add(down, room/4), ranked[:room]) {
+	for _, n := range slices.Concat(s.add(down, limit/4), ranked[:limit]) {
 		s.add([]*node{n}, 1)
 		s.add(busiestFirst(slices.Concat(n.callers, n.callees)), fanOut)
 	}
 	return s.nodes
 }
 
-// around is some nodes with what leads to them and what they lead to, up to a number of calls away.
-func around(centres []*node, distance, room int) []*node {
-	s := selection{room: room}
-	up := s.add(centres, room/2)
-	down, most := up, max(fanOut, room/2/max(len(up), 1)-1)
+// around chooses up to limit nodes to draw: the centres, and their callers and callees up to a number of calls away.
+func around(centres []*node, distance, limit int) []*node {
+	s := selection{limit: limit}
+	up := s.add(centres, limit/2)
+	down, atMost := up, max(fanOut, limit/2/max(len(up), 1)-1)
 	for range distance {
 		var above, below []*node
 		for _, n := range up {
-			above = append(above, s.add(busiestFirst(n.callers), most)...)
+			above = append(above, s.add(busiestFirst(n.callers), atMost)...)
 		}
 		for _, n := range down {
-			below = append(below, s.add(busiestFirst(n.callees), most)...)
+			below = append(below, s.add(busiestFirst(n.callees), atMost)...)
 		}
-		up, down, most = above, below, fanOut
+		up, down, atMost = above, below, fanOut
 	}
 	return s.nodes
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// Sizes in the drawing, in pixels. The template has the first two as well.
+// These are sizes in the drawing, in pixels. The template has the first two as well.
 const (
 	boxWidth  = 164
 	boxHeight = 44
@@ -33,8 +33,8 @@ func (s *slot) height() float64 {
 	return boxHeight
 }
 
-// trail is the slots of one call from left to right. A call that closes a cycle runs backwards.
-type trail struct {
+// edge is the slots that one call passes, from left to right. A call that closes a cycle runs backwards.
+type edge struct {
 	from, to  *node
 	slots     []*slot
 	backwards bool
@@ -44,7 +44,7 @@ type trail struct {
 type layout struct {
 	slots   map[*node]*slot
 	columns [][]*slot
-	trails  []trail
+	edges   []edge
 	height  float64
 }
 
@@ -66,11 +66,12 @@ func layOut(nodes []*node) *layout {
 	return l
 }
 
+// drawn returns those of some nodes that are in the layout.
 func (l *layout) drawn(nodes []*node) []*node {
 	return where(nodes, func(n *node) bool { return l.slots[n] != nil })
 }
 
-// callersFirst is a topological order, but for the calls that close cycles.
+// callersFirst returns the nodes in topological order, but for the calls that close cycles.
 func (l *layout) callersFirst(nodes []*node) (order []*node) {
 	seen := map[*node]bool{}
 	var descend func(*node)
@@ -90,6 +91,7 @@ func (l *layout) callersFirst(nodes []*node) (order []*node) {
 	return order
 }
 
+// chooseColumns puts each node to the right of every earlier node that it has a call with.
 func (l *layout) chooseColumns(order []*node) {
 	for i, n := range order {
 		for _, earlier := range order[:i] {
@@ -109,6 +111,7 @@ func (l *layout) chooseColumns(order []*node) {
 	}
 }
 
+// put adds a slot to its column.
 func (l *layout) put(s *slot) *slot {
 	for len(l.columns) <= s.column {
 		l.columns = append(l.columns, nil)
@@ -117,9 +120,10 @@ func (l *layout) put(s *slot) *slot {
 	return s
 }
 
+// connect adds the edge of a call, with a gap in each column that it crosses.
 func (l *layout) connect(from, to *node) {
 	first, last := l.slots[from], l.slots[to]
-	t := trail{from: from, to: to, backwards: first.column > last.column}
+	t := edge{from: from, to: to, backwards: first.column > last.column}
 	if t.backwards {
 		first, last = last, first
 	}
@@ -131,7 +135,7 @@ func (l *layout) connect(from, to *node) {
 	for i, s := range t.slots[1:] {
 		s.left, t.slots[i].right = append(s.left, t.slots[i]), append(t.slots[i].right, s)
 	}
-	l.trails = append(l.trails, t)
+	l.edges = append(l.edges, t)
 }
 
 // chooseRows sweeps to and fro, and draws each slot towards its neighbours in the column before.
@@ -161,6 +165,7 @@ func (l *layout) chooseRows() {
 	}
 }
 
+// attract moves each slot of a column to the mean height of its neighbours, and then parts those that overlap.
 func attract(column []*slot, neighbours func(*slot) []*slot) {
 	for _, s := range column {
 		if others := neighbours(s); len(others) > 0 {

@@ -17,9 +17,9 @@ const (
 	excerptSize = 8
 )
 
-// rows says how to search and judge one kind of row.
-type rows[T any] struct {
-	// view lists all of them.
+// rowKind says how to search and rate one kind of row.
+type rowKind[T any] struct {
+	// view is the view that lists all rows of this kind.
 	view string
 	// words are what a search looks at. The first is the row's name.
 	words func(T) []string
@@ -27,28 +27,32 @@ type rows[T any] struct {
 }
 
 var (
-	serviceRows = rows[*service]{"services", func(s *service) []string { return []string{s.Name, s.Source, string(s.Protocol)} }, (*service).Tone}
+	serviceRows = rowKind[*service]{"services", func(s *service) []string {
+		return []string{s.Name, s.Source, string(s.Protocol)}
+	}, (*service).Tone}
 
-	instanceRows = rows[instance]{"instances", func(i instance) []string {
+	instanceRows = rowKind[instance]{"instances", func(i instance) []string {
 		return []string{i.ID, i.Service, i.Node, i.Source, i.Address.String(), string(i.Health), i.Reason}
 	}, func(i instance) tone { return toneIf(!i.Serving(), warn) }}
 
-	routeRows = rows[explain.Route]{"routes", func(r explain.Route) []string {
+	routeRows = rowKind[explain.Route]{"routes", func(r explain.Route) []string {
 		return append([]string{r.Match, r.Name, r.Gateway, r.Listener, r.Origin.Service, r.Origin.Tags, r.Reason}, destinations(r)...)
 	}, func(r explain.Route) tone { return toneIf(!r.Served || r.Reason != "", bad) }}
 
-	proxyRows = rows[admin.Proxy]{"proxies", func(p admin.Proxy) []string {
+	proxyRows = rowKind[admin.Proxy]{"proxies", func(p admin.Proxy) []string {
 		return []string{p.ID, p.Node, p.Kind, p.Service, p.Gateway, p.Address, p.ClientVersion, p.State, p.Reason}
 	}, proxyTone}
 
-	problemRows = rows[problem]{"problems", func(p problem) []string {
+	problemRows = rowKind[problem]{"problems", func(p problem) []string {
 		return []string{p.Subject, p.Source, p.Cause, p.Fix, p.Severity.String()}
 	}, func(p problem) tone { return severityTone(p.Severity) }}
 
-	changeRows = rows[journal.Entry]{"changes", func(e journal.Entry) []string { return append([]string{"", e.Service, e.Source}, e.Lines...) },
-		func(journal.Entry) tone { return idle }}
+	changeRows = rowKind[journal.Entry]{"changes", func(e journal.Entry) []string {
+		return append([]string{"", e.Service, e.Source}, e.Lines...)
+	}, func(journal.Entry) tone { return idle }}
 )
 
+// toneIf returns a tone if there is trouble, and good otherwise.
 func toneIf(troubled bool, then tone) tone {
 	if troubled {
 		return then
@@ -70,6 +74,7 @@ func proxyTone(p admin.Proxy) tone {
 	return toneIf(p.State != "synced" || p.NeedsRestart, warn)
 }
 
+// tally counts the rows of a list: all of them, and those with the tones warn and bad.
 type tally struct{ All, Warn, Bad int }
 
 func (t tally) Troubled() int { return t.Warn + t.Bad }
@@ -78,7 +83,7 @@ func (t tally) NotBad() int { return t.All - t.Bad }
 
 func (t tally) Fine() int { return t.All - t.Troubled() }
 
-func (r rows[T]) tally(all []T) tally {
+func (r rowKind[T]) tally(all []T) tally {
 	t := tally{All: len(all)}
 	for _, row := range all {
 		switch r.tone(row) {
@@ -91,8 +96,8 @@ func (r rows[T]) tally(all []T) tally {
 	return t
 }
 
-// search keeps the rows that have every word of the query, in any case. One named just that comes first.
-func (r rows[T]) search(all []T, query string) []T {
+// search returns the rows that have every word of the query, in any case. A row whose name is the whole query comes first.
+func (r rowKind[T]) search(all []T, query string) []T {
 	wanted := strings.Fields(strings.ToLower(query))
 	if len(wanted) == 0 {
 		return all
@@ -111,6 +116,7 @@ func (r rows[T]) search(all []T, query string) []T {
 	return append(named, others...)
 }
 
+// where returns the rows that pass a test, in a new slice.
 func where[T any](all []T, keep func(T) bool) (kept []T) {
 	for _, row := range all {
 		if keep(row) {
@@ -124,13 +130,14 @@ func where[T any](all []T, keep func(T) bool) (kept []T) {
 type listing[T any] struct {
 	Rows               []T
 	First, Last, Total int
-	// These are links, and empty where there is nothing to go to.
+	// Previous, Next and Rest are links, and empty where there is nothing to go to.
 	Previous, Next, Rest string
 }
 
-// page applies the visit's search, filter and page number.
-func (r rows[T]) page(v *visit, all []T) listing[T] {
-	if all = r.search(all, v.Param("q")); v.Param("only") == "trouble" {
+// page returns the part of a list that the visit's search, filter and page number select.
+func (r rowKind[T]) page(v *visit, all []T) listing[T] {
+	all = r.search(all, v.Param("q"))
+	if v.Param("only") == "trouble" {
 		all = where(all, func(row T) bool { return r.tone(row) == warn || r.tone(row) == bad })
 	}
 	// A list may have shrunk since its link was made.
@@ -138,7 +145,8 @@ func (r rows[T]) page(v *visit, all []T) listing[T] {
 	number, _ := strconv.Atoi(v.Param("page"))
 	number = min(max(number, 1), pages)
 	l := listing[T]{First: (number-1)*pageSize + 1, Last: min(number*pageSize, len(all)), Total: len(all)}
-	if l.Rows = all[l.First-1 : l.Last]; number > 1 {
+	l.Rows = all[l.First-1 : l.Last]
+	if number > 1 {
 		l.Previous = v.With("page", strconv.Itoa(number-1))
 	}
 	if number < pages {
@@ -147,8 +155,8 @@ func (r rows[T]) page(v *visit, all []T) listing[T] {
 	return l
 }
 
-// excerpt shows the first rows, and links to a search that has the rest.
-func (r rows[T]) excerpt(all []T, query string) listing[T] {
+// excerpt returns the first rows, with a link to a search that has the rest.
+func (r rowKind[T]) excerpt(all []T, query string) listing[T] {
 	l := listing[T]{Rows: all[:min(excerptSize, len(all))], Total: len(all)}
 	if len(all) > excerptSize {
 		l.Rest = link(r.view, "q", query)
@@ -156,6 +164,7 @@ func (r rows[T]) excerpt(all []T, query string) listing[T] {
 	return l
 }
 
-func (r rows[T]) found(v *visit, all []T) listing[T] {
+// found returns an excerpt of the rows that match the visit's search.
+func (r rowKind[T]) found(v *visit, all []T) listing[T] {
 	return r.excerpt(r.search(all, v.Param("q")), v.Param("q"))
 }

@@ -8,7 +8,7 @@ type entry struct {
 	Remark string
 }
 
-// Tone is for the count. Most lists always have something in trouble, so only that of problems stands out.
+// Tone is the colour of the entry's count. Most lists always have something in trouble, so only that of problems stands out.
 func (e entry) Tone() tone {
 	switch {
 	case e.View != problemRows.view:
@@ -19,6 +19,7 @@ func (e entry) Tone() tone {
 	return warn
 }
 
+// Tiles returns the tiles of the overview.
 func (v *visit) Tiles() []entry {
 	return []entry{
 		{"services", "Services", v.Tally.Services, "in trouble"},
@@ -28,6 +29,7 @@ func (v *visit) Tiles() []entry {
 	}
 }
 
+// Menu returns the lines of the menu.
 func (v *visit) Menu() []entry {
 	return append(append([]entry{{View: "overview", Label: "Overview"}}, v.Tiles()...),
 		entry{View: "problems", Label: "Problems", Tally: v.Tally.Problems},

@@ -34,17 +34,18 @@ var (
 	templateFiles embed.FS
 )
 
-// Only serve needs these, so the other commands do not pay for them at their start.
+// The templates and the Content-Security-Policy are built on first use, so that only serve pays for them.
 var (
 	templates = sync.OnceValue(func() *template.Template {
 		return template.Must(template.New("").Funcs(functions).ParseFS(templateFiles, "templates/*.html"))
 	})
 	policy = sync.OnceValue(func() string {
-		return fmt.Sprintf("default-src 'none'; script-src %s; style-src %s; img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
-			hashSource(script), hashSource(style))
+		return fmt.Sprintf("default-src 'none'; script-src %s; style-src %s; img-src data:; connect-src 'self'; "+
+			"form-action 'self'; base-uri 'none'; frame-ancestors 'none'", hashSource(script), hashSource(style))
 	})
 )
 
+// hashSource returns the source expression by which a Content-Security-Policy allows an inline text.
 func hashSource(text string) string {
 	sum := sha256.Sum256([]byte(text))
 	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
@@ -63,7 +64,7 @@ type Page struct {
 	inspector Inspector
 	catalog   *merged.Catalog
 	journal   *journal.Journal
-	pictures  shared[*picture]
+	snapshots briefCache[*snapshot]
 }
 
 // New returns the page of a server.
@@ -73,31 +74,33 @@ func New(inspector Inspector, catalog *merged.Catalog, journal *journal.Journal)
 
 // visit is one request for a view. Its exported fields and methods are for the templates.
 type visit struct {
-	*picture
+	*snapshot
+	view
 	ctx   context.Context
 	page  *Page
 	query url.Values
-
-	View, Title string
-	// Section is the view that the menu marks.
-	Section string
 }
 
-// Param reads the query.
+// Param returns a parameter of the query.
 func (v *visit) Param(name string) string { return v.query.Get(name) }
 
 // With links to this view's first page, with one parameter changed.
 func (v *visit) With(name, value string) string {
 	query := maps.Clone(v.query)
 	query.Del("page")
-	if query.Set(name, value); value == "" {
+	query.Set(name, value)
+	if value == "" {
 		query.Del(name)
 	}
 	return "?" + query.Encode()
 }
 
-// view has a template of its name, which calls the methods of [visit] that it needs.
-type view struct{ name, title, section string }
+// view is one of the page's screens. It has a template of its name, which calls the methods of [visit] that it needs.
+type view struct {
+	View, Title string
+	// Section is the view that the menu marks.
+	Section string
+}
 
 var views = []view{
 	{"overview", "Overview", "overview"},
@@ -114,32 +117,31 @@ var views = []view{
 }
 
 func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	// The picture is for every visitor, so it is not given up when this one leaves.
-	current, err := p.pictures.get(func() (*picture, error) { return p.takePicture(context.WithoutCancel(r.Context())) })
+	// The snapshot is for every visitor, so it is not given up when this one leaves.
+	current, err := p.snapshots.get(func() (*snapshot, error) { return p.takeSnapshot(context.WithoutCancel(r.Context())) })
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
-	v := &visit{picture: current, ctx: r.Context(), page: p, query: r.URL.Query()}
-	name, code := cmp.Or(v.Param("view"), "overview"), http.StatusOK
-	chosen := view{"unknown", "No such view", ""}
-	if i := slices.IndexFunc(views, func(known view) bool { return known.name == name }); i >= 0 {
-		chosen = views[i]
-	} else {
-		code = http.StatusNotFound
+	v := &visit{snapshot: current, ctx: r.Context(), page: p, query: r.URL.Query()}
+	name, code := cmp.Or(v.Param("view"), "overview"), http.StatusNotFound
+	v.view = view{View: "unknown", Title: "No such view"}
+	if i := slices.IndexFunc(views, func(known view) bool { return known.View == name }); i >= 0 {
+		v.view, code = views[i], http.StatusOK
 	}
-	if v.View, v.Title, v.Section = chosen.name, chosen.title, chosen.section; v.View == "service" {
+	if v.View == "service" {
 		v.Title = v.Param("name")
 	}
 	v.completeURL()
 	write(w, code, document{Visit: v}, v.View)
 }
 
-// SignIn asks for the token, and shows nothing of the server.
+// SignIn serves the form that asks for the token. It shows nothing of the server.
 func SignIn(w http.ResponseWriter, _ *http.Request) {
 	write(w, http.StatusUnauthorized, document{}, "sign-in")
 }
 
+// document is the data of the template that surrounds every view.
 type document struct {
 	// Visit is nil before the token is given.
 	Visit  *visit
@@ -148,11 +150,13 @@ type document struct {
 	Script template.JS
 }
 
+// write renders a view within the document, and sends it.
 func write(w http.ResponseWriter, code int, d document, view string) {
 	var main, whole bytes.Buffer
 	err := templates().ExecuteTemplate(&main, view, d.Visit)
 	if err == nil {
-		d.Main, d.Style, d.Script = template.HTML(main.String()), template.CSS(style), template.JS(script) //nolint:gosec // One was just escaped, and two are ours.
+		//nolint:gosec // The view was just escaped, and the other two are ours.
+		d.Main, d.Style, d.Script = template.HTML(main.String()), template.CSS(style), template.JS(script)
 		err = templates().ExecuteTemplate(&whole, "document", d)
 	}
 	if err != nil {

@@ -113,8 +113,8 @@ func TestCatalogTextStaysTextInEveryView(t *testing.T) {
 		},
 	}).page()
 	for _, v := range views {
-		expect(t, p, link(v.name, "q", x, "name", x, "header", x, "method", x, "only", x), html.EscapeString(x), "!<img", "!ZgotmplZ")
-		expect(t, p, link(v.name), "!<img", "!ZgotmplZ")
+		expect(t, p, link(v.View, "q", x, "name", x, "header", x, "method", x, "only", x), html.EscapeString(x), "!<img", "!ZgotmplZ")
+		expect(t, p, link(v.View), "!<img", "!ZgotmplZ")
 	}
 	if body := get(t, p, "?view=%3Cimg", http.StatusNotFound); !strings.Contains(body, "&lt;img") {
 		t.Errorf("an unknown view is not named in:\n%s", body)
@@ -132,8 +132,8 @@ func TestNoViewGrowsWithTheCatalog(t *testing.T) {
 	f.services[4999].Endpoints[0].Dial = nil
 	p := f.page()
 	for _, v := range views {
-		if size := len(get(t, p, link(v.name, "name", "svc-0"), http.StatusOK)); size > 100<<10 {
-			t.Errorf("%s has %d bytes", v.name, size)
+		if size := len(get(t, p, link(v.View, "name", "svc-0"), http.StatusOK)); size > 100<<10 {
+			t.Errorf("%s has %d bytes", v.View, size)
 		}
 	}
 	expect(t, p, "?view=services&page=999", "4,901–5,000 of 5,000", `rel="prev"`, `!rel="next"`)
@@ -158,13 +158,13 @@ func TestTroubleIsToldFromIdleness(t *testing.T) {
 func TestNotKnowingDiffersFromEmpty(t *testing.T) {
 	p := (&fixture{err: admin.ErrNotReady}).page()
 	for _, v := range views {
-		expect(t, p, link(v.name, "name", "api", "q", "api"), "have not been read yet", "!No problems", "!not registered")
+		expect(t, p, link(v.View, "name", "api", "q", "api"), "have not been read yet", "!No problems", "!not registered")
 	}
 }
 
 func TestVisitorsShareAValueForLongerTheMoreItCosts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var s shared[int]
+		var s briefCache[int]
 		if _, err := s.get(func() (int, error) { return 0, errors.New("failed") }); err == nil {
 			t.Error("a failure is lost")
 		}

@@ -15,8 +15,8 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 )
 
-// picture is the server at one moment. It is immutable.
-type picture struct {
+// snapshot is the state of the server at one moment, in the form that the views need. It is immutable, and visits share it.
+type snapshot struct {
 	// Ready is false while there is no catalog, which differs from an empty one.
 	Ready   bool
 	Sources []watch.SourceStatus
@@ -33,7 +33,7 @@ type picture struct {
 	calls  *graph
 }
 
-// tone is how good something is. It names a colour in the style sheet.
+// tone says how healthy something is. It is the name of a colour in the style sheet.
 type tone string
 
 const (
@@ -43,6 +43,7 @@ const (
 	idle tone = "idle"
 )
 
+// service is a merged service, with the counts that its row shows.
 type service struct {
 	*merged.Service
 	Name                               string
@@ -52,7 +53,7 @@ type service struct {
 	ProblemTone tone
 }
 
-// Tone does not hold it against a service that it cannot be dialled, if nothing would dial it.
+// Tone rates the service. Having no instance serving is bad only if something would dial it, or an instance is failing.
 func (s *service) Tone() tone {
 	failing := func(e merged.Endpoint) bool { return e.Health == catalog.Critical }
 	switch {
@@ -66,6 +67,7 @@ func (s *service) Tone() tone {
 	return good
 }
 
+// instance is an endpoint and the name of its service.
 type instance struct {
 	*merged.Endpoint
 	Service string
@@ -79,32 +81,35 @@ func instancesOf(service string, endpoints []merged.Endpoint) []instance {
 	return instances
 }
 
+// problem is a problem and the service that it is about.
 type problem struct {
 	catalog.Problem
 	// Service is the one that it is about, if any, and Place is then the rest of its subject.
 	Service, Place string
 }
 
-func (p *Page) takePicture(ctx context.Context) (*picture, error) {
+func (p *Page) takeSnapshot(ctx context.Context) (*snapshot, error) {
 	routes, err := p.inspector.Routes(ctx)
 	if err != nil && !errors.Is(err, admin.ErrNotReady) {
 		return nil, err
 	}
-	c := &picture{Ready: err == nil, routes: routes, changes: p.journal.Entries(), byName: map[string]*service{}}
+	snap := &snapshot{Ready: err == nil, routes: routes, changes: p.journal.Entries(), byName: map[string]*service{}}
 	status, err := p.inspector.Status(ctx)
 	if err != nil {
 		return nil, err
 	}
-	c.Sources, c.proxies = status.Sources, status.Proxies
-	c.addServices(p.catalog.Services())
-	c.addProblems(status.Problems)
-	c.addCalls()
-	c.Tally.Services, c.Tally.Instances = serviceRows.tally(c.services), instanceRows.tally(c.instances)
-	c.Tally.Routes, c.Tally.Proxies, c.Tally.Problems = routeRows.tally(c.routes), proxyRows.tally(c.proxies), problemRows.tally(c.problems)
-	return c, nil
+	snap.Sources, snap.proxies = status.Sources, status.Proxies
+	snap.addServices(p.catalog.Services())
+	snap.addProblems(status.Problems)
+	snap.addCalls()
+	snap.Tally.Services, snap.Tally.Instances = serviceRows.tally(snap.services), instanceRows.tally(snap.instances)
+	snap.Tally.Routes, snap.Tally.Proxies = routeRows.tally(snap.routes), proxyRows.tally(snap.proxies)
+	snap.Tally.Problems = problemRows.tally(snap.problems)
+	return snap, nil
 }
 
-func (c *picture) addServices(all []*merged.Service) {
+// addServices adds the services and their instances.
+func (snap *snapshot) addServices(all []*merged.Service) {
 	for _, registered := range all {
 		s := &service{Service: registered, Name: registered.Name.String()}
 		for i := range s.Endpoints {
@@ -112,11 +117,11 @@ func (c *picture) addServices(all []*merged.Service) {
 				s.Serving++
 			}
 		}
-		c.services, c.instances = append(c.services, s), append(c.instances, instancesOf(s.Name, s.Endpoints)...)
-		c.byName[s.Name] = s
+		snap.services, snap.instances = append(snap.services, s), append(snap.instances, instancesOf(s.Name, s.Endpoints)...)
+		snap.byName[s.Name] = s
 		for i := range s.Sidecars {
-			if member := s.Sidecars[i].Service.String(); c.byName[member] == nil {
-				c.byName[member] = s
+			if member := s.Sidecars[i].Service.String(); snap.byName[member] == nil {
+				snap.byName[member] = s
 			}
 			for _, upstream := range s.Sidecars[i].Upstreams {
 				s.Upstreams = append(s.Upstreams, upstream.Service.String())
@@ -127,19 +132,21 @@ func (c *picture) addServices(all []*merged.Service) {
 	}
 }
 
-func (c *picture) addProblems(all []catalog.Problem) {
+// addProblems adds the problems, and counts each against its service.
+func (snap *snapshot) addProblems(all []catalog.Problem) {
 	for _, found := range all {
 		p := problem{Problem: found}
-		if s := c.byName[found.About.Name]; s != nil && found.About.Kind == catalog.SubjectService {
+		if s := snap.byName[found.About.Name]; s != nil && found.About.Kind == catalog.SubjectService {
 			p.Service, p.Place = s.Name, placeIn(s, found)
-			if s.Problems++; s.ProblemTone != bad {
+			s.Problems++
+			if s.ProblemTone != bad {
 				s.ProblemTone = severityTone(found.Severity)
 			}
 		}
-		c.problems = append(c.problems, p)
+		snap.problems = append(snap.problems, p)
 	}
 	// Errors come first, so that an excerpt never shows warnings in their place.
-	slices.SortStableFunc(c.problems, func(a, b problem) int { return cmp.Compare(a.Severity, b.Severity) })
+	slices.SortStableFunc(snap.problems, func(a, b problem) int { return cmp.Compare(a.Severity, b.Severity) })
 }
 
 // placeIn is what a problem's subject says beyond the name of its service.
@@ -153,34 +160,39 @@ func placeIn(s *service, p catalog.Problem) string {
 	return p.About.Part
 }
 
-func (c *picture) addCalls() {
-	c.calls = newGraph()
+// addCalls builds the graph of calls, and counts the routes and the callers of each service.
+func (snap *snapshot) addCalls() {
+	snap.calls = newGraph()
 	called := func(name string) *node {
-		if s := c.byName[name]; s != nil {
-			return c.calls.node(nodeKey{Name: s.Name}, s)
+		if s := snap.byName[name]; s != nil {
+			return snap.calls.node(nodeKey{Name: s.Name}, s)
 		}
-		return c.calls.node(nodeKey{Name: name}, nil)
+		return snap.calls.node(nodeKey{Name: name}, nil)
 	}
-	for _, route := range c.routes {
+	for _, route := range snap.routes {
 		if !route.Served {
 			continue
 		}
 		for _, name := range destinations(route) {
 			to := called(name)
-			if c.calls.link(c.calls.node(nodeKey{Name: route.Gateway, Gateway: true}, nil), to); to.service != nil {
+			snap.calls.link(snap.calls.node(nodeKey{Name: route.Gateway, Gateway: true}, nil), to)
+			if to.service != nil {
 				to.service.Routes++
 			}
 		}
 	}
-	for _, s := range c.services {
+	for _, s := range snap.services {
 		for _, name := range s.Upstreams {
-			if to := called(name); c.calls.link(called(s.Name), to) && to.service != nil {
+			to := called(name)
+			isNew := snap.calls.link(called(s.Name), to)
+			if isNew && to.service != nil {
 				to.service.Callers++
 			}
 		}
 	}
 }
 
+// destinations returns the services that a route leads to, sorted.
 func destinations(route explain.Route) (services []string) {
 	for _, target := range route.To {
 		services = append(services, target.Services...)

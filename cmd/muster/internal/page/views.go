@@ -1,7 +1,6 @@
 package page
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/muster/muster/cmd/muster/internal/admin"
@@ -9,6 +8,8 @@ import (
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/text/suggest"
 )
+
+// These return the page of each list that the visit asks for.
 
 func (v *visit) Services() listing[*service]     { return serviceRows.page(v, v.services) }
 func (v *visit) Instances() listing[instance]    { return instanceRows.page(v, v.instances) }
@@ -27,6 +28,7 @@ type excerpts struct {
 	Changes   listing[journal.Entry]
 }
 
+// Search returns an excerpt of the matches in every list.
 func (v *visit) Search() excerpts {
 	return excerpts{
 		serviceRows.found(v, v.services), instanceRows.found(v, v.instances), routeRows.found(v, v.routes),
@@ -34,6 +36,7 @@ func (v *visit) Search() excerpts {
 	}
 }
 
+// Latest returns the first problems and changes, for the overview.
 func (v *visit) Latest() excerpts {
 	return excerpts{Problems: problemRows.excerpt(v.problems, ""), Changes: changeRows.excerpt(v.changes, "")}
 }
@@ -51,7 +54,7 @@ func (v *visit) Concerns() (concerns []concern) {
 			concerns = append(concerns, concern{bad, s.Name + " cannot be read", link("problems", "q", s.Name)})
 		}
 		if s.Held > 0 {
-			concerns = append(concerns, concern{warn, fmt.Sprintf("%s of %s held back", plural(s.Held, "removal"), s.Name), link("problems", "q", s.Name)})
+			concerns = append(concerns, concern{warn, plural(s.Held, "removal") + " of " + s.Name + " held back", link("problems", "q", s.Name)})
 		}
 	}
 	count := func(t tone, number int, noun, rest, view string) {
@@ -68,8 +71,8 @@ func (v *visit) Concerns() (concerns []concern) {
 	return concerns
 }
 
-// dossier is all that is known of one service.
-type dossier struct {
+// serviceDetails is all that is known of one service.
+type serviceDetails struct {
 	excerpts
 	Service     *service
 	Explanation *explanation
@@ -82,13 +85,13 @@ type backend struct {
 	Instances     listing[instance]
 }
 
-// Dossier is nil for a name that is not registered.
-func (v *visit) Dossier() *dossier {
+// ServiceDetails returns the details of the service that the query names, or nil if it is not registered.
+func (v *visit) ServiceDetails() *serviceDetails {
 	s := v.byName[v.Param("name")]
 	if s == nil {
 		return nil
 	}
-	d := &dossier{Service: s, Explanation: v.explain(explain.Question{About: []string{s.Name}})}
+	d := &serviceDetails{Service: s, Explanation: v.explain(explain.Question{About: []string{s.Name}})}
 	d.Instances = instanceRows.page(v, instancesOf(s.Name, s.Endpoints))
 	d.Routes = routeRows.excerpt(where(v.routes, func(r explain.Route) bool {
 		return r.Origin.Service == s.Name || slices.Contains(destinations(r), s.Name)
@@ -102,8 +105,8 @@ func (v *visit) Dossier() *dossier {
 	return d
 }
 
-// Meant is the registered name that is nearest to the one asked for, if any is near.
-func (v *visit) Meant() string {
+// Suggestion returns the registered name that is nearest to the one asked for, if any is near.
+func (v *visit) Suggestion() string {
 	names := make([]string, len(v.services))
 	for i, s := range v.services {
 		names[i] = s.Name

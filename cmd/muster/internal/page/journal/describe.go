@@ -18,63 +18,63 @@ const (
 	maxLineLength = 400
 )
 
-// account collects the lines of one entry.
-type account struct {
+// summary collects the lines of one entry, within those bounds.
+type summary struct {
 	lines   []string
 	omitted int
 }
 
-func (a *account) say(format string, args ...any) {
-	if len(a.lines) == maxLines {
-		a.omitted++
+func (out *summary) addf(format string, args ...any) {
+	if len(out.lines) == maxLines {
+		out.omitted++
 		return
 	}
 	line := fmt.Sprintf(format, args...)
 	if len(line) > maxLineLength {
 		line = fmt.Sprintf("%.*s…", maxLineLength, line)
 	}
-	a.lines = append(a.lines, line)
+	out.lines = append(out.lines, line)
 }
 
-// describe takes nil for a service that is not registered.
+// describe returns the lines that say how a service changed. nil stands for a service that is not registered.
 func describe(before, after *merged.Service) []string {
-	var a account
+	var out summary
 	switch {
 	case after == nil:
 		return []string{"deregistered"}
 	case before == nil:
 		before = &merged.Service{Protocol: after.Protocol, Meshed: after.Meshed, Source: after.Source}
-		a.say("registered")
+		out.addf("registered")
 	}
-	a.settings(before, after)
-	a.names("problem", "found", "gone", problemsOf(before), problemsOf(after))
-	a.instances(before.Endpoints, after.Endpoints)
-	a.routes(before, after)
-	a.names("upstream", "added", "removed", upstreamsOf(before), upstreamsOf(after))
-	if len(a.lines) == 0 && !reflect.DeepEqual(before, after) {
-		a.say("other settings changed")
+	out.settings(before, after)
+	out.names("problem", "found", "gone", problemsOf(before), problemsOf(after))
+	out.instances(before.Endpoints, after.Endpoints)
+	out.routes(before, after)
+	out.names("upstream", "added", "removed", upstreamsOf(before), upstreamsOf(after))
+	if len(out.lines) == 0 && !reflect.DeepEqual(before, after) {
+		out.addf("other settings changed")
 	}
-	if a.omitted > 0 {
-		return append(a.lines, fmt.Sprintf("and %d more", a.omitted))
+	if out.omitted > 0 {
+		return append(out.lines, fmt.Sprintf("and %d more", out.omitted))
 	}
-	return a.lines
+	return out.lines
 }
 
-func (a *account) settings(before, after *merged.Service) {
+func (out *summary) settings(before, after *merged.Service) {
 	if before.Source != after.Source {
-		a.say("now from %s, not %s", after.Source, before.Source)
+		out.addf("now from %s, not %s", after.Source, before.Source)
 	}
 	if before.Protocol != after.Protocol {
-		a.say("protocol is now %s", cmp.Or(after.Protocol, "the default"))
+		out.addf("protocol is now %s", cmp.Or(after.Protocol, "the default"))
 	}
 	if after.Meshed && !before.Meshed {
-		a.say("joined the mesh")
+		out.addf("joined the mesh")
 	} else if before.Meshed && !after.Meshed {
-		a.say("left the mesh")
+		out.addf("left the mesh")
 	}
 }
 
-func (a *account) instances(before, after []merged.Endpoint) {
+func (out *summary) instances(before, after []merged.Endpoint) {
 	type key struct{ source, node, id string }
 	left := make(map[key]*merged.Endpoint, len(before))
 	for i, e := range before {
@@ -82,63 +82,66 @@ func (a *account) instances(before, after []merged.Endpoint) {
 	}
 	for i, e := range after {
 		k := key{e.Source, e.Node, e.ID}
-		a.instance(left[k], &after[i])
+		out.instance(left[k], &after[i])
 		delete(left, k)
 	}
 	for _, e := range before {
 		if left[key{e.Source, e.Node, e.ID}] != nil {
-			a.say("%s left", e.ID)
+			out.addf("%s left", e.ID)
 		}
 	}
 }
 
-func (a *account) instance(was, is *merged.Endpoint) {
+// instance describes the most important change to one instance. was is nil for a new one.
+func (out *summary) instance(was, is *merged.Endpoint) {
 	switch serving := is.Serving(); {
 	case was == nil && serving:
-		a.say("%s joined at %s", is.ID, is.Address)
+		out.addf("%s joined at %s", is.ID, is.Address)
 	case was == nil:
-		a.say("%s joined, and gets no traffic: %s", is.ID, is.Reason)
+		out.addf("%s joined, and gets no traffic: %s", is.ID, is.Reason)
 	case !serving && (was.Serving() || was.Reason != is.Reason):
-		a.say("%s gets no traffic: %s", is.ID, is.Reason)
+		out.addf("%s gets no traffic: %s", is.ID, is.Reason)
 	case serving && !was.Serving():
-		a.say("%s gets traffic at %s", is.ID, is.Address)
+		out.addf("%s gets traffic at %s", is.ID, is.Address)
 	case was.Address != is.Address:
-		a.say("%s moved from %s to %s", is.ID, was.Address, is.Address)
+		out.addf("%s moved from %s to %s", is.ID, was.Address, is.Address)
 	case !slices.Equal(was.Dial, is.Dial):
-		a.say("%s is dialled at %v", is.ID, is.Dial)
+		out.addf("%s is dialled at %v", is.ID, is.Dial)
 	case was.Weight != is.Weight:
-		a.say("%s has weight %d, not %d", is.ID, is.Weight, was.Weight)
+		out.addf("%s has weight %d, not %d", is.ID, is.Weight, was.Weight)
 	case was.Health != is.Health:
-		a.say("%s is %s", is.ID, is.Health)
+		out.addf("%s is %s", is.ID, is.Health)
 	}
 }
 
-func (a *account) routes(before, after *merged.Service) {
+func (out *summary) routes(before, after *merged.Service) {
 	if reflect.DeepEqual(before.Routes, after.Routes) && reflect.DeepEqual(before.TCPRoutes, after.TCPRoutes) {
 		return
 	}
 	if was, is := routesOf(before), routesOf(after); maps.Equal(was, is) {
-		a.say("the settings of a route changed")
+		out.addf("the settings of a route changed")
 	} else {
-		a.names("route", "added", "removed", was, is)
+		out.names("route", "added", "removed", was, is)
 	}
 }
 
 type nameSet map[string]bool
 
-func (a *account) names(noun, came, went string, before, after nameSet) {
+// names adds a line for each name that came, and for each that went.
+func (out *summary) names(noun, came, went string, before, after nameSet) {
 	for _, name := range slices.Sorted(maps.Keys(after)) {
 		if !before[name] {
-			a.say("%s %s: %s", noun, came, name)
+			out.addf("%s %s: %s", noun, came, name)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(before)) {
 		if !after[name] {
-			a.say("%s %s: %s", noun, went, name)
+			out.addf("%s %s: %s", noun, went, name)
 		}
 	}
 }
 
+// routesOf returns a name for each route of a service: its match, or for TCP its tags.
 func routesOf(s *merged.Service) nameSet {
 	names := nameSet{}
 	for _, route := range s.Routes {
@@ -152,7 +155,7 @@ func routesOf(s *merged.Service) nameSet {
 	return names
 }
 
-// withoutValues hides those of headers and query parameters, which may be credentials.
+// withoutValues hides the values of a match's headers and query parameters, which may be credentials.
 func withoutValues(match routing.Match) routing.Match {
 	match = slices.Clone(match)
 	for i, condition := range match {
@@ -181,23 +184,24 @@ func problemsOf(s *merged.Service) nameSet {
 	return names
 }
 
+// describeMesh returns the lines that say how the state of the mesh changed.
 func describeMesh(before, after mesh.State) []string {
-	var a account
+	var out summary
 	was, is := cmp.Or(before.Access, &mesh.Access{}), cmp.Or(after.Access, &mesh.Access{})
 	if !reflect.DeepEqual(was.Intentions, is.Intentions) {
-		a.say("intentions changed")
+		out.addf("intentions changed")
 	}
 	if !reflect.DeepEqual(before.Traffic, after.Traffic) {
-		a.say("traffic rules changed")
+		out.addf("traffic rules changed")
 	}
 	if before.DefaultPolicy() != after.DefaultPolicy() {
-		a.say("the default policy is now to %s", after.DefaultPolicy())
+		out.addf("the default policy is now to %s", after.DefaultPolicy())
 	}
 	if before.HTTP != after.HTTP {
-		a.say("the HTTP options changed")
+		out.addf("the HTTP options changed")
 	}
 	if !reflect.DeepEqual(was.Trust, is.Trust) || !reflect.DeepEqual(before.BuiltIn, after.BuiltIn) {
-		a.say("a certificate authority changed")
+		out.addf("a certificate authority changed")
 	}
-	return a.lines
+	return out.lines
 }

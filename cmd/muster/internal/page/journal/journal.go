@@ -26,7 +26,7 @@ type Entry struct {
 	Lines   []string
 }
 
-// Journal is safe for concurrent use, and its zero value is empty.
+// Journal keeps the latest entries. It is safe for concurrent use, and its zero value is empty.
 type Journal struct {
 	mu       sync.Mutex
 	services map[catalog.ServiceName]*merged.Service
@@ -35,7 +35,7 @@ type Journal struct {
 	entries []Entry
 }
 
-// Record takes in one change. The first is the whole catalog, and makes a single entry.
+// Record adds the entries for one change. The first change is the whole catalog, and makes a single entry.
 func (j *Journal) Record(change merged.Change) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -79,7 +79,7 @@ func (j *Journal) add(entry Entry) {
 	}
 }
 
-// Entries returns the newest first.
+// Entries returns the entries, the newest first.
 func (j *Journal) Entries() []Entry {
 	j.mu.Lock()
 	entries := slices.Clone(j.entries)
