@@ -20,7 +20,8 @@ const (
 	connectOffInterval = 30 * time.Second
 )
 
-// accessFollower follows the roots and the intentions. Whatever fails, the last of each stays.
+// accessFollower follows Connect's roots and the intentions, and reports them to the sink. After a failure the last of each
+// stays in use.
 type accessFollower struct {
 	client *client
 	sink   mesh.Sink
@@ -51,7 +52,7 @@ func newAccessFollower(c *client, sink mesh.Sink) *accessFollower {
 	return &accessFollower{client: c, sink: sink, visibility: visibility{readable: nameSet{}, unread: nameSet{}}, stopWaiting: func() {}}
 }
 
-// resume goes on from before a restart, so that the first read is doubted like any later one.
+// resume takes over the saved roots and intentions, so that the first read is checked against them like any later one.
 func (a *accessFollower) resume(last *mesh.Access) {
 	if last == nil {
 		return
@@ -69,8 +70,8 @@ func (a *accessFollower) resume(last *mesh.Access) {
 	}
 }
 
-// noteIndex shares its hold of mu with the storing of what was read, so that the other loop cannot
-// report that without the suspicion.
+// noteIndex stores a new index, and raises a suspicion if it has fallen. The caller stores what it has read under the same
+// lock, so that the other loop cannot report that without the suspicion.
 func (a *accessFollower) noteIndex(of string, last *uint64, index uint64) {
 	if index < *last {
 		a.suspect = "the index of its " + of + " has fallen"
@@ -102,6 +103,7 @@ func (a *accessFollower) load(ctx context.Context) error {
 	return nil
 }
 
+// run follows the roots and the intentions until ctx ends. It first waits for Connect to be turned on.
 func (a *accessFollower) run(ctx context.Context) {
 	for !a.connectOn {
 		if !remote.Sleep(ctx, connectOffInterval) {
@@ -132,7 +134,7 @@ func (a *accessFollower) follow(ctx context.Context, read func(context.Context, 
 	})
 }
 
-// update makes a change, and tells the sink if there is any news.
+// update makes a change under the lock, and reports the result to the sink if it differs from the last report.
 func (a *accessFollower) update(change func()) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -22,7 +22,7 @@ type agentChecks struct {
 	readAt  time.Time
 }
 
-// untilRead says how long it is until the next read, if one is wanted.
+// untilRead returns the time until the next read, and whether one is needed at all.
 func (a *agentChecks) untilRead() (pause time.Duration, wanted bool) {
 	return time.Until(a.readAt.Add(agentChecksInterval)), len(a.exposing) > 0
 }

@@ -22,7 +22,7 @@ const (
 	maxFailovers = 64
 )
 
-// chainMapping maps one compiled chain, and adds its failovers to those of all.
+// chainMapping maps one compiled discovery chain, and adds its failovers to those of all chains.
 type chainMapping struct {
 	reporter
 	entries    entries
@@ -32,6 +32,7 @@ type chainMapping struct {
 	splitters  map[string]wireSplitter
 }
 
+// chain maps a service's chain. A route that cannot be mapped fails its requests.
 func (m chainMapping) chain(wire compiledChain) *mesh.Chain {
 	if wire.fault != nil {
 		m.problem("Consul cannot compile them: "+wire.fault.Error(), "correct the entries; until then those last read stay in use, and if there are none its callers fail")
@@ -62,6 +63,7 @@ func (m chainMapping) chain(wire compiledChain) *mesh.Chain {
 	return chain
 }
 
+// nowhere is a destination with no instances, so its requests fail.
 var nowhere = []mesh.Split{{Weight: 1}}
 
 func (m chainMapping) route(wire *api.DiscoveryRoute) (route mesh.Route, err error) {
@@ -87,7 +89,8 @@ func (m chainMapping) route(wire *api.DiscoveryRoute) (route mesh.Route, err err
 	return route, routing.ValidateSteps(route.Steps...)
 }
 
-// splits relies on Consul to have flattened splitters that lead to splitters.
+// splits maps a splitter or resolver node to weighted targets. Consul has already flattened splitters that lead to
+// splitters.
 func (m chainMapping) splits(id string) (splits []mesh.Split) {
 	node := nodeOf(m.wire, id)
 	if node.Type != api.DiscoveryGraphNodeTypeSplitter {
@@ -116,6 +119,7 @@ func (m chainMapping) splits(id string) (splits []mesh.Split) {
 	return splits
 }
 
+// resolver maps a resolver node, and records its failover targets.
 func (m chainMapping) resolver(node *api.DiscoveryGraphNode) (resolver mesh.Resolver) {
 	wire := cmp.Or(node.Resolver, &api.DiscoveryResolver{})
 	target, ok := m.target(wire.Target)
@@ -143,6 +147,7 @@ func (m chainMapping) resolver(node *api.DiscoveryGraphNode) (resolver mesh.Reso
 	return resolver
 }
 
+// target maps one of the chain's targets. It reports a problem, and false, for one that Muster cannot reach.
 func (m chainMapping) target(id string) (target mesh.Target, ok bool) {
 	wire := cmp.Or(m.wire.Targets[id], &api.DiscoveryTarget{})
 	name := serviceIn(wire.Service, wire.Datacenter, m.datacenter)
@@ -167,7 +172,7 @@ func (m chainMapping) target(id string) (target mesh.Target, ok bool) {
 	return target, false
 }
 
-// serviceIn leaves out a datacenter that is the local one.
+// serviceIn returns the name of a service in a datacenter, which it leaves out if that is the local one.
 func serviceIn(name, datacenter, local string) catalog.ServiceName {
 	service := serviceName(name)
 	if !strings.EqualFold(datacenter, local) {

@@ -30,6 +30,7 @@ const (
 	blockingWait = 2 * time.Minute
 )
 
+// client is an API client of the Consul in use, with a bounded number of connections.
 type client struct {
 	api    *api.Client
 	http   *http.Client
@@ -42,6 +43,7 @@ type client struct {
 	wait time.Duration
 }
 
+// newClient returns a client with the connections that following the catalog takes.
 func newClient(options Options) (*client, error) {
 	return newClientWithConnections(blockingQueries+parallelReads, options)
 }
@@ -99,9 +101,9 @@ func (c client) withConnections(connections int) (_ *client, err error) {
 	return &c, err
 }
 
-// leaderReads has the leader answer, as it does by default. An agent's discovery_max_stale would hand
-// reads to any server, and one that lags would look like a fallen index or bring back what is gone.
-// The API client has no option for this.
+// leaderReads is a transport that has the leader answer reads of the catalog, as it does by default. An agent's
+// discovery_max_stale would hand them to any server, and one that lags would look like a fallen index or bring back what is
+// gone. The API client has no option for this.
 type leaderReads struct{ *remote.Transport }
 
 func (t leaderReads) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -171,8 +173,8 @@ func (c *client) requireNodes(nodes []wireNode) error {
 	return nil
 }
 
-// fitsInURL rules out the names that Consul registers but then refuses in a path, or redirects
-// to another endpoint.
+// fitsInURL reports whether a name can be asked for. Consul registers some that it then refuses in a path, or redirects to
+// another endpoint.
 func fitsInURL(name string) bool {
 	return name != "" && path.Clean("/"+name) == "/"+name &&
 		!strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) })

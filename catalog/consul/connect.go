@@ -43,6 +43,7 @@ type proxyMapping struct {
 	noUpstreams bool
 }
 
+// proxy maps the registration of a Connect proxy.
 func (r *registration) proxy() catalog.Proxy {
 	var problems []catalog.Problem
 	wire := r.entry.Service.Proxy
@@ -64,7 +65,7 @@ func (r *registration) proxy() catalog.Proxy {
 	return m.result
 }
 
-// instance is the entry that the proxy stands in front of, or an empty one.
+// instance returns the entry that the proxy stands in front of, or an empty one.
 func (m *proxyMapping) instance() *wireEntry {
 	siblings, node := m.registration.siblings, m.registration.entry.Node.Node
 	i, found := slices.BinarySearchFunc(siblings, m.wire.DestinationServiceID, func(entry *wireEntry, id string) int {
@@ -76,6 +77,7 @@ func (m *proxyMapping) instance() *wireEntry {
 	return siblings[i]
 }
 
+// mapConfig maps the proxy's free-form config, over that of its service-defaults and of the proxy-defaults.
 func (m *proxyMapping) mapConfig() {
 	config, proxy := m.config("proxy config", foldProxyKey, m.wire.Config, m.own.proxyConfig(), m.global.Config), &m.result
 	proxy.Bind = catalog.Address{Host: config.text("bind_address"), Port: m.registration.port(int(config.number("bind_port", math.MaxUint16)))}
@@ -115,7 +117,7 @@ func (c looseConfig) bootstrapKeys() catalog.BootstrapKeys {
 	}
 }
 
-// reportUnsupported lists the fields whose absence lets nobody in who was to be kept out.
+// reportUnsupported reports the unsupported fields that are no access rules, so that the proxy is served without them.
 func (m *proxyMapping) reportUnsupported() {
 	if mode := cmp.Or(m.wire.Mode, m.own.Mode, m.global.Mode, "direct"); mode != "direct" {
 		m.problem(fmt.Sprintf("%s proxy mode is not supported", mode), "list the upstreams, each with a local_bind_port")

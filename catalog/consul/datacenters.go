@@ -17,19 +17,19 @@ import (
 )
 
 const (
-	// crossDCWatches services of other datacenters have a blocking query. The rest are polled.
+	// crossDCWatches is how many services of other datacenters have a blocking query. The rest are polled.
 	crossDCWatches = 8
 	crossDCReads   = 4
 	crossDCPoll    = 2 * time.Second
 	// crossDCWait is short, as a query for a service that is no longer wanted has to run out:
 	// Consul goes on counting one that was cancelled.
 	crossDCWait = 20 * time.Second
-	// crossDCGrace is how long new rules wait for the first word of the services that they lead to.
+	// crossDCGrace is how long new rules wait for the first answer about the services that they lead to.
 	crossDCGrace = time.Second
 )
 
-// crossDC follows the wanted services of other datacenters. Nothing waits for it for long, and its
-// failures are problems, not failures of the source.
+// crossDC follows the services of other datacenters that traffic may go to. Nothing waits for it for long, and its failures
+// are problems, not failures of the source.
 type crossDC struct {
 	client *client
 	wake   chan<- struct{}
@@ -42,12 +42,13 @@ type crossDC struct {
 	mu         sync.Mutex
 	services   map[catalog.ServiceName]*crossDCService
 	unreported map[catalog.ServiceName]bool
-	// failed says that a read has failed since the last report. Unlike news, that is no word from Consul.
+	// failed says that a read has failed since the last report.
 	failed bool
-	// readsByDC lets a datacenter that hangs hold only half of the reads.
+	// readsByDC lets a datacenter that hangs take up only half of the reads.
 	readsByDC map[string]*semaphore.Weighted
 }
 
+// crossDCService is one followed service of another datacenter.
 type crossDCService struct {
 	name catalog.ServiceName
 	// client asks the service's datacenter, and reads is that datacenter's share of the requests.

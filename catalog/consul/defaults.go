@@ -29,7 +29,7 @@ func (d *wireDefaults) proxyConfig() wireConfig {
 	return config
 }
 
-// upstreamOverride is what a caller's service-defaults say of one local destination alone.
+// upstreamOverride returns what a caller's service-defaults say of one local destination alone.
 func (d *wireDefaults) upstreamOverride(name string) (found wireConfig) {
 	for _, override := range d.UpstreamConfig.Overrides {
 		if override.text("Name") == name && override.text("Peer") == "" && isDefaultScope(override.text("Namespace")) {
@@ -39,7 +39,7 @@ func (d *wireDefaults) upstreamOverride(name string) (found wireConfig) {
 	return found
 }
 
-// text is empty for a key that is absent or is no string.
+// text returns a key's string, and is empty for a key that is absent or is no string.
 func (c wireConfig) text(key string) (text string) {
 	if raw, ok := c[key]; ok {
 		_ = json.Unmarshal(raw, &text)
@@ -47,7 +47,7 @@ func (c wireConfig) text(key string) (text string) {
 	return text
 }
 
-// meshGateway is that of an entry's settings for upstreams, whose form Consul has checked.
+// meshGateway returns the mesh gateway of an entry's settings for upstreams, whose form Consul has checked.
 func (c wireConfig) meshGateway() (gateway wireMeshGateway) {
 	if raw, ok := c["MeshGateway"]; ok {
 		_ = json.Unmarshal(raw, &gateway)
@@ -55,6 +55,7 @@ func (c wireConfig) meshGateway() (gateway wireMeshGateway) {
 	return gateway
 }
 
+// or fills the limits that are not set from other.
 func (l wireLimits) or(other wireLimits) wireLimits {
 	return wireLimits{
 		cmp.Or(l.MaxConnections, other.MaxConnections), cmp.Or(l.MaxPendingRequests, other.MaxPendingRequests), cmp.Or(l.MaxConcurrentRequests, other.MaxConcurrentRequests),
@@ -67,7 +68,7 @@ func (l wireLimits) limits() catalog.Limits {
 
 func clampCount(count int) uint32 { return uint32(min(max(count, 0), math.MaxInt32)) } //nolint:gosec // It is clamped.
 
-// protocol is what the entries say that a service speaks. Each proxy reports a bad value.
+// protocol returns what the entries say that a service speaks. Each proxy reports a bad value itself.
 func (e entries) protocol(name string) string {
 	protocol := e.defaults(name).Protocol
 	for key := range e.global().Config {

@@ -10,6 +10,8 @@ import (
 	"github.com/hashicorp/consul/api"
 )
 
+// entryKinds are the kinds of configuration entry that are followed. Some are read only to report that they are not
+// supported.
 var entryKinds = [...]string{
 	api.ProxyDefaults, api.ServiceDefaults, api.ServiceRouter, api.ServiceSplitter, api.ServiceResolver, api.IngressGateway, api.TerminatingGateway,
 	api.MeshConfig, api.APIGateway, api.ExportedServices, api.SamenessGroup,
@@ -20,6 +22,7 @@ const unknownKindPause = 5 * time.Minute
 
 type entryKey struct{ kind, name string }
 
+// keyOf returns the key of an entry, with its name as Consul looks it up.
 func keyOf(entry *wireConfigEntry) entryKey {
 	switch entry.Kind {
 	case api.ServiceDefaults:
@@ -41,7 +44,7 @@ type entries map[entryKey]*wireConfigEntry
 
 var noEntry = &wireConfigEntry{}
 
-// of returns an empty entry where there is none.
+// of returns the entry of a kind and name, or an empty one.
 func (e entries) of(kind, name string) *wireConfigEntry {
 	return cmp.Or(e[entryKey{kind, name}], noEntry)
 }
@@ -55,6 +58,7 @@ func (e entries) defaults(name string) *wireConfigEntry {
 	return e.of(api.ServiceDefaults, strings.ToLower(name))
 }
 
+// hasChain reports whether a service has a router, a splitter or a resolver.
 func (e entries) hasChain(name string) bool {
 	return e.of(api.ServiceRouter, name) != noEntry || e.of(api.ServiceSplitter, name) != noEntry ||
 		e.of(api.ServiceResolver, name) != noEntry

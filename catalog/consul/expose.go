@@ -16,6 +16,7 @@ const (
 	lastExposedPort  = 21755
 )
 
+// mapExposed maps the paths and checks that the proxy exposes outside the mesh.
 func (m *proxyMapping) mapExposed() {
 	paths := m.wire.Expose.Paths
 	for _, defaults := range []*wireConfigEntry{m.own, m.global} {

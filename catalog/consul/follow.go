@@ -12,8 +12,9 @@ import (
 	"github.com/muster/muster/catalog/internal/remote"
 )
 
-// follower keeps the mirror true. It compares answers with the mirror only between its own reads,
-// never during one, so that no read can slip in old data after the comparison that would catch it.
+// follower keeps the store up to date with Consul's catalog, and reports each change to the sink. It compares the answers of
+// the blocking queries with the store only between its own reads, so that no read can slip in old data after the comparison
+// that would catch it.
 type follower struct {
 	client  *client
 	sink    catalog.Sink
@@ -26,22 +27,23 @@ type follower struct {
 	wake chan struct{}
 	// access is nil for a sink that has no use for intentions.
 	access *accessFollower
-	// token is the one that the feeds were opened with. Any client may have reloaded it since.
+	// token is the one that the queries were opened with. Any client may have reloaded it since.
 	token string
-	// laggingAt is the index of the feeds at the last beat, if that of the catalog was another.
+	// laggingAt is the index of the queries at the last probe, if that of the catalog was another.
 	laggingAt uint64
 
 	nodes           []wireNode
 	nodesUnreported bool
-	// owesUpdate says that the sink should hear from us even if no service changed.
+	// owesUpdate says that the sink is due an update even if no service has changed.
 	owesUpdate bool
 
-	// suspicion awaits the read of every service that it has set off. It becomes the next update's suspect
-	// if that read loses anything.
+	// suspicion is why removals may be false, and lasts until every service has been read again. If that read removes
+	// anything, it becomes suspect, which goes with the next update.
 	suspicion, suspect string
 	// lostNodes are for the next update.
 	lostNodes []string
-	agents    nameSet
+	// agents are the IDs of the nodes that run an agent.
+	agents nameSet
 	// nodesFiltered says that the token has never seen every node.
 	nodesFiltered bool
 	// aclsOff holds until Consul fails, as it does for the restart that turns them on.
@@ -53,6 +55,7 @@ func newFollower(c, trafficClient *client, p *prober, sink catalog.Sink) *follow
 	return &follower{client: c, prober: p, sink: sink, wake: wake, traffic: newTrafficFollower(trafficClient, sink, wake)}
 }
 
+// run reads the whole catalog, and then follows it until ctx ends.
 func (f *follower) run(ctx context.Context) {
 	defer f.traffic.wait()
 	if !f.prober.ReadUntilGood(ctx, f.load, f.sink.Fail) {
@@ -98,7 +101,7 @@ func (f *follower) load(ctx context.Context) error {
 	if err := f.traffic.load(ctx, f.store); err != nil {
 		return err
 	}
-	// Whatever changed during these reads has moved the feeds' indexes.
+	// Whatever changed during these reads has moved the queries' indexes.
 	f.rescan.wanted = false
 	update := f.takeUpdate()
 	update.Complete, update.OmitsEmpty = true, true
@@ -106,7 +109,7 @@ func (f *follower) load(ctx context.Context) error {
 	return nil
 }
 
-// step does the most urgent work that there is.
+// step reads the services that are stale, and one batch of any rescan. It is idle if there was neither.
 func (f *follower) step(ctx context.Context) (idle bool, err error) {
 	f.client.token.Reload()
 	if f.client.token.Value() != f.token {
@@ -128,13 +131,14 @@ func (f *follower) step(ctx context.Context) (idle bool, err error) {
 		}
 		f.report(ctx, nil)
 	}
-	// A sweep goes on beside other work, so that steady churn cannot starve it.
+	// A rescan goes on beside other work, so that steady churn cannot starve it.
 	if f.rescan.running() {
 		err = f.continueRescan(ctx)
 	}
 	return false, err
 }
 
+// compareAnswers takes the new answers of the blocking queries, and marks the services that they show to be stale.
 func (f *follower) compareAnswers() error {
 	if nodes := f.queries.nodes.take(); nodes != nil {
 		if f.nodes == nil || !nodes.filtered {
@@ -142,7 +146,7 @@ func (f *follower) compareAnswers() error {
 		}
 		f.noteFall(nodes.fell)
 		f.noteAgents(nodes.body)
-		// The sweep that a new node's services set off may have come before word of the node.
+		// The rescan that a new node's services set off may have ended before this list named the node.
 		f.rescan.wanted = f.rescan.wanted || hasNewNode(f.nodes, nodes.body)
 		f.nodes, f.nodesUnreported = nodes.body, true
 		f.store.compareNodes(nodes.body)
@@ -179,6 +183,7 @@ func hasNewNode(before, after []wireNode) bool {
 	return slices.ContainsFunc(after, func(node wireNode) bool { return !known[node.Node] })
 }
 
+// report tells the sink of what has changed, and then of any failure, such as err from the last step.
 func (f *follower) report(ctx context.Context, err error) {
 	f.traffic.refresh(ctx, f.store)
 	if ctx.Err() != nil {
@@ -206,8 +211,8 @@ func (f *follower) report(ctx context.Context, err error) {
 	}
 }
 
-// reopenIfStuck opens the blocking queries anew if they have slept through a change for two beats, as
-// on a connection that has died unseen, or above an index that has fallen.
+// reopenIfStuck opens the blocking queries anew if they have missed a change for two probes, as on a connection that has
+// died unseen, or above an index that has fallen.
 func (f *follower) reopenIfStuck(ctx context.Context) (reopened bool) {
 	at, before := max(f.queries.names.index.Load(), f.queries.nodes.index.Load()), f.laggingAt
 	f.laggingAt = 0
@@ -236,6 +241,7 @@ func (f *follower) takeUpdate() catalog.Update {
 	return update
 }
 
+// awaitWork waits for an answer to a query or a probe, or until timed work is due.
 func (f *follower) awaitWork(ctx context.Context) {
 	pause := time.Duration(math.MaxInt64)
 	if f.client.token.CanChange() {

@@ -9,8 +9,8 @@ import (
 	"github.com/muster/muster/internal/problem"
 )
 
-// consulGateways has the kind of each name under which one of Consul's own gateways is registered.
-// They are reported since they would stop working if they were pointed at Muster with the sidecars.
+// consulGateways has the kind of each name under which one of Consul's own gateways is registered. They are reported, since
+// they would stop working if they were pointed at Muster with the sidecars.
 type consulGateways map[string]string
 
 func (g consulGateways) replace(name string, entries []*wireEntry) {

@@ -49,6 +49,7 @@ func (e wireExtension) isHarmless() bool {
 	return !e.Required && slices.Contains([]string{api.BuiltinOTELAccessLoggingExtension, api.BuiltinPropertyOverrideExtension, api.BuiltinAWSLambdaExtension}, e.Name)
 }
 
+// refuseForExtension closes the sides of the proxy on which an Envoy extension may refuse requests.
 func (m *proxyMapping) refuseForExtension(extension wireExtension) {
 	name := "Envoy extension " + extension.Name
 	arguments := m.config(name, foldUpstreamKey, extension.Arguments)

@@ -45,7 +45,7 @@ func (m *ingressMapping) ingress() *mesh.Ingress {
 	return &m.result
 }
 
-// servicesOf spells out a wildcard. A service that is listed by name keeps its own settings.
+// servicesOf lists a listener's services, with a wildcard spelt out. One that is listed by name keeps its own settings.
 func (m *ingressMapping) servicesOf(listener wireIngressListener) (services []wireIngressService) {
 	for _, service := range listener.Services {
 		if service.Name != mesh.Anyone {
@@ -62,6 +62,7 @@ func (m *ingressMapping) servicesOf(listener wireIngressListener) (services []wi
 	return services
 }
 
+// add maps one service of a listener to a route.
 func (m *ingressMapping) add(listener wireIngressListener, service wireIngressService) error {
 	if !isDefaultScope(service.Namespace) || !isDefaultScope(service.Partition) {
 		return fmt.Errorf("%s/%s is a Consul Enterprise partition or namespace, which is not supported", service.Partition, service.Namespace)
@@ -100,7 +101,7 @@ func (m *ingressMapping) add(listener wireIngressListener, service wireIngressSe
 	return nil
 }
 
-// addTLS lets each setting of a listener win over that of the whole entry.
+// addTLS maps a listener's TLS parameters, each of which wins over that of the whole entry.
 func (m *ingressMapping) addTLS(port uint16, own, all wireTLSParameters) {
 	own.TLSMinVersion, own.TLSMaxVersion = cmp.Or(own.TLSMinVersion, all.TLSMinVersion), cmp.Or(own.TLSMaxVersion, all.TLSMaxVersion)
 	if len(own.CipherSuites) == 0 {
@@ -122,6 +123,7 @@ func (m *ingressMapping) addPassiveHealthCheck(port uint16, service wireIngressS
 	}
 }
 
+// ingressHosts returns the rule for a service's hosts, which by Consul's default are NAME.ingress.*.
 func ingressHosts(service wireIngressService) (rule routing.Rule) {
 	if len(service.Hosts) == 0 {
 		return routing.When(routing.HostMatches("^" + regexp.QuoteMeta(service.Name+".ingress.")))

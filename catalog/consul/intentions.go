@@ -39,12 +39,13 @@ type wireJWT struct{ Providers []json.RawMessage }
 
 func (j *wireJWT) required() bool { return j != nil && len(j.Providers) > 0 }
 
+// plainName reports whether Consul's endpoints for intentions take a name as it is: a slash would end a namespace.
 func plainName(name string) bool { return name != "" && !strings.Contains(name, "/") }
 
-// coversDefault is for a namespace or a partition.
+// coversDefault reports whether an intention's namespace or partition includes the default one.
 func coversDefault(scope string) bool { return isDefaultScope(scope) || scope == mesh.Anyone }
 
-// rank is lower for the intention that Consul prefers, among those with one destination name.
+// rank orders intentions as Consul does, the preferred one lowest, among those with one destination name.
 func (p wireParties) rank() (rank int) {
 	for _, vague := range []bool{p.DestinationNS == mesh.Anyone, p.SourceNS == mesh.Anyone, p.SourceName == mesh.Anyone, p.SourceSamenessGroup != ""} {
 		rank *= 2
@@ -68,6 +69,8 @@ func (p wireParties) foreignSource() string {
 	return ""
 }
 
+// mapIntentions maps a list, and keeps for each pair of services the intention that Consul prefers. One that cannot be
+// mapped denies.
 func mapIntentions(listed []wireIntention) *intentionSet {
 	slices.SortStableFunc(listed, func(a, b wireIntention) int {
 		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.DestinationName, b.DestinationName), cmp.Compare(a.SourceName, b.SourceName))

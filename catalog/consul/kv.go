@@ -93,6 +93,7 @@ type kvReading struct {
 	err error
 }
 
+// follow holds the blocking query, and sends each answer or error to readings.
 func (kv *KV) follow(ctx context.Context, prefix string, index uint64, readings chan<- kvReading) {
 	repeat(ctx, func() error {
 		state, err := kv.readWithCurrentToken(ctx, prefix, index)
@@ -117,8 +118,8 @@ type kvState struct {
 	index  uint64
 }
 
-// lostKeysUnwritten goes by the fact that deleting a key raises the index of its prefix. That the index falls
-// proves nothing alone: it does when Consul forgets old deletions.
+// lostKeysUnwritten reports whether next lacks a key although its index has not risen, as a deletion would make it. That the
+// index falls proves nothing alone: it does when Consul forgets old deletions.
 func (s kvState) lostKeysUnwritten(next kvState) bool {
 	for key := range s.values {
 		if _, kept := next.values[key]; !kept {
@@ -130,8 +131,8 @@ func (s kvState) lostKeysUnwritten(next kvState) bool {
 
 var errNewToken = errors.New("the token has changed")
 
-// readWithCurrentToken gives up when the token changes, since what another token sees changes with
-// no change of index.
+// readWithCurrentToken reads a prefix, and gives up with errNewToken when the token changes: what another token sees changes
+// with no change of index.
 func (kv *KV) readWithCurrentToken(ctx context.Context, prefix string, index uint64) (kvState, error) {
 	rotated, changed := kv.client.token.Reload(), false
 	if rotated {

@@ -20,8 +20,8 @@ const agentHeartbeatCheck = "serfHealth"
 // nomadServiceID is how Nomad names what it registers for an allocation.
 var nomadServiceID = regexp.MustCompile(`^_nomad-task-([0-9a-f-]{36})-`)
 
-// owner is the service that a registration belongs to: a proxy belongs to its destination.
-// Consul's own gateways belong to none, nor does anything of another namespace or partition.
+// owner returns the service that a registration belongs to: a proxy belongs to its destination. Consul's own gateways belong
+// to none, nor does anything of another namespace or partition.
 func owner(service *wireService) (name string, ok bool) {
 	if service.foreign() != "" {
 		return "", false
@@ -36,6 +36,7 @@ func serviceName(name string) catalog.ServiceName {
 	return catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: name}
 }
 
+// mapService maps all the instances and proxies of a service. It sorts the entries.
 func (c centralConfig) mapService(name catalog.ServiceName, entries []*wireEntry) catalog.Service {
 	slices.SortFunc(entries, func(a, b *wireEntry) int {
 		return cmp.Or(cmp.Compare(a.Node.Node, b.Node.Node), cmp.Compare(a.Service.ID, b.Service.ID))
@@ -117,6 +118,7 @@ func mapNode(node wireNode) catalog.Node {
 	return catalog.Node{Name: node.Node, Address: node.Address, Datacenter: node.Datacenter, TaggedAddresses: node.TaggedAddresses, Meta: node.Meta}
 }
 
+// mapChecks returns a condition for each check that does not pass.
 func mapChecks(checks []wireCheck) (conditions []catalog.Condition) {
 	for _, check := range checks {
 		condition := catalog.Condition{Health: catalog.Critical}

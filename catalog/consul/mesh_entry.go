@@ -25,6 +25,7 @@ func (f reporter) meshConfig(entry *wireConfigEntry) mesh.Config {
 	}
 }
 
+// action returns one of Envoy's actions on an odd request, or REJECT_REQUEST in place of one that is not known.
 func (f reporter) action(field, action string, known ...string) string {
 	const reject = "REJECT_REQUEST"
 	switch {
@@ -59,6 +60,7 @@ var cipherSuites = map[string]string{
 	"TLS_RSA_WITH_AES_256_GCM_SHA384":               "AES256-GCM-SHA384",
 }
 
+// tlsParameters maps versions and cipher suites, and allows only TLS 1.3 if any is not known.
 func (f reporter) tlsParameters(wire wireTLSParameters) mesh.TLSParameters {
 	unknown := func(what, name string) mesh.TLSParameters {
 		f.problem(fmt.Sprintf("%s %.60q is not known", what, name), "choose another; until then only TLS 1.3 is spoken")

@@ -8,8 +8,8 @@ import (
 // movedTagRounds keeps tags that never stop moving from holding up an update.
 const movedTagRounds = 3
 
-// readMovedTags adds the services that have gained a tag, if the answers take one away. Services are read
-// one by one, so a route that was given to another service first could otherwise be seen on neither.
+// readMovedTags reads the services that have gained a tag too, if the answers take one away. Services are read one by one,
+// so a route that moves from one to another could otherwise be seen on neither.
 func (f *follower) readMovedTags(ctx context.Context, answers healthAnswers) error {
 	if !f.store.dropsTag(answers) {
 		return nil

@@ -34,7 +34,8 @@ type wireHeaderMatch struct {
 
 var permittedHeaderName = regexp.MustCompile("^:?[-0-9A-Za-z!#$%&'*+.^_`|~]+$")
 
-// mapPermission refuses a field that it does not know, since that may narrow what is allowed.
+// mapPermission maps one permission of an intention. It refuses a field that it does not know, since that may narrow what is
+// allowed.
 func mapPermission(raw json.RawMessage) (permission mesh.Permission, err error) {
 	var wire wirePermission
 	decoder := json.NewDecoder(bytes.NewReader(raw))

@@ -7,7 +7,7 @@ import (
 	"github.com/muster/muster/catalog/internal/remote"
 )
 
-// prober probes on a connection of its own, so that no other work can make Consul look silent.
+// prober is a [remote.Prober] with a connection of its own, so that no other work can make Consul look silent.
 type prober struct {
 	*remote.Prober
 	client *client

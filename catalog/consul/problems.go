@@ -43,7 +43,7 @@ func (f reporter) unsupported(present bool, field, fix string) {
 	}
 }
 
-// unapplied lists what the entries ask for and Muster does not do, their chains aside. Each proxy
+// unapplied returns a problem for each thing that the entries ask for and Muster does not do, their chains aside. Each proxy
 // that an entry applies to also reports what that means for it.
 func (e entries) unapplied() (problems []catalog.Problem) {
 	const leave = "leave the sidecars concerned with Consul"

@@ -30,7 +30,8 @@ type configValue struct {
 	raw json.RawMessage
 }
 
-// foldProxyKey is for a proxy's config, where Consul takes only one key without its underscores.
+// foldProxyKey returns the one spelling of a key of a proxy's config. Consul takes only one such key without its
+// underscores.
 func foldProxyKey(key string) string {
 	if strings.EqualFold(key, "BalanceInboundConnections") {
 		return "balance_inbound_connections"
@@ -38,7 +39,7 @@ func foldProxyKey(key string) string {
 	return strings.ToLower(key)
 }
 
-// foldUpstreamKey is for an upstream's config, where MaxConnections is also max_connections.
+// foldUpstreamKey returns the one spelling of a key of an upstream's config, where MaxConnections is also max_connections.
 func foldUpstreamKey(key string) string { return strings.ReplaceAll(strings.ToLower(key), "_", "") }
 
 // config merges layers key by key. An earlier layer wins.
@@ -78,7 +79,7 @@ func (c looseConfig) skip(keys ...string) {
 	}
 }
 
-// reportUnknown comes after every known key has been read.
+// reportUnknown warns of the keys that are left after every known one has been read.
 func (c looseConfig) reportUnknown() {
 	for _, key := range slices.Sorted(maps.Keys(c.values)) {
 		c.warning(fmt.Sprintf("%s: %.60s is not a key that Muster knows", c.where, c.values[key][0].key), "correct or remove it; it is ignored")
@@ -109,7 +110,7 @@ func (c looseConfig) texts(key string) (texts []string) {
 	return []string{only}
 }
 
-// count also says whether there is a number, for the keys where 0 differs from none.
+// count reads a whole number, and also says whether there is one, for the keys where 0 differs from none.
 func (c looseConfig) count(key string, limit uint32) (count uint32, given bool) {
 	values := c.take(key)
 	if len(values) == 0 {

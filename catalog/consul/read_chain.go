@@ -12,7 +12,7 @@ import (
 	"github.com/muster/muster/catalog/internal/remote"
 )
 
-// compiledChain is Consul's chain for a service, and that for callers which speak TCP to it.
+// compiledChain has a service's two discovery chains: routed is for HTTP callers, and direct for those that speak TCP.
 type compiledChain struct {
 	routed, direct *api.CompiledDiscoveryChain
 	// splits has, for each splitter node of routed, the fields that the client's type lacks.
@@ -31,8 +31,8 @@ func isChainFault(err error) bool {
 	return ok
 }
 
-// chain tells a fault from an outage, though both are a 500: a fault comes again after Consul has
-// answered for a name that has no entries.
+// chain reads a discovery chain, and returns a [chainFault] if its entries are wrong. That and an outage are both a 500, but
+// a fault comes again after Consul has answered for a name that has no entries.
 func (c *client) chain(ctx context.Context, name catalog.ServiceName, protocol string) (*api.CompiledDiscoveryChain, error) {
 	chain, first := c.readChain(ctx, name, protocol)
 	if remote.StatusOf(first) != http.StatusInternalServerError || connectIsOff(first) {
@@ -59,6 +59,7 @@ func (c *client) readChain(ctx context.Context, name catalog.ServiceName, protoc
 	return cmp.Or(answer.Chain, &api.CompiledDiscoveryChain{}), nil
 }
 
+// compile reads both chains of a service. They are one where there is no router or splitter.
 func (c *client) compile(ctx context.Context, name catalog.ServiceName) (chain compiledChain, err error) {
 	chain.routed, err = c.chain(ctx, name, "")
 	if err != nil {
@@ -98,6 +99,7 @@ func (c *client) readSplits(ctx context.Context, name catalog.ServiceName, chain
 	return nodes, nil
 }
 
+// nodeOf returns a node of a chain, or an empty one.
 func nodeOf(chain *api.CompiledDiscoveryChain, name string) *api.DiscoveryGraphNode {
 	return cmp.Or(chain.Nodes[name], &api.DiscoveryGraphNode{})
 }

@@ -13,14 +13,15 @@ import (
 	"github.com/muster/muster/internal/problem"
 )
 
-// intentionSet are one reading of the intentions, made with the right to see them.
+// intentionSet is one reading of the intentions, made with the right to see them.
 type intentionSet struct {
+	// listed is nil for a set from a saved state. services are those that were registered or hidden at the time.
 	listed        []wireIntention
 	services      []string
 	byDestination map[string][]mesh.Intention
 	defaultPolicy mesh.Policy
 	problems      []catalog.Problem
-	// defaultProblem says why the fallback may not be Consul's.
+	// defaultProblem says why defaultPolicy may not be Consul's.
 	defaultProblem *catalog.Problem
 }
 
@@ -44,9 +45,9 @@ func (a *accessFollower) awaitIntentions(ctx context.Context, index uint64) ([]w
 	return listed, err
 }
 
-// readIntentions takes only a list that was read between two proofs of the right to see it, since
-// Consul leaves out without a word what a token may not see. Where that right is lost for a few
-// destinations, they keep what cannot be seen, the others are followed, and the result is an error.
+// readIntentions waits for a change of the intentions, and stores them. Consul silently leaves out what a token may not see,
+// so the list is read between two checks of that right. Where it is lost for a few destinations, they keep their last
+// intentions, the others are followed, and the result is an error.
 func (a *accessFollower) readIntentions(ctx context.Context, index uint64) (uint64, error) {
 	listed, err := a.awaitIntentions(ctx, index)
 	if err != nil {
@@ -90,7 +91,7 @@ func (a *accessFollower) readIntentions(ctx context.Context, index uint64) (uint
 	return meta.LastIndex, rights.hiddenError()
 }
 
-// known are the services of this reading, which the next may lack because they are hidden too.
+// known returns the services of the set, which may be nil. The next list may lack them because they are hidden too.
 func (r *intentionSet) known() []string {
 	if r == nil {
 		return nil
@@ -98,7 +99,7 @@ func (r *intentionSet) known() []string {
 	return r.services
 }
 
-// shrunk are the destinations that have lost an intention in a newer list.
+// shrunk returns the destinations that have lost an intention in a newer list. The set may be nil.
 func (r *intentionSet) shrunk(listed []wireIntention) (names []string) {
 	if r == nil {
 		return nil
@@ -112,8 +113,8 @@ func (r *intentionSet) shrunk(listed []wireIntention) (names []string) {
 	return names
 }
 
-// readDefaultPolicy fills in the fallback of a reading. It comes after the list, so that a wildcard
-// that comes or goes between the two wakes the next read. Only later versions state the policy of their ACLs.
+// readDefaultPolicy fills in the default policy of a set. It comes after the list, so that a wildcard that comes or goes
+// between the two wakes the next read. ofACLs is empty for versions that do not state the policy of their ACLs.
 func (c *client) readDefaultPolicy(ctx context.Context, read *intentionSet, ofACLs mesh.Policy) error {
 	allowed, _, err := call(ctx, c, 0, "", func(options *api.QueryOptions) (bool, *api.QueryMeta, error) {
 		return c.api.Connect().IntentionCheck(&api.IntentionCheck{Source: unusedName, Destination: unusedName}, options)
@@ -150,6 +151,7 @@ func (c *client) readDefaultPolicy(ctx context.Context, read *intentionSet, ofAC
 	return nil
 }
 
+// knownPolicy returns the policy that a text names, and is empty for any other text.
 func knownPolicy(text string) mesh.Policy {
 	if policy := mesh.Policy(text); policy == mesh.Allow || policy == mesh.Deny {
 		return policy

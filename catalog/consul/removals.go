@@ -16,9 +16,10 @@ type healthAnswer struct {
 	filtered bool
 }
 
-// healthAnswers are by name, and not yet in the mirror.
+// healthAnswers are by name, and not yet in the store.
 type healthAnswers map[string]healthAnswer
 
+// read adds the answers for some names, or none if any fails.
 func (h healthAnswers) read(ctx context.Context, c *client, names []string) error {
 	answers, err := remote.ReadAll(ctx, parallelReads, names, func(ctx context.Context, name string) (healthAnswer, error) {
 		if !fitsInURL(name) {
@@ -56,7 +57,7 @@ func missing(before, after []*wireEntry) []*wireEntry {
 	return slices.DeleteFunc(slices.Clone(before), func(entry *wireEntry) bool { return kept[key{entry.Node.Node, entry.Service.ID}] })
 }
 
-// removals has what the answers would take away, for the names that lose anything.
+// removals returns the registrations that the answers would take away, by name.
 func (m *store) removals(answers healthAnswers) map[string][]*wireEntry {
 	removals := map[string][]*wireEntry{}
 	for name, answer := range answers {
@@ -72,9 +73,8 @@ func (m *store) unread(answers healthAnswers) []string {
 	return slices.DeleteFunc(slices.Collect(maps.Keys(m.byName)), func(name string) bool { _, read := answers[name]; return read })
 }
 
-// readServices applies the answers only if all of them arrive, and together with the rest of a
-// loss that is suspect or widespread: the watcher's brake judges by one update all
-// that does not go with its node.
+// readServices reads services into the store, but only if all answers arrive. If their removals are suspect or widespread,
+// it reads every other service with them, since the watcher's brake measures a loss by one update.
 func (f *follower) readServices(ctx context.Context, names []string) error {
 	answers := healthAnswers{}
 	if err := answers.read(ctx, f.client, names); err != nil {
@@ -107,8 +107,8 @@ func (f *follower) readServices(ctx context.Context, names []string) error {
 	return nil
 }
 
-// noteLostNodes asks whether the nodes of the lost registrations have gone with them. The feed of
-// nodes may answer later than the services do.
+// noteLostNodes notes which nodes have gone with the removed registrations. It asks Consul, since the query of nodes may
+// answer later than the services do.
 func (f *follower) noteLostNodes(ctx context.Context, answers healthAnswers) error {
 	nodes := nameSet{}
 	for _, lost := range f.store.removals(answers) {
@@ -123,7 +123,8 @@ func (f *follower) noteLostNodes(ctx context.Context, answers healthAnswers) err
 	})
 }
 
-// verifyRemovals does nothing unless more services lose instances than have been examined.
+// verifyRemovals checks the removals in the answers, and reads every service if they are suspect. It does nothing unless
+// more services lose instances than have been examined.
 func (f *follower) verifyRemovals(ctx context.Context, answers healthAnswers, examined int) error {
 	if len(f.store.removals(answers)) <= examined {
 		return nil
@@ -160,8 +161,8 @@ func (f *follower) readAllIfWidespread(ctx context.Context, answers healthAnswer
 	return answers.read(ctx, f.client, rest[len(sample):])
 }
 
-// confirmVanished believes that a service is gone only after it has seen that nodes are visible. The
-// feed of nodes cannot vouch for that: it may answer later, and a loss of rights does not wake it.
+// confirmVanished reads again the services that have no instance left, once it has seen that nodes are visible. The query of
+// nodes cannot show that: it may answer later, and a loss of rights does not wake it.
 func (f *follower) confirmVanished(ctx context.Context, answers healthAnswers) error {
 	shrunk := slices.Collect(maps.Keys(f.store.removals(answers)))
 	vanished := slices.DeleteFunc(shrunk, func(name string) bool { return len(answers[name].entries) > 0 })

@@ -10,25 +10,26 @@ import (
 )
 
 const (
-	// rescanBatch is small, so that news never waits long behind a sweep.
+	// rescanBatch is how many reads a rescan makes in one step. It is small, so that a change never waits long behind it.
 	rescanBatch = 4 * parallelReads
-	// rescanDelay is for a sweep that will probably find nothing, as the change is accounted for. The
-	// change gets to the proxies first, and a burst of them shares one sweep.
+	// rescanDelay puts off a rescan that will probably find nothing, as the change is accounted for. The change gets to the
+	// proxies first, and a burst of them shares one rescan.
 	rescanDelay = 200 * time.Millisecond
 )
 
-// rescan is the search for edits in place, which shows only in per-node and per-service answers.
+// rescan is a read of every node or every service, in batches. It finds the registrations that were edited in place, which
+// no blocking query names.
 type rescan struct {
 	wanted       bool
 	nodes, names []string
-	// busy is the time that the last sweep has cost Consul. The next one leaves it as long a rest.
+	// busy is the time that the last rescan has cost Consul. The next one leaves it as long a rest.
 	busy      time.Duration
 	restUntil time.Time
 }
 
 func (s *rescan) running() bool { return len(s.nodes)+len(s.names) > 0 }
 
-// planRescan goes by node or by name, whichever takes fewer requests.
+// planRescan starts a rescan if one is due, by node or by name, whichever takes fewer requests.
 func (f *follower) planRescan() {
 	s := &f.rescan
 	if !s.wanted || s.running() || time.Now().Before(s.restUntil) {
@@ -45,6 +46,7 @@ func (f *follower) planRescan() {
 	}
 }
 
+// continueRescan reads the next batch.
 func (f *follower) continueRescan(ctx context.Context) error {
 	s, start := &f.rescan, time.Now()
 	names := s.names[:min(rescanBatch, len(s.names))]

@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// unusedName is one that only a rule on every service is about.
+	// unusedName is a service's name that only a rule on every service is about.
 	unusedName = "0-no-such-service.muster"
-	// matchBatch keeps a URL short.
+	// matchBatch is how many names are checked in one request, and keeps its URL short.
 	matchBatch = 64
 	// maxHidden bounds the search for the names that Consul refuses.
 	maxHidden = 16
@@ -28,7 +28,8 @@ type rightsCheck struct {
 	refusal error
 }
 
-// check fails if the token lacks the right for services in general, or for many.
+// check adds the hidden ones among some destinations. It fails if the token lacks the right for services in general, or for
+// many.
 func (p *rightsCheck) check(ctx context.Context, destinations []string) error {
 	// Consul would take a slash for the end of a namespace.
 	names := slices.DeleteFunc(append(destinations, unusedName), func(name string) bool { return !plainName(name) || p.hidden[name] })
@@ -41,7 +42,7 @@ func (p *rightsCheck) check(ctx context.Context, destinations []string) error {
 	return nil
 }
 
-// search uses a query that, unlike the list, Consul refuses outright. It does not say for which name.
+// search bisects names with a query that, unlike the list, Consul refuses outright. It does not say for which name.
 func (p *rightsCheck) search(ctx context.Context, names []string) error {
 	_, _, err := call(ctx, p.client, 0, "", func(options *api.QueryOptions) (map[string][]*api.Intention, *api.QueryMeta, error) {
 		return p.client.api.Connect().IntentionMatch(&api.IntentionMatch{By: api.IntentionMatchDestination, Names: names}, options)
@@ -75,7 +76,7 @@ func (p *rightsCheck) restoreHidden(listed, before []wireIntention) []wireIntent
 	return listed
 }
 
-// restoreHiddenMapped is patch for a reading from before a restart, which has no list.
+// restoreHiddenMapped is restoreHidden for a set from a saved state, which has no list.
 func (p *rightsCheck) restoreHiddenMapped(read, before *intentionSet) {
 	for name := range p.hidden {
 		name = strings.ToLower(name)
@@ -87,7 +88,7 @@ func (p *rightsCheck) restoreHiddenMapped(read, before *intentionSet) {
 	}
 }
 
-// hiddenError names the hidden destinations, if there are any.
+// hiddenError returns an error that names the hidden destinations, if there are any.
 func (p *rightsCheck) hiddenError() error {
 	if p.refusal == nil {
 		return nil

@@ -17,7 +17,8 @@ type wireRoots struct {
 	}
 }
 
-// readRoots asks the servers, since the agent's cache of the roots hides errors.
+// readRoots waits for a change of the roots, and stores them. It asks the servers, since the agent's cache of the roots
+// hides errors.
 func (a *accessFollower) readRoots(ctx context.Context, index uint64) (uint64, error) {
 	wire, meta, err := get[wireRoots](ctx, a.client, "connect/ca/roots", index)
 	if errors.Is(err, errCAStarting) && !a.connectOn {

@@ -13,6 +13,7 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
+// mapMatch maps the match of one route of a service-router.
 func mapMatch(wire *api.ServiceRouteHTTPMatch) (rule routing.Rule) {
 	match := routing.Match{}
 	switch {
@@ -51,6 +52,7 @@ func mapMatch(wire *api.ServiceRouteHTTPMatch) (rule routing.Rule) {
 	return rule
 }
 
+// mapDestination returns the steps for a route's rewrite, timeouts and retries.
 func mapDestination(wire api.ServiceRouteDestination, match *api.ServiceRouteHTTPMatch) (steps []routing.Step) {
 	switch {
 	case wire.PrefixRewrite == "":
@@ -74,6 +76,7 @@ func mapDestination(wire api.ServiceRouteDestination, match *api.ServiceRouteHTT
 	return steps
 }
 
+// headers returns the steps that edit the headers of a request and of its response.
 func (f reporter) headers(request, response *api.HTTPHeaderModifiers) []routing.Step {
 	return slices.Concat(f.headerSteps(request, false), f.headerSteps(response, true))
 }
@@ -112,6 +115,7 @@ func (f reporter) headerValue(name, value string) routing.Template {
 	return routing.Text(strings.ReplaceAll(value, "%%", "%"))
 }
 
+// mapHashes returns a step for each hash policy of a load balancer.
 func mapHashes(wire *api.LoadBalancer) (steps []routing.Step) {
 	for _, policy := range cmp.Or(wire, &api.LoadBalancer{}).HashPolicies {
 		hash := routing.HashOn{ClientIP: policy.SourceIP, Final: policy.Terminal}

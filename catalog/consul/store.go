@@ -13,8 +13,8 @@ import (
 
 type nameSet map[string]bool
 
-// store is the copy of the catalog, as read from each name's health endpoint. Its compare methods
-// hold another answer of Consul against it, and mark the names that have to be read again.
+// store is the local copy of the catalog, as read from each name's health endpoint. Its compare methods check another answer
+// of Consul against it, and mark the names that have to be read again.
 type store struct {
 	gateways    consulGateways
 	foreign     foreignServices
@@ -26,6 +26,7 @@ type store struct {
 	// stale are the registered names to read, and unreported the owners to tell the sink of.
 	stale      nameSet
 	unreported nameSet
+	// listedTags is the last list of services, and problems are about the names in it.
 	listedTags map[string][]string
 	problems   []catalog.Problem
 
@@ -49,6 +50,7 @@ func newStore() *store {
 	}
 }
 
+// replace stores the answer for a name in place of the last one.
 func (m *store) replace(name string, answer healthAnswer) {
 	delete(m.stale, name)
 	delete(m.crossDCUpstreams, name)
@@ -94,7 +96,7 @@ func (m *store) remap(rules centralConfig) {
 	}
 }
 
-// crossDCServices is the services of other datacenters that upstreams name.
+// crossDCServices returns the services of other datacenters that upstreams name.
 func (m *store) crossDCServices() map[catalog.ServiceName]bool {
 	asked := map[catalog.ServiceName]bool{}
 	for _, services := range m.crossDCUpstreams {
@@ -135,6 +137,7 @@ func (m *store) takeUpdate() (update catalog.Update) {
 	return update
 }
 
+// compareNames marks the names that are new or gone, or whose tags have changed.
 func (m *store) compareNames(listed map[string][]string) {
 	m.problems = nil
 	for name, tags := range listed {
@@ -155,6 +158,7 @@ func (m *store) compareNames(listed map[string][]string) {
 	m.listedTags = listed
 }
 
+// compareNodes marks the services on each node that has changed or is gone.
 func (m *store) compareNodes(nodes []wireNode) {
 	versions := make(map[string]uint64, len(nodes))
 	for _, node := range nodes {
@@ -169,6 +173,7 @@ func (m *store) compareNodes(nodes []wireNode) {
 	}
 }
 
+// compareChecks marks the services whose checks differ from those in the store.
 func (m *store) compareChecks(checks []wireCheck) {
 	// A node's own checks have no service ID.
 	type target struct{ node, serviceID string }
@@ -201,12 +206,13 @@ func (m *store) compareChecks(checks []wireCheck) {
 
 var digestSeed = maphash.MakeSeed()
 
-// digest has only the URL of the output, whose rest changes often and decides nothing.
+// digest hashes the fields of a check that bear on its instance. Of its output that is only the URL.
 func (c *wireCheck) digest() uint64 {
 	mapped := wireCheck{CheckID: c.CheckID, Name: c.Name, Status: c.Status, ExposedPort: c.ExposedPort, Output: c.Output}
 	return maphash.Comparable(digestSeed, mapped)
 }
 
+// compareNodeServices marks the services of a node whose registrations are new, edited or gone.
 func (m *store) compareNodeServices(node string, listed wireNodeServices) {
 	type version struct {
 		id, name string

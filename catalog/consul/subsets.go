@@ -21,6 +21,7 @@ type centralConfig struct {
 	subsets map[string][]subset
 }
 
+// subset is one subset of a service-resolver.
 type subset struct {
 	name        string
 	onlyPassing bool
@@ -46,7 +47,7 @@ func newCentralConfig(all entries) centralConfig {
 	return c
 }
 
-// subsetsOfEntry tests the registration itself. Where it has a proxy, that one's result counts.
+// subsetsOfEntry names the subsets that the registration itself is in. Where it has a proxy, that one's result counts.
 func (r *registration) subsetsOfEntry() (names []string) {
 	for _, s := range r.subsets[r.service.Name.Name] {
 		switch member, err := s.holds(r.entry); {
@@ -60,6 +61,7 @@ func (r *registration) subsetsOfEntry() (names []string) {
 	return names
 }
 
+// holds reports whether an entry is in the subset.
 func (s subset) holds(entry *wireEntry) (member bool, err error) {
 	if s.onlyPassing && slices.ContainsFunc(entry.Checks, func(check wireCheck) bool { return check.Status != api.HealthPassing }) {
 		return false, nil

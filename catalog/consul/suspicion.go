@@ -11,7 +11,7 @@ import (
 	"github.com/muster/muster/internal/auth"
 )
 
-// The signs that what Consul no longer lists may not be gone.
+// The reasons to suspect that what Consul no longer lists is not gone.
 const (
 	suspectOtherCluster = "none of its agents is one that it had before"
 	suspectFiltered     = "its answers are newly filtered by ACLs"
@@ -22,7 +22,7 @@ const (
 // rightsBatch is as many questions as Consul takes in one request.
 const rightsBatch = 64
 
-// findSuspicion returns a sign that the losses may be false, if there is one.
+// findSuspicion says why the removals in the answers may be false, if there is a reason.
 func (f *follower) findSuspicion(ctx context.Context, answers healthAnswers) (suspicion string, err error) {
 	removals := f.store.removals(answers)
 	if len(removals) == 0 {
@@ -56,7 +56,7 @@ func (f *follower) findSuspicion(ctx context.Context, answers healthAnswers) (su
 	return "", nil
 }
 
-// raiseSuspicion has everything read again, and the losses of that one read marked.
+// raiseSuspicion has every service read again, and the removals of that one read marked as suspect.
 func (f *follower) raiseSuspicion(suspicion string) {
 	for name := range f.store.byName {
 		f.store.stale[name], f.suspicion = true, cmp.Or(f.suspicion, suspicion)
@@ -64,8 +64,8 @@ func (f *follower) raiseSuspicion(suspicion string) {
 	f.queries.forgetIndexes()
 }
 
-// noteAgents goes by IDs alone: a server that restarts from its own snapshot gives nodes a new
-// CreateIndex (Consul 1.7).
+// noteAgents raises a suspicion if all agents have been replaced at once. It goes by IDs alone: a server that restarts from
+// its own snapshot gives nodes a new CreateIndex (Consul 1.7).
 func (f *follower) noteAgents(nodes []wireNode) {
 	agents, overlap := nameSet{}, false
 	for _, node := range nodes {

@@ -53,7 +53,7 @@ type trafficState struct {
 	refused nameSet
 }
 
-// incomplete says that some chain is worth asking for again, though no entry has changed.
+// incomplete reports whether some chain is worth asking for again, though no entry has changed.
 func (r trafficState) incomplete() bool {
 	for _, chain := range r.chains {
 		if chain.fault != nil {
@@ -63,7 +63,7 @@ func (r trafficState) incomplete() bool {
 	return len(r.refused) > 0
 }
 
-// newTrafficFollower returns nil for a sink that has no use for traffic rules.
+// newTrafficFollower returns one that signals wake after each answer, or nil for a sink that has no use for traffic rules.
 func newTrafficFollower(c *client, sink catalog.Sink, wake chan<- struct{}) *trafficFollower {
 	meshSink, ok := sink.(mesh.Sink)
 	if !ok {
@@ -75,6 +75,7 @@ func newTrafficFollower(c *client, sink catalog.Sink, wake chan<- struct{}) *tra
 	}
 }
 
+// load makes the first read of the entries and their chains.
 func (t *trafficFollower) load(ctx context.Context, m *store) error {
 	if t == nil {
 		return nil
@@ -102,7 +103,7 @@ func (t *trafficFollower) restart(ctx context.Context) {
 	}
 }
 
-// wait comes after the end of the context that the other methods were given.
+// wait waits for its goroutines, once the context that the other methods were given has ended.
 func (t *trafficFollower) wait() {
 	if t != nil {
 		t.queries.stop()
@@ -123,8 +124,8 @@ func (t *trafficFollower) hasChanges() bool {
 
 func (t *trafficFollower) hasNewProblems() bool { return t != nil && t.crossDC.hasNewProblems() }
 
-// refresh catches up with the entries and the mirror's upstreams. A failure leaves the rules as
-// they were, and has a pause of its own, so that the catalog is followed meanwhile.
+// refresh catches up with the entries and the store's upstreams. A failure leaves the rules as they were, and has a pause of
+// its own, so that the catalog is followed meanwhile.
 func (t *trafficFollower) refresh(ctx context.Context, m *store) {
 	if t == nil {
 		return
@@ -152,6 +153,8 @@ func (t *trafficFollower) refresh(ctx context.Context, m *store) {
 	}
 }
 
+// reread reads the chains that the listed entries and the upstreams need, and maps the rules. After an edit of the entries
+// it has every service mapped again.
 func (t *trafficFollower) reread(ctx context.Context, m *store, asked map[catalog.ServiceName]bool) error {
 	next, edited := t.trafficState, t.listed != nil && (t.incomplete() || !reflect.DeepEqual(t.listed, t.entries))
 	if edited {
@@ -208,7 +211,8 @@ func (t *trafficFollower) keepHiddenEntries(ctx context.Context, listed entries)
 	return kept, refused, err
 }
 
-// readChains reads those that next needs and lacks, and drops those that it does not need.
+// readChains reads the chains that next needs and lacks, and drops the rest. One that is refused or faulty keeps its last
+// form.
 func (t *trafficFollower) readChains(ctx context.Context, next *trafficState, asked map[catalog.ServiceName]bool) error {
 	names := maps.Clone(asked)
 	for key := range next.entries {
@@ -248,6 +252,7 @@ func (t *trafficFollower) readChains(ctx context.Context, next *trafficState, as
 	return err
 }
 
+// mapRules makes the current rules from the entries and their chains.
 func (t *trafficFollower) mapRules(m *store) {
 	t.problems = t.entries.unapplied()
 	for name := range t.refused {
@@ -279,7 +284,7 @@ func (t *trafficFollower) mapIngresses(m *store) map[string]*mesh.Ingress {
 	return ingresses
 }
 
-// wanted are the services of other datacenters that some traffic may go to.
+// wanted returns the services of other datacenters that some traffic may go to.
 func (t *trafficFollower) wanted() map[catalog.ServiceName]bool {
 	names := map[catalog.ServiceName]bool{}
 	for name := range t.upstreams {

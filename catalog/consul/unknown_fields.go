@@ -35,6 +35,7 @@ func decodeKnownQuickly[T any](data []byte, target *T) (unknown []string, err er
 	return decodeKnown(data, target)
 }
 
+// unknownFields lists the paths of the fields that are set in JSON, and that a type has no place for.
 func unknownFields(data json.RawMessage, known reflect.Type, prefix string) (unknown []string) {
 	var fields map[string]json.RawMessage
 	var items []json.RawMessage

@@ -25,6 +25,7 @@ func (m *proxyMapping) mapUpstreams() {
 	}
 }
 
+// upstream maps one upstream, over the defaults for it. It reports a problem, and false, for one that Muster cannot serve.
 func (m *proxyMapping) upstream(wire wireUpstream) (upstream catalog.Upstream, ok bool) {
 	name, datacenter, entries := wire.DestinationName, m.registration.entry.Node.Datacenter, m.registration.entries
 	defaults, override := m.own.UpstreamConfig.Defaults, m.own.upstreamOverride(name)

@@ -14,13 +14,14 @@ import (
 // Where it has not, an empty list proves nothing, and so the service admits nobody.
 type visibility struct{ readable, unread nameSet }
 
-// wasReadable also tries lower case, which is how the names from before a restart are spelt.
+// wasReadable reports whether a service's intentions have been read. It also tries lower case, in which saved names are
+// spelt.
 func (v visibility) wasReadable(name string) bool {
 	return !v.unread[name] && (v.readable[name] || v.readable[strings.ToLower(name)])
 }
 
-// after is the visibility once a list has been read with a proof for these names. The bereft ones
-// had intentions in the last list.
+// after returns the visibility once a list has been read with a check of the asked names. The shrunk ones have lost an
+// intention since the last list.
 func (v visibility) after(asked, shrunk []string, hidden nameSet) visibility {
 	next := visibility{readable: nameSet{}, unread: nameSet{}}
 	// A service may have come during the read.
@@ -52,9 +53,8 @@ func (v visibility) denyUnread(access *mesh.Access) {
 		"deny the token no service's intentions; until then every caller of these services is denied"))
 }
 
-// checkNewServices proves the right to the intentions of the services that are new, before they are served. A
-// registration does not wake the list, which would otherwise pass for complete until its next read.
-// It runs on the catalog's goroutine and connections.
+// checkNewServices checks the right to the intentions of new services, before they are served. A registration does not wake
+// the list, which would otherwise pass for complete until its next read. It runs on the catalog's goroutine and connections.
 func (a *accessFollower) checkNewServices(ctx context.Context, c *client, services []string) (err error) {
 	defer func() { a.resumed = a.resumed && err != nil }()
 	a.mu.Lock()

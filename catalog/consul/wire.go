@@ -31,6 +31,7 @@ type wireCheck struct {
 	Output      checkURL
 }
 
+// wireEntry is one registration, as the health endpoints list it.
 type wireEntry struct {
 	Node    wireNode
 	Service wireService
@@ -114,7 +115,7 @@ type wireExposedPath struct {
 	Protocol        string
 }
 
-// wireConfig is free-form, so that one bad value must not fail the decoding of a whole answer.
+// wireConfig is free-form settings. They stay raw, so that one bad value does not fail the decoding of a whole answer.
 type wireConfig map[string]json.RawMessage
 
 type wireNodeServices struct {

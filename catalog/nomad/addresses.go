@@ -45,6 +45,7 @@ func (a *allocation) port(label string) (port catalog.NamedPort, labelled bool) 
 	return port, false
 }
 
+// advertisesDriver reports whether the registered pair is on the driver's network, and not on the host's.
 func (a *allocation) advertisesDriver(instance *catalog.Instance, service *declaredService, named catalog.NamedPort, labelled bool) bool {
 	switch host := instance.Address.Host; {
 	case service.AddressMode == "host" || service.Address != "" || host == "":
@@ -59,7 +60,7 @@ func (a *allocation) advertisesDriver(instance *catalog.Instance, service *decla
 	}
 }
 
-// expectedAddress is the pair that a service will be registered with, as far as that can be told.
+// expectedAddress returns the pair that a service will be registered with, as far as that can be told.
 func (a *allocation) expectedAddress(service *declaredService, label string) catalog.Address {
 	named, labelled := a.port(label)
 	switch {

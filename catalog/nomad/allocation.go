@@ -10,7 +10,7 @@ import (
 	"github.com/muster/muster/catalog"
 )
 
-// allocation is one that declares or registers a native service.
+// allocation is a Nomad allocation that declares or registers a native service.
 type allocation struct {
 	// wireAllocation is without its Job and its resources.
 	wireAllocation
@@ -43,7 +43,7 @@ func newAllocation(wire wireAllocation, g *group) *allocation {
 	return a
 }
 
-// portNumber takes Nomad's -1, which means "the same as on the host", as not set.
+// portNumber converts a port. It returns 0, for not set, for Nomad's -1, which means "the same as on the host".
 func portNumber(number int) uint16 {
 	if number < 0 || number > math.MaxUint16 {
 		return 0
@@ -66,14 +66,15 @@ func (a *wireAllocation) onClient() bool {
 	return slices.Contains([]string{statusPending, statusRunning, statusUnknown}, a.ClientStatus)
 }
 
+// needsPolling reports whether the allocation runs, and has checks whose results count.
 func (a *allocation) needsPolling() bool {
 	return a.ClientStatus == statusRunning && a.DesiredStatus == desiredRun && a.group.checkInterval() > 0
 }
 
-// proxyTaskName is that of a group's only sidecar. With "-" and a service's name, it is that service's.
+// proxyTaskName is the name of the task of a group's only sidecar. With "-" and a service's name, it is that service's.
 const proxyTaskName = "muster-sidecar"
 
-// sidecarConditions says so if the task of a service's sidecar does not run.
+// sidecarConditions returns a critical condition if the task of a service's sidecar does not run.
 func (a *allocation) sidecarConditions(service string) []catalog.Condition {
 	for _, task := range []string{proxyTaskName + "-" + service, proxyTaskName} {
 		if !slices.Contains(a.group.proxyTasks, task) {
@@ -87,8 +88,8 @@ func (a *allocation) sidecarConditions(service string) []catalog.Condition {
 	return nil
 }
 
-// whyNotLive says why a service of the given task, or with "" of the group, is not live work. Of an
-// allocation that may outlive its loss, only the last state of the tasks counts.
+// whyNotLive says why a service of the given task, or with "" of the group, cannot answer, and is empty if it can. Of a lost
+// allocation that may still run, only the last state of the tasks counts.
 func (a *allocation) whyNotLive(task string, lostButMayRun bool) string {
 	switch {
 	case lostButMayRun:

@@ -32,6 +32,7 @@ const (
 	allNamespaces = "*"
 )
 
+// client is an API client of the Nomad in use, with a bounded number of connections.
 type client struct {
 	raw  *api.Raw
 	http *http.Client
@@ -103,8 +104,8 @@ func (c *client) probe(ctx context.Context) error {
 
 func (c *client) closeIdleConnections() { c.http.CloseIdleConnections() }
 
-// scopes are the namespaces to name in lists and streams. Older versions of Nomad refuse a
-// stream of all namespaces to a token that is for only some.
+// scopes returns the namespaces to name in lists and streams. Older versions of Nomad refuse a stream of all namespaces to a
+// token that is for only some.
 func (c *client) scopes() []string {
 	if len(c.namespaces) == 0 || len(c.namespaces) > maxStreams {
 		return []string{allNamespaces}
@@ -112,6 +113,7 @@ func (c *client) scopes() []string {
 	return c.namespaces
 }
 
+// wants reports whether a namespace is among those to read.
 func (c *client) wants(namespace string) bool {
 	return len(c.namespaces) == 0 || slices.Contains(c.namespaces, namespace)
 }
@@ -152,6 +154,7 @@ func find[T any](ctx context.Context, c *client, r request) (*T, error) {
 	return found, err
 }
 
+// listing is all pages of a list, with the index of the last.
 type listing[T any] struct {
 	items []T
 	index uint64

@@ -21,14 +21,15 @@ const streamSilence = 75 * time.Second
 
 var errSilent = errors.New("it sent no heartbeat")
 
-// events follows the event streams, and gathers their leads.
+// events follows the event streams, and gathers the reads that they call for.
 type events struct {
 	client   *client
 	wake     chan<- struct{}
 	maxFrame int64
 
-	mu       sync.Mutex
-	unread   pendingReads
+	mu     sync.Mutex
+	unread pendingReads
+	// failures has, by namespace, why a stream is down.
 	failures map[string]error
 }
 
@@ -45,6 +46,7 @@ func (e *events) start(ctx context.Context) (stop func()) {
 	return remote.Start(ctx, streams...)
 }
 
+// follow keeps the stream of one namespace open until ctx ends.
 func (e *events) follow(ctx context.Context, namespace string) {
 	for retry := remote.NewBackOff(); ; {
 		opened := time.Now()
@@ -63,6 +65,7 @@ func (e *events) follow(ctx context.Context, namespace string) {
 	}
 }
 
+// read opens a stream, and notes its frames until it fails or falls silent.
 func (e *events) read(ctx context.Context, namespace string) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -88,6 +91,7 @@ func (e *events) read(ctx context.Context, namespace string) error {
 	}
 }
 
+// noteGap records that a stream has opened or failed, either of which calls for a comparison of the lists.
 func (e *events) noteGap(namespace string, failure error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -98,6 +102,7 @@ func (e *events) noteGap(namespace string, failure error) {
 	remote.Signal(e.wake)
 }
 
+// note adds a pending read for what each event of a frame is about.
 func (e *events) note(frame wireFrame) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

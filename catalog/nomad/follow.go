@@ -15,7 +15,8 @@ import (
 const (
 	// fullReadInterval bounds the harm of an event that was skipped on a live stream.
 	fullReadInterval = 5 * time.Minute
-	// rescanBatch is small, so that news never waits long behind a full read.
+	// rescanBatch is how many services of a full read are read in one step. It is small, so that a change never waits long
+	// behind it.
 	rescanBatch = 8 * parallelReads
 	// retryInterval is how often a batch of what was refused is asked for again.
 	retryInterval = 5 * time.Second
@@ -23,7 +24,7 @@ const (
 	firstReadRetries = 3
 )
 
-// follower is the one goroutine that owns the mirror.
+// follower keeps the store up to date with Nomad, and reports each change to the sink. Only its goroutine touches the store.
 type follower struct {
 	reader
 	sink   catalog.Sink
@@ -33,7 +34,7 @@ type follower struct {
 	prober *remote.Prober
 
 	pending pendingReads
-	// rescan is the rest of a full read.
+	// rescan has the services that a full read has yet to read.
 	rescan       []catalog.ServiceName
 	nextFullRead time.Time
 	nextRetry    time.Time
@@ -50,6 +51,7 @@ func newFollower(c *client, options Options, sink catalog.Sink) *follower {
 	return f
 }
 
+// run reads the whole catalog, and then follows it until ctx ends.
 func (f *follower) run(ctx context.Context) {
 	if !f.prober.ReadUntilGood(ctx, f.load, f.sink.Fail) {
 		return
@@ -66,7 +68,7 @@ func (f *follower) run(ctx context.Context) {
 			stopEvents()
 			stopEvents, f.nextFullRead = f.events.start(ctx), time.Time{}
 		}
-		// A read from a silent server would only put off the word of it.
+		// A read from a silent server would only delay the report of its silence.
 		err := f.prober.Failure()
 		if err == nil {
 			err = f.step(ctx)
@@ -115,7 +117,7 @@ func (f *follower) load(ctx context.Context) error {
 	return nil
 }
 
-// step reads what is due.
+// step reads what is due. After a failure it drops the pending reads, in favour of a full one.
 func (f *follower) step(ctx context.Context) error {
 	f.collectResults()
 	f.pending.add(f.events.take())
@@ -134,6 +136,7 @@ func (f *follower) step(ctx context.Context) error {
 	return err
 }
 
+// catchUp compares the lists if events may have been missed, and then makes one batch of a rescan and all pending reads.
 func (f *follower) catchUp(ctx context.Context) error {
 	if due := !time.Now().Before(f.nextFullRead); due || f.pending.gap {
 		if due {
@@ -154,7 +157,7 @@ func (f *follower) catchUp(ctx context.Context) error {
 	if err := f.continueRescan(ctx, rescanBatch); err != nil {
 		return err
 	}
-	// The watcher's brake judges one update at a time, so a loss that no event told of goes out whole.
+	// The watcher's brake measures one update at a time, so a removal that no event told of goes out whole.
 	if f.resets.suspicion != "" || len(f.store.shrunk) > 1 {
 		if err := f.continueRescan(ctx, len(f.rescan)); err != nil {
 			return err
@@ -194,6 +197,7 @@ func (f *follower) collectResults() {
 	}
 }
 
+// report tells the sink of what has changed, and then of any failure, such as err from the last step.
 func (f *follower) report(err error) {
 	failure := cmp.Or(err, f.events.failure())
 	f.prober.Note(failure)
@@ -224,6 +228,7 @@ func (f *follower) publish(update catalog.Update) {
 	f.sink.Update(update)
 }
 
+// awaitWork waits for an event, a check's result or a probe, or until timed work is due.
 func (f *follower) awaitWork(ctx context.Context) {
 	pause := time.Until(f.nextFullRead)
 	if f.store.readErrors.count() > 0 {

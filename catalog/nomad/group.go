@@ -29,6 +29,7 @@ type declaredService struct {
 	meta map[string]string
 }
 
+// groupOf extracts the allocation's group from its job. It is empty if the job lacks it.
 func groupOf(a *wireAllocation) *group {
 	g := &group{}
 	if a.Job == nil {
@@ -60,7 +61,7 @@ func groupOf(a *wireAllocation) *group {
 	return g
 }
 
-// usedMeta keeps only the meta that a service refers to, by the names of its variables.
+// usedMeta returns the meta that a service refers to, by the names of its variables. A later layer wins.
 func usedMeta(service wireService, layers ...map[string]string) map[string]string {
 	text := strings.Join(slices.Concat([]string{service.Name, service.PortLabel, service.Address}, service.Tags, service.CanaryTags), "")
 	variables := map[string]string{}
@@ -73,7 +74,7 @@ func usedMeta(service wireService, layers ...map[string]string) map[string]strin
 	return variables
 }
 
-// checkInterval is that of the most frequent check, or 0 if there is none.
+// checkInterval returns the interval of the most frequent check, or 0 if there is none.
 func (g *group) checkInterval() (shortest time.Duration) {
 	for _, service := range g.services {
 		for _, check := range service.Checks {

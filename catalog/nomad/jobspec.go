@@ -62,7 +62,7 @@ type serviceSpec struct {
 // gatewaySpec has the block of one of Consul's own kinds of gateway.
 type gatewaySpec struct{ Ingress, Terminating *struct{} }
 
-// kind is the one that the gateway is registered with.
+// kind returns the kind that the gateway is registered with in Consul.
 func (g gatewaySpec) kind() string {
 	switch {
 	case g.Ingress != nil:
@@ -90,7 +90,7 @@ type proxySpec struct {
 
 var errNeedsServer = errors.New("a job in HCL is parsed by Nomad: pass --nomad ADDR or set NOMAD_ADDR, or give the output of nomad job run -output")
 
-// readJob takes the API's JSON, with or without its wrapper. All else is for the server to parse.
+// readJob reads a job in the API's JSON, with or without its wrapper. Any other text is for the server to parse.
 func readJob(ctx context.Context, c *client, text string) (*jobSpec, error) {
 	var shape struct {
 		Job        struct{ TaskGroups json.RawMessage }
@@ -119,7 +119,7 @@ func readJob(ctx context.Context, c *client, text string) (*jobSpec, error) {
 	return job, err
 }
 
-// submittedTo is where nomad job run puts a job that names no namespace.
+// submittedTo returns the namespace in which nomad job run puts a job that names none.
 func submittedTo() string {
 	if namespace := os.Getenv("NOMAD_NAMESPACE"); namespace != "" && namespace != allNamespaces {
 		return namespace
@@ -127,6 +127,7 @@ func submittedTo() string {
 	return api.DefaultNamespace
 }
 
+// parse has the server turn a job in HCL into JSON.
 func (c *client) parse(ctx context.Context, hcl string, into *jobSpec) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

@@ -10,8 +10,8 @@ import (
 
 type jobRef struct{ id, namespace string }
 
-// lostAllocation is what is known of an allocation that the servers stopped because its client fell silent.
-// Its tasks go on running if the client was only paused or cut off.
+// lostAllocation is what is known of an allocation that the servers stopped because its client fell silent. Its tasks go on
+// running if the client was only paused or cut off.
 type lostAllocation struct {
 	// over says that it was stopped on purpose too, or declares no service.
 	over bool
@@ -21,15 +21,16 @@ type lostAllocation struct {
 	replacedIn nameSet
 }
 
-// isOver takes nil too.
+// isOver reports whether the allocation is known not to serve any more. It is false for nil.
 func (l *lostAllocation) isOver() bool { return l != nil && l.over }
 
-// isLost also holds for the time in which a client that has come back stops the tasks.
+// isLost reports whether the allocation was lost with its node. That includes the time in which a client that has come back
+// stops the tasks.
 func (a *wireAllocation) isLost() bool {
 	return a.ClientStatus == statusLost || a.onClient() && a.DesiredStatus != desiredRun && a.DesiredDescription == stoppedAsLost
 }
 
-// noteLost comes before the mirror takes an allocation's new state, which is nil if it is gone.
+// noteLost records whether an allocation is lost, before the store takes its new state. That is nil if it is gone.
 func (m *store) noteLost(id string, a *allocation) {
 	if a == nil || !a.isLost() {
 		delete(m.lost, id)
@@ -43,7 +44,8 @@ func (m *store) noteLost(id string, a *allocation) {
 	m.lost[id].over = m.lost[id].over || a.DesiredTransition.Migrate || len(a.group.services) == 0
 }
 
-// pruneLost takes the list of all allocations, which is read after each gap in the events.
+// pruneLost forgets the lost allocations that the list of all lacks, and has the jobs of the rest read again. That list is
+// read after each gap in the events.
 func (m *store) pruneLost(listed []wireAllocation) {
 	kept := make(map[string]*lostAllocation, len(m.lost))
 	for i := range listed {
@@ -60,7 +62,7 @@ func (m *store) isLostButMayRun(a *allocation) bool {
 
 func (m *store) mayRun(a *allocation) bool { return a.onClient() || m.isLostButMayRun(a) }
 
-// unseenConditions says so if Nomad cannot see an allocation that may run.
+// unseenConditions returns a critical condition if Nomad cannot see an allocation that may run.
 func (m *store) unseenConditions(a *allocation) []catalog.Condition {
 	var reason string
 	switch node := m.nodes[a.NodeID]; {
@@ -132,8 +134,8 @@ func (m *store) nodesOfUnexpectedRemovals(name catalog.ServiceName, answer []wir
 	return nodeIDs
 }
 
-// readJobsOfLost ends the losses whose jobs are not meant to run any more. To Nomad a lost allocation
-// has ended, so stopping its job does not touch it.
+// readJobsOfLost gives up the lost allocations whose jobs are not meant to run any more. To Nomad a lost allocation has
+// ended, so stopping its job does not touch it.
 func (r *reader) readJobsOfLost(ctx context.Context, changed readSet[jobRef]) error {
 	lost, refs := map[jobRef][]*allocation{}, readSet[jobRef]{}
 	for id, l := range r.store.lost {
@@ -164,7 +166,8 @@ func (r *reader) readJobsOfLost(ctx context.Context, changed readSet[jobRef]) er
 	return nil
 }
 
-// wants takes nil for a job that has been purged. One that was run again after that is newer than the allocation.
+// wants reports whether the job, which is nil once purged, is still meant to run the allocation. One that was run again
+// after a purge is newer than the allocation.
 func (j *wireJobState) wants(a *allocation) bool {
 	return j != nil && !j.Stop && j.CreateIndex <= a.CreateIndex &&
 		slices.ContainsFunc(j.TaskGroups, func(g wireGroupSize) bool { return g.Name == a.TaskGroup && g.Count > 0 })

@@ -44,7 +44,7 @@ func (m *store) mapService(name catalog.ServiceName) catalog.Service {
 	return service
 }
 
-// mapRegistration also returns the problems of the registration's service block, with no subject.
+// mapRegistration maps one registration. It also returns the problems of its service block, with no subject.
 func (m *store) mapRegistration(r wireRegistration) (catalog.Instance, []catalog.Problem) {
 	instance := catalog.Instance{
 		ID:         r.ID,
@@ -82,7 +82,7 @@ func critical(reason string) []catalog.Condition {
 	return []catalog.Condition{{Health: catalog.Critical, Reason: reason}}
 }
 
-// idPrefix is what a registration's ID has before the service's name and port label.
+// idPrefix returns what a registration's ID has before the service's name and port label.
 func (s interpolator) idPrefix() string {
 	return fmt.Sprintf("_nomad-task-%s-%s-", s.allocation.ID, cmp.Or(s.service.task, "group-"+s.allocation.TaskGroup))
 }
@@ -106,8 +106,8 @@ func (m *store) declarationOf(a *allocation, r wireRegistration) interpolator {
 	return found
 }
 
-// setCanary also covers the moment after a promotion, when the allocation is no canary any more
-// and its registration still has the canary's tags.
+// setCanary marks a canary that has tags of its own. Just after a promotion, the allocation is no canary any more while its
+// registration still has the canary's tags, and it then gets the ordinary ones.
 func (s interpolator) setCanary(instance *catalog.Instance) {
 	if len(s.service.CanaryTags) == 0 || slices.Equal(s.service.CanaryTags, s.service.Tags) {
 		return
@@ -119,8 +119,8 @@ func (s interpolator) setCanary(instance *catalog.Instance) {
 	}
 }
 
-// expectedRegistrations are those that an allocation will make or has made. One that was seen is
-// kept as it was, so that nothing changes for a sidecar when its instance is deregistered.
+// expectedRegistrations returns those that an allocation will make or has made. One that was seen is kept as it was, so that
+// nothing changes for a sidecar when its instance is deregistered.
 func (m *store) expectedRegistrations(a *allocation) (expected []wireRegistration) {
 	if a == nil || !m.mayRun(a) {
 		return nil
@@ -136,6 +136,7 @@ func (m *store) expectedRegistrations(a *allocation) (expected []wireRegistratio
 	return expected
 }
 
+// lastSeen returns the registration that a service block has made, if one was ever seen.
 func (m *store) lastSeen(s interpolator) (wireRegistration, bool) {
 	for _, r := range m.seen[s.allocation.ID] {
 		if m.declarationOf(s.allocation, r).service == s.service {
@@ -145,7 +146,8 @@ func (m *store) lastSeen(s interpolator) (wireRegistration, bool) {
 	return wireRegistration{}, false
 }
 
-// predict gives up on a variable that it does not know: a guess could drop an access rule.
+// predict returns the registration that a service block will make. It reports false if a variable is not known, as a guess
+// could drop an access rule.
 func (s interpolator) predict() (wireRegistration, bool) {
 	a, tags := s.allocation, s.service.Tags
 	if a.DeploymentStatus.Canary && len(s.service.CanaryTags) > 0 {
@@ -160,6 +162,7 @@ func (s interpolator) predict() (wireRegistration, bool) {
 	}, known
 }
 
+// checkConditions returns a critical condition for each of a service's checks that is not known to pass.
 func (m *store) checkConditions(a *allocation, service *declaredService, name string) (conditions []catalog.Condition) {
 	if len(service.Checks) == 0 {
 		return nil
@@ -194,8 +197,8 @@ func (m *store) checkConditions(a *allocation, service *declaredService, name st
 	return conditions
 }
 
-// passesWithoutResults judges an allocation whose client has never given check results. The last verdict
-// is then that of Nomad's deployment. With none, one that is out of sight can still be a last resort.
+// passesWithoutResults reports whether an allocation whose client has never given check results counts as passing. The
+// verdict is then that of Nomad's deployment. With none, one that is out of sight can still be a last resort.
 func (m *store) passesWithoutResults(a *allocation) bool {
 	if healthy := a.DeploymentStatus.Healthy; healthy != nil {
 		return *healthy && (m.unreachable[a.ID] || a.ClientStatus == statusUnknown || m.unseenConditions(a) != nil)
@@ -203,8 +206,8 @@ func (m *store) passesWithoutResults(a *allocation) bool {
 	return m.unseenConditions(a) != nil
 }
 
-// owns tells apart the results of services that share a name within one allocation. A result
-// leaves a task's variables in the service's name as they were written.
+// owns reports whether a result is of this service, as several in one allocation may share a name. A result leaves a task's
+// variables in the service's name as they were written.
 func (s *declaredService) owns(result wireCheckResult, name string) bool {
 	named := result.Service == name || variable.MatchString(result.Service) && variable.MatchString(s.Name)
 	return named && (s.task == "" || s.task == result.Task) && slices.ContainsFunc(s.Checks, func(check wireCheck) bool {
@@ -212,8 +215,8 @@ func (s *declaredService) owns(result wireCheckResult, name string) bool {
 	})
 }
 
-// mapNode takes the address on which the client allocates ports, rather than the one it advertises
-// to the servers.
+// mapNode maps a node, which may be nil. Its address is the one on which the client allocates ports, rather than the one
+// that it advertises to the servers.
 func mapNode(node *wireNode) catalog.Node {
 	if node == nil {
 		return catalog.Node{}

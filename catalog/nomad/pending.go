@@ -4,13 +4,13 @@ import "github.com/muster/muster/catalog"
 
 type allocationRef struct{ id, namespace string }
 
-// allocationRead has the group where that is known, since it may show that no read is needed.
+// allocationRead is an allocation to read, with its group where that is known, since that may show that no read is needed.
 type allocationRead struct {
 	allocationRef
 	group groupKey
 }
 
-// readSet are things to read, each with the index of the change that the answer must include, or 0.
+// readSet has the things to read, each with the index of the change that the answer must include, or 0.
 type readSet[K comparable] map[K]uint64
 
 func (w readSet[K]) add(key K, index uint64) { w[key] = max(w[key], index) }

@@ -31,6 +31,7 @@ type pollAnswer struct {
 	err     error
 }
 
+// passes reports whether there are results, and all are successes.
 func (a pollAnswer) passes() bool {
 	return len(a.results) > 0 && !slices.ContainsFunc(a.results, func(r wireCheckResult) bool { return r.Status != "success" })
 }
@@ -87,6 +88,7 @@ func (p *poller) track(id string, a *allocation) {
 	p.targets[id].interval, p.targets[id].due = min(a.group.checkInterval(), longestPollInterval), time.Time{}
 }
 
+// take returns the answers since the last call, by allocation ID.
 func (p *poller) take() map[string]pollAnswer {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -95,7 +97,7 @@ func (p *poller) take() map[string]pollAnswer {
 	return taken
 }
 
-// askAll is for the first read, which must judge every instance and so has no budget.
+// askAll asks every target once, with no budget: the first read needs the health of every instance.
 func (p *poller) askAll(ctx context.Context) {
 	p.mu.Lock()
 	all := slices.Collect(maps.Values(p.targets))
@@ -133,7 +135,7 @@ func (p *poller) run(ctx context.Context, wake chan<- struct{}) {
 	}
 }
 
-// choose puts newcomers first, but leaves the others half of the round if they need it.
+// choose picks the targets of one round. Starting allocations come first, but leave the others half of it if they need that.
 func (p *poller) choose(now time.Time, room int) []*pollTarget {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -160,6 +162,7 @@ func (p *poller) choose(now time.Time, room int) []*pollTarget {
 	return chosen
 }
 
+// ask reads an allocation's results, unless its node has just failed to answer.
 func (p *poller) ask(ctx context.Context, target *pollTarget) pollAnswer {
 	p.mu.Lock()
 	paused := time.Now().Before(p.pausedUntil[target.nodeID])
@@ -182,6 +185,7 @@ func (p *poller) ask(ctx context.Context, target *pollTarget) pollAnswer {
 	return answer
 }
 
+// record keeps an answer, and sets the time of the next question.
 func (p *poller) record(target *pollTarget, answer pollAnswer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -9,7 +9,7 @@ import (
 	"github.com/muster/muster/catalog"
 )
 
-// reader brings the mirror up to date with Nomad.
+// reader brings the store up to date with Nomad.
 type reader struct {
 	client *client
 	store  *store
@@ -18,8 +18,8 @@ type reader struct {
 	resets         resetDetector
 }
 
-// read reads what the leads name. The mirror takes registrations only together with their
-// allocations and nodes, so that it never holds an instance that it cannot judge.
+// read makes the pending reads. The store takes registrations only together with their allocations and nodes, so that it
+// never has an instance whose health it cannot tell.
 func (r *reader) read(ctx context.Context, l pendingReads) error {
 	registrations, err := readEach(ctx, r.client, l.services, r.store.readErrors.services, func(ctx context.Context, name catalog.ServiceName, index uint64) (listing[wireRegistration], error) {
 		return list[wireRegistration](ctx, r.client, request{endpoint: "service/" + url.PathEscape(name.Name), namespace: name.Namespace, index: index})
@@ -97,8 +97,8 @@ func (r *reader) readNodes(ctx context.Context, ids readSet[string]) error {
 	return nil
 }
 
-// compareLists compares Nomad's lists with the mirror. It returns the services to read again, which is
-// all of them if any has changed, since the list does not say which.
+// compareLists compares Nomad's lists with the store. It returns the services to read again, which is all of them if any has
+// changed, since the list does not say which.
 func (r *reader) compareLists(ctx context.Context) (services []catalog.ServiceName, err error) {
 	if err := r.compareNodes(ctx); err != nil {
 		return nil, err
@@ -130,6 +130,7 @@ func (r *reader) compareLists(ctx context.Context) (services []catalog.ServiceNa
 	return slices.Collect(maps.Keys(names)), nil
 }
 
+// compareNodes reads the nodes that are new, changed or no longer listed.
 func (r *reader) compareNodes(ctx context.Context) error {
 	listed, err := list[wireNode](ctx, r.client, request{endpoint: "nodes"})
 	if err != nil {
@@ -150,8 +151,8 @@ func (r *reader) compareNodes(ctx context.Context) error {
 	return r.readNodes(ctx, changed)
 }
 
-// compareAllocations reads an allocation by itself only for what the list lacks: its job, once for
-// all that share it, and the address of a private network.
+// compareAllocations stores the allocations that differ from the list. It reads one by itself only for what the list lacks:
+// its job, once for all that share it, and the address of a private network.
 func (r *reader) compareAllocations(ctx context.Context) error {
 	var listed []wireAllocation
 	for _, scope := range r.client.scopes() {

@@ -11,7 +11,7 @@ import (
 	"github.com/muster/muster/internal/problem"
 )
 
-// readErrors are the things that Nomad would not give while it answered for others.
+// readErrors has the error of each thing that Nomad would not give while it answered for others.
 type readErrors struct {
 	services    map[catalog.ServiceName]error
 	allocations map[allocationRef]error
@@ -24,7 +24,7 @@ func newReadErrors() readErrors {
 
 func (r readErrors) count() int { return len(r.services) + len(r.allocations) + len(r.nodes) }
 
-// retries names at most limit of each kind.
+// retries returns reads for at most limit of each kind.
 func (r readErrors) retries(limit int) pendingReads {
 	l := newPendingReads()
 	for _, name := range someKeys(r.services, limit) {
@@ -39,7 +39,7 @@ func (r readErrors) retries(limit int) pendingReads {
 	return l
 }
 
-// someKeys relies on a map's random order to give every key its turn.
+// someKeys returns at most limit keys. A map's random order gives every key its turn.
 func someKeys[K comparable](refused map[K]error, limit int) []K {
 	return slices.Collect(maps.Keys(refused))[:min(limit, len(refused))]
 }

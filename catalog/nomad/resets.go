@@ -9,15 +9,14 @@ import (
 
 const suspectOtherCluster = "none of its clients is one that it had before"
 
-// resetDetector tells when Nomad has lost its own. It goes by the indexes of the list of nodes and of a
-// single service, which are those of whole tables. That of the list of services is 0 for a token
-// that may see none of them.
+// resetDetector notices that Nomad was rebuilt or restored from a snapshot. It goes by the indexes of the list of nodes and
+// of a single service, which are those of whole tables. That of the list of services is 0 for a token that may see none.
 //
-// A loss of rights needs no sign: Nomad refuses the service or allocation, which keeps its state.
+// A loss of rights needs no suspicion: Nomad refuses the service or allocation, which keeps its state.
 type resetDetector struct {
 	nodeIndex, serviceIndex uint64
-	// suspicion is why what has been lost since the last update may not be gone, and unanswered says
-	// that the full read which it calls for has yet to begin.
+	// suspicion is why what has been removed since the last update may not be gone, and needsFullRead says that the full
+	// read which it calls for has yet to begin.
 	suspicion     string
 	needsFullRead bool
 }
@@ -26,6 +25,7 @@ func (h *resetDetector) raiseSuspicion(suspicion string) {
 	*h = resetDetector{suspicion: cmp.Or(h.suspicion, suspicion), needsFullRead: true}
 }
 
+// noteNodes raises a suspicion if the index of the nodes has fallen, or all of them have been replaced.
 func (h *resetDetector) noteNodes(listed []wireNode, index uint64, known map[string]*wireNode) {
 	isKnown := func(node wireNode) bool {
 		return known[node.ID] != nil && known[node.ID].CreateIndex == node.CreateIndex
@@ -38,7 +38,8 @@ func (h *resetDetector) noteNodes(listed []wireNode, index uint64, known map[str
 	h.nodeIndex = index
 }
 
-// noteServices takes the indexes of answers that came in no known order, but after all earlier ones.
+// noteServices raises a suspicion if the index of the services has fallen. The answers came in no known order, but after all
+// earlier ones.
 func (h *resetDetector) noteServices(indexes []uint64) {
 	if len(indexes) == 0 {
 		return

@@ -11,7 +11,7 @@ import (
 
 type nameSet map[catalog.ServiceName]bool
 
-// store is the copy of what Nomad has said, and knows which services each part bears on.
+// store is the local copy of what Nomad has said. It notes which services each change bears on.
 type store struct {
 	keepDisconnected bool
 	// track is told of each new state of an allocation, and nil at its end.
@@ -24,13 +24,15 @@ type store struct {
 	// These are by allocation ID.
 	allocations map[string]*allocation
 	// seen has an allocation's registrations, past ones too for as long as it is on its client.
-	seen     map[string]map[string]wireRegistration
+	seen map[string]map[string]wireRegistration
+	// expected has the registrations that an allocation's job declares, whether or not they have been made.
 	expected map[string][]wireRegistration
 	// results are the last that the client gave, and unreachable says that it has failed to give any.
 	results     map[string][]wireCheckResult
 	unreachable map[string]bool
 	lost        map[string]*lostAllocation
 
+	// declaredBy has the IDs of the allocations that are expected to register each name.
 	declaredBy map[catalog.ServiceName]map[string]bool
 
 	readErrors readErrors
@@ -67,6 +69,7 @@ func (r wireRegistration) name() catalog.ServiceName {
 	return catalog.ServiceName{Namespace: r.Namespace, Name: r.ServiceName}
 }
 
+// setRegistrations replaces all registrations of a name.
 func (m *store) setRegistrations(name catalog.ServiceName, registrations []wireRegistration) {
 	previous := m.registrations[name]
 	m.registrations[name], m.unreported[name] = registrations, true
@@ -94,7 +97,7 @@ func (m *store) setRegistrations(name catalog.ServiceName, registrations []wireR
 	}
 }
 
-// setAllocation takes nil for an allocation that does not exist.
+// setAllocation stores an allocation, or with nil forgets one that does not exist.
 func (m *store) setAllocation(id string, a *allocation) {
 	m.noteLost(id, a)
 	if a == nil && m.allocations[id] != nil {
@@ -114,8 +117,8 @@ func (m *store) setAllocation(id string, a *allocation) {
 	m.refresh(id)
 }
 
-// setNodes takes a batch, since it has to look at every allocation, and nil for a node that is gone.
-// Most are as they were: Nomad raises an event on a node whenever it reports on an allocation.
+// setNodes stores nodes, or with nil forgets them. It takes a batch, since it has to look at every allocation. Most are as
+// they were: Nomad raises an event on a node whenever it reports on an allocation.
 func (m *store) setNodes(nodes map[string]*wireNode) {
 	changed := map[string]bool{}
 	for id, node := range nodes {
@@ -138,6 +141,7 @@ func (m *store) setNodes(nodes map[string]*wireNode) {
 	}
 }
 
+// setResults stores an allocation's check results. A failure counts only if there have never been any.
 func (m *store) setResults(id string, answer pollAnswer) {
 	previous, answered := m.results[id]
 	switch {
@@ -151,7 +155,7 @@ func (m *store) setResults(id string, answer pollAnswer) {
 	}
 }
 
-// markChanged marks every service that an allocation bears on.
+// markChanged marks every service that an allocation bears on as unreported.
 func (m *store) markChanged(id string) {
 	for _, r := range m.seen[id] {
 		m.unreported[r.name()] = true
@@ -188,6 +192,7 @@ func (m *store) refresh(id string) {
 	}
 }
 
+// isRegistered reports whether an allocation has a current registration.
 func (m *store) isRegistered(id string) bool {
 	for _, seen := range m.seen[id] {
 		if slices.ContainsFunc(m.registrations[seen.name()], func(r wireRegistration) bool { return r.ID == seen.ID }) {
@@ -215,8 +220,8 @@ func (m *store) takeUpdate() (update catalog.Update) {
 	return update
 }
 
-// mapNodes leaves out the nodes that are down: a client that was rebuilt comes back under the same
-// name, and its old self stays listed for a day.
+// mapNodes maps the nodes that are not down: a client that was rebuilt comes back under the same name, and its old self
+// stays listed for a day.
 func (m *store) mapNodes() []catalog.Node {
 	mapped := []catalog.Node{}
 	for _, node := range slices.SortedFunc(maps.Values(m.nodes), func(a, b *wireNode) int {

@@ -17,7 +17,7 @@ type interpolator struct {
 	node       *wireNode
 }
 
-// fill reports whether every variable was known.
+// fill fills in the variables of a text, and reports whether all were known. The others stay as they are.
 func (s interpolator) fill(text string) (filled string, complete bool) {
 	complete = true
 	filled = variable.ReplaceAllStringFunc(text, func(reference string) string {

@@ -13,6 +13,7 @@ const workloadReads = 4
 
 var _ auth.Nomad = source{}
 
+// SigningKeys returns the JWKS with which Nomad signs workload identities.
 func (s source) SigningKeys(ctx context.Context) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -23,7 +24,8 @@ func (s source) SigningKeys(ctx context.Context) ([]byte, error) {
 	return keys, nil
 }
 
-// Runs holds for an allocation that is told to stop, whose proxy still has work to finish.
+// Runs reports whether an allocation is on its client. That includes one that is told to stop, whose proxy still has work to
+// finish.
 func (s source) Runs(ctx context.Context, namespace, id string) (bool, error) {
 	if !s.client.wants(namespace) {
 		return false, nil
