@@ -43,8 +43,8 @@ type connectFake struct {
 	// aclDefault is the header of later versions. An empty agent is one that may not be read.
 	aclDefault, agent string
 	checkAllows       bool
-	// onProof runs before a proof of rights is answered.
-	onProof func()
+	// onRightsCheck runs before a check of rights is answered.
+	onRightsCheck func()
 
 	// saved is what the sink knows from before a restart.
 	saved       *mesh.Access
@@ -55,7 +55,7 @@ type connectFake struct {
 
 func followConnect(t *testing.T, prepare func(*connectFake)) *connectFake {
 	t.Helper()
-	f := &connectFake{version: 1, root: "first", onProof: func() {}, leafTokens: map[string]string{}}
+	f := &connectFake{version: 1, root: "first", onRightsCheck: func() {}, leafTokens: map[string]string{}}
 	f.observer = &observer{t: t, consul: newUnstartedFake(t), services: map[string]catalog.Service{}}
 	f.consul.nodes["server"] = wireNode{Node: "server", Datacenter: "dc1"}
 	f.consul.register("db", "server", 1, "")
@@ -176,7 +176,7 @@ func (f *connectFake) answer(path string, r *http.Request) (int, string) {
 		}
 		return http.StatusOK, string(encode(visible))
 	case path == "connect/intentions/match":
-		if f.onProof(); !slices.ContainsFunc(r.URL.Query()["name"], f.hides) {
+		if f.onRightsCheck(); !slices.ContainsFunc(r.URL.Query()["name"], f.hides) {
 			return http.StatusOK, "{}"
 		}
 	case path == "connect/intentions/check":
@@ -238,8 +238,8 @@ func TestMissingRightsEraseNoIntention(t *testing.T) {
 			f.change(func() { f.listed, f.hidden = append(f.listed, "web>cache"), []string{hidden} })
 			f.awaitAccess("root=first known=true " + meanwhile + " problem:intentions")
 
-			// The rights come back between a list and its proof.
-			f.consul.edit(func() { f.onProof = func() { f.hidden = nil } })
+			// The rights come back between a list and its check.
+			f.consul.edit(func() { f.onRightsCheck = func() { f.hidden = nil } })
 			f.awaitAccess("root=first known=true web>cache web>db")
 			f.await("no report to have lacked the intention", func() bool {
 				return !slices.ContainsFunc(f.accesses, func(a *mesh.Access) bool { return a.Known && len(a.Intentions["db"]) == 0 })
@@ -314,8 +314,8 @@ func TestAFallenIndexMakesOneReportSuspect(t *testing.T) {
 
 func TestTheFirstReadAfterARestartIsHeldAgainstTheSavedOne(t *testing.T) {
 	for name, test := range map[string]struct {
-		meanwhile    func(*connectFake)
-		first, doubt string
+		meanwhile        func(*connectFake)
+		first, suspicion string
 	}{
 		"an ordinary change":  {func(*connectFake) {}, "root=first known=true web>cache", ""},
 		"all rights lost":     {func(f *connectFake) { f.hidden = []string{"*"} }, "root=first known=true web>gone problem:intentions", suspectRights},
@@ -335,8 +335,8 @@ func TestTheFirstReadAfterARestartIsHeldAgainstTheSavedOne(t *testing.T) {
 				test.meanwhile(f)
 			})
 			var first *mesh.Access
-			if f.consul.edit(func() { first = f.accesses[0] }); describeAccess(first) != test.first || first.Suspect != test.doubt {
-				t.Errorf("the first report is %q with the suspicion %q, want %q with %q", describeAccess(first), first.Suspect, test.first, test.doubt)
+			if f.consul.edit(func() { first = f.accesses[0] }); describeAccess(first) != test.first || first.Suspect != test.suspicion {
+				t.Errorf("the first report is %q with the suspicion %q, want %q with %q", describeAccess(first), first.Suspect, test.first, test.suspicion)
 			}
 			f.consul.edit(func() {
 				if last := f.accesses[len(f.accesses)-1]; last.Intentions["db"] != nil {
@@ -432,9 +432,9 @@ func TestLeavesThatCannotBeHad(t *testing.T) {
 
 func TestATokenOfAnotherNamespaceIsRefused(t *testing.T) {
 	t.Parallel()
-	judge := followConnect(t, func(*connectFake) {}).source.(auth.Consul)
+	checker := followConnect(t, func(*connectFake) {}).source.(auth.Consul)
 	for token, want := range map[string]error{"secret": nil, "default": nil, "team": auth.ErrForeignToken} {
-		if _, err := judge.Accessor(t.Context(), token); !errors.Is(err, want) {
+		if _, err := checker.Accessor(t.Context(), token); !errors.Is(err, want) {
 			t.Errorf("%s: got %v, want %v", token, err, want)
 		}
 	}

@@ -29,13 +29,14 @@ type chainMapping struct {
 	datacenter string
 	failovers  map[mesh.Target][]mesh.Target
 	wire       *api.CompiledDiscoveryChain
-	splitters  map[string]wireSplitter
+	splitters  wireSplitters
 }
 
 // chain maps a service's chain. A route that cannot be mapped fails its requests.
 func (m chainMapping) chain(wire compiledChain) *mesh.Chain {
 	if wire.fault != nil {
-		m.problem("Consul cannot compile them: "+wire.fault.Error(), "correct the entries; until then those last read stay in use, and if there are none its callers fail")
+		m.problem("Consul cannot compile them: "+wire.fault.Error(),
+			"correct the entries; until then those last read stay in use, and if there are none its callers fail")
 	}
 	if wire.direct == nil {
 		// Without its rules, traffic could reach instances that they keep it from.
@@ -55,7 +56,8 @@ func (m chainMapping) chain(wire compiledChain) *mesh.Chain {
 	for i, wire := range routes {
 		route, err := m.route(cmp.Or(wire, &api.DiscoveryRoute{}))
 		if err != nil {
-			m.problem(fmt.Sprintf("route %d: %v", i+1, err), "correct it; until then its requests fail with 503, or go on to the next route if the match is at fault")
+			m.problem(fmt.Sprintf("route %d: %v", i+1, err),
+				"correct it; until then its requests fail with 503, or go on to the next route if the match is at fault")
 			route.Steps, route.To = nil, nowhere
 		}
 		chain.Routes = append(chain.Routes, route)
@@ -80,7 +82,8 @@ func (m chainMapping) route(wire *api.DiscoveryRoute) (route mesh.Route, err err
 	if nodeOf(m.wire, m.wire.StartNode).Resolver != nil {
 		destination.RequestTimeout, _ = time.ParseDuration(m.entries.of(api.ServiceResolver, route.To[0].Target.Service.Name).RequestTimeout)
 	}
-	route.Steps = slices.Concat(mapDestination(destination, match), m.headers(destination.RequestHeaders, destination.ResponseHeaders), mapHashes(next.LoadBalancer))
+	route.Steps = slices.Concat(mapDestination(destination, match), m.headers(destination.RequestHeaders, destination.ResponseHeaders),
+		mapHashes(next.LoadBalancer))
 	for _, split := range route.To {
 		if err := routing.ValidateSteps(split.Steps...); err != nil {
 			return route, err
@@ -126,7 +129,10 @@ func (m chainMapping) resolver(node *api.DiscoveryGraphNode) (resolver mesh.Reso
 	if !ok {
 		return resolver
 	}
-	resolver = mesh.Resolver{Target: target, Balance: m.balance(node.LoadBalancer), BalanceOptions: m.balanceOptions(node.LoadBalancer)}
+	balancer := cmp.Or(node.LoadBalancer, &api.LoadBalancer{})
+	balance, known := balances[balancer.Policy]
+	m.ignored(!known, "load balancer "+balancer.Policy)
+	resolver = mesh.Resolver{Target: target, Balance: balance, BalanceOptions: m.balanceOptions(balancer)}
 	if wire.ConnectTimeout > 0 && wire.ConnectTimeout != consulConnectTimeout {
 		resolver.ConnectTimeout = wire.ConnectTimeout
 	}
@@ -168,7 +174,8 @@ func (m chainMapping) target(id string) (target mesh.Target, ok bool) {
 	default:
 		return mesh.Target{Service: name, Subset: wire.ServiceSubset}, true
 	}
-	m.problem(fmt.Sprintf("target %s needs %s, which is not supported", id, need), "lead its traffic elsewhere; until then the target has no instances")
+	m.problem(fmt.Sprintf("target %s needs %s, which is not supported", id, need),
+		"lead its traffic elsewhere; until then the target has no instances")
 	return target, false
 }
 
@@ -186,13 +193,6 @@ var balances = map[string]routing.Balance{
 	"ring_hash": routing.RingHash, "maglev": routing.Maglev,
 }
 
-func (m chainMapping) balance(wire *api.LoadBalancer) routing.Balance {
-	wire = cmp.Or(wire, &api.LoadBalancer{})
-	balance, known := balances[wire.Policy]
-	m.ignored(!known, "load balancer "+wire.Policy)
-	return balance
-}
-
 // The ring sizes that Envoy has by default. The second is also the most that it accepts.
 const (
 	defaultMinRingSize = 1024
@@ -200,7 +200,6 @@ const (
 )
 
 func (m chainMapping) balanceOptions(wire *api.LoadBalancer) (options mesh.BalanceOptions) {
-	wire = cmp.Or(wire, &api.LoadBalancer{})
 	if choices := cmp.Or(wire.LeastRequestConfig, &api.LeastRequestConfig{}).ChoiceCount; choices > 1 {
 		options.ChoiceCount = choices
 	} else {

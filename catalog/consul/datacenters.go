@@ -213,16 +213,11 @@ func (d *crossDC) remap() {
 	}
 }
 
-func (d *crossDC) hasChanges() bool {
+// unreportedChanges reports whether any service has changed since the last report, and whether any read has failed.
+func (d *crossDC) unreportedChanges() (changed, failed bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return len(d.unreported) > 0
-}
-
-func (d *crossDC) hasNewProblems() bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.failed
+	return len(d.unreported) > 0, d.failed
 }
 
 // addTo adds the services that were read since the last call, and one problem for each datacenter that fails.

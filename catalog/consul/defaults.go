@@ -55,15 +55,13 @@ func (c wireConfig) meshGateway() (gateway wireMeshGateway) {
 	return gateway
 }
 
-// or fills the limits that are not set from other.
-func (l wireLimits) or(other wireLimits) wireLimits {
-	return wireLimits{
-		cmp.Or(l.MaxConnections, other.MaxConnections), cmp.Or(l.MaxPendingRequests, other.MaxPendingRequests), cmp.Or(l.MaxConcurrentRequests, other.MaxConcurrentRequests),
+// limitsOr maps the limits, and takes those that are not set from the defaults.
+func (l wireLimits) limitsOr(defaults wireLimits) catalog.Limits {
+	return catalog.Limits{
+		Connections:     clampCount(cmp.Or(l.MaxConnections, defaults.MaxConnections)),
+		PendingRequests: clampCount(cmp.Or(l.MaxPendingRequests, defaults.MaxPendingRequests)),
+		Requests:        clampCount(cmp.Or(l.MaxConcurrentRequests, defaults.MaxConcurrentRequests)),
 	}
-}
-
-func (l wireLimits) limits() catalog.Limits {
-	return catalog.Limits{Connections: clampCount(l.MaxConnections), PendingRequests: clampCount(l.MaxPendingRequests), Requests: clampCount(l.MaxConcurrentRequests)}
 }
 
 func clampCount(count int) uint32 { return uint32(min(max(count, 0), math.MaxInt32)) } //nolint:gosec // It is clamped.

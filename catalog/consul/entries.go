@@ -13,8 +13,8 @@ import (
 // entryKinds are the kinds of configuration entry that are followed. Some are read only to report that they are not
 // supported.
 var entryKinds = [...]string{
-	api.ProxyDefaults, api.ServiceDefaults, api.ServiceRouter, api.ServiceSplitter, api.ServiceResolver, api.IngressGateway, api.TerminatingGateway,
-	api.MeshConfig, api.APIGateway, api.ExportedServices, api.SamenessGroup,
+	api.ProxyDefaults, api.ServiceDefaults, api.ServiceRouter, api.ServiceSplitter, api.ServiceResolver,
+	api.IngressGateway, api.TerminatingGateway, api.MeshConfig, api.APIGateway, api.ExportedServices, api.SamenessGroup,
 }
 
 // unknownKindPause is how long it takes to notice that an upgrade has brought a kind.

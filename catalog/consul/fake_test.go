@@ -21,7 +21,7 @@ const (
 	nodesFeed  = "catalog/nodes"
 )
 
-// fakeConsul answers as Consul does: each feed has an index of its own, and none says what changed.
+// fakeConsul answers as Consul does: each query has an index of its own, and none says what changed.
 type fakeConsul struct {
 	*httptest.Server
 
@@ -32,7 +32,7 @@ type fakeConsul struct {
 	indexOf map[string]uint64
 	nodes   map[string]wireNode
 	entries map[string]wireEntry
-	// failing has a status for each path prefix, and held keeps a feed from answering.
+	// failing has a status for each path prefix, and held keeps a query from answering.
 	failing map[string]int
 	held    map[string]bool
 	// blindToken lacks node:read.
@@ -43,7 +43,7 @@ type fakeConsul struct {
 	// they filter, and only an agent whose cache is fresh admits it when asked.
 	hidden                     nameSet
 	saysFiltered, admitsHiding bool
-	// blocked is the index on which each feed waits now.
+	// blocked is the index on which each query waits now.
 	blocked     map[string]uint64
 	requests    map[string]int
 	lastToken   string
@@ -77,14 +77,14 @@ func newFake(t *testing.T) *fakeConsul {
 	return f
 }
 
-// edit makes a change in one step, and moves the index of the given feeds.
+// edit makes a change in one step, and moves the index of the given queries.
 func (f *fakeConsul) edit(change func(), queries ...string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.index++
 	change()
-	for _, feed := range queries {
-		f.indexOf[feed] = f.index
+	for _, path := range queries {
+		f.indexOf[path] = f.index
 	}
 	f.wake()
 }

@@ -198,8 +198,9 @@ func (f *follower) report(ctx context.Context, err error) {
 		f.owesUpdate = f.owesUpdate || !reopened
 	}
 	// Changes of services go out even while Consul fails. Anything less waits, since it would tell the sink that all is well.
-	minorChange := f.nodesUnreported || f.owesUpdate || f.traffic.hasNewProblems()
-	if len(f.store.unreported) > 0 || f.traffic.hasChanges() || err == nil && minorChange {
+	trafficChanged, newProblems := f.traffic.unreportedChanges()
+	minorChange := f.nodesUnreported || f.owesUpdate || newProblems
+	if len(f.store.unreported) > 0 || trafficChanged || err == nil && minorChange {
 		update := f.takeUpdate()
 		update.Failing = err != nil
 		f.sink.Update(update)

@@ -62,7 +62,7 @@ func TestInstanceIsFoundThoughItsNodeIsListedLate(t *testing.T) {
 	o.awaitBlockingQueries()
 	consul.edit(func() { consul.held[nodesFeed] = true })
 	consul.register("a", "new", 2, "")
-	o.await("a sweep of the known nodes", func() bool { return consul.requests["catalog/node-services/server"] > 0 })
+	o.await("a rescan of the known nodes", func() bool { return consul.requests["catalog/node-services/server"] > 0 })
 	consul.edit(func() { clear(consul.held) })
 	o.awaitContent("a@new:2 a@server:1 b@server:1 c@server:1")
 }

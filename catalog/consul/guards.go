@@ -17,7 +17,8 @@ func (m *proxyMapping) refuseInbound(setting string) {
 // refuseOutbound leaves a proxy without upstreams, for a setting that may be a rule on its own calls.
 func (m *proxyMapping) refuseOutbound(setting string) {
 	m.noUpstreams = true
-	m.problem(setting+" is not supported, and may be a rule on outbound calls", "remove it, or leave this sidecar with Consul; under Muster it has no upstreams")
+	m.problem(setting+" is not supported, and may be a rule on outbound calls",
+		"remove it, or leave this sidecar with Consul; under Muster it has no upstreams")
 }
 
 // refuseForGuards closes the side of the proxy that has a rule which Muster cannot apply.
@@ -46,7 +47,8 @@ func (m *proxyMapping) refuseForGuards() {
 // isHarmless reports whether an extension is optional and of a kind that cannot refuse a request.
 // To be optional is not enough: Required only says what Consul does when it fails to apply one.
 func (e wireExtension) isHarmless() bool {
-	return !e.Required && slices.Contains([]string{api.BuiltinOTELAccessLoggingExtension, api.BuiltinPropertyOverrideExtension, api.BuiltinAWSLambdaExtension}, e.Name)
+	harmless := []string{api.BuiltinOTELAccessLoggingExtension, api.BuiltinPropertyOverrideExtension, api.BuiltinAWSLambdaExtension}
+	return !e.Required && slices.Contains(harmless, e.Name)
 }
 
 // refuseForExtension closes the sides of the proxy on which an Envoy extension may refuse requests.

@@ -27,7 +27,8 @@ type ingressMapping struct {
 
 func (m *ingressMapping) ingress() *mesh.Ingress {
 	if len(m.entry.unknown) > 0 {
-		m.problem("it has a field that is not supported, and may be an access rule", "remove the field; until then none of its services is served")
+		m.problem("it has a field that is not supported, and may be an access rule",
+			"remove the field; until then none of its services is served")
 		return &m.result
 	}
 	m.result.TLS, m.result.PassiveHealthChecks = map[uint16]mesh.TLSParameters{}, map[mesh.IngressService]catalog.PassiveHealthCheck{}
@@ -78,7 +79,8 @@ func (m *ingressMapping) add(listener wireIngressListener, service wireIngressSe
 	m.addPassiveHealthCheck(port, service)
 
 	placement := routing.Placement{Name: service.Name, Tags: "service " + service.Name, Gateways: []string{m.entry.Name}, Port: port}
-	to := []routing.Destination{{Service: serviceName(service.Name), Upstream: routing.Upstream{Limits: service.or(m.entry.Defaults.wireLimits).limits()}}}
+	upstream := routing.Upstream{Limits: service.limitsOr(m.entry.Defaults.wireLimits)}
+	to := []routing.Destination{{Service: serviceName(service.Name), Upstream: upstream}}
 	if strings.EqualFold(cmp.Or(listener.Protocol, "tcp"), string(catalog.TCP)) {
 		route := routing.TCPRoute{Placement: placement, Rule: routing.Always(), To: to}
 		if encrypted {

@@ -98,7 +98,8 @@ func mapIntentions(listed []wireIntention) *intentionSet {
 		decided[[2]string{source, destination}] = true
 		intention, err := wire.intention()
 		if err != nil {
-			r.report(wire, catalog.SeverityError, err.Error(), "change the intention, or leave the destination's sidecars with Consul; until then it denies")
+			r.report(wire, catalog.SeverityError, err.Error(),
+				"change the intention, or leave the destination's sidecars with Consul; until then it denies")
 			intention = mesh.Intention{Source: source}
 		}
 		r.byDestination[destination] = append(r.byDestination[destination], intention)

@@ -17,8 +17,6 @@ import (
 // leafConnections are enough to reach Consul's default limit of 50 signatures a second.
 const leafConnections = 2
 
-type wireLeaf struct{ CertPEM, PrivateKeyPEM string }
-
 var _ mesh.Issuer = source{}
 
 // Issue returns a service's leaf, read with the proxy's token or else with Muster's. It needs no blocking query: Consul 1.7
@@ -44,10 +42,9 @@ func (s source) Issue(ctx context.Context, id mesh.Identity, token string) (mesh
 	if err := c.requireWrite(ctx, token, name); err != nil {
 		return mesh.Leaf{}, fmt.Errorf("%s: %w", need, err)
 	}
-	wire, _, err := call(ctx, c, 0, " ("+need+")", func(options *api.QueryOptions) (leaf wireLeaf, meta *api.QueryMeta, err error) {
+	wire, _, err := call(ctx, c, 0, " ("+need+")", func(options *api.QueryOptions) (*api.LeafCert, *api.QueryMeta, error) {
 		options.Token = token
-		meta, err = c.api.Raw().Query("/v1/agent/connect/ca/leaf/"+name, &leaf, options)
-		return leaf, meta, err
+		return c.api.Agent().ConnectCALeaf(name, options)
 	})
 	if err != nil {
 		return mesh.Leaf{}, err

@@ -13,7 +13,7 @@ import (
 	"github.com/muster/muster/catalog"
 )
 
-// mapped takes the entries of one name's health answer through the mirror.
+// mapped takes the entries of one name's health answer through the store.
 func mapped(t *testing.T, name, entries string) []catalog.Service {
 	t.Helper()
 	var decoded []*wireEntry

@@ -19,8 +19,9 @@ func (f reporter) meshConfig(entry *wireConfigEntry) mesh.Config {
 			SanitizeClientCert:    entry.HTTP.SanitizeXForwardedClientCert,
 			SkipPathNormalization: normalization.InsecureDisablePathNormalization,
 			MergeSlashes:          normalization.MergeSlashes,
-			EscapedSlashesAction:  f.action("PathWithEscapedSlashesAction", normalization.PathWithEscapedSlashesAction, "KEEP_UNCHANGED", "UNESCAPE_AND_REDIRECT", "UNESCAPE_AND_FORWARD"),
-			UnderscoresAction:     f.action("HeadersWithUnderscoresAction", normalization.HeadersWithUnderscoresAction, "ALLOW", "DROP_HEADER"),
+			EscapedSlashesAction: f.action("PathWithEscapedSlashesAction", normalization.PathWithEscapedSlashesAction,
+				"KEEP_UNCHANGED", "UNESCAPE_AND_REDIRECT", "UNESCAPE_AND_FORWARD"),
+			UnderscoresAction: f.action("HeadersWithUnderscoresAction", normalization.HeadersWithUnderscoresAction, "ALLOW", "DROP_HEADER"),
 		},
 	}
 }
@@ -78,5 +79,6 @@ func (f reporter) tlsParameters(wire wireTLSParameters) mesh.TLSParameters {
 		}
 		suites = append(suites, cipherSuites[suite])
 	}
-	return mesh.TLSParameters{MinVersion: tlsVersions[wire.TLSMinVersion], MaxVersion: tlsVersions[wire.TLSMaxVersion], CipherSuites: strings.Join(suites, ":")}
+	least, most := tlsVersions[wire.TLSMinVersion], tlsVersions[wire.TLSMaxVersion]
+	return mesh.TLSParameters{MinVersion: least, MaxVersion: most, CipherSuites: strings.Join(suites, ":")}
 }

@@ -31,7 +31,7 @@ func TestATagIsNeverReportedGoneBeforeItsHeir(t *testing.T) {
 			consul.register("new", "n1", 1, "")
 			tag(consul, "new@n1", "muster.host=a.test")
 			test.leave(consul)
-			o.await("any news", func() bool { return len(o.states) > 1 })
+			o.await("any change", func() bool { return len(o.states) > 1 })
 			o.checkHistory("old@n1:1", test.after)
 		})
 	}

@@ -34,7 +34,7 @@ type observer struct {
 	failure  error
 	// states are the distinct contents so far, as describe writes them.
 	states []string
-	// suspects has the content after each suspect update, and its sign.
+	// suspects has the content after each suspect update, and its suspicion.
 	suspects []string
 	updates  int
 }
@@ -107,7 +107,7 @@ func (o *observer) awaitFailure(want string) {
 
 func (o *observer) awaitBlockingQueries() {
 	o.t.Helper()
-	o.await("every feed to block on its index", func() bool { return maps.Equal(o.consul.blocked, o.consul.indexOf) })
+	o.await("every query to block on its index", func() bool { return maps.Equal(o.consul.blocked, o.consul.indexOf) })
 }
 
 // checkHistory wants these contents and no other to have been reported.

@@ -52,16 +52,18 @@ func (e entries) unapplied() (problems []catalog.Problem) {
 		switch key.kind {
 		case api.TerminatingGateway:
 			for _, linked := range entry.Services {
-				f.problem("service "+linked.Name+" needs a terminating gateway, which is not supported", "give it a sidecar, or keep its callers on Consul's own xDS")
+				f.problem("service "+linked.Name+" needs a terminating gateway, which is not supported",
+					"give it a sidecar, or keep its callers on Consul's own xDS")
 			}
 			continue
 		case api.APIGateway:
 			f.problem("an API gateway and its routes are not supported", "leave its proxies with Consul, or put a fleet in its place")
 			continue
 		case api.ExportedServices:
-			f.unsupported(entry.hidden, "exporting services, by an entry that takes mesh:read to see,", leave+"; under Muster, callers from peers and other partitions are refused")
+			const fix = leave + "; under Muster, callers from peers and other partitions are refused"
+			f.unsupported(entry.hidden, "exporting services, by an entry that takes mesh:read to see,", fix)
 			for _, exported := range entry.Services {
-				f.unsupported(true, "exporting service "+exported.Name, leave+"; under Muster, callers from peers and other partitions are refused")
+				f.unsupported(true, "exporting service "+exported.Name, fix)
 			}
 			continue
 		case api.SamenessGroup:
@@ -80,13 +82,15 @@ func (e entries) unapplied() (problems []catalog.Problem) {
 			}
 		}
 		f.unsupported(isSet(entry.RateLimits), "RateLimits", "remove it, or "+leave+"; under Muster every call to them is denied")
-		f.unsupported(entry.MutualTLSMode == "permissive", "MutualTLSMode permissive", "move every caller into the mesh; until then those outside it are refused")
+		f.unsupported(entry.MutualTLSMode == "permissive", "MutualTLSMode permissive",
+			"move every caller into the mesh; until then those outside it are refused")
 		f.unsupported(isSet(entry.Destination), "Destination, which needs a terminating gateway,", "keep its callers on Consul's own xDS")
 		f.unsupported(entry.ExternalSNI != "", "ExternalSNI", "keep its callers on Consul's own xDS")
 		f.ignored(entry.AccessLogs.Enabled, "AccessLogs")
 		f.ignored(cmp.Or(entry.PrioritizeByLocality.Mode, "none") != "none", "PrioritizeByLocality")
 		for _, upstream := range append(slices.Clip(entry.UpstreamConfig.Overrides), entry.UpstreamConfig.Defaults) {
-			f.unsupported(upstream.text("EnvoyListenerJSON")+upstream.text("EnvoyClusterJSON") != "", "raw Envoy JSON for an upstream", "remove it; until then the sidecars lack that upstream")
+			f.unsupported(upstream.text("EnvoyListenerJSON")+upstream.text("EnvoyClusterJSON") != "",
+				"raw Envoy JSON for an upstream", "remove it; until then the sidecars lack that upstream")
 		}
 	}
 	return problems

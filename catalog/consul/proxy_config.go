@@ -87,7 +87,8 @@ func (c looseConfig) reportUnknown() {
 }
 
 func (c looseConfig) reject(value configValue, want string) {
-	c.problem(fmt.Sprintf("%s: %s is %.60s: want %s", c.where, value.key, value.raw, want), "correct the value; until then the default applies")
+	c.problem(fmt.Sprintf("%s: %s is %.60s: want %s", c.where, value.key, value.raw, want),
+		"correct the value; until then the default applies")
 }
 
 func (c looseConfig) text(key string) (text string) {

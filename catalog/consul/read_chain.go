@@ -16,7 +16,7 @@ import (
 type compiledChain struct {
 	routed, direct *api.CompiledDiscoveryChain
 	// splits has, for each splitter node of routed, the fields that the client's type lacks.
-	splits map[string]wireSplitter
+	splits wireSplitters
 	// refused says that there are none because the token may not read them.
 	refused bool
 	// fault is why Consul cannot compile the entries. Any chains are then older ones.
@@ -78,7 +78,7 @@ func (c *client) compile(ctx context.Context, name catalog.ServiceName) (chain c
 
 // readSplits reads a chain once more if it has a splitter, for the headers of each split. They are
 // the same in whichever datacenter the chain is compiled for.
-func (c *client) readSplits(ctx context.Context, name catalog.ServiceName, chain *api.CompiledDiscoveryChain) (nodes map[string]wireSplitter, err error) {
+func (c *client) readSplits(ctx context.Context, name catalog.ServiceName, chain *api.CompiledDiscoveryChain) (nodes wireSplitters, err error) {
 	for id := range chain.Nodes {
 		splits := nodeOf(chain, id).Splits
 		if len(splits) == 0 {

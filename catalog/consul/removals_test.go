@@ -35,8 +35,8 @@ func TestOnlyLossesThatMayBeFalseAreSuspect(t *testing.T) {
 	admits := func(c *fakeConsul) { c.admitsHiding = true }
 	says := func(c *fakeConsul) { c.saysFiltered = true }
 	for name, test := range map[string]struct {
-		prepare, change func(*fakeConsul)
-		after, sign     string
+		prepare, change  func(*fakeConsul)
+		after, suspicion string
 	}{
 		"a restored snapshot":                  {nil, rebuild(5, agent), "a@n1:1", remote.IndexFell},
 		"another cluster, with a higher index": {nil, rebuild(9000, wireNode{Node: "server", ID: "other"}), "a@n1:1", suspectOtherCluster},
@@ -84,15 +84,15 @@ func TestOnlyLossesThatMayBeFalseAreSuspect(t *testing.T) {
 			test.change(consul)
 			o.awaitContent(test.after)
 
-			// What follows a sign is ordinary again.
+			// What follows a suspicion is ordinary again.
 			o.awaitBlockingQueries()
 			consul.register("z", "n1", 1, "")
 			o.awaitContent(test.after + " z@n1:1")
 			consul.deregister("z@n1")
 			o.awaitContent(test.after)
 			var want []string
-			if test.sign != "" {
-				want = []string{test.after + ": " + test.sign}
+			if test.suspicion != "" {
+				want = []string{test.after + ": " + test.suspicion}
 			}
 			consul.edit(func() {
 				if !slices.Equal(o.suspects, want) {

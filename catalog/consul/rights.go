@@ -61,7 +61,7 @@ func (p *rightsCheck) search(ctx context.Context, names []string) error {
 }
 
 // restoreHidden gives the hidden destinations the intentions that they had before, unless a newer one can be
-// believed. Consul shows an intention to whoever may read its source. One with an exact source yields
+// trusted. Consul shows an intention to whoever may read its source. One with an exact source yields
 // to no other, but a wildcard that allows may have gained a hidden exception.
 func (p *rightsCheck) restoreHidden(listed, before []wireIntention) []wireIntention {
 	listed = slices.DeleteFunc(listed, func(i wireIntention) bool {

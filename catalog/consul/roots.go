@@ -6,21 +6,15 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/muster/muster/internal/model/mesh"
 )
-
-type wireRoots struct {
-	TrustDomain string
-	Roots       []struct {
-		RootCert string
-		Active   bool
-	}
-}
 
 // readRoots waits for a change of the roots, and stores them. It asks the servers, since the agent's cache of the roots
 // hides errors.
 func (a *accessFollower) readRoots(ctx context.Context, index uint64) (uint64, error) {
-	wire, meta, err := get[wireRoots](ctx, a.client, "connect/ca/roots", index)
+	wire, meta, err := get[api.CARootList](ctx, a.client, "connect/ca/roots", index)
 	if errors.Is(err, errCAStarting) && !a.connectOn {
 		// The authority of a later Consul may take any time to start, and the catalog need not wait.
 		return 0, nil
@@ -28,7 +22,7 @@ func (a *accessFollower) readRoots(ctx context.Context, index uint64) (uint64, e
 	if err != nil {
 		return 0, err
 	}
-	trust := wire.trust()
+	trust := mapRoots(wire)
 	if trust.Domain == "" || trust.Active == "" {
 		return meta.LastIndex, nil
 	}
@@ -50,11 +44,11 @@ func (a *accessFollower) readRoots(ctx context.Context, index uint64) (uint64, e
 	return meta.LastIndex, nil
 }
 
-func (w wireRoots) trust() mesh.Trust {
+func mapRoots(w api.CARootList) mesh.Trust {
 	trust := mesh.Trust{Domain: w.TrustDomain}
 	var roots []string
-	for _, root := range w.Roots {
-		certificate := strings.TrimSpace(root.RootCert) + "\n"
+	for _, root := range withoutNulls(w.Roots) {
+		certificate := strings.TrimSpace(root.RootCertPEM) + "\n"
 		roots = append(roots, certificate)
 		if root.Active {
 			trust.Active = certificate

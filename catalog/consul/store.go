@@ -54,6 +54,8 @@ func newStore() *store {
 func (m *store) replace(name string, answer healthAnswer) {
 	delete(m.stale, name)
 	delete(m.crossDCUpstreams, name)
+	delete(m.gateways, name)
+	delete(m.foreign, name)
 	for _, entry := range m.byName[name].entries {
 		m.byNode.remove(entry.Node.Node, entry)
 		if service, ok := owner(&entry.Service); ok {
@@ -69,6 +71,12 @@ func (m *store) replace(name string, answer healthAnswer) {
 			entry.Service.Tags = entries[i-1].Service.Tags
 		}
 		m.byNode.add(entry.Node.Node, entry)
+		if kind := entry.Service.Kind; kind != "" && kind != kindConnectProxy {
+			m.gateways[name] = max(m.gateways[name], kind)
+		}
+		if scope := entry.Service.foreign(); scope != "" {
+			m.foreign[name] = scope
+		}
 		for _, upstream := range cmp.Or(entry.Service.Proxy, &wireProxy{}).Upstreams {
 			service := serviceIn(upstream.DestinationName, upstream.Datacenter, entry.Node.Datacenter)
 			if service.Datacenter != "" {
@@ -80,8 +88,6 @@ func (m *store) replace(name string, answer healthAnswer) {
 			m.unreported[service] = true
 		}
 	}
-	m.gateways.replace(name, entries)
-	m.foreign.replace(name, entries)
 	m.byName[name] = healthAnswer{entries, answer.index, answer.filtered}
 	if len(entries) == 0 {
 		delete(m.byName, name)

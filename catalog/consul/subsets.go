@@ -53,7 +53,8 @@ func (r *registration) subsetsOfEntry() (names []string) {
 		switch member, err := s.holds(r.entry); {
 		case err != nil:
 			reporter{catalog.Subject{Kind: catalog.SubjectKind(api.ServiceResolver), Name: r.service.Name.Name}, &r.service.Problems}.problem(
-				fmt.Sprintf("the filter of subset %s cannot be applied: %.200v", s.name, err), "correct the filter; until then the subset lacks the instances that it fails on")
+				fmt.Sprintf("the filter of subset %s cannot be applied: %.200v", s.name, err),
+				"correct the filter; until then the subset lacks the instances that it fails on")
 		case member:
 			names = append(names, s.name)
 		}

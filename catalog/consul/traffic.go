@@ -118,11 +118,14 @@ func (t *trafficFollower) failure() error {
 	return cmp.Or(t.err, t.queries.failure())
 }
 
-func (t *trafficFollower) hasChanges() bool {
-	return t != nil && (t.current != t.reported || t.crossDC.hasChanges())
+// unreportedChanges reports whether rules or services have changed since the last report, and whether there may be new problems.
+func (t *trafficFollower) unreportedChanges() (changed, newProblems bool) {
+	if t == nil {
+		return false, false
+	}
+	changed, newProblems = t.crossDC.unreportedChanges()
+	return changed || t.current != t.reported, newProblems
 }
-
-func (t *trafficFollower) hasNewProblems() bool { return t != nil && t.crossDC.hasNewProblems() }
 
 // refresh catches up with the entries and the store's upstreams. A failure leaves the rules as they were, and has a pause of
 // its own, so that the catalog is followed meanwhile.
@@ -256,7 +259,8 @@ func (t *trafficFollower) readChains(ctx context.Context, next *trafficState, as
 func (t *trafficFollower) mapRules(m *store) {
 	t.problems = t.entries.unapplied()
 	for name := range t.refused {
-		reporter{trafficRulesOf(name), &t.problems}.problem("the ACL token may not read them", "give it service:read on that name; until then those last read stay in use")
+		reporter{trafficRulesOf(name), &t.problems}.problem("the ACL token may not read them",
+			"give it service:read on that name; until then those last read stay in use")
 	}
 	next := &mesh.Traffic{Chains: map[catalog.ServiceName]*mesh.Chain{}, Failovers: map[mesh.Target][]mesh.Target{}, Ingresses: t.mapIngresses(m)}
 	next.Mesh = reporter{t.entries.mesh().subject(), &t.problems}.meshConfig(t.entries.mesh())

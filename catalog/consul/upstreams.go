@@ -43,7 +43,8 @@ func (m *proxyMapping) upstream(wire wireUpstream) (upstream catalog.Upstream, o
 		need = cmp.Or(need, "a mesh gateway")
 	}
 	if need != "" {
-		m.problem(fmt.Sprintf("upstream %s needs %s, which is not supported", name, need), "remove the upstream; until then the sidecar has no listener for it")
+		m.problem(fmt.Sprintf("upstream %s needs %s, which is not supported", name, need),
+			"remove the upstream; until then the sidecar has no listener for it")
 		return upstream, false
 	}
 	if gateway.used() && entries.leadsElsewhere(name, datacenter, nameSet{}) {

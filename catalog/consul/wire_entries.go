@@ -143,9 +143,10 @@ type wireIngressLimits struct {
 
 // wireChain is what the client's type for a discovery chain leaves out.
 type wireChain struct {
-	Chain struct{ Nodes map[string]wireSplitter }
+	Chain struct{ Nodes wireSplitters }
 }
 
-type wireSplitter struct {
+// wireSplitters are the splitter nodes of a chain, by ID.
+type wireSplitters map[string]struct {
 	Splits []struct{ Definition api.ServiceSplit }
 }

@@ -24,7 +24,8 @@ func newAllocation(wire wireAllocation, g *group) *allocation {
 	a := &allocation{group: g, ports: map[string]catalog.NamedPort{}, private: wire.hasPrivateNetwork()}
 	add := func(ports []wirePort, ip string) {
 		for _, port := range ports {
-			named := catalog.NamedPort{Host: catalog.Address{Host: cmp.Or(port.HostIP, ip), Port: portNumber(port.Value)}, DriverPort: portNumber(port.To)}
+			host := catalog.Address{Host: cmp.Or(port.HostIP, ip), Port: portNumber(port.Value)}
+			named := catalog.NamedPort{Host: host, DriverPort: portNumber(port.To)}
 			// Into a private network, a port with no "to" is mapped onto its own number.
 			if a.private {
 				named.DriverPort = cmp.Or(named.DriverPort, named.Host.Port)
@@ -51,7 +52,7 @@ func portNumber(number int) uint16 {
 	return uint16(number)
 }
 
-func (a *wireAllocation) ref() allocationRef { return allocationRef{a.ID, a.Namespace} }
+func (a *wireAllocation) ref() ref { return allocationRef(a.Namespace, a.ID) }
 
 func (a *wireAllocation) key() groupKey { return groupKey{a.EvalID, a.TaskGroup} }
 
@@ -77,13 +78,14 @@ const proxyTaskName = "muster-sidecar"
 // sidecarConditions returns a critical condition if the task of a service's sidecar does not run.
 func (a *allocation) sidecarConditions(service string) []catalog.Condition {
 	for _, task := range []string{proxyTaskName + "-" + service, proxyTaskName} {
-		if !slices.Contains(a.group.proxyTasks, task) {
-			continue
+		switch {
+		case !slices.Contains(a.group.proxyTasks, task):
+		case a.TaskStates[task].State == statusRunning:
+			return nil
+		default:
+			reason := fmt.Sprintf("its sidecar's task %q is not running", task)
+			return []catalog.Condition{{Health: catalog.Critical, Reason: reason, OfSidecar: true}}
 		}
-		if a.TaskStates[task].State != statusRunning {
-			return []catalog.Condition{{Health: catalog.Critical, Reason: fmt.Sprintf("its sidecar's task %q is not running", task), OfSidecar: true}}
-		}
-		break
 	}
 	return nil
 }

@@ -76,7 +76,9 @@ func newClient(options Options) (*client, error) {
 		return nil, err
 	}
 	c.http = &http.Client{Transport: c.servers.Transport(transport)}
-	nomad, err := api.NewClient(&api.Config{Address: "http://" + remote.Host, Region: cmp.Or(options.Region, config.Region), HttpAuth: config.HttpAuth, HttpClient: c.http})
+	nomad, err := api.NewClient(&api.Config{
+		Address: "http://" + remote.Host, Region: cmp.Or(options.Region, config.Region), HttpAuth: config.HttpAuth, HttpClient: c.http,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -191,7 +193,8 @@ func list[T listItem](ctx context.Context, c *client, r request) (all listing[T]
 }
 
 func (c *client) openEvents(ctx context.Context, namespace string) (io.ReadCloser, error) {
-	body, err := c.raw.Response("/v1/event/stream?topic=Service&topic=Allocation&topic=Node&topic=Evaluation", c.options(remote.Endless(ctx), request{namespace: namespace}))
+	const path = "/v1/event/stream?topic=Service&topic=Allocation&topic=Node&topic=Evaluation"
+	body, err := c.raw.Response(path, c.options(remote.Endless(ctx), request{namespace: namespace}))
 	if err != nil {
 		return nil, c.describe(ctx, err)
 	}

@@ -7,12 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/remote"
 )
 
@@ -28,13 +25,15 @@ type events struct {
 	maxFrame int64
 
 	mu     sync.Mutex
-	unread pendingReads
+	unread readSet
+	// gap says that events may have been missed since the last take.
+	gap bool
 	// failures has, by namespace, why a stream is down.
 	failures map[string]error
 }
 
 func newEvents(c *client, wake chan<- struct{}) *events {
-	return &events{client: c, wake: wake, maxFrame: remote.MaxAnswer, unread: newPendingReads(), failures: map[string]error{}}
+	return &events{client: c, wake: wake, maxFrame: remote.MaxAnswer, unread: readSet{}, failures: map[string]error{}}
 }
 
 // start opens the streams, and returns the function that closes them.
@@ -95,10 +94,7 @@ func (e *events) read(ctx context.Context, namespace string) error {
 func (e *events) noteGap(namespace string, failure error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.unread.gap, e.failures[namespace] = true, failure
-	if failure == nil {
-		delete(e.failures, namespace)
-	}
+	e.gap, e.failures[namespace] = true, failure
 	remote.Signal(e.wake)
 }
 
@@ -109,36 +105,37 @@ func (e *events) note(frame wireFrame) {
 	for _, event := range frame.Events {
 		switch about := event.Payload; {
 		case about.Service != nil && e.client.wants(about.Service.Namespace):
-			e.unread.services.add(catalog.ServiceName{Namespace: about.Service.Namespace, Name: about.Service.ServiceName}, frame.Index)
+			e.unread.add(serviceRef(about.Service.Namespace, about.Service.ServiceName), frame.Index)
 		case about.Allocation != nil && e.client.wants(about.Allocation.Namespace):
 			a := about.Allocation
-			e.unread.allocations.add(allocationRead{allocationRef{a.ID, a.Namespace}, groupKey{a.EvalID, a.TaskGroup}}, frame.Index)
+			e.unread.add(ref{kindAllocation, a.Namespace, a.ID, groupKey{a.EvalID, a.TaskGroup}}, frame.Index)
 		case about.Evaluation != nil && e.client.wants(about.Evaluation.Namespace):
 			// Every change of a job is evaluated, and unlike the job's own event this one is small.
-			e.unread.jobs.add(jobRef{about.Evaluation.JobID, about.Evaluation.Namespace}, 0)
+			e.unread.add(jobRef(about.Evaluation.Namespace, about.Evaluation.JobID), 0)
 		case about.Node != nil:
 			// Most of these are about the node's allocations, and leave its own index behind the frame's.
-			e.unread.nodes.add(about.Node.ID, about.Node.ModifyIndex)
+			e.unread.add(nodeRef(about.Node.ID), about.Node.ModifyIndex)
 		}
 	}
-	if !e.unread.empty() {
+	if len(e.unread) > 0 {
 		remote.Signal(e.wake)
 	}
 }
 
-func (e *events) take() pendingReads {
+// take returns the reads that events have called for since the last call, and whether any may have been missed.
+func (e *events) take() (pending readSet, gap bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	taken := e.unread
-	e.unread = newPendingReads()
-	return taken
+	pending, gap = e.unread, e.gap
+	e.unread, e.gap = readSet{}, false
+	return pending, gap
 }
 
-func (e *events) failure() error {
+func (e *events) failure() (err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if len(e.failures) == 0 {
-		return nil
+	for _, namespace := range e.client.scopes() {
+		err = cmp.Or(err, e.failures[namespace])
 	}
-	return e.failures[slices.Min(slices.Collect(maps.Keys(e.failures)))]
+	return err
 }

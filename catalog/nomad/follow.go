@@ -33,9 +33,10 @@ type follower struct {
 	poller *poller
 	prober *remote.Prober
 
-	pending pendingReads
+	// gap says that the last step failed and dropped its reads, so that the lists have to be compared.
+	gap bool
 	// rescan has the services that a full read has yet to read.
-	rescan       []catalog.ServiceName
+	rescan       []ref
 	nextFullRead time.Time
 	nextRetry    time.Time
 	failing      bool
@@ -45,7 +46,7 @@ type follower struct {
 
 func newFollower(c *client, options Options, sink catalog.Sink) *follower {
 	wake := make(chan struct{}, 1)
-	f := &follower{sink: sink, wake: wake, events: newEvents(c, wake), poller: newPoller(c, options.ChecksPerSecond), pending: newPendingReads()}
+	f := &follower{sink: sink, wake: wake, events: newEvents(c, wake), poller: newPoller(c, options.ChecksPerSecond)}
 	f.prober = remote.NewProber(c.servers, c.probe)
 	f.reader = reader{client: c, store: newStore(options.KeepDisconnected, f.poller.track)}
 	return f
@@ -96,12 +97,13 @@ func (f *follower) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := f.readServices(ctx, services); err != nil {
+	if err := f.read(ctx, readSet{}.with(services)); err != nil {
 		return err
 	}
-	refused, retry := f.store.readErrors, remote.NewBackOff()
-	for i := 0; i < firstReadRetries && refused.count() > 0 && remote.Sleep(ctx, retry.NextBackOff()); i++ {
-		if err := f.read(ctx, refused.retries(refused.count())); err != nil {
+	failed, retry := f.store.readErrors, remote.NewBackOff()
+	for i := 0; i < firstReadRetries && len(failed) > 0; i++ {
+		remote.Sleep(ctx, retry.NextBackOff())
+		if err := f.read(ctx, readSet{}.with(failed.some(len(failed)))); err != nil {
 			return err
 		}
 	}
@@ -111,8 +113,8 @@ func (f *follower) load(ctx context.Context) error {
 	}
 	f.collectResults()
 	update := f.store.takeUpdate()
-	update.Complete, update.OmitsEmpty, update.Orderly, f.nextFullRead = true, true, false, time.Now().Add(fullReadInterval)
-	f.resets.suspicion, f.resets.needsFullRead = "", false
+	update.Complete, update.OmitsEmpty, update.Orderly = true, true, false
+	f.resets.suspicion, f.resets.needsFullRead, f.nextFullRead = "", false, time.Now().Add(fullReadInterval)
 	f.publish(update)
 	return nil
 }
@@ -120,25 +122,24 @@ func (f *follower) load(ctx context.Context) error {
 // step reads what is due. After a failure it drops the pending reads, in favour of a full one.
 func (f *follower) step(ctx context.Context) error {
 	f.collectResults()
-	f.pending.add(f.events.take())
-	err := f.catchUp(ctx)
+	pending, gap := f.events.take()
+	err := f.catchUp(ctx, pending, gap || f.gap)
 	if err == nil && f.resets.needsFullRead {
-		f.pending.gap = true
-		err = f.catchUp(ctx)
+		err = f.catchUp(ctx, readSet{}, true)
 	}
 	if err == nil && f.resets.needsFullRead {
 		err = fmt.Errorf("%s answers with an index that keeps falling", f.client.servers)
 	}
-	if err != nil {
-		f.pending = newPendingReads()
-		f.pending.gap, f.serviceIndexes = true, nil
+	f.gap = err != nil
+	if f.gap {
+		f.serviceIndexes = nil
 	}
 	return err
 }
 
 // catchUp compares the lists if events may have been missed, and then makes one batch of a rescan and all pending reads.
-func (f *follower) catchUp(ctx context.Context) error {
-	if due := !time.Now().Before(f.nextFullRead); due || f.pending.gap {
+func (f *follower) catchUp(ctx context.Context, pending readSet, gap bool) error {
+	if due := !time.Now().Before(f.nextFullRead); due || gap {
 		if due {
 			f.serviceIndexes = nil
 		}
@@ -146,7 +147,7 @@ func (f *follower) catchUp(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		f.pending.gap, f.resets.needsFullRead = false, false
+		f.resets.needsFullRead = false
 		if len(services) > 0 {
 			f.rescan = services
 		}
@@ -163,14 +164,13 @@ func (f *follower) catchUp(ctx context.Context) error {
 			return err
 		}
 	}
-	refused := f.store.readErrors.count()
+	failed := len(f.store.readErrors)
 	if !time.Now().Before(f.nextRetry) {
-		f.pending.add(f.store.readErrors.retries(rescanBatch))
+		pending.with(f.store.readErrors.some(rescanBatch))
 		f.nextRetry = time.Now().Add(retryInterval)
 	}
-	err := f.read(ctx, f.pending)
-	f.pending = newPendingReads()
-	if f.store.readErrors.count() < refused {
+	err := f.read(ctx, pending)
+	if len(f.store.readErrors) < failed {
 		// What mended some has probably mended the rest.
 		f.nextRetry = time.Time{}
 	}
@@ -180,15 +180,7 @@ func (f *follower) catchUp(ctx context.Context) error {
 func (f *follower) continueRescan(ctx context.Context, limit int) error {
 	names := f.rescan[:min(limit, len(f.rescan))]
 	f.rescan = f.rescan[len(names):]
-	return f.readServices(ctx, names)
-}
-
-func (f *follower) readServices(ctx context.Context, names []catalog.ServiceName) error {
-	batch := newPendingReads()
-	for _, name := range names {
-		batch.services.add(name, 0)
-	}
-	return f.read(ctx, batch)
+	return f.read(ctx, readSet{}.with(names))
 }
 
 func (f *follower) collectResults() {
@@ -201,10 +193,10 @@ func (f *follower) collectResults() {
 func (f *follower) report(err error) {
 	failure := cmp.Or(err, f.events.failure())
 	f.prober.Note(failure)
-	confirm, silence := f.prober.Take()
-	failure = cmp.Or(silence, failure)
+	confirm, probeErr := f.prober.Take()
+	failure = cmp.Or(probeErr, failure)
 	changed := len(f.store.unreported) > 0 || f.store.nodesUnreported || !slices.Equal(f.problems, f.store.readErrors.problems())
-	// After a failed read the mirror may be half way through a change, which is held back.
+	// After a failed read the store may be half way through a change, which is not reported yet.
 	if err == nil && (changed || (confirm || f.failing) && failure == nil) {
 		shrunk := len(f.store.shrunk) > 0
 		update := f.store.takeUpdate()
@@ -231,7 +223,7 @@ func (f *follower) publish(update catalog.Update) {
 // awaitWork waits for an event, a check's result or a probe, or until timed work is due.
 func (f *follower) awaitWork(ctx context.Context) {
 	pause := time.Until(f.nextFullRead)
-	if f.store.readErrors.count() > 0 {
+	if len(f.store.readErrors) > 0 {
 		pause = min(pause, time.Until(f.nextRetry))
 	}
 	if f.client.token.CanChange() {

@@ -57,7 +57,9 @@ func groupOf(a *wireAllocation) *group {
 			g.proxyTasks = append(g.proxyTasks, task.Name)
 		}
 	}
-	g.variables = map[string]string{"NOMAD_JOB_NAME": a.Job.Name, "NOMAD_JOB_PARENT_ID": a.Job.ParentID, "NOMAD_REGION": a.Job.Region, "node.region": a.Job.Region}
+	g.variables = map[string]string{
+		"NOMAD_JOB_NAME": a.Job.Name, "NOMAD_JOB_PARENT_ID": a.Job.ParentID, "NOMAD_REGION": a.Job.Region, "node.region": a.Job.Region,
+	}
 	return g
 }
 

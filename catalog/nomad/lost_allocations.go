@@ -2,13 +2,10 @@ package nomad
 
 import (
 	"context"
-	"net/url"
 	"slices"
 
 	"github.com/muster/muster/catalog"
 )
-
-type jobRef struct{ id, namespace string }
 
 // lostAllocation is what is known of an allocation that the servers stopped because its client fell silent. Its tasks go on
 // running if the client was only paused or cut off.
@@ -85,7 +82,8 @@ func (m *store) unseenConditions(a *allocation) []catalog.Condition {
 // only if the registration was seen.
 func (m *store) outlivesRegistration(r wireRegistration, instance *catalog.Instance) bool {
 	_, seen := m.seen[r.AllocID][r.ID]
-	return (seen || r.Address != "" && r.Port != 0) && slices.ContainsFunc(instance.Conditions, func(c catalog.Condition) bool { return c.Unseen })
+	hasAddress := seen || r.Address != "" && r.Port != 0
+	return hasAddress && slices.ContainsFunc(instance.Conditions, func(c catalog.Condition) bool { return c.Unseen })
 }
 
 // withoutReplaced leaves out, for good, each lost instance whose successor has been seen to pass.
@@ -114,7 +112,7 @@ func (m *store) withoutReplaced(name catalog.ServiceName, instances []catalog.In
 
 // nodesOfUnexpectedRemovals lists the nodes of the registrations that an answer lacks, though their
 // allocations are meant to run. The event that says that such a node is down may come later.
-func (m *store) nodesOfUnexpectedRemovals(name catalog.ServiceName, answer []wireRegistration, read map[allocationRef]*allocation) (nodeIDs []string) {
+func (m *store) nodesOfUnexpectedRemovals(name catalog.ServiceName, answer []wireRegistration, read map[ref]*allocation) (nodes []ref) {
 	listed := make(map[string]bool, len(answer))
 	for i := range answer {
 		listed[answer[i].ID] = true
@@ -123,39 +121,37 @@ func (m *store) nodesOfUnexpectedRemovals(name catalog.ServiceName, answer []wir
 		if listed[r.ID] {
 			continue
 		}
-		a, isRead := read[allocationRef{r.AllocID, r.Namespace}]
+		a, isRead := read[allocationRef(r.Namespace, r.AllocID)]
 		if !isRead {
 			a = m.allocations[r.AllocID]
 		}
 		if a != nil && a.DesiredStatus == desiredRun && a.ClientStatus == statusRunning {
-			nodeIDs = append(nodeIDs, r.NodeID)
+			nodes = append(nodes, nodeRef(r.NodeID))
 		}
 	}
-	return nodeIDs
+	return nodes
 }
 
 // readJobsOfLost gives up the lost allocations whose jobs are not meant to run any more. To Nomad a lost allocation has
 // ended, so stopping its job does not touch it.
-func (r *reader) readJobsOfLost(ctx context.Context, changed readSet[jobRef]) error {
-	lost, refs := map[jobRef][]*allocation{}, readSet[jobRef]{}
+func (r *reader) readJobsOfLost(ctx context.Context, pending readSet) error {
+	lost, refs := map[ref][]*allocation{}, readSet{}
 	for id, l := range r.store.lost {
 		if a := r.store.allocations[id]; a != nil && !l.over {
-			ref := jobRef{a.JobID, a.Namespace}
-			if _, isChanged := changed[ref]; isChanged || !l.jobRead {
-				lost[ref], refs[ref] = append(lost[ref], a), 0
+			job := jobRef(a.Namespace, a.JobID)
+			if _, changed := pending[job]; changed || !l.jobRead {
+				lost[job], refs[job] = append(lost[job], a), 0
 			}
 		}
 	}
 	// A job that Nomad refuses keeps its allocations, as a service that it refuses does.
-	jobs, err := readEach(ctx, r.client, refs, map[jobRef]error{}, func(ctx context.Context, ref jobRef, _ uint64) (*wireJobState, error) {
-		return find[wireJobState](ctx, r.client, request{endpoint: "job/" + url.PathEscape(ref.id), namespace: ref.namespace})
-	})
+	jobs, err := readEach(ctx, r.client, refs, readErrors{}, find[wireJobState])
 	if err != nil {
 		return err
 	}
-	for ref := range refs {
-		job, answered := jobs[ref]
-		for _, a := range lost[ref] {
+	for asked, allocations := range lost {
+		job, answered := jobs[asked]
+		for _, a := range allocations {
 			l := r.store.lost[a.ID]
 			l.jobRead, l.over = true, answered && !job.wants(a)
 			if l.over {

@@ -57,7 +57,7 @@ func (m *store) mapRegistration(r wireRegistration) (catalog.Instance, []catalog
 	a := m.allocations[r.AllocID]
 	if a == nil {
 		instance.Conditions = critical("the registration is left over: its allocation no longer exists")
-		if m.readErrors.allocations[allocationRef{r.AllocID, r.Namespace}] != nil {
+		if m.readErrors[allocationRef(r.Namespace, r.AllocID)] != nil {
 			instance.Conditions = critical("its allocation cannot be read")
 		}
 		return instance, nil
@@ -73,7 +73,8 @@ func (m *store) mapRegistration(r wireRegistration) (catalog.Instance, []catalog
 	if obstacle := cmp.Or(a.whyNotLive(s.service.task, m.isLostButMayRun(a)), refusal); obstacle != "" {
 		instance.Conditions = critical(obstacle)
 	} else {
-		instance.Conditions = slices.Concat(m.unseenConditions(a), m.checkConditions(a, s.service, r.ServiceName), a.sidecarConditions(r.ServiceName))
+		instance.Conditions = slices.Concat(m.unseenConditions(a), m.checkConditions(a, s.service, r.ServiceName),
+			a.sidecarConditions(r.ServiceName))
 	}
 	return instance, problems
 }
@@ -222,5 +223,6 @@ func mapNode(node *wireNode) catalog.Node {
 		return catalog.Node{}
 	}
 	advertised, _, _ := net.SplitHostPort(node.HTTPAddr)
-	return catalog.Node{Name: node.Name, Address: cmp.Or(node.Attributes["unique.network.ip-address"], advertised), Datacenter: node.Datacenter, Meta: node.Meta}
+	address := cmp.Or(node.Attributes["unique.network.ip-address"], advertised)
+	return catalog.Node{Name: node.Name, Address: address, Datacenter: node.Datacenter, Meta: node.Meta}
 }

@@ -65,7 +65,7 @@ type observer struct {
 	updates                      int
 	// first describes the complete update.
 	first string
-	// suspects has the sign of each suspect update, and sizes the distinct numbers of services so far.
+	// suspects has the suspicion of each suspect update, and sizes the distinct numbers of services so far.
 	orderly  bool
 	suspects []string
 	sizes    []int

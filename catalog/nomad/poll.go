@@ -172,7 +172,8 @@ func (p *poller) ask(ctx context.Context, target *pollTarget) pollAnswer {
 	}
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
-	byID, _, err := get[map[string]wireCheckResult](ctx, p.client, request{endpoint: "client/allocation/" + url.PathEscape(target.id) + "/checks", namespace: target.namespace})
+	checks := request{endpoint: "client/allocation/" + url.PathEscape(target.id) + "/checks", namespace: target.namespace}
+	byID, _, err := get[map[string]wireCheckResult](ctx, p.client, checks)
 	if err != nil && ctx.Err() != nil {
 		p.mu.Lock()
 		p.pausedUntil[target.nodeID] = time.Now().Add(unreachablePause)

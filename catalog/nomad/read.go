@@ -3,10 +3,7 @@ package nomad
 import (
 	"context"
 	"maps"
-	"net/url"
 	"slices"
-
-	"github.com/muster/muster/catalog"
 )
 
 // reader brings the store up to date with Nomad.
@@ -20,18 +17,16 @@ type reader struct {
 
 // read makes the pending reads. The store takes registrations only together with their allocations and nodes, so that it
 // never has an instance whose health it cannot tell.
-func (r *reader) read(ctx context.Context, l pendingReads) error {
-	registrations, err := readEach(ctx, r.client, l.services, r.store.readErrors.services, func(ctx context.Context, name catalog.ServiceName, index uint64) (listing[wireRegistration], error) {
-		return list[wireRegistration](ctx, r.client, request{endpoint: "service/" + url.PathEscape(name.Name), namespace: name.Namespace, index: index})
-	})
+func (r *reader) read(ctx context.Context, pending readSet) error {
+	registrations, err := readEach(ctx, r.client, pending.only(kindService), r.store.readErrors, list[wireRegistration])
 	if err != nil {
 		return err
 	}
-	refs, nodeIDs := readSet[allocationRef]{}, maps.Clone(l.nodes)
-	for pending, index := range l.allocations {
+	refs, nodes := readSet{}, pending.only(kindNode)
+	for a, index := range pending.only(kindAllocation) {
 		// Most allocations of a busy cluster are batch work, with no service to hear about.
-		if g := r.store.groups[pending.group]; g == nil || len(g.services) > 0 || r.store.allocations[pending.id] != nil {
-			refs.add(pending.allocationRef, index)
+		if g := r.store.groups[a.group]; g == nil || len(g.services) > 0 || r.store.allocations[a.id] != nil {
+			refs.add(allocationRef(a.namespace, a.id), index)
 		}
 	}
 	var indexes []uint64
@@ -39,7 +34,7 @@ func (r *reader) read(ctx context.Context, l pendingReads) error {
 		indexes = append(indexes, each.index)
 		for _, registration := range each.items {
 			if r.store.allocations[registration.AllocID] == nil {
-				refs.add(allocationRef{registration.AllocID, registration.Namespace}, 0)
+				refs.add(allocationRef(registration.Namespace, registration.AllocID), 0)
 			}
 		}
 	}
@@ -50,29 +45,28 @@ func (r *reader) read(ctx context.Context, l pendingReads) error {
 	}
 	for _, a := range allocations {
 		if a != nil && r.store.nodes[a.NodeID] == nil {
-			nodeIDs.add(a.NodeID, 0)
+			nodes.add(nodeRef(a.NodeID), 0)
 		}
 	}
-	for name, each := range registrations {
-		for _, id := range r.store.nodesOfUnexpectedRemovals(name, each.items, allocations) {
-			nodeIDs.add(id, 0)
-		}
+	for service, each := range registrations {
+		nodes.with(r.store.nodesOfUnexpectedRemovals(service.serviceName(), each.items, allocations))
 	}
-	if err := r.readNodes(ctx, nodeIDs); err != nil {
+	if err := r.readNodes(ctx, nodes); err != nil {
 		return err
 	}
-	for name, each := range registrations {
-		r.store.setRegistrations(name, each.items)
+	for service, each := range registrations {
+		r.store.setRegistrations(service.serviceName(), each.items)
 	}
-	for ref, a := range allocations {
-		r.store.setAllocation(ref.id, a)
+	for target, a := range allocations {
+		r.store.setAllocation(target.id, a)
 	}
-	return r.readJobsOfLost(ctx, l.jobs)
+	return r.readJobsOfLost(ctx, pending)
 }
 
-func (r *reader) readAllocations(ctx context.Context, refs readSet[allocationRef]) (map[allocationRef]*allocation, error) {
-	allocations, err := readEach(ctx, r.client, refs, r.store.readErrors.allocations, func(ctx context.Context, ref allocationRef, index uint64) (*allocation, error) {
-		wire, err := find[wireAllocation](ctx, r.client, request{endpoint: "allocation/" + url.PathEscape(ref.id), namespace: ref.namespace, index: index})
+// readAllocations reads allocations, which are nil if they do not exist, and stores their groups.
+func (r *reader) readAllocations(ctx context.Context, refs readSet) (map[ref]*allocation, error) {
+	allocations, err := readEach(ctx, r.client, refs, r.store.readErrors, func(ctx context.Context, c *client, q request) (*allocation, error) {
+		wire, err := find[wireAllocation](ctx, c, q)
 		if wire == nil {
 			return nil, err
 		}
@@ -86,27 +80,22 @@ func (r *reader) readAllocations(ctx context.Context, refs readSet[allocationRef
 	return allocations, err
 }
 
-func (r *reader) readNodes(ctx context.Context, ids readSet[string]) error {
-	nodes, err := readEach(ctx, r.client, ids, r.store.readErrors.nodes, func(ctx context.Context, id string, index uint64) (*wireNode, error) {
-		return find[wireNode](ctx, r.client, request{endpoint: "node/" + url.PathEscape(id), index: index})
-	})
-	if err != nil {
-		return err
-	}
+func (r *reader) readNodes(ctx context.Context, refs readSet) error {
+	nodes, err := readEach(ctx, r.client, refs, r.store.readErrors, find[wireNode])
 	r.store.setNodes(nodes)
-	return nil
+	return err
 }
 
 // compareLists compares Nomad's lists with the store. It returns the services to read again, which is all of them if any has
 // changed, since the list does not say which.
-func (r *reader) compareLists(ctx context.Context) (services []catalog.ServiceName, err error) {
+func (r *reader) compareLists(ctx context.Context) (services []ref, err error) {
 	if err := r.compareNodes(ctx); err != nil {
 		return nil, err
 	}
 	if err := r.compareAllocations(ctx); err != nil {
 		return nil, err
 	}
-	names, indexes := nameSet{}, map[string]uint64{}
+	names, indexes := readSet{}, map[string]uint64{}
 	for _, scope := range r.client.scopes() {
 		listed, meta, err := get[[]wireNamespaceServices](ctx, r.client, request{endpoint: "services", namespace: scope})
 		if err != nil {
@@ -115,7 +104,7 @@ func (r *reader) compareLists(ctx context.Context) (services []catalog.ServiceNa
 		indexes[scope] = meta.LastIndex
 		for _, namespace := range listed {
 			for _, service := range namespace.Services {
-				names[catalog.ServiceName{Namespace: namespace.Namespace, Name: service.ServiceName}] = true
+				names.add(serviceRef(namespace.Namespace, service.ServiceName), 0)
 			}
 		}
 	}
@@ -124,10 +113,9 @@ func (r *reader) compareLists(ctx context.Context) (services []catalog.ServiceNa
 	}
 	r.serviceIndexes = indexes
 	for name := range r.store.registrations {
-		names[name] = true
+		names.add(serviceRef(name.Namespace, name.Name), 0)
 	}
-	maps.DeleteFunc(names, func(name catalog.ServiceName, _ bool) bool { return !r.client.wants(name.Namespace) })
-	return slices.Collect(maps.Keys(names)), nil
+	return slices.DeleteFunc(slices.Collect(maps.Keys(names)), func(name ref) bool { return !r.client.wants(name.namespace) }), nil
 }
 
 // compareNodes reads the nodes that are new, changed or no longer listed.
@@ -137,15 +125,15 @@ func (r *reader) compareNodes(ctx context.Context) error {
 		return err
 	}
 	r.resets.noteNodes(listed.items, listed.index, r.store.nodes)
-	changed := readSet[string]{}
+	changed := readSet{}
 	for id := range r.store.nodes {
-		changed.add(id, 0)
+		changed.add(nodeRef(id), 0)
 	}
 	for _, node := range listed.items {
 		if known := r.store.nodes[node.ID]; known != nil && known.ModifyIndex == node.ModifyIndex {
-			delete(changed, node.ID)
+			delete(changed, nodeRef(node.ID))
 		} else {
-			changed.add(node.ID, 0)
+			changed.add(nodeRef(node.ID), 0)
 		}
 	}
 	return r.readNodes(ctx, changed)
@@ -164,11 +152,12 @@ func (r *reader) compareAllocations(ctx context.Context) error {
 	}
 	unlisted, groups := maps.Clone(r.store.allocations), map[groupKey]bool{}
 	var changed []wireAllocation
-	refs := readSet[allocationRef]{}
+	refs := readSet{}
 	for _, wire := range listed {
 		known := unlisted[wire.ID]
 		delete(unlisted, wire.ID)
-		if !r.client.wants(wire.Namespace) || known == nil && !wire.onClient() && (!wire.isLost() || r.store.lost[wire.ID].isOver()) {
+		mayRun := wire.onClient() || wire.isLost() && !r.store.lost[wire.ID].isOver()
+		if !r.client.wants(wire.Namespace) || known == nil && !mayRun {
 			continue
 		}
 		g, asked := r.store.groups[wire.key()], groups[wire.key()]
@@ -203,8 +192,8 @@ func (r *reader) compareAllocations(ctx context.Context) error {
 		return err
 	}
 	maps.Copy(read, rest)
-	for ref, a := range read {
-		r.store.setAllocation(ref.id, a)
+	for target, a := range read {
+		r.store.setAllocation(target.id, a)
 	}
 	r.store.pruneLost(listed)
 	maps.DeleteFunc(r.store.groups, func(key groupKey, _ *group) bool { return !groups[key] })

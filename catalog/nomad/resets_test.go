@@ -36,7 +36,7 @@ func TestALossThatNoEventToldOfIsOneUpdateAndSuspectIfHistoryIsLost(t *testing.T
 			})
 			o.expectAfter(time.Second, "")
 
-			// What follows a sign is ordinary again.
+			// What follows a suspicion is ordinary again.
 			a := running("a", "web")
 			nomad.run(a)
 			o.expect("web:a")
@@ -45,7 +45,7 @@ func TestALossThatNoEventToldOfIsOneUpdateAndSuspectIfHistoryIsLost(t *testing.T
 			nomad.deregister(registrationOf(a))
 			o.expect("")
 			if want := []int{count, 0, 1, 0}; !slices.Equal(o.sizes, want) || !slices.Equal(o.suspects, test.want) {
-				t.Errorf("got sizes %v and signs %q, want %v and %q", o.sizes, o.suspects, want, test.want)
+				t.Errorf("got sizes %v and suspicions %q, want %v and %q", o.sizes, o.suspects, want, test.want)
 			}
 		})
 	}

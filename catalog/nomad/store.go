@@ -59,7 +59,7 @@ func newStore(keepDisconnected bool, track func(string, *allocation)) *store {
 		unreachable:      map[string]bool{},
 		lost:             map[string]*lostAllocation{},
 		declaredBy:       map[catalog.ServiceName]map[string]bool{},
-		readErrors:       newReadErrors(),
+		readErrors:       readErrors{},
 		unreported:       nameSet{},
 		shrunk:           nameSet{},
 	}
@@ -102,12 +102,7 @@ func (m *store) setAllocation(id string, a *allocation) {
 	m.noteLost(id, a)
 	if a == nil && m.allocations[id] != nil {
 		m.unexplained = m.unexplained || m.allocations[id].onClient()
-		for _, r := range m.expected[id] {
-			m.shrunk[r.name()] = true
-		}
-		for _, r := range m.seen[id] {
-			m.shrunk[r.name()] = true
-		}
+		m.addServicesOf(id, m.shrunk)
 	}
 	m.allocations[id] = a
 	if a == nil {
@@ -119,15 +114,15 @@ func (m *store) setAllocation(id string, a *allocation) {
 
 // setNodes stores nodes, or with nil forgets them. It takes a batch, since it has to look at every allocation. Most are as
 // they were: Nomad raises an event on a node whenever it reports on an allocation.
-func (m *store) setNodes(nodes map[string]*wireNode) {
+func (m *store) setNodes(nodes map[ref]*wireNode) {
 	changed := map[string]bool{}
-	for id, node := range nodes {
-		if reflect.DeepEqual(m.nodes[id], node) {
+	for r, node := range nodes {
+		if reflect.DeepEqual(m.nodes[r.id], node) {
 			continue
 		}
-		changed[id], m.nodes[id] = true, node
+		changed[r.id], m.nodes[r.id] = true, node
 		if node == nil {
-			delete(m.nodes, id)
+			delete(m.nodes, r.id)
 		}
 	}
 	if len(changed) == 0 {
@@ -148,26 +143,26 @@ func (m *store) setResults(id string, answer pollAnswer) {
 	case m.allocations[id] == nil:
 	case answer.err != nil && !answered && !m.unreachable[id]:
 		m.unreachable[id] = true
-		m.markChanged(id)
+		m.addServicesOf(id, m.unreported)
 	case answer.err == nil && (!answered || !slices.Equal(previous, answer.results)):
 		m.results[id] = answer.results
-		m.markChanged(id)
+		m.addServicesOf(id, m.unreported)
 	}
 }
 
-// markChanged marks every service that an allocation bears on as unreported.
-func (m *store) markChanged(id string) {
+// addServicesOf adds to a set every service that an allocation bears on.
+func (m *store) addServicesOf(id string, names nameSet) {
 	for _, r := range m.seen[id] {
-		m.unreported[r.name()] = true
+		names[r.name()] = true
 	}
 	for _, r := range m.expected[id] {
-		m.unreported[r.name()] = true
+		names[r.name()] = true
 	}
 }
 
 // refresh works out anew what an allocation declares, and forgets it once nothing refers to it.
 func (m *store) refresh(id string) {
-	m.markChanged(id)
+	m.addServicesOf(id, m.unreported)
 	for _, r := range m.expected[id] {
 		delete(m.declaredBy[r.name()], id)
 		if len(m.declaredBy[r.name()]) == 0 {
@@ -181,7 +176,7 @@ func (m *store) refresh(id string) {
 		}
 		m.declaredBy[r.name()][id] = true
 	}
-	m.markChanged(id)
+	m.addServicesOf(id, m.unreported)
 
 	if a := m.allocations[id]; (a == nil || !m.mayRun(a) || len(a.group.services) == 0) && !m.isRegistered(id) {
 		delete(m.allocations, id)

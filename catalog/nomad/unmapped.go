@@ -32,14 +32,15 @@ func (s *wireService) unmapped() (problems []catalog.Problem, refusal string) {
 	}
 	if s.Provider == "nomad" && s.Weights != nil && s.Weights.Passing > 1 {
 		problems = append(problems, catalog.Problem{
-			Cause: "its weights have no effect, as Nomad's own catalog does not keep them", Fix: "use the tag muster.weight", Severity: catalog.SeverityWarning,
+			Cause: "its weights have no effect, as Nomad's own catalog does not keep them",
+			Fix:   "use the tag muster.weight", Severity: catalog.SeverityWarning,
 		})
 	}
 	return problems, refusal
 }
 
 // reportUnmapped reports the parts of a service block that would not take effect as written, and
-// notes those that a preview cannot judge.
+// notes those that a preview cannot check.
 func (r *jobPreview) reportUnmapped(spec serviceSpec, g groupSpec, task taskSpec) {
 	subject := fmt.Sprintf("service %s (job %s, group %s)", r.declare(spec, g, task).Name, r.job.ID, g.Name)
 	problems, _ := spec.unmapped()

@@ -3,7 +3,6 @@ package nomad
 import (
 	"context"
 	"encoding/json"
-	"net/url"
 
 	"github.com/muster/muster/internal/auth"
 )
@@ -30,6 +29,6 @@ func (s source) Runs(ctx context.Context, namespace, id string) (bool, error) {
 	if !s.client.wants(namespace) {
 		return false, nil
 	}
-	found, err := find[wireAllocation](ctx, s.client, request{endpoint: "allocation/" + url.PathEscape(id), namespace: namespace})
+	found, err := find[wireAllocation](ctx, s.client, allocationRef(namespace, id).request(0))
 	return found != nil && found.Namespace == namespace && found.onClient(), err
 }
