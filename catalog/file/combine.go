@@ -55,10 +55,14 @@ func relisted(n node, first catalog.Node) catalog.Problem {
 	return problem
 }
 
+// mapService joins all listings of one service.
 func mapService(name catalog.ServiceName, listings []service, nodes map[string]catalog.Node) catalog.Service {
 	mapped := catalog.Service{Name: name}
 	for _, listing := range listings {
-		mapped.Tags = append(mapped.Tags, listing.Tags...)
+		// The tags of a listing that has instances are about those instances only.
+		if len(listing.Instances) == 0 {
+			mapped.Tags = append(mapped.Tags, listing.Tags...)
+		}
 		for _, i := range listing.Instances {
 			instance := mapInstance(i, nodes)
 			instance.Tags = slices.Concat(listing.Tags, i.Tags)
@@ -68,15 +72,6 @@ func mapService(name catalog.ServiceName, listings []service, nodes map[string]c
 					"list the node, or give the instance an address"))
 			}
 			mapped.Instances = append(mapped.Instances, instance)
-		}
-	}
-	// The tags of a listing that has instances are about those instances only.
-	if len(mapped.Instances) > 0 {
-		mapped.Tags = nil
-		for _, listing := range listings {
-			if len(listing.Instances) == 0 {
-				mapped.Tags = append(mapped.Tags, listing.Tags...)
-			}
 		}
 	}
 	return mapped
@@ -98,7 +93,8 @@ func mapInstance(i instance, nodes map[string]catalog.Node) catalog.Instance {
 	}
 	mapped.ID = cmp.Or(i.ID, catalog.Address{Host: cmp.Or(mapped.Address.Host, i.Node), Port: mapped.Address.Port}.String())
 	if i.Health != "" && i.Health != catalog.Passing {
-		mapped.Conditions = []catalog.Condition{{Health: i.Health, Reason: "the file gives its health as " + string(i.Health), OwnCheck: i.Health != catalog.Maintenance}}
+		reason := "the file gives its health as " + string(i.Health)
+		mapped.Conditions = []catalog.Condition{{Health: i.Health, Reason: reason, OwnCheck: i.Health != catalog.Maintenance}}
 	}
 	return mapped
 }

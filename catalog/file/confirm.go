@@ -8,7 +8,7 @@ import (
 	"github.com/muster/muster/catalog/internal/remote"
 )
 
-// confirmer is a sink that can say again that all is well.
+// confirmer is a sink that remembers its last update, so that it can confirm that nothing has changed since.
 type confirmer struct {
 	catalog.Sink
 	// updatedAt is zero during a failure.
@@ -26,7 +26,7 @@ func (c *confirmer) Fail(err error) {
 	c.Sink.Fail(err)
 }
 
-// confirmIfDue follows a scan.
+// confirmIfDue sends an empty update if the last is old, and no failure has come since.
 func (c *confirmer) confirmIfDue(now time.Time) {
 	if !c.updatedAt.IsZero() && now.Sub(c.updatedAt) >= remote.ConfirmInterval {
 		c.Update(catalog.Update{Problems: c.problems})

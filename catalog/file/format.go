@@ -7,6 +7,7 @@ import (
 	"github.com/muster/muster/internal/yamlfile"
 )
 
+// document is one catalog file. The types below are its parts, with the keys that the manual documents.
 type document struct {
 	yamlfile.Position
 	Nodes    []node    `yaml:"nodes"`
@@ -52,7 +53,8 @@ type driverPair struct {
 	Port    uint16 `yaml:"port"`
 }
 
-// parse refuses an empty file, which is what a writer leaves between truncating and writing.
+// parse reads and checks one file. It refuses an empty one, which is what a writer leaves between truncating and
+// writing.
 func parse(path string, data []byte) (*document, error) {
 	const howToEmpty = `write "services: []" for a catalog with nothing in it`
 	var doc document

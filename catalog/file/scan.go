@@ -17,13 +17,13 @@ import (
 // firstPatience is how long a writer may hold up the first read, which has no earlier content to go on with.
 const firstPatience = time.Second
 
-// scanner remembers each file's last good content.
+// scanner reads the file or the folder at root, and remembers each file's last good content.
 type scanner struct {
-	root     string
-	folder   bool
-	files    map[string]*fileState
-	reported bool
-	failing  bool
+	root   string
+	folder bool
+	files  map[string]*fileState
+	// reported says that the sink has had a report, and failing that the last was that the folder cannot be listed.
+	reported, failing bool
 	// complete says that every file has been read at some time.
 	complete bool
 }
@@ -73,6 +73,7 @@ func (s *scanner) scan(now time.Time, sink catalog.Sink) (unsettled bool) {
 	return unsettled
 }
 
+// discover adds the files that are new. It starts afresh if root has changed between a file and a folder.
 func (s *scanner) discover() error {
 	info, err := os.Stat(s.root)
 	if err == nil && info.IsDir() != s.folder {
@@ -106,7 +107,8 @@ func catalogFiles(folder string) (paths []string, err error) {
 	return paths, nil
 }
 
-// isCatalogName leaves out hidden files, which is where editors keep their locks and drafts.
+// isCatalogName reports whether a file of a folder is read. Hidden ones are not, since editors keep their locks and
+// drafts there.
 func isCatalogName(name string) bool {
 	extension := strings.ToLower(filepath.Ext(name))
 	return !strings.HasPrefix(name, ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, extension)
@@ -126,6 +128,7 @@ func (f *fileState) parse(path string) {
 	f.good = doc
 }
 
+// report sends the sink the whole catalog, or why there is none.
 func (s *scanner) report(sink catalog.Sink) {
 	if only := s.files[s.root]; !s.folder && only.err != nil {
 		sink.Fail(only.err)
@@ -133,6 +136,7 @@ func (s *scanner) report(sink catalog.Sink) {
 	}
 	var documents []*document
 	var problems []catalog.Problem
+	var errs []error
 	for _, path := range s.paths() {
 		state := s.files[path]
 		meanwhile := "it is left out"
@@ -141,6 +145,7 @@ func (s *scanner) report(sink catalog.Sink) {
 			meanwhile = "its last good content stays in use"
 		}
 		if state.err != nil {
+			errs = append(errs, state.err)
 			problems = append(problems, catalog.Problem{
 				Subject: "file " + path,
 				Cause:   state.err.Error(),
@@ -150,19 +155,11 @@ func (s *scanner) report(sink catalog.Sink) {
 	}
 	// At the start, a broken file may hold services that running proxies have, and would lose.
 	if len(problems) > 0 && (!s.complete || len(documents) == 0) {
-		sink.Fail(s.everyError())
+		sink.Fail(errors.Join(errs...))
 		return
 	}
 	s.complete = true
 	update := combine(documents)
 	update.Problems = append(problems, update.Problems...)
 	sink.Update(update)
-}
-
-func (s *scanner) everyError() error {
-	var all []error
-	for _, path := range s.paths() {
-		all = append(all, s.files[path].err)
-	}
-	return errors.Join(all...)
 }

@@ -9,17 +9,19 @@ import (
 	"github.com/muster/muster/catalog/internal/address"
 )
 
+// catalogApp describes the app and all its ports, for the dialects that read other tools' labels.
 func (d *draft) catalogApp() *catalog.App {
 	app := &catalog.App{ID: d.app.ID, Further: d.idSuffix != ""}
 	for _, p := range d.ports {
 		app.Ports = append(app.Ports, catalog.AppPort{
-			Name: p.name, ServicePort: portNumber(cmp.Or(p.servicePort, d.app.listedPort(p.index))), UDP: !p.tcp, Check: d.app.checkOf(p.index),
+			Name: p.name, UDP: !p.tcp, Check: d.app.checkOf(p.index),
+			ServicePort: portNumber(cmp.Or(p.servicePort, d.app.listedPort(p.index))),
 		})
 	}
 	return app
 }
 
-// listedPort is where older versions keep the service port of a mapping.
+// listedPort returns a mapping's service port from where older versions keep it, or 0.
 func (a *wireApp) listedPort(index int) int {
 	switch {
 	case index < len(a.PortDefinitions):
@@ -30,6 +32,7 @@ func (a *wireApp) listedPort(index int) int {
 	return 0
 }
 
+// checkOf returns the first network health check that may be meant for the port with this index.
 func (a *wireApp) checkOf(index int) catalog.AppCheck {
 	for _, check := range slices.Concat(a.HealthChecks, a.silentChecks) {
 		if check.Protocol != "COMMAND" && (check.Port != 0 || check.PortIndex == index) {
@@ -42,7 +45,7 @@ func (a *wireApp) checkOf(index int) catalog.AppCheck {
 	return catalog.AppCheck{}
 }
 
-// ips ends before the first entry that is no IP, so that each keeps its index.
+// ips lists the task's IPs. It ends before the first entry that is no IP, so that each keeps its index.
 func (t *wireTask) ips() (ips []string) {
 	for _, entry := range t.IPAddresses {
 		ip, ok := address.ParseIP(entry.IPAddress)
@@ -54,24 +57,21 @@ func (t *wireTask) ips() (ips []string) {
 	return ips
 }
 
-// keepForOtherPorts gives an instance that lacks its own port the wanted pair with port 0, if it has
-// another port on that network. Other tools' labels reach all ports through the app's own service.
-func (d *draft) keepForOtherPorts(instance *catalog.Instance, wantsHost bool) bool {
-	if d.idSuffix != "" || d.mistake != nil {
-		return false
+// addressOfOtherPorts returns the wanted pair with port 0, if an instance of an app's own service has any
+// port on that network. One that lacks its own port is kept by it, since other tools' labels reach all ports
+// through that service.
+func (d *draft) addressOfOtherPorts(instance *catalog.Instance, wantsHost bool) *catalog.Address {
+	if d.idSuffix != "" || d.labelErr != nil {
+		return nil
 	}
-	onHost := d.mode != containerNetwork || wantsHost
+	onHost := d.usesHost(wantsHost)
 	for _, named := range instance.NamedPorts {
 		switch {
 		case onHost && named.Host.Port != 0 && named.Host.Host != "":
-			instance.Host = &catalog.Address{Host: named.Host.Host}
-			instance.Address = *instance.Host
-			return true
+			return &catalog.Address{Host: named.Host.Host}
 		case !onHost && named.DriverPort != 0 && d.ipIndex < len(instance.DriverIPs):
-			instance.Driver = &catalog.Address{Host: instance.DriverIPs[d.ipIndex]}
-			instance.Address = *instance.Driver
-			return true
+			return &catalog.Address{Host: instance.DriverIPs[d.ipIndex]}
 		}
 	}
-	return false
+	return nil
 }

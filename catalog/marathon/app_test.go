@@ -49,7 +49,7 @@ func TestTheAppsOwnServiceReachesEveryPort(t *testing.T) {
 		{"first port unmapped, by its host", firstUnmapped, catalog.AddressHost, []string{"", "agent:31000"}},
 		{"first port with no number", `"ipAddress":{"discovery":{"ports":[{},{"number":81}]}}`, catalog.AddressAuto, []string{"", "192.0.2.1:81"}},
 	} {
-		r := &reader{mirror: mirror{forceHost: c.mode == catalog.AddressHost}}
+		r := &reader{tracker: tracker{forceHost: c.mode == catalog.AddressHost}}
 		instance := r.read(t, appWith(c.app, "")).services["web"].Instances[0]
 		got := make([]string, len(c.want))
 		for i := range got {

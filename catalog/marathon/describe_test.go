@@ -77,9 +77,9 @@ func (c *content) check(t *testing.T, serving, cause string) {
 	}
 }
 
-// reader feeds answers to one mirror.
+// reader feeds answers to one tracker.
 type reader struct {
-	mirror
+	tracker
 	content
 }
 

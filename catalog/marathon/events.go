@@ -33,8 +33,8 @@ var eventsQuery = url.Values{"event_type": wantedEvents, "plan-format": {"light"
 // stream follows the event stream. It never waits for a read, since Marathon drops a slow reader.
 type stream struct {
 	client *client
-	// news is signalled whenever there is a reason to read again.
-	news chan struct{}
+	// changed is signalled whenever there is a reason to read again.
+	changed chan struct{}
 	// alive is signalled whenever anything has come, a keepalive too. Only a leader keeps a stream open.
 	alive chan struct{}
 	// failure is why no member gives a stream, or nil.
@@ -42,7 +42,7 @@ type stream struct {
 }
 
 func newStream(c *client) *stream {
-	return &stream{client: c, news: make(chan struct{}, 1), alive: make(chan struct{}, 1)}
+	return &stream{client: c, changed: make(chan struct{}, 1), alive: make(chan struct{}, 1)}
 }
 
 // run keeps a stream open until ctx ends, and moves to the next member each time that one ends.
@@ -72,7 +72,7 @@ func (s *stream) run(ctx context.Context, members remote.Rotation) {
 func (s *stream) fail(err error) {
 	earlier := s.failure.Swap(new(err.Error()))
 	if earlier == nil {
-		remote.Signal(s.news)
+		remote.Signal(s.changed)
 	}
 }
 
@@ -90,8 +90,8 @@ func (s *stream) listen(ctx context.Context) (lasted time.Duration, err error) {
 
 	// Nothing that happened before this moment is replayed.
 	s.failure.Store(nil)
-	remote.Signal(s.news)
-	readEvents(watchedReader{body, idle, s.alive}, func() { remote.Signal(s.news) })
+	remote.Signal(s.changed)
+	readEvents(watchedReader{body, idle, s.alive}, func() { remote.Signal(s.changed) })
 	return time.Since(opened), nil
 }
 

@@ -29,7 +29,7 @@ type follower struct {
 	pollInterval time.Duration
 	rotation     remote.Rotation
 	stream       *stream
-	mirror       mirror
+	tracker      tracker
 	// problems are those last reported.
 	problems []catalog.Problem
 }
@@ -43,7 +43,7 @@ func (f *follower) run(ctx context.Context) {
 	defer streaming.Wait()
 	start := f.rotation
 	streaming.Go(func() { f.stream.run(ctx, start) })
-	for ok && f.awaitNews(ctx, rest) {
+	for ok && f.awaitChange(ctx, rest) {
 		rest, ok = f.readUntilGood(ctx)
 	}
 }
@@ -55,7 +55,7 @@ func (f *follower) readUntilGood(ctx context.Context) (rest time.Duration, ok bo
 		var apps []wireApp
 		err := f.rotation.Try(ctx, func(ctx context.Context) (err error) {
 			apps, err = f.client.readApps(ctx)
-			f.mirror.interrupted = f.mirror.interrupted || err != nil
+			f.tracker.interrupted = f.tracker.interrupted || err != nil
 			return err
 		})
 		if ctx.Err() != nil {
@@ -73,7 +73,7 @@ func (f *follower) readUntilGood(ctx context.Context) (rest time.Duration, ok bo
 }
 
 func (f *follower) report(apps []wireApp) {
-	update := f.mirror.replace(apps)
+	update := f.tracker.replace(apps)
 	if cause := f.stream.failure.Load(); cause != nil {
 		update.Problems = append(update.Problems, catalog.Problem{
 			Subject:  "Marathon's event stream",
@@ -86,14 +86,14 @@ func (f *follower) report(apps []wireApp) {
 	f.sink.Update(update)
 }
 
-// awaitNews waits until the next read is due, and reports false if ctx has ended. Meanwhile each of the
+// awaitChange waits until the next read is due, and reports false if ctx has ended. Meanwhile each of the
 // stream's keepalives confirms to the sink that all is well.
-func (f *follower) awaitNews(ctx context.Context, rest time.Duration) bool {
+func (f *follower) awaitChange(ctx context.Context, rest time.Duration) bool {
 	interval := f.pollInterval
 	if f.stream.failure.Load() != nil {
 		interval = min(interval, streamlessPoll)
 	}
-	if f.mirror.awaitsReadiness() {
+	if f.tracker.awaitsReadiness() {
 		interval = min(interval, readinessPoll)
 	}
 	if !remote.Sleep(ctx, rest) {
@@ -109,7 +109,7 @@ func (f *follower) awaitNews(ctx context.Context, rest time.Duration) bool {
 				f.sink.Update(catalog.Update{Problems: slices.Clone(f.problems)})
 			}
 			continue
-		case <-f.stream.news:
+		case <-f.stream.changed:
 		case <-poll:
 		case <-silence:
 		case <-ctx.Done():

@@ -44,7 +44,7 @@ func FuzzApps(f *testing.F) {
 			}
 			return
 		}
-		m := mirror{forceHost: forceHost}
+		m := tracker{forceHost: forceHost}
 		checkUpdate(t, m.replace(slices.Clone(apps)))
 		// The second read sees the first one's verdicts, so only the names must be equal.
 		if again := m.replace(apps); len(again.Removed) > 0 {
@@ -59,7 +59,7 @@ func FuzzTree(f *testing.F) {
 	f.Add("web", `{`+overlay+`}`, "web/tasks/a", `null`)
 	f.Add("web", `null`, "other", `{"id":"/web"}`)
 	f.Fuzz(func(t *testing.T, appKey, app, taskKey, task string) {
-		m := mirror{forceHost: true}
+		m := tracker{forceHost: true}
 		apps, ids := decodeTree("m/", map[string][]byte{"m/" + appKey: []byte(app), "m/" + taskKey: []byte(task)}, nil)
 		checkUpdate(t, m.replace(apps))
 		apps, _ = decodeTree("m/", map[string][]byte{"m/" + appKey: []byte(task), "m/" + taskKey: []byte(app)}, ids)

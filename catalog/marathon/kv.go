@@ -25,6 +25,7 @@ type KV interface {
 	WatchPrefix(ctx context.Context, prefix string, report func(values map[string][]byte, err error))
 }
 
+// kvSource follows the apps in marathon-consul's tree.
 type kvSource struct {
 	store  KV
 	prefix string
@@ -33,7 +34,8 @@ type kvSource struct {
 // NewKV returns the source that reads the tree that CiscoCloud's marathon-consul keeps under the
 // prefix, which is usually "marathon".
 func NewKV(store KV, prefix string) (catalog.Source, error) {
-	if prefix = strings.Trim(prefix, "/"); prefix == "" {
+	prefix = strings.Trim(prefix, "/")
+	if prefix == "" {
 		return nil, errors.New(`marathon-kv: the prefix is empty: want the folder that marathon-consul writes, such as "marathon"`)
 	}
 	return kvSource{store, prefix + "/"}, nil
@@ -49,7 +51,7 @@ func (s kvSource) Location() catalog.Location {
 
 func (s kvSource) Watch(ctx context.Context, sink catalog.Sink) {
 	// The tree has no task IPs.
-	seen, ids := mirror{forceHost: true}, appIDs{}
+	seen, ids := tracker{forceHost: true}, appIDs{}
 	var suspect remote.SuspectError
 	var last map[string][]byte
 	var problems []catalog.Problem
@@ -87,7 +89,7 @@ type kvTask struct {
 	Status string `json:"taskStatus"`
 }
 
-// decodeTree joins the keys NAME and NAME/tasks/ID. The last IDs say whose a malformed value is.
+// decodeTree joins the keys NAME and NAME/tasks/ID into apps. The IDs of the last read say whose a malformed value is.
 func decodeTree(prefix string, values map[string][]byte, last appIDs) ([]wireApp, appIDs) {
 	apps, ids := map[string]*wireApp{}, appIDs{}
 	// In this order an app comes before its tasks.
@@ -101,8 +103,9 @@ func decodeTree(prefix string, values map[string][]byte, last appIDs) ([]wireApp
 		// Deleting an app leaves the keys of its tasks behind.
 		case isTask && keyID != "" && ids[name] != "":
 			task, appID := decodeKVTask(values[key], keyID)
-			if appID = cmp.Or(appID, ids[name]); appID != ids[name] {
-				task.flaw = fmt.Sprintf("it belongs to app %s, but key %s%s defines app %s", appID, prefix, name, ids[name])
+			appID = cmp.Or(appID, ids[name])
+			if appID != ids[name] {
+				task.invalid = fmt.Sprintf("it belongs to app %s, but key %s%s defines app %s", appID, prefix, name, ids[name])
 			}
 			// Two apps that share a key overwrite each other there. Both stay known, so that their
 			// name does not go back and forth with the last write.
@@ -124,7 +127,7 @@ func decodeTree(prefix string, values map[string][]byte, last appIDs) ([]wireApp
 func decodeKVApp(value []byte, fallbackID string) *wireApp {
 	app := &wireApp{}
 	if err := json.Unmarshal(value, app); err != nil {
-		app.flaw = describeFlaw(err)
+		app.invalid = describeJSONError(err)
 	}
 	app.ID = cmp.Or(absoluteID(app.ID), fallbackID)
 	// The tree has no results, so checks would keep every task waiting.
@@ -135,16 +138,18 @@ func decodeKVApp(value []byte, fallbackID string) *wireApp {
 
 func decodeKVTask(value []byte, keyID string) (task wireTask, appID string) {
 	var stored kvTask
-	flaw := describeFlaw(json.Unmarshal(value, &stored))
+	invalid := describeJSONError(json.Unmarshal(value, &stored))
 	return wireTask{
-		ID: cmp.Or(stored.ID, stored.TaskID, keyID), Host: stored.Host, Ports: stored.Ports, flaw: flaw,
+		ID: cmp.Or(stored.ID, stored.TaskID, keyID), Host: stored.Host, Ports: stored.Ports, invalid: invalid,
 		// The sync at marathon-consul's start writes no status.
 		State: cmp.Or(stored.Status, taskRunning),
 	}, absoluteID(stored.AppID)
 }
 
+// absoluteID gives an app's ID its leading slash. An empty one stays empty.
 func absoluteID(appID string) string {
-	if appID = strings.Trim(appID, "/"); appID == "" {
+	appID = strings.Trim(appID, "/")
+	if appID == "" {
 		return ""
 	}
 	return "/" + appID

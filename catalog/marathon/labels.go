@@ -35,7 +35,7 @@ func tagsOf(labels map[string]string) tags {
 	return all
 }
 
-// cutTag reads a tag as loosely as the native tags are read.
+// cutTag splits a tag into its key and value, as loosely as the native tags are read.
 func cutTag(tag string) (key, value string) {
 	key, value, _ = strings.Cut(tag, "=")
 	return strings.ToLower(strings.TrimSpace(key)), strings.TrimSpace(value)
@@ -75,7 +75,7 @@ func (t tags) inherited(own tags) tags {
 	})
 }
 
-// wantsHost lets a label overrule the operator's choice.
+// wantsHost reports whether tasks are to be dialled on their agent. A label overrules the operator's default.
 func (t tags) wantsHost(byDefault bool) bool {
 	if mode, found := t.lookUp("muster.address_mode"); found {
 		return strings.EqualFold(mode, string(catalog.AddressHost))
@@ -83,6 +83,7 @@ func (t tags) wantsHost(byDefault bool) bool {
 	return byDefault
 }
 
+// ipIndex returns which of a task's IPs is to be dialled.
 func (t tags) ipIndex() (int, error) {
 	value, found := t.lookUp(ipIndexLabel)
 	if !found {
@@ -125,8 +126,8 @@ func (t tags) mainTarget(ports []port) (target, error) {
 	return picked, nil
 }
 
-// targetFor takes any number that the app declares to mean that port, so that neither a service
-// port nor a number of the other network is ever dialled.
+// targetFor reads the value of muster.port. Any number that the app declares means that port, so that neither a
+// service port nor a number of the other network is ever dialled.
 func targetFor(value string, ports []port) target {
 	named := findPort(ports, func(p port) bool { return value != "" && p.name == value || p.indexKey() == value })
 	parsed, err := strconv.ParseUint(value, 10, 16)

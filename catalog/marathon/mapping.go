@@ -20,22 +20,24 @@ type draft struct {
 	name string
 	// subject names the app, and a further port, as people know them.
 	subject string
-	// idSuffix keeps a task's ID for its main instance alone, since a sidecar goes by that ID.
+	// idSuffix is added to a task's ID for a further port, and is empty for the app's own service. A sidecar goes by the
+	// bare ID.
 	idSuffix string
 	ipIndex  int
-	// mistake is a label without which the address would be a guess, or the service might be open.
-	mistake  error
+	// labelErr is a bad label without which the address would be a guess, or the service might be open.
+	labelErr error
 	problems []catalog.Problem
 }
 
 // mapper turns apps into services. It is pure.
 type mapper struct {
 	forceHost bool
-	verdicts  map[taskKey]verdict
+	checks    map[taskKey]checkState
 }
 
 type taskKey struct{ app, task string }
 
+// services returns each app's own service, and one for each of its further TCP ports.
 func (m mapper) services(apps []*wireApp) []catalog.Service {
 	var mains, further []*draft
 	for _, app := range apps {
@@ -56,9 +58,13 @@ func (m mapper) services(apps []*wireApp) []catalog.Service {
 	return services
 }
 
+// mainDraft starts an app's own service.
 func mainDraft(app *wireApp) *draft {
-	d := &draft{app: app, mode: app.networkMode(), ports: app.ports(), tags: tagsOf(app.Labels), name: flatten(app.ID), subject: "app " + app.ID}
-	d.target, d.mistake = d.tags.mainTarget(d.ports)
+	d := &draft{
+		app: app, mode: app.networkMode(), ports: app.ports(), tags: tagsOf(app.Labels),
+		name: flatten(app.ID), subject: "app " + app.ID,
+	}
+	d.target, d.labelErr = d.tags.mainTarget(d.ports)
 	d.addPortLabels()
 	d.reportUDPLabels()
 	return d
@@ -68,11 +74,13 @@ func mainDraft(app *wireApp) *draft {
 func (d *draft) reportUDPLabels() {
 	for _, p := range d.ports {
 		if !p.tcp && slices.ContainsFunc(tagsOf(p.labels), nativetags.IsNative) {
-			d.report(fmt.Sprintf("port %s has muster.* labels, and is not a TCP port", p.suffix()), "give it the protocol tcp, or move the labels; until then they are ignored")
+			d.report(fmt.Sprintf("port %s has muster.* labels, and is not a TCP port", p.suffix()),
+				"give it the protocol tcp, or move the labels; until then they are ignored")
 		}
 	}
 }
 
+// furtherDrafts starts a service for each TCP port that the app's own service does not use.
 func (d *draft) furtherDrafts() []*draft {
 	var drafts []*draft
 	for i := range d.ports {
@@ -95,15 +103,17 @@ func (d *draft) addPortLabels() {
 	if p := d.target.declared; p != nil {
 		own := tagsOf(p.labels)
 		if len(own.without(portLabel, portIndexLabel)) < len(own) {
-			d.report(fmt.Sprintf("%s and %s mean nothing on a port", portLabel, portIndexLabel), "move the label to the app; until then it is ignored")
+			d.report(fmt.Sprintf("%s and %s mean nothing on a port", portLabel, portIndexLabel),
+				"move the label to the app; until then it is ignored")
 		}
 		d.tags = slices.Concat(d.tags, own)
 	}
 	d.reportUnusedLabels()
 	var err error
 	d.ipIndex, err = d.tags.ipIndex()
-	if d.mistake = cmp.Or(d.mistake, err); d.mistake != nil {
-		d.report(d.mistake.Error(), "correct the label; until then the service gets no traffic")
+	d.labelErr = cmp.Or(d.labelErr, err)
+	if d.labelErr != nil {
+		d.report(d.labelErr.Error(), "correct the label; until then the service gets no traffic")
 	}
 	d.tags = d.tags.without(portLabel, portIndexLabel, ipIndexLabel)
 }
@@ -113,39 +123,56 @@ func (d *draft) report(cause, fix string) {
 }
 
 func (m mapper) service(d *draft) catalog.Service {
-	service := catalog.Service{Name: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: d.name}, Tags: d.tags, App: d.catalogApp()}
+	name := catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: d.name}
+	service := catalog.Service{Name: name, Tags: d.tags, App: d.catalogApp()}
 	// Marathon does not say when an app was made. This at least outlives scaling and task restarts.
 	sequence := milliseconds(cmp.Or(d.app.VersionInfo.LastConfigChangeAt, d.app.Version))
 	wantsHost := d.tags.wantsHost(m.forceHost)
 	for i := range d.app.Tasks {
-		task := &d.app.Tasks[i]
-		instance := catalog.Instance{
-			ID:         task.ID + d.idSuffix,
-			Node:       catalog.Node{Name: task.Host, Address: task.Host},
-			Conditions: m.verdicts[taskKey{d.app.ID, task.ID}].conditions(task),
-			Sequence:   sequence,
-			Origin:     d.subject,
-		}
-		unreachable := d.setPairs(&instance, task, wantsHost)
-		if unreachable != nil && task.running() && d.keepForOtherPorts(&instance, wantsHost) {
-			d.report(fmt.Sprintf("task %q gets traffic only on its further ports: %v", task.ID, unreachable), "pick a port that it has with muster.port_index")
-			unreachable = nil
-		}
-		// Without this, the address that it lacks would be reported in place of the reason.
-		instance.Unregistered = task.flaw != "" || !task.running() && !task.unseen() || d.mistake != nil || unreachable != nil
-		switch {
-		case task.flaw != "":
-			if d.idSuffix == "" {
-				d.report(fmt.Sprintf("task %q cannot be used: %s", task.ID, task.flaw), "correct or remove it; until then it gets no traffic")
-			}
-		case d.mistake != nil:
-			instance.Conditions = append(instance.Conditions, critical(d.mistake.Error()))
-		case unreachable != nil && task.running():
-			instance.Conditions = append(instance.Conditions, critical(unreachable.Error()))
-			d.report(fmt.Sprintf("task %q gets no traffic: %v", task.ID, unreachable), "check the app's ports and labels; during a deployment this may end by itself")
-		}
-		service.Instances = append(service.Instances, instance)
+		service.Instances = append(service.Instances, m.instance(d, &d.app.Tasks[i], sequence, wantsHost))
 	}
 	service.Problems = d.problems
 	return service
+}
+
+// instance maps one task on the draft's port, and adds its problems to the draft.
+func (m mapper) instance(d *draft, task *wireTask, sequence uint64, wantsHost bool) catalog.Instance {
+	instance := catalog.Instance{
+		ID:         task.ID + d.idSuffix,
+		Node:       catalog.Node{Name: task.Host, Address: task.Host},
+		Conditions: m.checks[taskKey{d.app.ID, task.ID}].conditions(task),
+		Sequence:   sequence,
+		Origin:     d.subject,
+	}
+	unreachable := d.setPairs(&instance, task, wantsHost)
+	var other *catalog.Address
+	if unreachable != nil && task.running() {
+		other = d.addressOfOtherPorts(&instance, wantsHost)
+	}
+	if other != nil {
+		instance.Address = *other
+		if d.usesHost(wantsHost) {
+			instance.Host = other
+		} else {
+			instance.Driver = other
+		}
+		d.report(fmt.Sprintf("task %q gets traffic only on its further ports: %v", task.ID, unreachable),
+			"pick a port that it has with muster.port_index")
+		unreachable = nil
+	}
+	// Without this, the address that it lacks would be reported in place of the reason.
+	instance.Unregistered = task.invalid != "" || !task.running() && !task.unseen() || d.labelErr != nil || unreachable != nil
+	switch {
+	case task.invalid != "":
+		if d.idSuffix == "" {
+			d.report(fmt.Sprintf("task %q cannot be used: %s", task.ID, task.invalid), "correct or remove it; until then it gets no traffic")
+		}
+	case d.labelErr != nil:
+		instance.Conditions = append(instance.Conditions, critical(d.labelErr.Error()))
+	case unreachable != nil && task.running():
+		instance.Conditions = append(instance.Conditions, critical(unreachable.Error()))
+		d.report(fmt.Sprintf("task %q gets no traffic: %v", task.ID, unreachable),
+			"check the app's ports and labels; during a deployment this may end by itself")
+	}
+	return instance
 }

@@ -78,7 +78,7 @@ func TestAddressAndPortAreAPair(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			app := appWith(c.app, c.task)
 			read(t, app).check(t, c.want, c.cause)
-			forced := (&reader{mirror: mirror{forceHost: true}}).read(t, app)
+			forced := (&reader{tracker: tracker{forceHost: true}}).read(t, app)
 			if got, want := forced.serving(catalog.AddressHost), cmp.Or(c.forced, c.want); got != want {
 				t.Errorf("with the host forced, serving %s, want %s", got, want)
 			}

@@ -42,6 +42,7 @@ type Options struct {
 	ForceHost bool
 }
 
+// source follows the apps of one Marathon cluster.
 type source struct {
 	client  *client
 	options Options
@@ -73,7 +74,7 @@ func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	defer s.client.transport.CloseIdleConnections()
 	f := follower{
 		client: s.client, sink: sink, pollInterval: s.options.PollInterval,
-		rotation: s.client.members.Rotation(), stream: newStream(s.client), mirror: mirror{forceHost: s.options.ForceHost},
+		rotation: s.client.members.Rotation(), stream: newStream(s.client), tracker: tracker{forceHost: s.options.ForceHost},
 	}
 	f.run(ctx)
 }

@@ -20,7 +20,7 @@ func (d *draft) setPairs(instance *catalog.Instance, task *wireTask, wantsHost b
 		instance.Driver, noDriver = d.driverPair(task)
 		instance.DriverIPs = task.ips()
 	}
-	if d.mode != containerNetwork || wantsHost {
+	if d.usesHost(wantsHost) {
 		instance.Address = *cmp.Or(instance.Host, instance.Driver, &catalog.Address{Host: task.Host})
 		return noHost
 	}
@@ -28,6 +28,10 @@ func (d *draft) setPairs(instance *catalog.Instance, task *wireTask, wantsHost b
 	return noDriver
 }
 
+// usesHost reports whether tasks are dialled on their agent, and not on their own IP.
+func (d *draft) usesHost(wantsHost bool) bool { return d.mode != containerNetwork || wantsHost }
+
+// hostPair returns the agent's address and the task's port there.
 func (d *draft) hostPair(task *wireTask) (*catalog.Address, error) {
 	pair := &catalog.Address{Host: task.Host, Port: d.target.number}
 	switch p := d.target.declared; {
@@ -47,13 +51,15 @@ func (d *draft) hostPair(task *wireTask) (*catalog.Address, error) {
 	case p.hostIndex >= len(task.Ports):
 		return nil, fmt.Errorf(`port index %d is out of range: field "ports" has %d entries`, p.hostIndex, len(task.Ports))
 	default:
-		if pair.Port = p.onHost(task); pair.Port == 0 {
+		pair.Port = p.onHost(task)
+		if pair.Port == 0 {
 			return nil, fmt.Errorf(`%d in field "ports" is not a number from 1 to 65535`, task.Ports[p.hostIndex])
 		}
 		return pair, nil
 	}
 }
 
+// driverPair returns the task's own IP and its port there.
 func (d *draft) driverPair(task *wireTask) (*catalog.Address, error) {
 	if len(task.IPAddresses) == 0 {
 		return nil, errors.New("the task has no IP address")
@@ -68,13 +74,15 @@ func (d *draft) driverPair(task *wireTask) (*catalog.Address, error) {
 	}
 	pair := &catalog.Address{Host: ip.String(), Port: d.target.number}
 	if p := d.target.declared; p != nil {
-		if pair.Port = p.inContainer(task); pair.Port == 0 {
+		pair.Port = p.inContainer(task)
+		if pair.Port == 0 {
 			return nil, fmt.Errorf("port %s has no container port from 1 to 65535", p.suffix())
 		}
 	}
 	return pair, nil
 }
 
+// namedPorts lists a task's TCP ports, each by its index and by its name.
 func (d *draft) namedPorts(task *wireTask) map[string]catalog.NamedPort {
 	named := make(map[string]catalog.NamedPort, len(d.ports))
 	// Backwards, so that the first of two ports with one name has it.

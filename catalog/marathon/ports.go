@@ -8,6 +8,7 @@ import (
 	"strings"
 )
 
+// networkMode is how an app's tasks are attached to the network.
 type networkMode int
 
 const (
@@ -32,10 +33,10 @@ type port struct {
 	containerPort, hostPort, servicePort int
 }
 
-// indexKey is the name that every port has.
+// indexKey is the name index.N, which every port has.
 func (p *port) indexKey() string { return "index." + strconv.Itoa(p.index) }
 
-// suffix tells the port's service from its app's.
+// suffix is what the port's service adds to its app's name.
 func (p *port) suffix() string { return cmp.Or(p.name, strconv.Itoa(p.index)) }
 
 func (a *wireApp) networkMode() networkMode {
@@ -87,6 +88,7 @@ func (a *wireApp) ports() []port {
 	return ports
 }
 
+// declaredPorts returns the list of ports that the network mode uses.
 func (a *wireApp) declaredPorts(mode networkMode) []wirePort {
 	switch {
 	case mode != hostNetwork && len(a.Container.PortMappings) > 0:
@@ -140,7 +142,7 @@ func (p *port) inContainer(task *wireTask) uint16 {
 	return portNumber(p.containerPort)
 }
 
-// portNumber is 0 for a number that is no port.
+// portNumber converts a port, and returns 0 for a number that is none.
 func portNumber(number int) uint16 {
 	if number < 0 || number > math.MaxUint16 {
 		return 0

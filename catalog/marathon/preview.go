@@ -12,7 +12,7 @@ import (
 	"github.com/muster/muster/internal/sealed"
 )
 
-// firstServicePort is where Marathon starts to assign them.
+// firstServicePort is the first service port that Marathon assigns.
 const firstServicePort = 10000
 
 // Preview is for Muster's own command. It maps the apps of a definition, with one task each, beside
@@ -33,7 +33,7 @@ func previewApps(definition []byte, live []catalog.Service, forceHost bool) (cha
 	change.Withdraw = func(service catalog.Service) (catalog.Service, bool) { return service, !defined(service) }
 	ports := servicePortsOf(live)
 	for _, app := range apps {
-		app.launch(ports)
+		app.simulateDeploy(ports)
 	}
 	for _, service := range (mapper{forceHost: forceHost}).services(apps) {
 		if i := slices.IndexFunc(live, func(other catalog.Service) bool { return other.Name == service.Name && !defined(other) }); i >= 0 {
@@ -63,8 +63,8 @@ func appsIn(definition []byte, parent string) (apps []*wireApp, err error) {
 	}
 	var members []json.RawMessage
 	if json.Unmarshal(definition, &members) != nil {
-		if flaw := describeFlaw(json.Unmarshal(definition, &group)); flaw != "" {
-			return nil, errors.New(flaw)
+		if invalid := describeJSONError(json.Unmarshal(definition, &group)); invalid != "" {
+			return nil, errors.New(invalid)
 		}
 		members = slices.Concat(group.Apps, group.Groups, group.Pods)
 	}
@@ -90,14 +90,15 @@ func appsIn(definition []byte, parent string) (apps []*wireApp, err error) {
 		return nil, fmt.Errorf("%s is a pod, and Muster reads only apps", id)
 	}
 	app := &wireApp{}
-	if _ = app.UnmarshalJSON(definition); app.flaw != "" {
-		return nil, fmt.Errorf("app %s: %s", id, app.flaw)
+	_ = app.UnmarshalJSON(definition) // It never fails.
+	if app.invalid != "" {
+		return nil, fmt.Errorf("app %s: %s", id, app.invalid)
 	}
 	app.ID = id
 	return []*wireApp{app}, nil
 }
 
-// servicePorts are those of each app, by index.
+// servicePorts are the service ports of each app, by index. Those newly assigned are under "".
 type servicePorts map[string][]int
 
 func servicePortsOf(live []catalog.Service) servicePorts {
@@ -127,8 +128,8 @@ func (s servicePorts) assign(app string, index int) int {
 	return free
 }
 
-// launch fills in what Marathon would.
-func (a *wireApp) launch(ports servicePorts) {
+// simulateDeploy fills in what Marathon would: default ports, service ports and one running task.
+func (a *wireApp) simulateDeploy(ports servicePorts) {
 	mode := a.networkMode()
 	a.Tasks = nil
 	declared := slices.Clone(a.declaredPorts(mode))
@@ -141,7 +142,8 @@ func (a *wireApp) launch(ports servicePorts) {
 			declared[i].ServicePort = ports.assign(a.ID, i)
 		}
 	}
-	if a.PortDefinitions, a.Ports = nil, nil; mode == hostNetwork {
+	a.PortDefinitions, a.Ports = nil, nil
+	if mode == hostNetwork {
 		a.PortDefinitions = declared
 	} else {
 		a.Container.PortMappings = declared

@@ -70,7 +70,7 @@ func TestRecordedResponses(t *testing.T) {
 		})
 	}
 
-	forced := (&reader{mirror: mirror{forceHost: true}}).read(t, recordedApps(t, "apps-container.json")...)
+	forced := (&reader{tracker: tracker{forceHost: true}}).read(t, recordedApps(t, "apps-container.json")...)
 	if got := forced.serving(catalog.AddressHost); got != "net=[]" {
 		t.Errorf("with the host forced, serving %s", got)
 	}

@@ -18,7 +18,8 @@ func (a *wireApp) portLists() [4]*[]wirePort {
 }
 
 // reportUnusedLabels reports Muster's labels that the other lists have in the place of the draft's port.
-// The app's own service also answers for those past its last port. One that may be an access rule is a mistake.
+// The app's own service also answers for those past its last port. One that may be an access rule
+// stops the service's traffic.
 func (d *draft) reportUnusedLabels() {
 	for _, list := range d.app.portLists() {
 		for i, declared := range *list {
@@ -33,7 +34,7 @@ func (d *draft) reportUnusedLabels() {
 				key, _ := cutTag(tag)
 				err := fmt.Errorf("label %q is in a list of ports that the app's network mode does not use", key)
 				if nativetags.Restricts(tag) {
-					d.mistake = cmp.Or(d.mistake, err)
+					d.labelErr = cmp.Or(d.labelErr, err)
 				} else {
 					d.report(err.Error(), "move it to the list that is used, or to the app; until then it is ignored")
 				}

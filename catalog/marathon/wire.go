@@ -47,8 +47,8 @@ type wireApp struct {
 
 	// silentChecks are health checks whose results cannot be known.
 	silentChecks []wireCheck
-	// flaw is why the definition cannot be trusted, if it cannot.
-	flaw string
+	// invalid is why the definition cannot be trusted, if it cannot.
+	invalid string
 }
 
 // wirePort is a port definition, a port mapping or a discovery port.
@@ -94,30 +94,32 @@ type wireTask struct {
 		Alive *bool `json:"alive"`
 	} `json:"healthCheckResults"`
 
-	// flaw is why the task cannot be trusted, if it cannot.
-	flaw string
+	// invalid is why the task cannot be trusted, if it cannot.
+	invalid string
 }
 
-// UnmarshalJSON never fails, so that a malformed app harms no other.
+// UnmarshalJSON marks a malformed app as invalid. It never fails, so that such an app harms no other.
 func (a *wireApp) UnmarshalJSON(data []byte) error {
 	type fields wireApp
-	if a.flaw = describeFlaw(json.Unmarshal(data, (*fields)(a))); string(data) == "null" {
-		a.flaw = "it is null"
+	a.invalid = describeJSONError(json.Unmarshal(data, (*fields)(a)))
+	if string(data) == "null" {
+		a.invalid = "it is null"
 	}
 	return nil
 }
 
-// UnmarshalJSON never fails, so that a malformed task harms no other.
+// UnmarshalJSON marks a malformed task as invalid. It never fails, so that such a task harms no other.
 func (t *wireTask) UnmarshalJSON(data []byte) error {
 	type fields wireTask
-	if t.flaw = describeFlaw(json.Unmarshal(data, (*fields)(t))); t.flaw == "" && t.ID == "" {
-		t.flaw = `field "id" is missing`
+	t.invalid = describeJSONError(json.Unmarshal(data, (*fields)(t)))
+	if t.invalid == "" && t.ID == "" {
+		t.invalid = `field "id" is missing`
 	}
 	return nil
 }
 
-// describeFlaw names the field at fault, and quotes nothing of a value that may hold secrets.
-func describeFlaw(err error) string {
+// describeJSONError names the field at fault, or returns "" for nil. It quotes no value, since one may hold secrets.
+func describeJSONError(err error) string {
 	mismatch, isMismatch := errors.AsType[*json.UnmarshalTypeError](err)
 	switch {
 	case err == nil:
@@ -135,8 +137,8 @@ func decodeApps(data []byte) ([]wireApp, error) {
 	var answer struct {
 		Apps []wireApp `json:"apps"`
 	}
-	if flaw := describeFlaw(json.Unmarshal(data, &answer)); flaw != "" {
-		return nil, errors.New("malformed answer: " + flaw)
+	if invalid := describeJSONError(json.Unmarshal(data, &answer)); invalid != "" {
+		return nil, errors.New("malformed answer: " + invalid)
 	}
 	if answer.Apps == nil {
 		return nil, errors.New(`malformed answer: field "apps" is missing`)

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/muster/muster/internal/files/filesize"
@@ -66,6 +67,7 @@ func (f Folder) Open(now time.Time) (*Authority, error) {
 	return f.open(signerFile, signerKeyFile, now)
 }
 
+// inspect reads the roots and the named signer's certificates, and verifies the chain.
 func (f Folder) inspect(name string, now time.Time) (*Authority, error) {
 	roots, err := readCertificates(f.file(rootsFile), now)
 	if err != nil {
@@ -91,7 +93,8 @@ func (f Folder) inspect(name string, now time.Time) (*Authority, error) {
 	return a, nil
 }
 
-// withoutTime keeps a problem the same from one reading to the next.
+// withoutTime is an error's text without the current time, so that a problem stays the same from one reading to the
+// next.
 func withoutTime(err error) string {
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
 		return "a certificate has expired or is not yet valid"
@@ -99,16 +102,17 @@ func withoutTime(err error) string {
 	return err.Error()
 }
 
+// open is [Folder.Open] for the named signer and key.
 func (f Folder) open(name, keyName string, now time.Time) (*Authority, error) {
 	a, err := f.inspect(name, now)
 	if err != nil {
 		return nil, err
 	}
-	data, err := readFile(f.file(keyName), now)
+	text, err := secretfile.ReadSettled(f.file(keyName), filesize.BuiltInCA, now)
 	if err != nil {
 		return nil, err
 	}
-	pair, err := tls.X509KeyPair([]byte(encode(a.chain[0])), data)
+	pair, err := tls.X509KeyPair([]byte(encode(a.chain[0])), []byte(text))
 	if err != nil {
 		return nil, fmt.Errorf("%s is not the unencrypted PEM key of the first certificate in %s", f.file(keyName), name)
 	}
@@ -123,7 +127,7 @@ func (f Folder) open(name, keyName string, now time.Time) (*Authority, error) {
 	if a.key == nil {
 		return nil, fmt.Errorf("%s: want an ECDSA key, or an RSA key of at least %d bits", f.file(keyName), smallestRSA)
 	}
-	if err := a.prove(now); err != nil {
+	if err := a.trySigning(now); err != nil {
 		return nil, fmt.Errorf("%s cannot sign leaves for clients and servers in %s: %w", f.file(name), a.Trust.Domain, err)
 	}
 	return a, nil
@@ -148,6 +152,7 @@ func CheckDomain(domain string) error {
 	return nil
 }
 
+// domainOf returns the trust domain that a chain names, or else the configured one.
 func (f Folder) domainOf(chain []*x509.Certificate) (string, error) {
 	for _, certificate := range chain {
 		for _, uri := range certificate.URIs {
@@ -166,18 +171,14 @@ func (f Folder) domainOf(chain []*x509.Certificate) (string, error) {
 	return f.Domain, CheckDomain(f.Domain)
 }
 
-func readFile(path string, now time.Time) ([]byte, error) {
-	text, err := secretfile.ReadSettled(path, filesize.BuiltInCA, now)
-	return []byte(text), err
-}
-
-// readCertificates refuses a file of which only a part can be read: that might lack a root in use.
+// readCertificates reads a file of CAs. It refuses one of which only a part can be read, since that might lack a root
+// in use.
 func readCertificates(path string, now time.Time) (all []*x509.Certificate, err error) {
-	data, err := readFile(path, now)
+	text, err := secretfile.ReadSettled(path, filesize.BuiltInCA, now)
 	if err != nil {
 		return nil, err
 	}
-	block, rest := pem.Decode(data)
+	block, rest := pem.Decode([]byte(text))
 	for ; block != nil; block, rest = pem.Decode(rest) {
 		if block.Type != certificatePEM {
 			return nil, fmt.Errorf("%s holds something other than certificates", path)
@@ -191,7 +192,7 @@ func readCertificates(path string, now time.Time) (all []*x509.Certificate, err 
 		}
 		all = append(all, certificate)
 	}
-	if len(all) == 0 || bytes.Count(data, []byte("-----BEGIN")) != len(all) || bytes.HasPrefix(bytes.TrimSpace(rest), []byte("-")) {
+	if len(all) == 0 || strings.Count(text, "-----BEGIN") != len(all) || bytes.HasPrefix(bytes.TrimSpace(rest), []byte("-")) {
 		return nil, fmt.Errorf("%s is empty, cut short or not PEM", path)
 	}
 	return all, nil
@@ -213,4 +214,4 @@ func encode(certificates ...*x509.Certificate) string {
 	return string(text)
 }
 
-func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }

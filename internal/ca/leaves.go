@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// DefaultLeafTTL is what a lifetime of zero means.
+	// DefaultLeafTTL is the lifetime of a leaf for which none is given.
 	DefaultLeafTTL = 24 * time.Hour
 	// clockSkew is the most by which a certificate is backdated.
 	clockSkew = 5 * time.Minute
@@ -35,6 +35,7 @@ func (a *Authority) Sign(id mesh.Identity, now time.Time, ttl time.Duration) (me
 
 func (a *Authority) intermediates() []*x509.Certificate { return a.chain[:len(a.chain)-1] }
 
+// sign returns a new leaf, and its key as PEM.
 func (a *Authority) sign(id mesh.Identity, now time.Time, ttl time.Duration) (*x509.Certificate, string, error) {
 	end, _ := a.Expiry(now)
 	switch {
@@ -43,7 +44,7 @@ func (a *Authority) sign(id mesh.Identity, now time.Time, ttl time.Duration) (*x
 	case id.Authority != mesh.BuiltIn:
 		return nil, "", fmt.Errorf("%s is an identity of %s", id.Service, id.Authority)
 	case !now.Before(end):
-		return nil, "", fmt.Errorf("its certificate expired at %s", stamp(end))
+		return nil, "", fmt.Errorf("its certificate expired at %s", formatTime(end))
 	}
 	name, err := url.Parse(a.Trust.URI(id, ""))
 	if err != nil {
@@ -63,16 +64,18 @@ func (a *Authority) sign(id mesh.Identity, now time.Time, ttl time.Duration) (*x
 	}, a.chain[0], a.key)
 }
 
-// prove finds the constraints of an operator's chain on names, usages and length, which would
-// otherwise show only as failed handshakes.
-func (a *Authority) prove(now time.Time) error {
-	anyone := mesh.Identity{Authority: mesh.BuiltIn, Source: "any", Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: "any"}}
+// trySigning signs and verifies a trial leaf. That finds the constraints of an operator's chain on names, usages and
+// length, which would otherwise show only as failed handshakes.
+func (a *Authority) trySigning(now time.Time) error {
+	service := catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: "any"}
+	anyone := mesh.Identity{Authority: mesh.BuiltIn, Source: "any", Service: service}
 	leaf, _, err := a.sign(anyone, now, time.Minute)
 	if err != nil {
 		return err
 	}
+	options := x509.VerifyOptions{Roots: poolOf(a.roots), Intermediates: poolOf(a.intermediates()), CurrentTime: now}
 	for _, usage := range leaf.ExtKeyUsage {
-		options := x509.VerifyOptions{Roots: poolOf(a.roots), Intermediates: poolOf(a.intermediates()), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{usage}}
+		options.KeyUsages = []x509.ExtKeyUsage{usage}
 		if _, err := leaf.Verify(options); err != nil {
 			return err
 		}

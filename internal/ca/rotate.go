@@ -108,7 +108,7 @@ func (f Folder) Retire(now time.Time, wait time.Duration) (int, error) {
 		return 0, err
 	}
 	if safe := info.ModTime().Add(wait); wait > 0 && now.Before(safe) {
-		return 0, fmt.Errorf("leaves of the old signer may be in use until %s: wait, or pass --now", stamp(safe))
+		return 0, fmt.Errorf("leaves of the old signer may be in use until %s: wait, or pass --now", formatTime(safe))
 	}
 	return len(a.roots) - 1, replace(f.file(rootsFile), a.Trust.Active)
 }
@@ -126,6 +126,7 @@ func newRoot(domain string, now time.Time) (*x509.Certificate, string, error) {
 	}, nil, nil)
 }
 
+// firstPresent returns the first of the names that the folder has, or "".
 func (f Folder) firstPresent(names ...string) string {
 	for _, name := range names {
 		if _, err := os.Lstat(f.file(name)); !errors.Is(err, fs.ErrNotExist) {
@@ -142,6 +143,7 @@ func (f Folder) createPair(name, keyName string, certificate *x509.Certificate, 
 	return create(f.file(name), encode(certificate), publicMode)
 }
 
+// create writes a new file, and fails if there is one.
 func create(path, content string, mode os.FileMode) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
@@ -151,6 +153,7 @@ func create(path, content string, mode os.FileMode) error {
 	return cmp.Or(err, file.Sync(), file.Close())
 }
 
+// replace puts a public file in place in one step.
 func replace(path, content string) error {
 	draft := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+"."+rand.Text())
 	defer func() { _ = os.Remove(draft) }()

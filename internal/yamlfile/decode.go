@@ -17,12 +17,13 @@ import (
 
 const noValue = "it has no value: give it one, or leave the key out"
 
+// decoder fills Go values from the nodes of one file.
 type decoder struct {
 	file string
 	// budget is how many more values may be read.
 	budget  int
 	layouts map[reflect.Type]*layout
-	// noBlanks holds within a struct that has [NoBlanks].
+	// noBlanks is set within a struct that has [NoBlanks].
 	noBlanks bool
 }
 
@@ -30,6 +31,7 @@ func (d *decoder) at(node *yaml.Node, field string) Position {
 	return Position{File: d.file, Line: lineOf(node), Field: field}
 }
 
+// decode reads a node into a variable. The field is the node's path, for errors.
 func (d *decoder) decode(node *yaml.Node, into reflect.Value, field string) error {
 	node, err := d.resolve(node, field)
 	if err == nil && d.noBlanks && isBlank(node) {
@@ -224,6 +226,7 @@ func ParseBool(text string) (bool, error) {
 	return false, fmt.Errorf("want true or false, got %s", choice.Quote(text))
 }
 
+// join adds a key to a field's path.
 func join(field, key string) string {
 	if field == "" {
 		return key

@@ -9,7 +9,7 @@ import (
 	"go.yaml.in/yaml/v4"
 )
 
-// JSON takes keys and values of any shape, and holds them as compact JSON text.
+// JSON is a field that takes keys and values of any shape, and keeps them as compact JSON text.
 type JSON string
 
 const maxJSONDepth = 100

@@ -23,7 +23,7 @@ const (
 	mergeTag  = "!!merge"
 )
 
-// pair is one entry of a mapping.
+// pair is one entry of a mapping. Its place is the key's node.
 type pair struct {
 	key          string
 	place, value *yaml.Node
@@ -122,7 +122,7 @@ func (d *decoder) pairOf(mapping, place, value *yaml.Node, field string) (pair, 
 	return pair{strings.TrimSpace(name), place, value}, nil
 }
 
-// items treats a single value as a list of one.
+// items returns a list's nodes. A single value counts as a list of one.
 func items(node *yaml.Node) []*yaml.Node {
 	if node.Kind == yaml.SequenceNode {
 		return node.Content
@@ -139,10 +139,12 @@ func isQuoted(node *yaml.Node) bool {
 	return node.Style&^yaml.TaggedStyle != 0
 }
 
+// isBlank reports whether a node is null, white space, or an empty list or mapping.
 func isBlank(node *yaml.Node) bool {
 	return isNull(node) || len(node.Content) == 0 && strings.TrimSpace(node.Value) == ""
 }
 
+// describe says what a node is, for an error.
 func describe(node *yaml.Node) string {
 	switch node.Kind {
 	case yaml.ScalarNode:

@@ -32,12 +32,13 @@ func parse(name, text string) (root *yaml.Node, err error) {
 	return root, err
 }
 
-// parseYAML skips empty documents, and returns nil if there is no other.
+// parseYAML returns the root of the only document that is not empty, or nil if all are.
 func parseYAML(name, text string) (root *yaml.Node, err error) {
 	// The library ends a line at each of these, which an editor does not show.
 	if at := strings.IndexAny(text, "\u0085\u2028\u2029"); at >= 0 {
 		separator, _ := utf8.DecodeRuneInString(text[at:])
-		return nil, Position{File: name, Line: lineAt(text, at)}.Errorf(`remove the line separator %U, or write it as \u%04[1]x in double quotes`, separator)
+		position := Position{File: name, Line: lineAt(text, at)}
+		return nil, position.Errorf(`remove the line separator %U, or write it as \u%04[1]x in double quotes`, separator)
 	}
 	text = adaptPrologue(text)
 	loader, err := yaml.NewLoader(strings.NewReader(text), yaml.WithPlugin(loaderlimits.New(loaderlimits.DepthFunc(checkDepth))))

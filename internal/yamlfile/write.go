@@ -10,7 +10,8 @@ func FromJSON(document []byte) ([]byte, error) {
 		return nil, err
 	}
 	useBlocks(root)
-	return yaml.Dump(root, yaml.WithIndent(2), yaml.WithCompactSeqIndent(false), yaml.WithLineWidth(-1), yaml.WithQuotePreference(yaml.QuoteDouble))
+	return yaml.Dump(root,
+		yaml.WithIndent(2), yaml.WithCompactSeqIndent(false), yaml.WithLineWidth(-1), yaml.WithQuotePreference(yaml.QuoteDouble))
 }
 
 // useBlocks takes the brackets off every collection, and the quotes off the keys that need none.

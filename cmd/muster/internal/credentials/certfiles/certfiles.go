@@ -18,6 +18,7 @@ import (
 	"github.com/muster/muster/internal/model/fleet"
 )
 
+// systemBundles are the places where systems keep their trusted roots.
 var systemBundles = []string{
 	"/etc/ssl/certs/ca-certificates.crt",
 	"/etc/pki/tls/certs/ca-bundle.crt",
@@ -41,18 +42,20 @@ type Reading struct {
 
 // Memory is what earlier readings found. The zero value is ready, and it is for one goroutine.
 type Memory struct {
-	files map[slot]*remembered
+	files map[fileKey]*fileState
 	// listed has the chains of each folder, and since when each has been missing, if it is.
 	listed map[string]map[string]time.Time
 }
 
-// slot leaves out the key's path, so that a pair whose key file goes is still the same pair.
-type slot struct {
+// fileKey identifies a pair or a bundle. It leaves out the key's path, so that a pair whose key file goes is still the
+// same pair.
+type fileKey struct {
 	path string
 	isCA bool
 }
 
-type remembered struct {
+// fileState is what is known of one pair or bundle.
+type fileState struct {
 	// chain and key are as they were last read, and err is what was wrong with them.
 	chain, key fleet.File
 	err        error
@@ -61,6 +64,7 @@ type remembered struct {
 	latest, good fleet.Certificate
 }
 
+// reader makes one [Reading]. It carries into after only those states of before that are still in use.
 type reader struct {
 	Reading
 	before, after Memory
@@ -69,7 +73,7 @@ type reader struct {
 
 // Read reads every file that the gateways name, and forgets all others.
 func (m *Memory) Read(gateways []config.Gateway, now time.Time) Reading {
-	r := reader{before: *m, after: Memory{map[slot]*remembered{}, map[string]map[string]time.Time{}}, now: now}
+	r := reader{before: *m, after: Memory{map[fileKey]*fileState{}, map[string]map[string]time.Time{}}, now: now}
 	for _, g := range gateways {
 		r.Fleets = append(r.Fleets, Files{r.certificates(g.Certificates), r.upstreamCA(g.UpstreamCAFile)})
 	}
@@ -81,6 +85,7 @@ func (r *reader) report(severity catalog.Severity, subject string, cause error, 
 	r.Problems = append(r.Problems, catalog.Problem{Subject: subject, Source: "config", Cause: cause.Error(), Fix: fix, Severity: severity})
 }
 
+// certificates reads all of a fleet's, with the default first and the rest by name.
 func (r *reader) certificates(sources []config.Certificate) (all []fleet.Certificate) {
 	add := func(found fleet.Certificate) {
 		if found.Name != "" && !slices.ContainsFunc(all, func(other fleet.Certificate) bool { return other.Name == found.Name }) {
@@ -96,7 +101,8 @@ func (r *reader) certificates(sources []config.Certificate) (all []fleet.Certifi
 			add(found)
 		}
 	}
-	if all = r.preferValid(all); len(all) > 1 {
+	all = r.preferValid(all)
+	if len(all) > 1 {
 		slices.SortFunc(all[1:], byName)
 	}
 	return all
@@ -104,11 +110,14 @@ func (r *reader) certificates(sources []config.Certificate) (all []fleet.Certifi
 
 func byName(a, b fleet.Certificate) int { return cmp.Compare(a.Name, b.Name) }
 
+// folder reads the pairs in a folder. One that has only just gone, or whose folder cannot be read, keeps its last good
+// content.
 func (r *reader) folder(folder string) (all []fleet.Certificate) {
 	r.Paths = append(r.Paths, folder)
 	pairs, misnamed, err := list(folder)
 	for _, found := range misnamed {
-		r.report(catalog.SeverityError, "certificate "+found.chain, errors.New("a file with this ending is not read"), "store it as PEM, in a .crt file; until then it is not served")
+		r.report(catalog.SeverityError, "certificate "+found.chain, errors.New("a file with this ending is not read"),
+			"store it as PEM, in a .crt file; until then it is not served")
 	}
 	if err == nil && len(pairs) == 0 {
 		err = errors.New("it holds no certificate")
@@ -118,7 +127,8 @@ func (r *reader) folder(folder string) (all []fleet.Certificate) {
 		if len(r.before.listed[folder]) > 0 {
 			severity = catalog.SeverityWarning
 		}
-		r.report(severity, "certificates in "+folder, err, "put NAME.crt and NAME.key there, or correct the path; any that were read before stay in use")
+		r.report(severity, "certificates in "+folder, err,
+			"put NAME.crt and NAME.key there, or correct the path; any that were read before stay in use")
 	}
 	listed := map[string]time.Time{}
 	for _, found := range pairs {
@@ -133,7 +143,7 @@ func (r *reader) folder(folder string) (all []fleet.Certificate) {
 		missed := cmp.Or(r.before.listed[folder][path], r.now)
 		if recent := r.now.Sub(missed) < filewatch.AbsenceGrace; recent || err != nil {
 			listed[path], r.Unsettled = missed, r.Unsettled || recent
-			all = append(all, r.recall(slot{path: path}).good)
+			all = append(all, r.stateOf(fileKey{path: path}).good)
 		}
 	}
 	r.after.listed[folder] = listed
@@ -141,8 +151,10 @@ func (r *reader) folder(folder string) (all []fleet.Certificate) {
 	return all
 }
 
+// certificate returns a pair's last good content, and reports what is wrong now. Within a folder, a file that is no
+// server's certificate is passed over.
 func (r *reader) certificate(files pair, inFolder bool) fleet.Certificate {
-	good, err := r.read(slot{path: files.chain}, files, fleet.ParsePair)
+	good, err := r.read(fileKey{path: files.chain}, files, fleet.ParsePair)
 	if err != nil && (!inFolder || good.Name != "" || !errors.Is(err, fleet.ErrNotForServing)) {
 		severity, fix := catalog.SeverityError, "correct the files; until then it is not served"
 		if good.Name != "" {
@@ -153,6 +165,7 @@ func (r *reader) certificate(files pair, inFolder bool) fleet.Certificate {
 	return good
 }
 
+// upstreamCA returns the last good content of the configured bundle, or else of the system's.
 func (r *reader) upstreamCA(configured string) fleet.File {
 	path := cmp.Or(configured, os.Getenv("SSL_CERT_FILE"))
 	if path == "" {
@@ -162,7 +175,7 @@ func (r *reader) upstreamCA(configured string) fleet.File {
 		}
 		path = systemBundles[found]
 	}
-	good, err := r.read(slot{path, true}, pair{path, path}, fleet.ParseBundle)
+	good, err := r.read(fileKey{path, true}, pair{path, path}, fleet.ParseBundle)
 	// The system's bundle is no concern of a fleet that never uses it. Routes that do are reported.
 	if err != nil && configured != "" {
 		r.report(catalog.SeverityError, "upstream CA "+path, err, "correct the file; its last good content, if any, stays in use")
@@ -170,22 +183,24 @@ func (r *reader) upstreamCA(configured string) fleet.File {
 	return good.Chain
 }
 
-func (r *reader) recall(at slot) *remembered {
-	r.after.files[at] = cmp.Or(r.after.files[at], r.before.files[at], &remembered{})
+// stateOf returns a file's state, and keeps it for the next reading.
+func (r *reader) stateOf(at fileKey) *fileState {
+	r.after.files[at] = cmp.Or(r.after.files[at], r.before.files[at], &fileState{})
 	return r.after.files[at]
 }
 
 // read returns the last good content, and what is wrong with the present one.
-func (r *reader) read(at slot, files pair, parse func(chain, key fleet.File) (fleet.Certificate, error)) (fleet.Certificate, error) {
+func (r *reader) read(at fileKey, files pair, parse func(chain, key fleet.File) (fleet.Certificate, error)) (fleet.Certificate, error) {
 	r.Paths = append(r.Paths, files.chain, files.key)
-	known := r.recall(at)
+	known := r.stateOf(at)
 	chain, err := readFile(files.chain, r.now)
 	key := chain
 	if err == nil && files.key != files.chain {
 		key, err = readFile(files.key, r.now)
 	}
 	if errors.Is(err, filewatch.ErrBeingWritten) {
-		if r.Unsettled = true; known.good.Chain.Path != "" {
+		r.Unsettled = true
+		if known.good.Chain.Path != "" {
 			err = known.err
 		}
 		return known.good, err
@@ -195,8 +210,9 @@ func (r *reader) read(at slot, files pair, parse func(chain, key fleet.File) (fl
 	}
 	if chain != known.chain || key != known.key {
 		known.chain, known.key = chain, key
-		var parsed fleet.Certificate
-		if parsed, known.err = parse(chain, key); known.err == nil {
+		parsed, err := parse(chain, key)
+		known.err = err
+		if err == nil {
 			known.latest = parsed
 		}
 	}

@@ -17,7 +17,8 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// certbotPair also finds half of one, and one that is out of reach, so that they are reported.
+// certbotPair returns the pair that certbot would put in a folder. Half of one counts, and so does one that is out of
+// reach, so that they are reported.
 func certbotPair(folder string) (found pair, ok bool) {
 	found = pair{filepath.Join(folder, "fullchain.pem"), filepath.Join(folder, "privkey.pem")}
 	_, err := os.Lstat(found.key)
@@ -30,8 +31,9 @@ func list(folder string) (pairs, misnamed []pair, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	own, isCertbots := certbotPair(folder)
-	if isCertbots = isCertbots && exists(own.key); isCertbots {
+	own, _ := certbotPair(folder)
+	isCertbots := exists(own.key)
+	if isCertbots {
 		pairs = append(pairs, own)
 	}
 	for _, entry := range entries {

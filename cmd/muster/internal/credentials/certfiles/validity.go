@@ -41,8 +41,9 @@ func (r *reader) preferValid(all []fleet.Certificate) []fleet.Certificate {
 			}
 		}
 	}
-	standIn := func(host string) (index int, found bool) {
-		if index, found = usableFor[host]; !found {
+	coveredBy := func(host string) (index int, found bool) {
+		index, found = usableFor[host]
+		if !found {
 			_, domain, _ := strings.Cut(host, ".")
 			index, found = usableFor["*."+domain]
 		}
@@ -55,14 +56,15 @@ func (r *reader) preferValid(all []fleet.Certificate) []fleet.Certificate {
 		}
 		all[i].Hosts = nil
 		for _, host := range c.Hosts {
-			if other, found := standIn(host); !found {
+			if other, found := coveredBy(host); !found {
 				all[i].Hosts = append(all[i].Hosts, host)
 			} else if i == 0 {
 				newDefault = other
 			}
 		}
 		// A default with no name is there for the clients that send none.
-		r.reportPeriod(c, len(all[i].Hosts) > 0 || i == 0 && len(c.Hosts) == 0 && (newDefault == 0 || len(all[newDefault].Hosts) > 0))
+		onlyNameless := i == 0 && len(c.Hosts) == 0 && (newDefault == 0 || len(all[newDefault].Hosts) > 0)
+		r.reportPeriod(c, len(all[i].Hosts) > 0 || onlyNameless)
 	}
 	if newDefault > 0 {
 		all[0], all[newDefault] = all[newDefault], all[0]
@@ -75,7 +77,8 @@ func (r *reader) reportPeriod(c fleet.Certificate, needed bool) {
 	switch err := CheckPeriod(c.NotBefore, c.NotAfter, r.now); {
 	case err == nil:
 	case needed:
-		r.report(catalog.SeverityError, "certificate "+c.Name, err, "put a valid one in its place; until then clients refuse the names that no other certificate has")
+		r.report(catalog.SeverityError, "certificate "+c.Name, err,
+			"put a valid one in its place; until then clients refuse the names that no other certificate has")
 	case r.now.After(c.NotAfter):
 		r.report(catalog.SeverityWarning, "certificate "+c.Name, err, "renew or remove it; valid certificates are served in its place")
 	}

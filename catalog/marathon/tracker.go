@@ -10,11 +10,11 @@ import (
 	"github.com/muster/muster/catalog"
 )
 
-// mirror is all that a source remembers from one read to the next.
-type mirror struct {
+// tracker turns each full read of the apps into an update. It is all that a source remembers between reads.
+type tracker struct {
 	forceHost bool
 	apps      map[string]*wireApp
-	verdicts  map[taskKey]verdict
+	checks    map[taskKey]checkState
 	// interrupted means that a read has failed since the last good one, so there may be a new leader.
 	interrupted bool
 	// reported is nil until the first update.
@@ -22,46 +22,48 @@ type mirror struct {
 }
 
 // replace takes every app that there is, and returns what has changed.
-func (m *mirror) replace(answer []wireApp) catalog.Update {
-	update := catalog.Update{Complete: m.reported == nil}
-	m.apps, update.Problems = m.usableApps(answer)
-	m.verdicts, m.interrupted = m.judgeTasks(time.Now()), false
+func (t *tracker) replace(answer []wireApp) catalog.Update {
+	update := catalog.Update{Complete: t.reported == nil}
+	t.apps, update.Problems = t.usableApps(answer)
+	t.checks, t.interrupted = t.nextCheckStates(time.Now()), false
 
 	services := map[string]catalog.Service{}
-	for _, service := range (mapper{m.forceHost, m.verdicts}).services(slices.Collect(maps.Values(m.apps))) {
+	for _, service := range (mapper{t.forceHost, t.checks}).services(slices.Collect(maps.Values(t.apps))) {
 		services[service.Name.Name] = service
-		if !reflect.DeepEqual(service, m.reported[service.Name.Name]) {
+		if !reflect.DeepEqual(service, t.reported[service.Name.Name]) {
 			update.Services = append(update.Services, service)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(m.reported)) {
+	for _, name := range slices.Sorted(maps.Keys(t.reported)) {
 		if _, kept := services[name]; !kept {
-			update.Removed = append(update.Removed, m.reported[name].Name)
+			update.Removed = append(update.Removed, t.reported[name].Name)
 		}
 	}
-	m.reported = services
+	t.reported = services
 	return update
 }
 
-// usableApps lets the last good definition stand in for a malformed one. Its tasks go on changing.
-func (m *mirror) usableApps(answer []wireApp) (map[string]*wireApp, []catalog.Problem) {
+// usableApps returns the apps by ID. The last good definition stands in for a malformed one, whose tasks go on
+// changing.
+func (t *tracker) usableApps(answer []wireApp) (map[string]*wireApp, []catalog.Problem) {
 	apps := make(map[string]*wireApp, len(answer))
 	var problems []catalog.Problem
 	nameless := func(app wireApp) bool { return flatten(app.ID) == "" }
 	if slices.ContainsFunc(answer, nameless) {
 		// Such an entry may stand for any app, so none can be called gone.
-		maps.Copy(apps, m.apps)
+		maps.Copy(apps, t.apps)
 		problems = append(problems, catalog.Problem{Subject: "the list of apps", Cause: "an entry has no ID", Fix: "correct it; until then no app is removed"})
 	}
 	for _, app := range slices.DeleteFunc(answer, nameless) {
-		if app.flaw != "" {
-			last := m.apps[app.ID]
+		if app.invalid != "" {
+			last := t.apps[app.ID]
 			problems = append(problems, malformed(&app, last != nil))
 			if last == nil {
 				continue
 			}
 			tasks := app.Tasks
-			if app = last.withLabelsOf(&app); tasks != nil {
+			app = last.withLabelsOf(&app)
+			if tasks != nil {
 				app.Tasks = tasks
 			}
 		}
@@ -76,27 +78,27 @@ func malformed(app *wireApp, known bool) catalog.Problem {
 	if known {
 		meanwhile = "its last good definition stays in use, with the labels that can be read"
 	}
-	return catalog.Problem{Subject: "app " + app.ID, Cause: "its definition cannot be read: " + app.flaw, Fix: "correct it; until then " + meanwhile}
+	return catalog.Problem{Subject: "app " + app.ID, Cause: "its definition cannot be read: " + app.invalid, Fix: "correct it; until then " + meanwhile}
 }
 
-func (m *mirror) judgeTasks(now time.Time) map[taskKey]verdict {
-	verdicts := make(map[taskKey]verdict, len(m.verdicts))
-	for _, app := range m.apps {
+func (t *tracker) nextCheckStates(now time.Time) map[taskKey]checkState {
+	checks := make(map[taskKey]checkState, len(t.checks))
+	for _, app := range t.apps {
 		for i := range app.Tasks {
 			key := taskKey{app.ID, app.Tasks[i].ID}
-			last := m.verdicts[key]
-			if m.interrupted && !last.checkedSince.IsZero() {
+			last := t.checks[key]
+			if t.interrupted && !last.checkedSince.IsZero() {
 				// A new leader has no results either, and checks every task again.
 				last.checkedSince = now
 			}
-			verdicts[key] = judge(app, &app.Tasks[i], last, now)
+			checks[key] = nextCheckState(app, &app.Tasks[i], last, now)
 		}
 	}
-	return verdicts
+	return checks
 }
 
-func (m *mirror) awaitsReadiness() bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(m.apps)), (*wireApp).awaitsReadiness)
+func (t *tracker) awaitsReadiness() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(t.apps)), (*wireApp).awaitsReadiness)
 }
 
 // withLabelsOf returns a definition with the labels of a later, malformed one on top, as far as those
@@ -118,6 +120,7 @@ func (a *wireApp) withLabelsOf(later *wireApp) wireApp {
 	return app
 }
 
+// overlaid returns the earlier labels with the later ones on top.
 func overlaid(earlier, later map[string]string) map[string]string {
 	labels := map[string]string{}
 	maps.Copy(labels, earlier)

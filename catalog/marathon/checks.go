@@ -16,40 +16,42 @@ const (
 	readinessMargin = 5 * time.Second
 )
 
+// health is what a task's health checks say, taken together.
 type health int
 
 const (
-	neverJudged health = iota
+	healthUnknown health = iota
 	pending
 	healthy
 	unhealthy
 )
 
-// verdict is what a task's checks have said. Results live in the leader's memory and are blank
-// after an election, so the last verdict stands in for missing ones.
-type verdict struct {
+// checkState is what a task's health and readiness checks have said. Results live in the leader's memory and are blank
+// after an election, so the last state stands in for missing ones.
+type checkState struct {
 	health health
 	ready  bool
 	// checkedSince is when the present leader began to check the task's readiness. It is zero until the task runs.
 	checkedSince time.Time
 }
 
-func judge(app *wireApp, task *wireTask, last verdict, now time.Time) verdict {
-	v := verdict{health: judgeHealth(app, task, last.health), checkedSince: last.checkedSince}
-	if v.checkedSince.IsZero() && task.running() {
-		v.checkedSince = now
+// nextCheckState updates a task's state with the results of one read.
+func nextCheckState(app *wireApp, task *wireTask, last checkState, now time.Time) checkState {
+	state := checkState{health: nextHealth(app, task, last.health), checkedSince: last.checkedSince}
+	if state.checkedSince.IsZero() && task.running() {
+		state.checkedSince = now
 		if started, err := time.Parse(time.RFC3339Nano, task.StartedAt); err == nil && started.Before(now) {
-			v.checkedSince = started
+			state.checkedSince = started
 		}
 	}
 	// Each step of a deployment wipes the results of the one before, and starts only once those have
 	// passed. So a task is ready if a failing result would have shown by now, and there is none.
-	overdue := !v.checkedSince.IsZero() && now.Sub(v.checkedSince) >= app.readinessTimeout()+readinessMargin
-	v.ready = judgeReadiness(app, task, last.ready || overdue)
-	return v
+	overdue := !state.checkedSince.IsZero() && now.Sub(state.checkedSince) >= app.readinessTimeout()+readinessMargin
+	state.ready = isReady(app, task, last.ready || overdue)
+	return state
 }
 
-func judgeHealth(app *wireApp, task *wireTask, last health) health {
+func nextHealth(app *wireApp, task *wireTask, last health) health {
 	passed := 0
 	for _, result := range task.HealthResults {
 		switch {
@@ -65,7 +67,7 @@ func judgeHealth(app *wireApp, task *wireTask, last health) health {
 	switch {
 	case passed >= len(app.HealthChecks), outdated && passed > 0:
 		return healthy
-	case last != neverJudged:
+	case last != healthUnknown:
 		return last
 	case outdated:
 		return healthy
@@ -73,7 +75,8 @@ func judgeHealth(app *wireApp, task *wireTask, last health) health {
 	return pending
 }
 
-func judgeReadiness(app *wireApp, task *wireTask, readyWithNoResult bool) bool {
+// isReady reports whether a task has passed its readiness checks, or need not.
+func isReady(app *wireApp, task *wireTask, readyWithNoResult bool) bool {
 	if !app.awaitsReadiness() {
 		return true
 	}
@@ -102,7 +105,7 @@ func (a *wireApp) readinessTimeout() (longest time.Duration) {
 	return longest
 }
 
-// running allows the one good state. Before Marathon 1.1.2 most tasks have none.
+// running reports whether the task runs. Before Marathon 1.1.2 most tasks have no state, only a start time.
 func (t *wireTask) running() bool {
 	return t.State == taskRunning || t.State == "" && t.StartedAt != ""
 }
@@ -113,10 +116,10 @@ func (t *wireTask) unseen() bool {
 }
 
 // conditions are what keeps the task from getting traffic on any port.
-func (v verdict) conditions(task *wireTask) []catalog.Condition {
+func (state checkState) conditions(task *wireTask) []catalog.Condition {
 	switch {
-	case task.flaw != "":
-		return []catalog.Condition{critical("the task cannot be used: " + task.flaw)}
+	case task.invalid != "":
+		return []catalog.Condition{critical("the task cannot be used: " + task.invalid)}
 	case task.State == "" && !task.running():
 		return []catalog.Condition{critical("the task has not started")}
 	case !task.running() && !task.unseen():
@@ -126,13 +129,13 @@ func (v verdict) conditions(task *wireTask) []catalog.Condition {
 	if task.unseen() {
 		conditions = append(conditions, catalog.Condition{Health: catalog.Critical, Reason: "the task is " + task.State, Unseen: true})
 	}
-	switch v.health {
+	switch state.health {
 	case unhealthy:
 		conditions = append(conditions, catalog.Condition{Health: catalog.Critical, Reason: "a health check is failing", OwnCheck: true})
 	case pending:
 		conditions = append(conditions, catalog.Condition{Health: catalog.Critical, Reason: "a health check has no result yet", OwnCheck: true})
 	}
-	if !v.ready {
+	if !state.ready {
 		conditions = append(conditions, critical("the task has not passed its readiness check"))
 	}
 	return conditions
@@ -147,7 +150,7 @@ func before(a, b string) bool {
 	return milliseconds(a) != 0 && milliseconds(a) < milliseconds(b)
 }
 
-// milliseconds is 0 for anything but a timestamp after 1970.
+// milliseconds returns a version's Unix time, or 0 for anything but a timestamp after 1970.
 func milliseconds(version string) uint64 {
 	at, err := time.Parse(time.RFC3339Nano, version)
 	if since := at.UnixMilli(); err == nil && since > 0 {
