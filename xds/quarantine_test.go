@@ -85,7 +85,7 @@ func (p *picky) forwards(host string) bool {
 	return false
 }
 
-func TestTheGuiltyRouteAmongManyIsBackedOut(t *testing.T) {
+func TestTheBadRouteAmongManyIsBackedOut(t *testing.T) {
 	inBothVariants(t, func(t *testing.T, f *fixture) {
 		all := func(value string) (services []*merged.Service) {
 			for i := range 16 {
@@ -215,7 +215,7 @@ func TestALiarThatConnectsFirstIsOverruled(t *testing.T) {
 	})
 }
 
-func TestAQuarantineOutlastsItsWitnesses(t *testing.T) {
+func TestAQuarantineOutlastsItsVoters(t *testing.T) {
 	inBothVariants(t, func(_ *testing.T, f *fixture) {
 		f.put(site("a", "v1"))
 		first := f.honest(edge)

@@ -66,9 +66,9 @@ func (s *session) converge(now time.Time) {
 		s.passOnSoundParts(latest)
 		return
 	}
-	if s.resumed && s.juror == nil {
+	if s.resumed && s.voter == nil {
 		// It has its say before it loses a route to a quarantine that others brought about.
-		s.takeSeat(latest)
+		s.joinVoters(latest)
 		latest = s.latestView()
 	}
 	if !s.recallClusters(latest, now) {

@@ -6,8 +6,10 @@ import (
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf/capacity"
 	"github.com/muster/muster/xds/internal/cache"
+	"github.com/muster/muster/xds/internal/quarantine"
 	"github.com/muster/muster/xds/internal/resource"
 )
 
@@ -34,7 +36,9 @@ type session struct {
 	handover
 	rebinding rebinding
 	occupied  occupiedPorts
-	juror     *cache.Juror
+	// voter is nil until an Envoy has a view. votesFor is its service, if it is a sidecar.
+	voter    quarantine.Voter
+	votesFor catalog.ServiceName
 	// changedEndpoints may differ from what the client holds.
 	changedEndpoints []*entry
 	// steady says that nothing but endpoints can be due, until the view changes.
@@ -73,7 +77,7 @@ func (s *session) follow(client cache.Client) {
 
 func (s *session) close() {
 	s.vouch()
-	s.juror.Leave()
+	s.leaveVoters()
 	if s.viewWatch != nil {
 		s.viewWatch.Close()
 	}

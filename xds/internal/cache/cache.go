@@ -15,6 +15,7 @@ import (
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/problem"
+	"github.com/muster/muster/xds/internal/quarantine"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/gateway"
@@ -46,11 +47,9 @@ type Cache struct {
 	history      *merged.History
 	fleetWatches []*Watch[View]
 
-	fleetJuries   map[string]*fleetJury
-	sidecarJuries map[catalog.ServiceName]*sidecarJury
+	quarantine *quarantine.Quarantine
 	// replanned are the fleets that have a new plan since the last settle.
-	replanned   map[string]struct{}
-	quarantined map[problemOwner]int
+	replanned map[string]struct{}
 }
 
 type problemOwner struct {
@@ -68,12 +67,10 @@ func New(metrics Metrics, logger *zap.Logger) *Cache {
 		ready:    make(chan struct{}),
 		tables:   newTables(metrics.Encoded.Inc),
 
-		narrowings:    narrowings{parts: map[string][]gateway.Part{}, rules: map[string]*gateway.AccessRules{}, found: map[narrowedKey]bool{}},
-		fleetJuries:   map[string]*fleetJury{},
-		sidecarJuries: map[catalog.ServiceName]*sidecarJury{},
-		replanned:     map[string]struct{}{},
-		quarantined:   map[problemOwner]int{},
+		narrowings: narrowings{parts: map[string][]gateway.Part{}, rules: map[string]*gateway.AccessRules{}, found: map[narrowedKey]bool{}},
+		replanned:  map[string]struct{}{},
 	}
+	c.quarantine = quarantine.New(quarantinePlanner{c}, &c.mu, metrics.Quarantined)
 	c.views = topics[Client, *View, View]{
 		cache: c,
 		table: c.tables.views,
@@ -146,7 +143,7 @@ func (c *Cache) settle() {
 	c.recompute()
 	for name := range c.replanned {
 		c.reviewFleetRules(name)
-		c.fleetJury(name).review()
+		c.quarantine.Replanned(name)
 	}
 	clear(c.replanned)
 }

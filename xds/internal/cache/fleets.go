@@ -86,7 +86,7 @@ func (t *tables) planFleet(name string) fleetPlan {
 	for i, service := range names {
 		exposures[i] = t.exposures.Get(service)
 	}
-	plan, problems := gateway.PlanFleet(f, exposures, t.catalog(), t.holds.Get(name), t.planCaches[name])
+	plan, problems := gateway.PlanFleet(f, exposures, t.catalog(), t.rollbacks.Get(name), t.planCaches[name])
 	return fleetPlan{
 		plan: plan, problems: problems,
 		listeners:  indexByName(plan.Listeners, func(l *listeners.Spec) string { return l.Name }),
@@ -154,9 +154,9 @@ func (t *tables) gatewayView(client Client) *View {
 			add(resource.Secret, t.secrets.Get(spec))
 		}
 	})
-	view.parts = plan.Parts
-	for kind := range view.hashes {
-		view.hashes[kind] = view.Sets[kind].CommonHash()
+	view.Candidate.Parts = plan.Parts
+	for kind := range view.Candidate.Hashes {
+		view.Candidate.Hashes[kind] = view.Sets[kind].CommonHash()
 	}
 	return view
 }

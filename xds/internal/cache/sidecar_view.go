@@ -6,6 +6,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/xds/internal/quarantine"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/sidecar"
@@ -56,7 +57,9 @@ func (t *tables) registeredView(client Client) *View {
 	}
 	view := t.encodeSidecar(s, client.requests)
 	view.Sidecar, view.Owner, view.registration = s.SidecarKey, s.owner(), s.Sidecar
-	t.withStandIns(view)
+	view.Candidate = quarantine.Candidate{Clusters: view.Sets[resource.Cluster], Targets: view.targets}
+	t.standIns.Get(s.Service).Apply(&view.Candidate)
+	view.Sets[resource.Cluster] = view.Candidate.Clusters
 	exact := catalog.ProxyIdentity{ID: s.ProxyID, Node: s.Node}
 	if client.identity.ID == "" {
 		exact = catalog.ProxyIdentity{SidecarFor: s.InstanceID, Node: s.Node}

@@ -12,6 +12,7 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/xds/internal/memo"
+	"github.com/muster/muster/xds/internal/quarantine"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/endpoints"
@@ -32,16 +33,16 @@ type tables struct {
 	// sidecars are those that have been entered in aliases.
 	sidecars map[catalog.ServiceName][]*registeredSidecar
 
-	fleets   *memo.Input[struct{}, []*fleet.Fleet]
-	mesh     *memo.Input[struct{}, mesh.State]
-	traffic  *trafficInputs
-	leaves   *memo.Input[mesh.Identity, *mesh.Leaf]
-	services *memo.Input[catalog.ServiceName, *merged.Service]
-	aliases  *memo.Set[aliasHash, *registeredSidecar]
-	exposed  *memo.Set[struct{}, catalog.ServiceName]
-	backers  *memo.Set[backendKey, catalog.ServiceName]
-	holds    *memo.Input[string, gateway.Rollbacks]
-	standIns *memo.Input[catalog.ServiceName, standIns]
+	fleets    *memo.Input[struct{}, []*fleet.Fleet]
+	mesh      *memo.Input[struct{}, mesh.State]
+	traffic   *trafficInputs
+	leaves    *memo.Input[mesh.Identity, *mesh.Leaf]
+	services  *memo.Input[catalog.ServiceName, *merged.Service]
+	aliases   *memo.Set[aliasHash, *registeredSidecar]
+	exposed   *memo.Set[struct{}, catalog.ServiceName]
+	backers   *memo.Set[backendKey, catalog.ServiceName]
+	rollbacks *memo.Input[string, gateway.Rollbacks]
+	standIns  *memo.Input[catalog.ServiceName, quarantine.StandIns]
 
 	// doubts are those that concern every proxy, and emptySources the others.
 	doubts, emptySources *memo.Input[struct{}, merged.Doubts]
@@ -91,8 +92,8 @@ func newTables(encoded func()) *tables {
 	t.aliases = memo.NewSet[aliasHash, *registeredSidecar](g)
 	t.exposed = memo.NewSet[struct{}, catalog.ServiceName](g)
 	t.backers = memo.NewSet[backendKey, catalog.ServiceName](g)
-	t.holds = memo.NewInput[string, gateway.Rollbacks](g)
-	t.standIns = memo.NewInput[catalog.ServiceName, standIns](g)
+	t.rollbacks = memo.NewInput[string, gateway.Rollbacks](g)
+	t.standIns = memo.NewInput[catalog.ServiceName, quarantine.StandIns](g)
 
 	t.doubts = memo.NewInput[struct{}, merged.Doubts](g)
 	t.emptySources = memo.NewInput[struct{}, merged.Doubts](g)

@@ -12,9 +12,9 @@ import (
 	"github.com/muster/muster/internal/envoyconf/capacity"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/xds/internal/quarantine"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
-	"github.com/muster/muster/xds/internal/translate/gateway"
 )
 
 // Client is whom a view is for. Clients that are equal share one.
@@ -73,18 +73,13 @@ type View struct {
 	Identities []mesh.Identity
 	// Doubts is nil while nothing in the view is in doubt.
 	Doubts *Doubts
+	// Candidate is the part of the view that its proxies vote on.
+	Candidate quarantine.Candidate
 	// targets are by cluster. They are large, and many views have the same.
 	targets map[string]unique.Handle[translate.Target]
 
 	// registration is the sidecar's, and is set only while the view is being built.
 	registration *merged.Sidecar
-
-	// parts are what a gateway's view is made of, and hashes are those of its sets, in which the
-	// gateways of a fleet agree whatever their size.
-	parts  []gateway.Part
-	hashes [resource.RouteTable + 1]uint64
-	// replaced has the common hashes of the clusters for which a sidecar's view has stand-ins.
-	replaced []uint64
 }
 
 func sameView(a, b *View) bool {
@@ -100,7 +95,7 @@ func sameView(a, b *View) bool {
 		}
 	}
 	return a.Sidecar == b.Sidecar && a.Owner == b.Owner && maps.Equal(a.targets, b.targets) && slices.Equal(a.Identities, b.Identities) &&
-		slices.Equal(a.replaced, b.replaced)
+		slices.Equal(a.Candidate.Replaced, b.Candidate.Replaced)
 }
 
 func sameError(a, b error) bool {

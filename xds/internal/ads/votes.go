@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/xds/internal/cache"
+	"github.com/muster/muster/xds/internal/quarantine"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 )
@@ -14,18 +15,25 @@ func (s *session) vote() {
 	if s.view == nil || s.client.Kind().Electorate == cache.NoVote || s.keepsRouting {
 		return
 	}
-	s.takeSeat(s.view)
+	s.joinVoters(s.view)
 	for _, kind := range routingTypes {
-		if s.juror.Judges(kind) && s.hasJudged(kind) {
-			s.juror.Vote(s.view, kind, s.subs[kind].verdictOn(s.view.Sets[kind]))
+		if s.voter.VotesOn(kind) && s.hasJudged(kind) {
+			s.voter.Cast(&s.view.Candidate, kind, s.subs[kind].voteOn(s.view.Sets[kind]))
 		}
 	}
 }
 
-func (s *session) takeSeat(view *cache.View) {
-	if s.juror == nil || !s.juror.SpeaksFor(view) {
-		s.juror.Leave()
-		s.juror = s.cache.Join(s.client, view, s.resumed)
+// joinVoters makes the client a voter, or moves it to another group if a sidecar has turned out to be another service's.
+func (s *session) joinVoters(view *cache.View) {
+	if s.voter == nil || s.votesFor != view.Sidecar.Service {
+		s.leaveVoters()
+		s.voter, s.votesFor = s.cache.Join(s.client, view, s.resumed), view.Sidecar.Service
+	}
+}
+
+func (s *session) leaveVoters() {
+	if s.voter != nil {
+		s.voter.Leave()
 	}
 }
 
@@ -47,17 +55,17 @@ func (s *session) hasJudged(kind resource.Type) bool {
 		listeners.isAnswered() && listeners.objection == "" && s.routingIsAnswered())
 }
 
-func (s *subscription) verdictOn(set resource.Set) cache.Verdict {
+func (s *subscription) voteOn(set resource.Set) quarantine.Vote {
 	if s.objection == "" {
-		return cache.Verdict{}
+		return quarantine.Vote{}
 	}
 	names := s.rejectedNames()
 	blamed := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !translate.Blames(s.objection, name) })
 	// A cluster on its way out may be why the response was rejected.
 	if len(blamed) > 0 && !slices.ContainsFunc(blamed, func(name string) bool { return set.Find(name) != nil }) {
-		return cache.Verdict{}
+		return quarantine.Vote{}
 	}
-	return cache.Verdict{Words: s.objection, Names: names}
+	return quarantine.Vote{NACKMessage: s.objection, Names: names}
 }
 
 func (s *subscription) rejectedNames() (names []string) {

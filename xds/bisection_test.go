@@ -16,7 +16,7 @@ func onPort(port uint16, s *merged.Service) *merged.Service {
 	return s
 }
 
-func TestASearchOnAServerThatKnowsNoAcceptedFormTouchesNoInnocentRoute(t *testing.T) {
+func TestASearchOnAServerThatKnowsNoAcceptedFormTouchesNoGoodRoute(t *testing.T) {
 	inBothVariants(t, func(t *testing.T, f *fixture) {
 		all := func(last string) []*merged.Service {
 			return []*merged.Service{onPort(9000, site("a", "v1")), site("b", "v1"), site("c", "v1"), site("d", "v1"), site("e", last)}
