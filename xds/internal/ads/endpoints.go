@@ -11,9 +11,9 @@ import (
 // Its work is in proportion to the change, not to the subscription.
 func (s *session) pushEndpoints(mustWait func(name string) bool) {
 	endpoints := &s.subs[resource.Endpoints]
-	if endpoints.stale {
+	if endpoints.dirty {
 		s.watchEndpoints()
-		s.reviewEndpoints()
+		s.reviewKeptEndpoints()
 	}
 	var changes []change
 	var later []*entry
@@ -24,14 +24,14 @@ func (s *session) pushEndpoints(mustWait func(name string) bool) {
 			continue
 		}
 		e.queued = false
-		if r := s.assignment(e); r != nil && (e.owed || !resource.Same(e.held, r)) {
+		if r := s.assignment(e); r != nil && (e.mustSend || !resource.Same(e.sent, r)) {
 			changes = append(changes, change{e, r})
 		}
 	}
 	s.changedEndpoints = later
 	for _, r := range s.respond(endpoints, changes) {
 		if s.lacksEndpoints(r.Name) {
-			s.warming[r.Name] = endpoints.sent
+			s.warming[r.Name] = endpoints.lastSent
 		}
 	}
 }
@@ -41,15 +41,15 @@ func neverWait(string) bool { return false }
 // watchEndpoints subscribes to the names that the client both asked for and has a right to.
 func (s *session) watchEndpoints() {
 	endpoints, in := &s.subs[resource.Endpoints], s.inbox
-	endpoints.stale = false
+	endpoints.dirty = false
 	for name, e := range endpoints.entries() {
 		watched := e.watch != nil
 		if !watched {
 			e.watch = s.cache.WatchEndpoints(s.view, name, func(changed time.Time) { in.endpointsChanged(e, changed) })
-		} else if s.view.Sets[resource.Cluster].Find(name) == nil && !s.subs[resource.Cluster].holds(name) {
+		} else if s.view.Sets[resource.Cluster].Find(name) == nil && !s.subs[resource.Cluster].has(name) {
 			e.unwatch()
 		}
-		if e.owed || watched != (e.watch != nil) {
+		if e.mustSend || watched != (e.watch != nil) {
 			s.queueEndpoints(e)
 		}
 	}
@@ -62,7 +62,7 @@ func (s *session) assignment(e *entry) *resource.Resource {
 		return nil
 	case e.watch != nil:
 		return e.watch.Value()
-	case s.subs[resource.Cluster].holds(e.name) && s.view.Sets[resource.Cluster].Find(e.name) == nil && !s.lacksEndpoints(e.name):
+	case s.subs[resource.Cluster].has(e.name) && s.view.Sets[resource.Cluster].Find(e.name) == nil && !s.lacksEndpoints(e.name):
 		// The cluster is left from an earlier stream, and a rejected route still leads to it.
 		return nil
 	}

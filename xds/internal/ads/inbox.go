@@ -8,18 +8,18 @@ import (
 // inbox is where the cache leaves word for a stream. It holds marks, not a queue, so a proxy that
 // reads slowly costs nothing more and is sent only the newest state.
 type inbox struct {
-	couriers *couriers
+	sendPool *sendPool
 	// deliver is called by one courier at a time. False ends all delivery.
-	deliver func(word) bool
+	deliver func(pending) bool
 
 	mu         sync.Mutex
-	word       word
-	pending    bool
+	pending    pending
+	hasPending bool
 	delivering bool
 }
 
-// word is what has gathered in an inbox.
-type word struct {
+// pending is what has gathered in an inbox.
+type pending struct {
 	changedEndpoints []*entry
 	// beyondEndpoints says that there is a new view, a request to answer, or a deadline that has come.
 	beyondEndpoints bool
@@ -32,7 +32,7 @@ func (in *inbox) wake() { in.viewChanged(time.Time{}) }
 func (in *inbox) viewChanged(at time.Time) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.word.beyondEndpoints = true
+	in.pending.beyondEndpoints = true
 	in.startLocked(at)
 }
 
@@ -41,23 +41,23 @@ func (in *inbox) endpointsChanged(e *entry, at time.Time) {
 	defer in.mu.Unlock()
 	if !e.inInbox {
 		e.inInbox = true
-		in.word.changedEndpoints = append(in.word.changedEndpoints, e)
+		in.pending.changedEndpoints = append(in.pending.changedEndpoints, e)
 	}
 	in.startLocked(at)
 }
 
 func (in *inbox) startLocked(at time.Time) {
-	if in.word.since.IsZero() {
-		in.word.since = at
+	if in.pending.since.IsZero() {
+		in.pending.since = at
 	}
-	in.pending = true
+	in.hasPending = true
 	if !in.delivering {
 		in.delivering = true
-		in.couriers.call(in)
+		in.sendPool.submit(in)
 	}
 }
 
-func (in *inbox) empty() {
+func (in *inbox) drain() {
 	for {
 		if w, ok := in.take(); !ok || !in.deliver(w) {
 			return
@@ -65,11 +65,11 @@ func (in *inbox) empty() {
 	}
 }
 
-func (in *inbox) take() (w word, ok bool) {
+func (in *inbox) take() (w pending, ok bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.delivering, in.pending = in.pending, false
-	w, in.word = in.word, word{}
+	in.delivering, in.hasPending = in.hasPending, false
+	w, in.pending = in.pending, pending{}
 	for _, e := range w.changedEndpoints {
 		e.inInbox = false
 	}

@@ -15,8 +15,8 @@ type Leaves interface {
 	Hold(id mesh.Identity, token string) (release func())
 }
 
-// heldLeaves are those of the identities in the view that a stream has been given.
-type heldLeaves struct {
+// leafLeases are those of the identities in the view that a stream has been given.
+type leafLeases struct {
 	token    string
 	releases map[mesh.Identity]func()
 }
@@ -28,7 +28,7 @@ func consulToken(ctx context.Context) string {
 	return ""
 }
 
-func (h *heldLeaves) hold(leaves Leaves, wanted []mesh.Identity) {
+func (h *leafLeases) set(leaves Leaves, wanted []mesh.Identity) {
 	for _, id := range wanted {
 		if h.releases[id] == nil {
 			if h.releases == nil {

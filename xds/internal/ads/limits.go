@@ -14,9 +14,9 @@ import (
 const (
 	maxNames         = 100_000
 	maxNameBytes     = 32 << 20
-	maxWordLength    = 1024
+	maxFieldLength   = 1024
 	maxMetadataBytes = 64 << 10
-	maxNackBytes     = 64 << 10
+	maxNACKBytes     = 64 << 10
 )
 
 // checkNode bounds the parts of a node that are kept, logged and shown.
@@ -26,8 +26,8 @@ func checkNode(node *corev3.Node) error {
 	}
 	identity := nodeid.Identity(node)
 	for _, word := range []string{node.GetId(), node.GetUserAgentVersion(), identity.Node, identity.Gateway, identity.SidecarFor, identity.Allocation} {
-		if len(word) > maxWordLength {
-			return auth.LimitExceeded("the node's ID, version or a name in its metadata is longer than the limit of %d bytes", maxWordLength)
+		if len(word) > maxFieldLength {
+			return auth.LimitExceeded("the node's ID, version or a name in its metadata is longer than the limit of %d bytes", maxFieldLength)
 		}
 	}
 	return nil
@@ -35,14 +35,14 @@ func checkNode(node *corev3.Node) error {
 
 // checkRequest comes before any work is done for a request. It cuts a long NACK short.
 func checkRequest(kind resource.Type, r *request) error {
-	if max(len(r.names), len(r.subscribe), len(r.unsubscribe), len(r.heldVersions)) > maxNames {
+	if max(len(r.names), len(r.subscribe), len(r.unsubscribe), len(r.initialVersions)) > maxNames {
 		return tooManyNames(kind)
 	}
-	if len(r.version) > maxWordLength {
-		return auth.LimitExceeded("version_info is longer than the limit of %d bytes", maxWordLength)
+	if len(r.version) > maxFieldLength {
+		return auth.LimitExceeded("version_info is longer than the limit of %d bytes", maxFieldLength)
 	}
-	if len(r.rejection.GetMessage()) > maxNackBytes {
-		r.rejection.Message = transport.Clip(r.rejection.GetMessage(), maxNackBytes)
+	if len(r.errorDetail.GetMessage()) > maxNACKBytes {
+		r.errorDetail.Message = transport.Clip(r.errorDetail.GetMessage(), maxNACKBytes)
 	}
 	return nil
 }
@@ -67,7 +67,7 @@ func (b *nameBudget) check(s *session, kind resource.Type, r *request) error {
 			b.atMost += len(name)
 		}
 	}
-	for name, version := range r.heldVersions {
+	for name, version := range r.initialVersions {
 		b.atMost += len(name) + len(version)
 	}
 	if b.atMost > maxNameBytes {
@@ -82,8 +82,8 @@ func (b *nameBudget) check(s *session, kind resource.Type, r *request) error {
 func (s *session) nameBytes() (sum int) {
 	for kind := range s.subs {
 		for name, e := range s.subs[kind].entries() {
-			if sum += len(name); e.held != nil {
-				sum += len(e.held.Version)
+			if sum += len(name); e.sent != nil {
+				sum += len(e.sent.Version)
 			}
 		}
 	}

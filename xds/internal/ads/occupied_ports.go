@@ -33,30 +33,30 @@ func (o *occupiedPorts) add(name string) {
 	}
 }
 
-// recall reads the first request for listeners, and leaves it with a plain version.
-func (o *occupiedPorts) recall(r *request) {
+// restore reads the first request for listeners, and leaves it with a plain version.
+func (o *occupiedPorts) restore(r *request) {
 	parts := strings.Split(r.version, occupiedSeparator)
 	r.version = parts[0]
 	for _, name := range parts[1:] {
 		o.add(name)
 	}
-	for held := range r.heldVersions {
+	for held := range r.initialVersions {
 		if name, isMarker := strings.CutPrefix(held, gateway.InUsePrefix); isMarker {
 			o.add(name)
 		}
 	}
 }
 
-// note reads a NACK, which has a line for each listener that failed.
-func (o *occupiedPorts) note(listeners *subscription, message string) {
+// addFromNACK reads a NACK, which has a line for each listener that failed.
+func (o *occupiedPorts) addFromNACK(listeners *subscription, message string) {
 	for line := range strings.Lines(message) {
 		if !strings.Contains(line, bindFailure) || !strings.Contains(line, addressInUse) {
 			continue
 		}
 		for name, e := range listeners.entries() {
-			if e.held != nil && e.held.BindsOnce && translate.Blames(" "+line, name) {
+			if e.sent != nil && e.sent.BindsOnce && translate.Blames(" "+line, name) {
 				o.add(name)
-				listeners.stale = true
+				listeners.dirty = true
 			}
 		}
 	}
@@ -81,18 +81,18 @@ func (o *occupiedPorts) listeners(view *cache.View) resource.Set {
 	return resource.NewSet(set)
 }
 
-// mark adds as many of the names to a State of the World version as a request may bring back.
-func (o *occupiedPorts) mark(version string) string {
+// appendTo adds as many of the names to a State of the World version as a request may bring back.
+func (o *occupiedPorts) appendTo(version string) string {
 	for _, name := range o.names {
-		if len(version)+len(occupiedSeparator)+len(name) <= maxWordLength {
+		if len(version)+len(occupiedSeparator)+len(name) <= maxFieldLength {
 			version += occupiedSeparator + name
 		}
 	}
 	return version
 }
 
-// complaint names the listeners of a view that the client goes without, if there are any.
-func (o *occupiedPorts) complaint(view *cache.View) string {
+// reason names the listeners of a view that the client goes without, if there are any.
+func (o *occupiedPorts) reason(view *cache.View) string {
 	if len(o.names) == 0 || view == nil {
 		return ""
 	}

@@ -62,8 +62,8 @@ func (s *session) converge(now time.Time) {
 	if latest == nil || !s.awaitEndpointNames(latest, now) {
 		return
 	}
-	if s.review(latest); s.keepsRouting {
-		s.passOnSoundParts(latest)
+	if s.reviewKept(latest); s.keepsRouting {
+		s.pushAllButRouting(latest)
 		return
 	}
 	if s.resumed && s.voter == nil {
@@ -71,10 +71,10 @@ func (s *session) converge(now time.Time) {
 		s.joinVoters(latest)
 		latest = s.latestView()
 	}
-	if !s.recallClusters(latest, now) {
+	if !s.keepResumedClusters(latest, now) {
 		return
 	}
-	s.pushAttachments(latest)
+	s.pushSecretsAndExtensions(latest)
 	for {
 		if !s.waiting() && s.view != latest {
 			s.adopt(latest)
@@ -82,7 +82,7 @@ func (s *session) converge(now time.Time) {
 		s.pushClusters(func(string) bool { return true })
 		// A cluster on its way out keeps its endpoints for as long as routes lead to it.
 		s.pushEndpoints(func(name string) bool {
-			return (s.retiring || s.view != latest) && s.subs[resource.Cluster].holds(name) && latest.Sets[resource.Cluster].Find(name) == nil
+			return (s.retiring || s.view != latest) && s.subs[resource.Cluster].has(name) && latest.Sets[resource.Cluster].Find(name) == nil
 		})
 		if !s.pushRouting(now) || !s.retireClusters(now) {
 			return
@@ -94,12 +94,12 @@ func (s *session) converge(now time.Time) {
 	}
 }
 
-// passOnSoundParts is all that is done for a client that keeps its routing.
-func (s *session) passOnSoundParts(latest *cache.View) {
+// pushAllButRouting is all that is done for a client that keeps its routing.
+func (s *session) pushAllButRouting(latest *cache.View) {
 	if s.deadline = (time.Time{}); s.view != latest {
 		s.adopt(latest)
 	}
-	s.pushAttachments(latest)
+	s.pushSecretsAndExtensions(latest)
 	s.pushEndpoints(neverWait)
 }
 
@@ -107,26 +107,26 @@ func (s *session) adopt(view *cache.View) {
 	s.carriesTraffic = s.carriesTraffic || s.view != nil
 	s.view = view
 	for kind := range resource.RouteTable + 1 {
-		s.subs[kind].stale = s.subs[kind].requested
+		s.subs[kind].dirty = s.subs[kind].requested
 	}
 }
 
-// pushAttachments sends secrets and access rules from the newest view: a cluster that the transition
+// pushSecretsAndExtensions sends secrets and access rules from the newest view: a cluster that the transition
 // waits for may need them, and a deny must not wait. None is taken back, since a draining filter
 // chain may use it, nor is a missing one answered, since Envoy would then start without it.
-func (s *session) pushAttachments(latest *cache.View) {
+func (s *session) pushSecretsAndExtensions(latest *cache.View) {
 	for _, kind := range []resource.Type{resource.Secret, resource.Extension} {
-		if sub := &s.subs[kind]; sub.stale || sub.requested && s.attached != latest {
+		if sub := &s.subs[kind]; sub.dirty || sub.requested && s.secretsView != latest {
 			changes, _ := sub.compare(latest.Sets[kind], nil)
 			s.respond(sub, slices.DeleteFunc(changes, func(c change) bool { return c.resource == nil || sub.kept[c.entry.name] }))
 		}
 	}
-	s.attached = latest
+	s.secretsView = latest
 }
 
 func (s *session) pushClusters(keep func(name string) bool) {
 	clusters, endpoints := &s.subs[resource.Cluster], &s.subs[resource.Endpoints]
-	if !clusters.stale {
+	if !clusters.dirty {
 		return
 	}
 	var changes []change
@@ -148,7 +148,7 @@ func (s *session) pushClusters(keep func(name string) bool) {
 		clusters.entries()[cluster.Name].awaitsCheck = cluster.FirstCheck > 0 && endpoints.entries()[cluster.Name] == nil
 		// Envoy warms a changed cluster until endpoints come after it, and does not ask for them.
 		if e := endpoints.entries()[cluster.Name]; e != nil {
-			e.owed, endpoints.stale = true, true
+			e.mustSend, endpoints.dirty = true, true
 		}
 	}
 }
@@ -160,10 +160,10 @@ func (s *session) clustersAreWarm() bool {
 		return false
 	}
 	for name, sentIn := range s.warming {
-		if clusters.holds(name) && (sentIn == 0 || sentIn > s.subs[resource.Endpoints].answered) {
+		if clusters.has(name) && (sentIn == 0 || sentIn > s.subs[resource.Endpoints].lastAnswered) {
 			return false
 		}
-		if clusters.holds(name) && !s.hasAllButEndpoints(clusters.entries()[name]) {
+		if clusters.has(name) && !s.hasAllButEndpoints(clusters.entries()[name]) {
 			return false
 		}
 		delete(s.warming, name)
@@ -173,32 +173,32 @@ func (s *session) clustersAreWarm() bool {
 
 func (s *session) hasAllButEndpoints(cluster *entry) bool {
 	// The end of the first checks shows only in the reply to the clusters, which Envoy holds back.
-	checked := !cluster.awaitsCheck || cluster.sentIn <= s.subs[resource.Cluster].answered
+	checked := !cluster.awaitsCheck || cluster.sentIn <= s.subs[resource.Cluster].lastAnswered
 	return checked && s.hasSecrets(cluster)
 }
 
 func (s *session) hasSecrets(cluster *entry) bool {
 	secrets := &s.subs[resource.Secret]
-	return !slices.ContainsFunc(cluster.held.Secrets, func(name string) bool {
-		return !secrets.holds(name) || secrets.entries()[name].sentIn > secrets.answered
+	return !slices.ContainsFunc(cluster.sent.Secrets, func(name string) bool {
+		return !secrets.has(name) || secrets.entries()[name].sentIn > secrets.lastAnswered
 	})
 }
 
 func (s *session) pushRouting(now time.Time) (done bool) {
 	listeners, tables := &s.subs[resource.Listener], &s.subs[resource.RouteTable]
-	if !listeners.stale && !tables.stale {
+	if !listeners.dirty && !tables.dirty {
 		return true
 	}
 	if !s.proceed(!s.carriesTraffic || s.clustersAreWarm(), now, stepTimeout) {
-		s.timeHiddenChecks(now)
+		s.limitWaitForChecks(now)
 		return false
 	}
 	s.warming = nil
-	if listeners.stale {
+	if listeners.dirty {
 		changes, _ := listeners.compare(s.occupied.listeners(s.view), nil)
 		s.respond(listeners, changes)
 	}
-	if tables.stale {
+	if tables.dirty {
 		changes, _ := tables.compare(s.view.Sets[resource.RouteTable], nil)
 		s.respond(tables, s.answerUnknownTables(changes))
 	}
@@ -208,7 +208,7 @@ func (s *session) pushRouting(now time.Time) (done bool) {
 // answerUnknownTables gives State of the World, which cannot say "there is none", an empty table.
 func (s *session) answerUnknownTables(changes []change) []change {
 	for i, c := range changes {
-		if !s.delta && c.resource == nil && c.entry.owed {
+		if !s.delta && c.resource == nil && c.entry.mustSend {
 			changes[i].resource, _ = routetable.Empty(c.entry.name) // A table with only a name is valid.
 		}
 	}
@@ -230,23 +230,23 @@ func (s *session) retireClusters(now time.Time) (done bool) {
 			}
 		}
 	}
-	s.subs[resource.Cluster].stale = true
+	s.subs[resource.Cluster].dirty = true
 	s.pushClusters(func(name string) bool {
 		return slices.ContainsFunc(fallbacks, func(use *clusterUse) bool { return use.includes(name) })
 	})
 	s.retiring, s.hasPlaceholders = false, false
-	s.subs[resource.Endpoints].stale = s.subs[resource.Endpoints].requested
+	s.subs[resource.Endpoints].dirty = s.subs[resource.Endpoints].requested
 	return true
 }
 
 func (s *session) routingIsAnswered() bool {
 	listeners, tables := &s.subs[resource.Listener], &s.subs[resource.RouteTable]
-	if s.resumed && !listeners.requested || listeners.answered != listeners.sent || tables.answered != tables.sent {
+	if s.resumed && !listeners.requested || listeners.lastAnswered != listeners.lastSent || tables.lastAnswered != tables.lastSent {
 		return false
 	}
 	// Until a changed listener has its routes, its old form goes on serving.
 	for _, e := range listeners.entries() {
-		if e.held != nil && !e.rejected && e.held.RouteTable != "" && !tables.holds(e.held.RouteTable) {
+		if e.sent != nil && !e.rejected && e.sent.RouteTable != "" && !tables.has(e.sent.RouteTable) {
 			return false
 		}
 	}
@@ -260,11 +260,11 @@ func (s *session) routesAreFollowed() bool {
 		return true
 	}
 	for _, e := range s.subs[resource.RouteTable].entries() {
-		if e.held == nil || e.rejected {
+		if e.sent == nil || e.rejected {
 			continue
 		}
-		for _, cluster := range e.held.Clusters {
-			if !s.subs[resource.Endpoints].holds(cluster) {
+		for _, cluster := range e.sent.Clusters {
+			if !s.subs[resource.Endpoints].has(cluster) {
 				return false
 			}
 		}

@@ -23,7 +23,7 @@ type rebinding struct {
 }
 
 func (s *subscription) failedToBind() bool {
-	return s.kind == resource.Listener && strings.Contains(s.rejection, bindFailure)
+	return s.kind == resource.Listener && strings.Contains(s.nackMessage, bindFailure)
 }
 
 func (s *session) retryBinds(now time.Time) {
@@ -31,15 +31,15 @@ func (s *session) retryBinds(now time.Time) {
 	switch {
 	case !listeners.failedToBind():
 		*r = rebinding{}
-	case listeners.answered != listeners.sent:
+	case listeners.lastAnswered != listeners.lastSent:
 		r.due = time.Time{}
 	case r.due.IsZero():
 		r.pause = min(max(2*r.pause, firstRebindPause), lastRebindPause)
 		r.due = now.Add(r.pause)
 	case !now.Before(r.due):
-		r.due, listeners.stale = time.Time{}, true
+		r.due, listeners.dirty = time.Time{}, true
 		for e := range listeners.rejected {
-			e.owed = true
+			e.mustSend = true
 		}
 	}
 }

@@ -10,11 +10,11 @@ import (
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
-const maxRejectionLength = 2000
+const maxNACKLength = 2000
 
 // bounded copies what it keeps, so that the rest of a long message can be freed.
 func bounded(message string) string {
-	return strings.Clone(strings.ToValidUTF8(message[:min(len(message), maxRejectionLength)], "?"))
+	return strings.Clone(strings.ToValidUTF8(message[:min(len(message), maxNACKLength)], "?"))
 }
 
 func nonce(response uint64) string { return strconv.FormatUint(response, 36) }
@@ -23,40 +23,40 @@ func nonce(response uint64) string { return strconv.FormatUint(response, 36) }
 // on to what it had in place of a rejected resource, until the content changes.
 func (s *subscription) reply(r *request, completeSets bool) (rejected bool) {
 	answered, err := strconv.ParseUint(r.nonce, 36, 64)
-	if err != nil || answered <= s.answered || answered > s.sent {
+	if err != nil || answered <= s.lastAnswered || answered > s.lastSent {
 		return false
 	}
-	previous := s.answered
-	s.answered = answered
-	if r.rejection != nil {
-		message := cmp.Or(strings.TrimSpace(r.rejection.GetMessage()), "no reason given")
+	previous := s.lastAnswered
+	s.lastAnswered = answered
+	if r.errorDetail != nil {
+		message := cmp.Or(strings.TrimSpace(r.errorDetail.GetMessage()), "no reason given")
 		current := s.reject(previous, answered)
 		if routetable.PassedDryRun(message) {
 			return false
 		}
-		if s.rejection = bounded(message); current {
-			s.objection = objectionIn(s.kind, message)
+		if s.nackMessage = bounded(message); current {
+			s.contentNACK = withoutBindFailures(s.kind, message)
 		}
 		return true
 	}
-	if s.rejection != "" {
+	if s.nackMessage != "" {
 		for e := range s.rejected {
 			e.rejected = !completeSets
 		}
-		s.reviewRejection()
+		s.clearNACKIfResolved()
 	}
 	return false
 }
 
-func (s *subscription) reviewRejection() {
+func (s *subscription) clearNACKIfResolved() {
 	if !s.hasRejected() {
-		s.rejection, s.objection = "", ""
+		s.nackMessage, s.contentNACK = "", ""
 	}
 }
 
 // overtaken reports whether a request was written before the client saw the latest response.
 func (s *subscription) overtaken(r *request) bool {
-	return r.nonce != "" && s.sent != s.answered && r.nonce != nonce(s.sent)
+	return r.nonce != "" && s.lastSent != s.lastAnswered && r.nonce != nonce(s.lastSent)
 }
 
 // clusterUse is the clusters that earlier forms of a listener or route table lead to.
@@ -68,12 +68,12 @@ type clusterUse struct {
 
 // supersede notes what the held form uses, before a new one is sent in its place.
 func (s *subscription) supersede(e *entry) {
-	if accepted := e.sentIn <= s.answered && !e.rejected; accepted {
+	if accepted := e.sentIn <= s.lastAnswered && !e.rejected; accepted {
 		e.fallback = nil
 	}
-	if e.held != nil && (s.kind == resource.Listener || s.kind == resource.RouteTable) {
+	if e.sent != nil && (s.kind == resource.Listener || s.kind == resource.RouteTable) {
 		e.fallback = cmp.Or(e.fallback, &clusterUse{})
-		e.fallback.add(e.held)
+		e.fallback.add(e.sent)
 	}
 }
 

@@ -18,8 +18,8 @@ type request struct {
 	node    *corev3.Node
 	typeURL string
 	nonce   string
-	// rejection alone tells a NACK from an ACK.
-	rejection *status.Status
+	// errorDetail alone tells a NACK from an ACK.
+	errorDetail *status.Status
 	// repeats says that the node and the names are left out, being those of the last request of this type.
 	repeats bool
 
@@ -29,7 +29,7 @@ type request struct {
 
 	// Delta.
 	subscribe, unsubscribe []string
-	heldVersions           map[string]string
+	initialVersions        map[string]string
 }
 
 // decoder reads one stream's requests. Most are ACKs, which repeat all the names that a State of the
@@ -109,7 +109,7 @@ func (d *decoder) decodeInFull(encoded []byte) error {
 		var r discoveryv3.DiscoveryRequest
 		err := proto.Unmarshal(encoded, &r)
 		d.request = request{
-			node: r.GetNode(), typeURL: r.GetTypeUrl(), nonce: r.GetResponseNonce(), rejection: r.GetErrorDetail(),
+			node: r.GetNode(), typeURL: r.GetTypeUrl(), nonce: r.GetResponseNonce(), errorDetail: r.GetErrorDetail(),
 			version: r.GetVersionInfo(), names: r.GetResourceNames(),
 		}
 		return err
@@ -117,8 +117,8 @@ func (d *decoder) decodeInFull(encoded []byte) error {
 	var r discoveryv3.DeltaDiscoveryRequest
 	err := proto.Unmarshal(encoded, &r)
 	d.request = request{
-		node: r.GetNode(), typeURL: r.GetTypeUrl(), nonce: r.GetResponseNonce(), rejection: r.GetErrorDetail(),
-		subscribe: r.GetResourceNamesSubscribe(), unsubscribe: r.GetResourceNamesUnsubscribe(), heldVersions: r.GetInitialResourceVersions(),
+		node: r.GetNode(), typeURL: r.GetTypeUrl(), nonce: r.GetResponseNonce(), errorDetail: r.GetErrorDetail(),
+		subscribe: r.GetResourceNamesSubscribe(), unsubscribe: r.GetResourceNamesUnsubscribe(), initialVersions: r.GetInitialResourceVersions(),
 	}
 	return err
 }

@@ -26,8 +26,8 @@ import (
 	"github.com/muster/muster/xds/internal/transport"
 )
 
-// readyPatience is how long a stream waits for the first catalog. Another replica may have one.
-const readyPatience = 3 * time.Second
+// readyTimeout is how long a stream waits for the first catalog. Another replica may have one.
+const readyTimeout = 3 * time.Second
 
 // Metrics count the streams' work. The vectors have one label: the resource type.
 type Metrics struct {
@@ -44,7 +44,7 @@ type Server struct {
 	metrics   Metrics
 	responses [resource.TypeCount]prometheus.Counter
 	transport *transport.Server
-	couriers  couriers
+	sendPool  sendPool
 
 	mu      sync.Mutex
 	streams map[*stream]struct{}
@@ -68,12 +68,12 @@ func Register(on *transport.Server, c *cache.Cache, leaves Leaves, metrics Metri
 	return s
 }
 
-// serve runs one stream until ctx ends, or until [stream.end] is called.
+// serve runs one stream until ctx ends, or until [stream.cancel] is called.
 func (s *Server) serve(ctx context.Context, w *wire) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	st := &stream{server: s, wire: w, pass: transport.PrincipalOf(ctx), life: ctx, end: end}
-	first, err := st.greet()
+	st := &stream{server: s, wire: w, principal: transport.PrincipalOf(ctx), ctx: ctx, cancel: end}
+	first, err := st.readFirstRequest()
 	if err != nil {
 		return err
 	}
@@ -81,10 +81,10 @@ func (s *Server) serve(ctx context.Context, w *wire) error {
 	return s.transport.Refuse(st.peer.proxy(), err)
 }
 
-// greet waits for the first request, which says who the client is.
-func (st *stream) greet() (*request, error) {
+// readFirstRequest waits for the first request, which says who the client is.
+func (st *stream) readFirstRequest() (*request, error) {
 	first := &st.wire.decoder.request
-	err := transport.Interruptibly(st.life, func(done chan<- error) {
+	err := transport.Interruptibly(st.ctx, func(done chan<- error) {
 		_, err := st.wire.receive()
 		done <- err
 	})
@@ -97,19 +97,19 @@ func (st *stream) greet() (*request, error) {
 	if first.node.GetId() == "" && !clientOf(first.node).Kind().Library {
 		return nil, status.Error(codes.InvalidArgument, "the first request has no node.id")
 	}
-	st.peer, st.leaves.token = newPeer(st.life, first.node, st.wire.isDelta()), consulToken(st.life)
-	st.inbox.couriers, st.inbox.deliver = &st.server.couriers, st.deliver
-	if st.pass != nil {
-		st.leaves.token = st.pass.ConsulToken()
+	st.peer, st.leaves.token = newPeer(st.ctx, first.node, st.wire.isDelta()), consulToken(st.ctx)
+	st.inbox.sendPool, st.inbox.deliver = &st.server.sendPool, st.deliver
+	if st.principal != nil {
+		st.leaves.token = st.principal.ConsulToken()
 	}
-	if st.pass != nil && st.pass.Method() != auth.None {
-		st.peer.Credential = st.pass.Method()
+	if st.principal != nil && st.principal.Method() != auth.None {
+		st.peer.Credential = st.principal.Method()
 	}
 	return first, nil
 }
 
 func (s *Server) run(st *stream, first *request) error {
-	cleared, err := st.clearClaim()
+	authorized, err := st.authorizeClaim()
 	if err != nil {
 		return err
 	}
@@ -117,43 +117,43 @@ func (s *Server) run(st *stream, first *request) error {
 	defer st.close()
 	// Building a view takes a large stack, which this goroutine would keep for the life of the stream.
 	opened := make(chan error)
-	go func() { opened <- s.open(st, first, cleared) }()
+	go func() { opened <- s.open(st, first, authorized) }()
 	if err := <-opened; err != nil {
 		return err
 	}
 	defer func() { s.logger.Info("proxy disconnected", st.peer.field()) }()
-	return transport.Interruptibly(st.life, func(done chan<- error) { st.receiveFrom(first, done) })
+	return transport.Interruptibly(st.ctx, func(done chan<- error) { st.receiveFrom(first, done) })
 }
 
 // open gives a stream its session, or says why it is not served.
-func (s *Server) open(st *stream, first *request, cleared clearance) error {
+func (s *Server) open(st *stream, first *request, authorized authorization) error {
 	select {
 	case <-s.cache.Ready():
-	case <-time.After(readyPatience):
+	case <-time.After(readyTimeout):
 		return status.Error(codes.Unavailable, "this server has not read its sources yet")
-	case <-st.life.Done():
-		return context.Cause(st.life)
+	case <-st.ctx.Done():
+		return context.Cause(st.ctx)
 	}
 	st.mu.Lock()
 	st.session = newSession(s.cache, &st.inbox, first.node, st.peer.Capacity, st.peer.Delta)
-	st.session.clearance = cleared
+	st.session.authorization = authorized
 	st.mu.Unlock()
-	obstacle := st.firstObstacle()
+	viewErr := st.firstViewErr()
 
-	if obstacle != nil && !errors.Is(obstacle, merged.ErrNotRegistered) {
-		s.transport.ReportRefused(st.peer.proxy(), obstacle, "remove the cause; the proxy tries again by itself")
+	if viewErr != nil && !errors.Is(viewErr, merged.ErrNotRegistered) {
+		s.transport.ReportRefused(st.peer.proxy(), viewErr, "remove the cause; the proxy tries again by itself")
 		// The cause may name other services.
-		if cleared.limited {
+		if authorized.restricted {
 			return status.Error(codes.FailedPrecondition, "this proxy cannot be served; muster status says why")
 		}
-		return status.Error(codes.FailedPrecondition, obstacle.Error())
+		return status.Error(codes.FailedPrecondition, viewErr.Error())
 	}
-	if err := st.clearSidecar(); err != nil {
+	if err := st.authorizeSidecar(); err != nil {
 		return err
 	}
 	s.transport.ReportServed(st.peer.proxy())
-	if obstacle != nil {
-		s.logger.Info("proxy waits for its registration", st.peer.field(), zap.Error(obstacle))
+	if viewErr != nil {
+		s.logger.Info("proxy waits for its registration", st.peer.field(), zap.Error(viewErr))
 	} else {
 		s.logger.Info("proxy connected", st.peer.field(), zap.String("address", st.peer.Address))
 	}

@@ -24,15 +24,15 @@ type session struct {
 	responses uint64
 	outbox    []response
 
-	clearance clearance
-	client    cache.Client
-	viewWatch *cache.Watch[cache.View]
+	authorization authorization
+	client        cache.Client
+	viewWatch     *cache.Watch[cache.View]
 	// view is the one that the client has been brought to, or is being brought to.
 	view *cache.View
-	// attached is the view that its secrets and access rules are from, which may be newer.
-	attached *cache.View
+	// secretsView is the view that its secrets and access rules are from, which may be newer.
+	secretsView *cache.View
 	transition
-	caution
+	resumeGuard
 	handover
 	rebinding rebinding
 	occupied  occupiedPorts
@@ -54,7 +54,7 @@ func newSession(c *cache.Cache, in *inbox, node *corev3.Node, size capacity.Capa
 		responses: uint64(rand.Uint32()), //nolint:gosec // Not a secret.
 	}
 	for kind := range resource.TypeCount {
-		s.subs[kind] = subscription{kind: kind, sent: s.responses, answered: s.responses}
+		s.subs[kind] = subscription{kind: kind, lastSent: s.responses, lastAnswered: s.responses}
 	}
 	// A gRPC client's view follows from the listeners that it names. On a reconnect it may ask
 	// for its clusters first, and must not be told that it has none.
@@ -76,7 +76,7 @@ func (s *session) follow(client cache.Client) {
 }
 
 func (s *session) close() {
-	s.vouch()
+	s.recordSent()
 	s.leaveVoters()
 	if s.viewWatch != nil {
 		s.viewWatch.Close()
@@ -86,8 +86,8 @@ func (s *session) close() {
 	}
 }
 
-// obstacle is why there is no current view for the client, if there is none.
-func (s *session) obstacle() error {
+// viewErr is why there is no current view for the client, if there is none.
+func (s *session) viewErr() error {
 	if s.viewWatch == nil {
 		return nil
 	}
@@ -103,7 +103,7 @@ func (s *session) latestView() *cache.View {
 	if exact := s.viewWatch.Value().Exact; exact != nil {
 		s.follow(*exact)
 	}
-	if view := s.viewWatch.Value(); view.Err == nil && s.clearance.covers(view) {
+	if view := s.viewWatch.Value(); view.Err == nil && s.authorization.covers(view) {
 		return view
 	}
 	return s.view
@@ -115,9 +115,9 @@ func (s *session) receive(kind resource.Type, r *request) (work, rejected bool) 
 	first := !sub.requested
 	rejected = sub.reply(r, s.sendsCompleteSets(kind))
 	if kind == resource.Listener && first {
-		s.occupied.recall(r)
+		s.occupied.restore(r)
 	} else if kind == resource.Listener && rejected {
-		s.occupied.note(sub, r.rejection.GetMessage())
+		s.occupied.addFromNACK(sub, r.errorDetail.GetMessage())
 	}
 	if s.delta {
 		sub.changeNames(r.subscribe, r.unsubscribe)
@@ -126,15 +126,15 @@ func (s *session) receive(kind resource.Type, r *request) (work, rejected bool) 
 	}
 	if first {
 		sub.requested, sub.resumedVersion = true, r.version
-		sub.resume(r.heldVersions)
-		sub.inherit(r)
+		sub.resume(r.initialVersions)
+		sub.noteInitialVersion(r)
 		s.reviewed = nil
-		if r.version != "" || len(r.heldVersions) > 0 {
+		if r.version != "" || len(r.initialVersions) > 0 {
 			s.carriesTraffic, s.resumed = true, !s.client.Kind().Library
 		}
 	} else if sub.presumed {
-		sub.resume(r.heldVersions)
-		sub.presumed, sub.stale = false, true
+		sub.resume(r.initialVersions)
+		sub.presumed, sub.dirty = false, true
 	}
 	if rejected && kind == resource.Cluster {
 		// Envoy holds back its reply until warming is over, and what it refused will never warm.
@@ -142,13 +142,13 @@ func (s *session) receive(kind resource.Type, r *request) (work, rejected bool) 
 	}
 	if kind == resource.Listener && s.client.Kind().Library {
 		s.steady = false
-		s.follow(s.client.WithListeners(s.clearance.listeners(sub.names())))
+		s.follow(s.client.WithListeners(s.authorization.listeners(sub.names())))
 		return true, rejected
 	}
 	// An overtaken request gets no answer: the reply that follows it repeats its names.
-	work = first || s.waiting() || sub.sendApart || kind == resource.Listener && (sub.failedToBind() || s.rebinding != rebinding{}) ||
-		sub.stale && (s.delta || !sub.overtaken(r))
-	s.steady = s.steady && !work && !sub.stale
+	work = first || s.waiting() || sub.resendSingly || kind == resource.Listener && (sub.failedToBind() || s.rebinding != rebinding{}) ||
+		sub.dirty && (s.delta || !sub.overtaken(r))
+	s.steady = s.steady && !work && !sub.dirty
 	return work, rejected
 }
 
@@ -163,23 +163,23 @@ func (s *session) sendsCompleteSets(kind resource.Type) bool { return !s.delta &
 
 // respond puts changes in the outbox, and returns the resources that are new to the client.
 func (s *session) respond(sub *subscription, changes []change) []*resource.Resource {
-	if len(changes) == 0 && !sub.owesResponse {
+	if len(changes) == 0 && !sub.mustRespond {
 		return nil
 	}
 	s.responses++
-	lastSent := sub.sent
+	lastSent := sub.lastSent
 	r := sub.commit(changes, s.responses)
 	updated := r.resources
 	if s.sendsCompleteSets(sub.kind) {
-		r.resources = sub.heldSet()
+		r.resources = sub.sentSet()
 	} else if !s.delta && len(updated) == 0 {
 		// State of the World has no way to take back a route table, so there is nothing to say.
-		sub.sent = lastSent
-		sub.reviewRejection()
+		sub.lastSent = lastSent
+		sub.clearNACKIfResolved()
 		return nil
 	}
-	if sub.told = r.version; sub.kind == resource.Listener && !s.delta {
-		r.version = s.occupied.mark(r.version)
+	if sub.sentVersion = r.version; sub.kind == resource.Listener && !s.delta {
+		r.version = s.occupied.appendTo(r.version)
 	}
 	s.outbox = append(s.outbox, r)
 	return updated
@@ -205,7 +205,7 @@ func (s *session) advanceEndpoints(changed []*entry) (due []response) {
 }
 
 func (s *session) takeOutbox() (due []response) {
-	s.resendApart()
+	s.resendRejected()
 	due, s.outbox = s.outbox, nil
 	return due
 }

@@ -58,7 +58,7 @@ func newTwins(c *cache.Cache, delta bool) *twins {
 		s := newSession(c, &inbox{delivering: true}, nodeid.Node(catalog.ProxyIdentity{ID: "web"}, ""), capacity.Capacity{}, delta)
 		s.responses = 0
 		for kind := range s.subs {
-			s.subs[kind].sent, s.subs[kind].answered = 0, 0
+			s.subs[kind].lastSent, s.subs[kind].lastAnswered = 0, 0
 		}
 		return s
 	}
@@ -67,13 +67,13 @@ func newTwins(c *cache.Cache, delta bool) *twins {
 
 // reply answers the last response of a type.
 func (tw *twins) reply(kind resource.Type, r request) {
-	r.nonce, r.names = nonce(tw.plain.subs[kind].sent), tw.names[kind]
+	r.nonce, r.names = nonce(tw.plain.subs[kind].lastSent), tw.names[kind]
 	for _, s := range []*session{tw.quick, tw.plain} {
 		if work, _ := s.receive(kind, &r); work {
 			s.inbox.wake()
 		}
 	}
-	tw.quick.rest()
+	tw.quick.compact()
 }
 
 func (tw *twins) compare(t *rapid.T) (wasShort bool) {
@@ -88,7 +88,7 @@ func (tw *twins) compare(t *rapid.T) (wasShort bool) {
 		got = tw.quick.advanceEndpoints(w.changedEndpoints)
 	} else {
 		got, _ = tw.quick.advance(w.changedEndpoints, tw.now)
-		tw.quick.rest()
+		tw.quick.compact()
 	}
 	if diff := cmp.Diff(want, got, cmp.AllowUnexported(response{})); diff != "" {
 		t.Fatalf("responses (-plain +quick):\n%s", diff)
@@ -113,7 +113,7 @@ func TestShortcutsChangeNoResponse(t *testing.T) {
 			if tw.compare(t) {
 				short++
 			}
-			if tw.quick.subs[resource.Cluster].resting != nil {
+			if tw.quick.subs[resource.Cluster].compacted != nil {
 				rests++
 			}
 			switch kind := rapid.SampledFrom(kinds).Draw(t, "type"); events.Draw(t, "event") {
@@ -125,9 +125,9 @@ func TestShortcutsChangeNoResponse(t *testing.T) {
 			case "accept":
 				tw.reply(kind, request{})
 			case "reject":
-				tw.reply(kind, request{rejection: &status.Status{}})
+				tw.reply(kind, request{errorDetail: &status.Status{}})
 			case "reject endpoints":
-				tw.reply(resource.Endpoints, request{rejection: &status.Status{}})
+				tw.reply(resource.Endpoints, request{errorDetail: &status.Status{}})
 			case "subscribe":
 				if before := tw.names[kind]; !kind.IsRoot() {
 					tw.names[kind] = rapid.SliceOfN(namesOfKind[kind], 0, 3).Draw(t, "names")

@@ -89,35 +89,35 @@ func (st *stream) status() Status {
 			status.Versions[kind] = resource.Version(sub.hash)
 		}
 		if s.keepsRouting && slices.Contains(routingTypes, kind) {
-			status.Versions[kind] = transport.Clip(sub.presented, len(resource.Version(0)))
+			status.Versions[kind] = transport.Clip(sub.initialVersion, len(resource.Version(0)))
 		}
-		if status.State == Synced && (sub.stale || sub.answered != sub.sent) {
+		if status.State == Synced && (sub.dirty || sub.lastAnswered != sub.lastSent) {
 			status.State = Syncing
 		}
-		if sub.rejection != "" {
-			status.State, status.Reason = Rejected, fmt.Sprintf("it rejected its %s: %s", kind, sub.rejection)
+		if sub.nackMessage != "" {
+			status.State, status.Reason = Rejected, fmt.Sprintf("it rejected its %s: %s", kind, sub.nackMessage)
 			status.problem = new(st.peer.problem(status.Reason, "correct what the message names; until then the proxy keeps what it had"))
 		}
 	}
-	if complaint := s.occupied.complaint(s.view); complaint != "" && status.State != Rejected {
-		status.State, status.Reason = Rejected, complaint
-		status.problem = new(st.peer.problem(complaint,
+	if reason := s.occupied.reason(s.view); reason != "" && status.State != Rejected {
+		status.State, status.Reason = Rejected, reason
+		status.problem = new(st.peer.problem(reason,
 			"give the service another port; or, if this one is the gateway's, list it by itself in tcp_ports or restart the proxy; until then the proxy leaves it alone"))
 	}
 	if s.keepsAnything() && s.reviewed != nil && s.reviewed.Doubts != nil && status.State != Rejected {
-		status.State, status.Reason = Waiting, s.reasonForCaution()
+		status.State, status.Reason = Waiting, s.reasonForKeeping()
 		// Any other doubt is a problem of its source.
 		if s.reviewed.Doubts.IsEmptiness() {
-			status.problem = new(st.peer.problem(status.Reason, emptinessFix))
+			status.problem = new(st.peer.problem(status.Reason, emptySourceFix))
 		}
 	}
-	if err := s.obstacle(); err != nil {
+	if err := s.viewErr(); err != nil {
 		fix := "register it, or correct the proxy's identity; until then it gets no configuration"
 		if s.view != nil {
 			fix = "restore the registration, or stop the proxy; until then it keeps its last listeners"
 		}
 		reason := err.Error()
-		if doubts := s.doubts(); doubts != nil && !doubts.IsEmptiness() {
+		if doubts := s.staleParts(); doubts != nil && !doubts.IsEmptiness() {
 			reason += ", or that is not known here without an answer from " + namesOf(doubts.Sources)
 		}
 		status.State, status.Reason, status.problem = Waiting, reason, new(st.peer.problem(reason, fix))

@@ -20,21 +20,21 @@ type stream struct {
 	wire   *wire
 	peer   Peer
 	inbox  inbox
-	// pass is nil on a server with no guard.
-	pass     *auth.Principal
-	clearing sync.Mutex
-	life     context.Context //nolint:containedctx // It is the stream's lifetime.
-	// end ends the stream early, from any goroutine. The cause must be a gRPC status, which the client is told.
-	end   context.CancelCauseFunc
-	names nameBudget
+	// principal is nil on a server with no guard.
+	principal   *auth.Principal
+	authorizing sync.Mutex
+	ctx         context.Context //nolint:containedctx // It is the stream's lifetime.
+	// cancel ends the stream early, from any goroutine. The cause must be a gRPC status, which the client is told.
+	cancel context.CancelCauseFunc
+	names  nameBudget
 
 	// mu is never held while sending.
 	mu sync.Mutex
 	// session is nil before the catalog is ready and after the stream has ended.
-	session   *session
-	timer     *time.Timer
-	leaves    heldLeaves
-	stopwatch stopwatch
+	session  *session
+	timer    *time.Timer
+	leaves   leafLeases
+	ackTimer ackTimer
 }
 
 // receiveFrom takes in a request, if it is given one, and all that follow. It reports their end, with
@@ -66,26 +66,26 @@ func (st *stream) receiveFrom(r *request, done chan<- error) {
 func (st *stream) receive(r *request) error {
 	kind, served := resource.TypeOf(r.typeURL)
 	if !served {
-		st.server.logger.Debug("request for a type that is not served", st.peer.field(), zap.String("type", transport.Clip(r.typeURL, maxWordLength)))
+		st.server.logger.Debug("request for a type that is not served", st.peer.field(), zap.String("type", transport.Clip(r.typeURL, maxFieldLength)))
 		return nil
 	}
 	if err := checkRequest(kind, r); err != nil {
 		return err
 	}
 	st.mu.Lock()
-	if st.life.Err() != nil {
+	if st.ctx.Err() != nil {
 		// The handler may have closed the session.
 		st.mu.Unlock()
-		return context.Cause(st.life)
+		return context.Cause(st.ctx)
 	}
-	previous := st.session.subs[kind].rejection
+	previous := st.session.subs[kind].nackMessage
 	work, rejected := st.session.receive(kind, r)
-	rejection := st.session.subs[kind].rejection
+	rejection := st.session.subs[kind].nackMessage
 	st.noteAcknowledgement(rejected)
 	err := st.names.check(st.session, kind, r)
 	if kind != resource.Endpoints {
 		st.session.vote()
-		st.session.rest()
+		st.session.compact()
 	}
 	st.mu.Unlock()
 	if err != nil {
@@ -103,10 +103,10 @@ func (st *stream) receive(r *request) error {
 	return nil
 }
 
-func (st *stream) deliver(w word) bool {
+func (st *stream) deliver(w pending) bool {
 	due, open := st.advanceEndpoints(w)
 	if !open {
-		if st.clearSidecar() != nil {
+		if st.authorizeSidecar() != nil {
 			return false
 		}
 		due, open = st.advance(w)
@@ -115,7 +115,7 @@ func (st *stream) deliver(w word) bool {
 		// Counting first means that whoever has a response can also see it counted.
 		st.server.responses[due[i].kind].Inc()
 		// A failed send ends the gRPC stream, which the receiving side then notices.
-		if st.life.Err() != nil || st.wire.send(&due[i]) != nil {
+		if st.ctx.Err() != nil || st.wire.send(&due[i]) != nil {
 			return false
 		}
 	}
@@ -123,18 +123,18 @@ func (st *stream) deliver(w word) bool {
 }
 
 // advanceEndpoints does nothing unless that is all there is to do, as it is for most changes.
-func (st *stream) advanceEndpoints(w word) (due []response, ok bool) {
+func (st *stream) advanceEndpoints(w pending) (due []response, ok bool) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if w.beyondEndpoints || st.session == nil || !st.session.isSteady() {
 		return nil, false
 	}
 	due = st.session.advanceEndpoints(w.changedEndpoints)
-	st.stopwatch.advanced(st.session, w.since, len(due) > 0)
+	st.ackTimer.advanced(st.session, w.since, len(due) > 0)
 	return due, true
 }
 
-func (st *stream) advance(w word) (due []response, open bool) {
+func (st *stream) advance(w pending) (due []response, open bool) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if st.session == nil {
@@ -142,18 +142,18 @@ func (st *stream) advance(w word) (due []response, open bool) {
 	}
 	now := time.Now()
 	due, deadline := st.session.advance(w.changedEndpoints, now)
-	st.stopwatch.advanced(st.session, w.since, len(due) > 0)
+	st.ackTimer.advanced(st.session, w.since, len(due) > 0)
 	// The last step may turn out to have nothing to send.
 	st.noteAcknowledgement(false)
 	st.session.vote()
-	st.session.rest()
+	st.session.compact()
 	handover := st.session.handoverTime(now)
 	if !handover.IsZero() && !now.Before(handover) && len(due) == 0 {
-		st.end(errLagging)
+		st.cancel(errLagging)
 		return nil, false
 	}
-	if view := st.session.attached; view != nil {
-		st.leaves.hold(st.server.leaves, view.Identities)
+	if view := st.session.secretsView; view != nil {
+		st.leaves.set(st.server.leaves, view.Identities)
 	}
 	st.stopTimer()
 	if deadline = earlier(deadline, handover); !deadline.IsZero() {
@@ -177,6 +177,6 @@ func (st *stream) close() {
 	}
 	st.stopTimer()
 	st.session.close()
-	st.leaves.hold(st.server.leaves, nil)
+	st.leaves.set(st.server.leaves, nil)
 	st.session = nil
 }

@@ -13,42 +13,42 @@ type subscription struct {
 	wildcard  bool
 	// everNamed ends the legacy rule by which an empty list means everything.
 	everNamed bool
-	ledger
+	resourceStates
 	// named counts the entries that were asked for by name.
 	named int
-	// listing numbers the name lists of State of the World.
-	listing uint32
+	// generation numbers the name lists of State of the World.
+	generation uint32
 
-	// stale says that the entries have to be compared with the view.
-	stale bool
-	// owesResponse says that the client waits for a response, even an empty one.
-	owesResponse bool
+	// dirty says that the entries have to be compared with the view.
+	dirty bool
+	// mustRespond says that the client waits for a response, even an empty one.
+	mustRespond bool
 	// resumedVersion is what a State of the World client held when it connected.
 	resumedVersion string
-	// presented is the version of all that a client of either variant held then, if it held any.
-	presented string
+	// initialVersion is the version of all that a client of either variant held then, if it held any.
+	initialVersion string
 	// kept names the endpoints, secrets or access rules among those that are not to be replaced.
 	kept map[string]bool
 	// presumed says that the client is being answered, though it has not asked on this stream.
 	presumed bool
-	// told is the version that the client has last heard.
-	told string
+	// sentVersion is the version that the client has last heard.
+	sentVersion string
 
 	// hash is the sum over the held resources, and the version that the client is told.
 	hash uint64
-	// sent and answered are the numbers of the last response, and of the last that has a reply.
-	sent, answered uint64
-	// rejection is the client's own words, for as long as it refuses anything of this type.
-	rejection string
-	// objection is what of that is about the content.
-	objection string
-	// sendApart says that some entries were rejected together.
-	sendApart bool
+	// lastSent and answered are the numbers of the last response, and of the last that has a reply.
+	lastSent, lastAnswered uint64
+	// nackMessage is the client's own words, for as long as it refuses anything of this type.
+	nackMessage string
+	// contentNACK is what of that is about the content.
+	contentNACK string
+	// resendSingly says that some entries were rejected together.
+	resendSingly bool
 }
 
 // setNames applies the complete list of a State of the World request.
 func (s *subscription) setNames(names []string) {
-	s.listing++
+	s.generation++
 	s.everNamed = s.everNamed || len(names) > 0
 	wildcard, listed := !s.everNamed, 0
 	for _, name := range names {
@@ -60,14 +60,14 @@ func (s *subscription) setNames(names []string) {
 		if !e.named {
 			s.subscribe(e)
 		}
-		if e.listing != s.listing {
-			e.listing = s.listing
+		if e.generation != s.generation {
+			e.generation = s.generation
 			listed++
 		}
 	}
 	if listed < s.named {
 		for _, e := range s.entries() {
-			if e.named && e.listing != s.listing {
+			if e.named && e.generation != s.generation {
 				s.unsubscribe(e)
 			}
 		}
@@ -85,7 +85,7 @@ func (s *subscription) changeNames(subscribe, unsubscribe []string) {
 			s.unsubscribe(e)
 			// The client cannot know whether the wildcard still covers the name.
 			if s.wildcard {
-				e.owed, s.stale = true, true
+				e.mustSend, s.dirty = true, true
 			}
 		}
 	}
@@ -107,9 +107,9 @@ func (s *subscription) resume(versions map[string]string) {
 			continue
 		}
 		e := s.entry(name)
-		e.held = &resource.Resource{Name: name, Version: version}
+		e.sent = &resource.Resource{Name: name, Version: version}
 		// A cluster that was warming when the last stream broke needs its endpoints again.
-		e.owed = s.kind == resource.Endpoints
+		e.mustSend = s.kind == resource.Endpoints
 	}
 }
 
@@ -118,7 +118,7 @@ func (s *subscription) subscribe(e *entry) {
 		e.named = true
 		s.named++
 	}
-	e.owed, s.stale = true, true
+	e.mustSend, s.dirty = true, true
 }
 
 func (s *subscription) unsubscribe(e *entry) {
@@ -134,7 +134,7 @@ func (s *subscription) setWildcard(wildcard bool) {
 		return
 	}
 	if s.wildcard = wildcard; wildcard {
-		s.stale, s.owesResponse = true, true
+		s.dirty, s.mustRespond = true, true
 		return
 	}
 	for _, e := range s.entries() {
@@ -145,20 +145,20 @@ func (s *subscription) setWildcard(wildcard bool) {
 }
 
 func (s *subscription) drop(e *entry) {
-	s.hold(e, nil)
+	s.setSent(e, nil)
 	e.unwatch()
 	delete(s.entries(), e.name)
 	delete(s.kept, e.name)
 	if e.rejected {
-		s.reviewRejection()
+		s.clearNACKIfResolved()
 	}
 }
 
-func (s *subscription) hold(e *entry, r *resource.Resource) {
-	if e.held != nil {
-		s.hash -= e.held.Hash
+func (s *subscription) setSent(e *entry, r *resource.Resource) {
+	if e.sent != nil {
+		s.hash -= e.sent.Hash
 	}
-	if e.held = r; r != nil {
+	if e.sent = r; r != nil {
 		s.hash += r.Hash
 	}
 }

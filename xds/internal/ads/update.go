@@ -14,14 +14,14 @@ type change struct {
 
 // compare lists how a client differs from a set. It is not told of the loss of what keep holds for.
 func (s *subscription) compare(set resource.Set, keep func(name string) bool) (changes []change, kept bool) {
-	s.stale = false
+	s.dirty = false
 	if s.wildcard {
 		// Only a wildcard's version proves what a State of the World client holds.
 		upToDate := s.resumedAt(set)
-		s.owesResponse = s.owesResponse && !upToDate
+		s.mustRespond = s.mustRespond && !upToDate
 		for _, r := range set {
 			if e := s.entry(r.Name); upToDate {
-				s.hold(e, r)
+				s.setSent(e, r)
 			}
 		}
 	}
@@ -30,16 +30,16 @@ func (s *subscription) compare(set resource.Set, keep func(name string) bool) (c
 	for name, e := range s.entries() {
 		r := set.Find(name)
 		switch {
-		case r == nil && e.held != nil && keep != nil && keep(name):
+		case r == nil && e.sent != nil && keep != nil && keep(name):
 			kept = true
-		case e.owed || !resource.Same(e.held, r):
-			if resumed && e.held == nil && r != nil {
+		case e.mustSend || !resource.Same(e.sent, r):
+			if resumed && e.sent == nil && r != nil {
 				// The client may have an earlier form, which it would keep if it rejected this one.
-				e.held = &resource.Resource{Name: name}
+				e.sent = &resource.Resource{Name: name}
 			}
 			changes = append(changes, change{e, r})
 		case r != nil:
-			s.hold(e, r)
+			s.setSent(e, r)
 		}
 	}
 	return changes, kept
@@ -55,7 +55,7 @@ func (s *subscription) commit(changes []change, number uint64) (r response) {
 	var updated []*resource.Resource
 	// A client may throw away a whole response over one resource. When that one is mended, the
 	// others that went down with it are sent again.
-	mending := slices.ContainsFunc(changes, func(c change) bool { return c.entry.rejected })
+	fixesRejected := slices.ContainsFunc(changes, func(c change) bool { return c.entry.rejected })
 	for _, c := range changes {
 		e := c.entry
 		if c.resource != nil {
@@ -64,35 +64,35 @@ func (s *subscription) commit(changes []change, number uint64) (r response) {
 		} else {
 			r.removed = append(r.removed, e.name)
 		}
-		s.hold(e, c.resource)
-		e.owed, e.rejected, e.sentAlone, e.sentIn = false, false, false, number
+		s.setSent(e, c.resource)
+		e.mustSend, e.rejected, e.sentAlone, e.sentIn = false, false, false, number
 		if c.resource == nil && !e.named {
 			s.drop(e)
 		}
 	}
-	if mending {
-		s.objection = ""
+	if fixesRejected {
+		s.contentNACK = ""
 		for e := range s.rejected {
 			if !s.kind.IsRoot() {
-				e.sentAlone, s.sendApart = false, true
+				e.sentAlone, s.resendSingly = false, true
 			} else {
 				s.supersede(e)
 				e.rejected, e.sentIn = false, number
-				updated = append(updated, e.held)
+				updated = append(updated, e.sent)
 			}
 		}
 	}
-	s.owesResponse, s.sent = false, number
+	s.mustRespond, s.lastSent = false, number
 	slices.Sort(r.removed)
 	r.kind, r.nonce, r.version, r.resources = s.kind, nonce(number), resource.Version(s.hash), resource.NewSet(updated)
 	return r
 }
 
-func (s *subscription) heldSet() resource.Set {
+func (s *subscription) sentSet() resource.Set {
 	held := make([]*resource.Resource, 0, len(s.entries()))
 	for _, e := range s.entries() {
-		if e.held != nil {
-			held = append(held, e.held)
+		if e.sent != nil {
+			held = append(held, e.sent)
 		}
 	}
 	return resource.NewSet(held)

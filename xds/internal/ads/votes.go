@@ -17,7 +17,7 @@ func (s *session) vote() {
 	}
 	s.joinVoters(s.view)
 	for _, kind := range routingTypes {
-		if s.voter.VotesOn(kind) && s.hasJudged(kind) {
+		if s.voter.VotesOn(kind) && s.hasRepliedTo(kind) {
 			s.voter.Cast(&s.view.Candidate, kind, s.subs[kind].voteOn(s.view.Sets[kind]))
 		}
 	}
@@ -38,10 +38,10 @@ func (s *session) leaveVoters() {
 }
 
 func (s *subscription) isAnswered() bool {
-	return s.requested && !s.stale && !s.sendApart && s.answered == s.sent
+	return s.requested && !s.dirty && !s.resendSingly && s.lastAnswered == s.lastSent
 }
 
-func (s *session) hasJudged(kind resource.Type) bool {
+func (s *session) hasRepliedTo(kind resource.Type) bool {
 	if kind != resource.RouteTable {
 		return s.subs[kind].isAnswered()
 	}
@@ -52,20 +52,20 @@ func (s *session) hasJudged(kind resource.Type) bool {
 	}
 	// A table that is rejected with no objection has passed a dry run.
 	return tables.isAnswered() && (tables.hash == wanted.Hash() || tables.hasRejected() ||
-		listeners.isAnswered() && listeners.objection == "" && s.routingIsAnswered())
+		listeners.isAnswered() && listeners.contentNACK == "" && s.routingIsAnswered())
 }
 
 func (s *subscription) voteOn(set resource.Set) quarantine.Vote {
-	if s.objection == "" {
+	if s.contentNACK == "" {
 		return quarantine.Vote{}
 	}
 	names := s.rejectedNames()
-	blamed := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !translate.Blames(s.objection, name) })
+	blamed := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !translate.Blames(s.contentNACK, name) })
 	// A cluster on its way out may be why the response was rejected.
 	if len(blamed) > 0 && !slices.ContainsFunc(blamed, func(name string) bool { return set.Find(name) != nil }) {
 		return quarantine.Vote{}
 	}
-	return quarantine.Vote{NACKMessage: s.objection, Names: names}
+	return quarantine.Vote{NACKMessage: s.contentNACK, Names: names}
 }
 
 func (s *subscription) rejectedNames() (names []string) {
@@ -75,9 +75,9 @@ func (s *subscription) rejectedNames() (names []string) {
 	return names
 }
 
-// objectionIn leaves out of a rejection the listeners that could not bind, of which Envoy has one on
+// withoutBindFailures leaves out of a rejection the listeners that could not bind, of which Envoy has one on
 // each line. That is about its host, and not about what it was sent.
-func objectionIn(kind resource.Type, message string) string {
+func withoutBindFailures(kind resource.Type, message string) string {
 	if kind == resource.Listener {
 		lines := slices.DeleteFunc(slices.Collect(strings.Lines(message)), func(line string) bool { return strings.Contains(line, bindFailure) })
 		message = strings.TrimSpace(strings.Join(lines, ""))

@@ -12,26 +12,26 @@ import (
 func (s *subscription) reject(after, upTo uint64) (current bool) {
 	var refused []*entry
 	for _, e := range s.entries() {
-		if e.held != nil && after < e.sentIn && e.sentIn <= upTo {
+		if e.sent != nil && after < e.sentIn && e.sentIn <= upTo {
 			e.rejected, refused = true, append(refused, e)
 		}
 	}
 	for _, e := range refused {
 		e.sentAlone = e.sentAlone || len(refused) == 1
-		s.sendApart = s.sendApart || !e.sentAlone && !s.kind.IsRoot()
+		s.resendSingly = s.resendSingly || !e.sentAlone && !s.kind.IsRoot()
 	}
 	return len(refused) > 0
 }
 
-// resendApart sends each of the resources that were rejected together in a response of its own.
+// resendRejected sends each of the resources that were rejected together in a response of its own.
 // Envoy applies the good clusters and listeners of a response, but of other types it stops at the first bad one.
-func (s *session) resendApart() {
+func (s *session) resendRejected() {
 	for kind := range resource.TypeCount {
 		sub := &s.subs[kind]
-		if !sub.sendApart {
+		if !sub.resendSingly {
 			continue
 		}
-		sub.sendApart = false
+		sub.resendSingly = false
 		var entries []*entry
 		for e := range sub.rejected {
 			if !e.sentAlone {
@@ -42,8 +42,8 @@ func (s *session) resendApart() {
 		for _, e := range entries {
 			s.responses++
 			sub.supersede(e)
-			e.rejected, e.sentAlone, e.sentIn, sub.sent = false, true, s.responses, s.responses
-			s.outbox = append(s.outbox, response{kind: kind, nonce: nonce(sub.sent), version: resource.Version(sub.hash), resources: resource.Set{e.held}})
+			e.rejected, e.sentAlone, e.sentIn, sub.lastSent = false, true, s.responses, s.responses
+			s.outbox = append(s.outbox, response{kind: kind, nonce: nonce(sub.lastSent), version: resource.Version(sub.hash), resources: resource.Set{e.sent}})
 		}
 	}
 }

@@ -5,20 +5,20 @@ import (
 	"github.com/muster/muster/xds/internal/resource"
 )
 
-// ledger has a subscription's entries. For most of its life a client has accepted exactly a set of
+// resourceStates has a subscription's entries. For most of its life a client has accepted exactly a set of
 // its view, and the ledger then rests: that set, which many share, stands for the entries.
-type ledger struct {
+type resourceStates struct {
 	byName map[string]*entry
-	// resting is nil unless it stands for the entries, which are then all named or none.
-	resting      resource.Set
-	restingNamed bool
+	// compacted is nil unless it stands for the entries, which are then all named or none.
+	compacted      resource.Set
+	compactedNamed bool
 }
 
 // entry is one resource name on one stream. There are many, so its small fields stand together.
 type entry struct {
 	name string
-	// held is the last form sent. After a Delta reconnect it may be a version with no body.
-	held *resource.Resource
+	// sent is the last form sent. After a Delta reconnect it may be a version with no body.
+	sent *resource.Resource
 	// sentIn is the number of the response that carried held.
 	sentIn uint64
 	// fallback is what the client goes on using if it rejects held, if anything.
@@ -26,10 +26,10 @@ type entry struct {
 	// watch is for endpoints only.
 	watch *cache.Watch[resource.Resource]
 
-	listing uint32
-	named   bool
-	// owed says to answer for this name even if nothing has changed.
-	owed     bool
+	generation uint32
+	named      bool
+	// mustSend says to answer for this name even if nothing has changed.
+	mustSend bool
 	rejected bool
 	// sentAlone says that no other resource can be why it is rejected.
 	sentAlone bool
@@ -40,18 +40,18 @@ type entry struct {
 }
 
 // entries ends a rest.
-func (l *ledger) entries() map[string]*entry {
-	if l.resting != nil {
-		l.byName = make(map[string]*entry, len(l.resting))
-		for _, r := range l.resting {
-			l.byName[r.Name] = &entry{name: r.Name, held: r, named: l.restingNamed}
+func (l *resourceStates) entries() map[string]*entry {
+	if l.compacted != nil {
+		l.byName = make(map[string]*entry, len(l.compacted))
+		for _, r := range l.compacted {
+			l.byName[r.Name] = &entry{name: r.Name, sent: r, named: l.compactedNamed}
 		}
-		l.resting = nil
+		l.compacted = nil
 	}
 	return l.byName
 }
 
-func (l *ledger) entry(name string) *entry {
+func (l *resourceStates) entry(name string) *entry {
 	e := l.entries()[name]
 	if e == nil {
 		if l.byName == nil {
@@ -63,13 +63,13 @@ func (l *ledger) entry(name string) *entry {
 	return e
 }
 
-func (l *ledger) holds(name string) bool {
+func (l *resourceStates) has(name string) bool {
 	e := l.byName[name]
-	return e != nil && e.held != nil || l.resting.Find(name) != nil
+	return e != nil && e.sent != nil || l.compacted.Find(name) != nil
 }
 
 // rejected yields the entries that the client refuses, of which a resting ledger has none.
-func (l *ledger) rejected(yield func(*entry) bool) {
+func (l *resourceStates) rejected(yield func(*entry) bool) {
 	for _, e := range l.byName {
 		if e.rejected && !yield(e) {
 			return
@@ -77,34 +77,34 @@ func (l *ledger) rejected(yield func(*entry) bool) {
 	}
 }
 
-func (l *ledger) hasRejected() bool {
+func (l *resourceStates) hasRejected() bool {
 	for range l.rejected {
 		return true
 	}
 	return false
 }
 
-// restOn does nothing unless the entries are just that set. Every response must have its reply.
-func (l *ledger) restOn(set resource.Set, named bool) {
+// compactTo does nothing unless the entries are just that set. Every response must have its reply.
+func (l *resourceStates) compactTo(set resource.Set, named bool) {
 	if len(set) == 0 || len(l.byName) != len(set) {
 		return
 	}
 	for _, r := range set {
-		if e := l.byName[r.Name]; e == nil || e.held != r || e.named != named || e.owed || e.rejected {
+		if e := l.byName[r.Name]; e == nil || e.sent != r || e.named != named || e.mustSend || e.rejected {
 			return
 		}
 	}
-	*l = ledger{resting: set, restingNamed: named}
+	*l = resourceStates{compacted: set, compactedNamed: named}
 }
 
-// rest waits for the end of a transition, each step of which would need the entries again.
-func (s *session) rest() {
+// compact waits for the end of a transition, each step of which would need the entries again.
+func (s *session) compact() {
 	if s.view == nil || s.waiting() {
 		return
 	}
 	for _, kind := range routingTypes {
 		if sub := &s.subs[kind]; sub.isAnswered() {
-			sub.restOn(s.view.Sets[kind], !sub.wildcard)
+			sub.compactTo(s.view.Sets[kind], !sub.wildcard)
 		}
 	}
 }

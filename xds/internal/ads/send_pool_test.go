@@ -7,13 +7,13 @@ import (
 
 func TestStuckDeliveriesDelayNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var shared couriers
+		var shared sendPool
 		stuck := make(chan struct{})
 		defer close(stuck)
-		reached := make([]int, 5*roundLength)
+		reached := make([]int, 5*batchSize)
 		for i := range reached {
-			in := &inbox{couriers: &shared, deliver: func(word) bool {
-				if reached[i]++; i < roundLength && i%3 == 0 {
+			in := &inbox{sendPool: &shared, deliver: func(pending) bool {
+				if reached[i]++; i < batchSize && i%3 == 0 {
 					<-stuck
 				}
 				return true

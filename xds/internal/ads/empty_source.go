@@ -15,10 +15,10 @@ import (
 // awaitEndpointNames holds back the first responses until it is known which endpoints the client
 // has. One that has none never asks for any.
 func (s *session) awaitEndpointNames(latest *cache.View, now time.Time) (done bool) {
-	if !latest.Doubts.IsEmptiness() || s.routingIsOurs || s.knowsEndpointNames || !s.presentsAnything() {
+	if !latest.Doubts.IsEmptiness() || s.mayReplaceRouting || s.knowsEndpointNames || !s.cameWithAnything() {
 		return true
 	}
-	s.knowsEndpointNames = s.proceed(s.subs[resource.Endpoints].requested || s.holdsOurRouting(latest), now, recallTimeout)
+	s.knowsEndpointNames = s.proceed(s.subs[resource.Endpoints].requested || s.routingIsNoNewer(latest), now, firstRequestsTimeout)
 	return s.knowsEndpointNames
 }
 
@@ -33,7 +33,7 @@ func (s *session) usesMissingService(latest *cache.View) bool {
 	return false
 }
 
-const emptinessFix = "restore the registrations, or run muster release if they are meant to go; otherwise they go when --hold-time is over"
+const emptySourceFix = "restore the registrations, or run muster release if they are meant to go; otherwise they go when --hold-time is over"
 
 func reasonForEmptiness(kept string, doubts *cache.Doubts) string {
 	return fmt.Sprintf("it keeps %s that it came with, as it uses services that are not registered, and the first answer from %s was empty", kept, namesOf(doubts.Sources))

@@ -9,8 +9,8 @@ import (
 	"github.com/muster/muster/xds/internal/translate"
 )
 
-// recallTimeout is short: Envoy sends the first requests of a new stream all at once.
-const recallTimeout = time.Second
+// firstRequestsTimeout is short: Envoy sends the first requests of a new stream all at once.
+const firstRequestsTimeout = time.Second
 
 // checkMargin is for Envoy to start its checks and act on their results.
 const checkMargin = time.Second
@@ -18,11 +18,11 @@ const checkMargin = time.Second
 // unknownVersion equals no real one.
 const unknownVersion = "unknown"
 
-// recallClusters keeps the clusters that a State of the World client holds from an earlier stream,
+// keepResumedClusters keeps the clusters that a State of the World client holds from an earlier stream,
 // until no route leads to them. The first response deletes whatever it lacks, and their content is
 // not known here, so each is sent as a placeholder under the name that its endpoint subscription
 // gives. That gets no endpoints and stays warming, so Envoy goes on using the form that it has.
-func (s *session) recallClusters(latest *cache.View, now time.Time) (done bool) {
+func (s *session) keepResumedClusters(latest *cache.View, now time.Time) (done bool) {
 	clusters, endpoints := &s.subs[resource.Cluster], &s.subs[resource.Endpoints]
 	if s.resumed && endpoints.requested && !clusters.requested {
 		s.presumeClusters()
@@ -33,7 +33,7 @@ func (s *session) recallClusters(latest *cache.View, now time.Time) (done bool) 
 	wanted := latest.Sets[resource.Cluster]
 	static := slices.DeleteFunc(slices.Clone(wanted), func(r *resource.Resource) bool { return r.Endpoints })
 	nothingToLose := clusters.resumedAt(wanted) || clusters.resumedAt(static) || clusters.resumedAt(nil)
-	if !s.proceed(nothingToLose || endpoints.requested, now, recallTimeout) {
+	if !s.proceed(nothingToLose || endpoints.requested, now, firstRequestsTimeout) {
 		return false
 	}
 	for name := range endpoints.entries() {
@@ -41,7 +41,7 @@ func (s *session) recallClusters(latest *cache.View, now time.Time) (done bool) 
 			continue
 		}
 		if placeholder, err := translate.WarmingCluster(name); err == nil {
-			clusters.hold(clusters.entry(name), placeholder)
+			clusters.setSent(clusters.entry(name), placeholder)
 			s.hasPlaceholders = true
 		}
 	}
@@ -60,27 +60,27 @@ func (s *session) presumeClusters() {
 		return
 	}
 	for name := range s.subs[resource.Endpoints].entries() {
-		clusters.entry(name).held = &resource.Resource{Name: name, Version: unknownVersion}
+		clusters.entry(name).sent = &resource.Resource{Name: name, Version: unknownVersion}
 	}
 }
 
-// timeHiddenChecks ends the wait for new clusters once their first checks must be over, where
+// limitWaitForChecks ends the wait for new clusters once their first checks must be over, where
 // nothing else is missing and placeholders hide the reply that would say so.
-func (s *session) timeHiddenChecks(now time.Time) {
+func (s *session) limitWaitForChecks(now time.Time) {
 	if !s.hasPlaceholders {
 		return
 	}
 	clusters := &s.subs[resource.Cluster]
 	var longest time.Duration
 	for name, sentIn := range s.warming {
-		if !clusters.holds(name) {
+		if !clusters.has(name) {
 			continue
 		}
 		cluster := clusters.entries()[name]
-		if sentIn == 0 || sentIn > s.subs[resource.Endpoints].answered || !s.hasSecrets(cluster) {
+		if sentIn == 0 || sentIn > s.subs[resource.Endpoints].lastAnswered || !s.hasSecrets(cluster) {
 			return
 		}
-		longest = max(longest, cluster.held.FirstCheck)
+		longest = max(longest, cluster.sent.FirstCheck)
 	}
 	s.deadline = earlier(s.deadline, now.Add(longest+checkMargin))
 }
