@@ -10,7 +10,6 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
-	"github.com/muster/muster/internal/wiring"
 	"github.com/muster/muster/xds/internal/resource"
 )
 
@@ -29,7 +28,8 @@ func (freshLeaves) Issue(context.Context, mesh.Identity, string) (mesh.Leaf, err
 
 // inMesh starts a server with the built-in authority. Consul's roots are empty if it is unread.
 func (f *fixture) inMesh(doubts merged.Doubts, consulRoots string, services ...*merged.Service) *fixture {
-	next := startWith(f.t, f.delta, wiring.Server{Issuers: map[mesh.Authority]mesh.Issuer{mesh.BuiltIn: freshLeaves{}}})
+	next := start(f.t, f.delta)
+	next.leaves.SetIssuers(mesh.Issuers{mesh.BuiltIn: freshLeaves{}})
 	state := mesh.State{Settings: mesh.Settings{BuiltIn: mesh.Trust{Domain: "muster", Roots: "built-in"}}}
 	if consulRoots != "" {
 		state.Source, state.Access = "consul", &mesh.Access{Known: true, Trust: mesh.Trust{Domain: "consul", Roots: consulRoots}}

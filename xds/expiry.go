@@ -20,19 +20,17 @@ type expiries struct{ server *Server }
 func (expiries) Describe(into chan<- *prometheus.Desc) { into <- expiryMetric }
 
 func (e expiries) Collect(into chan<- prometheus.Metric) {
-	state, fleets := e.server.cache.Inputs()
+	state, gatewayCertificates := e.server.cache.Inputs()
 	byKind := map[string][]time.Time{"leaf": e.server.leaves.Expiries()}
 	for _, certificate := range certs.Parse(state.Trust(mesh.Consul).Active + "\n" + state.Trust(mesh.BuiltIn).Active) {
 		byKind["authority"] = append(byKind["authority"], certificate.NotAfter)
 	}
-	for _, f := range fleets {
-		for _, certificate := range f.Certificates {
-			byKind["gateway"] = append(byKind["gateway"], certificate.NotAfter)
-		}
+	for _, certificate := range gatewayCertificates {
+		byKind["gateway"] = append(byKind["gateway"], certificate.NotAfter)
 	}
-	if settings := e.server.tls; settings != nil && settings.GetCertificate != nil {
-		if own, err := settings.GetCertificate(&tls.ClientHelloInfo{}); err == nil && own != nil && own.Leaf != nil {
-			byKind["xds"] = []time.Time{own.Leaf.NotAfter}
+	for _, own := range serverCertificates(e.server.tls) {
+		if own.Leaf != nil {
+			byKind["xds"] = append(byKind["xds"], own.Leaf.NotAfter)
 		}
 	}
 	for kind, times := range byKind {
@@ -40,4 +38,17 @@ func (e expiries) Collect(into chan<- prometheus.Metric) {
 			into <- prometheus.MustNewConstMetric(expiryMetric, prometheus.GaugeValue, time.Until(slices.MinFunc(times, time.Time.Compare)).Seconds(), kind)
 		}
 	}
+}
+
+// serverCertificates returns those that a TLS configuration, which may be nil, has for a client that names no server.
+func serverCertificates(settings *tls.Config) []tls.Certificate {
+	if settings == nil {
+		return nil
+	}
+	if settings.GetCertificate != nil {
+		if own, err := settings.GetCertificate(&tls.ClientHelloInfo{}); err == nil && own != nil {
+			return []tls.Certificate{*own}
+		}
+	}
+	return settings.Certificates
 }

@@ -16,11 +16,11 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf/capacity"
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/options"
 	"github.com/muster/muster/internal/options/pacing"
-	"github.com/muster/muster/internal/sealed"
-	"github.com/muster/muster/internal/wiring"
 )
 
 const stepTimeout = 10 * time.Second
@@ -62,15 +62,17 @@ func inBothVariants(t *testing.T, scenario func(t *testing.T, f *fixture)) {
 	}
 }
 
-func start(t tester, delta bool) *fixture { return startWith(t, delta, wiring.Server{}) }
+func start(t tester, delta bool) *fixture { return startWith(t, delta, Options{}) }
 
-func startWith(t tester, delta bool, own wiring.Server) *fixture {
+func startWith(t tester, delta bool, own Options) *fixture {
 	f := &fixture{t: t, delta: delta, listener: bufconn.Listen(16 << 10), metrics: prometheus.NewRegistry()}
 	var err error
 	// Tests let hours pass on one stream.
-	own.Pacing = cmp.Or(own.Pacing, pacing.Settings{MaxAge: 1e5 * time.Hour})
-	f.Server, err = NewServer(sealed.With(Options{Gateways: []Gateway{edgeFleet}, Metrics: f.metrics}, own))
+	own.Streams = cmp.Or(own.Streams, pacing.Settings{MaxAge: 1e5 * time.Hour})
+	own.Metrics = f.metrics
+	f.Server, err = NewServer(own)
 	must(t, err)
+	f.fixedFleets = fleetsOf(t, edgeFleet)
 	ctx, stop := context.WithCancel(context.Background())
 	f.stop = stop
 	served := make(chan error, 1)
@@ -84,6 +86,27 @@ func startWith(t tester, delta bool, own wiring.Server) *fixture {
 
 func (f *fixture) dial(ctx context.Context, _ string) (net.Conn, error) {
 	return f.listener.DialContext(ctx)
+}
+
+// setGateways replaces the fleets: at once, or with the first change if there has been none.
+func (f *fixture) setGateways(gateways ...Gateway) {
+	f.fixedFleets = fleetsOf(f.t, gateways...)
+	if f.cache.IsReady() {
+		f.Apply(merged.WithFleets(merged.NewChange(nil), fleet.Set{}))
+	}
+}
+
+func fleetsOf(t tester, gateways ...Gateway) fleet.Set {
+	set, err := fixedFleets(gateways)
+	must(t, err)
+	return set
+}
+
+// configured is [edgeFleet] with more than an embedding program can set.
+func configured(t tester, edit func(*fleet.Fleet)) Gateway {
+	f := fleetsOf(t, edgeFleet).Fleets[0]
+	edit(f)
+	return options.GatewayOf(f, fleet.Secrets{})
 }
 
 // put applies the services as one change.

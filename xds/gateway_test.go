@@ -14,10 +14,10 @@ func TestBadGatewaysAreRefused(t *testing.T) {
 		"is defined twice":           {edgeFleet, edgeFleet},
 		"bad name":                   {{Name: "a,b"}},
 		"has no listener":            listening(),
-		`bad listener name "tcp:80"`: listening(GatewayListener{"tcp:80", local(80)}),
-		"needs an IP and a port":     listening(GatewayListener{"a", local(0)}),
-		`"a" and "a" have the same`:  listening(GatewayListener{"a", local(80)}, GatewayListener{"a", local(81)}),
-		`"a" and "b" have the same`:  listening(GatewayListener{"a", local(80)}, GatewayListener{"b", netip.MustParseAddrPort("0.0.0.0:80")}),
+		`bad listener name "tcp:80"`: listening(GatewayListener{Name: "tcp:80", Address: local(80)}),
+		"needs an IP and a port":     listening(GatewayListener{Name: "a", Address: local(0)}),
+		`"a" and "a" have the same`:  listening(GatewayListener{Name: "a", Address: local(80)}, GatewayListener{Name: "a", Address: local(81)}),
+		`"a" and "b" have the same`:  listening(GatewayListener{Name: "a", Address: local(80)}, GatewayListener{Name: "b", Address: netip.MustParseAddrPort("0.0.0.0:80")}),
 	} {
 		if _, err := NewServer(Options{Gateways: gateways}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

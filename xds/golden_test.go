@@ -73,7 +73,7 @@ func serveFile(t *testing.T, path string) (*Server, *watch.Watcher) {
 	must(t, err)
 	server, err := NewServer(Options{Gateways: []Gateway{edgeFleet, {
 		Name: "internal", Namespaces: []string{"default", "shop"},
-		Listeners: []GatewayListener{{"a", netip.MustParseAddrPort("[::]:81")}, {"b", netip.MustParseAddrPort("[::]:82")}},
+		Listeners: []GatewayListener{{Name: "a", Address: netip.MustParseAddrPort("[::]:81")}, {Name: "b", Address: netip.MustParseAddrPort("[::]:82")}},
 	}}})
 	must(t, err)
 	server.Apply(change)

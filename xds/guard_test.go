@@ -18,7 +18,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/model/merged"
-	"github.com/muster/muster/internal/wiring"
+	"github.com/muster/muster/internal/options"
 	"github.com/muster/muster/xds/internal/transport"
 )
 
@@ -67,7 +67,7 @@ func guarded(t *testing.T, acls *fakeACLs, scenario func(t *testing.T, f *fixtur
 	synctest.Test(t, func(t *testing.T) {
 		guard := auth.NewGuard(auth.Options{Consul: acls, Interval: recheck})
 		go guard.Run(t.Context())
-		scenario(t, startWith(t, true, wiring.Server{Guard: guard}))
+		scenario(t, startWith(t, true, Options{Auth: options.AuthOf(guard)}))
 	})
 }
 

@@ -13,10 +13,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/internal/explain"
-	"github.com/muster/muster/internal/model/fleet"
-	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/internal/testutil/seeded"
-	"github.com/muster/muster/internal/wiring"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
 )
@@ -133,16 +130,16 @@ type gatewayState struct {
 }
 
 func stateOf(t tester, urls map[string]string, sources ...catalog.Source) (state gatewayState) {
-	f := &fleet.Fleet{
-		Name: "edge", Default: true, Namespaces: []string{"default", "team"}, Ports: fleet.UnprivilegedPorts(),
-		Listeners: []fleet.Listener{{Name: "web", Address: netip.MustParseAddrPort("127.0.0.1:8080")}},
-		Tags:      fleet.Tags{Dialects: []fleet.Dialect{fleet.Traefik, fleet.Fabio, fleet.MarathonLB}},
+	f := Gateway{
+		Name: "edge", Default: true, Namespaces: []string{"default", "team"},
+		Listeners: []GatewayListener{{Name: "web", Address: netip.MustParseAddrPort("127.0.0.1:8080")}},
+		Dialects:  []string{"traefik", "fabio", "marathon-lb"},
 	}
-	watcher, err := watch.New(watch.Options{Sources: sources, Rules: sealed.With(watch.Rules{}, wiring.Rules{Fleets: []*fleet.Fleet{f}})})
+	watcher, err := watch.New(watch.Options{Sources: sources, Rules: watch.Rules{Gateways: []Gateway{f}}})
 	must(t, err)
 	change, err := watcher.Read(context.Background())
 	must(t, err)
-	server, err := NewServer(Options{Gateways: []Gateway{sealed.With(Gateway{}, f)}})
+	server, err := NewServer(Options{})
 	must(t, err)
 	server.Apply(change)
 	state.sets, err = server.cache.Snapshot(cache.Proxy(edge))

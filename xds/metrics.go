@@ -15,6 +15,10 @@ func newMetrics(registerer prometheus.Registerer) (cache.Metrics, ads.Metrics, *
 			Name: "muster_xds_encoded_resources_total",
 			Help: "Resources that were built and encoded.",
 		}),
+		Planned: factory.NewCounter(prometheus.CounterOpts{
+			Name: "muster_xds_fleet_plans_total",
+			Help: "Times that a fleet's listeners and routes were planned.",
+		}),
 		Wakeups: factory.NewCounter(prometheus.CounterOpts{
 			Name: "muster_xds_wakeups_total",
 			Help: "Times that a stream was told of a change to something that it subscribes to.",

@@ -19,14 +19,14 @@ import (
 
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/envoyconf/nodeid"
+	"github.com/muster/muster/internal/options"
 	"github.com/muster/muster/internal/options/pacing"
-	"github.com/muster/muster/internal/wiring"
 )
 
 func paced(t *testing.T, settings pacing.Settings, scenario func(t *testing.T, f *fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		f := startWith(t, true, wiring.Server{Pacing: settings})
+		f := startWith(t, true, Options{Streams: settings})
 		f.put(routed("api.test", backend("api", 1)))
 		scenario(t, f)
 	})
@@ -153,7 +153,7 @@ func TestProxiesThatShareATokenAllGetTheirTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		guard := auth.NewGuard(auth.Options{Consul: &fakeACLs{}, Interval: time.Hour})
 		go guard.Run(t.Context())
-		f := startWith(t, true, wiring.Server{Guard: guard, Pacing: pacing.Settings{Rate: 40}})
+		f := startWith(t, true, Options{Auth: options.AuthOf(guard), Streams: pacing.Settings{Rate: 40}})
 		f.put(inConsul("web"))
 		var clients []*client
 		for range auth.MaxWaiting + 50 {

@@ -15,6 +15,7 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/options"
 	"github.com/muster/muster/internal/testutil/seeded"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
@@ -24,7 +25,7 @@ import (
 type randomSite struct {
 	services randomCatalog
 	mesh     mesh.State
-	fleets   []*fleet.Fleet
+	fleets   fleet.Set
 	leaves   map[mesh.Identity]*mesh.Leaf
 }
 
@@ -35,9 +36,9 @@ var (
 	siteProxies = []catalog.ProxyIdentity{edge, {Gateway: "inner"}, webProxy}
 )
 
-// change edits one kind of input, in the site and in the cache.
+// change edits one kind of input, or the services and the fleets at once, in the site and in the cache.
 func (s *randomSite) change(t *rapid.T, c *cache.Cache) {
-	switch rapid.SampledFrom([]string{"services", "mesh", "fleets", "leaves"}).Draw(t, "input") {
+	switch rapid.SampledFrom([]string{"services", "mesh", "fleets", "both", "leaves"}).Draw(t, "input") {
 	case "services":
 		c.Apply(merged.NewChange(s.changeServices(t)))
 	case "mesh":
@@ -45,7 +46,10 @@ func (s *randomSite) change(t *rapid.T, c *cache.Cache) {
 		c.Apply(merged.WithMesh(merged.NewChange(nil), s.mesh))
 	case "fleets":
 		s.fleets = drawFleets(t)
-		c.SetFleets(s.fleets)
+		c.Apply(merged.WithFleets(merged.NewChange(nil), s.fleets))
+	case "both":
+		s.fleets = drawFleets(t)
+		c.Apply(merged.WithFleets(merged.NewChange(s.changeServices(t)), s.fleets))
 	case "leaves":
 		// Only those that a proxy holds can show.
 		for _, proxy := range siteProxies {
@@ -102,34 +106,35 @@ func drawMesh(t *rapid.T) mesh.State {
 	return state
 }
 
-func drawFleets(t *rapid.T) (fleets []*fleet.Fleet) {
+func drawFleets(t *rapid.T) fleet.Set {
+	var gateways []Gateway
 	for _, name := range rapid.SliceOfNDistinct(rapid.SampledFrom([]string{"edge", "inner"}), 1, 2, rapid.ID).Draw(t, "fleets") {
-		f := Gateway{Name: name, Default: rapid.Bool().Draw(t, "default"), Listeners: edgeFleet.Listeners}.fleet()
+		f := fleetsOf(t, Gateway{Name: name, Default: rapid.Bool().Draw(t, "default"), Listeners: edgeFleet.Listeners}).Fleets[0]
+		var secrets fleet.Secrets
 		f.MeshName = rapid.SampledFrom([]string{"", "a"}).Draw(t, "mesh name")
 		if rapid.Bool().Draw(t, "HTTPS") {
 			f.Listeners = append(f.Listeners, fleet.Listener{Name: "https", Address: local(8443), Protocol: fleet.HTTPS, Routes: fleet.AllRoutes})
 			for _, host := range rapid.SliceOfNDistinct(rapid.SampledFrom([]string{"x.test", "*.test"}), 1, 2, rapid.ID).Draw(t, "certificates") {
 				chain := fleet.File{Path: host, Content: "certificate " + generations.Draw(t, "renewal")}
-				f.Certificates = append(f.Certificates, fleet.Certificate{Name: host, Hosts: []string{host}, Chain: chain, Key: fleet.File{Path: host, Content: "key"}})
+				secrets.Certificates = append(secrets.Certificates, fleet.Certificate{Name: host, Hosts: []string{host}, Chain: chain, Key: fleet.File{Path: host, Content: "key"}})
 			}
 		}
 		if rapid.Bool().Draw(t, "own route") {
 			f.Routes = []routing.Route{{Rule: routing.When(routing.HostIs("x.test")), To: []routing.Destination{{Service: named(backendNames.Draw(t, "to"))}}}}
 		}
-		fleets = append(fleets, f)
+		gateways = append(gateways, options.GatewayOf(f, secrets))
 	}
-	return fleets
+	return fleetsOf(t, gateways...)
 }
 
 // build returns a cache that has been given the site and nothing before it.
 func (s *randomSite) build(t *rapid.T) *cache.Cache {
 	server, err := NewServer(Options{})
 	must(t, err)
-	server.cache.SetFleets(s.fleets)
 	for identity, leaf := range s.leaves {
 		server.cache.SetLeaf(identity, leaf)
 	}
-	server.cache.Apply(merged.WithMesh(s.services.whole(), s.mesh))
+	server.cache.Apply(merged.WithFleets(merged.WithMesh(s.services.whole(), s.mesh), s.fleets))
 	return server.cache
 }
 

@@ -16,7 +16,6 @@ import (
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/routing"
-	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/xds/internal/resource"
 )
 
@@ -38,10 +37,8 @@ func allowing(prefix string) routing.Step {
 }
 
 func (f *fixture) configure(edit func(*fleet.Fleet)) {
-	configured := edgeFleet.fleet()
-	edit(configured)
 	synctest.Wait()
-	must(f.t, f.SetGateways([]Gateway{{configured: sealed.Seal(configured)}}))
+	f.setGateways(configured(f.t, edit))
 }
 
 func (f *fixture) patch(patches ...fleet.Patch) {
@@ -178,7 +175,7 @@ func TestALiarAmongThreeChangesNothing(t *testing.T) {
 			inBothVariants(t, func(_ *testing.T, f *fixture) {
 				publish := func(odd, other string) {
 					f.configure(func(edge *fleet.Fleet) {
-						edge.Listeners = append(edge.Listeners, fleet.Listener{Name: "second", Address: local(8081), Routes: fleet.NamedRoutes})
+						edge.Listeners = append(edge.Listeners, fleet.Listener{Name: "second", Address: local(8081), Protocol: fleet.HTTP, Routes: fleet.NamedRoutes})
 						edge.Patches = []fleet.Patch{
 							patchOf(fleet.ListenerPatch, "http", `{"stat_prefix": "`+odd+`"}`), patchOf(fleet.ListenerPatch, "second", `{"stat_prefix": "`+other+`"}`),
 						}
@@ -351,7 +348,7 @@ func TestOneFleetsRejectionsDoNotReachAnother(t *testing.T) {
 	inBothVariants(t, func(t *testing.T, f *fixture) {
 		other := edgeFleet
 		other.Name = "other"
-		must(t, f.SetGateways([]Gateway{edgeFleet, other}))
+		f.setGateways(edgeFleet, other)
 		f.put(checked("/v1", site("api", "v1")), web("api"))
 		liar, gateway, sidecar := f.picky(edge, cds, "odd"), f.honest(catalog.ProxyIdentity{Gateway: "other"}), f.honest(webProxy)
 		liar.cause = strings.Repeat("\x1b[2J\n", 10_000)
@@ -365,7 +362,7 @@ func TestOneFleetsRejectionsDoNotReachAnother(t *testing.T) {
 			t.Errorf("the cause is %q", cause)
 		}
 
-		must(t, f.SetGateways([]Gateway{other}))
+		f.setGateways(other)
 		f.expectQuarantined()
 	})
 }

@@ -11,15 +11,14 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
-	"github.com/muster/muster/internal/sealed"
-	"github.com/muster/muster/internal/wiring"
 )
 
 var consulEmpty = merged.Doubts{"consul": merged.Empty}
 
 // saving starts a server that goes on from a saved history, and returns its own.
 func (f *fixture) saving(saved merged.SavedHistory, first merged.Change) (*fixture, *merged.History) {
-	next := startWith(f.t, f.delta, wiring.Server{Issuers: map[mesh.Authority]mesh.Issuer{mesh.BuiltIn: freshLeaves{}}})
+	next := start(f.t, f.delta)
+	next.leaves.SetIssuers(mesh.Issuers{mesh.BuiltIn: freshLeaves{}})
 	history := merged.NewHistory(saved, func() {})
 	next.Apply(merged.WithHistory(first, history))
 	synctest.Wait()
@@ -130,30 +129,30 @@ func TestOnlyANarrowingEndsTheWaitOfAGatewayWithUnknownVersions(t *testing.T) {
 }
 
 func TestANarrowingInTheConfigurationEndsTheWait(t *testing.T) {
-	configured := func(prefix string, patches ...fleet.Patch) []Gateway {
-		f := edgeFleet.fleet()
-		f.Routes, f.Patches = docsFor(prefix).Routes, patches
-		f.Routes[0].Name, f.Routes[0].To = "docs", []routing.Destination{{Service: named("docs")}}
-		return []Gateway{sealed.With(Gateway{}, f)}
+	allowing := func(prefix string, patches ...fleet.Patch) Gateway {
+		return configured(t, func(f *fleet.Fleet) {
+			f.Routes, f.Patches = docsFor(prefix).Routes, patches
+			f.Routes[0].Name, f.Routes[0].To = "docs", []routing.Destination{{Service: named("docs")}}
+		})
 	}
 	patch := func(merge string) fleet.Patch { return fleet.Patch{Kind: fleet.HTTPPatch, Name: "http", Merge: merge} }
 	for name, test := range map[string]struct {
-		next  []Gateway
+		next  Gateway
 		state string
 	}{
-		"a route":          {configured("10.0.0.0/8"), "synced"},
-		"a patch that may": {configured("", patch(`{"xff_num_trusted_hops": 1}`)), "synced"},
-		"another patch":    {configured("", patch(`{"server_name": "edge"}`)), "waiting"},
+		"a route":          {allowing("10.0.0.0/8"), "synced"},
+		"a patch that may": {allowing("", patch(`{"xff_num_trusted_hops": 1}`)), "synced"},
+		"another patch":    {allowing("", patch(`{"server_name": "edge"}`)), "waiting"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBothVariants(t, func(t *testing.T, f *fixture) {
 				f.put(published("consul", "api", 1))
 				e, next := f.synced(edge), start(t, f.delta)
-				must(t, next.SetGateways(configured("")))
+				next.setGateways(allowing(""))
 				next.doubt(consulUnread, from("file", backend("docs", 2)))
 				e.reconnect(next)
 				e.settle()
-				must(t, next.SetGateways(test.next))
+				next.setGateways(test.next)
 				e.settle()
 				next.expectState(test.state, "")
 			})

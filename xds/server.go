@@ -2,101 +2,121 @@
 // fleets and proxyless gRPC clients over ADS.
 //
 // To embed it, pass [Server.Apply] to the Run method of a watch.Watcher, and call [Server.Serve].
-// An embedded server does not authenticate its clients, so the listener must be a trusted one.
+// Without [Options.Auth] it hands private keys to whoever asks, so the listener must then be a trusted one.
 package xds
 
 import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
+	"fmt"
 	"net"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
 	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
-	"github.com/muster/muster/internal/sealed"
-	"github.com/muster/muster/internal/wiring"
+	"github.com/muster/muster/internal/options"
 	"github.com/muster/muster/xds/internal/ads"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/certs"
 	"github.com/muster/muster/xds/internal/transport"
 )
 
-// Options configure a [Server]. The zero value serves sidecars and gRPC clients.
-type Options struct {
-	Gateways []Gateway
-	Logger   *zap.Logger
-	// Metrics is where the server registers its metrics, if anywhere.
-	Metrics prometheus.Registerer
-	wired
-}
-
-// wired is for Muster's own command.
-type wired = sealed.Value[wiring.Server]
-
-// Server is safe for concurrent use. It sends nothing before the first change has been applied.
+// Server is an xDS server. It is safe for concurrent use, and sends nothing before the first change has been applied.
 type Server struct {
 	cache     *cache.Cache
 	leaves    *certs.Store
 	ads       *ads.Server
 	transport *transport.Server
+	guard     *auth.Guard
+	// runsGuard is false if there is no guard, or if its maker runs it.
+	runsGuard bool
 	tls       *tls.Config
+	// fixedFleets are those of the options.
+	fixedFleets fleet.Set
 	surveyor
 }
 
-// surveyor is for Muster's own command.
-type surveyor = sealed.Value[func() explain.Survey]
+type surveyor = explain.Surveyor
 
 // NewServer checks the options and returns a server that is not ready.
-func NewServer(options Options) (*Server, error) {
-	fleets, err := fleetsOf(options.Gateways)
-	if err != nil {
+func NewServer(o Options) (_ *Server, err error) {
+	if err := o.check(); err != nil {
 		return nil, err
 	}
-	logger := cmp.Or(options.Logger, zap.NewNop())
-	cacheMetrics, adsMetrics, refusals := newMetrics(options.Metrics)
-	c := cache.New(cacheMetrics, logger)
-	c.SetFleets(fleets)
-	own := sealed.Open(options.wired)
-	leaves := certs.New(own.Issuers, c.SetLeaf, logger)
-	s := &Server{cache: c, leaves: leaves, tls: own.TLS}
+	s := &Server{}
+	if s.fixedFleets, err = fixedFleets(o.Gateways); err != nil {
+		return nil, err
+	}
+	if s.guard, s.runsGuard, err = options.Guard(o.Auth); err != nil {
+		return nil, err
+	}
+	logger := cmp.Or(o.Logger, zap.NewNop())
+	// The metrics are registered as one collector, so that a failure leaves none of them behind.
+	metrics := prometheus.NewRegistry()
+	cacheMetrics, adsMetrics, refusals := newMetrics(metrics)
+	s.tls = forGRPC(o.TLS, s.runsGuard)
+	s.cache = cache.New(cacheMetrics, logger)
+	s.leaves = certs.New(s.cache.SetLeaf, logger)
 	s.transport = transport.New(transport.Options{
-		TLS: own.TLS, Guard: own.Guard, Pacing: own.Pacing, Codec: ads.Codec(), Ready: c.Ready(), Refusals: refusals, Logger: logger,
+		TLS: s.tls, Guard: s.guard, Pacing: o.Streams, Codec: ads.Codec(), Ready: s.Ready(), Refusals: refusals, Logger: logger,
 	})
-	s.ads = ads.Register(s.transport, c, leaves, adsMetrics, logger)
-	s.surveyor = sealed.Seal(c.Survey)
-	if options.Metrics != nil {
-		options.Metrics.MustRegister(expiries{s})
+	s.ads = ads.Register(s.transport, s.cache, s.leaves, adsMetrics, logger)
+	s.surveyor = explain.NewSurveyor(s.cache.Survey)
+	metrics.MustRegister(expiries{s})
+	if o.Metrics != nil {
+		if err := o.Metrics.Register(metrics); err != nil {
+			return nil, fmt.Errorf("registering the server's metrics: %w", err)
+		}
 	}
 	return s, nil
 }
 
 // Apply takes in a change and tells the proxies that it concerns. It waits for none of them.
 func (s *Server) Apply(change watch.Change) {
+	if fleets := merged.ChangedFleets(change); fleets != nil {
+		change = merged.WithFleets(change, fleets.With(s.fixedFleets))
+	} else if !s.cache.IsReady() {
+		change = merged.WithFleets(change, s.fixedFleets)
+	}
+	// A proxy that the change wakes may ask for a leaf at once, and must trust a new root before it gets a leaf of that.
+	if issuers := merged.ChangedIssuers(change); issuers != nil {
+		s.leaves.SetIssuers(issuers)
+	}
 	s.cache.Apply(change)
 	if state := merged.ChangedMesh(change); state != nil {
 		s.leaves.Follow(*state)
 	}
 }
 
-// SetGateways replaces the fleets, or returns an error and keeps the old ones. Connected gateways
-// get what has changed, and those of a fleet that is gone keep what they have.
-func (s *Server) SetGateways(gateways []Gateway) error {
-	fleets, err := fleetsOf(gateways)
-	if err == nil {
-		s.cache.SetFleets(fleets)
+// SetAuth replaces the credentials and the client CAs of a server that was made with [Options.Auth], and ends the
+// streams that they no longer admit. The catalogs stay as they were. After an error, so does all else.
+func (s *Server) SetAuth(a Auth) error {
+	if s.guard == nil {
+		return errors.New("the server was made without Auth")
 	}
-	return err
+	return options.SetPolicy(s.guard, a)
 }
 
 // Ready is closed once the server can serve.
 func (s *Server) Ready() <-chan struct{} { return s.cache.Ready() }
 
-// Serve accepts proxies until ctx ends. It then ends their streams one by one, within ten seconds,
+// Serve accepts proxies until ctx ends. It then ends their streams one by one, within the shutdown time,
 // and returns. They keep what they have, and try to reconnect. It also answers gRPC's health checks.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	if s.runsGuard {
+		var checking sync.WaitGroup
+		defer checking.Wait()
+		serving, stop := context.WithCancel(ctx)
+		defer stop()
+		checking.Go(func() { s.guard.Run(serving) })
+	}
 	return s.transport.Serve(ctx, listener)
 }

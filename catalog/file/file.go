@@ -9,9 +9,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/remote"
 	"github.com/muster/muster/internal/files/filewatch"
 )
 
@@ -53,11 +55,18 @@ func (s source) Location() catalog.Location {
 func (s source) Watch(ctx context.Context, to catalog.Sink) {
 	sink := &confirmer{Sink: to}
 	files := newScanner(s.options.Path)
-	filewatch.Follow(ctx, s.poll, func() filewatch.Scan {
+	var scanning sync.Mutex
+	scan := func() filewatch.Scan {
+		scanning.Lock()
+		defer scanning.Unlock()
 		unsettled := files.scan(time.Now(), sink)
 		if !unsettled {
 			sink.confirmIfDue(time.Now())
 		}
 		return filewatch.Scan{Paths: append(files.paths(), s.options.Path), Unsettled: unsettled}
-	})
+	}
+	if rescanner, ok := to.(remote.Rescanner); ok {
+		rescanner.SetRescan(func() { scan() })
+	}
+	filewatch.Follow(ctx, s.poll, scan)
 }

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster/muster/catalog"
@@ -22,6 +23,8 @@ type feed struct {
 	problems *problem.Log[string]
 	// history is nil unless the state is saved.
 	history *merged.History
+	// rescan is nil unless the source reads local files.
+	rescan atomic.Pointer[func()]
 
 	mu sync.Mutex
 	standing

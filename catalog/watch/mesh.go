@@ -58,6 +58,17 @@ func (f *feed) meshNews() (*mesh.Access, *mesh.Traffic) {
 func (r *firstReport) UpdateAccess(access *mesh.Access)    { r.feed.UpdateAccess(access) }
 func (r *firstReport) UpdateTraffic(traffic *mesh.Traffic) { r.feed.UpdateTraffic(traffic) }
 
+// issuers returns that of the rules' CA, and that of Consul, which is the only one that comes with a source.
+func (s *store) issuers() mesh.Issuers {
+	issuers := mesh.Issuers{mesh.BuiltIn: s.rules.issuer}
+	for _, f := range s.watcher.feeds {
+		if issuer, ok := f.source.(mesh.Issuer); ok {
+			issuers[mesh.Consul] = issuer
+		}
+	}
+	return issuers
+}
+
 // followMesh takes in the state of the mesh, of which the first source that has one is the owner.
 func (s *store) followMesh() (changed bool) {
 	state := mesh.State{Settings: s.rules.mesh, Plaintext: s.rules.PlaintextMesh}

@@ -1,15 +1,20 @@
 package watch
 
 import (
+	"net/netip"
 	"slices"
 	"testing"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/mesh"
-	"github.com/muster/muster/internal/sealed"
-	"github.com/muster/muster/internal/wiring"
+	"github.com/muster/muster/internal/options"
 )
+
+var ownCA = options.CAOf(mesh.Trust{Domain: "own"}, &builtInIssuer{})
+
+func gatewayNamed(name string) options.Gateway {
+	return options.Gateway{Name: name, Listeners: []options.GatewayListener{{Name: "web", Address: netip.MustParseAddrPort("127.0.0.1:80")}}}
+}
 
 func (h *harness) meshSink(source int) mesh.Sink {
 	h.t.Helper()
@@ -22,7 +27,7 @@ func (h *harness) meshSink(source int) mesh.Sink {
 
 func TestServicesOfOneNameInTwoSourcesHaveIdentitiesOfTheirOwn(t *testing.T) {
 	run(t, 2, func(h *harness) {
-		rules := sealed.With(Rules{}, wiring.Rules{Mesh: mesh.Settings{BuiltIn: mesh.Trust{Domain: "own"}}})
+		rules := Rules{CA: ownCA}
 		h.register(0, registered("web", "", 1))
 		h.register(1, registered("web", "", 2))
 		web := catalog.ParseServiceName("web", "")
@@ -52,7 +57,7 @@ func TestServicesOfOneNameInTwoSourcesHaveIdentitiesOfTheirOwn(t *testing.T) {
 func TestConsulsAuthorityComesFirstOnlyWhereItMayBeNeeded(t *testing.T) {
 	run(t, 1, func(h *harness) {
 		h.meshSink(0).UpdateAccess(&mesh.Access{Trust: mesh.Trust{Domain: "c.consul"}})
-		if err := h.SetRules(sealed.With(Rules{}, wiring.Rules{Mesh: mesh.Settings{BuiltIn: mesh.Trust{Domain: "own"}}})); err != nil {
+		if err := h.SetRules(Rules{CA: ownCA}); err != nil {
 			t.Fatal(err)
 		}
 		byTags, mixed := registeredAt(2, "muster.sidecar.port=21001"), withProxy()
@@ -76,11 +81,11 @@ func TestAnIngressEntryNeedsItsFleet(t *testing.T) {
 		for _, step := range []struct{ fleets, problems []string }{
 			{nil, nil}, {[]string{"other"}, []string{"ingress-gateway edge"}}, {[]string{"other", "edge"}, nil},
 		} {
-			var rules wiring.Rules
+			var rules Rules
 			for _, name := range step.fleets {
-				rules.Fleets = append(rules.Fleets, &fleet.Fleet{Name: name})
+				rules.Gateways = append(rules.Gateways, gatewayNamed(name))
 			}
-			if err := h.SetRules(sealed.With(Rules{}, rules)); err != nil {
+			if err := h.SetRules(rules); err != nil {
 				t.Fatal(err)
 			}
 			h.published()

@@ -1,16 +1,22 @@
 package watch
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
 	"net/netip"
+	"reflect"
 	"slices"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/catalog/internal/assemble"
 	"github.com/muster/muster/catalog/internal/dialect/parsers"
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/mesh"
-	"github.com/muster/muster/internal/sealed"
-	"github.com/muster/muster/internal/wiring"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/options"
+	"github.com/muster/muster/internal/text/choice"
 )
 
 // Rules say what to make of the sources. They can change while the watcher runs.
@@ -23,46 +29,84 @@ type Rules struct {
 	AllowLoopback bool
 	// Reserved are addresses that no registration may send a proxy to: the server's own.
 	Reserved []netip.AddrPort
+	Pools    []Pool
+
+	// Gateways are the fleets, of type xds.Gateway. They reach the server in one change with the routes
+	// that their dialects give.
+	Gateways []options.Gateway
+
+	// CA gives certificates to the proxies that get none from Consul.
+	CA CA
+	// DefaultPolicy is "allow" or "deny", for a call between sidecars that no rule is about.
+	// The default is Consul's, and otherwise to deny.
+	DefaultPolicy string
 	// PlaintextMesh turns mTLS off between sidecars, and with it every rule on who may call.
 	PlaintextMesh bool
-	Pools         []Pool
-	wired
+
+	// StrictHTTP are the kinds of request that proxies refuse, as for --http-strict.
+	StrictHTTP []string
+	// HTTPUpgrades are the further protocols that proxies pass upgrades to, as for --http-upgrade.
+	HTTPUpgrades []string
 }
 
-// wired is for Muster's own command.
-type wired = sealed.Value[wiring.Rules]
-
-// Check returns the error that a watcher of sources with these names would refuse the rules with.
-func (r Rules) Check(sources []string) error {
-	_, err := r.compile(sources)
-	return err
-}
-
-// rulebook is rules that have been checked and indexed. It is immutable.
-type rulebook struct {
+// compiledRules are rules that have been checked and indexed. They are immutable.
+type compiledRules struct {
 	assemble.Rules
 	poolIndex
-	mesh mesh.Settings
+	mesh     mesh.Settings
+	gateways fleet.Set
+	// issuer is that of the CA, or nil.
+	issuer mesh.Issuer
 }
 
-func (r Rules) compile(sources []string) (*rulebook, error) {
-	pools, err := indexPools(r.Pools, sources)
-	if err != nil {
+func (r Rules) compile(sources []string) (_ *compiledRules, err error) {
+	c := &compiledRules{}
+	if c.poolIndex, err = indexPools(r.Pools, sources); err != nil {
 		return nil, err
 	}
-	own := sealed.Open(r.wired)
-	fleets := make([]assemble.Fleet, len(own.Fleets))
-	for i, f := range own.Fleets {
-		fleets[i].Fleet = f
-		if fleets[i].Parsers, err = parsers.For(f); err != nil {
-			return nil, err
-		}
+	if c.mesh, err = r.meshSettings(); err != nil {
+		return nil, err
 	}
-	return &rulebook{poolIndex: pools, mesh: own.Mesh, Rules: assemble.Rules{
-		BuiltInCA:     own.Mesh.BuiltIn.Domain != "",
-		Fleets:        fleets,
+	if c.gateways, err = options.Fleets(r.Gateways); err != nil {
+		return nil, err
+	}
+	c.mesh.BuiltIn, c.issuer = options.PartsOf(r.CA)
+	c.Rules = assemble.Rules{
+		BuiltInCA:     c.issuer != nil,
 		Preference:    address.Preference{Mode: r.AddressMode, Tagged: r.TaggedAddress},
 		Policy:        address.Policy{AllowLoopback: r.AllowLoopback, Reserved: slices.Clone(r.Reserved)},
 		PlaintextMesh: r.PlaintextMesh,
-	}}, nil
+	}
+	for _, f := range c.gateways.Fleets {
+		dialects, err := parsers.For(f)
+		if err != nil {
+			return nil, err
+		}
+		c.Fleets = append(c.Fleets, assemble.Fleet{Fleet: f, Parsers: dialects})
+	}
+	return c, nil
+}
+
+func (r Rules) meshSettings() (mesh.Settings, error) {
+	policy := mesh.Policy(r.DefaultPolicy)
+	if policy != "" && policy != mesh.Allow && policy != mesh.Deny {
+		return mesh.Settings{}, fmt.Errorf("the default policy %q is neither allow nor deny", policy)
+	}
+	if r.PlaintextMesh && policy == mesh.Deny {
+		return mesh.Settings{}, errors.New("the default policy deny has no effect in a plaintext mesh, where callers cannot be told apart")
+	}
+	strict, strictErr := choice.ParseAll[routing.Strictness](r.StrictHTTP)
+	upgrades, upgradeErr := choice.ParseAll[routing.Upgrade](r.HTTPUpgrades)
+	if err := cmp.Or(strictErr, upgradeErr); err != nil {
+		return mesh.Settings{}, err
+	}
+	return mesh.Settings{Default: policy, HTTP: routing.NewHTTPOptions(strict, upgrades)}, nil
+}
+
+// assemblesLike reports whether both rules make the same of every service, as they do after a certificate's renewal.
+func (c *compiledRules) assemblesLike(other *compiledRules) bool {
+	own, others := c.Rules, other.Rules
+	// Parsers cannot be compared, and follow from the fleets.
+	own.Fleets, others.Fleets = nil, nil
+	return reflect.DeepEqual(own, others) && reflect.DeepEqual(c.pools, other.pools) && reflect.DeepEqual(c.gateways.Fleets, other.gateways.Fleets)
 }

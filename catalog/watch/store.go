@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -22,7 +23,7 @@ type store struct {
 	// owner guards all but changedHosts.
 	owner   sync.Mutex
 	watcher *Watcher
-	rules   *rulebook
+	rules   *compiledRules
 	names   *dns.Cache
 
 	// registered has one map for each source, in order.
@@ -38,6 +39,8 @@ type store struct {
 	published   map[catalog.ServiceName]*merged.Service
 	unpublished map[catalog.ServiceName]*merged.Service
 	started     bool
+	// filesChanged says that the change being made has news from a source of local files.
+	filesChanged bool
 	// departures has the time at which each departed service is to be forgotten.
 	departures map[catalog.ServiceName]time.Time
 	// vacant are the departed services that keep their routes. None is added just after a release.
@@ -60,7 +63,7 @@ type store struct {
 func newStore(w *Watcher) *store {
 	s := &store{
 		watcher:     w,
-		rules:       &rulebook{},
+		rules:       &compiledRules{},
 		blind:       make([]bool, len(w.feeds)),
 		unseenAt:    unseenAddresses{holders: map[catalog.Address][]addressHolder{}},
 		dirty:       nameSet{},
@@ -98,11 +101,13 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 	defer s.owner.Unlock()
 	// Taken first, a doubt may outlast its cause by one change, but never ends before the content comes.
 	doubts := s.watcher.doubts()
-	s.collect()
+	rules := s.collectWholeEdit()
 	for _, f := range s.watcher.feeds {
 		s.forgetPast(f.takeForeign())
 	}
-	s.adopt(s.watcher.rules.Load())
+	fleetsChanged := !s.started || rules != s.rules && !reflect.DeepEqual(rules.gateways, s.rules.gateways)
+	issuersChanged := !s.started || rules.issuer != s.rules.issuer
+	s.adopt(rules)
 	meshChanged := s.followMesh() || !s.started
 	s.reportIdleIngresses()
 	s.reportDefaultPolicy()
@@ -118,7 +123,10 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 	s.dirty, s.justReleased = nameSet{}, false
 	clear(s.pastless)
 	// A restart must not take from proxies the addresses that DNS is about to confirm.
-	if !s.started && len(s.unresolved) > 0 || s.started && len(s.unpublished) == 0 && !meshChanged && maps.Equal(doubts, s.doubts) {
+	if !s.started && len(s.unresolved) > 0 {
+		return Change{}, false
+	}
+	if len(s.unpublished) == 0 && !meshChanged && !fleetsChanged && !issuersChanged && maps.Equal(doubts, s.doubts) {
 		return Change{}, false
 	}
 	changed := s.unpublished
@@ -133,6 +141,12 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 		}
 	}
 	change := merged.NewChange(changed)
+	if fleetsChanged {
+		change = merged.WithFleets(change, rules.gateways)
+	}
+	if issuersChanged {
+		change = merged.WithIssuers(change, s.issuers())
+	}
 	if meshChanged {
 		change = merged.WithMesh(change, s.mesh)
 	}
@@ -143,11 +157,12 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 }
 
 // adopt marks every name that the old rules or the new ones could give a service.
-func (s *store) adopt(rules *rulebook) {
-	if rules == s.rules {
+func (s *store) adopt(rules *compiledRules) {
+	if rules == s.rules || rules.assemblesLike(s.rules) {
+		s.rules = rules
 		return
 	}
-	for _, book := range []*rulebook{s.rules, rules} {
+	for _, book := range []*compiledRules{s.rules, rules} {
 		for _, pool := range book.pools {
 			s.touchPool(pool)
 			if rules.pools[pool.name] == nil {
@@ -192,6 +207,7 @@ func (s *store) takeServices() {
 	for i, f := range s.watcher.feeds {
 		changed, blind := f.take()
 		s.blind[i] = blind
+		s.filesChanged = s.filesChanged || len(changed) > 0 && f.rescan.Load() != nil
 		for name, service := range changed {
 			s.touch(registration{i, name})
 			s.unseenAt.replace(registration{i, name}, s.registered[i][name], service)

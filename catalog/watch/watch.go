@@ -42,6 +42,10 @@ type Options struct {
 	// unless a pool has that name.
 	Sources []catalog.Source
 	Rules   Rules
+	// ReloadRules is for a program that takes its rules from a file. It is called before a change of the rules or
+	// of a catalog file is published, and may call SetRules but no other method. Files that are saved together
+	// then make one change.
+	ReloadRules func()
 	// DNSRefresh is how often host names are looked up again. The default is 30 s.
 	DNSRefresh time.Duration
 	// StateDir is where Run saves the catalog, and finds it for a source that is down at the start.
@@ -64,7 +68,7 @@ type Watcher struct {
 	keeper *statefile.Keeper[saved.State]
 	// history is nil without one.
 	history *merged.History
-	rules   atomic.Pointer[rulebook]
+	rules   atomic.Pointer[compiledRules]
 	// wake holds a token while there is news that has not been published.
 	wake            chan struct{}
 	serviceProblems *problem.Log[catalog.ServiceName]
@@ -90,6 +94,9 @@ func New(options Options) (*Watcher, error) {
 	}
 	names := map[string]bool{}
 	for _, source := range options.Sources {
+		if source == nil {
+			return nil, errors.New("a source is nil")
+		}
 		if names[source.Name()] {
 			return nil, fmt.Errorf("two sources are named %q", source.Name())
 		}
@@ -159,7 +166,7 @@ func (w *Watcher) merge(ctx context.Context, publish func(Change)) {
 	defer w.store.names.Wait()
 	start := time.Now()
 	w.wakeAfterWaits()
-	history := w.history
+	first := true
 	for begun := false; ctx.Err() == nil; {
 		select {
 		case <-w.wake:
@@ -174,8 +181,10 @@ func (w *Watcher) merge(ctx context.Context, publish func(Change)) {
 		if !ok {
 			continue
 		}
-		publish(merged.WithHistory(change, history))
-		history = nil
+		if first {
+			change, first = merged.WithNodes(merged.WithHistory(change, w.history), w.nodes), false
+		}
+		publish(change)
 		w.keeper.Changed()
 		select {
 		case <-time.After(time.Until(windowEnd)):
@@ -200,8 +209,7 @@ func (w *Watcher) Sources() []SourceStatus {
 	return statuses
 }
 
-// Nodes returns the nodes of the named source, with their meta. The caller must not change them.
-func (w *Watcher) Nodes(source string) []catalog.Node {
+func (w *Watcher) nodes(source string) []catalog.Node {
 	for _, f := range w.feeds {
 		if f.source.Name() == source {
 			return f.listNodes()

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/credentials"
 	"github.com/muster/muster/cmd/muster/internal/server"
 	"github.com/muster/muster/internal/testutil/manualtest"
 )
@@ -52,7 +53,7 @@ func loadConfiguration(t *testing.T, content string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(server.Check(c), server.CheckExposure(c))
+	return errors.Join(server.Check(c), credentials.CheckExposure(c))
 }
 
 func TestExampleConfigurationsLoad(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/envoyconf/xdstoken"
 )
 
 // Method is a kind of credential.
@@ -41,6 +42,12 @@ type Proxy struct {
 	Fleet      string
 	Proxyless  bool
 }
+
+// MinTokenLength is the least length of a token that an operator makes up.
+const MinTokenLength = 16
+
+// IsWeakToken reports whether a token is too short, or has characters that cannot travel in a header.
+func IsWeakToken(token string) bool { return len(token) < MinTokenLength || !xdstoken.IsWord(token) }
 
 // Digest stands for a token, so that looking one up reveals nothing by its timing.
 type Digest [sha256.Size]byte

@@ -11,14 +11,11 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
-	"github.com/muster/muster/internal/auth"
-	"github.com/muster/muster/internal/sealed"
-	"github.com/muster/muster/internal/wiring"
 	"github.com/muster/muster/xds"
 )
 
 // token is what proxies present over TLS.
-const token = "bench"
+const token = "token-of-the-bench"
 
 // No proxy opens this port.
 var fleets = []xds.Gateway{{Name: fleetName, Default: true, Listeners: []xds.GatewayListener{{Name: "http", Address: netip.MustParseAddrPort("127.0.0.1:8000")}}}}
@@ -61,9 +58,7 @@ func newMuster(ctx context.Context, s setup, secure *tls.Config) (*musterServer,
 	}
 	options := xds.Options{Gateways: fleets, Metrics: prometheus.NewRegistry()}
 	if secure != nil {
-		guard := newGuard(source)
-		go guard.Run(ctx)
-		options = sealed.With(options, wiring.Server{TLS: secure, Guard: guard})
+		options.TLS, options.Auth = secure, admitAll(source)
 	}
 	server, err := xds.NewServer(options)
 	if err != nil {
@@ -74,19 +69,13 @@ func newMuster(ctx context.Context, s setup, secure *tls.Config) (*musterServer,
 	return &musterServer{source, server}, nil
 }
 
-func newGuard(source *source) *auth.Guard {
-	name := auth.Name{Method: auth.FileToken, Name: "bench"}
-	var services []auth.Service
+// admitAll lets the token be any proxy of the workload.
+func admitAll(source *source) *xds.Auth {
+	credential := xds.Credential{Token: token, Gateways: []string{fleetName}, Source: source.Name()}
 	for service := range source.workload.Services {
-		services = append(services, auth.Service{Source: source.Name(), Name: catalog.ParseServiceName(serviceName(service), "")})
+		credential.Services = append(credential.Services, serviceName(service))
 	}
-	guard := auth.NewGuard(auth.Options{Methods: []auth.Method{auth.FileToken}})
-	guard.SetPolicy(&auth.Policy{
-		Tokens:   map[auth.Digest][]auth.Name{auth.DigestOf(token): {name}},
-		Sidecars: map[auth.Name][]auth.Service{name: services},
-		Fleets:   map[string]auth.Members{fleetName: {Names: []auth.Name{name}}},
-	})
-	return guard
+	return &xds.Auth{Credentials: []xds.Credential{credential}}
 }
 
 func (m *musterServer) serve(ctx context.Context, listener net.Listener) error {

@@ -4,7 +4,6 @@ package fleet
 
 import (
 	"net/netip"
-	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/routing"
@@ -37,10 +36,10 @@ type Fleet struct {
 	// Middlewares are for any route to use. Their names have no dialect.
 	Middlewares []routing.Middleware
 
-	// Certificates are sorted by name, but for the first, which is the default.
-	Certificates []Certificate
-	// UpstreamCA verifies instances that speak TLS.
-	UpstreamCA File
+	// Certificates and HasUpstreamCA describe the fleet's [Secrets], and are set by [Fleet.WithSecrets].
+	// The first certificate is the default.
+	Certificates  []CertificateUse
+	HasUpstreamCA bool
 
 	// MeshName is the name under which it calls services through their sidecars. It defaults to Name.
 	MeshName string
@@ -85,22 +84,6 @@ type Listener struct {
 	// TrustedHops is how many proxies before the gateway add to X-Forwarded-For.
 	TrustedHops uint32
 	HTTP        routing.HTTPOptions
-}
-
-// File is a file's content, and where it came from.
-type File struct {
-	Path    string
-	Content string
-}
-
-// Certificate is a chain and its private key, both PEM.
-type Certificate struct {
-	// Name stays the same when the certificate is renewed.
-	Name       string
-	Chain, Key File
-	// Hosts are the names that it may be chosen for, in lower case, each exact or "*." and a domain.
-	Hosts               []string
-	NotBefore, NotAfter time.Time
 }
 
 // AccessLog is off while Format is empty.

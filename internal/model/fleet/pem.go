@@ -64,7 +64,8 @@ func certificatesIn(file File) (chain []*x509.Certificate, err error) {
 	return chain, err
 }
 
-func encodePEM(chain []*x509.Certificate) string {
+// EncodePEM returns certificates as PEM.
+func EncodePEM(chain []*x509.Certificate) string {
 	var text strings.Builder
 	for _, certificate := range chain {
 		text.Write(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw}))
@@ -94,7 +95,7 @@ func ParsePair(chainFile, keyFile File) (none Certificate, err error) {
 	if err := checkLeaf(chain[0]); err != nil {
 		return none, err
 	}
-	chainFile.Content = encodePEM(chain)
+	chainFile.Content = EncodePEM(chain)
 	pair, err := tls.X509KeyPair([]byte(chainFile.Content), pem.EncodeToMemory(keys[first]))
 	if err != nil {
 		return none, fmt.Errorf("the key in %s is not that of the first certificate in the chain", keyFile.Path)
@@ -174,7 +175,7 @@ func ParseBundle(file, _ File) (Certificate, error) {
 	}
 	authorities, err := certificatesIn(file)
 	if len(authorities) > 0 {
-		return Certificate{Chain: File{Path: file.Path, Content: encodePEM(authorities) + revocations}}, nil
+		return Certificate{Chain: File{Path: file.Path, Content: EncodePEM(authorities) + revocations}}, nil
 	}
 	if err == nil {
 		err = errors.New("it holds no certificate")

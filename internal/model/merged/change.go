@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/mesh"
 )
 
@@ -18,6 +19,36 @@ type Change struct {
 	mesh     *mesh.State
 	doubts   *Doubts
 	history  *History
+	fleets   *fleet.Set
+	issuers  mesh.Issuers
+	nodes    NodeLister
+}
+
+// WithFleets adds all the fleets to a change.
+func WithFleets(change Change, fleets fleet.Set) Change {
+	change.fleets = &fleets
+	return change
+}
+
+// ChangedFleets returns the new fleets, or nil if the change leaves them and their secrets as they were.
+func ChangedFleets(change Change) *fleet.Set { return change.fleets }
+
+// WithIssuers adds all the issuers of certificates to a change.
+func WithIssuers(change Change, issuers mesh.Issuers) Change {
+	change.issuers = issuers
+	return change
+}
+
+// ChangedIssuers returns the new issuers, or nil if the change leaves them as they were.
+func ChangedIssuers(change Change) mesh.Issuers { return change.issuers }
+
+// NodeLister returns the present nodes of the named source. The caller must not change them.
+type NodeLister func(source string) []catalog.Node
+
+// WithNodes adds to the first change a way to look nodes up. No proxy is sent them, so an edit of one is no change.
+func WithNodes(change Change, nodes NodeLister) Change {
+	change.nodes = nodes
+	return change
 }
 
 // WithMesh adds a new state of the mesh to a change.
@@ -44,6 +75,7 @@ func Changed(change Change) map[catalog.ServiceName]*Service {
 type Catalog struct {
 	mu       sync.Mutex
 	services map[catalog.ServiceName]*Service
+	nodes    NodeLister
 }
 
 // Apply takes in one change.
@@ -53,6 +85,9 @@ func (c *Catalog) Apply(change Change) {
 	if c.services == nil {
 		c.services = map[catalog.ServiceName]*Service{}
 	}
+	if change.nodes != nil {
+		c.nodes = change.nodes
+	}
 	for name, service := range change.services {
 		if service == nil || service.Departed || service.Alias {
 			delete(c.services, name)
@@ -60,6 +95,17 @@ func (c *Catalog) Apply(change Change) {
 			c.services[name] = service
 		}
 	}
+}
+
+// Nodes returns the nodes of the named source, with their meta. There are none before the first change.
+func (c *Catalog) Nodes(source string) []catalog.Node {
+	c.mu.Lock()
+	list := c.nodes
+	c.mu.Unlock()
+	if list == nil {
+		return nil
+	}
+	return list(source)
 }
 
 // Services returns every service, sorted by name.

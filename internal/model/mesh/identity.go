@@ -86,3 +86,6 @@ type Issuer interface {
 	// The token is that of a proxy which has the identity, or empty for Muster's own.
 	Issue(ctx context.Context, id Identity, token string) (Leaf, error)
 }
+
+// Issuers has the issuer of each authority that is in use.
+type Issuers map[Authority]Issuer

@@ -2,7 +2,9 @@
 package choice
 
 import (
+	"encoding"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -19,6 +21,23 @@ func Parse[T ~string](into *T, text []byte, noun string, choices ...T) error {
 		names[i] = string(choice)
 	}
 	return fmt.Errorf("%s is not %s: want one of %s", Quote(string(text)), noun, strings.Join(names, ", "))
+}
+
+// ParseAll reads a list of words by their type's UnmarshalText, and leaves out repeats.
+func ParseAll[T comparable, P interface {
+	*T
+	encoding.TextUnmarshaler
+}](words []string) (all []T, err error) {
+	for _, word := range words {
+		var value T
+		if err := P(&value).UnmarshalText([]byte(word)); err != nil {
+			return nil, err
+		}
+		if !slices.Contains(all, value) {
+			all = append(all, value)
+		}
+	}
+	return all, nil
 }
 
 // Quote shows a value that was refused, cut short if it is long.

@@ -102,7 +102,7 @@ func TestShortcutsChangeNoResponse(t *testing.T) {
 	var short, rests int
 	seeded.Check(t, func(t *rapid.T) {
 		count := prometheus.NewGauge(prometheus.GaugeOpts{Name: "any"})
-		c := cache.New(cache.Metrics{Encoded: count, Wakeups: count, Quarantined: count}, zap.NewNop())
+		c := cache.New(cache.Metrics{Encoded: count, Planned: count, Wakeups: count, Quarantined: count}, zap.NewNop())
 		put(c, drawCaller(t))
 		tw := newTwins(c, rapid.Bool().Draw(t, "delta"))
 		tw.names[resource.Endpoints] = []string{"a", "b", "c"}

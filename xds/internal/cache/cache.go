@@ -23,8 +23,8 @@ import (
 
 // Metrics count the cache's work.
 type Metrics struct {
-	Encoded, Wakeups prometheus.Counter
-	Quarantined      prometheus.Gauge
+	Encoded, Planned, Wakeups prometheus.Counter
+	Quarantined               prometheus.Gauge
 }
 
 // Cache is safe for concurrent use. Wake functions run under its lock: they must only take note.
@@ -65,7 +65,7 @@ func New(metrics Metrics, logger *zap.Logger) *Cache {
 		logger:   logger,
 		problems: problem.NewLog[problemOwner](logger),
 		ready:    make(chan struct{}),
-		tables:   newTables(metrics.Encoded.Inc),
+		tables:   newTables(metrics.Encoded.Inc, metrics.Planned.Inc),
 
 		narrowings: narrowings{parts: map[string][]gateway.Part{}, rules: map[string]*gateway.AccessRules{}, found: map[narrowedKey]bool{}},
 		replanned:  map[string]struct{}{},
@@ -95,38 +95,25 @@ func New(metrics Metrics, logger *zap.Logger) *Cache {
 	return c
 }
 
-// SetFleets replaces the fleets, and wakes the gateways whose configuration that alters.
-func (c *Cache) SetFleets(fleets []*fleet.Fleet) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	before := c.tables.fleets.Get(struct{}{})
-	if deepEqual(before, fleets) {
-		return
-	}
-	c.tables.fleets.Set(struct{}{}, fleets)
-	c.settle()
-	for _, f := range before {
+// watchPlans keeps each fleet planned, even with no gateway connected, so that its conflicts show.
+// It lets go of the plans of those earlier fleets that are gone.
+func (c *Cache) watchPlans(earlier []*fleet.Fleet) {
+	for _, f := range earlier {
 		if c.tables.fleet(f.Name) == nil {
 			c.tables.fleetPlans.Unwatch(f.Name)
 			delete(c.narrowings.parts, f.Name)
 		}
 	}
-	// Fleets are planned even with no gateway connected, so that their conflicts show.
-	for _, f := range fleets {
-		c.recordProblems(f.Name, c.tables.fleetPlans.Watch(f.Name, func(p fleetPlan) {
-			c.recordProblems(f.Name, p)
+	for _, f := range c.tables.fleets.Get(struct{}{}) {
+		owner := problemOwner{fleet: f.Name}
+		planned := c.tables.fleetPlans.Watch(f.Name, func(p fleetPlan) {
+			c.problems.Set(owner, p.problems)
 			c.replanned[f.Name] = struct{}{}
-		}))
-		c.narrowings.parts[f.Name] = c.tables.fleetPlans.Get(f.Name).plan.Parts
+		})
+		c.problems.Set(owner, planned.problems)
+		c.narrowings.parts[f.Name] = planned.plan.Parts
 	}
 	c.watchFleets()
-}
-
-// recordProblems waits for the catalog, without which every patch seems to have no route.
-func (c *Cache) recordProblems(fleetName string, p fleetPlan) {
-	if c.IsReady() {
-		c.problems.Set(problemOwner{fleet: fleetName}, p.problems)
-	}
 }
 
 // IsReady reports whether the first change has been applied.
@@ -178,7 +165,14 @@ func (c *Cache) Apply(change merged.Change) {
 		c.reviewCallers(name, service)
 		c.tables.put(name, service)
 	}
+	earlierFleets, fleetsChanged := c.tables.fleets.Get(struct{}{}), false
+	if fleets := merged.ChangedFleets(change); fleets != nil {
+		fleetsChanged = c.tables.putFleets(*fleets)
+	}
 	c.settle()
+	if fleetsChanged {
+		c.watchPlans(earlierFleets)
+	}
 
 	for name, service := range changed {
 		record := func(problems []catalog.Problem) { c.problems.Set(problemOwner{service: name}, problems) }
@@ -190,10 +184,6 @@ func (c *Cache) Apply(change merged.Change) {
 		}
 	}
 	if !c.IsReady() {
-		for _, f := range c.tables.fleets.Get(struct{}{}) {
-			c.problems.Set(problemOwner{fleet: f.Name}, c.tables.fleetPlans.Get(f.Name).problems)
-		}
-		c.watchFleets()
 		close(c.ready)
 	}
 }

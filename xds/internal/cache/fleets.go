@@ -71,6 +71,26 @@ func (t *tables) fleet(name string) *fleet.Fleet {
 	return nil
 }
 
+// putFleets enters the fleets and their secrets, each only where it differs. It reports whether the fleets do.
+func (t *tables) putFleets(set fleet.Set) (changed bool) {
+	before := t.fleets.Get(struct{}{})
+	for _, f := range before {
+		if _, kept := set.Secrets[f.Name]; !kept {
+			t.fleetSecrets.Delete(f.Name)
+		}
+	}
+	for name, secrets := range set.Secrets {
+		if !deepEqual(secrets, t.fleetSecrets.Get(name)) {
+			t.fleetSecrets.Set(name, secrets)
+		}
+	}
+	if deepEqual(before, set.Fleets) {
+		return false
+	}
+	t.fleets.Set(struct{}{}, set.Fleets)
+	return true
+}
+
 func (t *tables) planFleet(name string) fleetPlan {
 	f := t.fleet(name)
 	if f == nil {
@@ -86,6 +106,7 @@ func (t *tables) planFleet(name string) fleetPlan {
 	for i, service := range names {
 		exposures[i] = t.exposures.Get(service)
 	}
+	t.planned()
 	plan, problems := gateway.PlanFleet(f, exposures, t.catalog(), t.rollbacks.Get(name), t.planCaches[name])
 	return fleetPlan{
 		plan: plan, problems: problems,
@@ -150,7 +171,7 @@ func (t *tables) gatewayView(client Client) *View {
 		for _, spec := range plan.Listeners {
 			add(resource.Listener, t.gatewayListeners.Get(portKey{name, spec.Name}))
 		}
-		for _, spec := range plan.Secrets {
+		for _, spec := range plan.Secrets(t.fleetSecrets.Get(name)) {
 			add(resource.Secret, t.secrets.Get(spec))
 		}
 	})
@@ -169,7 +190,7 @@ func (t *tables) gatewayStaleness(client Client, _ *View) staleness {
 
 func (t *tables) secretsByPath(fleetName string) (resource.Set, error) {
 	var secrets []*resource.Resource
-	for _, spec := range t.fleetPlans.Get(fleetName).plan.Secrets {
+	for _, spec := range t.fleetPlans.Get(fleetName).plan.Secrets(t.fleetSecrets.Get(fleetName)) {
 		spec.ByPath = true
 		secret, err := spec.Encode()
 		if err != nil {

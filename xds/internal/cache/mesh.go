@@ -20,11 +20,14 @@ func (c *Cache) SetLeaf(id mesh.Identity, leaf *mesh.Leaf) {
 	c.settle()
 }
 
-// Inputs returns the state of the mesh, and the fleets.
-func (c *Cache) Inputs() (mesh.State, []*fleet.Fleet) {
+// Inputs returns the state of the mesh, and the certificates of all fleets.
+func (c *Cache) Inputs() (state mesh.State, certificates []fleet.Certificate) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.tables.mesh.Get(struct{}{}), c.tables.fleets.Get(struct{}{})
+	for _, f := range c.tables.fleets.Get(struct{}{}) {
+		certificates = append(certificates, c.tables.fleetSecrets.Get(f.Name).Certificates...)
+	}
+	return c.tables.mesh.Get(struct{}{}), certificates
 }
 
 // meshSecrets lacks the leaves that have not been issued yet.

@@ -26,23 +26,25 @@ import (
 // in the middle are there to stop a change: most new values of a service leave its shape, its
 // exposure and its sidecars as they were.
 type tables struct {
-	graph   memo.Graph
-	encoded func()
+	graph memo.Graph
+	// encoded and planned count resources and fleets' plans.
+	encoded, planned func()
 	// planCaches are by fleet.
 	planCaches map[string]*gateway.Cache
 	// sidecars are those that have been entered in aliases.
 	sidecars map[catalog.ServiceName][]*registeredSidecar
 
-	fleets    *memo.Input[struct{}, []*fleet.Fleet]
-	mesh      *memo.Input[struct{}, mesh.State]
-	traffic   *trafficInputs
-	leaves    *memo.Input[mesh.Identity, *mesh.Leaf]
-	services  *memo.Input[catalog.ServiceName, *merged.Service]
-	aliases   *memo.Set[aliasHash, *registeredSidecar]
-	exposed   *memo.Set[struct{}, catalog.ServiceName]
-	backers   *memo.Set[backendKey, catalog.ServiceName]
-	rollbacks *memo.Input[string, gateway.Rollbacks]
-	standIns  *memo.Input[catalog.ServiceName, quarantine.StandIns]
+	fleets       *memo.Input[struct{}, []*fleet.Fleet]
+	fleetSecrets *memo.Input[string, fleet.Secrets]
+	mesh         *memo.Input[struct{}, mesh.State]
+	traffic      *trafficInputs
+	leaves       *memo.Input[mesh.Identity, *mesh.Leaf]
+	services     *memo.Input[catalog.ServiceName, *merged.Service]
+	aliases      *memo.Set[aliasHash, *registeredSidecar]
+	exposed      *memo.Set[struct{}, catalog.ServiceName]
+	backers      *memo.Set[backendKey, catalog.ServiceName]
+	rollbacks    *memo.Input[string, gateway.Rollbacks]
+	standIns     *memo.Input[catalog.ServiceName, quarantine.StandIns]
 
 	// doubts are those that concern every proxy, and emptySources the others.
 	doubts, emptySources *memo.Input[struct{}, merged.Doubts]
@@ -81,10 +83,11 @@ type encoding struct {
 	err      error
 }
 
-func newTables(encoded func()) *tables {
-	t := &tables{encoded: encoded, planCaches: map[string]*gateway.Cache{}, sidecars: map[catalog.ServiceName][]*registeredSidecar{}}
+func newTables(encoded, planned func()) *tables {
+	t := &tables{encoded: encoded, planned: planned, planCaches: map[string]*gateway.Cache{}, sidecars: map[catalog.ServiceName][]*registeredSidecar{}}
 	g := &t.graph
 	t.fleets = memo.NewInput[struct{}, []*fleet.Fleet](g)
+	t.fleetSecrets = memo.NewInput[string, fleet.Secrets](g)
 	t.mesh = memo.NewInput[struct{}, mesh.State](g)
 	t.traffic = newTrafficInputs(g)
 	t.leaves = memo.NewInput[mesh.Identity, *mesh.Leaf](g)

@@ -31,13 +31,13 @@ const (
 
 // Store is safe for concurrent use.
 type Store struct {
-	issuers  map[mesh.Authority]mesh.Issuer
 	publish  func(mesh.Identity, *mesh.Leaf)
 	problems *problem.Log[mesh.Identity]
 
-	mu     sync.Mutex
-	active map[mesh.Authority]string
-	kept   map[mesh.Identity]*keeper
+	mu      sync.Mutex
+	issuers mesh.Issuers
+	active  map[mesh.Authority]string
+	kept    map[mesh.Identity]*keeper
 }
 
 // keeper is one identity's leaf, and who holds it. The store's lock guards it.
@@ -54,8 +54,8 @@ type keeper struct {
 }
 
 // New returns a store that publishes each new leaf, and nil for one that has had no holder for a while.
-func New(issuers map[mesh.Authority]mesh.Issuer, publish func(mesh.Identity, *mesh.Leaf), logger *zap.Logger) *Store {
-	return &Store{issuers: issuers, publish: publish, problems: problem.NewOutageLog[mesh.Identity](logger), kept: map[mesh.Identity]*keeper{}}
+func New(publish func(mesh.Identity, *mesh.Leaf), logger *zap.Logger) *Store {
+	return &Store{publish: publish, problems: problem.NewOutageLog[mesh.Identity](logger), kept: map[mesh.Identity]*keeper{}}
 }
 
 // Hold has a leaf kept fresh until release is called. The token is the proxy's, if it has one.
@@ -126,6 +126,13 @@ func (k *keeper) signal() {
 	}
 }
 
+// SetIssuers replaces the issuers that further leaves come from.
+func (s *Store) SetIssuers(issuers mesh.Issuers) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.issuers = issuers
+}
+
 // Follow has leaves replaced once their authority signs with another certificate.
 func (s *Store) Follow(state mesh.State) {
 	active := map[mesh.Authority]string{mesh.Consul: state.Trust(mesh.Consul).Active, mesh.BuiltIn: state.Trust(mesh.BuiltIn).Active}
@@ -179,7 +186,10 @@ func (s *Store) due(id mesh.Identity, k *keeper, share float64) (leaf *mesh.Leaf
 
 func (s *Store) renew(ctx context.Context, id mesh.Identity, k *keeper, token string) (isNew bool) {
 	leaf, err := mesh.Leaf{}, errors.New("there is no such authority")
-	if issuer := s.issuers[id.Authority]; issuer != nil {
+	s.mu.Lock()
+	issuer := s.issuers[id.Authority]
+	s.mu.Unlock()
+	if issuer != nil {
 		issuing, cancel := context.WithTimeout(ctx, issueTimeout)
 		defer cancel()
 		leaf, err = issuer.Issue(issuing, id, token)

@@ -76,11 +76,12 @@ func withStore(t *testing.T, scenario func(*testing.T, *Store, *authority)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		a := &authority{}
-		s := New(map[mesh.Authority]mesh.Issuer{mesh.BuiltIn: a}, func(_ mesh.Identity, leaf *mesh.Leaf) {
+		s := New(func(_ mesh.Identity, leaf *mesh.Leaf) {
 			a.mu.Lock()
 			defer a.mu.Unlock()
 			a.leaf = leaf
 		}, zap.NewNop())
+		s.SetIssuers(mesh.Issuers{mesh.BuiltIn: a})
 		s.Follow(a.rotate())
 		scenario(t, s, a)
 	})

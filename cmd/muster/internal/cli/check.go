@@ -11,6 +11,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/credentials"
 	"github.com/muster/muster/cmd/muster/internal/server"
 )
 
@@ -118,7 +119,7 @@ func (r *checkResult) fill(command *cobra.Command, loader *config.Loader) error 
 	if err != nil {
 		return err
 	}
-	if err := server.CheckExposure(c); err != nil {
+	if err := credentials.CheckExposure(c); err != nil {
 		return err
 	}
 	if !c.HasSource() {
@@ -130,7 +131,7 @@ func (r *checkResult) fill(command *cobra.Command, loader *config.Loader) error 
 			return config.NoSourceError()
 		}
 		command.PrintErrln("muster: no source was given, so only the configuration is checked")
-		r.Problems = append(r.Problems, server.CheckSecrets(c)...)
+		r.Problems = append(r.Problems, credentials.CheckFiles(c)...)
 		return nil
 	}
 	p, err := readSources(ctx, c)
@@ -138,7 +139,7 @@ func (r *checkResult) fill(command *cobra.Command, loader *config.Loader) error 
 	if p == nil || ctx.Err() != nil {
 		return err
 	}
-	r.Problems = append(r.Problems, slices.Concat(server.CheckSecrets(c), server.CheckDialects(c), p.Problems())...)
+	r.Problems = append(r.Problems, slices.Concat(credentials.CheckFiles(c), server.CheckDialects(c), p.Problems())...)
 	r.Notes = append(p.LaunchNotes(sync.OnceValue(func() string { return c.EnvoyVersion(ctx) })), server.DialectNotes(c)...)
 	return nil
 }

@@ -120,7 +120,7 @@ func newLoggerAt(c *config.Config, level zapcore.LevelEnabler) *zap.Logger {
 }
 
 // readSources reads the catalog once. Problems are for check to list, so they are logged only on request.
-func readSources(ctx context.Context, c *config.Config) (*server.Pipeline, error) {
+func readSources(ctx context.Context, c *config.Config) (*server.Server, error) {
 	logger := zap.NewNop()
 	if c.Verbosity.Enabled(zapcore.DebugLevel) {
 		logger = newLogger(c)

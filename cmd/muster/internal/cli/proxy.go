@@ -20,7 +20,7 @@ import (
 const proxyGroups = config.Sources | config.Rules | config.Identity | config.Bootstrap | config.Launch
 
 // sourceReader is readSources or awaitSources.
-type sourceReader func(context.Context, *config.Config) (*server.Pipeline, error)
+type sourceReader func(context.Context, *config.Config) (*server.Server, error)
 
 // proxyOptions gathers all that is known of one proxy. It reads the sources only if they can add to that.
 func proxyOptions(ctx context.Context, c *config.Config, read sourceReader) (bootstrap.Options, error) {
@@ -83,7 +83,7 @@ func givenOptions(ctx context.Context, c *config.Config) (options bootstrap.Opti
 }
 
 // addCatalog adds what the catalog knows of the proxy: its registration, and its node's meta and datacenter.
-func addCatalog(options *bootstrap.Options, p *server.Pipeline) error {
+func addCatalog(options *bootstrap.Options, p *server.Server) error {
 	nodes, node := p.Nodes(), options.Identity.Node
 	if options.Identity.Gateway == "" {
 		sidecar, err := p.FindSidecar(options.Identity)

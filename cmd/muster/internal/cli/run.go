@@ -80,7 +80,7 @@ func adoptEnvoyArgs(settings *config.Envoy, args []string) {
 }
 
 // awaitSources is like readSources, but waits for a sidecar's registration: a scheduler may start the proxy first.
-func awaitSources(ctx context.Context, c *config.Config) (*server.Pipeline, error) {
+func awaitSources(ctx context.Context, c *config.Config) (*server.Server, error) {
 	p, err := readSources(ctx, c)
 	if err != nil || c.Proxy.Gateway != "" {
 		return p, err

@@ -65,7 +65,7 @@ func serve(ctx context.Context, loader *config.Loader) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return p.Serve(ctx, listeners, func() {}) })
 	group.Go(func() error {
-		p.FollowConfig(ctx, server.Reloading{Loader: loader, Started: &asked, Demands: hangups, Level: level})
+		p.FollowConfig(ctx, server.ReloadOptions{Loader: loader, Started: &asked, Hangups: hangups, Level: level})
 		return nil
 	})
 	if err := group.Wait(); err != nil {

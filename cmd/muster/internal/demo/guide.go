@@ -30,7 +30,7 @@ type guide struct {
 	*backends
 	out     io.Writer
 	config  *config.Config
-	server  *server.Pipeline
+	server  *server.Server
 	changed chan struct{}
 }
 
@@ -109,7 +109,7 @@ func (g *guide) awaitProxies(ctx context.Context, timeout time.Duration) bool {
 		case <-ctx.Done():
 			return false
 		}
-		status, _ := g.server.Status(ctx) // A pipeline's own status cannot fail.
+		status, _ := g.server.Status(ctx) // A server's own status cannot fail.
 		behind := slices.ContainsFunc(status.Proxies, func(p admin.Proxy) bool { return p.State != "synced" })
 		if len(status.Proxies) == 2 && !behind && listens(ctx, g.gateway) && listens(ctx, g.upstream) {
 			return true

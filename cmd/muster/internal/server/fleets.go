@@ -1,126 +1,78 @@
 package server
 
 import (
-	"cmp"
-	"context"
-	"errors"
+	"maps"
 	"reflect"
 	"slices"
 	"sort"
-	"strings"
-	"sync"
-	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/config"
-	"github.com/muster/muster/cmd/muster/internal/credentials/certfiles"
-	"github.com/muster/muster/internal/files/filewatch"
 	"github.com/muster/muster/internal/model/fleet"
-	"github.com/muster/muster/internal/problem"
-	"github.com/muster/muster/internal/sealed"
-	"github.com/muster/muster/internal/wiring"
+	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/options"
 	"github.com/muster/muster/xds"
 )
 
 // fleetsOf converts and checks the configured fleets, without reading their files.
 func fleetsOf(c *config.Config) (fleets []*fleet.Fleet, err error) {
+	var gateways []xds.Gateway
 	for _, g := range c.Gateways {
 		f, err := g.Fleet()
 		if err != nil {
 			return nil, err
 		}
-		fleets = append(fleets, f)
+		fleets, gateways = append(fleets, f), append(gateways, options.GatewayOf(f, fleet.Secrets{}))
 	}
-	if len(fleets) == 0 || checkFleets(fleets) == nil {
-		return fleets, nil
+	check := func(count int) error { return checkRules(watch.Rules{Gateways: gateways[:count]}, c) }
+	if check(len(gateways)) != nil {
+		// The mistake is on the line of the first fleet that fails together with those before it.
+		i := sort.Search(len(gateways)-1, func(i int) bool { return check(i+1) != nil })
+		if c.Gateways[i].File == "" {
+			return nil, config.Usagef("--gateway: %w", check(i+1))
+		}
+		return nil, c.Gateways[i].Errorf("%w", check(i+1))
 	}
-	// The mistake is on the line of the first fleet that fails together with those before it.
-	i := sort.Search(len(fleets)-1, func(i int) bool { return checkFleets(fleets[:i+1]) != nil })
-	switch err := checkFleets(fleets[:i+1]); {
-	case c.Gateways[i].File == "":
-		return nil, config.Usagef("--gateway: %w", err)
-	case slices.ContainsFunc(fleets[i].Patches, func(p fleet.Patch) bool { return strings.Contains(err.Error(), p.Origin+":") }):
-		// The patch's own place is the more exact.
-		return nil, cmp.Or(errors.Unwrap(err), err)
-	default:
-		return nil, c.Gateways[i].Errorf("%w", err)
-	}
+	// What is left to find is in a patch, which only the xDS server can judge. Its error has the patch's line.
+	_, err = xds.NewServer(xds.Options{Gateways: gateways})
+	return fleets, err
 }
 
-func checkFleets(fleets []*fleet.Fleet) error {
-	if _, err := xds.NewServer(xds.Options{Gateways: gatewaysOf(fleets)}); err != nil {
-		return err
+// lostRouting names a fleet, a dialect or a route that an edit takes away, or returns "". A route that
+// matches other requests or leads elsewhere counts as taken away, and one with other steps does not.
+func lostRouting(before, after []*fleet.Fleet) string {
+	for _, old := range before {
+		i := slices.IndexFunc(after, func(f *fleet.Fleet) bool { return f.Name == old.Name })
+		if i < 0 {
+			return "gateway " + old.Name
+		}
+		had, has := routingOf(old), routingOf(after[i])
+		for _, name := range slices.Sorted(maps.Keys(had)) {
+			if now, found := has[name]; !found || !reflect.DeepEqual(had[name], now) {
+				return name + " of gateway " + old.Name
+			}
+		}
 	}
-	return sealed.With(watch.Rules{}, wiring.Rules{Fleets: fleets}).Check(nil)
+	return ""
 }
 
-func gatewaysOf(fleets []*fleet.Fleet) (gateways []xds.Gateway) {
-	for _, each := range fleets {
-		gateways = append(gateways, sealed.With(xds.Gateway{}, each))
+// routeEnds are which requests a route takes, and where it sends them.
+type routeEnds struct {
+	rule routing.Rule
+	to   []routing.Destination
+}
+
+// routingOf returns the dialects and the routes of a fleet, by their names in a message.
+func routingOf(f *fleet.Fleet) map[string]routeEnds {
+	all := map[string]routeEnds{}
+	for _, dialect := range f.Tags.Dialects {
+		all["dialect "+string(dialect)] = routeEnds{}
 	}
-	return gateways
-}
-
-// servedFleets keeps the server's fleets in step with the configuration and with their files.
-type servedFleets struct {
-	logger   *zap.Logger
-	server   *xds.Server
-	problems *problem.Log[struct{}]
-
-	mu       sync.Mutex
-	settings settings
-	memory   certfiles.Memory
-	inUse    []certfiles.Files
-	warned   bool
-}
-
-func (s *servedFleets) use(next settings) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.settings = next
-	return s.serve(s.read().Fleets)
-}
-
-func (s *servedFleets) read() certfiles.Reading {
-	reading := s.memory.Read(s.settings.gateways, time.Now())
-	s.problems.Set(struct{}{}, reading.Problems)
-	return reading
-}
-
-func (s *servedFleets) serve(files []certfiles.Files) error {
-	s.inUse = files
-	complete := make([]*fleet.Fleet, len(files))
-	for i, each := range s.settings.fleets {
-		f := *each
-		f.Certificates, f.UpstreamCA = files[i].Certificates, files[i].UpstreamCA
-		complete[i] = &f
+	for _, route := range f.Routes {
+		all["route "+route.Name] = routeEnds{route.Rule, route.To}
 	}
-	hasKeys := slices.ContainsFunc(files, func(f certfiles.Files) bool { return len(f.Certificates) > 0 })
-	if hasKeys && s.settings.insecure && !s.warned {
-		s.warned = true
-		s.logger.Warn("xDS is not authenticated or not encrypted: under --insecure, whoever reaches its port or its traffic may read the gateways' private keys")
+	for _, route := range f.TCPRoutes {
+		all["route "+route.Name] = routeEnds{route.Rule, route.To}
 	}
-	return s.server.SetGateways(gatewaysOf(complete))
-}
-
-// follow applies each change of a certificate or a CA until ctx ends.
-func (s *servedFleets) follow(ctx context.Context) {
-	filewatch.Follow(ctx, filewatch.PollInterval, func() filewatch.Scan { return s.refresh().Scan })
-}
-
-func (s *servedFleets) refresh() certfiles.Reading {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	reading := s.read()
-	if reflect.DeepEqual(reading.Fleets, s.inUse) {
-		return reading
-	}
-	if err := s.serve(reading.Fleets); err != nil {
-		s.logger.Error("certificates not reloaded", zap.Error(err))
-	} else {
-		s.logger.Info("certificates reloaded")
-	}
-	return reading
+	return all
 }

@@ -50,16 +50,14 @@ func TestANewCertificateIsServedWithAWarningAndNeverShown(t *testing.T) {
 		Certificates: []config.Certificate{{Folder: "."}},
 	}}
 	core, logs := observer.New(zap.InfoLevel)
-	p, err := New(c, zap.New(core))
-	if err != nil || p.Read(t.Context()) != nil {
-		t.Fatal(err)
-	}
+	p, settle := startWatching(t, c, zap.New(core))
 	if len(p.Problems()) == 0 {
 		t.Error("an empty folder is no problem")
 	}
 	for _, host := range []string{"first.test", "renewed.test"} {
 		writeCertificate(t, "a.pem", host)
-		p.fleets.refresh()
+		p.rules.scanFiles()
+		settle()
 		document, err := p.Render(t.Context(), catalog.ProxyIdentity{Gateway: "edge"})
 		if err != nil || len(p.Problems()) > 0 {
 			t.Fatal(err, p.Problems())

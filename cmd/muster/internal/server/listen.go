@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/credentials"
 	"github.com/muster/muster/internal/netaddr"
 )
 
@@ -19,17 +20,9 @@ type Listeners struct {
 	admin net.Listener
 }
 
-// CheckExposure refuses to listen beyond this machine, unless the operator has accepted that.
-func CheckExposure(c *config.Config) error {
-	if !c.AdminAddr.IsLocal() && c.AdminTokenFile == "" && !c.Insecure {
-		return fmt.Errorf("%s is not a loopback address, and anyone who reaches the admin API could read the catalog: give it an --admin-token-file, or pass --insecure", c.AdminAddr)
-	}
-	return checkXDSExposure(c)
-}
-
 // Listen opens the configured addresses, and writes back the ports that were left to the system.
 func Listen(ctx context.Context, c *config.Config) (_ *Listeners, err error) {
-	if err := CheckExposure(c); err != nil {
+	if err := credentials.CheckExposure(c); err != nil {
 		return nil, config.Usagef("%w", err)
 	}
 	l := &Listeners{}
@@ -51,7 +44,7 @@ func Listen(ctx context.Context, c *config.Config) (_ *Listeners, err error) {
 	return l, nil
 }
 
-// Close is harmless after Serve has closed the listeners.
+// Close closes the listeners. It is harmless after Serve has done so.
 func (l *Listeners) Close() {
 	for _, listener := range append(l.xds, l.admin) {
 		if listener != nil {
@@ -75,7 +68,7 @@ func listen(ctx context.Context, address *netaddr.Address) (net.Listener, error)
 	return listener, nil
 }
 
-// removeAbandonedSocket clears what a killed server left. If it fails, so does listening, and says why.
+// removeAbandonedSocket removes the socket that a killed server left. If it fails, so does listening, and says why.
 func removeAbandonedSocket(ctx context.Context, path string) {
 	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
 		return

@@ -6,109 +6,154 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/credentials"
 	"github.com/muster/muster/internal/files/filewatch"
 )
 
-// Reloading is what [Pipeline.FollowConfig] needs.
-type Reloading struct {
+// ReloadOptions are what [Server.FollowConfig] needs.
+type ReloadOptions struct {
 	Loader *config.Loader
 	// Started is what the loader gave at the start.
 	Started *config.Config
-	// Demands each have the file loaded, whether or not it has changed.
-	Demands <-chan os.Signal
-	// Level is that of the pipeline's logger.
+	// Hangups each have the file loaded, whether or not it has changed.
+	Hangups <-chan os.Signal
+	// Level is that of the server's logger.
 	Level zap.AtomicLevel
 }
 
+// reloader applies the versions of a configuration file, one at a time.
+type reloader struct {
+	ReloadOptions
+	server *Server
+
+	mu   sync.Mutex
+	file filewatch.File
+	// last is what the file last gave, or nil if that was refused.
+	last *config.Config
+	// hungUp says that a hangup has yet to be answered in the log.
+	hungUp bool
+}
+
 // FollowConfig applies each new version of the configuration file until ctx ends.
-func (p *Pipeline) FollowConfig(ctx context.Context, r Reloading) {
+func (s *Server) FollowConfig(ctx context.Context, options ReloadOptions) {
+	onHangup := func() { s.logger.Warn("there is no configuration file to reload") }
 	// A pipe gives its content once, and opening it again might block.
-	if info, err := os.Stat(r.Loader.Path()); !r.Loader.ReadsFile() || err == nil && !info.Mode().IsRegular() {
-		for awaitDemand(ctx, r.Demands) {
-			p.logger.Warn("there is no configuration file to reload")
+	if info, err := os.Stat(options.Loader.Path()); options.Loader.ReadsFile() && (err != nil || info.Mode().IsRegular()) {
+		r := &reloader{ReloadOptions: options, server: s, last: options.Started}
+		s.reloader.Store(r)
+		onHangup = r.force
+		var following sync.WaitGroup
+		defer following.Wait()
+		following.Go(func() { filewatch.Follow(ctx, filewatch.PollInterval, r.scan) })
+	}
+	for {
+		select {
+		case <-options.Hangups:
+			onHangup()
+		case <-ctx.Done():
+			return
 		}
-		return
-	}
-	last, demanded := r.Started, false
-	// A demand starts the following afresh, whose first report comes whatever the file holds.
-	for ; ctx.Err() == nil; demanded = true {
-		following, stop := context.WithCancel(ctx)
-		var follower sync.WaitGroup
-		follower.Go(func() {
-			filewatch.FollowFile(following, r.Loader.Path(), func(data []byte, err error) {
-				next := p.reload(r, data, err)
-				if next != nil && (demanded || !reflect.DeepEqual(next, last)) {
-					p.logger.Info("configuration reloaded", zap.String("file", r.Loader.Path()))
-					p.journal.Note("config", "the configuration was reloaded")
-				} else if next == nil && demanded {
-					p.logger.Warn("configuration not reloaded; muster status says why", zap.String("file", r.Loader.Path()))
-				}
-				last, demanded = next, false
-			})
-		})
-		awaitDemand(ctx, r.Demands)
-		stop()
-		follower.Wait()
 	}
 }
 
-func awaitDemand(ctx context.Context, demands <-chan os.Signal) bool {
-	select {
-	case <-demands:
-		return true
-	case <-ctx.Done():
-		return false
+// reloadIfChanged lets the watcher take in an edit of the configuration file along with one of a catalog file.
+func (s *Server) reloadIfChanged() {
+	if r := s.reloader.Load(); r != nil {
+		r.scan()
 	}
 }
 
-// reload applies what was read from the file, or else none of it and returns nil.
-func (p *Pipeline) reload(r Reloading, data []byte, err error) (next *config.Config) {
-	var problems []catalog.Problem
-	report := func(cause, fix string) {
-		problems = append(problems, catalog.Problem{Subject: "configuration", Source: "config", Cause: cause, Fix: fix})
+// force has the file loaded as if it were new.
+func (r *reloader) force() {
+	r.mu.Lock()
+	r.file, r.hungUp = filewatch.File{}, true
+	r.mu.Unlock()
+	r.scan()
+}
+
+// scan applies the file if it has changed.
+func (r *reloader) scan() filewatch.Scan {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	path := r.Loader.Path()
+	changed, unsettled := r.file.Refresh(path, time.Now(), filewatch.WriterPatience)
+	if changed {
+		next, problems := r.reload()
+		r.server.reloadProblems.Set(struct{}{}, problems)
+		if next != nil && (r.hungUp || !reflect.DeepEqual(next, r.last)) {
+			r.server.logger.Info("configuration reloaded", zap.String("file", path))
+			r.server.journal.Note("config", "the configuration was reloaded")
+		} else if next == nil && r.hungUp {
+			r.server.logger.Warn("configuration not reloaded; muster status says why", zap.String("file", path))
+		}
+		r.last, r.hungUp = next, false
 	}
-	defer func() { p.configProblems.Set(struct{}{}, problems) }()
-	if err == nil {
-		next, err = r.Loader.Reload(data)
+	return filewatch.Scan{Paths: []string{path}, Unsettled: unsettled}
+}
+
+// reload applies the file's content and returns it. If it returns nil, it has applied none of it.
+func (r *reloader) reload() (*config.Config, []catalog.Problem) {
+	report := func(severity catalog.Severity, cause, fix string) []catalog.Problem {
+		return []catalog.Problem{{Subject: "configuration", Source: "config", Severity: severity, Cause: cause, Fix: fix}}
 	}
-	if err == nil {
-		err = checkStartable(next)
-	}
+	const meanwhile = "; until then the last good configuration stays in use"
+	next, err := r.load()
 	if err != nil {
-		report(err.Error(), "correct the file; until then the last good configuration stays in use")
-		return nil
+		return nil, report(catalog.SeverityError, err.Error(), "correct the file"+meanwhile)
 	}
-	live, err := settingsOf(next, p.running)
-	if err == nil {
-		err = p.use(live)
-	}
-	if err != nil {
-		report("with the sources that the server was started with: "+err.Error(), "restart the server; until then the last good configuration stays in use")
-		return nil
+	if err := r.server.use(next); err != nil {
+		return nil, report(catalog.SeverityError, "with the sources that the server was started with: "+err.Error(), "restart the server"+meanwhile)
 	}
 	r.Level.SetLevel(zapcore.Level(next.Verbosity))
-	if keys, severity := config.NeedRestart(r.Started, next); len(keys) > 0 {
-		problems = append(problems, catalog.Problem{
-			Subject: "configuration", Source: "config", Severity: severity,
-			Cause: fmt.Sprintf("%s: a change to %s needs a restart", r.Loader.Path(), strings.Join(keys, ", ")),
-			Fix:   "restart the server, or undo that change; the rest of the file is in use",
-		})
+	keys, severity := config.NeedRestart(r.Started, next)
+	if len(keys) == 0 {
+		return next, nil
 	}
-	return next
+	cause := fmt.Sprintf("%s: a change to %s needs a restart", r.Loader.Path(), strings.Join(keys, ", "))
+	return next, report(severity, cause, "restart the server, or undo that change; the rest of the file is in use")
 }
 
-// checkStartable keeps a server from running on a file that it could not start with.
-func checkStartable(c *config.Config) error {
-	if !c.HasSource() {
-		return errors.New("no source is left to read")
+// load parses the file's content. It refuses what the server could not start with.
+func (r *reloader) load() (*config.Config, error) {
+	if r.file.Err != nil {
+		return nil, r.file.Err
 	}
-	return errors.Join(CheckExposure(c), Check(c))
+	c, err := r.Loader.Reload(r.file.Data)
+	if err != nil {
+		return nil, err
+	}
+	if !c.HasSource() {
+		return nil, errors.New("no source is left to read")
+	}
+	return c, errors.Join(credentials.CheckExposure(c), Check(c))
+}
+
+// use applies all of a configuration that can change while the server runs, or returns an error and applies none.
+func (s *Server) use(c *config.Config) error {
+	next, err := settingsOf(c, s.running)
+	if err != nil {
+		return err
+	}
+	// A new source is read only after a restart, and may be meant to take over what the edit takes away.
+	if !slices.Equal(c.Files, s.running.Files) || !reflect.DeepEqual(c.SourceAddresses(), s.running.SourceAddresses()) ||
+		!slices.Equal(c.SourceNames(), s.running.SourceNames()) {
+		if lost := lostRouting(s.rules.fleets(), next.fleets); lost != "" {
+			return fmt.Errorf("%s would be gone before a restart brings in the new sources", lost)
+		}
+	}
+	if err := s.credentials.Reload(c); err != nil {
+		return err
+	}
+	s.rules.use(next)
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -15,73 +16,72 @@ import (
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/page"
+	"github.com/muster/muster/internal/files/filewatch"
 	"github.com/muster/muster/internal/files/secretfile"
 )
 
 const adminShutdownGrace = 2 * time.Second
 
-// Serve runs until ctx ends or a listener fails. It calls changed after each change it has applied.
-func (p *Pipeline) Serve(ctx context.Context, listeners *Listeners, changed func()) error {
-	if err := p.authority.open(); err != nil {
+// Serve runs until ctx ends or a listener fails. It calls changed after each change that it has applied.
+func (s *Server) Serve(ctx context.Context, listeners *Listeners, changed func()) error {
+	if err := s.rules.ca.Open(s.rules.rootsChanged); err != nil {
 		return fmt.Errorf("built-in CA: %w", err)
 	}
-	if err := p.door.open(); err != nil {
+	if err := s.credentials.Open(); err != nil {
 		return err
 	}
-	p.door.recall()
-	p.metrics.MustRegister(statusMetrics{p}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	// All else goes on while the streams are shed, so that the last of them is still kept up to date.
-	group, accepting := errgroup.WithContext(ctx)
-	ctx, shed := context.WithCancel(context.WithoutCancel(ctx))
-	group.Go(func() error {
-		defer shed()
-		return p.serveXDS(accepting, listeners.xds)
+	s.metrics.MustRegister(s.Metrics(), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+
+	// All else goes on until the xDS server has ended its streams, so that the last of them is still kept up to date.
+	listening, accepting := errgroup.WithContext(ctx)
+	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
+	listening.Go(func() error {
+		defer stop()
+		return s.serveXDS(accepting, listeners.xds)
 	})
-	p.logger.Info("serving the admin API", zap.Stringer("address", listeners.admin.Addr()))
-	group.Go(func() error { return p.serveAdmin(ctx, listeners.admin, accepting.Done()) })
-	group.Go(func() error {
-		p.authority.follow(ctx)
-		return nil
+	s.logger.Info("serving the admin API", zap.Stringer("address", listeners.admin.Addr()))
+	listening.Go(func() error { return s.serveAdmin(ctx, listeners.admin, accepting.Done()) })
+
+	var following sync.WaitGroup
+	defer following.Wait()
+	following.Go(func() { s.rules.ca.Run(ctx, s.rules.rootsChanged) })
+	following.Go(func() { s.credentials.Run(ctx) })
+	following.Go(func() { filewatch.Follow(ctx, filewatch.PollInterval, s.rules.scanFiles) })
+	logReady := sync.OnceFunc(func() { s.logger.Info("ready", zap.Int("services", len(s.catalog.Services()))) })
+	s.watcher.Run(ctx, func(change watch.Change) {
+		s.apply(change)
+		logReady()
+		s.journal.Record(change)
+		changed()
 	})
-	group.Go(func() error {
-		p.door.follow(ctx)
-		return nil
-	})
-	group.Go(func() error {
-		p.fleets.follow(ctx)
-		return nil
-	})
-	group.Go(func() error {
-		p.watcher.Run(ctx, func(change watch.Change) {
-			first := !p.isReady()
-			if p.apply(change); first {
-				p.logger.Info("ready", zap.Int("services", len(p.catalog.Services())))
-			}
-			p.journal.Record(change)
-			changed()
-		})
-		return nil
-	})
-	return group.Wait()
+	return listening.Wait()
 }
 
-func (p *Pipeline) serveXDS(ctx context.Context, listeners []net.Listener) error {
+// release lets through what the watcher holds back.
+func (s *Server) release() admin.Released {
+	released := append([]string{}, s.watcher.Release()...)
+	s.logger.Info("release asked for", zap.Strings("released", released))
+	return admin.Released{Released: released}
+}
+
+func (s *Server) serveXDS(ctx context.Context, listeners []net.Listener) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for _, listener := range listeners {
-		p.logger.Info("serving xDS", zap.Stringer("address", listener.Addr()))
-		group.Go(func() error { return p.server.Serve(ctx, listener) })
+		s.logger.Info("serving xDS", zap.Stringer("address", listener.Addr()))
+		group.Go(func() error { return s.xds.Serve(ctx, listener) })
 	}
 	return group.Wait()
 }
 
-func (p *Pipeline) serveAdmin(ctx context.Context, listener net.Listener, stopping <-chan struct{}) error {
+// serveAdmin serves the admin API and the page until ctx ends. Once stopping is closed, they say that the server is not ready.
+func (s *Server) serveAdmin(ctx context.Context, listener net.Listener, stopping <-chan struct{}) error {
 	options := admin.Options{
-		Inspector: p, Release: p.Release, Ready: p.server.Ready(), Stopping: stopping,
-		Metrics: promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{CoalesceGather: true}),
-		Page:    page.New(p, &p.catalog, &p.journal), SignIn: http.HandlerFunc(page.SignIn),
-		Profiles: p.running.Pprof, Hosts: p.running.AdminNames(),
+		Inspector: s, Release: s.release, Ready: s.xds.Ready(), Stopping: stopping,
+		Metrics: promhttp.HandlerFor(s.metrics, promhttp.HandlerOpts{CoalesceGather: true}),
+		Page:    page.New(s, &s.catalog, &s.journal), SignIn: http.HandlerFunc(page.SignIn),
+		Profiles: s.running.Pprof, Hosts: s.running.AdminNames(),
 	}
-	if path := p.running.AdminTokenFile; path != "" {
+	if path := s.running.AdminTokenFile; path != "" {
 		var err error
 		if options.Token, err = secretfile.FollowToken(path); err != nil {
 			return fmt.Errorf("--admin-token-file: %w", err)
@@ -90,7 +90,7 @@ func (p *Pipeline) serveAdmin(ctx context.Context, listener net.Listener, stoppi
 	server := &http.Server{
 		Handler:           admin.NewHandler(options),
 		ReadHeaderTimeout: 10 * time.Second,
-		ErrorLog:          zap.NewStdLog(p.logger),
+		ErrorLog:          zap.NewStdLog(s.logger),
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()

@@ -1,10 +1,12 @@
-// Package server wires sources, the watcher and the xDS server together from a configuration.
-// The server and the commands that read once use the same wiring, so they cannot disagree.
+// Package server starts, reloads and stops what a configuration describes: the sources, the watcher, the xDS server
+// and the admin API. The commands that read the sources once use the same wiring, so they cannot disagree with it.
 package server
 
 import (
 	"context"
 	"errors"
+	"slices"
+	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
@@ -12,34 +14,34 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/credentials"
+	"github.com/muster/muster/cmd/muster/internal/inspect"
 	"github.com/muster/muster/cmd/muster/internal/page/journal"
 	"github.com/muster/muster/internal/model/merged"
-	"github.com/muster/muster/internal/model/mesh"
-	"github.com/muster/muster/internal/options/pacing"
 	"github.com/muster/muster/internal/problem"
-	"github.com/muster/muster/internal/sealed"
-	"github.com/muster/muster/internal/wiring"
 	"github.com/muster/muster/xds"
 )
 
-// Pipeline runs once, by Read, AwaitSidecar or Serve.
-type Pipeline struct {
-	logger    *zap.Logger
-	metrics   *prometheus.Registry
-	watcher   *watch.Watcher
-	server    *xds.Server
-	fleets    *servedFleets
-	catalog   merged.Catalog
-	journal   journal.Journal
-	authority *builtInCA
-	door      *door
+// Server is everything that one configuration describes. It runs once, by Read, AwaitSidecar or Serve.
+type Server struct {
+	*inspect.Inspector
+	logger      *zap.Logger
+	metrics     *prometheus.Registry
+	watcher     *watch.Watcher
+	xds         *xds.Server
+	catalog     merged.Catalog
+	journal     journal.Journal
+	credentials *credentials.Store
+	rules       *liveRules
 	// running has the sources and the addresses that are in use, whatever has been reloaded since.
-	running        *config.Config
-	configProblems *problem.Log[struct{}]
+	running *config.Config
+	// reloader is nil unless a configuration file is followed.
+	reloader       atomic.Pointer[reloader]
+	reloadProblems *problem.Log[struct{}]
 }
 
-// New checks a configuration that has a source, and builds its pipeline.
-func New(c *config.Config, logger *zap.Logger) (*Pipeline, error) {
+// New checks a configuration that has a source, and builds its server.
+func New(c *config.Config, logger *zap.Logger) (*Server, error) {
 	if err := Check(c); err != nil {
 		return nil, err
 	}
@@ -47,62 +49,70 @@ func New(c *config.Config, logger *zap.Logger) (*Pipeline, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newOver(sources, c, logger)
+	return newWithSources(c, sources, logger)
 }
 
-func newOver(sources []catalog.Source, c *config.Config, logger *zap.Logger) (*Pipeline, error) {
-	p := &Pipeline{logger: logger, metrics: prometheus.NewRegistry(), running: c, configProblems: problem.NewLog[struct{}](logger)}
-	live, err := settingsOf(c, c)
+func newWithSources(c *config.Config, sources []catalog.Source, logger *zap.Logger) (*Server, error) {
+	first, err := settingsOf(c, c)
 	if err != nil {
 		return nil, err
 	}
-	if p.authority, err = inspectCA(c.CA.Folder(), logger); err != nil {
+	authority, err := credentials.NewCA(c.CA.Folder(), logger)
+	if err != nil {
 		return nil, err
 	}
-	issuers := issuersOf(sources)
-	if c.CA.Dir != "" {
-		issuers[mesh.BuiltIn] = p.authority
-	}
-	p.door = newDoor(c, sources, logger)
-	own := wiring.Server{Issuers: issuers, Guard: p.door.guard, TLS: p.door.tlsConfig(), Pacing: pacing.Settings(c.Streams)}
-	if p.server, err = xds.NewServer(sealed.With(xds.Options{Logger: logger, Metrics: p.metrics}, own)); err != nil {
+	s := &Server{logger: logger, metrics: prometheus.NewRegistry(), running: c, reloadProblems: problem.NewLog[struct{}](logger)}
+	s.credentials = credentials.NewStore(c, sources, logger)
+	s.xds, err = xds.NewServer(xds.Options{
+		TLS: s.credentials.TLS(), Auth: s.credentials.Auth(), Streams: xds.StreamLimits(c.Streams), Logger: logger, Metrics: s.metrics,
+	})
+	if err != nil {
 		return nil, err
 	}
 	outages := c.Outages()
-	if p.watcher, err = watch.New(watch.Options{
-		Sources: sources, DNSRefresh: c.DNSRefresh, Logger: logger,
+	s.watcher, err = watch.New(watch.Options{
+		Sources: sources, ReloadRules: s.reloadIfChanged, DNSRefresh: c.DNSRefresh, Logger: logger,
 		StateDir: outages.StateDir, SourceWait: outages.SourceWait, HoldTime: outages.HoldTime,
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
-	p.authority.watcher = p.watcher
-	p.fleets = &servedFleets{logger: logger, server: p.server, problems: problem.NewLog[struct{}](logger)}
-	return p, p.use(live)
+	s.rules = &liveRules{
+		logger: logger, watcher: s.watcher, ca: authority, problems: problem.NewLog[struct{}](logger),
+		warnOfKeys: c.Insecure && (!c.Auth.IsOn() || c.TLS.CertFile == ""),
+	}
+	s.Inspector = inspect.New(s.watcher, s.xds, &s.catalog, s.configProblems)
+	s.rules.use(first)
+	return s, nil
+}
+
+func (s *Server) configProblems() []catalog.Problem {
+	return slices.Concat(s.reloadProblems.All(), s.rules.problems.All(), s.credentials.Problems(), s.rules.ca.Problems())
 }
 
 // Read reads the sources once.
-func (p *Pipeline) Read(ctx context.Context) error {
-	change, err := p.watcher.Read(ctx)
+func (s *Server) Read(ctx context.Context) error {
+	change, err := s.watcher.Read(ctx)
 	if err == nil {
-		p.apply(change)
+		s.apply(change)
 	}
 	return err
 }
 
 // AwaitSidecar follows the sources until a sidecar is registered.
-func (p *Pipeline) AwaitSidecar(ctx context.Context, identity catalog.ProxyIdentity) error {
+func (s *Server) AwaitSidecar(ctx context.Context, identity catalog.ProxyIdentity) error {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
-	p.watcher.Run(watching, func(change watch.Change) {
-		p.catalog.Apply(change)
-		if _, err := p.catalog.FindSidecar(identity); !errors.Is(err, merged.ErrNotRegistered) {
+	s.watcher.Run(watching, func(change watch.Change) {
+		s.catalog.Apply(change)
+		if _, err := s.catalog.FindSidecar(identity); !errors.Is(err, merged.ErrNotRegistered) {
 			stop()
 		}
 	})
 	return ctx.Err()
 }
 
-func (p *Pipeline) apply(change watch.Change) {
-	p.catalog.Apply(change)
-	p.server.Apply(change)
+func (s *Server) apply(change watch.Change) {
+	s.catalog.Apply(change)
+	s.xds.Apply(change)
 }

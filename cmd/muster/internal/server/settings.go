@@ -1,94 +1,96 @@
 package server
 
 import (
+	"context"
 	"errors"
-	"net"
-	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/mesh"
-	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/netaddr"
-	"github.com/muster/muster/internal/sealed"
-	"github.com/muster/muster/internal/wiring"
 )
 
-// settings are the part of a configuration that can change while the server runs. The start and
-// each reload both take them from settingsOf and pass them to use.
+// settings are the part of a configuration that can change while the server runs, converted and checked.
 type settings struct {
-	rules watch.Rules
-	// fleets are the gateways, but for what their files hold.
-	fleets   []*fleet.Fleet
-	gateways []config.Gateway
-	insecure bool
-	// config is for the door, which only a server opens.
-	config  *config.Config
-	policy  mesh.Policy
-	http    routing.HTTPOptions
-	leafTTL time.Duration
+	config *config.Config
+	// rules lack the gateways and the CA, which depend on files.
+	rules  watch.Rules
+	fleets []*fleet.Fleet
 }
 
 // settingsOf converts and checks c, for a server with the sources and the addresses of running.
-func settingsOf(c, running *config.Config) (s settings, err error) {
+func settingsOf(c, running *config.Config) (none settings, err error) {
 	if err := c.CheckSources(); err != nil {
-		return s, err
+		return none, err
 	}
 	if c.Mesh == config.PlaintextMesh && mesh.Policy(c.DefaultPolicy) == mesh.Deny {
-		return s, errors.New("--default-policy deny has no effect with --mesh plaintext, where callers cannot be told apart: leave out one of them")
+		return none, errors.New("--default-policy deny has no effect with --mesh plaintext, " +
+			"where callers cannot be told apart: leave out one of them")
 	}
-	if s.fleets, err = fleetsOf(c); err != nil {
-		return s, err
+	fleets, err := fleetsOf(c)
+	if err != nil {
+		return none, err
 	}
-	portUsers := reservedPorts(running)
-	for _, f := range s.fleets {
-		f.ReservedPorts = portUsers
+	ports := reservedPorts(running)
+	for _, f := range fleets {
+		f.ReservedPorts = ports
 	}
-	s.gateways, s.insecure = c.Gateways, running.Insecure && (!running.Auth.IsOn() || running.TLS.CertFile == "")
-	s.config, s.http = c, c.HTTP.Options()
-	s.policy, s.leafTTL = mesh.Policy(c.DefaultPolicy), time.Duration(c.CA.LeafTTL)
 	own := ownAddresses(running)
-	s.rules = sealed.With(watch.Rules{
+	rules := watch.Rules{
 		AddressMode:   c.AddressMode,
 		TaggedAddress: c.TaggedAddress,
 		AllowLoopback: c.AllowLoopback || !slices.ContainsFunc(own, func(a netaddr.Address) bool { return !a.IsLocal() }),
-		Reserved:      reserved(own),
-		PlaintextMesh: c.Mesh == config.PlaintextMesh,
+		Reserved:      reservedAddresses(own),
 		Pools:         poolsOf(c, running),
-	}, wiring.Rules{Fleets: s.fleets})
-	return s, locate(s.rules.Check(running.SourceNames()), c)
-}
-
-// use fails only for settings that settingsOf or the door refuses, and then applies none.
-func (p *Pipeline) use(s settings) error {
-	if err := p.door.use(s.config); err != nil {
-		return err
+		DefaultPolicy: string(c.DefaultPolicy),
+		PlaintextMesh: c.Mesh == config.PlaintextMesh,
+		StrictHTTP:    asStrings(c.HTTP.Strict),
+		HTTPUpgrades:  asStrings(c.HTTP.Upgrades),
 	}
-	return errors.Join(p.fleets.use(s), p.authority.use(s))
+	return settings{c, rules, fleets}, locate(checkRules(rules, running), c)
 }
 
-// Check finds the mistakes in a configuration that show without reading any source.
-func Check(c *config.Config) error {
-	_, err := settingsOf(c, c)
+func asStrings[T ~string](words []T) (all []string) {
+	for _, word := range words {
+		all = append(all, string(word))
+	}
+	return all
+}
+
+// checkRules returns the error with which a watcher of a configuration's sources would refuse some rules.
+func checkRules(rules watch.Rules, c *config.Config) error {
+	var sources []catalog.Source
+	for _, name := range c.SourceNames() {
+		if source := catalog.Source(unopenedSource(name)); !slices.Contains(sources, source) {
+			sources = append(sources, source)
+		}
+	}
+	_, err := watch.New(watch.Options{Sources: sources, Rules: rules})
 	return err
 }
+
+// unopenedSource stands for a source by its name, in a watcher that never runs.
+type unopenedSource string
+
+func (s unopenedSource) Name() string                      { return string(s) }
+func (unopenedSource) Watch(context.Context, catalog.Sink) {}
 
 func poolsOf(c, running *config.Config) (pools []watch.Pool) {
 	for _, given := range c.Pools {
 		pool := watch.Pool{Service: catalog.ParseServiceName(given.Service, "")}
 		for _, m := range given.Members {
-			pool.Members = append(pool.Members, watch.PoolMember{Source: running.SourceName(m.Source), Name: m.Name, Share: m.Share, Priority: m.Priority})
+			member := watch.PoolMember{Source: running.SourceName(m.Source), Name: m.Name, Share: m.Share, Priority: m.Priority}
+			pool.Members = append(pool.Members, member)
 		}
 		pools = append(pools, pool)
 	}
 	return pools
 }
 
-// locate gives a mistake in a pool its place in the file.
+// locate adds to an error about a pool its line in the file. It returns any other as it is.
 func locate(err error, c *config.Config) error {
 	mistake, inPool := errors.AsType[*watch.PoolError](err)
 	switch {
@@ -99,30 +101,4 @@ func locate(err error, c *config.Config) error {
 	default:
 		return c.Pools[mistake.Pool].Members[mistake.Member].Errorf("%w", err)
 	}
-}
-
-func ownAddresses(c *config.Config) []netaddr.Address {
-	return append(slices.Clone(c.XDSAddrs), c.AdminAddr)
-}
-
-// reserved lists each IP and port at which the given listeners can be reached.
-func reserved(listeners []netaddr.Address) (all []netip.AddrPort) {
-	for _, listener := range listeners {
-		own, isIP := listener.IP()
-		if listener.Socket != "" {
-			continue
-		}
-		if isIP && !own.Addr().IsUnspecified() {
-			all = append(all, own)
-			continue
-		}
-		all = append(all, netip.AddrPortFrom(netip.IPv4Unspecified(), listener.Port))
-		interfaces, _ := net.InterfaceAddrs() // Without them, loopback is still covered.
-		for _, each := range interfaces {
-			if prefix, err := netip.ParsePrefix(each.String()); err == nil {
-				all = append(all, netip.AddrPortFrom(prefix.Addr(), listener.Port))
-			}
-		}
-	}
-	return all
 }

@@ -6,32 +6,27 @@ import (
 
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
-	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
+	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
-// certificateUses gives each name to the certificate that is valid for longest.
-func certificateUses(certificates []fleet.Certificate) (uses []listeners.CertificateUse) {
-	best := map[string]int{}
-	for i, certificate := range certificates {
-		for _, host := range certificate.Hosts {
-			if holder, taken := best[host]; !taken || certificate.NotAfter.After(certificates[holder].NotAfter) {
-				best[host] = i
-			}
-		}
+// Secrets returns the specs of those of a fleet's secrets that the plan uses.
+func (p Plan) Secrets(secrets fleet.Secrets) (specs []translate.Secret) {
+	for _, c := range secrets.Certificates {
+		specs = append(specs, translate.Secret{Name: translate.CertificateSecret(c.Name), Chain: c.Chain, Key: c.Key})
 	}
-	for i, certificate := range certificates {
-		uses = append(uses, listeners.CertificateUse{Name: certificate.Name, Hosts: slices.DeleteFunc(slices.Clone(certificate.Hosts), func(host string) bool { return best[host] != i })})
+	if slices.ContainsFunc(p.Clusters, translate.Cluster.Verifies) {
+		specs = append(specs, translate.Secret{Name: translate.UpstreamCASecret, Chain: secrets.UpstreamCA})
 	}
-	return uses
+	return specs
 }
 
 // certificatesFor lists those that the server names of a TCP route's match could need, or else the
 // default. It lists no more, since Envoy picks among them by name alone, whether or not they are valid.
-func certificatesFor(match routing.Match, certificates []fleet.Certificate) (names []string) {
+func certificatesFor(match routing.Match, certificates []fleet.CertificateUse) (names []string) {
 	domain := routetable.DomainOf(match)
 	isPattern := domain[0] == '*'
-	for _, use := range certificateUses(certificates) {
+	for _, use := range certificates {
 		if !isPattern && slices.Contains(use.Hosts, domain) {
 			return []string{use.Name}
 		}

@@ -23,7 +23,6 @@ type Plan struct {
 	Listeners  []listeners.Spec
 	Tables     []routetable.Table
 	RateLimits []routetable.RateLimits
-	Secrets    []translate.Secret
 	Parts      []Part
 	// faults has the first problem of each route, in the words of an explanation.
 	faults map[routeKey]string
@@ -87,7 +86,7 @@ func PlanFleet(f *fleet.Fleet, exposures []*Exposure, services translate.Catalog
 		p.plan.Clusters = append(p.plan.Clusters, patched)
 	}
 	p.plan.RateLimits = routetable.RateLimitsOf(p.plan.Tables)
-	p.addSecrets()
+	p.addLeaves()
 	p.reportUnusedPatches()
 	p.dropUnusedPatches()
 	p.plan.markDryRun()
@@ -112,7 +111,8 @@ func (p *planner) addListener(l *listenerPlan) {
 	p.reportPassedThrough(l, tcp, http)
 	listener.TCPRoutes, listener.TLS = p.tcpRoutes(tcp), p.ingressTLS(l.Address.Port())
 	if l.Protocol == fleet.HTTPS {
-		if listener.Certificates = certificateUses(p.fleet.Certificates); len(listener.Certificates) == 0 && !p.fleet.Provisional {
+		listener.Certificates = p.fleet.Certificates
+		if len(listener.Certificates) == 0 && !p.fleet.Provisional {
 			p.fleetProblem("listener "+l.Name+" has no certificate", "add one under certificates; until then it does not speak HTTPS")
 		}
 	}
@@ -129,18 +129,12 @@ func (p *planner) addListener(l *listenerPlan) {
 	p.plan.Listeners = append(p.plan.Listeners, listener)
 }
 
-func (p *planner) addSecrets() {
+func (p *planner) addLeaves() {
 	for _, cluster := range p.plan.Clusters {
 		p.plan.InMesh = p.plan.InMesh || cluster.Mesh.Peers != ""
 		if ref, held := p.leaves[cluster.Mesh.Leaf]; held && !slices.Contains(p.plan.Leaves, ref) {
 			p.plan.Leaves = append(p.plan.Leaves, ref)
 		}
-	}
-	for _, certificate := range p.fleet.Certificates {
-		p.plan.Secrets = append(p.plan.Secrets, translate.Secret{Name: translate.CertificateSecret(certificate.Name), Chain: certificate.Chain, Key: certificate.Key})
-	}
-	if slices.ContainsFunc(p.plan.Clusters, translate.Cluster.Verifies) {
-		p.plan.Secrets = append(p.plan.Secrets, translate.Secret{Name: translate.UpstreamCASecret, Chain: p.fleet.UpstreamCA})
 	}
 }
 

@@ -154,7 +154,7 @@ func (p *planner) clusterFor(r *resolvedRoute, to routing.Destination) (cluster 
 	if cluster.ToSidecars && !p.authorities.Plaintext {
 		cluster.Mesh, cluster.TLS = p.mutualTLS(peers), routing.UpstreamTLS{}
 	}
-	if cluster.Verifies() && p.fleet.UpstreamCA.Content == "" {
+	if cluster.Verifies() && !p.fleet.HasUpstreamCA {
 		return cluster, nil, errors.New("its instances speak TLS, and the gateway has no upstream_ca_file to verify them with")
 	}
 	cluster.Name, cluster.Gateway, cluster.Target.WithHostnames = cluster.Target.Name(), true, cluster.HostIsAddress || to.Backend != routing.Name{}

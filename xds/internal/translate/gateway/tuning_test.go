@@ -60,7 +60,7 @@ func TestOptionsOfABalancerReachTheCluster(t *testing.T) {
 }
 
 func TestIngressEntrySetsTLSAndEjection(t *testing.T) {
-	f := &fleet.Fleet{Name: "edge", Ports: []fleet.PortRange{{First: 9000, Last: 9000}}, Certificates: []fleet.Certificate{{Name: "any"}}, Listeners: []fleet.Listener{
+	f := &fleet.Fleet{Name: "edge", Ports: []fleet.PortRange{{First: 9000, Last: 9000}}, Certificates: []fleet.CertificateUse{{Name: "any"}}, Listeners: []fleet.Listener{
 		{Name: "web", Address: netip.MustParseAddrPort("127.0.0.1:80"), Protocol: fleet.HTTP, Routes: fleet.AllRoutes},
 	}}
 	plan, problems := PlanFleet(f, nil, routedAPI(&mesh.Ingress{

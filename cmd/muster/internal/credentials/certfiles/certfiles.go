@@ -26,16 +26,10 @@ var systemBundles = []string{
 	"/etc/ssl/cert.pem",
 }
 
-// Files are those of one fleet.
-type Files struct {
-	Certificates []fleet.Certificate
-	UpstreamCA   fleet.File
-}
-
 // Reading is the state of all files at one moment.
 type Reading struct {
 	// Fleets are in the order of the gateways.
-	Fleets   []Files
+	Fleets   []fleet.Secrets
 	Problems []catalog.Problem
 	filewatch.Scan
 }
@@ -75,7 +69,7 @@ type reader struct {
 func (m *Memory) Read(gateways []config.Gateway, now time.Time) Reading {
 	r := reader{before: *m, after: Memory{map[fileKey]*fileState{}, map[string]map[string]time.Time{}}, now: now}
 	for _, g := range gateways {
-		r.Fleets = append(r.Fleets, Files{r.certificates(g.Certificates), r.upstreamCA(g.UpstreamCAFile)})
+		r.Fleets = append(r.Fleets, fleet.Secrets{Certificates: r.certificates(g.Certificates), UpstreamCA: r.upstreamCA(g.UpstreamCAFile)})
 	}
 	*m = r.after
 	return r.Reading

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate/filterchain"
 )
@@ -53,7 +54,7 @@ func toChain(name string) *filterchain.Outcome {
 }
 
 // certificateMatcher prefers an exact name to a wildcard, and falls back on the first certificate.
-func certificateMatcher(certificates []CertificateUse) *xdsmatcherv3.Matcher {
+func certificateMatcher(certificates []fleet.CertificateUse) *xdsmatcherv3.Matcher {
 	exact := map[string]*filterchain.Outcome{}
 	var wildcards []*filterchain.Choice
 	for _, certificate := range certificates {

@@ -37,7 +37,7 @@ type Spec struct {
 	// KeepsSentFor keeps X-Forwarded-For as it came, for address lists of [routing.EveryDepth].
 	KeepsSentFor bool
 	// Certificates are for HTTPS. The first is the default.
-	Certificates []CertificateUse
+	Certificates []fleet.CertificateUse
 	// TLS is what an ingress-gateway entry asks of the port.
 	TLS mesh.TLSParameters
 	// TCPRoutes are tried in order, and before HTTPS.

@@ -10,12 +10,6 @@ import (
 	"github.com/muster/muster/xds/internal/translate"
 )
 
-// CertificateUse is a certificate and the server names that it is chosen for.
-type CertificateUse struct {
-	Name  string
-	Hosts []string
-}
-
 func withTLS(chain *listenerv3.FilterChain, certificates []string, parameters mesh.TLSParameters, protocols ...string) *listenerv3.FilterChain {
 	common := &tlsv3.CommonTlsContext{AlpnProtocols: protocols}
 	if parameters != (mesh.TLSParameters{}) {

@@ -1,4 +1,4 @@
-package server
+package inspect
 
 import (
 	"context"
@@ -14,6 +14,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/xds"
 )
 
@@ -28,16 +29,19 @@ func (s fixedSource) Watch(_ context.Context, sink catalog.Sink) {
 	sink.Update(catalog.Update{Complete: true, Nodes: s.nodes})
 }
 
-func pipelineOf(t *testing.T, sources ...catalog.Source) *Pipeline {
+func inspectorOf(t *testing.T, sources ...catalog.Source) *Inspector {
 	t.Helper()
 	watcher, err := watch.New(watch.Options{Sources: sources})
-	if err == nil {
-		_, err = watcher.Read(t.Context())
-	}
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &Pipeline{watcher: watcher}
+	change, err := watcher.Read(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	in := New(watcher, nil, &merged.Catalog{}, nil)
+	in.catalog.Apply(change)
+	return in
 }
 
 func images(name, sidecar, gateway string) catalog.Node {
@@ -45,7 +49,7 @@ func images(name, sidecar, gateway string) catalog.Node {
 }
 
 func TestMetaIsLayeredFilesThenNomadThenConsul(t *testing.T) {
-	nodes := pipelineOf(t,
+	nodes := inspectorOf(t,
 		fixedSource{"file:a", nil},
 		fixedSource{"file:b", []catalog.Node{{Name: "n"}}},
 		fixedSource{"consul", []catalog.Node{{Name: "n", Datacenter: "dc2"}}},
@@ -65,7 +69,7 @@ func TestMetaIsLayeredFilesThenNomadThenConsul(t *testing.T) {
 
 func TestTaskImageWarnings(t *testing.T) {
 	const placeholder = "own.test/envoy:v${NOMAD_envoy_version}"
-	p := pipelineOf(t,
+	p := inspectorOf(t,
 		fixedSource{"consul", []catalog.Node{images("other", placeholder, placeholder)}},
 		fixedSource{"nomad", []catalog.Node{images("a", placeholder, "envoy"), images("b", "envoy", ""), images("fine", "envoy", "envoy")}},
 	)

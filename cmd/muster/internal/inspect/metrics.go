@@ -1,4 +1,4 @@
-package server
+package inspect
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
@@ -24,28 +24,32 @@ var (
 	restartsMetric = describeMetric("muster_proxies_needing_restart", "Connected proxies with an edit that only a restart can apply.")
 )
 
-// statusMetrics are worked out at each scrape, so that a change costs nothing for them. No label
-// takes its value from a registration or a proxy.
-type statusMetrics struct{ pipeline *Pipeline }
+// Metrics returns the status as gauges. No label takes its value from a registration or a proxy.
+func (in *Inspector) Metrics() prometheus.Collector { return statusMetrics{in} }
+
+type statusMetrics struct{ inspector *Inspector }
 
 func (statusMetrics) Describe(into chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{readyMetric, sourceUp, sourceAge, sourceHeld, sourceSize, problemsMetric, severityMetric, proxiesMetric, restartsMetric} {
+	for _, desc := range []*prometheus.Desc{
+		readyMetric, sourceUp, sourceAge, sourceHeld, sourceSize, problemsMetric, severityMetric, proxiesMetric, restartsMetric,
+	} {
 		into <- desc
 	}
 }
 
 func (m statusMetrics) Collect(into chan<- prometheus.Metric) {
-	status, g := m.pipeline.status(), gauges(into)
-	g.set(readyMetric, oneIf(m.pipeline.isReady()))
+	status, g := m.inspector.status(), gauges(into)
+	g.set(readyMetric, oneIf(m.inspector.isReady()))
 	g.sources(status.Sources)
 	g.problems(status.Problems, status.Sources)
 	g.severities(status.Problems)
 	g.proxies(status.Proxies)
 }
 
+// gauges sends the values of one scrape.
 type gauges chan<- prometheus.Metric
 
-// set leaves out a source whose name is not UTF-8, rather than fail the scrape.
+// set sends one value. It leaves out a source whose name is not UTF-8, rather than fail the scrape.
 func (g gauges) set(desc *prometheus.Desc, value float64, labels ...string) {
 	if metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, labels...); err == nil {
 		g <- metric

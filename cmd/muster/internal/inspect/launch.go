@@ -1,8 +1,7 @@
-package server
+package inspect
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 
@@ -14,70 +13,13 @@ import (
 	"github.com/muster/muster/internal/problem"
 )
 
-const (
-	consulSource = "consul"
-	nomadSource  = "nomad"
-)
-
-// Nodes are the nodes of every source at one moment.
-type Nodes []sourceNodes
-
-type sourceNodes struct {
-	source string
-	byName map[string]catalog.Node
-}
-
-// Nodes lists the sources in the precedence of their meta. Nomad comes before Consul here, since
-// the keys are Nomad's own.
-func (p *Pipeline) Nodes() (all Nodes) {
-	for _, source := range p.watcher.Sources() {
-		byName := map[string]catalog.Node{}
-		for _, node := range slices.Backward(p.watcher.Nodes(source.Name)) {
-			byName[node.Name] = node
-		}
-		all = append(all, sourceNodes{source.Name, byName})
-	}
-	rank := map[string]int{nomadSource: 1, consulSource: 2}
-	slices.SortStableFunc(all, func(a, b sourceNodes) int { return cmp.Compare(rank[a.source], rank[b.source]) })
-	return all
-}
-
-// Names are sorted.
-func (all Nodes) Names() (names []string) {
-	for _, s := range all {
-		names = slices.AppendSeq(names, maps.Keys(s.byName))
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
-}
-
-// Meta has an entry for every source, whether or not it has the node.
-func (all Nodes) Meta(name string) (layers []bootstrap.NodeMeta) {
-	for _, s := range all {
-		node, known := s.byName[name]
-		if known && node.Meta == nil {
-			node.Meta = map[string]string{}
-		}
-		layers = append(layers, bootstrap.NodeMeta{Source: s.source, Node: name, Values: node.Meta})
-	}
-	return layers
-}
-
-// Datacenter is empty if no source knows it.
-func (all Nodes) Datacenter(name string) (datacenter string) {
-	for _, s := range all {
-		datacenter = cmp.Or(datacenter, s.byName[name].Datacenter)
-	}
-	return datacenter
-}
-
 // launchProblems lists the node meta and the bootstrap keys that would keep a proxy from starting.
-func (p *Pipeline) launchProblems() (problems []catalog.Problem) {
-	nodes := p.Nodes()
+func (in *Inspector) launchProblems() (problems []catalog.Problem) {
+	nodes := in.Nodes()
 	for _, name := range nodes.Names() {
 		problems = append(problems, bootstrap.Catalog{Nodes: nodes.Meta(name)}.Problems()...)
 	}
-	for sidecar := range p.sidecars() {
+	for sidecar := range in.sidecars() {
 		if sidecar.BootstrapKeys == nil {
 			continue
 		}
@@ -94,14 +36,14 @@ func sidecarSubject(sidecar *merged.Sidecar) catalog.Subject {
 	return problem.Proxy(sidecar.Service, sidecar.ProxyID, sidecar.Node)
 }
 
-// LaunchNotes lists what goes wrong only with some ways of starting a proxy. It is never nil.
-func (p *Pipeline) LaunchNotes(envoyVersion func() string) []catalog.Problem {
-	return append([]catalog.Problem{}, slices.Concat(p.taskImageNotes(envoyVersion), p.rawKeyNotes())...)
+// LaunchNotes lists what goes wrong only with some ways of starting a proxy. It never returns nil.
+func (in *Inspector) LaunchNotes(envoyVersion func() string) []catalog.Problem {
+	return append([]catalog.Problem{}, slices.Concat(in.taskImageNotes(envoyVersion), in.rawKeyNotes())...)
 }
 
 // rawKeyNotes lists the sidecars with bootstrap keys that apply only under --allow-envoy-json.
-func (p *Pipeline) rawKeyNotes() (notes []catalog.Problem) {
-	for sidecar := range p.sidecars() {
+func (in *Inspector) rawKeyNotes() (notes []catalog.Problem) {
+	for sidecar := range in.sidecars() {
 		if sidecar.BootstrapKeys == nil {
 			continue
 		}
@@ -121,8 +63,8 @@ func (p *Pipeline) rawKeyNotes() (notes []catalog.Problem) {
 
 // taskImageNotes lists the Nomad nodes on which a task cannot take its image from node meta:
 // Nomad fills a placeholder there only for its own Connect tasks.
-func (p *Pipeline) taskImageNotes(envoyVersion func() string) (notes []catalog.Problem) {
-	nodes := p.Nodes()
+func (in *Inspector) taskImageNotes(envoyVersion func() string) (notes []catalog.Problem) {
+	nodes := in.Nodes()
 	for _, name := range nodes.Names() {
 		for _, node := range nodes.Meta(name) {
 			if node.Source != nomadSource || node.Values == nil {
@@ -142,7 +84,8 @@ func (p *Pipeline) taskImageNotes(envoyVersion func() string) (notes []catalog.P
 	return notes
 }
 
-// unusableImages also returns the KEY=VALUE pairs that mend them. An invalid image is a problem already.
+// unusableImages says why tasks cannot use a node's image keys, and returns the KEY=VALUE pairs that mend them.
+// It passes over an invalid image, which is a problem already.
 func unusableImages(node bootstrap.NodeMeta, envoyVersion func() string) (causes, pairs []string) {
 	for _, key := range []string{bootstrap.SidecarImageKey, bootstrap.GatewayImageKey} {
 		value, cause := node.Values[key], " has a placeholder"

@@ -1,4 +1,4 @@
-package server
+package inspect
 
 import (
 	"cmp"
@@ -13,34 +13,34 @@ import (
 	"github.com/muster/muster/xds"
 )
 
-// place finds a registration by its node, or else by its allocation: Nomad and Consul may have
+// sidecarKey finds a registration by its node, or else by its allocation: Nomad and Consul may have
 // different names for one node.
-type place struct{ service, proxyID, node, allocation string }
+type sidecarKey struct{ service, proxyID, node, allocation string }
 
-func (p *Pipeline) registrations() map[place]*merged.Sidecar {
-	all := map[place]*merged.Sidecar{}
-	for sidecar := range p.sidecars() {
+func (in *Inspector) registrations() map[sidecarKey]*merged.Sidecar {
+	all := map[sidecarKey]*merged.Sidecar{}
+	for sidecar := range in.sidecars() {
 		name := sidecar.Service.String()
-		all[place{name, sidecar.ProxyID, sidecar.Node, ""}] = sidecar
+		all[sidecarKey{name, sidecar.ProxyID, sidecar.Node, ""}] = sidecar
 		if sidecar.Allocation != "" {
-			all[place{name, sidecar.ProxyID, "", sidecar.Allocation}] = sidecar
+			all[sidecarKey{name, sidecar.ProxyID, "", sidecar.Allocation}] = sidecar
 		}
 	}
 	return all
 }
 
-// proxies compares how each proxy was started with what the catalog says now.
-func (p *Pipeline) proxies() (proxies []admin.Proxy, problems []catalog.Problem) {
-	nodes, registrations := p.Nodes(), p.registrations()
+// proxies describes the connected proxies, and compares how each was started with what the catalog says now.
+func (in *Inspector) proxies() (proxies []admin.Proxy, problems []catalog.Problem) {
+	nodes, registrations := in.Nodes(), in.registrations()
 	proxies = []admin.Proxy{}
-	for _, status := range p.server.Proxies() {
+	for _, status := range in.xds.Proxies() {
 		proxy := admin.Proxy{ProxyStatus: status}
 		// A proxy that another tool started has no record, and nothing can be said of it.
 		if record, err := bootstrap.ReadRecord(status.LaunchRecord); err == nil {
 			now := bootstrap.Catalog{Nodes: nodes.Meta(status.Node)}
 			found := cmp.Or(
-				registrations[place{status.Service, status.Sidecar, status.Node, ""}],
-				registrations[place{status.Service, status.Sidecar, "", status.Allocation}],
+				registrations[sidecarKey{status.Service, status.Sidecar, status.Node, ""}],
+				registrations[sidecarKey{status.Service, status.Sidecar, "", status.Allocation}],
 			)
 			if found != nil {
 				now.Keys = cmp.Or(found.BootstrapKeys, &catalog.BootstrapKeys{})
@@ -63,7 +63,7 @@ func unappliedKeys(sidecar *merged.Sidecar, keys []string) catalog.Problem {
 		"give muster run or muster bootstrap the source, as in --consul ADDR, and start the proxy again")
 }
 
-// nomadName keeps what a client claims from becoming part of a command that someone will paste.
+// nomadName matches the names that are safe in a command which someone will paste. A client may claim any.
 var nomadName = regexp.MustCompile(`^\w[\w./-]{0,127}$`)
 
 func howToRestart(status xds.ProxyStatus, record bootstrap.Record) string {

@@ -1,4 +1,4 @@
-package server
+package credentials
 
 import (
 	"testing"
@@ -8,5 +8,5 @@ import (
 
 // The sample is a released format: never make it again.
 func TestVersion1OfTheCredentialsOpensWhole(t *testing.T) {
-	statefiletest.Check(t, credentialsIn("testdata"), 15)
+	statefiletest.Check(t, stateIn("testdata"), 15)
 }

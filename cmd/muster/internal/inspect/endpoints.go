@@ -1,39 +1,22 @@
-package server
+package inspect
 
 import (
 	"context"
 	"fmt"
-	"iter"
 	"slices"
-
-	"go.uber.org/zap"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/admin"
-	"github.com/muster/muster/cmd/muster/internal/inspect/render"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/text/suggest"
 )
 
-// Status reports on sources, proxies and problems.
-func (p *Pipeline) Status(context.Context) (admin.Status, error) { return p.status(), nil }
-
-func (p *Pipeline) status() admin.Status {
-	proxies, unapplied := p.proxies()
-	return admin.Status{Sources: p.watcher.Sources(), Proxies: proxies, Problems: append(p.Problems(), unapplied...)}
-}
-
-// Problems lists what is wrong with the configuration, the sources and the connected proxies. It is never nil.
-func (p *Pipeline) Problems() []catalog.Problem {
-	return append(p.configProblems.All(), slices.Concat(p.fleets.problems.All(), p.door.problems.All(), p.door.keeper.Problems(), p.authority.problems.All(), p.watcher.Problems(), p.server.Problems(), p.launchProblems())...)
-}
-
 // Endpoints lists the instances of one service, or with "" of all.
-func (p *Pipeline) Endpoints(_ context.Context, service string) ([]admin.Endpoint, error) {
-	if !p.isReady() {
+func (in *Inspector) Endpoints(_ context.Context, service string) ([]admin.Endpoint, error) {
+	if !in.isReady() {
 		return nil, admin.ErrNotReady
 	}
-	services := p.catalog.Services()
+	services := in.catalog.Services()
 	if service != "" {
 		found, err := findService(services, service)
 		if err != nil {
@@ -57,15 +40,18 @@ func (p *Pipeline) Endpoints(_ context.Context, service string) ([]admin.Endpoin
 	return endpoints, nil
 }
 
+// instanceKey names an instance within a service, which may be a pool.
 type instanceKey struct{ source, node, id string }
 
+// describeMemberships returns the backends that each instance of a service is in.
 func describeMemberships(s *merged.Service) map[instanceKey][]admin.Membership {
 	memberships := map[instanceKey][]admin.Membership{}
 	for _, backend := range s.Backends {
 		for _, e := range backend.Endpoints {
 			key := instanceKey{e.Source, e.Node, e.ID}
 			memberships[key] = append(memberships[key], admin.Membership{
-				Gateway: backend.Fleet, Backend: backend.Name.String(), Address: e.Address.Host, Port: e.Address.Port, Serving: e.Serving(), Reason: e.Reason,
+				Gateway: backend.Fleet, Backend: backend.Name.String(),
+				Address: e.Address.Host, Port: e.Address.Port, Serving: e.Serving(), Reason: e.Reason,
 			})
 		}
 	}
@@ -98,6 +84,7 @@ func describeEndpoint(s *merged.Service, e merged.Endpoint) admin.Endpoint {
 	return endpoint
 }
 
+// findService returns the service that a user means by a name, or an error with the nearest name.
 func findService(services []*merged.Service, text string) (*merged.Service, error) {
 	for _, name := range []catalog.ServiceName{catalog.ParseServiceName(text, ""), {Namespace: catalog.DefaultNamespace, Name: text}} {
 		if i := slices.IndexFunc(services, func(s *merged.Service) bool { return s.Name == name }); i >= 0 {
@@ -116,58 +103,4 @@ func findService(services []*merged.Service, text string) (*merged.Service, erro
 		return nil, fmt.Errorf("service %q is not registered: did you mean %q?", text, meant)
 	}
 	return nil, fmt.Errorf("service %q is not registered", text)
-}
-
-// Render returns what a proxy would be sent.
-func (p *Pipeline) Render(_ context.Context, proxy catalog.ProxyIdentity) (*render.Document, error) {
-	if !p.isReady() {
-		return nil, admin.ErrNotReady
-	}
-	resources, err := p.server.Render(proxy)
-	if err != nil {
-		return nil, err
-	}
-	return render.NewDocument(resources)
-}
-
-// FindSidecar resolves a sidecar's identity, after Read.
-func (p *Pipeline) FindSidecar(identity catalog.ProxyIdentity) (*merged.Sidecar, error) {
-	key, err := p.catalog.FindSidecar(identity)
-	if err != nil {
-		return nil, err
-	}
-	for sidecar := range p.sidecars() {
-		if sidecar.SidecarKey == key {
-			return sidecar, nil
-		}
-	}
-	return nil, merged.ErrNotRegistered
-}
-
-func (p *Pipeline) sidecars() iter.Seq[*merged.Sidecar] {
-	return func(yield func(*merged.Sidecar) bool) {
-		for _, service := range p.catalog.Services() {
-			for i := range service.Sidecars {
-				if !yield(&service.Sidecars[i]) {
-					return
-				}
-			}
-		}
-	}
-}
-
-func (p *Pipeline) isReady() bool {
-	select {
-	case <-p.server.Ready():
-		return true
-	default:
-		return false
-	}
-}
-
-// Release lets through what is held back.
-func (p *Pipeline) Release() admin.Released {
-	released := admin.Released{Released: append([]string{}, p.watcher.Release()...)}
-	p.logger.Info("release asked for", zap.Strings("released", released.Released))
-	return released
 }

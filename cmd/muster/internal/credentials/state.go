@@ -1,0 +1,26 @@
+package credentials
+
+import (
+	"path/filepath"
+
+	"github.com/muster/muster/internal/auth"
+	"github.com/muster/muster/internal/files/statefile"
+)
+
+// stateIn returns the file in which a server saves what the catalogs have said of credentials,
+// so that it can admit the same proxies after a restart during their outage.
+func stateIn(stateDir string) statefile.File[auth.Memory] {
+	return statefile.File[auth.Memory]{Path: filepath.Join(stateDir, "credentials.state"), Version: 1}
+}
+
+func (s *Store) savesState() bool { return s.guard != nil && s.running.Outages().StateDir != "" }
+
+// restoreState gives the guard what was saved. It must come before the first client.
+func (s *Store) restoreState() {
+	if !s.savesState() {
+		return
+	}
+	if memory := s.keeper.Load(); memory != nil {
+		s.guard.Recall(memory)
+	}
+}

@@ -1,0 +1,134 @@
+// Package inspect answers questions about a server, for the admin API, the page and the commands that read the
+// sources once. It works each answer out when it is asked for, so that a change costs nothing for it.
+package inspect
+
+import (
+	"context"
+	"iter"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/cmd/muster/internal/admin"
+	"github.com/muster/muster/cmd/muster/internal/inspect/render"
+	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/xds"
+)
+
+// Inspector reads the state of one server. It is safe for concurrent use.
+type Inspector struct {
+	watcher        *watch.Watcher
+	xds            *xds.Server
+	catalog        *merged.Catalog
+	configProblems func() []catalog.Problem
+}
+
+// New returns the inspector of a watcher, and of the xDS server and the catalog that its changes go to.
+// configProblems lists what is wrong with the configuration and the files that it names.
+func New(watcher *watch.Watcher, server *xds.Server, whole *merged.Catalog, configProblems func() []catalog.Problem) *Inspector {
+	return &Inspector{watcher: watcher, xds: server, catalog: whole, configProblems: configProblems}
+}
+
+// Status reports on sources, proxies and problems. It never fails.
+func (in *Inspector) Status(context.Context) (admin.Status, error) { return in.status(), nil }
+
+func (in *Inspector) status() admin.Status {
+	proxies, unapplied := in.proxies()
+	return admin.Status{Sources: in.watcher.Sources(), Proxies: proxies, Problems: append(in.Problems(), unapplied...)}
+}
+
+// Problems lists what is wrong with the configuration, the sources and the connected proxies. It never returns nil.
+func (in *Inspector) Problems() []catalog.Problem {
+	return append([]catalog.Problem{}, slices.Concat(in.configProblems(), in.watcher.Problems(), in.xds.Problems(), in.launchProblems())...)
+}
+
+// Digests returns a hash of each service, by which replicas are compared.
+func (in *Inspector) Digests(context.Context) ([]admin.Digest, error) {
+	if !in.isReady() {
+		return nil, admin.ErrNotReady
+	}
+	digests := []admin.Digest{}
+	for _, service := range in.catalog.Services() {
+		digest, err := service.Digest()
+		if err != nil {
+			return nil, err
+		}
+		digests = append(digests, admin.Digest{Service: service.Name.String(), Source: service.Source, Digest: digest})
+	}
+	return digests, nil
+}
+
+// Render returns what a proxy would be sent.
+func (in *Inspector) Render(_ context.Context, proxy catalog.ProxyIdentity) (*render.Document, error) {
+	if !in.isReady() {
+		return nil, admin.ErrNotReady
+	}
+	resources, err := in.xds.Render(proxy)
+	if err != nil {
+		return nil, err
+	}
+	return render.NewDocument(resources)
+}
+
+// Survey returns the plans that are served now.
+func (in *Inspector) Survey() explain.Survey { return explain.SurveyOf(in.xds) }
+
+// Routes lists every route of every fleet.
+func (in *Inspector) Routes(context.Context) ([]explain.Route, error) {
+	if !in.isReady() {
+		return nil, admin.ErrNotReady
+	}
+	return in.facts().Routes(), nil
+}
+
+// Explain answers a question about a URL, a service or a call.
+func (in *Inspector) Explain(_ context.Context, question explain.Question) (*explain.Answer, error) {
+	if !in.isReady() {
+		return nil, admin.ErrNotReady
+	}
+	facts := in.facts()
+	facts.Problems = in.Problems()
+	return facts.Answer(question)
+}
+
+func (in *Inspector) facts() explain.Facts {
+	services := in.catalog.Services()
+	find := func(name string) (*merged.Service, error) { return findService(services, name) }
+	return explain.Facts{Survey: in.Survey(), Services: services, Find: find}
+}
+
+// FindSidecar returns the registration that a proxy with this identity would be served from.
+func (in *Inspector) FindSidecar(identity catalog.ProxyIdentity) (*merged.Sidecar, error) {
+	key, err := in.catalog.FindSidecar(identity)
+	if err != nil {
+		return nil, err
+	}
+	for sidecar := range in.sidecars() {
+		if sidecar.SidecarKey == key {
+			return sidecar, nil
+		}
+	}
+	return nil, merged.ErrNotRegistered
+}
+
+func (in *Inspector) sidecars() iter.Seq[*merged.Sidecar] {
+	return func(yield func(*merged.Sidecar) bool) {
+		for _, service := range in.catalog.Services() {
+			for i := range service.Sidecars {
+				if !yield(&service.Sidecars[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (in *Inspector) isReady() bool {
+	select {
+	case <-in.xds.Ready():
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,96 @@
+package server
+
+import (
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/cmd/muster/internal/credentials"
+	"github.com/muster/muster/cmd/muster/internal/credentials/certfiles"
+	"github.com/muster/muster/internal/files/filewatch"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/options"
+	"github.com/muster/muster/internal/problem"
+)
+
+// liveRules makes the watcher's rules out of the settings, the fleets' certificate files and the built-in CA,
+// and replaces them whole when any of those changes. It is the only way in which they reach the xDS server.
+type liveRules struct {
+	logger  *zap.Logger
+	watcher *watch.Watcher
+	ca      *credentials.CA
+	// problems are those of the certificate files.
+	problems *problem.Log[struct{}]
+
+	mu       sync.Mutex
+	settings settings
+	files    certfiles.Memory
+	// secrets are what the files hold, in the order of the fleets.
+	secrets []fleet.Secrets
+	// warnOfKeys says that xDS is open to others, and that no private key has been served over it yet.
+	warnOfKeys bool
+}
+
+// use takes in new settings, with the certificate files that they name.
+func (r *liveRules) use(next settings) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.settings = next
+	r.secrets = r.readFiles().Fleets
+	r.ca.SetLeafTTL(time.Duration(next.config.CA.LeafTTL))
+	r.publish()
+}
+
+// fleets returns those that are in use.
+func (r *liveRules) fleets() []*fleet.Fleet {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.settings.fleets
+}
+
+// scanFiles takes in any change of a certificate or of an upstream CA.
+func (r *liveRules) scanFiles() filewatch.Scan {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	reading := r.readFiles()
+	if !reflect.DeepEqual(reading.Fleets, r.secrets) {
+		r.secrets = reading.Fleets
+		r.publish()
+		r.logger.Info("certificates reloaded")
+	}
+	return reading.Scan
+}
+
+// rootsChanged takes in new roots of the built-in CA.
+func (r *liveRules) rootsChanged() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.publish()
+}
+
+func (r *liveRules) readFiles() certfiles.Reading {
+	reading := r.files.Read(r.settings.config.Gateways, time.Now())
+	r.problems.Set(struct{}{}, reading.Problems)
+	return reading
+}
+
+func (r *liveRules) publish() {
+	if r.warnOfKeys && slices.ContainsFunc(r.secrets, func(s fleet.Secrets) bool { return len(s.Certificates) > 0 }) {
+		r.warnOfKeys = false
+		r.logger.Warn("xDS is not authenticated or not encrypted: " +
+			"under --insecure, whoever reaches its port or its traffic may read the gateways' private keys")
+	}
+	rules := r.settings.rules
+	rules.CA = r.ca.Option()
+	for i, f := range r.settings.fleets {
+		rules.Gateways = append(rules.Gateways, options.GatewayOf(f, r.secrets[i]))
+	}
+	// settingsOf has checked all that the watcher does.
+	if err := r.watcher.SetRules(rules); err != nil {
+		r.logger.Error("the rules were not applied", zap.Error(err))
+	}
+}
