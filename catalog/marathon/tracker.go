@@ -52,7 +52,9 @@ func (t *tracker) usableApps(answer []wireApp) (map[string]*wireApp, []catalog.P
 	if slices.ContainsFunc(answer, nameless) {
 		// Such an entry may stand for any app, so none can be called gone.
 		maps.Copy(apps, t.apps)
-		problems = append(problems, catalog.Problem{Subject: "the list of apps", Cause: "an entry has no ID", Fix: "correct it; until then no app is removed"})
+		problems = append(problems, catalog.Problem{
+			Subject: "the list of apps", Cause: "an entry has no ID", Fix: "correct it; until then no app is removed",
+		})
 	}
 	for _, app := range slices.DeleteFunc(answer, nameless) {
 		if app.invalid != "" {
@@ -78,7 +80,9 @@ func malformed(app *wireApp, known bool) catalog.Problem {
 	if known {
 		meanwhile = "its last good definition stays in use, with the labels that can be read"
 	}
-	return catalog.Problem{Subject: "app " + app.ID, Cause: "its definition cannot be read: " + app.invalid, Fix: "correct it; until then " + meanwhile}
+	return catalog.Problem{
+		Subject: "app " + app.ID, Cause: "its definition cannot be read: " + app.invalid, Fix: "correct it; until then " + meanwhile,
+	}
 }
 
 func (t *tracker) nextCheckStates(now time.Time) map[taskKey]checkState {

@@ -110,6 +110,7 @@ func (k *Keeper[T]) save(value *T) (encoding time.Duration, err error) {
 }
 
 func (k *Keeper[T]) report(step, cause, fix string) {
-	problem := catalog.Problem{Subject: "saved state " + k.file.Path, Source: "state", Cause: cause, Fix: fix, Severity: catalog.SeverityWarning}
-	k.problems.Set(step, []catalog.Problem{problem})
+	k.problems.Set(step, []catalog.Problem{{
+		Subject: "saved state " + k.file.Path, Source: "state", Cause: cause, Fix: fix, Severity: catalog.SeverityWarning,
+	}})
 }
