@@ -4,7 +4,7 @@ package explain
 
 import "github.com/muster/muster/catalog"
 
-// Answer has one of Request, Service and Call.
+// Answer is the answer to a [Question]. It has one of Request, Service and Call.
 type Answer struct {
 	// Flows says that traffic gets through to an instance, or is redirected.
 	Flows   bool     `json:"flows"`

@@ -9,80 +9,83 @@ import (
 	"github.com/muster/muster/internal/problem"
 )
 
-func (in *inquiry) explainCall(q Question, from, to string) error {
+func (ex *explainer) explainCall(q Question, from, to string) error {
 	m, err := q.call()
 	if err != nil {
 		return err
 	}
 	m.Path = normalPath(m.Path)
-	service, err := in.Find(to)
+	service, err := ex.Find(to)
 	if err != nil {
 		return err
 	}
-	call := &Call{To: in.Survey.Pools(service)[0]}
-	in.answer.Call = call
-	in.concernService(service)
-	destinations, lack, err := in.waysFrom(from, service, m)
+	call := &Call{To: ex.Survey.Pools(service)[0]}
+	ex.answer.Call = call
+	ex.involveService(service)
+	destinations, lack, err := ex.destinationsFrom(from, service, m)
 	if err != nil {
 		return err
 	}
-	call.Ruling = in.rule(destinations, m)
-	pools := in.onward(destinations, m)
-	in.subjects[problem.Intentions()], in.subjects[problem.Intention(from, to)] = true, true
-	in.answer.Flows = lack == "" && (call.Allowed || call.Partly) && slices.ContainsFunc(pools, Pool.flows)
+	call.Ruling = ex.ruling(destinations, m)
+	pools := ex.onward(destinations, m)
+	ex.subjects[problem.Intentions()], ex.subjects[problem.Intention(from, to)] = true, true
+	ex.answer.Flows = lack == "" && (call.Allowed || call.Partly) && slices.ContainsFunc(pools, Pool.flows)
 	switch {
 	case call.Partly:
-		in.answer.Summary = fmt.Sprintf("%s may call %s only in part: %s.", call.From, call.To.Name, call.Rule)
+		ex.answer.Summary = fmt.Sprintf("%s may call %s only in part: %s.", call.From, call.To.Name, call.Rule)
 	case !call.Allowed:
-		in.answer.Summary = fmt.Sprintf("%s may not call %s: %s.", call.From, call.To.Name, call.Rule)
+		ex.answer.Summary = fmt.Sprintf("%s may not call %s: %s.", call.From, call.To.Name, call.Rule)
 	case lack != "":
-		in.answer.Summary, lack = fmt.Sprintf("%s may call %s, but %s.", call.From, call.To.Name, lack), ""
-	case !in.answer.Flows:
-		in.answer.Summary = fmt.Sprintf("%s may call %s, but %s.", call.From, call.To.Name, tally(pools...))
+		ex.answer.Summary, lack = fmt.Sprintf("%s may call %s, but %s.", call.From, call.To.Name, lack), ""
+	case !ex.answer.Flows:
+		ex.answer.Summary = fmt.Sprintf("%s may call %s, but %s.", call.From, call.To.Name, describeServing(pools...))
 	default:
-		in.answer.Summary = fmt.Sprintf("%s may call %s: %s.", call.From, call.To.Name, call.Rule)
+		ex.answer.Summary = fmt.Sprintf("%s may call %s: %s.", call.From, call.To.Name, call.Rule)
 	}
 	if lack != "" {
-		in.note("Besides, %s.", lack)
+		ex.note("Besides, %s.", lack)
 	}
 	return nil
 }
 
-// waysFrom takes a fleet before a service, as muster.allow does. A caller with no way to the service
-// is judged as if it had one, and lack says what is missing.
-func (in *inquiry) waysFrom(from string, to *merged.Service, m *message) (destinations []Destination, lack string, err error) {
-	call := in.answer.Call
-	if i := slices.IndexFunc(in.fleets, func(f Fleet) bool { return from == f.Name || from == f.MeshName }); i >= 0 {
-		f := &in.fleets[i]
+// destinationsFrom returns where a caller's calls to a service go. A name is taken for a fleet before a service, as by
+// muster.allow. A caller with no way to the service is judged as if it had one, and lack says what is missing.
+func (ex *explainer) destinationsFrom(from string, to *merged.Service, m *message) (destinations []Destination, lack string, err error) {
+	call := ex.answer.Call
+	if i := slices.IndexFunc(ex.fleets, func(f Fleet) bool { return from == f.Name || from == f.MeshName }); i >= 0 {
+		f := &ex.fleets[i]
 		call.From, call.Gateway = "gateway "+f.Name, f.Name
-		if call.Via, destinations = waysOfFleet(f, leadsTo(to)); len(destinations) == 0 {
-			return []Destination{in.Survey.FromFleet(f.Name, to)}, "none of its routes leads there", nil
+		call.Via, destinations = routesTo(f, leadsTo(to))
+		if len(destinations) == 0 {
+			return []Destination{ex.Survey.FromFleet(f.Name, to)}, "none of its routes leads there", nil
 		}
 		return destinations, "", nil
 	}
-	caller, err := in.Find(from)
+	caller, err := ex.Find(from)
 	if err != nil {
 		return nil, "", err
 	}
 	call.From = caller.Name.String()
-	in.concernService(caller)
-	if call.Via, destinations = in.waysOfService(caller, leadsTo(to), m); len(destinations) == 0 {
-		lack = fmt.Sprintf("%s has no upstream that leads there: tag it muster.upstream.%s=PORT, or add one to its Connect proxy", caller.Name, to.Name)
-		return []Destination{in.Survey.FromService(caller, to)}, lack, nil
+	ex.involveService(caller)
+	call.Via, destinations = ex.upstreamsTo(caller, leadsTo(to), m)
+	if len(destinations) == 0 {
+		lack = fmt.Sprintf("%s has no upstream that leads there: tag it muster.upstream.%s=PORT, or add one to its Connect proxy",
+			caller.Name, to.Name)
+		return []Destination{ex.Survey.FromService(caller, to)}, lack, nil
 	}
 	return destinations, "", nil
 }
 
-// waysOfService finds the upstreams that name a service or lead to it. Given a request, one that
+// upstreamsTo finds the upstreams that name a service or lead to it. Given a request, one that
 // names it is followed to wherever that request goes.
-func (in *inquiry) waysOfService(caller *merged.Service, leads func(Target) bool, m *message) (via []string, destinations []Destination) {
+func (ex *explainer) upstreamsTo(caller *merged.Service, leads func(Target) bool, m *message) (via []string, destinations []Destination) {
 	via = []string{}
-	for _, upstream := range in.Survey.Upstreams(caller) {
+	for _, upstream := range ex.Survey.Upstreams(caller) {
 		found := among(upstream.Cases, leads)
 		if named := leads(Target{Services: []string{upstream.Service.String()}}); named && (m != nil || len(found) == 0) {
 			found = upstream.Cases[len(upstream.Cases)-1].To
 			if m != nil {
-				found = cmp.Or(in.caseFor(upstream.Cases, m), &Case{}).To
+				found = cmp.Or(ex.caseFor(upstream.Cases, m), &Case{}).To
 			}
 		}
 		if len(found) > 0 {
@@ -92,7 +95,8 @@ func (in *inquiry) waysOfService(caller *merged.Service, leads func(Target) bool
 	return via, destinations
 }
 
-func waysOfFleet(f *Fleet, leads func(Target) bool) (via []string, destinations []Destination) {
+// routesTo finds a fleet's routes that lead to a service, and their destinations.
+func routesTo(f *Fleet, leads func(Target) bool) (via []string, destinations []Destination) {
 	via = []string{}
 	for _, route := range f.PlannedRoutes {
 		if found := among(route.Cases, leads); len(found) > 0 {
@@ -114,15 +118,16 @@ func among(cases []Case, leads func(Target) bool) (found []Destination) {
 	return found
 }
 
-func (in *inquiry) rule(destinations []Destination, m *message) Ruling {
+// ruling returns the strictest ruling of some destinations on a request.
+func (ex *explainer) ruling(destinations []Destination, m *message) Ruling {
 	admissions := make([]Admission, len(destinations))
 	for i, to := range destinations {
-		admissions[i] = to.Admit(in.test(m))
+		admissions[i] = to.Admit(ex.matcher(m))
 	}
 	return Strictest(admissions).Ruling
 }
 
-// Strictest is the first refusal, or else the first admission. There must be one.
+// Strictest returns the first refusal, or else the first admission. There must be one.
 func Strictest(admissions []Admission) Admission {
 	refusal := slices.IndexFunc(admissions, func(a Admission) bool { return !a.Allowed })
 	if refusal < 0 {
@@ -134,11 +139,11 @@ func Strictest(admissions []Admission) Admission {
 }
 
 // onward returns the pools that a call reaches, and lists them where they are not just the service's own.
-func (in *inquiry) onward(destinations []Destination, m *message) (pools []Pool) {
-	call := in.answer.Call
+func (ex *explainer) onward(destinations []Destination, m *message) (pools []Pool) {
+	call := ex.answer.Call
 	for _, to := range destinations {
 		if !slices.ContainsFunc(pools, func(p Pool) bool { return p.Cluster == to.Cluster }) {
-			pool, _ := in.poolOf(to, m)
+			pool, _ := ex.poolOf(to, m)
 			pools = append(pools, pool)
 		}
 	}
@@ -149,4 +154,25 @@ func (in *inquiry) onward(destinations []Destination, m *message) (pools []Pool)
 		call.To.Cluster = pools[0].Cluster
 	}
 	return pools
+}
+
+// RulingOnService says whether one service may call another, with the default request. It lists no routes, and so suits
+// a caller that asks about many.
+func RulingOnService(survey Survey, caller, to *merged.Service) Ruling {
+	ex := &explainer{Facts: Facts{Survey: survey}, patterns: patterns{}}
+	_, destinations := ex.upstreamsTo(caller, leadsTo(to), nil)
+	if len(destinations) == 0 {
+		destinations = append(destinations, survey.FromService(caller, to))
+	}
+	return ex.defaultRuling(destinations...)
+}
+
+// RulingOnFleet says the same of a gateway fleet.
+func RulingOnFleet(survey Survey, fleet string, to *merged.Service) Ruling {
+	return (&explainer{patterns: patterns{}}).defaultRuling(survey.FromFleet(fleet, to))
+}
+
+func (ex *explainer) defaultRuling(destinations ...Destination) Ruling {
+	m, _ := Question{}.call() // Only what a question gives can be malformed.
+	return ex.ruling(destinations, m)
 }

@@ -22,8 +22,8 @@ type Facts struct {
 	Problems []catalog.Problem
 }
 
-// inquiry is the work on one question.
-type inquiry struct {
+// explainer is the state of the work on one question.
+type explainer struct {
 	Facts
 	// fleets are those that the question is about.
 	fleets   []Fleet
@@ -38,31 +38,31 @@ type inquiry struct {
 	dependsOnClient bool
 }
 
-func (f Facts) inquire() *inquiry {
-	in := &inquiry{Facts: f, fleets: f.Survey.Fleets(), patterns: patterns{}, subjects: map[catalog.Subject]bool{}}
+func (f Facts) newExplainer() *explainer {
+	ex := &explainer{Facts: f, fleets: f.Survey.Fleets(), patterns: patterns{}, subjects: map[catalog.Subject]bool{}}
 	for _, service := range f.Services {
 		for _, route := range f.Survey.Unplaced(service) {
-			in.unplaced = append(in.unplaced, &route)
+			ex.unplaced = append(ex.unplaced, &route)
 		}
 	}
-	return in
+	return ex
 }
 
 // Routes lists every route: by fleet and listener in the order in which they are tried, and then
 // those that are not served.
 func (f Facts) Routes() []Route {
 	routes := []Route{}
-	for _, route := range f.inquire().routes() {
+	for _, route := range f.newExplainer().routes() {
 		routes = append(routes, route.Route)
 	}
 	return routes
 }
 
-func (in *inquiry) routes() (routes []*PlannedRoute) {
-	for _, f := range in.fleets {
+func (ex *explainer) routes() (routes []*PlannedRoute) {
+	for _, f := range ex.fleets {
 		routes = append(routes, f.PlannedRoutes...)
 	}
-	return append(routes, in.unplaced...)
+	return append(routes, ex.unplaced...)
 }
 
 // Answer answers a question. It fails for one that is malformed, or names what there is not.
@@ -70,32 +70,34 @@ func (f Facts) Answer(q Question) (*Answer, error) {
 	if err := q.Check(); err != nil {
 		return nil, err
 	}
-	in := f.inquire()
-	if err := in.choose(q.Gateway); err != nil {
+	ex := f.newExplainer()
+	if err := ex.chooseFleet(q.Gateway); err != nil {
 		return nil, err
 	}
-	if err := in.ask(q); err != nil {
+	if err := ex.ask(q); err != nil {
 		return nil, err
 	}
-	in.answer.Problems = []catalog.Problem{}
+	ex.answer.Problems = []catalog.Problem{}
 	for _, problem := range f.Problems {
-		if in.bearsOn(problem) {
-			in.answer.Problems = append(in.answer.Problems, problem)
+		if ex.isRelevant(problem) {
+			ex.answer.Problems = append(ex.answer.Problems, problem)
 		}
 	}
-	return &in.answer, nil
+	return &ex.answer, nil
 }
 
-func (in *inquiry) choose(gateway string) error {
+// chooseFleet leaves out all fleets but the one that a question names, if it names one.
+func (ex *explainer) chooseFleet(gateway string) error {
 	if gateway == "" {
 		return nil
 	}
 	var names []string
-	for _, f := range in.fleets {
-		if names = append(names, f.Name); f.Name == gateway {
-			in.fleets = []Fleet{f}
+	for _, f := range ex.fleets {
+		if f.Name == gateway {
+			ex.fleets = []Fleet{f}
 			return nil
 		}
+		names = append(names, f.Name)
 	}
 	if meant := suggest.Closest(gateway, names); meant != "" {
 		return fmt.Errorf("gateway fleet %q is not configured: did you mean %q?", gateway, meant)
@@ -103,71 +105,74 @@ func (in *inquiry) choose(gateway string) error {
 	return fmt.Errorf("gateway fleet %q is not configured; there are %q", gateway, names)
 }
 
-func (in *inquiry) ask(q Question) error {
+// ask decides whether a question is about a call, a URL or a service, and answers it.
+func (ex *explainer) ask(q Question) error {
 	if len(q.About) == 2 {
-		return in.explainCall(q, q.About[0], q.About[1])
+		return ex.explainCall(q, q.About[0], q.About[1])
 	}
 	text := strings.TrimSpace(q.About[0])
 	if q.IsURL() {
-		return in.explainURL(q, text)
+		return ex.explainURL(q, text)
 	}
-	service, err := in.Find(text)
+	service, err := ex.Find(text)
 	host, _, _ := strings.Cut(text, "/")
 	switch words := strings.Fields(text); {
 	case err == nil:
-		return in.explainService(q, service)
+		return ex.explainService(q, service)
 	case len(words) == 2:
-		return in.explainCall(q, words[0], words[1])
+		return ex.explainCall(q, words[0], words[1])
 	case len(words) == 1 && strings.ContainsAny(host, ".:"):
 		// The text is not quoted, as it may have a password.
-		in.note("No service has that name, so it is read as a URL.")
-		return in.explainURL(q, "http://"+text)
+		ex.note("No service has that name, so it is read as a URL.")
+		return ex.explainURL(q, "http://"+text)
 	}
 	return err
 }
 
-var errNoFleet = errors.New("no gateway fleet is configured, so no URL has a route: start the server with --gateway NAME=ADDR, or list one under gateways")
+var errNoFleet = errors.New("no gateway fleet is configured, so no URL has a route: " +
+	"start the server with --gateway NAME=ADDR, or list one under gateways")
 
-func (in *inquiry) note(format string, args ...any) {
-	in.answer.Notes = append(in.answer.Notes, fmt.Sprintf(format, args...))
+func (ex *explainer) note(format string, args ...any) {
+	ex.answer.Notes = append(ex.answer.Notes, fmt.Sprintf(format, args...))
 }
 
-func (in *inquiry) concernRoute(route Route) {
+// involveRoute makes the problems of whoever asked for a route relevant, as the next two do for a pool and a service.
+func (ex *explainer) involveRoute(route Route) {
 	if route.Origin.Service == "" {
-		in.subjects[problem.Gateway(route.Gateway)], in.subjects[problem.IngressGateway(route.Gateway)] = true, true
+		ex.subjects[problem.Gateway(route.Gateway)], ex.subjects[problem.IngressGateway(route.Gateway)] = true, true
 	} else {
-		in.subjects[catalog.Subject{Kind: catalog.SubjectService, Name: route.Origin.Service}] = true
+		ex.subjects[catalog.Subject{Kind: catalog.SubjectService, Name: route.Origin.Service}] = true
 	}
-	in.subjects[problem.Source(route.Origin.Source)] = true
+	ex.subjects[problem.Source(route.Origin.Source)] = true
 }
 
-func (in *inquiry) concernPool(pool Pool) {
+func (ex *explainer) involvePool(pool Pool) {
 	for _, name := range pool.Services {
-		in.subjects[catalog.Subject{Kind: catalog.SubjectService, Name: name}] = true
+		ex.subjects[catalog.Subject{Kind: catalog.SubjectService, Name: name}] = true
 	}
 	for _, instance := range pool.Instances {
-		in.subjects[problem.Source(instance.Source)] = true
+		ex.subjects[problem.Source(instance.Source)] = true
 	}
 }
 
-func (in *inquiry) concernService(service *merged.Service) {
-	in.subjects[problem.Service(service.Name)] = true
+func (ex *explainer) involveService(service *merged.Service) {
+	ex.subjects[problem.Service(service.Name)] = true
 	for _, source := range service.Sources() {
-		in.subjects[problem.Source(source)] = true
+		ex.subjects[problem.Source(source)] = true
 	}
 }
 
-func (in *inquiry) bearsOn(p catalog.Problem) bool {
-	return in.subjects[catalog.Subject{Kind: p.About.Kind, Name: p.About.Name}] || in.subjects[p.About] || mentions(p, in.host)
+func (ex *explainer) isRelevant(p catalog.Problem) bool {
+	return ex.subjects[catalog.Subject{Kind: p.About.Kind, Name: p.About.Name}] || ex.subjects[p.About] || mentions(p, ex.host)
 }
 
 // poolOf looks up a destination's instances, and asks whether they let a request in.
-func (in *inquiry) poolOf(to Destination, m *message) (Pool, Admission) {
-	pool, admission := Pool{Target: to.Target, Instances: to.Instances()}, to.Admit(in.test(m))
+func (ex *explainer) poolOf(to Destination, m *message) (Pool, Admission) {
+	pool, admission := Pool{Target: to.Target, Instances: to.Instances()}, to.Admit(ex.matcher(m))
 	if admission.Guarded {
 		pool.Access = &admission.Ruling
 	}
-	in.concernPool(pool)
+	ex.involvePool(pool)
 	return pool, admission
 }
 
@@ -180,12 +185,13 @@ func (p Pool) serving() (count int) {
 	return count
 }
 
+// refuses reports whether every instance turns the caller away.
 func (p Pool) refuses() bool { return p.Access != nil && !p.Access.Allowed && !p.Access.Partly }
 
 func (p Pool) flows() bool { return p.serving() > 0 && !p.refuses() }
 
-// tally is a clause on how many instances of some pools get traffic.
-func tally(pools ...Pool) string {
+// describeServing returns a clause on how many instances of some pools get traffic.
+func describeServing(pools ...Pool) string {
 	var serving, all int
 	for _, pool := range pools {
 		serving, all = serving+pool.serving(), all+len(pool.Instances)

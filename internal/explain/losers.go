@@ -10,12 +10,10 @@ import (
 	"github.com/muster/muster/internal/text/suggest"
 )
 
-const (
-	maxLosers = 10
-)
+const maxLosers = 10
 
-// rival is a route that has not won, and what the request lacks for it.
-type rival struct {
+// candidate is a route that has not won, and what the request lacks for it.
+type candidate struct {
 	*PlannedRoute
 	misses    []string
 	wrongHost bool
@@ -23,65 +21,68 @@ type rival struct {
 	shared int
 }
 
-// listLosers names each route once, by the match that came nearest.
-func (a *passage) listLosers() {
-	rivals := a.rivals()
-	slices.SortStableFunc(rivals, func(x, y rival) int { return cmp.Or(len(x.misses)-len(y.misses), y.shared-x.shared) })
+// listLosers lists the routes that do not get the request. It names each once, by the match that came nearest.
+func (t *trace) listLosers() {
+	candidates := t.candidates()
+	slices.SortStableFunc(candidates, func(x, y candidate) int { return cmp.Or(len(x.misses)-len(y.misses), y.shared-x.shared) })
 	type key struct{ name, protocol, tags string }
 	seen := map[key]bool{}
-	if a.winner != nil {
-		seen[key{a.winner.Name, a.winner.Protocol, a.winner.Origin.Tags}] = true
+	if t.winner != nil {
+		seen[key{t.winner.Name, t.winner.Protocol, t.winner.Origin.Tags}] = true
 	}
-	for _, r := range rivals {
+	for _, r := range candidates {
 		id := key{r.Name, r.Protocol, r.Origin.Tags}
 		if seen[id] {
 			continue
 		}
-		if seen[id] = true; len(a.Losers) == maxLosers {
-			a.MoreLosers++
+		seen[id] = true
+		if len(t.Losers) == maxLosers {
+			t.MoreLosers++
 			continue
 		}
-		a.Losers = append(a.Losers, a.loser(r))
-		if a.heedClient(r.When); !r.Served {
-			a.concernRoute(r.Route)
+		t.Losers = append(t.Losers, t.loser(r))
+		t.noteClientCondition(r.When)
+		if !r.Served {
+			t.involveRoute(r.Route)
 		}
 	}
 }
 
-// rivals are the listener's routes for the request's host, and then those elsewhere that would take
+// candidates are the listener's routes for the request's host, and then those elsewhere that would take
 // it. Where no route names the host, they include those of a host that it may be a misspelling of.
-func (a *passage) rivals() (rivals []rival) {
-	if a.winner == nil && !a.Stop.unrouted {
+func (t *trace) candidates() (candidates []candidate) {
+	if t.winner == nil && !t.Stop.unrouted {
 		return nil
 	}
-	var elsewhere, otherHosts []rival
-	for _, route := range slices.Concat(a.entrance.fleet.PlannedRoutes, a.unplaced) {
-		isStream, isHere := route.Protocol == "tcp", route.Listener == a.Listener
-		if route.Name == ownRedirect || !isStream && !a.message.isHTTP() || !isHere && isStream != a.message.asStream {
+	var elsewhere, otherHosts []candidate
+	for _, route := range slices.Concat(t.at.fleet.PlannedRoutes, t.unplaced) {
+		isStream, isHere := route.Protocol == "tcp", route.Listener == t.Listener
+		if route.Name == listenerRedirect || !isStream && !t.message.isHTTP() || !isHere && isStream != t.message.asStream {
 			continue
 		}
-		switch r := a.measure(route); {
+		switch r := t.compare(route); {
 		case isHere && r.wrongHost:
 			otherHosts = append(otherHosts, r)
 		case isHere:
-			rivals = append(rivals, r)
-		case len(r.misses) == 0 && (!isStream || len(route.When) > 0 || route.Port == a.entrance.Address.Port()):
+			candidates = append(candidates, r)
+		case len(r.misses) == 0 && (!isStream || len(route.When) > 0 || route.Port == t.at.Address.Port()):
 			elsewhere = append(elsewhere, r)
 		}
 	}
-	rivals = append(rivals, elsewhere...)
-	if slices.ContainsFunc(rivals, func(r rival) bool { return r.host() != "" }) {
-		return rivals
+	candidates = append(candidates, elsewhere...)
+	if slices.ContainsFunc(candidates, func(r candidate) bool { return r.host() != "" }) {
+		return candidates
 	}
 	hosts := make([]string, len(otherHosts))
 	for i, r := range otherHosts {
 		hosts[i] = r.host()
 	}
-	meant := misspelt(a.message.host(), hosts)
-	return append(rivals, slices.DeleteFunc(otherHosts, func(r rival) bool { return meant == "" || r.host() != meant })...)
+	meant := misspelt(t.message.host(), hosts)
+	return append(candidates, slices.DeleteFunc(otherHosts, func(r candidate) bool { return meant == "" || r.host() != meant })...)
 }
 
-// misspelt compares only the labels that differ, since all hosts of one domain look alike.
+// misspelt returns the one of some hosts that a host may be a misspelling of. It compares only the labels that differ,
+// since all hosts of one domain look alike.
 func misspelt(host string, hosts []string) string {
 	labels := strings.Split(host, ".")
 	for _, other := range hosts {
@@ -106,9 +107,11 @@ func (r *PlannedRoute) host() string {
 	return ""
 }
 
-func (a *passage) measure(route *PlannedRoute) rival {
-	r, m := rival{PlannedRoute: route}, *a.message
-	if m.asStream = route.Protocol == "tcp"; route.TLS != routing.IgnoreTLS && !m.isTLS() {
+// compare finds what the request lacks for a route.
+func (t *trace) compare(route *PlannedRoute) candidate {
+	r, m := candidate{PlannedRoute: route}, *t.message
+	m.asStream = route.Protocol == "tcp"
+	if route.TLS != routing.IgnoreTLS && !m.isTLS() {
 		r.misses = []string{"it takes only TLS connections"}
 		return r
 	}
@@ -118,66 +121,69 @@ func (a *passage) measure(route *PlannedRoute) rival {
 				r.shared++
 			}
 		}
-		if !a.patterns.holds(c, &m) {
-			r.misses, r.wrongHost = appendNew(r.misses, describeMiss(Veiled(routing.Match{c})[0], &m)), r.wrongHost || c.Subject == routing.Host && !c.Not
+		if !t.patterns.holds(c, &m) {
+			r.misses = appendNew(r.misses, describeMiss(Redacted(routing.Match{c})[0], &m))
+			r.wrongHost = r.wrongHost || c.Subject == routing.Host && !c.Not
 		}
 	}
 	return r
 }
 
-// loser says why a rival does not get the request.
-func (a *passage) loser(r rival) Loser {
+// loser says why a candidate does not get the request.
+func (t *trace) loser(r candidate) Loser {
 	if len(r.misses) > 0 {
 		return Loser{Route: r.Route, Why: strings.Join(r.misses, "; ")}
 	}
-	if obstacle := a.obstacle(r); obstacle != "" {
+	if obstacle := t.obstacle(r); obstacle != "" {
 		return Loser{Route: r.Route, Why: "it matches, but " + obstacle, obstacle: obstacle}
 	}
-	return Loser{Route: r.Route, Why: a.whyOutranked(r)}
+	return Loser{Route: r.Route, Why: t.whyOutranked(r)}
 }
 
-// obstacle says what keeps a rival that matches from getting the request, other than a better route.
-func (a *passage) obstacle(r rival) string {
-	_, tried := a.turnOf(r.PlannedRoute)
+// obstacle says what keeps a candidate that matches from getting the request, other than a better route.
+func (t *trace) obstacle(r candidate) string {
+	_, tried := t.turnOf(r.PlannedRoute)
 	switch {
 	case !r.Served:
 		return "is not served: " + r.Reason
-	case r.Listener != a.Listener:
+	case r.Listener != t.Listener:
 		return "is on listener " + r.Listener
 	case !tried:
-		return fmt.Sprintf("the gateway binds %s to %s", a.message.host(), a.entrance.Owners.Of(a.message.host()))
-	case a.winner == nil:
+		return fmt.Sprintf("the gateway binds %s to %s", t.message.host(), t.at.Owners.Of(t.message.host()))
+	case t.winner == nil:
 		return "the router of its service has no route for the request"
-	case a.winner.Name == ownRedirect:
+	case t.winner.Name == listenerRedirect:
 		return "the listener redirects first"
 	}
 	return ""
 }
 
-// whyOutranked says why the winner comes before a rival that matches too.
-func (a *passage) whyOutranked(r rival) string {
-	turn, _ := a.turnOf(r.PlannedRoute)
-	owners := a.entrance.Owners.Of(a.message.host())
-	if r.Protocol != a.winner.Protocol {
+// whyOutranked says why the winner comes before a candidate that matches too.
+func (t *trace) whyOutranked(r candidate) string {
+	turn, _ := t.turnOf(r.PlannedRoute)
+	host := t.message.host()
+	if r.Protocol != t.winner.Protocol {
 		return "it matches too, but TCP routes come first"
 	}
-	if first, _ := a.turnOf(a.winner); first < turn {
-		return fmt.Sprintf("it matches too, but %s belongs to %s, and the routes of namespace %s are tried later", a.message.host(), owners, r.Namespace)
+	if first, _ := t.turnOf(t.winner); first < turn {
+		return fmt.Sprintf("it matches too, but %s belongs to %s, and the routes of namespace %s are tried later",
+			host, t.at.Owners.Of(host), r.Namespace)
 	}
-	for i, merit := range r.Merits {
-		if merit.Score != a.winner.Merits[i].Score {
-			return "it matches too, but " + merit.Lack
+	for i, key := range r.Rank {
+		if key.Score != t.winner.Rank[i].Score {
+			return "it matches too, but " + key.IfLower
 		}
 	}
 	return "it matches too and ranks the same, so the text of their conditions decides; a priority would settle it"
 }
 
-// describeMiss does not quote the request's headers, which may hold a token.
+// describeMiss says how a request fails a condition. It does not quote the request's headers, which may hold a token.
 func describeMiss(c routing.Condition, m *message) string {
 	var subject string
 	switch c.Subject {
 	case routing.Host:
-		if subject = "host " + m.host(); m.host() == "" {
+		subject = "host " + m.host()
+		if m.host() == "" {
 			return "the client sends no server name"
 		}
 	case routing.Path:
@@ -185,7 +191,8 @@ func describeMiss(c routing.Condition, m *message) string {
 	case routing.Method:
 		subject = "method " + m.Method
 	case routing.Header:
-		if subject = "header " + c.Key; len(m.Header(c.Key)) == 0 {
+		subject = "header " + c.Key
+		if len(m.Header(c.Key)) == 0 {
 			return subject + " is missing"
 		}
 	case routing.Query:
@@ -193,19 +200,24 @@ func describeMiss(c routing.Condition, m *message) string {
 	case routing.ClientIP:
 		subject = "client " + m.Peer.String()
 	case routing.ALPN:
-		return fmt.Sprintf("the client %s %s by ALPN", map[bool]string{false: "does not offer", true: "offers"}[c.Not], c.Value)
+		if c.Not {
+			return "the client offers " + c.Value + " by ALPN"
+		}
+		return "the client does not offer " + c.Value + " by ALPN"
 	}
-	verbs := map[routing.Test][2]string{
-		routing.Is: {"is not", "is"}, routing.StartsWith: {"does not start with", "starts with"}, routing.Under: {"is not under", "is under"},
-		routing.EndsWith: {"does not end with", "ends with"}, routing.Matches: {"does not match", "matches"},
-		routing.Exists: {"is missing", "is present"}, routing.Within: {"is not within", "is within"},
-	}[c.Test]
 	value := c.Value + routing.DescribeRanges(c.Ranges)
 	if (c.Subject == routing.Header || c.Subject == routing.Query) && c.Test == routing.Is {
 		value = fmt.Sprintf("%q", value)
 	}
 	if c.Not {
-		return strings.TrimSpace(subject+" "+verbs[1]+" "+value) + ", which it rules out"
+		return strings.TrimSpace(subject+" "+verbs[c.Test].met+" "+value) + ", which it rules out"
 	}
-	return strings.TrimSpace(subject + " " + verbs[0] + " " + value)
+	return strings.TrimSpace(subject + " " + verbs[c.Test].missed + " " + value)
+}
+
+// verbs say that a test is missed, or that it is met.
+var verbs = map[routing.Test]struct{ missed, met string }{
+	routing.Is: {"is not", "is"}, routing.StartsWith: {"does not start with", "starts with"}, routing.Under: {"is not under", "is under"},
+	routing.EndsWith: {"does not end with", "ends with"}, routing.Matches: {"does not match", "matches"},
+	routing.Exists: {"is missing", "is present"}, routing.Within: {"is not within", "is within"},
 }

@@ -31,6 +31,7 @@ type message struct {
 
 const maxURL = 8 << 10
 
+// request reads the URL of a question.
 func (q Question) request(text string) (*message, error) {
 	if len(text) > maxURL {
 		return nil, fmt.Errorf("the URL is longer than %d bytes", maxURL)
@@ -51,17 +52,21 @@ func (q Question) request(text string) (*message, error) {
 	if err != nil || port == 0 && u.Port() != "" {
 		return nil, fmt.Errorf("port %s is not from 1 to 65535", u.Port())
 	}
-	if m.port = uint16(port); u.User != nil {
+	m.port = uint16(port)
+	if u.User != nil {
 		m.Headers["authorization"] = []string{"Basic"}
 	}
 	return m, m.setScheme(strings.ToLower(scheme), u.Hostname())
 }
 
+// setScheme sets the scheme, and what a client would offer in its TLS handshake.
 func (m *message) setScheme(scheme, host string) error {
-	switch m.Scheme = cmp.Or(map[string]string{"ws": "http", "wss": "https"}[scheme], scheme); m.Scheme {
-	case "http":
-	case "https":
-		m.alpn = []string{"h2", "http/1.1"}
+	m.Scheme = scheme
+	switch scheme {
+	case "http", "ws":
+		m.Scheme = "http"
+	case "https", "wss":
+		m.Scheme, m.alpn = "https", []string{"h2", "http/1.1"}
 	case "tls":
 		query, _ := url.ParseQuery(strings.TrimPrefix(m.Query, "?")) // What cannot be read is not offered.
 		m.alpn = query["alpn"]
@@ -78,38 +83,34 @@ func (m *message) setScheme(scheme, host string) error {
 	return nil
 }
 
-func (q Question) call() (*message, error) {
-	m, err := q.message("localhost", q.Path)
-	if err == nil {
-		m.Scheme = "http"
-	}
-	return m, err
-}
+// call returns the request of a call between services.
+func (q Question) call() (*message, error) { return q.message("localhost", q.Path) }
 
-// unsendable is what a client encodes before it sends a URL.
+// unsendable matches what a client encodes before it sends a URL.
 var unsendable = regexp.MustCompile(`[^!-~]+`)
 
-func (q Question) message(authority, target string) (m *message, err error) {
-	m = &message{Request: routing.Request{Method: strings.ToUpper(cmp.Or(q.Method, http.MethodGet)), Authority: authority}}
-	if m.Peer, err = q.client(); err != nil {
+// message returns the plain HTTP request that a question has in mind, for an authority and a path with its query.
+func (q Question) message(authority, target string) (*message, error) {
+	client, badClient := q.client()
+	headers, badHeader := q.headers()
+	if err := cmp.Or(badClient, badHeader); err != nil {
 		return nil, err
 	}
-	if m.Headers, err = q.headers(); err != nil {
-		return nil, err
-	}
-	if hosts := m.Headers["host"]; len(hosts) > 0 {
-		m.Authority = hosts[0]
+	if hosts := headers["host"]; len(hosts) > 0 {
+		authority = hosts[0]
 	}
 	target = unsendable.ReplaceAllStringFunc(target, url.PathEscape)
 	path, _, _ := strings.Cut(target, "?")
-	m.Client, m.Path, m.Query = m.Peer, cmp.Or(path, "/"), target[len(path):]
-	return m, nil
+	return &message{Request: routing.Request{
+		Scheme: "http", Method: strings.ToUpper(cmp.Or(q.Method, http.MethodGet)), Authority: authority,
+		Path: cmp.Or(path, "/"), Query: target[len(path):], Headers: headers, Peer: client, Client: client,
+	}}, nil
 }
 
 func (m *message) isTLS() bool  { return m.Scheme == "https" || m.Scheme == "tls" }
 func (m *message) isHTTP() bool { return m.Scheme == "http" || m.Scheme == "https" }
 
-// url leaves out the user and the password.
+// url returns the URL without the user and the password.
 func (m *message) url() string {
 	if !m.isHTTP() {
 		return m.Scheme + "://" + m.Authority
@@ -117,6 +118,7 @@ func (m *message) url() string {
 	return m.Scheme + "://" + m.Authority + m.Target()
 }
 
+// host returns what conditions on the host are about.
 func (m *message) host() string {
 	if m.asStream {
 		return m.serverName
@@ -130,7 +132,7 @@ func (m *message) clone() *message {
 	return c
 }
 
-// patterns compiles each condition's pattern once.
+// patterns has the compiled pattern of each condition that has been tested.
 type patterns map[string]*regexp.Regexp
 
 func (p patterns) match(c routing.Condition, texts ...string) bool {
@@ -170,15 +172,16 @@ func (p patterns) holds(c routing.Condition, m *message) (holds bool) {
 	return holds != c.Not
 }
 
-func (in *inquiry) test(m *message) func(routing.Match) bool {
+// matcher returns the function that reports whether a request meets a match.
+func (ex *explainer) matcher(m *message) func(routing.Match) bool {
 	return func(match routing.Match) bool {
-		return !slices.ContainsFunc(match, func(c routing.Condition) bool { return !in.patterns.holds(c, m) })
+		return !slices.ContainsFunc(match, func(c routing.Condition) bool { return !ex.patterns.holds(c, m) })
 	}
 }
 
-// caseFor is nil if the request meets none.
-func (in *inquiry) caseFor(cases []Case, m *message) *Case {
-	meets := in.test(m)
+// caseFor returns the first case that a request meets, or nil.
+func (ex *explainer) caseFor(cases []Case, m *message) *Case {
+	meets := ex.matcher(m)
 	if i := slices.IndexFunc(cases, func(c Case) bool { return meets(c.When) }); i >= 0 {
 		return &cases[i]
 	}

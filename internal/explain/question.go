@@ -31,9 +31,12 @@ func QuestionOf(query url.Values) Question {
 	}
 }
 
-// Query is what [QuestionOf] reads.
+// Query returns what [QuestionOf] reads.
 func (q Question) Query() url.Values {
-	return url.Values{"q": q.About, "method": {q.Method}, "header": q.Headers, "path": {q.Path}, "client_ip": {q.ClientIP}, "gateway": {q.Gateway}}
+	return url.Values{
+		"q": q.About, "method": {q.Method}, "header": q.Headers,
+		"path": {q.Path}, "client_ip": {q.ClientIP}, "gateway": {q.Gateway},
+	}
 }
 
 // MalformedError is about a question that means nothing, whatever is registered.
@@ -42,7 +45,7 @@ type MalformedError struct{ error }
 // IsURL reports whether the question is about a URL, whatever is registered.
 func (q Question) IsURL() bool { return len(q.About) == 1 && strings.Contains(q.About[0], "://") }
 
-// Check returns a [MalformedError], or nil.
+// Check returns a [MalformedError] for a question that means nothing.
 func (q Question) Check() error {
 	err := q.checkWords()
 	if err == nil && q.IsURL() {
@@ -72,7 +75,7 @@ func (q Question) checkWords() error {
 	return nil
 }
 
-// defaultClient is kept for documentation, so that it is on nobody's list.
+// defaultClient is from a range that is reserved for documentation, and so is on nobody's list.
 var defaultClient = netip.MustParseAddr("192.0.2.1")
 
 func (q Question) client() (netip.Addr, error) {
@@ -86,7 +89,7 @@ func (q Question) client() (netip.Addr, error) {
 	return ip.Unmap().WithZone(""), nil
 }
 
-// headers are by their names in lower case. Errors do not quote a value, which may be a token.
+// headers returns the headers by their names in lower case. Errors do not quote a value, which may be a token.
 func (q Question) headers() (map[string][]string, error) {
 	headers := map[string][]string{}
 	for i, line := range q.Headers {
@@ -94,7 +97,8 @@ func (q Question) headers() (map[string][]string, error) {
 			continue
 		}
 		name, value, found := strings.Cut(line, ":")
-		if name = strings.ToLower(strings.TrimSpace(name)); !found || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+		name = strings.ToLower(strings.TrimSpace(name))
+		if !found || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
 			return nil, fmt.Errorf(`header %d is not "Name: value"`, i+1)
 		}
 		headers[name] = append(headers[name], strings.TrimSpace(value))

@@ -15,58 +15,59 @@ import (
 
 const (
 	noRoute = "no route matches"
-	// ownRedirect is the name of the route that a listener's redirect_to_https makes.
-	ownRedirect = "~redirect"
+	// listenerRedirect is the name of the route that a listener's redirect_to_https makes.
+	listenerRedirect = "~redirect"
 )
 
-// entrance is one listener of one fleet.
-type entrance struct {
+// fleetListener is one listener of one fleet.
+type fleetListener struct {
 	fleet *Fleet
 	Listener
 }
 
-func (in *inquiry) explainURL(q Question, text string) error {
+func (ex *explainer) explainURL(q Question, text string) error {
 	m, err := q.request(text)
 	if err != nil {
 		return MalformedError{err}
 	}
-	if len(in.fleets) == 0 {
+	if len(ex.fleets) == 0 {
 		return errNoFleet
 	}
 	request := &Request{URL: m.url(), ClientIP: m.Peer.String(), Arrivals: []Arrival{}}
 	subject := "A connection to " + request.URL
-	if in.answer.Request = request; m.isHTTP() {
+	ex.answer.Request = request
+	if m.isHTTP() {
 		request.Method, subject = m.Method, m.Method+" "+request.URL
 	}
-	for _, e := range in.entrances(m) {
-		request.Arrivals = append(request.Arrivals, in.arrive(e, m))
+	for _, e := range ex.listenersFor(m) {
+		request.Arrivals = append(request.Arrivals, ex.arrive(e, m))
 	}
 	if len(request.Arrivals) == 0 {
-		in.explainNoEntrance(subject, m)
+		ex.explainNoListener(subject, m)
 		return nil
 	}
 	slices.SortStableFunc(request.Arrivals, func(a, b Arrival) int { return b.progress() - a.progress() })
 	best := request.Arrivals[0]
-	in.answer.Flows, in.answer.Summary = best.flows(), subject+" "+best.fate()+"."
+	ex.answer.Flows, ex.answer.Summary = best.flows(), subject+" "+best.outcome()+"."
 	if best.Route == nil && len(best.Losers) > 0 && best.Losers[0].obstacle != "" {
-		in.answer.Summary += fmt.Sprintf(" Route %s would, but %s.", best.Losers[0].Route.Name, best.Losers[0].obstacle)
+		ex.answer.Summary += fmt.Sprintf(" Route %s would, but %s.", best.Losers[0].Route.Name, best.Losers[0].obstacle)
 	}
-	in.concernHost(m.host())
-	if in.fleets[0].Provisional {
-		in.note("No gateway is configured, so this is what one with a single HTTP listener would do.")
+	ex.involveHost(m.host())
+	if ex.fleets[0].Provisional {
+		ex.note("No gateway is configured, so this is what one with a single HTTP listener would do.")
 	}
-	if q.ClientIP == "" && in.dependsOnClient {
-		in.note("That depends on the client's address, which is taken to be %s. Give the real one to be sure.", m.Peer)
+	if q.ClientIP == "" && ex.dependsOnClient {
+		ex.note("That depends on the client's address, which is taken to be %s. Give the real one to be sure.", m.Peer)
 	}
 	return nil
 }
 
-// concernHost takes in the problems that quote a host, and the others of their subjects.
-func (in *inquiry) concernHost(host string) {
-	in.host = host
-	for _, p := range in.Problems {
+// involveHost takes in the problems that quote a host, and the others of their subjects.
+func (ex *explainer) involveHost(host string) {
+	ex.host = host
+	for _, p := range ex.Problems {
 		if p.About.Kind != "" && mentions(p, host) {
-			in.subjects[p.About] = true
+			ex.subjects[p.About] = true
 		}
 	}
 }
@@ -78,15 +79,16 @@ func mentions(p catalog.Problem, host string) bool {
 	return slices.Contains(words, host)
 }
 
-// entrances are the listeners on the URL's port. Without any, a load balancer may be in front, and
-// they are those that speak its scheme.
-func (in *inquiry) entrances(m *message) (found []entrance) {
-	var onPort bool
-	for i := range in.fleets {
-		f := &in.fleets[i]
-		listeners := slices.DeleteFunc(slices.Clone(f.OpenListeners), func(l Listener) bool {
-			return l.Address.Port() != cmp.Or(m.port, map[bool]uint16{false: 80, true: 443}[m.isTLS()])
-		})
+// listenersFor returns the listeners on the URL's port. Without any, a load balancer may be in front, and they are those
+// that speak its scheme.
+func (ex *explainer) listenersFor(m *message) (found []fleetListener) {
+	port, onPort := m.port, false
+	if port == 0 && m.isTLS() {
+		port = 443
+	}
+	for i := range ex.fleets {
+		f := &ex.fleets[i]
+		listeners := slices.DeleteFunc(slices.Clone(f.OpenListeners), func(l Listener) bool { return l.Address.Port() != cmp.Or(port, 80) })
 		if m.port != 0 && len(listeners) > 0 && !onPort {
 			found, onPort = nil, true
 		}
@@ -94,65 +96,67 @@ func (in *inquiry) entrances(m *message) (found []entrance) {
 			listeners = slices.DeleteFunc(slices.Clone(f.OpenListeners), func(l Listener) bool { return !f.suits(l, m) })
 		}
 		for _, listener := range listeners {
-			found = append(found, entrance{f, listener})
+			found = append(found, fleetListener{f, listener})
 		}
 	}
 	if m.port != 0 && !onPort && len(found) > 0 {
-		in.note("No gateway listens on port %d. This is what happens if something forwards that port to one that it has.", m.port)
-		in.noteRefusedPort(m.port)
+		ex.note("No gateway listens on port %d. This is what happens if something forwards that port to one that it has.", m.port)
+		ex.noteRefusedPort(m.port)
 	}
 	return found
 }
 
+// suits reports whether a request could come to one of the fleet's own listeners, whatever its port.
 func (f *Fleet) suits(l Listener, m *message) bool {
-	if m.isTLS() && !l.OpenedByTags && slices.ContainsFunc(f.PlannedRoutes, func(r *PlannedRoute) bool { return r.Listener == l.Name && r.TLS != routing.IgnoreTLS }) {
-		return true
-	}
-	return !l.OpenedByTags && string(l.Protocol) == m.Scheme && m.isHTTP()
+	takesTLS := func(r *PlannedRoute) bool { return r.Listener == l.Name && r.TLS != routing.IgnoreTLS }
+	speaksScheme := m.isHTTP() && string(l.Protocol) == m.Scheme
+	return !l.OpenedByTags && (speaksScheme || m.isTLS() && slices.ContainsFunc(f.PlannedRoutes, takesTLS))
 }
 
-func (in *inquiry) noteRefusedPort(port uint16) {
-	for _, route := range in.routes() {
+// noteRefusedPort notes the routes that ask for a port, and are not served.
+func (ex *explainer) noteRefusedPort(port uint16) {
+	for _, route := range ex.routes() {
 		if route.Port == port && !route.Served {
-			in.note("Route %s is not served: %s.", route.Name, route.Reason)
-			in.concernRoute(route.Route)
+			ex.note("Route %s is not served: %s.", route.Name, route.Reason)
+			ex.involveRoute(route.Route)
 		}
 	}
 }
 
-func (in *inquiry) explainNoEntrance(subject string, m *message) {
-	for _, f := range in.fleets {
-		in.subjects[problem.Gateway(f.Name)] = true
+func (ex *explainer) explainNoListener(subject string, m *message) {
+	for _, f := range ex.fleets {
+		ex.subjects[problem.Gateway(f.Name)] = true
 	}
-	if in.answer.Summary = fmt.Sprintf("%s reaches no gateway: none has a listener for %s.", subject, strings.ToUpper(m.Scheme)); m.port != 0 {
-		in.answer.Summary = fmt.Sprintf("%s reaches no gateway: none listens on port %d.", subject, m.port)
-		in.noteRefusedPort(m.port)
+	ex.answer.Summary = fmt.Sprintf("%s reaches no gateway: none has a listener for %s.", subject, strings.ToUpper(m.Scheme))
+	if m.port != 0 {
+		ex.answer.Summary = fmt.Sprintf("%s reaches no gateway: none listens on port %d.", subject, m.port)
+		ex.noteRefusedPort(m.port)
 	}
 	if m.Scheme == "https" {
-		in.note("If a load balancer ends TLS, ask about the http:// URL with the header X-Forwarded-Proto: https.")
+		ex.note("If a load balancer ends TLS, ask about the http:// URL with the header X-Forwarded-Proto: https.")
 	}
 }
 
-func (in *inquiry) arrive(e entrance, sent *message) Arrival {
-	a := &passage{inquiry: in, entrance: e, Arrival: Arrival{Gateway: e.fleet.Name, Listener: e.Name, Address: e.Address.String()}}
+// arrive follows a request through one listener: to a TCP route, or else to an HTTP route.
+func (ex *explainer) arrive(e fleetListener, sent *message) Arrival {
+	t := &trace{explainer: ex, at: e, Arrival: Arrival{Gateway: e.fleet.Name, Listener: e.Name, Address: e.Address.String()}}
 	if e.Patched {
-		a.remark("The listener has a patch, which is not taken into account.")
+		t.noteArrival("The listener has a patch, which is not taken into account.")
 	}
-	a.message = sent.clone()
-	a.message.asStream = true
-	if a.race("tcp"); a.winner == nil {
-		if a.Stop = e.refusal(sent); a.Stop == nil {
-			a.enterHTTP(sent)
-		}
+	t.message = sent.clone()
+	t.message.asStream = true
+	t.selectRoute("tcp")
+	if t.winner == nil {
+		t.Stop = t.enterHTTP(sent)
 	}
-	if a.winner != nil {
-		a.follow()
+	if t.winner != nil {
+		t.follow()
 	}
-	a.listLosers()
-	return a.Arrival
+	t.listLosers()
+	return t.Arrival
 }
 
-// refusal is for a connection that no TCP route takes. It is nil for one that goes on as HTTP.
+// refusal says why a connection that no TCP route takes is closed. It is nil for one that goes on as HTTP.
 func (l Listener) refusal(m *message) *Stop {
 	switch {
 	case l.Protocol == fleet.HTTPS && !l.SpeaksHTTP && m.Scheme == "https":
@@ -160,66 +164,77 @@ func (l Listener) refusal(m *message) *Stop {
 	case !l.SpeaksHTTP:
 		return &Stop{Reason: noRoute, unrouted: true}
 	case string(l.Protocol) != m.Scheme:
-		return &Stop{Reason: fmt.Sprintf("listener %s speaks %s; ask about an %s:// URL", l.Name, strings.ToUpper(string(l.Protocol)), l.Protocol)}
+		speaks := strings.ToUpper(string(l.Protocol))
+		return &Stop{Reason: fmt.Sprintf("listener %s speaks %s; ask about an %s:// URL", l.Name, speaks, l.Protocol)}
 	}
 	return nil
 }
 
-// passage is the way of a request through one listener.
-type passage struct {
-	*inquiry
-	entrance entrance
-	message  *message
-	winner   *PlannedRoute
-	taken    *Case
+// trace is the state of following a request through one listener.
+type trace struct {
+	*explainer
+	at      fleetListener
+	message *message
+	winner  *PlannedRoute
+	// taken is the case of the winner that the request meets.
+	taken *Case
 	Arrival
 }
 
-func (a *passage) remark(format string, args ...any) {
-	a.Notes = appendNew(a.Notes, fmt.Sprintf(format, args...))
+func (t *trace) noteArrival(format string, args ...any) {
+	t.Notes = appendNew(t.Notes, fmt.Sprintf(format, args...))
 }
 
-func (a *passage) enterHTTP(sent *message) {
-	if a.message, a.Stop = a.entrance.receive(sent); a.Stop != nil {
-		return
+// enterHTTP reads a connection as HTTP, and selects its route. It says why if the request gets none.
+func (t *trace) enterHTTP(sent *message) *Stop {
+	if stop := t.at.refusal(sent); stop != nil {
+		return stop
 	}
-	if a.message.Path != sent.Path {
-		a.remark("Routes see the path as %s.", a.message.Path)
+	t.message = sent.clone()
+	if stop := t.at.receive(t.message); stop != nil {
+		return stop
 	}
-	if a.patterns.holds(routing.HiddenDotSegment(), a.message) {
-		a.Stop = &Stop{Status: http.StatusForbidden, Reason: "its path hides a dot segment from the routes, which a service might resolve"}
-	} else if a.race("http"); a.winner == nil {
-		a.Stop = &Stop{Status: http.StatusNotFound, Reason: noRoute, unrouted: true}
+	if t.message.Path != sent.Path {
+		t.noteArrival("Routes see the path as %s.", t.message.Path)
 	}
+	if t.patterns.holds(routing.HiddenDotSegment(), t.message) {
+		return &Stop{Status: http.StatusForbidden, Reason: "its path hides a dot segment from the routes, which a service might resolve"}
+	}
+	t.selectRoute("http")
+	if t.winner == nil {
+		return &Stop{Status: http.StatusNotFound, Reason: noRoute, unrouted: true}
+	}
+	return nil
 }
 
-// race finds the first of the listener's routes that takes the request, going by the turns of their namespaces.
-func (a *passage) race(protocol string) {
+// selectRoute finds the first of the listener's routes that takes the request, going by the turns of their namespaces.
+func (t *trace) selectRoute(protocol string) {
 	best := 0
-	for _, route := range a.entrance.fleet.PlannedRoutes {
-		if route.Listener != a.Listener || route.Protocol != protocol || route.TLS != routing.IgnoreTLS && !a.message.isTLS() {
+	for _, route := range t.at.fleet.PlannedRoutes {
+		if route.Listener != t.Listener || route.Protocol != protocol || route.TLS != routing.IgnoreTLS && !t.message.isTLS() {
 			continue
 		}
-		turn, tried := a.turnOf(route)
-		if !tried || a.winner != nil && turn >= best {
+		turn, tried := t.turnOf(route)
+		if !tried || t.winner != nil && turn >= best {
 			continue
 		}
-		if taken := a.caseFor(route.Cases, a.message); taken != nil {
-			a.winner, a.taken, best = route, taken, turn
+		if taken := t.caseFor(route.Cases, t.message); taken != nil {
+			t.winner, t.taken, best = route, taken, turn
 		}
 	}
 }
 
 // turnOf says when the request tries the routes of a route's namespace, and whether it does at all.
-func (a *passage) turnOf(route *PlannedRoute) (turn int, tried bool) {
+func (t *trace) turnOf(route *PlannedRoute) (turn int, tried bool) {
 	if route.Protocol == "tcp" {
 		return 0, true
 	}
-	return a.entrance.Owners.Of(a.message.host()).Turn(route.Namespace)
+	return t.at.Owners.Of(t.message.host()).Turn(route.Namespace)
 }
 
 func (a Arrival) flows() bool { return a.Stop == nil || a.Stop.Location != "" }
 
+// progress is higher the further a request gets.
 func (a Arrival) progress() int {
 	switch {
 	case a.Stop == nil:
@@ -232,11 +247,11 @@ func (a Arrival) progress() int {
 	return min(len(a.Losers), 1)
 }
 
-// fate completes a sentence that starts with the request.
-func (a Arrival) fate() string {
+// outcome completes a sentence that starts with the request.
+func (a Arrival) outcome() string {
 	switch {
 	case a.Stop == nil:
-		return fmt.Sprintf("goes to %s, where %s", namesOf(a.Pools), tally(a.Pools...))
+		return fmt.Sprintf("goes to %s, where %s", namesOf(a.Pools), describeServing(a.Pools...))
 	case a.Stop.Location != "":
 		return fmt.Sprintf("is redirected to %s (%d)", a.Stop.Location, a.Stop.Status)
 	case a.Stop.Status == 0:

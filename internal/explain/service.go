@@ -8,46 +8,48 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 )
 
-func (in *inquiry) explainService(q Question, service *merged.Service) error {
+func (ex *explainer) explainService(q Question, service *merged.Service) error {
 	m, err := q.call()
 	if err != nil {
 		return err
 	}
-	pools := in.Survey.Pools(service)
+	pools := ex.Survey.Pools(service)
 	s := &Service{Pool: pools[0], Source: service.Source, Meshed: service.Meshed, Backends: pools[1:], Routes: []Route{}, Callers: []Caller{}}
-	in.concernService(service)
+	ex.involveService(service)
 	leads := leadsTo(service)
-	for _, route := range in.routes() {
+	for _, route := range ex.routes() {
 		if route.Origin.Service == s.Name || slices.ContainsFunc(route.To, leads) {
 			s.Routes = append(s.Routes, route.Route)
 		}
 	}
-	for i := range in.fleets {
+	for _, f := range ex.fleets {
 		// Outside the mesh, the routes say it all.
-		if via, destinations := waysOfFleet(&in.fleets[i], leads); len(via) > 0 && service.Meshed {
-			s.Callers = append(s.Callers, Caller{From: "gateway " + in.fleets[i].Name, Gateway: in.fleets[i].Name, Ruling: in.rule(destinations, m), Via: via})
+		if via, destinations := routesTo(&f, leads); len(via) > 0 && service.Meshed {
+			s.Callers = append(s.Callers, Caller{From: "gateway " + f.Name, Gateway: f.Name, Ruling: ex.ruling(destinations, m), Via: via})
 		}
 	}
-	for _, caller := range in.Services {
-		if via, destinations := in.waysOfService(caller, leads, nil); len(via) > 0 {
-			s.Callers = append(s.Callers, Caller{From: caller.Name.String(), Ruling: in.rule(destinations, m), Via: via})
+	for _, caller := range ex.Services {
+		if via, destinations := ex.upstreamsTo(caller, leads, nil); len(via) > 0 {
+			s.Callers = append(s.Callers, Caller{From: caller.Name.String(), Ruling: ex.ruling(destinations, m), Via: via})
 		}
 	}
 	counted := s.Pool
 	if i := slices.IndexFunc(pools, Pool.flows); i >= 0 {
-		counted, in.answer.Flows = pools[i], true
+		counted, ex.answer.Flows = pools[i], true
 	}
 	reach, reachable := s.reach()
-	in.answer.Service, in.answer.Flows = s, in.answer.Flows && reachable
-	in.answer.Summary = fmt.Sprintf("Service %s: %s. %s.", s.Name, tally(counted), reach)
+	ex.answer.Service, ex.answer.Flows = s, ex.answer.Flows && reachable
+	ex.answer.Summary = fmt.Sprintf("Service %s: %s. %s.", s.Name, describeServing(counted), reach)
 	return nil
 }
 
-// reach is a sentence on what leads to a service.
+// reach returns a sentence on what leads to a service.
 func (s *Service) reach() (sentence string, reachable bool) {
 	var routes, callers []string
 	for _, route := range s.Routes {
-		shutOut := slices.ContainsFunc(s.Callers, func(c Caller) bool { return c.Gateway != "" && c.Gateway == route.Gateway && !c.Allowed && !c.Partly })
+		shutOut := slices.ContainsFunc(s.Callers, func(c Caller) bool {
+			return c.Gateway != "" && c.Gateway == route.Gateway && !c.Allowed && !c.Partly
+		})
 		if route.Served && !shutOut && slices.ContainsFunc(route.To, func(t Target) bool { return slices.Contains(t.Services, s.Name) }) {
 			routes = appendNew(routes, route.Name)
 		}
@@ -67,7 +69,7 @@ func (s *Service) reach() (sentence string, reachable bool) {
 	return "No route leads to it, and no service has it as an upstream", false
 }
 
-// count is empty for none.
+// count writes a number with its noun, and "" for none.
 func count(n int, noun string) string {
 	switch n {
 	case 0:
@@ -78,7 +80,7 @@ func count(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// leadsTo also knows a pooled service by the names of its members.
+// leadsTo returns a test of whether a target has a service. It also knows a pooled service by the names of its members.
 func leadsTo(service *merged.Service) func(Target) bool {
 	names := []string{service.Name.String()}
 	for _, sidecar := range service.Sidecars {

@@ -9,7 +9,7 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// Survey reads what an xDS server serves. Each is for one question.
+// Survey is a view of what an xDS server serves. Each is for one question.
 type Survey interface {
 	Fleets() []Fleet
 	// Unplaced are those of a service's routes that no fleet takes.
@@ -49,18 +49,18 @@ type PlannedRoute struct {
 	TLS       routing.TLSMode
 	// Port is the one that it asks for, if any.
 	Port uint16
-	// Merits decide, in this order, which of two routes is tried first.
-	Merits  []Merit
+	// Rank decides, key by key, which of two routes is tried first.
+	Rank    []RankKey
 	Patched bool
 	// Cases are tried in order. A route that is not served has none.
 	Cases []Case
 }
 
-// Merit is one thing by which routes are ordered.
-type Merit struct {
+// RankKey is one thing by which routes are ordered.
+type RankKey struct {
 	Score int64
-	// Lack is said of the route that has the lower score.
-	Lack string
+	// IfLower is a clause about the route that has the lower score.
+	IfLower string
 }
 
 // Case is one route of Envoy's.
@@ -76,14 +76,14 @@ type Destination struct {
 	Target
 	HostIsAddress bool
 	Instances     func() []Instance
-	// Admit is given the test of a match against the request.
+	// Admit says whether the instances let a request in. Meets reports whether that request meets a match.
 	Admit func(meets func(routing.Match) bool) Admission
 }
 
 // Admission is what the instances of a destination make of its proxy.
 type Admission struct {
 	Ruling
-	// Guarded says that anything stands between the two.
+	// Guarded says that a sidecar checks who calls.
 	Guarded bool
 	// Status is that of the refusal, or 0 where the connection is closed.
 	Status int
@@ -95,7 +95,7 @@ type UpstreamRoute struct {
 	Cases []Case
 }
 
-// InstanceOf is the catalog's own verdict on an instance.
+// InstanceOf describes an endpoint, with the catalog's own verdict on it.
 func InstanceOf(service *merged.Service, e merged.Endpoint) Instance {
 	instance := Instance{
 		Service: service.Name.String(), ID: e.ID, Node: e.Node, Source: e.Source,
@@ -115,8 +115,8 @@ func InstanceOf(service *merged.Service, e merged.Endpoint) Instance {
 
 var credentialName = regexp.MustCompile(`(?i)auth|token|key|secret|pass|cookie|session|signature`)
 
-// Veiled is a match for showing: without the values of headers and parameters that are named like credentials.
-func Veiled(match routing.Match) routing.Match {
+// Redacted returns a match that is safe to show: without the values of headers and parameters that are named like credentials.
+func Redacted(match routing.Match) routing.Match {
 	match = slices.Clone(match)
 	for i, c := range match {
 		if c.Value != "" && credentialName.MatchString(c.Key) {

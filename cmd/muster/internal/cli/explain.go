@@ -66,11 +66,11 @@ func (f *explainFlags) run(command *cobra.Command, c *config.Config, args []stri
 		return err
 	}
 	if f.envoyAdmin != "" {
-		opinions, err := envoy.Opinions(command.Context(), f.envoyAdmin)
+		verdicts, err := envoy.Verdicts(command.Context(), f.envoyAdmin)
 		if err != nil {
 			return err
 		}
-		opinions.AddTo(answer)
+		verdicts.AddTo(answer)
 	}
 	return printResult(command.OutOrStdout(), answer, f.asJSON, describeAnswer)
 }

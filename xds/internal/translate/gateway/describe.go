@@ -67,7 +67,7 @@ type TracedRoute struct {
 }
 
 func (t *trace) describe() TracedRoute {
-	described := explain.PlannedRoute{Namespace: t.owner.namespace(), When: t.match, TLS: t.tls, Port: t.Port, Merits: rankOf(t.resolvedRoute, t.match).merits(), Route: explain.Route{
+	described := explain.PlannedRoute{Namespace: t.owner.namespace(), When: t.match, TLS: t.tls, Port: t.Port, Rank: rankOf(t.resolvedRoute, t.match).keys(), Route: explain.Route{
 		Protocol: "http", Name: t.owner.routeName(t.Name), Match: t.matchText(), Priority: t.Priority, To: []explain.Target{},
 		Origin: explain.Origin{Source: t.owner.Source, Tags: t.Tags}, Served: t.served(), Reason: t.reason,
 	}}
@@ -93,7 +93,7 @@ func (f *PlannedFleet) IdentityFor(c translate.Cluster) mesh.Identity {
 
 func (t *trace) matchText() string {
 	if !t.isTCP {
-		return explain.Veiled(t.match).String()
+		return explain.Redacted(t.match).String()
 	}
 	words := []string{"any connection"}
 	if t.tls != routing.IgnoreTLS {

@@ -87,8 +87,8 @@ func (r rank) compare(other rank) int {
 		cmp.Compare(other.conditions, r.conditions), cmp.Compare(r.text, other.text))
 }
 
-// merits says [rank.compare] in words.
-func (r rank) merits() []explain.Merit {
+// keys says [rank.compare] in words.
+func (r rank) keys() []explain.RankKey {
 	band := "it names no host"
 	switch {
 	case r.band == byPriorityAlone:
@@ -96,13 +96,13 @@ func (r rank) merits() []explain.Merit {
 	case r.priority < 0:
 		band = "its priority is negative"
 	}
-	return []explain.Merit{
-		{Score: int64(r.band), Lack: band},
-		{Score: r.priority, Lack: fmt.Sprintf("its priority, %d, is lower", r.priority)},
-		{Score: int64(r.host), Lack: "its host is less specific"},
-		{Score: int64(r.hostPatterns), Lack: "its host is less specific"},
-		{Score: int64(r.path), Lack: "its path is less specific"},
-		{Score: int64(r.conditions), Lack: "it has fewer conditions"},
+	return []explain.RankKey{
+		{Score: int64(r.band), IfLower: band},
+		{Score: r.priority, IfLower: fmt.Sprintf("its priority, %d, is lower", r.priority)},
+		{Score: int64(r.host), IfLower: "its host is less specific"},
+		{Score: int64(r.hostPatterns), IfLower: "its host is less specific"},
+		{Score: int64(r.path), IfLower: "its path is less specific"},
+		{Score: int64(r.conditions), IfLower: "it has fewer conditions"},
 	}
 }
 
@@ -161,7 +161,7 @@ func (p *planner) pickWinner(l *listenerPlan, rivals []rankedMatch) rankedMatch 
 		if loser.resolvedRoute == winner.resolvedRoute || same && translate.DeepEqual(loser.steps, winner.steps) {
 			continue
 		}
-		place := explain.Veiled(winner.match).String()
+		place := explain.Redacted(winner.match).String()
 		if winner.isTCP && len(winner.match) == 0 {
 			place = fmt.Sprint("TCP port ", l.Address.Port())
 		}

@@ -167,7 +167,7 @@ func (p *planner) warnOfPartialCover(l *listenerPlan, x *coverIndex, index int) 
 		turn, _ := l.owners.Of(own).Turn(winner.owner.namespace())
 		if loser.owner != winner.owner && own != domain && turn == 0 && x.covers(broad, loser) && !p.isHarmlessCover(l, winner, loser) {
 			p.warn(winner.owner,
-				fmt.Sprintf("%q takes requests for the hosts of other services on gateway %s, such as %s from %s", winner.Tags, p.fleet.Name, explain.Veiled(loser.match), loser.owner),
+				fmt.Sprintf("%q takes requests for the hosts of other services on gateway %s, such as %s from %s", winner.Tags, p.fleet.Name, explain.Redacted(loser.match), loser.owner),
 				"name its hosts or a path of its own, or lower its priority")
 			return
 		}
@@ -209,7 +209,7 @@ func (p *planner) reportCovered(l *listenerPlan, winner, loser rankedMatch) {
 		place += ", but for the hosts of its own namespace"
 	}
 	p.routeProblem(loser.resolvedRoute,
-		fmt.Sprintf("can never win %s on %s: %q of %s is tried first, and takes all of it", explain.Veiled(loser.match), place, winner.Tags, winner.owner),
+		fmt.Sprintf("can never win %s on %s: %q of %s is tried first, and takes all of it", explain.Redacted(loser.match), place, winner.Tags, winner.owner),
 		fmt.Sprintf("%s; until then %s gets the traffic", fix, winner.owner))
 }
 

@@ -105,7 +105,7 @@ func (r Inbound) byIntentions(uri string, in explainInputs, meets func(routing.M
 		if v.number == 0 {
 			return Ruled(false, "%s tests paths, and this one hides a dot segment", name)
 		}
-		words := strings.TrimPrefix(explain.Veiled(v.written).String(), "*/ and ")
+		words := strings.TrimPrefix(explain.Redacted(v.written).String(), "*/ and ")
 		return Ruled(v.allows, "permission %d of %s (%s) %s this request", v.number, name, words, verbs[v.allows])
 	}
 	return Ruled(byDefault, "no permission of %s is about this request, and the default policy is to %s", name, in.Intentions.Default)

@@ -14,8 +14,8 @@ import (
 	"github.com/muster/muster/internal/explain"
 )
 
-// Opinions asks the Envoy whose admin interface is at an address what it thinks of its hosts.
-func Opinions(ctx context.Context, address string) (explain.Opinions, error) {
+// Verdicts asks the Envoy whose admin interface is at an address what it thinks of its hosts.
+func Verdicts(ctx context.Context, address string) (explain.Verdicts, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	body, err := adminInterface(address).call(ctx, http.MethodGet, "/clusters?format=json")
@@ -26,7 +26,7 @@ func Opinions(ctx context.Context, address string) (explain.Opinions, error) {
 	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal([]byte(body), &page); err != nil {
 		return nil, fmt.Errorf("%s does not answer like Envoy's admin interface: %w", address, err)
 	}
-	opinions := explain.Opinions{}
+	verdicts := explain.Verdicts{}
 	for _, cluster := range page.GetClusterStatuses() {
 		hosts := map[string]explain.Verdict{}
 		for _, host := range cluster.GetHostStatuses() {
@@ -35,9 +35,9 @@ func Opinions(ctx context.Context, address string) (explain.Opinions, error) {
 				hosts[at.String()] = verdictOf(host.GetHealthStatus())
 			}
 		}
-		opinions[cluster.GetName()] = hosts
+		verdicts[cluster.GetName()] = hosts
 	}
-	return opinions, nil
+	return verdicts, nil
 }
 
 func verdictOf(health *adminv3.HostHealthStatus) explain.Verdict {

@@ -25,27 +25,28 @@ var (
 )
 
 // receive does to a request what a gateway's listener does before it looks for a route.
-func (l Listener) receive(sent *message) (m *message, stop *Stop) {
-	m = sent.clone()
+func (l Listener) receive(m *message) *Stop {
 	for _, name := range slices.Sorted(maps.Keys(m.Headers)) {
 		if l.HTTP.Refuses(routing.StrictUnderscores) && strings.Contains(name, "_") {
-			return m, &Stop{Status: http.StatusBadRequest, Reason: fmt.Sprintf("the name of header %q has an underscore, and the listener is strict about those", name)}
+			return badRequest(fmt.Sprintf("the name of header %q has an underscore, and the listener is strict about those", name))
 		}
 	}
-	l.trust(m)
+	l.setForwarded(m)
 	m.Authority = trailingDot.ReplaceAllString(m.Authority, "$1")
 	if strings.Contains(m.Path, "%00") {
-		return m, &Stop{Status: http.StatusBadRequest, Reason: "its path has an escaped NUL"}
+		return badRequest("its path has an escaped NUL")
 	}
 	if l.HTTP.Refuses(routing.StrictEscapedSlashes) && escapedSlash.MatchString(m.Path) {
-		return m, &Stop{Status: http.StatusBadRequest, Reason: "its path has an escaped slash, and the listener is strict about those"}
+		return badRequest("its path has an escaped slash, and the listener is strict about those")
 	}
 	m.Path = normalPath(m.Path)
-	return m, nil
+	return nil
 }
 
-// trust sets the headers that say where a request came from. It heeds a client's own only as far as the listener does.
-func (l Listener) trust(m *message) {
+func badRequest(reason string) *Stop { return &Stop{Status: http.StatusBadRequest, Reason: reason} }
+
+// setForwarded sets the headers that say where a request came from. It heeds a client's own only as far as the listener does.
+func (l Listener) setForwarded(m *message) {
 	m.SentFor = m.Headers["x-forwarded-for"]
 	if l.TrustedHops == 0 {
 		for _, name := range routing.ForwardedHeaders {
@@ -72,10 +73,11 @@ func (l Listener) trust(m *message) {
 	if slices.Contains([]string{"https", "wss"}, m.Headers["x-forwarded-proto"][0]) {
 		schemesPort = "443"
 	}
-	unlessSet("x-forwarded-port", cmp.Or(strings.TrimPrefix(port.FindString(m.Authority), ":"), schemesPort))
+	unlessSet("x-forwarded-port", cmp.Or(strings.TrimPrefix(portSuffix.FindString(m.Authority), ":"), schemesPort))
 }
 
-// normalPath resolves dot segments and only then merges slashes, as Envoy does: /a//../b is /a/b.
+// normalPath returns a path as routes see it. It resolves dot segments and only then merges slashes, as Envoy does:
+// /a//../b is /a/b.
 func normalPath(raw string) string {
 	raw = needlessEscape.ReplaceAllStringFunc(raw, func(escape string) string {
 		plain, _ := url.PathUnescape(escape) // It is a valid one.

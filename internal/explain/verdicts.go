@@ -7,31 +7,35 @@ import (
 	"strings"
 )
 
-// Opinions are one Envoy's verdicts, by cluster and then by address.
-type Opinions map[string]map[string]Verdict
+// Verdicts are one Envoy's verdicts, by cluster and then by address.
+type Verdicts map[string]map[string]Verdict
 
 // AddTo gives each instance in an answer its verdict. If none is usable, nothing flows through that Envoy.
-func (o Opinions) AddTo(answer *Answer) {
+func (v Verdicts) AddTo(answer *Answer) {
 	var offered, usable int
 	var lacking []string
 	pools := answer.pools()
 	for _, pool := range pools {
-		hosts, found := o.hostsOf(pool.Cluster, answer.Service != nil)
+		hosts, found := v.hostsOf(pool.Cluster, answer.Service != nil)
 		if !found {
 			lacking = appendNew(lacking, pool.Cluster)
 			continue
 		}
 		for i := range pool.Instances {
 			instance := &pool.Instances[i]
-			if instance.Envoy = instance.verdictIn(hosts); instance.Serving {
-				if offered++; instance.Envoy.Usable {
-					usable++
-				}
+			if !instance.Serving {
+				continue
+			}
+			instance.Envoy = instance.verdictIn(hosts)
+			offered++
+			if instance.Envoy.Usable {
+				usable++
 			}
 		}
 	}
 	if len(lacking) > 0 && offered == 0 {
-		answer.Notes = append(answer.Notes, fmt.Sprintf("That Envoy has no cluster %s: it is not a proxy that leads there, or it is behind.", strings.Join(lacking, " or ")))
+		const note = "That Envoy has no cluster %s: it is not a proxy that leads there, or it is behind."
+		answer.Notes = append(answer.Notes, fmt.Sprintf(note, strings.Join(lacking, " or ")))
 	}
 	switch {
 	case offered > 0 && usable == 0:
@@ -41,6 +45,7 @@ func (o Opinions) AddTo(answer *Answer) {
 	}
 }
 
+// pools returns those of an answer that traffic goes to.
 func (a *Answer) pools() (pools []Pool) {
 	switch {
 	case a.Request != nil:
@@ -56,21 +61,21 @@ func (a *Answer) pools() (pools []Pool) {
 	return []Pool{a.Call.To}
 }
 
-// hostsOf may take in the clusters that differ only in their settings or subset, and then has the
-// worst verdict on each address.
-func (o Opinions) hostsOf(cluster string, withVariants bool) (hosts map[string]Verdict, found bool) {
+// hostsOf returns the verdicts in a cluster. With variants it takes in the clusters that differ only in their settings
+// or subset, and has the worst verdict on each address.
+func (v Verdicts) hostsOf(cluster string, withVariants bool) (hosts map[string]Verdict, found bool) {
 	if !withVariants {
-		hosts, found = o[cluster]
+		hosts, found = v[cluster]
 		return hosts, found
 	}
 	base, _, _ := strings.Cut(cluster, "~")
 	hosts = map[string]Verdict{}
-	for _, name := range slices.Sorted(maps.Keys(o)) {
+	for _, name := range slices.Sorted(maps.Keys(v)) {
 		if name != base && !strings.HasPrefix(name, base+"~") {
 			continue
 		}
 		found = true
-		for address, verdict := range o[name] {
+		for address, verdict := range v[name] {
 			if earlier, known := hosts[address]; !known || earlier.Usable {
 				hosts[address] = verdict
 			}
@@ -79,11 +84,8 @@ func (o Opinions) hostsOf(cluster string, withVariants bool) (hosts map[string]V
 	return hosts, found
 }
 
-// verdictIn is nil for an instance that Envoy rightly lacks. Of a name's several IPs, one in use is enough.
+// verdictIn returns the verdict on an instance that gets traffic. Of a name's several IPs, one in use is enough.
 func (i Instance) verdictIn(hosts map[string]Verdict) *Verdict {
-	if !i.Serving {
-		return nil
-	}
 	best := Verdict{Reason: "does not have it"}
 	for _, address := range i.Dialled {
 		if verdict, known := hosts[address]; known && !best.Usable {
