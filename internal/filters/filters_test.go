@@ -115,8 +115,19 @@ func (forgotten) ValidateStep() error { return nil }
 // formless is a guard that has a kind, and no filter.
 type formless struct{ forgotten }
 
+// numberPanic is what came of giving a guard a key for which 0 would mean no key. That can be tried only before any key is read.
+var numberPanic any
+
 func init() {
 	routing.Register(routing.Kind[formless]{Name: "a guard with no form", Stage: routing.AuthStage, Role: routing.Guard})
+	defer func() { numberPanic = recover() }()
+	routespec.Register(routespec.NewKey("number", func(uint32, routespec.Scope) (formless, error) { return formless{}, nil }))
+}
+
+func TestAGuardsKeyCannotBeAPlainNumber(t *testing.T) {
+	if said, _ := numberPanic.(string); !strings.Contains(said, "needs a pointer") {
+		t.Errorf("registering it gave %v", numberPanic)
+	}
 }
 
 func TestAStepWithNoEntryIsNeverServed(t *testing.T) {

@@ -53,6 +53,9 @@ func Register[S routing.Step](key StepKey[S]) {
 		panic(fmt.Sprintf("routespec: key %s must be registered once, after its step and before any key is read", key.name))
 	}
 	key.kind, key.kinds = routing.KindOf(step), HTTP
+	if zero := reflect.Zero(key.valueType); key.kind.Role >= routing.Limit && (zero.CanInt() || zero.CanUint() || zero.CanFloat()) {
+		panic(fmt.Sprintf("routespec: key %s needs a pointer, or else 0 would leave its route open", key.name))
+	}
 	if routing.SuitsTCP(step) {
 		key.kinds = Both
 	}
