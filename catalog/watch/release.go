@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/muster/muster/internal/model/merged"
 )
 
 // Release lets through all that is held back now, and returns a line for people on each such thing.
@@ -31,11 +29,11 @@ func (s *store) release() (released []string) {
 	s.owner.Lock()
 	defer s.owner.Unlock()
 	for name := range s.unmeshed {
-		released = append(released, merged.Subject(name)+": it has no Connect proxy, and is now dialled in plain text")
+		released = append(released, "service "+name.String()+": it has no Connect proxy, and is now dialled in plain text")
 		s.touchName(name)
 	}
 	for name := range s.vacant {
-		released = append(released, merged.Subject(name)+": it has no registration, and its routes are given up")
+		released = append(released, "service "+name.String()+": it has no registration, and its routes are given up")
 		s.touchName(name)
 	}
 	clear(s.unmeshed)

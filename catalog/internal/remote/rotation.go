@@ -23,7 +23,7 @@ func (r *Rotation) Advance() { r.current = (r.current + 1) % len(r.servers.all) 
 // that server. If all fail, their errors are listed in the order of the configuration, so that one
 // outage reads as one problem.
 func (r *Rotation) Try(ctx context.Context, attempt func(context.Context) error) error {
-	causes := make([]error, len(r.servers.all))
+	causes := make([]string, len(r.servers.all))
 	for range causes {
 		err := attempt(context.WithValue(ctx, pinKey{}, r.servers.all[r.current]))
 		if ctx.Err() != nil {
@@ -32,8 +32,8 @@ func (r *Rotation) Try(ctx context.Context, attempt func(context.Context) error)
 		if err == nil || len(causes) == 1 {
 			return err
 		}
-		causes[r.current] = err
+		causes[r.current] = err.Error()
 		r.Advance()
 	}
-	return errors.New(strings.ReplaceAll(errors.Join(causes...).Error(), "\n", "; "))
+	return errors.New(strings.Join(causes, "; "))
 }

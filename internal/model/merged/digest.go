@@ -19,7 +19,7 @@ func (s *Service) Digest() (string, error) {
 	}
 	hash := sha256.New()
 	if err := json.NewEncoder(hash).Encode(content); err != nil { //nolint:musttag // Nobody reads it.
-		return "", fmt.Errorf("%s: %w", Subject(s.Name), err)
+		return "", fmt.Errorf("service %s: %w", s.Name, err)
 	}
 	return hex.EncodeToString(hash.Sum(nil)[:8]), nil
 }

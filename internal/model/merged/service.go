@@ -130,8 +130,3 @@ func (e Endpoint) InMainPool() bool { return !e.Canary || e.Shares }
 func CompareNames(a, b catalog.ServiceName) int {
 	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Datacenter, b.Datacenter))
 }
-
-// Subject names a service in a problem.
-func Subject(name catalog.ServiceName) string {
-	return "service " + name.String()
-}

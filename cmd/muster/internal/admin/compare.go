@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/internal/problem"
 )
 
 const (
@@ -55,10 +56,10 @@ func (c *comparison) differences() map[string]string {
 }
 
 // problemsOf makes a problem of each difference. The kind says what its name is the name of.
-func problemsOf(kind string, differences map[string]string, fix string) (problems []catalog.Problem) {
+func problemsOf(kind catalog.SubjectKind, differences map[string]string, fix string) (problems []catalog.Problem) {
 	for _, name := range slices.Sorted(maps.Keys(differences)) {
 		cause := "the replicas disagree: " + differences[name]
-		problems = append(problems, catalog.Problem{Subject: kind + " " + name, Source: replicasSource, Cause: cause, Fix: fix})
+		problems = append(problems, problem.Error(catalog.Subject{Kind: kind, Name: name}, replicasSource, cause, fix))
 	}
 	return problems
 }
@@ -77,7 +78,7 @@ func compareSources(statuses []Answer[Status]) []catalog.Problem {
 			states.add(source.Name, answer.Address.String(), SourceState(source))
 		}
 	}
-	return problemsOf("source", states.differences(), "give each replica the same sources, and the same access to them")
+	return problemsOf(catalog.SubjectSource, states.differences(), "give each replica the same sources, and the same access to them")
 }
 
 // SourceState says in a word whether a source can be read: failing, loading or ok.
@@ -103,7 +104,7 @@ func compareCatalogs(ctx context.Context, ask func() []Answer[[]Digest]) []catal
 		maps.DeleteFunc(differences, func(service, _ string) bool { return earlier[service] == "" })
 	}
 	const fix = "compare muster endpoints for it on each; look for a source that lags, or another configuration or version of Muster"
-	return append(unknown, problemsOf("service", differences, fix)...)
+	return append(unknown, problemsOf(catalog.SubjectService, differences, fix)...)
 }
 
 // compareDigests returns the services that differ, and a warning for each replica that gave no digests.

@@ -15,6 +15,7 @@ import (
 	"github.com/muster/muster/catalog/marathon"
 	"github.com/muster/muster/catalog/nomad"
 	"github.com/muster/muster/internal/model/preview"
+	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/internal/sealed"
 )
 
@@ -118,21 +119,17 @@ func (p *plan) previewInConsul(ctx context.Context, registrations []preview.Regi
 // unservedInConsul reports the registrations that Consul would take, and Muster would not serve.
 func unservedInConsul(registrations []preview.Registration) (problems []catalog.Problem) {
 	for _, r := range registrations {
-		subject := fmt.Sprintf("service %s (%s)", r.Name, r.Origin)
+		subject := catalog.Subject{Kind: catalog.SubjectService, Name: r.Name, Origin: r.Origin}
 		if r.Kind != "" && r.Kind != string(api.ServiceKindConnectProxy) {
-			problems = append(problems, catalog.Problem{
-				Subject: subject, Severity: catalog.SeverityWarning,
-				Cause: fmt.Sprintf("it would be registered as kind %s, and Muster serves no such proxy", r.Kind),
-				Fix:   "leave its proxies with Consul; a fleet can take the place of an ingress or API gateway",
-			})
+			problems = append(problems, problem.Warning(subject, "",
+				fmt.Sprintf("it would be registered as kind %s, and Muster serves no such proxy", r.Kind),
+				"leave its proxies with Consul; a fleet can take the place of an ingress or API gateway"))
 		}
 		namespace, partition := cmp.Or(r.Namespace, "default"), cmp.Or(r.Partition, "default")
 		if namespace != "default" || partition != "default" {
-			problems = append(problems, catalog.Problem{
-				Subject: subject,
-				Cause:   fmt.Sprintf("it would be in namespace %q of partition %q, and Muster serves only Consul's default ones", namespace, partition),
-				Fix:     "register it in the default namespace and partition, or leave its proxies with Consul",
-			})
+			problems = append(problems, problem.Error(subject, "",
+				fmt.Sprintf("it would be in namespace %q of partition %q, and Muster serves only Consul's default ones", namespace, partition),
+				"register it in the default namespace and partition, or leave its proxies with Consul"))
 		}
 	}
 	return problems
@@ -165,10 +162,9 @@ func (p *plan) add(f file, source string, change preview.Change, fix string) {
 		return
 	}
 	for _, service := range change.Services {
-		unseen := catalog.Problem{
-			Subject: fmt.Sprintf("service %s (%s)", service.Name, f.name), Source: source,
-			Cause: "it would be in " + source + ", which is not a source", Fix: fix + "; until then Muster does not see it",
-		}
+		unseen := problem.Error(problem.Registration(service.Name, "", f.name), source,
+			"it would be in "+source+", which is not a source",
+			fix+"; until then Muster does not see it")
 		list := &p.notes
 		if asksForProxies(service) {
 			list = &p.problems
