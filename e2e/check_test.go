@@ -228,3 +228,22 @@ func TestCheckForeseesMarathon(t *testing.T) {
 		[]string{"added shop-web", "changed store", "removed shop-web"})
 	expectAll(t, f.check(t, definition("/shop-web", "other.test")).Stdout, "the name shop-web belongs to app /shop/web")
 }
+
+func TestCheckWithNoSourceOnlyNotesTheNamesThatItCannotKnow(t *testing.T) {
+	t.Parallel()
+	path := rig.WriteFile(t, "web.json", `{"service": {"name": "web", "port": 80, "tags": ["muster.upstream.db=9000", "muster.weight=heavy",
+		"traefik.enable=true", "traefik.http.routers.a.service=absent", "traefik.http.routers.b.middlewares=missing",
+		"traefik.http.routers.a.rule=Host(\"a.test\")", "traefik.http.routers.b.rule=Host(\"b.test\")"]}}`)
+	result := rig.Muster("check", "--json", "--dialect", "traefik", newEdge(t).flag(), path).Run(t)
+	report := rig.Decode[struct {
+		Problems, Warnings []struct{ Kind, Cause string }
+	}](t, result.Stdout)
+	if len(report.Problems) != 1 || report.Problems[0].Kind != "" || len(report.Warnings) != 3 {
+		t.Fatalf("want one problem, of the weight, and a note each for the upstream, the backend and the middleware:\n%s", result.Stdout)
+	}
+	for _, note := range report.Warnings {
+		if note.Kind != "undefined_name" {
+			t.Errorf("the kind of %q is %q", note.Cause, note.Kind)
+		}
+	}
+}

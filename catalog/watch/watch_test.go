@@ -191,3 +191,28 @@ func TestNewRefusesBadSources(t *testing.T) {
 		}
 	}
 }
+
+func TestAProblemOfAServiceIsAboutItWhateverItsSubjectSays(t *testing.T) {
+	run(t, 1, func(h *harness) {
+		update := complete("a=10.0.0.1")
+		update.Services[0].Problems = []catalog.Problem{{Subject: "row 7", Cause: "it is odd"}}
+		h.sinks[0].Update(update)
+		h.pass(time.Second)
+		want := catalog.Subject{Kind: catalog.SubjectService, Name: "a", Part: "row 7"}
+		if got := h.Problems(); len(got) != 1 || got[0].About != want || got[0].Subject != "row 7" {
+			t.Errorf("the problems are %+v, want one about %+v", got, want)
+		}
+	})
+}
+
+func TestAHoldHasAKindAndADeadline(t *testing.T) {
+	run(t, 1, func(h *harness) {
+		h.sinks[0].Update(complete(fleetOf(0, 4, 3, 3)))
+		h.sinks[0].Update(complete(""))
+		h.pass(time.Second)
+		got, until := h.Problems(), h.Sources()[0].HeldUntil.Truncate(time.Second)
+		if len(got) != 1 || got[0].Kind != catalog.ProblemRemovalsHeld || until.IsZero() || !got[0].Until.Equal(until) {
+			t.Errorf("the problems are %+v, want a hold until %s", got, until)
+		}
+	})
+}

@@ -5,7 +5,7 @@ import (
 	"github.com/muster/muster/internal/problem"
 )
 
-// Upgrade types what release 217d54d saved only as text. The texts here are that release's, and never change.
+// Upgrade types what earlier releases, such as 217d54d, saved only as text. The texts here are theirs, and never change.
 func (s *State) Upgrade() {
 	for _, source := range s.Sources {
 		for _, hold := range source.Holds {

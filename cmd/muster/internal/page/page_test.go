@@ -185,3 +185,12 @@ func TestVisitorsShareAValueForLongerTheMoreItCosts(t *testing.T) {
 		}
 	})
 }
+
+func TestAProblemIsListedUnderItsServiceWhateverThatIsCalled(t *testing.T) {
+	about := catalog.Subject{Kind: catalog.SubjectService, Name: "a, b (c)", Part: "instance one", Origin: "x.yaml:3"}
+	p := (&fixture{services: []*merged.Service{registered("a"), registered(about.Name)}, status: admin.Status{
+		Problems: []catalog.Problem{{Subject: about.String(), About: about}},
+	}}).page()
+	expect(t, p, "?view=problems", ">a, b (c)</a>", ">instance one (x.yaml:3)<")
+	expect(t, p, "?view=service&name=a", "!x.yaml:3")
+}
