@@ -4,9 +4,11 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -123,7 +125,11 @@ func inHelp(t *testing.T, pattern string, args ...string) (names []string) {
 
 func TestEveryConfigurationKeyIsDocumented(t *testing.T) {
 	manual := readFile(t, inRepository(t, "docs/reference/configuration.md"))
-	for _, key := range keysOf(reflect.TypeFor[config.Config]()) {
+	keys := keysOf(reflect.TypeFor[config.Config]())
+	if !slices.Contains(keys, "consul.address") || !slices.Contains(keys, "gateways[].listeners[].name") {
+		t.Errorf("found only the keys %v", keys)
+	}
+	for _, key := range keys {
 		if !strings.Contains(manual, "| `"+key+"` |") {
 			t.Errorf("docs/reference/configuration.md has no row for %s", key)
 		}
@@ -132,9 +138,12 @@ func TestEveryConfigurationKeyIsDocumented(t *testing.T) {
 
 // keysOf lists the keys that hold values, in the form gateways[].listeners[].name.
 func keysOf(section reflect.Type) (keys []string) {
-	// The keys that a route embeds are those of the tags, and are documented with them.
 	for field := range section.Fields() {
 		key, kind, separator := field.Tag.Get("yaml"), field.Type, "."
+		// The keys that a route embeds are those of the tags, and are documented with them.
+		if field.Anonymous && path.Base(kind.PkgPath()) != "routespec" {
+			keys = append(keys, keysOf(kind)...)
+		}
 		if key == "" {
 			continue
 		}

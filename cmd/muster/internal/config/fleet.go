@@ -11,8 +11,8 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// Fleet checks the keys against each other and fills in their defaults. It reads no file, so the
-// result lacks its certificates and its CA.
+// Fleet converts the keys into a fleet: it checks them against each other, and fills in their defaults. It reads no file, so
+// the result lacks its certificates and its CA.
 func (g Gateway) Fleet() (*fleet.Fleet, error) {
 	f := &fleet.Fleet{
 		Name:        g.Name,
@@ -38,10 +38,15 @@ func (g Gateway) Fleet() (*fleet.Fleet, error) {
 	if f.AccessLog.Path != "" {
 		f.AccessLog.Format = cmp.Or(f.AccessLog.Format, fleet.TextLog)
 	}
-	return f, cmp.Or(g.addListeners(f), g.addHosts(f), g.addMiddlewares(f), g.addRoutes(f), g.checkCertificates(), g.Tracing.addTo(f), g.addPatches(f))
+	// Each of these may read what those before it have added. The first mistake is the one reported.
+	return f, cmp.Or(
+		g.addListeners(f), g.addHosts(f), g.addMiddlewares(f), g.addRoutes(f),
+		g.checkCertificates(), g.Tracing.addTo(f), g.addPatches(f),
+	)
 }
 
 func (g Gateway) addListeners(f *fleet.Fleet) error {
+	needsHTTP := func(kind routing.Strictness) bool { return kind != routing.StrictIdle }
 	for _, l := range g.Listeners {
 		listener := fleet.Listener{
 			Name:            l.Name,
@@ -65,7 +70,7 @@ func (g Gateway) addListeners(f *fleet.Fleet) error {
 			return l.Key("trusted_hops").Errorf("a tcp listener sees no X-Forwarded-For; it may want proxy_protocol")
 		case len(l.Upgrades) > 0 && l.Protocol == fleet.TCP:
 			return l.Key("upgrades").Errorf("a tcp listener reads no HTTP, so every upgrade passes it")
-		case l.Protocol == fleet.TCP && slices.ContainsFunc(l.Strict, func(kind routing.Strictness) bool { return kind != routing.StrictIdle }):
+		case l.Protocol == fleet.TCP && slices.ContainsFunc(l.Strict, needsHTTP):
 			return l.Key("strict").Errorf("a tcp listener reads no HTTP, so only %s applies to it", routing.StrictIdle)
 		case l.RedirectToHTTPS.Enabled && listener.Protocol != fleet.HTTP:
 			return l.Key("redirect_to_https").Errorf("it is for http listeners")

@@ -10,7 +10,7 @@ import (
 	"github.com/muster/muster/internal/yamlfile"
 )
 
-// HostBinding keeps some hosts for the services of some namespaces.
+// HostBinding reserves some hosts of a fleet for the services of some namespaces.
 type HostBinding struct {
 	yamlfile.Position
 	Names      []HostPattern `yaml:"names"`
@@ -24,7 +24,8 @@ type HostPattern string
 func (h *HostPattern) UnmarshalText(text []byte) error {
 	pattern := strings.TrimSuffix(strings.ToLower(strings.TrimSpace(string(text))), ".")
 	if pattern != routing.AnyHost && (strings.Contains(pattern, ":") || routing.ValidateHost(strings.TrimPrefix(pattern, "*.")) != nil) {
-		return fmt.Errorf("%.80q is not a host: want one ASCII name such as shop.example.com or *.example.com, with no scheme, port or path", text)
+		return fmt.Errorf("%.80q is not a host: want one ASCII name such as shop.example.com or *.example.com, "+
+			"with no scheme, port or path", text)
 	}
 	*h = HostPattern(pattern)
 	return nil
@@ -35,8 +36,10 @@ func (g Gateway) addHosts(f *fleet.Fleet) error {
 		if len(binding.Names) == 0 || len(binding.Namespaces) == 0 {
 			return binding.Errorf("it needs names, and the namespaces that may have them")
 		}
-		if i := slices.IndexFunc(binding.Namespaces, func(namespace string) bool { return !slices.Contains(f.Namespaces, namespace) }); i >= 0 {
-			return binding.Key("namespaces").Errorf("%q is not among the gateway's namespaces, which are %q", binding.Namespaces[i], f.Namespaces)
+		for _, namespace := range binding.Namespaces {
+			if !slices.Contains(f.Namespaces, namespace) {
+				return binding.Key("namespaces").Errorf("%q is not among the gateway's namespaces, which are %q", namespace, f.Namespaces)
+			}
 		}
 		if f.Hosts == nil {
 			f.Hosts = routing.HostOwners{}

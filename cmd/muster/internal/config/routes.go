@@ -11,7 +11,7 @@ import (
 	"github.com/muster/muster/internal/yamlfile"
 )
 
-// Route is one of the operator's own.
+// Route is a route that the operator writes in the file. It has the keys of a service's tags, and names its service.
 type Route struct {
 	yamlfile.Position
 	yamlfile.NoBlanks
@@ -20,7 +20,7 @@ type Route struct {
 	routespec.Route
 }
 
-// Middleware is steps that any route of the fleet can use by name.
+// Middleware is a list of steps that any route of the fleet can use by name.
 type Middleware struct {
 	yamlfile.Position
 	yamlfile.NoBlanks
@@ -28,6 +28,7 @@ type Middleware struct {
 	routespec.Steps
 }
 
+// firstMistake returns the first of some mistakes as an error at its place in the file, or nil.
 func firstMistake(at yamlfile.Position, mistakes []routespec.Mistake) error {
 	if len(mistakes) == 0 {
 		return nil
@@ -74,6 +75,7 @@ func (g Gateway) addMiddlewares(f *fleet.Fleet) error {
 	return nil
 }
 
+// checkUses refuses steps that use a middleware which is not defined, or that uses itself.
 func (index fleetIndex) checkUses(at yamlfile.Position, steps []routing.Step) error {
 	_, err := routing.Flatten(steps, func(name routing.Name) ([]routing.Step, bool) {
 		inner, found := index.middlewares[name]
@@ -99,13 +101,15 @@ func (g Gateway) addRoutes(f *fleet.Fleet) error {
 	return nil
 }
 
+// addTo compiles the route, and adds its HTTP and its TCP part to the fleet.
 func (r Route) addTo(f *fleet.Fleet, index fleetIndex) error {
 	scope := routespec.Scope{Service: catalog.ParseServiceName(r.Service, ""), AnyNamespace: true}
 	compiled := r.Compile(scope)
 	if err := firstMistake(r.Position, compiled.Mistakes); err != nil {
 		return err
 	}
-	switch forwards := compiled.TCP != nil || !r.AlwaysRedirects(); {
+	forwards := compiled.TCP != nil || !r.AlwaysRedirects()
+	switch {
 	case compiled.HTTP == nil && compiled.TCP == nil:
 		return r.Errorf("it needs a host, path, tcp_port, tcp_listener or sni")
 	case forwards && (scope.Service.Name == "") == (r.Split == nil):
