@@ -100,8 +100,8 @@ func TestReplicasRunAsANomadJob(t *testing.T) {
 	rig.Muster("ca", "init", "--ca-dir", ca).Output(t)
 	nomad.Command("var", "put", "nomad/jobs/muster", "tls_cert=@"+tls.CertFile, "tls_key=@"+tls.KeyFile, "admin_token=@"+token,
 		"ca_roots=@"+ca+"/roots.pem", "ca_signer=@"+ca+"/signer.pem", "ca_key=@"+ca+"/signer.key").Output(t)
-	connecting := section(t, "docs/reference/nomad.md", "connecting")
-	policy := connecting[slices.IndexFunc(connecting, func(b manualtest.Block) bool { return b.Kind == "nomad-policy" })].Text
+	policies := section(t, "docs/reference/security.md", "least-acl-policies")
+	policy := policies[slices.IndexFunc(policies, func(b manualtest.Block) bool { return b.Kind == "nomad-policy" })].Text
 	nomad.Command("acl", "policy", "apply", "-namespace", "default", "-job", "muster", "muster",
 		rig.WriteFile(t, "policy.hcl", strings.ReplaceAll(policy, `"shop"`, `"*"`))).Output(t)
 

@@ -4,7 +4,7 @@
 #   nomad var put nomad/jobs/muster tls_cert=@xds.pem tls_key=@xds.key admin_token=@admin.token \
 #     ca_roots=@ca/roots.pem ca_signer=@ca/signer.pem ca_key=@ca/signer.key
 #
-# With ACLs on, give the job the policy of docs/reference/nomad.md:
+# With ACLs on, give the job the Nomad policy of docs/reference/security.md:
 #
 #   nomad acl policy apply -namespace default -job muster muster policy.hcl
 
