@@ -71,7 +71,7 @@ var shapes = map[string]shape{
 	"instances":              {catalog: taggedInstances("muster.host=h.test")},
 	"instances that differ":  {catalog: taggedInstances("muster.host=h.test, version=#")},
 	"instances with routes":  {catalog: taggedInstances("muster.route.r#.host=h#.test")},
-	"Fabio's instances":      {catalog: taggedInstances("urlprefix-h#.test/"), quadraticIn: []string{"endpoints/backend.go"}},
+	"Fabio's instances":      {catalog: taggedInstances("urlprefix-h#.test/"), quadraticIn: []string{"endpoints/members.go"}},
 	"listings":               {catalog: "services:\n«- {name: api, instances: [{address: 10.0.0.1, port: 1#}]}\n»"},
 	"nodes": {catalog: "nodes: [«{name: n#, address: 10.0.0.1},»]\n" +
 		"services: [{name: api, tags: muster.host=h.test, instances: [«{node: n#, port: 1#},»]}]"},

@@ -12,7 +12,7 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// Intentions are all that bear on one destination.
+// Intentions are those of Consul's intentions that bear on one destination.
 type Intentions struct {
 	Known bool
 	// Rules are by precedence. Only the last can be for anyone.
@@ -20,7 +20,7 @@ type Intentions struct {
 	Default mesh.Policy
 }
 
-// IntentionsFor picks those of a destination.
+// IntentionsFor returns the intentions of a destination.
 func IntentionsFor(destination string, state mesh.State) Intentions {
 	result := Intentions{Default: state.DefaultPolicy()}
 	if state.Access == nil || !state.Access.Known {
@@ -29,7 +29,8 @@ func IntentionsFor(destination string, state mesh.State) Intentions {
 	result.Known = true
 	for _, list := range [][]mesh.Intention{state.Access.Intentions[strings.ToLower(destination)], state.Access.Intentions[mesh.Anyone]} {
 		for _, intention := range list {
-			if intention.Source != mesh.Anyone && !slices.ContainsFunc(result.Rules, func(earlier mesh.Intention) bool { return earlier.Source == intention.Source }) {
+			sameSource := func(earlier mesh.Intention) bool { return earlier.Source == intention.Source }
+			if intention.Source != mesh.Anyone && !slices.ContainsFunc(result.Rules, sameSource) {
 				result.Rules = append(result.Rules, intention)
 			}
 		}
@@ -41,7 +42,8 @@ func IntentionsFor(destination string, state mesh.State) Intentions {
 	return result
 }
 
-// Catalog is what planning asks about services. It asks for seniority only where two clash.
+// Catalog is what a planner may ask about services and the mesh. The cache records each call, so a plan is made again only when
+// an answer changes. Ask for seniority only where two services clash.
 type Catalog struct {
 	Shape       func(catalog.ServiceName) Shape
 	Seniority   func(catalog.ServiceName) merged.Seniority
@@ -51,7 +53,8 @@ type Catalog struct {
 	Traffic
 }
 
-// peersOf expects a service that is not registered to turn up in Consul, so that its cluster stays as it is.
+// peersOf returns the identities that a service's instances may have. One that is not registered is expected to turn up in
+// Consul, so that its cluster then stays as it is.
 func peersOf(service catalog.ServiceName, shape Shape) []mesh.Identity {
 	if len(shape.Identities) == 0 && !shape.Exists {
 		return []mesh.Identity{{Authority: mesh.Consul, Service: service}}
@@ -67,13 +70,13 @@ type Traffic struct {
 	Ingress   func(fleet string) *mesh.Ingress
 }
 
-// DirectChain is the chain of a service that has none.
+// DirectChain returns the discovery chain of a service that has no traffic rules.
 func DirectChain(service catalog.ServiceName) *mesh.Chain {
 	return &mesh.Chain{Direct: mesh.Resolver{Target: mesh.Target{Service: service}}}
 }
 
-// TargetShape is that of a target together with its stand-ins. The first that is registered says
-// whether the mesh is used, and all say who may answer.
+// TargetShape returns the shape of a target together with its failover targets. The first that is registered says whether the
+// mesh is used, and all say who may answer.
 func (c Catalog) TargetShape(target mesh.Target) (whole Shape) {
 	if target == (mesh.Target{}) {
 		return whole
@@ -91,18 +94,19 @@ func (c Catalog) TargetShape(target mesh.Target) (whole Shape) {
 	return whole
 }
 
-// ResolvedCluster gives a resolver's cluster the settings that the caller's own leave open. It lacks its TLS.
+// ResolvedCluster returns the cluster of a resolver, without its TLS. The resolver fills in the settings that the caller's own
+// leave open.
 func (c Catalog) ResolvedCluster(resolver mesh.Resolver, shape Shape, own routing.Upstream) Cluster {
 	target := Target{Service: resolver.Target.Service, Subset: resolver.Target.Subset}
 	target.PlainFailover = !shape.Meshed && len(c.Failovers(resolver.Target)) > 0
 	cluster := ServiceCluster(target, shape)
 	own.Protocol, own.Check = cmp.Or(own.Protocol, cluster.Protocol), cmp.Or(own.Check, cluster.Check)
 	own.ConnectTimeout, own.Balance = cmp.Or(own.ConnectTimeout, resolver.ConnectTimeout), cmp.Or(own.Balance, resolver.Balance)
-	cluster.Upstream, cluster.Tuning.Balance = own, resolver.BalanceOptions
+	cluster.Upstream, cluster.BalanceOptions = own, resolver.BalanceOptions
 	return cluster
 }
 
-// ChainShape is the shape of all that an upstream leads to: it exists, or is meshed, if any part is.
+// ChainShape returns the shape of all that an upstream leads to: it exists, or is meshed, if any part is.
 func (c Catalog) ChainShape(service catalog.ServiceName) Shape {
 	chain := c.Chain(service)
 	if chain == nil {
@@ -128,10 +132,13 @@ type Shape struct {
 	Displaced  []mesh.Identity
 }
 
-// ShapeOf takes a nil service to be one that is not registered.
+// ShapeOf returns the shape of a service. A nil service is one that is not registered.
 func ShapeOf(service *merged.Service) Shape {
 	if service == nil {
 		return Shape{}
 	}
-	return Shape{Exists: !service.Departed, Protocol: service.Protocol, Meshed: service.Meshed, Check: service.Check, Identities: service.Identities, Displaced: service.Displaced}
+	return Shape{
+		Exists: !service.Departed, Protocol: service.Protocol, Meshed: service.Meshed, Check: service.Check, Identities: service.Identities,
+		Displaced: service.Displaced,
+	}
 }

@@ -39,7 +39,7 @@ func (p Plan) SizedClusters(requests uint32) iter.Seq[Cluster] {
 	}
 }
 
-// circuitBreakers hold the cluster to its share of the proxy.
+// circuitBreakers returns the limits that keep the cluster to its share of the proxy.
 func (c Cluster) circuitBreakers() *clusterv3.CircuitBreakers {
 	share := cmp.Or(c.MaxRequests, capacity.DefaultRequests)
 	// With a few more connections than requests, a request over the limit is refused at once. With
@@ -49,7 +49,10 @@ func (c Cluster) circuitBreakers() *clusterv3.CircuitBreakers {
 		// A gRPC client is no shared proxy. grpc-java up to 1.69 reads a larger number as negative, and fails every call.
 		share, connections = math.MaxInt32, math.MaxInt32
 	}
-	limit := func(stated, share uint32) *wrapperspb.UInt32Value {
+	limit := func(stated, share uint32, isZero bool) *wrapperspb.UInt32Value {
+		if isZero {
+			return wrapperspb.UInt32(0)
+		}
 		// A sidecar's limits are its own service's choice. A gateway's come from the service that
 		// is called, which must not take the others' share.
 		if stated == 0 || c.Gateway && stated > share {
@@ -61,10 +64,10 @@ func (c Cluster) circuitBreakers() *clusterv3.CircuitBreakers {
 		connections = max(connections, uint32(min(uint64(c.Limits.Requests)*9/8, math.MaxInt32))) //nolint:gosec // It is clamped.
 	}
 	return &clusterv3.CircuitBreakers{Thresholds: []*clusterv3.CircuitBreakers_Thresholds{{
-		MaxConnections: limit(c.Limits.Connections, connections),
-		MaxRequests:    limit(c.Limits.Requests, share),
+		MaxConnections: limit(c.Limits.Connections, connections, c.ZeroLimits.Connections),
+		MaxRequests:    limit(c.Limits.Requests, share, c.ZeroLimits.Requests),
 		// All of a burst may wait for connections together, and all may be retried when an instance dies.
-		MaxPendingRequests: limit(c.Limits.PendingRequests, share),
+		MaxPendingRequests: limit(c.Limits.PendingRequests, share, c.ZeroLimits.PendingRequests),
 		MaxRetries:         wrapperspb.UInt32(share),
 	}}}
 }

@@ -28,11 +28,14 @@ type Cluster struct {
 	routing.Upstream
 	// PassiveHealthCheck is what a Connect registration or an entry says of ejection.
 	PassiveHealthCheck catalog.PassiveHealthCheck
-	Tuning             Tuning
+	// ZeroLimits and BalanceOptions can only come from Consul too.
+	ZeroLimits     catalog.ZeroLimits
+	BalanceOptions mesh.BalanceOptions
 	// MaxRequests is the cluster's share of the proxy. A plan leaves it to [Plan.SizedClusters].
 	MaxRequests uint32
 
-	Mesh    MutualTLS
+	Mesh MutualTLS
+	// Gateway says that the cluster is a gateway's, and so is shared by clients that nobody vouches for.
 	Gateway bool
 	// TCP says that a TCP listener leads to it.
 	TCP bool
@@ -40,12 +43,14 @@ type Cluster struct {
 	GRPC bool
 	// ToSidecars says that its instances are sidecars, which mark the requests that they could not deliver.
 	ToSidecars bool
-	Patch      string
+	// Patch is the operator's JSON merge patches, one after the other.
+	Patch string
 }
 
 // IsFixed reports whether the cluster needs no endpoints.
 func (c Cluster) IsFixed() bool { return c.Fixed.Port != 0 }
 
+// ServiceCluster returns the cluster that leads to a service of some shape.
 func ServiceCluster(target Target, shape Shape) Cluster {
 	target.Mesh = shape.Meshed
 	return Cluster{
@@ -54,6 +59,7 @@ func ServiceCluster(target Target, shape Shape) Cluster {
 	}
 }
 
+// AppCluster returns the cluster that leads to a sidecar's own application.
 func AppCluster(name string, app netip.AddrPort, protocol catalog.Protocol, connectTimeout time.Duration) Cluster {
 	return Cluster{
 		Name: name, Fixed: catalog.Address{Host: app.Addr().String(), Port: app.Port()},
@@ -69,7 +75,7 @@ func clusterProtocol(protocol catalog.Protocol) catalog.Protocol {
 	return ""
 }
 
-// WarmingCluster is a cluster that waits for its endpoints for ever.
+// WarmingCluster builds a cluster that waits for its endpoints for ever.
 func WarmingCluster(name string) (*resource.Resource, error) {
 	return resource.Encode(name, &clusterv3.Cluster{
 		Name:                 name,
@@ -92,7 +98,8 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 	if c.IsFixed() {
 		cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_STATIC}
 		if _, err := netip.ParseAddr(c.Fixed.Host); err != nil {
-			cluster.ClusterDiscoveryType, cluster.DnsLookupFamily = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_STRICT_DNS}, clusterv3.Cluster_V4_PREFERRED
+			cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_STRICT_DNS}
+			cluster.DnsLookupFamily = clusterv3.Cluster_V4_PREFERRED
 		}
 		cluster.LoadAssignment = envoyconf.FixedAssignment(c.Name, envoyconf.SocketAddress(c.Fixed.Host, c.Fixed.Port))
 	} else {
@@ -117,7 +124,7 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 	if !c.Target.Proxyless {
 		cluster.PerConnectionBufferLimitBytes = wrapperspb.UInt32(ConnectionBuffer)
 	}
-	c.Tuning.apply(cluster)
+	c.setBalanceOptions(cluster)
 	if c.Target.HTTP1 {
 		c.Patch = withoutHTTP2Options(c.Patch)
 	}
@@ -127,6 +134,7 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 	return resource.EncodeCluster(cluster, resource.Needs{Endpoints: !c.IsFixed(), FirstCheck: firstCheck(cluster), Secrets: c.secrets()})
 }
 
+// firstCheck returns how long Envoy may wait for a cluster's first health checks, before it uses the cluster.
 func firstCheck(cluster *clusterv3.Cluster) (longest time.Duration) {
 	for _, check := range cluster.GetHealthChecks() {
 		longest = max(longest, check.GetInitialJitter().AsDuration()+check.GetTimeout().AsDuration())
@@ -134,6 +142,7 @@ func firstCheck(cluster *clusterv3.Cluster) (longest time.Duration) {
 	return longest
 }
 
+// secrets lists the secrets that the cluster waits for.
 func (c Cluster) secrets() []string {
 	switch {
 	case c.Mesh.Peers == NoPeer:
@@ -148,23 +157,20 @@ func (c Cluster) secrets() []string {
 	return nil
 }
 
-// TCPKeepalive finds vanished peers, which no idle timeout does.
-func TCPKeepalive() *corev3.TcpKeepalive {
-	return &corev3.TcpKeepalive{KeepaliveTime: wrapperspb.UInt32(60), KeepaliveInterval: wrapperspb.UInt32(10)}
-}
-
 // WeightedCluster is a cluster that a route leads to, and its weight.
 type WeightedCluster struct {
 	Cluster Cluster
 	Weight  uint32
-	// Steps change the headers of this share alone. They are behind a pointer, so that a share is comparable.
+	// Steps change the headers of this cluster's requests alone. They are behind a pointer, so that the struct is comparable.
 	Steps *[]routing.Step
 }
 
+// SameWeightedCluster reports whether two are equal, by what their Steps point to.
 func SameWeightedCluster(a, b WeightedCluster) bool {
 	return a.Cluster == b.Cluster && a.Weight == b.Weight && (a.Steps == b.Steps || DeepEqual(a.Steps, b.Steps))
 }
 
+// WeightedClusters returns the destinations of a chain's route.
 func WeightedClusters(route mesh.Route, clusterOf func(mesh.Resolver) Cluster) (all []WeightedCluster) {
 	for i, split := range route.To {
 		weighted := WeightedCluster{Cluster: clusterOf(split.Resolver), Weight: split.Weight}
@@ -174,4 +180,33 @@ func WeightedClusters(route mesh.Route, clusterOf func(mesh.Resolver) Cluster) (
 		all = append(all, weighted)
 	}
 	return all
+}
+
+// maxRingSize is the default limit on a hash ring. A few very unequal weights would reach Envoy's own 8 million entries, and it
+// builds the ring anew on its main thread at each change of the endpoints.
+const maxRingSize = 1 << 16
+
+// setBalanceOptions sets the options of the method of balancing that the cluster has been given.
+func (c Cluster) setBalanceOptions(cluster *clusterv3.Cluster) {
+	switch options, policy := c.BalanceOptions, cluster.GetLbPolicy(); {
+	case policy == clusterv3.Cluster_LEAST_REQUEST && options.ChoiceCount > 0:
+		cluster.LbConfig = &clusterv3.Cluster_LeastRequestLbConfig_{
+			LeastRequestLbConfig: &clusterv3.Cluster_LeastRequestLbConfig{ChoiceCount: wrapperspb.UInt32(options.ChoiceCount)},
+		}
+	case policy == clusterv3.Cluster_RING_HASH:
+		ring := &clusterv3.Cluster_RingHashLbConfig{MaximumRingSize: wrapperspb.UInt64(cmp.Or(options.MaxRingSize, maxRingSize))}
+		if options.MaxRingSize > 0 {
+			ring.MinimumRingSize = wrapperspb.UInt64(options.MinRingSize)
+		}
+		cluster.LbConfig = &clusterv3.Cluster_RingHashLbConfig_{RingHashLbConfig: ring}
+	}
+}
+
+var balancing = map[routing.Balance]clusterv3.Cluster_LbPolicy{
+	routing.RoundRobin:   clusterv3.Cluster_ROUND_ROBIN,
+	routing.LeastRequest: clusterv3.Cluster_LEAST_REQUEST,
+	routing.Random:       clusterv3.Cluster_RANDOM,
+	routing.RingHash:     clusterv3.Cluster_RING_HASH,
+	routing.Maglev:       clusterv3.Cluster_MAGLEV,
+	routing.ByClientIP:   clusterv3.Cluster_RING_HASH,
 }

@@ -42,8 +42,8 @@ func healthCheck(check routing.Check, http2 bool) *corev3.HealthCheck {
 	return result
 }
 
-// shortenFirstRecheck is for Envoy 1.37, which makes and fails the first check before a cluster's secrets
-// have come. It then takes no update of any cluster until the second.
+// shortenFirstRecheck works around Envoy 1.37, which makes and fails the first check before a cluster's secrets have come. It
+// then takes no update of any cluster until the second.
 func (c Cluster) shortenFirstRecheck(check *corev3.HealthCheck) {
 	const longestWait = 5 * time.Second
 	if len(c.secrets()) > 0 && c.Check.Interval > longestWait {
@@ -60,7 +60,8 @@ func httpCheck(check routing.Check) *corev3.HealthCheck_HttpHealthCheck {
 		passing.End = 400
 	}
 	request := &corev3.HealthCheck_HttpHealthCheck{
-		Path: check.Path, Host: check.Host, Method: corev3.RequestMethod(corev3.RequestMethod_value[check.Method]), ExpectedStatuses: []*typev3.Int64Range{passing},
+		Path: check.Path, Host: check.Host, Method: corev3.RequestMethod(corev3.RequestMethod_value[check.Method]),
+		ExpectedStatuses: []*typev3.Int64Range{passing},
 	}
 	for name, value := range check.HeaderLines {
 		request.RequestHeadersToAdd = append(request.RequestHeadersToAdd, envoyconf.Overwriting(name, envoyconf.Format(routing.Text(value))))
@@ -68,7 +69,7 @@ func httpCheck(check routing.Check) *corev3.HealthCheck_HttpHealthCheck {
 	return request
 }
 
-// grpcOverHTTP spells out the call of gRPC's health service. Envoy rejects its own gRPC check on a
+// grpcOverHTTP returns an HTTP check that spells out the call of gRPC's health service. Envoy rejects its own gRPC check on a
 // cluster whose traffic is not HTTP/2.
 func grpcOverHTTP() *corev3.HealthCheck_HttpHealthCheck {
 	const emptyRequest, statusServing = "0000000000", "00000000020801"

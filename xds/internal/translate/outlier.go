@@ -24,10 +24,10 @@ const (
 	meshEjection = 30 * time.Second
 )
 
-// outlierDetection says when an instance is ejected. It is nil where there is no other to turn to.
+// outlierDetection returns when an instance is ejected. It is nil where there is no other to turn to.
 func (c Cluster) outlierDetection() *clusterv3.OutlierDetection {
 	switch {
-	case c.Ejection.Consecutive+c.Ejection.Percent > 0:
+	case c.hasChosenEjection():
 		return chosenEjection(c.Ejection)
 	case c.IsFixed() || c.Target.Proxyless:
 		return nil
@@ -55,9 +55,13 @@ func (c Cluster) outlierDetection() *clusterv3.OutlierDetection {
 	return detection
 }
 
-// ejectsOnErrors is true in the mesh, where a dead application shows as its sidecar's 503.
+func (c Cluster) hasChosenEjection() bool { return c.Ejection.Consecutive+c.Ejection.Percent > 0 }
+
+// ejectsOnErrors reports whether 5xx answers eject an instance. They do in the mesh, where a dead application shows as its
+// sidecar's 503.
 func (c Cluster) ejectsOnErrors() bool { return c.ToSidecars && !c.TCP }
 
+// countErrors adds ejection for 5xx answers, with Consul's defaults.
 func (c Cluster) countErrors(detection *clusterv3.OutlierDetection) {
 	check := c.PassiveHealthCheck
 	detection.Consecutive_5Xx = wrapperspb.UInt32(cmp.Or(check.MaxFailures, meshErrors))
@@ -75,8 +79,8 @@ func (c Cluster) countErrors(detection *clusterv3.OutlierDetection) {
 	}
 }
 
-// leastHealthyPercent is how few of the instances ejection may leave to take all traffic. Errors
-// often have a cause that all instances share, so they leave half.
+// leastHealthyPercent returns how few of the instances ejection may leave to take all traffic. Errors often have a cause that all
+// instances share, so they leave half.
 func (c Cluster) leastHealthyPercent() uint32 {
 	if c.ejectsOnErrors() {
 		return 50
@@ -84,10 +88,10 @@ func (c Cluster) leastHealthyPercent() uint32 {
 	return 1
 }
 
-// panicThreshold has Envoy try the ejected instances too when too few others are left: one of them
-// may have come back. It is 0 beside checks, since Envoy would also turn to instances that fail those.
+// panicThreshold returns the healthy share below which Envoy tries the ejected instances too, as one may have come back. It is 0
+// beside checks, since Envoy would also turn to instances that fail those.
 func (c Cluster) panicThreshold() *typev3.Percent {
-	isChosen := c.Ejection.Consecutive+c.Ejection.Percent > 0 || c.PassiveHealthCheck.MaxEjectionPercent != 0
+	isChosen := c.hasChosenEjection() || c.PassiveHealthCheck.MaxEjectionPercent != 0
 	switch {
 	case c.Check.Type != "" || c.Target.Proxyless:
 		return &typev3.Percent{}
@@ -104,7 +108,7 @@ func enforcedIf(condition bool) *wrapperspb.UInt32Value {
 	return wrapperspb.UInt32(0)
 }
 
-// chosenEjection is the one that a route's tags ask for.
+// chosenEjection returns the outlier detection that a route's tags ask for.
 func chosenEjection(ejection routing.Ejection) *clusterv3.OutlierDetection {
 	period := cmp.Or(ejection.For, 30*time.Second)
 	detection := &clusterv3.OutlierDetection{
@@ -120,12 +124,14 @@ func chosenEjection(ejection routing.Ejection) *clusterv3.OutlierDetection {
 		MaxEjectionPercent: wrapperspb.UInt32(99),
 	}
 	if ejection.Consecutive > 0 {
-		detection.Consecutive_5Xx, detection.ConsecutiveLocalOriginFailure = wrapperspb.UInt32(ejection.Consecutive), wrapperspb.UInt32(ejection.Consecutive)
+		detection.Consecutive_5Xx = wrapperspb.UInt32(ejection.Consecutive)
+		detection.ConsecutiveLocalOriginFailure = detection.GetConsecutive_5Xx()
 	}
 	if ejection.Percent > 0 {
 		detection.FailurePercentageThreshold = wrapperspb.UInt32(ejection.Percent)
 		detection.FailurePercentageMinimumHosts, detection.FailurePercentageRequestVolume = wrapperspb.UInt32(1), wrapperspb.UInt32(10)
-		detection.EnforcingFailurePercentage, detection.EnforcingFailurePercentageLocalOrigin = enforcedIf(!ejection.NetworkOnly), enforcedIf(true)
+		detection.EnforcingFailurePercentage = enforcedIf(!ejection.NetworkOnly)
+		detection.EnforcingFailurePercentageLocalOrigin = enforcedIf(true)
 	}
 	return detection
 }

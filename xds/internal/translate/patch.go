@@ -16,6 +16,7 @@ import (
 	"github.com/muster/muster/internal/envoyconf"
 )
 
+// MergePatch applies one JSON merge patch (RFC 7386) to a message.
 func MergePatch(message proto.Message, patch []byte) error {
 	document, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(message)
 	if err != nil {
@@ -35,12 +36,13 @@ func MergePatch(message proto.Message, patch []byte) error {
 	return nil
 }
 
-// ApplyPatch takes any number of JSON documents, one after the other.
+// ApplyPatch applies any number of JSON merge patches, one after the other, and validates the result.
 func ApplyPatch(message proto.Message, patches string) error {
 	if patches == "" {
 		return nil
 	}
-	for documents := json.NewDecoder(strings.NewReader(patches)); ; {
+	documents := json.NewDecoder(strings.NewReader(patches))
+	for {
 		var patch json.RawMessage
 		err := documents.Decode(&patch)
 		if errors.Is(err, io.EOF) {
@@ -55,7 +57,7 @@ func ApplyPatch(message proto.Message, patches string) error {
 	}
 }
 
-// withoutHTTP2Options fits the patches of an HTTP/2 service to its cluster for upgrades, which speaks HTTP/1.
+// withoutHTTP2Options adapts the patches of an HTTP/2 service to its cluster for upgrades, which speaks HTTP/1.
 func withoutHTTP2Options(patches string) string {
 	var strip func(value any)
 	strip = func(value any) {
@@ -67,19 +69,21 @@ func withoutHTTP2Options(patches string) string {
 	}
 	var stripped strings.Builder
 	documents := json.NewDecoder(strings.NewReader(patches))
-	for documents.UseNumber(); documents.More(); {
+	documents.UseNumber()
+	for documents.More() {
 		var patch any
-		if documents.Decode(&patch) != nil {
+		if err := documents.Decode(&patch); err != nil {
 			return patches
 		}
-		if strip(patch); json.NewEncoder(&stripped).Encode(patch) != nil {
+		strip(patch)
+		if err := json.NewEncoder(&stripped).Encode(patch); err != nil {
 			return patches
 		}
 	}
 	return stripped.String()
 }
 
-// validateDeeply also looks inside each Any.
+// validateDeeply validates a message, and each one that is packed in an Any within it.
 func validateDeeply(message proto.Message) error {
 	return protorange.Range(message.ProtoReflect(), func(at protopath.Values) error {
 		last := at.Index(-1)

@@ -1,17 +1,17 @@
 // Package translate turns the merged catalog into Envoy messages, with pure functions.
 //
-// It works in two steps. A [Plan] says what one proxy needs, as small specs. Each spec then encodes
-// itself. Most specs are comparable, so that proxies with equal ones can share the bytes.
+// It works in two steps. A planner says what one proxy needs, as a [Plan] of small specs. Each spec then encodes itself, so
+// proxies with equal specs share the bytes.
+//
+// This package has what all planners share: the plan, their view of the catalog, clusters and secrets. Below it, sidecar,
+// gateway and proxyless are the planners, one for each kind of proxy. They build on endpoints, routetable, filterchain
+// and rbac. Package survey reads their plans for muster explain.
 package translate
 
 import (
-	"cmp"
-	"fmt"
-	"maps"
-	"reflect"
-	"slices"
-	"strings"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
+	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/xds/internal/resource"
 )
 
@@ -20,7 +20,7 @@ type Plan struct {
 	Clusters []Cluster
 	// Specs are the listeners, route tables and filter configurations, by type.
 	Specs [resource.TypeCount][]Spec
-	// InMesh says that the proxy needs the mesh's roots, and Holdings which leaf certificates.
+	// InMesh says that the proxy needs the mesh's roots, and Leaves which leaf certificates.
 	InMesh bool
 	Leaves []LeafRef
 	// InboundSecrets says that the proxy also needs those under the names that an inbound listener uses.
@@ -36,35 +36,11 @@ type Spec interface {
 // Add appends a spec for a resource of the given type.
 func (p *Plan) Add(t resource.Type, spec Spec) { p.Specs[t] = append(p.Specs[t], spec) }
 
-// GroupBy returns copies, in the order of their keys.
-func GroupBy[T any, K cmp.Ordered](all []T, key func(T) K) (groups [][]T) {
-	rest := slices.Clone(all)
-	slices.SortStableFunc(rest, func(a, b T) int { return cmp.Compare(key(a), key(b)) })
-	for len(rest) > 0 {
-		end := 1
-		for end < len(rest) && key(rest[end]) == key(rest[0]) {
-			end++
-		}
-		groups, rest = append(groups, rest[:end:end]), rest[end:]
+// EncodeFilter builds the configuration of a filter that a listener takes by ECDS.
+func EncodeFilter(name string, config envoyconf.Message) (*resource.Resource, error) {
+	packed, err := envoyconf.Pack(config)
+	if err != nil {
+		return nil, err
 	}
-	return groups
+	return resource.Encode(name, &corev3.TypedExtensionConfig{Name: name, TypedConfig: packed}, resource.Needs{})
 }
-
-// Blames reports whether Envoy's words, which list "NAME: CAUSE", name a cluster or a listener.
-func Blames(words, name string) bool {
-	return strings.Contains(words, " "+name+": ") || strings.Contains(words, "\n"+name+": ")
-}
-
-// QuoteNACK bounds and escapes a proxy's words, which may be anything.
-func QuoteNACK(words string) string { return fmt.Sprintf("%.500q", words) }
-
-func Find[T any](all []T, wanted func(T) bool) (found T) {
-	if i := slices.IndexFunc(all, wanted); i >= 0 {
-		found = all[i]
-	}
-	return found
-}
-
-func SortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
-
-func DeepEqual[T any](a, b T) bool { return reflect.DeepEqual(a, b) }

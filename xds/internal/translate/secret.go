@@ -15,6 +15,7 @@ const (
 	HandshakeTimeout = 30 * time.Second
 )
 
+// CertificateSecret returns the name of the secret for one of a gateway's certificates.
 func CertificateSecret(name string) string { return "certificate:" + escape(name) }
 
 // Secret is the spec of a certificate with its key or, with no key, of the authorities to trust.
@@ -33,9 +34,13 @@ func (s Secret) Encode() (*resource.Resource, error) {
 		}
 		return &corev3.DataSource{Specifier: &corev3.DataSource_InlineBytes{InlineBytes: []byte(file.Content)}}
 	}
-	secret := &tlsv3.Secret{Name: s.Name, Type: &tlsv3.Secret_ValidationContext{ValidationContext: &tlsv3.CertificateValidationContext{TrustedCa: source(s.Chain)}}}
+	secret := &tlsv3.Secret{
+		Name: s.Name, Type: &tlsv3.Secret_ValidationContext{ValidationContext: &tlsv3.CertificateValidationContext{TrustedCa: source(s.Chain)}},
+	}
 	if s.Key != (fleet.File{}) {
-		secret.Type = &tlsv3.Secret_TlsCertificate{TlsCertificate: &tlsv3.TlsCertificate{CertificateChain: source(s.Chain), PrivateKey: source(s.Key)}}
+		secret.Type = &tlsv3.Secret_TlsCertificate{
+			TlsCertificate: &tlsv3.TlsCertificate{CertificateChain: source(s.Chain), PrivateKey: source(s.Key)},
+		}
 	}
 	return resource.Encode(s.Name, secret, resource.Needs{})
 }

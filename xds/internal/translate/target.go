@@ -2,6 +2,7 @@ package translate
 
 import (
 	"fmt"
+	"hash/fnv"
 	"slices"
 	"strings"
 
@@ -17,9 +18,9 @@ type Target struct {
 	Fleet   string
 	// Subset is one that Consul's traffic rules define, or empty.
 	Subset string
-	// PlainFailover adds the service's stand-ins outside the mesh. Through it, they always count.
+	// PlainFailover adds the service's failover targets outside the mesh. Through it, they always count.
 	PlainFailover bool
-	// WithHostnames means that each endpoint carries its address as a host name.
+	// WithHostnames means that each endpoint carries its address as a host name, for routes that send it as the Host header.
 	WithHostnames bool
 	// TCP means for a gateway's TCP routes.
 	TCP bool
@@ -37,12 +38,12 @@ type Target struct {
 	Variant string
 }
 
-// consulsClusters are static in the bootstraps that Consul writes. Envoy would keep those, and send
+// consulsClusters are the names of the static clusters in the bootstraps that Consul writes. Envoy would keep those, and send
 // them the traffic of a service of that name.
 var consulsClusters = []string{"local_agent", "self_admin", "prometheus_backend", "consul_telemetry_collector_loopback"}
 
-// Name is [NAMESPACE/]NAME[@DIALECT][~dc-DC][~subset-SUBSET][~failover][~canary][~mesh][~tcp][~VARIANT][~http1],
-// and distinct among one client's targets.
+// Name returns the name of the target's cluster, which is distinct among one client's targets. Its form is
+// [NAMESPACE/]NAME[@DIALECT][~dc-DC][~subset-SUBSET][~failover][~canary][~mesh][~tcp][~VARIANT][~http1].
 func (t Target) Name() string {
 	name := escape(t.Service.Name)
 	if slices.Contains(consulsClusters, name) {
@@ -88,7 +89,7 @@ const http1Suffix = "~http1"
 // IsBackend reports whether the target is a pool that another tool's tags define.
 func (t Target) IsBackend() bool { return t.Backend != routing.Name{} }
 
-// String is the name of the service or the backend, as people write it.
+// String returns the name of the service or the backend, as people write it.
 func (t Target) String() string {
 	if t.IsBackend() {
 		t.Service.Name = t.Backend.String()
@@ -96,8 +97,8 @@ func (t Target) String() string {
 	return t.Service.String()
 }
 
-// escape keeps users' text from being read as one of our separators, or as the dots and colons
-// that divide the names of Envoy's statistics.
+// escape writes each unusual byte as +XX. That keeps users' text from being read as one of our separators, or as the dots and
+// colons that divide the names of Envoy's statistics.
 func escape(text string) string {
 	if !strings.ContainsFunc(text, needsEscape) {
 		return text
@@ -117,10 +118,32 @@ func needsEscape(r rune) bool {
 	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_'
 }
 
+// IsHTTP reports whether a protocol is any version of HTTP, gRPC included.
 func IsHTTP(protocol catalog.Protocol) bool {
 	return protocol == catalog.HTTP || isHTTP2(protocol)
 }
 
 func isHTTP2(protocol catalog.Protocol) bool {
 	return protocol == catalog.HTTP2 || protocol == catalog.GRPC
+}
+
+// VariantOf returns the part of a cluster's name that stands for its settings, or "" for the defaults.
+// It is a hash of their content, so that no cluster is renamed when another goes.
+//
+// A renamed cluster drains, so the text that is hashed must stay the same from release to release.
+// Append a new field to it only where that field is set.
+func VariantOf(u routing.Upstream) string {
+	if u == (routing.Upstream{}) {
+		return ""
+	}
+	hash := fnv.New64a()
+	write := func(format string, fields ...any) { _, _ = fmt.Fprintf(hash, format, fields...) }
+	write("{%s {%t %t %s} ", u.Protocol, u.TLS.Enabled, u.TLS.SkipVerify, u.TLS.ServerName)
+	write("%t %d %d %s ", u.HostIsAddress, u.ProxyProtocol, u.Balance, u.ConnectTimeout)
+	write("{%d %d %d} ", u.Limits.Connections, u.Limits.PendingRequests, u.Limits.Requests)
+	write("{%d %d %t %s} ", u.Ejection.Consecutive, u.Ejection.Percent, u.Ejection.NetworkOnly, u.Ejection.For)
+	c := u.Check
+	write("{%s %s %s %s %t %d ", c.Type, c.Path, c.Interval, c.Timeout, c.Elsewhere, c.TLS)
+	write("%s %s %s %d %t}}", c.Host, c.Method, c.Headers, c.Status, c.AcceptRedirects)
+	return fmt.Sprintf("%012x", hash.Sum64()>>16)
 }

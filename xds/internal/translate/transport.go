@@ -2,7 +2,10 @@ package translate
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"crypto/tls"
 	"net/netip"
+	"strings"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -10,23 +13,16 @@ import (
 	rawbufferv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/raw_buffer/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/types/known/structpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 )
 
-var balancing = map[routing.Balance]clusterv3.Cluster_LbPolicy{
-	routing.RoundRobin:   clusterv3.Cluster_ROUND_ROBIN,
-	routing.LeastRequest: clusterv3.Cluster_LEAST_REQUEST,
-	routing.Random:       clusterv3.Cluster_RANDOM,
-	routing.RingHash:     clusterv3.Cluster_RING_HASH,
-	routing.Maglev:       clusterv3.Cluster_MAGLEV,
-	routing.ByClientIP:   clusterv3.Cluster_RING_HASH,
-}
-
 var plainSocket = TransportSocket("raw_buffer", &rawbufferv3.RawBuffer{})
 
-// socket is nil for plain TCP.
+// socket returns the cluster's transport socket, or nil for plain TCP.
 func (c Cluster) socket() (socket *corev3.TransportSocket) {
 	if c.Mesh.Peers != "" {
 		socket = c.Mesh.upstreamSocket()
@@ -60,11 +56,14 @@ func (c Cluster) setCheckSocket(cluster *clusterv3.Cluster) {
 	cluster.HealthChecks[0].TransportSocketMatchCriteria = criteria
 }
 
-// TransportSocket is for settings that are valid whatever text they hold.
+// TransportSocket returns a socket of the named type. Its settings must be valid whatever text they have.
 func TransportSocket(name string, config envoyconf.Message) *corev3.TransportSocket {
-	return &corev3.TransportSocket{Name: "envoy.transport_sockets." + name, ConfigType: &corev3.TransportSocket_TypedConfig{TypedConfig: envoyconf.MustPack(config)}}
+	return &corev3.TransportSocket{
+		Name: "envoy.transport_sockets." + name, ConfigType: &corev3.TransportSocket_TypedConfig{TypedConfig: envoyconf.MustPack(config)},
+	}
 }
 
+// Verifies reports whether the cluster speaks TLS outside the mesh, and checks the certificates of its instances.
 func (c Cluster) Verifies() bool { return c.TLS.Enabled && !c.TLS.SkipVerify }
 
 func (c Cluster) upstreamTLS() *corev3.TransportSocket {
@@ -82,12 +81,84 @@ func (c Cluster) upstreamTLS() *corev3.TransportSocket {
 		if name != "" {
 			own.MatchTypedSubjectAltNames = []*tlsv3.SubjectAltNameMatcher{{SanType: kind, Matcher: envoyconf.Exactly(name)}}
 		}
-		context.CommonTlsContext.ValidationContextType = &tlsv3.CommonTlsContext_CombinedValidationContext{
-			CombinedValidationContext: &tlsv3.CommonTlsContext_CombinedCertificateValidationContext{
-				DefaultValidationContext:         own,
-				ValidationContextSdsSecretConfig: &tlsv3.SdsSecretConfig{Name: UpstreamCASecret, SdsConfig: envoyconf.ADS()},
-			},
-		}
+		context.CommonTlsContext.ValidationContextType = validatedBy(UpstreamCASecret, envoyconf.ADS(), own)
 	}
 	return TransportSocket("tls", context)
+}
+
+// validatedBy returns a validation of the peer against the roots in a secret, with further conditions.
+func validatedBy(
+	roots string, source *corev3.ConfigSource, conditions *tlsv3.CertificateValidationContext,
+) *tlsv3.CommonTlsContext_CombinedValidationContext {
+	return &tlsv3.CommonTlsContext_CombinedValidationContext{
+		CombinedValidationContext: &tlsv3.CommonTlsContext_CombinedCertificateValidationContext{
+			DefaultValidationContext:         conditions,
+			ValidationContextSdsSecretConfig: &tlsv3.SdsSecretConfig{Name: roots, SdsConfig: source},
+		},
+	}
+}
+
+func (m MutualTLS) upstreamSocket() *corev3.TransportSocket {
+	if m.Peers == NoPeer {
+		// There may be no roots to send. A hash that no certificate has needs none.
+		pinned := &tlsv3.CertificateValidationContext{VerifyCertificateHash: []string{strings.Repeat("00", sha256.Size)}}
+		return TransportSocket("tls", &tlsv3.UpstreamTlsContext{CommonTlsContext: &tlsv3.CommonTlsContext{
+			ValidationContextType: &tlsv3.CommonTlsContext_ValidationContext{ValidationContext: pinned},
+		}})
+	}
+	peers := &tlsv3.CertificateValidationContext{}
+	for name := range strings.FieldsSeq(m.Peers) {
+		uri := &tlsv3.SubjectAltNameMatcher{SanType: tlsv3.SubjectAltNameMatcher_URI, Matcher: envoyconf.Exactly(name)}
+		peers.MatchTypedSubjectAltNames = append(peers.MatchTypedSubjectAltNames, uri)
+	}
+	// After its timeout, a cluster without its secrets fails its own connections and holds up no other.
+	context := meshContext(m.Leaf, rootsSecret, peers, envoyconf.ADS(), m.Parameters)
+	return TransportSocket("tls", &tlsv3.UpstreamTlsContext{CommonTlsContext: context})
+}
+
+// InboundSocket returns the mTLS socket of an inbound listener.
+func InboundSocket(parameters mesh.TLSParameters) *corev3.TransportSocket {
+	leaf, roots := LeafSecret+inboundSuffix, rootsSecret+inboundSuffix
+	return TransportSocket("tls", &tlsv3.DownstreamTlsContext{
+		CommonTlsContext:         meshContext(leaf, roots, &tlsv3.CertificateValidationContext{}, envoyconf.PatientADS(), parameters),
+		RequireClientCertificate: wrapperspb.Bool(true),
+		// A resumed session would outlive the leaf that it began with.
+		SessionTicketKeysType:            &tlsv3.DownstreamTlsContext_DisableStatelessSessionResumption{DisableStatelessSessionResumption: true},
+		DisableStatefulSessionResumption: true,
+	})
+}
+
+func meshContext(
+	leaf, roots string, peers *tlsv3.CertificateValidationContext, source *corev3.ConfigSource, parameters mesh.TLSParameters,
+) *tlsv3.CommonTlsContext {
+	context := &tlsv3.CommonTlsContext{TlsParams: TLSParameters(parameters), ValidationContextType: validatedBy(roots, source, peers)}
+	if leaf != "" {
+		context.TlsCertificateSdsSecretConfigs = []*tlsv3.SdsSecretConfig{{Name: leaf, SdsConfig: source}}
+	}
+	return context
+}
+
+var tlsVersions = map[uint16]tlsv3.TlsParameters_TlsProtocol{
+	tls.VersionTLS10: tlsv3.TlsParameters_TLSv1_0,
+	tls.VersionTLS11: tlsv3.TlsParameters_TLSv1_1,
+	tls.VersionTLS12: tlsv3.TlsParameters_TLSv1_2,
+	tls.VersionTLS13: tlsv3.TlsParameters_TLSv1_3,
+}
+
+// TLSParameters converts versions and ciphers. It states both versions, 1.2 to 1.3 by default, since Envoy as a client would stop
+// at 1.2.
+func TLSParameters(chosen mesh.TLSParameters) *tlsv3.TlsParameters {
+	parameters := &tlsv3.TlsParameters{
+		TlsMinimumProtocolVersion: tlsVersions[cmp.Or(chosen.MinVersion, tls.VersionTLS12)],
+		TlsMaximumProtocolVersion: tlsVersions[cmp.Or(chosen.MaxVersion, tls.VersionTLS13)],
+	}
+	if chosen.CipherSuites != "" {
+		parameters.CipherSuites = strings.Split(chosen.CipherSuites, ":")
+	}
+	return parameters
+}
+
+// TCPKeepalive returns the settings that find vanished peers, which no idle timeout does.
+func TCPKeepalive() *corev3.TcpKeepalive {
+	return &corev3.TcpKeepalive{KeepaliveTime: wrapperspb.UInt32(60), KeepaliveInterval: wrapperspb.UInt32(10)}
 }

@@ -2,9 +2,7 @@
 package endpoints
 
 import (
-	"cmp"
 	"math"
-	"net/netip"
 	"slices"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -12,84 +10,9 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
-	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 )
-
-// Member is an address that gets traffic.
-type Member struct {
-	Address netip.AddrPort
-	Weight  uint32
-	// Check is where it is checked. Unchecked exempts it from the check that its cluster has.
-	Check     netip.AddrPort
-	Unchecked bool
-	// CheckHasHost says that the check has a Host header of its own.
-	CheckHasHost bool
-	Part         merged.Part
-	// Unseen marks an instance that its catalog has lost sight of.
-	Unseen bool
-	// Hostname is its address as a Host header, for the routes that send that.
-	Hostname string
-}
-
-// membersOf lists who serves a target, by address. The service may be nil.
-func membersOf(target translate.Target, service *merged.Service) (members []Member) {
-	if service == nil || service.Meshed != target.Mesh {
-		return nil
-	}
-	members = slices.Grow(members, len(service.Endpoints))
-	for _, endpoint := range service.Endpoints {
-		if endpoint.Canary != target.Canary && !endpoint.Shares || target.Subset != "" && !slices.Contains(endpoint.Subsets, target.Subset) {
-			continue
-		}
-		// Shares and failover divide the service's own traffic, not that of a canary's routes.
-		if target.Canary {
-			endpoint.Part = merged.Part{}
-		}
-		members = appendMembers(members, endpoint, service.Check.Type != "", target.WithHostnames)
-	}
-	return sortMembers(members)
-}
-
-func appendMembers(members []Member, endpoint merged.Endpoint, clusterChecks, labelled bool) []Member {
-	for _, address := range endpoint.Dial {
-		member := Member{Address: address, Weight: endpoint.Weight, Part: endpoint.Part, Unseen: endpoint.Unseen != "", Unchecked: clusterChecks && endpoint.Check.Port == 0}
-		if endpoint.Check.Port != 0 {
-			member.Check = netip.AddrPortFrom(cmp.Or(endpoint.CheckIP, address.Addr()), endpoint.Check.Port)
-		}
-		if labelled {
-			member.Hostname = endpoint.Address.String()
-		}
-		members = append(members, member)
-	}
-	return members
-}
-
-// demoteUnseen moves the unseen members to tiers behind all that have a known one, unless they are needed beside those.
-func demoteUnseen(members []Member) []Member {
-	unseen, firstFreeTier := 0, uint16(0)
-	for _, member := range members {
-		if member.Unseen {
-			unseen++
-		} else {
-			firstFreeTier = max(firstFreeTier, member.Part.Tier+1)
-		}
-	}
-	if unseen > 0 && merged.UnseenStandBy(unseen, len(members)-unseen) {
-		for i := range members {
-			if members[i].Unseen {
-				members[i].Part.Tier += firstFreeTier
-			}
-		}
-	}
-	return members
-}
-
-func sortMembers(members []Member) []Member {
-	slices.SortFunc(members, func(a, b Member) int { return a.Address.Compare(b.Address) })
-	return members
-}
 
 // Assignment builds a cluster's endpoints. Unhealthy instances are left out, not marked: Envoy
 // has ways to use an endpoint that it was told is unhealthy.
@@ -110,9 +33,9 @@ func Assignment(cluster string, members []Member, proxyless bool) (*resource.Res
 	return resource.Encode(cluster, assignment, resource.Needs{})
 }
 
-// localities gives shares to gRPC as the weights of localities, the only ones that its round robin
-// heeds. Envoy gets them as weights of endpoints, since it forgets the health and the connections
-// of an endpoint that moves to another locality.
+// localities returns the localities of one tier. gRPC gets shares as the weights of localities, the only ones that its round
+// robin heeds. Envoy gets them as weights of endpoints, since it forgets the health and the connections of an endpoint that moves
+// to another locality.
 func localities(tier []Member, proxyless bool) (all []*endpointv3.LocalityLbEndpoints) {
 	if tier[0].Part.Share == 0 {
 		return append(all, locality("", 1, tier))
@@ -127,7 +50,7 @@ func localities(tier []Member, proxyless bool) (all []*endpointv3.LocalityLbEndp
 	return all
 }
 
-// locality always has a name and a weight, which gRPC clients need even where there is only one.
+// locality builds one locality. It always has a name and a weight, which gRPC clients need even where there is only one.
 func locality(name string, weight uint32, members []Member) *endpointv3.LocalityLbEndpoints {
 	result := &endpointv3.LocalityLbEndpoints{Locality: &corev3.Locality{SubZone: name}, LoadBalancingWeight: wrapperspb.UInt32(weight)}
 	result.LbEndpoints = slices.Grow(result.LbEndpoints, len(members))
@@ -144,9 +67,9 @@ func locality(name string, weight uint32, members []Member) *endpointv3.Locality
 	return result
 }
 
-// strideFor is the step by which to go through so many members, to meet each once and neighbours
-// far apart. Round robin follows the order of the endpoints, so a rack that died as a whole could
-// otherwise use up a request's retries. The golden ratio spreads every run of neighbours evenly.
+// strideFor returns the step by which to go through so many members, to meet each once and neighbours far apart. Round robin
+// follows the order of the endpoints, so a rack that died as a whole could otherwise use up a request's retries. The golden ratio
+// spreads every run of neighbours evenly.
 func strideFor(count int) int {
 	if count <= translate.ConnectRetries {
 		return 1
@@ -158,6 +81,7 @@ func strideFor(count int) int {
 	return stride
 }
 
+// checkConfig returns where and whether a member is checked, or nil if that is as its cluster says.
 func (m Member) checkConfig() *endpointv3.Endpoint_HealthCheckConfig {
 	if m.Unchecked {
 		return &endpointv3.Endpoint_HealthCheckConfig{DisableActiveHealthCheck: true}

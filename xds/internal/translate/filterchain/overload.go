@@ -7,7 +7,6 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	matchingv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/matching/v3"
 	matchactionv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/common/matcher/action/v3"
-	filterstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/common/set_filter_state/v3"
 	httpstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/set_filter_state/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	inputsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/matching/common_inputs/network/v3"
@@ -16,6 +15,9 @@ import (
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/envoyconf/capacity"
 )
+
+// This file bounds what circuit breakers cannot: the bytes that one service's large requests take up,
+// and the connections of the clients that a breaker has refused.
 
 // The scripts know these too.
 const (
@@ -37,23 +39,19 @@ var (
 	overflowScript string
 )
 
-var sizeFilter = envoyconf.Enabled("size", &httpstatev3.Config{OnRequestHeaders: []*filterstatev3.FilterStateValue{{
-	Key:        &filterstatev3.FilterStateValue_ObjectKey{ObjectKey: sizeKey},
-	FactoryKey: "envoy.string",
-	Value: &filterstatev3.FilterStateValue_FormatString{FormatString: &corev3.SubstitutionFormatString{
-		Format: &corev3.SubstitutionFormatString_TextFormatSource{TextFormatSource: envoyconf.Inline(sizeFormat)},
-	}},
-}}})
+// sizeFilter keeps a request's size and cluster in filter state, for largeRequestFilter.
+var sizeFilter = envoyconf.Enabled("size", &httpstatev3.Config{OnRequestHeaders: FilterState(sizeKey, "envoy.string", sizeFormat)})
 
-// largeRequestFilter comes after the access rules, so that a request which they refuse costs its service nothing.
+// largeRequestFilter limits the bytes that one service's large requests take up. It comes after the access rules, so that a
+// request which they refuse costs its service nothing.
 var largeRequestFilter = scriptUnless("large_requests", capacity.MeasureScript+largeRequestScript,
 	ValueTest(Input("size", &inputsv3.FilterStateInput{Key: sizeKey}), Regex(smallRequest)))
 
-var overflowFilter = scriptUnless("overflow", overflowScript, &Predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_NotMatcher{
-	NotMatcher: ValueTest(Input("overflow", &matcherv3.HttpResponseHeaderMatchInput{HeaderName: overflowHeader}), Exactly("true")),
-}})
+// overflowFilter closes the connection of a client whose request is over its service's limits.
+var overflowFilter = scriptUnless("overflow", overflowScript, Not(
+	ValueTest(Input("overflow", &matcherv3.HttpResponseHeaderMatchInput{HeaderName: overflowHeader}), Exactly("true"))))
 
-// scriptUnless keeps a script from the ordinary requests, whose cost it would raise by a sixth.
+// scriptUnless returns a Lua filter that skips the ordinary requests, whose cost it would raise by a sixth.
 func scriptUnless(name, source string, ordinary *Predicate) *hcmv3.HttpFilter {
 	skip := &xdsmatcherv3.Matcher_OnMatch_Action{Action: Input("skip", &matchactionv3.SkipFilter{})}
 	return envoyconf.Enabled(name, &matchingv3.ExtensionWithMatcher{

@@ -7,57 +7,53 @@ import (
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
-// maxGuardsNamed is how many later guarded routes a route's refusals name. With more, it refuses every ambiguous request.
+// This file refuses the requests that Envoy and a service could read differently, where that would get a client around an
+// access rule. See [routetable.Ambiguous].
+
+// maxGuardsNamed is the most guarded routes that the refusals of an earlier route test for. With more, it refuses every ambiguous
+// request.
 const maxGuardsNamed = 8
 
-// namingAllowance is what naming them may cost in one table. Further routes refuse every ambiguous request too.
+// namingAllowance is what such tests may cost in one table. Past that, routes refuse every ambiguous request too.
 const namingAllowance = 128 << 10
 
-// anyGuard stands for guarded routes that are not named.
+// anyGuard is a match for every request. It stands for guarded routes that are too many to test for.
 var anyGuard = []routing.Match{nil}
 
-// readings is what a match comes to over the ways in which a request can be read.
+// readings is a match, with its forms for a request that can be read in several ways: possibly holds if any reading meets the
+// match, and surely lists what else must hold for all of them to.
 type readings struct {
 	of, possibly, surely routing.Match
-	plan                 int
 }
 
-// readingsOf remembers its results from one plan to the next, as they are slow to make.
+// readingsOf returns the readings of a match. It caches them, as they are slow to make.
 func (c *Cache) readingsOf(m rankedMatch) *readings {
-	known := c.readings[m.rank.text]
-	if known == nil || !routetable.SameMatch(known.of, m.match) {
-		known = &readings{of: m.match, possibly: m.match.Possibly(), surely: m.match.Surely()}
-		c.readings[m.rank.text] = known
+	known, isNew := c.readings.entry(m.rank.text)
+	if isNew || !routetable.SameMatch(known.of, m.match) {
+		*known = readings{of: m.match, possibly: m.match.Possibly(), surely: m.match.Surely()}
 	}
-	known.plan = c.plans
 	return known
 }
 
-// laterRoutes is what is known of the routes that are tried after one, by their domains.
+// laterRoutes sums up, by domain, the routes that are tried after the one at hand.
 type laterRoutes struct {
 	forwarding map[string]bool
 	guards     map[string][]routing.Match
-	// All wildcards are entered under anyHost. everyGuard is for a route that has one.
+	// All wildcards are entered under AnyHost. everyGuard is for a route that has one.
 	everyGuard []routing.Match
 	// spare is what is left of [namingAllowance].
 	spare int
 }
 
-func broadDomain(match routing.Match) string {
-	if domain := routetable.DomainOf(match); domain[0] != '*' {
-		return domain
-	}
-	return routetable.AnyHost
-}
-
+// mayForward reports whether a later route may forward a request for a domain.
 func (l *laterRoutes) mayForward(domain string) bool {
-	return l.forwarding[domain] || l.forwarding[routetable.AnyHost] || domain == routetable.AnyHost && len(l.forwarding) > 0
+	return l.forwarding[domain] || l.forwarding[routing.AnyHost] || domain == routing.AnyHost && len(l.forwarding) > 0
 }
 
-// guardsFor has one empty match in place of too many.
+// guardsFor returns the matches of the later guarded routes for a domain, or [anyGuard] if there are too many.
 func (l *laterRoutes) guardsFor(domain string) []routing.Match {
-	own, wide := l.guards[domain], l.guards[routetable.AnyHost]
-	if domain == routetable.AnyHost {
+	own, wide := l.guards[domain], l.guards[routing.AnyHost]
+	if domain == routing.AnyHost {
 		own, wide = nil, l.everyGuard
 	}
 	if len(own)+len(wide) > maxGuardsNamed {
@@ -66,7 +62,7 @@ func (l *laterRoutes) guardsFor(domain string) []routing.Match {
 	return slices.Concat(own, wide)
 }
 
-// refusalsOf is [onlyAsWritten] for the later guarded routes, named for as long as the allowance lasts.
+// refusalsOf returns the requests that a route must refuse before it forwards any. See [onlyAsWritten].
 func (l *laterRoutes) refusalsOf(r *readings, name, domain string) []routing.Match {
 	guards := l.guardsFor(domain)
 	if len(guards) == 0 {
@@ -74,23 +70,27 @@ func (l *laterRoutes) refusalsOf(r *readings, name, domain string) []routing.Mat
 	}
 	if l.spare > 0 {
 		named := onlyAsWritten(r, guards)
-		if l.spare -= routetable.RuleCost(routetable.Rule{Name: name, Ambiguous: routetable.Ambiguous{Before: named}}, l.spare); l.spare >= 0 {
+		l.spare -= routetable.RuleCost(routetable.Rule{Name: name, Ambiguous: routetable.Ambiguous{Before: named}}, l.spare)
+		if l.spare >= 0 {
 			return named
 		}
 	}
 	return onlyAsWritten(r, anyGuard)
 }
 
-// refuseAmbiguous completes the rules of a listener's entries, which are in the order in which they are tried.
+// refuseAmbiguous adds the refusals of ambiguous requests to the rules of a listener's matches, which are in ranked order.
 func (p *planner) refuseAmbiguous(matches []rankedMatch, rulesOf [][]routetable.Rule) {
 	if !slices.ContainsFunc(matches, func(m rankedMatch) bool {
-		return p.needsExactMatch(m.resolvedRoute) || slices.ContainsFunc(m.match, isNegated)
+		return p.isProtected(m.resolvedRoute) || slices.ContainsFunc(m.match, isNegated)
 	}) {
 		return
 	}
 	later := laterRoutes{forwarding: map[string]bool{}, guards: map[string][]routing.Match{}, spare: namingAllowance}
 	for i, m := range slices.Backward(matches) {
-		rules, domain := rulesOf[i], broadDomain(m.match)
+		rules, domain := rulesOf[i], m.domain
+		if routetable.IsWildcard(domain) {
+			domain = routing.AnyHost
+		}
 		if len(rules) == 0 {
 			continue
 		}
@@ -99,7 +99,7 @@ func (p *planner) refuseAmbiguous(matches []rankedMatch, rulesOf [][]routetable.
 			rules[0].Ambiguous.Before = later.refusalsOf(p.cache.readingsOf(m), rules[0].Name, domain)
 		}
 		// A route that forwards nothing may have been refused for this listener alone.
-		if p.needsExactMatch(m.resolvedRoute) || !forwards && rules[0].Refuses() {
+		if p.isProtected(m.resolvedRoute) || !forwards && rules[0].Refuses() {
 			last, possibly := &rules[len(rules)-1], p.cache.readingsOf(m).possibly
 			last.Guarded = true
 			if later.mayForward(domain) && !routetable.SameMatch(possibly, m.match) {
@@ -130,8 +130,8 @@ func onlyAsWritten(r *readings, guards []routing.Match) (refused []routing.Match
 	return refused
 }
 
-// needsExactMatch reports whether a client could gain by getting around a route.
-func (p *planner) needsExactMatch(r *resolvedRoute) bool {
+// isProtected reports whether a client could gain by getting around a route: it has an access rule or a limit.
+func (p *planner) isProtected(r *resolvedRoute) bool {
 	if len(r.steps) == 0 && len(p.patchGuards) == 0 {
 		return false
 	}
@@ -140,6 +140,7 @@ func (p *planner) needsExactMatch(r *resolvedRoute) bool {
 
 func isNegated(c routing.Condition) bool { return c.Not }
 
+// isInexact reports whether a request may meet a condition as it is written, and miss it as a service reads it.
 func isInexact(c routing.Condition) bool {
 	return c.Not || c.Subject == routing.Path && c.Test == routing.Matches
 }

@@ -2,8 +2,13 @@ package gateway
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/routetable"
@@ -20,8 +25,10 @@ const (
 )
 
 var (
-	errOverBudget      = fmt.Errorf("with it, the service's routes would take more than the limit of %d MiB of a gateway's configuration", maxServiceCost>>20)
-	errTooManyVariants = fmt.Errorf("with it, the service's routes would speak to one pool with more than the limit of %d different settings", maxVariants)
+	errOverBudget = fmt.Errorf("with it, the service's routes would take more than the limit of %d MiB of a gateway's configuration",
+		maxServiceCost>>20)
+	errTooManyVariants = fmt.Errorf("with it, the service's routes would speak to one pool with more than the limit of %d different settings",
+		maxVariants)
 )
 
 // spending is what some routes of one service cost together.
@@ -50,14 +57,19 @@ func countBindings(hosts routing.HostOwners) int {
 	return len(distinct)
 }
 
+// bytesOf returns what a route costs with all its copies.
 func (s *spending) bytesOf(cost routeCost) int {
 	return cost.exact + min(cost.wide, maxServiceCost)*s.copies
 }
 
-// add pays for a route whose own cost is given, with its port and its clusters. If that fails, nothing is paid.
+// add charges a route whose own cost is given, with its port and its clusters. If that fails, nothing is charged.
 func (s *spending) add(r *resolvedRoute, bytes int) error {
 	if r.Port != 0 && !s.ports[r.Port] {
-		bytes += map[bool]int{true: tcpPortCost, false: httpPortCost}[r.isTCP]
+		if r.isTCP {
+			bytes += tcpPortCost
+		} else {
+			bytes += httpPortCost
+		}
 	}
 	names, pools := map[string]bool{}, map[translate.Target]int{}
 	for _, cluster := range r.clusters() {
@@ -65,8 +77,10 @@ func (s *spending) add(r *resolvedRoute, bytes int) error {
 			continue
 		}
 		pool := cluster.Target
-		pool.Variant, names[cluster.Name], bytes = "", true, bytes+cost(cluster)
-		if pools[pool]++; s.variants[pool]+pools[pool] > maxVariants {
+		pool.Variant, names[cluster.Name] = "", true
+		bytes += costOfCluster(cluster)
+		pools[pool]++
+		if s.variants[pool]+pools[pool] > maxVariants {
 			return errTooManyVariants
 		}
 	}
@@ -74,30 +88,28 @@ func (s *spending) add(r *resolvedRoute, bytes int) error {
 		return errOverBudget
 	}
 	s.bytes, s.ports[r.Port] = s.bytes+bytes, true
-	for name := range names {
-		s.clusters[name] = true
-	}
+	maps.Copy(s.clusters, names)
 	for pool, count := range pools {
 		s.variants[pool] += count
 	}
 	return nil
 }
 
-// needsMeasuring is false for a plain route with a few hosts and paths, which cannot take a quarter of a budget.
+// needsMeasuring reports whether a route might take a quarter of a budget. A plain one with a few hosts and paths cannot.
 func needsMeasuring(r *resolvedRoute) bool {
 	const fewAlternatives, shortName, smallCluster = 8, 256, 8 << 10
-	isPlain := func(condition routing.Condition) bool {
-		return condition.IsLiteralPath() && !condition.HasEscapes() || routetable.IsOnHost(condition) && condition.Test == routing.Is && !condition.Not
+	isPlain := func(c routing.Condition) bool {
+		return c.IsLiteralPath() && !c.HasEscapes() || routetable.IsOnHost(c) && c.Test == routing.Is && !c.Not
 	}
-	return len(r.steps)+len(r.chainRoutes) > 0 || len(r.to) != 1 || cost(r.to[0].Cluster) > smallCluster || len(r.Name)+len(r.owner.Service.Name) > shortName ||
-		len(r.rule) > fewAlternatives ||
-		slices.ContainsFunc(r.rule, func(match routing.Match) bool {
-			return len(match) > 2 || routetable.IsWildcard(routetable.DomainOf(match)) || slices.ContainsFunc(match, func(each routing.Condition) bool { return !isPlain(each) })
-		})
+	isSimple := func(match routing.Match) bool {
+		return len(match) <= 2 && !routetable.IsWildcard(routetable.DomainOf(match)) && translate.Every(match, isPlain)
+	}
+	return len(r.steps)+len(r.chainRoutes) > 0 || len(r.to) != 1 || costOfCluster(r.to[0].Cluster) > smallCluster ||
+		len(r.Name)+len(r.owner.Service.Name) > shortName || len(r.rule) > fewAlternatives || !translate.Every(r.rule, isSimple)
 }
 
-// withinBudget returns a service's claims as its budget leaves them. A route that does not fit keeps
-// its place and refuses its traffic. If there is no room even for that, none of the routes is served.
+// withinBudget returns a service's routes as its budget leaves them. A route that does not fit keeps its place and refuses its
+// traffic. If there is no room even for that, none of the routes is served.
 func (p *planner) withinBudget(e *Exposure, routes []*resolvedRoute) []*resolvedRoute {
 	if e.namespace() == "" || len(routes) <= 4 && !slices.ContainsFunc(routes, needsMeasuring) {
 		return routes
@@ -113,8 +125,9 @@ func (p *planner) withinBudget(e *Exposure, routes []*resolvedRoute) []*resolved
 	spent = p.newSpending()
 	floors := make([]int, len(routes))
 	for i, r := range routes {
-		closed := r.refusing()
-		if floors[i] = spent.bytesOf(p.costOf(costKey{e.Service, i, true}, closed)); spent.add(closed, floors[i]) != nil {
+		refusing := r.refusing()
+		floors[i] = spent.bytesOf(p.costOf(costKey{e.Service, i, true}, refusing))
+		if err := spent.add(refusing, floors[i]); err != nil {
 			p.leaveOutAll(e, routes)
 			return nil
 		}
@@ -133,9 +146,11 @@ func (p *planner) withinBudget(e *Exposure, routes []*resolvedRoute) []*resolved
 	return routes
 }
 
-// leaveOutAll notes which of the service's pools lose their access rules, as other services' routes may lead there too.
+// leaveOutAll reports that none of a service's routes is served. It notes which of its pools thereby lose their access rules, as
+// other services' routes may lead there too.
 func (p *planner) leaveOutAll(e *Exposure, routes []*resolvedRoute) {
-	p.problem(e, fmt.Sprintf("its routes would take more than the limit of %d MiB of the configuration of gateway %s, by their matches and ports alone", maxServiceCost>>20, p.fleet.Name),
+	p.problem(e, fmt.Sprintf("its routes would take more than the limit of %d MiB of the configuration of gateway %s, by their matches and ports alone",
+		maxServiceCost>>20, p.fleet.Name),
 		"give it fewer or simpler routes; until then none of them is served")
 	pools := []translate.WeightedCluster{{Cluster: translate.Cluster{Target: translate.Target{Service: e.Service}}}}
 	for _, backend := range e.Backends {
@@ -156,13 +171,134 @@ func (p *planner) leaveOutAll(e *Exposure, routes []*resolvedRoute) {
 	}
 }
 
-// refuseAroundOverBudget refuses a route that would lead past the access rules of a service that is left out.
+// refuseAroundOverBudget returns the route, or a refusing copy if it would lead past the access rules of a service that is left
+// out.
 func (p *planner) refuseAroundOverBudget(r *resolvedRoute) *resolvedRoute {
 	i := slices.IndexFunc(p.overBudget, func(absent *resolvedRoute) bool { return r.owner.namespace() != "" && p.bypasses(r, absent) })
 	if i < 0 {
 		return r
 	}
-	closed := *r
-	p.refuse(&closed, fmt.Errorf("it may lead past the access rules of %s, whose routes are too large to be served", p.overBudget[i].owner), "correct those")
-	return &closed
+	refusing := *r
+	err := fmt.Errorf("it may lead past the access rules of %s, whose routes are too large to be served", p.overBudget[i].owner)
+	p.refuse(&refusing, err, "correct those")
+	return &refusing
+}
+
+// A cost is in bytes of encoded configuration, all of which Envoy builds anew at each change of a
+// route table. What costs Envoy far more than its size counts as the bytes that would cost as much.
+const (
+	// alternativeCost is for a virtual host or a filter chain.
+	alternativeCost = 256
+	clusterCost     = 2 << 10
+	// hashingCost is for a cluster's ring or Maglev table.
+	hashingCost   = 32 << 10
+	rateLimitCost = 4 << 10
+	tcpPortCost   = 1 << 10
+	// httpPortCost is for a listener with all of a gateway's filters.
+	httpPortCost = 16 << 10
+)
+
+// costOfCluster estimates what a cluster costs a gateway.
+func costOfCluster(c translate.Cluster) int {
+	cost := clusterCost + 2*len(c.Name) + len(c.Check.Path) + len(c.Check.Headers)
+	if c.Balance == routing.ByClientIP || c.Balance == routing.RingHash || c.Balance == routing.Maglev {
+		cost += hashingCost
+	}
+	return cost
+}
+
+// routeCost is what a route costs on one listener, without its clusters and its port.
+type routeCost struct {
+	// wide is for the alternatives that name no host exactly, which narrower hosts need copies of.
+	exact, wide int
+}
+
+// knownCost is a route's cost, and all that it follows from.
+type knownCost struct {
+	routeCost
+	of          resolvedRoute
+	isProtected bool
+}
+
+// costKey identifies one route of a fleet, either as it is written or refusing its traffic.
+type costKey struct {
+	owner   catalog.ServiceName
+	index   int
+	refuses bool
+}
+
+// costOf returns the cost of a route, which it caches. It stops counting past the limit for a service.
+func (p *planner) costOf(key costKey, r *resolvedRoute) routeCost {
+	known, isNew := p.cache.costs.entry(key)
+	isProtected := p.isProtected(r)
+	if isNew || known.isProtected != isProtected || !known.of.costsAs(r) {
+		*known = knownCost{routeCost: p.measure(r, isProtected), of: *r, isProtected: isProtected}
+	}
+	return known.routeCost
+}
+
+// costsAs reports whether two routes agree in all that their cost follows from.
+func (r *resolvedRoute) costsAs(other *resolvedRoute) bool {
+	return r.Name == other.Name && r.isTCP == other.isTCP && r.tls == other.tls && slices.Equal(r.calls, other.calls) &&
+		slices.EqualFunc(r.to, other.to, translate.SameWeightedCluster) && slices.EqualFunc(r.rule, other.rule, routetable.SameMatch) &&
+		slices.EqualFunc(r.steps, other.steps, translate.DeepEqual) && slices.EqualFunc(r.chainRoutes, other.chainRoutes, translate.DeepEqual)
+}
+
+func (p *planner) measure(r *resolvedRoute, isProtected bool) (cost routeCost) {
+	cost.exact = rateLimitCost * len(routing.StepsOf[routing.RateLimit](r.steps))
+	for _, match := range r.rule {
+		cost.exact += alternativeCost
+		own := p.measureAlternative(r.ranked(match), isProtected)
+		if !r.isTCP && r.Port == 0 && routetable.IsWildcard(routetable.DomainOf(match)) {
+			cost.wide += own
+		} else {
+			cost.exact += own
+		}
+		if cost.exact+cost.wide > maxServiceCost {
+			break
+		}
+	}
+	return cost
+}
+
+// measureAlternative returns the cost of one match of a route, by building what it would become.
+func (p *planner) measureAlternative(m rankedMatch, isProtected bool) (cost int) {
+	// Whatever panics here does so when the route is validated too, which then leaves it out.
+	defer func() { _ = recover() }()
+	name := m.fullName()
+	if m.isTCP {
+		for _, list := range routing.StepsOf[routing.AllowIPs](m.steps) {
+			cost += proto.Size(filters.AddressPrincipal(list, 0))
+		}
+		for _, weighted := range m.to {
+			cost += len(weighted.Cluster.Name)
+		}
+		// On an HTTPS listener, the match is also that of a route which answers 421.
+		return cost + 2*routetable.MatchCost(m.match, 2*len(name))
+	}
+	rule := routetable.Rule{Name: name, Namespace: m.owner.namespace(), Match: m.match, To: m.to, Calls: m.calls}
+	rule.Outcomes, _ = routing.Unfold(m.match, m.steps)
+	if len(rule.Outcomes) == 0 {
+		rule.Outcomes = []routing.Outcome{routetable.Refusing(m.match)}
+	}
+	// These refusals count whether or not the other routes of today call for them.
+	if slices.ContainsFunc(m.match, isInexact) {
+		rule.Ambiguous.Before = onlyAsWritten(p.cache.readingsOf(m), anyGuard)
+	}
+	if isProtected {
+		rule.Ambiguous.After = []routing.Match{p.cache.readingsOf(m).possibly}
+	}
+	cost, rule.Ambiguous = routetable.RuleCost(rule, maxServiceCost), routetable.Ambiguous{}
+	for _, next := range m.chainRoutes {
+		rule.To = next.to
+		for _, match := range next.rule {
+			if cost > maxServiceCost {
+				return cost
+			}
+			outcomes, _ := routing.Unfold(match, next.steps)
+			further := min(routetable.RuleCost(routetable.Rule{Outcomes: outcomes, To: next.to}, maxServiceCost), maxServiceCost)
+			cost += min(routetable.RuleCost(rule, maxServiceCost), maxServiceCost)*max(1, len(outcomes)) + further*len(rule.Outcomes)
+		}
+	}
+	return cost
 }

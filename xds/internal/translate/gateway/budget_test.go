@@ -15,7 +15,6 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
-	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
 func openFleet() *fleet.Fleet {
@@ -101,7 +100,7 @@ func TestAMatchThatUnfoldsToBillionsOfRoutesIsNeverBuilt(t *testing.T) {
 	for i := range routing.MaxConditions {
 		match = append(match, routing.HeaderMatches(fmt.Sprint("h", i), ".*").Negated())
 	}
-	if got := namesIn(t, planned(t, "none of them is served", exposing("bad", on(match...)), exposing("good", on())), routetable.AnyHost); got != "good" {
+	if got := namesIn(t, planned(t, "none of them is served", exposing("bad", on(match...)), exposing("good", on())), routing.AnyHost); got != "good" {
 		t.Errorf("the routes are %q", got)
 	}
 }

@@ -21,11 +21,10 @@ func (p Plan) Secrets(secrets fleet.Secrets) (specs []translate.Secret) {
 	return specs
 }
 
-// certificatesFor lists those that the server names of a TCP route's match could need, or else the
-// default. It lists no more, since Envoy picks among them by name alone, whether or not they are valid.
-func certificatesFor(match routing.Match, certificates []fleet.CertificateUse) (names []string) {
-	domain := routetable.DomainOf(match)
-	isPattern := domain[0] == '*'
+// certificatesFor lists the certificates that a TCP route for a domain could need, or else the default. It lists no more, since
+// Envoy picks among them by name alone, whether or not they are valid.
+func certificatesFor(domain string, certificates []fleet.CertificateUse) (names []string) {
+	isPattern := routetable.IsWildcard(domain)
 	for _, use := range certificates {
 		if !isPattern && slices.Contains(use.Hosts, domain) {
 			return []string{use.Name}

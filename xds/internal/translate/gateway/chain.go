@@ -14,26 +14,11 @@ import (
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
-// chainRoute is one route of the chain that a gateway's route leads into.
+// chainRoute is one route of the Consul discovery chain that a gateway's route leads into.
 type chainRoute struct {
 	rule  routing.Rule
 	steps []routing.Step
 	to    []translate.WeightedCluster
-}
-
-// ingress is what the fleet's ingress-gateway entry asks for, if it has one.
-func (p *planner) ingress() []*Exposure {
-	entry := p.Ingress(p.fleet.Name)
-	if entry == nil {
-		return nil
-	}
-	name := catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: p.fleet.Name}
-	return []*Exposure{{Service: name, Source: "consul", Routes: entry.Routes, TCPRoutes: entry.TCPRoutes, isIngress: true}}
-}
-
-// ingressTLS is what that entry asks of the listener on a port.
-func (p *planner) ingressTLS(port uint16) mesh.TLSParameters {
-	return cmp.Or(p.Ingress(p.fleet.Name), &mesh.Ingress{}).TLS[port]
 }
 
 // gatewayChain is a service's chain, and what an ingress entry adds to each of its clusters.
@@ -42,10 +27,9 @@ type gatewayChain struct {
 	passive catalog.PassiveHealthCheck
 }
 
-// chainOf is nil for a destination that is dialled as it is.
+// chainOf returns the discovery chain of a destination, or nil for one that is dialled as it is.
 func (p *planner) chainOf(r *resolvedRoute, to routing.Destination) *gatewayChain {
-	service := cmp.Or(to.Service, r.owner.Service)
-	service.Namespace = cmp.Or(service.Namespace, r.owner.Service.Namespace)
+	service := r.serviceOf(to)
 	if r.owner.isIngress {
 		passive := p.Ingress(p.fleet.Name).PassiveHealthChecks[mesh.IngressService{Port: r.Port, Name: service.Name}]
 		return &gatewayChain{cmp.Or(p.Chain(service), translate.DirectChain(service)), passive}
@@ -62,13 +46,14 @@ func (p *planner) chainOf(r *resolvedRoute, to routing.Destination) *gatewayChai
 	return nil
 }
 
-// chainCluster leads only into the mesh, where each service decides who may call it. Otherwise
-// whoever may write one service's router could publish any other.
+// chainCluster returns the cluster for one resolver of a chain. It leads only into the mesh, where each service decides who may
+// call it. Otherwise whoever may write one service's router could publish any other.
 func (p *planner) chainCluster(to routing.Destination, chain *gatewayChain, resolver mesh.Resolver) translate.Cluster {
 	shape := p.TargetShape(resolver.Target)
 	shape.Protocol, shape.Meshed = cmp.Or(shape.Protocol, chain.Protocol), true
-	cluster := p.Catalog.ResolvedCluster(resolver, shape, to.Upstream)
-	if cluster.TLS = (routing.UpstreamTLS{}); !p.authorities.Plaintext {
+	cluster := p.ResolvedCluster(resolver, shape, to.Upstream)
+	cluster.TLS = routing.UpstreamTLS{}
+	if !p.authorities.Plaintext {
 		cluster.Mesh = p.mutualTLS(shape.Identities)
 	}
 	cluster.Target.Variant, cluster.Target.WithHostnames = translate.VariantOf(to.Upstream), cluster.HostIsAddress
@@ -80,19 +65,22 @@ func (p *planner) chainCluster(to routing.Destination, chain *gatewayChain, reso
 	return cluster
 }
 
-// followChain is for an HTTP route with one destination.
+// followChain gives an HTTP route with one destination the routes of that destination's chain, if it has one.
 func (p *planner) followChain(r *resolvedRoute, to routing.Destination) {
 	chain := p.chainOf(r, to)
 	if chain == nil {
 		return
 	}
 	for _, route := range chain.Routes {
-		split := translate.WeightedClusters(route, func(resolver mesh.Resolver) translate.Cluster { return r.adapt(p.chainCluster(to, chain, resolver)) })
+		split := translate.WeightedClusters(route, func(resolver mesh.Resolver) translate.Cluster {
+			return r.adapt(p.chainCluster(to, chain, resolver))
+		})
 		r.chainRoutes = append(r.chainRoutes, chainRoute{route.Rule, route.Steps, split})
 	}
 }
 
-// rules divides a route among those of its chain, which see the path as the route's steps leave it.
+// rules returns the rules for one match: one, or else one for each route of its chain. Those see the path as the route's steps
+// leave it.
 func (p *planner) rules(l *listenerPlan, m rankedMatch) (rules []routetable.Rule) {
 	if len(m.chainRoutes) > 0 {
 		m.resolvedRoute = new(*m.resolvedRoute)
@@ -107,20 +95,21 @@ func (p *planner) rules(l *listenerPlan, m rankedMatch) (rules []routetable.Rule
 	}
 	for _, outcome := range whole.Outcomes {
 		part := whole
-		if part.Outcomes = []routing.Outcome{outcome}; outcome.Answer.Status != 0 {
+		part.Outcomes = []routing.Outcome{outcome}
+		if outcome.Answer.Status != 0 {
 			rules = append(rules, part)
 			continue
 		}
 		for _, next := range m.chainRoutes {
 			for _, match := range next.rule {
-				if part.Outcomes, part.To = p.chainOutcomes(m, outcome, match, next.steps), next.to; len(part.Outcomes) == 0 {
+				part.Outcomes, part.To = p.chainOutcomes(m, outcome, match, next.steps), next.to
+				if len(part.Outcomes) == 0 {
 					continue
 				}
-				tried := m
-				tried.rank.text += fmt.Sprint("#", len(rules))
-				if err := p.cache.validate(tried, &encodable{rule: part}); err != nil {
-					p.routeProblem(m.resolvedRoute, fmt.Sprintf("and its service's router: %v", err), "report this as a bug in Muster; until then the route refuses those requests")
-					part.Outcomes, part.To = []routing.Outcome{{When: outcome.When, Answer: routing.Answer{Status: http.StatusForbidden}}}, nil
+				if err := p.cache.validate(fmt.Sprint(m.rank.text, "#", len(rules)), &encodable{rule: part}); err != nil {
+					p.routeProblem(m.resolvedRoute, fmt.Sprintf("and its service's router: %v", err),
+						"report this as a bug in Muster; until then the route refuses those requests")
+					part.Outcomes, part.To = []routing.Outcome{routetable.Refusing(outcome.When)}, nil
 				}
 				p.useAll(part.To)
 				rules = append(rules, part)
@@ -130,7 +119,7 @@ func (p *planner) rules(l *listenerPlan, m rankedMatch) (rules []routetable.Rule
 	return rules
 }
 
-// chainOutcomes is what becomes of those of an outcome's requests that go on to meet a match of the chain.
+// chainOutcomes returns what becomes of those of an outcome's requests that go on to meet a match of the chain.
 func (p *planner) chainOutcomes(m rankedMatch, outcome routing.Outcome, match routing.Match, steps []routing.Step) []routing.Outcome {
 	before, possible, err := outcome.Path.Before(match)
 	if !possible {
@@ -142,7 +131,8 @@ func (p *planner) chainOutcomes(m rankedMatch, outcome routing.Outcome, match ro
 		outcomes = []routing.Outcome{{When: when, Steps: outcome.Steps, Answer: routing.Answer{Status: http.StatusNotImplemented}}}
 	}
 	if err := cmp.Or(err, unfoldErr); err != nil {
-		p.routeProblem(m.resolvedRoute, fmt.Sprintf("and its service's router: %v", err), "leave the path as it is on the gateway; until then the requests that need both are answered 501")
+		p.routeProblem(m.resolvedRoute, fmt.Sprintf("and its service's router: %v", err),
+			"leave the path as it is on the gateway; until then the requests that need both are answered 501")
 	}
 	return outcomes
 }

@@ -19,16 +19,19 @@ type definitions struct {
 	fleetMiddlewares map[routing.Name][]routing.Step
 }
 
+// scopedName is the name of a middleware or a backend, which is known within one namespace.
 type scopedName struct {
 	namespace string
 	name      routing.Name
 }
 
+// definition is what one service says a middleware or a backend is.
 type definition[T any] struct {
 	owner *Exposure
 	value T
 }
 
+// collectDefinitions indexes the middlewares and backends that are defined for the fleet.
 func (p *planner) collectDefinitions(exposures []*Exposure) {
 	p.definitions = definitions{
 		middlewares: map[scopedName][]definition[[]routing.Step]{},
@@ -55,29 +58,31 @@ func (p *planner) collectDefinitions(exposures []*Exposure) {
 	}
 }
 
-// middlewaresOf prefers a service's own definition, so that no other can change what its routes do.
+// middlewaresOf returns the lookup of middlewares for a service's routes. It prefers the service's own definition to its
+// neighbours', so that none of them can change what its routes do.
 func (p *planner) middlewaresOf(e *Exposure) func(routing.Name) ([]routing.Step, bool) {
 	return func(name routing.Name) ([]routing.Step, bool) {
 		if steps, found := p.fleetMiddlewares[name]; found {
 			return steps, true
 		}
 		all := p.middlewares[scopedName{e.Service.Namespace, name}]
-		if own := slices.DeleteFunc(slices.Clone(all), func(d definition[[]routing.Step]) bool { return d.owner != e }); len(own) > 0 {
+		if own := translate.Filter(all, func(d definition[[]routing.Step]) bool { return d.owner == e }); len(own) > 0 {
 			all = own
 		}
 		return oldestOf(p, all, "middleware "+name.Name, guards)
 	}
 }
 
-// guards counts a middleware that is not spelt out as one that might.
-func guards(steps []routing.Step) bool { return routing.Guards(steps, nil) }
-
+// backend returns the definition of a backend that a service's route names.
 func (p *planner) backend(e *Exposure, name routing.Name) (merged.Backend, bool) {
 	// The instances are pooled, so the access rules of any of their services must hold for all.
-	return oldestOf(p, p.backends[scopedName{e.Service.Namespace, name}], "backend "+name.Name, func(b merged.Backend) bool { return guards(b.Steps) })
+	return oldestOf(p, p.backends[scopedName{e.Service.Namespace, name}], "backend "+name.Name, func(b merged.Backend) bool {
+		return guards(b.Steps)
+	})
 }
 
-// oldestOf picks among the definitions that have access rules, if there are any.
+// oldestOf returns the definition of the oldest service, and reports those that differ from it. Definitions with access rules
+// come before all others.
 func oldestOf[T any](p *planner, all []definition[T], what string, guarded func(T) bool) (value T, found bool) {
 	switch len(all) {
 	case 0:
@@ -85,7 +90,7 @@ func oldestOf[T any](p *planner, all []definition[T], what string, guarded func(
 	case 1:
 		return all[0].value, true
 	}
-	candidates := slices.DeleteFunc(slices.Clone(all), func(d definition[T]) bool { return !guarded(d.value) })
+	candidates := translate.Filter(all, func(d definition[T]) bool { return guarded(d.value) })
 	if len(candidates) == 0 {
 		candidates = all
 	}
@@ -99,11 +104,13 @@ func oldestOf[T any](p *planner, all []definition[T], what string, guarded func(
 	return winner.value, true
 }
 
-// mayRouteTo keeps one service's tags from exposing another.
+// mayRouteTo reports whether the routes of an exposure may lead to a service. One service's tags cannot expose another without
+// its consent.
 func (p *planner) mayRouteTo(e *Exposure, service catalog.ServiceName) bool {
 	if e.isFromConfig() || e.isIngress || service == e.Service {
 		return true
 	}
 	other := p.exposures[service]
-	return other != nil && service.Namespace == e.Service.Namespace && (slices.Contains(other.RoutedBy, e.Service.Name) || slices.Contains(other.RoutedBy, "*"))
+	return other != nil && service.Namespace == e.Service.Namespace &&
+		(slices.Contains(other.RoutedBy, e.Service.Name) || slices.Contains(other.RoutedBy, "*"))
 }

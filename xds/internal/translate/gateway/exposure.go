@@ -21,16 +21,16 @@ type Exposure struct {
 	Backends []merged.Backend
 	// isIngress marks an ingress-gateway entry. Its Service is the fleet's name.
 	isIngress bool
-	// departed marks what is left of a service that has gone: only vacant routes.
+	// departed marks what is left of a service that has gone: only routes that answer 503.
 	departed bool
 }
 
-// IsExposed reports whether a service has anything to say to gateways. It may be nil.
+// IsExposed reports whether a service, which may be nil, asks anything of gateways.
 func IsExposed(service *merged.Service) bool {
 	return service != nil && len(service.Routes)+len(service.TCPRoutes)+len(service.RoutedBy)+len(service.Middlewares)+len(service.Backends) > 0
 }
 
-// ExposureOf returns nil for a service that is not exposed.
+// ExposureOf returns the exposure of a service, or nil if it is not exposed.
 func ExposureOf(service *merged.Service) *Exposure {
 	if !IsExposed(service) {
 		return nil
@@ -39,10 +39,13 @@ func ExposureOf(service *merged.Service) *Exposure {
 	for i := range backends {
 		backends[i].Endpoints = nil
 	}
-	return &Exposure{
-		Service: service.Name, Source: service.Source, Routes: service.Routes, TCPRoutes: service.TCPRoutes,
-		RoutedBy: service.RoutedBy, Middlewares: service.Middlewares, Backends: backends, departed: service.Departed,
-	}
+	e := routesOnly(service)
+	e.RoutedBy, e.Middlewares, e.Backends, e.departed = service.RoutedBy, service.Middlewares, backends, service.Departed
+	return e
+}
+
+func routesOnly(service *merged.Service) *Exposure {
+	return &Exposure{Service: service.Name, Source: service.Source, Routes: service.Routes, TCPRoutes: service.TCPRoutes}
 }
 
 // isFromConfig reports whether the exposure stands for the routes of the configuration file.
@@ -55,7 +58,7 @@ func (e *Exposure) String() string {
 	return e.subject("").String()
 }
 
-// subject is what the problems of the exposure's routes on a fleet are about.
+// subject returns what the problems of the exposure's routes on a fleet are about.
 func (e *Exposure) subject(fleetName string) catalog.Subject {
 	switch {
 	case e.isFromConfig():
@@ -66,7 +69,7 @@ func (e *Exposure) subject(fleetName string) catalog.Subject {
 	return problem.Service(e.Service)
 }
 
-// routeName is what Envoy's logs and the operator's patches call a route.
+// routeName returns what Envoy's logs and the operator's patches call one of the exposure's routes.
 func (e *Exposure) routeName(name string) string {
 	switch {
 	case e.isFromConfig():
@@ -75,4 +78,40 @@ func (e *Exposure) routeName(name string) string {
 		return e.Service.String()
 	}
 	return e.Service.String() + "/" + name
+}
+
+// routes yields the HTTP routes and then the TCP routes as they were written, before anything in them is resolved.
+func (e *Exposure) routes(yield func(*resolvedRoute, []routing.Destination) bool) {
+	for _, r := range e.Routes {
+		if !yield(&resolvedRoute{
+			owner: e, Placement: r.Placement, rule: r.Rule, steps: r.Steps,
+			byPriorityAlone: r.ByPriorityAlone, inListedOrder: r.InListedOrder, transport: r.Transport,
+		}, r.To) {
+			return
+		}
+	}
+	for _, r := range e.TCPRoutes {
+		if !yield(&resolvedRoute{owner: e, Placement: r.Placement, rule: r.Rule, steps: r.Steps, isTCP: true, tls: r.TLS}, r.To) {
+			return
+		}
+	}
+}
+
+// namespace returns the namespace whose hosts the routes may take. It is empty for the operator's routes, which may take any:
+// those of the configuration file and of an ingress-gateway entry.
+func (e *Exposure) namespace() string {
+	if e.isFromConfig() || e.isIngress {
+		return ""
+	}
+	return e.Service.Namespace
+}
+
+// ingress returns the routes of the fleet's ingress-gateway entry, if it has one.
+func (p *planner) ingress() []*Exposure {
+	entry := p.Ingress(p.fleet.Name)
+	if entry == nil {
+		return nil
+	}
+	name := catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: p.fleet.Name}
+	return []*Exposure{{Service: name, Source: "consul", Routes: entry.Routes, TCPRoutes: entry.TCPRoutes, isIngress: true}}
 }

@@ -1,16 +1,23 @@
-// Package gateway plans what the Envoys of one gateway fleet are sent.
+// Package gateway plans what the Envoys of one gateway fleet are sent. [PlanFleet] takes these steps:
+//
+//  1. It resolves each route's middlewares and destinations (resolve.go), within its service's budget (budget.go).
+//  2. It replaces what gateways have rejected with its last accepted form (rollback.go).
+//  3. It puts the routes on listeners (placement.go), and keeps each host and port for its owner (owners.go).
+//  4. It orders the matches of each listener, and settles conflicts (rank.go).
+//  5. It turns them into route rules and filter chains (rules.go), each validated alone (validate.go) and then patched (patch.go).
+//
+// A route with access rules that cannot be served as written refuses its traffic, and so does any route that
+// could lead around it (guards.go).
 package gateway
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
-	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
 	"github.com/muster/muster/xds/internal/translate/routetable"
@@ -28,6 +35,7 @@ type Plan struct {
 	faults map[routeKey]string
 }
 
+// planner has the state of one run of [PlanFleet].
 type planner struct {
 	translate.Catalog
 	authorities translate.Authorities
@@ -42,7 +50,7 @@ type planner struct {
 	patched   map[fleet.Patch]bool
 	rollbacks Rollbacks
 	ordinals  map[PartKey]int
-	// patchGuards has the routes whose patches may be access rules, true where one of those is held.
+	// patchGuards has the routes whose patches may be access rules, true where one of those is rolled back.
 	patchGuards map[string]bool
 	// unmatchedGuards are the route patches that may be access rules, and name no route.
 	unmatchedGuards []fleet.Patch
@@ -56,22 +64,28 @@ type planner struct {
 	reported   map[catalog.Problem]bool
 }
 
-// PlanFleet plans a fleet, from exposures that are sorted by service.
-func PlanFleet(f *fleet.Fleet, exposures []*Exposure, services translate.Catalog, holds Rollbacks, cache *Cache) (Plan, []catalog.Problem) {
-	cache.begin()
-	p := &planner{Catalog: services, authorities: services.Authorities(), fleet: f, cache: cache, clusters: make(map[string]translate.Cluster, len(exposures)), leaves: map[string]translate.LeafRef{}, patched: map[fleet.Patch]bool{}, reported: map[catalog.Problem]bool{}}
-	p.rollbacks, p.ordinals, p.patchGuards = holds, make(map[PartKey]int, len(exposures)), map[string]bool{}
-	p.plan.Parts, p.plan.faults = slices.Grow(p.plan.Parts, len(exposures)), map[routeKey]string{}
-	p.bindings = countBindings(f.Hosts)
+// PlanFleet returns the plan of a fleet, and the problems of its routes. The exposures are sorted by service.
+func PlanFleet(
+	f *fleet.Fleet, exposures []*Exposure, services translate.Catalog, rollbacks Rollbacks, cache *Cache,
+) (Plan, []catalog.Problem) {
+	p := &planner{
+		Catalog: services, authorities: services.Authorities(), fleet: f, rollbacks: rollbacks, cache: cache,
+		plan:     Plan{Parts: make([]Part, 0, len(exposures)), faults: map[routeKey]string{}},
+		clusters: make(map[string]translate.Cluster, len(exposures)),
+		ordinals: make(map[PartKey]int, len(exposures)),
+		leaves:   map[string]translate.LeafRef{}, reported: map[catalog.Problem]bool{},
+		patches: map[patchTarget][]fleet.Patch{}, patched: map[fleet.Patch]bool{}, patchGuards: map[string]bool{},
+		bindings: countBindings(f.Hosts),
+	}
 	p.rollBackSettings()
-	p.patches = patchesByTarget(p.fleet.Patches)
-	exposures = slices.DeleteFunc(slices.Clone(exposures), func(e *Exposure) bool { return !slices.Contains(f.Namespaces, e.Service.Namespace) })
+	exposures = translate.Filter(exposures, func(e *Exposure) bool { return slices.Contains(f.Namespaces, e.Service.Namespace) })
 	p.collectDefinitions(exposures)
 	for _, listener := range f.Listeners {
 		p.listeners = append(p.listeners, &listenerPlan{Listener: listener})
 	}
-	operators := &Exposure{Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace}, Source: "config", Routes: f.Routes, TCPRoutes: f.TCPRoutes}
-	exposures = slices.Concat([]*Exposure{operators}, p.ingress(), exposures)
+	fromConfig := &Exposure{Source: "config", Routes: f.Routes, TCPRoutes: f.TCPRoutes}
+	fromConfig.Service.Namespace = catalog.DefaultNamespace
+	exposures = slices.Concat([]*Exposure{fromConfig}, p.ingress(), exposures)
 	p.unmatchedGuards = p.findUnmatchedGuards(exposures)
 	p.place(exposures)
 	for _, l := range p.listeners {
@@ -90,26 +104,31 @@ func PlanFleet(f *fleet.Fleet, exposures []*Exposure, services translate.Catalog
 	p.reportUnusedPatches()
 	p.dropUnusedPatches()
 	p.plan.markDryRun()
-	cache.end(&p.plan)
+	cache.sweep(&p.plan)
 	return p.plan, p.problems
 }
 
+// use adds clusters to the plan.
 func (p *planner) use(clusters ...translate.Cluster) {
 	for _, cluster := range clusters {
 		p.clusters[cluster.Name] = cluster
 	}
 }
 
+// addListener adds a listener and its route table to the plan, unless it has nothing to serve.
 func (p *planner) addListener(l *listenerPlan) {
 	l.HTTP = l.HTTP.With(p.authorities.HTTP)
-	listener := listeners.Spec{Listener: l.Listener, OpenedByTags: l.openedByTags, BindsOnce: l.bindsOnce, AccessLog: p.fleet.AccessLog, Tracing: p.fleet.Tracing}
-	listener.KeepsSentFor = slices.Contains(p.fleet.Tags.Dialects, fleet.Fabio)
+	listener := listeners.Spec{
+		Listener: l.Listener, OpenedByTags: l.openedByTags, BindsOnce: l.bindsOnce, AccessLog: p.fleet.AccessLog, Tracing: p.fleet.Tracing,
+		KeepsSentFor: slices.Contains(p.fleet.Tags.Dialects, fleet.Fabio),
+		TLS:          cmp.Or(p.Ingress(p.fleet.Name), &mesh.Ingress{}).TLS[l.Address.Port()],
+	}
 	p.assignOwners(l)
 	tcp, http := p.ranked(l, true), p.ranked(l, false)
 	p.reportUnreachable(l, tcp)
 	p.reportUnreachable(l, http)
 	p.reportPassedThrough(l, tcp, http)
-	listener.TCPRoutes, listener.TLS = p.tcpRoutes(tcp), p.ingressTLS(l.Address.Port())
+	listener.TCPRoutes = p.tcpRoutes(tcp)
 	if l.Protocol == fleet.HTTPS {
 		listener.Certificates = p.fleet.Certificates
 		if len(listener.Certificates) == 0 && !p.fleet.Provisional {
@@ -129,72 +148,17 @@ func (p *planner) addListener(l *listenerPlan) {
 	p.plan.Listeners = append(p.plan.Listeners, listener)
 }
 
+// addLeaves lists the leaves that the plan's clusters present, and notes whether any is in the mesh.
 func (p *planner) addLeaves() {
 	for _, cluster := range p.plan.Clusters {
 		p.plan.InMesh = p.plan.InMesh || cluster.Mesh.Peers != ""
-		if ref, held := p.leaves[cluster.Mesh.Leaf]; held && !slices.Contains(p.plan.Leaves, ref) {
+		if ref, found := p.leaves[cluster.Mesh.Leaf]; found && !slices.Contains(p.plan.Leaves, ref) {
 			p.plan.Leaves = append(p.plan.Leaves, ref)
 		}
 	}
 }
 
-// routeKey names a route by whose it is, and by the tags that made it.
-type routeKey struct {
-	owner catalog.Subject
-	tags  string
-}
-
-// problem reports a problem with all the routes of a service.
-func (p *planner) problem(e *Exposure, cause, fix string) {
-	if !e.departed {
-		p.report(problem.Error(e.subject(p.fleet.Name), e.Source, cause, fix))
-	}
-}
-
-// warn reports a warning about the routes of a service, or of "the configuration".
-func (p *planner) warn(e *Exposure, cause, fix string) {
-	warning := problem.Warning(e.subject(p.fleet.Name), e.Source, cause, fix)
-	warning.Subject = e.String()
-	p.report(warning)
-}
-
-// routeProblem reports a problem whose cause is a route's tags and a predicate, such as "is on no listener".
-func (p *planner) routeProblem(r *resolvedRoute, predicate, fix string) {
-	p.reportRoute(r, "it "+predicate, catalog.Problem{Cause: fmt.Sprintf("%q %s", r.Tags, predicate), Fix: fix})
-}
-
-// routeError reports a problem whose cause is a route's tags and an error.
-func (p *planner) routeError(r *resolvedRoute, err error, fix string) {
-	found := catalog.Problem{Cause: fmt.Sprintf("%q: %v", r.Tags, err), Fix: fix}
-	if errors.Is(err, routing.ErrUndefined) {
-		found.Kind = catalog.ProblemUndefinedName
-	}
-	p.reportRoute(r, err.Error(), found)
-}
-
-// reportRoute reports a problem with one route. The fault says the same in an explanation of that route.
-func (p *planner) reportRoute(r *resolvedRoute, fault string, found catalog.Problem) {
-	if r.owner.departed {
-		return
-	}
-	key := routeKey{r.owner.subject(p.fleet.Name), r.Tags}
-	p.plan.faults[key] = cmp.Or(p.plan.faults[key], fault)
-	found.Source = r.owner.Source
-	p.report(problem.With(key.owner, found))
-}
-
-func (p *planner) fleetProblem(cause, fix string) {
-	p.report(problem.Error(problem.Gateway(p.fleet.Name), "config", cause, fix))
-}
-
-func (p *planner) report(problem catalog.Problem) {
-	if !p.reported[problem] {
-		p.reported[problem] = true
-		p.problems = append(p.problems, problem)
-	}
-}
-
-// compareAge puts the operator first, and then the older service.
+// compareAge orders the configuration file first, and then services from the oldest.
 func (p *planner) compareAge(a, b *Exposure) int {
 	switch {
 	case a == b:
@@ -207,6 +171,7 @@ func (p *planner) compareAge(a, b *Exposure) int {
 	return p.Seniority(a.Service).Compare(p.Seniority(b.Service))
 }
 
+// asksFor reports whether a route is meant for a fleet, by naming it or by naming none.
 func asksFor(f *fleet.Fleet, route routing.Placement) bool {
 	return slices.Contains(route.Gateways, f.Name) || len(route.Gateways) == 0 && f.Default
 }

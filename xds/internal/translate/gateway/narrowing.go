@@ -13,11 +13,11 @@ import (
 // AccessRules follows the routes and patches of a fleet from plan to plan, to tell when one of them
 // comes to admit less.
 type AccessRules struct {
-	// last keeps a route while it is gone or vacant, since it may come back with other rules.
+	// last keeps a route while it is gone or its service has departed, since it may come back with other rules.
 	last map[PartKey]*content
 }
 
-// AccessRulesOf starts from the parts of a plan.
+// AccessRulesOf returns the access rules of a plan's parts.
 func AccessRulesOf(parts []Part) *AccessRules {
 	a := &AccessRules{last: make(map[PartKey]*content, len(parts))}
 	a.record(parts)
@@ -67,7 +67,7 @@ func (a *AccessRules) absentFrom(parts []Part) map[string][]*resolvedRoute {
 	return routes
 }
 
-// place is equal for two routes that match the same traffic.
+// place returns a key that is equal for two routes that match the same traffic.
 func (r *resolvedRoute) place() string { return fmt.Sprint(r.isTCP, r.Port, r.rule) }
 
 func (r *resolvedRoute) limitsAccess() bool {

@@ -18,15 +18,7 @@ import (
 
 // This file keeps one service's routes from taking a port or a host that is another's.
 
-// namespace is empty for the operator's routes, which an ingress-gateway entry's count among.
-func (e *Exposure) namespace() string {
-	if e.isFromConfig() || e.isIngress {
-		return ""
-	}
-	return e.Service.Namespace
-}
-
-// oldestFirst is [gatewayPlanner.compareAge] with ties settled by name.
+// oldestFirst orders routes as [planner.compareAge] does their owners, with ties settled by name.
 func (p *planner) oldestFirst(a, b *resolvedRoute) int {
 	return cmp.Or(p.compareAge(a.owner, b.owner), merged.CompareNames(a.owner.Service, b.owner.Service))
 }
@@ -36,7 +28,8 @@ func (p *planner) assignOwners(l *listenerPlan) {
 	if l.Protocol == fleet.TCP || l.openedByTags {
 		p.keepPortForOldest(l)
 	}
-	if l.owners = p.fleet.Hosts; len(p.fleet.Namespaces) == 1 && len(l.owners) == 0 {
+	l.owners = p.fleet.Hosts
+	if len(p.fleet.Namespaces) == 1 && len(l.owners) == 0 {
 		return
 	}
 	naming := map[string][]*resolvedRoute{}
@@ -55,8 +48,8 @@ func (p *planner) assignOwners(l *listenerPlan) {
 	p.leaveOut(l, func(r *resolvedRoute) error { return p.checkServerNames(l, r, naming) })
 }
 
-// ownersAmong orders the namespaces that name a host by their oldest service. The operator's routes
-// name it for the namespaces that they lead to. It sorts the claims by age if there are several namespaces.
+// ownersAmong orders the namespaces that name a host by their oldest service. The operator's routes name it for the namespaces
+// that they lead to. It sorts the routes by age if there are several namespaces.
 func (p *planner) ownersAmong(routes []*resolvedRoute) (owners routing.Owners) {
 	if slices.ContainsFunc(routes, func(r *resolvedRoute) bool { return r.owner.namespace() != routes[0].owner.namespace() }) {
 		slices.SortStableFunc(routes, p.oldestFirst)
@@ -83,13 +76,14 @@ func (p *planner) ownersAmong(routes []*resolvedRoute) (owners routing.Owners) {
 	return owners
 }
 
-// leaveOut takes off a listener the routes that fail a check. With one that has access rules go the
-// other routes of its service, which would get its traffic.
+// leaveOut takes off a listener the routes that fail a check. If such a route has access rules, the routes of its service that
+// would get its traffic are taken off too.
 func (p *planner) leaveOut(l *listenerPlan, check func(*resolvedRoute) error) {
 	lostGuards := map[*Exposure]error{}
 	drop := func(r *resolvedRoute, err error) bool {
 		if err != nil {
-			p.routeProblem(r, fmt.Sprintf("is not served on listener %s of gateway %s: %v", l.Name, p.fleet.Name, err), "choose a port or a server name of its own")
+			p.routeProblem(r, fmt.Sprintf("is not served on listener %s of gateway %s: %v", l.Name, p.fleet.Name, err),
+				"choose a port or a server name of its own")
 			if p.isGuarded(r) && lostGuards[r.owner] == nil {
 				lostGuards[r.owner] = fmt.Errorf("it may lead past the access rules of %.200q, which is left out", r.Tags)
 			}
@@ -101,31 +95,34 @@ func (p *planner) leaveOut(l *listenerPlan, check func(*resolvedRoute) error) {
 }
 
 func (r *resolvedRoute) needsClientHello() bool {
-	return r.isTCP && slices.ContainsFunc(r.rule, func(match routing.Match) bool { return listeners.TCPRoute{Match: match, TLS: r.tls}.NeedsClientHello() })
+	return r.isTCP && slices.ContainsFunc(r.rule, func(match routing.Match) bool {
+		return listeners.TCPRoute{Match: match, TLS: r.tls}.NeedsClientHello()
+	})
 }
 
 // takesWholePort reports whether a route asks for all that comes to its listener.
 func (r *resolvedRoute) takesWholePort() bool {
 	return r.tls == routing.IgnoreTLS && slices.ContainsFunc(r.rule, func(match routing.Match) bool {
-		return !slices.ContainsFunc(match, func(condition routing.Condition) bool { return !holdsForAll(condition) })
+		return translate.Every(match, holdsForAll)
 	})
 }
 
-// keepPortForOldest leaves a port as its oldest service has it. Envoy waits for every client of a
-// listener to speak as soon as one route is about TLS, which stalls a service that speaks first.
+// keepPortForOldest takes off a port the routes that would disturb its oldest service. For one thing, Envoy waits for every
+// client of a listener to speak as soon as one route is about TLS, which stalls a service that speaks first.
 func (p *planner) keepPortForOldest(l *listenerPlan) {
-	if !slices.ContainsFunc(l.routes, func(r *resolvedRoute) bool { return r.owner != l.routes[0].owner }) {
+	if translate.Every(l.routes, func(r *resolvedRoute) bool { return r.owner == l.routes[0].owner }) {
 		return
 	}
 	oldest := slices.MinFunc(l.routes, p.oldestFirst)
-	own := slices.DeleteFunc(slices.Clone(l.routes), func(r *resolvedRoute) bool { return r.owner != oldest.owner })
+	own := translate.Filter(l.routes, func(r *resolvedRoute) bool { return r.owner == oldest.owner })
 	mayBeSilent := !slices.ContainsFunc(own, (*resolvedRoute).needsClientHello)
 	whole := translate.Find(own, (*resolvedRoute).takesWholePort)
 	p.leaveOut(l, func(r *resolvedRoute) error {
 		switch {
 		case r.owner == oldest.owner || oldest.owner.departed:
 		case mayBeSilent && r.needsClientHello():
-			return fmt.Errorf("it would make every client of port %d speak first, and %q of %s, which is older, does not ask for TLS", l.Address.Port(), oldest.Tags, oldest.owner)
+			return fmt.Errorf("it would make every client of port %d speak first, and %q of %s, which is older, does not ask for TLS",
+				l.Address.Port(), oldest.Tags, oldest.owner)
 		case whole == nil || len(r.to) > 0 && slices.Equal(r.to, whole.to):
 		case whole.Priority < 0 && (whole.owner.namespace() == "" || whole.owner.namespace() == r.owner.namespace()):
 			// It has asked to come last.
@@ -137,8 +134,8 @@ func (p *planner) keepPortForOldest(l *listenerPlan) {
 	})
 }
 
-// checkServerNames finds a host of another namespace that a TCP route would take. A connection
-// cannot fall through as a request does, so such a route is not served at all.
+// checkServerNames fails if a TCP route would take a host of another namespace. A connection cannot fall through as a request
+// does, so such a route is not served at all.
 func (p *planner) checkServerNames(l *listenerPlan, r *resolvedRoute, naming map[string][]*resolvedRoute) error {
 	namespace := r.owner.namespace()
 	if !r.isTCP || namespace == "" {
@@ -162,7 +159,8 @@ func (p *planner) checkServerNames(l *listenerPlan, r *resolvedRoute, naming map
 			if !strings.HasSuffix(host, domain[1:]) || !isForeign(host) || taken != "" && taken < host {
 				continue
 			}
-			if _, possible := regexes.Decide(host, match); possible && (owners.Exclusive && namesHosts || p.displaces(r, rank, host, naming[host])) {
+			_, possible := regexes.Decide(host, match)
+			if possible && (owners.Exclusive && namesHosts || p.displaces(r, rank, host, naming[host])) {
 				taken = host
 			}
 		}
@@ -191,17 +189,16 @@ func errOwned(host string, owners routing.Owners, naming []*resolvedRoute) error
 	return fmt.Errorf("%s belongs to %s, as %q of %s names it", host, owners, naming[0].Tags, naming[0].owner)
 }
 
-// dropBoundHosts reports the HTTP entries for hosts that the operator has bound to other namespaces.
-// One with a wildcard stays, since a narrower name may be bound to its own.
+// dropBoundHosts reports and drops the matches for hosts that the operator has bound to other namespaces. One with a wildcard
+// stays, since a narrower name may be bound to its own.
 func (p *planner) dropBoundHosts(matches []rankedMatch) []rankedMatch {
 	if len(p.fleet.Hosts) == 0 {
 		return matches
 	}
 	return slices.DeleteFunc(matches, func(m rankedMatch) bool {
-		domain := routetable.DomainOf(m.match)
-		owners := p.fleet.Hosts.Of(domain)
+		domain, owners := m.domain, p.fleet.Hosts.Of(m.domain)
 		_, tried := owners.Turn(m.owner.namespace())
-		if !tried && domain != routetable.AnyHost {
+		if !tried && domain != routing.AnyHost {
 			p.routeProblem(m.resolvedRoute, fmt.Sprintf("asks for %s, but gateway %s binds that to %s", domain, p.fleet.Name, owners),
 				"choose another host, or have the operator add its namespace under the gateway's hosts; until then it gets none of those requests")
 		}

@@ -14,16 +14,16 @@ import (
 	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
 )
 
-// Part is one input of a fleet's plan that can be backed out alone: a route, a patch or a setting.
+// Part is one input of a fleet's plan that can be rolled back alone: a route, a patch or a setting.
 type Part struct {
 	Key PartKey
-	// Rollback is how far it is held back, if at all.
+	// Rollback says how far it is rolled back, if at all.
 	Rollback Rollback
-	// served is nil for a part that is left out.
+	// wanted is what was asked for, and served what is in the plan: nil for a part that is left out.
 	wanted, served *content
 }
 
-// PartKey stays the same when its part changes.
+// PartKey identifies a part from one plan to the next, whatever its content.
 type PartKey struct {
 	kind  partKind
 	owner catalog.ServiceName
@@ -45,7 +45,7 @@ const (
 	tracingPart
 )
 
-// content is the content of a part. The part's kind says which field is set.
+// content is one form of a part. The part's kind says which field is set.
 type content struct {
 	route     *resolvedRoute
 	patch     fleet.Patch
@@ -53,12 +53,12 @@ type content struct {
 	tracing   fleet.Tracing
 }
 
-// same disregards what else a route's service registers, and the line that a patch is on.
-func (f *content) same(other *content) bool {
-	if f == nil || other == nil || f == other {
-		return f == other
+// same reports whether two forms are equal. It disregards what else a route's service registers, and the line that a patch is on.
+func (c *content) same(other *content) bool {
+	if c == nil || other == nil || c == other {
+		return c == other
 	}
-	a, b := *f, *other
+	a, b := *c, *other
 	a.patch.Origin = b.patch.Origin
 	if a.route != nil && b.route != nil {
 		a.route = new(*a.route)
@@ -70,30 +70,32 @@ func (f *content) same(other *content) bool {
 // Same reports whether two parts put the same into their plans.
 func (p Part) Same(other Part) bool { return p.Key == other.Key && p.served.same(other.served) }
 
-// Suspects lists the parts that may be why proxies, which accepted some earlier parts, now reject
-// resources of a type in the given words. The likeliest come first.
-func (p Plan) Suspects(kind resource.Type, words string, accepted []Part) (suspects []Part) {
+// Suspects lists the parts that may be the cause of a NACK of one type of resource, given the parts that proxies last accepted.
+// The likeliest come first.
+func (p Plan) Suspects(kind resource.Type, nack string, accepted []Part) (suspects []Part) {
 	before := make(map[PartKey]*content, len(accepted))
 	for _, part := range accepted {
 		before[part.Key] = part.served
 	}
-	blamed := p.blamed(kind, words)
+	blamed := p.blamed(kind, nack)
 	for _, part := range p.Parts {
 		if part.served != nil && p.reaches(part, kind, blamed) && !part.served.same(before[part.Key]) {
 			suspects = append(suspects, part)
 		}
 	}
-	slices.SortStableFunc(suspects, func(a, b Part) int { return b.Suspicion(kind, words) - a.Suspicion(kind, words) })
+	slices.SortStableFunc(suspects, func(a, b Part) int { return b.Suspicion(kind, nack) - a.Suspicion(kind, nack) })
 	return suspects
 }
 
-// blamed narrows a rejection down to the clusters or listeners that it names, if it names any.
-func (p Plan) blamed(kind resource.Type, words string) func(name string) bool {
-	namesSome := kind == resource.Cluster && slices.ContainsFunc(p.Clusters, func(c translate.Cluster) bool { return translate.Blames(words, c.Name) }) ||
-		kind == resource.Listener && slices.ContainsFunc(p.Listeners, func(l listeners.Spec) bool { return translate.Blames(words, l.Name) })
-	return func(name string) bool { return !namesSome || translate.Blames(words, name) }
+// blamed returns a test for the clusters or listeners that a NACK names. If it names none, all pass.
+func (p Plan) blamed(kind resource.Type, nack string) func(name string) bool {
+	isBlamed := func(name string) bool { return translate.Blames(nack, name) }
+	namesSome := kind == resource.Cluster && slices.ContainsFunc(p.Clusters, func(c translate.Cluster) bool { return isBlamed(c.Name) }) ||
+		kind == resource.Listener && slices.ContainsFunc(p.Listeners, func(l listeners.Spec) bool { return isBlamed(l.Name) })
+	return func(name string) bool { return !namesSome || isBlamed(name) }
 }
 
+// reaches reports whether a part has a share in one of the blamed resources of a type.
 func (p Plan) reaches(part Part, kind resource.Type, blamed func(name string) bool) bool {
 	route, patch := part.served.route, part.served.patch
 	switch {
@@ -113,14 +115,14 @@ func (p Plan) reaches(part Part, kind resource.Type, blamed func(name string) bo
 	return part.Key.kind == tracingPart && blamed(listeners.CollectorName)
 }
 
-// Suspicion ranks a suspect. Only route tables have dry runs. For other types, holding back an
-// innocent route shows in traffic for a moment, so routes come last.
-func (p Part) Suspicion(kind resource.Type, words string) int {
+// Suspicion ranks a suspect, the likeliest highest. Only route tables have dry runs. For other types, rolling back an innocent
+// route shows in traffic for a moment, so routes come last.
+func (p Part) Suspicion(kind resource.Type, nack string) int {
 	const plain, unusual, unchecked, quoted = 0, 1, 2, 3
 	route := p.served.route
 	switch {
-	case route == nil && quotes(words, p.served.patch.Merge),
-		route != nil && kind == resource.RouteTable && quotes(words, fmt.Sprint(route.rule, route.steps)):
+	case route == nil && quotes(nack, p.served.patch.Merge),
+		route != nil && kind == resource.RouteTable && quotes(nack, fmt.Sprint(route.rule, route.steps)):
 		return quoted
 	case route == nil:
 		return unchecked
@@ -133,10 +135,10 @@ func (p Part) Suspicion(kind resource.Type, words string) int {
 	return plain
 }
 
-// quotes reports whether the words have some of a text in single quotes, as Envoy cites values.
-func quotes(words, text string) bool {
+// quotes reports whether a NACK has some of a text in single quotes, as Envoy cites values.
+func quotes(nack, text string) bool {
 	const shortest = 4
-	for i, piece := range strings.Split(words, "'") {
+	for i, piece := range strings.Split(nack, "'") {
 		if i%2 == 1 && len(piece) >= shortest && strings.Contains(text, piece) {
 			return true
 		}
@@ -144,27 +146,8 @@ func quotes(words, text string) bool {
 	return false
 }
 
-func (r *resolvedRoute) tests(such func(routing.Condition) bool) bool {
-	return slices.ContainsFunc(r.rule, func(match routing.Match) bool { return slices.ContainsFunc(match, such) })
-}
-
-// clusters lists all that a route leads to or asks.
-func (r *resolvedRoute) clusters() (clusters []translate.Cluster) {
-	split := r.to
-	for _, next := range r.chainRoutes {
-		split = slices.Concat(split, next.to)
-	}
-	for _, weighted := range split {
-		clusters = append(clusters, weighted.Cluster.WithUpgrades()...)
-	}
-	for _, call := range r.calls {
-		clusters = append(clusters, call.Cluster)
-	}
-	return clusters
-}
-
 // Problem says that the gateways of a fleet reject the part, and what is served in its place.
-func (p Part) Problem(fleetName, words string) catalog.Problem {
+func (p Part) Problem(fleetName, nack string) catalog.Problem {
 	about, found := problem.Gateway(fleetName), catalog.Problem{Source: "config"}
 	var what string
 	switch route, patch := p.wanted.route, p.wanted.patch; p.Key.kind {
@@ -181,11 +164,12 @@ func (p Part) Problem(fleetName, words string) catalog.Problem {
 	if p.Rollback.level == notRolledBack {
 		verdict = "cannot be backed out"
 	}
-	found.Cause = fmt.Sprintf("%s %s, as the proxies of gateway %s reject it: %s", what, verdict, fleetName, translate.QuoteNACK(words))
+	found.Cause = fmt.Sprintf("%s %s, as the proxies of gateway %s reject it: %s", what, verdict, fleetName, translate.QuoteNACK(nack))
 	found.Fix = "correct it; until then " + p.consequence()
 	return problem.With(about, found)
 }
 
+// consequence says in words what is served in place of a rejected part.
 func (p Part) consequence() string {
 	switch {
 	case p.Rollback.level == notRolledBack:

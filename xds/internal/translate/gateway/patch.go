@@ -4,6 +4,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
@@ -12,12 +15,13 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/text/suggest"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
-// CheckPatch finds the mistakes in a patch that show without what it is for.
+// CheckPatch returns the first mistake in a patch that shows without the resource that it is for.
 func CheckPatch(patch fleet.Patch) error {
 	blank := map[fleet.PatchKind]proto.Message{
 		fleet.ListenerPatch: &listenerv3.Listener{},
@@ -47,17 +51,8 @@ type patchTarget struct {
 	name string
 }
 
-func patchesByTarget(patches []fleet.Patch) map[patchTarget][]fleet.Patch {
-	byTarget := map[patchTarget][]fleet.Patch{}
-	for _, patch := range patches {
-		target := patchTarget{patch.Kind, patch.Name}
-		byTarget[target] = append(byTarget[target], patch)
-	}
-	return byTarget
-}
-
-// patchesFor returns the patches of a name that try finds no fault with. The others are problems. It
-// fails if one of those may be an access rule, and the caller must then refuse the traffic.
+// patchesFor joins those patches of a resource that try finds no fault with, and reports the others. It fails if one of those may
+// be an access rule, and the caller must then refuse the traffic.
 func (p *planner) patchesFor(kind fleet.PatchKind, name string, try func(patches string) error) (patches string, lost error) {
 	for _, patch := range p.patches[patchTarget{kind, name}] {
 		p.patched[patch] = true
@@ -71,7 +66,8 @@ func (p *planner) patchesFor(kind fleet.PatchKind, name string, try func(patches
 			meanwhile = "what it is for refuses all traffic, since it may be an access rule"
 			lost = fmt.Errorf("%s: the patch of %s %s cannot be applied, and may be an access rule", patch.Origin, kind, name)
 		}
-		p.fleetProblem(fmt.Sprintf("%s: the patch of %s %s does not give valid configuration: %v", patch.Origin, kind, name, err), "correct it; until then "+meanwhile)
+		p.fleetProblem(fmt.Sprintf("%s: the patch of %s %s does not give valid configuration: %v", patch.Origin, kind, name, err),
+			"correct it; until then "+meanwhile)
 	}
 	return patches, lost
 }
@@ -92,7 +88,8 @@ func (p *planner) patchListener(l listeners.Spec) (_ listeners.Spec, lost error)
 	return l, errors.Join(lostForHTTP, lost)
 }
 
-// patchName is that of the service or backend, so that a patch reaches each of its clusters.
+// patchName returns the name by which patches address a cluster. It is that of the service or backend, so that a patch reaches
+// each of its clusters.
 func patchName(c translate.Cluster) string {
 	if c.IsFixed() {
 		return c.Name
@@ -121,7 +118,95 @@ func (p *planner) patchRule(rule routetable.Rule) (_ routetable.Rule, lost error
 func (p *planner) reportUnusedPatches() {
 	for _, patch := range p.fleet.Patches {
 		if !p.patched[patch] {
-			p.fleetProblem(fmt.Sprintf("%s: there is no %s %q to patch", patch.Origin, patch.Kind, patch.Name), "correct the name, which muster render shows, or remove the patch")
+			p.fleetProblem(fmt.Sprintf("%s: there is no %s %q to patch", patch.Origin, patch.Kind, patch.Name),
+				"correct the name, which muster render shows, or remove the patch")
 		}
 	}
+}
+
+// CheckPatchTarget fails for a patch that may be an access rule, and is for a listener that the fleet can never have.
+func CheckPatchTarget(f *fleet.Fleet, patch fleet.Patch) error {
+	if patch.Kind != fleet.ListenerPatch && patch.Kind != fleet.HTTPPatch || !mayRestrict(patch) || strings.HasPrefix(patch.Name, portPrefix) {
+		return nil
+	}
+	switch i := slices.IndexFunc(f.Listeners, func(l fleet.Listener) bool { return l.Name == patch.Name }); {
+	case i < 0:
+		return fmt.Errorf("the fleet has no listener %q, and the patch may be an access rule", patch.Name)
+	case patch.Kind == fleet.HTTPPatch && f.Listeners[i].Protocol == fleet.TCP:
+		return fmt.Errorf("listener %q reads no HTTP, and the patch may be an access rule", patch.Name)
+	}
+	return nil
+}
+
+// findUnmatchedGuards lists the route patches that may be access rules, and name no HTTP route of the fleet.
+func (p *planner) findUnmatchedGuards(exposures []*Exposure) (unmatched []fleet.Patch) {
+	unmatched = translate.Filter(p.fleet.Patches, func(patch fleet.Patch) bool { return patch.Kind == fleet.RoutePatch && mayRestrict(patch) })
+	for _, e := range exposures {
+		for i := 0; i < len(e.Routes) && len(unmatched) > 0; i++ {
+			if route := &e.Routes[i]; e.isFromConfig() || asksFor(p.fleet, route.Placement) {
+				unmatched = slices.DeleteFunc(unmatched, func(patch fleet.Patch) bool { return patch.Name == e.routeName(route.Name) })
+			}
+		}
+	}
+	return unmatched
+}
+
+// checkGuardPatches fails for a route that would be served without a patch that may be meant to guard it.
+func (p *planner) checkGuardPatches(r *resolvedRoute) error {
+	for _, patch := range p.unmatchedGuards {
+		if p.mayBeMeantFor(r, patch.Name) {
+			return fmt.Errorf("%s: the patch of route %s names no route, and may be an access rule of this one", patch.Origin, patch.Name)
+		}
+	}
+	if len(p.patches) == 0 {
+		return nil
+	}
+	for _, cluster := range r.clusters() {
+		if !slices.ContainsFunc(p.patches[patchTarget{fleet.ClusterPatch, patchName(cluster)}], mayRestrict) {
+			continue
+		}
+		if _, err := p.patchCluster(cluster); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mayBeMeantFor reports whether a name that no route has resembles that of the operator's route, or is
+// of the same service as the route. The service may have renamed or dropped the route that had it.
+func (p *planner) mayBeMeantFor(r *resolvedRoute, name string) bool {
+	if r.owner.isFromConfig() {
+		return suggest.Closest(name, []string{r.Name}) != ""
+	}
+	service := r.owner.Service.String()
+	// Where a namespace has the service's name, this is NAMESPACE/SERVICE.
+	return name == service || strings.HasPrefix(name, service+"/") && !slices.Contains(p.fleet.Namespaces, service)
+}
+
+// restrictingFields are those by which a patch can limit who gets through, or who may listen in.
+// They are in lower case and without underscores, as a patch may spell them in two ways.
+var restrictingFields = map[fleet.PatchKind][]string{
+	fleet.RoutePatch:    {"match", "typedperfilterconfig", "directresponse", "redirect", "metadata"},
+	fleet.ClusterPatch:  {"transportsocket", "transportsocketmatches", "transportsocketmatcher", "filters"},
+	fleet.ListenerPatch: {"address", "filterchains", "defaultfilterchain", "filterchainmatcher", "listenerfilters"},
+	fleet.HTTPPatch: {
+		"httpfilters", "routeconfig", "scopedroutes", "useremoteaddress", "xffnumtrustedhops", "originalipdetectionextensions",
+		"internaladdressconfig", "earlyheadermutationextensions", "forwardclientcertdetails",
+	},
+}
+
+// restrictingPart returns those fields of a patch that may be an access rule.
+func restrictingPart(patch fleet.Patch) map[string]json.RawMessage {
+	var fields map[string]json.RawMessage
+	_ = json.Unmarshal([]byte(patch.Merge), &fields) // CheckPatch has passed it.
+	maps.DeleteFunc(fields, func(name string, _ json.RawMessage) bool {
+		return !slices.Contains(restrictingFields[patch.Kind], strings.ToLower(strings.ReplaceAll(name, "_", "")))
+	})
+	return fields
+}
+
+func mayRestrict(patch fleet.Patch) bool { return len(restrictingPart(patch)) > 0 }
+
+func sameRestrictions(a, b fleet.Patch) bool {
+	return maps.EqualFunc(restrictingPart(a), restrictingPart(b), slices.Equal)
 }

@@ -7,9 +7,15 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 )
 
@@ -21,24 +27,24 @@ type listenerPlan struct {
 	owners                  routing.HostOwners
 }
 
+// place resolves all routes and puts them on listeners, opening one for each further port that they ask for.
 func (p *planner) place(exposures []*Exposure) {
-	var ports []uint16
 	byPort := map[uint16][]*resolvedRoute{}
 	for _, r := range p.servedRoutes(exposures) {
 		if r.Port == 0 {
 			p.placeOnListeners(r)
-		} else if byPort[r.Port] = append(byPort[r.Port], r); len(byPort[r.Port]) == 1 {
-			ports = append(ports, r.Port)
+		} else {
+			byPort[r.Port] = append(byPort[r.Port], r)
 		}
 	}
-	slices.Sort(ports)
 	// Each port is placed once, so only the fleet's own listeners can be on it already.
 	configured := p.listeners
-	for _, port := range ports {
+	for _, port := range translate.SortedKeys(byPort) {
 		p.placeOnPort(translate.Find(configured, func(l *listenerPlan) bool { return l.Address.Port() == port }), port, byPort[port])
 	}
 }
 
+// placeOnListeners puts a route that asks for no port on each of the fleet's listeners that takes it.
 func (p *planner) placeOnListeners(r *resolvedRoute) {
 	var refusal error
 	placed, known := false, false
@@ -60,6 +66,7 @@ func (p *planner) placeOnListeners(r *resolvedRoute) {
 	}
 }
 
+// admits returns why a listener does not take a route, or nil. named says that the route asks for this very listener.
 func (l *listenerPlan) admits(r *resolvedRoute, named bool) error {
 	var reason string
 	switch {
@@ -83,13 +90,14 @@ func (l *listenerPlan) admits(r *resolvedRoute, named bool) error {
 	return fmt.Errorf("listener %s %s", l.Name, reason)
 }
 
+// namesServers reports whether each alternative of a rule asks for a server name.
 func namesServers(rule routing.Rule) bool {
-	return !slices.ContainsFunc(rule, func(match routing.Match) bool {
-		return !slices.ContainsFunc(match, func(c routing.Condition) bool { return c.Subject == routing.Host && !c.Not })
+	return translate.Every(rule, func(match routing.Match) bool {
+		return slices.ContainsFunc(match, func(c routing.Condition) bool { return c.Subject == routing.Host && !c.Not })
 	})
 }
 
-// placeOnPort opens the kind of listener that the oldest claim wants, unless s is the fleet's own there.
+// placeOnPort puts routes on the listener of a port. If l is nil, it opens the kind of listener that the oldest route wants.
 func (p *planner) placeOnPort(l *listenerPlan, port uint16, routes []*resolvedRoute) {
 	slices.SortStableFunc(routes, func(a, b *resolvedRoute) int { return p.compareAge(a.owner, b.owner) })
 	for _, r := range routes {
@@ -112,7 +120,8 @@ func (p *planner) placeOnPort(l *listenerPlan, port uint16, routes []*resolvedRo
 	}
 }
 
-// open gives a new listener the IP of the first. A route may only narrow that from all of them.
+// open adds a listener on the port that a route asks for. It has the IP of the fleet's first listener, which the route may choose
+// only if that is a wildcard.
 func (p *planner) open(r *resolvedRoute) (*listenerPlan, error) {
 	if err := p.checkPort(r.Port); err != nil && !r.owner.isFromConfig() {
 		return nil, err
@@ -136,4 +145,54 @@ func (p *planner) open(r *resolvedRoute) (*listenerPlan, error) {
 	}}
 	p.listeners = append(p.listeners, l)
 	return l, nil
+}
+
+// portPrefix comes before the port in the name of a listener that a route opened, whatever is spoken
+// there, so that Envoy keeps the socket.
+const portPrefix = "tcp:"
+
+// InUsePrefix comes before the name of a listener that a route opened, in the name of its [InUseMarker].
+const InUsePrefix = "in-use:"
+
+// checkPort says why tags may not open a port, if they may not.
+func (p *planner) checkPort(port uint16) error {
+	switch {
+	case !p.fleet.OffersPort(port):
+		return errors.New("that is not among its tcp_ports")
+	case p.fleet.NamesPort(port):
+		return nil
+	}
+	user := p.fleet.UserOfPort(port)
+	for _, other := range p.Fleets() {
+		if user == "" && slices.ContainsFunc(other.Listeners, func(l fleet.Listener) bool { return l.Address.Port() == port }) {
+			user = "gateway " + other.Name
+		}
+	}
+	if user != "" {
+		return fmt.Errorf("that is a port of %s, which its tcp_ports would have to list by itself", user)
+	}
+	return nil
+}
+
+func portOfListener(name string) (uint16, bool) {
+	text, found := strings.CutPrefix(name, portPrefix)
+	port, err := strconv.ParseUint(text, 10, 16)
+	return uint16(port), found && err == nil && text[0] != '0'
+}
+
+// IsPortListener reports whether a name is that of a listener which a route opened.
+func IsPortListener(name string) bool {
+	_, is := portOfListener(name)
+	return is
+}
+
+// InUseMarker builds a listener that binds nothing. An Envoy keeps it as a note that the port of the named one was in use.
+func InUseMarker(listener string) (*resource.Resource, error) {
+	port, _ := portOfListener(listener)
+	return resource.Encode(InUsePrefix+listener, &listenerv3.Listener{
+		Name:         InUsePrefix + listener,
+		Address:      envoyconf.IPAddress(netip.AddrPortFrom(netip.AddrFrom4([4]byte{127}), port)),
+		BindToPort:   wrapperspb.Bool(false),
+		FilterChains: []*listenerv3.FilterChain{{}},
+	}, resource.Needs{})
 }

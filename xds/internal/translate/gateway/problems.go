@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -18,23 +20,17 @@ func Problems(service *merged.Service, fleets []*fleet.Fleet) (problems []catalo
 	if len(fleets) == 0 {
 		return nil
 	}
-	report := func(cause, fix string) {
-		problems = append(problems, problem.Error(problem.Service(service.Name), service.Source, cause, fix))
-	}
-	check := func(route routing.Placement) {
-		checkPlacement(route, service.Name.Namespace, fleets, func(predicate, fix string) { report(fmt.Sprintf("%q %s", route.Tags, predicate), fix) })
-	}
-	for _, route := range service.Routes {
-		check(route.Placement)
-	}
-	for _, route := range service.TCPRoutes {
-		check(route.Placement)
+	for r := range routesOnly(service).routes {
+		checkPlacement(r, fleets, func(predicate, fix string) {
+			problems = append(problems, problem.Error(problem.Service(service.Name), service.Source, fmt.Sprintf("%q %s", r.Tags, predicate), fix))
+		})
 	}
 	return problems
 }
 
 // checkPlacement reports each gateway and listener that a route asks for and cannot have, as a predicate of the route.
-func checkPlacement(route routing.Placement, namespace string, fleets []*fleet.Fleet, report func(predicate, fix string)) {
+func checkPlacement(r *resolvedRoute, fleets []*fleet.Fleet, report func(predicate, fix string)) {
+	route, namespace := r.Placement, r.owner.Service.Namespace
 	var fleetNames, listenerNames, refusing []string
 	asked := 0
 	for _, f := range fleets {
@@ -42,7 +38,8 @@ func checkPlacement(route routing.Placement, namespace string, fleets []*fleet.F
 		if !asksFor(f, route) {
 			continue
 		}
-		if asked++; !slices.Contains(f.Namespaces, namespace) {
+		asked++
+		if !slices.Contains(f.Namespaces, namespace) {
 			refusing = append(refusing, f.Name)
 		}
 		for _, listener := range f.Listeners {
@@ -73,5 +70,61 @@ func checkPlacement(route routing.Placement, namespace string, fleets []*fleet.F
 			"add the namespace to that fleet's namespaces")
 	case asked > 0:
 		reportUnknown("listener", route.Listeners, listenerNames)
+	}
+}
+
+// routeKey names a route by whose it is, and by the tags that made it.
+type routeKey struct {
+	owner catalog.Subject
+	tags  string
+}
+
+// problem reports a problem with all the routes of a service.
+func (p *planner) problem(e *Exposure, cause, fix string) {
+	if !e.departed {
+		p.report(problem.Error(e.subject(p.fleet.Name), e.Source, cause, fix))
+	}
+}
+
+// warn reports a warning about the routes of a service, or of "the configuration".
+func (p *planner) warn(e *Exposure, cause, fix string) {
+	warning := problem.Warning(e.subject(p.fleet.Name), e.Source, cause, fix)
+	warning.Subject = e.String()
+	p.report(warning)
+}
+
+// routeProblem reports a problem whose cause is a route's tags and a predicate, such as "is on no listener".
+func (p *planner) routeProblem(r *resolvedRoute, predicate, fix string) {
+	p.reportRoute(r, "it "+predicate, catalog.Problem{Cause: fmt.Sprintf("%q %s", r.Tags, predicate), Fix: fix})
+}
+
+// routeError reports a problem whose cause is a route's tags and an error.
+func (p *planner) routeError(r *resolvedRoute, err error, fix string) {
+	found := catalog.Problem{Cause: fmt.Sprintf("%q: %v", r.Tags, err), Fix: fix}
+	if errors.Is(err, routing.ErrUndefined) {
+		found.Kind = catalog.ProblemUndefinedName
+	}
+	p.reportRoute(r, err.Error(), found)
+}
+
+// reportRoute reports a problem with one route. The fault says the same in an explanation of that route.
+func (p *planner) reportRoute(r *resolvedRoute, fault string, found catalog.Problem) {
+	if r.owner.departed {
+		return
+	}
+	key := routeKey{r.owner.subject(p.fleet.Name), r.Tags}
+	p.plan.faults[key] = cmp.Or(p.plan.faults[key], fault)
+	found.Source = r.owner.Source
+	p.report(problem.With(key.owner, found))
+}
+
+func (p *planner) fleetProblem(cause, fix string) {
+	p.report(problem.Error(problem.Gateway(p.fleet.Name), "config", cause, fix))
+}
+
+func (p *planner) report(problem catalog.Problem) {
+	if !p.reported[problem] {
+		p.reported[problem] = true
+		p.problems = append(p.problems, problem)
 	}
 }

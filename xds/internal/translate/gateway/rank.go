@@ -9,16 +9,24 @@ import (
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
 // rankedMatch is one alternative of a route's rule.
 type rankedMatch struct {
 	*resolvedRoute
 	match routing.Match
-	rank  rank
+	// domain is that of the virtual host which the match belongs in.
+	domain string
+	rank   rank
 }
 
-// rank orders the entries of a listener, greatest first. Entries of equal rank want the same requests.
+func (r *resolvedRoute) ranked(match routing.Match) rankedMatch {
+	return rankedMatch{r, match, routetable.DomainOf(match), rankOf(r, match)}
+}
+
+// rank is a match's place in the order of a listener, where the greatest comes first. Matches of equal rank want the same
+// requests.
 type rank struct {
 	band       int
 	priority   int64
@@ -29,14 +37,14 @@ type rank struct {
 	text         string
 }
 
-// The bands set routes that go by priority alone among those that go by how specific they are.
+// The bands of a rank, lowest first. They place the routes of dialects that go by priority alone among those that go by specificity.
 const (
 	forAnyHost = iota
 	byPriorityAlone
 	forSomeHost
 )
 
-// A literal's rank is its length, which these are above.
+// The ranks of a regular expression and of an exact value. That of a prefix or a suffix is its length, and so is below both.
 const (
 	patternRank = 1 << 20
 	exactRank   = 1 << 21
@@ -80,6 +88,7 @@ func literalRank(c routing.Condition) int {
 	}
 }
 
+// compare orders the greater rank first.
 func (r rank) compare(other rank) int {
 	return cmp.Or(
 		cmp.Compare(other.band, r.band), cmp.Compare(other.priority, r.priority), cmp.Compare(other.host, r.host),
@@ -87,7 +96,7 @@ func (r rank) compare(other rank) int {
 		cmp.Compare(other.conditions, r.conditions), cmp.Compare(r.text, other.text))
 }
 
-// keys says [rank.compare] in words.
+// keys returns the steps of [rank.compare] in words.
 func (r rank) keys() []explain.RankKey {
 	band := "it names no host"
 	switch {
@@ -106,30 +115,27 @@ func (r rank) keys() []explain.RankKey {
 	}
 }
 
-// ranked returns a listener's TCP or HTTP entries in the order in which they are tried.
+// ranked returns a listener's TCP or HTTP matches in the order in which they are tried, with conflicts settled.
 func (p *planner) ranked(l *listenerPlan, tcp bool) (winners []rankedMatch) {
 	all := make([]rankedMatch, 0, len(l.routes))
 	for _, r := range l.routes {
 		for _, match := range r.rule {
 			if r.isTCP == tcp {
-				all = append(all, rankedMatch{r, match, rankOf(r, match)})
+				all = append(all, r.ranked(match))
 			}
 		}
 	}
 	slices.SortStableFunc(all, func(a, b rankedMatch) int { return a.rank.compare(b.rank) })
 	all = p.dropDeparted(p.dropBoundHosts(all))
-	for winners = make([]rankedMatch, 0, len(all)); len(all) > 0; {
-		end := 1
-		for end < len(all) && all[end].rank == all[0].rank {
-			end++
-		}
-		winners, all = p.appendWinners(winners, l, all[:end]), all[end:]
+	winners = make([]rankedMatch, 0, len(all))
+	for rivals := range translate.Runs(all, func(a, b *rankedMatch) bool { return a.rank == b.rank }) {
+		winners = p.appendWinners(winners, l, rivals)
 	}
 	return winners
 }
 
-// appendWinners settles entries of equal rank. HTTP keeps one for each namespace, oldest first:
-// a host's requests try those of its owner first, and must meet their access rules.
+// appendWinners appends those of some matches of equal rank that are served. HTTP keeps one for each namespace, oldest first: a
+// host's requests try those of its owner first, and must meet their access rules.
 func (p *planner) appendWinners(winners []rankedMatch, l *listenerPlan, rivals []rankedMatch) []rankedMatch {
 	if len(rivals) == 1 || rivals[0].isTCP || slices.ContainsFunc(rivals, func(m rankedMatch) bool { return m.owner.namespace() == "" }) {
 		return append(winners, p.pickWinner(l, rivals))
@@ -142,8 +148,8 @@ func (p *planner) appendWinners(winners []rankedMatch, l *listenerPlan, rivals [
 	return winners
 }
 
-// pickWinner gives a place to the oldest of its claims, so that a newcomer cannot take a route away.
-// Only among routes to the same instances does one with access rules come first.
+// pickWinner returns the oldest of some equal matches, so that a newcomer cannot take a route away, and reports the others. Only
+// among routes to the same instances does one with access rules come first.
 func (p *planner) pickWinner(l *listenerPlan, rivals []rankedMatch) rankedMatch {
 	if len(rivals) == 1 {
 		return rivals[0]

@@ -14,63 +14,71 @@ import (
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
-// resolvedRoute is a route with its middlewares spelt out and its destinations found.
+// resolvedRoute is an HTTP or TCP route. [planner.resolve] replaces its middlewares with their steps, and finds its clusters.
 type resolvedRoute struct {
 	owner *Exposure
 	routing.Placement
 	rule            routing.Rule
 	byPriorityAlone bool
+	inListedOrder   bool
 	transport       routing.Transport
 	isTCP           bool
 	tls             routing.TLSMode
 
 	steps []routing.Step
 	to    []translate.WeightedCluster
-	// onward, if there is any, takes the place of to.
+	// chainRoutes, if there are any, take the place of to: the destination has a Consul discovery chain.
 	chainRoutes []chainRoute
 	// calls are the clusters that its filters call.
 	calls []routetable.Call
 }
 
-func (p *planner) routesOf(e *Exposure) (routes []*resolvedRoute) {
-	for _, route := range e.Routes {
-		if e.isFromConfig() || asksFor(p.fleet, route.Placement) {
-			r := &resolvedRoute{owner: e, Placement: route.Placement, rule: route.Rule, byPriorityAlone: route.ByPriorityAlone, transport: route.Transport}
-			routes = append(routes, p.resolve(r, route.Steps, route.To))
-			if route.InListedOrder {
-				p.keepOrder(r)
-			}
+// fullName returns what Envoy's logs and the operator's patches call the route.
+func (r *resolvedRoute) fullName() string { return r.owner.routeName(r.Name) }
+
+// routesOf returns those of an exposure's routes that are for the fleet, resolved and within their budget.
+func (p *planner) routesOf(e *Exposure) []*resolvedRoute {
+	var routes, misplaced []*resolvedRoute
+	for r, to := range e.routes {
+		if p.isMisplaced(r) {
+			misplaced = append(misplaced, new(*r))
 		}
-	}
-	for _, route := range e.TCPRoutes {
-		if e.isFromConfig() || asksFor(p.fleet, route.Placement) {
-			r := &resolvedRoute{owner: e, Placement: route.Placement, rule: route.Rule, isTCP: true, tls: route.TLS}
-			routes = append(routes, p.resolve(r, route.Steps, route.To))
+		if e.isFromConfig() || asksFor(p.fleet, r.Placement) {
+			p.resolve(r, to)
+			routes = append(routes, r)
 		}
 	}
 	routes = p.withinBudget(e, routes)
-	p.refuseAroundMisplaced(e, routes)
+	for _, absent := range misplaced {
+		p.refuseAroundMisplaced(absent, routes)
+	}
 	return routes
 }
 
-func (p *planner) resolve(r *resolvedRoute, steps []routing.Step, to []routing.Destination) *resolvedRoute {
+// resolve completes a route. One that cannot be completed refuses its traffic.
+func (p *planner) resolve(r *resolvedRoute, to []routing.Destination) {
 	var err error
-	if r.steps, err = routing.Flatten(steps, p.middlewaresOf(r.owner)); err == nil {
+	r.steps, err = routing.Flatten(r.steps, p.middlewaresOf(r.owner))
+	if err == nil {
 		err = cmp.Or(p.findDestinations(r, to), routing.CheckTogether(r.steps, r.isTCP), p.findCalls(r))
 	}
-	if err != nil {
-		fix := "correct it"
-		if errors.Is(err, routing.ErrUndefined) {
-			fix = "define it, in tags or under the gateway's middlewares"
-		}
-		p.refuse(r, err, fix)
-	} else if err := p.checkGuardPatches(r); err != nil {
-		p.refuse(r, err, "correct or remove the patch")
+	fix := "correct it"
+	switch {
+	case errors.Is(err, routing.ErrUndefined):
+		fix = "define it, in tags or under the gateway's middlewares"
+	case err == nil:
+		err, fix = p.checkGuardPatches(r), "correct or remove the patch"
 	}
-	return r
+	if err != nil {
+		p.refuse(r, err, fix)
+	}
+	if r.inListedOrder {
+		p.keepOrder(r)
+	}
 }
 
-// keepOrder makes up for Envoy's own order of steps, and warns of the difference that is left.
+// keepOrder adapts the steps of a dialect that runs them as listed to Envoy's fixed order of filters, and warns of any difference
+// that is left.
 func (p *planner) keepOrder(r *resolvedRoute) {
 	var difference error
 	r.steps, difference = routing.KeepOrder(r.steps)
@@ -81,6 +89,7 @@ func (p *planner) keepOrder(r *resolvedRoute) {
 	}
 }
 
+// refuse makes a route refuse all traffic, and reports why.
 func (p *planner) refuse(r *resolvedRoute, cause error, fix string) {
 	p.routeError(r, cause, fix+"; until then the route refuses all traffic")
 	r.refuse(cause)
@@ -90,6 +99,7 @@ func (r *resolvedRoute) refuse(cause error) {
 	r.steps, r.to, r.chainRoutes, r.calls = []routing.Step{routing.Refuse{Reason: cause.Error()}}, nil, nil, nil
 }
 
+// findDestinations gives a route its clusters. A service's route with no destination leads to that service.
 func (p *planner) findDestinations(r *resolvedRoute, to []routing.Destination) error {
 	if len(to) == 0 && !r.owner.isFromConfig() {
 		to = []routing.Destination{{}}
@@ -103,7 +113,8 @@ func (p *planner) findDestinations(r *resolvedRoute, to []routing.Destination) e
 			return err
 		}
 		if len(r.to) == 0 && !r.isTCP {
-			if steps, err = routing.Flatten(steps, p.middlewaresOf(r.owner)); err != nil {
+			steps, err = routing.Flatten(steps, p.middlewaresOf(r.owner))
+			if err != nil {
 				return err
 			}
 			r.steps = slices.Concat(r.steps, steps)
@@ -127,25 +138,28 @@ func (p *planner) clusterFor(r *resolvedRoute, to routing.Destination) (cluster 
 		if !defined {
 			predicate := fmt.Sprintf("leads to backend %q, which no service defines", to.Backend.Name)
 			p.reportRoute(r, "it "+predicate, catalog.Problem{
-				Kind: catalog.ProblemUndefinedName, Cause: fmt.Sprintf("%q %s", r.Tags, predicate), Fix: "correct the name; until then the route has no instances",
+				Kind: catalog.ProblemUndefinedName, Cause: fmt.Sprintf("%q %s", r.Tags, predicate),
+				Fix: "correct the name; until then the route has no instances",
 			})
 		}
-		cluster, steps = translate.Cluster{Target: p.backendTarget(r.owner, to.Backend), Upstream: backend.Upstream, ToSidecars: backend.Meshed}, backend.Steps
+		cluster = translate.Cluster{Target: p.backendTarget(r.owner, to.Backend), Upstream: backend.Upstream, ToSidecars: backend.Meshed}
+		steps = backend.Steps
 		for _, part := range p.backends[scopedName{r.owner.Service.Namespace, to.Backend}] {
 			if backend.Meshed {
 				peers = translate.JoinPeers(peers, p.Shape(part.owner.Service).Identities)
 			}
 		}
 	} else {
-		service := cmp.Or(to.Service, r.owner.Service)
-		if service.Namespace = cmp.Or(service.Namespace, r.owner.Service.Namespace); !p.mayRouteTo(r.owner, service) {
+		service := r.serviceOf(to)
+		if !p.mayRouteTo(r.owner, service) {
 			return cluster, nil, fmt.Errorf("it leads to service %s, which lacks the tag muster.routed_by=%s", service, r.owner.Service.Name)
 		}
 		if chain := p.chainOf(r, to); chain != nil {
 			return p.chainCluster(to, chain, chain.Direct), nil, nil
 		}
-		cluster = translate.ServiceCluster(translate.Target{Service: service, Canary: r.Canary && service == r.owner.Service}, p.Shape(service))
-		peers = p.Shape(service).Identities
+		shape := p.Shape(service)
+		cluster = translate.ServiceCluster(translate.Target{Service: service, Canary: r.Canary && service == r.owner.Service}, shape)
+		peers = shape.Identities
 		own := cluster.Upstream
 		cluster.Upstream = to.Upstream
 		cluster.Protocol, cluster.Check = cmp.Or(cluster.Protocol, own.Protocol), cmp.Or(cluster.Check, own.Check)
@@ -157,17 +171,25 @@ func (p *planner) clusterFor(r *resolvedRoute, to routing.Destination) (cluster 
 	if cluster.Verifies() && !p.fleet.HasUpstreamCA {
 		return cluster, nil, errors.New("its instances speak TLS, and the gateway has no upstream_ca_file to verify them with")
 	}
-	cluster.Name, cluster.Gateway, cluster.Target.WithHostnames = cluster.Target.Name(), true, cluster.HostIsAddress || to.Backend != routing.Name{}
+	cluster.Target.WithHostnames = cluster.HostIsAddress || cluster.Target.IsBackend()
+	cluster.Name, cluster.Gateway = cluster.Target.Name(), true
 	return cluster, steps, nil
+}
+
+// serviceOf returns the service that a destination means: by default the route's own, or one in its namespace.
+func (r *resolvedRoute) serviceOf(to routing.Destination) catalog.ServiceName {
+	service := cmp.Or(to.Service, r.owner.Service)
+	service.Namespace = cmp.Or(service.Namespace, r.owner.Service.Namespace)
+	return service
 }
 
 func (p *planner) backendTarget(owner *Exposure, name routing.Name) translate.Target {
 	return translate.Target{Service: catalog.ServiceName{Namespace: owner.Service.Namespace}, Fleet: p.fleet.Name, Backend: name}
 }
 
-// adapt gives a cluster the settings that come from the route, under a name of their own.
+// adapt returns a cluster with the settings that come from the route, under a name of their own.
 func (r *resolvedRoute) adapt(cluster translate.Cluster) translate.Cluster {
-	original := cluster.Upstream
+	original, serverName := cluster.Upstream, cluster.TLS.ServerName
 	for _, step := range r.steps {
 		switch s := step.(type) {
 		case routing.LimitConcurrency:
@@ -177,11 +199,14 @@ func (r *resolvedRoute) adapt(cluster translate.Cluster) translate.Cluster {
 			}
 			*limit = min(cmp.Or(*limit, s.Max), s.Max)
 		case routing.RewriteHost:
-			cluster.TLS = tlsTo(cluster, withoutAnyPort(s.Host))
+			serverName = cmp.Or(serverName, withoutAnyPort(s.Host))
 		}
 	}
 	if r.isTCP {
-		cluster.TLS = tlsTo(cluster, cmp.Or(cluster.Target.Service.Name, cluster.Target.Backend.Name))
+		serverName = cmp.Or(serverName, cluster.Target.Service.Name, cluster.Target.Backend.Name)
+	}
+	if cluster.TLS.Enabled {
+		cluster.TLS.ServerName = serverName
 	}
 	if cluster.Upstream != original {
 		cluster.Target.Variant = translate.VariantOf(cluster.Upstream)
@@ -216,16 +241,8 @@ func (p *planner) findCalls(r *resolvedRoute) error {
 	return nil
 }
 
-// tlsTo fills in the server name, where there is TLS and nothing else names one.
-func tlsTo(c translate.Cluster, name string) routing.UpstreamTLS {
-	if c.TLS.Enabled {
-		c.TLS.ServerName = cmp.Or(c.TLS.ServerName, name)
-	}
-	return c.TLS
-}
-
-// mutualTLS has a gateway present a leaf of its peers' own authority, the only one that a proxy of
-// another control plane trusts.
+// mutualTLS returns how the gateway dials some peers in the mesh. It presents a leaf of their own authority, the only one that a
+// proxy of another control plane trusts.
 func (p *planner) mutualTLS(peers []mesh.Identity) translate.MutualTLS {
 	if len(peers) == 0 {
 		return p.authorities.MutualTLS("", nil)
@@ -233,4 +250,24 @@ func (p *planner) mutualTLS(peers []mesh.Identity) translate.MutualTLS {
 	ref := translate.FleetLeaf(p.fleet, peers[0].Authority)
 	p.leaves[ref.Secret] = ref
 	return p.authorities.MutualTLS(ref.Secret, peers)
+}
+
+// tests reports whether any condition of the route is of some sort.
+func (r *resolvedRoute) tests(such func(routing.Condition) bool) bool {
+	return slices.ContainsFunc(r.rule, func(match routing.Match) bool { return slices.ContainsFunc(match, such) })
+}
+
+// clusters lists all that a route leads to, and that its filters call.
+func (r *resolvedRoute) clusters() (clusters []translate.Cluster) {
+	split := r.to
+	for _, next := range r.chainRoutes {
+		split = slices.Concat(split, next.to)
+	}
+	for _, weighted := range split {
+		clusters = append(clusters, weighted.Cluster.WithUpgrades()...)
+	}
+	for _, call := range r.calls {
+		clusters = append(clusters, call.Cluster)
+	}
+	return clusters
 }

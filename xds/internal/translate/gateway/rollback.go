@@ -9,25 +9,24 @@ import (
 	"github.com/muster/muster/xds/internal/translate"
 )
 
-// Rollbacks are the parts of one fleet's plan that are held back.
+// Rollbacks are the parts of one fleet's plan that are rolled back.
 type Rollbacks map[PartKey]Rollback
 
-// Rollback keeps one form of a part out of a plan, and is void once the part has another. The zero
-// value holds nothing.
+// Rollback keeps one form of a part out of a plan, and is void once the part has another. The zero value keeps nothing out.
 type Rollback struct {
 	level level
-	// accepted is nil for a part that proxies have never accepted.
+	// rejected is the form that proxies reject, and accepted the one before it, or nil if they never accepted one.
 	rejected, accepted *content
-	// dryRun says that the part is only suspected, and that traffic must not notice the hold.
+	// dryRun says that the part is only suspected, and that traffic must not notice the rollback.
 	dryRun bool
 }
 
-// level is how far a hold goes. The next is for when proxies reject what this one gives too.
+// level is how far a rollback goes. Each is for when proxies reject the result of the one before it too.
 type level uint8
 
 const (
 	notRolledBack level = iota
-	// reverted serves the accepted form, if that admits no more than the wanted one. Else it is as closed.
+	// reverted serves the accepted form, if that admits no more than the wanted one. Otherwise it does as refused does.
 	reverted
 	// refused makes a route with access rules refuse its traffic, and leaves any other part out.
 	refused
@@ -36,10 +35,10 @@ const (
 	removed
 )
 
-// IsZero reports whether nothing is held.
+// IsZero reports whether nothing is rolled back.
 func (r Rollback) IsZero() bool { return r.level == notRolledBack }
 
-// InDryRun returns the hold as one that is only tried out, or as one that takes effect.
+// InDryRun returns the rollback as one that is only tried out, or as one that takes effect.
 func (r Rollback) InDryRun(dryRun bool) Rollback {
 	r.dryRun = dryRun
 	return r
@@ -47,14 +46,14 @@ func (r Rollback) InDryRun(dryRun bool) Rollback {
 
 var errRejected = errors.New("proxies reject its access rules")
 
-// CanRollBack reports whether a further hold could change what is served of a part. A patch of a
-// listener or a cluster has no closed form, so one that may be an access rule has to stay.
+// CanRollBack reports whether a further rollback could change what is served of a part. A patch of a listener or a cluster has no
+// form that refuses traffic, so one that may be an access rule has to stay.
 func (p Part) CanRollBack() bool {
 	patch := p.wanted.patch
 	return p.Rollback.level < removed && (p.Key.kind != patchPart || patch.Kind == fleet.RoutePatch || !mayRestrict(patch))
 }
 
-// RollBack returns the next hold on one of the plan's parts, given those that proxies last accepted.
+// RollBack returns the next rollback of one of the plan's parts, given those that proxies last accepted.
 func (p Plan) RollBack(part Part, accepted []Part) Rollback {
 	if rollback := part.Rollback; !rollback.IsZero() {
 		rollback.level++
@@ -75,7 +74,7 @@ func (p Plan) RollBack(part Part, accepted []Part) Rollback {
 	return rollback
 }
 
-// newPart gives a part its ordinal, and the hold that is on it.
+// newPart returns a part with its ordinal and its rollback. If it has one, the caller decides what is served.
 func (p *planner) newPart(key PartKey, wanted *content) Part {
 	ordinal := p.ordinals[key]
 	p.ordinals[key]++
@@ -87,7 +86,7 @@ func (p *planner) newPart(key PartKey, wanted *content) Part {
 	return part
 }
 
-// earlier is the form that a part may go back to, if any.
+// earlier returns the form that a part may go back to, if any.
 func (p Part) earlier() *content {
 	if p.Rollback.level != reverted {
 		return nil
@@ -95,7 +94,7 @@ func (p Part) earlier() *content {
 	return p.Rollback.accepted
 }
 
-// rollBackSettings replaces the planner's fleet with one that has the served settings and patches.
+// rollBackSettings applies the rollbacks to the fleet's settings and patches, in a copy of the fleet, and indexes the patches.
 func (p *planner) rollBackSettings() {
 	wanted := p.fleet
 	p.fleet = new(*wanted)
@@ -121,22 +120,25 @@ func (p *planner) rollBackSettings() {
 			p.patchGuards[patch.Name] = p.patchGuards[patch.Name] || part.served == nil
 		}
 		if part.served != nil {
+			target := patchTarget{patch.Kind, patch.Name}
+			p.patches[target] = append(p.patches[target], part.served.patch)
 			p.fleet.Patches = append(p.fleet.Patches, part.served.patch)
 		}
 		p.plan.Parts = append(p.plan.Parts, part)
 	}
 }
 
-// dropUnusedPatches is so that a patch does not count as accepted before it has been sent.
+// dropUnusedPatches takes the patches that nothing used out of the parts, so that none counts as accepted before it has been
+// sent.
 func (p *planner) dropUnusedPatches() {
 	p.plan.Parts = slices.DeleteFunc(p.plan.Parts, func(part Part) bool {
 		return part.Key.kind == patchPart && part.Rollback.IsZero() && !p.patched[part.served.patch]
 	})
 }
 
-// servedRoutes returns the claims of exposures as the holds leave them.
+// servedRoutes returns the resolved routes of the exposures as the rollbacks leave them, and enters each as a part.
 func (p *planner) servedRoutes(exposures []*Exposure) (served []*resolvedRoute) {
-	var fences []*resolvedRoute
+	var removedGuards []*resolvedRoute
 	for _, e := range exposures {
 		for _, r := range p.routesOf(e) {
 			key := PartKey{kind: httpRoutePart, owner: e.Service, ingress: e.isIngress, name: r.Name}
@@ -147,12 +149,13 @@ func (p *planner) servedRoutes(exposures []*Exposure) (served []*resolvedRoute) 
 			if !part.Rollback.IsZero() {
 				part.served = p.rolledBackRoute(part)
 			}
-			if p.plan.Parts = append(p.plan.Parts, part); part.served != nil {
+			p.plan.Parts = append(p.plan.Parts, part)
+			if part.served != nil {
 				served = append(served, part.served.route)
 				continue
 			}
 			if p.isGuarded(r) {
-				fences = append(fences, r)
+				removedGuards = append(removedGuards, r)
 			}
 			if part.Rollback.dryRun && r.Port != 0 {
 				served = append(served, r.portOnly())
@@ -160,8 +163,8 @@ func (p *planner) servedRoutes(exposures []*Exposure) (served []*resolvedRoute) 
 		}
 	}
 	for i, r := range served {
-		lacksPatch := len(p.rollbacks) > 0 && !r.isTCP && p.patchGuards[r.owner.routeName(r.Name)]
-		if lacksPatch || slices.ContainsFunc(fences, func(absent *resolvedRoute) bool { return p.bypasses(r, absent) }) {
+		lacksPatch := len(p.rollbacks) > 0 && !r.isTCP && p.patchGuards[r.fullName()]
+		if lacksPatch || slices.ContainsFunc(removedGuards, func(absent *resolvedRoute) bool { return p.bypasses(r, absent) }) {
 			served[i] = r.refusing()
 		} else {
 			served[i] = p.refuseAroundOverBudget(r)
@@ -170,6 +173,7 @@ func (p *planner) servedRoutes(exposures []*Exposure) (served []*resolvedRoute) 
 	return served
 }
 
+// rolledBackRoute returns what is served in place of a rejected route, or nil for nothing.
 func (p *planner) rolledBackRoute(part Part) *content {
 	wanted := part.wanted.route
 	if earlier := part.earlier(); earlier != nil && p.mayRevert(earlier.route, wanted) {
@@ -183,8 +187,25 @@ func (p *planner) rolledBackRoute(part Part) *content {
 	return nil
 }
 
+// refusing returns a copy of the route that refuses all traffic.
 func (r *resolvedRoute) refusing() *resolvedRoute {
 	refusing := *r
 	refusing.refuse(errRejected)
 	return &refusing
+}
+
+// markDryRun makes every table a dry run for as long as any part is rolled back on mere suspicion.
+func (p *Plan) markDryRun() {
+	if slices.ContainsFunc(p.Parts, func(part Part) bool { return part.Rollback.dryRun }) {
+		for i := range p.Tables {
+			p.Tables[i].DryRun = true
+		}
+	}
+}
+
+// portOnly returns a copy of a route that keeps its listener open, and matches nothing.
+func (r *resolvedRoute) portOnly() *resolvedRoute {
+	opener := *r
+	opener.rule = nil
+	return &opener
 }

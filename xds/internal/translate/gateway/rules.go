@@ -13,11 +13,17 @@ import (
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
-const redirectRule = "~redirect"
+// The names of the rules that a listener has without any route asking for them.
+const (
+	redirectRule    = "~redirect"
+	misdirectedRule = "~misdirected"
+)
 
 // table plans a listener's HTTP routes.
 func (p *planner) table(l *listenerPlan, matches []rankedMatch, listener listeners.Spec) routetable.Table {
-	table := routetable.Table{Name: l.Name, TLS: l.Protocol == fleet.HTTPS, TrustedHops: l.TrustedHops, Owners: l.owners, SeveralChains: len(listener.Certificates) > 1}
+	table := routetable.Table{
+		Name: l.Name, TLS: l.Protocol == fleet.HTTPS, TrustedHops: l.TrustedHops, Owners: l.owners, SeveralChains: len(listener.Certificates) > 1,
+	}
 	rulesOf := make([][]routetable.Rule, len(matches))
 	for i, m := range matches {
 		rulesOf[i] = p.rules(l, m)
@@ -27,13 +33,15 @@ func (p *planner) table(l *listenerPlan, matches []rankedMatch, listener listene
 	table.Rules = slices.Insert(table.Rules, 0, misdirected(listener.TCPRoutes, table.Rules)...)
 	if l.RedirectToHTTPS != 0 {
 		// The routes stay, for the requests that a trusted proxy received over TLS.
-		redirect := routing.RedirectScheme{Scheme: "https", Port: l.RedirectToHTTPS, Status: routing.RedirectStatus{Get: http.StatusMovedPermanently, Other: http.StatusPermanentRedirect}}
+		status := routing.RedirectStatus{Get: http.StatusMovedPermanently, Other: http.StatusPermanentRedirect}
+		redirect := routing.RedirectScheme{Scheme: "https", Port: l.RedirectToHTTPS, Status: status}
 		outcomes, _ := routing.Unfold(nil, []routing.Step{redirect}) // One redirect is within every limit.
 		table.Rules = slices.Insert(table.Rules, 0, routetable.Rule{Name: redirectRule, Outcomes: outcomes[:len(outcomes)-1]})
 	}
 	return table
 }
 
+// rule returns the validated and patched rule for one match, and adds its clusters to the plan.
 func (p *planner) rule(l *listenerPlan, m rankedMatch) (_ routetable.Rule, served bool) {
 	r := *m.resolvedRoute
 	if err := l.checkDepths(r.steps); err != nil {
@@ -55,6 +63,7 @@ func (p *planner) rule(l *listenerPlan, m rankedMatch) (_ routetable.Rule, serve
 	return rule, true
 }
 
+// unfolded returns the rule for one match, with the route's steps unfolded into outcomes that are one Envoy route each.
 func (p *planner) unfolded(r *resolvedRoute, match routing.Match) routetable.Rule {
 	outcomes, err := routing.Unfold(match, r.steps)
 	if errors.Is(err, routing.ErrPartlyServed) {
@@ -63,24 +72,26 @@ func (p *planner) unfolded(r *resolvedRoute, match routing.Match) routetable.Rul
 		p.refuse(r, err, "simplify it")
 		outcomes, _ = routing.Unfold(match, r.steps)
 	}
-	rule := routetable.Rule{Name: r.owner.routeName(r.Name), Namespace: r.owner.namespace(), Match: match, Outcomes: outcomes, Calls: r.calls}
+	rule := routetable.Rule{Name: r.fullName(), Namespace: r.owner.namespace(), Match: match, Outcomes: outcomes, Calls: r.calls}
 	if slices.ContainsFunc(outcomes, func(o routing.Outcome) bool { return o.Answer.Status == 0 }) {
 		rule.To = r.to
 	}
 	return rule
 }
 
+// useAll adds a route's clusters to the plan, with those for their upgrades.
 func (p *planner) useAll(split []translate.WeightedCluster) {
 	for _, weighted := range split {
 		p.use(weighted.Cluster.WithUpgrades()...)
 	}
 }
 
-// checkDepths refuses what would be judged by another address than was meant.
+// checkDepths fails for an address list that is meant for another entry of X-Forwarded-For than the listener trusts.
 func (l *listenerPlan) checkDepths(steps []routing.Step) error {
-	for _, step := range steps {
-		if list, ok := step.(routing.AllowIPs); ok && list.Depth > 0 && int64(list.Depth) != int64(l.TrustedHops) {
-			return fmt.Errorf("its address list is for entry %d from the right of X-Forwarded-For, and listener %s trusts %d", list.Depth, l.Name, l.TrustedHops)
+	for _, list := range routing.StepsOf[routing.AllowIPs](steps) {
+		if list.Depth > 0 && int64(list.Depth) != int64(l.TrustedHops) {
+			return fmt.Errorf("its address list is for entry %d from the right of X-Forwarded-For, and listener %s trusts %d", list.Depth, l.Name,
+				l.TrustedHops)
 		}
 	}
 	return nil
@@ -91,23 +102,24 @@ func (p *planner) tcpRoutes(matches []rankedMatch) (tcpRoutes []listeners.TCPRou
 	byName := map[string][]listeners.TCPRoute{}
 	for _, m := range matches {
 		r := *m.resolvedRoute
-		tcp := listeners.TCPRoute{Name: "tcp:" + r.owner.routeName(r.Name), Match: m.match, TLS: r.tls}
+		tcp := listeners.TCPRoute{Name: "tcp:" + r.fullName(), Match: m.match, TLS: r.tls}
 		if r.Canary {
 			tcp.Name += "~canary"
 		}
 		if r.tls == routing.TerminateTLS {
-			if tcp.Certificates = certificatesFor(m.match, p.fleet.Certificates); len(tcp.Certificates) == 0 {
+			tcp.Certificates = certificatesFor(m.domain, p.fleet.Certificates)
+			if len(tcp.Certificates) == 0 {
 				if p.fleet.Provisional {
 					continue
 				}
 				p.refuse(&r, errors.New("it ends TLS, and the gateway has no certificate"), "add one under certificates")
 			}
 		}
-		v, served := p.validatedOrRefused(m, &r, func() encodable { return encodable{stream: withDestinations(tcp, &r)} })
+		v, served := p.validatedOrRefused(m, &r, func() encodable { return encodable{tcp: withDestinations(tcp, &r)} })
 		if !served {
 			continue
 		}
-		tcp = v.stream
+		tcp = v.tcp
 		p.useAll(tcp.To)
 		// Two routes of one name, from two dialects or two parts of a pool, need two filter chains.
 		for slices.ContainsFunc(byName[tcp.Name], func(other listeners.TCPRoute) bool { return !other.SameChain(tcp) }) {
@@ -118,11 +130,36 @@ func (p *planner) tcpRoutes(matches []rankedMatch) (tcpRoutes []listeners.TCPRou
 	return tcpRoutes
 }
 
-// withDestinations gives a stream the access rules and the destinations of its route.
+// withDestinations returns a listener's TCP route with the access rules and the destinations of the route behind it.
 func withDestinations(tcp listeners.TCPRoute, r *resolvedRoute) listeners.TCPRoute {
 	tcp.AddressLists = routing.StepsOf[routing.AllowIPs](r.steps)
 	if len(routing.StepsOf[routing.Refuse](r.steps)) == 0 {
 		tcp.To = r.to
 	}
 	return tcp
+}
+
+// misdirected returns rules that answer 421 for the hosts that TCP routes take on an HTTPS listener. A browser asks for such a
+// host on the HTTP/2 connection of another that shares a certificate with it, and after a 421 opens a connection of its own.
+func misdirected(tcpRoutes []listeners.TCPRoute, rules []routetable.Rule) (answers []routetable.Rule) {
+	if len(tcpRoutes) == 0 {
+		return nil
+	}
+	routed := map[string]bool{}
+	for _, rule := range rules {
+		routed[routetable.DomainOf(rule.Match)] = true
+	}
+	for _, tcp := range tcpRoutes {
+		// A host with HTTP routes of its own has clients that send no server name, as load balancers do.
+		if domain := routetable.DomainOf(tcp.Match); domain != routing.AnyHost && routed[domain] {
+			continue
+		}
+		// A new connection of the same client might not offer that protocol.
+		if slices.ContainsFunc(tcp.Match, func(c routing.Condition) bool { return c.Subject == routing.ALPN }) {
+			continue
+		}
+		outcome := routing.Outcome{When: tcp.Match, Answer: routing.Answer{Status: http.StatusMisdirectedRequest}}
+		answers = append(answers, routetable.Rule{Name: misdirectedRule, Match: tcp.Match, Outcomes: []routing.Outcome{outcome}})
+	}
+	return answers
 }

@@ -15,16 +15,16 @@ import (
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
-// A route is shadowed if another is always tried before it, and takes all that it matches.
+// A route is unreachable if another covers it: that one is always tried first, and takes all that it matches.
 
 // maxCoverTests bounds the pairs of routes that are compared on one listener.
 const maxCoverTests = 200_000
 
-// coverKey is what a route must have in common with any that it shadows: a domain that is as wide,
-// a path that is a prefix, and one of its other conditions if it has any.
+// coverKey is what a match must have in common with any that it covers: a domain that is as wide, a path that is a prefix, and
+// one of its other conditions if it has any.
 type coverKey struct{ domain, path, other string }
 
-// coverIndex finds the entries of a listener that may shadow one, without going through them all.
+// coverIndex finds the matches of a listener that may cover one, without going through them all.
 type coverIndex struct {
 	matches []rankedMatch
 	owners  routing.HostOwners
@@ -39,11 +39,12 @@ func newCoverIndex(matches []rankedMatch, owners routing.HostOwners) *coverIndex
 	x := &coverIndex{matches: matches, owners: owners, regexes: routetable.HostRegexes{}}
 	x.byKey, x.pathLengths = make(map[coverKey][]int, len(matches)), make(map[string][]int, len(matches))
 	for i, m := range matches {
-		key := coverKey{domain: routetable.DomainOf(m.match), path: longestPath(m.match)}
+		key := coverKey{domain: m.domain, path: longestPath(m.match)}
 		if others := otherConditions(m.match); len(others) > 0 {
 			key.other = others[0]
 		}
-		if x.byKey[key] = append(x.byKey[key], i); !slices.Contains(x.pathLengths[key.domain], len(key.path)) {
+		x.byKey[key] = append(x.byKey[key], i)
+		if !slices.Contains(x.pathLengths[key.domain], len(key.path)) {
 			x.pathLengths[key.domain] = append(x.pathLengths[key.domain], len(key.path))
 		}
 	}
@@ -59,6 +60,7 @@ func longestPath(match routing.Match) (path string) {
 	return path
 }
 
+// otherConditions returns as text the conditions of a match that narrow it by anything but its host and its literal path.
 func otherConditions(match routing.Match) (others []string) {
 	for _, c := range match {
 		if !routetable.IsOnHost(c) && !c.IsLiteralPath() && !holdsForAll(c) {
@@ -68,10 +70,10 @@ func otherConditions(match routing.Match) (others []string) {
 	return others
 }
 
-// coveredBy returns the first entry that shadows the one at an index, or -1.
+// coveredBy returns the index of the first match that covers the one at an index, or -1.
 func (x *coverIndex) coveredBy(index int) int {
 	m := x.matches[index]
-	own, path, others := routetable.DomainOf(m.match), longestPath(m.match), append(otherConditions(m.match), "")
+	own, path, others := m.domain, longestPath(m.match), append(otherConditions(m.match), "")
 	owners := x.owners.Of(own)
 	first := index
 	firstTurn, tried := owners.Turn(m.owner.namespace())
@@ -89,7 +91,7 @@ func (x *coverIndex) coveredBy(index int) int {
 				}
 			}
 		}
-		tried = domain != routetable.AnyHost && x.tests < maxCoverTests
+		tried = domain != routing.AnyHost && x.tests < maxCoverTests
 	}
 	if first == index {
 		return -1
@@ -97,23 +99,24 @@ func (x *coverIndex) coveredBy(index int) int {
 	return first
 }
 
-// covers reports whether one entry takes all that another matches. It errs towards false.
+// covers reports whether one match takes all that another does. It errs towards false.
 func (x *coverIndex) covers(wide, narrow rankedMatch) bool {
-	if x.tests++; wide.tls != routing.IgnoreTLS && narrow.tls == routing.IgnoreTLS {
+	x.tests++
+	if wide.tls != routing.IgnoreTLS && narrow.tls == routing.IgnoreTLS {
 		return false
 	}
-	return !slices.ContainsFunc(wide.match, func(c routing.Condition) bool {
+	return translate.Every(wide.match, func(c routing.Condition) bool {
 		if holdsForAll(c) || slices.ContainsFunc(narrow.match, func(known routing.Condition) bool {
 			return c.IsLiteralPath() && known.IsLiteralPath() && c.Covers(known) || routetable.SameMatch(routing.Match{c}, routing.Match{known})
 		}) {
-			return false
+			return true
 		}
-		known, possible := x.regexes.Decide(routetable.DomainOf(narrow.match), routing.Match{c})
-		return !routetable.IsOnHost(c) || !known || !possible
+		known, possible := x.regexes.Decide(narrow.domain, routing.Match{c})
+		return routetable.IsOnHost(c) && known && possible
 	})
 }
 
-// holdsForAll knows the usual ways to write a condition that every request meets.
+// holdsForAll reports whether every request meets a condition, as far as the usual ways to write that go.
 func holdsForAll(c routing.Condition) bool {
 	switch {
 	case c.Not:
@@ -121,14 +124,17 @@ func holdsForAll(c routing.Condition) bool {
 	case c.Subject == routing.ClientIP:
 		return slices.Contains(c.Ranges, netip.PrefixFrom(netip.IPv4Unspecified(), 0))
 	case c.Test == routing.Matches && (c.Subject == routing.Path || routetable.IsOnHost(c)) && strings.Trim(c.Value, "^/.*+?:()$") == "":
-		samples := map[routing.Subject][]string{routing.Path: {"/", "/ab/cd"}, routing.Host: {"a", "ab.cd.test"}}[c.Subject]
+		samples := []string{"/", "/ab/cd"}
+		if routetable.IsOnHost(c) {
+			samples = []string{"a", "ab.cd.test"}
+		}
 		regex, err := regexp.Compile(c.Value)
-		return err == nil && regex.MatchString(samples[0]) && regex.MatchString(samples[1])
+		return err == nil && translate.Every(samples, regex.MatchString)
 	}
 	return c.HoldsAlways()
 }
 
-// reportUnreachable reports the routes of a listener that can never win. Entries are in their ranked order.
+// reportUnreachable reports the routes of a listener that can never win. The matches are in ranked order.
 func (p *planner) reportUnreachable(l *listenerPlan, matches []rankedMatch) {
 	// Where only specificity decides, the narrower of two routes comes first.
 	if !slices.ContainsFunc(matches, func(m rankedMatch) bool {
@@ -144,7 +150,7 @@ func (p *planner) reportUnreachable(l *listenerPlan, matches []rankedMatch) {
 		}
 	}
 	for i, winner := range matches {
-		if routetable.IsWildcard(routetable.DomainOf(winner.match)) && winner.owner.namespace() != "" && !winner.owner.departed {
+		if routetable.IsWildcard(winner.domain) && winner.owner.namespace() != "" && !winner.owner.departed {
 			p.warnOfPartialCover(l, index, i)
 		}
 	}
@@ -154,27 +160,29 @@ func (p *planner) reportUnreachable(l *listenerPlan, matches []rankedMatch) {
 // host, and that leaves it only the requests which miss a further condition, such as a method.
 func (p *planner) warnOfPartialCover(l *listenerPlan, x *coverIndex, index int) {
 	winner := x.matches[index]
-	broad, domain := winner, routetable.DomainOf(winner.match)
-	broad.match = slices.DeleteFunc(slices.Clone(winner.match), func(c routing.Condition) bool { return !routetable.IsOnHost(c) && c.Subject != routing.Path })
+	broad, domain := winner, winner.domain
+	broad.match = translate.Filter(winner.match, func(c routing.Condition) bool { return routetable.IsOnHost(c) || c.Subject == routing.Path })
 	if len(broad.match) == len(winner.match) {
 		return
 	}
 	for _, loser := range x.matches[index+1:] {
-		if x.tests++; x.tests > maxCoverTests {
+		x.tests++
+		if x.tests > maxCoverTests {
 			return
 		}
-		own := routetable.DomainOf(loser.match)
+		own := loser.domain
 		turn, _ := l.owners.Of(own).Turn(winner.owner.namespace())
 		if loser.owner != winner.owner && own != domain && turn == 0 && x.covers(broad, loser) && !p.isHarmlessCover(l, winner, loser) {
 			p.warn(winner.owner,
-				fmt.Sprintf("%q takes requests for the hosts of other services on gateway %s, such as %s from %s", winner.Tags, p.fleet.Name, explain.Redacted(loser.match), loser.owner),
+				fmt.Sprintf("%q takes requests for the hosts of other services on gateway %s, such as %s from %s", winner.Tags, p.fleet.Name,
+					explain.Redacted(loser.match), loser.owner),
 				"name its hosts or a path of its own, or lower its priority")
 			return
 		}
 	}
 }
 
-// isHarmlessCover reports whether the loser loses nothing, or is served on another listener by design.
+// isHarmlessCover reports whether a covered route loses nothing, or is served on another listener by design.
 func (p *planner) isHarmlessCover(l *listenerPlan, winner, loser rankedMatch) bool {
 	switch {
 	case slices.Equal(loser.to, winner.to) && translate.DeepEqual(loser.steps, winner.steps), winner.owner.departed:
@@ -195,38 +203,41 @@ func (r *resolvedRoute) isConfined() bool {
 }
 
 func (p *planner) reportCovered(l *listenerPlan, winner, loser rankedMatch) {
-	place, domain := "gateway "+p.fleet.Name, routetable.DomainOf(loser.match)
+	place, domain := "gateway "+p.fleet.Name, loser.domain
 	if winner.isConfined() {
 		place = "listener " + l.Name + " of " + place
 	}
 	fix := "narrow that route, or change a priority"
 	switch turn, _ := l.owners.Of(domain).Turn(loser.owner.namespace()); {
 	case turn > 0:
-		fix = fmt.Sprintf("choose another host, as %s belongs to %s, or have the operator share it under the gateway's hosts", domain, l.owners.Of(domain))
+		fix = fmt.Sprintf("choose another host, as %s belongs to %s, or have the operator share it under the gateway's hosts", domain,
+			l.owners.Of(domain))
 	case winner.isTCP != loser.isTCP:
 		fix = "give one of them another host, as TCP routes come first"
-	case routetable.IsWildcard(domain) && !loser.isTCP && winner.owner.namespace() != "" && winner.owner.namespace() != loser.owner.namespace():
+	case routetable.IsWildcard(domain) && !loser.isTCP && winner.owner.namespace() != "" &&
+		winner.owner.namespace() != loser.owner.namespace():
 		place += ", but for the hosts of its own namespace"
 	}
 	p.routeProblem(loser.resolvedRoute,
-		fmt.Sprintf("can never win %s on %s: %q of %s is tried first, and takes all of it", explain.Redacted(loser.match), place, winner.Tags, winner.owner),
+		fmt.Sprintf("can never win %s on %s: %q of %s is tried first, and takes all of it", explain.Redacted(loser.match), place, winner.Tags,
+			winner.owner),
 		fmt.Sprintf("%s; until then %s gets the traffic", fix, winner.owner))
 }
 
 // reportPassedThrough reports the HTTP routes whose hosts another service's TCP routes take on an HTTPS listener.
-func (p *planner) reportPassedThrough(l *listenerPlan, streams, matches []rankedMatch) {
-	if len(streams) == 0 {
+func (p *planner) reportPassedThrough(l *listenerPlan, tcp, matches []rankedMatch) {
+	if len(tcp) == 0 {
 		return
 	}
 	// A client of HTTPS speaks TLS.
-	all := slices.Concat(streams, matches)
-	for i := len(streams); i < len(all); i++ {
+	all := slices.Concat(tcp, matches)
+	for i := len(tcp); i < len(all); i++ {
 		all[i].resolvedRoute = new(*all[i].resolvedRoute)
 		all[i].tls = routing.PassTLS
 	}
-	index := newCoverIndex(streams, nil)
+	index := newCoverIndex(tcp, nil)
 	index.matches = all
-	for i := len(streams); i < len(all); i++ {
+	for i := len(tcp); i < len(all); i++ {
 		if first := index.coveredBy(i); first >= 0 && all[first].owner != all[i].owner && !all[first].owner.departed {
 			p.reportCovered(l, all[first], all[i])
 		}

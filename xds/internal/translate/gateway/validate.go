@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/xds/internal/resource"
@@ -14,71 +12,92 @@ import (
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
-// encodable is one alternative of a route, to be encoded on its own. A fault then costs that route,
-// where in the fleet's table or listener it would hold back every update.
+// encodable is one match of a route, in a form that can be encoded on its own. A fault found then costs only that route, where in
+// the fleet's table or listener it would block every update.
 type encodable struct {
-	// Either the rule or the stream is set.
-	rule   routetable.Rule
-	stream listeners.TCPRoute
+	// Either the rule or the TCP route is set.
+	rule routetable.Rule
+	tcp  listeners.TCPRoute
 }
 
 type validationKey struct{ route, match string }
 
-// Cache remembers the routes of a fleet's last plan, so that the next tries only those that have
-// changed. It has no bearing on the result. The zero value is ready for use.
+// Cache keeps the slow results of a fleet's last plan, so that the next one works only on the routes that have changed.
+// The plan is the same without it. The zero value is ready for use.
 type Cache struct {
-	validated map[validationKey]*validated
-	// plans counts them, to tell which trials are still in use.
-	plans int
-	hosts map[string]*routetable.HostCache
+	validated planCache[validationKey, encodable]
 	// readings are by the text of a match.
-	readings map[string]*readings
-	costs    map[costKey]*knownCost
+	readings planCache[string, readings]
+	costs    planCache[costKey, knownCost]
+	hosts    map[string]*routetable.HostCache
 }
 
-type validated struct {
-	encodable
-	plan int
+// planCache is a map whose entries last for as long as each plan uses them.
+type planCache[K comparable, V any] map[K]*cached[V]
+
+type cached[V any] struct {
+	value V
+	used  bool
 }
 
-func (c *Cache) begin() {
-	if c.plans++; c.validated == nil {
-		c.validated, c.hosts, c.readings = map[validationKey]*validated{}, map[string]*routetable.HostCache{}, map[string]*readings{}
-		c.costs = map[costKey]*knownCost{}
+// entry returns the value of a key, to read or to replace, and keeps it for the next plan. A new one is zero.
+func (c *planCache[K, V]) entry(key K) (value *V, isNew bool) {
+	if *c == nil {
+		*c = planCache[K, V]{}
+	}
+	e := (*c)[key]
+	if e == nil {
+		e, isNew = &cached[V]{}, true
+		(*c)[key] = e
+	}
+	e.used = true
+	return &e.value, isNew
+}
+
+// sweep drops the entries that have not been used since the last sweep.
+func (c planCache[K, V]) sweep() {
+	for key, e := range c {
+		if !e.used {
+			delete(c, key)
+		}
+		e.used = false
 	}
 }
 
-func (c *Cache) end(plan *Plan) {
-	maps.DeleteFunc(c.hosts, func(name string, _ *routetable.HostCache) bool {
-		return !slices.ContainsFunc(plan.Tables, func(table routetable.Table) bool { return table.Name == name })
-	})
-	maps.DeleteFunc(c.validated, func(_ validationKey, passed *validated) bool { return passed.plan != c.plans })
-	maps.DeleteFunc(c.readings, func(_ string, known *readings) bool { return known.plan != c.plans })
-	maps.DeleteFunc(c.costs, func(_ costKey, known *knownCost) bool { return known.plan != c.plans })
+// sweep drops what a finished plan has not used.
+func (c *Cache) sweep(plan *Plan) {
+	c.validated.sweep()
+	c.readings.sweep()
+	c.costs.sweep()
+	hosts := make(map[string]*routetable.HostCache, len(plan.Tables))
+	for _, table := range plan.Tables {
+		hosts[table.Name] = cmp.Or(c.hosts[table.Name], &routetable.HostCache{})
+	}
+	c.hosts = hosts
 }
 
-// HostCache is the memory of one of the last plan's tables.
+// HostCache returns the cache of virtual hosts for one of the last plan's tables.
 func (c *Cache) HostCache(table string) *routetable.HostCache {
-	c.hosts[table] = cmp.Or(c.hosts[table], &routetable.HostCache{})
-	return c.hosts[table]
+	return cmp.Or(c.hosts[table], &routetable.HostCache{})
 }
 
-// validate puts the last plan's outcomes in the place of equal ones, which later comparisons then need not read.
-func (c *Cache) validate(m rankedMatch, next *encodable) error {
-	key := validationKey{next.rule.Name + next.stream.Name, m.rank.text}
-	if last := c.validated[key]; last != nil && last.equal(next) {
-		last.plan, next.rule.Outcomes = c.plans, last.rule.Outcomes
+// validate encodes one match of a route to see whether that fails, unless it has passed before. match is its text.
+func (c *Cache) validate(match string, next *encodable) error {
+	last, isNew := c.validated.entry(validationKey{next.rule.Name + next.tcp.Name, match})
+	if !isNew && last.equal(next) {
+		// Later comparisons need not read outcomes that are the very same.
+		next.rule.Outcomes = last.rule.Outcomes
 		return nil
 	}
 	if err := next.encode(); err != nil {
 		return fmt.Errorf("it does not give valid configuration: %.300w", err)
 	}
-	c.validated[key] = &validated{*next, c.plans}
+	*last = *next
 	return nil
 }
 
 func (v encodable) equal(other *encodable) bool {
-	return v.rule.Equal(&other.rule) && (v.stream.Name+other.stream.Name == "" || translate.DeepEqual(v.stream, other.stream))
+	return v.rule.Equal(&other.rule) && (v.tcp.Name+other.tcp.Name == "" || translate.DeepEqual(v.tcp, other.tcp))
 }
 
 func (v encodable) encode() (err error) {
@@ -93,8 +112,8 @@ func (v encodable) encode() (err error) {
 	if len(v.rule.Outcomes) > 0 {
 		check(routetable.Table{Name: "table", Rules: []routetable.Rule{v.rule}}.Encode())
 	} else {
-		to = v.stream.To
-		check(listeners.Spec{Listener: fleet.Listener{Name: "listener"}, TCPRoutes: []listeners.TCPRoute{v.stream}}.Encode())
+		to = v.tcp.To
+		check(listeners.Spec{Listener: fleet.Listener{Name: "listener"}, TCPRoutes: []listeners.TCPRoute{v.tcp}}.Encode())
 	}
 	for _, weighted := range to {
 		check(weighted.Cluster.Encode())
@@ -105,17 +124,18 @@ func (v encodable) encode() (err error) {
 	return err
 }
 
-// validatedOrRefused builds a route that encodes: the one that was asked for, or else one that refuses its
-// traffic. It fails if not even that does, as the fault is then in what the route matches.
+// validatedOrRefused returns a route that encodes: the one that was asked for, or else one that refuses its traffic. It fails if
+// not even that does, as the fault is then in what the route matches.
 func (p *planner) validatedOrRefused(m rankedMatch, r *resolvedRoute, build func() encodable) (encodable, bool) {
 	asked := build()
-	err := p.cache.validate(m, &asked)
+	err := p.cache.validate(m.rank.text, &asked)
 	if err == nil {
 		return asked, true
 	}
 	const fix = "change its tags, and report this as a bug in Muster"
 	r.refuse(err)
-	if refusing := build(); p.cache.validate(m, &refusing) == nil {
+	refusing := build()
+	if p.cache.validate(m.rank.text, &refusing) == nil {
 		p.refuse(r, err, fix)
 		return refusing, true
 	}

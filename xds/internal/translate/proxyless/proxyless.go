@@ -17,9 +17,8 @@ import (
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
-// Plan plans for a gRPC client, whose listeners are named SERVICE or SERVICE:PORT. The
-// port is ignored, as each instance has its own. Such a client takes no certificate by xDS, so it
-// is not told of the services that need one.
+// Plan plans for a gRPC client that asks for some listeners, each named SERVICE or SERVICE:PORT. The port is ignored, as each
+// instance has its own. Such a client takes no certificate by xDS, so it is not told of the services that need one.
 func Plan(listeners []string, services translate.Catalog) translate.Plan {
 	var plan translate.Plan
 	for _, name := range listeners {
@@ -36,7 +35,7 @@ func Plan(listeners []string, services translate.Catalog) translate.Plan {
 	return plan
 }
 
-// Service is the service that a gRPC client means by the name of a listener.
+// Service returns the service that a gRPC client means by the name of a listener.
 func Service(listener string) catalog.ServiceName {
 	return catalog.ParseServiceName(withoutPort(listener), catalog.DefaultNamespace)
 }

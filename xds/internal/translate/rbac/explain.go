@@ -10,20 +10,20 @@ import (
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 
-	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
 )
 
+// Ruled returns the answer of an access rule, with the reason in words.
 func Ruled(allowed bool, format string, args ...any) explain.Admission {
 	return explain.Admission{Guarded: true, Ruling: explain.Ruling{Allowed: allowed, Rule: fmt.Sprintf(format, args...)}}
 }
 
 // Explain says whether the rules admit a caller's request, and which of them decides. meets tests the request.
 func (r Inbound) Explain(caller mesh.Identity, c translate.Catalog, state mesh.State, meets func(routing.Match) bool) explain.Admission {
-	admission := r.admit(state.Trust(caller.Authority).URI(caller, ""), r.explainInputs(r.inputs(c), state), meets)
+	admission := r.admit(state.Trust(caller.Authority).URI(caller, ""), r.inputs(c), state, meets)
 	if r.HTTP {
 		admission.Status = http.StatusForbidden
 		if state.Config().HTTP.EscapedSlashesAction == "REJECT_REQUEST" && meets(routing.Match{routing.PathMatches("(?i)%2f|%5c")}) {
@@ -34,26 +34,13 @@ func (r Inbound) Explain(caller mesh.Identity, c translate.Catalog, state mesh.S
 	return admission
 }
 
-// explainInputs also has the intentions that name the gate's service, to tell them from those for any.
-type explainInputs struct {
-	inputs
-	own []mesh.Intention
-}
-
-func (r Inbound) explainInputs(in inputs, state mesh.State) explainInputs {
-	if state.Access == nil {
-		return explainInputs{inputs: in}
-	}
-	return explainInputs{in, state.Access.Intentions[strings.ToLower(r.Identity.Service.Name)]}
-}
-
-// admit says [Gate.policies] in words, for the caller with a SPIFFE name.
-func (r Inbound) admit(uri string, in explainInputs, meets func(routing.Match) bool) explain.Admission {
+// admit says in words what [Inbound.policies] decide for the caller with a SPIFFE name.
+func (r Inbound) admit(uri string, in inputs, state mesh.State, meets func(routing.Match) bool) explain.Admission {
 	var list []string
 	listedAs := ""
-	for line := range strings.Lines(r.List) {
-		name := catalog.ParseServiceName(strings.TrimSuffix(line, "\n"), "")
-		if list = append(list, name.String()); isPrincipal(anyPrincipal(principals(in.Authorities, r.identitiesOf(name, in.inputs)...)), uri) {
+	for name := range r.names {
+		list = append(list, name.String())
+		if isPrincipal(anyPrincipal(principals(in.Authorities, r.identitiesOf(name, in)...)), uri) {
 			listedAs = name.String()
 		}
 	}
@@ -69,14 +56,19 @@ func (r Inbound) admit(uri string, in explainInputs, meets func(routing.Match) b
 	case !r.ByIntentions:
 		return Ruled(in.Intentions.Default == mesh.Allow, "it has no muster.allow, and the default policy is to %s", in.Intentions.Default)
 	}
-	admission := r.byIntentions(uri, in, meets)
+	admission := r.byIntentions(uri, in, state, meets)
 	if r.Listed {
-		admission.Rule = fmt.Sprintf("muster.allow lists %s, %s %s", listedAs, map[bool]string{true: "and", false: "but"}[admission.Allowed], admission.Rule)
+		conjunction := "but"
+		if admission.Allowed {
+			conjunction = "and"
+		}
+		admission.Rule = fmt.Sprintf("muster.allow lists %s, %s %s", listedAs, conjunction, admission.Rule)
 	}
 	return admission
 }
 
-func (r Inbound) byIntentions(uri string, in explainInputs, meets func(routing.Match) bool) explain.Admission {
+// byIntentions says in words what the intentions alone decide.
+func (r Inbound) byIntentions(uri string, in inputs, state mesh.State, meets func(routing.Match) bool) explain.Admission {
 	byDefault := in.Intentions.Default == mesh.Allow
 	if !in.Intentions.Known {
 		return Ruled(false, "Consul's intentions cannot be read, so nobody is let in")
@@ -87,14 +79,14 @@ func (r Inbound) byIntentions(uri string, in explainInputs, meets func(routing.M
 	if i < 0 {
 		return Ruled(byDefault, "no intention is about the caller, and the default policy is to %s", in.Intentions.Default)
 	}
-	intention, verbs := in.Intentions.Rules[i], map[bool]string{true: "allows", false: "denies"}
+	intention, forThisService := in.Intentions.Rules[i], state.Access.Intentions[strings.ToLower(r.Identity.Service.Name)]
 	name := fmt.Sprintf("intention %s => %s", intention.Source, mesh.Anyone)
-	if slices.ContainsFunc(in.own, func(own mesh.Intention) bool { return own.Source == intention.Source }) {
+	if slices.ContainsFunc(forThisService, func(own mesh.Intention) bool { return own.Source == intention.Source }) {
 		name = fmt.Sprintf("intention %s => %s", intention.Source, r.Identity.Service.Name)
 	}
 	switch {
 	case len(intention.Permissions) == 0:
-		return Ruled(intention.Allows, "%s %s it", name, verbs[intention.Allows])
+		return Ruled(intention.Allows, "%s %s it", name, verb(intention.Allows))
 	case !r.HTTP:
 		return Ruled(false, "%s has permissions, which admit nobody to a service that does not speak HTTP", name)
 	}
@@ -106,16 +98,24 @@ func (r Inbound) byIntentions(uri string, in explainInputs, meets func(routing.M
 			return Ruled(false, "%s tests paths, and this one hides a dot segment", name)
 		}
 		words := strings.TrimPrefix(explain.Redacted(v.written).String(), "*/ and ")
-		return Ruled(v.allows, "permission %d of %s (%s) %s this request", v.number, name, words, verbs[v.allows])
+		return Ruled(v.allows, "permission %d of %s (%s) %s this request", v.number, name, words, verb(v.allows))
 	}
 	return Ruled(byDefault, "no permission of %s is about this request, and the default policy is to %s", name, in.Intentions.Default)
 }
 
+func verb(allows bool) string {
+	if allows {
+		return "allows"
+	}
+	return "denies"
+}
+
+// isPrincipal evaluates a principal that this package has built, as Envoy would for the peer with a SPIFFE name.
 func isPrincipal(p *rbacv3.Principal, uri string) bool {
 	is := func(inner *rbacv3.Principal) bool { return isPrincipal(inner, uri) }
 	switch {
 	case p.GetAndIds() != nil:
-		return !slices.ContainsFunc(p.GetAndIds().GetIds(), func(inner *rbacv3.Principal) bool { return !is(inner) })
+		return translate.Every(p.GetAndIds().GetIds(), is)
 	case p.GetOrIds() != nil:
 		return slices.ContainsFunc(p.GetOrIds().GetIds(), is)
 	case p.GetNotId() != nil:

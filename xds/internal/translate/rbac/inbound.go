@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
 	networkrbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/rbac/v3"
@@ -22,8 +21,8 @@ import (
 	"github.com/muster/muster/xds/internal/translate"
 )
 
-// Inbound is the spec of the rules on who may call through an inbound listener. They travel apart from
-// it, by ECDS, so that a change drains nothing. The zero value is none.
+// Inbound is the spec of the rules on who may call through an inbound listener. They travel apart from it, by ECDS, so that a
+// change drains nothing.
 type Inbound struct {
 	Identity     mesh.Identity
 	HTTP         bool
@@ -35,22 +34,26 @@ type Inbound struct {
 	Refusal string
 }
 
+// NewInbound returns the rules of a sidecar with some identity. http says that its listener speaks HTTP.
 func NewInbound(id mesh.Identity, callers merged.Callers, http bool) Inbound {
 	names := make([]string, len(callers.List))
 	for i, name := range callers.List {
 		names[i] = name.Namespace + "/" + name.Name
 	}
-	return Inbound{Identity: id, HTTP: http, ByIntentions: callers.ByIntentions, Listed: callers.Listed, List: strings.Join(names, "\n"), Refusal: callers.Refusal}
-}
-
-func FilterName(http bool) string {
-	if http {
-		return "callers:http"
+	return Inbound{
+		Identity: id, HTTP: http, ByIntentions: callers.ByIntentions, Listed: callers.Listed, List: strings.Join(names, "\n"),
+		Refusal: callers.Refusal,
 	}
-	return "callers:tcp"
 }
 
-// inputs is what a gate's rules are made from.
+// The names of an inbound listener's filters, under which their configurations come by ECDS.
+const (
+	HTTPFilterName    = "callers:http"
+	TCPFilterName     = "callers:tcp"
+	TestedHeadersName = "callers:headers"
+)
+
+// inputs is what the policies of one [Inbound] are made from.
 type inputs struct {
 	Authorities translate.Authorities
 	Intentions  translate.Intentions
@@ -65,18 +68,13 @@ func (r Inbound) inputs(c translate.Catalog) inputs {
 // Encode builds the filter's configuration.
 func (r Inbound) Encode(c translate.Catalog) (*resource.Resource, error) {
 	rules := &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW, Policies: r.policies(r.inputs(c))}
-	var filter envoyconf.Message = &networkrbacv3.RBAC{StatPrefix: "callers", Rules: rules}
 	if r.HTTP {
-		filter = &httprbacv3.RBAC{Rules: rules}
+		return translate.EncodeFilter(HTTPFilterName, &httprbacv3.RBAC{Rules: rules})
 	}
-	packed, err := envoyconf.Pack(filter)
-	if err != nil {
-		return nil, err
-	}
-	return resource.Encode(FilterName(r.HTTP), &corev3.TypedExtensionConfig{Name: FilterName(r.HTTP), TypedConfig: packed}, resource.Needs{})
+	return translate.EncodeFilter(TCPFilterName, &networkrbacv3.RBAC{StatPrefix: "callers", Rules: rules})
 }
 
-// policies let in the callers that both the intentions and the list allow, where there are both.
+// policies returns RBAC policies that let in the callers whom both the intentions and the list allow, where there are both.
 func (r Inbound) policies(in inputs) map[string]*rbacv3.Policy {
 	policies, listed := map[string]*rbacv3.Policy{}, r.listed(in)
 	allow := func(name string, requests []*rbacv3.Permission, who ...*rbacv3.Principal) {
@@ -84,9 +82,7 @@ func (r Inbound) policies(in inputs) map[string]*rbacv3.Policy {
 			who = append(who, anyPrincipal(listed))
 		}
 		if len(requests) > 0 {
-			policies[name] = &rbacv3.Policy{Permissions: requests, Principals: []*rbacv3.Principal{{
-				Identifier: &rbacv3.Principal_AndIds{AndIds: &rbacv3.Principal_Set{Ids: who}},
-			}}}
+			policies[name] = &rbacv3.Policy{Permissions: requests, Principals: []*rbacv3.Principal{allPrincipals(who...)}}
 		}
 	}
 	rest := mesh.Intention{Allows: in.Intentions.Default == mesh.Allow || r.Listed && !r.ByIntentions}
@@ -107,21 +103,26 @@ func (r Inbound) policies(in inputs) map[string]*rbacv3.Policy {
 	}
 	// Consul's authority also signs for other namespaces and partitions, whose intentions are not read.
 	if domain := in.Authorities.Consul.Domain; domain != "" {
-		named = append(named, &rbacv3.Principal{Identifier: &rbacv3.Principal_AndIds{AndIds: &rbacv3.Principal_Set{Ids: []*rbacv3.Principal{
-			peerUnder("spiffe://" + domain + "/"),
-			{Identifier: &rbacv3.Principal_NotId{NotId: peerUnder("spiffe://" + domain + "/ns/default/")}},
-		}}}})
+		named = append(named, allPrincipals(peerUnder("spiffe://"+domain+"/"), not(peerUnder("spiffe://"+domain+"/ns/default/"))))
 	}
-	allow("others", r.requests(rest, in.Intentions.Default), &rbacv3.Principal{Identifier: &rbacv3.Principal_NotId{NotId: anyPrincipal(named)}})
+	allow("others", r.requests(rest, in.Intentions.Default), not(anyPrincipal(named)))
 	return policies
 }
 
-// anyPrincipal is nobody for an empty list, which Envoy would refuse.
+// anyPrincipal matches any of some principals. For an empty list, which Envoy would refuse, it matches nobody.
 func anyPrincipal(all []*rbacv3.Principal) *rbacv3.Principal {
 	if len(all) == 0 {
 		return peerNamed(envoyconf.Exactly(translate.NoPeer))
 	}
 	return &rbacv3.Principal{Identifier: &rbacv3.Principal_OrIds{OrIds: &rbacv3.Principal_Set{Ids: all}}}
+}
+
+func allPrincipals(all ...*rbacv3.Principal) *rbacv3.Principal {
+	return &rbacv3.Principal{Identifier: &rbacv3.Principal_AndIds{AndIds: &rbacv3.Principal_Set{Ids: all}}}
+}
+
+func not(p *rbacv3.Principal) *rbacv3.Principal {
+	return &rbacv3.Principal{Identifier: &rbacv3.Principal_NotId{NotId: p}}
 }
 
 func peerNamed(name *matcherv3.StringMatcher) *rbacv3.Principal {
@@ -132,7 +133,7 @@ func peerUnder(prefix string) *rbacv3.Principal {
 	return peerNamed(&matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Prefix{Prefix: prefix}})
 }
 
-// principals match identities, those of Consul in any datacenter. The name "*" is a whole namespace.
+// principals returns principals that match identities, those of Consul in any datacenter. The name "*" is a whole namespace.
 func principals(a translate.Authorities, ids ...mesh.Identity) (all []*rbacv3.Principal) {
 	const anyDatacenter = "DATACENTER"
 	for _, id := range ids {
@@ -143,7 +144,8 @@ func principals(a translate.Authorities, ids ...mesh.Identity) (all []*rbacv3.Pr
 		switch uri := trust.URI(id, anyDatacenter); {
 		case trust.Domain == "":
 		case id.Authority == mesh.Consul:
-			all = append(all, peerNamed(envoyconf.Matching(strings.Replace(regexp.QuoteMeta(uri), "/dc/"+anyDatacenter+"/", "/dc/[^/]+/", 1)+rest)))
+			pattern := strings.Replace(regexp.QuoteMeta(uri), "/dc/"+anyDatacenter+"/", "/dc/[^/]+/", 1)
+			all = append(all, peerNamed(envoyconf.Matching(pattern+rest)))
 		case rest != "":
 			all = append(all, peerUnder(trust.Within(id.Service.Namespace)))
 		default:
@@ -153,7 +155,7 @@ func principals(a translate.Authorities, ids ...mesh.Identity) (all []*rbacv3.Pr
 	return all
 }
 
-// inConsul matches the source of an intention. A service of that name in another catalog is not it.
+// inConsul returns the principals for the source of an intention. A service of that name in another catalog is not among them.
 func (in inputs) inConsul(source string) []*rbacv3.Principal {
 	id := mesh.Identity{Authority: mesh.Consul, Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: source}}
 	ids := []mesh.Identity{id, mesh.ServiceIdentity(mesh.BuiltIn, mesh.ConsulSource, id.Service)}
@@ -165,20 +167,33 @@ func (in inputs) inConsul(source string) []*rbacv3.Principal {
 	return principals(in.Authorities, ids...)
 }
 
-func (r Inbound) listed(in inputs) (all []*rbacv3.Principal) {
+// names yields the services of muster.allow.
+func (r Inbound) names(yield func(catalog.ServiceName) bool) {
 	for line := range strings.Lines(r.List) {
-		all = append(all, principals(in.Authorities, r.identitiesOf(catalog.ParseServiceName(strings.TrimSuffix(line, "\n"), ""), in)...)...)
+		if !yield(catalog.ParseServiceName(strings.TrimSuffix(line, "\n"), "")) {
+			return
+		}
+	}
+}
+
+// listed returns the principals of muster.allow.
+func (r Inbound) listed(in inputs) (all []*rbacv3.Principal) {
+	for name := range r.names {
+		all = append(all, principals(in.Authorities, r.identitiesOf(name, in)...)...)
 	}
 	return all
 }
 
-// identitiesOf takes a fleet before a service, so that nobody becomes a gateway by registering its name.
+// identitiesOf returns the identities that a name in muster.allow means. It takes a fleet before a service, so that nobody
+// becomes a gateway by registering its name.
 func (r Inbound) identitiesOf(name catalog.ServiceName, in inputs) (ids []mesh.Identity) {
 	for _, f := range in.Fleets {
-		if name.Namespace == r.Identity.Service.Namespace && (name.Name == translate.MeshName(f) || name.Name == mesh.Anyone) && slices.Contains(f.Namespaces, name.Namespace) {
+		isNamed := name.Name == translate.MeshName(f) || name.Name == mesh.Anyone
+		if isNamed && name.Namespace == r.Identity.Service.Namespace && slices.Contains(f.Namespaces, name.Namespace) {
 			ids = append(ids, translate.FleetIdentity(f, mesh.BuiltIn))
 			// To a pool with a member in Consul, a gateway presents Consul's leaf whichever member it dials.
-			if r.ByIntentions || slices.ContainsFunc(in.Shape(r.Identity.Service).Identities, func(id mesh.Identity) bool { return id.Authority == mesh.Consul }) {
+			isConsuls := func(id mesh.Identity) bool { return id.Authority == mesh.Consul }
+			if r.ByIntentions || slices.ContainsFunc(in.Shape(r.Identity.Service).Identities, isConsuls) {
 				ids = append(ids, translate.FleetIdentity(f, mesh.Consul))
 			}
 		}

@@ -72,7 +72,7 @@ func admitted(t *testing.T, rules Inbound, state mesh.State, path string) string
 				names = append(names, name)
 			}
 		}
-		said := rules.admit(peers[name], rules.explainInputs(in, state), func(match routing.Match) bool { return textMatches(envoyconf.Matching(match[0].Pattern()), path) })
+		said := rules.admit(peers[name], in, state, func(match routing.Match) bool { return textMatches(envoyconf.Matching(match[0].Pattern()), path) })
 		if said.Allowed != (len(names) > before) {
 			t.Errorf("of %s and %s, explain says otherwise than the policies: %+v", name, path, said.Ruling)
 		}

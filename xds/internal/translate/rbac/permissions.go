@@ -15,27 +15,28 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
-	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
-// requests are those that an intention allows. Permissions allow nothing where there is no HTTP.
+// This file turns the HTTP permissions of intentions into RBAC, in a form that no other spelling of a request gets around.
+
+// requests returns the requests that an intention allows. Permissions allow nothing where there is no HTTP.
 func (r Inbound) requests(intention mesh.Intention, otherwise mesh.Policy) (allowed []*rbacv3.Permission) {
 	switch {
 	case len(intention.Permissions) == 0 && intention.Allows:
-		return []*rbacv3.Permission{routetable.AnyRequest}
+		return []*rbacv3.Permission{anyRequest}
 	case len(intention.Permissions) == 0 || !r.HTTP:
 		return nil
 	}
 	var undenied []*rbacv3.Permission
 	for _, v := range permissionMatches(intention) {
 		if v.allows {
-			allowed = append(allowed, routetable.AllPermissions(slices.Concat([]*rbacv3.Permission{routetable.RequestMeets(v.when)}, undenied)))
+			allowed = append(allowed, allPermissions(slices.Concat([]*rbacv3.Permission{RequestMeets(v.when)}, undenied)))
 		} else {
-			undenied = append(undenied, &rbacv3.Permission{Rule: &rbacv3.Permission_NotRule{NotRule: routetable.RequestMeets(v.when)}})
+			undenied = append(undenied, &rbacv3.Permission{Rule: &rbacv3.Permission_NotRule{NotRule: RequestMeets(v.when)}})
 		}
 	}
 	if otherwise == mesh.Allow {
-		allowed = append(allowed, routetable.AllPermissions(undenied))
+		allowed = append(allowed, allPermissions(undenied))
 	}
 	return allowed
 }
@@ -50,8 +51,9 @@ type permissionMatch struct {
 	written routing.Match
 }
 
-// permissionMatches denies a request if any reading of it is denied, and allows it only if every reading is allowed.
-func permissionMatches(intention mesh.Intention) (verdicts []permissionMatch) {
+// permissionMatches lists the alternatives of an intention's permissions in order. They deny a request if any reading of it is
+// denied, and allow it only if every reading is allowed.
+func permissionMatches(intention mesh.Intention) (matches []permissionMatch) {
 	testsPath := false
 	for i, permission := range intention.Permissions {
 		for _, match := range permission.Rule {
@@ -60,16 +62,16 @@ func permissionMatches(intention mesh.Intention) (verdicts []permissionMatch) {
 			if permission.Allows {
 				when = surelyUnmerged(match)
 			}
-			verdicts = append(verdicts, permissionMatch{when: when, allows: permission.Allows, number: i + 1, written: match})
+			matches = append(matches, permissionMatch{when: when, allows: permission.Allows, number: i + 1, written: match})
 		}
 	}
 	if testsPath {
-		verdicts = slices.Insert(verdicts, 0, permissionMatch{when: routing.Match{routing.HiddenDotSegment()}})
+		matches = slices.Insert(matches, 0, permissionMatch{when: routing.Match{routing.HiddenDotSegment()}})
 	}
-	return verdicts
+	return matches
 }
 
-// surelyUnmerged holds if every reading of a request meets a match, where slashes are not merged.
+// surelyUnmerged returns a match that holds if every reading of a request meets the given one, where slashes are not merged.
 func surelyUnmerged(match routing.Match) routing.Match {
 	further := match.Surely()
 	if slices.ContainsFunc(further, isOnPath) {
@@ -80,9 +82,7 @@ func surelyUnmerged(match routing.Match) routing.Match {
 
 func isOnPath(c routing.Condition) bool { return c.Subject == routing.Path }
 
-const TestedHeadersName = "callers:headers"
-
-// TestedHeaders is the spec of the filter before an HTTP gate's. It makes the headers that permissions
+// TestedHeaders is the spec of the filter before an HTTP listener's RBAC filter. It makes the headers that permissions
 // test read alike to Envoy and the application: look-alikes are removed, and repeats are joined.
 type TestedHeaders struct{ Destination string }
 
@@ -104,12 +104,34 @@ func (t TestedHeaders) Encode(c translate.Catalog) (*resource.Resource, error) {
 		// Cookies are joined in another way, and a percent sign would end the format string.
 		if name != "cookie" && !strings.Contains(name, "%") {
 			joined := envoyconf.CEL(fmt.Sprintf("%[1]q in request.headers ? request.headers[%[1]q] : ''", name))
-			mutations.RequestMutations = append(mutations.RequestMutations, envoyconf.Adding(name, joined, corev3.HeaderValueOption_OVERWRITE_IF_EXISTS))
+			mutations.RequestMutations = append(mutations.RequestMutations,
+				envoyconf.Adding(name, joined, corev3.HeaderValueOption_OVERWRITE_IF_EXISTS))
 		}
 	}
-	packed, err := envoyconf.Pack(&mutationv3.HeaderMutation{Mutations: mutations})
-	if err != nil {
-		return nil, err
+	return translate.EncodeFilter(TestedHeadersName, &mutationv3.HeaderMutation{Mutations: mutations})
+}
+
+var anyRequest = &rbacv3.Permission{Rule: &rbacv3.Permission_Any{Any: true}}
+
+// RequestMeets returns the RBAC permission for the requests that meet a match.
+func RequestMeets(match routing.Match) *rbacv3.Permission {
+	var all []*rbacv3.Permission
+	for _, condition := range match {
+		either := &rbacv3.Permission_Set{}
+		for _, header := range envoyconf.HeaderMatchers(condition) {
+			either.Rules = append(either.Rules, &rbacv3.Permission{Rule: &rbacv3.Permission_Header{Header: header}})
+		}
+		all = append(all, &rbacv3.Permission{Rule: &rbacv3.Permission_OrRules{OrRules: either}})
 	}
-	return resource.Encode(TestedHeadersName, &corev3.TypedExtensionConfig{Name: TestedHeadersName, TypedConfig: packed}, resource.Needs{})
+	return allPermissions(all)
+}
+
+func allPermissions(all []*rbacv3.Permission) *rbacv3.Permission {
+	switch len(all) {
+	case 0:
+		return anyRequest
+	case 1:
+		return all[0]
+	}
+	return &rbacv3.Permission{Rule: &rbacv3.Permission_AndRules{AndRules: &rbacv3.Permission_Set{Rules: all}}}
 }

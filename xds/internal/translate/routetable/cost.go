@@ -11,18 +11,20 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// RuleCost is that of one copy of a rule's routes. It stops counting past a limit, and builds only
-// one route at a time, since there may be billions.
+// RuleCost estimates what one copy of a rule's routes costs Envoy, in bytes. It stops counting past a limit, and builds only one
+// route at a time, since there may be billions.
 func RuleCost(rule Rule, limit int) (cost int) {
 	for _, match := range slices.Concat(rule.Ambiguous.Before, rule.Ambiguous.After) {
-		if cost += MatchCost(match, len(rule.Name)); cost > limit {
+		cost += MatchCost(match, len(rule.Name))
+		if cost > limit {
 			return cost
 		}
 	}
 	for _, outcome := range rule.Outcomes {
 		for _, each := range rule.withUpgrades(outcome) {
 			path := narrowestPath(outcome.When)
-			route, _ := Table{SeveralChains: true}.route(each.rule, outcome, pathMatch(path), path) // A fault is for the route's trial to find.
+			// A fault is for the validation of the route to find.
+			route, _ := Table{SeveralChains: true}.route(each.rule, outcome, pathMatch(path), path)
 			regexes := routing.RegexCost(outcome.Path.Rewrite.Regex) + filters.RegexCost(outcome.Steps)
 			cost += MatchCost(each.outcome.When, proto.Size(route)+regexes)
 			if cost > limit {
@@ -33,7 +35,8 @@ func RuleCost(rule Rule, limit int) (cost int) {
 	return cost
 }
 
-// MatchCost is that of the routes that [routeMatches] makes of some conditions, each with so many bytes beside its match.
+// MatchCost estimates the cost of the routes that [routeMatches] makes of some conditions, each with so many bytes beside its
+// match.
 func MatchCost(conditions routing.Match, rest int) int {
 	// Either of these alone is past every limit, and their product fits in an int.
 	const mostRoutes, largestRoute = 1 << 16, 1 << 30

@@ -1,33 +1,13 @@
 package routetable
 
 import (
-	"slices"
-
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
-	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
-	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 
-	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
-	"github.com/muster/muster/xds/internal/translate/filterchain"
 )
-
-// GatewayFilters are the HTTP filters of every gateway: those that routes can enable, between those that are always on.
-var GatewayFilters = slices.Concat([]*hcmv3.HttpFilter{dotSegmentFilter}, filters.Chain(), filterchain.RoutingFilters)
-
-// dotSegmentFilter refuses the paths that hide a dot segment from routes.
-var dotSegmentFilter = envoyconf.Enabled("dot_segments", &httprbacv3.RBAC{Rules: &rbacv3.RBAC{
-	Action: rbacv3.RBAC_DENY,
-	Policies: map[string]*rbacv3.Policy{"dot_segments": {
-		Permissions: []*rbacv3.Permission{RequestMeets(routing.Match{routing.HiddenDotSegment()})},
-		Principals:  []*rbacv3.Principal{{Identifier: &rbacv3.Principal_Any{Any: true}}},
-	}},
-}})
 
 // Call is a cluster that one of a route's filters calls, as forward auth does.
 type Call struct {
@@ -73,9 +53,5 @@ func RateLimitsOf(tables []Table) (specs []RateLimits) {
 
 // Encode builds the filter's configuration.
 func (r RateLimits) Encode() (*resource.Resource, error) {
-	packed, err := envoyconf.Pack(filters.RateLimits(r).Config())
-	if err != nil {
-		return nil, err
-	}
-	return resource.Encode(r.Name, &corev3.TypedExtensionConfig{Name: r.Name, TypedConfig: packed}, resource.Needs{})
+	return translate.EncodeFilter(r.Name, filters.RateLimits(r).Config())
 }

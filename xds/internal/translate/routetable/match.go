@@ -1,10 +1,10 @@
 package routetable
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
-	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
@@ -12,8 +12,8 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// routeMatches returns the matches of which one holds just if all conditions do, and the literal
-// path that they all ask for.
+// routeMatches returns Envoy matches, one of which holds exactly when all the conditions do. It also returns the literal path
+// that they all ask for.
 func routeMatches(conditions routing.Match) (matches []*routev3.RouteMatch, path routing.Condition) {
 	path = narrowestPath(conditions)
 	matches = []*routev3.RouteMatch{pathMatch(path)}
@@ -31,6 +31,7 @@ func routeMatches(conditions routing.Match) (matches []*routev3.RouteMatch, path
 	return matches, path
 }
 
+// narrowestPath returns the most specific condition that a route's own path specifier can express.
 func narrowestPath(conditions routing.Match) routing.Condition {
 	path := routing.PathStartsWith("/")
 	for _, c := range conditions {
@@ -55,7 +56,7 @@ func pathMatch(c routing.Condition) *routev3.RouteMatch {
 	return match
 }
 
-// withHeader multiplies the matches by the alternatives.
+// withHeader returns each match once with each of the alternative tests of a header.
 func withHeader(matches []*routev3.RouteMatch, alternatives []*routev3.HeaderMatcher) (product []*routev3.RouteMatch) {
 	for _, match := range matches {
 		for _, header := range alternatives {
@@ -70,32 +71,59 @@ func withHeader(matches []*routev3.RouteMatch, alternatives []*routev3.HeaderMat
 	return product
 }
 
-func IsWildcard(domain string) bool { return strings.HasPrefix(domain, AnyHost) }
+// IsWildcard reports whether a domain stands for more than one host.
+func IsWildcard(domain string) bool { return strings.HasPrefix(domain, routing.AnyHost) }
 
-// This file turns the HTTP permissions of intentions into RBAC, in a form that no other spelling of a request gets around.
-
-var AnyRequest = &rbacv3.Permission{Rule: &rbacv3.Permission_Any{Any: true}}
-
-func RequestMeets(match routing.Match) *rbacv3.Permission {
-	var all []*rbacv3.Permission
-	for _, condition := range match {
-		either := &rbacv3.Permission_Set{}
-		for _, header := range envoyconf.HeaderMatchers(condition) {
-			either.Rules = append(either.Rules, &rbacv3.Permission{Rule: &rbacv3.Permission_Header{Header: header}})
-		}
-		all = append(all, &rbacv3.Permission{Rule: &rbacv3.Permission_OrRules{OrRules: either}})
-	}
-	return AllPermissions(all)
-}
-
-func AllPermissions(all []*rbacv3.Permission) *rbacv3.Permission {
-	switch len(all) {
-	case 0:
-		return AnyRequest
-	case 1:
-		return all[0]
-	}
-	return &rbacv3.Permission{Rule: &rbacv3.Permission_AndRules{AndRules: &rbacv3.Permission_Set{Rules: all}}}
-}
-
+// IsOnHost reports whether a condition tests the host.
 func IsOnHost(c routing.Condition) bool { return c.Subject == routing.Host }
+
+// DomainOf returns the narrowest domain of a virtual host that has all of a match's requests.
+func DomainOf(match routing.Match) string {
+	domain := routing.AnyHost
+	for _, c := range match {
+		switch {
+		case c.Subject != routing.Host || c.Not:
+		case c.Test == routing.Is && !strings.Contains(c.Value, ":"):
+			return c.Value
+		case c.Test == routing.EndsWith && len(c.Value) >= len(domain):
+			domain = "*" + c.Value
+		}
+	}
+	return domain
+}
+
+// HostRegexes tests conditions on hosts, and compiles the pattern of each only once.
+type HostRegexes map[string]*regexp.Regexp
+
+// Decide reports whether a domain settles a match's conditions on the host, and whether they can hold.
+func (h HostRegexes) Decide(domain string, match routing.Match) (known, possible bool) {
+	known = true
+	for _, c := range match {
+		if c.Subject != routing.Host {
+			continue
+		}
+		suffix, wildcard := strings.CutPrefix(domain, "*")
+		switch {
+		case wildcard:
+			known = known && c.Test == routing.EndsWith && !c.Not && strings.HasSuffix(suffix, c.Value)
+		case h.holds(c, domain) == c.Not:
+			return true, false
+		}
+	}
+	return known, true
+}
+
+func (h HostRegexes) holds(c routing.Condition, host string) bool {
+	switch c.Test {
+	case routing.Is:
+		return host == c.Value
+	case routing.EndsWith:
+		return strings.HasSuffix(host, c.Value)
+	}
+	regex, tried := h[c.Value]
+	if !tried {
+		regex, _ = regexp.Compile("^(?:" + c.Pattern() + ")$")
+		h[c.Value] = regex
+	}
+	return regex != nil && regex.MatchString(host)
+}

@@ -22,20 +22,23 @@ const ConnectFailedHeader = "x-muster-connect-failed"
 var resendIdempotent = envoyconf.Overwriting("x-envoy-retry-on", envoyconf.CEL(`request.method in ['GET', 'HEAD', 'OPTIONS', 'TRACE', 'PUT', 'DELETE'] ? 'reset' : ''`))
 
 var anotherHost = []*routev3.RetryPolicy_RetryHostPredicate{{
-	Name:       "envoy.retry_host_predicates.previous_hosts",
-	ConfigType: &routev3.RetryPolicy_RetryHostPredicate_TypedConfig{TypedConfig: envoyconf.MustPack(&previoushostsv3.PreviousHostsPredicate{})},
+	Name: "envoy.retry_host_predicates.previous_hosts",
+	ConfigType: &routev3.RetryPolicy_RetryHostPredicate_TypedConfig{
+		TypedConfig: envoyconf.MustPack(&previoushostsv3.PreviousHostsPredicate{}),
+	},
 }}
 
-func RetryFailedConnects(host *routev3.VirtualHost, mesh bool) {
-	host.RetryPolicy = connectRetryPolicy(mesh)
-	if mesh {
+// RetryFailedConnects gives a virtual host the default retries. toSidecars says that some of its destinations are in the mesh.
+func RetryFailedConnects(host *routev3.VirtualHost, toSidecars bool) {
+	host.RetryPolicy = connectRetryPolicy(toSidecars)
+	if toSidecars {
 		// An application that passed the mark on would have its own work retried.
 		host.ResponseHeadersToRemove = []string{ConnectFailedHeader}
 	}
 }
 
-// connectRetryPolicy retries only what no application has seen, which is safe for any method.
-func connectRetryPolicy(mesh bool) *routev3.RetryPolicy {
+// connectRetryPolicy returns the default policy. It retries only what no application has seen, which is safe for any method.
+func connectRetryPolicy(toSidecars bool) *routev3.RetryPolicy {
 	policy := &routev3.RetryPolicy{
 		RetryOn:                       "connect-failure,refused-stream,reset-before-request",
 		NumRetries:                    wrapperspb.UInt32(translate.ConnectRetries),
@@ -43,7 +46,7 @@ func connectRetryPolicy(mesh bool) *routev3.RetryPolicy {
 		HostSelectionRetryMaxAttempts: 2 * translate.ConnectRetries,
 		RetryBackOff:                  briefBackOff(),
 	}
-	if mesh {
+	if toSidecars {
 		policy.RetryOn += ",retriable-headers"
 		policy.RetriableHeaders = []*routev3.HeaderMatcher{{
 			Name:                 ConnectFailedHeader,
@@ -53,18 +56,23 @@ func connectRetryPolicy(mesh bool) *routev3.RetryPolicy {
 	return policy
 }
 
-// briefBackOff starts with no pause. Envoy goes on reading a body while it pauses, and answers 507 if that outgrows the buffer.
+// briefBackOff returns a back-off that starts with no pause. Envoy goes on reading a body while it pauses, and answers 507 if
+// that outgrows the buffer.
 func briefBackOff() *routev3.RetryPolicy_RetryBackOff {
-	return &routev3.RetryPolicy_RetryBackOff{BaseInterval: durationpb.New(time.Millisecond), MaxInterval: durationpb.New(100 * time.Millisecond)}
+	return &routev3.RetryPolicy_RetryBackOff{
+		BaseInterval: durationpb.New(time.Millisecond), MaxInterval: durationpb.New(100 * time.Millisecond),
+	}
 }
 
-// AppRetryPolicy leaves a failed connect to the caller, which can choose another instance.
+// AppRetryPolicy returns the retries towards a sidecar's own application. It leaves a failed connect to the caller, which can
+// choose another instance.
 func AppRetryPolicy() *routev3.RetryPolicy {
 	return &routev3.RetryPolicy{RetryOn: "refused-stream", NumRetries: wrapperspb.UInt32(translate.AppRetries), RetryBackOff: briefBackOff()}
 }
 
-func chosenRetries(retry routing.Retry, marked bool) *routev3.RetryPolicy {
-	policy := connectRetryPolicy(marked)
+// chosenRetries returns the policy of a route that asks for retries.
+func chosenRetries(retry routing.Retry, toSidecars bool) *routev3.RetryPolicy {
+	policy := connectRetryPolicy(toSidecars)
 	policy.NumRetries = wrapperspb.UInt32(retry.Attempts - 1)
 	if len(retry.Statuses) > 0 {
 		policy.RetryOn += ",retriable-status-codes"

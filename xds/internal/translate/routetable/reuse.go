@@ -8,8 +8,8 @@ import (
 	"github.com/muster/muster/xds/internal/translate"
 )
 
-// HostCache remembers the virtual hosts of a table's last encoding, so that the next builds only those
-// that have changed. It has no bearing on the result. The zero value is ready for use.
+// HostCache keeps the virtual hosts of a table's last encoding, so that the next builds only those that have changed. The bytes
+// are the same without it. The zero value is ready for use.
 type HostCache struct {
 	table    Table
 	byDomain map[string]encodedHost
@@ -21,7 +21,7 @@ type encodedHost struct {
 	bytes []byte
 }
 
-// find returns nil unless the domain had the same rules in the last table.
+// find returns the last encoding of a virtual host, or nil unless it had the same rules.
 func (h *HostCache) find(t Table, domain string, rules []placedRule) []byte {
 	last := h.byDomain[domain]
 	if t.TLS != h.table.TLS || t.TrustedHops != h.table.TrustedHops || t.SeveralChains != h.table.SeveralChains ||
@@ -33,16 +33,19 @@ func (h *HostCache) find(t Table, domain string, rules []placedRule) []byte {
 	return last.bytes
 }
 
-// Equal is spelt out, as are the comparisons below, since reflection is too slow for every route of a fleet.
+// Equal reports whether two tables are equal. It is spelt out, as are the comparisons below, since reflection is too slow for
+// every route of a fleet.
 func (t Table) Equal(other Table) bool {
 	return t.Name == other.Name && t.TLS == other.TLS && t.TrustedHops == other.TrustedHops && t.DryRun == other.DryRun &&
 		t.SeveralChains == other.SeveralChains && maps.EqualFunc(t.Owners, other.Owners, sameOwners) &&
 		slices.EqualFunc(t.Rules, other.Rules, func(a, b Rule) bool { return a.Equal(&b) })
 }
 
+// Equal reports whether two rules are equal.
 func (r Rule) Equal(other *Rule) bool {
-	return r.Name == other.Name && r.Namespace == other.Namespace && slices.Equal(r.Calls, other.Calls) && r.Patch == other.Patch && slices.EqualFunc(r.To, other.To, translate.SameWeightedCluster) &&
-		SameMatch(r.Match, other.Match) && sameOutcomes(r.Outcomes, other.Outcomes) && r.Guarded == other.Guarded && r.Ambiguous.equal(other.Ambiguous)
+	return r.Name == other.Name && r.Namespace == other.Namespace && r.Patch == other.Patch && r.Guarded == other.Guarded &&
+		slices.Equal(r.Calls, other.Calls) && slices.EqualFunc(r.To, other.To, translate.SameWeightedCluster) &&
+		SameMatch(r.Match, other.Match) && sameOutcomes(r.Outcomes, other.Outcomes) && r.Ambiguous.equal(other.Ambiguous)
 }
 
 func sameOwners(a, b routing.Owners) bool {
@@ -59,9 +62,14 @@ func sameOutcome(a, b routing.Outcome) bool {
 		x.Status == y.Status && x.Scheme == y.Scheme && x.Port == y.Port && slices.Equal(x.Location, y.Location)
 }
 
+// SameMatch reports whether two matches have the same conditions in the same order.
 func SameMatch(a, b routing.Match) bool {
 	return slices.EqualFunc(a, b, func(x, y routing.Condition) bool {
 		return x.Subject == y.Subject && x.Key == y.Key && x.Test == y.Test && x.Value == y.Value &&
 			x.IgnoreCase == y.IgnoreCase && x.Not == y.Not && slices.Equal(x.Ranges, y.Ranges)
 	})
+}
+
+func (a Ambiguous) equal(other Ambiguous) bool {
+	return slices.EqualFunc(a.Before, other.Before, SameMatch) && slices.EqualFunc(a.After, other.After, SameMatch)
 }

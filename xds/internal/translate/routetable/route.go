@@ -19,7 +19,7 @@ import (
 	"github.com/muster/muster/xds/internal/translate"
 )
 
-// Routes builds a rule's routes, in order.
+// Routes builds a rule's routes, in order. hostIsKnown says that their virtual host settles the conditions on the host.
 func (t Table) Routes(rule Rule, hostIsKnown bool) (routes []*routev3.Route, err error) {
 	matchesOf := func(conditions routing.Match) ([]*routev3.RouteMatch, routing.Condition) {
 		if hostIsKnown {
@@ -60,7 +60,7 @@ type ruleOutcome struct {
 	outcome routing.Outcome
 }
 
-// withUpgrades has a second outcome before the given one, where upgrades go to other clusters.
+// withUpgrades returns an outcome with its rule, after a second one for upgrades if those go to other clusters.
 func (r Rule) withUpgrades(outcome routing.Outcome) []ruleOutcome {
 	if outcome.Answer.Status != 0 {
 		return []ruleOutcome{{r, outcome}}
@@ -77,7 +77,7 @@ func (r Rule) withUpgrades(outcome routing.Outcome) []ruleOutcome {
 	return []ruleOutcome{upgrades, {r, outcome}}
 }
 
-// route is given the literal path that its match asks for.
+// route builds one route. path is the literal path that its match asks for.
 func (t Table) route(rule Rule, outcome routing.Outcome, match *routev3.RouteMatch, path routing.Condition) (*routev3.Route, error) {
 	route := &routev3.Route{Name: rule.Name, Match: match}
 	setHeaders(route, outcome.Steps)
@@ -100,6 +100,7 @@ var redirectCodes = map[uint16]routev3.RedirectAction_RedirectResponseCode{
 	http.StatusPermanentRedirect: routev3.RedirectAction_PERMANENT_REDIRECT,
 }
 
+// setAnswer makes a route answer by itself: with a redirect, a status, or else 404.
 func setAnswer(route *routev3.Route, answer routing.Answer) {
 	if answer.Scheme != "" {
 		route.Action = &routev3.Route_Redirect{Redirect: &routev3.RedirectAction{
@@ -109,13 +110,15 @@ func setAnswer(route *routev3.Route, answer routing.Answer) {
 		}}
 		return
 	}
-	route.Action = &routev3.Route_DirectResponse{DirectResponse: &routev3.DirectResponseAction{Status: uint32(cmp.Or(answer.Status, http.StatusNotFound))}}
+	route.Action = &routev3.Route_DirectResponse{
+		DirectResponse: &routev3.DirectResponseAction{Status: uint32(cmp.Or(answer.Status, http.StatusNotFound))},
+	}
 	if len(answer.Location) > 0 {
 		route.ResponseHeadersToAdd = append(route.ResponseHeadersToAdd, envoyconf.Overwriting("location", envoyconf.Format(answer.Location)))
 	}
 }
 
-// forwarding is given the literal path that the route matches on.
+// forwarding builds the action that forwards an outcome's requests. matched is the literal path that the route matches on.
 func (r Rule) forwarding(outcome routing.Outcome, matched routing.Condition) *routev3.RouteAction {
 	first := r.To[0].Cluster
 	action := SendTo(first.Name, 0)
@@ -155,7 +158,8 @@ func (r Rule) forwarding(outcome routing.Outcome, matched routing.Condition) *ro
 	return action
 }
 
-// rewritePath uses a regular expression only where the matched text cannot simply be replaced.
+// rewritePath sets an action's rewrite of the path. It uses a regular expression only where the matched text cannot simply be
+// replaced.
 func rewritePath(action *routev3.RouteAction, edit routing.PathEdit, matched routing.Condition) {
 	kept, cutsMatched := strings.CutPrefix(matched.Value, edit.Cut)
 	switch {
@@ -171,7 +175,7 @@ func rewritePath(action *routev3.RouteAction, edit routing.PathEdit, matched rou
 	}
 }
 
-// setHeaders leaves one word on each header, since Envoy removes before it adds.
+// setHeaders sets a route's changes of headers. It leaves one change for each header, since Envoy removes before it adds.
 func setHeaders(route *routev3.Route, steps []routing.Step) {
 	request, response := map[string]string{}, map[string]string{}
 	for _, step := range steps {
@@ -194,7 +198,8 @@ func setHeaders(route *routev3.Route, steps []routing.Step) {
 		if s.OnResponse {
 			list = &route.ResponseHeadersToAdd
 		}
-		*list = append(*list, &corev3.HeaderValueOption{Header: &corev3.HeaderValue{Key: strings.ToLower(s.Name), Value: envoyconf.Format(s.Value)}})
+		header := &corev3.HeaderValue{Key: strings.ToLower(s.Name), Value: envoyconf.Format(s.Value)}
+		*list = append(*list, &corev3.HeaderValueOption{Header: header})
 	}
 }
 
@@ -209,10 +214,11 @@ func headerChanges(values map[string]string) (set []*corev3.HeaderValueOption, r
 	return set, remove
 }
 
-// IsUpgrade holds only for a real upgrade, as Envoy takes the header off any other request.
+// IsUpgrade matches a request for an upgrade. It holds only for a real one, as Envoy takes the header off any other request.
 var IsUpgrade = &routev3.HeaderMatcher{Name: "upgrade", HeaderMatchSpecifier: &routev3.HeaderMatcher_PresentMatch{PresentMatch: true}}
 
-// SendTo always states the timeout. Zero is none, where unset would be Envoy's 15 s.
+// SendTo returns the action that forwards to a cluster. It always states the timeout: zero is none, where unset would be Envoy's
+// 15 s.
 func SendTo(cluster string, timeout time.Duration) *routev3.RouteAction {
 	return &routev3.RouteAction{ClusterSpecifier: &routev3.RouteAction_Cluster{Cluster: cluster}, Timeout: durationpb.New(timeout)}
 }
@@ -221,9 +227,13 @@ func hashPolicy(on routing.HashOn) *routev3.RouteAction_HashPolicy {
 	policy := &routev3.RouteAction_HashPolicy{Terminal: on.Final}
 	switch {
 	case on.Header != "":
-		policy.PolicySpecifier = &routev3.RouteAction_HashPolicy_Header_{Header: &routev3.RouteAction_HashPolicy_Header{HeaderName: envoyconf.HeaderName(on.Header)}}
+		policy.PolicySpecifier = &routev3.RouteAction_HashPolicy_Header_{
+			Header: &routev3.RouteAction_HashPolicy_Header{HeaderName: envoyconf.HeaderName(on.Header)},
+		}
 	case on.Query != "":
-		policy.PolicySpecifier = &routev3.RouteAction_HashPolicy_QueryParameter_{QueryParameter: &routev3.RouteAction_HashPolicy_QueryParameter{Name: on.Query}}
+		policy.PolicySpecifier = &routev3.RouteAction_HashPolicy_QueryParameter_{
+			QueryParameter: &routev3.RouteAction_HashPolicy_QueryParameter{Name: on.Query},
+		}
 	case on.Cookie != "":
 		cookie := &routev3.RouteAction_HashPolicy_Cookie{Name: on.Cookie, Path: on.Path}
 		if on.Issue {

@@ -18,14 +18,14 @@ import (
 	"github.com/muster/muster/xds/internal/translate"
 )
 
-// Table is the spec of a gateway listener's route table.
+// Table is the spec of the route table of a gateway's listener, or of a sidecar's upstream that follows traffic rules.
 type Table struct {
 	Name        string
 	TLS         bool
 	TrustedHops uint32
 	// SeveralChains says that the listener speaks HTTP in more than one filter chain.
 	SeveralChains bool
-	// Rules are in the order in which they are tried, but that a host's Owners come first.
+	// Rules are in the order in which they are tried, except that those of a host's Owners come first.
 	Rules  []Rule
 	Owners routing.HostOwners
 	// DryRun makes it a table that Envoy checks, and never uses.
@@ -55,8 +55,8 @@ func (r Rule) Refuses() bool {
 // Encode builds the route table.
 func (t Table) Encode() (*resource.Resource, error) { return t.EncodeAfter(&HostCache{}) }
 
-// EncodeAfter gives the same bytes as Encode. It joins the table from pieces, since messages that
-// follow each other read as one, and takes those that it can from the last table.
+// EncodeAfter builds the route table, with the same bytes as Encode. It joins it from pieces, since messages that follow each
+// other read as one, and takes those that it can from the cache.
 func (t Table) EncodeAfter(last *HostCache) (*resource.Resource, error) {
 	name := envoyconf.MustPack(&routev3.RouteConfiguration{Name: t.Name})
 	pieces, built, hosts := [][]byte{name.GetValue()}, map[placedRule][]*routev3.Route{}, t.virtualHosts()
@@ -65,13 +65,15 @@ func (t Table) EncodeAfter(last *HostCache) (*resource.Resource, error) {
 		piece := last.find(t, domain, hosts[domain])
 		if piece == nil {
 			var err error
-			if piece, err = t.encodeHost(domain, hosts[domain], built); err != nil {
+			piece, err = t.encodeHost(domain, hosts[domain], built)
+			if err != nil {
 				return nil, fmt.Errorf("%s: %w", t.Name, err)
 			}
 		}
 		pieces, next.byDomain[domain] = append(pieces, piece), encodedHost{hosts[domain], piece}
 	}
-	if *last = next; t.DryRun {
+	*last = next
+	if t.DryRun {
 		pieces = append(pieces, dryRunEnding)
 	}
 	rest := envoyconf.MustPack(&routev3.RouteConfiguration{
@@ -83,30 +85,33 @@ func (t Table) EncodeAfter(last *HostCache) (*resource.Resource, error) {
 	return resource.Of(t.Name, slices.Concat(append(pieces, rest.GetValue())...), resource.Needs{Clusters: t.clusters()}), nil
 }
 
-// encodeHost shares, through built, the routes of the rules that several hosts fall through to.
+// encodeHost encodes a table with just one virtual host. built keeps the routes of each rule, for the other hosts that fall
+// through to it.
 func (t Table) encodeHost(domains string, rules []placedRule, built map[placedRule][]*routev3.Route) (_ []byte, err error) {
 	host := &routev3.VirtualHost{Domains: strings.Fields(domains), RequestBodyBufferLimit: wrapperspb.UInt64(translate.RetryBuffer)}
 	host.Name = host.GetDomains()[0]
-	marked, guardedBy := false, []string(nil)
+	toSidecars, guardedBy := false, []string(nil)
 	for _, placed := range rules {
 		rule := t.Rules[placed.index]
 		if built[placed] == nil {
-			if built[placed], err = t.Routes(rule, placed.hostIsKnown); err != nil {
+			built[placed], err = t.Routes(rule, placed.hostIsKnown)
+			if err != nil {
 				return nil, err
 			}
 		}
-		host.Routes, marked = append(host.Routes, built[placed]...), marked || rule.toSidecars()
+		host.Routes, toSidecars = append(host.Routes, built[placed]...), toSidecars || rule.toSidecars()
 		if rule.Guarded {
 			guardedBy = append(guardedBy, filters.TestedHeaders(rule.Match)...)
 		}
 	}
 	// A look-alike of a header that leads to a guarded route would take another route.
 	filters.RemoveLookalikesOnHost(host, guardedBy)
-	RetryFailedConnects(host, marked)
+	RetryFailedConnects(host, toSidecars)
 	packed, err := envoyconf.Pack(&routev3.RouteConfiguration{VirtualHosts: []*routev3.VirtualHost{host}})
 	return packed.GetValue(), err
 }
 
+// toSidecars reports whether any destination of the rule is in the mesh.
 func (r Rule) toSidecars() bool {
 	return slices.ContainsFunc(r.To, func(weighted translate.WeightedCluster) bool { return weighted.Cluster.ToSidecars })
 }
@@ -136,10 +141,10 @@ var dryRunEnding = envoyconf.MustPack(&routev3.RouteConfiguration{
 	VirtualHosts: []*routev3.VirtualHost{{Name: dryRunDomain, Domains: []string{dryRunDomain, dryRunDomain}}},
 }).GetValue()
 
-// PassedDryRun reports whether Envoy's words object to nothing but the ending of a dry run. They
-// have to start so, since later on they may quote a tag.
-func PassedDryRun(words string) bool {
-	return strings.HasPrefix(words, "Only unique values for domains are permitted. Duplicate entry of domain "+dryRunDomain+" ")
+// PassedDryRun reports whether Envoy's NACK objects to nothing but the ending of a dry run. It has to start so, since later on it
+// may quote a tag.
+func PassedDryRun(nack string) bool {
+	return strings.HasPrefix(nack, "Only unique values for domains are permitted. Duplicate entry of domain "+dryRunDomain+" ")
 }
 
 // closeAfterDeclinedUpgrade keeps a request from being smuggled behind an upgrade that the service
@@ -149,10 +154,10 @@ var closeAfterDeclinedUpgrade = &corev3.HeaderValueOption{Header: &corev3.Header
 	`'upgrade' in request.headers && xds.node.user_agent_build_version.version.minor_number < 40u && ` +
 		`!request.headers['upgrade'].matches('^(?i:websocket)$') ? 'close' : ''`)}}
 
-// RouterHeaders are added by each of Envoy's route tables.
+// RouterHeaders are the request headers that every route table adds.
 var RouterHeaders = []*corev3.HeaderValueOption{resendIdempotent, closeAfterDeclinedUpgrade}
 
-// Empty answers a request for a route table that does not exist.
+// Empty builds the answer to a request for a route table that does not exist.
 func Empty(name string) (*resource.Resource, error) {
 	return resource.Encode(name, &routev3.RouteConfiguration{Name: name}, resource.Needs{})
 }
@@ -166,10 +171,7 @@ type Ambiguous struct {
 	After []routing.Match
 }
 
-func (a Ambiguous) equal(other Ambiguous) bool {
-	return slices.EqualFunc(a.Before, other.Before, SameMatch) && slices.EqualFunc(a.After, other.After, SameMatch)
-}
-
+// Refusing returns the outcome that answers 403 to the requests of a match.
 func Refusing(match routing.Match) routing.Outcome {
 	return routing.Outcome{When: match, Answer: routing.Answer{Status: http.StatusForbidden}}
 }

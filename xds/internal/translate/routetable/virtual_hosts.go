@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math/bits"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -17,7 +16,6 @@ import (
 // no host, have to be copied into each narrower one that falls through to them.
 
 const (
-	AnyHost = routing.AnyHost
 	// Copies may cost so many bytes in all, and so many more for each domain. Past that, domains share virtual hosts.
 	copyAllowance, copyAllowancePerDomain = 64 << 10, 128
 	// maxCopies bounds the work of finding out which rules each domain falls through to.
@@ -31,7 +29,7 @@ type placedRule struct {
 	hostIsKnown bool
 }
 
-// hostLayout is the work of dividing a table into virtual hosts.
+// hostLayout has the state of dividing a table into virtual hosts.
 type hostLayout struct {
 	Table
 	// own has each domain's rules, as indexes. A bound domain is there even with none.
@@ -58,7 +56,7 @@ func (t Table) virtualHosts() map[string][]placedRule {
 	var copying []string
 	cost, work, allowance := 0, 0, copyAllowance+copyAllowancePerDomain*len(l.own)
 	for _, domain := range translate.SortedKeys(l.own) {
-		if work > maxCopies && domain != AnyHost {
+		if work > maxCopies && domain != routing.AnyHost {
 			copying, cost = append(copying, domain), allowance+1
 			continue
 		}
@@ -87,11 +85,12 @@ func (l *hostLayout) costOf(index int) int {
 	return l.costs[index]
 }
 
-// widerDomains lists those with rules that any of some domains fall through to, and that are not among them.
+// widerDomains lists the domains with rules that any of some domains fall through to, and that are not among them.
 func (l *hostLayout) widerDomains(domains []string) (wider []string) {
 	for _, domain := range domains {
-		for l.hasWildcards && domain != AnyHost {
-			if domain = routing.Wider(domain); len(l.own[domain]) > 0 {
+		for l.hasWildcards && domain != routing.AnyHost {
+			domain = routing.Wider(domain)
+			if len(l.own[domain]) > 0 {
 				wider = append(wider, domain)
 			}
 		}
@@ -124,11 +123,13 @@ func (l *hostLayout) candidates(domains []string) (indexes []int) {
 	})
 }
 
-// rulesOf gives a domain its own rules, and those of each wider domain that can apply to it. It also counts those that it looked at.
+// rulesOf returns a domain's own rules, with those of each wider domain that can apply to it. It also counts those that it looked
+// at.
 func (l *hostLayout) rulesOf(domain string, regexes HostRegexes) (rules []placedRule, tested int) {
 	for _, i := range l.candidates([]string{domain}) {
 		known, possible := regexes.Decide(domain, l.Rules[i].Match)
-		if tested++; possible {
+		tested++
+		if possible {
 			rules = append(rules, placedRule{i, known})
 		}
 		if possible && known && l.Rules[i].takesAll() {
@@ -189,7 +190,8 @@ func groupDomains(domains []string, owners map[string]string, count uint32) (gro
 		k := key{owners[domain], crc32.ChecksumIEEE([]byte(domain)) % count}
 		place, found := places[k]
 		if !found {
-			place, places[k], groups = len(groups), len(groups), append(groups, nil)
+			place = len(groups)
+			places[k], groups = place, append(groups, nil)
 		}
 		groups[place] = append(groups[place], domain)
 	}
@@ -198,55 +200,5 @@ func groupDomains(domains []string, owners map[string]string, count uint32) (gro
 
 // takesAll reports whether nothing but its host keeps a request from the rule.
 func (r Rule) takesAll() bool {
-	return !slices.ContainsFunc(r.Outcomes[len(r.Outcomes)-1].When, func(c routing.Condition) bool { return c.Subject != routing.Host && !c.HoldsAlways() })
-}
-
-func DomainOf(match routing.Match) string {
-	domain := AnyHost
-	for _, c := range match {
-		switch {
-		case c.Subject != routing.Host || c.Not:
-		case c.Test == routing.Is && !strings.Contains(c.Value, ":"):
-			return c.Value
-		case c.Test == routing.EndsWith && len(c.Value) >= len(domain):
-			domain = "*" + c.Value
-		}
-	}
-	return domain
-}
-
-// HostRegexes compiles each condition's pattern once.
-type HostRegexes map[string]*regexp.Regexp
-
-// Decide says whether a domain settles a match's conditions on the host, and whether they can hold.
-func (h HostRegexes) Decide(domain string, match routing.Match) (known, possible bool) {
-	known = true
-	for _, c := range match {
-		if c.Subject != routing.Host {
-			continue
-		}
-		suffix, wildcard := strings.CutPrefix(domain, "*")
-		switch {
-		case wildcard:
-			known = known && c.Test == routing.EndsWith && !c.Not && strings.HasSuffix(suffix, c.Value)
-		case h.holds(c, domain) == c.Not:
-			return true, false
-		}
-	}
-	return known, true
-}
-
-func (h HostRegexes) holds(c routing.Condition, host string) bool {
-	switch c.Test {
-	case routing.Is:
-		return host == c.Value
-	case routing.EndsWith:
-		return strings.HasSuffix(host, c.Value)
-	}
-	regex, tried := h[c.Value]
-	if !tried {
-		regex, _ = regexp.Compile("^(?:" + c.Pattern() + ")$")
-		h[c.Value] = regex
-	}
-	return regex != nil && regex.MatchString(host)
+	return translate.Every(r.Outcomes[len(r.Outcomes)-1].When, func(c routing.Condition) bool { return IsOnHost(c) || c.HoldsAlways() })
 }

@@ -29,10 +29,13 @@ func (f Forward) Encode(translate.Catalog) (*resource.Resource, error) {
 	host := &routev3.VirtualHost{Name: "all", Domains: []string{"*"}, RequestBodyBufferLimit: wrapperspb.UInt64(translate.RetryBuffer)}
 	needs := resource.Needs{Clusters: []string{f.Cluster}}
 	if f.UpgradeCluster != "" {
-		host.Routes, needs.Clusters = append(host.Routes, f.route(f.UpgradeCluster, routetable.IsUpgrade)), append(needs.Clusters, f.UpgradeCluster)
+		host.Routes = append(host.Routes, f.route(f.UpgradeCluster, routetable.IsUpgrade))
+		needs.Clusters = append(needs.Clusters, f.UpgradeCluster)
 	}
 	host.Routes = append(host.Routes, f.route(f.Cluster))
-	table := &routev3.RouteConfiguration{Name: f.Name, VirtualHosts: []*routev3.VirtualHost{host}, RequestHeadersToAdd: routetable.RouterHeaders}
+	table := &routev3.RouteConfiguration{
+		Name: f.Name, VirtualHosts: []*routev3.VirtualHost{host}, RequestHeadersToAdd: routetable.RouterHeaders,
+	}
 	if f.Inbound {
 		host.RetryPolicy = routetable.AppRetryPolicy()
 	} else {

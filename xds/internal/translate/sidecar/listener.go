@@ -7,19 +7,27 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
+	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
+	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
 	connectionlimitv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/connection_limit/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	networkrbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/rbac/v3"
 	tcpproxyv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/tcp_proxy/v3"
+	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/filters"
+	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/filterchain"
 	"github.com/muster/muster/xds/internal/translate/rbac"
+	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
 // Listener is the spec of a sidecar's listener.
@@ -42,7 +50,7 @@ type Listener struct {
 	Agent   netip.Addr
 	// DenyAll stands in for an allow list, where there is no mTLS to tell callers apart.
 	DenyAll bool
-	// Mutual means mTLS, and a [Gate]. The three settings that follow count only with it.
+	// Mutual means mTLS, and the rules of an [rbac.Inbound]. The three settings that follow count only with it.
 	Mutual     bool
 	TLS        mesh.TLSParameters
 	HTTP       mesh.InboundHTTP
@@ -68,8 +76,9 @@ func (l Listener) Encode(translate.Catalog) (*resource.Resource, error) {
 		PerConnectionBufferLimitBytes: wrapperspb.UInt32(translate.ConnectionBuffer),
 	}
 	if l.ExactBalance {
+		exact := &listenerv3.Listener_ConnectionBalanceConfig_ExactBalance{}
 		listener.ConnectionBalanceConfig = &listenerv3.Listener_ConnectionBalanceConfig{
-			BalanceType: &listenerv3.Listener_ConnectionBalanceConfig_ExactBalance_{ExactBalance: &listenerv3.Listener_ConnectionBalanceConfig_ExactBalance{}},
+			BalanceType: &listenerv3.Listener_ConnectionBalanceConfig_ExactBalance_{ExactBalance: exact},
 		}
 	}
 	// By default a second Envoy on the host could bind the same port, and take half of its traffic.
@@ -89,15 +98,19 @@ func (l Listener) Encode(translate.Catalog) (*resource.Resource, error) {
 	return resource.Encode(l.Name, listener, needs)
 }
 
-// chains has one filter chain for each kind of client that is admitted.
+// chains returns one filter chain for each kind of client that is admitted.
 func (l Listener) chains(filters []*listenerv3.Filter) []*listenerv3.FilterChain {
 	if !l.Private {
 		return []*listenerv3.FilterChain{{Filters: filters}}
 	}
-	chains := []*listenerv3.FilterChain{{Filters: filters, FilterChainMatch: &listenerv3.FilterChainMatch{SourceType: listenerv3.FilterChainMatch_SAME_IP_OR_LOOPBACK}}}
+	chains := []*listenerv3.FilterChain{
+		{Filters: filters, FilterChainMatch: &listenerv3.FilterChainMatch{SourceType: listenerv3.FilterChainMatch_SAME_IP_OR_LOOPBACK}},
+	}
 	if l.Agent.IsValid() {
 		agent := envoyconf.CIDRRanges([]netip.Prefix{netip.PrefixFrom(l.Agent, l.Agent.BitLen())})
-		chains = append(chains, &listenerv3.FilterChain{Filters: filters, FilterChainMatch: &listenerv3.FilterChainMatch{SourcePrefixRanges: agent}})
+		chains = append(chains, &listenerv3.FilterChain{
+			Filters: filters, FilterChainMatch: &listenerv3.FilterChainMatch{SourcePrefixRanges: agent},
+		})
 	}
 	return chains
 }
@@ -108,10 +121,14 @@ func (l Listener) filters() ([]*listenerv3.Filter, error) {
 		chain.Add("rbac", &networkrbacv3.RBAC{StatPrefix: filterchain.StatPrefix(l.Name), Rules: &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW}})
 	}
 	if l.Mutual && l.TCPCluster != "" {
-		chain.Filters = append(chain.Filters, &listenerv3.Filter{Name: rbac.FilterName(false), ConfigType: &listenerv3.Filter_ConfigDiscovery{ConfigDiscovery: envoyconf.ECDS(&networkrbacv3.RBAC{})}})
+		chain.Filters = append(chain.Filters, &listenerv3.Filter{
+			Name: rbac.TCPFilterName, ConfigType: &listenerv3.Filter_ConfigDiscovery{ConfigDiscovery: envoyconf.ECDS(&networkrbacv3.RBAC{})},
+		})
 	}
 	if l.MaxConnections > 0 {
-		chain.Add("connection_limit", &connectionlimitv3.ConnectionLimit{StatPrefix: filterchain.StatPrefix(l.Name), MaxConnections: wrapperspb.UInt64(uint64(l.MaxConnections))})
+		chain.Add("connection_limit", &connectionlimitv3.ConnectionLimit{
+			StatPrefix: filterchain.StatPrefix(l.Name), MaxConnections: wrapperspb.UInt64(uint64(l.MaxConnections)),
+		})
 	}
 	if l.TCPCluster != "" {
 		chain.Add("tcp_proxy", l.tcpProxy())
@@ -130,3 +147,94 @@ func (l Listener) tcpProxy() *tcpproxyv3.TcpProxy {
 	}
 	return proxy
 }
+
+// ClientCert is what an inbound listener tells its application in x-forwarded-client-cert.
+type ClientCert uint8
+
+// The choices.
+const (
+	// NoClientCert removes the header.
+	NoClientCert ClientCert = iota
+	// ClientCertURI replaces it with the caller's name.
+	ClientCertURI
+	// ClientCertChain adds the caller's whole certificate to what earlier hops have said.
+	ClientCertChain
+)
+
+func clientCertFor(in *merged.Inbound, settings mesh.InboundHTTP) ClientCert {
+	switch {
+	case settings.SanitizeClientCert:
+		return NoClientCert
+	// Consul's own sidecars set none for gRPC, whose servers may take only 8 KiB of metadata.
+	case in.Connect && in.Protocol != catalog.GRPC:
+		return ClientCertChain
+	}
+	return ClientCertURI
+}
+
+func (c ClientCert) apply(manager *hcmv3.HttpConnectionManager) {
+	switch c {
+	case NoClientCert:
+		manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_SANITIZE
+	case ClientCertURI:
+		manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_SANITIZE_SET
+		manager.SetCurrentClientCertDetails = &hcmv3.HttpConnectionManager_SetCurrentClientCertDetails{Uri: true}
+	case ClientCertChain:
+		manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_APPEND_FORWARD
+		manager.SetCurrentClientCertDetails = &hcmv3.HttpConnectionManager_SetCurrentClientCertDetails{
+			Subject: wrapperspb.Bool(true), Cert: true, Chain: true, Dns: true, Uri: true,
+		}
+	}
+}
+
+// normalizeRequests applies Consul's mesh entry, except where the listener's own options already reject more.
+func normalizeRequests(manager *hcmv3.HttpConnectionManager, settings mesh.InboundHTTP) {
+	// A rule on a path must see the path that the application will.
+	manager.NormalizePath = wrapperspb.Bool(!settings.SkipPathNormalization)
+	if settings.MergeSlashes {
+		manager.MergeSlashes = true
+	}
+	slashes, chosen := hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction_value[settings.EscapedSlashesAction]
+	if chosen && manager.GetPathWithEscapedSlashesAction() != hcmv3.HttpConnectionManager_REJECT_REQUEST {
+		manager.PathWithEscapedSlashesAction = hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction(slashes)
+	}
+	underscores, chosen := corev3.HttpProtocolOptions_HeadersWithUnderscoresAction_value[settings.UnderscoresAction]
+	common := manager.GetCommonHttpProtocolOptions()
+	if chosen && common.GetHeadersWithUnderscoresAction() != corev3.HttpProtocolOptions_REJECT_REQUEST {
+		common.HeadersWithUnderscoresAction = corev3.HttpProtocolOptions_HeadersWithUnderscoresAction(underscores)
+	}
+}
+
+func (l Listener) connectionManager() *hcmv3.HttpConnectionManager {
+	manager := filterchain.ConnectionManager(l.Name, l.Bind, l.Options)
+	manager.Http2ProtocolOptions.AllowConnect = true
+	manager.Http2ProtocolOptions.InitialStreamWindowSize = wrapperspb.UInt32(translate.StreamWindow)
+	manager.HttpFilters = filterchain.RoutingFilters
+	if l.IdleTimeout != 0 {
+		manager.StreamIdleTimeout = durationpb.New(l.IdleTimeout)
+	}
+	if l.Inbound {
+		manager.LocalReplyConfig.Mappers = append(manager.LocalReplyConfig.Mappers, failedConnect)
+	}
+	if l.Mutual {
+		normalizeRequests(manager, l.HTTP)
+		l.ClientCert.apply(manager)
+		manager.EarlyHeaderMutationExtensions = filterchain.EarlyMutations(filters.RemovingLookalikes([]string{filters.ClientCertHeader}))
+		manager.HttpFilters = append([]*hcmv3.HttpFilter{
+			envoyconf.Discovered(rbac.TestedHeadersName, &mutationv3.HeaderMutation{}),
+			envoyconf.Discovered(rbac.HTTPFilterName, &httprbacv3.RBAC{}),
+		}, filterchain.RoutingFilters...)
+	}
+	if l.Traced {
+		// As under Consul, the application decides what is sampled.
+		manager.Tracing = &hcmv3.HttpConnectionManager_Tracing{RandomSampling: &typev3.Percent{}}
+	}
+	if l.MaxRequestHeadersKB > 0 {
+		manager.MaxRequestHeadersKb = wrapperspb.UInt32(l.MaxRequestHeadersKB)
+	}
+	filterchain.SetDependentOptions(manager)
+	return manager
+}
+
+// failedConnect marks the answer for Envoy's response flag UF, a failure to connect, so that the caller's proxy retries it.
+var failedConnect = filterchain.MarkLocalReplies("UF", routetable.ConnectFailedHeader)

@@ -40,7 +40,8 @@ func Problems(service *merged.Service, services translate.Catalog, policy mesh.P
 	if policy == mesh.Deny && slices.ContainsFunc(service.Sidecars, func(s merged.Sidecar) bool {
 		return s.Identity.Authority != "" && s.Inbound != nil && !s.Inbound.Callers.Listed && !s.Inbound.Callers.ByIntentions
 	}) {
-		report("nobody may call it, as it has no muster.allow and the default policy is to deny", "list its callers in muster.allow, or start Muster with --default-policy allow")
+		report("nobody may call it, as it has no muster.allow and the default policy is to deny",
+			"list its callers in muster.allow, or start Muster with --default-policy allow")
 	}
 	return problems
 }

@@ -13,14 +13,15 @@ import (
 )
 
 // StandInProblem says that the sidecars of a service reject the cluster of a target.
-func StandInProblem(sidecarsOf catalog.ServiceName, target translate.Target, words string) catalog.Problem {
+func StandInProblem(sidecarsOf catalog.ServiceName, target translate.Target, nack string) catalog.Problem {
 	return problem.Error(problem.Service(target.Service), "xds",
-		fmt.Sprintf("its cluster %s is quarantined, as the sidecars of %s reject it: %s", target.Name(), sidecarsOf, translate.QuoteNACK(words)),
+		fmt.Sprintf("its cluster %s is quarantined, as the sidecars of %s reject it: %s", target.Name(), sidecarsOf, translate.QuoteNACK(nack)),
 		"correct its registration, or their upstream; until then they are served its last accepted form")
 }
 
 // MayStandIn reports whether an earlier form of a cluster protects its connections as the wanted one does.
 func MayStandIn(earlier, wanted *resource.Resource) bool {
 	var a, b clusterv3.Cluster
-	return proto.Unmarshal(earlier.Body, &a) == nil && proto.Unmarshal(wanted.Body, &b) == nil && proto.Equal(a.GetTransportSocket(), b.GetTransportSocket())
+	return proto.Unmarshal(earlier.Body, &a) == nil && proto.Unmarshal(wanted.Body, &b) == nil &&
+		proto.Equal(a.GetTransportSocket(), b.GetTransportSocket())
 }

@@ -12,7 +12,8 @@ import (
 	"github.com/muster/muster/xds/internal/translate/rbac"
 )
 
-// Outbound is all that the way to a sidecar's upstreams depends on. Most sidecars of a service have the same.
+// Outbound is all that the way to a sidecar's upstreams depends on. Most sidecars of a service have the same, and so share that
+// half of their plans.
 type Outbound struct {
 	upstreams *[]merged.Upstream
 	leaf      string
@@ -25,26 +26,32 @@ type httpOptions struct {
 	maxRequestHeadersKB uint32
 }
 
-// OutboundOf takes the sidecar's upstreams again, by a pointer that stands for them in comparisons.
+// OutboundOf returns a sidecar's outbound half. It is given the upstreams again, by a pointer that stands for them in
+// comparisons.
 func OutboundOf(sidecar *merged.Sidecar, upstreams *[]merged.Upstream) Outbound {
 	return Outbound{upstreams, leafOf(sidecar), httpOptionsOf(sidecar)}
 }
 
-// Plan has no secrets, but says whether [Sidecar] has to add those of the mesh.
+// Plan returns the listeners, route tables and clusters for the upstreams. It has no secrets, but reports whether [Plan] has to
+// add those of the mesh.
 func (o Outbound) Plan(services translate.Catalog) (_ translate.Plan, inMesh bool) {
-	plan := planner{Plan: translate.Plan{Clusters: make([]translate.Cluster, 0, len(*o.upstreams))}, authorities: services.Authorities(), http: o.http}
+	plan := planner{
+		Plan: translate.Plan{Clusters: make([]translate.Cluster, 0, len(*o.upstreams))}, authorities: services.Authorities(), http: o.http,
+	}
 	for _, upstream := range *o.upstreams {
 		plan.addUpstream(UpstreamRoute{Upstream: upstream, Leaf: o.leaf}, services)
 	}
 	return plan.Plan, slices.ContainsFunc(plan.Clusters, func(cluster translate.Cluster) bool { return cluster.Mesh.Peers != "" })
 }
 
-// Plan plans what a sidecar has beside its [Egress]. The listeners of both are named after their
-// addresses, so that a port that gets a new destination is the same listener to Envoy.
+// Plan plans what a sidecar has beside its [Outbound] half. The listeners of both are named after their addresses, so that a port
+// that gets a new destination is the same listener to Envoy.
 func Plan(sidecar *merged.Sidecar, callsMesh bool, authorities translate.Authorities) translate.Plan {
 	plan := planner{translate.Plan{InMesh: callsMesh}, authorities, httpOptionsOf(sidecar)}
 	if in := sidecar.Inbound; in != nil {
-		listener := Listener{Name: "inbound:" + in.Bind.String(), Inbound: true, Bind: in.Bind, MaxConnections: in.MaxConnections, ExactBalance: in.ExactBalance}
+		listener := Listener{
+			Name: "inbound:" + in.Bind.String(), Inbound: true, Bind: in.Bind, MaxConnections: in.MaxConnections, ExactBalance: in.ExactBalance,
+		}
 		if translate.IsHTTP(in.Protocol) {
 			listener.IdleTimeout = in.IdleTimeout
 		}
@@ -56,9 +63,11 @@ func Plan(sidecar *merged.Sidecar, callsMesh bool, authorities translate.Authori
 			if translate.IsHTTP(in.Protocol) {
 				plan.Add(resource.Extension, rbac.TestedHeaders{Destination: sidecar.Identity.Service.Name})
 			}
-			listener.TLS, listener.HTTP, listener.ClientCert = authorities.Config.Incoming, authorities.Config.HTTP, clientCertFor(in, authorities.Config.HTTP)
+			listener.TLS, listener.HTTP = authorities.Config.Incoming, authorities.Config.HTTP
+			listener.ClientCert = clientCertFor(in, authorities.Config.HTTP)
 		}
-		plan.addForwarding(listener, translate.AppCluster("~app", in.App, in.Protocol, in.ConnectTimeout), destination{http: translate.IsHTTP(in.Protocol), timeout: in.RequestTimeout})
+		plan.addForwarding(listener, translate.AppCluster("~app", in.App, in.Protocol, in.ConnectTimeout),
+			destination{http: translate.IsHTTP(in.Protocol), timeout: in.RequestTimeout})
 	}
 	for _, exposed := range sidecar.Exposed {
 		plan.addForwarding(
@@ -91,6 +100,7 @@ func (p *planner) addListener(l Listener) {
 	p.Add(resource.Listener, l)
 }
 
+// leafOf returns the name of the secret with a sidecar's leaf, or "" if it has no identity.
 func leafOf(sidecar *merged.Sidecar) string {
 	if sidecar.Identity.Authority == "" {
 		return ""
@@ -105,9 +115,13 @@ type destination struct {
 	timeout  time.Duration
 }
 
+// addForwarding adds a listener that passes all its traffic to one cluster.
 func (p *planner) addForwarding(listener Listener, cluster translate.Cluster, how destination) {
 	if how.http {
-		forward := Forward{Name: listener.Name, Inbound: listener.Inbound, Cluster: cluster.Name, Mesh: cluster.Target.Mesh, OnlyPath: how.onlyPath, Timeout: how.timeout}
+		forward := Forward{
+			Name: listener.Name, Inbound: listener.Inbound, Cluster: cluster.Name, Mesh: cluster.Target.Mesh, OnlyPath: how.onlyPath,
+			Timeout: how.timeout,
+		}
 		if http1, needed := cluster.ForUpgrades(); needed {
 			forward.UpgradeCluster, p.Clusters = http1.Name, append(p.Clusters, http1)
 		}

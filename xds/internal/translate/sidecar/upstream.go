@@ -14,7 +14,8 @@ import (
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
-// UpstreamRoute is a sidecar's upstream listener. Where it is routed, it is also the spec of its route table.
+// UpstreamRoute is one upstream of a sidecar. Where that follows a discovery chain with routes, it is also the spec of its route
+// table.
 type UpstreamRoute struct {
 	Upstream merged.Upstream
 	// Variant is that of all its clusters.
@@ -25,7 +26,7 @@ type UpstreamRoute struct {
 
 func (u UpstreamRoute) name() string { return "upstream:" + u.Upstream.Bind.String() }
 
-// upstreamPlan is what an [Outlet] comes to.
+// upstreamPlan is the clusters and the rules that an [UpstreamRoute] needs.
 type upstreamPlan struct {
 	clusters []translate.Cluster
 	protocol catalog.Protocol
@@ -42,8 +43,9 @@ func (u UpstreamRoute) plan(c translate.Catalog, authorities translate.Authoriti
 		shape.Protocol, shape.Meshed = cmp.Or(upstream.Protocol, shape.Protocol, chain.Protocol), shape.Meshed || upstream.Connect
 		cluster := c.ResolvedCluster(resolver, shape, routing.Upstream{ConnectTimeout: upstream.ConnectTimeout, Limits: upstream.Limits})
 		cluster.Target.Variant, cluster.TCP = u.Variant, !translate.IsHTTP(plan.protocol)
-		cluster.PassiveHealthCheck, cluster.Tuning.ZeroLimits = upstream.PassiveHealthCheck, upstream.ZeroLimits
-		if cluster.Name = cluster.Target.Name(); shape.Meshed {
+		cluster.PassiveHealthCheck, cluster.ZeroLimits = upstream.PassiveHealthCheck, upstream.ZeroLimits
+		cluster.Name = cluster.Target.Name()
+		if shape.Meshed {
 			cluster.Mesh = authorities.MutualTLS(u.Leaf, shape.Identities)
 		}
 		if !slices.ContainsFunc(plan.clusters, func(other translate.Cluster) bool { return other.Name == cluster.Name }) {
@@ -79,7 +81,8 @@ func UpstreamRules(s *merged.Sidecar, upstream merged.Upstream, c translate.Cata
 	return plan.rules
 }
 
-// addUpstream takes the first variant under which none of the upstream's clusters clashes with another's.
+// addUpstream adds the listener of one upstream, with its clusters. Those take the first variant under which none clashes with
+// another upstream's.
 func (p *planner) addUpstream(u UpstreamRoute, c translate.Catalog) {
 	plan := u.plan(c, p.authorities)
 	clashes := func(cluster translate.Cluster) bool {

@@ -11,13 +11,14 @@ import (
 	"github.com/muster/muster/xds/internal/translate/rbac"
 )
 
-// admit asks the instances that get traffic. Where none does, it asks those that might.
+// admit says whether a destination's instances let a caller in. It asks those that get traffic or, where none does, those that
+// might.
 func (s *Survey) admit(caller mesh.Identity, candidates []candidate, meshed bool, meets func(routing.Match) bool) explain.Admission {
-	if serving := slices.DeleteFunc(slices.Clone(candidates), func(c candidate) bool { return !c.Serving || c.Standby }); len(serving) > 0 {
+	if serving := translate.Filter(candidates, func(c candidate) bool { return c.Serving && !c.Standby }); len(serving) > 0 {
 		candidates = serving
 	}
 	switch {
-	case len(candidates) > 0 && !slices.ContainsFunc(candidates, func(c candidate) bool { return !c.unenforceable }):
+	case len(candidates) > 0 && translate.Every(candidates, func(c candidate) bool { return c.unenforceable }):
 		return rbac.Ruled(false, "%s", merged.Unenforceable)
 	case !meshed:
 		return explain.Admission{Ruling: explain.Ruling{Allowed: true, Rule: "it has no inbound sidecar, so nothing checks its callers"}}
@@ -39,6 +40,7 @@ func (s *Survey) admit(caller mesh.Identity, candidates []candidate, meshed bool
 	return rbac.Ruled(false, "it is dialled only through inbound sidecars, and has none")
 }
 
+// inboundRules lists the distinct rules of the sidecars in front of some instances.
 func inboundRules(candidates []candidate) (all []rbac.Inbound) {
 	type key struct{ node, id string }
 	wanted := map[*merged.Service]map[key]bool{}

@@ -14,7 +14,7 @@ import (
 	"github.com/muster/muster/xds/internal/translate/endpoints"
 )
 
-// Pools are a service's own, and then the backends that it has a part in. Each has only its instances.
+// Pools lists the instances of a service's own pool, and then those that it has in each backend.
 func (s *Survey) Pools(service *merged.Service) (pools []explain.Pool) {
 	add := func(target translate.Target, endpoints []merged.Endpoint) {
 		pool := explain.Pool{Target: s.target(target), Instances: []explain.Instance{}}
@@ -49,7 +49,9 @@ func (s *Survey) target(target translate.Target) explain.Target {
 	return described
 }
 
-func (s *Survey) destinations(split []translate.WeightedCluster, identity func(translate.Cluster) mesh.Identity) (all []explain.Destination) {
+func (s *Survey) destinations(
+	split []translate.WeightedCluster, identity func(translate.Cluster) mesh.Identity,
+) (all []explain.Destination) {
 	for _, weighted := range split {
 		to := s.destination(weighted.Cluster, identity(weighted.Cluster))
 		if len(split) > 1 {
@@ -84,7 +86,8 @@ type candidate struct {
 	unenforceable bool
 }
 
-// candidates takes who is in a cluster from the functions that build it, and only adds the reasons.
+// candidates lists the instances that might be in a cluster. It takes who is in it from the functions that build it, and only
+// adds the reasons.
 func (s *Survey) candidates(target translate.Target) (all []candidate) {
 	if target.IsBackend() {
 		services := s.Backers(target)
@@ -98,19 +101,22 @@ func (s *Survey) candidates(target translate.Target) (all []candidate) {
 		}
 		return all
 	}
-	members, parts := tiersOf(endpoints.FailoverMembers(target, s.Traffic.Failovers, s.Service)), []mesh.Target{{Service: target.Service, Subset: target.Subset}}
+	members := tiersOf(endpoints.FailoverMembers(target, s.Traffic.Failovers, s.Service))
+	parts := []mesh.Target{{Service: target.Service, Subset: target.Subset}}
 	if !target.Canary && (target.Mesh || target.PlainFailover) {
 		parts = append(parts, s.Traffic.Failovers(parts[0])...)
 	}
 	for _, part := range parts {
 		if service := s.Service(part.Service); service != nil {
 			target.Subset = part.Subset
-			all = append(all, members.candidates(service, service.Endpoints, func(e merged.Endpoint) string { return excludes(target, service, e) })...)
+			excluded := func(e merged.Endpoint) string { return excludes(target, service, e) }
+			all = append(all, members.candidates(service, service.Endpoints, excluded)...)
 		}
 	}
 	return all
 }
 
+// excludes says why an instance is not in a target's cluster, or returns "" if it may be.
 func excludes(t translate.Target, service *merged.Service, e merged.Endpoint) string {
 	switch {
 	case t.Mesh && !service.Meshed:
@@ -127,7 +133,7 @@ func excludes(t translate.Target, service *merged.Service, e merged.Endpoint) st
 	return ""
 }
 
-// memberTiers has the tier of each member that no instance has been found for yet.
+// memberTiers has the tier of each member of a cluster that no instance has been found for yet.
 type memberTiers struct {
 	tiers map[netip.AddrPort]uint16
 	best  uint16
@@ -141,7 +147,10 @@ func tiersOf(members []endpoints.Member) memberTiers {
 	return r
 }
 
-func (r memberTiers) candidates(service *merged.Service, endpoints []merged.Endpoint, excludes func(merged.Endpoint) string) (all []candidate) {
+// candidates describes some instances of a service, and takes those that are members out of the set.
+func (r memberTiers) candidates(
+	service *merged.Service, endpoints []merged.Endpoint, excludes func(merged.Endpoint) string,
+) (all []candidate) {
 	for _, endpoint := range endpoints {
 		instance, excluded := explain.InstanceOf(service, endpoint), excludes(endpoint)
 		if instance.Serving {

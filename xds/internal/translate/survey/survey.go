@@ -40,7 +40,7 @@ func (s *Survey) fleets() (fleets []*fleet.Fleet) {
 	return fleets
 }
 
-// Fleets traces each plan back to the routes that were asked for.
+// Fleets describes each fleet, with its plan traced back to the routes that were asked for.
 func (s *Survey) Fleets() (fleets []explain.Fleet) {
 	for i := range s.Planned {
 		planned := &s.Planned[i]
@@ -76,11 +76,13 @@ func (s *Survey) describe(l gateway.TracedRoute, identity func(translate.Cluster
 		described.Cases = []explain.Case{only}
 	}
 	for _, rule := range l.Rules {
-		described.Cases, described.Patched = append(described.Cases, s.cases(rule, identity)...), described.Patched || rule.Patch != ""
+		described.Cases = append(described.Cases, s.cases(rule, identity)...)
+		described.Patched = described.Patched || rule.Patch != ""
 	}
 	return described
 }
 
+// cases describes a rule as the routes that Envoy is sent for it.
 func (s *Survey) cases(rule *routetable.Rule, identity func(translate.Cluster) mesh.Identity) (cases []explain.Case) {
 	to := s.destinations(rule.To, identity)
 	refuse := func(matches []routing.Match) {
@@ -96,7 +98,7 @@ func (s *Survey) cases(rule *routetable.Rule, identity func(translate.Cluster) m
 	return cases
 }
 
-// Upstreams are the distinct upstream listeners of a service's sidecars.
+// Upstreams describes the distinct upstream listeners of a service's sidecars.
 func (s *Survey) Upstreams(service *merged.Service) (upstreams []explain.UpstreamRoute) {
 	type key struct {
 		merged.Upstream
@@ -106,8 +108,10 @@ func (s *Survey) Upstreams(service *merged.Service) (upstreams []explain.Upstrea
 	for i := range service.Sidecars {
 		sidecar := &service.Sidecars[i]
 		for _, upstream := range sidecar.Upstreams {
-			if k := (key{upstream, sidecar.Identity}); !seen[k] && sidecar.Refusal == "" {
-				seen[k], upstreams = true, append(upstreams, s.upstream(upstream, sidecar))
+			k := key{upstream, sidecar.Identity}
+			if !seen[k] && sidecar.Refusal == "" {
+				seen[k] = true
+				upstreams = append(upstreams, s.upstream(upstream, sidecar))
 			}
 		}
 	}
@@ -122,7 +126,7 @@ func (s *Survey) upstream(upstream merged.Upstream, caller *merged.Sidecar) expl
 	return described
 }
 
-// FromService is where a service would get to, if it had the upstream.
+// FromService describes where a service would get to, if it had the upstream.
 func (s *Survey) FromService(caller, to *merged.Service) explain.Destination {
 	var identity mesh.Identity
 	if len(caller.Sidecars) > 0 {
@@ -133,7 +137,7 @@ func (s *Survey) FromService(caller, to *merged.Service) explain.Destination {
 	return s.destination(translate.ServiceCluster(translate.Target{Service: to.Name}, translate.ShapeOf(to)), identity)
 }
 
-// FromFleet is where a fleet would get to, if it had a route.
+// FromFleet describes where a fleet would get to, if it had a route.
 func (s *Survey) FromFleet(name string, to *merged.Service) explain.Destination {
 	var identity mesh.Identity
 	if f := translate.Find(s.fleets(), func(f *fleet.Fleet) bool { return f.Name == name }); f != nil && len(to.Identities) > 0 {

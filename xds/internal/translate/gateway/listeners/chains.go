@@ -24,8 +24,8 @@ var (
 	sourceInput     = filterchain.Input("source", &inputsv3.SourceIPInput{})
 )
 
-// chainMatcher picks a connection's filter chain. It stands apart from the chains, so that a new
-// server name or another order drains none of them.
+// chainMatcher returns the matcher that picks a connection's filter chain. It stands apart from the chains, so that a new server
+// name or another order drains none of them.
 func (l Spec) chainMatcher() *xdsmatcherv3.Matcher {
 	var choices []*filterchain.Choice
 	for _, tcp := range l.TCPRoutes {
@@ -50,10 +50,13 @@ func nested(matcher *xdsmatcherv3.Matcher) *filterchain.Outcome {
 
 func toChain(name string) *filterchain.Outcome {
 	action, _ := anypb.New(wrapperspb.String(strings.ToValidUTF8(name, ""))) // Only invalid UTF-8 fails.
-	return &filterchain.Outcome{OnMatch: &xdsmatcherv3.Matcher_OnMatch_Action{Action: &xdscorev3.TypedExtensionConfig{Name: name, TypedConfig: action}}}
+	return &filterchain.Outcome{
+		OnMatch: &xdsmatcherv3.Matcher_OnMatch_Action{Action: &xdscorev3.TypedExtensionConfig{Name: name, TypedConfig: action}},
+	}
 }
 
-// certificateMatcher prefers an exact name to a wildcard, and falls back on the first certificate.
+// certificateMatcher picks the filter chain of a certificate by server name. It prefers an exact name to a wildcard, and falls
+// back on the first certificate.
 func certificateMatcher(certificates []fleet.CertificateUse) *xdsmatcherv3.Matcher {
 	exact := map[string]*filterchain.Outcome{}
 	var wildcards []*filterchain.Choice
@@ -61,7 +64,8 @@ func certificateMatcher(certificates []fleet.CertificateUse) *xdsmatcherv3.Match
 		chain := toChain(httpsChain(certificate.Name))
 		for _, host := range certificate.Hosts {
 			if domain, isWildcard := strings.CutPrefix(host, "*"); isWildcard {
-				wildcards = append(wildcards, &filterchain.Choice{Predicate: filterchain.ValueTest(serverNameInput, filterchain.Regex(`[^.]+`+regexp.QuoteMeta(domain))), OnMatch: chain})
+				test := filterchain.ValueTest(serverNameInput, filterchain.Regex(`[^.]+`+regexp.QuoteMeta(domain)))
+				wildcards = append(wildcards, &filterchain.Choice{Predicate: test, OnMatch: chain})
 			} else {
 				exact[host] = chain
 			}
@@ -71,13 +75,14 @@ func certificateMatcher(certificates []fleet.CertificateUse) *xdsmatcherv3.Match
 	if len(exact) == 0 {
 		return others
 	}
-	return &xdsmatcherv3.Matcher{OnNoMatch: nested(others), MatcherType: &xdsmatcherv3.Matcher_MatcherTree_{MatcherTree: &xdsmatcherv3.Matcher_MatcherTree{
+	byName := &xdsmatcherv3.Matcher_MatcherTree{
 		Input:    serverNameInput,
 		TreeType: &xdsmatcherv3.Matcher_MatcherTree_ExactMatchMap{ExactMatchMap: &xdsmatcherv3.Matcher_MatcherTree_MatchMap{Map: exact}},
-	}}}
+	}
+	return &xdsmatcherv3.Matcher{OnNoMatch: nested(others), MatcherType: &xdsmatcherv3.Matcher_MatcherTree_{MatcherTree: byName}}
 }
 
-// predicate is nil for a stream that takes every connection.
+// predicate returns the test for the route's connections, or nil if it takes every one.
 func (r TCPRoute) predicate() *filterchain.Predicate {
 	var all []*filterchain.Predicate
 	if r.TLS != routing.IgnoreTLS {
@@ -86,12 +91,13 @@ func (r TCPRoute) predicate() *filterchain.Predicate {
 	for _, c := range r.Match {
 		test := connectionTest(c)
 		if c.Not {
-			test = &filterchain.Predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_NotMatcher{NotMatcher: test}}
+			test = filterchain.Not(test)
 		}
 		all = append(all, test)
 	}
 	if len(all) > 1 {
-		return &filterchain.Predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_AndMatcher{AndMatcher: &xdsmatcherv3.Matcher_MatcherList_Predicate_PredicateList{Predicate: all}}}
+		list := &xdsmatcherv3.Matcher_MatcherList_Predicate_PredicateList{Predicate: all}
+		return &filterchain.Predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_AndMatcher{AndMatcher: list}}
 	}
 	if len(all) == 0 {
 		return nil
@@ -102,12 +108,14 @@ func (r TCPRoute) predicate() *filterchain.Predicate {
 func connectionTest(c routing.Condition) *filterchain.Predicate {
 	switch {
 	case c.Subject == routing.ClientIP:
-		return filterchain.Single(&filterchain.OnePredicate{Input: sourceInput, Matcher: &xdsmatcherv3.Matcher_MatcherList_Predicate_SinglePredicate_CustomMatch{
-			CustomMatch: filterchain.Input("ip", &ipmatcherv3.Ip{StatPrefix: "client", CidrRanges: envoyconf.CIDRRanges(c.Ranges)}),
-		}})
+		ranges := filterchain.Input("ip", &ipmatcherv3.Ip{StatPrefix: "client", CidrRanges: envoyconf.CIDRRanges(c.Ranges)})
+		within := &xdsmatcherv3.Matcher_MatcherList_Predicate_SinglePredicate_CustomMatch{CustomMatch: ranges}
+		return filterchain.Single(&filterchain.OnePredicate{Input: sourceInput, Matcher: within})
 	case c.Subject == routing.ALPN:
 		// Envoy lists the protocols in quotes.
-		return filterchain.ValueTest(alpnInput, &xdsmatcherv3.StringMatcher{MatchPattern: &xdsmatcherv3.StringMatcher_Contains{Contains: "'" + c.Value + "'"}})
+		return filterchain.ValueTest(alpnInput, &xdsmatcherv3.StringMatcher{
+			MatchPattern: &xdsmatcherv3.StringMatcher_Contains{Contains: "'" + c.Value + "'"},
+		})
 	case c.Test == routing.Is:
 		return filterchain.ValueTest(serverNameInput, filterchain.Exactly(c.Value))
 	}

@@ -5,14 +5,13 @@ import (
 	"errors"
 	"slices"
 
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
-	filterstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/common/set_filter_state/v3"
 	proxyprotocolv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/proxy_protocol/v3"
 	tlsinspectorv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/tls_inspector/v3"
 	networkrbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/rbac/v3"
 	setstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/set_filter_state/v3"
 	tcpproxyv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/tcp_proxy/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -27,8 +26,8 @@ import (
 	"github.com/muster/muster/xds/internal/translate/filterchain"
 )
 
-// Spec is the spec of a gateway's listener. Each certificate and each TCP route has a
-// filter chain of its own, since Envoy drains only the chains that change.
+// Spec is the spec of a gateway's listener. Each certificate and each TCP route has a filter chain of its own, since Envoy drains
+// only the chains that change.
 type Spec struct {
 	fleet.Listener
 	OpenedByTags bool
@@ -58,10 +57,12 @@ type TCPRoute struct {
 	To []translate.WeightedCluster
 }
 
+// SpeaksHTTP reports whether the listener has a filter chain for HTTP or HTTPS.
 func (l Spec) SpeaksHTTP() bool {
 	return l.Protocol == fleet.HTTP || len(l.Certificates) > 0
 }
 
+// SameChain reports whether two alternatives differ only in their matches, and so can share a filter chain.
 func (r TCPRoute) SameChain(other TCPRoute) bool {
 	r.Match, other.Match = nil, nil
 	return translate.DeepEqual(r, other)
@@ -111,17 +112,15 @@ func (l Spec) addListenerFilters(listener *listenerv3.Listener) {
 	}
 }
 
+// NeedsClientHello reports whether the route can be chosen only after the client has begun TLS.
 func (r TCPRoute) NeedsClientHello() bool {
 	return r.TLS != routing.IgnoreTLS || slices.ContainsFunc(r.Match, func(c routing.Condition) bool { return c.Subject != routing.ClientIP })
 }
 
-var markPeer = &setstatev3.Config{OnNewConnection: []*filterstatev3.FilterStateValue{{
-	Key:        &filterstatev3.FilterStateValue_ObjectKey{ObjectKey: envoyconf.PeerKey},
-	FactoryKey: "envoy.network.ip",
-	Value: &filterstatev3.FilterStateValue_FormatString{FormatString: &corev3.SubstitutionFormatString{
-		Format: &corev3.SubstitutionFormatString_TextFormatSource{TextFormatSource: envoyconf.Inline(envoyconf.Facts[routing.ClientAddress])},
-	}},
-}}}
+// markPeer is the filter that keeps a connection's peer address, for routes to match on.
+var markPeer = &setstatev3.Config{
+	OnNewConnection: filterchain.FilterState(envoyconf.PeerKey, "envoy.network.ip", envoyconf.Facts[routing.ClientAddress]),
+}
 
 func (l Spec) addHTTPChains(listener *listenerv3.Listener, needs *resource.Needs) error {
 	if !l.SpeaksHTTP() {
@@ -139,8 +138,8 @@ func (l Spec) addHTTPChains(listener *listenerv3.Listener, needs *resource.Needs
 		listener.FilterChains = append(listener.FilterChains, &listenerv3.FilterChain{Name: "http", Filters: chain.Filters})
 	}
 	for _, certificate := range l.Certificates {
-		listener.FilterChains = append(listener.FilterChains, withTLS(
-			&listenerv3.FilterChain{Name: httpsChain(certificate.Name), Filters: chain.Filters}, []string{certificate.Name}, l.TLS, "h2", "http/1.1"))
+		https := &listenerv3.FilterChain{Name: httpsChain(certificate.Name), Filters: chain.Filters}
+		listener.FilterChains = append(listener.FilterChains, withTLS(https, []string{certificate.Name}, l.TLS, "h2", "http/1.1"))
 	}
 	return chain.Err
 }
@@ -155,13 +154,11 @@ func (l Spec) addTCPChains(listener *listenerv3.Listener, needs *resource.Needs)
 		}
 		added[tcp.Name] = true
 		var network filterchain.NetworkFilters
-		if len(tcp.AddressLists) > 0 {
-			network.Add("rbac", &networkrbacv3.RBAC{StatPrefix: filterchain.StatPrefix(l.Name), Rules: filters.AddressRules(tcp.AddressLists, 0)})
-		}
 		// A chain with no filters closes its connections.
-		if len(tcp.To) == 0 {
-			network = filterchain.NetworkFilters{}
-		} else {
+		if len(tcp.To) > 0 {
+			if len(tcp.AddressLists) > 0 {
+				network.Add("rbac", &networkrbacv3.RBAC{StatPrefix: filterchain.StatPrefix(l.Name), Rules: filters.AddressRules(tcp.AddressLists, 0)})
+			}
 			network.Add("tcp_proxy", l.tcpProxy(tcp.To))
 		}
 		if network.Err != nil {
@@ -194,9 +191,29 @@ func (l Spec) tcpProxy(to []translate.WeightedCluster) *tcpproxyv3.TcpProxy {
 	if len(to) > 1 {
 		weighted := &tcpproxyv3.TcpProxy_WeightedCluster{}
 		for _, each := range to {
-			weighted.Clusters = append(weighted.Clusters, &tcpproxyv3.TcpProxy_WeightedCluster_ClusterWeight{Name: each.Cluster.Name, Weight: each.Weight})
+			weighted.Clusters = append(weighted.Clusters, &tcpproxyv3.TcpProxy_WeightedCluster_ClusterWeight{
+				Name: each.Cluster.Name, Weight: each.Weight,
+			})
 		}
 		proxy.ClusterSpecifier = &tcpproxyv3.TcpProxy_WeightedClusters{WeightedClusters: weighted}
 	}
 	return proxy
+}
+
+// withTLS makes a filter chain end TLS with the named certificates, and returns it.
+func withTLS(
+	chain *listenerv3.FilterChain, certificates []string, parameters mesh.TLSParameters, protocols ...string,
+) *listenerv3.FilterChain {
+	common := &tlsv3.CommonTlsContext{AlpnProtocols: protocols}
+	if parameters != (mesh.TLSParameters{}) {
+		common.TlsParams = translate.TLSParameters(parameters)
+	}
+	for _, name := range certificates {
+		// A chain that gave up waiting for its certificate would reset every connection.
+		common.TlsCertificateSdsSecretConfigs = append(common.TlsCertificateSdsSecretConfigs,
+			&tlsv3.SdsSecretConfig{Name: translate.CertificateSecret(name), SdsConfig: envoyconf.PatientADS()})
+	}
+	chain.TransportSocket = translate.TransportSocket("tls", &tlsv3.DownstreamTlsContext{CommonTlsContext: common})
+	chain.TransportSocketConnectTimeout = durationpb.New(translate.HandshakeTimeout)
+	return chain
 }

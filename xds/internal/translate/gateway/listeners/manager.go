@@ -1,17 +1,26 @@
 package listeners
 
 import (
+	"slices"
 	"time"
 
+	mutationrulesv3 "github.com/envoyproxy/go-control-plane/envoy/config/common/mutation_rules/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
+	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
+	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	uuidv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/request_id/uuid/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/filters"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/filterchain"
-	"github.com/muster/muster/xds/internal/translate/routetable"
+	"github.com/muster/muster/xds/internal/translate/rbac"
 )
 
 // The timeouts of a gateway's connections.
@@ -26,7 +35,7 @@ const (
 
 func (l Spec) connectionManager() (*hcmv3.HttpConnectionManager, error) {
 	manager := filterchain.ConnectionManager(l.Name, l.Address, l.HTTP)
-	manager.HttpFilters = routetable.GatewayFilters
+	manager.HttpFilters = gatewayFilters
 	// Routes must see the host and the path that the service will.
 	manager.NormalizePath, manager.MergeSlashes, manager.StripTrailingHostDot = wrapperspb.Bool(true), true, true
 	manager.RequestHeadersTimeout = durationpb.New(headersTimeout)
@@ -35,7 +44,7 @@ func (l Spec) connectionManager() (*hcmv3.HttpConnectionManager, error) {
 	manager.HttpProtocolOptions.HeaderKeyFormat = translate.ProperCase
 	http2 := manager.GetHttp2ProtocolOptions()
 	http2.MaxConcurrentStreams = wrapperspb.UInt32(translate.GatewayStreams)
-	http2.InitialStreamWindowSize, http2.InitialConnectionWindowSize = wrapperspb.UInt32(translate.GatewayStreamWindow), wrapperspb.UInt32(translate.GatewayConnectionWindow)
+	translate.SetGatewayWindows(http2)
 	l.setForwardedHeaders(manager)
 	manager.AccessLog, manager.Tracing = accessLog(l.AccessLog, httpLogFields), tracing(l.Tracing)
 	if manager.GetTracing() != nil {
@@ -48,3 +57,63 @@ func (l Spec) connectionManager() (*hcmv3.HttpConnectionManager, error) {
 	filterchain.SetDependentOptions(manager)
 	return manager, err
 }
+
+// gatewayFilters are the HTTP filters of every gateway: those that routes can enable, between those that are always on.
+var gatewayFilters = slices.Concat([]*hcmv3.HttpFilter{dotSegmentFilter}, filters.Chain(), filterchain.RoutingFilters)
+
+// dotSegmentFilter refuses the paths that hide a dot segment from routes.
+var dotSegmentFilter = envoyconf.Enabled("dot_segments", &httprbacv3.RBAC{Rules: &rbacv3.RBAC{
+	Action: rbacv3.RBAC_DENY,
+	Policies: map[string]*rbacv3.Policy{"dot_segments": {
+		Permissions: []*rbacv3.Permission{rbac.RequestMeets(routing.Match{routing.HiddenDotSegment()})},
+		Principals:  []*rbacv3.Principal{{Identifier: &rbacv3.Principal_Any{Any: true}}},
+	}},
+}})
+
+// forwardedPort is the port that the client asked for: that of the Host header, or else the scheme's.
+var forwardedPort = envoyconf.CEL(`request.host.matches(':[0-9]+$') ? re.extract(request.host, ':([0-9]+)$', r'\1') : ` +
+	`request.headers['x-forwarded-proto'] in ['https', 'wss'] ? '443' : '80'`)
+
+// setForwardedHeaders has the gateway say where a request came from, in place of what an untrusted client claims. That is done
+// before routing, so that no route or filter sees a forged value.
+func (l Spec) setForwardedHeaders(manager *hcmv3.HttpConnectionManager) {
+	scheme := "http"
+	if l.Protocol == fleet.HTTPS {
+		scheme = "https"
+	}
+	mutations := []*mutationrulesv3.HeaderMutation{filters.RemovingLookalikes(filters.AlwaysTrusted)}
+	if l.KeepsSentFor {
+		keep := envoyconf.Adding(filters.SentForHeader, "%REQ(x-forwarded-for)%", corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD)
+		mutations = append(mutations, keep)
+	}
+	if l.TrustedHops == 0 {
+		for _, name := range routing.ForwardedHeaders {
+			mutations = append(mutations, &mutationrulesv3.HeaderMutation{Action: &mutationrulesv3.HeaderMutation_Remove{Remove: name}})
+		}
+	}
+	// This early, the client's address is still the peer's.
+	peer := envoyconf.Facts[routing.ClientAddress]
+	mutations = append(mutations,
+		envoyconf.Adding("x-forwarded-for", peer, corev3.HeaderValueOption_APPEND_IF_EXISTS_OR_ADD),
+		envoyconf.Adding("x-real-ip", peer, corev3.HeaderValueOption_ADD_IF_ABSENT),
+		envoyconf.Adding("x-forwarded-proto", scheme, corev3.HeaderValueOption_ADD_IF_ABSENT),
+		envoyconf.Adding("x-forwarded-host", envoyconf.Facts[routing.RequestHost], corev3.HeaderValueOption_ADD_IF_ABSENT),
+		envoyconf.Adding("x-forwarded-port", forwardedPort, corev3.HeaderValueOption_ADD_IF_ABSENT),
+		envoyconf.Adding("x-forwarded-server", "%HOSTNAME%", corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD))
+	manager.EarlyHeaderMutationExtensions = filterchain.EarlyMutations(mutations...)
+	// Envoy's own entry in X-Forwarded-For would name its host for a peer on loopback.
+	manager.UseRemoteAddress, manager.SkipXffAppend = wrapperspb.Bool(true), true
+	manager.PreserveExternalRequestId = true
+	if l.TrustedHops > 0 {
+		// The peer's entry is there by the time that Envoy counts.
+		manager.XffNumTrustedHops = l.TrustedHops + 1
+		manager.HttpFilters = slices.Concat([]*hcmv3.HttpFilter{realIPFilter}, manager.GetHttpFilters())
+	}
+}
+
+// realIPFilter sets X-Real-Ip to the client that the trusted hops give. Many load balancers pass on a client's own value.
+var realIPFilter = envoyconf.Enabled("real_ip", &mutationv3.HeaderMutation{
+	Mutations: &mutationv3.Mutations{RequestMutations: []*mutationrulesv3.HeaderMutation{
+		envoyconf.Adding("x-real-ip", envoyconf.Facts[routing.ClientAddress], corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD),
+	}},
+})

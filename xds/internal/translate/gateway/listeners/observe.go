@@ -42,7 +42,7 @@ func (f logFields) with(more logFields) logFields {
 	return more
 }
 
-// accessLog leaves a text log in Envoy's default format, which log tools know.
+// accessLog builds a listener's access log, if it has one. A text log keeps Envoy's default format, which log tools know.
 func accessLog(log fleet.AccessLog, fields logFields) []*accesslogv3.AccessLog {
 	if log.Format == "" {
 		return nil
@@ -64,8 +64,10 @@ func accessLog(log fleet.AccessLog, fields logFields) []*accesslogv3.AccessLog {
 	return []*accesslogv3.AccessLog{{Name: "access", ConfigType: &accesslogv3.AccessLog_TypedConfig{TypedConfig: envoyconf.MustPack(config)}}}
 }
 
+// CollectorName is the name of the cluster that traces are sent to.
 const CollectorName = "~tracing"
 
+// CollectorCluster returns the cluster that traces are sent to.
 func CollectorCluster(address catalog.Address) translate.Cluster {
 	return translate.Cluster{Name: CollectorName, Fixed: address, Upstream: routing.Upstream{Protocol: catalog.GRPC}}
 }
@@ -82,6 +84,8 @@ func tracing(settings fleet.Tracing) *hcmv3.HttpConnectionManager_Tracing {
 	}
 	return &hcmv3.HttpConnectionManager_Tracing{
 		RandomSampling: &typev3.Percent{Value: settings.SamplePercent},
-		Provider:       &tracev3.Tracing_Http{Name: "envoy.tracers.opentelemetry", ConfigType: &tracev3.Tracing_Http_TypedConfig{TypedConfig: envoyconf.MustPack(exporter)}},
+		Provider: &tracev3.Tracing_Http{
+			Name: "envoy.tracers.opentelemetry", ConfigType: &tracev3.Tracing_Http_TypedConfig{TypedConfig: envoyconf.MustPack(exporter)},
+		},
 	}
 }

@@ -1,8 +1,12 @@
 package endpoints
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
-// weightBudget leaves room for rounding up below 2^32, which a locality's weights must not reach.
+// weightBudget is the most that weights add up to. It leaves room for rounding up below 2^32, which a locality's weights must not
+// reach.
 const weightBudget = 1 << 31
 
 // weighByShares rescales the weights in place, so that each part's add up to its share of the whole
@@ -45,4 +49,28 @@ func gcd(a, b uint64) uint64 {
 		a, b = b, a%b
 	}
 	return a
+}
+
+// weighByFractions turns the fractions of traffic that members ask for into weights. Those that ask for none get equal parts of
+// what the others leave, or the least weight if that is nothing.
+func weighByFractions(members []Member, fractions []float64) {
+	const whole = 100_000
+	var fixed, unfixed float64
+	for _, fraction := range fractions {
+		if fraction > 0 {
+			fixed += min(fraction, whole)
+		} else {
+			unfixed++
+		}
+	}
+	if fixed == 0 {
+		return
+	}
+	for i, fraction := range fractions {
+		share := min(fraction, whole) / max(fixed, 1)
+		if !(fraction > 0) {
+			share = max(1-fixed, 0) / unfixed
+		}
+		members[i].Weight = uint32(max(1, math.Round(share*whole)))
+	}
 }

@@ -1,18 +1,14 @@
 package gateway
 
 import (
-	"encoding/json"
-	"maps"
+	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
-
-// This file says what counts as an access rule, which no rejection may back out.
 
 // mayRevert reports whether an earlier form of a route keeps to all that the wanted one restricts.
 func (p *planner) mayRevert(earlier, wanted *resolvedRoute) bool {
@@ -47,11 +43,13 @@ func samePool(a, b translate.Cluster) bool {
 	return a.Target.Service == b.Target.Service && a.Target.Backend == b.Target.Backend
 }
 
+// isGuarded reports whether a route has an access rule, as a step or as a patch.
 func (p *planner) isGuarded(r *resolvedRoute) bool {
-	_, byPatch := p.patchGuards[r.owner.routeName(r.Name)]
+	_, byPatch := p.patchGuards[r.fullName()]
 	return byPatch || len(restrictions(r)) > 0
 }
 
+// restrictions lists the steps of a route that limit who gets through: its access rules, and a redirect to HTTPS.
 func restrictions(r *resolvedRoute) []routing.Step {
 	return slices.DeleteFunc(slices.Clone(r.steps), func(step routing.Step) bool {
 		_, redirectsToTLS := step.(routing.RedirectScheme)
@@ -71,11 +69,11 @@ func (p *planner) bypasses(r, absent *resolvedRoute) bool {
 	if !samePlace || r.isTCP != absent.isTCP || !shareHosts(r.rule, absent.rule) {
 		return false
 	}
-	_, byPatch := p.patchGuards[absent.owner.routeName(absent.Name)]
+	_, byPatch := p.patchGuards[absent.fullName()]
 	return byPatch || !translate.DeepEqual(restrictions(r), restrictions(absent))
 }
 
-// shareHosts reports false only where it is sure.
+// shareHosts reports whether two rules may match the same host. It errs towards true.
 func shareHosts(a, b routing.Rule) bool {
 	domains, anyWildcard := map[string]bool{}, false
 	for _, match := range a {
@@ -88,29 +86,37 @@ func shareHosts(a, b routing.Rule) bool {
 	})
 }
 
-// restrictingFields are those by which a patch can limit who gets through, or who may listen in.
-// They are in lower case and without underscores, as a patch may spell them in two ways.
-var restrictingFields = map[fleet.PatchKind][]string{
-	fleet.RoutePatch:    {"match", "typedperfilterconfig", "directresponse", "redirect", "metadata"},
-	fleet.ClusterPatch:  {"transportsocket", "transportsocketmatches", "transportsocketmatcher", "filters"},
-	fleet.ListenerPatch: {"address", "filterchains", "defaultfilterchain", "filterchainmatcher", "listenerfilters"},
-	fleet.HTTPPatch: {
-		"httpfilters", "routeconfig", "scopedroutes", "useremoteaddress", "xffnumtrustedhops", "originalipdetectionextensions",
-		"internaladdressconfig", "earlyheadermutationextensions", "forwardclientcertdetails",
-	},
+// isMisplaced reports whether a route may be meant for this fleet, but names only gateways or
+// listeners that do not exist. It is then served nowhere, and its requests would fall through to its service's other routes.
+func (p *planner) isMisplaced(r *resolvedRoute) bool {
+	if r.owner.isFromConfig() || p.fleet.Provisional {
+		return false
+	}
+	isNamed := func(f *fleet.Fleet) bool { return slices.Contains(r.Gateways, f.Name) }
+	hasListener := func(f *fleet.Fleet) bool {
+		return slices.ContainsFunc(f.Listeners, func(l fleet.Listener) bool { return slices.Contains(r.Listeners, l.Name) })
+	}
+	noGateway := len(r.Gateways) > 0 && !slices.ContainsFunc(p.Fleets(), isNamed)
+	noListener := len(r.Listeners) > 0 && asksFor(p.fleet, r.Placement) && !slices.ContainsFunc(p.Fleets(), hasListener)
+	return noGateway || noListener
 }
 
-func restrictingPart(patch fleet.Patch) map[string]json.RawMessage {
-	var fields map[string]json.RawMessage
-	_ = json.Unmarshal([]byte(patch.Merge), &fields) // CheckPatch has passed it.
-	maps.DeleteFunc(fields, func(name string, _ json.RawMessage) bool {
-		return !slices.Contains(restrictingFields[patch.Kind], strings.ToLower(strings.ReplaceAll(name, "_", "")))
-	})
-	return fields
+// refuseAroundMisplaced refuses those of a service's routes that may take the requests of a misplaced one with access rules.
+func (p *planner) refuseAroundMisplaced(absent *resolvedRoute, routes []*resolvedRoute) {
+	if len(routes) == 0 || !routing.Guards(absent.steps, p.middlewaresOf(absent.owner)) {
+		return
+	}
+	if flat, err := routing.Flatten(absent.steps, p.middlewaresOf(absent.owner)); err == nil {
+		absent.steps = flat
+	}
+	for _, r := range routes {
+		// Two routes with one rule are meant for two places, so neither stands in for the other.
+		if len(r.to) > 0 && r.Port == absent.Port && p.bypasses(r, absent) && !translate.DeepEqual(r.rule, absent.rule) {
+			err := fmt.Errorf("it may lead past the access rules of %.200q, which names no gateway or listener that exists", absent.Tags)
+			p.refuse(r, err, "correct that name")
+		}
+	}
 }
 
-func mayRestrict(patch fleet.Patch) bool { return len(restrictingPart(patch)) > 0 }
-
-func sameRestrictions(a, b fleet.Patch) bool {
-	return maps.EqualFunc(restrictingPart(a), restrictingPart(b), slices.Equal)
-}
+// guards reports whether some steps include an access rule. A middleware that is not resolved counts as one.
+func guards(steps []routing.Step) bool { return routing.Guards(steps, nil) }

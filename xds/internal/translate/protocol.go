@@ -17,14 +17,11 @@ import (
 // The settings that bound what one client of a gateway can hold.
 const (
 	GatewayStreams      = 1024
-	GatewayStreamWindow = 64 << 10
-	// GatewayConnectionWindow keeps stalled streams from blocking a connection's other streams. Envoy
+	gatewayStreamWindow = 64 << 10
+	// gatewayConnectionWindow keeps stalled streams from blocking a connection's other streams. Envoy
 	// renews a window only once half of it has been read, so they must not be able to hold the other half.
-	GatewayConnectionWindow = 2 * GatewayStreams * GatewayStreamWindow
+	gatewayConnectionWindow = 2 * GatewayStreams * gatewayStreamWindow
 )
-
-// This file bounds what circuit breakers cannot: the bytes that one service's large requests hold,
-// and the connections of the clients that a breaker has refused.
 
 // The buffers of every proxy. Envoy's own are 1 MiB for a connection and 16 MiB for an HTTP/2
 // stream, all of which a peer that has stopped reading would fill.
@@ -32,8 +29,6 @@ const (
 	ConnectionBuffer = 32 << 10
 	StreamWindow     = 1 << 20
 )
-
-// This file sets Envoy's codecs, on both sides, to pass what Go's own proxies pass.
 
 // The limits on the headers of a request or a response. Envoy's own are 60 KiB and 100.
 const (
@@ -56,18 +51,21 @@ var (
 	}}
 	// PreservedCase writes them as they came, as if there were no sidecar.
 	PreservedCase = &corev3.Http1ProtocolOptions_HeaderKeyFormat{HeaderFormat: &corev3.Http1ProtocolOptions_HeaderKeyFormat_StatefulFormatter{
-		StatefulFormatter: &corev3.TypedExtensionConfig{Name: "preserve_case", TypedConfig: envoyconf.MustPack(&preservecasev3.PreserveCaseFormatterConfig{})},
+		StatefulFormatter: &corev3.TypedExtensionConfig{
+			Name: "preserve_case", TypedConfig: envoyconf.MustPack(&preservecasev3.PreserveCaseFormatterConfig{}),
+		},
 	}}
 )
 
-// protocolOptions is nil for a cluster that Envoy speaks no HTTP to.
+// protocolOptions returns the cluster's HTTP options, or nil if Envoy speaks no HTTP to it.
 func (c Cluster) protocolOptions() map[string]*anypb.Any {
 	if (c.TCP || c.Target.Proxyless) && !isHTTP2(c.Protocol) {
 		return nil
 	}
 	options := &upstreamhttpv3.HttpProtocolOptions{
 		CommonHttpProtocolOptions: &corev3.HttpProtocolOptions{
-			MaxHeadersCount: wrapperspb.UInt32(MaxHeaders), MaxResponseHeadersKb: wrapperspb.UInt32(MaxHeadersKiB), IdleTimeout: durationpb.New(idleUpstream),
+			MaxHeadersCount: wrapperspb.UInt32(MaxHeaders), MaxResponseHeadersKb: wrapperspb.UInt32(MaxHeadersKiB),
+			IdleTimeout: durationpb.New(idleUpstream),
 		},
 		UpstreamProtocolOptions: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_{ExplicitHttpConfig: c.codec()},
 	}
@@ -77,6 +75,7 @@ func (c Cluster) protocolOptions() map[string]*anypb.Any {
 	return map[string]*anypb.Any{string(proto.MessageName(options)): envoyconf.MustPack(options)}
 }
 
+// codec returns the version of HTTP that the cluster speaks, with its options.
 func (c Cluster) codec() *upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig {
 	if isHTTP2(c.Protocol) {
 		http2 := &corev3.Http2ProtocolOptions{
@@ -85,7 +84,7 @@ func (c Cluster) codec() *upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig 
 		}
 		if c.Gateway {
 			// A gateway's clients share this connection, so those that read slowly must not use up its window.
-			http2.InitialStreamWindowSize, http2.InitialConnectionWindowSize = wrapperspb.UInt32(GatewayStreamWindow), wrapperspb.UInt32(GatewayConnectionWindow)
+			SetGatewayWindows(http2)
 		}
 		return &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig{
 			ProtocolConfig: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_Http2ProtocolOptions{Http2ProtocolOptions: http2},
@@ -129,3 +128,9 @@ const (
 	// RetryBuffer is how much of a body is kept for a retry.
 	RetryBuffer = 1 << 20
 )
+
+// SetGatewayWindows sets the HTTP/2 flow control of a gateway, on either of its sides.
+func SetGatewayWindows(http2 *corev3.Http2ProtocolOptions) {
+	http2.InitialStreamWindowSize = wrapperspb.UInt32(gatewayStreamWindow)
+	http2.InitialConnectionWindowSize = wrapperspb.UInt32(gatewayConnectionWindow)
+}

@@ -1,0 +1,146 @@
+package endpoints
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/xds/internal/translate"
+)
+
+// BackendMembers lists who serves a backend, by address, given the services that have a part in it.
+func BackendMembers(target translate.Target, services []*merged.Service) (members []Member) {
+	var fractions []float64
+	seen := map[netip.AddrPort]bool{}
+	for _, service := range services {
+		for _, backend := range service.Backends {
+			if backend.Fleet != target.Fleet || backend.Name != target.Backend {
+				continue
+			}
+			for _, endpoint := range backend.Endpoints {
+				// A pool's shares say nothing of the instances of another service.
+				if len(services) > 1 {
+					endpoint.Part = merged.Part{}
+				}
+				// The cluster may have the check of another service, from which this one is then exempt.
+				for _, member := range appendMembers(nil, endpoint, true, true) {
+					if !seen[member.Address] {
+						seen[member.Address], member.CheckHasHost = true, backend.Upstream.Check.Host != ""
+						members, fractions = append(members, member), append(fractions, endpoint.Fraction)
+					}
+				}
+			}
+		}
+	}
+	weighByFractions(members, fractions)
+	return sortMembers(demoteUnseen(members))
+}
+
+// FailoverMembers lists who serves a target, by address. Those who serve its failover targets are in later tiers.
+func FailoverMembers(
+	target translate.Target, failovers func(mesh.Target) []mesh.Target, service func(catalog.ServiceName) *merged.Service,
+) []Member {
+	own := service(target.Service)
+	members := membersOf(target, own)
+	if target.Canary || !target.Mesh && !target.PlainFailover {
+		return demoteUnseen(members)
+	}
+	var nextTier uint16
+	seen := map[netip.AddrPort]bool{}
+	for _, member := range members {
+		seen[member.Address], nextTier = true, max(nextTier, member.Part.Tier+1)
+	}
+	for _, failover := range failovers(mesh.Target{Service: target.Service, Subset: target.Subset}) {
+		firstTier := nextTier
+		target.Subset = failover.Subset
+		for _, member := range membersOf(target, service(failover.Service)) {
+			if !seen[member.Address] {
+				member.Part.Tier += firstTier
+				member.Unchecked = own != nil && own.Check.Type != "" && !member.Check.IsValid()
+				seen[member.Address], nextTier = true, max(nextTier, member.Part.Tier+1)
+				members = append(members, member)
+			}
+		}
+	}
+	return sortMembers(demoteUnseen(members))
+}
+
+// Member is an address that gets traffic from a cluster.
+type Member struct {
+	Address netip.AddrPort
+	Weight  uint32
+	// Check is where it is checked. Unchecked exempts it from the check that its cluster has.
+	Check     netip.AddrPort
+	Unchecked bool
+	// CheckHasHost says that the check has a Host header of its own.
+	CheckHasHost bool
+	Part         merged.Part
+	// Unseen marks an instance that its catalog has lost sight of.
+	Unseen bool
+	// Hostname is its address as a Host header, for the routes that send that.
+	Hostname string
+}
+
+// membersOf lists who serves a target, by address. The service may be nil.
+func membersOf(target translate.Target, service *merged.Service) (members []Member) {
+	if service == nil || service.Meshed != target.Mesh {
+		return nil
+	}
+	members = slices.Grow(members, len(service.Endpoints))
+	for _, endpoint := range service.Endpoints {
+		if endpoint.Canary != target.Canary && !endpoint.Shares || target.Subset != "" && !slices.Contains(endpoint.Subsets, target.Subset) {
+			continue
+		}
+		// Shares and failover divide the service's own traffic, not that of a canary's routes.
+		if target.Canary {
+			endpoint.Part = merged.Part{}
+		}
+		members = appendMembers(members, endpoint, service.Check.Type != "", target.WithHostnames)
+	}
+	return sortMembers(members)
+}
+
+// appendMembers appends one member for each address at which an instance is dialled. clusterChecks says that the cluster has a
+// health check, from which an instance that has none of its own is then exempt.
+func appendMembers(members []Member, endpoint merged.Endpoint, clusterChecks, withHostnames bool) []Member {
+	for _, address := range endpoint.Dial {
+		member := Member{Address: address, Weight: endpoint.Weight, Part: endpoint.Part, Unseen: endpoint.Unseen != ""}
+		member.Unchecked = clusterChecks && endpoint.Check.Port == 0
+		if endpoint.Check.Port != 0 {
+			member.Check = netip.AddrPortFrom(cmp.Or(endpoint.CheckIP, address.Addr()), endpoint.Check.Port)
+		}
+		if withHostnames {
+			member.Hostname = endpoint.Address.String()
+		}
+		members = append(members, member)
+	}
+	return members
+}
+
+// demoteUnseen moves the unseen members to tiers behind all that have a known one, unless they are needed beside those.
+func demoteUnseen(members []Member) []Member {
+	unseen, firstFreeTier := 0, uint16(0)
+	for _, member := range members {
+		if member.Unseen {
+			unseen++
+		} else {
+			firstFreeTier = max(firstFreeTier, member.Part.Tier+1)
+		}
+	}
+	if unseen > 0 && merged.UnseenStandBy(unseen, len(members)-unseen) {
+		for i := range members {
+			if members[i].Unseen {
+				members[i].Part.Tier += firstFreeTier
+			}
+		}
+	}
+	return members
+}
+
+func sortMembers(members []Member) []Member {
+	slices.SortFunc(members, func(a, b Member) int { return a.Address.Compare(b.Address) })
+	return members
+}
