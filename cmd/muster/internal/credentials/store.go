@@ -8,6 +8,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -48,6 +49,9 @@ type Store struct {
 	policy *auth.Policy
 	// files are as they were last read. The map is nil until the store is opened.
 	files map[string]fileContent
+	// unsettled says that a file was in the middle of a save, and missing has since when each absent one has been gone.
+	unsettled bool
+	missing   map[string]time.Time
 	// fileProblems are what was wrong with them.
 	fileProblems []catalog.Problem
 }
@@ -156,7 +160,7 @@ func (s *Store) scan() filewatch.Scan {
 		}
 	}
 	s.report()
-	return filewatch.Scan{Paths: slices.Collect(maps.Keys(s.files))}
+	return filewatch.Scan{Paths: slices.Collect(maps.Keys(s.files)), Unsettled: s.unsettled}
 }
 
 // report serves the certificate that suits the time, and brings the problems up to date.
@@ -172,23 +176,30 @@ func (s *Store) tokens() []config.Token {
 	return nil
 }
 
-// readFiles returns the content of each file by its path. One that is being written keeps its last.
+// readFiles returns the content of each file by its path. One that is being written, or has only just gone,
+// keeps its last: a step of a save must not end proxies' streams.
 func (s *Store) readFiles() map[string]fileContent {
 	paths := []string{s.running.TLS.CertFile, s.running.TLS.KeyFile, s.running.TLS.ClientCAFile}
 	for _, token := range s.tokens() {
 		paths = append(paths, token.File)
 	}
-	files := map[string]fileContent{}
+	files, missing, now := map[string]fileContent{}, map[string]time.Time{}, time.Now()
+	s.unsettled = false
 	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return path == "" }) {
-		text, err := secretfile.ReadSettled(path, filesize.Certificate, time.Now())
-		if before, known := s.files[path]; known && errors.Is(err, filewatch.ErrBeingWritten) {
-			files[path] = before
+		text, err := secretfile.ReadSettled(path, filesize.Certificate, now)
+		if errors.Is(err, fs.ErrNotExist) {
+			missing[path] = cmp.Or(s.missing[path], now)
+		}
+		saving := errors.Is(err, filewatch.ErrBeingWritten) || now.Sub(missing[path]) < filewatch.AbsenceGrace
+		if before, known := s.files[path]; known && saving {
+			files[path], s.unsettled = before, true
 		} else if err != nil {
 			files[path] = fileContent{failure: err.Error()}
 		} else {
 			files[path] = fileContent{data: text}
 		}
 	}
+	s.missing = missing
 	return files
 }
 
