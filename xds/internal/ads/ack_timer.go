@@ -11,35 +11,37 @@ type ackTimer struct {
 	last uint64
 }
 
-// advanced follows each advance of the session. The time is zero if no change brought that about.
-func (w *ackTimer) advanced(s *session, changed time.Time, responded bool) {
-	if w.changed.IsZero() && responded {
-		w.changed = changed
+// advanced starts the timer with a change's first response, and notes its last. changed is zero if no change led to the advance.
+func (t *ackTimer) advanced(s *session, changed time.Time, responded bool) {
+	if t.changed.IsZero() && responded {
+		t.changed = changed
 	}
-	if !w.changed.IsZero() && w.last == 0 && !s.waiting() {
-		w.last = s.responses
+	if !t.changed.IsZero() && t.last == 0 && !s.waiting() {
+		t.last = s.responses
 	}
 }
 
-// stop returns the time of the change once all of it is acknowledged. A rejected change has none.
-func (w *ackTimer) stop(s *session, rejected bool) (changed time.Time, done bool) {
+// stop ends the timing once all of the change is acknowledged, and returns when that was made. A rejected change is not measured.
+func (t *ackTimer) stop(s *session, rejected bool) (changed time.Time, done bool) {
 	if rejected {
-		*w = ackTimer{}
+		*t = ackTimer{}
 	}
-	if w.last == 0 {
+	if t.last == 0 {
 		return changed, false
 	}
 	for i := range s.subs {
-		if sub := &s.subs[i]; sub.lastAnswered < min(sub.lastSent, w.last) {
+		if sub := &s.subs[i]; sub.lastAnswered < min(sub.lastSent, t.last) {
 			return changed, false
 		}
 	}
-	changed, *w = w.changed, ackTimer{}
+	changed, *t = t.changed, ackTimer{}
 	return changed, true
 }
 
+// noteAcknowledgement adds to the metric if the client has now acknowledged all of the change that is being timed.
 func (st *stream) noteAcknowledgement(rejected bool) {
-	if changed, done := st.ackTimer.stop(st.session, rejected); done {
+	changed, done := st.ackTimer.stop(st.session, rejected)
+	if done {
 		st.server.metrics.ChangeToACK.Observe(time.Since(changed).Seconds())
 	}
 }

@@ -6,8 +6,8 @@ import (
 	"google.golang.org/grpc/mem"
 )
 
-// Codec must be that of the gRPC server. It puts responses together from resources that are encoded
-// already, and skims ACKs. Every other message goes to gRPC's own.
+// Codec returns the codec that the gRPC server must use. It puts responses together from resources that are encoded
+// already, and skips what repeats in ACKs. Every other message goes to gRPC's own.
 func Codec() encoding.CodecV2 { return codec{encoding.GetCodecV2(grpcproto.Name)} }
 
 type codec struct{ encoding.CodecV2 }

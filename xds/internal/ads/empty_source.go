@@ -1,7 +1,6 @@
 package ads
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/muster/muster/xds/internal/cache"
@@ -12,13 +11,14 @@ import (
 // and a loss of data if a client comes with services that this server lacks. The names of the
 // endpoints that the client asks for tell one from the other.
 
-// awaitEndpointNames holds back the first responses until it is known which endpoints the client
-// has. One that has none never asks for any.
+// awaitEndpointNames delays the first responses until it is known which endpoints the client has, and reports false
+// meanwhile. The wait is bounded, as a client that has none never asks for any.
 func (s *session) awaitEndpointNames(latest *cache.View, now time.Time) (done bool) {
 	if !latest.Doubts.IsEmptiness() || s.mayReplaceRouting || s.knowsEndpointNames || !s.cameWithAnything() {
 		return true
 	}
-	s.knowsEndpointNames = s.proceed(s.subs[resource.Endpoints].requested || s.routingIsNoNewer(latest), now, firstRequestsTimeout)
+	ready := s.subs[resource.Endpoints].requested || s.routingIsNoNewer(latest)
+	s.knowsEndpointNames = s.proceed(ready, now, firstRequestsTimeout)
 	return s.knowsEndpointNames
 }
 
@@ -31,10 +31,4 @@ func (s *session) usesMissingService(latest *cache.View) bool {
 		}
 	}
 	return false
-}
-
-const emptySourceFix = "restore the registrations, or run muster release if they are meant to go; otherwise they go when --hold-time is over"
-
-func reasonForEmptiness(kept string, doubts *cache.Doubts) string {
-	return fmt.Sprintf("it keeps %s that it came with, as it uses services that are not registered, and the first answer from %s was empty", kept, namesOf(doubts.Sources))
 }

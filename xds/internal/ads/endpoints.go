@@ -7,8 +7,8 @@ import (
 	"github.com/muster/muster/xds/internal/translate/endpoints"
 )
 
-// pushEndpoints sends the assignments that changed or are owed, but for those that have to wait.
-// Its work is in proportion to the change, not to the subscription.
+// pushEndpoints sends the assignments that changed or were asked for, except those that have to wait. Its work is in
+// proportion to the change, not to the subscription.
 func (s *session) pushEndpoints(mustWait func(name string) bool) {
 	endpoints := &s.subs[resource.Endpoints]
 	if endpoints.dirty {
@@ -18,7 +18,7 @@ func (s *session) pushEndpoints(mustWait func(name string) bool) {
 	var changes []change
 	var later []*entry
 	for _, e := range s.changedEndpoints {
-		// Its cluster may itself be warming, and hold up the transition that it would wait for.
+		// Its cluster may itself be warming, and block the transition that it would wait for.
 		if e.named && !s.lacksEndpoints(e.name) && mustWait(e.name) {
 			later = append(later, e)
 			continue
@@ -55,7 +55,7 @@ func (s *session) watchEndpoints() {
 	}
 }
 
-// assignment returns what the client should hold under a name, or nil to leave it as it is.
+// assignment returns the endpoints that the client should have under a name, or nil to leave them as they are.
 func (s *session) assignment(e *entry) *resource.Resource {
 	switch {
 	case !e.named || s.subs[resource.Endpoints].kept[e.name]:
@@ -66,7 +66,7 @@ func (s *session) assignment(e *entry) *resource.Resource {
 		// The cluster is left from an earlier stream, and a rejected route still leads to it.
 		return nil
 	}
-	// Envoy would otherwise wait for it, and hold back all further clusters meanwhile.
+	// Envoy would otherwise wait for it, and delay all further clusters meanwhile.
 	empty, _ := endpoints.Assignment(e.name, nil, false) // Only an empty name fails, and gets no answer.
 	return empty
 }

@@ -10,22 +10,24 @@ import (
 
 // A stream whose view is in doubt lasts from half of one of these to all of it.
 const (
+	// A stream whose view is stale is ended after between half of one of these and all of it: the first if the client gets
+	// no view or keeps something, and the second if it follows this server.
 	waitingTimeout   = 30 * time.Second
 	followingTimeout = 2 * time.Minute
 )
 
 var errLagging = status.Error(codes.Unavailable, "this server cannot read all of its sources, and another replica may")
 
-// handover sends a client away to look for a replica that knows more. If there is none, it comes
-// back and goes on where it left off.
+// handover ends a stream whose view is stale, so that the client looks for a replica that knows more. If there is
+// none, it comes back and goes on where it left off.
 type handover struct {
-	// staleSince is zero while nothing in the view is in doubt.
+	// staleSince is zero while nothing in the view is stale.
 	staleSince time.Time
-	// jitter keeps apart the clients that an outage reaches at the same moment.
+	// jitter is the share of the timeout that applies. It spreads out the clients that an outage reaches at the same moment.
 	jitter float64
 }
 
-// handoverTime is when the stream is to end, or zero.
+// handoverTime returns when the stream is to end, or zero. It starts and stops that clock.
 func (s *session) handoverTime(now time.Time) time.Time {
 	// A sidecar that has been deregistered is served only on the stream that it has. But one that
 	// keeps its routing may have been taken for an instance that was gone before it came.
@@ -42,7 +44,7 @@ func (s *session) handoverTime(now time.Time) time.Time {
 	if s.view == nil || s.keepsAnything() {
 		timeout = waitingTimeout
 	}
-	// Halfway between two views, it would hold what no replica can tell to be its own.
+	// Halfway between two views, it would have what no replica can tell to be its own.
 	if s.waiting() {
 		return time.Time{}
 	}

@@ -5,16 +5,17 @@ import (
 	"time"
 )
 
-// inbox is where the cache leaves word for a stream. It holds marks, not a queue, so a proxy that
-// reads slowly costs nothing more and is sent only the newest state.
+// inbox is where the cache marks what has changed for a stream. It holds marks, not a queue, so a proxy that reads
+// slowly costs nothing more and is sent only the newest state.
 type inbox struct {
 	sendPool *sendPool
-	// deliver is called by one courier at a time. False ends all delivery.
+	// deliver is called by one goroutine at a time. Once it returns false, it is not called again.
 	deliver func(pending) bool
 
 	mu         sync.Mutex
 	pending    pending
 	hasPending bool
+	// delivering says that the inbox is in the send pool's queue, or is being drained.
 	delivering bool
 }
 
@@ -27,6 +28,7 @@ type pending struct {
 	since time.Time
 }
 
+// wake has the stream advance, for another reason than a change in the cache.
 func (in *inbox) wake() { in.viewChanged(time.Time{}) }
 
 func (in *inbox) viewChanged(at time.Time) {
@@ -46,6 +48,7 @@ func (in *inbox) endpointsChanged(e *entry, at time.Time) {
 	in.startLocked(at)
 }
 
+// startLocked hands the inbox to the send pool, unless that has it already.
 func (in *inbox) startLocked(at time.Time) {
 	if in.pending.since.IsZero() {
 		in.pending.since = at
@@ -57,21 +60,22 @@ func (in *inbox) startLocked(at time.Time) {
 	}
 }
 
+// drain delivers until nothing is pending.
 func (in *inbox) drain() {
-	for {
-		if w, ok := in.take(); !ok || !in.deliver(w) {
-			return
-		}
+	for more := true; more; {
+		p, ok := in.take()
+		more = ok && in.deliver(p)
 	}
 }
 
-func (in *inbox) take() (w pending, ok bool) {
+// take empties the inbox. If nothing was pending it reports false, and the next mark submits the inbox anew.
+func (in *inbox) take() (p pending, ok bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.delivering, in.hasPending = in.hasPending, false
-	w, in.pending = in.pending, pending{}
-	for _, e := range w.changedEndpoints {
+	p, in.pending = in.pending, pending{}
+	for _, e := range p.changedEndpoints {
 		e.inInbox = false
 	}
-	return w, in.delivering
+	return p, in.delivering
 }

@@ -6,28 +6,34 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
+	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/envoyconf/xdstoken"
 	"github.com/muster/muster/internal/model/mesh"
 )
 
-// Leaves keeps certificates fresh for as long as they are held.
+// Leaves keeps the certificates of identities fresh, for as long as some stream needs them.
 type Leaves interface {
 	Hold(id mesh.Identity, token string) (release func())
 }
 
-// leafLeases are those of the identities in the view that a stream has been given.
+// leafLeases are a stream's claims on the leaves of the identities in its view.
 type leafLeases struct {
 	token    string
 	releases map[mesh.Identity]func()
 }
 
-func consulToken(ctx context.Context) string {
+// consulToken returns the client's token, with which its leaves are asked of Consul.
+func consulToken(ctx context.Context, principal *auth.Principal) string {
+	if principal != nil {
+		return principal.ConsulToken()
+	}
 	if values := metadata.ValueFromIncomingContext(ctx, xdstoken.Header); len(values) > 0 {
 		return values[0]
 	}
 	return ""
 }
 
+// set acquires the leaves that are wanted, and releases all others.
 func (h *leafLeases) set(leaves Leaves, wanted []mesh.Identity) {
 	for _, id := range wanted {
 		if h.releases[id] == nil {

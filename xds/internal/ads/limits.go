@@ -25,15 +25,16 @@ func checkNode(node *corev3.Node) error {
 		return auth.LimitExceeded("node.metadata is larger than the limit of %d KiB", maxMetadataBytes>>10)
 	}
 	identity := nodeid.Identity(node)
-	for _, word := range []string{node.GetId(), node.GetUserAgentVersion(), identity.Node, identity.Gateway, identity.SidecarFor, identity.Allocation} {
-		if len(word) > maxFieldLength {
+	fields := []string{node.GetId(), node.GetUserAgentVersion(), identity.Node, identity.Gateway, identity.SidecarFor, identity.Allocation}
+	for _, field := range fields {
+		if len(field) > maxFieldLength {
 			return auth.LimitExceeded("the node's ID, version or a name in its metadata is longer than the limit of %d bytes", maxFieldLength)
 		}
 	}
 	return nil
 }
 
-// checkRequest comes before any work is done for a request. It cuts a long NACK short.
+// checkRequest bounds one request, before any work is done for it. It cuts a long NACK short.
 func checkRequest(kind resource.Type, r *request) error {
 	if max(len(r.names), len(r.subscribe), len(r.unsubscribe), len(r.initialVersions)) > maxNames {
 		return tooManyNames(kind)
@@ -51,13 +52,13 @@ func tooManyNames(kind resource.Type) error {
 	return auth.LimitExceeded("it asks for more %s than the limit of %d names", kind, maxNames)
 }
 
-// nameBudget bounds what requests add up to.
+// nameBudget bounds the bytes of all the names that one stream makes the server keep.
 type nameBudget struct {
-	// atMost is never less than the bytes held. It is made exact only when it passes the limit.
+	// atMost is never less than the bytes kept. It is made exact only when it passes the limit.
 	atMost int
 }
 
-// check comes after a request has been taken in.
+// check counts a request that the session has taken in, and returns a refusal if a limit is passed.
 func (b *nameBudget) check(s *session, kind resource.Type, r *request) error {
 	if s.subs[kind].named > maxNames {
 		return tooManyNames(kind)
@@ -82,7 +83,8 @@ func (b *nameBudget) check(s *session, kind resource.Type, r *request) error {
 func (s *session) nameBytes() (sum int) {
 	for kind := range s.subs {
 		for name, e := range s.subs[kind].entries() {
-			if sum += len(name); e.sent != nil {
+			sum += len(name)
+			if e.sent != nil {
 				sum += len(e.sent.Version)
 			}
 		}

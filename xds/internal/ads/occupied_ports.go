@@ -33,7 +33,7 @@ func (o *occupiedPorts) add(name string) {
 	}
 }
 
-// restore reads the first request for listeners, and leaves it with a plain version.
+// restore reads the names from the first request for listeners, and leaves that with a plain version.
 func (o *occupiedPorts) restore(r *request) {
 	parts := strings.Split(r.version, occupiedSeparator)
 	r.version = parts[0]
@@ -47,7 +47,7 @@ func (o *occupiedPorts) restore(r *request) {
 	}
 }
 
-// addFromNACK reads a NACK, which has a line for each listener that failed.
+// addFromNACK adds the listeners that a NACK says are in use. It has a line for each listener that failed.
 func (o *occupiedPorts) addFromNACK(listeners *subscription, message string) {
 	for line := range strings.Lines(message) {
 		if !strings.Contains(line, bindFailure) || !strings.Contains(line, addressInUse) {
@@ -67,7 +67,7 @@ func (o *occupiedPorts) withholds(listener *resource.Resource) bool {
 	return found && listener.BindsOnce
 }
 
-// listeners are those of a view that the client is to have.
+// listeners returns those of a view that the client is to have, with a marker in place of each that is occupied.
 func (o *occupiedPorts) listeners(view *cache.View) resource.Set {
 	if len(o.names) == 0 {
 		return view.Sets[resource.Listener]
@@ -91,7 +91,7 @@ func (o *occupiedPorts) appendTo(version string) string {
 	return version
 }
 
-// reason names the listeners of a view that the client goes without, if there are any.
+// reason names the listeners of a view that the client goes without, or is empty.
 func (o *occupiedPorts) reason(view *cache.View) string {
 	if len(o.names) == 0 || view == nil {
 		return ""

@@ -29,7 +29,7 @@ type transition struct {
 	// warming has the clusters that may not be ready, each with the number of the first response
 	// that carried its endpoints, or 0 before there is one.
 	warming map[string]uint64
-	// retiring says that the client holds clusters that the view lacks.
+	// retiring says that the client has clusters that the view lacks.
 	retiring bool
 	// hasPlaceholders says that some of those warm for ever, so that Envoy will not reply to clusters.
 	hasPlaceholders bool
@@ -37,6 +37,7 @@ type transition struct {
 	deadline time.Time
 }
 
+// waiting reports whether a step is being waited for.
 func (t *transition) waiting() bool { return !t.deadline.IsZero() }
 
 // lacksEndpoints reports whether a cluster has been sent, and no endpoints after it.
@@ -45,7 +46,7 @@ func (t *transition) lacksEndpoints(cluster string) bool {
 	return warming && sentIn == 0
 }
 
-// proceed reports whether a step may be taken: it is ready, or has been waited for long enough.
+// proceed reports whether a step may be taken: it is ready, or has been waited for long enough. It starts and ends that wait.
 func (t *transition) proceed(ready bool, now time.Time, timeout time.Duration) bool {
 	if !ready && !t.waiting() {
 		t.deadline = now.Add(timeout)
@@ -57,17 +58,22 @@ func (t *transition) proceed(ready bool, now time.Time, timeout time.Duration) b
 	return true
 }
 
+// converge takes every step towards the newest view that can be taken now.
 func (s *session) converge(now time.Time) {
 	latest := s.latestView()
-	if latest == nil || !s.awaitEndpointNames(latest, now) {
+	if latest == nil {
 		return
 	}
-	if s.reviewKept(latest); s.keepsRouting {
+	if !s.awaitEndpointNames(latest, now) {
+		return
+	}
+	s.reviewKept(latest)
+	if s.keepsRouting {
 		s.pushAllButRouting(latest)
 		return
 	}
 	if s.resumed && s.voter == nil {
-		// It has its say before it loses a route to a quarantine that others brought about.
+		// It joins the vote first, so that it does not lose a route to a quarantine that its coming lifts.
 		s.joinVoters(latest)
 		latest = s.latestView()
 	}
@@ -84,7 +90,10 @@ func (s *session) converge(now time.Time) {
 		s.pushEndpoints(func(name string) bool {
 			return (s.retiring || s.view != latest) && s.subs[resource.Cluster].has(name) && latest.Sets[resource.Cluster].Find(name) == nil
 		})
-		if !s.pushRouting(now) || !s.retireClusters(now) {
+		if !s.pushRouting(now) {
+			return
+		}
+		if !s.retireClusters(now) {
 			return
 		}
 		if s.view == latest {
@@ -94,15 +103,17 @@ func (s *session) converge(now time.Time) {
 	}
 }
 
-// pushAllButRouting is all that is done for a client that keeps its routing.
+// pushAllButRouting sends endpoints, secrets and access rules to a client that keeps the routing that it came with.
 func (s *session) pushAllButRouting(latest *cache.View) {
-	if s.deadline = (time.Time{}); s.view != latest {
+	s.deadline = time.Time{}
+	if s.view != latest {
 		s.adopt(latest)
 	}
 	s.pushSecretsAndExtensions(latest)
 	s.pushEndpoints(neverWait)
 }
 
+// adopt starts the transition to a view.
 func (s *session) adopt(view *cache.View) {
 	s.carriesTraffic = s.carriesTraffic || s.view != nil
 	s.view = view
@@ -124,6 +135,7 @@ func (s *session) pushSecretsAndExtensions(latest *cache.View) {
 	s.secretsView = latest
 }
 
+// pushClusters sends the view's new and changed clusters, and removes those that it lacks unless keep says otherwise.
 func (s *session) pushClusters(keep func(name string) bool) {
 	clusters, endpoints := &s.subs[resource.Cluster], &s.subs[resource.Endpoints]
 	if !clusters.dirty {
@@ -153,6 +165,7 @@ func (s *session) pushClusters(keep func(name string) bool) {
 	}
 }
 
+// clustersAreWarm reports whether every new or changed cluster can take traffic. It forgets those that can.
 func (s *session) clustersAreWarm() bool {
 	clusters := &s.subs[resource.Cluster]
 	// An Envoy that reconnects while a cluster warms does not ask for clusters until that is over.
@@ -160,36 +173,36 @@ func (s *session) clustersAreWarm() bool {
 		return false
 	}
 	for name, sentIn := range s.warming {
-		if clusters.has(name) && (sentIn == 0 || sentIn > s.subs[resource.Endpoints].lastAnswered) {
-			return false
-		}
-		if clusters.has(name) && !s.hasAllButEndpoints(clusters.entries()[name]) {
-			return false
+		if clusters.has(name) {
+			cluster := clusters.entries()[name]
+			// The end of the first checks shows only in the reply to the clusters, which Envoy delays until then.
+			checked := !cluster.awaitsCheck || cluster.sentIn <= clusters.lastAnswered
+			if !checked || !s.hasEndpointsAndSecrets(cluster, sentIn) {
+				return false
+			}
 		}
 		delete(s.warming, name)
 	}
 	return true
 }
 
-func (s *session) hasAllButEndpoints(cluster *entry) bool {
-	// The end of the first checks shows only in the reply to the clusters, which Envoy holds back.
-	checked := !cluster.awaitsCheck || cluster.sentIn <= s.subs[resource.Cluster].lastAnswered
-	return checked && s.hasSecrets(cluster)
-}
-
-func (s *session) hasSecrets(cluster *entry) bool {
+// hasEndpointsAndSecrets reports whether the client has answered a cluster's endpoints, and all its secrets.
+func (s *session) hasEndpointsAndSecrets(cluster *entry, endpointsSentIn uint64) bool {
 	secrets := &s.subs[resource.Secret]
-	return !slices.ContainsFunc(cluster.sent.Secrets, func(name string) bool {
+	hasEndpoints := endpointsSentIn != 0 && endpointsSentIn <= s.subs[resource.Endpoints].lastAnswered
+	return hasEndpoints && !slices.ContainsFunc(cluster.sent.Secrets, func(name string) bool {
 		return !secrets.has(name) || secrets.entries()[name].sentIn > secrets.lastAnswered
 	})
 }
 
+// pushRouting is step 2: it sends listeners and then route tables. It reports false while it waits for the clusters.
 func (s *session) pushRouting(now time.Time) (done bool) {
 	listeners, tables := &s.subs[resource.Listener], &s.subs[resource.RouteTable]
 	if !listeners.dirty && !tables.dirty {
 		return true
 	}
-	if !s.proceed(!s.carriesTraffic || s.clustersAreWarm(), now, stepTimeout) {
+	ready := !s.carriesTraffic || s.clustersAreWarm()
+	if !s.proceed(ready, now, stepTimeout) {
 		s.limitWaitForChecks(now)
 		return false
 	}
@@ -205,7 +218,7 @@ func (s *session) pushRouting(now time.Time) (done bool) {
 	return true
 }
 
-// answerUnknownTables gives State of the World, which cannot say "there is none", an empty table.
+// answerUnknownTables puts in an empty table for each that is asked for and does not exist, as State of the World cannot say that.
 func (s *session) answerUnknownTables(changes []change) []change {
 	for i, c := range changes {
 		if !s.delta && c.resource == nil && c.entry.mustSend {
@@ -215,13 +228,16 @@ func (s *session) answerUnknownTables(changes []change) []change {
 	return changes
 }
 
+// retireClusters is step 3: it removes the clusters that the view lacks. It reports false while it waits for the routing.
 func (s *session) retireClusters(now time.Time) (done bool) {
-	if !s.proceed(!s.retiring || s.routingIsAnswered() && s.routesAreFollowed(), now, stepTimeout) {
+	ready := !s.retiring || s.routingIsAnswered() && s.routesAreFollowed()
+	if !s.proceed(ready, now, stepTimeout) {
 		return false
 	}
 	if !s.retiring {
 		return true
 	}
+	// A client that rejected a listener or route table still uses the clusters of its earlier form.
 	var fallbacks []*clusterUse
 	for _, kind := range []resource.Type{resource.Listener, resource.RouteTable} {
 		for e := range s.subs[kind].rejected {
@@ -239,6 +255,7 @@ func (s *session) retireClusters(now time.Time) (done bool) {
 	return true
 }
 
+// routingIsAnswered reports whether the client has replied to all listeners and route tables, and has a table for each listener.
 func (s *session) routingIsAnswered() bool {
 	listeners, tables := &s.subs[resource.Listener], &s.subs[resource.RouteTable]
 	if s.resumed && !listeners.requested || listeners.lastAnswered != listeners.lastSent || tables.lastAnswered != tables.lastSent {
@@ -253,8 +270,8 @@ func (s *session) routingIsAnswered() bool {
 	return true
 }
 
-// routesAreFollowed is for gRPC, which asks for a cluster only once a route leads to it, and uses
-// the old route until that cluster has endpoints.
+// routesAreFollowed reports whether a gRPC library has the clusters of its routes. It asks for a cluster only once a
+// route leads to it, and uses the old route until that cluster has endpoints.
 func (s *session) routesAreFollowed() bool {
 	if !s.client.Kind().Library {
 		return true

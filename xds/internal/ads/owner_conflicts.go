@@ -6,55 +6,39 @@ import (
 	"github.com/muster/muster/internal/auth"
 )
 
-// resolveOwnerConflict confines an identity that several owners' sidecars answer to, so that nobody can
-// lock a proxy out by registering its name. It stays with the owner that the stream is cleared for,
-// or goes to the only one that the credential proves. It is called with st.clearing held.
+// resolveOwnerConflict picks one owner for an identity that several owners' sidecars answer to, so that nobody can
+// lock a proxy out by registering its name. It keeps the owner that the stream is authorised for, or else takes the
+// only one that the credential proves. It is called with st.authorizing held.
 func (st *stream) resolveOwnerConflict() {
-	st.mu.Lock()
-	s := st.session
-	if s == nil || s.viewWatch == nil || !s.authorization.restricted {
-		st.mu.Unlock()
-		return
-	}
-	owners, owner := s.viewWatch.Value().Rivals, s.authorization.proxy
-	unchanged := slices.Equal(owners, s.authorization.owners)
-	s.authorization.owners = owners
-	st.mu.Unlock()
-	if unchanged {
-		return
-	}
-	if !slices.Contains(owners, owner) {
-		var found bool
-		if owner, found = st.onlyProvedOwner(owners); !found {
+	var owners []auth.Proxy
+	var authorized auth.Proxy
+	st.withSession(func(s *session) {
+		a := &s.authorization
+		if s.viewWatch == nil || !a.restricted {
 			return
 		}
+		if latest := s.viewWatch.Value().Rivals; !slices.Equal(latest, a.owners) {
+			a.owners, owners, authorized = latest, latest, a.proxy
+		}
+	})
+	if len(owners) == 0 {
+		return
 	}
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	if st.session != nil {
-		s.follow(s.client.Of(owner))
+	proved := []auth.Proxy{authorized}
+	if !slices.Contains(owners, authorized) {
+		// This may ask a catalog, so the stream's lock is not held.
+		proved = slices.DeleteFunc(slices.Clone(owners), func(owner auth.Proxy) bool { return !st.principal.Proves(owner) })
+	}
+	if len(proved) == 1 {
+		st.withSession(func(s *session) { s.follow(s.client.Of(proved[0])) })
 	}
 }
 
-func (st *stream) onlyProvedOwner(owners []auth.Proxy) (owner auth.Proxy, found bool) {
-	for _, each := range owners {
-		if !st.principal.Proves(each) {
-			continue
-		}
-		if found {
-			return auth.Proxy{}, false
-		}
-		owner, found = each, true
-	}
-	return owner, found
-}
-
-// firstViewErr is why a new session has no view, once its credential has had its say.
-func (st *stream) firstViewErr() error {
+// firstViewErr returns why a new session has no view, after any conflict of owners has been resolved.
+func (st *stream) firstViewErr() (err error) {
 	st.authorizing.Lock()
 	defer st.authorizing.Unlock()
 	st.resolveOwnerConflict()
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	return st.session.viewErr()
+	st.withSession(func(s *session) { err = s.viewErr() })
+	return err
 }

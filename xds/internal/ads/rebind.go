@@ -13,9 +13,9 @@ const (
 	bindFailure      = "cannot bind"
 )
 
-// rebinding is the one exception to sending nothing after a NACK. A port that was taken may come
-// free with no change of content, and Envoy does not try it again by itself. It is not for
-// [occupiedPorts].
+// rebinding sends listeners that failed to bind again, at growing intervals. It is the one exception to sending
+// nothing after a NACK: a port may come free with no change of content, and Envoy does not try it again by itself. It
+// is not for [occupiedPorts].
 type rebinding struct {
 	// due is zero unless an attempt is planned.
 	due   time.Time
@@ -26,6 +26,7 @@ func (s *subscription) failedToBind() bool {
 	return s.kind == resource.Listener && strings.Contains(s.nackMessage, bindFailure)
 }
 
+// retryBinds plans the next attempt, or makes it if it is due.
 func (s *session) retryBinds(now time.Time) {
 	listeners, r := &s.subs[resource.Listener], &s.rebinding
 	switch {
@@ -44,7 +45,7 @@ func (s *session) retryBinds(now time.Time) {
 	}
 }
 
-// earlier takes the zero time as never.
+// earlier returns the earlier of two times, and takes the zero time as never.
 func earlier(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
 		return b

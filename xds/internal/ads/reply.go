@@ -12,15 +12,15 @@ import (
 
 const maxNACKLength = 2000
 
-// bounded copies what it keeps, so that the rest of a long message can be freed.
+// bounded copies the start of a message, so that the rest of a long one can be freed.
 func bounded(message string) string {
 	return strings.Clone(strings.ToValidUTF8(message[:min(len(message), maxNACKLength)], "?"))
 }
 
 func nonce(response uint64) string { return strconv.FormatUint(response, 36) }
 
-// reply records a request's ACK or NACK, and reports whether it was a new NACK. The client holds
-// on to what it had in place of a rejected resource, until the content changes.
+// reply records a request's ACK or NACK, and reports whether it was a new NACK. The client keeps what it had in place
+// of a rejected resource, until the content changes.
 func (s *subscription) reply(r *request, completeSets bool) (rejected bool) {
 	answered, err := strconv.ParseUint(r.nonce, 36, 64)
 	if err != nil || answered <= s.lastAnswered || answered > s.lastSent {
@@ -34,7 +34,8 @@ func (s *subscription) reply(r *request, completeSets bool) (rejected bool) {
 		if routetable.PassedDryRun(message) {
 			return false
 		}
-		if s.nackMessage = bounded(message); current {
+		s.nackMessage = bounded(message)
+		if current {
 			s.contentNACK = withoutBindFailures(s.kind, message)
 		}
 		return true
@@ -59,14 +60,14 @@ func (s *subscription) overtaken(r *request) bool {
 	return r.nonce != "" && s.lastSent != s.lastAnswered && r.nonce != nonce(s.lastSent)
 }
 
-// clusterUse is the clusters that earlier forms of a listener or route table lead to.
+// clusterUse lists the clusters that earlier forms of a listener or route table lead to.
 type clusterUse struct {
 	names []string
-	// unknown is for a form that came from another stream.
+	// unknown says that one form came from another stream, and so may lead to any cluster.
 	unknown bool
 }
 
-// supersede notes what the held form uses, before a new one is sent in its place.
+// supersede notes which clusters an entry's last form uses, before a new one is sent in its place.
 func (s *subscription) supersede(e *entry) {
 	if accepted := e.sentIn <= s.lastAnswered && !e.rejected; accepted {
 		e.fallback = nil

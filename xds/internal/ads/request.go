@@ -18,16 +18,16 @@ type request struct {
 	node    *corev3.Node
 	typeURL string
 	nonce   string
-	// errorDetail alone tells a NACK from an ACK.
+	// errorDetail is set in a NACK, and is all that tells it from an ACK.
 	errorDetail *status.Status
 	// repeats says that the node and the names are left out, being those of the last request of this type.
 	repeats bool
 
-	// State of the World.
+	// These are for State of the World.
 	version string
 	names   []string
 
-	// Delta.
+	// These are for Delta.
 	subscribe, unsubscribe []string
 	initialVersions        map[string]string
 }
@@ -53,6 +53,7 @@ var (
 // ack is an encoded request, cut into its parts.
 type ack struct{ version, repeated, typeURL, nonce []byte }
 
+// decode fills in d.request.
 func (d *decoder) decode(encoded []byte) error {
 	fields := &sotwACK
 	if d.delta {
@@ -75,7 +76,8 @@ func (d *decoder) decode(encoded []byte) error {
 	return nil
 }
 
-// cut reports false for a request that has more than an ACK, or has it in a form that no encoder writes.
+// cut splits an encoded ACK into its parts. It reports false for a request that has more than an ACK, or has it in a
+// form that no encoder writes.
 func (f *ackFields) cut(encoded []byte) (parts ack, ok bool) {
 	var repeatedEnd int
 	for start := 0; start < len(encoded); {

@@ -5,8 +5,8 @@ import (
 	"github.com/muster/muster/xds/internal/resource"
 )
 
-// resourceStates has a subscription's entries. For most of its life a client has accepted exactly a set of
-// its view, and the ledger then rests: that set, which many share, stands for the entries.
+// resourceStates has a subscription's entries. For most of its life a client has accepted exactly one set of its view.
+// To save memory, the entries are then compacted: that set, which many streams share, stands for them.
 type resourceStates struct {
 	byName map[string]*entry
 	// compacted is nil unless it stands for the entries, which are then all named or none.
@@ -19,85 +19,90 @@ type entry struct {
 	name string
 	// sent is the last form sent. After a Delta reconnect it may be a version with no body.
 	sent *resource.Resource
-	// sentIn is the number of the response that carried held.
+	// sentIn is the number of the response that carried it.
 	sentIn uint64
-	// fallback is what the client goes on using if it rejects held, if anything.
+	// fallback has the clusters that the client goes on using if it rejects that form, if any.
 	fallback *clusterUse
-	// watch is for endpoints only.
+	// watch is the subscription in the cache. Only endpoints have one.
 	watch *cache.Watch[resource.Resource]
 
+	// generation is that of the last list which had the name.
 	generation uint32
-	named      bool
+	// named says that the client asked for it by name.
+	named bool
 	// mustSend says to answer for this name even if nothing has changed.
 	mustSend bool
 	rejected bool
 	// sentAlone says that no other resource can be why it is rejected.
 	sentAlone bool
-	// awaitsCheck is for a new cluster that takes no traffic before its first health checks.
+	// awaitsCheck says that it is a new cluster, which takes no traffic before its first health checks.
 	awaitsCheck bool
-	// These are for endpoints only. The inbox's lock guards inInbox.
+	// queued and inInbox say that the session and the inbox list it among their changed endpoints. The inbox's lock guards inInbox.
 	queued, inInbox bool
 }
 
-// entries ends a rest.
-func (l *resourceStates) entries() map[string]*entry {
-	if l.compacted != nil {
-		l.byName = make(map[string]*entry, len(l.compacted))
-		for _, r := range l.compacted {
-			l.byName[r.Name] = &entry{name: r.Name, sent: r, named: l.compactedNamed}
+// entries returns the entries by name, and expands them first if they are compacted.
+func (rs *resourceStates) entries() map[string]*entry {
+	if rs.compacted != nil {
+		rs.byName = make(map[string]*entry, len(rs.compacted))
+		for _, r := range rs.compacted {
+			rs.byName[r.Name] = &entry{name: r.Name, sent: r, named: rs.compactedNamed}
 		}
-		l.compacted = nil
+		rs.compacted = nil
 	}
-	return l.byName
+	return rs.byName
 }
 
-func (l *resourceStates) entry(name string) *entry {
-	e := l.entries()[name]
+// entry returns the entry of a name, and adds it if there is none.
+func (rs *resourceStates) entry(name string) *entry {
+	e := rs.entries()[name]
 	if e == nil {
-		if l.byName == nil {
-			l.byName = map[string]*entry{}
+		if rs.byName == nil {
+			rs.byName = map[string]*entry{}
 		}
 		e = &entry{name: name}
-		l.byName[name] = e
+		rs.byName[name] = e
 	}
 	return e
 }
 
-func (l *resourceStates) has(name string) bool {
-	e := l.byName[name]
-	return e != nil && e.sent != nil || l.compacted.Find(name) != nil
+// has reports whether the client was sent a resource of that name.
+func (rs *resourceStates) has(name string) bool {
+	e := rs.byName[name]
+	return e != nil && e.sent != nil || rs.compacted.Find(name) != nil
 }
 
-// rejected yields the entries that the client refuses, of which a resting ledger has none.
-func (l *resourceStates) rejected(yield func(*entry) bool) {
-	for _, e := range l.byName {
+// rejected yields the entries that the client rejects. Compacted ones are never among them.
+func (rs *resourceStates) rejected(yield func(*entry) bool) {
+	for _, e := range rs.byName {
 		if e.rejected && !yield(e) {
 			return
 		}
 	}
 }
 
-func (l *resourceStates) hasRejected() bool {
-	for range l.rejected {
+func (rs *resourceStates) hasRejected() bool {
+	for range rs.rejected {
 		return true
 	}
 	return false
 }
 
-// compactTo does nothing unless the entries are just that set. Every response must have its reply.
-func (l *resourceStates) compactTo(set resource.Set, named bool) {
-	if len(set) == 0 || len(l.byName) != len(set) {
+// compactTo replaces the entries by a set, if they are just that set. Every response must have its reply.
+func (rs *resourceStates) compactTo(set resource.Set, named bool) {
+	if len(set) == 0 || len(rs.byName) != len(set) {
 		return
 	}
 	for _, r := range set {
-		if e := l.byName[r.Name]; e == nil || e.sent != r || e.named != named || e.mustSend || e.rejected {
+		if e := rs.byName[r.Name]; e == nil || e.sent != r || e.named != named || e.mustSend || e.rejected {
 			return
 		}
 	}
-	*l = resourceStates{compacted: set, compactedNamed: named}
+	*rs = resourceStates{compacted: set, compactedNamed: named}
 }
 
-// compact waits for the end of a transition, each step of which would need the entries again.
+// compact frees the entries of clusters, listeners and route tables. It waits for the end of a transition, each step
+// of which would need them again.
 func (s *session) compact() {
 	if s.view == nil || s.waiting() {
 		return

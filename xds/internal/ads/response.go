@@ -30,7 +30,7 @@ const (
 // sharedBody is the length from which a body costs less to refer to than to copy.
 const sharedBody = 256
 
-// encode returns pieces of which the long bodies are the resources' own, however many proxies get them.
+// encode returns the response in pieces. Long bodies are not copied, however many proxies get them.
 func (r *response) encode() mem.BufferSlice {
 	ownBytes, shared := r.measure()
 	pieces, own := make(mem.BufferSlice, 0, 2*shared+1), make([]byte, 0, ownBytes)
@@ -45,7 +45,8 @@ func (r *response) encode() mem.BufferSlice {
 			own = appendHeader(own, responseResource, r.anySize(each))
 		}
 		own = appendText(own, anyType, r.kind.URL())
-		if own = appendHeader(own, anyValue, len(each.Body)); len(each.Body) < sharedBody {
+		own = appendHeader(own, anyValue, len(each.Body))
+		if len(each.Body) < sharedBody {
 			own = append(own, each.Body...)
 		} else {
 			pieces, own = append(pieces, mem.SliceBuffer(own), mem.SliceBuffer(each.Body)), own[len(own):]

@@ -12,29 +12,32 @@ import (
 	"github.com/muster/muster/xds/internal/resource"
 )
 
+// routingTypes are the types that make up a client's routing, and only make sense together.
 var routingTypes = []resource.Type{resource.Cluster, resource.Listener, resource.RouteTable}
 
-// resumeGuard is for a client that comes with configuration, which may be from a server that knew more
-// than this one. It keeps whatever is in doubt here, until it is shown to be no newer or the doubts end.
+// resumeGuard protects a client that comes with configuration, which may be from a server that knew more than this
+// one. The client keeps whatever is stale here, until its own is shown to be no newer, or the source is current again.
 type resumeGuard struct {
 	// keepsRouting says that it is sent no clusters, listeners or route tables.
 	keepsRouting bool
-	// mayReplaceRouting is set for good once these need no caution.
+	// mayReplaceRouting is set for good once those need no protection.
 	mayReplaceRouting bool
 	// knowsEndpointNames says that the client has asked for its endpoints, or need not be awaited.
 	knowsEndpointNames bool
-	// reviewed is the view that its holdings were last held against.
+	// reviewed is the view that what it came with was last compared with.
 	reviewed *cache.View
 }
 
-// noteInitialVersion notes what the first request of a type says that the client holds.
+// noteInitialVersion records what the first request of a type says that the client has. Endpoints, secrets and access
+// rules start out as kept.
 func (s *subscription) noteInitialVersion(r *request) {
 	s.initialVersion, s.sentVersion = r.version, r.version
 	if len(r.initialVersions) > 0 {
 		var sum uint64
 		for _, version := range r.initialVersions {
 			hash, err := strconv.ParseUint(version, 16, 64)
-			if sum += hash; err != nil {
+			sum += hash
+			if err != nil {
 				sum++ // Another control plane's resource must not pass for none.
 			}
 		}
@@ -54,7 +57,7 @@ func (s *subscription) noteInitialVersion(r *request) {
 	}
 }
 
-// reviewKept lets go of whatever needs no caution under the newest view.
+// reviewKept decides what the client goes on keeping under the newest view.
 func (s *session) reviewKept(latest *cache.View) {
 	if s.reviewed == latest {
 		return
@@ -68,7 +71,7 @@ func (s *session) reviewKept(latest *cache.View) {
 	}
 	for _, kind := range []resource.Type{resource.Endpoints, resource.Secret, resource.Extension} {
 		sub, set := &s.subs[kind], latest.Sets[kind]
-		ours := len(sub.kept) > 0 && (starting || latest.Doubts != nil && s.isNoNewer(sub, set.Hash()))
+		noNewer := len(sub.kept) > 0 && (starting || latest.Doubts != nil && s.isNoNewer(sub, set.Hash()))
 		sub.stopKeeping(func(name string) bool {
 			if kind == resource.Endpoints && s.keepsRouting && latest.Sets[resource.Cluster].Find(name) == nil {
 				return false
@@ -77,7 +80,7 @@ func (s *session) reviewKept(latest *cache.View) {
 			if kind == resource.Extension && s.keepsRouting && latest.Sidecar == (merged.SidecarKey{}) {
 				return false
 			}
-			return ours || !latest.Doubts.Covers(kind, name) || sub.hasSame(name, set.Find(name))
+			return noNewer || !latest.Doubts.Covers(kind, name) || sub.hasSame(name, set.Find(name))
 		})
 	}
 }
@@ -86,12 +89,13 @@ func (s *session) cameWithAnything() bool {
 	return slices.ContainsFunc(s.subs[:], func(sub subscription) bool { return sub.initialVersion != "" })
 }
 
-// routingIsStale reports whether a client that came with other routing than the view's may keep it.
+// routingIsStale reports whether a client that came with other routing than the view's may know better, and so keeps it.
 func (s *session) routingIsStale(latest *cache.View) bool {
 	doubts := latest.Doubts
 	return doubts != nil && !doubts.Narrowed && (doubts.Routing || doubts.IsEmptiness() && s.usesMissingService(latest))
 }
 
+// routingIsNoNewer reports whether replacing the client's clusters, listeners and route tables would lose nothing.
 func (s *session) routingIsNoNewer(latest *cache.View) bool {
 	for _, kind := range routingTypes {
 		sub, set := &s.subs[kind], latest.Sets[kind]
@@ -106,13 +110,14 @@ func (s *session) routingIsNoNewer(latest *cache.View) bool {
 	return true
 }
 
-// isNoNewer reports whether the client came with nothing, with the current set, or with an earlier one of ours.
+// isNoNewer reports whether the client came with nothing of a type, with the current set, or with an earlier one from this server.
 func (s *session) isNoNewer(sub *subscription, current uint64) bool {
 	return sub.initialVersion == "" || sub.initialVersion == resource.Version(current) ||
 		s.cache.Vouches(cache.Holding{Client: s.client, Kind: sub.kind, Version: sub.initialVersion})
 }
 
-// reviewKeptEndpoints is apart from review, since endpoints are not in the view.
+// reviewKeptEndpoints stops keeping the endpoints that are the same as this server's. It is apart from reviewKept, as
+// endpoints are not in the view.
 func (s *session) reviewKeptEndpoints() {
 	endpoints := &s.subs[resource.Endpoints]
 	if len(endpoints.kept) == 0 {
@@ -135,10 +140,12 @@ func (s *session) reviewKeptEndpoints() {
 	})
 }
 
+// hasSame reports whether the client has that very form of a resource.
 func (s *subscription) hasSame(name string, r *resource.Resource) bool {
 	return s.has(name) && resource.Same(s.entries()[name].sent, r)
 }
 
+// stopKeeping lets the kept resources that are safe to replace be replaced.
 func (s *subscription) stopKeeping(safe func(name string) bool) {
 	for name := range s.kept {
 		if safe(name) {
@@ -153,10 +160,10 @@ func (s *subscription) stopKeeping(safe func(name string) bool) {
 
 // keepsAnything reports whether the client is left with something that this server would replace.
 func (s *session) keepsAnything() bool {
-	return s.keepsRouting || len(s.subs[resource.Endpoints].kept)+len(s.subs[resource.Secret].kept)+len(s.subs[resource.Extension].kept) > 0
+	return s.keepsRouting || len(s.keptTypes()) > 0
 }
 
-// staleParts are those of the newest view, or nil.
+// staleParts returns those of the newest view, or nil.
 func (s *session) staleParts() *cache.Doubts {
 	if s.viewWatch == nil {
 		return nil
@@ -164,7 +171,8 @@ func (s *session) staleParts() *cache.Doubts {
 	return s.viewWatch.Value().Doubts
 }
 
-// recordSent lets the client go on where it left off, if it comes back after a change in a sound source.
+// recordSent tells the cache which versions a client leaves with while a source is stale. If it comes back after a
+// change in another source, it is then known to have nothing newer, and is updated.
 func (s *session) recordSent() {
 	if s.view == nil || s.staleParts() == nil {
 		return
@@ -182,27 +190,31 @@ func (s *session) recordSent() {
 	}
 }
 
+// keptTypes names the types of which the client keeps single resources.
+func (s *session) keptTypes() (names []string) {
+	for kind := range resource.TypeCount {
+		if len(s.subs[kind].kept) > 0 {
+			names = append(names, kind.String())
+		}
+	}
+	return names
+}
+
+// reasonForKeeping says in the status what the client keeps, and why.
 func (s *session) reasonForKeeping() string {
 	kept := "the clusters, listeners and routes"
 	if !s.keepsRouting {
-		var kinds []string
-		for kind := range resource.TypeCount {
-			if len(s.subs[kind].kept) > 0 {
-				kinds = append(kinds, kind.String())
-			}
-		}
-		kept = "some " + strings.Join(kinds, " and ")
+		kept = "some " + strings.Join(s.keptTypes(), " and ")
 	}
+	sources := namesOf(s.reviewed.Doubts.Sources)
 	if s.reviewed.Doubts.IsEmptiness() {
-		return reasonForEmptiness(kept, s.reviewed.Doubts)
+		return fmt.Sprintf("it keeps %s that it came with, as it uses services that are not registered, "+
+			"and the first answer from %s was empty", kept, sources)
 	}
-	return fmt.Sprintf("it keeps %s that it came with, which may be newer than this server's, %s", kept, wayOut(s.reviewed.Doubts.Sources))
+	return fmt.Sprintf("it keeps %s that it came with, which may be newer than this server's, "+
+		"until there is an answer from %s, or muster release is run", kept, sources)
 }
 
 func namesOf(sources merged.Doubts) string {
 	return strings.Join(slices.Sorted(maps.Keys(sources)), " and ")
-}
-
-func wayOut(sources merged.Doubts) string {
-	return "until there is an answer from " + namesOf(sources) + ", or muster release is run"
 }

@@ -9,18 +9,18 @@ import (
 	"github.com/muster/muster/xds/internal/translate"
 )
 
-// firstRequestsTimeout is short: Envoy sends the first requests of a new stream all at once.
+// firstRequestsTimeout bounds the wait for a stream's other first requests. It is short, as Envoy sends them all at once.
 const firstRequestsTimeout = time.Second
 
-// checkMargin is for Envoy to start its checks and act on their results.
+// checkMargin is the time that Envoy needs to start its health checks and act on their results.
 const checkMargin = time.Second
 
-// unknownVersion equals no real one.
+// unknownVersion stands for a version that the client has not told. It equals no real one.
 const unknownVersion = "unknown"
 
-// keepResumedClusters keeps the clusters that a State of the World client holds from an earlier stream,
-// until no route leads to them. The first response deletes whatever it lacks, and their content is
-// not known here, so each is sent as a placeholder under the name that its endpoint subscription
+// keepResumedClusters keeps the clusters that a State of the World client has from an earlier stream, until no route
+// leads to them. It reports false while it waits for their names. The first response deletes whatever it lacks, and
+// their content is not known here, so each is sent as a placeholder under the name that its endpoint subscription
 // gives. That gets no endpoints and stays warming, so Envoy goes on using the form that it has.
 func (s *session) keepResumedClusters(latest *cache.View, now time.Time) (done bool) {
 	clusters, endpoints := &s.subs[resource.Cluster], &s.subs[resource.Endpoints]
@@ -48,8 +48,8 @@ func (s *session) keepResumedClusters(latest *cache.View, now time.Time) (done b
 	return true
 }
 
-// presumeClusters is for an Envoy that reconnects while a cluster warms. It asks for clusters only
-// once that is over, but takes them meanwhile. Waiting would mean ending the warming with empty
+// presumeClusters acts as if the client had asked for clusters. An Envoy that reconnects while a cluster warms asks
+// for them only once that is over, but takes them meanwhile. Waiting would mean ending the warming with empty
 // endpoints for every cluster that is not known here, while routes still lead to some.
 func (s *session) presumeClusters() {
 	clusters := &s.subs[resource.Cluster]
@@ -77,7 +77,7 @@ func (s *session) limitWaitForChecks(now time.Time) {
 			continue
 		}
 		cluster := clusters.entries()[name]
-		if sentIn == 0 || sentIn > s.subs[resource.Endpoints].lastAnswered || !s.hasSecrets(cluster) {
+		if !s.hasEndpointsAndSecrets(cluster, sentIn) {
 			return
 		}
 		longest = max(longest, cluster.sent.FirstCheck)

@@ -5,12 +5,12 @@ import (
 	"sync"
 )
 
-// batchSize is how many inboxes a courier empties before it leaves the rest to the spare.
+// batchSize is how many inboxes a goroutine drains before it leaves the rest to the spare one.
 const batchSize = 64
 
-// sendPool empty the inboxes that have word. One goroutine serves several in turn, since a new one for
-// each spends more on growing its stack than on the push. While any inbox waits, a spare courier is
-// on its way, so one that is held up by a slow proxy delays nobody.
+// sendPool drains the inboxes that have something pending. One goroutine serves several in turn, since a new one for
+// each spends more on growing its stack than on the push. While any inbox waits, a spare goroutine is on its way, so
+// one that is blocked by a slow proxy delays nobody.
 type sendPool struct {
 	mu      sync.Mutex
 	waiting []*inbox
@@ -18,25 +18,25 @@ type sendPool struct {
 	spare bool
 }
 
-func (c *sendPool) submit(in *inbox) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.waiting = append(c.waiting, in)
-	c.keepSpareLocked()
+func (p *sendPool) submit(in *inbox) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.waiting = append(p.waiting, in)
+	p.keepSpareLocked()
 }
 
-func (c *sendPool) keepSpareLocked() {
-	if !c.spare && len(c.waiting) > 0 {
-		c.spare = true
-		go c.run()
+func (p *sendPool) keepSpareLocked() {
+	if !p.spare && len(p.waiting) > 0 {
+		p.spare = true
+		go p.run()
 	}
 }
 
-func (c *sendPool) run() {
+func (p *sendPool) run() {
 	// The writers that earlier rounds have woken go first. Each holds a buffer until it is done.
 	runtime.Gosched()
 	for served := range batchSize {
-		in := c.next(served == 0)
+		in := p.next(served == 0)
 		if in == nil {
 			return
 		}
@@ -44,15 +44,16 @@ func (c *sendPool) run() {
 	}
 }
 
-func (c *sendPool) next(wasSpare bool) *inbox {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.spare = c.spare && !wasSpare
-	if len(c.waiting) == 0 {
+// next takes the inbox that has waited longest, or returns nil.
+func (p *sendPool) next(wasSpare bool) *inbox {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.spare = p.spare && !wasSpare
+	if len(p.waiting) == 0 {
 		return nil
 	}
-	in := c.waiting[0]
-	c.waiting[0], c.waiting = nil, c.waiting[1:]
-	c.keepSpareLocked()
+	in := p.waiting[0]
+	p.waiting[0], p.waiting = nil, p.waiting[1:]
+	p.keepSpareLocked()
 	return in
 }

@@ -1,7 +1,16 @@
 // Package ads serves the aggregated discovery stream, in State of the World and in Delta.
 //
-// Both variants run the same state machine. A [subscription] knows what the client asked for and
-// what it holds; a [transition] decides in which order it is told the difference.
+// Both variants run the same state machine:
+//
+//   - A [stream] does the I/O. It receives on a goroutine of its own, and sends from the shared
+//     [sendPool] when the cache has marked its [inbox].
+//   - Its [session] is the state of the protocol, with a [subscription] for each type of resource,
+//     which knows what the client asked for and what it was sent.
+//   - A [transition] (order.go) decides in which order the client is told of a new view.
+//
+// The rest is for special cases: a client that reconnects with configuration (resumed_clusters.go)
+// while a source is stale (resume_guard.go, empty_source.go, handover.go), a listener that cannot
+// bind (rebind.go, occupied_ports.go), and votes on a quarantine (votes.go).
 package ads
 
 import (
@@ -29,14 +38,14 @@ import (
 // readyTimeout is how long a stream waits for the first catalog. Another replica may have one.
 const readyTimeout = 3 * time.Second
 
-// Metrics count the streams' work. The vectors have one label: the resource type.
+// Metrics count the streams' work. The vectors have one label, the type of resource.
 type Metrics struct {
 	Streams               prometheus.Gauge
 	Responses, Rejections *prometheus.CounterVec
 	ChangeToACK           prometheus.Observer
 }
 
-// Server is the gRPC service.
+// Server is the ADS service.
 type Server struct {
 	cache     *cache.Cache
 	leaves    Leaves
@@ -70,9 +79,10 @@ func Register(on *transport.Server, c *cache.Cache, leaves Leaves, metrics Metri
 
 // serve runs one stream until ctx ends, or until [stream.cancel] is called.
 func (s *Server) serve(ctx context.Context, w *wire) error {
-	ctx, end := context.WithCancelCause(ctx)
-	defer end(nil)
-	st := &stream{server: s, wire: w, principal: transport.PrincipalOf(ctx), ctx: ctx, cancel: end}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	st := &stream{server: s, wire: w, principal: transport.PrincipalOf(ctx), ctx: ctx, cancel: cancel}
+	st.inbox.sendPool, st.inbox.deliver = &s.sendPool, st.deliver
 	first, err := st.readFirstRequest()
 	if err != nil {
 		return err
@@ -81,7 +91,7 @@ func (s *Server) serve(ctx context.Context, w *wire) error {
 	return s.transport.Refuse(st.peer.proxy(), err)
 }
 
-// readFirstRequest waits for the first request, which says who the client is.
+// readFirstRequest waits for the first request, and learns from it who the client is.
 func (st *stream) readFirstRequest() (*request, error) {
 	first := &st.wire.decoder.request
 	err := transport.Interruptibly(st.ctx, func(done chan<- error) {
@@ -94,26 +104,25 @@ func (st *stream) readFirstRequest() (*request, error) {
 	if err != nil {
 		return nil, err
 	}
-	if first.node.GetId() == "" && !clientOf(first.node).Kind().Library {
+	st.peer = newPeer(st.ctx, first.node, st.wire.decoder.delta)
+	if st.peer.ID == "" && !st.peer.Kind.Library {
 		return nil, status.Error(codes.InvalidArgument, "the first request has no node.id")
 	}
-	st.peer, st.leaves.token = newPeer(st.ctx, first.node, st.wire.isDelta()), consulToken(st.ctx)
-	st.inbox.sendPool, st.inbox.deliver = &st.server.sendPool, st.deliver
-	if st.principal != nil {
-		st.leaves.token = st.principal.ConsulToken()
-	}
+	st.leaves.token = consulToken(st.ctx, st.principal)
 	if st.principal != nil && st.principal.Method() != auth.None {
 		st.peer.Credential = st.principal.Method()
 	}
 	return first, nil
 }
 
+// run authorises a stream whose first request has been read, and serves it until it ends.
 func (s *Server) run(st *stream, first *request) error {
 	authorized, err := st.authorizeClaim()
 	if err != nil {
 		return err
 	}
-	defer s.register(st)()
+	s.register(st)
+	defer s.unregister(st)
 	defer st.close()
 	// Building a view takes a large stack, which this goroutine would keep for the life of the stream.
 	opened := make(chan error)
@@ -125,7 +134,7 @@ func (s *Server) run(st *stream, first *request) error {
 	return transport.Interruptibly(st.ctx, func(done chan<- error) { st.receiveFrom(first, done) })
 }
 
-// open gives a stream its session, or says why it is not served.
+// open gives a stream its session once the cache is ready, or returns why it is not served.
 func (s *Server) open(st *stream, first *request, authorized authorization) error {
 	select {
 	case <-s.cache.Ready():
@@ -160,15 +169,16 @@ func (s *Server) open(st *stream, first *request, authorized authorization) erro
 	return nil
 }
 
-func (s *Server) register(st *stream) (unregister func()) {
+func (s *Server) register(st *stream) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.streams[st] = struct{}{}
 	s.metrics.Streams.Inc()
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.streams, st)
-		s.metrics.Streams.Dec()
-	}
+}
+
+func (s *Server) unregister(st *stream) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.streams, st)
+	s.metrics.Streams.Dec()
 }

@@ -1,7 +1,9 @@
 package ads
 
 import (
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -22,11 +24,13 @@ type session struct {
 	// responses numbers the responses of all types. It starts at random, so that a nonce from an
 	// earlier stream is not taken for one of ours.
 	responses uint64
-	outbox    []response
+	// outbox has the responses that advance is about to return.
+	outbox []response
 
 	authorization authorization
-	client        cache.Client
-	viewWatch     *cache.Watch[cache.View]
+	// client is whom the view is for, and viewWatch has its newest one. That is nil until a gRPC library names its listeners.
+	client    cache.Client
+	viewWatch *cache.Watch[cache.View]
 	// view is the one that the client has been brought to, or is being brought to.
 	view *cache.View
 	// secretsView is the view that its secrets and access rules are from, which may be newer.
@@ -39,7 +43,7 @@ type session struct {
 	// voter is nil until an Envoy has a view. votesFor is its service, if it is a sidecar.
 	voter    quarantine.Voter
 	votesFor catalog.ServiceName
-	// changedEndpoints may differ from what the client holds.
+	// changedEndpoints are the assignments that may differ from what the client was sent.
 	changedEndpoints []*entry
 	// steady says that nothing but endpoints can be due, until the view changes.
 	steady bool
@@ -64,6 +68,7 @@ func newSession(c *cache.Cache, in *inbox, node *corev3.Node, size capacity.Capa
 	return s
 }
 
+// follow subscribes to the view of a client, in place of any other.
 func (s *session) follow(client cache.Client) {
 	if s.viewWatch != nil && client == s.client {
 		return
@@ -86,7 +91,7 @@ func (s *session) close() {
 	}
 }
 
-// viewErr is why there is no current view for the client, if there is none.
+// viewErr returns why there is no current view for the client, or nil.
 func (s *session) viewErr() error {
 	if s.viewWatch == nil {
 		return nil
@@ -94,8 +99,8 @@ func (s *session) viewErr() error {
 	return s.viewWatch.Value().Err
 }
 
-// latestView stays at the last good one when the registration goes: a sidecar that has been
-// deregistered is often still finishing its work.
+// latestView returns the newest view that the client may have, or nil. It stays at the last good one when the
+// registration goes, as a deregistered sidecar is often still finishing its work.
 func (s *session) latestView() *cache.View {
 	if s.viewWatch == nil {
 		return nil
@@ -137,28 +142,23 @@ func (s *session) receive(kind resource.Type, r *request) (work, rejected bool) 
 		sub.presumed, sub.dirty = false, true
 	}
 	if rejected && kind == resource.Cluster {
-		// Envoy holds back its reply until warming is over, and what it refused will never warm.
+		// Envoy delays its reply until warming is over, and what it refused will never warm.
 		s.warming = nil
 	}
 	if kind == resource.Listener && s.client.Kind().Library {
 		s.steady = false
-		s.follow(s.client.WithListeners(s.authorization.listeners(sub.names())))
+		s.follow(s.client.WithListeners(s.authorization.listeners(slices.Collect(maps.Keys(sub.entries())))))
 		return true, rejected
 	}
+	rebinds := kind == resource.Listener && (sub.failedToBind() || s.rebinding != rebinding{})
 	// An overtaken request gets no answer: the reply that follows it repeats its names.
-	work = first || s.waiting() || sub.resendSingly || kind == resource.Listener && (sub.failedToBind() || s.rebinding != rebinding{}) ||
-		sub.dirty && (s.delta || !sub.overtaken(r))
+	needsAnswer := sub.dirty && (s.delta || !sub.overtaken(r))
+	work = first || s.waiting() || sub.resendSingly || rebinds || needsAnswer
 	s.steady = s.steady && !work && !sub.dirty
 	return work, rejected
 }
 
-func (s *subscription) names() (names []string) {
-	for name := range s.entries() {
-		names = append(names, name)
-	}
-	return names
-}
-
+// sendsCompleteSets reports whether each response of a type must carry all its resources, and not only those that changed.
 func (s *session) sendsCompleteSets(kind resource.Type) bool { return !s.delta && kind.IsRoot() }
 
 // respond puts changes in the outbox, and returns the resources that are new to the client.
@@ -178,7 +178,8 @@ func (s *session) respond(sub *subscription, changes []change) []*resource.Resou
 		sub.clearNACKIfResolved()
 		return nil
 	}
-	if sub.sentVersion = r.version; sub.kind == resource.Listener && !s.delta {
+	sub.sentVersion = r.version
+	if sub.kind == resource.Listener && !s.delta {
 		r.version = s.occupied.appendTo(r.version)
 	}
 	s.outbox = append(s.outbox, r)
@@ -194,7 +195,8 @@ func (s *session) advance(changedEndpoints []*entry, now time.Time) (due []respo
 	return s.takeOutbox(), earlier(s.deadline, s.rebinding.due)
 }
 
-// isSteady looks at the view, since a new one may be in place before word of it comes.
+// isSteady reports whether only endpoints can be due. It looks at the view, since a new one may be in place before the
+// inbox is marked.
 func (s *session) isSteady() bool { return s.steady && s.viewWatch.Value() == s.view }
 
 // advanceEndpoints is all that advance would do for a steady session, and leaves its deadline as it is.

@@ -26,13 +26,15 @@ const (
 // Status describes one stream.
 type Status struct {
 	Peer
+	// Sidecar is the registration that a sidecar's identity resolved to.
 	Sidecar merged.SidecarKey
 	State   State
-	// Reason goes with Waiting and Rejected.
+	// Reason says why the state is Waiting or Rejected.
 	Reason string
 	// Versions has what was last sent of each type that the client asked for.
 	Versions [resource.TypeCount]string
-	problem  *catalog.Problem
+	// fix is set if Reason is a problem of the proxy.
+	fix string
 }
 
 // Streams describes the open streams, sorted.
@@ -54,19 +56,14 @@ func (s *Server) Streams() []Status {
 func (s *Server) Problems() []catalog.Problem {
 	var problems []catalog.Problem
 	for _, status := range s.Streams() {
-		if status.problem != nil {
-			problems = append(problems, *status.problem)
+		if status.fix != "" {
+			problems = append(problems, status.problem(status.Reason, status.fix))
 		}
 	}
 	slices.SortFunc(problems, func(a, b catalog.Problem) int {
 		return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Cause, b.Cause))
 	})
 	return slices.Compact(problems)
-}
-
-// awaitsClusters reports whether an Envoy is still starting: it asks for listeners only once its clusters are warm.
-func (s *session) awaitsClusters() bool {
-	return !s.subs[resource.Listener].requested && len(s.view.Sets[resource.Listener]) > 0
 }
 
 func (st *stream) status() Status {
@@ -80,47 +77,61 @@ func (st *stream) status() Status {
 	if s.view != nil {
 		status.Sidecar = s.view.Sidecar
 	}
-	if s.view == nil || s.waiting() || s.view != s.viewWatch.Value() || s.awaitsClusters() {
+	if s.isSyncing() {
 		status.State = Syncing
 	}
 	for kind := range resource.TypeCount {
 		sub := &s.subs[kind]
-		if sub.requested && s.view != nil {
-			status.Versions[kind] = resource.Version(sub.hash)
-		}
 		if s.keepsRouting && slices.Contains(routingTypes, kind) {
 			status.Versions[kind] = transport.Clip(sub.initialVersion, len(resource.Version(0)))
-		}
-		if status.State == Synced && (sub.dirty || sub.lastAnswered != sub.lastSent) {
-			status.State = Syncing
-		}
-		if sub.nackMessage != "" {
-			status.State, status.Reason = Rejected, fmt.Sprintf("it rejected its %s: %s", kind, sub.nackMessage)
-			status.problem = new(st.peer.problem(status.Reason, "correct what the message names; until then the proxy keeps what it had"))
+		} else if sub.requested && s.view != nil {
+			status.Versions[kind] = resource.Version(sub.hash)
 		}
 	}
-	if reason := s.occupied.reason(s.view); reason != "" && status.State != Rejected {
-		status.State, status.Reason = Rejected, reason
-		status.problem = new(st.peer.problem(reason,
-			"give the service another port; or, if this one is the gateway's, list it by itself in tcp_ports or restart the proxy; until then the proxy leaves it alone"))
-	}
-	if s.keepsAnything() && s.reviewed != nil && s.reviewed.Doubts != nil && status.State != Rejected {
-		status.State, status.Reason = Waiting, s.reasonForKeeping()
-		// Any other doubt is a problem of its source.
-		if s.reviewed.Doubts.IsEmptiness() {
-			status.problem = new(st.peer.problem(status.Reason, emptySourceFix))
-		}
-	}
-	if err := s.viewErr(); err != nil {
-		fix := "register it, or correct the proxy's identity; until then it gets no configuration"
-		if s.view != nil {
-			fix = "restore the registration, or stop the proxy; until then it keeps its last listeners"
-		}
-		reason := err.Error()
-		if doubts := s.staleParts(); doubts != nil && !doubts.IsEmptiness() {
-			reason += ", or that is not known here without an answer from " + namesOf(doubts.Sources)
-		}
-		status.State, status.Reason, status.problem = Waiting, reason, new(st.peer.problem(reason, fix))
+	if state, reason, fix := s.trouble(); reason != "" {
+		status.State, status.Reason, status.fix = state, reason, fix
 	}
 	return status
+}
+
+// isSyncing reports whether the client has yet to acknowledge something of the newest view.
+func (s *session) isSyncing() bool {
+	if s.view == nil || s.waiting() || s.view != s.viewWatch.Value() {
+		return true
+	}
+	// An Envoy that is starting asks for listeners only once its clusters are warm.
+	starting := !s.subs[resource.Listener].requested && len(s.view.Sets[resource.Listener]) > 0
+	return starting || slices.ContainsFunc(s.subs[:], func(sub subscription) bool { return sub.dirty || sub.lastAnswered != sub.lastSent })
+}
+
+// trouble returns the gravest reason why the client does not run its configuration, if there is any.
+// The fix is empty where that is a problem of a source, and not of the proxy.
+func (s *session) trouble() (state State, reason, fix string) {
+	if err := s.viewErr(); err != nil {
+		reason = err.Error()
+		if stale := s.staleParts(); stale != nil && !stale.IsEmptiness() {
+			reason += ", or that is not known here without an answer from " + namesOf(stale.Sources)
+		}
+		if s.view != nil {
+			return Waiting, reason, "restore the registration, or stop the proxy; until then it keeps its last listeners"
+		}
+		return Waiting, reason, "register it, or correct the proxy's identity; until then it gets no configuration"
+	}
+	for _, sub := range slices.Backward(s.subs[:]) {
+		if sub.nackMessage != "" {
+			reason = fmt.Sprintf("it rejected its %s: %s", sub.kind, sub.nackMessage)
+			return Rejected, reason, "correct what the message names; until then the proxy keeps what it had"
+		}
+	}
+	reason = s.occupied.reason(s.view)
+	switch {
+	case reason != "":
+		return Rejected, reason, "give the service another port; or, if this one is the gateway's, list it by itself in tcp_ports " +
+			"or restart the proxy; until then the proxy leaves it alone"
+	case !s.keepsAnything() || s.reviewed == nil || s.reviewed.Doubts == nil:
+		return "", "", ""
+	case s.reviewed.Doubts.IsEmptiness():
+		fix = "restore the registrations, or run muster release if they are meant to go; otherwise they go when --hold-time is over"
+	}
+	return Waiting, s.reasonForKeeping(), fix
 }

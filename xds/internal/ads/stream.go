@@ -14,31 +14,33 @@ import (
 	"github.com/muster/muster/xds/internal/transport"
 )
 
-// stream joins a session to a gRPC stream. One goroutine receives, and the inbox's courier sends.
+// stream joins a session to a gRPC stream. One goroutine receives, and the send pool sends.
 type stream struct {
 	server *Server
 	wire   *wire
 	peer   Peer
 	inbox  inbox
-	// principal is nil on a server with no guard.
-	principal   *auth.Principal
+	// principal is nil on a server that trusts every client.
+	principal *auth.Principal
+	// authorizing is held while a sidecar is authorised, which may ask a catalog. It is taken before mu.
 	authorizing sync.Mutex
 	ctx         context.Context //nolint:containedctx // It is the stream's lifetime.
 	// cancel ends the stream early, from any goroutine. The cause must be a gRPC status, which the client is told.
 	cancel context.CancelCauseFunc
 	names  nameBudget
 
-	// mu is never held while sending.
+	// mu guards the rest. It is never held while sending.
 	mu sync.Mutex
 	// session is nil before the catalog is ready and after the stream has ended.
-	session  *session
+	session *session
+	// timer wakes the inbox at the session's next deadline.
 	timer    *time.Timer
 	leaves   leafLeases
 	ackTimer ackTimer
 }
 
-// receiveFrom takes in a request, if it is given one, and all that follow. It reports their end, with
-// nil if the client has only closed its side.
+// receiveFrom handles a request, if it is given one, and all that follow. It reports their end on done, with nil if
+// the client has only closed its side.
 func (st *stream) receiveFrom(r *request, done chan<- error) {
 	for ; ; r = nil {
 		var err error
@@ -56,17 +58,19 @@ func (st *stream) receiveFrom(r *request, done chan<- error) {
 		case r.repeats:
 			continue
 		default:
-			// Anything but an ACK may have doubled this goroutine's stack, which it would keep for the life of the stream.
+			// Anything but an ACK may have doubled this goroutine's stack, which it would keep, so a new one takes over.
 			go st.receiveFrom(nil, done)
 		}
 		return
 	}
 }
 
+// receive passes one request to the session, and wakes the inbox if there may be something to send.
 func (st *stream) receive(r *request) error {
 	kind, served := resource.TypeOf(r.typeURL)
 	if !served {
-		st.server.logger.Debug("request for a type that is not served", st.peer.field(), zap.String("type", transport.Clip(r.typeURL, maxFieldLength)))
+		typeURL := transport.Clip(r.typeURL, maxFieldLength)
+		st.server.logger.Debug("request for a type that is not served", st.peer.field(), zap.String("type", typeURL))
 		return nil
 	}
 	if err := checkRequest(kind, r); err != nil {
@@ -103,46 +107,52 @@ func (st *stream) receive(r *request) error {
 	return nil
 }
 
-func (st *stream) deliver(w pending) bool {
-	due, open := st.advanceEndpoints(w)
-	if !open {
-		if st.authorizeSidecar() != nil {
+// deliver sends the responses that are due after what is pending. It reports false if the stream has ended.
+func (st *stream) deliver(p pending) bool {
+	due, ok := st.advanceEndpoints(p)
+	if !ok {
+		if err := st.authorizeSidecar(); err != nil {
 			return false
 		}
-		due, open = st.advance(w)
+		due, ok = st.advance(p)
 	}
 	for i := range due {
 		// Counting first means that whoever has a response can also see it counted.
 		st.server.responses[due[i].kind].Inc()
+		if st.ctx.Err() != nil {
+			return false
+		}
 		// A failed send ends the gRPC stream, which the receiving side then notices.
-		if st.ctx.Err() != nil || st.wire.send(&due[i]) != nil {
+		if err := st.wire.send(&due[i]); err != nil {
 			return false
 		}
 	}
-	return open
+	return ok
 }
 
-// advanceEndpoints does nothing unless that is all there is to do, as it is for most changes.
-func (st *stream) advanceEndpoints(w pending) (due []response, ok bool) {
+// advanceEndpoints is the fast path for a change of endpoints alone, as most are. For any other it does nothing, and
+// reports false.
+func (st *stream) advanceEndpoints(p pending) (due []response, ok bool) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	if w.beyondEndpoints || st.session == nil || !st.session.isSteady() {
+	if p.beyondEndpoints || st.session == nil || !st.session.isSteady() {
 		return nil, false
 	}
-	due = st.session.advanceEndpoints(w.changedEndpoints)
-	st.ackTimer.advanced(st.session, w.since, len(due) > 0)
+	due = st.session.advanceEndpoints(p.changedEndpoints)
+	st.ackTimer.advanced(st.session, p.since, len(due) > 0)
 	return due, true
 }
 
-func (st *stream) advance(w pending) (due []response, open bool) {
+// advance returns the responses that are due, and sets the timer for the next step. It reports false if the stream has ended.
+func (st *stream) advance(p pending) (due []response, open bool) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if st.session == nil {
 		return nil, false
 	}
 	now := time.Now()
-	due, deadline := st.session.advance(w.changedEndpoints, now)
-	st.ackTimer.advanced(st.session, w.since, len(due) > 0)
+	due, deadline := st.session.advance(p.changedEndpoints, now)
+	st.ackTimer.advanced(st.session, p.since, len(due) > 0)
 	// The last step may turn out to have nothing to send.
 	st.noteAcknowledgement(false)
 	st.session.vote()
@@ -156,7 +166,8 @@ func (st *stream) advance(w pending) (due []response, open bool) {
 		st.leaves.set(st.server.leaves, view.Identities)
 	}
 	st.stopTimer()
-	if deadline = earlier(deadline, handover); !deadline.IsZero() {
+	deadline = earlier(deadline, handover)
+	if !deadline.IsZero() {
 		st.timer = time.AfterFunc(time.Until(deadline), st.inbox.wake)
 	}
 	return due, true
@@ -170,13 +181,19 @@ func (st *stream) stopTimer() {
 }
 
 func (st *stream) close() {
+	st.withSession(func(s *session) {
+		st.stopTimer()
+		s.close()
+		st.leaves.set(st.server.leaves, nil)
+		st.session = nil
+	})
+}
+
+// withSession calls use with the stream's lock held, unless the stream has no session.
+func (st *stream) withSession(use func(*session)) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	if st.session == nil {
-		return
+	if st.session != nil {
+		use(st.session)
 	}
-	st.stopTimer()
-	st.session.close()
-	st.leaves.set(st.server.leaves, nil)
-	st.session = nil
 }

@@ -6,43 +6,43 @@ import (
 
 const wildcardName = "*"
 
-// subscription is one stream's state for one type: what the client asked for, and what it holds.
+// subscription is one stream's state for one type: what the client asked for, and what it was sent.
 type subscription struct {
 	kind      resource.Type
 	requested bool
 	wildcard  bool
-	// everNamed ends the legacy rule by which an empty list means everything.
+	// everNamed says that the client has named a resource, which ends the legacy rule that an empty list means everything.
 	everNamed bool
 	resourceStates
 	// named counts the entries that were asked for by name.
 	named int
-	// generation numbers the name lists of State of the World.
+	// generation numbers the name lists of State of the World, so that the entries which the latest lacks can be found.
 	generation uint32
 
 	// dirty says that the entries have to be compared with the view.
 	dirty bool
 	// mustRespond says that the client waits for a response, even an empty one.
 	mustRespond bool
-	// resumedVersion is what a State of the World client held when it connected.
+	// resumedVersion is the version that a State of the World client came with, until it is first compared with a view.
 	resumedVersion string
-	// initialVersion is the version of all that a client of either variant held then, if it held any.
+	// initialVersion is the version of all that a client of either variant came with, or empty if it came with nothing.
 	initialVersion string
-	// kept names the endpoints, secrets or access rules among those that are not to be replaced.
+	// kept names the endpoints, secrets or access rules that it came with, and that the [resumeGuard] does not let be replaced.
 	kept map[string]bool
 	// presumed says that the client is being answered, though it has not asked on this stream.
 	presumed bool
-	// sentVersion is the version that the client has last heard.
+	// sentVersion is the version in the last response, or else the one that the client came with.
 	sentVersion string
 
-	// hash is the sum over the held resources, and the version that the client is told.
+	// hash is the sum over the resources that were sent, and so the version of them all.
 	hash uint64
-	// lastSent and answered are the numbers of the last response, and of the last that has a reply.
+	// lastSent and lastAnswered are the numbers of the last response, and of the last that has a reply.
 	lastSent, lastAnswered uint64
-	// nackMessage is the client's own words, for as long as it refuses anything of this type.
+	// nackMessage is the client's own text, for as long as it rejects anything of this type.
 	nackMessage string
-	// contentNACK is what of that is about the content.
+	// contentNACK is the part of nackMessage that is about the resources as they are now, and not about the client's host.
 	contentNACK string
-	// resendSingly says that some entries were rejected together.
+	// resendSingly says that some entries were rejected together, and are to be sent again one by one.
 	resendSingly bool
 }
 
@@ -99,7 +99,7 @@ func (s *subscription) changeNames(subscribe, unsubscribe []string) {
 	s.setWildcard(wildcard)
 }
 
-// resume takes the versions that a Delta client held when it connected.
+// resume records the versions that a Delta client came with.
 func (s *subscription) resume(versions map[string]string) {
 	for name, version := range versions {
 		// What has been sent to a presumed subscription is newer than what it now lists.
@@ -130,10 +130,12 @@ func (s *subscription) unsubscribe(e *entry) {
 }
 
 func (s *subscription) setWildcard(wildcard bool) {
-	if wildcard = wildcard && s.kind.IsRoot(); wildcard == s.wildcard {
+	wildcard = wildcard && s.kind.IsRoot()
+	if wildcard == s.wildcard {
 		return
 	}
-	if s.wildcard = wildcard; wildcard {
+	s.wildcard = wildcard
+	if wildcard {
 		s.dirty, s.mustRespond = true, true
 		return
 	}
@@ -144,6 +146,7 @@ func (s *subscription) setWildcard(wildcard bool) {
 	}
 }
 
+// drop forgets an entry.
 func (s *subscription) drop(e *entry) {
 	s.setSent(e, nil)
 	e.unwatch()
@@ -154,11 +157,13 @@ func (s *subscription) drop(e *entry) {
 	}
 }
 
+// setSent records the form of a resource that the client has, or nil for none.
 func (s *subscription) setSent(e *entry, r *resource.Resource) {
 	if e.sent != nil {
 		s.hash -= e.sent.Hash
 	}
-	if e.sent = r; r != nil {
+	e.sent = r
+	if r != nil {
 		s.hash += r.Hash
 	}
 }

@@ -12,15 +12,17 @@ type change struct {
 	resource *resource.Resource
 }
 
-// compare lists how a client differs from a set. It is not told of the loss of what keep holds for.
+// compare lists how a client differs from a set. It leaves out the removal of a name for which keep is true, and then
+// reports kept.
 func (s *subscription) compare(set resource.Set, keep func(name string) bool) (changes []change, kept bool) {
 	s.dirty = false
 	if s.wildcard {
-		// Only a wildcard's version proves what a State of the World client holds.
+		// Only a wildcard's version proves what a State of the World client has.
 		upToDate := s.resumedAt(set)
 		s.mustRespond = s.mustRespond && !upToDate
 		for _, r := range set {
-			if e := s.entry(r.Name); upToDate {
+			e := s.entry(r.Name) // A wildcard asks for every name.
+			if upToDate {
 				s.setSent(e, r)
 			}
 		}
@@ -45,7 +47,7 @@ func (s *subscription) compare(set resource.Set, keep func(name string) bool) (c
 	return changes, kept
 }
 
-// resumedAt reports whether a State of the World client held exactly this set when it connected.
+// resumedAt reports whether a State of the World client came with exactly this set.
 func (s *subscription) resumedAt(set resource.Set) bool {
 	return s.resumedVersion != "" && s.resumedVersion == resource.Version(set.Hash())
 }
@@ -88,6 +90,7 @@ func (s *subscription) commit(changes []change, number uint64) (r response) {
 	return r
 }
 
+// sentSet returns all the resources that the client has.
 func (s *subscription) sentSet() resource.Set {
 	held := make([]*resource.Resource, 0, len(s.entries()))
 	for _, e := range s.entries() {

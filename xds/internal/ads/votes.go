@@ -10,7 +10,7 @@ import (
 	"github.com/muster/muster/xds/internal/translate"
 )
 
-// vote tells the cache what the client makes of its view, for each type that it has answered in full.
+// vote casts the client's vote on its view, for each type that it has answered in full.
 func (s *session) vote() {
 	if s.view == nil || s.client.Kind().Electorate == cache.NoVote || s.keepsRouting {
 		return
@@ -37,10 +37,12 @@ func (s *session) leaveVoters() {
 	}
 }
 
+// isAnswered reports whether the client has replied to all of a type, and nothing more of it is due.
 func (s *subscription) isAnswered() bool {
 	return s.requested && !s.dirty && !s.resendSingly && s.lastAnswered == s.lastSent
 }
 
+// hasRepliedTo reports whether the client has said all that it will of one type of its view.
 func (s *session) hasRepliedTo(kind resource.Type) bool {
 	if kind != resource.RouteTable {
 		return s.subs[kind].isAnswered()
@@ -50,11 +52,12 @@ func (s *session) hasRepliedTo(kind resource.Type) bool {
 	if !tables.requested {
 		return len(wanted) == 0
 	}
-	// A table that is rejected with no objection has passed a dry run.
+	// A table that is rejected with no message has passed a dry run.
 	return tables.isAnswered() && (tables.hash == wanted.Hash() || tables.hasRejected() ||
 		listeners.isAnswered() && listeners.contentNACK == "" && s.routingIsAnswered())
 }
 
+// voteOn turns the client's replies into a vote on a set.
 func (s *subscription) voteOn(set resource.Set) quarantine.Vote {
 	if s.contentNACK == "" {
 		return quarantine.Vote{}
@@ -75,8 +78,8 @@ func (s *subscription) rejectedNames() (names []string) {
 	return names
 }
 
-// withoutBindFailures leaves out of a rejection the listeners that could not bind, of which Envoy has one on
-// each line. That is about its host, and not about what it was sent.
+// withoutBindFailures drops from a NACK the listeners that could not bind, of which Envoy has one on each line. That
+// is about its host, and not about what it was sent.
 func withoutBindFailures(kind resource.Type, message string) string {
 	if kind == resource.Listener {
 		lines := slices.DeleteFunc(slices.Collect(strings.Lines(message)), func(line string) bool { return strings.Contains(line, bindFailure) })

@@ -6,7 +6,7 @@ import (
 	"github.com/muster/muster/xds/internal/transport"
 )
 
-// wire is one gRPC stream, of a server that has [Codec].
+// wire reads and writes one gRPC stream, of a server that has [Codec].
 type wire struct {
 	stream  grpc.ServerStream
 	decoder decoder
@@ -17,8 +17,6 @@ func newWire(stream grpc.ServerStream, delta bool) *wire {
 	return &wire{transport.Unwrap(stream), decoder{delta: delta}}
 }
 
-func (w *wire) isDelta() bool { return w.decoder.delta }
-
 // receive returns a request that is good until the next call.
 func (w *wire) receive() (*request, error) {
 	// The wait may be long, and the last request large.
@@ -27,6 +25,6 @@ func (w *wire) receive() (*request, error) {
 }
 
 func (w *wire) send(r *response) error {
-	r.delta = w.isDelta()
+	r.delta = w.decoder.delta
 	return w.stream.SendMsg(r)
 }
