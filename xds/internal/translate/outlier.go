@@ -12,6 +12,7 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
+// The default settings of ejection.
 const (
 	// failedConnects is how many in a row eject an instance. Envoy counts a reset too, but a connect that
 	// succeeds starts the count anew, so 2 spares an instance that only closed a pooled connection.

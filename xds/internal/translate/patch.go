@@ -22,7 +22,8 @@ func MergePatch(message proto.Message, patch []byte) error {
 	if err != nil {
 		return err
 	}
-	if document, err = jsonpatch.MergePatch(document, patch); err != nil {
+	document, err = jsonpatch.MergePatch(document, patch)
+	if err != nil {
 		return err
 	}
 	if err := protojson.Unmarshal(document, message); err != nil {

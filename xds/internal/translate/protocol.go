@@ -44,6 +44,7 @@ const (
 // Envoy's hour, the connections of one burst after another would use up the descriptors.
 const idleUpstream = 90 * time.Second
 
+// The ways to write the names of HTTP/1 headers.
 var (
 	// ProperCase writes header names as Traefik and Fabio do. Envoy would write them in lower case.
 	ProperCase = &corev3.Http1ProtocolOptions_HeaderKeyFormat{HeaderFormat: &corev3.Http1ProtocolOptions_HeaderKeyFormat_ProperCaseWords_{
@@ -119,6 +120,7 @@ func (c Cluster) WithUpgrades() []Cluster {
 	return []Cluster{c}
 }
 
+// The limits on retries.
 const (
 	// ConnectRetries is how many dead instances a request gets past, of those that are not ejected yet.
 	// Envoy has one count for all causes, so it also bounds how often a GET that crashes its handler is resent.

@@ -10,10 +10,11 @@ import (
 	"github.com/muster/muster/xds/internal/resource"
 )
 
-const (
-	UpstreamCASecret = "upstream-ca"
-	HandshakeTimeout = 30 * time.Second
-)
+// UpstreamCASecret is the name of the secret with the authorities that a gateway trusts outside the mesh.
+const UpstreamCASecret = "upstream-ca"
+
+// HandshakeTimeout is how long a listener waits for a client's TLS handshake.
+const HandshakeTimeout = 30 * time.Second
 
 // CertificateSecret returns the name of the secret for one of a gateway's certificates.
 func CertificateSecret(name string) string { return "certificate:" + escape(name) }

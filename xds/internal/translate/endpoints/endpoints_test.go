@@ -20,7 +20,8 @@ func TestEndpointsAreListedOnceAndNeighboursApart(t *testing.T) {
 		endpoints := locality("", 1, members).GetLbEndpoints()
 		for _, endpoint := range append(endpoints, endpoints...) {
 			port := endpoint.GetEndpoint().GetAddress().GetSocketAddress().GetPortValue()
-			if listed[port], deadInARow = true, deadInARow+1; int(port) >= count*2/3 {
+			listed[port], deadInARow = true, deadInARow+1
+			if int(port) >= count*2/3 {
 				deadInARow = 0
 			}
 			if deadInARow > translate.ConnectRetries {

@@ -59,7 +59,11 @@ func (p *planner) chainCluster(to routing.Destination, chain *gatewayChain, reso
 	cluster.Target.Variant, cluster.Target.WithHostnames = translate.VariantOf(to.Upstream), cluster.HostIsAddress
 	if chain.passive != (catalog.PassiveHealthCheck{}) {
 		cluster.PassiveHealthCheck = chain.passive
-		cluster.Target.Variant += fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, chain.passive)))
+		// As in [translate.VariantOf], the hashed text must stay the same from release to release.
+		c := chain.passive
+		text := fmt.Appendf(nil, "{%d %d %t %d %s %s}",
+			c.MaxFailures, c.EnforcingPercent, c.NeverEnforced, c.MaxEjectionPercent, c.Interval, c.BaseEjectionTime)
+		cluster.Target.Variant += fmt.Sprintf("%08x", crc32.ChecksumIEEE(text))
 	}
 	cluster.Name, cluster.Gateway = cluster.Target.Name(), true
 	return cluster

@@ -27,7 +27,8 @@ type Exposure struct {
 
 // IsExposed reports whether a service, which may be nil, asks anything of gateways.
 func IsExposed(service *merged.Service) bool {
-	return service != nil && len(service.Routes)+len(service.TCPRoutes)+len(service.RoutedBy)+len(service.Middlewares)+len(service.Backends) > 0
+	return service != nil &&
+		len(service.Routes)+len(service.TCPRoutes)+len(service.RoutedBy)+len(service.Middlewares)+len(service.Backends) > 0
 }
 
 // ExposureOf returns the exposure of a service, or nil if it is not exposed.
@@ -51,6 +52,7 @@ func routesOnly(service *merged.Service) *Exposure {
 // isFromConfig reports whether the exposure stands for the routes of the configuration file.
 func (e *Exposure) isFromConfig() bool { return e.Service.Name == "" }
 
+// String names whose routes they are, for the text of a problem.
 func (e *Exposure) String() string {
 	if e.isFromConfig() {
 		return "the configuration"

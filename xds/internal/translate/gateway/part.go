@@ -35,6 +35,7 @@ type PartKey struct {
 	ordinal int
 }
 
+// partKind says what sort of input a part is.
 type partKind uint8
 
 const (

@@ -76,6 +76,10 @@ func TestIngressEntrySetsTLSAndEjection(t *testing.T) {
 	}
 	expectEncoded(t, translate.Find(plan.Listeners, func(l listeners.Spec) bool { return l.Address.Port() == 9000 }), &listenerv3.Listener{}, `"tlsMinimumProtocolVersion":"TLSv1_3"`)
 	expectEncoded(t, plan.Clusters[0], &clusterv3.Cluster{}, `"consecutive5xx":9`)
+	// A renamed cluster drains at an upgrade.
+	if got, want := plan.Clusters[0].Name, "db~mesh~d2f343d6"; got != want {
+		t.Errorf("the cluster is named %s, want %s", got, want)
+	}
 }
 
 func TestExposedCheckAdmitsOnlyItsHostAndItsAgent(t *testing.T) {

@@ -20,6 +20,7 @@ type encodable struct {
 	tcp  listeners.TCPRoute
 }
 
+// validationKey identifies one match of a route, by the route's name and the text of the match.
 type validationKey struct{ route, match string }
 
 // Cache keeps the slow results of a fleet's last plan, so that the next one works only on the routes that have changed.
@@ -35,6 +36,7 @@ type Cache struct {
 // planCache is a map whose entries last for as long as each plan uses them.
 type planCache[K comparable, V any] map[K]*cached[V]
 
+// cached is one entry of a [planCache].
 type cached[V any] struct {
 	value V
 	used  bool

@@ -19,7 +19,8 @@ const ConnectFailedHeader = "x-muster-connect-failed"
 
 // resendIdempotent has an idempotent request retried when its connection ends before any answer. It
 // is a header, which the router consumes, since a retry policy has one set of causes for all methods.
-var resendIdempotent = envoyconf.Overwriting("x-envoy-retry-on", envoyconf.CEL(`request.method in ['GET', 'HEAD', 'OPTIONS', 'TRACE', 'PUT', 'DELETE'] ? 'reset' : ''`))
+var resendIdempotent = envoyconf.Overwriting("x-envoy-retry-on", envoyconf.CEL(
+	`request.method in ['GET', 'HEAD', 'OPTIONS', 'TRACE', 'PUT', 'DELETE'] ? 'reset' : ''`))
 
 var anotherHost = []*routev3.RetryPolicy_RetryHostPredicate{{
 	Name: "envoy.retry_host_predicates.previous_hosts",
