@@ -10,6 +10,7 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/memo"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/gateway"
@@ -17,58 +18,75 @@ import (
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
+// fleetPlan is a fleet's plan with its problems.
 type fleetPlan struct {
 	plan     gateway.Plan
 	problems []catalog.Problem
 	// These index the plan's lists by name, since each of their items is looked up by itself.
-	listeners  byName[listeners.Spec]
-	tables     byName[routetable.Table]
-	rateLimits byName[routetable.RateLimits]
+	listeners  map[string]*listeners.Spec
+	tables     map[string]*routetable.Table
+	rateLimits map[string]*routetable.RateLimits
 }
 
-// byName has the place of each item in a list.
-type byName[T any] map[string]int
-
-func indexByName[T any](list []T, name func(*T) string) byName[T] {
-	places := make(byName[T], len(list))
+func indexByName[T any](list []T, name func(*T) string) map[string]*T {
+	index := make(map[string]*T, len(list))
 	for i := range list {
-		places[name(&list[i])] = i
+		index[name(&list[i])] = &list[i]
 	}
-	return places
+	return index
 }
 
-// find returns the item of the list that has the name, or else the zero value.
-func (places byName[T]) find(list []T, name string) (found T) {
-	if i, known := places[name]; known {
-		found = list[i]
-	}
-	return found
-}
-
-// samePlan looks first where plans mostly differ, and where it can do without reflection.
+// samePlan reports whether two plans are equal. It looks first where plans mostly differ, and where it can do without reflection.
 func samePlan(a, b fleetPlan) bool {
-	return slices.Equal(a.plan.Clusters, b.plan.Clusters) && slices.EqualFunc(a.plan.Tables, b.plan.Tables, routetable.Table.Equal) && deepEqual(a, b)
+	return slices.Equal(a.plan.Clusters, b.plan.Clusters) && slices.EqualFunc(a.plan.Tables, b.plan.Tables, routetable.Table.Equal) &&
+		slices.Equal(a.problems, b.problems) && deepEqual(a.plan, b.plan)
 }
 
-// portKey names one listener of a fleet, or its route table. Their specs cannot be keys themselves.
-type portKey struct{ fleet, listener string }
+// fleetResource names one listener, route table or filter configuration of a fleet. Their specs cannot be keys themselves.
+type fleetResource struct{ fleet, name string }
 
-// filterKey names one of a fleet's filters that come by ECDS.
-type filterKey struct{ fleet, filter string }
+// errGone is the result for a resource that has left its fleet's plan, until the view stops reading it.
+var errGone = errors.New("it is gone")
 
+// newFleetResources declares the encodings of one list in a fleet's plan. A new plan encodes only the items that differ.
+func newFleetResources[S any](
+	t *tables, index func(fleetPlan) map[string]*S, same func(a, b S) bool, encode func(fleetName string, spec S) (*resource.Resource, error),
+) *memo.Func[fleetResource, encoding] {
+	specs := memo.NewFunc(&t.graph, func(key fleetResource) *S {
+		if spec := index(t.fleetPlans.Get(key.fleet))[key.name]; spec != nil {
+			return new(*spec) // A copy does not keep the rest of an old plan alive.
+		}
+		return nil
+	}, func(a, b *S) bool { return a == b || a != nil && b != nil && same(*a, *b) })
+	return memo.NewFunc(&t.graph, func(key fleetResource) encoding {
+		if spec := specs.Get(key); spec != nil {
+			return t.count(encode(key.fleet, *spec))
+		}
+		return encoding{err: errGone}
+	}, sameEncoding)
+}
+
+// declareFleetResources adds the tables that encode the plans of fleets.
+func (t *tables) declareFleetResources() {
+	t.gatewayListeners = newFleetResources(t, func(p fleetPlan) map[string]*listeners.Spec { return p.listeners }, deepEqual,
+		func(_ string, spec listeners.Spec) (*resource.Resource, error) { return spec.Encode() })
+	t.rateLimits = newFleetResources(t, func(p fleetPlan) map[string]*routetable.RateLimits { return p.rateLimits }, deepEqual,
+		func(_ string, spec routetable.RateLimits) (*resource.Resource, error) { return spec.Encode() })
+	t.gatewayTables = newFleetResources(t, func(p fleetPlan) map[string]*routetable.Table { return p.tables }, routetable.Table.Equal,
+		func(fleetName string, spec routetable.Table) (*resource.Resource, error) {
+			return spec.EncodeAfter(t.planCaches[fleetName].HostCache(spec.Name))
+		})
+}
+
+// backendKey names a backend as one fleet reads it.
 type backendKey struct {
 	fleet, namespace string
 	name             routing.Name
 }
 
-// fleet is nil for one that is not configured.
+// fleet returns the named fleet, or nil if it is not configured.
 func (t *tables) fleet(name string) *fleet.Fleet {
-	for _, f := range t.fleets.Get(struct{}{}) {
-		if f.Name == name {
-			return f
-		}
-	}
-	return nil
+	return translate.Find(t.fleets.Get(struct{}{}), func(f *fleet.Fleet) bool { return f.Name == name })
 }
 
 // putFleets enters the fleets and their secrets, each only where it differs. It reports whether the fleets do.
@@ -91,6 +109,7 @@ func (t *tables) putFleets(set fleet.Set) (changed bool) {
 	return true
 }
 
+// planFleet runs the gateway planner for one fleet.
 func (t *tables) planFleet(name string) fleetPlan {
 	f := t.fleet(name)
 	if f == nil {
@@ -107,7 +126,7 @@ func (t *tables) planFleet(name string) fleetPlan {
 		exposures[i] = t.exposures.Get(service)
 	}
 	t.planned()
-	plan, problems := gateway.PlanFleet(f, exposures, t.catalog(), t.rollbacks.Get(name), t.planCaches[name])
+	plan, problems := gateway.PlanFleet(f, exposures, t.catalog, t.rollbacks.Get(name), t.planCaches[name])
 	return fleetPlan{
 		plan: plan, problems: problems,
 		listeners:  indexByName(plan.Listeners, func(l *listeners.Spec) string { return l.Name }),
@@ -116,60 +135,23 @@ func (t *tables) planFleet(name string) fleetPlan {
 	}
 }
 
-func (t *tables) listenerPlan(key portKey) listeners.Spec {
-	planned := t.fleetPlans.Get(key.fleet)
-	return planned.listeners.find(planned.plan.Listeners, key.listener)
-}
-
-func (t *tables) tablePlan(key portKey) routetable.Table {
-	planned := t.fleetPlans.Get(key.fleet)
-	return planned.tables.find(planned.plan.Tables, key.listener)
-}
-
-func (t *tables) limitPlan(key filterKey) routetable.RateLimits {
-	planned := t.fleetPlans.Get(key.fleet)
-	return planned.rateLimits.find(planned.plan.RateLimits, key.filter)
-}
-
-// errGone is the result for a listener that has left its plan, until the view stops reading it.
-var errGone = errors.New("it is gone")
-
-func (t *tables) encodeGatewayListener(key portKey) encoding {
-	if spec := t.listenerPlans.Get(key); spec.Name != "" {
-		return t.count(spec.Encode())
-	}
-	return encoding{err: errGone}
-}
-
-func (t *tables) encodeGatewayTable(key portKey) encoding {
-	if spec := t.tablePlans.Get(key); spec.Name != "" {
-		return t.count(spec.EncodeAfter(t.planCaches[key.fleet].HostCache(spec.Name)))
-	}
-	return encoding{err: errGone}
-}
-
-func (t *tables) encodeRateLimits(key filterKey) encoding {
-	if spec := t.limitPlans.Get(key); spec.Name != "" {
-		return t.count(spec.Encode())
-	}
-	return encoding{err: errGone}
-}
-
 func (t *tables) gatewayView(client Client) *View {
 	name := client.identity.Gateway
 	if t.fleet(name) == nil {
-		return &View{Err: fmt.Errorf("gateway fleet %q is not configured: start the server with --gateway NAME=ADDR, or list it under gateways", name)}
+		return &View{
+			Err: fmt.Errorf("gateway fleet %q is not configured: start the server with --gateway NAME=ADDR, or list it under gateways", name),
+		}
 	}
 	plan := t.fleetPlans.Get(name).plan
 	view := t.encode(plan.Plan, client.requests, func(add func(resource.Type, encoding)) {
 		for _, spec := range plan.Tables {
-			add(resource.RouteTable, t.gatewayTables.Get(portKey{name, spec.Name}))
+			add(resource.RouteTable, t.gatewayTables.Get(fleetResource{name, spec.Name}))
 		}
 		for _, spec := range plan.RateLimits {
-			add(resource.Extension, t.rateLimits.Get(filterKey{name, spec.Name}))
+			add(resource.Extension, t.rateLimits.Get(fleetResource{name, spec.Name}))
 		}
 		for _, spec := range plan.Listeners {
-			add(resource.Listener, t.gatewayListeners.Get(portKey{name, spec.Name}))
+			add(resource.Listener, t.gatewayListeners.Get(fleetResource{name, spec.Name}))
 		}
 		for _, spec := range plan.Secrets(t.fleetSecrets.Get(name)) {
 			add(resource.Secret, t.secrets.Get(spec))
@@ -188,6 +170,7 @@ func (t *tables) gatewayStaleness(client Client, _ *View) staleness {
 	return staleness{routing: true, narrowed: t.narrowed.Get(narrowedKey{fleet: name}), leaf: translate.FleetLeaf(t.fleet(name), mesh.BuiltIn)}
 }
 
+// secretsByPath returns a fleet's secrets with the paths of their files in place of their content.
 func (t *tables) secretsByPath(fleetName string) (resource.Set, error) {
 	var secrets []*resource.Resource
 	for _, spec := range t.fleetPlans.Get(fleetName).plan.Secrets(t.fleetSecrets.Get(fleetName)) {
@@ -201,7 +184,7 @@ func (t *tables) secretsByPath(fleetName string) (resource.Set, error) {
 	return resource.NewSet(secrets), nil
 }
 
-// putBackends comes before the service's new value is entered.
+// putBackends notes which backends a service has a part in. It must run before the service's new value is entered.
 func (t *tables) putBackends(name catalog.ServiceName, service *merged.Service) {
 	keysOf := func(service *merged.Service) (keys []backendKey) {
 		if service == nil {

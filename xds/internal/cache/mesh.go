@@ -8,7 +8,7 @@ import (
 	"github.com/muster/muster/xds/internal/translate"
 )
 
-// SetLeaf enters an identity's leaf, nil if it has none, and wakes the proxies that hold it.
+// SetLeaf enters an identity's leaf, nil if it has none, and wakes the proxies that use it.
 func (c *Cache) SetLeaf(id mesh.Identity, leaf *mesh.Leaf) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -30,7 +30,7 @@ func (c *Cache) Inputs() (state mesh.State, certificates []fleet.Certificate) {
 	return c.tables.mesh.Get(struct{}{}), certificates
 }
 
-// meshSecrets lacks the leaves that have not been issued yet.
+// meshSecrets lists the roots and leaves that a plan needs, without the leaves that have not been issued yet.
 func (t *tables) meshSecrets(plan translate.Plan) (secrets []translate.Secret) {
 	if plan.InMesh {
 		// Envoy rejects an empty list of roots.
@@ -49,12 +49,4 @@ func (t *tables) meshSecrets(plan translate.Plan) (secrets []translate.Secret) {
 		}
 	}
 	return secrets
-}
-
-func (t *tables) catalog() translate.Catalog {
-	return translate.Catalog{
-		Shape: t.shapes.Get, Seniority: t.seniorities.Get, Traffic: t.traffic.reader(), Intentions: t.intentions.Get,
-		Authorities: func() translate.Authorities { return t.authorities.Get(struct{}{}) },
-		Fleets:      func() []*fleet.Fleet { return t.fleets.Get(struct{}{}) },
-	}
 }

@@ -7,7 +7,7 @@ import (
 )
 
 func (t *tables) proxylessView(client Client) *View {
-	return t.encode(proxyless.Plan(client.listenerNames(), t.catalog()), 0, nil)
+	return t.encode(proxyless.Plan(client.listenerNames(), t.catalog), 0, nil)
 }
 
 func (t *tables) proxylessStaleness(client Client, _ *View) staleness {

@@ -26,7 +26,7 @@ type outboundKey struct {
 func sameOutbound(a, b outbound) bool { return a.inMesh == b.inMesh && sameView(a.view, b.view) }
 
 func (t *tables) encodeOutbound(key outboundKey) outbound {
-	plan, inMesh := key.Plan(t.catalog())
+	plan, inMesh := key.Plan(t.catalog)
 	return outbound{t.encode(plan, key.requests, nil), inMesh}
 }
 
@@ -73,7 +73,8 @@ func (t *tables) registeredView(client Client) *View {
 	return view
 }
 
-// encodeSidecar returns a view whose sets may be shared with other views.
+// encodeSidecar joins a sidecar's own resources with those for its upstreams. The sets of the view may be shared with other
+// views.
 func (t *tables) encodeSidecar(s *registeredSidecar, requests uint32) *View {
 	shared := t.outbounds.Get(outboundKey{sidecar.OutboundOf(s.Sidecar, s.upstreams), requests})
 	if shared.view.Err != nil {
@@ -85,7 +86,8 @@ func (t *tables) encodeSidecar(s *registeredSidecar, requests uint32) *View {
 	}
 	view.targets = shared.view.targets
 	for kind, own := range view.Sets {
-		if view.Sets[kind] = slices.Clip(shared.view.Sets[kind]); len(own) > 0 {
+		view.Sets[kind] = slices.Clip(shared.view.Sets[kind])
+		if len(own) > 0 {
 			view.Sets[kind] = resource.NewSet(slices.Concat(own, shared.view.Sets[kind]))
 		}
 	}

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"hash/maphash"
 	"slices"
 
@@ -9,22 +10,23 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 )
 
-// fewLists bounds the search for a sibling with the same upstreams. To miss one costs only memory.
+// fewLists is how many different lists of upstreams are kept for a service's sidecars to share. To miss one costs only memory.
 const fewLists = 8
 
-// registeredSidecar is one form of a registration. Its content never changes, but is pointed to anew in each
-// version of its service, so that it keeps no old one alive.
+// registeredSidecar is one form of a sidecar's registration. Its content never changes, but is pointed to anew in each version of
+// its service, so that it keeps no old one alive.
 type registeredSidecar struct {
 	*merged.Sidecar
 	// upstreams is one pointer for all of a service's sidecars that have the same, and so names what they share.
 	upstreams *[]merged.Upstream
 }
 
+// moveTo points s at an equal sidecar in a newer version of its service.
 func (s *registeredSidecar) moveTo(same *merged.Sidecar) {
 	s.Sidecar, *s.upstreams = same, same.Upstreams
 }
 
-// putSidecars takes a nil service to be gone.
+// putSidecars enters the sidecars of a service under their aliases. A nil service is gone.
 func (t *tables) putSidecars(name catalog.ServiceName, service *merged.Service) {
 	var registered []merged.Sidecar
 	if service != nil {
@@ -60,7 +62,8 @@ func (t *tables) putSidecars(name catalog.ServiceName, service *merged.Service) 
 	for _, s := range gone {
 		t.putAliases(s, false)
 	}
-	if t.sidecars[name] = after; len(after) == 0 {
+	t.sidecars[name] = after
+	if len(after) == 0 {
 		delete(t.sidecars, name)
 	}
 }
@@ -78,7 +81,7 @@ func (t *tables) putAliases(s *registeredSidecar, present bool) {
 	}
 }
 
-// answering finds the sidecars that an alias can mean to a client.
+// answering returns a lookup of the sidecars that an alias can mean to a client.
 func (t *tables) answering(client Client) func(merged.Alias) []*registeredSidecar {
 	return func(alias merged.Alias) []*registeredSidecar {
 		return slices.DeleteFunc(t.aliases.Members(hashOf(alias)), func(s *registeredSidecar) bool {
@@ -87,6 +90,7 @@ func (t *tables) answering(client Client) func(merged.Alias) []*registeredSideca
 	}
 }
 
+// upstreamLists are the different lists of upstreams that the sidecars of one service have.
 type upstreamLists []*[]merged.Upstream
 
 func (l *upstreamLists) add(list *[]merged.Upstream) {
@@ -95,6 +99,7 @@ func (l *upstreamLists) add(list *[]merged.Upstream) {
 	}
 }
 
+// share returns the pointer that stands for a list, which is that of an equal one if it is known.
 func (l *upstreamLists) share(upstreams []merged.Upstream) *[]merged.Upstream {
 	for _, list := range *l {
 		if slices.Equal(*list, upstreams) {
@@ -103,4 +108,24 @@ func (l *upstreamLists) share(upstreams []merged.Upstream) *[]merged.Upstream {
 	}
 	l.add(&upstreams)
 	return &upstreams
+}
+
+func (s *registeredSidecar) owner() auth.Proxy {
+	return auth.Proxy{Service: auth.Service{Source: s.Source, Name: s.Service}, Allocation: s.Allocation}
+}
+
+// rivals lists the owners of the sidecars that answer to a client's identity, if there are several.
+func (t *tables) rivals(client Client) (owners []auth.Proxy) {
+	for _, s := range merged.Candidates(client.identity, t.answering(client)) {
+		owners = append(owners, s.owner())
+	}
+	slices.SortFunc(owners, func(a, b auth.Proxy) int {
+		return cmp.Or(merged.CompareNames(a.Service.Name, b.Service.Name), cmp.Compare(a.Service.Source, b.Service.Source),
+			cmp.Compare(a.Allocation, b.Allocation))
+	})
+	owners = slices.Compact(owners)
+	if len(owners) < 2 {
+		return nil
+	}
+	return owners
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/muster/muster/xds/internal/translate/survey"
 )
 
-// Survey reads the plans that are being served. They are immutable, so it holds the lock only to
-// look things up, and no change waits for an explanation.
+// Survey returns a reader of the plans that are being served. They are immutable, so it takes the lock only to look things up,
+// and no change waits for an explanation.
 func (c *Cache) Survey() explain.Survey {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -26,7 +26,7 @@ func (c *Cache) Survey() explain.Survey {
 	return s
 }
 
-// once looks each key up a single time, so that an answer does not contradict itself.
+// once wraps a lookup so that it runs under the lock, and a single time for each key: an answer must not contradict itself.
 func once[K comparable, V any](c *Cache, get func(K) V) func(K) V {
 	known := map[K]V{}
 	return func(key K) V {

@@ -17,16 +17,15 @@ import (
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/endpoints"
 	"github.com/muster/muster/xds/internal/translate/gateway"
-	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
-	"github.com/muster/muster/xds/internal/translate/routetable"
 	"github.com/muster/muster/xds/internal/translate/sidecar"
 )
 
-// tables wires translation into a memo graph. Each table reads only those above it. The small ones
-// in the middle are there to stop a change: most new values of a service leave its shape, its
-// exposure and its sidecars as they were.
+// tables wires translation into a memo graph. Each table reads only those declared before it. The small ones in the middle are
+// there to stop a change: most new values of a service leave its shape, its exposure and its sidecars as they were.
 type tables struct {
 	graph memo.Graph
+	// catalog is how planners read the tables.
+	catalog translate.Catalog
 	// encoded and planned count resources and fleets' plans.
 	encoded, planned func()
 	// planCaches are by fleet.
@@ -63,28 +62,27 @@ type tables struct {
 	members       *memo.Func[translate.Target, []endpoints.Member]
 	problems      *memo.Func[catalog.ServiceName, []catalog.Problem]
 	fleetPlans    *memo.Func[string, fleetPlan]
-	listenerPlans *memo.Func[portKey, listeners.Spec]
-	tablePlans    *memo.Func[portKey, routetable.Table]
-	limitPlans    *memo.Func[filterKey, routetable.RateLimits]
 
 	assignments      *memo.Func[translate.Target, encoding]
 	clusters         *memo.Func[translate.Cluster, encoding]
 	specs            *memo.Func[translate.Spec, encoding]
 	secrets          *memo.Func[translate.Secret, encoding]
-	gatewayListeners *memo.Func[portKey, encoding]
-	gatewayTables    *memo.Func[portKey, encoding]
-	rateLimits       *memo.Func[filterKey, encoding]
+	gatewayListeners *memo.Func[fleetResource, encoding]
+	gatewayTables    *memo.Func[fleetResource, encoding]
+	rateLimits       *memo.Func[fleetResource, encoding]
 	outbounds        *memo.Func[outboundKey, outbound]
 	views            *memo.Func[Client, *View]
 }
 
+// encoding is one encoded resource, or why it could not be encoded.
 type encoding struct {
 	resource *resource.Resource
 	err      error
 }
 
 func newTables(encoded, planned func()) *tables {
-	t := &tables{encoded: encoded, planned: planned, planCaches: map[string]*gateway.Cache{}, sidecars: map[catalog.ServiceName][]*registeredSidecar{}}
+	t := &tables{encoded: encoded, planned: planned}
+	t.planCaches, t.sidecars = map[string]*gateway.Cache{}, map[catalog.ServiceName][]*registeredSidecar{}
 	g := &t.graph
 	t.fleets = memo.NewInput[struct{}, []*fleet.Fleet](g)
 	t.fleetSecrets = memo.NewInput[string, fleet.Secrets](g)
@@ -129,30 +127,35 @@ func newTables(encoded, planned func()) *tables {
 		}
 		return endpoints.FailoverMembers(target, t.traffic.failovers.Get, t.services.Get)
 	}, slices.Equal)
-	t.problems = memo.NewFunc(g, func(name catalog.ServiceName) []catalog.Problem {
-		service := t.services.Get(name)
-		if service == nil || service.Departed {
-			return nil
-		}
-		return append(sidecar.Problems(service, t.catalog(), t.defaultPolicy.Get(struct{}{})), gateway.Problems(service, t.fleets.Get(struct{}{}))...)
-	}, slices.Equal)
+	t.problems = memo.NewFunc(g, t.serviceProblems, slices.Equal)
 	t.fleetPlans = memo.NewFunc(g, t.planFleet, samePlan)
-	t.listenerPlans = memo.NewFunc(g, t.listenerPlan, deepEqual)
-	t.tablePlans = memo.NewFunc(g, t.tablePlan, routetable.Table.Equal)
-	t.limitPlans = memo.NewFunc(g, t.limitPlan, deepEqual)
 
 	t.assignments = memo.NewFunc(g, func(target translate.Target) encoding {
 		return t.count(endpoints.Assignment(target.Name(), t.members.Get(target), target.Proxyless))
 	}, sameEncoding)
 	t.clusters = memo.NewFunc(g, func(spec translate.Cluster) encoding { return t.count(spec.Encode()) }, sameEncoding)
-	t.specs = memo.NewFunc(g, func(spec translate.Spec) encoding { return t.count(spec.Encode(t.catalog())) }, sameEncoding)
+	t.specs = memo.NewFunc(g, func(spec translate.Spec) encoding { return t.count(spec.Encode(t.catalog)) }, sameEncoding)
 	t.secrets = memo.NewFunc(g, func(spec translate.Secret) encoding { return t.count(spec.Encode()) }, sameEncoding)
-	t.gatewayListeners = memo.NewFunc(g, t.encodeGatewayListener, sameEncoding)
-	t.gatewayTables = memo.NewFunc(g, t.encodeGatewayTable, sameEncoding)
-	t.rateLimits = memo.NewFunc(g, t.encodeRateLimits, sameEncoding)
+	t.declareFleetResources()
 	t.outbounds = memo.NewFunc(g, t.encodeOutbound, sameOutbound)
 	t.views = memo.NewFunc(g, t.doubtedView, sameView)
+	t.catalog = translate.Catalog{
+		Shape: t.shapes.Get, Seniority: t.seniorities.Get, Intentions: t.intentions.Get,
+		Authorities: func() translate.Authorities { return t.authorities.Get(struct{}{}) },
+		Fleets:      func() []*fleet.Fleet { return t.fleets.Get(struct{}{}) },
+		Traffic:     translate.Traffic{Chain: t.traffic.chains.Get, Failovers: t.traffic.failovers.Get, Ingress: t.traffic.ingresses.Get},
+	}
 	return t
+}
+
+// serviceProblems lists what a service asks for and cannot have, whichever proxies are connected.
+func (t *tables) serviceProblems(name catalog.ServiceName) []catalog.Problem {
+	service := t.services.Get(name)
+	if service == nil || service.Departed {
+		return nil
+	}
+	problems := sidecar.Problems(service, t.catalog, t.defaultPolicy.Get(struct{}{}))
+	return append(problems, gateway.Problems(service, t.catalog.Fleets())...)
 }
 
 // put enters a service's new value, nil if it is gone.
@@ -204,6 +207,7 @@ func (t *tables) encode(plan translate.Plan, requests uint32, addMore func(add f
 	return view
 }
 
+// count counts an encoding for the metrics, and returns it.
 func (t *tables) count(r *resource.Resource, err error) encoding {
 	t.encoded()
 	return encoding{r, err}
@@ -213,7 +217,7 @@ func sameEncoding(a, b encoding) bool {
 	return sameResource(a.resource, b.resource) && sameError(a.err, b.err)
 }
 
-// sameResource also compares what does not follow from the bytes. Either may be nil.
+// sameResource reports whether two resources, which may be nil, are equal. It also compares what does not follow from the bytes.
 func sameResource(a, b *resource.Resource) bool {
 	return a == b || resource.Same(a, b) && a.BindsOnce == b.BindsOnce
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/muster/muster/xds/internal/memo"
 )
 
-// Wake is told when the change that it is called for entered the cache.
+// Wake is called when a watched value has changed, with the time at which the change entered the cache.
 type Wake func(changed time.Time)
 
 // Watch is one subscription to a value. Reading it takes no lock.
@@ -19,7 +19,7 @@ type Watch[T any] struct {
 	place int
 }
 
-// Value is the newest good value. It is nil if there has never been one.
+// Value returns the newest good value, or nil if there has never been one.
 func (w *Watch[T]) Value() *T { return w.topic.value.Load() }
 
 // Close ends the subscription, and is called only once. There is no call of its wake function after Close returns.
@@ -34,7 +34,8 @@ func (w *Watch[T]) leave() {
 	t := w.topic
 	last := len(t.watches) - 1
 	t.watches[w.place], t.watches[last].place = t.watches[last], w.place
-	if t.watches = slices.Delete(t.watches, last, last+1); last == 0 {
+	t.watches = slices.Delete(t.watches, last, last+1)
+	if last == 0 {
 		t.close()
 	}
 }
@@ -66,7 +67,7 @@ type topics[K comparable, V, T any] struct {
 	closed func(K)
 }
 
-// watch is called with the cache's lock held.
+// watch subscribes to a key. It is called with the cache's lock held.
 func (ts *topics[K, V, T]) watch(key K, wake Wake) *Watch[T] {
 	t := ts.open[key]
 	if t == nil {

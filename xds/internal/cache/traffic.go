@@ -7,7 +7,6 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/xds/internal/memo"
-	"github.com/muster/muster/xds/internal/translate"
 )
 
 // trafficInputs has the traffic rules key by key, so that an edit reaches only the readers of what it changes.
@@ -28,7 +27,8 @@ func newTrafficInputs(g *memo.Graph) *trafficInputs {
 }
 
 func (t *trafficInputs) put(next *mesh.Traffic) {
-	if next = cmp.Or(next, &mesh.Traffic{}); next == t.current {
+	next = cmp.Or(next, &mesh.Traffic{})
+	if next == t.current {
 		return
 	}
 	putChanged(t.chains, t.current.Chains, next.Chains, deepEqual)
@@ -37,6 +37,7 @@ func (t *trafficInputs) put(next *mesh.Traffic) {
 	t.current = next
 }
 
+// putChanged enters the differences between two maps into an input.
 func putChanged[K comparable, V any](input *memo.Input[K, V], before, after map[K]V, same func(a, b V) bool) {
 	for key := range before {
 		if _, kept := after[key]; !kept {
@@ -48,8 +49,4 @@ func putChanged[K comparable, V any](input *memo.Input[K, V], before, after map[
 			input.Set(key, value)
 		}
 	}
-}
-
-func (t *trafficInputs) reader() translate.Traffic {
-	return translate.Traffic{Chain: t.chains.Get, Failovers: t.failovers.Get, Ingress: t.ingresses.Get}
 }

@@ -29,15 +29,16 @@ type Client struct {
 	requests uint32
 }
 
-// Sized is the same client in an Envoy of that capacity. Only its clusters differ.
+// Sized returns the same client in an Envoy of that capacity. Only its clusters differ.
 func (c Client) Sized(size capacity.Capacity) Client {
-	if c.requests = size.Requests(); c.requests == capacity.DefaultRequests {
+	c.requests = size.Requests()
+	if c.requests == capacity.DefaultRequests {
 		c.requests = 0
 	}
 	return c
 }
 
-// Of confines a sidecar's identity to the sidecars of one owner.
+// Of returns the same client, with its identity confined to the sidecars of one owner.
 func (c Client) Of(owner auth.Proxy) Client {
 	c.owner = owner
 	return c
