@@ -16,10 +16,10 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/admin"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/xds"
 )
 

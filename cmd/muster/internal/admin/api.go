@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/inspect/render"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/xds"
 )

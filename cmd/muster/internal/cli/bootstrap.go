@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/launch/envoy"
 	"github.com/muster/muster/cmd/muster/internal/launch/launcher"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/internal/envoyconf/capacity"
 	"github.com/muster/muster/internal/netaddr"
 )

@@ -10,10 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/launch/envoy"
 	"github.com/muster/muster/cmd/muster/internal/launch/launcher"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
 
 // systemdUnit returns a unit that runs muster run with the flags and variables of this command.

@@ -3,10 +3,10 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/demo"
 	"github.com/muster/muster/cmd/muster/internal/launch/envoy"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
 
 func demoCommand() *cobra.Command {

@@ -7,11 +7,11 @@ import (
 	"os"
 	"slices"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/launch/metafile"
 	"github.com/muster/muster/cmd/muster/internal/server"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/internal/text/suggest"
 )
 

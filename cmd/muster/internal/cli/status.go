@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
 
 func statusCommand() *cobra.Command {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/cmd/muster/internal/admin"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/xds"
 )
 

@@ -15,10 +15,10 @@ import (
 	"github.com/spf13/pflag"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/consul"
 	"github.com/muster/muster/catalog/nomad"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/netaddr"
 	"github.com/muster/muster/internal/yamlfile"

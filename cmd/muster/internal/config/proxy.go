@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/consul"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
 
 // Envoy configures how proxies are started.

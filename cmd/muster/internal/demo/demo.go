@@ -14,11 +14,11 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/launch/envoy"
 	"github.com/muster/muster/cmd/muster/internal/server"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
 
 // Options configure the demo.

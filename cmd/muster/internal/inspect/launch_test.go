@@ -10,10 +10,10 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/xds"
 )

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
 
 const (

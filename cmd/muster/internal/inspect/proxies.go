@@ -5,9 +5,9 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/admin"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/xds"

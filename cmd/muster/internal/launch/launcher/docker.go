@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster/muster/bootstrap"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
 
 // asCaller are the options of docker run that let Envoy read the caller's private files. Started as root, Envoy's

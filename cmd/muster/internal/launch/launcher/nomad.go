@@ -15,8 +15,8 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/internal/netaddr"
 )
 

@@ -7,7 +7,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/muster/muster/bootstrap"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
 
 // Unit is a systemd service that runs muster run.

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/muster/muster/bootstrap"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/internal/envoyconf/xdstoken"
 	"github.com/muster/muster/internal/files/secretfile"
 	"github.com/muster/muster/internal/netaddr"

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/muster/muster/bootstrap"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
 
 func TestLaunchArgs(t *testing.T) {

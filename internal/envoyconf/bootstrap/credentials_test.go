@@ -6,8 +6,8 @@ import (
 
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
 
 func gatewayWith(servers string, tls bootstrap.TLS, token string) bootstrap.Options {

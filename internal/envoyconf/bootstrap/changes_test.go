@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/internal/envoyconf/nodeid"
 )
 

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
 
 type meta = map[string]string

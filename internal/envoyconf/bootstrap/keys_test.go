@@ -7,8 +7,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/muster/muster/bootstrap"
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
 
 func withKeys(keys catalog.BootstrapKeys) bootstrap.Options {
