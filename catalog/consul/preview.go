@@ -10,25 +10,19 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/preview"
-	"github.com/muster/muster/internal/sealed"
 )
 
 // firstSidecarPort is where an agent starts to assign them.
 const firstSidecarPort = 21000
 
-// Preview is for Muster's own command. It maps registrations that have not been made, under the
-// configuration entries of the Consul that the options name. With nil options it contacts nobody.
-func Preview(ctx context.Context, options *Options, registrations []preview.Registration) (sealed.Value[preview.Change], error) {
-	change, err := previewRegistrations(ctx, options, registrations)
-	return sealed.Seal(change), err
-}
+func init() { preview.Consul = previewRegistrations }
 
-func previewRegistrations(ctx context.Context, options *Options, registrations []preview.Registration) (change preview.Change, err error) {
+func previewRegistrations(ctx context.Context, live catalog.Source, registrations []preview.Registration) (change preview.Change, err error) {
 	ids, origins, byOwner := map[string]bool{}, map[string]string{}, map[string][]*wireEntry{}
 	node := wireNode{Node: preview.Node, Address: preview.HostIP}
 	var rules centralConfig
-	if options != nil && len(registrations) > 0 {
-		if rules, node.Datacenter, err = readCentral(ctx, *options); err != nil {
+	if s, ok := live.(source); ok && len(registrations) > 0 {
+		if rules, node.Datacenter, err = readCentral(ctx, s.client); err != nil {
 			return change, fmt.Errorf("consul: %w", err)
 		}
 	}
@@ -57,11 +51,7 @@ func previewRegistrations(ctx context.Context, options *Options, registrations [
 	return change, nil
 }
 
-func readCentral(ctx context.Context, options Options) (rules centralConfig, datacenter string, err error) {
-	c, err := newClient(options)
-	if err != nil {
-		return rules, "", err
-	}
+func readCentral(ctx context.Context, c *client) (rules centralConfig, datacenter string, err error) {
 	defer c.closeIdleConnections()
 	queries := newEntryQueries(c, nil)
 	if err := queries.read(ctx); err != nil {
@@ -69,7 +59,7 @@ func readCentral(ctx context.Context, options Options) (rules centralConfig, dat
 	}
 	// The agent's own datacenter comes first.
 	datacenters, _, err := get[[]string](ctx, c, "catalog/datacenters", 0)
-	return newCentralConfig(queries.take()), cmp.Or(append([]string{options.Datacenter}, datacenters...)...), err
+	return newCentralConfig(queries.take()), cmp.Or(append([]string{c.datacenter}, datacenters...)...), err
 }
 
 // asRegistered fills in what an agent does, and gives a sidecar_service its own registration.

@@ -9,18 +9,12 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/preview"
-	"github.com/muster/muster/internal/sealed"
 )
 
 // firstServicePort is the first service port that Marathon assigns.
 const firstServicePort = 10000
 
-// Preview is for Muster's own command. It maps the apps of a definition, with one task each, beside
-// the services that are live.
-func Preview(definition []byte, live []catalog.Service, forceHost bool) (sealed.Value[preview.Change], error) {
-	change, err := previewApps(definition, live, forceHost)
-	return sealed.Seal(change), err
-}
+func init() { preview.Marathon = previewApps }
 
 func previewApps(definition []byte, live []catalog.Service, forceHost bool) (change preview.Change, err error) {
 	apps, err := appsIn(definition, "/")

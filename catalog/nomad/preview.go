@@ -14,27 +14,18 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/preview"
-	"github.com/muster/muster/internal/sealed"
 	"github.com/muster/muster/internal/text/suggest"
 )
 
 // placeholder fills a variable that is not known yet. It can be a number, a host's label or a path's segment.
 const placeholder = "1"
 
-// Preview is for Muster's own command. It maps a job that has not been submitted, as if one
-// allocation of each group, and of each canary, were healthy. With nil options it contacts nobody.
-func Preview(ctx context.Context, options *Options, text string) (sealed.Value[preview.Job], error) {
-	job, err := previewJob(ctx, options, text)
-	return sealed.Seal(job), err
-}
+func init() { preview.Nomad = previewJob }
 
-func previewJob(ctx context.Context, options *Options, text string) (preview.Job, error) {
+func previewJob(ctx context.Context, live catalog.Source, text string) (preview.Job, error) {
 	var c *client
-	var err error
-	if options != nil {
-		if c, err = newClient(*options); err != nil {
-			return preview.Job{}, fmt.Errorf("nomad: %w", err)
-		}
+	if s, ok := live.(source); ok {
+		c = s.client
 		defer c.closeIdleConnections()
 	}
 	job, err := readJob(ctx, c, text)

@@ -2,6 +2,7 @@
 package preview
 
 import (
+	"context"
 	"encoding/json"
 	"slices"
 
@@ -15,6 +16,17 @@ const (
 	HostIP    = "192.0.2.1"
 	DriverIP  = "198.51.100.1"
 	FirstPort = 20000
+)
+
+// These map what has not been deployed yet, by the code that maps real registrations. The package of each source
+// sets its own, which it would otherwise have to export. A live source is one of that package's, or nil to contact nobody.
+var (
+	// Consul maps registrations under the configuration entries of the live Consul.
+	Consul func(ctx context.Context, live catalog.Source, registrations []Registration) (Change, error)
+	// Nomad maps a job as if one allocation of each group, and of each canary, were healthy.
+	Nomad func(ctx context.Context, live catalog.Source, job string) (Job, error)
+	// Marathon maps the apps of a definition, with one task each, beside the services that are live.
+	Marathon func(definition []byte, live []catalog.Service, forceHost bool) (Change, error)
 )
 
 // Change is what a deploy does to one catalog.

@@ -48,7 +48,11 @@ func (c *Config) EnvoyVersion(ctx context.Context) string {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	// An error is no failure: a token that may read the catalog need not be allowed to read the agent.
-	if newest, err := consul.EnvoyVersion(ctx, c.Consul.Options); err == nil {
+	source, _ := consul.New(c.Consul.Options)
+	if agent, ok := source.(interface {
+		EnvoyVersion(context.Context) (string, error)
+	}); ok {
+		newest, _ := agent.EnvoyVersion(ctx)
 		_ = version.UnmarshalText([]byte(newest)) // What is not a version leaves it empty.
 	}
 	return string(version)

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/catalog/consul"
 	"github.com/muster/muster/catalog/nomad"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/model/preview"
@@ -18,7 +17,6 @@ type Setting struct {
 	Sources []catalog.Source
 	// SourceNames stand for empty catalogs while there are no Sources.
 	SourceNames []string
-	Consul      consul.Options
 	Nomad       nomad.Options
 	ForceHost   bool
 	// Serve is what the server makes of some sources.

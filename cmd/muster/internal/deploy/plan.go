@@ -11,12 +11,11 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/catalog/consul"
-	"github.com/muster/muster/catalog/marathon"
+	_ "github.com/muster/muster/catalog/consul"   // It sets preview.Consul.
+	_ "github.com/muster/muster/catalog/marathon" // It sets preview.Marathon.
 	"github.com/muster/muster/catalog/nomad"
 	"github.com/muster/muster/internal/model/preview"
 	"github.com/muster/muster/internal/problem"
-	"github.com/muster/muster/internal/sealed"
 )
 
 const (
@@ -42,9 +41,14 @@ func (p *plan) find(source string) (snapshot, bool) {
 	return p.live[i], true
 }
 
-func (p *plan) reads(source string) bool {
-	_, found := p.find(source)
-	return found && len(p.Sources) > 0
+// source returns the configured source of that name, or nil.
+func (p *plan) source(name string) catalog.Source {
+	for _, source := range p.Sources {
+		if source.Name() == name {
+			return source
+		}
+	}
+	return nil
 }
 
 func (p *plan) addFile(ctx context.Context, path string) {
@@ -63,17 +67,18 @@ func (p *plan) addFile(ctx context.Context, path string) {
 	}
 }
 
-func (p *plan) addJob(ctx context.Context, f file) error {
-	var options *nomad.Options
+func (p *plan) addJob(ctx context.Context, f file) (err error) {
+	server := p.source(nomadSource)
 	// A server that reads only Consul may still have jobs to check.
-	if p.reads(nomadSource) || os.Getenv("NOMAD_ADDR") != "" && (!f.isJSON || p.reads(consulSource)) {
-		options = &p.Nomad
+	if server == nil && os.Getenv("NOMAD_ADDR") != "" && (!f.isJSON || p.source(consulSource) != nil) {
+		if server, err = nomad.New(p.Nomad); err != nil {
+			return err
+		}
 	}
-	previewed, err := nomad.Preview(ctx, options, f.text)
+	job, err := preview.Nomad(ctx, server, f.text)
 	if err != nil {
 		return err
 	}
-	job := sealed.Open(previewed)
 	inConsul, err := p.previewInConsul(ctx, job.Consul)
 	if err != nil {
 		return err
@@ -103,12 +108,7 @@ func (p *plan) addDefinition(ctx context.Context, f file) error {
 }
 
 func (p *plan) previewInConsul(ctx context.Context, registrations []preview.Registration) (preview.Change, error) {
-	var options *consul.Options
-	if p.reads(consulSource) {
-		options = &p.Consul
-	}
-	previewed, err := consul.Preview(ctx, options, registrations)
-	change := sealed.Open(previewed)
+	change, err := preview.Consul(ctx, p.source(consulSource), registrations)
 	// A server that does not read Consul leaves all of these to it.
 	if _, found := p.find(consulSource); found {
 		change.Problems = append(change.Problems, unservedInConsul(registrations)...)
@@ -137,13 +137,13 @@ func unservedInConsul(registrations []preview.Registration) (problems []catalog.
 
 func (p *plan) addApps(f file) error {
 	source := marathonSource
-	if !p.reads(source) && p.reads(marathonKVSource) {
+	if p.source(source) == nil && p.source(marathonKVSource) != nil {
 		source = marathonKVSource
 	}
 	live, _ := p.find(source)
-	change, err := marathon.Preview([]byte(f.text), live.with(p.changes[source]).update.Services, p.ForceHost)
+	change, err := preview.Marathon([]byte(f.text), live.with(p.changes[source]).update.Services, p.ForceHost)
 	if err == nil {
-		p.add(f, source, sealed.Open(change), "pass --marathon URL")
+		p.add(f, source, change, "pass --marathon URL")
 	}
 	return err
 }

@@ -27,7 +27,7 @@ func CheckDeploy(ctx context.Context, c *config.Config, paths []string) (deploy.
 	}
 	return deploy.Check(ctx, deploy.Setting{
 		Sources: sources, SourceNames: c.SourceNames(),
-		Consul: c.Consul.Options, Nomad: c.Nomad.Options, ForceHost: c.ForceHost(),
+		Nomad: c.Nomad.Options, ForceHost: c.ForceHost(),
 		Serve: func(ctx context.Context, sources []catalog.Source) (deploy.Outcome, error) {
 			s, err := newWithSources(c, sources, zap.NewNop())
 			if err == nil {
