@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/muster/muster/internal/netaddr"
 )
 
 // Servers are the addresses of one catalog. All clients of a source share them, and so send their
@@ -69,12 +71,8 @@ func parseServer(text, scheme string, position int) (_ *server, ok bool) {
 		madeUp := &url.URL{Scheme: "http", Host: fmt.Sprintf("socket-%d.invalid:80", position)}
 		return &server{label: text, socket: socket, local: true, url: madeUp}, true
 	}
-	full := text
-	if !strings.Contains(text, "://") {
-		full = scheme + "://" + text
-	}
-	target, err := url.Parse(full)
-	if err != nil || target.Scheme != "http" && target.Scheme != "https" || target.Host == "" {
+	target, ok := netaddr.ParseURL(text, scheme)
+	if !ok {
 		return nil, false
 	}
 	// An unescaped / ? or # in a password would leave its rest here, where it would be shown.
@@ -116,11 +114,7 @@ func (s *Servers) Addresses() (addresses []string) {
 }
 
 func hostPort(u *url.URL) string {
-	port := "80"
-	if u.Scheme == "https" {
-		port = "443"
-	}
-	return net.JoinHostPort(strings.ToLower(u.Hostname()), cmp.Or(u.Port(), port))
+	return net.JoinHostPort(strings.ToLower(u.Hostname()), netaddr.URLPort(u))
 }
 
 // Include reports whether a URL has the scheme, host and port of one of the servers.

@@ -1,10 +1,8 @@
 package server
 
 import (
-	"cmp"
 	"net"
 	"net/netip"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -45,10 +43,15 @@ func reservedAddresses(listeners []netaddr.Address) (all []netip.AddrPort) {
 func reservedPorts(c *config.Config) map[uint16]string {
 	ports := map[uint16]string{}
 	for user, addresses := range c.SourceAddresses() {
-		for address := range strings.SplitSeq(strings.Join(addresses, ","), ",") {
-			if port := portOf(address); port != 0 {
+		for _, address := range addresses {
+			u, ok := netaddr.ParseURL(strings.TrimSpace(address), "http")
+			// A bare host name does not tell whether it is dialled with TLS, and so on which port.
+			if !ok || u.Port() == "" && !strings.Contains(address, "://") {
+				continue
+			}
+			if port, err := strconv.ParseUint(netaddr.URLPort(u), 10, 16); err == nil {
 				// Of two users of one port, the same is named each time.
-				ports[port] = max(ports[port], user)
+				ports[uint16(port)] = max(ports[uint16(port)], user)
 			}
 		}
 	}
@@ -58,17 +61,4 @@ func reservedPorts(c *config.Config) map[uint16]string {
 		}
 	}
 	return ports
-}
-
-// portOf is the port of a URL or of HOST:PORT, and 0 if it has none.
-func portOf(address string) uint16 {
-	if address = strings.TrimSpace(address); !strings.Contains(address, "://") {
-		address = "//" + address
-	}
-	parsed, err := url.Parse(address)
-	if err != nil {
-		return 0
-	}
-	port, _ := strconv.ParseUint(cmp.Or(parsed.Port(), map[string]string{"http": "80", "https": "443"}[parsed.Scheme]), 10, 16)
-	return uint16(port)
 }
