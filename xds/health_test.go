@@ -55,7 +55,7 @@ func TestHealthFollowsReadinessAndShutdown(t *testing.T) {
 }
 
 func TestHealthNeedsNoCredentialAndLiftsNoLimit(t *testing.T) {
-	guarded(t, &fakeACLs{}, func(t *testing.T, f *fixture) {
+	withAuth(t, &fakeACLs{}, func(t *testing.T, f *fixture) {
 		f.put(inConsul("web"))
 		client, began := f.healthClient(), time.Now()
 		watch, err := client.Watch(t.Context(), &healthv1.HealthCheckRequest{})

@@ -151,9 +151,9 @@ func TestAStormIsAdmittedAtItsRate(t *testing.T) {
 
 func TestProxiesThatShareATokenAllGetTheirTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		guard := auth.NewGuard(auth.Options{Consul: &fakeACLs{}, Interval: time.Hour})
-		go guard.Run(t.Context())
-		f := startWith(t, true, Options{Auth: options.AuthOf(guard), Streams: pacing.Settings{Rate: 40}})
+		authenticator := auth.NewAuthenticator(auth.Options{Consul: &fakeACLs{}, Interval: time.Hour})
+		go authenticator.Run(t.Context())
+		f := startWith(t, true, Options{Auth: options.AuthOf(authenticator), Streams: pacing.Settings{Rate: 40}})
 		f.put(inConsul("web"))
 		var clients []*client
 		for range auth.MaxWaiting + 50 {

@@ -31,14 +31,14 @@ import (
 
 // Server is an xDS server. It is safe for concurrent use, and sends nothing before the first change has been applied.
 type Server struct {
-	cache     *cache.Cache
-	leaves    *certs.Store
-	ads       *ads.Server
-	transport *transport.Server
-	guard     *auth.Guard
-	// runsGuard is false if there is no guard, or if its maker runs it.
-	runsGuard bool
-	tls       *tls.Config
+	cache         *cache.Cache
+	leaves        *certs.Store
+	ads           *ads.Server
+	transport     *transport.Server
+	authenticator *auth.Authenticator
+	// runsAuthenticator is false if there is no authenticator, or if its maker runs it.
+	runsAuthenticator bool
+	tls               *tls.Config
 	// fixedFleets are those of the options.
 	fixedFleets fleet.Set
 	surveyor
@@ -55,18 +55,18 @@ func NewServer(o Options) (_ *Server, err error) {
 	if s.fixedFleets, err = fixedFleets(o.Gateways); err != nil {
 		return nil, err
 	}
-	if s.guard, s.runsGuard, err = options.Guard(o.Auth); err != nil {
+	if s.authenticator, s.runsAuthenticator, err = options.Authenticator(o.Auth); err != nil {
 		return nil, err
 	}
 	logger := cmp.Or(o.Logger, zap.NewNop())
 	// The metrics are registered as one collector, so that a failure leaves none of them behind.
 	metrics := prometheus.NewRegistry()
 	cacheMetrics, adsMetrics, refusals := newMetrics(metrics)
-	s.tls = forGRPC(o.TLS, s.runsGuard)
+	s.tls = forGRPC(o.TLS, s.runsAuthenticator)
 	s.cache = cache.New(cacheMetrics, logger)
 	s.leaves = certs.New(s.cache.SetLeaf, logger)
 	s.transport = transport.New(transport.Options{
-		TLS: s.tls, Guard: s.guard, Pacing: o.Streams, Codec: ads.Codec(), Ready: s.Ready(), Refusals: refusals, Logger: logger,
+		TLS: s.tls, Authenticator: s.authenticator, Pacing: o.Streams, Codec: ads.Codec(), Ready: s.Ready(), Refusals: refusals, Logger: logger,
 	})
 	s.ads = ads.Register(s.transport, s.cache, s.leaves, adsMetrics, logger)
 	s.surveyor = explain.NewSurveyor(s.cache.Survey)
@@ -99,10 +99,10 @@ func (s *Server) Apply(change watch.Change) {
 // SetAuth replaces the credentials and the client CAs of a server that was made with [Options.Auth], and ends the
 // streams that they no longer admit. The catalogs stay as they were. After an error, so does all else.
 func (s *Server) SetAuth(a Auth) error {
-	if s.guard == nil {
+	if s.authenticator == nil {
 		return errors.New("the server was made without Auth")
 	}
-	return options.SetPolicy(s.guard, a)
+	return options.SetPolicy(s.authenticator, a)
 }
 
 // Ready is closed once the server can serve.
@@ -111,12 +111,12 @@ func (s *Server) Ready() <-chan struct{} { return s.cache.Ready() }
 // Serve accepts proxies until ctx ends. It then ends their streams one by one, within the shutdown time,
 // and returns. They keep what they have, and try to reconnect. It also answers gRPC's health checks.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
-	if s.runsGuard {
+	if s.runsAuthenticator {
 		var checking sync.WaitGroup
 		defer checking.Wait()
 		serving, stop := context.WithCancel(ctx)
 		defer stop()
-		checking.Go(func() { s.guard.Run(serving) })
+		checking.Go(func() { s.authenticator.Run(serving) })
 	}
 	return s.transport.Serve(ctx, listener)
 }

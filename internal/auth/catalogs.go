@@ -17,7 +17,7 @@ var (
 // ErrProbablyNoACLs comes with an outage of a Consul for which Muster has no token itself.
 var ErrProbablyNoACLs = errors.New("it is not known whether Consul's ACLs are on, and Muster has no token")
 
-// Consul judges tokens. It is safe for concurrent use, and is never given an empty token.
+// Consul checks tokens and their rights. It is safe for concurrent use, and is never given an empty token.
 type Consul interface {
 	Name() string
 	HasACLs(ctx context.Context) (bool, error)
@@ -26,7 +26,7 @@ type Consul interface {
 	MayWrite(ctx context.Context, token string, resource Resource) (bool, error)
 }
 
-// Nomad vouches for workloads. It is safe for concurrent use.
+// Nomad confirms workload identities. It is safe for concurrent use.
 type Nomad interface {
 	Name() string
 	// SigningKeys returns a JSON Web Key Set.

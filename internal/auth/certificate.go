@@ -65,7 +65,7 @@ func (p *Policy) namesOf(chain []*x509.Certificate) (names []Name, expiry time.T
 		options.Intermediates.AddCert(intermediate)
 	}
 	paths, err := leaf.Verify(options)
-	if mistake, ok := errors.AsType[x509.CertificateInvalidError](err); ok && mistake.Reason == x509.Expired {
+	if fault, ok := errors.AsType[x509.CertificateInvalidError](err); ok && fault.Reason == x509.Expired {
 		return nil, expiry, expired()
 	} else if err != nil {
 		return nil, expiry, &Refusal{Invalid, untrusted, "it is not a client certificate from an authority of --tls-client-ca"}

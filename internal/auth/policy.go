@@ -23,7 +23,8 @@ const (
 
 // UnmarshalText reads a method.
 func (m *Method) UnmarshalText(text []byte) error {
-	if *m = Method(text); !slices.Contains([]Method{None, ConsulToken, WorkloadIdentity, Certificate, FileToken}, *m) {
+	*m = Method(text)
+	if !slices.Contains([]Method{None, ConsulToken, WorkloadIdentity, Certificate, FileToken}, *m) {
 		return fmt.Errorf("%q is not consul, nomad, cert, token or none", text)
 	}
 	return nil
@@ -91,10 +92,11 @@ type Policy struct {
 	// Sidecars has the services whose sidecars a name proves.
 	Sidecars map[Name][]Service
 	Fleets   map[string]Members
-	// Proxyless is in order: the first that admits a client holds for it.
+	// Proxyless is in order: the first that admits a client applies to it.
 	Proxyless []Clients
 }
 
+// mentions reports whether the policy gives a name any right.
 func (p *Policy) mentions(name Name) bool {
 	for _, members := range p.Fleets {
 		if slices.Contains(members.Names, name) {

@@ -3,7 +3,6 @@ package auth
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -17,36 +16,29 @@ const (
 	anonymousAccessor = "00000000-0000-0000-0000-000000000002"
 )
 
-// Principal is one stream's proven credential.
+// Principal is the authenticated client of one stream.
 type Principal struct {
-	guard     *Guard
-	presented Credential
-	method    Method
-	life      context.Context //nolint:containedctx // It is the pass's lifetime.
-	end       context.CancelCauseFunc
+	authenticator *Authenticator
+	credential    Credential
+	method        Method
+	ctx           context.Context //nolint:containedctx // It is the principal's lifetime.
+	cancel        context.CancelCauseFunc
 
+	// accessor is the public name of a Consul token, and workload is what a workload identity says.
 	accessor string
 	workload workload
 	expiry   *time.Timer
-	// authorized is what [Principal.WhenAuthorized] was given.
-	authorized func()
+	// onAuthorized is what [Principal.WhenAuthorized] was given.
+	onAuthorized func()
 
-	// These are guarded by the mutex of the facts.
-	facts  []*fact
+	// checks are those that it depends on. They and closed are guarded by the mutex of their checkCache.
+	checks []*check
 	closed bool
 
 	mu sync.Mutex
-	// proxy is nil until the pass is authorised.
-	proxy  *Proxy
-	ground ground
-}
-
-// ground is one way in which a credential can be good for a proxy.
-type ground struct {
-	// needs is what Consul has to let the token write, if anything.
-	needs Resource
-	// services are those that a gRPC library may then ask for.
-	services []catalog.ServiceName
+	// proxy is nil until the principal is authorised.
+	proxy *Proxy
+	grant grant
 }
 
 // Method is the kind of the credential.
@@ -55,222 +47,156 @@ func (p *Principal) Method() Method { return p.method }
 // ConsulToken is the client's token if it may be shown to Consul, and otherwise empty.
 func (p *Principal) ConsulToken() string {
 	if p.method == ConsulToken || p.method == None {
-		return p.presented.Token
+		return p.credential.Token
 	}
 	return ""
 }
 
-// Context ends when the pass does. If its cause is a [Refusal], the stream is to be cut off.
-func (p *Principal) Context() context.Context { return p.life }
+// Context ends when the principal does. If its cause is a [Refusal], the stream is to be cut off.
+func (p *Principal) Context() context.Context { return p.ctx }
 
-// Close ends the pass.
+// Close ends the principal, and stops the checks that only it needs.
 func (p *Principal) Close() {
-	g := p.guard
-	if p.end(nil); p.expiry != nil {
+	a := p.authenticator
+	p.cancel(nil)
+	if p.expiry != nil {
 		p.expiry.Stop()
 	}
 	if p.method == WorkloadIdentity {
-		g.allocations.release(p)
+		a.allocations.release(p)
 	} else {
-		g.tokens.release(p)
+		a.tokens.release(p)
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	delete(g.passes, p)
-	g.waiting.remove(p)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.principals, p)
+	a.waiting.remove(p)
 }
 
+// verify checks the credential by its method, and has the principal end when it expires.
 func (p *Principal) verify(ctx context.Context, policy *Policy) (err error) {
-	g := p.guard
+	a := p.authenticator
 	var expiry time.Time
 	switch p.method {
 	case None, FileToken:
 	case Certificate:
-		_, expiry, err = policy.namesOf(p.presented.Chain)
+		_, expiry, err = policy.namesOf(p.credential.Chain)
 	case ConsulToken:
-		token := p.presented.Token
-		p.accessor, err = g.tokens.hold(ctx, p, question{token: DigestOf(token)}, func(ctx context.Context) (string, error) {
-			accessor, err := g.options.Consul.Accessor(ctx, token)
+		token := p.credential.Token
+		p.accessor, err = a.tokens.require(ctx, p, checkKey{token: DigestOf(token)}, func(ctx context.Context) (string, error) {
+			accessor, err := a.options.Consul.Accessor(ctx, token)
 			if accessor == anonymousAccessor {
 				return "", &Refusal{Invalid, unknownToken, "it is Consul's anonymous token"}
 			}
-			return accessor, consulVerdict(err)
+			return accessor, consulRefusal(err)
 		})
 	case WorkloadIdentity:
-		if p.workload, err = g.keys.verify(p.presented.Token, g.options.Audience); err == nil {
+		p.workload, err = a.keys.verify(p.credential.Token, a.options.Audience)
+		if err == nil {
 			expiry = p.workload.Expiry.Time()
-			_, err = g.allocations.hold(ctx, p, question{allocation: p.workload.Allocation}, g.askRuns(p.workload.Namespace, p.workload.Allocation))
+			lookup := a.lookupAllocation(p.workload.Namespace, p.workload.Allocation)
+			_, err = a.allocations.require(ctx, p, checkKey{allocation: p.workload.Allocation}, lookup)
 		}
 	}
 	if err == nil && !expiry.IsZero() {
-		p.expiry = time.AfterFunc(time.Until(expiry), func() { p.end(expired()) })
+		p.expiry = time.AfterFunc(time.Until(expiry), func() { p.cancel(expired()) })
 	}
 	return err
 }
 
-func consulVerdict(err error) error {
+// consulRefusal turns those of Consul's errors that condemn a token into a [Refusal]. Others pass through.
+func consulRefusal(err error) error {
 	if errors.Is(err, ErrUnknownToken) || errors.Is(err, ErrNoACLs) || errors.Is(err, ErrForeignToken) {
 		return &Refusal{Invalid, unknownToken, err.Error()}
 	}
 	return err
 }
 
-func (g *Guard) askRuns(namespace, allocation string) askFunc {
+// lookupAllocation asks Nomad whether the allocation of a workload identity still runs.
+func (a *Authenticator) lookupAllocation(namespace, allocation string) lookupFunc {
 	return func(ctx context.Context) (string, error) {
-		runs, err := g.options.Nomad.Runs(ctx, namespace, allocation)
+		runs, err := a.options.Nomad.Runs(ctx, namespace, allocation)
 		if err == nil && !runs {
-			err = &Refusal{Invalid, "the workload identity is not that of a running allocation", fmt.Sprintf("%s in namespace %s", allocation, namespace)}
+			err = &Refusal{Invalid, "the workload identity is not that of a running allocation", allocation + " in namespace " + namespace}
 		}
 		return "", err
 	}
 }
 
-func (g *Guard) askMayWrite(token string, resource Resource) askFunc {
-	return func(ctx context.Context) (string, error) {
-		may, err := g.options.Consul.MayWrite(ctx, token, resource)
+// requireRight checks that the Consul token may write a resource, unless that is zero. The dependent ends if the right is lost.
+func (p *Principal) requireRight(dependent *Principal, resource Resource) error {
+	if resource == (Resource{}) {
+		return nil
+	}
+	a, token := p.authenticator, p.credential.Token
+	key := checkKey{token: DigestOf(token), resource: resource}
+	_, err := a.tokens.require(p.ctx, dependent, key, func(ctx context.Context) (string, error) {
+		may, err := a.options.Consul.MayWrite(ctx, token, resource)
 		if err == nil && !may {
 			return "", forbidden("the Consul token lacks %s:write on %q", resource.Type, resource.Name)
 		}
 		if errors.Is(err, ErrUnknownToken) {
-			g.tokens.refute(question{token: DigestOf(token)}, consulVerdict(err))
+			a.tokens.revoke(checkKey{token: DigestOf(token)}, consulRefusal(err))
 		}
-		return "", consulVerdict(err)
-	}
+		return "", consulRefusal(err)
+	})
+	return err
 }
 
-// Authorize makes the pass good for a proxy, in place of any other. For a gRPC library it returns
-// the services that may be asked for. An error ends the pass. Calls must not overlap.
+// Authorize authorises the principal for a proxy, in place of any other. For a gRPC library it returns the services
+// that may be asked for. An error ends the principal. Calls must not overlap.
 func (p *Principal) Authorize(proxy Proxy) ([]catalog.ServiceName, error) {
-	if err := context.Cause(p.life); err != nil {
+	if err := context.Cause(p.ctx); err != nil {
 		return nil, err
 	}
-	policy, _ := p.guard.current()
-	grounds, err := p.grounds(policy, proxy)
-	for _, each := range grounds {
-		if err = nil; each.needs != (Resource{}) {
-			token := p.presented.Token
-			_, err = p.guard.tokens.hold(p.life, p, question{token: DigestOf(token), resource: each.needs}, p.guard.askMayWrite(token, each.needs))
-		}
+	policy, _ := p.authenticator.current()
+	grants, err := p.grants(policy, proxy)
+	for _, each := range grants {
+		err = p.requireRight(p, each.needs)
 		if err != nil {
 			continue
 		}
 		p.mu.Lock()
-		p.proxy, p.ground = &proxy, each
+		p.proxy, p.grant = &proxy, each
 		p.mu.Unlock()
 		p.stopWaiting()
-		if latest, _ := p.guard.current(); latest != policy {
+		if latest, _ := p.authenticator.current(); latest != policy {
 			p.review()
 		}
-		return each.services, context.Cause(p.life)
+		return each.services, context.Cause(p.ctx)
 	}
-	p.end(err)
-	return nil, context.Cause(p.life)
+	p.cancel(err)
+	return nil, context.Cause(p.ctx)
 }
 
-// Proves reports whether Authorize would now succeed, and leaves the pass as it is.
-func (p *Principal) Proves(proxy Proxy) bool {
-	policy, _ := p.guard.current()
-	grounds, _ := p.grounds(policy, proxy)
-	// A pass holds only one right, and this one must not take its place.
-	asker, token := &Principal{end: func(error) {}}, p.presented.Token
-	defer p.guard.tokens.release(asker)
-	return p.life.Err() == nil && slices.ContainsFunc(grounds, func(each ground) bool {
-		if each.needs == (Resource{}) {
-			return true
-		}
-		_, err := p.guard.tokens.hold(p.life, asker, question{token: DigestOf(token), resource: each.needs}, p.guard.askMayWrite(token, each.needs))
-		return err == nil
-	})
+// CanAuthorize reports whether Authorize would now succeed, and leaves the principal as it is.
+func (p *Principal) CanAuthorize(proxy Proxy) bool {
+	policy, _ := p.authenticator.current()
+	grants, _ := p.grants(policy, proxy)
+	// A principal depends on only one right, and this one must not take its place.
+	probe := &Principal{cancel: func(error) {}}
+	defer p.authenticator.tokens.release(probe)
+	return p.ctx.Err() == nil && slices.ContainsFunc(grants, func(each grant) bool { return p.requireRight(probe, each.needs) == nil })
 }
 
-// review ends the pass unless the present policy supports it.
+// review ends the principal unless the current policy supports it.
 func (p *Principal) review() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	policy, methods := p.guard.current()
+	policy, methods := p.authenticator.current()
 	_, err := p.names(policy)
 	if !slices.Contains(methods, p.method) {
 		err = &Refusal{Missing, "another credential is required", "Consul's ACLs have been turned on or off"}
 	}
 	if err == nil && p.proxy != nil {
-		var grounds []ground
-		same := func(g ground) bool { return g.needs == p.ground.needs && slices.Equal(g.services, p.ground.services) }
-		if grounds, err = p.grounds(policy, *p.proxy); err == nil && !slices.ContainsFunc(grounds, same) {
+		var grants []grant
+		same := func(g grant) bool { return g.needs == p.grant.needs && slices.Equal(g.services, p.grant.services) }
+		grants, err = p.grants(policy, *p.proxy)
+		if err == nil && !slices.ContainsFunc(grants, same) {
 			err = forbidden("the configuration that admitted it has changed")
 		}
 	}
 	if err != nil {
-		p.end(err)
+		p.cancel(err)
 	}
-}
-
-// names are those by which the policy knows a certificate or a token from a file.
-func (p *Principal) names(policy *Policy) (names []Name, err error) {
-	switch p.method {
-	case None, ConsulToken, WorkloadIdentity:
-	case Certificate:
-		names, _, err = policy.namesOf(p.presented.Chain)
-	case FileToken:
-		if names = policy.Tokens[DigestOf(p.presented.Token)]; len(names) == 0 {
-			err = invalid(unknownToken)
-		}
-	}
-	return names, err
-}
-
-// grounds returns at least one, or why there is none.
-func (p *Principal) grounds(policy *Policy, proxy Proxy) (grounds []ground, err error) {
-	names, err := p.names(policy)
-	switch {
-	case err != nil:
-		return nil, err
-	case p.method == None && policy.listsCredentialsFor(proxy):
-		return nil, &Refusal{Forbidden, "no credential can be checked for it", "the configuration lists its credentials, but Consul's ACLs are off, or Consul has not answered yet: turn them on, or remove the list"}
-	case p.method == None:
-		return []ground{{}}, nil
-	case proxy.Proxyless:
-		for _, clients := range policy.Proxyless {
-			grounds = append(grounds, p.groundsAmong(clients.Members, names, clients.Services)...)
-		}
-		err = forbidden("no entry of auth.grpc_clients lists it")
-	case proxy.Fleet == "":
-		return p.sidecarGrounds(policy, names, proxy)
-	case policy.Fleets[proxy.Fleet].IsEmpty():
-		return nil, &Refusal{Reason: Forbidden, Told: "no credential may join this fleet: " + HowToAdmit}
-	default:
-		grounds, err = p.groundsAmong(policy.Fleets[proxy.Fleet], names, nil), forbidden("it is not among the credentials of gateway %s", proxy.Fleet)
-	}
-	if len(grounds) == 0 {
-		return nil, err
-	}
-	return grounds, nil
-}
-
-func (p *Principal) groundsAmong(members Members, names []Name, services []catalog.ServiceName) (grounds []ground) {
-	if slices.ContainsFunc(names, func(name Name) bool { return slices.Contains(members.Names, name) }) ||
-		p.method == WorkloadIdentity && slices.Contains(members.Jobs, Job{p.workload.Namespace, p.workload.Job}) ||
-		p.method == ConsulToken && slices.Contains(members.Accessors, p.accessor) {
-		return []ground{{services: services}}
-	}
-	if p.method == ConsulToken {
-		for _, resource := range members.Writers {
-			grounds = append(grounds, ground{resource, services})
-		}
-	}
-	return grounds
-}
-
-func (p *Principal) sidecarGrounds(policy *Policy, names []Name, proxy Proxy) ([]ground, error) {
-	options, service := p.guard.options, proxy.Service
-	switch {
-	// The token is judged in the default namespace, which is the only one that is read from Consul.
-	case p.method == ConsulToken && service.Source == options.Consul.Name() && service.Name.Namespace == catalog.DefaultNamespace:
-		return []ground{{needs: Resource{"service", service.Name.Name}}}, nil
-	case p.method == WorkloadIdentity && service.Source == options.Nomad.Name() &&
-		service.Name.Namespace == p.workload.Namespace && proxy.Allocation == p.workload.Allocation:
-		return []ground{{}}, nil
-	case slices.ContainsFunc(names, func(name Name) bool { return slices.Contains(policy.Sidecars[name], service) }):
-		return []ground{{}}, nil
-	}
-	return nil, forbidden("this %s credential does not prove that sidecar of service %s from %s", p.method, service.Name, service.Source)
 }

@@ -22,27 +22,27 @@ var Reasons = []Reason{Missing, Invalid, Expired, Forbidden, Unverifiable, OverL
 // Refusal is why a client is not served. Neither of its texts holds a secret.
 type Refusal struct {
 	Reason Reason
-	// Told is all that the client may learn, and says nothing of the catalog.
-	Told string
+	// Message is all that the client may learn, and says nothing of the catalog.
+	Message string
 	// Detail is for the operator, and may be empty.
 	Detail string
 }
 
 func (r *Refusal) Error() string {
 	if r.Detail == "" {
-		return r.Told
+		return r.Message
 	}
-	return r.Told + ": " + r.Detail
+	return r.Message + ": " + r.Detail
 }
 
 // LimitExceeded returns a refusal for a client that is over a limit.
 func LimitExceeded(format string, args ...any) error {
-	return &Refusal{Reason: OverLimit, Told: fmt.Sprintf(format, args...)}
+	return &Refusal{Reason: OverLimit, Message: fmt.Sprintf(format, args...)}
 }
 
-func invalid(told string) error { return &Refusal{Reason: Invalid, Told: told} }
+func invalid(told string) error { return &Refusal{Reason: Invalid, Message: told} }
 
-func expired() error { return &Refusal{Reason: Expired, Told: "the credential has expired"} }
+func expired() error { return &Refusal{Reason: Expired, Message: "the credential has expired"} }
 
 func forbidden(format string, args ...any) error {
 	return &Refusal{Forbidden, "the credential is not for this proxy", fmt.Sprintf(format, args...)}

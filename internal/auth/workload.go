@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// Anyone can name an unknown key, so that prompts a fetch only this often.
+	// keyFetchPause is the least time between two fetches of the keys, as anyone can name an unknown one.
 	keyFetchPause = 5 * time.Second
 	// keyLifetime is how long a key that Nomad has withdrawn may still admit new streams.
 	keyLifetime = 5 * time.Minute
@@ -44,18 +44,19 @@ type keyring struct {
 	err     error
 }
 
+// verify checks a token's signature, audience and times, and returns what it says.
 func (k *keyring) verify(token, audience string) (w workload, err error) {
-	const notNomads = "the token is not a workload identity that Nomad signed"
+	const notSigned = "the token is not a workload identity that Nomad signed"
 	parsed, err := jwt.ParseSigned(token, []jose.SignatureAlgorithm{jose.RS256, jose.EdDSA})
 	if err != nil {
-		return w, invalid(notNomads)
+		return w, invalid(notSigned)
 	}
 	keys, err := k.find(parsed.Headers[0].KeyID)
 	switch now := time.Now(); {
 	case len(keys) == 0 && err != nil:
 		return w, unverifiable(err)
 	case len(keys) == 0 || parsed.Claims(keys[0], &w) != nil || w.Namespace == "" || w.Allocation == "":
-		return w, invalid(notNomads)
+		return w, invalid(notSigned)
 	case !w.Audience.Contains(audience):
 		return w, &Refusal{Invalid, "the workload identity is for another audience", fmt.Sprintf("it has %q, want %q", w.Audience, audience)}
 	case w.Expiry == nil:
@@ -68,21 +69,21 @@ func (k *keyring) verify(token, audience string) (w workload, err error) {
 	return w, nil
 }
 
-// find also returns what the last fetch failed with.
+// find returns the keys with an ID, and the error of the last fetch. It fetches them first if they are old, or lack that ID.
 func (k *keyring) find(id string) ([]jose.JSONWebKey, error) {
 	k.mu.Lock()
 	keys, age := k.keys.Key(id), time.Since(k.fetched)
 	k.mu.Unlock()
 	if age >= keyLifetime || len(keys) == 0 && age >= keyFetchPause {
-		<-k.flight.DoChan("", func() (any, error) { k.fetch(); return nil, nil }) //nolint:nilnil // The result is in k.
+		<-k.flight.DoChan("", func() (any, error) { return nil, k.fetch() })
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.keys.Key(id), k.err
 }
 
-func (k *keyring) fetch() {
-	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
+func (k *keyring) fetch() error {
+	ctx, cancel := context.WithTimeout(context.Background(), lookupTimeout)
 	defer cancel()
 	var keys jose.JSONWebKeySet
 	document, err := k.nomad.SigningKeys(ctx)
@@ -91,7 +92,9 @@ func (k *keyring) fetch() {
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.fetched, k.err = time.Now(), err; err == nil {
+	k.fetched, k.err = time.Now(), err
+	if err == nil {
 		k.keys = keys
 	}
+	return err
 }

@@ -18,8 +18,8 @@ type Auth struct {
 	// tokens, or that Nomad's workload identities.
 	Catalogs []catalog.Source
 
-	// guard, if set by AuthOf, takes the place of all other fields.
-	guard *auth.Guard
+	// authenticator, if set by AuthOf, takes the place of all other fields.
+	authenticator *auth.Authenticator
 }
 
 // Credential is a token or a client certificate, and the proxies that its holder may be.
@@ -36,21 +36,21 @@ type Credential struct {
 	Upstreams []string
 }
 
-// AuthOf returns the option that stands for a guard which its caller runs and gives a policy. It is nil for none.
-func AuthOf(guard *auth.Guard) *Auth {
-	if guard == nil {
+// AuthOf returns the option that stands for an authenticator which its caller runs and gives a policy. It is nil for none.
+func AuthOf(authenticator *auth.Authenticator) *Auth {
+	if authenticator == nil {
 		return nil
 	}
-	return &Auth{guard: guard}
+	return &Auth{authenticator: authenticator}
 }
 
-// Guard returns the guard of an option, and whether it is a new one, which the caller has to run.
-func Guard(a *Auth) (guard *auth.Guard, isNew bool, err error) {
+// Authenticator returns the authenticator of an option, and whether it is a new one, which the caller has to run.
+func Authenticator(a *Auth) (authenticator *auth.Authenticator, isNew bool, err error) {
 	if a == nil {
 		return nil, false, nil
 	}
-	if a.guard != nil {
-		return a.guard, false, nil
+	if a.authenticator != nil {
+		return a.authenticator, false, nil
 	}
 	settings := auth.Options{Methods: []auth.Method{auth.FileToken, auth.Certificate}}
 	for _, source := range a.Catalogs {
@@ -63,12 +63,12 @@ func Guard(a *Auth) (guard *auth.Guard, isNew bool, err error) {
 			return nil, false, errors.New("only a Consul or a Nomad source can be among the catalogs that check credentials")
 		}
 	}
-	guard = auth.NewGuard(settings)
-	return guard, true, SetPolicy(guard, *a)
+	authenticator = auth.NewAuthenticator(settings)
+	return authenticator, true, SetPolicy(authenticator, *a)
 }
 
-// SetPolicy gives a guard the credentials and the client CAs of a, or returns an error and leaves it as it was.
-func SetPolicy(guard *auth.Guard, a Auth) (err error) {
+// SetPolicy gives an authenticator the credentials and the client CAs of a, or returns an error and leaves it as it was.
+func SetPolicy(authenticator *auth.Authenticator, a Auth) (err error) {
 	policy := &auth.Policy{Tokens: map[auth.Digest][]auth.Name{}, Sidecars: map[auth.Name][]auth.Service{}, Fleets: map[string]auth.Members{}}
 	if len(a.ClientCAs) > 0 {
 		if policy.ClientCAs, err = auth.ParseClientCAs(a.ClientCAs); err != nil {
@@ -87,7 +87,7 @@ func SetPolicy(guard *auth.Guard, a Auth) (err error) {
 		}
 		c.addTo(policy, name)
 	}
-	guard.SetPolicy(policy)
+	authenticator.SetPolicy(policy)
 	return nil
 }
 

@@ -27,7 +27,7 @@ func (st *stream) resolveOwnerConflict() {
 	proved := []auth.Proxy{authorized}
 	if !slices.Contains(owners, authorized) {
 		// This may ask a catalog, so the stream's lock is not held.
-		proved = slices.DeleteFunc(slices.Clone(owners), func(owner auth.Proxy) bool { return !st.principal.Proves(owner) })
+		proved = slices.DeleteFunc(slices.Clone(owners), func(owner auth.Proxy) bool { return !st.principal.CanAuthorize(owner) })
 	}
 	if len(proved) == 1 {
 		st.withSession(func(s *session) { s.follow(s.client.Of(proved[0])) })

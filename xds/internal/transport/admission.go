@@ -52,7 +52,7 @@ func (s *Server) admit(ctx context.Context, handle func(context.Context) error) 
 	remote, _ := peer.FromContext(ctx)
 	awaitTurn := func() error { return s.limiter.acquire(ctx, remote) }
 	var err error
-	if conn, guarded := remote.Addr.(*preauthConn); guarded {
+	if conn, isPreauth := remote.Addr.(*preauthConn); isPreauth {
 		var principal *auth.Principal
 		if principal, err = s.authenticate(ctx, conn); err != nil {
 			return err
@@ -88,7 +88,7 @@ func (s *Server) authenticate(ctx context.Context, conn *preauthConn) (principal
 	if pending > maxAuthenticating {
 		err = auth.LimitExceeded("too many streams are not authenticated")
 	} else {
-		principal, err = s.options.Guard.Authenticate(ctx, auth.Credential{Token: tokenOf(ctx), Chain: conn.peerCertificates()})
+		principal, err = s.options.Authenticator.Authenticate(ctx, auth.Credential{Token: tokenOf(ctx), Chain: conn.peerCertificates()})
 	}
 	if err == nil {
 		s.refusedClients.remove(clientKey(conn, auth.Unverifiable))

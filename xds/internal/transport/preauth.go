@@ -184,7 +184,7 @@ func (c *preauthConn) evict(cause string) {
 	}
 	_ = c.close() // It fails only if it is closed already.
 	if !silent {
-		c.listener.report(c.Addr, &auth.Refusal{Reason: auth.OverLimit, Told: cause})
+		c.listener.report(c.Addr, &auth.Refusal{Reason: auth.OverLimit, Message: cause})
 	}
 }
 
@@ -202,7 +202,7 @@ func (c *preauthConn) handshake() error {
 	socketErr, _ := errors.AsType[*net.OpError](err)
 	hungUp := errors.Is(err, io.EOF) || socketErr != nil && socketErr.Op != "remote error"
 	if err != nil && !hungUp {
-		c.listener.report(c.Addr, &auth.Refusal{Reason: auth.Handshake, Told: "the TLS handshake failed", Detail: err.Error()})
+		c.listener.report(c.Addr, &auth.Refusal{Reason: auth.Handshake, Message: "the TLS handshake failed", Detail: err.Error()})
 	}
 	return err
 }

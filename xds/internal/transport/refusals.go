@@ -110,7 +110,7 @@ func statusOf(refusal *auth.Refusal) error {
 		code = codes.ResourceExhausted
 	case auth.Missing, auth.Invalid, auth.Expired, auth.Handshake:
 	}
-	return status.Error(code, refusal.Told)
+	return status.Error(code, refusal.Message)
 }
 
 // refusalLog remembers the clients that were recently turned away, which have no stream to show in a status.

@@ -46,9 +46,9 @@ const (
 type Options struct {
 	// TLS is nil for plain text. It is not used on a Unix socket.
 	TLS *tls.Config
-	// Guard is nil if every client is trusted.
-	Guard  *auth.Guard
-	Pacing pacing.Settings
+	// Authenticator is nil if every client is trusted.
+	Authenticator *auth.Authenticator
+	Pacing        pacing.Settings
 	// Codec encodes the messages of all services.
 	Codec encoding.CodecV2
 	// Ready is closed when health checks are to pass.
@@ -131,7 +131,7 @@ func (s *Server) protect(listener net.Listener) net.Listener {
 		config = nil
 	}
 	switch {
-	case s.options.Guard != nil:
+	case s.options.Authenticator != nil:
 		return &preauthListener{Listener: listener, tls: config, report: s.reportClient}
 	case config != nil:
 		return tls.NewListener(listener, config)

@@ -62,16 +62,16 @@ type fixture struct {
 func withEcho(t *testing.T, scenario func(f fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		guard := auth.NewGuard(auth.Options{Methods: []auth.Method{auth.FileToken}})
+		authenticator := auth.NewAuthenticator(auth.Options{Methods: []auth.Method{auth.FileToken}})
 		good, other := []auth.Name{{Method: auth.FileToken, Name: "good"}}, []auth.Name{{Method: auth.FileToken, Name: "other"}}
-		guard.SetPolicy(&auth.Policy{
+		authenticator.SetPolicy(&auth.Policy{
 			Tokens: map[auth.Digest][]auth.Name{auth.DigestOf("good"): good},
 			Fleets: map[string]auth.Members{"edge": {Names: good}, "inner": {Names: other}},
 		})
 		ready := make(chan struct{})
 		close(ready)
 		server := New(Options{
-			Guard: guard, Pacing: pacing.Settings{MaxStreams: 2, MaxAge: time.Hour}, Codec: encoding.GetCodecV2("proto"), Ready: ready,
+			Authenticator: authenticator, Pacing: pacing.Settings{MaxStreams: 2, MaxAge: time.Hour}, Codec: encoding.GetCodecV2("proto"), Ready: ready,
 			Refusals: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "refusals"}, []string{"reason"}), Logger: zap.NewNop(),
 		})
 		testpb.RegisterTestServiceServer(server, echo{})
@@ -193,7 +193,7 @@ func TestAHandlerThatWaitsForARequestIsCutOff(t *testing.T) {
 	t.Run("at a revocation", func(t *testing.T) {
 		withEcho(t, func(f fixture) {
 			stream := f.mustOpen("edge")
-			f.options.Guard.SetPolicy(&auth.Policy{})
+			f.options.Authenticator.SetPolicy(&auth.Policy{})
 			_, err := stream.Recv()
 			f.expect(err, codes.Unauthenticated)
 		})

@@ -38,10 +38,10 @@ type Store struct {
 	problems *problem.Log[struct{}]
 	// running is the configuration that the server was started with.
 	running *config.Config
-	// guard is nil where nothing is asked of clients.
-	guard       *auth.Guard
-	keeper      *statefile.Keeper[auth.Memory]
-	certificate serverCertificate
+	// authenticator is nil where nothing is asked of clients.
+	authenticator *auth.Authenticator
+	keeper        *statefile.Keeper[auth.State]
+	certificate   serverCertificate
 
 	mu     sync.Mutex
 	config *config.Config
@@ -72,16 +72,16 @@ func NewStore(c *config.Config, sources []catalog.Source, logger *zap.Logger) *S
 		}
 	}
 	if c.Auth.IsOn() || len(c.Auth.Methods) == 0 && settings.Consul != nil {
-		s.guard = auth.NewGuard(settings)
+		s.authenticator = auth.NewAuthenticator(settings)
 	}
 	return s
 }
 
 // Auth returns the xDS server's option, which is nil where nothing is asked of clients.
-func (s *Store) Auth() *options.Auth { return options.AuthOf(s.guard) }
+func (s *Store) Auth() *options.Auth { return options.AuthOf(s.authenticator) }
 
 // TLS returns the xDS server's option, which is nil for plain text. The handshake takes any certificate
-// of a client: the guard judges it, and does so again when the CAs change.
+// of a client: the authenticator checks it, and does so again when the CAs change.
 func (s *Store) TLS() *tls.Config {
 	if s.running.TLS.CertFile == "" {
 		return nil
@@ -128,11 +128,11 @@ func (s *Store) Reload(c *config.Config) error {
 func (s *Store) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	if s.guard != nil {
-		running.Go(func() { s.guard.Run(ctx) })
+	if s.authenticator != nil {
+		running.Go(func() { s.authenticator.Run(ctx) })
 	}
 	if s.savesState() {
-		running.Go(func() { s.keeper.Run(ctx, s.guard.Memory) })
+		running.Go(func() { s.keeper.Run(ctx, s.authenticator.State) })
 	}
 	filewatch.Follow(ctx, pollInterval, s.scan)
 }
@@ -203,7 +203,7 @@ func (s *Store) readFiles() map[string]fileContent {
 	return files
 }
 
-// useFiles parses the files, and gives the guard the policy with their content.
+// useFiles parses the files, and gives the authenticator the policy with their content.
 func (s *Store) useFiles(files map[string]fileContent) {
 	s.files, s.fileProblems = files, nil
 	paths := s.running.TLS
@@ -221,10 +221,10 @@ func (s *Store) useFiles(files map[string]fileContent) {
 	if err != nil && paths.ClientCAFile != "" {
 		s.addProblem("client CA", err, catalog.SeverityError, "correct it; until then no certificate is accepted", paths.ClientCAFile)
 	}
-	if s.guard != nil {
+	if s.authenticator != nil {
 		policy := *s.policy
 		policy.ClientCAs, policy.Tokens = clientCAs, s.parseTokens()
-		s.guard.SetPolicy(&policy)
+		s.authenticator.SetPolicy(&policy)
 	}
 }
 

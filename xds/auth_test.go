@@ -62,12 +62,12 @@ func (a *fakeACLs) MayWrite(ctx context.Context, token string, resource auth.Res
 	return resource.Name == token, err
 }
 
-func guarded(t *testing.T, acls *fakeACLs, scenario func(t *testing.T, f *fixture)) {
+func withAuth(t *testing.T, acls *fakeACLs, scenario func(t *testing.T, f *fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		guard := auth.NewGuard(auth.Options{Consul: acls, Interval: recheck})
-		go guard.Run(t.Context())
-		scenario(t, startWith(t, true, Options{Auth: options.AuthOf(guard)}))
+		authenticator := auth.NewAuthenticator(auth.Options{Consul: acls, Interval: recheck})
+		go authenticator.Run(t.Context())
+		scenario(t, startWith(t, true, Options{Auth: options.AuthOf(authenticator)}))
 	})
 }
 
@@ -99,8 +99,8 @@ func (c *client) expectEnd(code codes.Code) {
 	}
 }
 
-func TestAWaitingProxyIsJudgedWhenItsRegistrationComes(t *testing.T) {
-	guarded(t, &fakeACLs{}, func(_ *testing.T, f *fixture) {
+func TestAWaitingProxyIsAuthorisedWhenItsRegistrationComes(t *testing.T) {
+	withAuth(t, &fakeACLs{}, func(_ *testing.T, f *fixture) {
 		f.put(backend("api", 1))
 		owner, other := f.connectWith("web", webProxy), f.connectWith("db", webProxy)
 		f.put(inConsul("web", "api"))
@@ -109,8 +109,8 @@ func TestAWaitingProxyIsJudgedWhenItsRegistrationComes(t *testing.T) {
 	})
 }
 
-func TestAProxyIDThatPassesToAnotherServiceIsJudgedAgain(t *testing.T) {
-	guarded(t, &fakeACLs{}, func(_ *testing.T, f *fixture) {
+func TestAProxyIDThatPassesToAnotherServiceIsAuthorisedAgain(t *testing.T) {
+	withAuth(t, &fakeACLs{}, func(_ *testing.T, f *fixture) {
 		f.put(inConsul("web"))
 		c := f.connectWith("web", webProxy)
 		c.expect("clusters")
@@ -123,7 +123,7 @@ func TestAProxyIDThatPassesToAnotherServiceIsJudgedAgain(t *testing.T) {
 
 func TestAnOutageIsNoRevocation(t *testing.T) {
 	acls := &fakeACLs{}
-	guarded(t, acls, func(_ *testing.T, f *fixture) {
+	withAuth(t, acls, func(_ *testing.T, f *fixture) {
 		f.put(inConsul("web"))
 		c := f.connectWith("web", webProxy)
 		c.expect("clusters")
@@ -147,7 +147,7 @@ func TestAnOutageIsNoRevocation(t *testing.T) {
 
 func TestWhetherATokenIsRequiredFollowsConsul(t *testing.T) {
 	acls := &fakeACLs{down: true, off: true}
-	guarded(t, acls, func(_ *testing.T, f *fixture) {
+	withAuth(t, acls, func(_ *testing.T, f *fixture) {
 		f.put(inConsul("web"))
 		early := f.connectWith("", webProxy)
 		pass(5 * time.Second)
@@ -165,8 +165,8 @@ func TestWhetherATokenIsRequiredFollowsConsul(t *testing.T) {
 	})
 }
 
-// loiter opens a connection that never speaks, and returns what is closed once the server hangs up.
-func loiter(t *testing.T, f *fixture) (net.Conn, <-chan struct{}) {
+// dialSilently opens a connection that never speaks, and returns what is closed once the server hangs up.
+func dialSilently(t *testing.T, f *fixture) (net.Conn, <-chan struct{}) {
 	t.Helper()
 	conn, err := f.dial(t.Context(), "")
 	must(t, err)
@@ -179,14 +179,14 @@ func loiter(t *testing.T, f *fixture) (net.Conn, <-chan struct{}) {
 	return conn, closed
 }
 
-func TestStrangersAreLimitedInNumberAndTime(t *testing.T) {
-	guarded(t, &fakeACLs{}, func(t *testing.T, f *fixture) {
+func TestUnauthenticatedConnectionsAreLimitedInNumberAndTime(t *testing.T) {
+	withAuth(t, &fakeACLs{}, func(t *testing.T, f *fixture) {
 		f.put(inConsul("web"))
 		began := time.Now()
-		_, first := loiter(t, f)
-		_, second := loiter(t, f)
+		_, first := dialSilently(t, f)
+		_, second := dialSilently(t, f)
 		for range transport.MaxPreauthConns - 2 {
-			loiter(t, f)
+			dialSilently(t, f)
 		}
 		c := f.connectWith("web", webProxy)
 		c.expect("clusters")
@@ -206,10 +206,10 @@ func TestStrangersAreLimitedInNumberAndTime(t *testing.T) {
 	})
 }
 
-func TestStrangersAreLimitedInSizeAndProxiesAreNot(t *testing.T) {
-	guarded(t, &fakeACLs{}, func(t *testing.T, f *fixture) {
+func TestUnauthenticatedConnectionsAreLimitedInSizeAndProxiesAreNot(t *testing.T) {
+	withAuth(t, &fakeACLs{}, func(t *testing.T, f *fixture) {
 		f.put(inConsul("web"))
-		conn, _ := loiter(t, f)
+		conn, _ := dialSilently(t, f)
 		// After the preface and empty settings come frames of a type that HTTP/2 says to ignore.
 		frames := "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\x00\x00\x04\x00\x00\x00\x00\x00" +
 			strings.Repeat("\x00\x04\x00\xee\x00\x00\x00\x00\x00"+strings.Repeat("x", 1024), 1024)
@@ -227,7 +227,7 @@ func TestStrangersAreLimitedInSizeAndProxiesAreNot(t *testing.T) {
 }
 
 func TestACredentialThatProvesNoProxyIsLimited(t *testing.T) {
-	guarded(t, &fakeACLs{}, func(_ *testing.T, f *fixture) {
+	withAuth(t, &fakeACLs{}, func(_ *testing.T, f *fixture) {
 		f.put(inConsul("web"))
 		served, unknown := f.connectWith("web", webProxy), catalog.ProxyIdentity{ID: "unknown"}
 		served.expect("clusters")
@@ -249,7 +249,7 @@ func TestACredentialThatProvesNoProxyIsLimited(t *testing.T) {
 }
 
 func TestOnlyAnAuthorisedStreamMaySendMuch(t *testing.T) {
-	guarded(t, &fakeACLs{}, func(_ *testing.T, f *fixture) {
+	withAuth(t, &fakeACLs{}, func(_ *testing.T, f *fixture) {
 		much := strings.Repeat("x", 2*transport.MaxUnauthorizedBytes)
 		f.put(inConsul("web"))
 		f.token = "web"
@@ -276,7 +276,7 @@ func TestACopiedIDKeepsNoProxyOut(t *testing.T) {
 	for copied, identity := range map[string]catalog.ProxyIdentity{"web-1": webProxy, "web": {SidecarFor: "web"}} {
 		t.Run(copied, func(t *testing.T) {
 			acls := &fakeACLs{}
-			guarded(t, acls, func(_ *testing.T, f *fixture) {
+			withAuth(t, acls, func(_ *testing.T, f *fixture) {
 				f.put(inConsul("web"))
 				early := f.connectWith("web", identity)
 				early.expect("clusters")

@@ -92,11 +92,11 @@ func wait(d time.Duration) {
 	synctest.Wait()
 }
 
-func withGuard(t *testing.T, scenario func(*testing.T, *Guard, *fakeCatalog)) {
+func withAuthenticator(t *testing.T, scenario func(*testing.T, *Authenticator, *fakeCatalog)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		c := &fakeCatalog{}
-		g := NewGuard(Options{Methods: []Method{ConsulToken, WorkloadIdentity, Certificate, FileToken}, Consul: c, Nomad: c})
+		g := NewAuthenticator(Options{Methods: []Method{ConsulToken, WorkloadIdentity, Certificate, FileToken}, Consul: c, Nomad: c})
 		go g.Run(t.Context())
 		scenario(t, g, c)
 	})
@@ -106,7 +106,7 @@ func sidecar(service, allocation string) Proxy {
 	return Proxy{Service: Service{"catalog", catalog.ParseServiceName(service, "")}, Allocation: allocation}
 }
 
-func enter(t *testing.T, g *Guard, token string, proxy Proxy, reason Reason) *Principal {
+func enter(t *testing.T, g *Authenticator, token string, proxy Proxy, reason Reason) *Principal {
 	t.Helper()
 	p, err := g.Authenticate(t.Context(), Credential{Token: token})
 	if err == nil {
@@ -118,7 +118,7 @@ func enter(t *testing.T, g *Guard, token string, proxy Proxy, reason Reason) *Pr
 }
 
 func TestStreamsShareTheChecksOfAToken(t *testing.T) {
-	withGuard(t, func(t *testing.T, g *Guard, c *fakeCatalog) {
+	withAuthenticator(t, func(t *testing.T, g *Authenticator, c *fakeCatalog) {
 		var last *Principal
 		for range 1000 {
 			last = enter(t, g, "token", sidecar("web", ""), "")
@@ -132,12 +132,12 @@ func TestStreamsShareTheChecksOfAToken(t *testing.T) {
 	})
 }
 
-func TestRechecksAreBoundedAndStrangersDoNotPutThemOff(t *testing.T) {
-	withGuard(t, func(t *testing.T, g *Guard, c *fakeCatalog) {
+func TestRechecksAreBoundedAndNewTokensDoNotPutThemOff(t *testing.T) {
+	withAuthenticator(t, func(t *testing.T, g *Authenticator, c *fakeCatalog) {
 		const tokens = 1500
-		var passes []*Principal
+		var principals []*Principal
 		for i := range tokens {
-			passes = append(passes, enter(t, g, strconv.Itoa(i), sidecar("web", ""), ""))
+			principals = append(principals, enter(t, g, strconv.Itoa(i), sidecar("web", ""), ""))
 		}
 		before := c.asked.Load()
 		if wait(defaultInterval); c.asked.Load()-before > 11*rechecksPerSecond {
@@ -145,22 +145,22 @@ func TestRechecksAreBoundedAndStrangersDoNotPutThemOff(t *testing.T) {
 		}
 		c.revoked.Store(true)
 		for second := range tokens/rechecksPerSecond + 11 {
-			for i := range firstAsksPerSecond + 50 {
+			for i := range firstLookupsPerSecond + 50 {
 				go func() { _, _ = g.Authenticate(t.Context(), Credential{Token: "?" + strconv.Itoa(second*1000+i)}) }()
 			}
 			wait(time.Second)
 		}
-		for _, p := range passes {
+		for _, p := range principals {
 			expect(t, context.Cause(p.Context()), Forbidden)
 		}
-		if wait(2 * askTimeout); len(g.tokens.known) > tokens {
-			t.Errorf("%d facts are kept", len(g.tokens.known))
+		if wait(2 * lookupTimeout); len(g.tokens.known) > tokens {
+			t.Errorf("%d checks are kept", len(g.tokens.known))
 		}
 	})
 }
 
 func TestAWorkloadProvesItsOwnAllocationWhileThatRuns(t *testing.T) {
-	withGuard(t, func(t *testing.T, g *Guard, c *fakeCatalog) {
+	withAuthenticator(t, func(t *testing.T, g *Authenticator, c *fakeCatalog) {
 		sign, own := c.signer(t, "first"), sidecar("shop/web", "1")
 		enter(t, g, sign(time.Hour), sidecar("shop/web", "2"), Forbidden).Close()
 		enter(t, g, sign(time.Hour), sidecar("web", "1"), Forbidden).Close()
@@ -186,7 +186,7 @@ func TestAWorkloadProvesItsOwnAllocationWhileThatRuns(t *testing.T) {
 }
 
 func TestAnUnknownKeyIsFetchedAtABoundedRate(t *testing.T) {
-	withGuard(t, func(t *testing.T, g *Guard, c *fakeCatalog) {
+	withAuthenticator(t, func(t *testing.T, g *Authenticator, c *fakeCatalog) {
 		own, old := sidecar("shop/web", "1"), c.signer(t, "first")
 		enter(t, g, old(time.Hour), own, "")
 		next := c.signer(t, "second")
@@ -202,7 +202,7 @@ func TestAnUnknownKeyIsFetchedAtABoundedRate(t *testing.T) {
 }
 
 func TestANewPolicyEndsOnlyWhatItNoLongerSupports(t *testing.T) {
-	withGuard(t, func(t *testing.T, g *Guard, _ *fakeCatalog) {
+	withAuthenticator(t, func(t *testing.T, g *Authenticator, _ *fakeCatalog) {
 		name := Name{FileToken, "web"}
 		policy := func(fleet string, upstream string) *Policy {
 			members := Members{Names: []Name{name}}
@@ -221,7 +221,7 @@ func TestANewPolicyEndsOnlyWhatItNoLongerSupports(t *testing.T) {
 }
 
 func TestACertificateIsGoodUntilItExpires(t *testing.T) {
-	withGuard(t, func(t *testing.T, g *Guard, _ *fakeCatalog) {
+	withAuthenticator(t, func(t *testing.T, g *Authenticator, _ *fakeCatalog) {
 		public, private, err := ed25519.GenerateKey(nil)
 		must(t, err)
 		template := &x509.Certificate{DNSNames: []string{"edge.test"}, NotAfter: time.Now().Add(time.Hour)}
@@ -229,20 +229,20 @@ func TestACertificateIsGoodUntilItExpires(t *testing.T) {
 		must(t, err)
 		certificate, err := x509.ParseCertificate(der)
 		must(t, err)
-		presented := Credential{Chain: []*x509.Certificate{certificate}}
+		credential := Credential{Chain: []*x509.Certificate{certificate}}
 		pool, err := ParseClientCAs(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 		must(t, err)
 		g.SetPolicy(&Policy{ClientCAs: pool})
-		_, err = g.Authenticate(t.Context(), presented)
+		_, err = g.Authenticate(t.Context(), credential)
 		expect(t, err, Invalid)
 
 		g.SetPolicy(&Policy{ClientCAs: pool, Fleets: map[string]Members{"edge": {Names: []Name{{Certificate, "edge.test"}}}}})
-		p, err := g.Authenticate(t.Context(), presented)
+		p, err := g.Authenticate(t.Context(), credential)
 		must(t, err)
 		defer p.Close()
 		wait(time.Hour + time.Second)
 		expect(t, context.Cause(p.Context()), Expired)
-		_, err = g.Authenticate(t.Context(), presented)
+		_, err = g.Authenticate(t.Context(), credential)
 		expect(t, err, Expired)
 	})
 }
