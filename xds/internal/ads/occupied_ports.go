@@ -6,13 +6,12 @@ import (
 	"strings"
 
 	"github.com/muster/muster/xds/internal/cache"
+	"github.com/muster/muster/xds/internal/nack"
 	"github.com/muster/muster/xds/internal/resource"
-	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/gateway"
 )
 
 const (
-	addressInUse = "Address already in use"
 	// occupiedSeparator comes before each name that a State of the World version of listeners carries.
 	occupiedSeparator = "~"
 )
@@ -47,17 +46,16 @@ func (o *occupiedPorts) restore(r *request) {
 	}
 }
 
-// addFromNACK adds the listeners that a NACK says are in use. It has a line for each listener that failed.
-func (o *occupiedPorts) addFromNACK(listeners *subscription, message string) {
-	for line := range strings.Lines(message) {
-		if !strings.Contains(line, bindFailure) || !strings.Contains(line, addressInUse) {
-			continue
-		}
-		for name, e := range listeners.entries() {
-			if e.sent != nil && e.sent.BindsOnce && translate.Blames(" "+line, name) {
-				o.add(name)
-				listeners.dirty = true
-			}
+// addFromNACK adds the listeners that a NACK says are in use.
+func (o *occupiedPorts) addFromNACK(listeners *subscription, message nack.Message) {
+	inUse := message.AddressesInUse()
+	if inUse == "" {
+		return
+	}
+	for name, e := range listeners.entries() {
+		if e.sent != nil && e.sent.BindsOnce && inUse.Blames(name) {
+			o.add(name)
+			listeners.dirty = true
 		}
 	}
 }

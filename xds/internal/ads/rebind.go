@@ -1,7 +1,6 @@
 package ads
 
 import (
-	"strings"
 	"time"
 
 	"github.com/muster/muster/xds/internal/resource"
@@ -10,7 +9,6 @@ import (
 const (
 	firstRebindPause = time.Second
 	lastRebindPause  = 30 * time.Second
-	bindFailure      = "cannot bind"
 )
 
 // rebinding sends listeners that failed to bind again, at growing intervals. It is the one exception to sending
@@ -23,7 +21,7 @@ type rebinding struct {
 }
 
 func (s *subscription) failedToBind() bool {
-	return s.kind == resource.Listener && strings.Contains(s.nackMessage, bindFailure)
+	return s.kind == resource.Listener && s.nackMessage.FailedToBind()
 }
 
 // retryBinds plans the next attempt, or makes it if it is due.

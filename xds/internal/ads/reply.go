@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/muster/muster/xds/internal/nack"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
@@ -13,8 +14,8 @@ import (
 const maxNACKLength = 2000
 
 // bounded copies the start of a message, so that the rest of a long one can be freed.
-func bounded(message string) string {
-	return strings.Clone(strings.ToValidUTF8(message[:min(len(message), maxNACKLength)], "?"))
+func bounded[T ~string](message T) T {
+	return T(strings.Clone(strings.ToValidUTF8(string(message[:min(len(message), maxNACKLength)]), "?")))
 }
 
 func nonce(response uint64) string { return strconv.FormatUint(response, 36) }
@@ -29,14 +30,18 @@ func (s *subscription) reply(r *request, completeSets bool) (rejected bool) {
 	previous := s.lastAnswered
 	s.lastAnswered = answered
 	if r.errorDetail != nil {
-		message := cmp.Or(strings.TrimSpace(r.errorDetail.GetMessage()), "no reason given")
+		message := nack.New(r.errorDetail.GetMessage())
 		current := s.reject(previous, answered)
 		if routetable.PassedDryRun(message) {
 			return false
 		}
 		s.nackMessage = bounded(message)
 		if current {
-			s.contentNACK = withoutBindFailures(s.kind, message)
+			if s.kind == resource.Listener {
+				// A failure to bind is about the proxy's host, and not about what it was sent.
+				message = message.WithoutBindFailures()
+			}
+			s.contentNACK = bounded(message)
 		}
 		return true
 	}

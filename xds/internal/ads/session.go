@@ -11,6 +11,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf/capacity"
 	"github.com/muster/muster/xds/internal/cache"
+	"github.com/muster/muster/xds/internal/nack"
 	"github.com/muster/muster/xds/internal/quarantine"
 	"github.com/muster/muster/xds/internal/resource"
 )
@@ -122,7 +123,7 @@ func (s *session) receive(kind resource.Type, r *request) (work, rejected bool) 
 	if kind == resource.Listener && first {
 		s.occupied.restore(r)
 	} else if kind == resource.Listener && rejected {
-		s.occupied.addFromNACK(sub, r.errorDetail.GetMessage())
+		s.occupied.addFromNACK(sub, nack.New(r.errorDetail.GetMessage()))
 	}
 	if s.delta {
 		sub.changeNames(r.subscribe, r.unsubscribe)

@@ -99,7 +99,7 @@ func (st *stream) receive(r *request) error {
 		st.server.metrics.Rejections.WithLabelValues(kind.String()).Inc()
 	}
 	if rejected && rejection != previous {
-		st.server.logger.Warn("proxy rejected an update", st.peer.field(), zap.Stringer("type", kind), zap.String("cause", rejection))
+		st.server.logger.Warn("proxy rejected an update", st.peer.field(), zap.Stringer("type", kind), zap.String("cause", string(rejection)))
 	}
 	if work {
 		st.inbox.wake()

@@ -1,6 +1,7 @@
 package ads
 
 import (
+	"github.com/muster/muster/xds/internal/nack"
 	"github.com/muster/muster/xds/internal/resource"
 )
 
@@ -39,9 +40,9 @@ type subscription struct {
 	// lastSent and lastAnswered are the numbers of the last response, and of the last that has a reply.
 	lastSent, lastAnswered uint64
 	// nackMessage is the client's own text, for as long as it rejects anything of this type.
-	nackMessage string
+	nackMessage nack.Message
 	// contentNACK is the part of nackMessage that is about the resources as they are now, and not about the client's host.
-	contentNACK string
+	contentNACK nack.Message
 	// resendSingly says that some entries were rejected together, and are to be sent again one by one.
 	resendSingly bool
 }

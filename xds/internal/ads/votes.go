@@ -2,12 +2,10 @@ package ads
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/quarantine"
 	"github.com/muster/muster/xds/internal/resource"
-	"github.com/muster/muster/xds/internal/translate"
 )
 
 // vote casts the client's vote on its view, for each type that it has answered in full.
@@ -63,7 +61,7 @@ func (s *subscription) voteOn(set resource.Set) quarantine.Vote {
 		return quarantine.Vote{}
 	}
 	names := s.rejectedNames()
-	blamed := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !translate.Blames(s.contentNACK, name) })
+	blamed := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !s.contentNACK.Blames(name) })
 	// A cluster on its way out may be why the response was rejected.
 	if len(blamed) > 0 && !slices.ContainsFunc(blamed, func(name string) bool { return set.Find(name) != nil }) {
 		return quarantine.Vote{}
@@ -76,14 +74,4 @@ func (s *subscription) rejectedNames() (names []string) {
 		names = append(names, e.name)
 	}
 	return names
-}
-
-// withoutBindFailures drops from a NACK the listeners that could not bind, of which Envoy has one on each line. That
-// is about its host, and not about what it was sent.
-func withoutBindFailures(kind resource.Type, message string) string {
-	if kind == resource.Listener {
-		lines := slices.DeleteFunc(slices.Collect(strings.Lines(message)), func(line string) bool { return strings.Contains(line, bindFailure) })
-		message = strings.TrimSpace(strings.Join(lines, ""))
-	}
-	return bounded(message)
 }

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/muster/muster/xds/internal/nack"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate/gateway"
 )
@@ -34,11 +35,11 @@ type deadEnd struct {
 	suspects []gateway.Part
 	// irreversible are the suspects that were left in the end, which cannot be rolled back.
 	irreversible []gateway.Part
-	nackMessage  string
+	nackMessage  nack.Message
 }
 
 // explains reports whether a rejection is the same old one, which another search would only repeat. d may be nil.
-func (d *deadEnd) explains(suspects []gateway.Part, nackMessage string) bool {
+func (d *deadEnd) explains(suspects []gateway.Part, nackMessage nack.Message) bool {
 	return d != nil && containsAll(suspects, d.irreversible) && (nackMessage == d.nackMessage || containsAll(d.suspects, suspects))
 }
 
@@ -69,7 +70,7 @@ func (b *bisection) onReject(plan gateway.Plan, why rejection[*gatewayVoter], ro
 }
 
 // giveUp records a dead end and restores all suspects, since rolling them back does not help.
-func (b *bisection) giveUp(irreversible []gateway.Part, nackMessage string, rollbacks gateway.Rollbacks) (edited bool) {
+func (b *bisection) giveUp(irreversible []gateway.Part, nackMessage nack.Message, rollbacks gateway.Rollbacks) (edited bool) {
 	b.deadEnd = &deadEnd{suspects: irreversible, irreversible: irreversible, nackMessage: nackMessage}
 	if b.isSearching() {
 		first := b.rounds[0]

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/xds/internal/nack"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate/gateway"
 )
@@ -47,7 +48,7 @@ type gatewayVoter struct {
 type gatewayVote struct {
 	cast        bool
 	ballot      ballot
-	nackMessage string
+	nackMessage nack.Message
 }
 
 // JoinFleet adds a gateway to its fleet's group. current is called with the lock held, and returns
@@ -219,7 +220,7 @@ func (g *fleetGroup) step(plan gateway.Plan, rollbacks gateway.Rollbacks) (edite
 // rejectionOf sums up the votes against a ballot.
 func (g *fleetGroup) rejectionOf(b ballot) rejection[*gatewayVoter] {
 	rejectedBy := map[*gatewayVoter]bool{}
-	var messages []string
+	var messages []nack.Message
 	for v := range g.voters {
 		if vote := v.votes[b.kind]; vote.ballot == b && vote.nackMessage != "" {
 			rejectedBy[v] = true

@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/xds/internal/nack"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/gateway"
@@ -58,7 +59,7 @@ type Candidate struct {
 // Vote is a proxy's reply to all that a candidate has of one type. The zero value accepts it.
 type Vote struct {
 	// NACKMessage is the proxy's reason for a rejection.
-	NACKMessage string
+	NACKMessage nack.Message
 	// Names are the resources that it rejects.
 	Names []string
 }
@@ -97,7 +98,7 @@ func isMajority(votes, all int) bool { return 2*votes > all }
 
 // rejection is the reason why something is quarantined.
 type rejection[V comparable] struct {
-	nackMessage string
+	nackMessage nack.Message
 	// rejectedBy has the voters that rejected it, and are still connected.
 	rejectedBy map[V]bool
 }

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/xds/internal/nack"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/sidecar"
@@ -52,7 +53,7 @@ type rejectedCluster struct {
 
 // clusterNACK is one sidecar's rejection of a cluster.
 type clusterNACK struct {
-	message string
+	message nack.Message
 	// accepted is the form that the sidecar last accepted, or nil if it has none that may stand in.
 	accepted *resource.Resource
 }
@@ -70,7 +71,7 @@ type sidecarVoter struct {
 // lastVote is what a sidecar last said of its clusters.
 type lastVote struct {
 	candidate   *Candidate
-	nackMessage string
+	nackMessage nack.Message
 }
 
 // isRoutine reports whether a vote involves no rejection and no stand-in. Such votes take no lock.
@@ -115,7 +116,7 @@ func (v *sidecarVoter) Cast(candidate *Candidate, _ resource.Type, vote Vote) {
 	}
 	for _, name := range vote.Names {
 		// Where the message names none of several clusters, a good one could be taken for the bad one.
-		if len(vote.Names) == 1 || translate.Blames(vote.NACKMessage, name) {
+		if len(vote.Names) == 1 || vote.NACKMessage.Blames(name) {
 			v.reject(candidate, name, vote.NACKMessage)
 		}
 	}
@@ -123,16 +124,16 @@ func (v *sidecarVoter) Cast(candidate *Candidate, _ resource.Type, vote Vote) {
 }
 
 // reject records a vote against one of a candidate's clusters, if that leads to an upstream.
-func (v *sidecarVoter) reject(candidate *Candidate, name, message string) {
+func (v *sidecarVoter) reject(candidate *Candidate, name string, message nack.Message) {
 	target, isUpstream := candidate.Targets[name]
 	if !isUpstream {
 		return
 	}
-	cluster, nack := candidate.Clusters.Find(name), clusterNACK{message: message}
+	cluster, rejected := candidate.Clusters.Find(name), clusterNACK{message: message}
 	if v.accepted != nil {
 		earlier := v.accepted.Clusters.Find(name)
 		if earlier != nil && earlier.CommonHash != cluster.CommonHash && sidecar.MayStandIn(earlier, cluster) {
-			nack.accepted = earlier
+			rejected.accepted = earlier
 		}
 	}
 	c := v.group.rejected[cluster.CommonHash]
@@ -141,7 +142,7 @@ func (v *sidecarVoter) reject(candidate *Candidate, name, message string) {
 		c.withStandIn, c.rejectedBy = map[*sidecarVoter]bool{}, map[*sidecarVoter]bool{}
 		v.group.rejected[cluster.CommonHash] = c
 	}
-	c.rejecting[v], c.rejectedBy[v] = nack, true
+	c.rejecting[v], c.rejectedBy[v] = rejected, true
 }
 
 // withdraw takes back the voter's last vote.
@@ -209,7 +210,7 @@ func (g *sidecarGroup) chooseStandIn(c *rejectedCluster) {
 	}
 	if isMajority(len(c.rejecting), c.subscribers) {
 		nacks := slices.Collect(maps.Values(c.rejecting))
-		chosen := mostCommon(slices.DeleteFunc(nacks, func(nack clusterNACK) bool { return nack.accepted == nil }))
+		chosen := mostCommon(slices.DeleteFunc(nacks, func(rejected clusterNACK) bool { return rejected.accepted == nil }))
 		c.standIn, c.nackMessage = chosen.accepted, chosen.message
 	}
 }

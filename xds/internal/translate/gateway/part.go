@@ -3,12 +3,12 @@ package gateway
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/problem"
+	"github.com/muster/muster/xds/internal/nack"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
@@ -73,27 +73,26 @@ func (p Part) Same(other Part) bool { return p.Key == other.Key && p.served.same
 
 // Suspects lists the parts that may be the cause of a NACK of one type of resource, given the parts that proxies last accepted.
 // The likeliest come first.
-func (p Plan) Suspects(kind resource.Type, nack string, accepted []Part) (suspects []Part) {
+func (p Plan) Suspects(kind resource.Type, message nack.Message, accepted []Part) (suspects []Part) {
 	before := make(map[PartKey]*content, len(accepted))
 	for _, part := range accepted {
 		before[part.Key] = part.served
 	}
-	blamed := p.blamed(kind, nack)
+	blamed := p.blamed(kind, message)
 	for _, part := range p.Parts {
 		if part.served != nil && p.reaches(part, kind, blamed) && !part.served.same(before[part.Key]) {
 			suspects = append(suspects, part)
 		}
 	}
-	slices.SortStableFunc(suspects, func(a, b Part) int { return b.Suspicion(kind, nack) - a.Suspicion(kind, nack) })
+	slices.SortStableFunc(suspects, func(a, b Part) int { return b.Suspicion(kind, message) - a.Suspicion(kind, message) })
 	return suspects
 }
 
 // blamed returns a test for the clusters or listeners that a NACK names. If it names none, all pass.
-func (p Plan) blamed(kind resource.Type, nack string) func(name string) bool {
-	isBlamed := func(name string) bool { return translate.Blames(nack, name) }
-	namesSome := kind == resource.Cluster && slices.ContainsFunc(p.Clusters, func(c translate.Cluster) bool { return isBlamed(c.Name) }) ||
-		kind == resource.Listener && slices.ContainsFunc(p.Listeners, func(l listeners.Spec) bool { return isBlamed(l.Name) })
-	return func(name string) bool { return !namesSome || isBlamed(name) }
+func (p Plan) blamed(kind resource.Type, message nack.Message) func(name string) bool {
+	namesSome := kind == resource.Cluster && slices.ContainsFunc(p.Clusters, func(c translate.Cluster) bool { return message.Blames(c.Name) }) ||
+		kind == resource.Listener && slices.ContainsFunc(p.Listeners, func(l listeners.Spec) bool { return message.Blames(l.Name) })
+	return func(name string) bool { return !namesSome || message.Blames(name) }
 }
 
 // reaches reports whether a part has a share in one of the blamed resources of a type.
@@ -118,12 +117,12 @@ func (p Plan) reaches(part Part, kind resource.Type, blamed func(name string) bo
 
 // Suspicion ranks a suspect, the likeliest highest. Only route tables have dry runs. For other types, rolling back an innocent
 // route shows in traffic for a moment, so routes come last.
-func (p Part) Suspicion(kind resource.Type, nack string) int {
+func (p Part) Suspicion(kind resource.Type, message nack.Message) int {
 	const plain, unusual, unchecked, quoted = 0, 1, 2, 3
 	route := p.served.route
 	switch {
-	case route == nil && quotes(nack, p.served.patch.Merge),
-		route != nil && kind == resource.RouteTable && quotes(nack, fmt.Sprint(route.rule, route.steps)):
+	case route == nil && message.Cites(p.served.patch.Merge),
+		route != nil && kind == resource.RouteTable && message.Cites(fmt.Sprint(route.rule, route.steps)):
 		return quoted
 	case route == nil:
 		return unchecked
@@ -136,19 +135,8 @@ func (p Part) Suspicion(kind resource.Type, nack string) int {
 	return plain
 }
 
-// quotes reports whether a NACK has some of a text in single quotes, as Envoy cites values.
-func quotes(nack, text string) bool {
-	const shortest = 4
-	for i, piece := range strings.Split(nack, "'") {
-		if i%2 == 1 && len(piece) >= shortest && strings.Contains(text, piece) {
-			return true
-		}
-	}
-	return false
-}
-
 // Problem says that the gateways of a fleet reject the part, and what is served in its place.
-func (p Part) Problem(fleetName, nack string) catalog.Problem {
+func (p Part) Problem(fleetName string, message nack.Message) catalog.Problem {
 	about, found := problem.Gateway(fleetName), catalog.Problem{Source: "config"}
 	var what string
 	switch route, patch := p.wanted.route, p.wanted.patch; p.Key.kind {
@@ -165,7 +153,7 @@ func (p Part) Problem(fleetName, nack string) catalog.Problem {
 	if p.Rollback.level == notRolledBack {
 		verdict = "cannot be backed out"
 	}
-	found.Cause = fmt.Sprintf("%s %s, as the proxies of gateway %s reject it: %s", what, verdict, fleetName, translate.QuoteNACK(nack))
+	found.Cause = fmt.Sprintf("%s %s, as the proxies of gateway %s reject it: %s", what, verdict, fleetName, message.Quote())
 	found.Fix = "correct it; until then " + p.consequence()
 	return problem.With(about, found)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/xds/internal/nack"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 )
@@ -141,11 +142,8 @@ var dryRunEnding = envoyconf.MustPack(&routev3.RouteConfiguration{
 	VirtualHosts: []*routev3.VirtualHost{{Name: dryRunDomain, Domains: []string{dryRunDomain, dryRunDomain}}},
 }).GetValue()
 
-// PassedDryRun reports whether Envoy's NACK objects to nothing but the ending of a dry run. It has to start so, since later on it
-// may quote a tag.
-func PassedDryRun(nack string) bool {
-	return strings.HasPrefix(nack, "Only unique values for domains are permitted. Duplicate entry of domain "+dryRunDomain+" ")
-}
+// PassedDryRun reports whether Envoy's NACK objects to nothing but the ending of a dry run.
+func PassedDryRun(message nack.Message) bool { return message.IsDuplicateDomain(dryRunDomain) }
 
 // closeAfterDeclinedUpgrade keeps a request from being smuggled behind an upgrade that the service
 // declines. But for WebSocket, Envoy before 1.40 sends the client's next bytes on without waiting

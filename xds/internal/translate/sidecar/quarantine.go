@@ -8,14 +8,15 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/problem"
+	"github.com/muster/muster/xds/internal/nack"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 )
 
 // StandInProblem says that the sidecars of a service reject the cluster of a target.
-func StandInProblem(sidecarsOf catalog.ServiceName, target translate.Target, nack string) catalog.Problem {
+func StandInProblem(sidecarsOf catalog.ServiceName, target translate.Target, message nack.Message) catalog.Problem {
 	return problem.Error(problem.Service(target.Service), "xds",
-		fmt.Sprintf("its cluster %s is quarantined, as the sidecars of %s reject it: %s", target.Name(), sidecarsOf, translate.QuoteNACK(nack)),
+		fmt.Sprintf("its cluster %s is quarantined, as the sidecars of %s reject it: %s", target.Name(), sidecarsOf, message.Quote()),
 		"correct its registration, or their upstream; until then they are served its last accepted form")
 }
 
