@@ -20,8 +20,8 @@ var (
 
 // meaningOf turns the body of an error answer into a sentinel error, or nil. Nothing else reads such a body. Consul has no
 // codes for these cases, and some versions pass on a server's 403 as their own 500. The texts are those of Consul 1.7 to 1.16.
-func meaningOf(body string) error {
-	switch {
+func meaningOf(status api.StatusError) error {
+	switch body := status.Body; {
 	case strings.Contains(body, "ACL support disabled"):
 		return auth.ErrNoACLs
 	case strings.Contains(body, "ACL not found"), strings.Contains(body, "token does not exist"):
@@ -46,7 +46,7 @@ func (c *client) describe(ctx context.Context, err error, hint string) error {
 		hint = ""
 	}
 	return remote.StatusError{
-		Address: c.servers.Label(ctx), Code: status.Code, Body: strings.TrimSpace(status.Body), Hint: hint, Meaning: meaningOf(status.Body),
+		Address: c.servers.Label(ctx), Code: status.Code, Body: strings.TrimSpace(status.Body), Hint: hint, Meaning: meaningOf(status),
 	}
 }
 

@@ -117,12 +117,12 @@ func (c *client) callAs(ctx context.Context, token, method, endpoint string, bod
 		}
 		return nil
 	}
-	text := string(data)
-	if meaning := meaningOf(text); errors.Is(meaning, auth.ErrNoACLs) || errors.Is(meaning, auth.ErrUnknownToken) {
+	status := api.StatusError{Code: response.StatusCode, Body: string(data)}
+	if meaning := meaningOf(status); errors.Is(meaning, auth.ErrNoACLs) || errors.Is(meaning, auth.ErrUnknownToken) {
 		return meaning
 	}
 	if token != "" {
-		text = strings.ReplaceAll(text, token, "<token>")
+		status.Body = strings.ReplaceAll(string(data), token, "<token>")
 	}
-	return c.describe(ctx, api.StatusError{Code: response.StatusCode, Body: text}, "")
+	return c.describe(ctx, status, "")
 }

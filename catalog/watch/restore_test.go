@@ -3,9 +3,11 @@ package watch
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/saved"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
@@ -171,5 +173,21 @@ func TestAFolderThatCannotBeWrittenStopsNothing(t *testing.T) {
 		h.sinks[0].Update(complete("a=10.0.0.1"))
 		h.expect(time.Second, "a=10.0.0.1")
 		h.expectProblems("it cannot be written")
+	})
+}
+
+// Release 217d54d saved a held instance with a mark that had no kind. Here the source plants that mark.
+func TestAMarkThatWasSavedAsTextIsNotAddedAgain(t *testing.T) {
+	const text = "it has left its catalog, and its removal is held"
+	runWith(t, Options{StateDir: t.TempDir()}, 1, func(h *harness) {
+		update := complete(fleetOf(0, 4, 4, 4))
+		update.Services[0].Instances[0].Conditions = []catalog.Condition{{Health: catalog.Passing, Reason: text}}
+		h.publish(update)
+		h.publish(complete(""))
+		h.restart(time.Second)
+		h.pass(restoreWait + time.Second)
+		if reason := h.published()["a"].Endpoints[0].Reason; strings.Count(reason, text) != 1 {
+			t.Errorf("the reason is %q", reason)
+		}
 	})
 }
