@@ -59,7 +59,7 @@ func (s *Service) reach() (sentence string, reachable bool) {
 			callers = append(callers, caller.From)
 		}
 	}
-	ways := slices.DeleteFunc([]string{count(len(routes), "route"), count(len(callers), "service")}, func(way string) bool { return way == "" })
+	ways := slices.Concat(count(len(routes), "route"), count(len(callers), "service"))
 	switch {
 	case len(ways) > 0:
 		return "It is reached by " + strings.Join(ways, " and "), true
@@ -69,15 +69,15 @@ func (s *Service) reach() (sentence string, reachable bool) {
 	return "No route leads to it, and no service has it as an upstream", false
 }
 
-// count writes a number with its noun, and "" for none.
-func count(n int, noun string) string {
+// count writes a number with its noun, as a list that is empty for none.
+func count(n int, noun string) []string {
 	switch n {
 	case 0:
-		return ""
+		return nil
 	case 1:
-		return "1 " + noun
+		return []string{"1 " + noun}
 	}
-	return fmt.Sprintf("%d %ss", n, noun)
+	return []string{fmt.Sprintf("%d %ss", n, noun)}
 }
 
 // leadsTo returns a test of whether a target has a service. It also knows a pooled service by the names of its members.

@@ -30,14 +30,15 @@ func init() {
 			Predict:   predictBasicAuth,
 		},
 		keys: []routespec.StepKey[routing.BasicAuth]{routespec.NewKey("basic_auth", (*basicAuthKeys).step)},
-		chain: []*hcmv3.HttpFilter{
-			disabled(basicAuthFilter, &basicauthv3.BasicAuth{Users: envoyconf.Inline("# Each route has its own."), ForwardUsernameHeader: UserHeader}),
-		},
+		chain: []*hcmv3.HttpFilter{disabled(basicAuthFilter, &basicauthv3.BasicAuth{
+			Users: envoyconf.Inline("# Each route has its own."), ForwardUsernameHeader: UserHeader,
+		})},
 		configure:   configureBasicAuth,
 		setsHeaders: basicAuthHeaders,
 	})
 }
 
+// basicAuthKeys are the keys under basic_auth.
 type basicAuthKeys struct {
 	Users           []user `yaml:"users" secret:"true"`
 	UserHeader      string `yaml:"user_header"`

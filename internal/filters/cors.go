@@ -35,6 +35,7 @@ func init() {
 	})
 }
 
+// corsKeys are the keys under cors.
 type corsKeys struct {
 	Origins       []string        `yaml:"origins"`
 	OriginRegex   routespec.Regex `yaml:"origin_regex"`

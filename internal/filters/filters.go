@@ -34,7 +34,8 @@ type entry[S routing.Step] struct {
 	keys []routespec.StepKey[S]
 	// chain has the Envoy filters that every gateway's listener gets, at the kind's stage.
 	chain []*hcmv3.HttpFilter
-	// configure sets up a route that has such steps. A guard must enforce them all, or else be [routing.Kind.Once].
+	// configure sets up a route that has such steps, usually by [route.enable]. A route has several if its
+	// middlewares do. A guard must enforce them all, or else set [routing.Kind.Once].
 	configure func(r *route, steps []S)
 	// setsHeaders gives the request headers that the route is to set for a step: see [RequestHeaders].
 	setsHeaders func(S) map[string]string
@@ -119,7 +120,8 @@ type Context struct {
 	TrustedHops        uint32
 }
 
-// route is an Envoy route that filters are being configured on. It has its match and its action already.
+// route is an Envoy route that filters are being configured on. It has its match and its action already,
+// which is a redirect or a direct response where the route does not forward.
 type route struct {
 	envoy *routev3.Route
 	Context

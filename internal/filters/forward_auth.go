@@ -45,6 +45,7 @@ func init() {
 	})
 }
 
+// forwardAuthKeys are the keys under forward_auth.
 type forwardAuthKeys struct {
 	Service         string                `yaml:"service"`
 	Path            string                `yaml:"path"`

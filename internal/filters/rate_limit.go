@@ -63,6 +63,7 @@ func rateChain(name string) []*hcmv3.HttpFilter {
 	return []*hcmv3.HttpFilter{disabled(name+ofRouteSuffix, RateLimits{Name: name + ofRouteSuffix}.Config()), byECDS}
 }
 
+// rateLimitKeys are the keys under rate_limit.
 type rateLimitKeys struct {
 	Requests  uint32        `yaml:"requests"`
 	Per       time.Duration `yaml:"per"`

@@ -3,6 +3,7 @@ package filters
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -32,6 +33,7 @@ func init() {
 	})
 }
 
+// stickyKeys are the keys under sticky.
 type stickyKeys struct {
 	Cookie   string        `yaml:"cookie"`
 	Path     string        `yaml:"path"`
@@ -59,11 +61,8 @@ func (k *stickyKeys) step(routespec.Scope) (routing.Sticky, error) {
 
 func stickySettings(sticky routing.Sticky) *sessionv3.StatefulSessionPerRoute {
 	cookie := &typehttpv3.Cookie{Name: sticky.Cookie, Path: cmp.Or(sticky.Path, "/"), Ttl: durationpb.New(sticky.MaxAge)}
-	for _, attribute := range []*typehttpv3.CookieAttribute{{Name: "Domain", Value: sticky.Domain}, {Name: "SameSite", Value: sticky.SameSite}} {
-		if attribute.GetValue() != "" {
-			cookie.Attributes = append(cookie.Attributes, attribute)
-		}
-	}
+	attributes := []*typehttpv3.CookieAttribute{{Name: "Domain", Value: sticky.Domain}, {Name: "SameSite", Value: sticky.SameSite}}
+	cookie.Attributes = slices.DeleteFunc(attributes, func(a *typehttpv3.CookieAttribute) bool { return a.GetValue() == "" })
 	if sticky.Secure {
 		cookie.Attributes = append(cookie.Attributes, &typehttpv3.CookieAttribute{Name: "Secure"})
 	}

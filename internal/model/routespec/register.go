@@ -14,6 +14,7 @@ import (
 // StepKey is a key, of the tags and of the configuration file alike, that asks for a step of type S.
 type StepKey[S routing.Step] struct{ stepKey }
 
+// stepKey is a [StepKey] for steps of any type. [Register] fills in kind and kinds.
 type stepKey struct {
 	name      string
 	valueType reflect.Type

@@ -104,7 +104,8 @@ func PathStartsWith(prefix string) Condition {
 
 // PathUnder holds for a path and those below it: /api and /api/x, given /api.
 func PathUnder(prefix string) Condition {
-	if prefix = strings.TrimRight(prefix, "/"); prefix == "" {
+	prefix = strings.TrimRight(prefix, "/")
+	if prefix == "" {
 		return PathStartsWith("/")
 	}
 	return Condition{Subject: Path, Test: Under, Value: EscapePath(prefix)}

@@ -10,6 +10,7 @@ import (
 
 // Step is one thing that is done with a request. Each type of step has a [Kind]. Those in this file are
 // the ones that sources and dialects build; a filter that only Muster's own keys ask for declares its own.
+// A step is plain data with exported fields, as replicas compare their routes by a hash of its JSON.
 //
 // Path rewrites take effect in the order given, and a redirect skips the steps after it. Envoy takes the
 // steps of its filters by their [Stage], and on the request as it came. [KeepOrder] makes up for that.
