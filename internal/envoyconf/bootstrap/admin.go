@@ -1,6 +1,7 @@
 package bootstrap
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -31,16 +32,22 @@ func defaultAdminAddress(identity catalog.ProxyIdentity) string {
 	return fmt.Sprintf("unix:///tmp/muster-envoy-%x.sock", digest[:8])
 }
 
-// adminInterface builds the admin interface. Only Envoy's user can open a socket in the file system.
-func adminInterface(parsed netaddr.Address) (*bootstrapv3.Admin, error) {
+// addAdmin adds the admin interface, and the listeners that show its pages. Only Envoy's user can open a socket in the
+// file system.
+func addAdmin(config *bootstrapv3.Bootstrap, options Options) error {
+	parsed, err := netaddr.Parse(cmp.Or(options.AdminAddress, defaultAdminAddress(options.Identity)))
+	if err != nil {
+		return fmt.Errorf("admin address: %w", err)
+	}
 	address, fixed := envoyAddress(parsed)
 	if !fixed {
-		return nil, fmt.Errorf("admin address %q: Envoy binds only an IP or a Unix socket", parsed)
+		return fmt.Errorf("admin address %q: Envoy binds only an IP or a Unix socket", parsed)
 	}
 	if pipe := address.GetPipe(); pipe != nil && !strings.HasPrefix(pipe.GetPath(), "@") {
 		pipe.Mode = 0o600
 	}
-	return &bootstrapv3.Admin{Address: address, IgnoreGlobalConnLimit: true}, nil
+	config.Admin = &bootstrapv3.Admin{Address: address, IgnoreGlobalConnLimit: true}
+	return addAdminListeners(config, parsed, options)
 }
 
 // adminListener is a listener that shows a few pages of the admin interface, and nothing else of it.
@@ -82,7 +89,12 @@ func addAdminListeners(config *bootstrapv3.Bootstrap, admin netaddr.Address, opt
 		static.Listeners = append(static.Listeners, l.build(bind))
 	}
 	if len(static.GetListeners()) > 0 {
-		static.Clusters = append(static.Clusters, adminCluster(admin))
+		target, _ := envoyAddress(admin.DialableOnEnvoy())
+		static.Clusters = append(static.Clusters, &clusterv3.Cluster{
+			Name:           adminClusterName,
+			ConnectTimeout: durationpb.New(5 * time.Second),
+			LoadAssignment: envoyconf.FixedAssignment(adminClusterName, target),
+		})
 	}
 	return nil
 }
@@ -100,15 +112,6 @@ func freeAddress(text string, taken []netip.AddrPort) (netip.AddrPort, error) {
 		}
 	}
 	return bind, nil
-}
-
-func adminCluster(admin netaddr.Address) *clusterv3.Cluster {
-	target, _ := envoyAddress(admin.DialableOnEnvoy())
-	return &clusterv3.Cluster{
-		Name:           adminClusterName,
-		ConnectTimeout: durationpb.New(5 * time.Second),
-		LoadAssignment: envoyconf.FixedAssignment(adminClusterName, target),
-	}
 }
 
 func (l adminListener) build(bind netip.AddrPort) *listenerv3.Listener {

@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
@@ -144,19 +143,10 @@ func baseConfig(options Options) (*bootstrapv3.Bootstrap, error) {
 	if err != nil {
 		return nil, err
 	}
-	adminAddress, err := netaddr.Parse(cmp.Or(options.AdminAddress, defaultAdminAddress(identity)))
-	if err != nil {
-		return nil, fmt.Errorf("admin address: %w", err)
-	}
-	admin, err := adminInterface(adminAddress)
-	if err != nil {
-		return nil, err
-	}
 	// With a timeout, an Envoy that has had no configuration would start empty and report ready.
 	source := envoyconf.PatientADS()
 	config := &bootstrapv3.Bootstrap{
 		Node:             nodeid.Node(identity, options.Service),
-		Admin:            admin,
 		StaticResources:  &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{cluster}},
 		DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: adsConfig(protocol), CdsConfig: source, LdsConfig: source},
 		OverloadManager:  overloadManager(capacity.Capacity{Descriptors: options.Descriptors, Memory: options.Memory}),
@@ -168,7 +158,7 @@ func baseConfig(options Options) (*bootstrapv3.Bootstrap, error) {
 	if options.Region != "" || options.Zone != "" {
 		config.Node.Locality = &corev3.Locality{Region: options.Region, Zone: options.Zone}
 	}
-	if err := addAdminListeners(config, adminAddress, options); err != nil {
+	if err := addAdmin(config, options); err != nil {
 		return nil, err
 	}
 	if err := addStats(config, options.Catalog.keys(), options.HostIP); err != nil {
@@ -186,4 +176,15 @@ func envoyAddress(address netaddr.Address) (converted *corev3.Address, fixed boo
 		return envoyconf.IPAddress(ip), true
 	}
 	return envoyconf.SocketAddress(address.Host, address.Port), false
+}
+
+// CheckKeys returns the error that [New] would for these keys on any host, with raw JSON left out.
+func CheckKeys(keys catalog.BootstrapKeys) error {
+	_, err := New(Options{
+		Identity: catalog.ProxyIdentity{ID: "any"},
+		Servers:  []string{"unix://any"},
+		HostIP:   "192.0.2.1",
+		Catalog:  Catalog{Keys: &keys},
+	})
+	return err
 }

@@ -54,7 +54,7 @@ func (f recordFields) metaNow(nodes []NodeMeta) map[string]string {
 	}
 	meta := map[string]string{}
 	for key := range f.Meta {
-		_, meta[key] = layer{values: nodes[i].Values}.find(key)
+		_, meta[key] = findMeta(nodes[i].Values, key)
 	}
 	return meta
 }

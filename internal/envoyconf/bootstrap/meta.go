@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+
+	"github.com/muster/muster/catalog"
 )
 
 // The keys of node meta that say how to launch a proxy. They are Nomad's.
@@ -53,18 +55,15 @@ func hasKey(meta map[string]string, key string) bool {
 // overlay merges two sets of meta. A key of over replaces that of under in any spelling.
 func overlay(under, over map[string]string) map[string]string {
 	both := map[string]string{}
+	maps.Copy(both, under)
+	maps.DeleteFunc(both, func(key, _ string) bool { return hasKey(over, key) })
 	maps.Copy(both, over)
-	for key, value := range under {
-		if !hasKey(over, key) {
-			both[key] = value
-		}
-	}
 	return both
 }
 
-// find returns a key's value and the spelling under which it is set, or "" for both. It prefers the exact spelling.
-func (l layer) find(key string) (spelling, value string) {
-	for candidate, text := range l.values {
+// findMeta returns a key's value and the spelling under which it is set, or "" for both. It prefers the exact spelling.
+func findMeta(meta map[string]string, key string) (spelling, value string) {
+	for candidate, text := range meta {
 		if !sameKey(candidate, key) || isUnset(key, text) {
 			continue
 		}
@@ -86,4 +85,39 @@ func nodeLayers(nodes []NodeMeta) (layers []layer) {
 		layers = append(layers, layer{node.Values, fmt.Sprintf("the meta of node %q in %s", node.Node, node.Source)})
 	}
 	return layers
+}
+
+// Problems lists the values that [New] would refuse, those that another source overrides included.
+func (c Catalog) Problems() (problems []catalog.Problem) {
+	r := &resolver{layers: nodeLayers(c.Nodes)}
+	for _, node := range c.Nodes {
+		for _, key := range []string{SidecarImageKey, GatewayImageKey, ConcurrencyKey, LogLevelKey} {
+			spelling, value := findMeta(node.Values, key)
+			if value == "" {
+				continue
+			}
+			if err := r.checkMeta(key, value); err != nil {
+				problems = append(problems, catalog.Problem{
+					Subject: "node " + node.Node,
+					Source:  node.Source,
+					Cause:   fmt.Sprintf("meta %s: %v", spelling, err),
+					Fix:     "correct or remove the key; a proxy that takes the setting from it cannot start",
+				})
+			}
+		}
+	}
+	return problems
+}
+
+// checkMeta says why a value is not valid for a key of node meta, if it is not.
+func (r *resolver) checkMeta(key, value string) (err error) {
+	switch key {
+	case ConcurrencyKey:
+		_, err = parseConcurrency(value)
+	case LogLevelKey:
+		_, err = parseLogLevel(value)
+	default:
+		_, err = r.image(value)
+	}
+	return err
 }

@@ -62,9 +62,9 @@ func newRecord(options Options, r *resolver, launch Launch) (string, error) {
 	}
 	for _, key := range r.consulted {
 		if hasKey(options.Meta, key) {
-			_, fields.Meta[key] = layer{values: options.Meta}.find(key)
+			_, fields.Meta[key] = findMeta(options.Meta, key)
 		}
-		if _, value := (layer{values: options.MetaFile}).find(key); value != "" {
+		if _, value := findMeta(options.MetaFile, key); value != "" {
 			fields.MetaFile[key] = value
 		}
 	}
@@ -111,9 +111,8 @@ func (r Record) Unapplied(keys catalog.BootstrapKeys) []string {
 
 // describeKeys gives the keys that are set, by name. Raw JSON may hold credentials, so it is hashed.
 func describeKeys(keys catalog.BootstrapKeys, withRaw bool) map[string]string {
-	tags := make([]string, len(keys.StatsTags))
-	for i, tag := range keys.StatsTags {
-		tags[i] = tag
+	tags := slices.Clone(keys.StatsTags)
+	for i, tag := range tags {
 		if strings.ContainsAny(tag, `,"`) {
 			tags[i] = strconv.Quote(tag)
 		}

@@ -6,14 +6,20 @@ import (
 	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	mutationrulesv3 "github.com/envoyproxy/go-control-plane/envoy/config/common/mutation_rules/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	commondnsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/common/dns/v3"
 	dnsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/dns/v3"
+	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
+	luav3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/lua/v3"
+	codecv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/upstream_codec/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/envoyconf/capacity"
 	"github.com/muster/muster/internal/netaddr"
 )
 
@@ -58,9 +64,16 @@ func serverCluster(servers []netaddr.Address) (*clusterv3.Cluster, error) {
 		Name:           serverClusterName,
 		ConnectTimeout: durationpb.New(5 * time.Second),
 		// Every proxy would otherwise start on the first replica.
-		LbPolicy:         clusterv3.Cluster_RANDOM,
-		LoadAssignment:   envoyconf.FixedAssignment(serverClusterName, addresses...),
-		OutlierDetection: ejectOnFailure(),
+		LbPolicy:       clusterv3.Cluster_RANDOM,
+		LoadAssignment: envoyconf.FixedAssignment(serverClusterName, addresses...),
+		// The next stream stays away from the replica on which the last one failed.
+		OutlierDetection: &clusterv3.OutlierDetection{
+			Consecutive_5Xx:      wrapperspb.UInt32(1),
+			MaxEjectionPercent:   wrapperspb.UInt32(100),
+			BaseEjectionTime:     durationpb.New(30 * time.Second),
+			MaxEjectionTime:      durationpb.New(30 * time.Second),
+			EnforcingSuccessRate: wrapperspb.UInt32(0),
+		},
 		// Only when every replica has just failed are those that failed tried again.
 		CommonLbConfig:                &clusterv3.Cluster_CommonLbConfig{HealthyPanicThreshold: &typev3.Percent{Value: 1}},
 		TypedExtensionProtocolOptions: envoyconf.HTTP2Upstream(&corev3.Http2ProtocolOptions{ConnectionKeepalive: pings}, capacityFilters()...),
@@ -72,17 +85,6 @@ func serverCluster(servers []netaddr.Address) (*clusterv3.Cluster, error) {
 		}}
 	}
 	return cluster, nil
-}
-
-// ejectOnFailure keeps the next stream from the replica on which the last one failed.
-func ejectOnFailure() *clusterv3.OutlierDetection {
-	return &clusterv3.OutlierDetection{
-		Consecutive_5Xx:      wrapperspb.UInt32(1),
-		MaxEjectionPercent:   wrapperspb.UInt32(100),
-		BaseEjectionTime:     durationpb.New(30 * time.Second),
-		MaxEjectionTime:      durationpb.New(30 * time.Second),
-		EnforcingSuccessRate: wrapperspb.UInt32(0),
-	}
 }
 
 // adsConfig tells Envoy to open its ADS stream to the servers' cluster.
@@ -104,5 +106,20 @@ func adsConfig(protocol Protocol) *corev3.ApiConfigSource {
 				MaxInterval:  durationpb.New(5 * time.Second),
 			}},
 		}}}},
+	}
+}
+
+// capacityFilters are upstream filters for the servers' cluster, with which Envoy reports how many
+// descriptors and how much memory it has. The server sizes each service's circuit breakers by that.
+func capacityFilters() []*hcmv3.HttpFilter {
+	script := envoyconf.Enabled("envoy.filters.http.lua", &luav3.Lua{DefaultSourceCode: envoyconf.Inline(capacity.ReportScript())})
+	// The script is only loaded. If it ran on the xDS stream, which outlives Lua's state, Envoy would crash as it exits.
+	script.Disabled = true
+	header := envoyconf.Adding(capacity.Header, "%ENVIRONMENT("+capacity.Variable+")%", corev3.HeaderValueOption_APPEND_IF_EXISTS_OR_ADD)
+	report := &mutationv3.HeaderMutation{Mutations: &mutationv3.Mutations{RequestMutations: []*mutationrulesv3.HeaderMutation{header}}}
+	return []*hcmv3.HttpFilter{
+		script,
+		envoyconf.Enabled("envoy.filters.http.header_mutation", report),
+		envoyconf.Enabled("envoy.filters.http.upstream_codec", &codecv3.UpstreamCodec{}),
 	}
 }

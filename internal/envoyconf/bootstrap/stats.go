@@ -30,8 +30,23 @@ const (
 
 // addStats applies a registration's keys for sinks, tags and the flush interval.
 func addStats(config *bootstrapv3.Bootstrap, keys catalog.BootstrapKeys, hostIP string) (err error) {
-	if config.StatsSinks, err = statsSinks(keys, hostIP); err != nil {
-		return err
+	addSink := func(name string, sink envoyconf.Message) {
+		typed := &metricsv3.StatsSink_TypedConfig{TypedConfig: envoyconf.MustPack(sink)}
+		config.StatsSinks = append(config.StatsSinks, &metricsv3.StatsSink{Name: name, ConfigType: typed})
+	}
+	if keys.StatsdURL != "" {
+		address, err := sinkAddress(keys.StatsdURL, hostIP)
+		if err != nil {
+			return fmt.Errorf("%s: %w", statsdKey, err)
+		}
+		addSink("envoy.stat_sinks.statsd", &metricsv3.StatsdSink{StatsdSpecifier: &metricsv3.StatsdSink_Address{Address: address}})
+	}
+	if keys.DogStatsdURL != "" {
+		address, err := sinkAddress(keys.DogStatsdURL, hostIP)
+		if err != nil {
+			return fmt.Errorf("%s: %w", dogStatsdKey, err)
+		}
+		addSink("envoy.stat_sinks.dog_statsd", &metricsv3.DogStatsdSink{DogStatsdSpecifier: &metricsv3.DogStatsdSink_Address{Address: address}})
 	}
 	if config.StatsConfig, err = statsConfig(keys.StatsTags); err != nil {
 		return fmt.Errorf("%s: %w", statsTagsKey, err)
@@ -44,28 +59,6 @@ func addStats(config *bootstrapv3.Bootstrap, keys catalog.BootstrapKeys, hostIP 
 		config.StatsFlushInterval = durationpb.New(interval)
 	}
 	return nil
-}
-
-func statsSinks(keys catalog.BootstrapKeys, hostIP string) (sinks []*metricsv3.StatsSink, err error) {
-	add := func(name string, sink envoyconf.Message) {
-		config := &metricsv3.StatsSink_TypedConfig{TypedConfig: envoyconf.MustPack(sink)}
-		sinks = append(sinks, &metricsv3.StatsSink{Name: name, ConfigType: config})
-	}
-	if keys.StatsdURL != "" {
-		address, err := sinkAddress(keys.StatsdURL, hostIP)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", statsdKey, err)
-		}
-		add("envoy.stat_sinks.statsd", &metricsv3.StatsdSink{StatsdSpecifier: &metricsv3.StatsdSink_Address{Address: address}})
-	}
-	if keys.DogStatsdURL != "" {
-		address, err := sinkAddress(keys.DogStatsdURL, hostIP)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", dogStatsdKey, err)
-		}
-		add("envoy.stat_sinks.dog_statsd", &metricsv3.DogStatsdSink{DogStatsdSpecifier: &metricsv3.DogStatsdSink_Address{Address: address}})
-	}
-	return sinks, nil
 }
 
 // sinkAddress parses a sink's URL. It takes no Unix socket and no variable but HOST_IP: whoever registers a service
