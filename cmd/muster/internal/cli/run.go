@@ -59,9 +59,8 @@ func run(command *cobra.Command, c *config.Config, envoyArgs []string) error {
 		Stdout:    envoyOutput(os.Stdout),
 		Stderr:    envoyOutput(os.Stderr),
 		DrainTime: c.Envoy.DrainBound(),
-		Hurry:     draining.Done(),
 		Logger:    newLogger(c),
-	}.Run(command.Context())
+	}.Run(command.Context(), draining)
 }
 
 // adoptEnvoyArgs copies the concurrency and the log level from the arguments after -- into the settings, since they replace

@@ -103,7 +103,7 @@ func runEnvoy(ctx context.Context, options Options, identity catalog.ProxyIdenti
 		Bootstrap: bootstrap.Options{Identity: identity, Servers: []string{c.XDSAddrs[0].String()}, Explicit: options.Launch},
 		Stdout:    options.Stderr,
 		Stderr:    options.Stderr,
-	}.Run(ctx)
+	}.Run(ctx, ctx)
 	if err == nil && ctx.Err() == nil {
 		return errors.New("envoy exited")
 	}

@@ -53,50 +53,43 @@ type Process struct {
 	ExtraArgs []string
 	Stdout    io.Writer
 	Stderr    io.Writer
-	// DrainTime bounds the drain that comes before a stop. If it is 0 there is no drain, and Hurry and Logger are not
-	// used.
+	// DrainTime bounds the drain that comes before a stop. If it is 0 there is no drain, and Logger is not used.
 	DrainTime time.Duration
-	// Hurry cuts a drain short when it is closed.
-	Hurry  <-chan struct{}
-	Logger *zap.Logger
+	Logger    *zap.Logger
 }
 
-// Run runs Envoy until it exits, or drains and stops it when ctx ends. The bootstrap, the default admin
-// socket and the relay's live in a private folder for that long.
-func (p Process) Run(ctx context.Context) error {
+// Run runs Envoy until it exits, or drains and stops it when ctx ends. The end of hurry stops it at once. The
+// bootstrap, the default admin socket and the relay's live in a private folder for that long.
+func (p Process) Run(ctx, hurry context.Context) error {
 	folder, err := privateFolder()
 	if err != nil {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(folder) }()
 	p.Bootstrap.AdminAddress = cmp.Or(p.Bootstrap.AdminAddress, "unix://"+filepath.Join(folder, "admin.sock"))
-	if p.Relay != nil {
-		socket := filepath.Join(folder, "xds.sock")
-		p.Bootstrap.Servers = []string{"unix://" + socket}
-		return p.runBesideRelay(ctx, folder, socket)
+	if p.Relay == nil {
+		return p.run(ctx, hurry, folder)
 	}
-	return p.run(ctx, folder)
-}
 
-// runBesideRelay is run with the relay listening on the socket. The relay lasts as long as Envoy, and its failure
-// stops Envoy.
-func (p Process) runBesideRelay(ctx context.Context, folder, socket string) error {
+	socket := filepath.Join(folder, "xds.sock")
+	p.Bootstrap.Servers = []string{"unix://" + socket}
 	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)
 	if err != nil {
 		return fmt.Errorf("xDS relay: %w", err)
 	}
+	// The relay lasts as long as Envoy, and its failure stops Envoy.
 	relaying, stop := context.WithCancel(context.WithoutCancel(ctx))
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return p.Relay.Serve(relaying, listener) })
 	group.Go(func() error {
 		defer stop()
-		return p.run(ctx, folder)
+		return p.run(ctx, hurry, folder)
 	})
 	return group.Wait()
 }
 
 // run writes the bootstrap into the folder, and runs Envoy on it.
-func (p Process) run(ctx context.Context, folder string) error {
+func (p Process) run(ctx, hurry context.Context, folder string) error {
 	size, err := capacity.Claim()
 	if err != nil {
 		return err
@@ -112,11 +105,13 @@ func (p Process) run(ctx context.Context, folder string) error {
 		return err
 	}
 
-	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	running, stop := context.WithCancel(hurry)
 	defer stop()
 	defer context.AfterFunc(ctx, func() {
 		defer stop()
-		p.drain(running)
+		if p.DrainTime > 0 {
+			drain(running, adminInterface(p.Bootstrap.AdminAddress), p.DrainTime, p.Logger)
+		}
 	})()
 	command := exec.CommandContext(running, p.Program, plan.Launch.Args(path, p.ExtraArgs)...)
 	command.Stdout, command.Stderr, command.SysProcAttr = p.Stdout, p.Stderr, endWithParent()
@@ -130,22 +125,6 @@ func (p Process) run(ctx context.Context, folder string) error {
 		return fmt.Errorf("envoy: %w", err)
 	}
 	return nil
-}
-
-func (p Process) drain(ctx context.Context) {
-	if p.DrainTime == 0 {
-		return
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	go func() {
-		select {
-		case <-p.Hurry:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
-	drain(ctx, adminInterface(p.Bootstrap.AdminAddress), p.DrainTime, p.Logger)
 }
 
 // WarnOfSkipped says which keys of a registration a plan leaves out.

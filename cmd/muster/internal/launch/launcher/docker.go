@@ -1,3 +1,4 @@
+// Package launcher writes what starts a proxy: a docker command, a systemd unit or Nomad tasks.
 package launcher
 
 import (
@@ -5,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -64,4 +66,17 @@ func Docker(plan *bootstrap.Plan, sockets []string, files bootstrap.TLS) ([]byte
 	}
 	// The first two arguments name the bootstrap's file.
 	return []byte(docker + " " + ShellWords(slices.Concat(image, args[2:], []string{"--config-yaml", inline.String()})...) + "\n"), nil
+}
+
+var plainWord = regexp.MustCompile(`^[\w@+=:,./-]+$`)
+
+// ShellWords quotes the words of a command for a POSIX shell.
+func ShellWords(words ...string) string {
+	quoted := slices.Clone(words)
+	for i, word := range words {
+		if !plainWord.MatchString(word) {
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(quoted, " ")
 }

@@ -3,11 +3,13 @@ package relay
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 	"unicode"
 
 	"go.uber.org/zap"
@@ -17,7 +19,10 @@ import (
 	"github.com/muster/muster/internal/netaddr"
 )
 
-// serverList holds the current list of servers, and lets streams wait for a change. The zero value is empty.
+// leaveWithin bounds the random wait before a dropped server is left, so that its proxies do not all move at once.
+const leaveWithin = 3 * time.Second
+
+// serverList holds the current list of servers, and lets streams wait for a change.
 type serverList struct {
 	mu      sync.Mutex
 	servers []netaddr.Address
@@ -28,19 +33,14 @@ type serverList struct {
 func (l *serverList) current() ([]netaddr.Address, <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.changed == nil {
-		l.changed = make(chan struct{})
-	}
 	return l.servers, l.changed
 }
 
 func (l *serverList) set(servers []netaddr.Address) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.changed != nil {
-		close(l.changed)
-	}
-	l.servers, l.changed = servers, nil
+	close(l.changed)
+	l.servers, l.changed = servers, make(chan struct{})
 }
 
 // await returns the list once it is as wanted, or nil once ctx has ended.
@@ -115,4 +115,23 @@ func parseServer(word string) (netaddr.Address, error) {
 		return server, fmt.Errorf("the port of %q is 0", word)
 	}
 	return server, nil
+}
+
+// awaitReplacement waits until the list has dropped a server and names another that answers, so that a wrong list
+// never costs a stream that works. It reports false once ctx has ended.
+func (r *Relay) awaitReplacement(ctx context.Context, server netaddr.Address) bool {
+	dropped := func(servers []netaddr.Address) bool { return !slices.Contains(servers, server) }
+	for r.list.await(ctx, dropped) != nil {
+		select {
+		case <-time.After(rand.N(leaveWithin)): //nolint:gosec // Not a secret.
+		case <-ctx.Done():
+			return false
+		}
+		others := r.Upstream
+		others.Servers, _ = r.list.current()
+		if dropped(others.Servers) && others.answers(ctx, &r.failed) {
+			return true
+		}
+	}
+	return false
 }

@@ -45,6 +45,7 @@ func (r *Relay) Serve(ctx context.Context, listener net.Listener) error {
 	defer following.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	r.list.changed = make(chan struct{})
 	if r.ListFile == "" {
 		r.list.set(r.Servers)
 	} else {
@@ -143,24 +144,16 @@ func (r *Relay) exchange(envoy grpc.ServerStream, server grpc.ClientStream) erro
 // frame is a message that is never decoded, so both variants of xDS pass, whatever they hold.
 type frame []byte
 
-// rawCodec is the gRPC codec that passes frames on unchanged.
+// rawCodec is the gRPC codec that passes frames on unchanged. The relay gives it nothing else.
 type rawCodec struct{}
-
-var errNotAFrame = errors.New("the relay passes only frames")
 
 func (rawCodec) Name() string { return "proto" }
 
 func (rawCodec) Marshal(message any) (mem.BufferSlice, error) {
-	if f, ok := message.(*frame); ok {
-		return mem.BufferSlice{mem.SliceBuffer(*f)}, nil
-	}
-	return nil, errNotAFrame
+	return mem.BufferSlice{mem.SliceBuffer(*message.(*frame))}, nil
 }
 
 func (rawCodec) Unmarshal(data mem.BufferSlice, message any) error {
-	if f, ok := message.(*frame); ok {
-		*f = data.Materialize()
-		return nil
-	}
-	return errNotAFrame
+	*message.(*frame) = data.Materialize()
+	return nil
 }
