@@ -3,6 +3,7 @@ package marathon
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/muster/muster/catalog"
@@ -157,4 +158,17 @@ func milliseconds(version string) uint64 {
 		return uint64(since)
 	}
 	return 0
+}
+
+// checkOf returns the first network health check that may be meant for the port with this index.
+func (a *wireApp) checkOf(index int) catalog.AppCheck {
+	for _, check := range slices.Concat(a.HealthChecks, a.silentChecks) {
+		if check.Protocol != "COMMAND" && (check.Port != 0 || check.PortIndex == index) {
+			return catalog.AppCheck{
+				Protocol: cmp.Or(check.Protocol, "HTTP"), Path: check.Path,
+				Interval: time.Duration(check.Interval) * time.Second, Timeout: time.Duration(check.Timeout) * time.Second,
+			}
+		}
+	}
+	return catalog.AppCheck{}
 }

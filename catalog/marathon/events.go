@@ -41,10 +41,6 @@ type stream struct {
 	failure atomic.Pointer[string]
 }
 
-func newStream(c *client) *stream {
-	return &stream{client: c, changed: make(chan struct{}, 1), alive: make(chan struct{}, 1)}
-}
-
 // run keeps a stream open until ctx ends, and moves to the next member each time that one ends.
 func (s *stream) run(ctx context.Context, members remote.Rotation) {
 	retry := remote.NewBackOff()
@@ -57,7 +53,11 @@ func (s *stream) run(ctx context.Context, members remote.Rotation) {
 		if err == nil {
 			members.Advance()
 		} else {
-			s.fail(err)
+			// The first failure calls for a read, which reports it.
+			earlier := s.failure.Swap(new(err.Error()))
+			if earlier == nil {
+				remote.Signal(s.changed)
+			}
 		}
 		if lasted >= steadyStream {
 			retry.Reset()
@@ -65,14 +65,6 @@ func (s *stream) run(ctx context.Context, members remote.Rotation) {
 		if !remote.Sleep(ctx, retry.NextBackOff()) {
 			return
 		}
-	}
-}
-
-// fail records why there is no stream. The first failure calls for a read, which reports it.
-func (s *stream) fail(err error) {
-	earlier := s.failure.Swap(new(err.Error()))
-	if earlier == nil {
-		remote.Signal(s.changed)
 	}
 }
 

@@ -154,3 +154,59 @@ func describePorts(ports []port) string {
 	}
 	return cmp.Or(strings.Join(words, ", "), "none")
 }
+
+// reportUDPLabels reports Muster's labels on the ports that have no service.
+func (d *draft) reportUDPLabels() {
+	for _, p := range d.ports {
+		if !p.tcp && slices.ContainsFunc(tagsOf(p.labels), nativetags.IsNative) {
+			d.report(fmt.Sprintf("port %s has muster.* labels, and is not a TCP port", p.suffix()),
+				"give it the protocol tcp, or move the labels; until then they are ignored")
+		}
+	}
+}
+
+// addPortLabels puts the port's own labels over the app's, and takes out those that are read here.
+func (d *draft) addPortLabels() {
+	if p := d.target.declared; p != nil {
+		own := tagsOf(p.labels)
+		if len(own.without(portLabel, portIndexLabel)) < len(own) {
+			d.report(fmt.Sprintf("%s and %s mean nothing on a port", portLabel, portIndexLabel),
+				"move the label to the app; until then it is ignored")
+		}
+		d.tags = slices.Concat(d.tags, own)
+	}
+	d.reportUnusedLabels()
+	var err error
+	d.ipIndex, err = d.tags.ipIndex()
+	d.labelErr = cmp.Or(d.labelErr, err)
+	if d.labelErr != nil {
+		d.report(d.labelErr.Error(), "correct the label; until then the service gets no traffic")
+	}
+	d.tags = d.tags.without(portLabel, portIndexLabel, ipIndexLabel)
+}
+
+// reportUnusedLabels reports Muster's labels that the other lists have in the place of the draft's port.
+// The app's own service also answers for those past its last port. One that may be an access rule
+// stops the service's traffic.
+func (d *draft) reportUnusedLabels() {
+	for _, list := range d.app.portLists() {
+		for i, declared := range *list {
+			own := d.target.declared != nil && d.target.declared.index == i
+			if !own && (d.idSuffix != "" || i < len(d.ports)) {
+				continue
+			}
+			for _, tag := range tagsOf(declared.Labels) {
+				if !nativetags.IsNative(tag) || slices.Contains(d.tags, tag) {
+					continue
+				}
+				key, _ := cutTag(tag)
+				err := fmt.Errorf("label %q is in a list of ports that the app's network mode does not use", key)
+				if nativetags.Restricts(tag) {
+					d.labelErr = cmp.Or(d.labelErr, err)
+				} else {
+					d.report(err.Error(), "move it to the list that is used, or to the app; until then it is ignored")
+				}
+			}
+		}
+	}
+}

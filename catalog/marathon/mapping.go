@@ -2,11 +2,12 @@ package marathon
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/catalog/internal/nativetags"
 )
 
 // draft is a service in the making: one port of one app.
@@ -24,6 +25,8 @@ type draft struct {
 	// bare ID.
 	idSuffix string
 	ipIndex  int
+	// onHost says that tasks are dialled on their agent, and not on their own IP.
+	onHost bool
 	// labelErr is a bad label without which the address would be a guess, or the service might be open.
 	labelErr error
 	problems []catalog.Problem
@@ -70,16 +73,6 @@ func mainDraft(app *wireApp) *draft {
 	return d
 }
 
-// reportUDPLabels reports Muster's labels on the ports that have no service.
-func (d *draft) reportUDPLabels() {
-	for _, p := range d.ports {
-		if !p.tcp && slices.ContainsFunc(tagsOf(p.labels), nativetags.IsNative) {
-			d.report(fmt.Sprintf("port %s has muster.* labels, and is not a TCP port", p.suffix()),
-				"give it the protocol tcp, or move the labels; until then they are ignored")
-		}
-	}
-}
-
 // furtherDrafts starts a service for each TCP port that the app's own service does not use.
 func (d *draft) furtherDrafts() []*draft {
 	var drafts []*draft
@@ -98,26 +91,6 @@ func (d *draft) furtherDrafts() []*draft {
 	return drafts
 }
 
-// addPortLabels puts the port's own labels over the app's, and takes out those that are read here.
-func (d *draft) addPortLabels() {
-	if p := d.target.declared; p != nil {
-		own := tagsOf(p.labels)
-		if len(own.without(portLabel, portIndexLabel)) < len(own) {
-			d.report(fmt.Sprintf("%s and %s mean nothing on a port", portLabel, portIndexLabel),
-				"move the label to the app; until then it is ignored")
-		}
-		d.tags = slices.Concat(d.tags, own)
-	}
-	d.reportUnusedLabels()
-	var err error
-	d.ipIndex, err = d.tags.ipIndex()
-	d.labelErr = cmp.Or(d.labelErr, err)
-	if d.labelErr != nil {
-		d.report(d.labelErr.Error(), "correct the label; until then the service gets no traffic")
-	}
-	d.tags = d.tags.without(portLabel, portIndexLabel, ipIndexLabel)
-}
-
 func (d *draft) report(cause, fix string) {
 	d.problems = append(d.problems, catalog.Problem{Subject: d.subject, Cause: cause, Fix: fix})
 }
@@ -127,16 +100,16 @@ func (m mapper) service(d *draft) catalog.Service {
 	service := catalog.Service{Name: name, Tags: d.tags, App: d.catalogApp()}
 	// Marathon does not say when an app was made. This at least outlives scaling and task restarts.
 	sequence := milliseconds(cmp.Or(d.app.VersionInfo.LastConfigChangeAt, d.app.Version))
-	wantsHost := d.tags.wantsHost(m.forceHost)
+	d.onHost = d.mode != containerNetwork || d.tags.wantsHost(m.forceHost)
 	for i := range d.app.Tasks {
-		service.Instances = append(service.Instances, m.instance(d, &d.app.Tasks[i], sequence, wantsHost))
+		service.Instances = append(service.Instances, m.instance(d, &d.app.Tasks[i], sequence))
 	}
 	service.Problems = d.problems
 	return service
 }
 
 // instance maps one task on the draft's port, and adds its problems to the draft.
-func (m mapper) instance(d *draft, task *wireTask, sequence uint64, wantsHost bool) catalog.Instance {
+func (m mapper) instance(d *draft, task *wireTask, sequence uint64) catalog.Instance {
 	instance := catalog.Instance{
 		ID:         task.ID + d.idSuffix,
 		Node:       catalog.Node{Name: task.Host, Address: task.Host},
@@ -144,14 +117,10 @@ func (m mapper) instance(d *draft, task *wireTask, sequence uint64, wantsHost bo
 		Sequence:   sequence,
 		Origin:     d.subject,
 	}
-	unreachable := d.setPairs(&instance, task, wantsHost)
-	var other *catalog.Address
-	if unreachable != nil && task.running() {
-		other = d.addressOfOtherPorts(&instance, wantsHost)
-	}
-	if other != nil {
+	unreachable := d.setPairs(&instance, task)
+	if other := d.addressOfOtherPorts(&instance); other != nil && unreachable != nil && task.running() {
 		instance.Address = *other
-		if d.usesHost(wantsHost) {
+		if d.onHost {
 			instance.Host = other
 		} else {
 			instance.Driver = other
@@ -175,4 +144,48 @@ func (m mapper) instance(d *draft, task *wireTask, sequence uint64, wantsHost bo
 			"check the app's ports and labels; during a deployment this may end by itself")
 	}
 	return instance
+}
+
+// catalogApp describes the app and all its ports, for the dialects that read other tools' labels.
+func (d *draft) catalogApp() *catalog.App {
+	app := &catalog.App{ID: d.app.ID, Further: d.idSuffix != ""}
+	for _, p := range d.ports {
+		app.Ports = append(app.Ports, catalog.AppPort{
+			Name: p.name, UDP: !p.tcp, Check: d.app.checkOf(p.index),
+			ServicePort: portNumber(cmp.Or(p.servicePort, d.app.listedPort(p.index))),
+		})
+	}
+	return app
+}
+
+// flatten turns /shop/web into shop-web.
+func flatten(appID string) string {
+	return strings.ReplaceAll(strings.Trim(appID, "/"), "/", "-")
+}
+
+// owners maps each name that is taken to the subject that has it.
+type owners map[string]string
+
+// assign gives each draft the name that it wants, or else that name with a suffix of its own.
+// The outcome depends on IDs alone, so that every replica and every restart agrees on it.
+func (o owners) assign(drafts []*draft) {
+	slices.SortStableFunc(drafts, func(a, b *draft) int {
+		return cmp.Or(cmp.Compare(strings.Count(a.app.ID, "/"), strings.Count(b.app.ID, "/")), cmp.Compare(a.app.ID, b.app.ID))
+	})
+	var displaced []*draft
+	for _, d := range drafts {
+		if o[d.name] == "" {
+			o[d.name] = d.subject
+		} else {
+			displaced = append(displaced, d)
+		}
+	}
+	for _, d := range displaced {
+		wanted, sum := d.name, sha256.Sum256([]byte(d.subject))
+		for o[d.name] != "" {
+			d.name += fmt.Sprintf("-%x", sum[:3])
+		}
+		o[d.name] = d.subject
+		d.report(fmt.Sprintf("the name %s belongs to %s, so this service is named %s", wanted, o[wanted], d.name), "rename one of them")
+	}
 }

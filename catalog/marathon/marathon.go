@@ -10,9 +10,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/remote"
 )
 
 // Options configure the source. Only URLs is required.
@@ -70,11 +72,103 @@ func (s source) Location() catalog.Location {
 	return catalog.Location{Addresses: s.client.members.Addresses()}
 }
 
+const (
+	// minRest and maxRest bound the rest after a read, which is as long as the read took. Events merge meanwhile.
+	minRest, maxRest = 100 * time.Millisecond, 2 * time.Second
+	// readinessPoll is the time between reads while readiness is checked, since its changes have no event.
+	readinessPoll = 2 * time.Second
+	// streamlessPoll is the time between reads while no member gives a stream.
+	streamlessPoll = 5 * time.Second
+	// streamSilence is how long the stream may be silent, missing a keepalive, before a read checks on Marathon.
+	streamSilence = 15 * time.Second
+)
+
+// follower reads the apps whenever the stream or a timer says so, one read at a time, and reports them.
+type follower struct {
+	source
+	sink     catalog.Sink
+	rotation remote.Rotation
+	stream   *stream
+	tracker  tracker
+	// problems are those last reported, and rest is the least time before the next read.
+	problems []catalog.Problem
+	rest     time.Duration
+}
+
+// Watch opens the event stream once the first read has succeeded, and then reads whenever that is due.
 func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	defer s.client.transport.CloseIdleConnections()
 	f := follower{
-		client: s.client, sink: sink, pollInterval: s.options.PollInterval,
-		rotation: s.client.members.Rotation(), stream: newStream(s.client), tracker: tracker{forceHost: s.options.ForceHost},
+		source: s, sink: sink, rotation: s.client.members.Rotation(), tracker: tracker{forceHost: s.options.ForceHost},
+		stream: &stream{client: s.client, changed: make(chan struct{}, 1), alive: make(chan struct{}, 1)},
 	}
-	f.run(ctx)
+	if !remote.Retry(ctx, f.read, sink.Fail) {
+		return
+	}
+	members := f.rotation
+	stop := remote.Start(ctx, func(ctx context.Context) { f.stream.run(ctx, members) })
+	defer stop()
+	for f.awaitChange(ctx) {
+		remote.Retry(ctx, f.read, sink.Fail)
+	}
+}
+
+// read reports the apps of the first member that answers.
+func (f *follower) read(ctx context.Context) error {
+	start := time.Now()
+	var apps []wireApp
+	err := f.rotation.Try(ctx, func(ctx context.Context) (err error) {
+		apps, err = f.client.readApps(ctx)
+		f.tracker.interrupted = f.tracker.interrupted || err != nil
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	update := f.tracker.replace(apps)
+	if cause := f.stream.failure.Load(); cause != nil {
+		delay := min(f.options.PollInterval, streamlessPoll)
+		update.Problems = append(update.Problems, catalog.Problem{
+			Subject:  "Marathon's event stream",
+			Cause:    *cause,
+			Fix:      fmt.Sprintf("let /v2/events of the leader be reached; until then changes show within %s", delay),
+			Severity: catalog.SeverityWarning,
+		})
+	}
+	f.problems = slices.Clone(update.Problems)
+	f.sink.Update(update)
+	f.rest = min(max(time.Since(start), minRest), maxRest)
+	return nil
+}
+
+// awaitChange waits until the next read is due, and reports false if ctx has ended. Meanwhile each of the
+// stream's keepalives confirms to the sink that all is well.
+func (f *follower) awaitChange(ctx context.Context) bool {
+	interval := f.options.PollInterval
+	if f.stream.failure.Load() != nil {
+		interval = min(interval, streamlessPoll)
+	}
+	if f.tracker.awaitsReadiness() {
+		interval = min(interval, readinessPoll)
+	}
+	if !remote.Sleep(ctx, f.rest) {
+		return false
+	}
+	poll, silence := time.After(interval-f.rest), time.After(streamSilence-f.rest)
+	for confirmed := time.Now(); ; {
+		select {
+		case <-f.stream.alive:
+			silence = time.After(streamSilence)
+			if time.Since(confirmed) >= remote.ConfirmInterval/2 {
+				confirmed = time.Now()
+				f.sink.Update(catalog.Update{Problems: slices.Clone(f.problems)})
+			}
+			continue
+		case <-f.stream.changed:
+		case <-poll:
+		case <-silence:
+		case <-ctx.Done():
+		}
+		return ctx.Err() == nil
+	}
 }

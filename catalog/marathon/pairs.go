@@ -12,7 +12,7 @@ import (
 
 // setPairs gives the instance each pair that can be dialled, and fails if it lacks the one that is
 // wanted. Its Address is then only there to be shown.
-func (d *draft) setPairs(instance *catalog.Instance, task *wireTask, wantsHost bool) error {
+func (d *draft) setPairs(instance *catalog.Instance, task *wireTask) error {
 	var noHost, noDriver error
 	instance.NamedPorts = d.namedPorts(task)
 	instance.Host, noHost = d.hostPair(task)
@@ -20,16 +20,13 @@ func (d *draft) setPairs(instance *catalog.Instance, task *wireTask, wantsHost b
 		instance.Driver, noDriver = d.driverPair(task)
 		instance.DriverIPs = task.ips()
 	}
-	if d.usesHost(wantsHost) {
+	if d.onHost {
 		instance.Address = *cmp.Or(instance.Host, instance.Driver, &catalog.Address{Host: task.Host})
 		return noHost
 	}
 	instance.Address = *cmp.Or(instance.Driver, instance.Host, &catalog.Address{Host: task.Host})
 	return noDriver
 }
-
-// usesHost reports whether tasks are dialled on their agent, and not on their own IP.
-func (d *draft) usesHost(wantsHost bool) bool { return d.mode != containerNetwork || wantsHost }
 
 // hostPair returns the agent's address and the task's port there.
 func (d *draft) hostPair(task *wireTask) (*catalog.Address, error) {
@@ -103,4 +100,34 @@ func (d *draft) namedPorts(task *wireTask) map[string]catalog.NamedPort {
 		}
 	}
 	return named
+}
+
+// ips lists the task's IPs. It ends before the first entry that is no IP, so that each keeps its index.
+func (t *wireTask) ips() (ips []string) {
+	for _, entry := range t.IPAddresses {
+		ip, ok := address.ParseIP(entry.IPAddress)
+		if !ok {
+			break
+		}
+		ips = append(ips, ip.String())
+	}
+	return ips
+}
+
+// addressOfOtherPorts returns the wanted pair with port 0, if an instance of an app's own service has any
+// port on that network. One that lacks its own port is kept by it, since other tools' labels reach all ports
+// through that service.
+func (d *draft) addressOfOtherPorts(instance *catalog.Instance) *catalog.Address {
+	if d.idSuffix != "" || d.labelErr != nil {
+		return nil
+	}
+	for _, named := range instance.NamedPorts {
+		switch {
+		case d.onHost && named.Host.Port != 0 && named.Host.Host != "":
+			return &catalog.Address{Host: named.Host.Host}
+		case !d.onHost && named.DriverPort != 0 && d.ipIndex < len(instance.DriverIPs):
+			return &catalog.Address{Host: instance.DriverIPs[d.ipIndex]}
+		}
+	}
+	return nil
 }

@@ -39,24 +39,20 @@ func (p *port) indexKey() string { return "index." + strconv.Itoa(p.index) }
 // suffix is what the port's service adds to its app's name.
 func (p *port) suffix() string { return cmp.Or(p.name, strconv.Itoa(p.index)) }
 
+// The names of the modes: in an app's networks, and before Marathon 1.5 in its docker block.
+var (
+	networkModes = map[string]networkMode{"host": hostNetwork, "container/bridge": bridgeNetwork, "container": containerNetwork}
+	dockerModes  = map[string]networkMode{"HOST": hostNetwork, "BRIDGE": bridgeNetwork, "USER": containerNetwork}
+)
+
 func (a *wireApp) networkMode() networkMode {
 	if len(a.Networks) > 0 {
-		switch a.Networks[0].Mode {
-		case "host":
-			return hostNetwork
-		case "container/bridge":
-			return bridgeNetwork
-		case "container", "":
-			return containerNetwork
+		if mode, known := networkModes[cmp.Or(a.Networks[0].Mode, "container")]; known {
+			return mode
 		}
 	}
-	switch a.Container.Docker.Network {
-	case "HOST":
-		return hostNetwork
-	case "BRIDGE":
-		return bridgeNetwork
-	case "USER":
-		return containerNetwork
+	if mode, known := dockerModes[a.Container.Docker.Network]; known {
+		return mode
 	}
 	if a.IPAddress != nil {
 		return containerNetwork
@@ -148,4 +144,24 @@ func portNumber(number int) uint16 {
 		return 0
 	}
 	return uint16(number)
+}
+
+// portLists are all the places where an app may declare ports. Its network mode picks one.
+func (a *wireApp) portLists() [4]*[]wirePort {
+	discovered := new([]wirePort)
+	if a.IPAddress != nil {
+		discovered = &a.IPAddress.Discovery.Ports
+	}
+	return [...]*[]wirePort{&a.PortDefinitions, &a.Container.PortMappings, &a.Container.Docker.PortMappings, discovered}
+}
+
+// listedPort returns a mapping's service port from where older versions keep it, or 0.
+func (a *wireApp) listedPort(index int) int {
+	switch {
+	case index < len(a.PortDefinitions):
+		return a.PortDefinitions[index].Port
+	case index < len(a.Ports):
+		return a.Ports[index]
+	}
+	return 0
 }

@@ -63,11 +63,7 @@ func (t *tracker) usableApps(answer []wireApp) (map[string]*wireApp, []catalog.P
 			if last == nil {
 				continue
 			}
-			tasks := app.Tasks
-			app = last.withLabelsOf(&app)
-			if tasks != nil {
-				app.Tasks = tasks
-			}
+			app = last.updatedBy(&app)
 		}
 		slices.SortStableFunc(app.Tasks, func(a, b wireTask) int { return cmp.Compare(a.ID, b.ID) })
 		apps[app.ID] = &app
@@ -105,10 +101,13 @@ func (t *tracker) awaitsReadiness() bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(t.apps)), (*wireApp).awaitsReadiness)
 }
 
-// withLabelsOf returns a definition with the labels of a later, malformed one on top, as far as those
+// updatedBy returns a definition with the tasks and labels of a later, malformed one on top, as far as those
 // could be read. The later one may have added an access rule.
-func (a *wireApp) withLabelsOf(later *wireApp) wireApp {
+func (a *wireApp) updatedBy(later *wireApp) wireApp {
 	app := *a
+	if later.Tasks != nil {
+		app.Tasks = later.Tasks
+	}
 	app.Labels = overlaid(a.Labels, later.Labels)
 	if a.IPAddress != nil {
 		app.IPAddress = new(*a.IPAddress)

@@ -36,9 +36,11 @@ type wireApp struct {
 		} `json:"discovery"`
 	} `json:"ipAddress"`
 
-	HealthChecks     []wireCheck          `json:"healthChecks"`
-	ReadinessChecks  []wireReadinessCheck `json:"readinessChecks"`
-	Deployments      []struct{}           `json:"deployments"`
+	HealthChecks    []wireCheck `json:"healthChecks"`
+	ReadinessChecks []struct {
+		Timeout int32 `json:"timeoutSeconds"`
+	} `json:"readinessChecks"`
+	Deployments      []struct{} `json:"deployments"`
 	ReadinessResults []struct {
 		TaskID string `json:"taskId"`
 		Ready  bool   `json:"ready"`
@@ -72,10 +74,6 @@ type wireCheck struct {
 	PortIndex int    `json:"portIndex"`
 	Interval  int32  `json:"intervalSeconds"`
 	Timeout   int32  `json:"timeoutSeconds"`
-}
-
-type wireReadinessCheck struct {
-	Timeout int32 `json:"timeoutSeconds"`
 }
 
 type wireIP struct {

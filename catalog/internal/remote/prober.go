@@ -54,6 +54,11 @@ func (p *Prober) Attempt(ctx context.Context, read func(context.Context) error) 
 	return err
 }
 
+// ReadUntilGood is [Retry] for a first read, each time by [Prober.Attempt].
+func (p *Prober) ReadUntilGood(ctx context.Context, read func(context.Context) error, fail func(error)) bool {
+	return Retry(ctx, func(ctx context.Context) error { return p.Attempt(ctx, read) }, fail)
+}
+
 // Run probes until ctx ends, and signals news after each probe.
 func (p *Prober) Run(ctx context.Context, news chan<- struct{}) {
 	pace, retry := rate.NewLimiter(rate.Every(time.Second), 4), NewBackOff()

@@ -4,10 +4,7 @@ package remote
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"net"
-	"net/url"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -56,16 +53,36 @@ func ReadAll[K, V any](ctx context.Context, limit int, keys []K, read func(conte
 	return answers, nil
 }
 
-// Unreachable returns the error for a request that got no answer. It drops the URL and the local port,
-// so that one outage reads as one problem.
-func Unreachable(address string, err error) error {
-	if cause, ok := errors.AsType[abandoned](err); ok {
-		return cause.error
+// Start runs each loop on a goroutine of its own. The function that it returns ends them, and waits for them.
+func Start(ctx context.Context, loops ...func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	for _, loop := range loops {
+		running.Go(func() { loop(ctx) })
 	}
-	if socket, ok := errors.AsType[*net.OpError](err); ok {
-		err = socket.Err
-	} else if request, ok := errors.AsType[*url.Error](err); ok {
-		err = request.Err
+	return func() {
+		cancel()
+		running.Wait()
 	}
-	return fmt.Errorf("cannot read %s: %w", address, err)
+}
+
+// Retry repeats a read until it succeeds, and passes each error to fail. It reports false if ctx ends first.
+func Retry(ctx context.Context, read func(context.Context) error, fail func(error)) bool {
+	for retry := NewBackOff(); ; {
+		err := read(ctx)
+		if err == nil || ctx.Err() != nil {
+			return ctx.Err() == nil
+		}
+		fail(err)
+		if !Sleep(ctx, retry.NextBackOff()) {
+			return false
+		}
+	}
+}
+
+// Rescanner is a sink that can have its source read at once, which the watcher's sinks are.
+// It is for a source of local files, which an operator may save together with others.
+type Rescanner interface {
+	// SetRescan hands over a function that returns once the sink has been told what the files hold now.
+	SetRescan(rescan func())
 }

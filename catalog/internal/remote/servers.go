@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/muster/muster/internal/netaddr"
 )
@@ -39,7 +41,8 @@ type server struct {
 	socket string
 	// local says that the server is on this machine.
 	local bool
-	pause pause
+	// pausedUntil is the end of the time for which the server has asked to be left alone.
+	pausedUntil atomic.Pointer[time.Time]
 }
 
 // ParseServers is [NewServers] for a comma-separated list.
@@ -158,13 +161,6 @@ func (s *Servers) choose(ctx context.Context) (to *server, inFlight context.Cont
 	return cmp.Or(pinned, s.all[s.current]), s.inFlight
 }
 
-// inUse returns the index of the server in use.
-func (s *Servers) inUse() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.current
-}
-
 // abandoned is why a request was given up. It names its own address.
 type abandoned struct{ error }
 
@@ -178,4 +174,40 @@ func (s *Servers) moveTo(next int, cause error) {
 	for _, transport := range s.transports {
 		transport.CloseIdleConnections()
 	}
+}
+
+// Rotation fails over among a catalog's servers: it stays with one until that fails. It is for one
+// goroutine, and a copy goes on from the same server by itself.
+type Rotation struct {
+	servers *Servers
+	current int
+}
+
+// Rotation returns one that starts at the server in use.
+func (s *Servers) Rotation() Rotation {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return Rotation{s, s.current}
+}
+
+// Advance moves on to the next server.
+func (r *Rotation) Advance() { r.current = (r.current + 1) % len(r.servers.all) }
+
+// Try calls attempt for one server after another until it succeeds. The context sends its requests to
+// that server. If all fail, their errors are listed in the order of the configuration, so that one
+// outage reads as one problem.
+func (r *Rotation) Try(ctx context.Context, attempt func(context.Context) error) error {
+	causes := make([]string, len(r.servers.all))
+	for range causes {
+		err := attempt(context.WithValue(ctx, pinKey{}, r.servers.all[r.current]))
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if err == nil || len(causes) == 1 {
+			return err
+		}
+		causes[r.current] = err.Error()
+		r.Advance()
+	}
+	return errors.New(strings.Join(causes, "; "))
 }

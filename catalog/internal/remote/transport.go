@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strconv"
+	"time"
 )
 
 const (
@@ -62,11 +64,11 @@ func Endless(ctx context.Context) context.Context { return context.WithValue(ctx
 // RoundTrip sends one request. It fails at once while the server has asked for a pause.
 func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	to, inFlight := t.servers.choose(request.Context())
-	if err := to.pause.check(); err != nil {
+	if until := to.pausedUntil.Load(); until != nil && time.Now().Before(*until) {
 		if request.Body != nil {
 			_ = request.Body.Close()
 		}
-		return nil, err
+		return nil, errPaused
 	}
 	ctx, cancel := context.WithCancelCause(request.Context())
 	stop := context.AfterFunc(inFlight, func() { cancel(context.Cause(inFlight)) })
@@ -85,7 +87,7 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		defer body.release()
 		return nil, body.explain(err)
 	}
-	to.pause.note(response)
+	to.notePause(response)
 	body.reader, body.closer, response.Body = response.Body, response.Body, body
 	switch {
 	case response.StatusCode != http.StatusOK:
@@ -160,4 +162,26 @@ func (a *answer) explain(err error) error {
 		return cause
 	}
 	return err
+}
+
+// longestPause caps Retry-After, so that one wrong header does not stop a source for long.
+const longestPause = 2 * time.Minute
+
+var errPaused = errors.New("it is busy, and has asked with Retry-After to be left alone for a while")
+
+// notePause heeds the Retry-After of a 429 or a 503.
+func (s *server) notePause(response *http.Response) {
+	if response.StatusCode != http.StatusTooManyRequests && response.StatusCode != http.StatusServiceUnavailable {
+		return
+	}
+	var length time.Duration
+	header := response.Header.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(header, 10, 32); err == nil {
+		length = time.Duration(seconds) * time.Second
+	} else if date, err := http.ParseTime(header); err == nil {
+		length = time.Until(date)
+	}
+	if length > 0 {
+		s.pausedUntil.Store(new(time.Now().Add(min(length, longestPause))))
+	}
 }
