@@ -5,10 +5,12 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -35,13 +37,10 @@ func New(options Options) (catalog.Source, error) {
 	if _, err := os.Stat(options.Path); err != nil {
 		return nil, fmt.Errorf("catalog file: %w", err)
 	}
-	if options.Name == "" {
-		options.Name = "file"
-	}
 	return source{options, filewatch.PollInterval}, nil
 }
 
-func (s source) Name() string { return s.options.Name }
+func (s source) Name() string { return cmp.Or(s.options.Name, "file") }
 
 // Location leaves links unresolved, since a new version of a catalog is often put in place by one.
 func (s source) Location() catalog.Location {
@@ -69,4 +68,29 @@ func (s source) Watch(ctx context.Context, to catalog.Sink) {
 		rescanner.SetRescan(func() { scan() })
 	}
 	filewatch.Follow(ctx, s.poll, scan)
+}
+
+// confirmer is a sink that remembers its last update, so that it can confirm that nothing has changed since.
+type confirmer struct {
+	catalog.Sink
+	// updatedAt is zero during a failure.
+	updatedAt time.Time
+	problems  []catalog.Problem
+}
+
+func (c *confirmer) Update(update catalog.Update) {
+	c.updatedAt, c.problems = time.Now(), slices.Clone(update.Problems)
+	c.Sink.Update(update)
+}
+
+func (c *confirmer) Fail(err error) {
+	c.updatedAt = time.Time{}
+	c.Sink.Fail(err)
+}
+
+// confirmIfDue sends an empty update if the last is old, and no failure has come since.
+func (c *confirmer) confirmIfDue(now time.Time) {
+	if !c.updatedAt.IsZero() && now.Sub(c.updatedAt) >= remote.ConfirmInterval {
+		c.Update(catalog.Update{Problems: c.problems})
+	}
 }

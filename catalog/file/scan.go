@@ -1,6 +1,7 @@
 package file
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -94,38 +95,29 @@ func (s *scanner) discover() error {
 	return nil
 }
 
+// catalogFiles lists the files of a folder that are read. Hidden ones are not, since editors keep their locks and
+// drafts there.
 func catalogFiles(folder string) (paths []string, err error) {
 	entries, err := os.ReadDir(folder)
 	if err != nil {
 		return nil, fmt.Errorf("catalog folder: %w", err)
 	}
 	for _, entry := range entries {
-		if !entry.IsDir() && isCatalogName(entry.Name()) {
+		name := strings.ToLower(entry.Name())
+		if !entry.IsDir() && !strings.HasPrefix(name, ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(name)) {
 			paths = append(paths, filepath.Join(folder, entry.Name()))
 		}
 	}
 	return paths, nil
 }
 
-// isCatalogName reports whether a file of a folder is read. Hidden ones are not, since editors keep their locks and
-// drafts there.
-func isCatalogName(name string) bool {
-	extension := strings.ToLower(filepath.Ext(name))
-	return !strings.HasPrefix(name, ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, extension)
-}
-
 // parse takes in what the file now holds.
 func (f *fileState) parse(path string) {
 	f.err = f.Err
-	if f.err != nil {
-		return
+	if f.err == nil {
+		doc, err := parse(path, f.Data)
+		f.good, f.err = cmp.Or(doc, f.good), err
 	}
-	doc, err := parse(path, f.Data)
-	if err != nil {
-		f.err = err
-		return
-	}
-	f.good = doc
 }
 
 // report sends the sink the whole catalog, or why there is none.

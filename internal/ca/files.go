@@ -82,8 +82,13 @@ func (f Folder) inspect(name string, now time.Time) (*Authority, error) {
 	})
 	if _, unknown := errors.AsType[x509.UnknownAuthorityError](err); unknown {
 		return nil, fmt.Errorf("%s does not chain to a certificate in %s", f.file(name), rootsFile)
-	} else if err != nil {
-		return nil, fmt.Errorf("%s or its chain: %s", f.file(name), withoutTime(err))
+	}
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
+		// Go's text has the current time, which would make a new problem of each reading.
+		err = errors.New("a certificate has expired or is not yet valid")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s or its chain: %w", f.file(name), err)
 	}
 	a := &Authority{chain: chains[0], roots: roots}
 	a.Trust = mesh.Trust{Roots: encode(roots...), Active: encode(a.root())}
@@ -91,15 +96,6 @@ func (f Folder) inspect(name string, now time.Time) (*Authority, error) {
 		return nil, fmt.Errorf("%s: %w", f.file(name), err)
 	}
 	return a, nil
-}
-
-// withoutTime is an error's text without the current time, so that a problem stays the same from one reading to the
-// next.
-func withoutTime(err error) string {
-	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
-		return "a certificate has expired or is not yet valid"
-	}
-	return err.Error()
 }
 
 // open is [Folder.Open] for the named signer and key.

@@ -30,14 +30,11 @@ func (f Folder) Init(now time.Time) (*Authority, error) {
 	if name := f.firstPresent(signerKeyFile, signerFile, rootsFile, nextKeyFile, nextFile); name != "" {
 		return nil, fmt.Errorf("%s exists, and a CA is never overwritten; muster ca add begins a rotation", f.file(name))
 	}
-	root, key, err := newRoot(domain, now)
-	if err != nil {
-		return nil, err
-	}
 	if err := os.MkdirAll(f.Path, 0o755); err != nil { //nolint:gosec // Commands that inspect read the certificates.
 		return nil, err
 	}
-	if err := f.createPair(signerFile, signerKeyFile, root, key); err != nil {
+	root, err := f.createRoot(signerFile, signerKeyFile, domain, now)
+	if err != nil {
 		return nil, err
 	}
 	if err := create(f.file(rootsFile), encode(root), publicMode); err != nil {
@@ -64,11 +61,8 @@ func (f Folder) Add(now time.Time) error {
 	if name := f.firstPresent(nextKeyFile, nextFile); name != "" {
 		return fmt.Errorf("%s exists: go on with muster ca switch, or remove %s and %s to begin again", f.file(name), nextFile, nextKeyFile)
 	}
-	root, key, err := newRoot(domain, now)
+	root, err := f.createRoot(nextFile, nextKeyFile, domain, now)
 	if err != nil {
-		return err
-	}
-	if err := f.createPair(nextFile, nextKeyFile, root, key); err != nil {
 		return err
 	}
 	return replace(f.file(rootsFile), encode(append(roots, root)...))
@@ -113,8 +107,9 @@ func (f Folder) Retire(now time.Time, wait time.Duration) (int, error) {
 	return len(a.roots) - 1, replace(f.file(rootsFile), a.Trust.Active)
 }
 
-func newRoot(domain string, now time.Time) (*x509.Certificate, string, error) {
-	return certify(&x509.Certificate{
+// createRoot makes a root, and writes it and its key into new files with these names.
+func (f Folder) createRoot(name, keyName, domain string, now time.Time) (*x509.Certificate, error) {
+	root, key, err := certify(&x509.Certificate{
 		// Verifiers look an issuer up by its name, so no two roots share one.
 		Subject:               pkix.Name{CommonName: "Muster CA " + rand.Text()[:8]},
 		URIs:                  []*url.URL{{Scheme: "spiffe", Host: domain}},
@@ -124,6 +119,13 @@ func newRoot(domain string, now time.Time) (*x509.Certificate, string, error) {
 		IsCA:                  true,
 		BasicConstraintsValid: true,
 	}, nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	if err := create(f.file(keyName), key, keyMode); err != nil {
+		return nil, err
+	}
+	return root, create(f.file(name), encode(root), publicMode)
 }
 
 // firstPresent returns the first of the names that the folder has, or "".
@@ -134,13 +136,6 @@ func (f Folder) firstPresent(names ...string) string {
 		}
 	}
 	return ""
-}
-
-func (f Folder) createPair(name, keyName string, certificate *x509.Certificate, key string) error {
-	if err := create(f.file(keyName), key, keyMode); err != nil {
-		return err
-	}
-	return create(f.file(name), encode(certificate), publicMode)
 }
 
 // create writes a new file, and fails if there is one.

@@ -9,6 +9,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -92,7 +93,12 @@ func (f File[T]) write(body *bytes.Buffer) error {
 	if err := os.Rename(draft.Name(), f.Path); err != nil {
 		return errors.Unwrap(err)
 	}
-	return syncFolder(folder)
+	// The rename survives a crash only once the folder is synced.
+	opened, err := os.Open(folder)
+	if err != nil {
+		return err
+	}
+	return errors.Join(opened.Sync(), opened.Close())
 }
 
 // withoutPath drops a draft's name, which would make each failure a new problem.
@@ -101,14 +107,6 @@ func withoutPath(err error) error {
 		return cause.Err
 	}
 	return err
-}
-
-func syncFolder(path string) error {
-	folder, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
 }
 
 // removeDrafts deletes the drafts that a killed process left.
@@ -120,4 +118,27 @@ func (f File[T]) removeDrafts() {
 			_ = os.Remove(filepath.Join(folder, entry.Name()))
 		}
 	}
+}
+
+// ErrLocked says that another process owns a state folder.
+var ErrLocked = errors.New("another server is using it")
+
+// Lock makes a folder if need be, and owns it until the result is closed or the process ends.
+func Lock(folder string) (io.Closer, error) {
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return nil, err
+	}
+	// The file is never removed, as two processes could then each lock a file of that name.
+	file, err := os.OpenFile(filepath.Join(folder, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		_ = file.Close()
+		if errors.Is(err, syscall.EWOULDBLOCK) {
+			return nil, ErrLocked
+		}
+		return nil, fmt.Errorf("locking %s: %w", file.Name(), err)
+	}
+	return file, nil
 }

@@ -24,19 +24,17 @@ func isControl(r rune) bool {
 
 // Escape returns the text with its control characters escaped, or the same slice if it has none.
 func Escape(text []byte) []byte {
+	at := bytes.IndexFunc(text, isControl)
+	if at < 0 {
+		return text
+	}
 	var escaped []byte
-	for {
-		at := bytes.IndexFunc(text, isControl)
-		switch {
-		case at < 0 && escaped == nil:
-			return text
-		case at < 0:
-			return append(escaped, text...)
-		}
+	for ; at >= 0; at = bytes.IndexFunc(text, isControl) {
 		r, size := utf8.DecodeRune(text[at:])
 		escaped = fmt.Appendf(append(escaped, text[:at]...), `\u%04x`, r)
 		text = text[at+size:]
 	}
+	return append(escaped, text...)
 }
 
 // Writer escapes all that is written through it. It is safe for concurrent use.
