@@ -12,17 +12,20 @@ import (
 	"github.com/muster/muster/internal/model/preview"
 )
 
-// firstSidecarPort is where an agent starts to assign them.
+// firstSidecarPort is the first port that an agent assigns to a sidecar.
 const firstSidecarPort = 21000
 
 func init() { preview.Consul = previewRegistrations }
 
+// previewRegistrations maps registrations that have not been made. If live is this package's source, that is under the
+// configuration entries of its Consul.
 func previewRegistrations(ctx context.Context, live catalog.Source, registrations []preview.Registration) (change preview.Change, err error) {
-	ids, origins, byOwner := map[string]bool{}, map[string]string{}, map[string][]*wireEntry{}
+	ids, origins, byOwner := nameSet{}, map[string]string{}, map[string][]*wireEntry{}
 	node := wireNode{Node: preview.Node, Address: preview.HostIP}
 	var rules centralConfig
 	if s, ok := live.(source); ok && len(registrations) > 0 {
-		if rules, node.Datacenter, err = readCentral(ctx, s.client); err != nil {
+		rules, node.Datacenter, err = readCentralConfig(ctx, s.client)
+		if err != nil {
 			return change, fmt.Errorf("consul: %w", err)
 		}
 	}
@@ -51,7 +54,7 @@ func previewRegistrations(ctx context.Context, live catalog.Source, registration
 	return change, nil
 }
 
-func readCentral(ctx context.Context, c *client) (rules centralConfig, datacenter string, err error) {
+func readCentralConfig(ctx context.Context, c *client) (rules centralConfig, datacenter string, err error) {
 	defer c.closeIdleConnections()
 	queries := newEntryQueries(c, nil)
 	if err := queries.read(ctx); err != nil {
@@ -84,7 +87,8 @@ func asRegistered(r preview.Registration, sidecarPort int) ([]wireService, error
 		return []wireService{service}, nil
 	}
 	s := *r.Connect.SidecarService
-	s.Kind, s.ID, s.Name, s.Connect.SidecarService = kindConnectProxy, service.ID+"-sidecar-proxy", cmp.Or(s.Name, r.Name+"-sidecar-proxy"), nil
+	s.Kind, s.Connect.SidecarService = kindConnectProxy, nil
+	s.ID, s.Name = service.ID+"-sidecar-proxy", cmp.Or(s.Name, r.Name+"-sidecar-proxy")
 	s.Address, s.Port = cmp.Or(s.Address, r.Address), cmp.Or(s.Port, sidecarPort)
 	if len(s.Tags) == 0 {
 		s.Tags = r.Tags
@@ -97,7 +101,8 @@ func asRegistered(r preview.Registration, sidecarPort int) ([]wireService, error
 		return nil, err
 	}
 	proxy := sidecar[0].Proxy
-	proxy.DestinationServiceName, proxy.DestinationServiceID = cmp.Or(proxy.DestinationServiceName, r.Name), cmp.Or(proxy.DestinationServiceID, service.ID)
+	proxy.DestinationServiceName = cmp.Or(proxy.DestinationServiceName, r.Name)
+	proxy.DestinationServiceID = cmp.Or(proxy.DestinationServiceID, service.ID)
 	if proxy.LocalServiceSocketPath == "" {
 		proxy.LocalServiceAddress, proxy.LocalServicePort = cmp.Or(proxy.LocalServiceAddress, "127.0.0.1"), cmp.Or(proxy.LocalServicePort, r.Port)
 	}

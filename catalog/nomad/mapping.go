@@ -20,10 +20,7 @@ func (m *store) mapService(name catalog.ServiceName) catalog.Service {
 		instance.Unregistered = unregistered && !m.outlivesRegistration(r, &instance)
 		service.Instances = append(service.Instances, instance)
 		for _, p := range problems {
-			p = problem.With(problem.Registration(name, "", instance.Origin), p)
-			if !slices.Contains(service.Problems, p) {
-				service.Problems = append(service.Problems, p)
-			}
+			addOnce(&service.Problems, problem.With(problem.Registration(name, "", instance.Origin), p))
 		}
 	}
 	registered := map[string]bool{}
@@ -63,7 +60,7 @@ func (m *store) mapRegistration(r wireRegistration) (catalog.Instance, []catalog
 		return instance, nil
 	}
 	instance.Node.Name, instance.Sequence = cmp.Or(instance.Node.Name, a.NodeName), a.CreateIndex
-	instance.Origin = fmt.Sprintf("job %s, group %s", a.JobID, a.TaskGroup)
+	instance.Origin = originOf(a.JobID, a.TaskGroup)
 	s := m.declarationOf(a, r)
 	label, _ := s.fill(s.service.PortLabel)
 	a.setPairs(&instance, s.service, label)
@@ -78,6 +75,8 @@ func (m *store) mapRegistration(r wireRegistration) (catalog.Instance, []catalog
 	}
 	return instance, problems
 }
+
+func originOf(job, group string) string { return "job " + job + ", group " + group }
 
 func critical(reason string) []catalog.Condition {
 	return []catalog.Condition{{Health: catalog.Critical, Reason: reason}}

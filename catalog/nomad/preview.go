@@ -14,6 +14,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/preview"
+	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/internal/text/suggest"
 )
 
@@ -22,6 +23,8 @@ const placeholder = "1"
 
 func init() { preview.Nomad = previewJob }
 
+// previewJob maps a job that has not been submitted, as if one allocation of each group, and of each canary, were healthy.
+// It contacts Nomad only if live is this package's source.
 func previewJob(ctx context.Context, live catalog.Source, text string) (preview.Job, error) {
 	var c *client
 	if s, ok := live.(source); ok {
@@ -46,12 +49,14 @@ func previewJob(ctx context.Context, live catalog.Source, text string) (preview.
 	}
 	if c != nil && !c.wants(job.Namespace) && len(r.Native.Services) > 0 {
 		r.Native.Services = nil
-		note(&r.Native.Problems, catalog.SeverityError, "job "+job.ID, "it is in namespace "+job.Namespace+", which is not read", "add it to --nomad-namespace; until then its services are not seen")
+		addOnce(&r.Native.Problems, problem.Error(catalog.Subject{Kind: "job", Name: job.ID}, "",
+			"it is in namespace "+job.Namespace+", which is not read", "add it to --nomad-namespace; until then its services are not seen"))
 	}
 	r.Native.Withdraw = preview.Withdrawing(func(_ catalog.ServiceName, live catalog.Instance) bool { return r.Allocations[live.Allocation] })
 	return r.Job, nil
 }
 
+// jobPreview is the preview of one job while it is made.
 type jobPreview struct {
 	preview.Job
 	job *jobSpec
@@ -59,19 +64,22 @@ type jobPreview struct {
 	nodes map[string]*wireNode
 }
 
-func note(list *[]catalog.Problem, severity catalog.Severity, subject, cause, fix string) {
-	problem := catalog.Problem{Subject: subject, Cause: cause, Fix: fix, Severity: severity}
-	if !slices.Contains(*list, problem) {
-		*list = append(*list, problem)
+// addOnce adds a problem to a list that lacks it.
+func addOnce(list *[]catalog.Problem, p catalog.Problem) {
+	if !slices.Contains(*list, p) {
+		*list = append(*list, p)
 	}
 }
 
+// readPresent reads the job's present allocations, and a node on which each group runs.
 func (r *jobPreview) readPresent(ctx context.Context, c *client) error {
-	present, _, err := get[[]wireAllocation](ctx, c, request{endpoint: "job/" + url.PathEscape(r.job.ID) + "/allocations?all=true", namespace: r.job.Namespace})
+	all := request{endpoint: "job/" + url.PathEscape(r.job.ID) + "/allocations?all=true", namespace: r.job.Namespace}
+	present, _, err := get[[]wireAllocation](ctx, c, all)
 	r.Allocations = map[string]bool{}
 	for _, a := range present {
-		if r.Allocations[a.ID] = true; err == nil && a.onClient() && r.nodes[a.TaskGroup] == nil {
-			r.nodes[a.TaskGroup], err = find[wireNode](ctx, c, request{endpoint: "node/" + url.PathEscape(a.NodeID)})
+		r.Allocations[a.ID] = true
+		if err == nil && a.onClient() && r.nodes[a.TaskGroup] == nil {
+			r.nodes[a.TaskGroup], err = find[wireNode](ctx, c, nodeRef(a.NodeID).request(0))
 		}
 	}
 	return err
@@ -99,7 +107,7 @@ func (r *jobPreview) place(g groupSpec, canary bool) {
 		declare(task.Services, task)
 	}
 	for i, spec := range specs {
-		origin := fmt.Sprintf("job %s, group %s", a.JobID, a.TaskGroup)
+		origin := originOf(a.JobID, a.TaskGroup)
 		if canary {
 			origin += ", canary"
 		}
@@ -119,6 +127,7 @@ func (r *jobPreview) place(g groupSpec, canary bool) {
 	}
 }
 
+// allocate makes up an allocation of a group, with its ports, and returns it with its node.
 func (r *jobPreview) allocate(g groupSpec, canary bool) (*allocation, *wireNode) {
 	node := cmp.Or(r.nodes[g.Name], &wireNode{})
 	if datacenters := r.job.Datacenters; node.Datacenter == "" && len(datacenters) == 1 && !strings.Contains(datacenters[0], "*") {
@@ -148,20 +157,23 @@ func (r *jobPreview) allocate(g groupSpec, canary bool) (*allocation, *wireNode)
 // declare fills in what the server does at submission.
 func (r *jobPreview) declare(spec serviceSpec, g groupSpec, task taskSpec) declaredService {
 	base := strings.TrimSuffix(r.job.Name+"-"+g.Name+"-"+task.Name, "-")
-	spec.Name = strings.NewReplacer("${JOB}", r.job.Name, "${TASKGROUP}", g.Name, "${TASK}", task.Name, "${BASE}", base).Replace(cmp.Or(spec.Name, base))
+	names := strings.NewReplacer("${JOB}", r.job.Name, "${TASKGROUP}", g.Name, "${TASK}", task.Name, "${BASE}", base)
+	spec.Name = names.Replace(cmp.Or(spec.Name, base))
 	variables := usedMeta(spec.wireService, r.job.Meta, g.Meta, task.Meta)
 	maps.Copy(variables, task.Env)
 	return declaredService{spec.wireService, task.Name, variables}
 }
 
+// register returns the registration that a service block would make, with placeholders for what is not known yet.
 func (r *jobPreview) register(s interpolator, origin string) wireRegistration {
 	registration, _ := s.predict()
-	subject := fmt.Sprintf("service %s (%s)", s.service.Name, origin)
+	subject := catalog.Subject{Kind: catalog.SubjectService, Name: s.service.Name, Origin: origin}
 	guess := func(text, value string) string {
 		// What a task's env holds may have variables of its own.
 		text, _ = s.fill(text)
 		return variable.ReplaceAllStringFunc(text, func(reference string) string {
-			note(&r.Native.Warnings, catalog.SeverityWarning, subject, fmt.Sprintf("%s is not known before the job runs, and %s stands for it here", reference, value), "check its spelling, and what depends on its value")
+			cause := fmt.Sprintf("%s is not known before the job runs, and %s stands for it here", reference, value)
+			addOnce(&r.Native.Warnings, problem.Warning(subject, "", cause, "check its spelling, and what depends on its value"))
 			return value
 		})
 	}
@@ -183,12 +195,13 @@ func (r *jobPreview) register(s interpolator, origin string) wireRegistration {
 			if meant := suggest.Closest(label, slices.Sorted(maps.Keys(s.allocation.ports))); meant != "" {
 				fix = fmt.Sprintf("did you mean %q?", meant)
 			}
-			note(&r.Native.Problems, catalog.SeverityError, subject, fmt.Sprintf("its port %q is not declared", label), fix)
+			addOnce(&r.Native.Problems, problem.Error(subject, "", fmt.Sprintf("its port %q is not declared", label), fix))
 		}
 	}
 	return registration
 }
 
+// inConsul returns what Nomad would register in Consul for a service block.
 func inConsul(spec serviceSpec, r wireRegistration, origin string) preview.Registration {
 	registration := preview.Registration{
 		ID: r.ID, Name: r.ServiceName, Address: r.Address, Port: r.Port, Tags: r.Tags, Meta: spec.Meta, Weights: spec.Weights, Origin: origin,

@@ -8,6 +8,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/nativetags"
+	"github.com/muster/muster/internal/problem"
 )
 
 // nativeMeta returns the entries of a service's meta that look like Muster's tags.
@@ -42,12 +43,12 @@ func (s *wireService) unmapped() (problems []catalog.Problem, refusal string) {
 // reportUnmapped reports the parts of a service block that would not take effect as written, and
 // notes those that a preview cannot check.
 func (r *jobPreview) reportUnmapped(spec serviceSpec, g groupSpec, task taskSpec) {
-	subject := fmt.Sprintf("service %s (job %s, group %s)", r.declare(spec, g, task).Name, r.job.ID, g.Name)
+	subject := catalog.Subject{Kind: catalog.SubjectService, Name: r.declare(spec, g, task).Name, Origin: originOf(r.job.ID, g.Name)}
 	problems, _ := spec.unmapped()
-	for _, problem := range problems {
-		note(&r.Native.Problems, problem.Severity, subject, problem.Cause, problem.Fix)
+	for _, p := range problems {
+		addOnce(&r.Native.Problems, problem.With(subject, p))
 	}
 	if sidecar := spec.Connect.SidecarService; sidecar != nil && cmp.Or(sidecar.Proxy.Expose, sidecar.Proxy.ExposeConfig) != nil {
-		note(&r.Native.Warnings, catalog.SeverityWarning, subject, "its expose block is not checked", "run muster check again once the job runs")
+		addOnce(&r.Native.Warnings, problem.Warning(subject, "", "its expose block is not checked", "run muster check again once the job runs"))
 	}
 }

@@ -27,7 +27,7 @@ func MergePatch(message proto.Message, patch []byte) error {
 		return err
 	}
 	if err := protojson.Unmarshal(document, message); err != nil {
-		// The position would be one in a text that nobody has seen.
+		// protojson (google.golang.org/protobuf 1.36) gives a position only in its text, and nobody has seen the document it is in.
 		_, cause, found := strings.Cut(err.Error(), "): ")
 		if !found {
 			return err
