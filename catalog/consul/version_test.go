@@ -24,11 +24,11 @@ func TestEnvoyVersion(t *testing.T) {
 				_, _ = io.WriteString(w, test.agent)
 			}))
 			defer agent.Close()
-			c, err := newClient(Options{Address: agent.URL, Token: test.token})
+			opened, err := New(Options{Address: agent.URL, Token: test.token})
 			if err != nil {
 				t.Fatal(err)
 			}
-			got, err := source{client: c}.EnvoyVersion(t.Context())
+			got, err := opened.(source).EnvoyVersion(t.Context())
 			if got != test.want || (err != nil) != (test.wantError != "") || err != nil && !strings.Contains(err.Error(), test.wantError) {
 				t.Errorf("got %q and %v, want %q and %q", got, err, test.want, test.wantError)
 			}
