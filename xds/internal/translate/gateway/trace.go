@@ -167,7 +167,7 @@ func (f *PlannedFleet) listenerFinder() func(*resolvedRoute) []*listeners.Spec {
 		}
 	}
 	return func(r *resolvedRoute) []*listeners.Spec {
-		taking := translate.Filter(byPort[r.Port], func(l *listeners.Spec) bool { return takes(l, r) })
+		taking := slices.DeleteFunc(slices.Clone(byPort[r.Port]), func(l *listeners.Spec) bool { return !takes(l, r) })
 		if len(taking) == 0 {
 			return []*listeners.Spec{nil}
 		}
