@@ -139,7 +139,7 @@ func followWithDelays(t *rapid.T, f *fixture) {
 	f.Apply(services.change(t))
 	e := f.startEnvoy(rapid.SampledFrom([]catalog.ProxyIdentity{edge, webProxy}).Draw(t, "proxy"))
 	e.delayed = true
-	events := rapid.SampledFrom([]string{"receive", "send", "change", "receive", "send", "settle", "reconnect", "doubt"})
+	events := rapid.SampledFrom([]string{"receive", "send", "change", "receive", "send", "settle", "reconnect", "stale"})
 	for range 40 {
 		switch events.Draw(t, "event") {
 		case "receive":
@@ -151,8 +151,8 @@ func followWithDelays(t *rapid.T, f *fixture) {
 		case "change":
 			f.put() // Lets the stream come to rest, so that a seed always gives the same run.
 			f.Apply(services.change(t))
-		case "doubt":
-			f.doubt(rapid.SampledFrom([]merged.Doubts{nil, {"consul": merged.Unread}, {"": merged.Failing}}).Draw(t, "doubts"))
+		case "stale":
+			f.setStale(rapid.SampledFrom([]merged.Doubts{nil, {"consul": merged.Unread}, {"": merged.Failing}}).Draw(t, "stale sources"))
 		case "reconnect":
 			// With no listener, a running proxy looks like one that is starting, and has no traffic to lose.
 			if !e.initialized || len(e.types[lds].resources) > 0 {
@@ -160,7 +160,7 @@ func followWithDelays(t *rapid.T, f *fixture) {
 			}
 		}
 	}
-	f.doubt(nil)
+	f.setStale(nil)
 	if e.settle(); !e.initialized {
 		// A proxy that reconnects as it starts looks like one whose request for listeners is late.
 		pass(stepTimeout)

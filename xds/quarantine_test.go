@@ -370,10 +370,10 @@ func TestOneFleetsRejectionsDoNotReachAnother(t *testing.T) {
 func TestSidecarsGetTheLastClusterThatTheirServiceAccepted(t *testing.T) {
 	inBothVariants(t, func(_ *testing.T, f *fixture) {
 		on := func(node string) catalog.ProxyIdentity { return catalog.ProxyIdentity{ID: "web-1", Node: node} }
-		callers, stranger := web(), web("api")
+		callers, other := web(), web("api")
 		callers.Sidecars = []merged.Sidecar{webSidecar("a", "api", "db"), webSidecar("b", "api", "db"), webSidecar("c", "api", "db"), webSidecar("d", "api", "db")}
-		stranger.Name, stranger.Sidecars[0].Service = named("stranger"), named("stranger")
-		f.put(callers, stranger, checked("/api-v1", backend("api", 1)), checked("/db-v1", backend("db", 2)))
+		other.Name, other.Sidecars[0].Service = named("other"), named("other")
+		f.put(callers, other, checked("/api-v1", backend("api", 1)), checked("/db-v1", backend("db", 2)))
 		liar, one, two, tolerant := f.picky(on("a"), cds, "/api-"), f.honest(on("b")), f.honest(on("c")), f.picky(on("node1"), cds, "")
 		settle(liar, one, two, tolerant)
 		f.put(checked("/api-v2", backend("api", 1)))

@@ -25,8 +25,8 @@ func (f *fixture) saving(saved merged.SavedHistory, first merged.Change) (*fixtu
 	return next, history
 }
 
-func doubted(doubts merged.Doubts, services ...*merged.Service) merged.Change {
-	return merged.WithDoubts(changeOf(services...), doubts)
+func withStale(stale merged.Doubts, services ...*merged.Service) merged.Change {
+	return merged.WithDoubts(changeOf(services...), stale)
 }
 
 // docsFor is a service of the file whose route admits one range, or anyone if that is empty.
@@ -46,9 +46,9 @@ func TestAGatewayWithSavedVersionsFollowsEditsMadeDuringAStop(t *testing.T) {
 		// The gateway has never been on this replica.
 		_, history := f.saving(merged.SavedHistory{}, changeOf(api, docsFor("10.0.0.0/8")))
 		// It misses the first restart altogether.
-		_, history = f.saving(history.Save(), doubted(consulRestored, api, docsFor("")))
+		_, history = f.saving(history.Save(), withStale(consulRestored, api, docsFor("")))
 		pass(time.Hour)
-		f, _ = f.saving(history.Save(), doubted(consulRestored, api, docsFor(""), published("file", "blog", 3)))
+		f, _ = f.saving(history.Save(), withStale(consulRestored, api, docsFor(""), published("file", "blog", 3)))
 		e.reconnect(f)
 		e.settle()
 		e.expectRendered(f.Server)
@@ -62,9 +62,9 @@ func TestSavedVersionsCountOnlyWithTheContentThatTheyWereMadeOf(t *testing.T) {
 		// later is what the server sees after the gateway has left it.
 		later, restarted merged.Change
 	}{
-		"the source is not restored":     {changeOf(), doubted(consulUnread, docsFor(""))},
-		"it comes back empty":            {changeOf(), doubted(consulEmpty, docsFor(""))},
-		"it may have gone back to those": {changeOf(other), doubted(consulRestored, api, other, docsFor(""))},
+		"the source is not restored":     {changeOf(), withStale(consulUnread, docsFor(""))},
+		"it comes back empty":            {changeOf(), withStale(consulEmpty, docsFor(""))},
+		"it may have gone back to those": {changeOf(other), withStale(consulRestored, api, other, docsFor(""))},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBothVariants(t, func(_ *testing.T, f *fixture) {
@@ -100,7 +100,7 @@ func TestOnlyANarrowingEndsTheWaitOfAGatewayWithUnknownVersions(t *testing.T) {
 		"widened":               {[]merged.Change{changeOf(docsFor("10.0.0.0/7"))}, "waiting"},
 		"a new guarded route":   {[]merged.Change{changeOf(guardedBlog)}, "waiting"},
 		"scaled down":           {[]merged.Change{changeOf(scaledDown)}, "waiting"},
-		"in an earlier outage":  {[]merged.Change{changeOf(docsFor("10.1.0.0/16")), doubted(nil), doubted(consulFailing)}, "waiting"},
+		"in an earlier outage":  {[]merged.Change{changeOf(docsFor("10.1.0.0/16")), withStale(nil), withStale(consulFailing)}, "waiting"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBothVariants(t, func(_ *testing.T, f *fixture) {
@@ -149,7 +149,7 @@ func TestANarrowingInTheConfigurationEndsTheWait(t *testing.T) {
 				f.put(published("consul", "api", 1))
 				e, next := f.synced(edge), start(t, f.delta)
 				next.setGateways(allowing(""))
-				next.doubt(consulUnread, from("file", backend("docs", 2)))
+				next.setStale(consulUnread, from("file", backend("docs", 2)))
 				e.reconnect(next)
 				e.settle()
 				next.setGateways(test.next)
@@ -181,7 +181,7 @@ func TestASidecarsNarrowedAccessRulesDoNotWait(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inBothVariants(t, func(t *testing.T, f *fixture) {
 				c := f.inMesh(nil, "current", webAllowing("api", "batch", "edge"), api, batch).attached(webProxy, nil, []string{"callers:tcp"})
-				f, _ = f.saving(merged.SavedHistory{}, inBuiltInMesh(doubted(consulUnread, test.web, batch), mesh.Allow))
+				f, _ = f.saving(merged.SavedHistory{}, inBuiltInMesh(withStale(consulUnread, test.web, batch), mesh.Allow))
 				if c.moveTo(f); c.takeAll()["callers:tcp"] {
 					t.Fatal("it does not keep its rules")
 				}
@@ -202,7 +202,7 @@ func TestASidecarWithSavedVersionsFollowsEditsMadeDuringAStop(t *testing.T) {
 		// A shutdown ends the streams before the last save.
 		c.hangUp()
 		pass(10 * time.Second)
-		f, _ = f.saving(history.Save(), inBuiltInMesh(doubted(consulRestored, webAllowing("absent"), batch), ""))
+		f, _ = f.saving(history.Save(), inBuiltInMesh(withStale(consulRestored, webAllowing("absent"), batch), ""))
 		if c.moveTo(f); !c.takeAll()["callers:tcp"] {
 			t.Fatal("it keeps its rules")
 		}
@@ -211,7 +211,7 @@ func TestASidecarWithSavedVersionsFollowsEditsMadeDuringAStop(t *testing.T) {
 
 func TestAGatewayKeepsWhatAnEmptySourceMayHaveLost(t *testing.T) {
 	api, shop := published("consul", "api", 1), published("consul", "shop", 4)
-	for name, end := range map[string]merged.Change{"none is missing": changeOf(shop), "the doubt ends": doubted(nil)} {
+	for name, end := range map[string]merged.Change{"none is missing": changeOf(shop), "it is no longer stale": withStale(nil)} {
 		t.Run(name, func(t *testing.T) {
 			inBothVariants(t, func(_ *testing.T, f *fixture) {
 				f.put(api, shop, docsFor(""))
@@ -260,7 +260,7 @@ func TestASidecarThatIsRegisteredAgainKeepsItsMissingUpstreams(t *testing.T) {
 
 func TestANewInstallationDoesNotNoticeThatItsSourceWasEmpty(t *testing.T) {
 	inBothVariants(t, func(_ *testing.T, f *fixture) {
-		f, history := f.saving(merged.SavedHistory{}, doubted(consulEmpty))
+		f, history := f.saving(merged.SavedHistory{}, withStale(consulEmpty))
 		e := f.synced(edge)
 		f.put(published("consul", "api", 1), published("consul", "shop", 2))
 		e.settle()
@@ -273,7 +273,7 @@ func TestANewInstallationDoesNotNoticeThatItsSourceWasEmpty(t *testing.T) {
 		e.settle()
 		e.expectRendered(f.Server)
 
-		f, _ = f.saving(history.Save(), doubted(consulEmpty, published("consul", "blog", 3)))
+		f, _ = f.saving(history.Save(), withStale(consulEmpty, published("consul", "blog", 3)))
 		e.reconnect(f)
 		e.settle()
 		e.expectRendered(f.Server)

@@ -14,7 +14,7 @@ import (
 // awaitEndpointNames delays the first responses until it is known which endpoints the client has, and reports false
 // meanwhile. The wait is bounded, as a client that has none never asks for any.
 func (s *session) awaitEndpointNames(latest *cache.View, now time.Time) (done bool) {
-	if !latest.Doubts.IsEmptiness() || s.mayReplaceRouting || s.knowsEndpointNames || !s.cameWithAnything() {
+	if !latest.Stale.OnlyEmptySources() || s.mayReplaceRouting || s.knowsEndpointNames || !s.cameWithAnything() {
 		return true
 	}
 	ready := s.subs[resource.Endpoints].requested || s.routingIsNoNewer(latest)
@@ -26,7 +26,7 @@ func (s *session) awaitEndpointNames(latest *cache.View, now time.Time) (done bo
 // for a service that is not registered.
 func (s *session) usesMissingService(latest *cache.View) bool {
 	for name := range s.subs[resource.Endpoints].entries() {
-		if latest.Sets[resource.Cluster].Find(name) == nil || latest.Doubts.Covers(resource.Endpoints, name) {
+		if latest.Sets[resource.Cluster].Find(name) == nil || latest.Stale.Covers(resource.Endpoints, name) {
 			return true
 		}
 	}

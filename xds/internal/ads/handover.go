@@ -8,10 +8,9 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// A stream whose view is in doubt lasts from half of one of these to all of it.
+// A stream whose view is stale is ended after between half of one of these and all of it: the first if
+// the client gets no view or keeps something, and the second if it follows this server.
 const (
-	// A stream whose view is stale is ended after between half of one of these and all of it: the first if the client gets
-	// no view or keeps something, and the second if it follows this server.
 	waitingTimeout   = 30 * time.Second
 	followingTimeout = 2 * time.Minute
 )
@@ -32,7 +31,7 @@ func (s *session) handoverTime(now time.Time) time.Time {
 	// A sidecar that has been deregistered is served only on the stream that it has. But one that
 	// keeps its routing may have been taken for an instance that was gone before it came.
 	deregistered := s.viewErr() != nil && s.view != nil
-	current := s.staleParts() == nil || s.staleParts().IsEmptiness() && !s.keepsAnything()
+	current := s.staleParts() == nil || s.staleParts().OnlyEmptySources() && !s.keepsAnything()
 	if !s.keepsRouting && (current || deregistered) {
 		s.handover = handover{}
 		return time.Time{}

@@ -13,7 +13,7 @@ import (
 
 // Leaves keeps the certificates of identities fresh, for as long as some stream needs them.
 type Leaves interface {
-	Hold(id mesh.Identity, token string) (release func())
+	Acquire(id mesh.Identity, token string) (release func())
 }
 
 // leafLeases are a stream's claims on the leaves of the identities in its view.
@@ -40,7 +40,7 @@ func (h *leafLeases) set(leaves Leaves, wanted []mesh.Identity) {
 			if h.releases == nil {
 				h.releases = map[mesh.Identity]func(){}
 			}
-			h.releases[id] = leaves.Hold(id, h.token)
+			h.releases[id] = leaves.Acquire(id, h.token)
 		}
 	}
 	for id, release := range h.releases {

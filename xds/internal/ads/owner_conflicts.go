@@ -17,7 +17,7 @@ func (st *stream) resolveOwnerConflict() {
 		if s.viewWatch == nil || !a.restricted {
 			return
 		}
-		if latest := s.viewWatch.Value().Rivals; !slices.Equal(latest, a.owners) {
+		if latest := s.viewWatch.Value().ConflictingOwners; !slices.Equal(latest, a.owners) {
 			a.owners, owners, authorized = latest, latest, a.proxy
 		}
 	})

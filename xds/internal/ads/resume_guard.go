@@ -71,7 +71,7 @@ func (s *session) reviewKept(latest *cache.View) {
 	}
 	for _, kind := range []resource.Type{resource.Endpoints, resource.Secret, resource.Extension} {
 		sub, set := &s.subs[kind], latest.Sets[kind]
-		noNewer := len(sub.kept) > 0 && (starting || latest.Doubts != nil && s.isNoNewer(sub, set.Hash()))
+		noNewer := len(sub.kept) > 0 && (starting || latest.Stale != nil && s.isNoNewer(sub, set.Hash()))
 		sub.stopKeeping(func(name string) bool {
 			if kind == resource.Endpoints && s.keepsRouting && latest.Sets[resource.Cluster].Find(name) == nil {
 				return false
@@ -80,7 +80,7 @@ func (s *session) reviewKept(latest *cache.View) {
 			if kind == resource.Extension && s.keepsRouting && latest.Sidecar == (merged.SidecarKey{}) {
 				return false
 			}
-			return noNewer || !latest.Doubts.Covers(kind, name) || sub.hasSame(name, set.Find(name))
+			return noNewer || !latest.Stale.Covers(kind, name) || sub.hasSame(name, set.Find(name))
 		})
 	}
 }
@@ -91,8 +91,8 @@ func (s *session) cameWithAnything() bool {
 
 // routingIsStale reports whether a client that came with other routing than the view's may know better, and so keeps it.
 func (s *session) routingIsStale(latest *cache.View) bool {
-	doubts := latest.Doubts
-	return doubts != nil && !doubts.Narrowed && (doubts.Routing || doubts.IsEmptiness() && s.usesMissingService(latest))
+	stale := latest.Stale
+	return stale != nil && !stale.Narrowed && (stale.Routing || stale.OnlyEmptySources() && s.usesMissingService(latest))
 }
 
 // routingIsNoNewer reports whether replacing the client's clusters, listeners and route tables would lose nothing.
@@ -113,7 +113,7 @@ func (s *session) routingIsNoNewer(latest *cache.View) bool {
 // isNoNewer reports whether the client came with nothing of a type, with the current set, or with an earlier one from this server.
 func (s *session) isNoNewer(sub *subscription, current uint64) bool {
 	return sub.initialVersion == "" || sub.initialVersion == resource.Version(current) ||
-		s.cache.Vouches(cache.Holding{Client: s.client, Kind: sub.kind, Version: sub.initialVersion})
+		s.cache.WasSent(cache.ClientVersion{Client: s.client, Kind: sub.kind, Version: sub.initialVersion})
 }
 
 // reviewKeptEndpoints stops keeping the endpoints that are the same as this server's. It is apart from reviewKept, as
@@ -164,11 +164,11 @@ func (s *session) keepsAnything() bool {
 }
 
 // staleParts returns those of the newest view, or nil.
-func (s *session) staleParts() *cache.Doubts {
+func (s *session) staleParts() *cache.StaleParts {
 	if s.viewWatch == nil {
 		return nil
 	}
-	return s.viewWatch.Value().Doubts
+	return s.viewWatch.Value().Stale
 }
 
 // recordSent tells the cache which versions a client leaves with while a source is stale. If it comes back after a
@@ -186,7 +186,7 @@ func (s *session) recordSent() {
 		if s.delta {
 			version = resource.Version(sub.hash)
 		}
-		s.cache.Vouch(cache.Holding{Client: s.client, Kind: kind, Version: version})
+		s.cache.RecordSent(cache.ClientVersion{Client: s.client, Kind: kind, Version: version})
 	}
 }
 
@@ -206,8 +206,8 @@ func (s *session) reasonForKeeping() string {
 	if !s.keepsRouting {
 		kept = "some " + strings.Join(s.keptTypes(), " and ")
 	}
-	sources := namesOf(s.reviewed.Doubts.Sources)
-	if s.reviewed.Doubts.IsEmptiness() {
+	sources := namesOf(s.reviewed.Stale.Sources)
+	if s.reviewed.Stale.OnlyEmptySources() {
 		return fmt.Sprintf("it keeps %s that it came with, as it uses services that are not registered, "+
 			"and the first answer from %s was empty", kept, sources)
 	}

@@ -109,7 +109,7 @@ func (s *session) isSyncing() bool {
 func (s *session) trouble() (state State, reason, fix string) {
 	if err := s.viewErr(); err != nil {
 		reason = err.Error()
-		if stale := s.staleParts(); stale != nil && !stale.IsEmptiness() {
+		if stale := s.staleParts(); stale != nil && !stale.OnlyEmptySources() {
 			reason += ", or that is not known here without an answer from " + namesOf(stale.Sources)
 		}
 		if s.view != nil {
@@ -128,9 +128,9 @@ func (s *session) trouble() (state State, reason, fix string) {
 	case reason != "":
 		return Rejected, reason, "give the service another port; or, if this one is the gateway's, list it by itself in tcp_ports " +
 			"or restart the proxy; until then the proxy leaves it alone"
-	case !s.keepsAnything() || s.reviewed == nil || s.reviewed.Doubts == nil:
+	case !s.keepsAnything() || s.reviewed == nil || s.reviewed.Stale == nil:
 		return "", "", ""
-	case s.reviewed.Doubts.IsEmptiness():
+	case s.reviewed.Stale.OnlyEmptySources():
 		fix = "restore the registrations, or run muster release if they are meant to go; otherwise they go when --hold-time is over"
 	}
 	return Waiting, s.reasonForKeeping(), fix

@@ -1,7 +1,10 @@
-// Package cache holds the encoded resources that connected proxies need, and who subscribes to each.
+// Package cache keeps the encoded resources that connected proxies need, and who subscribes to each.
 //
 // A resource is encoded when the first proxy needs it, shared by all that need the same, and dropped
-// with the last. A change encodes what it alters, once, and wakes only those who hold that.
+// with the last. A change encodes what it alters, once, and wakes only its subscribers.
+//
+// The functions of package translate are wired into a graph in tables.go, whose results for one kind of
+// proxy (kinds.go) make up a [View]. Streams subscribe to those through topic.go.
 package cache
 
 import (
@@ -27,7 +30,8 @@ type Metrics struct {
 	Quarantined               prometheus.Gauge
 }
 
-// Cache is safe for concurrent use. Wake functions run under its lock: they must only take note.
+// Cache turns changes of the catalog into views and endpoints, and wakes their subscribers. It is safe for concurrent
+// use. Wake functions run under its lock, so they must only take note.
 type Cache struct {
 	metrics  Metrics
 	logger   *zap.Logger
@@ -38,13 +42,16 @@ type Cache struct {
 	tables      *tables
 	views       topics[Client, *View, View]
 	assignments topics[translate.Target, encoding, resource.Resource]
-	toWake      []interface{ wakeAll(changed time.Time) }
+	// toWake has the topics whose values changed in the current recomputation.
+	toWake []interface{ wakeAll(changed time.Time) }
 
-	doubts     merged.Doubts
-	vouched    map[Holding]bool
-	narrowings narrowings
+	// staleSources are those of the last change, and sentVersions is what [Cache.RecordSent] was told under them.
+	staleSources merged.Doubts
+	sentVersions map[ClientVersion]bool
+	narrowings   narrowings
 	// history is nil on a server that saves no state.
-	history      *merged.History
+	history *merged.History
+	// fleetWatches keep each fleet's view open for the history.
 	fleetWatches []*Watch[View]
 
 	quarantine *quarantine.Quarantine
@@ -52,6 +59,7 @@ type Cache struct {
 	replanned map[string]struct{}
 }
 
+// problemOwner is the key under which a service's or a fleet's problems are logged. Those of its quarantine are apart.
 type problemOwner struct {
 	service    catalog.ServiceName
 	fleet      string
@@ -126,6 +134,7 @@ func (c *Cache) IsReady() bool {
 	}
 }
 
+// settle recomputes the graph, and then reviews each fleet that has a new plan.
 func (c *Cache) settle() {
 	c.recompute()
 	for name := range c.replanned {
@@ -135,6 +144,7 @@ func (c *Cache) settle() {
 	clear(c.replanned)
 }
 
+// recompute brings the graph up to date with its inputs, and wakes the subscribers of what has changed.
 func (c *Cache) recompute() {
 	changed := time.Now()
 	c.tables.graph.Settle()
@@ -159,7 +169,7 @@ func (c *Cache) Apply(change merged.Change) {
 	if !c.IsReady() {
 		c.history, before = merged.HistoryOf(change), c.tables.mesh.Get(struct{}{})
 	}
-	c.putDoubts(change, before)
+	c.putStaleSources(change, before)
 	changed := merged.Changed(change)
 	for name, service := range changed {
 		c.reviewCallers(name, service)
@@ -233,7 +243,7 @@ func (c *Cache) Snapshot(client Client) (sets [resource.TypeCount]resource.Set, 
 	return sets, nil
 }
 
-// Problems lists what shows only when services are held against each other and against the fleets.
+// Problems lists what shows only when services are compared with each other and with the fleets.
 func (c *Cache) Problems() []catalog.Problem { return c.problems.All() }
 
 // Len is the number of views and encoded resources that are being kept.
@@ -241,6 +251,6 @@ func (c *Cache) Len() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	t := c.tables
-	return len(c.views.open) + len(c.assignments.open) + t.views.Len() + t.outbounds.Len() + t.assignments.Len() + t.clusters.Len() + t.specs.Len() +
-		t.secrets.Len() + t.gatewayListeners.Len() + t.gatewayTables.Len()
+	return len(c.views.open) + len(c.assignments.open) + t.views.Len() + t.outbounds.Len() + t.assignments.Len() +
+		t.clusters.Len() + t.specs.Len() + t.secrets.Len() + t.gatewayListeners.Len() + t.gatewayTables.Len()
 }

@@ -11,8 +11,36 @@ import (
 	"github.com/muster/muster/xds/internal/resource"
 )
 
-// This file records the versions of views in the history, which outlasts a restart. A server that
-// saves no state has none.
+// This file remembers which versions this server has sent. A client that reconnects with one of them while
+// a source is stale has nothing newer, and so can be updated. The history outlasts a restart; a server
+// that saves no state has none.
+
+// maxSentVersions bounds the memory of a long outage. Forgetting only makes streams more careful.
+const maxSentVersions = 1 << 17
+
+// ClientVersion is the version of all that a client has of one type.
+type ClientVersion struct {
+	Client  Client
+	Kind    resource.Type
+	Version string
+}
+
+// RecordSent notes that a client leaves with a version that this server sent it. The note lasts until the stale sources change.
+func (c *Cache) RecordSent(version ClientVersion) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.sentVersions == nil || len(c.sentVersions) >= maxSentVersions {
+		c.sentVersions = map[ClientVersion]bool{}
+	}
+	c.sentVersions[version] = true
+}
+
+// WasSent reports whether a version is known to be from this server, and so no newer than what it has.
+func (c *Cache) WasSent(version ClientVersion) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.sentVersions[version] || c.inHistory(version)
+}
 
 // historyKey names a client in the saved history, and is the same after a restart. It covers the
 // proxy's size, because proxies of different sizes are sent different clusters.
@@ -22,6 +50,7 @@ func (c Client) historyKey() uint64 {
 	return hash.Sum64()
 }
 
+// recordView adds the versions of a new view to the history.
 func (c *Cache) recordView(client Client, view *View) {
 	if c.history == nil || client.kind.Library || view.Err != nil {
 		return
@@ -32,25 +61,27 @@ func (c *Cache) recordView(client Client, view *View) {
 	})
 }
 
+// leaveHistory tells the history that a client's view is no longer kept up to date.
 func (c *Cache) leaveHistory(client Client) {
 	if c.history != nil && !client.kind.Library {
 		c.history.Leave(client.historyKey())
 	}
 }
 
-func (c *Cache) inHistory(holding Holding) bool {
-	if c.history == nil || holding.Client.kind.Library {
+func (c *Cache) inHistory(version ClientVersion) bool {
+	if c.history == nil || version.Client.kind.Library {
 		return false
 	}
 	// A fleet's view of the default size is recorded even when no gateway is connected.
-	unsized := holding.Client
+	unsized := version.Client
 	unsized.requests = 0
-	known := slices.Concat(c.history.Of(holding.Client.historyKey()), c.history.Of(unsized.historyKey()))
+	known := slices.Concat(c.history.Of(version.Client.historyKey()), c.history.Of(unsized.historyKey()))
 	return slices.ContainsFunc(known, func(v merged.Versions) bool {
-		hash, recorded := map[resource.Type]uint64{
+		hashes := map[resource.Type]uint64{
 			resource.Cluster: v.Clusters, resource.Listener: v.Listeners, resource.RouteTable: v.Routes, resource.Extension: v.AccessRules,
-		}[holding.Kind]
-		return recorded && resource.Version(hash) == holding.Version
+		}
+		hash, recorded := hashes[version.Kind]
+		return recorded && resource.Version(hash) == version.Version
 	})
 }
 

@@ -12,6 +12,6 @@ func (t *tables) proxylessView(client Client) *View {
 
 func (t *tables) proxylessStaleness(client Client, _ *View) staleness {
 	return staleness{routing: slices.ContainsFunc(client.listenerNames(), func(listener string) bool {
-		return t.serviceDoubts.Get(proxyless.Service(listener)) != 0
+		return t.staleReasons.Get(proxyless.Service(listener)) != 0
 	})}
 }

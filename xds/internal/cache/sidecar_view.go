@@ -32,14 +32,14 @@ func (t *tables) encodeOutbound(key outboundKey) outbound {
 
 func (t *tables) sidecarView(client Client) *View {
 	view := t.registeredView(client)
-	view.Rivals = t.rivals(client)
+	view.ConflictingOwners = t.conflictingOwners(client)
 	return view
 }
 
 func (t *tables) sidecarStaleness(_ Client, view *View) staleness {
 	return staleness{
-		routing: t.doubts.Get(struct{}{})[view.registration.Source] != 0,
-		rules:   t.doubtedRules(view),
+		routing: t.staleSources.Get(struct{}{})[view.registration.Source] != 0,
+		rules:   t.staleRules(view),
 		// With mutual TLS, a sidecar's access rules are apart from its listeners.
 		narrowed: len(view.Sets[resource.Extension]) == 0 && t.narrowed.Get(narrowedKey{sidecar: view.Sidecar}),
 		leaf:     translate.SidecarLeaf(view.registration),

@@ -114,8 +114,8 @@ func (s *registeredSidecar) owner() auth.Proxy {
 	return auth.Proxy{Service: auth.Service{Source: s.Source, Name: s.Service}, Allocation: s.Allocation}
 }
 
-// rivals lists the owners of the sidecars that answer to a client's identity, if there are several.
-func (t *tables) rivals(client Client) (owners []auth.Proxy) {
+// conflictingOwners lists the owners of the sidecars that answer to a client's identity, if there are several.
+func (t *tables) conflictingOwners(client Client) (owners []auth.Proxy) {
 	for _, s := range merged.Candidates(client.identity, t.answering(client)) {
 		owners = append(owners, s.owner())
 	}

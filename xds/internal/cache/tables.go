@@ -45,13 +45,13 @@ type tables struct {
 	rollbacks    *memo.Input[string, gateway.Rollbacks]
 	standIns     *memo.Input[catalog.ServiceName, quarantine.StandIns]
 
-	// doubts are those that concern every proxy, and emptySources the others.
-	doubts, emptySources *memo.Input[struct{}, merged.Doubts]
-	narrowed             *memo.Input[narrowedKey, bool]
-	meshBeforeDoubts     *memo.Input[struct{}, mesh.State]
-	serviceDoubts        *memo.Func[catalog.ServiceName, merged.Doubt]
-	doubtedTargets       *memo.Func[translate.Target, bool]
-	doubtedMesh          *memo.Func[struct{}, bool]
+	// staleSources are those that concern every proxy, and emptySources the others.
+	staleSources, emptySources *memo.Input[struct{}, merged.Doubts]
+	narrowed                   *memo.Input[narrowedKey, bool]
+	meshBeforeOutage           *memo.Input[struct{}, mesh.State]
+	staleReasons               *memo.Func[catalog.ServiceName, merged.Doubt]
+	staleTargets               *memo.Func[translate.Target, bool]
+	staleMesh                  *memo.Func[struct{}, bool]
 
 	authorities   *memo.Func[struct{}, translate.Authorities]
 	defaultPolicy *memo.Func[struct{}, mesh.Policy]
@@ -96,13 +96,13 @@ func newTables(encoded, planned func()) *tables {
 	t.rollbacks = memo.NewInput[string, gateway.Rollbacks](g)
 	t.standIns = memo.NewInput[catalog.ServiceName, quarantine.StandIns](g)
 
-	t.doubts = memo.NewInput[struct{}, merged.Doubts](g)
+	t.staleSources = memo.NewInput[struct{}, merged.Doubts](g)
 	t.emptySources = memo.NewInput[struct{}, merged.Doubts](g)
 	t.narrowed = memo.NewInput[narrowedKey, bool](g)
-	t.meshBeforeDoubts = memo.NewInput[struct{}, mesh.State](g)
-	t.serviceDoubts = memo.NewFunc(g, t.doubtOfService, equal)
-	t.doubtedTargets = memo.NewFunc(g, t.doubtsTarget, equal)
-	t.doubtedMesh = memo.NewFunc(g, t.doubtsMesh, equal)
+	t.meshBeforeOutage = memo.NewInput[struct{}, mesh.State](g)
+	t.staleReasons = memo.NewFunc(g, t.staleReasonOf, equal)
+	t.staleTargets = memo.NewFunc(g, t.isTargetStale, equal)
+	t.staleMesh = memo.NewFunc(g, t.isMeshStale, equal)
 
 	t.authorities = memo.NewFunc(g, func(all struct{}) translate.Authorities { return translate.AuthoritiesOf(t.mesh.Get(all)) }, equal)
 	t.defaultPolicy = memo.NewFunc(g, func(all struct{}) mesh.Policy { return t.mesh.Get(all).DefaultPolicy() }, equal)
@@ -138,7 +138,7 @@ func newTables(encoded, planned func()) *tables {
 	t.secrets = memo.NewFunc(g, func(spec translate.Secret) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.declareFleetResources()
 	t.outbounds = memo.NewFunc(g, t.encodeOutbound, sameOutbound)
-	t.views = memo.NewFunc(g, t.doubtedView, sameView)
+	t.views = memo.NewFunc(g, t.viewWithStaleParts, sameView)
 	t.catalog = translate.Catalog{
 		Shape: t.shapes.Get, Seniority: t.seniorities.Get, Intentions: t.intentions.Get,
 		Authorities: func() translate.Authorities { return t.authorities.Get(struct{}{}) },

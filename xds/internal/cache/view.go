@@ -64,16 +64,16 @@ type View struct {
 	Sidecar merged.SidecarKey
 	// Owner is what a credential must be good for, if the view is a sidecar's.
 	Owner auth.Proxy
-	// Rivals are the owners of the sidecars that answer to the identity, if there are several.
+	// ConflictingOwners are the owners of the sidecars that answer to the identity, if there are several.
 	// They also go with an error.
-	Rivals []auth.Proxy
+	ConflictingOwners []auth.Proxy
 	// Exact asks for the same sidecar in a way that no later registration can make ambiguous.
 	Exact *Client
 	Sets  [resource.TypeCount]resource.Set
 	// Identities are those whose leaves the client needs.
 	Identities []mesh.Identity
-	// Doubts is nil while nothing in the view is in doubt.
-	Doubts *Doubts
+	// Stale is nil while nothing in the view is stale.
+	Stale *StaleParts
 	// Candidate is the part of the view that its proxies vote on.
 	Candidate quarantine.Candidate
 	// targets are by cluster. They are large, and many views have the same.
@@ -84,7 +84,7 @@ type View struct {
 }
 
 func sameView(a, b *View) bool {
-	if !deepEqual(a.Doubts, b.Doubts) || !slices.Equal(a.Rivals, b.Rivals) {
+	if !deepEqual(a.Stale, b.Stale) || !slices.Equal(a.ConflictingOwners, b.ConflictingOwners) {
 		return false
 	}
 	if a.Err != nil || b.Err != nil {

@@ -58,8 +58,8 @@ func New(publish func(mesh.Identity, *mesh.Leaf), logger *zap.Logger) *Store {
 	return &Store{publish: publish, problems: problem.NewOutageLog[mesh.Identity](logger), kept: map[mesh.Identity]*keeper{}}
 }
 
-// Hold has a leaf kept fresh until release is called. The token is the proxy's, if it has one.
-func (s *Store) Hold(id mesh.Identity, token string) (release func()) {
+// Acquire has a leaf kept fresh until release is called. The token is the proxy's, if it has one.
+func (s *Store) Acquire(id mesh.Identity, token string) (release func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	k := s.kept[id]

@@ -89,10 +89,10 @@ func withStore(t *testing.T, scenario func(*testing.T, *Store, *authority)) {
 
 func TestALeafIsSharedRenewedAndDroppedWithItsLastHolder(t *testing.T) {
 	withStore(t, func(t *testing.T, s *Store, a *authority) {
-		releaseFirst := s.Hold(web, "first")
+		releaseFirst := s.Acquire(web, "first")
 		first := a.after(0)
-		releaseSecond := s.Hold(web, "second")
-		releaseAnonymous := s.Hold(web, "")
+		releaseSecond := s.Acquire(web, "second")
+		releaseAnonymous := s.Acquire(web, "")
 		if first == nil || a.after(lifetime*39/100) != first {
 			t.Fatal("the leaf is missing, or was replaced early")
 		}
@@ -103,7 +103,7 @@ func TestALeafIsSharedRenewedAndDroppedWithItsLastHolder(t *testing.T) {
 		releaseSecond()
 		releaseAnonymous()
 		kept := a.after(gracePeriod / 2)
-		releaseAgain := s.Hold(web, "third")
+		releaseAgain := s.Acquire(web, "third")
 		if kept == nil || a.after(gracePeriod) != kept {
 			t.Error("a proxy that comes back needs a new leaf")
 		}
@@ -115,9 +115,9 @@ func TestALeafIsSharedRenewedAndDroppedWithItsLastHolder(t *testing.T) {
 
 func TestOneHoldersTokenDoesNotStopRenewalForTheOthers(t *testing.T) {
 	withStore(t, func(t *testing.T, s *Store, a *authority) {
-		defer s.Hold(web, "good")()
+		defer s.Acquire(web, "good")()
 		first := a.after(0)
-		defer s.Hold(web, "powerless")()
+		defer s.Acquire(web, "powerless")()
 		if a.after(lifetime*51/100) == first || len(s.Problems()) > 0 {
 			t.Errorf("the leaf is not renewed: %v", s.Problems())
 		}
@@ -126,7 +126,7 @@ func TestOneHoldersTokenDoesNotStopRenewalForTheOthers(t *testing.T) {
 
 func TestANewSignerReplacesTheLeafAtOnce(t *testing.T) {
 	withStore(t, func(t *testing.T, s *Store, a *authority) {
-		defer s.Hold(web, "")()
+		defer s.Acquire(web, "")()
 		a.after(0)
 		rotated := a.rotate()
 		if s.Follow(rotated); !chainsTo(a.after(0).Chain, rotated.BuiltIn.Active) {
@@ -137,7 +137,7 @@ func TestANewSignerReplacesTheLeafAtOnce(t *testing.T) {
 
 func TestAnOutageKeepsTheLeafAndIsAProblem(t *testing.T) {
 	withStore(t, func(t *testing.T, s *Store, a *authority) {
-		defer s.Hold(web, "")()
+		defer s.Acquire(web, "")()
 		first := a.after(0)
 		a.fail(errors.New("down"))
 		if a.after(lifetime*6/10) != first || len(s.Problems()) != 1 || len(a.tokens) > 150 {

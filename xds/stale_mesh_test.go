@@ -27,14 +27,14 @@ func (freshLeaves) Issue(context.Context, mesh.Identity, string) (mesh.Leaf, err
 }
 
 // inMesh starts a server with the built-in authority. Consul's roots are empty if it is unread.
-func (f *fixture) inMesh(doubts merged.Doubts, consulRoots string, services ...*merged.Service) *fixture {
+func (f *fixture) inMesh(stale merged.Doubts, consulRoots string, services ...*merged.Service) *fixture {
 	next := start(f.t, f.delta)
 	next.leaves.SetIssuers(mesh.Issuers{mesh.BuiltIn: freshLeaves{}})
 	state := mesh.State{Settings: mesh.Settings{BuiltIn: mesh.Trust{Domain: "muster", Roots: "built-in"}}}
 	if consulRoots != "" {
 		state.Source, state.Access = "consul", &mesh.Access{Known: true, Trust: mesh.Trust{Domain: "consul", Roots: consulRoots}}
 	}
-	next.Apply(merged.WithMesh(merged.WithDoubts(changeOf(services...), doubts), state))
+	next.Apply(merged.WithMesh(merged.WithDoubts(changeOf(services...), stale), state))
 	return next
 }
 
@@ -89,38 +89,38 @@ func (c *client) takeAll() map[string]bool {
 	return names
 }
 
-func TestOnlySoundSecretsAndRulesReplaceThoseOfAProxy(t *testing.T) {
+func TestOnlyCurrentSecretsAndRulesReplaceThoseOfAProxy(t *testing.T) {
 	batch, api := from("file", identified(mesh.BuiltIn, backend("batch"))), from("consul", identified(mesh.Consul, backend("api")))
 	byIntentions := webAllowing()
 	byIntentions.Sidecars[0].Inbound.Callers = merged.Callers{ByIntentions: true}
 	for name, test := range map[string]struct {
-		doubts       merged.Doubts
+		stale        merged.Doubts
 		consulRoots  string
 		services     []*merged.Service
 		roots, rules bool
 	}{
-		"a deny among known callers":    {consulUnread, "", []*merged.Service{webAllowing("batch", "edge"), batch}, false, true},
-		"a caller of an unread source":  {consulUnread, "", []*merged.Service{webAllowing("api")}, false, false},
-		"a caller of a failing source":  {consulFailing, "older", []*merged.Service{webAllowing("api"), api}, false, true},
-		"a caller that may be newer":    {consulFailing, "older", []*merged.Service{webAllowing("api")}, false, false},
-		"anyone, with Consul's domain":  {consulFailing, "older", []*merged.Service{webAllowing("*")}, false, true},
-		"anyone, without it":            {consulUnread, "", []*merged.Service{webAllowing("*")}, false, false},
-		"intentions that may be stale":  {consulRestored, "older", []*merged.Service{byIntentions}, false, false},
-		"intentions of a sound Consul":  {merged.Doubts{"nomad": merged.Unread}, "newer", []*merged.Service{byIntentions}, true, true},
-		"a list of a source that fails": {merged.Doubts{"file": merged.Failing}, "newer", []*merged.Service{webAllowing()}, true, false},
+		"a deny among known callers":     {consulUnread, "", []*merged.Service{webAllowing("batch", "edge"), batch}, false, true},
+		"a caller of an unread source":   {consulUnread, "", []*merged.Service{webAllowing("api")}, false, false},
+		"a caller of a failing source":   {consulFailing, "older", []*merged.Service{webAllowing("api"), api}, false, true},
+		"a caller that may be newer":     {consulFailing, "older", []*merged.Service{webAllowing("api")}, false, false},
+		"anyone, with Consul's domain":   {consulFailing, "older", []*merged.Service{webAllowing("*")}, false, true},
+		"anyone, without it":             {consulUnread, "", []*merged.Service{webAllowing("*")}, false, false},
+		"intentions that may be stale":   {consulRestored, "older", []*merged.Service{byIntentions}, false, false},
+		"intentions of a current Consul": {merged.Doubts{"nomad": merged.Unread}, "newer", []*merged.Service{byIntentions}, true, true},
+		"a list of a source that fails":  {merged.Doubts{"file": merged.Failing}, "newer", []*merged.Service{webAllowing()}, true, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBothVariants(t, func(t *testing.T, f *fixture) {
 				f = f.inMesh(nil, "current", webAllowing("api", "batch"), api, batch)
 				c := f.attached(webProxy, []string{"leaf:inbound", "roots:inbound"}, []string{"callers:tcp"})
-				f = f.inMesh(test.doubts, test.consulRoots, test.services...)
+				f = f.inMesh(test.stale, test.consulRoots, test.services...)
 				c.moveTo(f)
 				if got := c.takeAll(); !got["leaf:inbound"] || got["roots:inbound"] != test.roots || got["callers:tcp"] != test.rules {
 					t.Fatalf("it is sent %v", got)
 				}
-				f.doubt(nil)
+				f.setStale(nil)
 				if got := c.takeAll(); got["roots:inbound"] == test.roots || got["callers:tcp"] == test.rules {
-					t.Fatalf("when the doubts end, it is sent %v", got)
+					t.Fatalf("when no source is stale, it is sent %v", got)
 				}
 			})
 		})

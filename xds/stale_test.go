@@ -39,25 +39,25 @@ func changeOf(services ...*merged.Service) merged.Change {
 	return merged.NewChange(changed)
 }
 
-// doubt replaces the doubts, and puts the services in the same change.
-func (f *fixture) doubt(doubts merged.Doubts, services ...*merged.Service) {
+// setStale replaces the stale sources, and puts the services in the same change.
+func (f *fixture) setStale(stale merged.Doubts, services ...*merged.Service) {
 	synctest.Wait()
-	f.Apply(merged.WithDoubts(changeOf(services...), doubts))
+	f.Apply(merged.WithDoubts(changeOf(services...), stale))
 	synctest.Wait()
 }
 
-// lagging starts another server, which has doubts.
-func (f *fixture) lagging(doubts merged.Doubts, services ...*merged.Service) *fixture {
+// lagging starts another server, which has stale sources.
+func (f *fixture) lagging(stale merged.Doubts, services ...*merged.Service) *fixture {
 	next := start(f.t, f.delta)
-	next.doubt(doubts, services...)
+	next.setStale(stale, services...)
 	return next
 }
 
-func TestAGatewayKeepsWhatItHasFromASourceInDoubt(t *testing.T) {
+func TestAGatewayKeepsWhatItHasFromAStaleSource(t *testing.T) {
 	for name, test := range map[string]struct {
-		doubts merged.Doubts
-		stale  []*merged.Service
-		wayOut string
+		stale    merged.Doubts
+		services []*merged.Service
+		wayOut   string
 	}{
 		"unread":   {consulUnread, nil, "an answer from consul, or muster release"},
 		"restored": {consulRestored, []*merged.Service{published("consul", "api", 9), published("consul", "old", 8)}, "muster release"},
@@ -67,7 +67,7 @@ func TestAGatewayKeepsWhatItHasFromASourceInDoubt(t *testing.T) {
 			inBothVariants(t, func(_ *testing.T, f *fixture) {
 				f.put(published("consul", "api", 1), published("file", "docs", 2))
 				e := f.synced(edge)
-				f = f.lagging(test.doubts, append(test.stale, published("file", "docs", 3))...)
+				f = f.lagging(test.stale, append(test.services, published("file", "docs", 3))...)
 				e.reconnect(f)
 				e.expect("endpoints +docs")
 				e.expectPorts("docs", 3)
@@ -86,7 +86,7 @@ func TestAGatewayKeepsWhatItHasFromASourceInDoubt(t *testing.T) {
 				// A proxy that has nothing is better off with anything.
 				f.synced(edge).hangUp()
 
-				f.doubt(nil, published("consul", "api", 5), published("consul", "new", 6))
+				f.setStale(nil, published("consul", "api", 5), published("consul", "new", 6))
 				e.settle()
 				e.expectRendered(f.Server)
 				f.expectState("synced", "")
@@ -95,7 +95,7 @@ func TestAGatewayKeepsWhatItHasFromASourceInDoubt(t *testing.T) {
 	}
 }
 
-func TestAReleaseEndsTheCaution(t *testing.T) {
+func TestAReleaseEndsTheKeeping(t *testing.T) {
 	inBothVariants(t, func(_ *testing.T, f *fixture) {
 		f.put(published("consul", "api", 1))
 		e := f.synced(edge)
@@ -106,7 +106,7 @@ func TestAReleaseEndsTheCaution(t *testing.T) {
 		if shown := f.Proxies()[0].Versions.Routes; shown != held {
 			f.t.Fatalf("its routes are shown as %s, and are %s", shown, held)
 		}
-		f.doubt(nil)
+		f.setStale(nil)
 		e.settle()
 		e.expectRendered(f.Server)
 	})
@@ -138,11 +138,11 @@ func TestAProxyThatIsInSyncFollowsThroughAnOutage(t *testing.T) {
 
 func TestWhatWasOursInOneOutageMayBeNewerInTheNext(t *testing.T) {
 	inBothVariants(t, func(_ *testing.T, f *fixture) {
-		f.doubt(consulFailing, published("consul", "api", 1))
+		f.setStale(consulFailing, published("consul", "api", 1))
 		e := f.synced(edge)
 		e.hangUp()
-		f.doubt(nil, published("consul", "api", 2))
-		f.doubt(consulFailing)
+		f.setStale(nil, published("consul", "api", 2))
+		f.setStale(consulFailing)
 		e.reconnect(f)
 		e.settle()
 		e.expectPorts("api", 1)
@@ -162,13 +162,13 @@ func TestRoutesFlowWhileNewerEndpointsAreKept(t *testing.T) {
 		e.expectPorts("docs", 2)
 		f.expectState("waiting", "some endpoints")
 
-		f.doubt(nil)
+		f.setStale(nil)
 		e.settle()
 		e.expectRendered(f.Server)
 	})
 }
 
-func TestASidecarNeedsCautionOnlyForItsOwnSources(t *testing.T) {
+func TestASidecarKeepsOnlyWhatIsFromItsOwnStaleSources(t *testing.T) {
 	for name, test := range map[string]struct {
 		own, upstream string
 		pooledFrom    []string
@@ -244,7 +244,7 @@ func TestAGRPCClientKeepsAServiceOfAnUnreadSource(t *testing.T) {
 			c.subscribe(kind, c.types[kind].names...)
 		}
 		c.expect()
-		f.doubt(nil, from("consul", backend("api", 2)))
+		f.setStale(nil, from("consul", backend("api", 2)))
 		for _, more := c.next(); more; _, more = c.next() {
 			c.ack(eds)
 		}
@@ -274,7 +274,7 @@ func TestALaggingServerSendsItsProxiesAway(t *testing.T) {
 		following.reconnect(f)
 		following.settle()
 		pass(59 * time.Second)
-		f.doubt(nil)
+		f.setStale(nil)
 		pass(2 * time.Minute)
 		following.expectOpen()
 	})
@@ -282,7 +282,7 @@ func TestALaggingServerSendsItsProxiesAway(t *testing.T) {
 
 func TestADeregisteredSidecarIsNotSentAway(t *testing.T) {
 	inBothVariants(t, func(_ *testing.T, f *fixture) {
-		f.doubt(consulFailing, from("file", web("api")), from("consul", backend("api", 1)))
+		f.setStale(consulFailing, from("file", web("api")), from("consul", backend("api", 1)))
 		e := f.synced(webProxy)
 		f.replace("web")
 		pass(2 * time.Minute)
@@ -298,7 +298,7 @@ func TestASidecarThatWasTakenForAStaleInstanceFindsItsOwn(t *testing.T) {
 		e := f.synced(catalog.ProxyIdentity{SidecarFor: "web"})
 		f = f.lagging(consulRestored, from("consul", web("db")))
 		e.reconnect(f)
-		f.doubt(nil, successor, backend("api", 2))
+		f.setStale(nil, successor, backend("api", 2))
 		pass(30 * time.Second)
 		e.expectEnd(codes.Unavailable)
 		e.reconnect(f)
