@@ -13,6 +13,7 @@ import (
 	"github.com/muster/muster/internal/problem"
 )
 
+// resolver returns what is known of a host name.
 type resolver func(host string) dns.Answer
 
 // assemble builds the service that owns a name: the pool of that name, else the first source's that
@@ -42,6 +43,7 @@ func (s *store) assemble(name catalog.ServiceName, resolve resolver) *merged.Ser
 	return nil
 }
 
+// unpooled returns the services of one name that are in no pool, in the order of their sources.
 func (s *store) unpooled(name catalog.ServiceName, resolve resolver) (inputs []assemble.Input) {
 	for rank, services := range s.registered {
 		if at := (registration{rank, name}); services[name] != nil && s.rules.poolOf[at] == nil {
@@ -52,9 +54,9 @@ func (s *store) unpooled(name catalog.ServiceName, resolve resolver) (inputs []a
 }
 
 func (s *store) input(at registration, resolve resolver) assemble.Input {
-	lostProxies := s.unmeshed[at.name]
+	lostProxies := s.proxiesLost[at.name]
 	if pool := s.rules.poolOf[at]; pool != nil {
-		lostProxies = s.unmeshed[pool.name]
+		lostProxies = s.proxiesLost[pool.name]
 	}
 	inConsul := s.mesh.Access != nil && at.rank == s.consulRank
 	return assemble.Input{
@@ -63,7 +65,8 @@ func (s *store) input(at registration, resolve resolver) assemble.Input {
 	}
 }
 
-// assemblePool ranks a pool by its configured members, so that one's going moves no route.
+// assemblePool builds a pool, or returns nil if no member is registered. Its rank comes from its configured
+// members, so that no route moves when one goes.
 func (s *store) assemblePool(pool *pool, resolve resolver) *merged.Service {
 	var parts []assemble.Part
 	var sources []string
@@ -84,6 +87,7 @@ func (s *store) assemblePool(pool *pool, resolve resolver) *merged.Service {
 	return service
 }
 
+// poolProblems reports a pool's missing members, and the services that have its name and are not among them.
 func (s *store) poolProblems(pool *pool) (problems []catalog.Problem) {
 	for _, member := range pool.members {
 		// At either end of a move, the member with share 0 is expected to be missing.
@@ -94,11 +98,13 @@ func (s *store) poolProblems(pool *pool) (problems []catalog.Problem) {
 		}
 	}
 	for _, ignored := range s.unpooled(pool.name, nil) {
-		problems = append(problems, clash(ignored, "a pool has this name, and does not list this source's service", "add it to the pool, or rename it"))
+		problems = append(problems,
+			clash(ignored, "a pool has this name, and does not list this source's service", "add it to the pool, or rename it"))
 	}
 	return problems
 }
 
+// clash is the problem of a service that is ignored because another has its name.
 func clash(ignored assemble.Input, cause, fix string) catalog.Problem {
 	return problem.Error(problem.Service(ignored.Service.Name), ignored.Source,
 		cause,

@@ -14,12 +14,13 @@ const (
 	defaultHoldTime = 15 * time.Minute
 	// lossWindow is how long the instances of a node that has left count towards a mass loss.
 	lossWindow = 5 * time.Second
-	// A smaller source loses most of itself in ordinary use.
+	// sizeableInstances and sizeableServices are the least size of a source that the brake acts on.
+	// A smaller one loses most of itself in ordinary use.
 	sizeableInstances = 10
 	sizeableServices  = 3
 )
 
-// nodeLeft marks a member during its lossWindow.
+// nodeLeft is the condition of a member whose node has left, during its lossWindow.
 var nodeLeft = catalog.Condition{Health: catalog.Critical, Reason: "its node has left the catalog", Unseen: true}
 
 type serviceMap = map[catalog.ServiceName]*catalog.Service
@@ -30,7 +31,7 @@ type revision struct {
 	before, after *catalog.Service
 }
 
-// missing is the registered part of the service that the revision takes away.
+// missing returns the registered part of the service that the revision takes away.
 func (r revision) missing() catalog.Service {
 	present := keysOf(r.after)
 	service := without(*r.before, func(m *catalog.Instance) bool { return m.Unregistered || present[keyOf(m)] })
@@ -38,35 +39,39 @@ func (r revision) missing() catalog.Service {
 	return service
 }
 
-// loss is how many instances in rotation the revision takes away, less those that it adds.
+// loss counts the instances in rotation that the revision takes away, less those that it adds.
 func (r revision) loss() int {
 	had, has := keysOf(r.before), keysOf(r.after)
 	return countInstances(r.before, func(m *catalog.Instance) bool { return inRotation(m) && !has[keyOf(m)] }) -
 		countInstances(r.after, func(m *catalog.Instance) bool { return !had[keyOf(m)] })
 }
 
-// extent adds up a loss over the services of a source.
-type extent struct {
+// lossTally adds up a loss over the services of a source.
+type lossTally struct {
 	registered, inRotation, lost int
-	services, stricken           int
+	// services counts those with an instance in rotation, and halved those that lose more than half of them.
+	services, halved int
 }
 
-// add takes a service as it was before the loss.
-func (e *extent) add(service *catalog.Service, lost int) {
+// add counts one service, given as it was before it lost so many instances.
+func (e *lossTally) add(service *catalog.Service, lost int) {
 	had := countInstances(service, inRotation)
-	e.registered, e.inRotation, e.lost = e.registered+countInstances(service, func(m *catalog.Instance) bool { return !m.Unregistered }), e.inRotation+had, e.lost+lost
-	if e.services += min(had, 1); had > 0 && 2*lost > had {
-		e.stricken++
+	e.registered += countInstances(service, func(m *catalog.Instance) bool { return !m.Unregistered })
+	e.inRotation += had
+	e.lost += lost
+	e.services += min(had, 1)
+	if had > 0 && 2*lost > had {
+		e.halved++
 	}
 }
 
 // isMassive reports whether most services lose most of their instances. One service's scale-down is
 // never that, however large, and nor is a replacement.
-func (e *extent) isMassive() bool {
-	return e.registered >= sizeableInstances && e.services >= sizeableServices && 2*e.lost > e.inRotation && 2*e.stricken > e.services
+func (e *lossTally) isMassive() bool {
+	return e.registered >= sizeableInstances && e.services >= sizeableServices && 2*e.lost > e.inRotation && 2*e.halved > e.services
 }
 
-// massLoss describes revisions that are a massive loss by themselves, and is otherwise empty.
+// massLoss describes the loss in one update's revisions if that is massive, and otherwise returns "".
 func massLoss(revisions []revision, before serviceMap) string {
 	// This spares an ordinary update the look at every service.
 	if !slices.ContainsFunc(revisions, func(r revision) bool {
@@ -74,7 +79,7 @@ func massLoss(revisions []revision, before serviceMap) string {
 	}) {
 		return ""
 	}
-	var total extent
+	var total lossTally
 	revised := make(nameSet, len(revisions))
 	for _, r := range revisions {
 		revised[r.name] = true
@@ -91,15 +96,15 @@ func massLoss(revisions []revision, before serviceMap) string {
 	return fmt.Sprintf("%d of its %d instances vanished in one step", total.lost, total.inRotation)
 }
 
-// brake keeps what a source may have dropped by mistake.
+// brake holds back the removals that a source may have reported by mistake.
 type brake struct {
 	// holdTime is negative if the brake is off.
 	holdTime time.Duration
 	holds    map[catalog.ServiceName][]saved.Hold
 }
 
-// review lets go of what a revision brings back, and holds what it takes away: all of it if there is
-// a cause, and else what went with its node, for the lossWindow.
+// review updates a service's holds for one revision. It holds all that the revision takes away if there is
+// a cause, and otherwise only what went with its node, for the lossWindow. It drops what the revision brings back.
 func (b *brake) review(r revision, cause string, lostNodes map[string]bool, now time.Time) {
 	if b.holdTime >= 0 && r.before != nil && (cause != "" || len(lostNodes) > 0) {
 		whole := without(*b.complete(r.name, r.before), isUnregistered)
@@ -127,10 +132,10 @@ func (b *brake) review(r revision, cause string, lostNodes map[string]bool, now 
 	b.dropMembers(r.name, func(m *catalog.Instance) bool { return present[keyOf(m)] })
 }
 
-// reviewWindow holds for the whole hold time what has left with its nodes, if that has come to be a
-// massive loss. It returns the services whose holds that changes.
+// reviewWindow extends to the whole hold time the holds on what has left with its nodes, if that has
+// come to be a massive loss. It returns the services whose holds it changed.
 func (b *brake) reviewWindow(reported serviceMap, now time.Time) (changed []catalog.ServiceName) {
-	var total extent
+	var total lossTally
 	for name, service := range reported {
 		if len(b.holds[name]) == 0 {
 			total.add(service, 0)
@@ -146,22 +151,25 @@ func (b *brake) reviewWindow(reported serviceMap, now time.Time) (changed []cata
 	for name, holds := range b.holds {
 		for i := range holds {
 			if holds[i].Cause == "" {
-				holds[i].Cause, holds[i].Until, changed = "most of its instances vanished with their nodes", now.Add(b.holdTime), append(changed, name)
+				holds[i].Cause, holds[i].Until = "most of its instances vanished with their nodes", now.Add(b.holdTime)
+				changed = append(changed, name)
 			}
 		}
 	}
 	return changed
 }
 
-// dropHolds reports whether the service had a hold that matches.
+// dropHolds removes those of a service's holds that match, and reports whether there were any.
 func (b *brake) dropHolds(name catalog.ServiceName, matches func(saved.Hold) bool) bool {
 	had, kept := len(b.holds[name]), slices.DeleteFunc(b.holds[name], matches)
-	if b.holds[name] = kept; len(kept) == 0 {
+	b.holds[name] = kept
+	if len(kept) == 0 {
 		delete(b.holds, name)
 	}
 	return len(kept) < had
 }
 
+// dropMembers removes the members that match from a service's holds, and the holds that this leaves empty.
 func (b *brake) dropMembers(name catalog.ServiceName, matches func(*catalog.Instance) bool) {
 	for i := range b.holds[name] {
 		hold := &b.holds[name][i]
@@ -185,7 +193,8 @@ func (b *brake) complete(name catalog.ServiceName, reported *catalog.Service) *c
 	})
 }
 
-// joined has the reported service's own tags or, if that is nil, the newest hold's.
+// joined returns a reported service, which may be nil, with a part of each hold added. It has the
+// reported service's own tags, or else those of the newest hold.
 func joined(reported *catalog.Service, holds []saved.Hold, part func(saved.Hold) catalog.Service) *catalog.Service {
 	for _, hold := range slices.Backward(holds) {
 		held := part(hold)
@@ -199,8 +208,8 @@ func joined(reported *catalog.Service, holds []saved.Hold, part func(saved.Hold)
 	return reported
 }
 
-// lift ends the holds that are due, and names their services.
-func (b *brake) lift(due func(until time.Time) bool) (names []catalog.ServiceName) {
+// endHolds ends the holds that are due, and returns the names of their services.
+func (b *brake) endHolds(due func(until time.Time) bool) (names []catalog.ServiceName) {
 	for name := range b.holds {
 		if b.dropHolds(name, func(hold saved.Hold) bool { return due(hold.Until) }) {
 			names = append(names, name)
@@ -209,7 +218,7 @@ func (b *brake) lift(due func(until time.Time) bool) (names []catalog.ServiceNam
 	return names
 }
 
-// addTo counts instances and their proxies, and at least one for a service.
+// addTo adds the held instances and proxies to a summary. A service that has none counts as one.
 func (b *brake) addTo(summary *holdSummary) {
 	for _, holds := range b.holds {
 		for _, hold := range holds {

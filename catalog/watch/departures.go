@@ -9,19 +9,20 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// departureMemory outlasts a deployment that stops every instance before it starts the first.
+// departureMemory is how long a service that is gone is remembered. It outlasts a deployment that stops
+// every instance before it starts the first.
 const departureMemory = 15 * time.Minute
 
-// previous is a service's last published value, or else what the saved state has of it.
+// previous returns a service's last published value, or else what the saved state has of it, or nil.
 func (s *store) previous(name catalog.ServiceName) *merged.Service {
-	if s.pastless[name] {
+	if s.foreignPast[name] {
 		return nil
 	}
-	return cmp.Or(s.published[name], s.inherited[name])
+	return cmp.Or(s.published[name], s.savedPast[name])
 }
 
-// remember adds what a service keeps from its past to its new value, which is nil if it is gone.
-func (s *store) remember(name catalog.ServiceName, service *merged.Service, hadProxies bool) *merged.Service {
+// addPast adds what a service keeps from its past to its new value, which is nil if it is gone.
+func (s *store) addPast(name catalog.ServiceName, service *merged.Service, hadProxies bool) *merged.Service {
 	previous := s.previous(name)
 	if service != nil {
 		delete(s.departures, name)
@@ -36,9 +37,15 @@ func (s *store) remember(name catalog.ServiceName, service *merged.Service, hadP
 		return nil
 	}
 	// When it returns, an instance may be registered before its proxy.
-	left := &merged.Service{Name: name, Departed: true, Protocol: previous.Protocol, Meshed: previous.Meshed, Connect: hadProxies, Identities: previous.Identities}
-	if s.vacant[name] || !previous.Departed && !s.justReleased && len(previous.Routes) > 0 && s.watcher.feeds[previous.Seniority.SourceRank].current().omitsEmpty {
-		left.Source, left.PooledFrom, left.Routes, s.vacant[name] = previous.Source, previous.PooledFrom, vacated(previous.Routes), true
+	left := &merged.Service{
+		Name: name, Departed: true, Connect: hadProxies,
+		Protocol: previous.Protocol, Meshed: previous.Meshed, Identities: previous.Identities,
+	}
+	leavesRoutes := !previous.Departed && !s.justReleased && len(previous.Routes) > 0
+	// A source that omits empty services may only have scaled this one to zero.
+	if s.vacant[name] || leavesRoutes && s.watcher.feeds[previous.Seniority.SourceRank].state().omitsEmpty {
+		s.vacant[name] = true
+		left.Source, left.PooledFrom, left.Routes = previous.Source, previous.PooledFrom, vacated(previous.Routes)
 	}
 	// Its identity keeps it on other sources' allow lists while it finishes its calls.
 	if left.Protocol == "" && !left.Meshed && !s.vacant[name] && !s.rules.BuiltInCA {
@@ -51,31 +58,33 @@ func (s *store) remember(name catalog.ServiceName, service *merged.Service, hadP
 	return left
 }
 
-// vacated keeps the places of routes, and nothing that could lead anywhere or hold a port open.
+// vacated returns routes that only keep the places of the given ones: they lead nowhere, and open no port.
 func vacated(routes []routing.Route) (places []routing.Route) {
 	for _, route := range routes {
-		if route.Steps, route.To = []routing.Step{routing.Vacant{}}, nil; route.Port == 0 && !route.Canary {
+		if route.Port == 0 && !route.Canary {
+			route.Steps, route.To = []routing.Step{routing.Vacant{}}, nil
 			places = append(places, route)
 		}
 	}
 	return places
 }
 
-// assembleInMesh keeps a service in the mesh that would be dialled in plain text only because its
-// proxies have gone. Time does not end that: the operator does.
+// assembleInMesh assembles a service, and keeps it in the mesh if it would be dialled in plain text only
+// because its proxies have gone. Time does not end that: only the operator does.
 func (s *store) assembleInMesh(name catalog.ServiceName, resolve resolver) (service *merged.Service, hadProxies bool) {
 	previous := s.previous(name)
-	hadProxies = s.unmeshed[name] || previous != nil && previous.Connect
-	delete(s.unmeshed, name)
+	hadProxies = s.proxiesLost[name] || previous != nil && previous.Connect
+	delete(s.proxiesLost, name)
 	service = s.assemble(name, resolve)
 	if hadProxies && service != nil && !service.Meshed && !s.rules.PlaintextMesh {
-		s.unmeshed[name] = true
+		s.proxiesLost[name] = true
 		service = s.assemble(name, resolve)
 	}
 	return service, hadProxies
 }
 
-// expire runs with each change, which is soon enough to bound the memory of departures.
+// expire forgets the departed services whose time is over. It runs with each change, which is soon enough
+// to bound their memory.
 func (s *store) expire(now time.Time) {
 	for name, until := range s.departures {
 		if !now.Before(until) {

@@ -10,14 +10,15 @@ import (
 // consulsOwnService is in every Consul's catalog, however new.
 const consulsOwnService = "consul"
 
+// isEmpty reports whether an update has no service that anyone registered.
 func isEmpty(update catalog.Update) bool {
 	return !update.Refuses && !slices.ContainsFunc(update.Services, func(s catalog.Service) bool { return s.Name.Name != consulsOwnService })
 }
 
-// doubtEmptiness puts a source in doubt for the hold time if its first answer has no service, unless a
+// distrustEmptyAnswer marks a source as stale for the hold time if its first answer has no service, unless a
 // recent saved state had none either. The catalog may have lost its data, and running proxies may then
 // be all that remembers it.
-func (f *feed) doubtEmptiness(first catalog.Update) {
+func (f *feed) distrustEmptyAnswer(first catalog.Update) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	now := time.Now()
@@ -29,7 +30,7 @@ func (f *feed) doubtEmptiness(first catalog.Update) {
 		if lost {
 			f.history.Forget()
 		}
-		if lost || !f.restored || f.outdated(now) {
+		if lost || !f.restored || f.isOutdated(now) {
 			f.emptyUntil = now.Add(f.brake.holdTime)
 		}
 	}
@@ -41,8 +42,8 @@ func (f *feed) doubtEmptiness(first catalog.Update) {
 	}
 }
 
-// trustEmptiness ends that doubt, and reports whether there was one.
-func (f *feed) trustEmptiness() bool {
+// trustEmptyAnswer ends the time for which an empty first answer is distrusted, and reports whether it was running.
+func (f *feed) trustEmptyAnswer() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	doubted := f.emptyUntil.After(time.Now())

@@ -16,7 +16,8 @@ import (
 	"github.com/muster/muster/internal/problem"
 )
 
-// feed is the sink of one source: its latest content, and which names the store has yet to see.
+// feed is the [catalog.Sink] of one source. It keeps the source's latest content, and which services
+// the store has yet to take.
 type feed struct {
 	source   catalog.Source
 	signal   func()
@@ -27,7 +28,7 @@ type feed struct {
 	rescan atomic.Pointer[func()]
 
 	mu sync.Mutex
-	standing
+	sourceState
 	services    map[catalog.ServiceName]*catalog.Service
 	nodes       []catalog.Node
 	ownProblems []catalog.Problem
@@ -37,9 +38,9 @@ type feed struct {
 	unseen      unseenMembers
 	// holdTimer wakes the store when the next hold ends.
 	holdTimer *time.Timer
-	// access has what the brake holds, and reportedAccess has not.
+	// reportedAccess is what the source last said, and access is that with the held intentions added.
 	access, reportedAccess *mesh.Access
-	// firstSuspect is a sign against the first answer after a restart, which only the saved access can give.
+	// firstSuspect says why the first answer after a restart is suspect. Only the saved access can show that.
 	firstSuspect string
 	// Traffic rules move along with the services that they are about: into an update, and out by take.
 	nextTraffic, traffic, takenTraffic *mesh.Traffic
@@ -57,10 +58,11 @@ func newFeed(source catalog.Source, holdTime time.Duration, signal func(), probl
 	}
 }
 
+// Update applies an update, but for the removals that the brake holds.
 func (f *feed) Update(update catalog.Update) {
-	if update.Complete && !f.current().ready {
+	if update.Complete && !f.state().ready {
 		f.dropForeign(update)
-		f.doubtEmptiness(update)
+		f.distrustEmptyAnswer(update)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -72,12 +74,14 @@ func (f *feed) Update(update catalog.Update) {
 	if cause == "" && !update.Orderly {
 		cause = massLoss(revisions, f.services)
 	}
-	if f.firstSuspect = ""; f.outdated(now) || f.restored && f.foreign != nil {
+	f.firstSuspect = ""
+	if f.isOutdated(now) || f.restored && f.foreign != nil {
 		cause = ""
 	}
 	f.reviewHolds(revisions, cause, update.LostNodes, now)
 	for _, r := range revisions {
-		if f.touch(r.name); r.after == nil {
+		f.touch(r.name)
+		if r.after == nil {
 			delete(f.services, r.name)
 		} else {
 			f.services[r.name] = r.after
@@ -107,13 +111,13 @@ func (f *feed) touch(names ...catalog.ServiceName) {
 	}
 }
 
-// outdated reports whether the content is from before a long stop, and was never served. What has
+// isOutdated reports whether the content is from before a long stop, and was never served. What has
 // changed since has not changed in one step.
-func (f *feed) outdated(now time.Time) bool {
+func (f *feed) isOutdated(now time.Time) bool {
 	return f.restored && !f.inUse && now.Sub(f.updatedAt) > cmp.Or(max(f.brake.holdTime, 0), defaultHoldTime)
 }
 
-// revisions leaves out the services that are in fact the same.
+// revisions returns what an update does to each service. It leaves out those that are in fact the same.
 func (f *feed) revisions(update catalog.Update) (revisions []revision) {
 	after := make(map[catalog.ServiceName]*catalog.Service, len(update.Services))
 	if update.Complete {
@@ -136,6 +140,7 @@ func (f *feed) revisions(update catalog.Update) (revisions []revision) {
 	return revisions
 }
 
+// withSource returns a copy of some problems, in which those that name no source name this one.
 func (f *feed) withSource(problems []catalog.Problem) []catalog.Problem {
 	problems = slices.Clone(problems)
 	for i := range problems {
@@ -152,9 +157,10 @@ func (f *feed) Fail(err error) {
 	f.signal()
 }
 
-// report brings the source's problems up to date, and the timer with them.
+// report brings the source's problems up to date, and sets the timer for the next hold that ends.
 func (f *feed) report() {
-	if f.unseen.judge(f.services) {
+	blindnessChanged := f.unseen.updateBlindness(f.services)
+	if blindnessChanged {
 		f.touch(slices.Collect(maps.Keys(f.unseen.deadlines))...)
 	}
 	problems := slices.Clip(f.ownProblems)
@@ -163,7 +169,7 @@ func (f *feed) report() {
 		p.Kind, p.Until = kind, until.UTC().Truncate(time.Second)
 		problems = append(problems, p)
 	}
-	if cause, meanwhile := f.trouble(); cause != "" {
+	if cause, meanwhile := f.describeFailure(); cause != "" {
 		add(catalog.ProblemSourceUnread, cause, "remove the cause and it is read again by itself; until then "+meanwhile, time.Time{})
 	}
 	if f.holdTimer != nil {
@@ -174,7 +180,7 @@ func (f *feed) report() {
 		add(held.kind, "removals are held, because "+held.cause, held.advice(), held.until)
 	}
 	if !held.next.IsZero() {
-		f.holdTimer = time.AfterFunc(time.Until(held.next), f.liftExpired)
+		f.holdTimer = time.AfterFunc(time.Until(held.next), f.endExpiredHolds)
 	}
 	f.problems.Set(f.source.Name(), problems)
 }
@@ -206,8 +212,8 @@ func (f *feed) listNodes() []catalog.Node {
 	return f.nodes
 }
 
-// withSharedTags keeps one copy of the tags that neighbours have in common, which are most of a large
-// catalog. It leaves the given instances as they are, since their source may still read them.
+// withSharedTags returns the instances with one copy of the tags that neighbours have in common, which are
+// most of a large catalog. It leaves the given slice as it is, since the source may still read it.
 func withSharedTags(instances []catalog.Instance) []catalog.Instance {
 	shared := instances
 	for i := 1; i < len(instances); i++ {
@@ -223,6 +229,7 @@ func withSharedTags(instances []catalog.Instance) []catalog.Instance {
 	return shared
 }
 
+// canonical fills in a name's default namespace.
 func canonical(name catalog.ServiceName) catalog.ServiceName {
 	name.Namespace = cmp.Or(name.Namespace, catalog.DefaultNamespace)
 	return name

@@ -12,7 +12,7 @@ import (
 
 // This file keeps the saved state of one catalog from being taken for that of another.
 
-// foreignContent names what a source's saved state had, when that was another catalog's.
+// foreignContent is what a source's saved state held, when that turned out to be of another catalog.
 type foreignContent struct {
 	services nameSet
 	// hadMesh says that it came with a Connect mesh, and so with all that is known of Connect proxies.
@@ -37,6 +37,7 @@ func (f *feed) reportForeign(savedFrom catalog.Location) {
 		"give the servers of each catalog state folders of their own; if the catalog has moved, its first answer ends this")})
 }
 
+// foreignKey is the owner of the problem that reportForeign raises.
 func (f *feed) foreignKey() string { return f.source.Name() + " saved state" }
 
 // dropForeign gives up the restored content if the first answer shows it to be another catalog's, as
@@ -52,7 +53,7 @@ func (f *feed) dropForeign(first catalog.Update) {
 	f.foreign = contentOf(restored)
 	f.mu.Unlock()
 	f.history.Forget()
-	f.lift(func(time.Time) bool { return true })
+	f.endHolds(func(time.Time) bool { return true })
 }
 
 func datacenters(nodes []catalog.Node) (names []string) {
@@ -81,12 +82,12 @@ func (s *store) forgetPast(content *foreignContent) {
 		return
 	}
 	for name := range content.services {
-		s.pastless[name], s.dirty[name] = true, true
-		delete(s.inherited, name)
-		delete(s.unmeshed, name)
+		s.foreignPast[name], s.dirty[name] = true, true
+		delete(s.savedPast, name)
+		delete(s.proxiesLost, name)
 		delete(s.vacant, name)
 	}
-	for _, past := range s.inherited {
+	for _, past := range s.savedPast {
 		past.Connect = past.Connect && !content.hadMesh
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 const causeBlind = "it has lost sight of most of its instances: their agents do not answer"
 
-// holdSummary adds up what a feed keeps against the word of its source.
+// holdSummary adds up what a feed still serves though its source has removed it or lost sight of it.
 type holdSummary struct {
 	// removals counts those that are reported, of which the first ends at until and has this kind and cause.
 	removals int
@@ -21,7 +21,7 @@ type holdSummary struct {
 	next time.Time
 }
 
-// add takes an empty cause for what is not reported.
+// add counts some removals that are held until a time. Those with no cause are not reported, and only set next.
 func (s *holdSummary) add(removals int, kind catalog.ProblemKind, cause string, until time.Time) {
 	if s.next.IsZero() || until.Before(s.next) {
 		s.next = until
@@ -29,7 +29,8 @@ func (s *holdSummary) add(removals int, kind catalog.ProblemKind, cause string, 
 	if cause == "" {
 		return
 	}
-	if s.removals += removals; s.until.IsZero() || until.Before(s.until) || until.Equal(s.until) && cause < s.cause {
+	s.removals += removals
+	if s.until.IsZero() || until.Before(s.until) || until.Equal(s.until) && cause < s.cause {
 		s.kind, s.cause, s.until = kind, cause, until
 	}
 }
@@ -37,7 +38,8 @@ func (s *holdSummary) add(removals int, kind catalog.ProblemKind, cause string, 
 // advice says how to end the holds.
 func (s *holdSummary) advice() string {
 	if s.kind == catalog.ProblemInstancesUnseen {
-		return "bring the agents back, or run muster release if their hosts are dead; until " + timestamp(s.until) + " the instances are a last resort"
+		return "bring the agents back, or run muster release if their hosts are dead; " +
+			"until " + timestamp(s.until) + " the instances are a last resort"
 	}
 	return "restore the registrations, or run muster release if they are meant to go; otherwise they go at " + timestamp(s.until)
 }
@@ -49,7 +51,7 @@ func (f *feed) summarizeHolds() (summary holdSummary) {
 	return summary
 }
 
-// reviewHolds comes before the revisions are applied, and is followed by reviewWindow after that.
+// reviewHolds updates the holds and the unseen members for the revisions of one update, before those are applied.
 func (f *feed) reviewHolds(revisions []revision, cause string, lostNodes []string, now time.Time) {
 	lost := make(map[string]bool, len(lostNodes))
 	for _, node := range lostNodes {
@@ -62,17 +64,17 @@ func (f *feed) reviewHolds(revisions []revision, cause string, lostNodes []strin
 	}
 }
 
-func (f *feed) liftExpired() {
-	f.lift(func(until time.Time) bool { return !until.After(time.Now()) })
+func (f *feed) endExpiredHolds() {
+	f.endHolds(func(until time.Time) bool { return !until.After(time.Now()) })
 }
 
-// lift ends what is due, and returns how many removals that lets through.
-func (f *feed) lift(due func(until time.Time) bool) int {
+// endHolds ends the holds whose deadlines are due, and returns how many removals that lets through.
+func (f *feed) endHolds(due func(until time.Time) bool) int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	unseen := f.unseen.lift(due)
+	unseen := f.unseen.expire(due)
 	before := f.summarizeHolds()
-	f.touch(slices.Concat(unseen, f.brake.lift(due))...)
+	f.touch(slices.Concat(unseen, f.brake.endHolds(due))...)
 	if len(f.intentions.byDestination) > 0 && due(f.intentions.until) {
 		f.intentions.byDestination, f.access = nil, f.reportedAccess
 	}
@@ -82,8 +84,8 @@ func (f *feed) lift(due func(until time.Time) bool) int {
 	return released
 }
 
-// abandon ends the time of members of a service as a last resort.
-func (f *feed) abandon(name catalog.ServiceName, keys map[memberKey]bool) {
+// dropUnseen stops using some members of a service as a last resort.
+func (f *feed) dropUnseen(name catalog.ServiceName, keys map[memberKey]bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.brake.dropMembers(name, func(m *catalog.Instance) bool { return keys[keyOf(m)] })
@@ -96,7 +98,7 @@ func (f *feed) abandon(name catalog.ServiceName, keys map[memberKey]bool) {
 	f.report()
 }
 
-// restoreHolds comes after the saved services are in place.
+// restoreHolds takes the holds and the unseen members from a saved state. Its services must be in place.
 func (f *feed) restoreHolds(source saved.Source) {
 	for _, member := range source.Unseen {
 		f.unseen.set(member.Service, memberKey{member.Node, member.ID}, member.Until)
@@ -118,5 +120,6 @@ func (f *feed) saveHolds(source *saved.Source) {
 	for _, holds := range f.brake.holds {
 		source.Holds = append(source.Holds, holds...)
 	}
-	source.Unseen, source.HeldIntentions, source.IntentionsHeldUntil = f.unseen.snapshot(), f.intentions.byDestination, f.intentions.until
+	source.Unseen = f.unseen.snapshot()
+	source.HeldIntentions, source.IntentionsHeldUntil = f.intentions.byDestination, f.intentions.until
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/muster/muster/internal/model/mesh"
 )
 
-// heldIntentions are those that a suspect answer lacked.
+// heldIntentions are the intentions that a suspect answer of Consul lacked, and that stay in force for the hold time.
 type heldIntentions struct {
 	byDestination map[string][]mesh.Intention
 	until         time.Time
@@ -21,20 +21,23 @@ type heldIntentions struct {
 func (h *heldIntentions) review(before, after *mesh.Access, holdTime time.Duration, now time.Time) {
 	candidates := h.byDestination
 	if holdTime >= 0 && after.Suspect != "" && before != nil {
-		if candidates = h.complete(before).Intentions; len(h.byDestination) == 0 {
+		candidates = h.complete(before).Intentions
+		if len(h.byDestination) == 0 {
 			h.until = now.Add(holdTime)
 		}
 	}
 	h.byDestination = map[string][]mesh.Intention{}
 	for destination, list := range candidates {
 		for _, intention := range list {
-			if !slices.ContainsFunc(after.Intentions[destination], func(other mesh.Intention) bool { return other.Source == intention.Source }) {
+			sameSource := func(other mesh.Intention) bool { return other.Source == intention.Source }
+			if !slices.ContainsFunc(after.Intentions[destination], sameSource) {
 				h.byDestination[destination] = append(h.byDestination[destination], intention)
 			}
 		}
 	}
 }
 
+// complete returns what Consul reported, with the held intentions added.
 func (h *heldIntentions) complete(reported *mesh.Access) *mesh.Access {
 	if len(h.byDestination) == 0 {
 		return reported

@@ -1,18 +1,19 @@
 package watch
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/muster/muster/catalog"
 )
 
-// memberKey names an instance or a proxy within its service.
+// memberKey names a member, which is an instance or a proxy, within its service.
 type memberKey struct{ node, id string }
 
 func keyOf(member *catalog.Instance) memberKey { return memberKey{member.Node.Name, member.ID} }
 
 // members yields the instances and proxies of a service, which may be nil.
-func members(service *catalog.Service) func(yield func(*catalog.Instance) bool) {
+func members(service *catalog.Service) iter.Seq[*catalog.Instance] {
 	return func(yield func(*catalog.Instance) bool) {
 		if service == nil {
 			return
@@ -40,14 +41,14 @@ func keysOf(service *catalog.Service) map[memberKey]bool {
 
 func count(service *catalog.Service) int { return len(service.Instances) + len(service.Proxies) }
 
-// without returns a copy with lists of its own.
+// without returns a copy of a service, with lists of its own, that lacks the members which match.
 func without(service catalog.Service, drop func(*catalog.Instance) bool) catalog.Service {
 	service.Instances = slices.DeleteFunc(slices.Clone(service.Instances), func(i catalog.Instance) bool { return drop(&i) })
 	service.Proxies = slices.DeleteFunc(slices.Clone(service.Proxies), func(p catalog.Proxy) bool { return drop(&p.Instance) })
 	return service
 }
 
-// edited returns a copy in which each member has been through edit.
+// edited returns a copy of a service in which edit has been called on each member.
 func edited(service catalog.Service, edit func(*catalog.Instance)) catalog.Service {
 	service.Instances, service.Proxies = slices.Clone(service.Instances), slices.Clone(service.Proxies)
 	for member := range members(&service) {
@@ -56,7 +57,7 @@ func edited(service catalog.Service, edit func(*catalog.Instance)) catalog.Servi
 	return service
 }
 
-// countInstances counts those of a service that match. One of another datacenter, or nil, has none.
+// countInstances counts the instances of a service that match. It returns 0 for nil, and for a service of another datacenter.
 func countInstances(service *catalog.Service, matches func(*catalog.Instance) bool) (count int) {
 	if service == nil || service.Name.Datacenter != "" {
 		return 0

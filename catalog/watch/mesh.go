@@ -12,15 +12,16 @@ import (
 )
 
 var (
-	_ mesh.Sink   = &firstReport{}
+	_ mesh.Sink   = &feed{}
 	_ mesh.Memory = &feed{}
 )
 
-// LastAccess withholds an outdated one, which could let in callers who have since been denied.
+// LastAccess implements [mesh.Memory]. It returns nil for an outdated one, which could let in callers
+// who have since been denied.
 func (f *feed) LastAccess() *mesh.Access {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.outdated(time.Now()) {
+	if f.isOutdated(time.Now()) {
 		return nil
 	}
 	return f.reportedAccess
@@ -30,7 +31,7 @@ func (f *feed) UpdateAccess(access *mesh.Access) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	now, before := time.Now(), f.reportedAccess
-	if f.outdated(now) {
+	if f.isOutdated(now) {
 		before = nil
 	}
 	if f.restored && access.Suspect != "" {
@@ -49,14 +50,11 @@ func (f *feed) UpdateTraffic(traffic *mesh.Traffic) {
 	f.nextTraffic = traffic
 }
 
-func (f *feed) meshNews() (*mesh.Access, *mesh.Traffic) {
+func (f *feed) latestMesh() (*mesh.Access, *mesh.Traffic) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.access, f.takenTraffic
 }
-
-func (r *firstReport) UpdateAccess(access *mesh.Access)    { r.feed.UpdateAccess(access) }
-func (r *firstReport) UpdateTraffic(traffic *mesh.Traffic) { r.feed.UpdateTraffic(traffic) }
 
 // issuers returns that of the rules' CA, and that of Consul, which is the only one that comes with a source.
 func (s *store) issuers() mesh.Issuers {
@@ -69,11 +67,13 @@ func (s *store) issuers() mesh.Issuers {
 	return issuers
 }
 
-// followMesh takes in the state of the mesh, of which the first source that has one is the owner.
-func (s *store) followMesh() (changed bool) {
+// updateMesh takes in the state of the mesh, from the rules and from the first source that has one.
+// It reports whether that has changed.
+func (s *store) updateMesh() (changed bool) {
 	state := mesh.State{Settings: s.rules.mesh, Plaintext: s.rules.PlaintextMesh}
 	for rank, f := range s.watcher.feeds {
-		if state.Access, state.Traffic = f.meshNews(); state.Access != nil || state.Traffic != nil {
+		state.Access, state.Traffic = f.latestMesh()
+		if state.Access != nil || state.Traffic != nil {
 			s.consulRank, state.Source = rank, f.source.Name()
 			break
 		}
@@ -89,7 +89,7 @@ func (s *store) followMesh() (changed bool) {
 	return changed
 }
 
-// reportDefaultPolicy is silent where Consul's default policy is not the one in force.
+// reportDefaultPolicy reports that Consul's default policy is not known for sure, if that is the one in force.
 func (s *store) reportDefaultPolicy() {
 	var problems []catalog.Problem
 	if access := s.mesh.Access; access != nil && access.DefaultProblem != nil && s.mesh.Default == "" && !s.mesh.Plaintext {
@@ -98,7 +98,8 @@ func (s *store) reportDefaultPolicy() {
 	s.watcher.sourceProblems.Set("default policy", problems)
 }
 
-// reportIdleIngresses is silent on a server with no gateways, which the entries are not meant for.
+// reportIdleIngresses reports Consul's ingress entries that name no fleet. It is silent on a server with
+// no gateways, which the entries are not meant for.
 func (s *store) reportIdleIngresses() {
 	var problems []catalog.Problem
 	if s.mesh.Traffic != nil && len(s.rules.Fleets) > 0 {

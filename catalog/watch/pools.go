@@ -60,6 +60,7 @@ type poolMember struct {
 	priority uint8
 }
 
+// poolIndex finds a pool by its name, or by one of its members.
 type poolIndex struct {
 	pools  map[catalog.ServiceName]*pool
 	poolOf map[registration]*pool
@@ -75,6 +76,7 @@ func indexPools(pools []Pool, sources []string) (poolIndex, error) {
 	return index, nil
 }
 
+// add checks and enters a pool. With an error it returns the index of the member at fault, or -1.
 func (x poolIndex) add(given Pool, sources []string) (faultyMember int, err error) {
 	p := &pool{name: canonical(given.Service)}
 	switch {
@@ -93,7 +95,8 @@ func (x poolIndex) add(given Pool, sources []string) (faultyMember int, err erro
 		if other := x.poolOf[member.registration]; other != nil {
 			return i, fmt.Errorf("service %s of source %s is a member of pool %q already", member.name, m.Source, other.name)
 		}
-		x.poolOf[member.registration], p.members = p, append(p.members, member)
+		x.poolOf[member.registration] = p
+		p.members = append(p.members, member)
 	}
 	x.pools[p.name] = p
 	return p.checkShares()
@@ -124,8 +127,8 @@ func (p *pool) member(given PoolMember, sources []string) (poolMember, error) {
 
 func (p *pool) checkShares() (faultyMember int, err error) {
 	for i, m := range p.members {
-		peers := slices.DeleteFunc(slices.Clone(p.members), func(other poolMember) bool { return other.priority != m.priority })
-		if m.share == nil && slices.ContainsFunc(peers, func(peer poolMember) bool { return peer.share != nil }) {
+		peerHasShare := func(other poolMember) bool { return other.priority == m.priority && other.share != nil }
+		if m.share == nil && slices.ContainsFunc(p.members, peerHasShare) {
 			return i, errors.New("the member has no share, and another of its priority has one: give a share to all of them, or to none")
 		}
 	}
@@ -135,9 +138,10 @@ func (p *pool) checkShares() (faultyMember int, err error) {
 	return -1, nil
 }
 
+// idle reports whether the member gets traffic only while no other serves.
 func (m poolMember) idle() bool { return m.share != nil && *m.share == 0 }
 
-// aliased is the pool that has members of this name, or nil if there is none or more than one.
+// aliased returns the pool that has members of this name, or nil if there is none or more than one.
 func (x poolIndex) aliased(name catalog.ServiceName, sources int) (only *pool) {
 	for rank := range sources {
 		if p := x.poolOf[registration{rank, name}]; p != nil {

@@ -9,33 +9,35 @@ import (
 	"github.com/muster/muster/catalog"
 )
 
+// readOnce runs the source until its first complete read or failure.
 func (f *feed) readOnce(ctx context.Context) error {
 	reading, stop := context.WithCancel(ctx)
 	defer stop()
-	f.source.Watch(reading, &firstReport{feed: f, stop: stop})
+	f.source.Watch(reading, &onceSink{feed: f, stop: stop})
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.ready {
 		return nil
 	}
-	return fmt.Errorf("source %s: %w", f.source.Name(), cmp.Or(f.failure, ctx.Err(), errors.New("it stopped without a complete read")))
+	cause := cmp.Or(f.failure, ctx.Err(), errors.New("it stopped without a complete read"))
+	return fmt.Errorf("source %s: %w", f.source.Name(), cause)
 }
 
-// firstReport is a sink that stops its source at the first complete read or failure.
-type firstReport struct {
-	feed *feed
+// onceSink is a sink that stops its source at the first complete read or failure.
+type onceSink struct {
+	*feed
 	stop context.CancelFunc
 }
 
-func (r *firstReport) Update(update catalog.Update) {
+func (r *onceSink) Update(update catalog.Update) {
 	r.feed.Update(update)
 	if update.Complete {
 		r.stop()
 	}
 }
 
-func (r *firstReport) Fail(err error) {
+func (r *onceSink) Fail(err error) {
 	r.feed.Fail(err)
 	r.stop()
 }

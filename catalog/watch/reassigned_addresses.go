@@ -2,6 +2,7 @@ package watch
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 
 	"github.com/muster/muster/catalog"
@@ -14,14 +15,15 @@ import (
 // unseenAddresses finds the unseen members, of any source, whose address another instance has been
 // given. Requests that were sent there would reach the wrong service.
 type unseenAddresses struct {
-	holders map[catalog.Address][]addressHolder
+	users map[catalog.Address][]addressUser
 	// grown says that an address has been added since the last search.
 	grown bool
 	// changes are those since the last search.
 	changes []revision
 }
 
-type addressHolder struct {
+// addressUser is an unseen member that may be dialled at some address.
+type addressUser struct {
 	registration
 	memberKey
 	allocation string
@@ -38,6 +40,7 @@ func isPrivate(member *catalog.Instance, pair catalog.Address) bool {
 // dialledHosts has the hosts at which the proxies of other nodes dial each instance of a service.
 type dialledHosts map[memberKey][]string
 
+// dialledHosts assembles a service to learn where it is dialled. It resolves no host name.
 func (s *store) dialledHosts(at registration) dialledHosts {
 	service := assemble.Service(s.input(at, func(string) dns.Answer { return dns.Answer{} }), s.watcher.rules.Load().Rules)
 	hosts := dialledHosts{}
@@ -63,7 +66,7 @@ func (d dialledHosts) avoids(key memberKey, host string) bool {
 }
 
 // pairsOf lists the pairs at which a member may be dialled.
-func pairsOf(member *catalog.Instance) func(yield func(catalog.Address) bool) {
+func pairsOf(member *catalog.Instance) iter.Seq[catalog.Address] {
 	return func(yield func(catalog.Address) bool) {
 		for _, pair := range [...]*catalog.Address{&member.Address, member.Host, member.Driver} {
 			if pair != nil && pair.Port != 0 && !yield(catalog.Address{Host: cmp.Or(pair.Host, member.Node.Address), Port: pair.Port}) {
@@ -73,7 +76,7 @@ func pairsOf(member *catalog.Instance) func(yield func(catalog.Address) bool) {
 	}
 }
 
-// replace takes a service as it was and as it is. Either may be nil.
+// replace updates the addresses of a service's unseen members, given the service as it was and as it is. Either may be nil.
 func (u *unseenAddresses) replace(at registration, before, after *catalog.Service) {
 	u.changes = append(u.changes, revision{at.name, before, after})
 	had := map[catalog.Address]bool{}
@@ -82,9 +85,10 @@ func (u *unseenAddresses) replace(at registration, before, after *catalog.Servic
 			continue
 		}
 		for pair := range pairsOf(member) {
-			had[pair], u.holders[pair] = true, slices.DeleteFunc(u.holders[pair], func(h addressHolder) bool { return h.registration == at })
-			if len(u.holders[pair]) == 0 {
-				delete(u.holders, pair)
+			had[pair] = true
+			u.users[pair] = slices.DeleteFunc(u.users[pair], func(h addressUser) bool { return h.registration == at })
+			if len(u.users[pair]) == 0 {
+				delete(u.users, pair)
 			}
 		}
 	}
@@ -93,26 +97,31 @@ func (u *unseenAddresses) replace(at registration, before, after *catalog.Servic
 			continue
 		}
 		for pair := range pairsOf(member) {
-			u.holders[pair], u.grown = append(u.holders[pair], addressHolder{at, keyOf(member), member.Allocation, isPrivate(member, pair)}), u.grown || !had[pair]
+			u.users[pair] = append(u.users[pair], addressUser{at, keyOf(member), member.Allocation, isPrivate(member, pair)})
+			u.grown = u.grown || !had[pair]
 		}
 	}
 }
 
+// memberSets are some members of each of some services.
+type memberSets map[registration]map[memberKey]bool
+
 // search returns the members to give up. One process may be registered under several names, so a
 // member of the same node and allocation counts as another instance only if it is new at that address,
 // which at the first search cannot be told. A private address counts on another node only if it is dialled.
-func (u *unseenAddresses) search(registered []serviceMap, first bool, hostsOf func(registration) dialledHosts) map[registration]map[memberKey]bool {
+func (u *unseenAddresses) search(registered []serviceMap, first bool, hostsOf func(registration) dialledHosts) memberSets {
 	changes, grown := u.changes, u.grown
-	if u.changes, u.grown = nil, false; len(u.holders) == 0 {
+	u.changes, u.grown = nil, false
+	if len(u.users) == 0 {
 		return nil
 	}
-	found := map[registration]map[memberKey]bool{}
+	found := memberSets{}
 	dialled := map[registration]dialledHosts{}
-	staysOnItsNode := func(holder addressHolder, pair catalog.Address) bool {
-		if holder.private && dialled[holder.registration] == nil {
-			dialled[holder.registration] = hostsOf(holder.registration)
+	staysOnItsNode := func(user addressUser, pair catalog.Address) bool {
+		if user.private && dialled[user.registration] == nil {
+			dialled[user.registration] = hostsOf(user.registration)
 		}
-		return holder.private && dialled[holder.registration].avoids(holder.memberKey, pair.Host)
+		return user.private && dialled[user.registration].avoids(user.memberKey, pair.Host)
 	}
 	check := func(service *catalog.Service, isNew func(catalog.Address) bool) {
 		for member := range members(service) {
@@ -120,15 +129,15 @@ func (u *unseenAddresses) search(registered []serviceMap, first bool, hostsOf fu
 				continue
 			}
 			for pair := range pairsOf(member) {
-				for _, holder := range u.holders[pair] {
-					if holder.node != member.Node.Name && staysOnItsNode(holder, pair) {
+				for _, user := range u.users[pair] {
+					if user.node != member.Node.Name && staysOnItsNode(user, pair) {
 						continue
 					}
-					if holder.node != member.Node.Name || holder.allocation != member.Allocation || isNew(pair) {
-						if found[holder.registration] == nil {
-							found[holder.registration] = map[memberKey]bool{}
+					if user.node != member.Node.Name || user.allocation != member.Allocation || isNew(pair) {
+						if found[user.registration] == nil {
+							found[user.registration] = map[memberKey]bool{}
 						}
-						found[holder.registration][holder.memberKey] = true
+						found[user.registration][user.memberKey] = true
 					}
 				}
 			}

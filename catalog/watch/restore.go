@@ -9,7 +9,8 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 )
 
-// restore comes before the sources start. It ignores those that are no longer configured.
+// restore takes in a saved state, which may be nil, before the sources start. It ignores the sources
+// that are no longer configured.
 func (w *Watcher) restore(state *saved.State) {
 	if state == nil {
 		state = &saved.State{}
@@ -21,7 +22,7 @@ func (w *Watcher) restore(state *saved.State) {
 	}
 	w.store.names.FallBackOn(state.Hosts)
 	for name, past := range state.Services {
-		w.store.inherited[name] = &merged.Service{Seniority: past.Seniority, Connect: past.HadProxies}
+		w.store.savedPast[name] = &merged.Service{Seniority: past.Seniority, Connect: past.HadProxies}
 	}
 	for _, f := range w.feeds {
 		i := slices.IndexFunc(state.Sources, func(s saved.Source) bool { return s.Name == f.source.Name() })
@@ -51,20 +52,21 @@ func (f *feed) restore(source saved.Source) {
 	f.report()
 }
 
-// snapshot only gathers pointers to immutable values, so it holds nothing up. It is nil before the
-// first change, when the file may know more than the watcher does.
+// snapshot returns the state to save. It only gathers pointers to immutable values, so it delays no change.
+// It returns nil before the first change, when the file may know more than the watcher does.
 func (w *Watcher) snapshot() *saved.State {
 	// Taken first, it is no newer than the content.
 	history := w.history.Save()
 	s := w.store
-	s.owner.Lock()
-	defer s.owner.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if !s.started {
 		return nil
 	}
-	state := &saved.State{Services: make(map[catalog.ServiceName]saved.Past, len(s.published)), Hosts: s.names.Answers(), History: history}
+	state := &saved.State{Hosts: s.names.Answers(), History: history}
+	state.Services = make(map[catalog.ServiceName]saved.Past, len(s.published))
 	for name, service := range s.published {
-		state.Services[name] = saved.Past{Seniority: service.Seniority, HadProxies: service.Connect || s.unmeshed[name]}
+		state.Services[name] = saved.Past{Seniority: service.Seniority, HadProxies: service.Connect || s.proxiesLost[name]}
 	}
 	for _, f := range w.feeds {
 		if source, ok := f.snapshot(); ok {

@@ -108,5 +108,6 @@ func (c *compiledRules) assemblesLike(other *compiledRules) bool {
 	own, others := c.Rules, other.Rules
 	// Parsers cannot be compared, and follow from the fleets.
 	own.Fleets, others.Fleets = nil, nil
-	return reflect.DeepEqual(own, others) && reflect.DeepEqual(c.pools, other.pools) && reflect.DeepEqual(c.gateways.Fleets, other.gateways.Fleets)
+	return reflect.DeepEqual(own, others) && reflect.DeepEqual(c.pools, other.pools) &&
+		reflect.DeepEqual(c.gateways.Fleets, other.gateways.Fleets)
 }

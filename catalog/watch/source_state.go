@@ -1,7 +1,6 @@
 package watch
 
 import (
-	"slices"
 	"time"
 
 	"github.com/muster/muster/internal/model/merged"
@@ -35,16 +34,17 @@ type SourceStatus struct {
 	HeldUntil time.Time `json:"held_until,omitzero"`
 }
 
-// standing is how far a source's content can be relied on.
-type standing struct {
+// sourceState says how far a source's content can be relied on.
+type sourceState struct {
 	ready, restored bool
-	// inUse says that the watcher no longer waits for it, and accepted that the operator does not,
-	// until its next answer.
-	inUse, accepted bool
-	omitsEmpty      bool
-	failure         error
-	updatedAt       time.Time
-	// emptyUntil ends the doubt about a first answer that had no service.
+	// inUse says that the watcher no longer waits for it.
+	inUse bool
+	// accepted says that the operator has told proxies not to wait for it, until its next answer.
+	accepted   bool
+	omitsEmpty bool
+	failure    error
+	updatedAt  time.Time
+	// emptyUntil is when a first answer that had no service comes to be trusted.
 	emptyUntil time.Time
 	// foreign is the restored content, if the first answer has shown that to be another catalog's.
 	foreign *foreignContent
@@ -52,10 +52,10 @@ type standing struct {
 	answerTaken bool
 }
 
-func (s *standing) hasContent() bool { return s.ready || s.restored }
+func (s *sourceState) hasContent() bool { return s.ready || s.restored }
 
-// awaited reports whether the first change should still wait for the source.
-func (s *standing) awaited(waited, sourceWait time.Duration) bool {
+// isAwaited reports whether the first change should still wait for the source.
+func (s *sourceState) isAwaited(waited, sourceWait time.Duration) bool {
 	switch {
 	case s.ready || s.accepted:
 		return false
@@ -67,7 +67,8 @@ func (s *standing) awaited(waited, sourceWait time.Duration) bool {
 	return waited < sourceWait
 }
 
-func (s *standing) doubt() (doubt merged.Doubt, doubted bool) {
+// doubt says whether a running proxy may know the source's content better than this server does, and why.
+func (s *sourceState) doubt() (doubt merged.Doubt, doubted bool) {
 	switch {
 	case s.ready:
 		return merged.Failing, s.failure != nil && !s.accepted
@@ -77,8 +78,9 @@ func (s *standing) doubt() (doubt merged.Doubt, doubted bool) {
 	return merged.Unread, !s.accepted
 }
 
-// trouble has no cause while the source is well, or has only just been asked.
-func (s *standing) trouble() (cause, meanwhile string) {
+// describeFailure says why the source cannot be read, and what is served meanwhile. The cause is empty while the
+// source is well, or has only just been asked.
+func (s *sourceState) describeFailure() (cause, meanwhile string) {
 	if s.failure != nil {
 		cause = s.failure.Error()
 	} else if s.inUse && !s.ready {
@@ -95,13 +97,13 @@ func (s *standing) trouble() (cause, meanwhile string) {
 	return cause, "nothing is served"
 }
 
-func (f *feed) current() standing {
+func (f *feed) state() sourceState {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.standing
+	return f.sourceState
 }
 
-// accept reports whether there was a doubt to end.
+// accept stops proxies from waiting for a source that is stale, and reports whether it was.
 func (f *feed) accept() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -114,7 +116,9 @@ func (f *feed) accept() bool {
 func (f *feed) status() SourceStatus {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	status := SourceStatus{Name: f.source.Name(), Ready: f.ready, Restored: f.restored, Services: len(f.services), Nodes: len(f.nodes), UpdatedAt: f.updatedAt}
+	status := SourceStatus{
+		Name: f.source.Name(), Ready: f.ready, Restored: f.restored, UpdatedAt: f.updatedAt, Services: len(f.services), Nodes: len(f.nodes),
+	}
 	if f.failure != nil {
 		status.Error = f.failure.Error()
 	}
@@ -131,25 +135,29 @@ func (f *feed) status() SourceStatus {
 
 // mayStart reports whether there is something to serve, and nothing more to wait for.
 func (w *Watcher) mayStart(waited time.Duration) bool {
-	standings := make([]standing, len(w.feeds))
-	for i, f := range w.feeds {
-		standings[i] = f.current()
+	hasContent := false
+	for _, f := range w.feeds {
+		s := f.state()
+		if s.isAwaited(waited, w.options.SourceWait) {
+			return false
+		}
+		hasContent = hasContent || s.hasContent()
 	}
-	return slices.ContainsFunc(standings, func(s standing) bool { return s.hasContent() }) &&
-		!slices.ContainsFunc(standings, func(s standing) bool { return s.awaited(waited, w.options.SourceWait) })
+	return hasContent
 }
 
-// wakeAfterWaits has mayStart asked again whenever its answer can change with time alone.
+// wakeAfterWaits wakes the watcher at each time at which mayStart can come to be true with no news.
 func (w *Watcher) wakeAfterWaits() {
 	for _, wait := range []time.Duration{restoreWait, w.options.SourceWait, w.options.SourceWait + slowReadWait} {
 		time.AfterFunc(wait, w.signal)
 	}
 }
 
+// doubts returns the sources whose content may be out of date.
 func (w *Watcher) doubts() merged.Doubts {
 	doubts := merged.Doubts{}
 	for _, f := range w.feeds {
-		s := f.current()
+		s := f.state()
 		if doubt, doubted := s.doubt(); doubted {
 			doubts[f.source.Name()] = doubt
 		} else if s.ready && s.emptyUntil.After(time.Now()) {

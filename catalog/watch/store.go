@@ -20,25 +20,29 @@ type nameSet map[catalog.ServiceName]bool
 
 // store assembles the services that a change touched, and keeps what it has published.
 type store struct {
-	// owner guards all but changedHosts.
-	owner   sync.Mutex
+	// mu guards all but changedHosts.
+	mu      sync.Mutex
 	watcher *Watcher
 	rules   *compiledRules
 	names   *dns.Cache
 
 	// registered has one map for each source, in order.
-	registered []map[catalog.ServiceName]*catalog.Service
+	registered []serviceMap
 	// blind says of each source whether it has lost sight of most of its instances.
 	blind    []bool
 	unseenAt unseenAddresses
-	dirty    nameSet
-	hostsOf  map[catalog.ServiceName][]string
-	usersOf  map[string]nameSet
+	// dirty are the services to assemble again.
+	dirty nameSet
+	// hostsOf has the host names that each service uses, and usersOf is its inverse.
+	hostsOf map[catalog.ServiceName][]string
+	usersOf map[string]nameSet
 	// unresolved are the services that wait for the first answer on a host name.
-	unresolved  nameSet
+	unresolved nameSet
+	// published has each service as the last change left it, and unpublished what differs since: nil for one that is gone.
 	published   map[catalog.ServiceName]*merged.Service
 	unpublished map[catalog.ServiceName]*merged.Service
-	started     bool
+	// started says that the first change has been published.
+	started bool
 	// filesChanged says that the change being made has news from a source of local files.
 	filesChanged bool
 	// departures has the time at which each departed service is to be forgotten.
@@ -46,17 +50,18 @@ type store struct {
 	// vacant are the departed services that keep their routes. None is added just after a release.
 	vacant       nameSet
 	justReleased bool
-	// unmeshed are the services that stay in the mesh though they have lost their proxies.
-	unmeshed nameSet
-	// pastless are the services whose past, during one change, is that of another catalog.
-	pastless nameSet
-	// inherited is the past of the saved state's services, until the first change.
-	inherited  map[catalog.ServiceName]*merged.Service
-	doubts     merged.Doubts
-	mesh       mesh.State
+	// proxiesLost are the services that stay in the mesh though they have lost their proxies.
+	proxiesLost nameSet
+	// foreignPast are the services whose last value, during one change, is of another catalog and so does not count.
+	foreignPast nameSet
+	// savedPast has what the saved state knows of each service, until the first change.
+	savedPast map[catalog.ServiceName]*merged.Service
+	doubts    merged.Doubts
+	mesh      mesh.State
+	// consulRank is the index of the source that the mesh is from.
 	consulRank int
 
-	mu           sync.Mutex
+	hostsMu      sync.Mutex
 	changedHosts []string
 }
 
@@ -65,15 +70,15 @@ func newStore(w *Watcher) *store {
 		watcher:     w,
 		rules:       &compiledRules{},
 		blind:       make([]bool, len(w.feeds)),
-		unseenAt:    unseenAddresses{holders: map[catalog.Address][]addressHolder{}},
+		unseenAt:    unseenAddresses{users: map[catalog.Address][]addressUser{}},
 		dirty:       nameSet{},
 		hostsOf:     map[catalog.ServiceName][]string{},
 		usersOf:     map[string]nameSet{},
 		unresolved:  nameSet{},
-		unmeshed:    nameSet{},
+		proxiesLost: nameSet{},
 		vacant:      nameSet{},
-		pastless:    nameSet{},
-		inherited:   map[catalog.ServiceName]*merged.Service{},
+		foreignPast: nameSet{},
+		savedPast:   map[catalog.ServiceName]*merged.Service{},
 		departures:  map[catalog.ServiceName]time.Time{},
 		published:   map[catalog.ServiceName]*merged.Service{},
 		unpublished: map[catalog.ServiceName]*merged.Service{},
@@ -83,23 +88,16 @@ func newStore(w *Watcher) *store {
 	}
 	s.names = dns.NewCache(lookup, cmp.Or(w.options.DNSRefresh, defaultDNSRefresh), s.hostChanged)
 	for range w.feeds {
-		s.registered = append(s.registered, map[catalog.ServiceName]*catalog.Service{})
+		s.registered = append(s.registered, serviceMap{})
 	}
 	return s
 }
 
-func (s *store) hostChanged(host string) {
+// nextChange takes in all news, and returns a change if there is one to publish.
+func (s *store) nextChange(ctx context.Context) (Change, bool) {
 	s.mu.Lock()
-	s.changedHosts = append(s.changedHosts, host)
-	s.mu.Unlock()
-	s.watcher.signal()
-}
-
-// advance takes in all news, and returns a change if there is one to publish.
-func (s *store) advance(ctx context.Context) (Change, bool) {
-	s.owner.Lock()
-	defer s.owner.Unlock()
-	// Taken first, a doubt may outlast its cause by one change, but never ends before the content comes.
+	defer s.mu.Unlock()
+	// This is read first, so a source may count as stale for one change too long, but never as fresh before its content comes.
 	doubts := s.watcher.doubts()
 	rules := s.collectWholeEdit()
 	for _, f := range s.watcher.feeds {
@@ -107,21 +105,12 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 	}
 	fleetsChanged := !s.started || rules != s.rules && !reflect.DeepEqual(rules.gateways, s.rules.gateways)
 	issuersChanged := !s.started || rules.issuer != s.rules.issuer
-	s.adopt(rules)
-	meshChanged := s.followMesh() || !s.started
+	s.useRules(rules)
+	meshChanged := s.updateMesh() || !s.started
 	s.reportIdleIngresses()
 	s.reportDefaultPolicy()
 	s.expire(time.Now())
-	// Pools go first, so that their members' names see what was noted of them.
-	for _, pools := range []bool{true, false} {
-		for name := range s.dirty {
-			if (s.rules.pools[name] != nil) == pools {
-				s.reassemble(ctx, name)
-			}
-		}
-	}
-	s.dirty, s.justReleased = nameSet{}, false
-	clear(s.pastless)
+	s.reassembleDirty(ctx)
 	// A restart must not take from proxies the addresses that DNS is about to confirm.
 	if !s.started && len(s.unresolved) > 0 {
 		return Change{}, false
@@ -129,18 +118,7 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 	if len(s.unpublished) == 0 && !meshChanged && !fleetsChanged && !issuersChanged && maps.Equal(doubts, s.doubts) {
 		return Change{}, false
 	}
-	changed := s.unpublished
-	s.started, s.inherited, s.unpublished = true, nil, map[catalog.ServiceName]*merged.Service{}
-	for name, service := range changed {
-		if service == nil {
-			delete(s.published, name)
-			s.watcher.serviceProblems.Set(name, nil)
-		} else {
-			s.published[name] = service
-			s.watcher.serviceProblems.Set(name, service.Problems)
-		}
-	}
-	change := merged.NewChange(changed)
+	change := merged.NewChange(s.takeUnpublished())
 	if fleetsChanged {
 		change = merged.WithFleets(change, rules.gateways)
 	}
@@ -156,14 +134,44 @@ func (s *store) advance(ctx context.Context) (Change, bool) {
 	return change, true
 }
 
-// adopt marks every name that the old rules or the new ones could give a service.
-func (s *store) adopt(rules *compiledRules) {
+func (s *store) reassembleDirty(ctx context.Context) {
+	// Pools go first, so that their members' names see what was noted of them.
+	for _, pools := range []bool{true, false} {
+		for name := range s.dirty {
+			if (s.rules.pools[name] != nil) == pools {
+				s.reassemble(ctx, name)
+			}
+		}
+	}
+	s.dirty, s.justReleased = nameSet{}, false
+	clear(s.foreignPast)
+}
+
+// takeUnpublished returns the services that have changed, and records them as published.
+func (s *store) takeUnpublished() map[catalog.ServiceName]*merged.Service {
+	changed := s.unpublished
+	s.started, s.savedPast, s.unpublished = true, nil, map[catalog.ServiceName]*merged.Service{}
+	for name, service := range changed {
+		if service == nil {
+			delete(s.published, name)
+			s.watcher.serviceProblems.Set(name, nil)
+		} else {
+			s.published[name] = service
+			s.watcher.serviceProblems.Set(name, service.Problems)
+		}
+	}
+	return changed
+}
+
+// useRules takes rules into use. If they assemble services differently, it marks every name that the old or
+// the new ones could give a service.
+func (s *store) useRules(rules *compiledRules) {
 	if rules == s.rules || rules.assemblesLike(s.rules) {
 		s.rules = rules
 		return
 	}
-	for _, book := range []*compiledRules{s.rules, rules} {
-		for _, pool := range book.pools {
+	for _, each := range []*compiledRules{s.rules, rules} {
+		for _, pool := range each.pools {
 			s.touchPool(pool)
 			if rules.pools[pool.name] == nil {
 				s.watcher.poolProblems.Set(pool.name, nil)
@@ -182,6 +190,7 @@ func (s *store) touchAll() {
 	}
 }
 
+// touch marks a source's service for assembly, with any pool that it is in.
 func (s *store) touch(changed registration) {
 	s.dirty[changed.name] = true
 	if pool := s.rules.poolOf[changed]; pool != nil {
@@ -203,6 +212,7 @@ func (s *store) touchPool(pool *pool) {
 	}
 }
 
+// takeServices takes the services that have changed from each feed.
 func (s *store) takeServices() {
 	for i, f := range s.watcher.feeds {
 		changed, blind := f.take()
@@ -220,25 +230,21 @@ func (s *store) takeServices() {
 	}
 }
 
+// collect takes in the news of the sources and of DNS. Giving up a member whose address another has
+// been given is more news, so it repeats until there is none.
 func (s *store) collect() {
 	for again := true; again; {
 		s.takeServices()
 		reassigned := s.unseenAt.search(s.registered, !s.started, s.dialledHosts)
 		for at, keys := range reassigned {
-			s.watcher.feeds[at.rank].abandon(at.name, keys)
+			s.watcher.feeds[at.rank].dropUnseen(at.name, keys)
 		}
 		again = len(reassigned) > 0
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, host := range s.changedHosts {
-		for name := range s.usersOf[host] {
-			s.dirty[name] = true
-		}
-	}
-	s.changedHosts = nil
+	s.touchChangedHosts()
 }
 
+// reassemble builds one service anew, and keeps it for the next change if it differs from the published one.
 func (s *store) reassemble(ctx context.Context, name catalog.ServiceName) {
 	var hosts []string
 	delete(s.unresolved, name)
@@ -252,7 +258,7 @@ func (s *store) reassemble(ctx context.Context, name catalog.ServiceName) {
 	}
 	service, hadProxies := s.assembleInMesh(name, resolve)
 	s.recordHosts(name, hosts)
-	service = s.remember(name, service, hadProxies)
+	service = s.addPast(name, service, hadProxies)
 
 	// A move to a new host name would otherwise leave the service empty for one lookup.
 	emptied := s.unresolved[name] && s.published[name] != nil && !slices.ContainsFunc(service.Endpoints, merged.Endpoint.Serving)
@@ -260,29 +266,5 @@ func (s *store) reassemble(ctx context.Context, name catalog.ServiceName) {
 		delete(s.unpublished, name)
 	} else {
 		s.unpublished[name] = service
-	}
-}
-
-func (s *store) recordHosts(name catalog.ServiceName, hosts []string) {
-	slices.Sort(hosts)
-	for _, host := range hosts {
-		if s.usersOf[host] == nil {
-			s.usersOf[host] = nameSet{}
-		}
-		s.usersOf[host][name] = true
-	}
-	for _, host := range s.hostsOf[name] {
-		if _, kept := slices.BinarySearch(hosts, host); kept {
-			continue
-		}
-		if delete(s.usersOf[host], name); len(s.usersOf[host]) == 0 {
-			delete(s.usersOf, host)
-			s.names.Forget(host)
-		}
-	}
-	if len(hosts) == 0 {
-		delete(s.hostsOf, name)
-	} else {
-		s.hostsOf[name] = slices.Compact(hosts)
 	}
 }

@@ -8,16 +8,18 @@ import (
 	"github.com/muster/muster/catalog/internal/saved"
 )
 
-// gaveUp marks an unseen member whose time as a last resort is over.
-var gaveUp = catalog.Condition{Kind: catalog.ConditionExpired, Health: catalog.Critical, Reason: "it is no longer kept as a last resort"}
+// lastResortOver is the condition of an unseen member whose time as a last resort is over.
+var lastResortOver = catalog.Condition{
+	Kind: catalog.ConditionExpired, Health: catalog.Critical, Reason: "it is no longer kept as a last resort",
+}
 
 // unseenMembers bounds the time for which the members that a source lists and cannot see are a last resort.
 type unseenMembers struct {
-	// deadlines has a zero time for a member whose time is over.
+	// deadlines has the time until which each is a last resort. It is zero once that has passed.
 	deadlines map[catalog.ServiceName]map[memberKey]time.Time
-	// inRotation counts the source's instances that are.
+	// inRotation counts the source's instances that are in rotation.
 	inRotation int
-	// blind says that the source has more instances within their time than in rotation.
+	// blind says that more of them are a last resort than are in rotation.
 	blind bool
 }
 
@@ -59,34 +61,37 @@ func (u *unseenMembers) apply(service *catalog.Service) *catalog.Service {
 			for i := range member.Conditions {
 				member.Conditions[i].Unseen = false
 			}
-			member.Conditions = append(member.Conditions, gaveUp)
+			member.Conditions = append(member.Conditions, lastResortOver)
 		}
 	}))
 }
 
-// lift ends the time of the members that are due, and names the service of each.
-func (u *unseenMembers) lift(due func(until time.Time) bool) (names []catalog.ServiceName) {
+// expire ends the time of the members that are due, and names the service of each.
+func (u *unseenMembers) expire(due func(until time.Time) bool) (names []catalog.ServiceName) {
 	for name, deadlines := range u.deadlines {
 		for key, deadline := range deadlines {
 			if !deadline.IsZero() && due(deadline) {
-				deadlines[key], names = time.Time{}, append(names, name)
+				deadlines[key] = time.Time{}
+				names = append(names, name)
 			}
 		}
 	}
 	return names
 }
 
-// judge decides anew whether the source is blind, and reports whether that has changed.
-func (u *unseenMembers) judge(reported serviceMap) (changed bool) {
+// updateBlindness decides anew whether the source is blind, and reports whether that has changed.
+func (u *unseenMembers) updateBlindness(reported serviceMap) (changed bool) {
 	unseen := 0
 	for name, deadlines := range u.deadlines {
 		unseen += countInstances(reported[name], func(m *catalog.Instance) bool { return !deadlines[keyOf(m)].IsZero() })
 	}
-	changed, u.blind = u.blind != (unseen > u.inRotation), unseen > u.inRotation
-	return changed
+	was := u.blind
+	u.blind = unseen > u.inRotation
+	return u.blind != was
 }
 
-// addTo counts the members as held only while the source is blind. Otherwise most are taken for dead.
+// addTo adds the members to a summary. They are reported as held only while the source is blind,
+// since otherwise most of them are dead.
 func (u *unseenMembers) addTo(summary *holdSummary) {
 	cause := ""
 	if u.blind {

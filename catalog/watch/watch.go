@@ -2,8 +2,9 @@
 //
 // The first change waits until some source has content. It waits [Options.SourceWait] for another
 // that fails, a minute longer for one that is only slow, and 3 s at most for one with saved content.
-// A source that fails later keeps its last state. A lone change is published at once; changes that follow it closely
-// are merged, and wait no longer than 20 ms.
+// A source that fails later keeps its last state.
+//
+// A lone change is published at once. Those that follow it closely are merged, and wait no longer than 20 ms.
 package watch
 
 import (
@@ -29,11 +30,13 @@ import (
 )
 
 const (
+	// burstWindow is the least time between two changes.
 	burstWindow       = 20 * time.Millisecond
 	defaultDNSRefresh = 30 * time.Second
 )
 
-// Change is one step of the merged catalog, to be passed to an xds.Server.
+// Change is one step of the merged catalog, with the fleets and the CA that go with it. It is opaque,
+// and is to be passed to an xds.Server.
 type Change = merged.Change
 
 // Options configure a [Watcher]. Only Sources is required.
@@ -64,12 +67,12 @@ type Watcher struct {
 	lookup  dns.LookupFunc
 	feeds   []*feed
 	store   *store
-	// keeper is idle without a StateDir.
+	// keeper saves the catalog. It is idle without a StateDir.
 	keeper *statefile.Keeper[saved.State]
-	// history is nil without one.
+	// history is nil without a StateDir.
 	history *merged.History
 	rules   atomic.Pointer[compiledRules]
-	// wake holds a token while there is news that has not been published.
+	// wake has a token while there is news that has not been published.
 	wake            chan struct{}
 	serviceProblems *problem.Log[catalog.ServiceName]
 	poolProblems    *problem.Log[catalog.ServiceName]
@@ -162,6 +165,7 @@ func (w *Watcher) Read(ctx context.Context) (Change, error) {
 	return whole, ctx.Err()
 }
 
+// merge publishes a change whenever there is news, until ctx ends.
 func (w *Watcher) merge(ctx context.Context, publish func(Change)) {
 	defer w.store.names.Wait()
 	start := time.Now()
@@ -173,11 +177,12 @@ func (w *Watcher) merge(ctx context.Context, publish func(Change)) {
 		case <-ctx.Done():
 			return
 		}
-		if begun = begun || w.mayStart(time.Since(start)); !begun {
+		begun = begun || w.mayStart(time.Since(start))
+		if !begun {
 			continue
 		}
 		windowEnd := time.Now().Add(burstWindow)
-		change, ok := w.store.advance(ctx)
+		change, ok := w.store.nextChange(ctx)
 		if !ok {
 			continue
 		}
