@@ -37,7 +37,7 @@ func (b *builtInIssuer) Issue(_ context.Context, id mesh.Identity, _ string) (me
 
 // IssueFunc returns a certificate chain and its private key, both PEM. The certificate has the SPIFFE ID as a
 // URI, and is for servers and clients alike. The function is called from several goroutines at once, and
-// again for each ID before half of its certificate's life has passed.
+// again for each ID before half of the time until its certificate's expiry has passed.
 type IssueFunc func(ctx context.Context, spiffeID *url.URL) (chain, key []byte, err error)
 
 // NewCA returns an authority of the program's own. Proxies trust all of the roots. New certificates must
@@ -87,5 +87,6 @@ func (o *ownIssuer) Issue(ctx context.Context, id mesh.Identity, _ string) (none
 			return none, err
 		}
 	}
-	return mesh.Leaf{Chain: string(chain), Key: string(key), NotBefore: pair.Leaf.NotBefore, NotAfter: pair.Leaf.NotAfter}, nil
+	// Its life is counted from now, or one that is far backdated would always be due for renewal.
+	return mesh.Leaf{Chain: string(chain), Key: string(key), NotBefore: time.Now(), NotAfter: pair.Leaf.NotAfter}, nil
 }

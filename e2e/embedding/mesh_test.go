@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -87,7 +88,7 @@ func (a authority) issue(_ context.Context, id *url.URL) (chain, key []byte, err
 		return nil, nil, err
 	}
 	template := &x509.Certificate{
-		URIs: []*url.URL{id}, NotBefore: time.Now().Add(-time.Minute), NotAfter: time.Now().Add(time.Hour),
+		URIs: []*url.URL{id}, NotBefore: time.Now().AddDate(-1, 0, 0), NotAfter: time.Now().Add(time.Hour),
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}
 	chain, chainErr := x509.CreateCertificate(rand.Reader, template, a.root, private.Public(), a.key)
@@ -114,9 +115,16 @@ func TestAProgramsOwnCASignsForSidecars(t *testing.T) {
 	}))
 	p.awaitProblem(t, "lacks the URI spiffe://own.test/ns/default/src/file/svc/api")
 
-	p.setRules(t, trusting(own.root, own.issue))
+	var issued atomic.Int32
+	p.setRules(t, trusting(own.root, func(ctx context.Context, id *url.URL) (chain, key []byte, err error) {
+		issued.Add(1)
+		return own.issue(ctx, id)
+	}))
 	p.envoys.RunEnvoy(t, rig.Delta, "--sidecar-for", "web")
 	expectCaller(t, request, "spiffe://own.test/ns/default/src/file/svc/web")
+	if count := issued.Load(); count != 2 {
+		t.Errorf("two sidecars took %d certificates, which were backdated by a year", count)
+	}
 }
 
 // registerConnect registers web and api with sidecars, and returns a request from web to api.
