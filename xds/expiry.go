@@ -12,9 +12,10 @@ import (
 )
 
 var expiryMetric = prometheus.NewDesc("muster_certificate_expiry_seconds",
-	"Time until the first certificate of a kind expires: a proxy's leaf, an authority's signer, a gateway's own, or the xDS server's.", []string{"kind"}, nil)
+	"Time until the first certificate of a kind expires: a proxy's leaf, an authority's signer, a gateway's own, or the xDS server's.",
+	[]string{"kind"}, nil)
 
-// expiries reports only the kinds of certificate that are in use.
+// expiries collects expiryMetric. It reports only the kinds of certificate that are in use.
 type expiries struct{ server *Server }
 
 func (expiries) Describe(into chan<- *prometheus.Desc) { into <- expiryMetric }
@@ -35,7 +36,8 @@ func (e expiries) Collect(into chan<- prometheus.Metric) {
 	}
 	for kind, times := range byKind {
 		if len(times) > 0 {
-			into <- prometheus.MustNewConstMetric(expiryMetric, prometheus.GaugeValue, time.Until(slices.MinFunc(times, time.Time.Compare)).Seconds(), kind)
+			left := time.Until(slices.MinFunc(times, time.Time.Compare))
+			into <- prometheus.MustNewConstMetric(expiryMetric, prometheus.GaugeValue, left.Seconds(), kind)
 		}
 	}
 }

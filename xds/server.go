@@ -44,6 +44,7 @@ type Server struct {
 	surveyor
 }
 
+// surveyor lets Muster's own command read the plans that are served. Under this name it exports nothing.
 type surveyor = explain.Surveyor
 
 // NewServer checks the options and returns a server that is not ready.
@@ -92,7 +93,7 @@ func (s *Server) Apply(change watch.Change) {
 	}
 	s.cache.Apply(change)
 	if state := merged.ChangedMesh(change); state != nil {
-		s.leaves.Follow(*state)
+		s.leaves.SetMesh(*state)
 	}
 }
 

@@ -23,7 +23,7 @@ type ProxyStatus struct {
 	Credential string `json:"credential,omitempty"`
 	// Allocation is the Nomad allocation that the proxy runs in, if it does.
 	Allocation string `json:"allocation,omitempty"`
-	// LaunchRecord is what the proxy's bootstrap recorded of its start, for package bootstrap to read.
+	// LaunchRecord is what the proxy's bootstrap recorded of its start. Its form is for Muster's own command.
 	LaunchRecord string `json:"-"`
 	// Sidecar is the proxy ID of the registration that a sidecar is served from.
 	Sidecar string `json:"sidecar,omitempty"`

@@ -72,7 +72,8 @@ func (s *store) assemblePool(pool *pool, resolve resolver) *merged.Service {
 	var sources []string
 	rank := len(s.registered)
 	for _, member := range pool.members {
-		if rank = min(rank, member.rank); !slices.Contains(sources, member.source) {
+		rank = min(rank, member.rank)
+		if !slices.Contains(sources, member.source) {
 			sources = append(sources, member.source)
 		}
 		if input := s.input(member.registration, resolve); input.Service != nil {

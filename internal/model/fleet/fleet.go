@@ -1,5 +1,5 @@
-// Package fleet is everything that the operator can say of a gateway fleet, checked and with its
-// files read.
+// Package fleet describes gateway fleets: all that the operator can say of one, checked, and the
+// certificates that it serves.
 package fleet
 
 import (
@@ -59,7 +59,7 @@ const (
 	TCP   Protocol = "tcp"
 )
 
-// Admission is which routes of tags a listener takes.
+// Admission says which of the routes in tags a listener takes.
 type Admission string
 
 // The choices.
@@ -86,7 +86,7 @@ type Listener struct {
 	HTTP        routing.HTTPOptions
 }
 
-// AccessLog is off while Format is empty.
+// AccessLog says how a fleet logs requests. It is off while Format is empty.
 type AccessLog struct {
 	Format LogFormat
 	// Path is on the gateway's host. Empty means standard output.
@@ -109,7 +109,7 @@ type Tracing struct {
 	SamplePercent float64
 }
 
-// PatchKind is what a patch applies to.
+// PatchKind is the kind of resource that a patch applies to.
 type PatchKind string
 
 // The kinds.
@@ -121,7 +121,7 @@ const (
 	RoutePatch   PatchKind = "route"
 )
 
-// Patch changes what Muster made.
+// Patch is an edit that the operator makes to a generated Envoy resource.
 type Patch struct {
 	Kind PatchKind
 	Name string

@@ -20,11 +20,11 @@ import (
 // No error here quotes a file's content, which might be a key.
 var (
 	errNoKey = errors.New("it has no private key")
-	// ErrNotForServing is about what often lies beside certificates: a CA's, or DH parameters.
+	// ErrNotForServing is the error for what often lies beside certificates: a CA's, or DH parameters.
 	ErrNotForServing = errors.New("it holds no server's certificate")
 )
 
-// pemBlocks refuses a file that ends within a block, which package pem would pass over.
+// pemBlocks returns the blocks of a PEM file. It refuses one that ends within a block, which package pem would pass over.
 func pemBlocks(file File) (all []*pem.Block, err error) {
 	var text strings.Builder
 	for line := range strings.Lines(strings.ReplaceAll(file.Content, "\ufeff", "")) {
@@ -48,7 +48,7 @@ func pemBlocks(file File) (all []*pem.Block, err error) {
 
 func isKey(block *pem.Block) bool { return strings.HasSuffix(block.Type, "PRIVATE KEY") }
 
-// certificatesIn leaves out all else, so that a key never travels as part of a chain.
+// certificatesIn returns the certificates of a PEM file and nothing else, so that a key never travels as part of a chain.
 func certificatesIn(file File) (chain []*x509.Certificate, err error) {
 	all, err := pemBlocks(file)
 	for _, block := range all {
@@ -73,7 +73,7 @@ func EncodePEM(chain []*x509.Certificate) string {
 	return text.String()
 }
 
-// ParsePair returns what Envoy will take. The two files may be the same one.
+// ParsePair checks a chain and its key, and returns them in a form that Envoy takes. The two files may be the same one.
 func ParsePair(chainFile, keyFile File) (none Certificate, err error) {
 	chain, err := certificatesIn(chainFile)
 	if err != nil {
@@ -105,7 +105,10 @@ func ParsePair(chainFile, keyFile File) (none Certificate, err error) {
 		return none, err
 	}
 	keyFile.Content = string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))
-	return Certificate{Name: chainFile.Path, Chain: chainFile, Key: keyFile, Hosts: hostsOf(chain[0]), NotBefore: chain[0].NotBefore, NotAfter: chain[0].NotAfter}, nil
+	return Certificate{
+		Name: chainFile.Path, Chain: chainFile, Key: keyFile,
+		Hosts: hostsOf(chain[0]), NotBefore: chain[0].NotBefore, NotAfter: chain[0].NotAfter,
+	}, nil
 }
 
 var mustStaple = asn1.ObjectIdentifier{1, 3, 6, 1, 5, 5, 7, 1, 24}
@@ -121,7 +124,8 @@ func checkLeaf(leaf *x509.Certificate) error {
 	}
 	switch {
 	case !usable:
-		return errors.New("its key is of a kind that Envoy does not take: want RSA of at least 2048 bits, or ECDSA on P-256, P-384 or P-521")
+		return errors.New("its key is of a kind that Envoy does not take: " +
+			"want RSA of at least 2048 bits, or ECDSA on P-256, P-384 or P-521")
 	case slices.ContainsFunc(leaf.Extensions, func(e pkix.Extension) bool { return e.Id.Equal(mustStaple) }):
 		return errors.New("it demands OCSP stapling, which Muster does not do")
 	case leaf.Subject.CommonName == "" && len(leaf.DNSNames)+len(leaf.IPAddresses)+len(leaf.URIs) == 0:
@@ -130,6 +134,7 @@ func checkLeaf(leaf *x509.Certificate) error {
 	return nil
 }
 
+// hostsOf returns the valid host names of a certificate, or else its common name if that is one.
 func hostsOf(leaf *x509.Certificate) (hosts []string) {
 	names := leaf.DNSNames
 	if len(names) == 0 {
@@ -166,8 +171,8 @@ func revocationsIn(file File) (string, error) {
 	return text.String(), err
 }
 
-// ParseBundle keeps the authorities and their revocation lists. It passes over a certificate that Go
-// cannot read, as the systems' bundles have had some.
+// ParseBundle returns, as a Chain, the authorities in a file and their revocation lists. It passes over a
+// certificate that Go cannot read, as the systems' bundles have had some.
 func ParseBundle(file, _ File) (Certificate, error) {
 	revocations, err := revocationsIn(file)
 	if err != nil {

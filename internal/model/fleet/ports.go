@@ -2,10 +2,10 @@ package fleet
 
 import "slices"
 
-// PortRange includes both ends.
+// PortRange is a range of ports, which includes both ends.
 type PortRange struct{ First, Last uint16 }
 
-// UnprivilegedPorts are those that tags may open on a fleet that has no entry in a configuration file.
+// UnprivilegedPorts returns the ports that tags may open on a fleet that has no entry in a configuration file.
 func UnprivilegedPorts() []PortRange { return []PortRange{{First: 1024, Last: 65535}} }
 
 // OffersPort reports whether a port is among those that tags may ask for.
@@ -16,7 +16,7 @@ func (f *Fleet) OffersPort(port uint16) bool {
 // NamesPort reports whether the operator has listed a port by itself, and so knows it to be the gateways'.
 func (f *Fleet) NamesPort(port uint16) bool { return slices.Contains(f.Ports, PortRange{port, port}) }
 
-// UserOfPort says what a port is kept for, even while that is not listening. It is empty for a free one.
+// UserOfPort names the program that a port is kept for, even while that is not listening. It returns "" for a free port.
 func (f *Fleet) UserOfPort(port uint16) string {
 	switch {
 	case f.ReservedPorts[port] != "":

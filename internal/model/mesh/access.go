@@ -5,7 +5,7 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// Policy is what holds for a caller that no rule is about. The zero value means that it is not known.
+// Policy is the verdict on a caller that no rule is about. The zero value means that it is not known.
 type Policy string
 
 // The policies.
@@ -51,8 +51,8 @@ type Access struct {
 	Problems []catalog.Problem
 }
 
-// Sink is what the watcher's sinks can do beyond [catalog.Sink]. A source calls each method before
-// its first complete update, and then whenever there is news.
+// Sink takes a source's news of the mesh. The watcher's sinks implement it beside [catalog.Sink]. A source
+// calls each method before its first complete update, and then whenever there is news.
 type Sink interface {
 	UpdateAccess(*Access)
 	UpdateTraffic(*Traffic)
@@ -60,6 +60,6 @@ type Sink interface {
 
 // Memory is a sink that may know what its source reported before a restart.
 type Memory interface {
-	// LastAccess is nil if it does not.
+	// LastAccess returns that report, or nil.
 	LastAccess() *Access
 }

@@ -1,4 +1,5 @@
-// Package mesh is who is who between sidecars, and who may call whom. Its values are immutable.
+// Package mesh describes the identities of proxies, their certificate authorities, who may call whom,
+// and where Consul sends traffic. Its values are immutable.
 package mesh
 
 import (
@@ -20,7 +21,7 @@ const (
 	BuiltIn Authority = "builtin"
 )
 
-// Identity is what a certificate says of its holder.
+// Identity is what a certificate says of the proxy that presents it.
 type Identity struct {
 	Authority Authority
 	Service   catalog.ServiceName
@@ -34,8 +35,8 @@ type Identity struct {
 // ConsulSource is the Source of a service in Consul.
 const ConsulSource = "consul"
 
-// ServiceIdentity is that of a source's service. Catalog files all count as one source, whose
-// paths may differ between replicas.
+// ServiceIdentity returns the identity of a source's service. Catalog files all count as one source, since
+// their paths may differ between replicas.
 func ServiceIdentity(authority Authority, source string, service catalog.ServiceName) Identity {
 	id := Identity{Authority: authority, Service: service}
 	if authority == BuiltIn {
@@ -54,7 +55,7 @@ type Trust struct {
 	Roots, Active string
 }
 
-// URI is an identity's SPIFFE name. For Consul it holds a datacenter, where empty means its own.
+// URI returns an identity's SPIFFE name. One of Consul's names a datacenter, for which "" means Consul's own.
 func (t Trust) URI(id Identity, datacenter string) string {
 	if id.Authority == Consul {
 		if datacenter == "" {
@@ -69,7 +70,7 @@ func (t Trust) URI(id Identity, datacenter string) string {
 	return t.Within(id.Service.Namespace) + "src/" + url.PathEscape(id.Source) + "/svc/" + url.PathEscape(id.Service.Name)
 }
 
-// Within is how the built-in authority's names in a namespace begin.
+// Within returns the prefix of the built-in authority's SPIFFE names in a namespace.
 func (t Trust) Within(namespace string) string {
 	return "spiffe://" + t.Domain + "/ns/" + url.PathEscape(namespace) + "/"
 }

@@ -2,7 +2,7 @@ package mesh
 
 import "github.com/muster/muster/internal/model/routing"
 
-// Settings are the operator's.
+// Settings are what the operator says of the mesh.
 type Settings struct {
 	// BuiltIn is the built-in authority, if there is one.
 	BuiltIn Trust
@@ -17,14 +17,14 @@ type State struct {
 	Settings
 	// Plaintext turns mTLS off, and with it every rule on who may call.
 	Plaintext bool
-	// These are nil without Consul.
+	// Access and Traffic are from Consul, and nil without it.
 	Access  *Access
 	Traffic *Traffic
-	// Source is the name of the one that they are from.
+	// Source is the name of the source that they are from.
 	Source string
 }
 
-// Trust is the zero value for an authority that there is not.
+// Trust returns what peers need to know of an authority. It is the zero value for one that is not in use.
 func (s State) Trust(authority Authority) Trust {
 	switch {
 	case authority == BuiltIn:
@@ -35,7 +35,7 @@ func (s State) Trust(authority Authority) Trust {
 	return Trust{}
 }
 
-// Config is the zero value without Consul.
+// Config returns Consul's mesh entry, or the zero value without Consul.
 func (s State) Config() Config {
 	if s.Traffic == nil {
 		return Config{}
@@ -43,7 +43,7 @@ func (s State) Config() Config {
 	return s.Traffic.Mesh
 }
 
-// DefaultPolicy is the operator's, else Consul's, else to deny.
+// DefaultPolicy returns the operator's policy, else Consul's, else Deny.
 func (s State) DefaultPolicy() Policy {
 	switch {
 	case s.Default != "":

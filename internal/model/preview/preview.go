@@ -1,4 +1,4 @@
-// Package preview is how a source says what a deploy would do to its catalog, before it happens.
+// Package preview describes what a deploy would do to a catalog, before it happens.
 package preview
 
 import (
@@ -39,7 +39,7 @@ type Change struct {
 	Problems, Warnings []catalog.Problem
 }
 
-// Withdrawing is a [Change.Withdraw] that takes some instances away, and their proxies with them.
+// Withdrawing returns a [Change.Withdraw] that takes some instances away, and their proxies with them.
 func Withdrawing(goes func(catalog.ServiceName, catalog.Instance) bool) func(catalog.Service) (catalog.Service, bool) {
 	return func(live catalog.Service) (catalog.Service, bool) {
 		rest := live

@@ -1,4 +1,4 @@
-// Package certs keeps a fresh leaf for each identity that a connected proxy has.
+// Package certs keeps a fresh leaf certificate for each identity that a connected proxy has.
 package certs
 
 import (
@@ -23,37 +23,38 @@ import (
 const (
 	issueTimeout = time.Minute
 	firstPause   = 250 * time.Millisecond
-	// longestPause is between attempts that fail, or that find the issuer with nothing newer yet.
+	// longestPause bounds the wait after an attempt that fails, or that finds the issuer with nothing newer yet.
 	longestPause = time.Minute
-	// gracePeriod is how long a leaf outlives its last holder, which may restart while its issuer is down.
+	// gracePeriod is how long a leaf outlives its last proxy, which may restart while its issuer is down.
 	gracePeriod = 15 * time.Minute
 )
 
-// Store is safe for concurrent use.
+// Store issues and renews the leaves that are in use. It is safe for concurrent use.
 type Store struct {
 	publish  func(mesh.Identity, *mesh.Leaf)
 	problems *problem.Log[mesh.Identity]
 
 	mu      sync.Mutex
 	issuers mesh.Issuers
-	active  map[mesh.Authority]string
-	kept    map[mesh.Identity]*keeper
+	// active has the certificate that each authority now signs with.
+	active map[mesh.Authority]string
+	kept   map[mesh.Identity]*keeper
 }
 
-// keeper is one identity's leaf, and who holds it. The store's lock guards it.
+// keeper is one identity's leaf, and the proxies that use it. The store's lock guards it.
 type keeper struct {
-	// tokens has one for each holder, the newest last.
+	// tokens has that of each proxy which uses the leaf, the newest last.
 	tokens []string
-	// failures counts the attempts that failed since a token last came. Each moves on to the next.
+	// failures counts the attempts that failed since a new token last came. Each moves on to the next token.
 	failures int
 	leaf     *mesh.Leaf
 	wake     chan struct{}
 	stop     context.CancelFunc
-	// idle runs while there is no holder, and nothing is renewed.
+	// idle ends the grace period. It runs while no proxy uses the leaf, and nothing is renewed then.
 	idle *time.Timer
 }
 
-// New returns a store that publishes each new leaf, and nil for one that has had no holder for a while.
+// New returns a store that publishes each new leaf, and nil for one that no proxy has used for a while.
 func New(publish func(mesh.Identity, *mesh.Leaf), logger *zap.Logger) *Store {
 	return &Store{publish: publish, problems: problem.NewOutageLog[mesh.Identity](logger), kept: map[mesh.Identity]*keeper{}}
 }
@@ -86,7 +87,8 @@ func (s *Store) release(id mesh.Identity, k *keeper, token string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	i := slices.Index(k.tokens, token)
-	if k.tokens = slices.Delete(k.tokens, i, i+1); len(k.tokens) > 0 {
+	k.tokens = slices.Delete(k.tokens, i, i+1)
+	if len(k.tokens) > 0 {
 		return
 	}
 	k.stop()
@@ -103,14 +105,16 @@ func (s *Store) release(id mesh.Identity, k *keeper, token string) {
 	k.idle = idle
 }
 
-// token is the newest at first. A member of a fleet may have one that Consul signs no leaf for.
+// token returns the token for the next attempt: the newest at first, and the next after each failure.
+// A member of a fleet may have one that Consul signs no leaf for.
 func (k *keeper) token() string {
 	var distinct []string
 	for _, token := range slices.Backward(k.tokens) {
 		if token != "" && !slices.Contains(distinct, token) {
-			if distinct = append(distinct, token); len(distinct) > k.failures {
-				return token
-			}
+			distinct = append(distinct, token)
+		}
+		if len(distinct) > k.failures {
+			break
 		}
 	}
 	if len(distinct) == 0 {
@@ -133,8 +137,8 @@ func (s *Store) SetIssuers(issuers mesh.Issuers) {
 	s.issuers = issuers
 }
 
-// Follow has leaves replaced once their authority signs with another certificate.
-func (s *Store) Follow(state mesh.State) {
+// SetMesh takes in the state of the mesh, and has leaves replaced once their authority signs with another certificate.
+func (s *Store) SetMesh(state mesh.State) {
 	active := map[mesh.Authority]string{mesh.Consul: state.Trust(mesh.Consul).Active, mesh.BuiltIn: state.Trust(mesh.BuiltIn).Active}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -146,16 +150,19 @@ func (s *Store) Follow(state mesh.State) {
 	}
 }
 
+// keep renews one leaf whenever it is due, until ctx ends.
 func (s *Store) keep(ctx context.Context, id mesh.Identity, k *keeper) {
 	// Half of a leaf's life is left for outages. The spread keeps leaves that came together apart.
 	share := 0.4 + 0.1*rand.Float64() //nolint:gosec // It is no secret.
 	for pause := firstPause; ; {
 		leaf, token, wait := s.due(id, k, share)
 		if wait <= 0 {
-			if s.renew(ctx, id, k, token) {
+			renewed := s.renew(ctx, id, k, token)
+			if renewed {
 				pause = firstPause
 			}
-			if _, _, wait = s.due(id, k, share); wait <= 0 {
+			_, _, wait = s.due(id, k, share)
+			if wait <= 0 {
 				wait, pause = pause, min(2*pause, longestPause)
 				if leaf != nil {
 					wait = min(wait, max(firstPause, leaf.NotAfter.Sub(leaf.NotBefore)/50))
@@ -172,7 +179,7 @@ func (s *Store) keep(ctx context.Context, id mesh.Identity, k *keeper) {
 	}
 }
 
-// due says how long the leaf may stay.
+// due returns the leaf, the token to renew it with, and how long it may stay: until that share of its life has passed.
 func (s *Store) due(id mesh.Identity, k *keeper, share float64) (leaf *mesh.Leaf, token string, wait time.Duration) {
 	s.mu.Lock()
 	leaf, token = k.leaf, k.token()
@@ -184,6 +191,7 @@ func (s *Store) due(id mesh.Identity, k *keeper, share float64) (leaf *mesh.Leaf
 	return leaf, token, time.Until(leaf.NotBefore.Add(time.Duration(share * float64(leaf.NotAfter.Sub(leaf.NotBefore)))))
 }
 
+// renew asks the issuer once, and publishes the leaf if it is a new one.
 func (s *Store) renew(ctx context.Context, id mesh.Identity, k *keeper, token string) (isNew bool) {
 	leaf, err := mesh.Leaf{}, errors.New("there is no such authority")
 	s.mu.Lock()
@@ -208,14 +216,15 @@ func (s *Store) renew(ctx context.Context, id mesh.Identity, k *keeper, token st
 		return false
 	}
 	s.problems.Set(id, nil)
-	if isNew = k.leaf == nil || k.leaf.Chain != leaf.Chain; isNew {
+	isNew = k.leaf == nil || k.leaf.Chain != leaf.Chain
+	if isNew {
 		k.leaf = &leaf
 		s.publish(id, k.leaf)
 	}
 	return isNew
 }
 
-// failure is the problem of an identity whose leaf cannot be issued. The current leaf may be nil.
+// failure is the problem of a leaf that cannot be issued. The current one may be nil.
 func failure(id mesh.Identity, current *mesh.Leaf, err error) catalog.Problem {
 	about := problem.Service(id.Service)
 	if id.Gateway {
@@ -239,7 +248,8 @@ func failure(id mesh.Identity, current *mesh.Leaf, err error) catalog.Problem {
 // chainsTo reports whether the key of the active certificate signed any in a chain.
 func chainsTo(chain, active string) bool {
 	signers := Parse(active)
-	return len(signers) == 0 || slices.ContainsFunc(Parse(chain), func(c *x509.Certificate) bool { return c.CheckSignatureFrom(signers[0]) == nil })
+	signedByIt := func(c *x509.Certificate) bool { return c.CheckSignatureFrom(signers[0]) == nil }
+	return len(signers) == 0 || slices.ContainsFunc(Parse(chain), signedByIt)
 }
 
 // Parse returns the certificates in a PEM text.
@@ -255,7 +265,7 @@ func Parse(text string) (all []*x509.Certificate) {
 // Problems lists the leaves that cannot be issued.
 func (s *Store) Problems() []catalog.Problem { return s.problems.All() }
 
-// Expiries lists when each leaf that is held expires.
+// Expiries lists when each leaf that is in use expires.
 func (s *Store) Expiries() (all []time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -82,7 +82,7 @@ func withStore(t *testing.T, scenario func(*testing.T, *Store, *authority)) {
 			a.leaf = leaf
 		}, zap.NewNop())
 		s.SetIssuers(mesh.Issuers{mesh.BuiltIn: a})
-		s.Follow(a.rotate())
+		s.SetMesh(a.rotate())
 		scenario(t, s, a)
 	})
 }
@@ -129,7 +129,7 @@ func TestANewSignerReplacesTheLeafAtOnce(t *testing.T) {
 		defer s.Acquire(web, "")()
 		a.after(0)
 		rotated := a.rotate()
-		if s.Follow(rotated); !chainsTo(a.after(0).Chain, rotated.BuiltIn.Active) {
+		if s.SetMesh(rotated); !chainsTo(a.after(0).Chain, rotated.BuiltIn.Active) {
 			t.Error("the leaf is still the old signer's")
 		}
 	})

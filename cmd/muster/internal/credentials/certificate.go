@@ -29,7 +29,8 @@ func (s *serverCertificate) choose(path string, now time.Time) []catalog.Problem
 		s.served.Store(s.latest)
 		return nil
 	}
-	problem := catalog.Problem{Subject: "xDS certificate " + path, Source: "config", Cause: err.Error(), Fix: "replace it; proxies will refuse it"}
+	problem := catalog.Problem{Subject: "xDS certificate " + path, Source: "config", Cause: err.Error()}
+	problem.Fix = "replace it; proxies will refuse it"
 	if served := s.served.Load(); served != nil && period(served) == nil {
 		problem.Severity = catalog.SeverityWarning
 		problem.Fix = "replace it, or wait for it to begin; until then its last valid content stays in use"

@@ -69,8 +69,9 @@ func CheckExposure(c *config.Config) error {
 
 // CheckFiles reads the keys, certificates and tokens that only a server opens, and lists what is wrong with each.
 func CheckFiles(c *config.Config) (problems []catalog.Problem) {
+	const fix = "correct it; the server would not start"
 	report := func(subject, cause string) {
-		problems = append(problems, catalog.Problem{Subject: subject, Source: "config", Cause: cause, Fix: "correct it; the server would not start"})
+		problems = append(problems, catalog.Problem{Subject: subject, Source: "config", Cause: cause, Fix: fix})
 	}
 	s := NewStore(c, nil, zap.NewNop())
 	if err := s.load(c); err != nil {

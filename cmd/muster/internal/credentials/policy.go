@@ -63,7 +63,8 @@ type policyBuilder struct {
 // bind lets a token or a certificate be the sidecar of some services.
 func (b policyBuilder) bind(at yamlfile.Position, name auth.Name, source string, services []string) error {
 	sources := b.running.SourceNames()
-	if source = b.running.SourceName(source); len(sources) == 1 {
+	source = b.running.SourceName(source)
+	if len(sources) == 1 {
 		source = cmp.Or(source, sources[0])
 	}
 	switch {

@@ -12,14 +12,14 @@ import (
 	"github.com/muster/muster/internal/model/preview"
 )
 
-// Setting is the server that a deploy would meet.
-type Setting struct {
+// Options describe the server that a deploy would meet.
+type Options struct {
 	Sources []catalog.Source
 	// SourceNames stand for empty catalogs while there are no Sources.
 	SourceNames []string
 	Nomad       nomad.Options
 	ForceHost   bool
-	// Serve is what the server makes of some sources.
+	// Serve returns what the server makes of some sources.
 	Serve func(context.Context, []catalog.Source) (Outcome, error)
 }
 
@@ -29,7 +29,7 @@ type Outcome struct {
 	Problems []catalog.Problem
 }
 
-// Report has only what the deploy bears on. None of its lists is nil.
+// Report is what a deploy would change. None of its lists is nil.
 type Report struct {
 	Services []Service         `json:"services"`
 	Routes   []Route           `json:"routes"`
@@ -38,22 +38,23 @@ type Report struct {
 	Notes []catalog.Problem `json:"warnings"`
 }
 
-// Service is one that would be registered.
+// Service is a service that would be registered.
 type Service struct {
 	Service string `json:"service"`
 	Source  string `json:"source"`
 }
 
-// Route is as it would be, or for one that is removed, as it is.
+// Route is a route as it would be or, if it is removed, as it is now.
 type Route struct {
 	// Change is "added", "changed", "kept" or "removed".
 	Change string `json:"change"`
 	explain.Route
 }
 
-// Check takes the files as one deploy. It reads each source once, and writes to none.
-func Check(ctx context.Context, setting Setting, paths []string) (Report, error) {
-	p := &plan{Setting: setting, changes: map[string][]preview.Change{}, problems: []catalog.Problem{}, notes: []catalog.Problem{}}
+// Check takes some files as one deploy, and compares the live catalog with and without it. It reads each
+// source once, and writes to none.
+func Check(ctx context.Context, options Options, paths []string) (Report, error) {
+	p := &plan{Options: options, changes: map[string][]preview.Change{}, problems: []catalog.Problem{}, notes: []catalog.Problem{}}
 	if err := p.readLive(ctx); err != nil {
 		return Report{}, err
 	}
@@ -81,9 +82,11 @@ func Check(ctx context.Context, setting Setting, paths []string) (Report, error)
 		p.notes[i].Severity = catalog.SeverityWarning
 	}
 	services := p.services()
-	return Report{Services: services, Routes: compareRoutes(before.Routes, after.Routes, services), Problems: p.problems, Notes: p.notes}, nil
+	routes := compareRoutes(before.Routes, after.Routes, services)
+	return Report{Services: services, Routes: routes, Problems: p.problems, Notes: p.notes}, nil
 }
 
+// readLive takes a snapshot of each source. One that is only named counts as empty.
 func (p *plan) readLive(ctx context.Context) error {
 	for _, source := range p.Sources {
 		live, err := takeSnapshot(ctx, source)
@@ -115,13 +118,14 @@ func (p *plan) services() []Service {
 	return slices.Compact(services)
 }
 
+// routeKey finds the same route before and after a deploy.
 type routeKey struct{ gateway, listener, protocol, name, match, service, source string }
 
 func keyOf(r explain.Route) routeKey {
 	return routeKey{r.Gateway, r.Listener, r.Protocol, r.Name, r.Match, r.Origin.Service, r.Origin.Source}
 }
 
-// compareRoutes keeps those that differ, and those that the services ask for or get traffic by.
+// compareRoutes returns the routes that differ, and those that the services ask for or get traffic by.
 func compareRoutes(before, after []explain.Route, services []Service) []Route {
 	live := map[routeKey]explain.Route{}
 	for _, route := range before {
@@ -148,5 +152,6 @@ func compareRoutes(before, after []explain.Route, services []Service) []Route {
 }
 
 func involves(route explain.Route, service string) bool {
-	return route.Origin.Service == service || slices.ContainsFunc(route.To, func(to explain.Target) bool { return slices.Contains(to.Services, service) })
+	leadsToIt := func(to explain.Target) bool { return slices.Contains(to.Services, service) }
+	return route.Origin.Service == service || slices.ContainsFunc(route.To, leadsToIt)
 }

@@ -59,7 +59,7 @@ func registrationsIn(f file) (registrations []preview.Registration, err error) {
 		ids[id] = true
 		registration := preview.Registration{Origin: f.name}
 		encoded, err := json.Marshal(service)
-		if err = cmp.Or(err, json.Unmarshal(encoded, &registration)); err != nil {
+		if err := cmp.Or(err, json.Unmarshal(encoded, &registration)); err != nil {
 			return nil, err
 		}
 		registrations = append(registrations, registration)
@@ -78,11 +78,12 @@ func decodeHCL(text string) (whole block, err error) {
 	return whole, err
 }
 
+// sameKey reports whether a key, in either spelling, names a field of Consul's API types.
 func sameKey(key, field string) bool {
 	return strings.EqualFold(strings.ReplaceAll(key, "_", ""), field)
 }
 
-// decodeBlock refuses unknown keys, as an agent does.
+// decodeBlock fills a struct from a block. It refuses unknown keys, as an agent does.
 func decodeBlock[T any](from block, into *T) error {
 	decoder, err := mapstructure.NewDecoder(&mapstructure.DecoderConfig{Result: into, MatchName: sameKey, DecodeHook: reshape})
 	if err != nil {
@@ -95,7 +96,8 @@ func decodeBlock[T any](from block, into *T) error {
 	return err
 }
 
-// reshape undoes that HCL makes a list of every block, and that JSON may give one in place of a list.
+// reshape is a decode hook. It turns into one block the list that HCL makes of every block, and into a list
+// the single block that JSON may give in place of one.
 func reshape(_, to reflect.Type, value any) (any, error) {
 	for to.Kind() == reflect.Pointer {
 		to = to.Elem()
@@ -121,6 +123,7 @@ func reshape(_, to reflect.Type, value any) (any, error) {
 	return value, nil
 }
 
+// knownKeys returns a block without the keys that have no bearing here, or an error for one that the struct lacks.
 func knownKeys(given block, of reflect.Type) (block, error) {
 	var fields []string
 	for field := range of.Fields() {

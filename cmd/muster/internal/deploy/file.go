@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"regexp"
 	"slices"
@@ -24,6 +23,7 @@ const (
 	marathonApp
 )
 
+// file is one file of a deploy.
 type file struct {
 	name, text string
 	format     format
@@ -31,16 +31,18 @@ type file struct {
 }
 
 var (
-	errUnknownFormat = errors.New("it is not a Nomad job, a Consul service definition or a Marathon app; a catalog file goes after --file, and a configuration after --config")
+	errUnknownFormat = errors.New("it is not a Nomad job, a Consul service definition or a Marathon app; " +
+		"a catalog file goes after --file, and a configuration after --config")
 
 	jobBlock     = regexp.MustCompile(`(?m)^\s*job\s+("[^"\n]*"|[\w-]+)\s*\{`)
 	serviceBlock = regexp.MustCompile(`(?m)^\s*"?services?"?\s*[={]`)
 )
 
-// readFile takes "-" for standard input.
+// readFile reads a file, or standard input for "-", and tells its format from its content.
 func readFile(path string) (f file, err error) {
 	var data []byte
-	if f.name = path; path == "-" {
+	f.name = path
+	if path == "-" {
 		f.name = "standard input"
 		data, err = filesize.Document.Read(os.Stdin)
 	} else {
@@ -77,7 +79,12 @@ func formatOfJSON(text string) (format, error) {
 		return 0, fmt.Errorf("line %d: it is not valid JSON: %w", 1+strings.Count(text[:max(0, syntax.Offset-1)], "\n"), err)
 	}
 	has := func(keys ...string) bool {
-		return slices.ContainsFunc(slices.Collect(maps.Keys(object)), func(key string) bool { return slices.Contains(keys, strings.ToLower(key)) })
+		for key := range object {
+			if slices.Contains(keys, strings.ToLower(key)) {
+				return true
+			}
+		}
+		return false
 	}
 	switch {
 	case has("job", "taskgroups"):

@@ -5,8 +5,8 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/consul/api"
 
@@ -27,12 +27,13 @@ const (
 
 // plan collects what the files would change, by the name of the source.
 type plan struct {
-	Setting
+	Options
 	live            []snapshot
 	changes         map[string][]preview.Change
 	problems, notes []catalog.Problem
 }
 
+// find returns the snapshot of a source, if the server has that source.
 func (p *plan) find(source string) (snapshot, bool) {
 	i := slices.IndexFunc(p.live, func(s snapshot) bool { return s.name == source })
 	if i < 0 {
@@ -51,6 +52,7 @@ func (p *plan) source(name string) catalog.Source {
 	return nil
 }
 
+// addFile adds what one file would register. A file that cannot be read becomes a problem.
 func (p *plan) addFile(ctx context.Context, path string) {
 	f, err := readFile(path)
 	switch {
@@ -63,7 +65,8 @@ func (p *plan) addFile(ctx context.Context, path string) {
 		err = p.addApps(f)
 	}
 	if err != nil {
-		p.problems = append(p.problems, catalog.Problem{Subject: f.name, Source: "deploy", Cause: err.Error(), Fix: "correct it; nothing else in it was checked"})
+		const fix = "correct it; nothing else in it was checked"
+		p.problems = append(p.problems, catalog.Problem{Subject: f.name, Source: "deploy", Cause: err.Error(), Fix: fix})
 	}
 }
 
@@ -71,7 +74,8 @@ func (p *plan) addJob(ctx context.Context, f file) (err error) {
 	server := p.source(nomadSource)
 	// A server that reads only Consul may still have jobs to check.
 	if server == nil && os.Getenv("NOMAD_ADDR") != "" && (!f.isJSON || p.source(consulSource) != nil) {
-		if server, err = nomad.New(p.Nomad); err != nil {
+		server, err = nomad.New(p.Nomad)
+		if err != nil {
 			return err
 		}
 	}
@@ -148,7 +152,8 @@ func (p *plan) addApps(f file) error {
 	return err
 }
 
-// add takes the fix for a catalog that is not a source.
+// add enters a change of one source. If the server does not read that source, it reports the services
+// instead, with the given fix.
 func (p *plan) add(f file, source string, change preview.Change, fix string) {
 	inSource := func(problems []catalog.Problem) []catalog.Problem {
 		for i := range problems {
@@ -175,18 +180,19 @@ func (p *plan) add(f file, source string, change preview.Change, fix string) {
 	}
 }
 
-// asksForProxies spares a job's other services, such as one that is only there to be scraped.
+// asksForProxies reports whether a service has tags for a proxy. A job's other services, such as one that
+// is only there to be scraped, need not be in a source.
 func asksForProxies(service catalog.Service) bool {
 	tags := service.Tags
 	for _, instance := range service.Instances {
 		tags = slices.Concat(tags, instance.Tags)
 	}
-	return slices.ContainsFunc(tags, func(tag string) bool {
-		return slices.ContainsFunc([]string{"muster.", "traefik.", "urlprefix-", "haproxy_"}, func(prefix string) bool { return strings.HasPrefix(strings.ToLower(tag), prefix) })
-	})
+	return slices.ContainsFunc(tags, proxyTag.MatchString)
 }
 
-// sources are the live ones as a step of the deploy leaves them.
+var proxyTag = regexp.MustCompile(`(?i)^(muster\.|traefik\.|urlprefix-|haproxy_)`)
+
+// sources returns the live snapshots as a step of the deploy leaves them.
 func (p *plan) sources(step func(snapshot, []preview.Change) snapshot) (sources []catalog.Source) {
 	for _, live := range p.live {
 		sources = append(sources, step(live, p.changes[live.name]))

@@ -43,8 +43,10 @@ func takeSnapshot(ctx context.Context, source catalog.Source) (snapshot, error) 
 	reading, stop := context.WithCancel(ctx)
 	defer stop()
 	r := &recorder{snapshot: snapshot{name: source.Name()}, stop: stop}
-	if source.Watch(reading, r); !r.update.Complete {
-		return snapshot{}, fmt.Errorf("source %s: %w", source.Name(), cmp.Or(r.failure, ctx.Err(), errors.New("it stopped without a complete read")))
+	source.Watch(reading, r)
+	if !r.update.Complete {
+		cause := cmp.Or(r.failure, ctx.Err(), errors.New("it stopped without a complete read"))
+		return snapshot{}, fmt.Errorf("source %s: %w", source.Name(), cause)
 	}
 	return r.snapshot, nil
 }
@@ -60,7 +62,8 @@ func (r *recorder) UpdateAccess(access *mesh.Access)    { r.access = access }
 func (r *recorder) UpdateTraffic(traffic *mesh.Traffic) { r.traffic = traffic }
 
 func (r *recorder) Update(update catalog.Update) {
-	if r.stop(); update.Complete {
+	r.stop()
+	if update.Complete {
 		r.update = update
 	}
 }
@@ -70,7 +73,7 @@ func (r *recorder) Fail(err error) {
 	r.failure = err
 }
 
-// without is the snapshot once the deploy's old registrations have gone.
+// without returns the snapshot once the deploy's old registrations have gone.
 func (s snapshot) without(changes []preview.Change) snapshot {
 	for _, change := range changes {
 		var kept []catalog.Service
@@ -84,7 +87,7 @@ func (s snapshot) without(changes []preview.Change) snapshot {
 	return s
 }
 
-// with is the snapshot after the deploy. A service keeps its seniority, as it does in a server that
+// with returns the snapshot after the deploy. A service keeps its seniority, as it does in a server that
 // runs meanwhile, and a new one is the youngest.
 func (s snapshot) with(changes []preview.Change) snapshot {
 	oldest, next := map[catalog.ServiceName]uint64{}, uint64(1)

@@ -8,20 +8,20 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/admin"
 )
 
-func describeMetric(name, help string, labels ...string) *prometheus.Desc {
+func newGauge(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc(name, help, labels, nil)
 }
 
 var (
-	readyMetric    = describeMetric("muster_ready", "1 once the server has a catalog to serve, else 0.")
-	sourceUp       = describeMetric("muster_source_up", "1 while the source has been read and can be read, else 0.", "source")
-	sourceAge      = describeMetric("muster_source_data_age_seconds", "Time since the catalog last confirmed the content that is in use.", "source")
-	sourceHeld     = describeMetric("muster_source_held_removals", "Instances, proxies and intentions whose removal is held back.", "source")
-	sourceSize     = describeMetric("muster_source_instances", "Instances that the source last reported.", "source")
-	problemsMetric = describeMetric("muster_problems", "Problems that muster status lists.", "source")
-	severityMetric = describeMetric("muster_problems_by_severity", "The same problems, as errors and warnings.", "severity")
-	proxiesMetric  = describeMetric("muster_proxies", "Connected proxies, by how far they have followed their configuration.", "state")
-	restartsMetric = describeMetric("muster_proxies_needing_restart", "Connected proxies with an edit that only a restart can apply.")
+	readyMetric    = newGauge("muster_ready", "1 once the server has a catalog to serve, else 0.")
+	sourceUp       = newGauge("muster_source_up", "1 while the source has been read and can be read, else 0.", "source")
+	sourceAge      = newGauge("muster_source_data_age_seconds", "Time since the catalog last confirmed the content that is in use.", "source")
+	sourceHeld     = newGauge("muster_source_held_removals", "Instances, proxies and intentions whose removal is held back.", "source")
+	sourceSize     = newGauge("muster_source_instances", "Instances that the source last reported.", "source")
+	problemsMetric = newGauge("muster_problems", "Problems that muster status lists.", "source")
+	severityMetric = newGauge("muster_problems_by_severity", "The same problems, as errors and warnings.", "severity")
+	proxiesMetric  = newGauge("muster_proxies", "Connected proxies, by how far they have followed their configuration.", "state")
+	restartsMetric = newGauge("muster_proxies_needing_restart", "Connected proxies with an edit that only a restart can apply.")
 )
 
 // Metrics returns the status as gauges. No label takes its value from a registration or a proxy.

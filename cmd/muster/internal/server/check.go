@@ -25,7 +25,7 @@ func CheckDeploy(ctx context.Context, c *config.Config, paths []string) (deploy.
 	if err != nil {
 		return deploy.Report{}, err
 	}
-	return deploy.Check(ctx, deploy.Setting{
+	return deploy.Check(ctx, deploy.Options{
 		Sources: sources, SourceNames: c.SourceNames(),
 		Nomad: c.Nomad.Options, ForceHost: c.ForceHost(),
 		Serve: func(ctx context.Context, sources []catalog.Source) (deploy.Outcome, error) {

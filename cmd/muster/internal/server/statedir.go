@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -18,15 +19,15 @@ import (
 	"github.com/muster/muster/internal/netaddr"
 )
 
-// LockStateDir takes the folder in which a server saves its state, until unlock is called. If the
-// configuration names none, it writes in the default one, which follows from the xDS address as
-// that was asked for.
+// LockStateDir locks the folder in which a server saves its state, until unlock is called. If the configuration
+// names none, it sets the default one, which follows from the xDS address as that was asked for.
 func LockStateDir(c *config.Config, xdsAddr netaddr.Address, logger *zap.Logger) (unlock func(), err error) {
 	var lock io.Closer
 	switch {
 	case c.StateDir == config.NoStateDir:
 	case c.StateDir != "":
-		if lock, err = statefile.Lock(c.StateDir); errors.Is(err, statefile.ErrLocked) {
+		lock, err = statefile.Lock(c.StateDir)
+		if errors.Is(err, statefile.ErrLocked) {
 			return nil, fmt.Errorf("--state-dir %s: %w: give each server a folder of its own", c.StateDir, err)
 		} else if err != nil {
 			// What is there may still be readable, and a failure to save becomes a problem.
@@ -40,7 +41,8 @@ func LockStateDir(c *config.Config, xdsAddr netaddr.Address, logger *zap.Logger)
 			lock, err = statefile.Lock(folder)
 		}
 		if err != nil {
-			logger.Warn("no state is saved, as the default folder cannot be used; pass --state-dir", zap.String("folder", folder), zap.Error(err))
+			logger.Warn("no state is saved, as the default folder cannot be used; pass --state-dir",
+				zap.String("folder", folder), zap.Error(err))
 			break
 		}
 		c.StateDir = folder
@@ -61,13 +63,16 @@ func makeDefaultStateDir(xdsAddr netaddr.Address) (folder string, err error) {
 		return "", err
 	}
 	below := []string{"muster", name}
-	if folder = os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(folder) {
-		err = os.MkdirAll(folder, 0o700)
-	} else if folder, below = os.Getenv("HOME"), append([]string{".local", "state"}, below...); !filepath.IsAbs(folder) {
+	switch state, home := os.Getenv("XDG_STATE_HOME"), os.Getenv("HOME"); {
+	case filepath.IsAbs(state):
+		folder = state
+		if err := os.MkdirAll(folder, 0o700); err != nil {
+			return folder, err
+		}
+	case filepath.IsAbs(home):
+		folder, below = home, append([]string{".local", "state"}, below...)
+	default:
 		return "", errors.New("neither XDG_STATE_HOME nor HOME is an absolute path")
-	}
-	if err != nil {
-		return folder, err
 	}
 	for _, next := range below {
 		if err := checkPrivate(folder, true); err != nil {
@@ -99,14 +104,11 @@ func checkPrivate(folder string, isParent bool) error {
 
 var unfitForName = regexp.MustCompile(`[^A-Za-z0-9.]`)
 
-// stateDirName is HOST-PORT, or for a socket a digest of its absolute path.
+// stateDirName returns the name of a server's default folder: HOST-PORT, or for a socket a digest of its absolute path.
 func stateDirName(xdsAddr netaddr.Address) (name string, err error) {
 	socket := xdsAddr.Socket
 	if socket == "" {
-		host := unfitForName.ReplaceAllString(xdsAddr.Host, "_")
-		if host == "" {
-			host = "any"
-		}
+		host := cmp.Or(unfitForName.ReplaceAllString(xdsAddr.Host, "_"), "any")
 		return fmt.Sprintf("%s-%d", host, xdsAddr.Port), nil
 	}
 	if abstract := socket[0] == '@'; !abstract {
