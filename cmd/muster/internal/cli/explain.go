@@ -9,7 +9,6 @@ import (
 	"github.com/muster/muster/internal/explain"
 )
 
-// explainFlags are the flags of explain that are not settings.
 type explainFlags struct {
 	question   explain.Question
 	envoyAdmin string

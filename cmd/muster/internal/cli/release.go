@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -17,7 +16,6 @@ func releaseCommand() *cobra.Command {
 		Short:   "Let held removals through, on each server",
 		Example: "  muster release --admin-addr 10.0.0.1:18001,10.0.0.2:18001 --admin-token-file admin.token",
 	}, config.Client, func(command *cobra.Command, c *config.Config, _ []string) error {
-		var text strings.Builder
 		var failures []error
 		for _, answer := range admin.OnEach(command.Context(), c.AdminAddrs(), c.AdminTokenFile, (*admin.Client).Release) {
 			lines := answer.Value.Released
@@ -27,10 +25,10 @@ func releaseCommand() *cobra.Command {
 				lines = []string{"nothing was held"}
 			}
 			for _, line := range lines {
-				fmt.Fprintf(&text, "%s: %s\n", answer.Address, printable(line))
+				_, err := fmt.Fprintf(command.OutOrStdout(), "%s: %s\n", answer.Address, printable(line))
+				failures = append(failures, err)
 			}
 		}
-		_, err := fmt.Fprint(command.OutOrStdout(), text.String())
-		return errors.Join(append(failures, err)...)
+		return errors.Join(failures...)
 	})
 }

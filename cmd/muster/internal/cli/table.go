@@ -36,7 +36,6 @@ func (t *table) dropUnless(wanted bool, heading string) {
 	}
 }
 
-// String returns the table without colours.
 func (t *table) String() string {
 	var text strings.Builder
 	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)

@@ -46,7 +46,6 @@ const (
 
 var anyColour = regexp.MustCompile(ownEscape + `\[\d*m`)
 
-// paint colours text, if the terminal shows colours.
 func (t terminal) paint(c colour, text string) string {
 	if !t.coloured || c == plain {
 		return text

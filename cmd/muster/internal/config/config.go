@@ -5,7 +5,7 @@
 //
 //	yaml    its key in the file.
 //	null    "refused" if the key may not be left without a value.
-//	flag    its flag, which also names its variable. Options may follow, after commas: see [flagOptions].
+//	flag    its flag, which also names its variable. Options may follow, after commas: see setting.has.
 //	help    the flag's help, in which <WORD> names the value.
 //	for     the [Group] of flags that it belongs to, or several with commas. The default is its section's.
 //	path    what in the value is a path that starts at the file's folder: see [pathResolvers].

@@ -52,31 +52,18 @@ func parseGroups(tag string) (groups Group) {
 	return groups
 }
 
-// flagOptions say how a flag takes its values. Each but toggle is named by a word of the flag tag.
-type flagOptions struct {
-	// toggle flags need no value. They are those of the booleans.
-	toggle bool
-	// list flags may be repeated, and split each value at commas. A slice's flag needs no word for that.
-	list bool
-	// repeated flags take each value whole, since it may hold a comma. Their variables are lists all the same.
-	repeated bool
-	// none lets that word stand for an empty list.
-	none bool
-	// positive flags refuse 0, which in the file means the default.
-	positive bool
+// has reports whether a word follows the name in the setting's flag tag. These words say how the flag takes its values:
+//
+//	list      it may be repeated, and each value is split at commas. The flag of a slice is a list without this.
+//	repeated  it may be repeated, and each value stays whole. Its variable is split all the same.
+//	none      that word stands for an empty list.
+//	positive  it refuses 0, which in the file means the default.
+func (s *setting) has(word string) bool {
+	return slices.Contains(strings.Split(s.Tag.Get("flag"), ",")[1:], word)
 }
 
-// parseFlagTag reads a field's "flag" tag.
-func parseFlagTag(field reflect.StructField) (name string, options flagOptions) {
-	words := strings.Split(field.Tag.Get("flag"), ",")
-	has := func(option string) bool { return slices.Contains(words[1:], option) }
-	return words[0], flagOptions{
-		toggle:   field.Type.Kind() == reflect.Bool,
-		list:     field.Type.Kind() == reflect.Slice || has("list"),
-		repeated: has("repeated"),
-		none:     has("none"),
-		positive: has("positive"),
-	}
+func (s *setting) takesMany() bool {
+	return s.Type.Kind() == reflect.Slice || s.has("list") || s.has("repeated")
 }
 
 // usage returns the flag's help as pflag takes it, with back quotes, which a tag cannot hold.
@@ -91,17 +78,17 @@ func variable(flag string) string {
 
 // flagValues is a pflag.Value that only keeps what was typed, since flags are applied after the file has been read.
 type flagValues struct {
-	flagOptions
-	values []string
+	setting *setting
+	values  []string
 }
 
 func (f *flagValues) Set(value string) error {
-	if !f.list && !f.repeated {
+	if !f.setting.takesMany() {
 		f.values = []string{value}
 		return nil
 	}
 	items := splitList(value)
-	if f.repeated && strings.TrimSpace(value) != "" {
+	if f.setting.has("repeated") && strings.TrimSpace(value) != "" {
 		items = []string{value}
 	}
 	// An unset shell variable must not quietly select the default.
@@ -114,12 +101,8 @@ func (f *flagValues) Set(value string) error {
 
 func (f *flagValues) String() string { return strings.Join(f.values, ",") }
 
-func (f *flagValues) Type() string {
-	if f.toggle {
-		return "bool"
-	}
-	return "string"
-}
+// Type matters to pflag only if it is "bool", since the help of every other flag names its value.
+func (f *flagValues) Type() string { return f.setting.Type.Kind().String() }
 
 // splitList splits text at commas, and drops spaces and empty items.
 func splitList(text string) (items []string) {
@@ -162,14 +145,14 @@ func (s *setting) apply(c *Config, values []string) error {
 }
 
 // set parses a flag's values into a field.
-func (o flagOptions) set(field reflect.Value, values []string) error {
+func (s *setting) set(field reflect.Value, values []string) error {
 	switch {
-	case o.none && len(values) == 1 && strings.EqualFold(values[0], "none"):
+	case s.has("none") && len(values) == 1 && strings.EqualFold(values[0], "none"):
 		field.SetZero()
 		return nil
 	case field.Kind() == reflect.Pointer:
 		field.Set(reflect.New(field.Type().Elem()))
-		return o.set(field.Elem(), values)
+		return s.set(field.Elem(), values)
 	case field.Kind() == reflect.Slice:
 		field.Set(reflect.MakeSlice(field.Type(), len(values), len(values)))
 		for i, value := range values {
@@ -180,13 +163,13 @@ func (o flagOptions) set(field reflect.Value, values []string) error {
 		return nil
 	}
 	err := yamlfile.SetScalar(field, values[0])
-	isDuration := field.Type() == reflect.TypeFor[time.Duration]()
+	positive, isDuration := s.has("positive"), field.Type() == reflect.TypeFor[time.Duration]()
 	switch {
-	case err == nil && (!o.positive || !field.IsZero()):
+	case err == nil && (!positive || !field.IsZero()):
 		return nil
-	case o.positive && isDuration:
+	case positive && isDuration:
 		return fmt.Errorf("%q is not a duration above 0 with its unit, such as 30s", values[0])
-	case o.positive:
+	case positive:
 		return fmt.Errorf("%q is not a number from 1 to %d", values[0], uint64(1)<<field.Type().Bits()-1)
 	case isDuration:
 		return fmt.Errorf("%q is not a duration with its unit, such as 30s", values[0])

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 
 	"github.com/spf13/pflag"
@@ -39,9 +40,9 @@ func NewLoader(flags *pflag.FlagSet, groups Group) *Loader {
 		if s.flag == "" || s.groups&groups == 0 {
 			continue
 		}
-		l.given[s.flag] = &flagValues{flagOptions: s.flagOptions}
+		l.given[s.flag] = &flagValues{setting: s}
 		flag := flags.VarPF(l.given[s.flag], s.flag, "", s.usage())
-		if s.toggle {
+		if s.Type.Kind() == reflect.Bool {
 			flag.NoOptDefVal = "true"
 		}
 	}
@@ -128,7 +129,7 @@ func (l *Loader) apply(s *setting, c *Config) error {
 
 // Given returns the flags and the MUSTER_* variables that would give a command these settings again.
 func (l *Loader) Given() (flags, variables []string) {
-	add := func(name string, values ...string) {
+	add := func(name string, values []string) {
 		for _, value := range values {
 			flags = append(flags, "--"+name+"="+value)
 		}
@@ -136,18 +137,16 @@ func (l *Loader) Given() (flags, variables []string) {
 			variables = append(variables, variable(name)+"="+value)
 		}
 	}
-	if l.file != "" {
-		add("config", l.file)
-	} else {
-		add("config")
-	}
+	add("config", slices.DeleteFunc([]string{l.file}, isEmpty))
 	for _, s := range settings {
 		if given := l.given[s.flag]; given != nil {
-			add(s.flag, given.values...)
+			add(s.flag, given.values)
 		}
 	}
 	return flags, variables
 }
+
+func isEmpty(text string) bool { return text == "" }
 
 // ReadsFile reports whether a configuration file was named.
 func (l *Loader) ReadsFile() bool { return l.Path() != "" }
@@ -164,7 +163,7 @@ func (l *Loader) valuesOf(flag string) (origin string, values []string) {
 		return "", nil
 	case len(given.values) > 0:
 		return "--" + flag, given.values
-	case given.list || given.repeated || text == "":
+	case given.setting.takesMany() || text == "":
 		return variable(flag), splitList(text)
 	}
 	return variable(flag), []string{text}

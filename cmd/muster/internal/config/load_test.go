@@ -73,7 +73,7 @@ func writeFile(t *testing.T, path, content string) {
 }
 
 func diff[T any](want, got T) string {
-	return cmp.Diff(want, got, cmpopts.EquateComparable(BindAddress{}), cmpopts.IgnoreTypes(yamlfile.Position{}))
+	return cmp.Diff(want, got, cmpopts.EquateComparable(BindAddress{}), cmpopts.EquateEmpty(), cmpopts.IgnoreTypes(yamlfile.Position{}))
 }
 
 func gateway(name, listener, address string, isDefault bool) Gateway {

@@ -101,7 +101,7 @@ func (l *Loader) chooseProxy(c *Config) error {
 	if len(sidecarFor.values)+len(id.values)+len(fleets.values) > 0 {
 		c.Proxy.SidecarFor, c.Proxy.ID, gateways = sidecarFor.String(), id.String(), fleets.values
 	}
-	sidecars := slices.DeleteFunc([]string{c.Proxy.SidecarFor, c.Proxy.ID}, func(name string) bool { return name == "" })
+	sidecars := slices.DeleteFunc([]string{c.Proxy.SidecarFor, c.Proxy.ID}, isEmpty)
 	selected, defined := gatewayNames(gateways)
 	if len(sidecars)+len(selected) == 0 && c.Proxy.Allocation == "" {
 		selected = defined

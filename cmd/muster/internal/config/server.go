@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/internal/netaddr"
+	"github.com/muster/muster/internal/text/choice"
 )
 
 // ServerKeys are the settings of the server's process: where it listens, whom it admits and what it saves.
@@ -91,7 +92,7 @@ var ErrListOnlyForRun = Usagef("--xds-addr file:PATH is only for muster run, whi
 // applyXDSAddrs reads --xds-addr, which is either addresses or one file:PATH.
 func applyXDSAddrs(c *Config, values []string) error {
 	if !slices.ContainsFunc(values, func(value string) bool { return strings.HasPrefix(value, "file:") }) {
-		return flagOptions{}.set(reflect.ValueOf(&c.XDSAddrs).Elem(), values)
+		return new(setting).set(reflect.ValueOf(&c.XDSAddrs).Elem(), values)
 	}
 	c.XDSList = strings.TrimPrefix(strings.TrimPrefix(values[0], "file:"), "//")
 	if len(values) > 1 || c.XDSList == "" {
@@ -102,18 +103,11 @@ func applyXDSAddrs(c *Config, values []string) error {
 
 // applyAdminAddrs reads --admin-addr, and drops the addresses that it repeats.
 func applyAdminAddrs(c *Config, values []string) error {
-	for i, value := range values {
-		var address netaddr.Address
-		if err := address.UnmarshalText([]byte(value)); err != nil {
-			return err
-		}
-		if i == 0 {
-			c.AdminAddr = address
-		} else if !slices.Contains(c.AdminAddrs(), address) {
-			c.OtherAdminAddrs = append(c.OtherAdminAddrs, address)
-		}
+	addresses, err := choice.ParseAll[netaddr.Address](values)
+	if err == nil {
+		c.AdminAddr, c.OtherAdminAddrs = addresses[0], addresses[1:]
 	}
-	return nil
+	return err
 }
 
 // checkListeners refuses the forms of those two flags that only a client can use.

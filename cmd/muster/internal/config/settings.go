@@ -12,8 +12,7 @@ type setting struct {
 	// key is its place in the file, such as consul.address. An embedded struct has its parent's.
 	key string
 	// flag is empty if it has none.
-	flag string
-	flagOptions
+	flag   string
 	groups Group
 	// parent is the section or the list that it is in, and children are the fields of its own struct.
 	parent   *setting
@@ -41,7 +40,7 @@ func (s *setting) declare() (all []*setting) {
 		}
 		child := &setting{StructField: field, parent: s}
 		child.key = strings.Trim(s.key+"."+field.Tag.Get("yaml"), ".")
-		child.flag, child.flagOptions = parseFlagTag(field)
+		child.flag, _, _ = strings.Cut(field.Tag.Get("flag"), ",")
 		child.groups = cmp.Or(parseGroups(field.Tag.Get("for")), s.groups)
 		s.children = append(s.children, child)
 		all = append(append(all, child), child.declare()...)

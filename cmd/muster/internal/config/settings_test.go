@@ -40,7 +40,7 @@ func TestTagsAreWellFormed(t *testing.T) {
 		if s.flag == "" {
 			continue
 		}
-		if flags[s.flag] || s.groups == 0 || s.usage() == "" || s.toggle == strings.Contains(s.usage(), "`") {
+		if flags[s.flag] || s.groups == 0 || s.usage() == "" || (s.Type.Kind() == reflect.Bool) == strings.Contains(s.usage(), "`") {
 			t.Errorf("--%s needs a name of its own, a group, and help that names its value if it takes one", s.flag)
 		}
 		if isInList(s) && s.parent.key != "gateways" {

@@ -18,7 +18,6 @@ type briefCache[T comparable] struct {
 	value T
 }
 
-// get returns the value, and builds it if none is kept.
 func (s *briefCache[T]) get(build func() (T, error)) (T, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

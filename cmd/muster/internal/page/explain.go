@@ -64,7 +64,6 @@ func (v *visit) completeURL() {
 	}
 }
 
-// example is a link to a sample question.
 type example struct{ Text, Link string }
 
 // Examples returns some questions that this catalog has answers to.

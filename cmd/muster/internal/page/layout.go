@@ -111,7 +111,6 @@ func (l *layout) chooseColumns(order []*node) {
 	}
 }
 
-// put adds a slot to its column.
 func (l *layout) put(s *slot) *slot {
 	for len(l.columns) <= s.column {
 		l.columns = append(l.columns, nil)

@@ -67,7 +67,6 @@ func (s *service) Tone() tone {
 	return good
 }
 
-// instance is an endpoint and the name of its service.
 type instance struct {
 	*merged.Endpoint
 	Service string
@@ -108,7 +107,6 @@ func (p *Page) takeSnapshot(ctx context.Context) (*snapshot, error) {
 	return snap, nil
 }
 
-// addServices adds the services and their instances.
 func (snap *snapshot) addServices(all []*merged.Service) {
 	for _, registered := range all {
 		s := &service{Service: registered, Name: registered.Name.String()}
