@@ -52,6 +52,7 @@ func nextCheckState(app *wireApp, task *wireTask, last checkState, now time.Time
 	return state
 }
 
+// nextHealth sums up the results of a task's health checks. Where some are missing, the last health stays.
 func nextHealth(app *wireApp, task *wireTask, last health) health {
 	passed := 0
 	for _, result := range task.HealthResults {

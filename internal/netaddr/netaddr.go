@@ -2,9 +2,11 @@
 package netaddr
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"strconv"
 	"strings"
 )
@@ -101,4 +103,21 @@ var ec2Metadata = netip.MustParseAddr("fd00:ec2::254")
 // IsLinkLocalOrMetadata reports whether an IP may be where a cloud hands out the host's credentials.
 func IsLinkLocalOrMetadata(ip netip.Addr) bool {
 	return ip.IsLinkLocalUnicast() || ip.WithZone("") == ec2Metadata
+}
+
+// ParseURL reads the address of an HTTP server: a URL, or a host and a port, which then get the given scheme.
+func ParseURL(text, scheme string) (_ *url.URL, ok bool) {
+	if !strings.Contains(text, "://") {
+		text = scheme + "://" + text
+	}
+	u, err := url.Parse(text)
+	return u, err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Host != ""
+}
+
+// URLPort returns the port of an HTTP or HTTPS URL, or else that of its scheme.
+func URLPort(u *url.URL) string {
+	if u.Scheme == "https" {
+		return cmp.Or(u.Port(), "443")
+	}
+	return cmp.Or(u.Port(), "80")
 }

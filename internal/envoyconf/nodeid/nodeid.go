@@ -31,11 +31,7 @@ func Node(identity catalog.ProxyIdentity, cluster string) *corev3.Node {
 			fields[key] = structpb.NewStringValue(value)
 		}
 	}
-	node := &corev3.Node{Id: id, Cluster: cmp.Or(cluster, identity.Gateway, id)}
-	if len(fields) > 0 {
-		node.Metadata = &structpb.Struct{Fields: fields}
-	}
-	return node
+	return &corev3.Node{Id: id, Cluster: cmp.Or(cluster, identity.Gateway, id), Metadata: &structpb.Struct{Fields: fields}}
 }
 
 // Identity reads what Node wrote. A node with no metadata is the sidecar with that proxy ID.
@@ -55,11 +51,8 @@ func Identity(node *corev3.Node) catalog.ProxyIdentity {
 	return identity
 }
 
-// SetLaunchRecord notes how a proxy was started. Only package bootstrap knows the record's form.
+// SetLaunchRecord notes in a node from [Node] how the proxy was started. Only package bootstrap knows the record's form.
 func SetLaunchRecord(node *corev3.Node, record string) {
-	if node.Metadata == nil {
-		node.Metadata = &structpb.Struct{Fields: map[string]*structpb.Value{}}
-	}
 	node.Metadata.Fields[launchKey] = structpb.NewStringValue(record)
 }
 

@@ -47,7 +47,7 @@ func relayFor(c *config.Config) (r *relay.Relay, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := upstream.CheckFiles(); err != nil {
+	if _, err := upstream.ReadTLS(); err != nil {
 		return nil, err
 	}
 	logger := newLogger(c)

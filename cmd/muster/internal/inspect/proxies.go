@@ -67,7 +67,7 @@ func unappliedKeys(sidecar *merged.Sidecar, keys []string) catalog.Problem {
 var nomadName = regexp.MustCompile(`^\w[\w./-]{0,127}$`)
 
 func howToRestart(status xds.ProxyStatus, record bootstrap.Record) string {
-	namespace := cmp.Or(record.NomadNamespace(), catalog.ParseServiceName(status.Service, "").Namespace)
+	namespace := cmp.Or(record.NomadNamespace, catalog.ParseServiceName(status.Service, "").Namespace)
 	if !nomadName.MatchString(status.Allocation) || !nomadName.MatchString(namespace) {
 		return "restart muster run, or repeat muster bootstrap and start Envoy from its output"
 	}
@@ -75,7 +75,7 @@ func howToRestart(status xds.ProxyStatus, record bootstrap.Record) string {
 	stop := "nomad alloc stop -namespace " + namespace + " " + status.Allocation
 	// Nomad 1.11 replaces a system job's stopped allocation only at the job's next evaluation, and a
 	// task is not told its job's type.
-	if job := record.NomadJob(); nomadName.MatchString(job) {
+	if job := record.NomadJob; nomadName.MatchString(job) {
 		return "start a new allocation: " + stop + " && nomad job eval -namespace " + namespace + " " + job
 	}
 	return "start a new allocation (a system job then needs nomad job eval): " + stop

@@ -54,11 +54,9 @@ type Tasks struct {
 	ReadyPort    string
 }
 
-// longestShutdownDelay caps [Tasks.ShutdownDelay]. It is ample for a stop to reach every caller.
-const longestShutdownDelay = 5 * time.Second
-
-// ShutdownDelay is how long the group goes on running after it has left the catalog.
-func (t Tasks) ShutdownDelay() time.Duration { return min(t.DrainTime, longestShutdownDelay) }
+// ShutdownDelay is how long the group goes on running after it has left the catalog. Five seconds are ample for a stop
+// to reach every caller.
+func (t Tasks) ShutdownDelay() time.Duration { return min(t.DrainTime, 5*time.Second) }
 
 // IdentityName is the name of the workload identity that muster run looks for.
 const IdentityName = "muster"

@@ -34,18 +34,18 @@ func parse(name string, data []byte) (map[string]string, error) {
 	if trimmed == "" {
 		return nil, yamlfile.Position{File: name}.Errorf("the file is empty: write {} for a node with no meta")
 	}
-	if strings.HasPrefix(trimmed, "{") {
-		meta, err := parseJSON([]byte(text))
-		if err != nil {
-			position := yamlfile.Position{File: name}
-			if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-				position.Line = 1 + strings.Count(text[:syntax.Offset], "\n")
-			}
-			return nil, position.Errorf("%w", err)
-		}
-		return meta, nil
+	if !strings.HasPrefix(trimmed, "{") {
+		return parseLines(name, strings.Split(text, "\n"))
 	}
-	return parseLines(name, strings.Split(text, "\n"))
+	meta, err := parseJSON([]byte(text))
+	if err != nil {
+		position := yamlfile.Position{File: name}
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+			position.Line = 1 + strings.Count(text[:syntax.Offset], "\n")
+		}
+		return nil, position.Errorf("%w", err)
+	}
+	return meta, nil
 }
 
 // parseJSON reads the meta itself, or an answer of Nomad or Consul that has it inside.

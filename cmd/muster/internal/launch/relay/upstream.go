@@ -55,14 +55,8 @@ func (u Upstream) CheckPrivate() error {
 	return nil
 }
 
-// CheckFiles fails if the files for TLS cannot be used now.
-func (u Upstream) CheckFiles() error {
-	_, err := u.readTLS()
-	return err
-}
-
-// readTLS reads the files for TLS. It returns nil for plain text.
-func (u Upstream) readTLS() (config *tls.Config, err error) {
+// ReadTLS reads the files for TLS. It returns nil for plain text.
+func (u Upstream) ReadTLS() (config *tls.Config, err error) {
 	if u.TLS.CAFile == "" {
 		return config, nil
 	}
@@ -176,7 +170,7 @@ func (f *recentFailures) order(replicas []replica) {
 // open starts a stream on the first replica that answers. Each stream has a connection of its own,
 // so that it shows today's certificate and meets today's DNS.
 func (u Upstream) open(ctx context.Context, method string, failed *recentFailures) (*serverStream, error) {
-	secure, err := u.readTLS()
+	secure, err := u.ReadTLS()
 	if err != nil {
 		return nil, err
 	}
