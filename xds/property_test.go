@@ -152,7 +152,7 @@ func followWithDelays(t *rapid.T, f *fixture) {
 			f.put() // Lets the stream come to rest, so that a seed always gives the same run.
 			f.Apply(services.change(t))
 		case "stale":
-			f.setStale(rapid.SampledFrom([]merged.Doubts{nil, {"consul": merged.Unread}, {"": merged.Failing}}).Draw(t, "stale sources"))
+			f.setStale(rapid.SampledFrom([]merged.StaleSources{nil, {"consul": merged.Unread}, {"": merged.Failing}}).Draw(t, "stale sources"))
 		case "reconnect":
 			// With no listener, a running proxy looks like one that is starting, and has no traffic to lose.
 			if !e.initialized || len(e.types[lds].resources) > 0 {

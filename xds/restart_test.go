@@ -13,7 +13,7 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-var consulEmpty = merged.Doubts{"consul": merged.Empty}
+var consulEmpty = merged.StaleSources{"consul": merged.Empty}
 
 // saving starts a server that goes on from a saved history, and returns its own.
 func (f *fixture) saving(saved merged.SavedHistory, first merged.Change) (*fixture, *merged.History) {
@@ -25,8 +25,8 @@ func (f *fixture) saving(saved merged.SavedHistory, first merged.Change) (*fixtu
 	return next, history
 }
 
-func withStale(stale merged.Doubts, services ...*merged.Service) merged.Change {
-	return merged.WithDoubts(changeOf(services...), stale)
+func withStale(stale merged.StaleSources, services ...*merged.Service) merged.Change {
+	return merged.WithStaleSources(changeOf(services...), stale)
 }
 
 // docsFor is a service of the file whose route admits one range, or anyone if that is empty.

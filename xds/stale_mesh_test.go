@@ -27,14 +27,14 @@ func (freshLeaves) Issue(context.Context, mesh.Identity, string) (mesh.Leaf, err
 }
 
 // inMesh starts a server with the built-in authority. Consul's roots are empty if it is unread.
-func (f *fixture) inMesh(stale merged.Doubts, consulRoots string, services ...*merged.Service) *fixture {
+func (f *fixture) inMesh(stale merged.StaleSources, consulRoots string, services ...*merged.Service) *fixture {
 	next := start(f.t, f.delta)
 	next.leaves.SetIssuers(mesh.Issuers{mesh.BuiltIn: freshLeaves{}})
 	state := mesh.State{Settings: mesh.Settings{BuiltIn: mesh.Trust{Domain: "muster", Roots: "built-in"}}}
 	if consulRoots != "" {
 		state.Source, state.Access = "consul", &mesh.Access{Known: true, Trust: mesh.Trust{Domain: "consul", Roots: consulRoots}}
 	}
-	next.Apply(merged.WithMesh(merged.WithDoubts(changeOf(services...), stale), state))
+	next.Apply(merged.WithMesh(merged.WithStaleSources(changeOf(services...), stale), state))
 	return next
 }
 
@@ -94,7 +94,7 @@ func TestOnlyCurrentSecretsAndRulesReplaceThoseOfAProxy(t *testing.T) {
 	byIntentions := webAllowing()
 	byIntentions.Sidecars[0].Inbound.Callers = merged.Callers{ByIntentions: true}
 	for name, test := range map[string]struct {
-		stale        merged.Doubts
+		stale        merged.StaleSources
 		consulRoots  string
 		services     []*merged.Service
 		roots, rules bool
@@ -106,8 +106,8 @@ func TestOnlyCurrentSecretsAndRulesReplaceThoseOfAProxy(t *testing.T) {
 		"anyone, with Consul's domain":   {consulFailing, "older", []*merged.Service{webAllowing("*")}, false, true},
 		"anyone, without it":             {consulUnread, "", []*merged.Service{webAllowing("*")}, false, false},
 		"intentions that may be stale":   {consulRestored, "older", []*merged.Service{byIntentions}, false, false},
-		"intentions of a current Consul": {merged.Doubts{"nomad": merged.Unread}, "newer", []*merged.Service{byIntentions}, true, true},
-		"a list of a source that fails":  {merged.Doubts{"file": merged.Failing}, "newer", []*merged.Service{webAllowing()}, true, false},
+		"intentions of a current Consul": {merged.StaleSources{"nomad": merged.Unread}, "newer", []*merged.Service{byIntentions}, true, true},
+		"a list of a source that fails":  {merged.StaleSources{"file": merged.Failing}, "newer", []*merged.Service{webAllowing()}, true, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBothVariants(t, func(t *testing.T, f *fixture) {
@@ -134,7 +134,7 @@ func TestALeafIsRenewedForPeersInAnUnreadSource(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			f := start(t, true).inMesh(nil, "", caller, identified(mesh.BuiltIn, published("nomad", "api", 1)))
 			c := f.attached(identity, []string{leaf}, nil)
-			c.moveTo(f.inMesh(merged.Doubts{"nomad": merged.Unread}, "", caller))
+			c.moveTo(f.inMesh(merged.StaleSources{"nomad": merged.Unread}, "", caller))
 			c.expect("secrets +" + leaf)
 			pass(leafLifetime / 2)
 			c.expect("secrets +" + leaf)

@@ -13,9 +13,9 @@ import (
 )
 
 var (
-	consulUnread   = merged.Doubts{"consul": merged.Unread}
-	consulRestored = merged.Doubts{"consul": merged.Restored}
-	consulFailing  = merged.Doubts{"consul": merged.Failing}
+	consulUnread   = merged.StaleSources{"consul": merged.Unread}
+	consulRestored = merged.StaleSources{"consul": merged.Restored}
+	consulFailing  = merged.StaleSources{"consul": merged.Failing}
 )
 
 func from(source string, s *merged.Service) *merged.Service {
@@ -40,14 +40,14 @@ func changeOf(services ...*merged.Service) merged.Change {
 }
 
 // setStale replaces the stale sources, and puts the services in the same change.
-func (f *fixture) setStale(stale merged.Doubts, services ...*merged.Service) {
+func (f *fixture) setStale(stale merged.StaleSources, services ...*merged.Service) {
 	synctest.Wait()
-	f.Apply(merged.WithDoubts(changeOf(services...), stale))
+	f.Apply(merged.WithStaleSources(changeOf(services...), stale))
 	synctest.Wait()
 }
 
 // lagging starts another server, which has stale sources.
-func (f *fixture) lagging(stale merged.Doubts, services ...*merged.Service) *fixture {
+func (f *fixture) lagging(stale merged.StaleSources, services ...*merged.Service) *fixture {
 	next := start(f.t, f.delta)
 	next.setStale(stale, services...)
 	return next
@@ -55,7 +55,7 @@ func (f *fixture) lagging(stale merged.Doubts, services ...*merged.Service) *fix
 
 func TestAGatewayKeepsWhatItHasFromAStaleSource(t *testing.T) {
 	for name, test := range map[string]struct {
-		stale    merged.Doubts
+		stale    merged.StaleSources
 		services []*merged.Service
 		wayOut   string
 	}{

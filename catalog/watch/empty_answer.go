@@ -46,7 +46,7 @@ func (f *feed) distrustEmptyAnswer(first catalog.Update) {
 func (f *feed) trustEmptyAnswer() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	doubted := f.emptyUntil.After(time.Now())
+	stale := f.emptyUntil.After(time.Now())
 	f.emptyUntil = time.Time{}
-	return doubted
+	return stale
 }

@@ -7,16 +7,16 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 )
 
-var firstIsEmpty = merged.Doubts{"s0": merged.Empty}
+var firstIsEmpty = merged.StaleSources{"s0": merged.Empty}
 
-func (h *harness) answer(text string, want merged.Doubts) {
+func (h *harness) answer(text string, want merged.StaleSources) {
 	h.t.Helper()
 	h.sinks[0].Update(complete(text))
 	h.pass(time.Second)
-	h.expectDoubts(want)
+	h.expectStale(want)
 }
 
-func TestAnEmptyFirstAnswerIsDoubtedForOneHoldTime(t *testing.T) {
+func TestAnEmptyFirstAnswerIsStaleForOneHoldTime(t *testing.T) {
 	runWith(t, Options{StateDir: t.TempDir()}, 1, func(h *harness) {
 		h.answer("consul=10.0.0.9", firstIsEmpty)
 		h.expectProblems()
@@ -25,7 +25,7 @@ func TestAnEmptyFirstAnswerIsDoubtedForOneHoldTime(t *testing.T) {
 		h.restart(time.Minute)
 		h.answer("a=10.0.0.1", firstIsEmpty)
 		h.pass(defaultHoldTime - 2*time.Minute)
-		h.expectDoubts(nil)
+		h.expectStale(nil)
 	})
 }
 
@@ -47,12 +47,12 @@ func TestVersionsAreSavedUntilTheirContentIsLost(t *testing.T) {
 		h.answer("a=10.0.0.1", nil)
 		merged.HistoryOf(<-h.changes).Record(7, merged.Versions{Routes: 1})
 		for _, step := range []struct {
-			answer   string
-			doubts   merged.Doubts
-			versions int
+			answer       string
+			staleSources merged.StaleSources
+			versions     int
 		}{{"a=10.0.0.2", nil, 1}, {"", firstIsEmpty, 0}} {
 			h.restart(time.Second)
-			h.answer(step.answer, step.doubts)
+			h.answer(step.answer, step.staleSources)
 			if got := merged.HistoryOf(<-h.changes).Of(7); len(got) != step.versions {
 				t.Errorf("after the answer %q, the versions are %v", step.answer, got)
 			}

@@ -38,8 +38,8 @@ type harness struct {
 	changes chan Change
 	stop    context.CancelFunc
 
-	mu     sync.Mutex
-	doubts merged.Doubts
+	mu           sync.Mutex
+	staleSources merged.StaleSources
 	// zone has an IP for each name, or "" for one that does not exist. Other lookups time out.
 	zone    map[string]string
 	lookups int
@@ -69,17 +69,17 @@ func (h *harness) start(options Options) {
 		h.t.Fatal(err)
 	}
 	ctx, stop := context.WithCancel(h.t.Context())
-	h.Watcher, h.stop, h.changes, h.doubts, w.lookup = w, stop, make(chan Change, 1000), nil, h.resolve
+	h.Watcher, h.stop, h.changes, h.staleSources, w.lookup = w, stop, make(chan Change, 1000), nil, h.resolve
 	go w.Run(ctx, h.receive)
 	synctest.Wait()
 }
 
-// receive passes on all but the changes that bring doubts alone.
+// receive passes on all but the changes that bring only stale sources.
 func (h *harness) receive(change Change) {
-	doubts, changed := merged.ChangedDoubts(change)
+	staleSources, changed := merged.ChangedStaleSources(change)
 	if changed {
 		h.mu.Lock()
-		h.doubts = doubts
+		h.staleSources = staleSources
 		h.mu.Unlock()
 	}
 	if !changed || len(merged.Changed(change)) > 0 || merged.ChangedMesh(change) != nil {
@@ -95,12 +95,12 @@ func (h *harness) restart(after time.Duration) {
 	h.start(h.options)
 }
 
-func (h *harness) expectDoubts(want merged.Doubts) {
+func (h *harness) expectStale(want merged.StaleSources) {
 	h.t.Helper()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if !maps.Equal(h.doubts, want) {
-		h.t.Errorf("the doubts are %v, want %v", h.doubts, want)
+	if !maps.Equal(h.staleSources, want) {
+		h.t.Errorf("the stale sources are %v, want %v", h.staleSources, want)
 	}
 }
 

@@ -19,16 +19,16 @@ func TestASourceThatIsDownAtTheStartHoldsBackNoOtherForLong(t *testing.T) {
 		h.sinks[0].Fail(errDown)
 		h.sinks[1].Update(complete("b=10.0.0.2"))
 		h.expect(defaultSourceWait, "b=10.0.0.2")
-		h.expectDoubts(merged.Doubts{"s0": merged.Unread})
+		h.expectStale(merged.StaleSources{"s0": merged.Unread})
 		h.expectProblems("new proxies are served without it")
 
 		h.sinks[0].Update(complete("a=10.0.0.1"))
 		h.expect(time.Second, "a=10.0.0.1")
-		h.expectDoubts(nil)
+		h.expectStale(nil)
 	})
 }
 
-func TestASlowSourceIsAwaitedLongerAndReleaseEndsTheDoubt(t *testing.T) {
+func TestASlowSourceIsAwaitedLongerAndReleaseEndsTheWait(t *testing.T) {
 	run(t, 2, func(h *harness) {
 		h.sinks[1].Update(complete("b=10.0.0.2"))
 		h.expect(slowReadWait)
@@ -36,24 +36,24 @@ func TestASlowSourceIsAwaitedLongerAndReleaseEndsTheDoubt(t *testing.T) {
 		h.expectProblems("it has not answered yet")
 		h.Release()
 		h.expect(time.Second)
-		h.expectDoubts(nil)
+		h.expectStale(nil)
 	})
 }
 
-func TestReleaseEndsTheDoubtOfOneOutage(t *testing.T) {
+func TestReleaseEndsTheWaitOfOneOutage(t *testing.T) {
 	run(t, 1, func(h *harness) {
 		for range 2 {
 			h.sinks[0].Update(complete("a=10.0.0.1"))
 			if got := h.Release(); got != nil {
-				t.Errorf("released %q with nothing in doubt", got)
+				t.Errorf("released %q with no stale source", got)
 			}
 			h.sinks[0].Fail(errDown)
 			h.pass(time.Second)
-			h.expectDoubts(merged.Doubts{"s0": merged.Failing})
+			h.expectStale(merged.StaleSources{"s0": merged.Failing})
 			h.Release()
 			h.sinks[0].Fail(errDown)
 			h.pass(time.Second)
-			h.expectDoubts(nil)
+			h.expectStale(nil)
 		}
 	})
 }
@@ -90,13 +90,13 @@ func TestSavedStateIsServedThroughAnOutageAndSaysItsAge(t *testing.T) {
 			if got := h.Sources()[0]; got.Ready || !got.Restored || got.AgeSeconds != age {
 				t.Errorf("the status is %+v, want an age of %v", got, age)
 			}
-			h.expectDoubts(merged.Doubts{"s0": merged.Restored})
+			h.expectStale(merged.StaleSources{"s0": merged.Restored})
 			h.expectProblems("its saved state of 2000-01-01T00:00:00Z is served", "the last answer stays in use")
 		}
 
 		h.sinks[0].Update(complete("c=10.0.0.4"))
 		h.expect(time.Second, "-a c=10.0.0.4")
-		h.expectDoubts(nil)
+		h.expectStale(nil)
 		h.expectProblems()
 	})
 }

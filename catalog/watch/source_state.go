@@ -67,8 +67,8 @@ func (s *sourceState) isAwaited(waited, sourceWait time.Duration) bool {
 	return waited < sourceWait
 }
 
-// doubt says whether a running proxy may know the source's content better than this server does, and why.
-func (s *sourceState) doubt() (doubt merged.Doubt, doubted bool) {
+// staleReason says whether a running proxy may know the source's content better than this server does, and why.
+func (s *sourceState) staleReason() (reason merged.StaleReason, stale bool) {
 	switch {
 	case s.ready:
 		return merged.Failing, s.failure != nil && !s.accepted
@@ -107,10 +107,10 @@ func (f *feed) state() sourceState {
 func (f *feed) accept() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	_, doubted := f.doubt()
-	f.accepted = f.accepted || doubted
+	_, stale := f.staleReason()
+	f.accepted = f.accepted || stale
 	f.signal()
-	return doubted
+	return stale
 }
 
 func (f *feed) status() SourceStatus {
@@ -153,16 +153,16 @@ func (w *Watcher) wakeAfterWaits() {
 	}
 }
 
-// doubts returns the sources whose content may be out of date.
-func (w *Watcher) doubts() merged.Doubts {
-	doubts := merged.Doubts{}
+// staleSources returns the sources whose content may be out of date.
+func (w *Watcher) staleSources() merged.StaleSources {
+	staleSources := merged.StaleSources{}
 	for _, f := range w.feeds {
 		s := f.state()
-		if doubt, doubted := s.doubt(); doubted {
-			doubts[f.source.Name()] = doubt
+		if reason, stale := s.staleReason(); stale {
+			staleSources[f.source.Name()] = reason
 		} else if s.ready && s.emptyUntil.After(time.Now()) {
-			doubts[f.source.Name()] = merged.Empty
+			staleSources[f.source.Name()] = merged.Empty
 		}
 	}
-	return doubts
+	return staleSources
 }

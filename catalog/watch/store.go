@@ -55,9 +55,9 @@ type store struct {
 	// foreignPast are the services whose last value, during one change, is of another catalog and so does not count.
 	foreignPast nameSet
 	// savedPast has what the saved state knows of each service, until the first change.
-	savedPast map[catalog.ServiceName]*merged.Service
-	doubts    merged.Doubts
-	mesh      mesh.State
+	savedPast    map[catalog.ServiceName]*merged.Service
+	staleSources merged.StaleSources
+	mesh         mesh.State
 	// consulRank is the index of the source that the mesh is from.
 	consulRank int
 
@@ -98,7 +98,7 @@ func (s *store) nextChange(ctx context.Context) (Change, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// This is read first, so a source may count as stale for one change too long, but never as fresh before its content comes.
-	doubts := s.watcher.doubts()
+	staleSources := s.watcher.staleSources()
 	rules := s.collectWholeEdit()
 	for _, f := range s.watcher.feeds {
 		s.forgetPast(f.takeForeign())
@@ -115,7 +115,7 @@ func (s *store) nextChange(ctx context.Context) (Change, bool) {
 	if !s.started && len(s.unresolved) > 0 {
 		return Change{}, false
 	}
-	if len(s.unpublished) == 0 && !meshChanged && !fleetsChanged && !issuersChanged && maps.Equal(doubts, s.doubts) {
+	if len(s.unpublished) == 0 && !meshChanged && !fleetsChanged && !issuersChanged && maps.Equal(staleSources, s.staleSources) {
 		return Change{}, false
 	}
 	change := merged.NewChange(s.takeUnpublished())
@@ -128,8 +128,8 @@ func (s *store) nextChange(ctx context.Context) (Change, bool) {
 	if meshChanged {
 		change = merged.WithMesh(change, s.mesh)
 	}
-	if !maps.Equal(doubts, s.doubts) {
-		change, s.doubts = merged.WithDoubts(change, doubts), doubts
+	if !maps.Equal(staleSources, s.staleSources) {
+		change, s.staleSources = merged.WithStaleSources(change, staleSources), staleSources
 	}
 	return change, true
 }

@@ -93,7 +93,7 @@ func TestFailingSourceKeepsItsStateAndHoldsUpNoOther(t *testing.T) {
 		h.sinks[1].Update(partial("b=10.0.0.2"))
 		h.expect(time.Hour, "b=10.0.0.2")
 		h.expectProblems("source s0 s0 it is down")
-		h.expectDoubts(merged.Doubts{"s0": merged.Failing})
+		h.expectStale(merged.StaleSources{"s0": merged.Failing})
 		got := h.Sources()[0]
 		if want := (SourceStatus{Name: "s0", Ready: true, Error: "it is down", Services: 1, Instances: 1, UpdatedAt: got.UpdatedAt, AgeSeconds: 3601}); got != want {
 			t.Errorf("status is %+v, want %+v", got, want)
@@ -102,7 +102,7 @@ func TestFailingSourceKeepsItsStateAndHoldsUpNoOther(t *testing.T) {
 		h.sinks[0].Update(catalog.Update{Problems: []catalog.Problem{{Subject: "file x", Cause: "broken"}}})
 		h.expect(time.Second)
 		h.expectProblems("file x s0 broken")
-		h.expectDoubts(nil)
+		h.expectStale(nil)
 	})
 }
 

@@ -44,7 +44,7 @@ type Source struct {
 	// HeldIntentions are by destination, as in Access.
 	HeldIntentions      map[string][]mesh.Intention
 	IntentionsHeldUntil time.Time
-	// EmptyUntil ends the doubt about a first answer that had no service.
+	// EmptyUntil is when a source whose first answer had no service stops counting as stale.
 	EmptyUntil time.Time
 }
 

@@ -15,13 +15,13 @@ import (
 // It has no exported field or method because programs that embed Muster pass it from watch to
 // xds: this way the merged model is not part of what they are promised.
 type Change struct {
-	services map[catalog.ServiceName]*Service
-	mesh     *mesh.State
-	doubts   *Doubts
-	history  *History
-	fleets   *fleet.Set
-	issuers  mesh.Issuers
-	nodes    NodeLister
+	services     map[catalog.ServiceName]*Service
+	mesh         *mesh.State
+	staleSources *StaleSources
+	history      *History
+	fleets       *fleet.Set
+	issuers      mesh.Issuers
+	nodes        NodeLister
 }
 
 // WithFleets adds all the fleets to a change.

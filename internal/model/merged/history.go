@@ -20,13 +20,14 @@ type Versions struct{ Clusters, Listeners, Routes, AccessRules uint64 }
 
 // SavedHistory is a [History] in the saved state, whose fields are matched by name.
 type SavedHistory struct {
-	Doubts Doubts
+	// Doubts are the sources that were stale. The field keeps the name under which it is saved.
+	Doubts StaleSources
 	// Proxies has the versions of each fleet or sidecar, the latest last, by a hash of its identity.
 	Proxies map[uint64][]Versions
 }
 
 // History lists the versions that are known to hold nothing newer than this server has of the
-// sources in doubt, so that a proxy which comes with them loses nothing by being updated. They are the
+// stale sources, so that a proxy which comes with them loses nothing by being updated. They are the
 // latest ones, and any others of the present outage. An older one does not count: the source may
 // have gone back to that content unseen.
 //
@@ -34,9 +35,9 @@ type SavedHistory struct {
 type History struct {
 	changed func()
 
-	mu      sync.Mutex
-	doubts  Doubts
-	proxies map[uint64][]Versions
+	mu           sync.Mutex
+	staleSources StaleSources
+	proxies      map[uint64][]Versions
 	// absent has the time since which a proxy's versions have not been kept up to date.
 	absent map[uint64]time.Time
 }
@@ -44,7 +45,7 @@ type History struct {
 // NewHistory goes on from a saved history, which may be empty. It calls changed, which must not
 // wait, when there is more to save.
 func NewHistory(saved SavedHistory, changed func()) *History {
-	h := &History{changed: changed, doubts: saved.Doubts, proxies: map[uint64][]Versions{}, absent: map[uint64]time.Time{}}
+	h := &History{changed: changed, staleSources: saved.Doubts, proxies: map[uint64][]Versions{}, absent: map[uint64]time.Time{}}
 	for proxy, versions := range saved.Proxies {
 		if len(versions) > 0 {
 			h.proxies[proxy], h.absent[proxy] = versions, time.Now()
@@ -71,7 +72,7 @@ func (h *History) Record(proxy uint64, latest Versions) {
 	if known && earlier[len(earlier)-1] == latest || !known && len(h.proxies) >= maxProxies {
 		return
 	}
-	if len(h.doubts) == 0 {
+	if len(h.staleSources) == 0 {
 		earlier = nil
 	}
 	h.proxies[proxy] = slices.Concat(earlier[max(len(earlier)+1-maxVersions, 0):], []Versions{latest})
@@ -94,20 +95,20 @@ func (h *History) Of(proxy uint64) []Versions {
 	return h.proxies[proxy]
 }
 
-// SetDoubts drops the versions that are not known to be safe under new doubts.
-func (h *History) SetDoubts(doubts Doubts) {
+// SetStaleSources drops the versions that are not known to be safe under a new set of stale sources.
+func (h *History) SetStaleSources(staleSources StaleSources) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	sameOutage := len(doubts) > 0
-	for source, doubt := range doubts {
-		before := h.doubts[source]
-		if doubt.lacksContent() && !before.lacksContent() {
+	sameOutage := len(staleSources) > 0
+	for source, reason := range staleSources {
+		before := h.staleSources[source]
+		if reason.lacksContent() && !before.lacksContent() {
 			// Proxies may have been sent what the server no longer has.
 			h.clear()
 		}
-		sameOutage = sameOutage && before != 0 && (before != Empty || doubt == Empty)
+		sameOutage = sameOutage && before != 0 && (before != Empty || reason == Empty)
 	}
-	h.doubts = doubts
+	h.staleSources = staleSources
 	if sameOutage {
 		return
 	}
@@ -133,10 +134,10 @@ func (h *History) Save() SavedHistory {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for proxy, since := range h.absent {
-		if len(h.doubts) == 0 && time.Since(since) > absenceLimit {
+		if len(h.staleSources) == 0 && time.Since(since) > absenceLimit {
 			delete(h.absent, proxy)
 			delete(h.proxies, proxy)
 		}
 	}
-	return SavedHistory{Doubts: h.doubts, Proxies: maps.Clone(h.proxies)}
+	return SavedHistory{Doubts: h.staleSources, Proxies: maps.Clone(h.proxies)}
 }

@@ -215,6 +215,6 @@ func (s *session) reasonForKeeping() string {
 		"until there is an answer from %s, or muster release is run", kept, sources)
 }
 
-func namesOf(sources merged.Doubts) string {
+func namesOf(sources merged.StaleSources) string {
 	return strings.Join(slices.Sorted(maps.Keys(sources)), " and ")
 }

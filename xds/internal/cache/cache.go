@@ -46,7 +46,7 @@ type Cache struct {
 	toWake []interface{ wakeAll(changed time.Time) }
 
 	// staleSources are those of the last change, and sentVersions is what [Cache.RecordSent] was told under them.
-	staleSources merged.Doubts
+	staleSources merged.StaleSources
 	sentVersions map[ClientVersion]bool
 	narrowings   narrowings
 	// history is nil on a server that saves no state.

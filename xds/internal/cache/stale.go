@@ -15,7 +15,7 @@ import (
 // StaleParts says which parts of a view come from a stale source, and which another server may thus know better. It is immutable.
 type StaleParts struct {
 	// Sources are all that are stale, whether or not the view draws on them.
-	Sources merged.Doubts
+	Sources merged.StaleSources
 	// Routing says that the clusters, listeners and route tables are stale. They only make sense together.
 	Routing bool
 	// Narrowed says that access rules within those have been narrowed since the outage began, so that a client may not keep its own.
@@ -85,7 +85,7 @@ type staleness struct {
 
 // staleReasonOf says why this server's view of a service may be out of date. It returns 0 if the view is current. A
 // service that is not registered counts as unread, as any source may have it.
-func (t *tables) staleReasonOf(name catalog.ServiceName) (gravest merged.Doubt) {
+func (t *tables) staleReasonOf(name catalog.ServiceName) (gravest merged.StaleReason) {
 	service, stale := t.services.Get(name), t.staleSources.Get(struct{}{})
 	if service == nil || service.Departed {
 		return merged.Unread
@@ -176,7 +176,7 @@ func (t *tables) keepLeaf(view *View, ref translate.LeafRef) {
 
 // putStaleSources enters the stale sources of a change. before is the state of the mesh before it.
 func (c *Cache) putStaleSources(change merged.Change, before mesh.State) {
-	stale, changed := merged.ChangedDoubts(change)
+	stale, changed := merged.ChangedStaleSources(change)
 	// The first change ends any outage that the history was saved with.
 	if c.IsReady() && (!changed || maps.Equal(stale, c.staleSources)) {
 		return
@@ -189,9 +189,9 @@ func (c *Cache) putStaleSources(change merged.Change, before mesh.State) {
 		c.forgetNarrowings()
 	}
 	if c.history != nil {
-		c.history.SetDoubts(stale)
+		c.history.SetStaleSources(stale)
 	}
-	others, empty := merged.Doubts{}, merged.Doubts{}
+	others, empty := merged.StaleSources{}, merged.StaleSources{}
 	for source, reason := range stale {
 		if reason == merged.Empty {
 			empty[source] = reason

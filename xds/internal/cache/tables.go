@@ -46,10 +46,10 @@ type tables struct {
 	standIns     *memo.Input[catalog.ServiceName, quarantine.StandIns]
 
 	// staleSources are those that concern every proxy, and emptySources the others.
-	staleSources, emptySources *memo.Input[struct{}, merged.Doubts]
+	staleSources, emptySources *memo.Input[struct{}, merged.StaleSources]
 	narrowed                   *memo.Input[narrowedKey, bool]
 	meshBeforeOutage           *memo.Input[struct{}, mesh.State]
-	staleReasons               *memo.Func[catalog.ServiceName, merged.Doubt]
+	staleReasons               *memo.Func[catalog.ServiceName, merged.StaleReason]
 	staleTargets               *memo.Func[translate.Target, bool]
 	staleMesh                  *memo.Func[struct{}, bool]
 
@@ -96,8 +96,8 @@ func newTables(encoded, planned func()) *tables {
 	t.rollbacks = memo.NewInput[string, gateway.Rollbacks](g)
 	t.standIns = memo.NewInput[catalog.ServiceName, quarantine.StandIns](g)
 
-	t.staleSources = memo.NewInput[struct{}, merged.Doubts](g)
-	t.emptySources = memo.NewInput[struct{}, merged.Doubts](g)
+	t.staleSources = memo.NewInput[struct{}, merged.StaleSources](g)
+	t.emptySources = memo.NewInput[struct{}, merged.StaleSources](g)
 	t.narrowed = memo.NewInput[narrowedKey, bool](g)
 	t.meshBeforeOutage = memo.NewInput[struct{}, mesh.State](g)
 	t.staleReasons = memo.NewFunc(g, t.staleReasonOf, equal)
