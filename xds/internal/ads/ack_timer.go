@@ -1,6 +1,10 @@
 package ads
 
-import "time"
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
 
 // ackTimer times a change on one stream, until the client has acknowledged every step of it. It
 // times one change at a time: those that come meanwhile go unmeasured, and cost nothing.
@@ -21,27 +25,19 @@ func (t *ackTimer) advanced(s *session, changed time.Time, responded bool) {
 	}
 }
 
-// stop ends the timing once all of the change is acknowledged, and returns when that was made. A rejected change is not measured.
-func (t *ackTimer) stop(s *session, rejected bool) (changed time.Time, done bool) {
+// replied ends the timing once all of the change is acknowledged, and adds it to a metric. A rejected change is not measured.
+func (t *ackTimer) replied(s *session, rejected bool, metric prometheus.Observer) {
 	if rejected {
 		*t = ackTimer{}
 	}
 	if t.last == 0 {
-		return changed, false
+		return
 	}
 	for i := range s.subs {
 		if sub := &s.subs[i]; sub.lastAnswered < min(sub.lastSent, t.last) {
-			return changed, false
+			return
 		}
 	}
-	changed, *t = t.changed, ackTimer{}
-	return changed, true
-}
-
-// noteAcknowledgement adds to the metric if the client has now acknowledged all of the change that is being timed.
-func (st *stream) noteAcknowledgement(rejected bool) {
-	changed, done := st.ackTimer.stop(st.session, rejected)
-	if done {
-		st.server.metrics.ChangeToACK.Observe(time.Since(changed).Seconds())
-	}
+	metric.Observe(time.Since(t.changed).Seconds())
+	*t = ackTimer{}
 }

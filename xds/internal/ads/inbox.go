@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// inbox is where the cache marks what has changed for a stream. It holds marks, not a queue, so a proxy that reads
+// inbox is where the cache marks what has changed for a stream. It has marks, not a queue, so a proxy that reads
 // slowly costs nothing more and is sent only the newest state.
 type inbox struct {
 	sendPool *sendPool

@@ -52,29 +52,23 @@ func tooManyNames(kind resource.Type) error {
 	return auth.LimitExceeded("it asks for more %s than the limit of %d names", kind, maxNames)
 }
 
-// nameBudget bounds the bytes of all the names that one stream makes the server keep.
-type nameBudget struct {
-	// atMost is never less than the bytes kept. It is made exact only when it passes the limit.
-	atMost int
-}
-
-// check counts a request that the session has taken in, and returns a refusal if a limit is passed.
-func (b *nameBudget) check(s *session, kind resource.Type, r *request) error {
+// checkNames bounds all the names that the session keeps, once it has taken in a request.
+func (s *session) checkNames(kind resource.Type, r *request) error {
 	if s.subs[kind].named > maxNames {
 		return tooManyNames(kind)
 	}
 	for _, names := range [][]string{r.names, r.subscribe} {
 		for _, name := range names {
-			b.atMost += len(name)
+			s.nameBytesAtMost += len(name)
 		}
 	}
 	for name, version := range r.initialVersions {
-		b.atMost += len(name) + len(version)
+		s.nameBytesAtMost += len(name) + len(version)
 	}
-	if b.atMost > maxNameBytes {
-		b.atMost = s.nameBytes()
+	if s.nameBytesAtMost > maxNameBytes {
+		s.nameBytesAtMost = s.nameBytes()
 	}
-	if b.atMost > maxNameBytes {
+	if s.nameBytesAtMost > maxNameBytes {
 		return auth.LimitExceeded("the names that it asks for are longer in all than the limit of %d MiB", maxNameBytes>>20)
 	}
 	return nil

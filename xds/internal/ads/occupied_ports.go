@@ -39,8 +39,8 @@ func (o *occupiedPorts) restore(r *request) {
 	for _, name := range parts[1:] {
 		o.add(name)
 	}
-	for held := range r.initialVersions {
-		if name, isMarker := strings.CutPrefix(held, gateway.InUsePrefix); isMarker {
+	for listener := range r.initialVersions {
+		if name, isMarker := strings.CutPrefix(listener, gateway.InUsePrefix); isMarker {
 			o.add(name)
 		}
 	}

@@ -69,8 +69,4 @@ func (p Peer) name() string {
 
 func (p Peer) field() zap.Field { return zap.String("proxy", p.name()) }
 
-func (p Peer) problem(cause, fix string) catalog.Problem {
-	return catalog.Problem{Subject: "proxy " + p.name(), Source: "xds", Cause: cause, Fix: fix}
-}
-
 func (p Peer) proxy() transport.Proxy { return transport.Proxy{Name: p.name(), Address: p.Address} }

@@ -20,15 +20,11 @@ type rebinding struct {
 	pause time.Duration
 }
 
-func (s *subscription) failedToBind() bool {
-	return s.kind == resource.Listener && s.nackMessage.FailedToBind()
-}
-
 // retryBinds plans the next attempt, or makes it if it is due.
 func (s *session) retryBinds(now time.Time) {
 	listeners, r := &s.subs[resource.Listener], &s.rebinding
 	switch {
-	case !listeners.failedToBind():
+	case !listeners.nackMessage.FailedToBind():
 		*r = rebinding{}
 	case listeners.lastAnswered != listeners.lastSent:
 		r.due = time.Time{}

@@ -46,6 +46,8 @@ type session struct {
 	votesFor catalog.ServiceName
 	// changedEndpoints are the assignments that may differ from what the client was sent.
 	changedEndpoints []*entry
+	// nameBytesAtMost is never less than the bytes of the names kept. It is made exact only when it passes the limit.
+	nameBytesAtMost int
 	// steady says that nothing but endpoints can be due, until the view changes.
 	steady bool
 }
@@ -151,7 +153,7 @@ func (s *session) receive(kind resource.Type, r *request) (work, rejected bool) 
 		s.follow(s.client.WithListeners(s.authorization.listeners(slices.Collect(maps.Keys(sub.entries())))))
 		return true, rejected
 	}
-	rebinds := kind == resource.Listener && (sub.failedToBind() || s.rebinding != rebinding{})
+	rebinds := kind == resource.Listener && (sub.nackMessage.FailedToBind() || s.rebinding != rebinding{})
 	// An overtaken request gets no answer: the reply that follows it repeats its names.
 	needsAnswer := sub.dirty && (s.delta || !sub.overtaken(r))
 	work = first || s.waiting() || sub.resendSingly || rebinds || needsAnswer

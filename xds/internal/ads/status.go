@@ -57,7 +57,8 @@ func (s *Server) Problems() []catalog.Problem {
 	var problems []catalog.Problem
 	for _, status := range s.Streams() {
 		if status.fix != "" {
-			problems = append(problems, status.problem(status.Reason, status.fix))
+			problem := catalog.Problem{Subject: "proxy " + status.name(), Source: "xds", Cause: status.Reason, Fix: status.fix}
+			problems = append(problems, problem)
 		}
 	}
 	slices.SortFunc(problems, func(a, b catalog.Problem) int {

@@ -27,7 +27,6 @@ type stream struct {
 	ctx         context.Context //nolint:containedctx // It is the stream's lifetime.
 	// cancel ends the stream early, from any goroutine. The cause must be a gRPC status, which the client is told.
 	cancel context.CancelCauseFunc
-	names  nameBudget
 
 	// mu guards the rest. It is never held while sending.
 	mu sync.Mutex
@@ -85,8 +84,8 @@ func (st *stream) receive(r *request) error {
 	previous := st.session.subs[kind].nackMessage
 	work, rejected := st.session.receive(kind, r)
 	rejection := st.session.subs[kind].nackMessage
-	st.noteAcknowledgement(rejected)
-	err := st.names.check(st.session, kind, r)
+	st.ackTimer.replied(st.session, rejected, st.server.metrics.ChangeToACK)
+	err := st.session.checkNames(kind, r)
 	if kind != resource.Endpoints {
 		st.session.vote()
 		st.session.compact()
@@ -154,7 +153,7 @@ func (st *stream) advance(p pending) (due []response, open bool) {
 	due, deadline := st.session.advance(p.changedEndpoints, now)
 	st.ackTimer.advanced(st.session, p.since, len(due) > 0)
 	// The last step may turn out to have nothing to send.
-	st.noteAcknowledgement(false)
+	st.ackTimer.replied(st.session, false, st.server.metrics.ChangeToACK)
 	st.session.vote()
 	st.session.compact()
 	handover := st.session.handoverTime(now)

@@ -92,11 +92,11 @@ func (s *subscription) commit(changes []change, number uint64) (r response) {
 
 // sentSet returns all the resources that the client has.
 func (s *subscription) sentSet() resource.Set {
-	held := make([]*resource.Resource, 0, len(s.entries()))
+	sent := make([]*resource.Resource, 0, len(s.entries()))
 	for _, e := range s.entries() {
 		if e.sent != nil {
-			held = append(held, e.sent)
+			sent = append(sent, e.sent)
 		}
 	}
-	return resource.NewSet(held)
+	return resource.NewSet(sent)
 }

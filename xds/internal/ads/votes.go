@@ -1,8 +1,6 @@
 package ads
 
 import (
-	"slices"
-
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/quarantine"
 	"github.com/muster/muster/xds/internal/resource"
@@ -60,18 +58,17 @@ func (s *subscription) voteOn(set resource.Set) quarantine.Vote {
 	if s.contentNACK == "" {
 		return quarantine.Vote{}
 	}
-	names := s.rejectedNames()
-	blamed := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !s.contentNACK.Blames(name) })
+	vote := quarantine.Vote{NACKMessage: s.contentNACK}
+	blamesAny, blamesSet := false, false
+	for e := range s.rejected {
+		vote.Names = append(vote.Names, e.name)
+		if s.contentNACK.Blames(e.name) {
+			blamesAny, blamesSet = true, blamesSet || set.Find(e.name) != nil
+		}
+	}
 	// A cluster on its way out may be why the response was rejected.
-	if len(blamed) > 0 && !slices.ContainsFunc(blamed, func(name string) bool { return set.Find(name) != nil }) {
+	if blamesAny && !blamesSet {
 		return quarantine.Vote{}
 	}
-	return quarantine.Vote{NACKMessage: s.contentNACK, Names: names}
-}
-
-func (s *subscription) rejectedNames() (names []string) {
-	for e := range s.rejected {
-		names = append(names, e.name)
-	}
-	return names
+	return vote
 }

@@ -47,10 +47,7 @@ func (h health) Watch(request *healthv1.HealthCheckRequest, stream healthv1.Heal
 		case <-stream.Context().Done():
 			return nil
 		}
-		switch {
-		case isClosed(h.stopping) && now == healthv1.HealthCheckResponse_SERVING:
-			return stream.Send(&healthv1.HealthCheckResponse{Status: healthv1.HealthCheckResponse_NOT_SERVING})
-		case isClosed(h.stopping):
+		if isClosed(h.stopping) && now != healthv1.HealthCheckResponse_SERVING {
 			return nil
 		}
 	}
