@@ -25,21 +25,11 @@ var (
 )
 
 // Metrics returns the status as gauges. No label takes its value from a registration or a proxy.
-func (in *Inspector) Metrics() prometheus.Collector { return statusMetrics{in} }
+func (in *Inspector) Metrics() prometheus.Collector { return prometheus.CollectorFunc(in.collect) }
 
-type statusMetrics struct{ inspector *Inspector }
-
-func (statusMetrics) Describe(into chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{
-		readyMetric, sourceUp, sourceAge, sourceHeld, sourceSize, problemsMetric, severityMetric, proxiesMetric, restartsMetric,
-	} {
-		into <- desc
-	}
-}
-
-func (m statusMetrics) Collect(into chan<- prometheus.Metric) {
-	status, g := m.inspector.status(), gauges(into)
-	g.set(readyMetric, oneIf(m.inspector.isReady()))
+func (in *Inspector) collect(into chan<- prometheus.Metric) {
+	status, g := in.status(), gauges(into)
+	g.set(readyMetric, oneIf(in.isReady()))
 	g.sources(status.Sources)
 	g.problems(status.Problems, status.Sources)
 	g.severities(status.Problems)
