@@ -86,9 +86,6 @@ type HTTP struct {
 	Upgrades []routing.Upgrade    `yaml:"upgrades" reload:"live" flag:"http-upgrade" help:"proxies also pass on upgrades to these protocols: a list of <NAME>"`
 }
 
-// Options returns the keys in the form that translation takes.
-func (h HTTP) Options() routing.HTTPOptions { return routing.NewHTTPOptions(h.Strict, h.Upgrades) }
-
 // CA configures the built-in certificate authority. There is one if Dir is set.
 type CA struct {
 	Dir         string      `yaml:"dir" path:"yes" flag:"ca-dir" help:"the built-in CA's files are in <DIR>"`
