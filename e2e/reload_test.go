@@ -3,6 +3,8 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -11,10 +13,10 @@ import (
 
 // movingRoute is a server in which the route to service api can be in the configuration file or in a tag.
 type movingRoute struct {
-	gateway                 edge
-	backend                 *rig.Backend
-	configPath, catalogPath string
-	server                  *rig.Server
+	gateway edge
+	backend *rig.Backend
+	folder  string
+	server  *rig.Server
 }
 
 const (
@@ -27,13 +29,25 @@ const (
 // startMovingRoute starts with the route in the file.
 func startMovingRoute(t *testing.T, tags string) *movingRoute {
 	t.Helper()
-	m := &movingRoute{gateway: newEdge(t), backend: rig.StartBackend(t, "api-1")}
-	m.catalogPath = rig.WriteFile(t, "catalog.yaml", m.catalog(tags))
-	m.configPath = rig.WriteFile(t, "muster.yaml", m.config(routeInFile))
-	m.server = rig.Serve(t, "--config", m.configPath)
+	m := &movingRoute{gateway: newEdge(t), backend: rig.StartBackend(t, "api-1"), folder: t.TempDir()}
+	for _, name := range []string{"catalog.yaml", "muster.yaml"} {
+		rig.Check(t, os.Symlink(filepath.Join("current", name), filepath.Join(m.folder, name)))
+	}
+	m.save(t, m.config(routeInFile), tags)
+	m.server = rig.Serve(t, "--config", filepath.Join(m.folder, "muster.yaml"))
 	m.server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
 	m.awaitFrom(t, "file")
 	return m
+}
+
+// save replaces both files at once, by one link through which they are reached.
+func (m *movingRoute) save(t *testing.T, config, tags string) {
+	t.Helper()
+	next, link := t.TempDir(), filepath.Join(m.folder, "current")
+	rig.Rewrite(t, filepath.Join(next, "muster.yaml"), config)
+	rig.Rewrite(t, filepath.Join(next, "catalog.yaml"), m.catalog(tags))
+	rig.Check(t, os.Symlink(next, link+".new"))
+	rig.Check(t, os.Rename(link+".new", link))
 }
 
 // catalog has 10,000 instances beside that of api, so that the server takes a while to read and to merge it.
@@ -50,7 +64,7 @@ func (m *movingRoute) catalog(tags string) string {
 }
 
 func (m *movingRoute) config(fleetKey string, moreFiles ...string) string {
-	files := strings.Join(append([]string{m.catalogPath}, moreFiles...), ", ")
+	files := strings.Join(append([]string{"catalog.yaml"}, moreFiles...), ", ")
 	return fmt.Sprintf("files: [%s]\ngateways:\n- name: edge\n  default: true\n  listeners: [{name: web, address: %q}]\n  %s\n", files, m.gateway, fleetKey)
 }
 
@@ -71,9 +85,9 @@ func TestARouteMovesBetweenTheFileAndADialectInOneReload(t *testing.T) {
 	m := startMovingRoute(t, routeInLabels)
 	defer m.gateway.request("api.test", "/").KeepSending(t)()
 	for range 2 {
-		rig.Rewrite(t, m.configPath, m.config(traefikOn))
+		m.save(t, m.config(traefikOn), routeInLabels)
 		m.awaitFrom(t, "")
-		rig.Rewrite(t, m.configPath, m.config(routeInFile))
+		m.save(t, m.config(routeInFile), routeInLabels)
 		m.awaitFrom(t, "file")
 	}
 }
@@ -81,14 +95,10 @@ func TestARouteMovesBetweenTheFileAndADialectInOneReload(t *testing.T) {
 func TestARouteMovesBetweenTwoFilesThatAreSavedTogether(t *testing.T) {
 	t.Parallel()
 	m := startMovingRoute(t, "")
-	tagged, untagged := m.catalog(routeInTag), m.catalog("")
 	defer m.gateway.request("api.test", "/").KeepSending(t)()
-	// Each time, the file that loses the route is saved first.
-	rig.Rewrite(t, m.configPath, m.config(""))
-	rig.Rewrite(t, m.catalogPath, tagged)
+	m.save(t, m.config(""), routeInTag)
 	m.awaitFrom(t, "")
-	rig.Rewrite(t, m.catalogPath, untagged)
-	rig.Rewrite(t, m.configPath, m.config(routeInFile))
+	m.save(t, m.config(routeInFile), "")
 	m.awaitFrom(t, "file")
 }
 
@@ -98,7 +108,7 @@ func TestARouteStaysInTheFileUntilItsNewSourceIsRead(t *testing.T) {
 	next := rig.WriteFile(t, "next.yaml",
 		fmt.Sprintf("services: [{name: api2, tags: [%s], instances: [{address: 127.0.0.1, port: %d}]}]", routeInTag, m.backend.Port))
 	defer m.gateway.request("api.test", "/").KeepSending(t)()
-	rig.Rewrite(t, m.configPath, m.config("", next))
+	m.save(t, m.config("", next), "")
 	m.server.AwaitProblem(t, "configuration", "restart")
 	m.server.AwaitSynced(t, 1)
 	m.awaitFrom(t, "file")

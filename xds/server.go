@@ -98,7 +98,7 @@ func (s *Server) Apply(change watch.Change) {
 }
 
 // SetAuth replaces the credentials and the client CAs of a server that was made with [Options.Auth], and ends the
-// streams that they no longer admit. The catalogs stay as they were. After an error, so does all else.
+// streams that they no longer admit. It ignores the catalogs. If it returns an error, it has changed nothing.
 func (s *Server) SetAuth(a Auth) error {
 	if s.authenticator == nil {
 		return errors.New("the server was made without Auth")
