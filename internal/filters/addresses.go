@@ -1,7 +1,6 @@
 package filters
 
 import (
-	_ "embed" // The script.
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -9,8 +8,6 @@ import (
 
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
-	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
-	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/model/routespec"
@@ -25,49 +22,36 @@ const (
 	SentForHeader = "x-muster-sent-for"
 )
 
-//go:embed forwarded_for.lua
-var forwardedForScript string
-
 func init() {
-	register(entry[routing.AllowIPs]{
-		Kind: routing.Kind[routing.AllowIPs]{
-			Name: "an address list", Stage: routing.AddressStage, Role: routing.Guard,
-			AdmitsAll: refusesNoMore, Describe: describeAddressList, Predict: predictAddressList,
-		},
-		keys: []routespec.StepKey[routing.AllowIPs]{addressKey("ip_allow", false), addressKey("ip_deny", true)},
-		chain: []*hcmv3.HttpFilter{
-			disabled(addressFilter, &httprbacv3.RBAC{}),
-			disabled(forwardedForFilter, envoyconf.Script(forwardedForScript)),
-		},
-		configure: configureAddressLists,
-	})
+	register(routing.Kind[routing.AllowIPs]{
+		Name: "an address list", Stage: routing.AddressStage, Role: routing.Guard,
+		AdmitsAll: refusesNoMore, Describe: describeAddressList, Predict: predictAddressList,
+	}, configureAddressLists, disabled(addressFilter, &httprbacv3.RBAC{}), script(forwardedForFilter))
+	registerAddressKey("ip_allow", false)
+	registerAddressKey("ip_deny", true)
 }
 
-func addressKey(name string, deny bool) routespec.StepKey[routing.AllowIPs] {
-	return routespec.NewKey(name, func(ranges []routespec.Range, _ routespec.Scope) (routing.AllowIPs, error) {
+func registerAddressKey(name string, deny bool) {
+	routespec.Register(name, func(ranges []routespec.Range, _ routespec.Scope) (routing.AllowIPs, error) {
 		return routing.AllowIPs{Ranges: routespec.Prefixes(ranges), Depth: routing.TrustedDepth, Deny: deny}, nil
 	})
 }
 
 func configureAddressLists(r *route, lists []routing.AllowIPs) {
 	var single []routing.AllowIPs
-	forwarded := &structpb.ListValue{}
+	var forwarded []any
 	for _, list := range lists {
-		if list.Depth != routing.EveryDepth {
+		if list.Depth == routing.EveryDepth {
+			forwarded = append(forwarded, table{"deny": list.Deny, "ranges": setOf(list.Ranges, leadingBits)})
+		} else {
 			single = append(single, list)
-			continue
 		}
-		ranges := fields{}
-		for _, prefix := range list.Ranges {
-			ranges[leadingBits(prefix)] = structpb.NewBoolValue(true)
-		}
-		forwarded.Values = append(forwarded.Values, table(fields{"deny": structpb.NewBoolValue(list.Deny), "ranges": table(ranges)}))
 	}
 	if len(single) > 0 {
 		r.enable(addressFilter, &httprbacv3.RBACPerRoute{Rbac: &httprbacv3.RBAC{Rules: AddressRules(single, r.TrustedHops)}})
 	}
-	if len(forwarded.GetValues()) > 0 {
-		r.enable(forwardedForFilter, scriptSettings(fields{"lists": structpb.NewListValue(forwarded)}))
+	if len(forwarded) > 0 {
+		r.enableScript(forwardedForFilter, table{"lists": forwarded})
 	}
 }
 

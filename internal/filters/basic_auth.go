@@ -8,7 +8,6 @@ import (
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	basicauthv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/basic_auth/v3"
-	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/model/routespec"
@@ -22,45 +21,24 @@ const (
 )
 
 func init() {
-	register(entry[routing.BasicAuth]{
-		Kind: routing.Kind[routing.BasicAuth]{
-			Name: "basic auth", Stage: routing.AuthStage, Role: routing.Guard, Once: true, Reads: "Authorization",
-			AdmitsAll: keepsAllUsers,
-			Describe:  func(routing.BasicAuth) string { return "ask for a password" },
-			Predict:   predictBasicAuth,
-		},
-		keys: []routespec.StepKey[routing.BasicAuth]{routespec.NewKey("basic_auth", (*basicAuthKeys).step)},
-		chain: []*hcmv3.HttpFilter{disabled(basicAuthFilter, &basicauthv3.BasicAuth{
-			Users: envoyconf.Inline("# Each route has its own."), ForwardUsernameHeader: UserHeader,
-		})},
-		configure:   configureBasicAuth,
-		setsHeaders: basicAuthHeaders,
-	})
+	filter := &basicauthv3.BasicAuth{Users: envoyconf.Inline("# Each route has its own."), ForwardUsernameHeader: UserHeader}
+	register(routing.Kind[routing.BasicAuth]{
+		Name: "basic auth", Stage: routing.AuthStage, Role: routing.Guard, Once: true, Reads: "Authorization",
+		AdmitsAll: keepsAllUsers, SetsHeaders: basicAuthHeaders, Predict: predictBasicAuth,
+		Describe: func(routing.BasicAuth) string { return "ask for a password" },
+	}, configureBasicAuth, disabled(basicAuthFilter, filter))
+	routespec.Register("basic_auth", (*basicAuthKeys).step)
 }
 
 // basicAuthKeys are the keys under basic_auth.
 type basicAuthKeys struct {
-	Users           []user `yaml:"users" secret:"true"`
-	UserHeader      string `yaml:"user_header"`
-	KeepCredentials bool   `yaml:"keep_credentials"`
-}
-
-// user is a line of an htpasswd file.
-type user routing.User
-
-// UnmarshalText reads a line. Its error never quotes the hash.
-func (u *user) UnmarshalText(text []byte) error {
-	parsed, err := routing.ParseUser(string(text))
-	*u = user(parsed)
-	return err
+	Users           []routing.User `yaml:"users" secret:"true"`
+	UserHeader      string         `yaml:"user_header"`
+	KeepCredentials bool           `yaml:"keep_credentials"`
 }
 
 func (k *basicAuthKeys) step(routespec.Scope) (routing.BasicAuth, error) {
-	step := routing.BasicAuth{RemoveHeader: !k.KeepCredentials, UserHeader: k.UserHeader}
-	for _, u := range k.Users {
-		step.Users = append(step.Users, routing.User(u))
-	}
-	return step, nil
+	return routing.BasicAuth{Users: k.Users, RemoveHeader: !k.KeepCredentials, UserHeader: k.UserHeader}, nil
 }
 
 func configureBasicAuth(r *route, steps []routing.BasicAuth) {
@@ -103,8 +81,8 @@ const hiddenDigest = "----hidden-by-the-server----"
 var passwordDigest = regexp.MustCompile(`(?m):\{SHA\}.*$`)
 
 // HidePasswords replaces the digests in a route table. They have no salt, so one that is seen is soon guessed.
-func HidePasswords(table *routev3.RouteConfiguration) error {
-	for _, host := range table.GetVirtualHosts() {
+func HidePasswords(config *routev3.RouteConfiguration) error {
+	for _, host := range config.GetVirtualHosts() {
 		for _, route := range host.GetRoutes() {
 			var auth basicauthv3.BasicAuthPerRoute
 			err := route.GetTypedPerFilterConfig()[basicAuthFilter].UnmarshalTo(&auth)

@@ -1,7 +1,6 @@
 package filters
 
 import (
-	"errors"
 	"net/http"
 	"slices"
 	"strconv"
@@ -9,7 +8,6 @@ import (
 	"time"
 
 	corsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/cors/v3"
-	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
@@ -20,19 +18,14 @@ import (
 const corsFilter = "cors"
 
 func init() {
-	register(entry[routing.CORS]{
-		Kind: routing.Kind[routing.CORS]{
-			Name: "CORS", Stage: routing.CORSStage, Role: routing.Edit, Reads: "Origin",
-			Describe: func(s routing.CORS) string {
-				return "allow cross-origin requests from " + strings.Join(slices.Concat(s.Origins, s.OriginRegexes), ", ")
-			},
-			Predict: predictCORS,
+	register(routing.Kind[routing.CORS]{
+		Name: "CORS", Stage: routing.CORSStage, Role: routing.Edit, Reads: "Origin", Predict: predictCORS,
+		Regexes: func(s routing.CORS) []string { return s.OriginRegexes },
+		Describe: func(s routing.CORS) string {
+			return "allow cross-origin requests from " + strings.Join(slices.Concat(s.Origins, s.OriginRegexes), ", ")
 		},
-		keys:      []routespec.StepKey[routing.CORS]{routespec.NewKey("cors", (*corsKeys).step)},
-		chain:     []*hcmv3.HttpFilter{disabled(corsFilter, &corsv3.Cors{})},
-		configure: func(r *route, steps []routing.CORS) { r.enable(corsFilter, corsPolicy(steps[len(steps)-1])) },
-		regexes:   func(s routing.CORS) []string { return s.OriginRegexes },
-	})
+	}, configureCORS, disabled(corsFilter, &corsv3.Cors{}))
+	routespec.Register("cors", (*corsKeys).step)
 }
 
 // corsKeys are the keys under cors.
@@ -54,13 +47,12 @@ func (k *corsKeys) step(routespec.Scope) (routing.CORS, error) {
 	if k.OriginRegex != "" {
 		step.OriginRegexes = []string{string(k.OriginRegex)}
 	}
-	if k.Credentials && slices.Contains(k.Origins, "*") {
-		return step, errors.New("credentials for every origin would let any site act as its visitor: list the origins")
-	}
-	return step, nil
+	return step, routing.Ensure(!k.Credentials || !slices.Contains(k.Origins, "*"),
+		"credentials for every origin would let any site act as its visitor: list the origins")
 }
 
-func corsPolicy(cors routing.CORS) *corsv3.CorsPolicy {
+func configureCORS(r *route, steps []routing.CORS) {
+	cors := steps[len(steps)-1]
 	policy := &corsv3.CorsPolicy{
 		AllowMethods:     strings.Join(cors.Methods, ","),
 		AllowHeaders:     strings.Join(cors.Headers, ","),
@@ -78,10 +70,10 @@ func corsPolicy(cors routing.CORS) *corsv3.CorsPolicy {
 	for _, regex := range cors.OriginRegexes {
 		policy.AllowOriginStringMatch = append(policy.AllowOriginStringMatch, envoyconf.Matching(routing.SearchPattern(regex)))
 	}
-	return policy
+	r.enable(corsFilter, policy)
 }
 
-// predictCORS answers a preflight, but for a route that answers by itself, on which Envoy skips the filter.
+// predictCORS answers a preflight, unless the route gives its own answer, for which Envoy skips the filter.
 func predictCORS(_ routing.CORS, request routing.Request) routing.Prediction {
 	hasPreflightHeaders := len(request.Header("origin")) > 0 && len(request.Header("access-control-request-method")) > 0
 	if request.Method == http.MethodOptions && hasPreflightHeaders && !request.Answered {

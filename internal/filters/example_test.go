@@ -6,7 +6,6 @@ import (
 
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
-	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/model/routespec"
@@ -16,39 +15,33 @@ import (
 // This file is a whole filter, which only the tests have. Without _test in its name, Muster would
 // have the tag muster.require_header=NAME and the key require_header.
 
-const exampleFilter = "require_header"
-
 // requireHeader answers 403 to the requests that lack a header.
 type requireHeader struct{ Name string }
 
 func (s requireHeader) ValidateStep() error { return routing.ValidateHeaderName(s.Name) }
 
 func init() {
-	register(entry[requireHeader]{
-		Kind: routing.Kind[requireHeader]{
-			Name: "a required header", Stage: routing.AuthStage, Role: routing.Guard, Once: true,
-			Describe: func(s requireHeader) string { return "require the header " + s.Name },
-			Predict: func(s requireHeader, request routing.Request) routing.Prediction {
-				if len(request.Header(s.Name)) == 0 {
-					return routing.Prediction{Status: http.StatusForbidden, Reason: "it lacks the header " + s.Name}
-				}
-				return routing.Prediction{}
-			},
-		},
-		keys: []routespec.StepKey[requireHeader]{
-			routespec.NewKey("require_header", func(name routespec.Text, _ routespec.Scope) (requireHeader, error) {
-				return requireHeader{Name: strings.ToLower(string(name))}, nil
-			}),
-		},
-		chain: []*hcmv3.HttpFilter{disabled(exampleFilter, &httprbacv3.RBAC{})},
-		configure: func(r *route, steps []requireHeader) {
-			present := envoyconf.HeaderMatchers(routing.HeaderExists(steps[0].Name))[0]
-			policy := &rbacv3.Policy{
-				Permissions: []*rbacv3.Permission{{Rule: &rbacv3.Permission_Header{Header: present}}},
-				Principals:  []*rbacv3.Principal{{Identifier: &rbacv3.Principal_Any{Any: true}}},
+	register(routing.Kind[requireHeader]{
+		Name: "a required header", Stage: routing.AuthStage, Role: routing.Guard, Once: true,
+		Describe: func(s requireHeader) string { return "require the header " + s.Name },
+		Predict: func(s requireHeader, request routing.Request) routing.Prediction {
+			if len(request.Header(s.Name)) == 0 {
+				return routing.Prediction{Status: http.StatusForbidden, Reason: "it lacks the header " + s.Name}
 			}
-			rules := &rbacv3.RBAC{Policies: map[string]*rbacv3.Policy{exampleFilter: policy}}
-			r.enable(exampleFilter, &httprbacv3.RBACPerRoute{Rbac: &httprbacv3.RBAC{Rules: rules}})
+			return routing.Prediction{}
 		},
+	}, configureRequiredHeader, disabled("require_header", &httprbacv3.RBAC{}))
+	routespec.Register("require_header", func(name routespec.Text, _ routespec.Scope) (requireHeader, error) {
+		return requireHeader{Name: strings.ToLower(string(name))}, nil
 	})
+}
+
+func configureRequiredHeader(r *route, steps []requireHeader) {
+	present := envoyconf.HeaderMatchers(routing.HeaderExists(steps[0].Name))[0]
+	policy := &rbacv3.Policy{
+		Permissions: []*rbacv3.Permission{{Rule: &rbacv3.Permission_Header{Header: present}}},
+		Principals:  []*rbacv3.Principal{{Identifier: &rbacv3.Principal_Any{Any: true}}},
+	}
+	rules := &rbacv3.RBAC{Policies: map[string]*rbacv3.Policy{"present": policy}}
+	r.enable("require_header", &httprbacv3.RBACPerRoute{Rbac: &httprbacv3.RBAC{Rules: rules}})
 }

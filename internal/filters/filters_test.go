@@ -31,7 +31,7 @@ func TestTheChain(t *testing.T) {
 		"url", "url_rewrite", "redirect",
 		"rate_limit_of_route", "rate_limit",
 		"cors",
-		exampleFilter, // Only in this package's tests.
+		"require_header", // Only in this package's tests.
 		"basic_auth",
 		"forward_auth",
 		"rate_limit_after_auth_of_route", "rate_limit_after_auth",
@@ -121,7 +121,7 @@ var numberPanic any
 func init() {
 	routing.Register(routing.Kind[formless]{Name: "a guard with no form", Stage: routing.AuthStage, Role: routing.Guard})
 	defer func() { numberPanic = recover() }()
-	routespec.Register(routespec.NewKey("number", func(uint32, routespec.Scope) (formless, error) { return formless{}, nil }))
+	routespec.Register("number", func(uint32, routespec.Scope) (formless, error) { return formless{}, nil })
 }
 
 func TestAGuardsKeyCannotBeAPlainNumber(t *testing.T) {
@@ -155,8 +155,20 @@ func TestSettingsForAFilterOutsideTheChainFail(t *testing.T) {
 	}
 }
 
+func TestSettingsThatAScriptCannotBeGivenFail(t *testing.T) {
+	r := &route{envoy: &routev3.Route{}}
+	r.enableScript(forwardAuthFilter, table{"request_headers": []string{"cookie"}})
+	if r.err == nil {
+		t.Error("the script would run without its settings, and nothing says so")
+	}
+}
+
 func TestAnIncompleteEntryStopsTheProgram(t *testing.T) {
-	whole := entry[forgotten]{
+	type entry struct {
+		routing.Kind[forgotten]
+		configure func(*route, []forgotten)
+	}
+	whole := entry{
 		Kind: routing.Kind[forgotten]{
 			Name: "it", Stage: routing.AuthStage, Role: routing.Guard,
 			Describe: func(forgotten) string { return "" },
@@ -164,13 +176,13 @@ func TestAnIncompleteEntryStopsTheProgram(t *testing.T) {
 		},
 		configure: func(*route, []forgotten) {},
 	}
-	for lack, remove := range map[string]func(*entry[forgotten]){
-		"name":        func(e *entry[forgotten]) { e.Name = "" },
-		"stage":       func(e *entry[forgotten]) { e.Stage = 0 },
-		"role":        func(e *entry[forgotten]) { e.Role = 0 },
-		"description": func(e *entry[forgotten]) { e.Describe = nil },
-		"prediction":  func(e *entry[forgotten]) { e.Predict = nil },
-		"form":        func(e *entry[forgotten]) { e.configure = nil },
+	for lack, remove := range map[string]func(*entry){
+		"name":        func(e *entry) { e.Name = "" },
+		"stage":       func(e *entry) { e.Stage = 0 },
+		"role":        func(e *entry) { e.Role = 0 },
+		"description": func(e *entry) { e.Describe = nil },
+		"prediction":  func(e *entry) { e.Predict = nil },
+		"form":        func(e *entry) { e.configure = nil },
 	} {
 		t.Run(lack, func(t *testing.T) {
 			defer func() {
@@ -180,7 +192,7 @@ func TestAnIncompleteEntryStopsTheProgram(t *testing.T) {
 			}()
 			e := whole
 			remove(&e)
-			register(e)
+			register(e.Kind, e.configure)
 		})
 	}
 }
@@ -192,5 +204,5 @@ func TestAKeyThatComesTooLateStopsTheProgram(t *testing.T) {
 			t.Error("it was registered, though the tags have been read without it")
 		}
 	}()
-	routespec.Register(routespec.NewKey("late", func(bool, routespec.Scope) (formless, error) { return formless{}, nil }))
+	routespec.Register("late", func(bool, routespec.Scope) (formless, error) { return formless{}, nil })
 }

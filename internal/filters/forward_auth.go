@@ -2,16 +2,11 @@ package filters
 
 import (
 	"cmp"
-	_ "embed" // The script.
-	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
-	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
-	"google.golang.org/protobuf/types/known/structpb"
-
-	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/model/routespec"
 	"github.com/muster/muster/internal/model/routing"
 )
@@ -23,26 +18,18 @@ const (
 	authPathKey = "auth_path"
 )
 
-//go:embed forward_auth.lua
-var forwardAuthScript string
-
 func init() {
-	register(entry[routing.ForwardAuth]{
-		Kind: routing.Kind[routing.ForwardAuth]{
-			Name: forwardAuthName, Stage: routing.ForwardAuthStage, Role: routing.Guard,
-			Calls:     func(s routing.ForwardAuth) routing.Call { return routing.Call{To: s.To, Host: s.Host} },
-			AdmitsAll: asksTheSameServer,
-			Describe: func(s routing.ForwardAuth) string {
-				path, _, _ := strings.Cut(s.Path, "?")
-				return fmt.Sprintf("ask %s%s whether to admit it", s.Host, path)
-			},
-			Predict: predictForwardAuth,
+	register(routing.Kind[routing.ForwardAuth]{
+		Name: forwardAuthName, Stage: routing.ForwardAuthStage, Role: routing.Guard,
+		AdmitsAll: asksTheSameServer, Predict: predictForwardAuth,
+		Calls:   func(s routing.ForwardAuth) routing.Call { return routing.Call{To: s.To, Host: s.Host} },
+		Regexes: func(s routing.ForwardAuth) []string { return []string{s.Changes.Path.Rewrite.Regex} },
+		Describe: func(s routing.ForwardAuth) string {
+			path, _, _ := strings.Cut(s.Path, "?")
+			return fmt.Sprintf("ask %s%s whether to admit it", s.Host, path)
 		},
-		keys:      []routespec.StepKey[routing.ForwardAuth]{routespec.NewKey("forward_auth", (*forwardAuthKeys).step)},
-		chain:     []*hcmv3.HttpFilter{disabled(forwardAuthFilter, envoyconf.Script(forwardAuthScript))},
-		configure: configureForwardAuth,
-		regexes:   func(s routing.ForwardAuth) []string { return []string{s.Changes.Path.Rewrite.Regex} },
-	})
+	}, configureForwardAuth, script(forwardAuthFilter))
+	routespec.Register("forward_auth", (*forwardAuthKeys).step)
 }
 
 // forwardAuthKeys are the keys under forward_auth.
@@ -56,52 +43,34 @@ type forwardAuthKeys struct {
 }
 
 func (k *forwardAuthKeys) step(scope routespec.Scope) (routing.ForwardAuth, error) {
-	if k.Service == "" {
-		return routing.ForwardAuth{}, errors.New("it needs forward_auth.service")
-	}
 	service, err := scope.ServiceNamed(k.Service)
-	tls := routing.UpstreamTLS{Enabled: k.TLS.Enabled, SkipVerify: k.TLS.SkipVerify}
 	return routing.ForwardAuth{
-		To:   routing.Destination{Service: service, Upstream: routing.Upstream{TLS: tls}},
+		To:   routing.Destination{Service: service, Upstream: routing.Upstream{TLS: routing.UpstreamTLS(k.TLS)}},
 		Host: cmp.Or(k.Host, service.Name), Path: cmp.Or(k.Path, "/"),
 		RequestHeaders: k.RequestHeaders, ResponseHeaders: k.ResponseHeaders,
-	}, err
+	}, cmp.Or(routing.Ensure(k.Service != "", "it needs forward_auth.service"), err)
 }
 
 func configureForwardAuth(r *route, steps []routing.ForwardAuth) {
-	auth := steps[0]
-	settings := fields{
-		"cluster":         structpb.NewStringValue(r.ClusterOf(forwardAuthName)),
-		"host":            structpb.NewStringValue(auth.Host),
-		"path":            structpb.NewStringValue(auth.Path),
-		"trust_forwarded": structpb.NewBoolValue(auth.TrustForwarded),
+	auth, replaced := steps[0], table{}
+	for name, value := range auth.Changes.Headers {
+		replaced[name] = value
 	}
+	settings := table{
+		"cluster": r.ClusterOf(forwardAuthName), "host": auth.Host, "path": auth.Path, "trust_forwarded": auth.TrustForwarded,
+		"new_host": auth.Changes.Host, "user_header": auth.Changes.UserHeader, "headers": replaced,
+		"request_headers": setOf(auth.RequestHeaders, strings.ToLower), "response_headers": setOf(auth.ResponseHeaders, strings.ToLower),
+	}
+	// In Lua an empty text or table is true, so the script would take it for a setting.
+	maps.DeleteFunc(settings, func(_ string, value any) bool {
+		inner, isTable := value.(table)
+		return value == "" || isTable && len(inner) == 0
+	})
 	if editsPath(auth.Changes) {
 		r.rewriteInto(authPathKey, auth.Changes.Path)
-		settings["path_key"] = structpb.NewStringValue(authPathKey)
+		settings["path_key"] = authPathKey
 	}
-	for key, value := range map[string]string{"new_host": auth.Changes.Host, "user_header": auth.Changes.UserHeader} {
-		if value != "" {
-			settings[key] = structpb.NewStringValue(value)
-		}
-	}
-	if len(auth.Changes.Headers) > 0 {
-		replaced := fields{}
-		for name, value := range auth.Changes.Headers {
-			replaced[name] = structpb.NewStringValue(value)
-		}
-		settings["headers"] = table(replaced)
-	}
-	for key, names := range map[string][]string{"request_headers": auth.RequestHeaders, "response_headers": auth.ResponseHeaders} {
-		set := fields{}
-		for _, name := range names {
-			set[strings.ToLower(name)] = structpb.NewBoolValue(true)
-		}
-		if len(set) > 0 {
-			settings[key] = table(set)
-		}
-	}
-	r.enable(forwardAuthFilter, scriptSettings(settings))
+	r.enableScript(forwardAuthFilter, settings)
 	r.trusted = append(r.trusted, auth.ResponseHeaders...)
 }
 

@@ -2,7 +2,6 @@ package filters
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -40,23 +39,20 @@ const (
 
 func init() {
 	const name = "a rate limit"
-	register(entry[routing.RateLimit]{
-		Kind: routing.Kind[routing.RateLimit]{
-			Name: name, Stage: routing.RateLimitStage, Role: routing.Limit, Describe: describeRateLimit,
-			StageOf: func(s routing.RateLimit) routing.Stage {
-				if s.AfterAuth {
-					return routing.LateRateLimitStage
-				}
-				return routing.RateLimitStage
-			},
+	register(routing.Kind[routing.RateLimit]{
+		Name: name, Stage: routing.RateLimitStage, Role: routing.Limit, Describe: describeRateLimit,
+		StageOf: func(s routing.RateLimit) routing.Stage {
+			if s.AfterAuth {
+				return routing.LateRateLimitStage
+			}
+			return routing.RateLimitStage
 		},
-		keys:      []routespec.StepKey[routing.RateLimit]{routespec.NewKey("rate_limit", (*rateLimitKeys).step)},
-		chain:     rateChain(rateFilter),
-		configure: configureRateLimits,
-	})
+	}, configureRateLimits, rateChain(rateFilter)...)
 	install(routing.LateRateLimitStage, name, rateChain(lateRateFilter)...)
+	routespec.Register("rate_limit", (*rateLimitKeys).step)
 }
 
+// rateChain returns the two filters of one stage: the one that a route configures, and the one that comes by ECDS.
 func rateChain(name string) []*hcmv3.HttpFilter {
 	byECDS := envoyconf.Discovered(name, &ratelimitv3.LocalRateLimit{})
 	byECDS.Disabled = true
@@ -77,13 +73,9 @@ func (k *rateLimitKeys) step(routespec.Scope) (routing.RateLimit, error) {
 		Requests: k.Requests, Per: cmp.Or(k.Per, time.Second), Burst: cmp.Or(k.Burst, k.Requests),
 		PerClient: k.PerClient, PerHeader: k.PerHeader,
 	}
-	switch {
-	case k.Requests == 0:
-		return step, errors.New("it needs rate_limit.requests")
-	case k.PerClient && k.PerHeader != "":
-		return step, errors.New("it counts either per_client or per_header")
-	}
-	return step, nil
+	return step, cmp.Or(
+		routing.Ensure(k.Requests > 0, "it needs rate_limit.requests"),
+		routing.Ensure(!k.PerClient || k.PerHeader == "", "it counts either per_client or per_header"))
 }
 
 func describeRateLimit(limit routing.RateLimit) string {
@@ -100,7 +92,7 @@ func describeRateLimit(limit routing.RateLimit) string {
 }
 
 func configureRateLimits(r *route, limits []routing.RateLimit) {
-	buckets, ids := BucketsOf(r.Namespace, r.Name, r.steps), fields{}
+	buckets, ids := BucketsOf(r.Namespace, r.Name, r.steps), map[string]*structpb.Value{}
 	for i, b := range buckets {
 		ids[b.Key] = structpb.NewStringValue(b.ID)
 		r.trusted = append(r.trusted, limits[i].PerHeader)
@@ -165,6 +157,7 @@ func RateLimitsOf(buckets []Bucket) []RateLimits {
 	return byFilter(slices.CompactFunc(buckets, func(a, b Bucket) bool { return a.ID == b.ID }))
 }
 
+// byFilter divides buckets between the filter before authentication and the one after it.
 func byFilter(buckets []Bucket) (filters []RateLimits) {
 	for _, name := range []string{rateFilter, lateRateFilter} {
 		own := slices.DeleteFunc(slices.Clone(buckets), func(b Bucket) bool { return b.filter() != name })

@@ -2,7 +2,6 @@ package filters
 
 import (
 	"cmp"
-	_ "embed" // The script.
 	"fmt"
 	"net/http"
 	"strconv"
@@ -10,8 +9,6 @@ import (
 
 	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
 	tometadatav3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_to_metadata/v3"
-	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
-	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/model/routing"
@@ -25,35 +22,21 @@ const (
 	redirectFilter   = "redirect"
 )
 
-//go:embed redirect.lua
-var redirectScript string
-
 func init() {
 	// The key is package routespec's "redirect", which makes a route's own answer if it has no regex.
-	register(entry[routing.RedirectRegex]{
-		Kind: routing.Kind[routing.RedirectRegex]{
-			Name: "a redirect by regular expression", Stage: routing.RedirectStage, Role: routing.Edit,
-			Describe: func(s routing.RedirectRegex) string { return fmt.Sprintf("redirect a URL that matches %q", s.Regex) },
-			Predict:  predictRedirect,
-		},
-		chain: []*hcmv3.HttpFilter{
-			disabled(urlFilter, &mutationv3.HeaderMutation{}),
-			disabled(urlRewriteFilter, &tometadatav3.Config{}),
-			disabled(redirectFilter, envoyconf.Script(redirectScript)),
-		},
-		configure: configureRedirects,
-		regexes:   func(s routing.RedirectRegex) []string { return []string{s.Regex, s.Changes.Path.Rewrite.Regex} },
-	})
+	register(routing.Kind[routing.RedirectRegex]{
+		Name: "a redirect by regular expression", Stage: routing.RedirectStage, Role: routing.Edit, Predict: predictRedirect,
+		Regexes:  func(s routing.RedirectRegex) []string { return []string{s.Regex, s.Changes.Path.Rewrite.Regex} },
+		Describe: func(s routing.RedirectRegex) string { return fmt.Sprintf("redirect a URL that matches %q", s.Regex) },
+	}, configureRedirects,
+		disabled(urlFilter, &mutationv3.HeaderMutation{}), disabled(urlRewriteFilter, &tometadatav3.Config{}), script(redirectFilter))
 	// The same script edits the Location of responses.
-	register(entry[routing.PrefixLocation]{
-		Kind: routing.Kind[routing.PrefixLocation]{
-			Name: "a prefix for redirects", Stage: routing.ResponseStage, Role: routing.Edit,
-			Describe: func(s routing.PrefixLocation) string {
-				return fmt.Sprintf("put %s before the path of a redirect in the response", s.Prefix)
-			},
+	register(routing.Kind[routing.PrefixLocation]{
+		Name: "a prefix for redirects", Stage: routing.ResponseStage, Role: routing.Edit,
+		Describe: func(s routing.PrefixLocation) string {
+			return fmt.Sprintf("put %s before the path of a redirect in the response", s.Prefix)
 		},
-		configure: func(r *route, _ []routing.PrefixLocation) { enableRedirectScript(r) },
-	})
+	}, func(r *route, _ []routing.PrefixLocation) { enableRedirectScript(r) })
 }
 
 // redirectKeys name what the filters pass on about one redirect: a header with the URL, and then metadata.
@@ -97,26 +80,23 @@ func configureRedirects(r *route, redirects []routing.RedirectRegex) {
 
 // enableRedirectScript gives the script the settings for both of its kinds of step.
 func enableRedirectScript(r *route) {
-	redirects := &structpb.ListValue{}
+	var redirects []any
 	for i, redirect := range routing.StepsOf[routing.RedirectRegex](r.steps) {
 		keys := keysOfRedirect(i)
-		one := fields{
-			"url":      structpb.NewStringValue(keys.url),
-			"matched":  structpb.NewStringValue(keys.matched),
-			"location": structpb.NewStringValue(keys.location),
-			"get":      structpb.NewStringValue(strconv.Itoa(int(redirect.Status.Get))),
-			"other":    structpb.NewStringValue(strconv.Itoa(int(redirect.Status.Other))),
+		one := table{
+			"url": keys.url, "matched": keys.matched, "location": keys.location,
+			"get": fmt.Sprint(redirect.Status.Get), "other": fmt.Sprint(redirect.Status.Other),
 		}
 		if editsPath(redirect.Changes) {
-			one["path"] = structpb.NewStringValue(keys.path)
+			one["path"] = keys.path
 		}
-		redirects.Values = append(redirects.Values, table(one))
+		redirects = append(redirects, one)
 	}
-	settings := fields{"redirects": structpb.NewListValue(redirects)}
+	settings := table{"redirects": redirects}
 	if prefixes := routing.StepsOf[routing.PrefixLocation](r.steps); len(prefixes) > 0 {
-		settings["location_prefix"] = structpb.NewStringValue(strings.TrimSuffix(prefixes[0].Prefix, "/"))
+		settings["location_prefix"] = strings.TrimSuffix(prefixes[0].Prefix, "/")
 	}
-	r.enable(redirectFilter, scriptSettings(settings))
+	r.enableScript(redirectFilter, settings)
 }
 
 func predictRedirect(redirect routing.RedirectRegex, request routing.Request) routing.Prediction {

@@ -4,8 +4,9 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 
-	mutationrulesv3 "github.com/envoyproxy/go-control-plane/envoy/config/common/mutation_rules/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
 	tometadatav3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_to_metadata/v3"
 
@@ -34,21 +35,18 @@ func editsPath(changes routing.Changes) bool { return changes.Path != routing.Pa
 
 // rewriteInto asks for the result of an edit of the path to be put in the metadata, under a key.
 func (r *route) rewriteInto(key string, edit routing.PathEdit) {
-	if r.rewrites == nil {
-		r.rewrites = map[string]routing.PathEdit{}
-	}
-	r.rewrites[key] = edit
+	r.rewrites = append(r.rewrites, rewriteIntoMetadata(pathHeader, key, edit.AsRewrite()))
 }
 
 // enableRewrites turns on the two filters, if any step has asked for a rewrite.
 func (r *route) enableRewrites() {
-	if len(r.rewrites) == 0 {
+	rules := r.rewrites
+	if len(rules) == 0 {
 		return
 	}
-	var rules []*tometadatav3.Config_Rule
-	for _, key := range slices.Sorted(maps.Keys(r.rewrites)) {
-		rules = append(rules, rewriteIntoMetadata(pathHeader, key, r.rewrites[key].AsRewrite()))
-	}
+	slices.SortFunc(rules, func(a, b *tometadatav3.Config_Rule) int {
+		return strings.Compare(a.GetOnHeaderPresent().GetKey(), b.GetOnHeaderPresent().GetKey())
+	})
 	// A header's last rule removes it.
 	rules[len(rules)-1].Remove = true
 	rules = append(rules, rewriteIntoMetadata(":path", queryKey, routing.Rewrite{Regex: "^[^?]*"}))
@@ -67,13 +65,13 @@ func rewriteIntoMetadata(header, key string, rewrite routing.Rewrite) *tometadat
 func intoHeaders(formats map[string]string) *mutationv3.HeaderMutationPerRoute {
 	mutations := &mutationv3.Mutations{}
 	for _, name := range slices.Sorted(maps.Keys(formats)) {
-		mutations.RequestMutations = append(mutations.RequestMutations, &mutationrulesv3.HeaderMutation{
-			Action: &mutationrulesv3.HeaderMutation_Append{Append: envoyconf.Overwriting(name, formats[name])},
-		})
+		set := envoyconf.Adding(name, formats[name], corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD)
+		mutations.RequestMutations = append(mutations.RequestMutations, set)
 	}
 	return &mutationv3.HeaderMutationPerRoute{Mutations: mutations}
 }
 
+// fromMetadata returns the format string of a value in the metadata.
 func fromMetadata(key string) string {
 	return "%DYNAMIC_METADATA(" + metadataNamespace + ":" + key + ")%"
 }

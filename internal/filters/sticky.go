@@ -2,13 +2,11 @@ package filters
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	sessionv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/stateful_session/v3"
-	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	cookiev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/http/stateful_session/cookie/v3"
 	typehttpv3 "github.com/envoyproxy/go-control-plane/envoy/type/http/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -22,15 +20,11 @@ import (
 const stickyFilter = "sticky"
 
 func init() {
-	register(entry[routing.Sticky]{
-		Kind: routing.Kind[routing.Sticky]{
-			Name: "a sticky cookie", Stage: routing.RouterStage, Role: routing.Tune,
-			Describe: func(s routing.Sticky) string { return "keep the client on one instance, by cookie " + s.Cookie },
-		},
-		keys:      []routespec.StepKey[routing.Sticky]{routespec.NewKey("sticky", (*stickyKeys).step)},
-		chain:     []*hcmv3.HttpFilter{disabled(stickyFilter, &sessionv3.StatefulSession{})},
-		configure: func(r *route, steps []routing.Sticky) { r.enable(stickyFilter, stickySettings(steps[len(steps)-1])) },
-	})
+	register(routing.Kind[routing.Sticky]{
+		Name: "a sticky cookie", Stage: routing.RouterStage, Role: routing.Tune,
+		Describe: func(s routing.Sticky) string { return "keep the client on one instance, by cookie " + s.Cookie },
+	}, configureSticky, disabled(stickyFilter, &sessionv3.StatefulSession{}))
+	routespec.Register("sticky", (*stickyKeys).step)
 }
 
 // stickyKeys are the keys under sticky.
@@ -53,13 +47,11 @@ func (s *sameSite) UnmarshalText(text []byte) error {
 
 func (k *stickyKeys) step(routespec.Scope) (routing.Sticky, error) {
 	step := routing.Sticky{Cookie: k.Cookie, Path: k.Path, Domain: k.Domain, MaxAge: k.MaxAge, Secure: k.Secure, SameSite: string(k.SameSite)}
-	if k.Cookie == "" {
-		return step, errors.New("it needs sticky.cookie")
-	}
-	return step, nil
+	return step, routing.Ensure(k.Cookie != "", "it needs sticky.cookie")
 }
 
-func stickySettings(sticky routing.Sticky) *sessionv3.StatefulSessionPerRoute {
+func configureSticky(r *route, steps []routing.Sticky) {
+	sticky := steps[len(steps)-1]
 	cookie := &typehttpv3.Cookie{Name: sticky.Cookie, Path: cmp.Or(sticky.Path, "/"), Ttl: durationpb.New(sticky.MaxAge)}
 	attributes := []*typehttpv3.CookieAttribute{{Name: "Domain", Value: sticky.Domain}, {Name: "SameSite", Value: sticky.SameSite}}
 	cookie.Attributes = slices.DeleteFunc(attributes, func(a *typehttpv3.CookieAttribute) bool { return a.GetValue() == "" })
@@ -70,7 +62,7 @@ func stickySettings(sticky routing.Sticky) *sessionv3.StatefulSessionPerRoute {
 	state := &corev3.TypedExtensionConfig{
 		Name: "envoy.http.stateful_session.cookie", TypedConfig: envoyconf.MustPack(&cookiev3.CookieBasedSessionState{Cookie: cookie}),
 	}
-	return &sessionv3.StatefulSessionPerRoute{Override: &sessionv3.StatefulSessionPerRoute_StatefulSession{
+	r.enable(stickyFilter, &sessionv3.StatefulSessionPerRoute{Override: &sessionv3.StatefulSessionPerRoute_StatefulSession{
 		StatefulSession: &sessionv3.StatefulSession{SessionState: state},
-	}}
+	}})
 }

@@ -66,14 +66,6 @@ func (c *compiler) check(section string, errs ...error) bool {
 	return err == nil
 }
 
-// require returns a mistake unless something holds.
-func require(holds bool, mistake string) error {
-	if holds {
-		return nil
-	}
-	return errors.New(mistake)
-}
-
 // Compile makes the routes. All that it returns passes the model's validation.
 func (r *Route) Compile(scope Scope) (compiled Compiled) {
 	c := &compiler{Scope: scope}
@@ -127,11 +119,11 @@ func (c *compiler) http(r *Route) *routing.Route {
 	switch {
 	case r.TLSOnly:
 		route.Transport = routing.TLSOnly
-		c.check("plain_only", require(!r.PlainOnly, "it contradicts tls_only"))
+		c.check("plain_only", routing.Ensure(!r.PlainOnly, "it contradicts tls_only"))
 	case r.PlainOnly:
 		route.Transport = routing.PlainOnly
 	}
-	c.check("rewrite_host_to_address", require(!r.RewriteHostToAddress || r.RewriteHost == "", "it contradicts rewrite_host"))
+	c.check("rewrite_host_to_address", routing.Ensure(!r.RewriteHostToAddress || r.RewriteHost == "", "it contradicts rewrite_host"))
 	if !r.AlwaysRedirects() {
 		route.To = c.destinations(r, HTTP)
 	}
@@ -144,7 +136,7 @@ func (s Steps) AlwaysRedirects() bool { return s.Redirect != nil && s.Redirect.R
 func (c *compiler) tcp(r *Route) *routing.TCPRoute {
 	route := &routing.TCPRoute{Placement: r.placement(r.TCPListener), Rule: c.tcpRule(r), Steps: c.tcpSteps(r.Steps)}
 	route.Port, route.To = uint16(r.TCPPort), c.destinations(r, TCP)
-	c.check("tcp_listener", require(r.TCPPort == 0 || r.TCPListener == nil, "a route has either a tcp_port or a tcp_listener"))
+	c.check("tcp_listener", routing.Ensure(r.TCPPort == 0 || r.TCPListener == nil, "a route has either a tcp_port or a tcp_listener"))
 	switch {
 	case r.TCPTLS == terminate:
 		route.TLS = routing.TerminateTLS
@@ -177,11 +169,11 @@ func (c *compiler) destinations(r *Route, kind Kinds) []routing.Destination {
 	for _, share := range r.Split {
 		service, unknown := c.ServiceNamed(share.Service)
 		isNew := !slices.ContainsFunc(to, func(d routing.Destination) bool { return d.Service == service })
-		err = cmp.Or(err, unknown, require(isNew, fmt.Sprintf("service %.80q is listed twice", share.Service)))
+		err = cmp.Or(err, unknown, routing.Ensure(isNew, "service %.80q is listed twice", share.Service))
 		to = append(to, routing.Destination{Service: service, Weight: uint32(share.Weight), Upstream: own.Upstream})
 	}
 	hasWeight := slices.ContainsFunc(to, func(d routing.Destination) bool { return d.Weight > 0 })
-	if to == nil || !c.check("split", err, require(hasWeight, "every weight is 0"), routing.ValidateDestinations(to)) {
+	if to == nil || !c.check("split", err, routing.Ensure(hasWeight, "every weight is 0"), routing.ValidateDestinations(to)) {
 		if own == (routing.Destination{}) {
 			return nil
 		}
@@ -194,7 +186,7 @@ func (c *compiler) destinations(r *Route, kind Kinds) []routing.Destination {
 // upstream returns how instances are spoken to, without the settings that are mistakes.
 func (c *compiler) upstream(u Upstream, kind Kinds) routing.Upstream {
 	result := routing.Upstream{
-		TLS:     routing.UpstreamTLS{Enabled: u.TLS.Enabled, SkipVerify: u.TLS.SkipVerify},
+		TLS:     routing.UpstreamTLS(u.TLS),
 		Balance: balances[u.Balance],
 		Limits:  catalog.Limits{Connections: u.MaxConnections},
 	}
@@ -206,17 +198,17 @@ func (c *compiler) upstream(u Upstream, kind Kinds) routing.Upstream {
 		}
 	}
 	try("upstream_server_name", func(to *routing.Upstream) { to.TLS.ServerName = strings.ToLower(string(u.ServerName)) },
-		require(u.ServerName == "" || u.TLS.Enabled, "it needs upstream_tls"))
+		routing.Ensure(u.ServerName == "" || u.TLS.Enabled, "it needs upstream_tls"))
 	try("upstream_proxy_protocol", func(to *routing.Upstream) { to.ProxyProtocol = u.ProxyProtocol })
 	try("connect_timeout", func(to *routing.Upstream) { to.ConnectTimeout = u.ConnectTimeout })
 	if u.Eject != nil {
-		try("eject", func(to *routing.Upstream) { to.Ejection = routing.Ejection(*u.Eject) },
-			require(u.Eject.Consecutive > 0 || u.Eject.Percent > 0, "it needs eject.consecutive or eject.percent"))
+		try("eject", func(to *routing.Upstream) { to.Ejection = *u.Eject },
+			routing.Ensure(u.Eject.Consecutive > 0 || u.Eject.Percent > 0, "it needs eject.consecutive or eject.percent"))
 	}
 	if kind == HTTP {
 		result.HostIsAddress, result.Limits.PendingRequests = u.RewriteHostToAddress, u.MaxPendingRequests
 		try("upstream_protocol", func(to *routing.Upstream) { to.Protocol = u.Protocol },
-			require(u.Protocol != catalog.TCP, "an HTTP route speaks http, http2 or grpc"))
+			routing.Ensure(u.Protocol != catalog.TCP, "an HTTP route speaks http, http2 or grpc"))
 	}
 	return result
 }

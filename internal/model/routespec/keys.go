@@ -3,11 +3,14 @@ package routespec
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
+	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/yamlfile"
 )
 
@@ -19,7 +22,7 @@ const (
 	// Ask keys each make a route of their kind. They and Place keys say which requests are its own.
 	Ask   Role = "ask"
 	Place Role = "place"
-	// Guard keys are those of the steps that turn requests away. No field has this role: only a step's kind gives it.
+	// Guard keys are those of the steps that turn requests away, by their [routing.Role], and middlewares, which may have such steps.
 	Guard Role = "guard"
 	// Edit keys change what a service is sent, or what it answers.
 	Edit Role = "edit"
@@ -27,7 +30,7 @@ const (
 	Tune Role = "tune"
 )
 
-// Kinds is a set of kinds of route.
+// Kinds is a set of the two kinds of route.
 type Kinds uint8
 
 // The kinds.
@@ -54,6 +57,7 @@ type Key struct {
 // Keys returns all keys, in the order of their fields. No package may call it while it is initialised, as more may be registered.
 var Keys = sync.OnceValue(func() []Key { return keysOf(reflect.TypeFor[Route](), Key{}) })
 
+// keysOf lists the keys of a struct's fields, and of the sections below them.
 func keysOf(section reflect.Type, parent Key) (keys []Key) {
 	for _, field := range yamlfile.Fields(section) {
 		word := cmp.Or(field.Tag.Get("yaml"), field.Tag.Get("tag"))
@@ -65,7 +69,7 @@ func keysOf(section reflect.Type, parent Key) (keys []Key) {
 		key.TakesEntry, key.Secret = field.Type.Kind() == reflect.Map, field.Tag.Get("secret") == "true"
 		if parent.Name == "" {
 			key.Name, key.Section = word, word
-			key.Role, key.Kinds = roleAndKindsOf(field)
+			key.Role, key.Kinds = Role(field.Tag.Get("role")), kindsByTag[field.Tag.Get("on")]
 		}
 		if field.Type.Kind() == reflect.Pointer && field.Type.Elem().Kind() == reflect.Struct {
 			keys = append(keys, keysOf(field.Type.Elem(), key)...)
@@ -77,14 +81,6 @@ func keysOf(section reflect.Type, parent Key) (keys []Key) {
 }
 
 var kindsByTag = map[string]Kinds{"http": HTTP, "tcp": TCP, "": Both}
-
-// roleAndKindsOf reads the tags of a field of a [Route], or asks the step of a registered key.
-func roleAndKindsOf(field reflect.StructField) (Role, Kinds) {
-	if key := stepKeyNamed(field.Name); key != nil {
-		return rolesOfSteps[key.kind.Role], key.kinds
-	}
-	return Role(field.Tag.Get("role")), kindsByTag[field.Tag.Get("on")]
-}
 
 // Lookup finds a key that is written in any case. The entry is the name that follows it, as it is written.
 func Lookup(text string) (key Key, entry string, found bool) {
@@ -170,13 +166,92 @@ func (r *Route) given() (keys []Key) {
 			continue
 		}
 		field := reflect.ValueOf(r).Elem().FieldByIndex(key.fields[0].Index)
-		isGiven := !field.IsZero()
 		if field.Type() == reflect.TypeFor[Registered]() {
-			_, isGiven = r.Registered.given(key.Section)
+			field = r.Registered.value(key.Section)
 		}
-		if isGiven {
+		if isSet(field) {
 			keys = append(keys, key)
 		}
 	}
 	return keys
 }
+
+// stepKey is a key, of the tags and of the configuration file alike, that asks for the step of a filter.
+type stepKey struct {
+	// field is what the key would be as a field of [Steps]. Its name is the key.
+	field   reflect.StructField
+	kind    *routing.Kind[routing.Step]
+	compile func(value reflect.Value, scope Scope) (routing.Step, error)
+}
+
+var (
+	// stepKeys are the registered keys, in the order of their stages.
+	stepKeys []stepKey
+	// listed says that someone has seen the keys, and would miss any that came later.
+	listed atomic.Bool
+
+	rolesOfSteps = map[routing.Role]Role{routing.Tune: Tune, routing.Edit: Edit, routing.Limit: Guard, routing.Guard: Guard}
+)
+
+// Register adds a key, whose value has type V, to every route and middleware. A pointer to a struct makes a section,
+// with a key for each field that has a yaml tag. A zero value counts as no key at all, so a number for which 0 is a
+// mistake needs a pointer too. The step that compile returns is validated afterwards.
+//
+// The key's role, and the routes that it suits, are those of its step, whose kind must be registered. Register is for
+// init functions, and panics at a mistake.
+func Register[V any, S routing.Step](name string, compile func(V, Scope) (S, error)) {
+	var step S
+	kind, on := routing.KindOf(step), "http"
+	switch zero := reflect.Zero(reflect.TypeFor[V]()); {
+	case indexOfStepKey(name) >= 0 || listed.Load() || routing.CheckRegistered(step) != nil:
+		panic(fmt.Sprintf("routespec: key %s must be registered once, after its step and before any key is read", name))
+	case kind.Role >= routing.Limit && (zero.CanInt() || zero.CanUint() || zero.CanFloat()):
+		panic(fmt.Sprintf("routespec: key %s needs a pointer, or else 0 would leave its route open", name))
+	case routing.SuitsTCP(step):
+		on = ""
+	}
+	tag := reflect.StructTag(fmt.Sprintf("yaml:%q role:%q on:%q", name, rolesOfSteps[kind.Role], on))
+	stepKeys = append(stepKeys, stepKey{
+		field: reflect.StructField{Name: name, Type: reflect.TypeFor[V](), Tag: tag}, kind: kind,
+		compile: func(value reflect.Value, scope Scope) (routing.Step, error) {
+			return compile(value.Interface().(V), scope)
+		},
+	})
+	slices.SortStableFunc(stepKeys, func(a, b stepKey) int {
+		return cmp.Or(cmp.Compare(a.kind.Stage, b.kind.Stage), cmp.Compare(a.kind.Name, b.kind.Name))
+	})
+}
+
+func indexOfStepKey(name string) int {
+	return slices.IndexFunc(stepKeys, func(key stepKey) bool { return key.field.Name == name })
+}
+
+// Registered has a pointer to the value of each registered key that a route sets, by the key's name. It is a [yamlfile.Inline].
+type Registered map[string]any
+
+// Fields lists the registered keys.
+func (*Registered) Fields() (fields []reflect.StructField) {
+	listed.Store(true)
+	for _, key := range stepKeys {
+		fields = append(fields, key.field)
+	}
+	return fields
+}
+
+// Field returns the variable of a registered key, and makes it if there is none yet.
+func (r *Registered) Field(name string) reflect.Value {
+	if *r == nil {
+		*r = Registered{}
+	}
+	if (*r)[name] == nil {
+		(*r)[name] = reflect.New(stepKeys[indexOfStepKey(name)].field.Type).Interface()
+	}
+	return r.value(name)
+}
+
+func (r Registered) value(name string) reflect.Value {
+	return reflect.Indirect(reflect.ValueOf(r[name]))
+}
+
+// isSet reports whether a key's variable exists and is not zero.
+func isSet(value reflect.Value) bool { return value.IsValid() && !value.IsZero() }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // Route asks for an HTTP route, a TCP route or both.
@@ -44,7 +45,8 @@ type Route struct {
 
 // Steps are what a route, or a middleware of the configuration file, does with a request.
 type Steps struct {
-	Registered Registered
+	Middlewares []string `yaml:"middlewares" role:"guard"`
+	Registered  Registered
 
 	RedirectToHTTPS  HTTPSRedirect `yaml:"redirect_to_https" role:"edit" on:"http"`
 	Redirect         *Redirect     `yaml:"redirect" role:"edit" on:"http"`
@@ -56,10 +58,10 @@ type Steps struct {
 	RequestHeaders   *Headers      `yaml:"request_headers" role:"edit" on:"http"`
 	ResponseHeaders  *Headers      `yaml:"response_headers" role:"edit" on:"http"`
 
-	Timeout     time.Duration `yaml:"timeout" role:"tune" on:"http"`
-	IdleTimeout time.Duration `yaml:"idle_timeout" role:"tune" on:"http"`
-	Retry       *Retry        `yaml:"retry" role:"tune" on:"http"`
-	MaxRequests uint32        `yaml:"max_requests" role:"tune" on:"http"`
+	Timeout     time.Duration  `yaml:"timeout" role:"tune" on:"http"`
+	IdleTimeout time.Duration  `yaml:"idle_timeout" role:"tune" on:"http"`
+	Retry       *routing.Retry `yaml:"retry" role:"tune" on:"http"`
+	MaxRequests uint32         `yaml:"max_requests" role:"tune" on:"http"`
 }
 
 // Upstream is how a route speaks to instances.
@@ -70,11 +72,11 @@ type Upstream struct {
 	ProxyProtocol        uint8            `yaml:"upstream_proxy_protocol" role:"edit"`
 	RewriteHostToAddress bool             `yaml:"rewrite_host_to_address" role:"edit" on:"http"`
 
-	Balance            Balance       `yaml:"balance" role:"tune"`
-	ConnectTimeout     time.Duration `yaml:"connect_timeout" role:"tune"`
-	MaxConnections     uint32        `yaml:"max_connections" role:"tune"`
-	MaxPendingRequests uint32        `yaml:"max_pending_requests" role:"tune" on:"http"`
-	Eject              *Eject        `yaml:"eject" role:"tune"`
+	Balance            Balance           `yaml:"balance" role:"tune"`
+	ConnectTimeout     time.Duration     `yaml:"connect_timeout" role:"tune"`
+	MaxConnections     uint32            `yaml:"max_connections" role:"tune"`
+	MaxPendingRequests uint32            `yaml:"max_pending_requests" role:"tune" on:"http"`
+	Eject              *routing.Ejection `yaml:"eject" role:"tune"`
 }
 
 // Redirect answers every request, or with Regex those whose URL it matches.
@@ -88,19 +90,4 @@ type Redirect struct {
 type Headers struct {
 	Set    map[string]Text `yaml:"set"`
 	Remove []string        `yaml:"remove"`
-}
-
-// Retry replaces the default retries.
-type Retry struct {
-	Attempts uint32        `yaml:"attempts"`
-	Pause    time.Duration `yaml:"pause"`
-	Statuses []uint32      `yaml:"statuses"`
-}
-
-// Eject sets a failing instance aside for a while.
-type Eject struct {
-	Consecutive uint32        `yaml:"consecutive"`
-	Percent     uint32        `yaml:"percent"`
-	NetworkOnly bool          `yaml:"network_only"`
-	For         time.Duration `yaml:"for"`
 }

@@ -13,32 +13,40 @@ import (
 // stepList collects the valid steps of a route, and notes the others as mistakes.
 type stepList struct {
 	*compiler
+	isTCP bool
 	steps []routing.Step
 }
 
 func (l *stepList) add(section string, step routing.Step, errs ...error) {
-	errs = append(errs, routing.ValidateSteps(step), require(len(l.steps) < routing.MaxSteps, "the route has too many steps"))
+	errs = append(errs, routing.ValidateSteps(step), routing.Ensure(len(l.steps) < routing.MaxSteps, "the route has too many steps"))
 	if l.check(section, errs...) {
 		l.steps = append(l.steps, step)
 	}
 }
 
 // addRegistered adds the steps of the registered keys whose stages are from first to last.
-func (l *stepList) addRegistered(s Steps, kind Kinds, first, last routing.Stage) {
+func (l *stepList) addRegistered(s Steps, first, last routing.Stage) {
 	for _, key := range stepKeys {
-		value, given := s.Registered.given(key.name)
-		if given && key.kinds&kind != 0 && first <= key.kind.Stage && key.kind.Stage <= last {
-			steps, err := key.compile(value, l.Scope)
-			for _, step := range steps {
-				l.add(key.name, step, err)
+		if value := s.Registered.value(key.field.Name); isSet(value) && first <= key.kind.Stage && key.kind.Stage <= last {
+			step, err := key.compile(value, l.Scope)
+			if !l.isTCP || routing.SuitsTCP(step) {
+				l.add(key.field.Name, step, err)
 			}
 		}
 	}
 }
 
+func (l *stepList) addMiddlewares(s Steps) {
+	for _, name := range s.Middlewares {
+		l.add("middlewares", routing.Use{Middleware: routing.Name{Name: name}})
+	}
+}
+
+// tcpSteps lists the steps that a TCP route can take. [Route.Compile] reports the guards that it cannot.
 func (c *compiler) tcpSteps(s Steps) []routing.Step {
-	l := &stepList{compiler: c}
-	l.addRegistered(s, TCP, routing.AddressStage, routing.RouterStage)
+	l := &stepList{compiler: c, isTCP: true}
+	l.addRegistered(s, routing.AddressStage, routing.RouterStage)
+	l.addMiddlewares(s)
 	return l.steps
 }
 
@@ -46,7 +54,7 @@ func (c *compiler) tcpSteps(s Steps) []routing.Step {
 // skips the steps after it. ownPath is the prefix that the route matches, and empty if there is no single one.
 func (c *compiler) httpSteps(s Steps, ownPath Prefix) []routing.Step {
 	l := &stepList{compiler: c}
-	l.addRegistered(s, HTTP, routing.AddressStage, routing.AddressStage)
+	l.addRegistered(s, routing.AddressStage, routing.AddressStage)
 	// This precedes whatever asks for a password.
 	if s.RedirectToHTTPS.Enabled {
 		status := routing.RedirectStatus{Get: http.StatusMovedPermanently, Other: http.StatusPermanentRedirect}
@@ -54,13 +62,14 @@ func (c *compiler) httpSteps(s Steps, ownPath Prefix) []routing.Step {
 	}
 	// Of two steps for a response's header the earlier counts, and a route's own should beat a middleware's.
 	l.addHeaders("response_headers", s.ResponseHeaders, true)
-	l.addRegistered(s, HTTP, routing.AddressStage+1, routing.ResponseStage-1)
+	l.addMiddlewares(s)
+	l.addRegistered(s, routing.AddressStage+1, routing.ResponseStage-1)
 	l.addRedirect(s.Redirect)
 	l.addRewrites(s, ownPath)
 	l.addHeaders("request_headers", s.RequestHeaders, false)
-	l.addRegistered(s, HTTP, routing.ResponseStage, routing.ResponseStage)
+	l.addRegistered(s, routing.ResponseStage, routing.ResponseStage)
 	l.addTimeoutsAndRetries(s)
-	l.addRegistered(s, HTTP, routing.RouterStage, routing.RouterStage)
+	l.addRegistered(s, routing.RouterStage, routing.RouterStage)
 	if s.MaxRequests > 0 {
 		l.add("max_requests", routing.LimitConcurrency{Max: s.MaxRequests})
 	}
@@ -74,18 +83,18 @@ func (l *stepList) addRedirect(r *Redirect) {
 	status := routing.RedirectStatus{Get: cmp.Or(r.Status, http.StatusFound), Other: cmp.Or(r.Status, http.StatusTemporaryRedirect)}
 	if r.Regex != "" {
 		l.add("redirect", routing.RedirectRegex{Regex: string(r.Regex), Replacement: string(r.To), Status: status},
-			require(r.To != "", "it needs redirect.to"))
+			routing.Ensure(r.To != "", "it needs redirect.to"))
 		return
 	}
 	isLocation := strings.HasPrefix(string(r.To), "/") || strings.Contains(string(r.To), "://")
 	l.add("redirect", routing.Redirect{Location: r.To.template(), Status: status},
-		require(isLocation, "it needs redirect.to, a URL with its scheme or a path"))
+		routing.Ensure(isLocation, "it needs redirect.to, a URL with its scheme or a path"))
 }
 
 func (l *stepList) addRewrites(s Steps, ownPath Prefix) {
 	prefix := s.StripPrefix.Prefix
 	if s.StripPrefix.OwnPath {
-		l.check("strip_prefix", require(ownPath != "", "there is no path beside it to strip: give the prefix in place of true"))
+		l.check("strip_prefix", routing.Ensure(ownPath != "", "there is no path beside it to strip: give the prefix in place of true"))
 		prefix = ownPath
 	}
 	if prefix != "" && prefix != "/" {
@@ -94,7 +103,7 @@ func (l *stepList) addRewrites(s Steps, ownPath Prefix) {
 	switch {
 	case s.ReplacePathRegex != "":
 		l.add("replace_path_regex", routing.ReplaceRegex{Regex: string(s.ReplacePathRegex), Replacement: string(s.ReplacePath)},
-			require(s.ReplacePath != "", "it needs replace_path, to put in place of what it matches"))
+			routing.Ensure(s.ReplacePath != "", "it needs replace_path, to put in place of what it matches"))
 	case s.ReplacePath != "":
 		l.add("replace_path", routing.ReplacePath{Path: string(s.ReplacePath)})
 	}
@@ -134,7 +143,6 @@ func (l *stepList) addTimeoutsAndRetries(s Steps) {
 		l.add("timeout", timeout)
 	}
 	if s.Retry != nil {
-		l.add("retry", routing.Retry{Attempts: s.Retry.Attempts, Pause: s.Retry.Pause, Statuses: s.Retry.Statuses},
-			require(s.Retry.Attempts > 0, "it needs retry.attempts"))
+		l.add("retry", *s.Retry, routing.Ensure(s.Retry.Attempts > 0, "it needs retry.attempts"))
 	}
 }

@@ -193,7 +193,7 @@ func (t *TCPTLS) UnmarshalText(text []byte) error {
 }
 
 // UpstreamTLS is whether instances are spoken to by TLS, and are verified.
-type UpstreamTLS struct{ Enabled, SkipVerify bool }
+type UpstreamTLS routing.UpstreamTLS
 
 // UnmarshalText reads a boolean or skip_verify.
 func (t *UpstreamTLS) UnmarshalText(text []byte) error {

@@ -8,8 +8,8 @@ import (
 
 // These are the kinds of step that need no HTTP filter, as Envoy's route or cluster carries them out.
 func init() {
-	// Envoy never sees a Use. Its stage puts a route's middlewares after its address lists, and before its other filters.
-	Register(Kind[Use]{Name: "a middleware", Stage: RedirectStage, Role: Guard})
+	// Flatten replaces this one. Until then it may stand for an access rule.
+	registerAction[Use]("a middleware", Guard, nil)
 
 	// Unfold turns these into answers and path edits, which muster explain describes in their place.
 	registerAction[Refuse]("a refusal", Guard, nil)

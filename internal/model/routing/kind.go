@@ -11,7 +11,7 @@ import (
 // Stage is a place in a gateway's chain of HTTP filters.
 type Stage uint8
 
-// The stages, in the order of the chain. Envoy, muster explain and the keys of a route all take their order from here.
+// The stages, in the order of the chain. Envoy, muster explain and the steps of a route's keys all take their order from here.
 const (
 	AddressStage Stage = iota + 1
 	RedirectStage
@@ -46,7 +46,7 @@ const (
 	Guard
 )
 
-// Kind is all that Muster knows of one type of step, but for its key and its form in Envoy. Package filters
+// Kind is all that Muster knows of one type of step, but for its key and its Envoy messages. Package filters
 // registers the kinds that an HTTP filter carries out, and actions.go the others.
 type Kind[S Step] struct {
 	// Name stands for the step in messages, as in "it has basic auth twice".
@@ -64,6 +64,11 @@ type Kind[S Step] struct {
 	// AdmitsAll reports whether a guard admits every request that earlier ones of its kind admitted. If it
 	// does not, gateways close the streams that are open. Without it, only an equal step is taken to.
 	AdmitsAll func(step S, earlier []S) bool
+	// Regexes lists the regular expressions that Envoy compiles for a step, which count against its service's budget.
+	Regexes func(S) []string
+	// SetsHeaders gives the request headers that the route sets on the step's behalf, by their names in lower
+	// case. The values are in Envoy's format language, and an empty one removes its header.
+	SetsHeaders func(S) map[string]string
 
 	// Describe says what the step does, for muster explain. It must give away no secret, such as a
 	// header's value or a user's name.
@@ -90,6 +95,7 @@ func Register[S Step](k Kind[S]) {
 	kind := &Kind[Step]{
 		Name: k.Name, Stage: k.Stage, StageOf: forAnyStep(k.StageOf), Role: k.Role, Once: k.Once || k.Calls != nil,
 		Reads: k.Reads, Calls: forAnyStep(k.Calls), Describe: forAnyStep(k.Describe),
+		Regexes: forAnyStep(k.Regexes), SetsHeaders: forAnyStep(k.SetsHeaders),
 	}
 	if k.AdmitsAll != nil {
 		kind.AdmitsAll = func(step Step, earlier []Step) bool { return k.AdmitsAll(step.(S), StepsOf[S](earlier)) }
@@ -100,6 +106,7 @@ func Register[S Step](k Kind[S]) {
 	kinds[t] = kind
 }
 
+// forAnyStep adapts a function of one type of step to [Step]. It keeps nil as nil.
 func forAnyStep[S Step, R any](f func(S) R) func(Step) R {
 	if f == nil {
 		return nil

@@ -36,7 +36,7 @@ func ValidateRegex(regex string) error {
 		return err
 	}
 	cost, err := costOf(tree)
-	return cmp.Or(err, ensure(cost <= maxRegexCost, "the regular expression is too large once its repeats are spelt out"))
+	return cmp.Or(err, Ensure(cost <= maxRegexCost, "the regular expression is too large once its repeats are spelt out"))
 }
 
 // RegexCost estimates the instructions that RE2 compiles a valid expression to. It is 0 for none.

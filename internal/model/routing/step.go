@@ -183,14 +183,14 @@ const MaxBufferedBody = 32 << 20
 // LimitConcurrency caps the requests, or for TCP the connections, that one Envoy has open to the pool.
 type LimitConcurrency struct{ Max uint32 }
 
-// Retry replaces the default retries, which are only for requests that no instance has seen.
+// Retry replaces the default retries, which are only for requests that no instance has seen. Its yaml tags are the keys under retry.
 type Retry struct {
 	// Attempts counts the first one too.
-	Attempts uint32
-	Pause    time.Duration
+	Attempts uint32        `yaml:"attempts"`
+	Pause    time.Duration `yaml:"pause"`
 	// Statuses are answers that are retried too: with IdempotentOnly for the methods that are safe
 	// to repeat, and otherwise for all.
-	Statuses       []uint32
+	Statuses       []uint32 `yaml:"statuses"`
 	IdempotentOnly bool
 	// On are further cases that are retried, by Envoy's names for them.
 	On []string

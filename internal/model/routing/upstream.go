@@ -45,14 +45,15 @@ const (
 	Maglev
 )
 
-// Ejection sets an instance aside for a while when it fails. The zero value is never.
+// Ejection sets an instance aside for a while when it fails. The zero value is never. Its yaml tags are the keys under eject.
 type Ejection struct {
 	// Consecutive is how many failures in a row it takes, and Percent what share of its requests.
-	Consecutive, Percent uint32
+	Consecutive uint32 `yaml:"consecutive"`
+	Percent     uint32 `yaml:"percent"`
 	// NetworkOnly does not count 5xx answers as failures.
-	NetworkOnly bool
+	NetworkOnly bool `yaml:"network_only"`
 	// For defaults to 30 s.
-	For time.Duration
+	For time.Duration `yaml:"for"`
 }
 
 // CheckType is how Envoy checks an instance.

@@ -30,11 +30,17 @@ func ParseUser(line string) (User, error) {
 	return user, user.validate()
 }
 
+// UnmarshalText reads a line as [ParseUser] does.
+func (u *User) UnmarshalText(text []byte) (err error) {
+	*u, err = ParseUser(string(text))
+	return err
+}
+
 func (u User) validate() error {
 	if u.Name == "" || u.Name[0] == '#' || strings.ContainsFunc(u.Name, func(r rune) bool { return r <= ' ' || r > '~' || r == ':' }) {
 		return fmt.Errorf("%q is not a user's name", u.Name)
 	}
 	digest, err := base64.StdEncoding.DecodeString(u.SHA1)
 	isDigest := err == nil && len(digest) == sha1.Size && len(u.SHA1) == base64.StdEncoding.EncodedLen(sha1.Size)
-	return ensure(isDigest, "the hash of user %q is not a SHA-1 digest in base64", u.Name)
+	return Ensure(isDigest, "the hash of user %q is not a SHA-1 digest in base64", u.Name)
 }

@@ -87,7 +87,7 @@ func ValidateHost(host string) error {
 }
 
 func validateAuthority(authority string) error {
-	return ensure(authority != "" && len(authority) <= 300 && httpguts.ValidHostHeader(authority), "%.80q is not a host", authority)
+	return Ensure(authority != "" && len(authority) <= 300 && httpguts.ValidHostHeader(authority), "%.80q is not a host", authority)
 }
 
 func validatePath(path string) error {
@@ -118,12 +118,12 @@ func ValidateText(what, text string) error {
 
 func validateWord(word string) error {
 	isWord := len(word) <= maxListLength && httpguts.ValidHeaderFieldName(strings.ReplaceAll(word, "/", ""))
-	return ensure(isWord, "%.80q is not a single word", word)
+	return Ensure(isWord, "%.80q is not a single word", word)
 }
 
 // ValidateHeaderName checks the name of a header that a route reads.
 func ValidateHeaderName(name string) error {
-	return ensure(len(name) <= maxListLength && httpguts.ValidHeaderFieldName(name), "%.80q is not the name of a header", name)
+	return Ensure(len(name) <= maxListLength && httpguts.ValidHeaderFieldName(name), "%.80q is not the name of a header", name)
 }
 
 // ValidateOwnHeader checks the name of a header that a route sets. It refuses those that frame a message, and those that
@@ -132,7 +132,7 @@ func ValidateOwnHeader(name string) error {
 	lower := strings.ToLower(name)
 	frames := slices.Contains([]string{"host", "content-length", "transfer-encoding"}, lower)
 	steers := strings.HasPrefix(lower, "x-envoy-") || strings.HasPrefix(lower, "x-muster-")
-	return cmp.Or(ensure(!frames && !steers, "header %q cannot be set like that", name), ValidateHeaderName(name))
+	return cmp.Or(Ensure(!frames && !steers, "header %q cannot be set like that", name), ValidateHeaderName(name))
 }
 
 // optional validates a text unless it is empty.
@@ -160,12 +160,12 @@ func each[T any](items []T, validate func(T) error) error {
 func ValidateDurations(durations ...time.Duration) error {
 	return each(durations, func(d time.Duration) error {
 		fits := d == 0 || d >= time.Millisecond && d <= longestDuration
-		return ensure(fits, "%s is not a duration from 1ms to %.0fh", d, longestDuration.Hours())
+		return Ensure(fits, "%s is not a duration from 1ms to %.0fh", d, longestDuration.Hours())
 	})
 }
 
-// ensure returns an error unless something holds.
-func ensure(holds bool, format string, args ...any) error {
+// Ensure returns an error unless something holds. Together with [cmp.Or], it gives the first of several checks that fails.
+func Ensure(holds bool, format string, args ...any) error {
 	if holds {
 		return nil
 	}
@@ -181,7 +181,7 @@ func ValidateDestinations(to []Destination) error {
 		return errors.New("every destination has the weight 0")
 	}
 	return each(to, func(d Destination) error {
-		return cmp.Or(ensure(d.Weight <= 1<<20, "a weight is above %d", 1<<20), d.Upstream.Validate())
+		return cmp.Or(Ensure(d.Weight <= 1<<20, "a weight is above %d", 1<<20), d.Upstream.Validate())
 	})
 }
 
@@ -189,8 +189,8 @@ func ValidateDestinations(to []Destination) error {
 func (u Upstream) Validate() error {
 	return cmp.Or(
 		optional(u.TLS.ServerName, ValidateHost),
-		ensure(u.ProxyProtocol <= 2, "the PROXY protocol has no version %d", u.ProxyProtocol),
-		ensure(u.Ejection.Percent <= 100, "%d is not a percentage", u.Ejection.Percent),
+		Ensure(u.ProxyProtocol <= 2, "the PROXY protocol has no version %d", u.ProxyProtocol),
+		Ensure(u.Ejection.Percent <= 100, "%d is not a percentage", u.Ejection.Percent),
 		ValidateDurations(u.ConnectTimeout, u.Ejection.For),
 		u.Check.validate(),
 	)
@@ -211,11 +211,11 @@ func (c Check) validate() error {
 	}
 	return cmp.Or(err,
 		// Every proxy makes its own checks, so a short interval is multiplied by their number.
-		ensure(c.Interval >= 100*time.Millisecond && c.Timeout > 0, "a check needs a timeout, and an interval of at least 100ms"),
+		Ensure(c.Interval >= 100*time.Millisecond && c.Timeout > 0, "a check needs a timeout, and an interval of at least 100ms"),
 		ValidateDurations(c.Interval, c.Timeout),
 		optional(c.Host, validateAuthority),
-		ensure(slices.Contains(checkMethods, c.Method), "Envoy cannot check with the method %q", c.Method),
-		ensure(c.Status == 0 || c.Status >= 100 && c.Status < 600, "%d is not a status", c.Status),
+		Ensure(slices.Contains(checkMethods, c.Method), "Envoy cannot check with the method %q", c.Method),
+		Ensure(c.Status == 0 || c.Status >= 100 && c.Status < 600, "%d is not a status", c.Status),
 	)
 }
 

@@ -47,15 +47,15 @@ func (s ReplaceRegex) ValidateStep() error {
 }
 
 func (s RedirectStatus) validate() error {
-	return ensure(s.Get/100 == 3 && s.Other/100 == 3, "the status of a redirect must be from 300 to 399")
+	return Ensure(s.Get/100 == 3 && s.Other/100 == 3, "the status of a redirect must be from 300 to 399")
 }
 
 func (s RedirectScheme) ValidateStep() error {
 	known := []uint16{301, 302, 303, 307, 308}
 	return cmp.Or(
-		ensure(s.Scheme == "http" || s.Scheme == "https", "%.80q is neither http nor https", s.Scheme),
+		Ensure(s.Scheme == "http" || s.Scheme == "https", "%.80q is neither http nor https", s.Scheme),
 		optional(s.Host, validateAuthority),
-		ensure(slices.Contains(known, s.Status.Get) && slices.Contains(known, s.Status.Other), "the status must be one of %v", known))
+		Ensure(slices.Contains(known, s.Status.Get) && slices.Contains(known, s.Status.Other), "the status must be one of %v", known))
 }
 
 func (s RedirectRegex) ValidateStep() error {
@@ -64,7 +64,7 @@ func (s RedirectRegex) ValidateStep() error {
 }
 
 func (s Redirect) ValidateStep() error {
-	return cmp.Or(ensure(len(s.Location) > 0, "the redirect leads nowhere"), s.Location.validate("the location"), s.Status.validate())
+	return cmp.Or(Ensure(len(s.Location) > 0, "the redirect leads nowhere"), s.Location.validate("the location"), s.Status.validate())
 }
 
 func (t Template) validate(what string) error {
@@ -72,7 +72,7 @@ func (t Template) validate(what string) error {
 	for _, fragment := range t {
 		text.WriteString(fragment.Text)
 	}
-	return cmp.Or(ensure(len(t) <= MaxConditions, "%s has more than %d parts", what, MaxConditions), ValidateText(what, text.String()))
+	return cmp.Or(Ensure(len(t) <= MaxConditions, "%s has more than %d parts", what, MaxConditions), ValidateText(what, text.String()))
 }
 
 func (s SetHeader) ValidateStep() error {
@@ -80,7 +80,7 @@ func (s SetHeader) ValidateStep() error {
 }
 
 func (s AllowIPs) ValidateStep() error {
-	return cmp.Or(validateRanges(s.Ranges), ensure(s.Depth >= EveryDepth, "%d is not a depth", s.Depth))
+	return cmp.Or(validateRanges(s.Ranges), Ensure(s.Depth >= EveryDepth, "%d is not a depth", s.Depth))
 }
 
 func (s BasicAuth) ValidateStep() error {
@@ -89,7 +89,7 @@ func (s BasicAuth) ValidateStep() error {
 	}
 	seen := map[string]bool{}
 	return cmp.Or(optional(s.UserHeader, ValidateOwnHeader), each(s.Users, func(user User) error {
-		err := cmp.Or(user.validate(), ensure(!seen[user.Name], "user %q is listed twice", user.Name))
+		err := cmp.Or(user.validate(), Ensure(!seen[user.Name], "user %q is listed twice", user.Name))
 		seen[user.Name] = true
 		return err
 	}))
@@ -102,10 +102,10 @@ func (s ForwardAuth) ValidateStep() error {
 
 func (s CORS) ValidateStep() error {
 	origin := func(origin string) error {
-		return cmp.Or(ensure(origin != "", "an origin is empty"), ValidateText("an origin", origin))
+		return cmp.Or(Ensure(origin != "", "an origin is empty"), ValidateText("an origin", origin))
 	}
 	return cmp.Or(
-		ensure(len(s.Origins)+len(s.OriginRegexes) > 0, "CORS needs at least one origin"),
+		Ensure(len(s.Origins)+len(s.OriginRegexes) > 0, "CORS needs at least one origin"),
 		each(s.Origins, origin), each(s.OriginRegexes, ValidateRegex),
 		each(s.Methods, validateWord), each(s.Headers, ValidateHeaderName), each(s.ExposeHeaders, ValidateHeaderName),
 		ValidateDurations(s.MaxAge))
@@ -114,20 +114,20 @@ func (s CORS) ValidateStep() error {
 func (s RateLimit) ValidateStep() error {
 	const most = 1_000_000
 	return cmp.Or(
-		ensure(min(s.Requests, s.Burst) > 0 && max(s.Requests, s.Burst) <= most, "a rate and its burst must be from 1 to %d requests", most),
-		ensure(s.Per >= 50*time.Millisecond && s.Per <= 24*time.Hour, "the period of a rate must be from 50ms to 24h"),
+		Ensure(min(s.Requests, s.Burst) > 0 && max(s.Requests, s.Burst) <= most, "a rate and its burst must be from 1 to %d requests", most),
+		Ensure(s.Per >= 50*time.Millisecond && s.Per <= 24*time.Hour, "the period of a rate must be from 50ms to 24h"),
 		optional(s.PerHeader, ValidateHeaderName))
 }
 
-func (s LimitBody) ValidateStep() error { return ensure(s.Max > 0, "the limit must be above 0") }
+func (s LimitBody) ValidateStep() error { return Ensure(s.Max > 0, "the limit must be above 0") }
 
-func (s LimitConcurrency) ValidateStep() error { return ensure(s.Max > 0, "the limit must be above 0") }
+func (s LimitConcurrency) ValidateStep() error { return Ensure(s.Max > 0, "the limit must be above 0") }
 
 func (s AddHeader) ValidateStep() error { return SetHeader(s).ValidateStep() }
 
 func (s HashOn) ValidateStep() error {
 	return cmp.Or(
-		ensure(s.ClientIP != (s.Header+s.Query+s.Cookie != ""), "a hash needs either a field or the client's IP"),
+		Ensure(s.ClientIP != (s.Header+s.Query+s.Cookie != ""), "a hash needs either a field or the client's IP"),
 		optional(s.Header, ValidateHeaderName), ValidateText("the parameter", s.Query), optional(s.Cookie, validateWord),
 		optional(s.Path, ValidateTarget), ValidateDurations(s.MaxAge))
 }
@@ -139,13 +139,13 @@ var retryCases = []string{
 
 func (s Retry) ValidateStep() error {
 	return cmp.Or(
-		ensure(s.Attempts >= 1 && s.Attempts <= 100, "the attempts must be from 1 to 100"),
+		Ensure(s.Attempts >= 1 && s.Attempts <= 100, "the attempts must be from 1 to 100"),
 		ValidateDurations(s.Pause),
 		each(s.On, func(on string) error {
-			return ensure(slices.Contains(retryCases, on), "%.80q is not a case for a retry", on)
+			return Ensure(slices.Contains(retryCases, on), "%.80q is not a case for a retry", on)
 		}),
 		each(s.Statuses, func(status uint32) error {
-			return ensure(status >= 400 && status < 600, "%d is not an error's status", status)
+			return Ensure(status >= 400 && status < 600, "%d is not an error's status", status)
 		}))
 }
 
@@ -153,10 +153,10 @@ func (s Timeout) ValidateStep() error { return ValidateDurations(s.Request, s.Id
 
 func (s Sticky) ValidateStep() error {
 	return cmp.Or(
-		ensure(ValidateHeaderName(s.Cookie) == nil, "%.80q is not the name of a cookie", s.Cookie),
+		Ensure(ValidateHeaderName(s.Cookie) == nil, "%.80q is not the name of a cookie", s.Cookie),
 		optional(s.Path, ValidateTarget),
-		ensure(!strings.Contains(s.Path, ";"), "a cookie's path cannot hold a semicolon"),
+		Ensure(!strings.Contains(s.Path, ";"), "a cookie's path cannot hold a semicolon"),
 		optional(strings.TrimPrefix(s.Domain, "."), ValidateHost),
-		ensure(slices.Contains([]string{"", "Lax", "Strict", "None"}, s.SameSite), "%.80q is none of Lax, Strict and None", s.SameSite),
+		Ensure(slices.Contains([]string{"", "Lax", "Strict", "None"}, s.SameSite), "%.80q is none of Lax, Strict and None", s.SameSite),
 		ValidateDurations(s.MaxAge))
 }

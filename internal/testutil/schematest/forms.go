@@ -33,7 +33,7 @@ var forms = map[string]form{
 	"config.BindAddress": text, "config.Collector": text, "config.Domain": text, "config.EnvoyAdminAddress": text,
 	"config.EnvoyVersion": text, "config.HostName": text, "config.HostPattern": text, "config.NomadJob": text, "config.TrustDomain": text,
 	"routespec.Host": text, "routespec.Path": text, "routespec.Prefix": text, "routespec.Range": text,
-	"routespec.Regex": text, "routespec.Share": text, "routespec.Text": text, "filters.user": text,
+	"routespec.Regex": text, "routespec.Share": text, "routespec.Text": text, "routing.User": text,
 
 	"time.Duration": duration, "config.DrainTime": duration, "config.LeafTTL": duration,
 

@@ -14,7 +14,6 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
-	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
 )
@@ -188,7 +187,9 @@ func setHeaders(route *routev3.Route, steps []routing.Step) {
 				request[name] = envoyconf.Format(s.Value)
 			}
 		default:
-			maps.Copy(request, filters.RequestHeaders(step))
+			if headersOf := routing.KindOf(step).SetsHeaders; headersOf != nil {
+				maps.Copy(request, headersOf(step))
+			}
 		}
 	}
 	route.RequestHeadersToAdd, route.RequestHeadersToRemove = headerChanges(request)
