@@ -53,15 +53,6 @@ type Catalog struct {
 	Traffic
 }
 
-// peersOf returns the identities that a service's instances may have. One that is not registered is expected to turn up in
-// Consul, so that its cluster then stays as it is.
-func peersOf(service catalog.ServiceName, shape Shape) []mesh.Identity {
-	if len(shape.Identities) == 0 && !shape.Exists {
-		return []mesh.Identity{{Authority: mesh.Consul, Service: service}}
-	}
-	return shape.Identities
-}
-
 // Traffic is what planning asks about Consul's traffic rules.
 type Traffic struct {
 	// Chain and Ingress give nil where there is none.
@@ -89,7 +80,11 @@ func (c Catalog) TargetShape(target mesh.Target) (whole Shape) {
 		// Of another datacenter, only what is in the mesh is followed.
 		whole.Meshed = whole.Meshed || !whole.Exists && (shape.Meshed || part.Service.Datacenter != "")
 		whole.Exists, whole.Protocol = whole.Exists || shape.Exists, cmp.Or(whole.Protocol, shape.Protocol)
-		whole.Identities = JoinPeers(whole.Identities, peersOf(part.Service, shape))
+		// A service that is not registered is expected to turn up in Consul, so that its cluster then stays as it is.
+		if len(shape.Identities) == 0 && !shape.Exists {
+			shape.Identities = []mesh.Identity{{Authority: mesh.Consul, Service: part.Service}}
+		}
+		whole.Identities = JoinPeers(whole.Identities, shape.Identities)
 	}
 	return whole
 }

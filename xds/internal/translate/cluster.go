@@ -6,7 +6,6 @@ import (
 	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
@@ -113,13 +112,7 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 		cluster.UpstreamConnectionOptions = &clusterv3.UpstreamConnectionOptions{TcpKeepalive: TCPKeepalive()}
 	}
 	if c.Check.Type != "" {
-		// The instances of a cluster for upgrades may answer checks only over HTTP/2.
-		overHTTP2 := isHTTP2(c.Protocol) || c.Target.HTTP1 && c.Check.Type != routing.GRPCCheck
-		cluster.HealthChecks = []*corev3.HealthCheck{healthCheck(c.Check, overHTTP2)}
-		c.setCheckSocket(cluster)
-		c.shortenFirstRecheck(cluster.GetHealthChecks()[0])
-		// Envoy would otherwise go on using an instance that has left, for as long as it passes.
-		cluster.IgnoreHealthOnHostRemoval = true
+		c.setHealthCheck(cluster)
 	}
 	if !c.Target.Proxyless {
 		cluster.PerConnectionBufferLimitBytes = wrapperspb.UInt32(ConnectionBuffer)

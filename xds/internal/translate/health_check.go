@@ -3,6 +3,7 @@ package translate
 import (
 	"time"
 
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -12,7 +13,9 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-func healthCheck(check routing.Check, http2 bool) *corev3.HealthCheck {
+// setHealthCheck gives a cluster its active check.
+func (c Cluster) setHealthCheck(cluster *clusterv3.Cluster) {
+	check := c.Check
 	result := &corev3.HealthCheck{
 		Interval: durationpb.New(check.Interval),
 		// Left unset, a cluster that has had no traffic yet would be checked once a minute.
@@ -25,6 +28,8 @@ func healthCheck(check routing.Check, http2 bool) *corev3.HealthCheck {
 		// A connection that was made earlier does not show that new ones are accepted.
 		ReuseConnection: wrapperspb.Bool(false),
 	}
+	// The instances of a cluster for upgrades may answer checks only over HTTP/2.
+	http2 := isHTTP2(c.Protocol) || c.Target.HTTP1 && check.Type != routing.GRPCCheck
 	switch {
 	case check.Type == routing.TCPCheck:
 		result.HealthChecker = &corev3.HealthCheck_TcpHealthCheck_{TcpHealthCheck: &corev3.HealthCheck_TcpHealthCheck{}}
@@ -39,18 +44,19 @@ func healthCheck(check routing.Check, http2 bool) *corev3.HealthCheck {
 		}
 		result.HealthChecker = &corev3.HealthCheck_HttpHealthCheck_{HttpHealthCheck: request}
 	}
-	return result
-}
-
-// shortenFirstRecheck works around Envoy 1.37, which makes and fails the first check before a cluster's secrets have come. It
-// then takes no update of any cluster until the second.
-func (c Cluster) shortenFirstRecheck(check *corev3.HealthCheck) {
+	// Envoy 1.37 makes and fails the first check before a cluster's secrets have come. It then takes no update of any cluster
+	// until the second.
 	const longestWait = 5 * time.Second
-	if len(c.secrets()) > 0 && c.Check.Interval > longestWait {
-		check.NoTrafficInterval, check.NoTrafficHealthyInterval = durationpb.New(longestWait), check.GetInterval()
+	if len(c.secrets()) > 0 && check.Interval > longestWait {
+		result.NoTrafficInterval, result.NoTrafficHealthyInterval = durationpb.New(longestWait), result.GetInterval()
 	}
+	cluster.HealthChecks = []*corev3.HealthCheck{result}
+	c.setCheckSocket(cluster)
+	// Envoy would otherwise go on using an instance that has left, for as long as it passes.
+	cluster.IgnoreHealthOnHostRemoval = true
 }
 
+// httpCheck returns the request of an HTTP check, and the statuses that pass it.
 func httpCheck(check routing.Check) *corev3.HealthCheck_HttpHealthCheck {
 	passing := &typev3.Int64Range{Start: 200, End: 300}
 	switch {

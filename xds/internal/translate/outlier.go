@@ -17,6 +17,7 @@ const (
 	// failedConnects is how many in a row eject an instance. Envoy counts a reset too, but a connect that
 	// succeeds starts the count anew, so 2 spares an instance that only closed a pooled connection.
 	failedConnects = 2
+	sweepInterval  = time.Second
 	baseEjection   = 10 * time.Second
 	maxEjection    = time.Minute
 
@@ -39,7 +40,7 @@ func (c Cluster) outlierDetection() *clusterv3.OutlierDetection {
 		EnforcingConsecutive_5Xx:        enforcedIf(false),
 		EnforcingSuccessRate:            enforcedIf(false),
 		EnforcingLocalOriginSuccessRate: enforcedIf(false),
-		Interval:                        durationpb.New(time.Second),
+		Interval:                        durationpb.New(sweepInterval),
 		BaseEjectionTime:                durationpb.New(baseEjection),
 		MaxEjectionTime:                 durationpb.New(maxEjection),
 		// Instances that died together then return one by one, and no request meets them all.
@@ -72,9 +73,7 @@ func (c Cluster) countErrors(detection *clusterv3.OutlierDetection) {
 	base := cmp.Or(check.BaseEjectionTime, meshEjection)
 	detection.BaseEjectionTime, detection.MaxEjectionTime = durationpb.New(base), durationpb.New(max(base, maxEjection))
 	detection.MaxEjectionTimeJitter = durationpb.New(min(base, baseEjection))
-	if check.Interval != 0 {
-		detection.Interval = durationpb.New(check.Interval)
-	}
+	detection.Interval = durationpb.New(cmp.Or(check.Interval, sweepInterval))
 	if check.MaxEjectionPercent != 0 {
 		detection.MaxEjectionPercent = wrapperspb.UInt32(check.MaxEjectionPercent)
 	}
@@ -92,16 +91,16 @@ func (c Cluster) leastHealthyPercent() uint32 {
 // panicThreshold returns the healthy share below which Envoy tries the ejected instances too, as one may have come back. It is 0
 // beside checks, since Envoy would also turn to instances that fail those.
 func (c Cluster) panicThreshold() *typev3.Percent {
-	isChosen := c.hasChosenEjection() || c.PassiveHealthCheck.MaxEjectionPercent != 0
 	switch {
 	case c.Check.Type != "" || c.Target.Proxyless:
 		return &typev3.Percent{}
-	case isChosen:
+	case c.hasChosenEjection() || c.PassiveHealthCheck.MaxEjectionPercent != 0:
 		return &typev3.Percent{Value: 1}
 	}
 	return &typev3.Percent{Value: float64(c.leastHealthyPercent())}
 }
 
+// enforcedIf returns the percentage of one kind of ejection that takes effect: all or none.
 func enforcedIf(condition bool) *wrapperspb.UInt32Value {
 	if condition {
 		return wrapperspb.UInt32(100)

@@ -3,7 +3,6 @@ package translate
 import (
 	"encoding/json"
 	"errors"
-	"io"
 	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
@@ -43,19 +42,16 @@ func ApplyPatch(message proto.Message, patches string) error {
 		return nil
 	}
 	documents := json.NewDecoder(strings.NewReader(patches))
-	for {
+	for documents.More() {
 		var patch json.RawMessage
-		err := documents.Decode(&patch)
-		if errors.Is(err, io.EOF) {
-			return validateDeeply(message)
+		if err := documents.Decode(&patch); err != nil {
+			return err
 		}
-		if err == nil {
-			err = MergePatch(message, patch)
-		}
-		if err != nil {
+		if err := MergePatch(message, patch); err != nil {
 			return err
 		}
 	}
+	return validateDeeply(message)
 }
 
 // withoutHTTP2Options adapts the patches of an HTTP/2 service to its cluster for upgrades, which speaks HTTP/1.

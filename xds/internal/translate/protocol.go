@@ -63,42 +63,34 @@ func (c Cluster) protocolOptions() map[string]*anypb.Any {
 	if (c.TCP || c.Target.Proxyless) && !isHTTP2(c.Protocol) {
 		return nil
 	}
+	// A response with both a length and chunks is framed anew, so the client sees no ambiguity.
+	http1 := &corev3.Http1ProtocolOptions{EnableTrailers: true, AllowChunkedLength: true, HeaderKeyFormat: PreservedCase}
+	http2 := &corev3.Http2ProtocolOptions{
+		MaxHeaderFieldSizeKb: wrapperspb.UInt32(MaxHTTP2FieldKiB), OverrideStreamErrorOnInvalidHttpMessage: wrapperspb.Bool(true),
+		InitialStreamWindowSize: wrapperspb.UInt32(StreamWindow),
+	}
+	if c.Gateway {
+		http1.HeaderKeyFormat = ProperCase
+		// A gateway's clients share this connection, so those that read slowly must not use up its window.
+		SetGatewayWindows(http2)
+	}
+	codec := &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig{}
+	if isHTTP2(c.Protocol) {
+		codec.ProtocolConfig = &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_Http2ProtocolOptions{Http2ProtocolOptions: http2}
+	} else {
+		codec.ProtocolConfig = &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_HttpProtocolOptions{HttpProtocolOptions: http1}
+	}
 	options := &upstreamhttpv3.HttpProtocolOptions{
 		CommonHttpProtocolOptions: &corev3.HttpProtocolOptions{
 			MaxHeadersCount: wrapperspb.UInt32(MaxHeaders), MaxResponseHeadersKb: wrapperspb.UInt32(MaxHeadersKiB),
 			IdleTimeout: durationpb.New(idleUpstream),
 		},
-		UpstreamProtocolOptions: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_{ExplicitHttpConfig: c.codec()},
+		UpstreamProtocolOptions: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_{ExplicitHttpConfig: codec},
 	}
 	if c.TLS.Enabled && c.TLS.ServerName == "" {
 		options.UpstreamHttpProtocolOptions = &corev3.UpstreamHttpProtocolOptions{AutoSni: true, AutoSanValidation: c.Verifies()}
 	}
 	return map[string]*anypb.Any{string(proto.MessageName(options)): envoyconf.MustPack(options)}
-}
-
-// codec returns the version of HTTP that the cluster speaks, with its options.
-func (c Cluster) codec() *upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig {
-	if isHTTP2(c.Protocol) {
-		http2 := &corev3.Http2ProtocolOptions{
-			MaxHeaderFieldSizeKb: wrapperspb.UInt32(MaxHTTP2FieldKiB), OverrideStreamErrorOnInvalidHttpMessage: wrapperspb.Bool(true),
-			InitialStreamWindowSize: wrapperspb.UInt32(StreamWindow),
-		}
-		if c.Gateway {
-			// A gateway's clients share this connection, so those that read slowly must not use up its window.
-			SetGatewayWindows(http2)
-		}
-		return &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig{
-			ProtocolConfig: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_Http2ProtocolOptions{Http2ProtocolOptions: http2},
-		}
-	}
-	// A response with both a length and chunks is framed anew, so the client sees no ambiguity.
-	http1 := &corev3.Http1ProtocolOptions{EnableTrailers: true, AllowChunkedLength: true, HeaderKeyFormat: PreservedCase}
-	if c.Gateway {
-		http1.HeaderKeyFormat = ProperCase
-	}
-	return &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig{
-		ProtocolConfig: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_HttpProtocolOptions{HttpProtocolOptions: http1},
-	}
 }
 
 // ForUpgrades returns the HTTP/1.1 cluster that takes the upgrades of an HTTP/2 one, since few

@@ -57,30 +57,19 @@ func (t Target) Name() string {
 	} else if t.Service.Namespace != catalog.DefaultNamespace {
 		name = escape(t.Service.Namespace) + "/" + name
 	}
-	if t.Service.Datacenter != "" {
-		name += "~dc-" + escape(t.Service.Datacenter)
+	add := func(applies bool, suffix string) {
+		if applies {
+			name += suffix
+		}
 	}
-	if t.Subset != "" {
-		name += "~subset-" + escape(t.Subset)
-	}
-	if t.PlainFailover {
-		name += "~failover"
-	}
-	if t.Canary {
-		name += "~canary"
-	}
-	if t.Mesh {
-		name += "~mesh"
-	}
-	if t.TCP {
-		name += "~tcp"
-	}
-	if t.Variant != "" {
-		name += "~" + t.Variant
-	}
-	if t.HTTP1 {
-		name += http1Suffix
-	}
+	add(t.Service.Datacenter != "", "~dc-"+escape(t.Service.Datacenter))
+	add(t.Subset != "", "~subset-"+escape(t.Subset))
+	add(t.PlainFailover, "~failover")
+	add(t.Canary, "~canary")
+	add(t.Mesh, "~mesh")
+	add(t.TCP, "~tcp")
+	add(t.Variant != "", "~"+t.Variant)
+	add(t.HTTP1, http1Suffix)
 	return name
 }
 

@@ -66,6 +66,7 @@ func TransportSocket(name string, config envoyconf.Message) *corev3.TransportSoc
 // Verifies reports whether the cluster speaks TLS outside the mesh, and checks the certificates of its instances.
 func (c Cluster) Verifies() bool { return c.TLS.Enabled && !c.TLS.SkipVerify }
 
+// upstreamTLS returns the socket of a cluster that speaks TLS outside the mesh.
 func (c Cluster) upstreamTLS() *corev3.TransportSocket {
 	context := &tlsv3.UpstreamTlsContext{CommonTlsContext: &tlsv3.CommonTlsContext{
 		// Towards upstreams, Envoy stops at TLS 1.2 unless told.
@@ -98,6 +99,7 @@ func validatedBy(
 	}
 }
 
+// upstreamSocket returns the socket of a cluster in the mesh.
 func (m MutualTLS) upstreamSocket() *corev3.TransportSocket {
 	if m.Peers == NoPeer {
 		// There may be no roots to send. A hash that no certificate has needs none.

@@ -41,16 +41,6 @@ func RoutedManager(listener string) *hcmv3.HttpConnectionManager {
 	}
 }
 
-// ConnectionManager returns the connection manager that those of gateways and sidecars start from.
-func ConnectionManager(listener string, address netip.AddrPort, options routing.HTTPOptions) *hcmv3.HttpConnectionManager {
-	manager := RoutedManager(listener)
-	// A listener that gave up waiting for its routes would answer everything with 404.
-	manager.GetRds().ConfigSource = envoyconf.PatientADS()
-	manager.LocalReplyConfig = &hcmv3.LocalReplyConfig{Mappers: []*hcmv3.ResponseMapper{answerServerOptions, markOverflow}}
-	setProtocolOptions(manager, options, address)
-	return manager
-}
-
 // answerServerOptions answers "OPTIONS *" as Go's servers do. Envoy cannot route it, and would answer 404.
 var answerServerOptions = &hcmv3.ResponseMapper{
 	Filter: &accesslogv3.AccessLogFilter{FilterSpecifier: &accesslogv3.AccessLogFilter_AndFilter{AndFilter: &accesslogv3.AndFilter{
@@ -86,9 +76,13 @@ func MarkLocalReplies(flag, header string) *hcmv3.ResponseMapper {
 // strictIdleStream is how long a request may be silent where idle streams are refused.
 const strictIdleStream = 5 * time.Minute
 
-// setProtocolOptions sets which requests a listener takes: by default all that Go's own proxies pass. Its address is the Host of
-// an HTTP/1.0 request that has none.
-func setProtocolOptions(manager *hcmv3.HttpConnectionManager, options routing.HTTPOptions, address netip.AddrPort) {
+// ConnectionManager returns the connection manager that those of gateways and sidecars start from. By default it takes all the
+// requests that Go's own proxies pass. The address is the Host of an HTTP/1.0 request that has none.
+func ConnectionManager(listener string, address netip.AddrPort, options routing.HTTPOptions) *hcmv3.HttpConnectionManager {
+	manager := RoutedManager(listener)
+	// A listener that gave up waiting for its routes would answer everything with 404.
+	manager.GetRds().ConfigSource = envoyconf.PatientADS()
+	manager.LocalReplyConfig = &hcmv3.LocalReplyConfig{Mappers: []*hcmv3.ResponseMapper{answerServerOptions, markOverflow}}
 	manager.Proxy_100Continue = true
 	manager.ServerHeaderTransformation = hcmv3.HttpConnectionManager_PASS_THROUGH
 	manager.StreamIdleTimeout = durationpb.New(0)
@@ -116,6 +110,7 @@ func setProtocolOptions(manager *hcmv3.HttpConnectionManager, options routing.HT
 	if options.Refuses(routing.StrictIdle) {
 		manager.StreamIdleTimeout = durationpb.New(strictIdleStream)
 	}
+	return manager
 }
 
 // SetDependentOptions makes the settings that follow from others, which a patch or the mesh may have changed.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/filters"
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/routetable"
@@ -33,33 +34,24 @@ var (
 
 // spending is what some routes of one service cost together.
 type spending struct {
-	// copies is how often a route with no exact host counts: once, and once more for each group of hosts that needs its own copy.
-	copies   int
 	bytes    int
 	ports    map[uint16]bool
 	clusters map[string]bool
 	variants map[translate.Target]int
 }
 
-func (p *planner) newSpending() spending {
-	return spending{
-		copies: 1 + len(p.fleet.Namespaces) + p.bindings,
-		ports:  map[uint16]bool{}, clusters: map[string]bool{}, variants: map[translate.Target]int{},
-	}
+func newSpending() spending {
+	return spending{ports: map[uint16]bool{}, clusters: map[string]bool{}, variants: map[translate.Target]int{}}
 }
 
-// countBindings counts the different sets of namespaces that hosts are bound to.
-func countBindings(hosts routing.HostOwners) int {
-	distinct := map[string]bool{}
-	for _, owners := range hosts {
-		distinct[owners.String()] = true
+// copiesOn returns how often a route with no exact host counts on a fleet: once, and once more for each group of hosts that needs
+// its own copy. Those are the hosts of each namespace, and of each set of namespaces that hosts are bound to.
+func copiesOn(f *fleet.Fleet) int {
+	bindings := map[string]bool{}
+	for _, owners := range f.Hosts {
+		bindings[owners.String()] = true
 	}
-	return len(distinct)
-}
-
-// bytesOf returns what a route costs with all its copies.
-func (s *spending) bytesOf(cost routeCost) int {
-	return cost.exact + min(cost.wide, maxServiceCost)*s.copies
+	return 1 + len(f.Namespaces) + len(bindings)
 }
 
 // add charges a route whose own cost is given, with its port and its clusters. If that fails, nothing is charged.
@@ -114,19 +106,19 @@ func (p *planner) withinBudget(e *Exposure, routes []*resolvedRoute) []*resolved
 	if e.namespace() == "" || len(routes) <= 4 && !slices.ContainsFunc(routes, needsMeasuring) {
 		return routes
 	}
-	spent, fits := p.newSpending(), true
-	asked := func(i int) int { return spent.bytesOf(p.costOf(costKey{e.Service, i, false}, routes[i])) }
+	spent, fits := newSpending(), true
+	asked := func(i int) int { return p.costOf(costKey{e.Service, i, false}, routes[i]) }
 	for i := 0; i < len(routes) && fits; i++ {
 		fits = spent.add(routes[i], asked(i)) == nil
 	}
 	if fits {
 		return routes
 	}
-	spent = p.newSpending()
+	spent = newSpending()
 	floors := make([]int, len(routes))
 	for i, r := range routes {
 		refusing := r.refusing()
-		floors[i] = spent.bytesOf(p.costOf(costKey{e.Service, i, true}, refusing))
+		floors[i] = p.costOf(costKey{e.Service, i, true}, refusing)
 		if err := spent.add(refusing, floors[i]); err != nil {
 			p.leaveOutAll(e, routes)
 			return nil
@@ -149,9 +141,8 @@ func (p *planner) withinBudget(e *Exposure, routes []*resolvedRoute) []*resolved
 // leaveOutAll reports that none of a service's routes is served. It notes which of its pools thereby lose their access rules, as
 // other services' routes may lead there too.
 func (p *planner) leaveOutAll(e *Exposure, routes []*resolvedRoute) {
-	p.problem(e, fmt.Sprintf("its routes would take more than the limit of %d MiB of the configuration of gateway %s, by their matches and ports alone",
-		maxServiceCost>>20, p.fleet.Name),
-		"give it fewer or simpler routes; until then none of them is served")
+	const tooLarge = "its routes would take more than the limit of %d MiB of the configuration of gateway %s, by their matches and ports alone"
+	p.problem(e, fmt.Sprintf(tooLarge, maxServiceCost>>20, p.fleet.Name), "give it fewer or simpler routes; until then none of them is served")
 	pools := []translate.WeightedCluster{{Cluster: translate.Cluster{Target: translate.Target{Service: e.Service}}}}
 	for _, backend := range e.Backends {
 		if backend.Fleet == p.fleet.Name {
@@ -207,15 +198,10 @@ func costOfCluster(c translate.Cluster) int {
 	return cost
 }
 
-// routeCost is what a route costs on one listener, without its clusters and its port.
+// routeCost is what a route costs on one listener, without its clusters and its port, and all that this follows from.
 type routeCost struct {
 	// wide is for the alternatives that name no host exactly, which narrower hosts need copies of.
 	exact, wide int
-}
-
-// knownCost is a route's cost, and all that it follows from.
-type knownCost struct {
-	routeCost
 	of          resolvedRoute
 	isProtected bool
 }
@@ -227,14 +213,14 @@ type costKey struct {
 	refuses bool
 }
 
-// costOf returns the cost of a route, which it caches. It stops counting past the limit for a service.
-func (p *planner) costOf(key costKey, r *resolvedRoute) routeCost {
+// costOf returns the cost of a route with all its copies. It caches the measuring, which stops counting past the limit for a service.
+func (p *planner) costOf(key costKey, r *resolvedRoute) int {
 	known, isNew := p.cache.costs.entry(key)
 	isProtected := p.isProtected(r)
 	if isNew || known.isProtected != isProtected || !known.of.costsAs(r) {
-		*known = knownCost{routeCost: p.measure(r, isProtected), of: *r, isProtected: isProtected}
+		*known = p.measure(r, isProtected)
 	}
-	return known.routeCost
+	return known.exact + min(known.wide, maxServiceCost)*p.copies
 }
 
 // costsAs reports whether two routes agree in all that their cost follows from.
@@ -244,8 +230,8 @@ func (r *resolvedRoute) costsAs(other *resolvedRoute) bool {
 		slices.EqualFunc(r.steps, other.steps, translate.DeepEqual) && slices.EqualFunc(r.chainRoutes, other.chainRoutes, translate.DeepEqual)
 }
 
-func (p *planner) measure(r *resolvedRoute, isProtected bool) (cost routeCost) {
-	cost.exact = rateLimitCost * len(routing.StepsOf[routing.RateLimit](r.steps))
+func (p *planner) measure(r *resolvedRoute, isProtected bool) routeCost {
+	cost := routeCost{exact: rateLimitCost * len(routing.StepsOf[routing.RateLimit](r.steps)), of: *r, isProtected: isProtected}
 	for _, match := range r.rule {
 		cost.exact += alternativeCost
 		own := p.measureAlternative(r.ranked(match), isProtected)

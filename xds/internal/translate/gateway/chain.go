@@ -21,18 +21,11 @@ type chainRoute struct {
 	to    []translate.WeightedCluster
 }
 
-// gatewayChain is a service's chain, and what an ingress entry adds to each of its clusters.
-type gatewayChain struct {
-	*mesh.Chain
-	passive catalog.PassiveHealthCheck
-}
-
 // chainOf returns the discovery chain of a destination, or nil for one that is dialled as it is.
-func (p *planner) chainOf(r *resolvedRoute, to routing.Destination) *gatewayChain {
+func (p *planner) chainOf(r *resolvedRoute, to routing.Destination) *mesh.Chain {
 	service := r.serviceOf(to)
 	if r.owner.isIngress {
-		passive := p.Ingress(p.fleet.Name).PassiveHealthChecks[mesh.IngressService{Port: r.Port, Name: service.Name}]
-		return &gatewayChain{cmp.Or(p.Chain(service), translate.DirectChain(service)), passive}
+		return cmp.Or(p.Chain(service), translate.DirectChain(service))
 	}
 	if to.Backend != (routing.Name{}) || r.Canary && service == r.owner.Service {
 		return nil
@@ -40,15 +33,12 @@ func (p *planner) chainOf(r *resolvedRoute, to routing.Destination) *gatewayChai
 	if shape := p.Shape(service); shape.Exists && !shape.Meshed {
 		return nil
 	}
-	if chain := p.Chain(service); chain != nil {
-		return &gatewayChain{Chain: chain}
-	}
-	return nil
+	return p.Chain(service)
 }
 
 // chainCluster returns the cluster for one resolver of a chain. It leads only into the mesh, where each service decides who may
 // call it. Otherwise whoever may write one service's router could publish any other.
-func (p *planner) chainCluster(to routing.Destination, chain *gatewayChain, resolver mesh.Resolver) translate.Cluster {
+func (p *planner) chainCluster(r *resolvedRoute, to routing.Destination, chain *mesh.Chain, resolver mesh.Resolver) translate.Cluster {
 	shape := p.TargetShape(resolver.Target)
 	shape.Protocol, shape.Meshed = cmp.Or(shape.Protocol, chain.Protocol), true
 	cluster := p.ResolvedCluster(resolver, shape, to.Upstream)
@@ -57,10 +47,13 @@ func (p *planner) chainCluster(to routing.Destination, chain *gatewayChain, reso
 		cluster.Mesh = p.mutualTLS(shape.Identities)
 	}
 	cluster.Target.Variant, cluster.Target.WithHostnames = translate.VariantOf(to.Upstream), cluster.HostIsAddress
-	if chain.passive != (catalog.PassiveHealthCheck{}) {
-		cluster.PassiveHealthCheck = chain.passive
+	var c catalog.PassiveHealthCheck
+	if r.owner.isIngress {
+		c = p.Ingress(p.fleet.Name).PassiveHealthChecks[mesh.IngressService{Port: r.Port, Name: r.serviceOf(to).Name}]
+	}
+	if c != (catalog.PassiveHealthCheck{}) {
+		cluster.PassiveHealthCheck = c
 		// As in [translate.VariantOf], the hashed text must stay the same from release to release.
-		c := chain.passive
 		text := fmt.Appendf(nil, "{%d %d %t %d %s %s}",
 			c.MaxFailures, c.EnforcingPercent, c.NeverEnforced, c.MaxEjectionPercent, c.Interval, c.BaseEjectionTime)
 		cluster.Target.Variant += fmt.Sprintf("%08x", crc32.ChecksumIEEE(text))
@@ -69,18 +62,17 @@ func (p *planner) chainCluster(to routing.Destination, chain *gatewayChain, reso
 	return cluster
 }
 
-// followChain gives an HTTP route with one destination the routes of that destination's chain, if it has one.
-func (p *planner) followChain(r *resolvedRoute, to routing.Destination) {
+// chainRoutes returns the routes of a destination's chain, if it has one.
+func (p *planner) chainRoutes(r *resolvedRoute, to routing.Destination) (routes []chainRoute) {
 	chain := p.chainOf(r, to)
 	if chain == nil {
-		return
+		return nil
 	}
+	clusterOf := func(resolver mesh.Resolver) translate.Cluster { return r.adapt(p.chainCluster(r, to, chain, resolver)) }
 	for _, route := range chain.Routes {
-		split := translate.WeightedClusters(route, func(resolver mesh.Resolver) translate.Cluster {
-			return r.adapt(p.chainCluster(to, chain, resolver))
-		})
-		r.chainRoutes = append(r.chainRoutes, chainRoute{route.Rule, route.Steps, split})
+		routes = append(routes, chainRoute{route.Rule, route.Steps, translate.WeightedClusters(route, clusterOf)})
 	}
+	return routes
 }
 
 // rules returns the rules for one match: one, or else one for each route of its chain. Those see the path as the route's steps
@@ -115,7 +107,7 @@ func (p *planner) rules(l *listenerPlan, m rankedMatch) (rules []routetable.Rule
 						"report this as a bug in Muster; until then the route refuses those requests")
 					part.Outcomes, part.To = []routing.Outcome{routetable.Refusing(outcome.When)}, nil
 				}
-				p.useAll(part.To)
+				p.use(part.To)
 				rules = append(rules, part)
 			}
 		}

@@ -73,14 +73,6 @@ func (p *planner) middlewaresOf(e *Exposure) func(routing.Name) ([]routing.Step,
 	}
 }
 
-// backend returns the definition of a backend that a service's route names.
-func (p *planner) backend(e *Exposure, name routing.Name) (merged.Backend, bool) {
-	// The instances are pooled, so the access rules of any of their services must hold for all.
-	return oldestOf(p, p.backends[scopedName{e.Service.Namespace, name}], "backend "+name.Name, func(b merged.Backend) bool {
-		return guards(b.Steps)
-	})
-}
-
 // oldestOf returns the definition of the oldest service, and reports those that differ from it. Definitions with access rules
 // come before all others.
 func oldestOf[T any](p *planner, all []definition[T], what string, guarded func(T) bool) (value T, found bool) {

@@ -45,8 +45,8 @@ func (p *planner) dropDeparted(ranked []rankedMatch) (kept []rankedMatch) {
 		} else if next := nextOf(i); next >= 0 && !taken[m.rank.text] {
 			kept = append(kept, m)
 			p.report(problem.Error(m.owner.subject(p.fleet.Name), m.owner.Source,
-				fmt.Sprintf("it has no registration left, so %s answers 503 on gateway %s, and does not fall through to %s", m.match, p.fleet.Name,
-					ranked[next].owner),
+				fmt.Sprintf("it has no registration left, so %s answers 503 on gateway %s, and does not fall through to %s",
+					m.match, p.fleet.Name, ranked[next].owner),
 				"start it again, or run muster release if it is meant to go; otherwise the route goes 15 minutes after the service did"))
 		}
 	}

@@ -54,8 +54,8 @@ type planner struct {
 	patchGuards map[string]bool
 	// unmatchedGuards are the route patches that may be access rules, and name no route.
 	unmatchedGuards []fleet.Patch
-	// bindings counts the sets of namespaces that the fleet binds hosts to.
-	bindings int
+	// copies is the result of [copiesOn].
+	copies int
 	// overBudget stands for the guarded routes of the services that are left out for their size.
 	overBudget []*resolvedRoute
 	cache      *Cache
@@ -75,7 +75,7 @@ func PlanFleet(
 		ordinals: make(map[PartKey]int, len(exposures)),
 		leaves:   map[string]translate.LeafRef{}, reported: map[catalog.Problem]bool{},
 		patches: map[patchTarget][]fleet.Patch{}, patched: map[fleet.Patch]bool{}, patchGuards: map[string]bool{},
-		bindings: countBindings(f.Hosts),
+		copies: copiesOn(f),
 	}
 	p.rollBackSettings()
 	exposures = translate.Filter(exposures, func(e *Exposure) bool { return slices.Contains(f.Namespaces, e.Service.Namespace) })
@@ -92,26 +92,33 @@ func PlanFleet(
 		p.addListener(l)
 	}
 	if collector := p.fleet.Tracing.Collector; collector.Port != 0 {
-		p.use(listeners.CollectorCluster(collector))
+		p.clusters[listeners.CollectorName] = listeners.CollectorCluster(collector)
 	}
 	p.plan.Clusters = slices.Grow(p.plan.Clusters, len(p.clusters))
 	for _, name := range translate.SortedKeys(p.clusters) {
-		patched, _ := p.patchCluster(p.clusters[name]) // No route leads to one that lacks an access rule.
-		p.plan.Clusters = append(p.plan.Clusters, patched)
+		cluster := p.clusters[name]
+		_ = p.patchCluster(&cluster) // No route leads to one that lacks an access rule.
+		p.plan.Clusters = append(p.plan.Clusters, cluster)
 	}
 	p.plan.RateLimits = routetable.RateLimitsOf(p.plan.Tables)
 	p.addLeaves()
 	p.reportUnusedPatches()
 	p.dropUnusedPatches()
-	p.plan.markDryRun()
+	// Every table is a dry run for as long as any part is rolled back on mere suspicion.
+	dryRun := slices.ContainsFunc(p.plan.Parts, func(part Part) bool { return part.Rollback.dryRun })
+	for i := range p.plan.Tables {
+		p.plan.Tables[i].DryRun = dryRun
+	}
 	cache.sweep(&p.plan)
 	return p.plan, p.problems
 }
 
-// use adds clusters to the plan.
-func (p *planner) use(clusters ...translate.Cluster) {
-	for _, cluster := range clusters {
-		p.clusters[cluster.Name] = cluster
+// use adds a route's clusters to the plan, with those for their upgrades.
+func (p *planner) use(split []translate.WeightedCluster) {
+	for _, weighted := range split {
+		for _, cluster := range weighted.Cluster.WithUpgrades() {
+			p.clusters[cluster.Name] = cluster
+		}
 	}
 }
 
@@ -138,8 +145,7 @@ func (p *planner) addListener(l *listenerPlan) {
 	if !listener.SpeaksHTTP() && len(listener.TCPRoutes) == 0 {
 		return
 	}
-	listener, lost := p.patchListener(listener)
-	if lost != nil {
+	if lost := p.patchListener(&listener); lost != nil {
 		return
 	}
 	if listener.SpeaksHTTP() {

@@ -59,9 +59,9 @@ func (a *AccessRules) absentFrom(parts []Part) map[string][]*resolvedRoute {
 	for _, part := range parts {
 		delete(absent, part.Key)
 	}
-	for _, f := range absent {
-		if f.route != nil {
-			routes[f.route.place()] = append(routes[f.route.place()], f.route)
+	for _, last := range absent {
+		if r := last.route; r != nil {
+			routes[r.place()] = append(routes[r.place()], r)
 		}
 	}
 	return routes
@@ -70,6 +70,7 @@ func (a *AccessRules) absentFrom(parts []Part) map[string][]*resolvedRoute {
 // place returns a key that is equal for two routes that match the same traffic.
 func (r *resolvedRoute) place() string { return fmt.Sprint(r.isTCP, r.Port, r.rule) }
 
+// limitsAccess reports whether a live route has an access rule, as a step or as a condition on the client.
 func (r *resolvedRoute) limitsAccess() bool {
 	return !r.owner.departed && (guards(r.steps) || r.rule.ClientLimits() != nil)
 }

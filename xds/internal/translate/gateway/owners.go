@@ -91,7 +91,12 @@ func (p *planner) leaveOut(l *listenerPlan, check func(*resolvedRoute) error) {
 		return err != nil
 	}
 	l.routes = slices.DeleteFunc(l.routes, func(r *resolvedRoute) bool { return drop(r, check(r)) })
-	l.routes = slices.DeleteFunc(l.routes, func(r *resolvedRoute) bool { return (r.isTCP || l.openedByTags) && drop(r, lostGuards[r.owner]) })
+	l.routes = slices.DeleteFunc(l.routes, func(r *resolvedRoute) bool {
+		if !r.isTCP && !l.openedByTags {
+			return false
+		}
+		return drop(r, lostGuards[r.owner])
+	})
 }
 
 func (r *resolvedRoute) needsClientHello() bool {

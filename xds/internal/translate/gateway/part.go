@@ -78,7 +78,10 @@ func (p Plan) Suspects(kind resource.Type, message nack.Message, accepted []Part
 	for _, part := range accepted {
 		before[part.Key] = part.served
 	}
-	blamed := p.blamed(kind, message)
+	// A NACK that names no cluster or listener blames them all.
+	namesSome := kind == resource.Cluster && slices.ContainsFunc(p.Clusters, func(c translate.Cluster) bool { return message.Blames(c.Name) }) ||
+		kind == resource.Listener && slices.ContainsFunc(p.Listeners, func(l listeners.Spec) bool { return message.Blames(l.Name) })
+	blamed := func(name string) bool { return !namesSome || message.Blames(name) }
 	for _, part := range p.Parts {
 		if part.served != nil && p.reaches(part, kind, blamed) && !part.served.same(before[part.Key]) {
 			suspects = append(suspects, part)
@@ -86,13 +89,6 @@ func (p Plan) Suspects(kind resource.Type, message nack.Message, accepted []Part
 	}
 	slices.SortStableFunc(suspects, func(a, b Part) int { return b.Suspicion(kind, message) - a.Suspicion(kind, message) })
 	return suspects
-}
-
-// blamed returns a test for the clusters or listeners that a NACK names. If it names none, all pass.
-func (p Plan) blamed(kind resource.Type, message nack.Message) func(name string) bool {
-	namesSome := kind == resource.Cluster && slices.ContainsFunc(p.Clusters, func(c translate.Cluster) bool { return message.Blames(c.Name) }) ||
-		kind == resource.Listener && slices.ContainsFunc(p.Listeners, func(l listeners.Spec) bool { return message.Blames(l.Name) })
-	return func(name string) bool { return !namesSome || message.Blames(name) }
 }
 
 // reaches reports whether a part has a share in one of the blamed resources of a type.

@@ -16,9 +16,9 @@ import (
 
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/text/suggest"
+	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
-	"github.com/muster/muster/xds/internal/translate/routetable"
 )
 
 // CheckPatch returns the first mistake in a patch that shows without the resource that it is for.
@@ -51,41 +51,33 @@ type patchTarget struct {
 	name string
 }
 
-// patchesFor joins those patches of a resource that try finds no fault with, and reports the others. It fails if one of those may
-// be an access rule, and the caller must then refuse the traffic.
-func (p *planner) patchesFor(kind fleet.PatchKind, name string, try func(patches string) error) (patches string, lost error) {
-	for _, patch := range p.patches[patchTarget{kind, name}] {
+// applyPatches appends the patches of a resource to a field of its spec. It leaves out, and reports, each with which encode fails.
+// It fails itself if one of those may be an access rule, and the caller must then refuse the traffic.
+func applyPatches[T any](p *planner, target patchTarget, field *string, encode func() (T, error)) (lost error) {
+	for _, patch := range p.patches[target] {
 		p.patched[patch] = true
-		err := try(patches + patch.Merge)
+		*field += patch.Merge
+		_, err := encode()
 		if err == nil {
-			patches += patch.Merge
 			continue
 		}
-		meanwhile := "it is not applied"
+		*field = strings.TrimSuffix(*field, patch.Merge)
+		what, meanwhile := fmt.Sprintf("%s: the patch of %s %s", patch.Origin, patch.Kind, patch.Name), "it is not applied"
 		if mayRestrict(patch) {
 			meanwhile = "what it is for refuses all traffic, since it may be an access rule"
-			lost = fmt.Errorf("%s: the patch of %s %s cannot be applied, and may be an access rule", patch.Origin, kind, name)
+			lost = fmt.Errorf("%s cannot be applied, and may be an access rule", what)
 		}
-		p.fleetProblem(fmt.Sprintf("%s: the patch of %s %s does not give valid configuration: %v", patch.Origin, kind, name, err),
-			"correct it; until then "+meanwhile)
+		p.fleetProblem(fmt.Sprintf("%s does not give valid configuration: %v", what, err), "correct it; until then "+meanwhile)
 	}
-	return patches, lost
+	return lost
 }
 
-func (p *planner) patchListener(l listeners.Spec) (_ listeners.Spec, lost error) {
-	try := func(field *string) func(string) error {
-		return func(patches string) error {
-			*field = patches
-			_, err := l.Encode()
-			return err
-		}
-	}
-	var lostForHTTP error
+func (p *planner) patchListener(l *listeners.Spec) (lost error) {
+	encode := func() (*resource.Resource, error) { return l.Encode() }
 	if l.SpeaksHTTP() {
-		l.HTTPPatch, lostForHTTP = p.patchesFor(fleet.HTTPPatch, l.Name, try(&l.HTTPPatch))
+		lost = applyPatches(p, patchTarget{fleet.HTTPPatch, l.Name}, &l.HTTPPatch, encode)
 	}
-	l.Patch, lost = p.patchesFor(fleet.ListenerPatch, l.Name, try(&l.Patch))
-	return l, errors.Join(lostForHTTP, lost)
+	return errors.Join(lost, applyPatches(p, patchTarget{fleet.ListenerPatch, l.Name}, &l.Patch, encode))
 }
 
 // patchName returns the name by which patches address a cluster. It is that of the service or backend, so that a patch reaches
@@ -97,22 +89,9 @@ func patchName(c translate.Cluster) string {
 	return c.Target.String()
 }
 
-func (p *planner) patchCluster(c translate.Cluster) (_ translate.Cluster, lost error) {
-	c.Patch, lost = p.patchesFor(fleet.ClusterPatch, patchName(c), func(patches string) error {
-		c.Patch = patches
-		_, err := c.Encode()
-		return err
-	})
-	return c, lost
-}
-
-func (p *planner) patchRule(rule routetable.Rule) (_ routetable.Rule, lost error) {
-	rule.Patch, lost = p.patchesFor(fleet.RoutePatch, rule.Name, func(patches string) error {
-		rule.Patch = patches
-		_, err := routetable.Table{}.Routes(rule, false)
-		return err
-	})
-	return rule, lost
+func (p *planner) patchCluster(c *translate.Cluster) (lost error) {
+	encode := func() (*resource.Resource, error) { return c.Encode() }
+	return applyPatches(p, patchTarget{fleet.ClusterPatch, patchName(*c)}, &c.Patch, encode)
 }
 
 func (p *planner) reportUnusedPatches() {
@@ -165,7 +144,7 @@ func (p *planner) checkGuardPatches(r *resolvedRoute) error {
 		if !slices.ContainsFunc(p.patches[patchTarget{fleet.ClusterPatch, patchName(cluster)}], mayRestrict) {
 			continue
 		}
-		if _, err := p.patchCluster(cluster); err != nil {
+		if err := p.patchCluster(&cluster); err != nil {
 			return err
 		}
 	}

@@ -83,9 +83,8 @@ func literalRank(c routing.Condition) int {
 		return exactRank
 	case routing.Matches:
 		return patternRank
-	default:
-		return len(c.Value)
 	}
+	return len(c.Value)
 }
 
 // compare orders the greater rank first.

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
@@ -73,19 +74,13 @@ func (p *planner) resolve(r *resolvedRoute, to []routing.Destination) {
 		p.refuse(r, err, fix)
 	}
 	if r.inListedOrder {
-		p.keepOrder(r)
-	}
-}
-
-// keepOrder adapts the steps of a dialect that runs them as listed to Envoy's fixed order of filters, and warns of any difference
-// that is left.
-func (p *planner) keepOrder(r *resolvedRoute) {
-	var difference error
-	r.steps, difference = routing.KeepOrder(r.steps)
-	if difference != nil && !r.owner.departed {
-		p.warn(r.owner,
-			fmt.Sprintf("%q: %v", r.Tags, difference),
-			"list the middlewares in the order of address lists, redirectregex, CORS, basic auth and forward auth, and strip one prefix only")
+		// Its dialect runs the steps as they are listed, where Envoy has a fixed order of filters.
+		var difference error
+		r.steps, difference = routing.KeepOrder(r.steps)
+		if difference != nil && !r.owner.departed {
+			p.warn(r.owner, fmt.Sprintf("%q: %v", r.Tags, difference),
+				"list the middlewares in the order of address lists, redirectregex, CORS, basic auth and forward auth, and strip one prefix only")
+		}
 	}
 }
 
@@ -95,6 +90,7 @@ func (p *planner) refuse(r *resolvedRoute, cause error, fix string) {
 	r.refuse(cause)
 }
 
+// refuse replaces all that the route does with a refusal.
 func (r *resolvedRoute) refuse(cause error) {
 	r.steps, r.to, r.chainRoutes, r.calls = []routing.Step{routing.Refuse{Reason: cause.Error()}}, nil, nil, nil
 }
@@ -125,7 +121,7 @@ func (p *planner) findDestinations(r *resolvedRoute, to []routing.Destination) e
 		r.to[i].Cluster = r.adapt(r.to[i].Cluster)
 	}
 	if len(to) == 1 && !r.isTCP {
-		p.followChain(r, to[0])
+		r.chainRoutes = p.chainRoutes(r, to[0])
 	}
 	return nil
 }
@@ -134,7 +130,9 @@ func (p *planner) findDestinations(r *resolvedRoute, to []routing.Destination) e
 func (p *planner) clusterFor(r *resolvedRoute, to routing.Destination) (cluster translate.Cluster, steps []routing.Step, err error) {
 	var peers []mesh.Identity
 	if to.Backend != (routing.Name{}) {
-		backend, defined := p.backend(r.owner, to.Backend)
+		parts := p.backends[scopedName{r.owner.Service.Namespace, to.Backend}]
+		// The instances are pooled, so the access rules of any of their services must hold for all.
+		backend, defined := oldestOf(p, parts, "backend "+to.Backend.Name, func(b merged.Backend) bool { return guards(b.Steps) })
 		if !defined {
 			predicate := fmt.Sprintf("leads to backend %q, which no service defines", to.Backend.Name)
 			p.reportRoute(r, "it "+predicate, catalog.Problem{
@@ -144,7 +142,7 @@ func (p *planner) clusterFor(r *resolvedRoute, to routing.Destination) (cluster 
 		}
 		cluster = translate.Cluster{Target: p.backendTarget(r.owner, to.Backend), Upstream: backend.Upstream, ToSidecars: backend.Meshed}
 		steps = backend.Steps
-		for _, part := range p.backends[scopedName{r.owner.Service.Namespace, to.Backend}] {
+		for _, part := range parts {
 			if backend.Meshed {
 				peers = translate.JoinPeers(peers, p.Shape(part.owner.Service).Identities)
 			}
@@ -155,7 +153,7 @@ func (p *planner) clusterFor(r *resolvedRoute, to routing.Destination) (cluster 
 			return cluster, nil, fmt.Errorf("it leads to service %s, which lacks the tag muster.routed_by=%s", service, r.owner.Service.Name)
 		}
 		if chain := p.chainOf(r, to); chain != nil {
-			return p.chainCluster(to, chain, chain.Direct), nil, nil
+			return p.chainCluster(r, to, chain, chain.Direct), nil, nil
 		}
 		shape := p.Shape(service)
 		cluster = translate.ServiceCluster(translate.Target{Service: service, Canary: r.Canary && service == r.owner.Service}, shape)

@@ -158,7 +158,10 @@ func (p *planner) servedRoutes(exposures []*Exposure) (served []*resolvedRoute) 
 				removedGuards = append(removedGuards, r)
 			}
 			if part.Rollback.dryRun && r.Port != 0 {
-				served = append(served, r.portOnly())
+				// A copy that matches nothing keeps its listener open.
+				opener := *r
+				opener.rule = nil
+				served = append(served, &opener)
 			}
 		}
 	}
@@ -192,20 +195,4 @@ func (r *resolvedRoute) refusing() *resolvedRoute {
 	refusing := *r
 	refusing.refuse(errRejected)
 	return &refusing
-}
-
-// markDryRun makes every table a dry run for as long as any part is rolled back on mere suspicion.
-func (p *Plan) markDryRun() {
-	if slices.ContainsFunc(p.Parts, func(part Part) bool { return part.Rollback.dryRun }) {
-		for i := range p.Tables {
-			p.Tables[i].DryRun = true
-		}
-	}
-}
-
-// portOnly returns a copy of a route that keeps its listener open, and matches nothing.
-func (r *resolvedRoute) portOnly() *resolvedRoute {
-	opener := *r
-	opener.rule = nil
-	return &opener
 }

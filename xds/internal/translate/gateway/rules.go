@@ -6,9 +6,10 @@ import (
 	"net/http"
 	"slices"
 
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
-	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
@@ -51,15 +52,17 @@ func (p *planner) rule(l *listenerPlan, m rankedMatch) (_ routetable.Rule, serve
 	if !served {
 		return routetable.Rule{}, false
 	}
-	rule, lost := p.patchRule(v.rule)
+	rule := v.rule
+	routes := func() ([]*routev3.Route, error) { return routetable.Table{}.Routes(rule, false) }
+	lost := applyPatches(p, patchTarget{fleet.RoutePatch, rule.Name}, &rule.Patch, routes)
 	if lost != nil {
 		r.refuse(lost)
 		return p.unfolded(&r, m.match), true
 	}
 	for _, call := range rule.Calls {
-		p.use(call.Cluster)
+		p.clusters[call.Cluster.Name] = call.Cluster
 	}
-	p.useAll(rule.To)
+	p.use(rule.To)
 	return rule, true
 }
 
@@ -77,13 +80,6 @@ func (p *planner) unfolded(r *resolvedRoute, match routing.Match) routetable.Rul
 		rule.To = r.to
 	}
 	return rule
-}
-
-// useAll adds a route's clusters to the plan, with those for their upgrades.
-func (p *planner) useAll(split []translate.WeightedCluster) {
-	for _, weighted := range split {
-		p.use(weighted.Cluster.WithUpgrades()...)
-	}
 }
 
 // checkDepths fails for an address list that is meant for another entry of X-Forwarded-For than the listener trusts.
@@ -115,12 +111,17 @@ func (p *planner) tcpRoutes(matches []rankedMatch) (tcpRoutes []listeners.TCPRou
 				p.refuse(&r, errors.New("it ends TLS, and the gateway has no certificate"), "add one under certificates")
 			}
 		}
-		v, served := p.validatedOrRefused(m, &r, func() encodable { return encodable{tcp: withDestinations(tcp, &r)} })
+		_, served := p.validatedOrRefused(m, &r, func() encodable {
+			tcp.AddressLists, tcp.To = routing.StepsOf[routing.AllowIPs](r.steps), r.to
+			if len(routing.StepsOf[routing.Refuse](r.steps)) > 0 {
+				tcp.To = nil
+			}
+			return encodable{tcp: tcp}
+		})
 		if !served {
 			continue
 		}
-		tcp = v.tcp
-		p.useAll(tcp.To)
+		p.use(tcp.To)
 		// Two routes of one name, from two dialects or two parts of a pool, need two filter chains.
 		for slices.ContainsFunc(byName[tcp.Name], func(other listeners.TCPRoute) bool { return !other.SameChain(tcp) }) {
 			tcp.Name += "~"
@@ -128,15 +129,6 @@ func (p *planner) tcpRoutes(matches []rankedMatch) (tcpRoutes []listeners.TCPRou
 		tcpRoutes, byName[tcp.Name] = append(tcpRoutes, tcp), append(byName[tcp.Name], tcp)
 	}
 	return tcpRoutes
-}
-
-// withDestinations returns a listener's TCP route with the access rules and the destinations of the route behind it.
-func withDestinations(tcp listeners.TCPRoute, r *resolvedRoute) listeners.TCPRoute {
-	tcp.AddressLists = routing.StepsOf[routing.AllowIPs](r.steps)
-	if len(routing.StepsOf[routing.Refuse](r.steps)) == 0 {
-		tcp.To = r.to
-	}
-	return tcp
 }
 
 // misdirected returns rules that answer 421 for the hosts that TCP routes take on an HTTPS listener. A browser asks for such a

@@ -29,7 +29,7 @@ type Cache struct {
 	validated planCache[validationKey, encodable]
 	// readings are by the text of a match.
 	readings planCache[string, readings]
-	costs    planCache[costKey, knownCost]
+	costs    planCache[costKey, routeCost]
 	hosts    map[string]*routetable.HostCache
 }
 
@@ -86,7 +86,7 @@ func (c *Cache) HostCache(table string) *routetable.HostCache {
 // validate encodes one match of a route to see whether that fails, unless it has passed before. match is its text.
 func (c *Cache) validate(match string, next *encodable) error {
 	last, isNew := c.validated.entry(validationKey{next.rule.Name + next.tcp.Name, match})
-	if !isNew && last.equal(next) {
+	if !isNew && last.rule.Equal(&next.rule) && (last.tcp.Name+next.tcp.Name == "" || translate.DeepEqual(last.tcp, next.tcp)) {
 		// Later comparisons need not read outcomes that are the very same.
 		next.rule.Outcomes = last.rule.Outcomes
 		return nil
@@ -98,10 +98,7 @@ func (c *Cache) validate(match string, next *encodable) error {
 	return nil
 }
 
-func (v encodable) equal(other *encodable) bool {
-	return v.rule.Equal(&other.rule) && (v.tcp.Name+other.tcp.Name == "" || translate.DeepEqual(v.tcp, other.tcp))
-}
-
+// encode builds the route and its clusters, only to return their faults.
 func (v encodable) encode() (err error) {
 	// Translation takes the model's validation on trust, and panics where that has missed something.
 	defer func() {

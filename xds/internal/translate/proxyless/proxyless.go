@@ -64,13 +64,7 @@ func (l apiListener) Encode(translate.Catalog) (*resource.Resource, error) {
 type apiRoutes struct{ name, cluster string }
 
 func (r apiRoutes) Encode(translate.Catalog) (*resource.Resource, error) {
-	table := &routev3.RouteConfiguration{Name: r.name, VirtualHosts: []*routev3.VirtualHost{{
-		Name:    "all",
-		Domains: []string{"*"},
-		Routes: []*routev3.Route{{
-			Match:  &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: "/"}},
-			Action: &routev3.Route_Route{Route: routetable.SendTo(r.cluster, 0)},
-		}},
-	}}}
+	host := &routev3.VirtualHost{Name: "all", Domains: []string{"*"}, Routes: []*routev3.Route{routetable.PlainRoute("", r.cluster, 0)}}
+	table := &routev3.RouteConfiguration{Name: r.name, VirtualHosts: []*routev3.VirtualHost{host}}
 	return resource.Encode(r.name, table, resource.Needs{Clusters: []string{r.cluster}})
 }

@@ -40,7 +40,7 @@ func (r Inbound) admit(uri string, in inputs, state mesh.State, meets func(routi
 	listedAs := ""
 	for name := range r.names {
 		list = append(list, name.String())
-		if isPrincipal(anyPrincipal(principals(in.Authorities, r.identitiesOf(name, in)...)), uri) {
+		if isAmong(principals(in.Authorities, r.identitiesOf(name, in)...), uri) {
 			listedAs = name.String()
 		}
 	}
@@ -74,7 +74,7 @@ func (r Inbound) byIntentions(uri string, in inputs, state mesh.State, meets fun
 		return Ruled(false, "Consul's intentions cannot be read, so nobody is let in")
 	}
 	i := slices.IndexFunc(in.Intentions.Rules, func(intention mesh.Intention) bool {
-		return intention.Source == mesh.Anyone || isPrincipal(anyPrincipal(in.inConsul(intention.Source)), uri)
+		return intention.Source == mesh.Anyone || isAmong(in.inConsul(intention.Source), uri)
 	})
 	if i < 0 {
 		return Ruled(byDefault, "no intention is about the caller, and the default policy is to %s", in.Intentions.Default)
@@ -90,15 +90,15 @@ func (r Inbound) byIntentions(uri string, in inputs, state mesh.State, meets fun
 	case !r.HTTP:
 		return Ruled(false, "%s has permissions, which admit nobody to a service that does not speak HTTP", name)
 	}
-	for _, v := range permissionMatches(intention) {
-		if !meets(v.when) {
+	for _, m := range permissionMatches(intention) {
+		if !meets(m.when) {
 			continue
 		}
-		if v.number == 0 {
+		if m.number == 0 {
 			return Ruled(false, "%s tests paths, and this one hides a dot segment", name)
 		}
-		words := strings.TrimPrefix(explain.Redacted(v.written).String(), "*/ and ")
-		return Ruled(v.allows, "permission %d of %s (%s) %s this request", v.number, name, words, verb(v.allows))
+		words := strings.TrimPrefix(explain.Redacted(m.written).String(), "*/ and ")
+		return Ruled(m.allows, "permission %d of %s (%s) %s this request", m.number, name, words, verb(m.allows))
 	}
 	return Ruled(byDefault, "no permission of %s is about this request, and the default policy is to %s", name, in.Intentions.Default)
 }
@@ -110,18 +110,9 @@ func verb(allows bool) string {
 	return "denies"
 }
 
-// isPrincipal evaluates a principal that this package has built, as Envoy would for the peer with a SPIFFE name.
-func isPrincipal(p *rbacv3.Principal, uri string) bool {
-	is := func(inner *rbacv3.Principal) bool { return isPrincipal(inner, uri) }
-	switch {
-	case p.GetAndIds() != nil:
-		return translate.Every(p.GetAndIds().GetIds(), is)
-	case p.GetOrIds() != nil:
-		return slices.ContainsFunc(p.GetOrIds().GetIds(), is)
-	case p.GetNotId() != nil:
-		return !is(p.GetNotId())
-	}
-	return textMatches(p.GetAuthenticated().GetPrincipalName(), uri)
+// isAmong reports whether the peer with a SPIFFE name is one of the results of [principals], as Envoy would.
+func isAmong(all []*rbacv3.Principal, uri string) bool {
+	return slices.ContainsFunc(all, func(p *rbacv3.Principal) bool { return textMatches(p.GetAuthenticated().GetPrincipalName(), uri) })
 }
 
 func textMatches(m *matcherv3.StringMatcher, text string) bool {

@@ -196,3 +196,17 @@ func TestPermissionsAreTriedInOrder(t *testing.T) {
 }
 
 func serviceNamed(name string) catalog.ServiceName { return catalog.ParseServiceName(name, "") }
+
+// isPrincipal evaluates a principal that this package has built, as Envoy would for the peer with a SPIFFE name.
+func isPrincipal(p *rbacv3.Principal, uri string) bool {
+	is := func(inner *rbacv3.Principal) bool { return isPrincipal(inner, uri) }
+	switch {
+	case p.GetAndIds() != nil:
+		return translate.Every(p.GetAndIds().GetIds(), is)
+	case p.GetOrIds() != nil:
+		return slices.ContainsFunc(p.GetOrIds().GetIds(), is)
+	case p.GetNotId() != nil:
+		return !is(p.GetNotId())
+	}
+	return textMatches(p.GetAuthenticated().GetPrincipalName(), uri)
+}

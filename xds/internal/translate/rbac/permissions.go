@@ -28,11 +28,11 @@ func (r Inbound) requests(intention mesh.Intention, otherwise mesh.Policy) (allo
 		return nil
 	}
 	var undenied []*rbacv3.Permission
-	for _, v := range permissionMatches(intention) {
-		if v.allows {
-			allowed = append(allowed, allPermissions(slices.Concat([]*rbacv3.Permission{RequestMeets(v.when)}, undenied)))
+	for _, m := range permissionMatches(intention) {
+		if m.allows {
+			allowed = append(allowed, allPermissions(slices.Concat([]*rbacv3.Permission{RequestMeets(m.when)}, undenied)))
 		} else {
-			undenied = append(undenied, &rbacv3.Permission{Rule: &rbacv3.Permission_NotRule{NotRule: RequestMeets(v.when)}})
+			undenied = append(undenied, &rbacv3.Permission{Rule: &rbacv3.Permission_NotRule{NotRule: RequestMeets(m.when)}})
 		}
 	}
 	if otherwise == mesh.Allow {

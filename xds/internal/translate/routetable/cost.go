@@ -20,16 +20,14 @@ func RuleCost(rule Rule, limit int) (cost int) {
 			return cost
 		}
 	}
-	for _, outcome := range rule.Outcomes {
-		for _, each := range rule.withUpgrades(outcome) {
-			path := narrowestPath(outcome.When)
-			// A fault is for the validation of the route to find.
-			route, _ := Table{SeveralChains: true}.route(each.rule, outcome, pathMatch(path), path)
-			regexes := routing.RegexCost(outcome.Path.Rewrite.Regex) + filters.RegexCost(outcome.Steps)
-			cost += MatchCost(each.outcome.When, proto.Size(route)+regexes)
-			if cost > limit {
-				return cost
-			}
+	for rule, outcome := range rule.withUpgrades {
+		path := narrowestPath(outcome.When)
+		// A fault is for the validation of the route to find.
+		route, _ := Table{SeveralChains: true}.route(rule, outcome, pathMatch(path), path)
+		regexes := routing.RegexCost(outcome.Path.Rewrite.Regex) + filters.RegexCost(outcome.Steps)
+		cost += MatchCost(outcome.When, proto.Size(route)+regexes)
+		if cost > limit {
+			return cost
 		}
 	}
 	return cost

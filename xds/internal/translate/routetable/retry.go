@@ -45,30 +45,25 @@ func connectRetryPolicy(toSidecars bool) *routev3.RetryPolicy {
 		NumRetries:                    wrapperspb.UInt32(translate.ConnectRetries),
 		RetryHostPredicate:            anotherHost,
 		HostSelectionRetryMaxAttempts: 2 * translate.ConnectRetries,
-		RetryBackOff:                  briefBackOff(),
+		RetryBackOff:                  briefBackOff,
 	}
 	if toSidecars {
 		policy.RetryOn += ",retriable-headers"
-		policy.RetriableHeaders = []*routev3.HeaderMatcher{{
-			Name:                 ConnectFailedHeader,
-			HeaderMatchSpecifier: &routev3.HeaderMatcher_PresentMatch{PresentMatch: true},
-		}}
+		policy.RetriableHeaders = envoyconf.HeaderMatchers(routing.HeaderExists(ConnectFailedHeader))
 	}
 	return policy
 }
 
-// briefBackOff returns a back-off that starts with no pause. Envoy goes on reading a body while it pauses, and answers 507 if
-// that outgrows the buffer.
-func briefBackOff() *routev3.RetryPolicy_RetryBackOff {
-	return &routev3.RetryPolicy_RetryBackOff{
-		BaseInterval: durationpb.New(time.Millisecond), MaxInterval: durationpb.New(100 * time.Millisecond),
-	}
+// briefBackOff is a back-off that starts with no pause. Envoy goes on reading a body while it pauses, and answers 507 if that
+// outgrows the buffer.
+var briefBackOff = &routev3.RetryPolicy_RetryBackOff{
+	BaseInterval: durationpb.New(time.Millisecond), MaxInterval: durationpb.New(100 * time.Millisecond),
 }
 
 // AppRetryPolicy returns the retries towards a sidecar's own application. It leaves a failed connect to the caller, which can
 // choose another instance.
 func AppRetryPolicy() *routev3.RetryPolicy {
-	return &routev3.RetryPolicy{RetryOn: "refused-stream", NumRetries: wrapperspb.UInt32(translate.AppRetries), RetryBackOff: briefBackOff()}
+	return &routev3.RetryPolicy{RetryOn: "refused-stream", NumRetries: wrapperspb.UInt32(translate.AppRetries), RetryBackOff: briefBackOff}
 }
 
 // chosenRetries returns the policy of a route that asks for retries.

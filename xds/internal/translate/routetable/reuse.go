@@ -45,7 +45,9 @@ func (t Table) Equal(other Table) bool {
 func (r Rule) Equal(other *Rule) bool {
 	return r.Name == other.Name && r.Namespace == other.Namespace && r.Patch == other.Patch && r.Guarded == other.Guarded &&
 		slices.Equal(r.Calls, other.Calls) && slices.EqualFunc(r.To, other.To, translate.SameWeightedCluster) &&
-		SameMatch(r.Match, other.Match) && sameOutcomes(r.Outcomes, other.Outcomes) && r.Ambiguous.equal(other.Ambiguous)
+		SameMatch(r.Match, other.Match) && sameOutcomes(r.Outcomes, other.Outcomes) &&
+		slices.EqualFunc(r.Ambiguous.Before, other.Ambiguous.Before, SameMatch) &&
+		slices.EqualFunc(r.Ambiguous.After, other.Ambiguous.After, SameMatch)
 }
 
 func sameOwners(a, b routing.Owners) bool {
@@ -68,8 +70,4 @@ func SameMatch(a, b routing.Match) bool {
 		return x.Subject == y.Subject && x.Key == y.Key && x.Test == y.Test && x.Value == y.Value &&
 			x.IgnoreCase == y.IgnoreCase && x.Not == y.Not && slices.Equal(x.Ranges, y.Ranges)
 	})
-}
-
-func (a Ambiguous) equal(other Ambiguous) bool {
-	return slices.EqualFunc(a.Before, other.Before, SameMatch) && slices.EqualFunc(a.After, other.After, SameMatch)
 }

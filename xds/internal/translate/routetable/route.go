@@ -37,43 +37,40 @@ func (t Table) Routes(rule Rule, hostIsKnown bool) (routes []*routev3.Route, err
 		}
 	}
 	refuse(rule.Ambiguous.Before)
-	for _, outcome := range rule.Outcomes {
-		for _, each := range rule.withUpgrades(outcome) {
-			matches, path := matchesOf(each.outcome.When)
-			for _, match := range matches {
-				route, err := t.route(each.rule, each.outcome, match, path)
-				if err != nil {
-					return nil, err
-				}
-				routes = append(routes, route)
+	for rule, outcome := range rule.withUpgrades {
+		matches, path := matchesOf(outcome.When)
+		for _, match := range matches {
+			route, err := t.route(rule, outcome, match, path)
+			if err != nil {
+				return nil, err
 			}
+			routes = append(routes, route)
 		}
 	}
 	refuse(rule.Ambiguous.After)
 	return routes, nil
 }
 
-// ruleOutcome is an outcome with the rule whose clusters it goes to.
-type ruleOutcome struct {
-	rule    Rule
-	outcome routing.Outcome
-}
-
-// withUpgrades returns an outcome with its rule, after a second one for upgrades if those go to other clusters.
-func (r Rule) withUpgrades(outcome routing.Outcome) []ruleOutcome {
-	if outcome.Answer.Status != 0 {
-		return []ruleOutcome{{r, outcome}}
-	}
-	upgrades := ruleOutcome{r, outcome}
-	upgrades.rule.To = slices.Clone(r.To)
+// withUpgrades yields each outcome with the rule whose clusters it goes to. Where upgrades go to other clusters, an outcome for
+// those comes first.
+func (r Rule) withUpgrades(yield func(Rule, routing.Outcome) bool) {
+	upgrades := r
+	upgrades.To = slices.Clone(r.To)
 	for i, weighted := range r.To {
-		upgrades.rule.To[i].Cluster, _ = weighted.Cluster.ForUpgrades()
+		upgrades.To[i].Cluster, _ = weighted.Cluster.ForUpgrades()
 	}
-	if slices.Equal(upgrades.rule.To, r.To) {
-		return []ruleOutcome{{r, outcome}}
+	for _, outcome := range r.Outcomes {
+		if outcome.Answer.Status == 0 && !slices.Equal(upgrades.To, r.To) {
+			upgrade := outcome
+			upgrade.When = append(slices.Clip(outcome.When), routing.HeaderExists(IsUpgrade.GetName()))
+			if !yield(upgrades, upgrade) {
+				return
+			}
+		}
+		if !yield(r, outcome) {
+			return
+		}
 	}
-	upgrades.outcome.When = append(slices.Clip(outcome.When), routing.HeaderExists(IsUpgrade.GetName()))
-	return []ruleOutcome{upgrades, {r, outcome}}
 }
 
 // route builds one route. path is the literal path that its match asks for.
@@ -120,13 +117,19 @@ func setAnswer(route *routev3.Route, answer routing.Answer) {
 // forwarding builds the action that forwards an outcome's requests. matched is the literal path that the route matches on.
 func (r Rule) forwarding(outcome routing.Outcome, matched routing.Condition) *routev3.RouteAction {
 	first := r.To[0].Cluster
-	action := SendTo(first.Name, 0)
+	action := sendTo(first.Name, 0)
 	if len(r.To) > 1 || r.To[0].Steps != nil {
 		weighted := &routev3.WeightedCluster{}
 		for _, each := range r.To {
-			part := &routev3.WeightedCluster_ClusterWeight{Name: each.Cluster.Name, Weight: wrapperspb.UInt32(each.Weight)}
-			setSplitHeaders(part, each.Steps)
-			weighted.Clusters = append(weighted.Clusters, part)
+			var own routev3.Route
+			if each.Steps != nil {
+				setHeaders(&own, *each.Steps)
+			}
+			weighted.Clusters = append(weighted.Clusters, &routev3.WeightedCluster_ClusterWeight{
+				Name: each.Cluster.Name, Weight: wrapperspb.UInt32(each.Weight),
+				RequestHeadersToAdd: own.GetRequestHeadersToAdd(), RequestHeadersToRemove: own.GetRequestHeadersToRemove(),
+				ResponseHeadersToAdd: own.GetResponseHeadersToAdd(), ResponseHeadersToRemove: own.GetResponseHeadersToRemove(),
+			})
 		}
 		action.ClusterSpecifier = &routev3.RouteAction_WeightedClusters{WeightedClusters: weighted}
 	}
@@ -204,6 +207,7 @@ func setHeaders(route *routev3.Route, steps []routing.Step) {
 	}
 }
 
+// headerChanges divides headers into those to set, and those to remove, whose values are empty.
 func headerChanges(values map[string]string) (set []*corev3.HeaderValueOption, remove []string) {
 	for _, name := range translate.SortedKeys(values) {
 		if values[name] == "" {
@@ -218,9 +222,18 @@ func headerChanges(values map[string]string) (set []*corev3.HeaderValueOption, r
 // IsUpgrade matches a request for an upgrade. It holds only for a real one, as Envoy takes the header off any other request.
 var IsUpgrade = &routev3.HeaderMatcher{Name: "upgrade", HeaderMatchSpecifier: &routev3.HeaderMatcher_PresentMatch{PresentMatch: true}}
 
-// SendTo returns the action that forwards to a cluster. It always states the timeout: zero is none, where unset would be Envoy's
+// PlainRoute returns a route that only forwards to a cluster: the requests for one path or, if that is empty, for any.
+func PlainRoute(path, cluster string, timeout time.Duration, headers ...*routev3.HeaderMatcher) *routev3.Route {
+	match := &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: "/"}, Headers: headers}
+	if path != "" {
+		match.PathSpecifier = &routev3.RouteMatch_Path{Path: path}
+	}
+	return &routev3.Route{Match: match, Action: &routev3.Route_Route{Route: sendTo(cluster, timeout)}}
+}
+
+// sendTo returns the action that forwards to a cluster. It always states the timeout: zero is none, where unset would be Envoy's
 // 15 s.
-func SendTo(cluster string, timeout time.Duration) *routev3.RouteAction {
+func sendTo(cluster string, timeout time.Duration) *routev3.RouteAction {
 	return &routev3.RouteAction{ClusterSpecifier: &routev3.RouteAction_Cluster{Cluster: cluster}, Timeout: durationpb.New(timeout)}
 }
 
@@ -247,15 +260,4 @@ func hashPolicy(on routing.HashOn) *routev3.RouteAction_HashPolicy {
 		}
 	}
 	return policy
-}
-
-// setSplitHeaders gives one of a route's weighted clusters the changes of headers that are its alone.
-func setSplitHeaders(weighted *routev3.WeightedCluster_ClusterWeight, steps *[]routing.Step) {
-	if steps == nil {
-		return
-	}
-	var route routev3.Route
-	setHeaders(&route, *steps)
-	weighted.RequestHeadersToAdd, weighted.RequestHeadersToRemove = route.GetRequestHeadersToAdd(), route.GetRequestHeadersToRemove()
-	weighted.ResponseHeadersToAdd, weighted.ResponseHeadersToRemove = route.GetResponseHeadersToAdd(), route.GetResponseHeadersToRemove()
 }

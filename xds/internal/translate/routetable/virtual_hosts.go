@@ -154,9 +154,18 @@ func (l *hostLayout) share(hosts map[string][]placedRule, domains []string, allo
 			}
 		}
 	}
-	var groups [][]string
+	// Domains with the same owners are grouped by a hash, so that a new domain changes one virtual host.
+	type groupKey struct {
+		owners string
+		slot   uint32
+	}
+	var groups map[groupKey][]string
 	for count, cost := uint32(1)<<bits.Len(uint(len(domains))), allowance+1; count > 0 && cost > allowance; count /= 2 {
-		groups, cost = groupDomains(domains, owners, count), 0
+		groups, cost = map[groupKey][]string{}, 0
+		for _, domain := range domains {
+			key := groupKey{owners[domain], crc32.ChecksumIEEE([]byte(domain)) % count}
+			groups[key] = append(groups[key], domain)
+		}
 		for _, group := range groups {
 			for _, wider := range l.widerDomains(group) {
 				cost += domainCosts[wider]
@@ -176,26 +185,6 @@ func (l *hostLayout) share(hosts map[string][]placedRule, domains []string, allo
 		}
 		hosts[strings.Join(group, " ")] = rules
 	}
-}
-
-// groupDomains divides domains with the same owners into at most so many groups. It goes by a hash,
-// so that a new domain changes one virtual host.
-func groupDomains(domains []string, owners map[string]string, count uint32) (groups [][]string) {
-	type key struct {
-		owners string
-		slot   uint32
-	}
-	places := map[key]int{}
-	for _, domain := range domains {
-		k := key{owners[domain], crc32.ChecksumIEEE([]byte(domain)) % count}
-		place, found := places[k]
-		if !found {
-			place = len(groups)
-			places[k], groups = place, append(groups, nil)
-		}
-		groups[place] = append(groups[place], domain)
-	}
-	return groups
 }
 
 // takesAll reports whether nothing but its host keeps a request from the rule.

@@ -29,10 +29,10 @@ func (f Forward) Encode(translate.Catalog) (*resource.Resource, error) {
 	host := &routev3.VirtualHost{Name: "all", Domains: []string{"*"}, RequestBodyBufferLimit: wrapperspb.UInt64(translate.RetryBuffer)}
 	needs := resource.Needs{Clusters: []string{f.Cluster}}
 	if f.UpgradeCluster != "" {
-		host.Routes = append(host.Routes, f.route(f.UpgradeCluster, routetable.IsUpgrade))
+		host.Routes = append(host.Routes, routetable.PlainRoute(f.OnlyPath, f.UpgradeCluster, f.Timeout, routetable.IsUpgrade))
 		needs.Clusters = append(needs.Clusters, f.UpgradeCluster)
 	}
-	host.Routes = append(host.Routes, f.route(f.Cluster))
+	host.Routes = append(host.Routes, routetable.PlainRoute(f.OnlyPath, f.Cluster, f.Timeout))
 	table := &routev3.RouteConfiguration{
 		Name: f.Name, VirtualHosts: []*routev3.VirtualHost{host}, RequestHeadersToAdd: routetable.RouterHeaders,
 	}
@@ -42,12 +42,4 @@ func (f Forward) Encode(translate.Catalog) (*resource.Resource, error) {
 		routetable.RetryFailedConnects(host, f.Mesh)
 	}
 	return resource.Encode(f.Name, table, needs)
-}
-
-func (f Forward) route(cluster string, headers ...*routev3.HeaderMatcher) *routev3.Route {
-	match := &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: "/"}, Headers: headers}
-	if f.OnlyPath != "" {
-		match.PathSpecifier = &routev3.RouteMatch_Path{Path: f.OnlyPath}
-	}
-	return &routev3.Route{Match: match, Action: &routev3.Route_Route{Route: routetable.SendTo(cluster, f.Timeout)}}
 }

@@ -17,10 +17,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/filters"
-	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/resource"
@@ -51,10 +49,11 @@ type Listener struct {
 	// DenyAll stands in for an allow list, where there is no mTLS to tell callers apart.
 	DenyAll bool
 	// Mutual means mTLS, and the rules of an [rbac.Inbound]. The three settings that follow count only with it.
-	Mutual     bool
-	TLS        mesh.TLSParameters
-	HTTP       mesh.InboundHTTP
-	ClientCert ClientCert
+	Mutual bool
+	TLS    mesh.TLSParameters
+	HTTP   mesh.InboundHTTP
+	// ForwardsChain tells the application the caller's whole certificate after what earlier hops have said, and not just its name.
+	ForwardsChain bool
 	// Traced turns on the tracer of the proxy's bootstrap, if it has one.
 	Traced bool
 }
@@ -74,6 +73,8 @@ func (l Listener) Encode(translate.Catalog) (*resource.Resource, error) {
 		Address:                       envoyconf.IPAddress(l.Bind),
 		FilterChains:                  l.chains(filters),
 		PerConnectionBufferLimitBytes: wrapperspb.UInt32(translate.ConnectionBuffer),
+		// By default a second Envoy on the host could bind the same port, and take half of its traffic.
+		EnableReusePort: wrapperspb.Bool(false),
 	}
 	if l.ExactBalance {
 		exact := &listenerv3.Listener_ConnectionBalanceConfig_ExactBalance{}
@@ -81,8 +82,6 @@ func (l Listener) Encode(translate.Catalog) (*resource.Resource, error) {
 			BalanceType: &listenerv3.Listener_ConnectionBalanceConfig_ExactBalance_{ExactBalance: exact},
 		}
 	}
-	// By default a second Envoy on the host could bind the same port, and take half of its traffic.
-	listener.EnableReusePort = wrapperspb.Bool(false)
 	if l.Mutual {
 		chain := listener.GetFilterChains()[0]
 		chain.TransportSocket, chain.TransportSocketConnectTimeout = translate.InboundSocket(l.TLS), durationpb.New(translate.HandshakeTimeout)
@@ -148,42 +147,19 @@ func (l Listener) tcpProxy() *tcpproxyv3.TcpProxy {
 	return proxy
 }
 
-// ClientCert is what an inbound listener tells its application in x-forwarded-client-cert.
-type ClientCert uint8
-
-// The choices.
-const (
-	// NoClientCert removes the header.
-	NoClientCert ClientCert = iota
-	// ClientCertURI replaces it with the caller's name.
-	ClientCertURI
-	// ClientCertChain adds the caller's whole certificate to what earlier hops have said.
-	ClientCertChain
-)
-
-func clientCertFor(in *merged.Inbound, settings mesh.InboundHTTP) ClientCert {
+// setClientCert sets what an inbound listener tells its application in x-forwarded-client-cert.
+func (l Listener) setClientCert(manager *hcmv3.HttpConnectionManager) {
 	switch {
-	case settings.SanitizeClientCert:
-		return NoClientCert
-	// Consul's own sidecars set none for gRPC, whose servers may take only 8 KiB of metadata.
-	case in.Connect && in.Protocol != catalog.GRPC:
-		return ClientCertChain
-	}
-	return ClientCertURI
-}
-
-func (c ClientCert) apply(manager *hcmv3.HttpConnectionManager) {
-	switch c {
-	case NoClientCert:
+	case l.HTTP.SanitizeClientCert:
 		manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_SANITIZE
-	case ClientCertURI:
-		manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_SANITIZE_SET
-		manager.SetCurrentClientCertDetails = &hcmv3.HttpConnectionManager_SetCurrentClientCertDetails{Uri: true}
-	case ClientCertChain:
+	case l.ForwardsChain:
 		manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_APPEND_FORWARD
 		manager.SetCurrentClientCertDetails = &hcmv3.HttpConnectionManager_SetCurrentClientCertDetails{
 			Subject: wrapperspb.Bool(true), Cert: true, Chain: true, Dns: true, Uri: true,
 		}
+	default:
+		manager.ForwardClientCertDetails = hcmv3.HttpConnectionManager_SANITIZE_SET
+		manager.SetCurrentClientCertDetails = &hcmv3.HttpConnectionManager_SetCurrentClientCertDetails{Uri: true}
 	}
 }
 
@@ -191,9 +167,7 @@ func (c ClientCert) apply(manager *hcmv3.HttpConnectionManager) {
 func normalizeRequests(manager *hcmv3.HttpConnectionManager, settings mesh.InboundHTTP) {
 	// A rule on a path must see the path that the application will.
 	manager.NormalizePath = wrapperspb.Bool(!settings.SkipPathNormalization)
-	if settings.MergeSlashes {
-		manager.MergeSlashes = true
-	}
+	manager.MergeSlashes = settings.MergeSlashes
 	slashes, chosen := hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction_value[settings.EscapedSlashesAction]
 	if chosen && manager.GetPathWithEscapedSlashesAction() != hcmv3.HttpConnectionManager_REJECT_REQUEST {
 		manager.PathWithEscapedSlashesAction = hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction(slashes)
@@ -218,7 +192,7 @@ func (l Listener) connectionManager() *hcmv3.HttpConnectionManager {
 	}
 	if l.Mutual {
 		normalizeRequests(manager, l.HTTP)
-		l.ClientCert.apply(manager)
+		l.setClientCert(manager)
 		manager.EarlyHeaderMutationExtensions = filterchain.EarlyMutations(filters.RemovingLookalikes([]string{filters.ClientCertHeader}))
 		manager.HttpFilters = append([]*hcmv3.HttpFilter{
 			envoyconf.Discovered(rbac.TestedHeadersName, &mutationv3.HeaderMutation{}),

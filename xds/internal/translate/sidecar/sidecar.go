@@ -4,8 +4,8 @@ package sidecar
 import (
 	"slices"
 	"strconv"
-	"time"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
@@ -64,16 +64,17 @@ func Plan(sidecar *merged.Sidecar, callsMesh bool, authorities translate.Authori
 				plan.Add(resource.Extension, rbac.TestedHeaders{Destination: sidecar.Identity.Service.Name})
 			}
 			listener.TLS, listener.HTTP = authorities.Config.Incoming, authorities.Config.HTTP
-			listener.ClientCert = clientCertFor(in, authorities.Config.HTTP)
+			// Consul's own sidecars forward no chain for gRPC, whose servers may take only 8 KiB of metadata.
+			listener.ForwardsChain = in.Connect && in.Protocol != catalog.GRPC
 		}
 		plan.addForwarding(listener, translate.AppCluster("~app", in.App, in.Protocol, in.ConnectTimeout),
-			destination{http: translate.IsHTTP(in.Protocol), timeout: in.RequestTimeout})
+			in.Protocol, Forward{Timeout: in.RequestTimeout})
 	}
 	for _, exposed := range sidecar.Exposed {
 		plan.addForwarding(
 			Listener{Name: "exposed:" + exposed.Bind.String(), Inbound: true, Bind: exposed.Bind, Private: exposed.Private, Agent: exposed.Agent},
 			translate.AppCluster("~app~"+strconv.Itoa(int(exposed.Bind.Port())), exposed.App, exposed.Protocol, 0),
-			destination{http: true, onlyPath: exposed.Path})
+			catalog.HTTP, Forward{OnlyPath: exposed.Path})
 	}
 	if plan.InMesh && leafOf(sidecar) != "" {
 		plan.Leaves = []translate.LeafRef{translate.SidecarLeaf(sidecar)}
@@ -108,24 +109,15 @@ func leafOf(sidecar *merged.Sidecar) string {
 	return translate.LeafSecret
 }
 
-// destination is how a listener passes traffic to its one cluster.
-type destination struct {
-	http     bool
-	onlyPath string
-	timeout  time.Duration
-}
-
-// addForwarding adds a listener that passes all its traffic to one cluster.
-func (p *planner) addForwarding(listener Listener, cluster translate.Cluster, how destination) {
-	if how.http {
-		forward := Forward{
-			Name: listener.Name, Inbound: listener.Inbound, Cluster: cluster.Name, Mesh: cluster.Target.Mesh, OnlyPath: how.onlyPath,
-			Timeout: how.timeout,
-		}
+// addForwarding adds a listener that passes all its traffic to one cluster. If the protocol is HTTP, it completes and adds the
+// route table too.
+func (p *planner) addForwarding(listener Listener, cluster translate.Cluster, protocol catalog.Protocol, table Forward) {
+	if translate.IsHTTP(protocol) {
+		table.Name, table.Inbound, table.Cluster, table.Mesh = listener.Name, listener.Inbound, cluster.Name, cluster.Target.Mesh
 		if http1, needed := cluster.ForUpgrades(); needed {
-			forward.UpgradeCluster, p.Clusters = http1.Name, append(p.Clusters, http1)
+			table.UpgradeCluster, p.Clusters = http1.Name, append(p.Clusters, http1)
 		}
-		p.Add(resource.RouteTable, forward)
+		p.Add(resource.RouteTable, table)
 	} else {
 		listener.TCPCluster = cluster.Name
 	}

@@ -94,7 +94,7 @@ func (p *planner) addUpstream(u UpstreamRoute, c translate.Catalog) {
 	}
 	listener := Listener{Name: u.name(), Bind: u.Upstream.Bind, ExactBalance: u.Upstream.ExactBalance}
 	if len(plan.rules) == 0 {
-		p.addForwarding(listener, plan.clusters[0], destination{http: translate.IsHTTP(plan.protocol)})
+		p.addForwarding(listener, plan.clusters[0], plan.protocol, Forward{})
 		return
 	}
 	p.addListener(listener)

@@ -3,6 +3,7 @@ package survey
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 
@@ -34,6 +35,7 @@ func (s *Survey) Pools(service *merged.Service) (pools []explain.Pool) {
 	return pools
 }
 
+// target describes what a cluster leads to, with the services that are behind it.
 func (s *Survey) target(target translate.Target) explain.Target {
 	described := explain.Target{Name: target.String(), Cluster: target.Name(), Services: []string{}}
 	switch {
@@ -49,6 +51,7 @@ func (s *Survey) target(target translate.Target) explain.Target {
 	return described
 }
 
+// destinations describes the clusters of a route. identity gives the one under which each is dialled.
 func (s *Survey) destinations(
 	split []translate.WeightedCluster, identity func(translate.Cluster) mesh.Identity,
 ) (all []explain.Destination) {
@@ -140,7 +143,7 @@ type memberTiers struct {
 }
 
 func tiersOf(members []endpoints.Member) memberTiers {
-	r := memberTiers{tiers: make(map[netip.AddrPort]uint16, len(members)), best: ^uint16(0)}
+	r := memberTiers{tiers: make(map[netip.AddrPort]uint16, len(members)), best: math.MaxUint16}
 	for _, member := range members {
 		r.tiers[member.Address], r.best = member.Part.Tier, min(r.best, member.Part.Tier)
 	}

@@ -42,11 +42,16 @@ func (s *Survey) fleets() (fleets []*fleet.Fleet) {
 
 // Fleets describes each fleet, with its plan traced back to the routes that were asked for.
 func (s *Survey) Fleets() (fleets []explain.Fleet) {
-	for i := range s.Planned {
-		planned := &s.Planned[i]
-		f := explain.Fleet{Fleet: planned.Fleet, OpenListeners: planned.Listeners()}
-		for _, traced := range planned.Trace() {
-			f.PlannedRoutes = append(f.PlannedRoutes, new(s.describe(traced, planned.IdentityFor)))
+	for _, planned := range s.Planned {
+		f := explain.Fleet{Fleet: planned.Fleet}
+		for _, l := range planned.Plan.Listeners {
+			f.OpenListeners = append(f.OpenListeners, explain.Listener{
+				Listener: l.Listener, OpenedByTags: l.OpenedByTags, SpeaksHTTP: l.SpeaksHTTP(),
+				Patched: l.Patch+l.HTTPPatch != "", Owners: planned.Table(l.Name).Owners,
+			})
+		}
+		for _, t := range planned.Trace() {
+			f.PlannedRoutes = append(f.PlannedRoutes, s.complete(t, planned.Plan.Leaves))
 		}
 		fleets = append(fleets, f)
 	}
@@ -54,37 +59,35 @@ func (s *Survey) Fleets() (fleets []explain.Fleet) {
 }
 
 // Unplaced lists those of a service's routes that no fleet takes.
-func (s *Survey) Unplaced(service *merged.Service) (routes []explain.PlannedRoute) {
-	for _, traced := range gateway.Unplaced(service, s.fleets()) {
-		routes = append(routes, traced.PlannedRoute)
-	}
-	return routes
+func (s *Survey) Unplaced(service *merged.Service) []explain.PlannedRoute {
+	return gateway.Unplaced(service, s.fleets())
 }
 
-// describe completes a route's description with its destinations. identity gives the one under which a cluster is dialled.
-func (s *Survey) describe(l gateway.TracedRoute, identity func(translate.Cluster) mesh.Identity) explain.PlannedRoute {
-	described := l.PlannedRoute
-	for _, to := range s.destinations(l.Clusters, identity) {
-		described.To = append(described.To, to.Target)
+// complete fills in where a traced route leads. The leaves are its fleet's.
+func (s *Survey) complete(t *gateway.TracedRoute, leaves []translate.LeafRef) *explain.PlannedRoute {
+	identity := func(c translate.Cluster) mesh.Identity {
+		return translate.Find(leaves, func(ref translate.LeafRef) bool { return ref.Secret == c.Mesh.Leaf }).Identity
 	}
-	if l.TCP != nil {
-		only := explain.Case{Outcome: routing.Outcome{When: l.When}, To: s.destinations(l.TCP.To, identity)}
-		for _, list := range l.TCP.AddressLists {
+	for _, to := range s.destinations(t.Clusters, identity) {
+		t.To = append(t.To, to.Target)
+	}
+	if t.TCP != nil {
+		only := explain.Case{Outcome: routing.Outcome{When: t.When}, To: s.destinations(t.TCP.To, identity)}
+		for _, list := range t.TCP.AddressLists {
 			list.Depth = 0
 			only.Steps = append(only.Steps, list)
 		}
-		described.Cases = []explain.Case{only}
+		t.Cases = []explain.Case{only}
 	}
-	for _, rule := range l.Rules {
-		described.Cases = append(described.Cases, s.cases(rule, identity)...)
-		described.Patched = described.Patched || rule.Patch != ""
+	for _, rule := range t.Rules {
+		t.Cases = append(t.Cases, cases(rule, s.destinations(rule.To, identity))...)
+		t.Patched = t.Patched || rule.Patch != ""
 	}
-	return described
+	return &t.PlannedRoute
 }
 
 // cases describes a rule as the routes that Envoy is sent for it.
-func (s *Survey) cases(rule *routetable.Rule, identity func(translate.Cluster) mesh.Identity) (cases []explain.Case) {
-	to := s.destinations(rule.To, identity)
+func cases(rule *routetable.Rule, to []explain.Destination) (cases []explain.Case) {
 	refuse := func(matches []routing.Match) {
 		for _, match := range matches {
 			cases = append(cases, explain.Case{Outcome: routetable.Refusing(match), Ambiguous: true})
@@ -106,24 +109,21 @@ func (s *Survey) Upstreams(service *merged.Service) (upstreams []explain.Upstrea
 	}
 	seen := map[key]bool{}
 	for i := range service.Sidecars {
-		sidecar := &service.Sidecars[i]
-		for _, upstream := range sidecar.Upstreams {
-			k := key{upstream, sidecar.Identity}
-			if !seen[k] && sidecar.Refusal == "" {
-				seen[k] = true
-				upstreams = append(upstreams, s.upstream(upstream, sidecar))
+		caller := &service.Sidecars[i]
+		identity := func(translate.Cluster) mesh.Identity { return caller.Identity }
+		for _, upstream := range caller.Upstreams {
+			if seen[key{upstream, caller.Identity}] || caller.Refusal != "" {
+				continue
 			}
+			seen[key{upstream, caller.Identity}] = true
+			described := explain.UpstreamRoute{Upstream: upstream}
+			for _, rule := range sidecar.UpstreamRules(caller, upstream, s.catalog()) {
+				described.Cases = append(described.Cases, cases(&rule, s.destinations(rule.To, identity))...)
+			}
+			upstreams = append(upstreams, described)
 		}
 	}
 	return upstreams
-}
-
-func (s *Survey) upstream(upstream merged.Upstream, caller *merged.Sidecar) explain.UpstreamRoute {
-	described := explain.UpstreamRoute{Upstream: upstream}
-	for _, rule := range sidecar.UpstreamRules(caller, upstream, s.catalog()) {
-		described.Cases = append(described.Cases, s.cases(&rule, func(translate.Cluster) mesh.Identity { return caller.Identity })...)
-	}
-	return described
 }
 
 // FromService describes where a service would get to, if it had the upstream.

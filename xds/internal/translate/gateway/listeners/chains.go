@@ -95,16 +95,17 @@ func (r TCPRoute) predicate() *filterchain.Predicate {
 		}
 		all = append(all, test)
 	}
-	if len(all) > 1 {
-		list := &xdsmatcherv3.Matcher_MatcherList_Predicate_PredicateList{Predicate: all}
-		return &filterchain.Predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_AndMatcher{AndMatcher: list}}
-	}
-	if len(all) == 0 {
+	switch len(all) {
+	case 0:
 		return nil
+	case 1:
+		return all[0]
 	}
-	return all[0]
+	list := &xdsmatcherv3.Matcher_MatcherList_Predicate_PredicateList{Predicate: all}
+	return &filterchain.Predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_AndMatcher{AndMatcher: list}}
 }
 
+// connectionTest returns the predicate for one condition of a TCP route, without its negation.
 func connectionTest(c routing.Condition) *filterchain.Predicate {
 	switch {
 	case c.Subject == routing.ClientIP:

@@ -46,7 +46,7 @@ func (l Spec) connectionManager() (*hcmv3.HttpConnectionManager, error) {
 	http2.MaxConcurrentStreams = wrapperspb.UInt32(translate.GatewayStreams)
 	translate.SetGatewayWindows(http2)
 	l.setForwardedHeaders(manager)
-	manager.AccessLog, manager.Tracing = accessLog(l.AccessLog, httpLogFields), tracing(l.Tracing)
+	manager.AccessLog, manager.Tracing = accessLog(l.AccessLog, tcpLogFields, httpLogFields), tracing(l.Tracing)
 	if manager.GetTracing() != nil {
 		// A client's own X-Request-Id is kept, so it must not be rewritten, or decide what is sampled.
 		manager.RequestIdExtension = &hcmv3.RequestIDExtension{TypedConfig: envoyconf.MustPack(&uuidv3.UuidRequestIdConfig{

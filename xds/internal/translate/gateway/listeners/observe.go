@@ -2,7 +2,6 @@ package listeners
 
 import (
 	"cmp"
-	"maps"
 
 	accesslogv3 "github.com/envoyproxy/go-control-plane/envoy/config/accesslog/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -20,38 +19,33 @@ import (
 	"github.com/muster/muster/xds/internal/translate"
 )
 
-// logFields are the keys of a JSON log, and Envoy's words for their values.
-type logFields map[string]string
-
+// The keys of a JSON log, with Envoy's words for their values. A log of HTTP has both sets.
 var (
-	tcpLogFields = logFields{
+	tcpLogFields = map[string]string{
 		"time": "%START_TIME%", "duration_ms": "%DURATION%", "flags": "%RESPONSE_FLAGS%",
 		"client": "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%", "server_name": "%REQUESTED_SERVER_NAME%",
 		"cluster": "%UPSTREAM_CLUSTER%", "instance": "%UPSTREAM_HOST%",
 		"bytes_received": "%BYTES_RECEIVED%", "bytes_sent": "%BYTES_SENT%",
 	}
-	httpLogFields = tcpLogFields.with(logFields{
+	httpLogFields = map[string]string{
 		"method": "%REQ(:method)%", "host": "%REQ(:authority)%", "path": "%PATH(NQ:PATH)%", "protocol": "%PROTOCOL%",
 		"status": "%RESPONSE_CODE%", "details": "%RESPONSE_CODE_DETAILS%", "route": "%ROUTE_NAME%",
 		"user_agent": "%REQ(user-agent)%", "request_id": "%REQ(x-request-id)%",
-	})
+	}
 )
 
-func (f logFields) with(more logFields) logFields {
-	maps.Copy(more, f)
-	return more
-}
-
 // accessLog builds a listener's access log, if it has one. A text log keeps Envoy's default format, which log tools know.
-func accessLog(log fleet.AccessLog, fields logFields) []*accesslogv3.AccessLog {
+func accessLog(log fleet.AccessLog, fields ...map[string]string) []*accesslogv3.AccessLog {
 	if log.Format == "" {
 		return nil
 	}
 	file, stdout := &filelogv3.FileAccessLog{Path: log.Path}, &streamlogv3.StdoutAccessLog{}
 	if log.Format == fleet.JSONLog {
 		object := &structpb.Struct{Fields: map[string]*structpb.Value{}}
-		for key, value := range fields {
-			object.Fields[key] = structpb.NewStringValue(value)
+		for _, set := range fields {
+			for key, value := range set {
+				object.Fields[key] = structpb.NewStringValue(value)
+			}
 		}
 		format := &corev3.SubstitutionFormatString{Format: &corev3.SubstitutionFormatString_JsonFormat{JsonFormat: object}}
 		file.AccessLogFormat = &filelogv3.FileAccessLog_LogFormat{LogFormat: format}
@@ -72,6 +66,7 @@ func CollectorCluster(address catalog.Address) translate.Cluster {
 	return translate.Cluster{Name: CollectorName, Fixed: address, Upstream: routing.Upstream{Protocol: catalog.GRPC}}
 }
 
+// tracing returns the settings that export spans by OpenTelemetry, or nil if there is no collector.
 func tracing(settings fleet.Tracing) *hcmv3.HttpConnectionManager_Tracing {
 	if settings.Collector.Port == 0 {
 		return nil
