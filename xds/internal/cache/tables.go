@@ -11,6 +11,7 @@ import (
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/text/suggest"
 	"github.com/muster/muster/xds/internal/memo"
 	"github.com/muster/muster/xds/internal/quarantine"
 	"github.com/muster/muster/xds/internal/resource"
@@ -40,6 +41,7 @@ type tables struct {
 	leaves       *memo.Input[mesh.Identity, *mesh.Leaf]
 	services     *memo.Input[catalog.ServiceName, *merged.Service]
 	aliases      *memo.Set[aliasHash, *registeredSidecar]
+	registered   *memo.Set[struct{}, catalog.ServiceName]
 	exposed      *memo.Set[struct{}, catalog.ServiceName]
 	backers      *memo.Set[backendKey, catalog.ServiceName]
 	rollbacks    *memo.Input[string, gateway.Rollbacks]
@@ -57,6 +59,7 @@ type tables struct {
 	defaultPolicy *memo.Func[struct{}, mesh.Policy]
 	intentions    *memo.Func[string, translate.Intentions]
 	shapes        *memo.Func[catalog.ServiceName, translate.Shape]
+	nearestNames  *memo.Func[catalog.ServiceName, string]
 	seniorities   *memo.Func[catalog.ServiceName, merged.Seniority]
 	exposures     *memo.Func[catalog.ServiceName, *gateway.Exposure]
 	members       *memo.Func[translate.Target, []endpoints.Member]
@@ -91,6 +94,7 @@ func newTables(encoded, planned func()) *tables {
 	t.leaves = memo.NewInput[mesh.Identity, *mesh.Leaf](g)
 	t.services = memo.NewInput[catalog.ServiceName, *merged.Service](g)
 	t.aliases = memo.NewSet[aliasHash, *registeredSidecar](g)
+	t.registered = memo.NewSet[struct{}, catalog.ServiceName](g)
 	t.exposed = memo.NewSet[struct{}, catalog.ServiceName](g)
 	t.backers = memo.NewSet[backendKey, catalog.ServiceName](g)
 	t.rollbacks = memo.NewInput[string, gateway.Rollbacks](g)
@@ -112,6 +116,7 @@ func newTables(encoded, planned func()) *tables {
 	t.shapes = memo.NewFunc(g, func(name catalog.ServiceName) translate.Shape {
 		return translate.ShapeOf(t.services.Get(name))
 	}, deepEqual)
+	t.nearestNames = memo.NewFunc(g, t.nearestName, equal)
 	t.seniorities = memo.NewFunc(g, func(name catalog.ServiceName) (seniority merged.Seniority) {
 		if service := t.services.Get(name); service != nil {
 			seniority = service.Seniority
@@ -158,9 +163,20 @@ func (t *tables) serviceProblems(name catalog.ServiceName) []catalog.Problem {
 	return append(problems, gateway.Problems(service, t.catalog.Fleets())...)
 }
 
+// nearestName returns the registered name that another looks like a misspelling of, or "".
+func (t *tables) nearestName(name catalog.ServiceName) string {
+	var names []string
+	for _, registered := range t.registered.Members(struct{}{}) {
+		names = append(names, registered.String())
+	}
+	slices.Sort(names)
+	return suggest.Closest(name.String(), names)
+}
+
 // put enters a service's new value, nil if it is gone.
 func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
 	t.putSidecars(name, service)
+	t.registered.Put(struct{}{}, name, service != nil && !service.Departed)
 	t.exposed.Put(struct{}{}, name, gateway.IsExposed(service))
 	t.putBackends(name, service)
 	if service == nil {

@@ -68,9 +68,14 @@ func Check(ctx context.Context, options Options, paths []string) (Report, error)
 		return Report{}, err
 	}
 	for _, problem := range after.Problems {
+		// The fix is left out, since the name that it suggests may be one of the deploy's.
+		same := func(other catalog.Problem) bool {
+			other.Fix = problem.Fix
+			return other == problem
+		}
 		switch {
 		// One that is there now, and would be there without these services, is someone else's.
-		case slices.Contains(before.Problems, problem) && slices.Contains(without.Problems, problem):
+		case slices.ContainsFunc(before.Problems, same) && slices.ContainsFunc(without.Problems, same):
 		case len(p.Sources) == 0 && problem.Kind == catalog.ProblemUndefinedName:
 			problem.Fix = "no source was read, so this may be no mistake: pass the server's --config"
 			p.notes = append(p.notes, problem)

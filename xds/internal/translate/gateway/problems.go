@@ -12,6 +12,7 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/internal/text/suggest"
+	"github.com/muster/muster/xds/internal/translate"
 )
 
 // Problems lists the routes of a service that name gateways or listeners which cannot take them.
@@ -24,6 +25,28 @@ func Problems(service *merged.Service, fleets []*fleet.Fleet) (problems []catalo
 		checkPlacement(r, fleets, func(predicate, fix string) {
 			problems = append(problems, problem.Error(problem.Service(service.Name), service.Source, fmt.Sprintf("%q %s", r.Tags, predicate), fix))
 		})
+	}
+	return problems
+}
+
+// UnregisteredServices lists the routes of a fleet's configuration that lead to a service which is not registered.
+// nearest returns the registered name that was probably meant, or "".
+func UnregisteredServices(f *fleet.Fleet, c translate.Catalog, nearest func(catalog.ServiceName) string) (problems []catalog.Problem) {
+	fromConfig := &Exposure{Routes: f.Routes, TCPRoutes: f.TCPRoutes}
+	for r, split := range fromConfig.routes {
+		for _, to := range split {
+			service, getsNothing := r.serviceOf(to), len(split) > 1 && to.Weight == 0
+			if to.Service.Name == "" || getsNothing || c.Shape(service).Exists || c.ChainShape(service).Exists {
+				continue
+			}
+			fix := "register that service, or correct the name; until then the route has no instances"
+			if meant := nearest(service); meant != "" {
+				fix = fmt.Sprintf("did you mean %q?", meant)
+			}
+			cause := fmt.Sprintf("%q leads to service %s, which is not registered", r.Tags, service)
+			found := catalog.Problem{Kind: catalog.ProblemUndefinedName, Source: "config", Cause: cause, Fix: fix}
+			problems = append(problems, problem.With(problem.Gateway(f.Name), found))
+		}
 	}
 	return problems
 }
