@@ -136,7 +136,8 @@ func (s *session) resendRejected() {
 			s.responses++
 			sub.supersede(e)
 			e.rejected, e.sentAlone, e.sentIn, sub.lastSent = false, true, s.responses, s.responses
-			s.outbox = append(s.outbox, response{kind: kind, nonce: nonce(sub.lastSent), version: resource.Version(sub.hash), resources: resource.Set{e.sent}})
+			alone := response{kind: kind, nonce: nonce(sub.lastSent), version: resource.Version(sub.hash), resources: resource.Set{e.sent}}
+			s.outbox = append(s.outbox, alone)
 		}
 	}
 }

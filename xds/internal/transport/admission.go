@@ -36,11 +36,12 @@ func (s *Server) interceptStream(service any, inner grpc.ServerStream, _ *grpc.S
 }
 
 // interceptUnary runs once gRPC has read the request, which [MaxPreauthBytes] may therefore bound.
-func (s *Server) interceptUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
+func (s *Server) interceptUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	if _, public := info.Server.(health); public {
 		return handler(ctx, request)
 	}
-	err = s.admit(ctx, func(ctx context.Context) (err error) {
+	var reply any
+	err := s.admit(ctx, func(ctx context.Context) (err error) {
 		reply, err = handler(ctx, request)
 		return err
 	})
@@ -54,7 +55,8 @@ func (s *Server) admit(ctx context.Context, handle func(context.Context) error) 
 	var err error
 	if conn, isPreauth := remote.Addr.(*preauthConn); isPreauth {
 		var principal *auth.Principal
-		if principal, err = s.authenticate(ctx, conn); err != nil {
+		principal, err = s.authenticate(ctx, conn)
+		if err != nil {
 			return err
 		}
 		defer principal.Close()
