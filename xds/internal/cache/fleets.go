@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
@@ -25,7 +26,7 @@ type fleetPlan struct {
 	// These index the plan's lists by name, since each of their items is looked up by itself.
 	listeners  map[string]*listeners.Spec
 	tables     map[string]*routetable.Table
-	rateLimits map[string]*routetable.RateLimits
+	rateLimits map[string]*filters.RateLimits
 }
 
 func indexByName[T any](list []T, name func(*T) string) map[string]*T {
@@ -70,8 +71,10 @@ func newFleetResources[S any](
 func (t *tables) declareFleetResources() {
 	t.gatewayListeners = newFleetResources(t, func(p fleetPlan) map[string]*listeners.Spec { return p.listeners }, deepEqual,
 		func(_ string, spec listeners.Spec) (*resource.Resource, error) { return spec.Encode() })
-	t.rateLimits = newFleetResources(t, func(p fleetPlan) map[string]*routetable.RateLimits { return p.rateLimits }, deepEqual,
-		func(_ string, spec routetable.RateLimits) (*resource.Resource, error) { return spec.Encode() })
+	t.rateLimits = newFleetResources(t, func(p fleetPlan) map[string]*filters.RateLimits { return p.rateLimits }, deepEqual,
+		func(_ string, spec filters.RateLimits) (*resource.Resource, error) {
+			return translate.EncodeFilter(spec.Name, spec.Config())
+		})
 	t.gatewayTables = newFleetResources(t, func(p fleetPlan) map[string]*routetable.Table { return p.tables }, routetable.Table.Equal,
 		func(fleetName string, spec routetable.Table) (*resource.Resource, error) {
 			return spec.EncodeAfter(t.planCaches[fleetName].HostCache(spec.Name))
@@ -131,7 +134,7 @@ func (t *tables) planFleet(name string) fleetPlan {
 		plan: plan, problems: slices.Concat(problems, gateway.UnregisteredServices(f, t.catalog, t.nearestNames.Get)),
 		listeners:  indexByName(plan.Listeners, func(l *listeners.Spec) string { return l.Name }),
 		tables:     indexByName(plan.Tables, func(table *routetable.Table) string { return table.Name }),
-		rateLimits: indexByName(plan.RateLimits, func(limits *routetable.RateLimits) string { return limits.Name }),
+		rateLimits: indexByName(plan.RateLimits, func(limits *filters.RateLimits) string { return limits.Name }),
 	}
 }
 

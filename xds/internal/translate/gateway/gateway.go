@@ -15,6 +15,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
@@ -29,7 +30,7 @@ type Plan struct {
 	translate.Plan
 	Listeners  []listeners.Spec
 	Tables     []routetable.Table
-	RateLimits []routetable.RateLimits
+	RateLimits []filters.RateLimits
 	Parts      []Part
 	// faults has the first problem of each route, in the words of an explanation.
 	faults map[routeKey]string

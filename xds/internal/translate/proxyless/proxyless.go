@@ -37,14 +37,10 @@ func Plan(listeners []string, services translate.Catalog) translate.Plan {
 
 // Service returns the service that a gRPC client means by the name of a listener.
 func Service(listener string) catalog.ServiceName {
-	return catalog.ParseServiceName(withoutPort(listener), catalog.DefaultNamespace)
-}
-
-func withoutPort(name string) string {
-	if host, port, err := net.SplitHostPort(name); err == nil && strings.Trim(port, "0123456789") == "" {
-		return host
+	if host, port, err := net.SplitHostPort(listener); err == nil && strings.Trim(port, "0123456789") == "" {
+		listener = host
 	}
-	return name
+	return catalog.ParseServiceName(listener, catalog.DefaultNamespace)
 }
 
 // apiListener is the spec, and the name, of a listener that opens no socket and only leads a client to its routes.

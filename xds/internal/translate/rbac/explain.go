@@ -23,7 +23,7 @@ func Ruled(allowed bool, format string, args ...any) explain.Admission {
 
 // Explain says whether the rules admit a caller's request, and which of them decides. meets tests the request.
 func (r Inbound) Explain(caller mesh.Identity, c translate.Catalog, state mesh.State, meets func(routing.Match) bool) explain.Admission {
-	admission := r.admit(state.Trust(caller.Authority).URI(caller, ""), r.inputs(c), state, meets)
+	admission := r.admit(state.Trust(caller.Authority).URI(caller, ""), c, state, meets)
 	if r.HTTP {
 		admission.Status = http.StatusForbidden
 		if state.Config().HTTP.EscapedSlashesAction == "REJECT_REQUEST" && meets(routing.Match{routing.PathMatches("(?i)%2f|%5c")}) {
@@ -35,12 +35,12 @@ func (r Inbound) Explain(caller mesh.Identity, c translate.Catalog, state mesh.S
 }
 
 // admit says in words what [Inbound.policies] decide for the caller with a SPIFFE name.
-func (r Inbound) admit(uri string, in inputs, state mesh.State, meets func(routing.Match) bool) explain.Admission {
+func (r Inbound) admit(uri string, c translate.Catalog, state mesh.State, meets func(routing.Match) bool) explain.Admission {
 	var list []string
 	listedAs := ""
 	for name := range r.names {
 		list = append(list, name.String())
-		if isAmong(principals(in.Authorities, r.identitiesOf(name, in)...), uri) {
+		if isAmong(principals(c.Authorities(), r.identitiesOf(name, c)...), uri) {
 			listedAs = name.String()
 		}
 	}
@@ -54,9 +54,10 @@ func (r Inbound) admit(uri string, in inputs, state mesh.State, meets func(routi
 	case r.Listed && !r.ByIntentions:
 		return Ruled(true, "muster.allow lists %s", listedAs)
 	case !r.ByIntentions:
-		return Ruled(in.Intentions.Default == mesh.Allow, "it has no muster.allow, and the default policy is to %s", in.Intentions.Default)
+		policy := c.Intentions(r.Identity.Service.Name).Default
+		return Ruled(policy == mesh.Allow, "it has no muster.allow, and the default policy is to %s", policy)
 	}
-	admission := r.byIntentions(uri, in, state, meets)
+	admission := r.byIntentions(uri, c, state, meets)
 	if r.Listed {
 		conjunction := "but"
 		if admission.Allowed {
@@ -68,18 +69,19 @@ func (r Inbound) admit(uri string, in inputs, state mesh.State, meets func(routi
 }
 
 // byIntentions says in words what the intentions alone decide.
-func (r Inbound) byIntentions(uri string, in inputs, state mesh.State, meets func(routing.Match) bool) explain.Admission {
-	byDefault := in.Intentions.Default == mesh.Allow
-	if !in.Intentions.Known {
+func (r Inbound) byIntentions(uri string, c translate.Catalog, state mesh.State, meets func(routing.Match) bool) explain.Admission {
+	intentions := c.Intentions(r.Identity.Service.Name)
+	byDefault := intentions.Default == mesh.Allow
+	if !intentions.Known {
 		return Ruled(false, "Consul's intentions cannot be read, so nobody is let in")
 	}
-	i := slices.IndexFunc(in.Intentions.Rules, func(intention mesh.Intention) bool {
-		return intention.Source == mesh.Anyone || isAmong(in.inConsul(intention.Source), uri)
+	i := slices.IndexFunc(intentions.Rules, func(intention mesh.Intention) bool {
+		return intention.Source == mesh.Anyone || isAmong(inConsul(intention.Source, c), uri)
 	})
 	if i < 0 {
-		return Ruled(byDefault, "no intention is about the caller, and the default policy is to %s", in.Intentions.Default)
+		return Ruled(byDefault, "no intention is about the caller, and the default policy is to %s", intentions.Default)
 	}
-	intention, forThisService := in.Intentions.Rules[i], state.Access.Intentions[strings.ToLower(r.Identity.Service.Name)]
+	intention, forThisService := intentions.Rules[i], state.Access.Intentions[strings.ToLower(r.Identity.Service.Name)]
 	name := fmt.Sprintf("intention %s => %s", intention.Source, mesh.Anyone)
 	if slices.ContainsFunc(forThisService, func(own mesh.Intention) bool { return own.Source == intention.Source }) {
 		name = fmt.Sprintf("intention %s => %s", intention.Source, r.Identity.Service.Name)
@@ -100,7 +102,7 @@ func (r Inbound) byIntentions(uri string, in inputs, state mesh.State, meets fun
 		words := strings.TrimPrefix(explain.Redacted(m.written).String(), "*/ and ")
 		return Ruled(m.allows, "permission %d of %s (%s) %s this request", m.number, name, words, verb(m.allows))
 	}
-	return Ruled(byDefault, "no permission of %s is about this request, and the default policy is to %s", name, in.Intentions.Default)
+	return Ruled(byDefault, "no permission of %s is about this request, and the default policy is to %s", name, intentions.Default)
 }
 
 func verb(allows bool) string {

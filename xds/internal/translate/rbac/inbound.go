@@ -14,7 +14,6 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
-	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/xds/internal/resource"
@@ -53,21 +52,9 @@ const (
 	TestedHeadersName = "callers:headers"
 )
 
-// inputs is what the policies of one [Inbound] are made from.
-type inputs struct {
-	Authorities translate.Authorities
-	Intentions  translate.Intentions
-	Shape       func(catalog.ServiceName) translate.Shape
-	Fleets      []*fleet.Fleet
-}
-
-func (r Inbound) inputs(c translate.Catalog) inputs {
-	return inputs{Authorities: c.Authorities(), Intentions: c.Intentions(r.Identity.Service.Name), Shape: c.Shape, Fleets: c.Fleets()}
-}
-
 // Encode builds the filter's configuration.
 func (r Inbound) Encode(c translate.Catalog) (*resource.Resource, error) {
-	rules := &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW, Policies: r.policies(r.inputs(c))}
+	rules := &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW, Policies: r.policies(c)}
 	if r.HTTP {
 		return translate.EncodeFilter(HTTPFilterName, &httprbacv3.RBAC{Rules: rules})
 	}
@@ -75,8 +62,8 @@ func (r Inbound) Encode(c translate.Catalog) (*resource.Resource, error) {
 }
 
 // policies returns RBAC policies that let in the callers whom both the intentions and the list allow, where there are both.
-func (r Inbound) policies(in inputs) map[string]*rbacv3.Policy {
-	policies, listed := map[string]*rbacv3.Policy{}, r.listed(in)
+func (r Inbound) policies(c translate.Catalog) map[string]*rbacv3.Policy {
+	policies, listed, intentions := map[string]*rbacv3.Policy{}, r.listed(c), c.Intentions(r.Identity.Service.Name)
 	allow := func(name string, requests []*rbacv3.Permission, who ...*rbacv3.Principal) {
 		if r.Listed {
 			who = append(who, anyPrincipal(listed))
@@ -85,27 +72,27 @@ func (r Inbound) policies(in inputs) map[string]*rbacv3.Policy {
 			policies[name] = &rbacv3.Policy{Permissions: requests, Principals: []*rbacv3.Principal{allPrincipals(who...)}}
 		}
 	}
-	rest := mesh.Intention{Allows: in.Intentions.Default == mesh.Allow || r.Listed && !r.ByIntentions}
+	rest := mesh.Intention{Allows: intentions.Default == mesh.Allow || r.Listed && !r.ByIntentions}
 	var named []*rbacv3.Principal
 	switch {
-	case r.ByIntentions && !in.Intentions.Known:
+	case r.ByIntentions && !intentions.Known:
 		return nil
 	case r.ByIntentions:
-		for _, intention := range in.Intentions.Rules {
+		for _, intention := range intentions.Rules {
 			if intention.Source == mesh.Anyone {
 				rest = intention
 				break
 			}
-			source := in.inConsul(intention.Source)
-			allow("from "+intention.Source, r.requests(intention, in.Intentions.Default), anyPrincipal(source))
+			source := inConsul(intention.Source, c)
+			allow("from "+intention.Source, r.requests(intention, intentions.Default), anyPrincipal(source))
 			named = append(named, source...)
 		}
 	}
 	// Consul's authority also signs for other namespaces and partitions, whose intentions are not read.
-	if domain := in.Authorities.Consul.Domain; domain != "" {
+	if domain := c.Authorities().Consul.Domain; domain != "" {
 		named = append(named, allPrincipals(peerUnder("spiffe://"+domain+"/"), not(peerUnder("spiffe://"+domain+"/ns/default/"))))
 	}
-	allow("others", r.requests(rest, in.Intentions.Default), not(anyPrincipal(named)))
+	allow("others", r.requests(rest, intentions.Default), not(anyPrincipal(named)))
 	return policies
 }
 
@@ -156,15 +143,15 @@ func principals(a translate.Authorities, ids ...mesh.Identity) (all []*rbacv3.Pr
 }
 
 // inConsul returns the principals for the source of an intention. A service of that name in another catalog is not among them.
-func (in inputs) inConsul(source string) []*rbacv3.Principal {
+func inConsul(source string, c translate.Catalog) []*rbacv3.Principal {
 	id := mesh.Identity{Authority: mesh.Consul, Service: catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: source}}
 	ids := []mesh.Identity{id, mesh.ServiceIdentity(mesh.BuiltIn, mesh.ConsulSource, id.Service)}
-	for _, f := range in.Fleets {
+	for _, f := range c.Fleets() {
 		if translate.MeshName(f) == source {
 			ids = append(ids, translate.FleetIdentity(f, mesh.BuiltIn))
 		}
 	}
-	return principals(in.Authorities, ids...)
+	return principals(c.Authorities(), ids...)
 }
 
 // names yields the services of muster.allow.
@@ -177,23 +164,23 @@ func (r Inbound) names(yield func(catalog.ServiceName) bool) {
 }
 
 // listed returns the principals of muster.allow.
-func (r Inbound) listed(in inputs) (all []*rbacv3.Principal) {
+func (r Inbound) listed(c translate.Catalog) (all []*rbacv3.Principal) {
 	for name := range r.names {
-		all = append(all, principals(in.Authorities, r.identitiesOf(name, in)...)...)
+		all = append(all, principals(c.Authorities(), r.identitiesOf(name, c)...)...)
 	}
 	return all
 }
 
 // identitiesOf returns the identities that a name in muster.allow means. It takes a fleet before a service, so that nobody
 // becomes a gateway by registering its name.
-func (r Inbound) identitiesOf(name catalog.ServiceName, in inputs) (ids []mesh.Identity) {
-	for _, f := range in.Fleets {
+func (r Inbound) identitiesOf(name catalog.ServiceName, c translate.Catalog) (ids []mesh.Identity) {
+	for _, f := range c.Fleets() {
 		isNamed := name.Name == translate.MeshName(f) || name.Name == mesh.Anyone
 		if isNamed && name.Namespace == r.Identity.Service.Namespace && slices.Contains(f.Namespaces, name.Namespace) {
 			ids = append(ids, translate.FleetIdentity(f, mesh.BuiltIn))
 			// To a pool with a member in Consul, a gateway presents Consul's leaf whichever member it dials.
 			isConsuls := func(id mesh.Identity) bool { return id.Authority == mesh.Consul }
-			if r.ByIntentions || slices.ContainsFunc(in.Shape(r.Identity.Service).Identities, isConsuls) {
+			if r.ByIntentions || slices.ContainsFunc(c.Shape(r.Identity.Service).Identities, isConsuls) {
 				ids = append(ids, translate.FleetIdentity(f, mesh.Consul))
 			}
 		}
@@ -205,7 +192,7 @@ func (r Inbound) identitiesOf(name catalog.ServiceName, in inputs) (ids []mesh.I
 		return ids
 	}
 	// Taking a name over from the list's own source does not put a service on the list.
-	shape, neighbour := in.Shape(name), mesh.Identity{Authority: r.Identity.Authority, Source: r.Identity.Source, Service: name}
+	shape, neighbour := c.Shape(name), mesh.Identity{Authority: r.Identity.Authority, Source: r.Identity.Source, Service: name}
 	if len(shape.Identities) == 0 || slices.Contains(shape.Displaced, neighbour) {
 		return []mesh.Identity{neighbour}
 	}

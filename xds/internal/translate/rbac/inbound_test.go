@@ -63,16 +63,15 @@ func admitted(t *testing.T, rules Inbound, state mesh.State, path string) string
 	if _, err := rules.Encode(c); err != nil {
 		t.Error(err)
 	}
-	in := rules.inputs(c)
 	var names []string
 	for _, name := range slices.Sorted(maps.Keys(peers)) {
 		before := len(names)
-		for _, policy := range rules.policies(in) {
+		for _, policy := range rules.policies(c) {
 			if isPrincipal(policy.GetPrincipals()[0], peers[name]) && slices.ContainsFunc(policy.GetPermissions(), func(p *rbacv3.Permission) bool { return permits(p, path) }) {
 				names = append(names, name)
 			}
 		}
-		said := rules.admit(peers[name], in, state, func(match routing.Match) bool { return textMatches(envoyconf.Matching(match[0].Pattern()), path) })
+		said := rules.admit(peers[name], c, state, func(match routing.Match) bool { return textMatches(envoyconf.Matching(match[0].Pattern()), path) })
 		if said.Allowed != (len(names) > before) {
 			t.Errorf("of %s and %s, explain says otherwise than the policies: %+v", name, path, said.Ruling)
 		}
@@ -133,9 +132,9 @@ func TestWhoMayCall(t *testing.T) {
 
 func TestAPoolMemberOutsideConsulAdmitsAListedGatewayWithConsulsLeaf(t *testing.T) {
 	rules := NewInbound(mesh.Identity{Authority: mesh.BuiltIn, Service: serviceNamed("pooled")}, merged.Callers{Listed: true, List: []catalog.ServiceName{serviceNamed("job")}}, false)
-	in := inputs{
-		Authorities: translate.Authorities{Consul: mesh.Trust{Domain: "c.consul"}},
-		Fleets:      []*fleet.Fleet{{Name: "job", Namespaces: []string{"default"}}},
+	in := translate.Catalog{
+		Authorities: func() translate.Authorities { return translate.Authorities{Consul: mesh.Trust{Domain: "c.consul"}} },
+		Fleets:      func() []*fleet.Fleet { return []*fleet.Fleet{{Name: "job", Namespaces: []string{"default"}}} },
 		Shape: func(catalog.ServiceName) translate.Shape {
 			return translate.Shape{Identities: []mesh.Identity{{Authority: mesh.Consul, Service: serviceNamed("old")}, rules.Identity}}
 		},
@@ -149,8 +148,9 @@ func TestTakingANameOverDoesNotPutAServiceOnAList(t *testing.T) {
 	in := func(source, name string) mesh.Identity {
 		return mesh.ServiceIdentity(mesh.BuiltIn, source, serviceNamed(name))
 	}
-	known := inputs{
-		Authorities: translate.Authorities{BuiltIn: mesh.Trust{Domain: "own"}},
+	known := translate.Catalog{
+		Fleets:      func() []*fleet.Fleet { return nil },
+		Authorities: func() translate.Authorities { return translate.Authorities{BuiltIn: mesh.Trust{Domain: "own"}} },
 		Shape: func(catalog.ServiceName) translate.Shape {
 			return translate.Shape{Identities: []mesh.Identity{in("consul", "web")}, Displaced: []mesh.Identity{in("nomad", "web")}}
 		},

@@ -5,7 +5,6 @@ import (
 
 	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/routing"
-	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 )
 
@@ -28,11 +27,8 @@ func (t Table) configureFilters(route *routev3.Route, rule Rule, steps []routing
 	})
 }
 
-// RateLimits is the spec of one of a fleet's rate limit filters, which come by ECDS.
-type RateLimits filters.RateLimits
-
-// RateLimitsOf returns the filters that have the buckets of a fleet's tables.
-func RateLimitsOf(tables []Table) (specs []RateLimits) {
+// RateLimitsOf returns the filters that have the buckets of a fleet's tables. They come by ECDS.
+func RateLimitsOf(tables []Table) []filters.RateLimits {
 	if len(tables) == 0 {
 		return nil
 	}
@@ -45,13 +41,5 @@ func RateLimitsOf(tables []Table) (specs []RateLimits) {
 			}
 		}
 	}
-	for _, filter := range filters.RateLimitsOf(buckets) {
-		specs = append(specs, RateLimits(filter))
-	}
-	return specs
-}
-
-// Encode builds the filter's configuration.
-func (r RateLimits) Encode() (*resource.Resource, error) {
-	return translate.EncodeFilter(r.Name, filters.RateLimits(r).Config())
+	return filters.RateLimitsOf(buckets)
 }
