@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/xds/internal/translate/routetable"
@@ -46,7 +47,7 @@ func (p *planner) dropDeparted(ranked []rankedMatch) (kept []rankedMatch) {
 			kept = append(kept, m)
 			p.report(problem.Error(m.owner.subject(p.fleet.Name), m.owner.Source,
 				fmt.Sprintf("it has no registration left, so %s answers 503 on gateway %s, and does not fall through to %s",
-					m.match, p.fleet.Name, ranked[next].owner),
+					explain.Redacted(m.match), p.fleet.Name, ranked[next].owner),
 				"start it again, or run muster release if it is meant to go; otherwise the route goes 15 minutes after the service did"))
 		}
 	}

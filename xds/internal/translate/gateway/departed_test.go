@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/muster/muster/internal/model/routing"
@@ -36,4 +37,13 @@ func TestADepartedServicesRouteStaysOnlyWhereRequestsWouldGoAstray(t *testing.T)
 			t.Errorf("beside %s, the rules are %+v", name, table.Rules)
 		}
 	}
+}
+
+func TestADepartedServicesProblemShowsNoCredential(t *testing.T) {
+	host := routing.HostIs("a.test")
+	match := routing.Match{host, routing.HeaderIs("X-Api-Key", "hunter2")}
+	gone := exposing("gone", with(on(match...), routing.Vacant{}))
+	gone.departed = true
+	redacted := strings.ReplaceAll(match.String(), "hunter2", "…")
+	planned(t, "so "+redacted+" answers 503", gone, exposing("other", on(host)))
 }
