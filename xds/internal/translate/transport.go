@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"net/netip"
 	"strings"
+	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -164,3 +165,6 @@ func TLSParameters(chosen mesh.TLSParameters) *tlsv3.TlsParameters {
 func TCPKeepalive() *corev3.TcpKeepalive {
 	return &corev3.TcpKeepalive{KeepaliveTime: wrapperspb.UInt32(60), KeepaliveInterval: wrapperspb.UInt32(10)}
 }
+
+// HandshakeTimeout is how long a listener waits for a client's TLS handshake.
+const HandshakeTimeout = 30 * time.Second

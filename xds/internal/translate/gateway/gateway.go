@@ -36,6 +36,17 @@ type Plan struct {
 	faults map[routeKey]string
 }
 
+// Secrets returns the specs of those of a fleet's secrets that the plan uses.
+func (p Plan) Secrets(secrets fleet.Secrets) (specs []translate.Secret) {
+	for _, c := range secrets.Certificates {
+		specs = append(specs, translate.Secret{Name: translate.CertificateSecret(c.Name), Chain: c.Chain, Key: c.Key})
+	}
+	if slices.ContainsFunc(p.Clusters, translate.Cluster.Verifies) {
+		specs = append(specs, translate.Secret{Name: translate.UpstreamCASecret, Chain: secrets.UpstreamCA})
+	}
+	return specs
+}
+
 // planner has the state of one run of [PlanFleet].
 type planner struct {
 	translate.Catalog

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 
@@ -154,4 +155,24 @@ func misdirected(tcpRoutes []listeners.TCPRoute, rules []routetable.Rule) (answe
 		answers = append(answers, routetable.Rule{Name: misdirectedRule, Match: tcp.Match, Outcomes: []routing.Outcome{outcome}})
 	}
 	return answers
+}
+
+// certificatesFor lists the certificates that a TCP route for a domain could need, or else the default. It lists no more, since
+// Envoy picks among them by name alone, whether or not they are valid.
+func certificatesFor(domain string, certificates []fleet.CertificateUse) (names []string) {
+	isPattern := routetable.IsWildcard(domain)
+	for _, use := range certificates {
+		if !isPattern && slices.Contains(use.Hosts, domain) {
+			return []string{use.Name}
+		}
+		if slices.ContainsFunc(use.Hosts, func(host string) bool {
+			return host == routing.Wider(domain) || isPattern && strings.HasSuffix(host, domain[1:])
+		}) {
+			names = append(names, use.Name)
+		}
+	}
+	if len(names) == 0 && len(certificates) > 0 {
+		return []string{certificates[0].Name}
+	}
+	return names
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
 )
@@ -86,6 +87,18 @@ func (t Table) route(rule Rule, outcome routing.Outcome, match *routev3.RouteMat
 		return nil, err
 	}
 	return route, translate.ApplyPatch(route, rule.Patch)
+}
+
+// configureFilters enables the filters that some of a rule's steps need on one of its routes.
+func (t Table) configureFilters(route *routev3.Route, rule Rule, steps []routing.Step) error {
+	calls := rule.Calls
+	return filters.Configure(route, steps, filters.Context{
+		Namespace: rule.Namespace, Name: rule.Name, Match: rule.Match, BodyBuffer: translate.RetryBuffer,
+		TLS: t.TLS, SeveralChains: t.SeveralChains, TrustedHops: t.TrustedHops,
+		ClusterOf: func(kind string) string {
+			return translate.Find(calls, func(call Call) bool { return call.Kind == kind }).Cluster.Name
+		},
+	})
 }
 
 var redirectCodes = map[uint16]routev3.RedirectAction_RedirectResponseCode{

@@ -3,6 +3,7 @@ package routetable
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -46,6 +47,22 @@ type Rule struct {
 	// Guarded says that a client could gain by getting around the rule.
 	Guarded   bool
 	Ambiguous Ambiguous
+}
+
+// Call is a cluster that one of a route's filters calls, as forward auth does.
+type Call struct {
+	// Kind is the name of the step's [routing.Kind].
+	Kind    string
+	Cluster translate.Cluster
+}
+
+// Ambiguous is the requests that a rule refuses, because a service could read them as ones that
+// an access rule is for. Envoy routes /staff%2Farea apart from /staff/area, and the service may not.
+type Ambiguous struct {
+	// Before are tried before the rule's outcomes. They meet its match only as they are written.
+	Before []routing.Match
+	// After is tried after them. It meets the match only as it may be read.
+	After []routing.Match
 }
 
 // Refuses reports whether the rule answers 403 to some of its requests.
@@ -160,16 +177,88 @@ func Empty(name string) (*resource.Resource, error) {
 	return resource.Encode(name, &routev3.RouteConfiguration{Name: name}, resource.Needs{})
 }
 
-// Ambiguous is the requests that a rule refuses, because a service could read them as ones that
-// an access rule is for. Envoy routes /staff%2Farea apart from /staff/area, and the service may not.
-type Ambiguous struct {
-	// Before are tried before the rule's outcomes. They meet its match only as they are written.
-	Before []routing.Match
-	// After is tried after them. It meets the match only as it may be read.
-	After []routing.Match
-}
-
 // Refusing returns the outcome that answers 403 to the requests of a match.
 func Refusing(match routing.Match) routing.Outcome {
 	return routing.Outcome{When: match, Answer: routing.Answer{Status: http.StatusForbidden}}
+}
+
+// RateLimitsOf returns the filters that have the buckets of a fleet's tables. They come by ECDS.
+func RateLimitsOf(tables []Table) []filters.RateLimits {
+	if len(tables) == 0 {
+		return nil
+	}
+	var buckets []filters.Bucket
+	for _, table := range tables {
+		for i := range table.Rules {
+			rule := &table.Rules[i]
+			for _, outcome := range rule.Outcomes {
+				buckets = append(buckets, filters.BucketsOf(rule.Namespace, rule.Name, outcome.Steps)...)
+			}
+		}
+	}
+	return filters.RateLimitsOf(buckets)
+}
+
+// HostCache keeps the virtual hosts of a table's last encoding, so that the next builds only those that have changed. The bytes
+// are the same without it. The zero value is ready for use.
+type HostCache struct {
+	table    Table
+	byDomain map[string]encodedHost
+}
+
+// encodedHost is a route table with one virtual host and nothing else, and the rules behind it.
+type encodedHost struct {
+	rules []placedRule
+	bytes []byte
+}
+
+// find returns the last encoding of a virtual host, or nil unless it had the same rules.
+func (h *HostCache) find(t Table, domain string, rules []placedRule) []byte {
+	last := h.byDomain[domain]
+	if t.TLS != h.table.TLS || t.TrustedHops != h.table.TrustedHops || t.SeveralChains != h.table.SeveralChains ||
+		!slices.EqualFunc(rules, last.rules, func(a, b placedRule) bool {
+			return a.hostIsKnown == b.hostIsKnown && t.Rules[a.index].Equal(&h.table.Rules[b.index])
+		}) {
+		return nil
+	}
+	return last.bytes
+}
+
+// Equal reports whether two tables are equal. It is spelt out, as are the comparisons below, since reflection is too slow for
+// every route of a fleet.
+func (t Table) Equal(other Table) bool {
+	return t.Name == other.Name && t.TLS == other.TLS && t.TrustedHops == other.TrustedHops && t.DryRun == other.DryRun &&
+		t.SeveralChains == other.SeveralChains && maps.EqualFunc(t.Owners, other.Owners, sameOwners) &&
+		slices.EqualFunc(t.Rules, other.Rules, func(a, b Rule) bool { return a.Equal(&b) })
+}
+
+// Equal reports whether two rules are equal.
+func (r Rule) Equal(other *Rule) bool {
+	return r.Name == other.Name && r.Namespace == other.Namespace && r.Patch == other.Patch && r.Guarded == other.Guarded &&
+		slices.Equal(r.Calls, other.Calls) && slices.EqualFunc(r.To, other.To, translate.SameWeightedCluster) &&
+		SameMatch(r.Match, other.Match) && sameOutcomes(r.Outcomes, other.Outcomes) &&
+		slices.EqualFunc(r.Ambiguous.Before, other.Ambiguous.Before, SameMatch) &&
+		slices.EqualFunc(r.Ambiguous.After, other.Ambiguous.After, SameMatch)
+}
+
+func sameOwners(a, b routing.Owners) bool {
+	return a.Exclusive == b.Exclusive && slices.Equal(a.First, b.First) && slices.Equal(a.Later, b.Later)
+}
+
+func sameOutcomes(a, b []routing.Outcome) bool {
+	return len(a) > 0 && len(a) == len(b) && &a[0] == &b[0] || slices.EqualFunc(a, b, sameOutcome)
+}
+
+func sameOutcome(a, b routing.Outcome) bool {
+	x, y := a.Answer, b.Answer
+	return a.Path == b.Path && SameMatch(a.When, b.When) && slices.EqualFunc(a.Steps, b.Steps, translate.DeepEqual) &&
+		x.Status == y.Status && x.Scheme == y.Scheme && x.Port == y.Port && slices.Equal(x.Location, y.Location)
+}
+
+// SameMatch reports whether two matches have the same conditions in the same order.
+func SameMatch(a, b routing.Match) bool {
+	return slices.EqualFunc(a, b, func(x, y routing.Condition) bool {
+		return x.Subject == y.Subject && x.Key == y.Key && x.Test == y.Test && x.Value == y.Value &&
+			x.IgnoreCase == y.IgnoreCase && x.Not == y.Not && slices.Equal(x.Ranges, y.Ranges)
+	})
 }
