@@ -79,7 +79,7 @@ func (a *accessFollower) noteIndex(of string, last *uint64, index uint64) {
 	*last = index
 }
 
-// load makes the first read. A token that may not read intentions does not hold up the catalog.
+// load makes the first read. A token that may not read intentions does not delay the catalog.
 func (a *accessFollower) load(ctx context.Context) error {
 	a.client.token.Reload()
 	_, err := a.readRoots(ctx, 0)
@@ -111,10 +111,7 @@ func (a *accessFollower) run(ctx context.Context) {
 		}
 		_ = a.load(ctx) // The catalog's follower reports an outage.
 	}
-	intentionsIndex := a.intentionsIndex
-	if a.intentionsErr != nil {
-		intentionsIndex = 0
-	}
+	intentionsIndex := nextIndex(0, a.intentionsIndex, a.intentionsErr)
 	var loops sync.WaitGroup
 	loops.Go(func() { a.follow(ctx, a.readRoots, a.rootsIndex, &a.rootsErr) })
 	loops.Go(func() { a.follow(ctx, a.readIntentions, intentionsIndex, &a.intentionsErr) })
@@ -129,7 +126,7 @@ func (a *accessFollower) follow(ctx context.Context, read func(context.Context, 
 		if ctx.Err() == nil {
 			a.update(func() { *failure = err })
 		}
-		index = nextIndex(answered, err)
+		index = nextIndex(0, answered, err)
 		return err
 	})
 }

@@ -169,7 +169,7 @@ func (m chainMapping) target(id string) (target mesh.Target, ok bool) {
 		need = "a Consul Enterprise partition or namespace"
 	case wire.External:
 		need = "an external SNI"
-	case name.Datacenter != "" && (wireMeshGateway{string(wire.MeshGateway.Mode)}).used():
+	case name.Datacenter != "" && usesGateway(wire.MeshGateway):
 		need = "a mesh gateway"
 	default:
 		return mesh.Target{Service: name, Subset: wire.ServiceSubset}, true

@@ -39,16 +39,13 @@ type client struct {
 	servers    *remote.Servers
 	datacenter string
 	token      *remote.Token
+	prober     *prober
 	// wait is how long a blocking query lasts at most.
 	wait time.Duration
 }
 
-// newClient returns a client with the connections that following the catalog takes.
+// newClient returns a client with the connections that following the catalog takes, and its prober.
 func newClient(options Options) (*client, error) {
-	return newClientWithConnections(blockingQueries+parallelReads, options)
-}
-
-func newClientWithConnections(connections int, options Options) (*client, error) {
 	config := api.DefaultConfig()
 	c := &client{config: config, datacenter: options.Datacenter, wait: blockingWait}
 	tokenFile := options.TokenFile
@@ -86,7 +83,13 @@ func newClientWithConnections(connections int, options Options) (*client, error)
 		return nil, err
 	}
 	config.Address, config.Transport.HTTP2 = remote.Host, &http.HTTP2Config{SendPingTimeout: 30 * time.Second}
-	return c.withConnections(connections)
+	c.prober = &prober{}
+	c.prober.Prober = remote.NewProber(c.servers, c.prober.probe)
+	c.prober.client, err = c.withConnections(1)
+	if err != nil {
+		return nil, err
+	}
+	return c.withConnections(blockingQueries + parallelReads)
 }
 
 // withConnections returns a client of the same server with connections of its own, so that no kind of work
@@ -113,8 +116,6 @@ func (t leaderReads) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	return t.Transport.RoundTrip(request)
 }
-
-func (c *client) closeIdleConnections() { c.http.CloseIdleConnections() }
 
 // catalogHint is added to a 403 for a read of the catalog.
 const catalogHint = " (the ACL token is unknown, or lacks read access to services and nodes)"
@@ -148,9 +149,9 @@ func get[T any](ctx context.Context, c *client, endpoint string, index uint64) (
 	})
 }
 
-// probe returns the index of the last change to any service or node. It asks the leader for the
+// catalogIndex returns the index of the last change to any service or node. It asks the leader for the
 // services of no node, which takes no rights and costs the same in a catalog of any size.
-func (c *client) probe(ctx context.Context) (uint64, error) {
+func (c *client) catalogIndex(ctx context.Context) (uint64, error) {
 	_, meta, err := call(ctx, c, 0, catalogHint, func(options *api.QueryOptions) (map[string][]string, *api.QueryMeta, error) {
 		options.NodeMeta, options.RequireConsistent = map[string]string{"muster-probe": "no-such-node"}, true
 		return c.api.Catalog().Services(options)

@@ -2,7 +2,6 @@ package consul
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"slices"
 
@@ -13,7 +12,7 @@ import (
 const maxRequestHeadersKB = 8192
 
 var (
-	// inboundOverrideKeys replace Envoy's configuration for inbound calls, and so may hold an access rule.
+	// inboundOverrideKeys replace Envoy's configuration for inbound calls, and so may contain an access rule.
 	inboundOverrideKeys = []string{"envoy_public_listener_json", "envoy_local_cluster_json"}
 	// ignoredProxyKeys change what a proxy does under Consul, but not who may call it.
 	ignoredProxyKeys = []string{
@@ -119,17 +118,13 @@ func (c looseConfig) bootstrapKeys() catalog.BootstrapKeys {
 
 // reportUnsupported reports the unsupported fields that are no access rules, so that the proxy is served without them.
 func (m *proxyMapping) reportUnsupported() {
-	if mode := cmp.Or(m.wire.Mode, m.own.Mode, m.global.Mode, "direct"); mode != "direct" {
-		m.problem(fmt.Sprintf("%s proxy mode is not supported", mode), "list the upstreams, each with a local_bind_port")
-	}
-	if m.wire.LocalServiceSocketPath != "" {
-		m.problem("local_service_socket_path is not supported", "use local_service_port; until then the sidecar has no inbound listener")
-	}
-	if len(m.wire.LocalServicePorts) > 0 {
-		m.problem("local_service_ports is not supported", "register a service for each port; until then all callers reach local_service_port")
-	}
-	if m.wire.MutualTLSMode == "permissive" {
-		m.problem("mutual_tls_mode permissive is not supported", "move every caller into the mesh; until then those outside it are refused")
-	}
+	mode := cmp.Or(m.wire.Mode, m.own.Mode, m.global.Mode, "direct")
+	m.unsupported(mode != "direct", mode+" proxy mode", "list the upstreams, each with a local_bind_port")
+	m.unsupported(m.wire.LocalServiceSocketPath != "", "local_service_socket_path",
+		"use local_service_port; until then the sidecar has no inbound listener")
+	m.unsupported(len(m.wire.LocalServicePorts) > 0, "local_service_ports",
+		"register a service for each port; until then all callers reach local_service_port")
+	m.unsupported(m.wire.MutualTLSMode == "permissive", "mutual_tls_mode permissive",
+		"move every caller into the mesh; until then those outside it are refused")
 	m.ignored(m.wire.AccessLogs.Enabled, "access_logs")
 }

@@ -39,10 +39,9 @@ type Options struct {
 // source has a client for each kind of work. It is also the [mesh.Issuer] of Consul's authority, and the [auth.Consul]
 // that checks proxies' tokens.
 type source struct {
-	client, accessClient, trafficClient, leafClient, tokenClient *client
-	prober                                                       *prober
-	// leafTurns keep the wait for a connection out of the timeout of a request for a leaf.
-	leafTurns *semaphore.Weighted
+	client, accessClient, trafficClient *client
+	leafIssuer
+	tokenChecker
 }
 
 // New returns the source. It reads the files that the options name, and does not contact Consul.
@@ -58,11 +57,10 @@ func New(options Options) (catalog.Source, error) {
 	traffic, trafficErr := c.withConnections(trafficConnections)
 	leaves, leavesErr := c.withConnections(leafConnections)
 	tokens, tokensErr := c.withConnections(tokenConnections)
-	prober, proberErr := newProber(c)
-	if err := cmp.Or(accessErr, trafficErr, leavesErr, tokensErr, proberErr); err != nil {
+	if err := cmp.Or(accessErr, trafficErr, leavesErr, tokensErr); err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
-	return source{c, access, traffic, leaves, tokens, prober, semaphore.NewWeighted(leafConnections)}, nil
+	return source{c, access, traffic, leafIssuer{leaves, semaphore.NewWeighted(leafConnections)}, tokenChecker{tokens}}, nil
 }
 
 func (source) Name() string { return "consul" }
@@ -77,16 +75,10 @@ func (c *client) location() catalog.Location {
 	return location
 }
 
-func (s source) clients() []*client {
-	return []*client{s.client, s.accessClient, s.trafficClient, s.leafClient, s.tokenClient, s.prober.client}
-}
-
 // Watch reads the roots and the intentions before the services, so that no service is reported ahead of its access rules.
 func (s source) Watch(ctx context.Context, sink catalog.Sink) {
-	for _, c := range s.clients() {
-		defer c.closeIdleConnections()
-	}
-	services := newFollower(s.client, s.trafficClient, s.prober, sink)
+	defer s.client.servers.CloseIdleConnections()
+	services := newFollower(s.client, s.trafficClient, sink)
 	if meshSink, ok := sink.(mesh.Sink); ok {
 		services.access = newAccessFollower(s.accessClient, meshSink)
 		load := func(ctx context.Context) error {
@@ -96,7 +88,7 @@ func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 			}
 			return services.access.load(ctx)
 		}
-		if !s.prober.ReadUntilGood(ctx, load, sink.Fail) {
+		if !s.client.prober.ReadUntilGood(ctx, load, sink.Fail) {
 			return
 		}
 		stop := remote.Start(ctx, services.access.run)

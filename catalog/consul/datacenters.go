@@ -117,7 +117,7 @@ func (d *crossDC) follow(ctx, wanted context.Context, s *crossDCService) {
 			suspicion, err = s.findSuspicion(ctx, lost)
 		}
 		release()
-		index = nextIndex(newIndex, err)
+		index = nextIndex(0, newIndex, err)
 		d.record(s, entries, suspicion, err)
 		answered()
 		if err == nil {

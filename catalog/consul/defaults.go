@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/muster/muster/catalog"
 )
 
@@ -39,20 +41,18 @@ func (d *wireDefaults) upstreamOverride(name string) (found wireConfig) {
 	return found
 }
 
-// text returns a key's string, and is empty for a key that is absent or is no string.
-func (c wireConfig) text(key string) (text string) {
-	if raw, ok := c[key]; ok {
-		_ = json.Unmarshal(raw, &text)
+// valueOf returns a key of an entry's settings, whose form Consul has checked. It is zero if the key is absent or is no T.
+func valueOf[T any](config wireConfig, key string) (value T) {
+	if raw, ok := config[key]; ok {
+		_ = json.Unmarshal(raw, &value)
 	}
-	return text
+	return value
 }
 
-// meshGateway returns the mesh gateway of an entry's settings for upstreams, whose form Consul has checked.
-func (c wireConfig) meshGateway() (gateway wireMeshGateway) {
-	if raw, ok := c["MeshGateway"]; ok {
-		_ = json.Unmarshal(raw, &gateway)
-	}
-	return gateway
+func (c wireConfig) text(key string) string { return valueOf[string](c, key) }
+
+func (c wireConfig) meshGateway() api.MeshGatewayConfig {
+	return valueOf[api.MeshGatewayConfig](c, "MeshGateway")
 }
 
 // limitsOr maps the limits, and takes those that are not set from the defaults.

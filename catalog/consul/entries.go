@@ -20,6 +20,7 @@ var entryKinds = [...]string{
 // unknownKindPause is how long it takes to notice that an upgrade has brought a kind.
 const unknownKindPause = 5 * time.Minute
 
+// entryKey identifies a configuration entry.
 type entryKey struct{ kind, name string }
 
 // keyOf returns the key of an entry, with its name as Consul looks it up.

@@ -25,7 +25,7 @@ func (m *proxyMapping) mapExposed() {
 		}
 	}
 	for _, exposed := range paths {
-		// Under Consul, an extension's rule holds for these listeners too.
+		// Under Consul, an extension's rule applies to these listeners too.
 		if m.result.InboundRefusal != "" && !exposed.ParsedFromCheck {
 			continue
 		}

@@ -22,7 +22,6 @@ type follower struct {
 	store   *store
 	rescan  rescan
 	traffic *trafficFollower
-	prober  *prober
 	// wake is signalled after each answer to a blocking query or a probe.
 	wake chan struct{}
 	// access is nil for a sink that has no use for intentions.
@@ -46,37 +45,28 @@ type follower struct {
 	agents nameSet
 	// nodesFiltered says that the token has never seen every node.
 	nodesFiltered bool
-	// aclsOff holds until Consul fails, as it does for the restart that turns them on.
+	// aclsOff says that Consul has no ACLs. It lasts until Consul fails, as it does for the restart that turns them on.
 	aclsOff bool
 }
 
-func newFollower(c, trafficClient *client, p *prober, sink catalog.Sink) *follower {
+func newFollower(c, trafficClient *client, sink catalog.Sink) *follower {
 	wake := make(chan struct{}, 1)
-	return &follower{client: c, prober: p, sink: sink, wake: wake, traffic: newTrafficFollower(trafficClient, sink, wake)}
+	return &follower{client: c, sink: sink, wake: wake, traffic: newTrafficFollower(trafficClient, sink, wake)}
 }
 
 // run reads the whole catalog, and then follows it until ctx ends.
 func (f *follower) run(ctx context.Context) {
 	defer f.traffic.wait()
-	if !f.prober.ReadUntilGood(ctx, f.load, f.sink.Fail) {
+	if !f.client.prober.ReadUntilGood(ctx, f.load, f.sink.Fail) {
 		return
 	}
-	defer f.prober.start(ctx, f.wake)()
+	defer f.client.prober.start(ctx, f.wake)()
 	f.queries.start(ctx)
 	defer func() { f.queries.stop() }()
 	f.traffic.start(ctx)
-	for retry := remote.NewBackOff(); ctx.Err() == nil; {
-		idle, err := f.step(ctx)
-		if ctx.Err() != nil {
-			return
-		}
-		f.report(ctx, err)
-		if err != nil {
-			remote.Sleep(ctx, retry.NextBackOff())
-			continue
-		}
-		retry.Reset()
-		if idle {
+	for remote.Retry(ctx, f.step, func(err error) { f.report(ctx, err) }) {
+		f.report(ctx, nil)
+		if len(f.store.stale) == 0 && !f.rescan.running() {
 			f.awaitWork(ctx)
 		}
 	}
@@ -109,8 +99,8 @@ func (f *follower) load(ctx context.Context) error {
 	return nil
 }
 
-// step reads the services that are stale, and one batch of any rescan. It is idle if there was neither.
-func (f *follower) step(ctx context.Context) (idle bool, err error) {
+// step reads the services that are stale, and one batch of any rescan.
+func (f *follower) step(ctx context.Context) error {
 	f.client.token.Reload()
 	if f.client.token.Value() != f.token {
 		f.token = f.client.token.Value()
@@ -118,24 +108,21 @@ func (f *follower) step(ctx context.Context) (idle bool, err error) {
 		f.traffic.restart(ctx)
 	}
 	if err := f.compareAnswers(); err != nil {
-		return true, err
+		return err
 	}
 	maps.Copy(f.store.unreported, f.store.agentChecks.refresh(ctx, f.client))
 	f.planRescan()
-	if len(f.store.stale) == 0 && !f.rescan.running() {
-		return true, nil
-	}
 	if len(f.store.stale) > 0 {
 		if err := f.readServices(ctx, slices.Collect(maps.Keys(f.store.stale))); err != nil {
-			return false, err
+			return err
 		}
 		f.report(ctx, nil)
 	}
 	// A rescan goes on beside other work, so that steady churn cannot starve it.
 	if f.rescan.running() {
-		err = f.continueRescan(ctx)
+		return f.continueRescan(ctx)
 	}
-	return false, err
+	return nil
 }
 
 // compareAnswers takes the new answers of the blocking queries, and marks the services that they show to be stale.
@@ -146,10 +133,10 @@ func (f *follower) compareAnswers() error {
 		}
 		f.noteFall(nodes.fell)
 		f.noteAgents(nodes.body)
+		hasNewNode := f.store.compareNodes(nodes.body)
 		// The rescan that a new node's services set off may have ended before this list named the node.
-		f.rescan.wanted = f.rescan.wanted || hasNewNode(f.nodes, nodes.body)
+		f.rescan.wanted = f.rescan.wanted || hasNewNode
 		f.nodes, f.nodesUnreported = nodes.body, true
-		f.store.compareNodes(nodes.body)
 	}
 	if err := f.client.requireNodes(f.nodes); err != nil {
 		return err
@@ -175,14 +162,6 @@ func (f *follower) noteFall(fell bool) {
 	}
 }
 
-func hasNewNode(before, after []wireNode) bool {
-	known := make(nameSet, len(before))
-	for _, node := range before {
-		known[node.Node] = true
-	}
-	return slices.ContainsFunc(after, func(node wireNode) bool { return !known[node.Node] })
-}
-
 // report tells the sink of what has changed, and then of any failure, such as err from the last step.
 func (f *follower) report(ctx context.Context, err error) {
 	f.traffic.refresh(ctx, f.store)
@@ -190,8 +169,8 @@ func (f *follower) report(ctx context.Context, err error) {
 		return
 	}
 	err = cmp.Or(err, f.queries.failure(), f.traffic.failure())
-	f.prober.Note(err)
-	confirm, probeErr := f.prober.Take()
+	f.client.prober.Note(err)
+	confirm, probeErr := f.client.prober.Take()
 	err = cmp.Or(probeErr, err)
 	if confirm && err == nil {
 		reopened := f.reopenIfStuck(ctx)
@@ -218,7 +197,7 @@ func (f *follower) reopenIfStuck(ctx context.Context) (reopened bool) {
 	at, before := max(f.queries.names.index.Load(), f.queries.nodes.index.Load()), f.laggingAt
 	f.laggingAt = 0
 	switch {
-	case at == 0 || at == f.prober.index.Load():
+	case at == 0 || at == f.client.prober.index.Load():
 		return false
 	case at != before:
 		f.laggingAt = at

@@ -74,7 +74,7 @@ func (m *ingressMapping) add(listener wireIngressListener, service wireIngressSe
 	m.unsupported(bySDS, "TLS.SDS", "give the fleet those certificates; it serves its own")
 	encrypted := bySDS || own.Enabled || all.Enabled
 	if encrypted {
-		m.addTLS(port, own.wireTLSParameters, all.wireTLSParameters)
+		m.addTLS(port, own.tlsSettings, all.tlsSettings)
 	}
 	m.addPassiveHealthCheck(port, service)
 
@@ -104,7 +104,7 @@ func (m *ingressMapping) add(listener wireIngressListener, service wireIngressSe
 }
 
 // addTLS maps a listener's TLS parameters, each of which wins over that of the whole entry.
-func (m *ingressMapping) addTLS(port uint16, own, all wireTLSParameters) {
+func (m *ingressMapping) addTLS(port uint16, own, all tlsSettings) {
 	own.TLSMinVersion, own.TLSMaxVersion = cmp.Or(own.TLSMinVersion, all.TLSMinVersion), cmp.Or(own.TLSMaxVersion, all.TLSMaxVersion)
 	if len(own.CipherSuites) == 0 {
 		own.CipherSuites = all.CipherSuites

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/problem"
@@ -19,12 +21,13 @@ type wireParties struct {
 	DestinationName, DestinationNS, DestinationPartition                   string
 }
 
+// wireIntention is an intention. Its permissions stay raw, so that each can be checked for unknown fields.
 type wireIntention struct {
 	wireParties
 	SourceType  string
 	Action      string
 	Permissions []json.RawMessage
-	JWT         *wireJWT
+	JWT         *api.IntentionJWTRequirement
 }
 
 func partiesOf(listed []wireIntention) map[wireParties]bool {
@@ -35,9 +38,7 @@ func partiesOf(listed []wireIntention) map[wireParties]bool {
 	return parties
 }
 
-type wireJWT struct{ Providers []json.RawMessage }
-
-func (j *wireJWT) required() bool { return j != nil && len(j.Providers) > 0 }
+func requiresJWT(jwt *api.IntentionJWTRequirement) bool { return jwt != nil && len(jwt.Providers) > 0 }
 
 // plainName reports whether Consul's endpoints for intentions take a name as it is: a slash would end a namespace.
 func plainName(name string) bool { return name != "" && !strings.Contains(name, "/") }
@@ -112,20 +113,20 @@ func mapIntentions(listed []wireIntention) *intentionSet {
 
 func bySource(a, b mesh.Intention) int { return cmp.Compare(a.Source, b.Source) }
 
-func (r *intentionSet) report(wire wireIntention, severity catalog.Severity, cause, fix string) {
+func (s *intentionSet) report(wire wireIntention, severity catalog.Severity, cause, fix string) {
 	about := problem.Intention(wire.SourceName, wire.DestinationName)
-	r.problems = append(r.problems, problem.With(about, catalog.Problem{Cause: cause, Fix: fix, Severity: severity}))
+	s.problems = append(s.problems, problem.With(about, catalog.Problem{Cause: cause, Fix: fix, Severity: severity}))
 }
 
 func (w wireIntention) intention() (intention mesh.Intention, err error) {
 	intention.Source = w.SourceName
 	switch {
 	case w.SourceSamenessGroup != "":
-		// The group may well hold the local service of that name.
+		// The group may well include the local service of that name.
 		return intention, fmt.Errorf("its source is in sameness group %s, which is not supported", w.SourceSamenessGroup)
 	case cmp.Or(w.SourceType, "consul") != "consul":
 		return intention, fmt.Errorf("source type %q is not supported", w.SourceType)
-	case w.JWT.required():
+	case requiresJWT(w.JWT):
 		return intention, errJWT
 	case len(w.Permissions) == 0:
 		intention.Allows, err = allows(w.Action)

@@ -3,10 +3,12 @@ package consul
 import (
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/hashicorp/consul/api"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/mesh"
@@ -102,6 +104,24 @@ func TestAForeignSourceIsAnErrorUnlessItIsDenied(t *testing.T) {
 		listed := []wireIntention{{wireParties: wireParties{SourceName: "web", SourcePeer: "east", DestinationName: "db"}, Action: action}}
 		if problems := mapIntentions(listed).problems; len(problems) != 1 || problems[0].Severity != want {
 			t.Errorf("%s: the problems are %v, want one %s", action, problems, want)
+		}
+	}
+}
+
+// An upgrade of the client brings a later Consul's fields here, and one that is ignored could widen what is allowed.
+func TestEveryFieldOfAPermissionIsAppliedOrRefused(t *testing.T) {
+	for _, path := range leafPaths(reflect.TypeFor[api.IntentionPermission](), "") {
+		wire := &api.IntentionPermission{
+			Action: api.IntentionActionAllow,
+			HTTP:   &api.IntentionHTTPPermission{Header: []api.IntentionHTTPHeaderPermission{{Name: "x", Exact: "a"}}},
+		}
+		base, err := mapPermission(encode(wire))
+		if err != nil {
+			t.Fatal(err)
+		}
+		change(reflect.ValueOf(wire), strings.Split(path, ".")[1:])
+		if got, err := mapPermission(encode(wire)); err == nil && reflect.DeepEqual(got, base) {
+			t.Errorf("%s is neither applied nor refused", path)
 		}
 	}
 }

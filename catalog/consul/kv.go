@@ -14,10 +14,7 @@ import (
 )
 
 // KV follows prefixes of Consul's key-value store.
-type KV struct {
-	client *client
-	prober *prober
-}
+type KV struct{ client *client }
 
 // NewKV returns a reader whose token needs read access to the prefixes, and to nothing else.
 // It reads the files that the options name, and does not contact Consul.
@@ -26,45 +23,37 @@ func NewKV(options Options) (*KV, error) {
 	if err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
-	p, err := newProber(c)
-	if err != nil {
-		return nil, fmt.Errorf("consul: %w", err)
-	}
-	return &KV{client: c, prober: p}, nil
+	return &KV{c}, nil
 }
 
 // Location says which Consul is read.
 func (kv *KV) Location() catalog.Location { return kv.client.location() }
 
 // WatchPrefix reports all values under the prefix, by their full keys: at once, after each change,
-// and again about every 10 s, until ctx ends. The caller must not change them. It holds one blocking
+// and again about every 10 s, until ctx ends. The caller must not change them. It has one blocking
 // query, which it opens after the first report. It retries by itself, and reports an error while it
 // cannot tell what is there. It also reports one just before values whose missing keys may not be gone.
 func (kv *KV) WatchPrefix(ctx context.Context, prefix string, report func(values map[string][]byte, err error)) {
-	defer kv.client.closeIdleConnections()
-	defer kv.prober.client.closeIdleConnections()
+	defer kv.client.servers.CloseIdleConnections()
 	var last kvState
 	load := func(ctx context.Context) (err error) {
 		kv.client.token.Reload()
 		last, err = kv.read(ctx, prefix, 0)
 		return err
 	}
-	if !kv.prober.ReadUntilGood(ctx, load, func(err error) { report(nil, err) }) {
+	if !kv.client.prober.ReadUntilGood(ctx, load, func(err error) { report(nil, err) }) {
 		return
 	}
 	report(last.values, nil)
-	if ctx.Err() != nil {
-		return
-	}
 
 	probed, readings := make(chan struct{}, 1), make(chan kvReading)
-	defer kv.prober.start(ctx, probed)()
+	defer kv.client.prober.start(ctx, probed)()
 	index := max(last.index, 1)
 	defer remote.Start(ctx, func(ctx context.Context) { kv.follow(ctx, prefix, index, readings) })()
 	for failing := false; ; {
 		select {
 		case read := <-readings:
-			kv.prober.Note(read.err)
+			kv.client.prober.Note(read.err)
 			failing = read.err != nil
 			if failing {
 				report(nil, read.err)
@@ -77,7 +66,8 @@ func (kv *KV) WatchPrefix(ctx context.Context, prefix string, report func(values
 			last = read.kvState
 			report(last.values, nil)
 		case <-probed:
-			if confirm, probeErr := kv.prober.Take(); probeErr != nil {
+			confirm, probeErr := kv.client.prober.Take()
+			if probeErr != nil {
 				report(nil, probeErr)
 			} else if confirm && !failing {
 				report(last.values, nil)
@@ -88,20 +78,17 @@ func (kv *KV) WatchPrefix(ctx context.Context, prefix string, report func(values
 	}
 }
 
+// kvReading is the outcome of one read.
 type kvReading struct {
 	kvState
 	err error
 }
 
-// follow holds the blocking query, and sends each answer or error to readings.
+// follow repeats the blocking query, and sends each answer or error to readings.
 func (kv *KV) follow(ctx context.Context, prefix string, index uint64, readings chan<- kvReading) {
 	repeat(ctx, func() error {
 		state, err := kv.readWithCurrentToken(ctx, prefix, index)
-		if state.index < index {
-			index = 0
-		} else {
-			index = nextIndex(state.index, err)
-		}
+		index = nextIndex(index, state.index, err)
 		if errors.Is(err, errNewToken) || ctx.Err() != nil {
 			return nil
 		}
@@ -113,6 +100,7 @@ func (kv *KV) follow(ctx context.Context, prefix string, index uint64, readings 
 	})
 }
 
+// kvState is the values under a prefix, by their full keys, and the index of that list.
 type kvState struct {
 	values map[string][]byte
 	index  uint64

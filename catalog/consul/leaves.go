@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/hashicorp/consul/api"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/auth"
@@ -19,19 +21,26 @@ const leafConnections = 2
 
 var _ mesh.Issuer = source{}
 
+// leafIssuer gets leaf certificates from Consul's authority.
+type leafIssuer struct {
+	client *client
+	// turns keep the wait for a connection out of the timeout of a request.
+	turns *semaphore.Weighted
+}
+
 // Issue returns a service's leaf, read with the proxy's token or else with Muster's. It needs no blocking query: Consul 1.7
 // renews a cached leaf by itself, and later versions do when it is read, so a plain read gets the newest one.
-func (s source) Issue(ctx context.Context, id mesh.Identity, token string) (mesh.Leaf, error) {
+func (s leafIssuer) Issue(ctx context.Context, id mesh.Identity, token string) (mesh.Leaf, error) {
 	name := id.Service.Name
 	if id.Service.Namespace != catalog.DefaultNamespace || !fitsInURL(name) || !plainName(name) {
 		return mesh.Leaf{}, fmt.Errorf("the Connect CA has no identity for service %q", id.Service)
 	}
-	if err := s.leafTurns.Acquire(ctx, 1); err != nil {
+	if err := s.turns.Acquire(ctx, 1); err != nil {
 		return mesh.Leaf{}, err
 	}
-	defer s.leafTurns.Release(1)
+	defer s.turns.Release(1)
 
-	c, whose := s.leafClient, "the proxy's token"
+	c, whose := s.client, "the proxy's token"
 	c.token.Reload()
 	if token == "" {
 		token, whose = c.token.Value(), "Muster's token, which is used for a proxy that sends none,"
@@ -39,8 +48,11 @@ func (s source) Issue(ctx context.Context, id mesh.Identity, token string) (mesh
 	need := fmt.Sprintf("%s needs service:write on %s", whose, name)
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	if err := c.requireWrite(ctx, token, name); err != nil {
-		return mesh.Leaf{}, fmt.Errorf("%s: %w", need, err)
+	// The endpoint of leaves does not check the right. An agent serves a leaf from its cache to a token that has lost it,
+	// and Consul 1.16 serves that of any sidecar on the agent to any token.
+	may, err := tokenChecker{c}.MayWrite(ctx, token, auth.Resource{Type: "service", Name: name})
+	if !may && !errors.Is(err, auth.ErrNoACLs) {
+		return mesh.Leaf{}, fmt.Errorf("%s: %w", need, cmp.Or(err, fmt.Errorf("%s says that it lacks that right", c.servers)))
 	}
 	wire, _, err := call(ctx, c, 0, " ("+need+")", func(options *api.QueryOptions) (*api.LeafCert, *api.QueryMeta, error) {
 		options.Token = token
@@ -59,17 +71,4 @@ func (s source) Issue(ctx context.Context, id mesh.Identity, token string) (mesh
 			c.servers, names, name)
 	}
 	return mesh.Leaf{Chain: wire.CertPEM, Key: wire.PrivateKeyPEM, NotBefore: pair.Leaf.NotBefore, NotAfter: pair.Leaf.NotAfter}, nil
-}
-
-// requireWrite checks service:write, as the endpoint of leaves does not. An agent serves a leaf from its cache to a
-// token that has lost the right, and Consul 1.16 serves that of any sidecar on the agent to any token.
-func (c *client) requireWrite(ctx context.Context, token, service string) error {
-	may, err := c.mayWrite(ctx, token, auth.Resource{Type: "service", Name: service})
-	switch {
-	case may || errors.Is(err, auth.ErrNoACLs):
-		return nil
-	case err != nil:
-		return err
-	}
-	return fmt.Errorf("%s says that it lacks that right", c.servers)
 }

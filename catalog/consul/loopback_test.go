@@ -1,6 +1,10 @@
 package consul
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+)
 
 func TestOnlyANewAgentOnIPv6DefaultsToItsLoopback(t *testing.T) {
 	for _, test := range []struct{ address, version, want string }{
@@ -14,7 +18,7 @@ func TestOnlyANewAgentOnIPv6DefaultsToItsLoopback(t *testing.T) {
 		entry := &wireEntry{
 			Node: wireNode{Address: test.address, Meta: map[string]string{"consul-version": test.version}},
 			Service: wireService{Kind: kindConnectProxy, Proxy: &wireProxy{Upstreams: []wireUpstream{
-				{DestinationName: "api"}, {DestinationName: "db", LocalBindAddress: "127.0.0.2"},
+				{Upstream: api.Upstream{DestinationName: "api"}}, {Upstream: api.Upstream{DestinationName: "db", LocalBindAddress: "127.0.0.2"}},
 			}}},
 		}
 		proxy := centralConfig{}.mapService(serviceName("web"), []*wireEntry{entry}).Proxies[0]

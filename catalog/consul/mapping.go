@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/problem"
 )
@@ -71,10 +73,6 @@ func (r *registration) subject() catalog.Subject {
 	return problem.Registration(r.service.Name, "registration "+r.entry.Service.ID+" on "+r.entry.Node.Node, "")
 }
 
-func (r *registration) problem(cause, fix string) {
-	r.service.Problems = append(r.service.Problems, problem.Error(r.subject(), "", cause, fix))
-}
-
 func (r *registration) instance() catalog.Instance {
 	service := &r.entry.Service
 	instance := catalog.Instance{
@@ -96,15 +94,17 @@ func (r *registration) instance() catalog.Instance {
 		}
 	}
 	// Consul fills in 1 and 1, so those do not count as a choice.
-	if w := service.Weights; w != nil && w.Passing > 0 && *w != (wireWeights{1, 1}) {
+	if w := service.Weights; w != nil && w.Passing > 0 && *w != (api.AgentWeights{Passing: 1, Warning: 1}) {
 		instance.Weights = &catalog.Weights{Passing: clampWeight(w.Passing), Warning: clampWeight(w.Warning)}
 	}
 	return instance
 }
 
+// port converts a port. It reports one that is out of range, and returns 0 for it.
 func (r *registration) port(number int) uint16 {
 	if number < 0 || number > math.MaxUint16 {
-		r.problem(fmt.Sprintf("port %d is out of range", number), "register a port from 1 to 65535; until then it counts as 0")
+		r.service.Problems = append(r.service.Problems, problem.Error(r.subject(), "",
+			fmt.Sprintf("port %d is out of range", number), "register a port from 1 to 65535; until then it counts as 0"))
 		return 0
 	}
 	return uint16(number)

@@ -1,33 +1,37 @@
 package consul
 
 import (
+	"cmp"
 	"crypto/tls"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/muster/muster/internal/model/mesh"
 )
 
 // meshConfig maps the mesh entry. In place of a value that is not known it puts the strictest one.
-func (f reporter) meshConfig(entry *wireConfigEntry) mesh.Config {
-	normalization := entry.HTTP.Incoming.RequestNormalization
+func (r reporter) meshConfig(entry *wireConfigEntry) mesh.Config {
+	incoming := cmp.Or(entry.HTTP.Incoming, &api.MeshDirectionalHTTPConfig{})
+	normalization := cmp.Or(incoming.RequestNormalization, &api.RequestNormalizationMeshConfig{})
 	return mesh.Config{
-		Incoming: f.tlsParameters(entry.TLS.Incoming),
-		Outgoing: f.tlsParameters(entry.TLS.Outgoing),
+		Incoming: r.tlsParameters(entry.TLS.Incoming),
+		Outgoing: r.tlsParameters(entry.TLS.Outgoing),
 		HTTP: mesh.InboundHTTP{
 			SanitizeClientCert:    entry.HTTP.SanitizeXForwardedClientCert,
 			SkipPathNormalization: normalization.InsecureDisablePathNormalization,
 			MergeSlashes:          normalization.MergeSlashes,
-			EscapedSlashesAction: f.action("PathWithEscapedSlashesAction", normalization.PathWithEscapedSlashesAction,
+			EscapedSlashesAction: r.action("PathWithEscapedSlashesAction", normalization.PathWithEscapedSlashesAction,
 				"KEEP_UNCHANGED", "UNESCAPE_AND_REDIRECT", "UNESCAPE_AND_FORWARD"),
-			UnderscoresAction: f.action("HeadersWithUnderscoresAction", normalization.HeadersWithUnderscoresAction, "ALLOW", "DROP_HEADER"),
+			UnderscoresAction: r.action("HeadersWithUnderscoresAction", normalization.HeadersWithUnderscoresAction, "ALLOW", "DROP_HEADER"),
 		},
 	}
 }
 
 // action returns one of Envoy's actions on an odd request, or REJECT_REQUEST in place of one that is not known.
-func (f reporter) action(field, action string, known ...string) string {
+func (r reporter) action(field, action string, known ...string) string {
 	const reject = "REJECT_REQUEST"
 	switch {
 	case action == "" || action == "IMPLEMENTATION_SPECIFIC_DEFAULT":
@@ -35,7 +39,7 @@ func (f reporter) action(field, action string, known ...string) string {
 	case action == reject || slices.Contains(known, action):
 		return action
 	}
-	f.problem(fmt.Sprintf("%s %.60q is not known", field, action), "choose another; until then such requests are rejected")
+	r.problem(fmt.Sprintf("%s %.60q is not known", field, action), "choose another; until then such requests are rejected")
 	return reject
 }
 
@@ -62,9 +66,9 @@ var cipherSuites = map[string]string{
 }
 
 // tlsParameters maps versions and cipher suites, and allows only TLS 1.3 if any is not known.
-func (f reporter) tlsParameters(wire wireTLSParameters) mesh.TLSParameters {
+func (r reporter) tlsParameters(wire tlsSettings) mesh.TLSParameters {
 	unknown := func(what, name string) mesh.TLSParameters {
-		f.problem(fmt.Sprintf("%s %.60q is not known", what, name), "choose another; until then only TLS 1.3 is spoken")
+		r.problem(fmt.Sprintf("%s %.60q is not known", what, name), "choose another; until then only TLS 1.3 is spoken")
 		return mesh.TLSParameters{MinVersion: tls.VersionTLS13}
 	}
 	for _, version := range []string{wire.TLSMinVersion, wire.TLSMaxVersion} {

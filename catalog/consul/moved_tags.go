@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// movedTagRounds keeps tags that never stop moving from holding up an update.
+// movedTagRounds keeps tags that never stop moving from delaying an update.
 const movedTagRounds = 3
 
 // readMovedTags reads the services that have gained a tag too, if the answers take one away. Services are read one by one,
@@ -36,7 +36,7 @@ func (f *follower) readMovedTags(ctx context.Context, answers healthAnswers) err
 }
 
 // dropsTag reports whether some service has a tag that none of its instances has in the answers.
-func (m *store) dropsTag(answers healthAnswers) bool {
+func (s *store) dropsTag(answers healthAnswers) bool {
 	for name, answer := range answers {
 		kept := map[string]bool{}
 		for _, entry := range answer.entries {
@@ -44,7 +44,7 @@ func (m *store) dropsTag(answers healthAnswers) bool {
 				kept[tag] = true
 			}
 		}
-		for _, entry := range m.byName[name].entries {
+		for _, entry := range s.byName[name].entries {
 			if slices.ContainsFunc(entry.Service.Tags, func(tag string) bool { return !kept[tag] }) {
 				return true
 			}

@@ -10,54 +10,39 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 )
 
-type wirePermission struct {
-	Action string
-	HTTP   *wireHTTPPermission
-	JWT    *wireJWT
-}
-
-type wireHTTPPermission struct {
-	PathExact, PathPrefix, PathRegex string
-	Header                           []wireHeaderMatch
-	Methods                          []string
-}
-
-type wireHeaderMatch struct {
-	Name                                   string
-	Exact, Prefix, Suffix, Contains, Regex string
-	Present, Invert, IgnoreCase            bool
-}
-
 var permittedHeaderName = regexp.MustCompile("^:?[-0-9A-Za-z!#$%&'*+.^_`|~]+$")
 
-// mapPermission maps one permission of an intention. It refuses a field that it does not know, since that may narrow what is
-// allowed.
+// mapPermission maps one permission of an intention. It refuses a field that the client's type lacks, since that may narrow
+// what is allowed.
 func mapPermission(raw json.RawMessage) (permission mesh.Permission, err error) {
-	var wire wirePermission
+	var wire api.IntentionPermission
 	decoder := json.NewDecoder(bytes.NewReader(raw))
 	decoder.DisallowUnknownFields()
 	switch err := decoder.Decode(&wire); {
 	case err != nil:
 		// Package encoding/json has no type for the error of an unknown field, and starts its text with its own name.
 		return permission, fmt.Errorf("it is not understood: %s", strings.TrimPrefix(err.Error(), "json: "))
-	case wire.JWT.required():
+	case requiresJWT(wire.JWT):
 		return permission, errJWT
 	case wire.HTTP == nil:
 		return permission, errors.New("it has no HTTP criteria")
 	}
-	permission.Allows, err = allows(wire.Action)
+	permission.Allows, err = allows(string(wire.Action))
 	if err != nil {
 		return permission, err
 	}
-	permission.Rule, err = wire.HTTP.rule()
+	permission.Rule, err = permissionRule(wire.HTTP)
 	return permission, err
 }
 
-func (w *wireHTTPPermission) rule() (routing.Rule, error) {
+// permissionRule returns the rule for the requests that a permission is about.
+func permissionRule(w *api.IntentionHTTPPermission) (routing.Rule, error) {
 	var match routing.Match
 	if w.PathExact != "" {
 		match = append(match, routing.PathIs(w.PathExact))
@@ -72,10 +57,10 @@ func (w *wireHTTPPermission) rule() (routing.Rule, error) {
 		match = append(match, routing.PathMatches(anchored(w.PathRegex)))
 	}
 	for _, header := range w.Header {
-		if err := header.check(); err != nil {
+		if err := checkHeader(header); err != nil {
 			return nil, fmt.Errorf("header %q: %w", header.Name, err)
 		}
-		match = append(match, header.conditions()...)
+		match = append(match, mapHeader(header)...)
 	}
 	if len(w.Methods) == 0 {
 		return routing.Rule{match}.And(routing.Always())
@@ -87,8 +72,8 @@ func (w *wireHTTPPermission) rule() (routing.Rule, error) {
 	return routing.Rule{match}.And(methods)
 }
 
-// check returns an error unless the header has a name and exactly one valid test.
-func (w wireHeaderMatch) check() error {
+// checkHeader returns an error unless a header has a name and exactly one valid test.
+func checkHeader(w api.IntentionHTTPHeaderPermission) error {
 	tests := len(slices.DeleteFunc([]string{w.Exact, w.Prefix, w.Suffix, w.Contains, w.Regex}, func(value string) bool { return value == "" }))
 	if w.Present {
 		tests++
@@ -102,8 +87,8 @@ func (w wireHeaderMatch) check() error {
 	return checkRegex(w.Regex)
 }
 
-// conditions maps the test of a header. With no test of its value, the header only has to be present.
-func (w wireHeaderMatch) conditions() routing.Match {
+// mapHeader maps the test of a header. With no test of its value, the header only has to be present.
+func mapHeader(w api.IntentionHTTPHeaderPermission) routing.Match {
 	exists, flags := routing.HeaderExists(w.Name), ""
 	if w.IgnoreCase {
 		flags = "(?i)"

@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/preview"
 )
@@ -55,7 +57,7 @@ func previewRegistrations(ctx context.Context, live catalog.Source, registration
 }
 
 func readCentralConfig(ctx context.Context, c *client) (rules centralConfig, datacenter string, err error) {
-	defer c.closeIdleConnections()
+	defer c.servers.CloseIdleConnections()
 	queries := newEntryQueries(c, nil)
 	if err := queries.read(ctx); err != nil {
 		return rules, "", err
@@ -69,7 +71,7 @@ func readCentralConfig(ctx context.Context, c *client) (rules centralConfig, dat
 func asRegistered(r preview.Registration, sidecarPort int) ([]wireService, error) {
 	service := wireService{
 		Kind: r.Kind, ID: cmp.Or(r.ID, r.Name), Service: r.Name, Tags: r.Tags, Meta: r.Meta, Address: r.Address, Port: r.Port,
-		TaggedAddresses: map[string]wireAddress{}, Weights: (*wireWeights)(r.Weights),
+		TaggedAddresses: map[string]api.ServiceAddress{}, Weights: (*api.AgentWeights)(r.Weights),
 	}
 	service.Connect.Native = r.Connect.Native
 	for tag, pair := range r.TaggedAddresses {

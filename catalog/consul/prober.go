@@ -15,15 +15,10 @@ type prober struct {
 	index atomic.Uint64
 }
 
-func newProber(c *client) (_ *prober, err error) {
-	p := &prober{}
-	p.Prober = remote.NewProber(c.servers, func(ctx context.Context) error {
-		index, err := p.client.probe(ctx)
-		p.index.Store(index)
-		return err
-	})
-	p.client, err = c.withConnections(1)
-	return p, err
+func (p *prober) probe(ctx context.Context) error {
+	index, err := p.client.catalogIndex(ctx)
+	p.index.Store(index)
+	return err
 }
 
 // start probes until the function that it returns is called, and signals wake after each probe.

@@ -16,30 +16,25 @@ type reporter struct {
 	problems *[]catalog.Problem
 }
 
-func (f reporter) add(p catalog.Problem) {
-	p = problem.With(f.subject, p)
-	if !slices.Contains(*f.problems, p) {
-		*f.problems = append(*f.problems, p)
-	}
-}
+func (r reporter) add(p catalog.Problem) { problem.AddOnce(r.problems, problem.With(r.subject, p)) }
 
-func (f reporter) problem(cause, fix string) { f.add(catalog.Problem{Cause: cause, Fix: fix}) }
+func (r reporter) problem(cause, fix string) { r.add(catalog.Problem{Cause: cause, Fix: fix}) }
 
-func (f reporter) warning(cause, fix string) {
-	f.add(catalog.Problem{Cause: cause, Fix: fix, Severity: catalog.SeverityWarning})
+func (r reporter) warning(cause, fix string) {
+	r.add(catalog.Problem{Cause: cause, Fix: fix, Severity: catalog.SeverityWarning})
 }
 
 // ignored warns of a setting without which traffic is still served.
-func (f reporter) ignored(present bool, field string) {
+func (r reporter) ignored(present bool, field string) {
 	if present {
-		f.warning(field+" is not supported", "remove it; it is ignored")
+		r.warning(field+" is not supported", "remove it; it is ignored")
 	}
 }
 
 // unsupported reports a setting without which traffic fails.
-func (f reporter) unsupported(present bool, field, fix string) {
+func (r reporter) unsupported(present bool, field, fix string) {
 	if present {
-		f.problem(field+" is not supported", fix)
+		r.problem(field+" is not supported", fix)
 	}
 }
 

@@ -25,6 +25,7 @@ type looseConfig struct {
 	values map[string][]configValue
 }
 
+// configValue is one setting, with its key as it was spelt.
 type configValue struct {
 	key string
 	raw json.RawMessage
@@ -43,21 +44,20 @@ func foldProxyKey(key string) string {
 func foldUpstreamKey(key string) string { return strings.ReplaceAll(strings.ToLower(key), "_", "") }
 
 // config merges layers key by key. An earlier layer wins.
-func (f reporter) config(where string, fold func(string) string, layers ...wireConfig) looseConfig {
-	c := looseConfig{f, where, fold, map[string][]configValue{}}
+func (r reporter) config(where string, fold func(string) string, layers ...wireConfig) looseConfig {
+	c := looseConfig{r, where, fold, map[string][]configValue{}}
 	for _, layer := range layers {
 		before := maps.Clone(c.values)
 		// Of two spellings in one layer, Consul takes the one with capitals.
 		for _, key := range slices.Sorted(maps.Keys(layer)) {
-			if folded := fold(key); isGiven(layer[key]) && len(c.values[folded]) == len(before[folded]) {
+			folded, given := fold(key), string(layer[key]) != "null" && string(layer[key]) != `""`
+			if given && len(c.values[folded]) == len(before[folded]) {
 				c.values[folded] = append(c.values[folded], configValue{key, layer[key]})
 			}
 		}
 	}
 	return c
 }
-
-func isGiven(raw json.RawMessage) bool { return string(raw) != "null" && string(raw) != `""` }
 
 // take returns a key's value in each layer that has one.
 func (c looseConfig) take(key string) []configValue {

@@ -28,10 +28,11 @@ func repeat(ctx context.Context, read func() error) {
 	}
 }
 
-// nextIndex returns the index for a query to block on after a read. It is 0, which does not block, after an error: Consul may
-// come back with a lower index, and rights that come back do not raise it.
-func nextIndex(answered uint64, err error) uint64 {
-	if err != nil {
+// nextIndex returns the index for a query to block on, after a read. It is 0, which does not block, if the answer is older
+// than previous, which a caller that deals with a fall itself leaves at 0. It is also 0 after an error: Consul may come back
+// with a lower index, and rights that come back do not raise it.
+func nextIndex(previous, answered uint64, err error) uint64 {
+	if err != nil || answered < previous {
 		return 0
 	}
 	return max(answered, 1)
@@ -43,6 +44,7 @@ type blockingQuery[T any] struct {
 	// index is what the next request blocks on. seen is that of the last answer, and outlasts an outage and a new token.
 	index, seen atomic.Uint64
 	// unknownKind says that the endpoint lists a kind of entry that this Consul does not have, which is no failure.
+	// Only the goroutine that makes the requests uses it.
 	unknownKind bool
 
 	mu     sync.Mutex
@@ -50,6 +52,7 @@ type blockingQuery[T any] struct {
 	err    error
 }
 
+// queryAnswer is one answer to a blocking query.
 type queryAnswer[T any] struct {
 	body T
 	// filtered says that ACLs have hidden a part of it.
@@ -80,7 +83,7 @@ func (q *blockingQuery[T]) read(ctx context.Context, c *client) error {
 
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.index.Store(nextIndex(meta.LastIndex, err))
+	q.index.Store(nextIndex(previous, meta.LastIndex, err))
 	q.err, q.unknownKind = err, errors.Is(err, errUnknownKind)
 	switch {
 	case q.unknownKind:
@@ -88,10 +91,8 @@ func (q *blockingQuery[T]) read(ctx context.Context, c *client) error {
 	case err == nil:
 		// The body counts even under an unchanged index, as after a snapshot restore.
 		seen := q.seen.Swap(meta.LastIndex)
-		q.unread = &queryAnswer[T]{body, meta.ResultsFilteredByACLs, meta.LastIndex < seen || q.unread != nil && q.unread.fell}
-		if meta.LastIndex < previous {
-			q.index.Store(0)
-		}
+		fell := meta.LastIndex < seen || q.unread != nil && q.unread.fell
+		q.unread = &queryAnswer[T]{body, meta.ResultsFilteredByACLs, fell}
 	}
 	return q.err
 }

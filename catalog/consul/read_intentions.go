@@ -59,27 +59,27 @@ func (a *accessFollower) readIntentions(ctx context.Context, index uint64) (uint
 		return 0, err
 	}
 	services, rights := slices.Collect(maps.Keys(registered)), rightsCheck{client: a.client, hidden: nameSet{}}
+	last := cmp.Or(a.intentions, &intentionSet{})
 	a.mu.Lock()
-	asked := slices.Concat(services, a.intentions.known(), slices.Collect(maps.Keys(a.visibility.unread)))
+	// The new list may lack services of the last set because they are hidden too.
+	asked := slices.Concat(services, last.services, slices.Collect(maps.Keys(a.visibility.unread)))
 	a.mu.Unlock()
-	if err := rights.check(ctx, slices.Concat(asked, a.intentions.shrunk(listed))); err != nil {
+	if err := rights.check(ctx, slices.Concat(asked, last.shrunk(listed))); err != nil {
 		return 0, err
 	}
 	listed, meta, err := get[[]wireIntention](ctx, a.client, intentionsPath, 0)
 	if err != nil {
 		return 0, err
 	}
-	shrunk := a.intentions.shrunk(listed)
+	shrunk := last.shrunk(listed)
 	if err := rights.check(ctx, shrunk); err != nil {
 		return 0, err
 	}
-	if a.intentions != nil {
-		listed = rights.restoreHidden(listed, a.intentions.listed)
-	} else if err := rights.hiddenError(); err != nil {
+	if err := rights.hiddenError(); err != nil && a.intentions == nil {
 		return 0, err
 	}
-	read := mapIntentions(listed)
-	rights.restoreHiddenMapped(read, a.intentions)
+	read := mapIntentions(rights.restoreHidden(listed, last.listed))
+	rights.restoreHiddenMapped(read, last)
 	read.services = slices.AppendSeq(services, maps.Keys(rights.hidden))
 	if err := a.client.readDefaultPolicy(ctx, read, knownPolicy(meta.DefaultACLPolicy)); err != nil {
 		return 0, err
@@ -91,21 +91,10 @@ func (a *accessFollower) readIntentions(ctx context.Context, index uint64) (uint
 	return meta.LastIndex, rights.hiddenError()
 }
 
-// known returns the services of the set, which may be nil. The next list may lack them because they are hidden too.
-func (r *intentionSet) known() []string {
-	if r == nil {
-		return nil
-	}
-	return r.services
-}
-
-// shrunk returns the destinations that have lost an intention in a newer list. The set may be nil.
-func (r *intentionSet) shrunk(listed []wireIntention) (names []string) {
-	if r == nil {
-		return nil
-	}
+// shrunk returns the destinations that have lost an intention in a newer list.
+func (s *intentionSet) shrunk(listed []wireIntention) (names []string) {
 	kept := partiesOf(listed)
-	for _, intention := range r.listed {
+	for _, intention := range s.listed {
 		if !kept[intention.wireParties] && intention.DestinationName != mesh.Anyone {
 			names = append(names, intention.DestinationName)
 		}
@@ -134,9 +123,7 @@ func (c *client) readDefaultPolicy(ctx context.Context, read *intentionSet, ofAC
 	}
 
 	// Such a version may have default_intention_policy, which the check can miss.
-	agent, _, err := get[struct {
-		DebugConfig struct{ DefaultIntentionPolicy string }
-	}](ctx, c, "agent/self", 0)
+	agent, _, err := get[wireAgent](ctx, c, "agent/self", 0)
 	if !lacksRights(err) {
 		read.defaultPolicy = cmp.Or(knownPolicy(agent.DebugConfig.DefaultIntentionPolicy), read.defaultPolicy)
 		return err

@@ -58,10 +58,10 @@ func missing(before, after []*wireEntry) []*wireEntry {
 }
 
 // removals returns the registrations that the answers would take away, by name.
-func (m *store) removals(answers healthAnswers) map[string][]*wireEntry {
+func (s *store) removals(answers healthAnswers) map[string][]*wireEntry {
 	removals := map[string][]*wireEntry{}
 	for name, answer := range answers {
-		if lost := missing(m.byName[name].entries, answer.entries); len(lost) > 0 {
+		if lost := missing(s.byName[name].entries, answer.entries); len(lost) > 0 {
 			removals[name] = lost
 		}
 	}
@@ -69,8 +69,8 @@ func (m *store) removals(answers healthAnswers) map[string][]*wireEntry {
 }
 
 // unread lists the names that the answers leave out, in a map's random order.
-func (m *store) unread(answers healthAnswers) []string {
-	return slices.DeleteFunc(slices.Collect(maps.Keys(m.byName)), func(name string) bool { _, read := answers[name]; return read })
+func (s *store) unread(answers healthAnswers) []string {
+	return slices.DeleteFunc(slices.Collect(maps.Keys(s.byName)), func(name string) bool { _, read := answers[name]; return read })
 }
 
 // readServices reads services into the store, but only if all answers arrive. If their removals are suspect or widespread,

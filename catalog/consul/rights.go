@@ -30,12 +30,12 @@ type rightsCheck struct {
 
 // check adds the hidden ones among some destinations. It fails if the token lacks the right for services in general, or for
 // many.
-func (p *rightsCheck) check(ctx context.Context, destinations []string) error {
+func (r *rightsCheck) check(ctx context.Context, destinations []string) error {
 	// Consul would take a slash for the end of a namespace.
-	names := slices.DeleteFunc(append(destinations, unusedName), func(name string) bool { return !plainName(name) || p.hidden[name] })
+	names := slices.DeleteFunc(append(destinations, unusedName), func(name string) bool { return !plainName(name) || r.hidden[name] })
 	slices.Sort(names)
 	for batch := range slices.Chunk(slices.Compact(names), matchBatch) {
-		if err := p.search(ctx, batch); err != nil {
+		if err := r.search(ctx, batch); err != nil {
 			return err
 		}
 	}
@@ -43,33 +43,33 @@ func (p *rightsCheck) check(ctx context.Context, destinations []string) error {
 }
 
 // search bisects names with a query that, unlike the list, Consul refuses outright. It does not say for which name.
-func (p *rightsCheck) search(ctx context.Context, names []string) error {
-	_, _, err := call(ctx, p.client, 0, "", func(options *api.QueryOptions) (map[string][]*api.Intention, *api.QueryMeta, error) {
-		return p.client.api.Connect().IntentionMatch(&api.IntentionMatch{By: api.IntentionMatchDestination, Names: names}, options)
+func (r *rightsCheck) search(ctx context.Context, names []string) error {
+	_, _, err := call(ctx, r.client, 0, "", func(options *api.QueryOptions) (map[string][]*api.Intention, *api.QueryMeta, error) {
+		return r.client.api.Connect().IntentionMatch(&api.IntentionMatch{By: api.IntentionMatchDestination, Names: names}, options)
 	})
 	switch {
-	case !lacksRights(err) || len(p.hidden) == maxHidden || slices.Equal(names, []string{unusedName}):
+	case !lacksRights(err) || len(r.hidden) == maxHidden || slices.Equal(names, []string{unusedName}):
 		return err
 	case len(names) == 1:
-		p.hidden[names[0]], p.refusal = true, err
+		r.hidden[names[0]], r.refusal = true, err
 		return nil
 	}
-	if err := p.search(ctx, names[:len(names)/2]); err != nil {
+	if err := r.search(ctx, names[:len(names)/2]); err != nil {
 		return err
 	}
-	return p.search(ctx, names[len(names)/2:])
+	return r.search(ctx, names[len(names)/2:])
 }
 
 // restoreHidden gives the hidden destinations the intentions that they had before, unless a newer one can be
 // trusted. Consul shows an intention to whoever may read its source. One with an exact source yields
 // to no other, but a wildcard that allows may have gained a hidden exception.
-func (p *rightsCheck) restoreHidden(listed, before []wireIntention) []wireIntention {
+func (r *rightsCheck) restoreHidden(listed, before []wireIntention) []wireIntention {
 	listed = slices.DeleteFunc(listed, func(i wireIntention) bool {
-		return p.hidden[i.DestinationName] && i.SourceName == mesh.Anyone && knownPolicy(i.Action) != mesh.Deny
+		return r.hidden[i.DestinationName] && i.SourceName == mesh.Anyone && knownPolicy(i.Action) != mesh.Deny
 	})
 	seen := partiesOf(listed)
 	for _, intention := range before {
-		if p.hidden[intention.DestinationName] && !seen[intention.wireParties] {
+		if r.hidden[intention.DestinationName] && !seen[intention.wireParties] {
 			listed = append(listed, intention)
 		}
 	}
@@ -77,8 +77,8 @@ func (p *rightsCheck) restoreHidden(listed, before []wireIntention) []wireIntent
 }
 
 // restoreHiddenMapped is restoreHidden for a set from a saved state, which has no list.
-func (p *rightsCheck) restoreHiddenMapped(read, before *intentionSet) {
-	for name := range p.hidden {
+func (r *rightsCheck) restoreHiddenMapped(read, before *intentionSet) {
+	for name := range r.hidden {
 		name = strings.ToLower(name)
 		for _, old := range before.byDestination[name] {
 			if i, found := slices.BinarySearchFunc(read.byDestination[name], old, bySource); !found {
@@ -89,9 +89,9 @@ func (p *rightsCheck) restoreHiddenMapped(read, before *intentionSet) {
 }
 
 // hiddenError returns an error that names the hidden destinations, if there are any.
-func (p *rightsCheck) hiddenError() error {
-	if p.refusal == nil {
+func (r *rightsCheck) hiddenError() error {
+	if r.refusal == nil {
 		return nil
 	}
-	return fmt.Errorf("for %s, %w", strings.Join(slices.Sorted(maps.Keys(p.hidden)), ", "), p.refusal)
+	return fmt.Errorf("for %s, %w", strings.Join(slices.Sorted(maps.Keys(r.hidden)), ", "), r.refusal)
 }

@@ -30,8 +30,8 @@ func mapMatch(wire *api.ServiceRouteHTTPMatch) (rule routing.Rule) {
 		if h.Name == ":authority" {
 			h.Name = "host"
 		}
-		header := wireHeaderMatch{Name: h.Name, Exact: h.Exact, Prefix: h.Prefix, Suffix: h.Suffix, Regex: h.Regex, Invert: h.Invert}
-		match = append(match, header.conditions()...)
+		header := api.IntentionHTTPHeaderPermission{Name: h.Name, Exact: h.Exact, Prefix: h.Prefix, Suffix: h.Suffix, Regex: h.Regex, Invert: h.Invert}
+		match = append(match, mapHeader(header)...)
 	}
 	for _, parameter := range wire.QueryParam {
 		switch {
@@ -77,11 +77,11 @@ func mapDestination(wire api.ServiceRouteDestination, match *api.ServiceRouteHTT
 }
 
 // headers returns the steps that edit the headers of a request and of its response.
-func (f reporter) headers(request, response *api.HTTPHeaderModifiers) []routing.Step {
-	return slices.Concat(f.headerSteps(request, false), f.headerSteps(response, true))
+func (r reporter) headers(request, response *api.HTTPHeaderModifiers) []routing.Step {
+	return slices.Concat(r.headerSteps(request, false), r.headerSteps(response, true))
 }
 
-func (f reporter) headerSteps(wire *api.HTTPHeaderModifiers, onResponse bool) (steps []routing.Step) {
+func (r reporter) headerSteps(wire *api.HTTPHeaderModifiers, onResponse bool) (steps []routing.Step) {
 	wire = cmp.Or(wire, &api.HTTPHeaderModifiers{})
 	set := slices.Sorted(maps.Keys(wire.Set))
 	// Consul sets last, which undoes whatever else was done to that header.
@@ -94,11 +94,11 @@ func (f reporter) headerSteps(wire *api.HTTPHeaderModifiers, onResponse bool) (s
 		}
 	}
 	for _, name := range set {
-		steps = append(steps, routing.SetHeader{OnResponse: onResponse, Name: name, Value: f.headerValue(name, wire.Set[name])})
+		steps = append(steps, routing.SetHeader{OnResponse: onResponse, Name: name, Value: r.headerValue(name, wire.Set[name])})
 	}
 	for _, name := range slices.Sorted(maps.Keys(wire.Add)) {
 		if isKept(name) {
-			steps = append(steps, routing.AddHeader{OnResponse: onResponse, Name: name, Value: f.headerValue(name, wire.Add[name])})
+			steps = append(steps, routing.AddHeader{OnResponse: onResponse, Name: name, Value: r.headerValue(name, wire.Add[name])})
 		}
 	}
 	return steps
@@ -107,9 +107,9 @@ func (f reporter) headerSteps(wire *api.HTTPHeaderModifiers, onResponse bool) (s
 // envoyVariable matches what Envoy would fill in, since Consul hands it a header's value as a format string.
 var envoyVariable = regexp.MustCompile(`%[A-Z][A-Z0-9_]*(\(.*?\))?(:\d+)?%`)
 
-func (f reporter) headerValue(name, value string) routing.Template {
+func (r reporter) headerValue(name, value string) routing.Template {
 	if variable := envoyVariable.FindString(strings.ReplaceAll(value, "%%", "")); variable != "" {
-		f.warning(fmt.Sprintf("the variable %.60s in header %s is not supported", variable, name), "remove it; it is sent as it is written")
+		r.warning(fmt.Sprintf("the variable %.60s in header %s is not supported", variable, name), "remove it; it is sent as it is written")
 		return routing.Text(value)
 	}
 	return routing.Text(strings.ReplaceAll(value, "%%", "%"))

@@ -55,7 +55,7 @@ func (g *agents) follow(addresses string) {
 	}
 	s := opened.(source)
 	g.source = s
-	g.connect(s.clients()...)
+	g.connect(s.client, s.accessClient, s.trafficClient, s.leafIssuer.client, s.tokenChecker.client, s.client.prober.client)
 	g.run(func() { s.Watch(g.t.Context(), g.observer) })
 }
 
@@ -161,7 +161,7 @@ func TestKVConfirmsAndMovesToTheNextAddress(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		g.connect(kv.client, kv.prober.client)
+		g.connect(kv.client, kv.client.prober.client)
 		reports := make(chan string, 100)
 		g.run(func() {
 			kv.WatchPrefix(t.Context(), "from", func(values map[string][]byte, _ error) {

@@ -29,6 +29,8 @@ type store struct {
 	// listedTags is the last list of services, and problems are about the names in it.
 	listedTags map[string][]string
 	problems   []catalog.Problem
+	// nodeVersions has the ModifyIndex of each node in the last list.
+	nodeVersions map[string]uint64
 
 	central    centralConfig
 	datacenter string
@@ -51,16 +53,16 @@ func newStore() *store {
 }
 
 // replace stores the answer for a name in place of the last one.
-func (m *store) replace(name string, answer healthAnswer) {
-	delete(m.stale, name)
-	delete(m.crossDCUpstreams, name)
-	delete(m.gateways, name)
-	delete(m.foreign, name)
-	for _, entry := range m.byName[name].entries {
-		m.byNode.remove(entry.Node.Node, entry)
+func (s *store) replace(name string, answer healthAnswer) {
+	delete(s.stale, name)
+	delete(s.crossDCUpstreams, name)
+	delete(s.gateways, name)
+	delete(s.foreign, name)
+	for _, entry := range s.byName[name].entries {
+		s.byNode.remove(entry.Node.Node, entry)
 		if service, ok := owner(&entry.Service); ok {
-			m.byOwner.remove(service, entry)
-			m.unreported[service] = true
+			s.byOwner.remove(service, entry)
+			s.unreported[service] = true
 		}
 	}
 	// Consul looks names up without regard to case, though it lists each spelling.
@@ -70,42 +72,42 @@ func (m *store) replace(name string, answer healthAnswer) {
 		if i > 0 && slices.Equal(entry.Service.Tags, entries[i-1].Service.Tags) {
 			entry.Service.Tags = entries[i-1].Service.Tags
 		}
-		m.byNode.add(entry.Node.Node, entry)
+		s.byNode.add(entry.Node.Node, entry)
 		if kind := entry.Service.Kind; kind != "" && kind != kindConnectProxy {
-			m.gateways[name] = max(m.gateways[name], kind)
+			s.gateways[name] = max(s.gateways[name], kind)
 		}
 		if scope := entry.Service.foreign(); scope != "" {
-			m.foreign[name] = scope
+			s.foreign[name] = scope
 		}
 		for _, upstream := range cmp.Or(entry.Service.Proxy, &wireProxy{}).Upstreams {
 			service := serviceIn(upstream.DestinationName, upstream.Datacenter, entry.Node.Datacenter)
 			if service.Datacenter != "" {
-				m.crossDCUpstreams[name] = append(m.crossDCUpstreams[name], service)
+				s.crossDCUpstreams[name] = append(s.crossDCUpstreams[name], service)
 			}
 		}
 		if service, ok := owner(&entry.Service); ok {
-			m.byOwner.add(service, entry)
-			m.unreported[service] = true
+			s.byOwner.add(service, entry)
+			s.unreported[service] = true
 		}
 	}
-	m.byName[name] = healthAnswer{entries, answer.index, answer.filtered}
+	s.byName[name] = healthAnswer{entries, answer.index, answer.filtered}
 	if len(entries) == 0 {
-		delete(m.byName, name)
+		delete(s.byName, name)
 	}
 }
 
 // remap has every service reported again, under new rules.
-func (m *store) remap(rules centralConfig) {
-	m.central = rules
-	for name := range m.byOwner {
-		m.unreported[name] = true
+func (s *store) remap(rules centralConfig) {
+	s.central = rules
+	for name := range s.byOwner {
+		s.unreported[name] = true
 	}
 }
 
 // crossDCServices returns the services of other datacenters that upstreams name.
-func (m *store) crossDCServices() map[catalog.ServiceName]bool {
+func (s *store) crossDCServices() map[catalog.ServiceName]bool {
 	asked := map[catalog.ServiceName]bool{}
-	for _, services := range m.crossDCUpstreams {
+	for _, services := range s.crossDCUpstreams {
 		for _, service := range services {
 			asked[service] = true
 		}
@@ -114,8 +116,8 @@ func (m *store) crossDCServices() map[catalog.ServiceName]bool {
 }
 
 // meshed lists the services that have a proxy or speak mTLS themselves, sorted.
-func (m *store) meshed() (names []string) {
-	for name, entries := range m.byOwner {
+func (s *store) meshed() (names []string) {
+	for name, entries := range s.byOwner {
 		for entry := range entries {
 			if entry.Service.Kind == kindConnectProxy || entry.Service.Connect.Native {
 				names = append(names, name)
@@ -128,59 +130,63 @@ func (m *store) meshed() (names []string) {
 }
 
 // takeUpdate maps the services that were read since the last call.
-func (m *store) takeUpdate() (update catalog.Update) {
-	for name := range m.unreported {
-		entries := slices.Collect(maps.Keys(m.byOwner[name]))
-		m.agentChecks.overlay(name, entries)
+func (s *store) takeUpdate() (update catalog.Update) {
+	for name := range s.unreported {
+		entries := slices.Collect(maps.Keys(s.byOwner[name]))
+		s.agentChecks.overlay(name, entries)
 		if len(entries) > 0 {
-			update.Services = append(update.Services, m.central.mapService(serviceName(name), entries))
+			update.Services = append(update.Services, s.central.mapService(serviceName(name), entries))
 		} else {
 			update.Removed = append(update.Removed, serviceName(name))
 		}
 	}
-	update.Refuses = len(m.foreign) > 0
-	m.unreported, update.Problems = nameSet{}, slices.Concat(m.problems, m.gateways.problems(), m.foreign.problems())
+	update.Refuses = len(s.foreign) > 0
+	s.unreported, update.Problems = nameSet{}, slices.Concat(s.problems, s.gateways.problems(), s.foreign.problems())
 	return update
 }
 
 // compareNames marks the names that are new or gone, or whose tags have changed.
-func (m *store) compareNames(listed map[string][]string) {
-	m.problems = nil
+func (s *store) compareNames(listed map[string][]string) {
+	s.problems = nil
 	for name, tags := range listed {
 		if !fitsInURL(name) {
-			m.problems = append(m.problems, problem.Error(catalog.Subject{Kind: catalog.SubjectService, Name: strconv.Quote(name)}, "",
+			s.problems = append(s.problems, problem.Error(catalog.Subject{Kind: catalog.SubjectService, Name: strconv.Quote(name)}, "",
 				"Consul's API cannot be asked for a service of this name", "rename the service; until then it is left out"))
 		}
 		slices.Sort(tags)
-		if m.byName[name].entries == nil || !slices.Equal(tags, m.listedTags[name]) {
-			m.stale[name] = true
+		if s.byName[name].entries == nil || !slices.Equal(tags, s.listedTags[name]) {
+			s.stale[name] = true
 		}
 	}
-	for name := range m.byName {
+	for name := range s.byName {
 		if _, ok := listed[name]; !ok {
-			m.stale[name] = true
+			s.stale[name] = true
 		}
 	}
-	m.listedTags = listed
+	s.listedTags = listed
 }
 
-// compareNodes marks the services on each node that has changed or is gone.
-func (m *store) compareNodes(nodes []wireNode) {
+// compareNodes marks the services on each node that has changed or is gone, and reports whether any node is new.
+func (s *store) compareNodes(nodes []wireNode) (hasNew bool) {
 	versions := make(map[string]uint64, len(nodes))
 	for _, node := range nodes {
-		versions[node.Node], m.datacenter = node.ModifyIndex, node.Datacenter
+		versions[node.Node], s.datacenter = node.ModifyIndex, node.Datacenter
+		_, known := s.nodeVersions[node.Node]
+		hasNew = hasNew || !known
 	}
-	for node, entries := range m.byNode {
+	s.nodeVersions = versions
+	for node, entries := range s.byNode {
 		for entry := range entries {
 			if entry.Node.ModifyIndex != versions[node] {
-				m.stale[entry.Service.Service] = true
+				s.stale[entry.Service.Service] = true
 			}
 		}
 	}
+	return hasNew
 }
 
 // compareChecks marks the services whose checks differ from those in the store.
-func (m *store) compareChecks(checks []wireCheck) {
+func (s *store) compareChecks(checks []wireCheck) {
 	// A node's own checks have no service ID.
 	type target struct{ node, serviceID string }
 	digests := make(map[target]uint64, len(checks))
@@ -192,7 +198,7 @@ func (m *store) compareChecks(checks []wireCheck) {
 			unknown[target{check.Node, check.ServiceID}] = check.ServiceName
 		}
 	}
-	for name, answer := range m.byName {
+	for name, answer := range s.byName {
 		for _, entry := range answer.entries {
 			var known uint64
 			for i := range entry.Checks {
@@ -200,13 +206,13 @@ func (m *store) compareChecks(checks []wireCheck) {
 			}
 			own := target{entry.Node.Node, entry.Service.ID}
 			if known != digests[own]+digests[target{node: own.node}] {
-				m.stale[name] = true
+				s.stale[name] = true
 			}
 			delete(unknown, own)
 		}
 	}
 	for _, name := range unknown {
-		m.stale[name] = true
+		s.stale[name] = true
 	}
 }
 
@@ -219,24 +225,20 @@ func (c *wireCheck) digest() uint64 {
 }
 
 // compareNodeServices marks the services of a node whose registrations are new, edited or gone.
-func (m *store) compareNodeServices(node string, listed wireNodeServices) {
-	type version struct {
-		id, name string
-		index    uint64
-	}
-	unmatched := make(map[version]bool, len(listed.Services))
+func (s *store) compareNodeServices(node string, listed wireNodeServices) {
+	unmatched := make(map[wireNodeService]bool, len(listed.Services))
 	for _, service := range listed.Services {
-		unmatched[version{service.ID, service.Service, service.ModifyIndex}] = true
+		unmatched[service] = true
 	}
-	for entry := range m.byNode[node] {
-		known := version{entry.Service.ID, entry.Service.Service, entry.Service.ModifyIndex}
+	for entry := range s.byNode[node] {
+		known := wireNodeService{entry.Service.ID, entry.Service.Service, entry.Service.ModifyIndex}
 		if !unmatched[known] {
-			m.stale[known.name] = true
+			s.stale[known.Service] = true
 		}
 		delete(unmatched, known)
 	}
 	for service := range unmatched {
-		m.stale[service.name] = true
+		s.stale[service.Service] = true
 	}
 }
 

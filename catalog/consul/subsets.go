@@ -50,7 +50,7 @@ func newCentralConfig(all entries) centralConfig {
 // subsetsOfEntry names the subsets that the registration itself is in. Where it has a proxy, that one's result counts.
 func (r *registration) subsetsOfEntry() (names []string) {
 	for _, s := range r.subsets[r.service.Name.Name] {
-		switch member, err := s.holds(r.entry); {
+		switch member, err := s.contains(r.entry); {
 		case err != nil:
 			reporter{catalog.Subject{Kind: catalog.SubjectKind(api.ServiceResolver), Name: r.service.Name.Name}, &r.service.Problems}.problem(
 				fmt.Sprintf("the filter of subset %s cannot be applied: %.200v", s.name, err),
@@ -62,8 +62,8 @@ func (r *registration) subsetsOfEntry() (names []string) {
 	return names
 }
 
-// holds reports whether an entry is in the subset.
-func (s subset) holds(entry *wireEntry) (member bool, err error) {
+// contains reports whether an entry is in the subset.
+func (s subset) contains(entry *wireEntry) (member bool, err error) {
 	if s.onlyPassing && slices.ContainsFunc(entry.Checks, func(check wireCheck) bool { return check.Status != api.HealthPassing }) {
 		return false, nil
 	}

@@ -89,7 +89,7 @@ func (c *client) indexFell(ctx context.Context, lost []*wireEntry, had uint64) (
 	for _, entry := range lost {
 		had = max(had, entry.Service.ModifyIndex)
 	}
-	index, err := c.probe(ctx)
+	index, err := c.catalogIndex(ctx)
 	return err == nil && index != 0 && index < had, err
 }
 

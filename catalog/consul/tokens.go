@@ -21,10 +21,13 @@ const tokenConnections = 4
 
 var _ auth.Consul = source{}
 
+// tokenChecker asks Consul about the ACL tokens that proxies send.
+type tokenChecker struct{ client *client }
+
 // HasACLs reports whether Consul's ACLs are on, by asking about Muster's own token.
-func (s source) HasACLs(ctx context.Context) (bool, error) {
-	token := s.tokenClient.token.Value()
-	_, err := s.Accessor(ctx, token)
+func (t tokenChecker) HasACLs(ctx context.Context) (bool, error) {
+	token := t.client.token.Value()
+	_, err := t.Accessor(ctx, token)
 	switch {
 	case err == nil, errors.Is(err, auth.ErrUnknownToken), errors.Is(err, auth.ErrForeignToken), lacksRights(err):
 		return true, nil
@@ -37,21 +40,12 @@ func (s source) HasACLs(ctx context.Context) (bool, error) {
 }
 
 // Accessor returns the public ID of a proxy's token. It takes no rights of Muster's own.
-func (s source) Accessor(ctx context.Context, token string) (string, error) {
-	return s.tokenClient.accessor(ctx, token)
-}
-
-// MayWrite reports whether a proxy's token has write access to a resource.
-func (s source) MayWrite(ctx context.Context, token string, resource auth.Resource) (bool, error) {
-	return s.tokenClient.mayWrite(ctx, token, resource)
-}
-
-func (c *client) accessor(ctx context.Context, token string) (string, error) {
+func (t tokenChecker) Accessor(ctx context.Context, token string) (string, error) {
 	var self struct {
 		wireScope
 		AccessorID string
 	}
-	err := c.callAs(ctx, token, http.MethodGet, "acl/token/self", nil, &self)
+	err := t.client.callAs(ctx, token, http.MethodGet, "acl/token/self", nil, &self)
 	// Its rights are to the services of its own scope, whatever their names.
 	if scope := self.foreign(); err == nil && scope != "" {
 		return "", fmt.Errorf("%w: it is of %s", auth.ErrForeignToken, scope)
@@ -59,17 +53,18 @@ func (c *client) accessor(ctx context.Context, token string) (string, error) {
 	return self.AccessorID, err
 }
 
-// mayWrite asks for the right itself, and not for a leaf: an agent serves that from its cache even to a deleted token.
-func (c *client) mayWrite(ctx context.Context, token string, resource auth.Resource) (bool, error) {
-	answers, err := c.authorize(ctx, token, wireRight{Resource: resource.Type, Segment: resource.Name, Access: "write"})
+// MayWrite reports whether a proxy's token has write access to a resource. It asks for the right itself, and not for a leaf:
+// an agent serves that from its cache even to a deleted token.
+func (t tokenChecker) MayWrite(ctx context.Context, token string, resource auth.Resource) (bool, error) {
+	answers, err := t.client.authorize(ctx, token, wireRight{Resource: resource.Type, Segment: resource.Name, Access: "write"})
 	switch {
 	case err != nil:
 		return false, err
 	case len(answers) != 1:
-		return false, fmt.Errorf("%s gave %d answers about one right", c.servers, len(answers))
+		return false, fmt.Errorf("%s gave %d answers about one right", t.client.servers, len(answers))
 	case !answers[0].Allow:
 		// An agent that has lost its servers may deny everything, and only they can answer this.
-		_, err = c.accessor(ctx, token)
+		_, err = t.Accessor(ctx, token)
 	}
 	return answers[0].Allow, err
 }
@@ -112,7 +107,7 @@ func (c *client) callAs(ctx context.Context, token, method, endpoint string, bod
 	}
 	if response.StatusCode == http.StatusOK {
 		if json.Unmarshal(data, answer) != nil {
-			// The answer is not shown, since it may hold the token.
+			// The answer is not shown, since it may contain the token.
 			return fmt.Errorf("%s answered %s with unexpected JSON", c.servers, endpoint)
 		}
 		return nil

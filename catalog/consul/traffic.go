@@ -76,7 +76,7 @@ func newTrafficFollower(c *client, sink catalog.Sink, wake chan<- struct{}) *tra
 }
 
 // load makes the first read of the entries and their chains.
-func (t *trafficFollower) load(ctx context.Context, m *store) error {
+func (t *trafficFollower) load(ctx context.Context, s *store) error {
 	if t == nil {
 		return nil
 	}
@@ -84,7 +84,7 @@ func (t *trafficFollower) load(ctx context.Context, m *store) error {
 		return err
 	}
 	t.trafficState, t.listed, t.retryAt = trafficState{}, entries{}, time.Time{}
-	t.refresh(ctx, m)
+	t.refresh(ctx, s)
 	return t.err
 }
 
@@ -129,27 +129,27 @@ func (t *trafficFollower) unreportedChanges() (changed, newProblems bool) {
 
 // refresh catches up with the entries and the store's upstreams. A failure leaves the rules as they were, and has a pause of
 // its own, so that the catalog is followed meanwhile.
-func (t *trafficFollower) refresh(ctx context.Context, m *store) {
+func (t *trafficFollower) refresh(ctx context.Context, s *store) {
 	if t == nil {
 		return
 	}
 	if listed := t.queries.take(); listed != nil {
 		t.listed = listed
 	}
-	asked := m.crossDCServices()
+	asked := s.crossDCServices()
 	if t.listed == nil && maps.Equal(asked, t.upstreams) {
 		t.err = nil
 	} else if time.Now().After(t.retryAt) {
-		t.err = t.reread(ctx, m, asked)
+		t.err = t.reread(ctx, s, asked)
 		if t.err != nil {
 			t.retryAt = time.Now().Add(t.retry.NextBackOff())
 		} else {
 			t.retry.Reset()
 		}
 	}
-	if t.wildcard && len(m.unreported) > 0 {
+	if t.wildcard && len(s.unreported) > 0 {
 		next := *t.current
-		next.Ingresses = t.mapIngresses(m)
+		next.Ingresses = t.mapIngresses(s)
 		if !reflect.DeepEqual(next.Ingresses, t.current.Ingresses) {
 			t.current = &next
 		}
@@ -158,7 +158,7 @@ func (t *trafficFollower) refresh(ctx context.Context, m *store) {
 
 // reread reads the chains that the listed entries and the upstreams need, and maps the rules. After an edit of the entries
 // it has every service mapped again.
-func (t *trafficFollower) reread(ctx context.Context, m *store, asked map[catalog.ServiceName]bool) error {
+func (t *trafficFollower) reread(ctx context.Context, s *store, asked map[catalog.ServiceName]bool) error {
 	next, edited := t.trafficState, t.listed != nil && (t.incomplete() || !reflect.DeepEqual(t.listed, t.entries))
 	if edited {
 		kept, refused, err := t.keepHiddenEntries(ctx, t.listed)
@@ -171,12 +171,12 @@ func (t *trafficFollower) reread(ctx context.Context, m *store, asked map[catalo
 		return err
 	}
 	t.trafficState, t.listed, t.upstreams = next, nil, asked
-	t.mapRules(m)
+	t.mapRules(s)
 	answers := t.crossDC.want(ctx, t.wanted())
 	if !edited {
 		return nil
 	}
-	m.remap(t.centralConfig)
+	s.remap(t.centralConfig)
 	t.crossDC.remap()
 	grace, cancel := context.WithTimeout(ctx, crossDCGrace)
 	defer cancel()
@@ -256,27 +256,27 @@ func (t *trafficFollower) readChains(ctx context.Context, next *trafficState, as
 }
 
 // mapRules makes the current rules from the entries and their chains.
-func (t *trafficFollower) mapRules(m *store) {
+func (t *trafficFollower) mapRules(s *store) {
 	t.problems = t.entries.unapplied()
 	for name := range t.refused {
 		reporter{trafficRulesOf(name), &t.problems}.problem("the ACL token may not read them",
 			"give it service:read on that name; until then those last read stay in use")
 	}
-	next := &mesh.Traffic{Chains: map[catalog.ServiceName]*mesh.Chain{}, Failovers: map[mesh.Target][]mesh.Target{}, Ingresses: t.mapIngresses(m)}
+	next := &mesh.Traffic{Chains: map[catalog.ServiceName]*mesh.Chain{}, Failovers: map[mesh.Target][]mesh.Target{}, Ingresses: t.mapIngresses(s)}
 	next.Mesh = reporter{t.entries.mesh().subject(), &t.problems}.meshConfig(t.entries.mesh())
 	for name, wire := range t.chains {
 		next.Chains[name] = chainMapping{
-			reporter: reporter{trafficRulesOf(name.String()), &t.problems}, entries: t.entries, datacenter: m.datacenter, failovers: next.Failovers,
+			reporter: reporter{trafficRulesOf(name.String()), &t.problems}, entries: t.entries, datacenter: s.datacenter, failovers: next.Failovers,
 		}.chain(wire)
 	}
 	t.current = next
 }
 
-func (t *trafficFollower) mapIngresses(m *store) map[string]*mesh.Ingress {
+func (t *trafficFollower) mapIngresses(s *store) map[string]*mesh.Ingress {
 	t.wildcard, t.ingressProblems = false, nil
 	speaking := func(protocol string) []string {
 		t.wildcard = true
-		return slices.DeleteFunc(m.meshed(), func(name string) bool { return !strings.EqualFold(t.entries.protocol(name), protocol) })
+		return slices.DeleteFunc(s.meshed(), func(name string) bool { return !strings.EqualFold(t.entries.protocol(name), protocol) })
 	}
 	ingresses := map[string]*mesh.Ingress{}
 	for key, entry := range t.entries {

@@ -16,6 +16,7 @@ import (
 
 	gocmp "github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/hashicorp/consul/api"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/mesh"
@@ -40,16 +41,16 @@ func followTraffic(t *testing.T, canned map[string]string, prepare func(*fakeCon
 	prepare(f.consul)
 	server := httptest.NewServer(f)
 	t.Cleanup(server.Close)
-	c, err := newClientWithConnections(1000, Options{Address: server.URL})
+	c, err := newClient(Options{Address: server.URL})
 	if err != nil {
 		t.Fatal(err)
 	}
-	p, err := newProber(c)
+	c, err = c.withConnections(1000)
 	if err != nil {
 		t.Fatal(err)
 	}
 	var running sync.WaitGroup
-	running.Go(func() { newFollower(c, c, p, f).run(t.Context()) })
+	running.Go(func() { newFollower(c, c, f).run(t.Context()) })
 	t.Cleanup(running.Wait)
 	f.await("the first update", func() bool { return f.states != nil })
 	return f
@@ -145,7 +146,7 @@ func TestDefaultsYieldToTheRegistration(t *testing.T) {
 			"Defaults":{"ConnectTimeoutMs":3,"Limits":{"MaxConnections":4}},"Overrides":[{"Name":"db","Limits":{"MaxConnections":5}}]}}]`,
 	}, func(consul *fakeConsul) {
 		addProxy(consul, "1", "api", func(e *wireEntry) {
-			e.Service.Proxy.Upstreams = []wireUpstream{{DestinationName: "db"}, {DestinationName: "log", Config: wireConfig{"connect_timeout_ms": encode(6)}}}
+			e.Service.Proxy.Upstreams = []wireUpstream{{Upstream: api.Upstream{DestinationName: "db"}}, {Upstream: api.Upstream{DestinationName: "log"}, Config: wireConfig{"connect_timeout_ms": encode(6)}}}
 		})
 		addProxy(consul, "2", "api", func(e *wireEntry) { e.Service.Proxy.Config = wireConfig{"protocol": encode("tcp")} })
 		addProxy(consul, "3", "other", func(*wireEntry) {})
@@ -281,12 +282,12 @@ func TestOtherDatacentersStayWithinTheBudget(t *testing.T) {
 	instance := func(i, port int) (key, answer string) {
 		return fmt.Sprintf("health/connect/s%d@dc2", i), fmt.Sprintf(`[{"Service":{"Kind":"connect-proxy","Port":%d,"Proxy":{"DestinationServiceName":"s%d"}}}]`, port, i)
 	}
-	upstreams := []wireUpstream{{DestinationName: "x", Datacenter: "gone"}}
+	upstreams := []wireUpstream{{Upstream: api.Upstream{DestinationName: "x", Datacenter: "gone"}}}
 	canned["health/connect/x@gone"] = "500 No path to datacenter"
 	for i := range each {
 		key, answer := instance(i, 1)
 		canned[key], canned[fmt.Sprintf("health/connect/s%d@silent", i)] = answer, "hang"
-		upstreams = append(upstreams, wireUpstream{DestinationName: fmt.Sprint("s", i), Datacenter: "dc2"}, wireUpstream{DestinationName: fmt.Sprint("s", i), Datacenter: "silent"})
+		upstreams = append(upstreams, wireUpstream{Upstream: api.Upstream{DestinationName: fmt.Sprint("s", i), Datacenter: "dc2"}}, wireUpstream{Upstream: api.Upstream{DestinationName: fmt.Sprint("s", i), Datacenter: "silent"}})
 	}
 	f := followTraffic(t, canned, func(consul *fakeConsul) {
 		addProxy(consul, "1", "web", func(e *wireEntry) { e.Service.Proxy.Upstreams = upstreams })

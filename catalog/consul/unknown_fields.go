@@ -1,7 +1,6 @@
 package consul
 
 import (
-	"bytes"
 	"encoding/json"
 	"maps"
 	"reflect"
@@ -24,17 +23,6 @@ func decodeKnown[T any](data []byte, target *T) (unknown []string, err error) {
 	return slices.Compact(unknownFields(data, reflect.TypeFor[T](), "")), nil
 }
 
-// decodeKnownQuickly is [decodeKnown] in one pass where all fields are known. It does not see into
-// the types that decode themselves.
-func decodeKnownQuickly[T any](data []byte, target *T) (unknown []string, err error) {
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.DisallowUnknownFields()
-	if decoder.Decode(target) == nil {
-		return nil, nil
-	}
-	return decodeKnown(data, target)
-}
-
 // unknownFields lists the paths of the fields that are set in JSON, and that a type has no place for.
 func unknownFields(data json.RawMessage, known reflect.Type, prefix string) (unknown []string) {
 	var fields map[string]json.RawMessage
@@ -53,7 +41,8 @@ func unknownFields(data json.RawMessage, known reflect.Type, prefix string) (unk
 		}
 	case kind == reflect.Struct && json.Unmarshal(data, &fields) == nil:
 		for _, key := range slices.Sorted(maps.Keys(fields)) {
-			if field, ok := known.FieldByNameFunc(func(name string) bool { return strings.EqualFold(name, key) }); ok {
+			field, ok := known.FieldByNameFunc(func(name string) bool { return strings.EqualFold(name, key) })
+			if ok && !field.Anonymous {
 				unknown = append(unknown, unknownFields(fields[key], field.Type, prefix+key+".")...)
 			} else if isSet(fields[key]) {
 				unknown = append(unknown, prefix+key)
@@ -63,7 +52,7 @@ func unknownFields(data json.RawMessage, known reflect.Type, prefix string) (unk
 	return unknown
 }
 
-// isSet reports whether JSON holds anything but zero values, which Consul writes for what nobody has chosen.
+// isSet reports whether JSON has anything but zero values, which Consul writes for what nobody has chosen.
 func isSet(data json.RawMessage) bool {
 	var fields map[string]json.RawMessage
 	var items []json.RawMessage

@@ -39,7 +39,7 @@ func (m *proxyMapping) upstream(wire wireUpstream) (upstream catalog.Upstream, o
 		m.own.MeshGateway, m.global.MeshGateway, entries.defaults(name).MeshGateway)
 
 	need := unsupported(wire, config)
-	if service.Datacenter != "" && gateway.used() {
+	if service.Datacenter != "" && usesGateway(gateway) {
 		need = cmp.Or(need, "a mesh gateway")
 	}
 	if need != "" {
@@ -47,7 +47,7 @@ func (m *proxyMapping) upstream(wire wireUpstream) (upstream catalog.Upstream, o
 			"remove the upstream; until then the sidecar has no listener for it")
 		return upstream, false
 	}
-	if gateway.used() && entries.leadsElsewhere(name, datacenter, nameSet{}) {
+	if usesGateway(gateway) && entries.leadsElsewhere(name, datacenter, nameSet{}) {
 		m.problem(fmt.Sprintf("upstream %s needs a mesh gateway, which is not supported, where its traffic rules lead to another datacenter", name),
 			"set the mode to none if the networks reach each other; until then those instances are dialled directly all the same")
 	}
@@ -65,12 +65,17 @@ func (m *proxyMapping) upstream(wire wireUpstream) (upstream catalog.Upstream, o
 	return upstream, true
 }
 
+// usesGateway reports whether calls to another datacenter are meant to go through a mesh gateway.
+func usesGateway(config api.MeshGatewayConfig) bool {
+	return config.Mode == api.MeshGatewayModeLocal || config.Mode == api.MeshGatewayModeRemote
+}
+
 // unsupported names what an upstream needs and Muster lacks. Sending its traffic to the local
 // service of the same name, or past a rule in raw Envoy JSON, would be worse than sending none.
 func unsupported(upstream wireUpstream, config looseConfig) string {
 	switch {
 	case cmp.Or(upstream.DestinationType, "service") != "service":
-		return "destination type " + upstream.DestinationType
+		return "destination type " + string(upstream.DestinationType)
 	case upstream.DestinationPeer != "":
 		return "cluster peering"
 	case !isDefaultScope(upstream.DestinationPartition), !isDefaultScope(upstream.DestinationNamespace):

@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 )
@@ -8,21 +9,14 @@ import (
 // EnvoyVersion returns the newest Envoy that the agent supports, such as "1.39.1". It is empty for
 // a Consul before 1.9, which has no such list. The token needs agent:read.
 func (s source) EnvoyVersion(ctx context.Context) (string, error) {
-	defer s.client.closeIdleConnections()
-	defer s.prober.client.closeIdleConnections()
-	type wireAgent struct {
-		XDS struct{ SupportedProxies struct{ Envoy []string } }
-	}
+	defer s.client.servers.CloseIdleConnections()
 	var agent wireAgent
-	err := s.prober.Attempt(ctx, func(ctx context.Context) (err error) {
+	err := s.client.prober.Attempt(ctx, func(ctx context.Context) (err error) {
 		agent, _, err = get[wireAgent](ctx, s.client, "agent/self", 0)
 		return err
 	})
 	if err != nil {
 		return "", fmt.Errorf("consul: %w", err)
 	}
-	if versions := agent.XDS.SupportedProxies.Envoy; len(versions) > 0 {
-		return versions[0], nil
-	}
-	return "", nil
+	return cmp.Or(agent.XDS.SupportedProxies.Envoy...), nil
 }

@@ -3,6 +3,8 @@ package consul
 import (
 	"encoding/json"
 	"slices"
+
+	"github.com/hashicorp/consul/api"
 )
 
 // These are the parts of Consul's answers that are used. The client's own types also decode check
@@ -47,22 +49,13 @@ type wireService struct {
 	Meta            map[string]string
 	Address         string
 	Port            int
-	TaggedAddresses map[string]wireAddress
-	Weights         *wireWeights
+	TaggedAddresses map[string]api.ServiceAddress
+	Weights         *api.AgentWeights
 	Proxy           *wireProxy
 	Connect         struct{ Native bool }
 	AI              json.RawMessage
 	CreateIndex     uint64
 	ModifyIndex     uint64
-}
-
-type wireAddress struct {
-	Address string
-	Port    int
-}
-
-type wireWeights struct {
-	Passing, Warning int
 }
 
 type wireProxy struct {
@@ -73,10 +66,10 @@ type wireProxy struct {
 	LocalServicePorts      []unused
 	LocalServiceSocketPath string
 	Mode                   string
-	MeshGateway            wireMeshGateway
+	MeshGateway            api.MeshGatewayConfig
 	Config                 wireConfig
 	Upstreams              []wireUpstream
-	Expose                 wireExpose
+	Expose                 api.ExposeConfig
 	MutualTLSMode          string
 	EnvoyExtensions        []wireExtension
 	AccessLogs             wireAccessLogs
@@ -85,45 +78,29 @@ type wireProxy struct {
 	unknown []string
 }
 
+// wireUpstream is an upstream, with its config left raw.
 type wireUpstream struct {
-	DestinationType      string
-	DestinationName      string
-	DestinationNamespace string
-	DestinationPartition string
-	DestinationPeer      string
-	DestinationPort      string
-	Datacenter           string
-	LocalBindAddress     string
-	LocalBindPort        int
-	LocalBindSocketPath  string
-	LocalBindSocketMode  unused
-	CentrallyConfigured  bool
-	MeshGateway          wireMeshGateway
-	Config               wireConfig
-}
-
-type wireExpose struct {
-	Checks bool
-	Paths  []wireExposedPath
-}
-
-type wireExposedPath struct {
-	Path            string
-	ListenerPort    int
-	LocalPathPort   int
-	ParsedFromCheck bool
-	Protocol        string
+	api.Upstream
+	Config wireConfig
 }
 
 // wireConfig is free-form settings. They stay raw, so that one bad value does not fail the decoding of a whole answer.
 type wireConfig map[string]json.RawMessage
 
+// wireAgent is what an agent says of itself.
+type wireAgent struct {
+	XDS         struct{ SupportedProxies struct{ Envoy []string } }
+	DebugConfig struct{ DefaultIntentionPolicy string }
+}
+
+// wireNodeServices lists the registrations on a node.
 type wireNodeServices struct {
 	// Node is nil for one that is not in the catalog.
 	Node     *struct{ Node string }
 	Services []wireNodeService
 }
 
+// wireNodeService identifies one version of a registration.
 type wireNodeService struct {
 	ID          string
 	Service     string

@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"bytes"
 	"encoding/json"
 	"regexp"
 	"strings"
@@ -23,7 +24,12 @@ type wireAccessLogs struct {
 // UnmarshalJSON also notes the fields that are not known.
 func (p *wireProxy) UnmarshalJSON(data []byte) (err error) {
 	type plain wireProxy
-	p.unknown, err = decodeKnownQuickly(data, (*plain)(p))
+	// Where all fields are known, one pass will do.
+	strict := json.NewDecoder(bytes.NewReader(data))
+	strict.DisallowUnknownFields()
+	if strict.Decode((*plain)(p)) != nil {
+		p.unknown, err = decodeKnown(data, (*plain)(p))
+	}
 	return err
 }
 

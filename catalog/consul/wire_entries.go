@@ -16,12 +16,14 @@ type wireConfigEntry struct {
 	wireDefaults
 	wireResolver
 	wireGateway
-	wireMesh
 	TLS    wireTLS
 	Routes []api.ServiceRoute
 	Splits []api.ServiceSplit
 	// DefaultForFailover is a sameness group's.
 	DefaultForFailover bool
+	// These are the mesh entry's.
+	HTTP                                                        api.MeshHTTPConfig
+	AllowEnablingPermissiveMutualTLS, ValidateClusters, Peering unused
 
 	Namespace, Partition, Meta, Hash, CreateIndex unused
 	// unknown are the fields that are set beside these.
@@ -47,8 +49,8 @@ type wireDefaults struct {
 	Protocol                  string
 	Mode                      string
 	MutualTLSMode             string
-	MeshGateway               wireMeshGateway
-	Expose                    wireExpose
+	MeshGateway               api.MeshGatewayConfig
+	Expose                    api.ExposeConfig
 	ExternalSNI               string
 	MaxInboundConnections     int
 	LocalConnectTimeoutMs     int
@@ -67,40 +69,20 @@ type wireDefaults struct {
 	TransparentProxy, FailoverPolicy unused
 }
 
-// wireMesh is the mesh entry, but for its TLS.
-type wireMesh struct {
-	HTTP struct {
-		SanitizeXForwardedClientCert bool
-		Incoming                     struct {
-			RequestNormalization struct {
-				InsecureDisablePathNormalization, MergeSlashes             bool
-				PathWithEscapedSlashesAction, HeadersWithUnderscoresAction string
-			}
-		}
-	}
-	AllowEnablingPermissiveMutualTLS, ValidateClusters, Peering unused
-}
+// tlsSettings are versions and cipher suites, which the mesh entry and ingress gateways spell alike.
+type tlsSettings = api.MeshDirectionalTLSConfig
 
 // wireTLS has the two directions of the mesh entry, or else the settings of an ingress gateway.
 type wireTLS struct {
-	Incoming, Outgoing wireTLSParameters
-	wireTLSParameters
+	Incoming, Outgoing tlsSettings
+	tlsSettings
 	Enabled bool
 	SDS     *unused
-}
-
-type wireTLSParameters struct {
-	TLSMinVersion, TLSMaxVersion string
-	CipherSuites                 []string
 }
 
 type wireLimits struct {
 	MaxConnections, MaxPendingRequests, MaxConcurrentRequests int
 }
-
-type wireMeshGateway struct{ Mode string }
-
-func (g wireMeshGateway) used() bool { return g.Mode == "local" || g.Mode == "remote" }
 
 type wireResolver struct {
 	Subsets        map[string]api.ServiceResolverSubset

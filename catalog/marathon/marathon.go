@@ -97,7 +97,7 @@ type follower struct {
 
 // Watch opens the event stream once the first read has succeeded, and then reads whenever that is due.
 func (s source) Watch(ctx context.Context, sink catalog.Sink) {
-	defer s.client.transport.CloseIdleConnections()
+	defer s.client.members.CloseIdleConnections()
 	f := follower{
 		source: s, sink: sink, rotation: s.client.members.Rotation(), tracker: tracker{forceHost: s.options.ForceHost},
 		stream: &stream{client: s.client, changed: make(chan struct{}, 1), alive: make(chan struct{}, 1)},

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/nomad/api"
+
 	"github.com/muster/muster/catalog"
 )
 
@@ -22,7 +24,7 @@ type allocation struct {
 
 func newAllocation(wire wireAllocation, g *group) *allocation {
 	a := &allocation{group: g, ports: map[string]catalog.NamedPort{}, private: wire.hasPrivateNetwork()}
-	add := func(ports []wirePort, ip string) {
+	add := func(ports []api.PortMapping, ip string) {
 		for _, port := range ports {
 			host := catalog.Address{Host: cmp.Or(port.HostIP, ip), Port: portNumber(port.Value)}
 			named := catalog.NamedPort{Host: host, DriverPort: portNumber(port.To)}

@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -29,7 +28,7 @@ const (
 	// commitWait only ends the wait for a change that does not move the index of what is read.
 	commitWait    = time.Second
 	pageSize      = 2000
-	allNamespaces = "*"
+	allNamespaces = api.AllNamespacesNamespace
 )
 
 // client is an API client of the Nomad in use, with a bounded number of connections.
@@ -100,11 +99,9 @@ func newTransport(connections int) *http.Transport {
 
 // probe asks the leader for next to nothing, with a right that everything else needs too.
 func (c *client) probe(ctx context.Context) error {
-	_, _, err := get[[]struct{}](ctx, c, request{endpoint: "nodes?per_page=1"})
+	_, _, err := get[[]struct{}](ctx, c, request{path: "/v1/nodes", perPage: 1})
 	return err
 }
-
-func (c *client) closeIdleConnections() { c.http.CloseIdleConnections() }
 
 // scopes returns the namespaces to name in lists and streams. Older versions of Nomad refuse a stream of all namespaces to a
 // token that is for only some.
@@ -122,25 +119,27 @@ func (c *client) wants(namespace string) bool {
 
 // request is one read. Reads go to the leader.
 type request struct {
-	endpoint, namespace string
+	path, namespace string
 	// index is that of the event that prompted the read. Nomad publishes an event just before it
 	// commits the change, so a read that does not wait for the index may miss it for good.
-	index uint64
-	page  string
+	index   uint64
+	page    string
+	perPage int32
 }
 
 func (c *client) options(ctx context.Context, r request) *api.QueryOptions {
-	options := &api.QueryOptions{Namespace: r.namespace, AuthToken: c.token.Value(), NextToken: r.page}
+	options := &api.QueryOptions{Namespace: r.namespace, AuthToken: c.token.Value(), NextToken: r.page, PerPage: r.perPage}
 	if r.index > 1 {
 		options.WaitIndex, options.WaitTime = r.index-1, commitWait
 	}
 	return options.WithContext(ctx)
 }
 
+// get makes one read into a T, with a timeout.
 func get[T any](ctx context.Context, c *client, r request) (body T, _ api.QueryMeta, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	meta, err := c.raw.Query("/v1/"+r.endpoint, &body, c.options(ctx, r))
+	meta, err := c.raw.Query(r.path, &body, c.options(ctx, r))
 	if err != nil {
 		return body, api.QueryMeta{}, c.describe(ctx, err)
 	}
@@ -169,12 +168,8 @@ type listItem interface{ id() string }
 // list in one piece: up to 1.10.1 Nomad compares the indexes in tokens as text, and so may repeat
 // or skip any number of entries.
 func list[T listItem](ctx context.Context, c *client, r request) (all listing[T], err error) {
-	separator := "?"
-	if strings.Contains(r.endpoint, "?") {
-		separator = "&"
-	}
 	paged := r
-	paged.endpoint += separator + "per_page=" + strconv.Itoa(pageSize)
+	paged.perPage = pageSize
 	for {
 		page, meta, err := get[[]T](ctx, c, paged)
 		if err != nil {

@@ -23,6 +23,7 @@ type events struct {
 	client   *client
 	wake     chan<- struct{}
 	maxFrame int64
+	stop     func()
 
 	mu     sync.Mutex
 	unread readSet
@@ -36,13 +37,13 @@ func newEvents(c *client, wake chan<- struct{}) *events {
 	return &events{client: c, wake: wake, maxFrame: remote.MaxAnswer, unread: readSet{}, failures: map[string]error{}}
 }
 
-// start opens the streams, and returns the function that closes them.
-func (e *events) start(ctx context.Context) (stop func()) {
+// start opens the streams, which stay open until stop is called.
+func (e *events) start(ctx context.Context) {
 	var streams []func(context.Context)
 	for _, namespace := range e.client.scopes() {
 		streams = append(streams, func(ctx context.Context) { e.follow(ctx, namespace) })
 	}
-	return remote.Start(ctx, streams...)
+	e.stop = remote.Start(ctx, streams...)
 }
 
 // follow keeps the stream of one namespace open until ctx ends.

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/nomad/api"
+
 	"github.com/muster/muster/catalog"
 )
 
@@ -26,7 +28,7 @@ type fakeNomad struct {
 	allocations         map[string]wireAllocation
 	registrations       map[catalog.ServiceName][]wireRegistration
 	// jobs has those that differ from a running one with a group g, and nil for one that is purged.
-	jobs map[string]*wireJobState
+	jobs map[string]*wireJob
 	// checks has the status of each allocation's one check.
 	checks map[string]string
 
@@ -53,7 +55,7 @@ func newFake() *fakeNomad {
 		nodes:         map[string]wireNode{"n1": {ID: "n1", Name: "node1", Status: "ready", HTTPAddr: "10.0.0.1:4646", Meta: map[string]string{"rack": "r7"}}},
 		allocations:   map[string]wireAllocation{},
 		registrations: map[catalog.ServiceName][]wireRegistration{},
-		jobs:          map[string]*wireJobState{},
+		jobs:          map[string]*wireJob{},
 		checks:        map[string]string{},
 		failing:       map[string]int{},
 		silentClients: map[string]bool{},
@@ -221,7 +223,7 @@ func (n *fakeNomad) answer(path string, r *http.Request) answer {
 		if set && job == nil {
 			return answer{status: http.StatusNotFound, body: "job not found"}
 		}
-		return answer{body: cmp.Or(job, &wireJobState{TaskGroups: []wireGroupSize{{"g", 1}}}), index: n.index}
+		return answer{body: cmp.Or(job, &wireJob{TaskGroups: []wireGroup{{Name: "g", Count: 1}}}), index: n.index}
 	case kind == "node":
 		return answer{body: node, index: node.ModifyIndex}
 	case kind == "allocation":
@@ -278,7 +280,7 @@ func running(id, job string, changes ...func(*wireAllocation)) wireAllocation {
 			Tasks:    []wireTask{{Name: "app"}, {Name: "proxy", Lifecycle: &struct{ Hook string }{"prestart"}}},
 		}}},
 	}
-	a.AllocatedResources.Shared.Ports = []wirePort{{Label: "http", HostIP: "10.0.0.1", Value: 21000, To: 8080}}
+	a.AllocatedResources.Shared.Ports = []api.PortMapping{{Label: "http", HostIP: "10.0.0.1", Value: 21000, To: 8080}}
 	for _, change := range changes {
 		change(&a)
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/muster/muster/catalog"
@@ -57,32 +56,13 @@ func (f *follower) run(ctx context.Context) {
 	if !f.prober.ReadUntilGood(ctx, f.load, f.sink.Fail) {
 		return
 	}
-	var polling sync.WaitGroup
-	defer polling.Wait()
-	polling.Go(func() { f.poller.run(ctx, f.wake) })
-	polling.Go(func() { f.prober.Run(ctx, f.wake) })
-	stopEvents := f.events.start(ctx)
-	defer func() { stopEvents() }()
-	for retry := remote.NewBackOff(); ctx.Err() == nil; {
-		rotated := f.client.token.Reload()
-		if rotated {
-			stopEvents()
-			stopEvents, f.nextFullRead = f.events.start(ctx), time.Time{}
-		}
-		// A read from a silent server would only delay the report of its silence.
-		err := f.prober.Failure()
-		if err == nil {
-			err = f.step(ctx)
-		}
-		if ctx.Err() != nil {
-			return
-		}
-		f.report(err)
-		if err != nil {
-			remote.Sleep(ctx, retry.NextBackOff())
-			continue
-		}
-		retry.Reset()
+	poll := func(ctx context.Context) { f.poller.run(ctx, f.wake) }
+	probe := func(ctx context.Context) { f.prober.Run(ctx, f.wake) }
+	defer remote.Start(ctx, poll, probe)()
+	f.events.start(ctx)
+	defer func() { f.events.stop() }()
+	for remote.Retry(ctx, f.step, f.report) {
+		f.report(nil)
 		if len(f.rescan) == 0 {
 			f.awaitWork(ctx)
 		}
@@ -121,6 +101,16 @@ func (f *follower) load(ctx context.Context) error {
 
 // step reads what is due. After a failure it drops the pending reads, in favour of a full one.
 func (f *follower) step(ctx context.Context) error {
+	rotated := f.client.token.Reload()
+	if rotated {
+		f.events.stop()
+		f.events.start(ctx)
+		f.nextFullRead = time.Time{}
+	}
+	// A read from a silent server would only delay the report of its silence.
+	if err := f.prober.Failure(); err != nil {
+		return err
+	}
 	f.collectResults()
 	pending, gap := f.events.take()
 	err := f.catchUp(ctx, pending, gap || f.gap)

@@ -271,8 +271,8 @@ func TestUnixSocket(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer c.closeIdleConnections()
-	if nodes, err := list[wireNode](t.Context(), c, request{endpoint: "nodes"}); len(nodes.items) != 1 {
+	defer c.servers.CloseIdleConnections()
+	if nodes, err := list[wireNode](t.Context(), c, request{path: "/v1/nodes"}); len(nodes.items) != 1 {
 		t.Errorf("got %v and %v", nodes, err)
 	}
 }

@@ -28,44 +28,44 @@ func (a *wireAllocation) isLost() bool {
 }
 
 // noteLost records whether an allocation is lost, before the store takes its new state. That is nil if it is gone.
-func (m *store) noteLost(id string, a *allocation) {
+func (st *store) noteLost(id string, a *allocation) {
 	if a == nil || !a.isLost() {
-		delete(m.lost, id)
+		delete(st.lost, id)
 		return
 	}
-	if m.lost[id] == nil {
+	if st.lost[id] == nil {
 		// The scheduler also marks as lost what was stopping anyway.
-		earlier := m.allocations[id]
-		m.lost[id] = &lostAllocation{over: earlier != nil && earlier.DesiredStatus != desiredRun, replacedIn: nameSet{}}
+		earlier := st.allocations[id]
+		st.lost[id] = &lostAllocation{over: earlier != nil && earlier.DesiredStatus != desiredRun, replacedIn: nameSet{}}
 	}
-	m.lost[id].over = m.lost[id].over || a.DesiredTransition.Migrate || len(a.group.services) == 0
+	st.lost[id].over = st.lost[id].over || a.DesiredTransition.Migrate || len(a.group.services) == 0
 }
 
 // pruneLost forgets the lost allocations that the list of all lacks, and has the jobs of the rest read again. That list is
 // read after each gap in the events.
-func (m *store) pruneLost(listed []wireAllocation) {
-	kept := make(map[string]*lostAllocation, len(m.lost))
+func (st *store) pruneLost(listed []wireAllocation) {
+	kept := make(map[string]*lostAllocation, len(st.lost))
 	for i := range listed {
-		if l := m.lost[listed[i].ID]; l != nil {
+		if l := st.lost[listed[i].ID]; l != nil {
 			kept[listed[i].ID], l.jobRead = l, false
 		}
 	}
-	m.lost = kept
+	st.lost = kept
 }
 
-func (m *store) isLostButMayRun(a *allocation) bool {
-	return m.lost[a.ID] != nil && !m.lost[a.ID].over
+func (st *store) isLostButMayRun(a *allocation) bool {
+	return st.lost[a.ID] != nil && !st.lost[a.ID].over
 }
 
-func (m *store) mayRun(a *allocation) bool { return a.onClient() || m.isLostButMayRun(a) }
+func (st *store) mayRun(a *allocation) bool { return a.onClient() || st.isLostButMayRun(a) }
 
 // unseenConditions returns a critical condition if Nomad cannot see an allocation that may run.
-func (m *store) unseenConditions(a *allocation) []catalog.Condition {
+func (st *store) unseenConditions(a *allocation) []catalog.Condition {
 	var reason string
-	switch node := m.nodes[a.NodeID]; {
+	switch node := st.nodes[a.NodeID]; {
 	case a.isLost():
 		reason = "its allocation was lost with its node"
-	case a.ClientStatus == statusUnknown && m.keepDisconnected:
+	case a.ClientStatus == statusUnknown && st.keepDisconnected:
 		return nil
 	case a.ClientStatus == statusUnknown:
 		reason = "its node is disconnected from Nomad's servers"
@@ -80,50 +80,50 @@ func (m *store) unseenConditions(a *allocation) []catalog.Condition {
 // outlivesRegistration reports whether an unregistered instance may still be dialled. The servers delete
 // the registrations of a node that is down, with no word from its client. A driver's address is known
 // only if the registration was seen.
-func (m *store) outlivesRegistration(r wireRegistration, instance *catalog.Instance) bool {
-	_, seen := m.seen[r.AllocID][r.ID]
+func (st *store) outlivesRegistration(r wireRegistration, instance *catalog.Instance) bool {
+	_, seen := st.seen[r.AllocID][r.ID]
 	hasAddress := seen || r.Address != "" && r.Port != 0
 	return hasAddress && slices.ContainsFunc(instance.Conditions, func(c catalog.Condition) bool { return c.Unseen })
 }
 
 // withoutReplaced leaves out, for good, each lost instance whose successor has been seen to pass.
-func (m *store) withoutReplaced(name catalog.ServiceName, instances []catalog.Instance) []catalog.Instance {
-	if len(m.lost) == 0 {
+func (st *store) withoutReplaced(name catalog.ServiceName, instances []catalog.Instance) []catalog.Instance {
+	if len(st.lost) == 0 {
 		return instances
 	}
 	// An allocation's name is that of its job, its group and its place in that.
 	newest := map[string]uint64{}
 	for i := range instances {
-		if a := m.allocations[instances[i].Allocation]; a != nil && !instances[i].Unregistered && len(instances[i].Conditions) == 0 {
+		if a := st.allocations[instances[i].Allocation]; a != nil && !instances[i].Unregistered && len(instances[i].Conditions) == 0 {
 			newest[a.Name] = max(newest[a.Name], a.CreateIndex)
 		}
 	}
 	return slices.DeleteFunc(instances, func(instance catalog.Instance) bool {
-		a := m.allocations[instance.Allocation]
-		if a == nil || !m.isLostButMayRun(a) {
+		a := st.allocations[instance.Allocation]
+		if a == nil || !st.isLostButMayRun(a) {
 			return false
 		}
 		if newest[a.Name] > a.CreateIndex {
-			m.lost[a.ID].replacedIn[name] = true
+			st.lost[a.ID].replacedIn[name] = true
 		}
-		return m.lost[a.ID].replacedIn[name]
+		return st.lost[a.ID].replacedIn[name]
 	})
 }
 
 // nodesOfUnexpectedRemovals lists the nodes of the registrations that an answer lacks, though their
 // allocations are meant to run. The event that says that such a node is down may come later.
-func (m *store) nodesOfUnexpectedRemovals(name catalog.ServiceName, answer []wireRegistration, read map[ref]*allocation) (nodes []ref) {
+func (st *store) nodesOfUnexpectedRemovals(name catalog.ServiceName, answer []wireRegistration, read map[ref]*allocation) (nodes []ref) {
 	listed := make(map[string]bool, len(answer))
 	for i := range answer {
 		listed[answer[i].ID] = true
 	}
-	for _, r := range m.registrations[name] {
+	for _, r := range st.registrations[name] {
 		if listed[r.ID] {
 			continue
 		}
 		a, isRead := read[allocationRef(r.Namespace, r.AllocID)]
 		if !isRead {
-			a = m.allocations[r.AllocID]
+			a = st.allocations[r.AllocID]
 		}
 		if a != nil && a.DesiredStatus == desiredRun && a.ClientStatus == statusRunning {
 			nodes = append(nodes, nodeRef(r.NodeID))
@@ -145,7 +145,7 @@ func (r *reader) readJobsOfLost(ctx context.Context, pending readSet) error {
 		}
 	}
 	// A job that Nomad refuses keeps its allocations, as a service that it refuses does.
-	jobs, err := readEach(ctx, r.client, refs, readErrors{}, find[wireJobState])
+	jobs, err := readEach(ctx, r.client, refs, readErrors{}, find[wireJob])
 	if err != nil {
 		return err
 	}
@@ -164,7 +164,7 @@ func (r *reader) readJobsOfLost(ctx context.Context, pending readSet) error {
 
 // wants reports whether the job, which is nil once purged, is still meant to run the allocation. One that was run again
 // after a purge is newer than the allocation.
-func (j *wireJobState) wants(a *allocation) bool {
+func (j *wireJob) wants(a *allocation) bool {
 	return j != nil && !j.Stop && j.CreateIndex <= a.CreateIndex &&
-		slices.ContainsFunc(j.TaskGroups, func(g wireGroupSize) bool { return g.Name == a.TaskGroup && g.Count > 0 })
+		slices.ContainsFunc(j.TaskGroups, func(g wireGroup) bool { return g.Name == a.TaskGroup && g.Count > 0 })
 }

@@ -58,13 +58,13 @@ func TestARemovalThatComesBeforeWordOfItsNodeIsNoGap(t *testing.T) {
 }
 
 func TestALostAllocationGoesWithItsJob(t *testing.T) {
-	group := []wireGroupSize{{"g", 1}}
-	for name, job := range map[string]*wireJobState{
+	group := []wireGroup{{Name: "g", Count: 1}}
+	for name, job := range map[string]*wireJob{
 		"stopped":              {Stop: true, TaskGroups: group},
 		"purged":               nil,
 		"purged and run again": {CreateIndex: 99, TaskGroups: group},
-		"scaled to zero":       {TaskGroups: []wireGroupSize{{"g", 0}}},
-		"without the group":    {TaskGroups: []wireGroupSize{{"other", 1}}},
+		"scaled to zero":       {TaskGroups: []wireGroup{{Name: "g", Count: 0}}},
+		"without the group":    {TaskGroups: []wireGroup{{Name: "other", Count: 1}}},
 	} {
 		inBubble(t, name, func(t *testing.T) {
 			nomad, a := newFake(), running("a", "web")

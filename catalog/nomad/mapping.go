@@ -13,64 +13,64 @@ import (
 
 // mapService joins a name's registrations with their allocations, and adds the instances that
 // allocations declare and have not registered.
-func (m *store) mapService(name catalog.ServiceName) catalog.Service {
+func (st *store) mapService(name catalog.ServiceName) catalog.Service {
 	service := catalog.Service{Name: name}
 	add := func(r wireRegistration, unregistered bool) {
-		instance, problems := m.mapRegistration(r)
-		instance.Unregistered = unregistered && !m.outlivesRegistration(r, &instance)
+		instance, problems := st.mapRegistration(r)
+		instance.Unregistered = unregistered && !st.outlivesRegistration(r, &instance)
 		service.Instances = append(service.Instances, instance)
 		for _, p := range problems {
-			addOnce(&service.Problems, problem.With(problem.Registration(name, "", instance.Origin), p))
+			problem.AddOnce(&service.Problems, problem.With(problem.Registration(name, "", instance.Origin), p))
 		}
 	}
 	registered := map[string]bool{}
-	for _, registration := range m.registrations[name] {
+	for _, registration := range st.registrations[name] {
 		registered[registration.ID] = true
 		add(registration, false)
 	}
-	for id := range m.declaredBy[name] {
-		for _, expected := range m.expected[id] {
+	for id := range st.declaredBy[name] {
+		for _, expected := range st.expected[id] {
 			if expected.ServiceName == name.Name && !registered[expected.ID] {
 				add(expected, true)
 			}
 		}
 	}
-	service.Instances = m.withoutReplaced(name, service.Instances)
+	service.Instances = st.withoutReplaced(name, service.Instances)
 	slices.SortFunc(service.Instances, func(a, b catalog.Instance) int { return cmp.Compare(a.ID, b.ID) })
 	slices.SortFunc(service.Problems, problem.Compare)
 	return service
 }
 
 // mapRegistration maps one registration. It also returns the problems of its service block, with no subject.
-func (m *store) mapRegistration(r wireRegistration) (catalog.Instance, []catalog.Problem) {
+func (st *store) mapRegistration(r wireRegistration) (catalog.Instance, []catalog.Problem) {
 	instance := catalog.Instance{
 		ID:         r.ID,
-		Node:       mapNode(m.nodes[r.NodeID]),
+		Node:       mapNode(st.nodes[r.NodeID]),
 		Address:    catalog.Address{Host: r.Address, Port: portNumber(r.Port)},
 		Allocation: r.AllocID,
 		Tags:       r.Tags,
 		Sequence:   r.CreateIndex,
 	}
-	a := m.allocations[r.AllocID]
+	a := st.allocations[r.AllocID]
 	if a == nil {
 		instance.Conditions = critical("the registration is left over: its allocation no longer exists")
-		if m.readErrors[allocationRef(r.Namespace, r.AllocID)] != nil {
+		if st.readErrors[allocationRef(r.Namespace, r.AllocID)] != nil {
 			instance.Conditions = critical("its allocation cannot be read")
 		}
 		return instance, nil
 	}
 	instance.Node.Name, instance.Sequence = cmp.Or(instance.Node.Name, a.NodeName), a.CreateIndex
 	instance.Origin = originOf(a.JobID, a.TaskGroup)
-	s := m.declarationOf(a, r)
+	s := st.declarationOf(a, r)
 	label, _ := s.fill(s.service.PortLabel)
 	a.setPairs(&instance, s.service, label)
 	s.setCanary(&instance)
 
 	problems, refusal := s.service.unmapped()
-	if obstacle := cmp.Or(a.whyNotLive(s.service.task, m.isLostButMayRun(a)), refusal); obstacle != "" {
+	if obstacle := cmp.Or(a.whyNotLive(s.service.task, st.isLostButMayRun(a)), refusal); obstacle != "" {
 		instance.Conditions = critical(obstacle)
 	} else {
-		instance.Conditions = slices.Concat(m.unseenConditions(a), m.checkConditions(a, s.service, r.ServiceName),
+		instance.Conditions = slices.Concat(st.unseenConditions(a), st.checkConditions(a, s.service, r.ServiceName),
 			a.sidecarConditions(r.ServiceName))
 	}
 	return instance, problems
@@ -88,8 +88,8 @@ func (s interpolator) idPrefix() string {
 }
 
 // declarationOf finds the block that a registration came from, or returns an empty one.
-func (m *store) declarationOf(a *allocation, r wireRegistration) interpolator {
-	found := interpolator{a, &declaredService{}, m.nodes[a.NodeID]}
+func (st *store) declarationOf(a *allocation, r wireRegistration) interpolator {
+	found := interpolator{a, &declaredService{}, st.nodes[a.NodeID]}
 	for i := range a.group.services {
 		s := interpolator{a, &a.group.services[i], found.node}
 		name, nameKnown := s.fill(s.service.Name)
@@ -121,13 +121,13 @@ func (s interpolator) setCanary(instance *catalog.Instance) {
 
 // expectedRegistrations returns those that an allocation will make or has made. One that was seen is kept as it was, so that
 // nothing changes for a sidecar when its instance is deregistered.
-func (m *store) expectedRegistrations(a *allocation) (expected []wireRegistration) {
-	if a == nil || !m.mayRun(a) {
+func (st *store) expectedRegistrations(a *allocation) (expected []wireRegistration) {
+	if a == nil || !st.mayRun(a) {
 		return nil
 	}
 	for i := range a.group.services {
-		s := interpolator{a, &a.group.services[i], m.nodes[a.NodeID]}
-		if r, ok := m.lastSeen(s); ok {
+		s := interpolator{a, &a.group.services[i], st.nodes[a.NodeID]}
+		if r, ok := st.lastSeen(s); ok {
 			expected = append(expected, r)
 		} else if r, ok := s.predict(); ok {
 			expected = append(expected, r)
@@ -137,9 +137,9 @@ func (m *store) expectedRegistrations(a *allocation) (expected []wireRegistratio
 }
 
 // lastSeen returns the registration that a service block has made, if one was ever seen.
-func (m *store) lastSeen(s interpolator) (wireRegistration, bool) {
-	for _, r := range m.seen[s.allocation.ID] {
-		if m.declarationOf(s.allocation, r).service == s.service {
+func (st *store) lastSeen(s interpolator) (wireRegistration, bool) {
+	for _, r := range st.seen[s.allocation.ID] {
+		if st.declarationOf(s.allocation, r).service == s.service {
 			return r, true
 		}
 	}
@@ -163,22 +163,22 @@ func (s interpolator) predict() (wireRegistration, bool) {
 }
 
 // checkConditions returns a critical condition for each of a service's checks that is not known to pass.
-func (m *store) checkConditions(a *allocation, service *declaredService, name string) (conditions []catalog.Condition) {
+func (st *store) checkConditions(a *allocation, service *declaredService, name string) (conditions []catalog.Condition) {
 	if len(service.Checks) == 0 {
 		return nil
 	}
 	add := func(reason string) {
 		conditions = append(conditions, catalog.Condition{Health: catalog.Critical, Reason: reason, OwnCheck: true})
 	}
-	results, answered := m.results[a.ID]
-	if !answered {
-		if !m.passesWithoutResults(a) {
+	answer, polled := st.results[a.ID]
+	if !polled || answer.err != nil {
+		if !st.passesWithoutResults(a) {
 			add("the results of its checks have not been read yet")
 		}
 		return conditions
 	}
 	own := 0
-	for _, result := range results {
+	for _, result := range answer.results {
 		if !service.owns(result, name) {
 			continue
 		}
@@ -199,11 +199,11 @@ func (m *store) checkConditions(a *allocation, service *declaredService, name st
 
 // passesWithoutResults reports whether an allocation whose client has never given check results counts as passing. The
 // verdict is then that of Nomad's deployment. With none, one that is out of sight can still be a last resort.
-func (m *store) passesWithoutResults(a *allocation) bool {
+func (st *store) passesWithoutResults(a *allocation) bool {
 	if healthy := a.DeploymentStatus.Healthy; healthy != nil {
-		return *healthy && (m.unreachable[a.ID] || a.ClientStatus == statusUnknown || m.unseenConditions(a) != nil)
+		return *healthy && (st.results[a.ID].err != nil || a.ClientStatus == statusUnknown || st.unseenConditions(a) != nil)
 	}
-	return m.unseenConditions(a) != nil
+	return st.unseenConditions(a) != nil
 }
 
 // owns reports whether a result is of this service, as several in one allocation may share a name. A result leaves a task's

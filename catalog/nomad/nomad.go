@@ -69,6 +69,6 @@ func (s source) Location() catalog.Location {
 }
 
 func (s source) Watch(ctx context.Context, sink catalog.Sink) {
-	defer s.client.closeIdleConnections()
+	defer s.client.servers.CloseIdleConnections()
 	newFollower(s.client, s.options, sink).run(ctx)
 }

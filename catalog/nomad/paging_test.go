@@ -37,9 +37,9 @@ func TestAListIsReadWholeWhereverItsTokensLead(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			defer c.closeIdleConnections()
+			defer c.servers.CloseIdleConnections()
 
-			listed, err := list[wireAllocation](t.Context(), c, request{endpoint: "allocations?resources=true", namespace: allNamespaces})
+			listed, err := list[wireAllocation](t.Context(), c, request{path: "/v1/allocations?resources=true", namespace: allNamespaces})
 			requests, distinct := nomad.takeRequests("allocations"), map[string]bool{}
 			for _, a := range listed.items {
 				distinct[a.ID] = true

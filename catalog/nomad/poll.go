@@ -172,7 +172,7 @@ func (p *poller) ask(ctx context.Context, target *pollTarget) pollAnswer {
 	}
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
-	checks := request{endpoint: "client/allocation/" + url.PathEscape(target.id) + "/checks", namespace: target.namespace}
+	checks := request{path: "/v1/client/allocation/" + url.PathEscape(target.id) + "/checks", namespace: target.namespace}
 	byID, _, err := get[map[string]wireCheckResult](ctx, p.client, checks)
 	if err != nil && ctx.Err() != nil {
 		p.mu.Lock()

@@ -29,7 +29,7 @@ func previewJob(ctx context.Context, live catalog.Source, text string) (preview.
 	var c *client
 	if s, ok := live.(source); ok {
 		c = s.client
-		defer c.closeIdleConnections()
+		defer c.servers.CloseIdleConnections()
 	}
 	job, err := readJob(ctx, c, text)
 	if err != nil {
@@ -49,7 +49,7 @@ func previewJob(ctx context.Context, live catalog.Source, text string) (preview.
 	}
 	if c != nil && !c.wants(job.Namespace) && len(r.Native.Services) > 0 {
 		r.Native.Services = nil
-		addOnce(&r.Native.Problems, problem.Error(catalog.Subject{Kind: "job", Name: job.ID}, "",
+		problem.AddOnce(&r.Native.Problems, problem.Error(catalog.Subject{Kind: "job", Name: job.ID}, "",
 			"it is in namespace "+job.Namespace+", which is not read", "add it to --nomad-namespace; until then its services are not seen"))
 	}
 	r.Native.Withdraw = preview.Withdrawing(func(_ catalog.ServiceName, live catalog.Instance) bool { return r.Allocations[live.Allocation] })
@@ -64,16 +64,9 @@ type jobPreview struct {
 	nodes map[string]*wireNode
 }
 
-// addOnce adds a problem to a list that lacks it.
-func addOnce(list *[]catalog.Problem, p catalog.Problem) {
-	if !slices.Contains(*list, p) {
-		*list = append(*list, p)
-	}
-}
-
 // readPresent reads the job's present allocations, and a node on which each group runs.
 func (r *jobPreview) readPresent(ctx context.Context, c *client) error {
-	all := request{endpoint: "job/" + url.PathEscape(r.job.ID) + "/allocations?all=true", namespace: r.job.Namespace}
+	all := request{path: "/v1/job/" + url.PathEscape(r.job.ID) + "/allocations?all=true", namespace: r.job.Namespace}
 	present, _, err := get[[]wireAllocation](ctx, c, all)
 	r.Allocations = map[string]bool{}
 	for _, a := range present {
@@ -169,11 +162,11 @@ func (r *jobPreview) register(s interpolator, origin string) wireRegistration {
 	registration, _ := s.predict()
 	subject := catalog.Subject{Kind: catalog.SubjectService, Name: s.service.Name, Origin: origin}
 	guess := func(text, value string) string {
-		// What a task's env holds may have variables of its own.
+		// What a task's env contains may have variables of its own.
 		text, _ = s.fill(text)
 		return variable.ReplaceAllStringFunc(text, func(reference string) string {
 			cause := fmt.Sprintf("%s is not known before the job runs, and %s stands for it here", reference, value)
-			addOnce(&r.Native.Warnings, problem.Warning(subject, "", cause, "check its spelling, and what depends on its value"))
+			problem.AddOnce(&r.Native.Warnings, problem.Warning(subject, "", cause, "check its spelling, and what depends on its value"))
 			return value
 		})
 	}
@@ -195,7 +188,7 @@ func (r *jobPreview) register(s interpolator, origin string) wireRegistration {
 			if meant := suggest.Closest(label, slices.Sorted(maps.Keys(s.allocation.ports))); meant != "" {
 				fix = fmt.Sprintf("did you mean %q?", meant)
 			}
-			addOnce(&r.Native.Problems, problem.Error(subject, "", fmt.Sprintf("its port %q is not declared", label), fix))
+			problem.AddOnce(&r.Native.Problems, problem.Error(subject, "", fmt.Sprintf("its port %q is not declared", label), fix))
 		}
 	}
 	return registration

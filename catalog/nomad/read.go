@@ -97,7 +97,7 @@ func (r *reader) compareLists(ctx context.Context) (services []ref, err error) {
 	}
 	names, indexes := readSet{}, map[string]uint64{}
 	for _, scope := range r.client.scopes() {
-		listed, meta, err := get[[]wireNamespaceServices](ctx, r.client, request{endpoint: "services", namespace: scope})
+		listed, meta, err := get[[]wireNamespaceServices](ctx, r.client, request{path: "/v1/services", namespace: scope})
 		if err != nil {
 			return nil, err
 		}
@@ -120,7 +120,7 @@ func (r *reader) compareLists(ctx context.Context) (services []ref, err error) {
 
 // compareNodes reads the nodes that are new, changed or no longer listed.
 func (r *reader) compareNodes(ctx context.Context) error {
-	listed, err := list[wireNode](ctx, r.client, request{endpoint: "nodes"})
+	listed, err := list[wireNode](ctx, r.client, request{path: "/v1/nodes"})
 	if err != nil {
 		return err
 	}
@@ -144,7 +144,7 @@ func (r *reader) compareNodes(ctx context.Context) error {
 func (r *reader) compareAllocations(ctx context.Context) error {
 	var listed []wireAllocation
 	for _, scope := range r.client.scopes() {
-		more, err := list[wireAllocation](ctx, r.client, request{endpoint: "allocations?resources=true", namespace: scope})
+		more, err := list[wireAllocation](ctx, r.client, request{path: "/v1/allocations?resources=true", namespace: scope})
 		if err != nil {
 			return err
 		}

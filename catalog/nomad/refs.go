@@ -48,7 +48,7 @@ func (r ref) serviceName() catalog.ServiceName {
 
 // request returns the read of the object, which waits for the change of that index unless it is 0.
 func (r ref) request(index uint64) request {
-	return request{endpoint: string(r.kind) + "/" + url.PathEscape(r.id), namespace: r.namespace, index: index}
+	return request{path: "/v1/" + string(r.kind) + "/" + url.PathEscape(r.id), namespace: r.namespace, index: index}
 }
 
 // readSet has the objects to read, each with the index of the change that the answer must include, or 0.

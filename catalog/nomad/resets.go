@@ -21,31 +21,31 @@ type resetDetector struct {
 	needsFullRead bool
 }
 
-func (h *resetDetector) raiseSuspicion(suspicion string) {
-	*h = resetDetector{suspicion: cmp.Or(h.suspicion, suspicion), needsFullRead: true}
+func (d *resetDetector) raiseSuspicion(suspicion string) {
+	*d = resetDetector{suspicion: cmp.Or(d.suspicion, suspicion), needsFullRead: true}
 }
 
 // noteNodes raises a suspicion if the index of the nodes has fallen, or all of them have been replaced.
-func (h *resetDetector) noteNodes(listed []wireNode, index uint64, known map[string]*wireNode) {
+func (d *resetDetector) noteNodes(listed []wireNode, index uint64, known map[string]*wireNode) {
 	isKnown := func(node wireNode) bool {
 		return known[node.ID] != nil && known[node.ID].CreateIndex == node.CreateIndex
 	}
-	if index < h.nodeIndex {
-		h.raiseSuspicion(remote.IndexFell)
-	} else if h.suspicion == "" && len(known) > 0 && len(listed) > 0 && !slices.ContainsFunc(listed, isKnown) {
-		h.raiseSuspicion(suspectOtherCluster)
+	if index < d.nodeIndex {
+		d.raiseSuspicion(remote.IndexFell)
+	} else if d.suspicion == "" && len(known) > 0 && len(listed) > 0 && !slices.ContainsFunc(listed, isKnown) {
+		d.raiseSuspicion(suspectOtherCluster)
 	}
-	h.nodeIndex = index
+	d.nodeIndex = index
 }
 
 // noteServices raises a suspicion if the index of the services has fallen. The answers came in no known order, but after all
 // earlier ones.
-func (h *resetDetector) noteServices(indexes []uint64) {
+func (d *resetDetector) noteServices(indexes []uint64) {
 	if len(indexes) == 0 {
 		return
 	}
-	if slices.Min(indexes) < h.serviceIndex {
-		h.raiseSuspicion(remote.IndexFell)
+	if slices.Min(indexes) < d.serviceIndex {
+		d.raiseSuspicion(remote.IndexFell)
 	}
-	h.serviceIndex = slices.Max(indexes)
+	d.serviceIndex = slices.Max(indexes)
 }

@@ -27,10 +27,9 @@ type store struct {
 	seen map[string]map[string]wireRegistration
 	// expected has the registrations that an allocation's job declares, whether or not they have been made.
 	expected map[string][]wireRegistration
-	// results are the last that the client gave, and unreachable says that it has failed to give any.
-	results     map[string][]wireCheckResult
-	unreachable map[string]bool
-	lost        map[string]*lostAllocation
+	// results are the last that the client gave, or the error if it has never given any.
+	results map[string]pollAnswer
+	lost    map[string]*lostAllocation
 
 	// declaredBy has the IDs of the allocations that are expected to register each name.
 	declaredBy map[catalog.ServiceName]map[string]bool
@@ -55,8 +54,7 @@ func newStore(keepDisconnected bool, track func(string, *allocation)) *store {
 		allocations:      map[string]*allocation{},
 		seen:             map[string]map[string]wireRegistration{},
 		expected:         map[string][]wireRegistration{},
-		results:          map[string][]wireCheckResult{},
-		unreachable:      map[string]bool{},
+		results:          map[string]pollAnswer{},
 		lost:             map[string]*lostAllocation{},
 		declaredBy:       map[catalog.ServiceName]map[string]bool{},
 		readErrors:       readErrors{},
@@ -70,11 +68,11 @@ func (r wireRegistration) name() catalog.ServiceName {
 }
 
 // setRegistrations replaces all registrations of a name.
-func (m *store) setRegistrations(name catalog.ServiceName, registrations []wireRegistration) {
-	previous := m.registrations[name]
-	m.registrations[name], m.unreported[name] = registrations, true
+func (st *store) setRegistrations(name catalog.ServiceName, registrations []wireRegistration) {
+	previous := st.registrations[name]
+	st.registrations[name], st.unreported[name] = registrations, true
 	if len(registrations) == 0 {
-		delete(m.registrations, name)
+		delete(st.registrations, name)
 	}
 	kept := make(map[string]bool, len(registrations))
 	for i := range registrations {
@@ -84,113 +82,108 @@ func (m *store) setRegistrations(name catalog.ServiceName, registrations []wireR
 			r.Tags = registrations[i-1].Tags
 		}
 		kept[r.ID] = true
-		if m.seen[r.AllocID] == nil {
-			m.seen[r.AllocID] = map[string]wireRegistration{}
+		if st.seen[r.AllocID] == nil {
+			st.seen[r.AllocID] = map[string]wireRegistration{}
 		}
-		m.seen[r.AllocID][r.ID] = *r
+		st.seen[r.AllocID][r.ID] = *r
 	}
 	for _, r := range slices.Concat(previous, registrations) {
 		if !kept[r.ID] {
-			m.shrunk[name] = true
+			st.shrunk[name] = true
 		}
-		m.refresh(r.AllocID)
+		st.refresh(r.AllocID)
 	}
 }
 
 // setAllocation stores an allocation, or with nil forgets one that does not exist.
-func (m *store) setAllocation(id string, a *allocation) {
-	m.noteLost(id, a)
-	if a == nil && m.allocations[id] != nil {
-		m.unexplained = m.unexplained || m.allocations[id].onClient()
-		m.addServicesOf(id, m.shrunk)
+func (st *store) setAllocation(id string, a *allocation) {
+	st.noteLost(id, a)
+	if a == nil && st.allocations[id] != nil {
+		st.unexplained = st.unexplained || st.allocations[id].onClient()
+		st.addServicesOf(id, st.shrunk)
 	}
-	m.allocations[id] = a
+	st.allocations[id] = a
 	if a == nil {
-		delete(m.allocations, id)
+		delete(st.allocations, id)
 	}
-	m.track(id, a)
-	m.refresh(id)
+	st.track(id, a)
+	st.refresh(id)
 }
 
 // setNodes stores nodes, or with nil forgets them. It takes a batch, since it has to look at every allocation. Most are as
 // they were: Nomad raises an event on a node whenever it reports on an allocation.
-func (m *store) setNodes(nodes map[ref]*wireNode) {
+func (st *store) setNodes(nodes map[ref]*wireNode) {
 	changed := map[string]bool{}
 	for r, node := range nodes {
-		if reflect.DeepEqual(m.nodes[r.id], node) {
+		if reflect.DeepEqual(st.nodes[r.id], node) {
 			continue
 		}
-		changed[r.id], m.nodes[r.id] = true, node
+		changed[r.id], st.nodes[r.id] = true, node
 		if node == nil {
-			delete(m.nodes, r.id)
+			delete(st.nodes, r.id)
 		}
 	}
 	if len(changed) == 0 {
 		return
 	}
-	m.nodesUnreported = true
-	for id, a := range m.allocations {
+	st.nodesUnreported = true
+	for id, a := range st.allocations {
 		if changed[a.NodeID] {
-			m.refresh(id)
+			st.refresh(id)
 		}
 	}
 }
 
 // setResults stores an allocation's check results. A failure counts only if there have never been any.
-func (m *store) setResults(id string, answer pollAnswer) {
-	previous, answered := m.results[id]
-	switch {
-	case m.allocations[id] == nil:
-	case answer.err != nil && !answered && !m.unreachable[id]:
-		m.unreachable[id] = true
-		m.addServicesOf(id, m.unreported)
-	case answer.err == nil && (!answered || !slices.Equal(previous, answer.results)):
-		m.results[id] = answer.results
-		m.addServicesOf(id, m.unreported)
+func (st *store) setResults(id string, answer pollAnswer) {
+	last, polled := st.results[id]
+	isNews := !polled || answer.err == nil && (last.err != nil || !slices.Equal(last.results, answer.results))
+	if isNews && st.allocations[id] != nil {
+		st.results[id] = answer
+		st.addServicesOf(id, st.unreported)
 	}
 }
 
 // addServicesOf adds to a set every service that an allocation bears on.
-func (m *store) addServicesOf(id string, names nameSet) {
-	for _, r := range m.seen[id] {
+func (st *store) addServicesOf(id string, names nameSet) {
+	for _, r := range st.seen[id] {
 		names[r.name()] = true
 	}
-	for _, r := range m.expected[id] {
+	for _, r := range st.expected[id] {
 		names[r.name()] = true
 	}
 }
 
 // refresh works out anew what an allocation declares, and forgets it once nothing refers to it.
-func (m *store) refresh(id string) {
-	m.addServicesOf(id, m.unreported)
-	for _, r := range m.expected[id] {
-		delete(m.declaredBy[r.name()], id)
-		if len(m.declaredBy[r.name()]) == 0 {
-			delete(m.declaredBy, r.name())
+func (st *store) refresh(id string) {
+	st.addServicesOf(id, st.unreported)
+	for _, r := range st.expected[id] {
+		delete(st.declaredBy[r.name()], id)
+		if len(st.declaredBy[r.name()]) == 0 {
+			delete(st.declaredBy, r.name())
 		}
 	}
-	m.expected[id] = m.expectedRegistrations(m.allocations[id])
-	for _, r := range m.expected[id] {
-		if m.declaredBy[r.name()] == nil {
-			m.declaredBy[r.name()] = map[string]bool{}
+	st.expected[id] = st.expectedRegistrations(st.allocations[id])
+	for _, r := range st.expected[id] {
+		if st.declaredBy[r.name()] == nil {
+			st.declaredBy[r.name()] = map[string]bool{}
 		}
-		m.declaredBy[r.name()][id] = true
+		st.declaredBy[r.name()][id] = true
 	}
-	m.addServicesOf(id, m.unreported)
+	st.addServicesOf(id, st.unreported)
 
-	if a := m.allocations[id]; (a == nil || !m.mayRun(a) || len(a.group.services) == 0) && !m.isRegistered(id) {
-		delete(m.allocations, id)
-		delete(m.seen, id)
-		delete(m.expected, id)
-		delete(m.results, id)
-		delete(m.unreachable, id)
+	if a := st.allocations[id]; (a == nil || !st.mayRun(a) || len(a.group.services) == 0) && !st.isRegistered(id) {
+		delete(st.allocations, id)
+		delete(st.seen, id)
+		delete(st.expected, id)
+		delete(st.results, id)
 	}
 }
 
 // isRegistered reports whether an allocation has a current registration.
-func (m *store) isRegistered(id string) bool {
-	for _, seen := range m.seen[id] {
-		if slices.ContainsFunc(m.registrations[seen.name()], func(r wireRegistration) bool { return r.ID == seen.ID }) {
+func (st *store) isRegistered(id string) bool {
+	for _, seen := range st.seen[id] {
+		if slices.ContainsFunc(st.registrations[seen.name()], func(r wireRegistration) bool { return r.ID == seen.ID }) {
 			return true
 		}
 	}
@@ -198,28 +191,28 @@ func (m *store) isRegistered(id string) bool {
 }
 
 // takeUpdate maps the services that may have changed since the last call.
-func (m *store) takeUpdate() (update catalog.Update) {
-	for name := range m.unreported {
-		if service := m.mapService(name); len(service.Instances) > 0 {
+func (st *store) takeUpdate() (update catalog.Update) {
+	for name := range st.unreported {
+		if service := st.mapService(name); len(service.Instances) > 0 {
 			update.Services = append(update.Services, service)
 		} else {
 			update.Removed = append(update.Removed, name)
 		}
 	}
-	if m.nodesUnreported {
-		update.Nodes = m.mapNodes()
+	if st.nodesUnreported {
+		update.Nodes = st.mapNodes()
 	}
-	update.Problems = m.readErrors.problems()
-	update.Orderly = !m.unexplained
-	m.unreported, m.shrunk, m.nodesUnreported, m.unexplained = nameSet{}, nameSet{}, false, false
+	update.Problems = st.readErrors.problems()
+	update.Orderly = !st.unexplained
+	st.unreported, st.shrunk, st.nodesUnreported, st.unexplained = nameSet{}, nameSet{}, false, false
 	return update
 }
 
 // mapNodes maps the nodes that are not down: a client that was rebuilt comes back under the same name, and its old self
 // stays listed for a day.
-func (m *store) mapNodes() []catalog.Node {
+func (st *store) mapNodes() []catalog.Node {
 	mapped := []catalog.Node{}
-	for _, node := range slices.SortedFunc(maps.Values(m.nodes), func(a, b *wireNode) int {
+	for _, node := range slices.SortedFunc(maps.Values(st.nodes), func(a, b *wireNode) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(b.CreateIndex, a.CreateIndex))
 	}) {
 		if node.Status != "down" {

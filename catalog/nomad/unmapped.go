@@ -46,9 +46,9 @@ func (r *jobPreview) reportUnmapped(spec serviceSpec, g groupSpec, task taskSpec
 	subject := catalog.Subject{Kind: catalog.SubjectService, Name: r.declare(spec, g, task).Name, Origin: originOf(r.job.ID, g.Name)}
 	problems, _ := spec.unmapped()
 	for _, p := range problems {
-		addOnce(&r.Native.Problems, problem.With(subject, p))
+		problem.AddOnce(&r.Native.Problems, problem.With(subject, p))
 	}
 	if sidecar := spec.Connect.SidecarService; sidecar != nil && cmp.Or(sidecar.Proxy.Expose, sidecar.Proxy.ExposeConfig) != nil {
-		addOnce(&r.Native.Warnings, problem.Warning(subject, "", "its expose block is not checked", "run muster check again once the job runs"))
+		problem.AddOnce(&r.Native.Warnings, problem.Warning(subject, "", "its expose block is not checked", "run muster check again once the job runs"))
 	}
 }

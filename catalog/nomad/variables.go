@@ -2,6 +2,7 @@ package nomad
 
 import (
 	"cmp"
+	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -21,12 +22,9 @@ type interpolator struct {
 func (s interpolator) fill(text string) (filled string, complete bool) {
 	complete = true
 	filled = variable.ReplaceAllStringFunc(text, func(reference string) string {
-		value, known := s.lookUp(reference[2 : len(reference)-1])
-		complete = complete && known
-		if !known {
-			return reference
-		}
-		return value
+		value := s.lookUp(reference[2 : len(reference)-1])
+		complete = complete && value != ""
+		return cmp.Or(value, reference)
 	})
 	return filled, complete
 }
@@ -40,47 +38,35 @@ func (s interpolator) fillAll(texts []string) (filled []string, complete bool) {
 	return filled, complete
 }
 
-func (s interpolator) lookUp(name string) (value string, known bool) {
-	a, node := s.allocation, cmp.Or(s.node, &wireNode{})
-	switch name {
-	case "NOMAD_ALLOC_ID":
-		value = a.ID
-	case "NOMAD_SHORT_ALLOC_ID":
-		value = shortID(a.ID)
-	case "NOMAD_ALLOC_NAME":
-		value = a.Name
-	case "NOMAD_ALLOC_INDEX":
-		value = strings.TrimSuffix(a.Name[strings.LastIndexByte(a.Name, '[')+1:], "]")
-	case "NOMAD_NAMESPACE":
-		value = a.Namespace
-	case "NOMAD_JOB_ID":
-		value = a.JobID
-	case "NOMAD_GROUP_NAME":
-		value = a.TaskGroup
-	case "NOMAD_TASK_NAME":
-		value = s.service.task
-	case "NOMAD_DC", "node.datacenter":
-		value = node.Datacenter
-	case "node.unique.id":
-		value = a.NodeID
-	case "node.unique.name":
-		value = a.NodeName
-	case "node.class":
-		value = node.NodeClass
-	case "node.pool":
-		value = node.NodePool
-	default:
-		value = s.lookUpByPrefix(name, node)
-	}
-	return value, value != ""
+// fixedVariables are those whose names do not depend on the job or the node.
+var fixedVariables = map[string]func(interpolator) string{
+	"NOMAD_ALLOC_ID":       func(s interpolator) string { return s.allocation.ID },
+	"NOMAD_SHORT_ALLOC_ID": func(s interpolator) string { return fmt.Sprintf("%.8s", s.allocation.ID) },
+	"NOMAD_ALLOC_NAME":     func(s interpolator) string { return s.allocation.Name },
+	"NOMAD_ALLOC_INDEX":    func(s interpolator) string { return indexIn(s.allocation.Name) },
+	"NOMAD_NAMESPACE":      func(s interpolator) string { return s.allocation.Namespace },
+	"NOMAD_JOB_ID":         func(s interpolator) string { return s.allocation.JobID },
+	"NOMAD_GROUP_NAME":     func(s interpolator) string { return s.allocation.TaskGroup },
+	"NOMAD_TASK_NAME":      func(s interpolator) string { return s.service.task },
+	"NOMAD_DC":             func(s interpolator) string { return s.node.Datacenter },
+	"node.datacenter":      func(s interpolator) string { return s.node.Datacenter },
+	"node.unique.id":       func(s interpolator) string { return s.allocation.NodeID },
+	"node.unique.name":     func(s interpolator) string { return s.allocation.NodeName },
+	"node.class":           func(s interpolator) string { return s.node.NodeClass },
+	"node.pool":            func(s interpolator) string { return s.node.NodePool },
 }
 
-func (s interpolator) lookUpByPrefix(name string, node *wireNode) string {
+// lookUp returns the value of a variable, and is empty if that is not known.
+func (s interpolator) lookUp(name string) string {
+	s.node = cmp.Or(s.node, &wireNode{})
+	if value := fixedVariables[name]; value != nil {
+		return value(s)
+	}
 	if key, ok := strings.CutPrefix(name, "meta."); ok {
-		return node.Meta[key]
+		return s.node.Meta[key]
 	}
 	if key, ok := strings.CutPrefix(name, "attr."); ok {
-		return node.Attributes[key]
+		return s.node.Attributes[key]
 	}
 	for label, port := range s.allocation.ports {
 		label = strings.ReplaceAll(label, "-", "_")
@@ -94,4 +80,7 @@ func (s interpolator) lookUpByPrefix(name string, node *wireNode) string {
 	return cmp.Or(s.service.meta[name], s.allocation.group.variables[name])
 }
 
-func shortID(id string) string { return id[:min(8, len(id))] }
+// indexIn returns the N of an allocation's name, which is JOB.GROUP[N].
+func indexIn(name string) string {
+	return strings.TrimSuffix(name[strings.LastIndexByte(name, '[')+1:], "]")
+}

@@ -1,8 +1,12 @@
 package nomad
 
-import "time"
+import (
+	"time"
 
-// These are the parts of Nomad's answers that are used. Jobs also hold their tasks' environment and
+	"github.com/hashicorp/nomad/api"
+)
+
+// These are the parts of Nomad's answers that are used. Jobs also have their tasks' environment and
 // templates, which are secrets as often as not, and are never decoded.
 
 const (
@@ -76,7 +80,7 @@ type wireTaskState struct {
 type wireResources struct {
 	Shared struct {
 		Networks []wireNetwork
-		Ports    []wirePort
+		Ports    []api.PortMapping
 	}
 	// Jobs of before Nomad 0.12 declare their ports in a task's resources.
 	Tasks map[string]struct{ Networks []wireNetwork }
@@ -85,37 +89,22 @@ type wireResources struct {
 type wireNetwork struct {
 	Mode                        string
 	IP                          string
-	ReservedPorts, DynamicPorts []wirePort
-}
-
-type wirePort struct {
-	Label     string
-	HostIP    string
-	Value, To int
+	ReservedPorts, DynamicPorts []api.PortMapping
 }
 
 type wireJob struct {
-	Name       string
-	ParentID   string
-	Region     string
-	Meta       map[string]string
-	TaskGroups []wireGroup
-}
-
-// wireJobState is what says whether a job is still meant to run.
-type wireJobState struct {
+	Name        string
+	ParentID    string
+	Region      string
+	Meta        map[string]string
+	TaskGroups  []wireGroup
 	Stop        bool
 	CreateIndex uint64
-	TaskGroups  []wireGroupSize
-}
-
-type wireGroupSize struct {
-	Name  string
-	Count int
 }
 
 type wireGroup struct {
 	Name     string
+	Count    int
 	Meta     map[string]string
 	Services []wireService
 	Tasks    []wireTask

@@ -14,13 +14,8 @@ var _ auth.Nomad = source{}
 
 // SigningKeys returns the JWKS with which Nomad signs workload identities.
 func (s source) SigningKeys(ctx context.Context) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	var keys json.RawMessage
-	if _, err := s.client.raw.Query("/.well-known/jwks.json", &keys, s.client.options(ctx, request{})); err != nil {
-		return nil, s.client.describe(ctx, err)
-	}
-	return keys, nil
+	keys, _, err := get[json.RawMessage](ctx, s.client, request{path: "/.well-known/jwks.json"})
+	return keys, err
 }
 
 // Runs reports whether an allocation is on its client. That includes one that is told to stop, whose proxy still has work to

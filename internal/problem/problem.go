@@ -5,6 +5,7 @@ package problem
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/muster/muster/catalog"
 )
@@ -68,4 +69,11 @@ func Compare(a, b catalog.Problem) int {
 	return cmp.Or(
 		cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Cause, b.Cause), cmp.Compare(a.Source, b.Source),
 		cmp.Compare(a.Fix, b.Fix), cmp.Compare(a.Severity, b.Severity))
+}
+
+// AddOnce adds a problem to a list that lacks it.
+func AddOnce(list *[]catalog.Problem, p catalog.Problem) {
+	if !slices.Contains(*list, p) {
+		*list = append(*list, p)
+	}
 }

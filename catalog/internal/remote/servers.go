@@ -166,11 +166,18 @@ type abandoned struct{ error }
 
 // moveTo puts a server into use. It gives up every request in flight, even if the server stays the same.
 func (s *Servers) moveTo(next int, cause error) {
+	defer s.CloseIdleConnections()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.giveUp(abandoned{cause})
 	s.current = next
 	s.inFlight, s.giveUp = context.WithCancelCause(context.Background())
+}
+
+// CloseIdleConnections closes the idle connections of every [Transport] of these servers.
+func (s *Servers) CloseIdleConnections() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for _, transport := range s.transports {
 		transport.CloseIdleConnections()
 	}

@@ -53,9 +53,6 @@ func (s *Servers) Transport(base *http.Transport) *Transport {
 	return &Transport{Base: base, servers: s, maxAnswer: MaxAnswer}
 }
 
-// CloseIdleConnections is what [http.Client] calls for its method of that name.
-func (t *Transport) CloseIdleConnections() { t.Base.CloseIdleConnections() }
-
 type endlessKey struct{}
 
 // Endless exempts a stream from [MaxAnswer]. Its reader has to bound each frame.
