@@ -3,16 +3,19 @@ package consul
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"path"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/muster/muster/catalog/internal/remote"
+	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/files/secretfile"
 )
 
@@ -179,4 +182,71 @@ func (c *client) requireNodes(nodes []wireNode) error {
 func fitsInURL(name string) bool {
 	return name != "" && path.Clean("/"+name) == "/"+name &&
 		!strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) })
+}
+
+var (
+	errConnectOff  = errors.New("connect is off")
+	errCAStarting  = errors.New("the Connect CA has not started")
+	errUnknownKind = errors.New("this Consul has no such kind of entry")
+)
+
+// meaningOf turns the body of an error answer into a sentinel error, or nil. Nothing else reads such a body. Consul has no
+// codes for these cases, and some versions pass on a server's 403 as their own 500. The texts are those of Consul 1.7 to 1.16.
+func meaningOf(status api.StatusError) error {
+	switch body := status.Body; {
+	case strings.Contains(body, "ACL support disabled"):
+		return auth.ErrNoACLs
+	case strings.Contains(body, "ACL not found"), strings.Contains(body, "token does not exist"):
+		return auth.ErrUnknownToken
+	case strings.Contains(body, "Connect must be enabled"):
+		return errConnectOff
+	case strings.Contains(body, "not finished initializing"):
+		return errCAStarting
+	case strings.Contains(body, "invalid config entry kind"):
+		return errUnknownKind
+	}
+	return nil
+}
+
+// describe turns an error of the API client into one that names the server. The hint is added to a 403.
+func (c *client) describe(ctx context.Context, err error, hint string) error {
+	status, answered := errors.AsType[api.StatusError](err)
+	if !answered {
+		return remote.Unreachable(c.servers.Label(ctx), err)
+	}
+	if status.Code != http.StatusForbidden {
+		hint = ""
+	}
+	return remote.StatusError{
+		Address: c.servers.Label(ctx), Code: status.Code, Body: strings.TrimSpace(status.Body), Hint: hint, Meaning: meaningOf(status),
+	}
+}
+
+// lacksRights reports whether the error is about a token that Consul knows, and that may not do what was asked.
+func lacksRights(err error) bool {
+	return remote.StatusOf(err) == http.StatusForbidden && !errors.Is(err, auth.ErrUnknownToken)
+}
+
+// connectIsOff reports whether the error says that Connect is disabled, or that this Consul is too old for the endpoint.
+func connectIsOff(err error) bool {
+	return remote.StatusOf(err) == http.StatusNotFound || errors.Is(err, errConnectOff)
+}
+
+// prober is a [remote.Prober] with a connection of its own, so that no other work can make Consul look silent.
+type prober struct {
+	*remote.Prober
+	client *client
+	// index is the catalog's, as of the last probe.
+	index atomic.Uint64
+}
+
+func (p *prober) probe(ctx context.Context) error {
+	index, err := p.client.catalogIndex(ctx)
+	p.index.Store(index)
+	return err
+}
+
+// start probes until the function that it returns is called, and signals wake after each probe.
+func (p *prober) start(ctx context.Context, wake chan<- struct{}) (stop func()) {
+	return remote.Start(ctx, func(ctx context.Context) { p.Run(ctx, wake) })
 }

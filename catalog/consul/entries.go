@@ -2,12 +2,15 @@ package consul
 
 import (
 	"cmp"
-	"context"
+	"encoding/json"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
-	"time"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/muster/muster/catalog"
 )
 
 // entryKinds are the kinds of configuration entry that are followed. Some are read only to report that they are not
@@ -16,9 +19,6 @@ var entryKinds = [...]string{
 	api.ProxyDefaults, api.ServiceDefaults, api.ServiceRouter, api.ServiceSplitter, api.ServiceResolver,
 	api.IngressGateway, api.TerminatingGateway, api.MeshConfig, api.APIGateway, api.ExportedServices, api.SamenessGroup,
 }
-
-// unknownKindPause is how long it takes to notice that an upgrade has brought a kind.
-const unknownKindPause = 5 * time.Minute
 
 // entryKey identifies a configuration entry.
 type entryKey struct{ kind, name string }
@@ -65,53 +65,67 @@ func (e entries) hasChain(name string) bool {
 		e.of(api.ServiceResolver, name) != noEntry
 }
 
-// entryQueries has a blocking query for each kind of entry, as Consul has none for all.
-type entryQueries struct {
-	queryGroup
-	byKind [len(entryKinds)]blockingQuery[[]*wireConfigEntry]
-	// lists are the last answers that were taken.
-	lists [len(entryKinds)][]*wireConfigEntry
+// proxyConfig gives the fields of a service-defaults entry as the keys of a proxy's config that they stand for.
+func (d *wireDefaults) proxyConfig() wireConfig {
+	config := wireConfig{}
+	for key, text := range map[string]string{"protocol": d.Protocol, "balance_inbound_connections": d.BalanceInboundConnections} {
+		config[key], _ = json.Marshal(text) // A string always encodes.
+	}
+	for key, number := range map[string]int{
+		"max_inbound_connections":  d.MaxInboundConnections,
+		"local_connect_timeout_ms": d.LocalConnectTimeoutMs,
+		"local_request_timeout_ms": d.LocalRequestTimeoutMs,
+		"max_request_headers_kb":   d.MaxRequestHeadersKB,
+	} {
+		if number > 0 {
+			config[key] = json.RawMessage(strconv.Itoa(number))
+		}
+	}
+	return config
 }
 
-func newEntryQueries(c *client, wake chan<- struct{}) *entryQueries {
-	e := &entryQueries{queryGroup: queryGroup{client: c, wake: wake, stop: func() {}}}
-	for i, kind := range entryKinds {
-		e.byKind[i].path, e.all = "config/"+kind, append(e.all, &e.byKind[i])
+// upstreamOverride returns what a caller's service-defaults say of one local destination alone.
+func (d *wireDefaults) upstreamOverride(name string) (found wireConfig) {
+	for _, override := range d.UpstreamConfig.Overrides {
+		if override.text("Name") == name && override.text("Peer") == "" && isDefaultScope(override.text("Namespace")) {
+			found = override
+		}
 	}
-	return e
+	return found
 }
 
-// read reads each list anew, without blocking.
-func (e *entryQueries) read(ctx context.Context) error {
-	for i := range e.byKind {
-		e.byKind[i].reset()
-		if err := e.byKind[i].read(ctx, e.client); err != nil {
-			return err
-		}
+// valueOf returns a key of an entry's settings, whose form Consul has checked. It is zero if the key is absent or is no T.
+func valueOf[T any](config wireConfig, key string) (value T) {
+	if raw, ok := config[key]; ok {
+		_ = json.Unmarshal(raw, &value)
 	}
-	return nil
+	return value
 }
 
-// take returns all entries, or nil if no list has been read since the last call.
-func (e *entryQueries) take() (all entries) {
-	for i, kind := range entryKinds {
-		answer := e.byKind[i].take()
-		if answer == nil {
-			continue
-		}
-		all, e.lists[i] = entries{}, withoutNulls(answer.body)
-		// This kind takes a right that Muster has no other use for.
-		if answer.filtered && kind == api.ExportedServices {
-			e.lists[i] = append(e.lists[i], &wireConfigEntry{Name: "default", hidden: true})
-		}
-		for _, entry := range e.lists[i] {
-			entry.Kind = kind
+func (c wireConfig) text(key string) string { return valueOf[string](c, key) }
+
+func (c wireConfig) meshGateway() api.MeshGatewayConfig {
+	return valueOf[api.MeshGatewayConfig](c, "MeshGateway")
+}
+
+// limitsOr maps the limits, and takes those that are not set from the defaults.
+func (l wireLimits) limitsOr(defaults wireLimits) catalog.Limits {
+	return catalog.Limits{
+		Connections:     clampCount(cmp.Or(l.MaxConnections, defaults.MaxConnections)),
+		PendingRequests: clampCount(cmp.Or(l.MaxPendingRequests, defaults.MaxPendingRequests)),
+		Requests:        clampCount(cmp.Or(l.MaxConcurrentRequests, defaults.MaxConcurrentRequests)),
+	}
+}
+
+func clampCount(count int) uint32 { return uint32(min(max(count, 0), math.MaxInt32)) } //nolint:gosec // It is clamped.
+
+// protocol returns what the entries say that a service speaks. Each proxy reports a bad value itself.
+func (e entries) protocol(name string) string {
+	protocol := e.defaults(name).Protocol
+	for key := range e.global().Config {
+		if strings.EqualFold(key, "protocol") {
+			protocol = cmp.Or(protocol, e.global().Config.text(key))
 		}
 	}
-	if all != nil {
-		for _, entry := range slices.Concat(e.lists[:]...) {
-			all[keyOf(entry)] = entry
-		}
-	}
-	return all
+	return protocol
 }

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/consul/api"
 	"golang.org/x/time/rate"
 
 	"github.com/muster/muster/catalog/internal/remote"
@@ -178,4 +180,58 @@ func (q *catalogQueries) forgetIndexes() {
 	q.names.seen.Store(0)
 	q.checks.seen.Store(0)
 	q.nodes.seen.Store(0)
+}
+
+// unknownKindPause is how long it takes to notice that an upgrade has brought a kind.
+const unknownKindPause = 5 * time.Minute
+
+// entryQueries has a blocking query for each kind of entry, as Consul has none for all.
+type entryQueries struct {
+	queryGroup
+	byKind [len(entryKinds)]blockingQuery[[]*wireConfigEntry]
+	// lists are the last answers that were taken.
+	lists [len(entryKinds)][]*wireConfigEntry
+}
+
+func newEntryQueries(c *client, wake chan<- struct{}) *entryQueries {
+	e := &entryQueries{queryGroup: queryGroup{client: c, wake: wake, stop: func() {}}}
+	for i, kind := range entryKinds {
+		e.byKind[i].path, e.all = "config/"+kind, append(e.all, &e.byKind[i])
+	}
+	return e
+}
+
+// read reads each list anew, without blocking.
+func (e *entryQueries) read(ctx context.Context) error {
+	for i := range e.byKind {
+		e.byKind[i].reset()
+		if err := e.byKind[i].read(ctx, e.client); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// take returns all entries, or nil if no list has been read since the last call.
+func (e *entryQueries) take() (all entries) {
+	for i, kind := range entryKinds {
+		answer := e.byKind[i].take()
+		if answer == nil {
+			continue
+		}
+		all, e.lists[i] = entries{}, withoutNulls(answer.body)
+		// This kind takes a right that Muster has no other use for.
+		if answer.filtered && kind == api.ExportedServices {
+			e.lists[i] = append(e.lists[i], &wireConfigEntry{Name: "default", hidden: true})
+		}
+		for _, entry := range e.lists[i] {
+			entry.Kind = kind
+		}
+	}
+	if all != nil {
+		for _, entry := range slices.Concat(e.lists[:]...) {
+			all[keyOf(entry)] = entry
+		}
+	}
+	return all
 }

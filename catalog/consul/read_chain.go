@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"net/http"
 
 	"github.com/hashicorp/consul/api"
@@ -102,4 +103,70 @@ func (c *client) readSplits(ctx context.Context, name catalog.ServiceName, chain
 // nodeOf returns a node of a chain, or an empty one.
 func nodeOf(chain *api.CompiledDiscoveryChain, name string) *api.DiscoveryGraphNode {
 	return cmp.Or(chain.Nodes[name], &api.DiscoveryGraphNode{})
+}
+
+// keepHiddenEntries keeps the entries that are missing only because the token has lost its right to them.
+// A list says nothing of that, but a chain takes the same right, and is refused without it.
+func (t *trafficFollower) keepHiddenEntries(ctx context.Context, listed entries) (kept entries, refused nameSet, err error) {
+	var missing []entryKey
+	for key := range t.entries {
+		if listed[key] == nil && key.needsServiceRead() && fitsInURL(key.name) {
+			missing = append(missing, key)
+		}
+	}
+	hidden, err := remote.ReadAll(ctx, parallelReads, missing, func(ctx context.Context, key entryKey) (bool, error) {
+		_, err := t.client.chain(ctx, serviceName(t.entries[key].Name), "")
+		if lacksRights(err) || connectIsOff(err) || isChainFault(err) {
+			return lacksRights(err), nil
+		}
+		return false, err
+	})
+	kept, refused = maps.Clone(listed), nameSet{}
+	for i := range hidden {
+		if key := missing[i]; hidden[i] {
+			kept[key], refused[t.entries[key].Name] = t.entries[key], true
+		}
+	}
+	return kept, refused, err
+}
+
+// readChains reads the chains that next needs and lacks, and drops the rest. One that is refused or faulty keeps its last
+// form.
+func (t *trafficFollower) readChains(ctx context.Context, next *trafficState, asked map[catalog.ServiceName]bool) error {
+	names := maps.Clone(asked)
+	for key := range next.entries {
+		names[serviceName(key.name)] = true
+	}
+	chains, refused := map[catalog.ServiceName]compiledChain{}, nameSet{}
+	var missing []catalog.ServiceName
+	for name := range names {
+		if chain, known := next.chains[name]; known {
+			chains[name] = chain
+		} else if next.entries.hasChain(name.Name) && fitsInURL(name.Name) {
+			missing = append(missing, name)
+		}
+	}
+	answers, err := remote.ReadAll(ctx, parallelReads, missing, func(ctx context.Context, name catalog.ServiceName) (compiledChain, error) {
+		chain, err := t.client.compile(ctx, name)
+		if lacksRights(err) || connectIsOff(err) {
+			return compiledChain{refused: lacksRights(err)}, nil
+		} else if isChainFault(err) {
+			return compiledChain{fault: err}, nil
+		}
+		return chain, err
+	})
+	maps.Copy(refused, next.refused)
+	for i, chain := range answers {
+		name := missing[i]
+		if chain.refused {
+			chain, refused[name.Name] = t.chains[name], true
+		} else if chain.fault != nil {
+			chain.routed, chain.direct, chain.splits = t.chains[name].routed, t.chains[name].direct, t.chains[name].splits
+		}
+		if chain.direct != nil || chain.fault != nil {
+			chains[name] = chain
+		}
+	}
+	next.chains, next.refused = chains, refused
+	return err
 }

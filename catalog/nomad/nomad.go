@@ -8,11 +8,13 @@ package nomad
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/auth"
 )
 
 // Options configure the source. An empty field falls back on its NOMAD_* variable, as in Nomad's
@@ -71,4 +73,25 @@ func (s source) Location() catalog.Location {
 func (s source) Watch(ctx context.Context, sink catalog.Sink) {
 	defer s.client.servers.CloseIdleConnections()
 	newFollower(s.client, s.options, sink).run(ctx)
+}
+
+// workloadReads are two for new identities, and two for those that are checked again.
+const workloadReads = 4
+
+var _ auth.Nomad = source{}
+
+// SigningKeys returns the JWKS with which Nomad signs workload identities.
+func (s source) SigningKeys(ctx context.Context) ([]byte, error) {
+	keys, _, err := get[json.RawMessage](ctx, s.client, request{path: "/.well-known/jwks.json"})
+	return keys, err
+}
+
+// Runs reports whether an allocation is on its client. That includes one that is told to stop, whose proxy still has work to
+// finish.
+func (s source) Runs(ctx context.Context, namespace, id string) (bool, error) {
+	if !s.client.wants(namespace) {
+		return false, nil
+	}
+	found, err := find[wireAllocation](ctx, s.client, allocationRef(namespace, id).request(0))
+	return found != nil && found.Namespace == namespace && found.onClient(), err
 }

@@ -210,3 +210,16 @@ func inConsul(spec serviceSpec, r wireRegistration, origin string) preview.Regis
 	}
 	return registration
 }
+
+// reportUnmapped reports the parts of a service block that would not take effect as written, and
+// notes those that a preview cannot check.
+func (r *jobPreview) reportUnmapped(spec serviceSpec, g groupSpec, task taskSpec) {
+	subject := catalog.Subject{Kind: catalog.SubjectService, Name: r.declare(spec, g, task).Name, Origin: originOf(r.job.ID, g.Name)}
+	problems, _ := spec.unmapped()
+	for _, p := range problems {
+		problem.AddOnce(&r.Native.Problems, problem.With(subject, p))
+	}
+	if sidecar := spec.Connect.SidecarService; sidecar != nil && cmp.Or(sidecar.Proxy.Expose, sidecar.Proxy.ExposeConfig) != nil {
+		problem.AddOnce(&r.Native.Warnings, problem.Warning(subject, "", "its expose block is not checked", "run muster check again once the job runs"))
+	}
+}
