@@ -92,7 +92,7 @@ func (f *fixture) dial(ctx context.Context, _ string) (net.Conn, error) {
 func (f *fixture) setGateways(gateways ...Gateway) {
 	f.fixedFleets = fleetsOf(f.t, gateways...)
 	if f.cache.IsReady() {
-		f.Apply(merged.WithFleets(merged.NewChange(nil), fleet.Set{}))
+		f.Apply(withFleets(merged.Change{}, fleet.Set{}))
 	}
 }
 
@@ -122,7 +122,7 @@ func (f *fixture) replace(gone string, services ...*merged.Service) {
 		changed[s.Name] = s
 	}
 	synctest.Wait()
-	f.Apply(merged.NewChange(changed))
+	f.Apply(merged.NewChange(merged.Contents{Services: changed}))
 	synctest.Wait()
 }
 

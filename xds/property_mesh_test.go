@@ -40,16 +40,16 @@ var (
 func (s *randomSite) change(t *rapid.T, c *cache.Cache) {
 	switch rapid.SampledFrom([]string{"services", "mesh", "fleets", "both", "leaves"}).Draw(t, "input") {
 	case "services":
-		c.Apply(merged.NewChange(s.changeServices(t)))
+		c.Apply(merged.NewChange(merged.Contents{Services: s.changeServices(t)}))
 	case "mesh":
 		s.mesh = drawMesh(t)
-		c.Apply(merged.WithMesh(merged.NewChange(nil), s.mesh))
+		c.Apply(withMesh(merged.Change{}, s.mesh))
 	case "fleets":
 		s.fleets = drawFleets(t)
-		c.Apply(merged.WithFleets(merged.NewChange(nil), s.fleets))
+		c.Apply(withFleets(merged.Change{}, s.fleets))
 	case "both":
 		s.fleets = drawFleets(t)
-		c.Apply(merged.WithFleets(merged.NewChange(s.changeServices(t)), s.fleets))
+		c.Apply(withFleets(merged.NewChange(merged.Contents{Services: s.changeServices(t)}), s.fleets))
 	case "leaves":
 		// Only those that a proxy holds can show.
 		for _, proxy := range siteProxies {
@@ -134,7 +134,7 @@ func (s *randomSite) build(t *rapid.T) *cache.Cache {
 	for identity, leaf := range s.leaves {
 		server.cache.SetLeaf(identity, leaf)
 	}
-	server.cache.Apply(merged.WithFleets(merged.WithMesh(s.services.whole(), s.mesh), s.fleets))
+	server.cache.Apply(withFleets(withMesh(s.services.whole(), s.mesh), s.fleets))
 	return server.cache
 }
 
@@ -184,4 +184,28 @@ func TestChangesOfEveryInputEndInTheViewsOfABuildFromNothing(t *testing.T) {
 	if compared[sds] == 0 || compared[ecds] == 0 {
 		t.Errorf("only these resources were compared: %v", compared)
 	}
+}
+
+func withMesh(change merged.Change, value mesh.State) merged.Change {
+	contents := merged.ContentsOf(change)
+	contents.Mesh = &value
+	return merged.NewChange(contents)
+}
+
+func withFleets(change merged.Change, value fleet.Set) merged.Change {
+	contents := merged.ContentsOf(change)
+	contents.Fleets = &value
+	return merged.NewChange(contents)
+}
+
+func withStaleSources(change merged.Change, value merged.StaleSources) merged.Change {
+	contents := merged.ContentsOf(change)
+	contents.StaleSources = &value
+	return merged.NewChange(contents)
+}
+
+func withHistory(change merged.Change, value *merged.History) merged.Change {
+	contents := merged.ContentsOf(change)
+	contents.History = value
+	return merged.NewChange(contents)
 }

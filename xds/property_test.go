@@ -34,18 +34,18 @@ func (c randomCatalog) change(t *rapid.T) merged.Change {
 		changed[named(name)] = drawBackend(t, name)
 	}
 	maps.Copy(c, changed)
-	return merged.WithMesh(merged.NewChange(changed), mesh.State{Plaintext: true, Traffic: drawTraffic(t)})
+	return withMesh(merged.NewChange(merged.Contents{Services: changed}), mesh.State{Plaintext: true, Traffic: drawTraffic(t)})
 }
 
 func (c randomCatalog) whole() merged.Change {
 	present := maps.Clone(c)
 	maps.DeleteFunc(present, func(_ catalog.ServiceName, s *merged.Service) bool { return s == nil })
-	return unencrypted(merged.NewChange(present))
+	return unencrypted(merged.NewChange(merged.Contents{Services: present}))
 }
 
 // unencrypted is for the model of Envoy, which asks for no secrets.
 func unencrypted(change merged.Change) merged.Change {
-	return merged.WithMesh(change, mesh.State{Plaintext: true})
+	return withMesh(change, mesh.State{Plaintext: true})
 }
 
 func drawBackend(t *rapid.T, name string) *merged.Service {
@@ -113,7 +113,7 @@ func TestChangesEndInTheSameBytesAsABuildFromNothing(t *testing.T) {
 
 			fresh, err := NewServer(Options{Gateways: []Gateway{edgeFleet}})
 			must(t, err)
-			fresh.Apply(merged.WithMesh(services.whole(), *merged.ChangedMesh(last)))
+			fresh.Apply(withMesh(services.whole(), *merged.ContentsOf(last).Mesh))
 			for _, e := range proxies {
 				e.expectRendered(fresh)
 			}

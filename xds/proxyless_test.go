@@ -39,7 +39,7 @@ func TestAGRPCClientFollowsTheServicesThatItNames(t *testing.T) {
 
 func TestAGRPCClientKeepsItsClusterUntilItHasTheNext(t *testing.T) {
 	inBothVariants(t, func(_ *testing.T, f *fixture) {
-		f.Apply(unencrypted(merged.NewChange(nil)))
+		f.Apply(unencrypted(merged.Change{}))
 		f.put(backend("api", 1))
 		c := dialAPI(f)
 		f.put(meshed(backend("api", 2)))

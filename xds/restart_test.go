@@ -20,13 +20,13 @@ func (f *fixture) saving(saved merged.SavedHistory, first merged.Change) (*fixtu
 	next := start(f.t, f.delta)
 	next.leaves.SetIssuers(mesh.Issuers{mesh.BuiltIn: freshLeaves{}})
 	history := merged.NewHistory(saved, func() {})
-	next.Apply(merged.WithHistory(first, history))
+	next.Apply(withHistory(first, history))
 	synctest.Wait()
 	return next, history
 }
 
 func withStale(stale merged.StaleSources, services ...*merged.Service) merged.Change {
-	return merged.WithStaleSources(changeOf(services...), stale)
+	return withStaleSources(changeOf(services...), stale)
 }
 
 // docsFor is a service of the file whose route admits one range, or anyone if that is empty.
@@ -88,7 +88,7 @@ func TestOnlyANarrowingEndsTheWaitOfAGatewayWithUnknownVersions(t *testing.T) {
 	guardedBlog.Routes[0].Steps = docsFor("10.1.0.0/16").Routes[0].Steps
 	scaledDown := docsFor("10.0.0.0/8")
 	scaledDown.Endpoints = nil
-	removal := merged.NewChange(map[catalog.ServiceName]*merged.Service{named("docs"): nil})
+	removal := merged.NewChange(merged.Contents{Services: map[catalog.ServiceName]*merged.Service{named("docs"): nil}})
 	for name, test := range map[string]struct {
 		edits []merged.Change
 		state string
@@ -161,7 +161,7 @@ func TestANarrowingInTheConfigurationEndsTheWait(t *testing.T) {
 }
 
 func inBuiltInMesh(change merged.Change, policy mesh.Policy) merged.Change {
-	return merged.WithMesh(change, mesh.State{Settings: mesh.Settings{Default: policy, BuiltIn: mesh.Trust{Domain: "muster", Roots: "built-in"}}})
+	return withMesh(change, mesh.State{Settings: mesh.Settings{Default: policy, BuiltIn: mesh.Trust{Domain: "muster", Roots: "built-in"}}})
 }
 
 func TestASidecarsNarrowedAccessRulesDoNotWait(t *testing.T) {

@@ -82,18 +82,19 @@ func NewServer(o Options) (_ *Server, err error) {
 
 // Apply takes in a change and tells the proxies that it concerns. It waits for none of them.
 func (s *Server) Apply(change watch.Change) {
-	if fleets := merged.ChangedFleets(change); fleets != nil {
-		change = merged.WithFleets(change, fleets.With(s.fixedFleets))
+	contents := merged.ContentsOf(change)
+	if contents.Fleets != nil {
+		contents.Fleets = new(contents.Fleets.With(s.fixedFleets))
 	} else if !s.cache.IsReady() {
-		change = merged.WithFleets(change, s.fixedFleets)
+		contents.Fleets = new(s.fixedFleets)
 	}
 	// A proxy that the change wakes may ask for a leaf at once, and must trust a new root before it gets a leaf of that.
-	if issuers := merged.ChangedIssuers(change); issuers != nil {
-		s.leaves.SetIssuers(issuers)
+	if contents.Issuers != nil {
+		s.leaves.SetIssuers(contents.Issuers)
 	}
-	s.cache.Apply(change)
-	if state := merged.ChangedMesh(change); state != nil {
-		s.leaves.SetMesh(*state)
+	s.cache.Apply(merged.NewChange(contents))
+	if contents.Mesh != nil {
+		s.leaves.SetMesh(*contents.Mesh)
 	}
 }
 

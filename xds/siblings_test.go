@@ -32,9 +32,9 @@ var drawSibling = rapid.Custom(func(t *rapid.T) merged.Sidecar {
 
 func TestASidecarGetsTheSameWhateverItsSiblingsAreOrWere(t *testing.T) {
 	catalogOf := func(sidecars ...merged.Sidecar) merged.Change {
-		return merged.NewChange(map[catalog.ServiceName]*merged.Service{
+		return merged.NewChange(merged.Contents{Services: map[catalog.ServiceName]*merged.Service{
 			named("web"): {Name: named("web"), Sidecars: sidecars}, named("api"): backend("api", 1), named("db"): meshed(backend("db", 2)),
-		})
+		}})
 	}
 	clientOn := func(node string) cache.Client { return cache.Proxy(catalog.ProxyIdentity{ID: "web-1", Node: node}) }
 	seeded.Check(t, func(t *rapid.T) {

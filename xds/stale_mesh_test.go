@@ -34,7 +34,7 @@ func (f *fixture) inMesh(stale merged.StaleSources, consulRoots string, services
 	if consulRoots != "" {
 		state.Source, state.Access = "consul", &mesh.Access{Known: true, Trust: mesh.Trust{Domain: "consul", Roots: consulRoots}}
 	}
-	next.Apply(merged.WithMesh(merged.WithStaleSources(changeOf(services...), stale), state))
+	next.Apply(withMesh(withStaleSources(changeOf(services...), stale), state))
 	return next
 }
 

@@ -36,13 +36,13 @@ func changeOf(services ...*merged.Service) merged.Change {
 	for _, s := range services {
 		changed[s.Name] = s
 	}
-	return merged.NewChange(changed)
+	return merged.NewChange(merged.Contents{Services: changed})
 }
 
 // setStale replaces the stale sources, and puts the services in the same change.
 func (f *fixture) setStale(stale merged.StaleSources, services ...*merged.Service) {
 	synctest.Wait()
-	f.Apply(merged.WithStaleSources(changeOf(services...), stale))
+	f.Apply(withStaleSources(changeOf(services...), stale))
 	synctest.Wait()
 }
 

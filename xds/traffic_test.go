@@ -20,7 +20,7 @@ func TestNewWeightsEncodeOneRouteTable(t *testing.T) {
 		}
 		weigh := func(weight uint32) {
 			traffic := &mesh.Traffic{Chains: map[catalog.ServiceName]*mesh.Chain{named("a"): split("a", weight), named("b"): split("b", 1)}}
-			f.Apply(merged.WithMesh(merged.NewChange(nil), mesh.State{Plaintext: true, Traffic: traffic}))
+			f.Apply(withMesh(merged.Change{}, mesh.State{Plaintext: true, Traffic: traffic}))
 			synctest.Wait()
 		}
 		f.put(web("a", "b"), backend("a", 1), backend("b", 2))

@@ -158,7 +158,7 @@ func TestOnlySuspectRemovalsOfIntentionsAreHeld(t *testing.T) {
 		expect := func(want string) {
 			t.Helper()
 			h.pass(time.Second)
-			if got := fmt.Sprint(merged.ChangedMesh(<-h.changes).Access.Intentions["db"]); got != want {
+			if got := fmt.Sprint(merged.ContentsOf(<-h.changes).Mesh.Access.Intentions["db"]); got != want {
 				t.Errorf("the intentions are %s, want %s", got, want)
 			}
 		}

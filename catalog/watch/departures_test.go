@@ -15,7 +15,7 @@ import (
 func (h *harness) publish(update catalog.Update) (service *merged.Service, changed bool) {
 	h.sinks[0].Update(update)
 	h.pass(time.Second)
-	service, changed = merged.Changed(<-h.changes)[catalog.ParseServiceName("a", "")]
+	service, changed = merged.ContentsOf(<-h.changes).Services[catalog.ParseServiceName("a", "")]
 	return service, changed
 }
 

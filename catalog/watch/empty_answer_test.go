@@ -45,7 +45,7 @@ func TestAnEmptyFirstAnswerIsBelievedIfTheSourceIsKnownToBeEmpty(t *testing.T) {
 func TestVersionsAreSavedUntilTheirContentIsLost(t *testing.T) {
 	runWith(t, Options{StateDir: t.TempDir()}, 1, func(h *harness) {
 		h.answer("a=10.0.0.1", nil)
-		merged.HistoryOf(<-h.changes).Record(7, merged.Versions{Routes: 1})
+		merged.ContentsOf(<-h.changes).History.Record(7, merged.Versions{Routes: 1})
 		for _, step := range []struct {
 			answer       string
 			staleSources merged.StaleSources
@@ -53,7 +53,7 @@ func TestVersionsAreSavedUntilTheirContentIsLost(t *testing.T) {
 		}{{"a=10.0.0.2", nil, 1}, {"", firstIsEmpty, 0}} {
 			h.restart(time.Second)
 			h.answer(step.answer, step.staleSources)
-			if got := merged.HistoryOf(<-h.changes).Of(7); len(got) != step.versions {
+			if got := merged.ContentsOf(<-h.changes).History.Of(7); len(got) != step.versions {
 				t.Errorf("after the answer %q, the versions are %v", step.answer, got)
 			}
 		}

@@ -106,7 +106,7 @@ func TestAServiceInheritsNothingFromItsNamesakeInAnotherCatalog(t *testing.T) {
 			h.pass(time.Second)
 			var a *merged.Service
 			for len(h.changes) > 0 {
-				if service, changed := merged.Changed(<-h.changes)[catalog.ParseServiceName("a", "")]; changed {
+				if service, changed := merged.ContentsOf(<-h.changes).Services[catalog.ParseServiceName("a", "")]; changed {
 					a = service
 				}
 			}

@@ -76,13 +76,14 @@ func (h *harness) start(options Options) {
 
 // receive passes on all but the changes that bring only stale sources.
 func (h *harness) receive(change Change) {
-	staleSources, changed := merged.ChangedStaleSources(change)
+	staleSources := merged.ContentsOf(change).StaleSources
+	changed := staleSources != nil
 	if changed {
 		h.mu.Lock()
-		h.staleSources = staleSources
+		h.staleSources = *staleSources
 		h.mu.Unlock()
 	}
-	if !changed || len(merged.Changed(change)) > 0 || merged.ChangedMesh(change) != nil {
+	if !changed || len(merged.ContentsOf(change).Services) > 0 || merged.ContentsOf(change).Mesh != nil {
 		h.changes <- change
 	}
 }
@@ -171,7 +172,7 @@ func (h *harness) expectProblems(want ...string) {
 // describe writes NAME=IP for each service, and -NAME for one that is gone.
 func describe(change Change) string {
 	var words []string
-	for name, service := range merged.Changed(change) {
+	for name, service := range merged.ContentsOf(change).Services {
 		if service == nil {
 			words = append(words, "-"+name.String())
 			continue

@@ -52,7 +52,7 @@ func (h *harness) published() map[string]*merged.Service {
 	h.pass(time.Second)
 	all := map[string]*merged.Service{}
 	for len(h.changes) > 0 {
-		for name, service := range merged.Changed(<-h.changes) {
+		for name, service := range merged.ContentsOf(<-h.changes).Services {
 			all[name.String()] = service
 		}
 	}
@@ -90,7 +90,7 @@ func TestAServiceMovesBetweenSources(t *testing.T) {
 			t.Errorf("the sources are %q, and the alias's %q, want %q", split.Sources(), all["web"].Sources(), want)
 		}
 		var whole merged.Catalog
-		whole.Apply(merged.NewChange(map[catalog.ServiceName]*merged.Service{named("shop"): split}))
+		whole.Apply(merged.NewChange(merged.Contents{Services: map[catalog.ServiceName]*merged.Service{named("shop"): split}}))
 		if key, err := whole.FindSidecar(catalog.ProxyIdentity{SidecarFor: "i3"}); err != nil || key.Service != named("web") {
 			t.Errorf("the member's sidecar is %v, %v", key, err)
 		}

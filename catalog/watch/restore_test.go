@@ -84,8 +84,8 @@ func TestSavedStateIsServedThroughAnOutageAndSaysItsAge(t *testing.T) {
 			h.sinks[0].Fail(errDown)
 			h.pass(0)
 			first := <-h.changes
-			if got := describe(first); got != "a=10.0.0.1 b=10.0.0.3" || merged.ChangedMesh(first).DefaultPolicy() != mesh.Allow {
-				t.Errorf("published %q with %+v", got, merged.ChangedMesh(first))
+			if got := describe(first); got != "a=10.0.0.1 b=10.0.0.3" || merged.ContentsOf(first).Mesh.DefaultPolicy() != mesh.Allow {
+				t.Errorf("published %q with %+v", got, merged.ContentsOf(first).Mesh)
 			}
 			if got := h.Sources()[0]; got.Ready || !got.Restored || got.AgeSeconds != age {
 				t.Errorf("the status is %+v, want an age of %v", got, age)

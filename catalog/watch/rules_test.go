@@ -29,10 +29,10 @@ func TestAFleetComesInOneChangeWithTheRoutesOfItsDialect(t *testing.T) {
 		edge.Dialects = []string{"fabio"}
 		change := h.changeBy(Rules{Gateways: []options.Gateway{edge}})
 		routes := 0
-		for _, service := range merged.Changed(change) {
+		for _, service := range merged.ContentsOf(change).Services {
 			routes += len(service.Routes)
 		}
-		if fleets := merged.ChangedFleets(change); fleets == nil || len(fleets.Fleets) != 1 || routes == 0 {
+		if fleets := merged.ContentsOf(change).Fleets; fleets == nil || len(fleets.Fleets) != 1 || routes == 0 {
 			t.Errorf("the change has the fleets %v, and %d routes", fleets, routes)
 		}
 	})
@@ -54,8 +54,8 @@ func TestARenewalAssemblesNoService(t *testing.T) {
 		synctest.Wait()
 		clear(h.store.published)
 		change := h.changeBy(serving("renewed"))
-		if got := merged.ChangedFleets(change).Secrets["edge"].Certificates[0].Chain.Content; got != "renewed" || len(merged.Changed(change)) > 0 {
-			t.Errorf("the change has the chain %q, and the services %v", got, merged.Changed(change))
+		if got := merged.ContentsOf(change).Fleets.Secrets["edge"].Certificates[0].Chain.Content; got != "renewed" || len(merged.ContentsOf(change).Services) > 0 {
+			t.Errorf("the change has the chain %q, and the services %v", got, merged.ContentsOf(change).Services)
 		}
 	})
 }

@@ -94,7 +94,7 @@ func newStore(w *Watcher) *store {
 }
 
 // nextChange takes in all news, and returns a change if there is one to publish.
-func (s *store) nextChange(ctx context.Context) (Change, bool) {
+func (s *store) nextChange(ctx context.Context) (merged.Contents, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// This is read first, so a source may count as stale for one change too long, but never as fresh before its content comes.
@@ -113,23 +113,23 @@ func (s *store) nextChange(ctx context.Context) (Change, bool) {
 	s.reassembleDirty(ctx)
 	// A restart must not take from proxies the addresses that DNS is about to confirm.
 	if !s.started && len(s.unresolved) > 0 {
-		return Change{}, false
+		return merged.Contents{}, false
 	}
 	if len(s.unpublished) == 0 && !meshChanged && !fleetsChanged && !issuersChanged && maps.Equal(staleSources, s.staleSources) {
-		return Change{}, false
+		return merged.Contents{}, false
 	}
-	change := merged.NewChange(s.takeUnpublished())
+	change := merged.Contents{Services: s.takeUnpublished()}
 	if fleetsChanged {
-		change = merged.WithFleets(change, rules.gateways)
+		change.Fleets = new(rules.gateways)
 	}
 	if issuersChanged {
-		change = merged.WithIssuers(change, s.issuers())
+		change.Issuers = s.issuers()
 	}
 	if meshChanged {
-		change = merged.WithMesh(change, s.mesh)
+		change.Mesh = new(s.mesh)
 	}
 	if !maps.Equal(staleSources, s.staleSources) {
-		change, s.staleSources = merged.WithStaleSources(change, staleSources), staleSources
+		change.StaleSources, s.staleSources = &staleSources, staleSources
 	}
 	return change, true
 }

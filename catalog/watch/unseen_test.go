@@ -49,7 +49,7 @@ func (r *rotation) expect(after time.Duration, want string) {
 	r.t.Helper()
 	r.pass(after)
 	for len(r.changes) > 0 {
-		for name, service := range merged.Changed(<-r.changes) {
+		for name, service := range merged.ContentsOf(<-r.changes).Services {
 			r.services[name.Name] = service
 		}
 	}

@@ -187,9 +187,9 @@ func (w *Watcher) merge(ctx context.Context, publish func(Change)) {
 			continue
 		}
 		if first {
-			change, first = merged.WithNodes(merged.WithHistory(change, w.history), w.nodes), false
+			change.History, change.Nodes, first = w.history, w.nodes, false
 		}
-		publish(change)
+		publish(merged.NewChange(change))
 		w.keeper.Changed()
 		select {
 		case <-time.After(time.Until(windowEnd)):

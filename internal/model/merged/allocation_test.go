@@ -24,7 +24,7 @@ func TestSidecarIsFoundByItsAllocation(t *testing.T) {
 	add("twins", "web", 1)
 	add("twins", "api", 1)
 	var all Catalog
-	all.Apply(NewChange(services))
+	all.Apply(NewChange(Contents{Services: services}))
 
 	for identity, want := range map[catalog.ProxyIdentity]string{
 		{Allocation: "lone"}:                           "lone-web",

@@ -14,61 +14,32 @@ import (
 //
 // It has no exported field or method because programs that embed Muster pass it from watch to
 // xds: this way the merged model is not part of what they are promised.
-type Change struct {
-	services     map[catalog.ServiceName]*Service
-	mesh         *mesh.State
-	staleSources *StaleSources
-	history      *History
-	fleets       *fleet.Set
-	issuers      mesh.Issuers
-	nodes        NodeLister
+type Change struct{ contents Contents }
+
+// Contents are what a [Change] brings. A field that is nil leaves its part as it was.
+type Contents struct {
+	// Services has the new values by name, and nil for a service that is gone.
+	Services map[catalog.ServiceName]*Service
+	Mesh     *mesh.State
+	// StaleSources are all the stale sources. At first there are none.
+	StaleSources *StaleSources
+	// Fleets are all the fleets with their secrets, and Issuers all the issuers of certificates.
+	Fleets  *fleet.Set
+	Issuers mesh.Issuers
+	// History comes only with the first change of a watcher that saves its state.
+	History *History
+	// Nodes comes with the first change. No proxy is sent nodes, so an edit of one is no change.
+	Nodes NodeLister
 }
-
-// WithFleets adds all the fleets to a change.
-func WithFleets(change Change, fleets fleet.Set) Change {
-	change.fleets = &fleets
-	return change
-}
-
-// ChangedFleets returns the new fleets, or nil if the change leaves them and their secrets as they were.
-func ChangedFleets(change Change) *fleet.Set { return change.fleets }
-
-// WithIssuers adds all the issuers of certificates to a change.
-func WithIssuers(change Change, issuers mesh.Issuers) Change {
-	change.issuers = issuers
-	return change
-}
-
-// ChangedIssuers returns the new issuers, or nil if the change leaves them as they were.
-func ChangedIssuers(change Change) mesh.Issuers { return change.issuers }
 
 // NodeLister returns the present nodes of the named source. The caller must not change them.
 type NodeLister func(source string) []catalog.Node
 
-// WithNodes adds to the first change a way to look nodes up. No proxy is sent them, so an edit of one is no change.
-func WithNodes(change Change, nodes NodeLister) Change {
-	change.nodes = nodes
-	return change
-}
+// NewChange returns the change with these contents.
+func NewChange(contents Contents) Change { return Change{contents} }
 
-// WithMesh adds a new state of the mesh to a change.
-func WithMesh(change Change, state mesh.State) Change {
-	change.mesh = &state
-	return change
-}
-
-// ChangedMesh is nil if the change leaves the mesh as it was.
-func ChangedMesh(change Change) *mesh.State { return change.mesh }
-
-// NewChange makes a change out of new values by name, nil for a service that is gone.
-func NewChange(services map[catalog.ServiceName]*Service) Change {
-	return Change{services: services}
-}
-
-// Changed returns what [NewChange] was given.
-func Changed(change Change) map[catalog.ServiceName]*Service {
-	return change.services
-}
+// ContentsOf returns what [NewChange] was given.
+func ContentsOf(change Change) Contents { return change.contents }
 
 // Catalog is the sum of all changes so far, for code that looks at the whole merged catalog. The zero value is empty.
 // It is safe for concurrent use.
@@ -85,10 +56,10 @@ func (c *Catalog) Apply(change Change) {
 	if c.services == nil {
 		c.services = map[catalog.ServiceName]*Service{}
 	}
-	if change.nodes != nil {
-		c.nodes = change.nodes
+	if change.contents.Nodes != nil {
+		c.nodes = change.contents.Nodes
 	}
-	for name, service := range change.services {
+	for name, service := range change.contents.Services {
 		if service == nil || service.Departed || service.Alias {
 			delete(c.services, name)
 		} else {

@@ -54,15 +54,6 @@ func NewHistory(saved SavedHistory, changed func()) *History {
 	return h
 }
 
-// WithHistory adds the history to the first change.
-func WithHistory(change Change, history *History) Change {
-	change.history = history
-	return change
-}
-
-// HistoryOf is nil but for the first change of a watcher that saves its state.
-func HistoryOf(change Change) *History { return change.history }
-
 // Record notes a proxy's latest versions.
 func (h *History) Record(proxy uint64, latest Versions) {
 	h.mu.Lock()
@@ -141,3 +132,25 @@ func (h *History) Save() SavedHistory {
 	}
 	return SavedHistory{Doubts: h.staleSources, Proxies: maps.Clone(h.proxies)}
 }
+
+// StaleReason says why a source is stale: why a proxy may know its content better than this server does.
+type StaleReason uint8
+
+// The reasons. Their numbers are saved.
+const (
+	// Unread is a source that has never answered. The catalog has nothing of it.
+	Unread StaleReason = iota + 1
+	// Restored is a source that has not answered yet, and whose content is from the saved state.
+	Restored
+	// Failing is a source that was read, and cannot be now.
+	Failing
+	// Empty is a source that answers, and whose first answer had no service. It is stale only
+	// for a proxy that uses a service which is not registered.
+	Empty
+)
+
+// lacksContent reports whether the server may be without services that the source had before.
+func (r StaleReason) lacksContent() bool { return r == Unread || r == Empty }
+
+// StaleSources has the reason for each stale source, by its name. It is immutable, and empty while all is well.
+type StaleSources map[string]StaleReason

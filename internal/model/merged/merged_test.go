@@ -22,14 +22,14 @@ func changeOf(sidecars ...string) Change {
 		}
 		services[name].Sidecars = append(services[name].Sidecars, Sidecar{SidecarKey: SidecarKey{Service: name, Node: words[1], ProxyID: words[3]}, InstanceID: words[2]})
 	}
-	return NewChange(services)
+	return NewChange(Contents{Services: services})
 }
 
 func TestCatalogAddsChangesUp(t *testing.T) {
 	var c Catalog
 	c.Apply(changeOf("web n i p", "shop/cart n i p", "db n i p"))
 	c.Apply(changeOf("api n i p"))
-	c.Apply(NewChange(map[catalog.ServiceName]*Service{catalog.ParseServiceName("db", ""): nil}))
+	c.Apply(NewChange(Contents{Services: map[catalog.ServiceName]*Service{catalog.ParseServiceName("db", ""): nil}}))
 	var got []string
 	for _, service := range c.Services() {
 		got = append(got, service.Name.String())

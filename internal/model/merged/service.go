@@ -130,3 +130,19 @@ func (e Endpoint) InMainPool() bool { return !e.Canary || e.Shares }
 func CompareNames(a, b catalog.ServiceName) int {
 	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Datacenter, b.Datacenter))
 }
+
+// Backend is one service's part of a pool that another tool's tags define.
+type Backend struct {
+	// Fleet is the one that read the tags. Each reads them with settings of its own.
+	Fleet string
+	routing.Backend
+	// Meshed says that some of it is dialled through sidecars.
+	Meshed    bool
+	Endpoints []Endpoint
+}
+
+// Middleware is a middleware that a service's tags define, as one fleet reads them.
+type Middleware struct {
+	Fleet string
+	routing.Middleware
+}

@@ -33,7 +33,7 @@ func loopback(port int) netip.AddrPort {
 }
 
 func put(c *cache.Cache, service *merged.Service) {
-	c.Apply(merged.NewChange(map[catalog.ServiceName]*merged.Service{service.Name: service}))
+	c.Apply(merged.NewChange(merged.Contents{Services: map[catalog.ServiceName]*merged.Service{service.Name: service}}))
 }
 
 func drawCaller(t *rapid.T) *merged.Service {

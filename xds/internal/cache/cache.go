@@ -161,22 +161,22 @@ func (c *Cache) Ready() <-chan struct{} { return c.ready }
 func (c *Cache) Apply(change merged.Change) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	before := c.tables.mesh.Get(struct{}{})
-	if state := merged.ChangedMesh(change); state != nil {
+	contents, before := merged.ContentsOf(change), c.tables.mesh.Get(struct{}{})
+	if state := contents.Mesh; state != nil {
 		c.tables.mesh.Set(struct{}{}, *state)
 		c.tables.traffic.put(state.Traffic)
 	}
 	if !c.IsReady() {
-		c.history, before = merged.HistoryOf(change), c.tables.mesh.Get(struct{}{})
+		c.history, before = contents.History, c.tables.mesh.Get(struct{}{})
 	}
-	c.putStaleSources(change, before)
-	changed := merged.Changed(change)
+	c.putStaleSources(contents.StaleSources, before)
+	changed := contents.Services
 	for name, service := range changed {
 		c.reviewCallers(name, service)
 		c.tables.put(name, service)
 	}
 	earlierFleets, fleetsChanged := c.tables.fleets.Get(struct{}{}), false
-	if fleets := merged.ChangedFleets(change); fleets != nil {
+	if fleets := contents.Fleets; fleets != nil {
 		fleetsChanged = c.tables.putFleets(*fleets)
 	}
 	c.settle()

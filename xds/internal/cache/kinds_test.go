@@ -44,7 +44,7 @@ func TestANewKindNeedsOnlyItsPlannerAndOneEntry(t *testing.T) {
 
 	counter := prometheus.NewCounter(prometheus.CounterOpts{Name: "unused"})
 	c := New(Metrics{Encoded: counter, Planned: counter, Wakeups: counter}, zap.NewNop())
-	c.Apply(merged.NewChange(nil))
+	c.Apply(merged.Change{})
 	wakeups := 0
 	watch := c.WatchView(NewClient(catalog.ProxyIdentity{ID: "p"}, "probe"), func(time.Time) { wakeups++ })
 	expect := func(table string, wantWakeups int) {
@@ -54,7 +54,7 @@ func TestANewKindNeedsOnlyItsPlannerAndOneEntry(t *testing.T) {
 		}
 	}
 	expect("absent", 0)
-	c.Apply(merged.NewChange(map[catalog.ServiceName]*merged.Service{api: {Name: api}}))
+	c.Apply(merged.NewChange(merged.Contents{Services: map[catalog.ServiceName]*merged.Service{api: {Name: api}}}))
 	expect("present", 1)
 	watch.Close()
 	if kept := c.Len(); kept != 0 {

@@ -174,11 +174,15 @@ func (t *tables) keepLeaf(view *View, ref translate.LeafRef) {
 	}
 }
 
-// putStaleSources enters the stale sources of a change. before is the state of the mesh before it.
-func (c *Cache) putStaleSources(change merged.Change, before mesh.State) {
-	stale, changed := merged.ChangedStaleSources(change)
+// putStaleSources enters the stale sources of a change, which are nil if it leaves them as they were.
+// before is the state of the mesh before it.
+func (c *Cache) putStaleSources(changed *merged.StaleSources, before mesh.State) {
+	var stale merged.StaleSources
+	if changed != nil {
+		stale = *changed
+	}
 	// The first change ends any outage that the history was saved with.
-	if c.IsReady() && (!changed || maps.Equal(stale, c.staleSources)) {
+	if c.IsReady() && (changed == nil || maps.Equal(stale, c.staleSources)) {
 		return
 	}
 	if len(c.staleSources) == 0 {

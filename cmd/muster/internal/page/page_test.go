@@ -47,8 +47,8 @@ func (f *fixture) page() *Page {
 	}
 	p := New(f, &merged.Catalog{}, &journal.Journal{})
 	p.journal.Record(merged.Change{})
-	p.journal.Record(merged.NewChange(services))
-	p.catalog.Apply(merged.NewChange(services))
+	p.journal.Record(merged.NewChange(merged.Contents{Services: services}))
+	p.catalog.Apply(merged.NewChange(merged.Contents{Services: services}))
 	return p
 }
 

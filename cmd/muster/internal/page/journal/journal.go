@@ -39,7 +39,7 @@ type Journal struct {
 func (j *Journal) Record(change merged.Change) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	first, now, changed := j.services == nil, time.Now(), merged.Changed(change)
+	first, now, changed := j.services == nil, time.Now(), merged.ContentsOf(change).Services
 	if first {
 		j.services = map[catalog.ServiceName]*merged.Service{}
 	}
@@ -55,7 +55,7 @@ func (j *Journal) Record(change merged.Change) {
 			j.add(Entry{now, name.String(), latest.Source, describe(before, after)})
 		}
 	}
-	if state := merged.ChangedMesh(change); state != nil {
+	if state := merged.ContentsOf(change).Mesh; state != nil {
 		if !first {
 			j.add(Entry{Time: now, Source: state.Source, Lines: describeMesh(j.mesh, *state)})
 		}

@@ -23,7 +23,7 @@ func serving(id string, port uint16) merged.Endpoint {
 func with(endpoints ...merged.Endpoint) *merged.Service { return &merged.Service{Endpoints: endpoints} }
 
 func changeTo(service *merged.Service) merged.Change {
-	return merged.NewChange(map[catalog.ServiceName]*merged.Service{api: service})
+	return merged.NewChange(merged.Contents{Services: map[catalog.ServiceName]*merged.Service{api: service}})
 }
 
 func TestWhatAChangeIsCalled(t *testing.T) {
@@ -71,7 +71,7 @@ func TestWhatAChangeIsCalled(t *testing.T) {
 func TestAChangeOfIntentionsIsNoted(t *testing.T) {
 	var j Journal
 	for _, allows := range []bool{true, true, false} {
-		j.Record(merged.WithMesh(merged.Change{}, mesh.State{Access: &mesh.Access{Intentions: map[string][]mesh.Intention{"api": {{Source: "web", Allows: allows}}}}}))
+		j.Record(merged.NewChange(merged.Contents{Mesh: &mesh.State{Access: &mesh.Access{Intentions: map[string][]mesh.Intention{"api": {{Source: "web", Allows: allows}}}}}}))
 	}
 	var got []string
 	for _, entry := range j.Entries() {
