@@ -29,6 +29,9 @@ func Problems(service *merged.Service, fleets []*fleet.Fleet) (problems []catalo
 	return problems
 }
 
+// maxSuggestions is for how many of a fleet's routes the nearest name is looked for, since each search reads every name.
+const maxSuggestions = 10
+
 // UnregisteredServices lists the routes of a fleet's configuration that lead to a service which is not registered.
 // nearest returns the registered name that was probably meant, or "".
 func UnregisteredServices(f *fleet.Fleet, c translate.Catalog, nearest func(catalog.ServiceName) string) (problems []catalog.Problem) {
@@ -40,8 +43,10 @@ func UnregisteredServices(f *fleet.Fleet, c translate.Catalog, nearest func(cata
 				continue
 			}
 			fix := "register that service, or correct the name; until then the route has no instances"
-			if meant := nearest(service); meant != "" {
-				fix = fmt.Sprintf("did you mean %q?", meant)
+			if len(problems) < maxSuggestions {
+				if meant := nearest(service); meant != "" {
+					fix = fmt.Sprintf("did you mean %q?", meant)
+				}
 			}
 			cause := fmt.Sprintf("%q leads to service %s, which is not registered", r.Tags, service)
 			found := catalog.Problem{Kind: catalog.ProblemUndefinedName, Source: "config", Cause: cause, Fix: fix}
