@@ -88,9 +88,9 @@ type Listener struct {
 
 // AccessLog says how a fleet logs requests. It is off while Format is empty.
 type AccessLog struct {
-	Format LogFormat
+	Format LogFormat `yaml:"format"`
 	// Path is on the gateway's host. Empty means standard output.
-	Path string
+	Path string `yaml:"path" path:"no"`
 }
 
 // LogFormat is the form of an access log.

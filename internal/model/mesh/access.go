@@ -3,6 +3,7 @@ package mesh
 import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/text/choice"
 )
 
 // Policy is the verdict on a caller that no rule is about. The zero value means that it is not known.
@@ -13,6 +14,11 @@ const (
 	Allow Policy = "allow"
 	Deny  Policy = "deny"
 )
+
+// UnmarshalText reads a policy.
+func (p *Policy) UnmarshalText(text []byte) error {
+	return choice.Parse(p, text, "a policy", Allow, Deny)
+}
 
 // Anyone stands for every service, as the source or the destination of an intention.
 const Anyone = "*"

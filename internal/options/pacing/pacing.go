@@ -9,13 +9,13 @@ import (
 // Settings that are zero have their defaults.
 type Settings struct {
 	// MaxStreams are open at once.
-	MaxStreams uint32 `yaml:"max"`
+	MaxStreams uint32 `yaml:"max" flag:"max-streams,positive" help:"serve at most <N> streams at once (default 50000)"`
 	// Rate is how many are admitted in a second, and how many at once after a quiet second.
-	Rate uint32 `yaml:"rate"`
+	Rate uint32 `yaml:"rate" flag:"stream-rate,positive" help:"admit at most <N> new streams a second (default 2000)"`
 	// MaxAge ends each stream at a random age between half of it and all of it.
-	MaxAge time.Duration `yaml:"max_age"`
+	MaxAge time.Duration `yaml:"max_age" flag:"max-stream-age,positive" help:"end each stream after half to all of <DURATION>, so that replicas even out (default 1h)"`
 	// ShutdownTime bounds the shedding of streams when the server stops.
-	ShutdownTime time.Duration `yaml:"shutdown_time"`
+	ShutdownTime time.Duration `yaml:"shutdown_time" flag:"shutdown-time,positive" help:"when stopping, shed the streams within <DURATION> (default 10s)"`
 }
 
 // WithDefaults fills in what is zero.

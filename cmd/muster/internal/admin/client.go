@@ -38,17 +38,17 @@ func NewClient(address netaddr.Address, tokenFile string) *Client {
 
 // Status asks for the server's state.
 func (c *Client) Status(ctx context.Context) (Status, error) {
-	return get[Status](ctx, c, statusPath, nil)
+	return call[Status](ctx, c, http.MethodGet, statusPath, nil)
 }
 
 // Endpoints asks for instances.
 func (c *Client) Endpoints(ctx context.Context, service string) ([]Endpoint, error) {
-	return get[[]Endpoint](ctx, c, endpointsPath, url.Values{"service": {service}})
+	return call[[]Endpoint](ctx, c, http.MethodGet, endpointsPath, url.Values{"service": {service}})
 }
 
 // Render asks for a proxy's resources.
 func (c *Client) Render(ctx context.Context, proxy catalog.ProxyIdentity) (*render.Document, error) {
-	return get[*render.Document](ctx, c, renderPath, url.Values{
+	return call[*render.Document](ctx, c, http.MethodGet, renderPath, url.Values{
 		"proxy_id":    {proxy.ID},
 		"sidecar_for": {proxy.SidecarFor},
 		"gateway":     {proxy.Gateway},
@@ -59,26 +59,22 @@ func (c *Client) Render(ctx context.Context, proxy catalog.ProxyIdentity) (*rend
 
 // Digests asks for the digests of all services.
 func (c *Client) Digests(ctx context.Context) ([]Digest, error) {
-	return get[[]Digest](ctx, c, digestsPath, nil)
+	return call[[]Digest](ctx, c, http.MethodGet, digestsPath, nil)
 }
 
 // Routes asks for every route of every fleet.
 func (c *Client) Routes(ctx context.Context) ([]explain.Route, error) {
-	return get[[]explain.Route](ctx, c, routesPath, nil)
+	return call[[]explain.Route](ctx, c, http.MethodGet, routesPath, nil)
 }
 
 // Explain asks a question about a URL, a service or a call.
 func (c *Client) Explain(ctx context.Context, question explain.Question) (*explain.Answer, error) {
-	return get[*explain.Answer](ctx, c, explainPath, question.Query())
+	return call[*explain.Answer](ctx, c, http.MethodGet, explainPath, question.Query())
 }
 
 // Release has the server let through the removals that it holds back.
 func (c *Client) Release(ctx context.Context) (Released, error) {
 	return call[Released](ctx, c, http.MethodPost, releasePath, nil)
-}
-
-func get[T any](ctx context.Context, c *Client, path string, query url.Values) (T, error) {
-	return call[T](ctx, c, http.MethodGet, path, query)
 }
 
 // call sends one request, and decodes its answer or returns the server's error.

@@ -95,7 +95,8 @@ func SourceState(source watch.SourceStatus) string {
 // compareCatalogs reports the services whose digests differ, and still do after settleTime.
 func compareCatalogs(ctx context.Context, ask func() []Answer[[]Digest]) []catalog.Problem {
 	differences, unknown := compareDigests(ask())
-	if earlier := differences; len(earlier) > 0 {
+	if len(differences) > 0 {
+		earlier := differences
 		select {
 		case <-time.After(settleTime):
 		case <-ctx.Done():

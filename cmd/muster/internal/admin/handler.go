@@ -35,15 +35,15 @@ func NewHandler(o Options) http.Handler {
 	addInspector(mux, o.Inspector)
 	mux.Handle("GET /{$}", o.Page)
 	mux.Handle("GET /metrics", o.Metrics)
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		switch {
 		case isClosed(o.Stopping):
-			writeText(w, http.StatusServiceUnavailable, "shutting down")
+			http.Error(w, "shutting down", http.StatusServiceUnavailable)
 		case isClosed(o.Ready):
-			writeText(w, http.StatusOK, "ready")
+			_, _ = io.WriteString(w, "ready\n")
 		default:
-			writeText(w, http.StatusServiceUnavailable, ErrNotReady.Error())
+			http.Error(w, ErrNotReady.Error(), http.StatusServiceUnavailable)
 		}
 	})
 	// This is the one route that changes anything, so not even the server's own page may call it.
@@ -117,10 +117,4 @@ func queued[T any](ask func(*http.Request) (T, error)) http.Handler {
 			return replyOf(http.StatusOK, result)
 		}
 	})
-}
-
-func writeText(w http.ResponseWriter, code int, text string) {
-	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	w.WriteHeader(code)
-	_, _ = io.WriteString(w, text+"\n") // The client may have gone.
 }

@@ -41,22 +41,19 @@ type ReplicaProblem struct {
 
 // MergeStatus asks several replicas for their status and compares them. It fails only if none answers.
 func MergeStatus(ctx context.Context, addresses []netaddr.Address, tokenFile string) (MergedStatus, error) {
-	var (
-		statuses []Answer[Status]
-		up       []netaddr.Address
-		failures []error
-	)
 	merged := MergedStatus{Sources: []ReplicaSource{}, Proxies: []Proxy{}, Problems: []ReplicaProblem{}}
+	var statuses []Answer[Status]
+	var up []netaddr.Address
+	var failures error
 	for _, answer := range OnEach(ctx, addresses, tokenFile, (*Client).Status) {
 		merged.add(answer)
+		failures = errors.Join(failures, answer.Err)
 		if answer.Err == nil {
 			statuses, up = append(statuses, answer), append(up, answer.Address)
-		} else {
-			failures = append(failures, answer.Err)
 		}
 	}
 	if len(statuses) == 0 {
-		return merged, errors.Join(failures...)
+		return merged, failures
 	}
 	slices.SortStableFunc(merged.Sources, func(a, b ReplicaSource) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortStableFunc(merged.Proxies, func(a, b Proxy) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Node, b.Node)) })

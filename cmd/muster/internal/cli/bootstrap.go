@@ -17,7 +17,7 @@ import (
 	"github.com/muster/muster/internal/netaddr"
 )
 
-// bootstrapFlags holds the flags that bootstrap has and run has not.
+// bootstrapFlags are the flags that bootstrap has and run has not.
 type bootstrapFlags struct {
 	loader                                        *config.Loader
 	output                                        documentOutput
@@ -61,8 +61,8 @@ Image, concurrency and log level each come from the first of: an explicit settin
 	return withRun(command, b.run)
 }
 
-// holdsBootstrap reports whether the output has an Envoy bootstrap in it.
-func (b *bootstrapFlags) holdsBootstrap() bool {
+// hasBootstrap reports whether the output has an Envoy bootstrap in it.
+func (b *bootstrapFlags) hasBootstrap() bool {
 	return !slices.Contains([]string{"launch", "systemd", "nomad"}, b.output.format)
 }
 
@@ -70,28 +70,22 @@ func (b *bootstrapFlags) run(command *cobra.Command, _ []string) error {
 	if err := b.output.validate(); err != nil {
 		return err
 	}
-	if max(b.descriptors, b.memoryMiB) > 0 && !b.holdsBootstrap() {
+	if max(b.descriptors, b.memoryMiB) > 0 && !b.hasBootstrap() {
 		return config.Usagef("--envoy-descriptors and --envoy-memory go into a bootstrap, and --format %s holds none", b.output.format)
 	}
 	diffs := command.Flags().Changed("diff")
 	c, err := b.loader.Load()
 	// The bootstrap of --diff names its own proxy, and so does a task's allocation.
 	needsNoProxy := diffs || b.output.format == "nomad"
-	if err != nil && (!needsNoProxy || !errors.Is(err, config.ErrNoProxy)) {
+	switch {
+	case err != nil && (!needsNoProxy || !errors.Is(err, config.ErrNoProxy)):
 		return err
-	}
-	if c.XDSList != "" {
+	case c.XDSList != "":
 		return config.ErrListOnlyForRun
-	}
-	if diffs {
+	case diffs:
 		return diffBootstrap(command, c, b.diff)
-	}
-	if b.output.format == "nomad" {
-		document, err := b.nomadTasks(command.Context(), c)
-		if err != nil {
-			return err
-		}
-		return b.output.write(command, document, keepMode)
+	case b.output.format == "nomad":
+		return b.writeNomadTasks(command, c)
 	}
 	return b.writePlan(command, c)
 }
@@ -114,7 +108,7 @@ func (b *bootstrapFlags) writePlan(command *cobra.Command, c *config.Config) (er
 	}
 	// This command's own limits say nothing of Envoy's: it may run in a small container of its own.
 	options.Descriptors, options.Memory = uint64(b.descriptors), cmp.Or(uint64(b.memoryMiB)<<20, capacity.MachineMemory())
-	if b.holdsBootstrap() {
+	if b.hasBootstrap() {
 		if err := embedCredentials(&options, upstream, c.Envoy.XDS.TokenFile); err != nil {
 			return err
 		}

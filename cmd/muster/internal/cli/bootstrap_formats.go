@@ -2,13 +2,14 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/spf13/cobra"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/launch/envoy"
@@ -43,45 +44,45 @@ func unitMode(c *config.Config) os.FileMode {
 	return keepMode
 }
 
-// nomadTasks returns the HCL of a proxy's tasks. It reads no catalog: the job is not placed yet, so it has no node and no
-// registration.
-func (b *bootstrapFlags) nomadTasks(ctx context.Context, c *config.Config) ([]byte, error) {
+// writeNomadTasks writes the HCL of a proxy's tasks. It reads no catalog: the job is not placed yet, so it has no node and
+// no registration.
+func (b *bootstrapFlags) writeNomadTasks(command *cobra.Command, c *config.Config) error {
 	c.Proxy.Allocation, c.Proxy.Node = "any", ""
-	options, err := givenOptions(ctx, c)
+	options, err := givenOptions(command.Context(), c)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	tasks := launcher.Tasks{Driver: launcher.Driver(b.nomadDriver), Muster: b.musterImage, Proxy: c.Proxy.Identity(), Servers: options.Servers}
 	tasks.ReadyAddress, tasks.ReadyPort = netip.AddrPort(c.Envoy.ReadyAddr), b.nomadReadyPort
 	tasks.DrainTime = c.Envoy.DrainBound()
 	tasks.StopTimeout = envoy.StopTimeout(tasks.DrainTime)
 	if tasks.Fixed, err = explicitLaunch(options); err != nil {
-		return nil, err
+		return err
 	}
 	tasks.Flags = slices.Concat(
 		launcher.Flag("xds-protocol", string(options.Protocol)), launcher.Flag("envoy-admin-addr", options.AdminAddress),
 		launcher.Flag("region", options.Region), launcher.Flag("zone", options.Zone),
 	)
 	if err := b.addTaskCredentials(&tasks, c); err != nil {
-		return nil, err
+		return err
 	}
 	if tasks.Driver == launcher.RawExecDriver {
 		if tasks.Muster, err = os.Executable(); err != nil {
-			return nil, err
+			return err
 		}
 		program := cmp.Or(c.Envoy.Path, "envoy")
 		if strings.ContainsRune(program, filepath.Separator) {
 			if program, err = filepath.Abs(program); err != nil {
-				return nil, err
+				return err
 			}
 		}
 		tasks.Flags = append(tasks.Flags, "--envoy="+program)
 	}
 	document, err := launcher.Nomad(tasks)
 	if err != nil {
-		return nil, config.Usagef("%w", err)
+		return config.Usagef("%w", err)
 	}
-	return document, nil
+	return b.output.write(command, document, keepMode)
 }
 
 // addTaskCredentials gives the task its credentials. Paths are passed on as they are, since they are the task's. A task that

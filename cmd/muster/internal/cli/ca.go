@@ -21,6 +21,16 @@ func caCommand() *cobra.Command {
 			return config.Usagef("say what to do: init, add, switch or retire")
 		},
 	}
+	var atOnce bool
+	retire := caSubcommand("retire", "Rotation, step 3: trust only the signer's root", func(c config.CA) (string, error) {
+		wait := cmp.Or(time.Duration(c.LeafTTL), ca.DefaultLeafTTL)
+		if atOnce {
+			wait = 0
+		}
+		count, err := c.Folder().Retire(time.Now(), wait)
+		return "Retired " + plural(count, "root") + ".", err
+	})
+	retire.Flags().BoolVar(&atOnce, "now", false, "do not wait for one leaf's lifetime after the switch")
 	command.AddCommand(
 		caSubcommand("init", "Make a CA; nothing is overwritten", func(c config.CA) (string, error) {
 			authority, err := c.Folder().Init(time.Now())
@@ -35,22 +45,8 @@ func caCommand() *cobra.Command {
 		caSubcommand("switch", "Rotation, step 2: sign with the new root", func(c config.CA) (string, error) {
 			return "Switched the signer. Once the old leaves have ended, run muster ca retire.", c.Folder().Switch(time.Now())
 		}),
-		retireCommand(),
+		retire,
 	)
-	return command
-}
-
-func retireCommand() *cobra.Command {
-	var atOnce bool
-	command := caSubcommand("retire", "Rotation, step 3: trust only the signer's root", func(c config.CA) (string, error) {
-		wait := cmp.Or(time.Duration(c.LeafTTL), ca.DefaultLeafTTL)
-		if atOnce {
-			wait = 0
-		}
-		count, err := c.Folder().Retire(time.Now(), wait)
-		return "Retired " + plural(count, "root") + ".", err
-	})
-	command.Flags().BoolVar(&atOnce, "now", false, "do not wait for one leaf's lifetime after the switch")
 	return command
 }
 

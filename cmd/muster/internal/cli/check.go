@@ -12,6 +12,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/credentials"
+	"github.com/muster/muster/cmd/muster/internal/deploy"
 	"github.com/muster/muster/cmd/muster/internal/server"
 )
 
@@ -28,13 +29,6 @@ func (t terminal) findings(r checkResult) string {
 		return t.problems(r.Problems)
 	}
 	return t.problems(r.Problems) + "\n" + t.problemList("Notes, which never fail the check:", r.Notes, bold)
-}
-
-// checkFlags say how a result is shown and judged.
-type checkFlags struct {
-	asJSON bool
-	// failOn is the least severity that fails the check.
-	failOn catalog.Severity
 }
 
 func checkCommand() *cobra.Command {
@@ -57,13 +51,18 @@ would have or cause. Nothing is deployed.`,
 		Args: cobra.ArbitraryArgs,
 	}
 	loader := config.NewLoader(command.Flags(), config.Sources|config.Rules|config.Server|config.ImplyFleet)
-	var flags checkFlags
-	command.Flags().BoolVar(&flags.asJSON, "json", false, "write JSON")
-	command.Flags().TextVar(&flags.failOn, "fail-on", catalog.SeverityWarning,
+	var asJSON bool
+	var failOn catalog.Severity
+	command.Flags().BoolVar(&asJSON, "json", false, "write JSON")
+	command.Flags().TextVar(&failOn, "fail-on", catalog.SeverityWarning,
 		"exit 1 for problems of at least this severity: `warning|error`")
 	return withRun(command, func(command *cobra.Command, paths []string) error {
 		if len(paths) > 0 {
-			return checkDeploy(command, loader, paths, flags)
+			report, err := checkDeploy(command, loader, paths)
+			if err != nil {
+				return err
+			}
+			return cmp.Or(printResult(command, report, asJSON, terminal.deploy), verdict(report.Problems, failOn))
 		}
 		result := checkResult{Problems: []catalog.Problem{}, Notes: []catalog.Problem{}}
 		err := result.fill(command, loader)
@@ -75,15 +74,14 @@ would have or cause. Nothing is deployed.`,
 				Subject: "configuration", Source: "config", Cause: err.Error(), Fix: "correct it; the server would not start",
 			}}
 		}
-		out := command.OutOrStdout()
-		return cmp.Or(printResult(out, result, flags.asJSON, terminalOf(out).findings), flags.verdict(result.Problems))
+		return cmp.Or(printResult(command, result, asJSON, terminal.findings), verdict(result.Problems, failOn))
 	})
 }
 
-// verdict returns an error if some of the problems fail the check.
-func (f checkFlags) verdict(problems []catalog.Problem) error {
+// verdict returns an error if some of the problems are at least as severe as failOn.
+func verdict(problems []catalog.Problem, failOn catalog.Severity) error {
 	noun := "problem"
-	if f.failOn == catalog.SeverityError {
+	if failOn == catalog.SeverityError {
 		problems, noun = withSeverity(problems, catalog.SeverityError), "error"
 	}
 	if len(problems) == 0 {
@@ -92,24 +90,20 @@ func (f checkFlags) verdict(problems []catalog.Problem) error {
 	return fmt.Errorf("found %s", plural(len(problems), noun))
 }
 
-// checkDeploy is check FILE: it reports what deploying the files would do.
-func checkDeploy(command *cobra.Command, loader *config.Loader, paths []string, flags checkFlags) error {
+// checkDeploy is check FILE: it works out what deploying the files would do.
+func checkDeploy(command *cobra.Command, loader *config.Loader, paths []string) (deploy.Report, error) {
 	c, err := loader.Load()
 	if err != nil {
-		return err
+		return deploy.Report{}, err
 	}
 	if !loader.ReadsFile() {
 		c.ImplyFleet()
 	}
 	report, err := server.CheckDeploy(command.Context(), c, paths)
-	if err != nil {
-		return err
-	}
-	if !c.HasSource() {
+	if err == nil && !c.HasSource() {
 		command.PrintErrln("muster: no source was given, so conflicts with what is live are not checked")
 	}
-	out := command.OutOrStdout()
-	return cmp.Or(printResult(out, report, flags.asJSON, terminalOf(out).deploy), flags.verdict(report.Problems))
+	return report, err
 }
 
 // fill checks the configuration and reads its sources. An error means that a server would not start.
@@ -134,12 +128,12 @@ func (r *checkResult) fill(command *cobra.Command, loader *config.Loader) error 
 		r.Problems = append(r.Problems, credentials.CheckFiles(c)...)
 		return nil
 	}
-	p, err := readSources(ctx, c)
+	s, err := readSources(ctx, c)
 	// A source that cannot be read is among the problems.
-	if p == nil || ctx.Err() != nil {
+	if s == nil || ctx.Err() != nil {
 		return err
 	}
-	r.Problems = append(r.Problems, slices.Concat(credentials.CheckFiles(c), server.CheckDialects(c), p.Problems())...)
-	r.Notes = append(p.LaunchNotes(sync.OnceValue(func() string { return c.EnvoyVersion(ctx) })), server.DialectNotes(c)...)
+	r.Problems = append(r.Problems, slices.Concat(credentials.CheckFiles(c), server.CheckDialects(c), s.Problems())...)
+	r.Notes = append(s.LaunchNotes(sync.OnceValue(func() string { return c.EnvoyVersion(ctx) })), server.DialectNotes(c)...)
 	return nil
 }

@@ -43,6 +43,8 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(serveCommand(), runCommand(), bootstrapCommand(), renderCommand(), endpointsCommand(), explainCommand(),
 		statusCommand(), releaseCommand(), checkCommand(), caCommand(), copyCommand(), demoCommand(), versionCommand())
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
 	addCompletions(root)
 	return root
 }
@@ -73,11 +75,8 @@ func Main(args []string) int {
 	return exitUsage
 }
 
-// configRunner is the work of a command, given its settings and arguments.
-type configRunner func(*cobra.Command, *config.Config, []string) error
-
 // withConfig gives a command the flags of some groups, and runs it with the settings loaded.
-func withConfig(command *cobra.Command, groups config.Group, run configRunner) *cobra.Command {
+func withConfig(command *cobra.Command, groups config.Group, run func(*cobra.Command, *config.Config, []string) error) *cobra.Command {
 	loader := config.NewLoader(command.Flags(), groups)
 	if strings.Contains(command.Use, "SERVICE") {
 		command.ValidArgsFunction = completeServices(loader)
@@ -106,10 +105,8 @@ func withRun(command *cobra.Command, run func(*cobra.Command, []string) error) *
 	return command
 }
 
-func newLogger(c *config.Config) *zap.Logger { return newLoggerAt(c, c.Verbosity) }
-
-// newLoggerAt returns a logger to standard error, in the configured format.
-func newLoggerAt(c *config.Config, level zapcore.LevelEnabler) *zap.Logger {
+// newLogger returns a logger to standard error, in the configured format.
+func newLogger(c *config.Config, level zapcore.LevelEnabler) *zap.Logger {
 	format := zap.NewProductionEncoderConfig()
 	format.EncodeTime = zapcore.ISO8601TimeEncoder
 	encoder := zapcore.NewConsoleEncoder(format)
@@ -123,13 +120,13 @@ func newLoggerAt(c *config.Config, level zapcore.LevelEnabler) *zap.Logger {
 func readSources(ctx context.Context, c *config.Config) (*server.Server, error) {
 	logger := zap.NewNop()
 	if c.Verbosity.Enabled(zapcore.DebugLevel) {
-		logger = newLogger(c)
+		logger = newLogger(c, c.Verbosity)
 	}
-	p, err := server.New(c, logger)
+	s, err := server.New(c, logger)
 	if err != nil {
 		return nil, err
 	}
-	return p, p.Read(ctx)
+	return s, s.Read(ctx)
 }
 
 // inspectGroups are the flags of the commands that ask either the sources or a server.
@@ -140,12 +137,12 @@ func inspector(command *cobra.Command, c *config.Config) (admin.Inspector, error
 	if !c.HasSource() {
 		return admin.NewClient(c.AdminAddr, c.AdminTokenFile), nil
 	}
-	p, err := readSources(command.Context(), c)
+	s, err := readSources(command.Context(), c)
 	if err != nil {
 		return nil, err
 	}
-	if count := len(p.Problems()); count > 0 && c.Verbosity.Enabled(zapcore.WarnLevel) {
+	if count := len(s.Problems()); count > 0 && c.Verbosity.Enabled(zapcore.WarnLevel) {
 		command.PrintErrf("muster: the catalog has %s; muster check lists each\n", plural(count, "problem"))
 	}
-	return p, nil
+	return s, nil
 }

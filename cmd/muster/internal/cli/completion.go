@@ -30,10 +30,6 @@ var builtInExamples = map[string]string{
 // addCompletions gives shell completion to a command and those below it. It goes by the placeholder in each flag's help, so
 // that the two cannot disagree.
 func addCompletions(command *cobra.Command) {
-	if !command.HasParent() {
-		command.InitDefaultHelpCmd()
-		command.InitDefaultCompletionCmd()
-	}
 	if command.Example == "" {
 		command.Example = builtInExamples[command.Name()]
 	}

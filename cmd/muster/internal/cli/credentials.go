@@ -50,7 +50,7 @@ func relayFor(c *config.Config) (r *relay.Relay, err error) {
 	if _, err := upstream.ReadTLS(); err != nil {
 		return nil, err
 	}
-	logger := newLogger(c)
+	logger := newLogger(c, c.Verbosity)
 	switch origin, open := findToken(c.Envoy.XDS); {
 	case open == nil:
 	case upstream.CheckPrivate() != nil:

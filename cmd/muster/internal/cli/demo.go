@@ -5,8 +5,6 @@ import (
 
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/demo"
-	"github.com/muster/muster/cmd/muster/internal/launch/envoy"
-	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
 
 func demoCommand() *cobra.Command {
@@ -17,17 +15,7 @@ func demoCommand() *cobra.Command {
 		Long:    "Run sample backends, the server, a sidecar and a gateway, all on loopback and on free ports, until interrupted.",
 		Example: "  muster demo\n  muster demo --once --envoy /usr/local/bin/envoy",
 	}, config.Launch, func(command *cobra.Command, c *config.Config, _ []string) error {
-		program, err := envoy.Find(c.Envoy.Path)
-		if err != nil {
-			return err
-		}
-		return demo.Run(command.Context(), demo.Options{
-			Envoy:  program,
-			Launch: bootstrap.Launch{Concurrency: c.Envoy.Concurrency, LogLevel: c.Envoy.LogLevel},
-			Once:   once,
-			Stdout: command.OutOrStdout(),
-			Stderr: command.ErrOrStderr(),
-		})
+		return demo.Run(command.Context(), c.Envoy, once, command.OutOrStdout(), command.ErrOrStderr())
 	})
 	command.Flags().BoolVar(&once, "once", false, "show the requests, then stop")
 	return command

@@ -76,7 +76,8 @@ func replaceFile(path string, content io.Reader, mode os.FileMode) error {
 	}
 	defer func() { _ = os.Remove(draft.Name()) }()
 	_, err = io.Copy(draft, content)
-	if err = cmp.Or(err, draft.Chmod(cmp.Or(mode, 0o644)), draft.Sync(), draft.Close()); err != nil {
+	err = cmp.Or(err, draft.Chmod(cmp.Or(mode, 0o644)), draft.Sync(), draft.Close())
+	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, err)
 	}
 	return os.Rename(draft.Name(), path)

@@ -29,13 +29,14 @@ func endpointsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return printResult(command.OutOrStdout(), endpoints, asJSON, describeEndpoints)
+		return printResult(command, endpoints, asJSON, terminal.endpoints)
 	})
 	command.Flags().BoolVar(&asJSON, "json", false, "write JSON")
 	return command
 }
 
-func describeEndpoints(endpoints []admin.Endpoint) string {
+// endpoints lists instances in a table.
+func (terminal) endpoints(endpoints []admin.Endpoint) string {
 	if len(endpoints) == 0 {
 		return "No instances.\n"
 	}

@@ -27,8 +27,8 @@ The answer comes from the sources if any are given, and otherwise from the runni
   muster explain tcp://gateway.example.com:5432
   muster explain api --envoy-admin-addr 127.0.0.1:9901
   muster explain web api --consul 127.0.0.1:8500`,
+		Args: cobra.ArbitraryArgs,
 	}, inspectGroups|config.SelectFleet, f.run)
-	command.Args = cobra.ArbitraryArgs
 	flags := command.Flags()
 	flags.StringVarP(&f.question.Method, "method", "X", "", "the request's `METHOD` (default GET)")
 	flags.StringArrayVarP(&f.question.Headers, "header", "H", nil, "a header of the request, as `'NAME: VALUE'` (repeatable)")
@@ -54,11 +54,11 @@ func (f *explainFlags) run(command *cobra.Command, c *config.Config, args []stri
 		if f.question.IsURL() {
 			c.ImplyFleet()
 		}
-		p, err := readSources(command.Context(), c)
+		s, err := readSources(command.Context(), c)
 		if err != nil {
 			return err
 		}
-		source = p
+		source = s
 	}
 	answer, err := source.Explain(command.Context(), f.question)
 	if err != nil {
@@ -71,5 +71,5 @@ func (f *explainFlags) run(command *cobra.Command, c *config.Config, args []stri
 		}
 		verdicts.AddTo(answer)
 	}
-	return printResult(command.OutOrStdout(), answer, f.asJSON, describeAnswer)
+	return printResult(command, answer, f.asJSON, terminal.answer)
 }

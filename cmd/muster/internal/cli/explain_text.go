@@ -12,7 +12,8 @@ import (
 // explanation builds the text of muster explain: the conclusion first, and then how it comes about.
 type explanation struct{ text strings.Builder }
 
-func describeAnswer(answer *explain.Answer) string {
+// answer describes the answer to a question, without colours.
+func (terminal) answer(answer *explain.Answer) string {
 	var e explanation
 	e.line("%s", answer.Summary)
 	switch {

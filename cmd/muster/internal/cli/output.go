@@ -10,6 +10,9 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
 	"github.com/muster/muster/catalog"
 )
 
@@ -23,10 +26,11 @@ func marshalJSON[T any](value T) ([]byte, error) {
 	return document.Bytes(), err
 }
 
-// printResult writes a value as JSON, or else as the text that describe makes of it.
-func printResult[T any](w io.Writer, value T, asJSON bool, describe func(T) string) error {
+// printResult writes a value to a command's output as JSON, or else as the text that describe makes of it.
+func printResult[T any](command *cobra.Command, value T, asJSON bool, describe func(terminal, T) string) error {
+	w := command.OutOrStdout()
 	if !asJSON {
-		_, err := io.WriteString(w, describe(value))
+		_, err := io.WriteString(w, describe(terminalOf(w), value))
 		return err
 	}
 	document, err := marshalJSON(value)
@@ -90,8 +94,5 @@ func printableLines(text string) string {
 }
 
 func plural(count int, noun string) string {
-	if count != 1 {
-		noun += "s"
-	}
-	return strconv.Itoa(count) + " " + noun
+	return strconv.Itoa(count) + " " + english.PluralWord(count, noun, "")
 }

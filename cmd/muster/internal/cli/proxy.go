@@ -35,11 +35,11 @@ func proxyOptions(ctx context.Context, c *config.Config, read sourceReader) (boo
 		lookup.Gateways, lookup.CA, lookup.Mesh = nil, config.CA{}, config.PlaintextMesh
 		lookup.Auth, lookup.TLS = config.Auth{}, config.TLS{}
 		lookup.Consul.TokenFile = catalogTokenFile(c)
-		p, err := read(ctx, &lookup)
+		s, err := read(ctx, &lookup)
 		if err != nil {
 			return options, err
 		}
-		if err := addCatalog(&options, p); err != nil {
+		if err := addCatalog(&options, s); err != nil {
 			return options, err
 		}
 	}
@@ -71,8 +71,8 @@ func givenOptions(ctx context.Context, c *config.Config) (options bootstrap.Opti
 	if _, err := bootstrap.New(options); err != nil {
 		return options, config.Usagef("%w", err)
 	}
-	options.Explicit, options.Meta = c.Envoy.Launch(), c.Meta
-	options.EnvoyVersion = string(c.Envoy.Version)
+	options.Explicit = bootstrap.Launch{Image: c.Envoy.Image, Concurrency: c.Envoy.Concurrency, LogLevel: c.Envoy.LogLevel}
+	options.Meta, options.EnvoyVersion = c.Meta, string(c.Envoy.Version)
 	options.AskEnvoyVersion = func() string { return c.EnvoyVersion(ctx) }
 	if c.MetaFile != "" {
 		if options.MetaFile, err = metafile.Read(c.MetaFile); err != nil {
@@ -83,10 +83,10 @@ func givenOptions(ctx context.Context, c *config.Config) (options bootstrap.Opti
 }
 
 // addCatalog adds what the catalog knows of the proxy: its registration, and its node's meta and datacenter.
-func addCatalog(options *bootstrap.Options, p *server.Server) error {
-	nodes, node := p.Nodes(), options.Identity.Node
+func addCatalog(options *bootstrap.Options, s *server.Server) error {
+	nodes, node := s.Nodes(), options.Identity.Node
 	if options.Identity.Gateway == "" {
-		sidecar, err := p.FindSidecar(options.Identity)
+		sidecar, err := s.FindSidecar(options.Identity)
 		if err != nil {
 			return err
 		}
@@ -94,7 +94,7 @@ func addCatalog(options *bootstrap.Options, p *server.Server) error {
 		options.Catalog.Keys = cmp.Or(sidecar.BootstrapKeys, &catalog.BootstrapKeys{})
 		// In a file, two services on one node may use one ID; the name that was given then says more.
 		exact := catalog.ProxyIdentity{ID: sidecar.ProxyID, Node: sidecar.Node}
-		if _, err := p.FindSidecar(exact); err == nil && options.Identity.Allocation == "" {
+		if _, err := s.FindSidecar(exact); err == nil && options.Identity.Allocation == "" {
 			options.Identity = exact
 		}
 	} else if names := nodes.Names(); !slices.Contains(names, node) {

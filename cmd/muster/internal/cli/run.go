@@ -59,7 +59,7 @@ func run(command *cobra.Command, c *config.Config, envoyArgs []string) error {
 		Stdout:    envoyOutput(os.Stdout),
 		Stderr:    envoyOutput(os.Stderr),
 		DrainTime: c.Envoy.DrainBound(),
-		Logger:    newLogger(c),
+		Logger:    newLogger(c, c.Verbosity),
 	}.Run(command.Context(), draining)
 }
 
@@ -80,21 +80,22 @@ func adoptEnvoyArgs(settings *config.Envoy, args []string) {
 
 // awaitSources is like readSources, but waits for a sidecar's registration: a scheduler may start the proxy first.
 func awaitSources(ctx context.Context, c *config.Config) (*server.Server, error) {
-	p, err := readSources(ctx, c)
+	s, err := readSources(ctx, c)
 	if err != nil || c.Proxy.Gateway != "" {
-		return p, err
+		return s, err
 	}
-	if _, err = p.FindSidecar(c.Proxy.Identity()); !errors.Is(err, merged.ErrNotRegistered) {
-		return p, nil
+	_, err = s.FindSidecar(c.Proxy.Identity())
+	if !errors.Is(err, merged.ErrNotRegistered) {
+		return s, nil
 	}
-	logger := newLogger(c)
+	logger := newLogger(c, c.Verbosity)
 	logger.Info("waiting for the sidecar's registration", zap.String("reason", err.Error()))
 	// A proxy may share its configuration file with the server, whose state this is.
 	c.StateDir = ""
-	if p, err = server.New(c, logger); err != nil {
+	if s, err = server.New(c, logger); err != nil {
 		return nil, err
 	}
-	return p, p.AwaitSidecar(ctx, c.Proxy.Identity())
+	return s, s.AwaitSidecar(ctx, c.Proxy.Identity())
 }
 
 // untilSecondSignal returns a context that outlasts the signal which ends a command's own. The

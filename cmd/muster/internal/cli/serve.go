@@ -51,21 +51,21 @@ func serve(ctx context.Context, loader *config.Loader) error {
 	}
 	defer listeners.Close()
 	level := zap.NewAtomicLevelAt(zapcore.Level(c.Verbosity))
-	logger := newLoggerAt(c, level)
+	logger := newLogger(c, level)
 	unlock, err := server.LockStateDir(c, asked.XDSAddrs[0], logger)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	p, err := server.New(c, logger)
+	s, err := server.New(c, logger)
 	if err != nil {
 		return err
 	}
 	logger.Info("starting", zap.String("version", version()))
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return p.Serve(ctx, listeners, func() {}) })
+	group.Go(func() error { return s.Serve(ctx, listeners, func() {}) })
 	group.Go(func() error {
-		p.FollowConfig(ctx, server.ReloadOptions{Loader: loader, Started: &asked, Hangups: hangups, Level: level})
+		s.FollowConfig(ctx, server.ReloadOptions{Loader: loader, Started: &asked, Hangups: hangups, Level: level})
 		return nil
 	})
 	if err := group.Wait(); err != nil {

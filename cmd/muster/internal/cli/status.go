@@ -28,11 +28,11 @@ func statusCommand() *cobra.Command {
   muster status --admin-addr muster-1.internal:18001,muster-2.internal:18001 --json`,
 	}, config.Client, func(command *cobra.Command, c *config.Config, _ []string) error {
 		if len(c.AdminAddrs()) > 1 {
-			return showStatus(command, flags, statusView.merged, func(ctx context.Context) (admin.MergedStatus, error) {
+			return showStatus(command, flags, terminal.mergedStatus, func(ctx context.Context) (admin.MergedStatus, error) {
 				return admin.MergeStatus(ctx, c.AdminAddrs(), c.AdminTokenFile)
 			})
 		}
-		return showStatus(command, flags, statusView.single, admin.NewClient(c.AdminAddr, c.AdminTokenFile).Status)
+		return showStatus(command, flags, terminal.status, admin.NewClient(c.AdminAddr, c.AdminTokenFile).Status)
 	})
 	command.Flags().BoolVar(&flags.asJSON, "json", false, "write JSON")
 	command.Flags().BoolVarP(&flags.watch, "watch", "w", false, "keep it up to date until interrupted")
@@ -41,35 +41,28 @@ func statusCommand() *cobra.Command {
 
 type statusFlags struct{ asJSON, watch bool }
 
-// showStatus fetches a status and prints it. S is the status of one server, or that of several.
-func showStatus[S any](
-	command *cobra.Command, flags statusFlags, describe func(statusView, S) string, fetch func(context.Context) (S, error),
-) error {
-	if flags.watch {
-		return watchStatus(command, flags.asJSON, describe, fetch)
+// fetcher asks for a status. S is that of one server, or of several.
+type fetcher[S any] = func(context.Context) (S, error)
+
+// showStatus prints a status once, or with --watch again and again.
+func showStatus[S any](command *cobra.Command, f statusFlags, describe func(terminal, S) string, fetch fetcher[S]) error {
+	if f.watch {
+		return watchStatus(command, f.asJSON, describe, fetch)
 	}
 	status, err := fetch(command.Context())
 	if err != nil {
 		return err
 	}
-	view := statusView{terminal: terminalOf(command.OutOrStdout())}
-	return printResult(command.OutOrStdout(), status, flags.asJSON, func(status S) string { return describe(view, status) })
+	return printResult(command, status, f.asJSON, describe)
 }
 
-// statusView turns a status into text for a terminal.
-type statusView struct {
-	terminal
-	// maxProxies limits how many proxies are listed, unless it is 0.
-	maxProxies int
+// status describes one server.
+func (t terminal) status(s admin.Status) string {
+	return t.sources(s.Sources) + "\n" + t.proxies(s.Proxies) + "\n" + t.problems(s.Problems)
 }
 
-// single describes one server.
-func (v statusView) single(s admin.Status) string {
-	return v.sources(s.Sources) + "\n" + v.proxies(s.Proxies) + "\n" + v.problems(s.Problems)
-}
-
-// merged describes several replicas.
-func (v statusView) merged(status admin.MergedStatus) string {
+// mergedStatus describes several replicas.
+func (t terminal) mergedStatus(status admin.MergedStatus) string {
 	replicas, up := newTable("REPLICA", "STATE", "PROXIES"), 0
 	for _, replica := range status.Replicas {
 		if replica.Error != "" {
@@ -90,11 +83,11 @@ func (v statusView) merged(status admin.MergedStatus) string {
 		}
 		all.Problems = append(all.Problems, problem.Problem)
 	}
-	return replicas.highlight(v.terminal, "STATE") + "\n" + v.single(all)
+	return replicas.highlight(t, "STATE") + "\n" + t.status(all)
 }
 
-func (v statusView) sources(sources []watch.SourceStatus) string {
-	t := newTable("SOURCE", "STATE", "AGE", "SERVICES", "INSTANCES", "NODES")
+func (t terminal) sources(sources []watch.SourceStatus) string {
+	list := newTable("SOURCE", "STATE", "AGE", "SERVICES", "INSTANCES", "NODES")
 	for _, s := range sources {
 		state, c := admin.SourceState(s), green
 		if s.Error != "" {
@@ -112,9 +105,9 @@ func (v statusView) sources(sources []watch.SourceStatus) string {
 		if s.Held > 0 {
 			state += ", " + plural(s.Held, "removal") + " held"
 		}
-		t.add(c, s.Name, state, age, strconv.Itoa(s.Services), strconv.Itoa(s.Instances), strconv.Itoa(s.Nodes))
+		list.add(c, s.Name, state, age, strconv.Itoa(s.Services), strconv.Itoa(s.Instances), strconv.Itoa(s.Nodes))
 	}
-	return t.highlight(v.terminal, "STATE")
+	return list.highlight(t, "STATE")
 }
 
 // proxyStates lists the states of a proxy, the most urgent first.
@@ -133,7 +126,7 @@ func urgency(p admin.Proxy) (rank int, c colour) {
 }
 
 // proxies lists the proxies, the most urgent first, and then says why any of them waits or needs a restart.
-func (v statusView) proxies(all []admin.Proxy) string {
+func (t terminal) proxies(all []admin.Proxy) string {
 	if len(all) == 0 {
 		return "No proxies are connected.\n"
 	}
@@ -142,8 +135,8 @@ func (v statusView) proxies(all []admin.Proxy) string {
 		second, _ := urgency(b)
 		return first - second
 	})
-	shown = shown[:min(len(shown), cmp.Or(v.maxProxies, len(shown)))]
-	t := newTable("PROXY", "NODE", "KIND", "FOR", "ADDRESS", "VERSION", "PROTOCOL", "STATE", "REPLICA")
+	shown = shown[:min(len(shown), cmp.Or(t.maxProxies, len(shown)))]
+	list := newTable("PROXY", "NODE", "KIND", "FOR", "ADDRESS", "VERSION", "PROTOCOL", "STATE", "REPLICA")
 	var details strings.Builder
 	for _, p := range shown {
 		_, c := urgency(p)
@@ -159,10 +152,10 @@ func (v statusView) proxies(all []admin.Proxy) string {
 			state += ", needs restart"
 			fmt.Fprintf(&details, "\n%s needs restart\n%s  how: %s\n", name, describeChanges(p.Restart.Changes, "  "), printable(p.Restart.How))
 		}
-		t.add(c, p.ID, p.Node, p.Kind, cmp.Or(p.Gateway, p.Service), p.Address, p.ClientVersion, p.Protocol, state, p.Replica)
+		list.add(c, p.ID, p.Node, p.Kind, cmp.Or(p.Gateway, p.Service), p.Address, p.ClientVersion, p.Protocol, state, p.Replica)
 	}
-	t.dropUnless(all[0].Replica != "", "REPLICA")
-	text := t.highlight(v.terminal, "STATE")
+	list.dropUnless(all[0].Replica != "", "REPLICA")
+	text := list.highlight(t, "STATE")
 	if hidden := len(all) - len(shown); hidden > 0 {
 		text += fmt.Sprintf("(and %d more)\n", hidden)
 	}

@@ -33,11 +33,11 @@ dé is waiting: it is not registered
 			Restart:     &admin.Restart{Changes: []bootstrap.Change{{Setting: "image", Old: "a\nb", New: "c"}, {Setting: "envoy_stats_tags", New: "d"}}, How: "somehow"},
 		},
 	}
-	if diff := cmp.Diff(want, statusView{}.proxies(proxies)); diff != "" {
+	if diff := cmp.Diff(want, terminal{}.proxies(proxies)); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 
-	coloured := statusView{terminal: terminal{coloured: true}}.proxies(proxies)
+	coloured := terminal{coloured: true}.proxies(proxies)
 	if diff := cmp.Diff(want, anyColour.ReplaceAllString(coloured, "")); diff != "" {
 		t.Errorf("colour changes the layout (-want +got):\n%s", diff)
 	}
@@ -47,7 +47,7 @@ dé is waiting: it is not registered
 		}
 	}
 
-	if short := (statusView{maxProxies: 1}).proxies(proxies); !strings.Contains(short, "needs restart\n(and 2 more)\n3 connected") {
+	if short := (terminal{maxProxies: 1}).proxies(proxies); !strings.Contains(short, "needs restart\n(and 2 more)\n3 connected") {
 		t.Errorf("with room for one:\n%s", short)
 	}
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"encoding/json"
 	"io"
 	"regexp"
@@ -17,9 +16,7 @@ var ages = regexp.MustCompile(`"(age_seconds|updated_at)":[^,}]*`)
 
 // watchStatus is status --watch. It redraws a terminal each second; elsewhere it writes the status again when more than an
 // age has changed. It carries on while the server does not answer.
-func watchStatus[S any](
-	command *cobra.Command, asJSON bool, describe func(statusView, S) string, fetch func(context.Context) (S, error),
-) error {
+func watchStatus[S any](command *cobra.Command, asJSON bool, describe func(terminal, S) string, fetch fetcher[S]) error {
 	ctx, out, last := command.Context(), command.OutOrStdout(), ""
 	for ticks := time.Tick(time.Second); ; {
 		status, failure := fetch(ctx)
@@ -39,14 +36,15 @@ func watchStatus[S any](
 		case redraws && failure != nil:
 			_, err = io.WriteString(out, clearScreen+heading+screen.paint(red, message)+"\n")
 		case redraws:
-			_, err = io.WriteString(out, clearScreen+screen.fit(heading+describe(statusView{screen, max(1, screen.rows/3)}, status)))
+			screen.maxProxies = max(1, screen.rows/3)
+			_, err = io.WriteString(out, clearScreen+screen.fit(heading+describe(screen, status)))
 		case current == last:
 		case failure != nil:
 			command.PrintErrln(message)
 		case asJSON:
 			_, err = out.Write(append(document, '\n'))
 		default:
-			_, err = io.WriteString(out, heading+describe(statusView{}, status)+"\n")
+			_, err = io.WriteString(out, heading+describe(terminal{}, status)+"\n")
 		}
 		if err != nil {
 			return err

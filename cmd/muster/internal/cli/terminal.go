@@ -14,6 +14,8 @@ import (
 type terminal struct {
 	rows, columns int
 	coloured      bool
+	// maxProxies limits how many proxies a status lists, unless it is 0.
+	maxProxies int
 }
 
 // terminalOf returns the terminal behind one of a command's streams, or the zero value if there is none.
@@ -29,7 +31,7 @@ func terminalOf(w io.Writer) terminal {
 	if size.Row == 0 || size.Col == 0 {
 		size.Row, size.Col = 24, 80
 	}
-	return terminal{int(size.Row), int(size.Col), os.Getenv("NO_COLOR") == ""}
+	return terminal{rows: int(size.Row), columns: int(size.Col), coloured: os.Getenv("NO_COLOR") == ""}
 }
 
 // colour is an ANSI sequence, without the ESC that starts it.

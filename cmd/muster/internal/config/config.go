@@ -19,6 +19,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/ca"
+	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/netaddr"
 	"github.com/muster/muster/internal/yamlfile"
@@ -59,9 +60,9 @@ type RuleKeys struct {
 	Pools    []Pool    `yaml:"pools" reload:"live"`
 	HTTP     HTTP      `yaml:"http"`
 
-	Mesh          Mesh   `yaml:"mesh" reload:"live" flag:"mesh" help:"traffic between sidecars is <mtls|plaintext> (default mtls)"`
-	DefaultPolicy Policy `yaml:"default_policy" null:"refused" reload:"live" flag:"default-policy" help:"verdict on callers that no rule is about: <allow|deny> (default Consul's, else deny)"`
-	CA            CA     `yaml:"ca" for:"rules,authority"`
+	Mesh          Mesh        `yaml:"mesh" reload:"live" flag:"mesh" help:"traffic between sidecars is <mtls|plaintext> (default mtls)"`
+	DefaultPolicy mesh.Policy `yaml:"default_policy" null:"refused" reload:"live" flag:"default-policy" help:"verdict on callers that no rule is about: <allow|deny> (default Consul's, else deny)"`
+	CA            CA          `yaml:"ca" for:"rules,authority"`
 }
 
 // Pool joins services of several sources into one.

@@ -44,14 +44,6 @@ var groupsByTag = map[string]Group{
 	"identity": Identity, "bootstrap": Bootstrap, "launch": Launch, "authority": Authority, "all": everyGroup,
 }
 
-// parseGroups reads a "for" tag.
-func parseGroups(tag string) (groups Group) {
-	for name := range strings.SplitSeq(tag, ",") {
-		groups |= groupsByTag[name]
-	}
-	return groups
-}
-
 // has reports whether a word follows the name in the setting's flag tag. These words say how the flag takes its values:
 //
 //	list      it may be repeated, and each value is split at commas. The flag of a slice is a list without this.
@@ -107,11 +99,9 @@ func (f *flagValues) Type() string { return f.setting.Type.Kind().String() }
 // splitList splits text at commas, and drops spaces and empty items.
 func splitList(text string) (items []string) {
 	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
-		}
+		items = append(items, strings.TrimSpace(item))
 	}
-	return items
+	return slices.DeleteFunc(items, isEmpty)
 }
 
 // customFlags has the parsers of the flags whose syntax is not that of their field's type.

@@ -25,7 +25,7 @@ func (g Gateway) Fleet() (*fleet.Fleet, error) {
 			Domain: string(g.Domain), ExposeByDefault: g.ExposeByDefault,
 			Traefik: g.Traefik, Fabio: g.Fabio, MarathonLB: g.MarathonLB,
 		},
-		AccessLog: fleet.AccessLog(g.AccessLog),
+		AccessLog: g.AccessLog,
 	}
 	if len(f.Namespaces) == 0 {
 		f.Namespaces = []string{catalog.DefaultNamespace}
@@ -38,9 +38,10 @@ func (g Gateway) Fleet() (*fleet.Fleet, error) {
 	if f.AccessLog.Path != "" {
 		f.AccessLog.Format = cmp.Or(f.AccessLog.Format, fleet.TextLog)
 	}
+	middlewares := middlewareIndex{}
 	// Each of these may read what those before it have added. The first mistake is the one reported.
 	return f, cmp.Or(
-		g.addListeners(f), g.addHosts(f), g.addMiddlewares(f), g.addRoutes(f),
+		g.addListeners(f), g.addHosts(f), g.addMiddlewares(f, middlewares), g.addRoutes(f, middlewares),
 		g.checkCertificates(), g.Tracing.addTo(f), g.addPatches(f),
 	)
 }
@@ -96,10 +97,7 @@ func (g Gateway) checkCertificates() error {
 }
 
 func (t Tracing) addTo(f *fleet.Fleet) error {
-	percent := 100.0
-	if t.SamplePercent != nil {
-		percent = *t.SamplePercent
-	}
+	percent := *cmp.Or(t.SamplePercent, new(100.0))
 	switch {
 	case percent < 0 || percent > 100:
 		return t.Key("sample_percent").Errorf("%v is not from 0 to 100", percent)

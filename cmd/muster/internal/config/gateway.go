@@ -12,7 +12,7 @@ import (
 	"github.com/muster/muster/internal/yamlfile"
 )
 
-// Gateway holds the keys of one fleet. One that --gateway defines has no position, and the flags of
+// Gateway has the keys of one fleet. One that --gateway defines has no position, and the flags of
 // these fields apply only to such fleets.
 type Gateway struct {
 	yamlfile.Position
@@ -36,18 +36,18 @@ type Gateway struct {
 	Routes      []Route      `yaml:"routes"`
 	Middlewares []Middleware `yaml:"middlewares"`
 
-	Certificates   []Certificate `yaml:"certificates"`
-	UpstreamCAFile string        `yaml:"upstream_ca_file" path:"yes"`
-	MeshName       string        `yaml:"mesh_name"`
-	AccessLog      AccessLog     `yaml:"access_log"`
-	Tracing        Tracing       `yaml:"tracing"`
-	Patches        []Patch       `yaml:"patches"`
+	Certificates   []Certificate   `yaml:"certificates"`
+	UpstreamCAFile string          `yaml:"upstream_ca_file" path:"yes"`
+	MeshName       string          `yaml:"mesh_name"`
+	AccessLog      fleet.AccessLog `yaml:"access_log"`
+	Tracing        Tracing         `yaml:"tracing"`
+	Patches        []Patch         `yaml:"patches"`
 
 	// Implied marks a fleet that Muster made up, so that tags can be checked before the operator has defined one.
 	Implied bool
 }
 
-// Listener holds the keys of one of a fleet's listeners.
+// Listener has the keys of one of a fleet's listeners.
 type Listener struct {
 	yamlfile.Position
 	Name            string                  `yaml:"name"`
@@ -68,12 +68,6 @@ type Certificate struct {
 	CertFile string `yaml:"cert_file" path:"yes"`
 	KeyFile  string `yaml:"key_file" path:"yes"`
 	Folder   string `yaml:"folder" path:"yes"`
-}
-
-// AccessLog configures a fleet's access log, which is off while both keys are unset. Path is on the gateway's host.
-type AccessLog struct {
-	Format fleet.LogFormat `yaml:"format"`
-	Path   string          `yaml:"path" path:"no"`
 }
 
 // Tracing configures where a fleet sends its spans.

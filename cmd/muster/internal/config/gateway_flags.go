@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"slices"
@@ -44,21 +45,11 @@ func flagFleet(name string, address BindAddress) Gateway {
 	}
 }
 
-// impliedFleet makes up a fleet, with the name that --gateway selects, if any.
-func impliedFleet(selected []string) Gateway {
-	name := "edge"
-	if len(selected) > 0 {
-		name = selected[0]
-	}
-	g := flagFleet(name, BindAddress(netip.AddrPortFrom(netip.IPv4Unspecified(), 80)))
-	g.Implied = true
-	return g
-}
-
-// ImplyFleet makes up a fleet if none is configured, so that routes can be checked.
+// ImplyFleet makes up a fleet if none is configured, so that routes can be checked. It has the name that --gateway selects, if any.
 func (c *Config) ImplyFleet() {
 	if len(c.Gateways) == 0 {
-		c.Gateways = []Gateway{impliedFleet(strings.Fields(c.Proxy.Gateway))}
+		c.Gateways = []Gateway{flagFleet(cmp.Or(c.Proxy.Gateway, "edge"), BindAddress(netip.MustParseAddrPort("0.0.0.0:80")))}
+		c.Gateways[0].Implied = true
 	}
 }
 

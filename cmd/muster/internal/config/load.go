@@ -27,7 +27,7 @@ type Loader struct {
 	groups Group
 	file   string
 	given  map[string]*flagValues
-	// first is what the file held for Load.
+	// first is the file's content as Load read it.
 	first []byte
 }
 
@@ -85,10 +85,12 @@ func (l *Loader) override(c *Config) (*Config, error) {
 			return nil, err
 		}
 	}
-	if err := c.checkListeners(); err != nil && l.groups&Server != 0 {
-		return nil, err
-	}
-	if l.groups&Identity != 0 {
+	switch isServer := l.groups&Server != 0; {
+	case isServer && c.XDSList != "":
+		return nil, ErrListOnlyForRun
+	case isServer && len(c.OtherAdminAddrs) > 0:
+		return nil, Usagef("--admin-addr: a server has one admin address, and only its clients take a list")
+	case l.groups&Identity != 0:
 		return c, l.chooseProxy(c)
 	}
 	origin, values := l.valuesOf("gateway")
@@ -114,8 +116,10 @@ func (l *Loader) apply(s *setting, c *Config) error {
 	switch {
 	case !errors.Is(err, errNoFlagFleet):
 	case l.groups&ImplyFleet != 0 && len(c.Gateways) == 0:
-		_, names := l.valuesOf("gateway")
-		c.Gateways = []Gateway{impliedFleet(names)}
+		c.ImplyFleet()
+		if _, selected := l.valuesOf("gateway"); len(selected) > 0 {
+			c.Gateways[0].Name = selected[0]
+		}
 		err = s.apply(c, values)
 	case l.groups&Bootstrap != 0:
 		// The commands that start a proxy take the flags of serve only so that those can be passed as they are.

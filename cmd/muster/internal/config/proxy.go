@@ -34,11 +34,6 @@ type Envoy struct {
 	LogLevel    bootstrap.LogLevel `yaml:"log_level" flag:"log-level" for:"launch" help:"Envoy's log level: <trace|debug|info|warn|error|critical|off> (default from node meta, else info)"`
 }
 
-// Launch returns the launch settings that were given explicitly, and so beat node meta.
-func (e Envoy) Launch() bootstrap.Launch {
-	return bootstrap.Launch{Image: e.Image, Concurrency: e.Concurrency, LogLevel: e.LogLevel}
-}
-
 // EnvoyVersion returns the explicit version, or else the newest that Consul supports, or else "".
 func (c *Config) EnvoyVersion(ctx context.Context) string {
 	version := c.Envoy.Version

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/options/pacing"
 )
 
 // NeedRestart returns, sorted, the keys that differ between two configurations and that only a
@@ -57,7 +56,7 @@ func (s *setting) hasReloadTagWithin() bool {
 // withDefaults returns a copy in which leaving out these keys is the same as spelling out their defaults.
 func (c *Config) withDefaults() *Config {
 	filled := *c
-	filled.Streams = Streams(pacing.Settings(c.Streams).WithDefaults())
-	filled.LogFormat = cmp.Or(c.LogFormat, textLogs)
+	filled.Streams = c.Streams.WithDefaults()
+	filled.LogFormat = cmp.Or(c.LogFormat, "text")
 	return &filled
 }

@@ -36,37 +36,23 @@ func firstMistake(at yamlfile.Position, mistakes []routespec.Mistake) error {
 	return at.Key(mistakes[0].Key.Section).Errorf("%w", mistakes[0].Err)
 }
 
-// fleetIndex has what a fleet's routes refer to, by name.
-type fleetIndex struct {
-	listeners   map[string]bool
-	middlewares map[routing.Name][]routing.Step
-}
+// middlewareIndex has the steps of a fleet's middlewares, by name.
+type middlewareIndex map[routing.Name][]routing.Step
 
-func indexOf(f *fleet.Fleet) fleetIndex {
-	index := fleetIndex{listeners: map[string]bool{}, middlewares: map[routing.Name][]routing.Step{}}
-	for _, l := range f.Listeners {
-		index.listeners[l.Name] = true
-	}
-	for _, m := range f.Middlewares {
-		index.middlewares[m.Name] = m.Steps
-	}
-	return index
-}
-
-func (g Gateway) addMiddlewares(f *fleet.Fleet) error {
-	taken := map[string]bool{}
+// addMiddlewares compiles the middlewares, and adds them to the fleet and to the index.
+func (g Gateway) addMiddlewares(f *fleet.Fleet, index middlewareIndex) error {
 	for _, m := range g.Middlewares {
-		if m.Name == "" || taken[m.Name] {
+		name := routing.Name{Name: m.Name}
+		if _, taken := index[name]; m.Name == "" || taken {
 			return m.Errorf("it needs a name of its own")
 		}
-		taken[m.Name] = true
 		steps, mistakes := m.Compile(routespec.Scope{AnyNamespace: true})
 		if err := firstMistake(m.Position, mistakes); err != nil {
 			return err
 		}
-		f.Middlewares = append(f.Middlewares, routing.Middleware{Name: routing.Name{Name: m.Name}, Steps: steps})
+		index[name] = steps
+		f.Middlewares = append(f.Middlewares, routing.Middleware{Name: name, Steps: steps})
 	}
-	index := indexOf(f)
 	for i, m := range g.Middlewares {
 		if err := index.checkUses(m.Position, f.Middlewares[i].Steps); err != nil {
 			return err
@@ -76,9 +62,9 @@ func (g Gateway) addMiddlewares(f *fleet.Fleet) error {
 }
 
 // checkUses refuses steps that use a middleware which is not defined, or that uses itself.
-func (index fleetIndex) checkUses(at yamlfile.Position, steps []routing.Step) error {
+func (index middlewareIndex) checkUses(at yamlfile.Position, steps []routing.Step) error {
 	_, err := routing.Flatten(steps, func(name routing.Name) ([]routing.Step, bool) {
-		inner, found := index.middlewares[name]
+		inner, found := index[name]
 		return inner, found
 	})
 	if err != nil {
@@ -87,14 +73,17 @@ func (index fleetIndex) checkUses(at yamlfile.Position, steps []routing.Step) er
 	return nil
 }
 
-func (g Gateway) addRoutes(f *fleet.Fleet) error {
-	index, taken := indexOf(f), map[string]bool{}
+func (g Gateway) addRoutes(f *fleet.Fleet, index middlewareIndex) error {
+	taken, listeners := map[string]bool{}, map[string]bool{}
+	for _, l := range f.Listeners {
+		listeners[l.Name] = true
+	}
 	for _, r := range g.Routes {
 		if r.Name == "" || taken[r.Name] {
 			return r.Errorf("it needs a name of its own")
 		}
 		taken[r.Name] = true
-		if err := r.addTo(f, index); err != nil {
+		if err := r.addTo(f, listeners, index); err != nil {
 			return err
 		}
 	}
@@ -102,7 +91,7 @@ func (g Gateway) addRoutes(f *fleet.Fleet) error {
 }
 
 // addTo compiles the route, and adds its HTTP and its TCP part to the fleet.
-func (r Route) addTo(f *fleet.Fleet, index fleetIndex) error {
+func (r Route) addTo(f *fleet.Fleet, listeners map[string]bool, index middlewareIndex) error {
 	scope := routespec.Scope{Service: catalog.ParseServiceName(r.Service, ""), AnyNamespace: true}
 	compiled := r.Compile(scope)
 	if err := firstMistake(r.Position, compiled.Mistakes); err != nil {
@@ -118,7 +107,7 @@ func (r Route) addTo(f *fleet.Fleet, index fleetIndex) error {
 	place := func(p *routing.Placement, listenerKey string, steps []routing.Step) error {
 		p.Name, p.Tags = r.Name, fmt.Sprintf("%s:%d", r.File, r.Line)
 		for _, name := range p.Listeners {
-			if !index.listeners[name] {
+			if !listeners[name] {
 				return r.Key(listenerKey).Errorf("the fleet has no listener %q", name)
 			}
 		}

@@ -8,7 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/internal/netaddr"
+	"github.com/muster/muster/internal/options/pacing"
 	"github.com/muster/muster/internal/text/choice"
 )
 
@@ -33,32 +35,17 @@ type ServerKeys struct {
 	SourceWait *time.Duration `yaml:"source_wait" reload:"ignore" flag:"source-wait" help:"at the start, wait this <DURATION> for a source that is down and has no saved state (default 10s)"`
 	HoldTime   *time.Duration `yaml:"hold_time" reload:"warn" flag:"hold-time" help:"hold back a mass removal, and keep instances out of sight, for this <DURATION>, or with 0 not at all (default 15m)"`
 
-	Streams   Streams   `yaml:"streams" reload:"warn"`
-	Pprof     bool      `yaml:"pprof" flag:"pprof" help:"serve Go's profiles under /debug/pprof/ on the admin port"`
-	LogFormat LogFormat `yaml:"log_format" reload:"warn" flag:"log-format" help:"form of Muster's own logs: <text|json> (default text)"`
-}
-
-// Streams limits the xDS streams. It converts to pacing.Settings, which describes the fields.
-type Streams struct {
-	MaxStreams   uint32        `yaml:"max" flag:"max-streams,positive" help:"serve at most <N> streams at once (default 50000)"`
-	Rate         uint32        `yaml:"rate" flag:"stream-rate,positive" help:"admit at most <N> new streams a second (default 2000)"`
-	MaxAge       time.Duration `yaml:"max_age" flag:"max-stream-age,positive" help:"end each stream after half to all of <DURATION>, so that replicas even out (default 1h)"`
-	ShutdownTime time.Duration `yaml:"shutdown_time" flag:"shutdown-time,positive" help:"when stopping, shed the streams within <DURATION> (default 10s)"`
+	Streams   pacing.Settings `yaml:"streams" reload:"warn"`
+	Pprof     bool            `yaml:"pprof" flag:"pprof" help:"serve Go's profiles under /debug/pprof/ on the admin port"`
+	LogFormat LogFormat       `yaml:"log_format" reload:"warn" flag:"log-format" help:"form of Muster's own logs: <text|json> (default text)"`
 }
 
 // NoStateDir, in the place of a state folder, turns saving off.
 const NoStateDir = "none"
 
-// Outages holds state_dir, source_wait and hold_time in the form of a watcher's options.
-type Outages struct {
-	StateDir   string
-	SourceWait time.Duration
-	HoldTime   time.Duration
-}
-
-// Outages converts those keys. An explicit 0 means "not at all" to the user, but the default to a watcher.
-func (c *Config) Outages() Outages {
-	var o Outages
+// Outages returns a watcher's options with only state_dir, source_wait and hold_time set. An explicit 0 means "not at all" to
+// the user, but the default to a watcher.
+func (c *Config) Outages() (o watch.Options) {
 	if c.StateDir != NoStateDir {
 		o.StateDir = c.StateDir
 	}
@@ -74,15 +61,6 @@ func (c *Config) Outages() Outages {
 // AdminAddrs returns the admin API of each replica, of which AdminAddr is the first.
 func (c *Config) AdminAddrs() []netaddr.Address {
 	return append([]netaddr.Address{c.AdminAddr}, c.OtherAdminAddrs...)
-}
-
-// AdminNames returns the host names under which browsers may reach the admin API.
-func (c *Config) AdminNames() []string {
-	names := []string{c.AdminAddr.Host}
-	for _, name := range c.AdminHosts {
-		names = append(names, string(name))
-	}
-	return names
 }
 
 // ErrListOnlyForRun refuses --xds-addr file:PATH where nothing would follow the file.
@@ -108,15 +86,4 @@ func applyAdminAddrs(c *Config, values []string) error {
 		c.AdminAddr, c.OtherAdminAddrs = addresses[0], addresses[1:]
 	}
 	return err
-}
-
-// checkListeners refuses the forms of those two flags that only a client can use.
-func (c *Config) checkListeners() error {
-	switch {
-	case c.XDSList != "":
-		return ErrListOnlyForRun
-	case len(c.OtherAdminAddrs) > 0:
-		return Usagef("--admin-addr: a server has one admin address, and only its clients take a list")
-	}
-	return nil
 }

@@ -41,7 +41,10 @@ func (s *setting) declare() (all []*setting) {
 		child := &setting{StructField: field, parent: s}
 		child.key = strings.Trim(s.key+"."+field.Tag.Get("yaml"), ".")
 		child.flag, _, _ = strings.Cut(field.Tag.Get("flag"), ",")
-		child.groups = cmp.Or(parseGroups(field.Tag.Get("for")), s.groups)
+		for name := range strings.SplitSeq(field.Tag.Get("for"), ",") {
+			child.groups |= groupsByTag[name]
+		}
+		child.groups = cmp.Or(child.groups, s.groups)
 		s.children = append(s.children, child)
 		all = append(append(all, child), child.declare()...)
 	}

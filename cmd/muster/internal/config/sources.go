@@ -92,8 +92,12 @@ func (k Marathon) sources(c *Config) []source {
 	open := func() (_ catalog.Source, err error) {
 		options := k.Options
 		options.ForceHost = c.ForceHost()
-		if options.Password, err = k.password(); err != nil {
-			return nil, err
+		// The password has no flag and no key, so that it shows in no process list and no shared file.
+		options.Password = os.Getenv(variable("marathon-password"))
+		if options.Password == "" && k.PasswordFile != "" {
+			if options.Password, err = secretfile.ReadPassword(k.PasswordFile); err != nil {
+				return nil, fmt.Errorf("marathon: password file: %w", err)
+			}
 		}
 		return marathon.New(options)
 	}
@@ -108,19 +112,6 @@ func (k Marathon) sources(c *Config) []source {
 		{name: "marathon", enabled: len(k.URLs) > 0, addresses: k.URLs, open: open},
 		{name: "marathon-kv", enabled: k.KVPrefix != "", open: openKV},
 	}
-}
-
-// password reads the password for basic authentication. It has no flag and no key, so that it shows
-// in no process list and no shared file.
-func (k Marathon) password() (string, error) {
-	if password := os.Getenv(variable("marathon-password")); password != "" || k.PasswordFile == "" {
-		return password, nil
-	}
-	password, err := secretfile.ReadPassword(k.PasswordFile)
-	if err != nil {
-		return "", fmt.Errorf("marathon: password file: %w", err)
-	}
-	return password, nil
 }
 
 // ForceHost reports whether Marathon's tasks are reached only by their hosts' addresses.

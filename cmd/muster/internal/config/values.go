@@ -10,7 +10,6 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/muster/muster/internal/ca"
-	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/netaddr"
 	"github.com/muster/muster/internal/text/choice"
 )
@@ -21,11 +20,9 @@ type LogFormat string
 // JSONLogs is one JSON object per line.
 const JSONLogs LogFormat = "json"
 
-const textLogs LogFormat = "text"
-
 // UnmarshalText reads a format.
 func (f *LogFormat) UnmarshalText(text []byte) error {
-	return choice.Parse(f, text, "a log format", textLogs, JSONLogs)
+	return choice.Parse(f, text, "a log format", "text", JSONLogs)
 }
 
 // BindAddress is an IP and a port that Envoy can listen on.
@@ -116,14 +113,6 @@ const PlaintextMesh Mesh = "plaintext"
 // UnmarshalText reads a mode.
 func (m *Mesh) UnmarshalText(text []byte) error {
 	return choice.Parse(m, text, "a mesh mode", "mtls", PlaintextMesh)
-}
-
-// Policy is the verdict on a caller that no rule is about.
-type Policy mesh.Policy
-
-// UnmarshalText reads a policy.
-func (p *Policy) UnmarshalText(text []byte) error {
-	return choice.Parse((*mesh.Policy)(p), text, "a policy", mesh.Allow, mesh.Deny)
 }
 
 // TrustDomain is the host of SPIFFE names.

@@ -21,16 +21,6 @@ import (
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
 
-// Options configure the demo.
-type Options struct {
-	// Envoy is the program's path.
-	Envoy  string
-	Launch bootstrap.Launch
-	// Once ends the demo after the first requests.
-	Once           bool
-	Stdout, Stderr io.Writer
-}
-
 const catalogTemplate = `# Muster follows this file. Save an edit, and the demo shows where requests go then.
 services:
   - name: api
@@ -45,8 +35,12 @@ services:
       - {id: web-1, address: 127.0.0.1, port: %d}
 `
 
-// Run runs the demo until it is interrupted, or with Options.Once until the first requests have been shown.
-func Run(interrupted context.Context, options Options) error {
+// Run runs the demo until it is interrupted, or with once until the first requests have been shown.
+func Run(interrupted context.Context, settings config.Envoy, once bool, stdout, stderr io.Writer) error {
+	program, err := envoy.Find(settings.Path)
+	if err != nil {
+		return err
+	}
 	folder, err := os.MkdirTemp("", "muster-demo-")
 	if err != nil {
 		return err
@@ -79,35 +73,29 @@ func Run(interrupted context.Context, options Options) error {
 	}
 
 	group, ctx := errgroup.WithContext(ctx)
-	guide := &guide{out: options.Stdout, config: c, server: muster, backends: apps, changed: make(chan struct{}, 1)}
+	guide := &guide{out: stdout, config: c, server: muster, backends: apps, changed: make(chan struct{}, 1)}
 	group.Go(func() error { return muster.Serve(ctx, listeners, guide.noteChange) })
 	apps.releaseProxyPorts()
+	launch := bootstrap.Launch{Concurrency: settings.Concurrency, LogLevel: cmp.Or(settings.LogLevel, "error")}
 	for _, identity := range []catalog.ProxyIdentity{{Gateway: "edge"}, {SidecarFor: "web-1"}} {
-		group.Go(func() error { return runEnvoy(ctx, options, identity, c) })
+		options := bootstrap.Options{Identity: identity, Servers: []string{c.XDSAddrs[0].String()}, Explicit: launch}
+		group.Go(func() error {
+			err := envoy.Process{Program: program, Bootstrap: options, Stdout: stderr, Stderr: stderr}.Run(ctx, ctx)
+			if err == nil && ctx.Err() == nil {
+				return errors.New("envoy exited")
+			}
+			return err
+		})
 	}
 	group.Go(func() error {
 		defer finish()
-		return guide.run(ctx, options.Once)
+		return guide.run(ctx, once)
 	})
-	if err := group.Wait(); interrupted.Err() == nil {
+	err = group.Wait()
+	if interrupted.Err() == nil {
 		return err
 	}
 	return nil
-}
-
-// runEnvoy runs one proxy until ctx ends. It is an error for Envoy to exit before that.
-func runEnvoy(ctx context.Context, options Options, identity catalog.ProxyIdentity, c *config.Config) error {
-	options.Launch.LogLevel = cmp.Or(options.Launch.LogLevel, "error")
-	err := envoy.Process{
-		Program:   options.Envoy,
-		Bootstrap: bootstrap.Options{Identity: identity, Servers: []string{c.XDSAddrs[0].String()}, Explicit: options.Launch},
-		Stdout:    options.Stderr,
-		Stderr:    options.Stderr,
-	}.Run(ctx, ctx)
-	if err == nil && ctx.Err() == nil {
-		return errors.New("envoy exited")
-	}
-	return err
 }
 
 func url(address netip.AddrPort) string { return "http://" + address.String() + "/" }

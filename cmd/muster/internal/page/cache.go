@@ -7,7 +7,7 @@ import (
 
 const (
 	minLifetime = 500 * time.Millisecond
-	// lifetimePerCost is how many times as long as it took to build a value lives. It bounds the share of a core that building takes.
+	// lifetimePerCost times the time that building took is a value's lifetime. It bounds the share of a core that building takes.
 	lifetimePerCost = 4
 )
 
@@ -18,23 +18,23 @@ type briefCache[T comparable] struct {
 	value T
 }
 
-func (s *briefCache[T]) get(build func() (T, error)) (T, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (c *briefCache[T]) get(build func() (T, error)) (T, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	var none T
-	if s.value != none {
-		return s.value, nil
+	if c.value != none {
+		return c.value, nil
 	}
 	started := time.Now()
 	value, err := build()
 	if err != nil {
 		return none, err
 	}
-	s.value = value
+	c.value = value
 	time.AfterFunc(max(minLifetime, lifetimePerCost*time.Since(started)), func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.value = none
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.value = none
 	})
 	return value, nil
 }

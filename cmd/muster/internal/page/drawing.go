@@ -87,9 +87,9 @@ func (v *visit) draw(nodes, centres []*node) drawing {
 		d.Boxes = append(d.Boxes, b)
 	}
 	survey := v.page.inspector.Survey()
-	for _, t := range l.edges {
-		a := arrowOf(t.from, t.to, survey)
-		a.From, a.To, a.Path, a.Backwards = slices.Index(nodes, t.from), slices.Index(nodes, t.to), pathOf(t), t.backwards
+	for _, e := range l.edges {
+		a := arrowOf(e.from, e.to, survey)
+		a.From, a.To, a.Path, a.Backwards = slices.Index(nodes, e.from), slices.Index(nodes, e.to), pathOf(e), e.backwards
 		d.Arrows = append(d.Arrows, a)
 	}
 	// The bad arrows come last, and so lie on top.
@@ -156,12 +156,12 @@ func shorten(name string) string {
 }
 
 // pathOf returns the SVG path of an edge.
-func pathOf(t edge) string {
+func pathOf(e edge) string {
 	var path strings.Builder
-	fmt.Fprintf(&path, "M%d %.0f", t.slots[0].x()+boxWidth, t.slots[0].y)
-	for i, s := range t.slots[1:] {
+	fmt.Fprintf(&path, "M%d %.0f", e.slots[0].x()+boxWidth, e.slots[0].y)
+	for i, s := range e.slots[1:] {
 		middle := s.x() - columnGap/2
-		fmt.Fprintf(&path, "C%d %.0f %d %.0f %d %.0f", middle, t.slots[i].y, middle, s.y, s.x(), s.y)
+		fmt.Fprintf(&path, "C%d %.0f %d %.0f %d %.0f", middle, e.slots[i].y, middle, s.y, s.x(), s.y)
 		if s.node == nil {
 			fmt.Fprintf(&path, "h%d", boxWidth)
 		}

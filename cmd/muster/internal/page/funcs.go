@@ -5,9 +5,11 @@ import (
 	"html/template"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/explain"
@@ -49,20 +51,10 @@ func link(view string, parameters ...string) string {
 }
 
 // number writes a count with commas between its thousands.
-func number(n int) string {
-	if n < 1000 {
-		return strconv.Itoa(n)
-	}
-	return fmt.Sprintf("%s,%03d", number(n/1000), n%1000)
-}
+func number(n int) string { return humanize.Comma(int64(n)) }
 
 func plural(count int, noun string) string {
-	if stem, found := strings.CutSuffix(noun, "xy"); count != 1 && found {
-		noun = stem + "xies"
-	} else if count != 1 {
-		noun += "s"
-	}
-	return number(count) + " " + noun
+	return number(count) + " " + english.PluralWord(count, noun, "")
 }
 
 // roughDuration writes a duration in its largest useful unit.

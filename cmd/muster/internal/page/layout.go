@@ -122,19 +122,19 @@ func (l *layout) put(s *slot) *slot {
 // connect adds the edge of a call, with a gap in each column that it crosses.
 func (l *layout) connect(from, to *node) {
 	first, last := l.slots[from], l.slots[to]
-	t := edge{from: from, to: to, backwards: first.column > last.column}
-	if t.backwards {
+	e := edge{from: from, to: to, backwards: first.column > last.column}
+	if e.backwards {
 		first, last = last, first
 	}
-	t.slots = []*slot{first}
+	e.slots = []*slot{first}
 	for column := first.column + 1; column < last.column; column++ {
-		t.slots = append(t.slots, l.put(&slot{column: column}))
+		e.slots = append(e.slots, l.put(&slot{column: column}))
 	}
-	t.slots = append(t.slots, last)
-	for i, s := range t.slots[1:] {
-		s.left, t.slots[i].right = append(s.left, t.slots[i]), append(t.slots[i].right, s)
+	e.slots = append(e.slots, last)
+	for i, s := range e.slots[1:] {
+		s.left, e.slots[i].right = append(s.left, e.slots[i]), append(e.slots[i].right, s)
 	}
-	l.edges = append(l.edges, t)
+	l.edges = append(l.edges, e)
 }
 
 // chooseRows sweeps to and fro, and draws each slot towards its neighbours in the column before.

@@ -34,16 +34,13 @@ var (
 	templateFiles embed.FS
 )
 
-// The templates and the Content-Security-Policy are built on first use, so that only serve pays for them.
-var (
-	templates = sync.OnceValue(func() *template.Template {
-		return template.Must(template.New("").Funcs(functions).ParseFS(templateFiles, "templates/*.html"))
-	})
-	policy = sync.OnceValue(func() string {
-		return fmt.Sprintf("default-src 'none'; script-src %s; style-src %s; img-src data:; connect-src 'self'; "+
-			"form-action 'self'; base-uri 'none'; frame-ancestors 'none'", hashSource(script), hashSource(style))
-	})
-)
+// templates are parsed on first use, so that only serve pays for them.
+var templates = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("").Funcs(functions).ParseFS(templateFiles, "templates/*.html"))
+})
+
+var contentSecurityPolicy = fmt.Sprintf("default-src 'none'; script-src %s; style-src %s; img-src data:; connect-src 'self'; "+
+	"form-action 'self'; base-uri 'none'; frame-ancestors 'none'", hashSource(script), hashSource(style))
 
 // hashSource returns the source expression by which a Content-Security-Policy allows an inline text.
 func hashSource(text string) string {
@@ -164,7 +161,7 @@ func write(w http.ResponseWriter, code int, d document, view string) {
 		return
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	w.Header().Set("Content-Security-Policy", policy())
+	w.Header().Set("Content-Security-Policy", contentSecurityPolicy)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Referrer-Policy", "no-referrer")
 	w.Header().Set("Cache-Control", "no-store")

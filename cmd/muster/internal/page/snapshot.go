@@ -111,7 +111,7 @@ func (snap *snapshot) addServices(all []*merged.Service) {
 	for _, registered := range all {
 		s := &service{Service: registered, Name: registered.Name.String()}
 		for i := range s.Endpoints {
-			if len(s.Endpoints[i].Dial) > 0 {
+			if s.Endpoints[i].Serving() {
 				s.Serving++
 			}
 		}

@@ -79,7 +79,7 @@ func (s *Server) serveAdmin(ctx context.Context, listener net.Listener, stopping
 		Inspector: s, Release: s.release, Ready: s.xds.Ready(), Stopping: stopping,
 		Metrics: promhttp.HandlerFor(s.metrics, promhttp.HandlerOpts{CoalesceGather: true}),
 		Page:    page.New(s, &s.catalog, &s.journal), SignIn: http.HandlerFunc(page.SignIn),
-		Profiles: s.running.Pprof, Hosts: s.running.AdminNames(),
+		Profiles: s.running.Pprof, Hosts: append(asStrings(s.running.AdminHosts), s.running.AdminAddr.Host),
 	}
 	if path := s.running.AdminTokenFile; path != "" {
 		var err error

@@ -64,16 +64,14 @@ func newWithSources(c *config.Config, sources []catalog.Source, logger *zap.Logg
 	s := &Server{logger: logger, metrics: prometheus.NewRegistry(), running: c, reloadProblems: problem.NewLog[struct{}](logger)}
 	s.credentials = credentials.NewStore(c, sources, logger)
 	s.xds, err = xds.NewServer(xds.Options{
-		TLS: s.credentials.TLS(), Auth: s.credentials.Auth(), Streams: xds.StreamLimits(c.Streams), Logger: logger, Metrics: s.metrics,
+		TLS: s.credentials.TLS(), Auth: s.credentials.Auth(), Streams: c.Streams, Logger: logger, Metrics: s.metrics,
 	})
 	if err != nil {
 		return nil, err
 	}
-	outages := c.Outages()
-	s.watcher, err = watch.New(watch.Options{
-		Sources: sources, ReloadRules: s.reloadIfChanged, DNSRefresh: c.DNSRefresh, Logger: logger,
-		StateDir: outages.StateDir, SourceWait: outages.SourceWait, HoldTime: outages.HoldTime,
-	})
+	options := c.Outages()
+	options.Sources, options.ReloadRules, options.DNSRefresh, options.Logger = sources, s.reloadIfChanged, c.DNSRefresh, logger
+	s.watcher, err = watch.New(options)
 	if err != nil {
 		return nil, err
 	}

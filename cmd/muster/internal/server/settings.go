@@ -26,7 +26,7 @@ func settingsOf(c, running *config.Config) (none settings, err error) {
 	if err := c.CheckSources(); err != nil {
 		return none, err
 	}
-	if c.Mesh == config.PlaintextMesh && mesh.Policy(c.DefaultPolicy) == mesh.Deny {
+	if c.Mesh == config.PlaintextMesh && c.DefaultPolicy == mesh.Deny {
 		return none, errors.New("--default-policy deny has no effect with --mesh plaintext, " +
 			"where callers cannot be told apart: leave out one of them")
 	}
