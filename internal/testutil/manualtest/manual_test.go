@@ -2,6 +2,8 @@ package manualtest
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
 	"go/parser"
 	"go/token"
 	"regexp"
@@ -42,7 +44,7 @@ func TestOtherExamplesParse(t *testing.T) {
 		case "json":
 			err = json.Unmarshal([]byte(block.Text), new(json.RawMessage))
 		case "go":
-			_, err = parser.ParseFile(token.NewFileSet(), "", "package p\nfunc _() {\n"+block.Text+"}", 0)
+			err = parseGo(block.Text)
 		case "yaml":
 			err = yaml.Unmarshal([]byte(block.Text), new(any))
 			named := strings.HasPrefix(block.Text, "# "+catalogName) || strings.HasPrefix(block.Text, "# "+configurationName)
@@ -54,4 +56,16 @@ func TestOtherExamplesParse(t *testing.T) {
 			t.Errorf("%s: %v", block.Place, err)
 		}
 	}
+}
+
+// parseGo accepts statements, declarations, or the fields of a struct.
+func parseGo(code string) (failures error) {
+	for _, frame := range []string{"func _() {\n%s}", "%s", "type _ struct {\n%s}"} {
+		_, err := parser.ParseFile(token.NewFileSet(), "", "package p\n"+fmt.Sprintf(frame, code), 0)
+		if err == nil {
+			return nil
+		}
+		failures = errors.Join(failures, err)
+	}
+	return failures
 }
