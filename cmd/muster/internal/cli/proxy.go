@@ -4,14 +4,24 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/url"
 	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
+	"strings"
+
+	"go.uber.org/zap"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/launch/launcher"
 	"github.com/muster/muster/cmd/muster/internal/launch/metafile"
+	"github.com/muster/muster/cmd/muster/internal/launch/relay"
 	"github.com/muster/muster/cmd/muster/internal/server"
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
+	"github.com/muster/muster/internal/files/secretfile"
+	"github.com/muster/muster/internal/netaddr"
 	"github.com/muster/muster/internal/text/suggest"
 )
 
@@ -106,4 +116,136 @@ func addCatalog(options *bootstrap.Options, s *server.Server) error {
 	options.Catalog.Nodes = nodes.Meta(node)
 	options.Zone = cmp.Or(options.Zone, nodes.Datacenter(node))
 	return nil
+}
+
+// xdsUpstream returns how the proxy reaches the xDS servers. It checks the flags for credentials against each other, and
+// reads no file.
+func xdsUpstream(c *config.Config) (relay.Upstream, error) {
+	given := c.Envoy.XDS
+	upstream := relay.Upstream{Servers: c.XDSAddrs, TLS: bootstrap.TLS{
+		CAFile: given.CAFile, ServerName: given.ServerName, CertFile: given.CertFile, KeyFile: cmp.Or(given.KeyFile, given.CertFile),
+	}}
+	if c.XDSList != "" {
+		upstream.Servers = nil
+	}
+	switch exposed := upstream.CheckPrivate(); {
+	case given.KeyFile != "" && given.CertFile == "":
+		return upstream, config.Usagef("--xds-key needs --xds-cert")
+	case given.CAFile == "" && upstream.TLS != bootstrap.TLS{}:
+		return upstream, config.Usagef("--xds-cert and --xds-server-name need --xds-ca, which turns TLS on")
+	case given.TokenFile != "" && exposed != nil:
+		return upstream, config.Usagef("--token-file: %w", exposed)
+	}
+	return upstream, nil
+}
+
+// relayFor returns the relay between Envoy and the xDS servers. It returns nil for a proxy that has no credentials and no
+// list to follow, whose Envoy connects by itself.
+func relayFor(c *config.Config) (r *relay.Relay, err error) {
+	upstream, err := xdsUpstream(c)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := upstream.ReadTLS(); err != nil {
+		return nil, err
+	}
+	logger := newLogger(c, c.Verbosity)
+	switch origin, open := findToken(c.Envoy.XDS); {
+	case open == nil:
+	case upstream.CheckPrivate() != nil:
+		logger.Warn("a token is not sent, since the xDS servers are neither on this machine nor reached with --xds-ca",
+			zap.String("token", origin))
+	default:
+		upstream.TokenOptional = c.Envoy.XDS.TokenFile == ""
+		if upstream.Token, err = open(); err != nil {
+			return nil, fmt.Errorf("%s: %w", origin, err)
+		}
+	}
+	if upstream.Token != nil || upstream.TLS.CAFile != "" || c.XDSList != "" {
+		r = &relay.Relay{Upstream: upstream, ListFile: c.XDSList, Logger: logger}
+	}
+	return r, nil
+}
+
+// findToken returns where the proxy's token comes from and a function that opens it, or nil if there is none. It looks in
+// the environment only if no credential is given.
+func findToken(given config.ProxyCredentials) (origin string, open func() (secretfile.TokenSource, error)) {
+	file := func(path string) func() (secretfile.TokenSource, error) {
+		return func() (secretfile.TokenSource, error) { return secretfile.FollowToken(path) }
+	}
+	switch {
+	case given.TokenFile != "":
+		return "--token-file", file(given.TokenFile)
+	case given.CertFile != "":
+		return "", nil
+	}
+	if secrets := os.Getenv("NOMAD_SECRETS_DIR"); secrets != "" {
+		identity := filepath.Join(secrets, "nomad_"+launcher.IdentityName+".jwt")
+		if _, err := os.Stat(identity); err == nil {
+			return "the task's workload identity", file(identity)
+		}
+	}
+	if path := os.Getenv("CONSUL_HTTP_TOKEN_FILE"); path != "" {
+		return "CONSUL_HTTP_TOKEN_FILE", file(path)
+	}
+	if text := os.Getenv("CONSUL_HTTP_TOKEN"); text != "" {
+		return "CONSUL_HTTP_TOKEN", func() (secretfile.TokenSource, error) {
+			fixed, err := secretfile.ParseToken("it", text)
+			return secretfile.FixedToken(fixed), err
+		}
+	}
+	return "", nil
+}
+
+// embedCredentials puts the proxy's credentials into its bootstrap. It takes no token from the environment: that may be the
+// operator's, and must not end up in a file unasked.
+func embedCredentials(options *bootstrap.Options, upstream relay.Upstream, tokenFile string) (err error) {
+	options.TLS = upstream.TLS
+	for _, path := range []*string{&options.TLS.CAFile, &options.TLS.CertFile, &options.TLS.KeyFile} {
+		if *path == "" {
+			continue
+		}
+		if *path, err = filepath.Abs(*path); err != nil {
+			return err
+		}
+	}
+	if tokenFile == "" {
+		return nil
+	}
+	if options.Token, err = secretfile.ReadToken(tokenFile); err != nil {
+		return fmt.Errorf("--token-file: %w", err)
+	}
+	return nil
+}
+
+var consulToken = regexp.MustCompile(`^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$`)
+
+// catalogTokenFile returns the token file for reading Consul. That is the proxy's own if Consul is given none, the token has
+// the form of Consul's, and the way there is private.
+func catalogTokenFile(c *config.Config) string {
+	own := c.Envoy.XDS.TokenFile
+	if cmp.Or(c.Consul.TokenFile, os.Getenv("CONSUL_HTTP_TOKEN_FILE"), os.Getenv("CONSUL_HTTP_TOKEN")) != "" || !isPrivate(c.Consul) {
+		return c.Consul.TokenFile
+	}
+	if info, err := os.Stat(own); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	if text, err := secretfile.ReadToken(own); err != nil || !consulToken.MatchString(text) {
+		return ""
+	}
+	return own
+}
+
+// isPrivate reports whether every address of Consul is local or is reached over TLS.
+func isPrivate(consul config.Consul) bool {
+	for host := range strings.SplitSeq(consul.Address, ",") {
+		host, secure := strings.TrimSpace(host), consul.CAFile != ""
+		if parsed, err := url.Parse(host); err == nil && strings.Contains(host, "://") {
+			host, secure = parsed.Host, parsed.Scheme == "https" || parsed.Scheme == "unix"
+		}
+		if address, err := netaddr.Parse(host); !secure && (err != nil || !address.IsLocal()) {
+			return false
+		}
+	}
+	return true
 }

@@ -62,6 +62,27 @@ type Listener struct {
 	Upgrades        []routing.Upgrade       `yaml:"upgrades"`
 }
 
+// HostBinding reserves some hosts of a fleet for the services of some namespaces.
+type HostBinding struct {
+	yamlfile.Position
+	Names      []HostPattern `yaml:"names"`
+	Namespaces []string      `yaml:"namespaces"`
+}
+
+// HostPattern is a host in lower case, or "*." and a domain, or "*".
+type HostPattern string
+
+// UnmarshalText reads a pattern.
+func (h *HostPattern) UnmarshalText(text []byte) error {
+	pattern := strings.TrimSuffix(strings.ToLower(strings.TrimSpace(string(text))), ".")
+	if pattern != routing.AnyHost && (strings.Contains(pattern, ":") || routing.ValidateHost(strings.TrimPrefix(pattern, "*.")) != nil) {
+		return fmt.Errorf("%.80q is not a host: want one ASCII name such as shop.example.com or *.example.com, "+
+			"with no scheme, port or path", text)
+	}
+	*h = HostPattern(pattern)
+	return nil
+}
+
 // Certificate names the files of a chain and its key, or a folder of them.
 type Certificate struct {
 	yamlfile.Position

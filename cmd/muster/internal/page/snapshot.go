@@ -6,6 +6,8 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
@@ -197,4 +199,38 @@ func destinations(route explain.Route) (services []string) {
 	}
 	slices.Sort(services)
 	return slices.Compact(services)
+}
+
+const (
+	minLifetime = 500 * time.Millisecond
+	// lifetimePerCost times the time that building took is a value's lifetime. It bounds the share of a core that building takes.
+	lifetimePerCost = 4
+)
+
+// briefCache keeps a costly value for a moment, so that many visitors cost what one does, and nothing is kept while there
+// are none.
+type briefCache[T comparable] struct {
+	mu    sync.Mutex
+	value T
+}
+
+func (c *briefCache[T]) get(build func() (T, error)) (T, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var none T
+	if c.value != none {
+		return c.value, nil
+	}
+	started := time.Now()
+	value, err := build()
+	if err != nil {
+		return none, err
+	}
+	c.value = value
+	time.AfterFunc(max(minLifetime, lifetimePerCost*time.Since(started)), func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.value = none
+	})
+	return value, nil
 }
