@@ -114,7 +114,6 @@ func PlanFleet(
 	}
 	p.plan.RateLimits = routetable.RateLimitsOf(p.plan.Tables)
 	p.addLeaves()
-	p.reportUnusedPatches()
 	p.dropUnusedPatches()
 	// Every table is a dry run for as long as any part is rolled back on mere suspicion.
 	dryRun := slices.ContainsFunc(p.plan.Parts, func(part Part) bool { return part.Rollback.dryRun })

@@ -94,13 +94,18 @@ func (p *planner) patchCluster(c *translate.Cluster) (lost error) {
 	return applyPatches(p, patchTarget{fleet.ClusterPatch, patchName(*c)}, &c.Patch, encode)
 }
 
-func (p *planner) reportUnusedPatches() {
+// dropUnusedPatches reports the patches that nothing used, and takes them out of the parts, so that none counts as accepted before
+// it has been sent.
+func (p *planner) dropUnusedPatches() {
 	for _, patch := range p.fleet.Patches {
 		if !p.patched[patch] {
 			p.fleetProblem(fmt.Sprintf("%s: there is no %s %q to patch", patch.Origin, patch.Kind, patch.Name),
 				"correct the name, which muster render shows, or remove the patch")
 		}
 	}
+	p.plan.Parts = slices.DeleteFunc(p.plan.Parts, func(part Part) bool {
+		return part.Key.kind == patchPart && part.Rollback.IsZero() && !p.patched[part.served.patch]
+	})
 }
 
 // CheckPatchTarget fails for a patch that may be an access rule, and is for a listener that the fleet can never have.

@@ -128,14 +128,6 @@ func (p *planner) rollBackSettings() {
 	}
 }
 
-// dropUnusedPatches takes the patches that nothing used out of the parts, so that none counts as accepted before it has been
-// sent.
-func (p *planner) dropUnusedPatches() {
-	p.plan.Parts = slices.DeleteFunc(p.plan.Parts, func(part Part) bool {
-		return part.Key.kind == patchPart && part.Rollback.IsZero() && !p.patched[part.served.patch]
-	})
-}
-
 // servedRoutes returns the resolved routes of the exposures as the rollbacks leave them, and enters each as a part.
 func (p *planner) servedRoutes(exposures []*Exposure) (served []*resolvedRoute) {
 	var removedGuards []*resolvedRoute

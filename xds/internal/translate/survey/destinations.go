@@ -99,7 +99,7 @@ func (s *Survey) candidates(target translate.Target) (all []candidate) {
 		for _, service := range services {
 			for _, backend := range service.Backends {
 				if backend.Fleet == target.Fleet && backend.Name == target.Backend {
-					all = append(all, members.candidates(service, backend.Endpoints, func(merged.Endpoint) string { return "" })...)
+					all = append(all, members.candidates(target, service, backend.Endpoints)...)
 				}
 			}
 		}
@@ -113,8 +113,7 @@ func (s *Survey) candidates(target translate.Target) (all []candidate) {
 	for _, part := range parts {
 		if service := s.Service(part.Service); service != nil {
 			target.Subset = part.Subset
-			excluded := func(e merged.Endpoint) string { return excludes(target, service, e) }
-			all = append(all, members.candidates(service, service.Endpoints, excluded)...)
+			all = append(all, members.candidates(target, service, service.Endpoints)...)
 		}
 	}
 	return all
@@ -123,6 +122,8 @@ func (s *Survey) candidates(target translate.Target) (all []candidate) {
 // excludes says why an instance is not in a target's cluster, or returns "" if it may be.
 func excludes(t translate.Target, service *merged.Service, e merged.Endpoint) string {
 	switch {
+	case t.IsBackend():
+		return ""
 	case t.Mesh && !service.Meshed:
 		return "it has no inbound sidecar, and this way leads only through the mesh"
 	case !t.Mesh && service.Meshed:
@@ -152,11 +153,9 @@ func tiersOf(members []endpoints.Member) memberTiers {
 }
 
 // candidates describes some instances of a service, and takes those that are members out of the set.
-func (r memberTiers) candidates(
-	service *merged.Service, endpoints []merged.Endpoint, excludes func(merged.Endpoint) string,
-) (all []candidate) {
+func (r memberTiers) candidates(target translate.Target, service *merged.Service, endpoints []merged.Endpoint) (all []candidate) {
 	for _, endpoint := range endpoints {
-		instance, excluded := explain.InstanceOf(service, endpoint), excludes(endpoint)
+		instance, excluded := explain.InstanceOf(service, endpoint), excludes(target, service, endpoint)
 		if instance.Serving {
 			instance.Serving, instance.Standby = false, false
 			for _, address := range endpoint.Dial {
