@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -211,4 +212,95 @@ func (c *compiler) upstream(u Upstream, kind Kinds) routing.Upstream {
 			routing.Ensure(u.Protocol != catalog.TCP, "an HTTP route speaks http, http2 or grpc"))
 	}
 	return result
+}
+
+// and narrows a rule to the requests for which any of a section's conditions holds.
+func (c *compiler) and(rule *routing.Rule, section string, conditions ...routing.Condition) {
+	if len(conditions) == 0 {
+		return
+	}
+	var either routing.Rule
+	for _, condition := range conditions {
+		either = append(either, routing.Match{condition})
+	}
+	product, err := rule.And(either)
+	if c.check(section, err, either.Validate()) {
+		*rule = product
+	}
+}
+
+// hosts returns a condition for each distinct host, in order.
+func (c *compiler) hosts(section string, hosts []Host) (conditions []routing.Condition) {
+	sorted := slices.Sorted(slices.Values(hosts))
+	for i, host := range sorted {
+		if i > 0 && host == sorted[i-1] {
+			c.mistakes = append(c.mistakes, Mistake{sectionKey(section), fmt.Errorf("host %q %w", host, ErrRepeated)})
+		} else if domain, isWildcard := strings.CutPrefix(string(host), "*."); isWildcard {
+			conditions = append(conditions, routing.HostUnder(domain))
+		} else {
+			conditions = append(conditions, routing.HostIs(string(host)))
+		}
+	}
+	return conditions
+}
+
+func (c *compiler) httpRule(r *Route) routing.Rule {
+	rule := routing.Always()
+	hosts := c.hosts("host", r.Host)
+	if r.HostRegex != "" {
+		hosts = append(hosts, routing.HostMatches(string(r.HostRegex)))
+	}
+	if !slices.Contains(r.Host, "*") {
+		c.and(&rule, "host", hosts...)
+	}
+
+	var paths []routing.Condition
+	if r.PathExact != "" {
+		paths = append(paths, routing.PathIs(string(r.PathExact)))
+	}
+	if r.PathRegex != "" {
+		paths = append(paths, routing.PathMatches(string(r.PathRegex)))
+	}
+	if r.Path != "" || paths == nil {
+		paths = append(paths, routing.PathUnder(string(cmp.Or(r.Path, "/"))))
+	}
+	c.and(&rule, "path", paths...)
+
+	var methods []routing.Condition
+	for _, method := range distinct(r.Method) {
+		methods = append(methods, routing.MethodIs(method))
+	}
+	c.and(&rule, "method", methods...)
+
+	andEach(c, &rule, "header", r.Header, routing.HeaderIs)
+	andEach(c, &rule, "header_regex", r.HeaderRegex, routing.HeaderMatches)
+	andEach(c, &rule, "query", r.Query, routing.QueryIs)
+	andEach(c, &rule, "query_regex", r.QueryRegex, routing.QueryMatches)
+	return c.fromClients(rule, r.ClientIP)
+}
+
+// andEach narrows a rule by a test of each of a section's headers or parameters. The value * asks only that it is there.
+func andEach[V ~string](c *compiler, rule *routing.Rule, section string, values map[string]V, test func(string, string) routing.Condition) {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		condition := test(name, string(values[name]))
+		if condition.Test == routing.Is && condition.Value == "*" {
+			condition.Test, condition.Value = routing.Exists, ""
+		}
+		c.and(rule, section, condition)
+	}
+}
+
+func (c *compiler) fromClients(rule routing.Rule, ranges []Range) routing.Rule {
+	if ranges != nil {
+		c.and(&rule, "client_ip", routing.ClientWithin(Prefixes(ranges)...))
+	}
+	return rule
+}
+
+func (c *compiler) tcpRule(r *Route) routing.Rule {
+	rule := routing.Always()
+	if hosts := c.hosts("sni", r.SNI); !slices.Contains(r.SNI, "*") {
+		c.and(&rule, "sni", hosts...)
+	}
+	return c.fromClients(rule, r.ClientIP)
 }

@@ -100,7 +100,11 @@ func Lookup(text string) (key Key, entry string, found bool) {
 // Set reads a key's value from one line of text, in which commas divide a list. On an error the
 // route stays as it was.
 func (r *Route) Set(key Key, entry, text string) error {
-	value, err := parse(key.valueType(), text)
+	valueType := key.fields[len(key.fields)-1].Type
+	if key.TakesEntry {
+		valueType = valueType.Elem()
+	}
+	value, err := parse(valueType, text)
 	if err != nil {
 		return err
 	}
@@ -120,14 +124,6 @@ func (r *Route) Set(key Key, entry, text string) error {
 	}
 	into.SetMapIndex(reflect.ValueOf(entry), value)
 	return nil
-}
-
-func (k Key) valueType() reflect.Type {
-	kind := k.fields[len(k.fields)-1].Type
-	if k.TakesEntry {
-		return kind.Elem()
-	}
-	return kind
 }
 
 // parse reads a value of some type from the text of a tag.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"reflect"
 	"slices"
 )
@@ -164,6 +165,23 @@ func Guards(steps []Step, find func(Name) ([]Step, bool)) bool {
 	return err != nil || HasRole(flat, Guard)
 }
 
+// Narrows reports whether the access rules among some steps may refuse a request that earlier steps
+// admitted. Neither list may have a [Use].
+func Narrows(earlier, steps []Step) bool {
+	return len(StepsOf[Refuse](earlier)) == 0 && slices.ContainsFunc(steps, func(step Step) bool { return !admitsAll(step, earlier) })
+}
+
+// admitsAll reports whether a step admits whatever the earlier steps admit.
+func admitsAll(step Step, earlier []Step) bool {
+	switch kind := KindOf(step); {
+	case kind.Role != Guard:
+		return true
+	case kind.AdmitsAll != nil:
+		return kind.AdmitsAll(step, earlier)
+	}
+	return slices.ContainsFunc(earlier, func(other Step) bool { return reflect.DeepEqual(other, step) })
+}
+
 // HasRole reports whether any of some flattened steps has a role.
 func HasRole(steps []Step, role Role) bool {
 	return slices.ContainsFunc(steps, func(step Step) bool { return KindOf(step).Role == role })
@@ -192,4 +210,41 @@ func CheckTogether(steps []Step, isTCP bool) error {
 		}
 	}
 	return nil
+}
+
+// Request is a request that muster explain is asked about, as a gateway's filters see it.
+type Request struct {
+	Scheme, Method, Authority, Path string
+	// Query is empty, or starts with its question mark.
+	Query string
+	// Headers are by their names in lower case.
+	Headers map[string][]string
+	// Peer is the socket's address, and Client the one that trusted proxies name.
+	Peer, Client netip.Addr
+	// SentFor is X-Forwarded-For as it came to the gateway.
+	SentFor []string
+	// Answered says that the request's route answers it, and does not forward it.
+	Answered bool
+}
+
+// Target returns the path with the query.
+func (r Request) Target() string { return r.Path + r.Query }
+
+// Header returns the values of a header, whose name is in lower case.
+func (r Request) Header(name string) []string {
+	if name == "host" || name == ":authority" {
+		return []string{r.Authority}
+	}
+	return r.Headers[name]
+}
+
+// Prediction is what a step does with a [Request]. The zero value lets it pass.
+type Prediction struct {
+	// Status is that of the step's own answer, and 0 if the request passes. Reason is a clause that says why.
+	Status           int
+	Location, Reason string
+	// Assumption is a sentence on what only Envoy can know, and is taken for granted.
+	Assumption string
+	// ByClient says that another client might fare otherwise.
+	ByClient bool
 }

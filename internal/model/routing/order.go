@@ -53,16 +53,13 @@ func (s RateLimit) after(steps []Step) RateLimit {
 			s.PerUser = true
 		}
 	}
-	if s.PerUser || changesOf(steps).fixes(s.PerHeader) {
+	// A header that the steps set has one value for all requests.
+	changes := changesOf(steps)
+	_, isSet := changes.Headers[strings.ToLower(s.PerHeader)]
+	if s.PerUser || isSet || changes.Host != "" && strings.EqualFold(s.PerHeader, "host") {
 		s.PerHeader = ""
 	}
 	return s
-}
-
-// fixes reports whether every request has the same value of a header.
-func (c Changes) fixes(header string) bool {
-	_, replaced := c.Headers[strings.ToLower(header)]
-	return replaced || c.Host != "" && strings.EqualFold(header, "host")
 }
 
 // changesOf sums up what steps do to a request's host and headers.
@@ -93,14 +90,10 @@ func changesOf(steps []Step) Changes {
 
 // fixedText returns the text of a template that has no facts, and otherwise "".
 func (t Template) fixedText() string {
-	var text strings.Builder
-	for _, fragment := range t {
-		if fragment.Fact != 0 {
-			return ""
-		}
-		text.WriteString(fragment.Text)
+	if slices.ContainsFunc(t, func(fragment Fragment) bool { return fragment.Fact != 0 }) {
+		return ""
 	}
-	return text.String()
+	return t.Fill(nil)
 }
 
 // with adds a step that treats all of the outcome's requests alike, and tells it of the changes if it is to see them.
@@ -115,18 +108,15 @@ func (o Outcome) with(step Step) Outcome {
 		if s.SeesChanges {
 			s.Changes = changesOf(o.Steps)
 			s.Changes.Path = o.Path
-			// Envoy would take these last, and so undo the server's answer.
-			o.Steps = slices.DeleteFunc(slices.Clone(o.Steps), s.overrules)
+			// Envoy would set these headers last, and so undo the server's answer.
+			for _, name := range s.ResponseHeaders {
+				o.Steps = slices.DeleteFunc(slices.Clone(o.Steps), func(earlier Step) bool { return setsHeader(earlier, name) })
+			}
 			step = s
 		}
 	}
 	o.Steps = append(slices.Clip(o.Steps), step)
 	return o
-}
-
-// overrules reports whether the server's answer replaces the request header that a step sets.
-func (s ForwardAuth) overrules(step Step) bool {
-	return slices.ContainsFunc(s.ResponseHeaders, func(name string) bool { return setsHeader(step, name) })
 }
 
 // setsHeader reports whether a step sets or removes a header of the request.

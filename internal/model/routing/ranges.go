@@ -1,7 +1,7 @@
 package routing
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -28,15 +28,10 @@ func ParseRanges(texts ...string) (ranges []netip.Prefix, err error) {
 }
 
 func validateRanges(ranges []netip.Prefix) error {
-	switch {
-	case len(ranges) == 0:
-		return errors.New("the list of addresses is empty")
-	case len(ranges) > maxRanges:
-		return fmt.Errorf("the list has more than %d addresses", maxRanges)
-	case slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return !p.IsValid() }):
-		return errors.New("an address range is not valid")
-	}
-	return nil
+	return cmp.Or(
+		Ensure(len(ranges) > 0, "the list of addresses is empty"),
+		Ensure(len(ranges) <= maxRanges, "the list has more than %d addresses", maxRanges),
+		Ensure(all(ranges, netip.Prefix.IsValid), "an address range is not valid"))
 }
 
 // InRanges reports whether an IP is in any of some ranges.
@@ -46,7 +41,7 @@ func InRanges(ip netip.Addr, ranges []netip.Prefix) bool {
 
 // RangesCover reports whether some ranges hold every address that the others hold.
 func RangesCover(ranges, others []netip.Prefix) bool {
-	return !slices.ContainsFunc(others, func(other netip.Prefix) bool { return len(without(other, ranges)) > 0 })
+	return all(others, func(other netip.Prefix) bool { return len(without(other, ranges)) == 0 })
 }
 
 // DescribeRanges lists the first few of some ranges, and counts the rest.
@@ -82,4 +77,33 @@ func without(whole netip.Prefix, ranges []netip.Prefix) []netip.Prefix {
 	upper[bits/8] |= 0x80 >> (bits % 8)
 	upperStart, _ := netip.AddrFromSlice(upper)
 	return append(without(netip.PrefixFrom(whole.Addr(), bits+1), ranges), without(netip.PrefixFrom(upperStart, bits+1), ranges)...)
+}
+
+// Refused returns the ranges of the clients that a list turns away.
+func (s AllowIPs) Refused() []netip.Prefix {
+	if s.Deny {
+		return s.Ranges
+	}
+	return Complement(s.Ranges)
+}
+
+// ClientLimits returns a step that refuses the clients whom a rule never matches, if there are any.
+func (r Rule) ClientLimits() []Step {
+	var admitted []netip.Prefix
+	for _, match := range r {
+		var refused []netip.Prefix
+		for _, c := range match {
+			if c.Subject == ClientIP {
+				refused = append(refused, AllowIPs{Ranges: c.Ranges, Deny: c.Not}.Refused()...)
+			}
+		}
+		if refused == nil {
+			return nil
+		}
+		admitted = append(admitted, Complement(refused)...)
+	}
+	if len(r) == 0 {
+		return nil
+	}
+	return []Step{AllowIPs{Ranges: admitted}}
 }

@@ -31,6 +31,11 @@ func ValidateRegex(regex string) error {
 	if len(regex) > MaxRegexLength {
 		return fmt.Errorf("the regular expression is longer than %d bytes", MaxRegexLength)
 	}
+	return checkCost(regex)
+}
+
+// checkCost fails for an expression that is not valid, or that is too large for Envoy.
+func checkCost(regex string) error {
 	tree, err := syntax.Parse(regex, syntax.Perl)
 	if err != nil {
 		return err

@@ -79,7 +79,7 @@ func (c Condition) widened() Condition {
 // withPatternOr gives a condition a pattern. If that is too large for Envoy, the condition holds for any request that is
 // oddly spelt too.
 func (c Condition) withPatternOr(pattern, oddlySpelt string) Condition {
-	if !fitsEnvoy(pattern) {
+	if checkCost(pattern) != nil {
 		pattern = `(?:` + c.Pattern() + `)|` + oddlySpelt
 	}
 	return c.withPattern(pattern)
@@ -105,7 +105,7 @@ func (c Condition) narrowed(end string) (_ Condition, fits bool) {
 		return c, true
 	}
 	pattern := p.text.String() + anything
-	return c.withPattern(pattern), fitsEnvoy(pattern)
+	return c.withPattern(pattern), checkCost(pattern) == nil
 }
 
 // regex returns the test of a path or a header as a Go regular expression.
@@ -120,15 +120,6 @@ func (c Condition) regex() string {
 		return start + "(?:/|$)"
 	}
 	return start
-}
-
-func fitsEnvoy(pattern string) bool {
-	tree, err := syntax.Parse(pattern, syntax.Perl)
-	if err != nil {
-		return false
-	}
-	cost, err := costOf(tree)
-	return err == nil && cost <= maxRegexCost
 }
 
 // spelling is the forms in which a [printer] lets a character be written.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -131,6 +132,13 @@ type BasicAuth struct {
 	UserHeader string
 }
 
+// User is one line of an htpasswd file.
+type User struct {
+	Name string
+	// SHA1 is the password's digest in base64.
+	SHA1 string
+}
+
 // ForwardAuth asks another service about each request, with a GET that carries its headers and
 // X-Forwarded-*. A 2xx admits it, and any other answer goes to the client.
 type ForwardAuth struct {
@@ -254,6 +262,15 @@ func Text(text string) Template {
 		return nil
 	}
 	return Template{{Text: text}}
+}
+
+// Fill returns the template's text, with these values for its facts.
+func (t Template) Fill(facts map[Fact]string) string {
+	var text strings.Builder
+	for _, fragment := range t {
+		text.WriteString(fragment.Text + facts[fragment.Fact])
+	}
+	return text.String()
 }
 
 // MaxSteps limits a route's steps, with its middlewares spelt out.

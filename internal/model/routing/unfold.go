@@ -101,8 +101,9 @@ func (u *unfolding) shadows(match Match) bool {
 	})
 }
 
-func all(conditions []Condition, holds func(Condition) bool) bool {
-	return !slices.ContainsFunc(conditions, func(c Condition) bool { return !holds(c) })
+// all reports whether something holds for every item.
+func all[T any](items []T, holds func(T) bool) bool {
+	return !slices.ContainsFunc(items, func(item T) bool { return !holds(item) })
 }
 
 // forms returns the alternatives that say a literal path condition with no Under.

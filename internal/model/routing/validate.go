@@ -2,7 +2,6 @@ package routing
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -38,10 +37,8 @@ func (r Rule) validate(subjects ...Subject) error {
 			return errTooManyConditions
 		}
 		for _, c := range match {
-			if !slices.Contains(subjects, c.Subject) {
-				return errors.New("the rule has a condition that does not apply to this kind of route")
-			}
-			if err := c.validate(); err != nil {
+			applies := Ensure(slices.Contains(subjects, c.Subject), "the rule has a condition that does not apply to this kind of route")
+			if err := cmp.Or(applies, c.validateKey(), c.validateValue()); err != nil {
 				return err
 			}
 		}
@@ -49,17 +46,15 @@ func (r Rule) validate(subjects ...Subject) error {
 	return nil
 }
 
-func (c Condition) validate() error {
-	var err error
-	switch {
-	case c.Subject == Header:
-		err = ValidateHeaderName(c.Key)
-	case c.Subject == Query && (c.Key == "" || len(c.Key) > maxListLength):
-		err = fmt.Errorf("%q is not the name of a query parameter", c.Key)
+func (c Condition) validateKey() error {
+	if c.Subject == Header {
+		return ValidateHeaderName(c.Key)
 	}
+	return Ensure(c.Subject != Query || c.Key != "" && len(c.Key) <= maxListLength, "%q is not the name of a query parameter", c.Key)
+}
+
+func (c Condition) validateValue() error {
 	switch {
-	case err != nil:
-		return err
 	case c.Test == Matches:
 		return ValidateRegex(c.Value)
 	case c.Subject == ClientIP:
@@ -174,15 +169,13 @@ func Ensure(holds bool, format string, args ...any) error {
 
 // ValidateDestinations checks where a route leads.
 func ValidateDestinations(to []Destination) error {
-	if len(to) > maxDestinations {
-		return fmt.Errorf("it has more than %d destinations", maxDestinations)
-	}
-	if len(to) > 1 && !slices.ContainsFunc(to, func(d Destination) bool { return d.Weight > 0 }) {
-		return errors.New("every destination has the weight 0")
-	}
-	return each(to, func(d Destination) error {
-		return cmp.Or(Ensure(d.Weight <= 1<<20, "a weight is above %d", 1<<20), d.Upstream.Validate())
-	})
+	hasWeight := slices.ContainsFunc(to, func(d Destination) bool { return d.Weight > 0 })
+	return cmp.Or(
+		Ensure(len(to) <= maxDestinations, "it has more than %d destinations", maxDestinations),
+		Ensure(len(to) <= 1 || hasWeight, "every destination has the weight 0"),
+		each(to, func(d Destination) error {
+			return cmp.Or(Ensure(d.Weight <= 1<<20, "a weight is above %d", 1<<20), d.Upstream.Validate())
+		}))
 }
 
 // Validate checks how a pool is to be spoken to.
