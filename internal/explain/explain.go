@@ -28,8 +28,8 @@ type explainer struct {
 	// fleets are those that the question is about.
 	fleets   []Fleet
 	unplaced []*PlannedRoute
-	patterns patterns
-	answer   Answer
+	patterns
+	answer Answer
 	// host is that of the request, if the question is about one.
 	host string
 	// subjects are those whose problems bear on the answer. One with no part or origin stands for all its parts.
@@ -67,14 +67,15 @@ func (ex *explainer) routes() (routes []*PlannedRoute) {
 
 // Answer answers a question. It fails for one that is malformed, or names what there is not.
 func (f Facts) Answer(q Question) (*Answer, error) {
-	if err := q.Check(); err != nil {
+	m, err := q.parse()
+	if err != nil {
 		return nil, err
 	}
 	ex := f.newExplainer()
 	if err := ex.chooseFleet(q.Gateway); err != nil {
 		return nil, err
 	}
-	if err := ex.ask(q); err != nil {
+	if err := ex.ask(q, m); err != nil {
 		return nil, err
 	}
 	ex.answer.Problems = []catalog.Problem{}
@@ -106,25 +107,29 @@ func (ex *explainer) chooseFleet(gateway string) error {
 }
 
 // ask decides whether a question is about a call, a URL or a service, and answers it.
-func (ex *explainer) ask(q Question) error {
+func (ex *explainer) ask(q Question, m *message) error {
 	if len(q.About) == 2 {
-		return ex.explainCall(q, q.About[0], q.About[1])
+		return ex.explainCall(m, q.About[0], q.About[1])
+	}
+	if q.IsURL() {
+		return ex.explainURL(q, m)
 	}
 	text := strings.TrimSpace(q.About[0])
-	if q.IsURL() {
-		return ex.explainURL(q, text)
-	}
 	service, err := ex.Find(text)
 	host, _, _ := strings.Cut(text, "/")
 	switch words := strings.Fields(text); {
 	case err == nil:
-		return ex.explainService(q, service)
+		ex.explainService(m, service)
 	case len(words) == 2:
-		return ex.explainCall(q, words[0], words[1])
+		return ex.explainCall(m, words[0], words[1])
 	case len(words) == 1 && strings.ContainsAny(host, ".:"):
 		// The text is not quoted, as it may have a password.
 		ex.note("No service has that name, so it is read as a URL.")
-		return ex.explainURL(q, "http://"+text)
+		request, err := q.request("http://" + text)
+		if err != nil {
+			return MalformedError{err}
+		}
+		return ex.explainURL(q, request)
 	}
 	return err
 }

@@ -63,29 +63,29 @@ func (t *trace) runFilters(steps []routing.Step) *Stop {
 
 // describe says what the winning route does, given its steps in the order in which they take effect.
 func (t *trace) describe(steps []routing.Step) (words []string) {
-	add := func(steps []routing.Step) {
-		for _, step := range steps {
-			if describe := routing.KindOf(step).Describe; describe != nil && describe(step) != "" {
-				words = appendNew(words, describe(step))
-			}
-		}
-	}
 	switch t.winner.TLS {
 	case routing.PassTLS:
 		words = append(words, "pass TLS on as it is")
 	case routing.TerminateTLS:
 		words = append(words, "end TLS")
 	}
+	describeEach := func(steps []routing.Step) {
+		for _, step := range steps {
+			if describe := routing.KindOf(step).Describe; describe != nil && describe(step) != "" {
+				words = appendNew(words, describe(step))
+			}
+		}
+	}
 	// The path is rewritten once the request has passed the filters.
 	filters := 0
 	for filters < len(steps) && routing.StageOf(steps[filters]) < routing.ResponseStage {
 		filters++
 	}
-	add(steps[:filters])
+	describeEach(steps[:filters])
 	if path := t.taken.Path.Apply(t.message.Path); path != t.message.Path && t.taken.Answer.Status == 0 {
 		words = append(words, fmt.Sprintf("rewrite the path %s to %s", t.message.Path, path))
 	}
-	add(steps[filters:])
+	describeEach(steps[filters:])
 	return words
 }
 
@@ -122,16 +122,11 @@ func (t *trace) ownAnswer() *Stop {
 // fill returns the text of a template for the request.
 func (t *trace) fill(template routing.Template) string {
 	m := t.message
-	facts := map[routing.Fact]string{
+	return template.Fill(map[routing.Fact]string{
 		routing.RequestHost: m.Authority, routing.RequestPath: m.Path, routing.RequestTarget: m.Target(),
 		routing.RequestScheme: strings.Join(m.Header("x-forwarded-proto"), ","), routing.ClientAddress: m.Client.String(),
 		routing.ListenerPort: strconv.Itoa(int(t.at.Address.Port())),
-	}
-	var text strings.Builder
-	for _, fragment := range template {
-		text.WriteString(fragment.Text + facts[fragment.Fact])
-	}
-	return text.String()
+	})
 }
 
 // forward lists the pools that the request may go to. It says why if none of them takes it.

@@ -73,28 +73,22 @@ func (t *trace) candidates() (candidates []candidate) {
 	if slices.ContainsFunc(candidates, func(r candidate) bool { return r.host() != "" }) {
 		return candidates
 	}
-	hosts := make([]string, len(otherHosts))
-	for i, r := range otherHosts {
-		hosts[i] = r.host()
+	i := slices.IndexFunc(otherHosts, func(r candidate) bool { return isMisspelling(t.message.host(), r.host()) })
+	if i < 0 {
+		return candidates
 	}
-	meant := misspelt(t.message.host(), hosts)
-	return append(candidates, slices.DeleteFunc(otherHosts, func(r candidate) bool { return meant == "" || r.host() != meant })...)
+	meant := otherHosts[i].host()
+	return append(candidates, slices.DeleteFunc(otherHosts, func(r candidate) bool { return r.host() != meant })...)
 }
 
-// misspelt returns the one of some hosts that a host may be a misspelling of. It compares only the labels that differ,
-// since all hosts of one domain look alike.
-func misspelt(host string, hosts []string) string {
-	labels := strings.Split(host, ".")
-	for _, other := range hosts {
-		own, theirs := labels, strings.Split(other, ".")
-		for len(own) > 1 && len(theirs) > 1 && own[len(own)-1] == theirs[len(theirs)-1] {
-			own, theirs = own[:len(own)-1], theirs[:len(theirs)-1]
-		}
-		if suggest.Closest(strings.Join(own, "."), []string{strings.Join(theirs, ".")}) != "" {
-			return other
-		}
+// isMisspelling reports whether a host may be meant for another. It compares only the labels that differ, since all
+// hosts of one domain look alike.
+func isMisspelling(host, other string) bool {
+	own, theirs := strings.Split(host, "."), strings.Split(other, ".")
+	for len(own) > 1 && len(theirs) > 1 && own[len(own)-1] == theirs[len(theirs)-1] {
+		own, theirs = own[:len(own)-1], theirs[:len(theirs)-1]
 	}
-	return ""
+	return suggest.Closest(strings.Join(own, "."), []string{strings.Join(theirs, ".")}) != ""
 }
 
 // host is the one that a route names, if it does.
@@ -121,7 +115,7 @@ func (t *trace) compare(route *PlannedRoute) candidate {
 				r.shared++
 			}
 		}
-		if !t.patterns.holds(c, &m) {
+		if !t.holds(c, &m) {
 			r.misses = appendNew(r.misses, describeMiss(Redacted(routing.Match{c})[0], &m))
 			r.wrongHost = r.wrongHost || c.Subject == routing.Host && !c.Not
 		}

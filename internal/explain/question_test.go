@@ -48,8 +48,10 @@ func TestAURLIsReadAsAClientSendsIt(t *testing.T) {
 func TestOnlyANearHostIsAMisspelling(t *testing.T) {
 	hosts := []string{"api.example.com", "shop.example.com"}
 	for host, want := range map[string]string{"shpo.example.com": hosts[1], "api.exmaple.com": hosts[0], "web.example.com": ""} {
-		if got := misspelt(host, hosts); got != want {
-			t.Errorf("%s is taken for %q, want %q", host, got, want)
+		for _, other := range hosts {
+			if got := isMisspelling(host, other); got != (other == want) {
+				t.Errorf("that %s is meant for %s is %t", host, other, got)
+			}
 		}
 	}
 }

@@ -25,11 +25,8 @@ type fleetListener struct {
 	Listener
 }
 
-func (ex *explainer) explainURL(q Question, text string) error {
-	m, err := q.request(text)
-	if err != nil {
-		return MalformedError{err}
-	}
+// explainURL answers what becomes of a request or a connection at each listener that it may arrive at.
+func (ex *explainer) explainURL(q Question, m *message) error {
 	if len(ex.fleets) == 0 {
 		return errNoFleet
 	}
@@ -197,7 +194,7 @@ func (t *trace) enterHTTP(sent *message) *Stop {
 	if t.message.Path != sent.Path {
 		t.noteArrival("Routes see the path as %s.", t.message.Path)
 	}
-	if t.patterns.holds(routing.HiddenDotSegment(), t.message) {
+	if t.holds(routing.HiddenDotSegment(), t.message) {
 		return &Stop{Status: http.StatusForbidden, Reason: "its path hides a dot segment from the routes, which a service might resolve"}
 	}
 	t.selectRoute("http")
