@@ -77,14 +77,6 @@ func anyRouteKey(text string) routeKey {
 	return readRouteKey(text)
 }
 
-// queryParameter returns the name of the query parameter that a key is about, or "".
-func queryParameter(text string) string {
-	if key := anyRouteKey(text); strings.HasPrefix(key.Section, "query") {
-		return key.entry
-	}
-	return ""
-}
-
 // routeKey is what a tag's key says about a route.
 type routeKey struct {
 	routespec.Key
@@ -140,6 +132,7 @@ func resemblesGuard(word string) bool {
 	return accessWord.MatchString(word) || suggest.Closest(word, known().guardWords) != ""
 }
 
+// keyNamed returns the zero key for a name that is not known.
 func keyNamed(name string) routespec.Key {
 	if i := slices.Index(known().routeKeys, name); i >= 0 {
 		return routespec.Keys()[i]

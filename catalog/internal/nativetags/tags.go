@@ -13,13 +13,11 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/text/suggest"
-	"github.com/muster/muster/internal/yamlfile"
 )
 
 const (
@@ -97,80 +95,11 @@ func identityOf(written string) string {
 		return upstreamPrefix + written[len(upstreamPrefix):]
 	}
 	if strings.Contains(key, "query") {
-		return key + "\x00" + queryParameter(written)
+		if read := anyRouteKey(written); strings.HasPrefix(read.Section, "query") {
+			return key + "\x00" + read.entry
+		}
 	}
 	return key
-}
-
-// instanceKey is a tag that is about the instance, not about a route.
-type instanceKey struct {
-	read func(s *Settings, value string) error
-	// required marks the keys that decide whether and where the instance is dialled. With a mistake in one it gets no traffic.
-	required bool
-	// cost is what a mistake in any other key means, if more than that the tag is ignored.
-	cost cost
-}
-
-var instanceKeys = map[string]instanceKey{
-	"enable": {required: true, read: func(s *Settings, value string) error {
-		enabled, err := yamlfile.ParseBool(value)
-		s.Disabled = err == nil && !enabled
-		return err
-	}},
-	"protocol": {read: func(s *Settings, value string) error {
-		return s.Protocol.UnmarshalText([]byte(value))
-	}},
-	"weight": {read: func(s *Settings, value string) error {
-		weight, err := parseNumber(value, 0)
-		if err == nil {
-			s.Weight = &weight
-		}
-		return err
-	}},
-	"address_mode": {required: true, read: func(s *Settings, value string) error {
-		return s.Address.Mode.UnmarshalText([]byte(value))
-	}},
-	"port": {required: true, read: func(s *Settings, value string) (err error) {
-		s.Address.Port, err = address.ParsePort(value)
-		return err
-	}},
-	"canary": {required: true, read: func(s *Settings, value string) (err error) {
-		s.Canary, err = yamlfile.ParseBool(value)
-		return err
-	}},
-	"allow": {read: func(s *Settings, value string) error {
-		s.Restricted = true
-		names, err := parseNames(value)
-		for _, name := range names {
-			// Parse fills in the namespace.
-			namespace, service, qualified := strings.Cut(name, "/")
-			if !qualified {
-				namespace, service = "", name
-			}
-			if service == "" || qualified && namespace == "" || strings.ContainsFunc(name, unicode.IsControl) {
-				s.Allow = nil
-				return fmt.Errorf("%q is not a service: want NAME or NAMESPACE/NAME", name)
-			}
-			s.Allow = append(s.Allow, catalog.ServiceName{Namespace: namespace, Name: service})
-		}
-		return err
-	}, cost: cost{meanwhile: "nobody may call it"}},
-	"routed_by": {read: func(s *Settings, value string) (err error) {
-		s.RoutedBy, err = parseNames(value)
-		return err
-	}, cost: cost{meanwhile: "no other service's route may lead to it"}},
-	"sidecar.port": {required: true, read: func(s *Settings, value string) (err error) {
-		s.SidecarPort, err = address.ParsePort(value)
-		return err
-	}},
-	"sidecar.bind": {required: true, read: func(s *Settings, value string) (err error) {
-		s.SidecarBind, err = parseIP(value)
-		return err
-	}},
-	"sidecar.app_address": {required: true, read: func(s *Settings, value string) (err error) {
-		s.SidecarApp, err = parseIP(value)
-		return err
-	}},
 }
 
 // Parse reads the tags of an instance in the given namespace. Of two tags with one key, the
@@ -336,4 +265,19 @@ func (s *Settings) reportBad(t tag, err error, c cost) {
 
 func (s *Settings) report(severity catalog.Severity, cause, fix string) {
 	s.Mistakes = append(s.Mistakes, Mistake{Cause: cause, Fix: fix, Severity: severity})
+}
+
+// IsNative reports whether a tag is one of Muster's own.
+func IsNative(word string) bool { return len(split([]string{word})) > 0 }
+
+// Restricts reports whether going without a tag could let a client in: it may be an access rule, or
+// it says where the service is served, or that it is not. Another tool's tag is judged by its words.
+func Restricts(word string) bool {
+	tags := split([]string{word})
+	if len(tags) == 0 {
+		return accessWord.MatchString(word)
+	}
+	settings, key := Parse([]string{word}, ""), tags[0].key
+	return settings.Guarded || settings.Restricted || settings.Disabled || isInherited(readRouteKey(key).Key) ||
+		settings.Unusable != "" && suggest.Closest(key, known().allKeys) == "enable"
 }
