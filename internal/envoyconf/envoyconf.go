@@ -1,19 +1,25 @@
-// Package envoyconf has the pieces of Envoy configuration that both xDS and the bootstrap need,
-// and the text in which either is shown.
+// Package envoyconf has the pieces of Envoy configuration that xDS, the filters and the bootstrap share,
+// and the JSON in which it is shown.
 package envoyconf
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"net/netip"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	luav3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/lua/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	upstreamhttpv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/upstreams/http/v3"
+	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/structpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/model/routing"
 )
@@ -105,4 +111,54 @@ func RegexRuntime() *bootstrapv3.LayeredRuntime {
 		// Envoy has this one unless layers are given.
 		{Name: "admin", LayerSpecifier: &bootstrapv3.RuntimeLayer_AdminLayer_{AdminLayer: &bootstrapv3.RuntimeLayer_AdminLayer{}}},
 	}}
+}
+
+// ECDS is the source of a filter's configuration of some type. It has no default, so a listener does not start without its rules.
+func ECDS(config proto.Message) *corev3.ExtensionConfigSource {
+	typeURL := "type.googleapis.com/" + string(proto.MessageName(config))
+	return &corev3.ExtensionConfigSource{ConfigSource: PatientADS(), TypeUrls: []string{typeURL}}
+}
+
+// PatientADS is [ADS] with no time limit, for what a listener must not start without.
+func PatientADS() *corev3.ConfigSource {
+	source := ADS()
+	source.InitialFetchTimeout = durationpb.New(0)
+	return source
+}
+
+// Enabled is an HTTP filter that runs for every route.
+func Enabled(name string, config Message) *hcmv3.HttpFilter {
+	return &hcmv3.HttpFilter{Name: name, ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: MustPack(config)}}
+}
+
+// Discovered is an HTTP filter whose configuration, of the given type, comes by ECDS.
+func Discovered(name string, config Message) *hcmv3.HttpFilter {
+	return &hcmv3.HttpFilter{Name: name, ConfigType: &hcmv3.HttpFilter_ConfigDiscovery{ConfigDiscovery: ECDS(config)}}
+}
+
+// Script is the configuration of a Lua filter. It keeps the request's route: another one, chosen after a header has
+// changed, would skip its own checks.
+func Script(source string) *luav3.Lua {
+	return &luav3.Lua{DefaultSourceCode: Inline(source), ClearRouteCache: wrapperspb.Bool(false)}
+}
+
+// Inline is a data source that holds its text itself.
+func Inline(text string) *corev3.DataSource {
+	return &corev3.DataSource{Specifier: &corev3.DataSource_InlineString{InlineString: text}}
+}
+
+// JSON writes a message with the field names of Envoy's docs, and with stable white space.
+func JSON(message proto.Message) (json.RawMessage, error) {
+	compact, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(message)
+	if err != nil {
+		return nil, err
+	}
+	return Indent(compact)
+}
+
+// Indent gives a JSON document the white space of [JSON].
+func Indent(document []byte) (json.RawMessage, error) {
+	var indented bytes.Buffer
+	err := json.Indent(&indented, document, "", "  ")
+	return append(indented.Bytes(), '\n'), err
 }
