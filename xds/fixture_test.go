@@ -69,7 +69,7 @@ func startWith(t tester, delta bool, own Options) *fixture {
 	var err error
 	// Tests let hours pass on one stream.
 	own.Streams = cmp.Or(own.Streams, pacing.Settings{MaxAge: 1e5 * time.Hour})
-	own.Metrics = f.metrics
+	own.Metrics, own.TrustNetwork = f.metrics, true
 	f.Server, err = NewServer(own)
 	must(t, err)
 	f.fixedFleets = fleetsOf(t, edgeFleet)

@@ -12,7 +12,8 @@ import (
 	"github.com/muster/muster/internal/options/pacing"
 )
 
-// Options configure a [Server]. The zero value serves sidecars and gRPC clients, in plain text, to whoever asks.
+// Options configure a [Server]. The zero value serves sidecars and gRPC clients, in plain text, to whoever asks,
+// but sends private keys only to clients on loopback or a Unix socket. Others get theirs with both Auth and TLS.
 type Options struct {
 	// Gateways are fleets that never change and read only Muster's own tags. Others go in watch.Rules,
 	// where one takes the place of a fleet of the same name here.
@@ -21,6 +22,8 @@ type Options struct {
 	TLS *tls.Config
 	// Auth, if set, makes each client present a credential.
 	Auth *Auth
+	// TrustNetwork sends private keys to every client that is served, even without Auth or TLS.
+	TrustNetwork bool
 	// Streams limits how many streams are open, and for how long.
 	Streams StreamLimits
 	Logger  *zap.Logger

@@ -2,7 +2,6 @@
 // fleets and proxyless gRPC clients over ADS.
 //
 // To embed it, pass [Server.Apply] to the Run method of a watch.Watcher, and call [Server.Serve].
-// Without [Options.Auth] it hands private keys to whoever asks, so the listener must then be a trusted one.
 package xds
 
 import (
@@ -67,7 +66,8 @@ func NewServer(o Options) (_ *Server, err error) {
 	s.cache = cache.New(cacheMetrics, logger)
 	s.leaves = certs.New(s.cache.SetLeaf, logger)
 	s.transport = transport.New(transport.Options{
-		TLS: s.tls, Authenticator: s.authenticator, Pacing: o.Streams, Codec: ads.Codec(), Ready: s.Ready(), Refusals: refusals, Logger: logger,
+		TLS: s.tls, Authenticator: s.authenticator, TrustNetwork: o.TrustNetwork,
+		Pacing: o.Streams, Codec: ads.Codec(), Ready: s.Ready(), Refusals: refusals, Logger: logger,
 	})
 	s.ads = ads.Register(s.transport, s.cache, s.leaves, adsMetrics, logger)
 	s.surveyor = explain.NewSurveyor(s.cache.Survey)

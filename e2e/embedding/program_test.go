@@ -32,8 +32,19 @@ type program struct {
 
 func start(t *testing.T, source catalog.Source, rules watch.Rules, options xds.Options) *program {
 	t.Helper()
+	return startOn(t, listen(t), source, rules, options)
+}
+
+func listen(t *testing.T) net.Listener {
+	t.Helper()
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", rig.Local(rig.FreePort(t)))
 	rig.Check(t, err)
+	return listener
+}
+
+func startOn(t *testing.T, listener net.Listener, source catalog.Source, rules watch.Rules, options xds.Options) *program {
+	t.Helper()
+	var err error
 	p := &program{metrics: prometheus.NewRegistry(), envoys: &rig.Server{XDSAddr: listener.Addr().String()}}
 	rules.AllowLoopback, options.Metrics = true, p.metrics
 	p.watcher, err = watch.New(watch.Options{Sources: []catalog.Source{source}, Rules: rules})

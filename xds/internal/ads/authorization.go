@@ -6,6 +6,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/xds/internal/cache"
+	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate/proxyless"
 )
 
@@ -13,6 +14,8 @@ import (
 type authorization struct {
 	// restricted says that the client had to present a credential.
 	restricted bool
+	// keyless says that it is sent no private key. It gets all else, since much of that may work without one.
+	keyless bool
 	// claimed says that proxy follows from the kind of the client, and not from its view.
 	claimed bool
 	// proxy is what the credential has been authorised for so far.
@@ -28,6 +31,21 @@ func (a *authorization) covers(view *cache.View) bool {
 	return !a.restricted || a.claimed || a.proxy != auth.Proxy{} && a.proxy == view.Owner
 }
 
+// permitted returns those of a view's resources of one type that the client may have.
+func (a *authorization) permitted(view *cache.View, kind resource.Type) resource.Set {
+	if !a.keyless {
+		return view.Sets[kind]
+	}
+	return slices.DeleteFunc(slices.Clone(view.Sets[kind]), hasKey)
+}
+
+// withholdsKeys reports whether a view, which may be nil, needs a key that the client may not have.
+func (a *authorization) withholdsKeys(view *cache.View) bool {
+	return a.keyless && view != nil && (len(view.Identities) > 0 || slices.ContainsFunc(view.Sets[resource.Secret], hasKey))
+}
+
+func hasKey(r *resource.Resource) bool { return r.HasKey }
+
 // listeners drops the names that a gRPC library may not have, which thus seem not to exist.
 func (a *authorization) listeners(names []string) []string {
 	return slices.DeleteFunc(names, func(name string) bool {
@@ -38,7 +56,7 @@ func (a *authorization) listeners(names []string) []string {
 // authorizeClaim authorises a fleet or a gRPC library, before anything is built for it. That includes one
 // of which no credential is asked, since the configuration may list who can be it.
 func (st *stream) authorizeClaim() (a authorization, err error) {
-	a.restricted = st.peer.Credential != ""
+	a.restricted, a.keyless = st.peer.Credential != "", !st.server.transport.MaySendKeys(st.ctx)
 	if st.principal == nil || st.peer.Kind.Claim == nil {
 		return a, nil
 	}

@@ -128,7 +128,7 @@ func (s *session) adopt(view *cache.View) {
 func (s *session) pushSecretsAndExtensions(latest *cache.View) {
 	for _, kind := range []resource.Type{resource.Secret, resource.Extension} {
 		if sub := &s.subs[kind]; sub.dirty || sub.requested && s.secretsView != latest {
-			changes, _ := sub.compare(latest.Sets[kind], nil)
+			changes, _ := sub.compare(s.authorization.permitted(latest, kind), nil)
 			s.respond(sub, slices.DeleteFunc(changes, func(c change) bool { return c.resource == nil || sub.kept[c.entry.name] }))
 		}
 	}

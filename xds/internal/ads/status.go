@@ -118,6 +118,10 @@ func (s *session) trouble() (state State, reason, fix string) {
 		}
 		return Waiting, reason, "register it, or correct the proxy's identity; until then it gets no configuration"
 	}
+	if s.authorization.withholdsKeys(s.secretsView) {
+		return Waiting, "it needs a private key, and without Auth and TLS keys go only to clients on loopback or a Unix socket",
+			"set Auth and TLS in xds.Options, or TrustNetwork if whoever reaches the listener may have every key; until then it gets none"
+	}
 	for _, sub := range slices.Backward(s.subs[:]) {
 		if sub.nackMessage != "" {
 			reason = fmt.Sprintf("it rejected its %s: %s", sub.kind, sub.nackMessage)

@@ -161,7 +161,7 @@ func (st *stream) advance(p pending) (due []response, open bool) {
 		st.cancel(errLagging)
 		return nil, false
 	}
-	if view := st.session.secretsView; view != nil {
+	if view := st.session.secretsView; view != nil && !st.session.authorization.keyless {
 		st.leaves.set(st.server.leaves, view.Identities)
 	}
 	st.stopTimer()

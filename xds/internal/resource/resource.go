@@ -70,6 +70,8 @@ type Resource struct {
 	CommonHash uint64
 	// Body is nil for a form of which only the version is known.
 	Body []byte
+	// HasKey marks a secret with a private key.
+	HasKey bool
 	Needs
 }
 

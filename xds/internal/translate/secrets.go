@@ -164,5 +164,9 @@ func (s Secret) Encode() (*resource.Resource, error) {
 			TlsCertificate: &tlsv3.TlsCertificate{CertificateChain: source(s.Chain), PrivateKey: source(s.Key)},
 		}
 	}
-	return resource.Encode(s.Name, secret, resource.Needs{})
+	encoded, err := resource.Encode(s.Name, secret, resource.Needs{})
+	if err == nil {
+		encoded.HasKey = secret.GetTlsCertificate() != nil
+	}
+	return encoded, err
 }

@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"strings"
 
 	"google.golang.org/grpc"
@@ -24,6 +25,17 @@ type principalKey struct{}
 func PrincipalOf(ctx context.Context) *auth.Principal {
 	principal, _ := ctx.Value(principalKey{}).(*auth.Principal)
 	return principal
+}
+
+// MaySendKeys reports whether the client of a call may be sent private keys: it is on this machine, or it is
+// authenticated and the connection is encrypted, or the network is trusted.
+func (s *Server) MaySendKeys(ctx context.Context) bool {
+	if s.options.TrustNetwork || s.options.Authenticator != nil && s.options.TLS != nil {
+		return true
+	}
+	remote, _ := peer.FromContext(ctx)
+	address, err := netip.ParseAddrPort(remote.Addr.String())
+	return remote.Addr.Network() == "unix" || err == nil && address.Addr().IsLoopback()
 }
 
 func (s *Server) interceptStream(service any, inner grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {

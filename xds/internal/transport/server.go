@@ -46,9 +46,11 @@ const (
 type Options struct {
 	// TLS is nil for plain text. It is not used on a Unix socket.
 	TLS *tls.Config
-	// Authenticator is nil if every client is trusted.
+	// Authenticator is nil if no credential is asked for.
 	Authenticator *auth.Authenticator
-	Pacing        pacing.Settings
+	// TrustNetwork lets keys go to every client. See [Server.MaySendKeys].
+	TrustNetwork bool
+	Pacing       pacing.Settings
 	// Codec encodes the messages of all services.
 	Codec encoding.CodecV2
 	// Ready is closed when health checks are to pass.

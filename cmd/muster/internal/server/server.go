@@ -65,6 +65,7 @@ func newWithSources(c *config.Config, sources []catalog.Source, logger *zap.Logg
 	s.credentials = credentials.NewStore(c, sources, logger)
 	s.xds, err = xds.NewServer(xds.Options{
 		TLS: s.credentials.TLS(), Auth: s.credentials.Auth(), Streams: c.Streams, Logger: logger, Metrics: s.metrics,
+		TrustNetwork: true, // Listen opens no address beyond this machine that lacks credentials or TLS, unless under --insecure.
 	})
 	if err != nil {
 		return nil, err
