@@ -149,19 +149,13 @@ func (c *Cache) resolve(ctx context.Context, host string) ([]netip.Addr, error) 
 	if err != nil {
 		return nil, err
 	}
-	// A host with both families is one instance, and often listens on IPv4 alone.
-	var v4, v6 []netip.Addr
+	var ips []netip.Addr
 	for _, ip := range found {
-		ip = ip.Unmap().WithZone("")
-		if ip.Is4() {
-			v4 = append(v4, ip)
-		} else {
-			v6 = append(v6, ip)
-		}
+		ips = append(ips, ip.Unmap().WithZone(""))
 	}
-	ips := v4
-	if len(ips) == 0 {
-		ips = v6
+	// A host with both families is one instance, and often listens on IPv4 alone.
+	if slices.ContainsFunc(ips, netip.Addr.Is4) {
+		ips = slices.DeleteFunc(ips, netip.Addr.Is6)
 	}
 	if len(ips) == 0 {
 		return nil, errors.New("no addresses")
