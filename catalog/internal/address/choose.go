@@ -139,6 +139,12 @@ func ParseIP(host string) (netip.Addr, bool) {
 	return ip.Unmap(), err == nil && ip.Zone() == ""
 }
 
+// IsHost reports whether host is an IP or a host name.
+func IsHost(host string) bool {
+	_, isIP := ParseIP(host)
+	return isIP || IsHostName(host)
+}
+
 // IsHostName reports whether host can be looked up in DNS.
 func IsHostName(host string) bool {
 	host = strings.TrimSuffix(host, ".")

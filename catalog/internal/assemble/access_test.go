@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/catalog/internal/dialect/traefik"
 	"github.com/muster/muster/internal/model/fleet"
@@ -15,6 +16,17 @@ const officeOnly = " ip_allow=192.0.2.0/24"
 func readingWith(f *fleet.Fleet, parsers ...dialect.Parser) Rules {
 	f.Name, f.Namespaces = "edge", []string{"default"}
 	return Rules{Fleets: []Fleet{{f, parsers}}}
+}
+
+func TestNoDialectReadsTheFurtherPortsOfAnApp(t *testing.T) {
+	parser := fixedReading{Routes: []routing.Route{{Rule: routing.When(routing.HostIs("a.test"))}}}
+	for further, want := range map[bool]int{false: 1, true: 0} {
+		service := serviceOf("a 10.0.0.1 80")
+		service.App = &catalog.App{Further: further}
+		if routes := build(service, readingWith(&fleet.Fleet{}, parser)).Routes; len(routes) != want {
+			t.Errorf("with Further %t, the routes are %+v", further, routes)
+		}
+	}
 }
 
 func TestADefaultRouteDoesNotLeadPastAccessRules(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/routing"
 )
 
@@ -40,7 +41,7 @@ func (a *assembly) agree(parts []*assembly) {
 			"register the proxies again, or run muster release to let it leave the mesh")
 	}
 	if a.restricted && (a.PlaintextMesh || !a.result.Meshed) {
-		a.serviceProblem(restrictedReason, "give it inbound sidecars and leave mTLS on, or remove the tag")
+		a.serviceProblem(merged.Unenforceable, "give it inbound sidecars and leave mTLS on, or remove the tag")
 	}
 }
 
@@ -76,10 +77,10 @@ func (a *assembly) agreeOnCluster(voters []member) {
 	anyPasses, votes := slices.ContainsFunc(voters, member.passes), votesByTier(voters)
 	for _, m := range oldestFirst(voters) {
 		if protocol := m.protocol(); m.passes() || !anyPasses {
-			protocols.vote(cmp.Or(string(protocol), "none given"), protocol, votes(m))
+			protocols = protocols.with(votesFor(protocol, cmp.Or(string(protocol), "none given"), votes(m)))
 		}
 		if check := m.settings.Check.Check; check.Type != "" {
-			checks.vote(describeCheck(check), check, votes(m))
+			checks = checks.with(votesFor(check, describeCheck(check), votes(m)))
 		}
 	}
 	a.result.Protocol, a.result.Check = protocols.winner(a, "the protocol"), a.limitCheck(checks.winner(a, "the check"))

@@ -143,7 +143,9 @@ func (a *assembly) addInstances() {
 		a.result.Sidecars = append(a.result.Sidecars, sidecar)
 	}
 	if len(a.Service.Proxies) > 0 {
-		a.result.Sidecars = oneForEachKey(a.result.Sidecars, first)
+		// A source may list a proxy twice, as while it is registered under a new name.
+		own := oneForEachKey(a.result.Sidecars[first:], func(_, later merged.Sidecar) merged.Sidecar { return later })
+		a.result.Sidecars = a.result.Sidecars[:first+len(own)]
 	}
 }
 
@@ -220,7 +222,8 @@ func (a *assembly) distinct(instances []*catalog.Instance) []*catalog.Instance {
 // some tag that may be an access rule.
 func (a *assembly) dropRepeat(first, repeat *catalog.Instance) *catalog.Instance {
 	meanwhile := "it is ignored"
-	if exceededLimit(nil, repeat.Tags) != "" || slices.ContainsFunc(repeat.Tags, func(tag string) bool { return !slices.Contains(first.Tags, tag) && nativetags.Restricts(tag) }) {
+	addsRule := func(tag string) bool { return !slices.Contains(first.Tags, tag) && nativetags.Restricts(tag) }
+	if exceededLimit(nil, repeat.Tags) != "" || slices.ContainsFunc(repeat.Tags, addsRule) {
 		meanwhile, first = "neither gets traffic, since a tag that only this one has may be an access rule", new(*first)
 		first.Conditions = append(slices.Clip(first.Conditions), catalog.Condition{Health: catalog.Critical, Reason: "it is listed again, with a tag that may be an access rule"})
 	}

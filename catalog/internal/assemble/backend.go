@@ -63,7 +63,7 @@ func (r *dialectReading) addBackend(definition routing.Backend, members []backen
 func (a *assembly) fixedEndpoint(m member, membership dialect.Membership, check routing.Check) merged.Endpoint {
 	pair := membership.Fixed
 	endpoint := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Source: a.Source, Address: pair, Health: catalog.Passing, Weight: 1}
-	if _, literal := address.ParseIP(pair.Host); pair.Port == 0 || !literal && !address.IsHostName(pair.Host) {
+	if pair.Port == 0 || !address.IsHost(pair.Host) {
 		endpoint.Reason = fmt.Sprintf("address %q cannot be dialled", pair)
 		a.serviceProblem("backend "+membership.Name.Name+": "+endpoint.Reason, "correct its tags")
 		return endpoint
@@ -87,12 +87,11 @@ func (a *assembly) relocatedEndpoint(m member, membership dialect.Membership, ch
 	membership.IPIndex = 0
 	m, _ = m.inBackend(membership, check) // Only a sidecar or an IP index can fail, and it has neither.
 	worst := m.worstCondition(check.Type != "" && m.settings.Check.IgnoreCatalog)
-	weight := m.weight(worst.Health)
 	endpoint := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Source: a.Source, Address: membership.Fixed}
-	endpoint.Reason = cmp.Or(m.exclusion(worst), a.whyNoTraffic(m, worst, weight))
+	endpoint.Reason = cmp.Or(m.exclusion(worst), a.whyNoTraffic(m, worst))
 	if endpoint.Reason == "" {
 		endpoint = a.fixedEndpoint(m, membership, check)
-		endpoint.Weight = weight
+		endpoint.Weight = m.weight(worst.Health)
 	}
 	endpoint.Part, endpoint.Health, endpoint.Unenforceable = a.part, worst.Health, a.isUnenforceable(m)
 	return m.markUnseen(endpoint)
@@ -104,33 +103,17 @@ func (a *assembly) backendEndpoint(m member, membership dialect.Membership, chec
 	m, err := m.inBackend(membership, check)
 	where := a.locate(m)
 	where.err = cmp.Or(err, where.err)
-	checked := check.Type != "" || a.isChecked(m)
-	worst := m.worstCondition(checked && m.settings.Check.IgnoreCatalog)
-	endpoint := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Source: a.Source, Part: a.part, Address: where.own.Address, Health: worst.Health}
-	endpoint.Unenforceable = a.isUnenforceable(m)
-	if m.hasInboundSidecar() && where.err == nil {
-		endpoint.SidecarAddress = where.dialled.Address
-	}
-	dial, whyNot := a.reach(m, where, worst)
-	if len(dial) > 0 {
-		whyNot = a.whyNoTraffic(m, worst, m.weight(worst.Health))
-		if checked {
-			whyNot = cmp.Or(a.placeCheck(m, where.own, where.dialled, &endpoint), whyNot)
-		}
-		if membership.NeedsPassingCheck && m.NoPassingCheck {
-			whyNot = cmp.Or(whyNot, "its tags' tool wants a check of the service that passes, and it has none")
-			// A check that fails shows in its health. The lack of any would show nowhere.
-			if !slices.ContainsFunc(m.Conditions, func(c catalog.Condition) bool { return c.OwnCheck }) {
-				a.instanceProblem(m.Instance, "it has no health check, so the routes of its "+membership.Name.Dialect+" tags send it no traffic", "register a check with the service")
-			}
+	e, worst := a.startEndpoint(m, where, check.Type != "" || a.isChecked(m))
+	e.Fraction, e.Reason = membership.Fraction, cmp.Or(e.Reason, a.whyNoTraffic(m, worst))
+	if e.Serving() && membership.NeedsPassingCheck && m.NoPassingCheck {
+		e.Reason = cmp.Or(e.Reason, "its tags' tool wants a check of the service that passes, and it has none")
+		// A check that fails shows in its health. The lack of any would show nowhere.
+		if !slices.ContainsFunc(m.Conditions, func(c catalog.Condition) bool { return c.OwnCheck }) {
+			cause := "it has no health check, so the routes of its " + membership.Name.Dialect + " tags send it no traffic"
+			a.instanceProblem(m.Instance, cause, "register a check with the service")
 		}
 	}
-	endpoint.Reason = whyNot
-	if whyNot == "" {
-		endpoint.Dial, endpoint.Weight, endpoint.Fraction = dial, m.weight(worst.Health), membership.Fraction
-		endpoint.Reason = describeServing(endpoint, where, worst)
-	}
-	return m.markUnseen(endpoint)
+	return m.completeEndpoint(e, describeServing(e, where, worst))
 }
 
 // inBackend returns the member with the native settings that mean what a membership does.

@@ -32,14 +32,14 @@ func (a *assembly) isChecked(m member) bool {
 }
 
 // placeCheck sets the address at which Envoy checks an instance, or says why it cannot be checked.
-func (a *assembly) placeCheck(m member, own, dialled address.Choice, endpoint *merged.Endpoint) (whyNot string) {
+func (a *assembly) placeCheck(m member, l location, endpoint *merged.Endpoint) (whyNot string) {
 	demand := m.settings.Check.Address
-	place, err := dialled, error(nil)
+	place, err := l.dialled, error(nil)
 	switch {
 	case demand.Mode != "":
 		place, err = address.ChooseForCheck(m.Instance, demand)
 	case demand.Port.IsSet():
-		place, err = own.WithPort(m.Instance, demand.Port, "muster.check.port")
+		place, err = l.own.WithPort(m.Instance, demand.Port, "muster.check.port")
 	}
 	if err == nil && place.Port == 0 {
 		err = fmt.Errorf("it has no port on %s: set muster.check.port", place.Host)
@@ -55,7 +55,7 @@ func (a *assembly) placeCheck(m member, own, dialled address.Choice, endpoint *m
 		return "it cannot be checked: " + whyNot
 	}
 	// Each IP of a host name is checked on itself.
-	if place.Host != dialled.Host {
+	if place.Host != l.dialled.Host {
 		endpoint.CheckIP = targets[0].Addr()
 	}
 	return ""

@@ -1,9 +1,7 @@
 package assemble
 
 import (
-	"cmp"
 	"fmt"
-	"iter"
 	"maps"
 	"reflect"
 	"slices"
@@ -29,14 +27,18 @@ func (a *assembly) readDialects() {
 		if !slices.Contains(f.Namespaces, a.Service.Name.Namespace) {
 			continue
 		}
+		if f.Tags.ExposeByDefault && len(f.Parsers) == 0 {
+			a.addDefaultRoute(f.Fleet)
+		}
+		// Only an app's own service has all of its labels.
+		if a.Service.App != nil && a.Service.App.Further {
+			continue
+		}
 		for i, parser := range f.Parsers {
 			others := slices.Concat(f.Parsers[:i], f.Parsers[i+1:])
 			r := dialectReading{assembly: a, fleet: f.Name, parser: parser, readings: map[subjectKey]*dialect.Reading{}}
 			r.guarded = guarded || f.Tags.ExposeByDefault && slices.ContainsFunc(others, a.hasAccessRulesIn)
 			r.agree()
-		}
-		if f.Tags.ExposeByDefault && len(f.Parsers) == 0 {
-			a.addDefaultRoute(f.Fleet)
 		}
 	}
 }
@@ -106,7 +108,7 @@ func (r *dialectReading) of(m member) *dialect.Reading {
 		}
 		r.readings[key] = reading
 		for _, mistake := range reading.Mistakes {
-			r.reportTags(m.Origin, catalog.Problem{Cause: mistake.Cause, Fix: mistake.Fix, Severity: mistake.Severity})
+			r.reportTags(m.Origin, mistake)
 		}
 	}
 	return reading
@@ -120,7 +122,7 @@ func refuseRoutes(reading *dialect.Reading, guard string) {
 	}
 	cause := fmt.Sprintf("tag %q may be an access rule, and the routes of another tool's tags cannot honour it", guard)
 	reading.RefuseTraffic(cause)
-	reading.Mistakes = append(reading.Mistakes, dialect.Mistake{Cause: cause, Fix: "remove it, or say it in that tool's tags; until then those routes refuse their traffic"})
+	reading.Mistakes = append(reading.Mistakes, catalog.Problem{Cause: cause, Fix: "remove it, or say it in that tool's tags; until then those routes refuse their traffic"})
 }
 
 // read parses a subject's tags. It leaves out the default routes, which no tag asks for, if they would lead past access
@@ -139,21 +141,17 @@ func (r *dialectReading) read(subject dialect.Subject) *dialect.Reading {
 // agree votes on the dialect's middlewares, routes and backends, and adds the winners to the service.
 func (r *dialectReading) agree() {
 	stable, canaries := voters(r.membersOrDefault(), false), voters(r.membersOrDefault(), true)
-	readings := tally(slices.Concat(oldestFirst(stable), oldestFirst(canaries)), r.of)
+	readings, votes := tally(slices.Concat(oldestFirst(stable), oldestFirst(canaries)), r.of)
 
-	own := r.agreeOnMiddlewares(readings)
-	routes := routeVote{assembly: r.assembly, middlewares: func(name routing.Name) ([]routing.Step, bool) {
-		steps, found := own[name]
-		return steps, found
-	}}
-	var backends ballots[routing.Name, routing.Backend]
-	for reading, votes := range readings {
-		routes.add(reading.Routes, reading.TCPRoutes, votes, func(p *routing.Placement) { p.Gateways = []string{r.fleet} })
+	routes := routeVote{r.assembly, ballots[routing.Route]{}, ballots[routing.TCPRoute]{}, r.agreeOnMiddlewares(readings, votes)}
+	backends := ballots[routing.Backend]{}
+	for _, reading := range readings {
+		routes.add(reading.Routes, reading.TCPRoutes, votes[reading], func(p *routing.Placement) { p.Gateways = []string{r.fleet} })
 		for _, membership := range reading.Memberships {
-			backend := membership.Backend
-			backend.Steps = r.validSteps(backend.Name.String(), backend.Steps)
-			if r.isValid(backend.Name.String(), backend.Upstream.Validate()) {
-				backends.on(backend.Name).add(candidate[routing.Backend]{value: backend, meaning: backend, guards: mayGuard(backend.Steps), votes: votes})
+			b := membership.Backend
+			b.Steps = r.validSteps(b.Name.String(), b.Steps)
+			if r.isValid(b.Name.String(), b.Upstream.Validate()) {
+				backends.add(b.Name, candidate[routing.Backend]{value: b, meaning: b, guards: mayGuard(b.Steps), votes: votes[reading]})
 			}
 		}
 	}
@@ -163,28 +161,25 @@ func (r *dialectReading) agree() {
 	}
 	members := r.membersByBackend()
 	for _, name := range slices.SortedFunc(maps.Keys(backends), compareNames) {
-		r.addBackend(backends.on(name).winner(r.assembly, "the backend "+name.Name), members[name])
+		r.addBackend(backends[name].winner(r.assembly, "the backend "+name.Name), members[name])
 	}
 }
 
-func (r *dialectReading) agreeOnMiddlewares(readings iter.Seq2[*dialect.Reading, int]) map[routing.Name][]routing.Step {
-	var definitions ballots[routing.Name, []routing.Step]
-	for reading, votes := range readings {
+// agreeOnMiddlewares adds the winning middlewares to the service, and returns their steps by name.
+func (r *dialectReading) agreeOnMiddlewares(readings []*dialect.Reading, votes map[*dialect.Reading]int) map[routing.Name][]routing.Step {
+	definitions := ballots[[]routing.Step]{}
+	for _, reading := range readings {
 		for _, middleware := range reading.Middlewares {
 			steps := r.validSteps("middleware "+middleware.Name.Name, middleware.Steps)
-			definitions.on(middleware.Name).add(candidate[[]routing.Step]{value: steps, meaning: steps, guards: mayGuard(steps), votes: votes})
+			definitions.add(middleware.Name, candidate[[]routing.Step]{value: steps, meaning: steps, guards: mayGuard(steps), votes: votes[reading]})
 		}
 	}
 	var middlewares []merged.Middleware
 	winners := map[routing.Name][]routing.Step{}
 	for _, name := range slices.SortedFunc(maps.Keys(definitions), compareNames) {
-		winners[name] = definitions.on(name).winner(r.assembly, "the middleware "+name.Name)
+		winners[name] = definitions[name].winner(r.assembly, "the middleware "+name.Name)
 		middlewares = append(middlewares, merged.Middleware{Fleet: r.fleet, Middleware: routing.Middleware{Name: name, Steps: winners[name]}})
 	}
 	r.result.Middlewares = appendAllNew(r.result.Middlewares, middlewares, func(m merged.Middleware) routing.Name { return m.Name })
 	return winners
-}
-
-func compareNames(a, b routing.Name) int {
-	return cmp.Or(cmp.Compare(a.Dialect, b.Dialect), cmp.Compare(a.Name, b.Name))
 }

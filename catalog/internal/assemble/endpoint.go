@@ -34,33 +34,41 @@ func (a *assembly) locate(m member) (l location) {
 
 // endpoint decides whether an instance gets its service's traffic, and records why.
 func (a *assembly) endpoint(m member, l location) merged.Endpoint {
-	worst := m.worstCondition(a.isChecked(m) && m.settings.Check.IgnoreCatalog)
-	endpoint := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Source: a.Source, Part: a.part, Address: l.own.Address, Health: worst.Health, Canary: m.isCanary()}
-	endpoint.Unenforceable = a.isUnenforceable(m)
-	endpoint.Shares, endpoint.Subsets = endpoint.Canary && a.joinsMainPool(m), m.subsets()
-	if m.hasInboundSidecar() && l.err == nil {
-		endpoint.SidecarAddress = l.dialled.Address
-	}
-	dial, whyNot := a.reach(m, l, worst)
-	if len(dial) == 0 {
-		endpoint.Reason = whyNot
-		return m.markUnseen(endpoint)
-	}
-	weight := m.weight(worst.Health)
-	if a.isChecked(m) {
-		endpoint.Reason = a.placeCheck(m, l.own, l.dialled, &endpoint)
-	}
+	e, worst := a.startEndpoint(m, l, a.isChecked(m))
+	e.Canary, e.Shares, e.Subsets = m.isCanary(), m.isCanary() && a.joinsMainPool(m), m.subsets()
 	if a.result.Meshed && !m.inMesh() && !a.restricted {
-		endpoint.Reason = cmp.Or(endpoint.Reason, "it has no inbound sidecar, and a service that has some is dialled only through them")
+		e.Reason = cmp.Or(e.Reason, "it has no inbound sidecar, and a service that has some is dialled only through them")
 	}
-	endpoint.Reason = cmp.Or(endpoint.Reason, a.whyNoTraffic(m, worst, weight))
-	if endpoint.Reason == "" && endpoint.Canary && !endpoint.Shares && !m.hasRoutes() {
-		endpoint.Reason = idleCanaryReason
+	e.Reason = cmp.Or(e.Reason, a.whyNoTraffic(m, worst))
+	if e.Canary && !e.Shares && !m.hasRoutes() {
+		e.Reason = cmp.Or(e.Reason, idleCanaryReason)
 	}
-	if endpoint.Reason == "" {
-		endpoint.Dial, endpoint.Weight, endpoint.Reason = dial, weight, describeServing(endpoint, l, worst)+m.passingConditions()
+	return m.completeEndpoint(e, describeServing(e, l, worst)+m.passingConditions())
+}
+
+// startEndpoint returns an instance's endpoint as far as its addresses decide it, and its worst condition. Until
+// completeEndpoint, the endpoint has a Reason only if it is to get no traffic.
+func (a *assembly) startEndpoint(m member, l location, checked bool) (merged.Endpoint, catalog.Condition) {
+	worst := m.worstCondition(checked && m.settings.Check.IgnoreCatalog)
+	e := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Source: a.Source, Part: a.part, Address: l.own.Address}
+	e.Health, e.Weight, e.Unenforceable = worst.Health, m.weight(worst.Health), a.isUnenforceable(m)
+	if m.hasInboundSidecar() && l.err == nil {
+		e.SidecarAddress = l.dialled.Address
 	}
-	return m.markUnseen(endpoint)
+	e.Dial, e.Reason = a.reach(m, l, worst)
+	if e.Serving() && checked {
+		e.Reason = a.placeCheck(m, l, &e)
+	}
+	return e, worst
+}
+
+// completeEndpoint takes the traffic from an endpoint that has a reason to get none, and describes any other.
+func (m member) completeEndpoint(e merged.Endpoint, description string) merged.Endpoint {
+	if e.Reason != "" {
+		e.Dial, e.Weight, e.Fraction = nil, 0, 0
+	}
+	e.Reason = cmp.Or(e.Reason, description)
+	return m.markUnseen(e)
 }
 
 // exclusion says why an instance is not dialled at any address, if that is so.
@@ -127,8 +135,8 @@ func (m member) passingConditions() (text string) {
 }
 
 // whyNoTraffic says why an instance with a good address gets no traffic, if that is so.
-func (a *assembly) whyNoTraffic(m member, worst catalog.Condition, weight uint32) string {
-	switch {
+func (a *assembly) whyNoTraffic(m member, worst catalog.Condition) string {
+	switch weight := m.weight(worst.Health); {
 	case a.whyNotInMesh(m) != "":
 		return a.whyNotInMesh(m)
 	case worst.Health != catalog.Passing && worst.Health != catalog.Warning:
@@ -150,11 +158,11 @@ func (a *assembly) dialable(instance *catalog.Instance, pair catalog.Address, ch
 		ips, whyNot = answer.IPs, fmt.Sprintf("looking up %s", pair.Host)
 		if answer.Failure != "" {
 			whyNot = fmt.Sprintf("%s does not resolve: %s", pair.Host, answer.Failure)
-			problem := catalog.Problem{Cause: whyNot, Fix: "check the name and the DNS server; until then it is not dialled"}
+			p := catalog.Problem{Cause: whyNot, Fix: "check the name and the DNS server; until then it is not dialled"}
 			if len(ips) > 0 {
-				problem.Fix, problem.Severity = "check the name and the DNS server; until then the last answer stays in use", catalog.SeverityWarning
+				p.Fix, p.Severity = "check the name and the DNS server; until then the last answer stays in use", catalog.SeverityWarning
 			}
-			a.reportOn(instance, problem)
+			a.reportOn(instance, p)
 		}
 	}
 	for _, ip := range ips {
@@ -166,7 +174,10 @@ func (a *assembly) dialable(instance *catalog.Instance, pair catalog.Address, ch
 		}
 		dial = append(dial, target)
 	}
-	return dial, whyNot
+	if len(dial) == 0 {
+		return nil, whyNot
+	}
+	return dial, ""
 }
 
 // worstCondition returns the worst condition of the instance and its proxy. Those that only say that it is unseen do

@@ -11,7 +11,6 @@ import (
 )
 
 const (
-	restrictedReason  = merged.Unenforceable
 	noAuthorityReason = "its sidecar needs a certificate, and there is no authority to sign one"
 	noAuthorityFix    = "make one with muster ca init and pass --ca-dir, turn Connect on in Consul, or pass --mesh plaintext on a trusted network"
 )
@@ -60,7 +59,7 @@ func (a *assembly) isUnenforceable(m member) bool {
 func (a *assembly) whyNotInMesh(m member) string {
 	switch {
 	case a.isUnenforceable(m):
-		return restrictedReason
+		return merged.Unenforceable
 	case m.ConnectNative && a.PlaintextMesh:
 		return "it speaks the mesh's mTLS itself, which --mesh plaintext turns off"
 	case m.inMesh() && !a.PlaintextMesh && a.authority(m) == "":

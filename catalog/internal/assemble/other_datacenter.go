@@ -1,8 +1,6 @@
 package assemble
 
-import (
-	"github.com/muster/muster/internal/model/merged"
-)
+import "github.com/muster/muster/internal/model/merged"
 
 // otherDatacenterService assembles a service of another datacenter, which is only dialled from here. Its
 // sidecars and routes are for the servers there, whatever its tags say.

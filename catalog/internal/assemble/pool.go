@@ -44,14 +44,17 @@ func Pool(name catalog.ServiceName, source string, sourceRank int, parts []Part,
 	whole.pool = name
 	assemblies := make([]*assembly, len(parts))
 	for i, part := range parts {
-		assemblies[i] = whole.read(part.Input)
-		assemblies[i].place(part.placement())
+		a := whole.read(part.Input)
+		assemblies[i], a.part = a, part.placement()
+		for j := range a.instances {
+			a.instances[j].tier = a.part.Tier
+		}
 	}
 	whole.agree(assemblies)
 	for _, a := range assemblies {
 		a.addInstances()
 	}
-	whole.dropSharedSidecars()
+	whole.result.Sidecars = oneForEachKey(whole.result.Sidecars, whole.chooseSidecar)
 	// An address that two parts have goes to the one in the better tier.
 	endpoints := whole.result.Endpoints
 	slices.SortStableFunc(endpoints, func(a, b merged.Endpoint) int { return cmp.Compare(a.Part.Tier, b.Part.Tier) })
@@ -61,36 +64,20 @@ func Pool(name catalog.ServiceName, source string, sourceRank int, parts []Part,
 	return whole.result
 }
 
-func (a *assembly) place(part merged.Part) {
-	a.part = part
-	for i := range a.instances {
-		a.instances[i].tier = part.Tier
+// chooseSidecar picks one of the two sidecars of an instance that two sources report under one identity.
+func (a *assembly) chooseSidecar(kept, repeat merged.Sidecar) merged.Sidecar {
+	same := reflect.DeepEqual(kept.Inbound, repeat.Inbound) &&
+		slices.Equal(kept.Upstreams, repeat.Upstreams) && slices.Equal(kept.Exposed, repeat.Exposed)
+	switch {
+	case !repeat.HasListeners():
+	case !kept.HasListeners():
+		return repeat
+	case !same:
+		a.report(problem.Error(problem.Proxy(repeat.Service, repeat.ProxyID, repeat.Node), repeat.Source,
+			fmt.Sprintf("source %s has a sidecar with this ID on that node too, with other listeners", kept.Source),
+			fmt.Sprintf("give it an ID of its own; until then the proxy gets the listeners from %s", kept.Source)))
 	}
-}
-
-// dropSharedSidecars keeps one sidecar for an instance that two sources report under one identity.
-func (a *assembly) dropSharedSidecars() {
-	var kept []merged.Sidecar
-	places := map[merged.SidecarKey]int{}
-	for _, sidecar := range a.result.Sidecars {
-		i, taken := places[sidecar.SidecarKey]
-		switch {
-		case !taken:
-			places[sidecar.SidecarKey], kept = len(kept), append(kept, sidecar)
-		case !sidecar.HasListeners():
-		case !kept[i].HasListeners():
-			kept[i] = sidecar
-		case !sameListeners(&kept[i], &sidecar):
-			a.report(problem.Error(problem.Proxy(sidecar.Service, sidecar.ProxyID, sidecar.Node), sidecar.Source,
-				fmt.Sprintf("source %s has a sidecar with this ID on that node too, with other listeners", kept[i].Source),
-				fmt.Sprintf("give it an ID of its own; until then the proxy gets the listeners from %s", kept[i].Source)))
-		}
-	}
-	a.result.Sidecars = kept
-}
-
-func sameListeners(a, b *merged.Sidecar) bool {
-	return reflect.DeepEqual(a.Inbound, b.Inbound) && slices.Equal(a.Upstreams, b.Upstreams) && slices.Equal(a.Exposed, b.Exposed)
+	return kept
 }
 
 // explainParts adds to each serving endpoint's reason what its place in the pool means. The endpoints must be sorted by

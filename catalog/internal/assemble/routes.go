@@ -3,11 +3,8 @@ package assemble
 import (
 	"cmp"
 	"fmt"
-	"iter"
-	"maps"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/muster/muster/catalog/internal/nativetags"
 	"github.com/muster/muster/internal/model/routing"
@@ -16,18 +13,19 @@ import (
 // routeVote is the vote of one pool's instances on their routes, under each route's name.
 type routeVote struct {
 	*assembly
-	http ballots[string, routing.Route]
-	tcp  ballots[string, routing.TCPRoute]
-	// middlewares finds those that the service defines itself.
-	middlewares func(routing.Name) ([]routing.Step, bool)
+	http ballots[routing.Route]
+	tcp  ballots[routing.TCPRoute]
+	// middlewares are those that the service defines itself.
+	middlewares map[routing.Name][]routing.Step
 }
 
 func mayGuard(steps []routing.Step) bool { return routing.Guards(steps, nil) }
 
 func (a *assembly) agreeOnRoutes(voters []member, canary bool) {
-	vote := routeVote{assembly: a}
-	for settings, votes := range tally(voters, func(m member) *nativetags.Settings { return m.settings }) {
-		vote.add(settings.Routes, settings.TCPRoutes, votes, func(p *routing.Placement) { p.Canary = canary })
+	vote := routeVote{assembly: a, http: ballots[routing.Route]{}, tcp: ballots[routing.TCPRoute]{}}
+	distinct, votes := tally(voters, func(m member) *nativetags.Settings { return m.settings })
+	for _, settings := range distinct {
+		vote.add(settings.Routes, settings.TCPRoutes, votes[settings], func(p *routing.Placement) { p.Canary = canary })
 		a.result.RoutedBy = append(a.result.RoutedBy, settings.RoutedBy...)
 	}
 	slices.Sort(a.result.RoutedBy)
@@ -35,10 +33,9 @@ func (a *assembly) agreeOnRoutes(voters []member, canary bool) {
 	vote.count()
 }
 
-// tally yields each distinct key once, in order, with the number of voters that have it. Nobody can change the tags of
-// an unseen instance, so it has no vote while a known one is in its pool, though its key is still yielded.
-func tally[K comparable](voters []member, key func(member) K) iter.Seq2[K, int] {
-	var keys []K
+// tally returns the distinct keys in order, and the number of voters that have each. Nobody can change the tags of
+// an unseen instance, so it has no vote while a known one is in its pool, though its key is still listed.
+func tally[K comparable](voters []member, key func(member) K) (keys []K, counts map[K]int) {
 	counts, hasKnown := map[K]int{}, map[bool]bool{}
 	for _, m := range voters {
 		if m.unseen().Reason == "" {
@@ -54,13 +51,14 @@ func tally[K comparable](voters []member, key func(member) K) iter.Seq2[K, int] 
 			counts[k]++
 		}
 	}
-	return func(yield func(K, int) bool) {
-		for _, k := range keys {
-			if !yield(k, counts[k]) {
-				return
-			}
-		}
-	}
+	return keys, counts
+}
+
+func (v *routeVote) guards(steps []routing.Step) bool {
+	return routing.Guards(steps, func(name routing.Name) ([]routing.Step, bool) {
+		steps, found := v.middlewares[name]
+		return steps, found
+	})
 }
 
 func (v *routeVote) add(routes []routing.Route, tcpRoutes []routing.TCPRoute, votes int, place func(*routing.Placement)) {
@@ -70,7 +68,7 @@ func (v *routeVote) add(routes []routing.Route, tcpRoutes []routing.TCPRoute, vo
 		if v.isValid(route.Tags, route.Rule.Validate(), routing.ValidateDestinations(route.To)) {
 			meaning := route
 			meaning.Tags = ""
-			v.http.on(route.Name).add(candidate[routing.Route]{route.Tags, route, meaning, routing.Guards(route.Steps, v.middlewares), votes})
+			v.http.add(routing.Name{Name: route.Name}, candidate[routing.Route]{route.Tags, route, meaning, v.guards(route.Steps), votes})
 		}
 	}
 	for _, route := range tcpRoutes {
@@ -79,7 +77,7 @@ func (v *routeVote) add(routes []routing.Route, tcpRoutes []routing.TCPRoute, vo
 		if v.isValid(route.Tags, route.Rule.ValidateTCP(), routing.ValidateDestinations(route.To)) {
 			meaning := route
 			meaning.Tags = ""
-			v.tcp.on(route.Name).add(candidate[routing.TCPRoute]{route.Tags, route, meaning, routing.Guards(route.Steps, v.middlewares), votes})
+			v.tcp.add(routing.Name{Name: route.Name}, candidate[routing.TCPRoute]{route.Tags, route, meaning, v.guards(route.Steps), votes})
 		}
 	}
 }
@@ -116,15 +114,8 @@ func (a *assembly) isValid(owner string, errs ...error) bool {
 
 // count adds the winning routes to the service, except those that another part of its pool has added.
 func (v *routeVote) count() {
-	var routes []routing.Route
-	for _, name := range slices.Sorted(maps.Keys(v.http)) {
-		routes = append(routes, v.http.on(name).winner(v.assembly, strings.TrimSpace("the route "+name)))
-	}
+	routes, tcpRoutes := v.http.winners(v.assembly, "the route"), v.tcp.winners(v.assembly, "the TCP route")
 	v.result.Routes = appendAllNew(v.result.Routes, routes, func(r routing.Route) string { return r.Name })
-	var tcpRoutes []routing.TCPRoute
-	for _, name := range slices.Sorted(maps.Keys(v.tcp)) {
-		tcpRoutes = append(tcpRoutes, v.tcp.on(name).winner(v.assembly, strings.TrimSpace("the TCP route "+name)))
-	}
 	v.result.TCPRoutes = appendAllNew(v.result.TCPRoutes, tcpRoutes, func(r routing.TCPRoute) string { return r.Name })
 }
 

@@ -62,13 +62,12 @@ func (a *assembly) sidecar(m member, l location) merged.Sidecar {
 	return d.sidecar
 }
 
-// oneForEachKey drops repeats among the sidecars from an index on, and keeps the last of each. A source may list a
-// proxy twice, as while it is registered under a new name.
-func oneForEachKey(sidecars []merged.Sidecar, from int) []merged.Sidecar {
-	kept, places := sidecars[:from], map[merged.SidecarKey]int{}
-	for _, sidecar := range sidecars[from:] {
+// oneForEachKey drops the repeats among some sidecars, in place. Of two with one key, it keeps what choose returns.
+func oneForEachKey(sidecars []merged.Sidecar, choose func(kept, repeat merged.Sidecar) merged.Sidecar) []merged.Sidecar {
+	kept, places := sidecars[:0], map[merged.SidecarKey]int{}
+	for _, sidecar := range sidecars {
 		if place, repeated := places[sidecar.SidecarKey]; repeated {
-			kept[place] = sidecar
+			kept[place] = choose(kept[place], sidecar)
 		} else {
 			places[sidecar.SidecarKey], kept = len(kept), append(kept, sidecar)
 		}
@@ -230,7 +229,7 @@ func (d *sidecarDraft) addUpstream(upstream catalog.Upstream, connect bool) {
 
 func (d *sidecarDraft) app(owner string, pair catalog.Address) (netip.AddrPort, bool) {
 	pair.Host = cmp.Or(pair.Host, localhost)
-	if _, literal := address.ParseIP(pair.Host); pair.Port == 0 || !literal && !address.IsHostName(pair.Host) {
+	if pair.Port == 0 || !address.IsHost(pair.Host) {
 		d.refuse(owner, fmt.Sprintf("the application's address %q cannot be dialled", pair))
 		return netip.AddrPort{}, false
 	}

@@ -50,8 +50,11 @@ func (r *Reading) LoseGuard(tag string) {
 		return
 	}
 	r.Report(tag, errors.New("its route may have access rules and is left out, so no other route may lead to the instance"), "correct or remove that route")
-	r.RefuseTraffic(fmt.Sprintf("tag %.200q cannot be honoured", tag))
+	r.RefuseTraffic(CannotHonour(tag))
 }
+
+// CannotHonour returns the reason for refusing traffic because of a tag.
+func CannotHonour(tag string) string { return fmt.Sprintf("tag %.200q cannot be honoured", tag) }
 
 // accessWords matches the words by which people call access rules.
 var accessWords = regexp.MustCompile(`(?i)auth($|[^o]|ori)|allow|deny|(white|black|block)[_-]?list|source_?range|middleware|passw|rate[_.-]?limit|` +

@@ -25,7 +25,7 @@ type Subject struct {
 	// Tags are the service's and then the instance's own, as they were registered.
 	Tags       []string
 	Datacenter string
-	// App is set for a service of Marathon.
+	// App is set for a Marathon app's own service. The services of its further ports are not read.
 	App *catalog.App
 	// Connect says that the instance has an inbound sidecar.
 	Connect bool
@@ -39,7 +39,9 @@ type Reading struct {
 	Middlewares []routing.Middleware
 	// Memberships are the backends that the instance is in.
 	Memberships []Membership
-	Mistakes    []Mistake
+	// Mistakes are the tags that could not be honoured, or only approximately. Each has a cause, a fix and a severity.
+	// The cause names the tag, and never quotes a password hash or another secret.
+	Mistakes []catalog.Problem
 }
 
 // Membership defines a backend, and says how the instance takes part in it.
@@ -68,13 +70,6 @@ type Membership struct {
 	NeedsPassingCheck bool
 }
 
-// Mistake is a tag that could not be honoured, or only approximately.
-type Mistake struct {
-	// Cause names the tag, and never quotes a password hash or another secret. Fix is the way round.
-	Cause, Fix string
-	Severity   catalog.Severity
-}
-
 // Report adds an error about a tag: traffic is refused, lost or sent elsewhere than it asks.
 func (r *Reading) Report(tag string, cause error, fix string) {
 	r.add(catalog.SeverityError, tag, cause, fix)
@@ -86,5 +81,5 @@ func (r *Reading) Warn(tag string, cause error, fix string) {
 }
 
 func (r *Reading) add(severity catalog.Severity, tag string, cause error, fix string) {
-	r.Mistakes = append(r.Mistakes, Mistake{Cause: fmt.Sprintf("tag %.200q: %v", tag, cause), Fix: fix, Severity: severity})
+	r.Mistakes = append(r.Mistakes, catalog.Problem{Cause: fmt.Sprintf("tag %.200q: %v", tag, cause), Fix: fix, Severity: severity})
 }

@@ -37,9 +37,6 @@ func New(f *fleet.Fleet) (dialect.Parser, error) {
 }
 
 func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
-	if subject.App != nil && subject.App.Further {
-		return reading
-	}
 	tags := map[string]*tag{}
 	var lostGuard *tag
 	for _, text := range subject.Tags {
@@ -51,8 +48,8 @@ func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
 			// A label with no value.
 			text = strings.TrimSuffix(text, "=")
 		}
-		t := &tag{parser: p, text: text, reading: &reading}
-		if err := t.parse(subject.Datacenter); err != nil {
+		t := &tag{text: text, reading: &reading}
+		if err := t.parse(p.prefix, subject.Datacenter); err != nil {
 			t.report(err, "correct the tag; until then it makes no route")
 			if t.options.guarded() {
 				lostGuard = t
@@ -82,15 +79,14 @@ func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
 
 // tag is one urlprefix- tag: a source, which is what it matches, and its options.
 type tag struct {
-	*parser
 	text    string
 	source  source
 	options options
 	reading *dialect.Reading
 }
 
-func (t *tag) parse(datacenter string) (err error) {
-	text, rest, _ := strings.Cut(strings.TrimSpace(t.text[len(t.prefix):]), " ")
+func (t *tag) parse(prefix, datacenter string) (err error) {
+	text, rest, _ := strings.Cut(strings.TrimSpace(t.text[len(prefix):]), " ")
 	t.options = t.parseOptions(rest)
 	if len(text) > maxSourceLength {
 		return fmt.Errorf("the source is longer than %d bytes", maxSourceLength)

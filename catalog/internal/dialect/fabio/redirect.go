@@ -1,6 +1,7 @@
 package fabio
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -28,10 +29,7 @@ func (t *tag) redirect(route *routing.Route) error {
 	code, _ := strconv.ParseUint(parts[1], 10, 16) // It has three digits.
 	status := routing.RedirectStatus{Get: uint16(code), Other: uint16(code)}
 	to := location{scheme: parts[2], host: parts[3], path: strings.Replace(parts[4], "/$path", "$path", 1), query: parts[5]}
-	if to.path == "" {
-		to.path = "/"
-	}
-	to.path = strings.Replace(to.path, "$path", routing.EscapePath(t.options.prepend)+"$path", 1)
+	to.path = strings.Replace(cmp.Or(to.path, "/"), "$path", routing.EscapePath(t.options.prepend)+"$path", 1)
 
 	var step routing.Step = routing.Redirect{Location: to.template(), Status: status}
 	// Only a regular expression can take the path apart, or put text between it and the query.
@@ -115,9 +113,6 @@ func fill(text, variable string, fact routing.Fact) routing.Template {
 // query.
 func (l location) replacement() string {
 	literal := func(text string) string { return strings.ReplaceAll(text, "$", "$$") }
-	query := literal(l.query)
-	if query == "" {
-		query = "${3}"
-	}
+	query := cmp.Or(literal(l.query), "${3}")
 	return strings.Replace(literal(l.origin()), "$$host", "${1}", 1) + strings.Replace(literal(l.path), "$$path", "${2}", 1) + query
 }

@@ -126,28 +126,18 @@ func matchHost(host string) (routing.Match, error) {
 		return routing.Match{routing.HostIs(host)}, nil
 	case domain != "" && host == "*"+domain:
 		return routing.Match{routing.HostUnder(domain[1:])}, nil
+	case !validGlob.MatchString(host):
+		return nil, fmt.Errorf("%.80q is not a glob of a host: want a name with *, ?, [a-z] or {a,b} in it, not nested", host)
 	}
-	regex, err := globRegex(host)
-	match := routing.Match{routing.HostMatches("^" + regex + "$")}
+	match := routing.Match{routing.HostMatches("^" + globToRegex.Replace(host) + "$")}
 	if domain != "" {
 		// The domain is what ranks it among the other globs.
 		match = append(match, routing.HostUnder(domain[1:]))
 	}
-	return match, err
+	return match, nil
 }
 
-// globPiece is a class, a list of alternatives, a wildcard or a character of a name.
-var globPiece = regexp.MustCompile(`^(?:\[!?[a-z0-9_.-]+\]|\{[a-z0-9_.*?,-]*\}|[a-z0-9_.*?-])`)
+// validGlob matches a run of classes, lists of alternatives, wildcards and characters of a name.
+var validGlob = regexp.MustCompile(`^(?:\[!?[a-z0-9_.-]+\]|\{[a-z0-9_.*?,-]*\}|[a-z0-9_.*?-])*$`)
 
 var globToRegex = strings.NewReplacer(".", `\.`, "*", ".*", "?", ".", "[!", "[^", "{", "(?:", ",", "|", "}", ")")
-
-func globRegex(glob string) (string, error) {
-	for rest := glob; rest != ""; {
-		piece := globPiece.FindString(rest)
-		if piece == "" {
-			return "", fmt.Errorf("%.80q is not a glob of a host: want a name with *, ?, [a-z] or {a,b} in it, not nested", glob)
-		}
-		rest = rest[len(piece):]
-	}
-	return globToRegex.Replace(glob), nil
-}

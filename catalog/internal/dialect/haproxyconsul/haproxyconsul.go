@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
@@ -30,9 +31,9 @@ func New(f *fleet.Fleet) (dialect.Parser, error) {
 
 func (p parser) Read(subject dialect.Subject) dialect.Reading {
 	switch {
-	case subject.App != nil && !subject.App.Further:
+	case subject.App != nil:
 		return p.readApp(subject.App, subject.Tags)
-	case subject.App == nil && p.exposeByDefault:
+	case p.exposeByDefault:
 		return p.readService(subject.Service.Name)
 	}
 	return dialect.Reading{}
@@ -41,7 +42,7 @@ func (p parser) Read(subject dialect.Subject) dialect.Reading {
 func (p parser) readService(name string) dialect.Reading {
 	rule, err := p.hostRule(name)
 	if err != nil {
-		return dialect.Reading{Mistakes: []dialect.Mistake{{
+		return dialect.Reading{Mistakes: []catalog.Problem{{
 			Cause: fmt.Sprintf("haproxy-consul cannot make a host of its name: %v", err), Fix: "rename it, or tag it muster.host=HOST",
 		}}}
 	}

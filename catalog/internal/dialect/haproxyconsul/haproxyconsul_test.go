@@ -67,7 +67,6 @@ var (
 		{app: app, tags: "HAPROXY_HTTP=true|HTTP_PORT_IDX_3_NAME=none", want: "10000>index.0", mistake: "HTTP_PORT_IDX_3_NAME"},
 		{app: app, tags: "HAPROXY_HTTP=true|HTTP_PORT_IDX_0_NAME=a/b", want: "10000>index.0", mistake: "is not a host"},
 		{options: exposing, app: app, name: "shop-web", tags: "HTTP_PORT_IDX_0_NAME=shop", want: "10000>index.0"},
-		{options: exposing, app: &catalog.App{Further: true, Ports: app.Ports}, name: "shop-web-2"},
 		{options: exposing, app: &catalog.App{Ports: make([]catalog.AppPort, maxPorts+1)}, mistake: "more than 256 ports"},
 	}
 )

@@ -78,7 +78,7 @@ func readLabels(tags []string) (labels, error) {
 			index, _ = strconv.Atoi(parts[1]) // It has nine digits at most.
 			name = parts[2]
 		}
-		all[labelName{index, name}] = (label{key, strings.TrimSpace(value)})
+		all[labelName{index, name}] = label{key, strings.TrimSpace(value)}
 		if len(all) > maxLabels {
 			return nil, fmt.Errorf("there are more than %d such labels", maxLabels)
 		}

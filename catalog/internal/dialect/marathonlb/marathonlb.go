@@ -59,9 +59,6 @@ type app struct {
 func (p parser) Read(subject dialect.Subject) dialect.Reading {
 	a := &app{id: "/" + subject.Service.Name, declared: make([]catalog.AppPort, 1), notMarathon: subject.App == nil}
 	if !a.notMarathon {
-		if subject.App.Further {
-			return dialect.Reading{}
-		}
 		a.id, a.declared = subject.App.ID, subject.App.Ports
 	}
 	var err error
@@ -88,7 +85,9 @@ func (p parser) Read(subject dialect.Subject) dialect.Reading {
 	}
 	a.joinDeploymentGroup()
 	a.reportPortlessLabels()
-	served = slices.DeleteFunc(served, func(each *port) bool { return !each.read() })
+	for _, each := range served {
+		each.read()
+	}
 	p.addAppIDRoute(served)
 	return a.Reading
 }

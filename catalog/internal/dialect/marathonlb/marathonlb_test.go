@@ -290,12 +290,10 @@ func TestTheAppIDLeadsToTheLowestHTTPPort(t *testing.T) {
 
 func TestOtherSubjects(t *testing.T) {
 	p := newParser(t, fleet.MarathonLBOptions{Groups: []string{"*"}})
-	further := subject("0_VHOST=a.test", onePort)
-	further.App.Further = true
-	expect(t, p.Read(further), "", "")
-	expect(t, p.Read(dialect.Subject{Service: further.Service}), "", "")
+	service := subject("", onePort).Service
+	expect(t, p.Read(dialect.Subject{Service: service}), "", "")
 
-	r := p.Read(dialect.Subject{Service: further.Service, Tags: []string{"HAPROXY_0_VHOST=a.test", "HAPROXY_0_PORT=10000"}})
+	r := p.Read(dialect.Subject{Service: service, Tags: []string{"HAPROXY_0_VHOST=a.test", "HAPROXY_0_PORT=10000"}})
 	if expect(t, r, "http a.test; http 10000", ""); r.Memberships[0].Address.Port.IsSet() {
 		t.Errorf("a service outside Marathon is dialled at %+v", r.Memberships[0].Address)
 	}

@@ -36,13 +36,13 @@ func (p *port) backend() routing.Name {
 	return routing.Name{Dialect: string(fleet.MarathonLB), Name: fmt.Sprintf("%s:%d", strings.TrimPrefix(p.id, "/"), p.index)}
 }
 
-// read adds the port's backend and routes, and reports whether it has a backend.
-func (p *port) read() bool {
+// read adds the port's backend and routes.
+func (p *port) read() {
 	if p.UDP {
 		for _, n := range p.labels.names(func(index int) bool { return index == p.index }) {
 			p.Report(p.labels[n].key, errors.New("its port is UDP, which is not served"), "remove it, or set "+p.key("ENABLED")+"=false")
 		}
-		return false
+		return
 	}
 	checked := p.checkedIndex()
 	p.http = p.isHTTP(checked)
@@ -55,7 +55,6 @@ func (p *port) read() bool {
 		p.warnIneffective("it needs HTTP mode", "set "+p.key("MODE")+"=http", httpNames...)
 	}
 	p.addServicePort()
-	return true
 }
 
 func (p *port) isHTTP(checked int) bool {

@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
 	"github.com/muster/muster/internal/model/routing"
 )
 
@@ -63,7 +63,7 @@ func (in *instance) forwardAuth(o *option, s section) []routing.Step {
 	readUnsupportedAuth(o)
 
 	target := o.at("address")
-	location, fixed, err := parseURL(target.text())
+	location, fixed, err := traefikv1.ParseURL(target.text())
 	if err == nil {
 		step.Host, step.Path = location.Host, location.RequestURI()
 		if routing.ValidateSteps(routing.ForwardAuth{Host: step.Host, Path: step.Path}) != nil {
@@ -74,19 +74,8 @@ func (in *instance) forwardAuth(o *option, s section) []routing.Step {
 		target.fail(err, untilThenRefused)
 		return nil
 	}
-	server := dialect.Membership{Fixed: fixed, Independent: true}
-	name := fmt.Sprintf("auth.%s.%s.%d", location.Scheme, fixed.Host, fixed.Port)
-	server.Upstream.Protocol = catalog.HTTP
-	switch location.Scheme {
-	case "h2c":
-		server.Upstream.Protocol = catalog.HTTP2
-	case "https":
-		server.Upstream.TLS = routing.UpstreamTLS{Enabled: true, SkipVerify: skipVerify, ServerName: fixed.Host}
-		if skipVerify {
-			name += ".unverified"
-		}
-	}
-	server.Name = s.nameOf(name)
+	name := s.nameOf(fmt.Sprintf("auth.%s.%s.%d", location.Scheme, fixed.Host, fixed.Port))
+	server := traefikv1.AuthServer(name, location.Scheme, fixed, skipVerify)
 	if !slices.ContainsFunc(in.out.Memberships, func(m dialect.Membership) bool { return m.Name == server.Name }) {
 		in.out.Memberships = append(in.out.Memberships, server)
 	}

@@ -30,8 +30,8 @@ var httpGrammar = grammar{
 		"Host":          anyOf(0, host),
 		"HostHeader":    anyOf(0, host),
 		"HostRegexp":    anyOf(0, hostTemplate),
-		"Path":          anyOf(0, pathTemplate(routing.PathIs, "$")),
-		"PathPrefix":    anyOf(0, pathTemplate(routing.PathStartsWith, "")),
+		"Path":          anyOf(0, pathTemplate(routing.PathIs)),
+		"PathPrefix":    anyOf(0, pathTemplate(routing.PathStartsWith)),
 		"Method":        anyOf(0, plain(routing.MethodIs)),
 		"Headers":       pairs(0, routing.HeaderIs),
 		"HeadersRegexp": pairs(0, routing.HeaderMatches),
@@ -136,17 +136,17 @@ func hostTemplate(template string) (routing.Match, error) {
 	if !strings.Contains(template, "{") {
 		return host(template)
 	}
-	regex, err := traefikv1.TemplateRegex(template, routing.Host)
-	return routing.Match{routing.HostMatches("^" + regex + "$")}, err
+	condition, err := traefikv1.Templated(routing.HostIs(template), template)
+	return routing.Match{condition}, err
 }
 
-func pathTemplate(literal func(string) routing.Condition, end string) argument {
+func pathTemplate(literal func(string) routing.Condition) argument {
 	return func(template string) (routing.Match, error) {
-		if !strings.Contains(template, "{") || template[0] != '/' {
+		if template[0] != '/' {
 			return routing.Match{literal(template)}, nil
 		}
-		regex, err := traefikv1.TemplateRegex(template, routing.Path)
-		return routing.Match{routing.PathMatches("^" + regex + end)}, err
+		condition, err := traefikv1.Templated(literal(template), template)
+		return routing.Match{condition}, err
 	}
 }
 

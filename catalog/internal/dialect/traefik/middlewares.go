@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -160,15 +159,9 @@ func replacePathRegex(o *option) []routing.Step {
 	return []routing.Step{routing.ReplaceRegex{Regex: o.at("regex").text(), Replacement: o.at("replacement").text(), KeepIn: replacedPath}}
 }
 
-func redirectStatus(o *option) routing.RedirectStatus {
-	if o.at("permanent").flag(false) {
-		return routing.RedirectStatus{Get: http.StatusMovedPermanently, Other: http.StatusPermanentRedirect}
-	}
-	return routing.RedirectStatus{Get: http.StatusFound, Other: http.StatusTemporaryRedirect}
-}
-
 func redirectScheme(o *option) []routing.Step {
-	step := routing.RedirectScheme{Scheme: strings.ToLower(o.at("scheme").text()), Status: redirectStatus(o)}
+	step := routing.RedirectScheme{Scheme: strings.ToLower(o.at("scheme").text())}
+	step.Status = traefikv1.RedirectStatus(o.at("permanent").flag(false))
 	if port := o.at("port"); port.text() != "" {
 		step.Port = natural[uint16](port, math.MaxUint16)
 	}
@@ -176,7 +169,9 @@ func redirectScheme(o *option) []routing.Step {
 }
 
 func redirectRegex(o *option) []routing.Step {
-	return []routing.Step{routing.RedirectRegex{Regex: o.at("regex").text(), Replacement: o.at("replacement").text(), Status: redirectStatus(o)}}
+	step := routing.RedirectRegex{Regex: o.at("regex").text(), Replacement: o.at("replacement").text()}
+	step.Status = traefikv1.RedirectStatus(o.at("permanent").flag(false))
+	return []routing.Step{step}
 }
 
 func compress(o *option) []routing.Step {

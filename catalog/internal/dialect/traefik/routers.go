@@ -7,32 +7,21 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// router is what HTTP and TCP routers have in common.
-type router struct {
-	routing.Placement
-	rule  routing.Rule
-	tls   bool
-	steps []routing.Step
-	to    []routing.Destination
-}
-
 func (in *instance) addHTTPRouter(o *option, s section) {
 	o.at("observability").ignore("logs and traces are set for the whole gateway", "see access_log and tracing in the gateway's configuration")
-	r, served := in.router(o, s)
+	route, served := in.router(o, s)
 	if !served {
 		return
 	}
-	route := routing.Route{Placement: r.Placement, Rule: r.rule, ByPriorityAlone: true, InListedOrder: true, Steps: r.steps, To: r.to}
-	switch {
-	case r.tls:
-		route.Transport = routing.TLSOnly
-	case !in.options.EntryPointTLS:
+	route.ByPriorityAlone, route.InListedOrder = true, true
+	if route.Transport != routing.TLSOnly && !in.options.EntryPointTLS {
 		route.Transport = routing.PlainOnly
-		if len(r.Listeners) > 0 && !slices.ContainsFunc(r.Listeners, func(name string) bool { return !in.isHTTPS(name) }) {
+		if len(route.Listeners) > 0 && !slices.ContainsFunc(route.Listeners, func(name string) bool { return !in.isHTTPS(name) }) {
 			o.at("entrypoints").report(errors.New("the router has no tls, and so takes nothing on these HTTPS listeners"),
 				"set traefik.entrypoint_tls in the gateway's configuration, or add tls=true to the router")
 		}
@@ -50,15 +39,15 @@ func (in *instance) addTCPRouter(o *option, s section) {
 		o.at("tls").accept("options", "certresolver")
 	}
 	r, served := in.router(o, s)
-	route := routing.TCPRoute{Placement: r.Placement, Rule: r.rule, Steps: r.steps, To: r.to}
+	route := routing.TCPRoute{Placement: r.Placement, Rule: r.Rule, Steps: r.Steps, To: r.To}
 	switch {
 	case !served:
 		return
-	case r.tls && passthrough:
+	case r.Transport == routing.TLSOnly && passthrough:
 		route.TLS = routing.PassTLS
-	case r.tls:
+	case r.Transport == routing.TLSOnly:
 		route.TLS = routing.TerminateTLS
-	case slices.ContainsFunc(slices.Concat(r.rule...), func(c routing.Condition) bool { return c.Subject != routing.ClientIP }):
+	case slices.ContainsFunc(slices.Concat(r.Rule...), func(c routing.Condition) bool { return c.Subject != routing.ClientIP }):
 		o.at("rule").report(errors.New("it is about TLS, and the router has none, so it is left out"), "add tls=true or tls.passthrough=true, or match HostSNI(`*`)")
 		return
 	}
@@ -67,25 +56,28 @@ func (in *instance) addTCPRouter(o *option, s section) {
 
 // router reads what HTTP and TCP routers have in common. A router refuses its requests if any of its tags fails, since
 // each may have narrowed who gets through.
-func (in *instance) router(o *option, s section) (r router, served bool) {
+func (in *instance) router(o *option, s section) (r routing.Route, served bool) {
 	r.Name, r.Tags = defaultPrefix+"."+s.name+".routers."+o.name, withoutValue(o.key)
 	r.Listeners = o.at("entrypoints").list()
-	r.tls = in.readTLS(o.at("tls"))
-	r.steps = s.uses(o.at("middlewares"))
-	guarded := o.at("middlewares").failed || in.out.MayGuard(r.steps)
+	hasTLS := in.readTLS(o.at("tls"))
+	if hasTLS {
+		r.Transport = routing.TLSOnly
+	}
+	r.Steps = s.uses(o.at("middlewares"))
+	guarded := o.at("middlewares").failed || in.out.MayGuard(r.Steps)
 	priority := o.at("priority").integer()
 	rule, hasRule := in.readRule(o, s)
-	r.rule, r.Priority = rule.Rule, cmp.Or(priority, rule.priority)
-	r.to, served = s.destination(o.at("service"))
+	r.Rule, r.Priority = rule.Rule, cmp.Or(priority, rule.priority)
+	r.To, served = s.destination(o.at("service"))
 	o.finish()
 	if key := cmp.Or(o.failedKey(), s.failedKey); key != "" {
-		r.steps = refusal(key)
-	} else if len(r.to) == 0 {
-		if served && len(r.steps) == 0 {
+		r.Steps = refusal(key)
+	} else if len(r.To) == 0 {
+		if served && len(r.Steps) == 0 {
 			o.at("service").warn(errors.New("its requests are answered 403, and not 418"), "give the router a middleware that answers them")
 		}
 		// A request that no middleware answers must not reach the instances.
-		r.steps = append(r.steps, routing.Refuse{Reason: "its service is " + noService})
+		r.Steps = append(r.Steps, routing.Refuse{Reason: "its service is " + noService})
 	}
 	if guarded && (!served || !hasRule) {
 		in.lostGuard = withoutValue(o.key)
@@ -94,10 +86,8 @@ func (in *instance) router(o *option, s section) (r router, served bool) {
 }
 
 func refusal(key string) []routing.Step {
-	return []routing.Step{routing.Refuse{Reason: cannotHonour(key)}}
+	return []routing.Step{routing.Refuse{Reason: dialect.CannotHonour(key)}}
 }
-
-func cannotHonour(key string) string { return fmt.Sprintf("tag %.200q cannot be honoured", key) }
 
 func (in *instance) readRule(router *option, s section) (parsedRule, bool) {
 	stated, unknown := parseSyntax(router.at("rulesyntax").text())

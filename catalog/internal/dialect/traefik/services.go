@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
 	"github.com/muster/muster/internal/model/routing"
 )
 
@@ -43,7 +43,7 @@ func (in *instance) addHTTPService(o *option, s section) {
 
 	scheme, preservesPath := server.at("scheme").text(), server.at("preservepath").flag(false)
 	if target := server.at("url"); target.text() != "" {
-		location, fixed, err := parseURL(target.value)
+		location, fixed, err := traefikv1.ParseURL(target.value)
 		if err == nil && (scheme != "" || m.Address.Port.IsSet()) {
 			err = errors.New("it cannot be combined with a port or a scheme")
 		}
@@ -122,8 +122,8 @@ func (in *instance) addMembership(service *option, m dialect.Membership) dialect
 		m.Upstream.TLS, m.Address = routing.UpstreamTLS{}, address.Demand{}
 	}
 	m.Upstream.TLS.SkipVerify = m.Upstream.TLS.Enabled && insecure
-	if len(m.Steps) > routing.MaxSteps || routing.ValidateSteps(m.Steps...) != nil {
-		service.fail(routing.ValidateSteps(m.Steps...), "correct the service's tags")
+	if err := routing.ValidateSteps(m.Steps...); err != nil {
+		service.fail(err, "correct the service's tags")
 		m.Steps = refusal(withoutValue(service.key))
 	}
 	service.finish()
@@ -161,26 +161,6 @@ func (in *instance) parsePort(text string) (address.Port, error) {
 	return address.Port{Number: uint16(number)}, nil
 }
 
-// parseURL returns a URL and the address that it leads to. Its errors quote nothing, since a URL may hold a secret.
-func parseURL(text string) (*url.URL, catalog.Address, error) {
-	location, err := url.Parse(text)
-	if err != nil || !slices.Contains([]string{"http", "https", "h2c"}, location.Scheme) || routing.ValidateHost(location.Hostname()) != nil {
-		return nil, catalog.Address{}, errors.New("want a URL such as http://host:8080/path")
-	}
-	if location.User != nil {
-		return nil, catalog.Address{}, errors.New("a URL with a user and a password is not supported")
-	}
-	byDefault := "80"
-	if location.Scheme == "https" {
-		byDefault = "443"
-	}
-	port, err := strconv.ParseUint(cmp.Or(location.Port(), byDefault), 10, 16)
-	if err != nil || port == 0 {
-		return nil, catalog.Address{}, errors.New("its port is not from 1 to 65535")
-	}
-	return location, catalog.Address{Host: strings.ToLower(location.Hostname()), Port: uint16(port)}, nil
-}
-
 func readStrategy(o *option) routing.Balance {
 	switch strings.ToLower(o.text()) {
 	case "", "wrr":
@@ -211,12 +191,12 @@ func readSticky(o *option, service string) []routing.Step {
 		Domain:   cookie.at("domain").text(),
 		MaxAge:   time.Duration(natural[uint32](cookie.at("maxage"), math.MaxUint32)) * time.Second,
 		Secure:   cookie.at("secure").flag(false),
-		SameSite: map[string]string{"lax": "Lax", "strict": "Strict", "none": "None"}[strings.ToLower(cookie.at("samesite").text())],
+		SameSite: traefikv1.SameSite[strings.ToLower(cookie.at("samesite").text())],
 	}
 	if err := routing.ValidateSteps(sticky); err != nil {
 		cookie.warn(err, "correct the cookie's tags; until then clients are not kept on one instance")
 		return nil
 	}
-	cookie.warn(errors.New("the cookie is always HttpOnly, and has other values than Traefik's, so each client is placed afresh once"), "switch when the service can do without its sessions")
+	cookie.warn(traefikv1.ErrStickyCookie, traefikv1.StickyCookieFix)
 	return []routing.Step{sticky}
 }

@@ -26,7 +26,7 @@ type parser struct {
 	defaultRule     defaultRule
 	constraints     []constraint
 
-	v1 dialect.Parser
+	v1 *traefikv1.Parser
 	// hasV1Constraints says that Traefik 1's labels have constraints of their own.
 	hasV1Constraints bool
 }
@@ -76,26 +76,23 @@ type instance struct {
 
 // Read reads the tags of Traefik 2 and 3, those of Traefik 1, or both, as the subject has them.
 func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
-	if subject.App != nil && subject.App.Further {
-		return reading
-	}
 	// Each version goes by the constraints in its own form, and by the others if there are none.
 	meetsOwn := !slices.ContainsFunc(p.constraints, func(c constraint) bool { return !c(subject.Tags) })
-	admitted := meetsOwn && (len(p.constraints) > 0 || traefikv1.Admits(p.v1, subject))
+	admitted := meetsOwn && (len(p.constraints) > 0 || p.v1.Admits(subject))
 
-	own, others := p.divide(subject)
+	own, others := p.divide(subject.Tags)
 	isV1 := traefikv1.Claims(subject, p.prefix)
-	hasLater := slices.ContainsFunc(own.Tags, p.isLater)
+	hasLater := slices.ContainsFunc(own, p.isLater)
 	if hasLater {
 		isV1 = isV1 && slices.ContainsFunc(others, func(key string) bool { return !p.isConstraintLabel(key) })
 	}
-	v1HasDefault := isV1 && p.defaultIsV1s(own.Tags, others)
+	v1HasDefault := isV1 && p.defaultIsV1s(own, others)
 	if admitted && (hasLater || !isV1) {
 		if !isV1 {
-			own = subject
+			own = subject.Tags
 		}
 		in := &instance{parser: p, subject: subject, out: &reading, yieldsDefault: isV1 && (v1HasDefault || hasFrontend(others))}
-		in.read(own.Tags)
+		in.read(own)
 	}
 	if isV1 && (meetsOwn || p.hasV1Constraints) {
 		p.addV1(&reading, subject, v1HasDefault)
@@ -103,16 +100,15 @@ func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
 	return reading
 }
 
-// divide splits off the tags that only Traefik 1 can have. It returns the subject without them, and their keys.
-func (p *parser) divide(subject dialect.Subject) (later dialect.Subject, others []string) {
-	later, later.Tags = subject, nil
-	for _, tag := range subject.Tags {
+// divide splits off the tags that only Traefik 1 can have. It returns the rest of the tags, and the keys of those.
+func (p *parser) divide(tags []string) (later, others []string) {
+	for _, tag := range tags {
 		key, _, _ := strings.Cut(tag, "=")
 		key = strings.TrimSpace(key)
 		if strings.HasPrefix(key, p.prefix+".") && !p.isLater(tag) && !strings.EqualFold(key, p.prefix+".enable") {
 			others = append(others, key)
 		} else {
-			later.Tags = append(later.Tags, tag)
+			later = append(later, tag)
 		}
 	}
 	return later, others
@@ -155,7 +151,7 @@ func (in *instance) read(tags []string) {
 	// Without its provider's tags, an instance might be dialled past its sidecar, or in another pool.
 	providerKey := cmp.Or(in.root.at("consulcatalog").failedKey(), in.root.at("nomad").failedKey())
 	if key := cmp.Or(in.root.suspectKey, providerKey, in.suspectFirstWord()); key != "" {
-		in.out.RefuseTraffic(cannotHonour(key))
+		in.out.RefuseTraffic(dialect.CannotHonour(key))
 	} else if in.lostGuard != "" {
 		in.out.LoseGuard(in.lostGuard)
 	}
@@ -207,29 +203,25 @@ func (in *instance) readHTTP(s section, name string) {
 	if len(s.routers) == 0 && len(s.services) == 1 && !in.yieldsDefault {
 		s.routers = in.implicit(name)
 	}
-	known := in.httpKinds(s)
-	for _, o := range s.middlewares {
-		in.addMiddleware(o, s, known)
-	}
-	for _, o := range s.services {
-		in.addHTTPService(o, s)
-	}
-	for _, o := range s.routers {
-		in.addHTTPRouter(o, s)
-	}
+	in.addSection(s, in.httpKinds(s), in.addHTTPService, in.addHTTPRouter)
 }
 
 func (in *instance) readTCP(s section, name string) {
 	if len(s.services) == 0 && len(s.routers) > 0 {
 		s.services = in.implicit(name)
 	}
+	in.addSection(s, tcpKinds, in.addTCPService, in.addTCPRouter)
+}
+
+// addSection reads the middlewares first, since a router asks whether they guard it.
+func (in *instance) addSection(s section, known kinds, addService, addRouter func(*option, section)) {
 	for _, o := range s.middlewares {
-		in.addMiddleware(o, s, tcpKinds)
+		in.addMiddleware(o, s, known)
 	}
 	for _, o := range s.services {
-		in.addTCPService(o, s)
+		addService(o, s)
 	}
 	for _, o := range s.routers {
-		in.addTCPRouter(o, s)
+		addRouter(o, s)
 	}
 }

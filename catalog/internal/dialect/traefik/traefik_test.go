@@ -262,8 +262,6 @@ func TestMarathonNames(t *testing.T) {
 	subject := tagged("marathon.ipaddressidx=0")
 	subject.App = &catalog.App{ID: "/shop/web"}
 	expectEqual(t, "an app", outline(read(t, exposing, subject)), []string{"http.routers.shop_web shop-web > shop_web"})
-	subject.App.Further = true
-	expectEqual(t, "a further port", read(t, exposing, subject), dialect.Reading{})
 }
 
 func middleware(t *testing.T, options string) dialect.Reading {

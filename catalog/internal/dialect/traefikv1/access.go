@@ -3,12 +3,8 @@ package traefikv1
 import (
 	"cmp"
 	"errors"
-	"net/url"
-	"strconv"
 
-	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
-	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/internal/model/routing"
 )
 
@@ -56,37 +52,27 @@ func (f *frontend) forwardAuth() {
 	if l.key == "" {
 		return
 	}
-	target, server, err := parseAuthAddress(f.text(labelAuthAddress))
-	if err != nil {
-		f.refuse(l, err, "correct or remove it")
+	target, at, err := ParseURL(f.text(labelAuthAddress))
+	if err != nil || target.Scheme == "h2c" || !address.IsHost(at.Host) {
+		// The address is not quoted, since it may hold a password.
+		f.refuse(l, errors.New("forward auth needs an address such as https://auth.example.com/check, with no user or password"), "correct or remove it")
 		return
 	}
-	backend := routing.Backend{Name: routing.Name{Dialect: dialectName, Name: "auth." + target.Scheme + "." + server.String()}}
-	backend.Upstream.Protocol = catalog.HTTP
-	if target.Scheme == "https" {
-		backend.Upstream.TLS = routing.UpstreamTLS{Enabled: true, ServerName: server.Host, SkipVerify: f.flag(labelAuthSkipVerify, false)}
-	}
-	if backend.Upstream.TLS.SkipVerify {
-		// One service's choice must not weaken another's.
-		backend.Name.Name += ".unverified"
-	}
+	// The backend's name has the host as it was written, and a new name would drain its cluster.
+	at.Host = target.Hostname()
+	name := routing.Name{Dialect: dialectName, Name: "auth." + target.Scheme + "." + at.String()}
+	server := AuthServer(name, target.Scheme, at, target.Scheme == "https" && f.flag(labelAuthSkipVerify, false))
 	step := routing.ForwardAuth{
-		To: routing.Destination{Backend: backend.Name}, Host: target.Host, Path: target.RequestURI(),
+		To: routing.Destination{Backend: server.Name}, Host: target.Host, Path: target.RequestURI(),
 		ResponseHeaders: SplitList(f.text(labelAuthHeaders), ","), TrustForwarded: f.flag(labelAuthTrust, false),
 	}
 	if len(routing.StepsOf[routing.BasicAuth](f.steps)) > 0 {
 		f.warn(l, errors.New("a request must pass both basic and forward auth, where Traefik used basic auth alone"), "remove one of the two")
 	}
-	if f.guard(l, step, nil) {
-		f.join(dialect.Membership{Backend: backend, Fixed: server, Independent: true})
+	added := f.guard(l, step, nil)
+	if added {
+		f.join(server)
 	}
-}
-
-// NoClientCertificate removes the headers in which Traefik tells a service of a client's certificate.
-var NoClientCertificate = []routing.Step{
-	routing.SetHeader{Name: "X-Forwarded-Tls-Client-Cert"},
-	routing.SetHeader{Name: "X-Forwarded-Tls-Client-Cert-Info"},
-	routing.SetHeader{Name: "X-Forwarded-Tls-Client-Cert-Infos"},
 }
 
 // clientCertificate reports the labels that pass a client's certificate on, and removes their headers, so that no
@@ -101,19 +87,4 @@ func (f *frontend) clientCertificate() {
 			"pass TLS through to the service with a TCP router")
 		f.steps = append(f.steps, NoClientCertificate...)
 	}
-}
-
-func parseAuthAddress(text string) (*url.URL, catalog.Address, error) {
-	// The address is not quoted, since it may hold a password.
-	invalid := errors.New("forward auth needs an address such as https://auth.example.com/check, with no user or password")
-	target, err := url.Parse(text)
-	if err != nil || target.User != nil || routing.ValidateHost(target.Hostname()) != nil {
-		return nil, catalog.Address{}, invalid
-	}
-	ownPort, known := map[string]string{"http": "80", "https": "443"}[target.Scheme]
-	port, err := strconv.ParseUint(cmp.Or(target.Port(), ownPort), 10, 16)
-	if _, isIP := address.ParseIP(target.Hostname()); !known || err != nil || port == 0 || !isIP && !address.IsHostName(target.Hostname()) {
-		return nil, catalog.Address{}, invalid
-	}
-	return target, catalog.Address{Host: target.Hostname(), Port: uint16(port)}, nil
 }

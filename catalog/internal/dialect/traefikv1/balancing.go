@@ -38,7 +38,7 @@ func (f *frontend) sticky(backend string) []routing.Step {
 		step.Cookie = cmp.Or(notInCookieName.ReplaceAllString(f.text(labelCookieName), "_"), own)
 		step.Secure = f.flag(labelCookieSecure, false)
 		sameSite := f.labels[labelCookieSameSite]
-		step.SameSite = map[string]string{"lax": "Lax", "strict": "Strict", "none": "None"}[strings.ToLower(sameSite.value)]
+		step.SameSite = SameSite[strings.ToLower(sameSite.value)]
 		if step.SameSite == "" && sameSite.value != "" {
 			f.ignore(sameSite, fmt.Errorf("%.80q is none of lax, strict and none", sameSite.value))
 		}
@@ -51,8 +51,7 @@ func (f *frontend) sticky(backend string) []routing.Step {
 		f.ignore(f.labels[labelCookieName], err)
 		return nil
 	}
-	f.warn(f.first(labelSticky, labelOldSticky), errors.New("the cookie is always HttpOnly, and has other values than Traefik's, so each client is placed afresh once"),
-		"switch when the service can do without its sessions")
+	f.warn(f.first(labelSticky, labelOldSticky), ErrStickyCookie, StickyCookieFix)
 	return []routing.Step{step}
 }
 

@@ -23,12 +23,8 @@ var notOneTag = regexp.MustCompile("[,\"'`]|[=!]=|&&|\\|\\|")
 // IsConstraint reports whether an entry of a fleet's constraints is in Traefik 1's form.
 func IsConstraint(entry string) bool { return constraintForm.MatchString(entry) }
 
-// Admits reports whether a subject meets the constraints of a parser that [New] made.
-func Admits(made dialect.Parser, subject dialect.Subject) bool {
-	p := made.(*parser)
-	all, _ := readLabels(subject, p.prefix)
-	return p.admits((&service{parser: p, Subject: subject, all: all}).constraintTags())
-}
+// Admits reports whether a subject meets the constraints that are in Traefik 1's form.
+func (p *Parser) Admits(subject dialect.Subject) bool { return p.service(subject).meetsConstraints() }
 
 func parseConstraints(entries []string) (constraints []constraint, err error) {
 	for _, entry := range entries {
@@ -45,20 +41,14 @@ func parseConstraints(entries []string) (constraints []constraint, err error) {
 	return constraints, nil
 }
 
-func (p *parser) admits(tags []string) bool {
-	return !slices.ContainsFunc(p.constraints, func(c constraint) bool {
-		return slices.ContainsFunc(tags, c.glob.MatchString) != c.wanted
-	})
-}
-
-// constraintTags returns the tags that constraints test: the lists of all `tags` labels, of which Consul can hold
-// several.
-func (s *service) constraintTags() []string {
+// meetsConstraints tests the lists of all `tags` labels, of which Consul can hold several.
+func (s *service) meetsConstraints() bool {
 	tags := SplitList(s.marathonLB("HAPROXY_GROUP").value, ",")
 	for _, l := range s.all {
 		if l.name == labelTags {
 			tags = append(tags, SplitList(l.value, ",")...)
 		}
 	}
-	return tags
+	fails := func(c constraint) bool { return slices.ContainsFunc(tags, c.glob.MatchString) != c.wanted }
+	return !slices.ContainsFunc(s.constraints, fails)
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/internal/model/routing"
 )
 
@@ -41,8 +42,8 @@ func (f *frontend) read() {
 		// A worker that is exposed only by default is no mistake.
 		return
 	}
-	for _, name := range slices.Sorted(maps.Keys(f.labels)) {
-		if l := f.labels[name]; !l.isKnown() {
+	for _, l := range f.under("") {
+		if !l.isKnown() {
 			f.rejectUnknown(l)
 		}
 	}
@@ -106,10 +107,8 @@ func HasDefaultRule(route routing.Route) bool {
 // shownRule returns a rule's text for messages. It hides a rule on headers or query parameters, whose values may be
 // credentials.
 func shownRule(text string, rule routing.Rule) string {
-	for _, match := range rule {
-		if slices.ContainsFunc(match, func(c routing.Condition) bool { return c.Key != "" }) {
-			return "…"
-		}
+	if slices.ContainsFunc(slices.Concat(rule...), func(c routing.Condition) bool { return c.Key != "" }) {
+		return "…"
 	}
 	return text
 }
@@ -171,11 +170,6 @@ func (f *frontend) subdomain() string {
 	}
 }
 
-var separators = regexp.MustCompile(`[^\pL\pN]+`)
-
-// Normalize joins the runs of letters and digits with dashes.
-func Normalize(name string) string { return strings.Trim(separators.ReplaceAllString(name, "-"), "-") }
-
 // add appends a step if it is valid, and otherwise warns that its label is ignored.
 func (f *frontend) add(l label, step routing.Step) {
 	if err := routing.ValidateSteps(step); err != nil {
@@ -190,7 +184,7 @@ func (f *frontend) ignore(l label, cause error) {
 }
 
 func (f *frontend) refuse(l label, cause error, fix string) {
-	f.refusal = cmp.Or(f.refusal, fmt.Sprintf("tag %.200q cannot be honoured", l.key))
+	f.refusal = cmp.Or(f.refusal, dialect.CannotHonour(l.key))
 	f.report(l, fmt.Errorf("%w, so the route answers 403", cause), fix)
 }
 
@@ -203,6 +197,16 @@ func (f *frontend) first(names ...string) (found label) {
 			return l
 		} else if found.key == "" {
 			found = l
+		}
+	}
+	return found
+}
+
+// under returns the labels whose names begin with start, sorted by name.
+func (f *frontend) under(start string) (found []label) {
+	for _, name := range slices.Sorted(maps.Keys(f.labels)) {
+		if strings.HasPrefix(name, start) {
+			found = append(found, f.labels[name])
 		}
 	}
 	return found

@@ -49,8 +49,8 @@ func readLabels(subject dialect.Subject, prefix string) (all []label, hasLater b
 			continue
 		}
 		// Until 1.6, the Consul provider ignored case.
-		if known, found := namesByLowerCase[strings.ToLower(l.name)]; found && subject.App == nil {
-			l.name = known
+		if proper, found := namesByLowerCase[strings.ToLower(l.name)]; found && subject.App == nil {
+			l.name = proper
 		}
 		all = append(all, l)
 	}
@@ -75,15 +75,4 @@ func (s *service) marathonLB(key string) label {
 		}
 	}
 	return label{}
-}
-
-// SplitList trims the items of a list, and drops the empty ones.
-func SplitList(list, separator string) (items []string) {
-	for item := range strings.SplitSeq(list, separator) {
-		item = strings.TrimSpace(item)
-		if item != "" {
-			items = append(items, item)
-		}
-	}
-	return items
 }

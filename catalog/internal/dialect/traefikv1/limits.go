@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"regexp"
 	"slices"
@@ -14,32 +13,10 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// How limits differ from those of every version of Traefik.
-var (
-	ErrRateLimit    = errors.New("a request past the rate gets 429 at once, where Traefik may delay it, and each Envoy counts for itself, on each listener")
-	ErrBufferedBody = fmt.Errorf("a body with no Content-Length is kept in memory, and gets 413 past %d MiB", routing.MaxBufferedBody>>20)
-)
-
-// The ways round those differences.
-const (
-	RateLimitFix    = `allow for that in the burst and the average; see "Rate limits" in docs/reference/gateways.md`
-	BufferedBodyFix = "let clients state the length of larger bodies"
-)
-
 const maxRateSets = 8
 
 // rateLabel matches a label of a set of rates, and captures the set's name.
 var rateLabel = regexp.MustCompile(`^frontend\.rateLimit\.rateSet\.([^ .]+)\.(?:period|average|burst)$`)
-
-// under returns the labels whose names begin with start, sorted by name.
-func (f *frontend) under(start string) (found []label) {
-	for _, name := range slices.Sorted(maps.Keys(f.labels)) {
-		if strings.HasPrefix(name, start) {
-			found = append(found, f.labels[name])
-		}
-	}
-	return found
-}
 
 func (f *frontend) rateLimits() {
 	var sets []string
@@ -59,7 +36,8 @@ func (f *frontend) rateLimits() {
 	default:
 		for _, set := range sets {
 			limit, err := f.rateLimit(labelRateSets+set+".", per.value)
-			if f.guard(per, limit, err) {
+			added := f.guard(per, limit, err)
+			if added {
 				f.warn(per, ErrRateLimit, RateLimitFix)
 			}
 		}
@@ -97,7 +75,8 @@ func (f *frontend) limitBody() {
 	if err == nil && most <= 0 {
 		return
 	}
-	if f.guard(l, routing.LimitBody{Max: most}, err) && most > routing.MaxBufferedBody {
+	added := f.guard(l, routing.LimitBody{Max: most}, err)
+	if added && most > routing.MaxBufferedBody {
 		f.warn(l, ErrBufferedBody, BufferedBodyFix)
 	}
 }

@@ -10,107 +10,101 @@ import (
 	"github.com/muster/muster/internal/text/suggest"
 )
 
-// The labels that are read, without their prefix.
-const (
-	labelEnable    = "enable"
-	labelTags      = "tags"
-	labelDomain    = "domain"
-	labelPort      = "port"
-	labelPortIndex = "portIndex"
-	labelPortName  = "portName"
-	labelIPIndex   = "ipAddressIdx"
-	labelProtocol  = "protocol"
-	labelWeight    = "weight"
-	labelBackend   = "backend"
+// The labels that are read, without their prefix. Those with a blank name are accepted, and change nothing here.
+var (
+	labelEnable    = known("enable")
+	labelTags      = known("tags")
+	labelDomain    = known("domain")
+	labelPort      = known("port")
+	labelPortIndex = known("portIndex")
+	labelPortName  = known("portName")
+	labelIPIndex   = known("ipAddressIdx")
+	labelProtocol  = known("protocol")
+	labelWeight    = known("weight")
+	labelBackend   = known("backend")
 
-	labelOldWeight      = "backend.weight"
-	labelMethod         = "backend.loadbalancer.method"
-	labelOldMethod      = "backend.loadbalancer"
-	labelOldSticky      = "backend.loadbalancer.sticky"
-	labelSticky         = "backend.loadbalancer.stickiness"
-	labelCookieName     = "backend.loadbalancer.stickiness.cookieName"
-	labelCookieSecure   = "backend.loadbalancer.stickiness.secure"
-	labelCookieHTTPOnly = "backend.loadbalancer.stickiness.httpOnly"
-	labelCookieSameSite = "backend.loadbalancer.stickiness.sameSite"
-	labelMaxConn        = "backend.maxconn.amount"
-	labelMaxConnPer     = "backend.maxconn.extractorfunc"
-	labelBreaker        = "backend.circuitbreaker.expression"
-	labelOldBreaker     = "backend.circuitbreaker"
-	labelCheckPath      = "backend.healthcheck.path"
-	labelCheckInterval  = "backend.healthcheck.interval"
-	labelCheckPort      = "backend.healthcheck.port"
-	labelCheckScheme    = "backend.healthcheck.scheme"
-	labelCheckHost      = "backend.healthcheck.hostname"
-	labelCheckHeaders   = "backend.healthcheck.headers"
+	labelOldWeight      = known("backend.weight")
+	labelMethod         = known("backend.loadbalancer.method")
+	labelOldMethod      = known("backend.loadbalancer")
+	labelOldSticky      = known("backend.loadbalancer.sticky")
+	labelSticky         = known("backend.loadbalancer.stickiness")
+	labelCookieName     = known("backend.loadbalancer.stickiness.cookieName")
+	labelCookieSecure   = known("backend.loadbalancer.stickiness.secure")
+	_                   = known("backend.loadbalancer.stickiness.httpOnly")
+	labelCookieSameSite = known("backend.loadbalancer.stickiness.sameSite")
+	labelMaxConn        = known("backend.maxconn.amount")
+	labelMaxConnPer     = known("backend.maxconn.extractorfunc")
+	labelBreaker        = known("backend.circuitbreaker.expression")
+	labelOldBreaker     = known("backend.circuitbreaker")
+	labelCheckPath      = known("backend.healthcheck.path")
+	labelCheckInterval  = known("backend.healthcheck.interval")
+	labelCheckPort      = known("backend.healthcheck.port")
+	labelCheckScheme    = known("backend.healthcheck.scheme")
+	labelCheckHost      = known("backend.healthcheck.hostname")
+	labelCheckHeaders   = known("backend.healthcheck.headers")
 
-	labelMaxBody = "backend.buffering.maxRequestBodyBytes"
-	labelRatePer = "frontend.rateLimit.extractorFunc"
-	// These two begin several labels.
-	labelRateSets          = "frontend.rateLimit.rateSet."
-	labelClientCertOptions = "frontend.passTLSClientCert."
+	labelRule                = known("frontend.rule")
+	labelPriority            = known("frontend.priority")
+	labelEntryPoints         = known("frontend.entryPoints")
+	labelKeepHost            = known("frontend.passHostHeader")
+	labelClientCert          = known("frontend.passTLSCert")
+	labelRedirectTo          = known("frontend.redirect.entryPoint")
+	labelRedirectRegex       = known("frontend.redirect.regex")
+	labelRedirectReplacement = known("frontend.redirect.replacement")
+	labelRedirectPermanent   = known("frontend.redirect.permanent")
+	labelRanges              = known("frontend.whiteList.sourceRange")
+	labelOldRanges           = known("frontend.whitelistSourceRange")
+	labelRangesForwarded     = known("frontend.whiteList.useXForwardedFor")
+	labelUsers               = known("frontend.auth.basic.users")
+	labelOldUsers            = known("frontend.auth.basic")
+	labelRemoveHeader        = known("frontend.auth.basic.removeHeader")
+	labelUserHeader          = known("frontend.auth.headerField")
+	labelAuthAddress         = known("frontend.auth.forward.address")
+	labelAuthHeaders         = known("frontend.auth.forward.authResponseHeaders")
+	labelAuthTrust           = known("frontend.auth.forward.trustForwardHeader")
+	labelAuthSkipVerify      = known("frontend.auth.forward.tls.insecureSkipVerify")
 
-	labelRule                = "frontend.rule"
-	labelPriority            = "frontend.priority"
-	labelEntryPoints         = "frontend.entryPoints"
-	labelKeepHost            = "frontend.passHostHeader"
-	labelClientCert          = "frontend.passTLSCert"
-	labelRedirectTo          = "frontend.redirect.entryPoint"
-	labelRedirectRegex       = "frontend.redirect.regex"
-	labelRedirectReplacement = "frontend.redirect.replacement"
-	labelRedirectPermanent   = "frontend.redirect.permanent"
-	labelRanges              = "frontend.whiteList.sourceRange"
-	labelOldRanges           = "frontend.whitelistSourceRange"
-	labelRangesForwarded     = "frontend.whiteList.useXForwardedFor"
-	labelUsers               = "frontend.auth.basic.users"
-	labelOldUsers            = "frontend.auth.basic"
-	labelRemoveHeader        = "frontend.auth.basic.removeHeader"
-	labelUserHeader          = "frontend.auth.headerField"
-	labelAuthAddress         = "frontend.auth.forward.address"
-	labelAuthHeaders         = "frontend.auth.forward.authResponseHeaders"
-	labelAuthTrust           = "frontend.auth.forward.trustForwardHeader"
-	labelAuthSkipVerify      = "frontend.auth.forward.tls.insecureSkipVerify"
+	labelRequestHeaders  = known("frontend.headers.customRequestHeaders")
+	labelResponseHeaders = known("frontend.headers.customResponseHeaders")
+	labelSSLRedirect     = known("frontend.headers.SSLRedirect")
+	labelSSLTemporary    = known("frontend.headers.SSLTemporaryRedirect")
+	labelSSLHost         = known("frontend.headers.SSLHost")
+	labelSTSSeconds      = known("frontend.headers.STSSeconds")
+	labelSTSSubdomains   = known("frontend.headers.STSIncludeSubdomains")
+	labelSTSPreload      = known("frontend.headers.STSPreload")
+	_                    = known("frontend.headers.forceSTSHeader")
+	labelFrameDeny       = known("frontend.headers.frameDeny")
+	labelFrameOptions    = known("frontend.headers.customFrameOptionsValue")
+	labelNoSniff         = known("frontend.headers.contentTypeNosniff")
+	labelXSSFilter       = known("frontend.headers.browserXSSFilter")
+	labelXSSValue        = known("frontend.headers.customBrowserXSSValue")
+	labelCSP             = known("frontend.headers.contentSecurityPolicy")
+	labelPublicKey       = known("frontend.headers.publicKey")
+	labelReferrerPolicy  = known("frontend.headers.referrerPolicy")
+	labelSSLForceHost    = known("frontend.headers.SSLForceHost")
 
-	labelRequestHeaders  = "frontend.headers.customRequestHeaders"
-	labelResponseHeaders = "frontend.headers.customResponseHeaders"
-	labelSSLRedirect     = "frontend.headers.SSLRedirect"
-	labelSSLTemporary    = "frontend.headers.SSLTemporaryRedirect"
-	labelSSLHost         = "frontend.headers.SSLHost"
-	labelSSLForceHost    = "frontend.headers.SSLForceHost"
-	labelSTSSeconds      = "frontend.headers.STSSeconds"
-	labelSTSSubdomains   = "frontend.headers.STSIncludeSubdomains"
-	labelSTSPreload      = "frontend.headers.STSPreload"
-	labelSTSForce        = "frontend.headers.forceSTSHeader"
-	labelFrameDeny       = "frontend.headers.frameDeny"
-	labelFrameOptions    = "frontend.headers.customFrameOptionsValue"
-	labelNoSniff         = "frontend.headers.contentTypeNosniff"
-	labelXSSFilter       = "frontend.headers.browserXSSFilter"
-	labelXSSValue        = "frontend.headers.customBrowserXSSValue"
-	labelCSP             = "frontend.headers.contentSecurityPolicy"
-	labelPublicKey       = "frontend.headers.publicKey"
-	labelReferrerPolicy  = "frontend.headers.referrerPolicy"
+	labelMaxBody = known("backend.buffering.maxRequestBodyBytes")
+	labelRatePer = known("frontend.rateLimit.extractorFunc")
 )
 
-var names = []string{
-	labelEnable, labelTags, labelDomain, labelPort, labelPortIndex, labelPortName, labelIPIndex,
-	labelProtocol, labelWeight, labelBackend,
-	labelOldWeight, labelMethod, labelOldMethod, labelOldSticky, labelSticky, labelCookieName, labelCookieSecure,
-	labelCookieHTTPOnly, labelCookieSameSite, labelMaxConn, labelMaxConnPer, labelBreaker, labelOldBreaker, labelCheckPath,
-	labelCheckInterval, labelCheckPort, labelCheckScheme, labelCheckHost, labelCheckHeaders,
-	labelRule, labelPriority, labelEntryPoints, labelKeepHost, labelClientCert, labelRedirectTo, labelRedirectRegex,
-	labelRedirectReplacement, labelRedirectPermanent, labelRanges, labelOldRanges, labelRangesForwarded, labelUsers, labelOldUsers,
-	labelRemoveHeader, labelUserHeader, labelAuthAddress, labelAuthHeaders, labelAuthTrust, labelAuthSkipVerify,
-	labelRequestHeaders, labelResponseHeaders, labelSSLRedirect, labelSSLTemporary, labelSSLHost, labelSTSSeconds, labelSTSSubdomains,
-	labelSTSPreload, labelSTSForce, labelFrameDeny, labelFrameOptions, labelNoSniff, labelXSSFilter, labelXSSValue,
-	labelCSP, labelPublicKey, labelReferrerPolicy, labelSSLForceHost, labelMaxBody, labelRatePer,
-}
+// The beginnings of several labels each.
+const (
+	labelRateSets          = "frontend.rateLimit.rateSet."
+	labelClientCertOptions = "frontend.passTLSClientCert."
+)
 
-var namesByLowerCase = func() map[string]string {
-	index := map[string]string{}
-	for _, name := range names {
-		index[strings.ToLower(name)] = name
-	}
-	return index
-}()
+// names lists the known labels in the order of their declarations, and namesByLowerCase finds one in any case.
+var (
+	names            []string
+	namesByLowerCase = map[string]string{}
+)
+
+// known adds a label to the known ones, and returns its name.
+func known(name string) string {
+	names = append(names, name)
+	namesByLowerCase[strings.ToLower(name)] = name
+	return name
+}
 
 // unsupported has the beginnings of the labels that Traefik knows and Muster cannot honour.
 var unsupported = []struct{ start, fix string }{

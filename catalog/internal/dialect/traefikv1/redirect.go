@@ -12,10 +12,7 @@ import (
 )
 
 func (f *frontend) redirect() {
-	status := routing.RedirectStatus{Get: http.StatusFound, Other: http.StatusTemporaryRedirect}
-	if f.flag(labelRedirectPermanent, false) {
-		status = routing.RedirectStatus{Get: http.StatusMovedPermanently, Other: http.StatusPermanentRedirect}
-	}
+	status := RedirectStatus(f.flag(labelRedirectPermanent, false))
 	l := f.first(labelRedirectTo, labelRedirectRegex, labelRedirectReplacement)
 	regex, replacement := f.text(labelRedirectRegex), f.text(labelRedirectReplacement)
 	switch {

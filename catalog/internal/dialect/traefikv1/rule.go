@@ -130,30 +130,14 @@ func (r *rule) hosts(args []string) (when routing.Rule, err error) {
 	return when, nil
 }
 
-func isTemplate(text string) bool { return strings.Contains(text, "{") }
-
-func hostTemplate(template string) (routing.Condition, error) {
-	if !isTemplate(template) {
-		return routing.HostIs(template), nil
-	}
-	regex, err := TemplateRegex(strings.TrimSuffix(template, "."), routing.Host)
-	return routing.HostMatches("^" + regex + "$"), err
+func hostTemplate(text string) (routing.Condition, error) {
+	return Templated(routing.HostIs(text), strings.TrimSuffix(text, "."))
 }
 
-func wholePath(template string) (routing.Condition, error) {
-	if !isTemplate(template) {
-		return routing.PathIs(template), nil
-	}
-	regex, err := TemplateRegex(template, routing.Path)
-	return routing.PathMatches("^" + regex + "$"), err
-}
+func wholePath(text string) (routing.Condition, error) { return Templated(routing.PathIs(text), text) }
 
-func pathPrefix(template string) (routing.Condition, error) {
-	if !isTemplate(template) {
-		return routing.PathStartsWith(template), nil
-	}
-	regex, err := TemplateRegex(template, routing.Path)
-	return routing.PathMatches("^" + regex), err
+func pathPrefix(text string) (routing.Condition, error) {
+	return Templated(routing.PathStartsWith(text), text)
 }
 
 func (r *rule) stripping(name string, args []string, match func(string) (routing.Condition, error)) (routing.Rule, error) {
@@ -167,7 +151,7 @@ func (r *rule) stripping(name string, args []string, match func(string) (routing
 	}
 	var strip routing.StripRegex
 	for _, arg := range args {
-		regex, err := TemplateRegex(arg, routing.Path)
+		regex, err := templateRegex(arg, routing.Path)
 		if err != nil {
 			return nil, err
 		}
@@ -213,9 +197,5 @@ func QueryCondition(name, value string) (routing.Condition, error) {
 	if value == "" {
 		return routing.QueryExists(name), nil
 	}
-	if !isTemplate(value) {
-		return routing.QueryIs(name, value), nil
-	}
-	regex, err := TemplateRegex(value, routing.Query)
-	return routing.QueryMatches(name, "^"+regex+"$"), err
+	return Templated(routing.QueryIs(name, value), value)
 }

@@ -11,17 +11,32 @@ import (
 
 var errBraces = errors.New("its braces do not pair up")
 
-// TemplateRegex turns text with {name} and {name:regex} in it into a valid Go expression, which has
+func isTemplate(text string) bool { return strings.Contains(text, "{") }
+
+// Templated returns literal, which is a condition on a text as it is, unless the text is a template. It then returns
+// the condition that tests the same thing with the template's regular expression.
+func Templated(literal routing.Condition, text string) (routing.Condition, error) {
+	if !isTemplate(text) {
+		return literal, nil
+	}
+	regex, err := templateRegex(text, literal.Subject)
+	if literal.Test == routing.Is {
+		regex += "$"
+	}
+	return routing.Condition{Subject: literal.Subject, Key: literal.Key, Test: routing.Matches, Value: "^" + regex}, err
+}
+
+// templateRegex turns text with {name} and {name:regex} in it into a valid Go expression, which has
 // no anchors of its own. A bare {name} is one label of a host, one segment of a path, or else anything.
-func TemplateRegex(template string, of routing.Subject) (string, error) {
-	regex, err := templateRegex(template, of)
+func templateRegex(template string, of routing.Subject) (string, error) {
+	regex, err := expandVariables(template, of)
 	if err != nil {
 		return "", fmt.Errorf("template %.80q: %w", template, err)
 	}
 	return regex, nil
 }
 
-func templateRegex(template string, of routing.Subject) (string, error) {
+func expandVariables(template string, of routing.Subject) (string, error) {
 	if len(template) > routing.MaxRegexLength {
 		return "", fmt.Errorf("it is longer than %d bytes", routing.MaxRegexLength)
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/internal/model/fleet"
 )
@@ -19,7 +20,8 @@ const (
 	maxFrontends = 64
 )
 
-type parser struct {
+// Parser reads the labels of Traefik 1 for one fleet.
+type Parser struct {
 	tags        fleet.Tags
 	prefix      string
 	listeners   []fleet.Listener
@@ -27,12 +29,12 @@ type parser struct {
 }
 
 // New returns the parser for a fleet. It passes over the tags and constraints of later versions.
-func New(f *fleet.Fleet) (dialect.Parser, error) {
+func New(f *fleet.Fleet) (*Parser, error) {
 	constraints, err := parseConstraints(f.Tags.Traefik.Constraints)
 	if err != nil {
 		return nil, err
 	}
-	return &parser{tags: f.Tags, prefix: cmp.Or(f.Tags.Traefik.Prefix, defaultPrefix), listeners: f.Listeners, constraints: constraints}, nil
+	return &Parser{tags: f.Tags, prefix: cmp.Or(f.Tags.Traefik.Prefix, defaultPrefix), listeners: f.Listeners, constraints: constraints}, nil
 }
 
 // Claims reports whether a subject has labels that only Traefik 1 knows, or is a Marathon app with
@@ -42,18 +44,15 @@ func Claims(subject dialect.Subject, prefix string) bool {
 	return subject.App != nil && !hasLater || slices.ContainsFunc(all, label.onlyOfV1)
 }
 
-func (p *parser) Read(subject dialect.Subject) dialect.Reading {
-	if subject.App != nil && subject.App.Further {
-		return dialect.Reading{}
-	}
-	all, _ := readLabels(subject, p.prefix)
-	s := &service{parser: p, Subject: subject, all: all}
-	if !p.admits(s.constraintTags()) || !s.frontend(scope{}).enabled() {
+// Read returns the frontends and backends that a subject's labels ask for.
+func (p *Parser) Read(subject dialect.Subject) dialect.Reading {
+	s := p.service(subject)
+	if !s.meetsConstraints() || !s.frontend(scope{}).enabled() {
 		return s.reading
 	}
 	scopes := s.scopes()
 	if len(scopes) > maxFrontends {
-		s.report(all[0], fmt.Errorf("the service has more than %d segments and frontends, so it gets no route", maxFrontends), "use fewer")
+		s.report(s.all[0], fmt.Errorf("the service has more than %d segments and frontends, so it gets no route", maxFrontends), "use fewer")
 		return s.reading
 	}
 	for _, scope := range scopes {
@@ -63,8 +62,8 @@ func (p *parser) Read(subject dialect.Subject) dialect.Reading {
 		s.reading.LoseGuard(s.lostGuard)
 	}
 	// A label that several segments inherit is reported once.
-	seen := map[dialect.Mistake]bool{}
-	s.reading.Mistakes = slices.DeleteFunc(s.reading.Mistakes, func(mistake dialect.Mistake) bool {
+	seen := map[catalog.Problem]bool{}
+	s.reading.Mistakes = slices.DeleteFunc(s.reading.Mistakes, func(mistake catalog.Problem) bool {
 		repeated := seen[mistake]
 		seen[mistake] = true
 		return repeated
@@ -74,12 +73,17 @@ func (p *parser) Read(subject dialect.Subject) dialect.Reading {
 
 // service is the state of one call of Read.
 type service struct {
-	*parser
+	*Parser
 	dialect.Subject
 	all     []label
 	reading dialect.Reading
 	// lostGuard is the rule of a frontend that has access rules and is left out.
 	lostGuard string
+}
+
+func (p *Parser) service(subject dialect.Subject) *service {
+	all, _ := readLabels(subject, p.prefix)
+	return &service{Parser: p, Subject: subject, all: all}
 }
 
 // report adds an error that names a label without its value, which may be a secret.

@@ -85,8 +85,8 @@ func TestWhichRoutesAServiceGets(t *testing.T) {
 	closed := func(f *fleet.Tags) { f.ExposeByDefault = false }
 	constrained := func(f *fleet.Tags) { f.Traefik.Constraints = []string{"tag==pub*", "tag != *.old", "Tag(`v2`)"} }
 	compatible := func(f *fleet.Tags) { f.Traefik.MarathonLBCompatibility = true }
-	worker, further := app(""), app("")
-	worker.App.Ports, further.App.Further = nil, true
+	worker := app("")
+	worker.App.Ports = nil
 	const own = "Host:shop-web.d.test>app.shop-web"
 	for name, test := range map[string]struct {
 		subject       dialect.Subject
@@ -95,7 +95,6 @@ func TestWhichRoutesAServiceGets(t *testing.T) {
 	}{
 		"default":              {subject: app(""), want: own},
 		"worker":               {subject: worker},
-		"further port":         {subject: further},
 		"no domain":            {app(""), func(f *fleet.Tags) { f.Domain = "" }, "Host:shop-web>app.shop-web", ""},
 		"own domain":           {subject: app(".domain=e.test"), want: "Host:shop-web.e.test>app.shop-web"},
 		"groups":               {app(""), func(f *fleet.Tags) { f.Traefik.GroupsAsSubdomains = true }, "Host:web.shop.d.test>app.shop-web", ""},
