@@ -236,9 +236,5 @@ func (f *follower) awaitWork(ctx context.Context) {
 	if f.traffic != nil && f.traffic.err != nil {
 		pause = min(pause, time.Until(f.traffic.retryAt))
 	}
-	select {
-	case <-f.wake:
-	case <-time.After(pause):
-	case <-ctx.Done():
-	}
+	remote.Await(ctx, f.wake, pause)
 }

@@ -2,10 +2,10 @@ package consul
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 
@@ -48,10 +48,18 @@ func (kv *KV) WatchPrefix(ctx context.Context, prefix string, report func(values
 
 	probed, readings := make(chan struct{}, 1), make(chan kvReading)
 	defer kv.client.prober.start(ctx, probed)()
-	index := max(last.index, 1)
-	defer remote.Start(ctx, func(ctx context.Context) { kv.follow(ctx, prefix, index, readings) })()
+	stop := kv.follow(ctx, prefix, max(last.index, 1), readings)
+	defer func() { stop() }()
+	tokenChecks := time.Tick(remote.TokenInterval)
 	for failing := false; ; {
 		select {
+		case <-tokenChecks:
+			rotated := kv.client.token.Reload()
+			if rotated {
+				// What another token sees changes with no change of index.
+				stop()
+				stop = kv.follow(ctx, prefix, 0, readings)
+			}
 		case read := <-readings:
 			kv.client.prober.Note(read.err)
 			failing = read.err != nil
@@ -84,19 +92,21 @@ type kvReading struct {
 	err error
 }
 
-// follow repeats the blocking query, and sends each answer or error to readings.
-func (kv *KV) follow(ctx context.Context, prefix string, index uint64, readings chan<- kvReading) {
-	repeat(ctx, func() error {
-		state, err := kv.readWithCurrentToken(ctx, prefix, index)
-		index = nextIndex(index, state.index, err)
-		if errors.Is(err, errNewToken) || ctx.Err() != nil {
-			return nil
-		}
-		select {
-		case readings <- kvReading{state, err}:
-		case <-ctx.Done():
-		}
-		return err
+// follow repeats the blocking query until stop is called, and sends each answer or error to readings.
+func (kv *KV) follow(ctx context.Context, prefix string, index uint64, readings chan<- kvReading) (stop func()) {
+	return remote.Start(ctx, func(ctx context.Context) {
+		repeat(ctx, func() error {
+			state, err := kv.read(ctx, prefix, index)
+			if ctx.Err() != nil {
+				return ctx.Err()
+			}
+			index = nextIndex(index, state.index, err)
+			select {
+			case readings <- kvReading{state, err}:
+			case <-ctx.Done():
+			}
+			return err
+		})
 	})
 }
 
@@ -115,30 +125,6 @@ func (s kvState) lostKeysUnwritten(next kvState) bool {
 		}
 	}
 	return false
-}
-
-var errNewToken = errors.New("the token has changed")
-
-// readWithCurrentToken reads a prefix, and gives up with errNewToken when the token changes: what another token sees changes
-// with no change of index.
-func (kv *KV) readWithCurrentToken(ctx context.Context, prefix string, index uint64) (kvState, error) {
-	rotated, changed := kv.client.token.Reload(), false
-	if rotated {
-		index = 0
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	stop := remote.Start(ctx, func(ctx context.Context) {
-		defer cancel()
-		for !changed && remote.Sleep(ctx, remote.TokenInterval) {
-			changed = kv.client.token.Reload()
-		}
-	})
-	state, err := kv.read(ctx, prefix, index)
-	stop()
-	if changed {
-		return kvState{}, errNewToken
-	}
-	return state, err
 }
 
 // read lists a prefix, and tells an empty one from missing rights. Consul lists nothing in both cases, but refuses

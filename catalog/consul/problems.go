@@ -95,26 +95,16 @@ func (e entries) unapplied() (problems []catalog.Problem) {
 	return problems
 }
 
-// consulGateways has the kind of each name under which one of Consul's own gateways is registered. They are reported, since
-// they would stop working if they were pointed at Muster with the sidecars.
-type consulGateways map[string]string
-
-func (g consulGateways) problems() (problems []catalog.Problem) {
-	for _, name := range slices.Sorted(maps.Keys(g)) {
+// unserved returns the problems of the registrations that are left out. Consul's own gateways would stop working if they were
+// pointed at Muster with the sidecars. A service of another scope would be under the wrong intentions in the default one.
+func (s *store) unserved() (problems []catalog.Problem) {
+	for _, name := range slices.Sorted(maps.Keys(s.gateways)) {
 		problems = append(problems, problem.Error(problem.Service(catalog.ServiceName{Name: name}), "",
-			fmt.Sprintf("it is registered as kind %s, and Muster serves no such proxy", g[name]),
+			fmt.Sprintf("it is registered as kind %s, and Muster serves no such proxy", s.gateways[name]),
 			"leave its proxies with Consul; a fleet can take the place of an ingress or API gateway"))
 	}
-	return problems
-}
-
-// foreignServices has the scope of each name that is registered outside the default one. Served as
-// a service of the default namespace, it would be under the wrong intentions.
-type foreignServices map[string]string
-
-func (f foreignServices) problems() (problems []catalog.Problem) {
 	byScope := map[string][]string{}
-	for name, scope := range f {
+	for name, scope := range s.foreign {
 		byScope[scope] = append(byScope[scope], name)
 	}
 	for _, scope := range slices.Sorted(maps.Keys(byScope)) {

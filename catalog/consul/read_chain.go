@@ -86,7 +86,7 @@ func (c *client) readSplits(ctx context.Context, name catalog.ServiceName, chain
 			continue
 		}
 		if nodes == nil {
-			answer, _, err := get[wireChain](ctx, c, "discovery-chain/"+name.Name, 0)
+			answer, _, err := get[struct{ Chain struct{ Nodes wireSplitters } }](ctx, c, "discovery-chain/"+name.Name, 0)
 			if err != nil {
 				return nil, err
 			}

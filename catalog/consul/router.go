@@ -30,8 +30,9 @@ func mapMatch(wire *api.ServiceRouteHTTPMatch) (rule routing.Rule) {
 		if h.Name == ":authority" {
 			h.Name = "host"
 		}
-		header := api.IntentionHTTPHeaderPermission{Name: h.Name, Exact: h.Exact, Prefix: h.Prefix, Suffix: h.Suffix, Regex: h.Regex, Invert: h.Invert}
-		match = append(match, mapHeader(header)...)
+		match = append(match, mapHeader(api.IntentionHTTPHeaderPermission{
+			Name: h.Name, Exact: h.Exact, Prefix: h.Prefix, Suffix: h.Suffix, Regex: h.Regex, Invert: h.Invert,
+		})...)
 	}
 	for _, parameter := range wire.QueryParam {
 		switch {

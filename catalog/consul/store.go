@@ -16,9 +16,10 @@ type nameSet map[string]bool
 // store is the local copy of the catalog, as read from each name's health endpoint. Its compare methods check another answer
 // of Consul against it, and mark the names that have to be read again.
 type store struct {
-	gateways    consulGateways
-	foreign     foreignServices
-	agentChecks agentChecks
+	// gateways has the kind of each name that is one of Consul's own gateways, and foreign the scope of each that is
+	// registered outside the default one.
+	gateways, foreign map[string]string
+	agentChecks       agentChecks
 
 	// byName has the last answer for each registered name. byNode and byOwner index the same entries.
 	byName          map[string]healthAnswer
@@ -40,8 +41,8 @@ type store struct {
 
 func newStore() *store {
 	return &store{
-		gateways:         consulGateways{},
-		foreign:          foreignServices{},
+		gateways:         map[string]string{},
+		foreign:          map[string]string{},
 		byName:           map[string]healthAnswer{},
 		byNode:           entryIndex{},
 		byOwner:          entryIndex{},
@@ -141,7 +142,7 @@ func (s *store) takeUpdate() (update catalog.Update) {
 		}
 	}
 	update.Refuses = len(s.foreign) > 0
-	s.unreported, update.Problems = nameSet{}, slices.Concat(s.problems, s.gateways.problems(), s.foreign.problems())
+	s.unreported, update.Problems = nameSet{}, slices.Concat(s.problems, s.unserved())
 	return update
 }
 

@@ -219,9 +219,5 @@ func (f *follower) awaitWork(ctx context.Context) {
 	if f.client.token.CanChange() {
 		pause = min(pause, remote.TokenInterval)
 	}
-	select {
-	case <-f.wake:
-	case <-time.After(pause):
-	case <-ctx.Done():
-	}
+	remote.Await(ctx, f.wake, pause)
 }

@@ -107,12 +107,12 @@ func nativeMeta(meta map[string]string) map[string]string {
 func (s *wireService) unmapped() (problems []catalog.Problem, refusal string) {
 	for _, meta := range []map[string]string{nativeMeta(s.Meta), nativeMeta(s.CanaryMeta)} {
 		for _, key := range slices.Sorted(maps.Keys(meta)) {
-			problem := catalog.Problem{Cause: fmt.Sprintf("%q is in its meta, where it has no effect", key), Fix: "move it to the service's tags"}
+			p := catalog.Problem{Cause: fmt.Sprintf("%q is in its meta, where it has no effect", key), Fix: "move it to the service's tags"}
 			if s.Provider == "nomad" && nativetags.Restricts(key+"="+meta[key]) {
-				refusal = problem.Cause
-				problem.Fix += "; until then it gets no traffic, since the key may be an access rule"
+				refusal = p.Cause
+				p.Fix += "; until then it gets no traffic, since the key may be an access rule"
 			}
-			problems = append(problems, problem)
+			problems = append(problems, p)
 		}
 	}
 	if s.Provider == "nomad" && s.Weights != nil && s.Weights.Passing > 1 {

@@ -220,6 +220,7 @@ func (r *jobPreview) reportUnmapped(spec serviceSpec, g groupSpec, task taskSpec
 		problem.AddOnce(&r.Native.Problems, problem.With(subject, p))
 	}
 	if sidecar := spec.Connect.SidecarService; sidecar != nil && cmp.Or(sidecar.Proxy.Expose, sidecar.Proxy.ExposeConfig) != nil {
-		problem.AddOnce(&r.Native.Warnings, problem.Warning(subject, "", "its expose block is not checked", "run muster check again once the job runs"))
+		problem.AddOnce(&r.Native.Warnings,
+			problem.Warning(subject, "", "its expose block is not checked", "run muster check again once the job runs"))
 	}
 }

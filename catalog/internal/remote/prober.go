@@ -63,13 +63,7 @@ func (p *Prober) ReadUntilGood(ctx context.Context, read func(context.Context) e
 func (p *Prober) Run(ctx context.Context, news chan<- struct{}) {
 	pace, retry := rate.NewLimiter(rate.Every(time.Second), 4), NewBackOff()
 	for pause := ConfirmInterval; ; {
-		due := false
-		select {
-		case <-time.After(pause):
-			due = true
-		case <-p.early:
-		case <-ctx.Done():
-		}
+		due := Await(ctx, p.early, pause)
 		if pace.Wait(ctx) != nil {
 			return
 		}

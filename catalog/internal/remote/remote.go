@@ -18,15 +18,19 @@ func NewBackOff() *backoff.ExponentialBackOff {
 	return retry
 }
 
-// Sleep waits out the pause, and reports false if ctx ended first.
-func Sleep(ctx context.Context, pause time.Duration) (completed bool) {
+// Await waits for a signal, for the pause to pass or for ctx to end. It reports whether the pause has passed.
+func Await(ctx context.Context, signal <-chan struct{}, pause time.Duration) (passed bool) {
 	select {
 	case <-time.After(pause):
 		return true
+	case <-signal:
 	case <-ctx.Done():
-		return false
 	}
+	return false
 }
+
+// Sleep waits out the pause, and reports false if ctx ended first.
+func Sleep(ctx context.Context, pause time.Duration) (completed bool) { return Await(ctx, nil, pause) }
 
 // Signal wakes the reader of a channel with room for one value. It never blocks.
 func Signal(news chan<- struct{}) {
