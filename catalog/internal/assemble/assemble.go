@@ -5,7 +5,6 @@ package assemble
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
@@ -37,21 +36,6 @@ type Input struct {
 	LostProxies bool
 	// Blind says that the source has lost sight of most of its instances.
 	Blind bool
-}
-
-// member is an instance, its tags as read, and the proxy that is registered for it, if any.
-type member struct {
-	*catalog.Instance
-	settings *nativetags.Settings
-	proxy    *catalog.Proxy
-	// tier is that of its part of a pool.
-	tier uint16
-	// exceededLimit is the limit that its tags are past, if any.
-	exceededLimit string
-}
-
-func (m member) hasInboundSidecar() bool {
-	return m.proxy != nil || m.settings.SidecarPort.IsSet()
 }
 
 // assembly is the work on one registered service. It writes into a draft, which the services of one pool share.
@@ -92,6 +76,26 @@ func Service(input Input, rules Rules) *merged.Service {
 	a.finishEndpoints(a.result.Endpoints)
 	a.reportLastResort()
 	return a.result
+}
+
+// otherDatacenterService assembles a service of another datacenter, which is only dialled from here. Its
+// sidecars and routes are for the servers there, whatever its tags say.
+func otherDatacenterService(input Input, rules Rules) *merged.Service {
+	rules.Preference.Tagged, rules.Fleets, rules.BuiltInCA = "wan", nil, false
+	a := newDraft(input, rules).read(input)
+	a.agree([]*assembly{a})
+	// The mistakes in its tags are for the servers there to report.
+	a.result.Problems = nil
+	a.addIdentities()
+	for _, m := range a.instances {
+		a.result.Endpoints = append(a.result.Endpoints, a.endpoint(m, a.locate(m)))
+	}
+	a.finishEndpoints(a.result.Endpoints)
+	all := a.result
+	return &merged.Service{
+		Name: all.Name, Source: all.Source, Protocol: all.Protocol, Meshed: all.Meshed, Identities: all.Identities,
+		Check: all.Check, Endpoints: all.Endpoints, Problems: all.Problems,
+	}
 }
 
 func newDraft(input Input, rules Rules) *draft {
@@ -149,102 +153,6 @@ func (a *assembly) addInstances() {
 	}
 }
 
-// members pairs instances with their proxies, sorted by node and ID.
-func (a *assembly) members() []member {
-	shared := a.limitServiceTags()
-	instances := a.distinct(pointers(a.Service.Instances))
-	members := make([]member, 0, len(instances))
-	fronted := map[*catalog.Instance]bool{}
-	for _, proxy := range pointers(a.Service.Proxies) {
-		neighbours := onNode(instances, proxy.Node.Name)
-		// A proxy whose instance is not registered stands for that instance.
-		instance := &proxy.Instance
-		if i := slices.IndexFunc(neighbours, func(n *catalog.Instance) bool { return n.ID == proxy.For }); i >= 0 {
-			instance = neighbours[i]
-		} else if proxy.For == "" && len(neighbours) == 1 {
-			instance = neighbours[0]
-		}
-		fronted[instance] = true
-		members = append(members, member{Instance: instance, proxy: proxy})
-	}
-	for _, instance := range instances {
-		if !fronted[instance] {
-			members = append(members, member{Instance: instance})
-		}
-	}
-	slices.SortFunc(members, func(a, b member) int {
-		return cmp.Or(compareInstances(a.Instance, b.Instance), cmp.Compare(a.proxyID(), b.proxyID()))
-	})
-	for i := range members {
-		a.limitTags(&members[i], shared)
-		// Most instances have the same tags, and comparing costs less than looking up.
-		if i > 0 && slices.Equal(members[i].Tags, members[i-1].Tags) {
-			members[i].settings = members[i-1].settings
-		} else {
-			members[i].settings = a.settings(members[i].Tags, members[i].Origin)
-		}
-	}
-	return members
-}
-
-// onNode returns the instances that are on a node. They must be sorted by node.
-func onNode(instances []*catalog.Instance, node string) []*catalog.Instance {
-	first, _ := slices.BinarySearchFunc(instances, node, func(i *catalog.Instance, node string) int { return cmp.Compare(i.Node.Name, node) })
-	end := first
-	for end < len(instances) && instances[end].Node.Name == node {
-		end++
-	}
-	return instances[first:end]
-}
-
-func (m member) proxyID() string {
-	if m.proxy != nil {
-		return m.proxy.ID
-	}
-	return m.ID
-}
-
-// distinct sorts instances, and drops those whose ID is repeated on a node.
-func (a *assembly) distinct(instances []*catalog.Instance) []*catalog.Instance {
-	slices.SortStableFunc(instances, compareInstances)
-	kept := instances[:0]
-	for _, instance := range instances {
-		if len(kept) > 0 && compareInstances(kept[len(kept)-1], instance) == 0 {
-			kept[len(kept)-1] = a.dropRepeat(kept[len(kept)-1], instance)
-			continue
-		}
-		kept = append(kept, instance)
-	}
-	return kept
-}
-
-// dropRepeat returns the first of two instances with one ID. It gets no traffic if only the repeat has
-// some tag that may be an access rule.
-func (a *assembly) dropRepeat(first, repeat *catalog.Instance) *catalog.Instance {
-	meanwhile := "it is ignored"
-	addsRule := func(tag string) bool { return !slices.Contains(first.Tags, tag) && nativetags.Restricts(tag) }
-	if exceededLimit(nil, repeat.Tags) != "" || slices.ContainsFunc(repeat.Tags, addsRule) {
-		meanwhile, first = "neither gets traffic, since a tag that only this one has may be an access rule", new(*first)
-		first.Conditions = append(slices.Clip(first.Conditions), catalog.Condition{Health: catalog.Critical, Reason: "it is listed again, with a tag that may be an access rule"})
-	}
-	a.instanceProblem(repeat, "its ID is already in use on that node", "give it an ID of its own; until then "+meanwhile)
-	return first
-}
-
-// settings reads each distinct list of tags once, and reports its mistakes once.
-func (a *assembly) settings(tags []string, origin string) *nativetags.Settings {
-	key := strings.Join(tags, "\x00")
-	settings, ok := a.parsed[key]
-	if !ok {
-		settings = nativetags.Parse(slices.Concat(a.Service.Tags, tags), a.Service.Name.Namespace)
-		a.parsed[key] = settings
-		for _, mistake := range settings.Mistakes {
-			a.reportTags(origin, catalog.Problem{Cause: mistake.Cause, Fix: mistake.Fix, Severity: mistake.Severity})
-		}
-	}
-	return settings
-}
-
 func (a *assembly) serviceProblem(cause, fix string) {
 	a.report(problem.Error(problem.Service(a.Service.Name), a.Source, cause, fix))
 }
@@ -277,10 +185,6 @@ func (a *assembly) report(problem catalog.Problem) {
 		a.reported[problem] = true
 		a.result.Problems = append(a.result.Problems, problem)
 	}
-}
-
-func compareInstances(a, b *catalog.Instance) int {
-	return cmp.Or(cmp.Compare(a.Node.Name, b.Node.Name), cmp.Compare(a.ID, b.ID))
 }
 
 func pointers[T any](values []T) []*T {

@@ -2,6 +2,7 @@ package assemble
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -47,6 +48,28 @@ func (d *draft) finishEndpoints(endpoints []merged.Endpoint) {
 		d.chooseLastResort(endpoints)
 	}
 	dropSharedAddresses(endpoints)
+}
+
+// dropSharedAddresses leaves each address to the first endpoint that has it, since gRPC clients reject a list with a
+// repeat.
+func dropSharedAddresses(endpoints []merged.Endpoint) {
+	firstAt := make(map[netip.AddrPort]string, len(endpoints))
+	for i := range endpoints {
+		endpoint := &endpoints[i]
+		own, owner := endpoint.Dial[:0], ""
+		for _, target := range endpoint.Dial {
+			if id, taken := firstAt[target]; taken {
+				owner = id
+				continue
+			}
+			firstAt[target] = endpoint.ID
+			own = append(own, target)
+		}
+		if len(own) == 0 && endpoint.Serving() {
+			own, endpoint.Weight, endpoint.Reason = nil, 0, fmt.Sprintf("it has the same address as instance %s, which gets the traffic", owner)
+		}
+		endpoint.Dial = own
+	}
 }
 
 // selector names endpoints that a route can ask for by themselves: the main pool or the canaries, whole or one subset.

@@ -5,11 +5,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"maps"
+	"net/netip"
+	"net/url"
 	"slices"
 	"strings"
 	"unicode"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
@@ -119,4 +123,88 @@ func (t *tag) name() routing.Name { return routing.Name{Dialect: dialectName, Na
 
 func (t *tag) placement() routing.Placement {
 	return routing.Placement{Name: t.name().String(), Tags: fmt.Sprintf("%.200s", t.shown()), Priority: t.source.priority()}
+}
+
+// addRoute adds the tag's HTTP route. The options go on the backend, so that all services with one source have equal
+// routes, and no service's route leads past another's access rules.
+func (t *tag) addRoute() {
+	route := routing.Route{Placement: t.placement(), Rule: routing.Rule{t.source.when}, Transport: t.source.transport()}
+	if t.options.proxyProtocol {
+		t.warn(errors.New("pxyproto is for proto=tcp only, so it is ignored"), "remove it")
+	}
+	if t.options.redirect == "" {
+		if tls := t.options.upstream().TLS; tls.Enabled && !tls.SkipVerify && tls.ServerName == "" {
+			t.warn(errors.New("the certificate must be valid for the request's host, where Fabio verifies the instance's address"), "name the certificate's host with host=NAME")
+		}
+		route.To = t.join(routing.Backend{Name: t.name(), Upstream: t.options.upstream(), Steps: append(t.guards(), t.options.rewrites()...)})
+	} else if err := t.redirect(&route); err != nil {
+		const fix = "write it as in redirect=301,https://example.com$path"
+		if !t.options.guarded() {
+			t.report(err, fix+"; until then the tag makes no route")
+			return
+		}
+		// Were it left out, its requests would fall through to a route that is open.
+		route.Steps = []routing.Step{routing.Refuse{Reason: t.refuse(err, fix)}}
+	}
+	t.reading.Routes = append(t.reading.Routes, route)
+}
+
+func (t *tag) join(backend routing.Backend) []routing.Destination {
+	t.reading.Memberships = append(t.reading.Memberships, dialect.Membership{Backend: backend, Fraction: t.options.weight, NeedsPassingCheck: true})
+	return []routing.Destination{{Backend: backend.Name}}
+}
+
+func (o options) upstream() routing.Upstream {
+	upstream := routing.Upstream{HostIsAddress: o.host == "dst"}
+	if o.protocol == "grpc" || o.protocol == "grpcs" {
+		upstream.Protocol = catalog.GRPC
+	}
+	if o.protocol == "https" || o.protocol == "grpcs" {
+		upstream.TLS = routing.UpstreamTLS{Enabled: true, SkipVerify: o.skipVerify}
+		if name := (&url.URL{Host: o.host}).Hostname(); o.host != "dst" && routing.ValidateHost(name) == nil {
+			upstream.TLS.ServerName = name
+		}
+		if o.protocol == "grpcs" && o.grpcServerName != "" {
+			upstream.TLS.ServerName = o.grpcServerName
+		}
+	}
+	return upstream
+}
+
+func (o options) rewrites() (steps []routing.Step) {
+	if o.strip != "" {
+		steps = append(steps, routing.StripPrefix{Prefixes: []string{o.strip}, KeepIn: "X-Forwarded-Prefix"})
+	}
+	if o.prepend != "" {
+		steps = append(steps, routing.AddPrefix{Prefix: o.prepend})
+	}
+	if o.host != "" && o.host != "dst" {
+		steps = append(steps, routing.RewriteHost{Host: o.host})
+	}
+	return steps
+}
+
+func (t *tag) addTCPRoute() {
+	o, s := t.options, t.source
+	if o.strip+o.prepend+o.host+o.redirect != "" || o.protocol != "" && o.protocol != "tcp" {
+		t.warn(errors.New("the route is for TCP, so its options for HTTP are ignored"), "keep only proto=tcp, weight, allow, deny and pxyproto")
+	}
+	route := routing.TCPRoute{Placement: t.placement(), Rule: routing.Rule{s.when}, Steps: t.guards()}
+	if s.port == 0 {
+		route.TLS = routing.PassTLS
+	} else {
+		route.Port = s.port
+		route.Bind, _ = netip.ParseAddr(s.host) // With a port, the host is an IP or empty.
+	}
+	backend := routing.Backend{Name: t.name()}
+	if len(route.Steps) > 0 {
+		// A backend's steps are for HTTP, so only a pool of its own keeps an open route from leading here.
+		// The text of the steps names a cluster, which a change would drain, so a test pins it.
+		backend.Name.Name += fmt.Sprintf("+%08x", crc32.ChecksumIEEE(fmt.Append(nil, route.Steps)))
+	}
+	if o.proxyProtocol {
+		backend.Upstream.ProxyProtocol = 1
+	}
+	route.To = t.join(backend)
+	t.reading.TCPRoutes = append(t.reading.TCPRoutes, route)
 }

@@ -93,6 +93,27 @@ func (in *instance) addMiddleware(o *option, s section, known kinds) {
 	in.out.Middlewares = append(in.out.Middlewares, routing.Middleware{Name: s.nameOf(o.name), Steps: steps})
 }
 
+// uses reads a list of middlewares.
+func (s section) uses(o *option) (steps []routing.Step) {
+	for _, reference := range o.list() {
+		switch name, provider, _ := strings.Cut(reference, "@"); {
+		case isCatalog(provider):
+			steps = append(steps, routing.Use{Middleware: s.nameOf(name)})
+		case provider == "file":
+			steps = append(steps, routing.Use{Middleware: routing.Name{Name: name}})
+		default:
+			o.fail(fmt.Errorf("middleware %.80q is of a provider that Muster does not read, so its routes are refused", reference),
+				"define it in tags, or among the gateway's middlewares as NAME@file")
+			return nil
+		}
+	}
+	if most := routing.MaxSteps - 1; len(steps) > most {
+		o.fail(fmt.Errorf("it lists more than %d middlewares", most), "use fewer")
+		return nil
+	}
+	return steps
+}
+
 func grpcWeb(o *option) []routing.Step {
 	o.reportUnsupported("the middleware is skipped: gRPC-Web is not translated", "translate it in the service, or add Envoy's filter with a patch")
 	return nil

@@ -153,3 +153,30 @@ func bareName(reference string) string {
 	name, _, _ := strings.Cut(reference, "@")
 	return name
 }
+
+// noService is Traefik's service for a router whose middlewares answer its requests.
+const noService = "noop@internal"
+
+// destination reads a router's service.
+func (s section) destination(o *option) (to []routing.Destination, served bool) {
+	switch name, provider, _ := strings.Cut(o.text(), "@"); {
+	case o.value == "" && len(s.services) > 1:
+		o.report(fmt.Errorf("it is missing, and there are %d services, so the router is left out", len(s.services)), "name one of them")
+		return nil, false
+	case o.value == "":
+		return []routing.Destination{{Backend: s.nameOf(s.services[0].name)}}, true
+	case isCatalog(provider):
+		return []routing.Destination{{Backend: s.nameOf(name)}}, true
+	case o.value != noService || s.name != "http":
+		o.fail(fmt.Errorf("service %.80q is of a provider that Muster does not read, so the router is refused", o.value),
+			"name a service that tags define, or move the route to the gateway's configuration")
+	}
+	return nil, true
+}
+
+// isCatalog reports whether a provider's definitions are tags. Muster has one set of names for them all.
+func isCatalog(provider string) bool {
+	// Traefik adds a namespace to a provider's name after a hyphen.
+	provider, _, _ = strings.Cut(provider, "-")
+	return slices.Contains([]string{"", "consulcatalog", "nomad", "marathon"}, provider)
+}

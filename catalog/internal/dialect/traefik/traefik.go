@@ -225,3 +225,36 @@ func (in *instance) addSection(s section, known kinds, addService, addRouter fun
 		addRouter(o, s)
 	}
 }
+
+// section is an instance's tags for HTTP, or those for TCP. Each has names of its own.
+type section struct {
+	name     string
+	grammar  grammar
+	validate func(routing.Rule) error
+
+	routers, services, middlewares []*option
+	// failedKey is the key of a tag that belongs to none of these, and so may have been meant to guard any router.
+	failedKey string
+}
+
+func (in *instance) section(name string, g grammar, validate func(routing.Rule) error) section {
+	o := in.root.at(name)
+	s := section{name: name, grammar: g, validate: validate}
+	s.routers, s.services, s.middlewares = o.at("routers").children(), o.at("services").children(), o.at("middlewares").children()
+	o.at("serverstransports").ignore("tags cannot define a transport, in Traefik either", transportFix)
+
+	// The members are finished as they are read, and all else is finished here.
+	members := slices.Concat(s.routers, s.services, s.middlewares)
+	o.finishExcept("", members)
+	s.failedKey = o.failedKey()
+	return s
+}
+
+func (s section) isEmpty() bool { return len(s.routers)+len(s.services)+len(s.middlewares) == 0 }
+
+func (s section) nameOf(name string) routing.Name {
+	if s.name != "http" {
+		name = s.name + "." + name
+	}
+	return routing.Name{Dialect: string(fleet.Traefik), Name: name}
+}

@@ -1,11 +1,14 @@
 package traefikv1
 
 import (
+	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/internal/text/suggest"
 )
 
 // label is one tag of this dialect.
@@ -75,4 +78,144 @@ func (s *service) marathonLB(key string) label {
 		}
 	}
 	return label{}
+}
+
+// The labels that are read, without their prefix. Those with a blank name are accepted, and change nothing here.
+var (
+	labelEnable    = known("enable")
+	labelTags      = known("tags")
+	labelDomain    = known("domain")
+	labelPort      = known("port")
+	labelPortIndex = known("portIndex")
+	labelPortName  = known("portName")
+	labelIPIndex   = known("ipAddressIdx")
+	labelProtocol  = known("protocol")
+	labelWeight    = known("weight")
+	labelBackend   = known("backend")
+
+	labelOldWeight      = known("backend.weight")
+	labelMethod         = known("backend.loadbalancer.method")
+	labelOldMethod      = known("backend.loadbalancer")
+	labelOldSticky      = known("backend.loadbalancer.sticky")
+	labelSticky         = known("backend.loadbalancer.stickiness")
+	labelCookieName     = known("backend.loadbalancer.stickiness.cookieName")
+	labelCookieSecure   = known("backend.loadbalancer.stickiness.secure")
+	_                   = known("backend.loadbalancer.stickiness.httpOnly")
+	labelCookieSameSite = known("backend.loadbalancer.stickiness.sameSite")
+	labelMaxConn        = known("backend.maxconn.amount")
+	labelMaxConnPer     = known("backend.maxconn.extractorfunc")
+	labelBreaker        = known("backend.circuitbreaker.expression")
+	labelOldBreaker     = known("backend.circuitbreaker")
+	labelCheckPath      = known("backend.healthcheck.path")
+	labelCheckInterval  = known("backend.healthcheck.interval")
+	labelCheckPort      = known("backend.healthcheck.port")
+	labelCheckScheme    = known("backend.healthcheck.scheme")
+	labelCheckHost      = known("backend.healthcheck.hostname")
+	labelCheckHeaders   = known("backend.healthcheck.headers")
+
+	labelRule                = known("frontend.rule")
+	labelPriority            = known("frontend.priority")
+	labelEntryPoints         = known("frontend.entryPoints")
+	labelKeepHost            = known("frontend.passHostHeader")
+	labelClientCert          = known("frontend.passTLSCert")
+	labelRedirectTo          = known("frontend.redirect.entryPoint")
+	labelRedirectRegex       = known("frontend.redirect.regex")
+	labelRedirectReplacement = known("frontend.redirect.replacement")
+	labelRedirectPermanent   = known("frontend.redirect.permanent")
+	labelRanges              = known("frontend.whiteList.sourceRange")
+	labelOldRanges           = known("frontend.whitelistSourceRange")
+	labelRangesForwarded     = known("frontend.whiteList.useXForwardedFor")
+	labelUsers               = known("frontend.auth.basic.users")
+	labelOldUsers            = known("frontend.auth.basic")
+	labelRemoveHeader        = known("frontend.auth.basic.removeHeader")
+	labelUserHeader          = known("frontend.auth.headerField")
+	labelAuthAddress         = known("frontend.auth.forward.address")
+	labelAuthHeaders         = known("frontend.auth.forward.authResponseHeaders")
+	labelAuthTrust           = known("frontend.auth.forward.trustForwardHeader")
+	labelAuthSkipVerify      = known("frontend.auth.forward.tls.insecureSkipVerify")
+
+	labelRequestHeaders  = known("frontend.headers.customRequestHeaders")
+	labelResponseHeaders = known("frontend.headers.customResponseHeaders")
+	labelSSLRedirect     = known("frontend.headers.SSLRedirect")
+	labelSSLTemporary    = known("frontend.headers.SSLTemporaryRedirect")
+	labelSSLHost         = known("frontend.headers.SSLHost")
+	labelSTSSeconds      = known("frontend.headers.STSSeconds")
+	labelSTSSubdomains   = known("frontend.headers.STSIncludeSubdomains")
+	labelSTSPreload      = known("frontend.headers.STSPreload")
+	_                    = known("frontend.headers.forceSTSHeader")
+	labelFrameDeny       = known("frontend.headers.frameDeny")
+	labelFrameOptions    = known("frontend.headers.customFrameOptionsValue")
+	labelNoSniff         = known("frontend.headers.contentTypeNosniff")
+	labelXSSFilter       = known("frontend.headers.browserXSSFilter")
+	labelXSSValue        = known("frontend.headers.customBrowserXSSValue")
+	labelCSP             = known("frontend.headers.contentSecurityPolicy")
+	labelPublicKey       = known("frontend.headers.publicKey")
+	labelReferrerPolicy  = known("frontend.headers.referrerPolicy")
+	labelSSLForceHost    = known("frontend.headers.SSLForceHost")
+
+	labelMaxBody = known("backend.buffering.maxRequestBodyBytes")
+	labelRatePer = known("frontend.rateLimit.extractorFunc")
+)
+
+// The beginnings of several labels each.
+const (
+	labelRateSets          = "frontend.rateLimit.rateSet."
+	labelClientCertOptions = "frontend.passTLSClientCert."
+)
+
+// names lists the known labels in the order of their declarations, and namesByLowerCase finds one in any case.
+var (
+	names            []string
+	namesByLowerCase = map[string]string{}
+)
+
+// known adds a label to the known ones, and returns its name.
+func known(name string) string {
+	names = append(names, name)
+	namesByLowerCase[strings.ToLower(name)] = name
+	return name
+}
+
+// unsupported has the beginnings of the labels that Traefik knows and Muster cannot honour.
+var unsupported = []struct{ start, fix string }{
+	{"frontend.auth.basic.usersFile", "list the users in frontend.auth.basic.users, since tags cannot name files"},
+	{"frontend.auth.digest.", "use basic or forward auth"},
+	{"frontend.auth.forward.tls.", "put the CA in the gateway's configuration; client certificates are not sent"},
+	{"frontend.headers.allowedHosts", "list the hosts in a Host rule"},
+	{"frontend.headers.hostsProxyHeaders", "list the hosts in a Host rule"},
+	{"frontend.headers.SSLProxyHeaders", "set trusted_hops on the listener, which then believes X-Forwarded-Proto"},
+	{"frontend.headers.isDevelopment", "remove the headers that development should not have"},
+	{"frontend.errors.", "have the service serve its own error pages"},
+	{"backend.buffering.mem", "remove it; bodies are streamed"},
+	{"backend.buffering.maxResponseBodyBytes", "limit the size of responses in the service"},
+	{"backend.buffering.retryExpression", "remove it; requests that no instance has seen are retried"},
+	{"backend.responseForwarding.", "remove it; responses are sent on as they come"},
+}
+
+// restrictingLabels limit who gets through, or where, though they have no word that says so.
+var restrictingLabels = []string{labelEnable, labelEntryPoints, labelSSLRedirect, labelSSLTemporary, labelMaxBody}
+
+// rejectUnknown reports an unknown or unsupported label, and refuses the route if the label may have been meant to
+// guard it.
+func (f *frontend) rejectUnknown(l label) {
+	cause, fix, meant := errors.New("it is not a label of Traefik 1"), "remove it", ""
+	for _, u := range unsupported {
+		if strings.HasPrefix(l.name, u.start) {
+			cause, fix = errors.New("it is not supported"), u.fix
+			meant = l.name
+		}
+	}
+	if meant == "" {
+		meant = suggest.Closest(l.name, names)
+		if meant != "" {
+			fix = fmt.Sprintf("did you mean %s?", meant)
+		}
+	}
+	// The name of an error page is the user's own, and may be any word.
+	mayGuard := dialect.ResemblesAccessRule(l.name+" "+meant) && !strings.HasPrefix(l.name, "frontend.errors.")
+	if mayGuard || slices.Contains(restrictingLabels, meant) {
+		f.refuse(l, cause, fix)
+	} else {
+		f.warn(l, fmt.Errorf("%w, so it is ignored", cause), fix)
+	}
 }

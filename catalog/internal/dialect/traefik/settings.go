@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"hash/fnv"
+	"regexp"
 	"slices"
 	"strings"
 	"text/template"
@@ -11,6 +12,8 @@ import (
 	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
 )
+
+// This file applies the fleet's settings: its default rule, and its constraints.
 
 // implicitName returns the name of the router and the service that Traefik implies.
 func implicitName(subject dialect.Subject, canary bool) string {
@@ -95,4 +98,54 @@ func (d defaultRule) write(subject dialect.Subject) (string, error) {
 	var text strings.Builder
 	err := d.template.Execute(&text, model)
 	return text.String(), err
+}
+
+// constraint says whether an instance with these tags is for the fleet.
+type constraint func(tags []string) bool
+
+func parseConstraint(text string) (constraint, error) {
+	e, err := parseExpression(text)
+	if err != nil {
+		return nil, err
+	}
+	return compileConstraint(e)
+}
+
+func compileConstraint(e expression) (constraint, error) {
+	if e.operands == nil {
+		matches, err := tagTest(e.name, e.args)
+		return func(tags []string) bool { return slices.ContainsFunc(tags, matches) != e.not }, err
+	}
+	var operands []constraint
+	for _, operand := range e.operands {
+		compiled, err := compileConstraint(operand)
+		if err != nil {
+			return nil, err
+		}
+		operands = append(operands, compiled)
+	}
+	return func(tags []string) bool {
+		// One false operand decides an &&, and one true operand decides an ||.
+		decides := func(operand constraint) bool { return operand(tags) != e.all }
+		return slices.ContainsFunc(operands, decides) != e.all
+	}, nil
+}
+
+func tagTest(name string, args []string) (func(tag string) bool, error) {
+	switch {
+	case name == "Tag" && len(args) == 1:
+		return func(tag string) bool { return tag == args[0] }, nil
+	case name == "TagRegex" && len(args) == 1:
+		regex, err := regexp.Compile(args[0])
+		return regex.MatchString, err
+	case name == "Label" && len(args) == 2:
+		return func(tag string) bool { return strings.EqualFold(tag, args[0]+"="+args[1]) }, nil
+	case name == "LabelRegex" && len(args) == 2:
+		regex, err := regexp.Compile(args[1])
+		return func(tag string) bool {
+			value, found := strings.CutPrefix(tag, args[0]+"=")
+			return found && regex.MatchString(value)
+		}, err
+	}
+	return nil, fmt.Errorf("%s with %d arguments is none of Tag(tag), TagRegex(regex), Label(key, value) and LabelRegex(key, regex)", name, len(args))
 }
