@@ -58,16 +58,19 @@ func (a *assembly) hasAccessRulesIn(parser dialect.Parser) bool {
 
 // addDefaultRoute gives a host to a service whose tags say nothing of gateways. A dialect has a default of its own.
 func (a *assembly) addDefaultRoute(f *fleet.Fleet) {
-	members := a.membersOrDefault()
 	optsInOrOut := func(m member) bool {
 		return m.settings.Disabled || m.hasRoutes() || len(m.settings.Mistakes) > 0 || m.settings.Protocol == catalog.TCP
+	}
+	if slices.ContainsFunc(a.membersOrDefault(), optsInOrOut) {
+		return
 	}
 	host := a.result.Name.Name
 	if namespace := a.result.Name.Namespace; namespace != catalog.DefaultNamespace {
 		host += "." + namespace
 	}
 	rule := routing.When(routing.HostIs(strings.TrimSuffix(host+"."+f.Tags.Domain, ".")))
-	if !slices.ContainsFunc(members, optsInOrOut) && a.isValid("expose_by_default", rule.Validate()) {
+	valid := a.validate("expose_by_default", rule.Validate())
+	if valid {
 		a.result.Routes = appendNew(a.result.Routes, routing.Route{Placement: routing.Placement{Tags: "expose_by_default", Gateways: []string{f.Name}}, Rule: rule})
 	}
 }
@@ -150,7 +153,8 @@ func (r *dialectReading) agree() {
 		for _, membership := range reading.Memberships {
 			b := membership.Backend
 			b.Steps = r.validSteps(b.Name.String(), b.Steps)
-			if r.isValid(b.Name.String(), b.Upstream.Validate()) {
+			valid := r.validate(b.Name.String(), b.Upstream.Validate())
+			if valid {
 				backends.add(b.Name, candidate[routing.Backend]{value: b, meaning: b, guards: mayGuard(b.Steps), votes: votes[reading]})
 			}
 		}

@@ -65,7 +65,8 @@ func (v *routeVote) add(routes []routing.Route, tcpRoutes []routing.TCPRoute, vo
 	for _, route := range routes {
 		place(&route.Placement)
 		route.Steps, route.To = v.validStepsAndDestinations(route.Tags, route.Steps, route.To)
-		if v.isValid(route.Tags, route.Rule.Validate(), routing.ValidateDestinations(route.To)) {
+		valid := v.validate(route.Tags, route.Rule.Validate(), routing.ValidateDestinations(route.To))
+		if valid {
 			meaning := route
 			meaning.Tags = ""
 			v.http.add(routing.Name{Name: route.Name}, candidate[routing.Route]{route.Tags, route, meaning, v.guards(route.Steps), votes})
@@ -74,7 +75,8 @@ func (v *routeVote) add(routes []routing.Route, tcpRoutes []routing.TCPRoute, vo
 	for _, route := range tcpRoutes {
 		place(&route.Placement)
 		route.Steps, route.To = v.validStepsAndDestinations(route.Tags, route.Steps, route.To)
-		if v.isValid(route.Tags, route.Rule.ValidateTCP(), routing.ValidateDestinations(route.To)) {
+		valid := v.validate(route.Tags, route.Rule.ValidateTCP(), routing.ValidateDestinations(route.To))
+		if valid {
 			meaning := route
 			meaning.Tags = ""
 			v.tcp.add(routing.Name{Name: route.Name}, candidate[routing.TCPRoute]{route.Tags, route, meaning, v.guards(route.Steps), votes})
@@ -103,8 +105,8 @@ func (a *assembly) refusal(owner string, err error) []routing.Step {
 	return []routing.Step{routing.Refuse{Reason: err.Error()}}
 }
 
-// isValid reports whether there is no error, and otherwise records the first as a problem.
-func (a *assembly) isValid(owner string, errs ...error) bool {
+// validate reports whether there is no error, and otherwise records the first as a problem.
+func (a *assembly) validate(owner string, errs ...error) bool {
 	err := cmp.Or(errs...)
 	if err != nil {
 		a.serviceProblem(fmt.Sprintf("%.200q: %v", owner, err), "correct its tags; until then it is not served")

@@ -29,19 +29,23 @@ func (p *port) httpSteps() []routing.Step {
 	}
 	if l := p.label(proxyPassName); l.value != "" {
 		strip := routing.StripRegex{Regexes: []string{"(?i)" + regexp.QuoteMeta(routing.EscapePath(l.value))}}
-		if p.accepts(l, routing.AddPrefix{Prefix: l.value}, strip) {
+		valid := p.validate(l, routing.AddPrefix{Prefix: l.value}, strip)
+		if valid {
 			steps = append(steps, strip)
 		}
 	}
 	if l := p.label("HTTP_BACKEND_REVPROXY_PATH"); strings.Trim(l.value, "/") != "" {
-		if step := (routing.PrefixLocation{Prefix: routing.EscapePath(strings.TrimRight(l.value, "/"))}); p.accepts(l, step) {
+		step := routing.PrefixLocation{Prefix: routing.EscapePath(strings.TrimRight(l.value, "/"))}
+		valid := p.validate(l, step)
+		if valid {
 			steps = append(steps, step)
 		}
 	}
 	return steps
 }
 
-func (p *port) accepts(l label, steps ...routing.Step) bool {
+// validate reports whether the steps that are made of a label's path are valid, and adds a mistake if they are not.
+func (p *port) validate(l label, steps ...routing.Step) bool {
 	err := routing.ValidateSteps(steps...)
 	if err != nil {
 		p.Report(l.key, err, "write one path; until then it is ignored")
@@ -147,7 +151,8 @@ func (p *port) weight() int64 {
 func (p *port) addRootRedirect(placement routing.Placement, hosts, paths routing.Rule, entry []routing.Step) {
 	l := p.label("HTTP_BACKEND_REDIR")
 	redirect := routing.Redirect{Location: routing.Text(l.value), Status: movedPermanently}
-	if l.value == "" || !p.accepts(l, redirect) {
+	valid := l.value != "" && p.validate(l, redirect)
+	if !valid {
 		return
 	}
 	if !slices.ContainsFunc(paths, func(m routing.Match) bool { return len(m) == 0 || m[0].Value == "/" }) {
