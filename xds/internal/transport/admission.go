@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
@@ -65,7 +66,13 @@ func (s *Server) admit(ctx context.Context, handle func(context.Context) error) 
 	remote, _ := peer.FromContext(ctx)
 	awaitTurn := func() error { return s.limiter.acquire(ctx, remote) }
 	var err error
-	if conn, isPreauth := remote.Addr.(*preauthConn); isPreauth {
+	if s.options.Authenticator == nil {
+		err = awaitTurn()
+	} else {
+		conn, ok := remote.Addr.(*preauthConn)
+		if !ok {
+			return status.Error(codes.Internal, "the listener is not guarded")
+		}
 		var principal *auth.Principal
 		principal, err = s.authenticate(ctx, conn)
 		if err != nil {
@@ -77,8 +84,6 @@ func (s *Server) admit(ctx context.Context, handle func(context.Context) error) 
 		principal.WhenAuthorized(conn.markAuthorized)
 		ctx = context.WithValue(principal.Context(), principalKey{}, principal)
 		err = principal.WhileQueued(awaitTurn)
-	} else {
-		err = awaitTurn()
 	}
 	if err == nil {
 		defer s.limiter.release(remote)

@@ -19,6 +19,7 @@ import (
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 	testpb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/test/bufconn"
 
@@ -215,5 +216,12 @@ func TestAHandlerThatWaitsForARequestIsCutOff(t *testing.T) {
 				f.t.Errorf("it ended with %v", err)
 			}
 		})
+	})
+}
+
+func TestACallThatBypassesTheListenerIsNotTrusted(t *testing.T) {
+	withEcho(t, func(f fixture) {
+		ctx := peer.NewContext(f.t.Context(), &peer.Peer{Addr: &net.TCPAddr{}})
+		f.expect(f.admit(ctx, func(context.Context) error { return nil }), codes.Internal)
 	})
 }
