@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 )
 
@@ -46,26 +48,22 @@ type check struct {
 	// checked is when the catalog last said yes, or zero. used is when a principal last needed it.
 	checked, used time.Time
 	revoked       error
-	inFlight      *lookupCall
+	// inFlight is closed when the lookup that is under way ends, and is nil if there is none. lastErr is from the latest.
+	inFlight chan struct{}
+	lastErr  error
 	// dependents are the principals that end if it is revoked. The value is true for those that need it checked again, and
 	// false for those whose later check implies it.
 	dependents map[*Principal]bool
 }
 
-// lookupCall is a lookup that is under way, for which several may wait.
-type lookupCall struct {
-	done chan struct{}
-	err  error
-}
-
 // lookupLimiter bounds the rate and the concurrency of lookups, and so the load on a catalog.
 type lookupLimiter struct {
 	rate  *rate.Limiter
-	slots chan struct{}
+	slots *semaphore.Weighted
 }
 
 func newLookupLimiter(perSecond int) lookupLimiter {
-	return lookupLimiter{rate.NewLimiter(rate.Limit(perSecond), perSecond), make(chan struct{}, maxConcurrentLookups)}
+	return lookupLimiter{rate.NewLimiter(rate.Limit(perSecond), perSecond), semaphore.NewWeighted(maxConcurrentLookups)}
 }
 
 func (l lookupLimiter) lookup(ctx context.Context, lookup lookupFunc) (string, error) {
@@ -74,12 +72,10 @@ func (l lookupLimiter) lookup(ctx context.Context, lookup lookupFunc) (string, e
 	if err := l.rate.Wait(queued); err != nil {
 		return "", errBusy
 	}
-	select {
-	case l.slots <- struct{}{}:
-		defer func() { <-l.slots }()
-	case <-queued.Done():
+	if err := l.slots.Acquire(queued, 1); err != nil {
 		return "", errBusy
 	}
+	defer l.slots.Release(1)
 	ctx, cancel = context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	return lookup(ctx)
@@ -123,15 +119,14 @@ func (cc *checkCache) require(ctx context.Context, p *Principal, key checkKey, l
 	c.used = time.Now()
 	if len(c.dependents) == 0 && time.Since(c.checked) >= cc.interval {
 		// Others may come to wait for the same answer.
-		call := cc.start(context.WithoutCancel(ctx), c)
+		done := cc.start(context.WithoutCancel(ctx), c)
 		cc.mu.Unlock()
 		select {
-		case <-call.done:
-			err = call.err
+		case <-done:
 		case <-ctx.Done():
-			err = ctx.Err()
 		}
 		cc.mu.Lock()
+		err = cmp.Or(ctx.Err(), c.lastErr)
 	}
 	switch remembered := !c.checked.IsZero() && cc.failing; {
 	case c.revoked != nil:
@@ -165,21 +160,21 @@ func (cc *checkCache) release(p *Principal) {
 }
 
 // start begins a lookup, unless one is under way. It is called with the lock held.
-func (cc *checkCache) start(ctx context.Context, c *check) *lookupCall {
+func (cc *checkCache) start(ctx context.Context, c *check) (done <-chan struct{}) {
 	if c.inFlight != nil {
 		return c.inFlight
 	}
-	call, isNew, limiter := &lookupCall{done: make(chan struct{})}, c.checked.IsZero(), cc.recheck
-	c.inFlight = call
+	c.inFlight = make(chan struct{})
+	isNew, limiter := c.checked.IsZero(), cc.recheck
 	if isNew {
 		limiter = cc.first
 	}
 	go func() {
-		defer close(call.done)
 		answer, err := limiter.lookup(ctx, c.lookup)
 		cc.mu.Lock()
 		defer cc.mu.Unlock()
-		c.inFlight, call.err = nil, err
+		close(c.inFlight)
+		c.inFlight, c.lastErr = nil, err
 		_, refused := errors.AsType[*Refusal](err)
 		if !isNew && !errors.Is(err, errBusy) {
 			cc.failing = err != nil && !refused
@@ -196,7 +191,7 @@ func (cc *checkCache) start(ctx context.Context, c *check) *lookupCall {
 			cc.revokeLocked(c, unverifiable(err))
 		}
 	}()
-	return call
+	return c.inFlight
 }
 
 // revoke forgets a check, and ends the principals that depend on it.
@@ -236,9 +231,9 @@ func (cc *checkCache) run(ctx context.Context) {
 		for _, c := range cc.due() {
 			round.Go(func() error {
 				cc.mu.Lock()
-				call := cc.start(ctx, c)
+				done := cc.start(ctx, c)
 				cc.mu.Unlock()
-				<-call.done
+				<-done
 				return nil
 			})
 		}

@@ -92,11 +92,18 @@ func (p *Principal) verify(ctx context.Context, policy *Policy) (err error) {
 		})
 	case WorkloadIdentity:
 		p.workload, err = a.keys.verify(p.credential.Token, a.options.Audience)
-		if err == nil {
-			expiry = p.workload.Expiry.Time()
-			lookup := a.lookupAllocation(p.workload.Namespace, p.workload.Allocation)
-			_, err = a.allocations.require(ctx, p, checkKey{allocation: p.workload.Allocation}, lookup)
+		if err != nil {
+			return err
 		}
+		expiry = p.workload.Expiry.Time()
+		namespace, allocation := p.workload.Namespace, p.workload.Allocation
+		_, err = a.allocations.require(ctx, p, checkKey{allocation: allocation}, func(ctx context.Context) (string, error) {
+			runs, err := a.options.Nomad.Runs(ctx, namespace, allocation)
+			if err == nil && !runs {
+				err = &Refusal{Invalid, "the workload identity is not that of a running allocation", allocation + " in namespace " + namespace}
+			}
+			return "", err
+		})
 	}
 	if err == nil && !expiry.IsZero() {
 		p.expiry = time.AfterFunc(time.Until(expiry), func() { p.cancel(expired()) })
@@ -110,17 +117,6 @@ func consulRefusal(err error) error {
 		return &Refusal{Invalid, unknownToken, err.Error()}
 	}
 	return err
-}
-
-// lookupAllocation asks Nomad whether the allocation of a workload identity still runs.
-func (a *Authenticator) lookupAllocation(namespace, allocation string) lookupFunc {
-	return func(ctx context.Context) (string, error) {
-		runs, err := a.options.Nomad.Runs(ctx, namespace, allocation)
-		if err == nil && !runs {
-			err = &Refusal{Invalid, "the workload identity is not that of a running allocation", allocation + " in namespace " + namespace}
-		}
-		return "", err
-	}
 }
 
 // requireRight checks that the Consul token may write a resource, unless that is zero. The dependent ends if the right is lost.

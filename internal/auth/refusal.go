@@ -40,7 +40,7 @@ func LimitExceeded(format string, args ...any) error {
 	return &Refusal{Reason: OverLimit, Message: fmt.Sprintf(format, args...)}
 }
 
-func invalid(told string) error { return &Refusal{Reason: Invalid, Message: told} }
+func invalid(message string) error { return &Refusal{Reason: Invalid, Message: message} }
 
 func expired() error { return &Refusal{Reason: Expired, Message: "the credential has expired"} }
 

@@ -6,24 +6,19 @@ import "slices"
 // as a proxy may wait for its registration.
 const MaxWaiting = 256
 
-// credentialID is the same for every principal of one credential, even one that is renewed.
-type credentialID struct {
-	allocation string
-	secret     Digest
-}
-
-func (p *Principal) credentialID() credentialID {
+// credentialID returns a key that is the same for every principal of one credential, even one that is renewed.
+func (p *Principal) credentialID() Digest {
 	if p.method == WorkloadIdentity {
-		return credentialID{allocation: p.workload.Allocation}
+		return DigestOf("allocation " + p.workload.Allocation) // No token has a space.
 	}
 	if p.method == Certificate {
-		return credentialID{secret: DigestOf(string(p.credential.Chain[0].RawSubjectPublicKeyInfo))}
+		return DigestOf(string(p.credential.Chain[0].RawSubjectPublicKeyInfo))
 	}
-	return credentialID{secret: DigestOf(p.credential.Token)}
+	return DigestOf(p.credential.Token)
 }
 
 // waitingList has each credential's unauthorised principals, the oldest first. The authenticator's mutex guards it.
-type waitingList map[credentialID][]*Principal
+type waitingList map[Digest][]*Principal
 
 // add lists a principal. It makes room by ending the oldest, so that forgotten proxies cannot keep out a new one.
 func (w waitingList) add(p *Principal) {
@@ -56,6 +51,7 @@ func (p *Principal) WhenAuthorized(then func()) {
 	}
 }
 
+// stopWaiting takes a principal that has been authorised off the waiting list.
 func (p *Principal) stopWaiting() {
 	p.authenticator.mu.Lock()
 	p.authenticator.waiting.remove(p)
