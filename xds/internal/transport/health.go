@@ -62,10 +62,9 @@ func (h health) status() healthv1.HealthCheckResponse_ServingStatus {
 
 // silenceEviction keeps a checker from being reported as unauthenticated. The limits on such connections still apply.
 func silenceEviction(ctx context.Context) {
-	if remote, ok := peer.FromContext(ctx); ok {
-		if conn, ok := remote.Addr.(*preauthConn); ok {
-			conn.silenceEviction()
-		}
+	remote, _ := peer.FromContext(ctx)
+	if conn, ok := remote.Addr.(*preauthConn); ok {
+		conn.silent.Store(true)
 	}
 }
 

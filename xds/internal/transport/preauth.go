@@ -9,7 +9,10 @@ import (
 	"math"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"google.golang.org/grpc/status"
 
 	"github.com/muster/muster/internal/auth"
 )
@@ -31,9 +34,9 @@ const MaxUnauthorizedBytes = 4 << 20
 // no authenticated call, and in size until one is authorised.
 type preauthListener struct {
 	net.Listener
-	// tls is nil for plain text.
+	// tls is nil for plain text. gRPC's own TLS is not used, as it refuses clients that offer no ALPN.
 	tls    *tls.Config
-	report func(from net.Addr, refusal *auth.Refusal)
+	report func(from net.Addr, refusal *auth.Refusal) *status.Status
 
 	mu sync.Mutex
 	// unauthenticated lists the connections with no authenticated call, oldest first.
@@ -48,17 +51,17 @@ func (l *preauthListener) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	l.makeRoom()
-	c := &preauthConn{Addr: socket.RemoteAddr(), listener: l, socket: socket}
+	c := &preauthConn{Conn: socket, Addr: socket.RemoteAddr(), listener: l}
 	c.changed.L = &l.mu
-	var outer net.Conn = meteredConn{socket, c}
-	if l.tls != nil {
-		c.tls = tls.Server(outer, l.tls)
-		outer = tlsConn{c.tls, sync.OnceValue(c.handshake)}
-	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	c.enqueue()
-	return outer, nil
+	if l.tls == nil {
+		return c, nil
+	}
+	c.tls = tls.Server(c, l.tls)
+	go c.reportFailedHandshake()
+	return c.tls, nil
 }
 
 // makeRoom returns once there are fewer than [MaxPreauthConns], evicting the oldest if need be.
@@ -80,13 +83,16 @@ func (l *preauthListener) makeRoom() {
 	}
 }
 
-// preauthConn is the state of one connection. It poses as the connection's remote address, which
-// is how gRPC lets a call find it.
+// preauthConn is a socket with its limits. It also serves as its own remote address, which is the
+// only way in which gRPC lets a call find it.
 type preauthConn struct {
+	net.Conn
 	net.Addr
 	listener *preauthListener
-	socket   net.Conn
-	tls      *tls.Conn
+	// tls is the layer above it, if there is one.
+	tls *tls.Conn
+	// silent says that its eviction is not to be reported: a call's own outcome tells more, or it needs no credential.
+	silent atomic.Bool
 
 	// The rest is guarded by the listener's mutex.
 
@@ -100,9 +106,9 @@ type preauthConn struct {
 	since     time.Time
 	timer     *time.Timer
 	bytesRead int
-	// silent says that its eviction is not to be reported.
-	silent bool
 }
+
+func (c *preauthConn) RemoteAddr() net.Addr { return c }
 
 // peerCertificates returns the chain that the client presented. Nobody has checked who signed it.
 func (c *preauthConn) peerCertificates() []*x509.Certificate {
@@ -112,19 +118,12 @@ func (c *preauthConn) peerCertificates() []*x509.Certificate {
 	return c.tls.ConnectionState().PeerCertificates
 }
 
-// silenceEviction is for a connection whose call has been refused, which tells more, or needs no credential.
-func (c *preauthConn) silenceEviction() {
-	c.listener.mu.Lock()
-	defer c.listener.mu.Unlock()
-	c.silent = true
-}
-
 // addCall counts an authenticated call, which lifts the limits on number and time, and raises that on size.
 func (c *preauthConn) addCall() {
 	c.listener.mu.Lock()
 	defer c.listener.mu.Unlock()
 	c.calls++
-	c.silent = true
+	c.silent.Store(true)
 	c.dequeue()
 }
 
@@ -177,45 +176,39 @@ func (c *preauthConn) dequeue() {
 // evict closes the connection, unless it has been authenticated meanwhile.
 func (c *preauthConn) evict(cause string) {
 	c.listener.mu.Lock()
-	queued, silent := c.element != nil, c.silent
+	queued := c.element != nil
 	c.listener.mu.Unlock()
 	if !queued {
 		return
 	}
-	_ = c.close() // It fails only if it is closed already.
-	if !silent {
+	_ = c.Close() // It fails only if it is closed already.
+	if !c.silent.Load() {
 		c.listener.report(c.Addr, &auth.Refusal{Reason: auth.OverLimit, Message: cause})
 	}
 }
 
-func (c *preauthConn) close() error {
+func (c *preauthConn) Close() error {
 	c.listener.mu.Lock()
 	c.closed = true
 	c.dequeue()
 	c.listener.mu.Unlock()
-	return c.socket.Close()
+	return c.Conn.Close()
 }
 
-// handshake runs the TLS handshake, and reports a failure unless the client only hung up, as a TCP health check does.
-func (c *preauthConn) handshake() error {
+// reportFailedHandshake waits for the TLS handshake, whose one outcome gRPC's reads and writes share. It reports a
+// failure unless the client only hung up, as a TCP health check does.
+func (c *preauthConn) reportFailedHandshake() {
 	err := c.tls.Handshake() //nolint:noctx // MaxPreauthTime bounds it.
 	socketErr, _ := errors.AsType[*net.OpError](err)
 	hungUp := errors.Is(err, io.EOF) || socketErr != nil && socketErr.Op != "remote error"
 	if err != nil && !hungUp {
 		c.listener.report(c.Addr, &auth.Refusal{Reason: auth.Handshake, Message: "the TLS handshake failed", Detail: err.Error()})
 	}
-	return err
 }
 
-// meteredConn is a socket that stops reading when its allowance is used up. It does not hang up: a
-// proxy may send a large first request while its credential is still being checked.
-type meteredConn struct {
-	net.Conn
-	state *preauthConn
-}
-
-func (m meteredConn) Read(buffer []byte) (int, error) {
-	c := m.state
+// Read blocks while the allowance is used up. It does not hang up: a proxy may send a large first
+// request while its credential is still being checked.
+func (c *preauthConn) Read(buffer []byte) (int, error) {
 	c.listener.mu.Lock()
 	for c.allowance() <= 0 {
 		c.changed.Wait()
@@ -223,36 +216,11 @@ func (m meteredConn) Read(buffer []byte) (int, error) {
 	buffer = buffer[:min(len(buffer), c.allowance())]
 	limited := !c.authorized
 	c.listener.mu.Unlock()
-	n, err := m.Conn.Read(buffer)
+	n, err := c.Conn.Read(buffer)
 	if limited {
 		c.listener.mu.Lock()
 		c.bytesRead += n
 		c.listener.mu.Unlock()
 	}
 	return n, err
-}
-
-func (m meteredConn) Close() error { return m.state.close() }
-
-func (m meteredConn) RemoteAddr() net.Addr { return m.state }
-
-// tlsConn is a TLS connection that reports a failed handshake. gRPC's own TLS is not used, as it
-// refuses clients that offer no ALPN.
-type tlsConn struct {
-	net.Conn
-	handshake func() error
-}
-
-func (t tlsConn) Read(buffer []byte) (int, error) {
-	if err := t.handshake(); err != nil {
-		return 0, err
-	}
-	return t.Conn.Read(buffer)
-}
-
-func (t tlsConn) Write(data []byte) (int, error) {
-	if err := t.handshake(); err != nil {
-		return 0, err
-	}
-	return t.Conn.Write(data)
 }

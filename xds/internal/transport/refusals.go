@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"cmp"
 	"errors"
 	"maps"
 	"net"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/auth"
+	"github.com/muster/muster/internal/problem"
 )
 
 const (
@@ -36,8 +36,9 @@ func (s *Server) Refuse(proxy Proxy, err error) error {
 		return err
 	}
 	s.options.Refusals.WithLabelValues(string(refusal.Reason)).Inc()
-	s.ReportRefused(proxy, refusal, fixFor(refusal))
-	return statusOf(refusal)
+	code, fix := classify(refusal)
+	s.ReportRefused(proxy, refusal, fix)
+	return status.Error(code, refusal.Message)
 }
 
 // ReportRefused lists a proxy that was turned away among the problems, and logs it unless the cause is the same as last time.
@@ -51,22 +52,22 @@ func (s *Server) ReportRefused(proxy Proxy, cause error, fix string) {
 // ReportServed takes a proxy off the list of those that were turned away.
 func (s *Server) ReportServed(proxy Proxy) { s.refusedProxies.remove(proxy.Name) }
 
-// reportClient reports the refusal of a client that is known only by its address.
-func (s *Server) reportClient(from net.Addr, refusal *auth.Refusal) {
+// reportClient reports the refusal of a client that is known only by its address, and returns what it may be told.
+func (s *Server) reportClient(from net.Addr, refusal *auth.Refusal) *status.Status {
+	code, fix := classify(refusal)
 	s.options.Refusals.WithLabelValues(string(refusal.Reason)).Inc()
-	isNew, _ := s.refusedClients.add(clientKey(from, refusal.Reason), refusedProblem("client at "+hostOf(from), refusal, fixFor(refusal)))
+	isNew, _ := s.refusedClients.add(clientKey(from, refusal.Reason), refusedProblem("client at "+hostOf(from), refusal, fix))
 	// Such a client can vary the cause at will, so a change of cause is not logged.
 	if isNew {
 		s.options.Logger.Warn("client refused", zap.String("address", hostOf(from)), zap.Error(refusal))
 	}
+	return status.New(code, refusal.Message)
 }
 
 // Problems lists the clients that were recently turned away, sorted.
 func (s *Server) Problems() []catalog.Problem {
 	problems := append(s.refusedProxies.problems(), s.refusedClients.problems()...)
-	slices.SortFunc(problems, func(a, b catalog.Problem) int {
-		return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Cause, b.Cause))
-	})
+	slices.SortFunc(problems, problem.Compare)
 	return problems
 }
 
@@ -88,29 +89,19 @@ func hostOf(address net.Addr) string {
 	return "the Unix socket"
 }
 
-func fixFor(refusal *auth.Refusal) string {
-	if refusal.Reason == auth.Unverifiable {
-		return "restore Muster's access to the catalog; the proxy tries again by itself"
-	}
-	if refusal.Reason == auth.OverLimit {
-		return "stop or correct the clients that use the limit up, or add replicas; a proxy tries again by itself; see docs/reference/limits.md"
-	}
-	return "give the proxy TLS settings and a credential that are good for it; see docs/reference/security.md"
-}
-
-// statusOf returns the gRPC status for a refusal, without the detail that is meant for the operator.
-func statusOf(refusal *auth.Refusal) error {
-	code := codes.Unauthenticated
+// classify returns the gRPC code for a refusal, and what the operator can do about it.
+func classify(refusal *auth.Refusal) (code codes.Code, fix string) {
+	const badCredential = "give the proxy TLS settings and a credential that are good for it; see docs/reference/security.md"
 	switch refusal.Reason {
-	case auth.Forbidden:
-		code = codes.PermissionDenied
 	case auth.Unverifiable:
-		code = codes.Unavailable
+		return codes.Unavailable, "restore Muster's access to the catalog; the proxy tries again by itself"
 	case auth.OverLimit:
-		code = codes.ResourceExhausted
-	case auth.Missing, auth.Invalid, auth.Expired, auth.Handshake:
+		return codes.ResourceExhausted,
+			"stop or correct the clients that use the limit up, or add replicas; a proxy tries again by itself; see docs/reference/limits.md"
+	case auth.Forbidden:
+		return codes.PermissionDenied, badCredential
 	}
-	return status.Error(code, refusal.Message)
+	return codes.Unauthenticated, badCredential
 }
 
 // refusalLog remembers the clients that were recently turned away, which have no stream to show in a status.
@@ -126,19 +117,16 @@ type loggedRefusal struct {
 
 // add records a refusal, and reports whether its key is new and whether its problem has changed.
 // When full it drops new keys and reports neither, which also bounds what is logged.
-func (l *refusalLog) add(key string, problem catalog.Problem) (isNew, changed bool) {
+func (l *refusalLog) add(key string, p catalog.Problem) (isNew, changed bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.expire()
-	if l.byKey == nil {
-		l.byKey = map[string]loggedRefusal{}
-	}
 	previous, known := l.byKey[key]
 	if !known && len(l.byKey) >= maxRefusals {
 		return false, false
 	}
-	l.byKey[key] = loggedRefusal{problem, time.Now()}
-	return !known, previous.problem != problem
+	l.byKey[key] = loggedRefusal{p, time.Now()}
+	return !known, previous.problem != p
 }
 
 func (l *refusalLog) remove(key string) {

@@ -5,7 +5,7 @@
 //
 //   - preauth.go limits a connection for as long as it carries no authenticated call.
 //   - lifetime.go ends a stream when it is old, or when the server stops.
-//   - admission.go authenticates the call, and limiter.go bounds the number and the rate of calls.
+//   - admission.go authenticates the call, and bounds the number and the rate of calls.
 //
 // Authorisation is the service's part, as only it can read which proxy a client claims to be: it
 // calls Authorize on [PrincipalOf] its context. A handler may return an [auth.Refusal], which is then
@@ -77,7 +77,9 @@ func New(options Options) *Server {
 	for _, reason := range auth.Reasons {
 		options.Refusals.WithLabelValues(string(reason))
 	}
-	return &Server{options: options, services: map[*grpc.ServiceDesc]any{}, limiter: newStreamLimiter(options.Pacing)}
+	s := &Server{options: options, services: map[*grpc.ServiceDesc]any{}, limiter: newStreamLimiter(options.Pacing)}
+	s.refusedProxies.byKey, s.refusedClients.byKey = map[string]loggedRefusal{}, map[string]loggedRefusal{}
+	return s
 }
 
 // RegisterService implements [grpc.ServiceRegistrar]. It must be called before Serve.
