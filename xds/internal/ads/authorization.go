@@ -16,8 +16,8 @@ type authorization struct {
 	restricted bool
 	// keyless says that it is sent no private key. It gets all else, since much of that may work without one.
 	keyless bool
-	// claimed says that proxy follows from the kind of the client, and not from its view.
-	claimed bool
+	// byNode says that proxy follows from the client's node, and not from its view.
+	byNode bool
 	// proxy is what the credential has been authorised for so far.
 	proxy auth.Proxy
 	// services are those that a gRPC library may ask for.
@@ -28,7 +28,7 @@ type authorization struct {
 
 // covers reports whether the client may have a view. That of a fleet or a gRPC library cannot come to be another's.
 func (a *authorization) covers(view *cache.View) bool {
-	return !a.restricted || a.claimed || a.proxy != auth.Proxy{} && a.proxy == view.Owner
+	return !a.restricted || a.byNode || a.proxy != auth.Proxy{} && a.proxy == view.Owner
 }
 
 // permitted returns those of a view's resources of one type that the client may have.
@@ -53,14 +53,14 @@ func (a *authorization) listeners(names []string) []string {
 	})
 }
 
-// authorizeClaim authorises a fleet or a gRPC library, before anything is built for it. That includes one
+// authorizeNode authorises a fleet or a gRPC library, before anything is built for it. That includes one
 // of which no credential is asked, since the configuration may list who can be it.
-func (st *stream) authorizeClaim() (a authorization, err error) {
+func (st *stream) authorizeNode() (a authorization, err error) {
 	a.restricted, a.keyless = st.peer.Credential != "", !st.server.transport.MaySendKeys(st.ctx)
-	if st.principal == nil || st.peer.Kind.Claim == nil {
+	if st.principal == nil || st.peer.Kind.AuthorizeAs == nil {
 		return a, nil
 	}
-	a.proxy, a.claimed = st.peer.Kind.Claim(st.peer.Identity), true
+	a.proxy, a.byNode = st.peer.Kind.AuthorizeAs(st.peer.Identity), true
 	a.services, err = st.principal.Authorize(a.proxy)
 	return a, err
 }
@@ -73,7 +73,11 @@ func (st *stream) authorizeSidecar() error {
 	for {
 		st.resolveOwnerConflict()
 		var view *cache.View
-		st.withSession(func(s *session) { view = s.unauthorizedView() })
+		st.withSession(func(s *session) {
+			if cached := s.cachedView(); cached.Err == nil && !s.authorization.covers(cached) {
+				view = cached
+			}
+		})
 		if view == nil {
 			return nil
 		}
@@ -84,17 +88,6 @@ func (st *stream) authorizeSidecar() error {
 	}
 }
 
-// unauthorizedView returns the newest view if that is good and the session may not have it yet, and otherwise nil.
-func (s *session) unauthorizedView() *cache.View {
-	if s.viewWatch == nil {
-		return nil
-	}
-	if view := s.viewWatch.Value(); view.Err == nil && !s.authorization.covers(view) {
-		return view
-	}
-	return nil
-}
-
 // resolveOwnerConflict picks one owner for an identity that several owners' sidecars answer to, so that nobody can
 // lock a proxy out by registering its name. It keeps the owner that the stream is authorised for, or else takes the
 // only one that the credential proves. It is called with st.authorizing held.
@@ -103,10 +96,7 @@ func (st *stream) resolveOwnerConflict() {
 	var authorized auth.Proxy
 	st.withSession(func(s *session) {
 		a := &s.authorization
-		if s.viewWatch == nil || !a.restricted {
-			return
-		}
-		if latest := s.viewWatch.Value().ConflictingOwners; !slices.Equal(latest, a.owners) {
+		if latest := s.cachedView().ConflictingOwners; a.restricted && !slices.Equal(latest, a.owners) {
 			a.owners, owners, authorized = latest, latest, a.proxy
 		}
 	})
@@ -128,6 +118,6 @@ func (st *stream) firstViewErr() (err error) {
 	st.authorizing.Lock()
 	defer st.authorizing.Unlock()
 	st.resolveOwnerConflict()
-	st.withSession(func(s *session) { err = s.viewErr() })
+	st.withSession(func(s *session) { err = s.cachedView().Err })
 	return err
 }

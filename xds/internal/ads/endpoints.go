@@ -40,12 +40,12 @@ func neverWait(string) bool { return false }
 
 // watchEndpoints subscribes to the names that the client both asked for and has a right to.
 func (s *session) watchEndpoints() {
-	endpoints, in := &s.subs[resource.Endpoints], s.inbox
+	endpoints, n := &s.subs[resource.Endpoints], s.notifier
 	endpoints.dirty = false
 	for name, e := range endpoints.entries() {
 		watched := e.watch != nil
 		if !watched {
-			e.watch = s.cache.WatchEndpoints(s.view, name, func(changed time.Time) { in.endpointsChanged(e, changed) })
+			e.watch = s.cache.WatchEndpoints(s.view, name, func(changed time.Time) { n.endpointsChanged(e, changed) })
 		} else if s.view.Sets[resource.Cluster].Find(name) == nil && !s.subs[resource.Cluster].has(name) {
 			e.unwatch()
 		}

@@ -9,14 +9,10 @@ import (
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/envoyconf/xdstoken"
 	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/xds/internal/certs"
 )
 
-// Leaves keeps the certificates of identities fresh, for as long as some stream needs them.
-type Leaves interface {
-	Acquire(id mesh.Identity, token string) (release func())
-}
-
-// leafLeases are a stream's claims on the leaves of the identities in its view.
+// leafLeases keep the certificates of the identities in a stream's view fresh, for as long as it needs them.
 type leafLeases struct {
 	token    string
 	releases map[mesh.Identity]func()
@@ -34,19 +30,19 @@ func consulToken(ctx context.Context, principal *auth.Principal) string {
 }
 
 // set acquires the leaves that are wanted, and releases all others.
-func (h *leafLeases) set(leaves Leaves, wanted []mesh.Identity) {
+func (l *leafLeases) set(leaves *certs.Store, wanted []mesh.Identity) {
 	for _, id := range wanted {
-		if h.releases[id] == nil {
-			if h.releases == nil {
-				h.releases = map[mesh.Identity]func(){}
+		if l.releases[id] == nil {
+			if l.releases == nil {
+				l.releases = map[mesh.Identity]func(){}
 			}
-			h.releases[id] = leaves.Acquire(id, h.token)
+			l.releases[id] = leaves.Acquire(id, l.token)
 		}
 	}
-	for id, release := range h.releases {
+	for id, release := range l.releases {
 		if !slices.Contains(wanted, id) {
 			release()
-			delete(h.releases, id)
+			delete(l.releases, id)
 		}
 	}
 }

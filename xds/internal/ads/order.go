@@ -273,7 +273,7 @@ func (s *session) routingIsAnswered() bool {
 // routesAreFollowed reports whether a gRPC library has the clusters of its routes. It asks for a cluster only once a
 // route leads to it, and uses the old route until that cluster has endpoints.
 func (s *session) routesAreFollowed() bool {
-	if !s.client.Kind().Library {
+	if !s.client.Kind().Proxyless {
 		return true
 	}
 	for _, e := range s.subs[resource.RouteTable].entries() {

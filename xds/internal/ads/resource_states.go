@@ -37,8 +37,8 @@ type entry struct {
 	sentAlone bool
 	// awaitsCheck says that it is a new cluster, which takes no traffic before its first health checks.
 	awaitsCheck bool
-	// queued and inInbox say that the session and the inbox list it among their changed endpoints. The inbox's lock guards inInbox.
-	queued, inInbox bool
+	// queued and notified say that the session and the notifier, whose lock guards notified, list it among their changed endpoints.
+	queued, notified bool
 }
 
 // entries returns the entries by name, and expands them first if they are compacted.

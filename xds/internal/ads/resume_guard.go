@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/xds/internal/cache"
@@ -163,18 +164,10 @@ func (s *session) keepsAnything() bool {
 	return s.keepsRouting || len(s.keptTypes()) > 0
 }
 
-// staleParts returns those of the newest view, or nil.
-func (s *session) staleParts() *cache.StaleParts {
-	if s.viewWatch == nil {
-		return nil
-	}
-	return s.viewWatch.Value().Stale
-}
-
 // recordSent tells the cache which versions a client leaves with while a source is stale. If it comes back after a
 // change in another source, it is then known to have nothing newer, and is updated.
 func (s *session) recordSent() {
-	if s.view == nil || s.staleParts() == nil {
+	if s.view == nil || s.cachedView().Stale == nil {
 		return
 	}
 	for kind := range resource.TypeCount {
@@ -217,4 +210,29 @@ func (s *session) reasonForKeeping() string {
 
 func namesOf(sources merged.StaleSources) string {
 	return strings.Join(slices.Sorted(maps.Keys(sources)), " and ")
+}
+
+// awaitEndpointNames delays the first responses until it is known which endpoints the client has, and reports false
+// meanwhile. The wait is bounded, as a client that has none never asks for any.
+//
+// It is for a source whose first answer was empty. That is the truth on a new installation, and a loss of data if a
+// client comes with services that this server lacks. The names of its endpoints tell one from the other.
+func (s *session) awaitEndpointNames(latest *cache.View, now time.Time) (done bool) {
+	if !latest.Stale.OnlyEmptySources() || s.mayReplaceRouting || s.knowsEndpointNames || !s.cameWithAnything() {
+		return true
+	}
+	ready := s.subs[resource.Endpoints].requested || s.routingIsNoNewer(latest)
+	s.knowsEndpointNames = s.proceed(ready, now, firstRequestsTimeout)
+	return s.knowsEndpointNames
+}
+
+// usesMissingService reports whether the client asks for endpoints that the view lacks, or has only
+// for a service that is not registered.
+func (s *session) usesMissingService(latest *cache.View) bool {
+	for name := range s.subs[resource.Endpoints].entries() {
+		if latest.Sets[resource.Cluster].Find(name) == nil || latest.Stale.Covers(resource.Endpoints, name) {
+			return true
+		}
+	}
+	return false
 }

@@ -12,18 +12,18 @@ func TestStuckDeliveriesDelayNoOther(t *testing.T) {
 		defer close(stuck)
 		reached := make([]int, 5*batchSize)
 		for i := range reached {
-			in := &inbox{sendPool: &shared, deliver: func(pending) bool {
+			n := &notifier{sendPool: &shared, deliver: func(pending) bool {
 				if reached[i]++; i < batchSize && i%3 == 0 {
 					<-stuck
 				}
 				return true
 			}}
-			in.wake()
+			n.wake()
 		}
 		synctest.Wait()
 		for i, times := range reached {
 			if times != 1 {
-				t.Errorf("inbox %d was delivered %d times, want once", i, times)
+				t.Errorf("notifier %d was delivered %d times, want once", i, times)
 			}
 		}
 	})

@@ -3,14 +3,14 @@
 // Both variants run the same state machine:
 //
 //   - A [stream] does the I/O. It receives on a goroutine of its own, and sends from the shared
-//     [sendPool] when the cache has marked its [inbox].
+//     [sendPool] when its [notifier] is told of a change.
 //   - Its [session] is the state of the protocol, with a [subscription] for each type of resource,
 //     which knows what the client asked for and what it was sent.
 //   - A [transition] (order.go) decides in which order the client is told of a new view.
 //
 // The rest is for special cases: a client that reconnects with configuration (resumed_clusters.go)
-// while a source is stale (resume_guard.go, empty_source.go, handover.go), a listener that cannot
-// bind (rebind.go, occupied_ports.go), and votes on a quarantine (votes.go).
+// while a source is stale (resume_guard.go, stale_timeout.go), a listener that cannot bind
+// (bind_failures.go), and votes on a quarantine (votes.go).
 package ads
 
 import (
@@ -31,6 +31,7 @@ import (
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/xds/internal/cache"
+	"github.com/muster/muster/xds/internal/certs"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/transport"
 )
@@ -48,7 +49,7 @@ type Metrics struct {
 // Server is the ADS service.
 type Server struct {
 	cache     *cache.Cache
-	leaves    Leaves
+	leaves    *certs.Store
 	logger    *zap.Logger
 	metrics   Metrics
 	responses [resource.TypeCount]prometheus.Counter
@@ -60,7 +61,7 @@ type Server struct {
 }
 
 // Register adds the service to a server that has [Codec]. It serves nothing until the cache is ready.
-func Register(on *transport.Server, c *cache.Cache, leaves Leaves, metrics Metrics, logger *zap.Logger) *Server {
+func Register(on *transport.Server, c *cache.Cache, leaves *certs.Store, metrics Metrics, logger *zap.Logger) *Server {
 	s := &Server{transport: on, cache: c, leaves: leaves, logger: logger, metrics: metrics, streams: map[*stream]struct{}{}}
 	for kind := range resource.TypeCount {
 		s.responses[kind] = metrics.Responses.WithLabelValues(kind.String())
@@ -71,71 +72,68 @@ func Register(on *transport.Server, c *cache.Cache, leaves Leaves, metrics Metri
 	service.Streams = slices.Clone(service.Streams)
 	for i, method := range service.Streams {
 		delta := strings.HasPrefix(method.StreamName, "Delta")
-		service.Streams[i].Handler = func(_ any, stream grpc.ServerStream) error { return s.serve(stream.Context(), newWire(stream, delta)) }
+		service.Streams[i].Handler = func(_ any, stream grpc.ServerStream) error { return s.serve(stream, delta) }
 	}
 	on.RegisterService(&service, nil)
 	return s
 }
 
-// serve runs one stream until ctx ends, or until [stream.cancel] is called.
-func (s *Server) serve(ctx context.Context, w *wire) error {
-	ctx, cancel := context.WithCancelCause(ctx)
+// serve runs one stream until its context ends, or until [stream.cancel] is called.
+func (s *Server) serve(outer grpc.ServerStream, delta bool) error {
+	ctx, cancel := context.WithCancelCause(outer.Context())
 	defer cancel(nil)
-	st := &stream{server: s, wire: w, principal: transport.PrincipalOf(ctx), ctx: ctx, cancel: cancel}
-	st.inbox.sendPool, st.inbox.deliver = &s.sendPool, st.deliver
-	first, err := st.readFirstRequest()
-	if err != nil {
+	st := &stream{server: s, wire: transport.Unwrap(outer), principal: transport.PrincipalOf(ctx), ctx: ctx, cancel: cancel}
+	st.decoder.delta = delta
+	st.notifier.sendPool, st.notifier.deliver = &s.sendPool, st.deliver
+	if err := st.readFirstRequest(); err != nil {
 		return err
 	}
-	err = s.run(st, first)
+	err := s.run(st)
 	return s.transport.Refuse(st.peer.proxy(), err)
 }
 
 // readFirstRequest waits for the first request, and learns from it who the client is.
-func (st *stream) readFirstRequest() (*request, error) {
-	first := &st.wire.decoder.request
-	err := transport.Interruptibly(st.ctx, func(done chan<- error) {
-		_, err := st.wire.receive()
-		done <- err
-	})
+func (st *stream) readFirstRequest() error {
+	first := &st.decoder.request
+	err := transport.Interruptibly(st.ctx, func(done chan<- error) { done <- st.read() })
 	if err == nil {
 		err = checkNode(first.node)
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	st.peer = newPeer(st.ctx, first.node, st.wire.decoder.delta)
-	if st.peer.ID == "" && !st.peer.Kind.Library {
-		return nil, status.Error(codes.InvalidArgument, "the first request has no node.id")
+	st.peer = newPeer(st.ctx, first.node, st.decoder.delta)
+	if st.peer.ID == "" && !st.peer.Kind.Proxyless {
+		return status.Error(codes.InvalidArgument, "the first request has no node.id")
 	}
 	st.leaves.token = consulToken(st.ctx, st.principal)
 	if st.principal != nil && st.principal.Method() != auth.None {
 		st.peer.Credential = st.principal.Method()
 	}
-	return first, nil
+	return nil
 }
 
 // run authorises a stream whose first request has been read, and serves it until it ends.
-func (s *Server) run(st *stream, first *request) error {
-	authorized, err := st.authorizeClaim()
+func (s *Server) run(st *stream) error {
+	authorized, err := st.authorizeNode()
 	if err != nil {
 		return err
 	}
-	s.register(st)
-	defer s.unregister(st)
+	unregister := s.register(st)
+	defer unregister()
 	defer st.close()
 	// Building a view takes a large stack, which this goroutine would keep for the life of the stream.
 	opened := make(chan error)
-	go func() { opened <- s.open(st, first, authorized) }()
+	go func() { opened <- s.open(st, authorized) }()
 	if err := <-opened; err != nil {
 		return err
 	}
 	defer func() { s.logger.Info("proxy disconnected", st.peer.field()) }()
-	return transport.Interruptibly(st.ctx, func(done chan<- error) { st.receiveFrom(first, done) })
+	return transport.Interruptibly(st.ctx, func(done chan<- error) { st.receiveAll(true, done) })
 }
 
 // open gives a stream its session once the cache is ready, or returns why it is not served.
-func (s *Server) open(st *stream, first *request, authorized authorization) error {
+func (s *Server) open(st *stream, authorized authorization) error {
 	select {
 	case <-s.cache.Ready():
 	case <-time.After(readyTimeout):
@@ -144,7 +142,7 @@ func (s *Server) open(st *stream, first *request, authorized authorization) erro
 		return context.Cause(st.ctx)
 	}
 	st.mu.Lock()
-	st.session = newSession(s.cache, &st.inbox, first.node, st.peer.Capacity, st.peer.Delta)
+	st.session = newSession(s.cache, &st.notifier, st.decoder.request.node, st.peer.Capacity, st.peer.Delta)
 	st.session.authorization = authorized
 	st.mu.Unlock()
 	viewErr := st.firstViewErr()
@@ -169,16 +167,16 @@ func (s *Server) open(st *stream, first *request, authorized authorization) erro
 	return nil
 }
 
-func (s *Server) register(st *stream) {
+// register lists a stream in the status and the metrics, until its result is called.
+func (s *Server) register(st *stream) (unregister func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.streams[st] = struct{}{}
 	s.metrics.Streams.Inc()
-}
-
-func (s *Server) unregister(st *stream) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.streams, st)
-	s.metrics.Streams.Dec()
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.streams, st)
+		s.metrics.Streams.Dec()
+	}
 }

@@ -18,10 +18,10 @@ import (
 
 // session is the protocol state of one stream. It does no I/O and reads no clock.
 type session struct {
-	cache *cache.Cache
-	inbox *inbox
-	delta bool
-	subs  [resource.TypeCount]subscription
+	cache    *cache.Cache
+	notifier *notifier
+	delta    bool
+	subs     [resource.TypeCount]subscription
 	// responses numbers the responses of all types. It starts at random, so that a nonce from an
 	// earlier stream is not taken for one of ours.
 	responses uint64
@@ -38,7 +38,7 @@ type session struct {
 	secretsView *cache.View
 	transition
 	resumeGuard
-	handover
+	staleTimeout
 	rebinding rebinding
 	occupied  occupiedPorts
 	// voter is nil until an Envoy has a view. votesFor is its service, if it is a sidecar.
@@ -52,10 +52,10 @@ type session struct {
 	steady bool
 }
 
-func newSession(c *cache.Cache, in *inbox, node *corev3.Node, size capacity.Capacity, delta bool) *session {
+func newSession(c *cache.Cache, n *notifier, node *corev3.Node, size capacity.Capacity, delta bool) *session {
 	s := &session{
 		cache:     c,
-		inbox:     in,
+		notifier:  n,
 		delta:     delta,
 		client:    clientOf(node),
 		responses: uint64(rand.Uint32()), //nolint:gosec // Not a secret.
@@ -65,7 +65,7 @@ func newSession(c *cache.Cache, in *inbox, node *corev3.Node, size capacity.Capa
 	}
 	// A gRPC client's view follows from the listeners that it names. On a reconnect it may ask
 	// for its clusters first, and must not be told that it has none.
-	if !s.client.Kind().Library {
+	if !s.client.Kind().Proxyless {
 		s.follow(s.client.Sized(size))
 	}
 	return s
@@ -77,7 +77,7 @@ func (s *session) follow(client cache.Client) {
 		return
 	}
 	previous := s.viewWatch
-	s.client, s.viewWatch = client, s.cache.WatchView(client, s.inbox.viewChanged)
+	s.client, s.viewWatch = client, s.cache.WatchView(client, s.notifier.viewChanged)
 	if previous != nil {
 		previous.Close()
 	}
@@ -94,12 +94,15 @@ func (s *session) close() {
 	}
 }
 
-// viewErr returns why there is no current view for the client, or nil.
-func (s *session) viewErr() error {
+// noView stands for the view of a gRPC library that has not named its listeners yet.
+var noView = &cache.View{}
+
+// cachedView returns the cache's newest view for the client, which may be an error, or one that the client may not have.
+func (s *session) cachedView() *cache.View {
 	if s.viewWatch == nil {
-		return nil
+		return noView
 	}
-	return s.viewWatch.Value().Err
+	return s.viewWatch.Value()
 }
 
 // latestView returns the newest view that the client may have, or nil. It stays at the last good one when the
@@ -138,7 +141,7 @@ func (s *session) receive(kind resource.Type, r *request) (work, rejected bool) 
 		sub.noteInitialVersion(r)
 		s.reviewed = nil
 		if r.version != "" || len(r.initialVersions) > 0 {
-			s.carriesTraffic, s.resumed = true, !s.client.Kind().Library
+			s.carriesTraffic, s.resumed = true, !s.client.Kind().Proxyless
 		}
 	} else if sub.presumed {
 		sub.resume(r.initialVersions)
@@ -148,7 +151,7 @@ func (s *session) receive(kind resource.Type, r *request) (work, rejected bool) 
 		// Envoy delays its reply until warming is over, and what it refused will never warm.
 		s.warming = nil
 	}
-	if kind == resource.Listener && s.client.Kind().Library {
+	if kind == resource.Listener && s.client.Kind().Proxyless {
 		s.steady = false
 		s.follow(s.client.WithListeners(s.authorization.listeners(slices.Collect(maps.Keys(sub.entries())))))
 		return true, rejected
@@ -199,7 +202,7 @@ func (s *session) advance(changedEndpoints []*entry, now time.Time) (due []respo
 }
 
 // isSteady reports whether only endpoints can be due. It looks at the view, since a new one may be in place before the
-// inbox is marked.
+// notifier is told.
 func (s *session) isSteady() bool { return s.steady && s.viewWatch.Value() == s.view }
 
 // advanceEndpoints is all that advance would do for a steady session, and leaves its deadline as it is.
@@ -213,4 +216,12 @@ func (s *session) takeOutbox() (due []response) {
 	s.resendRejected()
 	due, s.outbox = s.outbox, nil
 	return due
+}
+
+// earlier returns the earlier of two times, and takes the zero time as never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
 }

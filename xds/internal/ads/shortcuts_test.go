@@ -45,7 +45,7 @@ func drawCaller(t *rapid.T) *merged.Service {
 	return &merged.Service{Name: name, Sidecars: []merged.Sidecar{sidecar}}
 }
 
-// twins are two sessions that hear the same. Only the first takes the short path for endpoints, and rests.
+// twins are two sessions that hear the same. Only the first takes the short path for endpoints, and is compacted.
 type twins struct {
 	quick, plain *session
 	now          time.Time
@@ -54,8 +54,8 @@ type twins struct {
 
 func newTwins(c *cache.Cache, delta bool) *twins {
 	open := func() *session {
-		// No courier is called for an inbox that seems to have one.
-		s := newSession(c, &inbox{delivering: true}, nodeid.Node(catalog.ProxyIdentity{ID: "web"}, ""), capacity.Capacity{}, delta)
+		// The send pool is not called for a notifier that seems to be in it.
+		s := newSession(c, &notifier{delivering: true}, nodeid.Node(catalog.ProxyIdentity{ID: "web"}, ""), capacity.Capacity{}, delta)
 		s.responses = 0
 		for kind := range s.subs {
 			s.subs[kind].lastSent, s.subs[kind].lastAnswered = 0, 0
@@ -70,16 +70,16 @@ func (tw *twins) reply(kind resource.Type, r request) {
 	r.nonce, r.names = nonce(tw.plain.subs[kind].lastSent), tw.names[kind]
 	for _, s := range []*session{tw.quick, tw.plain} {
 		if work, _ := s.receive(kind, &r); work {
-			s.inbox.wake()
+			s.notifier.wake()
 		}
 	}
 	tw.quick.compact()
 }
 
 func (tw *twins) compare(t *rapid.T) (wasShort bool) {
-	w, woken := tw.quick.inbox.take()
-	same, _ := tw.plain.inbox.take()
-	if tw.quick.inbox.delivering, tw.plain.inbox.delivering = true, true; !woken {
+	w, woken := tw.quick.notifier.take()
+	same, _ := tw.plain.notifier.take()
+	if tw.quick.notifier.delivering, tw.plain.notifier.delivering = true, true; !woken {
 		return false
 	}
 	want, _ := tw.plain.advance(same.changedEndpoints, tw.now)
@@ -99,7 +99,7 @@ func (tw *twins) compare(t *rapid.T) (wasShort bool) {
 func TestShortcutsChangeNoResponse(t *testing.T) {
 	kinds := []resource.Type{resource.Cluster, resource.Endpoints, resource.Listener, resource.RouteTable}
 	events := rapid.SampledFrom([]string{"endpoints", "reject endpoints", "endpoints", "accept", "accept", "reject", "upstreams", "subscribe", "wait"})
-	var short, rests int
+	var short, compactions int
 	seeded.Check(t, func(t *rapid.T) {
 		count := prometheus.NewGauge(prometheus.GaugeOpts{Name: "any"})
 		c := cache.New(cache.Metrics{Encoded: count, Planned: count, Wakeups: count, Quarantined: count}, zap.NewNop())
@@ -114,7 +114,7 @@ func TestShortcutsChangeNoResponse(t *testing.T) {
 				short++
 			}
 			if tw.quick.subs[resource.Cluster].compacted != nil {
-				rests++
+				compactions++
 			}
 			switch kind := rapid.SampledFrom(kinds).Draw(t, "type"); events.Draw(t, "event") {
 			case "endpoints":
@@ -135,11 +135,11 @@ func TestShortcutsChangeNoResponse(t *testing.T) {
 				}
 			case "wait":
 				tw.now = tw.now.Add(stepTimeout)
-				tw.quick.inbox.wake()
+				tw.quick.notifier.wake()
 			}
 		}
 	})
-	if short == 0 || rests == 0 {
-		t.Errorf("the short path was taken %d times, and a ledger rested in %d steps", short, rests)
+	if short == 0 || compactions == 0 {
+		t.Errorf("the short path was taken %d times, and entries were compacted in %d steps", short, compactions)
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/transport"
 )
@@ -57,13 +58,10 @@ func (s *Server) Problems() []catalog.Problem {
 	var problems []catalog.Problem
 	for _, status := range s.Streams() {
 		if status.fix != "" {
-			problem := catalog.Problem{Subject: "proxy " + status.name(), Source: "xds", Cause: status.Reason, Fix: status.fix}
-			problems = append(problems, problem)
+			problems = append(problems, catalog.Problem{Subject: "proxy " + status.name(), Source: "xds", Cause: status.Reason, Fix: status.fix})
 		}
 	}
-	slices.SortFunc(problems, func(a, b catalog.Problem) int {
-		return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Cause, b.Cause))
-	})
+	slices.SortFunc(problems, problem.Compare)
 	return slices.Compact(problems)
 }
 
@@ -108,9 +106,9 @@ func (s *session) isSyncing() bool {
 // trouble returns the gravest reason why the client does not run its configuration, if there is any.
 // The fix is empty where that is a problem of a source, and not of the proxy.
 func (s *session) trouble() (state State, reason, fix string) {
-	if err := s.viewErr(); err != nil {
+	if err := s.cachedView().Err; err != nil {
 		reason = err.Error()
-		if stale := s.staleParts(); stale != nil && !stale.OnlyEmptySources() {
+		if stale := s.cachedView().Stale; stale != nil && !stale.OnlyEmptySources() {
 			reason += ", or that is not known here without an answer from " + namesOf(stale.Sources)
 		}
 		if s.view != nil {

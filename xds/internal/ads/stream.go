@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
 
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/xds/internal/resource"
@@ -17,9 +18,11 @@ import (
 // stream joins a session to a gRPC stream. One goroutine receives, and the send pool sends.
 type stream struct {
 	server *Server
-	wire   *wire
-	peer   Peer
-	inbox  inbox
+	// wire is gRPC's own stream. Each wrapper would be one more read of cold memory in every push.
+	wire     grpc.ServerStream
+	decoder  decoder
+	peer     Peer
+	notifier notifier
 	// principal is nil on a server that trusts every client.
 	principal *auth.Principal
 	// authorizing is held while a sidecar is authorised, which may ask a catalog. It is taken before mu.
@@ -32,19 +35,26 @@ type stream struct {
 	mu sync.Mutex
 	// session is nil before the catalog is ready and after the stream has ended.
 	session *session
-	// timer wakes the inbox at the session's next deadline.
+	// timer wakes the notifier at the session's next deadline.
 	timer    *time.Timer
 	leaves   leafLeases
 	ackTimer ackTimer
 }
 
-// receiveFrom handles a request, if it is given one, and all that follow. It reports their end on done, with nil if
-// the client has only closed its side.
-func (st *stream) receiveFrom(r *request, done chan<- error) {
-	for ; ; r = nil {
+// read waits for the next request, and leaves it in the decoder.
+func (st *stream) read() error {
+	// The wait may be long, and the last request large.
+	st.decoder.request = request{}
+	return transport.ReceiveError(st.wire.RecvMsg(&st.decoder))
+}
+
+// receiveAll handles requests, starting with the one in the decoder if isRead is set. It reports their end on done,
+// with nil if the client has only closed its side.
+func (st *stream) receiveAll(isRead bool, done chan<- error) {
+	for r := &st.decoder.request; ; isRead = false {
 		var err error
-		if r == nil {
-			r, err = st.wire.receive()
+		if !isRead {
+			err = st.read()
 		}
 		if err == nil {
 			err = st.receive(r)
@@ -58,13 +68,13 @@ func (st *stream) receiveFrom(r *request, done chan<- error) {
 			continue
 		default:
 			// Anything but an ACK may have doubled this goroutine's stack, which it would keep, so a new one takes over.
-			go st.receiveFrom(nil, done)
+			go st.receiveAll(false, done)
 		}
 		return
 	}
 }
 
-// receive passes one request to the session, and wakes the inbox if there may be something to send.
+// receive passes one request to the session, and wakes the notifier if there may be something to send.
 func (st *stream) receive(r *request) error {
 	kind, served := resource.TypeOf(r.typeURL)
 	if !served {
@@ -101,7 +111,7 @@ func (st *stream) receive(r *request) error {
 		st.server.logger.Warn("proxy rejected an update", st.peer.field(), zap.Stringer("type", kind), zap.String("cause", string(rejection)))
 	}
 	if work {
-		st.inbox.wake()
+		st.notifier.wake()
 	}
 	return nil
 }
@@ -121,8 +131,9 @@ func (st *stream) deliver(p pending) bool {
 		if st.ctx.Err() != nil {
 			return false
 		}
+		due[i].delta = st.decoder.delta
 		// A failed send ends the gRPC stream, which the receiving side then notices.
-		if err := st.wire.send(&due[i]); err != nil {
+		if err := st.wire.SendMsg(&due[i]); err != nil {
 			return false
 		}
 	}
@@ -156,8 +167,8 @@ func (st *stream) advance(p pending) (due []response, open bool) {
 	st.ackTimer.replied(st.session, false, st.server.metrics.ChangeToACK)
 	st.session.vote()
 	st.session.compact()
-	handover := st.session.handoverTime(now)
-	if !handover.IsZero() && !now.Before(handover) && len(due) == 0 {
+	end := st.session.staleDeadline(now)
+	if !end.IsZero() && !now.Before(end) && len(due) == 0 {
 		st.cancel(errLagging)
 		return nil, false
 	}
@@ -165,9 +176,9 @@ func (st *stream) advance(p pending) (due []response, open bool) {
 		st.leaves.set(st.server.leaves, view.Identities)
 	}
 	st.stopTimer()
-	deadline = earlier(deadline, handover)
+	deadline = earlier(deadline, end)
 	if !deadline.IsZero() {
-		st.timer = time.AfterFunc(time.Until(deadline), st.inbox.wake)
+		st.timer = time.AfterFunc(time.Until(deadline), st.notifier.wake)
 	}
 	return due, true
 }

@@ -8,22 +8,22 @@ import (
 
 // vote casts the client's vote on its view, for each type that it has answered in full.
 func (s *session) vote() {
-	if s.view == nil || s.client.Kind().Electorate == cache.NoVote || s.keepsRouting {
+	if s.view == nil || s.keepsRouting {
 		return
 	}
 	s.joinVoters(s.view)
-	for _, kind := range routingTypes {
-		if s.voter.VotesOn(kind) && s.hasRepliedTo(kind) {
+	for _, kind := range s.client.Kind().VotesOn {
+		if s.hasRepliedTo(kind) {
 			s.voter.Cast(&s.view.Candidate, kind, s.subs[kind].voteOn(s.view.Sets[kind]))
 		}
 	}
 }
 
-// joinVoters makes the client a voter, or moves it to another group if a sidecar has turned out to be another service's.
+// joinVoters makes the client a voter, if its kind votes. It moves a sidecar that has turned out to be another service's.
 func (s *session) joinVoters(view *cache.View) {
-	if s.voter == nil || s.votesFor != view.Sidecar.Service {
+	if join := s.client.Kind().Join; join != nil && (s.voter == nil || s.votesFor != view.Sidecar.Service) {
 		s.leaveVoters()
-		s.voter, s.votesFor = s.cache.Join(s.client, view, s.resumed), view.Sidecar.Service
+		s.voter, s.votesFor = join(s.cache, s.client, view, s.resumed), view.Sidecar.Service
 	}
 }
 

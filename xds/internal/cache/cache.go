@@ -162,29 +162,27 @@ func (c *Cache) Apply(change merged.Change) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	contents, before := merged.ContentsOf(change), c.tables.mesh.Get(struct{}{})
-	if state := contents.Mesh; state != nil {
-		c.tables.mesh.Set(struct{}{}, *state)
-		c.tables.traffic.put(state.Traffic)
+	if contents.Mesh != nil {
+		c.tables.putMesh(*contents.Mesh)
 	}
 	if !c.IsReady() {
 		c.history, before = contents.History, c.tables.mesh.Get(struct{}{})
 	}
 	c.putStaleSources(contents.StaleSources, before)
-	changed := contents.Services
-	for name, service := range changed {
+	for name, service := range contents.Services {
 		c.reviewCallers(name, service)
 		c.tables.put(name, service)
 	}
 	earlierFleets, fleetsChanged := c.tables.fleets.Get(struct{}{}), false
-	if fleets := contents.Fleets; fleets != nil {
-		fleetsChanged = c.tables.putFleets(*fleets)
+	if contents.Fleets != nil {
+		fleetsChanged = c.tables.putFleets(*contents.Fleets)
 	}
 	c.settle()
 	if fleetsChanged {
 		c.watchPlans(earlierFleets)
 	}
 
-	for name, service := range changed {
+	for name, service := range contents.Services {
 		record := func(problems []catalog.Problem) { c.problems.Set(problemOwner{service: name}, problems) }
 		if service == nil {
 			c.tables.problems.Unwatch(name)

@@ -94,18 +94,9 @@ func (t *tables) fleet(name string) *fleet.Fleet {
 
 // putFleets enters the fleets and their secrets, each only where it differs. It reports whether the fleets do.
 func (t *tables) putFleets(set fleet.Set) (changed bool) {
-	before := t.fleets.Get(struct{}{})
-	for _, f := range before {
-		if _, kept := set.Secrets[f.Name]; !kept {
-			t.fleetSecrets.Delete(f.Name)
-		}
-	}
-	for name, secrets := range set.Secrets {
-		if !deepEqual(secrets, t.fleetSecrets.Get(name)) {
-			t.fleetSecrets.Set(name, secrets)
-		}
-	}
-	if deepEqual(before, set.Fleets) {
+	putChanged(t.fleetSecrets, t.lastSecrets, set.Secrets, deepEqual)
+	t.lastSecrets = set.Secrets
+	if deepEqual(t.fleets.Get(struct{}{}), set.Fleets) {
 		return false
 	}
 	t.fleets.Set(struct{}{}, set.Fleets)

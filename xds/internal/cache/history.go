@@ -52,7 +52,7 @@ func (c Client) historyKey() uint64 {
 
 // recordView adds the versions of a new view to the history.
 func (c *Cache) recordView(client Client, view *View) {
-	if c.history == nil || client.kind.Library || view.Err != nil {
+	if c.history == nil || client.kind.Proxyless || view.Err != nil {
 		return
 	}
 	c.history.Record(client.historyKey(), merged.Versions{
@@ -63,13 +63,13 @@ func (c *Cache) recordView(client Client, view *View) {
 
 // leaveHistory tells the history that a client's view is no longer kept up to date.
 func (c *Cache) leaveHistory(client Client) {
-	if c.history != nil && !client.kind.Library {
+	if c.history != nil && !client.kind.Proxyless {
 		c.history.Leave(client.historyKey())
 	}
 }
 
 func (c *Cache) inHistory(version ClientVersion) bool {
-	if c.history == nil || version.Client.kind.Library {
+	if c.history == nil || version.Client.kind.Proxyless {
 		return false
 	}
 	// A fleet's view of the default size is recorded even when no gateway is connected.

@@ -1,10 +1,13 @@
 package cache
 
 import (
+	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/xds/internal/memo"
 	"github.com/muster/muster/xds/internal/translate"
 )
 
@@ -49,4 +52,31 @@ func (t *tables) meshSecrets(plan translate.Plan) (secrets []translate.Secret) {
 		}
 	}
 	return secrets
+}
+
+// putMesh enters the state of the mesh. Its traffic rules also go in key by key, so that an edit reaches only the
+// readers of what it changes.
+func (t *tables) putMesh(state mesh.State) {
+	none := &mesh.Traffic{}
+	before, after := cmp.Or(t.mesh.Get(struct{}{}).Traffic, none), cmp.Or(state.Traffic, none)
+	t.mesh.Set(struct{}{}, state)
+	if before != after {
+		putChanged(t.chains, before.Chains, after.Chains, deepEqual)
+		putChanged(t.failovers, before.Failovers, after.Failovers, slices.Equal)
+		putChanged(t.ingresses, before.Ingresses, after.Ingresses, deepEqual)
+	}
+}
+
+// putChanged enters the differences between two maps into an input.
+func putChanged[K comparable, V any](input *memo.Input[K, V], before, after map[K]V, same func(a, b V) bool) {
+	for key := range before {
+		if _, kept := after[key]; !kept {
+			input.Delete(key)
+		}
+	}
+	for key, value := range after {
+		if !same(before[key], value) {
+			input.Set(key, value)
+		}
+	}
 }

@@ -6,12 +6,11 @@ import (
 	"github.com/muster/muster/xds/internal/translate/gateway"
 )
 
-// Join makes an Envoy that is being sent a view a voter on what its fleet, or the sidecars of its
-// service, are sent. resumed says that it came with a configuration, in which case the view may change.
-func (c *Cache) Join(client Client, view *View, resumed bool) quarantine.Voter {
-	if client.kind.Electorate == ByService {
-		return c.quarantine.JoinSidecars(view.Sidecar.Service, &view.Candidate)
-	}
+func (c *Cache) joinSidecars(_ Client, view *View, _ bool) quarantine.Voter {
+	return c.quarantine.JoinSidecars(view.Sidecar.Service, &view.Candidate)
+}
+
+func (c *Cache) joinFleet(client Client, _ *View, resumed bool) quarantine.Voter {
 	current := func() *quarantine.Candidate {
 		if topic := c.views.open[client]; topic != nil && topic.value.Load().Err == nil {
 			return &topic.value.Load().Candidate
@@ -33,11 +32,11 @@ func (p quarantinePlanner) RollBack(fleet string, rollbacks gateway.Rollbacks) {
 	p.cache.recompute()
 }
 
-func (p quarantinePlanner) Substitute(service catalog.ServiceName, standIns quarantine.StandIns) {
-	if len(standIns) == 0 {
-		p.cache.tables.standIns.Delete(service)
+func (p quarantinePlanner) RollBackClusters(service catalog.ServiceName, rollbacks quarantine.ClusterRollbacks) {
+	if len(rollbacks) == 0 {
+		p.cache.tables.clusterRollbacks.Delete(service)
 	} else {
-		p.cache.tables.standIns.Set(service, standIns)
+		p.cache.tables.clusterRollbacks.Set(service, rollbacks)
 	}
 	p.cache.recompute()
 }

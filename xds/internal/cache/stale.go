@@ -104,7 +104,7 @@ func (t *tables) isTargetStale(target translate.Target) bool {
 	if target.IsBackend() {
 		services = t.backers.Members(backendKey{target.Fleet, target.Service.Namespace, target.Backend})
 	} else {
-		for _, failover := range t.traffic.failovers.Get(mesh.Target{Service: target.Service, Subset: target.Subset}) {
+		for _, failover := range t.failovers.Get(mesh.Target{Service: target.Service, Subset: target.Subset}) {
 			services = append(services, failover.Service)
 		}
 	}
@@ -195,14 +195,9 @@ func (c *Cache) putStaleSources(changed *merged.StaleSources, before mesh.State)
 	if c.history != nil {
 		c.history.SetStaleSources(stale)
 	}
-	others, empty := merged.StaleSources{}, merged.StaleSources{}
-	for source, reason := range stale {
-		if reason == merged.Empty {
-			empty[source] = reason
-		} else {
-			others[source] = reason
-		}
-	}
+	others, empty := maps.Clone(stale), maps.Clone(stale)
+	maps.DeleteFunc(others, func(_ string, reason merged.StaleReason) bool { return reason == merged.Empty })
+	maps.DeleteFunc(empty, func(_ string, reason merged.StaleReason) bool { return reason != merged.Empty })
 	c.tables.staleSources.Set(struct{}{}, others)
 	c.tables.emptySources.Set(struct{}{}, empty)
 }

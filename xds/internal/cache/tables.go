@@ -33,19 +33,23 @@ type tables struct {
 	planCaches map[string]*gateway.Cache
 	// sidecars are those that have been entered in aliases.
 	sidecars map[catalog.ServiceName][]*registeredSidecar
+	// lastSecrets are those that have been entered in fleetSecrets.
+	lastSecrets map[string]fleet.Secrets
 
-	fleets       *memo.Input[struct{}, []*fleet.Fleet]
-	fleetSecrets *memo.Input[string, fleet.Secrets]
-	mesh         *memo.Input[struct{}, mesh.State]
-	traffic      *trafficInputs
-	leaves       *memo.Input[mesh.Identity, *mesh.Leaf]
-	services     *memo.Input[catalog.ServiceName, *merged.Service]
-	aliases      *memo.Set[aliasHash, *registeredSidecar]
-	registered   *memo.Set[struct{}, catalog.ServiceName]
-	exposed      *memo.Set[struct{}, catalog.ServiceName]
-	backers      *memo.Set[backendKey, catalog.ServiceName]
-	rollbacks    *memo.Input[string, gateway.Rollbacks]
-	standIns     *memo.Input[catalog.ServiceName, quarantine.StandIns]
+	fleets           *memo.Input[struct{}, []*fleet.Fleet]
+	fleetSecrets     *memo.Input[string, fleet.Secrets]
+	mesh             *memo.Input[struct{}, mesh.State]
+	chains           *memo.Input[catalog.ServiceName, *mesh.Chain]
+	failovers        *memo.Input[mesh.Target, []mesh.Target]
+	ingresses        *memo.Input[string, *mesh.Ingress]
+	leaves           *memo.Input[mesh.Identity, *mesh.Leaf]
+	services         *memo.Input[catalog.ServiceName, *merged.Service]
+	aliases          *memo.Set[aliasHash, *registeredSidecar]
+	registered       *memo.Set[struct{}, catalog.ServiceName]
+	exposed          *memo.Set[struct{}, catalog.ServiceName]
+	backers          *memo.Set[backendKey, catalog.ServiceName]
+	rollbacks        *memo.Input[string, gateway.Rollbacks]
+	clusterRollbacks *memo.Input[catalog.ServiceName, quarantine.ClusterRollbacks]
 
 	// staleSources are those that concern every proxy, and emptySources the others.
 	staleSources, emptySources *memo.Input[struct{}, merged.StaleSources]
@@ -90,7 +94,9 @@ func newTables(encoded, planned func()) *tables {
 	t.fleets = memo.NewInput[struct{}, []*fleet.Fleet](g)
 	t.fleetSecrets = memo.NewInput[string, fleet.Secrets](g)
 	t.mesh = memo.NewInput[struct{}, mesh.State](g)
-	t.traffic = newTrafficInputs(g)
+	t.chains = memo.NewInput[catalog.ServiceName, *mesh.Chain](g)
+	t.failovers = memo.NewInput[mesh.Target, []mesh.Target](g)
+	t.ingresses = memo.NewInput[string, *mesh.Ingress](g)
 	t.leaves = memo.NewInput[mesh.Identity, *mesh.Leaf](g)
 	t.services = memo.NewInput[catalog.ServiceName, *merged.Service](g)
 	t.aliases = memo.NewSet[aliasHash, *registeredSidecar](g)
@@ -98,7 +104,7 @@ func newTables(encoded, planned func()) *tables {
 	t.exposed = memo.NewSet[struct{}, catalog.ServiceName](g)
 	t.backers = memo.NewSet[backendKey, catalog.ServiceName](g)
 	t.rollbacks = memo.NewInput[string, gateway.Rollbacks](g)
-	t.standIns = memo.NewInput[catalog.ServiceName, quarantine.StandIns](g)
+	t.clusterRollbacks = memo.NewInput[catalog.ServiceName, quarantine.ClusterRollbacks](g)
 
 	t.staleSources = memo.NewInput[struct{}, merged.StaleSources](g)
 	t.emptySources = memo.NewInput[struct{}, merged.StaleSources](g)
@@ -130,7 +136,7 @@ func newTables(encoded, planned func()) *tables {
 		if target.IsBackend() {
 			return endpoints.BackendMembers(target, t.backersOf(target))
 		}
-		return endpoints.FailoverMembers(target, t.traffic.failovers.Get, t.services.Get)
+		return endpoints.FailoverMembers(target, t.failovers.Get, t.services.Get)
 	}, slices.Equal)
 	t.problems = memo.NewFunc(g, t.serviceProblems, slices.Equal)
 	t.fleetPlans = memo.NewFunc(g, t.planFleet, samePlan)
@@ -148,7 +154,7 @@ func newTables(encoded, planned func()) *tables {
 		Shape: t.shapes.Get, Seniority: t.seniorities.Get, Intentions: t.intentions.Get,
 		Authorities: func() translate.Authorities { return t.authorities.Get(struct{}{}) },
 		Fleets:      func() []*fleet.Fleet { return t.fleets.Get(struct{}{}) },
-		Traffic:     translate.Traffic{Chain: t.traffic.chains.Get, Failovers: t.traffic.failovers.Get, Ingress: t.traffic.ingresses.Get},
+		Traffic:     translate.Traffic{Chain: t.chains.Get, Failovers: t.failovers.Get, Ingress: t.ingresses.Get},
 	}
 	return t
 }

@@ -77,10 +77,6 @@ func (q *Quarantine) Replanned(fleet string) {
 	}
 }
 
-func (v *gatewayVoter) VotesOn(kind resource.Type) bool {
-	return kind == resource.Cluster || kind == resource.Listener || kind == resource.RouteTable
-}
-
 func (v *gatewayVoter) Cast(candidate *Candidate, kind resource.Type, vote Vote) {
 	g, on := v.group, ballot{kind, candidate.Hashes[kind]}
 	cast := gatewayVote{true, on, vote.NACKMessage}

@@ -7,7 +7,7 @@
 //   - For a fleet (fleet.go), a bisection finds the route, patch or setting that is to blame, and
 //     the [Planner] rolls that back.
 //   - For sidecars (sidecars.go), each cluster is of one upstream, so there is nothing to search
-//     for: the rejected cluster's last accepted form stands in.
+//     for: the rejected cluster is rolled back to its last accepted form.
 package quarantine
 
 import (
@@ -30,8 +30,8 @@ type Planner interface {
 	Plan(fleet string) gateway.Plan
 	// RollBack replaces a fleet's rollbacks. They are in effect when it returns.
 	RollBack(fleet string, rollbacks gateway.Rollbacks)
-	// Substitute replaces the stand-ins of a service's sidecars. They are in effect when it returns.
-	Substitute(service catalog.ServiceName, standIns StandIns)
+	// RollBackClusters replaces the rollbacks of a service's sidecars. They are in effect when it returns.
+	RollBackClusters(service catalog.ServiceName, rollbacks ClusterRollbacks)
 	// Report replaces a group's problems.
 	Report(group Group, problems []catalog.Problem)
 }
@@ -52,7 +52,7 @@ type Candidate struct {
 	// Clusters are a sidecar's, and Targets are the upstreams that they lead to, by the cluster's name.
 	Clusters resource.Set
 	Targets  map[string]unique.Handle[translate.Target]
-	// Replaced has the common hashes of the clusters for which the sidecar has stand-ins.
+	// Replaced has the common hashes of the clusters that are rolled back for the sidecar.
 	Replaced []uint64
 }
 
@@ -66,9 +66,8 @@ type Vote struct {
 
 // Voter is one stream's membership of a group. It is not safe for concurrent use.
 type Voter interface {
-	// VotesOn reports whether the voter has a say on a type. Endpoints, secrets and access rules are never backed out.
-	VotesOn(kind resource.Type) bool
-	// Cast records a vote, in place of the voter's last on that type.
+	// Cast records a vote, in place of the voter's last on that type. Sidecars vote only on
+	// clusters, and gateways also on listeners and route tables.
 	Cast(candidate *Candidate, kind resource.Type, vote Vote)
 	// Leave takes the voter and its votes out of the group.
 	Leave()

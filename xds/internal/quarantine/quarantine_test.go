@@ -26,12 +26,12 @@ import (
 // fixture is a quarantine and its planner, with no cache and no streams. Its one fleet has a route for each host.
 type fixture struct {
 	*Quarantine
-	t         *testing.T
-	hosts     []string
-	rollbacks gateway.Rollbacks
-	standIns  StandIns
-	problems  []catalog.Problem
-	size      gauge
+	t                *testing.T
+	hosts            []string
+	rollbacks        gateway.Rollbacks
+	clusterRollbacks ClusterRollbacks
+	problems         []catalog.Problem
+	size             gauge
 }
 
 type gauge struct {
@@ -47,9 +47,11 @@ func newFixture(t *testing.T, hosts ...string) *fixture {
 	return f
 }
 
-func (f *fixture) RollBack(_ string, rollbacks gateway.Rollbacks)      { f.rollbacks = rollbacks }
-func (f *fixture) Substitute(_ catalog.ServiceName, standIns StandIns) { f.standIns = standIns }
-func (f *fixture) Report(_ Group, problems []catalog.Problem)          { f.problems = problems }
+func (f *fixture) RollBack(_ string, rollbacks gateway.Rollbacks) { f.rollbacks = rollbacks }
+func (f *fixture) RollBackClusters(_ catalog.ServiceName, rollbacks ClusterRollbacks) {
+	f.clusterRollbacks = rollbacks
+}
+func (f *fixture) Report(_ Group, problems []catalog.Problem) { f.problems = problems }
 
 func (f *fixture) Plan(name string) gateway.Plan {
 	edge := &fleet.Fleet{Name: name, Default: true, Namespaces: []string{"default"}, Listeners: []fleet.Listener{
@@ -130,9 +132,9 @@ func (f *fixture) settle(proxies ...proxy) (changes int) {
 // expect takes a part of the cause of each quarantine.
 func (f *fixture) expect(causes ...string) {
 	f.t.Helper()
-	if want := len(causes); len(f.problems) != want || len(f.rollbacks)+len(f.standIns) != want || int(f.size.value) != want {
-		f.t.Fatalf("the gauge is %v, with the problems %v, the rollbacks %v and the stand-ins %v; want %q",
-			f.size.value, f.problems, f.rollbacks, f.standIns, causes)
+	if want := len(causes); len(f.problems) != want || len(f.rollbacks)+len(f.clusterRollbacks) != want || int(f.size.value) != want {
+		f.t.Fatalf("the gauge is %v, with the problems %v, the rollbacks %v and those of clusters %v; want %q",
+			f.size.value, f.problems, f.rollbacks, f.clusterRollbacks, causes)
 	}
 	for i, cause := range causes {
 		if !strings.Contains(f.problems[i].Cause, cause) {
@@ -232,9 +234,9 @@ func TestTheLastAcceptedClusterStandsInOnceMostSubscribersReject(t *testing.T) {
 	f.expect("no good")
 
 	served := *bad
-	f.standIns.Apply(&served)
+	f.clusterRollbacks.Apply(&served)
 	if served.Clusters[0] != good.Clusters[0] || bad.Clusters[0] == good.Clusters[0] {
-		t.Error("the stand-in must be in the new candidate, and only there")
+		t.Error("the earlier form must be in the new candidate, and only there")
 	}
 	for _, v := range voters {
 		v.Cast(&served, resource.Cluster, Vote{})
@@ -246,7 +248,7 @@ func TestTheLastAcceptedClusterStandsInOnceMostSubscribersReject(t *testing.T) {
 	f.expect()
 }
 
-func TestAClusterThatWasNeverAcceptedHasNoStandIn(t *testing.T) {
+func TestAClusterThatWasNeverAcceptedIsNotRolledBack(t *testing.T) {
 	f, bad := newFixture(t), withCluster(t, "bad")
 	f.JoinSidecars(named("web"), bad).Cast(bad, resource.Cluster, Vote{NACKMessage: "no good", Names: []string{"api"}})
 	f.expect()

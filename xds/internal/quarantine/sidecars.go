@@ -12,49 +12,49 @@ import (
 	"github.com/muster/muster/xds/internal/translate/sidecar"
 )
 
-// StandIns are earlier forms of clusters, by the common hash of the form that a service's sidecars reject.
-type StandIns map[uint64]*resource.Resource
+// ClusterRollbacks are earlier forms of clusters, by the common hash of the form that a service's sidecars reject.
+type ClusterRollbacks map[uint64]*resource.Resource
 
-// Apply puts the stand-ins in place of the clusters that they are for.
-func (s StandIns) Apply(c *Candidate) {
+// Apply puts the earlier forms in place of the rejected ones.
+func (s ClusterRollbacks) Apply(c *Candidate) {
 	for i, cluster := range c.Clusters {
-		if standIn := s[cluster.CommonHash]; standIn != nil {
+		if lastGood := s[cluster.CommonHash]; lastGood != nil {
 			// Other candidates may have the same set.
 			c.Clusters = slices.Clone(c.Clusters)
-			c.Clusters[i] = standIn
+			c.Clusters[i] = lastGood
 			c.Replaced = append(c.Replaced, cluster.CommonHash)
 		}
 	}
 }
 
-// sidecarGroup counts the votes of one service's sidecars, and decides on their stand-ins. It ends with its last voter.
+// sidecarGroup counts the votes of one service's sidecars, and decides on their rollbacks. It ends with its last voter.
 type sidecarGroup struct {
 	*Quarantine
 	service catalog.ServiceName
 	voters  map[*sidecarVoter]bool
 	// rejected is by the common hash of the cluster.
 	rejected map[uint64]*rejectedCluster
-	// standIns are what the planner was last given.
-	standIns StandIns
+	// rollbacks are what the planner was last given.
+	rollbacks ClusterRollbacks
 }
 
-// rejectedCluster is one form of a cluster. It is tracked while some sidecar rejects it or has its stand-in.
+// rejectedCluster is one form of a cluster. It is tracked while some sidecar rejects it or has it rolled back.
 type rejectedCluster struct {
-	name        string
-	target      translate.Target
-	rejecting   map[*sidecarVoter]clusterNACK
-	withStandIn map[*sidecarVoter]bool
+	name          string
+	target        translate.Target
+	rejecting     map[*sidecarVoter]clusterNACK
+	rolledBackFor map[*sidecarVoter]bool
 	// subscribers is how many voters have a cluster of this name, or 0 when they have to be counted again.
 	subscribers int
-	// standIn is nil until a majority rejects the cluster.
-	standIn *resource.Resource
+	// lastGood is the form that it is rolled back to, and is nil until a majority rejects it.
+	lastGood *resource.Resource
 	rejection[*sidecarVoter]
 }
 
 // clusterNACK is one sidecar's rejection of a cluster.
 type clusterNACK struct {
 	message nack.Message
-	// accepted is the form that the sidecar last accepted, or nil if it has none that may stand in.
+	// accepted is the form that the sidecar last accepted, or nil if it has none that is safe to go back to.
 	accepted *resource.Resource
 }
 
@@ -74,7 +74,7 @@ type lastVote struct {
 	nackMessage nack.Message
 }
 
-// isRoutine reports whether a vote involves no rejection and no stand-in. Such votes take no lock.
+// isRoutine reports whether a vote involves no rejection and no rollback. Such votes take no lock.
 func (l lastVote) isRoutine() bool {
 	return l.candidate == nil || l.nackMessage == "" && len(l.candidate.Replaced) == 0
 }
@@ -94,8 +94,6 @@ func (q *Quarantine) JoinSidecars(service catalog.ServiceName, candidate *Candid
 	return v
 }
 
-func (v *sidecarVoter) VotesOn(kind resource.Type) bool { return kind == resource.Cluster }
-
 func (v *sidecarVoter) Cast(candidate *Candidate, _ resource.Type, vote Vote) {
 	g, previous := v.group, v.last
 	v.last = lastVote{candidate, vote.NACKMessage}
@@ -111,7 +109,7 @@ func (v *sidecarVoter) Cast(candidate *Candidate, _ resource.Type, vote Vote) {
 	v.withdraw()
 	for _, hash := range candidate.Replaced {
 		if c := g.rejected[hash]; c != nil {
-			c.withStandIn[v] = true
+			c.rolledBackFor[v] = true
 		}
 	}
 	for _, name := range vote.Names {
@@ -132,14 +130,14 @@ func (v *sidecarVoter) reject(candidate *Candidate, name string, message nack.Me
 	cluster, rejected := candidate.Clusters.Find(name), clusterNACK{message: message}
 	if v.accepted != nil {
 		earlier := v.accepted.Clusters.Find(name)
-		if earlier != nil && earlier.CommonHash != cluster.CommonHash && sidecar.MayStandIn(earlier, cluster) {
+		if earlier != nil && earlier.CommonHash != cluster.CommonHash && sidecar.CanRollBackTo(earlier, cluster) {
 			rejected.accepted = earlier
 		}
 	}
 	c := v.group.rejected[cluster.CommonHash]
 	if c == nil {
 		c = &rejectedCluster{name: name, target: target.Value(), rejecting: map[*sidecarVoter]clusterNACK{}}
-		c.withStandIn, c.rejectedBy = map[*sidecarVoter]bool{}, map[*sidecarVoter]bool{}
+		c.rolledBackFor, c.rejectedBy = map[*sidecarVoter]bool{}, map[*sidecarVoter]bool{}
 		v.group.rejected[cluster.CommonHash] = c
 	}
 	c.rejecting[v], c.rejectedBy[v] = rejected, true
@@ -149,7 +147,7 @@ func (v *sidecarVoter) reject(candidate *Candidate, name string, message nack.Me
 func (v *sidecarVoter) withdraw() {
 	for _, c := range v.group.rejected {
 		delete(c.rejecting, v)
-		delete(c.withStandIn, v)
+		delete(c.rolledBackFor, v)
 	}
 }
 
@@ -169,35 +167,35 @@ func (v *sidecarVoter) Leave() {
 	}
 }
 
-// review decides which clusters have stand-ins, and tells the planner if that has changed.
+// review decides which clusters are rolled back, and tells the planner if that has changed.
 func (g *sidecarGroup) review() {
-	standIns := StandIns{}
+	rollbacks := ClusterRollbacks{}
 	var problems []catalog.Problem
 	for hash, c := range g.rejected {
-		unused := len(c.rejecting)+len(c.withStandIn) == 0
-		if unused || c.standIn != nil && c.deservesRetry(len(g.voters), maps.Keys(c.withStandIn)) {
+		unused := len(c.rejecting)+len(c.rolledBackFor) == 0
+		if unused || c.lastGood != nil && c.deservesRetry(len(g.voters), maps.Keys(c.rolledBackFor)) {
 			delete(g.rejected, hash)
 			continue
 		}
-		if c.standIn == nil {
-			g.chooseStandIn(c)
+		if c.lastGood == nil {
+			g.chooseLastGood(c)
 		}
-		if c.standIn != nil {
-			standIns[hash] = c.standIn
-			problems = append(problems, sidecar.StandInProblem(g.service, c.target, c.nackMessage))
+		if c.lastGood != nil {
+			rollbacks[hash] = c.lastGood
+			problems = append(problems, sidecar.QuarantineProblem(g.service, c.target, c.nackMessage))
 		}
 	}
-	if maps.Equal(standIns, g.standIns) {
+	if maps.Equal(rollbacks, g.rollbacks) {
 		return
 	}
-	g.gauge.Add(float64(len(standIns) - len(g.standIns)))
-	g.standIns = standIns
-	g.planner.Substitute(g.service, standIns)
+	g.gauge.Add(float64(len(rollbacks) - len(g.rollbacks)))
+	g.rollbacks = rollbacks
+	g.planner.RollBackClusters(g.service, rollbacks)
 	g.planner.Report(Group{Service: g.service}, problems)
 }
 
-// chooseStandIn gives a cluster that most of its subscribers reject the form that most of those last accepted, if any.
-func (g *sidecarGroup) chooseStandIn(c *rejectedCluster) {
+// chooseLastGood gives a cluster that most of its subscribers reject the form that most of those last accepted, if any.
+func (g *sidecarGroup) chooseLastGood(c *rejectedCluster) {
 	// The subscribers are counted again only when that can matter, and so not for every rejection.
 	if !isMajority(len(c.rejecting), c.subscribers) {
 		return
@@ -211,6 +209,6 @@ func (g *sidecarGroup) chooseStandIn(c *rejectedCluster) {
 	if isMajority(len(c.rejecting), c.subscribers) {
 		nacks := slices.Collect(maps.Values(c.rejecting))
 		chosen := mostCommon(slices.DeleteFunc(nacks, func(rejected clusterNACK) bool { return rejected.accepted == nil }))
-		c.standIn, c.nackMessage = chosen.accepted, chosen.message
+		c.lastGood, c.nackMessage = chosen.accepted, chosen.message
 	}
 }

@@ -17,27 +17,28 @@ const (
 
 var errLagging = status.Error(codes.Unavailable, "this server cannot read all of its sources, and another replica may")
 
-// handover ends a stream whose view is stale, so that the client looks for a replica that knows more. If there is
+// staleTimeout ends a stream whose view is stale, so that the client looks for a replica that knows more. If there is
 // none, it comes back and goes on where it left off.
-type handover struct {
+type staleTimeout struct {
 	// staleSince is zero while nothing in the view is stale.
 	staleSince time.Time
 	// jitter is the share of the timeout that applies. It spreads out the clients that an outage reaches at the same moment.
 	jitter float64
 }
 
-// handoverTime returns when the stream is to end, or zero. It starts and stops that clock.
-func (s *session) handoverTime(now time.Time) time.Time {
+// staleDeadline returns when the stream is to end, or zero. It starts and stops that clock.
+func (s *session) staleDeadline(now time.Time) time.Time {
 	// A sidecar that has been deregistered is served only on the stream that it has. But one that
 	// keeps its routing may have been taken for an instance that was gone before it came.
-	deregistered := s.viewErr() != nil && s.view != nil
-	current := s.staleParts() == nil || s.staleParts().OnlyEmptySources() && !s.keepsAnything()
+	cached := s.cachedView()
+	deregistered := cached.Err != nil && s.view != nil
+	current := cached.Stale == nil || cached.Stale.OnlyEmptySources() && !s.keepsAnything()
 	if !s.keepsRouting && (current || deregistered) {
-		s.handover = handover{}
+		s.staleTimeout = staleTimeout{}
 		return time.Time{}
 	}
 	if s.staleSince.IsZero() {
-		s.handover = handover{now, 1 - rand.Float64()/2} //nolint:gosec // Not a secret.
+		s.staleTimeout = staleTimeout{now, 1 - rand.Float64()/2} //nolint:gosec // Not a secret.
 	}
 	timeout := followingTimeout
 	if s.view == nil || s.keepsAnything() {
