@@ -59,7 +59,7 @@ var shapes = map[string]shape{
 		"patches: [«{route: r#, merge: {route: {timeout: 1s}}}, {cluster: s#, merge: {connect_timeout: 1s}},»]", catalog: manyServices},
 	"fleets": {config: "«- {name: f#, listeners: [{name: web, address: ':8080'}]}\n»", quadraticIn: []string{"options/gateway.go", "cache/fleets.go"}},
 	"listeners": {config: "- {name: other, listeners: [«{name: l#, address: ':1#'},»], routes: [«{name: r#, path: /, listener: l#, service: api},»]}",
-		quadraticIn: []string{"options/gateway.go", "merged/sidecar.go", "gateway/placement.go", "gateway/trace.go"}},
+		quadraticIn: []string{"options/gateway.go", "merged/sidecar.go", "gateway/placement.go", "gateway/trace.go", "translate/collections.go"}},
 
 	"services with routes":   {catalog: taggedServices("muster.host=h#.test")},
 	"services on one host":   {catalog: taggedServices("muster.host=h.test, muster.path=/p#")},

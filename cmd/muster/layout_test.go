@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -165,8 +166,10 @@ func TestCodeStaysInItsTopLevelFolders(t *testing.T) {
 func TestArchitectureNamesEveryPackage(t *testing.T) {
 	page := readFile(t, inRepository(t, "docs/internals/architecture.md"))
 	for name := range readPackages(t) {
-		inGroup := within(path.Dir(name), "e2e", "examples", "catalog/internal/dialect") || strings.HasSuffix(name, "test")
-		if !inGroup && !strings.Contains(page, "`"+name+"`") && !strings.Contains(page, "`"+path.Base(name)+"`") {
+		inGroup := within(path.Dir(name), "e2e", "examples", "catalog/internal/dialect", "internal/testutil") || strings.HasSuffix(name, "test")
+		// Each table of the page gives the paths below one of these folders.
+		listed := regexp.MustCompile(`^(catalog|xds/internal|cmd/muster/internal|internal)/`).ReplaceAllString(name, "")
+		if !inGroup && !strings.Contains(page, "| `"+listed+"` |") {
 			t.Errorf("docs/internals/architecture.md lacks %s", name)
 		}
 	}

@@ -3,7 +3,7 @@
 //  1. It resolves each route's middlewares and destinations (resolve.go), within its service's budget (budget.go).
 //  2. It replaces what gateways have rejected with its last accepted form (rollback.go).
 //  3. It puts the routes on listeners (placement.go), and keeps each host and port for its owner (owners.go).
-//  4. It orders the matches of each listener, and settles conflicts (rank.go).
+//  4. It orders the matches of each listener, and settles conflicts (rank.go, conflicts.go).
 //  5. It turns them into route rules and filter chains (rules.go), each validated alone (validate.go) and then patched (patch.go).
 //
 // A route with access rules that cannot be served as written refuses its traffic, and so does any route that

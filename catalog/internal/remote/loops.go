@@ -1,5 +1,4 @@
-// Package remote has what the sources that read over a network share: the choice of a server,
-// retries, tokens, parallel reads and errors.
+// Package remote has what the sources share: the choice of a server, retries, tokens, parallel reads and errors.
 package remote
 
 import (
@@ -18,8 +17,8 @@ func NewBackOff() *backoff.ExponentialBackOff {
 	return retry
 }
 
-// Await waits for a signal, for the pause to pass or for ctx to end. It reports whether the pause has passed.
-func Await(ctx context.Context, signal <-chan struct{}, pause time.Duration) (passed bool) {
+// Await waits for a signal, for the pause to pass or for ctx to end. It reports whether it was the pause that ended the wait.
+func Await(ctx context.Context, signal <-chan struct{}, pause time.Duration) (timedOut bool) {
 	select {
 	case <-time.After(pause):
 		return true
@@ -33,9 +32,9 @@ func Await(ctx context.Context, signal <-chan struct{}, pause time.Duration) (pa
 func Sleep(ctx context.Context, pause time.Duration) (completed bool) { return Await(ctx, nil, pause) }
 
 // Signal wakes the reader of a channel with room for one value. It never blocks.
-func Signal(news chan<- struct{}) {
+func Signal(signal chan<- struct{}) {
 	select {
-	case news <- struct{}{}:
+	case signal <- struct{}{}:
 	default:
 	}
 }
@@ -70,22 +69,22 @@ func Start(ctx context.Context, loops ...func(context.Context)) (stop func()) {
 	}
 }
 
-// Retry repeats a read until it succeeds, and passes each error to fail. It reports false if ctx ends first.
-func Retry(ctx context.Context, read func(context.Context) error, fail func(error)) bool {
+// Retry repeats a read until it succeeds, and passes each error to onError. It reports false if ctx ends first.
+func Retry(ctx context.Context, read func(context.Context) error, onError func(error)) bool {
 	for retry := NewBackOff(); ; {
 		err := read(ctx)
 		if err == nil || ctx.Err() != nil {
 			return ctx.Err() == nil
 		}
-		fail(err)
+		onError(err)
 		if !Sleep(ctx, retry.NextBackOff()) {
 			return false
 		}
 	}
 }
 
-// Rescanner is a sink that can have its source read at once, which the watcher's sinks are.
-// It is for a source of local files, which an operator may save together with others.
+// Rescanner is a sink that can make its source read again at once. The watcher uses it on sources of local
+// files, so that files which are edited together apply as one change.
 type Rescanner interface {
 	// SetRescan hands over a function that returns once the sink has been told what the files hold now.
 	SetRescan(rescan func())
