@@ -1,15 +1,19 @@
 package xds
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/options"
 	"github.com/muster/muster/internal/options/pacing"
+	"github.com/muster/muster/xds/internal/translate/gateway"
 )
 
 // Options configure a [Server]. The zero value serves sidecars and gRPC clients, in plain text, to whoever asks,
@@ -72,4 +76,23 @@ func forGRPC(given *tls.Config, askForCertificates bool) *tls.Config {
 		settings.ClientAuth = max(settings.ClientAuth, tls.RequestClientCert)
 	}
 	return settings
+}
+
+// fixedFleets checks and converts the gateways of a server's options.
+func fixedFleets(gateways []Gateway) (fleet.Set, error) {
+	set, err := options.Fleets(gateways)
+	if err != nil {
+		return set, err
+	}
+	for i, f := range set.Fleets {
+		if len(gateways[i].Dialects) > 0 {
+			return set, fmt.Errorf("gateway %q has dialects, which only a watcher reads: list it in watch.Rules.Gateways", f.Name)
+		}
+		for _, patch := range f.Patches {
+			if err := cmp.Or(gateway.CheckPatch(patch), gateway.CheckPatchTarget(f, patch)); err != nil {
+				return set, fmt.Errorf("%s: %w", patch.Origin, err)
+			}
+		}
+	}
+	return set, nil
 }

@@ -70,7 +70,7 @@ func NewServer(o Options) (_ *Server, err error) {
 		Pacing: o.Streams, Codec: ads.Codec(), Ready: s.Ready(), Refusals: refusals, Logger: logger,
 	})
 	s.ads = ads.Register(s.transport, s.cache, s.leaves, adsMetrics, logger)
-	s.surveyor = explain.NewSurveyor(s.cache.Survey)
+	s.surveyor = s.cache.Survey
 	metrics.MustRegister(expiries{s})
 	if o.Metrics != nil {
 		if err := o.Metrics.Register(metrics); err != nil {

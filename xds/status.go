@@ -48,10 +48,9 @@ type Versions struct {
 
 // Proxies describes the connected proxies, sorted by ID.
 func (s *Server) Proxies() []ProxyStatus {
-	streams := s.ads.Streams()
-	proxies := make([]ProxyStatus, len(streams))
-	for i, stream := range streams {
-		proxies[i] = proxyStatus(stream)
+	proxies := []ProxyStatus{}
+	for _, stream := range s.ads.Streams() {
+		proxies = append(proxies, proxyStatus(stream))
 	}
 	return proxies
 }

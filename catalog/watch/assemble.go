@@ -60,7 +60,7 @@ func (s *store) input(at registration, resolve resolver) assemble.Input {
 	}
 	inConsul := s.mesh.Access != nil && at.rank == s.consulRank
 	return assemble.Input{
-		Service: s.registered[at.rank][at.name], Source: s.watcher.feeds[at.rank].source.Name(), SourceRank: at.rank, Resolve: resolve,
+		Service: s.registered[at.rank][at.name], Source: s.watcher.sourceNames[at.rank], SourceRank: at.rank, Resolve: resolve,
 		HasIntentions: inConsul, ConsulCA: inConsul && s.mesh.Access.Trust.Domain != "", LostProxies: lostProxies, Blind: s.blind[at.rank],
 	}
 }
@@ -107,7 +107,52 @@ func (s *store) poolProblems(pool *pool) (problems []catalog.Problem) {
 
 // clash is the problem of a service that is ignored because another has its name.
 func clash(ignored assemble.Input, cause, fix string) catalog.Problem {
-	return problem.Error(problem.Service(ignored.Service.Name), ignored.Source,
-		cause,
+	return problem.Error(problem.Service(ignored.Service.Name), ignored.Source, cause,
 		fmt.Sprintf("%s; until then the one from %s is ignored", fix, ignored.Source))
+}
+
+// hostChanged is called by the DNS cache, from a goroutine of its own.
+func (s *store) hostChanged(host string) {
+	s.hostsMu.Lock()
+	s.changedHosts = append(s.changedHosts, host)
+	s.hostsMu.Unlock()
+	s.watcher.signal()
+}
+
+func (s *store) touchChangedHosts() {
+	s.hostsMu.Lock()
+	defer s.hostsMu.Unlock()
+	for _, host := range s.changedHosts {
+		for name := range s.usersOf[host] {
+			s.dirty[name] = true
+		}
+	}
+	s.changedHosts = nil
+}
+
+// recordHosts replaces the host names that a service uses, so that a new DNS answer reassembles only its users.
+// It stops resolving those that none uses any more.
+func (s *store) recordHosts(name catalog.ServiceName, hosts []string) {
+	slices.Sort(hosts)
+	for _, host := range hosts {
+		if s.usersOf[host] == nil {
+			s.usersOf[host] = nameSet{}
+		}
+		s.usersOf[host][name] = true
+	}
+	for _, host := range s.hostsOf[name] {
+		if _, kept := slices.BinarySearch(hosts, host); kept {
+			continue
+		}
+		delete(s.usersOf[host], name)
+		if len(s.usersOf[host]) == 0 {
+			delete(s.usersOf, host)
+			s.names.Forget(host)
+		}
+	}
+	if len(hosts) == 0 {
+		delete(s.hostsOf, name)
+	} else {
+		s.hostsOf[name] = slices.Compact(hosts)
+	}
 }

@@ -54,21 +54,21 @@ type lossTally struct {
 }
 
 // add counts one service, given as it was before it lost so many instances.
-func (e *lossTally) add(service *catalog.Service, lost int) {
+func (t *lossTally) add(service *catalog.Service, lost int) {
 	had := countInstances(service, inRotation)
-	e.registered += countInstances(service, func(m *catalog.Instance) bool { return !m.Unregistered })
-	e.inRotation += had
-	e.lost += lost
-	e.services += min(had, 1)
+	t.registered += countInstances(service, func(m *catalog.Instance) bool { return !m.Unregistered })
+	t.inRotation += had
+	t.lost += lost
+	t.services += min(had, 1)
 	if had > 0 && 2*lost > had {
-		e.halved++
+		t.halved++
 	}
 }
 
 // isMassive reports whether most services lose most of their instances. One service's scale-down is
 // never that, however large, and nor is a replacement.
-func (e *lossTally) isMassive() bool {
-	return e.registered >= sizeableInstances && e.services >= sizeableServices && 2*e.lost > e.inRotation && 2*e.halved > e.services
+func (t *lossTally) isMassive() bool {
+	return t.registered >= sizeableInstances && t.services >= sizeableServices && 2*t.lost > t.inRotation && 2*t.halved > t.services
 }
 
 // massLoss describes the loss in one update's revisions if that is massive, and otherwise returns "".
@@ -211,7 +211,8 @@ func joined(reported *catalog.Service, holds []saved.Hold, part func(saved.Hold)
 // endHolds ends the holds that are due, and returns the names of their services.
 func (b *brake) endHolds(due func(until time.Time) bool) (names []catalog.ServiceName) {
 	for name := range b.holds {
-		if b.dropHolds(name, func(hold saved.Hold) bool { return due(hold.Until) }) {
+		ended := b.dropHolds(name, func(hold saved.Hold) bool { return due(hold.Until) })
+		if ended {
 			names = append(names, name)
 		}
 	}

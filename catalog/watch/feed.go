@@ -149,6 +149,7 @@ func (f *feed) withSource(problems []catalog.Problem) []catalog.Problem {
 	return problems
 }
 
+// Fail records why the source cannot be read. Its content stays.
 func (f *feed) Fail(err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -180,7 +181,7 @@ func (f *feed) report() {
 		add(held.kind, "removals are held, because "+held.cause, held.advice(), held.until)
 	}
 	if !held.next.IsZero() {
-		f.holdTimer = time.AfterFunc(time.Until(held.next), f.endExpiredHolds)
+		f.holdTimer = time.AfterFunc(time.Until(held.next), func() { f.endHolds(isPast) })
 	}
 	f.problems.Set(f.source.Name(), problems)
 }
@@ -206,12 +207,6 @@ func (f *feed) take() (changed serviceMap, blind bool) {
 	return changed, f.unseen.blind
 }
 
-func (f *feed) listNodes() []catalog.Node {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.nodes
-}
-
 // withSharedTags returns the instances with one copy of the tags that neighbours have in common, which are
 // most of a large catalog. It leaves the given slice as it is, since the source may still read it.
 func withSharedTags(instances []catalog.Instance) []catalog.Instance {
@@ -234,5 +229,7 @@ func canonical(name catalog.ServiceName) catalog.ServiceName {
 	name.Namespace = cmp.Or(name.Namespace, catalog.DefaultNamespace)
 	return name
 }
+
+func isPast(t time.Time) bool { return !t.After(time.Now()) }
 
 func timestamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -1,6 +1,8 @@
 package watch
 
 import (
+	"cmp"
+	"maps"
 	"reflect"
 	"slices"
 	"time"
@@ -105,11 +107,59 @@ func (s *store) reportIdleIngresses() {
 	if s.mesh.Traffic != nil && len(s.rules.Fleets) > 0 {
 		for name := range s.mesh.Traffic.Ingresses {
 			if !slices.ContainsFunc(s.rules.Fleets, func(f assemble.Fleet) bool { return f.Name == name }) {
-				problems = append(problems, problem.Error(problem.IngressGateway(name), s.watcher.feeds[s.consulRank].source.Name(),
+				problems = append(problems, problem.Error(problem.IngressGateway(name), s.watcher.sourceNames[s.consulRank],
 					"no fleet has its name",
 					"define a fleet of that name, or delete the entry; until then Muster serves none of its routes"))
 			}
 		}
 	}
 	s.watcher.sourceProblems.Set("ingress entries", problems)
+}
+
+// heldIntentions are the intentions that a suspect answer of Consul lacked, and that stay in force for the hold time.
+type heldIntentions struct {
+	byDestination map[string][]mesh.Intention
+	until         time.Time
+}
+
+// review holds what a suspect answer lacks. An intention that is written again, with either verdict,
+// is held no longer. The hold time is negative if the brake is off.
+func (h *heldIntentions) review(before, after *mesh.Access, holdTime time.Duration, now time.Time) {
+	candidates := h.byDestination
+	if holdTime >= 0 && after.Suspect != "" && before != nil {
+		candidates = h.complete(before).Intentions
+		if len(h.byDestination) == 0 {
+			h.until = now.Add(holdTime)
+		}
+	}
+	h.byDestination = map[string][]mesh.Intention{}
+	for destination, list := range candidates {
+		for _, intention := range list {
+			sameSource := func(other mesh.Intention) bool { return other.Source == intention.Source }
+			if !slices.ContainsFunc(after.Intentions[destination], sameSource) {
+				h.byDestination[destination] = append(h.byDestination[destination], intention)
+			}
+		}
+	}
+}
+
+// complete returns what Consul reported, with the held intentions added.
+func (h *heldIntentions) complete(reported *mesh.Access) *mesh.Access {
+	if len(h.byDestination) == 0 {
+		return reported
+	}
+	whole := *reported
+	whole.Intentions = maps.Clone(h.byDestination)
+	for destination, list := range reported.Intentions {
+		list = slices.Concat(list, h.byDestination[destination])
+		slices.SortFunc(list, func(x, y mesh.Intention) int { return cmp.Compare(x.Source, y.Source) })
+		whole.Intentions[destination] = list
+	}
+	return &whole
+}
+
+func (h *heldIntentions) addTo(summary *holdSummary) {
+	for _, list := range h.byDestination {
+		summary.add(len(list), catalog.ProblemRemovalsHeld, "intentions vanished as Consul was rebuilt or restored", h.until)
+	}
 }

@@ -65,12 +65,17 @@ func (d dialledHosts) avoids(key memberKey, host string) bool {
 	return len(d[key]) > 0 && !slices.Contains(d[key], host)
 }
 
-// pairsOf lists the pairs at which a member may be dialled.
-func pairsOf(member *catalog.Instance) iter.Seq[catalog.Address] {
-	return func(yield func(catalog.Address) bool) {
-		for _, pair := range [...]*catalog.Address{&member.Address, member.Host, member.Driver} {
-			if pair != nil && pair.Port != 0 && !yield(catalog.Address{Host: cmp.Or(pair.Host, member.Node.Address), Port: pair.Port}) {
-				return
+// pairsOf yields the members of a service that match, once with each pair at which they may be dialled. The service may be nil.
+func pairsOf(service *catalog.Service, matches func(*catalog.Instance) bool) iter.Seq2[*catalog.Instance, catalog.Address] {
+	return func(yield func(*catalog.Instance, catalog.Address) bool) {
+		for member := range members(service) {
+			if !matches(member) {
+				continue
+			}
+			for _, pair := range [...]*catalog.Address{&member.Address, member.Host, member.Driver} {
+				if pair != nil && pair.Port != 0 && !yield(member, catalog.Address{Host: cmp.Or(pair.Host, member.Node.Address), Port: pair.Port}) {
+					return
+				}
 			}
 		}
 	}
@@ -80,26 +85,16 @@ func pairsOf(member *catalog.Instance) iter.Seq[catalog.Address] {
 func (u *unseenAddresses) replace(at registration, before, after *catalog.Service) {
 	u.changes = append(u.changes, revision{at.name, before, after})
 	had := map[catalog.Address]bool{}
-	for member := range members(before) {
-		if !isUnseen(member) {
-			continue
-		}
-		for pair := range pairsOf(member) {
-			had[pair] = true
-			u.users[pair] = slices.DeleteFunc(u.users[pair], func(h addressUser) bool { return h.registration == at })
-			if len(u.users[pair]) == 0 {
-				delete(u.users, pair)
-			}
+	for _, pair := range pairsOf(before, isUnseen) {
+		had[pair] = true
+		u.users[pair] = slices.DeleteFunc(u.users[pair], func(user addressUser) bool { return user.registration == at })
+		if len(u.users[pair]) == 0 {
+			delete(u.users, pair)
 		}
 	}
-	for member := range members(after) {
-		if !isUnseen(member) {
-			continue
-		}
-		for pair := range pairsOf(member) {
-			u.users[pair] = append(u.users[pair], addressUser{at, keyOf(member), member.Allocation, isPrivate(member, pair)})
-			u.grown = u.grown || !had[pair]
-		}
+	for member, pair := range pairsOf(after, isUnseen) {
+		u.users[pair] = append(u.users[pair], addressUser{at, keyOf(member), member.Allocation, isPrivate(member, pair)})
+		u.grown = u.grown || !had[pair]
 	}
 }
 
@@ -123,32 +118,26 @@ func (u *unseenAddresses) search(registered []serviceMap, first bool, hostsOf fu
 		}
 		return user.private && dialled[user.registration].avoids(user.memberKey, pair.Host)
 	}
+	isSeen := func(member *catalog.Instance) bool { return !isUnseen(member) && !isExpired(member) }
 	check := func(service *catalog.Service, isNew func(catalog.Address) bool) {
-		for member := range members(service) {
-			if isUnseen(member) || isExpired(member) {
-				continue
-			}
-			for pair := range pairsOf(member) {
-				for _, user := range u.users[pair] {
-					if user.node != member.Node.Name && staysOnItsNode(user, pair) {
-						continue
+		for member, pair := range pairsOf(service, isSeen) {
+			for _, user := range u.users[pair] {
+				if user.node != member.Node.Name && staysOnItsNode(user, pair) {
+					continue
+				}
+				if user.node != member.Node.Name || user.allocation != member.Allocation || isNew(pair) {
+					if found[user.registration] == nil {
+						found[user.registration] = map[memberKey]bool{}
 					}
-					if user.node != member.Node.Name || user.allocation != member.Allocation || isNew(pair) {
-						if found[user.registration] == nil {
-							found[user.registration] = map[memberKey]bool{}
-						}
-						found[user.registration][user.memberKey] = true
-					}
+					found[user.registration][user.memberKey] = true
 				}
 			}
 		}
 	}
 	for _, change := range changes {
 		had := map[catalog.Address]bool{}
-		for member := range members(change.before) {
-			for pair := range pairsOf(member) {
-				had[pair] = true
-			}
+		for _, pair := range pairsOf(change.before, func(*catalog.Instance) bool { return true }) {
+			had[pair] = true
 		}
 		check(change.after, func(pair catalog.Address) bool { return !first && !had[pair] })
 	}

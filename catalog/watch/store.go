@@ -118,7 +118,11 @@ func (s *store) nextChange(ctx context.Context) (merged.Contents, bool) {
 	if len(s.unpublished) == 0 && !meshChanged && !fleetsChanged && !issuersChanged && maps.Equal(staleSources, s.staleSources) {
 		return merged.Contents{}, false
 	}
-	change := merged.Contents{Services: s.takeUnpublished()}
+	var change merged.Contents
+	if !s.started {
+		change.History, change.Nodes = s.watcher.history, s.watcher.nodes
+	}
+	change.Services = s.takeUnpublished()
 	if fleetsChanged {
 		change.Fleets = new(rules.gateways)
 	}

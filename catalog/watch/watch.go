@@ -65,8 +65,10 @@ type Options struct {
 type Watcher struct {
 	options Options
 	lookup  dns.LookupFunc
-	feeds   []*feed
-	store   *store
+	// feeds and sourceNames are in the order of the sources.
+	feeds       []*feed
+	sourceNames []string
+	store       *store
 	// keeper saves the catalog. It is idle without a StateDir.
 	keeper *statefile.Keeper[saved.State]
 	// history is nil without a StateDir.
@@ -95,15 +97,14 @@ func New(options Options) (*Watcher, error) {
 		poolProblems:    problem.NewLog[catalog.ServiceName](logger),
 		sourceProblems:  problem.NewOutageLog[string](logger),
 	}
-	names := map[string]bool{}
 	for _, source := range options.Sources {
 		if source == nil {
 			return nil, errors.New("a source is nil")
 		}
-		if names[source.Name()] {
+		if slices.Contains(w.sourceNames, source.Name()) {
 			return nil, fmt.Errorf("two sources are named %q", source.Name())
 		}
-		names[source.Name()] = true
+		w.sourceNames = append(w.sourceNames, source.Name())
 		w.feeds = append(w.feeds, newFeed(source, cmp.Or(options.HoldTime, defaultHoldTime), w.signal, w.sourceProblems))
 	}
 	w.store = newStore(w)
@@ -116,15 +117,11 @@ func New(options Options) (*Watcher, error) {
 // SetRules replaces the rules, or returns an error and keeps the old ones. What they alter is
 // published as one change. It may be called at any time, from any goroutine.
 func (w *Watcher) SetRules(rules Rules) error {
-	sources := make([]string, len(w.feeds))
-	for i, f := range w.feeds {
-		sources[i] = f.source.Name()
-	}
-	book, err := rules.compile(sources)
+	compiled, err := rules.compile(w.sourceNames)
 	if err != nil {
 		return err
 	}
-	w.rules.Store(book)
+	w.rules.Store(compiled)
 	w.signal()
 	return nil
 }
@@ -169,8 +166,10 @@ func (w *Watcher) Read(ctx context.Context) (Change, error) {
 func (w *Watcher) merge(ctx context.Context, publish func(Change)) {
 	defer w.store.names.Wait()
 	start := time.Now()
-	w.wakeAfterWaits()
-	first := true
+	// At these times mayStart can come to be true with no news.
+	for _, wait := range []time.Duration{restoreWait, w.options.SourceWait, w.options.SourceWait + slowReadWait} {
+		time.AfterFunc(wait, w.signal)
+	}
 	for begun := false; ctx.Err() == nil; {
 		select {
 		case <-w.wake:
@@ -185,9 +184,6 @@ func (w *Watcher) merge(ctx context.Context, publish func(Change)) {
 		change, ok := w.store.nextChange(ctx)
 		if !ok {
 			continue
-		}
-		if first {
-			change.History, change.Nodes, first = w.history, w.nodes, false
 		}
 		publish(merged.NewChange(change))
 		w.keeper.Changed()
@@ -214,11 +210,47 @@ func (w *Watcher) Sources() []SourceStatus {
 	return statuses
 }
 
+// nodes is the [merged.NodeLister] of the watcher's changes.
 func (w *Watcher) nodes(source string) []catalog.Node {
-	for _, f := range w.feeds {
-		if f.source.Name() == source {
-			return f.listNodes()
-		}
+	rank := slices.Index(w.sourceNames, source)
+	if rank < 0 {
+		return nil
 	}
-	return nil
+	f := w.feeds[rank]
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.nodes
+}
+
+// readOnce runs the source until its first complete read or failure.
+func (f *feed) readOnce(ctx context.Context) error {
+	reading, stop := context.WithCancel(ctx)
+	defer stop()
+	f.source.Watch(reading, &onceSink{feed: f, stop: stop})
+
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.ready {
+		return nil
+	}
+	cause := cmp.Or(f.failure, ctx.Err(), errors.New("it stopped without a complete read"))
+	return fmt.Errorf("source %s: %w", f.source.Name(), cause)
+}
+
+// onceSink is a sink that stops its source at the first complete read or failure.
+type onceSink struct {
+	*feed
+	stop context.CancelFunc
+}
+
+func (s *onceSink) Update(update catalog.Update) {
+	s.feed.Update(update)
+	if update.Complete {
+		s.stop()
+	}
+}
+
+func (s *onceSink) Fail(err error) {
+	s.feed.Fail(err)
+	s.stop()
 }

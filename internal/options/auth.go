@@ -7,6 +7,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/auth"
+	"github.com/muster/muster/internal/model/mesh"
 )
 
 // Auth says who may connect to a server, and what each may fetch. The zero value admits nobody.
@@ -120,3 +121,15 @@ func (c Credential) addTo(policy *auth.Policy, name auth.Name) {
 		policy.Proxyless = append(policy.Proxyless, clients)
 	}
 }
+
+// CA is a certificate authority for mTLS between proxies, beside any that Consul has. The zero value is none.
+type CA struct {
+	trust  mesh.Trust
+	issuer mesh.Issuer
+}
+
+// CAOf returns the authority that has this trust and signs by this issuer, which must be a pointer.
+func CAOf(trust mesh.Trust, issuer mesh.Issuer) CA { return CA{trust, issuer} }
+
+// PartsOf returns what [CAOf] was given.
+func PartsOf(ca CA) (mesh.Trust, mesh.Issuer) { return ca.trust, ca.issuer }

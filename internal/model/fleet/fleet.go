@@ -3,10 +3,15 @@
 package fleet
 
 import (
+	"fmt"
 	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/text/choice"
 )
 
 // Fleet is a group of gateways that share one configuration. It is immutable once it is in use.
@@ -59,6 +64,11 @@ const (
 	TCP   Protocol = "tcp"
 )
 
+// UnmarshalText reads a protocol's name in any case.
+func (p *Protocol) UnmarshalText(text []byte) error {
+	return choice.Parse(p, text, "a listener's protocol", HTTP, HTTPS, TCP)
+}
+
 // Admission says which of the routes in tags a listener takes.
 type Admission string
 
@@ -69,6 +79,11 @@ const (
 	NamedRoutes Admission = "named"
 	NoRoutes    Admission = "none"
 )
+
+// UnmarshalText reads a choice in any case.
+func (a *Admission) UnmarshalText(text []byte) error {
+	return choice.Parse(a, text, "a choice of routes", AllRoutes, NamedRoutes, NoRoutes)
+}
 
 // Listener is one of a fleet's ports.
 type Listener struct {
@@ -102,6 +117,11 @@ const (
 	JSONLog LogFormat = "json"
 )
 
+// UnmarshalText reads a format in any case.
+func (f *LogFormat) UnmarshalText(text []byte) error {
+	return choice.Parse(f, text, "a log format", TextLog, JSONLog)
+}
+
 // Tracing sends spans to an OpenTelemetry collector over gRPC. It is off while Collector has no port.
 type Tracing struct {
 	Collector     catalog.Address
@@ -129,4 +149,46 @@ type Patch struct {
 	Merge string
 	// Origin is its file and line.
 	Origin string
+}
+
+// PortRange is a range of ports, which includes both ends.
+type PortRange struct{ First, Last uint16 }
+
+// UnmarshalText reads PORT or FIRST-LAST.
+func (r *PortRange) UnmarshalText(text []byte) error {
+	from, to, isRange := strings.Cut(string(text), "-")
+	if !isRange {
+		to = from
+	}
+	first, badFirst := strconv.ParseUint(strings.TrimSpace(from), 10, 16)
+	last, badLast := strconv.ParseUint(strings.TrimSpace(to), 10, 16)
+	if badFirst != nil || badLast != nil || first == 0 || first > last {
+		return fmt.Errorf("%q is neither a port nor a range such as 5000-5999", text)
+	}
+	*r = PortRange{uint16(first), uint16(last)}
+	return nil
+}
+
+// UnprivilegedPorts returns the ports that tags may open on a fleet that has no entry in a configuration file.
+func UnprivilegedPorts() []PortRange { return []PortRange{{First: 1024, Last: 65535}} }
+
+// OffersPort reports whether a port is among those that tags may ask for.
+func (f *Fleet) OffersPort(port uint16) bool {
+	return slices.ContainsFunc(f.Ports, func(r PortRange) bool { return r.First <= port && port <= r.Last })
+}
+
+// NamesPort reports whether the operator has listed a port by itself, and so knows it to be the gateways'.
+func (f *Fleet) NamesPort(port uint16) bool { return slices.Contains(f.Ports, PortRange{port, port}) }
+
+// UserOfPort names the program that a port is kept for, even while that is not listening. It returns "" for a free port.
+func (f *Fleet) UserOfPort(port uint16) string {
+	switch {
+	case f.ReservedPorts[port] != "":
+		return f.ReservedPorts[port]
+	case 8300 <= port && port <= 8302, 8500 <= port && port <= 8503, port == 8600:
+		return "Consul"
+	case 4646 <= port && port <= 4648:
+		return "Nomad"
+	}
+	return ""
 }

@@ -1,5 +1,7 @@
 package fleet
 
+import "github.com/muster/muster/internal/text/choice"
+
 // Dialect is the tags of another tool.
 type Dialect string
 
@@ -10,6 +12,11 @@ const (
 	MarathonLB    Dialect = "marathon-lb"
 	HAProxyConsul Dialect = "haproxy-consul"
 )
+
+// UnmarshalText reads a dialect's name in any case.
+func (d *Dialect) UnmarshalText(text []byte) error {
+	return choice.Parse(d, text, "a dialect", Traefik, Fabio, MarathonLB, HAProxyConsul)
+}
 
 // Tags says which tags a fleet reads beside the native ones, and how. The yaml tags of the dialects'
 // options are the keys of the configuration file.

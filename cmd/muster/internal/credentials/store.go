@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -107,7 +108,12 @@ func (s *Store) Open() error {
 		return fmt.Errorf("%s: %s", s.fileProblems[0].Subject, s.fileProblems[0].Cause)
 	}
 	s.report()
-	s.restoreState()
+	// The authenticator must have what was saved before the first client comes.
+	if s.savesState() {
+		if state := s.keeper.Load(); state != nil {
+			s.authenticator.Restore(state)
+		}
+	}
 	return nil
 }
 
@@ -262,4 +268,14 @@ func (s *Store) closedFleets() (problems []catalog.Problem) {
 		}
 	}
 	return problems
+}
+
+// stateIn returns the file in which a server saves what the catalogs have said of credentials,
+// so that it can admit the same proxies after a restart during their outage.
+func stateIn(stateDir string) statefile.File[auth.State] {
+	return statefile.File[auth.State]{Path: filepath.Join(stateDir, "credentials.state"), Version: 1}
+}
+
+func (s *Store) savesState() bool {
+	return s.authenticator != nil && s.running.Outages().StateDir != ""
 }

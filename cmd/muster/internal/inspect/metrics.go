@@ -4,8 +4,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/catalog/watch"
-	"github.com/muster/muster/cmd/muster/internal/admin"
 )
 
 func newGauge(name, help string, labels ...string) *prometheus.Desc {
@@ -28,71 +26,49 @@ var (
 func (in *Inspector) Metrics() prometheus.Collector { return prometheus.CollectorFunc(in.collect) }
 
 func (in *Inspector) collect(into chan<- prometheus.Metric) {
-	status, g := in.status(), gauges(into)
-	g.set(readyMetric, oneIf(in.isReady()))
-	g.sources(status.Sources)
-	g.problems(status.Problems, status.Sources)
-	g.severities(status.Problems)
-	g.proxies(status.Proxies)
-}
-
-// gauges sends the values of one scrape.
-type gauges chan<- prometheus.Metric
-
-// set sends one value. It leaves out a source whose name is not UTF-8, rather than fail the scrape.
-func (g gauges) set(desc *prometheus.Desc, value float64, labels ...string) {
-	if metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, labels...); err == nil {
-		g <- metric
-	}
-}
-
-func (g gauges) sources(sources []watch.SourceStatus) {
-	for _, source := range sources {
-		g.set(sourceUp, oneIf(source.Ready && source.Error == ""), source.Name)
-		g.set(sourceHeld, float64(source.Held), source.Name)
-		g.set(sourceSize, float64(source.Instances), source.Name)
-		if !source.UpdatedAt.IsZero() {
-			g.set(sourceAge, source.AgeSeconds, source.Name)
+	set := func(desc *prometheus.Desc, value float64, labels ...string) {
+		// A source whose name is not UTF-8 is left out, rather than fail the scrape.
+		if metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, labels...); err == nil {
+			into <- metric
 		}
 	}
-}
-
-func (g gauges) problems(problems []catalog.Problem, sources []watch.SourceStatus) {
-	counts := map[string]float64{"config": 0, "xds": 0, "other": 0}
-	for _, source := range sources {
-		counts[source.Name] = 0
+	setEach := func(desc *prometheus.Desc, byLabel map[string]float64) {
+		for label, count := range byLabel {
+			set(desc, count, label)
+		}
 	}
-	for _, problem := range problems {
-		if _, known := counts[problem.Source]; !known {
+	status := in.status()
+	set(readyMetric, oneIf(in.isReady()))
+
+	bySource := map[string]float64{"config": 0, "xds": 0, "other": 0}
+	for _, source := range status.Sources {
+		bySource[source.Name] = 0
+		set(sourceUp, oneIf(source.Ready && source.Error == ""), source.Name)
+		set(sourceHeld, float64(source.Held), source.Name)
+		set(sourceSize, float64(source.Instances), source.Name)
+		if !source.UpdatedAt.IsZero() {
+			set(sourceAge, source.AgeSeconds, source.Name)
+		}
+	}
+
+	bySeverity := map[string]float64{catalog.SeverityError.String(): 0, catalog.SeverityWarning.String(): 0}
+	for _, problem := range status.Problems {
+		if _, known := bySource[problem.Source]; !known {
 			problem.Source = "other"
 		}
-		counts[problem.Source]++
+		bySource[problem.Source]++
+		bySeverity[problem.Severity.String()]++
 	}
-	for source, count := range counts {
-		g.set(problemsMetric, count, source)
-	}
-}
+	setEach(problemsMetric, bySource)
+	setEach(severityMetric, bySeverity)
 
-func (g gauges) severities(problems []catalog.Problem) {
-	counts := map[catalog.Severity]float64{catalog.SeverityError: 0, catalog.SeverityWarning: 0}
-	for _, problem := range problems {
-		counts[problem.Severity]++
-	}
-	for severity, count := range counts {
-		g.set(severityMetric, count, severity.String())
-	}
-}
-
-func (g gauges) proxies(proxies []admin.Proxy) {
-	counts, restarts := map[string]float64{"synced": 0, "syncing": 0, "waiting": 0, "rejected": 0}, 0.0
-	for _, proxy := range proxies {
-		counts[proxy.State]++
+	byState, restarts := map[string]float64{"synced": 0, "syncing": 0, "waiting": 0, "rejected": 0}, 0.0
+	for _, proxy := range status.Proxies {
+		byState[proxy.State]++
 		restarts += oneIf(proxy.NeedsRestart)
 	}
-	for state, count := range counts {
-		g.set(proxiesMetric, count, state)
-	}
-	g.set(restartsMetric, restarts)
+	setEach(proxiesMetric, byState)
+	set(restartsMetric, restarts)
 }
 
 func oneIf(condition bool) float64 {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"reflect"
 	"slices"
@@ -18,6 +19,8 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/credentials"
 	"github.com/muster/muster/internal/files/filewatch"
+	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // ReloadOptions are what [Server.FollowConfig] needs.
@@ -156,4 +159,43 @@ func (s *Server) use(c *config.Config) error {
 	}
 	s.rules.use(next)
 	return nil
+}
+
+// lostRouting names a fleet, a dialect or a route that an edit takes away, or returns "". A route that
+// matches other requests or leads elsewhere counts as taken away, and one with other steps does not.
+func lostRouting(before, after []*fleet.Fleet) string {
+	for _, old := range before {
+		i := slices.IndexFunc(after, func(f *fleet.Fleet) bool { return f.Name == old.Name })
+		if i < 0 {
+			return "gateway " + old.Name
+		}
+		had, has := routingOf(old), routingOf(after[i])
+		for _, name := range slices.Sorted(maps.Keys(had)) {
+			if now, found := has[name]; !found || !reflect.DeepEqual(had[name], now) {
+				return name + " of gateway " + old.Name
+			}
+		}
+	}
+	return ""
+}
+
+// routeEnds are which requests a route takes, and where it sends them.
+type routeEnds struct {
+	rule routing.Rule
+	to   []routing.Destination
+}
+
+// routingOf returns the dialects and the routes of a fleet, by their names in a message.
+func routingOf(f *fleet.Fleet) map[string]routeEnds {
+	all := map[string]routeEnds{}
+	for _, dialect := range f.Tags.Dialects {
+		all["dialect "+string(dialect)] = routeEnds{}
+	}
+	for _, route := range f.Routes {
+		all["route "+route.Name] = routeEnds{route.Rule, route.To}
+	}
+	for _, route := range f.TCPRoutes {
+		all["route "+route.Name] = routeEnds{route.Rule, route.To}
+	}
+	return all
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sort"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
@@ -11,6 +12,8 @@ import (
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/netaddr"
+	"github.com/muster/muster/internal/options"
+	"github.com/muster/muster/xds"
 )
 
 // settings are the part of a configuration that can change while the server runs, converted and checked.
@@ -101,4 +104,28 @@ func locate(err error, c *config.Config) error {
 	default:
 		return c.Pools[mistake.Pool].Members[mistake.Member].Errorf("%w", err)
 	}
+}
+
+// fleetsOf converts and checks the configured fleets, without reading their files.
+func fleetsOf(c *config.Config) (fleets []*fleet.Fleet, err error) {
+	var gateways []xds.Gateway
+	for _, g := range c.Gateways {
+		f, err := g.Fleet()
+		if err != nil {
+			return nil, err
+		}
+		fleets, gateways = append(fleets, f), append(gateways, options.GatewayOf(f, fleet.Secrets{}))
+	}
+	check := func(count int) error { return checkRules(watch.Rules{Gateways: gateways[:count]}, c) }
+	if check(len(gateways)) != nil {
+		// The mistake is on the line of the first fleet that fails together with those before it.
+		i := sort.Search(len(gateways)-1, func(i int) bool { return check(i+1) != nil })
+		if c.Gateways[i].File == "" {
+			return nil, config.Usagef("--gateway: %w", check(i+1))
+		}
+		return nil, c.Gateways[i].Errorf("%w", check(i+1))
+	}
+	// What is left to find is in a patch, which only the xDS server can judge. Its error has the patch's line.
+	_, err = xds.NewServer(xds.Options{Gateways: gateways})
+	return fleets, err
 }

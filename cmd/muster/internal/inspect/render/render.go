@@ -38,7 +38,9 @@ type Document struct {
 // NewDocument encodes resources.
 func NewDocument(r *xds.Resources) (*Document, error) {
 	var d Document
-	return &d, errors.Join(encode(r.Clusters, &d.Clusters), encode(r.Endpoints, &d.Endpoints), encode(r.Listeners, &d.Listeners), encode(r.Routes, &d.Routes), encode(r.Secrets, &d.Secrets), encode(r.Extensions, &d.Extensions))
+	return &d, errors.Join(
+		encode(r.Clusters, &d.Clusters), encode(r.Endpoints, &d.Endpoints), encode(r.Listeners, &d.Listeners),
+		encode(r.Routes, &d.Routes), encode(r.Secrets, &d.Secrets), encode(r.Extensions, &d.Extensions))
 }
 
 func encode[M proto.Message](messages []M, into *[]json.RawMessage) (err error) {
@@ -69,7 +71,10 @@ func decode[M any, P interface {
 // Secrets are read from their files.
 func (d *Document) Static() (*bootstrapv3.Bootstrap, error) {
 	var r xds.Resources
-	if err := errors.Join(decode(d.Clusters, &r.Clusters), decode(d.Endpoints, &r.Endpoints), decode(d.Listeners, &r.Listeners), decode(d.Routes, &r.Routes), decode(d.Secrets, &r.Secrets), decode(d.Extensions, &r.Extensions)); err != nil {
+	err := errors.Join(
+		decode(d.Clusters, &r.Clusters), decode(d.Endpoints, &r.Endpoints), decode(d.Listeners, &r.Listeners),
+		decode(d.Routes, &r.Routes), decode(d.Secrets, &r.Secrets), decode(d.Extensions, &r.Extensions))
+	if err != nil {
 		return nil, err
 	}
 	clusters := map[string]*clusterv3.Cluster{}
@@ -111,7 +116,8 @@ func makeStatic(at protopath.Values, secrets []*tlsv3.Secret) error {
 	switch message := reflected.Interface().(type) {
 	case *tlsv3.SdsSecretConfig:
 		if !slices.ContainsFunc(secrets, func(s *tlsv3.Secret) bool { return s.GetName() == message.GetName() }) {
-			return errors.New("this proxy is in the mesh, whose certificates only a running server hands out: leave out --static, or add --mesh plaintext")
+			return errors.New("this proxy is in the mesh, whose certificates only a running server hands out: " +
+				"leave out --static, or add --mesh plaintext")
 		}
 		message.SdsConfig = nil
 	case *corev3.Http2ProtocolOptions:
