@@ -63,6 +63,11 @@ type File struct {
 // written or has only just gone, it changes neither and reports that the file is unsettled.
 func (f *File) Refresh(path string, now time.Time, patience time.Duration) (changed, unsettled bool) {
 	data, err := ReadSettled(path, filesize.Document, now, patience)
+	return f.Update(data, err, now)
+}
+
+// Update is [File.Refresh] for a caller that has read the file itself.
+func (f *File) Update(data []byte, err error, now time.Time) (changed, unsettled bool) {
 	if errors.Is(err, fs.ErrNotExist) {
 		f.missingSince = cmp.Or(f.missingSince, now)
 	} else {

@@ -6,9 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -49,15 +47,10 @@ type Store struct {
 	// policy is that of config, without what the files hold.
 	policy *auth.Policy
 	// files are as they were last read. The map is nil until the store is opened.
-	files map[string]fileContent
-	// unsettled says that a file was in the middle of a save, and missing has since when each absent one has been gone.
-	unsettled bool
-	missing   map[string]time.Time
+	files map[string]filewatch.File
 	// fileProblems are what was wrong with them.
 	fileProblems []catalog.Problem
 }
-
-type fileContent struct{ data, failure string }
 
 // NewStore returns a store that asks those of the sources which can check credentials.
 func NewStore(c *config.Config, sources []catalog.Source, logger *zap.Logger) *Store {
@@ -151,7 +144,8 @@ func (s *Store) load(c *config.Config) error {
 	policy, err := policyOf(c, s.running)
 	if err == nil {
 		s.config, s.policy = c, policy
-		s.useFiles(s.readFiles())
+		s.readFiles()
+		s.useFiles()
 	}
 	return err
 }
@@ -159,14 +153,15 @@ func (s *Store) load(c *config.Config) error {
 func (s *Store) scan() filewatch.Scan {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if files := s.readFiles(); !maps.Equal(files, s.files) {
-		s.useFiles(files)
+	changed, unsettled := s.readFiles()
+	if changed {
+		s.useFiles()
 		if len(s.fileProblems) == 0 {
 			s.logger.Info("xDS credentials reloaded")
 		}
 	}
 	s.report()
-	return filewatch.Scan{Paths: slices.Collect(maps.Keys(s.files)), Unsettled: s.unsettled}
+	return filewatch.Scan{Paths: slices.Collect(maps.Keys(s.files)), Unsettled: unsettled}
 }
 
 // report serves the certificate that suits the time, and brings the problems up to date.
@@ -182,39 +177,34 @@ func (s *Store) tokens() []config.Token {
 	return nil
 }
 
-// readFiles returns the content of each file by its path. One that is being written, or has only just gone,
+// readFiles reads each file again. One that is being written, or has only just gone,
 // keeps its last: a step of a save must not end proxies' streams.
-func (s *Store) readFiles() map[string]fileContent {
+func (s *Store) readFiles() (changed, unsettled bool) {
 	paths := []string{s.running.TLS.CertFile, s.running.TLS.KeyFile, s.running.TLS.ClientCAFile}
 	for _, token := range s.tokens() {
 		paths = append(paths, token.File)
 	}
-	files, missing, now := map[string]fileContent{}, map[string]time.Time{}, time.Now()
-	s.unsettled = false
+	before, now := s.files, time.Now()
+	s.files = map[string]filewatch.File{}
 	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return path == "" }) {
 		text, err := secretfile.ReadSettled(path, filesize.Certificate, now)
-		if errors.Is(err, fs.ErrNotExist) {
-			missing[path] = cmp.Or(s.missing[path], now)
+		file, known := before[path]
+		if !known {
+			file.Err = err // It has no last content to keep.
 		}
-		saving := errors.Is(err, filewatch.ErrBeingWritten) || now.Sub(missing[path]) < filewatch.AbsenceGrace
-		if before, known := s.files[path]; known && saving {
-			files[path], s.unsettled = before, true
-		} else if err != nil {
-			files[path] = fileContent{failure: err.Error()}
-		} else {
-			files[path] = fileContent{data: text}
-		}
+		differs, saving := file.Update([]byte(text), err, now)
+		s.files[path] = file
+		changed, unsettled = changed || differs, unsettled || saving
 	}
-	s.missing = missing
-	return files
+	return changed, unsettled
 }
 
 // useFiles parses the files, and gives the authenticator the policy with their content.
-func (s *Store) useFiles(files map[string]fileContent) {
-	s.files, s.fileProblems = files, nil
+func (s *Store) useFiles() {
+	s.fileProblems = nil
 	paths := s.running.TLS
 	if paths.CertFile != "" {
-		pair, err := tls.X509KeyPair([]byte(files[paths.CertFile].data), []byte(files[paths.KeyFile].data))
+		pair, err := tls.X509KeyPair(s.files[paths.CertFile].Data, s.files[paths.KeyFile].Data)
 		if err == nil {
 			s.certificate.latest = &pair
 		} else {
@@ -223,7 +213,7 @@ func (s *Store) useFiles(files map[string]fileContent) {
 		}
 	}
 	// What a broken file was meant to revoke is not known, so its last content does not stay.
-	clientCAs, err := auth.ParseClientCAs([]byte(files[paths.ClientCAFile].data))
+	clientCAs, err := auth.ParseClientCAs(s.files[paths.ClientCAFile].Data)
 	if err != nil && paths.ClientCAFile != "" {
 		s.addProblem("client CA", err, catalog.SeverityError, "correct it; until then no certificate is accepted", paths.ClientCAFile)
 	}
@@ -237,7 +227,7 @@ func (s *Store) useFiles(files map[string]fileContent) {
 func (s *Store) parseTokens() map[auth.Digest][]auth.Name {
 	names := map[auth.Digest][]auth.Name{}
 	for _, token := range s.tokens() {
-		secrets := strings.Fields(s.files[token.File].data)
+		secrets := strings.Fields(string(s.files[token.File].Data))
 		if len(secrets) == 0 || slices.ContainsFunc(secrets, auth.IsWeakToken) {
 			err := fmt.Errorf("want one token on each line, of at least %d ASCII characters", auth.MinTokenLength)
 			s.addProblem("token file", err, catalog.SeverityError, "correct it, or remove its entry; until then it admits nobody", token.File)
@@ -253,10 +243,10 @@ func (s *Store) parseTokens() map[auth.Digest][]auth.Name {
 
 // addProblem reports that the content of some files is of no use. If one could not be read, that is the cause.
 func (s *Store) addProblem(kind string, err error, severity catalog.Severity, fix string, paths ...string) {
-	p := catalog.Problem{Subject: kind + " " + paths[0], Source: "config", Cause: err.Error(), Fix: fix, Severity: severity}
 	for _, path := range paths {
-		p.Cause = cmp.Or(s.files[path].failure, p.Cause)
+		err = cmp.Or(s.files[path].Err, err)
 	}
+	p := catalog.Problem{Subject: kind + " " + paths[0], Source: "config", Cause: err.Error(), Fix: fix, Severity: severity}
 	s.fileProblems = append(s.fileProblems, p)
 }
 
