@@ -100,7 +100,7 @@ func checkDeploy(command *cobra.Command, loader *config.Loader, paths []string) 
 	if !loader.ReadsFile() {
 		c.ImplyFleet()
 	}
-	report, err := server.CheckDeploy(command.Context(), c, paths)
+	report, err := deploy.Check(command.Context(), c, paths)
 	if err == nil && !c.HasSource() {
 		command.PrintErrln("muster: no source was given, so conflicts with what is live are not checked")
 	}

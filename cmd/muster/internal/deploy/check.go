@@ -6,28 +6,14 @@ import (
 	"reflect"
 	"slices"
 
+	"go.uber.org/zap"
+
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/catalog/nomad"
+	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/server"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/model/preview"
 )
-
-// Options describe the server that a deploy would meet.
-type Options struct {
-	Sources []catalog.Source
-	// SourceNames stand for empty catalogs while there are no Sources.
-	SourceNames []string
-	Nomad       nomad.Options
-	ForceHost   bool
-	// Serve returns what the server makes of some sources.
-	Serve func(context.Context, []catalog.Source) (Outcome, error)
-}
-
-// Outcome is what a server makes of a catalog.
-type Outcome struct {
-	Routes   []explain.Route
-	Problems []catalog.Problem
-}
 
 // Report is what a deploy would change. None of its lists is nil.
 type Report struct {
@@ -53,21 +39,22 @@ type Route struct {
 
 // Check takes some files as one deploy, and compares the live catalog with and without it. It reads each
 // source once, and writes to none.
-func Check(ctx context.Context, options Options, paths []string) (Report, error) {
-	p := &plan{Options: options, changes: map[string][]preview.Change{}, problems: []catalog.Problem{}, notes: []catalog.Problem{}}
+func Check(ctx context.Context, c *config.Config, paths []string) (Report, error) {
+	p := &plan{config: c, changes: map[string][]preview.Change{}, problems: []catalog.Problem{}, notes: []catalog.Problem{}}
 	if err := p.readLive(ctx); err != nil {
 		return Report{}, err
 	}
 	for _, path := range paths {
 		p.addFile(ctx, path)
 	}
-	before, beforeErr := p.Serve(ctx, p.sources(func(s snapshot, _ []preview.Change) snapshot { return s }))
-	without, withoutErr := p.Serve(ctx, p.sources(snapshot.without))
-	after, afterErr := p.Serve(ctx, p.sources(snapshot.with))
+	before, beforeErr := p.serve(ctx, func(s snapshot, _ []preview.Change) snapshot { return s })
+	without, withoutErr := p.serve(ctx, snapshot.without)
+	after, afterErr := p.serve(ctx, snapshot.with)
 	if err := cmp.Or(beforeErr, withoutErr, afterErr); err != nil {
 		return Report{}, err
 	}
-	for _, problem := range after.Problems {
+	readAny := slices.ContainsFunc(p.live, func(s snapshot) bool { return s.origin != nil })
+	for _, problem := range after.problems {
 		// The fix is left out, since the name that it suggests may be one of the deploy's.
 		same := func(other catalog.Problem) bool {
 			other.Fix = problem.Fix
@@ -75,8 +62,8 @@ func Check(ctx context.Context, options Options, paths []string) (Report, error)
 		}
 		switch {
 		// One that is there now, and would be there without these services, is someone else's.
-		case slices.ContainsFunc(before.Problems, same) && slices.ContainsFunc(without.Problems, same):
-		case len(p.Sources) == 0 && problem.Kind == catalog.ProblemUndefinedName:
+		case slices.ContainsFunc(before.problems, same) && slices.ContainsFunc(without.problems, same):
+		case !readAny && problem.Kind == catalog.ProblemUndefinedName:
 			problem.Fix = "no source was read, so this may be no mistake: pass the server's --config"
 			p.notes = append(p.notes, problem)
 		default:
@@ -87,25 +74,55 @@ func Check(ctx context.Context, options Options, paths []string) (Report, error)
 		p.notes[i].Severity = catalog.SeverityWarning
 	}
 	services := p.services()
-	routes := compareRoutes(before.Routes, after.Routes, services)
+	routes := compareRoutes(before.routes, after.routes, services)
 	return Report{Services: services, Routes: routes, Problems: p.problems, Notes: p.notes}, nil
 }
 
 // readLive takes a snapshot of each source. One that is only named counts as empty.
 func (p *plan) readLive(ctx context.Context) error {
-	for _, source := range p.Sources {
+	if err := server.Check(p.config); err != nil {
+		return err
+	}
+	sources, err := p.config.OpenSources()
+	if err != nil {
+		return err
+	}
+	for _, source := range sources {
 		live, err := takeSnapshot(ctx, source)
 		if err != nil {
 			return err
 		}
 		p.live = append(p.live, live)
 	}
-	for _, name := range p.SourceNames {
-		if _, found := p.find(name); !found {
+	for _, name := range p.config.SourceNames() {
+		if !p.reads(name) {
 			p.live = append(p.live, emptySnapshot(name))
 		}
 	}
 	return nil
+}
+
+// outcome is what a server makes of a catalog.
+type outcome struct {
+	routes   []explain.Route
+	problems []catalog.Problem
+}
+
+// serve returns what the server makes of the live snapshots, as a step of the deploy leaves them.
+func (p *plan) serve(ctx context.Context, step func(snapshot, []preview.Change) snapshot) (outcome, error) {
+	var sources []catalog.Source
+	for _, live := range p.live {
+		sources = append(sources, step(live, p.changes[live.name]))
+	}
+	s, err := server.NewWithSources(p.config, sources, zap.NewNop())
+	if err == nil {
+		err = s.Read(ctx)
+	}
+	if err != nil {
+		return outcome{}, err
+	}
+	routes, err := s.Routes(ctx)
+	return outcome{routes, s.Problems()}, err
 }
 
 func (p *plan) services() []Service {

@@ -14,6 +14,7 @@ import (
 	_ "github.com/muster/muster/catalog/consul"   // It sets preview.Consul.
 	_ "github.com/muster/muster/catalog/marathon" // It sets preview.Marathon.
 	"github.com/muster/muster/catalog/nomad"
+	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/internal/model/preview"
 	"github.com/muster/muster/internal/problem"
 )
@@ -27,30 +28,21 @@ const (
 
 // plan collects what the files would change, by the name of the source.
 type plan struct {
-	Options
+	config          *config.Config
 	live            []snapshot
 	changes         map[string][]preview.Change
 	problems, notes []catalog.Problem
 }
 
-// find returns the snapshot of a source, if the server has that source.
-func (p *plan) find(source string) (snapshot, bool) {
-	i := slices.IndexFunc(p.live, func(s snapshot) bool { return s.name == source })
-	if i < 0 {
-		return snapshot{}, false
+// find returns the snapshot of a source, or the zero value if the server does not have that source.
+func (p *plan) find(source string) snapshot {
+	if i := slices.IndexFunc(p.live, func(s snapshot) bool { return s.name == source }); i >= 0 {
+		return p.live[i]
 	}
-	return p.live[i], true
+	return snapshot{}
 }
 
-// source returns the configured source of that name, or nil.
-func (p *plan) source(name string) catalog.Source {
-	for _, source := range p.Sources {
-		if source.Name() == name {
-			return source
-		}
-	}
-	return nil
-}
+func (p *plan) reads(source string) bool { return p.find(source).name != "" }
 
 // addFile adds what one file would register. A file that cannot be read becomes a problem.
 func (p *plan) addFile(ctx context.Context, path string) {
@@ -71,10 +63,10 @@ func (p *plan) addFile(ctx context.Context, path string) {
 }
 
 func (p *plan) addJob(ctx context.Context, f file) (err error) {
-	server := p.source(nomadSource)
+	server := p.find(nomadSource).origin
 	// A server that reads only Consul may still have jobs to check.
-	if server == nil && os.Getenv("NOMAD_ADDR") != "" && (!f.isJSON || p.source(consulSource) != nil) {
-		server, err = nomad.New(p.Nomad)
+	if server == nil && os.Getenv("NOMAD_ADDR") != "" && (!f.isJSON || p.find(consulSource).origin != nil) {
+		server, err = nomad.New(p.config.Nomad.Options)
 		if err != nil {
 			return err
 		}
@@ -112,9 +104,9 @@ func (p *plan) addDefinition(ctx context.Context, f file) error {
 }
 
 func (p *plan) previewInConsul(ctx context.Context, registrations []preview.Registration) (preview.Change, error) {
-	change, err := preview.Consul(ctx, p.source(consulSource), registrations)
+	change, err := preview.Consul(ctx, p.find(consulSource).origin, registrations)
 	// A server that does not read Consul leaves all of these to it.
-	if _, found := p.find(consulSource); found {
+	if p.reads(consulSource) {
 		change.Problems = append(change.Problems, unservedInConsul(registrations)...)
 	}
 	return change, err
@@ -141,11 +133,11 @@ func unservedInConsul(registrations []preview.Registration) (problems []catalog.
 
 func (p *plan) addApps(f file) error {
 	source := marathonSource
-	if p.source(source) == nil && p.source(marathonKVSource) != nil {
+	if p.find(source).origin == nil && p.find(marathonKVSource).origin != nil {
 		source = marathonKVSource
 	}
-	live, _ := p.find(source)
-	change, err := preview.Marathon([]byte(f.text), live.with(p.changes[source]).update.Services, p.ForceHost)
+	live := p.find(source).with(p.changes[source])
+	change, err := preview.Marathon([]byte(f.text), live.update.Services, p.config.ForceHost())
 	if err == nil {
 		p.add(f, source, change, "pass --marathon URL")
 	}
@@ -162,7 +154,7 @@ func (p *plan) add(f file, source string, change preview.Change, fix string) {
 		return problems
 	}
 	p.problems, p.notes = append(p.problems, inSource(change.Problems)...), append(p.notes, inSource(change.Warnings)...)
-	if _, found := p.find(source); found {
+	if p.reads(source) {
 		p.changes[source] = append(p.changes[source], change)
 		return
 	}
@@ -191,11 +183,3 @@ func asksForProxies(service catalog.Service) bool {
 }
 
 var proxyTag = regexp.MustCompile(`(?i)^(muster\.|traefik\.|urlprefix-|haproxy_)`)
-
-// sources returns the live snapshots as a step of the deploy leaves them.
-func (p *plan) sources(step func(snapshot, []preview.Change) snapshot) (sources []catalog.Source) {
-	for _, live := range p.live {
-		sources = append(sources, step(live, p.changes[live.name]))
-	}
-	return sources
-}

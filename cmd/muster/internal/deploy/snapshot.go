@@ -14,7 +14,9 @@ import (
 
 // snapshot is one complete read of a source, and a source that repeats it.
 type snapshot struct {
-	name    string
+	name string
+	// origin is the source that was read, or nil if none was.
+	origin  catalog.Source
 	update  catalog.Update
 	access  *mesh.Access
 	traffic *mesh.Traffic
@@ -42,7 +44,7 @@ func emptySnapshot(name string) snapshot {
 func takeSnapshot(ctx context.Context, source catalog.Source) (snapshot, error) {
 	reading, stop := context.WithCancel(ctx)
 	defer stop()
-	r := &recorder{snapshot: snapshot{name: source.Name()}, stop: stop}
+	r := &recorder{snapshot: snapshot{name: source.Name(), origin: source}, stop: stop}
 	source.Watch(reading, r)
 	if !r.update.Complete {
 		cause := cmp.Or(r.failure, ctx.Err(), errors.New("it stopped without a complete read"))

@@ -49,10 +49,11 @@ func New(c *config.Config, logger *zap.Logger) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newWithSources(c, sources, logger)
+	return NewWithSources(c, sources, logger)
 }
 
-func newWithSources(c *config.Config, sources []catalog.Source, logger *zap.Logger) (*Server, error) {
+// NewWithSources is [New] with other sources than those that the configuration names.
+func NewWithSources(c *config.Config, sources []catalog.Source, logger *zap.Logger) (*Server, error) {
 	first, err := settingsOf(c, c)
 	if err != nil {
 		return nil, err
