@@ -8,6 +8,7 @@ import (
 	mutationrulesv3 "github.com/envoyproxy/go-control-plane/envoy/config/common/mutation_rules/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
@@ -105,6 +106,11 @@ func Overwriting(name, format string) *corev3.HeaderValueOption {
 	return Adding(name, format, corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD).GetAppend()
 }
 
+// Appending adds the value of a format string to those that a header has.
+func Appending(name, format string) *corev3.HeaderValueOption {
+	return &corev3.HeaderValueOption{Header: &corev3.HeaderValue{Key: name, Value: format}}
+}
+
 // Facts are the format strings of the facts of a request.
 var Facts = map[routing.Fact]string{
 	routing.RequestHost:   "%REQ(:authority)%",
@@ -128,6 +134,11 @@ func Format(template routing.Template) string {
 func Adding(name, format string, how corev3.HeaderValueOption_HeaderAppendAction) *mutationrulesv3.HeaderMutation {
 	option := &corev3.HeaderValueOption{Header: &corev3.HeaderValue{Key: name, Value: format}, AppendAction: how}
 	return &mutationrulesv3.HeaderMutation{Action: &mutationrulesv3.HeaderMutation_Append{Append: option}}
+}
+
+// RequestMutations is the configuration of a filter that changes the headers of requests.
+func RequestMutations(mutations ...*mutationrulesv3.HeaderMutation) *mutationv3.HeaderMutation {
+	return &mutationv3.HeaderMutation{Mutations: &mutationv3.Mutations{RequestMutations: mutations}}
 }
 
 // CEL is the format string of a CEL expression. Envoy adds no header whose value comes out empty.

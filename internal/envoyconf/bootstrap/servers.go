@@ -6,11 +6,9 @@ import (
 	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
-	mutationrulesv3 "github.com/envoyproxy/go-control-plane/envoy/config/common/mutation_rules/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	commondnsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/common/dns/v3"
 	dnsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/dns/v3"
-	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
 	luav3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/lua/v3"
 	codecv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/upstream_codec/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
@@ -116,10 +114,9 @@ func capacityFilters() []*hcmv3.HttpFilter {
 	// The script is only loaded. If it ran on the xDS stream, which outlives Lua's state, Envoy would crash as it exits.
 	script.Disabled = true
 	header := envoyconf.Adding(capacity.Header, "%ENVIRONMENT("+capacity.Variable+")%", corev3.HeaderValueOption_APPEND_IF_EXISTS_OR_ADD)
-	report := &mutationv3.HeaderMutation{Mutations: &mutationv3.Mutations{RequestMutations: []*mutationrulesv3.HeaderMutation{header}}}
 	return []*hcmv3.HttpFilter{
 		script,
-		envoyconf.Enabled("envoy.filters.http.header_mutation", report),
+		envoyconf.Enabled("envoy.filters.http.header_mutation", envoyconf.RequestMutations(header)),
 		envoyconf.Enabled("envoy.filters.http.upstream_codec", &codecv3.UpstreamCodec{}),
 	}
 }

@@ -52,3 +52,12 @@ func Every[T any](all []T, passes func(T) bool) bool {
 func Filter[T any](all []T, passes func(T) bool) []T {
 	return slices.DeleteFunc(slices.Clone(all), func(each T) bool { return !passes(each) })
 }
+
+// Map returns the result of a function for each element. It is never nil.
+func Map[T, U any](all []T, convert func(T) U) []U {
+	results := make([]U, len(all))
+	for i, each := range all {
+		results[i] = convert(each)
+	}
+	return results
+}

@@ -214,8 +214,7 @@ func grpcOverHTTP() *corev3.HealthCheck_HttpHealthCheck {
 		Path:            "/grpc.health.v1.Health/Check",
 		CodecClientType: typev3.CodecClientType_HTTP2,
 		RequestHeadersToAdd: []*corev3.HeaderValueOption{
-			{Header: &corev3.HeaderValue{Key: "content-type", Value: "application/grpc"}},
-			{Header: &corev3.HeaderValue{Key: "te", Value: "trailers"}},
+			envoyconf.Appending("content-type", "application/grpc"), envoyconf.Appending("te", "trailers"),
 		},
 		Send:    hex(emptyRequest),
 		Receive: []*corev3.HealthCheck_Payload{hex(statusServing)},

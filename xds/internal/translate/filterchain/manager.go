@@ -69,7 +69,7 @@ func MarkLocalReplies(flag, header string) *hcmv3.ResponseMapper {
 		Filter: &accesslogv3.AccessLogFilter{FilterSpecifier: &accesslogv3.AccessLogFilter_ResponseFlagFilter{
 			ResponseFlagFilter: &accesslogv3.ResponseFlagFilter{Flags: []string{flag}},
 		}},
-		HeadersToAdd: []*corev3.HeaderValueOption{{Header: &corev3.HeaderValue{Key: header, Value: "true"}}},
+		HeadersToAdd: []*corev3.HeaderValueOption{envoyconf.Appending(header, "true")},
 	}
 }
 

@@ -92,9 +92,7 @@ func PlanFleet(
 	p.rollBackSettings()
 	exposures = translate.Filter(exposures, func(e *Exposure) bool { return slices.Contains(f.Namespaces, e.Service.Namespace) })
 	p.collectDefinitions(exposures)
-	for _, listener := range f.Listeners {
-		p.listeners = append(p.listeners, &listenerPlan{Listener: listener})
-	}
+	p.listeners = translate.Map(f.Listeners, func(l fleet.Listener) *listenerPlan { return &listenerPlan{Listener: l} })
 	fromConfig := &Exposure{Source: "config", Routes: f.Routes, TCPRoutes: f.TCPRoutes}
 	fromConfig.Service.Namespace = catalog.DefaultNamespace
 	exposures = slices.Concat([]*Exposure{fromConfig}, p.ingress(), exposures)

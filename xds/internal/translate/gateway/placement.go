@@ -47,12 +47,11 @@ func (p *planner) place(exposures []*Exposure) {
 // placeOnListeners puts a route that asks for no port on each of the fleet's listeners that takes it.
 func (p *planner) placeOnListeners(r *resolvedRoute) {
 	var refusal error
-	placed, known := false, false
+	placed := false
 	for _, l := range p.listeners {
 		if len(r.Listeners) > 0 && !slices.Contains(r.Listeners, l.Name) {
 			continue
 		}
-		known = true
 		if err := l.admits(r, len(r.Listeners) > 0); err != nil {
 			refusal = cmp.Or(refusal, err)
 		} else {
@@ -60,7 +59,7 @@ func (p *planner) placeOnListeners(r *resolvedRoute) {
 		}
 	}
 	// A name that no fleet has is reported with the service.
-	if !placed && !p.fleet.Provisional && (known || r.owner.isFromConfig()) {
+	if !placed && !p.fleet.Provisional && (refusal != nil || r.owner.isFromConfig()) {
 		p.routeProblem(r, fmt.Sprintf("is on no listener of gateway %s: %v", p.fleet.Name, cmp.Or(refusal, errors.New("none has that name"))),
 			"give the gateway a listener for it, or change the route; until then it is not served")
 	}

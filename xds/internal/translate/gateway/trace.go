@@ -54,12 +54,9 @@ func (r *resolvedRoute) traced(fleetName, listener string, match routing.Match) 
 
 // describeConnections returns the match of a TCP route in words.
 func describeConnections(match routing.Match, tls routing.TLSMode) string {
-	var words []string
+	words := translate.Map(match, routing.Condition.String)
 	if tls != routing.IgnoreTLS {
-		words = append(words, "TLS")
-	}
-	for _, condition := range match {
-		words = append(words, condition.String())
+		words = slices.Insert(words, 0, "TLS")
 	}
 	return cmp.Or(strings.Join(words, " and "), "any connection")
 }

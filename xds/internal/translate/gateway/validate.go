@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/xds/internal/resource"
@@ -73,7 +74,7 @@ func (c *Cache) sweep(plan *Plan) {
 	c.costs.sweep()
 	hosts := make(map[string]*routetable.HostCache, len(plan.Tables))
 	for _, table := range plan.Tables {
-		hosts[table.Name] = cmp.Or(c.hosts[table.Name], &routetable.HostCache{})
+		hosts[table.Name] = c.HostCache(table.Name)
 	}
 	c.hosts = hosts
 }
@@ -107,14 +108,12 @@ func (v encodable) encode() (err error) {
 		}
 	}()
 	check := func(_ *resource.Resource, fault error) { err = errors.Join(err, fault) }
-	to := v.rule.To
 	if len(v.rule.Outcomes) > 0 {
 		check(routetable.Table{Name: "table", Rules: []routetable.Rule{v.rule}}.Encode())
 	} else {
-		to = v.tcp.To
 		check(listeners.Spec{Listener: fleet.Listener{Name: "listener"}, TCPRoutes: []listeners.TCPRoute{v.tcp}}.Encode())
 	}
-	for _, weighted := range to {
+	for _, weighted := range slices.Concat(v.rule.To, v.tcp.To) {
 		check(weighted.Cluster.Encode())
 	}
 	for _, call := range v.rule.Calls {

@@ -35,10 +35,7 @@ type Inbound struct {
 
 // NewInbound returns the rules of a sidecar with some identity. http says that its listener speaks HTTP.
 func NewInbound(id mesh.Identity, callers merged.Callers, http bool) Inbound {
-	names := make([]string, len(callers.List))
-	for i, name := range callers.List {
-		names[i] = name.Namespace + "/" + name.Name
-	}
+	names := translate.Map(callers.List, func(name catalog.ServiceName) string { return name.Namespace + "/" + name.Name })
 	return Inbound{
 		Identity: id, HTTP: http, ByIntentions: callers.ByIntentions, Listed: callers.Listed, List: strings.Join(names, "\n"),
 		Refusal: callers.Refusal,

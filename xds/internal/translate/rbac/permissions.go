@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	mutationrulesv3 "github.com/envoyproxy/go-control-plane/envoy/config/common/mutation_rules/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
-	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/filters"
@@ -96,19 +96,18 @@ func (t TestedHeaders) Encode(c translate.Catalog) (*resource.Resource, error) {
 	}
 	slices.Sort(names)
 	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "host" || strings.HasPrefix(name, ":") })
-	mutations := &mutationv3.Mutations{}
+	var mutations []*mutationrulesv3.HeaderMutation
 	if removal := filters.RemovingLookalikes(names); removal != nil {
-		mutations.RequestMutations = append(mutations.RequestMutations, removal)
+		mutations = append(mutations, removal)
 	}
 	for _, name := range names {
 		// Cookies are joined in another way, and a percent sign would end the format string.
 		if name != "cookie" && !strings.Contains(name, "%") {
 			joined := envoyconf.CEL(fmt.Sprintf("%[1]q in request.headers ? request.headers[%[1]q] : ''", name))
-			mutations.RequestMutations = append(mutations.RequestMutations,
-				envoyconf.Adding(name, joined, corev3.HeaderValueOption_OVERWRITE_IF_EXISTS))
+			mutations = append(mutations, envoyconf.Adding(name, joined, corev3.HeaderValueOption_OVERWRITE_IF_EXISTS))
 		}
 	}
-	return translate.EncodeFilter(TestedHeadersName, &mutationv3.HeaderMutation{Mutations: mutations})
+	return translate.EncodeFilter(TestedHeadersName, envoyconf.RequestMutations(mutations...))
 }
 
 var anyRequest = &rbacv3.Permission{Rule: &rbacv3.Permission_Any{Any: true}}

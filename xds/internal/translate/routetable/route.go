@@ -176,14 +176,13 @@ func (r Rule) forwarding(outcome routing.Outcome, matched routing.Condition) *ro
 // rewritePath sets an action's rewrite of the path. It uses a regular expression only where the matched text cannot simply be
 // replaced.
 func rewritePath(action *routev3.RouteAction, edit routing.PathEdit, matched routing.Condition) {
+	prefixOnly := !edit.Whole && edit.Rewrite.Regex == ""
 	kept, cutsMatched := strings.CutPrefix(matched.Value, edit.Cut)
 	switch {
 	case edit.Whole && edit.Rewrite.Regex == "" && matched.Test == routing.Is:
 		action.PrefixRewrite = cmp.Or(edit.Prefix, "/")
-	case edit.Whole || edit.Rewrite.Regex != "":
-		action.RegexRewrite = envoyconf.Substitution(edit.AsRewrite())
-	case edit.Cut == edit.Prefix:
-	case cutsMatched && !matched.IgnoreCase && edit.Prefix+kept != "":
+	case prefixOnly && edit.Cut == edit.Prefix:
+	case prefixOnly && cutsMatched && !matched.IgnoreCase && edit.Prefix+kept != "":
 		action.PrefixRewrite = edit.Prefix + kept
 	default:
 		action.RegexRewrite = envoyconf.Substitution(edit.AsRewrite())
@@ -215,8 +214,7 @@ func setHeaders(route *routev3.Route, steps []routing.Step) {
 		if s.OnResponse {
 			list = &route.ResponseHeadersToAdd
 		}
-		header := &corev3.HeaderValue{Key: strings.ToLower(s.Name), Value: envoyconf.Format(s.Value)}
-		*list = append(*list, &corev3.HeaderValueOption{Header: header})
+		*list = append(*list, envoyconf.Appending(strings.ToLower(s.Name), envoyconf.Format(s.Value)))
 	}
 }
 

@@ -165,9 +165,9 @@ func PassedDryRun(message nack.Message) bool { return message.IsDuplicateDomain(
 // closeAfterDeclinedUpgrade keeps a request from being smuggled behind an upgrade that the service
 // declines. But for WebSocket, Envoy before 1.40 sends the client's next bytes on without waiting
 // for a 101, and the service would read them as a request that no route has seen.
-var closeAfterDeclinedUpgrade = &corev3.HeaderValueOption{Header: &corev3.HeaderValue{Key: "connection", Value: envoyconf.CEL(
-	`'upgrade' in request.headers && xds.node.user_agent_build_version.version.minor_number < 40u && ` +
-		`!request.headers['upgrade'].matches('^(?i:websocket)$') ? 'close' : ''`)}}
+var closeAfterDeclinedUpgrade = envoyconf.Appending("connection", envoyconf.CEL(
+	`'upgrade' in request.headers && xds.node.user_agent_build_version.version.minor_number < 40u && `+
+		`!request.headers['upgrade'].matches('^(?i:websocket)$') ? 'close' : ''`))
 
 // RouterHeaders are the request headers that every route table adds.
 var RouterHeaders = []*corev3.HeaderValueOption{resendIdempotent, closeAfterDeclinedUpgrade}

@@ -184,11 +184,7 @@ func (l *hostLayout) share(hosts map[string][]placedRule, domains []string, allo
 		for _, domain := range group {
 			delete(hosts, domain)
 		}
-		var rules []placedRule
-		for _, i := range l.candidates(group) {
-			rules = append(rules, placedRule{index: i})
-		}
-		hosts[strings.Join(group, " ")] = rules
+		hosts[strings.Join(group, " ")] = translate.Map(l.candidates(group), func(i int) placedRule { return placedRule{index: i} })
 	}
 }
 

@@ -19,10 +19,8 @@ import (
 // Pools lists the instances of a service's own pool, and then those that it has in each backend.
 func (s *Survey) Pools(service *merged.Service) (pools []explain.Pool) {
 	add := func(target translate.Target, endpoints []merged.Endpoint) {
-		pool := explain.Pool{Target: s.target(target), Instances: []explain.Instance{}}
-		for _, endpoint := range endpoints {
-			pool.Instances = append(pool.Instances, explain.InstanceOf(service, endpoint))
-		}
+		describe := func(endpoint merged.Endpoint) explain.Instance { return explain.InstanceOf(service, endpoint) }
+		pool := explain.Pool{Target: s.target(target), Instances: translate.Map(endpoints, describe)}
 		if !slices.ContainsFunc(pools, func(other explain.Pool) bool { return translate.DeepEqual(other, pool) }) {
 			pools = append(pools, pool)
 		}
@@ -41,9 +39,7 @@ func (s *Survey) target(target translate.Target) explain.Target {
 	described := explain.Target{Name: target.String(), Cluster: target.Name(), Services: []string{}}
 	switch {
 	case target.IsBackend():
-		for _, service := range s.Backers(target) {
-			described.Services = append(described.Services, service.Name.String())
-		}
+		described.Services = translate.Map(s.Backers(target), func(service *merged.Service) string { return service.Name.String() })
 	case target.Service.Name == "":
 		described.Name = "nowhere"
 	default:
@@ -67,18 +63,14 @@ func (s *Survey) destinations(
 }
 
 func (s *Survey) destination(cluster translate.Cluster, caller mesh.Identity) explain.Destination {
-	target, meshed := cluster.Target, cluster.ToSidecars
+	target := cluster.Target
 	return explain.Destination{
 		Target: s.target(target), HostIsAddress: cluster.HostIsAddress,
 		Instances: func() []explain.Instance {
-			instances := []explain.Instance{}
-			for _, c := range s.candidates(target) {
-				instances = append(instances, c.Instance)
-			}
-			return instances
+			return translate.Map(s.candidates(target), func(c candidate) explain.Instance { return c.Instance })
 		},
 		Admit: func(meets func(routing.Match) bool) explain.Admission {
-			return s.admit(caller, s.candidates(target), meshed, meets)
+			return s.admit(caller, s.candidates(target), cluster.ToSidecars, meets)
 		},
 	}
 }

@@ -33,11 +33,8 @@ func (s *Survey) catalog() translate.Catalog {
 	}
 }
 
-func (s *Survey) fleets() (fleets []*fleet.Fleet) {
-	for _, f := range s.Planned {
-		fleets = append(fleets, f.Fleet)
-	}
-	return fleets
+func (s *Survey) fleets() []*fleet.Fleet {
+	return translate.Map(s.Planned, func(f gateway.PlannedFleet) *fleet.Fleet { return f.Fleet })
 }
 
 // Fleets describes each fleet, with its plan traced back to the routes that were asked for.

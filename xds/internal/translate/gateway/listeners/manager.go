@@ -12,7 +12,6 @@ import (
 	tracev3 "github.com/envoyproxy/go-control-plane/envoy/config/trace/v3"
 	filelogv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/access_loggers/file/v3"
 	streamlogv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/access_loggers/stream/v3"
-	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
 	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	uuidv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/request_id/uuid/v3"
@@ -120,11 +119,8 @@ func (l Spec) setForwardedHeaders(manager *hcmv3.HttpConnectionManager) {
 }
 
 // realIPFilter sets X-Real-Ip to the client that the trusted hops give. Many load balancers pass on a client's own value.
-var realIPFilter = envoyconf.Enabled("real_ip", &mutationv3.HeaderMutation{
-	Mutations: &mutationv3.Mutations{RequestMutations: []*mutationrulesv3.HeaderMutation{
-		envoyconf.Adding("x-real-ip", envoyconf.Facts[routing.ClientAddress], corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD),
-	}},
-})
+var realIPFilter = envoyconf.Enabled("real_ip", envoyconf.RequestMutations(
+	envoyconf.Adding("x-real-ip", envoyconf.Facts[routing.ClientAddress], corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD)))
 
 // The keys of a JSON log, with Envoy's words for their values. A log of HTTP has both sets.
 var (
