@@ -3,7 +3,6 @@ package admin
 import (
 	"crypto/sha256"
 	"crypto/subtle"
-	"errors"
 	"io"
 	"net/http"
 	"net/http/pprof"
@@ -107,22 +106,6 @@ func addInspector(mux *http.ServeMux, inspector Inspector) {
 			Allocation: r.FormValue("allocation"),
 		})
 	}))
-}
-
-// queued returns a handler that answers with the JSON of what ask returns, through a [queue] of its own.
-func queued[T any](ask func(*http.Request) (T, error)) http.Handler {
-	return newQueue(func(r *http.Request) reply {
-		switch result, err := ask(r); {
-		case errors.Is(err, ErrNotReady):
-			return errorReply(http.StatusServiceUnavailable, "%v", err)
-		case errors.As(err, new(explain.MalformedError)):
-			return errorReply(http.StatusBadRequest, "%v", err)
-		case err != nil:
-			return errorReply(http.StatusNotFound, "%v", err)
-		default:
-			return replyOf(http.StatusOK, result)
-		}
-	})
 }
 
 // requireToken refuses every request that lacks the token, but for the probes. A client on loopback is no exception, since

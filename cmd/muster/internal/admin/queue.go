@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/text/controls"
 )
 
@@ -39,11 +41,22 @@ type sharedReply struct {
 	begun    bool
 }
 
-func newQueue(build func(*http.Request) reply) *queue {
-	return &queue{
-		build: build, waiting: map[string]*sharedReply{},
-		building: make(chan struct{}, 1), inMemory: make(chan struct{}, maxAnswers),
+// queued returns a queue that answers with the JSON of what ask returns.
+func queued[T any](ask func(*http.Request) (T, error)) *queue {
+	q := &queue{waiting: map[string]*sharedReply{}, building: make(chan struct{}, 1), inMemory: make(chan struct{}, maxAnswers)}
+	q.build = func(r *http.Request) reply {
+		result, err := ask(r)
+		switch {
+		case errors.Is(err, ErrNotReady):
+			return errorReply(http.StatusServiceUnavailable, "%v", err)
+		case errors.As(err, new(explain.MalformedError)):
+			return errorReply(http.StatusBadRequest, "%v", err)
+		case err != nil:
+			return errorReply(http.StatusNotFound, "%v", err)
+		}
+		return replyOf(http.StatusOK, result)
 	}
+	return q
 }
 
 func (q *queue) ServeHTTP(w http.ResponseWriter, r *http.Request) {

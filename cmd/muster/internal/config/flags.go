@@ -213,19 +213,6 @@ func (c *Config) ImplyFleet() {
 	}
 }
 
-// selectFleet selects the fleet that --gateway names, or else the only one that it defines.
-func (c *Config) selectFleet(origin string, selected, defined []string) error {
-	switch {
-	case len(selected) > 1:
-		return Usagef("%s selects one fleet; without it, all are considered", origin)
-	case len(selected) == 1:
-		c.Proxy.Gateway = selected[0]
-	case len(defined) == 1:
-		c.Proxy.Gateway = defined[0]
-	}
-	return nil
-}
-
 // gatewayNames splits the values of --gateway into the fleets that they only name, and those that they define.
 func gatewayNames(values []string) (selected, defined []string) {
 	for _, value := range values {

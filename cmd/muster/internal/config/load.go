@@ -95,13 +95,19 @@ func (l *Loader) override(c *Config) (*Config, error) {
 	}
 	origin, values := l.valuesOf("gateway")
 	selected, defined := gatewayNames(values)
-	if l.groups&SelectFleet != 0 {
-		return c, c.selectFleet(origin, selected, defined)
-	}
-	for _, name := range selected {
-		if !slices.ContainsFunc(c.Gateways, func(g Gateway) bool { return g.Name == name }) {
-			return nil, Usagef("%s %s needs an address here: --gateway %s=IP:PORT", origin, name, name)
+	switch {
+	case l.groups&SelectFleet == 0:
+		for _, name := range selected {
+			if !slices.ContainsFunc(c.Gateways, func(g Gateway) bool { return g.Name == name }) {
+				return nil, Usagef("%s %s needs an address here: --gateway %s=IP:PORT", origin, name, name)
+			}
 		}
+	case len(selected) > 1:
+		return c, Usagef("%s selects one fleet; without it, all are considered", origin)
+	case len(selected) == 1:
+		c.Proxy.Gateway = selected[0]
+	case len(defined) == 1:
+		c.Proxy.Gateway = defined[0]
 	}
 	return c, nil
 }
