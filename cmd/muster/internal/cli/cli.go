@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log"
@@ -149,9 +150,7 @@ var builtInExamples = map[string]string{
 // addCompletions gives shell completion to a command and those below it. It goes by the placeholder in each flag's help, so
 // that the two cannot disagree.
 func addCompletions(command *cobra.Command) {
-	if command.Example == "" {
-		command.Example = builtInExamples[command.Name()]
-	}
+	command.Example = cmp.Or(command.Example, builtInExamples[command.Name()])
 	if command.ValidArgsFunction == nil && command.Use == command.Name() {
 		command.ValidArgsFunction = cobra.NoFileCompletions
 	}

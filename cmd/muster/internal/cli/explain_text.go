@@ -82,7 +82,11 @@ func (e *explanation) arrival(a explain.Arrival, method string) {
 	if route := a.Route; route != nil {
 		e.field("route", route.Name)
 		e.field("matches", describeMatch(*route))
-		e.field("from", describeOrigin(route.Origin)...)
+		if from := route.Origin; from.Service == "" {
+			e.field("from", from.Tags+" ["+from.Source+"]")
+		} else {
+			e.field("from", "service "+from.Service+" ["+from.Source+"]", from.Tags)
+		}
 	}
 	e.field("steps", a.Steps...)
 	if a.Path != "" {
@@ -113,13 +117,6 @@ func describeMatch(route explain.Route) string {
 		return route.Match
 	}
 	return fmt.Sprintf("%s, with priority %d", route.Match, route.Priority)
-}
-
-func describeOrigin(origin explain.Origin) []string {
-	if origin.Service == "" {
-		return []string{fmt.Sprintf("%s [%s]", origin.Tags, origin.Source)}
-	}
-	return []string{fmt.Sprintf("service %s [%s]", origin.Service, origin.Source), origin.Tags}
 }
 
 // describeShare gives a pool's share of a split as " (25%)", or "" if there are no weights.

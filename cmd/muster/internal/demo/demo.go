@@ -79,7 +79,9 @@ func Run(interrupted context.Context, settings config.Envoy, once bool, stdout, 
 	group, ctx := errgroup.WithContext(ctx)
 	guide := &guide{out: stdout, config: c, server: muster, backends: apps, changed: make(chan struct{}, 1)}
 	group.Go(func() error { return muster.Serve(ctx, listeners, guide.noteChange) })
-	apps.releaseProxyPorts()
+	// The Envoys are about to listen on these ports.
+	_ = apps.listeners[apps.gateway].Close()
+	_ = apps.listeners[apps.upstream].Close()
 	launch := bootstrap.Launch{Concurrency: settings.Concurrency, LogLevel: cmp.Or(settings.LogLevel, "error")}
 	for _, identity := range []catalog.ProxyIdentity{{Gateway: "edge"}, {SidecarFor: "web-1"}} {
 		options := bootstrap.Options{Identity: identity, Servers: []string{c.XDSAddrs[0].String()}, Explicit: launch}
@@ -144,12 +146,6 @@ func (b *backends) callAPI(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.WriteHeader(status)
 	_, _ = fmt.Fprintf(w, "web-1, which called %s\n", body)
-}
-
-// releaseProxyPorts frees the ports that the Envoys are about to listen on.
-func (b *backends) releaseProxyPorts() {
-	_ = b.listeners[b.gateway].Close()
-	_ = b.listeners[b.upstream].Close()
 }
 
 const requestTimeout = 5 * time.Second

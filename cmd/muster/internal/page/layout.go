@@ -103,10 +103,8 @@ func (l *layout) chooseColumns(order []*node) {
 	// A service that nothing calls stands next to what it calls.
 	for _, n := range order {
 		if callees := l.drawn(n.callees); !n.Gateway && len(callees) > 0 && len(l.drawn(n.callers)) == 0 {
-			l.slots[n].column = math.MaxInt
-			for _, callee := range callees {
-				l.slots[n].column = min(l.slots[n].column, l.slots[callee].column-1)
-			}
+			nearest := slices.MinFunc(callees, func(a, b *node) int { return l.slots[a].column - l.slots[b].column })
+			l.slots[n].column = l.slots[nearest].column - 1
 		}
 	}
 }

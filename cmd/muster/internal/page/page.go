@@ -213,9 +213,7 @@ func link(view string, parameters ...string) string {
 // number writes a count with commas between its thousands.
 func number(n int) string { return humanize.Comma(int64(n)) }
 
-func plural(count int, noun string) string {
-	return number(count) + " " + english.PluralWord(count, noun, "")
-}
+func plural(count int, noun string) string { return english.Plural(count, noun, "") }
 
 // roughDuration writes a duration in its largest useful unit.
 func roughDuration(d time.Duration) string {

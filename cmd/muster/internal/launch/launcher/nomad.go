@@ -23,12 +23,8 @@ import (
 // Driver is a Nomad task driver.
 type Driver string
 
-// The drivers that tasks can be written for.
-const (
-	DockerDriver  Driver = "docker"
-	PodmanDriver  Driver = "podman"
-	RawExecDriver Driver = "raw_exec"
-)
+// RawExecDriver is the one driver that runs the host's own programs, and no image.
+const RawExecDriver Driver = "raw_exec"
 
 // Tasks are the two Nomad tasks that run one proxy.
 type Tasks struct {
@@ -106,7 +102,7 @@ type metaVariable struct{ Name, Key string }
 
 // Nomad writes task blocks to paste into a group.
 func Nomad(tasks Tasks) ([]byte, error) {
-	if !slices.Contains([]Driver{DockerDriver, PodmanDriver, RawExecDriver}, tasks.Driver) {
+	if !slices.Contains([]Driver{"docker", "podman", RawExecDriver}, tasks.Driver) {
 		return nil, fmt.Errorf("--nomad-driver: %q is not a driver: want docker, podman or raw_exec", tasks.Driver)
 	}
 	flags := tasks.literalFlags()

@@ -66,9 +66,7 @@ func parseJSON(document []byte) (map[string]string, error) {
 			return nil, fmt.Errorf("the value of %q is not text or a number: want a flat object, or one with a Meta field", key)
 		case '"', 'n':
 			var text string
-			if err := json.Unmarshal(value, &text); err != nil {
-				return nil, err
-			}
+			_ = json.Unmarshal(value, &text) // Any string fits, and so does null.
 			meta[key] = text
 		default:
 			meta[key] = string(value)
