@@ -85,11 +85,9 @@ func (m chainMapping) route(wire *api.DiscoveryRoute) (route mesh.Route, err err
 	route.Steps = slices.Concat(mapDestination(destination, match), m.headers(destination.RequestHeaders, destination.ResponseHeaders),
 		mapHashes(next.LoadBalancer))
 	for _, split := range route.To {
-		if err := routing.ValidateSteps(split.Steps...); err != nil {
-			return route, err
-		}
+		err = cmp.Or(err, routing.ValidateSteps(split.Steps...))
 	}
-	return route, routing.ValidateSteps(route.Steps...)
+	return route, cmp.Or(err, routing.ValidateSteps(route.Steps...))
 }
 
 // splits maps a splitter or resolver node to weighted targets. Consul has already flattened splitters that lead to

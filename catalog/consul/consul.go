@@ -47,9 +47,6 @@ type source struct {
 // New returns the source. It reads the files that the options name, and does not contact Consul.
 func New(options Options) (catalog.Source, error) {
 	c, err := newClient(options)
-	if err == nil {
-		err = c.requireDefaultScope()
-	}
 	if err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
@@ -57,7 +54,7 @@ func New(options Options) (catalog.Source, error) {
 	traffic, trafficErr := c.withConnections(trafficConnections)
 	leaves, leavesErr := c.withConnections(leafConnections)
 	tokens, tokensErr := c.withConnections(tokenConnections)
-	if err := cmp.Or(accessErr, trafficErr, leavesErr, tokensErr); err != nil {
+	if err := cmp.Or(c.requireDefaultScope(), accessErr, trafficErr, leavesErr, tokensErr); err != nil {
 		return nil, fmt.Errorf("consul: %w", err)
 	}
 	return source{c, access, traffic, leafIssuer{leaves, semaphore.NewWeighted(leafConnections)}, tokenChecker{tokens}}, nil

@@ -74,11 +74,9 @@ func (e entries) unapplied() (problems []catalog.Problem) {
 			f.unsupported(true, "the field "+field, "remove it, or "+leave)
 		}
 		for _, extension := range entry.EnvoyExtensions {
-			if name := "Envoy extension " + extension.Name; extension.Name == api.BuiltinAWSLambdaExtension || !extension.isHarmless() {
-				f.unsupported(true, name, "remove it, or "+leave)
-			} else {
-				f.ignored(true, name)
-			}
+			name, needed := "Envoy extension "+extension.Name, extension.Name == api.BuiltinAWSLambdaExtension || !extension.isHarmless()
+			f.unsupported(needed, name, "remove it, or "+leave)
+			f.ignored(!needed, name)
 		}
 		f.unsupported(isSet(entry.RateLimits), "RateLimits", "remove it, or "+leave+"; under Muster every call to them is denied")
 		f.unsupported(entry.MutualTLSMode == "permissive", "MutualTLSMode permissive",

@@ -136,11 +136,7 @@ type queryGroup struct {
 
 // start opens the queries, which go on from their last index until stop is called.
 func (g *queryGroup) start(ctx context.Context) {
-	var loops []func(context.Context)
-	for _, q := range g.all {
-		loops = append(loops, func(ctx context.Context) { q.follow(ctx, g.client, g.wake) })
-	}
-	g.stop = remote.Start(ctx, loops...)
+	g.stop = remote.StartEach(ctx, g.all, func(ctx context.Context, q query) { q.follow(ctx, g.client, g.wake) })
 }
 
 // restart reads everything anew, since what another token sees changes with no change of index.

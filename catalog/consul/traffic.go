@@ -178,13 +178,9 @@ func (t *trafficFollower) reread(ctx context.Context, s *store, asked map[catalo
 	}
 	s.remap(t.centralConfig)
 	t.crossDC.remap()
-	grace, cancel := context.WithTimeout(ctx, crossDCGrace)
-	defer cancel()
+	deadline := time.Now().Add(crossDCGrace)
 	for _, answered := range answers {
-		select {
-		case <-answered:
-		case <-grace.Done():
-		}
+		remote.Await(ctx, answered, time.Until(deadline))
 	}
 	return nil
 }

@@ -65,16 +65,15 @@ func nextHealth(app *wireApp, task *wireTask, last health) health {
 		}
 	}
 	// A task from before the last change of definition ran other checks, or none.
-	outdated := before(task.Version, app.VersionInfo.LastConfigChangeAt)
+	version := milliseconds(task.Version)
+	outdated := version != 0 && version < milliseconds(app.VersionInfo.LastConfigChangeAt)
 	switch {
-	case passed >= len(app.HealthChecks), outdated && passed > 0:
+	case passed >= len(app.HealthChecks), outdated && passed > 0, outdated && last == healthUnknown:
 		return healthy
-	case last != healthUnknown:
-		return last
-	case outdated:
-		return healthy
+	case last == healthUnknown:
+		return pending
 	}
-	return pending
+	return last
 }
 
 // isReady reports whether a task has passed its readiness checks, or need not.
@@ -145,11 +144,6 @@ func (state checkState) conditions(task *wireTask) []catalog.Condition {
 
 func critical(reason string) catalog.Condition {
 	return catalog.Condition{Health: catalog.Critical, Reason: reason}
-}
-
-// before compares two versions, which are timestamps. It is false if either is unknown.
-func before(a, b string) bool {
-	return milliseconds(a) != 0 && milliseconds(a) < milliseconds(b)
 }
 
 // milliseconds returns a version's Unix time, or 0 for anything but a timestamp after 1970.

@@ -43,8 +43,7 @@ type stream struct {
 
 // run keeps a stream open until ctx ends, and moves to the next member each time that one ends.
 func (s *stream) run(ctx context.Context, members remote.Rotation) {
-	retry := remote.NewBackOff()
-	for {
+	for retry := remote.NewBackOff(); ctx.Err() == nil; {
 		var lasted time.Duration
 		err := members.Try(ctx, func(ctx context.Context) (err error) {
 			lasted, err = s.listen(ctx)
@@ -62,9 +61,7 @@ func (s *stream) run(ctx context.Context, members remote.Rotation) {
 		if lasted >= steadyStream {
 			retry.Reset()
 		}
-		if !remote.Sleep(ctx, retry.NextBackOff()) {
-			return
-		}
+		remote.Sleep(ctx, retry.NextBackOff())
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/address"
 )
 
 // draft is a service in the making: one port of one app.
@@ -152,7 +153,7 @@ func (d *draft) catalogApp() *catalog.App {
 	for _, p := range d.ports {
 		app.Ports = append(app.Ports, catalog.AppPort{
 			Name: p.name, UDP: !p.tcp, Check: d.app.checkOf(p.index),
-			ServicePort: portNumber(cmp.Or(p.servicePort, d.app.listedPort(p.index))),
+			ServicePort: address.PortNumber(cmp.Or(p.servicePort, d.app.listedPort(p.index))),
 		})
 	}
 	return app

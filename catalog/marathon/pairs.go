@@ -34,25 +34,21 @@ func (d *draft) hostPair(task *wireTask) (*catalog.Address, error) {
 	switch p := d.target.declared; {
 	case task.Host == "":
 		return nil, errors.New(`field "host" is missing`)
-	case p == nil && d.mode == hostNetwork:
+	case p == nil && (d.mode == hostNetwork || pair.Port != 0 && slices.Contains(task.Ports, int(pair.Port))):
 		return pair, nil
 	case p == nil && pair.Port == 0:
 		// An app with no port is no mistake, but nothing of it is open on the agent.
 		return nil, nil
-	case p == nil && !slices.Contains(task.Ports, int(pair.Port)):
-		return nil, fmt.Errorf("port %d is not mapped to the host", pair.Port)
 	case p == nil:
-		return pair, nil
+		return nil, fmt.Errorf("port %d is not mapped to the host", pair.Port)
 	case p.hostIndex == notOnHost:
 		return nil, fmt.Errorf("port %s has no hostPort", p.suffix())
 	case p.hostIndex >= len(task.Ports):
 		return nil, fmt.Errorf(`port index %d is out of range: field "ports" has %d entries`, p.hostIndex, len(task.Ports))
+	case p.onHost(task) == 0:
+		return nil, fmt.Errorf(`%d in field "ports" is not a number from 1 to 65535`, task.Ports[p.hostIndex])
 	default:
-		pair.Port = p.onHost(task)
-		if pair.Port == 0 {
-			return nil, fmt.Errorf(`%d in field "ports" is not a number from 1 to 65535`, task.Ports[p.hostIndex])
-		}
-		return pair, nil
+		return &catalog.Address{Host: task.Host, Port: p.onHost(task)}, nil
 	}
 }
 

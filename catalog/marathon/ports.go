@@ -2,10 +2,11 @@ package marathon
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/muster/muster/catalog/internal/address"
 )
 
 // networkMode is how an app's tasks are attached to the network.
@@ -126,7 +127,7 @@ func (p *port) onHost(task *wireTask) uint16 {
 	if p.hostIndex == notOnHost || p.hostIndex >= len(task.Ports) {
 		return 0
 	}
-	return portNumber(task.Ports[p.hostIndex])
+	return address.PortNumber(task.Ports[p.hostIndex])
 }
 
 // inContainer is the port's number on the task's own IP, or 0.
@@ -135,15 +136,7 @@ func (p *port) inContainer(task *wireTask) uint16 {
 	if p.containerPort == 0 {
 		return p.onHost(task)
 	}
-	return portNumber(p.containerPort)
-}
-
-// portNumber converts a port, and returns 0 for a number that is none.
-func portNumber(number int) uint16 {
-	if number < 0 || number > math.MaxUint16 {
-		return 0
-	}
-	return uint16(number)
+	return address.PortNumber(p.containerPort)
 }
 
 // portLists are all the places where an app may declare ports. Its network mode picks one.

@@ -1,6 +1,7 @@
 package marathon
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -114,9 +115,7 @@ func (s servicePorts) assign(app string, index int) int {
 	}
 	free := firstServicePort
 	for _, numbers := range s {
-		for _, number := range numbers {
-			free = max(free, number+1)
-		}
+		free = max(free, slices.Max(numbers)+1)
 	}
 	s[""] = append(s[""], free)
 	return free
@@ -145,15 +144,9 @@ func (a *wireApp) simulateDeploy(ports servicePorts) {
 	task := wireTask{ID: flatten(a.ID) + ".new", Host: preview.HostIP, State: taskRunning}
 	for _, p := range a.ports() {
 		if p.hostIndex != notOnHost {
-			task.Ports = append(task.Ports, preview.FirstPort+p.index)
-			if p.hostPort != 0 {
-				task.Ports[p.hostIndex] = p.hostPort
-			}
+			task.Ports = append(task.Ports, cmp.Or(p.hostPort, preview.FirstPort+p.index))
 		}
 	}
-	task.IPAddresses = make([]wireIP, max(1, len(a.Networks)))
-	for i := range task.IPAddresses {
-		task.IPAddresses[i].IPAddress = preview.DriverIP
-	}
+	task.IPAddresses = slices.Repeat([]wireIP{{IPAddress: preview.DriverIP}}, max(1, len(a.Networks)))
 	a.Tasks = []wireTask{task}
 }

@@ -2,7 +2,6 @@ package nomad
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,6 +9,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/address"
 )
 
 func (a *wireAllocation) hasPrivateNetwork() bool {
@@ -23,9 +23,9 @@ func (a *wireAllocation) namedPorts() map[string]catalog.NamedPort {
 	byLabel, private := map[string]catalog.NamedPort{}, a.hasPrivateNetwork()
 	add := func(ports []api.PortMapping, ip string) {
 		for _, port := range ports {
-			host := catalog.Address{Host: cmp.Or(port.HostIP, ip), Port: portNumber(port.Value)}
-			named := catalog.NamedPort{Host: host, DriverPort: portNumber(port.To)}
-			// Into a private network, a port with no "to" is mapped onto its own number.
+			host := catalog.Address{Host: cmp.Or(port.HostIP, ip), Port: address.PortNumber(port.Value)}
+			named := catalog.NamedPort{Host: host, DriverPort: address.PortNumber(port.To)}
+			// Into a private network, a port with no "to", or with -1 there, is mapped onto its own number.
 			if private {
 				named.DriverPort = cmp.Or(named.DriverPort, named.Host.Port)
 			}
@@ -39,14 +39,6 @@ func (a *wireAllocation) namedPorts() map[string]catalog.NamedPort {
 	}
 	add(a.AllocatedResources.Shared.Ports, "")
 	return byLabel
-}
-
-// portNumber converts a port. It returns 0, for not set, for Nomad's -1, which means "the same as on the host".
-func portNumber(number int) uint16 {
-	if number < 0 || number > math.MaxUint16 {
-		return 0
-	}
-	return uint16(number)
 }
 
 // setPairs works out which network the registered pair is on, and adds the other pair where the
@@ -77,7 +69,7 @@ func (a *allocation) port(label string) (port catalog.NamedPort, labelled bool) 
 		return port, true
 	}
 	number, _ := strconv.Atoi(label) // A service may have no port at all.
-	port.DriverPort = portNumber(number)
+	port.DriverPort = address.PortNumber(number)
 	for _, mapped := range a.ports {
 		if mapped.DriverPort == port.DriverPort && number != 0 && (port.Host.Port == 0 || mapped.Host.Port < port.Host.Port) {
 			port = mapped

@@ -66,7 +66,16 @@ func newClient(options Options) (*client, error) {
 		return nil, err
 	}
 	// Each kind of work keeps to its share, so the probe always finds a connection.
-	transport := newTransport(len(c.scopes()) + parallelReads + parallelPolls + workloadReads + 1)
+	connections := len(c.scopes()) + parallelReads + parallelPolls + workloadReads + 1
+	transport := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12},
+		TLSHandshakeTimeout: 10 * time.Second,
+		MaxConnsPerHost:     connections,
+		MaxIdleConnsPerHost: connections,
+		IdleConnTimeout:     90 * time.Second,
+	}
 	checks := &api.TLSConfig{CAPath: files.CAPath, TLSServerName: files.TLSServerName, Insecure: files.Insecure}
 	if err := api.ConfigureTLS(&http.Client{Transport: transport}, checks); err != nil {
 		return nil, err
@@ -83,18 +92,6 @@ func newClient(options Options) (*client, error) {
 	}
 	c.raw = nomad.Raw()
 	return c, nil
-}
-
-func newTransport(connections int) *http.Transport {
-	return &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-		TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12},
-		TLSHandshakeTimeout: 10 * time.Second,
-		MaxConnsPerHost:     connections,
-		MaxIdleConnsPerHost: connections,
-		IdleConnTimeout:     90 * time.Second,
-	}
 }
 
 // probe asks the leader for next to nothing, with a right that everything else needs too.

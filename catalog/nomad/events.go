@@ -39,16 +39,12 @@ func newEvents(c *client, wake chan<- struct{}) *events {
 
 // start opens the streams, which stay open until stop is called.
 func (e *events) start(ctx context.Context) {
-	var streams []func(context.Context)
-	for _, namespace := range e.client.scopes() {
-		streams = append(streams, func(ctx context.Context) { e.follow(ctx, namespace) })
-	}
-	e.stop = remote.Start(ctx, streams...)
+	e.stop = remote.StartEach(ctx, e.client.scopes(), e.follow)
 }
 
 // follow keeps the stream of one namespace open until ctx ends.
 func (e *events) follow(ctx context.Context, namespace string) {
-	for retry := remote.NewBackOff(); ; {
+	for retry := remote.NewBackOff(); ctx.Err() == nil; {
 		opened := time.Now()
 		err := e.read(ctx, namespace)
 		if ctx.Err() != nil {
@@ -59,9 +55,7 @@ func (e *events) follow(ctx context.Context, namespace string) {
 		if time.Since(opened) > retry.MaxInterval {
 			retry.Reset()
 		}
-		if !remote.Sleep(ctx, retry.NextBackOff()) {
-			return
-		}
+		remote.Sleep(ctx, retry.NextBackOff())
 	}
 }
 

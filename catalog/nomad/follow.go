@@ -77,15 +77,14 @@ func (f *follower) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := f.read(ctx, readSet{}.with(services)); err != nil {
-		return err
-	}
+	err = f.read(ctx, readSet{}.with(services))
 	failed, retry := f.store.readErrors, remote.NewBackOff()
-	for i := 0; i < firstReadRetries && len(failed) > 0; i++ {
+	for i := 0; i < firstReadRetries && err == nil && len(failed) > 0; i++ {
 		remote.Sleep(ctx, retry.NextBackOff())
-		if err := f.read(ctx, readSet{}.with(failed.some(len(failed)))); err != nil {
-			return err
-		}
+		err = f.read(ctx, readSet{}.with(failed.some(len(failed))))
+	}
+	if err != nil {
+		return err
 	}
 	f.poller.askAll(ctx)
 	if ctx.Err() != nil {

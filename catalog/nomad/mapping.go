@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/internal/problem"
 )
 
@@ -46,7 +47,7 @@ func (st *store) mapRegistration(r wireRegistration) (catalog.Instance, []catalo
 	instance := catalog.Instance{
 		ID:         r.ID,
 		Node:       mapNode(st.nodes[r.NodeID]),
-		Address:    catalog.Address{Host: r.Address, Port: portNumber(r.Port)},
+		Address:    catalog.Address{Host: r.Address, Port: address.PortNumber(r.Port)},
 		Allocation: r.AllocID,
 		Tags:       r.Tags,
 		Sequence:   r.CreateIndex,
@@ -127,23 +128,21 @@ func (st *store) expectedRegistrations(a *allocation) (expected []wireRegistrati
 	}
 	for i := range a.group.services {
 		s := interpolator{a, &a.group.services[i], st.nodes[a.NodeID]}
-		if r, ok := st.lastSeen(s); ok {
-			expected = append(expected, r)
-		} else if r, ok := s.predict(); ok {
+		if r, ok := st.registrationOf(s); ok {
 			expected = append(expected, r)
 		}
 	}
 	return expected
 }
 
-// lastSeen returns the registration that a service block has made, if one was ever seen.
-func (st *store) lastSeen(s interpolator) (wireRegistration, bool) {
+// registrationOf returns the registration that a service block was seen to make, or else the predicted one.
+func (st *store) registrationOf(s interpolator) (wireRegistration, bool) {
 	for _, r := range st.seen[s.allocation.ID] {
 		if st.declarationOf(s.allocation, r).service == s.service {
 			return r, true
 		}
 	}
-	return wireRegistration{}, false
+	return s.predict()
 }
 
 // predict returns the registration that a service block will make. It reports false if a variable is not known, as a guess
@@ -155,10 +154,10 @@ func (s interpolator) predict() (wireRegistration, bool) {
 	}
 	filled, known := s.fillAll(append([]string{s.service.Name, s.service.PortLabel, s.service.Address}, tags...))
 	name, label, host := filled[0], filled[1], filled[2]
-	address := a.expectedAddress(s.service, label)
+	pair := a.expectedAddress(s.service, label)
 	return wireRegistration{
 		ID: s.idPrefix() + name + "-" + label, ServiceName: name, Namespace: a.Namespace, NodeID: a.NodeID, AllocID: a.ID,
-		Tags: filled[3:], Address: cmp.Or(host, address.Host), Port: int(address.Port),
+		Tags: filled[3:], Address: cmp.Or(host, pair.Host), Port: int(pair.Port),
 	}, known
 }
 

@@ -98,12 +98,11 @@ func (st *store) setRegistrations(name catalog.ServiceName, registrations []wire
 // setAllocation stores an allocation, or with nil forgets one that does not exist.
 func (st *store) setAllocation(id string, a *allocation) {
 	st.noteLost(id, a)
-	if a == nil && st.allocations[id] != nil {
-		st.unexplained = st.unexplained || st.allocations[id].onClient()
+	if a != nil {
+		st.allocations[id] = a
+	} else if gone := st.allocations[id]; gone != nil {
+		st.unexplained = st.unexplained || gone.onClient()
 		st.addServicesOf(id, st.shrunk)
-	}
-	st.allocations[id] = a
-	if a == nil {
 		delete(st.allocations, id)
 	}
 	st.track(id, a)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -258,4 +259,12 @@ func allocatesOn(instance *catalog.Instance, host string) bool {
 		}
 	}
 	return false
+}
+
+// PortNumber converts a port that a catalog gives. It returns 0, for not set, if the number is out of range.
+func PortNumber(number int) uint16 {
+	if number < 0 || number > math.MaxUint16 {
+		return 0
+	}
+	return uint16(number)
 }

@@ -58,10 +58,15 @@ func ReadAll[K, V any](ctx context.Context, limit int, keys []K, read func(conte
 
 // Start runs each loop on a goroutine of its own. The function that it returns ends them, and waits for them.
 func Start(ctx context.Context, loops ...func(context.Context)) (stop func()) {
+	return StartEach(ctx, loops, func(ctx context.Context, loop func(context.Context)) { loop(ctx) })
+}
+
+// StartEach is [Start] with one loop for each item.
+func StartEach[T any](ctx context.Context, items []T, loop func(context.Context, T)) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	for _, loop := range loops {
-		running.Go(func() { loop(ctx) })
+	for _, item := range items {
+		running.Go(func() { loop(ctx, item) })
 	}
 	return func() {
 		cancel()
