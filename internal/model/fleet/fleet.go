@@ -69,19 +69,19 @@ func (p *Protocol) UnmarshalText(text []byte) error {
 	return choice.Parse(p, text, "a listener's protocol", HTTP, HTTPS, TCP)
 }
 
-// Admission says which of the routes in tags a listener takes.
-type Admission string
+// RouteSelection says which of the routes in tags a listener takes.
+type RouteSelection string
 
 // The choices.
 const (
 	// AllRoutes includes those that name no listener.
-	AllRoutes   Admission = "all"
-	NamedRoutes Admission = "named"
-	NoRoutes    Admission = "none"
+	AllRoutes   RouteSelection = "all"
+	NamedRoutes RouteSelection = "named"
+	NoRoutes    RouteSelection = "none"
 )
 
-// UnmarshalText reads a choice in any case.
-func (a *Admission) UnmarshalText(text []byte) error {
+// UnmarshalText reads all, named or none, in any case.
+func (a *RouteSelection) UnmarshalText(text []byte) error {
 	return choice.Parse(a, text, "a choice of routes", AllRoutes, NamedRoutes, NoRoutes)
 }
 
@@ -90,7 +90,7 @@ type Listener struct {
 	Name     string
 	Address  netip.AddrPort
 	Protocol Protocol
-	Routes   Admission
+	Routes   RouteSelection
 	// Passthrough lets TCP routes take server names on an HTTPS listener.
 	Passthrough bool
 	// RedirectToHTTPS is the port to which every request is redirected, if any.
@@ -160,9 +160,9 @@ func (r *PortRange) UnmarshalText(text []byte) error {
 	if !isRange {
 		to = from
 	}
-	first, badFirst := strconv.ParseUint(strings.TrimSpace(from), 10, 16)
-	last, badLast := strconv.ParseUint(strings.TrimSpace(to), 10, 16)
-	if badFirst != nil || badLast != nil || first == 0 || first > last {
+	first, errFirst := strconv.ParseUint(strings.TrimSpace(from), 10, 16)
+	last, errLast := strconv.ParseUint(strings.TrimSpace(to), 10, 16)
+	if errFirst != nil || errLast != nil || first == 0 || first > last {
 		return fmt.Errorf("%q is neither a port nor a range such as 5000-5999", text)
 	}
 	*r = PortRange{uint16(first), uint16(last)}

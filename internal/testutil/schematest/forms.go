@@ -26,7 +26,7 @@ var forms = map[string]form{
 	"auth.Method": choice, "bootstrap.LogLevel": choice, "bootstrap.Protocol": choice,
 	"catalog.AddressMode": choice, "catalog.Health": choice, "catalog.Protocol": choice,
 	"config.LogFormat": choice, "config.Mesh": choice, "mesh.Policy": choice, "config.Verbosity": choice,
-	"fleet.Admission": choice, "fleet.Dialect": choice, "fleet.LogFormat": choice, "fleet.Protocol": choice,
+	"fleet.RouteSelection": choice, "fleet.Dialect": choice, "fleet.LogFormat": choice, "fleet.Protocol": choice,
 	"routespec.Balance": choice, "filters.sameSite": choice, "routespec.TCPTLS": choice, "routing.Strictness": choice,
 
 	"auth.Resource": text, "fleet.PortRange": text, "netaddr.Address": text, "routing.Upgrade": text,

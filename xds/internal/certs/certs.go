@@ -36,14 +36,14 @@ type Store struct {
 
 	mu      sync.Mutex
 	issuers mesh.Issuers
-	// active has the certificate that each authority now signs with.
-	active map[mesh.Authority]string
-	kept   map[mesh.Identity]*keeper
+	// signers has, in PEM, the certificate that each authority now signs with.
+	signers map[mesh.Authority]string
+	entries map[mesh.Identity]*entry
 }
 
-// keeper is one identity's leaf, and the proxies that use it. The store's lock guards it.
-type keeper struct {
-	// tokens has that of each proxy which uses the leaf, the newest last.
+// entry is one identity's leaf, and the proxies that use it. The store's lock guards it.
+type entry struct {
+	// tokens has one item for each proxy that uses the leaf, the newest last: its Consul token, or "". Its length counts the users.
 	tokens []string
 	// failures counts the attempts that failed since a new token last came. Each moves on to the next token.
 	failures int
@@ -56,76 +56,76 @@ type keeper struct {
 
 // New returns a store that publishes each new leaf, and nil for one that no proxy has used for a while.
 func New(publish func(mesh.Identity, *mesh.Leaf), logger *zap.Logger) *Store {
-	return &Store{publish: publish, problems: problem.NewOutageLog[mesh.Identity](logger), kept: map[mesh.Identity]*keeper{}}
+	return &Store{publish: publish, problems: problem.NewOutageLog[mesh.Identity](logger), entries: map[mesh.Identity]*entry{}}
 }
 
 // Acquire has a leaf kept fresh until release is called. The token is the proxy's, if it has one.
 func (s *Store) Acquire(id mesh.Identity, token string) (release func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	k := s.kept[id]
-	if k == nil {
-		k = &keeper{wake: make(chan struct{}, 1)}
-		s.kept[id] = k
+	e := s.entries[id]
+	if e == nil {
+		e = &entry{wake: make(chan struct{}, 1)}
+		s.entries[id] = e
 	}
-	if len(k.tokens) == 0 {
-		if k.idle != nil {
-			k.idle.Stop()
+	if len(e.tokens) == 0 {
+		if e.idle != nil {
+			e.idle.Stop()
 		}
 		ctx, stop := context.WithCancel(context.Background())
-		k.stop, k.idle = stop, nil
-		go s.keep(ctx, id, k)
-	} else if !slices.Contains(k.tokens, token) {
-		k.failures = 0
-		k.signal()
+		e.stop, e.idle = stop, nil
+		go s.renewLoop(ctx, id, e)
+	} else if !slices.Contains(e.tokens, token) {
+		e.failures = 0
+		e.signal()
 	}
-	k.tokens = append(k.tokens, token)
-	return func() { s.release(id, k, token) }
+	e.tokens = append(e.tokens, token)
+	return func() { s.release(id, e, token) }
 }
 
-func (s *Store) release(id mesh.Identity, k *keeper, token string) {
+func (s *Store) release(id mesh.Identity, e *entry, token string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	i := slices.Index(k.tokens, token)
-	k.tokens = slices.Delete(k.tokens, i, i+1)
-	if len(k.tokens) > 0 {
+	i := slices.Index(e.tokens, token)
+	e.tokens = slices.Delete(e.tokens, i, i+1)
+	if len(e.tokens) > 0 {
 		return
 	}
-	k.stop()
+	e.stop()
 	s.problems.Set(id, nil)
 	var idle *time.Timer
 	idle = time.AfterFunc(gracePeriod, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if k.idle == idle {
-			delete(s.kept, id)
+		if e.idle == idle {
+			delete(s.entries, id)
 			s.publish(id, nil)
 		}
 	})
-	k.idle = idle
+	e.idle = idle
 }
 
 // token returns the token for the next attempt: the newest at first, and the next after each failure.
 // A member of a fleet may have one that Consul signs no leaf for.
-func (k *keeper) token() string {
+func (e *entry) token() string {
 	var distinct []string
-	for _, token := range slices.Backward(k.tokens) {
+	for _, token := range slices.Backward(e.tokens) {
 		if token != "" && !slices.Contains(distinct, token) {
 			distinct = append(distinct, token)
 		}
-		if len(distinct) > k.failures {
+		if len(distinct) > e.failures {
 			break
 		}
 	}
 	if len(distinct) == 0 {
 		return ""
 	}
-	return distinct[k.failures%len(distinct)]
+	return distinct[e.failures%len(distinct)]
 }
 
-func (k *keeper) signal() {
+func (e *entry) signal() {
 	select {
-	case k.wake <- struct{}{}:
+	case e.wake <- struct{}{}:
 	default:
 	}
 }
@@ -142,27 +142,28 @@ func (s *Store) SetMesh(state mesh.State) {
 	active := map[mesh.Authority]string{mesh.Consul: state.Trust(mesh.Consul).Active, mesh.BuiltIn: state.Trust(mesh.BuiltIn).Active}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !maps.Equal(active, s.active) {
-		s.active = active
-		for _, k := range s.kept {
-			k.signal()
+	if !maps.Equal(active, s.signers) {
+		s.signers = active
+		for _, e := range s.entries {
+			e.signal()
 		}
 	}
 }
 
-// keep renews one leaf whenever it is due, until ctx ends.
-func (s *Store) keep(ctx context.Context, id mesh.Identity, k *keeper) {
-	// Half of a leaf's life is left for outages. The spread keeps leaves that came together apart.
-	share := 0.4 + 0.1*rand.Float64() //nolint:gosec // It is no secret.
+// renewLoop renews one leaf whenever it is due, until ctx ends.
+func (s *Store) renewLoop(ctx context.Context, id mesh.Identity, e *entry) {
+	// Half of a leaf's life is left for outages. The jitter stops leaves that were issued together from renewing together.
+	renewAt := 0.4 + 0.1*rand.Float64() //nolint:gosec // It is no secret.
 	for pause := firstPause; ; {
-		leaf, token, wait := s.due(id, k, share)
+		leaf, token, wait := s.untilRenewal(id, e, renewAt)
 		if wait <= 0 {
-			renewed := s.renew(ctx, id, k, token)
+			renewed := s.renew(ctx, id, e, token)
 			if renewed {
 				pause = firstPause
 			}
-			_, _, wait = s.due(id, k, share)
+			_, _, wait = s.untilRenewal(id, e, renewAt)
 			if wait <= 0 {
+				// It is still due, so back off, by at most 2% of the leaf's life.
 				wait, pause = pause, min(2*pause, longestPause)
 				if leaf != nil {
 					wait = min(wait, max(firstPause, leaf.NotAfter.Sub(leaf.NotBefore)/50))
@@ -171,7 +172,7 @@ func (s *Store) keep(ctx context.Context, id mesh.Identity, k *keeper) {
 		}
 		select {
 		case <-time.After(wait):
-		case <-k.wake:
+		case <-e.wake:
 			pause = firstPause
 		case <-ctx.Done():
 			return
@@ -179,20 +180,21 @@ func (s *Store) keep(ctx context.Context, id mesh.Identity, k *keeper) {
 	}
 }
 
-// due returns the leaf, the token to renew it with, and how long it may stay: until that share of its life has passed.
-func (s *Store) due(id mesh.Identity, k *keeper, share float64) (leaf *mesh.Leaf, token string, wait time.Duration) {
+// untilRenewal returns the leaf, the token to renew it with, and the time until the fraction renewAt of its life has
+// passed. That is 0 if there is no leaf, or if its authority has a new signer.
+func (s *Store) untilRenewal(id mesh.Identity, e *entry, renewAt float64) (leaf *mesh.Leaf, token string, wait time.Duration) {
 	s.mu.Lock()
-	leaf, token = k.leaf, k.token()
-	active := s.active[id.Authority]
+	leaf, token = e.leaf, e.token()
+	active := s.signers[id.Authority]
 	s.mu.Unlock()
 	if leaf == nil || !chainsTo(leaf.Chain, active) {
 		return leaf, token, 0
 	}
-	return leaf, token, time.Until(leaf.NotBefore.Add(time.Duration(share * float64(leaf.NotAfter.Sub(leaf.NotBefore)))))
+	return leaf, token, time.Until(leaf.NotBefore.Add(time.Duration(renewAt * float64(leaf.NotAfter.Sub(leaf.NotBefore)))))
 }
 
 // renew asks the issuer once, and publishes the leaf if it is a new one.
-func (s *Store) renew(ctx context.Context, id mesh.Identity, k *keeper, token string) (isNew bool) {
+func (s *Store) renew(ctx context.Context, id mesh.Identity, e *entry, token string) (isNew bool) {
 	leaf, err := mesh.Leaf{}, errors.New("there is no such authority")
 	s.mu.Lock()
 	issuer := s.issuers[id.Authority]
@@ -211,15 +213,15 @@ func (s *Store) renew(ctx context.Context, id mesh.Identity, k *keeper, token st
 		return false
 	}
 	if err != nil {
-		k.failures++
-		s.problems.Set(id, []catalog.Problem{failure(id, k.leaf, err)})
+		e.failures++
+		s.problems.Set(id, []catalog.Problem{failure(id, e.leaf, err)})
 		return false
 	}
 	s.problems.Set(id, nil)
-	isNew = k.leaf == nil || k.leaf.Chain != leaf.Chain
+	isNew = e.leaf == nil || e.leaf.Chain != leaf.Chain
 	if isNew {
-		k.leaf = &leaf
-		s.publish(id, k.leaf)
+		e.leaf = &leaf
+		s.publish(id, e.leaf)
 	}
 	return isNew
 }
@@ -245,14 +247,15 @@ func failure(id mesh.Identity, current *mesh.Leaf, err error) catalog.Problem {
 	return p
 }
 
-// chainsTo reports whether the key of the active certificate signed any in a chain.
+// chainsTo reports whether the key of the active certificate signed any in a chain. With no active certificate it
+// reports true.
 func chainsTo(chain, active string) bool {
 	signers := Parse(active)
 	signedByIt := func(c *x509.Certificate) bool { return c.CheckSignatureFrom(signers[0]) == nil }
 	return len(signers) == 0 || slices.ContainsFunc(Parse(chain), signedByIt)
 }
 
-// Parse returns the certificates in a PEM text.
+// Parse returns the certificates in a PEM text, and skips any block that is not one.
 func Parse(text string) (all []*x509.Certificate) {
 	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
 		if certificate, err := x509.ParseCertificate(block.Bytes); err == nil {
@@ -269,9 +272,9 @@ func (s *Store) Problems() []catalog.Problem { return s.problems.All() }
 func (s *Store) Expiries() (all []time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, k := range s.kept {
-		if k.leaf != nil && len(k.tokens) > 0 {
-			all = append(all, k.leaf.NotAfter)
+	for _, e := range s.entries {
+		if e.leaf != nil && len(e.tokens) > 0 {
+			all = append(all, e.leaf.NotAfter)
 		}
 	}
 	return all

@@ -53,7 +53,7 @@ type Listener struct {
 	Name            string                  `yaml:"name"`
 	Address         BindAddress             `yaml:"address"`
 	Protocol        fleet.Protocol          `yaml:"protocol"`
-	Routes          fleet.Admission         `yaml:"routes" null:"refused"`
+	Routes          fleet.RouteSelection    `yaml:"routes" null:"refused"`
 	Passthrough     bool                    `yaml:"passthrough"`
 	RedirectToHTTPS routespec.HTTPSRedirect `yaml:"redirect_to_https"`
 	ProxyProtocol   bool                    `yaml:"proxy_protocol"`
