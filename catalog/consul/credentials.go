@@ -154,7 +154,8 @@ func (s leafIssuer) Issue(ctx context.Context, id mesh.Identity, token string) (
 	c, whose := s.client, "the proxy's token"
 	c.token.Reload()
 	if token == "" {
-		token, whose = c.token.Value(), "Muster's token, which is used for a proxy that sends none,"
+		token = c.token.Value()
+		whose = "Muster's token, which is used for a proxy that sends none,"
 	}
 	need := fmt.Sprintf("%s needs service:write on %s", whose, name)
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)

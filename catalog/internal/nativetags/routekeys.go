@@ -25,11 +25,11 @@ type vocabulary struct {
 // known returns the vocabulary. It is made on first use, as the filters register their keys while packages are initialised.
 var known = sync.OnceValue(func() *vocabulary {
 	v := &vocabulary{guardWords: []string{"allow"}}
-	secretWords := "(?i)user|pass|basic|header|auth|token|key|secret|cookie|session|signature"
+	secretWords := []string{"user", "pass", "basic", "header", "auth", "token", "key", "secret", "cookie", "session", "signature"}
 	for _, key := range routespec.Keys() {
 		v.routeKeys = append(v.routeKeys, key.Name)
 		if key.Secret {
-			secretWords += "|" + regexp.QuoteMeta(key.Section)
+			secretWords = append(secretWords, regexp.QuoteMeta(key.Section))
 		}
 		if !key.TakesEntry && key.Name == key.Section || slices.Contains(v.sections, key.Section) {
 			continue
@@ -40,7 +40,7 @@ var known = sync.OnceValue(func() *vocabulary {
 		}
 	}
 	v.allKeys = slices.Concat(slices.Sorted(maps.Keys(instanceKeys)), slices.Sorted(maps.Keys(checkKeys)), v.routeKeys)
-	v.secretWord = regexp.MustCompile(secretWords)
+	v.secretWord = regexp.MustCompile("(?i)" + strings.Join(secretWords, "|"))
 	return v
 })
 

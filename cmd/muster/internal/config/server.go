@@ -43,7 +43,7 @@ type ServerKeys struct {
 	LogFormat LogFormat       `yaml:"log_format" reload:"warn" flag:"log-format" help:"form of Muster's own logs: <text|json> (default text)"`
 }
 
-// NoStateDir, in the place of a state folder, turns saving off.
+// NoStateDir is the value of the state folder that turns saving off.
 const NoStateDir = "none"
 
 // Outages returns a watcher's options with only state_dir, source_wait and hold_time set. An explicit 0 means "not at all" to

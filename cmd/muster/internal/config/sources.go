@@ -46,7 +46,7 @@ type source struct {
 // Files are catalog files, or folders of them.
 type Files []string
 
-// FileSourcePrefix, followed by a path, names one of several file sources.
+// FileSourcePrefix begins the name of one of several file sources, and its path follows.
 const FileSourcePrefix = "file:"
 
 func (f Files) sources(*Config) (sources []source) {

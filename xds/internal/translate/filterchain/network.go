@@ -62,7 +62,7 @@ func FilterState(key, factory, format string) []*filterstatev3.FilterStateValue 
 	}}
 }
 
-// Short names for the parts of Envoy's generic matcher.
+// Predicate and the others are short names for the parts of Envoy's generic matcher.
 type (
 	Predicate    = xdsmatcherv3.Matcher_MatcherList_Predicate
 	OnePredicate = xdsmatcherv3.Matcher_MatcherList_Predicate_SinglePredicate
