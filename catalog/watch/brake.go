@@ -150,7 +150,7 @@ func (b *brake) reviewWindow(reported serviceMap, now time.Time) (changed []cata
 	}
 	for name, holds := range b.holds {
 		for i := range holds {
-			if holds[i].Cause == "" {
+			if holds[i].IsProvisional() {
 				holds[i].Cause, holds[i].Until = "most of its instances vanished with their nodes", now.Add(b.holdTime)
 				changed = append(changed, name)
 			}
@@ -182,7 +182,7 @@ func (b *brake) dropMembers(name catalog.ServiceName, matches func(*catalog.Inst
 func (b *brake) complete(name catalog.ServiceName, reported *catalog.Service) *catalog.Service {
 	return joined(reported, b.holds[name], func(hold saved.Hold) catalog.Service {
 		mark := assemble.Held
-		if hold.Cause == "" {
+		if hold.IsProvisional() {
 			mark = nodeLeft
 		}
 		return edited(hold.Service, func(m *catalog.Instance) {

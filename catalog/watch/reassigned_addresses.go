@@ -12,12 +12,12 @@ import (
 	"github.com/muster/muster/internal/model/merged"
 )
 
-// unseenAddresses finds the unseen members, of any source, whose address another instance has been
-// given. Requests that were sent there would reach the wrong service.
+// unseenAddresses indexes the addresses of unseen members, which are instances or sidecars that their catalog has lost
+// sight of. It finds those whose address has been reassigned to another instance, where requests would reach the wrong service.
 type unseenAddresses struct {
 	users map[catalog.Address][]addressUser
-	// grown says that an address has been added since the last search.
-	grown bool
+	// needsFullScan says that an address has been added since the last search, so that every service must be checked.
+	needsFullScan bool
 	// changes are those since the last search.
 	changes []revision
 }
@@ -27,12 +27,12 @@ type addressUser struct {
 	registration
 	memberKey
 	allocation string
-	// private says that other nodes may have the same address, each for itself.
-	private bool
+	// nodeLocal says that other nodes may have the same address, each for itself.
+	nodeLocal bool
 }
 
-// isPrivate reports whether one of a member's pairs is on loopback, or on a driver's network that it does not advertise.
-func isPrivate(member *catalog.Instance, pair catalog.Address) bool {
+// isNodeLocal reports whether a member's host and port are on loopback, or on a container network that it does not advertise.
+func isNodeLocal(member *catalog.Instance, pair catalog.Address) bool {
 	ip, _ := address.ParseIP(pair.Host)
 	return ip.IsLoopback() || pair.Host == "localhost" || member.Driver != nil && pair == *member.Driver && pair != member.Address
 }
@@ -81,7 +81,8 @@ func pairsOf(service *catalog.Service, matches func(*catalog.Instance) bool) ite
 	}
 }
 
-// replace updates the addresses of a service's unseen members, given the service as it was and as it is. Either may be nil.
+// replace updates the index for one service, given as it was and as it is, and queues that change for the next search.
+// Either may be nil.
 func (u *unseenAddresses) replace(at registration, before, after *catalog.Service) {
 	u.changes = append(u.changes, revision{at.name, before, after})
 	had := map[catalog.Address]bool{}
@@ -93,30 +94,31 @@ func (u *unseenAddresses) replace(at registration, before, after *catalog.Servic
 		}
 	}
 	for member, pair := range pairsOf(after, isUnseen) {
-		u.users[pair] = append(u.users[pair], addressUser{at, keyOf(member), member.Allocation, isPrivate(member, pair)})
-		u.grown = u.grown || !had[pair]
+		u.users[pair] = append(u.users[pair], addressUser{at, keyOf(member), member.Allocation, isNodeLocal(member, pair)})
+		u.needsFullScan = u.needsFullScan || !had[pair]
 	}
 }
 
 // memberSets are some members of each of some services.
 type memberSets map[registration]map[memberKey]bool
 
-// search returns the members to give up. One process may be registered under several names, so a
-// member of the same node and allocation counts as another instance only if it is new at that address,
-// which at the first search cannot be told. A private address counts on another node only if it is dialled.
+// search returns the unseen members whose address a visible instance now has. One process may be registered under
+// several names, so a member of the same node and allocation counts only if it has just taken that address. The first
+// search has no past, and so counts none of those. A node-local address clashes with another node's only if it is
+// dialled from there.
 func (u *unseenAddresses) search(registered []serviceMap, first bool, hostsOf func(registration) dialledHosts) memberSets {
-	changes, grown := u.changes, u.grown
-	u.changes, u.grown = nil, false
+	changes, needsFullScan := u.changes, u.needsFullScan
+	u.changes, u.needsFullScan = nil, false
 	if len(u.users) == 0 {
 		return nil
 	}
 	found := memberSets{}
 	dialled := map[registration]dialledHosts{}
 	staysOnItsNode := func(user addressUser, pair catalog.Address) bool {
-		if user.private && dialled[user.registration] == nil {
+		if user.nodeLocal && dialled[user.registration] == nil {
 			dialled[user.registration] = hostsOf(user.registration)
 		}
-		return user.private && dialled[user.registration].avoids(user.memberKey, pair.Host)
+		return user.nodeLocal && dialled[user.registration].avoids(user.memberKey, pair.Host)
 	}
 	isSeen := func(member *catalog.Instance) bool { return !isUnseen(member) && !isExpired(member) }
 	check := func(service *catalog.Service, isNew func(catalog.Address) bool) {
@@ -141,7 +143,7 @@ func (u *unseenAddresses) search(registered []serviceMap, first bool, hostsOf fu
 		}
 		check(change.after, func(pair catalog.Address) bool { return !first && !had[pair] })
 	}
-	if grown {
+	if needsFullScan {
 		for _, services := range registered {
 			for _, service := range services {
 				check(service, func(catalog.Address) bool { return false })

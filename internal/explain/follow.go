@@ -28,7 +28,7 @@ func (t *trace) follow() {
 	if t.Stop == nil {
 		t.Stop = t.forward()
 	}
-	if t.message.asStream && t.Stop != nil {
+	if t.message.asTCP && t.Stop != nil {
 		t.Stop.Status = 0
 	}
 	t.Steps = t.describe(steps)
@@ -132,7 +132,7 @@ func (t *trace) fill(template routing.Template) string {
 // forward lists the pools that the request may go to. It says why if none of them takes it.
 func (t *trace) forward() *Stop {
 	onward := t.rewritten()
-	if !onward.asStream {
+	if !onward.asTCP {
 		t.Host, t.Path = onward.Authority, onward.Target()
 	}
 	var stops []*Stop

@@ -17,14 +17,14 @@ type candidate struct {
 	*PlannedRoute
 	misses    []string
 	wrongHost bool
-	// shared is how much of its path the request has.
-	shared int
+	// commonPrefix is the length of the beginning that its path and the request's have in common.
+	commonPrefix int
 }
 
 // listLosers lists the routes that do not get the request. It names each once, by the match that came nearest.
 func (t *trace) listLosers() {
 	candidates := t.candidates()
-	slices.SortStableFunc(candidates, func(x, y candidate) int { return cmp.Or(len(x.misses)-len(y.misses), y.shared-x.shared) })
+	slices.SortStableFunc(candidates, func(x, y candidate) int { return cmp.Or(len(x.misses)-len(y.misses), y.commonPrefix-x.commonPrefix) })
 	type key struct{ name, protocol, tags string }
 	seen := map[key]bool{}
 	if t.winner != nil {
@@ -56,8 +56,9 @@ func (t *trace) candidates() (candidates []candidate) {
 	}
 	var elsewhere, otherHosts []candidate
 	for _, route := range slices.Concat(t.at.fleet.PlannedRoutes, t.unplaced) {
-		isStream, isHere := route.Protocol == "tcp", route.Listener == t.Listener
-		if route.Name == listenerRedirect || !isStream && !t.message.isHTTP() || !isHere && isStream != t.message.asStream {
+		isTCP, isHere := route.Protocol == "tcp", route.Listener == t.Listener
+		// An HTTP route needs an HTTP request, and a route on another listener counts only if it is of the request's protocol.
+		if route.Name == listenerRedirect || !isTCP && !t.message.isHTTP() || !isHere && isTCP != t.message.asTCP {
 			continue
 		}
 		switch r := t.compare(route); {
@@ -65,7 +66,8 @@ func (t *trace) candidates() (candidates []candidate) {
 			otherHosts = append(otherHosts, r)
 		case isHere:
 			candidates = append(candidates, r)
-		case len(r.misses) == 0 && (!isStream || len(route.When) > 0 || route.Port == t.at.Address.Port()):
+		// A TCP route with no condition matches anything, so it is listed only if it is for this port.
+		case len(r.misses) == 0 && (!isTCP || len(route.When) > 0 || route.Port == t.at.Address.Port()):
 			elsewhere = append(elsewhere, r)
 		}
 	}
@@ -104,15 +106,15 @@ func (r *PlannedRoute) host() string {
 // compare finds what the request lacks for a route.
 func (t *trace) compare(route *PlannedRoute) candidate {
 	r, m := candidate{PlannedRoute: route}, *t.message
-	m.asStream = route.Protocol == "tcp"
+	m.asTCP = route.Protocol == "tcp"
 	if route.TLS != routing.IgnoreTLS && !m.isTLS() {
 		r.misses = []string{"it takes only TLS connections"}
 		return r
 	}
 	for _, c := range route.When {
 		if c.IsLiteralPath() {
-			for r.shared < min(len(c.Value), len(m.Path)) && c.Value[r.shared] == m.Path[r.shared] {
-				r.shared++
+			for r.commonPrefix < min(len(c.Value), len(m.Path)) && c.Value[r.commonPrefix] == m.Path[r.commonPrefix] {
+				r.commonPrefix++
 			}
 		}
 		if !t.holds(c, &m) {

@@ -114,8 +114,8 @@ type message struct {
 	// serverName is empty without TLS, and for an IP.
 	serverName string
 	alpn       []string
-	// asStream makes conditions on the host be about the server name.
-	asStream bool
+	// asTCP makes conditions on the host be about the server name.
+	asTCP bool
 }
 
 const maxURL = 8 << 10
@@ -210,7 +210,7 @@ func (m *message) url() string {
 
 // host returns what conditions on the host are about.
 func (m *message) host() string {
-	if m.asStream {
+	if m.asTCP {
 		return m.serverName
 	}
 	return strings.ToLower((&url.URL{Host: m.Authority}).Hostname())
@@ -242,7 +242,7 @@ func (p patterns) holds(c routing.Condition, m *message) (holds bool) {
 		switch {
 		case c.Test == routing.Is:
 			holds = m.host() == c.Value
-		case m.asStream:
+		case m.asTCP:
 			holds = m.serverName != "" && p.match(c, m.serverName)
 		default:
 			holds = p.match(c, m.Authority)

@@ -141,7 +141,7 @@ func (ex *explainer) arrive(e fleetListener, sent *message) Arrival {
 		t.noteArrival("The listener has a patch, which is not taken into account.")
 	}
 	t.message = sent.clone()
-	t.message.asStream = true
+	t.message.asTCP = true
 	t.selectRoute("tcp")
 	if t.winner == nil {
 		t.Stop = t.enterHTTP(sent)

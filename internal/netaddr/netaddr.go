@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -97,12 +98,12 @@ func (a Address) Dialable() Address {
 	return a
 }
 
-// ec2Metadata is the one cloud metadata address in wide use that is not link-local.
-var ec2Metadata = netip.MustParseAddr("fd00:ec2::254")
+// metadataIPs are the cloud metadata addresses that are not link-local: EC2's for IPv6, and Alibaba Cloud's.
+var metadataIPs = []netip.Addr{netip.MustParseAddr("fd00:ec2::254"), netip.MustParseAddr("100.100.100.200")}
 
 // IsLinkLocalOrMetadata reports whether an IP may be where a cloud hands out the host's credentials.
 func IsLinkLocalOrMetadata(ip netip.Addr) bool {
-	return ip.IsLinkLocalUnicast() || ip.WithZone("") == ec2Metadata
+	return ip.IsLinkLocalUnicast() || slices.Contains(metadataIPs, ip.WithZone(""))
 }
 
 // ParseURL reads the address of an HTTP server: a URL, or a host and a port, which then get the given scheme.

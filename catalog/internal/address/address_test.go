@@ -78,18 +78,21 @@ func TestPolicy(t *testing.T) {
 	strict, lenient := Policy{Reserved: reserved}, Policy{Reserved: reserved, AllowLoopback: true}
 	// Each refusal is for a peer, then for a peer where loopback is allowed and for a sidecar's own app.
 	for text, want := range map[string][2]string{
-		"10.0.0.1:80":     {},
-		"[fd00::5]:80":    {},
-		"10.0.0.2:18000":  {},
-		"127.0.9.2:80":    {"loopback", ""},
-		"[::1]:80":        {"loopback", ""},
-		"127.0.0.2:18001": {"loopback", "own ports"},
-		"10.0.0.1:18000":  {"own ports", "own ports"},
-		"169.254.7.7:80":  {"link-local", "link-local"},
-		"[fe80::7]:80":    {"link-local", "link-local"},
-		"0.0.0.0:80":      {"one host", "one host"},
-		"[::]:80":         {"one host", "one host"},
-		"233.252.0.1:80":  {"one host", "one host"},
+		"10.0.0.1:80":        {},
+		"[fd00::5]:80":       {},
+		"10.0.0.2:18000":     {},
+		"127.0.9.2:80":       {"loopback", ""},
+		"[::1]:80":           {"loopback", ""},
+		"127.0.0.2:18001":    {"loopback", "own ports"},
+		"10.0.0.1:18000":     {"own ports", "own ports"},
+		"169.254.7.7:80":     {"link-local", "link-local"},
+		"[fe80::7]:80":       {"link-local", "link-local"},
+		"100.100.100.200:80": {"metadata", "metadata"},
+		"[fd00:ec2::254]:80": {"metadata", "metadata"},
+		"100.100.100.201:80": {},
+		"0.0.0.0:80":         {"one host", "one host"},
+		"[::]:80":            {"one host", "one host"},
+		"233.252.0.1:80":     {"one host", "one host"},
 	} {
 		target := netip.MustParseAddrPort(text)
 		for i, err := range []error{strict.Check(target), lenient.Check(target), strict.CheckApp(target)} {

@@ -59,6 +59,9 @@ type Hold struct {
 	Cause string
 }
 
+// IsProvisional reports whether the hold only waits to see if its loss is part of a larger one.
+func (h Hold) IsProvisional() bool { return h.Cause == "" }
+
 // Unseen is a registered instance or proxy that its catalog has lost sight of.
 type Unseen struct {
 	Service  catalog.ServiceName

@@ -14,13 +14,14 @@ import (
 
 // Scope is what a route is compiled for, and which services it may name.
 type Scope struct {
-	// Service is where it leads, unless it splits. It has no name for a service's own tags.
+	// Service is where the route leads, unless it splits. Its name is empty when a service's own tags are compiled.
 	Service catalog.ServiceName
 	// AnyNamespace lets it name services beyond the namespace of that one.
 	AnyNamespace bool
 }
 
-// Compiled has the routes that were asked for, less whatever the mistakes are about. They have no name.
+// Compiled has the routes that the keys ask for, with no name yet. Whatever a mistake is about is left out, which can
+// make a route match more or guard less. A caller must therefore act on Mistakes before it serves the routes.
 type Compiled struct {
 	HTTP     *routing.Route
 	TCP      *routing.TCPRoute
@@ -29,12 +30,12 @@ type Compiled struct {
 
 // Mistake is a key that could not be honoured.
 type Mistake struct {
-	// Key is the first of its section. Its Kinds are the routes that the mistake harms.
+	// Key is the key at fault, or the first key of its section, such as cors. Its Kinds are set to the routes that the mistake harms.
 	Key Key
 	Err error
 }
 
-// The mistakes that leave the routes whole.
+// These mistakes are only warnings: the routes are still served as they were asked for.
 var (
 	ErrNoRoute  = errors.New("it applies to no route")
 	ErrRepeated = errors.New("is listed twice (hosts ignore case)")
@@ -67,7 +68,8 @@ func (c *compiler) check(section string, errs ...error) bool {
 	return err == nil
 }
 
-// Compile makes the routes. All that it returns passes the model's validation.
+// Compile makes an HTTP route, a TCP route or both, as the keys with the role [Ask] decide. All that it returns passes
+// the model's validation.
 func (r *Route) Compile(scope Scope) (compiled Compiled) {
 	c := &compiler{Scope: scope}
 	given := r.given()
@@ -112,6 +114,7 @@ func distinct[T cmp.Ordered](items []T) []T {
 }
 
 func (c *compiler) http(r *Route) *routing.Route {
+	// ownPath is the prefix that strip_prefix=true strips.
 	ownPath := cmp.Or(r.Path, "/")
 	if r.PathRegex != "" || r.PathExact != "" {
 		ownPath = r.Path
@@ -168,9 +171,9 @@ func (c *compiler) destinations(r *Route, kind Kinds) []routing.Destination {
 	var to []routing.Destination
 	var err error
 	for _, share := range r.Split {
-		service, unknown := c.ServiceNamed(share.Service)
+		service, nameErr := c.ServiceNamed(share.Service)
 		isNew := !slices.ContainsFunc(to, func(d routing.Destination) bool { return d.Service == service })
-		err = cmp.Or(err, unknown, routing.Ensure(isNew, "service %.80q is listed twice", share.Service))
+		err = cmp.Or(err, nameErr, routing.Ensure(isNew, "service %.80q is listed twice", share.Service))
 		to = append(to, routing.Destination{Service: service, Weight: uint32(share.Weight), Upstream: own.Upstream})
 	}
 	hasWeight := slices.ContainsFunc(to, func(d routing.Destination) bool { return d.Weight > 0 })

@@ -33,7 +33,7 @@ func runCommand() *cobra.Command {
 }
 
 func run(command *cobra.Command, c *config.Config, envoyArgs []string) error {
-	draining, stop := untilSecondSignal(command.Context())
+	forceStop, stop := untilSecondSignal(command.Context())
 	defer stop()
 	program, err := envoy.Find(c.Envoy.Path)
 	if err != nil {
@@ -60,7 +60,7 @@ func run(command *cobra.Command, c *config.Config, envoyArgs []string) error {
 		Stderr:    envoyOutput(os.Stderr),
 		DrainTime: c.Envoy.DrainBound(),
 		Logger:    newLogger(c, c.Verbosity),
-	}.Run(command.Context(), draining)
+	}.Run(command.Context(), forceStop)
 }
 
 // adoptEnvoyArgs copies the concurrency and the log level from the arguments after -- into the settings, since they replace

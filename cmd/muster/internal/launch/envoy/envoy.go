@@ -58,9 +58,9 @@ type Process struct {
 	Logger    *zap.Logger
 }
 
-// Run runs Envoy until it exits, or drains and stops it when ctx ends. The end of hurry stops it at once. The
+// Run runs Envoy until it exits, or drains and stops it when ctx ends. The end of forceStop stops it at once. The
 // bootstrap, the default admin socket and the relay's live in a private folder for that long.
-func (p Process) Run(ctx, hurry context.Context) error {
+func (p Process) Run(ctx, forceStop context.Context) error {
 	folder, err := privateFolder()
 	if err != nil {
 		return err
@@ -68,7 +68,7 @@ func (p Process) Run(ctx, hurry context.Context) error {
 	defer func() { _ = os.RemoveAll(folder) }()
 	p.Bootstrap.AdminAddress = cmp.Or(p.Bootstrap.AdminAddress, "unix://"+filepath.Join(folder, "admin.sock"))
 	if p.Relay == nil {
-		return p.run(ctx, hurry, folder)
+		return p.run(ctx, forceStop, folder)
 	}
 
 	socket := filepath.Join(folder, "xds.sock")
@@ -83,13 +83,13 @@ func (p Process) Run(ctx, hurry context.Context) error {
 	group.Go(func() error { return p.Relay.Serve(relaying, listener) })
 	group.Go(func() error {
 		defer stop()
-		return p.run(ctx, hurry, folder)
+		return p.run(ctx, forceStop, folder)
 	})
 	return group.Wait()
 }
 
 // run writes the bootstrap into the folder, and runs Envoy on it.
-func (p Process) run(ctx, hurry context.Context, folder string) error {
+func (p Process) run(ctx, forceStop context.Context, folder string) error {
 	size, err := capacity.Claim()
 	if err != nil {
 		return err
@@ -105,7 +105,7 @@ func (p Process) run(ctx, hurry context.Context, folder string) error {
 		return err
 	}
 
-	running, stop := context.WithCancel(hurry)
+	running, stop := context.WithCancel(forceStop)
 	defer stop()
 	defer context.AfterFunc(ctx, func() {
 		defer stop()
