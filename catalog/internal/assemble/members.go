@@ -124,7 +124,7 @@ func (a *assembly) settings(tags []string, origin string) *nativetags.Settings {
 		settings = nativetags.Parse(slices.Concat(a.Service.Tags, tags), a.Service.Name.Namespace)
 		a.parsed[key] = settings
 		for _, mistake := range settings.Mistakes {
-			a.reportTags(origin, catalog.Problem{Cause: mistake.Cause, Fix: mistake.Fix, Severity: mistake.Severity})
+			a.reportTags(origin, mistake)
 		}
 	}
 	return settings

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/routespec"
 	"github.com/muster/muster/internal/model/routing"
 )
@@ -155,7 +156,7 @@ func FuzzRouteTags(f *testing.F) {
 		for _, r := range settings.TCPRoutes {
 			errs = append(errs, r.Rule.ValidateTCP(), routing.ValidateSteps(r.Steps...), routing.ValidateDestinations(r.To))
 		}
-		if err := cmp.Or(errs...); err != nil || slices.ContainsFunc(settings.Mistakes, func(m Mistake) bool { return m.Fix == "" }) {
+		if err := cmp.Or(errs...); err != nil || slices.ContainsFunc(settings.Mistakes, func(m catalog.Problem) bool { return m.Fix == "" }) {
 			t.Errorf("%v, with the mistakes %v", err, settings.Mistakes)
 		}
 	})

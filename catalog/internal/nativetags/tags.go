@@ -1,6 +1,6 @@
 // Package nativetags reads the muster.* tags.
 //
-// A tag that cannot be read becomes a [Mistake], and costs as little as is safe: a bad weight is
+// A tag that cannot be read becomes a problem, and costs as little as is safe: a bad weight is
 // ignored, a bad path refuses its route, a bad port takes its instance out. A key that resembles no
 // known one may be an access rule of a later release, so it closes the routes.
 package nativetags
@@ -53,13 +53,8 @@ type Settings struct {
 	LostGuard string
 	// RoutedBy names the other services whose routes may lead to this one.
 	RoutedBy []string
-	Mistakes []Mistake
-}
-
-// Mistake is a tag that could not be honoured.
-type Mistake struct {
-	Cause, Fix string
-	Severity   catalog.Severity
+	// Mistakes are the tags that could not be honoured. Each has a cause, a fix and a severity.
+	Mistakes []catalog.Problem
 }
 
 // cost is what going without a tag means.
@@ -264,7 +259,7 @@ func (s *Settings) reportBad(t tag, err error, c cost) {
 }
 
 func (s *Settings) report(severity catalog.Severity, cause, fix string) {
-	s.Mistakes = append(s.Mistakes, Mistake{Cause: cause, Fix: fix, Severity: severity})
+	s.Mistakes = append(s.Mistakes, catalog.Problem{Cause: cause, Fix: fix, Severity: severity})
 }
 
 // IsNative reports whether a tag is one of Muster's own.

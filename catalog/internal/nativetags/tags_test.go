@@ -18,7 +18,7 @@ func parse(tags string) *Settings {
 	return Parse(strings.Fields(prefix+strings.ReplaceAll(tags, " ", " "+prefix)), "shop")
 }
 
-func checkMistake(t *testing.T, got []Mistake, want string) {
+func checkMistake(t *testing.T, got []catalog.Problem, want string) {
 	t.Helper()
 	if (len(got) == 0) != (want == "") || !strings.Contains(fmt.Sprint(got), want) {
 		t.Errorf("mistakes are %v, want %q", got, want)

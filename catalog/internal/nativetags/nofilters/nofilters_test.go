@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/nativetags"
 	"github.com/muster/muster/internal/model/routing"
 )
@@ -16,7 +17,7 @@ func TestRouteTagsAreRefusedAloud(t *testing.T) {
 		if len(settings.Routes) != 1 || len(routing.StepsOf[routing.Refuse](settings.Routes[0].Steps)) == 0 {
 			t.Errorf("%s: the routes are %+v, want one that refuses", tag, settings.Routes)
 		}
-		saysWhy := func(m nativetags.Mistake) bool { return strings.Contains(m.Cause, "this program has no filter") }
+		saysWhy := func(m catalog.Problem) bool { return strings.Contains(m.Cause, "this program has no filter") }
 		if !slices.ContainsFunc(settings.Mistakes, saysWhy) {
 			t.Errorf("%s: no mistake names the cause: %v", tag, settings.Mistakes)
 		}
