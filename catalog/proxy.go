@@ -105,14 +105,14 @@ type ExposedPath struct {
 // Allocation alone.
 type ProxyIdentity struct {
 	// ID is a sidecar's proxy ID: that of its registration, or else that of its instance.
-	ID string
+	ID string `flag:"proxy-id" help:"the sidecar with this proxy <ID>"`
 	// SidecarFor is an instance's ID, or the name of a service that has only one.
-	SidecarFor string
+	SidecarFor string `flag:"sidecar-for" help:"the sidecar of the instance with this <ID>, or of a service that has only one"`
 	// Gateway is the name of a fleet.
 	Gateway string
 	// Node is needed for a sidecar whose ID is in use on several nodes.
-	Node string
+	Node string `flag:"node" help:"<NAME> of the proxy's node, needed where several nodes use one ID"`
 	// Allocation is the ID of the Nomad allocation that the proxy runs in. It confines SidecarFor to
 	// that allocation's services, and by itself means the only one of them.
-	Allocation string
+	Allocation string `flag:"allocation" help:"the proxy is in the Nomad allocation with this <ID>; alone, its only sidecar (in a task, default $NOMAD_ALLOC_ID)"`
 }

@@ -181,9 +181,9 @@ func diffBootstrap(command *cobra.Command, c *config.Config, path string) error 
 	if err != nil {
 		return fmt.Errorf("--diff: %s: %w", path, err)
 	}
-	written, given := nodeid.Identity(node), c.Proxy.Identity()
+	written, given := nodeid.Identity(node), c.Proxy
 	if cmp.Or(given.ID, given.SidecarFor, given.Gateway) == "" {
-		c.Proxy = config.Proxy(written)
+		c.Proxy = written
 	}
 	c.Proxy.Node = cmp.Or(given.Node, written.Node)
 	options, err := proxyOptions(command.Context(), c, readSources)

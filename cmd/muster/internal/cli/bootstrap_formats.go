@@ -52,7 +52,7 @@ func (b *bootstrapFlags) writeNomadTasks(command *cobra.Command, c *config.Confi
 	if err != nil {
 		return err
 	}
-	tasks := launcher.Tasks{Driver: launcher.Driver(b.nomadDriver), Muster: b.musterImage, Proxy: c.Proxy.Identity(), Servers: options.Servers}
+	tasks := launcher.Tasks{Driver: launcher.Driver(b.nomadDriver), Muster: b.musterImage, Proxy: c.Proxy, Servers: options.Servers}
 	tasks.ReadyAddress, tasks.ReadyPort = netip.AddrPort(c.Envoy.ReadyAddr), b.nomadReadyPort
 	tasks.DrainTime = c.Envoy.DrainBound()
 	tasks.StopTimeout = envoy.StopTimeout(tasks.DrainTime)

@@ -51,7 +51,7 @@ func renderCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		resources, err := source.Render(command.Context(), c.Proxy.Identity())
+		resources, err := source.Render(command.Context(), c.Proxy)
 		if err != nil {
 			return err
 		}

@@ -65,7 +65,7 @@ func proxyOptions(ctx context.Context, c *config.Config, read sourceReader) (boo
 // givenOptions returns the options that come from the settings and the environment, with no catalog.
 func givenOptions(ctx context.Context, c *config.Config) (options bootstrap.Options, err error) {
 	options = bootstrap.Options{
-		Identity:     c.Proxy.Identity(),
+		Identity:     c.Proxy,
 		Protocol:     c.Envoy.XDSProtocol,
 		AdminAddress: c.Envoy.AdminAddr.String(),
 		ReadyAddress: c.Envoy.ReadyAddr.String(),

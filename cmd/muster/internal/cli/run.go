@@ -84,7 +84,7 @@ func awaitSources(ctx context.Context, c *config.Config) (*server.Server, error)
 	if err != nil || c.Proxy.Gateway != "" {
 		return s, err
 	}
-	_, err = s.FindSidecar(c.Proxy.Identity())
+	_, err = s.FindSidecar(c.Proxy)
 	if !errors.Is(err, merged.ErrNotRegistered) {
 		return s, nil
 	}
@@ -95,7 +95,7 @@ func awaitSources(ctx context.Context, c *config.Config) (*server.Server, error)
 	if s, err = server.New(c, logger); err != nil {
 		return nil, err
 	}
-	return s, s.AwaitSidecar(ctx, c.Proxy.Identity())
+	return s, s.AwaitSidecar(ctx, c.Proxy)
 }
 
 // untilSecondSignal returns a context that outlasts the signal which ends a command's own. The

@@ -288,7 +288,7 @@ func TestChoiceOfProxy(t *testing.T) {
 		{flags: "--gateway edge=:80 --proxy-id p"}:               {ID: "p"},
 		{flags: "--gateway a --gateway a=:80 --gateway b=:81"}:   {Gateway: "a"},
 	} {
-		if got := in.mustLoad(t, everyGroup).Proxy.Identity(); got != want {
+		if got := in.mustLoad(t, everyGroup).Proxy; got != want {
 			t.Errorf("%+v: got %+v, want %+v", in, got, want)
 		}
 	}

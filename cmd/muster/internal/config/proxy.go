@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/consul"
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
@@ -70,18 +69,6 @@ type ProxyCredentials struct {
 	KeyFile    string `yaml:"key_file" path:"yes" flag:"xds-key" help:"<FILE> with that certificate's key (default the same file)"`
 	TokenFile  string `yaml:"token_file" path:"yes" flag:"token-file" help:"<FILE> with the proxy's token (for run, default the task's identity named muster, else Consul's variables)"`
 }
-
-// Proxy names the one proxy that a command is about. Gateway comes from --gateway.
-type Proxy struct {
-	ID         string `flag:"proxy-id" help:"the sidecar with this proxy <ID>"`
-	SidecarFor string `flag:"sidecar-for" help:"the sidecar of the instance with this <ID>, or of a service that has only one"`
-	Gateway    string
-	Node       string `flag:"node" help:"<NAME> of the proxy's node, needed where several nodes use one ID"`
-	Allocation string `flag:"allocation" help:"the proxy is in the Nomad allocation with this <ID>; alone, its only sidecar (in a task, default $NOMAD_ALLOC_ID)"`
-}
-
-// Identity returns the same fields in the model's type.
-func (p Proxy) Identity() catalog.ProxyIdentity { return catalog.ProxyIdentity(p) }
 
 const whichProxy = "say which one proxy this is about: --sidecar-for ID, --proxy-id ID, --allocation ID or --gateway NAME"
 
