@@ -184,10 +184,7 @@ func (r *jobPreview) register(s interpolator, origin string) wireRegistration {
 		registration.Port = preview.FirstPort
 		// A driver may know labels of its own, as in Docker's port_map.
 		if known && s.service.AddressMode != "driver" {
-			fix := "declare it in the group's network block"
-			if meant := suggest.Closest(label, slices.Sorted(maps.Keys(s.allocation.ports))); meant != "" {
-				fix = fmt.Sprintf("did you mean %q?", meant)
-			}
+			fix := suggest.Fix(label, slices.Sorted(maps.Keys(s.allocation.ports)), "declare it in the group's network block")
 			problem.AddOnce(&r.Native.Problems, problem.Error(subject, "", fmt.Sprintf("its port %q is not declared", label), fix))
 		}
 	}

@@ -114,10 +114,7 @@ func (p *pool) member(given PoolMember, sources []string) (poolMember, error) {
 	case given.Source == "":
 		return member, errors.New("the member names no source")
 	case member.rank < 0:
-		hint := "the sources are " + strings.Join(sources, ", ")
-		if meant := suggest.Closest(given.Source, sources); meant != "" {
-			hint = fmt.Sprintf("did you mean %q?", meant)
-		}
+		hint := suggest.Fix(given.Source, sources, "the sources are "+strings.Join(sources, ", "))
 		return member, fmt.Errorf("there is no source %q: %s", given.Source, hint)
 	case member.name.Namespace != p.name.Namespace || member.name.Name == "":
 		return member, fmt.Errorf("%q is not a service in namespace %s, and a pool never crosses namespaces", given.Name, p.name.Namespace)

@@ -114,10 +114,7 @@ func (d *decoder) decodeStruct(node *yaml.Node, into reflect.Value, field string
 	for _, p := range pairs {
 		target, known := layout.fields[p.key]
 		if !known {
-			hint := "the keys here are " + strings.Join(layout.keys, ", ")
-			if meant := suggest.Closest(p.key, layout.keys); meant != "" {
-				hint = fmt.Sprintf("did you mean %q?", meant)
-			}
+			hint := suggest.Fix(p.key, layout.keys, "the keys here are "+strings.Join(layout.keys, ", "))
 			return d.at(p.place, field).Errorf("unknown key %s: %s", choice.Quote(p.key), hint)
 		}
 		if target.Tag.Get("null") == "refused" && isNull(p.value) {

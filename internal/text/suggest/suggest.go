@@ -2,6 +2,7 @@
 package suggest
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -31,6 +32,14 @@ func Closest(word string, candidates []string) string {
 		}
 	}
 	return best
+}
+
+// Fix returns the advice for an unknown word: the candidate that may be meant, as a question, or else otherwise.
+func Fix(word string, candidates []string, otherwise string) string {
+	if meant := Closest(word, candidates); meant != "" {
+		return fmt.Sprintf("did you mean %q?", meant)
+	}
+	return otherwise
 }
 
 // fold removes the differences of case, spacing and separators.

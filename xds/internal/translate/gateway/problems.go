@@ -82,10 +82,7 @@ func checkPlacement(r *resolvedRoute, fleets []*fleet.Fleet, report func(predica
 			if slices.Contains(known, name) {
 				continue
 			}
-			fix := fmt.Sprintf("name one of %q", known)
-			if meant := suggest.Closest(name, known); meant != "" {
-				fix = fmt.Sprintf("did you mean %q?", meant)
-			}
+			fix := suggest.Fix(name, known, fmt.Sprintf("name one of %q", known))
 			report(fmt.Sprintf("names %s %q, which is not configured", noun, name), fix)
 		}
 	}
