@@ -12,9 +12,9 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/catalog/internal/remote"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/problem"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 const (
@@ -110,7 +110,7 @@ func (a *accessFollower) load(ctx context.Context) error {
 // run follows the roots and the intentions until ctx ends. It first waits for Connect to be turned on.
 func (a *accessFollower) run(ctx context.Context) {
 	for !a.connectOn {
-		if !remote.Sleep(ctx, connectOffInterval) {
+		if !wakeup.Sleep(ctx, connectOffInterval) {
 			return
 		}
 		_ = a.load(ctx) // The catalog's follower reports an outage.

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/catalog/internal/remote"
 	"github.com/muster/muster/internal/problem"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 const (
@@ -138,7 +138,7 @@ func (d *crossDC) takeTurn(ctx context.Context, s *crossDCService, upToDate bool
 		if blocking {
 			return true, func() { d.watches.Release(1) }, nil
 		}
-		remote.Sleep(ctx, crossDCPoll)
+		wakeup.Sleep(ctx, crossDCPoll)
 	}
 	if err := s.reads.Acquire(ctx, 1); err != nil {
 		return false, nil, err
@@ -201,7 +201,7 @@ func (d *crossDC) record(s *crossDCService, entries []*wireEntry, suspicion stri
 		s.entries, s.suspicion = entries, cmp.Or(s.suspicion, suspicion)
 		d.unreported[s.name] = true
 	}
-	remote.Signal(d.wake)
+	wakeup.Signal(d.wake)
 }
 
 // remap has every service reported again.

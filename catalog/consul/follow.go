@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/remote"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 // follower keeps the store up to date with Consul's catalog, and reports each change to the sink. It compares the answers of
@@ -236,5 +237,5 @@ func (f *follower) awaitWork(ctx context.Context) {
 	if f.traffic != nil && f.traffic.err != nil {
 		pause = min(pause, time.Until(f.traffic.retryAt))
 	}
-	remote.Await(ctx, f.wake, pause)
+	wakeup.Await(ctx, f.wake, pause)
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/muster/muster/catalog/internal/remote"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 // minQueryInterval keeps a blocking query that returns at once from spinning.
@@ -23,7 +24,7 @@ func repeat(ctx context.Context, read func() error) {
 	pace, retry := rate.NewLimiter(rate.Every(minQueryInterval), 2), remote.NewBackOff()
 	for pace.Wait(ctx) == nil {
 		if err := read(); err != nil {
-			remote.Sleep(ctx, retry.NextBackOff())
+			wakeup.Sleep(ctx, retry.NextBackOff())
 		} else {
 			retry.Reset()
 		}
@@ -68,9 +69,9 @@ type queryAnswer[T any] struct {
 func (q *blockingQuery[T]) follow(ctx context.Context, c *client, wake chan<- struct{}) {
 	repeat(ctx, func() error {
 		if q.unknownKind {
-			remote.Sleep(ctx, unknownKindPause)
+			wakeup.Sleep(ctx, unknownKindPause)
 		}
-		defer remote.Signal(wake)
+		defer wakeup.Signal(wake)
 		return q.read(ctx, c)
 	})
 }

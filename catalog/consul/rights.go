@@ -9,6 +9,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/problem"
 )
@@ -34,8 +35,7 @@ type rightsCheck struct {
 func (r *rightsCheck) check(ctx context.Context, destinations []string) error {
 	// Consul would take a slash for the end of a namespace.
 	names := slices.DeleteFunc(append(destinations, unusedName), func(name string) bool { return !plainName(name) || r.hidden[name] })
-	slices.Sort(names)
-	for batch := range slices.Chunk(slices.Compact(names), matchBatch) {
+	for batch := range slices.Chunk(lists.SortedSet(names), matchBatch) {
 		if err := r.search(ctx, batch); err != nil {
 			return err
 		}

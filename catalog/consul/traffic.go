@@ -16,6 +16,7 @@ import (
 	"github.com/muster/muster/catalog/internal/remote"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/problem"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 // trafficConnections is what following the traffic rules adds to the connection budget.
@@ -180,7 +181,7 @@ func (t *trafficFollower) reread(ctx context.Context, s *store, asked map[catalo
 	t.crossDC.remap()
 	deadline := time.Now().Add(crossDCGrace)
 	for _, answered := range answers {
-		remote.Await(ctx, answered, time.Until(deadline))
+		wakeup.Await(ctx, answered, time.Until(deadline))
 	}
 	return nil
 }

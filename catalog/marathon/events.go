@@ -12,6 +12,7 @@ import (
 	"github.com/tmaxmax/go-sse"
 
 	"github.com/muster/muster/catalog/internal/remote"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 const (
@@ -55,13 +56,13 @@ func (s *stream) run(ctx context.Context, members remote.Rotation) {
 			// The first failure calls for a read, which reports it.
 			earlier := s.failure.Swap(new(err.Error()))
 			if earlier == nil {
-				remote.Signal(s.changed)
+				wakeup.Signal(s.changed)
 			}
 		}
 		if lasted >= steadyStream {
 			retry.Reset()
 		}
-		remote.Sleep(ctx, retry.NextBackOff())
+		wakeup.Sleep(ctx, retry.NextBackOff())
 	}
 }
 
@@ -79,8 +80,8 @@ func (s *stream) listen(ctx context.Context) (lasted time.Duration, err error) {
 
 	// Nothing that happened before this moment is replayed.
 	s.failure.Store(nil)
-	remote.Signal(s.changed)
-	readEvents(watchedReader{body, idle, s.alive}, func() { remote.Signal(s.changed) })
+	wakeup.Signal(s.changed)
+	readEvents(watchedReader{body, idle, s.alive}, func() { wakeup.Signal(s.changed) })
 	return time.Since(opened), nil
 }
 
@@ -117,7 +118,7 @@ func (w watchedReader) Read(into []byte) (int, error) {
 	n, err := w.reader.Read(into)
 	if n > 0 {
 		w.idle.Reset(idleTimeout)
-		remote.Signal(w.alive)
+		wakeup.Signal(w.alive)
 	}
 	return n, err
 }

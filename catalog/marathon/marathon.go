@@ -15,6 +15,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/remote"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 // Options configure the source. Only URLs is required.
@@ -151,7 +152,7 @@ func (f *follower) awaitChange(ctx context.Context) bool {
 	if f.tracker.awaitsReadiness() {
 		interval = min(interval, readinessPoll)
 	}
-	if !remote.Sleep(ctx, f.rest) {
+	if !wakeup.Sleep(ctx, f.rest) {
 		return false
 	}
 	poll, silence := time.After(interval-f.rest), time.After(streamSilence-f.rest)

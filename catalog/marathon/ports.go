@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog/internal/address"
+	"github.com/muster/muster/internal/lists"
 )
 
 // networkMode is how an app's tasks are attached to the network.
@@ -99,10 +100,7 @@ func (a *wireApp) declaredPorts(mode networkMode) []wirePort {
 	case mode == hostNetwork && len(a.PortDefinitions) > 0:
 		return a.PortDefinitions
 	}
-	var declared []wirePort
-	for _, number := range a.Ports {
-		declared = append(declared, wirePort{Port: number})
-	}
+	declared := lists.Map(a.Ports, func(number int) wirePort { return wirePort{Port: number} })
 	if len(declared) > 0 {
 		return declared
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog/internal/remote"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 // streamSilence is more than two of Nomad's heartbeats, which come every 30 s.
@@ -55,7 +56,7 @@ func (e *events) follow(ctx context.Context, namespace string) {
 		if time.Since(opened) > retry.MaxInterval {
 			retry.Reset()
 		}
-		remote.Sleep(ctx, retry.NextBackOff())
+		wakeup.Sleep(ctx, retry.NextBackOff())
 	}
 }
 
@@ -90,7 +91,7 @@ func (e *events) noteGap(namespace string, failure error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.gap, e.failures[namespace] = true, failure
-	remote.Signal(e.wake)
+	wakeup.Signal(e.wake)
 }
 
 // note adds a pending read for what each event of a frame is about.
@@ -113,7 +114,7 @@ func (e *events) note(frame wireFrame) {
 		}
 	}
 	if len(e.unread) > 0 {
-		remote.Signal(e.wake)
+		wakeup.Signal(e.wake)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/remote"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 const (
@@ -80,7 +81,7 @@ func (f *follower) load(ctx context.Context) error {
 	err = f.read(ctx, readSet{}.with(services))
 	failed, retry := f.store.readErrors, remote.NewBackOff()
 	for i := 0; i < firstReadRetries && err == nil && len(failed) > 0; i++ {
-		remote.Sleep(ctx, retry.NextBackOff())
+		wakeup.Sleep(ctx, retry.NextBackOff())
 		err = f.read(ctx, readSet{}.with(failed.some(len(failed))))
 	}
 	if err != nil {
@@ -218,5 +219,5 @@ func (f *follower) awaitWork(ctx context.Context) {
 	if f.client.token.CanChange() {
 		pause = min(pause, remote.TokenInterval)
 	}
-	remote.Await(ctx, f.wake, pause)
+	wakeup.Await(ctx, f.wake, pause)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog/internal/remote"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 const (
@@ -119,7 +120,7 @@ func (p *poller) run(ctx context.Context, wake chan<- struct{}) {
 		workers.Go(func() {
 			for target := range queue {
 				p.record(target, p.ask(ctx, target))
-				remote.Signal(wake)
+				wakeup.Signal(wake)
 			}
 		})
 	}

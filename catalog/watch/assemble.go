@@ -8,6 +8,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/assemble"
 	"github.com/muster/muster/catalog/internal/dns"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/problem"
@@ -73,9 +74,7 @@ func (s *store) assemblePool(pool *pool, resolve resolver) *merged.Service {
 	rank := len(s.registered)
 	for _, member := range pool.members {
 		rank = min(rank, member.rank)
-		if !slices.Contains(sources, member.source) {
-			sources = append(sources, member.source)
-		}
+		sources = lists.AppendNew(sources, member.source)
 		if input := s.input(member.registration, resolve); input.Service != nil {
 			parts = append(parts, assemble.Part{Input: input, Share: member.share, Priority: member.priority})
 		}

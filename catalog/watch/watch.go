@@ -22,11 +22,12 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dns"
-	"github.com/muster/muster/catalog/internal/remote"
 	"github.com/muster/muster/catalog/internal/saved"
 	"github.com/muster/muster/internal/files/statefile"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/problem"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 const (
@@ -187,14 +188,11 @@ func (w *Watcher) merge(ctx context.Context, publish func(Change)) {
 		}
 		publish(merged.NewChange(change))
 		w.keeper.Changed()
-		select {
-		case <-time.After(time.Until(windowEnd)):
-		case <-ctx.Done():
-		}
+		wakeup.Sleep(ctx, time.Until(windowEnd))
 	}
 }
 
-func (w *Watcher) signal() { remote.Signal(w.wake) }
+func (w *Watcher) signal() { wakeup.Signal(w.wake) }
 
 // Problems lists what is wrong with the sources and their registrations now.
 func (w *Watcher) Problems() []catalog.Problem {
@@ -203,11 +201,7 @@ func (w *Watcher) Problems() []catalog.Problem {
 
 // Sources reports on each source, in order.
 func (w *Watcher) Sources() []SourceStatus {
-	statuses := make([]SourceStatus, len(w.feeds))
-	for i, f := range w.feeds {
-		statuses[i] = f.status()
-	}
-	return statuses
+	return lists.Map(w.feeds, (*feed).status)
 }
 
 // nodes is the [merged.NodeLister] of the watcher's changes.

@@ -20,6 +20,7 @@ import (
 
 	"github.com/muster/muster/internal/files/filesize"
 	"github.com/muster/muster/internal/files/secretfile"
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/mesh"
 )
 
@@ -202,12 +203,6 @@ func poolOf(certificates []*x509.Certificate) *x509.CertPool {
 	return pool
 }
 
-func encode(certificates ...*x509.Certificate) string {
-	var text []byte
-	for _, certificate := range certificates {
-		text = append(text, pem.EncodeToMemory(&pem.Block{Type: certificatePEM, Bytes: certificate.Raw})...)
-	}
-	return string(text)
-}
+func encode(certificates ...*x509.Certificate) string { return fleet.EncodePEM(certificates) }
 
 func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/internal/text/suggest"
@@ -58,10 +58,8 @@ func (f Facts) Routes() []Route {
 	return routes
 }
 
-func (ex *explainer) routes() (routes []*PlannedRoute) {
-	for _, f := range ex.fleets {
-		routes = append(routes, f.PlannedRoutes...)
-	}
+func (ex *explainer) routes() []*PlannedRoute {
+	routes := lists.FlatMap(ex.fleets, func(f Fleet) []*PlannedRoute { return f.PlannedRoutes })
 	return append(routes, ex.unplaced...)
 }
 
@@ -219,14 +217,7 @@ func describeServing(pools ...Pool) string {
 func namesOf(pools []Pool) string {
 	var names []string
 	for _, pool := range pools {
-		names = appendNew(names, cmp.Or(pool.Name, pool.Cluster))
+		names = lists.AppendNew(names, cmp.Or(pool.Name, pool.Cluster))
 	}
 	return strings.Join(names, " or ")
-}
-
-func appendNew(list []string, item string) []string {
-	if slices.Contains(list, item) {
-		return list
-	}
-	return append(list, item)
 }

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routing"
 )
 
@@ -72,7 +73,7 @@ func (t *trace) describe(steps []routing.Step) (words []string) {
 	describeEach := func(steps []routing.Step) {
 		for _, step := range steps {
 			if describe := routing.KindOf(step).Describe; describe != nil && describe(step) != "" {
-				words = appendNew(words, describe(step))
+				words = lists.AppendNew(words, describe(step))
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/text/suggest"
 )
@@ -118,7 +119,7 @@ func (t *trace) compare(route *PlannedRoute) candidate {
 			}
 		}
 		if !t.holds(c, &m) {
-			r.misses = appendNew(r.misses, describeMiss(Redacted(routing.Match{c})[0], &m))
+			r.misses = lists.AppendNew(r.misses, describeMiss(Redacted(routing.Match{c})[0], &m))
 			r.wrongHost = r.wrongHost || c.Subject == routing.Host && !c.Not
 		}
 	}

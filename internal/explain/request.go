@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/problem"
@@ -179,7 +180,7 @@ type trace struct {
 }
 
 func (t *trace) noteArrival(format string, args ...any) {
-	t.Notes = appendNew(t.Notes, fmt.Sprintf(format, args...))
+	t.Notes = lists.AppendNew(t.Notes, fmt.Sprintf(format, args...))
 }
 
 // enterHTTP reads a connection as HTTP, and selects its route. It says why if the request gets none.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/problem"
 )
@@ -49,7 +50,7 @@ func (s *Service) reach() (sentence string, reachable bool) {
 			return c.Gateway != "" && c.Gateway == route.Gateway && !c.Allowed && !c.Partly
 		})
 		if route.Served && !shutOut && slices.ContainsFunc(route.To, func(t Target) bool { return slices.Contains(t.Services, s.Name) }) {
-			routes = appendNew(routes, route.Name)
+			routes = lists.AppendNew(routes, route.Name)
 		}
 	}
 	for _, caller := range s.Callers {
@@ -82,7 +83,7 @@ func count(n int, noun string) []string {
 func leadsTo(service *merged.Service) func(Target) bool {
 	names := []string{service.Name.String()}
 	for _, sidecar := range service.Sidecars {
-		names = appendNew(names, sidecar.Service.String())
+		names = lists.AppendNew(names, sidecar.Service.String())
 	}
 	return func(t Target) bool {
 		return slices.ContainsFunc(t.Services, func(name string) bool { return slices.Contains(names, name) })
@@ -166,7 +167,7 @@ func (ex *explainer) upstreamsTo(caller *merged.Service, leads func(Target) bool
 			}
 		}
 		if len(found) > 0 {
-			via, destinations = appendNew(via, upstream.Bind.String()), append(destinations, found...)
+			via, destinations = lists.AppendNew(via, upstream.Bind.String()), append(destinations, found...)
 		}
 	}
 	return via, destinations
@@ -177,7 +178,7 @@ func routesTo(f *Fleet, leads func(Target) bool) (via []string, destinations []D
 	via = []string{}
 	for _, route := range f.PlannedRoutes {
 		if found := among(route.Cases, leads); len(found) > 0 {
-			via, destinations = appendNew(via, "route "+route.Name), append(destinations, found...)
+			via, destinations = lists.AppendNew(via, "route "+route.Name), append(destinations, found...)
 		}
 	}
 	return via, destinations
@@ -197,10 +198,7 @@ func among(cases []Case, leads func(Target) bool) (found []Destination) {
 
 // ruling returns the strictest ruling of some destinations on a request.
 func (ex *explainer) ruling(destinations []Destination, m *message) Ruling {
-	admissions := make([]Admission, len(destinations))
-	for i, to := range destinations {
-		admissions[i] = to.Admit(ex.matcher(m))
-	}
+	admissions := lists.Map(destinations, func(to Destination) Admission { return to.Admit(ex.matcher(m)) })
 	return Strictest(admissions).Ruling
 }
 

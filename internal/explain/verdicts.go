@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/muster/muster/internal/lists"
 )
 
 // Verdicts are one Envoy's verdicts, by cluster and then by address.
@@ -18,7 +20,7 @@ func (v Verdicts) AddTo(answer *Answer) {
 	for _, pool := range pools {
 		hosts, found := v.hostsOf(pool.Cluster, answer.Service != nil)
 		if !found {
-			lacking = appendNew(lacking, pool.Cluster)
+			lacking = lists.AppendNew(lacking, pool.Cluster)
 			continue
 		}
 		for i := range pool.Instances {

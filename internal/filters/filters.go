@@ -25,6 +25,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routing"
 )
 
@@ -70,11 +71,8 @@ func isInstalled(name string) bool {
 }
 
 // Chain returns the filters that routes can enable, in their order.
-func Chain() (chain []*hcmv3.HttpFilter) {
-	for _, l := range links {
-		chain = append(chain, l.filter)
-	}
-	return chain
+func Chain() []*hcmv3.HttpFilter {
+	return lists.Map(links, func(l link) *hcmv3.HttpFilter { return l.filter })
 }
 
 // Context is what filters need to know of a route besides its steps.

@@ -9,6 +9,9 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/muster/muster/internal/lists"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 const (
@@ -128,9 +131,7 @@ func (c *Cache) follow(ctx context.Context, host string, entry *name, good []net
 			c.mu.Unlock()
 			c.changed(host)
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !wakeup.Sleep(ctx, pause) {
 			return
 		}
 	}
@@ -149,10 +150,7 @@ func (c *Cache) resolve(ctx context.Context, host string) ([]netip.Addr, error) 
 	if err != nil {
 		return nil, err
 	}
-	var ips []netip.Addr
-	for _, ip := range found {
-		ips = append(ips, ip.Unmap().WithZone(""))
-	}
+	ips := lists.Map(found, func(ip netip.Addr) netip.Addr { return ip.Unmap().WithZone("") })
 	// A host with both families is one instance, and often listens on IPv4 alone.
 	if slices.ContainsFunc(ips, netip.Addr.Is4) {
 		ips = slices.DeleteFunc(ips, netip.Addr.Is6)

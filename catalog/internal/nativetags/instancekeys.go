@@ -13,6 +13,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/yamlfile"
 )
@@ -174,15 +175,9 @@ func parseIP(value string) (netip.Addr, error) {
 
 // parseNames returns the distinct names of a list, sorted.
 func parseNames(value string) ([]string, error) {
-	var names []string
-	for item := range strings.SplitSeq(value, ",") {
-		if name := strings.TrimSpace(item); name != "" {
-			names = append(names, name)
-		}
-	}
+	names := lists.Filter(lists.Map(strings.Split(value, ","), strings.TrimSpace), func(name string) bool { return name != "" })
 	if len(names) == 0 {
 		return nil, errors.New("the list of names is empty")
 	}
-	slices.Sort(names)
-	return slices.Compact(names), nil
+	return lists.SortedSet(names), nil
 }

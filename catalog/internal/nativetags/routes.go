@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routespec"
 	"github.com/muster/muster/internal/model/routing"
 )
@@ -130,10 +131,7 @@ func (d *routeDraft) has(name string) bool {
 
 // guardTag returns one of the tags that limit access, or "".
 func (d *routeDraft) guardTag() string {
-	if i := slices.IndexFunc(d.tags, func(t routeTag) bool { return t.Role == routespec.Guard }); i >= 0 {
-		return d.tags[i].text
-	}
-	return ""
+	return lists.Find(d.tags, func(t routeTag) bool { return t.Role == routespec.Guard }).text
 }
 
 // orphanRestriction returns a tag that keeps a route from some clients, if its name asks for no route. That name may be

@@ -8,6 +8,8 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/muster/muster/internal/wakeup"
 )
 
 // NewBackOff returns the jittered pauses between attempts.
@@ -15,28 +17,6 @@ func NewBackOff() *backoff.ExponentialBackOff {
 	retry := backoff.NewExponentialBackOff()
 	retry.InitialInterval, retry.MaxInterval = 100*time.Millisecond, 5*time.Second
 	return retry
-}
-
-// Await waits for a signal, for the pause to pass or for ctx to end. It reports whether it was the pause that ended the wait.
-func Await(ctx context.Context, signal <-chan struct{}, pause time.Duration) (timedOut bool) {
-	select {
-	case <-time.After(pause):
-		return true
-	case <-signal:
-	case <-ctx.Done():
-	}
-	return false
-}
-
-// Sleep waits out the pause, and reports false if ctx ended first.
-func Sleep(ctx context.Context, pause time.Duration) (completed bool) { return Await(ctx, nil, pause) }
-
-// Signal wakes the reader of a channel with room for one value. It never blocks.
-func Signal(signal chan<- struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
-	}
 }
 
 // ReadAll reads every key, a limited number at a time. It returns all answers, in order, or none.
@@ -82,7 +62,7 @@ func Retry(ctx context.Context, read func(context.Context) error, onError func(e
 			return ctx.Err() == nil
 		}
 		onError(err)
-		if !Sleep(ctx, retry.NextBackOff()) {
+		if !wakeup.Sleep(ctx, retry.NextBackOff()) {
 			return false
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/muster/muster/internal/wakeup"
 )
 
 const (
@@ -63,7 +65,7 @@ func (p *Prober) ReadUntilGood(ctx context.Context, read func(context.Context) e
 func (p *Prober) Run(ctx context.Context, news chan<- struct{}) {
 	pace, retry := rate.NewLimiter(rate.Every(time.Second), 4), NewBackOff()
 	for pause := ConfirmInterval; ; {
-		due := Await(ctx, p.early, pause)
+		due := wakeup.Await(ctx, p.early, pause)
 		if pace.Wait(ctx) != nil {
 			return
 		}
@@ -72,7 +74,7 @@ func (p *Prober) Run(ctx context.Context, news chan<- struct{}) {
 			return
 		}
 		p.record(err, due)
-		Signal(news)
+		wakeup.Signal(news)
 		if err == nil {
 			pause = ConfirmInterval
 			retry.Reset()
@@ -101,7 +103,7 @@ func (p *Prober) Note(failure error) {
 	if failure != nil {
 		p.failingSince = time.Now()
 	}
-	Signal(p.early)
+	wakeup.Signal(p.early)
 }
 
 // Take says whether it is time to confirm that all is well, or else why no server answers.

@@ -12,24 +12,15 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-)
 
-func TestSleepEndsWithItsContext(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-		defer cancel()
-		start := time.Now()
-		if short, long := Sleep(ctx, time.Second), Sleep(ctx, time.Hour); !short || long || time.Since(start) != time.Minute {
-			t.Errorf("got %t and %t after %s", short, long, time.Since(start))
-		}
-	})
-}
+	"github.com/muster/muster/internal/wakeup"
+)
 
 func TestReadAllKeepsItsLimitAndTheOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start, keys := time.Now(), []time.Duration{3, 2, 2, 1}
 		got, err := ReadAll(t.Context(), 2, keys, func(ctx context.Context, key time.Duration) (time.Duration, error) {
-			Sleep(ctx, key)
+			wakeup.Sleep(ctx, key)
 			return key, nil
 		})
 		if took := time.Since(start); err != nil || !slices.Equal(got, keys) || took != 4 {

@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/netaddr"
 )
 
@@ -125,12 +126,9 @@ func (s *Servers) Include(target *url.URL) bool { return s.at(target) != nil }
 
 // at returns the first server with a URL's scheme, host and port, or nil.
 func (s *Servers) at(target *url.URL) *server {
-	for _, each := range s.all {
-		if each.url.Scheme == target.Scheme && hostPort(each.url) == hostPort(target) {
-			return each
-		}
-	}
-	return nil
+	return lists.Find(s.all, func(each *server) bool {
+		return each.url.Scheme == target.Scheme && hostPort(each.url) == hostPort(target)
+	})
 }
 
 // socketAt returns the path of the Unix socket that a made-up host stands for, or "".

@@ -15,6 +15,7 @@ import (
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/envoyconf/xdstoken"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/netaddr"
 )
 
@@ -90,8 +91,7 @@ func (t TLS) socket(servers []netaddr.Address) (socket *corev3.TransportSocket, 
 	case t.ServerName != "":
 		names = []string{t.ServerName}
 	}
-	slices.Sort(names)
-	packed, err := envoyconf.Pack(t.context(slices.Compact(names)))
+	packed, err := envoyconf.Pack(t.context(lists.SortedSet(names)))
 	config := &corev3.TransportSocket_TypedConfig{TypedConfig: packed}
 	return &corev3.TransportSocket{Name: "envoy.transport_sockets.tls", ConfigType: config}, err
 }

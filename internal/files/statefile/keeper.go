@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/problem"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 const (
@@ -50,12 +51,7 @@ func (k *Keeper[T]) Load() *T {
 }
 
 // Changed asks for a save. It does not wait.
-func (k *Keeper[T]) Changed() {
-	select {
-	case k.changed <- struct{}{}:
-	default:
-	}
-}
+func (k *Keeper[T]) Changed() { wakeup.Signal(k.changed) }
 
 // Problems lists what is wrong with the file.
 func (k *Keeper[T]) Problems() []catalog.Problem { return k.problems.All() }
@@ -63,11 +59,7 @@ func (k *Keeper[T]) Problems() []catalog.Problem { return k.problems.All() }
 // Run saves what snapshot returns, unless that is nil, until ctx ends and then once more.
 func (k *Keeper[T]) Run(ctx context.Context, snapshot func() *T) {
 	for next := refreshInterval; ; {
-		select {
-		case <-k.changed:
-		case <-time.After(next):
-		case <-ctx.Done():
-		}
+		wakeup.Await(ctx, k.changed, next)
 		start, last := time.Now(), ctx.Err() != nil
 		next = refreshInterval
 		rest := minPause
@@ -82,10 +74,7 @@ func (k *Keeper[T]) Run(ctx context.Context, snapshot func() *T) {
 		if last {
 			return
 		}
-		select {
-		case <-time.After(rest):
-		case <-ctx.Done():
-		}
+		wakeup.Sleep(ctx, rest)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/lists"
 )
 
 // ErrNotRegistered means that no sidecar answers to an identity, at least not yet.
@@ -114,17 +115,13 @@ func aliasesFor(identity catalog.ProxyIdentity) (asked string, attempts []Alias)
 
 func describe[S keyed](sidecars []S) string {
 	const shown = 5
-	keys := make([]SidecarKey, len(sidecars))
-	for i, sidecar := range sidecars {
-		keys[i] = sidecar.key()
-	}
+	keys := lists.Map(sidecars, S.key)
 	slices.SortFunc(keys, func(a, b SidecarKey) int {
 		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ProxyID, b.ProxyID), CompareNames(a.Service, b.Service))
 	})
-	var choices []string
-	for _, key := range keys[:min(shown, len(keys))] {
-		choices = append(choices, fmt.Sprintf("%q of service %s on node %q", key.ProxyID, key.Service, key.Node))
-	}
+	choices := lists.Map(keys[:min(shown, len(keys))], func(key SidecarKey) string {
+		return fmt.Sprintf("%q of service %s on node %q", key.ProxyID, key.Service, key.Node)
+	})
 	if len(keys) > shown {
 		choices = append(choices, fmt.Sprintf("%d more", len(keys)-shown))
 	}

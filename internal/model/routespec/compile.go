@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routing"
 )
 
@@ -106,11 +107,7 @@ func (s Steps) Compile(scope Scope) ([]routing.Step, []Mistake) {
 }
 
 func (r *Route) placement(listeners []string) routing.Placement {
-	return routing.Placement{Gateways: distinct(r.Gateway), Listeners: distinct(listeners), Priority: int64(r.Priority)}
-}
-
-func distinct[T cmp.Ordered](items []T) []T {
-	return slices.Compact(slices.Sorted(slices.Values(items)))
+	return routing.Placement{Gateways: lists.SortedSet(r.Gateway), Listeners: lists.SortedSet(listeners), Priority: int64(r.Priority)}
 }
 
 func (c *compiler) http(r *Route) *routing.Route {
@@ -269,10 +266,7 @@ func (c *compiler) httpRule(r *Route) routing.Rule {
 	}
 	c.and(&rule, "path", paths...)
 
-	var methods []routing.Condition
-	for _, method := range distinct(r.Method) {
-		methods = append(methods, routing.MethodIs(method))
-	}
+	methods := lists.Map(lists.SortedSet(r.Method), routing.MethodIs)
 	c.and(&rule, "method", methods...)
 
 	andEach(c, &rule, "header", r.Header, routing.HeaderIs)

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/text/choice"
 	"github.com/muster/muster/internal/yamlfile"
@@ -154,11 +155,7 @@ func (r *Range) UnmarshalText(text []byte) error {
 
 // Prefixes converts ranges to the form that package routing has.
 func Prefixes(ranges []Range) []netip.Prefix {
-	all := make([]netip.Prefix, len(ranges))
-	for i, r := range ranges {
-		all[i] = netip.Prefix(r)
-	}
-	return all
+	return lists.Map(ranges, func(r Range) netip.Prefix { return netip.Prefix(r) })
 }
 
 // Share is a service's part of a route's traffic.

@@ -3,11 +3,13 @@ package routing
 import (
 	"regexp"
 	"testing"
+
+	"github.com/muster/muster/internal/lists"
 )
 
 func TestConditionsAreCarriedBackThroughAnEdit(t *testing.T) {
 	holds := func(match Match, path string) bool {
-		return all(match, func(c Condition) bool { return regexp.MustCompile("^(?:" + c.Pattern() + ")$").MatchString(path) })
+		return lists.Every(match, func(c Condition) bool { return regexp.MustCompile("^(?:" + c.Pattern() + ")$").MatchString(path) })
 	}
 	folded := PathStartsWith("/V2")
 	folded.IgnoreCase = true

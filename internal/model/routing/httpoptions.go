@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/text/choice"
 )
 
@@ -92,9 +93,7 @@ func (o HTTPOptions) Upgrades() []Upgrade {
 		all = all[:1]
 	}
 	for name := range strings.FieldsSeq(o.upgrades) {
-		if !slices.Contains(all, Upgrade(name)) {
-			all = append(all, Upgrade(name))
-		}
+		all = lists.AppendNew(all, Upgrade(name))
 	}
 	return all
 }

@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/muster/muster/internal/lists"
 )
 
 // maxRanges limits one list of addresses.
@@ -31,7 +33,7 @@ func validateRanges(ranges []netip.Prefix) error {
 	return cmp.Or(
 		Ensure(len(ranges) > 0, "the list of addresses is empty"),
 		Ensure(len(ranges) <= maxRanges, "the list has more than %d addresses", maxRanges),
-		Ensure(all(ranges, netip.Prefix.IsValid), "an address range is not valid"))
+		Ensure(lists.Every(ranges, netip.Prefix.IsValid), "an address range is not valid"))
 }
 
 // InRanges reports whether an IP is in any of some ranges.
@@ -41,16 +43,13 @@ func InRanges(ip netip.Addr, ranges []netip.Prefix) bool {
 
 // RangesCover reports whether some ranges hold every address that the others hold.
 func RangesCover(ranges, others []netip.Prefix) bool {
-	return all(others, func(other netip.Prefix) bool { return len(without(other, ranges)) == 0 })
+	return lists.Every(others, func(other netip.Prefix) bool { return len(without(other, ranges)) == 0 })
 }
 
 // DescribeRanges lists the first few of some ranges, and counts the rest.
 func DescribeRanges(ranges []netip.Prefix) string {
 	const shown = 4
-	var words []string
-	for _, r := range ranges[:min(shown, len(ranges))] {
-		words = append(words, r.String())
-	}
+	words := lists.Map(ranges[:min(shown, len(ranges))], netip.Prefix.String)
 	if len(ranges) > shown {
 		words = append(words, fmt.Sprintf("and %d more", len(ranges)-shown))
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/muster/muster/internal/lists"
 )
 
 // The limits on one rule, once "or" has been multiplied out.
@@ -247,8 +249,7 @@ func (m Match) String() string {
 			others = append(others, c.String())
 		}
 	}
-	slices.Sort(others)
-	return strings.Join(append([]string{cmp.Or(host, "*") + cmp.Or(path, "/")}, slices.Compact(others)...), " and ")
+	return strings.Join(append([]string{cmp.Or(host, "*") + cmp.Or(path, "/")}, lists.SortedSet(others)...), " and ")
 }
 
 // HoldsAlways reports whether a condition only asks for a path that starts with a slash.

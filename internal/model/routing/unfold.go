@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/muster/muster/internal/lists"
 )
 
 // maxOutcomes limits the cases that a route's rewrites and redirects divide one match into.
@@ -93,17 +95,12 @@ func (u *unfolding) take(o Outcome, steps []Step) {
 // shadows reports whether the outcomes so far leave no request for a match.
 func (u *unfolding) shadows(match Match) bool {
 	return slices.ContainsFunc(match, func(known Condition) bool {
-		return known.IsLiteralPath() && all(known.forms(), func(form Condition) bool {
+		return known.IsLiteralPath() && lists.Every(known.forms(), func(form Condition) bool {
 			return slices.ContainsFunc(u.outcomes, func(earlier Outcome) bool {
-				return all(earlier.When[u.given:], func(c Condition) bool { return c.IsLiteralPath() && c.Covers(form) })
+				return lists.Every(earlier.When[u.given:], func(c Condition) bool { return c.IsLiteralPath() && c.Covers(form) })
 			})
 		})
 	})
-}
-
-// all reports whether something holds for every item.
-func all[T any](items []T, holds func(T) bool) bool {
-	return !slices.ContainsFunc(items, func(item T) bool { return !holds(item) })
 }
 
 // forms returns the alternatives that say a literal path condition with no Under.
@@ -238,8 +235,8 @@ func (m Match) decides(c Condition) (always, never bool) {
 		if !known.IsLiteralPath() || known.IgnoreCase {
 			continue
 		}
-		always = always || all(known.forms(), c.Covers)
-		never = never || all(known.forms(), func(form Condition) bool { return !c.Covers(form) && !form.Covers(c) })
+		always = always || lists.Every(known.forms(), c.Covers)
+		never = never || lists.Every(known.forms(), func(form Condition) bool { return !c.Covers(form) && !form.Covers(c) })
 	}
 	return always, never
 }

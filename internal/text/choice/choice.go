@@ -4,9 +4,10 @@ package choice
 import (
 	"encoding"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/muster/muster/internal/lists"
 )
 
 // Parse sets into to the choice that the text names, in any case and with any space around it. The noun, with its
@@ -33,9 +34,7 @@ func ParseAll[T comparable, P interface {
 		if err := P(&value).UnmarshalText([]byte(word)); err != nil {
 			return nil, err
 		}
-		if !slices.Contains(all, value) {
-			all = append(all, value)
-		}
+		all = lists.AppendNew(all, value)
 	}
 	return all, nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/filters"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
@@ -89,7 +90,7 @@ type backendKey struct {
 
 // fleet returns the named fleet, or nil if it is not configured.
 func (t *tables) fleet(name string) *fleet.Fleet {
-	return translate.Find(t.fleets.Get(struct{}{}), func(f *fleet.Fleet) bool { return f.Name == name })
+	return lists.Find(t.fleets.Get(struct{}{}), func(f *fleet.Fleet) bool { return f.Name == name })
 }
 
 // putFleets enters the fleets and their secrets, each only where it differs. It reports whether the fleets do.

@@ -18,6 +18,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/problem"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 const (
@@ -123,12 +124,7 @@ func (e *entry) token() string {
 	return distinct[e.failures%len(distinct)]
 }
 
-func (e *entry) signal() {
-	select {
-	case e.wake <- struct{}{}:
-	default:
-	}
-}
+func (e *entry) signal() { wakeup.Signal(e.wake) }
 
 // SetIssuers replaces the issuers that further leaves come from.
 func (s *Store) SetIssuers(issuers mesh.Issuers) {

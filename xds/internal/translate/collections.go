@@ -14,14 +14,6 @@ func SortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps
 // DeepEqual is [reflect.DeepEqual] for two values of one type.
 func DeepEqual[T any](a, b T) bool { return reflect.DeepEqual(a, b) }
 
-// Find returns the first element that passes a test, or else the zero value.
-func Find[T any](all []T, wanted func(T) bool) (found T) {
-	if i := slices.IndexFunc(all, wanted); i >= 0 {
-		found = all[i]
-	}
-	return found
-}
-
 // GroupBy returns copies of the elements in groups with equal keys, in the order of those.
 func GroupBy[T any, K cmp.Ordered](all []T, key func(T) K) [][]T {
 	sorted := slices.Clone(all)
@@ -41,23 +33,4 @@ func Runs[T any](all []T, same func(a, b *T) bool) iter.Seq[[]T] {
 			}
 		}
 	}
-}
-
-// Every reports whether a test passes for each element.
-func Every[T any](all []T, passes func(T) bool) bool {
-	return !slices.ContainsFunc(all, func(each T) bool { return !passes(each) })
-}
-
-// Filter returns a new slice with the elements that pass a test.
-func Filter[T any](all []T, passes func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(all), func(each T) bool { return !passes(each) })
-}
-
-// Map returns the result of a function for each element. It is never nil.
-func Map[T, U any](all []T, convert func(T) U) []U {
-	results := make([]U, len(all))
-	for i, each := range all {
-		results[i] = convert(each)
-	}
-	return results
 }

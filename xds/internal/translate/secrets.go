@@ -9,6 +9,7 @@ import (
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
@@ -107,8 +108,7 @@ func (a Authorities) MutualTLS(leaf string, peers []mesh.Identity) MutualTLS {
 			names = append(names, trust.URI(id, id.Service.Datacenter))
 		}
 	}
-	slices.Sort(names)
-	return MutualTLS{Leaf: leaf, Peers: cmp.Or(strings.Join(slices.Compact(names), " "), NoPeer), Parameters: a.Config.Outgoing}
+	return MutualTLS{Leaf: leaf, Peers: cmp.Or(strings.Join(lists.SortedSet(names), " "), NoPeer), Parameters: a.Config.Outgoing}
 }
 
 // MeshName returns the name under which a fleet calls services.

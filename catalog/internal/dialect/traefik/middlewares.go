@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routing"
 )
 
@@ -254,9 +255,7 @@ func retry(o *option) []routing.Step {
 			break
 		}
 		for status := uint32(first); status <= uint32(last); status++ {
-			if !slices.Contains(step.Statuses, status) {
-				step.Statuses = append(step.Statuses, status)
-			}
+			step.Statuses = lists.AppendNew(step.Statuses, status)
 		}
 	}
 	for _, name := range []string{"timeout", "disableretryonnetworkerror"} {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/text/suggest"
 )
@@ -284,10 +285,7 @@ func pathTemplate(literal func(string) routing.Condition) argument {
 
 // queryTemplates reads the Query matcher of Traefik 2, which takes "name=value", or a name and a value apart.
 func queryTemplates(args []string) (routing.Rule, error) {
-	var words []string
-	for _, arg := range args {
-		words = append(words, strings.SplitN(arg, "=", 2)...)
-	}
+	words := lists.FlatMap(args, func(arg string) []string { return strings.SplitN(arg, "=", 2) })
 	if len(words)%2 != 0 {
 		return nil, errUnpaired
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 )
 
@@ -95,10 +96,8 @@ func (s *service) report(l label, cause error, fix string) { s.reading.Report(l.
 func (s *service) warn(l label, cause error, fix string) { s.reading.Warn(l.key, cause, fix) }
 
 // scopes returns the scope of each route. Where there are segments, the plain labels are only defaults.
-func (s *service) scopes() (scopes []scope) {
-	for _, l := range s.all {
-		scopes = append(scopes, l.scope)
-	}
+func (s *service) scopes() []scope {
+	scopes := lists.Map(s.all, func(l label) scope { return l.scope })
 	scopes = slices.DeleteFunc(scopes, func(s scope) bool { return s == scope{} })
 	if !slices.ContainsFunc(scopes, func(s scope) bool { return s.segment != "" }) {
 		scopes = append(scopes, scope{})

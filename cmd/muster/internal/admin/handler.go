@@ -15,6 +15,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/inspect/render"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/files/secretfile"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 // Options configure the handler of the admin port.
@@ -43,9 +44,9 @@ func NewHandler(o Options) http.Handler {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		switch {
-		case isClosed(o.Stopping):
+		case wakeup.IsClosed(o.Stopping):
 			http.Error(w, "shutting down", http.StatusServiceUnavailable)
-		case isClosed(o.Ready):
+		case wakeup.IsClosed(o.Ready):
 			_, _ = io.WriteString(w, "ready\n")
 		default:
 			http.Error(w, ErrNotReady.Error(), http.StatusServiceUnavailable)
@@ -69,15 +70,6 @@ func NewHandler(o Options) http.Handler {
 		return refuseForeignOrigins(requireToken(mux, o.SignIn, o.Token))
 	}
 	return refuseForeignOrigins(refuseForeignHosts(mux, o.Hosts))
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }
 
 // addInspector adds a route for each method of an [Inspector].

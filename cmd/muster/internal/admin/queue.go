@@ -13,6 +13,7 @@ import (
 
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/text/controls"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 // maxAnswers is how many answers of one path are in memory at once.
@@ -104,7 +105,7 @@ func (q *queue) leave(query string, shared *sharedReply) {
 // buildOnce builds the answer, unless another request has or this one ends first. It releases q.building.
 func (q *queue) buildOnce(r *http.Request, shared *sharedReply) {
 	defer func() { <-q.building }()
-	if isClosed(shared.built) {
+	if wakeup.IsClosed(shared.built) {
 		return
 	}
 	select {

@@ -13,6 +13,7 @@ import (
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/internal/netaddr"
 	"github.com/muster/muster/internal/problem"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 // MergedStatus is the [Status] of several replicas. Where they disagree is among its problems.
@@ -193,10 +194,7 @@ func compareCatalogs(ctx context.Context, ask func() []Answer[[]Digest]) []catal
 	differences, unknown := compareDigests(ask())
 	if len(differences) > 0 {
 		earlier := differences
-		select {
-		case <-time.After(settleTime):
-		case <-ctx.Done():
-		}
+		wakeup.Sleep(ctx, settleTime)
 		differences, unknown = compareDigests(ask())
 		maps.DeleteFunc(differences, func(service, _ string) bool { return earlier[service] == "" })
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/credentials"
 	"github.com/muster/muster/cmd/muster/internal/deploy"
 	"github.com/muster/muster/cmd/muster/internal/server"
+	"github.com/muster/muster/internal/lists"
 )
 
 // checkResult is what check reports when it is given no FILE.
@@ -141,10 +142,7 @@ func (r *checkResult) fill(command *cobra.Command, loader *config.Loader) error 
 
 // deploy describes the result of check FILE.
 func (t terminal) deploy(report deploy.Report) string {
-	var names []string
-	for _, s := range report.Services {
-		names = append(names, printable(s.Service)+" ("+s.Source+")")
-	}
+	names := lists.Map(report.Services, func(s deploy.Service) string { return printable(s.Service) + " (" + s.Source + ")" })
 	services := "Services: " + cmp.Or(strings.Join(names, ", "), "none") + "\n\n"
 	return services + t.routeChanges(report.Routes) + "\n" + t.findings(checkResult{report.Problems, report.Notes})
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/lists"
 )
 
 // explanation builds the text of muster explain: the conclusion first, and then how it comes about.
@@ -206,10 +207,7 @@ func (e *explanation) route(route explain.Route, service string) {
 }
 
 func targetNames(targets []explain.Target) string {
-	var names []string
-	for _, target := range targets {
-		names = append(names, target.Name)
-	}
+	names := lists.Map(targets, func(target explain.Target) string { return target.Name })
 	return strings.Join(names, ", ")
 }
 

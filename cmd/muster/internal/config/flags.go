@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/yamlfile"
 )
@@ -100,11 +101,8 @@ func (f *flagValues) String() string { return strings.Join(f.values, ",") }
 func (f *flagValues) Type() string { return f.setting.Type.Kind().String() }
 
 // splitList splits text at commas, and drops spaces and empty items.
-func splitList(text string) (items []string) {
-	for item := range strings.SplitSeq(text, ",") {
-		items = append(items, strings.TrimSpace(item))
-	}
-	return slices.DeleteFunc(items, isEmpty)
+func splitList(text string) []string {
+	return slices.DeleteFunc(lists.Map(strings.Split(text, ","), strings.TrimSpace), isEmpty)
 }
 
 // customFlags has the parsers of the flags whose syntax is not that of their field's type.

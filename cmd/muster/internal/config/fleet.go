@@ -8,6 +8,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	_ "github.com/muster/muster/internal/filters" // It registers the filters' keys.
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routespec"
 	"github.com/muster/muster/internal/model/routing"
@@ -34,9 +35,7 @@ func (g Gateway) Fleet() (*fleet.Fleet, error) {
 		f.Namespaces = []string{catalog.DefaultNamespace}
 	}
 	for _, dialect := range g.Dialects {
-		if !slices.Contains(f.Tags.Dialects, dialect) {
-			f.Tags.Dialects = append(f.Tags.Dialects, dialect)
-		}
+		f.Tags.Dialects = lists.AppendNew(f.Tags.Dialects, dialect)
 	}
 	if f.AccessLog.Path != "" {
 		f.AccessLog.Format = cmp.Or(f.AccessLog.Format, fleet.TextLog)

@@ -17,6 +17,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/server"
+	"github.com/muster/muster/internal/wakeup"
 )
 
 const (
@@ -35,12 +36,7 @@ type guide struct {
 }
 
 // noteChange tells the guide that the server has applied a change. It never blocks.
-func (g *guide) noteChange() {
-	select {
-	case g.changed <- struct{}{}:
-	default:
-	}
-}
+func (g *guide) noteChange() { wakeup.Signal(g.changed) }
 
 func (g *guide) say(lines ...string) {
 	_, _ = io.WriteString(g.out, strings.Join(lines, "\n")+"\n")
@@ -104,9 +100,7 @@ func (g *guide) awaitProxies(ctx context.Context, timeout time.Duration) bool {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for {
-		select {
-		case <-time.After(pollInterval):
-		case <-ctx.Done():
+		if !wakeup.Sleep(ctx, pollInterval) {
 			return false
 		}
 		status, _ := g.server.Status(ctx) // A server's own status cannot fail.

@@ -12,6 +12,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/server"
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/preview"
 )
 
@@ -110,10 +111,7 @@ type outcome struct {
 
 // serve returns what the server makes of the live snapshots, as a step of the deploy leaves them.
 func (p *plan) serve(ctx context.Context, step func(snapshot, []preview.Change) snapshot) (outcome, error) {
-	var sources []catalog.Source
-	for _, live := range p.live {
-		sources = append(sources, step(live, p.changes[live.name]))
-	}
+	sources := lists.Map(p.live, func(live snapshot) catalog.Source { return step(live, p.changes[live.name]) })
 	s, err := server.NewWithSources(p.config, sources, zap.NewNop())
 	if err == nil {
 		err = s.Read(ctx)

@@ -15,6 +15,7 @@ import (
 	_ "github.com/muster/muster/catalog/marathon" // It sets preview.Marathon.
 	"github.com/muster/muster/catalog/nomad"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/preview"
 	"github.com/muster/muster/internal/problem"
 )
@@ -36,10 +37,7 @@ type plan struct {
 
 // find returns the snapshot of a source, or the zero value if the server does not have that source.
 func (p *plan) find(source string) snapshot {
-	if i := slices.IndexFunc(p.live, func(s snapshot) bool { return s.name == source }); i >= 0 {
-		return p.live[i]
-	}
-	return snapshot{}
+	return lists.Find(p.live, func(s snapshot) bool { return s.name == source })
 }
 
 func (p *plan) reads(source string) bool { return p.find(source).name != "" }

@@ -13,6 +13,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/inspect/render"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/wakeup"
 	"github.com/muster/muster/xds"
 )
 
@@ -124,11 +125,4 @@ func (in *Inspector) sidecars() iter.Seq[*merged.Sidecar] {
 	}
 }
 
-func (in *Inspector) isReady() bool {
-	select {
-	case <-in.xds.Ready():
-		return true
-	default:
-		return false
-	}
-}
+func (in *Inspector) isReady() bool { return wakeup.IsClosed(in.xds.Ready()) }

@@ -9,6 +9,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/launch/launcher"
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/preview"
 	"github.com/muster/muster/internal/problem"
@@ -137,8 +138,7 @@ func (all Nodes) Names() (names []string) {
 	for _, s := range all {
 		names = slices.AppendSeq(names, maps.Keys(s.byName))
 	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	return lists.SortedSet(names)
 }
 
 // Meta returns a node's meta, with an entry for every source. That of a source which lacks the node has nil values.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/lists"
 )
 
 // These are how many boxes each map has room for.
@@ -53,7 +54,7 @@ func (v *visit) OverviewMap() drawing { return v.draw(v.calls.busiest(smallMap),
 
 // ServiceMap draws a service with its callers and callees.
 func (v *visit) ServiceMap(s *service) drawing {
-	centres := where(v.calls.nodes, func(n *node) bool { return n.service == s })
+	centres := lists.Filter(v.calls.nodes, func(n *node) bool { return n.service == s })
 	return v.draw(around(centres, 1, smallMap), centres)
 }
 
@@ -63,7 +64,7 @@ func (v *visit) Map() drawing {
 	if query == "" {
 		return v.draw(v.calls.busiest(largeMap), nil)
 	}
-	centres := where(v.calls.nodes, func(n *node) bool { return n.Name == query })
+	centres := lists.Filter(v.calls.nodes, func(n *node) bool { return n.Name == query })
 	if len(centres) == 0 {
 		centres = rowKind[*node]{words: func(n *node) []string { return []string{n.Name} }}.search(v.calls.nodes, query)
 	}
@@ -94,7 +95,7 @@ func (v *visit) draw(nodes, centres []*node) drawing {
 	}
 	// The bad arrows come last, and so lie on top.
 	isBad := func(a arrow) bool { return a.Tone == bad }
-	badArrows := where(d.Arrows, isBad)
+	badArrows := lists.Filter(d.Arrows, isBad)
 	d.Arrows = append(slices.DeleteFunc(d.Arrows, isBad), badArrows...)
 	return d
 }
@@ -103,7 +104,7 @@ func (v *visit) boxOf(n *node) box {
 	b := box{nodeKey: n.nodeKey, Label: shorten(n.Name), Link: link("service", "name", n.Name)}
 	switch {
 	case n.Gateway:
-		fleet := proxyRows.tally(where(v.proxies, func(p admin.Proxy) bool { return p.Gateway == n.Name }))
+		fleet := proxyRows.tally(lists.Filter(v.proxies, func(p admin.Proxy) bool { return p.Gateway == n.Name }))
 		b.Note, b.Link = "gateway · "+plural(fleet.All, "proxy"), link("routes", "q", n.Name)
 		b.Tone = toneIf(fleet.Troubled() > 0, warn)
 		if fleet.All == 0 {

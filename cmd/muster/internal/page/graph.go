@@ -3,6 +3,8 @@ package page
 import (
 	"cmp"
 	"slices"
+
+	"github.com/muster/muster/internal/lists"
 )
 
 // graph is who calls whom: gateways by their routes, and services by their upstreams.
@@ -82,7 +84,7 @@ func (g *graph) busiest(limit int) []*node {
 	}
 	s := selection{limit: limit}
 	ranked := busiestFirst(g.nodes)
-	down := where(ranked, func(n *node) bool { return n.service != nil && n.service.Tone() == bad })
+	down := lists.Filter(ranked, func(n *node) bool { return n.service != nil && n.service.Tone() == bad })
 	for _, n := range slices.Concat(s.add(down, limit/4), ranked[:limit]) {
 		s.add([]*node{n}, 1)
 		s.add(busiestFirst(slices.Concat(n.callers, n.callees)), fanOut)

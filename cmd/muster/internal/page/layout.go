@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"math"
 	"slices"
+
+	"github.com/muster/muster/internal/lists"
 )
 
 // These are sizes in the drawing, in pixels. The template has the first two as well.
@@ -68,7 +70,7 @@ func layOut(nodes []*node) *layout {
 
 // drawn returns those of some nodes that are in the layout.
 func (l *layout) drawn(nodes []*node) []*node {
-	return where(nodes, func(n *node) bool { return l.slots[n] != nil })
+	return lists.Filter(nodes, func(n *node) bool { return l.slots[n] != nil })
 }
 
 // callersFirst returns the nodes in topological order, but for the calls that close cycles.
@@ -84,7 +86,7 @@ func (l *layout) callersFirst(nodes []*node) (order []*node) {
 			order = append(order, n)
 		}
 	}
-	for _, n := range slices.Concat(where(nodes, func(n *node) bool { return len(l.drawn(n.callers)) == 0 }), nodes) {
+	for _, n := range slices.Concat(lists.Filter(nodes, func(n *node) bool { return len(l.drawn(n.callers)) == 0 }), nodes) {
 		descend(n)
 	}
 	slices.Reverse(order)

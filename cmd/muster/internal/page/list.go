@@ -9,6 +9,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/page/journal"
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/lists"
 )
 
 const (
@@ -116,16 +117,6 @@ func (r rowKind[T]) search(all []T, query string) []T {
 	return append(named, others...)
 }
 
-// where returns the rows that pass a test, in a new slice.
-func where[T any](all []T, keep func(T) bool) (kept []T) {
-	for _, row := range all {
-		if keep(row) {
-			kept = append(kept, row)
-		}
-	}
-	return kept
-}
-
 // listing is the part of a list that is shown.
 type listing[T any] struct {
 	Rows               []T
@@ -138,7 +129,7 @@ type listing[T any] struct {
 func (r rowKind[T]) page(v *visit, all []T) listing[T] {
 	all = r.search(all, v.Param("q"))
 	if v.Param("only") == "trouble" {
-		all = where(all, func(row T) bool { return r.tone(row) == warn || r.tone(row) == bad })
+		all = lists.Filter(all, func(row T) bool { return r.tone(row) == warn || r.tone(row) == bad })
 	}
 	// A list may have shrunk since its link was made.
 	pages := max(1, (len(all)+pageSize-1)/pageSize)

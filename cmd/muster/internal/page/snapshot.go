@@ -14,6 +14,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/page/journal"
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
 )
 
@@ -193,12 +194,8 @@ func (snap *snapshot) addCalls() {
 }
 
 // destinations returns the services that a route leads to, sorted.
-func destinations(route explain.Route) (services []string) {
-	for _, target := range route.To {
-		services = append(services, target.Services...)
-	}
-	slices.Sort(services)
-	return slices.Compact(services)
+func destinations(route explain.Route) []string {
+	return lists.SortedSet(lists.FlatMap(route.To, func(target explain.Target) []string { return target.Services }))
 }
 
 const (

@@ -8,6 +8,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/page/journal"
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/text/suggest"
 )
@@ -69,7 +70,7 @@ func (v *visit) Concerns() (concerns []concern) {
 	count(bad, v.Tally.Proxies.Bad, "proxy", " with a rejected update", "proxies")
 	count(bad, v.Tally.Routes.Bad, "route", " not forwarding", "routes")
 	count(bad, v.Tally.Problems.Bad, "error", "", "problems")
-	count(warn, len(where(v.proxies, func(p admin.Proxy) bool { return p.NeedsRestart })), "proxy", " to restart", "proxies")
+	count(warn, len(lists.Filter(v.proxies, func(p admin.Proxy) bool { return p.NeedsRestart })), "proxy", " to restart", "proxies")
 	count(warn, v.Tally.Problems.Warn, "warning", "", "problems")
 	return concerns
 }
@@ -96,12 +97,12 @@ func (v *visit) ServiceDetails() *serviceDetails {
 	}
 	d := &serviceDetails{Service: s, Explanation: v.explain(explain.Question{About: []string{s.Name}})}
 	d.Instances = instanceRows.page(v, instancesOf(s.Name, s.Endpoints))
-	d.Routes = routeRows.excerpt(where(v.routes, func(r explain.Route) bool {
+	d.Routes = routeRows.excerpt(lists.Filter(v.routes, func(r explain.Route) bool {
 		return r.Origin.Service == s.Name || slices.Contains(destinations(r), s.Name)
 	}), s.Name)
-	d.Proxies = proxyRows.excerpt(where(v.proxies, func(p admin.Proxy) bool { return v.byName[p.Service] == s }), s.Name)
-	d.Problems = problemRows.excerpt(where(v.problems, func(p problem) bool { return p.Service == s.Name }), s.Name)
-	d.Changes = changeRows.excerpt(where(v.changes, func(e journal.Entry) bool { return e.Service == s.Name }), s.Name)
+	d.Proxies = proxyRows.excerpt(lists.Filter(v.proxies, func(p admin.Proxy) bool { return v.byName[p.Service] == s }), s.Name)
+	d.Problems = problemRows.excerpt(lists.Filter(v.problems, func(p problem) bool { return p.Service == s.Name }), s.Name)
+	d.Changes = changeRows.excerpt(lists.Filter(v.changes, func(e journal.Entry) bool { return e.Service == s.Name }), s.Name)
 	for _, b := range s.Backends {
 		d.Backends = append(d.Backends, backend{b.Name.String(), b.Fleet, instanceRows.excerpt(instancesOf(s.Name, b.Endpoints), s.Name)})
 	}
@@ -110,10 +111,7 @@ func (v *visit) ServiceDetails() *serviceDetails {
 
 // Suggestion returns the registered name that is nearest to the one asked for, if any is near.
 func (v *visit) Suggestion() string {
-	names := make([]string, len(v.services))
-	for i, s := range v.services {
-		names[i] = s.Name
-	}
+	names := lists.Map(v.services, func(s *service) string { return s.Name })
 	return suggest.Closest(v.Param("name"), names)
 }
 

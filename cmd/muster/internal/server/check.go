@@ -6,6 +6,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/problem"
 )
@@ -18,12 +19,8 @@ func Check(c *config.Config) error {
 
 // DialectNotes says, for each dialect in use, where to find the differences from its tool that no tag shows.
 func DialectNotes(c *config.Config) (notes []catalog.Problem) {
-	var dialects []fleet.Dialect
-	for _, gateway := range c.Gateways {
-		dialects = append(dialects, gateway.Dialects...)
-	}
-	slices.Sort(dialects)
-	for _, dialect := range slices.Compact(dialects) {
+	dialects := lists.FlatMap(c.Gateways, func(gateway config.Gateway) []fleet.Dialect { return gateway.Dialects })
+	for _, dialect := range lists.SortedSet(dialects) {
 		notes = append(notes, catalog.Problem{
 			Subject: "dialect " + string(dialect), Source: "config", Severity: catalog.SeverityWarning,
 			Cause: "only tags are checked: the old tool's own settings are not read, and a few differences depend on the request",

@@ -9,6 +9,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/netaddr"
@@ -67,9 +68,7 @@ func asStrings[T ~string](words []T) (all []string) {
 func checkRules(rules watch.Rules, c *config.Config) error {
 	var sources []catalog.Source
 	for _, name := range c.SourceNames() {
-		if source := catalog.Source(unopenedSource(name)); !slices.Contains(sources, source) {
-			sources = append(sources, source)
-		}
+		sources = lists.AppendNew(sources, catalog.Source(unopenedSource(name)))
 	}
 	_, err := watch.New(watch.Options{Sources: sources, Rules: rules})
 	return err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/filters"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
@@ -94,10 +95,10 @@ func needsMeasuring(r *resolvedRoute) bool {
 		return c.IsLiteralPath() && !c.HasEscapes() || routetable.IsOnHost(c) && c.Test == routing.Is && !c.Not
 	}
 	isSimple := func(match routing.Match) bool {
-		return len(match) <= 2 && !routetable.IsWildcard(routetable.DomainOf(match)) && translate.Every(match, isPlain)
+		return len(match) <= 2 && !routetable.IsWildcard(routetable.DomainOf(match)) && lists.Every(match, isPlain)
 	}
 	return len(r.steps)+len(r.chainRoutes) > 0 || len(r.to) != 1 || costOfCluster(r.to[0].Cluster) > smallCluster ||
-		len(r.Name)+len(r.owner.Service.Name) > shortName || len(r.rule) > fewAlternatives || !translate.Every(r.rule, isSimple)
+		len(r.Name)+len(r.owner.Service.Name) > shortName || len(r.rule) > fewAlternatives || !lists.Every(r.rule, isSimple)
 }
 
 // withinBudget returns a service's routes as its budget leaves them. A route that does not fit keeps its place and refuses its

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
@@ -66,7 +67,7 @@ func (p *planner) middlewaresOf(e *Exposure) func(routing.Name) ([]routing.Step,
 			return steps, true
 		}
 		all := p.middlewares[scopedName{e.Service.Namespace, name}]
-		if own := translate.Filter(all, func(d definition[[]routing.Step]) bool { return d.owner == e }); len(own) > 0 {
+		if own := lists.Filter(all, func(d definition[[]routing.Step]) bool { return d.owner == e }); len(own) > 0 {
 			all = own
 		}
 		return oldestOf(p, all, "middleware "+name.Name, guards)
@@ -82,7 +83,7 @@ func oldestOf[T any](p *planner, all []definition[T], what string, guarded func(
 	case 1:
 		return all[0].value, true
 	}
-	candidates := translate.Filter(all, func(d definition[T]) bool { return guarded(d.value) })
+	candidates := lists.Filter(all, func(d definition[T]) bool { return guarded(d.value) })
 	if len(candidates) == 0 {
 		candidates = all
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/filters"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
@@ -90,9 +91,9 @@ func PlanFleet(
 		copies: copiesOn(f),
 	}
 	p.rollBackSettings()
-	exposures = translate.Filter(exposures, func(e *Exposure) bool { return slices.Contains(f.Namespaces, e.Service.Namespace) })
+	exposures = lists.Filter(exposures, func(e *Exposure) bool { return slices.Contains(f.Namespaces, e.Service.Namespace) })
 	p.collectDefinitions(exposures)
-	p.listeners = translate.Map(f.Listeners, func(l fleet.Listener) *listenerPlan { return &listenerPlan{Listener: l} })
+	p.listeners = lists.Map(f.Listeners, func(l fleet.Listener) *listenerPlan { return &listenerPlan{Listener: l} })
 	fromConfig := &Exposure{Source: "config", Routes: f.Routes, TCPRoutes: f.TCPRoutes}
 	fromConfig.Service.Namespace = catalog.DefaultNamespace
 	exposures = slices.Concat([]*Exposure{fromConfig}, p.ingress(), exposures)

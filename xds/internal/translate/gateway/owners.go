@@ -8,10 +8,10 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/routing"
-	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
 	"github.com/muster/muster/xds/internal/translate/routetable"
 )
@@ -108,20 +108,20 @@ func (r *resolvedRoute) needsClientHello() bool {
 // takesWholePort reports whether a route asks for all that comes to its listener.
 func (r *resolvedRoute) takesWholePort() bool {
 	return r.tls == routing.IgnoreTLS && slices.ContainsFunc(r.rule, func(match routing.Match) bool {
-		return translate.Every(match, holdsForAll)
+		return lists.Every(match, holdsForAll)
 	})
 }
 
 // keepPortForOldest takes off a port the routes that would disturb its oldest service. For one thing, Envoy waits for every
 // client of a listener to speak as soon as one route is about TLS, which stalls a service that speaks first.
 func (p *planner) keepPortForOldest(l *listenerPlan) {
-	if translate.Every(l.routes, func(r *resolvedRoute) bool { return r.owner == l.routes[0].owner }) {
+	if lists.Every(l.routes, func(r *resolvedRoute) bool { return r.owner == l.routes[0].owner }) {
 		return
 	}
 	oldest := slices.MinFunc(l.routes, p.oldestFirst)
-	own := translate.Filter(l.routes, func(r *resolvedRoute) bool { return r.owner == oldest.owner })
+	own := lists.Filter(l.routes, func(r *resolvedRoute) bool { return r.owner == oldest.owner })
 	mayBeSilent := !slices.ContainsFunc(own, (*resolvedRoute).needsClientHello)
-	whole := translate.Find(own, (*resolvedRoute).takesWholePort)
+	whole := lists.Find(own, (*resolvedRoute).takesWholePort)
 	p.leaveOut(l, func(r *resolvedRoute) error {
 		switch {
 		case r.owner == oldest.owner || oldest.owner.departed:

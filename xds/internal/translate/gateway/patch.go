@@ -14,6 +14,7 @@ import (
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/text/suggest"
 	"github.com/muster/muster/xds/internal/resource"
@@ -124,7 +125,7 @@ func CheckPatchTarget(f *fleet.Fleet, patch fleet.Patch) error {
 
 // findUnmatchedGuards lists the route patches that may be access rules, and name no HTTP route of the fleet.
 func (p *planner) findUnmatchedGuards(exposures []*Exposure) (unmatched []fleet.Patch) {
-	unmatched = translate.Filter(p.fleet.Patches, func(patch fleet.Patch) bool { return patch.Kind == fleet.RoutePatch && mayRestrict(patch) })
+	unmatched = lists.Filter(p.fleet.Patches, func(patch fleet.Patch) bool { return patch.Kind == fleet.RoutePatch && mayRestrict(patch) })
 	for _, e := range exposures {
 		for i := 0; i < len(e.Routes) && len(unmatched) > 0; i++ {
 			if route := &e.Routes[i]; e.isFromConfig() || asksFor(p.fleet, route.Placement) {

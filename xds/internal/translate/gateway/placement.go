@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/resource"
@@ -40,7 +41,7 @@ func (p *planner) place(exposures []*Exposure) {
 	// Each port is placed once, so only the fleet's own listeners can be on it already.
 	configured := p.listeners
 	for _, port := range translate.SortedKeys(byPort) {
-		p.placeOnPort(translate.Find(configured, func(l *listenerPlan) bool { return l.Address.Port() == port }), port, byPort[port])
+		p.placeOnPort(lists.Find(configured, func(l *listenerPlan) bool { return l.Address.Port() == port }), port, byPort[port])
 	}
 }
 
@@ -91,7 +92,7 @@ func (l *listenerPlan) admits(r *resolvedRoute, named bool) error {
 
 // namesServers reports whether each alternative of a rule asks for a server name.
 func namesServers(rule routing.Rule) bool {
-	return translate.Every(rule, func(match routing.Match) bool {
+	return lists.Every(rule, func(match routing.Match) bool {
 		return slices.ContainsFunc(match, func(c routing.Condition) bool { return c.Subject == routing.Host && !c.Not })
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
@@ -26,10 +27,7 @@ func (p *planner) table(l *listenerPlan, matches []rankedMatch, listener listene
 	table := routetable.Table{
 		Name: l.Name, TLS: l.Protocol == fleet.HTTPS, TrustedHops: l.TrustedHops, Owners: l.owners, SeveralChains: len(listener.Certificates) > 1,
 	}
-	rulesOf := make([][]routetable.Rule, len(matches))
-	for i, m := range matches {
-		rulesOf[i] = p.rules(l, m)
-	}
+	rulesOf := lists.Map(matches, func(m rankedMatch) []routetable.Rule { return p.rules(l, m) })
 	p.refuseAmbiguous(matches, rulesOf)
 	table.Rules = slices.Concat(rulesOf...)
 	table.Rules = slices.Insert(table.Rules, 0, misdirected(listener.TCPRoutes, table.Rules)...)

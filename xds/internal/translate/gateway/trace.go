@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/routing"
@@ -54,7 +55,7 @@ func (r *resolvedRoute) traced(fleetName, listener string, match routing.Match) 
 
 // describeConnections returns the match of a TCP route in words.
 func describeConnections(match routing.Match, tls routing.TLSMode) string {
-	words := translate.Map(match, routing.Condition.String)
+	words := lists.Map(match, routing.Condition.String)
 	if tls != routing.IgnoreTLS {
 		words = slices.Insert(words, 0, "TLS")
 	}
@@ -69,7 +70,7 @@ var builtInRoutes = map[string]*resolvedRoute{
 
 // Table returns the route table of a listener, which is empty if that speaks no HTTP.
 func (f *PlannedFleet) Table(listener string) routetable.Table {
-	return translate.Find(f.Plan.Tables, func(t routetable.Table) bool { return t.Name == listener })
+	return lists.Find(f.Plan.Tables, func(t routetable.Table) bool { return t.Name == listener })
 }
 
 // Trace lists the routes that are served, by listener and in order, and then the rest.
@@ -100,9 +101,7 @@ func (t *TracedRoute) servedClusters() (split []translate.WeightedCluster) {
 	}
 	for _, rule := range t.Rules {
 		for _, weighted := range rule.To {
-			if !slices.Contains(split, weighted) {
-				split = append(split, weighted)
-			}
+			split = lists.AppendNew(split, weighted)
 		}
 	}
 	return split
@@ -189,7 +188,7 @@ func (f *PlannedFleet) listenerFinder() func(*resolvedRoute) []*listeners.Spec {
 		}
 	}
 	return func(r *resolvedRoute) []*listeners.Spec {
-		taking := translate.Filter(byPort[r.Port], func(l *listeners.Spec) bool { return takes(l, r) })
+		taking := lists.Filter(byPort[r.Port], func(l *listeners.Spec) bool { return takes(l, r) })
 		if len(taking) == 0 {
 			return []*listeners.Spec{{}}
 		}

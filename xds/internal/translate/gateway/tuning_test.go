@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
@@ -74,7 +75,7 @@ func TestIngressEntrySetsTLSAndEjection(t *testing.T) {
 	if len(problems) > 0 || len(plan.Listeners) != 2 {
 		t.Fatalf("there are %d listeners, and the problems are %v", len(plan.Listeners), problems)
 	}
-	expectEncoded(t, translate.Find(plan.Listeners, func(l listeners.Spec) bool { return l.Address.Port() == 9000 }), &listenerv3.Listener{}, `"tlsMinimumProtocolVersion":"TLSv1_3"`)
+	expectEncoded(t, lists.Find(plan.Listeners, func(l listeners.Spec) bool { return l.Address.Port() == 9000 }), &listenerv3.Listener{}, `"tlsMinimumProtocolVersion":"TLSv1_3"`)
 	expectEncoded(t, plan.Clusters[0], &clusterv3.Cluster{}, `"consecutive5xx":9`)
 	// A renamed cluster drains at an upgrade.
 	if got, want := plan.Clusters[0].Name, "db~mesh~d2f343d6"; got != want {

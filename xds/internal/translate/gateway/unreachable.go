@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
@@ -44,9 +45,7 @@ func newCoverIndex(matches []rankedMatch, owners routing.HostOwners) *coverIndex
 			key.other = others[0]
 		}
 		x.byKey[key] = append(x.byKey[key], i)
-		if !slices.Contains(x.pathLengths[key.domain], len(key.path)) {
-			x.pathLengths[key.domain] = append(x.pathLengths[key.domain], len(key.path))
-		}
+		x.pathLengths[key.domain] = lists.AppendNew(x.pathLengths[key.domain], len(key.path))
 	}
 	return x
 }
@@ -105,7 +104,7 @@ func (x *coverIndex) covers(wide, narrow rankedMatch) bool {
 	if wide.tls != routing.IgnoreTLS && narrow.tls == routing.IgnoreTLS {
 		return false
 	}
-	return translate.Every(wide.match, func(c routing.Condition) bool {
+	return lists.Every(wide.match, func(c routing.Condition) bool {
 		if holdsForAll(c) || slices.ContainsFunc(narrow.match, func(known routing.Condition) bool {
 			return c.IsLiteralPath() && known.IsLiteralPath() && c.Covers(known) || routetable.SameMatch(routing.Match{c}, routing.Match{known})
 		}) {
@@ -129,7 +128,7 @@ func holdsForAll(c routing.Condition) bool {
 			samples = []string{"a", "ab.cd.test"}
 		}
 		regex, err := regexp.Compile(c.Value)
-		return err == nil && translate.Every(samples, regex.MatchString)
+		return err == nil && lists.Every(samples, regex.MatchString)
 	}
 	return c.HoldsAlways()
 }
@@ -161,7 +160,7 @@ func (p *planner) reportUnreachable(l *listenerPlan, matches []rankedMatch) {
 func (p *planner) warnOfPartialCover(l *listenerPlan, x *coverIndex, index int) {
 	winner := x.matches[index]
 	broad, domain := winner, winner.domain
-	broad.match = translate.Filter(winner.match, func(c routing.Condition) bool { return routetable.IsOnHost(c) || c.Subject == routing.Path })
+	broad.match = lists.Filter(winner.match, func(c routing.Condition) bool { return routetable.IsOnHost(c) || c.Subject == routing.Path })
 	if len(broad.match) == len(winner.match) {
 		return
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/xds/internal/resource"
@@ -35,7 +36,7 @@ type Inbound struct {
 
 // NewInbound returns the rules of a sidecar with some identity. http says that its listener speaks HTTP.
 func NewInbound(id mesh.Identity, callers merged.Callers, http bool) Inbound {
-	names := translate.Map(callers.List, func(name catalog.ServiceName) string { return name.Namespace + "/" + name.Name })
+	names := lists.Map(callers.List, func(name catalog.ServiceName) string { return name.Namespace + "/" + name.Name })
 	return Inbound{
 		Identity: id, HTTP: http, ByIntentions: callers.ByIntentions, Listed: callers.Listed, List: strings.Join(names, "\n"),
 		Refusal: callers.Refusal,

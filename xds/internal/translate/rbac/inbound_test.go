@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
@@ -202,7 +203,7 @@ func isPrincipal(p *rbacv3.Principal, uri string) bool {
 	is := func(inner *rbacv3.Principal) bool { return isPrincipal(inner, uri) }
 	switch {
 	case p.GetAndIds() != nil:
-		return translate.Every(p.GetAndIds().GetIds(), is)
+		return lists.Every(p.GetAndIds().GetIds(), is)
 	case p.GetOrIds() != nil:
 		return slices.ContainsFunc(p.GetOrIds().GetIds(), is)
 	case p.GetNotId() != nil:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/filters"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/resource"
@@ -94,8 +95,7 @@ func (t TestedHeaders) Encode(c translate.Catalog) (*resource.Resource, error) {
 			names = append(names, filters.TestedHeaders(slices.Concat(permission.Rule...))...)
 		}
 	}
-	slices.Sort(names)
-	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "host" || strings.HasPrefix(name, ":") })
+	names = slices.DeleteFunc(lists.SortedSet(names), func(name string) bool { return name == "host" || strings.HasPrefix(name, ":") })
 	var mutations []*mutationrulesv3.HeaderMutation
 	if removal := filters.RemovingLookalikes(names); removal != nil {
 		mutations = append(mutations, removal)

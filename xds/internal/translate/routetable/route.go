@@ -15,6 +15,7 @@ import (
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/filters"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
 )
@@ -96,7 +97,7 @@ func (t Table) configureFilters(route *routev3.Route, rule Rule, steps []routing
 		Namespace: rule.Namespace, Name: rule.Name, Match: rule.Match, BodyBuffer: translate.RetryBuffer,
 		TLS: t.TLS, SeveralChains: t.SeveralChains, TrustedHops: t.TrustedHops,
 		ClusterOf: func(kind string) string {
-			return translate.Find(calls, func(call Call) bool { return call.Kind == kind }).Cluster.Name
+			return lists.Find(calls, func(call Call) bool { return call.Kind == kind }).Cluster.Name
 		},
 	})
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/filters"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
 )
@@ -184,13 +185,13 @@ func (l *hostLayout) share(hosts map[string][]placedRule, domains []string, allo
 		for _, domain := range group {
 			delete(hosts, domain)
 		}
-		hosts[strings.Join(group, " ")] = translate.Map(l.candidates(group), func(i int) placedRule { return placedRule{index: i} })
+		hosts[strings.Join(group, " ")] = lists.Map(l.candidates(group), func(i int) placedRule { return placedRule{index: i} })
 	}
 }
 
 // takesAll reports whether nothing but its host keeps a request from the rule.
 func (r Rule) takesAll() bool {
-	return translate.Every(r.Outcomes[len(r.Outcomes)-1].When, func(c routing.Condition) bool { return IsOnHost(c) || c.HoldsAlways() })
+	return lists.Every(r.Outcomes[len(r.Outcomes)-1].When, func(c routing.Condition) bool { return IsOnHost(c) || c.HoldsAlways() })
 }
 
 // RuleCost estimates what one copy of a rule's routes costs Envoy, in bytes. It stops counting past a limit, and builds only one

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
@@ -20,7 +21,7 @@ import (
 func (s *Survey) Pools(service *merged.Service) (pools []explain.Pool) {
 	add := func(target translate.Target, endpoints []merged.Endpoint) {
 		describe := func(endpoint merged.Endpoint) explain.Instance { return explain.InstanceOf(service, endpoint) }
-		pool := explain.Pool{Target: s.target(target), Instances: translate.Map(endpoints, describe)}
+		pool := explain.Pool{Target: s.target(target), Instances: lists.Map(endpoints, describe)}
 		if !slices.ContainsFunc(pools, func(other explain.Pool) bool { return translate.DeepEqual(other, pool) }) {
 			pools = append(pools, pool)
 		}
@@ -39,7 +40,7 @@ func (s *Survey) target(target translate.Target) explain.Target {
 	described := explain.Target{Name: target.String(), Cluster: target.Name(), Services: []string{}}
 	switch {
 	case target.IsBackend():
-		described.Services = translate.Map(s.Backers(target), func(service *merged.Service) string { return service.Name.String() })
+		described.Services = lists.Map(s.Backers(target), func(service *merged.Service) string { return service.Name.String() })
 	case target.Service.Name == "":
 		described.Name = "nowhere"
 	default:
@@ -67,7 +68,7 @@ func (s *Survey) destination(cluster translate.Cluster, caller mesh.Identity) ex
 	return explain.Destination{
 		Target: s.target(target), HostIsAddress: cluster.HostIsAddress,
 		Instances: func() []explain.Instance {
-			return translate.Map(s.candidates(target), func(c candidate) explain.Instance { return c.Instance })
+			return lists.Map(s.candidates(target), func(c candidate) explain.Instance { return c.Instance })
 		},
 		Admit: func(meets func(routing.Match) bool) explain.Admission {
 			return s.admit(caller, s.candidates(target), cluster.ToSidecars, meets)
@@ -168,11 +169,11 @@ func (r memberTiers) candidates(target translate.Target, service *merged.Service
 // admit says whether a destination's instances let a caller in. It asks those that get traffic or, where none does, those that
 // might.
 func (s *Survey) admit(caller mesh.Identity, candidates []candidate, meshed bool, meets func(routing.Match) bool) explain.Admission {
-	if serving := translate.Filter(candidates, func(c candidate) bool { return c.Serving && !c.Standby }); len(serving) > 0 {
+	if serving := lists.Filter(candidates, func(c candidate) bool { return c.Serving && !c.Standby }); len(serving) > 0 {
 		candidates = serving
 	}
 	switch {
-	case len(candidates) > 0 && translate.Every(candidates, func(c candidate) bool { return c.unenforceable }):
+	case len(candidates) > 0 && lists.Every(candidates, func(c candidate) bool { return c.unenforceable }):
 		return rbac.Ruled(false, "%s", merged.Unenforceable)
 	case !meshed:
 		return explain.Admission{Ruling: explain.Ruling{Allowed: true, Rule: "it has no inbound sidecar, so nothing checks its callers"}}
@@ -208,9 +209,7 @@ func inboundRules(candidates []candidate) (all []rbac.Inbound) {
 	for _, service := range services {
 		for _, sidecar := range service.Sidecars {
 			if in := sidecar.Inbound; in != nil && wanted[service][key{sidecar.Node, sidecar.InstanceID}] {
-				if rules := rbac.NewInbound(sidecar.Identity, in.Callers, translate.IsHTTP(in.Protocol)); !slices.Contains(all, rules) {
-					all = append(all, rules)
-				}
+				all = lists.AppendNew(all, rbac.NewInbound(sidecar.Identity, in.Callers, translate.IsHTTP(in.Protocol)))
 			}
 		}
 	}

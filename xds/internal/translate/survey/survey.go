@@ -4,6 +4,7 @@ package survey
 import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
@@ -34,7 +35,7 @@ func (s *Survey) catalog() translate.Catalog {
 }
 
 func (s *Survey) fleets() []*fleet.Fleet {
-	return translate.Map(s.Planned, func(f gateway.PlannedFleet) *fleet.Fleet { return f.Fleet })
+	return lists.Map(s.Planned, func(f gateway.PlannedFleet) *fleet.Fleet { return f.Fleet })
 }
 
 // Fleets describes each fleet, with its plan traced back to the routes that were asked for.
@@ -63,7 +64,7 @@ func (s *Survey) Unplaced(service *merged.Service) []explain.PlannedRoute {
 // complete fills in where a traced route leads. The leaves are its fleet's.
 func (s *Survey) complete(t *gateway.TracedRoute, leaves []translate.LeafRef) *explain.PlannedRoute {
 	identity := func(c translate.Cluster) mesh.Identity {
-		return translate.Find(leaves, func(ref translate.LeafRef) bool { return ref.Secret == c.Mesh.Leaf }).Identity
+		return lists.Find(leaves, func(ref translate.LeafRef) bool { return ref.Secret == c.Mesh.Leaf }).Identity
 	}
 	for _, to := range s.destinations(t.Clusters, identity) {
 		t.To = append(t.To, to.Target)
@@ -137,7 +138,7 @@ func (s *Survey) FromService(caller, to *merged.Service) explain.Destination {
 // FromFleet describes where a fleet would get to, if it had a route.
 func (s *Survey) FromFleet(name string, to *merged.Service) explain.Destination {
 	var identity mesh.Identity
-	if f := translate.Find(s.fleets(), func(f *fleet.Fleet) bool { return f.Name == name }); f != nil && len(to.Identities) > 0 {
+	if f := lists.Find(s.fleets(), func(f *fleet.Fleet) bool { return f.Name == name }); f != nil && len(to.Identities) > 0 {
 		identity = translate.FleetIdentity(f, to.Identities[0].Authority)
 	}
 	return s.destination(translate.ServiceCluster(translate.Target{Service: to.Name}, translate.ShapeOf(to)), identity)
