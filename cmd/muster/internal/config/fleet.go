@@ -219,13 +219,17 @@ func (index middlewareIndex) checkUses(at yamlfile.Position, steps []routing.Ste
 }
 
 func (g Gateway) addRoutes(f *fleet.Fleet, index middlewareIndex) error {
+	listeners := map[string]bool{}
+	for _, l := range f.Listeners {
+		listeners[l.Name] = true
+	}
 	taken := map[string]bool{}
 	for _, r := range g.Routes {
 		if r.Name == "" || taken[r.Name] {
 			return r.Errorf("it needs a name of its own")
 		}
 		taken[r.Name] = true
-		if err := r.addTo(f, index); err != nil {
+		if err := r.addTo(f, listeners, index); err != nil {
 			return err
 		}
 	}
@@ -233,7 +237,7 @@ func (g Gateway) addRoutes(f *fleet.Fleet, index middlewareIndex) error {
 }
 
 // addTo compiles the route, and adds its HTTP and its TCP part to the fleet.
-func (r Route) addTo(f *fleet.Fleet, index middlewareIndex) error {
+func (r Route) addTo(f *fleet.Fleet, listeners map[string]bool, index middlewareIndex) error {
 	scope := routespec.Scope{Service: catalog.ParseServiceName(r.Service, ""), AnyNamespace: true}
 	compiled := r.Compile(scope)
 	if err := firstMistake(r.Position, compiled.Mistakes); err != nil {
@@ -249,7 +253,7 @@ func (r Route) addTo(f *fleet.Fleet, index middlewareIndex) error {
 	place := func(p *routing.Placement, listenerKey string, steps []routing.Step) error {
 		p.Name, p.Tags = r.Name, fmt.Sprintf("%s:%d", r.File, r.Line)
 		for _, name := range p.Listeners {
-			if !slices.ContainsFunc(f.Listeners, func(l fleet.Listener) bool { return l.Name == name }) {
+			if !listeners[name] {
 				return r.Key(listenerKey).Errorf("the fleet has no listener %q", name)
 			}
 		}
