@@ -62,12 +62,15 @@ func FilterState(key, factory, format string) []*filterstatev3.FilterStateValue 
 	}}
 }
 
-// Predicate and the others are short names for the parts of Envoy's generic matcher.
 type (
-	Predicate    = xdsmatcherv3.Matcher_MatcherList_Predicate
+	// Predicate is a condition of Envoy's generic matcher, which may combine others.
+	Predicate = xdsmatcherv3.Matcher_MatcherList_Predicate
+	// OnePredicate is a condition on one input.
 	OnePredicate = xdsmatcherv3.Matcher_MatcherList_Predicate_SinglePredicate
-	Choice       = xdsmatcherv3.Matcher_MatcherList_FieldMatcher
-	Outcome      = xdsmatcherv3.Matcher_OnMatch
+	// Choice is a predicate with its outcome.
+	Choice = xdsmatcherv3.Matcher_MatcherList_FieldMatcher
+	// Outcome is the action, or the further matcher, that a match leads to.
+	Outcome = xdsmatcherv3.Matcher_OnMatch
 )
 
 // Input returns a named extension of the matcher, such as one of its inputs.
