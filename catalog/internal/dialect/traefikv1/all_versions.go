@@ -1,7 +1,6 @@
 package traefikv1
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -14,6 +13,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/internal/model/routing"
+	"github.com/muster/muster/internal/netaddr"
 )
 
 // This file has what the later versions of Traefik do as Traefik 1 did, for the parsers of both.
@@ -59,11 +59,7 @@ func ParseURL(text string) (*url.URL, catalog.Address, error) {
 	if location.User != nil {
 		return nil, catalog.Address{}, errors.New("a URL with a user and a password is not supported")
 	}
-	byDefault := "80"
-	if location.Scheme == "https" {
-		byDefault = "443"
-	}
-	port, err := strconv.ParseUint(cmp.Or(location.Port(), byDefault), 10, 16)
+	port, err := strconv.ParseUint(netaddr.URLPort(location), 10, 16)
 	if err != nil || port == 0 {
 		return nil, catalog.Address{}, errors.New("its port is not from 1 to 65535")
 	}
