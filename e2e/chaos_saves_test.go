@@ -45,7 +45,7 @@ func killDuringSaves(t *testing.T, random *rand.Rand) (note string) {
 		// A save takes a millisecond or so. Squaring favours its start, and still reaches past its end.
 		time.Sleep(time.Duration(random.Float64() * random.Float64() * float64(2*time.Millisecond)))
 		server.Kill()
-		if drafts, _ := filepath.Glob(filepath.Join(folder, "catalog.state?*")); len(drafts) > 0 {
+		if drafts, _ := filepath.Glob(filepath.Join(folder, ".catalog.state?*")); len(drafts) > 0 {
 			halfWritten++
 		}
 

@@ -10,9 +10,10 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/muster/muster/internal/files/atomicfile"
 )
 
 const (
@@ -150,10 +151,8 @@ func create(path, content string, mode os.FileMode) error {
 
 // replace puts a public file in place in one step.
 func replace(path, content string) error {
-	draft := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+"."+rand.Text())
-	defer func() { _ = os.Remove(draft) }()
-	if err := create(draft, content, publicMode); err != nil {
-		return err
+	if err := atomicfile.Write(path, strings.NewReader(content), publicMode); err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, err)
 	}
-	return os.Rename(draft, path)
+	return nil
 }

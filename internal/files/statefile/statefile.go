@@ -16,12 +16,11 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/muster/muster/internal/files/atomicfile"
 )
 
-const (
-	headerFormat = "muster-state %d %d %x\n"
-	draftMark    = ".draft-"
-)
+const headerFormat = "muster-state %d %d %x\n"
 
 // File is the place of a value, and the version of the format that its type has.
 type File[T any] struct {
@@ -74,24 +73,15 @@ func (f File[T]) Save(value *T) (encoding time.Duration, err error) {
 	return encoding, f.write(&body)
 }
 
-// write puts the header and the body into a draft, and renames that.
+// write replaces the file by the header and the body.
 func (f File[T]) write(body *bytes.Buffer) error {
 	folder := filepath.Dir(f.Path)
 	if err := os.MkdirAll(folder, 0o700); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(folder, filepath.Base(f.Path)+draftMark)
-	if err != nil {
-		return withoutPath(err)
-	}
-	defer func() { _ = os.Remove(draft.Name()) }()
-	_, headerErr := fmt.Fprintf(draft, headerFormat, f.Version, body.Len(), sha256.Sum256(body.Bytes()))
-	_, bodyErr := body.WriteTo(draft)
-	if err := errors.Join(headerErr, bodyErr, draft.Sync(), draft.Close()); err != nil {
-		return withoutPath(err)
-	}
-	if err := os.Rename(draft.Name(), f.Path); err != nil {
-		return errors.Unwrap(err)
+	header := fmt.Sprintf(headerFormat, f.Version, body.Len(), sha256.Sum256(body.Bytes()))
+	if err := atomicfile.Write(f.Path, io.MultiReader(strings.NewReader(header), body), 0o600); err != nil {
+		return err
 	}
 	// The rename survives a crash only once the folder is synced.
 	opened, err := os.Open(folder)
@@ -101,20 +91,12 @@ func (f File[T]) write(body *bytes.Buffer) error {
 	return errors.Join(opened.Sync(), opened.Close())
 }
 
-// withoutPath drops a draft's name, which would make each failure a new problem.
-func withoutPath(err error) error {
-	if cause, ok := errors.AsType[*fs.PathError](err); ok {
-		return cause.Err
-	}
-	return err
-}
-
 // removeDrafts deletes the drafts that a killed process left.
 func (f File[T]) removeDrafts() {
 	folder, name := filepath.Split(f.Path)
 	entries, _ := os.ReadDir(filepath.Clean(folder)) // Saving says what is wrong with the folder.
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), name+draftMark) {
+		if strings.HasPrefix(entry.Name(), "."+name) {
 			_ = os.Remove(filepath.Join(folder, entry.Name()))
 		}
 	}

@@ -79,7 +79,7 @@ func TestANewerFileIsNamedAndKept(t *testing.T) {
 		file, whole := savedFile(t)
 		newer := bytes.Replace(whole, []byte("state 1"), []byte("state 2"), 1)
 		check(t, os.WriteFile(file.Path, newer, 0o600))
-		check(t, os.WriteFile(file.Path+draftMark+"1", nil, 0o600))
+		check(t, os.WriteFile(filepath.Join(filepath.Dir(file.Path), "."+filepath.Base(file.Path)+"1"), nil, 0o600))
 		k := NewKeeper(file, zap.NewNop())
 		if got := k.Load(); got != nil {
 			t.Errorf("loaded %v", got)

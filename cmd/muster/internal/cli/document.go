@@ -3,7 +3,6 @@ package cli
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -14,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/internal/files/atomicfile"
 	"github.com/muster/muster/internal/text/controls"
 	"github.com/muster/muster/internal/yamlfile"
 )
@@ -69,18 +69,10 @@ func replaceFile(path string, content io.Reader, mode os.FileMode) error {
 		}
 		mode = cmp.Or(mode, info.Mode())
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
-	if err != nil {
-		// The draft's name would only puzzle.
-		return fmt.Errorf("cannot write %s: %w", path, cmp.Or(errors.Unwrap(err), err))
-	}
-	defer func() { _ = os.Remove(draft.Name()) }()
-	_, err = io.Copy(draft, content)
-	err = cmp.Or(err, draft.Chmod(cmp.Or(mode, 0o644)), draft.Sync(), draft.Close())
-	if err != nil {
+	if err := atomicfile.Write(path, content, cmp.Or(mode.Perm(), 0o644)); err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, err)
 	}
-	return os.Rename(draft.Name(), path)
+	return nil
 }
 
 // writeInPlace writes to a device or a pipe, which cannot be replaced.
