@@ -45,6 +45,8 @@ type Fleet struct {
 	// The first certificate is the default.
 	Certificates  []CertificateUse
 	HasUpstreamCA bool
+	// Resolvers get further certificates by ACME.
+	Resolvers []Resolver
 
 	// MeshName is the name under which it calls services through their sidecars. It defaults to Name.
 	MeshName string
@@ -93,6 +95,8 @@ type Listener struct {
 	Routes   RouteSelection
 	// Passthrough lets TCP routes take server names on an HTTPS listener.
 	Passthrough bool
+	// ACME names the resolver of the routes that say nothing of one.
+	ACME string
 	// RedirectToHTTPS is the port to which every request is redirected, if any.
 	RedirectToHTTPS uint16
 	ProxyProtocol   bool

@@ -30,6 +30,8 @@ type Placement struct {
 	Priority int64
 	// Canary routes lead to the canaries' pool, and yield to the others.
 	Canary bool
+	// ACME asks for certificates for the route.
+	ACME ACME
 }
 
 // Route asks gateways to handle some HTTP requests.

@@ -25,7 +25,7 @@ const (
 var forms = map[string]form{
 	"auth.Method": choice, "bootstrap.LogLevel": choice, "bootstrap.Protocol": choice,
 	"catalog.AddressMode": choice, "catalog.Health": choice, "catalog.Protocol": choice,
-	"config.LogFormat": choice, "config.Mesh": choice, "mesh.Policy": choice, "config.Verbosity": choice,
+	"config.KeyType": choice, "config.LogFormat": choice, "config.Mesh": choice, "mesh.Policy": choice, "config.Verbosity": choice,
 	"fleet.RouteSelection": choice, "fleet.Dialect": choice, "fleet.LogFormat": choice, "fleet.Protocol": choice,
 	"routespec.Balance": choice, "filters.sameSite": choice, "routespec.TCPTLS": choice, "routing.Strictness": choice,
 

@@ -44,7 +44,7 @@ func (g Gateway) Fleet() (*fleet.Fleet, error) {
 	// Each of these may read what those before it have added. The first mistake is the one reported.
 	return f, cmp.Or(
 		g.addListeners(f), g.addHosts(f), g.addMiddlewares(f, middlewares), g.addRoutes(f, middlewares),
-		g.checkCertificates(), g.Tracing.addTo(f), g.addPatches(f),
+		g.checkCertificates(), g.addResolvers(f), g.Tracing.addTo(f), g.addPatches(f),
 	)
 }
 
@@ -57,6 +57,7 @@ func (g Gateway) addListeners(f *fleet.Fleet) error {
 			Protocol:        cmp.Or(l.Protocol, fleet.HTTP),
 			Routes:          cmp.Or(l.Routes, fleet.AllRoutes),
 			Passthrough:     l.Passthrough,
+			ACME:            l.ACME,
 			RedirectToHTTPS: uint16(l.RedirectToHTTPS.Port),
 			ProxyProtocol:   l.ProxyProtocol,
 			TrustedHops:     uint32(l.TrustedHops),

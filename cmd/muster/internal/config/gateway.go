@@ -37,6 +37,7 @@ type Gateway struct {
 	Middlewares []Middleware `yaml:"middlewares"`
 
 	Certificates   []Certificate   `yaml:"certificates"`
+	ACME           []Resolver      `yaml:"acme"`
 	UpstreamCAFile string          `yaml:"upstream_ca_file" path:"yes"`
 	MeshName       string          `yaml:"mesh_name"`
 	AccessLog      fleet.AccessLog `yaml:"access_log"`
@@ -55,6 +56,7 @@ type Listener struct {
 	Protocol        fleet.Protocol          `yaml:"protocol"`
 	Routes          fleet.RouteSelection    `yaml:"routes" null:"refused"`
 	Passthrough     bool                    `yaml:"passthrough"`
+	ACME            string                  `yaml:"acme"`
 	RedirectToHTTPS routespec.HTTPSRedirect `yaml:"redirect_to_https"`
 	ProxyProtocol   bool                    `yaml:"proxy_protocol"`
 	TrustedHops     uint8                   `yaml:"trusted_hops"`

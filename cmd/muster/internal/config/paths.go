@@ -17,6 +17,16 @@ var pathResolvers = map[string]func(folder, value string) string{
 		}
 		return inFolder(folder, value)
 	},
+	// The value is a path, or else the name of a catalog that keeps the store.
+	"store": func(folder, value string) string {
+		if value == ConsulStore || value == NomadStore {
+			return value
+		}
+		if path := inFolder(folder, value); path != ConsulStore && path != NomadStore {
+			return path
+		}
+		return "./" + filepath.Clean(value)
+	},
 	// The value names a source, perhaps as file:PATH.
 	"source": func(folder, value string) string {
 		if path, isFile := strings.CutPrefix(value, FileSourcePrefix); isFile {

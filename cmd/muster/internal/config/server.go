@@ -38,6 +38,9 @@ type ServerKeys struct {
 	SourceWait *time.Duration `yaml:"source_wait" reload:"ignore" flag:"source-wait" help:"at the start, wait this <DURATION> for a source that is down and has no saved state (default 10s)"`
 	HoldTime   *time.Duration `yaml:"hold_time" reload:"warn" flag:"hold-time" help:"hold back a mass removal, and keep instances out of sight, for this <DURATION>, or with 0 not at all (default 15m)"`
 
+	Store       string `yaml:"store" null:"refused" path:"store" flag:"store" help:"replicas share ACME's accounts and certificates in <consul|nomad|DIR> (default a folder in the state folder)"`
+	StorePrefix string `yaml:"store_prefix"`
+
 	Streams   pacing.Settings `yaml:"streams" reload:"warn"`
 	Pprof     bool            `yaml:"pprof" flag:"pprof" help:"serve Go's profiles under /debug/pprof/ on the admin port"`
 	LogFormat LogFormat       `yaml:"log_format" reload:"warn" flag:"log-format" help:"form of Muster's own logs: <text|json> (default text)"`
@@ -45,6 +48,12 @@ type ServerKeys struct {
 
 // NoStateDir is the value of the state folder that turns saving off.
 const NoStateDir = "none"
+
+// The values of the store that are not folders.
+const (
+	ConsulStore = "consul"
+	NomadStore  = "nomad"
+)
 
 // Outages returns a watcher's options with only state_dir, source_wait and hold_time set. An explicit 0 means "not at all" to
 // the user, but the default to a watcher.
