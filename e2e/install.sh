@@ -3,7 +3,7 @@
 # installs it into .tools if it is not there. The variable named after the
 # program (ENVOY_BIN, CONSUL_BIN, ...) selects another copy.
 #
-#   e2e/install.sh envoy|consul|nomad|traefik|golangci-lint|chromium
+#   e2e/install.sh envoy|consul|nomad|traefik|docker|golangci-lint|chromium
 #
 # Chromium is the system's own, and is installed as a package if there is none.
 # With "bridge" it prints nothing, and installs the system packages that Nomad's
@@ -99,6 +99,21 @@ install_packages() {
 		DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
 }
 
+# The packages are only unpacked, so that no service starts. The tests' images take their shell from busybox.
+install_docker() {
+	has apt-get && has dpkg || fail "the tests' Docker engine comes from Debian's or Ubuntu's packages, and needs apt-get"
+	install_packages iproute2 iptables libdevmapper1.02.1 libseccomp2 || fail "installing what Docker needs takes root"
+	packages="docker.io containerd runc tini busybox-static"
+	# Debian 13 has the command line in a package of its own.
+	if apt-cache show docker-cli 2>/dev/null | grep -q '^Package:'; then packages="$packages docker-cli"; fi
+	mkdir -p "$1"
+	(cd "$1" && apt-get download -qq -o APT::Sandbox::User=root $packages)
+	for package in "$1"/*.deb; do
+		dpkg -x "$package" "$1"
+		rm "$package"
+	done
+}
+
 find_chromium() {
 	for name in chromium chromium-browser google-chrome /Applications/Chromium.app/Contents/MacOS/Chromium \
 		"/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"; do
@@ -128,8 +143,9 @@ envoy) variable=ENVOY_BIN version=$envoy_version binary=envoy/_bin/envoy install
 consul) variable=CONSUL_BIN version=$consul_version binary=bin/consul install=install_consul ;;
 nomad) variable=NOMAD_BIN version=$nomad_version binary=bin/nomad install=install_nomad ;;
 traefik) variable=TRAEFIK_BIN version=$traefik_version binary=bin/traefik install=install_traefik ;;
+docker) variable=DOCKER_BIN version=debian binary=usr/bin/docker install=install_docker ;;
 golangci-lint) variable=GOLANGCI_LINT_BIN version=$lint_version binary=bin/golangci-lint install=install_lint ;;
-*) fail "name a program: envoy, consul, nomad, traefik, golangci-lint or chromium" ;;
+*) fail "name a program: envoy, consul, nomad, traefik, docker, golangci-lint or chromium" ;;
 esac
 
 chosen=$(printenv "$variable" || true)

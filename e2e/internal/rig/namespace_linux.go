@@ -48,6 +48,10 @@ func enterNamespace() error {
 	if err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
 		return fmt.Errorf("mounting /proc: %w", err)
 	}
+	// Container engines keep sockets at fixed paths in here. The machine's own are out of reach, and ours end with the tests.
+	if err := unix.Mount("tmpfs", "/run", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755"); err != nil {
+		return fmt.Errorf("mounting /run: %w", err)
+	}
 	return raiseLoopback()
 }
 

@@ -26,6 +26,8 @@ type NomadOptions struct {
 	ACL                        bool
 	// TLS makes the API demand a client certificate from this authority.
 	TLS *Certificates
+	// Docker gives the clients the Docker driver on this engine, and the engine's HostIP as their address.
+	Docker *Docker
 	// Meta is the client's static node meta, as HCL attributes.
 	Meta string
 	// Clients is a number of client agents, client1 and so on. With any, the agent itself is only a server.
@@ -47,7 +49,7 @@ type Nomad struct {
 }
 
 // The deny list keeps the client from probing cloud metadata addresses, and the allow list from any
-// container engine.
+// container engine but the tests' own.
 const nomadConfig = `
 name                 = %q
 bind_addr            = "127.0.0.1"
@@ -60,7 +62,7 @@ ports {
   serf = %d
 }
 client {
-  network_interface = "lo"
+  network_interface = %q
   cpu_total_compute = 20000
   cni_path          = %q
   min_dynamic_port  = %d
@@ -69,7 +71,7 @@ client {
   gc_disk_usage_threshold = 100
   options = {
     "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,vault"
-    "driver.allowlist"     = "raw_exec,mock_driver"
+    "driver.allowlist"     = %q
   }
   meta {
     %s
@@ -94,6 +96,20 @@ advertise {
   http = "127.0.0.1"
   rpc  = "127.0.0.1"
   serf = "127.0.0.1"
+}
+`
+
+// Agents share an engine, so none may remove the images, or the containers that it does not know.
+const nomadDocker = `
+plugin "docker" {
+  config {
+    endpoint    = %q
+    infra_image = %q
+    gc {
+      image = false
+      dangling_containers { enabled = false }
+    }
+  }
 }
 `
 
@@ -164,8 +180,12 @@ func (o NomadOptions) config(tb testing.TB, name string, httpPort, rpcPort int) 
 		consulAddr = o.Consul.Addr
 	}
 	first := firstDynamicPort + int(agentsStarted.Add(1))%60*dynamicPorts
-	return fmt.Sprintf(nomadConfig, name, folder, httpPort, rpcPort, FreePort(tb), cniPath, first, first+dynamicPorts-1, o.Meta,
-		consulAddr, cmp.Or(o.ConsulGRPCAddr, Local(FreePort(tb))), o.ACL)
+	device, drivers, plugin := "lo", "raw_exec,mock_driver", ""
+	if d := o.Docker; d != nil {
+		device, drivers, plugin = d.bridge, drivers+",docker", fmt.Sprintf(nomadDocker, d.Host, d.PauseImage(tb))
+	}
+	return fmt.Sprintf(nomadConfig, name, folder, httpPort, rpcPort, FreePort(tb), device, cniPath, first, first+dynamicPorts-1, drivers, o.Meta,
+		consulAddr, cmp.Or(o.ConsulGRPCAddr, Local(FreePort(tb))), o.ACL) + plugin
 }
 
 func startNomadAgent(tb testing.TB, config string, flags ...string) *Process {

@@ -19,7 +19,7 @@ import (
 type Command struct {
 	Path string
 	Args []string
-	// Env is added to an environment that is free of the caller's Muster, Consul and Nomad settings.
+	// Env is added to an environment that is free of the caller's Muster, Consul, Nomad and Docker settings.
 	// Unless it sets XDG_STATE_HOME, each run of the command has an empty folder for that.
 	Env []string
 }
@@ -48,7 +48,7 @@ func (c Command) prepare(ctx context.Context) *exec.Cmd {
 	command := exec.CommandContext(ctx, c.Path, c.Args...)
 	inherited := slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		prefix, _, _ := strings.Cut(variable, "_")
-		return slices.Contains([]string{"MUSTER", "CONSUL", "NOMAD"}, prefix)
+		return slices.Contains([]string{"MUSTER", "CONSUL", "NOMAD", "DOCKER"}, prefix)
 	})
 	// The race detector otherwise pauses for a second before each exit.
 	command.Env = slices.Concat(inherited, []string{"CHECKPOINT_DISABLE=1", "GORACE=atexit_sleep_ms=0"}, c.Env)

@@ -1,5 +1,5 @@
 // Package rig starts the real programs that the end-to-end tests need, and drives traffic through
-// them. Everything listens on loopback, and is stopped when its test ends.
+// them. Everything listens on loopback or in the tests' own network namespace, and is stopped when its test ends.
 package rig
 
 import (
@@ -64,7 +64,8 @@ func runTests(m *testing.M) (int, error) {
 			return 0, err
 		}
 	}
-	return m.Run(), nil
+	code := m.Run()
+	return code, stopSharedDocker()
 }
 
 func prepare(ctx context.Context, binary string) error {
@@ -83,6 +84,9 @@ func prepare(ctx context.Context, binary string) error {
 		return err
 	}
 	if err := prepareBridge(ctx); err != nil {
+		return err
+	}
+	if err := prepareDocker(ctx); err != nil {
 		return err
 	}
 	if os.Getenv(musterVariable) == "" {
