@@ -33,8 +33,9 @@ const (
 
 // client is an API client of the Nomad in use, with a bounded number of connections.
 type client struct {
-	raw  *api.Raw
-	http *http.Client
+	raw       *api.Raw
+	variables *api.Variables
+	http      *http.Client
 	// servers prints as the one in use.
 	servers *remote.Servers
 	token   *remote.Token
@@ -90,7 +91,7 @@ func newClient(options Options) (*client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.raw = nomad.Raw()
+	c.raw, c.variables = nomad.Raw(), nomad.Variables()
 	return c, nil
 }
 

@@ -49,12 +49,6 @@ type ServerKeys struct {
 // NoStateDir is the value of the state folder that turns saving off.
 const NoStateDir = "none"
 
-// The values of the store that are not folders.
-const (
-	ConsulStore = "consul"
-	NomadStore  = "nomad"
-)
-
 // Outages returns a watcher's options with only state_dir, source_wait and hold_time set. An explicit 0 means "not at all" to
 // the user, but the default to a watcher.
 func (c *Config) Outages() (o watch.Options) {
