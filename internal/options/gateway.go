@@ -143,7 +143,9 @@ func checkFleet(f *fleet.Fleet) error {
 			return fmt.Errorf("listener %q needs an IP and a port", listener.Name)
 		}
 		for _, other := range f.Listeners[:i] {
-			if other.Name == listener.Name || merged.Overlap(other.Address, listener.Address) {
+			sameTransport := (other.Protocol == fleet.UDP) == (listener.Protocol == fleet.UDP)
+			bothStacks := (other.DualStack || listener.DualStack) && other.Address.Port() == listener.Address.Port()
+			if other.Name == listener.Name || sameTransport && (bothStacks || merged.Overlap(other.Address, listener.Address)) {
 				return fmt.Errorf("listeners %q and %q have the same name or address", other.Name, listener.Name)
 			}
 		}

@@ -48,6 +48,9 @@ type Fleet struct {
 	// Resolvers get further certificates by ACME.
 	Resolvers []Resolver
 
+	// TLSOptions are for listeners and routes to name. Of two with one name, the first counts.
+	TLSOptions []TLSOptions
+
 	// MeshName is the name under which it calls services through their sidecars. It defaults to Name.
 	MeshName string
 
@@ -64,11 +67,14 @@ const (
 	HTTP  Protocol = "http"
 	HTTPS Protocol = "https"
 	TCP   Protocol = "tcp"
+	UDP   Protocol = "udp"
+	// Auto speaks HTTP, HTTPS and TCP on one port, as an entry point of Traefik's does.
+	Auto Protocol = "auto"
 )
 
 // UnmarshalText reads a protocol's name in any case.
 func (p *Protocol) UnmarshalText(text []byte) error {
-	return choice.Parse(p, text, "a listener's protocol", HTTP, HTTPS, TCP)
+	return choice.Parse(p, text, "a listener's protocol", HTTP, HTTPS, TCP, UDP, Auto)
 }
 
 // RouteSelection says which of the routes in tags a listener takes.
@@ -97,12 +103,29 @@ type Listener struct {
 	Passthrough bool
 	// ACME names the resolver of the routes that say nothing of one.
 	ACME string
-	// RedirectToHTTPS is the port to which every request is redirected, if any.
-	RedirectToHTTPS uint16
-	ProxyProtocol   bool
+	// DualStack makes a listener on every IPv4 address take IPv6 too.
+	DualStack bool
+	Redirect  Redirect
+	// ProxyProtocol demands a PROXY header of every peer. ProxyProtocolFrom are the peers that may send one.
+	ProxyProtocol     bool
+	ProxyProtocolFrom []netip.Prefix
+	// TrustedProxies are the peers whose X-Forwarded headers are kept.
+	TrustedProxies []netip.Prefix
 	// TrustedHops is how many proxies before the gateway add to X-Forwarded-For.
 	TrustedHops uint32
 	HTTP        routing.HTTPOptions
+	Timeouts    Timeouts
+
+	// Middlewares come before the steps of every route. MiddlewaresFrom are the services that may define those which are
+	// in tags, where the name "*" is any of its namespace.
+	Middlewares     []routing.Name
+	MiddlewaresFrom []catalog.ServiceName
+	// Closed, unless it is empty, is the operator's reason why every route refuses its traffic here.
+	Closed string
+
+	// TLSOptions names those that take the place of the default ones.
+	TLSOptions string
+	EntryPoint EntryPoint
 }
 
 // AccessLog says how a fleet logs requests. It is off while Format is empty.

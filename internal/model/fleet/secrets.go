@@ -33,6 +33,8 @@ type Secrets struct {
 	Certificates []Certificate
 	// UpstreamCA verifies instances that speak TLS.
 	UpstreamCA File
+	// ClientCAs verify clients, by the name of their [TLSOptions].
+	ClientCAs map[string]File
 }
 
 // File is a file's content, and where it came from.
@@ -73,6 +75,12 @@ func (f *Fleet) WithSecrets(secrets Secrets) *Fleet {
 	for i, certificate := range all {
 		hosts := slices.DeleteFunc(slices.Clone(certificate.Hosts), func(host string) bool { return best[host] != i })
 		complete.Certificates = append(complete.Certificates, CertificateUse{certificate.Name, hosts})
+	}
+	complete.TLSOptions = slices.Clone(f.TLSOptions)
+	for i, options := range f.TLSOptions {
+		if authorities, read := secrets.ClientCAs[options.Name]; read {
+			complete.TLSOptions[i].ClientCAs = authorities
+		}
 	}
 	return &complete
 }

@@ -29,6 +29,7 @@ var forms = map[string]form{
 	"fleet.RouteSelection": choice, "fleet.Dialect": choice, "fleet.LogFormat": choice, "fleet.Protocol": choice,
 	"routespec.Balance": choice, "filters.sameSite": choice, "routespec.TCPTLS": choice, "routing.Strictness": choice,
 
+	"fleet.Curve": text, "fleet.CipherSuite": text, "fleet.TLSVersion": text, "fleet.ClientAuth": text, "config.MiddlewareName": text,
 	"auth.Resource": text, "fleet.PortRange": text, "netaddr.Address": text, "routing.Upgrade": text,
 	"config.BindAddress": text, "config.Collector": text, "config.Domain": text, "config.EnvoyAdminAddress": text,
 	"config.EnvoyVersion": text, "config.HostName": text, "config.HostPattern": text, "config.NomadJob": text, "config.TrustDomain": text,

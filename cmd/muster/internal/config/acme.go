@@ -117,7 +117,7 @@ func (g Gateway) addResolvers(f *fleet.Fleet) error {
 	for _, l := range g.Listeners {
 		switch _, found := f.Resolver(l.ACME); {
 		case l.ACME == "":
-		case l.Protocol != fleet.HTTPS:
+		case l.Protocol != fleet.HTTPS && l.Protocol != fleet.Auto:
 			return l.Key("acme").Errorf("it is for https listeners")
 		case !found:
 			return l.Key("acme").Errorf("the fleet has no resolver %q under acme", l.ACME)
@@ -144,12 +144,12 @@ func (r Resolver) resolver(listeners []fleet.Listener) (fleet.Resolver, error) {
 		return resolver, r.Key("dns").Errorf("it needs a provider")
 	}
 	for _, name := range r.HTTP.Listeners {
-		if l := lists.Find(listeners, func(l fleet.Listener) bool { return l.Name == name }); l.Protocol != fleet.HTTP && l.Protocol != fleet.HTTPS {
+		if l := lists.Find(listeners, func(l fleet.Listener) bool { return l.Name == name }); !l.ReadsHTTP() {
 			return resolver, r.Key("http").Errorf("the fleet has no http or https listener %q", name)
 		}
 	}
 	for _, l := range listeners {
-		if len(r.HTTP.Listeners) == 0 && l.Protocol == fleet.HTTP {
+		if len(r.HTTP.Listeners) == 0 && l.ServesPlainHTTP() {
 			resolver.Listeners = append(resolver.Listeners, l.Name)
 		}
 	}

@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"slices"
 
 	"github.com/muster/muster/catalog"
@@ -44,50 +43,9 @@ func (g Gateway) Fleet() (*fleet.Fleet, error) {
 	// Each of these may read what those before it have added. The first mistake is the one reported.
 	return f, cmp.Or(
 		g.addListeners(f), g.addHosts(f), g.addMiddlewares(f, middlewares), g.addRoutes(f, middlewares),
+		g.addTLSOptions(f),
 		g.checkCertificates(), g.addResolvers(f), g.Tracing.addTo(f), g.addPatches(f),
 	)
-}
-
-func (g Gateway) addListeners(f *fleet.Fleet) error {
-	needsHTTP := func(kind routing.Strictness) bool { return kind != routing.StrictIdle }
-	for _, l := range g.Listeners {
-		listener := fleet.Listener{
-			Name:            l.Name,
-			Address:         netip.AddrPort(l.Address),
-			Protocol:        cmp.Or(l.Protocol, fleet.HTTP),
-			Routes:          cmp.Or(l.Routes, fleet.AllRoutes),
-			Passthrough:     l.Passthrough,
-			ACME:            l.ACME,
-			RedirectToHTTPS: uint16(l.RedirectToHTTPS.Port),
-			ProxyProtocol:   l.ProxyProtocol,
-			TrustedHops:     uint32(l.TrustedHops),
-			HTTP:            routing.NewHTTPOptions(l.Strict, l.Upgrades),
-		}
-		// A TCP port is usually meant for one service, which a route that names no listener could displace.
-		if l.Protocol == fleet.TCP {
-			listener.Routes = cmp.Or(l.Routes, fleet.NamedRoutes)
-		}
-		switch {
-		case l.Passthrough && l.Protocol != fleet.HTTPS:
-			return l.Key("passthrough").Errorf("it is for https listeners; a tcp listener passes TLS through as it is")
-		case l.TrustedHops > 0 && l.Protocol == fleet.TCP:
-			return l.Key("trusted_hops").Errorf("a tcp listener sees no X-Forwarded-For; it may want proxy_protocol")
-		case len(l.Upgrades) > 0 && l.Protocol == fleet.TCP:
-			return l.Key("upgrades").Errorf("a tcp listener reads no HTTP, so every upgrade passes it")
-		case l.Protocol == fleet.TCP && slices.ContainsFunc(l.Strict, needsHTTP):
-			return l.Key("strict").Errorf("a tcp listener reads no HTTP, so only %s applies to it", routing.StrictIdle)
-		case l.RedirectToHTTPS.Enabled && listener.Protocol != fleet.HTTP:
-			return l.Key("redirect_to_https").Errorf("it is for http listeners")
-		case l.RedirectToHTTPS.Enabled && l.RedirectToHTTPS.Port == 0:
-			secure := slices.IndexFunc(g.Listeners, func(other Listener) bool { return other.Protocol == fleet.HTTPS })
-			if secure < 0 {
-				return l.Key("redirect_to_https").Errorf("the fleet has no https listener: add one, or give the port in place of true")
-			}
-			listener.RedirectToHTTPS = netip.AddrPort(g.Listeners[secure].Address).Port()
-		}
-		f.Listeners = append(f.Listeners, listener)
-	}
-	return nil
 }
 
 func (g Gateway) checkCertificates() error {

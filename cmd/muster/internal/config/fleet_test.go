@@ -35,7 +35,9 @@ func TestAGatewayBecomesAFleet(t *testing.T) {
 	want := &fleet.Fleet{
 		Name: "edge", Namespaces: []string{"default"},
 		Listeners: []fleet.Listener{
-			{Name: "web", Address: netip.MustParseAddrPort("0.0.0.0:80"), Protocol: fleet.HTTP, Routes: fleet.AllRoutes, RedirectToHTTPS: 8443, TrustedHops: 1},
+			{Name: "web", Address: netip.MustParseAddrPort("0.0.0.0:80"), Protocol: fleet.HTTP, Routes: fleet.AllRoutes, Redirect: fleet.Redirect{
+				RedirectScheme: routing.RedirectScheme{Scheme: "https", Port: 8443, Status: routing.RedirectStatus{Get: 301, Other: 308}},
+			}, TrustedHops: 1},
 			{Name: "secure", Address: netip.MustParseAddrPort("0.0.0.0:8443"), Protocol: fleet.HTTPS, Routes: fleet.AllRoutes, Passthrough: true, ProxyProtocol: true},
 			{Name: "db", Address: netip.MustParseAddrPort("0.0.0.0:5432"), Protocol: fleet.TCP, Routes: fleet.NamedRoutes},
 		},

@@ -6,7 +6,6 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/fleet"
-	"github.com/muster/muster/internal/model/routespec"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/netaddr"
 	"github.com/muster/muster/internal/yamlfile"
@@ -38,6 +37,7 @@ type Gateway struct {
 
 	Certificates   []Certificate   `yaml:"certificates"`
 	ACME           []Resolver      `yaml:"acme"`
+	TLSOptions     []TLSOptions    `yaml:"tls_options"`
 	UpstreamCAFile string          `yaml:"upstream_ca_file" path:"yes"`
 	MeshName       string          `yaml:"mesh_name"`
 	AccessLog      fleet.AccessLog `yaml:"access_log"`
@@ -46,22 +46,6 @@ type Gateway struct {
 
 	// Implied marks a fleet that Muster made up, so that tags can be checked before the operator has defined one.
 	Implied bool
-}
-
-// Listener has the keys of one of a fleet's listeners.
-type Listener struct {
-	yamlfile.Position
-	Name            string                  `yaml:"name"`
-	Address         BindAddress             `yaml:"address"`
-	Protocol        fleet.Protocol          `yaml:"protocol"`
-	Routes          fleet.RouteSelection    `yaml:"routes" null:"refused"`
-	Passthrough     bool                    `yaml:"passthrough"`
-	ACME            string                  `yaml:"acme"`
-	RedirectToHTTPS routespec.HTTPSRedirect `yaml:"redirect_to_https"`
-	ProxyProtocol   bool                    `yaml:"proxy_protocol"`
-	TrustedHops     uint8                   `yaml:"trusted_hops"`
-	Strict          []routing.Strictness    `yaml:"strict"`
-	Upgrades        []routing.Upgrade       `yaml:"upgrades"`
 }
 
 // HostBinding reserves some hosts of a fleet for the services of some namespaces.

@@ -31,10 +31,9 @@ func (p *planner) table(l *listenerPlan, matches []rankedMatch, listener listene
 	p.refuseAmbiguous(matches, rulesOf)
 	table.Rules = slices.Concat(rulesOf...)
 	table.Rules = slices.Insert(table.Rules, 0, misdirected(listener.TCPRoutes, table.Rules)...)
-	if l.RedirectToHTTPS != 0 {
+	if l.Redirect.Port != 0 {
 		// The routes stay, for the requests that a trusted proxy received over TLS.
-		status := routing.RedirectStatus{Get: http.StatusMovedPermanently, Other: http.StatusPermanentRedirect}
-		redirect := routing.RedirectScheme{Scheme: "https", Port: l.RedirectToHTTPS, Status: status}
+		redirect := l.Redirect.RedirectScheme
 		outcomes, _ := routing.Unfold(nil, []routing.Step{redirect}) // One redirect is within every limit.
 		table.Rules = slices.Insert(table.Rules, 0, routetable.Rule{Name: redirectRule, Outcomes: outcomes[:len(outcomes)-1]})
 	}
