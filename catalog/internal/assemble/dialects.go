@@ -37,7 +37,8 @@ func (a *assembly) readDialects() {
 		for i, parser := range f.Parsers {
 			others := slices.Concat(f.Parsers[:i], f.Parsers[i+1:])
 			r := dialectReading{assembly: a, fleet: f.Name, parser: parser, readings: map[subjectKey]*dialect.Reading{}}
-			r.guarded = guarded || f.Tags.ExposeByDefault && slices.ContainsFunc(others, a.hasAccessRulesIn)
+			exposes := f.Tags.ExposeByDefault || f.Tags.ForTraefikOn(a.Source).ExposeByDefault
+			r.guarded = guarded || exposes && slices.ContainsFunc(others, a.hasAccessRulesIn)
 			r.agree()
 		}
 	}
@@ -96,6 +97,7 @@ func keyOf(m member) subjectKey {
 
 func (a *assembly) subjectOf(m member) dialect.Subject {
 	return dialect.Subject{
+		Source:  a.Source,
 		Service: a.Service.Name, Tags: slices.Concat(a.Service.Tags, m.Tags), Datacenter: m.Node.Datacenter, App: a.Service.App, Connect: m.hasInboundSidecar(),
 	}
 }

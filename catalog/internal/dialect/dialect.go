@@ -25,6 +25,8 @@ type Parser interface {
 // instance. Instances that are equal in all of this are read once.
 type Subject struct {
 	Service catalog.ServiceName
+	// Source is the name of the source that has the service.
+	Source string
 	// Tags are the service's and then the instance's own, as they were registered.
 	Tags       []string
 	Datacenter string

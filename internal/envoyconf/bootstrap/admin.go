@@ -66,6 +66,7 @@ func addAdminListeners(config *bootstrapv3.Bootstrap, admin netaddr.Address, opt
 	keys := options.Catalog.keys()
 	listeners := []adminListener{
 		{"ready", "readiness address", options.ReadyAddress, []adminPage{{"/ready", "/ready"}}},
+		{"metrics", "metrics address", options.MetricsAddress, []adminPage{{"/metrics", "/stats/prometheus"}}},
 		{"prometheus", prometheusKey, keys.PrometheusBindAddress, []adminPage{{"/metrics", "/stats/prometheus"}}},
 		{"stats", statsBindKey, keys.StatsBindAddress, []adminPage{{"/stats", "/stats"}, {"/stats/prometheus", "/stats/prometheus"}}},
 	}

@@ -50,7 +50,9 @@ type Options struct {
 	AdminAddress string
 	// ReadyAddress is an IP and a port on which Envoy shows the admin interface's /ready.
 	ReadyAddress string
-	Region, Zone string
+	// MetricsAddress is an IP and a port on which Envoy shows its metrics for Prometheus, at /metrics.
+	MetricsAddress string
+	Region, Zone   string
 	// Descriptors and Memory, in bytes, are what Envoy will have, and size its overload manager.
 	// Without them it accepts 50,000 connections, and does not watch its heap.
 	Descriptors, Memory uint64

@@ -67,6 +67,9 @@ type TraefikOptions struct {
 	// InsecureTransports are the servers transports that verify no certificate. "default" is that of a service with none.
 	InsecureTransports []string `yaml:"insecure_transports"`
 
+	// Sources has the settings that differ for the services of one catalog.
+	Sources []TraefikSource `yaml:"sources"`
+
 	// These are of v1's Marathon provider.
 	GroupsAsSubdomains      bool `yaml:"groups_as_subdomains"`
 	MarathonLBCompatibility bool `yaml:"marathon_lb_compatibility"`

@@ -13,7 +13,7 @@ import (
 )
 
 var constructors = map[fleet.Dialect]func(*fleet.Fleet) (dialect.Parser, error){
-	fleet.Traefik:       traefik.New,
+	fleet.Traefik:       traefik.NewBySource,
 	fleet.Fabio:         fabio.New,
 	fleet.MarathonLB:    marathonlb.New,
 	fleet.HAProxyConsul: haproxyconsul.New,

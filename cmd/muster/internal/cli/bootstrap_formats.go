@@ -61,7 +61,7 @@ func (b *bootstrapFlags) writeNomadTasks(command *cobra.Command, c *config.Confi
 	}
 	tasks.Flags = slices.Concat(
 		launcher.Flag("xds-protocol", string(options.Protocol)), launcher.Flag("envoy-admin-addr", options.AdminAddress),
-		launcher.Flag("region", options.Region), launcher.Flag("zone", options.Zone),
+		launcher.Flag("region", options.Region), launcher.Flag("zone", options.Zone), launcher.Flag("metrics-addr", options.MetricsAddress),
 	)
 	if err := b.addTaskCredentials(&tasks, c); err != nil {
 		return err

@@ -65,14 +65,15 @@ func proxyOptions(ctx context.Context, c *config.Config, read sourceReader) (boo
 // givenOptions returns the options that come from the settings and the environment, with no catalog.
 func givenOptions(ctx context.Context, c *config.Config) (options bootstrap.Options, err error) {
 	options = bootstrap.Options{
-		Identity:     c.Proxy,
-		Protocol:     c.Envoy.XDSProtocol,
-		AdminAddress: c.Envoy.AdminAddr.String(),
-		ReadyAddress: c.Envoy.ReadyAddr.String(),
-		Region:       c.Envoy.Region,
-		Zone:         c.Envoy.Zone,
-		AllowRawJSON: c.Envoy.AllowJSON,
-		HostIP:       os.Getenv("HOST_IP"),
+		Identity:       c.Proxy,
+		Protocol:       c.Envoy.XDSProtocol,
+		AdminAddress:   c.Envoy.AdminAddr.String(),
+		ReadyAddress:   c.Envoy.ReadyAddr.String(),
+		MetricsAddress: c.Envoy.MetricsAddr.String(),
+		Region:         c.Envoy.Region,
+		Zone:           c.Envoy.Zone,
+		AllowRawJSON:   c.Envoy.AllowJSON,
+		HostIP:         os.Getenv("HOST_IP"),
 	}
 	for _, address := range c.XDSAddrs {
 		options.Servers = append(options.Servers, address.String())
