@@ -3,13 +3,16 @@ package filters
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/dustin/go-humanize"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/muster/muster/internal/model/routespec"
 	"github.com/muster/muster/internal/model/routing"
 )
 
@@ -20,6 +23,23 @@ func init() {
 		Name: "a limit on the body", Stage: routing.BodyStage, Role: routing.Edit, Predict: predictBodyLimit,
 		Describe: func(s routing.LimitBody) string { return fmt.Sprintf("refuse a body of more than %d bytes", s.Max) },
 	}, configureBodyLimits, script(bodyFilter))
+	routespec.Register("max_body", func(most *byteSize, _ routespec.Scope) (routing.LimitBody, error) {
+		return routing.LimitBody{Max: int64(*most)}, nil
+	})
+}
+
+// byteSize is a number of bytes.
+type byteSize int64
+
+// UnmarshalText reads a number with any unit, such as 10MB or 512KiB.
+func (s *byteSize) UnmarshalText(text []byte) error {
+	size, err := humanize.ParseBytes(string(text))
+	// The parser drops commas, and would read 1,5MB as 15 MB.
+	if err != nil || size == 0 || size > math.MaxInt64 || slices.Contains(text, ',') {
+		return fmt.Errorf("%.40q is not a size above 0, such as 10MB or 512KiB", text)
+	}
+	*s = byteSize(size)
+	return nil
 }
 
 func configureBodyLimits(r *route, limits []routing.LimitBody) {

@@ -25,7 +25,9 @@ import (
 // A change of this list changes the listeners of every gateway, which then drain once at the upgrade.
 func TestTheChain(t *testing.T) {
 	want := []string{
+		"error_page",
 		"lookalikes",
+		"denied_escapes", "allowed_hosts", "allowed_forwarded_hosts",
 		"addresses", "forwarded_for",
 		"path", "path_rewrite",
 		"url", "url_rewrite", "redirect",
@@ -35,8 +37,9 @@ func TestTheChain(t *testing.T) {
 		"basic_auth",
 		"forward_auth",
 		"rate_limit_after_auth_of_route", "rate_limit_after_auth",
-		"body_limit",
-		"compress",
+		"body_limit", "grpc_web",
+		"error_page_after_auth",
+		"compress_unmark", "compress", "compress_br", "compress_zstd", "compress_exempt",
 		"sticky",
 	}
 	var got []string

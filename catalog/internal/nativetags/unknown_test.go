@@ -11,7 +11,7 @@ import (
 func TestAnUnknownKeyClosesTheRoutesUnlessItResemblesAHarmlessOne(t *testing.T) {
 	for tags, want := range map[string]string{
 		"path=/a tcp_port=1 route.b.path=/b jwt.issuer=x":                "/a Refuse; /b Refuse; :1 Refuse",
-		"path=/a max_body=1MiB":                                          "/a Refuse",
+		"path=/a max_upload=1MiB":                                          "/a Refuse",
 		"path=/a cors.strict=true":                                       "/a Refuse",
 		"path=/a upstream_jwt.key=x":                                     "/a Refuse",
 		"path=/a route.b.path=/b route.b.jwt.issuer=x":                   "/a; /b Refuse",

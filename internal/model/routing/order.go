@@ -134,14 +134,6 @@ func misordered(earlier, later Step) error {
 		return fmt.Errorf("%s is listed after %s, and Envoy takes it first", kind.Name, KindOf(earlier).Name)
 	case setsHeader(earlier, kind.Reads):
 		return fmt.Errorf("%s sees the client's own %s header, which a middleware before it replaces", kind.Name, kind.Reads)
-	case keepsPrefix(earlier) && keepsPrefix(later):
-		return fmt.Errorf("it strips two prefixes, and %s has only the last", later.(StripPrefix).KeepIn)
 	}
 	return nil
-}
-
-// keepsPrefix reports whether a step strips a prefix and puts it in a header.
-func keepsPrefix(step Step) bool {
-	strip, isStrip := step.(StripPrefix)
-	return isStrip && strip.KeepIn != ""
 }

@@ -33,12 +33,22 @@ type Vacant struct{}
 // StripPrefix takes off the first of the prefixes that the path starts with, and keeps a leading slash.
 type StripPrefix struct {
 	Prefixes []string
-	// KeepIn names a request header that is told the prefix.
+	// KeepIn names a request header that is told the prefix, after any that an earlier step has stripped.
 	KeepIn string
 }
 
 // StripRegex takes off what the first of the expressions matches at the start of the path.
-type StripRegex struct{ Regexes []string }
+type StripRegex struct {
+	Regexes []string
+	// KeepIn names a request header that is told the prefix.
+	KeepIn string
+}
+
+// KeepPrefix sets a request header to what a rewrite makes of the path as it came. [Unfold] adds it for a [StripRegex].
+type KeepPrefix struct {
+	Header  string
+	Rewrite Rewrite
+}
 
 // AddPrefix puts text before the path.
 type AddPrefix struct{ Prefix string }
@@ -163,10 +173,9 @@ type CORS struct {
 	Methods, Headers, ExposeHeaders []string
 	Credentials                     bool
 	MaxAge                          time.Duration
+	// ForGRPCWeb leaves alone all but gRPC-Web requests and their preflights.
+	ForGRPCWeb bool
 }
-
-// Compress has responses compressed for the clients that accept it.
-type Compress struct{}
 
 // RateLimit answers 429 past a rate. Each Envoy counts for itself.
 type RateLimit struct {

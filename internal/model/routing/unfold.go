@@ -65,6 +65,8 @@ type branch struct {
 	answer Answer
 	// step is taken on the way, if there is one.
 	step Step
+	// appends makes a header that the step sets follow the value that an earlier step has set.
+	appends bool
 }
 
 // take adds the outcomes that the remaining steps make of one that is under way.
@@ -125,6 +127,11 @@ func (o Outcome) enter(b branch) (next Outcome, certain, possible bool) {
 		}
 	}
 	next.Path, next.Answer = b.path, b.answer
+	if header, isHeader := b.step.(SetHeader); isHeader && b.appends {
+		if slices.ContainsFunc(o.Steps, func(earlier Step) bool { return setsHeader(earlier, header.Name) }) {
+			b.step = AddHeader(header)
+		}
+	}
 	if b.step != nil {
 		next.Steps = append(slices.Clip(o.Steps), b.step)
 	}
@@ -146,14 +153,21 @@ func branchesOf(step Step, path PathEdit) (branches []branch, divides bool) {
 		if s.IdempotentOnly {
 			return s.branches(path), true
 		}
+	case CORS:
+		if s.ForGRPCWeb {
+			return grpcWebBranches(s, path), true
+		}
 	case StripPrefix:
 		for _, prefix := range s.Prefixes {
 			branches = append(branches, settingHeader(path.strip(EscapePath(prefix)), s.KeepIn, Text(prefix))...)
 		}
+		for i := range branches {
+			branches[i].appends = true
+		}
 		return branches, true
 	case StripRegex:
 		for _, regex := range s.Regexes {
-			branches = append(branches, path.stripRegex(regex)...)
+			branches = append(branches, keepingPrefix(path.stripRegex(regex), s.KeepIn, path.Cut, regex)...)
 		}
 		return branches, true
 	case AddPrefix:
@@ -174,6 +188,22 @@ func settingHeader(branches []branch, header string, value Template) []branch {
 	}
 	for i := range branches {
 		branches[i].step = SetHeader{Name: header, Value: value}
+	}
+	return branches
+}
+
+// keepingPrefix has the branches that strip by an expression put the prefix in a header, if one is named. Cut is what
+// earlier steps have stripped.
+func keepingPrefix(branches []branch, header, cut, regex string) []branch {
+	for i, b := range branches {
+		if header == "" || b.answer.Status != 0 || b.path.Rewrite.Regex == "" {
+			continue
+		}
+		rewrite := Rewrite{Regex: "^(" + regex + ").*", Substitution: `\1`}
+		if cut != "" {
+			rewrite = Rewrite{Regex: "^(" + regexp.QuoteMeta(cut) + ")(" + withStart(regex, "") + ").*", Substitution: `\1,\2`}
+		}
+		branches[i].step = KeepPrefix{Header: header, Rewrite: rewrite}
 	}
 	return branches
 }

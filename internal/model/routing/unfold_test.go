@@ -72,7 +72,7 @@ func TestOneEditDoesWhatTheStepsDoInTurn(t *testing.T) {
 }
 
 func TestStrippingNeverLetsAPathClimb(t *testing.T) {
-	for _, strip := range []Step{StripPrefix{Prefixes: []string{"/api"}}, StripRegex{[]string{"/a[a-z]+"}}} {
+	for _, strip := range []Step{StripPrefix{Prefixes: []string{"/api"}}, StripRegex{Regexes: []string{"/a[a-z]+"}}} {
 		outcomes, err := Unfold(nil, []Step{strip, AddPrefix{"/public"}})
 		if err != nil {
 			t.Fatal(err)

@@ -20,10 +20,9 @@ func ValidateSteps(steps ...Step) error {
 	return each(steps, func(step Step) error { return cmp.Or(CheckRegistered(step), step.ValidateStep()) })
 }
 
-func (Use) ValidateStep() error      { return nil }
-func (Refuse) ValidateStep() error   { return nil }
-func (Vacant) ValidateStep() error   { return nil }
-func (Compress) ValidateStep() error { return nil }
+func (Use) ValidateStep() error    { return nil }
+func (Refuse) ValidateStep() error { return nil }
+func (Vacant) ValidateStep() error { return nil }
 
 func (s StripPrefix) ValidateStep() error {
 	// A prefix goes into a header as it is written.
@@ -32,8 +31,11 @@ func (s StripPrefix) ValidateStep() error {
 }
 
 func (s StripRegex) ValidateStep() error {
-	return each(s.Regexes, func(regex string) error { return cmp.Or(ValidateRegex(regex), ValidateRegex(stripping(regex))) })
+	regex := func(regex string) error { return cmp.Or(ValidateRegex(regex), ValidateRegex(stripping(regex))) }
+	return cmp.Or(each(s.Regexes, regex), optional(s.KeepIn, ValidateOwnHeader))
 }
+
+func (s KeepPrefix) ValidateStep() error { return ValidateOwnHeader(s.Header) }
 
 func (s AddPrefix) ValidateStep() error      { return validatePath(s.Prefix) }
 func (s PrefixLocation) ValidateStep() error { return ValidateTarget(s.Prefix) }

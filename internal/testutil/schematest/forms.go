@@ -35,6 +35,7 @@ var forms = map[string]form{
 	"config.EnvoyVersion": text, "config.HostName": text, "config.HostPattern": text, "config.NomadJob": text, "config.TrustDomain": text,
 	"routespec.Host": text, "routespec.Path": text, "routespec.Prefix": text, "routespec.Range": text,
 	"routespec.Regex": text, "routespec.Share": text, "routespec.Text": text, "routing.User": text,
+	"filters.byteSize": text, "routing.StatusRange": text,
 
 	"time.Duration": duration, "config.DrainTime": duration, "config.LeafTTL": duration,
 

@@ -77,7 +77,7 @@ func securityHeaders(o *option) (steps []routing.Step) {
 	set("Referrer-Policy", o.at("referrerpolicy").text())
 	set("Permissions-Policy", o.at("permissionspolicy").text())
 	set("Feature-Policy", o.at("featurepolicy").text())
-	o.at("publickey").ignore("browsers have dropped key pinning, so the header is not sent", "remove the tag")
+	set("Public-Key-Pins", o.at("publickey").text())
 
 	// Browsers ignore this header over plain text, so it is sent whatever the transport.
 	o.accept("forcestsheader", "sslproxyheaders", "hostsproxyheaders")
@@ -104,6 +104,20 @@ func securityHeaders(o *option) (steps []routing.Step) {
 		o.at("sslproxyheaders").ignore("only X-Forwarded-Proto says that a request came over TLS, and only from a trusted proxy", "set the listener's trusted_hops")
 		o.at("hostsproxyheaders").ignore("the redirect goes by the Host header", "let the proxy before the gateway keep that header")
 	}
-	o.at("allowedhosts").reject("only a rule can test the host, so the middleware's routes are refused", "put the hosts in the router's rule, and remove the tag")
-	return steps
+	return append(allowedHosts(o), steps...)
+}
+
+func allowedHosts(o *option) []routing.Step {
+	step := routing.AllowHosts{Hosts: o.at("allowedhosts").list()}
+	if len(step.Hosts) == 0 {
+		return nil
+	}
+	proxyHeaders := o.at("hostsproxyheaders")
+	if names := proxyHeaders.list(); len(names) > 0 {
+		step.Forwarded = strings.EqualFold(names[0], "X-Forwarded-Host")
+		if !step.Forwarded {
+			proxyHeaders.warn(errors.New("the Host header is tested in its place, since any client could send this one"), "use X-Forwarded-Host")
+		}
+	}
+	return []routing.Step{step}
 }

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -31,7 +30,10 @@ func (in *instance) httpKinds(s section) kinds {
 		"buffering":         buffering,
 		"chain":             func(o *option) []routing.Step { return s.uses(o.at("middlewares")) },
 		"compress":          compress,
+		"encodedcharacters": encodedCharacters,
+		"errors":            s.errorPage,
 		"forwardauth":       func(o *option) []routing.Step { return in.forwardAuth(o, s) },
+		"grpcweb":           grpcWeb,
 		"headers":           headers,
 		"inflightreq":       inFlight,
 		"ipallowlist":       allowList,
@@ -46,13 +48,10 @@ func (in *instance) httpKinds(s section) kinds {
 		"stripprefix":       stripPrefix,
 		"stripprefixregex":  stripPrefixRegex,
 
-		"circuitbreaker":    skipped("Envoy has no breaker for a whole route", "set failing instances aside with the service's loadbalancer.passivehealthcheck"),
-		"contenttype":       skipped("Envoy does not guess a Content-Type", "let the service send one"),
-		"errors":            skipped("error pages are not replaced", "let the service send its own"),
-		"grpcweb":           grpcWeb,
-		"digestauth":        refused("Envoy has no digest authentication", "use basicauth or forwardauth"),
-		"encodedcharacters": refused("Envoy cannot filter a path's escapes for one route", "add a router that matches them with PathRegexp"),
-		"plugin":            refused("plugins do not run in Envoy, and this one may be an access rule", "use forwardauth, or remove it from its routers"),
+		"circuitbreaker": skipped("Envoy has no breaker for a whole route", "set failing instances aside with the service's loadbalancer.passivehealthcheck"),
+		"contenttype":    skipped("Envoy does not guess a Content-Type", "let the service send one"),
+		"digestauth":     refused("Envoy has no digest authentication", "use basicauth or forwardauth"),
+		"plugin":         refused("plugins do not run in Envoy, and this one may be an access rule", "use forwardauth, or remove it from its routers"),
 	}
 }
 
@@ -115,9 +114,40 @@ func (s section) uses(o *option) (steps []routing.Step) {
 	return steps
 }
 
+// grpcWeb also allows the origins to call, as Traefik does, though with no credentials for "*".
 func grpcWeb(o *option) []routing.Step {
-	o.reportUnsupported("the middleware is skipped: gRPC-Web is not translated", "translate it in the service, or add Envoy's filter with a patch")
-	return nil
+	origins := o.at("alloworigins").list()
+	if !o.enabled() {
+		return nil
+	}
+	if len(origins) == 0 {
+		return []routing.Step{routing.GRPCWeb{}}
+	}
+	return []routing.Step{routing.CORS{
+		Origins: origins, Credentials: !slices.Contains(origins, "*"), ForGRPCWeb: true, MaxAge: 10 * time.Minute,
+		Methods: []string{"POST"}, Headers: []string{"*"}, ExposeHeaders: []string{"grpc-status", "grpc-message", "grpc-status-details-bin"},
+	}, routing.GRPCWeb{}}
+}
+
+// escapes are those that encodedcharacters refuses, by the ends of the options that allow them.
+var escapes = map[string]string{
+	"slash": "%2F", "backslash": "%5C", "nullcharacter": "%00", "semicolon": "%3B", "percent": "%25", "questionmark": "%3F", "hash": "%23",
+}
+
+func encodedCharacters(o *option) []routing.Step {
+	if !o.enabled() {
+		return nil
+	}
+	var denied []string
+	for _, name := range slices.Sorted(maps.Keys(escapes)) {
+		if allowed := o.at("allowencoded" + name).flag(false); !allowed {
+			denied = append(denied, escapes[name])
+		}
+	}
+	if len(denied) == 0 {
+		return nil
+	}
+	return []routing.Step{routing.DenyEscapes{Escapes: denied}}
 }
 
 // passClientCertificate removes the headers that the service trusts, so that no client can forge them.
@@ -168,9 +198,7 @@ func stripPrefix(o *option) []routing.Step {
 }
 
 func stripPrefixRegex(o *option) []routing.Step {
-	regexes := o.at("regex")
-	regexes.warn(errors.New("the prefix is stripped, but Envoy cannot send it in "+forwardedPrefix), "use stripprefix if the service needs that header")
-	return []routing.Step{routing.StripRegex{Regexes: regexes.list()}}
+	return []routing.Step{routing.StripRegex{Regexes: o.at("regex").list(), KeepIn: forwardedPrefix}}
 }
 
 func replacePath(o *option) []routing.Step {
@@ -194,16 +222,6 @@ func redirectRegex(o *option) []routing.Step {
 	step := routing.RedirectRegex{Regex: o.at("regex").text(), Replacement: o.at("replacement").text()}
 	step.Status = traefikv1.RedirectStatus(o.at("permanent").flag(false))
 	return []routing.Step{step}
-}
-
-func compress(o *option) []routing.Step {
-	if !o.enabled() {
-		return nil
-	}
-	for _, name := range []string{"excludedcontenttypes", "includedcontenttypes", "minresponsebodybytes", "encodings", "defaultencoding"} {
-		o.at(name).ignore("compression has the same settings on every route", "let the service send Cache-Control: no-transform with what must stay as it is")
-	}
-	return []routing.Step{routing.Compress{}}
 }
 
 func rateLimit(o *option) []routing.Step {
@@ -245,17 +263,9 @@ func inFlightConnections(o *option) []routing.Step {
 
 func retry(o *option) []routing.Step {
 	step := routing.Retry{Attempts: natural[uint32](o.at("attempts"), math.MaxUint32), Pause: o.at("initialinterval").duration()}
-	statuses := o.at("status")
-	for _, span := range statuses.list() {
-		from, to, _ := strings.Cut(span, "-")
-		first, firstErr := strconv.ParseUint(from, 10, 10)
-		last, lastErr := strconv.ParseUint(cmp.Or(to, from), 10, 10)
-		if cmp.Or(firstErr, lastErr) != nil {
-			statuses.fail(fmt.Errorf("%.40q is neither a status nor a range such as 500-599", span), "correct the value")
-			break
-		}
-		for status := uint32(first); status <= uint32(last); status++ {
-			step.Statuses = lists.AppendNew(step.Statuses, status)
+	for _, span := range statusRanges(o.at("status")) {
+		for status := span.First; status <= span.Last; status++ {
+			step.Statuses = lists.AppendNew(step.Statuses, uint32(status))
 		}
 	}
 	for _, name := range []string{"timeout", "disableretryonnetworkerror"} {
