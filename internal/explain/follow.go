@@ -103,6 +103,8 @@ func (t *trace) ownAnswer() *Stop {
 		stop.Location = answer.Scheme + "://" + m.Authority + m.Target()
 	case len(answer.Location) > 0:
 		stop.Location = t.fill(answer.Location)
+	case answer.Fixed:
+		stop.Reason = fmt.Sprintf("route %s gives that answer itself", t.winner.Name)
 	case t.taken.Ambiguous:
 		stop.Reason = "it is so spelt that a service could read it as a request that an access rule is for"
 	case answer.Status == http.StatusMisdirectedRequest:

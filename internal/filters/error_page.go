@@ -64,7 +64,7 @@ func configureErrorPages(r *route, _ []routing.ErrorPage) {
 				filter = lateErrorPageFilter
 			}
 		}
-		pages[filter] = append(pages[filter], errorPageSettings(page, r.ClusterOf(errorPageName), outer))
+		pages[filter] = append(pages[filter], errorPageSettings(page, r.ClusterOf(errorPageCall(page)), outer))
 	}
 	for filter, settings := range pages {
 		r.enableScript(filter, table{"pages": settings, "key": filter, "buffer": r.BodyBuffer})

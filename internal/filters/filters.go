@@ -80,8 +80,8 @@ type Context struct {
 	// Namespace and Name tell the route from all others of its fleet.
 	Namespace, Name string
 	Match           routing.Match
-	// ClusterOf returns the name of the cluster that the route's step of some kind calls. See [routing.Kind.Calls].
-	ClusterOf func(kind string) string
+	// ClusterOf returns the name of the cluster that one of the route's steps calls. See [routing.Kind.Calls].
+	ClusterOf func(routing.Call) string
 	// BodyBuffer is how much of a request's body Envoy buffers, unless the route says otherwise.
 	BodyBuffer int64
 

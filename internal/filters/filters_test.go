@@ -56,7 +56,7 @@ func TestTheChain(t *testing.T) {
 
 // actions are the steps that are no filter. Unfold or package routetable gives each its form.
 var actions = []routing.Step{
-	routing.Use{}, routing.Refuse{}, routing.Vacant{}, routing.Redirect{}, routing.RedirectScheme{},
+	routing.Use{}, routing.Refuse{}, routing.Respond{}, routing.Vacant{}, routing.Redirect{}, routing.RedirectScheme{},
 	routing.StripPrefix{}, routing.StripRegex{}, routing.AddPrefix{}, routing.ReplacePath{}, routing.ReplaceRegex{},
 	routing.RewriteHost{}, routing.SetHeader{}, routing.AddHeader{},
 	routing.LimitConcurrency{}, routing.Retry{}, routing.HashOn{}, routing.Timeout{},

@@ -20,7 +20,7 @@ const (
 
 func init() {
 	register(routing.Kind[routing.ForwardAuth]{
-		Name: forwardAuthName, Stage: routing.ForwardAuthStage, Role: routing.Guard,
+		Name: forwardAuthName, Stage: routing.ForwardAuthStage, Role: routing.Guard, Once: true,
 		AdmitsAll: asksTheSameServer, Predict: predictForwardAuth,
 		Calls:   func(s routing.ForwardAuth) routing.Call { return routing.Call{To: s.To, Host: s.Host} },
 		Regexes: func(s routing.ForwardAuth) []string { return []string{s.Changes.Path.Rewrite.Regex} },
@@ -57,7 +57,7 @@ func configureForwardAuth(r *route, steps []routing.ForwardAuth) {
 		replaced[name] = value
 	}
 	settings := table{
-		"cluster": r.ClusterOf(forwardAuthName), "host": auth.Host, "path": auth.Path, "trust_forwarded": auth.TrustForwarded,
+		"cluster": r.ClusterOf(routing.Call{To: auth.To, Host: auth.Host}), "host": auth.Host, "path": auth.Path, "trust_forwarded": auth.TrustForwarded,
 		"new_host": auth.Changes.Host, "user_header": auth.Changes.UserHeader, "headers": replaced,
 		"request_headers": setOf(auth.RequestHeaders, strings.ToLower), "response_headers": setOf(auth.ResponseHeaders, strings.ToLower),
 	}

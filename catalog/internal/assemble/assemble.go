@@ -73,6 +73,7 @@ func Service(input Input, rules Rules) *merged.Service {
 	a.result.Seniority.Sequence = oldest(a.instances)
 	a.agree([]*assembly{a})
 	a.addInstances()
+	a.addURLs()
 	a.finishEndpoints(a.result.Endpoints)
 	a.reportLastResort()
 	return a.result

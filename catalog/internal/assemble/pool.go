@@ -54,6 +54,7 @@ func Pool(name catalog.ServiceName, source string, sourceRank int, parts []Part,
 	for _, a := range assemblies {
 		a.addInstances()
 	}
+	assemblies[0].addURLs()
 	whole.result.Sidecars = oneForEachKey(whole.result.Sidecars, whole.chooseSidecar)
 	// An address that two parts have goes to the one in the better tier.
 	endpoints := whole.result.Endpoints

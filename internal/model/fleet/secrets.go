@@ -35,6 +35,8 @@ type Secrets struct {
 	UpstreamCA File
 	// ClientCAs verify clients, by the name of their [TLSOptions].
 	ClientCAs map[string]File
+	// Upstream has the authorities and the client certificates that a [routing.UpstreamTLS] can name. Authorities have no key.
+	Upstream map[string]Certificate
 }
 
 // File is a file's content, and where it came from.

@@ -17,8 +17,13 @@ import (
 type Scope struct {
 	// Service is where the route leads, unless it splits. Its name is empty when a service's own tags are compiled.
 	Service catalog.ServiceName
-	// AnyNamespace lets it name services beyond the namespace of that one.
+	// AnyNamespace is for the operator's routes. It lets them name services beyond the namespace of that one, and any URL.
 	AnyNamespace bool
+}
+
+// DestinationOf returns the destination of a URL that a key gives.
+func (s Scope) DestinationOf(url routing.URL) routing.Destination {
+	return url.Destination(s.AnyNamespace)
 }
 
 // Compiled has the routes that the keys ask for, with no name yet. Whatever a mistake is about is left out, which can
@@ -125,14 +130,16 @@ func (c *compiler) http(r *Route) *routing.Route {
 		route.Transport = routing.PlainOnly
 	}
 	c.check("rewrite_host_to_address", routing.Ensure(!r.RewriteHostToAddress || r.RewriteHost == "", "it contradicts rewrite_host"))
-	if !r.AlwaysRedirects() {
+	if !r.AlwaysAnswers() {
 		route.To = c.destinations(r, HTTP)
 	}
 	return route
 }
 
-// AlwaysRedirects reports whether no HTTP request gets as far as a service.
-func (s Steps) AlwaysRedirects() bool { return s.Redirect != nil && s.Redirect.Regex == "" }
+// AlwaysAnswers reports whether no HTTP request gets as far as a service.
+func (s Steps) AlwaysAnswers() bool {
+	return s.Respond != nil || s.Redirect != nil && s.Redirect.Regex == ""
+}
 
 func (c *compiler) tcp(r *Route) *routing.TCPRoute {
 	route := &routing.TCPRoute{Placement: r.placement(r.TCPListener), Rule: c.tcpRule(r), Steps: c.tcpSteps(r.Steps)}

@@ -50,6 +50,7 @@ type Steps struct {
 
 	RedirectToHTTPS  HTTPSRedirect `yaml:"redirect_to_https" role:"edit" on:"http"`
 	Redirect         *Redirect     `yaml:"redirect" role:"edit" on:"http"`
+	Respond          *Respond      `yaml:"respond" role:"edit" on:"http"`
 	StripPrefix      StripPrefix   `yaml:"strip_prefix" role:"edit" on:"http"`
 	ReplacePath      Text          `yaml:"replace_path" role:"edit" on:"http"`
 	ReplacePathRegex Regex         `yaml:"replace_path_regex" role:"edit" on:"http"`
@@ -84,6 +85,12 @@ type Redirect struct {
 	To     Text   `yaml:"to"`
 	Regex  Regex  `yaml:"regex"`
 	Status uint16 `yaml:"status"`
+}
+
+// Respond answers every request.
+type Respond struct {
+	Status uint16 `yaml:"status"`
+	Body   string `yaml:"body"`
 }
 
 // Headers changes those of a request or of a response.

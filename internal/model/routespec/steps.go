@@ -65,6 +65,9 @@ func (c *compiler) httpSteps(s Steps, ownPath Prefix) []routing.Step {
 	l.addMiddlewares(s)
 	l.addRegistered(s, routing.AddressStage+1, routing.ResponseStage-1)
 	l.addRedirect(s.Redirect)
+	if s.Respond != nil {
+		l.add("respond", routing.Respond{Status: cmp.Or(s.Respond.Status, http.StatusOK), Body: s.Respond.Body})
+	}
 	l.addRewrites(s, ownPath)
 	l.addHeaders("request_headers", s.RequestHeaders, false)
 	l.addRegistered(s, routing.ResponseStage, routing.ResponseStage)

@@ -14,6 +14,7 @@ func init() {
 	// Unfold turns these into answers and path edits, which muster explain describes in their place.
 	registerAction[Refuse]("a refusal", Guard, nil)
 	registerAction[Vacant]("a vacancy", Limit, nil)
+	registerAction[Respond]("a fixed answer", Edit, nil)
 	registerAction[Redirect]("a redirect", Edit, nil)
 	registerAction[RedirectScheme]("a redirect to another scheme", Edit, nil)
 	registerAction[StripPrefix]("a prefix to strip", Edit, nil)

@@ -60,7 +60,7 @@ type Kind[S Step] struct {
 	Once bool
 	// Reads names a request header that the step judges as the client sent it.
 	Reads string
-	// Calls is for a step that makes Envoy call a pool besides the route's own. It implies Once.
+	// Calls is for a step that makes Envoy call a pool besides the route's own. A zero Call is none.
 	Calls func(S) Call
 	// AdmitsAll reports whether a guard admits every request that earlier ones of its kind admitted. If it
 	// does not, gateways close the streams that are open. Without it, only an equal step is taken to.
@@ -78,7 +78,7 @@ type Kind[S Step] struct {
 	Predict func(S, Request) Prediction
 }
 
-// Call is a pool that a step calls, and the host that it asks for there.
+// Call is a pool that a step calls, and the host that it asks for there, if that is not the request's.
 type Call struct {
 	To   Destination
 	Host string
@@ -94,7 +94,7 @@ func Register[S Step](k Kind[S]) {
 		panic(fmt.Sprintf("routing: %s must be registered once, with a name, a stage and a role", t))
 	}
 	kind := &Kind[Step]{
-		Name: k.Name, Stage: k.Stage, StageOf: forAnyStep(k.StageOf), Role: k.Role, Once: k.Once || k.Calls != nil,
+		Name: k.Name, Stage: k.Stage, StageOf: forAnyStep(k.StageOf), Role: k.Role, Once: k.Once,
 		Reads: k.Reads, Calls: forAnyStep(k.Calls), Describe: forAnyStep(k.Describe),
 		Regexes: forAnyStep(k.Regexes), SetsHeaders: forAnyStep(k.SetsHeaders),
 	}

@@ -87,8 +87,12 @@ const (
 type Destination struct {
 	// Service is a service's own pool. With neither it nor Backend, it is the route's own service.
 	Service catalog.ServiceName
-	// Backend is looked for in the route's namespace, and brings its own Upstream.
+	// Backend is looked for in the route's namespace, and brings its own Upstream. A tag's URL has that of the destination.
 	Backend Name
+	// Servers are the operator's, and no tag may give any. They make the pool, which Backend then only names.
+	Servers Servers `json:",omitzero"`
+	// Fallback makes it take the traffic of the destination before it, while that one has no healthy instance.
+	Fallback bool `json:",omitzero"`
 	// Weight counts only beside other destinations.
 	Weight   uint32
 	Upstream Upstream
@@ -99,6 +103,8 @@ type Name struct {
 	// Dialect is empty for a middleware of the configuration file.
 	Dialect string
 	Name    string
+	// Namespace is where the name is looked for, if not in that of the route. Only the operator's files give one.
+	Namespace string `json:",omitzero"`
 }
 
 func (n Name) String() string {
@@ -134,8 +140,10 @@ type Upstream struct {
 	ProxyProtocol  uint8
 	Balance        Balance
 	ConnectTimeout time.Duration
-	Limits         catalog.Limits
-	Ejection       Ejection
+	// IdleTimeout is how long an unused connection is kept.
+	IdleTimeout time.Duration `json:",omitzero"`
+	Limits      catalog.Limits
+	Ejection    Ejection
 	// Check replaces the service's own.
 	Check Check
 }
@@ -145,6 +153,14 @@ type UpstreamTLS struct {
 	Enabled, SkipVerify bool
 	// ServerName defaults to the request's host, and for TCP to the name of the service or backend.
 	ServerName string
+	// CA and Certificate name secrets of the fleet: the authorities that replace its upstream CA, and what the gateway presents.
+	CA, Certificate string `json:",omitzero"`
+	// PeerURI is a URI that the instance's certificate must have, in place of the server name.
+	PeerURI string `json:",omitzero"`
+	// MinVersion is one of package tls, or 0 for 1.2. MaxVersion is 0 for 1.3.
+	MinVersion, MaxVersion uint16 `json:",omitzero"`
+	// OffersHTTP2 lets each instance choose between HTTP/2 and HTTP/1.1, unless a protocol is stated.
+	OffersHTTP2 bool `json:",omitzero"`
 }
 
 // Balance is how an instance is chosen.

@@ -30,6 +30,20 @@ type Refuse struct{ Reason string }
 // Vacant answers 503, in the place of a route whose service has no registration left.
 type Vacant struct{}
 
+// Respond answers every request that gets this far, with a status and a plain text.
+type Respond struct {
+	Status uint16
+	Body   string
+}
+
+// Mirror sends a copy of some of the requests to another pool, and drops its answers.
+type Mirror struct {
+	To      Destination
+	Percent uint8
+	// Host replaces the request's in the copies.
+	Host string
+}
+
 // StripPrefix takes off the first of the prefixes that the path starts with, and keeps a leading slash.
 type StripPrefix struct {
 	Prefixes []string

@@ -33,6 +33,9 @@ type Answer struct {
 	// Scheme, with Port unless that is 0, makes the location out of the request's own URL.
 	Scheme string
 	Port   uint16
+	// Fixed marks the answer of a [Respond] step, which alone may have a Body.
+	Fixed bool
+	Body  string
 }
 
 // ErrPartlyServed comes with outcomes of which some answer 501.
@@ -45,7 +48,7 @@ func Unfold(match Match, steps []Step) ([]Outcome, error) {
 	switch {
 	case len(u.outcomes) > maxOutcomes:
 		return nil, fmt.Errorf("its rewrites and redirects make more than %d cases", maxOutcomes)
-	case slices.ContainsFunc(u.outcomes, func(o Outcome) bool { return o.Answer.Status == http.StatusNotImplemented }):
+	case slices.ContainsFunc(u.outcomes, func(o Outcome) bool { return o.Answer.Status == http.StatusNotImplemented && !o.Answer.Fixed }):
 		return u.outcomes, ErrPartlyServed
 	}
 	return u.outcomes, nil
@@ -145,6 +148,8 @@ func branchesOf(step Step, path PathEdit) (branches []branch, divides bool) {
 		return []branch{{answer: Answer{Status: http.StatusForbidden}}}, true
 	case Vacant:
 		return []branch{{answer: Answer{Status: http.StatusServiceUnavailable}}}, true
+	case Respond:
+		return []branch{{answer: Answer{Status: s.Status, Fixed: true, Body: s.Body}}}, true
 	case Redirect:
 		return byMethod(nil, Answer{Location: s.Location}, s.Status), true
 	case RedirectScheme:

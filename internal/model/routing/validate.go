@@ -182,9 +182,10 @@ func ValidateDestinations(to []Destination) error {
 func (u Upstream) Validate() error {
 	return cmp.Or(
 		optional(u.TLS.ServerName, ValidateHost),
+		ValidateText("the peer's URI", u.TLS.PeerURI),
 		Ensure(u.ProxyProtocol <= 2, "the PROXY protocol has no version %d", u.ProxyProtocol),
 		Ensure(u.Ejection.Percent <= 100, "%d is not a percentage", u.Ejection.Percent),
-		ValidateDurations(u.ConnectTimeout, u.Ejection.For),
+		ValidateDurations(u.ConnectTimeout, u.IdleTimeout, u.Ejection.For),
 		u.Check.validate(),
 	)
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 // ValidateSteps checks each step by itself. Whether they go together is for [CheckTogether] and [Unfold] to say.
@@ -23,6 +24,16 @@ func ValidateSteps(steps ...Step) error {
 func (Use) ValidateStep() error    { return nil }
 func (Refuse) ValidateStep() error { return nil }
 func (Vacant) ValidateStep() error { return nil }
+
+func (s Respond) ValidateStep() error {
+	return cmp.Or(
+		Ensure(s.Status >= 200 && s.Status < 600, "the status must be from 200 to 599"),
+		Ensure(len(s.Body) <= MaxTextLength && utf8.ValidString(s.Body), "the body is longer than %d bytes, or is not UTF-8", MaxTextLength))
+}
+
+func (s Mirror) ValidateStep() error {
+	return cmp.Or(Ensure(s.Percent <= 100, "%d is not a percentage", s.Percent), optional(s.Host, validateAuthority), s.To.Upstream.Validate())
+}
 
 func (s StripPrefix) ValidateStep() error {
 	// A prefix goes into a header as it is written.

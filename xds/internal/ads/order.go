@@ -149,7 +149,7 @@ func (s *session) pushClusters(keep func(name string) bool) {
 		}
 	}
 	for _, cluster := range s.respond(clusters, changes) {
-		if !cluster.Endpoints {
+		if !cluster.Endpoints && !cluster.Servers {
 			continue
 		}
 		if s.warming == nil {
@@ -157,7 +157,7 @@ func (s *session) pushClusters(keep func(name string) bool) {
 		}
 		s.warming[cluster.Name] = 0
 		// An earlier form of it serves until its first checks are over.
-		clusters.entries()[cluster.Name].awaitsCheck = cluster.FirstCheck > 0 && endpoints.entries()[cluster.Name] == nil
+		clusters.entries()[cluster.Name].awaitsCheck = cluster.Servers || cluster.FirstCheck > 0 && endpoints.entries()[cluster.Name] == nil
 		// Envoy warms a changed cluster until endpoints come after it, and does not ask for them.
 		if e := endpoints.entries()[cluster.Name]; e != nil {
 			e.mustSend, endpoints.dirty = true, true
@@ -189,7 +189,7 @@ func (s *session) clustersAreWarm() bool {
 // hasEndpointsAndSecrets reports whether the client has answered a cluster's endpoints, and all its secrets.
 func (s *session) hasEndpointsAndSecrets(cluster *entry, endpointsSentIn uint64) bool {
 	secrets := &s.subs[resource.Secret]
-	hasEndpoints := endpointsSentIn != 0 && endpointsSentIn <= s.subs[resource.Endpoints].lastAnswered
+	hasEndpoints := cluster.sent.Servers || endpointsSentIn != 0 && endpointsSentIn <= s.subs[resource.Endpoints].lastAnswered
 	return hasEndpoints && !slices.ContainsFunc(cluster.sent.Secrets, func(name string) bool {
 		return !secrets.has(name) || secrets.entries()[name].sentIn > secrets.lastAnswered
 	})

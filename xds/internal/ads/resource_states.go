@@ -35,7 +35,7 @@ type entry struct {
 	rejected bool
 	// sentAlone says that no other resource can be why it is rejected.
 	sentAlone bool
-	// awaitsCheck says that it is a new cluster, which takes no traffic before its first health checks.
+	// awaitsCheck says that it is a new cluster, which takes no traffic before its first health checks or DNS answers.
 	awaitsCheck bool
 	// queued and notified say that the session and the notifier, whose lock guards notified, list it among their changed endpoints.
 	queued, notified bool

@@ -81,6 +81,8 @@ type Needs struct {
 	RouteTable string
 	// Endpoints is set on a cluster that waits for an assignment of its own name.
 	Endpoints bool
+	// Servers says that a cluster lists its instances itself, and still warms: for DNS, its secrets or its first checks.
+	Servers bool
 	// FirstCheck is the longest that a cluster then also waits for a round of health checks.
 	FirstCheck time.Duration
 	// Secrets are those that a cluster waits for.

@@ -28,6 +28,9 @@ type Cluster struct {
 	Target Target
 	// Fixed is a sidecar's own application, or an address that the operator gave.
 	Fixed catalog.Address
+	// Servers are the operator's. Failover has the names of the clusters that this one tries in order, with spaces between.
+	Servers  routing.Servers
+	Failover string
 	routing.Upstream
 	// PassiveHealthCheck is what a Connect registration or an entry says of ejection.
 	PassiveHealthCheck catalog.PassiveHealthCheck
@@ -51,7 +54,7 @@ type Cluster struct {
 }
 
 // IsFixed reports whether the cluster needs no endpoints.
-func (c Cluster) IsFixed() bool { return c.Fixed.Port != 0 }
+func (c Cluster) IsFixed() bool { return c.Fixed.Port != 0 || c.Servers != "" || c.Failover != "" }
 
 // ServiceCluster returns the cluster that leads to a service of some shape.
 func ServiceCluster(target Target, shape Shape) Cluster {
@@ -98,16 +101,23 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 		OutlierDetection:              c.outlierDetection(),
 		TypedExtensionProtocolOptions: c.protocolOptions(),
 	}
-	if c.IsFixed() {
+	switch {
+	case c.Failover != "":
+		c.setFailover(cluster)
+	case c.Fixed.Port != 0:
 		cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_STATIC}
 		if _, err := netip.ParseAddr(c.Fixed.Host); err != nil {
 			cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_STRICT_DNS}
 			cluster.DnsLookupFamily = clusterv3.Cluster_V4_PREFERRED
 		}
 		cluster.LoadAssignment = envoyconf.FixedAssignment(c.Name, envoyconf.SocketAddress(c.Fixed.Host, c.Fixed.Port))
-	} else {
-		cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS}
-		cluster.EdsClusterConfig = &clusterv3.Cluster_EdsClusterConfig{EdsConfig: envoyconf.ADS()}
+	default:
+		if c.Servers != "" {
+			c.setServers(cluster)
+		} else {
+			cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS}
+			cluster.EdsClusterConfig = &clusterv3.Cluster_EdsClusterConfig{EdsConfig: envoyconf.ADS()}
+		}
 		cluster.CommonLbConfig = &clusterv3.Cluster_CommonLbConfig{
 			HealthyPanicThreshold: c.panicThreshold(),
 			// Left unset, a new weight would wait for up to a second.
@@ -128,7 +138,8 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 	if err := ApplyPatch(cluster, c.Patch); err != nil {
 		return nil, err
 	}
-	return resource.EncodeCluster(cluster, resource.Needs{Endpoints: !c.IsFixed(), FirstCheck: firstCheck(cluster), Secrets: c.secrets()})
+	needs := resource.Needs{Endpoints: !c.IsFixed(), Servers: c.Servers != "", FirstCheck: firstCheck(cluster), Secrets: c.secrets()}
+	return resource.EncodeCluster(cluster, needs)
 }
 
 // firstCheck returns how long Envoy may wait for a cluster's first health checks, before it uses the cluster.
@@ -148,10 +159,8 @@ func (c Cluster) secrets() []string {
 		return []string{rootsSecret, c.Mesh.Leaf}
 	case c.Mesh.Peers != "":
 		return []string{rootsSecret}
-	case c.Verifies():
-		return []string{UpstreamCASecret}
 	}
-	return nil
+	return c.UpstreamSecrets()
 }
 
 // WeightedCluster is a cluster that a route leads to, and its weight.

@@ -35,7 +35,7 @@ func (c Cluster) outlierDetection() *clusterv3.OutlierDetection {
 	switch {
 	case c.hasChosenEjection():
 		return chosenEjection(c.Ejection)
-	case c.IsFixed() || c.Target.Proxyless:
+	case c.IsFixed() && c.Servers == "" || c.Target.Proxyless:
 		return nil
 	}
 	detection := &clusterv3.OutlierDetection{
@@ -156,7 +156,7 @@ func (c Cluster) setHealthCheck(cluster *clusterv3.Cluster) {
 		ReuseConnection: wrapperspb.Bool(false),
 	}
 	// The instances of a cluster for upgrades may answer checks only over HTTP/2.
-	http2 := isHTTP2(c.Protocol) || c.Target.HTTP1 && check.Type != routing.GRPCCheck
+	http2 := isHTTP2(c.Protocol) || c.Target.HTTP1 && !c.TLS.OffersHTTP2 && check.Type != routing.GRPCCheck
 	switch {
 	case check.Type == routing.TCPCheck:
 		result.HealthChecker = &corev3.HealthCheck_TcpHealthCheck_{TcpHealthCheck: &corev3.HealthCheck_TcpHealthCheck{}}

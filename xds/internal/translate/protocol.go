@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"cmp"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -83,20 +84,31 @@ func (c Cluster) protocolOptions() map[string]*anypb.Any {
 	options := &upstreamhttpv3.HttpProtocolOptions{
 		CommonHttpProtocolOptions: &corev3.HttpProtocolOptions{
 			MaxHeadersCount: wrapperspb.UInt32(MaxHeaders), MaxResponseHeadersKb: wrapperspb.UInt32(MaxHeadersKiB),
-			IdleTimeout: durationpb.New(idleUpstream),
+			IdleTimeout: durationpb.New(cmp.Or(c.IdleTimeout, idleUpstream)),
 		},
 		UpstreamProtocolOptions: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_{ExplicitHttpConfig: codec},
 	}
-	if c.TLS.Enabled && c.TLS.ServerName == "" {
-		options.UpstreamHttpProtocolOptions = &corev3.UpstreamHttpProtocolOptions{AutoSni: true, AutoSanValidation: c.Verifies()}
+	if c.negotiates() {
+		options.UpstreamProtocolOptions = &upstreamhttpv3.HttpProtocolOptions_AutoConfig{
+			AutoConfig: &upstreamhttpv3.HttpProtocolOptions_AutoHttpConfig{HttpProtocolOptions: http1, Http2ProtocolOptions: http2},
+		}
+	}
+	// The operator's servers each have a name of their own.
+	if c.TLS.Enabled && c.TLS.ServerName == "" && c.Servers == "" {
+		options.UpstreamHttpProtocolOptions = &corev3.UpstreamHttpProtocolOptions{AutoSni: true, AutoSanValidation: c.Verifies() && c.TLS.PeerURI == ""}
 	}
 	return map[string]*anypb.Any{string(proto.MessageName(options)): envoyconf.MustPack(options)}
+}
+
+// negotiates reports whether each instance chooses the cluster's version of HTTP, in the TLS handshake.
+func (c Cluster) negotiates() bool {
+	return c.TLS.Enabled && c.TLS.OffersHTTP2 && c.Protocol == "" && !c.Target.HTTP1
 }
 
 // ForUpgrades returns the HTTP/1.1 cluster that takes the upgrades of an HTTP/2 one, since few
 // servers take them over HTTP/2. A gRPC service has none, which halves what its callers are sent.
 func (c Cluster) ForUpgrades() (_ Cluster, needed bool) {
-	if !isHTTP2(c.Protocol) || c.GRPC || c.TCP || c.Target.Proxyless {
+	if !isHTTP2(c.Protocol) && !c.negotiates() || c.GRPC || c.TCP || c.Target.Proxyless {
 		return c, false
 	}
 	c.Protocol, c.Target.HTTP1 = "", true

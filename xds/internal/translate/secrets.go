@@ -137,6 +137,14 @@ func JoinPeers(some, more []mesh.Identity) []mesh.Identity {
 // UpstreamCASecret is the name of the secret with the authorities that a gateway trusts outside the mesh.
 const UpstreamCASecret = "upstream-ca"
 
+// UpstreamSecret returns the name of the secret for one of [fleet.Secrets.Upstream], or with no name for the fleet's upstream CA.
+func UpstreamSecret(name string) string {
+	if name == "" {
+		return UpstreamCASecret
+	}
+	return "upstream:" + escape(name)
+}
+
 // CertificateSecret returns the name of the secret for one of a gateway's certificates.
 func CertificateSecret(name string) string { return "certificate:" + escape(name) }
 
@@ -151,7 +159,8 @@ type Secret struct {
 // Encode builds the secret.
 func (s Secret) Encode() (*resource.Resource, error) {
 	source := func(file fleet.File) *corev3.DataSource {
-		if s.ByPath {
+		// Authorities that were gathered from several places have no one path, and are no secret.
+		if s.ByPath && (file.Path != "" || s.Key != fleet.File{}) {
 			return &corev3.DataSource{Specifier: &corev3.DataSource_Filename{Filename: file.Path}}
 		}
 		return &corev3.DataSource{Specifier: &corev3.DataSource_InlineBytes{InlineBytes: []byte(file.Content)}}

@@ -125,8 +125,8 @@ func VariantOf(u routing.Upstream) string {
 	if u == (routing.Upstream{}) {
 		return ""
 	}
-	hash := fnv.New64a()
-	write := func(format string, fields ...any) { _, _ = fmt.Fprintf(hash, format, fields...) }
+	var text strings.Builder
+	write := func(format string, fields ...any) { fmt.Fprintf(&text, format, fields...) }
 	write("{%s {%t %t %s} ", u.Protocol, u.TLS.Enabled, u.TLS.SkipVerify, u.TLS.ServerName)
 	write("%t %d %d %s ", u.HostIsAddress, u.ProxyProtocol, u.Balance, u.ConnectTimeout)
 	write("{%d %d %d} ", u.Limits.Connections, u.Limits.PendingRequests, u.Limits.Requests)
@@ -134,5 +134,18 @@ func VariantOf(u routing.Upstream) string {
 	c := u.Check
 	write("{%s %s %s %s %t %d ", c.Type, c.Path, c.Interval, c.Timeout, c.Elsewhere, c.TLS)
 	write("%s %s %s %d %t}}", c.Host, c.Method, c.Headers, c.Status, c.AcceptRedirects)
+	if t := u.TLS; t != (routing.UpstreamTLS{Enabled: t.Enabled, SkipVerify: t.SkipVerify, ServerName: t.ServerName}) {
+		write(" tls{%q %q %q %d %d %t}", t.CA, t.Certificate, t.PeerURI, t.MinVersion, t.MaxVersion, t.OffersHTTP2)
+	}
+	if u.IdleTimeout != 0 {
+		write(" idle{%s}", u.IdleTimeout)
+	}
+	return hashOf(text.String())
+}
+
+// hashOf returns a short hash of some text, for a part of a name.
+func hashOf(text string) string {
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(text))
 	return fmt.Sprintf("%012x", hash.Sum64()>>16)
 }

@@ -53,7 +53,8 @@ func (c Cluster) setCheckSocket(cluster *clusterv3.Cluster) {
 		socket = Cluster{Upstream: routing.Upstream{TLS: routing.UpstreamTLS{Enabled: true, SkipVerify: true}}}.upstreamTLS()
 	}
 	criteria := &structpb.Struct{Fields: map[string]*structpb.Value{"check": structpb.NewBoolValue(true)}}
-	cluster.TransportSocketMatches = []*clusterv3.Cluster_TransportSocketMatch{{Name: "check", Match: criteria, TransportSocket: socket}}
+	match := &clusterv3.Cluster_TransportSocketMatch{Name: "check", Match: criteria, TransportSocket: socket}
+	cluster.TransportSocketMatches = append(cluster.TransportSocketMatches, match)
 	cluster.HealthChecks[0].TransportSocketMatchCriteria = criteria
 }
 
@@ -67,23 +68,42 @@ func TransportSocket(name string, config envoyconf.Message) *corev3.TransportSoc
 // Verifies reports whether the cluster speaks TLS outside the mesh, and checks the certificates of its instances.
 func (c Cluster) Verifies() bool { return c.TLS.Enabled && !c.TLS.SkipVerify }
 
+// UpstreamSecrets lists the secrets with which the cluster speaks TLS outside the mesh.
+func (c Cluster) UpstreamSecrets() (names []string) {
+	if c.Verifies() {
+		names = append(names, UpstreamSecret(c.TLS.CA))
+	}
+	if c.TLS.Enabled && c.TLS.Certificate != "" {
+		names = append(names, UpstreamSecret(c.TLS.Certificate))
+	}
+	return names
+}
+
 // upstreamTLS returns the socket of a cluster that speaks TLS outside the mesh.
 func (c Cluster) upstreamTLS() *corev3.TransportSocket {
 	context := &tlsv3.UpstreamTlsContext{CommonTlsContext: &tlsv3.CommonTlsContext{
 		// Towards upstreams, Envoy stops at TLS 1.2 unless told.
-		TlsParams: &tlsv3.TlsParameters{TlsMaximumProtocolVersion: tlsv3.TlsParameters_TLSv1_3},
+		TlsParams: &tlsv3.TlsParameters{
+			TlsMinimumProtocolVersion: tlsVersions[c.TLS.MinVersion], TlsMaximumProtocolVersion: tlsVersions[cmp.Or(c.TLS.MaxVersion, tls.VersionTLS13)],
+		},
 	}}
+	if c.TLS.Certificate != "" {
+		context.CommonTlsContext.TlsCertificateSdsSecretConfigs = []*tlsv3.SdsSecretConfig{{Name: UpstreamSecret(c.TLS.Certificate), SdsConfig: envoyconf.ADS()}}
+	}
 	name, kind := c.TLS.ServerName, tlsv3.SubjectAltNameMatcher_IP_ADDRESS
 	if _, err := netip.ParseAddr(name); err != nil {
 		const longestServerName = 255
 		context.Sni, kind = name[:min(len(name), longestServerName)], tlsv3.SubjectAltNameMatcher_DNS
+	}
+	if c.TLS.PeerURI != "" {
+		name, kind = c.TLS.PeerURI, tlsv3.SubjectAltNameMatcher_URI
 	}
 	if c.Verifies() {
 		own := &tlsv3.CertificateValidationContext{}
 		if name != "" {
 			own.MatchTypedSubjectAltNames = []*tlsv3.SubjectAltNameMatcher{{SanType: kind, Matcher: envoyconf.Exactly(name)}}
 		}
-		context.CommonTlsContext.ValidationContextType = validatedBy(UpstreamCASecret, envoyconf.ADS(), own)
+		context.CommonTlsContext.ValidationContextType = validatedBy(UpstreamSecret(c.TLS.CA), envoyconf.ADS(), own)
 	}
 	return TransportSocket("tls", context)
 }

@@ -121,6 +121,9 @@ type Route struct {
 	yamlfile.NoBlanks
 	Name    string `yaml:"name"`
 	Service string `yaml:"service"`
+	// URLs take the place of a service.
+	URLs     []URL `yaml:"url"`
+	PassHost bool  `yaml:"pass_host"`
 	routespec.Route
 }
 
@@ -202,12 +205,15 @@ func (r Route) addTo(f *fleet.Fleet, listeners map[string]bool, index middleware
 	if err := firstMistake(r.Position, compiled.Mistakes); err != nil {
 		return err
 	}
-	forwards := compiled.TCP != nil || !r.AlwaysRedirects()
+	forwards := compiled.TCP != nil || !r.AlwaysAnswers()
 	switch {
 	case compiled.HTTP == nil && compiled.TCP == nil:
 		return r.Errorf("it needs a host, path, tcp_port, tcp_listener or sni")
-	case forwards && (scope.Service.Name == "") == (r.Split == nil):
-		return r.Errorf("it needs either a service or a split")
+	case forwards && r.URLs == nil && (scope.Service.Name == "") == (r.Split == nil):
+		return r.Errorf("it needs either a service, a split or a url")
+	}
+	if err := r.leadToURLs(compiled); err != nil {
+		return err
 	}
 	place := func(p *routing.Placement, listenerKey string, steps []routing.Step) error {
 		p.Name, p.Tags = r.Name, fmt.Sprintf("%s:%d", r.File, r.Line)

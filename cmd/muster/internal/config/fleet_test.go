@@ -88,7 +88,7 @@ func TestMistakesInAFleetSayWhereTheyAre(t *testing.T) {
 		"middlewares: [{name: a, strip_prefix: true}]":             "middlewares[0].strip_prefix: there is no path",
 		"middlewares: [{name: a}, {name: a}]":                      "middlewares[1]: it needs a name of its own",
 		"routes: [{name: a, service: a}]":                          "routes[0]: it needs a host",
-		"routes: [{name: a, path: /}]":                             "routes[0]: it needs either a service or a split",
+		"routes: [{name: a, path: /}]":                             "routes[0]: it needs either a service, a split or a url",
 		route + "gateway: b}]":                                     `routes[0]: unknown key "gateway"`,
 		route + "listener: b}]":                                    `routes[0].listener: the fleet has no listener "b"`,
 		route + "middlewares: b}]":                                 `routes[0].middlewares: middleware "b" is not defined`,

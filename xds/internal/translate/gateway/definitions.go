@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -24,6 +25,11 @@ type definitions struct {
 type scopedName struct {
 	namespace string
 	name      routing.Name
+}
+
+// scope returns a name that a route uses, with the namespace in which it is looked for.
+func scope(e *Exposure, name routing.Name) scopedName {
+	return scopedName{cmp.Or(name.Namespace, e.Service.Namespace), routing.Name{Dialect: name.Dialect, Name: name.Name}}
 }
 
 // definition is what one service says a middleware or a backend is.
@@ -66,8 +72,8 @@ func (p *planner) middlewaresOf(e *Exposure) func(routing.Name) ([]routing.Step,
 		if steps, found := p.fleetMiddlewares[name]; found {
 			return steps, true
 		}
-		all := p.middlewares[scopedName{e.Service.Namespace, name}]
-		if own := lists.Filter(all, func(d definition[[]routing.Step]) bool { return d.owner == e }); len(own) > 0 {
+		all := p.middlewares[scope(e, name)]
+		if own := lists.Filter(all, func(d definition[[]routing.Step]) bool { return d.owner == e }); len(own) > 0 && name.Namespace == "" {
 			all = own
 		}
 		return oldestOf(p, all, "middleware "+name.Name, guards)

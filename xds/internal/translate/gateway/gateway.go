@@ -42,8 +42,14 @@ func (p Plan) Secrets(secrets fleet.Secrets) (specs []translate.Secret) {
 	for _, c := range secrets.Certificates {
 		specs = append(specs, translate.Secret{Name: translate.CertificateSecret(c.Name), Chain: c.Chain, Key: c.Key})
 	}
-	if slices.ContainsFunc(p.Clusters, translate.Cluster.Verifies) {
+	used := lists.SortedSet(lists.FlatMap(p.Clusters, translate.Cluster.UpstreamSecrets))
+	if slices.Contains(used, translate.UpstreamCASecret) {
 		specs = append(specs, translate.Secret{Name: translate.UpstreamCASecret, Chain: secrets.UpstreamCA})
+	}
+	for _, name := range translate.SortedKeys(secrets.Upstream) {
+		if c := secrets.Upstream[name]; slices.Contains(used, translate.UpstreamSecret(name)) {
+			specs = append(specs, translate.Secret{Name: translate.UpstreamSecret(name), Chain: c.Chain, Key: c.Key})
+		}
 	}
 	return specs
 }

@@ -84,7 +84,7 @@ func (p *planner) patchListener(l *listeners.Spec) (lost error) {
 // patchName returns the name by which patches address a cluster. It is that of the service or backend, so that a patch reaches
 // each of its clusters.
 func patchName(c translate.Cluster) string {
-	if c.IsFixed() {
+	if c.Fixed.Port != 0 || c.Failover != "" {
 		return c.Name
 	}
 	return c.Target.String()

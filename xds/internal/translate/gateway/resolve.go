@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
@@ -95,94 +94,11 @@ func (r *resolvedRoute) refuse(cause error) {
 	r.steps, r.to, r.chainRoutes, r.calls = []routing.Step{routing.Refuse{Reason: cause.Error()}}, nil, nil, nil
 }
 
-// findDestinations gives a route its clusters. A service's route with no destination leads to that service.
-func (p *planner) findDestinations(r *resolvedRoute, to []routing.Destination) error {
-	if len(to) == 0 && !r.owner.isFromConfig() {
-		to = []routing.Destination{{}}
-	}
-	for _, destination := range to {
-		if len(to) > 1 && destination.Weight == 0 {
-			continue
-		}
-		cluster, steps, err := p.clusterFor(r, destination)
-		if err != nil {
-			return err
-		}
-		if len(r.to) == 0 && !r.isTCP {
-			steps, err = routing.Flatten(steps, p.middlewaresOf(r.owner))
-			if err != nil {
-				return err
-			}
-			r.steps = slices.Concat(r.steps, steps)
-		}
-		r.to = append(r.to, translate.WeightedCluster{Cluster: cluster, Weight: destination.Weight})
-	}
-	for i := range r.to {
-		r.to[i].Cluster = r.adapt(r.to[i].Cluster)
-	}
-	if len(to) == 1 && !r.isTCP {
-		r.chainRoutes = p.chainRoutes(r, to[0])
-	}
-	return nil
-}
-
-// clusterFor returns a destination's cluster, and the steps that come with a backend.
-func (p *planner) clusterFor(r *resolvedRoute, to routing.Destination) (cluster translate.Cluster, steps []routing.Step, err error) {
-	var peers []mesh.Identity
-	if to.Backend != (routing.Name{}) {
-		parts := p.backends[scopedName{r.owner.Service.Namespace, to.Backend}]
-		// The instances are pooled, so the access rules of any of their services must hold for all.
-		backend, defined := oldestOf(p, parts, "backend "+to.Backend.Name, func(b merged.Backend) bool { return guards(b.Steps) })
-		if !defined {
-			predicate := fmt.Sprintf("leads to backend %q, which no service defines", to.Backend.Name)
-			p.reportRoute(r, "it "+predicate, catalog.Problem{
-				Kind: catalog.ProblemUndefinedName, Cause: fmt.Sprintf("%q %s", r.Tags, predicate),
-				Fix: "correct the name; until then the route has no instances",
-			})
-		}
-		cluster = translate.Cluster{Target: p.backendTarget(r.owner, to.Backend), Upstream: backend.Upstream, ToSidecars: backend.Meshed}
-		steps = backend.Steps
-		for _, part := range parts {
-			if backend.Meshed {
-				peers = translate.JoinPeers(peers, p.Shape(part.owner.Service).Identities)
-			}
-		}
-	} else {
-		service := r.serviceOf(to)
-		if !p.mayRouteTo(r.owner, service) {
-			return cluster, nil, fmt.Errorf("it leads to service %s, which lacks the tag muster.routed_by=%s", service, r.owner.Service.Name)
-		}
-		if chain := p.chainOf(r, to); chain != nil {
-			return p.chainCluster(r, to, chain, chain.Direct), nil, nil
-		}
-		shape := p.Shape(service)
-		cluster = translate.ServiceCluster(translate.Target{Service: service, Canary: r.Canary && service == r.owner.Service}, shape)
-		peers = shape.Identities
-		own := cluster.Upstream
-		cluster.Upstream = to.Upstream
-		cluster.Protocol, cluster.Check = cmp.Or(cluster.Protocol, own.Protocol), cmp.Or(cluster.Check, own.Check)
-		cluster.Target.Variant = translate.VariantOf(to.Upstream)
-	}
-	if cluster.ToSidecars && !p.authorities.Plaintext {
-		cluster.Mesh, cluster.TLS = p.mutualTLS(peers), routing.UpstreamTLS{}
-	}
-	if cluster.Verifies() && !p.fleet.HasUpstreamCA {
-		return cluster, nil, errors.New("its instances speak TLS, and the gateway has no upstream_ca_file to verify them with")
-	}
-	cluster.Target.WithHostnames = cluster.HostIsAddress || cluster.Target.IsBackend()
-	cluster.Name, cluster.Gateway = cluster.Target.Name(), true
-	return cluster, steps, nil
-}
-
 // serviceOf returns the service that a destination means: by default the route's own, or one in its namespace.
 func (r *resolvedRoute) serviceOf(to routing.Destination) catalog.ServiceName {
 	service := cmp.Or(to.Service, r.owner.Service)
 	service.Namespace = cmp.Or(service.Namespace, r.owner.Service.Namespace)
 	return service
-}
-
-func (p *planner) backendTarget(owner *Exposure, name routing.Name) translate.Target {
-	return translate.Target{Service: catalog.ServiceName{Namespace: owner.Service.Namespace}, Fleet: p.fleet.Name, Backend: name}
 }
 
 // adapt returns a cluster with the settings that come from the route, under a name of their own.
@@ -203,7 +119,8 @@ func (r *resolvedRoute) adapt(cluster translate.Cluster) translate.Cluster {
 	if r.isTCP {
 		serverName = cmp.Or(serverName, cluster.Target.Service.Name, cluster.Target.Backend.Name)
 	}
-	if cluster.TLS.Enabled {
+	// The operator's servers are verified by their own names, whatever is asked of them.
+	if cluster.TLS.Enabled && cluster.Servers == "" {
 		cluster.TLS.ServerName = serverName
 	}
 	if cluster.Upstream != original {
@@ -219,24 +136,6 @@ func withoutAnyPort(authority string) string {
 		return host
 	}
 	return authority
-}
-
-// findCalls finds the clusters that a route's filters call.
-func (p *planner) findCalls(r *resolvedRoute) error {
-	for _, step := range r.steps {
-		kind := routing.KindOf(step)
-		if kind.Calls == nil {
-			continue
-		}
-		call := kind.Calls(step)
-		cluster, _, err := p.clusterFor(r, call.To)
-		if err != nil {
-			return err
-		}
-		asCalled := resolvedRoute{steps: []routing.Step{routing.RewriteHost{Host: call.Host}}}
-		r.calls = append(r.calls, routetable.Call{Kind: kind.Name, Cluster: asCalled.adapt(cluster)})
-	}
-	return nil
 }
 
 // mutualTLS returns how the gateway dials some peers in the mesh. It presents a leaf of their own authority, the only one that a

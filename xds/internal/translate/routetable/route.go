@@ -96,8 +96,8 @@ func (t Table) configureFilters(route *routev3.Route, rule Rule, steps []routing
 	return filters.Configure(route, steps, filters.Context{
 		Namespace: rule.Namespace, Name: rule.Name, Match: rule.Match, BodyBuffer: translate.RetryBuffer,
 		TLS: t.TLS, SeveralChains: t.SeveralChains, TrustedHops: t.TrustedHops,
-		ClusterOf: func(kind string) string {
-			return lists.Find(calls, func(call Call) bool { return call.Kind == kind }).Cluster.Name
+		ClusterOf: func(wanted routing.Call) string {
+			return lists.Find(calls, func(call Call) bool { return call.Call == wanted }).Cluster.Name
 		},
 	})
 }
@@ -122,6 +122,9 @@ func setAnswer(route *routev3.Route, answer routing.Answer) {
 	}
 	route.Action = &routev3.Route_DirectResponse{
 		DirectResponse: &routev3.DirectResponseAction{Status: uint32(cmp.Or(answer.Status, http.StatusNotFound))},
+	}
+	if answer.Body != "" {
+		route.GetDirectResponse().Body = envoyconf.Inline(answer.Body)
 	}
 	if len(answer.Location) > 0 {
 		route.ResponseHeadersToAdd = append(route.ResponseHeadersToAdd, envoyconf.Overwriting("location", envoyconf.Format(answer.Location)))

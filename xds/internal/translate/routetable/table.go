@@ -51,8 +51,8 @@ type Rule struct {
 
 // Call is a cluster that one of a route's filters calls, as forward auth does.
 type Call struct {
-	// Kind is the name of the step's [routing.Kind].
-	Kind    string
+	// Call is zero for a member of a failover cluster, which is listed only so that the gateway gets it.
+	routing.Call
 	Cluster translate.Cluster
 }
 
@@ -252,7 +252,7 @@ func sameOutcomes(a, b []routing.Outcome) bool {
 func sameOutcome(a, b routing.Outcome) bool {
 	x, y := a.Answer, b.Answer
 	return a.Path == b.Path && SameMatch(a.When, b.When) && slices.EqualFunc(a.Steps, b.Steps, translate.DeepEqual) &&
-		x.Status == y.Status && x.Scheme == y.Scheme && x.Port == y.Port && slices.Equal(x.Location, y.Location)
+		x.Status == y.Status && x.Scheme == y.Scheme && x.Port == y.Port && x.Fixed == y.Fixed && x.Body == y.Body && slices.Equal(x.Location, y.Location)
 }
 
 // SameMatch reports whether two matches have the same conditions in the same order.

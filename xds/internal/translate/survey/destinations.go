@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
@@ -65,6 +66,9 @@ func (s *Survey) destinations(
 
 func (s *Survey) destination(cluster translate.Cluster, caller mesh.Identity) explain.Destination {
 	target := cluster.Target
+	if cluster.Servers != "" {
+		return s.servers(cluster)
+	}
 	return explain.Destination{
 		Target: s.target(target), HostIsAddress: cluster.HostIsAddress,
 		Instances: func() []explain.Instance {
@@ -72,6 +76,23 @@ func (s *Survey) destination(cluster translate.Cluster, caller mesh.Identity) ex
 		},
 		Admit: func(meets func(routing.Match) bool) explain.Admission {
 			return s.admit(caller, s.candidates(target), cluster.ToSidecars, meets)
+		},
+	}
+}
+
+// servers describes a cluster of the operator's servers.
+func (s *Survey) servers(cluster translate.Cluster) explain.Destination {
+	describe := func(server routing.Server) explain.Instance {
+		return explain.Instance{
+			Service: cluster.Target.String(), ID: server.Authority, Source: "config", Address: server.String(), Health: catalog.Passing,
+			Serving: true, Reason: "address from the configuration, which each gateway resolves and dials for itself",
+		}
+	}
+	return explain.Destination{
+		Target: s.target(cluster.Target), HostIsAddress: cluster.HostIsAddress,
+		Instances: func() []explain.Instance { return lists.Map(cluster.Servers.List(), describe) },
+		Admit: func(meets func(routing.Match) bool) explain.Admission {
+			return s.admit(mesh.Identity{}, nil, false, meets)
 		},
 	}
 }
