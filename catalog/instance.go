@@ -28,6 +28,8 @@ type Instance struct {
 	PrivatePort uint16
 	// Allocation is the ID of the Nomad allocation that the instance runs in, if it does.
 	Allocation string
+	// Container is set by the source that reads Docker's and Podman's engines.
+	Container *Container
 	// ConnectNative marks an instance that speaks the mesh's mTLS itself, with no sidecar.
 	ConnectNative bool
 	// Canary marks an instance of a new version that has tags of its own.

@@ -53,6 +53,16 @@ func (f *feed) restore(source saved.Source) {
 	f.report()
 }
 
+// Restored returns the saved content while the source has not replaced it. With it, a feed is a remote.Restorer.
+func (f *feed) Restored() ([]*catalog.Service, []catalog.Node) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.restored {
+		return nil, nil
+	}
+	return slices.Collect(maps.Values(f.services)), f.nodes
+}
+
 // snapshot returns the state to save. It only gathers pointers to immutable values, so it delays no change.
 // It returns nil before the first change, when the file may know more than the watcher does.
 func (w *Watcher) snapshot() *saved.State {

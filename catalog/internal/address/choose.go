@@ -49,6 +49,12 @@ func ChooseForCheck(instance *catalog.Instance, demand Demand) (Choice, error) {
 }
 
 func choose(instance *catalog.Instance, preference Preference, demand Demand, tagPrefix string) (Choice, error) {
+	if container := instance.Container; container != nil && container.Unreachable != "" {
+		return Choice{}, errors.New(container.Unreachable)
+	}
+	if lacksPublished(instance, demand.Port) {
+		preference.Mode = catalog.AddressAuto
+	}
 	choice, err := choosePair(instance, preference, demand)
 	if err != nil {
 		return Choice{}, fmt.Errorf("%saddress_mode=%s, but %w", tagPrefix, demand.Mode, err)
@@ -241,6 +247,9 @@ func (c Choice) findPort(instance *catalog.Instance, port Port) (catalog.NamedPo
 // findNumber returns the port that a number stands for. The number is used as it is, unless it is known that nothing
 // can listen there.
 func (c Choice) findNumber(instance *catalog.Instance, number uint16) (catalog.NamedPort, error) {
+	if !c.onDriver && mapsPorts(instance) {
+		return published(instance, number)
+	}
 	if c.onDriver || instance.PrivatePort == 0 {
 		return catalog.NamedPort{Host: catalog.Address{Port: number}, DriverPort: number}, nil
 	}

@@ -47,6 +47,8 @@ type assembly struct {
 	// instances are the service's members.
 	instances     []member
 	lastUpstreams upstreamList
+	// unusedContainers says that the instances are containers which nothing asks for.
+	unusedContainers bool
 }
 
 // draft is the merged service while it is being built, with what has been decided for all of it.
@@ -136,10 +138,11 @@ func oldest(members []member) (sequence uint64) {
 func (a *assembly) addInstances() {
 	a.addIdentities()
 	a.readDialects()
+	a.unusedContainers = len(a.instances) > 0 && a.instances[0].Container != nil && a.isUnused()
 	a.result.Endpoints, a.result.Sidecars = slices.Grow(a.result.Endpoints, len(a.instances)), slices.Grow(a.result.Sidecars, len(a.instances))
 	first := len(a.result.Sidecars)
 	for _, m := range a.instances {
-		where := a.locate(m)
+		where := a.noteNetworkDoubt(m, a.locate(m))
 		endpoint, sidecar := a.endpoint(m, where), a.sidecar(m, where)
 		if endpoint.Serving() && m.hasInboundSidecar() && sidecar.Inbound == nil {
 			endpoint.Dial, endpoint.Weight, endpoint.Reason = nil, 0, "its sidecar has no inbound listener"
@@ -170,7 +173,7 @@ func (a *assembly) instanceProblem(instance *catalog.Instance, cause, fix string
 // reportOn reports a problem with an instance as its subject.
 func (a *assembly) reportOn(instance *catalog.Instance, p catalog.Problem) {
 	// Its address may be incomplete until it is registered, and says nothing then.
-	if instance.Unregistered {
+	if instance.Unregistered || a.unusedContainers {
 		return
 	}
 	part := "instance " + instance.ID

@@ -89,16 +89,18 @@ type dialectReading struct {
 type subjectKey struct {
 	tags, datacenter string
 	connect          bool
+	container        *catalog.Container
 }
 
 func keyOf(m member) subjectKey {
-	return subjectKey{strings.Join(m.Tags, "\x00"), m.Node.Datacenter, m.hasInboundSidecar()}
+	return subjectKey{strings.Join(m.Tags, "\x00"), m.Node.Datacenter, m.hasInboundSidecar(), m.Container}
 }
 
 func (a *assembly) subjectOf(m member) dialect.Subject {
 	return dialect.Subject{
 		Source:  a.Source,
 		Service: a.Service.Name, Tags: slices.Concat(a.Service.Tags, m.Tags), Datacenter: m.Node.Datacenter, App: a.Service.App, Connect: m.hasInboundSidecar(),
+		Container: m.Container,
 	}
 }
 

@@ -98,7 +98,7 @@ func (a *assembly) reach(m member, l location, worst catalog.Condition) (dial []
 		a.instanceProblem(m.Instance, l.err.Error(), "correct the registration; until then the instance gets no traffic")
 		return nil, l.err.Error()
 	case l.dialled.Port == 0:
-		whyNot = "it is registered with port 0"
+		whyNot = address.WhyNoPort(m.Instance)
 		// An instance that only calls others has no use for a port.
 		if len(m.settings.Upstreams) == 0 && !a.namesItsPort(m) || m.hasRoutes() {
 			a.instanceProblem(m.Instance, whyNot, "register its port, or tag it muster.port=N, or muster.enable=false if it takes no traffic")

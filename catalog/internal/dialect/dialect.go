@@ -32,6 +32,8 @@ type Subject struct {
 	Datacenter string
 	// App is set for a Marathon app's own service. The services of its further ports are not read.
 	App *catalog.App
+	// Container is set for a container of the Docker source.
+	Container *catalog.Container
 	// Connect says that the instance has an inbound sidecar.
 	Connect bool
 }

@@ -14,8 +14,8 @@ var (
 	// writtenTag finds a tag in a list or on a command line, or a Marathon label.
 	writtenTag = regexp.MustCompile(`\b(muster\.[\w.-]+)(?:=|": ")([^\s"']*[^\s"',\]])`)
 	nomadPort  = regexp.MustCompile(`\$\{NOMAD_\w*PORT_\w+\}`)
-	// marathonsOwn are labels that its source reads, and does not pass on.
-	marathonsOwn = []string{"muster.port_index", "muster.ip_index"}
+	// sourcesOwn are labels that the sources for Marathon and Docker read, and do not pass on.
+	sourcesOwn = []string{"muster.port_index", "muster.ip_index", "muster.docker.service", "muster.docker.network"}
 )
 
 // A block's tags are read together, since some are mistakes alone.
@@ -49,7 +49,7 @@ func TestTheTagsThatTheManualNamesExist(t *testing.T) {
 	for _, page := range manualtest.Pages(t) {
 		for _, span := range page.Spans {
 			key, _, isTag := strings.Cut(span.Text, "=")
-			if !isTag || !strings.HasPrefix(key, prefix) || strings.HasSuffix(key, ".KEY") || slices.Contains(marathonsOwn, key) {
+			if !isTag || !strings.HasPrefix(key, prefix) || strings.HasSuffix(key, ".KEY") || slices.Contains(sourcesOwn, key) {
 				continue
 			}
 			found++

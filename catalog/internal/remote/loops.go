@@ -9,6 +9,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/wakeup"
 )
 
@@ -66,4 +67,11 @@ func Retry(ctx context.Context, read func(context.Context) error, onError func(e
 			return false
 		}
 	}
+}
+
+// Restorer is a sink that may start from a saved state. A source that reads several independent servers needs that
+// state, to go on reporting the part of one that is down.
+type Restorer interface {
+	// Restored returns the saved content, which must not be changed. It is empty after the first complete update.
+	Restored() ([]*catalog.Service, []catalog.Node)
 }

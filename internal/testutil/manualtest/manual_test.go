@@ -37,7 +37,7 @@ func TestAPageIsTakenApart(t *testing.T) {
 
 // Blocks in these languages are only parsed, unless they are Muster's own files.
 func TestOtherExamplesParse(t *testing.T) {
-	musters := regexp.MustCompile(`(?m)^(services|nodes|gateways|pools|consul|nomad|marathon|files|envoy|auth):`)
+	musters := regexp.MustCompile(`(?m)^(services|nodes|gateways|pools|consul|nomad|marathon|docker|files|envoy|auth):`)
 	for _, block := range Blocks(t, "json", "yaml", "go") {
 		var err error
 		switch block.Language {

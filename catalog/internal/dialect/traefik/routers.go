@@ -178,5 +178,5 @@ func (s section) destination(o *option) (to []routing.Destination, served bool) 
 func isCatalog(provider string) bool {
 	// Traefik adds a namespace to a provider's name after a hyphen.
 	provider, _, _ = strings.Cut(provider, "-")
-	return slices.Contains([]string{"", "consulcatalog", "nomad", "marathon"}, provider)
+	return slices.Contains([]string{"", "consulcatalog", "nomad", "marathon", "docker"}, provider)
 }

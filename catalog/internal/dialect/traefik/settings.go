@@ -9,6 +9,7 @@ import (
 	"strings"
 	"text/template"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
 )
@@ -70,7 +71,7 @@ func newDefaultRule(text, domain, prefix string, s syntax) (defaultRule, error) 
 		return rule, err
 	}
 	var sample dialect.Subject
-	sample.Service.Name = "sample"
+	sample.Service.Name, sample.Container = "sample", &catalog.Container{Name: "sample"}
 	text, err = rule.write(sample)
 	if err == nil && text != "" {
 		_, err = httpGrammar.parse(text, s)
@@ -80,16 +81,19 @@ func newDefaultRule(text, domain, prefix string, s syntax) (defaultRule, error) 
 
 func (d defaultRule) write(subject dialect.Subject) (string, error) {
 	model := struct {
-		Name   string
-		Labels map[string]string
-	}{subject.Service.Name, map[string]string{}}
+		Name, ContainerName string
+		Labels              map[string]string
+	}{Name: subject.Service.Name, Labels: map[string]string{}}
+	if subject.Container != nil {
+		model.ContainerName = subject.Container.Name
+	}
 	if subject.App != nil {
 		model.Name = subject.App.ID
 	}
 	for _, tag := range subject.Tags {
 		// Traefik shows a template its own tags as if they had the usual prefix.
 		key, value, hasValue := strings.Cut(tag, "=")
-		if hasValue && subject.App != nil {
+		if hasValue && (subject.App != nil || subject.Container != nil) {
 			model.Labels[key] = value
 		} else if hasValue && strings.HasPrefix(key, d.prefix) {
 			model.Labels[defaultPrefix+"."+strings.TrimPrefix(key, d.prefix+".")] = value

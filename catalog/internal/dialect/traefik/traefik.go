@@ -144,7 +144,7 @@ func (in *instance) read(tags []string) {
 		in.readHTTP(web, name)
 	}
 	in.readTCP(tcp, name)
-	in.root.at("docker").ignore("it is for Traefik's Docker provider", "remove the tag; muster.address_mode chooses the network")
+	in.readDockerTags()
 	in.root.accept("tags")
 	in.root.finish()
 
@@ -185,7 +185,7 @@ func (in *instance) enabled() bool {
 
 func (in *instance) readProviderTags() (canary bool) {
 	consul := in.root.at("consulcatalog")
-	in.connect = consul.at("connect").flag(in.options.ConnectByDefault && in.subject.App == nil)
+	in.connect = consul.at("connect").flag(in.options.ConnectByDefault && in.subject.App == nil && in.subject.Container == nil)
 	in.ipIndex = int(natural[uint8](in.root.at("marathon").at("ipaddressidx"), math.MaxUint8))
 	inConsul, inNomad := consul.at("canary").flag(false), in.root.at("nomad").at("canary").flag(false)
 	return inConsul || inNomad

@@ -37,7 +37,7 @@ func (f *frontend) joinBackend() routing.Name {
 			m.Weight = new(uint32(0))
 		}
 	}
-	if l := f.first(labelPort, labelBackend); l.value != "" && f.App == nil && f.segment == "" {
+	if l := f.first(labelPort, labelBackend); l.value != "" && f.App == nil && f.Container == nil && f.segment == "" {
 		f.warn(l, errors.New("it counts here, though Traefik's Consul provider passed over it"), "remove it, unless it is meant to count")
 	}
 	f.join(m)

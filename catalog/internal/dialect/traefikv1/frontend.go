@@ -152,6 +152,9 @@ func (f *frontend) ruleLabel() label {
 
 func (f *frontend) subdomain() string {
 	name := f.Service.Name
+	if f.Container != nil {
+		name = strings.ReplaceAll(cmp.Or(f.Container.ReplicaOf, name), "_", "-")
+	}
 	if f.App != nil {
 		groups, separator := strings.Split(strings.Trim(f.App.ID, "/"), "/"), "-"
 		if f.tags.Traefik.GroupsAsSubdomains {

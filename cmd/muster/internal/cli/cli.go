@@ -37,7 +37,7 @@ func (f failure) Unwrap() error { return f.error }
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "muster",
-		Short: "Muster serves Envoy sidecars and gateways from Consul, Nomad, Marathon or catalog files",
+		Short: "Muster serves Envoy sidecars and gateways from Consul, Nomad, Marathon, Docker or catalog files",
 		Example: `  muster demo
   muster serve --consul 127.0.0.1:8500 --gateway edge=:8080
   muster run --gateway edge

@@ -12,6 +12,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/consul"
+	"github.com/muster/muster/catalog/docker"
 	"github.com/muster/muster/catalog/file"
 	"github.com/muster/muster/catalog/marathon"
 	"github.com/muster/muster/catalog/nomad"
@@ -25,6 +26,7 @@ type SourceKeys struct {
 	Consul   Consul   `yaml:"consul"`
 	Nomad    Nomad    `yaml:"nomad"`
 	Marathon Marathon `yaml:"marathon"`
+	Docker   Docker   `yaml:"docker"`
 }
 
 // sourceKind is the section of the configuration for one kind of source. Its first flag turns the source on.
@@ -118,6 +120,14 @@ func (k Marathon) sources(c *Config) []source {
 		{name: "marathon", enabled: len(k.URLs) > 0, addresses: k.URLs, open: open},
 		{name: "marathon-kv", enabled: k.KVPrefix != "", open: openKV},
 	}
+}
+
+// Docker says how to reach Docker's or Podman's engines, which are a source if Address is set.
+type Docker struct{ docker.Options }
+
+func (k Docker) sources(*Config) []source {
+	open := func() (catalog.Source, error) { return docker.New(k.Options) }
+	return []source{{name: "docker", enabled: k.Address != "", addresses: splitList(strings.ReplaceAll(k.Address, "tcp://", "")), open: open}}
 }
 
 // ForceHost reports whether Marathon's tasks are reached only by their hosts' addresses.

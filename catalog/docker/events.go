@@ -1,0 +1,92 @@
+package docker
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/muster/muster/catalog/internal/remote"
+	"github.com/muster/muster/internal/wakeup"
+)
+
+const (
+	// steadyStream is how long a stream must last for the next one to be opened at once.
+	steadyStream = 10 * time.Second
+	// maxEventSize bounds one event, which has all of its container's labels.
+	maxEventSize = 16 << 20
+)
+
+// eventsPath filters only by type, since Docker and Podman have different names for some actions.
+var eventsPath = "/events?" + url.Values{"filters": {`{"type":["container","network"]}`}}.Encode()
+
+// actions are the events after which a container is inspected. "died" and "remove" are Podman's.
+var actions = []string{
+	"create", "start", "restart", "die", "died", "stop", "pause", "unpause", "rename", "destroy", "remove", "health_status", "connect", "disconnect",
+}
+
+// followEvents keeps the event stream open until ctx ends.
+func (e *engine) followEvents(ctx context.Context) {
+	for retry := remote.NewBackOff(); ctx.Err() == nil; {
+		opened := time.Now()
+		e.readEvents(ctx)
+		if time.Since(opened) >= steadyStream {
+			retry.Reset()
+		}
+		wakeup.Await(ctx, e.recovered, retry.NextBackOff())
+	}
+}
+
+// readEvents reads one stream until it ends. It never waits for a request, since an engine drops what a slow reader misses.
+func (e *engine) readEvents(ctx context.Context) {
+	body, err := e.client.get(remote.Endless(ctx), eventsPath)
+	e.noteStream(err)
+	if err != nil {
+		return
+	}
+	defer func() { _ = body.Close() }()
+	lines := bufio.NewScanner(body)
+	lines.Buffer(nil, maxEventSize)
+	for lines.Scan() {
+		var event wireEvent
+		// The next full read covers a malformed event.
+		if err := json.Unmarshal(lines.Bytes(), &event); err == nil {
+			e.noteEvent(event)
+		}
+	}
+}
+
+// noteStream takes the outcome of opening a stream. A new stream calls for a full read, since nothing is replayed, and so
+// does the first failure, which may be that of the whole engine.
+func (e *engine) noteStream(failure error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if failure == nil || e.streamFailure == nil {
+		e.wantsFullRead = true
+		wakeup.Signal(e.wake)
+	}
+	e.streamFailure = failure
+}
+
+func (e *engine) noteEvent(event wireEvent) {
+	id := event.Actor.ID
+	if event.Type == "network" {
+		id = event.Actor.Attributes.Container
+	}
+	// Docker appends the verdict to health_status.
+	action, _, _ := strings.Cut(event.Action, ":")
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	container := e.containers[id]
+	switch {
+	case action == "kill" && container != nil && container.isStoppedBy(event.Actor.Attributes.Signal):
+		e.stopSignals[id] = newStopSignal(container, time.Unix(0, event.TimeNano))
+		e.publish()
+	case slices.Contains(actions, action) && idForm.MatchString(id):
+		e.changed[id] = true
+		wakeup.Signal(e.wake)
+	}
+}
