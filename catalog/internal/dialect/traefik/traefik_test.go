@@ -122,7 +122,7 @@ func TestAssembly(t *testing.T) {
 		"fleet's syntax":       {with(fleet.TraefikOptions{RuleSyntax: "v3"}), list{"http.routers.r.rule=Host('a','b')"}, nil, "at most 1"},
 		"misspelt option":      {exposing, list{router, "http.routers.r.middleware=auth"}, list{served + " refused"}, "did you mean traefik.http.routers.r.middlewares?"},
 		"misspelt section":     {exposing, list{"http.router.r.middlewares=auth"}, list{byDefault + " refused"}, "did you mean traefik.http.routers?"},
-		"foreign middleware":   {exposing, list{router, "http.routers.r.middlewares=auth@docker"}, list{served + " refused"}, "provider"},
+		"foreign middleware":   {exposing, list{router, "http.routers.r.middlewares=auth@kubernetescrd"}, list{served + " refused"}, "provider"},
 		"no value":             {exposing, list{router, "http.routers.r.tls"}, list{served}, "no value"},
 		"guard with no value":  {exposing, list{router, "http.routers.r.middlewares auth"}, list{served + " refused"}, "may be an access rule"},
 		"misspelt protocol":    {exposing, list{router, "htpp.routers.r.middlewares=auth"}, list{served + " refused"}, "did you mean traefik.http?"},
@@ -320,7 +320,7 @@ func TestMiddlewaresThatCannotBeHonouredRefuse(t *testing.T) {
 		"compress.encodings=lzw":                                             "none of gzip",
 		"headers.customrequestheaders.K=SECRET\x00":                          "control character",
 		"stripprefix.prefixes=/a\x00":                                        "control character",
-		"chain.middlewares=a@docker":                                         "provider",
+		"chain.middlewares=a@kubernetescrd":                                  "provider",
 		"redirectscheme.permanent=true":                                      "neither http nor https",
 		"addprefix.prefix=/a compress=true":                                  "one type",
 	} {

@@ -92,6 +92,8 @@ func put(c *Config, s *setting) reflect.Value {
 		value.SetString("a/b")
 	case value.Kind() == reflect.Bool:
 		value.SetBool(true)
+	case value.Type() == reflect.TypeFor[map[string]string]():
+		value.Set(reflect.ValueOf(map[string]string{"a": "b"}))
 	case value.CanInt():
 		value.SetInt(7)
 	case value.CanUint():
