@@ -3,7 +3,7 @@
 # installs it into .tools if it is not there. The variable named after the
 # program (ENVOY_BIN, CONSUL_BIN, ...) selects another copy.
 #
-#   e2e/install.sh envoy|consul|nomad|traefik|docker|golangci-lint|chromium
+#   e2e/install.sh envoy|consul|nomad|traefik|docker|compose|golangci-lint|chromium
 #
 # Chromium is the system's own, and is installed as a package if there is none.
 # With "bridge" it prints nothing, and installs the system packages that Nomad's
@@ -14,6 +14,7 @@ envoy_version=${ENVOY_VERSION:-1.40.0}
 consul_version=${CONSUL_VERSION:-1.7.3}
 nomad_version=${NOMAD_VERSION:-1.11.3}
 traefik_version=${TRAEFIK_VERSION:-3.7.1}
+compose_version=5.5.1
 lint_version=2.12.2
 
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
@@ -114,6 +115,19 @@ install_docker() {
 	done
 }
 
+install_compose() {
+	if has micromamba && micromamba create --quiet -y -p "$1" -c conda-forge "docker-compose=$compose_version"; then
+		return
+	fi
+	has curl || fail "installing Docker Compose needs micromamba or curl; install one, or set $variable"
+	program=docker-compose-linux-$(uname -m)
+	release=https://github.com/docker/compose/releases/download/v$compose_version
+	mkdir -p "$1/bin"
+	curl -fsSL -o "$1/$program" "$release/$program" || fail "cannot download $program; install it yourself and set $variable"
+	verify "$1" "$program" "$(curl -fsSL "$release/$program.sha256" | cut -d ' ' -f 1)  $program"
+	install "$1/$program" "$1/bin/docker-compose"
+}
+
 find_chromium() {
 	for name in chromium chromium-browser google-chrome /Applications/Chromium.app/Contents/MacOS/Chromium \
 		"/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"; do
@@ -144,8 +158,9 @@ consul) variable=CONSUL_BIN version=$consul_version binary=bin/consul install=in
 nomad) variable=NOMAD_BIN version=$nomad_version binary=bin/nomad install=install_nomad ;;
 traefik) variable=TRAEFIK_BIN version=$traefik_version binary=bin/traefik install=install_traefik ;;
 docker) variable=DOCKER_BIN version=debian binary=usr/bin/docker install=install_docker ;;
+compose) variable=COMPOSE_BIN version=$compose_version binary=bin/docker-compose install=install_compose ;;
 golangci-lint) variable=GOLANGCI_LINT_BIN version=$lint_version binary=bin/golangci-lint install=install_lint ;;
-*) fail "name a program: envoy, consul, nomad, traefik, docker, golangci-lint or chromium" ;;
+*) fail "name a program: envoy, consul, nomad, traefik, docker, compose, golangci-lint or chromium" ;;
 esac
 
 chosen=$(printenv "$variable" || true)

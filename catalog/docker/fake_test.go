@@ -22,6 +22,8 @@ type container struct {
 	name string
 	// labels are KEY=VALUE, networks are NAME=IP, and ports are PORT/PROTOCOL with a ">IP:PORT" for each binding.
 	labels, networks, ports string
+	// exposed is a PORT/PROTOCOL that only the container's configuration has.
+	exposed string
 	// state defaults to running.
 	state, health, mode, stopSignal string
 	stopTimeout                     *int
@@ -63,7 +65,8 @@ func (c container) details() object {
 	}
 	return object{
 		"Id": c.id(), "Name": "/" + c.name, "Created": c.created, "State": state, "Args": []string{secret},
-		"Config":          object{"Labels": c.summary()["Labels"], "Env": []string{"PASSWORD=" + secret}, "StopSignal": c.stopSignal, "StopTimeout": c.stopTimeout},
+		"Config": object{"Labels": c.summary()["Labels"], "Env": []string{"PASSWORD=" + secret}, "StopSignal": c.stopSignal, "StopTimeout": c.stopTimeout,
+			"ExposedPorts": object{c.exposed: object{}}},
 		"HostConfig":      object{"NetworkMode": cmp.Or(c.mode, "default")},
 		"NetworkSettings": object{"Networks": networks, "Ports": ports},
 	}

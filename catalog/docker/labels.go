@@ -15,6 +15,7 @@ const (
 	serviceLabel = "muster.docker.service"
 	networkLabel = "muster.docker.network"
 
+	traefikEnableLabel   = "traefik.enable"
 	traefikNetworkLabel  = "traefik.docker.network"
 	allowNonRunningLabel = "traefik.docker.allownonrunning"
 
@@ -57,10 +58,15 @@ func (l labels) tags() (tags []string) {
 
 // areForProxies reports whether any label is Muster's or Traefik's.
 func (l labels) areForProxies() bool {
+	return l.ask() || slices.ContainsFunc(l.tags(), func(tag string) bool { return strings.HasPrefix(tag, "traefik.") })
+}
+
+// ask reports whether the container has a label of Muster's, or enables Traefik by itself.
+func (l labels) ask() bool {
 	for key, value := range l {
-		if strings.HasPrefix(key, "traefik.") || nativetags.IsNative(key+"="+value) {
+		if nativetags.IsNative(key + "=" + value) {
 			return true
 		}
 	}
-	return false
+	return l.isTrue(traefikEnableLabel)
 }

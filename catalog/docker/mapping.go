@@ -2,6 +2,7 @@ package docker
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -50,7 +51,8 @@ func (m *mapper) instance(c *wireContainer) catalog.Instance {
 	case owner == nil:
 		instance.Container.Unreachable = "the container whose network it shares is not running"
 	case owner.HostConfig.NetworkMode == "host":
-		instance.Container.HostNetwork, instance.Host = true, &catalog.Address{Host: m.host}
+		_, port := lowestPort(c)
+		instance.Container.HostNetwork, instance.Host = true, &catalog.Address{Host: m.host, Port: port}
 		instance.Address = *instance.Host
 	default:
 		m.addPairs(&instance, c, owner)
@@ -119,8 +121,13 @@ func (m *mapper) addPairs(instance *catalog.Instance, c, owner *wireContainer) {
 
 // lowestPort returns the lowest TCP port that a container exposes, or else the lowest UDP port, or 0.
 func lowestPort(c *wireContainer) (protocol string, lowest uint16) {
+	exposed := slices.Collect(maps.Keys(c.NetworkSettings.Ports))
+	// Traefik does not see the ports of a container that is on no bridge, so expose_by_default must not open them.
+	if c.Config.Labels.ask() {
+		exposed = slices.AppendSeq(exposed, maps.Keys(c.Config.ExposedPorts))
+	}
 	for _, protocol := range []string{"tcp", "udp"} {
-		for key := range c.NetworkSettings.Ports {
+		for _, key := range exposed {
 			if number := parsePort(strings.TrimSuffix(key, "/"+protocol)); number != 0 && (lowest == 0 || number < lowest) {
 				lowest = number
 			}

@@ -43,14 +43,15 @@ type wireContainer struct {
 		Health struct{ Status string }
 	}
 	Config struct {
-		Labels     labels
-		StopSignal string
+		Labels       labels
+		ExposedPorts map[string]struct{}
+		StopSignal   string
 		// StopTimeout is in seconds. It is nil for the default, and negative for no limit.
 		StopTimeout *int
 	}
 	HostConfig      struct{ NetworkMode string }
 	NetworkSettings struct {
-		// Ports has each exposed port, such as "80/tcp", while the container runs in a network namespace of its own.
+		// Ports has each exposed port, such as "80/tcp". Docker leaves it empty unless the container runs on a bridge.
 		Ports    map[string][]wireBinding
 		Networks map[string]wireEndpoint
 	}

@@ -35,7 +35,7 @@ func WhyNoPort(instance *catalog.Instance) string {
 	case instance.Container == nil:
 		return "it is registered with port 0"
 	case instance.PrivatePort == 0:
-		return "the container exposes no port"
+		return "no exposed port of the container is known"
 	}
 	return fmt.Sprintf("the container's lowest port, %d, is not published at an address that proxies can reach", instance.PrivatePort)
 }

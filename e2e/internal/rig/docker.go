@@ -68,14 +68,19 @@ func prepareDocker(ctx context.Context) error {
 	if runtime.GOOS != "linux" || os.Geteuid() != 0 {
 		return nil
 	}
-	var log strings.Builder
-	install := exec.CommandContext(ctx, Source("e2e/install.sh"), "docker")
-	install.Stderr = &log
-	path, err := install.Output()
-	if err != nil {
-		return os.Setenv(dockerProblemVariable, log.String()+err.Error())
+	for _, program := range []string{"docker", "compose"} {
+		var log strings.Builder
+		install := exec.CommandContext(ctx, Source("e2e/install.sh"), program)
+		install.Stderr = &log
+		path, err := install.Output()
+		if err != nil {
+			return os.Setenv(dockerProblemVariable, log.String()+err.Error())
+		}
+		if err := os.Setenv(programVariable(program), strings.TrimSpace(string(path))); err != nil {
+			return err
+		}
 	}
-	return os.Setenv(programVariable("docker"), strings.TrimSpace(string(path)))
+	return nil
 }
 
 // dockerPath is a PATH that starts with the folders of the unpacked packages.
