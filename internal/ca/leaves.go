@@ -96,10 +96,15 @@ func certify(template, parent *x509.Certificate, signer crypto.Signer) (*x509.Ce
 	if err != nil {
 		return nil, "", err
 	}
-	private, err := x509.MarshalPKCS8PrivateKey(key)
+	private, err := encodeKey(key)
 	if err != nil {
 		return nil, "", err
 	}
 	certificate, err := x509.ParseCertificate(signed)
-	return certificate, string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})), err
+	return certificate, private, err
+}
+
+func encodeKey(key crypto.Signer) (string, error) {
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	return string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})), err
 }

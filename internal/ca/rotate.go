@@ -98,6 +98,9 @@ func (f Folder) Retire(now time.Time, wait time.Duration) (int, error) {
 	if err != nil || len(a.roots) == 1 {
 		return 0, err
 	}
+	if err := f.checkXDSSigner(a); err != nil {
+		return 0, err
+	}
 	info, err := os.Stat(f.file(signerFile))
 	if err != nil {
 		return 0, err

@@ -14,11 +14,11 @@ import (
 func caCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "ca",
-		Short:   "Make the built-in CA's files, and rotate its root",
+		Short:   "Make the built-in CA's files, issue the servers' certificate, and rotate the root",
 		Example: "  muster ca init --ca-dir /etc/muster/ca --trust-domain mesh.example.com",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return config.Usagef("say what to do: init, add, switch or retire")
+			return config.Usagef("say what to do: init, issue, publish, add, switch or retire")
 		},
 	}
 	var atOnce bool
@@ -39,6 +39,8 @@ func caCommand() *cobra.Command {
 			}
 			return fmt.Sprintf("Made a CA for spiffe://%s in %s. Give muster serve the same --ca-dir.", authority.Trust.Domain, c.Dir), nil
 		}),
+		caIssueCommand(),
+		caPublishCommand(),
 		caSubcommand("add", "Rotation, step 1: make a new root, and trust it too", func(c config.CA) (string, error) {
 			return "Added a root. Once every server has these files and every proxy is synced, run muster ca switch.", c.Folder().Add(time.Now())
 		}),
@@ -50,14 +52,19 @@ func caCommand() *cobra.Command {
 	return command
 }
 
-// caSubcommand returns a command that runs a step on the CA's folder, and prints its message if it succeeds.
+// caSubcommand returns a command that runs a step on the CA's folder.
 func caSubcommand(name, short string, step func(config.CA) (done string, err error)) *cobra.Command {
 	command := &cobra.Command{Use: name, Short: short, Example: "  muster ca " + name + " --ca-dir /etc/muster/ca"}
-	return withConfig(command, config.Authority, func(command *cobra.Command, c *config.Config, _ []string) error {
+	return withCA(command, func(_ *cobra.Command, c config.CA, _ []string) (string, error) { return step(c) })
+}
+
+// withCA gives a command the CA's flags, and prints the message of its work if that succeeds.
+func withCA(command *cobra.Command, work func(*cobra.Command, config.CA, []string) (done string, err error)) *cobra.Command {
+	return withConfig(command, config.Authority, func(command *cobra.Command, c *config.Config, args []string) error {
 		if c.CA.Dir == "" {
 			return config.Usagef("say where the CA's files are: --ca-dir DIR")
 		}
-		done, err := step(c.CA)
+		done, err := work(command, c.CA, args)
 		if err == nil {
 			_, err = fmt.Fprintln(command.OutOrStdout(), done)
 		}
