@@ -95,6 +95,18 @@ func (d *Docker) Containers(tb testing.TB, filters ...string) (containers []*Con
 	return containers
 }
 
+// ContainerOf returns a running container that was started by this name of an image, or nil. Docker's own filter would
+// also match the image's other names.
+func (d *Docker) ContainerOf(tb testing.TB, image string) *Container {
+	tb.Helper()
+	for line := range strings.Lines(d.Command("ps", "--no-trunc", "--format", "{{.Image}} {{.ID}}").Output(tb)) {
+		if id, found := strings.CutPrefix(line, image+" "); found {
+			return &Container{ID: strings.TrimSpace(id), engine: d}
+		}
+	}
+	return nil
+}
+
 // Inspect fills a template of docker inspect, such as {{.Config.Image}}.
 func (c *Container) Inspect(tb testing.TB, format string) string {
 	tb.Helper()

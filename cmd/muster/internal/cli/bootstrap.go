@@ -138,7 +138,7 @@ func (b *bootstrapFlags) writePlan(command *cobra.Command, c *config.Config) (er
 		document, err = b.systemdUnit(c, plan)
 		mode = unitMode(c)
 	case "docker":
-		document, err = launcher.Docker(plan, sockets, options.TLS)
+		document, err = launcher.Docker(plan, sockets, options.TLS, c.Proxy.Gateway != "")
 	}
 	if err != nil {
 		return err

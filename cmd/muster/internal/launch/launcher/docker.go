@@ -13,9 +13,26 @@ import (
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
 
-// asCaller are the options of docker run that let Envoy read the caller's private files. Started as root, Envoy's
+// asCaller are the options of docker run that let Envoy use the caller's files and sockets. Started as root, Envoy's
 // image would change user.
 const asCaller = `--user "$(id -u)" --env ENVOY_UID=0`
+
+// asGateway are the options that let Envoy open ports below 1024 on the host's network, for which Docker gives no other
+// user than root the right. Root is left no other right.
+const asGateway = "--user 0 --env ENVOY_UID=0 --cap-drop ALL --cap-add NET_BIND_SERVICE --security-opt no-new-privileges"
+
+// userOptions chooses the user that Envoy runs as. It is the image's, unless Envoy may need more than that one can do.
+func userOptions(isGateway, usesCallersFiles bool) string {
+	switch {
+	case isGateway && usesCallersFiles:
+		return " " + asGateway + " --cap-add DAC_OVERRIDE"
+	case isGateway:
+		return " " + asGateway
+	case usesCallersFiles:
+		return " " + asCaller
+	}
+	return ""
+}
 
 // privateScript passes a bootstrap in a temporary file, since every user of the host can read a command line.
 const privateScript = `(
@@ -31,7 +48,7 @@ END
 
 // Docker writes one command that has the bootstrap in it. The sockets are the absolute paths of
 // those in the bootstrap. Their folders are mounted, since a server that restarts makes its socket anew.
-func Docker(plan *bootstrap.Plan, sockets []string, files bootstrap.TLS) ([]byte, error) {
+func Docker(plan *bootstrap.Plan, sockets []string, files bootstrap.TLS, isGateway bool) ([]byte, error) {
 	var inline bytes.Buffer
 	if err := json.Compact(&inline, plan.Bootstrap); err != nil {
 		return nil, err
@@ -58,9 +75,7 @@ func Docker(plan *bootstrap.Plan, sockets []string, files bootstrap.TLS) ([]byte
 		}
 	}
 	docker, image, args := ShellWords(words...), []string{plan.Launch.Image}, plan.Launch.Args("/bootstrap.json", nil)
-	if plan.Private || files.KeyFile != "" {
-		docker += " " + asCaller
-	}
+	docker += userOptions(isGateway, plan.Private || slices.Contains(words, "--volume"))
 	if plan.Private {
 		return fmt.Appendf(nil, privateScript, &inline, docker, ShellWords(slices.Concat(image, args)...)), nil
 	}
