@@ -217,3 +217,21 @@ func TestAnEnterpriseNamespaceIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestTheLeastSidecarPolicyLetsConsulWriteABootstrap(t *testing.T) {
+	t.Parallel()
+	consul := rig.StartConsul(t, rig.ConsulOptions{ACL: true})
+	consul.Register(t, withSidecar("web", rig.StartBackend(t, "web"), rig.FreePort(t), api.AgentServiceConnectProxyConfig{}))
+	write := func(name, policy string, flags ...string) rig.Result {
+		args := append([]string{"connect", "envoy", "-bootstrap", "-http-addr", consul.Addr, "-grpc-addr", rig.Local(rig.FreePort(t))}, flags...)
+		return rig.Command{Path: rig.Program("consul"), Args: args}.With("CONSUL_HTTP_TOKEN=" + consul.NewToken(t, name, policy).SecretID).Run(t)
+	}
+	for flag, id := range map[string]string{"-sidecar-for": "web", "-proxy-id": "web-sidecar-proxy"} {
+		if result := write("least"+flag, sidecarPolicy(t, "web"), flag, id); result.Code != 0 {
+			t.Errorf("with %s, the documented policy does not do: %s", flag, result.Stderr)
+		}
+	}
+	if write("less", `service "web" { policy = "write" }`, "-sidecar-for", "web").Code == 0 {
+		t.Error("the policy's second rule is not needed")
+	}
+}

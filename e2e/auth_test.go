@@ -108,7 +108,7 @@ func registerConnect(t *testing.T, consul *rig.Consul, name, upstream, bind stri
 
 func sidecarPolicy(t *testing.T, service string) string {
 	t.Helper()
-	return strings.ReplaceAll(documentedPolicy(t, "Consul, for a sidecar"), `"web"`, `"`+service+`"`)
+	return strings.ReplaceAll(documentedPolicy(t, "Consul, for a sidecar"), `"web`, `"`+service)
 }
 
 func sidecarToken(t *testing.T, consul *rig.Consul, services ...string) *api.ACLToken {

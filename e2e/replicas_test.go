@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hashicorp/consul/api"
+
 	"github.com/muster/muster/e2e/internal/rig"
 )
 
@@ -89,5 +91,63 @@ func TestStatusMergesReplicasAndAStoppingOneHandsOver(t *testing.T) {
 	})
 	if text := a.Ask(t, "status", "--admin-addr", b.AdminAddr); !slices.Contains(strings.Fields(text), "down") {
 		t.Errorf("status is:\n%s", text)
+	}
+}
+
+// replicaJob registers a port on which something else listens.
+const replicaJob = `
+job "replica-%[1]d" {
+  group "g" {
+    service {
+      name     = "muster-admin"
+      provider = "nomad"
+      address  = "127.0.0.1"
+      port     = %[1]d
+    }
+    task "t" {
+      driver = "mock_driver"
+      config { run_for = "1h" }
+    }
+  }
+}`
+
+func TestReplicasAreFoundThroughTheCatalogAndDoNotMindBeingInIt(t *testing.T) {
+	t.Parallel()
+	consul, nomad := rig.StartConsul(t, rig.ConsulOptions{}), rig.StartNomad(t, rig.NomadOptions{})
+	muster := func(admin string, args ...string) rig.Command {
+		return rig.Muster(args...).With("MUSTER_ADMIN_ADDR="+admin, "CONSUL_HTTP_ADDR="+consul.Addr, "NOMAD_ADDR=http://"+nomad.Addr)
+	}
+	sources := []string{"--consul", consul.Addr, "--nomad", nomad.Addr, newEdge(t).flag()}
+	replicas := []*rig.Server{rig.Serve(t, sources...), rig.Serve(t, sources...)}
+	for _, replica := range replicas {
+		port := rig.Port(replica.AdminAddr)
+		consul.Register(t, api.AgentServiceRegistration{Name: "admin", ID: replica.AdminAddr, Port: port})
+		consul.Register(t, api.AgentServiceRegistration{Name: "xds", ID: replica.XDSAddr, Port: rig.Port(replica.XDSAddr)})
+		nomad.Run(t, fmt.Sprintf(replicaJob, port), "")
+	}
+	for _, replica := range replicas {
+		for _, service := range []string{"admin", "xds", "muster-admin"} {
+			replica.AwaitExcluded(t, service, "it is this Muster server")
+			replica.AwaitEndpoint(t, service, func(e rig.Endpoint) bool { return e.Serving })
+		}
+	}
+	lists := []string{"consul://admin", "nomad://muster-admin", replicas[0].AdminAddr + "," + replicas[1].AdminAddr}
+	for _, admin := range lists {
+		expectAll(t, muster(admin, "status").Output(t), replicas[0].AdminAddr+"  up", replicas[1].AdminAddr+"  up", "No problems.")
+		expectAll(t, muster(admin, "release").Output(t), replicas[0].AdminAddr+": ", replicas[1].AdminAddr+": ")
+		expectAll(t, muster(admin, append([]string{"check"}, sources...)...).Output(t), "No problems.")
+		if result := muster(admin, append([]string{"serve"}, sources...)...).Run(t); result.Code != 2 {
+			t.Errorf("a server takes the admin address %s: %+v", admin, result)
+		}
+	}
+	expectAll(t, muster("consul://absent", "status").Run(t).Stderr, "consul://absent", "no instance")
+
+	// A route to the server is still refused, and reported.
+	consul.Register(t, api.AgentServiceRegistration{Name: "peek", Port: rig.Port(replicas[0].AdminAddr), Tags: []string{"muster.host=peek.test"}})
+	replicas[0].AwaitProblem(t, "peek", "one of Muster's own ports")
+
+	replicas[0].Kill()
+	for _, admin := range lists {
+		expectAll(t, muster(admin, "endpoints", "xds").Output(t), replicas[1].XDSAddr)
 	}
 }

@@ -32,10 +32,15 @@ func (p Policy) CheckApp(target netip.AddrPort) error {
 		return fmt.Errorf("%s is a link-local or cloud metadata address", ip)
 	case ip.IsUnspecified() || ip.IsMulticast():
 		return fmt.Errorf("%s is not the address of one host", ip)
-	case slices.ContainsFunc(p.Reserved, func(own netip.AddrPort) bool {
-		return own == target || own.Port() == target.Port() && own.Addr().IsUnspecified() && ip.IsLoopback()
-	}):
+	case p.IsOwn(target):
 		return fmt.Errorf("%s is one of Muster's own ports", target)
 	}
 	return nil
+}
+
+// IsOwn reports whether an address is that of one of this server's listeners.
+func (p Policy) IsOwn(target netip.AddrPort) bool {
+	return slices.ContainsFunc(p.Reserved, func(own netip.AddrPort) bool {
+		return own == target || own.Port() == target.Port() && own.Addr().IsUnspecified() && target.Addr().IsLoopback()
+	})
 }

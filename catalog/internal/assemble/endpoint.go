@@ -37,6 +37,12 @@ func (a *assembly) locate(m member) (l location) {
 
 // endpoint decides whether an instance gets its service's traffic, and records why.
 func (a *assembly) endpoint(m member, l location) merged.Endpoint {
+	if a.isOwnRegistration(m, l) {
+		return merged.Endpoint{
+			ID: m.ID, Node: m.Node.Name, Source: a.Source, Part: a.part, Address: l.own.Address, Health: m.worstCondition(false).Health,
+			Own: true, Reason: "it is this Muster server, to which no proxy is sent",
+		}
+	}
 	e, worst := a.startEndpoint(m, l, a.isChecked(m))
 	e.Canary, e.Shares, e.Subsets = m.isCanary(), m.isCanary() && a.joinsMainPool(m), m.subsets()
 	if a.result.Meshed && !m.inMesh() && !a.restricted {
@@ -47,6 +53,20 @@ func (a *assembly) endpoint(m member, l location) merged.Endpoint {
 		e.Reason = cmp.Or(e.Reason, idleCanaryReason)
 	}
 	return m.completeEndpoint(e, describeServing(e, l, worst)+m.passingConditions())
+}
+
+// isOwnRegistration reports whether an instance is this server, registered so that it can be found. One that asks for
+// routes is not taken for that, so the policy refuses and reports it.
+func (a *assembly) isOwnRegistration(m member, l location) bool {
+	if l.err != nil || m.hasRoutes() || m.settings.Disabled || m.Unregistered {
+		return false
+	}
+	ip, literal := address.ParseIP(l.dialled.Host)
+	ips := []netip.Addr{ip}
+	if !literal {
+		ips = a.Resolve(l.dialled.Host).IPs
+	}
+	return slices.ContainsFunc(ips, func(ip netip.Addr) bool { return a.Policy.IsOwn(netip.AddrPortFrom(ip, l.dialled.Port)) })
 }
 
 // startEndpoint returns an instance's endpoint as far as its addresses decide it, and its worst condition. Until

@@ -23,7 +23,7 @@ func (s *Service) Equal(other *Service) bool {
 
 func sameEndpoint(a, b Endpoint) bool {
 	return a.ID == b.ID && a.Node == b.Node && a.Source == b.Source && a.Part == b.Part && a.Standby == b.Standby && a.Unseen == b.Unseen &&
-		a.Held == b.Held && a.Unenforceable == b.Unenforceable &&
+		a.Held == b.Held && a.Unenforceable == b.Unenforceable && a.Own == b.Own &&
 		a.Address == b.Address && a.SidecarAddress == b.SidecarAddress && a.Check == b.Check && a.CheckIP == b.CheckIP &&
 		a.Canary == b.Canary && a.Shares == b.Shares && slices.Equal(a.Subsets, b.Subsets) && a.Health == b.Health &&
 		slices.Equal(a.Dial, b.Dial) && a.Weight == b.Weight && a.Fraction == b.Fraction && a.Reason == b.Reason

@@ -77,6 +77,8 @@ type Endpoint struct {
 	// Held marks an unseen instance whose removal the brake holds back. Unenforceable marks one that gets no traffic
 	// for the reason [Unenforceable]. Digests leave both out, so that they match those of earlier releases.
 	Held, Unenforceable bool `json:"-"`
+	// Own marks this server's own registration, which gets no traffic. Other replicas see an ordinary instance.
+	Own bool `json:"-"`
 	// Unseen says why the catalog cannot see the instance, if it cannot. One that serves all the same
 	// is a last resort: see [UnseenStandBy].
 	Unseen string

@@ -104,6 +104,8 @@ type Digest struct {
 	Service string `json:"service"`
 	Source  string `json:"source"`
 	Digest  string `json:"digest"`
+	// Own says that the server is itself an instance of the service, and so sees it as no other replica does.
+	Own bool `json:"own,omitempty"`
 }
 
 // Released is the answer to a release. It has a line for people on each removal that had been held.

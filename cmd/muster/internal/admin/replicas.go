@@ -202,9 +202,10 @@ func compareCatalogs(ctx context.Context, ask func() []Answer[[]Digest]) []catal
 	return append(unknown, problemsOf(catalog.SubjectService, differences, fix)...)
 }
 
-// compareDigests returns the services that differ, and a warning for each replica that gave no digests.
+// compareDigests returns the services that differ, and a warning for each replica that gave no digests. It leaves
+// out the replicas' own services.
 func compareDigests(answers []Answer[[]Digest]) (differences map[string]string, unknown []catalog.Problem) {
-	content := comparison{values: map[string]map[string]string{}}
+	content, own := comparison{values: map[string]map[string]string{}}, map[string]bool{}
 	for _, answer := range answers {
 		replica := answer.Address.String()
 		if answer.Err != nil {
@@ -214,7 +215,9 @@ func compareDigests(answers []Answer[[]Digest]) (differences map[string]string, 
 		content.replicas = append(content.replicas, replica)
 		for _, each := range answer.Value {
 			content.add(each.Service, replica, each.Digest+" from "+each.Source)
+			own[each.Service] = own[each.Service] || each.Own
 		}
 	}
+	maps.DeleteFunc(content.values, func(service string, _ map[string]string) bool { return own[service] })
 	return content.differences(), unknown
 }

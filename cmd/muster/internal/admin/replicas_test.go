@@ -29,11 +29,12 @@ func expectProblems(t *testing.T, problems []catalog.Problem, want ...string) {
 }
 
 func TestOnlyADifferenceThatLastsIsADisagreement(t *testing.T) {
-	same, unready := Digest{"same", "file", "0"}, said[[]Digest]("d", nil)
+	digest := func(service, hash string) Digest { return Digest{Service: service, Source: "file", Digest: hash} }
+	same, unready := digest("same", "0"), said[[]Digest]("d", nil)
 	unready.Err = errors.New("not ready")
 	look := func(passing string) []Answer[[]Digest] {
-		ahead := []Digest{same, {"stuck", "file", "2"}, {"new", "file", "1"}, {passing, "file", "1"}}
-		return []Answer[[]Digest]{said("a", ahead), said("b", []Digest{same, {"stuck", "file", "1"}}), said("c", ahead), unready}
+		ahead := []Digest{same, digest("stuck", "2"), digest("new", "1"), digest(passing, "1")}
+		return []Answer[[]Digest]{said("a", ahead), said("b", []Digest{same, digest("stuck", "1")}), said("c", ahead), unready}
 	}
 	looks := [][]Answer[[]Digest]{look("early"), look("late")}
 	synctest.Test(t, func(t *testing.T) {

@@ -19,7 +19,6 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/server"
 )
@@ -180,7 +179,11 @@ func completeServices(loader *config.Loader) cobra.CompletionFunc {
 		}
 		ctx, cancel := context.WithTimeout(command.Context(), completionTimeout)
 		defer cancel()
-		services, _ := admin.NewClient(c.AdminAddr, c.AdminTokenFile).Digests(ctx) // With no server there is nothing to offer.
+		client, err := adminClient(ctx, c)
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		services, _ := client.Digests(ctx) // With no server there is nothing to offer.
 		for _, s := range services {
 			// Some shells expand what they are offered.
 			if strings.HasPrefix(s.Service, typed) && shellSafe.MatchString(s.Service) {

@@ -22,7 +22,7 @@ const inspectGroups = config.Sources | config.Rules | config.Client | config.Imp
 // inspector returns the catalog that the sources give, if there are any, and otherwise a client of the server.
 func inspector(command *cobra.Command, c *config.Config) (admin.Inspector, error) {
 	if !c.HasSource() {
-		return admin.NewClient(c.AdminAddr, c.AdminTokenFile), nil
+		return adminClient(command.Context(), c)
 	}
 	s, err := readSources(command.Context(), c)
 	if err != nil {
@@ -171,16 +171,18 @@ func (f *explainFlags) run(command *cobra.Command, c *config.Config, args []stri
 			return config.Usagef("--envoy-admin-addr: %w", err)
 		}
 	}
-	var source admin.Inspector = admin.NewClient(c.AdminAddr, c.AdminTokenFile)
+	var source admin.Inspector
+	var err error
 	if c.HasSource() {
 		if f.question.IsURL() {
 			c.ImplyFleet()
 		}
-		s, err := readSources(command.Context(), c)
-		if err != nil {
-			return err
-		}
-		source = s
+		source, err = readSources(command.Context(), c)
+	} else {
+		source, err = adminClient(command.Context(), c)
+	}
+	if err != nil {
+		return err
 	}
 	answer, err := source.Explain(command.Context(), f.question)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/credentials"
 	"github.com/muster/muster/internal/testutil/manualtest"
 )
 
@@ -57,16 +58,23 @@ func checkSettings(own *pflag.FlagSet, args []string) error {
 			groups |= group
 		}
 	}
+	if own.Name() == "serve" {
+		groups |= config.Listen
+	}
 	flags := pflag.NewFlagSet("settings", pflag.ContinueOnError)
 	loader := config.NewLoader(flags, groups)
 	flags.AddFlagSet(own)
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
-	if _, err := loader.Load(); !errors.Is(err, config.ErrNoProxy) {
-		return err
+	c, err := loader.Load()
+	switch {
+	case errors.Is(err, config.ErrNoProxy):
+		return nil
+	case err == nil && groups&config.Listen != 0:
+		return credentials.CheckExposure(c)
 	}
-	return nil
+	return err
 }
 
 func TestAWrongCommandLineIsNoticed(t *testing.T) {
@@ -76,6 +84,7 @@ func TestAWrongCommandLineIsNoticed(t *testing.T) {
 		"serve --json":                "unknown flag",
 		"serve extra":                 "extra",
 		"serve --address-mode bridge": "not an address mode",
+		"serve --xds-addr :18000":     "not a loopback address",
 		"run --drain-time 20":         "not a duration",
 	} {
 		if err := checkCommandLine(strings.Fields(line)); err == nil || !strings.Contains(err.Error(), want) {

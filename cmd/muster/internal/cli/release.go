@@ -16,8 +16,12 @@ func releaseCommand() *cobra.Command {
 		Short:   "Let held removals through, on each server",
 		Example: "  muster release --admin-addr 10.0.0.1:18001,10.0.0.2:18001 --admin-token-file admin.token",
 	}, config.Client, func(command *cobra.Command, c *config.Config, _ []string) error {
+		addresses, err := adminAddrs(command.Context(), c)
+		if err != nil {
+			return err
+		}
 		var failures []error
-		for _, answer := range admin.OnEach(command.Context(), c.AdminAddrs(), c.AdminTokenFile, (*admin.Client).Release) {
+		for _, answer := range admin.OnEach(command.Context(), addresses, c.AdminTokenFile, (*admin.Client).Release) {
 			lines := answer.Value.Released
 			if answer.Err != nil {
 				failures = append(failures, fmt.Errorf("%s has not released anything: %w", answer.Address, answer.Err))

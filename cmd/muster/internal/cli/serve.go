@@ -25,7 +25,7 @@ func serveCommand() *cobra.Command {
   muster serve --consul 127.0.0.1:8500
   muster serve --nomad 127.0.0.1:4646 --ca-dir /etc/muster/ca`,
 	}
-	loader := config.NewLoader(command.Flags(), config.Sources|config.Rules|config.Server)
+	loader := config.NewLoader(command.Flags(), config.Sources|config.Rules|config.Server|config.Listen)
 	return withRun(command, func(command *cobra.Command, _ []string) error { return serve(command.Context(), loader) })
 }
 

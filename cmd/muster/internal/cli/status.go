@@ -28,11 +28,16 @@ func statusCommand() *cobra.Command {
 		Short: "Show the sources, proxies and problems of a running server, or of several replicas",
 		Example: `  muster status --admin-addr 127.0.0.1:18001
   muster status --watch
+  muster status --admin-addr nomad://muster-admin --admin-token-file admin.token
   muster status --admin-addr muster-1.internal:18001,muster-2.internal:18001 --json`,
 	}, config.Client, func(command *cobra.Command, c *config.Config, _ []string) error {
-		if len(c.AdminAddrs()) > 1 {
+		if len(c.AdminAddrs()) > 1 || c.AdminService.Name != "" {
 			return showStatus(command, flags, terminal.mergedStatus, func(ctx context.Context) (admin.MergedStatus, error) {
-				return admin.MergeStatus(ctx, c.AdminAddrs(), c.AdminTokenFile)
+				addresses, err := adminAddrs(ctx, c)
+				if err != nil {
+					return admin.MergedStatus{}, err
+				}
+				return admin.MergeStatus(ctx, addresses, c.AdminTokenFile)
 			})
 		}
 		return showStatus(command, flags, terminal.status, admin.NewClient(c.AdminAddr, c.AdminTokenFile).Status)

@@ -39,6 +39,8 @@ const (
 	ImplyFleet
 	// SelectFleet has no flags. It lets --gateway NAME select a fleet that only the server may know.
 	SelectFleet
+	// Listen has no flags. It marks the command that opens the server's addresses, and so refuses those that only a client can use.
+	Listen
 
 	everyGroup = ^Group(0)
 )

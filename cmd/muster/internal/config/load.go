@@ -80,16 +80,21 @@ func (l *Loader) Reload(data []byte) (*Config, error) {
 
 // override applies the flags and the variables to c, and checks them against each other.
 func (l *Loader) override(c *Config) (*Config, error) {
+	ownAdminAddr := c.AdminAddr
 	for _, s := range settings {
 		if err := l.apply(s, c); err != nil {
 			return nil, err
 		}
 	}
-	switch isServer := l.groups&Server != 0; {
+	if l.groups&(Client|Listen) == 0 && len(c.OtherAdminAddrs) > 0 {
+		// A list is for clients, and says nothing of where the server that this command judges would listen.
+		c.AdminAddr, c.OtherAdminAddrs = ownAdminAddr, nil
+	}
+	switch isServer := l.groups&Listen != 0; {
 	case isServer && c.XDSList != "":
 		return nil, ErrListOnlyForRun
-	case isServer && len(c.OtherAdminAddrs) > 0:
-		return nil, Usagef("--admin-addr: a server has one admin address, and only its clients take a list")
+	case isServer && (len(c.OtherAdminAddrs) > 0 || c.AdminService.Name != ""):
+		return nil, Usagef("--admin-addr: a server has one admin address, and only its clients take a list or a service")
 	case l.groups&Identity != 0:
 		return c, l.chooseProxy(c)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -23,9 +24,11 @@ type ServerKeys struct {
 	// XDSList is the PATH of --xds-addr file:PATH. It takes the place of XDSAddrs.
 	XDSList string
 
-	AdminAddr netaddr.Address `yaml:"admin_addr" path:"socket" flag:"admin-addr,list" for:"rules,server,client" help:"the admin API is at <ADDR>; status and release take a list of replicas (default 127.0.0.1:18001)"`
+	AdminAddr netaddr.Address `yaml:"admin_addr" path:"socket" flag:"admin-addr,list" for:"rules,server,client" help:"the admin API is at <ADDR>; its clients also take a list of replicas, nomad://SERVICE or consul://SERVICE (default 127.0.0.1:18001)"`
 	// OtherAdminAddrs are the further replicas that --admin-addr lists.
 	OtherAdminAddrs []netaddr.Address
+	// AdminService is the service that --admin-addr names in place of addresses, if it does.
+	AdminService AdminService
 
 	AdminHosts     []HostName `yaml:"admin_hosts" flag:"admin-host" help:"browsers may reach an admin API that has no token under these names too: a list of <NAME>"`
 	AdminTokenFile string     `yaml:"admin_token_file" null:"refused" path:"yes" flag:"admin-token-file" for:"rules,server,client" help:"<FILE> with the admin API's token"`
@@ -85,8 +88,27 @@ func applyXDSAddrs(c *Config, values []string) error {
 	return nil
 }
 
-// applyAdminAddrs reads --admin-addr, and drops the addresses that it repeats.
+// AdminService is a service whose instances are the replicas' admin APIs.
+type AdminService struct {
+	// Catalog is "nomad" or "consul".
+	Catalog, Name string
+}
+
+func (s AdminService) String() string { return s.Catalog + "://" + s.Name }
+
+// adminService matches a value of --admin-addr that names a service.
+var adminService = regexp.MustCompile(`^(nomad|consul)://(.*)`)
+
+// applyAdminAddrs reads --admin-addr, which is either addresses or one service. It drops the addresses that it repeats.
 func applyAdminAddrs(c *Config, values []string) error {
+	if slices.ContainsFunc(values, adminService.MatchString) {
+		match := adminService.FindStringSubmatch(values[0])
+		if len(values) > 1 || match[2] == "" || strings.ContainsAny(match[2], ":/?# ") {
+			return errors.New("want one nomad://SERVICE or consul://SERVICE, with only the service's name, and no other address beside it")
+		}
+		c.AdminService = AdminService{Catalog: match[1], Name: match[2]}
+		return nil
+	}
 	addresses, err := choice.ParseAll[netaddr.Address](values)
 	if err == nil {
 		c.AdminAddr, c.OtherAdminAddrs = addresses[0], addresses[1:]

@@ -55,7 +55,8 @@ func (in *Inspector) Digests(context.Context) ([]admin.Digest, error) {
 		if err != nil {
 			return nil, err
 		}
-		digests = append(digests, admin.Digest{Service: service.Name.String(), Source: service.Source, Digest: digest})
+		own := slices.ContainsFunc(service.Endpoints, func(e merged.Endpoint) bool { return e.Own })
+		digests = append(digests, admin.Digest{Service: service.Name.String(), Source: service.Source, Digest: digest, Own: own})
 	}
 	return digests, nil
 }
