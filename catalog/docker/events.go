@@ -2,6 +2,7 @@ package docker
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/url"
@@ -25,7 +26,8 @@ var eventsPath = "/events?" + url.Values{"filters": {`{"type":["container","netw
 
 // actions are the events after which a container is inspected. "died" and "remove" are Podman's.
 var actions = []string{
-	"create", "start", "restart", "die", "died", "stop", "pause", "unpause", "rename", "destroy", "remove", "health_status", "connect", "disconnect",
+	"create", "start", "restart", "kill", "die", "died", "stop", "pause", "unpause", "rename", "destroy", "remove",
+	"health_status", "connect", "disconnect",
 }
 
 // followEvents keeps the event stream open until ctx ends.
@@ -71,22 +73,33 @@ func (e *engine) noteStream(failure error) {
 	e.streamFailure = failure
 }
 
+// noteEvent has the event's container inspected. One that is stopping or has died loses its traffic first, since an
+// inspection can be slow, and another container may soon have its IP.
 func (e *engine) noteEvent(event wireEvent) {
 	id := event.Actor.ID
 	if event.Type == "network" {
-		id = event.Actor.Attributes.Container
+		// Docker's actor is the network, and Podman's the container.
+		id = cmp.Or(event.Actor.Attributes.Container, id)
 	}
 	// Docker appends the verdict to health_status.
 	action, _, _ := strings.Cut(event.Action, ":")
+	if !slices.Contains(actions, action) || !idForm.MatchString(id) {
+		return
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	container := e.containers[id]
-	switch {
-	case action == "kill" && container != nil && container.isStoppedBy(event.Actor.Attributes.Signal):
+	switch container := e.containers[id]; {
+	case container == nil:
+	case action == "kill" && container.isStoppedBy(event.Actor.Attributes.Signal):
 		e.stopSignals[id] = newStopSignal(container, time.Unix(0, event.TimeNano))
 		e.publish()
-	case slices.Contains(actions, action) && idForm.MatchString(id):
-		e.changed[id] = true
-		wakeup.Signal(e.wake)
+		return
+	case action == "die":
+		ended := *container
+		ended.State.Status = exited
+		e.record(inspection{id: id, container: &ended})
+		e.publish()
 	}
+	e.changed[id] = true
+	wakeup.Signal(e.wake)
 }

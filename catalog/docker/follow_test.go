@@ -73,6 +73,24 @@ func TestANetworkThatIsAttachedLaterIsUsed(t *testing.T) {
 		engine.send("network", "connect", "id-of-front", object{"container": c.id()})
 		remotetest.Pass(moment)
 		o.expect("web=[172.19.0.2:80]", "")
+
+		// This is Podman's form of the event.
+		c.networks = onBridge
+		engine.put(c)
+		engine.send("network", "disconnect", c.id(), object{"network": "front"})
+		remotetest.Pass(moment)
+		o.expect(served, "names the network")
+	})
+}
+
+func TestAContainerThatDiesIsDroppedBeforeItIsInspected(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		engine := newFakeEngine(web)
+		o, _ := follow(t, engine)
+		engine.setFault("/containers/"+web.id()+"/json", remotetest.Hang)
+		engine.send("container", "die", web.id(), nil)
+		remotetest.Pass(moment)
+		o.expect("", "")
 	})
 }
 

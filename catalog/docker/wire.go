@@ -65,6 +65,7 @@ type state string
 const (
 	running state = "running"
 	paused  state = "paused"
+	exited  state = "exited"
 	// stopping is Podman's.
 	stopping state = "stopping"
 )
@@ -92,7 +93,7 @@ type wireEvent struct {
 	Type, Action string
 	Actor        struct {
 		ID string
-		// Attributes has Signal in a kill, and Container in an event of a network.
+		// Attributes has Signal in a kill, and Container in an event of a network. Podman 5.8 gives neither.
 		Attributes struct{ Signal, Container string }
 	}
 	TimeNano int64
