@@ -34,7 +34,7 @@ var (
 		"X-A", "X-B", "X-User", "Authorization",
 	}
 	toldToClient = []string{
-		"Location", "X-A", "X-Own", "X-Asked", "Content-Encoding", "Strict-Transport-Security", "X-Frame-Options", "X-Content-Type-Options",
+		"Location", "Www-Authenticate", "X-A", "X-Own", "X-Asked", "Content-Encoding", "Strict-Transport-Security", "X-Frame-Options", "X-Content-Type-Options",
 		"X-Xss-Protection", "Content-Security-Policy", "Referrer-Policy", "Permissions-Policy",
 		"Access-Control-Allow-Origin", "Access-Control-Allow-Methods", "Access-Control-Allow-Headers",
 		"Access-Control-Allow-Credentials", "Access-Control-Expose-Headers", "Access-Control-Max-Age",
@@ -97,6 +97,11 @@ func telling(name string) http.HandlerFunc {
 		case "/sick":
 			w.WriteHeader(http.StatusInternalServerError)
 			return
+		case "/sso":
+			singleSignOn(w, r)
+			return
+		case "/cookies":
+			w.Header()["Set-Cookie"] = []string{"session=own; Path=/own", "cart=1; Path=/own"}
 		case "/auth":
 			w.Header().Set("X-User", "ann")
 			if r.Header.Get("X-A") != "secret" {
@@ -177,7 +182,7 @@ func (p *traefikPair) start(t *testing.T) {
 	rig.Request{To: rig.Address(traefikIP, p.ports["web"]), Host: "ready.test"}.AwaitStatus(t, http.StatusForbidden)
 }
 
-// ask sends "METHOD URL [NAME:VALUE | from=IP | at=ENTRYPOINT | alpn=PROTOCOL]..." to both proxies, and describes each outcome.
+// ask sends "METHOD URL [NAME:VALUE | from=IP | at=ENTRYPOINT | alpn=PROTOCOL | body=TEXT]..." to both proxies, and describes each outcome.
 func (p *traefikPair) ask(t *testing.T, probe string) (traefik, muster string) {
 	t.Helper()
 	var both sync.WaitGroup
@@ -202,6 +207,9 @@ func (p *traefikPair) prepare(t *testing.T, ip, probe string) (*http.Request, *h
 			name, value, _ = strings.Cut(word, "=")
 			settings[name] = value
 		}
+	}
+	if body := settings["body"]; body != "" {
+		request.Body, request.ContentLength = io.NopCloser(strings.NewReader(body)), int64(len(body))
 	}
 	key := fmt.Sprint(ip, settings)
 	if p.clients[key] == nil {

@@ -129,7 +129,7 @@ func TestCheckIsAMigrationReportForTraefik(t *testing.T) {
 	result := check.Run(t)
 	report := result.Stdout + result.Stderr
 	for _, want := range []string{
-		"traefik.http.routers.acme.tls.certresolver", "no ACME client", "traefik.http.middlewares.b.basicauth.users", "htpasswd -s",
+		"traefik.http.routers.acme.tls.certresolver", "no ACME client", "traefik.http.middlewares.b.basicauth.users", "htpasswd -nB",
 		"UDP is not supported", "add traefik.enable=true", `"sso"`, "traefik.http.routers.t.rule", "but has Host",
 	} {
 		if !strings.Contains(report, want) {

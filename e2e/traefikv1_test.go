@@ -157,7 +157,7 @@ func TestTraefikV1RulesAndFrontendLabels(t *testing.T) {
 		{url: "forward.d.test", status: 401, backend: "auth"},
 		{url: "forward.d.test", send: "Token: good", backend: "a", has: "Saw-X-Backend: auth"},
 	})
-	expectOnlyProblems(t, server, "Nonsense", "X-Forwarded-Prefix", "useXForwardedFor", "htpasswd -s", "a slash at the end", "valid for the request's host", "can never win p.test")
+	expectOnlyProblems(t, server, "Nonsense", "X-Forwarded-Prefix", "useXForwardedFor", "htpasswd -nB", "a slash at the end", "valid for the request's host", "can never win p.test")
 }
 
 // The patch spares the test the ten seconds after which a breaker is first judged.

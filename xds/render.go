@@ -26,7 +26,7 @@ type Resources struct {
 	Routes []*routev3.RouteConfiguration
 	// Secrets name the server's files in place of their content. Those of the mesh are left out.
 	Secrets []*tlsv3.Secret
-	// Extensions are a sidecar's rules on who may call, and a gateway's rate limits.
+	// Extensions are a sidecar's rules on who may call, and a gateway's rate limits and keys for tokens.
 	Extensions []*corev3.TypedExtensionConfig
 }
 

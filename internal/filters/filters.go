@@ -80,6 +80,8 @@ type Context struct {
 	// Namespace and Name tell the route from all others of its fleet.
 	Namespace, Name string
 	Match           routing.Match
+	// Service is the name of the service that asked for the route, and empty for the operator.
+	Service string
 	// ClusterOf returns the name of the cluster that one of the route's steps calls. See [routing.Kind.Calls].
 	ClusterOf func(routing.Call) string
 	// BodyBuffer is how much of a request's body Envoy buffers, unless the route says otherwise.

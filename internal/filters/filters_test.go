@@ -33,9 +33,10 @@ func TestTheChain(t *testing.T) {
 		"url", "url_rewrite", "redirect",
 		"rate_limit_of_route", "rate_limit",
 		"cors",
+		"jwt",
 		"require_header", // Only in this package's tests.
 		"basic_auth",
-		"forward_auth",
+		"auth",
 		"rate_limit_after_auth_of_route", "rate_limit_after_auth",
 		"body_limit", "grpc_web",
 		"error_page_after_auth",
@@ -160,7 +161,7 @@ func TestSettingsForAFilterOutsideTheChainFail(t *testing.T) {
 
 func TestSettingsThatAScriptCannotBeGivenFail(t *testing.T) {
 	r := &route{envoy: &routev3.Route{}}
-	r.enableScript(forwardAuthFilter, table{"request_headers": []string{"cookie"}})
+	r.enableScript(authFilter, table{"request_headers": []string{"cookie"}})
 	if r.err == nil {
 		t.Error("the script would run without its settings, and nothing says so")
 	}

@@ -3,75 +3,93 @@ package filters
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
+
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/model/routespec"
 	"github.com/muster/muster/internal/model/routing"
 )
 
-const (
-	forwardAuthFilter = "forward_auth"
-	forwardAuthName   = "forward auth"
-	// authPathKey is where the script finds the path as it will be forwarded, if it is to ask about that.
-	authPathKey = "auth_path"
-)
-
 func init() {
 	register(routing.Kind[routing.ForwardAuth]{
-		Name: forwardAuthName, Stage: routing.ForwardAuthStage, Role: routing.Guard, Once: true,
-		AdmitsAll: asksTheSameServer, Predict: predictForwardAuth,
-		Calls:   func(s routing.ForwardAuth) routing.Call { return routing.Call{To: s.To, Host: s.Host} },
+		Name: "forward auth", Stage: routing.ForwardAuthStage, Role: routing.Guard,
+		AdmitsAll: asksTheSameServer, Predict: predictForwardAuth, Calls: authServerOf,
 		Regexes: func(s routing.ForwardAuth) []string { return []string{s.Changes.Path.Rewrite.Regex} },
 		Describe: func(s routing.ForwardAuth) string {
 			path, _, _ := strings.Cut(s.Path, "?")
 			return fmt.Sprintf("ask %s%s whether to admit it", s.Host, path)
 		},
-	}, configureForwardAuth, script(forwardAuthFilter))
+	}, configureAuth)
 	routespec.Register("forward_auth", (*forwardAuthKeys).step)
 }
 
 // forwardAuthKeys are the keys under forward_auth.
 type forwardAuthKeys struct {
 	Service         string                `yaml:"service"`
+	URL             string                `yaml:"url" secret:"true"`
 	Path            string                `yaml:"path"`
 	Host            string                `yaml:"host"`
 	TLS             routespec.UpstreamTLS `yaml:"tls"`
 	RequestHeaders  []string              `yaml:"request_headers"`
 	ResponseHeaders []string              `yaml:"response_headers"`
+	ResponseCookies []string              `yaml:"response_cookies"`
 }
 
 func (k *forwardAuthKeys) step(scope routespec.Scope) (routing.ForwardAuth, error) {
-	service, err := scope.ServiceNamed(k.Service)
-	return routing.ForwardAuth{
-		To:   routing.Destination{Service: service, Upstream: routing.Upstream{TLS: routing.UpstreamTLS(k.TLS)}},
-		Host: cmp.Or(k.Host, service.Name), Path: cmp.Or(k.Path, "/"),
-		RequestHeaders: k.RequestHeaders, ResponseHeaders: k.ResponseHeaders,
-	}, cmp.Or(routing.Ensure(k.Service != "", "it needs forward_auth.service"), err)
+	step := routing.ForwardAuth{RequestHeaders: k.RequestHeaders, ResponseHeaders: k.ResponseHeaders, ResponseCookies: k.ResponseCookies}
+	if k.URL == "" {
+		service, err := scope.ServiceNamed(k.Service)
+		step.To = routing.Destination{Service: service, Upstream: routing.Upstream{TLS: routing.UpstreamTLS(k.TLS)}}
+		step.Host, step.Path = cmp.Or(k.Host, service.Name), cmp.Or(k.Path, "/")
+		return step, cmp.Or(routing.Ensure(k.Service != "", "it needs forward_auth.service or forward_auth.url"), err)
+	}
+	url, err := routing.ParseURL(k.URL)
+	step.To, step.Host, step.Path = scope.DestinationOf(url), cmp.Or(k.Host, url.Authority), url.Target
+	step.To.Upstream.TLS.SkipVerify = k.TLS.SkipVerify
+	return step, cmp.Or(err,
+		routing.Ensure(k.Service == "" && k.Path == "", "forward_auth.url takes the place of service and path"),
+		routing.Ensure(!k.TLS.Enabled || url.Scheme == "https", "forward_auth.tls needs a URL with https"))
 }
 
-func configureForwardAuth(r *route, steps []routing.ForwardAuth) {
-	auth, replaced := steps[0], table{}
+func authServerOf(auth routing.ForwardAuth) routing.Call {
+	return routing.Call{To: auth.To, Host: auth.Host}
+}
+
+// forwardStep returns the script's step for a forward auth at some place among the route's steps. It adds to the script's other settings.
+func (r *route) forwardStep(auth routing.ForwardAuth, place int, settings table) table {
+	replaced := table{}
 	for name, value := range auth.Changes.Headers {
 		replaced[name] = value
 	}
-	settings := table{
-		"cluster": r.ClusterOf(routing.Call{To: auth.To, Host: auth.Host}), "host": auth.Host, "path": auth.Path, "trust_forwarded": auth.TrustForwarded,
+	step := table{
+		"kind": "forward", "cluster": r.ClusterOf(authServerOf(auth)), "host": auth.Host, "path": auth.Path,
+		"trust_forwarded": auth.TrustForwarded, "keep_method": auth.KeepMethod, "sign_in": auth.SignInURL, "origin": auth.Origin,
 		"new_host": auth.Changes.Host, "user_header": auth.Changes.UserHeader, "headers": replaced,
 		"request_headers": setOf(auth.RequestHeaders, strings.ToLower), "response_headers": setOf(auth.ResponseHeaders, strings.ToLower),
+		"response_regex": auth.ResponseHeadersRegex,
 	}
-	// In Lua an empty text or table is true, so the script would take it for a setting.
-	maps.DeleteFunc(settings, func(_ string, value any) bool {
-		inner, isTable := value.(table)
-		return value == "" || isTable && len(inner) == 0
-	})
 	if editsPath(auth.Changes) {
-		r.rewriteInto(authPathKey, auth.Changes.Path)
-		settings["path_key"] = authPathKey
+		key := fmt.Sprint("auth_path_", place)
+		r.rewriteInto(key, auth.Changes.Path)
+		step["path_key"] = key
 	}
-	r.enableScript(forwardAuthFilter, settings)
+	if len(auth.ResponseCookies) > 0 {
+		step["cookies"], step["cookies_key"], settings["has_cookies"] = setOf(auth.ResponseCookies, asWritten), fmt.Sprint("cookies_", place), true
+	}
+	if auth.SendBody {
+		most := min(cmp.Or(auth.MaxBody, routing.MaxBufferedBody), routing.MaxBufferedBody)
+		step["max_body"] = most
+		// The script needs room to read the body. Envoy answers 413 itself once the buffer is full.
+		room := uint64(max(most, r.BodyBuffer)) //nolint:gosec // It is above 0.
+		r.envoy.RequestBodyBufferLimit = wrapperspb.UInt64(max(room, r.envoy.GetRequestBodyBufferLimit().GetValue()))
+	}
+	if auth.MaxAnswer > 0 {
+		step["max_answer"] = auth.MaxAnswer
+	}
 	r.trusted = append(r.trusted, auth.ResponseHeaders...)
+	return step
 }
 
 func asksTheSameServer(auth routing.ForwardAuth, earlier []routing.ForwardAuth) bool {

@@ -83,7 +83,7 @@ func TestOneEntryGivesATagAndAPlaceInTheChain(t *testing.T) {
 	for _, filter := range manager.GetHttpFilters() {
 		chain = append(chain, filter.GetName())
 	}
-	if !strings.Contains(strings.Join(chain, " "), "cors "+example+" basic_auth") {
+	if !strings.Contains(strings.Join(chain, " "), "jwt "+example+" basic_auth") {
 		t.Errorf("the listener has the filters %v", chain)
 	}
 }

@@ -10,15 +10,15 @@ import (
 
 func TestAnUnknownKeyClosesTheRoutesUnlessItResemblesAHarmlessOne(t *testing.T) {
 	for tags, want := range map[string]string{
-		"path=/a tcp_port=1 route.b.path=/b jwt.issuer=x":                "/a Refuse; /b Refuse; :1 Refuse",
-		"path=/a max_upload=1MiB":                                          "/a Refuse",
+		"path=/a tcp_port=1 route.b.path=/b saml.issuer=x":               "/a Refuse; /b Refuse; :1 Refuse",
+		"path=/a max_upload=1MiB":                                        "/a Refuse",
 		"path=/a cors.strict=true":                                       "/a Refuse",
-		"path=/a upstream_jwt.key=x":                                     "/a Refuse",
-		"path=/a route.b.path=/b route.b.jwt.issuer=x":                   "/a; /b Refuse",
-		"route.b.path=/b route.b.jwt.path=/keys route.b.jwt.issuer=x":    "/b Refuse; /keys Refuse",
-		"path=/a route.b.jwt.issuer=x":                                   "/a Refuse",
-		"route.b.path=/b routes.b.jwt.issuer=x":                          "/b Refuse",
-		"path=/a route.jwt=x":                                            "/a Refuse",
+		"path=/a upstream_saml.key=x":                                    "/a Refuse",
+		"path=/a route.b.path=/b route.b.saml.issuer=x":                  "/a; /b Refuse",
+		"route.b.path=/b route.b.saml.path=/keys route.b.saml.issuer=x":  "/b Refuse; /keys Refuse",
+		"path=/a route.b.saml.issuer=x":                                  "/a Refuse",
+		"route.b.path=/b routes.b.saml.issuer=x":                         "/b Refuse",
+		"path=/a route.saml=x":                                           "/a Refuse",
 		"path=/a route.gateway=private":                                  "/a Refuse",
 		"route.admin.path=/a route.admn.client_ip=10.0.0.0/8":            "/a Refuse",
 		"route.admin.path=/a route.admn.gateway=private":                 "/a Refuse",
@@ -41,7 +41,7 @@ func TestASlipInAKeyThatSaysWhetherAndWhereToDialTakesTheInstanceOut(t *testing.
 func TestOnlyWhatLeavesTrafficServedIsAWarning(t *testing.T) {
 	for want, cases := range map[catalog.Severity][]string{
 		catalog.SeverityWarning: {"weight=x", "wieght=1", "path=/a timeout=soon", "path=/a timeuot=1s", "host=a.test,a.test", "check.interval=1s", "compress=true"},
-		catalog.SeverityError:   {"port=0", "path=a", "path=/a jwt.issuer=x", "ip_allow=::1", "allow=", "upstream.a=x", "path=/a hots=a.test"},
+		catalog.SeverityError:   {"port=0", "path=a", "path=/a saml.issuer=x", "ip_allow=::1", "allow=", "upstream.a=x", "path=/a hots=a.test"},
 	} {
 		for _, tags := range cases {
 			mistakes := parse(tags).Mistakes

@@ -52,6 +52,8 @@ type Options struct {
 	ReadyAddress string
 	// MetricsAddress is an IP and a port on which Envoy shows its metrics for Prometheus, at /metrics.
 	MetricsAddress string
+	// VerifierSocket is where muster run checks the passwords that Envoy cannot, if it does.
+	VerifierSocket string
 	Region, Zone   string
 	// Descriptors and Memory, in bytes, are what Envoy will have, and size its overload manager.
 	// Without them it accepts 50,000 connections, and does not watch its heap.
@@ -156,6 +158,9 @@ func baseConfig(options Options) (*bootstrapv3.Bootstrap, error) {
 	}
 	if err := addCredentials(config, servers, options); err != nil {
 		return nil, err
+	}
+	if options.VerifierSocket != "" {
+		config.StaticResources.Clusters = append(config.StaticResources.Clusters, verifierCluster(options.VerifierSocket))
 	}
 	if options.Region != "" || options.Zone != "" {
 		config.Node.Locality = &corev3.Locality{Region: options.Region, Zone: options.Zone}

@@ -41,6 +41,8 @@ type Record struct {
 	// Keys is nil if the registration was not read.
 	Keys    map[string]string `json:"keys,omitzero"`
 	RawJSON bool              `json:"raw_json,omitempty"`
+	// Verifier says that muster run checks passwords for the proxy.
+	Verifier bool `json:"verifier,omitempty"`
 }
 
 // newRecord writes the record of a proxy whose settings r has just resolved.
@@ -56,6 +58,7 @@ func newRecord(options Options, r *resolver, launch Launch) (string, error) {
 		NomadNamespace: options.NomadNamespace,
 		NomadJob:       options.NomadJob,
 		RawJSON:        options.AllowRawJSON,
+		Verifier:       options.VerifierSocket != "",
 	}
 	if record.Explicit.Image != "" {
 		record.Explicit.Image = launch.Image

@@ -12,11 +12,12 @@ import (
 type Limit int64
 
 // The limits. A document is a catalog, a configuration or any other file that is not named here.
-// Certificate also holds for keys, BuiltInCA for the files in --ca-dir, and Token for passwords.
+// Certificate also holds for keys, BuiltInCA for the files in --ca-dir, Users for key sets, and Token for passwords.
 const (
 	Document    Limit = 32 << 20
 	Certificate Limit = 4 << 20
 	BuiltInCA   Limit = 1 << 20
+	Users       Limit = 1 << 20
 	Token       Limit = 16 << 10
 )
 

@@ -50,6 +50,10 @@ type Fleet struct {
 
 	// TLSOptions are for listeners and routes to name. Of two with one name, the first counts.
 	TLSOptions []TLSOptions
+	// UsersFiles are patterns for the files of users that tags may name.
+	UsersFiles []string
+	// AuthFiles has what those and the operator's own steps name. [Fleet.WithSecrets] sets the content.
+	AuthFiles routing.AuthFiles
 
 	// MeshName is the name under which it calls services through their sidecars. It defaults to Name.
 	MeshName string

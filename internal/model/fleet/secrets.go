@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/muster/muster/internal/model/routing"
 )
 
 // Set is all the fleets of a server, with their secrets. It is immutable.
@@ -37,6 +39,8 @@ type Secrets struct {
 	ClientCAs map[string]File
 	// Upstream has the authorities and the client certificates that a [routing.UpstreamTLS] can name. Authorities have no key.
 	Upstream map[string]Certificate
+	// AuthFiles are by their paths. They go into routes, and not by SDS.
+	AuthFiles map[string]routing.AuthFile
 }
 
 // File is a file's content, and where it came from.
@@ -73,6 +77,7 @@ func (f *Fleet) WithSecrets(secrets Secrets) *Fleet {
 		}
 	}
 	complete := *f
+	complete.AuthFiles.ByPath = secrets.AuthFiles
 	complete.Certificates, complete.HasUpstreamCA = nil, secrets.UpstreamCA.Content != ""
 	for i, certificate := range all {
 		hosts := slices.DeleteFunc(slices.Clone(certificate.Hosts), func(host string) bool { return best[host] != i })

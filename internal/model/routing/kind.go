@@ -19,7 +19,7 @@ const (
 	RateLimitStage
 	// CORSStage precedes authentication, so that a preflight needs no credentials.
 	CORSStage
-	// AuthStage is for the credentials that Envoy checks itself.
+	// AuthStage is for credentials, and ForwardAuthStage for forward auth and the passwords that are asked for after it.
 	AuthStage
 	ForwardAuthStage
 	// LateRateLimitStage is for limits that count only what authentication has admitted.
@@ -140,11 +140,11 @@ func StageOf(step Step) Stage {
 }
 
 // InEffectOrder returns steps in the order in which they take effect: the filters by their stages
-// and then their names, the router's steps as they are listed, and last those for the response.
+// and then their names, forward auth's and the router's steps as they are listed, and last those for the response.
 func InEffectOrder(steps []Step) []Step {
 	place := func(step Step) (Stage, string) {
 		switch stage := StageOf(step); stage {
-		case RouterStage:
+		case ForwardAuthStage, RouterStage:
 			return stage, ""
 		case ResponseStage:
 			return RouterStage + 1, ""
@@ -209,7 +209,8 @@ func CheckTogether(steps []Step, isTCP bool) error {
 			return fmt.Errorf("it has %s twice", kind.Name)
 		}
 	}
-	return nil
+	return Ensure(len(StepsOf[BasicAuth](steps))+len(StepsOf[ForwardAuth](steps)) <= maxAuthSteps,
+		"it has basic and forward auth more than %d times", maxAuthSteps)
 }
 
 // Request is a request that muster explain is asked about, as a gateway's filters see it.

@@ -3,6 +3,7 @@ package routing
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -25,6 +26,9 @@ type Changes struct {
 func KeepOrder(steps []Step) (kept []Step, difference error) {
 	for i, step := range steps {
 		switch s := step.(type) {
+		case BasicAuth:
+			s.AfterForwardAuth = len(StepsOf[ForwardAuth](steps[:i])) > 0
+			step = s
 		case ForwardAuth:
 			s.SeesChanges = true
 			step = s
@@ -79,10 +83,8 @@ func changesOf(steps []Step) Changes {
 				c.Headers["authorization"] = ""
 			}
 			delete(c.Headers, c.UserHeader)
-		case ForwardAuth:
-			for _, name := range s.ResponseHeaders {
-				delete(c.Headers, strings.ToLower(name))
-			}
+		case headerSource:
+			maps.DeleteFunc(c.Headers, func(name, _ string) bool { return s.replaces(name) })
 		}
 	}
 	return c
@@ -108,15 +110,37 @@ func (o Outcome) with(step Step) Outcome {
 		if s.SeesChanges {
 			s.Changes = changesOf(o.Steps)
 			s.Changes.Path = o.Path
-			// Envoy would set these headers last, and so undo the server's answer.
-			for _, name := range s.ResponseHeaders {
-				o.Steps = slices.DeleteFunc(slices.Clone(o.Steps), func(earlier Step) bool { return setsHeader(earlier, name) })
-			}
-			step = s
+			o.Steps, step = withoutHeadersOf(s, o.Steps), s
 		}
+	case JWT:
+		o.Steps = withoutHeadersOf(s, o.Steps)
 	}
 	o.Steps = append(slices.Clip(o.Steps), step)
 	return o
+}
+
+// headerSource is a step that replaces request headers with values that only Envoy learns.
+type headerSource interface{ replaces(header string) bool }
+
+// withoutHeadersOf returns earlier steps less their changes to the headers that a later one replaces. Envoy would make
+// those changes last, and so undo the later step.
+func withoutHeadersOf(later headerSource, earlier []Step) (kept []Step) {
+	for _, step := range earlier {
+		switch s := step.(type) {
+		case SetHeader:
+			if !s.OnResponse && later.replaces(s.Name) {
+				continue
+			}
+		case BasicAuth:
+			s.RemoveHeader = s.RemoveHeader && !later.replaces("authorization")
+			if later.replaces(s.UserHeader) {
+				s.UserHeader = ""
+			}
+			step = s
+		}
+		kept = append(kept, step)
+	}
+	return kept
 }
 
 // setsHeader reports whether a step sets or removes a header of the request.

@@ -147,39 +147,6 @@ const (
 	EveryDepth = -2
 )
 
-// BasicAuth answers 401 unless the request has one of the users' passwords.
-type BasicAuth struct {
-	Users []User
-	// RemoveHeader keeps the credentials from the service.
-	RemoveHeader bool
-	// UserHeader names a request header that is told who it was.
-	UserHeader string
-}
-
-// User is one line of an htpasswd file.
-type User struct {
-	Name string
-	// SHA1 is the password's digest in base64.
-	SHA1 string
-}
-
-// ForwardAuth asks another service about each request, with a GET that carries its headers and
-// X-Forwarded-*. A 2xx admits it, and any other answer goes to the client.
-type ForwardAuth struct {
-	To Destination
-	// Host and Path are those of the question. Path may have a query.
-	Host, Path string
-	// RequestHeaders, if there are any, are the only ones of the client's that are sent along.
-	RequestHeaders []string
-	// ResponseHeaders are copied from the answer to the request, in place of any that it has.
-	ResponseHeaders []string
-	// TrustForwarded passes on the request's X-Forwarded-* headers, as far as the listener has kept them.
-	TrustForwarded bool
-	// SeesChanges has [Unfold] fill in Changes. The server is otherwise asked about the request as it came.
-	SeesChanges bool
-	Changes     Changes
-}
-
 // CORS answers preflight requests, and marks responses to the allowed origins.
 type CORS struct {
 	// Origins are exact, or "*".

@@ -3,9 +3,6 @@ package routing
 
 import (
 	"cmp"
-	"crypto/sha1" //nolint:gosec // Only its size is used.
-	"encoding/base64"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -94,22 +91,6 @@ func (s AllowIPs) ValidateStep() error {
 	return cmp.Or(validateRanges(s.Ranges), Ensure(s.Depth >= EveryDepth, "%d is not a depth", s.Depth))
 }
 
-func (s BasicAuth) ValidateStep() error {
-	seen := map[string]bool{}
-	validateUser := func(user User) error {
-		err := cmp.Or(user.validate(), Ensure(!seen[user.Name], "user %q is listed twice", user.Name))
-		seen[user.Name] = true
-		return err
-	}
-	return cmp.Or(Ensure(len(s.Users) > 0, "the list of users is empty"),
-		optional(s.UserHeader, ValidateOwnHeader), each(s.Users, validateUser))
-}
-
-func (s ForwardAuth) ValidateStep() error {
-	return cmp.Or(s.To.Upstream.Validate(), validateAuthority(s.Host), ValidateTarget(s.Path),
-		each(s.RequestHeaders, ValidateHeaderName), each(s.ResponseHeaders, ValidateOwnHeader))
-}
-
 func (s CORS) ValidateStep() error {
 	origin := func(origin string) error {
 		return cmp.Or(Ensure(origin != "", "an origin is empty"), ValidateText("an origin", origin))
@@ -169,34 +150,4 @@ func (s Sticky) ValidateStep() error {
 		optional(strings.TrimPrefix(s.Domain, "."), ValidateHost),
 		Ensure(slices.Contains([]string{"", "Lax", "Strict", "None"}, s.SameSite), "%.80q is none of Lax, Strict and None", s.SameSite),
 		ValidateDurations(s.MaxAge))
-}
-
-// ParseUser reads NAME:{SHA}DIGEST, the one kind of hash that Envoy has. No error quotes the hash.
-func ParseUser(line string) (User, error) {
-	name, hash, found := strings.Cut(strings.TrimSpace(line), ":")
-	if !found {
-		return User{}, errors.New("want USER:HASH")
-	}
-	digest, isSHA := strings.CutPrefix(hash, "{SHA}")
-	if !isSHA {
-		return User{}, fmt.Errorf("the password of user %q is not hashed with SHA-1, the only hash that Envoy has: "+
-			"make it with htpasswd -s, or use forward auth", name)
-	}
-	user := User{name, digest}
-	return user, user.validate()
-}
-
-// UnmarshalText reads a line as [ParseUser] does.
-func (u *User) UnmarshalText(text []byte) (err error) {
-	*u, err = ParseUser(string(text))
-	return err
-}
-
-func (u User) validate() error {
-	if u.Name == "" || u.Name[0] == '#' || strings.ContainsFunc(u.Name, func(r rune) bool { return r <= ' ' || r > '~' || r == ':' }) {
-		return fmt.Errorf("%q is not a user's name", u.Name)
-	}
-	digest, err := base64.StdEncoding.DecodeString(u.SHA1)
-	isDigest := err == nil && len(digest) == sha1.Size && len(u.SHA1) == base64.StdEncoding.EncodedLen(sha1.Size)
-	return Ensure(isDigest, "the hash of user %q is not a SHA-1 digest in base64", u.Name)
 }

@@ -28,6 +28,7 @@ type fleetPlan struct {
 	listeners  map[string]*listeners.Spec
 	tables     map[string]*routetable.Table
 	rateLimits map[string]*filters.RateLimits
+	keySets    map[string]*filters.KeySets
 }
 
 func indexByName[T any](list []T, name func(*T) string) map[string]*T {
@@ -74,6 +75,10 @@ func (t *tables) declareFleetResources() {
 		func(_ string, spec listeners.Spec) (*resource.Resource, error) { return spec.Encode() })
 	t.rateLimits = newFleetResources(t, func(p fleetPlan) map[string]*filters.RateLimits { return p.rateLimits }, deepEqual,
 		func(_ string, spec filters.RateLimits) (*resource.Resource, error) {
+			return translate.EncodeFilter(spec.Name, spec.Config())
+		})
+	t.keySets = newFleetResources(t, func(p fleetPlan) map[string]*filters.KeySets { return p.keySets }, deepEqual,
+		func(_ string, spec filters.KeySets) (*resource.Resource, error) {
 			return translate.EncodeFilter(spec.Name, spec.Config())
 		})
 	t.gatewayTables = newFleetResources(t, func(p fleetPlan) map[string]*routetable.Table { return p.tables }, routetable.Table.Equal,
@@ -127,6 +132,7 @@ func (t *tables) planFleet(name string) fleetPlan {
 		listeners:  indexByName(plan.Listeners, func(l *listeners.Spec) string { return l.Name }),
 		tables:     indexByName(plan.Tables, func(table *routetable.Table) string { return table.Name }),
 		rateLimits: indexByName(plan.RateLimits, func(limits *filters.RateLimits) string { return limits.Name }),
+		keySets:    indexByName(plan.KeySets, func(keys *filters.KeySets) string { return keys.Name }),
 	}
 }
 
@@ -144,6 +150,9 @@ func (t *tables) gatewayView(client Client) *View {
 		}
 		for _, spec := range plan.RateLimits {
 			add(resource.Extension, t.rateLimits.Get(fleetResource{name, spec.Name}))
+		}
+		for _, spec := range plan.KeySets {
+			add(resource.Extension, t.keySets.Get(fleetResource{name, spec.Name}))
 		}
 		for _, spec := range plan.Listeners {
 			add(resource.Listener, t.gatewayListeners.Get(fleetResource{name, spec.Name}))

@@ -77,6 +77,7 @@ type tables struct {
 	gatewayListeners *memo.Func[fleetResource, encoding]
 	gatewayTables    *memo.Func[fleetResource, encoding]
 	rateLimits       *memo.Func[fleetResource, encoding]
+	keySets          *memo.Func[fleetResource, encoding]
 	outbounds        *memo.Func[outboundKey, outbound]
 	views            *memo.Func[Client, *View]
 }

@@ -27,16 +27,17 @@ func (p *port) guards() (steps []routing.Step) {
 	}
 	if auth := p.label("AUTH"); auth.isSet() {
 		user, err := parseAuth(auth.value)
+		realm, _, _ := strings.Cut(auth.value, ":")
 		switch {
 		case !p.http:
 			p.refuse(auth, errors.New("a port in TCP mode cannot ask for a password"), "set "+p.key("MODE")+"=http")
 		case err != nil:
-			p.refuse(auth, err, "write REALM:USER:{SHA}DIGEST")
+			p.refuse(auth, err, "write REALM:USER:HASH")
 		default:
-			p.Warn(auth.key, errors.New("the realm is not shown, and the password is asked for on the service port too, which marathon-lb leaves open"),
+			p.Warn(auth.key, errors.New("the password is asked for on the service port too, which marathon-lb leaves open"),
 				"give the password to the callers of the service port")
 		}
-		steps = append(steps, routing.BasicAuth{Users: []routing.User{user}})
+		steps = append(steps, routing.BasicAuth{Users: []routing.User{user}, Realm: realm})
 	}
 	if p.refusal != "" {
 		return []routing.Step{routing.Refuse{Reason: p.refusal}}

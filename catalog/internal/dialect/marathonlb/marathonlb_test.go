@@ -160,8 +160,8 @@ var labelCases = []struct{ labels, want, mistake string }{
 
 	{"0_BACKEND_NETWORK_ALLOWED_ACL=10.0.0.0/8 192.0.2.1", "tcp 10000 AllowIPs", ""},
 	{"0_BACKEND_NETWORK_ALLOWED_ACL=10.0.0.0/8,192.0.2.1", "tcp 10000 Refuse", "refuses everybody"},
-	{"0_VHOST=a.test|0_REDIRECT_TO_HTTPS=y|0_AUTH=r:ann:{SHA}" + digest, "http a.test RedirectScheme BasicAuth; http 10000 BasicAuth", "the realm is not shown"},
-	{"0_VHOST=a.test|0_REDIRECT_TO_HTTPS=y|0_AUTH=r:ann:" + crypt, "http a.test Refuse; http 10000 Refuse", "htpasswd -s"},
+	{"0_VHOST=a.test|0_REDIRECT_TO_HTTPS=y|0_AUTH=r:ann:{SHA}" + digest, "http a.test RedirectScheme BasicAuth; http 10000 BasicAuth", "on the service port too"},
+	{"0_VHOST=a.test|0_REDIRECT_TO_HTTPS=y|0_AUTH=r:ann:" + crypt, "http a.test Refuse; http 10000 Refuse", "htpasswd -nB"},
 	{"0_MODE=http|0_AUTH=ann:" + crypt + "::", "http 10000 Refuse", "three parts"},
 	{"0_MODE=http|0_AUTH=ann:" + crypt + ":", "http 10000 Refuse", "HAPROXY_0_AUTH"},
 	{"0_AUTH=r:ann:{SHA}" + digest, "tcp 10000 Refuse", "TCP mode"},

@@ -32,33 +32,36 @@ func allowList(o *option) []routing.Step {
 	return []routing.Step{step}
 }
 
-func basicAuth(o *option) []routing.Step {
-	step := routing.BasicAuth{RemoveHeader: o.at("removeheader").flag(false), UserHeader: o.at("headerfield").text()}
-	o.at("realm").ignore("Envoy names the request's URL as the realm, so browsers may ask for the password again", "remove the tag")
-	o.at("usersfile").reject("a tag cannot name a file, so the middleware's routes are refused", "list the users in the tag, or define the middleware in the gateway's configuration")
+func basicAuth(o *option) []routing.Step  { return passwords(o, false) }
+func digestAuth(o *option) []routing.Step { return passwords(o, true) }
+
+func passwords(o *option, digest bool) []routing.Step {
 	users := o.at("users")
-	byName := map[string]int{}
-	for _, line := range users.list() {
-		user, err := routing.ParseUser(line)
-		if err != nil {
-			users.fail(err, untilThenRefused)
-			return nil
-		}
-		if i, listed := byName[user.Name]; listed {
-			step.Users[i] = user
-		} else {
-			byName[user.Name], step.Users = len(step.Users), append(step.Users, user)
-		}
+	step, err := traefikv1.WithUsers(routing.BasicAuth{
+		Digest: digest, UsersFile: o.at("usersfile").text(), Realm: o.at("realm").text(),
+		RemoveHeader: o.at("removeheader").flag(false), UserHeader: o.at("headerfield").text(),
+	}, users.list())
+	if err != nil {
+		users.fail(err, untilThenRefused)
+		return nil
 	}
 	return []routing.Step{step}
 }
 
 func (in *instance) forwardAuth(o *option, s section) []routing.Step {
 	step := routing.ForwardAuth{
-		RequestHeaders:  o.at("authrequestheaders").list(),
-		ResponseHeaders: o.at("authresponseheaders").list(),
-		TrustForwarded:  o.at("trustforwardheader").flag(false),
+		RequestHeaders:       o.at("authrequestheaders").list(),
+		ResponseHeaders:      o.at("authresponseheaders").list(),
+		TrustForwarded:       o.at("trustforwardheader").flag(false),
+		ResponseHeadersRegex: o.at("authresponseheadersregex").text(),
+		ResponseCookies:      o.at("addauthcookiestoresponse").list(),
+		KeepMethod:           o.at("preserverequestmethod").flag(false),
+		SendBody:             o.at("forwardbody").flag(false),
+		MaxBody:              max(o.at("maxbodysize").integer(), 0),
+		MaxAnswer:            max(o.at("maxresponsebodysize").integer(), 0),
+		SignInURL:            o.at("authsigninurl").text(),
 	}
+	keepsLocation := o.at("preservelocationheader").flag(false)
 	skipVerify := o.at("tls").at("insecureskipverify").flag(false)
 	readUnsupportedAuth(o)
 
@@ -74,6 +77,9 @@ func (in *instance) forwardAuth(o *option, s section) []routing.Step {
 		target.fail(err, untilThenRefused)
 		return nil
 	}
+	if !keepsLocation {
+		step.Origin = location.Scheme + "://" + location.Host
+	}
 	name := s.nameOf(fmt.Sprintf("auth.%s.%s.%d", location.Scheme, fixed.Host, fixed.Port))
 	server := traefikv1.AuthServer(name, location.Scheme, fixed, skipVerify)
 	if !slices.ContainsFunc(in.out.Memberships, func(m dialect.Membership) bool { return m.Name == server.Name }) {
@@ -87,17 +93,9 @@ func (in *instance) forwardAuth(o *option, s section) []routing.Step {
 // the service may trust, refuse the route.
 func readUnsupportedAuth(o *option) {
 	const consequence = ", so the middleware's routes are refused"
-	o.accept("headerfield", "maxbodysize", "maxresponsebodysize", "preservelocationheader")
+	o.accept("headerfield")
 	o.at("tls").accept("caoptional")
 	for _, name := range []string{"ca", "cert", "key"} {
 		o.at("tls").at(name).reject("a tag cannot bring certificates"+consequence, "give the authority as the gateway's upstream_ca_file, and remove the tag")
 	}
-	for _, name := range []string{"forwardbody", "preserverequestmethod"} {
-		if option := o.at(name); option.flag(false) {
-			option.reject("the question is always a GET without a body"+consequence, "let the server read X-Forwarded-Method, and remove the tag")
-		}
-	}
-	o.at("authresponseheadersregex").reject("a client could forge the headers that it matches"+consequence, "list them in authresponseheaders")
-	o.at("addauthcookiestoresponse").ignore("the server's cookies reach the client only with a denial", "let the server set them in a redirect")
-	o.at("authsigninurl").ignore("a 401 reaches the client as it is", "let the server answer with the redirect")
 }

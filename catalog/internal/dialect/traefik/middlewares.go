@@ -30,6 +30,7 @@ func (in *instance) httpKinds(s section) kinds {
 		"buffering":         buffering,
 		"chain":             func(o *option) []routing.Step { return s.uses(o.at("middlewares")) },
 		"compress":          compress,
+		"digestauth":        digestAuth,
 		"encodedcharacters": encodedCharacters,
 		"errors":            s.errorPage,
 		"forwardauth":       func(o *option) []routing.Step { return in.forwardAuth(o, s) },
@@ -50,7 +51,6 @@ func (in *instance) httpKinds(s section) kinds {
 
 		"circuitbreaker": skipped("Envoy has no breaker for a whole route", "set failing instances aside with the service's loadbalancer.passivehealthcheck"),
 		"contenttype":    skipped("Envoy does not guess a Content-Type", "let the service send one"),
-		"digestauth":     refused("Envoy has no digest authentication", "use basicauth or forwardauth"),
 		"plugin":         refused("plugins do not run in Envoy, and this one may be an access rule", "use forwardauth, or remove it from its routers"),
 	}
 }

@@ -281,7 +281,7 @@ func TestMiddlewares(t *testing.T) {
 		mistake string
 	}{
 		"ipwhitelist.sourcerange=10.0.0.0/8 ipwhitelist.ipstrategy.depth=2": {routing.AllowIPs{Ranges: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}, Depth: 2}, ""},
-		"basicauth.realm=r basicauth.users=" + shaUser + "," + shaUser:      {routing.BasicAuth{Users: []routing.User{user}}, "realm"},
+		"basicauth.realm=r basicauth.users=" + shaUser + "," + shaUser:      {routing.BasicAuth{Users: []routing.User{user}, Realm: "r"}, ""},
 		"ratelimit.average=5": {routing.RateLimit{Requests: 5, Per: time.Second, Burst: 1, PerClient: true}, "429 at once"},
 		"ratelimit.average=5 ratelimit.period=1m ratelimit.sourcecriterion.requestheadername=K": {routing.RateLimit{Requests: 5, Per: time.Minute, Burst: 1, PerHeader: "K"}, "429 at once"},
 		"ratelimit.burst=5":    {nil, ""},
@@ -303,18 +303,17 @@ func TestMiddlewares(t *testing.T) {
 func TestMiddlewaresThatCannotBeHonouredRefuse(t *testing.T) {
 	const auth = "forwardauth.address=http://auth.test "
 	for options, mistake := range map[string]string{
-		"basicauth.users=u:$apr1$SECRET," + shaUser:                          "htpasswd -s",
-		"basicauth.usersfile=/users":                                         "cannot name a file",
+		"basicauth.users=u:$apr1$SECRET," + shaUser:                          "htpasswd -nB",
+		"digestauth.users=u:other:4bd7ca9d1c370685d55395130e2f1d7e":          "no user is of the realm",
 		"basicauth.users:u:SECRET=":                                          "no such option",
 		"basicaut.users=u:SECRET":                                            "m.basicauth?",
-		"digestauth.users=u:r:SECRET":                                        "no digest",
+		"digestauth.users=u:r:SECRET":                                        "htdigest",
 		"plugin.p.key=SECRET":                                                "plugins",
 		"ipallowlist.sourcerange=10.0.0.0/33":                                "neither an IP",
 		"ipallowlist.sourcerange=::1 ipallowlist.ipstrategy.excludedips=::2": "count of hops",
 		"forwardauth.address=http://u:SECRET@auth.test":                      "password",
 		auth + "forwardauth.tls.key=SECRET":                                  "certificates",
-		auth + "forwardauth.forwardbody=true":                                "without a body",
-		auth + "forwardauth.authresponseheadersregex=^X-":                    "forge",
+		auth + "forwardauth.authresponseheadersregex=^X-.{300}":              "instructions",
 		"headers.allowedhosts=a/b":                                           "host",
 		"errors.status=599-500 errors.service=s":                             "neither a status",
 		"compress.encodings=lzw":                                             "none of gzip",

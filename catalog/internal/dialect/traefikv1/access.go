@@ -40,17 +40,40 @@ func (f *frontend) whiteList() {
 }
 
 func (f *frontend) basicAuth() {
-	l := f.first(labelOldUsers, labelUsers, labelRemoveHeader)
-	if l.key == "" {
-		return
+	if l := f.first(labelOldUsers, labelUsers, labelUsersFile, labelRemoveHeader); l.key != "" {
+		step := routing.BasicAuth{UsersFile: f.text(labelUsersFile), RemoveHeader: f.guardFlag(labelRemoveHeader)}
+		f.passwords(l, step, f.first(labelOldUsers, labelUsers).value)
 	}
-	step := routing.BasicAuth{RemoveHeader: f.guardFlag(labelRemoveHeader), UserHeader: f.text(labelUserHeader)}
-	var invalid error
-	for _, line := range SplitList(f.first(labelOldUsers, labelUsers).value, ",") {
-		user, err := routing.ParseUser(line)
-		step.Users, invalid = append(step.Users, user), cmp.Or(invalid, err)
+	if l := f.first(labelDigestUsers, labelDigestFile, labelDigestRemove); l.key != "" {
+		step := routing.BasicAuth{Digest: true, UsersFile: f.text(labelDigestFile), RemoveHeader: f.guardFlag(labelDigestRemove)}
+		f.passwords(l, step, f.text(labelDigestUsers))
 	}
-	f.guard(l, step, invalid)
+}
+
+func (f *frontend) passwords(l label, step routing.BasicAuth, users string) {
+	step.UserHeader = f.text(labelUserHeader)
+	step, err := WithUsers(step, SplitList(users, ","))
+	f.guard(l, step, err)
+}
+
+// WithUsers completes basic or digest auth as every version of Traefik does: with the default realm, and with the users
+// of some lines, of which the last counts for each name.
+func WithUsers(step routing.BasicAuth, lines []string) (routing.BasicAuth, error) {
+	step.Realm = cmp.Or(step.Realm, "traefik")
+	parse := routing.ParseUser
+	if step.Digest {
+		parse = routing.ParseDigestUser
+	}
+	var users []routing.User
+	for _, line := range lines {
+		user, err := parse(line)
+		if err != nil {
+			return step, err
+		}
+		users = append(users, user)
+	}
+	step = step.WithUsers(users)
+	return step, routing.Ensure(len(step.Users) > 0 || len(users) == 0 || step.UsersFile != "", "no user is of the realm %.80q", step.Realm)
 }
 
 func (f *frontend) forwardAuth() {

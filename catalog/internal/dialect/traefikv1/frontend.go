@@ -52,7 +52,8 @@ func (f *frontend) read() {
 	rule, err := parseRule(source.value)
 	if err != nil {
 		f.report(source, err, "correct the rule; until then there is no route")
-		if f.refusal != "" || f.first(labelRanges, labelOldRanges, labelUsers, labelOldUsers, labelAuthAddress).key != "" {
+		if f.refusal != "" || f.first(labelRanges, labelOldRanges, labelUsers, labelOldUsers, labelUsersFile,
+			labelDigestUsers, labelDigestFile, labelAuthAddress).key != "" {
 			f.lostGuard = source.key
 		}
 		return

@@ -127,6 +127,10 @@ var (
 	labelRangesForwarded     = known("frontend.whiteList.useXForwardedFor")
 	labelUsers               = known("frontend.auth.basic.users")
 	labelOldUsers            = known("frontend.auth.basic")
+	labelUsersFile           = known("frontend.auth.basic.usersFile")
+	labelDigestUsers         = known("frontend.auth.digest.users")
+	labelDigestFile          = known("frontend.auth.digest.usersFile")
+	labelDigestRemove        = known("frontend.auth.digest.removeHeader")
 	labelRemoveHeader        = known("frontend.auth.basic.removeHeader")
 	labelUserHeader          = known("frontend.auth.headerField")
 	labelAuthAddress         = known("frontend.auth.forward.address")
@@ -178,8 +182,6 @@ func known(name string) string {
 
 // unsupported has the beginnings of the labels that Traefik knows and Muster cannot honour.
 var unsupported = []struct{ start, fix string }{
-	{"frontend.auth.basic.usersFile", "list the users in frontend.auth.basic.users, since tags cannot name files"},
-	{"frontend.auth.digest.", "use basic or forward auth"},
 	{"frontend.auth.forward.tls.", "put the CA in the gateway's configuration; client certificates are not sent"},
 	{"frontend.headers.allowedHosts", "list the hosts in a Host rule"},
 	{"frontend.headers.hostsProxyHeaders", "list the hosts in a Host rule"},

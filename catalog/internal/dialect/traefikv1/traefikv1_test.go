@@ -223,7 +223,7 @@ func TestMembership(t *testing.T) {
 func TestSteps(t *testing.T) {
 	temporary, permanent := routing.RedirectStatus{Get: 302, Other: 307}, routing.RedirectStatus{Get: 301, Other: 308}
 	ranges := []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}
-	users := []routing.User{{Name: "ann", SHA1: digest}}
+	users := []routing.User{{Name: "ann", Hash: "{SHA}" + digest}}
 	response := func(name, value string) routing.Step {
 		return routing.SetHeader{OnResponse: true, Name: name, Value: routing.Text(value)}
 	}
@@ -244,8 +244,9 @@ func TestSteps(t *testing.T) {
 		{"headers.frameDeny=true", response("X-Frame-Options", "DENY"), ""},
 		{"whitelistSourceRange=10.0.0.0/8", routing.AllowIPs{Ranges: ranges}, ""},
 		{"whiteList.sourceRange=10.0.0.0/8\nwhiteList.useXForwardedFor=true", routing.AllowIPs{Ranges: ranges, Depth: routing.TrustedDepth}, "trusted_hops"},
-		{"auth.basic=ann:{SHA}" + digest, routing.BasicAuth{Users: users}, ""},
-		{"auth.basic.users=ann:{SHA}" + digest + "\nauth.basic.removeHeader=true\nauth.headerField=U", routing.BasicAuth{Users: users, RemoveHeader: true, UserHeader: "U"}, ""},
+		{"auth.digest.usersFile=/users", routing.BasicAuth{Realm: "traefik", Digest: true, UsersFile: "/users"}, ""},
+		{"auth.basic=ann:{SHA}" + digest, routing.BasicAuth{Realm: "traefik", Users: users}, ""},
+		{"auth.basic.users=ann:{SHA}" + digest + "\nauth.basic.removeHeader=true\nauth.headerField=U", routing.BasicAuth{Realm: "traefik", Users: users, RemoveHeader: true, UserHeader: "U"}, ""},
 		{"auth.forward.address=https://a.test/b?c\nauth.forward.tls.insecureSkipVerify=true\nauth.forward.trustForwardHeader=true", routing.ForwardAuth{
 			To:   routing.Destination{Backend: routing.Name{Dialect: "traefik-v1", Name: "auth.https.a.test:443.unverified"}},
 			Host: "a.test", Path: "/b?c", TrustForwarded: true,
@@ -269,7 +270,7 @@ func TestSteps(t *testing.T) {
 
 func TestAccessRulesThatCannotBeHonouredRefuse(t *testing.T) {
 	for _, label := range []string{
-		"auth.basic.users=ann:$apr1$secret", "auth.basic.users=secret", "auth.basic.users=", "auth.basic.usersFile=/secret", "auth.basic.removeHeader=true",
+		"auth.basic.users=ann:$apr1$secret", "auth.basic.users=secret", "auth.basic.users=", "auth.basic.removeHeader=true",
 		"auth.digest.users=ann:realm:secret", "auth.forward.address=http://ann:secret@a.test", "auth.forward.address=a.test", "auth.forward.tls.key=secret",
 		"whiteList.sourceRange=10.0.0.0/33", "whiteList.sourceRange", "whitelist.sourcerange=10.0.0.0/8", "atuh.basic.users=ann:secret",
 		"headers.allowedHosts=a.test", "redirect.entryPoint=nowhere", "headers.SSLRedirect=yes", "entrypoints=inner",

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/muster/muster/catalog"
@@ -44,7 +45,7 @@ func (g Gateway) Fleet() (*fleet.Fleet, error) {
 	return f, cmp.Or(
 		g.addListeners(f), g.addHosts(f), g.addMiddlewares(f, middlewares), g.addRoutes(f, middlewares),
 		g.addTLSOptions(f),
-		g.checkCertificates(), g.addResolvers(f), g.Tracing.addTo(f), g.addPatches(f),
+		g.checkCertificates(), g.addAuthFiles(f), g.addResolvers(f), g.Tracing.addTo(f), g.addPatches(f),
 	)
 }
 
@@ -55,6 +56,17 @@ func (g Gateway) checkCertificates() error {
 		}
 	}
 	return nil
+}
+
+// addAuthFiles says which files tags may name, and where relative paths start.
+func (g Gateway) addAuthFiles(f *fleet.Fleet) (err error) {
+	for _, pattern := range g.UsersFiles {
+		f.UsersFiles = append(f.UsersFiles, string(pattern))
+	}
+	if g.File != "" {
+		f.AuthFiles.Folder, err = filepath.Abs(filepath.Dir(g.File))
+	}
+	return err
 }
 
 func (t Tracing) addTo(f *fleet.Fleet) error {

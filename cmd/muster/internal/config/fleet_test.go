@@ -2,6 +2,7 @@ package config
 
 import (
 	"net/netip"
+	"os"
 	"strings"
 	"testing"
 
@@ -32,6 +33,7 @@ func TestAGatewayBecomesAFleet(t *testing.T) {
   - {name: shop, service: shop/cart, host: shop.test, priority: -1, middlewares: small}
 `}.mustLoad(t, withoutProxy).Gateways[0].Fleet()
 	small := routing.Name{Name: "small"}
+	folder, _ := os.Getwd()
 	want := &fleet.Fleet{
 		Name: "edge", Namespaces: []string{"default"},
 		Listeners: []fleet.Listener{
@@ -46,6 +48,7 @@ func TestAGatewayBecomesAFleet(t *testing.T) {
 		AccessLog:   fleet.AccessLog{Format: fleet.TextLog, Path: "access.log"},
 		Tracing:     fleet.Tracing{Collector: catalog.Address{Host: "otel.test", Port: 4317}, ServiceName: "edge", SamplePercent: 0.5},
 		Patches:     []fleet.Patch{{Kind: fleet.HTTPPatch, Name: "web", Merge: `{"a":[1,"2",true,"1s",0.5],"b":null}`, Origin: "muster.yaml:13: gateways[0].patches[0]"}},
+		AuthFiles:   routing.AuthFiles{Folder: folder},
 		Middlewares: []routing.Middleware{{Name: small, Steps: []routing.Step{routing.Compress{}}}},
 		Routes: []routing.Route{{
 			Placement: routing.Placement{Name: "shop", Tags: "muster.yaml:16", Priority: -1},

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"path"
 	"strings"
 
 	"github.com/muster/muster/catalog"
@@ -32,8 +33,9 @@ type Gateway struct {
 	Fabio      fleet.FabioOptions      `yaml:"fabio"`
 	MarathonLB fleet.MarathonLBOptions `yaml:"marathon_lb"`
 
-	Routes      []Route      `yaml:"routes"`
-	Middlewares []Middleware `yaml:"middlewares"`
+	Routes      []Route       `yaml:"routes"`
+	Middlewares []Middleware  `yaml:"middlewares"`
+	UsersFiles  []FilePattern `yaml:"users_files" path:"no"`
 
 	Certificates   []Certificate   `yaml:"certificates"`
 	ACME           []Resolver      `yaml:"acme"`
@@ -93,6 +95,18 @@ type Patch struct {
 	Cluster  string        `yaml:"cluster"`
 	Route    string        `yaml:"route"`
 	Merge    yamlfile.JSON `yaml:"merge"`
+}
+
+// FilePattern is a path, or a pattern of [filepath.Match].
+type FilePattern string
+
+// UnmarshalText reads a pattern.
+func (p *FilePattern) UnmarshalText(text []byte) error {
+	if _, err := path.Match(string(text), ""); err != nil || len(text) == 0 {
+		return fmt.Errorf("%q is neither a path nor a pattern such as /etc/muster/users/*", text)
+	}
+	*p = FilePattern(text)
+	return nil
 }
 
 // Domain is a host name in lower case, with no dot at either end.

@@ -41,7 +41,8 @@ func (in *Inspector) status() admin.Status {
 
 // Problems lists what is wrong with the configuration, the sources and the connected proxies. It never returns nil.
 func (in *Inspector) Problems() []catalog.Problem {
-	return append([]catalog.Problem{}, slices.Concat(in.configProblems(), in.watcher.Problems(), in.xds.Problems(), in.launchProblems())...)
+	return append([]catalog.Problem{}, slices.Concat(in.configProblems(), in.watcher.Problems(), in.xds.Problems(), in.launchProblems(),
+		in.verifierProblems())...)
 }
 
 // Digests returns a hash of each service, by which replicas are compared.

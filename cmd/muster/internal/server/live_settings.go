@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/credentials"
+	"github.com/muster/muster/cmd/muster/internal/credentials/authfiles"
 	"github.com/muster/muster/cmd/muster/internal/credentials/certfiles"
 	"github.com/muster/muster/internal/files/filewatch"
 	"github.com/muster/muster/internal/model/fleet"
@@ -26,9 +27,10 @@ type liveRules struct {
 	// problems are those of the certificate files.
 	problems *problem.Log[struct{}]
 
-	mu       sync.Mutex
-	settings settings
-	files    certfiles.Memory
+	mu        sync.Mutex
+	settings  settings
+	files     certfiles.Memory
+	authFiles authfiles.Memory
 	// secrets are what the files hold, in the order of the fleets.
 	secrets []fleet.Secrets
 	// warnOfKeys says that xDS is open to others, and that no private key has been served over it yet.
@@ -74,7 +76,12 @@ func (r *liveRules) rootsChanged() {
 
 func (r *liveRules) readFiles() certfiles.Reading {
 	reading := r.files.Read(r.settings.config.Gateways, time.Now())
-	r.problems.Set(struct{}{}, reading.Problems)
+	auth := r.authFiles.Read(r.settings.fleets, time.Now())
+	for i := range reading.Fleets {
+		reading.Fleets[i].AuthFiles = auth.Fleets[i]
+	}
+	reading.Paths, reading.Unsettled = append(reading.Paths, auth.Paths...), reading.Unsettled || auth.Unsettled
+	r.problems.Set(struct{}{}, append(reading.Problems, auth.Problems...))
 	return reading
 }
 

@@ -32,6 +32,7 @@ type Plan struct {
 	Listeners  []listeners.Spec
 	Tables     []routetable.Table
 	RateLimits []filters.RateLimits
+	KeySets    []filters.KeySets
 	Parts      []Part
 	// faults has the first problem of each route, in the words of an explanation.
 	faults map[routeKey]string
@@ -118,6 +119,7 @@ func PlanFleet(
 		p.plan.Clusters = append(p.plan.Clusters, cluster)
 	}
 	p.plan.RateLimits = routetable.RateLimitsOf(p.plan.Tables)
+	p.plan.KeySets = routetable.KeySetsOf(p.plan.Tables)
 	p.addLeaves()
 	p.dropUnusedPatches()
 	// Every table is a dry run for as long as any part is rolled back on mere suspicion.

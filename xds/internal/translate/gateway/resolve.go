@@ -62,8 +62,13 @@ func (p *planner) resolve(r *resolvedRoute, to []routing.Destination) {
 	if err == nil {
 		err = cmp.Or(p.findDestinations(r, to), routing.CheckTogether(r.steps, r.isTCP), p.findCalls(r))
 	}
+	if err == nil {
+		r.steps, err = p.fleet.AuthFiles.Fill(r.steps)
+	}
 	fix := "correct it"
 	switch {
+	case errors.Is(err, routing.ErrUnlistedFile):
+		fix = "list the file under the gateway's users_files, and see that it is on the server's host"
 	case errors.Is(err, routing.ErrUndefined):
 		fix = "define it, in tags or under the gateway's middlewares"
 	case err == nil:

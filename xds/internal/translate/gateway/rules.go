@@ -74,6 +74,7 @@ func (p *planner) unfolded(r *resolvedRoute, match routing.Match) routetable.Rul
 		outcomes, _ = routing.Unfold(match, r.steps)
 	}
 	rule := routetable.Rule{Name: r.fullName(), Namespace: r.owner.namespace(), Match: match, Outcomes: outcomes, Calls: r.calls}
+	rule.Service = r.owner.Service.Name
 	if slices.ContainsFunc(outcomes, func(o routing.Outcome) bool { return o.Answer.Status == 0 }) {
 		rule.To = r.to
 	}

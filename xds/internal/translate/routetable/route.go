@@ -15,7 +15,6 @@ import (
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/filters"
-	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
 )
@@ -92,13 +91,10 @@ func (t Table) route(rule Rule, outcome routing.Outcome, match *routev3.RouteMat
 
 // configureFilters enables the filters that some of a rule's steps need on one of its routes.
 func (t Table) configureFilters(route *routev3.Route, rule Rule, steps []routing.Step) error {
-	calls := rule.Calls
 	return filters.Configure(route, steps, filters.Context{
-		Namespace: rule.Namespace, Name: rule.Name, Match: rule.Match, BodyBuffer: translate.RetryBuffer,
+		Namespace: rule.Namespace, Service: rule.Service, Name: rule.Name, Match: rule.Match, BodyBuffer: translate.RetryBuffer,
 		TLS: t.TLS, SeveralChains: t.SeveralChains, TrustedHops: t.TrustedHops,
-		ClusterOf: func(wanted routing.Call) string {
-			return lists.Find(calls, func(call Call) bool { return call.Call == wanted }).Cluster.Name
-		},
+		ClusterOf: clusterOf(rule.Calls),
 	})
 }
 

@@ -37,13 +37,13 @@ type Table struct {
 // Rule is what becomes of the requests that meet one match.
 type Rule struct {
 	Name string
-	// Namespace is empty for a rule of the operator's.
-	Namespace string
-	Match     routing.Match
-	Outcomes  []routing.Outcome
-	To        []translate.WeightedCluster
-	Calls     []Call
-	Patch     string
+	// Namespace and Service are empty for a rule of the operator's.
+	Namespace, Service string
+	Match              routing.Match
+	Outcomes           []routing.Outcome
+	To                 []translate.WeightedCluster
+	Calls              []Call
+	Patch              string
 	// Guarded says that a client could gain by getting around the rule.
 	Guarded   bool
 	Ambiguous Ambiguous
@@ -234,7 +234,8 @@ func (t Table) Equal(other Table) bool {
 
 // Equal reports whether two rules are equal.
 func (r Rule) Equal(other *Rule) bool {
-	return r.Name == other.Name && r.Namespace == other.Namespace && r.Patch == other.Patch && r.Guarded == other.Guarded &&
+	return r.Name == other.Name && r.Namespace == other.Namespace && r.Service == other.Service &&
+		r.Patch == other.Patch && r.Guarded == other.Guarded &&
 		slices.Equal(r.Calls, other.Calls) && slices.EqualFunc(r.To, other.To, translate.SameWeightedCluster) &&
 		SameMatch(r.Match, other.Match) && sameOutcomes(r.Outcomes, other.Outcomes) &&
 		slices.EqualFunc(r.Ambiguous.Before, other.Ambiguous.Before, SameMatch) &&

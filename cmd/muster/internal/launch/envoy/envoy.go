@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster/muster/cmd/muster/internal/launch/relay"
+	"github.com/muster/muster/cmd/muster/internal/launch/verifier"
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/internal/envoyconf/capacity"
 )
@@ -59,7 +60,7 @@ type Process struct {
 }
 
 // Run runs Envoy until it exits, or drains and stops it when ctx ends. The end of forceStop stops it at once. The
-// bootstrap, the default admin socket and the relay's live in a private folder for that long.
+// bootstrap, the default admin socket, the relay's and a gateway's verifier's live in a private folder for that long.
 func (p Process) Run(ctx, forceStop context.Context) error {
 	folder, err := privateFolder()
 	if err != nil {
@@ -67,20 +68,31 @@ func (p Process) Run(ctx, forceStop context.Context) error {
 	}
 	defer func() { _ = os.RemoveAll(folder) }()
 	p.Bootstrap.AdminAddress = cmp.Or(p.Bootstrap.AdminAddress, "unix://"+filepath.Join(folder, "admin.sock"))
-	if p.Relay == nil {
-		return p.run(ctx, forceStop, folder)
-	}
 
-	socket := filepath.Join(folder, "xds.sock")
-	p.Bootstrap.Servers = []string{"unix://" + socket}
-	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)
-	if err != nil {
-		return fmt.Errorf("xDS relay: %w", err)
-	}
-	// The relay lasts as long as Envoy, and its failure stops Envoy.
-	relaying, stop := context.WithCancel(context.WithoutCancel(ctx))
+	// What serves Envoy lasts as long as Envoy does, and its failure stops Envoy.
+	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return p.Relay.Serve(relaying, listener) })
+	serve := func(socket string, serve func(context.Context, net.Listener) error) error {
+		listener, err := new(net.ListenConfig).Listen(serving, "unix", socket)
+		if err == nil {
+			group.Go(func() error { return serve(serving, listener) })
+		}
+		return err
+	}
+	if p.Relay != nil {
+		socket := filepath.Join(folder, "xds.sock")
+		p.Bootstrap.Servers = []string{"unix://" + socket}
+		if err := serve(socket, p.Relay.Serve); err != nil {
+			return fmt.Errorf("xDS relay: %w", err)
+		}
+	}
+	if p.Bootstrap.Identity.Gateway != "" {
+		p.Bootstrap.VerifierSocket = filepath.Join(folder, "auth.sock")
+		if err := serve(p.Bootstrap.VerifierSocket, verifier.Serve); err != nil {
+			return fmt.Errorf("password verifier: %w", err)
+		}
+	}
 	group.Go(func() error {
 		defer stop()
 		return p.run(ctx, forceStop, folder)
