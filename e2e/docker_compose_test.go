@@ -55,6 +55,15 @@ func TestTheComposeExampleServesItsReplicas(t *testing.T) {
 
 	compose("up", "--detach", "--no-build")
 	awaitReplicas(2)
+	t.Run("from a bridge, the host is the bridge's gateway", func(t *testing.T) {
+		network := engine.BridgeNetwork(t)
+		engine.Run(t, "--network=host", "--expose=7", "--label=muster.docker.service=on-host", engine.PauseImage(t))
+		listed := engine.Command("run", "--rm", "--user=0", "--network", network.Name, "--volume", socket+":/docker.sock",
+			"muster", "endpoints", "on-host", "--json", "--docker", "unix:///docker.sock").Output(t)
+		if e := rig.Decode[[]rig.Endpoint](t, listed)[0]; e.Address != network.HostIP || e.Port != 7 || !e.Serving {
+			t.Errorf("the container is %+v, want it dialled at %s:7", e, network.HostIP)
+		}
+	})
 	defer rig.Request{To: rig.Local(port), Host: "web.test"}.KeepSending(t)()
 	compose("scale", "web=1")
 	awaitReplicas(1)

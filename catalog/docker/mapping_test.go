@@ -127,6 +127,8 @@ func TestTheChoiceAmongNetworks(t *testing.T) {
 		"then the setting":          {container: web(routed), network: "back", want: "web=[172.18.0.2:80]"},
 		"then Muster's own":         {container: web(routed), others: []container{musterContainer}, self: inContainer, want: "web=[172.20.0.2:80]", problem: "warning: it is on the networks"},
 		"then one not internal":     {container: web(routed), want: "web=[172.19.0.2:80]", problem: "warning: it is on the networks back, front, shop_proxy, and is dialled on front"},
+		"then a bridge":             {container: container{labels: routed, networks: "lan=10.1.0.2 shop_proxy=172.20.0.2", mode: "lan"}, want: "web=[172.20.0.2:80]", problem: "is dialled on shop_proxy"},
+		"then the one it began on":  {container: container{labels: routed, networks: onSeveral, mode: "shop_proxy"}, want: "web=[172.20.0.2:80]", problem: "is dialled on shop_proxy"},
 		"then the first":            {container: web(enabled), hidesNetworks: true, want: "@web=[172.18.0.2:80]", problem: "is dialled on back"},
 		"a label for another":       {container: container{labels: enabled + "traefik.docker.network=lan", networks: onBridge}, want: "@web=[172.17.0.2:80]", problem: `names the network "lan"`},
 		"a setting for another":     {container: container{labels: routed, networks: onBridge}, network: "lan", want: "web=[172.17.0.2:80]"},

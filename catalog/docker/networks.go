@@ -108,7 +108,7 @@ func (m *mapper) chooseNetwork(c, owner *wireContainer) (attachment, *catalog.Pr
 	if len(candidates) == 0 {
 		return attachment{}, nil
 	}
-	chosen := slices.MinFunc(candidates, func(a, b attachment) int { return cmp.Compare(m.rank(a, preferred), m.rank(b, preferred)) })
+	chosen := m.likeliest(candidates, preferred, owner)
 	names := strings.Join(lists.Map(all, func(a attachment) string { return a.Name }), ", ")
 	doubt := &catalog.Problem{Severity: catalog.SeverityWarning}
 	switch {
@@ -124,15 +124,24 @@ func (m *mapper) chooseNetwork(c, owner *wireContainer) (attachment, *catalog.Pr
 	return chosen, doubt
 }
 
-// rank orders networks by how likely proxies are to be on them, the likeliest first.
-func (m *mapper) rank(a, preferred attachment) int {
-	switch {
-	case a == preferred:
-		return 0
-	case slices.Contains(m.ownNetworks, a.Name):
-		return 1
-	case !a.Internal:
-		return 2
+// likeliest returns the network that proxies are most likely to reach. Each test narrows the candidates, unless none passes it.
+func (m *mapper) likeliest(candidates []attachment, preferred attachment, owner *wireContainer) attachment {
+	first := owner.HostConfig.NetworkMode
+	if first == "default" {
+		first = "bridge"
 	}
-	return 3
+	for _, passes := range []func(attachment) bool{
+		func(a attachment) bool { return a == preferred },
+		func(a attachment) bool { return slices.Contains(m.ownNetworks, a.Name) },
+		func(a attachment) bool { return !a.Internal },
+		// A host reaches its bridges, and mostly neither its macvlan nor its overlay networks.
+		attachment.isBridge,
+		// With this, a network that is attached later does not take the traffic just by its name.
+		func(a attachment) bool { return a.Name == first || a.id == first },
+	} {
+		if slices.ContainsFunc(candidates, passes) {
+			candidates = lists.Filter(candidates, passes)
+		}
+	}
+	return candidates[0]
 }
