@@ -115,6 +115,8 @@ func TestTokensAndForwardAuthByURL(t *testing.T) {
 			"api": jwt("api", good) + ", muster.jwt.claim_headers.X-User=sub, muster.jwt.claim_headers.X-Roles=realm.roles",
 			"admin": jwt("admin", good) + ", 'muster.jwt.claims.realm.roles=admin,root', muster.jwt.claims.scope=write, " +
 				"'muster.jwt.claims.id.test/verified=true'",
+			"rated": jwt("rated", good) + ", muster.jwt.claim_headers.X-User=sub, " +
+				"muster.rate_limit.requests=1, muster.rate_limit.per=1h, muster.rate_limit.per_header=X-User",
 			"garbage":  jwt("garbage", "jwks_url="+provider.URL+"/garbage"),
 			"down":     jwt("down", "jwks_url=http://"+rig.Local(rig.FreePort(t))+"/keys"),
 			"grabbing": jwt("grabbing", "jwks_file="+keyFile),
@@ -134,6 +136,12 @@ func TestTokensAndForwardAuthByURL(t *testing.T) {
 		gateway.request("api.test", "/").AwaitStatus(t, http.StatusUnauthorized)
 		server.AwaitSynced(t, 1)
 		expectExchanges(t, gateway, answers)
+		expectExchanges(t, gateway, []exchange{
+			{url: "rated.test/", send: "X-User: ann", status: 401},
+			{url: "rated.test/", send: valid + "|X-User: 1", backend: "rated"},
+			{url: "rated.test/", send: valid + "|X-User: 2", status: 429},
+			{url: "rated.test/", send: issuer.bearer(t, claims{"sub": "bob"}), backend: "rated"},
+		})
 		expectOnlyProblems(t, server, "a tag cannot name a file")
 		expectAll(t, server.Ask(t, "explain", "http://admin.test/"), "ask for a token from https://id.test for api or web", "401")
 

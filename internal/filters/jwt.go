@@ -132,7 +132,8 @@ func (p Provider) name() string {
 }
 
 func (p Provider) config() *jwtv3.JwtProvider {
-	config := &jwtv3.JwtProvider{Forward: true, PayloadInMetadata: "payload", JwtCacheConfig: &jwtv3.JwtCacheConfig{}}
+	// It has no cache of tokens, which would go on admitting those of a key that has been withdrawn.
+	config := &jwtv3.JwtProvider{Forward: true, PayloadInMetadata: "payload"}
 	switch {
 	case p.Cookie != "":
 		config.FromCookies = []string{p.Cookie}

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/muster/muster/internal/lists"
 )
 
 // Changes are what the steps before another have done to a request. Envoy makes them only as it
@@ -64,6 +66,25 @@ func (s RateLimit) after(steps []Step) RateLimit {
 		s.PerHeader = ""
 	}
 	return s
+}
+
+// CountAfterAuth adapts flattened steps that take Envoy's fixed order. A rate limit that counts by a header which
+// authentication sets is moved after that, where no client can forge the header.
+func CountAfterAuth(steps []Step) []Step {
+	steps = slices.Clone(steps)
+	for i, step := range steps {
+		limit, isLimit := step.(RateLimit)
+		if !isLimit || limit.PerHeader == "" {
+			continue
+		}
+		setters := lists.Filter(steps, func(other Step) bool {
+			source, isSource := other.(headerSource)
+			auth, _ := other.(BasicAuth)
+			return isSource && source.replaces(limit.PerHeader) || strings.EqualFold(auth.UserHeader, limit.PerHeader)
+		})
+		steps[i] = limit.after(setters)
+	}
+	return steps
 }
 
 // changesOf sums up what steps do to a request's host and headers.

@@ -96,7 +96,7 @@ type AuthFile struct {
 }
 
 // ErrUnlistedFile is the error for a step that names a file which the server has not read.
-var ErrUnlistedFile = errors.New("is not among the files with users that the gateway's users_files match")
+var ErrUnlistedFile = errors.New("is not among the files of users that the gateway's users_files match")
 
 // Path returns the key of ByPath for a path as it is written.
 func (f AuthFiles) Path(written string) string {

@@ -62,7 +62,7 @@ func (r *liveRules) scanFiles() filewatch.Scan {
 	if !reflect.DeepEqual(reading.Fleets, r.secrets) {
 		r.secrets = reading.Fleets
 		r.publish()
-		r.logger.Info("certificates reloaded")
+		r.logger.Info("users, keys or certificates reloaded")
 	}
 	return reading.Scan
 }

@@ -83,8 +83,10 @@ func (p *planner) resolve(r *resolvedRoute, to []routing.Destination) {
 		r.steps, difference = routing.KeepOrder(r.steps)
 		if difference != nil && !r.owner.departed {
 			p.warn(r.owner, fmt.Sprintf("%q: %v", r.Tags, difference),
-				"list the middlewares in the order of address lists, redirectregex, CORS, basic auth and forward auth")
+				"list the middlewares in the order of address lists, redirectregex, CORS and auth")
 		}
+	} else {
+		r.steps = routing.CountAfterAuth(r.steps)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/muster/muster/catalog"
@@ -46,7 +47,9 @@ type fileState struct {
 	content routing.AuthFile
 	// skipped says which of its lines or keys cannot be used, if some others can.
 	skipped error
-	// other is set for a file that a pattern matches and that has no users. It is read again only once it has changed.
+	// looksLikeUsers says that it starts as a file of users does, whether or not any of them can be used.
+	looksLikeUsers bool
+	// other is set for a file that a pattern matches and that is of another kind. It is read again only once it has changed.
 	other fs.FileInfo
 }
 
@@ -63,7 +66,11 @@ func (m *Memory) Read(fleets []*fleet.Fleet, now time.Time) Reading {
 	for _, f := range fleets {
 		files := map[string]routing.AuthFile{}
 		for _, pattern := range f.UsersFiles {
-			r.addMatching(files, f.AuthFiles.Path(pattern))
+			if strings.ContainsAny(pattern, `*?[\`) {
+				r.addMatching(files, f.AuthFiles.Path(pattern))
+			} else {
+				r.add(files, fileKey{path: f.AuthFiles.Path(pattern)})
+			}
 		}
 		for _, key := range namedBy(f) {
 			r.add(files, key)
@@ -94,12 +101,12 @@ func namedBy(f *fleet.Fleet) (keys []fileKey) {
 	return keys
 }
 
-// addMatching adds the files with users that a pattern matches, and those that cannot be read. It passes over the rest.
+// addMatching adds the files of users that a pattern matches, and those that cannot be read. It passes over the rest.
 func (r *reader) addMatching(files map[string]routing.AuthFile, pattern string) {
 	paths, _ := filepath.Glob(pattern) // The configuration has checked its form.
 	// A file that is being replaced is gone for a moment.
 	for key, state := range r.before {
-		if matches, _ := filepath.Match(pattern, key.path); matches && len(state.content.Users) > 0 {
+		if matches, _ := filepath.Match(pattern, key.path); matches && state.looksLikeUsers {
 			paths = append(paths, key.path)
 		}
 	}
@@ -111,11 +118,11 @@ func (r *reader) addMatching(files map[string]routing.AuthFile, pattern string) 
 		// The kernel's files have no size, and reading one may block.
 		isOther := err != nil || !info.Mode().IsRegular() || info.Size() == 0 || info.Size() > int64(filesize.Users) ||
 			state.other != nil && state.other.Size() == info.Size() && state.other.ModTime().Equal(info.ModTime())
-		if isOther && len(state.content.Users) == 0 {
+		if isOther && !state.looksLikeUsers {
 			continue
 		}
 		unsettled := r.refresh(key, state)
-		if len(state.content.Users) > 0 {
+		if state.looksLikeUsers {
 			r.use(files, key, state, unsettled)
 		} else if state.watched.Err != nil {
 			files[path] = state.content
@@ -125,7 +132,7 @@ func (r *reader) addMatching(files map[string]routing.AuthFile, pattern string) 
 	}
 }
 
-// add adds a file that a step names, whatever is in it.
+// add adds a file that is named by its path, whatever is in it.
 func (r *reader) add(files map[string]routing.AuthFile, key fileKey) {
 	state := r.stateOf(key)
 	unsettled := r.refresh(key, state)
@@ -162,6 +169,7 @@ func (r *reader) refresh(key fileKey, state *fileState) (unsettled bool) {
 		parse = parseKeySet
 	}
 	state.content, state.skipped = parse(text)
+	state.looksLikeUsers = startOfUsers.MatchString(text)
 	switch {
 	case err != nil:
 		state.content, state.skipped = routing.AuthFile{Fault: err.Error()}, nil

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -18,6 +19,10 @@ import (
 
 // mostUsers limits a file, as each route that uses it has a copy of its users.
 const mostUsers = 1000
+
+// startOfUsers matches a text whose first line, after any comments, is a name, a colon and then no space. It tells a file
+// of users from YAML, TOML, JSON and variables, which may have a user's line further down.
+var startOfUsers = regexp.MustCompile(`^(?:\s*#.*\n)*\s*[^\s#:="'{\[-][^\n:="]*:\S`)
 
 // parseUsers returns the users of an htpasswd or htdigest file. The error says why there is none, or which line is the
 // first that was skipped.
