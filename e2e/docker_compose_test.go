@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -10,23 +11,24 @@ import (
 	"github.com/muster/muster/e2e/internal/rig"
 )
 
-// composeOverride puts the tests' application in nginx's place, and Muster on free ports.
+// composeOverride puts the tests' application in nginx's place, and Muster on free ports. Muster's image is built from the rig's.
 const composeOverride = `
 services:
   web: {image: %q, command: [-listen, ":80"], expose: [80]}
-  muster: {environment: {MUSTER_XDS_ADDR: %[2]q, MUSTER_ADMIN_ADDR: %[3]q}}
+  muster: {build: %[4]q, environment: {MUSTER_XDS_ADDR: %[2]q, MUSTER_ADMIN_ADDR: %[3]q}}
   gateway: {environment: {MUSTER_XDS_ADDR: %[2]q}}
 `
 
 func TestTheComposeExampleServesItsReplicas(t *testing.T) {
 	t.Parallel()
 	engine, port := rig.SharedDocker(t), rig.FreePort(t)
-	engine.MusterImage(t, "muster")
+	dockerfile := rig.WriteFile(t, "Dockerfile", "FROM "+engine.MusterImage(t, "muster-test/compose:1"))
 	engine.DistrolessEnvoyImage(t, "envoyproxy/envoy:distroless-v1.40.0")
 	socket := strings.TrimPrefix(engine.Host, "unix://")
 	info, err := os.Stat(socket)
 	rig.Check(t, err)
-	override := rig.WriteFile(t, "override.yaml", fmt.Sprintf(composeOverride, engine.AppImage(t), rig.Local(rig.FreePort(t)), rig.Local(rig.FreePort(t))))
+	xds, admin := rig.Local(rig.FreePort(t)), rig.Local(rig.FreePort(t))
+	override := rig.WriteFile(t, "override.yaml", fmt.Sprintf(composeOverride, engine.AppImage(t), xds, admin, filepath.Dir(dockerfile)))
 	compose := func(args ...string) string {
 		t.Helper()
 		return rig.Command{
@@ -53,7 +55,7 @@ func TestTheComposeExampleServesItsReplicas(t *testing.T) {
 		rig.Request{To: rig.Local(port), Host: "web.test"}.AwaitBackends(t, names...)
 	}
 
-	compose("up", "--detach", "--no-build")
+	compose("up", "--detach")
 	awaitReplicas(2)
 	t.Run("from a bridge, the host is the bridge's gateway", func(t *testing.T) {
 		network := engine.BridgeNetwork(t)

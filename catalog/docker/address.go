@@ -60,7 +60,7 @@ func (o Options) loadTLS(config *tls.Config) error {
 	folder := cmp.Or(os.Getenv("DOCKER_CERT_PATH"), os.Getenv("DOCKER_CONFIG"), filepath.Join(home, ".docker"))
 	ifPresent := func(name string) string {
 		path := filepath.Join(folder, name)
-		if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) { //nolint:gosec // The operator names the folder.
+		if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
 			return ""
 		}
 		return path

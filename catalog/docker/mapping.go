@@ -45,7 +45,7 @@ func (m *mapper) instances() (instances []catalog.Instance) {
 func (m *mapper) instance(c *wireContainer) catalog.Instance {
 	instance := catalog.Instance{
 		ID: c.name(), Node: m.node, Container: describe(c), Tags: c.Config.Labels.tags(), Conditions: m.conditions(c),
-		Unregistered: !c.State.Status.hasProcess() || m.isStopping(c), Sequence: uint64(max(c.Created.UnixNano(), 0)), //nolint:gosec // It is not negative.
+		Unregistered: !c.State.Status.hasProcess() || m.isStopping(c), Sequence: uint64(max(c.Created.UnixNano(), 0)),
 	}
 	switch owner := m.networkOwner(c); {
 	case owner == nil:
