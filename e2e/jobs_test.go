@@ -5,75 +5,59 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/muster/muster/e2e/internal/rig"
 )
 
-// pastedTasks finds the command that an example's tasks come from, and those tasks, which end its group.
-var pastedTasks = regexp.MustCompile(`(?s)    # From: muster ([^\n]+)\n(.+\n)  }\n}\n$`)
-
-type exampleJob struct {
-	text, tasks string
-	command     []string
-}
-
-func readExample(t *testing.T, path string) exampleJob {
+// injectAndRun submits a job as users do, through muster inject and nomad job run. It does not wait, and returns the job as it
+// was submitted.
+func injectAndRun(t *testing.T, nomad *rig.Nomad, hcl string, flags ...string) string {
 	t.Helper()
-	text, err := os.ReadFile(path)
-	rig.Check(t, err)
-	job := exampleJob{text: string(text)}
-	if match := pastedTasks.FindStringSubmatch(job.text); match != nil {
-		job.command, job.tasks = strings.Fields(strings.ReplaceAll(match[1], "'", "")), match[2]
-	}
+	inject := rig.Muster(append([]string{"inject", rig.WriteFile(t, "job.nomad.hcl", hcl)}, flags...)...).With(nomad.Command().Env...)
+	job := inject.Output(t)
+	runJSON(t, nomad, job)
 	return job
 }
 
-// runExample runs a job with what its own command prints today, given the test's addresses.
-// It returns the job as it was submitted.
-func runExample(t *testing.T, nomad *rig.Nomad, name, variables string, flags ...string) string {
+func runJSON(t *testing.T, nomad *rig.Nomad, job string) {
 	t.Helper()
-	job := readExample(t, rig.Source("examples/nomad/"+name+".nomad.hcl"))
-	tasks := rig.Muster(append(job.command, flags...)...).With("MUSTER_ENVOY="+rig.Program("envoy"), "MUSTER_DRAIN_TIME=0s").Output(t)
-	text := strings.Replace(job.text, job.tasks, tasks, 1)
-	nomad.Run(t, text, variables)
-	return text
+	nomad.Command("job", "run", "-detach", "-json", rig.WriteFile(t, "job.json", job)).Output(t)
 }
 
-func expectValidExamples(t *testing.T, nomad *rig.Nomad) {
+// runOnHost runs a job of the folder testdata with proxies that need no container engine.
+func runOnHost(t *testing.T, nomad *rig.Nomad, name string, flags ...string) string {
 	t.Helper()
-	paths, err := filepath.Glob(rig.Source("examples/nomad/*.nomad.hcl"))
-	if err != nil || len(paths) == 0 {
-		t.Fatalf("found no examples: %v", err)
-	}
-	for _, path := range paths {
-		nomad.Command("job", "validate", path).Output(t)
-		job := readExample(t, path)
-		if job.command == nil {
-			continue
-		}
-		printed := strings.ReplaceAll(rig.Muster(job.command...).Output(t), rig.Program("muster"), "/usr/local/bin/muster")
-		if words := func(text string) string { return strings.Join(strings.Fields(text), " ") }; !strings.HasSuffix(words(printed), words(job.tasks)) {
-			t.Errorf("the tasks of %s are out of date; its command prints:\n%s", filepath.Base(path), printed)
-		}
-	}
+	hcl := rig.ReadFile(t, rig.Source("e2e/testdata/nomad/"+name+".nomad.hcl"))
+	return injectAndRun(t, nomad, hcl, append(flags, "--nomad-driver", "raw_exec", "--envoy", rig.Program("envoy"), "--drain-time", "0s")...)
 }
 
-func expectNomadReadsQuotedWords(t *testing.T, nomad *rig.Nomad) {
+// expectPastedTasksAreInjectedOnes has Nomad read the HCL of bootstrap --format nomad, and compares that with the JSON of inject.
+func expectPastedTasksAreInjectedOnes(t *testing.T, nomad *rig.Nomad) {
 	t.Helper()
-	const name = "a \"b\" \\c\t$d 100% é"
-	tasks := rig.Muster("bootstrap", "--format", "nomad", "--nomad-driver", "podman", "--gateway", name).Output(t)
-	text := "job \"j\" {\ngroup \"g\" {\n" + tasks + "}\n}\n"
-	nomad.Command("job", "validate", rig.WriteFile(t, "job.nomad.hcl", text)).Output(t)
-	job, err := nomad.API.Jobs().ParseHCL(text, false)
-	rig.Check(t, err)
-	expectAll(t, fmt.Sprint(job.TaskGroups[0].Tasks[1].Config["args"]), " --gateway="+name+" ")
+	const asking = `{"ID": "j", "TaskGroups": [{"Name": "g", "Services": [{"Name": "s", "Provider": "nomad", "Tags": ["muster.upstream.a=1"]}]}]}`
+	const gateway = `{"ID": "j", "TaskGroups": [{"Name": "g"}]}`
+	for job, flags := range map[string][]string{
+		asking:  {"--xds-service", "servers", "--nomad-ready-port", "ready"},
+		gateway: {"--xds-service", "servers", "--nomad-driver", "podman", "--gateway", "a \"b\" \\c\t$d 100% é"},
+	} {
+		tasks := rig.Muster(append([]string{"bootstrap", "--format", "nomad", "--nomad-network", "host"}, flags...)...).Output(t)
+		pasted, err := nomad.API.Jobs().ParseHCL("job \"j\" {\ngroup \"g\" {\n"+tasks+"}\n}\n", false)
+		rig.Check(t, err)
+		text := rig.Muster(append([]string{"inject", rig.WriteFile(t, "job.json", job)}, flags...)...).Output(t)
+		nomad.Command("job", "validate", "-json", rig.WriteFile(t, "job.json", text)).Output(t)
+		injected := rig.Decode[struct{ Job *api.Job }](t, text).Job
+		pasted.Canonicalize()
+		injected.Canonicalize()
+		if diff := cmp.Diff(pasted.TaskGroups[0].Tasks, injected.TaskGroups[0].Tasks, cmpopts.IgnoreFields(api.Task{}, "Meta")); diff != "" {
+			t.Errorf("%q (-pasted +injected):\n%s", flags, diff)
+		}
+	}
 }
 
 // awaitCallOfAPI waits for a request to pass the gateway, both jobs and their sidecars.
@@ -121,15 +105,14 @@ func TestJobsTalkOverMTLSThroughSidecarsThatFollowNodeMeta(t *testing.T) {
 	server := rig.Serve(t, "--nomad", nomad.Addr, "--nomad-namespace", "default", "--nomad-token-file", rig.WriteFile(t, "token", own.SecretID),
 		"--auth", "nomad", newBuiltInCA(t).flag(), "--config", gateway.admitting(t, "nomad_jobs: [default/gateway]"))
 	admins, jobs := map[string]string{}, map[string]string{}
-	for name, explicit := range map[string][]string{"api": nil, "web": {"--concurrency", "1", "--log-level", "error"}, "gateway": {"--ready-addr", rig.Local(rig.FreePort(t))}} {
+	for name, explicit := range map[string][]string{"api": {"--nomad-ready-port", "ready"}, "web": {"--concurrency", "1", "--log-level", "error"}, "gateway": {"--ready-addr", rig.Local(rig.FreePort(t))}} {
 		admins[name] = rig.Local(rig.FreePort(t))
-		jobs[name] = runExample(t, nomad, name, "", append(explicit, "--xds-addr", server.XDSAddr, "--envoy-admin-addr", admins[name])...)
+		jobs[name] = runOnHost(t, nomad, name, append(explicit, "--xds-addr", server.XDSAddr, "--envoy-admin-addr", admins[name])...)
 	}
 	// The same job under another name, which the gateway may call and which may not call api.
 	stranger := strings.NewReplacer(`"web"`, `"stranger"`, "web.test", "stranger.test", admins["web"], rig.Local(rig.FreePort(t)))
-	nomad.Run(t, stranger.Replace(jobs["web"]), "")
-	expectValidExamples(t, nomad)
-	expectNomadReadsQuotedWords(t, nomad)
+	runJSON(t, nomad, stranger.Replace(jobs["web"]))
+	expectPastedTasksAreInjectedOnes(t, nomad)
 	first := nomad.AwaitAllocation(t, "api", rig.Running)
 	awaitCallOfAPI(t, server, gateway, first)
 	awaitReadyCheck(t, nomad, "api")
@@ -153,14 +136,14 @@ func TestJobsTalkOverMTLSThroughSidecarsThatFollowNodeMeta(t *testing.T) {
 		return (&rig.Envoy{AdminAddr: admins["web"]}).Sum(t, `^cluster\.~app\.upstream_cx_total$`)
 	}
 	web, before := nomad.AwaitAllocation(t, "web", rig.Running), connections()
-	nomad.Run(t, strings.Replace(jobs["web"], "muster.host=web.test", "muster.host=web.test,www.test", 1), "")
+	runJSON(t, nomad, strings.Replace(jobs["web"], "muster.host=web.test", "muster.host=web.test,www.test", 1))
 	gateway.request("www.test", "/").AwaitStatus(t, http.StatusOK)
 	if nomad.AwaitAllocation(t, "web", rig.Running).ID != web.ID || connections() <= before {
 		t.Error("an edit of tags restarted the sidecar")
 	}
 	awaitRestarts(t, server, map[string][]rig.Change{"api": nil, "web": nil, "edge": nil})
 
-	// Nomad leaves ${meta.KEY} as it is once the key is gone, which means the default.
+	// A key that is gone means the default.
 	nomad.Command("node", "meta", "apply", "-unset", "connect.log_level", "connect.proxy_concurrency=3").Output(t)
 	changes := []rig.Change{{Setting: "concurrency", Old: "2", New: "3"}, {Setting: "log_level", Old: "error", New: "info"}}
 	restarts := awaitRestarts(t, server, map[string][]rig.Change{"api": changes, "web": nil, "edge": changes})
@@ -194,7 +177,8 @@ func TestJobsTalkThroughSidecarsInBridgeMode(t *testing.T) {
 		"--tls-cert", tls.CertFile, "--tls-key", tls.KeyFile, "--auth", "nomad,token",
 		"--config", gateway.admitting(t, "tokens: [edge]", "auth: {tokens: [{name: edge, file: "+token+"}]}"))
 	for _, name := range []string{"api", "web"} {
-		runExample(t, nomad, name, `network = "bridge"`, "--xds-addr", rig.Address(rig.BridgeHostIP, port), "--xds-ca", tls.CAFile, "--xds-server-name", "muster.test")
+		runOnHost(t, nomad, name, "--var", "network=bridge", "--nomad-ready-port", "ready",
+			"--xds-addr", rig.Address(rig.BridgeHostIP, port), "--xds-ca", tls.CAFile, "--xds-server-name", "muster.test")
 	}
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge", "--xds-ca", tls.CAFile, "--token-file", token)
 

@@ -40,15 +40,16 @@ func awaitRestarts(t *testing.T, server *rig.Server, want map[string][]rig.Chang
 	restarts := map[string]rig.Restart{}
 	rig.Await(t, fmt.Sprintf("the proxies to need %v", want), func() error {
 		proxies := server.Status(t).Proxies
-		if len(proxies) != len(want) {
-			return fmt.Errorf("they are %+v", proxies)
-		}
+		clear(restarts)
 		for _, p := range proxies {
 			name := cmp.Or(p.Gateway, p.Service)
 			if changes, known := want[name]; !known || !slices.Equal(p.Restart.Changes, changes) || p.NeedsRestart != (changes != nil) {
 				return fmt.Errorf("one is %+v", p)
 			}
 			restarts[name] = p.Restart
+		}
+		if len(restarts) != len(want) {
+			return fmt.Errorf("they are %+v", proxies)
 		}
 		return nil
 	})
@@ -124,14 +125,13 @@ func TestLaunchSettingsFromNomadsNodeMeta(t *testing.T) {
 	static := launch{"static.test/KIND:v1.40.0", 2, "warn"}
 	expectLaunch(t, "static meta", static, source...)
 	expectLaunch(t, "a version", launch{"static.test/KIND:v1.38.1", 2, "warn"}, with("--envoy-version", "1.38.1")...)
-	expectAll(t, rig.Muster("check", "--nomad", nomad.Addr).Output(t), "node "+rig.AgentNode, "connect.sidecar_image=static.test/sidecar:v1.40.0")
+	if checked := rig.Muster("check", "--nomad", nomad.Addr).Output(t); checked != "No problems.\n" {
+		t.Errorf("with a placeholder in the image, check prints:\n%s", checked)
+	}
 	pasted := rig.WriteFile(t, "status.txt", nomad.Command("node", "status", "-self", "-verbose").Output(t))
 
 	applyMeta(t, nomad, "connect.sidecar_image=dynamic.test/sidecar:1", "connect.gateway_image=dynamic.test/gateway:1", "connect.proxy_concurrency=3", "connect.log_level=error")
 	expectLaunch(t, "dynamic meta", launch{"dynamic.test/KIND:1", 3, "error"}, with("--envoy-version", "1.38.1")...)
-	if checked := rig.Muster("check", "--nomad", nomad.Addr).Output(t); checked != "No problems.\n" {
-		t.Errorf("with no placeholder left, check prints:\n%s", checked)
-	}
 	given := with("--meta-file", pasted)
 	expectLaunch(t, "--meta-file", static, given...)
 	given = append(given, "--meta", "connect.KIND_image=given.test/KIND:1", "--meta", "connect.proxy_concurrency=4", "--meta", "connect.log_level=debug")

@@ -22,7 +22,7 @@ type groupKey struct{ evalID, name string }
 type group struct {
 	services  []declaredService
 	mainTasks []string
-	// proxyTasks are named as muster bootstrap --format nomad names the task of a sidecar.
+	// proxyTasks are named as muster inject names the task of a sidecar's Envoy.
 	proxyTasks []string
 	// variables are those of the job that a name or a tag may refer to.
 	variables map[string]string

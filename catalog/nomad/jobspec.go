@@ -10,6 +10,8 @@ import (
 	"os"
 
 	"github.com/hashicorp/nomad/api"
+
+	"github.com/muster/muster/catalog"
 )
 
 // jobSpec is a job as it is submitted, before the server fills in its defaults.
@@ -91,7 +93,7 @@ type proxySpec struct {
 var errNeedsServer = errors.New("a job in HCL is parsed by Nomad: pass --nomad ADDR or set NOMAD_ADDR, or give the output of nomad job run -output")
 
 // readJob reads a job in the API's JSON, with or without its wrapper. Any other text is for the server to parse.
-func readJob(ctx context.Context, c *client, text string) (*jobSpec, error) {
+func readJob(ctx context.Context, c *client, text, variables string) (*jobSpec, error) {
 	var shape struct {
 		Job        struct{ TaskGroups json.RawMessage }
 		TaskGroups json.RawMessage
@@ -106,7 +108,10 @@ func readJob(ctx context.Context, c *client, text string) (*jobSpec, error) {
 	case c == nil:
 		err = errNeedsServer
 	default:
-		err = c.parse(ctx, text, job)
+		var parsed []byte
+		if parsed, err = c.parse(ctx, text, variables); err == nil {
+			err = json.Unmarshal(parsed, job)
+		}
 	}
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return nil, fmt.Errorf("field %s cannot be a JSON %s", mismatch.Field, mismatch.Value)
@@ -127,8 +132,15 @@ func submittedTo() string {
 	return api.DefaultNamespace
 }
 
-// parse has the server turn a job in HCL into JSON.
-func (c *client) parse(ctx context.Context, hcl string, into *jobSpec) error {
+// jobAsJSON has the server of this package's source parse a job.
+func jobAsJSON(ctx context.Context, live catalog.Source, hcl, variables string) ([]byte, error) {
+	c := live.(source).client
+	defer c.servers.CloseIdleConnections()
+	return c.parse(ctx, hcl, variables)
+}
+
+// parse has the server turn a job in HCL, with the definitions of its variables, into JSON.
+func (c *client) parse(ctx context.Context, hcl, variables string) (job json.RawMessage, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	// The namespace is only where the token's right to parse is looked up.
@@ -136,15 +148,16 @@ func (c *client) parse(ctx context.Context, hcl string, into *jobSpec) error {
 	if !c.wants(options.Namespace) {
 		options.Namespace = c.namespaces[0]
 	}
-	_, err := c.raw.Write("/v1/jobs/parse", api.JobsParseRequest{JobHCL: hcl}, into, options.WithContext(ctx))
+	_, err := c.raw.Write("/v1/jobs/parse", api.JobsParseRequest{JobHCL: hcl, Variables: variables}, &job, options.WithContext(ctx))
 	answer, refused := errors.AsType[api.UnexpectedResponseError](err)
 	switch {
 	case err == nil:
-		return nil
+		return job, nil
 	case refused && answer.StatusCode() == http.StatusForbidden:
-		return fmt.Errorf("%s refuses to parse it: the ACL token needs parse-job on namespace %s", c.servers, options.Namespace)
+		return nil, fmt.Errorf("%s refuses to parse it: the ACL token needs parse-job on namespace %s", c.servers, options.Namespace)
 	case refused && answer.StatusCode() == http.StatusBadRequest:
-		return fmt.Errorf("the server cannot parse it (if it needs variables or files, give the output of nomad job run -output): %.2000s", answer.Body())
+		return nil, fmt.Errorf("the server cannot parse it (give variables by --var or --var-file; if it reads local files, "+
+			"give the output of nomad job run -output): %.2000s", answer.Body())
 	}
-	return c.describe(ctx, err)
+	return nil, c.describe(ctx, err)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
+	"github.com/muster/muster/catalog/internal/nativetags"
 	"github.com/muster/muster/internal/problem"
 )
 
@@ -107,16 +108,21 @@ func (st *store) declarationOf(a *allocation, r wireRegistration) interpolator {
 	return found
 }
 
-// setCanary marks a canary that has tags of its own. Just after a promotion, the allocation is no canary any more while its
-// registration still has the canary's tags, and it then gets the ordinary ones.
+// setCanary marks a canary that has tags of its own, and gives it back those of its sidecar, which they have replaced. Just
+// after a promotion, the allocation is no canary any more while its registration still has the canary's tags, and it then gets
+// the ordinary ones.
 func (s interpolator) setCanary(instance *catalog.Instance) {
 	if len(s.service.CanaryTags) == 0 || slices.Equal(s.service.CanaryTags, s.service.Tags) {
 		return
 	}
 	canaryTags, _ := s.fillAll(s.service.CanaryTags)
 	instance.Canary = s.allocation.DeploymentStatus.Canary || slices.Equal(instance.Tags, canaryTags)
-	if tags, known := s.fillAll(s.service.Tags); known && instance.Canary && !s.allocation.DeploymentStatus.Canary {
+	switch tags, known := s.fillAll(s.service.Tags); {
+	case !instance.Canary:
+	case known && !s.allocation.DeploymentStatus.Canary:
 		instance.Canary, instance.Tags = false, tags
+	default:
+		instance.Tags = slices.Concat(instance.Tags, nativetags.SidecarTagsLost(tags, instance.Tags))
 	}
 }
 

@@ -156,6 +156,28 @@ func TestACanaryIsOneOnlyWithItsOwnTagsAndUntilItIsPromoted(t *testing.T) {
 	})
 }
 
+func TestACanaryKeepsTheTagsOfItsSidecarThatItDoesNotSet(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		canary := func(tags ...string) func(*wireAllocation) {
+			return func(a *wireAllocation) {
+				a.DeploymentStatus.Canary, serviceOf(a).Tags, serviceOf(a).CanaryTags = true, tags, []string{"Muster.Upstream.db=2"}
+			}
+		}
+		nomad := newFake()
+		nomad.putAllocation(running("a", "meshed", canary("muster.host=a.test", "muster.allow=web", "muster.upstream.db=1", "muster.upstream.api=${NOMAD_PORT_http}")))
+		nomad.putAllocation(running("b", "plain", canary("muster.protocol=http")))
+		o := follow(t, nomad, Options{})
+		for service, want := range map[string][]string{
+			"meshed": {"Muster.Upstream.db=2", "muster.allow=web", "muster.upstream.api=8080"},
+			"plain":  {"Muster.Upstream.db=2"},
+		} {
+			if got := o.instances(service)[0].Tags; !slices.Equal(got, want) {
+				t.Errorf("%s has tags %q, want %q", service, got, want)
+			}
+		}
+	})
+}
+
 func TestAnUnregisteredInstanceHasItsVariablesFilledIn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		nomad := newFake()

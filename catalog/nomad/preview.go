@@ -21,17 +21,19 @@ import (
 // placeholder fills a variable that is not known yet. It can be a number, a host's label or a path's segment.
 const placeholder = "1"
 
-func init() { preview.Nomad = previewJob }
+func init() {
+	preview.Nomad, preview.NomadJSON, preview.NomadSidecars = previewJob, jobAsJSON, sidecarsOf
+}
 
 // previewJob maps a job that has not been submitted, as if one allocation of each group, and of each canary, were healthy.
 // It contacts Nomad only if live is this package's source.
-func previewJob(ctx context.Context, live catalog.Source, text string) (preview.Job, error) {
+func previewJob(ctx context.Context, live catalog.Source, text, variables string) (preview.Job, error) {
 	var c *client
 	if s, ok := live.(source); ok {
 		c = s.client
 		defer c.servers.CloseIdleConnections()
 	}
-	job, err := readJob(ctx, c, text)
+	job, err := readJob(ctx, c, text, variables)
 	if err != nil {
 		return preview.Job{}, err
 	}
@@ -213,6 +215,9 @@ func inConsul(spec serviceSpec, r wireRegistration, origin string) preview.Regis
 func (r *jobPreview) reportUnmapped(spec serviceSpec, g groupSpec, task taskSpec) {
 	subject := catalog.Subject{Kind: catalog.SubjectService, Name: r.declare(spec, g, task).Name, Origin: originOf(r.job.ID, g.Name)}
 	problems, _ := spec.unmapped()
+	if lost, loses := r.canaryLoss(spec, g); loses {
+		problems = append(problems, lost)
+	}
 	for _, p := range problems {
 		problem.AddOnce(&r.Native.Problems, problem.With(subject, p))
 	}

@@ -40,6 +40,7 @@ var hostileFiles = map[string]string{
 		{"name": "db", "instances": [{"id": "same", "address": "192.0.2.2", "port": 82}, {"id": "badCONTROLS", "address": "CONTROLS", "port": 83}]},
 		{"name": "webCONTROLS", "tags": ["muster.upstream.db=9191"], "instances": [{"id": "web", "node": "nodeCONTROLS", "port": 84}]}]}`,
 	"service.json": `{"name": "newCONTROLS", "port": 80, "tags": ["muster.host=shop.test", "muster.hotsCONTROLS=1"]}`,
+	"job.json":     `{"ID": "CONTROLS", "TaskGroups": [{"Name": "CONTROLS", "Tasks": [{"Name": "muster-sidecar-CONTROLS"}]}]}`,
 	"broken.json":  `{"keyCONTROLS": 1, "services": [{"name": "a", "keyCONTROLS": 1}]}`,
 	// Envoy logs the names in its configuration.
 	"envoy": "#!/bin/sh\ncat line; cat line >&2; exit 1\n",
@@ -55,6 +56,8 @@ var commandLines = map[string][]string{
 		"--sidecar-for web --file catalog.json", "--sidecar-for web --file catalog.json --format yaml", "--sidecar-for web --file catalog.json --format docker",
 		"--proxy-id same --file catalog.json",
 	},
+	"inject":    {"job.json"},
+	"relay":     {"--config broken.json"},
 	"render":    {"--gateway edge", "--gateway edge --format yaml", "--gateway edge --static", "--proxy-id same", "--gateway edge --admin-addr REFUSING"},
 	"endpoints": {"", "--json", "--file catalog.json --verbosity debug", "--consul REFUSING", "--nomad REFUSING"},
 	"explain":   {"http://shop.test/", "http://shop.test/ --json", "db", "db --json"},
@@ -67,7 +70,7 @@ var commandLines = map[string][]string{
 }
 
 // commandsWithoutCatalogText read neither a source nor a server.
-var commandsWithoutCatalogText = regexp.MustCompile(`^(ca|completion|copy|help|version)$`)
+var commandsWithoutCatalogText = regexp.MustCompile(`^(ca|completion|copy|help|version|wait)$`)
 
 // workplace is a folder with the hostile files, and the environment of the commands that run in it.
 type workplace struct {

@@ -23,8 +23,13 @@ const (
 var (
 	// Consul maps registrations under the configuration entries of the live Consul.
 	Consul func(ctx context.Context, live catalog.Source, registrations []Registration) (Change, error)
-	// Nomad maps a job as if one allocation of each group, and of each canary, were healthy.
-	Nomad func(ctx context.Context, live catalog.Source, job string) (Job, error)
+	// Nomad maps a job as if one allocation of each group, and of each canary, were healthy. The variables are
+	// definitions in HCL, for a job in HCL.
+	Nomad func(ctx context.Context, live catalog.Source, job, variables string) (Job, error)
+	// NomadJSON has a live Nomad turn a job in HCL into the JSON of its API.
+	NomadJSON func(ctx context.Context, live catalog.Source, job, variables string) ([]byte, error)
+	// NomadSidecars lists the services of a job in JSON whose tags ask for a sidecar.
+	NomadSidecars func(job []byte) ([]Sidecar, error)
 	// Marathon maps the apps of a definition, with one task each, beside the services that are live.
 	Marathon func(definition []byte, live []catalog.Service, forceHost bool) (Change, error)
 )
@@ -58,6 +63,21 @@ type Job struct {
 	Consul []Registration
 	// Allocations are the IDs of the job's present ones. It is nil if Nomad was not asked.
 	Allocations map[string]bool
+}
+
+// Sidecar is one that a service of a Nomad job asks for.
+type Sidecar struct {
+	// Group is the index of the service's group in the job. Service may have variables.
+	Group   int
+	Service string
+	// InConsul says that Nomad registers the service in Consul, and Upstreams that the sidecar has some.
+	InConsul, Upstreams bool
+	// PortLabels are those that its tags, or its canary's, name for the inbound port.
+	PortLabels []string
+	// Late says why no server can know of the service before the application has started, and is empty if one can.
+	Late string
+	// Problems have no subject.
+	Problems []catalog.Problem
 }
 
 // Registration is a service as it is given to a Consul agent, and decodes from the agent's API.

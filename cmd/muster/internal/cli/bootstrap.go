@@ -27,11 +27,11 @@ import (
 
 // bootstrapFlags are the flags that bootstrap has and run has not.
 type bootstrapFlags struct {
-	loader                                        *config.Loader
-	output                                        documentOutput
-	diff, bootstrapPath, musterImage, nomadDriver string
-	audience, nomadReadyPort                      string
-	descriptors, memoryMiB                        uint32
+	loader                            *config.Loader
+	output                            documentOutput
+	tasks                             taskFlags
+	diff, bootstrapPath, nomadNetwork string
+	descriptors                       uint32
 }
 
 func bootstrapCommand() *cobra.Command {
@@ -54,15 +54,11 @@ Image, concurrency and log level each come from the first of: an explicit settin
 	b.output.formats = []string{"json", "yaml", "launch", "docker", "systemd", "nomad"}
 	b.output.addFlags(command)
 	flags.StringVar(&b.bootstrapPath, "bootstrap-path", "/etc/envoy/bootstrap.json", "for --format launch: Envoy finds its bootstrap at `PATH`")
-	flags.StringVar(&b.musterImage, "muster-image", "muster:local", "for --format nomad: the `IMAGE` that Muster is copied from")
-	flags.StringVar(&b.nomadDriver, "nomad-driver", "docker", "for --format nomad: `docker|podman|raw_exec`")
-	flags.StringVar(&b.nomadReadyPort, "nomad-ready-port", "",
-		"for --format nomad: Nomad checks Envoy's readiness on the group's port with this `LABEL`")
-	flags.StringVar(&b.audience, "audience", "muster",
-		"for --format nomad: the workload identity is for the audience `NAME`, or none for no identity")
+	b.tasks.add(flags, "for --format nomad: ")
+	flags.StringVar(&b.nomadNetwork, "nomad-network", "bridge", "for --format nomad: the mode of the group's network, `bridge|host`")
 	flags.Uint32Var(&b.descriptors, "envoy-descriptors", 0, "size the overload manager for an Envoy that may open `N` files")
-	flags.Uint32Var(&b.memoryMiB, "envoy-memory", 0,
-		"size the overload manager for an Envoy with `MIB` of memory (default: this machine's)")
+	flags.Uint32Var(&b.tasks.memoryMiB, "envoy-memory", 0,
+		"size the overload manager for an Envoy with `MIB` of memory (default: this machine's; for --format nomad, 256)")
 	flags.StringVar(&b.diff, "diff", "", "list what a restart would change in the bootstrap in `FILE`; exit 1 if anything")
 	command.MarkFlagsMutuallyExclusive("diff", "format")
 	command.MarkFlagsMutuallyExclusive("diff", "output")
@@ -78,7 +74,8 @@ func (b *bootstrapFlags) run(command *cobra.Command, _ []string) error {
 	if err := b.output.validate(); err != nil {
 		return err
 	}
-	if max(b.descriptors, b.memoryMiB) > 0 && !b.hasBootstrap() {
+	sizesTask := b.output.format == "nomad" && b.descriptors == 0
+	if max(b.descriptors, b.tasks.memoryMiB) > 0 && !b.hasBootstrap() && !sizesTask {
 		return config.Usagef("--envoy-descriptors and --envoy-memory go into a bootstrap, and --format %s holds none", b.output.format)
 	}
 	diffs := command.Flags().Changed("diff")
@@ -88,12 +85,12 @@ func (b *bootstrapFlags) run(command *cobra.Command, _ []string) error {
 	switch {
 	case err != nil && (!needsNoProxy || !errors.Is(err, config.ErrNoProxy)):
 		return err
+	case b.output.format == "nomad":
+		return b.writeNomadTasks(command, c)
 	case c.XDSList != "":
 		return config.ErrListOnlyForRun
 	case diffs:
 		return diffBootstrap(command, c, b.diff)
-	case b.output.format == "nomad":
-		return b.writeNomadTasks(command, c)
 	}
 	return b.writePlan(command, c)
 }
@@ -115,7 +112,7 @@ func (b *bootstrapFlags) writePlan(command *cobra.Command, c *config.Config) (er
 		return err
 	}
 	// This command's own limits say nothing of Envoy's: it may run in a small container of its own.
-	options.Descriptors, options.Memory = uint64(b.descriptors), cmp.Or(uint64(b.memoryMiB)<<20, capacity.MachineMemory())
+	options.Descriptors, options.Memory = uint64(b.descriptors), cmp.Or(uint64(b.tasks.memoryMiB)<<20, capacity.MachineMemory())
 	if b.hasBootstrap() {
 		if err := embedCredentials(&options, upstream, c.Envoy.XDS.TokenFile); err != nil {
 			return err

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -48,11 +47,13 @@ would have or cause. Nothing is deployed.`,
 		Example: `  muster check --config muster.yaml
   muster check --consul 127.0.0.1:8500 --dialect traefik
   muster check --config muster.yaml --fail-on error web.nomad.hcl
-  nomad job run -output -var version=2 web.nomad.hcl | muster check --config muster.yaml -
+  muster check --config muster.yaml --var version=2 --var-file production.hcl web.nomad.hcl
   muster check --consul 127.0.0.1:8500 --gateway edge=:8080 --json api.json`,
 		Args: cobra.ArbitraryArgs,
 	}
 	loader := config.NewLoader(command.Flags(), config.Sources|config.Rules|config.Server|config.ImplyFleet)
+	var variables variableFlags
+	variables.add(command.Flags())
 	var asJSON bool
 	var failOn catalog.Severity
 	command.Flags().BoolVar(&asJSON, "json", false, "write JSON")
@@ -60,11 +61,14 @@ would have or cause. Nothing is deployed.`,
 		"exit 1 for problems of at least this severity: `warning|error`")
 	return withRun(command, func(command *cobra.Command, paths []string) error {
 		if len(paths) > 0 {
-			report, err := checkDeploy(command, loader, paths)
+			report, err := checkDeploy(command, loader, paths, variables)
 			if err != nil {
 				return err
 			}
 			return cmp.Or(printResult(command, report, asJSON, terminal.deploy), verdict(report.Problems, failOn))
+		}
+		if len(variables.pairs)+len(variables.files) > 0 {
+			return config.Usagef("--var and --var-file are for a job: name its FILE")
 		}
 		result := checkResult{Problems: []catalog.Problem{}, Notes: []catalog.Problem{}}
 		err := result.fill(command, loader)
@@ -93,7 +97,7 @@ func verdict(problems []catalog.Problem, failOn catalog.Severity) error {
 }
 
 // checkDeploy is check FILE: it works out what deploying the files would do.
-func checkDeploy(command *cobra.Command, loader *config.Loader, paths []string) (deploy.Report, error) {
+func checkDeploy(command *cobra.Command, loader *config.Loader, paths []string, flags variableFlags) (deploy.Report, error) {
 	c, err := loader.Load()
 	if err != nil {
 		return deploy.Report{}, err
@@ -101,7 +105,11 @@ func checkDeploy(command *cobra.Command, loader *config.Loader, paths []string) 
 	if !loader.ReadsFile() {
 		c.ImplyFleet()
 	}
-	report, err := deploy.Check(command.Context(), c, paths)
+	variables, err := flags.read()
+	if err != nil {
+		return deploy.Report{}, err
+	}
+	report, err := deploy.Check(command.Context(), c, paths, variables)
 	if err == nil && !c.HasSource() {
 		command.PrintErrln("muster: no source was given, so conflicts with what is live are not checked")
 	}
@@ -136,7 +144,7 @@ func (r *checkResult) fill(command *cobra.Command, loader *config.Loader) error 
 		return err
 	}
 	r.Problems = append(r.Problems, slices.Concat(credentials.CheckFiles(c), server.CheckDialects(c), s.Problems())...)
-	r.Notes = append(s.LaunchNotes(sync.OnceValue(func() string { return c.EnvoyVersion(ctx) })), server.DialectNotes(c)...)
+	r.Notes = append(s.LaunchNotes(), server.DialectNotes(c)...)
 	return nil
 }
 

@@ -18,7 +18,8 @@ import (
 )
 
 func runCommand() *cobra.Command {
-	return withConfig(&cobra.Command{
+	var discovery discoveryFlags
+	command := withConfig(&cobra.Command{
 		Use:   "run [flags] [-- ENVOY ARGS]",
 		Short: "Start Envoy as a sidecar or a gateway",
 		Example: `  muster run --sidecar-for web-1
@@ -29,7 +30,9 @@ func runCommand() *cobra.Command {
 			}
 			return nil
 		},
-	}, proxyGroups, run)
+	}, proxyGroups, discovery.before(run, func(context.Context, *config.Config) {}))
+	discovery.add(command.Flags())
+	return command
 }
 
 func run(command *cobra.Command, c *config.Config, envoyArgs []string) error {

@@ -161,6 +161,12 @@ func (l *Loader) Given() (flags, variables []string) {
 	return flags, variables
 }
 
+// NamesXDSServers reports whether the settings that Load returned say where the xDS servers are, rather than have the default.
+func (l *Loader) NamesXDSServers(c *Config) bool {
+	_, given := l.valuesOf("xds-addr")
+	return len(given) > 0 || !slices.Equal(c.XDSAddrs, Default().XDSAddrs)
+}
+
 func isEmpty(text string) bool { return text == "" }
 
 // ReadsFile reports whether a configuration file was named.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/deploy/jobvars"
 	"github.com/muster/muster/cmd/muster/internal/server"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/lists"
@@ -40,13 +41,18 @@ type Route struct {
 
 // Check takes some files as one deploy, and compares the live catalog with and without it. It reads each
 // source once, and writes to none.
-func Check(ctx context.Context, c *config.Config, paths []string) (Report, error) {
-	p := &plan{config: c, changes: map[string][]preview.Change{}, problems: []catalog.Problem{}, notes: []catalog.Problem{}}
+func Check(ctx context.Context, c *config.Config, paths []string, variables *jobvars.Set) (Report, error) {
+	p := &plan{
+		config: c, variables: variables, changes: map[string][]preview.Change{}, problems: []catalog.Problem{}, notes: []catalog.Problem{},
+	}
 	if err := p.readLive(ctx); err != nil {
 		return Report{}, err
 	}
 	for _, path := range paths {
 		p.addFile(ctx, path)
+	}
+	if err := variables.Unused(); err != nil {
+		return Report{}, err
 	}
 	before, beforeErr := p.serve(ctx, func(s snapshot, _ []preview.Change) snapshot { return s })
 	without, withoutErr := p.serve(ctx, snapshot.without)

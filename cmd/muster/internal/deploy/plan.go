@@ -15,6 +15,7 @@ import (
 	_ "github.com/muster/muster/catalog/marathon" // It sets preview.Marathon.
 	"github.com/muster/muster/catalog/nomad"
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/deploy/jobvars"
 	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/preview"
 	"github.com/muster/muster/internal/problem"
@@ -30,6 +31,7 @@ const (
 // plan collects what the files would change, by the name of the source.
 type plan struct {
 	config          *config.Config
+	variables       *jobvars.Set
 	live            []snapshot
 	changes         map[string][]preview.Change
 	problems, notes []catalog.Problem
@@ -69,7 +71,13 @@ func (p *plan) addJob(ctx context.Context, f file) (err error) {
 			return err
 		}
 	}
-	job, err := preview.Nomad(ctx, server, f.text)
+	var definitions string
+	if !f.isJSON {
+		if definitions, err = p.variables.For(f.text); err != nil {
+			return err
+		}
+	}
+	job, err := preview.Nomad(ctx, server, f.text, definitions)
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/muster/muster/catalog"
-	"github.com/muster/muster/cmd/muster/internal/launch/launcher"
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
@@ -37,13 +36,9 @@ func sidecarSubject(sidecar *merged.Sidecar) catalog.Subject {
 	return problem.Proxy(sidecar.Service, sidecar.ProxyID, sidecar.Node)
 }
 
-// LaunchNotes lists what goes wrong only with some ways of starting a proxy. It never returns nil.
-func (in *Inspector) LaunchNotes(envoyVersion func() string) []catalog.Problem {
-	return append([]catalog.Problem{}, slices.Concat(in.taskImageNotes(envoyVersion), in.rawKeyNotes())...)
-}
-
-// rawKeyNotes lists the sidecars with bootstrap keys that apply only under --allow-envoy-json.
-func (in *Inspector) rawKeyNotes() (notes []catalog.Problem) {
+// LaunchNotes lists the sidecars with bootstrap keys that apply only under --allow-envoy-json. It never returns nil.
+func (in *Inspector) LaunchNotes() []catalog.Problem {
+	notes := []catalog.Problem{}
 	for sidecar := range in.sidecars() {
 		if sidecar.BootstrapKeys == nil {
 			continue
@@ -60,49 +55,6 @@ func (in *Inspector) rawKeyNotes() (notes []catalog.Problem) {
 		}
 	}
 	return notes
-}
-
-// taskImageNotes lists the Nomad nodes on which a task cannot take its image from node meta:
-// Nomad fills a placeholder there only for its own Connect tasks.
-func (in *Inspector) taskImageNotes(envoyVersion func() string) (notes []catalog.Problem) {
-	nodes := in.Nodes()
-	for _, name := range nodes.Names() {
-		for _, node := range nodes.Meta(name) {
-			if node.Source != nomadSource || node.Values == nil {
-				continue
-			}
-			if causes, pairs := unusableImages(node, envoyVersion); len(causes) > 0 {
-				notes = append(notes, catalog.Problem{
-					Subject:  "node " + name,
-					Source:   nomadSource,
-					Cause:    "container tasks from --format nomad would fail here: " + strings.Join(causes, ", and "),
-					Fix:      "on that node, run: nomad node meta apply " + launcher.ShellWords(pairs...),
-					Severity: catalog.SeverityWarning,
-				})
-			}
-		}
-	}
-	return notes
-}
-
-// unusableImages says why tasks cannot use a node's image keys, and returns the KEY=VALUE pairs that mend them.
-// It passes over an invalid image, which is a problem already.
-func unusableImages(node bootstrap.NodeMeta, envoyVersion func() string) (causes, pairs []string) {
-	for _, key := range []string{bootstrap.SidecarImageKey, bootstrap.GatewayImageKey} {
-		value, cause := node.Values[key], " has a placeholder"
-		if value == "" {
-			cause = " is not set"
-		} else if !strings.Contains(value, "${") {
-			continue
-		}
-		options := bootstrap.Options{Catalog: bootstrap.Catalog{Nodes: []bootstrap.NodeMeta{node}}, AskEnvoyVersion: envoyVersion}
-		if key == bootstrap.GatewayImageKey {
-			options.Identity.Gateway = "any"
-		}
-		launch, _, _ := bootstrap.Resolve(options)
-		causes, pairs = append(causes, key+cause), append(pairs, key+"="+cmp.Or(launch.Image, "IMAGE"))
-	}
-	return causes, pairs
 }
 
 const (

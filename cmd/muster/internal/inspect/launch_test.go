@@ -44,10 +44,6 @@ func inspectorOf(t *testing.T, sources ...catalog.Source) *Inspector {
 	return in
 }
 
-func images(name, sidecar, gateway string) catalog.Node {
-	return catalog.Node{Name: name, Meta: map[string]string{bootstrap.SidecarImageKey: sidecar, bootstrap.GatewayImageKey: gateway}}
-}
-
 func TestMetaIsLayeredFilesThenNomadThenConsul(t *testing.T) {
 	nodes := inspectorOf(t,
 		fixedSource{"file:a", nil},
@@ -64,28 +60,6 @@ func TestMetaIsLayeredFilesThenNomadThenConsul(t *testing.T) {
 	}
 	if diff := cmp.Diff(want, nodes.Meta("n")); diff != "" || nodes.Datacenter("n") != "dc1" {
 		t.Errorf("datacenter %q, want dc1; meta (-want +got):\n%s", nodes.Datacenter("n"), diff)
-	}
-}
-
-func TestTaskImageWarnings(t *testing.T) {
-	const placeholder = "own.test/envoy:v${NOMAD_envoy_version}"
-	p := inspectorOf(t,
-		fixedSource{"consul", []catalog.Node{images("other", placeholder, placeholder)}},
-		fixedSource{"nomad", []catalog.Node{images("a", placeholder, "envoy"), images("b", "envoy", ""), images("fine", "envoy", "envoy")}},
-	)
-	var got []string
-	for _, warning := range p.LaunchNotes(func() string { return "1.39.1" }) {
-		got = append(got, warning.Subject+": "+warning.Fix)
-	}
-	want := []string{
-		"node a: on that node, run: nomad node meta apply connect.sidecar_image=own.test/envoy:v1.39.1",
-		"node b: on that node, run: nomad node meta apply connect.gateway_image=docker.io/envoyproxy/envoy:v1.39.1",
-	}
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
-	if problems := p.launchProblems(); problems != nil {
-		t.Errorf("a placeholder is no problem, but got %v", problems)
 	}
 }
 

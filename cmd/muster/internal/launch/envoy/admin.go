@@ -48,7 +48,7 @@ var (
 	// perThread matches the counts that a listener repeats for each thread.
 	perThread = regexp.MustCompile(`^listener\..*\.(worker_\d+|main_thread)\.`)
 	// ownPages matches the counts of the admin interface and of the listeners that show its pages.
-	ownPages = regexp.MustCompile(`^http\.(admin|muster_(ready|prometheus|stats))\.`)
+	ownPages = regexp.MustCompile(`^http\.(admin|muster_(ready|metrics|prometheus|stats))\.`)
 )
 
 // parseLoad sums up Envoy's statistics. It finds the TCP connections by subtraction, since Envoy has no gauge of them:

@@ -1,19 +1,15 @@
 package launcher
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/sha256"
-	_ "embed"
 	"errors"
 	"fmt"
 	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
-	"text/template"
 	"time"
-	"unicode"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
@@ -23,25 +19,55 @@ import (
 // Driver is a Nomad task driver.
 type Driver string
 
-// RawExecDriver is the one driver that runs the host's own programs, and no image.
-const RawExecDriver Driver = "raw_exec"
+// The drivers that can run a proxy. RawExecDriver runs the host's own programs, and no image.
+const (
+	DockerDriver  Driver = "docker"
+	PodmanDriver  Driver = "podman"
+	RawExecDriver Driver = "raw_exec"
+)
 
-// Tasks are the two Nomad tasks that run one proxy.
-type Tasks struct {
+// EnvoyUser is the user of Envoy's own image. It is a number, which needs no entry in an image's passwd file.
+const EnvoyUser = "101:101"
+
+// IdentityName is the name of the workload identity that muster run looks for.
+const IdentityName = "muster"
+
+// NomadProxy says how one proxy is to run in a Nomad group.
+type NomadProxy struct {
 	Driver Driver
-	// Muster is its image, or under raw_exec its path.
-	Muster string
-	// Proxy may be empty, for the allocation's only sidecar. Its node and allocation are not used.
-	Proxy   catalog.ProxyIdentity
-	Servers []string
-	// Fixed are the settings that do not follow the meta of the node.
-	Fixed bootstrap.Launch
+	// Muster is its image, or under raw_exec its path. Envoy is the program, in its image or on the host.
+	Muster, Envoy string
+	// User runs the containers. HostNetwork is for a group that has no network of its own for them to join.
+	User        string
+	HostNetwork bool
+	MemoryMiB   uint32
+
+	// Identity may be empty, for the allocation's only sidecar. Its node and allocation are not used.
+	Identity catalog.ProxyIdentity
+	// Fixed are the settings that do not follow the meta of the node. EnvoyVersion fills the placeholder in its image.
+	Fixed        bootstrap.Launch
+	EnvoyVersion string
+	Protocol     bootstrap.Protocol
+	// AdminAddress and MetricsAddress may be empty.
+	AdminAddress, MetricsAddress string
 	// Flags are further ones for muster run.
 	Flags []string
-	// FileFlags each name a file, whose path may start with one of the task's folders.
+
+	// One of these names the xDS servers: their addresses, a file that lists them, or their Nomad service.
+	Servers                   []string
+	ServerList, ServerService string
+	// FileFlags each name a file. Its path, like ServerList, may start with one of the task's folders.
 	FileFlags []string
-	// Audience, unless it is empty, gives the proxy's task a workload identity.
+	// CAVariable and TokenVariable, unless they are empty, are the paths of the Nomad variables that have the servers' CA
+	// and, perhaps, a token.
+	CAVariable, TokenVariable string
+	// Audience, unless it is empty, gives the proxy a workload identity.
 	Audience string
+
+	// StartTimeout bounds the application's wait for its sidecar. With 0 it does not wait.
+	StartTimeout time.Duration
+	// RetryInPlace is for a job whose failed allocations Nomad does not replace: the wait then has the group's restart policy.
+	RetryInPlace bool
 	// DrainTime is that of muster run, and StopTimeout how long it may take to end.
 	DrainTime, StopTimeout time.Duration
 	// At most one of these gives the proxy a readiness listener, and the group a check of it.
@@ -50,113 +76,99 @@ type Tasks struct {
 	ReadyPort    string
 }
 
-// ShutdownDelay is how long the group goes on running after it has left the catalog. Five seconds are ample for a stop
-// to reach every caller.
-func (t Tasks) ShutdownDelay() time.Duration { return min(t.DrainTime, 5*time.Second) }
-
-// IdentityName is the name of the workload identity that muster run looks for.
-const IdentityName = "muster"
-
-// taskFolder matches a flag whose path starts with one of the task's folders.
-var taskFolder = regexp.MustCompile(`^--[a-z-]+=\$\{NOMAD_(SECRETS|TASK|ALLOC)_DIR\}/`)
-
-//go:embed tasks.hcl.tmpl
-var tasksText string
-
-var tasksTemplate = template.Must(template.New("tasks").Funcs(template.FuncMap{"quote": hclString}).Parse(tasksText))
-
-// taskValues fill the template.
-type taskValues struct {
-	Tasks
-	Name, Image, Identity string
-	RawExec               bool
-	Args                  []string
-	NodeMeta              []metaVariable
-	Ready                 readyCheck
+// Additions are what a group needs in order to run one proxy.
+type Additions struct {
+	// ShutdownDelay is how long the group goes on running after it has left the catalog.
+	ShutdownDelay time.Duration
+	// Ready is nil unless the proxy has a readiness listener.
+	Ready *Service
+	Tasks []Task
 }
 
-// readyCheck is where Nomad finds the readiness listener. The zero value is no check.
-type readyCheck struct{ Address, Port string }
+// stopReachesCallers is ample time for the news of a stop to reach every caller.
+const stopReachesCallers = 5 * time.Second
 
-var portLabel = regexp.MustCompile(`^[A-Za-z_]\w*$`)
-
-// readiness returns the check of the readiness listener, and the flag that opens that listener.
-func (t Tasks) readiness() (check readyCheck, flag []string, err error) {
+// Additions describes the proxy's tasks. Both [NomadProxy.HCL] and muster inject write this one description.
+func (p NomadProxy) Additions() (a Additions, err error) {
+	if err := p.validate(); err != nil {
+		return a, err
+	}
+	a = Additions{ShutdownDelay: min(p.DrainTime, stopReachesCallers), Ready: p.readyService()}
 	switch {
-	case t.ReadyPort != "" && t.ReadyAddress.IsValid():
-		return check, nil, errors.New("--nomad-ready-port and --ready-addr both place the readiness listener: give one")
-	case t.ReadyPort != "" && !portLabel.MatchString(t.ReadyPort):
-		return check, nil, fmt.Errorf("--nomad-ready-port: %q is not a port label: want letters, digits and _, and no digit first", t.ReadyPort)
-	case t.ReadyPort != "":
-		return readyCheck{Port: t.ReadyPort}, Flag("ready-addr", "0.0.0.0:${NOMAD_PORT_"+t.ReadyPort+"}"), nil
-	case !t.ReadyAddress.IsValid():
-		return check, nil, nil
+	case p.Driver == RawExecDriver:
+		a.Tasks = p.hostTasks()
+	case p.Identity.Gateway != "":
+		a.Tasks = p.gatewayContainers()
+	default:
+		a.Tasks, err = p.sidecarContainers()
 	}
-	target := netaddr.Address{Host: t.ReadyAddress.Addr().WithZone("").String()}.DialableOnEnvoy()
-	return readyCheck{target.Host, fmt.Sprint(t.ReadyAddress.Port())}, Flag("ready-addr", t.ReadyAddress.String()), nil
+	return a, err
 }
 
-// metaVariable is a variable of the task that carries a key of node meta. A missing key fails a task in its config
-// block, but not in env.
-type metaVariable struct{ Name, Key string }
+var (
+	portLabel    = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+	serviceName  = regexp.MustCompile(`^([\w-]+/)?[A-Za-z0-9][A-Za-z0-9-]*$`)
+	variablePath = regexp.MustCompile(`^[\w~/-]+$`)
+	// taskFolder matches the start of a path in one of the task's folders, with any flag before it.
+	taskFolder = regexp.MustCompile(`^(--[a-z-]+=)?\$\{NOMAD_(SECRETS|TASK|ALLOC)_DIR\}/`)
+)
 
-// Nomad writes task blocks to paste into a group.
-func Nomad(tasks Tasks) ([]byte, error) {
-	if !slices.Contains([]Driver{"docker", "podman", RawExecDriver}, tasks.Driver) {
-		return nil, fmt.Errorf("--nomad-driver: %q is not a driver: want docker, podman or raw_exec", tasks.Driver)
+// IsVariablePath reports whether a Nomad variable can have this path.
+func IsVariablePath(path string) bool { return variablePath.MatchString(path) }
+
+func (p NomadProxy) validate() error {
+	switch {
+	case !slices.Contains([]Driver{DockerDriver, PodmanDriver, RawExecDriver}, p.Driver):
+		return fmt.Errorf("--nomad-driver: %q is not a driver: want docker, podman or raw_exec", p.Driver)
+	case p.ReadyPort != "" && p.ReadyAddress.IsValid():
+		return errors.New("--nomad-ready-port and --ready-addr both place the readiness listener: give one")
+	case p.ReadyPort != "" && !portLabel.MatchString(p.ReadyPort):
+		return fmt.Errorf("--nomad-ready-port: %q is not a port label: want letters, digits and _, and no digit first", p.ReadyPort)
+	case p.ServerService != "" && !serviceName.MatchString(p.ServerService):
+		return fmt.Errorf("--xds-service: %q is not a service: want NAME or NAMESPACE/NAME, of letters, digits and -", p.ServerService)
+	case p.CAVariable != "" && !IsVariablePath(p.CAVariable):
+		return fmt.Errorf("--xds-ca-variable: %q is not the path of a variable: want letters, digits and _~/-", p.CAVariable)
 	}
-	flags := tasks.literalFlags()
-	literal := append([]string{tasks.Muster, tasks.Audience, tasks.ReadyAddress.String()}, flags...)
-	for _, flag := range tasks.FileFlags {
-		literal = append(literal, taskFolder.ReplaceAllString(flag, ""))
+	literal := append([]string{p.Muster, p.Envoy, p.User, p.Audience, p.AdminAddress, p.ReadyAddress.String()}, p.literalFlags()...)
+	for _, path := range append([]string{p.ServerList}, p.FileFlags...) {
+		literal = append(literal, taskFolder.ReplaceAllString(path, ""))
 	}
-	if err := refuseInterpolation(literal, tasks.Servers); err != nil {
-		return nil, err
+	return refuseInterpolation(literal, p.Servers)
+}
+
+// ReadyServiceName is the name of the service that checks a proxy's readiness listener.
+const ReadyServiceName = "muster-ready"
+
+// readyService returns the service whose check holds a deployment until the proxy is ready, or nil.
+func (p NomadProxy) readyService() *Service {
+	service := &Service{
+		Name: ReadyServiceName, Provider: "nomad", PortLabel: p.ReadyPort, Tags: []string{"muster.enable=false"},
+		Checks: []Check{{Type: "http", Path: "/ready", Interval: 2 * time.Second, Timeout: 2 * time.Second}},
 	}
-	ready, readyFlag, err := tasks.readiness()
-	if err != nil {
-		return nil, err
+	if p.ReadyAddress.IsValid() {
+		target := netaddr.Address{Host: p.ReadyAddress.Addr().WithZone("").String()}.DialableOnEnvoy()
+		service.Address, service.PortLabel = target.Host, fmt.Sprint(p.ReadyAddress.Port())
 	}
-	values := taskValues{
-		Tasks: tasks, Ready: ready, Name: taskName(tasks.Proxy), Identity: IdentityName,
-		Image: tasks.Fixed.Image, RawExec: tasks.Driver == RawExecDriver,
+	if service.PortLabel == "" {
+		return nil
 	}
-	command := []string{"run", "--xds-addr=" + strings.Join(tasks.Servers, ",")}
-	values.Args = slices.Concat(command, flags, readyFlag, tasks.FileFlags, Flag("node", "${node.unique.name}"))
-	follow := func(variable, key string) {
-		values.NodeMeta = append(values.NodeMeta, metaVariable{variable, key})
-		values.Args = append(values.Args, "--meta="+key+"=${"+variable+"}")
-	}
-	if values.Image == "" && !values.RawExec {
-		key := bootstrap.SidecarImageKey
-		if tasks.Proxy.Gateway != "" {
-			key = bootstrap.GatewayImageKey
-		}
-		values.Image = "${meta." + key + "}"
-		follow("NODE_PROXY_IMAGE", key)
-	}
-	if tasks.Fixed.Concurrency == 0 {
-		follow("NODE_PROXY_CONCURRENCY", bootstrap.ConcurrencyKey)
-	}
-	if tasks.Fixed.LogLevel == "" {
-		follow("NODE_PROXY_LOG_LEVEL", bootstrap.LogLevelKey)
-	}
-	var text bytes.Buffer
-	err = tasksTemplate.Execute(&text, values)
-	return text.Bytes(), err
+	return service
 }
 
 // literalFlags are the flags of muster run that Nomad must not interpolate.
-func (t Tasks) literalFlags() []string {
-	var concurrency string
-	if t.Fixed.Concurrency != 0 {
-		concurrency = fmt.Sprint(t.Fixed.Concurrency)
-	}
+func (p NomadProxy) literalFlags() []string {
 	return slices.Concat(
-		Flag("sidecar-for", t.Proxy.SidecarFor), Flag("proxy-id", t.Proxy.ID), Flag("gateway", t.Proxy.Gateway),
-		Flag("image", t.Fixed.Image), Flag("concurrency", concurrency), Flag("log-level", string(t.Fixed.LogLevel)),
-		Flag("drain-time", t.DrainTime.String()), t.Flags,
+		Flag("sidecar-for", p.Identity.SidecarFor), Flag("proxy-id", p.Identity.ID), Flag("gateway", p.Identity.Gateway),
+		Flag("image", p.Fixed.Image), Flag("concurrency", p.fixedConcurrency()), Flag("log-level", string(p.Fixed.LogLevel)),
+		Flag("xds-protocol", string(p.Protocol)), Flag("metrics-addr", p.MetricsAddress), Flag("drain-time", p.DrainTime.String()), p.Flags,
 	)
+}
+
+func (p NomadProxy) fixedConcurrency() string {
+	if p.Fixed.Concurrency == 0 {
+		return ""
+	}
+	return fmt.Sprint(p.Fixed.Concurrency)
 }
 
 // Flag returns the argument --name=value, or none for an empty value.
@@ -202,20 +214,4 @@ func taskName(proxy catalog.ProxyIdentity) string {
 		safe = fmt.Sprintf("%.*s-%x", longest, safe, digest[:4])
 	}
 	return kind + "-" + safe
-}
-
-// hclString quotes a text for HCL, and leaves ${...} as it is.
-func hclString(text string) string {
-	var quoted strings.Builder
-	for _, r := range text {
-		switch {
-		case r == '"' || r == '\\':
-			quoted.WriteString(`\` + string(r))
-		case unicode.IsControl(r):
-			fmt.Fprintf(&quoted, `\u%04x`, r)
-		default:
-			quoted.WriteRune(r)
-		}
-	}
-	return `"` + quoted.String() + `"`
 }

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -32,7 +33,9 @@ type Relay struct {
 	Upstream
 	// ListFile, if set, names the servers in place of Servers, and is followed.
 	ListFile string
-	Logger   *zap.Logger
+	// Node, if set, is merged into the node that Envoy names. It has what Envoy's bootstrap could not know.
+	Node   *corev3.Node
+	Logger *zap.Logger
 
 	list        serverList
 	failed      recentFailures
@@ -108,7 +111,7 @@ func (r *Relay) pass(envoy grpc.ServerStream) error {
 			cancel()
 		}
 	}()
-	if err := r.exchange(envoy, server); err != nil && ctx.Err() == nil {
+	if err := r.exchange(&nodeMerger{envoy, r.Node}, server); err != nil && ctx.Err() == nil {
 		r.failed.add(server.to.address)
 		return err
 	}

@@ -1,0 +1,9 @@
+job "gateway" {
+  type = "system"
+
+  group "edge" {
+    meta {
+      muster_gateway = "edge"
+    }
+  }
+}
