@@ -59,7 +59,8 @@ type compiledRules struct {
 	issuer mesh.Issuer
 }
 
-func (r Rules) compile(sources []string) (_ *compiledRules, err error) {
+// compile checks and indexes the rules. Earlier are those in use, or nil.
+func (r Rules) compile(sources []string, earlier *compiledRules) (_ *compiledRules, err error) {
 	c := &compiledRules{}
 	if c.poolIndex, err = indexPools(r.Pools, sources); err != nil {
 		return nil, err
@@ -67,7 +68,14 @@ func (r Rules) compile(sources []string) (_ *compiledRules, err error) {
 	if c.mesh, err = r.meshSettings(); err != nil {
 		return nil, err
 	}
-	if c.gateways, err = options.Fleets(r.Gateways); err != nil {
+	before := cmp.Or(earlier, &compiledRules{}).gateways
+	gateways, err := options.Complete(r.Gateways, func(f *fleet.Fleet, secrets fleet.Secrets) (*fleet.Fleet, fleet.Secrets, error) {
+		return parsers.AddFiles(f, secrets, before)
+	})
+	if err != nil {
+		return nil, err
+	}
+	if c.gateways, err = options.Fleets(gateways); err != nil {
 		return nil, err
 	}
 	c.mesh.BuiltIn, c.issuer = options.PartsOf(r.CA)

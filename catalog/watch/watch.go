@@ -118,7 +118,7 @@ func New(options Options) (*Watcher, error) {
 // SetRules replaces the rules, or returns an error and keeps the old ones. What they alter is
 // published as one change. It may be called at any time, from any goroutine.
 func (w *Watcher) SetRules(rules Rules) error {
-	compiled, err := rules.compile(w.sourceNames)
+	compiled, err := rules.compile(w.sourceNames, w.rules.Load())
 	if err != nil {
 		return err
 	}

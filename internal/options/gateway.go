@@ -57,6 +57,20 @@ func GatewayOf(f *fleet.Fleet, secrets fleet.Secrets) Gateway {
 	return Gateway{Name: f.Name, configured: f, secrets: secrets}
 }
 
+// Complete returns the gateways, with each fleet of the configuration file and its secrets replaced by what a function makes of them.
+func Complete(gateways []Gateway, complete func(*fleet.Fleet, fleet.Secrets) (*fleet.Fleet, fleet.Secrets, error)) (_ []Gateway, err error) {
+	gateways = slices.Clone(gateways)
+	for i, g := range gateways {
+		if g.configured == nil {
+			continue
+		}
+		if gateways[i].configured, gateways[i].secrets, err = complete(g.configured, g.secrets); err != nil {
+			return nil, err
+		}
+	}
+	return gateways, nil
+}
+
 // Fleets checks gateways and converts them. It does not check patches, which takes Envoy's types.
 func Fleets(gateways []Gateway) (fleet.Set, error) {
 	set := fleet.Set{Secrets: map[string]fleet.Secrets{}}

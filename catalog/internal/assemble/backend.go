@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/catalog/internal/dialect"
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/routing"
 )
@@ -55,8 +57,19 @@ func (r *dialectReading) addBackend(definition routing.Backend, members []backen
 	if ofInstances {
 		backend.Upstream.Check = cmp.Or(backend.Upstream.Check, r.result.Check)
 	}
+	if tls := &backend.Upstream.TLS; tls.Enabled && definition.Name.Dialect == string(fleet.Traefik) {
+		tls.ServerName = cmp.Or(tls.ServerName, commonFixedHost(members))
+	}
 	r.finishEndpoints(backend.Endpoints)
 	r.result.Backends = append(r.result.Backends, backend)
+}
+
+// commonFixedHost returns the host that the tags of all members give, or "". A cluster has one server name for all.
+func commonFixedHost(members []backendMember) string {
+	if len(members) == 0 || slices.ContainsFunc(members, func(m backendMember) bool { return m.membership.Fixed.Host != members[0].membership.Fixed.Host }) {
+		return ""
+	}
+	return strings.TrimSuffix(members[0].membership.Fixed.Host, ".")
 }
 
 // fixedEndpoint returns the endpoint for an address that tags give.

@@ -40,6 +40,10 @@ type Fleet struct {
 	TCPRoutes []routing.TCPRoute
 	// Middlewares are for any route to use. Their names have no dialect.
 	Middlewares []routing.Middleware
+	// Traefik has the rest of what Traefik's file provider defines, whose routes and middlewares are among those above.
+	// Problems are the mistakes in its files.
+	Traefik  TraefikDefinitions
+	Problems []catalog.Problem
 
 	// Certificates and HasUpstreamCA describe the fleet's [Secrets], and are set by [Fleet.WithSecrets].
 	// The first certificate is the default.

@@ -41,6 +41,8 @@ type Secrets struct {
 	Upstream map[string]Certificate
 	// AuthFiles are by their paths. They go into routes, and not by SDS.
 	AuthFiles map[string]routing.AuthFile
+	// Traefik is here since its files may hold keys. No gateway gets it as it is.
+	Traefik TraefikFiles
 }
 
 // File is a file's content, and where it came from.

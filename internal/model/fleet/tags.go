@@ -67,6 +67,13 @@ type TraefikOptions struct {
 	// InsecureTransports are the servers transports that verify no certificate. "default" is that of a service with none.
 	InsecureTransports []string `yaml:"insecure_transports"`
 
+	// File is the file or the folder of the file provider. The relative paths within its files start at WorkingDir.
+	File       string `yaml:"file" path:"yes"`
+	WorkingDir string `yaml:"working_dir" path:"yes"`
+
+	DefaultTransport    DefaultTransport    `yaml:"default_transport"`
+	DefaultTCPTransport DefaultTCPTransport `yaml:"default_tcp_transport"`
+
 	// Sources has the settings that differ for the services of one catalog.
 	Sources []TraefikSource `yaml:"sources"`
 

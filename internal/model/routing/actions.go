@@ -74,6 +74,9 @@ func (s Timeout) describe() string {
 	if s.Idle != 0 {
 		bounds = append(bounds, s.Idle.String()+" of silence")
 	}
+	if s.Headers != 0 {
+		bounds = append(bounds, s.Headers.String()+" with no answer")
+	}
 	if len(bounds) == 0 {
 		return ""
 	}

@@ -208,7 +208,11 @@ type HashOn struct {
 }
 
 // Timeout bounds a whole request, and a silence within one. Zero leaves either as it is.
-type Timeout struct{ Request, Idle time.Duration }
+type Timeout struct {
+	Request, Idle time.Duration
+	// Headers bounds each attempt's wait for the start of the response.
+	Headers time.Duration `json:",omitzero"`
+}
 
 // Sticky keeps a client on one instance, by a cookie.
 type Sticky struct {

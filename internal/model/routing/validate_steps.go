@@ -140,7 +140,7 @@ func (s Retry) ValidateStep() error {
 		}))
 }
 
-func (s Timeout) ValidateStep() error { return ValidateDurations(s.Request, s.Idle) }
+func (s Timeout) ValidateStep() error { return ValidateDurations(s.Request, s.Idle, s.Headers) }
 
 func (s Sticky) ValidateStep() error {
 	return cmp.Or(

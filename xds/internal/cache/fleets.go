@@ -128,7 +128,7 @@ func (t *tables) planFleet(name string) fleetPlan {
 	t.planned()
 	plan, problems := gateway.PlanFleet(f, exposures, t.catalog, t.rollbacks.Get(name), t.planCaches[name])
 	return fleetPlan{
-		plan: plan, problems: slices.Concat(problems, gateway.UnregisteredServices(f, t.catalog, t.nearestNames.Get)),
+		plan: plan, problems: slices.Concat(f.Problems, problems, gateway.UnregisteredServices(f, t.catalog, t.nearestNames.Get)),
 		listeners:  indexByName(plan.Listeners, func(l *listeners.Spec) string { return l.Name }),
 		tables:     indexByName(plan.Tables, func(table *routetable.Table) string { return table.Name }),
 		rateLimits: indexByName(plan.RateLimits, func(limits *filters.RateLimits) string { return limits.Name }),

@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
@@ -37,10 +38,17 @@ func digestAuth(o *option) []routing.Step { return passwords(o, true) }
 
 func passwords(o *option, digest bool) []routing.Step {
 	users := o.at("users")
+	usersFile, lines := o.at("usersfile").text(), users.list()
+	// A file's has been read with it. A tag's is looked for among those that the operator lists.
+	if o.file != nil {
+		content, _ := o.at("usersfile").content()
+		isComment := func(line string) bool { return strings.HasPrefix(line, "#") }
+		usersFile, lines = "", append(slices.DeleteFunc(traefikv1.SplitList(content, "\n"), isComment), lines...)
+	}
 	step, err := traefikv1.WithUsers(routing.BasicAuth{
-		Digest: digest, UsersFile: o.at("usersfile").text(), Realm: o.at("realm").text(),
+		Digest: digest, UsersFile: usersFile, Realm: o.at("realm").text(),
 		RemoveHeader: o.at("removeheader").flag(false), UserHeader: o.at("headerfield").text(),
-	}, users.list())
+	}, lines)
 	if err != nil {
 		users.fail(err, untilThenRefused)
 		return nil
@@ -80,6 +88,16 @@ func (in *instance) forwardAuth(o *option, s section) []routing.Step {
 	if !keepsLocation {
 		step.Origin = location.Scheme + "://" + location.Host
 	}
+	if in.fromFile {
+		url, _ := routing.ParseURL(target.value) // It has been parsed above.
+		step.To = in.destinationOf(url)
+		tls := routing.UpstreamTLS{Enabled: true, SkipVerify: skipVerify, ServerName: step.To.Upstream.TLS.ServerName}
+		in.clientTLS(&tls, o.at("tls").at("ca"), o.at("tls").at("cert"), o.at("tls").at("key"))
+		if step.To.Upstream.TLS.Enabled {
+			step.To.Upstream.TLS = tls
+		}
+		return []routing.Step{step}
+	}
 	name := s.nameOf(fmt.Sprintf("auth.%s.%s.%d", location.Scheme, fixed.Host, fixed.Port))
 	server := traefikv1.AuthServer(name, location.Scheme, fixed, skipVerify)
 	if !slices.ContainsFunc(in.out.Memberships, func(m dialect.Membership) bool { return m.Name == server.Name }) {
@@ -95,6 +113,9 @@ func readUnsupportedAuth(o *option) {
 	const consequence = ", so the middleware's routes are refused"
 	o.accept("headerfield")
 	o.at("tls").accept("caoptional")
+	if o.file != nil {
+		return
+	}
 	for _, name := range []string{"ca", "cert", "key"} {
 		o.at("tls").at(name).reject("a tag cannot bring certificates"+consequence, "give the authority as the gateway's upstream_ca_file, and remove the tag")
 	}

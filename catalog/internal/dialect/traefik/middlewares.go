@@ -87,23 +87,30 @@ func (in *instance) addMiddleware(o *option, s section, known kinds) {
 		o.fail(errors.New("a middleware has one type, and this has several, so its routes are refused"), "give each a name of its own")
 	}
 	o.finish()
-	if o.failedKey() != "" {
-		steps = refusal(o.failedKey())
+	if count == 0 && o.failedKey() == "" {
+		o.fail(errors.New("it has no type, so its routes are refused"), "give it one, such as headers")
 	}
-	in.out.Middlewares = append(in.out.Middlewares, routing.Middleware{Name: s.nameOf(o.name), Steps: steps})
+	if o.failedKey() != "" {
+		steps = o.refusal(o.failedKey())
+	}
+	name := s.nameOf(o.name)
+	if in.fromFile {
+		name = s.fileMiddleware(o.name)
+	}
+	in.out.Middlewares = append(in.out.Middlewares, routing.Middleware{Name: name, Steps: steps})
 }
 
 // uses reads a list of middlewares.
 func (s section) uses(o *option) (steps []routing.Step) {
 	for _, reference := range o.list() {
-		switch name, provider, _ := strings.Cut(reference, "@"); {
+		switch name, provider := s.split(reference); {
 		case isCatalog(provider):
-			steps = append(steps, routing.Use{Middleware: s.nameOf(name)})
-		case provider == "file":
-			steps = append(steps, routing.Use{Middleware: routing.Name{Name: name}})
+			steps = append(steps, routing.Use{Middleware: s.catalogName(name, provider)})
+		case provider == fileProvider:
+			steps = append(steps, routing.Use{Middleware: s.fileMiddleware(name)})
 		default:
 			o.fail(fmt.Errorf("middleware %.80q is of a provider that Muster does not read, so its routes are refused", reference),
-				"define it in tags, or among the gateway's middlewares as NAME@file")
+				"define it in tags, or as NAME@file in Traefik's files or among the gateway's middlewares")
 			return nil
 		}
 	}

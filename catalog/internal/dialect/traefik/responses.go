@@ -69,10 +69,10 @@ func (s section) errorPage(o *option) []routing.Step {
 		o.fail(errors.New("it names no service"), "set errors.service")
 		return nil
 	}
-	to, _ := s.destination(service)
-	if len(to) != 1 || len(page.Statuses) == 0 {
+	pages, _ := s.service(service)
+	if len(pages.To) == 0 || len(page.Statuses) == 0 {
 		return nil
 	}
-	page.To = to[0]
+	page.To = pages.To[0]
 	return []routing.Step{page}
 }

@@ -58,6 +58,14 @@ func (in *instance) addTCPRouter(o *option, s section) {
 // each may have narrowed who gets through.
 func (in *instance) router(o *option, s section) (r routing.Route, served bool) {
 	r.Name, r.Tags = defaultPrefix+"."+s.name+".routers."+o.name, withoutValue(o.key)
+	if in.fromFile {
+		r.Name, r.Tags = s.fileBackend(o.name).String(), o.origin()
+		if parents := o.at("parentrefs"); parents.given {
+			o.reportUnsupported("it has parentRefs, and Envoy routes a request only once, so it is left out",
+				"give it the rules and the middlewares of its parents")
+			return r, false
+		}
+	}
 	r.Listeners = o.at("entrypoints").list()
 	hasTLS := in.readTLS(o.at("tls"))
 	if hasTLS {
@@ -68,19 +76,17 @@ func (in *instance) router(o *option, s section) (r routing.Route, served bool) 
 	priority := o.at("priority").integer()
 	rule, hasRule := in.readRule(o, s)
 	r.Rule, r.Priority = rule.Rule, cmp.Or(priority, rule.priority)
-	r.To, served = s.destination(o.at("service"))
+	service, served := s.service(o.at("service"))
+	r.Steps, r.To = slices.Concat(r.Steps, service.Steps), service.To
 	o.finish()
 	if key := cmp.Or(o.failedKey(), s.failedKey); key != "" {
-		r.Steps = refusal(key)
-	} else if len(r.To) == 0 {
-		if served && len(r.Steps) == 0 {
-			o.at("service").warn(errors.New("its requests are answered 403, and not 418"), "give the router a middleware that answers them")
-		}
-		// A request that no middleware answers must not reach the instances.
-		r.Steps = append(r.Steps, routing.Refuse{Reason: "its service is " + noService})
+		r.Steps = o.refusal(key)
 	}
 	if guarded && (!served || !hasRule) {
 		in.lostGuard = withoutValue(o.key)
+		if in.fromFile {
+			in.file.lost = append(in.file.lost, r)
+		}
 	}
 	return r, served && hasRule
 }
@@ -97,7 +103,7 @@ func (in *instance) readRule(router *option, s section) (parsedRule, bool) {
 	o, what := router.at("rule"), "the rule"
 	text := o.text()
 	var err error
-	if text == "" && s.name == "http" {
+	if text == "" && s.name == "http" && !in.fromFile {
 		o, what = router, "the default rule"
 		text, err = in.defaultRule.write(in.subject)
 	}
@@ -152,31 +158,4 @@ func (in *instance) readTLS(o *option) bool {
 func bareName(reference string) string {
 	name, _, _ := strings.Cut(reference, "@")
 	return name
-}
-
-// noService is Traefik's service for a router whose middlewares answer its requests.
-const noService = "noop@internal"
-
-// destination reads a router's service.
-func (s section) destination(o *option) (to []routing.Destination, served bool) {
-	switch name, provider, _ := strings.Cut(o.text(), "@"); {
-	case o.value == "" && len(s.services) > 1:
-		o.report(fmt.Errorf("it is missing, and there are %d services, so the router is left out", len(s.services)), "name one of them")
-		return nil, false
-	case o.value == "":
-		return []routing.Destination{{Backend: s.nameOf(s.services[0].name)}}, true
-	case isCatalog(provider):
-		return []routing.Destination{{Backend: s.nameOf(name)}}, true
-	case o.value != noService || s.name != "http":
-		o.fail(fmt.Errorf("service %.80q is of a provider that Muster does not read, so the router is refused", o.value),
-			"name a service that tags define, or move the route to the gateway's configuration")
-	}
-	return nil, true
-}
-
-// isCatalog reports whether a provider's definitions are tags. Muster has one set of names for them all.
-func isCatalog(provider string) bool {
-	// Traefik adds a namespace to a provider's name after a hyphen.
-	provider, _, _ = strings.Cut(provider, "-")
-	return slices.Contains([]string{"", "consulcatalog", "nomad", "marathon", "docker"}, provider)
 }

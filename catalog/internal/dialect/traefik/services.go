@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -18,21 +17,43 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-const transportFix = "if it turns verification off, list it under traefik.insecure_transports in the gateway's configuration; give an authority as its upstream_ca_file"
+const noTerminationDelay = "Envoy keeps a half-closed connection until the other side closes too"
+
+// readHTTPBalancer reads what an HTTP service's load balancer says of all its servers, and the port of their check.
+func readHTTPBalancer(o *option) (u routing.Upstream, checkPort address.Port) {
+	u.HostIsAddress = !o.at("passhostheader").flag(true)
+	u.Balance = readStrategy(o.at("strategy"))
+	u.Check, checkPort = readHTTPCheck(o.at("healthcheck"))
+	u.Ejection = readPassiveCheck(o.at("passivehealthcheck"))
+	// Envoy holds no response back.
+	o.accept("responseforwarding")
+	return u, checkPort
+}
+
+// readTCPBalancer is the same for a TCP service.
+func readTCPBalancer(o *option) (u routing.Upstream, checkPort address.Port) {
+	u.ProxyProtocol = proxyProtocol(o.at("proxyprotocol"))
+	u.Check, checkPort = readTCPCheck(o.at("healthcheck"))
+	o.at("terminationdelay").ignore(noTerminationDelay, "remove the tag")
+	return u, checkPort
+}
+
+// proxyProtocol returns the version that an option asks for, or 0.
+func proxyProtocol(o *option) uint8 {
+	if !o.enabled() {
+		return 0
+	}
+	return cmp.Or(natural[uint8](o.at("version"), 2), 2)
+}
 
 func (in *instance) addHTTPService(o *option, s section) {
 	balancer := o.at("loadbalancer")
 	server := balancer.at("server")
 	m := in.membership(o, s)
-	m.Upstream.HostIsAddress = !balancer.at("passhostheader").flag(true)
-	m.Upstream.Balance = readStrategy(balancer.at("strategy"))
-	m.Upstream.Check, m.CheckPort = readHTTPCheck(balancer.at("healthcheck"))
-	m.Upstream.Ejection = readPassiveCheck(balancer.at("passivehealthcheck"))
+	m.Upstream, m.CheckPort = readHTTPBalancer(balancer)
 	if weight := server.at("weight"); weight.given {
 		m.Weight = new(uint32(natural[uint16](weight, math.MaxUint16)))
 	}
-	// Envoy holds no response back.
-	balancer.accept("responseforwarding")
 
 	middlewares := o.at("middlewares")
 	m.Steps = s.uses(middlewares)
@@ -43,16 +64,16 @@ func (in *instance) addHTTPService(o *option, s section) {
 
 	scheme, preservesPath := server.at("scheme").text(), server.at("preservepath").flag(false)
 	if target := server.at("url"); target.text() != "" {
-		location, fixed, err := traefikv1.ParseURL(target.value)
+		url, err := routing.ParseURL(target.value)
 		if err == nil && (scheme != "" || m.Address.Port.IsSet()) {
 			err = errors.New("it cannot be combined with a port or a scheme")
 		}
 		if err != nil {
 			target.fail(err, "correct the tag")
 		} else {
-			m.Fixed, m.ThroughSidecar, scheme = fixed, false, location.Scheme
-			if preservesPath && strings.Trim(location.Path, "/") != "" {
-				m.Steps = append(m.Steps, routing.AddPrefix{Prefix: strings.TrimRight(location.EscapedPath(), "/")})
+			m.Fixed, m.ThroughSidecar, scheme = url.Address, false, url.Scheme
+			if preservesPath && strings.Trim(url.Path, "/") != "" {
+				m.Steps = append(m.Steps, routing.AddPrefix{Prefix: strings.TrimRight(url.Path, "/")})
 			}
 		}
 	}
@@ -61,40 +82,31 @@ func (in *instance) addHTTPService(o *option, s section) {
 	case "h2c":
 		m.Upstream.Protocol = catalog.HTTP2
 	case "https":
-		m.Upstream.TLS.Enabled = true
+		m.Upstream.TLS.Enabled, m.Upstream.TLS.OffersHTTP2 = true, true
 	default:
 		server.at("scheme").fail(fmt.Errorf("%.40q is none of http, https and h2c", scheme), "correct the value")
 	}
-	m = in.addMembership(o, m)
-	if m.Upstream.TLS.Enabled {
-		in.warnOfHTTPS(server, m.Upstream.TLS)
+	m = in.addMembership(o, s, m)
+	if verifiesNoStatedName(m.Upstream.TLS) && m.Fixed.Host == "" {
+		server.warn(errors.New("the certificate must be valid for the request's host, where Traefik verifies the instance's address"), statedNameFix)
 	}
 }
 
-func (in *instance) warnOfHTTPS(server *option, tls routing.UpstreamTLS) {
-	statesProtocol := slices.ContainsFunc(in.subject.Tags, func(tag string) bool { return strings.HasPrefix(tag, "muster.protocol=") })
-	switch {
-	case !tls.SkipVerify:
-		server.warn(errors.New("the certificate must be valid for the request's host, where Traefik verifies the instance's address"),
-			"give the certificate that name; for HTTP/2, add muster.protocol=http2")
-	case !statesProtocol:
-		server.warn(errors.New("the instances are spoken to in HTTP/1.1, where Traefik offers HTTP/2 as well"), "say which with muster.protocol=http or muster.protocol=http2")
-	}
+const statedNameFix = "give the certificate that name, or the service a transport with a serverName"
+
+func verifiesNoStatedName(tls routing.UpstreamTLS) bool {
+	return tls.Enabled && !tls.SkipVerify && tls.ServerName == "" && tls.PeerURI == ""
 }
 
 func (in *instance) addTCPService(o *option, s section) {
 	balancer := o.at("loadbalancer")
 	m := in.membership(o, s)
+	m.Upstream, m.CheckPort = readTCPBalancer(balancer)
 	m.Upstream.TLS.Enabled = balancer.at("server").at("tls").flag(false)
-	if proxy := balancer.at("proxyprotocol"); proxy.enabled() {
-		m.Upstream.ProxyProtocol = cmp.Or(natural[uint8](proxy.at("version"), 2), 2)
-	}
-	m.Upstream.Check, m.CheckPort = readTCPCheck(balancer.at("healthcheck"))
-	balancer.at("terminationdelay").ignore("Envoy keeps a half-closed connection until the other side closes too", "remove the tag")
-	m = in.addMembership(o, m)
-	if m.Upstream.TLS.Enabled && !m.Upstream.TLS.SkipVerify {
-		balancer.at("server").at("tls").warn(fmt.Errorf("the certificate must be valid for the name %.80q, where Traefik verifies the instance's address", m.Name.Name),
-			"give the certificate that name, or see traefik.insecure_transports in the gateway's configuration")
+	m = in.addMembership(o, s, m)
+	if verifiesNoStatedName(m.Upstream.TLS) {
+		balancer.at("server").at("tls").warn(
+			fmt.Errorf("the certificate must be valid for the name %.80q, where Traefik verifies the instance's address", m.Name.Name), statedNameFix)
 	}
 }
 
@@ -111,23 +123,19 @@ func (in *instance) membership(service *option, s section) dialect.Membership {
 
 // addMembership adds the instance to a service, and returns the membership. The instance gets no traffic if it is not
 // known where or how to reach it. Any other option that fails is left at its default.
-func (in *instance) addMembership(service *option, m dialect.Membership) dialect.Membership {
+func (in *instance) addMembership(service *option, s section, m dialect.Membership) dialect.Membership {
 	balancer := service.at("loadbalancer")
-	transport := balancer.at("serverstransport")
-	insecure := slices.Contains(in.options.InsecureTransports, cmp.Or(bareName(transport.text()), "default"))
-	if !insecure && !slices.Contains([]string{"", "default"}, bareName(transport.value)) {
-		transport.ignore("Muster does not know this transport's settings, and uses its own", transportFix)
-	}
+	transport := s.transport(balancer.at("serverstransport"))
 	if m.ThroughSidecar {
 		m.Upstream.TLS, m.Address = routing.UpstreamTLS{}, address.Demand{}
 	}
-	m.Upstream.TLS.SkipVerify = m.Upstream.TLS.Enabled && insecure
+	m.Upstream, m.Steps = withTransport(m.Upstream, transport), append(m.Steps, transportSteps(transport)...)
 	if err := routing.ValidateSteps(m.Steps...); err != nil {
 		service.fail(err, "correct the service's tags")
 		m.Steps = refusal(withoutValue(service.key))
 	}
 	service.finish()
-	if server := balancer.at("server"); server.failedKey() != "" {
+	if server := balancer.at("server"); server.failedKey() != "" || transport.FailedKey != "" {
 		m.Weight, m.Fixed = new(uint32(0)), catalog.Address{}
 	}
 	// A misspelt or misplaced list of middlewares may hold an access rule.

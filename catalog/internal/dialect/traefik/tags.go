@@ -10,9 +10,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
+	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/text/suggest"
+	"github.com/muster/muster/internal/yamlfile"
 )
 
 // The limits on one instance's tags.
@@ -33,7 +36,11 @@ type option struct {
 	asked           []string
 	// suspectKey is set on the root, to a tag that belongs to no option and may be meant as an access rule.
 	suspectKey string
-	out        *dialect.Reading
+	// file is nil for a tag. visited says that the option has been asked for, and malformed why Traefik would refuse it.
+	file      *fileEntry
+	visited   bool
+	malformed error
+	out       *dialect.Reading
 }
 
 // readTags arranges the tags that have the prefix into a tree. Of two with one key, the later counts.
@@ -98,7 +105,12 @@ func (o *option) child(name string) *option {
 // at returns the option of that name below this one, whether or not a tag gives it.
 func (o *option) at(name string) *option {
 	o.asked = append(o.asked, name)
-	return o.child(name)
+	child := o.child(name)
+	child.visited = true
+	if !child.given {
+		child.file = o.file.absent()
+	}
+	return child
 }
 
 // children are the given options directly below, by name.
@@ -117,7 +129,13 @@ func (o *option) text() string {
 	return o.value
 }
 
-func (o *option) list() []string { return traefikv1.SplitList(o.text(), ",") }
+func (o *option) list() []string {
+	text := o.text()
+	if o.file != nil && o.file.tree.Kind == yamlfile.List {
+		return o.file.values()
+	}
+	return traefikv1.SplitList(text, ",")
+}
 
 // parsed reads an option's value with parse. A bad value fails the option, and the default is returned.
 func parsed[T bool | int64 | time.Duration](o *option, byDefault T, want string, parse func(string) (T, error)) T {
@@ -127,7 +145,7 @@ func parsed[T bool | int64 | time.Duration](o *option, byDefault T, want string,
 	}
 	value, err := parse(o.value)
 	if err != nil {
-		o.fail(fmt.Errorf("%.40q is not %s", o.value, want), "correct the value")
+		o.failMalformed(fmt.Errorf("%.40q is not %s", o.value, want), "correct the value")
 		return byDefault
 	}
 	return value
@@ -188,10 +206,30 @@ func (o *option) accept(names ...string) {
 }
 
 // warn reports a tag whose traffic is served, though not in every detail as by Traefik.
-func (o *option) warn(cause error, fix string) { o.out.Warn(withoutValue(o.key), cause, fix) }
+func (o *option) warn(cause error, fix string) {
+	if o.file != nil {
+		o.reportInFile(catalog.SeverityWarning, cause, fix)
+		return
+	}
+	o.out.Warn(withoutValue(o.key), cause, fix)
+}
 
 // report reports a tag because of which traffic is lost, or goes elsewhere than it asks.
-func (o *option) report(cause error, fix string) { o.out.Report(withoutValue(o.key), cause, fix) }
+func (o *option) report(cause error, fix string) {
+	if o.file != nil {
+		o.reportInFile(catalog.SeverityError, cause, fix)
+		return
+	}
+	o.out.Report(withoutValue(o.key), cause, fix)
+}
+
+// refusal returns the steps of a route that is refused because of a key at or near the option.
+func (o *option) refusal(key string) []routing.Step {
+	if o.file != nil {
+		return []routing.Step{routing.Refuse{Reason: cannotHonourKey(key)}}
+	}
+	return refusal(key)
+}
 
 // fail reports a tag and marks it as failed, so that whatever it belongs to can be refused.
 func (o *option) fail(cause error, fix string) {
@@ -223,9 +261,9 @@ func (o *option) finishExcept(fix string, except []*option) {
 	if slices.Contains(except, o) {
 		return
 	}
-	if o.hasValue && !o.read {
+	if (o.hasValue || o.isEmptyGroup() && !o.visited) && !o.read {
 		o.read = true
-		o.fail(errors.New("there is no such option"), cmp.Or(fix, "correct or remove it"))
+		o.failMalformed(errors.New("there is no such option"), cmp.Or(fix, "correct or remove it"))
 	}
 	for _, child := range o.children() {
 		meant := fix

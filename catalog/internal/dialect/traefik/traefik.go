@@ -1,4 +1,5 @@
-// Package traefik reads the tags of Traefik 2 and 3, and hands those of Traefik 1 to [traefikv1].
+// Package traefik reads the tags of Traefik 2 and 3, and hands those of Traefik 1 to [traefikv1]. It reads the documents of
+// Traefik's file provider by the same code: see [AddFiles].
 package traefik
 
 import (
@@ -22,9 +23,12 @@ type parser struct {
 	prefix          string
 	exposeByDefault bool
 	listeners       []fleet.Listener
-	syntax          syntax
-	defaultRule     defaultRule
-	constraints     []constraint
+	namespaces      []string
+	// definitions are those of the file provider.
+	definitions fleet.TraefikDefinitions
+	syntax      syntax
+	defaultRule defaultRule
+	constraints []constraint
 
 	v1 *traefikv1.Parser
 	// hasV1Constraints says that Traefik 1's labels have constraints of their own.
@@ -32,9 +36,12 @@ type parser struct {
 }
 
 // New returns the parser for a fleet, for the tags of every version.
-func New(f *fleet.Fleet) (dialect.Parser, error) {
+func New(f *fleet.Fleet) (dialect.Parser, error) { return newParser(f) }
+
+func newParser(f *fleet.Fleet) (*parser, error) {
 	options := f.Tags.Traefik
 	p := &parser{options: options, prefix: cmp.Or(options.Prefix, defaultPrefix), exposeByDefault: f.Tags.ExposeByDefault, listeners: f.Listeners}
+	p.namespaces, p.definitions = f.Namespaces, f.Traefik
 	var err error
 	if p.syntax, err = parseSyntax(options.RuleSyntax); err != nil {
 		return nil, fmt.Errorf("rule_syntax: %w", err)
@@ -72,6 +79,9 @@ type instance struct {
 	yieldsDefault bool
 	// lostGuard is a router that may have access rules and is left out.
 	lostGuard string
+	// fromFile says that the tree is that of the file provider's documents, and there is no subject.
+	fromFile bool
+	file     *fileReading
 }
 
 // Read reads the tags of Traefik 2 and 3, those of Traefik 1, or both, as the subject has them.
@@ -228,23 +238,32 @@ func (in *instance) addSection(s section, known kinds, addService, addRouter fun
 
 // section is an instance's tags for HTTP, or those for TCP. Each has names of its own.
 type section struct {
+	in       *instance
 	name     string
 	grammar  grammar
 	validate func(routing.Rule) error
 
-	routers, services, middlewares []*option
+	routers, services, middlewares, transports []*option
 	// failedKey is the key of a tag that belongs to none of these, and so may have been meant to guard any router.
 	failedKey string
 }
 
 func (in *instance) section(name string, g grammar, validate func(routing.Rule) error) section {
 	o := in.root.at(name)
-	s := section{name: name, grammar: g, validate: validate}
+	s := section{in: in, name: name, grammar: g, validate: validate}
 	s.routers, s.services, s.middlewares = o.at("routers").children(), o.at("services").children(), o.at("middlewares").children()
-	o.at("serverstransports").ignore("tags cannot define a transport, in Traefik either", transportFix)
+	if in.fromFile {
+		s.transports = o.at("serverstransports").children()
+	} else {
+		o.at("serverstransports").ignore("tags cannot define a transport, in Traefik either", transportFix)
+	}
 
 	// The members are finished as they are read, and all else is finished here.
-	members := slices.Concat(s.routers, s.services, s.middlewares)
+	members := slices.Concat(s.routers, s.services, s.middlewares, s.transports)
+	if in.fromFile {
+		// A value in the place of a member is a key that is indented too little.
+		members = slices.DeleteFunc(members, func(member *option) bool { return member.hasValue })
+	}
 	o.finishExcept("", members)
 	s.failedKey = o.failedKey()
 	return s

@@ -40,12 +40,12 @@ func (g Gateway) Fleet() (*fleet.Fleet, error) {
 	if f.AccessLog.Path != "" {
 		f.AccessLog.Format = cmp.Or(f.AccessLog.Format, fleet.TextLog)
 	}
-	middlewares := middlewareIndex{}
+	middlewares := middlewareIndex{steps: map[routing.Name][]routing.Step{}, incomplete: g.Traefik.File != ""}
 	// Each of these may read what those before it have added. The first mistake is the one reported.
 	return f, cmp.Or(
 		g.addListeners(f), g.addHosts(f), g.addMiddlewares(f, middlewares), g.addRoutes(f, middlewares),
 		g.addTLSOptions(f),
-		g.checkCertificates(), g.addAuthFiles(f), g.addResolvers(f), g.Tracing.addTo(f), g.addPatches(f),
+		g.checkCertificates(), g.checkTransports(), g.addAuthFiles(f), g.addResolvers(f), g.Tracing.addTo(f), g.addPatches(f),
 	)
 }
 
@@ -67,6 +67,14 @@ func (g Gateway) addAuthFiles(f *fleet.Fleet) (err error) {
 		f.AuthFiles.Folder, err = filepath.Abs(filepath.Dir(g.File))
 	}
 	return err
+}
+
+func (g Gateway) checkTransports() error {
+	http, tcp := g.Traefik.DefaultTransport, g.Traefik.DefaultTCPTransport
+	if err := routing.ValidateDurations(http.DialTimeout, http.ResponseHeaderTimeout, http.IdleTimeout, tcp.DialTimeout); err != nil {
+		return g.Key("traefik").Errorf("a default transport's timeout: %w", err)
+	}
+	return nil
 }
 
 func (t Tracing) addTo(f *fleet.Fleet) error {
@@ -156,20 +164,24 @@ func firstMistake(at yamlfile.Position, mistakes []routespec.Mistake) error {
 }
 
 // middlewareIndex has the steps of a fleet's middlewares, by name.
-type middlewareIndex map[routing.Name][]routing.Step
+type middlewareIndex struct {
+	steps map[routing.Name][]routing.Step
+	// incomplete says that Traefik's files may define more.
+	incomplete bool
+}
 
 // addMiddlewares compiles the middlewares, and adds them to the fleet and to the index.
 func (g Gateway) addMiddlewares(f *fleet.Fleet, index middlewareIndex) error {
 	for _, m := range g.Middlewares {
 		name := routing.Name{Name: m.Name}
-		if _, taken := index[name]; m.Name == "" || taken {
+		if _, taken := index.steps[name]; m.Name == "" || taken {
 			return m.Errorf("it needs a name of its own")
 		}
 		steps, mistakes := m.Compile(routespec.Scope{AnyNamespace: true})
 		if err := firstMistake(m.Position, mistakes); err != nil {
 			return err
 		}
-		index[name] = steps
+		index.steps[name] = steps
 		f.Middlewares = append(f.Middlewares, routing.Middleware{Name: name, Steps: steps})
 	}
 	for i, m := range g.Middlewares {
@@ -183,8 +195,8 @@ func (g Gateway) addMiddlewares(f *fleet.Fleet, index middlewareIndex) error {
 // checkUses refuses steps that use a middleware which is not defined, or that uses itself.
 func (index middlewareIndex) checkUses(at yamlfile.Position, steps []routing.Step) error {
 	_, err := routing.Flatten(steps, func(name routing.Name) ([]routing.Step, bool) {
-		inner, found := index[name]
-		return inner, found
+		inner, found := index.steps[name]
+		return inner, found || index.incomplete
 	})
 	if err != nil {
 		return at.Key("middlewares").Errorf("%w", err)

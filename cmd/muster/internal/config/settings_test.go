@@ -18,7 +18,7 @@ import (
 func TestTagsAreWellFormed(t *testing.T) {
 	const group = `(sources|rules|server|client|identity|bootstrap|launch|authority|all)`
 	forms := map[string]string{
-		"yaml": `[a-z][a-z0-9_]*`, "null": `refused`, "reload": `live|ignore|warn`, "for": group + `(,` + group + `)*`, "path": `.+`,
+		"yaml": `[a-z][a-z0-9_]*`, "null": `refused`, "json": `,omitzero`, "reload": `live|ignore|warn`, "for": group + `(,` + group + `)*`, "path": `.+`,
 		"flag": `[a-z]+(-[a-z]+)*(,(list|repeated|none|positive))*`, "help": `[^<>]*(<[^<>]+>[^<>]*)?`,
 	}
 	flags := map[string]bool{"config": true}

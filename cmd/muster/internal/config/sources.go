@@ -1,6 +1,7 @@
 package config
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -149,7 +150,27 @@ func (c *Config) allSources() (all []source) {
 	for _, kind := range reflect.ValueOf(c.SourceKeys).Fields() {
 		all = append(all, kind.Interface().(sourceKind).sources(c)...)
 	}
+	named := slices.ContainsFunc(all, func(s source) bool { return s.enabled || len(s.addresses) > 0 })
+	if !named && len(c.Pools) == 0 && slices.ContainsFunc(c.Gateways, Gateway.needsNoCatalog) {
+		all = append(all, source{name: noCatalog{}.Name(), enabled: true, open: func() (catalog.Source, error) { return noCatalog{}, nil }})
+	}
 	return all
+}
+
+// needsNoCatalog reports whether a fleet has something to serve by itself.
+func (g Gateway) needsNoCatalog() bool {
+	return g.Traefik.File != "" || slices.ContainsFunc(g.Routes, func(r Route) bool { return r.URLs != nil })
+}
+
+// noCatalog is the source of a server that has no other.
+type noCatalog struct{}
+
+func (noCatalog) Name() string { return "config" }
+
+// Watch reports that there are no services, in the way that is not taken for a loss of data.
+func (noCatalog) Watch(ctx context.Context, sink catalog.Sink) {
+	sink.Update(catalog.Update{Complete: true, Refuses: true})
+	<-ctx.Done()
 }
 
 // HasSource reports whether the configuration names a catalog. If it names one but reads nothing of

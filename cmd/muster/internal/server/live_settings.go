@@ -31,6 +31,7 @@ type liveRules struct {
 	settings  settings
 	files     certfiles.Memory
 	authFiles authfiles.Memory
+	traefik   traefikFiles
 	// secrets are what the files hold, in the order of the fleets.
 	secrets []fleet.Secrets
 	// warnOfKeys says that xDS is open to others, and that no private key has been served over it yet.
@@ -54,15 +55,16 @@ func (r *liveRules) fleets() []*fleet.Fleet {
 	return r.settings.fleets
 }
 
-// scanFiles takes in any change of a certificate or of an upstream CA.
+// scanFiles takes in any change of a certificate, of an upstream CA or of Traefik's files.
 func (r *liveRules) scanFiles() filewatch.Scan {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	reading := r.readFiles()
 	if !reflect.DeepEqual(reading.Fleets, r.secrets) {
+		what := changedFiles(r.secrets, reading.Fleets)
 		r.secrets = reading.Fleets
 		r.publish()
-		r.logger.Info("users, keys or certificates reloaded")
+		r.logger.Info(what + " reloaded")
 	}
 	return reading.Scan
 }
@@ -75,7 +77,7 @@ func (r *liveRules) rootsChanged() {
 }
 
 func (r *liveRules) readFiles() certfiles.Reading {
-	reading := r.files.Read(r.settings.config.Gateways, time.Now())
+	reading := r.traefik.readWith(&r.files, r.settings.config.Gateways, time.Now())
 	auth := r.authFiles.Read(r.settings.fleets, time.Now())
 	for i := range reading.Fleets {
 		reading.Fleets[i].AuthFiles = auth.Fleets[i]

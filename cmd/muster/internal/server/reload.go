@@ -69,10 +69,11 @@ func (s *Server) FollowConfig(ctx context.Context, options ReloadOptions) {
 	}
 }
 
-// reloadIfChanged lets the watcher take in an edit of the configuration file along with one of a catalog file.
+// reloadIfChanged lets the watcher take in an edit of the configuration file, or of Traefik's files, along with one of a catalog file.
 func (s *Server) reloadIfChanged() {
 	if r := s.reloader.Load(); r != nil {
 		r.scan()
+		s.rules.scanTraefikFiles()
 	}
 }
 
@@ -138,7 +139,7 @@ func (r *reloader) load() (*config.Config, error) {
 	if !c.HasSource() {
 		return nil, errors.New("no source is left to read")
 	}
-	return c, errors.Join(credentials.CheckExposure(c), Check(c))
+	return c, errors.Join(credentials.CheckExposure(c), Check(c), r.server.rules.checkTraefikFiles(c))
 }
 
 // use applies all of a configuration that can change while the server runs, or returns an error and applies none.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/filters"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
 )
@@ -146,13 +147,12 @@ func (r Rule) forwarding(outcome routing.Outcome, matched routing.Condition) *ro
 		}
 		action.ClusterSpecifier = &routev3.RouteAction_WeightedClusters{WeightedClusters: weighted}
 	}
-	if first.HostIsAddress {
-		action.HostRewriteSpecifier = &routev3.RouteAction_AutoHostRewrite{AutoHostRewrite: wrapperspb.Bool(true)}
-	}
+	r.setHostOfAddress(action)
 	if first.Balance == routing.ByClientIP {
 		action.HashPolicy = append(action.HashPolicy, hashPolicy(routing.HashOn{ClientIP: true}))
 	}
 	rewritePath(action, outcome.Path, matched)
+	var perAttempt time.Duration
 	for _, step := range outcome.Steps {
 		switch s := step.(type) {
 		case routing.RewriteHost:
@@ -168,9 +168,27 @@ func (r Rule) forwarding(outcome routing.Outcome, matched routing.Condition) *ro
 			if s.Idle != 0 {
 				action.IdleTimeout = durationpb.New(s.Idle)
 			}
+			perAttempt = cmp.Or(s.Headers, perAttempt)
 		}
 	}
+	if perAttempt != 0 {
+		limitAttempts(action, perAttempt, r.toSidecars())
+	}
 	return action
+}
+
+// setHostOfAddress has the instance's address sent as the host, to the clusters that ask for that. Envoy can do so only for all
+// of a route's clusters. Where they differ, one that lists its servers is sent the host of the first.
+func (r Rule) setHostOfAddress(action *routev3.RouteAction) {
+	if lists.Every(r.To, func(to translate.WeightedCluster) bool { return to.Cluster.HostIsAddress }) {
+		action.HostRewriteSpecifier = &routev3.RouteAction_AutoHostRewrite{AutoHostRewrite: wrapperspb.Bool(true)}
+		return
+	}
+	for i, weighted := range action.GetWeightedClusters().GetClusters() {
+		if servers := r.To[i].Cluster.Servers.List(); r.To[i].Cluster.HostIsAddress && len(servers) > 0 {
+			weighted.HostRewriteSpecifier = &routev3.WeightedCluster_ClusterWeight_HostRewriteLiteral{HostRewriteLiteral: servers[0].Authority}
+		}
+	}
 }
 
 // rewritePath sets an action's rewrite of the path. It uses a regular expression only where the matched text cannot simply be

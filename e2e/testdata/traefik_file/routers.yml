@@ -1,0 +1,39 @@
+# Both proxies read this folder. The test replaces each <name> with an address or a path.
+entryPoints: {ignored: {address: "static configuration"}}
+http:
+  routers:
+    {{- range $name := list "one" "named" "ownhost" "kept" "h2c" "empty" "pinned" "untrusted" "misnamed" "renamed" "lax" "inline" "mutual" "bare" "http1" "slow" "nested" "mixed" "sticky" "alive" "standby" "mirrored" "onguard" "heavy" }}
+    {{ $name }}:
+      rule: Host(`{{ $name }}.test`)
+      service: {{ $name }}
+    {{- end }}
+    above: {rule: "Host(`tagged.test`) && PathPrefix(`/file`)", service: one}
+    below: {rule: "Host(`tagged.test`) && Path(`/low`)", priority: 1, service: one}
+    totags: {rule: "Host(`totags.test`)", service: tagged@consulcatalog, middlewares: [mark@consulcatalog]}
+    chained: {rule: "Host(`chained.test`)", service: one@file, middlewares: both}
+    asking: {rule: "Host(`asking.test`)", service: one, middlewares: [sso]}
+    office: &office
+      rule: Host(`office.test`)
+      service: one
+      middlewares:
+        - office
+    secure:
+      <<: *office
+      rule: Host(`secure.test`) || Host(`second.test`)
+      middlewares: []
+      tls: {}
+    nulltls: {rule: "Host(`nulltls.test`)", service: one, tls: }
+    ping: {rule: "Host(`ping.test`)", service: ping@internal}
+    noop: {rule: "Host(`noop.test`)", service: noop@internal}
+    dashboard: {rule: "Host(`dashboard.test`)", service: api@internal, middlewares: [office]}
+  middlewares:
+    office: {ipAllowList: {sourceRange: [127.0.4.0/24]}}
+    strip: {stripPrefixRegex: {regex: ["^/v[0-9]{1,2}"]}}
+    both: {chain: {middlewares: [strip, mark@consulcatalog]}}
+    sso: {forwardAuth: {address: "http://<b>/auth", authResponseHeaders: [X-User]}}
+tls:
+  certificates:
+    - {certFile: "<second.crt>", keyFile: "<second.key>"}
+  stores:
+    default:
+      defaultCertificate: {certFile: "<gateway.crt>", keyFile: "<gateway.key>"}
