@@ -43,6 +43,13 @@ require (
 	github.com/hashicorp/golang-lru/v2 v2.0.7
 	github.com/hashicorp/hcl/v2 v2.25.0
 	github.com/icholy/digest v1.2.0
+	github.com/libdns/cloudflare v0.2.2
+	github.com/libdns/duckdns v0.3.0
+	github.com/libdns/gandi v1.2.1
+	github.com/libdns/libdns v1.1.1
+	github.com/libdns/porkbun v1.1.0
+	github.com/mholt/acmez/v3 v3.2.0
+	github.com/miekg/dns v1.1.74
 	github.com/tg123/go-htpasswd v1.2.5
 	github.com/zclconf/go-cty v1.19.0
 )
@@ -75,7 +82,7 @@ require (
 	github.com/envoyproxy/go-control-plane/ratelimit v0.1.0 // indirect
 	github.com/envoyproxy/protoc-gen-validate v1.3.3 // indirect
 	github.com/fatih/color v1.19.0 // indirect
-	github.com/go-jose/go-jose/v4 v4.1.4
+	github.com/go-jose/go-jose/v4 v4.1.8
 	github.com/go-viper/mapstructure/v2 v2.5.0
 	github.com/gorilla/websocket v1.5.3 // indirect
 	github.com/hashicorp/cronexpr v1.1.3 // indirect

@@ -29,6 +29,7 @@ var proseEdges = map[string]string{
 	"translate.MergePatch":    "protojson has no type for its errors, and starts them with a position",
 	"nack":                    "Envoy's rejections are only text",
 	"explain.mentions":        "it searches for the user's own host, and relies on no wording",
+	"dns01.redact":            "providers' libraries quote credentials in their errors, and it relies on no wording",
 }
 
 // proseFields are the names of the fields, in this module's structs, whose strings are written for people.

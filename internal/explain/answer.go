@@ -12,6 +12,8 @@ type Answer struct {
 	Request *Request `json:"request,omitempty"`
 	Service *Service `json:"service,omitempty"`
 	Call    *Call    `json:"call,omitempty"`
+	// Certificate is the one that ACME has, or is to get, for the host of a request over TLS.
+	Certificate *Certificate `json:"certificate,omitempty"`
 	// Problems are those of the services, sources and gateways in the answer.
 	Problems []catalog.Problem `json:"problems"`
 	Notes    []string          `json:"notes,omitempty"`

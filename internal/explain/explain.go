@@ -18,8 +18,9 @@ type Facts struct {
 	Survey   Survey
 	Services []*merged.Service
 	// Find resolves the name of a service as someone typed it.
-	Find     func(name string) (*merged.Service, error)
-	Problems []catalog.Problem
+	Find         func(name string) (*merged.Service, error)
+	Problems     []catalog.Problem
+	Certificates []Certificate
 }
 
 // explainer is the state of the work on one question.

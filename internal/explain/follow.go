@@ -105,6 +105,8 @@ func (t *trace) ownAnswer() *Stop {
 		stop.Location = t.fill(answer.Location)
 	case answer.Fixed:
 		stop.Reason = fmt.Sprintf("route %s gives that answer itself", t.winner.Name)
+	case answer.Thumbprint != "":
+		stop.Reason = "it is an ACME challenge, which the gateway answers itself"
 	case t.taken.Ambiguous:
 		stop.Reason = "it is so spelt that a service could read it as a request that an access rule is for"
 	case answer.Status == http.StatusMisdirectedRequest:

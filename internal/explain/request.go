@@ -42,6 +42,7 @@ func (ex *explainer) explainURL(q Question, m *message) error {
 	}
 	if len(request.Arrivals) == 0 {
 		ex.explainNoListener(subject, m)
+		ex.noteCertificate(m, "")
 		return nil
 	}
 	slices.SortStableFunc(request.Arrivals, func(a, b Arrival) int { return b.progress() - a.progress() })
@@ -51,6 +52,7 @@ func (ex *explainer) explainURL(q Question, m *message) error {
 		ex.answer.Summary += fmt.Sprintf(" Route %s would, but %s.", best.Losers[0].Route.Name, best.Losers[0].obstacle)
 	}
 	ex.involveHost(m.host())
+	ex.noteCertificate(m, best.Gateway)
 	if ex.fleets[0].Provisional {
 		ex.note("No gateway is configured, so this is what one with a single HTTP listener would do.")
 	}

@@ -12,6 +12,8 @@ import (
 // Survey is a view of what an xDS server serves. Each is for one question.
 type Survey interface {
 	Fleets() []Fleet
+	// CertificateDemand is what each fleet's routes need of ACME, by its name.
+	CertificateDemand() map[string]fleet.CertificateDemand
 	// Unplaced are those of a service's routes that no fleet takes.
 	Unplaced(*merged.Service) []PlannedRoute
 	// Pools are a service's own, and then the backends that it has a part in.

@@ -69,7 +69,7 @@ func runTests(m *testing.M) (int, error) {
 }
 
 func prepare(ctx context.Context, binary string) error {
-	for _, program := range []string{"envoy", "consul", "nomad", "traefik"} {
+	for _, program := range []string{"envoy", "consul", "nomad", "traefik", "pebble"} {
 		install := exec.CommandContext(ctx, Source("e2e/install.sh"), program)
 		install.Stderr = os.Stderr
 		path, err := install.Output()

@@ -17,8 +17,6 @@ type Resolver struct {
 	Domains []string
 	// Listeners answer its HTTP-01 challenges. It has none if it uses DNS-01.
 	Listeners []string
-	// OwnHostsOnly leaves the challenges for the hosts that do not ask for this resolver to their routes.
-	OwnHostsOnly bool
 }
 
 // Resolver returns the resolver of that name in any case, or the first for [routing.FirstResolver].
@@ -63,10 +61,41 @@ type CertificateDemand struct {
 	Requests []CertificateRequest
 	// Hosts are all that its routes serve over TLS, sorted. A certificate that serves one is renewed, whether or not it is asked for.
 	Hosts []string
+	// Matched are those names of its certificates that a route for a pattern, or for any host, may serve over TLS.
+	Matched []string
+	// FromFiles are the names of its certificates that do not come by ACME. Nothing is ordered for those.
+	FromFiles []string
 }
 
 // Covers reports whether a certificate with some names is valid for a host, or for all that a wildcard is.
 func Covers(names []string, host string) bool {
+	return slices.Contains(names, host) || slices.Contains(names, WildcardOver(host))
+}
+
+// WildcardOver returns the wildcard of a certificate that is valid for a host. For a wildcard, that is itself.
+func WildcardOver(host string) string {
 	_, parent, _ := strings.Cut(host, ".")
-	return slices.Contains(names, host) || slices.Contains(names, "*."+parent)
+	return "*." + parent
+}
+
+// ACMESupply is what ACME has for a fleet's gateways.
+type ACMESupply struct {
+	Certificates []Certificate
+	Answers      []ChallengeAnswer
+	// Unknown says that the store has not been read, so that a gateway may have certificates that are not among these.
+	Unknown bool
+}
+
+// ChallengeAnswer has some listeners answer HTTP-01 challenges for one account.
+type ChallengeAnswer struct {
+	Listeners []string
+	// Hosts are those to answer for. "" is any.
+	Hosts      []string
+	Thumbprint string
+}
+
+// With returns the secrets together with what ACME supplies.
+func (s Secrets) With(supply ACMESupply) Secrets {
+	s.Certificates, s.ChallengeAnswers, s.Incomplete = slices.Concat(s.Certificates, supply.Certificates), supply.Answers, supply.Unknown
+	return s
 }

@@ -51,6 +51,9 @@ type Fleet struct {
 	HasUpstreamCA bool
 	// Resolvers get further certificates by ACME.
 	Resolvers []Resolver
+	// ChallengeAnswers and SecretsIncomplete are those of its [Secrets], and are set by [Fleet.WithSecrets].
+	ChallengeAnswers  []ChallengeAnswer
+	SecretsIncomplete bool
 
 	// TLSOptions are for listeners and routes to name. Of two with one name, the first counts.
 	TLSOptions []TLSOptions

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routing"
 )
 
@@ -35,6 +36,9 @@ type Secrets struct {
 	Certificates []Certificate
 	// UpstreamCA verifies instances that speak TLS.
 	UpstreamCA File
+	// ChallengeAnswers and Incomplete are from an [ACMESupply].
+	ChallengeAnswers []ChallengeAnswer
+	Incomplete       bool
 	// ClientCAs verify clients, by the name of their [TLSOptions].
 	ClientCAs map[string]File
 	// Upstream has the authorities and the client certificates that a [routing.UpstreamTLS] can name. Authorities have no key.
@@ -59,18 +63,24 @@ type Certificate struct {
 	// Hosts are the names that it is valid for, in lower case, each exact or "*." and a domain.
 	Hosts               []string
 	NotBefore, NotAfter time.Time
+	// ByACME says that it is not from a file. It is the default only if none is.
+	ByACME bool
 }
 
 // CertificateUse is a certificate's name, and the server names that it is chosen for.
 type CertificateUse struct {
-	Name  string
-	Hosts []string
+	Name   string
+	Hosts  []string
+	ByACME bool
 }
 
 // WithSecrets returns a copy of the fleet that has what planning must know of its secrets.
 // A server name that several certificates have goes to the one that expires last.
 func (f *Fleet) WithSecrets(secrets Secrets) *Fleet {
-	all, best := secrets.Certificates, map[string]int{}
+	all := slices.Concat(
+		lists.Filter(secrets.Certificates, func(c Certificate) bool { return !c.ByACME }),
+		lists.Filter(secrets.Certificates, func(c Certificate) bool { return c.ByACME }))
+	best := map[string]int{}
 	for i, certificate := range all {
 		for _, host := range certificate.Hosts {
 			if rival, taken := best[host]; !taken || certificate.NotAfter.After(all[rival].NotAfter) {
@@ -80,10 +90,11 @@ func (f *Fleet) WithSecrets(secrets Secrets) *Fleet {
 	}
 	complete := *f
 	complete.AuthFiles.ByPath = secrets.AuthFiles
+	complete.ChallengeAnswers, complete.SecretsIncomplete = secrets.ChallengeAnswers, secrets.Incomplete
 	complete.Certificates, complete.HasUpstreamCA = nil, secrets.UpstreamCA.Content != ""
 	for i, certificate := range all {
 		hosts := slices.DeleteFunc(slices.Clone(certificate.Hosts), func(host string) bool { return best[host] != i })
-		complete.Certificates = append(complete.Certificates, CertificateUse{certificate.Name, hosts})
+		complete.Certificates = append(complete.Certificates, CertificateUse{certificate.Name, hosts, certificate.ByACME})
 	}
 	complete.TLSOptions = slices.Clone(f.TLSOptions)
 	for i, options := range f.TLSOptions {

@@ -112,7 +112,9 @@ func (s Steps) Compile(scope Scope) ([]routing.Step, []Mistake) {
 }
 
 func (r *Route) placement(listeners []string) routing.Placement {
-	return routing.Placement{Gateways: lists.SortedSet(r.Gateway), Listeners: lists.SortedSet(listeners), Priority: int64(r.Priority)}
+	return routing.Placement{
+		Gateways: lists.SortedSet(r.Gateway), Listeners: lists.SortedSet(listeners), Priority: int64(r.Priority), ACME: r.acme(),
+	}
 }
 
 func (c *compiler) http(r *Route) *routing.Route {

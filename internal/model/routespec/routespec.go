@@ -37,6 +37,7 @@ type Route struct {
 	Gateway  []string `tag:"gateway" role:"place"`
 	Listener []string `yaml:"listener" role:"place" on:"http"`
 	Priority int32    `yaml:"priority" role:"place"`
+	ACME     Text     `yaml:"acme" role:"tune"`
 
 	Steps
 	Upstream

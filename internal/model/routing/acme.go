@@ -15,3 +15,6 @@ const FirstResolver = "true"
 
 // MaxCertificateNames is as many names as Let's Encrypt puts in one certificate.
 const MaxCertificateNames = 100
+
+// ChallengePath matches the path of an HTTP-01 challenge. Its token is in base64url.
+const ChallengePath = `^/\.well-known/acme-challenge/[A-Za-z0-9_-]+$`

@@ -36,6 +36,8 @@ type Answer struct {
 	// Fixed marks the answer of a [Respond] step, which alone may have a Body.
 	Fixed bool
 	Body  string
+	// Thumbprint, that of an ACME account, makes the body the answer to an HTTP-01 challenge.
+	Thumbprint string
 }
 
 // ErrPartlyServed comes with outcomes of which some answer 501.

@@ -43,6 +43,11 @@ func (p *StaleParts) Covers(kind resource.Type, name string) bool {
 func (t *tables) viewWithStaleParts(client Client) *View {
 	view, sources := client.kind.view(t, client), t.staleSources.Get(struct{}{})
 	defer func() { view.registration = nil }()
+	if t.lacksSecrets(client) {
+		withStore := merged.StaleSources{"the store": merged.Unread}
+		maps.Copy(withStore, sources)
+		sources = withStore
+	}
 	onlyEmptySources := len(sources) == 0
 	if onlyEmptySources {
 		sources = t.emptySources.Get(struct{}{})
@@ -69,6 +74,15 @@ func (t *tables) viewWithStaleParts(client Client) *View {
 		view.Stale = stale
 	}
 	return view
+}
+
+// lacksSecrets reports whether a client is a gateway that may have certificates which this server has yet to read.
+func (t *tables) lacksSecrets(client Client) bool {
+	if client.identity.Gateway == "" {
+		return false
+	}
+	f := t.fleet(client.identity.Gateway)
+	return f != nil && f.SecretsIncomplete
 }
 
 // staleness is what a kind of proxy says of one of its views while some source is stale.

@@ -69,7 +69,7 @@ func (in *instance) router(o *option, s section) (r routing.Route, served bool) 
 	r.Listeners = o.at("entrypoints").list()
 	hasTLS := in.readTLS(o.at("tls"))
 	if hasTLS {
-		r.Transport = routing.TLSOnly
+		r.Transport, r.ACME = routing.TLSOnly, readACME(o.at("tls"))
 	}
 	r.Steps = s.uses(o.at("middlewares"))
 	guarded := o.at("middlewares").failed || in.out.MayGuard(r.Steps)
@@ -136,20 +136,10 @@ func (in *instance) readTLS(o *option) bool {
 		}
 		return false
 	}
-	if resolver := o.at("certresolver"); !resolver.read && resolver.text() != "" {
-		resolver.ignore("Muster has no ACME client, so it obtains no certificate",
-			"let a client such as certbot or lego write to the gateway's certificates folder")
-	}
 	if options := o.at("options"); !options.read {
 		if name := bareName(options.text()); name != "" && name != "default" && !slices.Contains(in.options.IgnoredTLSOptions, name) {
 			options.reject("TLS options are not supported, and these may ask for client certificates, so the router is refused",
 				fmt.Sprintf("if they do not, list %.80q under traefik.ignored_tls_options in the gateway's configuration", name))
-		}
-	}
-	// Domains are what a resolver asks for.
-	for _, child := range o.children() {
-		if strings.HasPrefix(strings.ToLower(child.name), "domains[") {
-			child.skip()
 		}
 	}
 	return true

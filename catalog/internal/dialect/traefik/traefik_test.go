@@ -128,7 +128,6 @@ func TestAssembly(t *testing.T) {
 		"misspelt protocol":    {exposing, list{router, "htpp.routers.r.middlewares=auth"}, list{served + " refused"}, "did you mean traefik.http?"},
 		"misspelt opt-out":     {exposing, list{"enabled=false"}, list{byDefault + " refused"}, "did you mean traefik.enable?"},
 		"misspelt Connect":     {exposing, list{router, "consulcatalog.conect=true"}, list{served + " refused"}, "connect?"},
-		"ACME":                 {exposing, list{router, "http.routers.r.tls.certresolver=le", "http.routers.r.tls.domains[0].main=a"}, list{served}, "ACME"},
 		"TLS options":          {exposing, list{router, "http.routers.r.tls.options=o@file"}, list{served + " refused"}, "ignored_tls_options"},
 		"harmless TLS options": {with(fleet.TraefikOptions{IgnoredTLSOptions: list{"o"}}), list{router, "http.routers.r.tls.options=o@file"}, list{served}, ""},
 		"TLS of entry point":   {exposing, list{router, "http.routers.r.entrypoints=websecure"}, list{served}, "entrypoint_tls"},
@@ -185,13 +184,13 @@ func TestRouters(t *testing.T) {
 		"http.routers.r.middlewares=a,b@consulcatalog,c@file",
 		"tcp.routers.r.rule=HostSNI('*')", "tcp.routers.r.tls.passthrough=true", "tcp.routers.r.middlewares=a"))
 	expectEqual(t, "HTTP", reading.Routes, []routing.Route{{
-		Placement: routing.Placement{Name: "traefik.http.routers.r", Tags: "traefik.http.routers.r", Listeners: []string{"web", "websecure"}, Priority: 9},
+		Placement: routing.Placement{Name: "traefik.http.routers.r", Tags: "traefik.http.routers.r", Listeners: []string{"web", "websecure"}, Priority: 9, ACME: routing.ACME{Off: true}},
 		Rule:      routing.When(routing.HostIs("a")), ByPriorityAlone: true, InListedOrder: true, Transport: routing.TLSOnly,
 		Steps: []routing.Step{routing.Use{Middleware: named("a")}, routing.Use{Middleware: named("b")}, routing.Use{Middleware: routing.Name{Name: "c"}}},
 		To:    []routing.Destination{{Backend: named("my-api")}},
 	}})
 	expectEqual(t, "TCP", reading.TCPRoutes, []routing.TCPRoute{{
-		Placement: routing.Placement{Name: "traefik.tcp.routers.r", Tags: "traefik.tcp.routers.r", Priority: -1},
+		Placement: routing.Placement{Name: "traefik.tcp.routers.r", Tags: "traefik.tcp.routers.r", Priority: -1, ACME: routing.ACME{Off: true}},
 		Rule:      routing.Always(), TLS: routing.PassTLS,
 		Steps: []routing.Step{routing.Use{Middleware: named("tcp.a")}}, To: []routing.Destination{{Backend: named("tcp.my-api")}},
 	}})

@@ -44,6 +44,8 @@ type Status struct {
 	Sources  []watch.SourceStatus `json:"sources"`
 	Proxies  []Proxy              `json:"proxies"`
 	Problems []catalog.Problem    `json:"problems"`
+	// Certificates are those of ACME.
+	Certificates []explain.Certificate `json:"certificates,omitempty"`
 }
 
 // Proxy is one connected proxy.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/netaddr"
 	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/internal/wakeup"
@@ -22,6 +23,8 @@ type MergedStatus struct {
 	Sources  []ReplicaSource  `json:"sources"`
 	Proxies  []Proxy          `json:"proxies"`
 	Problems []ReplicaProblem `json:"problems"`
+	// Certificates are those of ACME, as the first replica that has any sees them.
+	Certificates []explain.Certificate `json:"certificates,omitempty"`
 }
 
 // Replica is one server that was asked.
@@ -80,6 +83,9 @@ func (m *MergedStatus) add(answer Answer[Status]) {
 		m.Problems = append(m.Problems, ReplicaProblem{Problem: down})
 	}
 	m.Replicas = append(m.Replicas, replica)
+	if len(m.Certificates) == 0 {
+		m.Certificates = answer.Value.Certificates
+	}
 	for _, source := range answer.Value.Sources {
 		m.Sources = append(m.Sources, ReplicaSource{source, replica.Address})
 	}

@@ -128,7 +128,7 @@ func (g Gateway) addResolvers(f *fleet.Fleet) error {
 
 // resolver converts the keys that bear on planning, and fills in the listeners that answer challenges.
 func (r Resolver) resolver(listeners []fleet.Listener) (fleet.Resolver, error) {
-	resolver := fleet.Resolver{Name: r.Name, Listeners: r.HTTP.Listeners, OwnHostsOnly: r.HTTP.OwnHostsOnly}
+	resolver := fleet.Resolver{Name: r.Name, Listeners: r.HTTP.Listeners}
 	for _, domain := range r.Domains {
 		if plain, isWildcard := strings.CutPrefix(string(domain), "*."); isWildcard {
 			return resolver, r.Key("domains").Errorf("write %s in place of %s: a domain includes all names below it", plain, domain)

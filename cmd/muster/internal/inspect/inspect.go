@@ -19,6 +19,9 @@ import (
 
 // Inspector reads the state of one server. It is safe for concurrent use.
 type Inspector struct {
+	// Certificates lists those of ACME. It may be replaced before the first question.
+	Certificates func() []explain.Certificate
+
 	watcher        *watch.Watcher
 	xds            *xds.Server
 	catalog        *merged.Catalog
@@ -28,7 +31,8 @@ type Inspector struct {
 // New returns the inspector of a watcher, and of the xDS server and the catalog that its changes go to.
 // configProblems lists what is wrong with the configuration and the files that it names.
 func New(watcher *watch.Watcher, server *xds.Server, whole *merged.Catalog, configProblems func() []catalog.Problem) *Inspector {
-	return &Inspector{watcher: watcher, xds: server, catalog: whole, configProblems: configProblems}
+	none := func() []explain.Certificate { return nil }
+	return &Inspector{Certificates: none, watcher: watcher, xds: server, catalog: whole, configProblems: configProblems}
 }
 
 // Status reports on sources, proxies and problems. It never fails.
@@ -36,7 +40,9 @@ func (in *Inspector) Status(context.Context) (admin.Status, error) { return in.s
 
 func (in *Inspector) status() admin.Status {
 	proxies, unapplied := in.proxies()
-	return admin.Status{Sources: in.watcher.Sources(), Proxies: proxies, Problems: append(in.Problems(), unapplied...)}
+	return admin.Status{
+		Sources: in.watcher.Sources(), Proxies: proxies, Certificates: in.Certificates(), Problems: append(in.Problems(), unapplied...),
+	}
 }
 
 // Problems lists what is wrong with the configuration, the sources and the connected proxies. It never returns nil.
@@ -91,7 +97,7 @@ func (in *Inspector) Explain(_ context.Context, question explain.Question) (*exp
 		return nil, admin.ErrNotReady
 	}
 	facts := in.facts()
-	facts.Problems = in.Problems()
+	facts.Problems, facts.Certificates = in.Problems(), in.Certificates()
 	return facts.Answer(question)
 }
 

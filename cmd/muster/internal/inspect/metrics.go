@@ -22,7 +22,7 @@ var (
 	restartsMetric = newGauge("muster_proxies_needing_restart", "Connected proxies with an edit that only a restart can apply.")
 )
 
-// Metrics returns the status as gauges. No label takes its value from a registration or a proxy.
+// Metrics returns the status as gauges. But for a certificate's names, no label takes its value from a registration or a proxy.
 func (in *Inspector) Metrics() prometheus.Collector { return prometheus.CollectorFunc(in.collect) }
 
 func (in *Inspector) collect(into chan<- prometheus.Metric) {
@@ -40,7 +40,7 @@ func (in *Inspector) collect(into chan<- prometheus.Metric) {
 	status := in.status()
 	set(readyMetric, oneIf(in.isReady()))
 
-	bySource := map[string]float64{"config": 0, "xds": 0, "other": 0}
+	bySource := map[string]float64{"acme": 0, "config": 0, "xds": 0, "other": 0}
 	for _, source := range status.Sources {
 		bySource[source.Name] = 0
 		set(sourceUp, oneIf(source.Ready && source.Error == ""), source.Name)
@@ -69,6 +69,7 @@ func (in *Inspector) collect(into chan<- prometheus.Metric) {
 	}
 	setEach(proxiesMetric, byState)
 	set(restartsMetric, restarts)
+	collectCertificates(status.Certificates, set)
 }
 
 func oneIf(condition bool) float64 {

@@ -4,11 +4,13 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/cmd/muster/internal/acme"
 	"github.com/muster/muster/cmd/muster/internal/credentials"
 	"github.com/muster/muster/cmd/muster/internal/credentials/authfiles"
 	"github.com/muster/muster/cmd/muster/internal/credentials/certfiles"
@@ -18,12 +20,14 @@ import (
 	"github.com/muster/muster/internal/problem"
 )
 
-// liveRules makes the watcher's rules out of the settings, the fleets' certificate files and the built-in CA,
+// liveRules makes the watcher's rules out of the settings, the fleets' certificate files, ACME and the built-in CA,
 // and replaces them whole when any of those changes. It is the only way in which they reach the xDS server.
 type liveRules struct {
 	logger  *zap.Logger
 	watcher *watch.Watcher
 	ca      *credentials.CA
+	// acme is nil until the server serves.
+	acme atomic.Pointer[acme.Manager]
 	// problems are those of the certificate files.
 	problems *problem.Log[struct{}]
 
@@ -45,6 +49,9 @@ func (r *liveRules) use(next settings) {
 	r.settings = next
 	r.secrets = r.readFiles().Fleets
 	r.ca.SetLeafTTL(time.Duration(next.config.CA.LeafTTL))
+	if manager := r.acme.Load(); manager != nil {
+		manager.Configure(next.config.Gateways, next.fleets)
+	}
 	r.publish()
 }
 
@@ -69,8 +76,8 @@ func (r *liveRules) scanFiles() filewatch.Scan {
 	return reading.Scan
 }
 
-// rootsChanged takes in new roots of the built-in CA.
-func (r *liveRules) rootsChanged() {
+// republish takes in new roots of the built-in CA, or new certificates from ACME.
+func (r *liveRules) republish() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.publish()
@@ -88,7 +95,8 @@ func (r *liveRules) readFiles() certfiles.Reading {
 }
 
 func (r *liveRules) publish() {
-	if r.warnOfKeys && slices.ContainsFunc(r.secrets, func(s fleet.Secrets) bool { return len(s.Certificates) > 0 }) {
+	hasKeys := func(s fleet.Secrets) bool { return len(s.Certificates) > 0 }
+	if r.warnOfKeys && (r.settings.config.UsesACME() || slices.ContainsFunc(r.secrets, hasKeys)) {
 		r.warnOfKeys = false
 		r.logger.Warn("xDS is not authenticated or not encrypted: " +
 			"under --insecure, whoever reaches its port or its traffic may read the gateways' private keys")
@@ -96,7 +104,7 @@ func (r *liveRules) publish() {
 	rules := r.settings.rules
 	rules.CA = r.ca.Option()
 	for i, f := range r.settings.fleets {
-		rules.Gateways = append(rules.Gateways, options.GatewayOf(f, r.secrets[i]))
+		rules.Gateways = append(rules.Gateways, options.GatewayOf(f, r.withACME(f, r.secrets[i])))
 	}
 	// settingsOf has checked all that the watcher does.
 	if err := r.watcher.SetRules(rules); err != nil {

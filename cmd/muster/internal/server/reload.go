@@ -155,6 +155,9 @@ func (s *Server) use(c *config.Config) error {
 			return fmt.Errorf("%s would be gone before a restart brings in the new sources", lost)
 		}
 	}
+	if err := s.checkStore(c); err != nil {
+		return err
+	}
 	if err := s.credentials.Reload(c); err != nil {
 		return err
 	}

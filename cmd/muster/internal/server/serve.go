@@ -24,10 +24,14 @@ const adminShutdownGrace = 2 * time.Second
 
 // Serve runs until ctx ends or a listener fails. It calls changed after each change that it has applied.
 func (s *Server) Serve(ctx context.Context, listeners *Listeners, changed func()) error {
-	if err := s.rules.ca.Open(s.rules.rootsChanged); err != nil {
+	if err := s.rules.ca.Open(s.rules.republish); err != nil {
 		return fmt.Errorf("built-in CA: %w", err)
 	}
 	if err := s.credentials.Open(); err != nil {
+		return err
+	}
+	certificates, err := s.openACME(ctx)
+	if err != nil {
 		return err
 	}
 	s.metrics.MustRegister(s.Metrics(), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -44,8 +48,9 @@ func (s *Server) Serve(ctx context.Context, listeners *Listeners, changed func()
 
 	var following sync.WaitGroup
 	defer following.Wait()
-	following.Go(func() { s.rules.ca.Run(ctx, s.rules.rootsChanged) })
+	following.Go(func() { s.rules.ca.Run(ctx, s.rules.republish) })
 	following.Go(func() { s.credentials.Run(ctx) })
+	following.Go(func() { certificates.Run(ctx) })
 	following.Go(func() { filewatch.Follow(ctx, filewatch.PollInterval, s.rules.scanFiles) })
 	logReady := sync.OnceFunc(func() { s.logger.Info("ready", zap.Int("services", len(s.catalog.Services()))) })
 	s.watcher.Run(ctx, func(change watch.Change) {
@@ -60,6 +65,10 @@ func (s *Server) Serve(ctx context.Context, listeners *Listeners, changed func()
 // release lets through what the watcher holds back.
 func (s *Server) release() admin.Released {
 	released := append([]string{}, s.watcher.Release()...)
+	waited := s.rules.acme.Load().Release()
+	if waited {
+		released = append(released, "store: gateways no longer keep the certificates that they came with")
+	}
 	s.logger.Info("release asked for", zap.Strings("released", released))
 	return admin.Released{Released: released}
 }

@@ -82,12 +82,13 @@ func NewWithSources(c *config.Config, sources []catalog.Source, logger *zap.Logg
 		warnOfKeys: c.Insecure && (!c.Auth.IsOn() || c.TLS.CertFile == ""),
 	}
 	s.Inspector = inspect.New(s.watcher, s.xds, &s.catalog, s.configProblems)
+	s.Certificates = s.rules.acmeCertificates
 	s.rules.use(first)
 	return s, nil
 }
 
 func (s *Server) configProblems() []catalog.Problem {
-	return slices.Concat(s.reloadProblems.All(), s.rules.problems.All(), s.credentials.Problems(), s.rules.ca.Problems())
+	return slices.Concat(s.reloadProblems.All(), s.rules.problems.All(), s.credentials.Problems(), s.rules.ca.Problems(), s.rules.acmeProblems())
 }
 
 // Read reads the sources once.

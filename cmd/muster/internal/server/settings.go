@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -27,7 +28,7 @@ type settings struct {
 
 // settingsOf converts and checks c, for a server with the sources and the addresses of running.
 func settingsOf(c, running *config.Config) (none settings, err error) {
-	if err := c.CheckSources(); err != nil {
+	if err := cmp.Or(c.CheckSources(), c.CheckStore()); err != nil {
 		return none, err
 	}
 	if c.Mesh == config.PlaintextMesh && c.DefaultPolicy == mesh.Deny {

@@ -34,6 +34,8 @@ type Plan struct {
 	RateLimits []filters.RateLimits
 	KeySets    []filters.KeySets
 	Parts      []Part
+	// CertificateDemand is what its routes need of ACME.
+	CertificateDemand fleet.CertificateDemand
 	// faults has the first problem of each route, in the words of an explanation.
 	faults map[routeKey]string
 }
@@ -106,6 +108,7 @@ func PlanFleet(
 	exposures = slices.Concat([]*Exposure{fromConfig}, p.ingress(), exposures)
 	p.unmatchedGuards = p.findUnmatchedGuards(exposures)
 	p.place(exposures)
+	p.findCertificateDemand()
 	for _, l := range p.listeners {
 		p.addListener(l)
 	}
@@ -157,7 +160,7 @@ func (p *planner) addListener(l *listenerPlan) {
 	if l.Protocol == fleet.HTTPS {
 		listener.Certificates = p.fleet.Certificates
 		if len(listener.Certificates) == 0 && !p.fleet.Provisional {
-			p.fleetProblem("listener "+l.Name+" has no certificate", "add one under certificates; until then it does not speak HTTPS")
+			p.fleetProblem("listener "+l.Name+" has no certificate", "add one under certificates, or have a route ask for one by ACME; until then it does not speak HTTPS")
 		}
 	}
 	if !listener.SpeaksHTTP() && len(listener.TCPRoutes) == 0 {

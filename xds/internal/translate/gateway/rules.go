@@ -37,6 +37,7 @@ func (p *planner) table(l *listenerPlan, matches []rankedMatch, listener listene
 		outcomes, _ := routing.Unfold(nil, []routing.Step{redirect}) // One redirect is within every limit.
 		table.Rules = slices.Insert(table.Rules, 0, routetable.Rule{Name: redirectRule, Outcomes: outcomes[:len(outcomes)-1]})
 	}
+	table.Rules = slices.Insert(table.Rules, 0, p.challengeRules(l)...)
 	return table
 }
 

@@ -123,6 +123,9 @@ func setAnswer(route *routev3.Route, answer routing.Answer) {
 	if answer.Body != "" {
 		route.GetDirectResponse().Body = envoyconf.Inline(answer.Body)
 	}
+	if answer.Thumbprint != "" {
+		route.GetDirectResponse().BodyFormat = keyAuthorization(answer.Thumbprint)
+	}
 	if len(answer.Location) > 0 {
 		route.ResponseHeadersToAdd = append(route.ResponseHeadersToAdd, envoyconf.Overwriting("location", envoyconf.Format(answer.Location)))
 	}

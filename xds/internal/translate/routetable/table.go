@@ -253,7 +253,8 @@ func sameOutcomes(a, b []routing.Outcome) bool {
 func sameOutcome(a, b routing.Outcome) bool {
 	x, y := a.Answer, b.Answer
 	return a.Path == b.Path && SameMatch(a.When, b.When) && slices.EqualFunc(a.Steps, b.Steps, translate.DeepEqual) &&
-		x.Status == y.Status && x.Scheme == y.Scheme && x.Port == y.Port && x.Fixed == y.Fixed && x.Body == y.Body && slices.Equal(x.Location, y.Location)
+		x.Status == y.Status && x.Scheme == y.Scheme && x.Port == y.Port && x.Thumbprint == y.Thumbprint &&
+		x.Fixed == y.Fixed && x.Body == y.Body && slices.Equal(x.Location, y.Location)
 }
 
 // SameMatch reports whether two matches have the same conditions in the same order.

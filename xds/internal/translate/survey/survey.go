@@ -56,6 +56,15 @@ func (s *Survey) Fleets() (fleets []explain.Fleet) {
 	return fleets
 }
 
+// CertificateDemand returns what each fleet's routes need of ACME, by its name.
+func (s *Survey) CertificateDemand() map[string]fleet.CertificateDemand {
+	demands := map[string]fleet.CertificateDemand{}
+	for _, planned := range s.Planned {
+		demands[planned.Name] = planned.Plan.CertificateDemand
+	}
+	return demands
+}
+
 // Unplaced lists those of a service's routes that no fleet takes.
 func (s *Survey) Unplaced(service *merged.Service) []explain.PlannedRoute {
 	return gateway.Unplaced(service, s.fleets())
