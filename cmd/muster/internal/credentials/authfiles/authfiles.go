@@ -164,6 +164,7 @@ func (r *reader) refresh(key fileKey, state *fileState) (unsettled bool) {
 	if !changed {
 		return unsettled
 	}
+	text = lineEndings.Replace(text)
 	parse := parseUsers
 	if key.isKeySet {
 		parse = parseKeySet

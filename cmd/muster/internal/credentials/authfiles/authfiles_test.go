@@ -50,6 +50,7 @@ func TestOnlyMatchingFilesWithUsersAreRead(t *testing.T) {
 	}
 	f := fleetWith(t, map[string]string{
 		"clean.users": clean, "windows.users": "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"), "wide.users": utf16,
+		"mac.users":   strings.ReplaceAll(clean, "\n", "\r"),
 		"mixed.users": "bob:SECRET\n" + clean, "other.users": "users:\n  - ann:" + hash, "empty.users": "", "crowd.users": crowd.String(), "unlisted": clean,
 	})
 	reading := new(Memory).Read([]*fleet.Fleet{f}, time.Now())
@@ -65,7 +66,7 @@ func TestOnlyMatchingFilesWithUsersAreRead(t *testing.T) {
 			t.Errorf("%s has the users %v", path, users)
 		}
 	}
-	if want := []string{"clean.users", "mixed.users", "wide.users", "windows.users"}; !slices.Equal(names, want) {
+	if want := []string{"clean.users", "mac.users", "mixed.users", "wide.users", "windows.users"}; !slices.Equal(names, want) {
 		t.Errorf("the files are %v, want %v", names, want)
 	}
 	if said := fmt.Sprint(reading.Problems); len(reading.Problems) != 1 || !strings.Contains(said, "line 1 ") || strings.Contains(said, "SECRET") {

@@ -20,6 +20,8 @@ import (
 // mostUsers limits a file, as each route that uses it has a copy of its users.
 const mostUsers = 1000
 
+var lineEndings = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
 // startOfUsers matches a text whose first line, after any comments, is a name, a colon and then no space. It tells a file
 // of users from YAML, TOML, JSON and variables, which may have a user's line further down.
 var startOfUsers = regexp.MustCompile(`^(?:\s*#.*\n)*\s*[^\s#:="'{\[-][^\n:="]*:\S`)
