@@ -119,6 +119,7 @@ func TestTokensAndForwardAuthByURL(t *testing.T) {
 				"muster.rate_limit.requests=1, muster.rate_limit.per=1h, muster.rate_limit.per_header=X-User",
 			"garbage":  jwt("garbage", "jwks_url="+provider.URL+"/garbage"),
 			"down":     jwt("down", "jwks_url=http://"+rig.Local(rig.FreePort(t))+"/keys"),
+			"odd":      jwt("odd", "jwks_url=http://127.0.0.1:/keys"),
 			"grabbing": jwt("grabbing", "jwks_file="+keyFile),
 			"local":    "muster.host=local.test, muster.middlewares=local",
 			"sso":      "muster.host=sso.test, muster.middlewares=sso, 'muster.forward_auth.url=" + provider.URL + "/auth', muster.forward_auth.response_headers=X-User",
@@ -129,6 +130,7 @@ func TestTokensAndForwardAuthByURL(t *testing.T) {
 			exchange{url: "garbage.test/", send: valid, status: 401},
 			exchange{url: "down.test/", send: valid, status: 401},
 			exchange{url: "grabbing.test/", send: elliptic.bearer(t, nil), status: 403},
+			exchange{url: "odd.test/", send: valid, status: 403},
 			exchange{url: "open.test/", backend: "open"},
 			exchange{url: "sso.test/", status: 401},
 			exchange{url: "sso.test/", send: "X-A: secret|X-User: root", backend: "sso",
@@ -142,7 +144,7 @@ func TestTokensAndForwardAuthByURL(t *testing.T) {
 			{url: "rated.test/", send: valid + "|X-User: 2", status: 429},
 			{url: "rated.test/", send: issuer.bearer(t, claims{"sub": "bob"}), backend: "rated"},
 		})
-		expectOnlyProblems(t, server, "a tag cannot name a file")
+		expectOnlyProblems(t, server, "a tag cannot name a file", "Envoy fetches keys only from")
 		expectAll(t, server.Ask(t, "explain", "http://admin.test/"), "ask for a token from https://id.test for api or web", "401")
 
 		inCookie := func(signer tokenIssuer) exchange {

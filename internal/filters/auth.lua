@@ -221,7 +221,8 @@ local function add_matching(request, step, answer, names)
   local lines = {step.response_regex}
   for _, headers in ipairs({request:headers(), answer}) do
     for name in pairs(headers) do
-      if not (hop_by_hop[name] or name == "host" or name:find("^:") or name:find("^x%-envoy%-") or name:find("^x%-muster%-")) then
+      local own = name == "host" or name == "x-forwarded-for" or name:find("^:") or name:find("^x%-envoy%-") or name:find("^x%-muster%-")
+      if not (own or hop_by_hop[name]) then
         table.insert(lines, name)
       end
     end

@@ -160,12 +160,16 @@ type Claim struct {
 // ClaimHeader is a request header that has the value of a claim, and is removed if the token lacks that.
 type ClaimHeader struct{ Header, Claim string }
 
+// keysHost matches the hosts that Envoy's parser of URLs takes. For any other, it would reject the keys of every route.
+var keysHost = regexp.MustCompile(`^(?:[A-Za-z0-9.-]+|\[[0-9A-Fa-f:.]+\])(?::\d+)?$`)
+
 // ValidateStep implements [Step].
 func (s JWT) ValidateStep() error {
 	text := func(text string) error { return ValidateText("a claim", text) }
 	keys := ValidateText("the file of keys", s.Keys.File)
 	if s.Keys.File == "" {
-		keys = cmp.Or(s.Keys.To.Upstream.Validate(), validateAuthority(s.Keys.Host), ValidateTarget(s.Keys.Path))
+		keys = cmp.Or(s.Keys.To.Upstream.Validate(), validateAuthority(s.Keys.Host), ValidateTarget(s.Keys.Path),
+			Ensure(keysHost.MatchString(s.Keys.Host), "Envoy fetches keys only from an IP, or a host of letters, digits, dots and dashes"))
 	}
 	return cmp.Or(keys, text(s.Issuer), each(s.Audiences, text), optional(s.Header, ValidateOwnHeader), optional(s.Cookie, validateWord),
 		Ensure(s.Header == "" || s.Cookie == "", "the token is either in a header or in a cookie"),

@@ -122,11 +122,12 @@ func (r *reader) addMatching(files map[string]routing.AuthFile, pattern string) 
 			continue
 		}
 		unsettled := r.refresh(key, state)
-		if state.looksLikeUsers {
+		switch {
+		case state.looksLikeUsers:
 			r.use(files, key, state, unsettled)
-		} else if state.watched.Err != nil {
+		case state.watched.Err != nil:
 			files[path] = state.content
-		} else if !unsettled {
+		case !unsettled:
 			state.other, state.watched = info, filewatch.File{}
 		}
 	}

@@ -115,7 +115,7 @@ func (v *verifier) match(w http.ResponseWriter, r *http.Request) {
 	for name := range strings.FieldsSeq(names) {
 		plain := punctuation.ReplaceAllString(name, "-")
 		if regex.MatchString(http.CanonicalHeaderKey(name)) || plain != name && regex.MatchString(http.CanonicalHeaderKey(plain)) {
-			_, _ = fmt.Fprintln(w, name) //nolint:gosec // Only Envoy's script reads it.
+			_, _ = fmt.Fprintln(w, name) // Envoy fails the request if the answer is cut short.
 		}
 	}
 }
