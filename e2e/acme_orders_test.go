@@ -37,7 +37,7 @@ gateways:
   - name: edge
     default: true
     dialects: [traefik]
-    traefik: {entrypoint_tls: true}
+    traefik: {entrypoint_tls: true, file: %[12]s}
     listeners:
       - {name: web, address: "%[2]s"}
       - {name: secure, address: "%[3]s", protocol: https, passthrough: true, acme: http}
@@ -62,6 +62,17 @@ gateways:
       - {name: other, directory: "%[10]s", ca_file: %[11]s, domains: ["*"]}
 `
 
+const acmeDynamicFile = `
+http:
+  routers:
+    file:
+      rule: Host("file.test")
+      service: ping@internal
+      tls: {certResolver: http, domains: [{main: file.test, sans: [www.file.test]}]}
+tls:
+  stores: {default: {defaultGeneratedCert: {resolver: other, domain: {main: fallback.test}}}}
+`
+
 // One server with the default store has resolvers of each kind, at a CA that demands an external account and at one that does not.
 func TestACMEResolvers(t *testing.T) {
 	t.Parallel()
@@ -78,7 +89,8 @@ func TestACMEResolvers(t *testing.T) {
 		[]string{"muster.host=*.alias.example.test,over.example.test", "muster.acme=hook"},
 	)
 	config := rig.WriteFile(t, "muster.yaml", fmt.Sprintf(acmeResolversConfig, catalog, plain, secure, ca.Directory, ca.CAFile,
-		rig.PebbleKeyID, rig.WriteFile(t, "hmac", rig.PebbleHMAC+"\r\n"), ca.DNS.Addr, ca.DNS.Hook, other.Directory, other.CAFile))
+		rig.PebbleKeyID, rig.WriteFile(t, "hmac", rig.PebbleHMAC+"\r\n"), ca.DNS.Addr, ca.DNS.Hook, other.Directory, other.CAFile,
+		rig.WriteFile(t, "dynamic.yml", acmeDynamicFile)))
 	server := rig.StartServer(t, rig.Muster("serve", "--config", config).With("RFC2136_NAMESERVER="+ca.DNS.Addr,
 		"RFC2136_TSIG_KEY="+dnstest.KeyName, "RFC2136_TSIG_SECRET_FILE="+rig.WriteFile(t, "tsig", dnstest.KeySecret+"\n")))
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
@@ -98,9 +110,20 @@ func TestACMEResolvers(t *testing.T) {
 	server.AwaitProblem(t, "certificate dead2.example.test", "http-01")
 	server.AwaitProblem(t, "certificate over.example.test", "as many orders")
 	server.AwaitProblem(t, "app0", "outside.test is outside the domains")
-	// They are the five above, the two dead names, and the first try for main with its dead name.
-	expectOrders(t, ca, 8)
-	expectOrders(t, other, 1)
+	byDefault := rig.Request{To: secure, Host: "entry.example.test", TLS: other.Trust.Clone()}
+	byDefault.TLS.InsecureSkipVerify, byDefault.TLS.ServerName = true, "unknown.test"
+	rig.Await(t, "the default certificate", func() error {
+		response, err := byDefault.Try()
+		if err == nil && !slices.Equal(response.Certificate.DNSNames, []string{"fallback.test"}) {
+			return fmt.Errorf("it is for %q", response.Certificate.DNSNames)
+		}
+		return err
+	})
+	awaitNewCertificate(t, rig.Request{To: secure, Host: "file.test", TLS: ca.Trust}, nil)
+	if issued := ca.Issued(); issued != 6 {
+		t.Errorf("the CA has issued %d certificates, want the 6 above", issued)
+	}
+	expectOrders(t, other, 2)
 	if left := ca.DNS.Records(); len(left) > 0 {
 		t.Errorf("TXT records are left: %q", left)
 	}
@@ -123,7 +146,7 @@ func TestACMEResolvers(t *testing.T) {
 		}
 	}
 	expiry := server.Metric(t, `muster_acme_certificate_expiry_seconds{gateway="edge",names="db.example.test",resolver="other",state="valid"}`)
-	if valid, failing := server.Metric(t, `muster_acme_certificates{state="valid"}`), server.Metric(t, `muster_acme_certificates{state="failing"}`); valid != 6 || failing != 3 || expiry < 86400 {
+	if valid, failing := server.Metric(t, `muster_acme_certificates{state="valid"}`), server.Metric(t, `muster_acme_certificates{state="failing"}`); valid != 8 || failing != 3 || expiry < 86400 {
 		t.Errorf("the metrics have %v valid and %v failing, and one expires in %v s", valid, failing, expiry)
 	}
 	for _, secret := range []string{"PRIVATE KEY", rig.PebbleHMAC, dnstest.KeySecret} {

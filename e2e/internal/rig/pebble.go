@@ -61,6 +61,9 @@ func StartPebble(tb testing.TB, challengePort int, requireBinding bool) *Pebble 
 // Orders counts those that have been placed.
 func (p *Pebble) Orders() int { return strings.Count(p.Output(), "Added order") }
 
+// Issued counts the certificates that it has issued.
+func (p *Pebble) Issued() int { return strings.Count(p.Output(), "Issued certificate") }
+
 // Accounts counts those that have been registered.
 func (p *Pebble) Accounts() int { return strings.Count(p.Output(), "accounts in memory") }
 

@@ -61,6 +61,8 @@ type CertificateDemand struct {
 	Requests []CertificateRequest
 	// Hosts are all that its routes serve over TLS, sorted. A certificate that serves one is renewed, whether or not it is asked for.
 	Hosts []string
+	// Default is a name of the certificate that is asked for as the default, if one is.
+	Default string
 	// Matched are those names of its certificates that a route for a pattern, or for any host, may serve over TLS.
 	Matched []string
 	// FromFiles are the names of its certificates that do not come by ACME. Nothing is ordered for those.

@@ -51,6 +51,8 @@ type Fleet struct {
 	HasUpstreamCA bool
 	// Resolvers get further certificates by ACME.
 	Resolvers []Resolver
+	// DefaultCertificate is the one that Traefik's files ask to have ordered, if it has a resolver.
+	DefaultCertificate routing.ACME
 	// ChallengeAnswers and SecretsIncomplete are those of its [Secrets], and are set by [Fleet.WithSecrets].
 	ChallengeAnswers  []ChallengeAnswer
 	SecretsIncomplete bool

@@ -19,22 +19,30 @@ func readACME(tls *option) routing.ACME {
 		if !strings.HasPrefix(strings.ToLower(domain.name), "domains[") {
 			continue
 		}
-		written := append(domain.at("sans").list(), domain.at("main").text())
-		for _, item := range domain.children() {
-			if strings.HasPrefix(strings.ToLower(item.name), "sans[") {
-				written = append(written, item.text())
-			}
-		}
-		domain.skip()
-		if names := certificateNames(domain, written); len(names) > 0 && !acme.Off {
+		if names := certificateNames(domain); len(names) > 0 && !acme.Off {
 			acme.Certificates = append(acme.Certificates, names)
 		}
 	}
 	return acme
 }
 
-// certificateNames returns the valid names among those of one entry of domains, sorted.
-func certificateNames(domain *option, written []string) (names []string) {
+// readGeneratedCertificate reads a store's defaultGeneratedCert.
+func readGeneratedCertificate(o *option) routing.ACME {
+	resolver, names := o.at("resolver").text(), certificateNames(o.at("domain"))
+	if resolver == "" || len(names) == 0 {
+		o.ignore("it lacks a resolver or a domain, and Muster makes no self-signed certificate", "add both, or remove it")
+		return routing.ACME{}
+	}
+	return routing.ACME{Resolver: resolver, Certificates: [][]string{names}}
+}
+
+// certificateNames returns the valid names among a domain's main and sans, sorted.
+func certificateNames(domain *option) (names []string) {
+	written := append(domain.at("sans").list(), domain.at("main").text())
+	for _, item := range domain.items("sans") {
+		written = append(written, item.text())
+	}
+	domain.skip()
 	for _, text := range written {
 		var host routespec.Host
 		if err := host.UnmarshalText([]byte(text)); err != nil && text != "" || host == routing.AnyHost {

@@ -26,6 +26,8 @@ type fileReading struct {
 	resolving []string
 	// lost are the routers that may have access rules and are left out.
 	lost []routing.Route
+	// defaultCertificate is the one that a store asks to have ordered.
+	defaultCertificate routing.ACME
 }
 
 // AddFiles returns a fleet and its secrets with all that its file provider defines, which is in the secrets.
@@ -73,7 +75,7 @@ func addFiles(given *fleet.Fleet, secrets fleet.Secrets) (_ *fleet.Fleet, _ flee
 	})
 	malformed = in.root.malformedOptions()
 	f.Traefik.Malformed = lists.Map(malformed, func(o *option) string { return o.key })
-	secrets.Upstream = in.file.secrets
+	f.DefaultCertificate, secrets.Upstream = in.file.defaultCertificate, in.file.secrets
 	return f, secrets, malformed, nil
 }
 
@@ -137,8 +139,9 @@ func (in *instance) readTLSSection(tls *option) (all []fleet.TLSOptions) {
 	}
 	for _, store := range tls.at("stores").children() {
 		store.at("defaultcertificate").accept("certfile", "keyfile")
-		store.at("defaultgeneratedcert").ignore("the default certificate is the gateway's first",
-			"list these names first under the certificates of a resolver in the gateway's acme")
+		if generated := store.at("defaultgeneratedcert"); generated.given {
+			in.file.defaultCertificate = readGeneratedCertificate(generated)
+		}
 	}
 	members := tls.at("options").children()
 	tls.finishExcept("", members)

@@ -182,6 +182,9 @@ func TestANameGoesToTheCertificateThatIsRenewed(t *testing.T) {
 	r.put(t, issued(t, "old.x.test", 91*day), divided(issued(t, "a.test dead.test", 70*day), "a.test", "dead.test"), issued(t, "*.x.test", 9*day), issued(t, "a.test", day))
 	r.outline()
 	expect(t, r.served(), "dead.test", "*.x.test", "a.test", "")
+	r.demand.Default = "y.x.test"
+	r.outline()
+	expect(t, r.served(), "*.x.test", "dead.test", "a.test", "")
 }
 
 func TestSchedule(t *testing.T) {

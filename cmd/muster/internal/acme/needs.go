@@ -202,10 +202,11 @@ func (n *needs) served() (certificates []fleet.Certificate) {
 			}
 		}
 	}
-	var preferred *record
+	byDefault := n.demand.Default
 	if own := n.gateway.ownRequests(); len(own) > 0 {
-		preferred = cmp.Or(takenBy[own[0].Names[0]], takenBy[fleet.WildcardOver(own[0].Names[0])])
+		byDefault = cmp.Or(byDefault, own[0].Names[0])
 	}
+	preferred := cmp.Or(takenBy[byDefault], takenBy[fleet.WildcardOver(byDefault)])
 	slices.SortFunc(records, func(a, b *record) int {
 		return cmp.Or(trueFirst(a.isValid(n.now), b.isValid(n.now)), trueFirst(a == preferred, b == preferred),
 			a.Created.Compare(b.Created), cmp.Compare(a.certificate.Name, b.certificate.Name))

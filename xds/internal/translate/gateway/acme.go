@@ -42,6 +42,11 @@ func (p *planner) challengeRules(l *listenerPlan) (rules []routetable.Rule) {
 // findCertificateDemand notes which hosts the placed routes serve over TLS, and which certificates they ask for.
 func (p *planner) findCertificateDemand() {
 	demand := &p.plan.CertificateDemand
+	if asked := p.fleet.DefaultCertificate; asked.Resolver != "" {
+		demand.Default = asked.Certificates[0][0]
+		placement := routing.Placement{Tags: "defaultGeneratedCert", ACME: asked}
+		p.requestCertificates(&resolvedRoute{owner: &Exposure{Source: "config"}, Placement: placement}, asked.Resolver, nil)
+	}
 	var patterns []routing.Match
 	for _, l := range p.listeners {
 		for _, r := range l.routes {
@@ -58,6 +63,12 @@ func (p *planner) findCertificateDemand() {
 		}
 	}
 	demand.Hosts = lists.SortedSet(demand.Hosts)
+	p.notePresentCertificates(patterns)
+}
+
+// notePresentCertificates notes which names come from files, and which of ACME's some matches for a pattern or for any host may serve.
+func (p *planner) notePresentCertificates(patterns []routing.Match) {
+	demand := &p.plan.CertificateDemand
 	regexes := routetable.HostRegexes{}
 	mayMatch := func(name string) bool {
 		return slices.ContainsFunc(patterns, func(pattern routing.Match) bool {
