@@ -66,8 +66,8 @@ func newClient(options Options) (*client, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Each kind of work keeps to its share, so the probe always finds a connection.
-	connections := len(c.scopes()) + parallelReads + parallelPolls + workloadReads + 1
+	// Each kind of work keeps to its share, so the probe and the list of namespaces each find a connection.
+	connections := len(c.scopes()) + parallelReads + parallelPolls + workloadReads + 2
 	transport := &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
 		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,

@@ -51,6 +51,9 @@ func (e *events) follow(ctx context.Context, namespace string) {
 		if ctx.Err() != nil {
 			return
 		}
+		if errors.Is(err, errNewNamespace) {
+			continue
+		}
 		// While there is no stream, the read that follows each attempt stands in for it.
 		e.noteGap(namespace, fmt.Errorf("event stream: %w", err))
 		if time.Since(opened) > retry.MaxInterval {
@@ -60,12 +63,19 @@ func (e *events) follow(ctx context.Context, namespace string) {
 	}
 }
 
-// read opens a stream, and notes its frames until it fails or falls silent.
+// read opens a stream, and notes its frames until it fails, falls silent or lacks a namespace.
 func (e *events) read(ctx context.Context, namespace string) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	silence := time.AfterFunc(streamSilence, func() { cancel(errSilent) })
 	defer silence.Stop()
+	if namespace == allNamespaces {
+		known := e.client.readNamespaces(ctx)
+		defer remote.Start(ctx, func(ctx context.Context) {
+			e.client.awaitNewNamespace(ctx, known)
+			cancel(errNewNamespace)
+		})()
+	}
 	body, err := e.client.openEvents(ctx, namespace)
 	if err != nil {
 		return err
@@ -80,7 +90,11 @@ func (e *events) read(ctx context.Context, namespace string) error {
 			if limited.N == 0 {
 				err = remote.TooLarge("a frame", e.maxFrame)
 			}
-			return e.client.describe(ctx, cmp.Or(context.Cause(ctx), err))
+			err = cmp.Or(context.Cause(ctx), err)
+			if errors.Is(err, errNewNamespace) {
+				return err
+			}
+			return e.client.describe(ctx, err)
 		}
 		e.note(frame)
 	}

@@ -27,6 +27,7 @@ type fakeNomad struct {
 	nodes               map[string]wireNode
 	allocations         map[string]wireAllocation
 	registrations       map[catalog.ServiceName][]wireRegistration
+	namespaces          []wireNamespace
 	// jobs has those that differ from a running one with a group g, and nil for one that is purged.
 	jobs map[string]*wireJob
 	// checks has the status of each allocation's one check.
@@ -224,6 +225,8 @@ func (n *fakeNomad) answer(path string, r *http.Request) answer {
 			return answer{status: http.StatusNotFound, body: "job not found"}
 		}
 		return answer{body: cmp.Or(job, &wireJob{TaskGroups: []wireGroup{{Name: "g", Count: 1}}}), index: n.index}
+	case kind == "namespaces":
+		return answer{body: n.namespaces, index: n.index}
 	case kind == "node":
 		return answer{body: node, index: node.ModifyIndex}
 	case kind == "allocation":

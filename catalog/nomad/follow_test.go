@@ -97,6 +97,22 @@ func TestAFullReadFindsWhatEventsSkipped(t *testing.T) {
 	}
 }
 
+func TestANewNamespaceHasTheStreamOpenedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nomad := newFake()
+		nomad.run(running("a", "web"))
+		o := follow(t, nomad, Options{})
+		o.expectAfter(time.Minute, "web:a")
+		nomad.takeRequests("")
+		nomad.edit(func() { nomad.namespaces, nomad.skipEvents = []wireNamespace{{"shop"}}, true })
+		nomad.run(running("b", "shop/cart"))
+		o.expectAfter(time.Minute, "shop/cart:b web:a")
+		if streams := nomad.takeRequests("event/"); len(streams) != 1 {
+			t.Errorf("it opened %d streams", len(streams))
+		}
+	})
+}
+
 func TestChangesFlowWithNoStream(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		nomad := newFake()

@@ -49,7 +49,7 @@ func TestASilentAgentIsNoticedAndLeftForTheNext(t *testing.T) {
 			takeUpdates()
 			a.TakeRequests()
 			o.expectAfter(time.Minute, "web:a")
-			if updates, requests := takeUpdates(), a.TakeRequests()+b.TakeRequests(); updates != 6 || requests != 6 {
+			if updates, requests := takeUpdates(), a.TakeRequests()+b.TakeRequests(); updates != 6 || requests != 12 {
 				t.Errorf("an idle minute had %d updates and %d requests", updates, requests)
 			}
 
