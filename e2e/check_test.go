@@ -198,6 +198,10 @@ func TestCheckForeseesNomadAndConsul(t *testing.T) {
 	register("muster.host=new.live.test", "absent", []string{"added api"}, "shop-cart", "its upstream absent is not registered")
 	register("muster.host=api.test", "api", []string{"added api", "removed api"})
 
+	variables := rig.WriteFile(t, "shop.vars", `host = "filed"`)
+	expectAll(t, f.check(t, rig.WriteFile(t, "shop.nomad", second), "--var-file", variables).Stdout, "filed.north.test")
+	expectAll(t, f.check(t, rig.WriteFile(t, "shop.nomad", second), "--var-file", variables, "--var", "host=given").Stdout, "given.north.test")
+
 	broken := rig.WriteFile(t, "shop.nomad", "job \"shop\" {\n  gruop \"front\" {}\n}")
 	expectAll(t, f.check(t, broken, rig.WriteFile(t, "till.nomad", tillJob)).Stdout, "cannot parse it", ":2,", `"gruop"`, "its upstream shop-cart has no proxy")
 

@@ -40,7 +40,7 @@ func runOnHost(t *testing.T, nomad *rig.Nomad, name string, flags ...string) str
 // expectPastedTasksAreInjectedOnes has Nomad read the HCL of bootstrap --format nomad, and compares that with the JSON of inject.
 func expectPastedTasksAreInjectedOnes(t *testing.T, nomad *rig.Nomad) {
 	t.Helper()
-	const asking = `{"ID": "j", "TaskGroups": [{"Name": "g", "Services": [{"Name": "s", "Provider": "nomad", "Tags": ["muster.upstream.a=1"]}]}]}`
+	const asking = `{"ID": "j", "TaskGroups": [{"Name": "g", "Services": [{"Name": "${NOMAD_JOB_NAME}", "Provider": "nomad", "Tags": ["muster.upstream.a=1"]}]}]}`
 	const gateway = `{"ID": "j", "TaskGroups": [{"Name": "g"}]}`
 	for job, flags := range map[string][]string{
 		asking:  {"--xds-service", "servers", "--nomad-ready-port", "ready"},

@@ -23,17 +23,20 @@ func sidecarsOf(text []byte) (sidecars []preview.Sidecar, err error) {
 	}
 	r := &jobPreview{job: job}
 	for i, g := range job.TaskGroups {
-		add := func(services []serviceSpec, task taskSpec) {
-			for _, spec := range services {
-				if sidecar, asked := r.sidecarOf(spec, g, task); asked {
-					sidecar.Group = i
+		first, named := len(sidecars), map[string]int{}
+		for _, task := range append([]taskSpec{{Services: g.Services}}, g.Tasks...) {
+			for _, spec := range task.Services {
+				sidecar, asked := r.sidecarOf(spec, g, task)
+				sidecar.Group = i
+				named[sidecar.Service]++
+				if asked {
 					sidecars = append(sidecars, sidecar)
 				}
 			}
 		}
-		add(g.Services, taskSpec{})
-		for _, task := range g.Tasks {
-			add(task.Services, task)
+		for k := range sidecars[first:] {
+			sidecar := &sidecars[first+k]
+			sidecar.Nameable = named[sidecar.Service] == 1 && !variable.MatchString(sidecar.Service)
 		}
 	}
 	return sidecars, nil

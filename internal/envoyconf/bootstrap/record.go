@@ -193,6 +193,10 @@ func (r Record) metaNow(nodes []NodeMeta) map[string]string {
 	meta := map[string]string{}
 	for key := range r.Meta {
 		_, meta[key] = findMeta(nodes[i].Values, key)
+		// The task fills an image's placeholders from the same node.
+		for _, match := range metaPlaceholder.FindAllStringSubmatch(meta[key], -1) {
+			_, meta[match[1]] = findMeta(nodes[i].Values, match[1])
+		}
 	}
 	return meta
 }

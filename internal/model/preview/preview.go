@@ -70,6 +70,8 @@ type Sidecar struct {
 	// Group is the index of the service's group in the job. Service may have variables.
 	Group   int
 	Service string
+	// Nameable says that Service has none, and is the name of no other service of the group.
+	Nameable bool
 	// InConsul says that Nomad registers the service in Consul, and Upstreams that the sidecar has some.
 	InConsul, Upstreams bool
 	// PortLabels are those that its tags, or its canary's, name for the inbound port.

@@ -36,6 +36,10 @@ func Job(text []byte, base launcher.NomadProxy) (result Result, err error) {
 	if err != nil {
 		return result, err
 	}
+	isChosen := func(s preview.Sidecar) bool { return s.Service == base.Identity.SidecarFor }
+	if base.Identity.SidecarFor != "" && !slices.ContainsFunc(sidecars, isChosen) {
+		return result, fmt.Errorf("--sidecar-for: no service %q asks for a sidecar", base.Identity.SidecarFor)
+	}
 	var wrapper object
 	if err := json.Unmarshal(text, &wrapper); err != nil {
 		return result, err
@@ -91,11 +95,9 @@ func (g *group) proxies(base launcher.NomadProxy) (proxies []launcher.NomadProxy
 			continue
 		}
 		proxy := g.sidecar(base, asked)
-		if len(g.sidecars) > 1 {
-			proxy.Identity.SidecarFor = asked.Service
-		}
-		if slices.ContainsFunc(proxies, func(other launcher.NomadProxy) bool { return other.Identity == proxy.Identity }) {
-			return nil, fmt.Errorf("two services named %q ask for a sidecar: put those tags on one, or rename the other", asked.Service)
+		if !proxy.Sole && proxy.Identity.SidecarFor == "" {
+			return nil, fmt.Errorf("it has several sidecars, so service %q needs a name that has no variable, and that no other of its "+
+				"services has", asked.Service)
 		}
 		proxies = append(proxies, proxy)
 	}
@@ -117,6 +119,11 @@ func (g *group) gateway(proxy launcher.NomadProxy, fleet string) launcher.NomadP
 
 func (g *group) sidecar(proxy launcher.NomadProxy, asked preview.Sidecar) launcher.NomadProxy {
 	proxy.Identity, proxy.User = catalog.ProxyIdentity{}, cmp.Or(proxy.User, launcher.EnvoyUser)
+	proxy.Sole = len(g.sidecars) == 1
+	// With no name, a sidecar could be served as that of another of the group's services, until its own is registered.
+	if asked.Nameable {
+		proxy.Identity.SidecarFor = asked.Service
+	}
 	// A workload identity is good only for the services of Nomad's own catalog.
 	if path := "nomad/jobs/" + cmp.Or(g.job.ID, g.job.Name); asked.InConsul && proxy.Audience != "" {
 		proxy.Audience = ""

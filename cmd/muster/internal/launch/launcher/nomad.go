@@ -44,6 +44,8 @@ type NomadProxy struct {
 
 	// Identity may be empty, for the allocation's only sidecar. Its node and allocation are not used.
 	Identity catalog.ProxyIdentity
+	// Sole says that the group has no other sidecar, so that the names of the tasks need not say whose they are.
+	Sole bool
 	// Fixed are the settings that do not follow the meta of the node. EnvoyVersion fills the placeholder in its image.
 	Fixed        bootstrap.Launch
 	EnvoyVersion string

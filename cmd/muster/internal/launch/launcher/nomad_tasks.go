@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
 
@@ -19,6 +20,14 @@ var generatedName = regexp.MustCompile(`^muster-(relay|((copy|wait)-)?(sidecar|p
 
 // IsProxyTask reports whether a task is named as those of [NomadProxy.Additions] are.
 func IsProxyTask(name string) bool { return generatedName.MatchString(name) }
+
+// name is the part of the names of the tasks that says which proxy they run.
+func (p NomadProxy) name() string {
+	if p.Sole {
+		return taskName(catalog.ProxyIdentity{})
+	}
+	return taskName(p.Identity)
+}
 
 // asksNomad reports whether the proxy reads Nomad, through its task's API socket.
 func (p NomadProxy) asksNomad() bool { return p.ServerService+p.CAVariable+p.TokenVariable != "" }
@@ -29,7 +38,7 @@ const shortName = len("muster-gateway-abcd")
 
 // runName names the task of muster run. A sidecar's is never shortened, since the Nomad source knows it by its name.
 func (p NomadProxy) runName() string {
-	name := "muster-" + taskName(p.Identity)
+	name := "muster-" + p.name()
 	if p.Identity.Gateway != "" && p.asksNomad() && len(name) > shortName {
 		return "muster-gateway-" + shortDigest(name)
 	}
@@ -37,7 +46,7 @@ func (p NomadProxy) runName() string {
 }
 
 func (p NomadProxy) relayName() string {
-	if name := taskName(p.Identity); name != "sidecar" {
+	if name := p.name(); name != "sidecar" {
 		return "muster-relay-" + shortDigest(name)
 	}
 	return "muster-relay"
@@ -50,7 +59,7 @@ func shortDigest(text string) string {
 
 // hostTasks run the host's own programs: muster run, and for a sidecar the wait.
 func (p NomadProxy) hostTasks() []Task {
-	name := taskName(p.Identity)
+	name := p.name()
 	if p.Identity.Gateway == "" {
 		// The path is from the task's folder, since the whole of it may be too long for a socket.
 		p.AdminAddress = cmp.Or(p.AdminAddress, "unix://../alloc/muster-"+name+".admin")
@@ -68,7 +77,7 @@ func (p NomadProxy) hostTasks() []Task {
 
 // gatewayContainers run muster run in Envoy's image, from a copy that a prestart task makes.
 func (p NomadProxy) gatewayContainers() []Task {
-	name := taskName(p.Identity)
+	name := p.name()
 	program := "${NOMAD_ALLOC_DIR}/muster-" + name
 	copier := p.musterTask("Envoy's image has no Muster, so this copies it into the allocation.", "muster-copy-"+name, []string{"copy", program})
 	copier.Lifecycle = &Lifecycle{Hook: "prestart"}
@@ -84,7 +93,7 @@ func (p NomadProxy) gatewayContainers() []Task {
 // Muster as a gateway does: it has to be a prestart task, those all start at once, and a distroless image has no shell with
 // which to wait for the copy.
 func (p NomadProxy) sidecarContainers() ([]Task, error) {
-	name := taskName(p.Identity)
+	name := p.name()
 	socket := "${NOMAD_ALLOC_DIR}/muster-" + name + ".xds"
 	p.AdminAddress = cmp.Or(p.AdminAddress, "unix://${NOMAD_ALLOC_DIR}/muster-"+name+".admin")
 	config, err := p.relayedBootstrap(socket)
@@ -144,7 +153,7 @@ func (p NomadProxy) waitTasks(other string) []Task {
 	if p.StartTimeout == 0 {
 		return nil
 	}
-	wait := p.musterTask("The application starts once this has seen Envoy ready.", "muster-wait-"+taskName(p.Identity),
+	wait := p.musterTask("The application starts once this has seen Envoy ready.", "muster-wait-"+p.name(),
 		[]string{"wait", "--envoy-admin-addr=" + p.AdminAddress, "--timeout=" + p.StartTimeout.String(), "--see-task=" + other})
 	wait.Lifecycle = &Lifecycle{Hook: "prestart"}
 	if !p.RetryInPlace {
