@@ -85,6 +85,9 @@ func Fleets(gateways []Gateway) (fleet.Set, error) {
 		if err == nil {
 			err = checkFleet(g.configured)
 		}
+		if err == nil {
+			g.secrets, err = g.secrets.OrSelfSigned(g.configured)
+		}
 		if err != nil {
 			return set, fmt.Errorf("gateway %q: %w", g.Name, err)
 		}
