@@ -51,6 +51,7 @@ require (
 	github.com/mholt/acmez/v3 v3.2.0
 	github.com/miekg/dns v1.1.74
 	github.com/tg123/go-htpasswd v1.2.5
+	github.com/traefik/paerser v0.2.2
 	github.com/zclconf/go-cty v1.19.0
 )
 
