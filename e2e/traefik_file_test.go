@@ -92,6 +92,7 @@ gateways:
     default: true
     dialects: [traefik]
     expose_by_default: true
+    namespaces: [default, other]
     traefik: {file: %q, default_transport: {root_cas: ["<backend.ca>"]}}
     listeners:
       - {name: web, address: %q}
@@ -277,6 +278,7 @@ func (s *fileSite) testComposedServices(t *testing.T) {
 
 func (s *fileSite) testOrigins(t *testing.T) {
 	expectAll(t, s.server.Ask(t, "explain", fmt.Sprintf("http://one.test:%d/", s.ports["web"])), "routers.yml:5: http.routers.one", "one@file", s.values["a"])
+	expectAll(t, s.server.Ask(t, "explain", fmt.Sprintf("http://standby.test:%d/", s.ports["web"])), s.checked.Address, "tagged-", "standby")
 	s.server.AwaitProblem(t, "gateway edge", "api@internal is a part of Traefik")
 }
 

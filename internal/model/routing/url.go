@@ -70,6 +70,8 @@ const (
 	OperatorURL = "config"
 	// RouteURLs is for those of a route in the configuration file, and is named after the route.
 	RouteURLs = "route"
+	// TraefikFile is for a service of Traefik's file provider, and is named after that.
+	TraefikFile = "file"
 )
 
 // Destination returns the destination that leads to the URL's server. Envoy dials the operator's URL as it is written. For

@@ -15,7 +15,7 @@ import (
 	"github.com/muster/muster/internal/problem"
 )
 
-// fileProvider is the provider's name in a reference, and the dialect in the names of its services' clusters.
+// fileProvider is the provider's name in a reference.
 const fileProvider = "file"
 
 // fileReading is what an [instance] has besides, while it reads the file provider's documents.

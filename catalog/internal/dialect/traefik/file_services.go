@@ -20,7 +20,7 @@ const untilThenServiceRefused = "correct it; until then the service's routers re
 
 // fileBackend returns the name of the pool of a file's service.
 func (s section) fileBackend(name string) routing.Name {
-	return routing.Name{Dialect: fileProvider, Name: s.nameOf(name).Name}
+	return routing.Name{Dialect: routing.TraefikFile, Name: s.nameOf(name).Name}
 }
 
 // fileService returns a service of the file provider. While the files are being read, it reads each when it is first asked for.

@@ -43,9 +43,6 @@ func serve(ctx context.Context, loader *config.Loader) error {
 	if !c.HasSource() {
 		return config.NoSourceError()
 	}
-	if err := server.CheckTraefikFiles(c); err != nil {
-		return err
-	}
 	// Listen writes ports into the configuration, and a reload is compared with what was asked for.
 	asked := *c
 	c.XDSAddrs = slices.Clone(c.XDSAddrs)

@@ -30,6 +30,11 @@ func (s *Server) Serve(ctx context.Context, listeners *Listeners, changed func()
 	if err := s.credentials.Open(); err != nil {
 		return err
 	}
+	if err := s.rules.checkTraefikFiles(s.running); err != nil {
+		return err
+	}
+	// They may have become good only now.
+	s.rules.scanTraefikFiles()
 	certificates, err := s.openACME(ctx)
 	if err != nil {
 		return err

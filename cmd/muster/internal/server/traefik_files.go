@@ -47,14 +47,13 @@ func (t *traefikFiles) readWith(certificates *certfiles.Memory, gateways []confi
 	return all
 }
 
-// CheckTraefikFiles fails if a fleet's file provider cannot be read. A server must not start without it, since it would take
-// those routes from the gateways that still have them.
-func CheckTraefikFiles(c *config.Config) error { return traefikFiles{}.check(c) }
-
-// check is [CheckTraefikFiles] for the files and folders that are not in use yet.
-func (t traefikFiles) check(c *config.Config) error {
+// checkTraefikFiles fails if a fleet's file provider has no good content, now or from before. A server must not go on without
+// it, since it would take those routes from the gateways that still have them.
+func (r *liveRules) checkTraefikFiles(c *config.Config) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	for _, g := range c.Gateways {
-		if t[traefikKey{g.Name, g.Traefik.File}] != nil {
+		if r.traefik[traefikKey{g.Name, g.Traefik.File}].IsGood() {
 			continue
 		}
 		if err := new(traefikfile.Memory).Read(g, time.Now()).Err; err != nil {
@@ -62,12 +61,6 @@ func (t traefikFiles) check(c *config.Config) error {
 		}
 	}
 	return nil
-}
-
-func (r *liveRules) checkTraefikFiles(c *config.Config) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.traefik.check(c)
 }
 
 // scanTraefikFiles is [liveRules.scanFiles], if any fleet has a file provider.

@@ -55,6 +55,9 @@ type fileState struct {
 	err      error
 }
 
+// IsGood reports whether the files have ever been read whole.
+func (m *Memory) IsGood() bool { return m != nil && m.isGood }
+
 // firstPatience is how long a writer may hold up the first reading, which has no earlier content to go on with.
 const firstPatience = time.Second
 
@@ -63,11 +66,16 @@ func (m *Memory) Read(g config.Gateway, now time.Time) Reading {
 	r := reader{gateway: g, now: now, before: m.named, after: map[string]fleet.File{}}
 	if root := g.Traefik.File; root != "" {
 		r.Scan = m.refresh(root, now)
-		if m.err != nil {
-			r.report(catalog.SeverityError, m.err, "correct the file; until then the last good content of Traefik's files stays in use")
+		if r.Unsettled && !m.isGood {
+			time.Sleep(firstPatience)
+			r.Scan = m.refresh(root, now.Add(firstPatience))
 		}
-		if !m.isGood {
+		switch {
+		case !m.isGood:
 			r.Err = cmp.Or(m.err, fmt.Errorf("%s: %w", root, filewatch.ErrBeingWritten))
+			r.report(catalog.SeverityError, r.Err, "correct the file; a server does not start without it")
+		case m.err != nil:
+			r.report(catalog.SeverityError, m.err, "correct the file; until then the last good content of Traefik's files stays in use")
 		}
 	}
 	for _, doc := range m.good {

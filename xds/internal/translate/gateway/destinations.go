@@ -179,9 +179,13 @@ func (p *planner) findCalls(r *resolvedRoute) error {
 
 func (p *planner) addCall(r *resolvedRoute, step routing.Step) error {
 	for _, call := range routing.CallsOf([]routing.Step{step}) {
-		cluster, _, err := p.clusterFor(r, call.To)
+		cluster, steps, err := p.clusterFor(r, call.To)
 		if err != nil {
 			return err
+		}
+		// A call takes none of the backend's own steps.
+		if len(steps) > 0 && !r.owner.isFromConfig() && routing.Guards(steps, p.middlewaresOf(r.owner)) {
+			return fmt.Errorf("it would lead past the access rules of backend %q", call.To.Backend.Name)
 		}
 		asCalled := resolvedRoute{steps: []routing.Step{routing.RewriteHost{Host: call.Host}}}
 		r.calls = lists.AppendNew(r.calls, routetable.Call{Call: call, Cluster: asCalled.adapt(cluster)})

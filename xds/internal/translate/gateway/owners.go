@@ -61,11 +61,14 @@ func (p *planner) ownersAmong(routes []*resolvedRoute) (owners routing.Owners) {
 	}
 	for _, r := range routes {
 		switch namespace := r.owner.namespace(); {
-		case namespace == "" && len(r.to) == 0:
+		case namespace == "" && len(r.to) == 0 && !r.byPriorityAlone:
 			add(&owners.First, catalog.DefaultNamespace)
 		case namespace == "":
 			for _, weighted := range r.to {
-				add(&owners.First, weighted.Cluster.Target.Service.Namespace)
+				// A router of Traefik's files that leads to no service claims its host for nobody, so that priorities decide.
+				if target := weighted.Cluster.Target; !r.byPriorityAlone || target.Backend.Dialect != routing.TraefikFile {
+					add(&owners.First, target.Service.Namespace)
+				}
 			}
 		case len(owners.First) == 0:
 			add(&owners.First, namespace)

@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/explain"
@@ -15,6 +16,7 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/endpoints"
+	"github.com/muster/muster/xds/internal/translate/gateway"
 	"github.com/muster/muster/xds/internal/translate/rbac"
 )
 
@@ -66,8 +68,11 @@ func (s *Survey) destinations(
 
 func (s *Survey) destination(cluster translate.Cluster, caller mesh.Identity) explain.Destination {
 	target := cluster.Target
-	if cluster.Servers != "" {
+	switch {
+	case cluster.Servers != "":
 		return s.servers(cluster)
+	case cluster.Failover != "":
+		return s.failover(cluster, caller)
 	}
 	return explain.Destination{
 		Target: s.target(target), HostIsAddress: cluster.HostIsAddress,
@@ -95,6 +100,26 @@ func (s *Survey) servers(cluster translate.Cluster) explain.Destination {
 			return s.admit(mesh.Identity{}, nil, false, meets)
 		},
 	}
+}
+
+// failover describes a cluster that tries others in order, by the first of those, with the instances of all.
+func (s *Survey) failover(cluster translate.Cluster, caller mesh.Identity) explain.Destination {
+	planned := lists.Find(s.Planned, func(f gateway.PlannedFleet) bool { return f.Fleet.Name == cluster.Target.Fleet })
+	members := lists.Map(strings.Fields(cluster.Failover), func(name string) explain.Destination {
+		return s.destination(lists.Find(planned.Plan.Clusters, func(c translate.Cluster) bool { return c.Name == name }), caller)
+	})
+	whole := members[0]
+	whole.Instances = func() (all []explain.Instance) {
+		for _, member := range members {
+			standby := slices.ContainsFunc(all, func(instance explain.Instance) bool { return instance.Serving })
+			for _, instance := range member.Instances() {
+				instance.Standby = instance.Standby || standby && instance.Serving
+				all = append(all, instance)
+			}
+		}
+		return all
+	}
+	return whole
 }
 
 // candidate is an instance that is in a cluster, or that someone might expect there.
