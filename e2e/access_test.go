@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/base64"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -39,6 +41,7 @@ gateways:
     default: true
     dialects: [traefik]
     listeners: [{name: web, address: %q}]
+    traefik: {file: dynamic.yml}
     users_files: ["users/*"]
     middlewares: [{name: staff, basic_auth: {users_file: staff.htpasswd, realm: 'The "staff"', user_header: X-User}}]
 `
@@ -57,6 +60,7 @@ func TestPasswords(t *testing.T) {
 	rig.Rewrite(t, in("users/team"), "ann:"+hashes["bcrypt"]+"\nann:traefik:4bd7ca9d1c370685d55395130e2f1d7e\n")
 	rig.Rewrite(t, in("users/notes.txt"), "This is no file of users.\n")
 	rig.Rewrite(t, in("unlisted"), "ann:"+hashes["bcrypt"])
+	writeFileProvider(t, in)
 	traefik := func(name, middleware string) string {
 		return fmt.Sprintf("traefik.enable=true, 'traefik.http.routers.%s.rule=Host(`%[1]s.test`)', traefik.http.routers.%[1]s.middlewares=%[1]s, "+
 			"traefik.http.middlewares.%[1]s.%s", name, middleware)
@@ -68,6 +72,7 @@ func TestPasswords(t *testing.T) {
 		"ruinous":  "muster.host=ruinous.test, muster.basic_auth.users=ann:" + strings.Replace(costlyHash, "$12$", "$31$", 1),
 		"team":     traefik("team", "basicauth.usersfile="+in("users/team")),
 		"digest":   traefik("digest", "digestauth.usersfile=users/team"),
+		"filed":    "traefik.enable=true, 'traefik.http.routers.filed.rule=Host(`filed.test`)', 'traefik.http.routers.filed.middlewares=many@file,sso@file'",
 		"unlisted": traefik("unlisted", "basicauth.usersfile="+in("users/../unlisted")),
 	})))
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
@@ -84,6 +89,8 @@ func TestPasswords(t *testing.T) {
 		{url: "ruinous.test/", send: annsPassword, status: 403},
 		{url: "unlisted.test/", send: annsPassword, status: 403},
 		{url: "digest.test/", send: annsPassword, status: 401},
+		{url: "filed.test/", send: signIn("u499", "wrong") + "|X-A: secret", status: 401},
+		{url: "filed.test/", send: signIn("u499", "password") + "|X-A: secret", backend: "filed", has: "Saw-X-B: from-sso"},
 	}
 	for user := range hashes {
 		answers = append(answers,
@@ -92,7 +99,7 @@ func TestPasswords(t *testing.T) {
 			exchange{url: "staff.test/", send: signIn(user, "Password"), status: 401, has: challenge})
 	}
 	expectExchanges(t, gateway, answers)
-	expectOnlyProblems(t, server, "above the limit of 14", "users_files")
+	expectOnlyProblems(t, server, "above the limit of 14", "users_files", "line 1 is not USER:HASH")
 	expectDigestAuth(t, gateway)
 	expectOnlyTheFloodIsRefused(t, gateway)
 	expectUsersToBeFollowed(t, gateway, in("users/team"))
@@ -105,6 +112,31 @@ func TestPasswords(t *testing.T) {
 	}
 	server.Kill()
 	expectExchanges(t, gateway, append(answers, exchange{url: "costly.test/", send: annsPassword, backend: "costly"}))
+}
+
+// writeFileProvider defines a password from a long file with one bad line, and a forward auth whose server has a CA of its own and
+// wants a client certificate.
+func writeFileProvider(t *testing.T, in func(name string) string) {
+	t.Helper()
+	certificates := rig.NewCertificates(t, "127.0.0.1")
+	pair, err := tls.LoadX509KeyPair(certificates.CertFile, certificates.KeyFile)
+	rig.Check(t, err)
+	sso := httptest.NewUnstartedServer(http.HandlerFunc(singleSignOn))
+	sso.TLS = &tls.Config{Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequireAnyClientCert}
+	sso.StartTLS()
+	t.Cleanup(sso.Close)
+	var users strings.Builder
+	users.WriteString("old:plain\n")
+	for i := range 500 {
+		fmt.Fprintf(&users, "u%d:%s\n", i, hashes["apr1"])
+	}
+	rig.Rewrite(t, in("many"), users.String())
+	rig.Rewrite(t, in("dynamic.yml"), fmt.Sprintf(`
+http:
+  middlewares:
+    many: {basicAuth: {usersFile: many}}
+    sso: {forwardAuth: {address: %q, authResponseHeaders: [X-B], tls: {ca: %q, cert: %q, key: %q}}}
+`, sso.URL, certificates.CAFile, certificates.CertFile, certificates.KeyFile))
 }
 
 func expectDigestAuth(t *testing.T, gateway edge) {

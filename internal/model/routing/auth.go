@@ -31,13 +31,17 @@ type BasicAuth struct {
 
 // ValidateStep implements [Step].
 func (s BasicAuth) ValidateStep() error {
-	seen := map[string]bool{}
-	validateUser := func(user User) error {
-		err := cmp.Or(user.validate(s.Digest), Ensure(!seen[user.Name], "user %q is listed twice", user.Name))
-		seen[user.Name] = true
-		return err
+	if len(s.Users) > MaxUsers {
+		return errTooManyUsers
 	}
-	return cmp.Or(Ensure(len(s.Users) > 0 || s.UsersFile != "", "the list of users is empty"), each(s.Users, validateUser),
+	seen := map[string]bool{}
+	for _, user := range s.Users {
+		if err := cmp.Or(user.validate(s.Digest), Ensure(!seen[user.Name], "user %q is listed twice", user.Name)); err != nil {
+			return err
+		}
+		seen[user.Name] = true
+	}
+	return cmp.Or(Ensure(len(s.Users) > 0 || s.UsersFile != "", "the list of users is empty"),
 		ValidateText("the users' file", s.UsersFile), ValidateText("the realm", s.Realm), optional(s.UserHeader, ValidateOwnHeader))
 }
 

@@ -206,7 +206,7 @@ func keepingPrefix(branches []branch, header, cut, regex string) []branch {
 		if header == "" || b.answer.Status != 0 || b.path.Rewrite.Regex == "" {
 			continue
 		}
-		rewrite := Rewrite{Regex: "^(" + regex + ").*", Substitution: `\1`}
+		rewrite := Rewrite{Regex: "^(" + withStart(regex, "^") + ").*", Substitution: `\1`}
 		if cut != "" {
 			rewrite = Rewrite{Regex: "^(" + regexp.QuoteMeta(cut) + ")(" + withStart(regex, "") + ").*", Substitution: `\1,\2`}
 		}

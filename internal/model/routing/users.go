@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -20,9 +21,14 @@ type User struct {
 // HasSHA1 reports whether the user's hash is of the one kind that Envoy checks itself.
 func (u User) HasSHA1() bool { return strings.HasPrefix(u.Hash, "{SHA}") }
 
+// MaxUsers limits a list of users, as each route that uses it has a copy.
+const MaxUsers = 1000
+
+var errTooManyUsers = fmt.Errorf("it has more than the limit of %d users", MaxUsers)
+
 // The limits on the work of checking one password, which is about a second at either.
 const (
-	MaxBcryptCost  = 14
+	maxBcryptCost  = 14
 	maxCryptRounds = 1_000_000
 )
 
@@ -49,6 +55,30 @@ func parseUser(line string, forDigest bool) (User, error) {
 	return user, user.validate(forDigest)
 }
 
+// ParseUsers returns the users of an htpasswd or htdigest file. The error says why there is none, or else which line is
+// the first that was skipped. It quotes nothing.
+func ParseUsers(text string) (users []User, err error) {
+	for i, line := range strings.Split(text, "\n") {
+		line = strings.TrimSpace(line)
+		if line == "" || line[0] == '#' {
+			continue
+		}
+		user, invalid := parseUser(line, strings.Count(line, ":") > 1)
+		if invalid == nil {
+			users = append(users, user)
+		} else if err == nil {
+			err = fmt.Errorf("line %d is not USER:HASH with a bcrypt hash of cost %d or less, or an MD5, SHA-1 or SHA-2 hash", i+1, maxBcryptCost)
+		}
+	}
+	switch {
+	case len(users) > MaxUsers:
+		return nil, errTooManyUsers
+	case len(users) == 0:
+		return nil, cmp.Or(err, errors.New("it has no users"))
+	}
+	return users, err
+}
+
 // UnmarshalText reads a line as [ParseUser] does.
 func (u *User) UnmarshalText(text []byte) (err error) {
 	*u, err = ParseUser(string(text))
@@ -69,7 +99,7 @@ func (u User) validate(forDigest bool) error {
 		isDigest := digestHash.MatchString(u.Hash) && ValidateText("it", u.Hash) == nil
 		return Ensure(isDigest, "user %q is not followed by REALM:DIGEST, as htdigest writes it", u.Name)
 	case bcrypt != nil:
-		return Ensure(work(bcrypt) <= MaxBcryptCost, "the bcrypt cost of user %q is above the limit of %d", u.Name, MaxBcryptCost)
+		return Ensure(work(bcrypt) <= maxBcryptCost, "the bcrypt cost of user %q is above the limit of %d", u.Name, maxBcryptCost)
 	case crypt != nil:
 		return Ensure(work(crypt) <= maxCryptRounds, "the hash of user %q has more than the limit of %d rounds", u.Name, maxCryptRounds)
 	case strings.HasPrefix(u.Hash, "$$"):

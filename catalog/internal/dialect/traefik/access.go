@@ -6,7 +6,6 @@ import (
 	"math"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
@@ -37,23 +36,31 @@ func basicAuth(o *option) []routing.Step  { return passwords(o, false) }
 func digestAuth(o *option) []routing.Step { return passwords(o, true) }
 
 func passwords(o *option, digest bool) []routing.Step {
-	users := o.at("users")
-	usersFile, lines := o.at("usersfile").text(), users.list()
-	// A file's has been read with it. A tag's is looked for among those that the operator lists.
-	if o.file != nil {
-		content, _ := o.at("usersfile").content()
-		isComment := func(line string) bool { return strings.HasPrefix(line, "#") }
-		usersFile, lines = "", append(slices.DeleteFunc(traefikv1.SplitList(content, "\n"), isComment), lines...)
-	}
-	step, err := traefikv1.WithUsers(routing.BasicAuth{
-		Digest: digest, UsersFile: usersFile, Realm: o.at("realm").text(),
+	users, file := o.at("users"), o.at("usersfile")
+	step := routing.BasicAuth{
+		Digest: digest, UsersFile: file.text(), Realm: o.at("realm").text(),
 		RemoveHeader: o.at("removeheader").flag(false), UserHeader: o.at("headerfield").text(),
-	}, lines)
+	}
+	// The file provider has read its own. A tag's is looked for among those that the operator lists.
+	if o.file != nil && step.UsersFile != "" {
+		step.UsersFile, step.Users = "", usersIn(file)
+	}
+	step, err := traefikv1.WithUsers(step, users.list())
 	if err != nil {
 		users.fail(err, untilThenRefused)
 		return nil
 	}
 	return []routing.Step{step}
+}
+
+// usersIn returns the users of the file that an option of the file provider names.
+func usersIn(file *option) []routing.User {
+	content, isRead := file.content()
+	users, err := routing.ParseUsers(content)
+	if isRead && err != nil {
+		file.warn(err, "correct the file; any other users are served")
+	}
+	return users
 }
 
 func (in *instance) forwardAuth(o *option, s section) []routing.Step {

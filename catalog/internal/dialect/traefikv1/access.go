@@ -57,14 +57,14 @@ func (f *frontend) passwords(l label, step routing.BasicAuth, users string) {
 }
 
 // WithUsers completes basic or digest auth as every version of Traefik does: with the default realm, and with the users
-// of some lines, of which the last counts for each name.
+// of some lines after its own. The last counts for each name.
 func WithUsers(step routing.BasicAuth, lines []string) (routing.BasicAuth, error) {
 	step.Realm = cmp.Or(step.Realm, "traefik")
 	parse := routing.ParseUser
 	if step.Digest {
 		parse = routing.ParseDigestUser
 	}
-	var users []routing.User
+	users := step.Users
 	for _, line := range lines {
 		user, err := parse(line)
 		if err != nil {

@@ -45,7 +45,7 @@ func TestOnlyMatchingFilesWithUsersAreRead(t *testing.T) {
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	check(t, err)
 	var crowd strings.Builder
-	for i := range mostUsers + 1 {
+	for i := range routing.MaxUsers + 1 {
 		fmt.Fprintf(&crowd, "u%d:%s\n", i, hash)
 	}
 	f := fleetWith(t, map[string]string{

@@ -17,39 +17,15 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// mostUsers limits a file, as each route that uses it has a copy of its users.
-const mostUsers = 1000
-
 var lineEndings = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
 // startOfUsers matches a text whose first line, after any comments, is a name, a colon and then no space. It tells a file
 // of users from YAML, TOML, JSON and variables, which may have a user's line further down.
 var startOfUsers = regexp.MustCompile(`^(?:\s*#.*\n)*\s*[^\s#:="'{\[-][^\n:="]*:\S`)
 
-// parseUsers returns the users of an htpasswd or htdigest file. The error says why there is none, or which line is the
-// first that was skipped.
-func parseUsers(text string) (file routing.AuthFile, err error) {
-	for i, line := range strings.Split(text, "\n") {
-		line = strings.TrimSpace(line)
-		if line == "" || line[0] == '#' {
-			continue
-		}
-		user, basicErr := routing.ParseUser(line)
-		_, digestErr := routing.ParseDigestUser(line)
-		if basicErr == nil || digestErr == nil {
-			file.Users = append(file.Users, user)
-		} else if err == nil {
-			err = fmt.Errorf("line %d is not USER:HASH with a bcrypt hash of cost %d or less, or an MD5, SHA-1 or SHA-2 hash",
-				i+1, routing.MaxBcryptCost)
-		}
-	}
-	switch {
-	case len(file.Users) > mostUsers:
-		return routing.AuthFile{}, fmt.Errorf("it has more than the limit of %d users", mostUsers)
-	case len(file.Users) == 0:
-		return file, cmp.Or(err, errors.New("it has no users"))
-	}
-	return file, err
+func parseUsers(text string) (routing.AuthFile, error) {
+	users, err := routing.ParseUsers(text)
+	return routing.AuthFile{Users: users}, err
 }
 
 // parseKeySet returns the public keys for signatures in a JWKS, written anew: a key that Envoy could not read would make it
