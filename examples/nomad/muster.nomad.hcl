@@ -1,32 +1,68 @@
-# Replicas of the server, with TLS. Proxies find them as the service muster-xds: see docs/reference/replicas.md.
-#
-#   muster ca init --ca-dir ca
-#   nomad var put nomad/jobs/muster tls_cert=@xds.pem tls_key=@xds.key admin_token=@admin.token \
-#     ca_roots=@ca/roots.pem ca_signer=@ca/signer.pem ca_key=@ca/signer.key
-#
-# With ACLs on, give the job the Nomad policy of docs/reference/security.md:
-#
-#   nomad acl policy apply -namespace default -job muster muster policy.hcl
+# Replicas of the server, and the gateway fleet "edge". docs/guides/production.md has the commands that run it.
+# Keep the names of the job, of the group "server" and of its task: they decide who can read the keys.
 
-variable "replicas" {
-  default = 3
+variable "image" {
+  description = "Muster's image."
+  default     = "muster:local"
 }
 
-variable "nomad_addr" {
-  default = "http://127.0.0.1:4646"
+variable "replicas" {
+  description = "The number of servers."
+  default     = 2
+}
+
+variable "gateways" {
+  description = "The number of gateways. Each needs a node of its own."
+  default     = 2
+}
+
+variable "gateway_node_class" {
+  description = "The class of the nodes that may run gateways. The default is any."
+  default     = ""
+}
+
+variable "http_port" {
+  description = "The gateways' port that redirects to HTTPS."
+  default     = 80
+}
+
+variable "https_port" {
+  description = "The gateways' port for HTTPS."
+  default     = 443
+}
+
+variable "ready_port" {
+  description = "The gateways' port on which GET /ready says whether to send them traffic."
+  default     = 7001
+}
+
+variable "xds_port" {
+  description = "A fixed port for xDS, for proxies that cannot look the service muster-xds up. Each replica then needs a node of its own."
+  default     = 0
+}
+
+variable "dialects" {
+  description = "Other tools whose tags the gateways read, such as [\"traefik\"]."
+  type        = list(string)
+  default     = []
+}
+
+variable "trust_domain" {
+  description = "The mesh's trust domain. Only a CA of your own, whose certificates name none, needs it."
+  default     = ""
 }
 
 job "muster" {
-  group "muster" {
+  update {
+    max_parallel = 1
+    auto_revert  = true
+  }
+
+  group "server" {
     count = var.replicas
 
     spread {
       attribute = "${node.unique.id}"
-    }
-
-    update {
-      max_parallel = 1
-      auto_revert  = true
     }
 
     # The saved state then outlives an update.
@@ -35,22 +71,23 @@ job "muster" {
     }
 
     network {
-      port "xds" {}
+      port "xds" {
+        static = var.xds_port
+      }
       port "admin" {}
     }
 
-    # Muster sends no proxy to its own ports, and without the tag would report each as a problem.
+    # Proxies find the replicas by this service, and admin commands by the next.
     service {
       name     = "muster-xds"
       provider = "nomad"
       port     = "xds"
-      tags     = ["muster.enable=false"]
 
       check {
         type     = "http"
         port     = "admin"
         path     = "/readyz"
-        interval = "5s"
+        interval = "2s"
         timeout  = "2s"
       }
     }
@@ -59,73 +96,89 @@ job "muster" {
       name     = "muster-admin"
       provider = "nomad"
       port     = "admin"
-      tags     = ["muster.enable=false"]
     }
 
     task "serve" {
-      driver = "raw_exec"
+      driver = "docker"
 
-      # Above --shutdown-time, so that proxies move one by one.
+      # This is above --shutdown-time, so that proxies move one by one.
       kill_timeout = "15s"
 
-      # Muster reads Nomad with the task's own identity.
+      # Muster reads Nomad with the task's own identity, to which muster.policy.hcl is attached.
       identity {
         file = true
       }
 
-      config {
-        command = "/usr/local/bin/muster"
-        args = [
-          "serve",
-          "--config=${NOMAD_TASK_DIR}/muster.yaml",
-          "--nomad=${var.nomad_addr}",
-          "--nomad-token-file=${NOMAD_SECRETS_DIR}/nomad_token",
-          "--xds-addr=${NOMAD_ADDR_xds}",
-          "--tls-cert=${NOMAD_SECRETS_DIR}/xds.pem",
-          "--tls-key=${NOMAD_SECRETS_DIR}/xds.key",
-          "--auth=nomad",
-          "--admin-addr=${NOMAD_ADDR_admin}",
-          "--admin-token-file=${NOMAD_SECRETS_DIR}/admin.token",
-          "--ca-dir=${NOMAD_SECRETS_DIR}/ca",
-          "--state-dir=${NOMAD_ALLOC_DIR}/data",
-        ]
+      env {
+        MUSTER_TRUST_DOMAIN = var.trust_domain
       }
 
+      # --fetch-secrets writes the files in /secrets from the variables of "muster ca publish", and follows those.
+      config {
+        image           = var.image
+        network_mode    = "host"
+        readonly_rootfs = true
+        cap_drop        = ["all"]
+        args            = ["serve", "--fetch-secrets", "--config=${NOMAD_TASK_DIR}/muster.yaml"]
+      }
+
+      # The task's own socket leads to Nomad's API with no address or client certificate to configure.
       template {
         destination = "local/muster.yaml"
         data        = <<-EOF
+          nomad: {address: "unix:///secrets/api.sock", token_file: /secrets/nomad_token}
+          xds_addr: "{{ env "NOMAD_ADDR_xds" }}"
+          admin_addr: "{{ env "NOMAD_ADDR_admin" }}"
+          admin_token_file: /secrets/admin.token
+          tls: {cert_file: /secrets/xds.pem, key_file: /secrets/xds.key}
+          auth: {methods: [nomad]}
+          ca: {dir: /secrets/ca}
+          state_dir: /alloc/data/muster
           gateways:
             - name: edge
               default: true
+              dialects: ${jsonencode(var.dialects)}
+              credentials: {nomad_jobs: ["{{ env "NOMAD_NAMESPACE" }}/muster"]}
               listeners:
-                - {name: web, address: ":8080"}
-              credentials:
-                nomad_jobs: [default/gateway]
+                - {name: web, address: ":${var.http_port}", redirect_to_https: true}
+                - {name: websecure, address: ":${var.https_port}", protocol: https}
+              certificates: [{folder: /secrets/https}]
         EOF
-      }
-
-      dynamic "template" {
-        for_each = {
-          tls_cert    = "xds.pem"
-          tls_key     = "xds.key"
-          admin_token = "admin.token"
-          ca_roots    = "ca/roots.pem"
-          ca_signer   = "ca/signer.pem"
-          ca_key      = "ca/signer.key"
-        }
-
-        content {
-          destination = "secrets/${template.value}"
-          data        = "{{ with nomadVar \"nomad/jobs/muster\" }}{{ .${template.key} }}{{ end }}"
-          perms       = "600"
-          # Muster follows these files, and the default would restart every replica at once.
-          change_mode = "noop"
-        }
       }
 
       resources {
         cpu    = 500
         memory = 512
+      }
+    }
+  }
+
+  # "muster inject" adds this group's tasks, and with --nomad-ready-port the check that an update waits for.
+  group "edge" {
+    count = var.gateways
+
+    meta {
+      muster_gateway = "edge"
+    }
+
+    dynamic "constraint" {
+      for_each = compact([var.gateway_node_class])
+
+      content {
+        attribute = "${node.class}"
+        value     = constraint.value
+      }
+    }
+
+    network {
+      port "http" {
+        static = var.http_port
+      }
+      port "https" {
+        static = var.https_port
+      }
+      port "ready" {
+        static = var.ready_port
       }
     }
   }

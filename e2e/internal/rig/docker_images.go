@@ -33,6 +33,15 @@ func (d *Docker) PauseImage(tb testing.TB) string {
 	})
 }
 
+// BusyboxImage gives a name to a stand-in for busybox's image, which has the real program, and returns that name.
+func (d *Docker) BusyboxImage(tb testing.TB, name string) string {
+	tb.Helper()
+	return d.tag(tb, name, d.importOnce(tb, "muster-test/busybox:1", func(i *image) {
+		i.addShell()
+		i.instructions = []string{`CMD ["sh"]`}
+	}))
+}
+
 // envoyEntryPoint behaves as that of Envoy's image does: a first argument that is a flag goes to Envoy, and root
 // becomes user 101 unless ENVOY_UID is 0.
 const envoyEntryPoint = `#!/bin/sh

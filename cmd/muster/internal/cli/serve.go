@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/signal"
 	"slices"
@@ -13,7 +14,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
+	"github.com/muster/muster/cmd/muster/internal/credentials/publish"
 	"github.com/muster/muster/cmd/muster/internal/demo"
+	"github.com/muster/muster/cmd/muster/internal/launch/taskapi"
 	"github.com/muster/muster/cmd/muster/internal/server"
 )
 
@@ -26,11 +29,22 @@ func serveCommand() *cobra.Command {
   muster serve --nomad 127.0.0.1:4646 --ca-dir /etc/muster/ca`,
 	}
 	loader := config.NewLoader(command.Flags(), config.Sources|config.Rules|config.Server|config.Listen)
-	return withRun(command, func(command *cobra.Command, _ []string) error { return serve(command.Context(), loader) })
+	var fetch bool
+	command.Flags().BoolVar(&fetch, "fetch-secrets", false, "in a Nomad task: keep what muster ca publish wrote in the task's secrets folder")
+	return withRun(command, func(command *cobra.Command, _ []string) error { return serve(command.Context(), loader, fetch) })
+}
+
+// fetchSecrets follows the published secrets until ctx ends, and returns once their files are there.
+func fetchSecrets(ctx context.Context, c *config.Config) error {
+	task, err := taskapi.New(newLogger(c, c.Verbosity))
+	if err != nil {
+		return fmt.Errorf("--fetch-secrets: %w", err)
+	}
+	return publish.Fetch(ctx, task)
 }
 
 // serve runs the server until ctx ends, and reloads its configuration file meanwhile.
-func serve(ctx context.Context, loader *config.Loader) error {
+func serve(ctx context.Context, loader *config.Loader, fetch bool) error {
 	// This comes first, since the signal would otherwise end a server that is still starting.
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
@@ -42,6 +56,11 @@ func serve(ctx context.Context, loader *config.Loader) error {
 	}
 	if !c.HasSource() {
 		return config.NoSourceError()
+	}
+	if fetch {
+		if err := fetchSecrets(ctx, c); err != nil || ctx.Err() != nil {
+			return err
+		}
 	}
 	// Listen writes ports into the configuration, and a reload is compared with what was asked for.
 	asked := *c

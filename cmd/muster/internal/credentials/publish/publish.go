@@ -1,5 +1,5 @@
-// Package publish puts the built-in CA, and what else replicas need to start, into the Nomad variables that the job in
-// examples/nomad reads.
+// Package publish puts the built-in CA, and what else replicas need to start, into Nomad variables, and fetches them
+// from there in the replicas of the job in examples/nomad.
 package publish
 
 import (
@@ -94,7 +94,7 @@ func Nomad(ctx context.Context, variables *api.Variables, o Options, now time.Ti
 }
 
 func (o Options) fillKeys(items api.VariableItems, authority *ca.Authority, now time.Time) (err error) {
-	items["trust_domain"], items["ca_roots"] = authority.Trust.Domain, authority.Trust.Roots
+	items["ca_roots"] = authority.Trust.Roots
 	if items["ca_signer"], items["ca_key"], err = authority.Signer(); err != nil {
 		return err
 	}
