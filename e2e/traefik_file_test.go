@@ -70,7 +70,8 @@ func (s *fileSite) startServers(t *testing.T) {
 	s.values = map[string]string{
 		"gateway.crt": s.certificates.CertFile, "gateway.key": s.certificates.KeyFile, "checked": s.checked.Address,
 		"second.crt": second.CertFile, "second.key": second.KeyFile, "second.ca": second.CAFile,
-		"backend.ca": backend.CAFile, "backend.pem": strconv.Quote(rig.ReadFile(t, backend.CAFile)),
+		"stranger.ca": rig.WriteFile(t, "stranger.pem", rig.ReadFile(t, second.CAFile)),
+		"backend.ca":  backend.CAFile, "backend.pem": strconv.Quote(rig.ReadFile(t, backend.CAFile)),
 	}
 	pair, err := tls.LoadX509KeyPair(backend.CertFile, backend.KeyFile)
 	rig.Check(t, err)
@@ -313,4 +314,8 @@ http:
 
 	rig.Check(t, os.Remove(filepath.Join(s.folder, "live.yml")))
 	s.expect(t, "soon GET http://live.test/ => 404")
+
+	// Traefik would read an authority again only at the next edit of a document.
+	rig.Rewrite(t, s.values["stranger.ca"], rig.ReadFile(t, s.values["backend.ca"]))
+	rig.Request{To: rig.Address(envoyIP, s.ports["web"]), Host: "untrusted.test"}.AwaitStatus(t, http.StatusOK)
 }

@@ -33,7 +33,7 @@ http:
     mirrored: {mirroring: {service: one, mirrors: [{name: copy, percent: 100}]}}
   serversTransports:
     private: {rootCAs: ["<backend.ca>"]}
-    stranger: {rootCAs: ["<second.ca>"]}
+    stranger: {rootCAs: ["<stranger.ca>"]}
     renamed: {serverName: backend.test, rootCAs: ["<second.ca>", "<backend.ca>"]}
     lax: {insecureSkipVerify: true}
     inline: {rootCAs: [<backend.pem>]}
