@@ -13,14 +13,18 @@ import (
 	"github.com/muster/muster/internal/testutil/dnstest"
 )
 
-// tagged writes a catalog with a service for each list of tags, all on one backend.
-func tagged(t *testing.T, backend *rig.Backend, tagLists ...[]string) string {
-	t.Helper()
-	text := "services:\n"
+// acmeCatalog returns a catalog with a service for each list of tags, all on one backend.
+func acmeCatalog(backend *rig.Backend, tagLists ...[]string) string {
+	var text strings.Builder
 	for i, tags := range tagLists {
-		text += fmt.Sprintf("- {name: app%d, tags: ['%s'], instances: [{address: 127.0.0.1, port: %d}]}\n", i, strings.Join(tags, "', '"), backend.Port)
+		fmt.Fprintf(&text, "- {name: app%d, tags: ['%s'], instances: [{address: 127.0.0.1, port: %d}]}\n", i, strings.Join(tags, "', '"), backend.Port)
 	}
-	return rig.WriteFile(t, "catalog.yaml", text)
+	return "services:\n" + text.String()
+}
+
+func writeACMECatalog(t *testing.T, backend *rig.Backend, tagLists ...[]string) string {
+	t.Helper()
+	return rig.WriteFile(t, "catalog.yaml", acmeCatalog(backend, tagLists...))
 }
 
 func routerTags(kind, name string, keys ...string) []string {
@@ -78,7 +82,7 @@ func TestACMEResolvers(t *testing.T) {
 	t.Parallel()
 	plain, secure := rig.Local(rig.FreePort(t)), rig.Local(rig.FreePort(t))
 	ca, other := rig.StartPebble(t, rig.Port(plain), true), rig.StartPebble(t, rig.Port(plain), false)
-	catalog := tagged(t, rig.StartBackend(t, "app"),
+	catalog := writeACMECatalog(t, rig.StartBackend(t, "app"),
 		[]string{"muster.host=default.example.test,dead.example.test,a.lab.example.test,outside.test"},
 		[]string{"muster.host=none.example.test", "muster.acme=false"},
 		routerTags("http", "entry", "rule=Host(`entry.example.test`)"),
@@ -196,7 +200,7 @@ func TestACMETakesOverFromTraefik(t *testing.T) {
 	traefik.Kill()
 	ca.AskForRenewal(t, due)
 
-	catalog := tagged(t, rig.StartBackend(t, "app"),
+	catalog := writeACMECatalog(t, rig.StartBackend(t, "app"),
 		routerTags("http", "kept", "rule=Host(`kept.example.test`) || Host(`www.example.test`)", "tls.certresolver=myResolver"),
 		routerTags("http", "due", "rule=Host(`due.example.test`)", "tls=true"))
 	config := rig.WriteFile(t, "muster.yaml", fmt.Sprintf(takeOverConfig, catalog, plain, secure, ca.Directory, storage))

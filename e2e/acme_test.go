@@ -79,7 +79,7 @@ type acmeSite struct {
 	replicas []*acmeReplica
 	backend  *rig.Backend
 	catalog  string
-	hosts    []string
+	tags     [][]string
 	// gate holds the CA's requests while it is locked. seen counts them as they come, and answered by gateway.
 	gate     sync.RWMutex
 	seen     atomic.Int32
@@ -128,12 +128,8 @@ func startACMESite(t *testing.T, shared acmeStore) *acmeSite {
 // register adds a service that asks for a certificate for a host.
 func (s *acmeSite) register(t *testing.T, host string) {
 	t.Helper()
-	s.hosts = append(s.hosts, host)
-	text := "services:\n"
-	for i, each := range s.hosts {
-		text += fmt.Sprintf("- {name: app%d, tags: [muster.host=%s, muster.acme=true], instances: [{address: 127.0.0.1, port: %d}]}\n", i, each, s.backend.Port)
-	}
-	rig.Rewrite(t, s.catalog, text)
+	s.tags = append(s.tags, []string{"muster.host=" + host, "muster.acme=true"})
+	rig.Rewrite(t, s.catalog, acmeCatalog(s.backend, s.tags...))
 }
 
 func (s *acmeSite) request(r *acmeReplica, host string) rig.Request {

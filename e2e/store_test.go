@@ -31,6 +31,15 @@ func testStore(t *testing.T, agent *rig.Process, source func(token string) (cata
 		return store.New(opened.(store.Provider).StoreBackend(), "muster")
 	}
 	storetest.Contract(t, func() *store.Store { return open(token) })
+	opened, err := source(token)
+	rig.Check(t, err)
+	lease, err := opened.(store.Provider).StoreBackend().Acquire(t.Context(), "muster/locks/renewed")
+	rig.Check(t, err)
+	rig.Check(t, lease.Renew(t.Context()))
+	rig.Check(t, lease.Release(t.Context()))
+	if lease.Renew(t.Context()) == nil {
+		t.Error("a lease that has ended was renewed")
+	}
 	expectUnreadable := func(s *store.Store) {
 		t.Helper()
 		entry, getErr := s.Get(t.Context(), "list/b")

@@ -70,10 +70,10 @@ func (p *Pebble) Accounts() int { return strings.Count(p.Output(), "accounts in 
 // AskForRenewal has the CA answer by ARI that a certificate is overdue.
 func (p *Pebble) AskForRenewal(tb testing.TB, certificate *x509.Certificate) {
 	tb.Helper()
-	ago := func(hours time.Duration) string { return time.Now().Add(-hours * time.Hour).Format(time.RFC3339) }
+	ago := func(age time.Duration) string { return time.Now().Add(-age).Format(time.RFC3339) }
 	body, err := json.Marshal(map[string]string{
 		"Certificate": string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw})),
-		"ARIResponse": fmt.Sprintf(`{"suggestedWindow": {"start": %q, "end": %q}}`, ago(2), ago(1)),
+		"ARIResponse": fmt.Sprintf(`{"suggestedWindow": {"start": %q, "end": %q}}`, ago(2*time.Hour), ago(time.Hour)),
 	})
 	Check(tb, err)
 	request := p.management

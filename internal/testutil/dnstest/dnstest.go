@@ -19,7 +19,7 @@ import (
 const (
 	Zone      = "example.test."
 	KeyName   = "updates."
-	KeySecret = "c2VjcmV0LW9mLXRoZS10ZXN0LXpvbmU="
+	KeySecret = "c2VjcmV0LW9mLXRoZS10ZXN0LXpvbmU=" //nolint:gosec // It guards only this server.
 )
 
 // Server gives 127.0.0.1 for every name, but for those that start with "dead", which do not exist. A name that starts with

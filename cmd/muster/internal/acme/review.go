@@ -184,7 +184,7 @@ func (r *review) obstacle(n *need, allowed *allowance, hasGateway func() bool) o
 		return overAllowance
 	case n.record != nil && r.now.Before(n.record.Failure.retryAt(r.manager.configuredAt)):
 		return backingOff
-	case !n.resolver.UsesDNS() && !(r.isAnswered(n) && hasGateway()):
+	case !n.resolver.UsesDNS() && (!r.isAnswered(n) || !hasGateway()):
 		return noGateway
 	}
 	return noObstacle

@@ -94,7 +94,7 @@ func (c cloudflareKey) Do(request *http.Request) (*http.Response, error) {
 	request.Header.Del("Authorization")
 	request.Header.Set("X-Auth-Email", c.email)
 	request.Header.Set("X-Auth-Key", c.key)
-	return http.DefaultClient.Do(request)
+	return http.DefaultClient.Do(request) //nolint:gosec // The library sends only to Cloudflare's API.
 }
 
 func openDuckDNS(env *environment, _ config.DNSChallenge) provider {
