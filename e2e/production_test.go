@@ -124,6 +124,7 @@ func TestTheProductionGuide(t *testing.T) {
 	t.Run("publishing again loses nothing", s.expectSafePublishing)
 	t.Run("a rotation and a restart of the replicas fail no request", s.rotate)
 	t.Run("the gateways take the operator's certificate", s.replaceHTTPSCertificate)
+	t.Run("an update of the job turns to ACME", s.turnToACME)
 }
 
 func (s *productionSite) allocations(t *testing.T) []*api.AllocationListStub {
@@ -264,4 +265,17 @@ func (s *productionSite) replaceHTTPSCertificate(t *testing.T) {
 	s.shell("muster ca publish --ca-dir ca").Output(t)
 	expectAll(t, s.shell("muster ca publish --ca-dir ca --https-name web.example.test").Run(t).Stderr, "did not issue")
 	expectAll(t, s.shell("nomad var get -item https_cert "+keysVariable+"/serve").Output(t), pemLine(t, own.CertFile))
+}
+
+func (s *productionSite) turnToACME(t *testing.T) {
+	pebble := rig.StartPebble(t, 80, false)
+	update := guideCommands(t, "a-certificate-that-browsers-trust")[1] + "\n" + guideCommands(t, "the-six-commands")[3]
+	s.shell(update).With("NOMAD_VAR_acme_directory="+pebble.Directory, "NOMAD_VAR_acme_ca="+rig.ReadFile(t, pebble.CAFile)).Output(t)
+	web := s.web(t)
+	web.TLS = pebble.Trust
+	expectAll(t, web.AwaitStatus(t, http.StatusOK).Body, "web called api")
+	s.awaitWell(t)
+	if orders := pebble.Orders(); orders != 1 {
+		t.Errorf("the replicas placed %d orders", orders)
+	}
 }

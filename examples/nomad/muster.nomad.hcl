@@ -47,6 +47,22 @@ variable "dialects" {
   default     = []
 }
 
+variable "acme_domains" {
+  description = "With any, the gateways get certificates by ACME for the hosts in these domains, in place of the published one."
+  type        = list(string)
+  default     = []
+}
+
+variable "acme_directory" {
+  description = "The URL of the ACME CA. The default is Let's Encrypt."
+  default     = ""
+}
+
+variable "acme_ca" {
+  description = "The root of that URL's certificate, as PEM, if it is not a public one."
+  default     = ""
+}
+
 variable "trust_domain" {
   description = "The mesh's trust domain. Only a CA of your own, whose certificates name none, needs it."
   default     = ""
@@ -54,8 +70,9 @@ variable "trust_domain" {
 
 job "muster" {
   update {
-    max_parallel = 1
-    auto_revert  = true
+    max_parallel     = 1
+    min_healthy_time = "5s"
+    auto_revert      = true
   }
 
   group "server" {
@@ -133,7 +150,9 @@ job "muster" {
           tls: {cert_file: /secrets/xds.pem, key_file: /secrets/xds.key}
           auth: {methods: [nomad]}
           ca: {dir: /secrets/ca}
-          state_dir: /alloc/data/muster
+          store: nomad
+          # With ACME the saved state would have private keys, and others can read an allocation's folder.
+          state_dir: ${length(var.acme_domains) > 0 ? "none" : "/alloc/data/muster"}
           gateways:
             - name: edge
               default: true
@@ -141,9 +160,27 @@ job "muster" {
               credentials: {nomad_jobs: ["{{ env "NOMAD_NAMESPACE" }}/muster"]}
               listeners:
                 - {name: web, address: ":${var.http_port}", redirect_to_https: true}
+          %{if length(var.acme_domains) == 0}
                 - {name: websecure, address: ":${var.https_port}", protocol: https}
               certificates: [{folder: /secrets/https}]
+          %{else}
+                - {name: websecure, address: ":${var.https_port}", protocol: https, acme: public}
+              acme:
+                - name: public
+                  domains: ${jsonencode(var.acme_domains)}
+                  directory: ${jsonencode(var.acme_directory)}
+                  ca_file: "${var.acme_ca == "" ? "" : "acme-ca.pem"}"
+          %{endif}
         EOF
+      }
+
+      dynamic "template" {
+        for_each = compact([var.acme_ca])
+
+        content {
+          destination = "local/acme-ca.pem"
+          data        = template.value
+        }
       }
 
       resources {

@@ -3,6 +3,17 @@ namespace "*" {
   capabilities = ["read-job"]
 }
 
+# In their own namespace they also keep what they share, such as certificates from ACME.
+namespace "default" {
+  capabilities = ["read-job"]
+
+  variables {
+    path "muster/*" {
+      capabilities = ["read", "list", "write", "destroy"]
+    }
+  }
+}
+
 node {
   policy = "read"
 }

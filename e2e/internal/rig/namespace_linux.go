@@ -52,6 +52,9 @@ func enterNamespace() error {
 	if err := unix.Mount("tmpfs", "/run", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755"); err != nil {
 		return fmt.Errorf("mounting /run: %w", err)
 	}
+	if err := os.Mkdir("/run/lock", 0o755); err != nil {
+		return err
+	}
 	return raiseLoopback()
 }
 
