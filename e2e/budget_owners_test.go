@@ -86,8 +86,11 @@ func startGreeter(t *testing.T) (port int) {
 			if err != nil {
 				return
 			}
-			_, _ = io.WriteString(connection, "220 ready\n")
-			_ = connection.Close()
+			go func() {
+				_, _ = io.WriteString(connection, "220 ready\n")
+				_, _ = io.Copy(io.Discard, connection)
+				_ = connection.Close()
+			}()
 		}
 	}()
 	return port

@@ -121,7 +121,6 @@ func TestCheckIsAMigrationReportForTraefik(t *testing.T) {
 	expectAll(t, rig.Muster(append(slices.Clone(check.Args), "--fail-on", "error")...).Output(t), "Warnings:", "503 in place of 429", "Envoy takes it first")
 
 	register("bcrypt", "enable=true", "http.routers.b.middlewares=b", "http.middlewares.b.basicauth.users=ann:$2y$05$SECRETHASH")
-	register("dns", "enable=true", "udp.routers.dns.entrypoints=dns")
 	register("forgotten", "http.routers.f.rule=Host(`f.test`)")
 	register("shared", "enable=true", "http.routers.s.middlewares=sso@file")
 	register("typo", "enable=true", "http.routers.t.rule=Hots(`t.test`)")
@@ -129,7 +128,7 @@ func TestCheckIsAMigrationReportForTraefik(t *testing.T) {
 	report := result.Stdout + result.Stderr
 	for _, want := range []string{
 		"traefik.http.middlewares.b.basicauth.users", "htpasswd -nB",
-		"UDP is not supported", "add traefik.enable=true", `"sso"`, "traefik.http.routers.t.rule", "but has Host",
+		"add traefik.enable=true", `"sso"`, "traefik.http.routers.t.rule", "but has Host",
 	} {
 		if !strings.Contains(report, want) {
 			t.Errorf("the report lacks %q:\n%s", want, report)

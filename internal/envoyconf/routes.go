@@ -18,6 +18,18 @@ import (
 // PeerKey is where a connection's peer is kept as an address, for routes to match on.
 const PeerKey = "muster.peer"
 
+// HandshakeKey is where a filter chain keeps its label, for conditions on [routing.Handshake].
+const HandshakeKey = "muster.handshake"
+
+// HandshakeMatcher returns the matcher for such a condition. It holds for no connection without a label.
+func HandshakeMatcher(c routing.Condition) *matcherv3.FilterStateMatcher {
+	label := Exactly(c.Value)
+	if c.Test == routing.StartsWith {
+		label = &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Prefix{Prefix: c.Value}}
+	}
+	return &matcherv3.FilterStateMatcher{Key: HandshakeKey, Matcher: &matcherv3.FilterStateMatcher_StringMatch{StringMatch: label}}
+}
+
 var pseudoHeaders = map[routing.Subject]string{
 	routing.Host: ":authority", routing.Path: ":path", routing.Query: ":path", routing.Method: ":method",
 }

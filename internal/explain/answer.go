@@ -24,7 +24,7 @@ type Route struct {
 	// Gateway and Listener are empty for a route that is on none.
 	Gateway  string `json:"gateway"`
 	Listener string `json:"listener"`
-	// Protocol is "http" or "tcp".
+	// Protocol is "http", "tcp" or "udp".
 	Protocol string `json:"protocol"`
 	// Name is the one in Envoy's logs.
 	Name     string   `json:"name"`

@@ -109,6 +109,10 @@ func (t *trace) ownAnswer() *Stop {
 		stop.Reason = "it is an ACME challenge, which the gateway answers itself"
 	case t.taken.Ambiguous:
 		stop.Reason = "it is so spelt that a service could read it as a request that an access rule is for"
+	case answer.Status != 0 && t.refusedByAddress():
+		t.dependsOnClient, stop.Reason = true, fmt.Sprintf("client %s is turned away by the route's address list", m.Peer)
+	case answer.Status == http.StatusMisdirectedRequest && t.winner.Name != listenerMisdirected:
+		stop.Reason = "its server name has other TLS options than the route"
 	case answer.Status == http.StatusMisdirectedRequest:
 		stop.Reason = "a TCP route has that host, so the client needs a connection with its server name"
 	case answer.Status == http.StatusBadRequest:
@@ -122,6 +126,12 @@ func (t *trace) ownAnswer() *Stop {
 		return nil
 	}
 	return stop
+}
+
+// refusedByAddress reports whether the case that the request meets has a condition on the client that its route's match lacks.
+func (t *trace) refusedByAddress() bool {
+	onClient := func(c routing.Condition) bool { return c.Subject == routing.ClientIP }
+	return len(lists.Filter(t.taken.When, onClient)) > len(lists.Filter(t.winner.When, onClient))
 }
 
 // fill returns the text of a template for the request.

@@ -2,6 +2,7 @@ package explain
 
 import (
 	"cmp"
+	"crypto/tls"
 	"fmt"
 	"maps"
 	"net/http"
@@ -12,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
 )
 
@@ -43,17 +45,46 @@ func (l Listener) receive(m *message) *Stop {
 	return nil
 }
 
+// noteHandshake says what a handshake asks of the client beyond the defaults. The answer takes for granted that the client complies.
+func (t *trace) noteHandshake(h Handshake) {
+	var demands []string
+	if least, most := h.Versions(); h.MinVersion != 0 || h.MaxVersion != 0 {
+		demands = append(demands, strings.Join(slices.Compact([]string{tls.VersionName(least), tls.VersionName(most)}), " to "))
+	}
+	if len(h.CipherSuites)+len(h.Curves) > 0 {
+		demands = append(demands, "one of their cipher suites and curves")
+	}
+	switch h.ClientAuth {
+	case fleet.RequireVerified:
+		demands = append(demands, "a client certificate from one of their CAs")
+	case fleet.VerifyIfGiven:
+		demands = append(demands, "that any client certificate is from one of their CAs")
+	case fleet.RequireAny:
+		demands = append(demands, "a client certificate, which is not verified")
+	}
+	if len(demands) > 0 {
+		t.noteArrival("The TLS options %q demand %s.", h.Options, strings.Join(demands, ", and "))
+	}
+}
+
 func badRequest(reason string) *Stop { return &Stop{Status: http.StatusBadRequest, Reason: reason} }
 
 // setForwarded sets the headers that say where a request came from. It heeds a client's own only as far as the listener does.
 func (l Listener) setForwarded(m *message) {
 	m.SentFor = m.Headers["x-forwarded-for"]
-	if l.TrustedHops == 0 {
+	isTrusted := routing.InRanges(m.Peer, l.TrustedProxies)
+	if l.TrustedHops == 0 && !isTrusted {
 		for _, name := range routing.ForwardedHeaders {
 			delete(m.Headers, name)
 		}
 	}
 	before := m.Headers["x-forwarded-for"]
+	m.ProxiesByRange, m.TrustedFor = len(l.TrustedProxies) > 0, before
+	if isTrusted {
+		// Where every entry is a trusted proxy, the first is the client.
+		first := routing.IPStrategy{Depth: strings.Count(strings.Join(before, ","), ",") + 1}
+		m.Client = cmp.Or(routing.IPStrategy{Excluded: l.TrustedProxies}.Pick(before), first.Pick(before), m.Peer)
+	}
 	hops := strings.Split(strings.Join(before, ","), ",")
 	if depth := int(l.TrustedHops); depth > 0 && depth <= len(hops) {
 		if ip, err := netip.ParseAddr(strings.TrimSpace(hops[len(hops)-depth])); err == nil {

@@ -57,9 +57,12 @@ func (t *trace) candidates() (candidates []candidate) {
 	}
 	var elsewhere, otherHosts []candidate
 	for _, route := range slices.Concat(t.at.fleet.PlannedRoutes, t.unplaced) {
-		isTCP, isHere := route.Protocol == "tcp", route.Listener == t.Listener
+		isTCP, isHere := route.Protocol != "http", route.Listener == t.Listener
 		// An HTTP route needs an HTTP request, and a route on another listener counts only if it is of the request's protocol.
 		if route.Name == listenerRedirect || !isTCP && !t.message.isHTTP() || !isHere && isTCP != t.message.asTCP {
+			continue
+		}
+		if (route.Protocol == "udp") != (t.message.Scheme == "udp") {
 			continue
 		}
 		switch r := t.compare(route); {
@@ -107,9 +110,14 @@ func (r *PlannedRoute) host() string {
 // compare finds what the request lacks for a route.
 func (t *trace) compare(route *PlannedRoute) candidate {
 	r, m := candidate{PlannedRoute: route}, *t.message
-	m.asTCP = route.Protocol == "tcp"
-	if route.TLS != routing.IgnoreTLS && !m.isTLS() {
+	m.asTCP = route.Protocol != "http"
+	wrongSide := !route.suits(&m) && (m.asTCP || route.Listener == t.Listener)
+	if wrongSide && m.isTLS() {
+		r.misses = []string{"it takes no TLS connections"}
+	} else if wrongSide {
 		r.misses = []string{"it takes only TLS connections"}
+	}
+	if wrongSide && m.asTCP {
 		return r
 	}
 	for _, c := range route.When {

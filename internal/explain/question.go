@@ -114,6 +114,8 @@ type message struct {
 	// serverName is empty without TLS, and for an IP.
 	serverName string
 	alpn       []string
+	// handshake is the label of its connection.
+	handshake string
 	// asTCP makes conditions on the host be about the server name.
 	asTCP bool
 }
@@ -159,12 +161,12 @@ func (m *message) setScheme(scheme, host string) error {
 	case "tls":
 		query, _ := url.ParseQuery(strings.TrimPrefix(m.Query, "?")) // What cannot be read is not offered.
 		m.alpn = query["alpn"]
-	case "tcp":
+	case "tcp", "udp":
 		if m.port == 0 {
-			return fmt.Errorf("a TCP connection needs a port: tcp://%s:PORT", host)
+			return fmt.Errorf("a %s connection needs a port: %s://%s:PORT", strings.ToUpper(scheme), scheme, host)
 		}
 	default:
-		return fmt.Errorf("scheme %q is not http, https, ws, wss, tcp or tls", scheme)
+		return fmt.Errorf("scheme %q is not http, https, ws, wss, tcp, tls or udp", scheme)
 	}
 	if _, notIP := netip.ParseAddr(host); notIP != nil && m.isTLS() {
 		m.serverName = strings.TrimSuffix(strings.ToLower(host), ".")
@@ -199,6 +201,16 @@ func (q Question) message(authority, target string) (*message, error) {
 
 func (m *message) isTLS() bool  { return m.Scheme == "https" || m.Scheme == "tls" }
 func (m *message) isHTTP() bool { return m.Scheme == "http" || m.Scheme == "https" }
+
+func (m *message) has(header string) bool { return len(m.Headers[header]) > 0 }
+
+// transport returns tcp or udp.
+func (m *message) transport() string {
+	if m.Scheme == "udp" {
+		return m.Scheme
+	}
+	return "tcp"
+}
 
 // url returns the URL without the user and the password.
 func (m *message) url() string {
@@ -256,6 +268,8 @@ func (p patterns) holds(c routing.Condition, m *message) (holds bool) {
 		holds = c.Test == routing.Exists && len(values) > 0 || p.match(c, values...)
 	case routing.ClientIP:
 		holds = routing.InRanges(m.Peer, c.Ranges)
+	case routing.Handshake:
+		holds = m.handshake == c.Value || c.Test == routing.StartsWith && strings.HasPrefix(m.handshake, c.Value)
 	case routing.ALPN:
 		holds = slices.Contains(m.alpn, c.Value)
 	}

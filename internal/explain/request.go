@@ -18,6 +18,8 @@ const (
 	noRoute = "no route matches"
 	// listenerRedirect is the name of the route that a listener's redirect_to_https makes.
 	listenerRedirect = "~redirect"
+	// listenerMisdirected is that of the routes for the hosts that its TCP routes have.
+	listenerMisdirected = "~misdirected"
 )
 
 // fleetListener is one listener of one fleet.
@@ -88,7 +90,9 @@ func (ex *explainer) listenersFor(m *message) (found []fleetListener) {
 	}
 	for i := range ex.fleets {
 		f := &ex.fleets[i]
-		listeners := slices.DeleteFunc(slices.Clone(f.OpenListeners), func(l Listener) bool { return l.Address.Port() != cmp.Or(port, 80) })
+		listeners := lists.Filter(f.OpenListeners, func(l Listener) bool {
+			return l.Address.Port() == cmp.Or(port, 80) && (l.Protocol == fleet.UDP) == (m.Scheme == "udp")
+		})
 		if m.port != 0 && len(listeners) > 0 && !onPort {
 			found, onPort = nil, true
 		}
@@ -109,8 +113,12 @@ func (ex *explainer) listenersFor(m *message) (found []fleetListener) {
 // suits reports whether a request could come to one of the fleet's own listeners, whatever its port.
 func (f *Fleet) suits(l Listener, m *message) bool {
 	takesTLS := func(r *PlannedRoute) bool { return r.Listener == l.Name && r.TLS != routing.IgnoreTLS }
-	speaksScheme := m.isHTTP() && string(l.Protocol) == m.Scheme
-	return !l.OpenedByTags && (speaksScheme || m.isTLS() && slices.ContainsFunc(f.PlannedRoutes, takesTLS))
+	return !l.OpenedByTags && (l.speaks(m) || m.isTLS() && slices.ContainsFunc(f.PlannedRoutes, takesTLS))
+}
+
+// speaks reports whether the listener is for HTTP requests of a message's scheme.
+func (l Listener) speaks(m *message) bool {
+	return m.Scheme == "http" && l.ServesPlainHTTP() || m.Scheme == "https" && l.ServesTLS()
 }
 
 // noteRefusedPort notes the routes that ask for a port, and are not served.
@@ -145,11 +153,12 @@ func (ex *explainer) arrive(e fleetListener, sent *message) Arrival {
 	}
 	t.message = sent.clone()
 	t.message.asTCP = true
-	t.selectRoute("tcp")
+	t.selectRoute(sent.transport())
 	if t.winner == nil {
 		t.Stop = t.enterHTTP(sent)
 	}
 	if t.winner != nil {
+		t.noteHandshake(t.winner.Handshake)
 		t.follow()
 	}
 	t.listLosers()
@@ -159,11 +168,11 @@ func (ex *explainer) arrive(e fleetListener, sent *message) Arrival {
 // refusal says why a connection that no TCP route takes is closed. It is nil for one that goes on as HTTP.
 func (l Listener) refusal(m *message) *Stop {
 	switch {
-	case l.Protocol == fleet.HTTPS && !l.SpeaksHTTP && m.Scheme == "https":
+	case l.ServesTLS() && !l.HasCertificate && m.Scheme == "https":
 		return &Stop{Reason: fmt.Sprintf("listener %s has no certificate", l.Name)}
-	case !l.SpeaksHTTP:
+	case !l.SpeaksHTTP, l.Protocol == fleet.Auto && !m.isHTTP():
 		return &Stop{Reason: noRoute, unrouted: true}
-	case string(l.Protocol) != m.Scheme:
+	case !l.speaks(m):
 		speaks := strings.ToUpper(string(l.Protocol))
 		return &Stop{Reason: fmt.Sprintf("listener %s speaks %s; ask about an %s:// URL", l.Name, speaks, l.Protocol)}
 	}
@@ -191,6 +200,13 @@ func (t *trace) enterHTTP(sent *message) *Stop {
 		return stop
 	}
 	t.message = sent.clone()
+	handshake := t.at.Handshake(sent.isTLS(), sent.serverName)
+	if handshake.Refused {
+		return &Stop{Reason: fmt.Sprintf("no certificate has its server name, and the TLS options %q are strict about that", handshake.Options)}
+	}
+	t.noteHandshake(handshake)
+	t.message.handshake = handshake.Label
+	t.dependsOnClient = t.dependsOnClient || len(t.at.TrustedProxies) > 0 && slices.ContainsFunc(routing.ForwardedHeaders, t.message.has)
 	if stop := t.at.receive(t.message); stop != nil {
 		return stop
 	}
@@ -211,7 +227,7 @@ func (t *trace) enterHTTP(sent *message) *Stop {
 func (t *trace) selectRoute(protocol string) {
 	best := 0
 	for _, route := range t.at.fleet.PlannedRoutes {
-		if route.Listener != t.Listener || route.Protocol != protocol || route.TLS != routing.IgnoreTLS && !t.message.isTLS() {
+		if route.Listener != t.Listener || route.Protocol != protocol || !route.suits(t.message) {
 			continue
 		}
 		turn, tried := t.turnOf(route)
@@ -224,9 +240,17 @@ func (t *trace) selectRoute(protocol string) {
 	}
 }
 
+// suits reports whether a route is for connections that begin TLS, or for those that do not, as a message's does.
+func (r *PlannedRoute) suits(m *message) bool {
+	if r.Protocol == "http" {
+		return !r.Served || r.OverTLS == m.isTLS()
+	}
+	return r.TLS == routing.IgnoreTLS && !r.PlainOnly || m.isTLS() != r.PlainOnly
+}
+
 // turnOf says when the request tries the routes of a route's namespace, and whether it does at all.
 func (t *trace) turnOf(route *PlannedRoute) (turn int, tried bool) {
-	if route.Protocol == "tcp" {
+	if route.Protocol != "http" {
 		return 0, true
 	}
 	return t.at.Owners.Of(t.message.host()).Turn(route.Namespace)

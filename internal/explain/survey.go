@@ -37,9 +37,22 @@ type Fleet struct {
 // Listener is a gateway's listener.
 type Listener struct {
 	fleet.Listener
-	OpenedByTags, SpeaksHTTP, Patched bool
+	OpenedByTags, SpeaksHTTP, HasCertificate, Patched bool
 	// Owners say whose HTTP routes each host tries first.
 	Owners routing.HostOwners
+	// Handshake says how a connection for HTTP begins.
+	Handshake func(overTLS bool, serverName string) Handshake
+}
+
+// Handshake is what a listener asks of a client before it reads from it.
+type Handshake struct {
+	// Options is the name of the settings.
+	Options string
+	fleet.TLSSettings
+	// Label is what conditions on [routing.Handshake] see.
+	Label string
+	// Refused says that no certificate has the server name, and the settings are strict about that.
+	Refused bool
 }
 
 // PlannedRoute is a [Route] with what it takes to follow a request down it.
@@ -49,6 +62,11 @@ type PlannedRoute struct {
 	Namespace string
 	When      routing.Match
 	TLS       routing.TLSMode
+	// OverTLS says that an HTTP route is for a listener's requests over TLS, and not for those in plain text.
+	OverTLS bool
+	// PlainOnly says that a TCP route leaves TLS to others. Handshake is for one that ends TLS.
+	PlainOnly bool
+	Handshake Handshake
 	// Port is the one that it asks for, if any.
 	Port uint16
 	// Rank decides, key by key, which of two routes is tried first.

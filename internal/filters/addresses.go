@@ -1,9 +1,11 @@
 package filters
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
@@ -40,15 +42,25 @@ func registerAddressKey(name string, deny bool) {
 func configureAddressLists(r *route, lists []routing.AllowIPs) {
 	var single []routing.AllowIPs
 	var forwarded []any
+	byScript := false
 	for _, list := range lists {
-		if list.Depth == routing.EveryDepth {
+		switch {
+		case list.Depth == routing.EveryDepth:
 			forwarded = append(forwarded, table{"deny": list.Deny, "ranges": setOf(list.Ranges, leadingBits)})
-		} else {
+		case r.ProxiesByRange && list.Strategy().ReadsForwarded():
+			byScript = true
+		default:
 			single = append(single, list)
 		}
 	}
-	if len(single) > 0 {
-		r.enable(addressFilter, &httprbacv3.RBACPerRoute{Rbac: &httprbacv3.RBAC{Rules: AddressRules(single, r.TrustedHops)}})
+	if len(single) > 0 || byScript {
+		rules := AddressRules(single, r.BehindProxies)
+		if byScript {
+			enableClientAddressScript(r)
+			all := rules.GetPolicies()[addressFilter].GetPrincipals()[0].GetAndIds()
+			all.Ids = append(all.Ids, admittedByScript)
+		}
+		r.enable(addressFilter, &httprbacv3.RBACPerRoute{Rbac: &httprbacv3.RBAC{Rules: rules}})
 	}
 	if len(forwarded) > 0 {
 		r.enableScript(forwardedForFilter, table{"lists": forwarded})
@@ -56,10 +68,10 @@ func configureAddressLists(r *route, lists []routing.AllowIPs) {
 }
 
 // AddressRules returns the RBAC rules that admit the clients who pass every list. TCP routes use them too.
-func AddressRules(lists []routing.AllowIPs, trustedHops uint32) *rbacv3.RBAC {
+func AddressRules(lists []routing.AllowIPs, behindProxies bool) *rbacv3.RBAC {
 	all := &rbacv3.Principal_Set{}
 	for _, list := range lists {
-		all.Ids = append(all.Ids, AddressPrincipal(list, trustedHops))
+		all.Ids = append(all.Ids, AddressPrincipal(list, behindProxies))
 	}
 	return &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW, Policies: map[string]*rbacv3.Policy{addressFilter: {
 		Permissions: []*rbacv3.Permission{{Rule: &rbacv3.Permission_Any{Any: true}}},
@@ -68,9 +80,9 @@ func AddressRules(lists []routing.AllowIPs, trustedHops uint32) *rbacv3.RBAC {
 }
 
 // AddressPrincipal matches the clients that one list admits.
-func AddressPrincipal(list routing.AllowIPs, trustedHops uint32) *rbacv3.Principal {
-	// Behind trusted hops, Envoy's remote address is no longer the peer's.
-	if list.Depth == 0 && trustedHops > 0 {
+func AddressPrincipal(list routing.AllowIPs, behindProxies bool) *rbacv3.Principal {
+	// Behind trusted proxies, Envoy's remote address is no longer the peer's.
+	if list.Depth == 0 && behindProxies {
 		return &rbacv3.Principal{Identifier: &rbacv3.Principal_FilterState{FilterState: envoyconf.PeerWithin(list.Ranges, list.Deny)}}
 	}
 	within := &rbacv3.Principal_Set{}
@@ -101,7 +113,7 @@ func leadingBits(r netip.Prefix) string {
 func refusesNoMore(list routing.AllowIPs, earlier []routing.AllowIPs) bool {
 	var refused []netip.Prefix
 	for _, other := range earlier {
-		if other.Depth == list.Depth {
+		if other.Depth == list.Depth && slices.Equal(other.Excluded, list.Excluded) {
 			refused = append(refused, other.Refused()...)
 		}
 	}
@@ -120,17 +132,27 @@ func predictAddressList(list routing.AllowIPs, request routing.Request) routing.
 	if list.Deny {
 		verdict = "on the route's deny list"
 	}
-	for _, ip := range addressesAt(list.Depth, request) {
-		if routing.InRanges(ip, list.Ranges) == list.Deny {
-			return routing.Prediction{Status: http.StatusForbidden, Reason: fmt.Sprintf("client %s is %s", ip, verdict), ByClient: true}
+	refusal := routing.Prediction{Status: int(cmp.Or(list.Status, http.StatusForbidden)), ByClient: true}
+	for _, ip := range addressesOf(list, request) {
+		switch {
+		case routing.InRanges(ip, list.Ranges) != list.Deny:
+			continue
+		case ip.IsValid():
+			refusal.Reason = fmt.Sprintf("client %s is %s", ip, verdict)
+		default:
+			refusal.Reason = "the route's allow list is for an entry of X-Forwarded-For that no trusted proxy has sent"
 		}
+		return refusal
 	}
 	return routing.Prediction{ByClient: true}
 }
 
-// addressesAt returns the IPs of a request that a list of some depth tests.
-func addressesAt(depth int, request routing.Request) (ips []netip.Addr) {
-	switch depth {
+// addressesOf returns the IPs of a request that a list tests.
+func addressesOf(list routing.AllowIPs, request routing.Request) (ips []netip.Addr) {
+	if strategy := list.Strategy(); strategy.ReadsForwarded() && request.ProxiesByRange {
+		return []netip.Addr{strategy.Pick(request.TrustedFor)}
+	}
+	switch list.Depth {
 	case 0:
 		return []netip.Addr{request.Peer}
 	case routing.EveryDepth:

@@ -6,7 +6,8 @@
 // A program that does not link this package refuses the routes that would need it.
 //
 // Every gateway has the whole chain, so that no tag changes a listener and drains it. A filter is
-// disabled until a route has settings for it. TestTheChain lists the chain in its order.
+// disabled until a route has settings for it. TestTheChain lists the chain in its order. Two more filters are only
+// on the connections that they are for: [ClientAddressFilter] and [ClientCertificateFilter].
 package filters
 
 import (
@@ -67,7 +68,8 @@ func install(stage routing.Stage, kind string, filters ...*hcmv3.HttpFilter) {
 }
 
 func isInstalled(name string) bool {
-	return slices.ContainsFunc(links, func(l link) bool { return l.filter.GetName() == name })
+	return name == clientAddressFilter || name == clientCertificateFilter ||
+		slices.ContainsFunc(links, func(l link) bool { return l.filter.GetName() == name })
 }
 
 // Chain returns the filters that routes can enable, in their order.
@@ -89,7 +91,9 @@ type Context struct {
 
 	// The rest is about the listener. SeveralChains says that it speaks HTTP in more than one filter chain.
 	TLS, SeveralChains bool
-	TrustedHops        uint32
+	// BehindProxies says that Envoy's remote address may be another than the peer's. ProxiesByRange says that the
+	// listener has [ClientAddressFilter].
+	BehindProxies, ProxiesByRange bool
 }
 
 // route is an Envoy route that filters are being configured on. It has its match and its action already,
@@ -168,12 +172,14 @@ const metadataNamespace = "muster"
 var scripts embed.FS
 
 // script is a disabled filter that runs the Lua file of its name.
-func script(name string) *hcmv3.HttpFilter {
+func script(name string) *hcmv3.HttpFilter { return disabled(name, envoyconf.Script(sourceOf(name))) }
+
+func sourceOf(name string) string {
 	source, err := scripts.ReadFile(name + ".lua")
 	if err != nil {
 		panic(err)
 	}
-	return disabled(name, envoyconf.Script(string(source)))
+	return string(source)
 }
 
 // table is a Lua table, whose values are of the types that [structpb.NewValue] takes.

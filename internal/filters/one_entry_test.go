@@ -130,7 +130,7 @@ func (s oneRoute) Fleets() []explain.Fleet {
 	route := &explain.PlannedRoute{Route: explain.Route{Listener: "web", Protocol: "http"}, Cases: []explain.Case{{Outcome: s.outcome}}}
 	return []explain.Fleet{{
 		Fleet:         &fleet.Fleet{Name: "edge"},
-		OpenListeners: []explain.Listener{{Listener: listener, SpeaksHTTP: true}},
+		OpenListeners: []explain.Listener{{Listener: listener, SpeaksHTTP: true, Handshake: func(bool, string) (plain explain.Handshake) { return plain }}},
 		PlannedRoutes: []*explain.PlannedRoute{route},
 	}}
 }

@@ -96,6 +96,9 @@ func configureRateLimits(r *route, limits []routing.RateLimit) {
 	for i, b := range buckets {
 		ids[b.Key] = structpb.NewStringValue(b.ID)
 		r.trusted = append(r.trusted, limits[i].PerHeader)
+		if b.countsByScript() {
+			enableClientAddressScript(r)
+		}
 	}
 	r.envoy.Metadata = &corev3.Metadata{FilterMetadata: map[string]*structpb.Struct{metadataNamespace: {Fields: ids}}}
 	for _, filter := range byFilter(buckets) {
@@ -125,6 +128,11 @@ func (b Bucket) filter() string {
 	return rateFilter
 }
 
+// countsByScript reports whether [ClientAddressFilter] tells the limit's clients apart, in the metadata under the bucket's key.
+func (b Bucket) countsByScript() bool {
+	return b.Limit.PerHeader == "" && b.Limit.Client != nil && b.Limit.Client.Depth != routing.TrustedDepth
+}
+
 // BucketsOf returns a bucket for each rate limit among a route's steps.
 func BucketsOf(namespace, route string, steps []routing.Step) (buckets []Bucket) {
 	for i, limit := range routing.StepsOf[routing.RateLimit](steps) {
@@ -135,6 +143,10 @@ func BucketsOf(namespace, route string, steps []routing.Step) (buckets []Bucket)
 		b.Key = fmt.Sprint(b.filter(), " ", i)
 		if limit.PerHeader != "" {
 			b.Key += " header " + strings.ToLower(limit.PerHeader)
+		} else if b.countsByScript() {
+			b.Key += " strategy"
+		} else if limit.PerClient && limit.Client != nil {
+			b.Key += fmt.Sprint(" subnet ", limit.Client.IPv6Subnet)
 		} else if limit.PerClient {
 			b.Key += " client"
 		}
@@ -186,7 +198,7 @@ func (r RateLimits) Config() *ratelimitv3.LocalRateLimit {
 	for _, b := range r.Buckets {
 		id := &descriptorv3.RateLimitDescriptor_Entry{Key: "limit", Value: b.ID}
 		config.Descriptors = append(config.Descriptors, b.descriptor(id))
-		actions := []*routev3.RateLimit_Action{readingBucketID(b.Key)}
+		actions := []*routev3.RateLimit_Action{readingMetadata("limit", routev3.RateLimit_Action_MetaData_ROUTE_ENTRY, b.Key)}
 		if key, action := b.countsBy(); action != nil {
 			// An entry with no value gives each value a bucket of its own.
 			config.Descriptors = append(config.Descriptors, b.descriptor(id, &descriptorv3.RateLimitDescriptor_Entry{Key: key}))
@@ -213,6 +225,13 @@ func (b Bucket) countsBy() (key string, _ *routev3.RateLimit_Action) {
 				HeaderName: envoyconf.HeaderName(b.Limit.PerHeader), DescriptorKey: "header", SkipIfAbsent: true,
 			},
 		}}
+	case b.countsByScript():
+		return "client", readingMetadata("client", routev3.RateLimit_Action_MetaData_DYNAMIC, b.Key)
+	case b.Limit.PerClient && b.Limit.Client != nil:
+		subnet := &routev3.RateLimit_Action_MaskedRemoteAddress{V6PrefixMaskLen: wrapperspb.UInt32(uint32(b.Limit.Client.IPv6Subnet))}
+		return "masked_remote_address", &routev3.RateLimit_Action{
+			ActionSpecifier: &routev3.RateLimit_Action_MaskedRemoteAddress_{MaskedRemoteAddress: subnet},
+		}
 	case b.Limit.PerClient:
 		return "remote_address", &routev3.RateLimit_Action{ActionSpecifier: &routev3.RateLimit_Action_RemoteAddress_{
 			RemoteAddress: &routev3.RateLimit_Action_RemoteAddress{},
@@ -221,11 +240,11 @@ func (b Bucket) countsBy() (key string, _ *routev3.RateLimit_Action) {
 	return "", nil
 }
 
-// readingBucketID is the action that reads a bucket's ID from a route's metadata. It makes no descriptor if the key is missing.
-func readingBucketID(key string) *routev3.RateLimit_Action {
+// readingMetadata is the action that reads an entry of a descriptor from metadata. It makes no descriptor if the key is missing.
+func readingMetadata(entry string, source routev3.RateLimit_Action_MetaData_Source, key string) *routev3.RateLimit_Action {
 	return &routev3.RateLimit_Action{ActionSpecifier: &routev3.RateLimit_Action_Metadata{Metadata: &routev3.RateLimit_Action_MetaData{
-		DescriptorKey: "limit",
-		Source:        routev3.RateLimit_Action_MetaData_ROUTE_ENTRY,
+		DescriptorKey: entry,
+		Source:        source,
 		MetadataKey: &metadatav3.MetadataKey{Key: metadataNamespace, Path: []*metadatav3.MetadataKey_PathSegment{
 			{Segment: &metadatav3.MetadataKey_PathSegment_Key{Key: key}},
 		}},

@@ -79,7 +79,12 @@ func (v *routeVote) add(routes []routing.Route, tcpRoutes []routing.TCPRoute, vo
 		if valid {
 			meaning := route
 			meaning.Tags = ""
-			v.tcp.add(routing.Name{Name: route.Name}, candidate[routing.TCPRoute]{route.Tags, route, meaning, v.guards(route.Steps), votes})
+			// One name may have a TCP route and a UDP route.
+			name := routing.Name{Name: route.Name}
+			if route.UDP {
+				name.Dialect = "udp"
+			}
+			v.tcp.add(name, candidate[routing.TCPRoute]{route.Tags, route, meaning, v.guards(route.Steps), votes})
 		}
 	}
 }

@@ -168,7 +168,7 @@ func (d *routeDraft) finish(namespace string) (whole bool) {
 	compiled := spec.Compile(routespec.Scope{Service: catalog.ServiceName{Namespace: namespace}})
 	for _, mistake := range compiled.Mistakes {
 		if !slices.Contains(unread, mistake.Key.Section) {
-			d.reportMistake(mistake, compiled.TCP != nil)
+			d.reportMistake(mistake, compiled.TCP != nil || compiled.UDP != nil)
 		}
 	}
 	if route := compiled.HTTP; route != nil && d.dropped&routespec.HTTP == 0 {
@@ -181,6 +181,10 @@ func (d *routeDraft) finish(namespace string) (whole bool) {
 		if route.Port != 0 && len(route.Rule[0]) == 0 {
 			route.Name = strconv.Itoa(int(route.Port))
 		}
+		d.settings.TCPRoutes = append(d.settings.TCPRoutes, *route)
+	}
+	if route := compiled.UDP; route != nil && d.dropped&routespec.TCP == 0 {
+		d.complete(routespec.TCP, &route.Placement, &route.Steps)
 		d.settings.TCPRoutes = append(d.settings.TCPRoutes, *route)
 	}
 	var asked routespec.Kinds

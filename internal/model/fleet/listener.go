@@ -29,6 +29,9 @@ type EntryPoint struct {
 	TLSOptions string `yaml:"tls_options"`
 }
 
+// TrustsProxies reports whether the client's address may be another than the peer's.
+func (l Listener) TrustsProxies() bool { return l.TrustedHops > 0 || len(l.TrustedProxies) > 0 }
+
 // ServesTLS reports whether the listener takes HTTP routes over TLS.
 func (l Listener) ServesTLS() bool { return l.Protocol == HTTPS || l.Protocol == Auto }
 

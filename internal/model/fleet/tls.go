@@ -20,7 +20,7 @@ type TLSOptions struct {
 	TLSSettings
 	// ClientCAs has, as PEM, the authorities that verify clients.
 	ClientCAs File
-	// Fault, unless it is empty, says why the options cannot be used. No handshake that needs them is then completed.
+	// Fault, unless it is empty, says why the options cannot be used. The routes that need them refuse their traffic.
 	Fault string
 }
 

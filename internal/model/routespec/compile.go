@@ -30,7 +30,7 @@ func (s Scope) DestinationOf(url routing.URL) routing.Destination {
 // make a route match more or guard less. A caller must therefore act on Mistakes before it serves the routes.
 type Compiled struct {
 	HTTP     *routing.Route
-	TCP      *routing.TCPRoute
+	TCP, UDP *routing.TCPRoute
 	Mistakes []Mistake
 }
 
@@ -51,7 +51,7 @@ var errNotForTCP = errors.New("a TCP route cannot honour it: give the HTTP route
 
 // askingKeys names, for messages, the keys that ask for a route of each kind.
 var askingKeys = map[Kinds]string{
-	HTTP: "host or path", TCP: "tcp_port, tcp_listener or sni", Both: "host, path, tcp_port, tcp_listener or sni",
+	HTTP: "host or path", TCP: "tcp_port, tcp_listener, sni or udp_listener", Both: "host, path, tcp_port, tcp_listener, sni or udp_listener",
 }
 
 // compiler collects the mistakes of one route or middleware.
@@ -88,8 +88,14 @@ func (r *Route) Compile(scope Scope) (compiled Compiled) {
 	if asked&HTTP != 0 {
 		compiled.HTTP = c.http(r)
 	}
-	if asked&TCP != 0 {
+	if r.TCPPort != 0 || r.TCPListener != nil || r.SNI != nil {
 		compiled.TCP = c.tcp(r)
+	}
+	if r.UDPListener != nil {
+		compiled.UDP = &routing.TCPRoute{
+			Placement: r.placement(r.UDPListener), UDP: true, Rule: c.fromClients(routing.Always(), r.ClientIP),
+			Steps: c.tcpSteps(r.Steps), To: c.destinations(r, TCP),
+		}
 	}
 	for _, key := range given {
 		switch {

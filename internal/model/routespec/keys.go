@@ -30,7 +30,7 @@ const (
 	Tune Role = "tune"
 )
 
-// Kinds is a set of the two kinds of route.
+// Kinds is a set of the two kinds of route. A UDP route counts as one of TCP.
 type Kinds uint8
 
 // The kinds.

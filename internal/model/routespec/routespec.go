@@ -31,6 +31,7 @@ type Route struct {
 	TCPPort     Port     `yaml:"tcp_port" role:"ask" on:"tcp"`
 	TCPListener []string `yaml:"tcp_listener" role:"ask" on:"tcp"`
 	SNI         []Host   `yaml:"sni" role:"ask" on:"tcp"`
+	UDPListener []string `yaml:"udp_listener" role:"ask" on:"tcp"`
 	TCPTLS      TCPTLS   `yaml:"tcp_tls" role:"place" on:"tcp"`
 
 	// Gateway is only a tag. In the file, a route is listed under its fleet.

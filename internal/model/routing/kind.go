@@ -190,7 +190,7 @@ func HasRole(steps []Step, role Role) bool {
 // SuitsTCP reports whether a TCP route can take a step. It has no HTTP filters, so a new kind never does.
 func SuitsTCP(step Step) bool {
 	switch step.(type) {
-	case AllowIPs, LimitConcurrency, Refuse, Use:
+	case AllowIPs, LimitConcurrency, Refuse, Use, UseTLSOptions:
 		return true
 	}
 	return false
@@ -224,6 +224,9 @@ type Request struct {
 	Peer, Client netip.Addr
 	// SentFor is X-Forwarded-For as it came to the gateway.
 	SentFor []string
+	// ProxiesByRange says that the listener has trusted proxies. TrustedFor is then that header, if the peer is one of them.
+	ProxiesByRange bool
+	TrustedFor     []string
 	// Answered says that the request's route answers it, and does not forward it.
 	Answered bool
 }

@@ -57,6 +57,8 @@ const (
 	AnyTransport Transport = iota
 	PlainOnly
 	TLSOnly
+	// PlainUnlessEntryPoint is TLSOnly on a listener that has TLS as an entry point of Traefik's does, and elsewhere PlainOnly.
+	PlainUnlessEntryPoint
 )
 
 // TCPRoute asks gateways to pass on some connections.
@@ -65,6 +67,8 @@ type TCPRoute struct {
 	// Rule may be about the host, which is the TLS server name, ALPN and the client's IP.
 	Rule Rule
 	TLS  TLSMode
+	// UDP makes it a route for the datagrams of a UDP listener. Its rule is then about the client's IP alone.
+	UDP bool `json:",omitzero"`
 	// Steps are only those that pass [SuitsTCP].
 	Steps []Step
 	To    []Destination

@@ -46,6 +46,8 @@ const (
 	ClientIP
 	// ALPN holds if the client offers the protocol. It is for TCP only.
 	ALPN
+	// Handshake is the label of a connection's filter chain. Only planners test it, by Is or StartsWith, and never negated.
+	Handshake
 )
 
 // Test is how a subject is compared with a value.
@@ -258,7 +260,7 @@ func (c Condition) HoldsAlways() bool {
 }
 
 var (
-	subjectWords = []string{"host", "path", "method", "header", "query parameter", "client", "ALPN"}
+	subjectWords = []string{"host", "path", "method", "header", "query parameter", "client", "ALPN", "handshake"}
 	testWords    = []string{"is", "starts with", "is under", "ends with", "matches", "exists", "is within", "is spelt like"}
 )
 

@@ -133,9 +133,13 @@ type PrefixLocation struct{ Prefix string }
 type AllowIPs struct {
 	Ranges []netip.Prefix
 	Deny   bool
-	// Depth counts from the right of X-Forwarded-For, and 0 is the socket's peer. Other depths
-	// work only on a listener that trusts just as many hops.
+	// Depth counts from the right of X-Forwarded-For, and 0 is the socket's peer. Other depths work only on a listener
+	// that has trusted proxies, or that trusts just as many hops.
 	Depth int
+	// Excluded is as in [IPStrategy].
+	Excluded []netip.Prefix `json:",omitzero"`
+	// Status, if it is not 0, takes the place of 403.
+	Status uint16 `json:",omitzero"`
 }
 
 // The depths that are no count.
@@ -167,6 +171,8 @@ type RateLimit struct {
 	// PerClient counts each client IP apart, and PerHeader each value of that header.
 	PerClient bool
 	PerHeader string
+	// Client says which IP is the client's. If it is nil, that is the one that the listener trusts.
+	Client *IPStrategy `json:",omitzero"`
 	// AfterAuth counts only the requests that basic and forward auth admit. PerUser then counts each user of basic auth apart.
 	AfterAuth, PerUser bool
 }

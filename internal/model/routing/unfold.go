@@ -148,6 +148,10 @@ func branchesOf(step Step, path PathEdit) (branches []branch, divides bool) {
 	switch s := step.(type) {
 	case Refuse:
 		return []branch{{answer: Answer{Status: http.StatusForbidden}}}, true
+	case AllowIPs:
+		if s.Status != 0 && s.Depth == 0 && len(s.Excluded) == 0 {
+			return s.branches(), true
+		}
 	case Vacant:
 		return []branch{{answer: Answer{Status: http.StatusServiceUnavailable}}}, true
 	case Respond:

@@ -88,7 +88,8 @@ func (s SetHeader) ValidateStep() error {
 }
 
 func (s AllowIPs) ValidateStep() error {
-	return cmp.Or(validateRanges(s.Ranges), Ensure(s.Depth >= EveryDepth, "%d is not a depth", s.Depth))
+	return cmp.Or(validateRanges(s.Ranges), Ensure(s.Depth >= EveryDepth, "%d is not a depth", s.Depth), s.Strategy().validate(),
+		Ensure(s.Status == 0 || 200 <= s.Status && s.Status <= 599, "the status must be from 200 to 599"))
 }
 
 func (s CORS) ValidateStep() error {
@@ -107,7 +108,7 @@ func (s RateLimit) ValidateStep() error {
 	return cmp.Or(
 		Ensure(min(s.Requests, s.Burst) > 0 && max(s.Requests, s.Burst) <= most, "a rate and its burst must be from 1 to %d requests", most),
 		Ensure(s.Per >= 50*time.Millisecond && s.Per <= 24*time.Hour, "the period of a rate must be from 50ms to 24h"),
-		optional(s.PerHeader, ValidateHeaderName))
+		optional(s.PerHeader, ValidateHeaderName), cmp.Or(s.Client, &IPStrategy{}).validate())
 }
 
 func (s LimitBody) ValidateStep() error { return Ensure(s.Max > 0, "the limit must be above 0") }

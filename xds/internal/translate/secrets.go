@@ -148,6 +148,9 @@ func UpstreamSecret(name string) string {
 // CertificateSecret returns the name of the secret for one of a gateway's certificates.
 func CertificateSecret(name string) string { return "certificate:" + escape(name) }
 
+// ClientCASecret returns the name of the secret with the authorities that some TLS options verify clients by.
+func ClientCASecret(options string) string { return "client-ca:" + escape(options) }
+
 // Secret is the spec of a certificate with its key or, with no key, of the authorities to trust.
 type Secret struct {
 	Name       string

@@ -22,8 +22,8 @@ type Target struct {
 	PlainFailover bool
 	// WithHostnames means that each endpoint carries its address as a host name, for routes that send it as the Host header.
 	WithHostnames bool
-	// TCP means for a gateway's TCP routes.
-	TCP bool
+	// TCP means for a gateway's TCP routes, and with UDP for its UDP routes.
+	TCP, UDP bool
 	// Canary means the pool of the canaries.
 	Canary bool
 	// Mesh means through the service's inbound sidecars.
@@ -43,7 +43,7 @@ type Target struct {
 var consulsClusters = []string{"local_agent", "self_admin", "prometheus_backend", "consul_telemetry_collector_loopback"}
 
 // Name returns the name of the target's cluster, which is distinct among one client's targets. Its form is
-// [NAMESPACE/]NAME[@DIALECT][~dc-DC][~subset-SUBSET][~failover][~canary][~mesh][~tcp][~VARIANT][~http1].
+// [NAMESPACE/]NAME[@DIALECT][~dc-DC][~subset-SUBSET][~failover][~canary][~mesh][~tcp|~udp][~VARIANT][~http1].
 func (t Target) Name() string {
 	name := escape(t.Service.Name)
 	if slices.Contains(consulsClusters, name) {
@@ -67,7 +67,8 @@ func (t Target) Name() string {
 	add(t.PlainFailover, "~failover")
 	add(t.Canary, "~canary")
 	add(t.Mesh, "~mesh")
-	add(t.TCP, "~tcp")
+	add(t.TCP && !t.UDP, "~tcp")
+	add(t.UDP, "~udp")
 	add(t.Variant != "", "~"+t.Variant)
 	add(t.HTTP1, http1Suffix)
 	return name

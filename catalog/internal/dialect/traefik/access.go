@@ -3,8 +3,6 @@ package traefik
 import (
 	"errors"
 	"fmt"
-	"math"
-	"net/http"
 	"slices"
 
 	"github.com/muster/muster/catalog/internal/dialect"
@@ -13,24 +11,6 @@ import (
 )
 
 const untilThenRefused = "correct the tag; until then the middleware's routes are refused"
-
-func allowList(o *option) []routing.Step {
-	sources := o.at("sourcerange")
-	ranges, err := routing.ParseRanges(sources.list()...)
-	if err != nil {
-		sources.fail(err, untilThenRefused)
-	}
-	step := routing.AllowIPs{Ranges: ranges}
-	if strategy := o.at("ipstrategy"); strategy.enabled() {
-		step.Depth = int(natural[uint8](strategy.at("depth"), math.MaxUint8))
-		strategy.at("excludedips").reject("Envoy finds the client by a count of hops, so the middleware's routes are refused", "give ipstrategy.depth, and as many trusted_hops to the listener")
-		strategy.at("ipv6subnet").reject("Envoy tests the client's whole address, so the middleware's routes are refused", "list the subnets in sourcerange")
-	}
-	if status := o.at("rejectstatuscode"); status.integer() != http.StatusForbidden {
-		status.ignore("other clients get 403", "remove the tag")
-	}
-	return []routing.Step{step}
-}
 
 func basicAuth(o *option) []routing.Step  { return passwords(o, false) }
 func digestAuth(o *option) []routing.Step { return passwords(o, true) }

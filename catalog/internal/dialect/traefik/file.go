@@ -83,7 +83,7 @@ func addFiles(given *fleet.Fleet, secrets fleet.Secrets) (_ *fleet.Fleet, _ flee
 func (in *instance) readFile(f *fleet.Fleet) []fleet.TLSOptions {
 	web := in.section("http", httpGrammar, routing.Rule.Validate)
 	tcp := in.section("tcp", tcpGrammar, routing.Rule.ValidateTCP)
-	in.root.at("udp").reportUnsupported("UDP is not supported", "reach the service directly, or through another proxy")
+	udp := in.section("udp", grammar{}, nil)
 	// A TCP router may name one of the configuration's middlewares too, so it must know which of the two it means.
 	for _, o := range tcp.middlewares {
 		f.Traefik.TCPMiddlewares = append(f.Traefik.TCPMiddlewares, o.name)
@@ -98,6 +98,7 @@ func (in *instance) readFile(f *fleet.Fleet) []fleet.TLSOptions {
 	addService := func(o *option, s section) { s.fileService(o.name) }
 	in.addSection(web, in.httpKinds(web), addService, in.addHTTPRouter)
 	in.addSection(tcp, tcpKinds, addService, in.addTCPRouter)
+	in.addUDPSection(udp, addService)
 	in.refuseAroundLost()
 	return in.readTLSSection(in.root.at("tls"))
 }

@@ -190,7 +190,7 @@ func (s section) weighted(o *option, name string) fleet.TraefikService {
 	}
 	pool, isOnePool := onePool(service.To, s.fileBackend(name))
 	switch {
-	case isOnePool && (skipsDead || sticky != nil):
+	case isOnePool && (skipsDead || sticky != nil || s.name == "udp"):
 		service.To, service.Steps = []routing.Destination{pool}, append(service.Steps, sticky...)
 		return service
 	case sticky != nil:

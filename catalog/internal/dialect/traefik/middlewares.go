@@ -157,13 +157,6 @@ func encodedCharacters(o *option) []routing.Step {
 	return []routing.Step{routing.DenyEscapes{Escapes: denied}}
 }
 
-// passClientCertificate removes the headers that the service trusts, so that no client can forge them.
-func passClientCertificate(o *option) []routing.Step {
-	o.reportUnsupported("the gateway asks for no client certificate, so it admits clients without one, and the service gets no such header",
-		"pass TLS through to the service with a TCP router")
-	return slices.Clone(traefikv1.NoClientCertificate)
-}
-
 func buffering(o *option) []routing.Step {
 	o.at("maxresponsebodybytes").ignore("responses are streamed, whatever their size", "limit their size in the service")
 	o.at("retryexpression").ignore("only the retry middleware sets retries", "use that")
@@ -243,7 +236,9 @@ func rateLimit(o *option) []routing.Step {
 		limit.PerHeader = "host"
 	}
 	limit.PerClient = limit.PerHeader == ""
-	source.at("ipstrategy").ignore("clients are told apart by the address that the listener trusts", "set the listener's trusted_hops")
+	if strategy := ipStrategy(source.at("ipstrategy")); limit.PerClient {
+		limit.Client = &strategy
+	}
 	o.at("redis").ignore("each Envoy counts for itself", "divide the rate by the number of gateways")
 	if limit.Requests == 0 {
 		return nil

@@ -20,17 +20,18 @@ func (in *instance) addHTTPRouter(o *option, s section) {
 	}
 	route.ByPriorityAlone, route.InListedOrder = true, true
 	if route.Transport != routing.TLSOnly && !in.options.EntryPointTLS {
-		route.Transport = routing.PlainOnly
+		route.Transport = routing.PlainUnlessEntryPoint
 		if len(route.Listeners) > 0 && !slices.ContainsFunc(route.Listeners, func(name string) bool { return !in.isHTTPS(name) }) {
 			o.at("entrypoints").report(errors.New("the router has no tls, and so takes nothing on these HTTPS listeners"),
-				"set traefik.entrypoint_tls in the gateway's configuration, or add tls=true to the router")
+				"set traefik.tls on the listener in the gateway's configuration, or add tls=true to the router")
 		}
 	}
 	in.out.Routes = append(in.out.Routes, route)
 }
 
+// isHTTPS reports whether a listener takes only the routers that have tls of their own.
 func (p *parser) isHTTPS(name string) bool {
-	return slices.ContainsFunc(p.listeners, func(l fleet.Listener) bool { return l.Name == name && l.Protocol == fleet.HTTPS })
+	return slices.ContainsFunc(p.listeners, func(l fleet.Listener) bool { return l.Name == name && l.Protocol == fleet.HTTPS && !l.EntryPoint.TLS })
 }
 
 func (in *instance) addTCPRouter(o *option, s section) {
@@ -67,11 +68,11 @@ func (in *instance) router(o *option, s section) (r routing.Route, served bool) 
 		}
 	}
 	r.Listeners = o.at("entrypoints").list()
-	hasTLS := in.readTLS(o.at("tls"))
+	tlsOptions, hasTLS := in.readTLS(o.at("tls"))
 	if hasTLS {
 		r.Transport, r.ACME = routing.TLSOnly, readACME(o.at("tls"))
 	}
-	r.Steps = s.uses(o.at("middlewares"))
+	r.Steps = append(tlsOptions, s.uses(o.at("middlewares"))...)
 	guarded := o.at("middlewares").failed || in.out.MayGuard(r.Steps)
 	priority := o.at("priority").integer()
 	rule, hasRule := in.readRule(o, s)
@@ -129,20 +130,20 @@ func expectsDecodedText(c routing.Condition) bool {
 	return c.Test == routing.Matches && (c.Subject == routing.Path || c.Subject == routing.Query) && strings.ContainsAny(c.Value, " %")
 }
 
-func (in *instance) readTLS(o *option) bool {
+// readTLS reports whether a router has TLS, and returns the step that names its options, if it has any.
+func (in *instance) readTLS(o *option) (steps []routing.Step, enabled bool) {
 	if !o.enabled() {
 		if o.value != "" && !strings.EqualFold(o.value, "false") {
 			o.fail(fmt.Errorf("%.40q is neither true nor false, so the router is refused", o.value), "correct the value")
 		}
-		return false
+		return nil, false
 	}
 	if options := o.at("options"); !options.read {
-		if name := bareName(options.text()); name != "" && name != "default" && !slices.Contains(in.options.IgnoredTLSOptions, name) {
-			options.reject("TLS options are not supported, and these may ask for client certificates, so the router is refused",
-				fmt.Sprintf("if they do not, list %.80q under traefik.ignored_tls_options in the gateway's configuration", name))
+		if name := bareName(options.text()); name != "" && name != fleet.DefaultTLSOptions {
+			steps = []routing.Step{routing.UseTLSOptions{Name: name}}
 		}
 	}
-	return true
+	return steps, true
 }
 
 func bareName(reference string) string {

@@ -146,14 +146,14 @@ func (in *instance) read(tags []string) {
 	name := implicitName(in.subject, in.readProviderTags())
 	web := in.section("http", httpGrammar, routing.Rule.Validate)
 	tcp := in.section("tcp", tcpGrammar, routing.Rule.ValidateTCP)
-	udp := in.root.at("udp")
-	udp.reportUnsupported("UDP is not supported", "reach the service directly, or through another proxy")
+	udp := in.section("udp", grammar{}, nil)
 	in.root.at("tls").ignore("tags cannot set up certificates", "name a default certificate in the gateway's configuration")
 
-	if !web.isEmpty() || len(tcp.routers)+len(tcp.services) == 0 && tcp.failedKey == "" && !udp.given {
+	if !web.isEmpty() || len(tcp.routers)+len(tcp.services) == 0 && tcp.failedKey == "" && !in.root.at("udp").given {
 		in.readHTTP(web, name)
 	}
 	in.readTCP(tcp, name)
+	in.readUDP(udp, name)
 	in.readDockerTags()
 	in.root.accept("tags")
 	in.root.finish()

@@ -128,13 +128,13 @@ func TestAssembly(t *testing.T) {
 		"misspelt protocol":    {exposing, list{router, "htpp.routers.r.middlewares=auth"}, list{served + " refused"}, "did you mean traefik.http?"},
 		"misspelt opt-out":     {exposing, list{"enabled=false"}, list{byDefault + " refused"}, "did you mean traefik.enable?"},
 		"misspelt Connect":     {exposing, list{router, "consulcatalog.conect=true"}, list{served + " refused"}, "connect?"},
-		"TLS options":          {exposing, list{router, "http.routers.r.tls.options=o@file"}, list{served + " refused"}, "ignored_tls_options"},
-		"harmless TLS options": {with(fleet.TraefikOptions{IgnoredTLSOptions: list{"o"}}), list{router, "http.routers.r.tls.options=o@file"}, list{served}, ""},
-		"TLS of entry point":   {exposing, list{router, "http.routers.r.entrypoints=websecure"}, list{served}, "entrypoint_tls"},
+		"TLS options":          {exposing, list{router, "http.routers.r.tls.options=o@file"}, list{served}, ""},
+		"TLS of entry point":   {exposing, list{router, "http.routers.r.entrypoints=websecure"}, list{served}, "set traefik.tls on the listener"},
 		"only TCP":             {exposing, list{"tcp.routers.r.rule=HostSNI('*')"}, list{"tcp.routers.r > tcp.my-api"}, ""},
 		"TCP with no rule":     {exposing, list{"tcp.routers.r.entrypoints=db"}, nil, "left out"},
 		"SNI with no TLS":      {exposing, list{"tcp.routers.r.rule=HostSNI('a')"}, nil, "add tls=true"},
-		"only UDP":             {exposing, list{"udp.routers.r.entrypoints=dns"}, nil, "UDP is not supported"},
+		"only UDP":             {exposing, list{"udp.routers.r.entrypoints=dns"}, list{"udp.routers.r > udp.my-api"}, ""},
+		"UDP with a rule":      {exposing, list{"udp.routers.r.rule=HostSNI('*')"}, list{"udp.routers.r > udp.my-api refused"}, "no such option"},
 		"too many tags":        {exposing, slices.Repeat(list{router}, maxTags+1), nil, "use fewer"},
 
 		"constraint met":        {constrained(ticks("Tag('a') && !(TagRegex('^b') || Label('k', 'v'))")), list{"-a", "-cb"}, list{byDefault}, ""},
@@ -197,7 +197,7 @@ func TestRouters(t *testing.T) {
 
 	atEntryPoint := fleet.Tags{ExposeByDefault: true, Traefik: fleet.TraefikOptions{EntryPointTLS: true}}
 	expectEqual(t, "with TLS at the entry point", read(t, atEntryPoint, tagged()).Routes[0].Transport, routing.AnyTransport)
-	expectEqual(t, "with tls=false", read(t, exposing, tagged("http.routers.r.tls=false")).Routes[0].Transport, routing.PlainOnly)
+	expectEqual(t, "with tls=false", read(t, exposing, tagged("http.routers.r.tls=false")).Routes[0].Transport, routing.PlainUnlessEntryPoint)
 
 	pool := func(tags ...string) string { return read(t, exposing, tagged(tags...)).Memberships[0].Name.Name }
 	if a, b := pool("nomad.canary=true", "-v1"), pool("-v1", "nomad.canary=true"); a != b || a == pool() || a == pool("nomad.canary=true", "-v2") {
@@ -281,7 +281,7 @@ func TestMiddlewares(t *testing.T) {
 	}{
 		"ipwhitelist.sourcerange=10.0.0.0/8 ipwhitelist.ipstrategy.depth=2": {routing.AllowIPs{Ranges: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}, Depth: 2}, ""},
 		"basicauth.realm=r basicauth.users=" + shaUser + "," + shaUser:      {routing.BasicAuth{Users: []routing.User{user}, Realm: "r"}, ""},
-		"ratelimit.average=5": {routing.RateLimit{Requests: 5, Per: time.Second, Burst: 1, PerClient: true}, "429 at once"},
+		"ratelimit.average=5": {routing.RateLimit{Requests: 5, Per: time.Second, Burst: 1, PerClient: true, Client: &routing.IPStrategy{}}, "429 at once"},
 		"ratelimit.average=5 ratelimit.period=1m ratelimit.sourcecriterion.requestheadername=K": {routing.RateLimit{Requests: 5, Per: time.Minute, Burst: 1, PerHeader: "K"}, "429 at once"},
 		"ratelimit.burst=5":    {nil, ""},
 		"inflightreq.amount=2": {routing.LimitConcurrency{Max: 2}, "503"},
@@ -302,25 +302,27 @@ func TestMiddlewares(t *testing.T) {
 func TestMiddlewaresThatCannotBeHonouredRefuse(t *testing.T) {
 	const auth = "forwardauth.address=http://auth.test "
 	for options, mistake := range map[string]string{
-		"basicauth.users=u:$apr1$SECRET," + shaUser:                          "htpasswd -nB",
-		"digestauth.users=u:other:4bd7ca9d1c370685d55395130e2f1d7e":          "no user is of the realm",
-		"basicauth.users:u:SECRET=":                                          "no such option",
-		"basicaut.users=u:SECRET":                                            "m.basicauth?",
-		"digestauth.users=u:r:SECRET":                                        "htdigest",
-		"plugin.p.key=SECRET":                                                "plugins",
-		"ipallowlist.sourcerange=10.0.0.0/33":                                "neither an IP",
-		"ipallowlist.sourcerange=::1 ipallowlist.ipstrategy.excludedips=::2": "count of hops",
-		"forwardauth.address=http://u:SECRET@auth.test":                      "password",
-		auth + "forwardauth.tls.key=SECRET":                                  "certificates",
-		auth + "forwardauth.authresponseheadersregex=^X-.{300}":              "instructions",
-		"headers.allowedhosts=a/b":                                           "host",
-		"errors.status=599-500 errors.service=s":                             "neither a status",
-		"compress.encodings=lzw":                                             "none of gzip",
-		"headers.customrequestheaders.K=SECRET\x00":                          "control character",
-		"stripprefix.prefixes=/a\x00":                                        "control character",
-		"chain.middlewares=a@kubernetescrd":                                  "provider",
-		"redirectscheme.permanent=true":                                      "neither http nor https",
-		"addprefix.prefix=/a compress=true":                                  "one type",
+		"basicauth.users=u:$apr1$SECRET," + shaUser:                         "htpasswd -nB",
+		"digestauth.users=u:other:4bd7ca9d1c370685d55395130e2f1d7e":         "no user is of the realm",
+		"basicauth.users:u:SECRET=":                                         "no such option",
+		"basicaut.users=u:SECRET":                                           "m.basicauth?",
+		"digestauth.users=u:r:SECRET":                                       "htdigest",
+		"plugin.p.key=SECRET":                                               "plugins",
+		"ipallowlist.sourcerange=10.0.0.0/33":                               "neither an IP",
+		"ipallowlist.sourcerange=::1 ipallowlist.ipstrategy.excludedips=lb": "lb",
+		"ipallowlist.sourcerange=::1 ipallowlist.ipstrategy.ipv6subnet=64":  "nobody is admitted",
+		"ipallowlist.sourcerange=::1 ipallowlist.rejectstatuscode=599":      "not a status",
+		"forwardauth.address=http://u:SECRET@auth.test":                     "password",
+		auth + "forwardauth.tls.key=SECRET":                                 "certificates",
+		auth + "forwardauth.authresponseheadersregex=^X-.{300}":             "instructions",
+		"headers.allowedhosts=a/b":                                          "host",
+		"errors.status=599-500 errors.service=s":                            "neither a status",
+		"compress.encodings=lzw":                                            "none of gzip",
+		"headers.customrequestheaders.K=SECRET\x00":                         "control character",
+		"stripprefix.prefixes=/a\x00":                                       "control character",
+		"chain.middlewares=a@kubernetescrd":                                 "provider",
+		"redirectscheme.permanent=true":                                     "neither http nor https",
+		"addprefix.prefix=/a compress=true":                                 "one type",
 	} {
 		reading := middleware(t, options)
 		if !isRefused(reading.Middlewares[0].Steps) || !strings.Contains(fmt.Sprint(reading.Mistakes), mistake) || strings.Contains(fmt.Sprint(reading), "SECRET") {

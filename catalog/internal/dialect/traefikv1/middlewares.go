@@ -32,7 +32,7 @@ func (f *frontend) redirect() {
 }
 
 func (f *frontend) redirectToListener(l label, status routing.RedirectStatus) {
-	i := slices.IndexFunc(f.listeners, func(listener fleet.Listener) bool { return listener.Name == l.value && listener.Protocol != fleet.TCP })
+	i := slices.IndexFunc(f.listeners, func(listener fleet.Listener) bool { return listener.Name == l.value && listener.ReadsHTTP() })
 	if i < 0 {
 		// The redirect may be all that keeps the service from being reached in plain text.
 		f.refuse(l, fmt.Errorf("the gateway has no HTTP or HTTPS listener named %.80q", l.value), "give one of its listeners that name")

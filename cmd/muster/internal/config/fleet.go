@@ -229,10 +229,10 @@ func (r Route) addTo(f *fleet.Fleet, listeners map[string]bool, index middleware
 	if err := firstMistake(r.Position, compiled.Mistakes); err != nil {
 		return err
 	}
-	forwards := compiled.TCP != nil || !r.AlwaysAnswers()
+	forwards := compiled.TCP != nil || compiled.UDP != nil || !r.AlwaysAnswers()
 	switch {
-	case compiled.HTTP == nil && compiled.TCP == nil:
-		return r.Errorf("it needs a host, path, tcp_port, tcp_listener or sni")
+	case compiled.HTTP == nil && compiled.TCP == nil && compiled.UDP == nil:
+		return r.Errorf("it needs a host, path, tcp_port, tcp_listener, sni or udp_listener")
 	case forwards && r.URLs == nil && (scope.Service.Name == "") == (r.Split == nil):
 		return r.Errorf("it needs either a service, a split or a url")
 	}
@@ -256,6 +256,12 @@ func (r Route) addTo(f *fleet.Fleet, listeners map[string]bool, index middleware
 	}
 	if route := compiled.TCP; route != nil {
 		if err := place(&route.Placement, "tcp_listener", route.Steps); err != nil {
+			return err
+		}
+		f.TCPRoutes = append(f.TCPRoutes, *route)
+	}
+	if route := compiled.UDP; route != nil {
+		if err := place(&route.Placement, "udp_listener", route.Steps); err != nil {
 			return err
 		}
 		f.TCPRoutes = append(f.TCPRoutes, *route)

@@ -59,22 +59,28 @@ type ListenerRedirect struct {
 }
 
 // MiddlewareName is the name of a middleware of the fleet, or of one that Traefik's tags define.
-type MiddlewareName routing.Name
+type MiddlewareName string
 
 // UnmarshalText reads NAME, or NAME@PROVIDER as Traefik writes it.
 func (m *MiddlewareName) UnmarshalText(text []byte) error {
-	name, provider, _ := strings.Cut(strings.TrimSpace(string(text)), "@")
-	// Traefik adds a namespace to a provider's name after a hyphen.
-	provider, _, _ = strings.Cut(provider, "-")
-	switch {
-	case name != "" && (provider == "" || provider == "file"):
-		*m = MiddlewareName{Name: name}
-	case name != "" && slices.Contains([]string{"consulcatalog", "nomad", "docker", "marathon"}, provider):
-		*m = MiddlewareName{Dialect: string(fleet.Traefik), Name: name}
-	default:
+	*m = MiddlewareName(strings.TrimSpace(string(text)))
+	if m.parse().Name == "" {
 		return fmt.Errorf("%.80q is not a middleware: want NAME, or NAME@ and one of file, consulcatalog, nomad, docker and marathon", text)
 	}
 	return nil
+}
+
+// parse returns the name as routes have it, or the zero value for one that is malformed.
+func (m MiddlewareName) parse() routing.Name {
+	name, provider, _ := strings.Cut(string(m), "@")
+	// Traefik adds a namespace to a provider's name after a hyphen.
+	switch provider, _, _ = strings.Cut(provider, "-"); provider {
+	case "", "file":
+		return routing.Name{Name: name}
+	case "consulcatalog", "nomad", "docker", "marathon":
+		return routing.Name{Dialect: string(fleet.Traefik), Name: name}
+	}
+	return routing.Name{}
 }
 
 func (g Gateway) addListeners(f *fleet.Fleet) error {
@@ -111,7 +117,7 @@ func (l Listener) convert(namespace string) fleet.Listener {
 		listener.Routes = cmp.Or(l.Routes, fleet.NamedRoutes)
 	}
 	for _, name := range l.Middlewares {
-		listener.Middlewares = append(listener.Middlewares, routing.Name(name))
+		listener.Middlewares = append(listener.Middlewares, name.parse())
 	}
 	for _, service := range l.MiddlewaresFrom {
 		listener.MiddlewaresFrom = append(listener.MiddlewaresFrom, catalog.ParseServiceName(service, namespace))

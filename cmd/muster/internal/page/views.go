@@ -197,13 +197,18 @@ func (v *visit) completeURL() {
 		for _, listener := range f.OpenListeners {
 			if f.Name == v.Param("gateway") && listener.Name == v.Param("listener") {
 				scheme := fleet.HTTP
-				if listener.Protocol == fleet.HTTPS {
+				if listener.ServesTLS() && (!listener.ServesPlainHTTP() || takesTLS(f, listener.Name, v.Param("q"))) {
 					scheme = fleet.HTTPS
 				}
 				v.query.Set("q", fmt.Sprintf("%s://%s:%d/%s", scheme, host, listener.Address.Port(), path))
 			}
 		}
 	}
+}
+
+// takesTLS reports whether a listener has a route with some match for requests over TLS.
+func takesTLS(f explain.Fleet, listener, match string) bool {
+	return slices.ContainsFunc(f.PlannedRoutes, func(r *explain.PlannedRoute) bool { return r.Listener == listener && r.Match == match && r.OverTLS })
 }
 
 type example struct{ Text, Link string }

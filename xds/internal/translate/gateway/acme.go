@@ -34,7 +34,9 @@ func (p *planner) challengeRules(l *listenerPlan) (rules []routetable.Rule) {
 			match = routing.Match{routing.HostIs(host), match[0]}
 		}
 		answer := routing.Answer{Status: http.StatusOK, Thumbprint: thumbprints[host]}
-		rules = append(rules, routetable.Rule{Name: challengeRule, Match: match, Outcomes: []routing.Outcome{{When: match, Answer: answer}}})
+		rules = append(rules, routetable.Rule{
+			Name: challengeRule, Match: match, TLS: !l.ServesPlainHTTP(), Outcomes: []routing.Outcome{{When: match, Answer: answer}},
+		})
 	}
 	return rules
 }
@@ -50,7 +52,7 @@ func (p *planner) findCertificateDemand() {
 	var patterns []routing.Match
 	for _, l := range p.listeners {
 		for _, r := range l.routes {
-			endsTLS := r.tls == routing.TerminateTLS || !r.isTCP && l.ServesTLS() && r.transport != routing.PlainOnly
+			endsTLS := r.tls == routing.TerminateTLS || !r.isTCP && l.ServesTLS() && l.transportOf(r) != routing.PlainOnly
 			if !endsTLS || len(p.fleet.Resolvers) == 0 && r.ACME.Resolver == "" {
 				continue
 			}

@@ -255,7 +255,7 @@ func (p *planner) measureAlternative(m rankedMatch, isProtected bool) (cost int)
 	name := m.fullName()
 	if m.isTCP {
 		for _, list := range routing.StepsOf[routing.AllowIPs](m.steps) {
-			cost += proto.Size(filters.AddressPrincipal(list, 0))
+			cost += proto.Size(filters.AddressPrincipal(list, false))
 		}
 		for _, weighted := range m.to {
 			cost += len(weighted.Cluster.Name)

@@ -78,11 +78,12 @@ func (p *planner) chainRoutes(r *resolvedRoute, to routing.Destination) (routes 
 // rules returns the rules for one match: one, or else one for each route of its chain. Those see the path as the route's steps
 // leave it.
 func (p *planner) rules(l *listenerPlan, m rankedMatch) (rules []routetable.Rule) {
+	m = p.onListener(l, m)
 	if len(m.chainRoutes) > 0 {
 		m.resolvedRoute = new(*m.resolvedRoute)
 		m.to = nil
 	}
-	whole, served := p.rule(l, m)
+	whole, served := p.rule(m)
 	switch {
 	case !served:
 		return nil

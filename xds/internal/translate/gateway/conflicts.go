@@ -3,6 +3,7 @@ package gateway
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/model/routing"
@@ -46,7 +47,7 @@ func (p *planner) pickWinner(l *listenerPlan, rivals []rankedMatch) rankedMatch 
 		}
 		place := explain.Redacted(winner.match).String()
 		if winner.isTCP && len(winner.match) == 0 {
-			place = fmt.Sprint("TCP port ", l.Address.Port())
+			place = fmt.Sprint(strings.ToUpper(winner.protocol()), " port ", l.Address.Port())
 		}
 		p.routeProblem(loser.resolvedRoute,
 			fmt.Sprintf("conflicts with %q of %s: both mean %s on gateway %s", winner.Tags, winner.owner, place, p.fleet.Name),

@@ -93,7 +93,7 @@ func (e *Exposure) routes(yield func(*resolvedRoute, []routing.Destination) bool
 		}
 	}
 	for _, r := range e.TCPRoutes {
-		if !yield(&resolvedRoute{owner: e, Placement: r.Placement, rule: r.Rule, steps: r.Steps, isTCP: true, tls: r.TLS}, r.To) {
+		if !yield(&resolvedRoute{owner: e, Placement: r.Placement, rule: r.Rule, steps: r.Steps, isTCP: true, isUDP: r.UDP, tls: r.TLS}, r.To) {
 			return
 		}
 	}

@@ -4,7 +4,8 @@
 //  2. It replaces what gateways have rejected with its last accepted form (rollback.go).
 //  3. It puts the routes on listeners (placement.go), and keeps each host and port for its owner (owners.go).
 //  4. It orders the matches of each listener, and settles conflicts (rank.go, conflicts.go).
-//  5. It turns them into route rules and filter chains (rules.go), each validated alone (validate.go) and then patched (patch.go).
+//  5. It adds what the listener has for all its routes: middlewares (listener_steps.go) and TLS options (tls_options.go).
+//  6. It turns them into route rules and filter chains (rules.go), each validated alone (validate.go) and then patched (patch.go).
 //
 // A route with access rules that cannot be served as written refuses its traffic, and so does any route that
 // could lead around it (guards.go).
@@ -36,6 +37,10 @@ type Plan struct {
 	Parts      []Part
 	// CertificateDemand is what its routes need of ACME.
 	CertificateDemand fleet.CertificateDemand
+	// listenerSteps has the steps of each listener's middlewares.
+	listenerSteps map[string][]routing.Step
+	// clientCAs are the secrets that the listeners verify clients with.
+	clientCAs []translate.Secret
 	// faults has the first problem of each route, in the words of an explanation.
 	faults map[routeKey]string
 }
@@ -54,7 +59,7 @@ func (p Plan) Secrets(secrets fleet.Secrets) (specs []translate.Secret) {
 			specs = append(specs, translate.Secret{Name: translate.UpstreamSecret(name), Chain: c.Chain, Key: c.Key})
 		}
 	}
-	return specs
+	return append(specs, p.clientCAs...)
 }
 
 // planner has the state of one run of [PlanFleet].
@@ -92,7 +97,7 @@ func PlanFleet(
 ) (Plan, []catalog.Problem) {
 	p := &planner{
 		Catalog: services, authorities: services.Authorities(), fleet: f, rollbacks: rollbacks, cache: cache,
-		plan:     Plan{Parts: make([]Part, 0, len(exposures)), faults: map[routeKey]string{}},
+		plan:     Plan{Parts: make([]Part, 0, len(exposures)), faults: map[routeKey]string{}, listenerSteps: map[string][]routing.Step{}},
 		clusters: make(map[string]translate.Cluster, len(exposures)),
 		ordinals: make(map[PartKey]int, len(exposures)),
 		leaves:   map[string]translate.LeafRef{}, reported: map[catalog.Problem]bool{},
@@ -107,6 +112,9 @@ func PlanFleet(
 	fromConfig.Service.Namespace = catalog.DefaultNamespace
 	exposures = slices.Concat([]*Exposure{fromConfig}, p.ingress(), exposures)
 	p.unmatchedGuards = p.findUnmatchedGuards(exposures)
+	for _, l := range p.listeners {
+		l.middlewares = p.listenerMiddlewares(l, fromConfig)
+	}
 	p.place(exposures)
 	p.findCertificateDemand()
 	for _, l := range p.listeners {
@@ -151,17 +159,22 @@ func (p *planner) addListener(l *listenerPlan) {
 		KeepsSentFor: slices.Contains(p.fleet.Tags.Dialects, fleet.Fabio),
 		TLS:          cmp.Or(p.Ingress(p.fleet.Name), &mesh.Ingress{}).TLS[l.Address.Port()],
 	}
-	p.assignOwners(l)
-	tcp, http := p.ranked(l, true), p.ranked(l, false)
-	p.reportUnreachable(l, tcp)
-	p.reportUnreachable(l, http)
-	p.reportPassedThrough(l, tcp, http)
-	listener.TCPRoutes = p.tcpRoutes(tcp)
-	if l.Protocol == fleet.HTTPS {
+	if l.ServesTLS() {
 		listener.Certificates = p.fleet.Certificates
-		if len(listener.Certificates) == 0 && !p.fleet.Provisional {
-			p.fleetProblem("listener "+l.Name+" has no certificate", "add one under certificates, or have a route ask for one by ACME; until then it does not speak HTTPS")
+	}
+	p.assignOwners(l)
+	sides := p.sidesOf(l)
+	tcp := p.ranked(l, true)
+	p.reportUnreachable(l, tcp)
+	for _, side := range sides {
+		p.reportUnreachable(side.listenerPlan, side.matches)
+		if side.ServesTLS() {
+			p.planHTTPS(side, tcp, &listener)
 		}
+	}
+	listener.TCPRoutes = p.tcpRoutes(l, tcp)
+	if l.Protocol == fleet.Auto {
+		divideConnections(&listener, sides)
 	}
 	if !listener.SpeaksHTTP() && len(listener.TCPRoutes) == 0 {
 		return
@@ -170,9 +183,22 @@ func (p *planner) addListener(l *listenerPlan) {
 		return
 	}
 	if listener.SpeaksHTTP() {
-		p.plan.Tables = append(p.plan.Tables, p.table(l, http, listener))
+		p.plan.Tables = append(p.plan.Tables, p.table(l, sides, listener))
 	}
+	if l.middlewares != nil {
+		p.plan.listenerSteps[l.Name] = l.middlewares.steps
+	}
+	p.addClientCAs(listener)
 	p.plan.Listeners = append(p.plan.Listeners, listener)
+}
+
+// planHTTPS settles the handshakes of a listener's HTTP routes over TLS, and reports what keeps those routes from being served.
+func (p *planner) planHTTPS(s side, tcp []rankedMatch, listener *listeners.Spec) {
+	p.reportPassedThrough(s.listenerPlan, lists.Filter(tcp, rankedMatch.takesServerNames), s.matches)
+	p.assignHandshakes(s, listener)
+	if len(listener.Certificates) == 0 && !p.fleet.Provisional && (!s.isSide || s.needsTLS()) {
+		p.fleetProblem("listener "+s.Name+" has no certificate", "add one under certificates, or have a route ask for one by ACME; until then it does not speak HTTPS")
+	}
 }
 
 // addLeaves lists the leaves that the plan's clusters present, and notes whether any is in the mesh.

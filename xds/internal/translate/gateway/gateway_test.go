@@ -151,7 +151,7 @@ func TestWhatCannotBeHonouredIsRefusedInItsPlace(t *testing.T) {
 	}{
 		"lacks the tag muster.routed_by=web": {toDB, defining("db")},
 		`"auth" is not defined`:              {with(on(routing.PathUnder("/admin")), routing.Use{Middleware: auth}), defining("other/db")},
-		"listener web trusts 0":              {with(on(routing.PathUnder("/admin")), routing.AllowIPs{Ranges: office.Ranges, Depth: 2}), defining("db")},
+		"listener web does not trust":        {with(on(routing.PathUnder("/admin")), routing.AllowIPs{Ranges: office.Ranges, Depth: 2}), defining("db")},
 		"no upstream_ca_file":                {secure, defining("db")},
 	} {
 		rules := planned(t, want, exposing("web", c.route, on()), c.other).Rules

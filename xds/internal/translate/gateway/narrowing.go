@@ -47,6 +47,8 @@ func (a *AccessRules) Update(parts []Part) (narrowed bool) {
 			return false
 		case before != nil:
 			return after.route.admitsLessThan(before.route)
+		case part.Key.kind == listenerPart:
+			return true
 		}
 		// The route may have been renamed, or have moved from another service.
 		return slices.ContainsFunc(gone()[after.route.place()], after.route.admitsLessThan)

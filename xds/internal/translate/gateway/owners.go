@@ -25,8 +25,10 @@ func (p *planner) oldestFirst(a, b *resolvedRoute) int {
 
 // assignOwners finds whom a listener's hosts belong to, and takes off it the routes that would take what is another's.
 func (p *planner) assignOwners(l *listenerPlan) {
-	if l.Protocol == fleet.TCP || l.openedByTags {
+	if !l.ReadsHTTP() || l.openedByTags {
 		p.keepPortForOldest(l)
+	} else if l.Protocol == fleet.Auto {
+		p.keepPlainTextForOldest(l)
 	}
 	l.owners = p.fleet.Hosts
 	if len(p.fleet.Namespaces) == 1 && len(l.owners) == 0 {

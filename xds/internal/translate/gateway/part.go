@@ -44,6 +44,8 @@ const (
 	patchPart
 	accessLogPart
 	tracingPart
+	// listenerPart is the middlewares of a listener, in the form of a route that matches nothing.
+	listenerPart
 )
 
 // content is one form of a part. The part's kind says which field is set.
@@ -96,7 +98,7 @@ func (p Plan) reaches(part Part, kind resource.Type, blamed func(name string) bo
 	route, patch := part.served.route, part.served.patch
 	switch {
 	case kind == resource.RouteTable:
-		return part.Key.kind == httpRoutePart || patch.Kind == fleet.RoutePatch
+		return part.Key.kind == httpRoutePart || part.Key.kind == listenerPart || patch.Kind == fleet.RoutePatch
 	case kind == resource.Listener && route != nil:
 		return slices.ContainsFunc(p.Listeners, func(l listeners.Spec) bool {
 			return blamed(l.Name) && (route.Port == l.Address.Port() || route.Port == 0 && route.isTCP && len(l.TCPRoutes) > 0)
@@ -142,6 +144,8 @@ func (p Part) Problem(fleetName string, message nack.Message) catalog.Problem {
 		what, found.Severity = "its tracing", catalog.SeverityWarning
 	case patchPart:
 		what = fmt.Sprintf("%s: the patch of %s %s", patch.Origin, patch.Kind, patch.Name)
+	case listenerPart:
+		what = "what is in " + route.Tags
 	default:
 		what, about, found.Source = fmt.Sprintf("the route %q", route.Tags), route.owner.subject(fleetName), route.owner.Source
 	}

@@ -117,7 +117,7 @@ func CheckPatchTarget(f *fleet.Fleet, patch fleet.Patch) error {
 	switch i := slices.IndexFunc(f.Listeners, func(l fleet.Listener) bool { return l.Name == patch.Name }); {
 	case i < 0:
 		return fmt.Errorf("the fleet has no listener %q, and the patch may be an access rule", patch.Name)
-	case patch.Kind == fleet.HTTPPatch && f.Listeners[i].Protocol == fleet.TCP:
+	case patch.Kind == fleet.HTTPPatch && !f.Listeners[i].ReadsHTTP():
 		return fmt.Errorf("listener %q reads no HTTP, and the patch may be an access rule", patch.Name)
 	}
 	return nil

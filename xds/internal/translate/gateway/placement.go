@@ -26,6 +26,12 @@ type listenerPlan struct {
 	openedByTags, bindsOnce bool
 	routes                  []*resolvedRoute
 	owners                  routing.HostOwners
+	// middlewares has the steps and the calls that come before those of each route, or is nil.
+	middlewares *resolvedRoute
+	// isSide says that this is the plain or the TLS half of a listener of [fleet.Auto], as its Protocol tells.
+	isSide bool
+	// hosts has the TLS options of the domains that routes name. It is nil if all have the listener's own.
+	hosts map[string]string
 }
 
 // place resolves all routes and puts them on listeners, opening one for each further port that they ask for.
@@ -41,7 +47,8 @@ func (p *planner) place(exposures []*Exposure) {
 	// Each port is placed once, so only the fleet's own listeners can be on it already.
 	configured := p.listeners
 	for _, port := range translate.SortedKeys(byPort) {
-		p.placeOnPort(lists.Find(configured, func(l *listenerPlan) bool { return l.Address.Port() == port }), port, byPort[port])
+		isOnPort := func(l *listenerPlan) bool { return l.Address.Port() == port && l.Protocol != fleet.UDP }
+		p.placeOnPort(lists.Find(configured, isOnPort), port, byPort[port])
 	}
 }
 
@@ -69,25 +76,42 @@ func (p *planner) placeOnListeners(r *resolvedRoute) {
 // admits returns why a listener does not take a route, or nil. named says that the route asks for this very listener.
 func (l *listenerPlan) admits(r *resolvedRoute, named bool) error {
 	var reason string
-	switch {
+	switch transport := l.transportOf(r); {
 	case !r.owner.isFromConfig() && l.Routes == fleet.NoRoutes:
 		reason = "takes no routes from tags"
 	case !named && l.Routes != fleet.AllRoutes:
 		reason = "takes only the routes that name it"
+	case r.isUDP && l.Protocol != fleet.UDP:
+		reason = "does not speak UDP"
+	case !r.isUDP && l.Protocol == fleet.UDP:
+		reason = "speaks only UDP"
+	case r.isTCP && l.Protocol == fleet.Auto && !named && !namesServers(r.rule):
+		reason = "gives all of its connections only to a route that names it"
 	case r.isTCP && l.Protocol == fleet.HTTP, r.isTCP && l.Protocol == fleet.HTTPS && !l.Passthrough:
 		reason = "speaks only HTTP"
 	case r.isTCP && l.Protocol == fleet.HTTPS && (r.tls == routing.IgnoreTLS || !namesServers(r.rule)):
 		reason = "passes on only TLS connections for given server names"
 	case !r.isTCP && l.Protocol == fleet.TCP:
 		reason = "does not speak HTTP"
-	case r.transport == routing.TLSOnly && l.Protocol != fleet.HTTPS:
+	case transport == routing.TLSOnly && !l.ServesTLS():
 		reason = "does not speak TLS"
-	case r.transport == routing.PlainOnly && l.Protocol == fleet.HTTPS:
+	case transport == routing.PlainOnly && !l.ServesPlainHTTP():
 		reason = "speaks only TLS"
 	default:
 		return nil
 	}
 	return fmt.Errorf("listener %s %s", l.Name, reason)
+}
+
+// transportOf returns the connections that an HTTP route is for on this listener.
+func (l *listenerPlan) transportOf(r *resolvedRoute) routing.Transport {
+	switch {
+	case r.transport != routing.PlainUnlessEntryPoint:
+		return r.transport
+	case l.EntryPoint.TLS:
+		return routing.TLSOnly
+	}
+	return routing.PlainOnly
 }
 
 // namesServers reports whether each alternative of a rule asks for a server name.
@@ -163,8 +187,9 @@ func (p *planner) checkPort(port uint16) error {
 		return nil
 	}
 	user := p.fleet.UserOfPort(port)
+	isOnPort := func(l fleet.Listener) bool { return l.Address.Port() == port && l.Protocol != fleet.UDP }
 	for _, other := range p.Fleets() {
-		if user == "" && slices.ContainsFunc(other.Listeners, func(l fleet.Listener) bool { return l.Address.Port() == port }) {
+		if user == "" && slices.ContainsFunc(other.Listeners, isOnPort) {
 			user = "gateway " + other.Name
 		}
 	}

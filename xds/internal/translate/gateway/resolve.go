@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
@@ -22,8 +23,9 @@ type resolvedRoute struct {
 	byPriorityAlone bool
 	inListedOrder   bool
 	transport       routing.Transport
-	isTCP           bool
-	tls             routing.TLSMode
+	// isTCP is also true of a UDP route.
+	isTCP, isUDP bool
+	tls          routing.TLSMode
 
 	steps []routing.Step
 	to    []translate.WeightedCluster
@@ -35,6 +37,17 @@ type resolvedRoute struct {
 
 // fullName returns what Envoy's logs and the operator's patches call the route.
 func (r *resolvedRoute) fullName() string { return r.owner.routeName(r.Name) }
+
+// protocol returns http, tcp or udp.
+func (r *resolvedRoute) protocol() string {
+	switch {
+	case r.isUDP:
+		return string(fleet.UDP)
+	case r.isTCP:
+		return string(fleet.TCP)
+	}
+	return string(fleet.HTTP)
+}
 
 // routesOf returns those of an exposure's routes that are for the fleet, resolved and within their budget.
 func (p *planner) routesOf(e *Exposure) []*resolvedRoute {
@@ -55,12 +68,14 @@ func (p *planner) routesOf(e *Exposure) []*resolvedRoute {
 	return routes
 }
 
+const orderFix = "list the middlewares in the order of address lists, redirectregex, CORS and auth"
+
 // resolve completes a route. One that cannot be completed refuses its traffic.
 func (p *planner) resolve(r *resolvedRoute, to []routing.Destination) {
 	var err error
 	r.steps, err = routing.Flatten(r.steps, p.middlewaresOf(r.owner))
 	if err == nil {
-		err = cmp.Or(p.findDestinations(r, to), routing.CheckTogether(r.steps, r.isTCP), p.findCalls(r))
+		err = cmp.Or(p.findDestinations(r, to), routing.CheckTogether(r.steps, r.isTCP), p.findCalls(r), r.checkUDP())
 	}
 	if err == nil {
 		r.steps, err = p.fleet.AuthFiles.Fill(r.steps)
@@ -82,12 +97,29 @@ func (p *planner) resolve(r *resolvedRoute, to []routing.Destination) {
 		var difference error
 		r.steps, difference = routing.KeepOrder(r.steps)
 		if difference != nil && !r.owner.departed {
-			p.warn(r.owner, fmt.Sprintf("%q: %v", r.Tags, difference),
-				"list the middlewares in the order of address lists, redirectregex, CORS and auth")
+			p.warn(r.owner, fmt.Sprintf("%q: %v", r.Tags, difference), orderFix)
 		}
 	} else {
 		r.steps = routing.CountAfterAuth(r.steps)
 	}
+}
+
+// checkUDP fails for a UDP route that leads where Envoy can send no datagrams.
+func (r *resolvedRoute) checkUDP() error {
+	switch {
+	case !r.isUDP || len(r.to) == 0:
+		return nil
+	case len(r.to) > 1 || len(r.calls) > 0:
+		return errors.New("it divides UDP among several services, and Envoy can only divide it among the instances of one")
+	case r.to[0].Cluster.ToSidecars:
+		return errors.New("its instances are reached through their sidecars, which carry no UDP")
+	}
+	return routing.Ensure(!r.to[0].Cluster.TLS.Enabled && r.to[0].Cluster.ProxyProtocol == 0, "UDP has neither TLS nor the PROXY protocol")
+}
+
+// isRefused reports whether the route forwards nothing and has nothing to answer but a refusal.
+func (r *resolvedRoute) isRefused() bool {
+	return r.owner.departed || len(r.steps) == 1 && len(routing.StepsOf[routing.Refuse](r.steps)) == 1
 }
 
 // refuse makes a route refuse all traffic, and reports why.
@@ -133,7 +165,7 @@ func (r *resolvedRoute) adapt(cluster translate.Cluster) translate.Cluster {
 	if cluster.Upstream != original {
 		cluster.Target.Variant = translate.VariantOf(cluster.Upstream)
 	}
-	cluster.TCP, cluster.Target.TCP = r.isTCP, r.isTCP
+	cluster.TCP, cluster.Target.TCP, cluster.Target.UDP = r.isTCP, r.isTCP, r.isUDP
 	cluster.Name = cluster.Target.Name()
 	return cluster
 }

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"slices"
 	"testing"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
@@ -19,7 +20,10 @@ func TestATableFromPiecesIsTheOneThatProtobufWrites(t *testing.T) {
 	}
 	secure := planned(t, "", a, rest(routing.RedirectRegex{Regex: "a", Replacement: "b", Status: routing.RedirectStatus{Get: 302, Other: 307}}))
 	plain := secure
-	secure.TLS = true
+	secure.Rules = slices.Clone(plain.Rules)
+	for i := range secure.Rules {
+		secure.Rules[i].TLS = true
+	}
 	var hosts routetable.HostCache
 	for i, table := range []routetable.Table{planned(t, "", a), planned(t, "", a, b), planned(t, "", a, b, rest()), planned(t, "", a, b, rest(routing.AddPrefix{Prefix: "/x"})), plain, secure, planned(t, "")} {
 		got, err := table.EncodeAfter(&hosts)

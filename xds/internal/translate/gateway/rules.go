@@ -2,10 +2,8 @@ package gateway
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 
@@ -23,30 +21,58 @@ const (
 )
 
 // table plans a listener's HTTP routes.
-func (p *planner) table(l *listenerPlan, matches []rankedMatch, listener listeners.Spec) routetable.Table {
+func (p *planner) table(l *listenerPlan, sides []side, listener listeners.Spec) routetable.Table {
 	table := routetable.Table{
-		Name: l.Name, TLS: l.Protocol == fleet.HTTPS, TrustedHops: l.TrustedHops, Owners: l.owners, SeveralChains: len(listener.Certificates) > 1,
+		Name: l.Name, Owners: l.owners,
+		BehindProxies: l.TrustsProxies(), ProxiesByRange: len(l.TrustedProxies) > 0, SeveralChains: listener.SeveralChains(),
 	}
-	rulesOf := lists.Map(matches, func(m rankedMatch) []routetable.Rule { return p.rules(l, m) })
-	p.refuseAmbiguous(matches, rulesOf)
-	table.Rules = slices.Concat(rulesOf...)
-	table.Rules = slices.Insert(table.Rules, 0, misdirected(listener.TCPRoutes, table.Rules)...)
-	if l.Redirect.Port != 0 {
-		// The routes stay, for the requests that a trusted proxy received over TLS.
-		redirect := l.Redirect.RedirectScheme
-		outcomes, _ := routing.Unfold(nil, []routing.Step{redirect}) // One redirect is within every limit.
-		table.Rules = slices.Insert(table.Rules, 0, routetable.Rule{Name: redirectRule, Outcomes: outcomes[:len(outcomes)-1]})
+	for _, s := range sides {
+		if !s.ServesTLS() || len(listener.Certificates) > 0 {
+			table.Rules = append(table.Rules, p.rulesOfSide(s, listener)...)
+		}
 	}
 	table.Rules = slices.Insert(table.Rules, 0, p.challengeRules(l)...)
 	return table
 }
 
-// rule returns the validated and patched rule for one match, and adds its clusters to the plan.
-func (p *planner) rule(l *listenerPlan, m rankedMatch) (_ routetable.Rule, served bool) {
-	r := *m.resolvedRoute
-	if err := l.checkDepths(r.steps); err != nil {
-		p.refuse(&r, err, "set the listener's trusted_hops to that depth")
+// rulesOfSide plans the rules for a listener's requests in plain text, or for those over TLS.
+func (p *planner) rulesOfSide(s side, listener listeners.Spec) []routetable.Rule {
+	rulesOf := lists.Map(s.matches, func(m rankedMatch) []routetable.Rule { return p.rules(s.listenerPlan, m) })
+	p.refuseAmbiguous(s.matches, rulesOf)
+	for i, m := range s.matches {
+		s.confine(rulesOf[i], listener, s.handshakeTest(m, listener))
 	}
+	var own []routetable.Rule
+	at := 0
+	if s.ServesTLS() {
+		own = misdirected(listener.TCPRoutes, slices.Concat(rulesOf...))
+	} else if s.Redirect.Port != 0 {
+		own, at = p.redirect(s)
+	}
+	s.confine(own, listener, handshakeTest{})
+	return slices.Concat(slices.Insert(rulesOf, at, own)...)
+}
+
+// redirect returns the rule of a listener's redirect, and the index of the match that it comes before. The routes after it stay,
+// for the requests that a trusted proxy received over TLS.
+func (p *planner) redirect(s side) (_ []routetable.Rule, at int) {
+	r := *builtInRoutes[redirectRule]
+	r.steps, r.Priority, r.byPriorityAlone = []routing.Step{s.Redirect.RedirectScheme}, s.Redirect.Priority, true
+	m := p.onListener(s.listenerPlan, r.ranked(nil))
+	if r.Priority != 0 {
+		at, _ = slices.BinarySearchFunc(s.matches, m.rank, func(other rankedMatch, own rank) int { return other.rank.compare(own) })
+	}
+	rule := p.unfolded(m.resolvedRoute, nil)
+	rule.Outcomes = slices.DeleteFunc(rule.Outcomes, func(o routing.Outcome) bool { return o.Answer.Status == 0 })
+	for _, call := range rule.Calls {
+		p.clusters[call.Cluster.Name] = call.Cluster
+	}
+	return []routetable.Rule{rule}, at
+}
+
+// rule returns the validated and patched rule for one match, and adds its clusters to the plan.
+func (p *planner) rule(m rankedMatch) (_ routetable.Rule, served bool) {
+	r := *m.resolvedRoute
 	v, served := p.validatedOrRefused(m, &r, func() encodable { return encodable{rule: p.unfolded(&r, m.match)} })
 	if !served {
 		return routetable.Rule{}, false
@@ -82,23 +108,13 @@ func (p *planner) unfolded(r *resolvedRoute, match routing.Match) routetable.Rul
 	return rule
 }
 
-// checkDepths fails for an address list that is meant for another entry of X-Forwarded-For than the listener trusts.
-func (l *listenerPlan) checkDepths(steps []routing.Step) error {
-	for _, list := range routing.StepsOf[routing.AllowIPs](steps) {
-		if list.Depth > 0 && int64(list.Depth) != int64(l.TrustedHops) {
-			return fmt.Errorf("its address list is for entry %d from the right of X-Forwarded-For, and listener %s trusts %d", list.Depth, l.Name,
-				l.TrustedHops)
-		}
-	}
-	return nil
-}
-
-// tcpRoutes plans a listener's TCP routes.
-func (p *planner) tcpRoutes(matches []rankedMatch) (tcpRoutes []listeners.TCPRoute) {
+// tcpRoutes plans a listener's TCP routes, or its UDP routes.
+func (p *planner) tcpRoutes(l *listenerPlan, matches []rankedMatch) (tcpRoutes []listeners.TCPRoute) {
 	byName := map[string][]listeners.TCPRoute{}
 	for _, m := range matches {
 		r := *m.resolvedRoute
-		tcp := listeners.TCPRoute{Name: "tcp:" + r.fullName(), Match: m.match, TLS: r.tls}
+		p.guardTCP(l, &r)
+		tcp := listeners.TCPRoute{Name: "tcp:" + r.fullName(), Match: m.match, TLS: r.tls, Handshake: p.tcpHandshake(l, &r)}
 		if r.Canary {
 			tcp.Name += "~canary"
 		}
@@ -146,8 +162,8 @@ func misdirected(tcpRoutes []listeners.TCPRoute, rules []routetable.Rule) (answe
 		if domain := routetable.DomainOf(tcp.Match); domain != routing.AnyHost && routed[domain] {
 			continue
 		}
-		// A new connection of the same client might not offer that protocol.
-		if slices.ContainsFunc(tcp.Match, func(c routing.Condition) bool { return c.Subject == routing.ALPN }) {
+		// A new connection of the same client might not offer that protocol, and a route for any name leaves the hosts of HTTP alone.
+		if !slices.ContainsFunc(tcp.Match, routetable.IsOnHost) || slices.ContainsFunc(tcp.Match, func(c routing.Condition) bool { return c.Subject == routing.ALPN }) {
 			continue
 		}
 		outcome := routing.Outcome{When: tcp.Match, Answer: routing.Answer{Status: http.StatusMisdirectedRequest}}
@@ -156,19 +172,10 @@ func misdirected(tcpRoutes []listeners.TCPRoute, rules []routetable.Rule) (answe
 	return answers
 }
 
-// certificatesFor lists the certificates that a TCP route for a domain could need, or else the default. It lists no more, since
-// Envoy picks among them by name alone, whether or not they are valid.
+// certificatesFor names the certificates that a TCP route for a domain could need, or else the default.
 func certificatesFor(domain string, certificates []fleet.CertificateUse) (names []string) {
-	isPattern := routetable.IsWildcard(domain)
-	for _, use := range certificates {
-		if !isPattern && slices.Contains(use.Hosts, domain) {
-			return []string{use.Name}
-		}
-		if slices.ContainsFunc(use.Hosts, func(host string) bool {
-			return host == routing.Wider(domain) || isPattern && strings.HasSuffix(host, domain[1:])
-		}) {
-			names = append(names, use.Name)
-		}
+	for _, use := range listeners.CertificatesFor(domain, certificates) {
+		names = append(names, use.Name)
 	}
 	if len(names) == 0 && len(certificates) > 0 {
 		return []string{certificates[0].Name}

@@ -40,12 +40,14 @@ func (r *resolvedRoute) traced(fleetName, listener string, match routing.Match) 
 	t := &TracedRoute{route: r, Clusters: r.to, PlannedRoute: explain.PlannedRoute{
 		Namespace: r.owner.namespace(), When: match, TLS: r.tls, Port: r.Port, Rank: rankOf(r, match).keys(),
 		Route: explain.Route{
-			Gateway: fleetName, Listener: listener, Protocol: "http", Name: r.fullName(), Match: explain.Redacted(match).String(),
+			Gateway: fleetName, Listener: listener, Protocol: r.protocol(), Name: r.fullName(), Match: explain.Redacted(match).String(),
 			Priority: r.Priority, To: []explain.Target{}, Origin: explain.Origin{Source: r.owner.Source, Tags: r.Tags},
 		},
 	}}
-	if r.isTCP {
-		t.Protocol, t.Match = "tcp", describeConnections(match, r.tls)
+	if r.isUDP {
+		t.Match = cmp.Or(strings.Join(lists.Map(match, routing.Condition.String), " and "), "any datagram")
+	} else if r.isTCP {
+		t.Match = describeConnections(match, r.tls)
 	}
 	if !r.owner.isFromConfig() && !r.owner.isIngress {
 		t.Origin.Service = r.owner.Service.String()
@@ -120,8 +122,10 @@ func (f *PlannedFleet) traceListener(l *listeners.Spec, byName map[string][]*res
 	rules := f.Table(l.Name).Rules
 	for i, rule := range rules {
 		r := cmp.Or(builtInRoutes[rule.Name], routeOf(l, byName[rule.Name], false, rule.Match, rule.To))
-		if last == nil || last.route != r || !translate.DeepEqual(last.When, rule.Match) {
+		// A listener that speaks both HTTP and HTTPS may have a match twice, each in the order of its own side.
+		if last == nil || last.route != r || !translate.DeepEqual(last.When, rule.Match) || last.OverTLS != rule.TLS {
 			last = r.traced(f.Name, l.Name, rule.Match)
+			last.OverTLS = rule.TLS
 			traces = append(traces, last)
 		}
 		last.Rules = append(last.Rules, &rules[i])
@@ -219,8 +223,10 @@ func (f *PlannedFleet) fault(r *resolvedRoute) string {
 
 // whyRefusing says why a served route forwards nothing. It is empty for one that answers by design, as a redirect does.
 func (f *PlannedFleet) whyRefusing(t *TracedRoute) string {
-	answers := func(o routing.Outcome) bool { return o.Answer.Status != http.StatusForbidden }
-	switch refusals := routing.StepsOf[routing.Refuse](t.route.steps); {
+	answers := func(o routing.Outcome) bool {
+		return o.Answer.Status != http.StatusForbidden && (o.Answer.Status != http.StatusMisdirectedRequest || t.Name == misdirectedRule)
+	}
+	switch refusals := routing.StepsOf[routing.Refuse](slices.Concat(t.route.steps, f.Plan.listenerSteps[t.Listener])); {
 	case len(refusals) > 0:
 		return "it refuses all traffic: " + refusals[0].Reason
 	case t.route.owner.departed:

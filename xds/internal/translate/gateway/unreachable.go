@@ -192,7 +192,7 @@ func (p *planner) isHarmlessCover(l *listenerPlan, winner, loser rankedMatch) bo
 	return l.Protocol == fleet.HTTP && len(routing.StepsOf[routing.RedirectScheme](winner.steps)) > 0 &&
 		slices.ContainsFunc(p.listeners, func(other *listenerPlan) bool {
 			named := slices.Contains(loser.Listeners, other.Name)
-			return other.Protocol == fleet.HTTPS && (named || len(loser.Listeners) == 0) && other.admits(loser.resolvedRoute, named) == nil
+			return other.ServesTLS() && (named || len(loser.Listeners) == 0) && other.admits(loser.resolvedRoute, named) == nil
 		})
 }
 

@@ -24,6 +24,10 @@ func routeMatches(conditions routing.Match) (matches []*routev3.RouteMatch, path
 			for _, match := range matches {
 				match.FilterState = append(match.FilterState, envoyconf.PeerWithin(c.Ranges, c.Not))
 			}
+		case c.Subject == routing.Handshake:
+			for _, match := range matches {
+				match.FilterState = append(match.FilterState, envoyconf.HandshakeMatcher(c))
+			}
 		default:
 			matches = withHeader(matches, envoyconf.HeaderMatchers(c))
 		}

@@ -94,7 +94,7 @@ func (t Table) route(rule Rule, outcome routing.Outcome, match *routev3.RouteMat
 func (t Table) configureFilters(route *routev3.Route, rule Rule, steps []routing.Step) error {
 	return filters.Configure(route, steps, filters.Context{
 		Namespace: rule.Namespace, Service: rule.Service, Name: rule.Name, Match: rule.Match, BodyBuffer: translate.RetryBuffer,
-		TLS: t.TLS, SeveralChains: t.SeveralChains, TrustedHops: t.TrustedHops,
+		TLS: rule.TLS, SeveralChains: t.SeveralChains, BehindProxies: t.BehindProxies, ProxiesByRange: t.ProxiesByRange,
 		ClusterOf: clusterOf(rule.Calls),
 	})
 }

@@ -22,9 +22,9 @@ import (
 
 // Table is the spec of the route table of a gateway's listener, or of a sidecar's upstream that follows traffic rules.
 type Table struct {
-	Name        string
-	TLS         bool
-	TrustedHops uint32
+	Name string
+	// BehindProxies and ProxiesByRange are as in [filters.Context].
+	BehindProxies, ProxiesByRange bool
 	// SeveralChains says that the listener speaks HTTP in more than one filter chain.
 	SeveralChains bool
 	// Rules are in the order in which they are tried, except that those of a host's Owners come first.
@@ -44,6 +44,8 @@ type Rule struct {
 	To                 []translate.WeightedCluster
 	Calls              []Call
 	Patch              string
+	// TLS says that its requests come over TLS.
+	TLS bool
 	// Guarded says that a client could gain by getting around the rule.
 	Guarded   bool
 	Ambiguous Ambiguous
@@ -215,7 +217,7 @@ type encodedHost struct {
 // find returns the last encoding of a virtual host, or nil unless it had the same rules.
 func (h *HostCache) find(t Table, domain string, rules []placedRule) []byte {
 	last := h.byDomain[domain]
-	if t.TLS != h.table.TLS || t.TrustedHops != h.table.TrustedHops || t.SeveralChains != h.table.SeveralChains ||
+	if !t.sameListener(h.table) ||
 		!slices.EqualFunc(rules, last.rules, func(a, b placedRule) bool {
 			return a.hostIsKnown == b.hostIsKnown && t.Rules[a.index].Equal(&h.table.Rules[b.index])
 		}) {
@@ -227,15 +229,18 @@ func (h *HostCache) find(t Table, domain string, rules []placedRule) []byte {
 // Equal reports whether two tables are equal. It is spelt out, as are the comparisons below, since reflection is too slow for
 // every route of a fleet.
 func (t Table) Equal(other Table) bool {
-	return t.Name == other.Name && t.TLS == other.TLS && t.TrustedHops == other.TrustedHops && t.DryRun == other.DryRun &&
-		t.SeveralChains == other.SeveralChains && maps.EqualFunc(t.Owners, other.Owners, sameOwners) &&
+	return t.Name == other.Name && t.sameListener(other) && t.DryRun == other.DryRun && maps.EqualFunc(t.Owners, other.Owners, sameOwners) &&
 		slices.EqualFunc(t.Rules, other.Rules, func(a, b Rule) bool { return a.Equal(&b) })
+}
+
+func (t Table) sameListener(other Table) bool {
+	return t.BehindProxies == other.BehindProxies && t.ProxiesByRange == other.ProxiesByRange && t.SeveralChains == other.SeveralChains
 }
 
 // Equal reports whether two rules are equal.
 func (r Rule) Equal(other *Rule) bool {
 	return r.Name == other.Name && r.Namespace == other.Namespace && r.Service == other.Service &&
-		r.Patch == other.Patch && r.Guarded == other.Guarded &&
+		r.Patch == other.Patch && r.Guarded == other.Guarded && r.TLS == other.TLS &&
 		slices.Equal(r.Calls, other.Calls) && slices.EqualFunc(r.To, other.To, translate.SameWeightedCluster) &&
 		SameMatch(r.Match, other.Match) && sameOutcomes(r.Outcomes, other.Outcomes) &&
 		slices.EqualFunc(r.Ambiguous.Before, other.Ambiguous.Before, SameMatch) &&

@@ -227,6 +227,10 @@ func MatchCost(conditions routing.Match, rest int) int {
 			size += proto.Size(envoyconf.PeerWithin(c.Ranges, c.Not))
 			continue
 		}
+		if c.Subject == routing.Handshake {
+			size += proto.Size(envoyconf.HandshakeMatcher(c))
+			continue
+		}
 		if c.Test == routing.Matches || c.Test == routing.MatchesWhole {
 			size += routing.RegexCost(c.Value)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/gateway"
+	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
 	"github.com/muster/muster/xds/internal/translate/routetable"
 	"github.com/muster/muster/xds/internal/translate/sidecar"
 )
@@ -44,8 +45,8 @@ func (s *Survey) Fleets() (fleets []explain.Fleet) {
 		f := explain.Fleet{Fleet: planned.Fleet}
 		for _, l := range planned.Plan.Listeners {
 			f.OpenListeners = append(f.OpenListeners, explain.Listener{
-				Listener: l.Listener, OpenedByTags: l.OpenedByTags, SpeaksHTTP: l.SpeaksHTTP(),
-				Patched: l.Patch+l.HTTPPatch != "", Owners: planned.Table(l.Name).Owners,
+				Listener: l.Listener, OpenedByTags: l.OpenedByTags, SpeaksHTTP: l.SpeaksHTTP(), HasCertificate: len(l.Certificates) > 0,
+				Patched: l.Patch+l.HTTPPatch != "", Owners: planned.Table(l.Name).Owners, Handshake: handshakes(l),
 			})
 		}
 		for _, t := range planned.Trace() {
@@ -65,6 +66,17 @@ func (s *Survey) CertificateDemand() map[string]fleet.CertificateDemand {
 	return demands
 }
 
+// handshakes returns the function that says how a listener begins an HTTP connection.
+func handshakes(l listeners.Spec) func(overTLS bool, serverName string) explain.Handshake {
+	return func(overTLS bool, serverName string) explain.Handshake {
+		if !overTLS {
+			return explain.Handshake{Label: l.Label(nil)}
+		}
+		h, completed := l.HandshakeFor(serverName)
+		return explain.Handshake{Options: h.Name, TLSSettings: h.TLSSettings, Label: l.Label(&h), Refused: !completed}
+	}
+}
+
 // Unplaced lists those of a service's routes that no fleet takes.
 func (s *Survey) Unplaced(service *merged.Service) []explain.PlannedRoute {
 	return gateway.Unplaced(service, s.fleets())
@@ -79,12 +91,13 @@ func (s *Survey) complete(t *gateway.TracedRoute, leaves []translate.LeafRef) *e
 		t.To = append(t.To, to.Target)
 	}
 	if t.TCP != nil {
-		only := explain.Case{Outcome: routing.Outcome{When: t.When}, To: s.destinations(t.TCP.To, identity)}
+		only := explain.Case{Outcome: routing.Outcome{When: t.TCP.Conditions()}, To: s.destinations(t.TCP.To, identity)}
 		for _, list := range t.TCP.AddressLists {
-			list.Depth = 0
+			list.Depth, list.Excluded = 0, nil
 			only.Steps = append(only.Steps, list)
 		}
-		t.Cases = []explain.Case{only}
+		t.Cases, t.PlainOnly = []explain.Case{only}, t.TCP.PlainOnly
+		t.Handshake = explain.Handshake{Options: t.TCP.Handshake.Name, TLSSettings: t.TCP.Handshake.TLSSettings}
 	}
 	for _, rule := range t.Rules {
 		t.Cases = append(t.Cases, cases(rule, s.destinations(rule.To, identity))...)

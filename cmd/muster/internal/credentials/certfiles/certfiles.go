@@ -69,7 +69,9 @@ type reader struct {
 func (m *Memory) Read(gateways []config.Gateway, now time.Time) Reading {
 	r := reader{before: *m, after: Memory{map[fileKey]*fileState{}, map[string]map[string]time.Time{}}, now: now}
 	for _, g := range gateways {
-		r.Fleets = append(r.Fleets, fleet.Secrets{Certificates: r.certificates(g.Certificates), UpstreamCA: r.upstreamCA(g.UpstreamCAFile)})
+		r.Fleets = append(r.Fleets, fleet.Secrets{
+			Certificates: r.certificates(g.Certificates), UpstreamCA: r.upstreamCA(g.UpstreamCAFile), ClientCAs: r.clientCAs(g.TLSOptions),
+		})
 	}
 	*m = r.after
 	return r.Reading
@@ -175,6 +177,27 @@ func (r *reader) upstreamCA(configured string) fleet.File {
 		r.report(catalog.SeverityError, "upstream CA "+path, err, "correct the file; its last good content, if any, stays in use")
 	}
 	return good.Chain
+}
+
+// clientCAs joins the last good content of the CA files of each set of TLS options that has any.
+func (r *reader) clientCAs(all []config.TLSOptions) (byName map[string]fleet.File) {
+	for _, options := range all {
+		for _, path := range options.ClientCAFiles {
+			good, err := r.read(fileKey{path, true}, pair{path, path}, fleet.ParseBundle)
+			if err != nil {
+				r.report(catalog.SeverityError, "client CA "+path, err, "correct the file; its last good content, if any, stays in use")
+			}
+			if byName == nil {
+				byName = map[string]fleet.File{}
+			}
+			joined := fleet.File{Content: byName[options.Name].Content + good.Chain.Content}
+			if len(options.ClientCAFiles) == 1 {
+				joined.Path = path
+			}
+			byName[options.Name] = joined
+		}
+	}
+	return byName
 }
 
 // stateOf returns a file's state, and keeps it for the next reading.

@@ -2,6 +2,7 @@ package listeners
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	xdscorev3 "github.com/cncf/xds/go/xds/core/v3"
@@ -29,19 +30,69 @@ var (
 func (l Spec) chainMatcher() *xdsmatcherv3.Matcher {
 	var choices []*filterchain.Choice
 	for _, tcp := range l.TCPRoutes {
-		test := tcp.predicate()
-		if test == nil {
-			return filterchain.FirstOf(choices, toChain(tcp.Name))
+		test, chain := tcp.predicate(), toChain(tcp.Name)
+		if tcp.Handshake.StrictSNI && len(tcp.Certificates) > 0 {
+			chain = byCertificate(l.Certificates, func(string) string { return tcp.Name }, closedChain)
 		}
-		choices = append(choices, &filterchain.Choice{Predicate: test, OnMatch: toChain(tcp.Name)})
+		if test == nil {
+			return filterchain.FirstOf(choices, chain)
+		}
+		choices = append(choices, &filterchain.Choice{Predicate: test, OnMatch: chain})
 	}
-	if len(l.Certificates) > 0 {
-		return filterchain.FirstOf(choices, nested(certificateMatcher(l.Certificates)))
-	}
-	if len(choices) > 0 {
+	switch {
+	case l.SpeaksHTTP() && len(l.TrustedProxies) > 0:
+		choices = append(choices, &filterchain.Choice{Predicate: connectionTest(routing.ClientWithin(l.TrustedProxies...)), OnMatch: l.toHTTP(true)})
+		return filterchain.FirstOf(choices, l.toHTTP(false))
+	case l.speaksHTTPS() || l.Protocol == fleet.Auto:
+		return filterchain.FirstOf(choices, l.toHTTP(false))
+	case len(choices) > 0:
 		return filterchain.FirstOf(choices, nil)
 	}
 	return nil
+}
+
+// closedChain is the name of a filter chain with no filters, which closes its connections.
+const closedChain = "closed"
+
+var isTLS = filterchain.ValueTest(transportInput, filterchain.Exactly("tls"))
+
+// toHTTP picks among the filter chains that speak HTTP to trusted proxies, or to other peers.
+func (l Spec) toHTTP(trusted bool) *filterchain.Outcome {
+	plain := toChain(connections{trusted: trusted}.chainName(""))
+	if !l.speaksHTTPS() {
+		return plain
+	}
+	exact := map[string]*filterchain.Outcome{}
+	var wildcards []*filterchain.Choice
+	for _, host := range l.Hosts {
+		outcome := l.toHTTPS(connections{trusted, &host.Handshake}, CertificatesFor(host.Domain, l.Certificates))
+		if suffix, isWildcard := strings.CutPrefix(host.Domain, "*"); isWildcard {
+			wildcards = append(wildcards, &filterchain.Choice{Predicate: connectionTest(routing.HostUnder(suffix[1:])), OnMatch: outcome})
+		} else {
+			exact[host.Domain] = outcome
+		}
+	}
+	secure := byServerName(exact, firstOf(wildcards, l.toHTTPS(connections{trusted, &l.Handshake}, l.Certificates)))
+	if l.ServesPlainHTTP() {
+		return firstOf([]*filterchain.Choice{{Predicate: isTLS, OnMatch: secure}}, plain)
+	}
+	return secure
+}
+
+// toHTTPS picks the filter chain of some connections by the certificates that they may need.
+func (l Spec) toHTTPS(c connections, certificates []fleet.CertificateUse) *filterchain.Outcome {
+	if c.handshake.StrictSNI {
+		return byCertificate(certificates, c.chainName, closedChain)
+	}
+	return byCertificate(certificates, c.chainName, c.chainName(l.Certificates[0].Name))
+}
+
+// firstOf returns the outcome of the first choice that holds.
+func firstOf(choices []*filterchain.Choice, otherwise *filterchain.Outcome) *filterchain.Outcome {
+	if len(choices) == 0 {
+		return otherwise
+	}
+	return nested(filterchain.FirstOf(choices, otherwise))
 }
 
 func nested(matcher *xdsmatcherv3.Matcher) *filterchain.Outcome {
@@ -55,13 +106,12 @@ func toChain(name string) *filterchain.Outcome {
 	}
 }
 
-// certificateMatcher picks the filter chain of a certificate by server name. It prefers an exact name to a wildcard, and falls
-// back on the first certificate.
-func certificateMatcher(certificates []fleet.CertificateUse) *xdsmatcherv3.Matcher {
+// byCertificate picks the filter chain of a certificate by server name. It prefers an exact name to a wildcard.
+func byCertificate(certificates []fleet.CertificateUse, chainOf func(certificate string) string, otherwise string) *filterchain.Outcome {
 	exact := map[string]*filterchain.Outcome{}
 	var wildcards []*filterchain.Choice
 	for _, certificate := range certificates {
-		chain := toChain(httpsChain(certificate.Name))
+		chain := toChain(chainOf(certificate.Name))
 		for _, host := range certificate.Hosts {
 			if domain, isWildcard := strings.CutPrefix(host, "*"); isWildcard {
 				test := filterchain.ValueTest(serverNameInput, filterchain.Regex(`[^.]+`+regexp.QuoteMeta(domain)))
@@ -71,24 +121,42 @@ func certificateMatcher(certificates []fleet.CertificateUse) *xdsmatcherv3.Match
 			}
 		}
 	}
-	others := filterchain.FirstOf(wildcards, toChain(httpsChain(certificates[0].Name)))
+	return byServerName(exact, nested(filterchain.FirstOf(wildcards, toChain(otherwise))))
+}
+
+func byServerName(exact map[string]*filterchain.Outcome, otherwise *filterchain.Outcome) *filterchain.Outcome {
 	if len(exact) == 0 {
-		return others
+		return otherwise
 	}
 	byName := &xdsmatcherv3.Matcher_MatcherTree{
 		Input:    serverNameInput,
 		TreeType: &xdsmatcherv3.Matcher_MatcherTree_ExactMatchMap{ExactMatchMap: &xdsmatcherv3.Matcher_MatcherTree_MatchMap{Map: exact}},
 	}
-	return &xdsmatcherv3.Matcher{OnNoMatch: nested(others), MatcherType: &xdsmatcherv3.Matcher_MatcherTree_{MatcherTree: byName}}
+	return nested(&xdsmatcherv3.Matcher{OnNoMatch: otherwise, MatcherType: &xdsmatcherv3.Matcher_MatcherTree_{MatcherTree: byName}})
+}
+
+// Conditions returns all that the route asks of a connection, but for whether it begins TLS.
+func (r TCPRoute) Conditions() routing.Match {
+	conditions := slices.Clip(r.Match)
+	for _, domain := range r.Except {
+		host := routing.HostIs(domain)
+		if suffix, isWildcard := strings.CutPrefix(domain, "*."); isWildcard {
+			host = routing.HostUnder(suffix)
+		}
+		conditions = append(conditions, host.Negated())
+	}
+	return conditions
 }
 
 // predicate returns the test for the route's connections, or nil if it takes every one.
 func (r TCPRoute) predicate() *filterchain.Predicate {
 	var all []*filterchain.Predicate
 	if r.TLS != routing.IgnoreTLS {
-		all = append(all, filterchain.ValueTest(transportInput, filterchain.Exactly("tls")))
+		all = append(all, isTLS)
+	} else if r.PlainOnly {
+		all = append(all, filterchain.Not(isTLS))
 	}
-	for _, c := range r.Match {
+	for _, c := range r.Conditions() {
 		test := connectionTest(c)
 		if c.Not {
 			test = filterchain.Not(test)

@@ -3,15 +3,15 @@ package listeners
 
 import (
 	"errors"
+	"net/netip"
 	"slices"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	proxyprotocolv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/proxy_protocol/v3"
 	tlsinspectorv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/tls_inspector/v3"
 	networkrbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/rbac/v3"
-	setstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/set_filter_state/v3"
 	tcpproxyv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/tcp_proxy/v3"
-	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -37,6 +37,12 @@ type Spec struct {
 	KeepsSentFor bool
 	// Certificates are for HTTPS. The first is the default.
 	Certificates []fleet.CertificateUse
+	// Handshake has the TLS options of the server names that are not among Hosts.
+	Handshake Handshake
+	// Hosts are the domains with handshakes of their own, and the narrowest comes first.
+	Hosts []HostHandshake
+	// ServerMaySpeakFirst keeps a listener of [fleet.Auto] from waiting to see whether the client begins TLS.
+	ServerMaySpeakFirst bool
 	// TLS is what an ingress-gateway entry asks of the port.
 	TLS mesh.TLSParameters
 	// TCPRoutes are tried in order, and before HTTPS.
@@ -52,6 +58,11 @@ type TCPRoute struct {
 	Match        routing.Match
 	TLS          routing.TLSMode
 	Certificates []string
+	// Handshake is for a route that ends TLS.
+	Handshake Handshake
+	// PlainOnly leaves TLS connections to the listener's other routes, and Except those for some domains.
+	PlainOnly    bool
+	Except       []string
 	AddressLists []routing.AllowIPs
 	// To is empty for a route that is refused.
 	To []translate.WeightedCluster
@@ -59,7 +70,14 @@ type TCPRoute struct {
 
 // SpeaksHTTP reports whether the listener has a filter chain for HTTP or HTTPS.
 func (l Spec) SpeaksHTTP() bool {
-	return l.Protocol == fleet.HTTP || len(l.Certificates) > 0
+	return l.ServesPlainHTTP() || l.speaksHTTPS()
+}
+
+func (l Spec) speaksHTTPS() bool { return l.ServesTLS() && len(l.Certificates) > 0 }
+
+// SeveralChains reports whether the listener speaks HTTP in more than one filter chain.
+func (l Spec) SeveralChains() bool {
+	return len(l.TrustedProxies) > 0 || l.speaksHTTPS() && (len(l.Certificates) > 1 || len(l.Hosts) > 0 || l.ServesPlainHTTP())
 }
 
 // SameChain reports whether two alternatives differ only in their matches, and so can share a filter chain.
@@ -70,9 +88,12 @@ func (r TCPRoute) SameChain(other TCPRoute) bool {
 
 // Encode builds the listener.
 func (l Spec) Encode() (*resource.Resource, error) {
+	if l.Protocol == fleet.UDP {
+		return l.encodeUDP()
+	}
 	listener := &listenerv3.Listener{
 		Name:                          l.Name,
-		Address:                       envoyconf.IPAddress(l.Address),
+		Address:                       l.socketAddress(),
 		PerConnectionBufferLimitBytes: wrapperspb.UInt32(translate.ConnectionBuffer),
 		FilterChainMatcher:            l.chainMatcher(),
 	}
@@ -84,6 +105,9 @@ func (l Spec) Encode() (*resource.Resource, error) {
 	needs := resource.Needs{BindsOnce: l.BindsOnce}
 	if err := errors.Join(l.addHTTPChains(listener, &needs), l.addTCPChains(listener, &needs)); err != nil {
 		return nil, err
+	}
+	if l.isStrict() {
+		listener.FilterChains = append(listener.FilterChains, &listenerv3.FilterChain{Name: closedChain})
 	}
 	if err := translate.ApplyPatch(listener, l.Patch); err != nil {
 		return nil, err
@@ -97,17 +121,26 @@ func (l Spec) Encode() (*resource.Resource, error) {
 	return resource.Encode(l.Name, listener, needs)
 }
 
+func (l Spec) socketAddress() *corev3.Address {
+	if !l.DualStack {
+		return envoyconf.IPAddress(l.Address)
+	}
+	address := envoyconf.IPAddress(netip.AddrPortFrom(netip.IPv6Unspecified(), l.Address.Port()))
+	address.GetSocketAddress().Ipv4Compat = true
+	return address
+}
+
 func (l Spec) addListenerFilters(listener *listenerv3.Listener) {
 	add := func(name string, config envoyconf.Message) {
 		listener.ListenerFilters = append(listener.ListenerFilters, &listenerv3.ListenerFilter{
 			Name: "envoy.filters.listener." + name, ConfigType: &listenerv3.ListenerFilter_TypedConfig{TypedConfig: envoyconf.MustPack(config)},
 		})
 	}
-	if l.ProxyProtocol {
-		add("proxy_protocol", &proxyprotocolv3.ProxyProtocol{})
+	if l.ProxyProtocol || len(l.ProxyProtocolFrom) > 0 {
+		add("proxy_protocol", &proxyprotocolv3.ProxyProtocol{AllowRequestsWithoutProxyProtocol: !l.ProxyProtocol})
 	}
 	// The inspector waits for the client to speak first, which a client of MySQL or SMTP never does.
-	if l.Protocol == fleet.HTTPS || slices.ContainsFunc(l.TCPRoutes, TCPRoute.NeedsClientHello) {
+	if l.ServesTLS() && !l.ServerMaySpeakFirst || slices.ContainsFunc(l.TCPRoutes, TCPRoute.NeedsClientHello) {
 		add("tls_inspector", &tlsinspectorv3.TlsInspector{})
 	}
 }
@@ -116,35 +149,6 @@ func (l Spec) addListenerFilters(listener *listenerv3.Listener) {
 func (r TCPRoute) NeedsClientHello() bool {
 	return r.TLS != routing.IgnoreTLS || slices.ContainsFunc(r.Match, func(c routing.Condition) bool { return c.Subject != routing.ClientIP })
 }
-
-// markPeer is the filter that keeps a connection's peer address, for routes to match on.
-var markPeer = &setstatev3.Config{
-	OnNewConnection: filterchain.FilterState(envoyconf.PeerKey, "envoy.network.ip", envoyconf.Facts[routing.ClientAddress]),
-}
-
-func (l Spec) addHTTPChains(listener *listenerv3.Listener, needs *resource.Needs) error {
-	if !l.SpeaksHTTP() {
-		return nil
-	}
-	needs.RouteTable = l.Name
-	manager, err := l.connectionManager()
-	if err != nil {
-		return err
-	}
-	var chain filterchain.NetworkFilters
-	chain.Add("set_filter_state", markPeer)
-	chain.Add("http_connection_manager", manager)
-	if l.Protocol == fleet.HTTP {
-		listener.FilterChains = append(listener.FilterChains, &listenerv3.FilterChain{Name: "http", Filters: chain.Filters})
-	}
-	for _, certificate := range l.Certificates {
-		https := &listenerv3.FilterChain{Name: httpsChain(certificate.Name), Filters: chain.Filters}
-		listener.FilterChains = append(listener.FilterChains, withTLS(https, []string{certificate.Name}, l.TLS, "h2", "http/1.1"))
-	}
-	return chain.Err
-}
-
-func httpsChain(certificate string) string { return "https:" + certificate }
 
 func (l Spec) addTCPChains(listener *listenerv3.Listener, needs *resource.Needs) error {
 	added := map[string]bool{}
@@ -156,8 +160,9 @@ func (l Spec) addTCPChains(listener *listenerv3.Listener, needs *resource.Needs)
 		var network filterchain.NetworkFilters
 		// A chain with no filters closes its connections.
 		if len(tcp.To) > 0 {
+			l.addProxyHeaderCheck(&network)
 			if len(tcp.AddressLists) > 0 {
-				network.Add("rbac", &networkrbacv3.RBAC{StatPrefix: filterchain.StatPrefix(l.Name), Rules: filters.AddressRules(tcp.AddressLists, 0)})
+				network.Add("rbac", &networkrbacv3.RBAC{StatPrefix: filterchain.StatPrefix(l.Name), Rules: filters.AddressRules(tcp.AddressLists, false)})
 			}
 			network.Add("tcp_proxy", l.tcpProxy(tcp.To))
 		}
@@ -166,7 +171,7 @@ func (l Spec) addTCPChains(listener *listenerv3.Listener, needs *resource.Needs)
 		}
 		chain := &listenerv3.FilterChain{Name: tcp.Name, Filters: network.Filters}
 		if len(tcp.Certificates) > 0 {
-			chain = withTLS(chain, tcp.Certificates, l.TLS)
+			l.endTLS(chain, tcp.Certificates, tcp.Handshake)
 		}
 		listener.FilterChains = append(listener.FilterChains, chain)
 		for _, weighted := range tcp.To {
@@ -180,6 +185,8 @@ func (l Spec) tcpProxy(to []translate.WeightedCluster) *tcpproxyv3.TcpProxy {
 	proxy := filterchain.RetryingTCPProxy(l.Name, to[0].Cluster.Name)
 	proxy.IdleTimeout, proxy.AccessLog = durationpb.New(0), accessLog(l.AccessLog, tcpLogFields)
 	switch {
+	case l.Timeouts.Idle != 0 && l.Protocol == fleet.TCP:
+		proxy.IdleTimeout = durationpb.New(l.Timeouts.Idle)
 	case l.HTTP.Refuses(routing.StrictIdle):
 		proxy.IdleTimeout = durationpb.New(idleConnection)
 	case l.OpenedByTags:
@@ -198,22 +205,4 @@ func (l Spec) tcpProxy(to []translate.WeightedCluster) *tcpproxyv3.TcpProxy {
 		proxy.ClusterSpecifier = &tcpproxyv3.TcpProxy_WeightedClusters{WeightedClusters: weighted}
 	}
 	return proxy
-}
-
-// withTLS makes a filter chain end TLS with the named certificates, and returns it.
-func withTLS(
-	chain *listenerv3.FilterChain, certificates []string, parameters mesh.TLSParameters, protocols ...string,
-) *listenerv3.FilterChain {
-	common := &tlsv3.CommonTlsContext{AlpnProtocols: protocols}
-	if parameters != (mesh.TLSParameters{}) {
-		common.TlsParams = translate.TLSParameters(parameters)
-	}
-	for _, name := range certificates {
-		// A chain that gave up waiting for its certificate would reset every connection.
-		common.TlsCertificateSdsSecretConfigs = append(common.TlsCertificateSdsSecretConfigs,
-			&tlsv3.SdsSecretConfig{Name: translate.CertificateSecret(name), SdsConfig: envoyconf.PatientADS()})
-	}
-	chain.TransportSocket = translate.TransportSocket("tls", &tlsv3.DownstreamTlsContext{CommonTlsContext: common})
-	chain.TransportSocketConnectTimeout = durationpb.New(translate.HandshakeTimeout)
-	return chain
 }

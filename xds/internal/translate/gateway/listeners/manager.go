@@ -14,6 +14,7 @@ import (
 	streamlogv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/access_loggers/stream/v3"
 	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	xffv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/http/original_ip_detection/xff/v3"
 	uuidv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/request_id/uuid/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -40,19 +41,28 @@ const (
 	headersTimeout = time.Minute
 )
 
-func (l Spec) connectionManager() (*hcmv3.HttpConnectionManager, error) {
+func (l Spec) connectionManager(c connections) (*hcmv3.HttpConnectionManager, error) {
 	manager := filterchain.ConnectionManager(l.Name, l.Address, l.HTTP)
 	manager.HttpFilters = gatewayFilters
+	if c.handshake != nil && c.handshake.ClientAuth.Asks() {
+		prependFilter(manager, filters.ClientCertificateFilter)
+	}
+	if len(l.TrustedProxies) > 0 {
+		prependFilter(manager, filters.ClientAddressFilter)
+	}
 	// Routes must see the host and the path that the service will.
 	manager.NormalizePath, manager.MergeSlashes, manager.StripTrailingHostDot = wrapperspb.Bool(true), true, true
 	manager.RequestHeadersTimeout = durationpb.New(headersTimeout)
 	manager.StreamFlushTimeout = durationpb.New(idleConnection)
-	manager.CommonHttpProtocolOptions.IdleTimeout = durationpb.New(idleConnection)
+	manager.CommonHttpProtocolOptions.IdleTimeout = durationpb.New(cmp.Or(l.Timeouts.Idle, idleConnection))
+	if l.Timeouts.Read != 0 {
+		manager.RequestTimeout, manager.RequestHeadersTimeout = durationpb.New(l.Timeouts.Read), durationpb.New(l.Timeouts.Read)
+	}
 	manager.HttpProtocolOptions.HeaderKeyFormat = translate.ProperCase
 	http2 := manager.GetHttp2ProtocolOptions()
 	http2.MaxConcurrentStreams = wrapperspb.UInt32(translate.GatewayStreams)
 	translate.SetGatewayWindows(http2)
-	l.setForwardedHeaders(manager)
+	l.setForwardedHeaders(manager, c)
 	manager.AccessLog, manager.Tracing = accessLog(l.AccessLog, tcpLogFields, httpLogFields), tracing(l.Tracing)
 	if manager.GetTracing() != nil {
 		// A client's own X-Request-Id is kept, so it must not be rewritten, or decide what is sampled.
@@ -63,6 +73,10 @@ func (l Spec) connectionManager() (*hcmv3.HttpConnectionManager, error) {
 	err := translate.ApplyPatch(manager, l.HTTPPatch)
 	filterchain.SetDependentOptions(manager)
 	return manager, err
+}
+
+func prependFilter(manager *hcmv3.HttpConnectionManager, filter *hcmv3.HttpFilter) {
+	manager.HttpFilters = slices.Concat([]*hcmv3.HttpFilter{filter}, manager.GetHttpFilters())
 }
 
 // gatewayFilters are the HTTP filters of every gateway: those that routes can enable, between those that are always on.
@@ -83,9 +97,9 @@ var forwardedPort = envoyconf.CEL(`request.host.matches(':[0-9]+$') ? re.extract
 
 // setForwardedHeaders has the gateway say where a request came from, in place of what an untrusted client claims. That is done
 // before routing, so that no route or filter sees a forged value.
-func (l Spec) setForwardedHeaders(manager *hcmv3.HttpConnectionManager) {
+func (l Spec) setForwardedHeaders(manager *hcmv3.HttpConnectionManager, c connections) {
 	scheme := "http"
-	if l.Protocol == fleet.HTTPS {
+	if c.handshake != nil {
 		scheme = "https"
 	}
 	mutations := []*mutationrulesv3.HeaderMutation{filters.RemovingLookalikes(filters.AlwaysTrusted)}
@@ -93,10 +107,14 @@ func (l Spec) setForwardedHeaders(manager *hcmv3.HttpConnectionManager) {
 		keep := envoyconf.Adding(filters.SentForHeader, "%REQ(x-forwarded-for)%", corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD)
 		mutations = append(mutations, keep)
 	}
-	if l.TrustedHops == 0 {
-		for _, name := range routing.ForwardedHeaders {
-			mutations = append(mutations, &mutationrulesv3.HeaderMutation{Action: &mutationrulesv3.HeaderMutation_Remove{Remove: name}})
-		}
+	var removed []string
+	if c.trusted {
+		removed = edgeHeaders
+	} else if l.TrustedHops == 0 {
+		removed = routing.ForwardedHeaders
+	}
+	for _, name := range removed {
+		mutations = append(mutations, &mutationrulesv3.HeaderMutation{Action: &mutationrulesv3.HeaderMutation_Remove{Remove: name}})
 	}
 	// This early, the client's address is still the peer's.
 	peer := envoyconf.Facts[routing.ClientAddress]
@@ -114,8 +132,23 @@ func (l Spec) setForwardedHeaders(manager *hcmv3.HttpConnectionManager) {
 	if l.TrustedHops > 0 {
 		// The peer's entry is there by the time that Envoy counts.
 		manager.XffNumTrustedHops = l.TrustedHops + 1
-		manager.HttpFilters = slices.Concat([]*hcmv3.HttpFilter{realIPFilter}, manager.GetHttpFilters())
+		prependFilter(manager, realIPFilter)
 	}
+	if c.trusted {
+		// The client is the last entry that is no trusted proxy.
+		byRange := &xffv3.XffConfig{
+			XffTrustedCidrs: &xffv3.XffTrustedCidrs{Cidrs: envoyconf.CIDRRanges(l.TrustedProxies)}, SkipXffAppend: wrapperspb.Bool(true),
+		}
+		manager.UseRemoteAddress = wrapperspb.Bool(false)
+		manager.OriginalIpDetectionExtensions = []*corev3.TypedExtensionConfig{{Name: "xff", TypedConfig: envoyconf.MustPack(byRange)}}
+	}
+}
+
+// edgeHeaders are those that Envoy takes from no client only where it uses the peer's address, which it cannot do beside
+// trusted ranges. A proxy that is not Envoy passes them on as the client sent them.
+var edgeHeaders = []string{
+	"x-envoy-external-address", "x-envoy-decorator-operation", "x-envoy-downstream-service-cluster", "x-envoy-downstream-service-node",
+	"x-envoy-original-path", "x-envoy-original-host",
 }
 
 // realIPFilter sets X-Real-Ip to the client that the trusted hops give. Many load balancers pass on a client's own value.
