@@ -268,6 +268,12 @@ func (s *fileSite) testComposedServices(t *testing.T) {
 			return nil
 		})
 	})
+	both("second-try.test", "a host=second-try.test")
+	s.onBoth("second-try.test", func(r rig.Request) {
+		r.Method, r.Path, r.Body = http.MethodPost, "/sick", []byte("again")
+		got := r.Expect(t, http.StatusOK)
+		expectAll(t, got.Backend()+" "+got.Header.Get(rig.SizeHeader), "checked 5")
+	})
 	both("standby.test", "200checked")
 	both("alive.test", "200checked", "b host=alive.test")
 	s.checked.SetHealthy(false)

@@ -2,7 +2,7 @@
 entryPoints: {ignored: {address: "static configuration"}}
 http:
   routers:
-    {{- range $name := list "one" "named" "ownhost" "kept" "h2c" "empty" "pinned" "untrusted" "misnamed" "renamed" "lax" "inline" "mutual" "bare" "http1" "slow" "nested" "mixed" "sticky" "alive" "standby" "mirrored" "onguard" "heavy" }}
+    {{- range $name := list "one" "named" "ownhost" "kept" "h2c" "empty" "pinned" "untrusted" "misnamed" "renamed" "lax" "inline" "mutual" "bare" "http1" "slow" "nested" "mixed" "sticky" "alive" "standby" "second-try" "mirrored" "onguard" "heavy" }}
     {{ $name }}:
       rule: Host(`{{ $name }}.test`)
       service: {{ $name }}

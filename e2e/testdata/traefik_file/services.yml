@@ -29,6 +29,7 @@ http:
     spare: {loadBalancer: {servers: [{url: "http://<b>"}], healthCheck: {path: /, interval: 1m}}}
     alive: {weighted: {healthCheck: {}, services: [{name: checked}, {name: spare}]}}
     standby: {failover: {service: checked, fallback: tagged@consulcatalog}}
+    second-try: {failover: {service: one, fallback: checked, errors: {status: ["500-599"]}}}
     copy: {loadBalancer: {servers: [{url: "http://<copy>"}]}}
     mirrored: {mirroring: {service: one, mirrors: [{name: copy, percent: 100}]}}
   serversTransports:

@@ -97,6 +97,8 @@ type Destination struct {
 	Servers Servers `json:",omitzero"`
 	// Fallback makes it take the traffic of the destination before it, while that one has no healthy instance.
 	Fallback bool `json:",omitzero"`
+	// TakesRetries gives this fallback, with those after it, the second attempt at each request. There is then no third.
+	TakesRetries bool `json:",omitzero"`
 	// Weight counts only beside other destinations.
 	Weight   uint32
 	Upstream Upstream

@@ -77,7 +77,7 @@ const (
 // Destination returns the destination that leads to the URL's server. Envoy dials the operator's URL as it is written. For
 // any other, Muster resolves the host, and proxies get only the addresses that pass its policy.
 func (u URL) Destination(byOperator bool) Destination {
-	to := Destination{Backend: Name{Dialect: TagURL, Name: u.Address.String()}, Upstream: u.Upstream()}
+	to := Destination{Backend: Name{Dialect: TagURL, Name: u.String()}, Upstream: u.Upstream()}
 	if byOperator {
 		to.Backend.Dialect, to.Servers = OperatorURL, NewServers(u.Server())
 	}

@@ -31,6 +31,8 @@ type Cluster struct {
 	// Servers are the operator's. Failover has the names of the clusters that this one tries in order, with spaces between.
 	Servers  routing.Servers
 	Failover string
+	// ByAttempt gives each of those one attempt at a request, whatever the health of the others.
+	ByAttempt bool
 	routing.Upstream
 	// PassiveHealthCheck is what a Connect registration or an entry says of ejection.
 	PassiveHealthCheck catalog.PassiveHealthCheck

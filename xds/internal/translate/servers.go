@@ -10,10 +10,12 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	aggregatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/aggregate/v3"
+	compositev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/composite/v3"
 	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routing"
 )
 
@@ -79,25 +81,36 @@ func addSocketMatch(cluster *clusterv3.Cluster, own Cluster) *corev3.Metadata {
 	return &corev3.Metadata{FilterMetadata: map[string]*structpb.Struct{"envoy.transport_socket_match": criteria}}
 }
 
-// FailoverCluster returns the cluster that leads to the first of some others which has a healthy instance. It stands for the
-// first in all but its name, and each keeps its own settings.
-func FailoverCluster(members []Cluster) Cluster {
+// FailoverCluster returns the cluster that leads to the first of some others which has a healthy instance, or else to one for
+// each attempt. It stands for the first in all but its name, and each keeps its own settings.
+func FailoverCluster(members []Cluster, byAttempt bool) Cluster {
 	first := members[0]
 	var names []string
 	for _, member := range members {
 		names = append(names, member.Name)
 	}
 	failover := Cluster{Target: first.Target, Failover: strings.Join(names, " "), Gateway: first.Gateway, TCP: first.TCP}
-	failover.HostIsAddress = first.HostIsAddress
+	failover.HostIsAddress, failover.ByAttempt = first.HostIsAddress, byAttempt
 	failover.Target.Variant = "or-" + hashOf(failover.Failover)
+	if byAttempt {
+		failover.Target.Variant = "then-" + hashOf(failover.Failover)
+	}
 	failover.Name = failover.Target.Name()
 	return failover
 }
 
-// setFailover makes a cluster an aggregate of others. It must have no ejection or check of its own.
+// setFailover makes a cluster an aggregate or a composite of others. It must have no ejection or check of its own.
 func (c Cluster) setFailover(cluster *clusterv3.Cluster) {
 	cluster.LbPolicy = clusterv3.Cluster_CLUSTER_PROVIDED
-	cluster.ClusterDiscoveryType = &clusterv3.Cluster_ClusterType{ClusterType: &clusterv3.Cluster_CustomClusterType{
-		Name: "envoy.clusters.aggregate", TypedConfig: envoyconf.MustPack(&aggregatev3.ClusterConfig{Clusters: strings.Fields(c.Failover)}),
-	}}
+	members := strings.Fields(c.Failover)
+	kind, config := "aggregate", envoyconf.Message(&aggregatev3.ClusterConfig{Clusters: members})
+	if c.ByAttempt {
+		entry := func(name string) *compositev3.ClusterConfig_ClusterEntry {
+			return &compositev3.ClusterConfig_ClusterEntry{Name: name}
+		}
+		kind, config = "composite", &compositev3.ClusterConfig{Clusters: lists.Map(members, entry)}
+	}
+	cluster.ClusterDiscoveryType = &clusterv3.Cluster_ClusterType{
+		ClusterType: &clusterv3.Cluster_CustomClusterType{Name: "envoy.clusters." + kind, TypedConfig: envoyconf.MustPack(config)},
+	}
 }

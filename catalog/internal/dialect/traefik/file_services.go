@@ -310,12 +310,25 @@ func withFallbacks(preferred, others []routing.Destination) (all []routing.Desti
 	return all
 }
 
-// failover reads a service that turns to another while the first has no healthy server.
+// failover reads a service that turns to another while the first has no healthy server, or when it answers with some statuses.
 func (s section) failover(o *option, _ string) fleet.TraefikService {
 	main, fallback := s.part(o.at("service")), s.part(o.at("fallback"))
 	o.accept("healthcheck")
-	o.at("errors").ignore("the fallback is used by the service's health, and not by its answers", "give the service a passiveHealthCheck")
+	var statuses []uint32
+	for _, span := range statusRanges(o.at("errors").at("status")) {
+		for status := span.First; status <= span.Last; status++ {
+			statuses = lists.AppendNew(statuses, uint32(status))
+		}
+	}
+	if len(statuses) > 0 && len(fallback.To) > 0 {
+		fallback.To = slices.Clone(fallback.To)
+		fallback.To[0].TakesRetries = true
+	}
 	service := fleet.TraefikService{Steps: commonSteps(o, []fleet.TraefikService{main, fallback}), To: withFallbacks(main.To, fallback.To)}
+	limit := limitBody(o.at("errors").at("maxrequestbodybytes"))
+	if len(statuses) > 0 {
+		service.Steps = slices.Concat(service.Steps, limit, []routing.Step{routing.Retry{Attempts: 2, Statuses: statuses}})
+	}
 	if slices.ContainsFunc(service.To, func(to routing.Destination) bool {
 		return to.Upstream.HostIsAddress != service.To[0].Upstream.HostIsAddress
 	}) {

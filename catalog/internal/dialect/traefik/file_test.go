@@ -20,10 +20,10 @@ type filed struct {
 }
 
 // then reads some documents in the place of the present ones. A ' in them stands for a backtick.
-func (earlier filed) then(t *testing.T, documents ...string) (next filed) {
+func (f filed) then(t *testing.T, documents ...string) (next filed) {
 	t.Helper()
-	f := &fleet.Fleet{Name: "edge", Namespaces: []string{"shop", "prod"}, Middlewares: []routing.Middleware{{Name: routing.Name{Name: "own"}}}}
-	f.Tags.Traefik.File, f.Tags.ExposeByDefault = "dynamic", true
+	given := &fleet.Fleet{Name: "edge", Namespaces: []string{"shop", "prod"}, Middlewares: []routing.Middleware{{Name: routing.Name{Name: "own"}}}}
+	given.Tags.Traefik.File, given.Tags.ExposeByDefault = "dynamic", true
 	for i, text := range documents {
 		path := fmt.Sprintf("%d.yml", i+1)
 		root, err := yamlfile.ParseTree(path, strings.ReplaceAll(text, "'", "`"))
@@ -33,7 +33,7 @@ func (earlier filed) then(t *testing.T, documents ...string) (next filed) {
 		next.secrets.Traefik.Documents = append(next.secrets.Traefik.Documents, fleet.TraefikDocument{Path: path, Root: root})
 	}
 	var err error
-	if next.Fleet, next.secrets, err = AddFiles(f, next.secrets, earlier.Fleet, earlier.secrets); err != nil {
+	if next.Fleet, next.secrets, err = AddFiles(given, next.secrets, f.Fleet, f.secrets); err != nil {
 		t.Fatal(err)
 	}
 	return next

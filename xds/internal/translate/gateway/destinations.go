@@ -20,8 +20,7 @@ func (p *planner) findDestinations(r *resolvedRoute, to []routing.Destination) e
 	if len(to) == 0 && !r.owner.isFromConfig() {
 		to = []routing.Destination{{}}
 	}
-	// Each share is a cluster and its fallbacks.
-	var shares [][]translate.Cluster
+	var shares []share
 	var stepsOf [][]routing.Step
 	for _, destination := range to {
 		if len(to) > 1 && destination.Weight == 0 {
@@ -32,19 +31,19 @@ func (p *planner) findDestinations(r *resolvedRoute, to []routing.Destination) e
 			return err
 		}
 		if !destination.Fallback || len(shares) == 0 {
-			shares, r.to = append(shares, nil), append(r.to, translate.WeightedCluster{Weight: destination.Weight})
+			shares, r.to = append(shares, share{}), append(r.to, translate.WeightedCluster{Weight: destination.Weight})
 		}
-		shares[len(shares)-1], stepsOf = append(shares[len(shares)-1], cluster), append(stepsOf, steps)
+		last := &shares[len(shares)-1]
+		if destination.TakesRetries {
+			last.retriesFrom = cmp.Or(last.retriesFrom, len(last.clusters))
+		}
+		last.clusters, stepsOf = append(last.clusters, cluster), append(stepsOf, steps)
 	}
 	if err := p.addBackendSteps(r, stepsOf); err != nil {
 		return err
 	}
 	for i, share := range shares {
-		members := lists.Map(share, r.adapt)
-		r.to[i].Cluster = members[0]
-		if len(members) > 1 {
-			r.to[i].Cluster = r.failOver(members)
-		}
+		r.to[i].Cluster = r.clusterOf(share)
 	}
 	if len(to) == 1 && !r.isTCP {
 		r.chainRoutes = p.chainRoutes(r, to[0])
@@ -73,16 +72,35 @@ func (p *planner) addBackendSteps(r *resolvedRoute, stepsOf [][]routing.Step) (e
 	return nil
 }
 
-// failOver returns the cluster that tries some others in order, and has the gateway sent those too.
-func (r *resolvedRoute) failOver(members []translate.Cluster) translate.Cluster {
+// share is a cluster that has a part of a route's traffic, and its fallbacks.
+type share struct {
+	clusters []translate.Cluster
+	// retriesFrom is the index of the first that takes a request's second attempt, or 0.
+	retriesFrom int
+}
+
+// clusterOf returns the one cluster that stands for a share, and has the gateway sent those that it is made of.
+func (r *resolvedRoute) clusterOf(s share) translate.Cluster {
+	members := lists.Map(s.clusters, r.adapt)
 	for i, member := range members {
 		// One cluster takes all requests here, so it must be able to pass an upgrade on.
-		if member.TLS.OffersHTTP2 && member.Protocol == "" {
+		if len(members) > 1 && member.TLS.OffersHTTP2 && member.Protocol == "" {
 			members[i], _ = member.ForUpgrades()
 		}
-		r.calls = append(r.calls, routetable.Call{Cluster: members[i]})
 	}
-	return translate.FailoverCluster(members)
+	join := func(members []translate.Cluster, byAttempt bool) translate.Cluster {
+		if len(members) == 1 {
+			return members[0]
+		}
+		for _, member := range members {
+			r.calls = lists.AppendNew(r.calls, routetable.Call{Cluster: member})
+		}
+		return translate.FailoverCluster(members, byAttempt)
+	}
+	if s.retriesFrom == 0 {
+		return join(members, false)
+	}
+	return join([]translate.Cluster{join(members, false), join(members[s.retriesFrom:], false)}, true)
 }
 
 // clusterFor returns a destination's cluster, and the steps that come with a backend.

@@ -104,11 +104,14 @@ func (s *Survey) servers(cluster translate.Cluster) explain.Destination {
 
 // failover describes a cluster that tries others in order, by the first of those, with the instances of all.
 func (s *Survey) failover(cluster translate.Cluster, caller mesh.Identity) explain.Destination {
-	planned := lists.Find(s.Planned, func(f gateway.PlannedFleet) bool { return f.Fleet.Name == cluster.Target.Fleet })
+	planned := lists.Find(s.Planned, func(f gateway.PlannedFleet) bool { return f.Name == cluster.Target.Fleet })
 	members := lists.Map(strings.Fields(cluster.Failover), func(name string) explain.Destination {
 		return s.destination(lists.Find(planned.Plan.Clusters, func(c translate.Cluster) bool { return c.Name == name }), caller)
 	})
 	whole := members[0]
+	if cluster.ByAttempt {
+		return whole // That of the first attempt has all the instances.
+	}
 	whole.Instances = func() (all []explain.Instance) {
 		for _, member := range members {
 			standby := slices.ContainsFunc(all, func(instance explain.Instance) bool { return instance.Serving })
