@@ -13,6 +13,8 @@ type Container struct {
 	// ReplicaOf is "SERVICE.PROJECT" for a container of Compose, and else its own name. Containers that differ in this
 	// do not share a service. It is empty if a label gives Service.
 	ReplicaOf string
+	// UDPPort is the lowest UDP port that it exposes, or 0. Its pairs have the lowest TCP port, if there is one.
+	UDPPort uint16
 	// HostNetwork says that it listens on its host's own addresses, so that no port is mapped.
 	HostNetwork bool
 	// Unreachable says why it has no address that a proxy could dial, if that is so.

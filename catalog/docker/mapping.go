@@ -51,7 +51,7 @@ func (m *mapper) instance(c *wireContainer) catalog.Instance {
 	case owner == nil:
 		instance.Container.Unreachable = "the container whose network it shares is not running"
 	case owner.HostConfig.NetworkMode == "host":
-		_, port := lowestPort(c)
+		_, port := defaultPort(c)
 		instance.Container.HostNetwork, instance.Host = true, &catalog.Address{Host: m.host, Port: port}
 		instance.Address = *instance.Host
 	default:
@@ -63,7 +63,7 @@ func (m *mapper) instance(c *wireContainer) catalog.Instance {
 // describe names a container and its service, as Traefik's Docker provider does.
 func describe(c *wireContainer) *catalog.Container {
 	l := c.Config.Labels
-	described := &catalog.Container{Name: c.name(), Service: l.value(serviceLabel), ReplicaOf: c.name()}
+	described := &catalog.Container{Name: c.name(), Service: l.value(serviceLabel), ReplicaOf: c.name(), UDPPort: lowestPort(c, "udp")}
 	if described.Service != "" {
 		described.ReplicaOf = ""
 		return described
@@ -98,7 +98,7 @@ func (m *mapper) conditions(c *wireContainer) []catalog.Condition {
 
 // addPairs gives an instance the container's own address as its driver pair, and a published port as its host pair.
 func (m *mapper) addPairs(instance *catalog.Instance, c, owner *wireContainer) {
-	protocol, port := lowestPort(c)
+	protocol, port := defaultPort(c)
 	instance.PrivatePort, instance.NamedPorts = port, m.publishedPorts(owner)
 	if len(instance.NamedPorts) > 0 {
 		instance.Host = new(cmp.Or(instance.NamedPorts[catalog.PublishedPort(protocol, port)].Host, catalog.Address{Host: m.host}))
@@ -119,24 +119,26 @@ func (m *mapper) addPairs(instance *catalog.Instance, c, owner *wireContainer) {
 	}
 }
 
-// lowestPort returns the lowest TCP port that a container exposes, or else the lowest UDP port, or 0.
-func lowestPort(c *wireContainer) (protocol string, lowest uint16) {
+// defaultPort returns the lowest TCP port that a container exposes, or else the lowest UDP port, or 0.
+func defaultPort(c *wireContainer) (protocol string, number uint16) {
+	if number := lowestPort(c, "tcp"); number != 0 {
+		return "tcp", number
+	}
+	return "udp", lowestPort(c, "udp")
+}
+
+func lowestPort(c *wireContainer, protocol string) (lowest uint16) {
 	exposed := slices.Collect(maps.Keys(c.NetworkSettings.Ports))
 	// Traefik does not see the ports of a container that is on no bridge, so expose_by_default must not open them.
 	if c.Config.Labels.ask() {
 		exposed = slices.AppendSeq(exposed, maps.Keys(c.Config.ExposedPorts))
 	}
-	for _, protocol := range []string{"tcp", "udp"} {
-		for _, key := range exposed {
-			if number := parsePort(strings.TrimSuffix(key, "/"+protocol)); number != 0 && (lowest == 0 || number < lowest) {
-				lowest = number
-			}
-		}
-		if lowest != 0 {
-			return protocol, lowest
+	for _, key := range exposed {
+		if number := parsePort(strings.TrimSuffix(key, "/"+protocol)); number != 0 && (lowest == 0 || number < lowest) {
+			lowest = number
 		}
 	}
-	return "", 0
+	return lowest
 }
 
 // publishedPorts returns the ports of a container that proxies can reach on its host, or nil.

@@ -92,6 +92,11 @@ func TestAContainersAddressAndPortAreAPair(t *testing.T) {
 		"another container's network": {container: container{labels: "muster.port=7", mode: "container:0123456789abvpn", ports: "none"}, others: []container{{name: "vpn", networks: onBridge}}, want: "web=[172.17.0.2:7]"},
 		"whose owner has ended":       {container: container{labels: "muster.port=7", mode: "container:vpn", ports: "none"}, want: "web=[]", problem: "is not running"},
 
+		"UDP: the lowest of its own": {container: web(enabled + "traefik.udp.routers.r.entrypoints=dns"), want: "@udp.web=[172.17.0.2:93]"},
+		"UDP: its published port":    {container: web(enabled + "traefik.udp.services.s.loadbalancer.server.port=93"), engine: engineA, want: "@udp.s=[192.0.2.1:9300]"},
+		"UDP: by Muster's labels":    {container: web("muster.udp_listener=dns"), engine: engineA, want: "web=[192.0.2.1:9300]"},
+		"UDP: not TCP's binding":     {container: web("muster.udp_listener=dns muster.port=80"), engine: engineA, want: "web=[]", problem: "UDP port 80 is not published"},
+
 		"remote: the published port":    {container: web(routed), engine: engineA, want: "web=[192.0.2.1:8000]"},
 		"remote: whatever is preferred": {container: web(routed), engine: engineA, prefer: catalog.AddressDriver, want: "web=[192.0.2.1:8000]"},
 		"remote: or demanded":           {container: web("muster.address_mode=driver"), engine: engineA, want: "web=[]", problem: "no driver address"},

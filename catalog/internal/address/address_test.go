@@ -42,7 +42,7 @@ func TestChoose(t *testing.T) {
 		"demand wins":       {mapped, Preference{Mode: host}, Demand{Mode: driver}, "172.17.0.2:80 driver address"},
 		"auto demanded":     {mapped, Preference{Mode: host}, Demand{Mode: catalog.AddressAuto}, "172.17.0.2:80 driver address"},
 		"no host port":      {instance: overlay, demand: Demand{Mode: host}, want: "muster.address_mode=host, but no host port is known for it"},
-		"host port by tag":  {instance: overlay, demand: Demand{host, Port{Number: 81}}, want: "10.0.0.1:81 node address, port from muster.port"},
+		"host port by tag":  {instance: overlay, demand: Demand{Mode: host, Port: Port{Number: 81}}, want: "10.0.0.1:81 node address, port from muster.port"},
 		"no driver pair":    {instance: at(""), demand: Demand{Mode: driver}, want: "muster.address_mode=driver, but it has no driver address"},
 		"driver inferred":   {instance: at("172.17.0.2"), demand: Demand{Mode: driver}, want: "172.17.0.2:80 registered address"},
 		"tagged":            {withWAN, Preference{Tagged: "wan"}, Demand{}, "192.0.2.2:443 tagged address wan"},

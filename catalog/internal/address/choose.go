@@ -27,6 +27,8 @@ type Preference struct {
 type Demand struct {
 	Mode catalog.AddressMode
 	Port Port
+	// UDP says that the traffic is UDP, for which a container has ports of its own.
+	UDP bool
 }
 
 // Choice is a chosen pair of host and port, and why it was chosen. Its port is 0 if none is registered.
@@ -52,6 +54,8 @@ func choose(instance *catalog.Instance, preference Preference, demand Demand, ta
 	if container := instance.Container; container != nil && container.Unreachable != "" {
 		return Choice{}, errors.New(container.Unreachable)
 	}
+	portIsTagged := demand.Port.IsSet()
+	demand = settleProtocol(instance, demand)
 	if lacksPublished(instance, demand.Port) {
 		preference.Mode = catalog.AddressAuto
 	}
@@ -67,6 +71,8 @@ func choose(instance *catalog.Instance, preference Preference, demand Demand, ta
 		if choice, err = choice.WithPort(instance, demand.Port, tagPrefix+"port"); err != nil {
 			return Choice{}, err
 		}
+	}
+	if portIsTagged {
 		choice.Reason += ", port from " + tagPrefix + "port"
 	}
 	choice.Host = strings.TrimSpace(choice.Host)
@@ -181,6 +187,8 @@ func notInLabel(r rune) bool {
 type Port struct {
 	Number uint16
 	Label  string
+	// UDP says that Number is one of a container's UDP ports.
+	UDP bool
 }
 
 var portLabel = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]*$`)
@@ -227,6 +235,9 @@ func (c Choice) WithPort(instance *catalog.Instance, port Port, tag string) (Cho
 }
 
 func (c Choice) findPort(instance *catalog.Instance, port Port) (catalog.NamedPort, error) {
+	if port.Label == "" && !c.onDriver && mapsPorts(instance) {
+		return published(instance, port)
+	}
 	if port.Label == "" {
 		return c.findNumber(instance, port.Number)
 	}
@@ -247,9 +258,6 @@ func (c Choice) findPort(instance *catalog.Instance, port Port) (catalog.NamedPo
 // findNumber returns the port that a number stands for. The number is used as it is, unless it is known that nothing
 // can listen there.
 func (c Choice) findNumber(instance *catalog.Instance, number uint16) (catalog.NamedPort, error) {
-	if !c.onDriver && mapsPorts(instance) {
-		return published(instance, number)
-	}
 	if c.onDriver || instance.PrivatePort == 0 {
 		return catalog.NamedPort{Host: catalog.Address{Port: number}, DriverPort: number}, nil
 	}

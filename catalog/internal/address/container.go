@@ -1,7 +1,9 @@
 package address
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/muster/muster/catalog"
 )
@@ -11,11 +13,25 @@ func mapsPorts(instance *catalog.Instance) bool {
 	return instance.Container != nil && !instance.Container.HostNetwork
 }
 
+// settleProtocol turns a demand for UDP into one for a container's UDP port. Other catalogs do not tell the protocols apart.
+func settleProtocol(instance *catalog.Instance, demand Demand) Demand {
+	if demand.UDP && instance.Container != nil && demand.Port.Label == "" {
+		number := cmp.Or(demand.Port.Number, instance.Container.UDPPort, instance.PrivatePort)
+		demand.Port = Port{Number: number, UDP: number != 0}
+	}
+	demand.UDP = false
+	return demand
+}
+
 // published returns where the host publishes one of a container's own ports.
-func published(instance *catalog.Instance, number uint16) (catalog.NamedPort, error) {
-	named, found := instance.NamedPorts[catalog.PublishedPort("tcp", number)]
+func published(instance *catalog.Instance, port Port) (catalog.NamedPort, error) {
+	protocol := "tcp"
+	if port.UDP {
+		protocol = "udp"
+	}
+	named, found := instance.NamedPorts[catalog.PublishedPort(protocol, port.Number)]
 	if !found {
-		return named, fmt.Errorf("the container's port %d is not published at an address that proxies can reach", number)
+		return named, fmt.Errorf("the container's %s port %d is not published at an address that proxies can reach", strings.ToUpper(protocol), port.Number)
 	}
 	return named, nil
 }
@@ -25,7 +41,7 @@ func lacksPublished(instance *catalog.Instance, port Port) bool {
 	if !mapsPorts(instance) || port.Number == 0 {
 		return false
 	}
-	_, err := published(instance, port.Number)
+	_, err := published(instance, port)
 	return err != nil
 }
 

@@ -134,6 +134,7 @@ func (m member) inBackend(membership dialect.Membership, check routing.Check) (_
 	settings := *m.settings
 	settings.Address.Mode = cmp.Or(membership.Address.Mode, settings.Address.Mode)
 	settings.Address.Port = cmp.Or(membership.Address.Port, settings.Address.Port)
+	settings.Address.UDP = membership.Address.UDP
 	// A port of 0 is a mistake here, whatever else the instance is for.
 	settings.Upstreams = nil
 	if membership.Weight != nil {

@@ -127,11 +127,16 @@ func Parse(words []string, namespace string) *Settings {
 		routes.addUnknown(t, settings)
 	}
 	routes.finish(settings, namespace)
+	settings.Address.UDP = settings.hasOnlyUDPRoutes()
 	settings.finishCheck()
 	for i := range settings.Allow {
 		settings.Allow[i].Namespace = cmp.Or(settings.Allow[i].Namespace, namespace)
 	}
 	return settings
+}
+
+func (s *Settings) hasOnlyUDPRoutes() bool {
+	return len(s.Routes) == 0 && len(s.TCPRoutes) > 0 && !slices.ContainsFunc(s.TCPRoutes, func(route routing.TCPRoute) bool { return !route.UDP })
 }
 
 // split returns the native tags sorted by key, so that their order in the catalog means nothing.

@@ -27,6 +27,7 @@ func (in *instance) addUDPService(o *option, s section) {
 	m := in.membership(o, s)
 	// Traefik passes over Connect here, since no sidecar carries UDP.
 	m.ThroughSidecar = false
+	m.Address.UDP = in.subject.Container != nil
 	in.addMembership(o, s, m)
 }
 
