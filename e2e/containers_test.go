@@ -126,9 +126,8 @@ func TestMustersImageServesTheEnvoysOfPrintedDockerCommands(t *testing.T) {
 	gateways := map[string]edge{"ordinary": newEdge(t), "distroless": newEdge(t)}
 	config := "files: [catalog.yaml]\ntls: {cert_file: xds.pem, key_file: xds.key}\nadmin_token_file: token\n" +
 		"auth: {methods: [token], tokens: [{name: edge, file: token}]}\ngateways:\n"
-	for name, gateway := range gateways {
-		config += fmt.Sprintf("- {name: %s, listeners: [{name: web, address: %q}], credentials: {tokens: [edge]}}\n", name, gateway)
-	}
+	const fleet = "- {name: %s, listeners: [{name: web, address: %q}], credentials: {tokens: [edge]}}\n"
+	config += fmt.Sprintf(fleet+fleet, "ordinary", gateways["ordinary"], "distroless", gateways["distroless"])
 	for name, content := range map[string]string{
 		"muster.yaml": config, "token": rand.Text(), "xds.pem": rig.ReadFile(t, ca.file("xds.pem")), "xds.key": rig.ReadFile(t, ca.file("xds.key")),
 		"catalog.yaml": fmt.Sprintf("services: [{name: api, tags: [muster.host=api.test, 'muster.gateway=ordinary,distroless'], instances: [{address: %s, port: 8080}]}]", app.IP(t, "bridge")),
