@@ -43,8 +43,9 @@ gateways:
     dialects: [traefik]
     traefik: {entrypoint_tls: true, file: %[12]s}
     listeners:
-      - {name: web, address: "%[2]s"}
+      - {name: web, address: "%[2]s", protocol: auto, middlewares: [office]}
       - {name: secure, address: "%[3]s", protocol: https, passthrough: true, acme: http}
+    middlewares: [{name: office, ip_allow: [192.0.2.0/24]}]
     routes:
       - {name: closed, path: /.well-known, service: app0, ip_allow: [192.0.2.1], priority: 100}
     acme:
@@ -132,7 +133,7 @@ func TestACMEResolvers(t *testing.T) {
 		t.Errorf("TXT records are left: %q", left)
 	}
 
-	// Only a well-formed challenge gets past the access rule.
+	// Only a well-formed challenge gets past the access rules of the listener and of the route.
 	challenge := rig.Request{To: plain, Host: "any.test", Path: "/.well-known/acme-challenge/To_k-3n?x=/y"}.Expect(t, http.StatusOK)
 	if token, thumbprint, _ := strings.Cut(challenge.Body, "."); token != "To_k-3n" || len(thumbprint) != 43 || challenge.Header.Get("Content-Type") != "text/plain" {
 		t.Errorf("a challenge is answered %q, with %v", challenge.Body, challenge.Header)
