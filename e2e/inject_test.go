@@ -254,10 +254,9 @@ func anyAllocation(*api.AllocationListStub) bool { return true }
 func TestInjectedJobsUnderDocker(t *testing.T) {
 	t.Parallel()
 	s := startContainerSite(t)
-	callsOnly := []string{"name=caller", callsAPI, `tags=["muster.upstream.api=9191"]`}
 
 	// No server is registered yet. One job's wait runs out, and the others' go on until a server is.
-	s.run(t, "impatient", callsOnly, "--start-timeout", "1s")
+	s.run(t, "impatient", []string{"name=impatient", `tags=["muster.upstream.api=9191"]`}, "--start-timeout", "1s")
 	s.runAPI(t, "v1")
 	injectAndRun(t, s.nomad, gatewayJob)
 	failed := s.nomad.AwaitAllocation(t, "impatient", func(a *api.AllocationListStub) bool {
@@ -287,7 +286,9 @@ func TestInjectedJobsUnderDocker(t *testing.T) {
 	s.run(t, "web", []string{"name=web", callsAPI,
 		`tags=["muster.host=web.test", "muster.sidecar.port=mesh", "muster.allow=edge", "muster.upstream.api=9191"]`}, "--nomad-ready-port", "ready")
 	s.nomad.Command("var", "put", "nomad/jobs/till", "xds_token="+s.token).Output(t)
-	s.run(t, "till", append(callsOnly, "provider=consul"))
+	s.run(t, "till", []string{"name=till", callsAPI, "provider=consul", `tags=["muster.host=till.test", "muster.upstream.api=9191",
+		"muster.sidecar.port=$${NOMAD_HOST_PORT_mesh}", "muster.sidecar.bind=0.0.0.0", "muster.sidecar.app_address=127.0.0.1",
+		"muster.port=8080", "muster.allow=edge"]`})
 	injectAndRun(t, s.nomad, fmt.Sprintf(batchJob, s.docker.AppImage(t)))
 	rig.Await(t, "the batch job to succeed at its first try", func() error {
 		all, _, err := s.nomad.API.Jobs().Allocations("report", false, &api.QueryOptions{Namespace: "shop"})
@@ -299,6 +300,7 @@ func TestInjectedJobsUnderDocker(t *testing.T) {
 	s.awaitDeployed(t, "web", 0)
 	s.awaitDeployed(t, "till", 0)
 	s.expectEnvoy(t, "web", "muster-sidecar", private, 2)
+	s.gateway.request("till.test", "/").AwaitBackends(t, "till")
 	through := s.gateway.request("web.test", "/call?url=http://127.0.0.1:9191")
 	through.AwaitStatus(t, http.StatusOK)
 	changes := []rig.Change{{Setting: "image", Old: stockImage, New: private}, {Setting: "concurrency", Old: "1", New: "2"}}

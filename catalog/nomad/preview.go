@@ -44,6 +44,7 @@ func previewJob(ctx context.Context, live catalog.Source, text, variables string
 		}
 	}
 	for _, g := range job.TaskGroups {
+		g = r.withInjectedPorts(g)
 		r.place(g, false)
 		if canaries := cmp.Or(g.Update.Canary, job.Update.Canary); canaries != nil && *canaries > 0 {
 			r.place(g, true)
@@ -215,9 +216,7 @@ func inConsul(spec serviceSpec, r wireRegistration, origin string) preview.Regis
 func (r *jobPreview) reportUnmapped(spec serviceSpec, g groupSpec, task taskSpec) {
 	subject := catalog.Subject{Kind: catalog.SubjectService, Name: r.declare(spec, g, task).Name, Origin: originOf(r.job.ID, g.Name)}
 	problems, _ := spec.unmapped()
-	if lost, loses := r.canaryLoss(spec, g); loses {
-		problems = append(problems, lost)
-	}
+	problems = append(problems, r.sidecarProblems(spec, g)...)
 	for _, p := range problems {
 		problem.AddOnce(&r.Native.Problems, problem.With(subject, p))
 	}

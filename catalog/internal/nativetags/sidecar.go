@@ -13,8 +13,8 @@ const sidecarPortKey = "sidecar.port"
 // have variables.
 type SidecarNeeds struct {
 	Inbound, Upstreams bool
-	// PortLabel is that of the inbound port, if the tags name it by a label.
-	PortLabel string
+	// Port is the inbound port as it is written, and PortLabel the same if that is a label.
+	Port, PortLabel string
 }
 
 // Any reports whether the tags ask for a sidecar at all.
@@ -25,24 +25,24 @@ func ReadSidecarNeeds(words []string) (needs SidecarNeeds) {
 	for _, t := range split(words) {
 		if t.identity == sidecarPortKey {
 			port, _ := address.ParsePort(t.value) // A bad value has no label, and is reported once it is registered.
-			needs.Inbound, needs.PortLabel = true, port.Label
+			needs.Inbound, needs.Port, needs.PortLabel = true, t.value, port.Label
 		}
 		needs.Upstreams = needs.Upstreams || strings.HasPrefix(t.identity, upstreamPrefix)
 	}
 	return needs
 }
 
-// SidecarTagsLost returns those of an instance's tags that shape its sidecar, and whose keys its canary's tags lack. It returns
-// none if the instance has no sidecar.
-func SidecarTagsLost(words, canaryWords []string) (lost []string) {
+// SidecarTagsLost returns those of some tags that shape a sidecar, and whose keys other tags lack, such as a canary's. It
+// returns none if the first ask for no sidecar.
+func SidecarTagsLost(words, otherWords []string) (lost []string) {
 	if !ReadSidecarNeeds(words).Any() {
 		return nil
 	}
-	canary := split(canaryWords)
+	others := split(otherWords)
 	for _, t := range split(words) {
 		shapes := strings.HasPrefix(t.identity, "sidecar.") || strings.HasPrefix(t.identity, upstreamPrefix) ||
 			slices.Contains([]string{"allow", "protocol", "port", "address_mode"}, t.identity)
-		if shapes && !slices.ContainsFunc(canary, func(own tag) bool { return own.identity == t.identity }) {
+		if shapes && !slices.ContainsFunc(others, func(own tag) bool { return own.identity == t.identity }) {
 			lost = append(lost, t.text)
 		}
 	}

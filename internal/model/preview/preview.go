@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/muster/muster/catalog"
 )
@@ -80,6 +81,12 @@ type Sidecar struct {
 	Late string
 	// Problems have no subject.
 	Problems []catalog.Problem
+}
+
+// NamesPort reports whether one of a sidecar's PortLabels means a port's label. It may be from the name of a variable, which has
+// _ for each -.
+func NamesPort(name, label string) bool {
+	return name == label || name == strings.ReplaceAll(label, "-", "_")
 }
 
 // Registration is a service as it is given to a Consul agent, and decodes from the agent's API.

@@ -140,7 +140,10 @@ func (g *group) declarePort(label string) {
 	for _, task := range g.Tasks {
 		declared = append(declared, task.Resources.Networks...)
 	}
-	if label == "" || slices.ContainsFunc(portsOf(declared), func(port portSpec) bool { return port.Label == label }) {
+	isIt := func(port portSpec) bool {
+		return preview.NamesPort(label, port.Label)
+	}
+	if label == "" || slices.ContainsFunc(portsOf(declared), isIt) {
 		return
 	}
 	networks := get[[]object](g.fields, "Networks")
