@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/asn1"
+	"encoding/base64"
 	"encoding/pem"
 	"fmt"
 	"math/big"
@@ -42,6 +43,7 @@ var entryPointFlags = map[string][]string{
 	"secure":  {"asdefault"},
 	"implied": {"http.tls.options=modern@file"},
 	"guarded": {"http.middlewares=office@file,stamp@consulcatalog"},
+	"sso":     {"http.middlewares=sso@consulcatalog"},
 	"missing": {"http.middlewares=nobody@consulcatalog"},
 	"behind":  {"forwardedheaders.trustedips=127.0.5.0/24,10.0.0.0/8"},
 	"proxied": {"proxyprotocol.trustedips=127.0.5.0/24"},
@@ -99,6 +101,7 @@ gateways:
       - {name: secure, address: "{secure}", protocol: https, passthrough: true}
       - {name: implied, address: "{implied}", protocol: auto, routes: named, traefik: {tls: true, tls_options: modern@file}}
       - {name: guarded, address: "{guarded}", protocol: auto, routes: named, middlewares: [office@file, stamp@consulcatalog]}
+      - {name: sso, address: "{sso}", routes: named, middlewares: [sso@consulcatalog], middlewares_from: [gate]}
       - {name: missing, address: "{missing}", routes: named, middlewares: [nobody@consulcatalog]}
       - {name: behind, address: "{behind}", protocol: auto, routes: named, trusted_proxies: [127.0.5.0/24, 10.0.0.0/8]}
       - {name: proxied, address: "{proxied}", protocol: auto, routes: named, proxy_protocol_from: [127.0.5.0/24]}
@@ -114,7 +117,7 @@ gateways:
       - {name: office, address: "{inner}", protocol: udp, routes: named, middlewares: [office]}
 `
 
-// startEntryPoints starts both proxies. A service's tags leave out traefik.http., and {r} stands for the tags of its router.
+// startEntryPoints starts both proxies. In a service's tags, {r} stands for its router, and {m} for a middleware on that.
 func startEntryPoints(t *testing.T, services map[string][]string, echo int, others ...api.AgentService) *entryPoints {
 	t.Helper()
 	e := &entryPoints{consul: rig.StartConsul(t, rig.ConsulOptions{}), ports: map[string]int{}, staff: newClient(t), stranger: newClient(t)}
@@ -122,7 +125,7 @@ func startEntryPoints(t *testing.T, services map[string][]string, echo int, othe
 	backend := rig.StartBackend(t, "backend")
 	for name, tags := range services {
 		service := api.AgentService{ID: name, Service: name, Address: "127.0.0.1", Port: backend.Port}
-		words := strings.NewReplacer("{r}", "traefik.http.routers."+name, "{m}", "traefik.http.middlewares."+name)
+		words := strings.NewReplacer("{r}", "traefik.http.routers."+name, "{m}", "traefik.http.middlewares."+name, "{backend}", rig.Local(backend.Port))
 		for _, tag := range append([]string{"{r}.rule=Host(`" + name + ".gateway.test`)"}, tags...) {
 			if strings.HasPrefix(tag, "{m}") {
 				service.Tags = append(service.Tags, words.Replace("{r}.middlewares="+name))
@@ -177,6 +180,9 @@ func (e *entryPoints) request(t *testing.T, ip, probe string) rig.Request {
 		return host + ".gateway.test"
 	}
 	r := rig.Request{To: e.at(ip, words[0]), Host: qualify(target.Host), Path: target.RequestURI(), Header: http.Header{}}
+	if target.User != nil {
+		r.Header.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(target.User.String())))
+	}
 	if target.Scheme == "https" {
 		r.TLS = &tls.Config{InsecureSkipVerify: true}
 	}

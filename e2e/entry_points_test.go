@@ -52,6 +52,8 @@ var entryPointServices = map[string][]string{
 	},
 	"own":    {"{r}.entrypoints=guarded", "{m}.headers.customrequestheaders.X-Stamp=route"},
 	"usurps": {"{r}.entrypoints=guarded", "muster.host=native.gateway.test", "muster.listener=guarded"},
+	"gate":   {"{r}.entrypoints=sso", "traefik.http.middlewares.sso.forwardauth.address=http://{backend}/auth"},
+	"twice":  {"{r}.entrypoints=sso", "{m}.basicauth.users=ann:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ="},
 	"stays":  {"{r}.entrypoints=moved", "{r}.priority=51"},
 	"named":  {"{r}.entrypoints=implied", "{r}.tls=true"},
 
@@ -78,7 +80,7 @@ var entryPointServices = map[string][]string{
 	"other":    withTLSOptions("staff", "{r}.rule=Host(`both.gateway.test`) && PathPrefix(`/staff`)"),
 	"unknown":  withTLSOptions("nowhere"),
 	"escapes":  {"{r}.entrypoints=inner", "{r}.tls.options=modern@file"},
-	"vault":    {"{r}.entrypoints=moved", "muster.host=safe.gateway.test", "muster.listener=web", "muster.tls_options=staff", "muster.pass_client_certificate=true"},
+	"vault":    {"{r}.entrypoints=moved", "muster.host=safe.gateway.test", "muster.listener=web", "muster.tls_options=staff", "muster.redirect_to_https=true", "muster.pass_client_certificate=true"},
 }
 
 // entryPointProbes have the words that Muster's outcome must include. Traefik's must be the very same, but for those after
@@ -149,7 +151,7 @@ var entryPointProbes = [][2]string{
 	{"proxied http://app proxy=192.0.2.1", "closed traefik:200"},
 	{"proxied http://app proxy=127.0.5.1", "closed traefik:200"},
 
-	{"web http://safe", "403 traefik:404"},
+	{"web http://safe", "301 traefik:404"},
 	{"web https://safe", "closed traefik:404"},
 	{"web https://safe cert=staff", "200 traefik:404"},
 	{"inner https://app", "closed traefik:"},
@@ -227,6 +229,7 @@ func TestListenersAnswerAsTraefiksEntryPointsDo(t *testing.T) {
 	for _, probe := range probes {
 		e.expect(t, probe[0], probe[1])
 	}
+	t.Run("forward auth", e.testForwardAuth)
 	t.Run("TCP", e.testConnections)
 	t.Run("UDP", e.testDatagrams)
 	t.Run("status", e.testProblems)
@@ -251,7 +254,7 @@ func (e *entryPoints) expect(t *testing.T, probe, want string) {
 		}
 	}
 	if status, _, _ := strings.Cut(want, " "); !slices.Contains([]string{"closed", "429", "504"}, status) && !strings.Contains(probe, "proxy=") {
-		says := map[string]string{"200": "goes to", "302": "is redirected"}[status]
+		says := map[string]string{"200": "goes to", "301": "is redirected", "302": "is redirected"}[status]
 		if summary := e.explain(t, e.request(t, envoyIP, probe)); !strings.Contains(summary, cmp.Or(says, "answered "+status)) {
 			t.Errorf("%s is answered %s, and explain says: %s", probe, status, summary)
 		}
@@ -277,6 +280,18 @@ func (e *entryPoints) summary(t *testing.T, query url.Values) string {
 	t.Helper()
 	answer := rig.Request{To: e.server.AdminAddr, Path: "/api/v1/explain?" + query.Encode()}.Expect(t, http.StatusOK)
 	return rig.Decode[struct{ Summary string }](t, answer.Body).Summary
+}
+
+func (e *entryPoints) testForwardAuth(t *testing.T) {
+	for probe, want := range map[string]int{
+		"sso http://gate": http.StatusUnauthorized, "sso http://gate Token:good": http.StatusOK,
+		"sso http://ann:secret@twice": http.StatusUnauthorized, "sso http://twice Token:good": http.StatusUnauthorized,
+		"sso http://ann:secret@twice Token:good": http.StatusOK,
+	} {
+		for _, ip := range []string{traefikIP, envoyIP} {
+			e.request(t, ip, probe).Expect(t, want)
+		}
+	}
 }
 
 // greeting connects as a request would, sends some text, and returns the first line that comes back.
@@ -444,5 +459,21 @@ func (e *entryPoints) testChanges(t *testing.T) {
 	rig.Check(t, response.Body.Close())
 	if response.StatusCode != http.StatusMisdirectedRequest || response.Close {
 		t.Errorf("an earlier connection gets %d (closing: %t), want 421 and no drain", response.StatusCode, response.Close)
+	}
+}
+
+func TestADualStackListenerSeesClientsOfBothFamilies(t *testing.T) {
+	t.Parallel()
+	if !rig.InNamespace() {
+		t.Skip("it listens on every address, and so needs a network namespace of its own")
+	}
+	port := rig.FreePort(t)
+	config := fmt.Sprintf(`gateways: [{name: edge, default: true, listeners: [{name: web, address: ":%d", dual_stack: true}]}]`, port)
+	catalog := catalogOf(t, map[string]string{"shop": `muster.path=/, "muster.ip_allow=127.0.0.1,::1"`})
+	rig.Serve(t, "--file", rig.WriteFile(t, "catalog.yaml", catalog), "--config", rig.WriteFile(t, "muster.yaml", config)).RunEnvoy(t, rig.Delta, "--gateway", "edge")
+	for _, ip := range []string{"127.0.0.1", "::1"} {
+		if saw := (rig.Request{To: rig.Address(ip, port)}).AwaitStatus(t, http.StatusOK).Saw("X-Real-Ip"); saw != ip {
+			t.Errorf("the service is told of client %s as %s", ip, saw)
+		}
 	}
 }

@@ -130,7 +130,7 @@ func (l Listener) convert(namespace string) fleet.Listener {
 
 // checkProtocol refuses the keys that mean nothing for the listener's protocol.
 func (l Listener) checkProtocol(listener fleet.Listener) error {
-	const noHTTP, noConnections, noTLS = "a %s listener reads no HTTP", "a %s listener has no connections", "a %s listener ends no TLS"
+	const noHTTP, noConnections, noTLS = "a %s listener reads no HTTP", "a %s listener has no connections", "a listener of protocol %s ends no TLS"
 	isHTTP, isUDP := listener.ReadsHTTP(), l.Protocol == fleet.UDP
 	needsHTTP := func(kind routing.Strictness) bool { return kind != routing.StrictIdle }
 	for _, rule := range []struct {
@@ -150,7 +150,7 @@ func (l Listener) checkProtocol(listener fleet.Listener) error {
 		{"proxy_protocol", l.ProxyProtocol && isUDP, noConnections},
 		{"proxy_protocol_from", len(l.ProxyProtocolFrom) > 0 && isUDP, noConnections},
 		{"tls_options", l.TLSOptions != "" && (isUDP || listener.Protocol == fleet.HTTP), noTLS},
-		{"traefik", l.Traefik.TLS && !listener.ServesTLS(), "a %s listener speaks no HTTPS"},
+		{"traefik", l.Traefik.TLS && !listener.ServesTLS(), "a listener of protocol %s speaks no HTTPS"},
 	} {
 		if rule.broken {
 			return l.Key(rule.key).Errorf(rule.why, listener.Protocol)

@@ -128,7 +128,7 @@ func (p *planner) onListener(l *listenerPlan, m rankedMatch) rankedMatch {
 	r := *m.resolvedRoute
 	// The listener's own redirect leads to no service, and so needs no certificate.
 	if r.Name != redirectRule {
-		r.steps = append(slices.Clip(r.steps), p.checkHandshake(l, m)...)
+		p.checkHandshake(l, &r, m.domain)
 	}
 	if l.Timeouts.Write != 0 {
 		r.steps = slices.Concat([]routing.Step{routing.Timeout{Request: l.Timeouts.Write}}, r.steps)

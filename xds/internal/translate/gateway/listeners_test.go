@@ -29,10 +29,11 @@ func fleetWith(listener fleet.Listener) *fleet.Fleet {
 	}
 }
 
-// forwards reports whether any rule of a service's routes leads to instances.
+// forwards reports whether any rule of a service's routes leads to instances, or answers 200 itself.
 func forwards(plan Plan, service string) bool {
 	for _, rule := range plan.Tables[0].Rules {
-		if rule.Name == service && len(rule.To) > 0 {
+		answers := func(o routing.Outcome) bool { return o.Answer.Status == http.StatusOK }
+		if rule.Name == service && (len(rule.To) > 0 || slices.ContainsFunc(rule.Outcomes, answers)) {
 			return true
 		}
 	}
@@ -121,8 +122,12 @@ func TestARouteIsNeverServedWithoutTheClientCertificateThatItRequires(t *testing
 		"with no host":                {nil, []*Exposure{staff()}, "names no host", false},
 		"with a pattern for its host": {nil, []*Exposure{staff(routing.HostMatches("a"))}, "names no host", false},
 		"in plain text":               {func(f *fleet.Fleet) { f.Listeners[0].Protocol = fleet.HTTP }, []*Exposure{staff(host)}, "", false},
-		"with no CA":                  {func(f *fleet.Fleet) { f.TLSOptions[0].ClientCAs.Content = "" }, []*Exposure{staff(host)}, "no CA", false},
-		"with no such options":        {func(f *fleet.Fleet) { f.TLSOptions = nil }, []*Exposure{staff(host)}, "is not defined", false},
+		"with a fixed answer": {
+			func(f *fleet.Fleet) { f.Listeners[0].Protocol = fleet.HTTP },
+			[]*Exposure{exposing("vault", with(on(host), routing.UseTLSOptions{Name: "staff"}, routing.Respond{Status: http.StatusOK}))}, "", false,
+		},
+		"with no CA":           {func(f *fleet.Fleet) { f.TLSOptions[0].ClientCAs.Content = "" }, []*Exposure{staff(host)}, "no CA", false},
+		"with no such options": {func(f *fleet.Fleet) { f.TLSOptions = nil }, []*Exposure{staff(host)}, "is not defined", false},
 		"with a broken default": {
 			func(f *fleet.Fleet) { f.TLSOptions[0] = fleet.TLSOptions{Name: "default", Fault: "a typo"} }, []*Exposure{exposing("vault", on(host))}, "a typo", false,
 		},

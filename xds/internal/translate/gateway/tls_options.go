@@ -117,39 +117,49 @@ func (s side) handshakeTest(m rankedMatch, listener listeners.Spec) handshakeTes
 	return handshakeTest{needed: true, label: listener.Label(&handshake)}
 }
 
-// checkHandshake reports a match of an HTTP route that cannot have the TLS options that it asks for. It returns the steps that
-// the route must end with, which keep it from being served without a client certificate that it requires.
-func (p *planner) checkHandshake(l *listenerPlan, m rankedMatch) (last []routing.Step) {
-	namesOptions := len(routing.StepsOf[routing.UseTLSOptions](m.steps)) > 0 || l.TLSOptions != ""
-	if m.isRefused() || !namesOptions && (!l.ServesTLS() || len(p.fleet.TLSOptions) == 0 && l.EntryPoint.TLSOptions == "") {
-		return nil
+const undefinedOptionsFix = "name other options, or correct these under the gateway's tls_options or in Traefik's file"
+
+// checkHandshake reports an HTTP route that cannot have the TLS options that it asks for on some domain. It refuses one that
+// would be served without a client certificate that it requires.
+func (p *planner) checkHandshake(l *listenerPlan, r *resolvedRoute, domain string) {
+	namesOptions := len(routing.StepsOf[routing.UseTLSOptions](r.steps)) > 0 || l.TLSOptions != ""
+	if !namesOptions && (!l.ServesTLS() || len(p.fleet.TLSOptions) == 0 && l.EntryPoint.TLSOptions == "") {
+		return
 	}
-	wanted, err := p.wantedOptions(l, m.resolvedRoute)
-	fix := "define or correct them, under the gateway's tls_options or in Traefik's file"
-	if err == nil && !l.ServesTLS() && wanted.ClientAuth.Requires() {
-		// This is no problem, since a redirect to HTTPS comes first, and the route is served there.
-		const reason = "it requires a client certificate, and so TLS"
-		key := routeKey{m.owner.subject(p.fleet.Name), m.Tags}
-		p.plan.faults[key] = cmp.Or(p.plan.faults[key], reason)
-		return []routing.Step{routing.Refuse{Reason: reason}}
-	}
-	if err == nil && l.ServesTLS() && !p.fleet.Provisional && wanted.Name != l.optionsOf(m.domain) {
-		err = fmt.Errorf("the routes of %s on listener %s differ in their TLS options, so its handshakes have %q, and not %q",
-			m.domain, l.Name, l.optionsOf(m.domain), wanted.Name)
-		fix = "give all routes of that host the same options"
-		if m.domain == routing.AnyHost {
-			err, fix = fmt.Errorf("it names no host, so no handshake can have its TLS options %q", wanted.Name), "name its hosts"
+	wanted, err := p.wantedOptions(l, r)
+	switch {
+	case err != nil:
+		p.refuse(r, err, undefinedOptionsFix)
+	case !l.ServesTLS() && wanted.ClientAuth.Requires():
+		p.refusePlainText(r)
+	case l.ServesTLS() && !p.fleet.Provisional && wanted.Name != l.optionsOf(domain):
+		conflict := fmt.Errorf("the routes of %s on listener %s differ in their TLS options, so its handshakes have %q, and not %q",
+			domain, l.Name, l.optionsOf(domain), wanted.Name)
+		fix := "give all routes of that host the same options"
+		if domain == routing.AnyHost {
+			conflict, fix = fmt.Errorf("it names no host, so no handshake can have its TLS options %q", wanted.Name), "name its hosts"
 		}
-		if !wanted.ClientAuth.Requires() {
-			p.routeError(m.resolvedRoute, err, fix+"; until then it is served without its own")
-			return nil
+		if wanted.ClientAuth.Requires() {
+			p.refuse(r, conflict, fix)
+		} else {
+			p.routeError(r, conflict, fix+"; until then it is served without its own")
 		}
 	}
-	if err == nil {
-		return nil
-	}
-	p.routeError(m.resolvedRoute, err, fix+"; until then the route refuses all traffic")
-	return []routing.Step{routing.Refuse{Reason: err.Error()}}
+}
+
+// refusePlainText leaves a route that requires a client certificate only its address lists and its redirects to HTTPS. That is
+// no problem, since it is served there.
+func (p *planner) refusePlainText(r *resolvedRoute) {
+	const reason = "it requires a client certificate, and so TLS"
+	key := routeKey{r.owner.subject(p.fleet.Name), r.Tags}
+	p.plan.faults[key] = cmp.Or(p.plan.faults[key], reason)
+	kept := lists.Filter(r.steps, func(step routing.Step) bool {
+		_, isList := step.(routing.AllowIPs)
+		_, redirects := step.(routing.RedirectScheme)
+		return isList || redirects
+	})
+	r.refuse(errors.New(reason))
+	r.steps = slices.Concat(kept, r.steps)
 }
 
 // tcpHandshake returns the handshake of a TCP route that ends TLS. It refuses a route that cannot have the options that it asks for.
@@ -161,7 +171,7 @@ func (p *planner) tcpHandshake(l *listenerPlan, r *resolvedRoute) (none listener
 	options, err := p.wantedOptions(l, r)
 	switch {
 	case err != nil:
-		p.refuse(r, err, "define or correct them, under the gateway's tls_options or in Traefik's file")
+		p.refuse(r, err, undefinedOptionsFix)
 	case endsTLS:
 		return listeners.Handshake{Name: options.Name, TLSSettings: options.TLSSettings}
 	case options.ClientAuth.Requires():
