@@ -12,8 +12,9 @@ import (
 
 var (
 	// writtenTag finds a tag in a list or on a command line, or a Marathon label.
-	writtenTag = regexp.MustCompile(`\b(muster\.[\w.-]+)(?:=|": ")([^\s"']*[^\s"',\]])`)
-	nomadPort  = regexp.MustCompile(`\$\{NOMAD_\w*PORT_\w+\}`)
+	writtenTag  = regexp.MustCompile(`\b(muster\.[\w.-]+)(?:=|": ")([^\s"']*[^\s"',\]])`)
+	nomadPort   = regexp.MustCompile(`\$\{NOMAD_\w*PORT_\w+\}`)
+	jobVariable = regexp.MustCompile(`\$\{var\.\w+\}`)
 	// sourcesOwn are labels that the sources for Marathon and Docker read, and do not pass on.
 	sourcesOwn = []string{"muster.port_index", "muster.ip_index", "muster.docker.service", "muster.docker.network"}
 )
@@ -30,7 +31,7 @@ func TestTheTagsOfExamplesHaveNoMistake(t *testing.T) {
 	found := 0
 	for _, example := range examples {
 		var tags []string
-		for _, match := range writtenTag.FindAllStringSubmatch(nomadPort.ReplaceAllString(example.Text, "20000"), -1) {
+		for _, match := range writtenTag.FindAllStringSubmatch(nomadPort.ReplaceAllString(jobVariable.ReplaceAllString(example.Text, "value"), "20000"), -1) {
 			tags = append(tags, match[1]+"="+match[2])
 		}
 		found += len(tags)
