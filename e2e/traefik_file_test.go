@@ -221,6 +221,7 @@ GET http://asking.test/ X-A:secret => 200 a >X-User=ann
 GET http://office.test/ => 403
 GET https://secure.test/ => 200 a
 GET http://secure.test/ => 404
+GET https://certified.test/ => closed
 GET http://nulltls.test/ => 200 a
 GET http://ping.test/ => 200
 GET http://noop.test/ => 418
@@ -234,6 +235,15 @@ GET https://again.test/ at=dbtls => 200 tls tls=true
 `
 
 func (s *fileSite) testCertificates(t *testing.T) {
+	client, err := tls.LoadX509KeyPair(s.values["second.crt"], s.values["second.key"])
+	rig.Check(t, err)
+	for _, ip := range []string{traefikIP, envoyIP} {
+		request := rig.Request{To: rig.Address(ip, s.ports["websecure"]), Host: "certified.test"}
+		request.TLS = &tls.Config{InsecureSkipVerify: true, Certificates: []tls.Certificate{client}}
+		request.Expect(t, http.StatusOK)
+		request.TLS.MaxVersion = tls.VersionTLS12
+		awaitRefused(t, request)
+	}
 	for host, want := range map[string]string{"second.test": "second.test", "secure.test": "gateway.test"} {
 		for _, ip := range []string{traefikIP, envoyIP} {
 			request := rig.Request{To: rig.Address(ip, s.ports["websecure"]), Host: host, TLS: &tls.Config{InsecureSkipVerify: true}}

@@ -22,6 +22,7 @@ http:
       rule: Host(`secure.test`) || Host(`second.test`)
       middlewares: []
       tls: {}
+    certified: {rule: "Host(`certified.test`)", service: one, tls: {options: clients}}
     nulltls: {rule: "Host(`nulltls.test`)", service: one, tls: }
     ping: {rule: "Host(`ping.test`)", service: ping@internal}
     noop: {rule: "Host(`noop.test`)", service: noop@internal}
@@ -32,6 +33,10 @@ http:
     both: {chain: {middlewares: [strip, mark@consulcatalog]}}
     sso: {forwardAuth: {address: "http://<b>/auth", authResponseHeaders: [X-User]}}
 tls:
+  options:
+    clients:
+      minVersion: VersionTLS13
+      clientAuth: {caFiles: ["<second.ca>"], clientAuthType: RequireAndVerifyClientCert}
   certificates:
     - {certFile: "<second.crt>", keyFile: "<second.key>"}
   stores:
