@@ -221,9 +221,11 @@ func (s dockerStage) followStates(t *testing.T) {
 	rig.Request{To: direct, Path: "/health/pass"}.Expect(t, http.StatusOK)
 	request.AwaitBackends(t, "steady", "moody")
 
-	s.docker(t, "pause", "moody")
-	expectOut("paused")
-	s.docker(t, "unpause", "moody")
+	// Docker can stall on a container that is paused during its health check, so this is the one without.
+	s.docker(t, "pause", "steady")
+	s.server.AwaitExcluded(t, "states", "paused")
+	request.AwaitBackends(t, "moody")
+	s.docker(t, "unpause", "steady")
 	// This signal is not the one that stops it, so it goes on serving below.
 	s.docker(t, "kill", "--signal=WINCH", "steady")
 	request.AwaitBackends(t, "steady", "moody")

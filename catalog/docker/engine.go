@@ -20,6 +20,8 @@ const (
 	parallelInspects = 8
 	// streamlessPoll is the time between full reads while the engine gives no event stream.
 	streamlessPoll = 2 * time.Second
+	// unreadablePoll is that time while a container cannot be inspected. No event says when it can be again.
+	unreadablePoll = 10 * time.Second
 )
 
 // engine follows one engine's containers. One goroutine makes the reads, and another follows the events.
@@ -97,6 +99,9 @@ func (e *engine) pollInterval() time.Duration {
 	defer e.mu.Unlock()
 	if e.streamFailure != nil {
 		return min(e.source.options.PollInterval, streamlessPoll)
+	}
+	if len(e.unreadable) > 0 {
+		return min(e.source.options.PollInterval, unreadablePoll)
 	}
 	return e.source.options.PollInterval
 }

@@ -30,6 +30,9 @@ var actions = []string{
 	"health_status", "connect", "disconnect",
 }
 
+// stateAfter has the events after which a container cannot answer.
+var stateAfter = map[string]state{"die": exited, "pause": paused}
+
 // followEvents keeps the event stream open until ctx ends.
 func (e *engine) followEvents(ctx context.Context) {
 	for retry := remote.NewBackOff(); ctx.Err() == nil; {
@@ -73,7 +76,7 @@ func (e *engine) noteStream(failure error) {
 	e.streamFailure = failure
 }
 
-// noteEvent has the event's container inspected. One that is stopping or has died loses its traffic first, since an
+// noteEvent has the event's container inspected. One that is stopping, paused or dead loses its traffic first, since an
 // inspection can be slow, and another container may soon have its IP.
 func (e *engine) noteEvent(event wireEvent) {
 	id := event.Actor.ID
@@ -94,10 +97,10 @@ func (e *engine) noteEvent(event wireEvent) {
 		e.stopSignals[id] = newStopSignal(container, time.Unix(0, event.TimeNano))
 		e.publish()
 		return
-	case action == "die":
-		ended := *container
-		ended.State.Status = exited
-		e.record(inspection{id: id, container: &ended})
+	case stateAfter[action] != "":
+		changed := *container
+		changed.State.Status = stateAfter[action]
+		e.record(inspection{id: id, container: &changed})
 		e.publish()
 	}
 	e.changed[id] = true

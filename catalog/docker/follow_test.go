@@ -94,6 +94,23 @@ func TestAContainerThatDiesIsDroppedBeforeItIsInspected(t *testing.T) {
 	})
 }
 
+func TestAPauseCountsAtOnceAndAFailedInspectionIsRepeated(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const other = "api=[172.17.0.3:80] "
+		engine, path := newFakeEngine(api, web), "/containers/"+web.id()+"/json"
+		o, _ := follow(t, engine)
+		engine.setFault(path, remotetest.Hang)
+		engine.send("container", "pause", web.id(), nil)
+		remotetest.Pass(moment)
+		o.expect(other+unserved, "")
+		remotetest.Pass(2 * shortTimeout)
+		o.expect(other+unserved, "cannot be inspected")
+		engine.setFault(path, nil)
+		remotetest.Pass(unreadablePoll)
+		o.expect(other+served, "")
+	})
+}
+
 func TestOnlyAStoppingSignalDrains(t *testing.T) {
 	for _, c := range []struct{ stopSignal, sent, want string }{
 		{"", "15", unserved}, {"", "9", unserved}, {"", "1", served}, {"", "28", served}, {"", "", served},
