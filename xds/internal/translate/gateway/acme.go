@@ -47,10 +47,12 @@ func (p *planner) findCertificateDemand() {
 	if asked := p.fleet.DefaultCertificate; asked.Resolver != "" {
 		demand.Default = asked.Certificates[0][0]
 		placement := routing.Placement{Tags: "defaultGeneratedCert", ACME: asked}
-		p.requestCertificates(&resolvedRoute{owner: &Exposure{Source: "config"}, Placement: placement}, asked.Resolver, nil)
+		p.requestCertificates(&resolvedRoute{owner: &Exposure{Source: "config"}, Placement: placement}, asked.Resolver, nil, nil)
 	}
 	var patterns []routing.Match
+	owners := p.ownersOnAllListeners()
 	for _, l := range p.listeners {
+		passedOn := passedHosts(l)
 		for _, r := range l.routes {
 			endsTLS := r.tls == routing.TerminateTLS || !r.isTCP && l.ServesTLS() && l.transportOf(r) != routing.PlainOnly
 			if !endsTLS || len(p.fleet.Resolvers) == 0 && r.ACME.Resolver == "" {
@@ -59,13 +61,37 @@ func (p *planner) findCertificateDemand() {
 			hosts := p.hostsOf(r)
 			demand.Hosts = append(demand.Hosts, hosts...)
 			patterns = append(patterns, lists.Filter(r.rule, func(m routing.Match) bool { return routetable.IsWildcard(routetable.DomainOf(m)) })...)
+			if r.ACME.Resolver == "" {
+				hosts = lists.Filter(hosts, func(host string) bool { return !passedOn[host] })
+			}
 			if name := cmp.Or(r.ACME.Resolver, l.ACME); name != "" && !r.ACME.Off && !r.owner.departed && !p.fleet.Provisional {
-				p.requestCertificates(r, name, hosts)
+				p.requestCertificates(r, name, hosts, owners)
 			}
 		}
 	}
 	demand.Hosts = lists.SortedSet(demand.Hosts)
 	p.notePresentCertificates(patterns)
+}
+
+// ownersOnAllListeners returns whom the fleet's hosts belong to when its listeners are taken together, as they share its certificates.
+func (p *planner) ownersOnAllListeners() routing.HostOwners {
+	if len(p.fleet.Namespaces) == 1 || len(p.fleet.Resolvers) == 0 {
+		return p.fleet.Hosts
+	}
+	return p.ownersOf(p.routesByHost(lists.FlatMap(p.listeners, func(l *listenerPlan) []*resolvedRoute { return l.routes })))
+}
+
+// passedHosts returns the server names whose connections a listener passes on encrypted. Their services have certificates of their own.
+func passedHosts(l *listenerPlan) map[string]bool {
+	hosts := map[string]bool{}
+	for _, r := range l.routes {
+		for _, match := range r.rule {
+			if r.tls == routing.PassTLS && lists.Every(match, routetable.IsOnHost) {
+				hosts[routetable.DomainOf(match)] = true
+			}
+		}
+	}
+	return hosts
 }
 
 // notePresentCertificates notes which names come from files, and which of ACME's some matches for a pattern or for any host may serve.
@@ -101,7 +127,7 @@ func (p *planner) hostsOf(r *resolvedRoute) (hosts []string) {
 
 // requestCertificates adds a route's requests: the certificates that it lists, or else one for each host, so that a name
 // which fails holds back no other. It warns of each name that may not be ordered, unless a certificate covers it anyway.
-func (p *planner) requestCertificates(r *resolvedRoute, resolverName string, hosts []string) {
+func (p *planner) requestCertificates(r *resolvedRoute, resolverName string, hosts []string, owners routing.HostOwners) {
 	const meanwhile = "; until then no certificate is ordered for it"
 	resolver, found := p.fleet.Resolver(resolverName)
 	if !found {
@@ -125,6 +151,9 @@ func (p *planner) requestCertificates(r *resolvedRoute, resolverName string, hos
 			err, fix := resolver.CheckName(name), "name the hosts one by one, or use a resolver that has dns"
 			if r.owner.namespace() != "" && !resolver.Allows(name) {
 				err, fix = fmt.Errorf("%s is outside the domains of resolver %s", name, resolver.Name), "have the operator add its domain there"
+			}
+			if turn, _ := owners.Of(name).Turn(r.owner.namespace()); turn > 0 {
+				err, fix = fmt.Errorf("%s belongs to %s", name, owners.Of(name)), "ask for it there, or have the operator share it under the gateway's hosts"
 			}
 			if err == nil {
 				request.Names = append(request.Names, name)

@@ -30,6 +30,8 @@ func TestWhatRoutesMayOrder(t *testing.T) {
 		route.ACME.Resolver = resolver
 		return route
 	}
+	listing := asking("le", routing.HostIs("a.test"))
+	listing.ACME.Certificates = [][]string{{"a.test", "bound.a.test"}}
 	for name, c := range map[string]struct {
 		route         routing.Route
 		want, problem string
@@ -41,6 +43,7 @@ func TestWhatRoutesMayOrder(t *testing.T) {
 		"no host":             {asking("le", routing.PathUnder("/a")), "[]", "names no host"},
 		"an unknown resolver": {asking("el", routing.HostIs("a.test")), "[]", `resolver "el"`},
 		"another's host":      {asking("le", routing.HostIs("bound.a.test")), "[]", "binds that to"},
+		"another's, listed":   {listing, "[[a.test]]", "bound.a.test belongs to"},
 		"not asking":          {on(routing.HostIs("a.test")), "[]", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -51,6 +54,29 @@ func TestWhatRoutesMayOrder(t *testing.T) {
 				t.Errorf("it asks for %s, want %s", got, c.want)
 			}
 		})
+	}
+}
+
+func TestOnlyAHostsOwnNamespaceOrdersForIt(t *testing.T) {
+	own, asking := on(routing.HostIs("a.test")), on(routing.HostIs("a.test"), routing.PathUnder("/other"))
+	asking.ACME.Resolver = "le"
+	younger := exposing("younger", asking)
+	younger.Service.Namespace = "other"
+	if got := plannedFor(t, acmeFleet(), &Cache{}, "a.test belongs to", exposing("older", own), younger).CertificateDemand.Requests; got != nil {
+		t.Errorf("it asks for %v", got)
+	}
+}
+
+func TestAListenerOrdersNothingForAHostThatItPassesOn(t *testing.T) {
+	passing, ending := &resolvedRoute{isTCP: true, tls: routing.PassTLS}, &resolvedRoute{owner: exposing("app")}
+	passing.rule = routing.When(routing.HostIs("own.a.test"))
+	ending.rule = slices.Concat(passing.rule, routing.When(routing.HostIs("b.a.test")))
+	p := &planner{fleet: acmeFleet()}
+	p.fleet.Namespaces, p.fleet.Listeners[1].ACME = []string{"default"}, "le"
+	p.listeners = []*listenerPlan{{Listener: p.fleet.Listeners[1], routes: []*resolvedRoute{passing, ending}}}
+	p.findCertificateDemand()
+	if got := p.plan.CertificateDemand.Requests; len(got) != 1 || got[0].Names[0] != "b.a.test" {
+		t.Errorf("it asks for %v", got)
 	}
 }
 

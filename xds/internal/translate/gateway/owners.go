@@ -34,20 +34,32 @@ func (p *planner) assignOwners(l *listenerPlan) {
 	if len(p.fleet.Namespaces) == 1 && len(l.owners) == 0 {
 		return
 	}
+	naming := p.routesByHost(l.routes)
+	l.owners = p.ownersOf(naming)
+	p.leaveOut(l, func(r *resolvedRoute) error { return p.checkServerNames(l, r, naming) })
+}
+
+// routesByHost returns the routes that name each host exactly, but for the hosts that the operator has bound.
+func (p *planner) routesByHost(routes []*resolvedRoute) map[string][]*resolvedRoute {
 	naming := map[string][]*resolvedRoute{}
-	for _, r := range l.routes {
+	for _, r := range routes {
 		for _, match := range r.rule {
 			if host := routetable.DomainOf(match); !routetable.IsWildcard(host) && !p.fleet.Hosts.Of(host).Exclusive {
 				naming[host] = append(naming[host], r)
 			}
 		}
 	}
-	l.owners = make(routing.HostOwners, len(naming)+len(p.fleet.Hosts))
-	maps.Copy(l.owners, p.fleet.Hosts)
+	return naming
+}
+
+// ownersOf returns the operator's bindings, and the owners of the hosts that some routes name.
+func (p *planner) ownersOf(naming map[string][]*resolvedRoute) routing.HostOwners {
+	owners := make(routing.HostOwners, len(naming)+len(p.fleet.Hosts))
+	maps.Copy(owners, p.fleet.Hosts)
 	for host, routes := range naming {
-		l.owners[host] = p.ownersAmong(routes)
+		owners[host] = p.ownersAmong(routes)
 	}
-	p.leaveOut(l, func(r *resolvedRoute) error { return p.checkServerNames(l, r, naming) })
+	return owners
 }
 
 // ownersAmong orders the namespaces that name a host by their oldest service. The operator's routes name it for the namespaces
