@@ -64,7 +64,7 @@ gateways:
         domains: [example.test]
         orders_per_day: 1
         dns: {provider: exec, command: %[9]s, resolvers: ["%[8]s"], skip_check: true}
-      - {name: other, directory: "%[10]s", ca_file: %[11]s, domains: ["*"]}
+      - {name: other, directory: "%[10]s", ca_file: %[11]s, domains: ["*"], preferred_chain: %[13]q}
 `
 
 const acmeDynamicFile = `
@@ -95,7 +95,7 @@ func TestACMEResolvers(t *testing.T) {
 	)
 	config := rig.WriteFile(t, "muster.yaml", fmt.Sprintf(acmeResolversConfig, catalog, plain, secure, ca.Directory, ca.CAFile,
 		rig.PebbleKeyID, rig.WriteFile(t, "hmac", rig.PebbleHMAC+"\r\n"), ca.DNS.Addr, ca.DNS.Hook, other.Directory, other.CAFile,
-		rig.WriteFile(t, "dynamic.yml", acmeDynamicFile)))
+		rig.WriteFile(t, "dynamic.yml", acmeDynamicFile), other.SecondRoot.Subject.CommonName))
 	server := rig.StartServer(t, rig.Muster("serve", "--config", config).With("RFC2136_NAMESERVER="+ca.DNS.Addr,
 		"RFC2136_TSIG_KEY="+dnstest.KeyName, "RFC2136_TSIG_SECRET_FILE="+rig.WriteFile(t, "tsig", dnstest.KeySecret+"\n")))
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
@@ -110,7 +110,10 @@ func TestACMEResolvers(t *testing.T) {
 			t.Errorf("%s has a certificate for %q, with a key of %s", host, got.DNSNames, got.PublicKeyAlgorithm)
 		}
 	}
-	awaitNewCertificate(t, rig.Request{To: secure, Host: "db.example.test", TLS: other.Trust}, nil)
+	preferred := other.Trust.Clone()
+	preferred.RootCAs = x509.NewCertPool()
+	preferred.RootCAs.AddCert(other.SecondRoot)
+	awaitNewCertificate(t, rig.Request{To: secure, Host: "db.example.test", TLS: preferred}, nil)
 	server.AwaitProblem(t, "certificate dead.example.test", "http-01")
 	server.AwaitProblem(t, "certificate dead2.example.test", "http-01")
 	server.AwaitProblem(t, "certificate over.example.test", "as many orders")
@@ -133,12 +136,13 @@ func TestACMEResolvers(t *testing.T) {
 		t.Errorf("TXT records are left: %q", left)
 	}
 
-	// Only a well-formed challenge gets past the access rules of the listener and of the route.
-	challenge := rig.Request{To: plain, Host: "any.test", Path: "/.well-known/acme-challenge/To_k-3n?x=/y"}.Expect(t, http.StatusOK)
+	// Only a well-formed challenge for a resolver's own host gets past the access rules of the listener and of the route.
+	challenge := rig.Request{To: plain, Host: "entry.example.test:80", Path: "/.well-known/acme-challenge/To_k-3n?x=/y"}.Expect(t, http.StatusOK)
 	if token, thumbprint, _ := strings.Cut(challenge.Body, "."); token != "To_k-3n" || len(thumbprint) != 43 || challenge.Header.Get("Content-Type") != "text/plain" {
 		t.Errorf("a challenge is answered %q, with %v", challenge.Body, challenge.Header)
 	}
-	rig.Request{To: plain, Host: "any.test", Path: "/.well-known/acme-challenge/%3Cb%3E"}.Expect(t, http.StatusForbidden)
+	rig.Request{To: plain, Host: "entry.example.test", Path: "/.well-known/acme-challenge/%3Cb%3E"}.Expect(t, http.StatusForbidden)
+	rig.Request{To: plain, Host: "none.example.test", Path: "/.well-known/acme-challenge/token"}.Expect(t, http.StatusForbidden)
 
 	status := server.Ask(t, "status")
 	explained := rig.Muster("explain", "https://dead.example.test", "--admin-addr", server.AdminAddr).Run(t)
@@ -175,7 +179,7 @@ gateways:
     default: true
     dialects: [traefik]
     listeners: [{name: web, address: "%s"}, {name: secure, address: "%s", protocol: https}]
-    acme: [{name: myresolver, directory: "%s", take_over: %s, domains: ["*"]}]
+    acme: [{name: myresolver, directory: "%s", take_over: %s, domains: ["*"], http: {own_hosts_only: false}}]
 `
 
 func TestACMETakesOverFromTraefik(t *testing.T) {
@@ -214,6 +218,7 @@ func TestACMETakesOverFromTraefik(t *testing.T) {
 	awaitNewCertificate(t, request("due"), due)
 	expectOrders(t, ca, 3)
 	server.AwaitNoProblems(t)
+	rig.Request{To: plain, Host: "any.test", Path: "/.well-known/acme-challenge/token"}.Expect(t, http.StatusOK)
 	if !request("www").Expect(t, http.StatusOK).Certificate.Equal(kept) || rig.ReadFile(t, storage) != written {
 		t.Error("the other certificate or acme.json has changed")
 	}

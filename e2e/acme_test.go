@@ -171,15 +171,6 @@ func testACME(t *testing.T, shared acmeStore) {
 	const host = "shop.example.test"
 	// The listener with no certificate yet has not kept the other from opening.
 	rig.Request{To: s.replicas[0].plain, Host: host}.Expect(t, http.StatusMovedPermanently)
-	rig.Await(t, "both gateways to answer challenges for one account", func() error {
-		challenge := func(r *acmeReplica) string {
-			return rig.Request{To: r.plain, Path: "/.well-known/acme-challenge/token"}.AwaitStatus(t, http.StatusOK).Body
-		}
-		if first, second := challenge(s.replicas[0]), challenge(s.replicas[1]); first != second {
-			return fmt.Errorf("they answer %s and %s", first, second)
-		}
-		return nil
-	})
 	s.register(t, host)
 	certificate := s.awaitCertificate(t, host, nil)
 	expectOrders(t, s.ca, 1)

@@ -28,6 +28,8 @@ type Pebble struct {
 	Directory, CAFile string
 	// Trust accepts the certificates that it issues.
 	Trust *tls.Config
+	// SecondRoot is that of the other chain that it offers.
+	SecondRoot *x509.Certificate
 
 	management Request
 }
@@ -49,11 +51,16 @@ func StartPebble(tb testing.TB, challengePort int, requireBinding bool) *Pebble 
 	config := WriteFile(tb, "pebble.json", fmt.Sprintf(pebbleConfig,
 		address, p.management.To, own.CertFile, own.KeyFile, challengePort, FreePort(tb), requireBinding, PebbleKeyID, PebbleHMAC))
 	p.Process = Command{Path: Program("pebble"), Args: []string{"-config", config, "-dnsserver", p.DNS.Addr}}.
-		With("PEBBLE_VA_NOSLEEP=1", "PEBBLE_AUTHZREUSE=0").Start(tb)
+		With("PEBBLE_VA_NOSLEEP=1", "PEBBLE_AUTHZREUSE=0", "PEBBLE_ALTERNATE_ROOTS=1").Start(tb)
 	root := p.management
 	root.Path = "/roots/0"
 	p.Trust = &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
 	p.Trust.RootCAs.AppendCertsFromPEM([]byte(root.AwaitStatus(tb, http.StatusOK).Body))
+	root.Path = "/roots/1"
+	block, _ := pem.Decode([]byte(root.Expect(tb, http.StatusOK).Body))
+	var err error
+	p.SecondRoot, err = x509.ParseCertificate(block.Bytes)
+	Check(tb, err)
 	Request{To: address, Host: "127.0.0.1", Path: "/dir", TLS: root.TLS}.AwaitStatus(tb, http.StatusOK)
 	return p
 }

@@ -4,8 +4,8 @@
 // second a [Manager] compares those with what the routes ask for (needs.go), and so finds what gateways are served, what is due
 // (review.go) and what to report (status.go). What is due is done by the replica that has the store's lock (worker.go, order.go).
 //
-// Gateways answer HTTP-01 challenges by themselves, with the token and the thumbprint of the account's key. So an order sends
-// them nothing, and no request from outside reaches a server.
+// Gateways answer HTTP-01 challenges by themselves, with the token and the thumbprint of the account's key (http01.go). So they
+// need no word of an order, and no request from outside reaches a server.
 package acme
 
 import (
@@ -59,6 +59,8 @@ type Manager struct {
 	mirror   *mirror
 	problems *problem.Log[string]
 	signIns  singleflight.Group
+	// copied has the scopes that the saved copy had at the start.
+	copied map[scope]bool
 	// suppliesChanged says that the server has yet to be told of a change.
 	suppliesChanged atomic.Bool
 	// reviewDue and readDue wake the two loops.
@@ -87,7 +89,7 @@ type takeOverFile struct {
 func New(options Options) *Manager {
 	m := &Manager{
 		options: options, logger: options.Logger, mirror: newMirror(options.Store), problems: problem.NewLog[string](options.Logger),
-		reviewDue: make(chan struct{}, 1), readDue: make(chan struct{}, 1),
+		reviewDue: make(chan struct{}, 1), readDue: make(chan struct{}, 1), copied: map[scope]bool{},
 	}
 	m.loadCopy()
 	return m
@@ -158,9 +160,10 @@ func (m *Manager) Run(ctx context.Context) {
 	for ; ctx.Err() == nil; wakeup.Await(ctx, m.reviewDue, time.Second) {
 		w.reap()
 		jobs := m.review(time.Now())
-		// The copy is written first, so that a restart does not go back behind what gateways have.
-		if records := m.mirror.current.Load().records; !maps.Equal(records, saved) && m.saveCopy(records) {
-			saved = records
+		// The copy is written first, so that a restart does not go back behind what gateways have. It stands for the store at
+		// the next start, so there is none before that has been read.
+		if s := m.mirror.current.Load(); s.isRead && !maps.Equal(s.records, saved) && m.saveCopy(s.records) {
+			saved = s.records
 		}
 		if changed := m.suppliesChanged.Swap(false); changed {
 			m.options.Changed()
@@ -214,7 +217,7 @@ func (m *Manager) loadCopy() {
 	var records []*record
 	for key, value := range *values {
 		if r, err := decode(store.Entry{Key: key, Value: value}); err == nil {
-			records = append(records, r)
+			records, m.copied[r.scope] = append(records, r), true
 		}
 	}
 	m.mirror.adopt(records)

@@ -24,8 +24,8 @@ import (
 	"github.com/muster/muster/internal/store"
 )
 
-// No test here runs a job, so nothing is ever sent to this directory.
-var testScope = scope{"edge", "https://127.0.0.1:1/dir"}
+// No test here runs a job, so nothing is ever sent to these directories.
+var testScope, stagingScope = scope{"edge", "https://127.0.0.1:1/dir"}, scope{"edge", "https://127.0.0.1:1/staging"}
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -81,7 +81,8 @@ func newReplica(t *testing.T, folder, stateDir, takeOver string) *replica {
 	r.Configure([]config.Gateway{{Name: "edge", ACME: []config.Resolver{
 		{Name: "http", Directory: testScope.Directory, OrdersPerDay: new(uint16(4)), TakeOver: takeOver},
 		{Name: "dns", Directory: testScope.Directory, DNS: config.DNSChallenge{Provider: "exec", Command: "true"}},
-	}}}, []*fleet.Fleet{{Resolvers: []fleet.Resolver{{Listeners: []string{"web"}}, {}}}})
+		{Name: "staging", Directory: stagingScope.Directory},
+	}}}, []*fleet.Fleet{{Namespaces: []string{"default", "other"}, Resolvers: []fleet.Resolver{{Listeners: []string{"web"}}, {}, {Listeners: []string{"web"}}}}})
 	r.ReadStore(t.Context())
 	return r
 }
@@ -96,6 +97,7 @@ func (r *replica) put(t *testing.T, records ...*record) {
 
 // outline has a line for each certificate, with a "!" if a job is due for it.
 func (r *replica) outline() (lines []string) {
+	r.review(time.Now())
 	jobs := r.review(time.Now().Add(settleTime))
 	for _, c := range r.Certificates() {
 		line := fmt.Sprintf("%s: %s by %s", strings.Join(c.Names, " "), c.State, c.Resolver)
@@ -153,6 +155,12 @@ func TestWhatIsOrdered(t *testing.T) {
 			nil, demand{Requests: requests{asks("http", "a", "a1.test"), asks("http", "a", "a2.test"), asks("http", "a", "a3.test"), asks("http", "b", "b.test")}},
 			lines{"a1.test: pending by http!", "a2.test: pending by http!", "a3.test: failing by http", "b.test: pending by http!"},
 		},
+		"one namespace leaves room for another": {
+			nil, demand{Requests: requests{
+				asks("http", "a", "a.test"), asks("http", "b", "b.test"), asks("http", "c", "c.test"), asks("http", "d", "d.test"), asks("http", "other/e", "e.test"),
+			}},
+			lines{"a.test: pending by http!", "b.test: pending by http!", "c.test: pending by http!", "d.test: failing by http", "e.test: pending by http!"},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newReplica(t, t.TempDir(), "", "")
@@ -172,7 +180,7 @@ func TestTheAllowanceCountsWhatOtherReplicasOrdered(t *testing.T) {
 		first.put(t, gone)
 	}
 	second := newReplica(t, folder, "", "")
-	second.demand.Requests = []fleet.CertificateRequest{asks("http", "a", "a.test"), asks("http", "b", "b.test"), {Resolver: "http", Names: []string{"own.test"}}}
+	second.demand.Requests = []fleet.CertificateRequest{asks("http", "other/a", "a.test"), asks("http", "other/b", "b.test"), {Resolver: "http", Names: []string{"own.test"}}}
 	expect(t, second.outline(), "a.test: pending by http!", "b.test: failing by http", "own.test: pending by http!")
 }
 
@@ -185,6 +193,39 @@ func TestANameGoesToTheCertificateThatIsRenewed(t *testing.T) {
 	r.demand.Default = "y.x.test"
 	r.outline()
 	expect(t, r.served(), "*.x.test", "dead.test", "a.test", "")
+}
+
+func TestAnExpiredCertificateGivesWayToAFile(t *testing.T) {
+	r := newReplica(t, t.TempDir(), "", "")
+	r.demand = fleet.CertificateDemand{Hosts: []string{"a.x.test"}, FromFiles: []string{"*.x.test"}}
+	r.put(t, issued(t, "a.x.test", 91*day))
+	r.outline()
+	expect(t, r.served(), "")
+}
+
+func TestAHostMovesFromOneCAToAnother(t *testing.T) {
+	r, shared := newReplica(t, t.TempDir(), "", ""), issued(t, "a.test b.test", 2*day)
+	shared.scope = stagingScope
+	r.put(t, shared)
+	r.demand.Requests = []fleet.CertificateRequest{asks("http", "a", "a.test"), asks("staging", "b", "b.test"), asks("dns", "c", "c.test")}
+	r.outline()
+	expect(t, r.served(), "a.test b.test")
+	// No other host is answered for, since its service may have an account of its own.
+	expect(t, lists.Map(r.Supply("edge").Answers, func(a fleet.ChallengeAnswer) string { return fmt.Sprintf("%q", a.Hosts) }), `["a.test"]`, `["b.test"]`)
+	r.put(t, issued(t, "a.test", day))
+	r.outline()
+	expect(t, r.served(), "b.test", "a.test")
+}
+
+func TestRestartsKeepWithinTheLimitOnFailedValidations(t *testing.T) {
+	var f failure
+	start := time.Now()
+	for at := start; at.Sub(start) <= 2*time.Hour; at = f.retryAt(at.Add(time.Second)) {
+		f = f.followedBy(at, "", true)
+	}
+	if f.Count != 15 {
+		t.Errorf("%d orders in two hours, want five and then five an hour", f.Count)
+	}
 }
 
 func TestSchedule(t *testing.T) {
@@ -308,6 +349,9 @@ func TestTakeOver(t *testing.T) {
 			r.checkResolvers()
 			if problems := r.Problems(); (c.problem == "") != (len(problems) == 0) || !strings.Contains(fmt.Sprint(problems), c.problem) {
 				t.Errorf("the problems are %v, want %q", problems, c.problem)
+			}
+			if unread := newReplica(t, path, "", path); !unread.Supply("edge").Unknown {
+				t.Error("the file stands in for a store that cannot be read")
 			}
 			if c.problem == "" && !key.Equal(r.mirror.current.Load().records[testScope.keyOf(nil)].signer) {
 				t.Error("the account is not Traefik's")

@@ -37,13 +37,15 @@ type needs struct {
 	// issued has the fleet's records that have a certificate, under each of their names. unissued is the same for the needs that have none.
 	issued   map[string][]*record
 	unissued map[string][]*need
+	// askedOf has the CAs that each name is asked of.
+	askedOf map[string][]scope
 }
 
 // findNeeds works out which certificates a fleet needs. A name that any certificate covers needs no other.
 func findNeeds(g *gateway, demand fleet.CertificateDemand, records map[string]*record, now time.Time) *needs {
 	n := &needs{
 		gateway: g, demand: demand, records: records, now: now,
-		used: map[string]bool{}, issued: map[string][]*record{}, unissued: map[string][]*need{},
+		used: map[string]bool{}, issued: map[string][]*record{}, unissued: map[string][]*need{}, askedOf: map[string][]scope{},
 	}
 	for _, r := range g.certificatesAmong(records) {
 		for _, name := range r.Names {
@@ -57,27 +59,27 @@ func findNeeds(g *gateway, demand fleet.CertificateDemand, records map[string]*r
 	slices.SortStableFunc(requests, func(a, b fleet.CertificateRequest) int {
 		return cmp.Or(trueFirst(hasWildcard(a.Names), hasWildcard(b.Names)), len(b.Names)-len(a.Names))
 	})
-	asked := map[string]bool{}
 	for _, request := range requests {
 		wanted := need{resolver: g.resolver(request.Resolver), names: request.Names}
 		if request.Service != (catalog.ServiceName{}) {
 			wanted.service = request.Service.String()
 		}
-		if wanted.resolver != nil {
-			n.add(wanted)
+		if wanted.resolver == nil {
+			continue
 		}
+		n.add(wanted)
 		for _, name := range request.Names {
-			asked[name] = true
+			n.askedOf[name] = append(n.askedOf[name], wanted.resolver.scope)
 		}
 	}
 	for _, host := range demand.Hosts {
-		if !asked[host] {
+		if n.askedOf[host] == nil {
 			n.keepServing(host, func(*record) bool { return true })
 		}
 	}
 	// Nobody may ever ask for such a name, so it is given up once its renewals have failed to the end.
 	for _, name := range demand.Matched {
-		if !asked[name] {
+		if n.askedOf[name] == nil {
 			n.keepServing(name, func(r *record) bool { return r.isValid(now) })
 		}
 	}
@@ -181,6 +183,16 @@ func (n *needs) keepServing(host string, passes func(*record) bool) {
 
 func (n *needs) renews(r *record) bool { return n.used[r.storeKey()] && r.Parts == nil }
 
+// yields reports whether a certificate leaves one of its names to another: to a file once it has expired, or to a valid one of
+// the CA that the name is asked of. So a host that moves from a staging CA does not stay on a certificate that it shared there.
+func (n *needs) yields(r *record, name string) bool {
+	if !r.isValid(n.now) && fleet.Covers(n.demand.FromFiles, name) {
+		return true
+	}
+	isWanted := func(other *record) bool { return other.isValid(n.now) && slices.Contains(n.askedOf[name], other.scope) }
+	return !isWanted(r) && slices.ContainsFunc(covering(n.issued, name), isWanted)
+}
+
 // served returns the fleet's issued certificates, each with the names that it is to be chosen for, the default first. One that is
 // not needed stays until it expires, so that a service which is gone for a moment drains nothing.
 func (n *needs) served() (certificates []fleet.Certificate) {
@@ -197,7 +209,7 @@ func (n *needs) served() (certificates []fleet.Certificate) {
 	hostsOf, takenBy := map[*record][]string{}, map[string]*record{}
 	for _, r := range records {
 		for _, host := range r.certificate.Hosts {
-			if wider := takenBy[fleet.WildcardOver(host)]; takenBy[host] == nil && (wider == nil || rank[wider] == rank[r]) {
+			if wider := takenBy[fleet.WildcardOver(host)]; takenBy[host] == nil && (wider == nil || rank[wider] == rank[r]) && !n.yields(r, host) {
 				hostsOf[r], takenBy[host] = append(hostsOf[r], host), r
 			}
 		}

@@ -293,9 +293,7 @@ func chooseChain(chains []acme.Certificate, root string) (chosen string) {
 // noteFailure puts an error into the record. If only some names are at fault, it divides them from the others.
 func (o *order) noteFailure(err error) {
 	r, cause := &o.record, err.Error()
-	r.Failure = failure{
-		Count: r.Failure.Count + 1, At: time.Now().UTC(), Cause: strings.ToValidUTF8(cause[:min(len(cause), 1000)], ""), Refused: isRefusal(err),
-	}
+	r.Failure = r.Failure.followedBy(time.Now().UTC(), strings.ToValidUTF8(cause[:min(len(cause), 1000)], ""), isRefusal(err))
 	if r.Failure.Refused {
 		r.Order = openOrder{}
 	}

@@ -99,6 +99,8 @@ type failure struct {
 	Cause string    `json:"cause"`
 	// Refused says that the CA answered, and said no.
 	Refused bool `json:"refused,omitempty"`
+	// ForgivenAt is when none of the refusals counts against the CA's limit any more.
+	ForgivenAt time.Time `json:"forgiven_at,omitzero"`
 }
 
 func (r *record) storeKey() string { return r.keyOf(r.Names) }

@@ -29,6 +29,8 @@ import (
 type gateway struct {
 	name      string
 	resolvers []*resolver
+	// hasSeveralNamespaces says that they share its resolvers' allowances.
+	hasSeveralNamespaces bool
 }
 
 // resolver is one way in which a fleet gets certificates.
@@ -42,7 +44,7 @@ type resolver struct {
 // gatewaysOf returns the fleets that have resolvers. Both lists are in the same order.
 func gatewaysOf(configured []config.Gateway, fleets []*fleet.Fleet) (gateways []*gateway) {
 	for i, keys := range configured {
-		g := &gateway{name: keys.Name}
+		g := &gateway{name: keys.Name, hasSeveralNamespaces: len(fleets[i].Namespaces) > 1}
 		for j, r := range keys.ACME {
 			g.resolvers = append(g.resolvers, &resolver{r, scope{g.name, r.DirectoryURL()}, fleets[i].Resolvers[j].Listeners})
 		}

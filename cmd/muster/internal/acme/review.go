@@ -7,16 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mholt/acmez/v3/acme"
-
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/explain"
-	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 )
-
-// settleTime lets a new answer to challenges reach the gateways of every replica before the CA is asked to look.
-const settleTime = pollInterval + time.Second
 
 // job is some work on one record, which needs the lock.
 type job struct {
@@ -25,9 +19,6 @@ type job struct {
 	// isRetry puts it behind the others.
 	isRetry bool
 }
-
-// answer is a thumbprint by which a fleet answers the challenges for a host, or with "" for any.
-type answer struct{ gateway, host, thumbprint string }
 
 // review is the state of one comparison of the records with the demand.
 type review struct {
@@ -76,63 +67,17 @@ func (m *Manager) review(now time.Time) []job {
 
 func (r *review) accountOf(by *resolver) *record { return r.records[by.scope.keyOf(nil)] }
 
-// isUnknown reports whether the store may have certificates for a fleet that this replica has never seen.
+// isUnknown reports whether the store may have certificates for a fleet that this replica has never seen. An acme.json
+// says nothing of that, since it may be months old.
 func (r *review) isUnknown(g *gateway) bool {
-	return !r.manager.released && !r.isRead && slices.ContainsFunc(g.resolvers, func(by *resolver) bool { return r.accountOf(by) == nil })
-}
-
-// answers returns how a fleet's gateways are to answer HTTP-01 challenges. The account of the first resolver answers for any host,
-// and that of another CA for the hosts that need it.
-func (r *review) answers(g *gateway, n *needs) (answers []fleet.ChallengeAnswer) {
-	forAnyHost := lists.Find(g.resolvers, func(by *resolver) bool { return !by.UsesDNS() && !by.HTTP.OwnHostsOnly })
-	for _, by := range g.resolvers {
-		if by.UsesDNS() || r.accountOf(by) == nil {
-			continue
-		}
-		given := fleet.ChallengeAnswer{Listeners: by.listeners, Thumbprint: thumbprintOf(r.accountOf(by))}
-		if !by.HTTP.OwnHostsOnly && by.scope == forAnyHost.scope {
-			given.Hosts = []string{""}
-		} else {
-			for _, each := range n.all {
-				if each.resolver == by && !hasWildcard(each.names) {
-					given.Hosts = append(given.Hosts, each.names...)
-				}
-			}
-		}
-		given.Hosts = lists.SortedSet(given.Hosts)
-		for _, host := range given.Hosts {
-			key := answer{g.name, host, given.Thumbprint}
-			since, known := r.manager.answeredSince[key]
-			if !known {
-				since = r.now
-			}
-			r.answeredSince[key] = since
-		}
-		answers = append(answers, given)
-	}
-	return answers
-}
-
-func thumbprintOf(account *record) string {
-	thumbprint, _ := (&acme.Account{PrivateKey: account.signer}).Thumbprint() // An order with such a key says what is wrong.
-	return thumbprint
-}
-
-// isAnswered reports whether gateways have had the time to learn the answers to a need's challenges.
-func (r *review) isAnswered(n *need) bool {
-	thumbprint := thumbprintOf(r.accountOf(n.resolver))
-	settled := func(host string) bool {
-		since, found := r.answeredSince[answer{n.resolver.scope.Gateway, host, thumbprint}]
-		return found && r.now.Sub(since) >= settleTime
-	}
-	return hasWildcard(n.names) || settled("") || lists.Every(n.names, settled)
+	return !r.manager.released && !r.isRead && slices.ContainsFunc(g.resolvers, func(by *resolver) bool { return !r.manager.copied[by.scope] })
 }
 
 // schedule adds the jobs that are due for a fleet, and describes its certificates.
 func (r *review) schedule(g *gateway, n *needs) {
 	allowances := map[*resolver]*allowance{}
 	for _, by := range g.resolvers {
-		allowances[by] = newAllowance(by, r.records, r.now)
+		allowances[by] = newAllowance(by, g.hasSeveralNamespaces, r.records, r.now)
 	}
 	hasGateway := sync.OnceValue(func() bool { return r.manager.options.HasGateway(g.name) })
 	for _, each := range n.all {

@@ -44,10 +44,10 @@ func (r *review) describe(n *need, waiting obstacle) {
 	case waiting == notDue:
 		status.State = explain.CertificateValid
 	case waiting == overAllowance:
-		fix = "raise the resolver's orders_per_day, of which one service may use half, or ask for a wildcard; otherwise it is ordered within a day"
+		fix = "raise the resolver's orders_per_day, of which one service or namespace may use only a part, or ask for a wildcard; otherwise it is ordered within a day"
 	case record.Failure.Count > 0:
 		status.Reason, status.RetryAt = record.Failure.Cause, record.Failure.retryAt(r.manager.configuredAt)
-		fix = adviceFor(n.resolver, record.Failure) + "; it is tried again by itself, and within a minute of a restart"
+		fix = adviceFor(n.resolver, record.Failure) + "; it is tried again by itself, and sooner after a restart"
 	case record.isIssued() && !status.Usable:
 		fix = "remove that obstacle; until then clients refuse the certificate"
 	}

@@ -53,7 +53,7 @@ type WantedCertificate struct {
 // HTTPChallenge says where gateways answer HTTP-01 challenges.
 type HTTPChallenge struct {
 	Listeners    []string `yaml:"listeners"`
-	OwnHostsOnly bool     `yaml:"own_hosts_only"`
+	OwnHostsOnly *bool    `yaml:"own_hosts_only"`
 }
 
 // DNSChallenge says how DNS-01 challenges are met. They are used if it has a provider.
@@ -93,6 +93,9 @@ func (r Resolver) DailyOrders() int { return int(*cmp.Or(r.OrdersPerDay, new(uin
 
 // UsesDNS reports whether the resolver meets DNS-01 challenges, and not HTTP-01.
 func (r Resolver) UsesDNS() bool { return r.DNS.Provider != "" }
+
+// AnswersAnyHost reports whether the resolver meets HTTP-01 challenges even for the hosts that it orders nothing for.
+func (r Resolver) AnswersAnyHost() bool { return r.HTTP.OwnHostsOnly != nil && !*r.HTTP.OwnHostsOnly }
 
 // SortedNames returns the distinct names.
 func (c WantedCertificate) SortedNames() []string {
@@ -136,7 +139,7 @@ func (r Resolver) resolver(listeners []fleet.Listener) (fleet.Resolver, error) {
 		resolver.Domains = append(resolver.Domains, string(domain))
 	}
 	switch dns := r.DNS; {
-	case r.UsesDNS() && (len(r.HTTP.Listeners) > 0 || r.HTTP.OwnHostsOnly):
+	case r.UsesDNS() && (len(r.HTTP.Listeners) > 0 || r.HTTP.OwnHostsOnly != nil):
 		return resolver, r.Key("http").Errorf("a resolver has either http or dns: write two resolvers to use both")
 	case r.UsesDNS():
 		return resolver, nil
