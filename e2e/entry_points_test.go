@@ -33,11 +33,11 @@ func behindProxies(middleware ...string) []string {
 }
 
 func passingCertificates() (tags []string) {
-	fields := "notafter notbefore sans serialnumber subject.organizationalunit"
+	fields := strings.Fields("notafter notbefore sans serialnumber subject.organizationalunit")
 	for field := range strings.FieldsSeq("country province locality organization commonname serialnumber domaincomponent") {
-		fields += " subject." + field + " issuer." + field
+		fields = append(fields, "subject."+field, "issuer."+field)
 	}
-	for field := range strings.FieldsSeq(fields) {
+	for _, field := range fields {
 		tags = append(tags, "{m}.passtlsclientcert.info."+field+"=true")
 	}
 	return append(tags, "{m}.passtlsclientcert.pem=true")

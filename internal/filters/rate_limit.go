@@ -141,13 +141,14 @@ func BucketsOf(namespace, route string, steps []routing.Step) (buckets []Bucket)
 		}
 		b := Bucket{Limit: limit}
 		b.Key = fmt.Sprint(b.filter(), " ", i)
-		if limit.PerHeader != "" {
+		switch {
+		case limit.PerHeader != "":
 			b.Key += " header " + strings.ToLower(limit.PerHeader)
-		} else if b.countsByScript() {
+		case b.countsByScript():
 			b.Key += " strategy"
-		} else if limit.PerClient && limit.Client != nil {
+		case limit.PerClient && limit.Client != nil:
 			b.Key += fmt.Sprint(" subnet ", limit.Client.IPv6Subnet)
-		} else if limit.PerClient {
+		case limit.PerClient:
 			b.Key += " client"
 		}
 		b.ID = fmt.Sprintf("%q %q %s %d/%s+%d", namespace, route, b.Key, limit.Requests, limit.Per, limit.Burst)

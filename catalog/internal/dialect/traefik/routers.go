@@ -72,7 +72,7 @@ func (in *instance) router(o *option, s section) (r routing.Route, served bool) 
 	if hasTLS {
 		r.Transport, r.ACME = routing.TLSOnly, readACME(o.at("tls"))
 	}
-	r.Steps = append(tlsOptions, s.uses(o.at("middlewares"))...)
+	r.Steps = slices.Concat(tlsOptions, s.uses(o.at("middlewares")))
 	guarded := o.at("middlewares").failed || in.out.MayGuard(r.Steps)
 	priority := o.at("priority").integer()
 	rule, hasRule := in.readRule(o, s)
