@@ -199,12 +199,25 @@ func (t *tag) addTCPRoute() {
 	backend := routing.Backend{Name: t.name()}
 	if len(route.Steps) > 0 {
 		// A backend's steps are for HTTP, so only a pool of its own keeps an open route from leading here.
-		// The text of the steps names a cluster, which a change would drain, so a test pins it.
-		backend.Name.Name += fmt.Sprintf("+%08x", crc32.ChecksumIEEE(fmt.Append(nil, route.Steps)))
+		backend.Name.Name += "+" + hashOfGuards(route.Steps)
 	}
 	if o.proxyProtocol {
 		backend.Upstream.ProxyProtocol = 1
 	}
 	route.To = t.join(backend)
 	t.reading.TCPRoutes = append(t.reading.TCPRoutes, route)
+}
+
+// hashOfGuards names the cluster of a guarded TCP route. A change would drain that, so the hashed text must stay the same from
+// release to release, whatever fields an address list gains.
+func hashOfGuards(steps []routing.Step) string {
+	var texts []string
+	for _, step := range steps {
+		text := fmt.Sprint(step)
+		if list, isList := step.(routing.AllowIPs); isList {
+			text = fmt.Sprintf("{%v %t %d}", list.Ranges, list.Deny, list.Depth)
+		}
+		texts = append(texts, text)
+	}
+	return fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, texts)))
 }
