@@ -235,7 +235,7 @@ func TestBadPoolsAreRefused(t *testing.T) {
 			shop(plain), {Service: named("b"), Members: []PoolMember{{Source: "nomad", Name: "shop"}}},
 		},
 	} {
-		_, err := Rules{Pools: pools}.compile([]string{"file", "nomad"})
+		_, err := Rules{Pools: pools}.compile([]string{"file", "nomad"}, nil)
 		if e, ok := errors.AsType[*PoolError](err); !ok || !strings.HasPrefix(fmt.Sprint(e.Pool, e.Member, " ", e.Error()), want) {
 			t.Errorf("got %#v, want %s", err, want)
 		}

@@ -150,6 +150,9 @@ func keysOf(section reflect.Type) (keys []string) {
 		if kind.Kind() == reflect.Slice {
 			kind, separator = kind.Elem(), "[]."
 		}
+		if kind.Kind() == reflect.Pointer {
+			kind = kind.Elem()
+		}
 		var inner []string
 		if kind.Kind() == reflect.Struct {
 			inner = keysOf(kind)
