@@ -210,6 +210,7 @@ local function denial(step, answer, body)
   for name in pairs(hop_by_hop) do
     answer[name] = nil
   end
+  answer["x-envoy-upstream-service-time"] = nil
   if step.origin and type(answer.location) == "string" then
     answer.location = resolve(answer.location, step)
   end

@@ -127,7 +127,7 @@ func Configure(envoy *routev3.Route, steps []routing.Step, context Context) erro
 		}
 	}
 	r.enableRewrites()
-	if settings := lookalikeSettings(r.trusted); settings != nil {
+	if settings := r.withHeadersOfDenials(lookalikeSettings(r.trusted)); settings != nil {
 		r.enable(lookalikeFilter, settings)
 	}
 	return r.err

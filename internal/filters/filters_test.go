@@ -27,7 +27,7 @@ func TestTheChain(t *testing.T) {
 	want := []string{
 		"error_page",
 		"lookalikes",
-		"denied_escapes", "allowed_hosts", "allowed_forwarded_hosts",
+		"denied_escapes", "allowed_hosts", "allowed_forwarded_hosts", "denied_loop",
 		"addresses", "forwarded_for",
 		"path", "path_rewrite",
 		"url", "url_rewrite", "redirect",

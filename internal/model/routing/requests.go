@@ -33,6 +33,16 @@ func (s DenyEscapes) ValidateStep() error {
 	}))
 }
 
+// DenyLoop marks a request with a header, and answers 400 to one that has that mark already.
+type DenyLoop struct{ Header, Mark string }
+
+// ValidateStep implements [Step].
+func (s DenyLoop) ValidateStep() error {
+	return cmp.Or(ValidateHeaderName(s.Header), Ensure(plainMark.MatchString(s.Mark), "%.40q is not a mark of letters and digits", s.Mark))
+}
+
+var plainMark = regexp.MustCompile(`^[0-9a-z]+$`)
+
 // GRPCWeb translates browsers' gRPC-Web requests into gRPC, and lets other requests pass.
 type GRPCWeb struct{}
 

@@ -3,6 +3,7 @@ package traefik
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/muster/muster/catalog/internal/dialect"
@@ -12,10 +13,10 @@ import (
 
 const untilThenRefused = "correct the tag; until then the middleware's routes are refused"
 
-func basicAuth(o *option) []routing.Step  { return passwords(o, false) }
-func digestAuth(o *option) []routing.Step { return passwords(o, true) }
+func (in *instance) basicAuth(o *option) []routing.Step  { return in.passwords(o, false) }
+func (in *instance) digestAuth(o *option) []routing.Step { return in.passwords(o, true) }
 
-func passwords(o *option, digest bool) []routing.Step {
+func (in *instance) passwords(o *option, digest bool) []routing.Step {
 	users, file := o.at("users"), o.at("usersfile")
 	step := routing.BasicAuth{
 		Digest: digest, UsersFile: file.text(), Realm: o.at("realm").text(),
@@ -24,6 +25,9 @@ func passwords(o *option, digest bool) []routing.Step {
 	// The file provider has read its own. A tag's is looked for among those that the operator lists.
 	if o.file != nil && step.UsersFile != "" {
 		step.UsersFile, step.Users = "", usersIn(file)
+	}
+	if step.UsersFile != "" && !filepath.IsAbs(step.UsersFile) {
+		step.UsersFile = filepath.Join(in.options.WorkingDir, step.UsersFile)
 	}
 	step, err := traefikv1.WithUsers(step, users.list())
 	if err != nil {

@@ -26,11 +26,11 @@ type kinds map[string]func(*option) []routing.Step
 func (in *instance) httpKinds(s section) kinds {
 	return kinds{
 		"addprefix":         addPrefix,
-		"basicauth":         basicAuth,
+		"basicauth":         in.basicAuth,
 		"buffering":         buffering,
 		"chain":             func(o *option) []routing.Step { return s.uses(o.at("middlewares")) },
 		"compress":          compress,
-		"digestauth":        digestAuth,
+		"digestauth":        in.digestAuth,
 		"encodedcharacters": encodedCharacters,
 		"errors":            s.errorPage,
 		"forwardauth":       func(o *option) []routing.Step { return in.forwardAuth(o, s) },

@@ -2,6 +2,8 @@ package traefik
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -19,6 +21,11 @@ func (in *instance) addHTTPRouter(o *option, s section) {
 		return
 	}
 	route.ByPriorityAlone, route.InListedOrder = true, true
+	// The default rule may expose the gateway's own service, whose requests would then go round for ever.
+	if o.at("rule").value == "" && len(routing.StepsOf[routing.Refuse](route.Steps)) == 0 {
+		mark := sha256.Sum256([]byte(route.Name))
+		route.Steps = append(route.Steps, routing.DenyLoop{Header: "x-traefik-router", Mark: hex.EncodeToString(mark[:8])})
+	}
 	if route.Transport != routing.TLSOnly && !in.options.EntryPointTLS {
 		route.Transport = routing.PlainUnlessEntryPoint
 		if len(route.Listeners) > 0 && !slices.ContainsFunc(route.Listeners, func(name string) bool { return !in.isHTTPS(name) }) {

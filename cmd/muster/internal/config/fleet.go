@@ -66,6 +66,9 @@ func (g Gateway) addAuthFiles(f *fleet.Fleet) (err error) {
 	if g.File != "" {
 		f.AuthFiles.Folder, err = filepath.Abs(filepath.Dir(g.File))
 	}
+	if err == nil && g.Traefik.WorkingDir != "" {
+		f.Tags.Traefik.WorkingDir, err = filepath.Abs(g.Traefik.WorkingDir)
+	}
 	return err
 }
 
