@@ -22,6 +22,8 @@ type Command struct {
 	// Env is added to an environment that is free of the caller's Muster, Consul, Nomad and Docker settings.
 	// Unless it sets XDG_STATE_HOME, each run of the command has an empty folder for that.
 	Env []string
+	// Dir is the working directory, if not that of the tests.
+	Dir string
 }
 
 // Muster is the built binary with some arguments.
@@ -52,7 +54,7 @@ func (c Command) prepare(ctx context.Context) *exec.Cmd {
 	})
 	// The race detector otherwise pauses for a second before each exit.
 	command.Env = slices.Concat(inherited, []string{"CHECKPOINT_DISABLE=1", "GORACE=atexit_sleep_ms=0"}, c.Env)
-	command.SysProcAttr, command.WaitDelay = endWithParent(), time.Second
+	command.Dir, command.SysProcAttr, command.WaitDelay = c.Dir, endWithParent(), time.Second
 	return command
 }
 
