@@ -34,6 +34,7 @@ var (
 
 // hostileFiles have the controls wherever a file can. CONTROLS stands for them, as JSON spells them.
 var hostileFiles = map[string]string{
+	"traefik.json": `{"entryPoints": {"web": {"address": ":80", "CONTROLS": 1}}, "providers": {"nomad": {"prefix": "CONTROLS"}}}`,
 	"catalog.json": `{"nodes": [{"name": "nodeCONTROLS", "address": "192.0.2.1", "datacenter": "dcCONTROLS", "meta": {"keyCONTROLS": "CONTROLS"}}], "services": [
 		{"name": "apiCONTROLS", "tags": ["muster.host=api.test", "muster.wieghtCONTROLS=CONTROLS"], "instances": [{"id": "idCONTROLS", "node": "nodeCONTROLS", "port": 80}]},
 		{"name": "shopCONTROLS", "tags": ["muster.host=shop.test"], "instances": [{"id": "same", "node": "nodeCONTROLS", "port": 81}]},
@@ -57,6 +58,7 @@ var commandLines = map[string][]string{
 		"--proxy-id same --file catalog.json",
 	},
 	"inject":    {"job.json"},
+	"import":    {"traefik traefik.json"},
 	"relay":     {"--config broken.json"},
 	"render":    {"--gateway edge", "--gateway edge --format yaml", "--gateway edge --static", "--proxy-id same", "--gateway edge --admin-addr REFUSING"},
 	"endpoints": {"", "--json", "--file catalog.json --verbosity debug", "--consul REFUSING", "--nomad REFUSING"},

@@ -23,7 +23,7 @@ func DialectNotes(c *config.Config) (notes []catalog.Problem) {
 	for _, dialect := range lists.SortedSet(dialects) {
 		notes = append(notes, catalog.Problem{
 			Subject: "dialect " + string(dialect), Source: "config", Severity: catalog.SeverityWarning,
-			Cause: "only tags are checked: the old tool's own settings are not read, and a few differences depend on the request",
+			Cause: "only tags and the files that this configuration names are checked, and a few differences depend on the request",
 			Fix:   fmt.Sprintf("go through docs/reference/dialects/%s.md before you move traffic", dialect),
 		})
 	}

@@ -17,7 +17,12 @@ type section struct{ node *yaml.Node }
 func newSection() section { return section{&yaml.Node{Kind: yaml.MappingNode}} }
 
 func textNode(value string) *yaml.Node {
-	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: value}
+	node := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: value}
+	// A bare :80 is valid YAML, but some readers take it for a symbol.
+	if strings.HasPrefix(value, ":") {
+		node.Style = yaml.DoubleQuotedStyle
+	}
+	return node
 }
 
 func (s section) set(key string, value *yaml.Node, comment string) {

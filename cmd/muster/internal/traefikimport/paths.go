@@ -15,13 +15,13 @@ import (
 const secretsFolder = "muster-secrets"
 
 // paths rewrites Traefik's paths, which start at its working directory, for a file whose paths start at its own folder.
-// All of its own paths are absolute.
 type paths struct {
-	input, workingDir string
-	// outputDir is "" for a result that is printed.
-	outputDir string
-	files     []File
-	notes     *Report
+	// These are absolute. outputDir is "" for a result that is printed.
+	input, workingDir, outputDir string
+	// output is the path that the operator gave.
+	output string
+	files  []File
+	notes  *Report
 }
 
 func newPaths(o Options, file *static.File, notes *Report) (*paths, error) {
@@ -29,7 +29,7 @@ func newPaths(o Options, file *static.File, notes *Report) (*paths, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &paths{input: startAt(here, o.File), workingDir: here, notes: notes}
+	p := &paths{input: startAt(here, o.File), workingDir: here, output: o.Output, notes: notes}
 	if o.Output != "" {
 		p.outputDir = filepath.Dir(startAt(here, o.Output))
 	}
@@ -119,7 +119,7 @@ func (p *paths) keep(option, name, content string) string {
 	if p.outputDir == "" {
 		p.notes.add(ToDo, option, "Its value is not printed. Put it into "+path+" beside the result, or import again with -o, which does that.")
 	} else {
-		p.files = append(p.files, File{Path: filepath.Join(p.outputDir, path), Content: []byte(content)})
+		p.files = append(p.files, File{Path: filepath.Join(filepath.Dir(p.output), path), Content: []byte(content)})
 	}
 	return path
 }

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/server"
@@ -125,6 +126,9 @@ func (im *importer) dynamicPath() string {
 	return cmp.Or(im.Providers.File.Directory, im.Providers.File.Filename)
 }
 
+var globEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
+
+// addFileProvider writes where the dynamic configuration is, and where the files are that it and tags may name.
 func (im *importer) addFileProvider() {
 	im.dialect().text("working_dir", im.written(im.workingDir), "Traefik's, where the relative paths of its dynamic configuration start")
 	folders := []string{filepath.Dir(im.input)}
@@ -139,7 +143,8 @@ func (im *importer) addFileProvider() {
 	}
 	var patterns []string
 	for _, folder := range folders {
-		patterns = append(patterns, filepath.Join(im.written(folder), "*"), filepath.Join(im.written(folder), "*", "*"))
+		literal := globEscaper.Replace(im.written(folder))
+		patterns = append(patterns, filepath.Join(literal, "*"), filepath.Join(literal, "*", "*"))
 	}
 	im.fleet.list("users_files", patterns, "the files that a tag's usersfile may name")
 }

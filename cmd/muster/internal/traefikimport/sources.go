@@ -24,6 +24,9 @@ func (im *importer) addConsul(c *static.ConsulCatalog) {
 	tokenFile := im.secret(provider+".endpoint.token", "consul.token", c.Endpoint.Token, "CONSUL_HTTP_TOKEN")
 	consul.text("token_file", tokenFile, "endpoint.token")
 	im.addClientTLS(consul, "consul", provider+".endpoint.tls", c.Endpoint.TLS)
+	if c.Endpoint.Token != "" {
+		im.report.add(ToDo, provider+".endpoint.token", `Muster also reads agents. The token's policy needs agent_prefix "" { policy = "read" }.`)
+	}
 	im.admitGateways(tokenFile, c.Endpoint.Token)
 
 	if c.ConnectAware || c.ConnectByDefault || c.ServiceName != "" {
@@ -61,6 +64,9 @@ func (im *importer) addNomad(n *static.Nomad) {
 	nomad.text("address", im.withoutPassword(provider+".endpoint.address", address), "endpoint.address")
 	nomad.text("region", n.Endpoint.Region, "endpoint.region")
 	nomad.text("token_file", im.secret(provider+".endpoint.token", "nomad.token", n.Endpoint.Token, "NOMAD_TOKEN"), "endpoint.token")
+	if n.Endpoint.Token != "" {
+		im.report.add(ToDo, provider+".endpoint.token", `Muster also reads nodes, which Traefik does not. The token's policy needs node { policy = "read" }.`)
+	}
 	im.addClientTLS(nomad, "nomad", provider+".endpoint.tls", n.Endpoint.TLS)
 
 	namespaces := nonEmpty(append(n.Namespaces, n.Namespace)...)
