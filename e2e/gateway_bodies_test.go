@@ -57,7 +57,7 @@ func TestStepsThatReadOrReplaceBodies(t *testing.T) {
 		"app": backendOf(t, answerAsAsked), "dead": {Port: rig.FreePort(t)}, "health": startHealthService(t),
 		"pages": backendOf(t, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Type", "text/html")
-			_, _ = fmt.Fprintf(w, "page %s %s %s%s", r.Method, r.RequestURI, r.Header.Get("Accept-Language"), r.Header.Get("Range"))
+			_, _ = fmt.Fprintf(w, "page %s %s %s%s", r.Method, r.RequestURI, r.Header.Get("Accept-Language"), r.Header.Get("Range")+r.Header.Get("Authorization"))
 		}),
 	}
 	catalog := "services:\n"
@@ -67,6 +67,8 @@ func TestStepsThatReadOrReplaceBodies(t *testing.T) {
 		{"paged", "app", "error_page.service=pages error_page.statuses=404,500-599 response_headers.set.X-By=route"},
 		{"down", "dead", "error_page.service=pages"},
 		{"staff", "app", "error_page.service=pages error_page.statuses=401 error_page.path=/login?to={url} basic_auth.users=" + annsHash},
+		{"private", "app", "error_page.service=pages basic_auth.users=" + annsHash},
+		{"patched", "health", "protocol=grpc"},
 		{"unpaged", "app", "error_page.service=gone"},
 		{"small", "app", "max_body=1KiB"},
 		{"rpc", "health", "grpc_web=true protocol=grpc"},
@@ -74,7 +76,16 @@ func TestStepsThatReadOrReplaceBodies(t *testing.T) {
 		catalog += serviceWith(s[0], s[2], backends, s[1])
 	}
 	gateway := newEdge(t)
-	server := rig.Serve(t, gateway.flag(), "--file", rig.WriteFile(t, "catalog.yaml", catalog))
+	config := rig.WriteFile(t, "muster.yaml", fmt.Sprintf(`
+gateways:
+  - name: edge
+    default: true
+    listeners: [{name: web, address: %q}]
+    patches:
+      - route: patched
+        merge: {typed_per_filter_config: {grpc_web: {"@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, config: {}}}}
+`, string(gateway)))
+	server := rig.Serve(t, "--config", config, "--file", rig.WriteFile(t, "catalog.yaml", catalog))
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
 	send := func(method, target, contentType string, body io.Reader) (*http.Response, string) {
 		host, path, _ := strings.Cut(target, "/")
@@ -82,6 +93,9 @@ func TestStepsThatReadOrReplaceBodies(t *testing.T) {
 		rig.Check(t, err)
 		request.Host = host + ".test"
 		request.Header = http.Header{"Accept-Language": {"de"}, "Range": {"bytes=0-1"}, "Content-Type": {contentType}, "Accept": {contentType}}
+		if host == "private" {
+			request.SetBasicAuth("ann", "password")
+		}
 		response, err := http.DefaultClient.Do(request)
 		rig.Check(t, err)
 		defer func() { _ = response.Body.Close() }()
@@ -105,6 +119,7 @@ func TestStepsThatReadOrReplaceBodies(t *testing.T) {
 		{"HEAD", "paged/?status=500", 0, 500, "", ""},
 		{"GET", "down/", 0, 503, "page GET /503.html de", ""},
 		{"GET", "staff/a?b=c&d", 0, 401, "page GET /login?to=http%3A%2F%2Fstaff.test%2Fa%3Fb%3Dc%26d de", ""},
+		{"GET", "private/?status=500", 0, 500, "page GET /500.html de", ""},
 		{"GET", "unpaged/?status=500&size=2", 0, 500, "xx", "own"},
 		{"POST", "small/", 1024, 200, "", "own"},
 		{"POST", "small/", 1025, 413, "", ""},
@@ -121,12 +136,14 @@ func TestStepsThatReadOrReplaceBodies(t *testing.T) {
 	}
 
 	// An empty message, and then the answer SERVING with the frame that has the trailers.
-	const check, question, answer = "rpc/grpc.health.v1.Health/Check", "\x00\x00\x00\x00\x00", "\x00\x00\x00\x00\x02\x08\x01\x80"
-	_, binary := send("POST", check, "application/grpc-web+proto", strings.NewReader(question))
-	if !strings.HasPrefix(binary, answer) || !strings.Contains(binary, "grpc-status:0") {
-		t.Errorf("gRPC-Web is answered with %q", binary)
+	const check, question, answer = "/grpc.health.v1.Health/Check", "\x00\x00\x00\x00\x00", "\x00\x00\x00\x00\x02\x08\x01\x80"
+	for _, host := range []string{"rpc", "patched"} {
+		_, binary := send("POST", host+check, "application/grpc-web+proto", strings.NewReader(question))
+		if !strings.HasPrefix(binary, answer) || !strings.Contains(binary, "grpc-status:0") {
+			t.Errorf("%s answers gRPC-Web with %q", host, binary)
+		}
 	}
-	_, text := send("POST", check, "application/grpc-web-text", strings.NewReader(base64.StdEncoding.EncodeToString([]byte(question))))
+	_, text := send("POST", "rpc"+check, "application/grpc-web-text", strings.NewReader(base64.StdEncoding.EncodeToString([]byte(question))))
 	if !strings.HasPrefix(text, base64.StdEncoding.EncodeToString([]byte(answer[:7]))) {
 		t.Errorf("gRPC-Web as text is answered with %q", text)
 	}

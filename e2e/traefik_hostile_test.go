@@ -108,6 +108,8 @@ func (h hostile) middleware() []string {
 		{"inflightreq.amount=" + h.number()},
 		{"retry.attempts=" + h.pick("1", "100"), "retry.initialinterval=" + h.duration(), "retry.status=" + h.pick("", "400-599")},
 		{"compress=true"},
+		{"buffering.maxresponsebodybytes=" + h.number(), "buffering.retryexpression=" + h.pick("IsNetworkError()", `RequestMethod() == "GET"`, h.text())},
+		{"headers.sslredirect=true", "headers.sslproxyheaders." + h.header() + "=" + h.text()},
 	}
 	return kinds[h.IntN(len(kinds))]
 }

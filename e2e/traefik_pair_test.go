@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
+	"github.com/icholy/digest"
 
 	"github.com/muster/muster/e2e/internal/rig"
 )
@@ -34,7 +35,7 @@ var (
 		"X-A", "X-B", "X-User", "Authorization",
 	}
 	toldToClient = []string{
-		"Location", "Www-Authenticate", "X-A", "X-Own", "X-Asked", "Content-Encoding", "Strict-Transport-Security", "X-Frame-Options", "X-Content-Type-Options",
+		"Location", "Www-Authenticate", "X-A", "X-Own", "X-Asked", "Content-Encoding", "Etag", "Strict-Transport-Security", "X-Frame-Options", "X-Content-Type-Options",
 		"X-Xss-Protection", "Content-Security-Policy", "Referrer-Policy", "Permissions-Policy",
 		"Access-Control-Allow-Origin", "Access-Control-Allow-Methods", "Access-Control-Allow-Headers",
 		"Access-Control-Allow-Credentials", "Access-Control-Expose-Headers", "Access-Control-Max-Age",
@@ -85,7 +86,7 @@ func (p *traefikPair) add(t *testing.T, service string, overTLS bool, tags []str
 		if tag == "{unregistered}" {
 			instance.Port = 0
 		}
-		instance.Tags = append(instance.Tags, strings.ReplaceAll(tag, "{port}", strconv.Itoa(port)))
+		instance.Tags = append(instance.Tags, strings.NewReplacer("{port}", strconv.Itoa(port), "{newline}", "\n").Replace(tag))
 	}
 	p.services = append(p.services, instance)
 }
@@ -99,6 +100,14 @@ func telling(name string) http.HandlerFunc {
 			return
 		case "/sso":
 			singleSignOn(w, r)
+			return
+		case "/image":
+			w.Header().Set("Content-Type", "image/bmp")
+			w.Header().Set("Etag", `"1"`)
+			http.ServeContent(w, r, "", time.Time{}, strings.NewReader(strings.Repeat("b", 4000)))
+			return
+		case "/sized":
+			answerAsAsked(w, r)
 			return
 		case "/cookies":
 			w.Header()["Set-Cookie"] = []string{"session=own; Path=/own", "cart=1; Path=/own"}
@@ -183,12 +192,17 @@ func (p *traefikPair) start(t *testing.T) {
 }
 
 // ask sends "METHOD URL [NAME:VALUE | from=IP | at=ENTRYPOINT | alpn=PROTOCOL | body=TEXT]..." to both proxies, and describes each outcome.
+// A user and a password in the URL are for digest auth.
 func (p *traefikPair) ask(t *testing.T, probe string) (traefik, muster string) {
 	t.Helper()
 	var both sync.WaitGroup
 	for ip, outcome := range map[string]*string{traefikIP: &traefik, envoyIP: &muster} {
 		request, transport := p.prepare(t, ip, probe)
-		both.Go(func() { *outcome = describeOutcome(request, transport) })
+		client := http.RoundTripper(transport)
+		if password, given := request.URL.User.Password(); given {
+			client = &digest.Transport{Username: request.URL.User.Username(), Password: password, Transport: transport}
+		}
+		both.Go(func() { *outcome = describeOutcome(request, client) })
 	}
 	both.Wait()
 	return traefik, muster
@@ -226,7 +240,7 @@ func (p *traefikPair) prepare(t *testing.T, ip, probe string) (*http.Request, *h
 	return request, p.clients[key]
 }
 
-func describeOutcome(request *http.Request, transport *http.Transport) string {
+func describeOutcome(request *http.Request, transport http.RoundTripper) string {
 	response, err := transport.RoundTrip(request)
 	if err != nil {
 		return "closed"
@@ -236,6 +250,9 @@ func describeOutcome(request *http.Request, transport *http.Transport) string {
 	if response.StatusCode >= http.StatusBadRequest {
 		// Go adds this to Traefik's own errors.
 		response.Header.Del("X-Content-Type-Options")
+	}
+	if challenge, err := digest.FindChallenge(response.Header); err == nil {
+		response.Header.Set("Www-Authenticate", fmt.Sprintf("Digest,%s,%s,%s", challenge.Realm, challenge.Algorithm, challenge.QOP))
 	}
 	var outcome strings.Builder
 	outcome.WriteString(strings.TrimSpace(fmt.Sprint(response.StatusCode, " ", response.Header.Get("X-Seen"))) + listHeaders(response.Header, "<", toldToClient))

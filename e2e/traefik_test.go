@@ -118,7 +118,7 @@ func TestCheckIsAMigrationReportForTraefik(t *testing.T) {
 	if result := check.Run(t); result.Code != 1 {
 		t.Errorf("the exit code is %d, though the behaviour would differ", result.Code)
 	}
-	expectAll(t, rig.Muster(append(slices.Clone(check.Args), "--fail-on", "error")...).Output(t), "Warnings:", "503 in place of 429", "Envoy takes it first")
+	expectAll(t, rig.Muster(append(slices.Clone(check.Args), "--fail-on", "error")...).Output(t), "Warnings:", "not on those for each host", "Envoy takes it first")
 
 	register("bcrypt", "enable=true", "http.routers.b.middlewares=b", "http.middlewares.b.basicauth.users=ann:$2y$05$SECRETHASH")
 	register("forgotten", "http.routers.f.rule=Host(`f.test`)")

@@ -184,6 +184,9 @@ local function question(request, step, uri)
     asked["x-forwarded-" .. name] = asked["x-forwarded-" .. name] or value
   end
   asked[":method"], asked[":authority"], asked[":path"] = step.keep_method and headers:get(":method") or "GET", step.host, step.path
+  -- Envoy takes these off. A call has none of the route's retries, and one dead instance would fail its share of requests.
+  asked["x-envoy-retry-on"] = asked[":method"] == "GET" and "reset" or "connect-failure,refused-stream,reset-before-request"
+  asked["x-envoy-max-retries"] = "3"
   return asked
 end
 

@@ -45,9 +45,14 @@ func (s *byteSize) UnmarshalText(text []byte) error {
 func configureBodyLimits(r *route, limits []routing.LimitBody) {
 	lowest := slices.MinFunc(limits, func(a, b routing.LimitBody) int { return cmp.Compare(a.Max, b.Max) }).Max
 	r.enableScript(bodyFilter, table{"max": lowest})
-	// The script needs room to read a body of unknown length. Envoy answers 413 itself once the buffer is full.
-	buffer := min(max(lowest, r.BodyBuffer), routing.MaxBufferedBody)
-	r.envoy.RequestBodyBufferLimit = wrapperspb.UInt64(uint64(buffer)) //nolint:gosec // A valid limit is above 0.
+	r.reserveBuffer(lowest)
+}
+
+// reserveBuffer gives a script room to read a body of some size, up to [routing.MaxBufferedBody]. Once the buffer is full, Envoy
+// answers by itself: 413 for a request's body, and 500 for a response's.
+func (r *route) reserveBuffer(size int64) {
+	room := uint64(min(max(size, r.BodyBuffer), routing.MaxBufferedBody)) //nolint:gosec // It is above 0.
+	r.envoy.RequestBodyBufferLimit = wrapperspb.UInt64(max(room, r.envoy.GetRequestBodyBufferLimit().GetValue()))
 }
 
 // predictBodyLimit takes a request with no Content-Length to have no body.

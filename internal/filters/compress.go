@@ -1,6 +1,8 @@
 package filters
 
 import (
+	"cmp"
+	"net/http"
 	"slices"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -16,8 +18,8 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// Envoy's compressors have the same media types and minimum on every route. So one script marks the responses that a
-// route exempts before they reach the compressors, and another takes the mark off after them.
+// Envoy's compressors have the same media types and minimum on every route. So one script changes the headers that they
+// judge a response by, and another undoes that after them.
 const (
 	exemptFilter = "compress_exempt"
 	unmarkFilter = "compress_unmark"
@@ -41,6 +43,8 @@ func compressor(encoding routing.Encoding, library envoyconf.Message) *hcmv3.Htt
 		CompressorLibrary: &corev3.TypedExtensionConfig{Name: string(encoding), TypedConfig: envoyconf.MustPack(library)},
 		ResponseDirectionConfig: &compressorv3.Compressor_ResponseDirectionConfig{
 			CommonConfig: &compressorv3.Compressor_CommonDirectionConfig{MinContentLength: wrapperspb.UInt32(routing.MinCompressed)},
+			// A range counts the bytes of the body as it is.
+			UncompressibleResponseCodes: []uint32{http.StatusPartialContent},
 		},
 	})
 }
@@ -55,12 +59,12 @@ func configureCompression(r *route, steps []routing.Compress) {
 			}})
 		}
 	}
-	exempts := len(s.Only)+len(s.Except) > 0 || s.MinBytes > routing.MinCompressed
-	if exempts {
-		same := func(mediaType string) string { return mediaType }
-		r.enableScript(exemptFilter, table{"only": setOf(s.Only, same), "except": setOf(s.Except, same), "min": s.MinBytes})
+	if s.AnyType {
+		r.enableScript(exemptFilter, table{
+			"only": setOf(s.Only, asWritten), "except": setOf(s.Except, asWritten), "min": cmp.Or(s.MinBytes, routing.MinCompressed),
+		})
 	}
-	if exempts || s.Default != "" {
+	if s.AnyType || s.Default != "" {
 		r.enableScript(unmarkFilter, table{"default": string(s.Default)})
 	}
 }

@@ -6,8 +6,22 @@ function envoy_on_request(request)
   end
 end
 
-function envoy_on_response(response)
-  if response:headers():get("content-encoding") == "x-muster-exempt" then
-    response:headers():remove("content-encoding")
+local function restore(headers, name)
+  local value = headers:get("x-muster-" .. name)
+  if value then
+    headers:replace(name, value)
+    headers:remove("x-muster-" .. name)
   end
+end
+
+function envoy_on_response(response)
+  local headers = response:headers()
+  if headers:get("content-encoding") == "x-muster-exempt" then
+    headers:remove("content-encoding")
+  elseif headers:get("content-encoding") then
+    headers:remove("x-muster-content-length")
+  end
+  restore(headers, "etag")
+  restore(headers, "content-type")
+  restore(headers, "content-length")
 end

@@ -11,24 +11,27 @@ import (
 	"github.com/muster/muster/internal/model/routing"
 )
 
-// The script acts only on the requests that reach it. So it is in the chain twice: first of all, and after the access rules.
+// The script acts only on the requests that reach it. So it is in the chain three times: first of all, before authentication, and after it.
 const (
 	errorPageFilter     = "error_page"
+	authErrorPageFilter = "error_page_before_auth"
 	lateErrorPageFilter = "error_page_after_auth"
-	errorPageName       = "an error page"
 )
 
 func init() {
-	late := script(errorPageFilter)
-	late.Name = lateErrorPageFilter
-	install(0, errorPageName, script(errorPageFilter))
+	for name, stage := range map[string]routing.Stage{errorPageFilter: 0, authErrorPageFilter: routing.AuthStage, lateErrorPageFilter: routing.BodyStage} {
+		filter := script(errorPageFilter)
+		filter.Name = name
+		// With no kind, it is the first of its stage.
+		install(stage, "", filter)
+	}
 	register(routing.Kind[routing.ErrorPage]{
-		Name: errorPageName, Stage: routing.ResponseStage, Role: routing.Tune, Calls: errorPageCall,
+		Name: "an error page", Stage: routing.ResponseStage, Role: routing.Tune, Calls: errorPageCall,
 		Describe: func(s routing.ErrorPage) string {
 			path, _, _ := strings.Cut(s.Target, "?")
 			return fmt.Sprintf("replace an answer of %s by the error page %s", strings.Join(lists.Map(s.Statuses, routing.StatusRange.String), ", "), path)
 		},
-	}, configureErrorPages, late)
+	}, configureErrorPages)
 	routespec.Register("error_page", (*errorPageKeys).step)
 }
 
@@ -59,32 +62,82 @@ func configureErrorPages(r *route, _ []routing.ErrorPage) {
 		}
 		filter, outer := errorPageFilter, r.steps
 		if page.InListedOrder {
-			outer = r.steps[:i]
-			if slices.ContainsFunc(outer, mayAnswer) && !slices.ContainsFunc(r.steps[i:], mayAnswer) {
-				filter = lateErrorPageFilter
-			}
+			filter, outer = errorPageFilterBetween(r.steps[:i], r.steps[i:]), r.steps[:i]
 		}
-		pages[filter] = append(pages[filter], errorPageSettings(page, r.ClusterOf(errorPageCall(page)), outer))
+		pages[filter] = append(pages[filter], r.errorPageSettings(page, outer, filter == lateErrorPageFilter))
 	}
 	for filter, settings := range pages {
 		r.enableScript(filter, table{"pages": settings, "key": filter, "buffer": r.BodyBuffer})
 	}
 }
 
-// mayAnswer reports whether a step turns some requests away.
-func mayAnswer(step routing.Step) bool { return routing.KindOf(step).Role >= routing.Limit }
+// errorPageFilterBetween returns the filter that sees the answers of all inner steps, and of as few outer ones as can be.
+func errorPageFilterBetween(outer, inner []routing.Step) string {
+	answersBefore := func(steps []routing.Step, stage routing.Stage) bool {
+		return slices.ContainsFunc(steps, func(step routing.Step) bool {
+			return routing.KindOf(step).Role >= routing.Limit && routing.StageOf(step) < stage
+		})
+	}
+	switch {
+	case answersBefore(outer, routing.BodyStage) && !answersBefore(inner, routing.BodyStage):
+		return lateErrorPageFilter
+	case answersBefore(outer, routing.AuthStage) && !answersBefore(inner, routing.AuthStage):
+		return authErrorPageFilter
+	}
+	return errorPageFilter
+}
 
 // errorPageSettings describes a page to the script. The page keeps the response headers that the outer steps set.
-func errorPageSettings(page routing.ErrorPage, cluster string, outer []routing.Step) table {
+func (r *route) errorPageSettings(page routing.ErrorPage, outer []routing.Step, afterAuth bool) table {
 	span := func(r routing.StatusRange, to uint16) any {
 		return table{"first": int(r.First), "last": int(r.Last), "to": int(to)}
 	}
-	kept := lists.Filter(routing.StepsOf[routing.SetHeader](outer), func(s routing.SetHeader) bool { return s.OnResponse })
-	return table{
-		"cluster": cluster, "target": page.Target,
-		"statuses":        lists.Map(page.Statuses, func(r routing.StatusRange) any { return span(r, 0) }),
-		"rewrites":        lists.Map(page.Rewrites, func(r routing.StatusRewrite) any { return span(r.From, r.To) }),
-		"request_headers": setOf(page.RequestHeaders, strings.ToLower),
-		"kept_headers":    setOf(kept, func(s routing.SetHeader) string { return strings.ToLower(s.Name) }),
+	settings := table{
+		"cluster": r.ClusterOf(errorPageCall(page)), "target": page.Target, "always": page.Always,
+		"statuses":         lists.Map(page.Statuses, func(r routing.StatusRange) any { return span(r, 0) }),
+		"rewrites":         lists.Map(page.Rewrites, func(r routing.StatusRewrite) any { return span(r.From, r.To) }),
+		"request_headers":  setOf(page.RequestHeaders, strings.ToLower),
+		"replaced_headers": replacedHeaders(r.steps, afterAuth),
+		"kept_headers":     responseHeadersOf(outer),
 	}
+	if servers := page.To.Servers.List(); page.To.Upstream.HostIsAddress && len(servers) > 0 {
+		settings["host"] = servers[0].Authority
+	}
+	if afterAuth {
+		settings["user_header"] = routing.ChangesOf(r.steps).UserHeader
+	}
+	return settings
+}
+
+// responseHeadersOf returns the set of the response headers that some steps set.
+func responseHeadersOf(steps []routing.Step) table {
+	set := lists.Filter(routing.StepsOf[routing.SetHeader](steps), func(s routing.SetHeader) bool { return s.OnResponse })
+	return setOf(set, func(s routing.SetHeader) string { return strings.ToLower(s.Name) })
+}
+
+// replacedHeaders returns the request headers that a page's service must not get as the client sent them, since the route's own
+// service does not either. An empty value removes its header.
+func replacedHeaders(steps []routing.Step, afterAuth bool) table {
+	replaced := table{}
+	for name, value := range routing.ChangesOf(steps).Headers {
+		replaced[name] = value
+	}
+	for _, step := range steps {
+		var names []string
+		switch s := step.(type) {
+		case routing.BasicAuth:
+			replaced[strings.ToLower(s.UserHeader)] = ""
+		case routing.ForwardAuth:
+			names = s.ResponseHeaders
+		case routing.JWT:
+			names = lists.Map(s.ClaimHeaders, func(c routing.ClaimHeader) string { return c.Header })
+		}
+		// These two steps put their own values in the request at once.
+		if !afterAuth {
+			for _, name := range names {
+				replaced[strings.ToLower(name)] = ""
+			}
+		}
+	}
+	return replaced
 }

@@ -32,17 +32,31 @@ end
 -- Returns the headers of the request for a page, and the client's method.
 local function page_request(page, sent, status, original)
   local asked, pseudo, only = {}, {}, page.request_headers
-  for name, value in sent:gmatch("(%S+) ([^\n]*)") do
-    if name:sub(1, 1) == ":" then
-      pseudo[name] = value
-    elseif not hop_by_hop[name] and not conditional[name] and name:sub(1, 9) ~= "x-muster-" and (only[name] or not next(only)) then
+  local function pass(name, value)
+    if not hop_by_hop[name] and not conditional[name] and name:sub(1, 9) ~= "x-muster-" and (only[name] or not next(only)) then
       asked[name] = asked[name] or {}
       table.insert(asked[name], value)
     end
   end
+  for name, value in sent:gmatch("(%S+) ([^\n]*)") do
+    if name:sub(1, 1) == ":" then
+      pseudo[name] = value
+    elseif name == "x-muster-user" and (page.user_header or "") ~= "" then
+      pass(page.user_header, value)
+    elseif not page.replaced_headers[name] and not page.replaced_headers[name:gsub("%W", "-")] and name ~= "proxy-authorization" then
+      pass(name, value)
+    end
+  end
+  for name, value in pairs(page.replaced_headers) do
+    if value ~= "" then
+      pass(name, value)
+    end
+  end
   local url = pseudo[":scheme"] .. "://" .. pseudo[":authority"] .. pseudo[":path"]
   asked[":path"] = page.target:gsub("{(%a+)}", {status = status, originalStatus = original, url = escape(url)})
-  asked[":method"], asked[":authority"] = "GET", pseudo[":authority"]
+  asked[":method"], asked[":authority"] = "GET", page.host or pseudo[":authority"]
+  -- Envoy takes these off. A call has none of the route's retries.
+  asked["x-envoy-retry-on"], asked["x-envoy-max-retries"] = "reset", "3"
   return asked, pseudo[":method"]
 end
 
@@ -68,24 +82,35 @@ local function replace_headers(headers, page, answer)
   end
 end
 
-function envoy_on_response(response)
-  local settings, original = response:filterContext(), tonumber(response:headers():get(":status"))
-  local page
-  for _, each in ipairs(settings:get("pages")) do
-    page = find(each.statuses, original) and each or page
+-- Returns the page that the client gets, the status that it replaces, and its own. The last page is the first to see an
+-- answer, and each of the others sees the status that those after it leave.
+local function choose(pages, status)
+  local page, original
+  for i = #pages, 1, -1 do
+    if find(pages[i].statuses, status) then
+      page, original, status = pages[i], status, (find(pages[i].rewrites, status) or {}).to or status
+    end
   end
+  return page, original, status
+end
+
+function envoy_on_response(response)
+  local settings = response:filterContext()
+  local page, original, status = choose(settings:get("pages"), tonumber(response:headers():get(":status")))
   local sent = page and (response:streamInfo():dynamicMetadata():get("muster.error_page") or {})[settings:get("key")]
   if not sent or (tonumber(response:headers():get("content-length") or "") or 0) > settings:get("buffer") then
     return
   end
   -- The first answer must be read before the call, as Envoy would stream it on meanwhile.
   response:body(true)
-  local status = (find(page.rewrites, original) or {}).to or original
   local asked, method = page_request(page, sent, status, original)
   local answer, body = response:httpCall(page.cluster, asked, "", {timeout_ms = 5000, send_xff = false, return_duplicate_headers = true})
-  -- Only an answer from the service has this header. Without a page, the client gets the first answer.
+  -- Only an answer from the service has this header.
   if not answer["x-envoy-upstream-service-time"] then
-    return
+    if not page.always then
+      return
+    end
+    answer, body = {}, "Bad Gateway"
   end
   body = body or ""
   response:body(true):setBytes(method == "HEAD" and "" or body)

@@ -33,13 +33,14 @@ func TestTheChain(t *testing.T) {
 		"url", "url_rewrite", "redirect",
 		"rate_limit_of_route", "rate_limit",
 		"cors",
+		"error_page_before_auth",
 		"jwt",
 		"require_header", // Only in this package's tests.
 		"basic_auth",
 		"auth",
 		"rate_limit_after_auth_of_route", "rate_limit_after_auth",
-		"body_limit", "grpc_web",
 		"error_page_after_auth",
+		"body_limit", "response_limit", "grpc_web",
 		"compress_unmark", "compress", "compress_br", "compress_zstd", "compress_exempt",
 		"sticky",
 	}

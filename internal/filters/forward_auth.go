@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/types/known/wrapperspb"
-
 	"github.com/muster/muster/internal/model/routespec"
 	"github.com/muster/muster/internal/model/routing"
 )
@@ -81,9 +79,7 @@ func (r *route) forwardStep(auth routing.ForwardAuth, place int, settings table)
 	if auth.SendBody {
 		most := min(cmp.Or(auth.MaxBody, routing.MaxBufferedBody), routing.MaxBufferedBody)
 		step["max_body"] = most
-		// The script needs room to read the body. Envoy answers 413 itself once the buffer is full.
-		room := uint64(max(most, r.BodyBuffer)) //nolint:gosec // It is above 0.
-		r.envoy.RequestBodyBufferLimit = wrapperspb.UInt64(max(room, r.envoy.GetRequestBodyBufferLimit().GetValue()))
+		r.reserveBuffer(most)
 	}
 	if auth.MaxAnswer > 0 {
 		step["max_answer"] = auth.MaxAnswer

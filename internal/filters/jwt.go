@@ -13,6 +13,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	jwtv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/jwt_authn/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/lists"
@@ -27,6 +28,7 @@ const (
 	// keysKept is how long Envoy uses the keys of a URL before it fetches them again.
 	keysKept     = 5 * time.Minute
 	keysTimeout  = 10 * time.Second
+	keysRetries  = 3
 	anyValue     = "*"
 	bearerPrefix = "Bearer "
 )
@@ -152,6 +154,11 @@ func (p Provider) config() *jwtv3.JwtProvider {
 	config.JwksSourceSpecifier = &jwtv3.JwtProvider_RemoteJwks{RemoteJwks: &jwtv3.RemoteJwks{
 		HttpUri:       &corev3.HttpUri{Uri: p.URL, HttpUpstreamType: &corev3.HttpUri_Cluster{Cluster: p.Cluster}, Timeout: durationpb.New(keysTimeout)},
 		CacheDuration: durationpb.New(keysKept),
+		// The server has often closed the connection of the last fetch, or one of its addresses is dead.
+		RetryPolicy: &corev3.RetryPolicy{
+			NumRetries:   wrapperspb.UInt32(keysRetries),
+			RetryBackOff: &corev3.BackoffStrategy{BaseInterval: durationpb.New(10 * time.Millisecond)},
+		},
 	}}
 	return config
 }

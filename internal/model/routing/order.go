@@ -60,7 +60,7 @@ func (s RateLimit) after(steps []Step) RateLimit {
 		}
 	}
 	// A header that the steps set has one value for all requests.
-	changes := changesOf(steps)
+	changes := ChangesOf(steps)
 	_, isSet := changes.Headers[strings.ToLower(s.PerHeader)]
 	if s.PerUser || isSet || changes.Host != "" && strings.EqualFold(s.PerHeader, "host") {
 		s.PerHeader = ""
@@ -87,8 +87,8 @@ func CountAfterAuth(steps []Step) []Step {
 	return steps
 }
 
-// changesOf sums up what steps do to a request's host and headers.
-func changesOf(steps []Step) Changes {
+// ChangesOf sums up what steps do to a request's host and headers.
+func ChangesOf(steps []Step) Changes {
 	c := Changes{Headers: map[string]string{}}
 	for _, step := range steps {
 		switch s := step.(type) {
@@ -124,12 +124,12 @@ func (o Outcome) with(step Step) Outcome {
 	switch s := step.(type) {
 	case RedirectRegex:
 		if s.SeesChanges {
-			s.Changes = Changes{Path: o.Path, Host: changesOf(o.Steps).Host}
+			s.Changes = Changes{Path: o.Path, Host: ChangesOf(o.Steps).Host}
 			step = s
 		}
 	case ForwardAuth:
 		if s.SeesChanges {
-			s.Changes = changesOf(o.Steps)
+			s.Changes = ChangesOf(o.Steps)
 			s.Changes.Path = o.Path
 			o.Steps, step = withoutHeadersOf(s, o.Steps), s
 		}

@@ -48,7 +48,9 @@ type ErrorPage struct {
 	Target string
 	// RequestHeaders, if there are any, are the only ones of the client's that are sent along.
 	RequestHeaders []string
-	// InListedOrder leaves alone the answers of access rules, if all of those are listed before this step.
+	// Always replaces the answer, by a short text, even if the page's service cannot be reached.
+	Always bool
+	// InListedOrder leaves alone the answers of the access rules that are listed before this step, as far as Envoy takes those first.
 	InListedOrder bool
 }
 
@@ -72,6 +74,13 @@ func (s ErrorPage) ValidateStep() error {
 		ValidateTarget(withoutPlaceholders.Replace(s.Target)), each(s.RequestHeaders, ValidateHeaderName))
 }
 
+// LimitResponse answers 500 in place of a response whose body has more than Max bytes. A body of unknown length is read
+// whole before it is sent on, and may have no more than [MaxBufferedBody] bytes.
+type LimitResponse struct{ Max int64 }
+
+// ValidateStep implements [Step].
+func (s LimitResponse) ValidateStep() error { return LimitBody(s).ValidateStep() }
+
 // Encoding is a content coding of HTTP.
 type Encoding string
 
@@ -85,7 +94,7 @@ const (
 // Encodings lists the codings that gateways can apply.
 func Encodings() []Encoding { return []Encoding{Gzip, Brotli, Zstd} }
 
-// MinCompressed is the size in bytes below which no response is compressed.
+// MinCompressed is the size in bytes below which a response is not compressed, unless its route says otherwise.
 const MinCompressed = 1024
 
 // Compress has text responses compressed for the clients that accept it.
@@ -93,7 +102,9 @@ type Compress struct {
 	// Encodings defaults to gzip. Default is for a client that does not say what it accepts.
 	Encodings []Encoding
 	Default   Encoding
-	// Only and Except narrow the media types, and MinBytes raises [MinCompressed].
+	// AnyType compresses all types of response that state their length, and keeps their ETags. The rest counts only with it.
+	AnyType bool
+	// Only and Except choose the media types, and MinBytes replaces [MinCompressed].
 	Only, Except []string
 	MinBytes     int64
 }

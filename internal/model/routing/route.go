@@ -210,6 +210,10 @@ type Check struct {
 	Type              CheckType
 	Path              string
 	Interval, Timeout time.Duration
+	// UnhealthyInterval replaces Interval while an instance fails.
+	UnhealthyInterval time.Duration `json:",omitzero"`
+	// Send and Expect are for TCP: what is written once connected, and what the answer must hold.
+	Send, Expect string `json:",omitzero"`
 	// Elsewhere says that it is not made on the address that carries traffic, so that the service's
 	// protocol says nothing of what is spoken there.
 	Elsewhere bool

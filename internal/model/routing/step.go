@@ -96,6 +96,8 @@ type RedirectScheme struct {
 	// requests that came by the right scheme to another host are redirected too.
 	Host      string
 	ForceHost bool
+	// Unless are conditions on headers, any of which says that a request came by the scheme.
+	Unless []Condition `json:",omitzero"`
 	// Status takes 301, 302, 303, 307 and 308.
 	Status RedirectStatus
 }
@@ -121,6 +123,8 @@ type SetHeader struct {
 	OnResponse bool
 	Name       string
 	Value      Template
+	// OverTLS sets a response's header only if the client spoke TLS. Its value may have only letters, digits, spaces and "-=;".
+	OverTLS bool `json:",omitzero"`
 }
 
 // AddHeader gives a header one more value, after any [SetHeader].
@@ -185,7 +189,11 @@ type LimitBody struct{ Max int64 }
 const MaxBufferedBody = 32 << 20
 
 // LimitConcurrency caps the requests, or for TCP the connections, that one Envoy has open to the pool.
-type LimitConcurrency struct{ Max uint32 }
+type LimitConcurrency struct {
+	Max uint32
+	// Status is what the requests beyond it get, in place of 503.
+	Status uint16 `json:",omitzero"`
+}
 
 // Retry replaces the default retries, which are only for requests that no instance has seen. Its yaml tags are the keys under retry.
 type Retry struct {
@@ -196,6 +204,10 @@ type Retry struct {
 	// to repeat, and otherwise for all.
 	Statuses       []uint32 `yaml:"statuses"`
 	IdempotentOnly bool
+	// StatusesOnly retries no failed connection, unless 502 is among the statuses.
+	StatusesOnly bool `json:",omitzero"`
+	// Methods, if there are any, are the only ones that the step is for.
+	Methods []string `json:",omitzero"`
 	// On are further cases that are retried, by Envoy's names for them.
 	On []string
 }

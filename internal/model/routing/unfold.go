@@ -164,6 +164,10 @@ func branchesOf(step Step, path PathEdit) (branches []branch, divides bool) {
 		if s.IdempotentOnly {
 			return s.branches(path), true
 		}
+		for _, method := range s.Methods {
+			branches = append(branches, branch{when: Match{MethodIs(method)}, path: path, step: s})
+		}
+		return branches, len(branches) > 0
 	case CORS:
 		if s.ForGRPCWeb {
 			return grpcWebBranches(s, path), true
@@ -233,10 +237,10 @@ func (s Retry) branches(path PathEdit) []branch {
 
 func (s RedirectScheme) branches() []branch {
 	// Envoy sets this header itself, unless it trusts the proxy before it.
-	other := HeaderIs("x-forwarded-proto", s.Scheme).Negated()
+	other := slices.Clip(append(Match{HeaderIs("x-forwarded-proto", s.Scheme).Negated()}, lists.Map(s.Unless, Condition.Negated)...))
 	if s.Host != "" {
 		answer := Answer{Location: Template{{Text: s.Scheme + "://" + s.Host}, {Fact: RequestTarget}}}
-		branches := byMethod(Match{other}, answer, s.Status)
+		branches := byMethod(other, answer, s.Status)
 		if s.ForceHost {
 			elsewhere := HeaderMatches(":authority", "(?i)^"+regexp.QuoteMeta(s.Host)+"$").Negated()
 			branches = append(branches, byMethod(Match{elsewhere}, answer, s.Status)...)
@@ -248,13 +252,13 @@ func (s RedirectScheme) branches() []branch {
 		own = 443
 	}
 	if s.Port != 0 && s.Port != own {
-		return byMethod(Match{other}, Answer{Scheme: s.Scheme, Port: s.Port}, s.Status)
+		return byMethod(other, Answer{Scheme: s.Scheme, Port: s.Port}, s.Status)
 	}
 	// Envoy keeps the request's port unless it is given another.
 	hasPort := HeaderMatches(":authority", `:\d+$`)
 	return append(
-		byMethod(Match{other, hasPort}, Answer{Scheme: s.Scheme, Port: own}, s.Status),
-		byMethod(Match{other}, Answer{Scheme: s.Scheme}, s.Status)...)
+		byMethod(append(other, hasPort), Answer{Scheme: s.Scheme, Port: own}, s.Status),
+		byMethod(other, Answer{Scheme: s.Scheme}, s.Status)...)
 }
 
 // byMethod returns the branches of a redirect: two if GET has a status of its own.

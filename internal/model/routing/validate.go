@@ -206,7 +206,9 @@ func (c Check) validate() error {
 	return cmp.Or(err,
 		// Every proxy makes its own checks, so a short interval is multiplied by their number.
 		Ensure(c.Interval >= 100*time.Millisecond && c.Timeout > 0, "a check needs a timeout, and an interval of at least 100ms"),
-		ValidateDurations(c.Interval, c.Timeout),
+		Ensure(c.UnhealthyInterval == 0 || c.UnhealthyInterval >= 100*time.Millisecond, "the interval for a failing instance must be at least 100ms"),
+		ValidateDurations(c.Interval, c.UnhealthyInterval, c.Timeout),
+		Ensure(max(len(c.Send), len(c.Expect)) <= MaxTextLength, "a check may send and expect %d bytes at most", MaxTextLength),
 		optional(c.Host, validateAuthority),
 		Ensure(slices.Contains(checkMethods, c.Method), "Envoy cannot check with the method %q", c.Method),
 		Ensure(c.Status == 0 || c.Status >= 100 && c.Status < 600, "%d is not a status", c.Status),

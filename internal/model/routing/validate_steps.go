@@ -4,6 +4,7 @@ package routing
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -67,6 +68,7 @@ func (s RedirectScheme) ValidateStep() error {
 	return cmp.Or(
 		Ensure(s.Scheme == "http" || s.Scheme == "https", "%.80q is neither http nor https", s.Scheme),
 		optional(s.Host, validateAuthority),
+		each(s.Unless, func(c Condition) error { return cmp.Or(c.validateKey(), c.validateValue()) }),
 		Ensure(slices.Contains(known, s.Status.Get) && slices.Contains(known, s.Status.Other), "the status must be one of %v", known))
 }
 
@@ -83,8 +85,12 @@ func (t Template) validate(what string) error {
 	return cmp.Or(Ensure(len(t) <= MaxConditions, "%s has more than %d parts", what, MaxConditions), ValidateText(what, t.Fill(nil)))
 }
 
+// plainValue matches a header's value that can stand in a CEL string as it is.
+var plainValue = regexp.MustCompile(`^[A-Za-z0-9 =;-]+$`)
+
 func (s SetHeader) ValidateStep() error {
-	return cmp.Or(ValidateOwnHeader(s.Name), s.Value.validate(fmt.Sprintf("the value of header %q", s.Name)))
+	return cmp.Or(ValidateOwnHeader(s.Name), s.Value.validate(fmt.Sprintf("the value of header %q", s.Name)),
+		Ensure(!s.OverTLS || plainValue.MatchString(s.Value.fixedText()), "header %q cannot depend on TLS with such a value", s.Name))
 }
 
 func (s AllowIPs) ValidateStep() error {
@@ -132,7 +138,7 @@ var retryCases = []string{
 func (s Retry) ValidateStep() error {
 	return cmp.Or(
 		Ensure(s.Attempts >= 1 && s.Attempts <= 100, "the attempts must be from 1 to 100"),
-		ValidateDurations(s.Pause),
+		ValidateDurations(s.Pause), each(s.Methods, validateWord),
 		each(s.On, func(on string) error {
 			return Ensure(slices.Contains(retryCases, on), "%.80q is not a case for a retry", on)
 		}),

@@ -2,6 +2,7 @@ package translate
 
 import (
 	"cmp"
+	"encoding/hex"
 	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
@@ -159,7 +160,7 @@ func (c Cluster) setHealthCheck(cluster *clusterv3.Cluster) {
 	http2 := isHTTP2(c.Protocol) || c.Target.HTTP1 && !c.TLS.OffersHTTP2 && check.Type != routing.GRPCCheck
 	switch {
 	case check.Type == routing.TCPCheck:
-		result.HealthChecker = &corev3.HealthCheck_TcpHealthCheck_{TcpHealthCheck: &corev3.HealthCheck_TcpHealthCheck{}}
+		result.HealthChecker = &corev3.HealthCheck_TcpHealthCheck_{TcpHealthCheck: tcpCheck(check)}
 	case check.Type == routing.GRPCCheck && http2:
 		result.HealthChecker = &corev3.HealthCheck_GrpcHealthCheck_{GrpcHealthCheck: &corev3.HealthCheck_GrpcHealthCheck{}}
 	case check.Type == routing.GRPCCheck:
@@ -171,16 +172,39 @@ func (c Cluster) setHealthCheck(cluster *clusterv3.Cluster) {
 		}
 		result.HealthChecker = &corev3.HealthCheck_HttpHealthCheck_{HttpHealthCheck: request}
 	}
+	if check.UnhealthyInterval != 0 {
+		// A longer interval must not delay the second failure, which takes the instance out.
+		sooner := durationpb.New(min(check.Interval, check.UnhealthyInterval))
+		result.UnhealthyInterval, result.UnhealthyEdgeInterval = durationpb.New(check.UnhealthyInterval), sooner
+		result.NoTrafficInterval, result.NoTrafficHealthyInterval = sooner, result.GetInterval()
+	}
 	// Envoy 1.37 makes and fails the first check before a cluster's secrets have come. It then takes no update of any cluster
 	// until the second.
 	const longestWait = 5 * time.Second
-	if len(c.secrets()) > 0 && check.Interval > longestWait {
+	if len(c.secrets()) > 0 && result.GetNoTrafficInterval().AsDuration() > longestWait {
 		result.NoTrafficInterval, result.NoTrafficHealthyInterval = durationpb.New(longestWait), result.GetInterval()
 	}
 	cluster.HealthChecks = []*corev3.HealthCheck{result}
 	c.setCheckSocket(cluster)
 	// Envoy would otherwise go on using an instance that has left, for as long as it passes.
 	cluster.IgnoreHealthOnHostRemoval = true
+}
+
+// payload returns some bytes of a check's exchange. It is in hexadecimal, since a TCP check does not send the binary form (Envoy 1.40).
+func payload(data string) *corev3.HealthCheck_Payload {
+	return &corev3.HealthCheck_Payload{Payload: &corev3.HealthCheck_Payload_Text{Text: hex.EncodeToString([]byte(data))}}
+}
+
+// tcpCheck returns the exchange of a TCP check. With none, it only connects.
+func tcpCheck(check routing.Check) *corev3.HealthCheck_TcpHealthCheck {
+	exchange := &corev3.HealthCheck_TcpHealthCheck{}
+	if check.Send != "" {
+		exchange.Send = payload(check.Send)
+	}
+	if check.Expect != "" {
+		exchange.Receive = []*corev3.HealthCheck_Payload{payload(check.Expect)}
+	}
+	return exchange
 }
 
 // httpCheck returns the request of an HTTP check, and the statuses that pass it.
@@ -205,10 +229,7 @@ func httpCheck(check routing.Check) *corev3.HealthCheck_HttpHealthCheck {
 // grpcOverHTTP returns an HTTP check that spells out the call of gRPC's health service. Envoy rejects its own gRPC check on a
 // cluster whose traffic is not HTTP/2.
 func grpcOverHTTP() *corev3.HealthCheck_HttpHealthCheck {
-	const emptyRequest, statusServing = "0000000000", "00000000020801"
-	hex := func(text string) *corev3.HealthCheck_Payload {
-		return &corev3.HealthCheck_Payload{Payload: &corev3.HealthCheck_Payload_Text{Text: text}}
-	}
+	const emptyRequest, statusServing = "\x00\x00\x00\x00\x00", "\x00\x00\x00\x00\x02\x08\x01"
 	return &corev3.HealthCheck_HttpHealthCheck{
 		Method:          corev3.RequestMethod_POST,
 		Path:            "/grpc.health.v1.Health/Check",
@@ -216,7 +237,7 @@ func grpcOverHTTP() *corev3.HealthCheck_HttpHealthCheck {
 		RequestHeadersToAdd: []*corev3.HeaderValueOption{
 			envoyconf.Appending("content-type", "application/grpc"), envoyconf.Appending("te", "trailers"),
 		},
-		Send:    hex(emptyRequest),
-		Receive: []*corev3.HealthCheck_Payload{hex(statusServing)},
+		Send:    payload(emptyRequest),
+		Receive: []*corev3.HealthCheck_Payload{payload(statusServing)},
 	}
 }

@@ -141,6 +141,9 @@ func VariantOf(u routing.Upstream) string {
 	if u.IdleTimeout != 0 {
 		write(" idle{%s}", u.IdleTimeout)
 	}
+	if c.UnhealthyInterval != 0 || c.Send != "" || c.Expect != "" {
+		write(" check{%s %q %q}", c.UnhealthyInterval, c.Send, c.Expect)
+	}
 	return hashOf(text.String())
 }
 

@@ -26,7 +26,7 @@ func headers(o *option) (steps []routing.Step) {
 	for _, header := range o.at("customresponseheaders").children() {
 		steps = append(steps, routing.SetHeader{OnResponse: true, Name: header.name, Value: routing.Text(header.text())})
 	}
-	return append(steps, securityHeaders(o)...)
+	return slices.Concat(steps, securityHeaders(o), transportSecurity(o))
 }
 
 func cors(o *option) []routing.Step {
@@ -57,32 +57,43 @@ func cors(o *option) []routing.Step {
 	return nil
 }
 
+// ifSet returns a text if an option is true, and otherwise "".
+func ifSet(o *option, text string) string {
+	if o.flag(false) {
+		return text
+	}
+	return ""
+}
+
 func securityHeaders(o *option) (steps []routing.Step) {
 	set := func(name, value string) {
 		if value != "" {
 			steps = append(steps, routing.SetHeader{OnResponse: true, Name: name, Value: routing.Text(value)})
 		}
 	}
-	when := func(name, value string) string {
-		if o.at(name).flag(false) {
-			return value
-		}
-		return ""
-	}
-	set("X-Frame-Options", cmp.Or(o.at("customframeoptionsvalue").text(), when("framedeny", "DENY")))
-	set("X-Content-Type-Options", when("contenttypenosniff", "nosniff"))
-	set("X-Xss-Protection", cmp.Or(o.at("custombrowserxssvalue").text(), when("browserxssfilter", "1; mode=block")))
+	set("X-Frame-Options", cmp.Or(o.at("customframeoptionsvalue").text(), ifSet(o.at("framedeny"), "DENY")))
+	set("X-Content-Type-Options", ifSet(o.at("contenttypenosniff"), "nosniff"))
+	set("X-Xss-Protection", cmp.Or(o.at("custombrowserxssvalue").text(), ifSet(o.at("browserxssfilter"), "1; mode=block")))
 	set("Content-Security-Policy", o.at("contentsecuritypolicy").text())
 	set("Content-Security-Policy-Report-Only", o.at("contentsecuritypolicyreportonly").text())
 	set("Referrer-Policy", o.at("referrerpolicy").text())
 	set("Permissions-Policy", o.at("permissionspolicy").text())
 	set("Feature-Policy", o.at("featurepolicy").text())
 	set("Public-Key-Pins", o.at("publickey").text())
+	return steps
+}
 
-	// Browsers ignore this header over plain text, so it is sent whatever the transport.
-	o.accept("forcestsheader", "sslproxyheaders", "hostsproxyheaders")
+// transportSecurity reads the options that keep clients on TLS, and on the right hosts.
+func transportSecurity(o *option) (steps []routing.Step) {
+	o.accept("hostsproxyheaders")
+	var saysTLS []routing.Condition
+	for _, header := range o.at("sslproxyheaders").children() {
+		saysTLS = append(saysTLS, routing.HeaderIs(header.name, header.text()))
+	}
+	// Behind a proxy that ends TLS, the header is sent with every answer. Browsers ignore it in plain text.
+	alwaysSent := o.at("forcestsheader").flag(false) || len(saysTLS) > 0
 	seconds := o.at("stsseconds").integer()
-	policy := fmt.Sprintf("max-age=%d%s%s", seconds, when("stsincludesubdomains", "; includeSubDomains"), when("stspreload", "; preload"))
+	policy := fmt.Sprintf("max-age=%d%s%s", seconds, ifSet(o.at("stsincludesubdomains"), "; includeSubDomains"), ifSet(o.at("stspreload"), "; preload"))
 	status := uint16(http.StatusMovedPermanently)
 	temporary := o.at("ssltemporaryredirect").flag(false)
 	if temporary {
@@ -94,14 +105,15 @@ func securityHeaders(o *option) (steps []routing.Step) {
 		return steps
 	}
 	if seconds > 0 {
-		set("Strict-Transport-Security", policy)
+		steps = append(steps, routing.SetHeader{OnResponse: true, Name: "Strict-Transport-Security", Value: routing.Text(policy), OverTLS: !alwaysSent})
 	}
 	host := o.at("sslhost").text()
 	forcesHost := o.at("sslforcehost").flag(false) && host != ""
 	if redirects || forcesHost {
-		steps = append(steps, routing.RedirectScheme{Scheme: "https", Host: host, ForceHost: forcesHost, Status: routing.RedirectStatus{Get: status, Other: status}})
+		steps = append(steps, routing.RedirectScheme{
+			Scheme: "https", Host: host, ForceHost: forcesHost, Unless: saysTLS, Status: routing.RedirectStatus{Get: status, Other: status},
+		})
 		o.warn(errors.New("plain requests are redirected, as by Traefik 2, while Traefik 3 ignores sslredirect and sslforcehost"), "use a redirectscheme middleware, or remove those tags")
-		o.at("sslproxyheaders").ignore("only X-Forwarded-Proto says that a request came over TLS, and only from a trusted proxy", "set the listener's trusted_hops")
 		o.at("hostsproxyheaders").ignore("the redirect goes by the Host header", "let the proxy before the gateway keep that header")
 	}
 	return append(allowedHosts(o), steps...)

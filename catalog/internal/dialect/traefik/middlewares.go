@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
-	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routing"
 )
 
@@ -30,6 +30,7 @@ func (in *instance) httpKinds(s section) kinds {
 		"buffering":         buffering,
 		"chain":             func(o *option) []routing.Step { return s.uses(o.at("middlewares")) },
 		"compress":          compress,
+		"contenttype":       contentType,
 		"digestauth":        in.digestAuth,
 		"encodedcharacters": encodedCharacters,
 		"errors":            s.errorPage,
@@ -50,7 +51,6 @@ func (in *instance) httpKinds(s section) kinds {
 		"stripprefixregex":  stripPrefixRegex,
 
 		"circuitbreaker": skipped("Envoy has no breaker for a whole route", "set failing instances aside with the service's loadbalancer.passivehealthcheck"),
-		"contenttype":    skipped("Envoy does not guess a Content-Type", "let the service send one"),
 		"plugin":         refused("plugins do not run in Envoy, and this one may be an access rule", "use forwardauth, or remove it from its routers"),
 	}
 }
@@ -157,28 +157,6 @@ func encodedCharacters(o *option) []routing.Step {
 	return []routing.Step{routing.DenyEscapes{Escapes: denied}}
 }
 
-func buffering(o *option) []routing.Step {
-	o.at("maxresponsebodybytes").ignore("responses are streamed, whatever their size", "limit their size in the service")
-	o.at("retryexpression").ignore("only the retry middleware sets retries", "use that")
-	o.accept("memrequestbodybytes", "memresponsebodybytes")
-	steps := limitBody(o.at("maxrequestbodybytes"))
-	if steps == nil {
-		o.warn(errors.New("the middleware is skipped: bodies are streamed"), "remove it, or set maxrequestbodybytes")
-	}
-	return steps
-}
-
-func limitBody(o *option) []routing.Step {
-	most := o.integer()
-	if most <= 0 {
-		return nil
-	}
-	if most > routing.MaxBufferedBody {
-		o.warn(traefikv1.ErrBufferedBody, traefikv1.BufferedBodyFix)
-	}
-	return []routing.Step{routing.LimitBody{Max: most}}
-}
-
 func withSlash(path string) string { return "/" + strings.TrimPrefix(path, "/") }
 
 func addPrefix(o *option) []routing.Step {
@@ -253,32 +231,12 @@ func inFlight(o *option) []routing.Step {
 	for _, name := range []string{"ipstrategy", "requestheadername"} {
 		source.at(name).ignore("the cap is on all clients together", "raise the amount, or use ratelimit, which counts each client")
 	}
-	o.warn(errors.New("the cap is on all requests to the pool, not on those for each host, and the rest get 503 in place of 429"), "set the amount to what the whole pool can take")
-	return []routing.Step{routing.LimitConcurrency{Max: natural[uint32](o.at("amount"), math.MaxUint32)}}
+	o.warn(errors.New("the cap is on all requests to the pool, not on those for each host"), "set the amount to what the whole pool can take")
+	return []routing.Step{routing.LimitConcurrency{Max: natural[uint32](o.at("amount"), math.MaxUint32), Status: http.StatusTooManyRequests}}
 }
 
 func inFlightConnections(o *option) []routing.Step {
 	amount := o.at("amount")
 	amount.warn(errors.New("the cap is on all clients together, not on each"), "raise the amount")
 	return []routing.Step{routing.LimitConcurrency{Max: natural[uint32](amount, math.MaxUint32)}}
-}
-
-func retry(o *option) []routing.Step {
-	step := routing.Retry{Attempts: natural[uint32](o.at("attempts"), math.MaxUint32), Pause: o.at("initialinterval").duration()}
-	for _, span := range statusRanges(o.at("status")) {
-		for status := span.First; status <= span.Last; status++ {
-			step.Statuses = lists.AppendNew(step.Statuses, uint32(status))
-		}
-	}
-	for _, name := range []string{"timeout", "disableretryonnetworkerror"} {
-		o.at(name).ignore("retries have no such setting here", "remove the tag")
-	}
-	anyMethod := o.at("retrynonidempotentmethod").flag(false)
-	if len(step.Statuses) == 0 {
-		// Traefik keeps a body, and so limits it, only in order to retry statuses.
-		o.accept("maxrequestbodybytes")
-		return []routing.Step{step}
-	}
-	step.IdempotentOnly = !anyMethod
-	return append(limitBody(o.at("maxrequestbodybytes")), step)
 }

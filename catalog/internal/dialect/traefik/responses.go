@@ -18,7 +18,8 @@ func compress(o *option) []routing.Step {
 		Default:   routing.Encoding(o.at("defaultencoding").text()),
 		Only:      mediaTypes(o.at("includedcontenttypes")),
 		Except:    mediaTypes(o.at("excludedcontenttypes")),
-		MinBytes:  o.at("minresponsebodybytes").integer(),
+		MinBytes:  max(o.at("minresponsebodybytes").integer(), 0),
+		AnyType:   true,
 	}
 	if len(step.Encodings) == 0 {
 		step.Encodings = routing.Encodings()
@@ -55,7 +56,7 @@ func statusRanges(o *option) (ranges []routing.StatusRange) {
 func (s section) errorPage(o *option) []routing.Step {
 	page := routing.ErrorPage{
 		Statuses: statusRanges(o.at("status")), Target: withSlash(o.at("query").text()),
-		RequestHeaders: o.at("errorrequestheaders").list(), InListedOrder: true,
+		RequestHeaders: o.at("errorrequestheaders").list(), Always: true, InListedOrder: true,
 	}
 	for _, rewrite := range o.at("statusrewrites").children() {
 		var from routing.StatusRange
@@ -79,4 +80,12 @@ func (s section) errorPage(o *option) []routing.Step {
 	}
 	page.To = pages.To[0]
 	return []routing.Step{page}
+}
+
+// contentType has no step. Envoy never guesses a type, which is all that autodetect=false asks.
+func contentType(o *option) []routing.Step {
+	if o.enabled() && o.at("autodetect").flag(true) {
+		o.ignore("the middleware is skipped: Envoy does not guess a Content-Type", "let the service send one")
+	}
+	return nil
 }

@@ -250,16 +250,13 @@ func readTCPCheck(o *option) (routing.Check, address.Port) {
 	if !o.enabled() {
 		return routing.Check{}, address.Port{}
 	}
-	for _, name := range []string{"send", "expect"} {
-		o.at(name).ignore("the check only connects", "make the exchange a check in the catalog")
-	}
-	return finishCheck(o, routing.Check{Type: routing.TCPCheck})
+	return finishCheck(o, routing.Check{Type: routing.TCPCheck, Send: o.at("send").text(), Expect: o.at("expect").text()})
 }
 
 func finishCheck(o *option, check routing.Check) (routing.Check, address.Port) {
 	check.Interval = cmp.Or(max(o.at("interval").duration(), 0), 30*time.Second)
 	check.Timeout = cmp.Or(max(o.at("timeout").duration(), 0), 5*time.Second)
-	o.at("unhealthyinterval").ignore("a failing instance is checked at the usual interval", "shorten that, if it must come back sooner")
+	check.UnhealthyInterval = max(o.at("unhealthyinterval").duration(), 0)
 	port := address.Port{Number: natural[uint16](o.at("port"), math.MaxUint16)}
 	check.Elsewhere = port.IsSet()
 	if err := (routing.Upstream{Check: check}).Validate(); err != nil {

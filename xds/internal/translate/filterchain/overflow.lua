@@ -2,6 +2,8 @@
 function envoy_on_response(response)
   if not response:headers():get("x-muster-overflow") then return end
   response:headers():remove("x-muster-overflow")
+  local status = response:filterContext():get("status")
+  if status then response:headers():replace(":status", status) end
   if response:streamInfo():protocol() ~= "HTTP/2" then
     response:streamInfo():drainConnectionUponCompletion()
   end

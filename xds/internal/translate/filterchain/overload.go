@@ -2,15 +2,20 @@ package filterchain
 
 import (
 	_ "embed"
+	"strconv"
 
 	xdsmatcherv3 "github.com/cncf/xds/go/xds/type/matcher/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	matchingv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/matching/v3"
 	matchactionv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/common/matcher/action/v3"
+	luav3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/lua/v3"
 	httpstatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/set_filter_state/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	inputsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/matching/common_inputs/network/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
+	"google.golang.org/protobuf/types/known/anypb"
+	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/envoyconf/capacity"
@@ -50,6 +55,15 @@ var largeRequestFilter = scriptUnless("large_requests", capacity.MeasureScript+l
 // overflowFilter closes the connection of a client whose request is over its service's limits.
 var overflowFilter = scriptUnless("overflow", overflowScript, Not(
 	ValueTest(Input("overflow", &matcherv3.HttpResponseHeaderMatchInput{HeaderName: overflowHeader}), Exactly("true"))))
+
+// AnswerOverflowWith has a route give another status than 503 to the requests that are over its service's limits.
+func AnswerOverflowWith(route *routev3.Route, status uint16) {
+	if route.TypedPerFilterConfig == nil {
+		route.TypedPerFilterConfig = map[string]*anypb.Any{}
+	}
+	settings := &structpb.Struct{Fields: map[string]*structpb.Value{"status": structpb.NewStringValue(strconv.Itoa(int(status)))}}
+	route.TypedPerFilterConfig[overflowFilter.GetName()] = envoyconf.MustPack(&luav3.LuaPerRoute{FilterContext: settings})
+}
 
 // scriptUnless returns a Lua filter that skips the ordinary requests, whose cost it would raise by a sixth.
 func scriptUnless(name, source string, ordinary *Predicate) *hcmv3.HttpFilter {

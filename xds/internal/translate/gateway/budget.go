@@ -192,7 +192,7 @@ const (
 
 // costOfCluster estimates what a cluster costs a gateway.
 func costOfCluster(c translate.Cluster) int {
-	cost := clusterCost + 2*len(c.Name) + len(c.Check.Path) + len(c.Check.Headers)
+	cost := clusterCost + 2*len(c.Name) + len(c.Check.Path) + len(c.Check.Headers) + 2*len(c.Check.Send+c.Check.Expect)
 	if c.Balance == routing.ByClientIP || c.Balance == routing.RingHash || c.Balance == routing.Maglev {
 		cost += hashingCost
 	}

@@ -1,6 +1,8 @@
 package routetable
 
 import (
+	"net/http"
+	"slices"
 	"time"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
@@ -20,7 +22,17 @@ const ConnectFailedHeader = "x-muster-connect-failed"
 // resendIdempotent has an idempotent request retried when its connection ends before any answer. It
 // is a header, which the router consumes, since a retry policy has one set of causes for all methods.
 var resendIdempotent = envoyconf.Overwriting("x-envoy-retry-on", envoyconf.CEL(
-	`request.method in ['GET', 'HEAD', 'OPTIONS', 'TRACE', 'PUT', 'DELETE'] ? 'reset' : ''`))
+	`request.method in ['GET', 'HEAD', 'OPTIONS', 'TRACE', 'PUT', 'DELETE'] && `+
+		`!('x-envoy-retry-on' in request.headers && request.headers['x-envoy-retry-on'] == '`+onStatuses+`') ? 'reset' : ''`))
+
+// onStatuses is Envoy's name for retries of the statuses that a policy lists. A route that puts it in the header is not
+// subject to resendIdempotent.
+const onStatuses = "retriable-status-codes"
+
+// retriesOnlyStatuses reports whether a step forbids the retries of failed connections. Other proxies give those the status 502.
+func retriesOnlyStatuses(retry routing.Retry) bool {
+	return retry.StatusesOnly && !slices.Contains(retry.Statuses, http.StatusBadGateway)
+}
 
 var anotherHost = []*routev3.RetryPolicy_RetryHostPredicate{{
 	Name: "envoy.retry_host_predicates.previous_hosts",
@@ -80,8 +92,11 @@ func chosenRetries(retry routing.Retry, toSidecars bool) *routev3.RetryPolicy {
 	policy := connectRetryPolicy(toSidecars)
 	policy.NumRetries = wrapperspb.UInt32(retry.Attempts - 1)
 	if len(retry.Statuses) > 0 {
-		policy.RetryOn += ",retriable-status-codes"
+		policy.RetryOn += "," + onStatuses
 		policy.RetriableStatusCodes = retry.Statuses
+	}
+	if retriesOnlyStatuses(retry) {
+		policy.RetryOn, policy.RetriableHeaders = onStatuses, nil
 	}
 	for _, on := range retry.On {
 		policy.RetryOn += "," + on

@@ -18,6 +18,7 @@ import (
 	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/filterchain"
 )
 
 // Routes builds a rule's routes, in order. hostIsKnown says that their virtual host settles the conditions on the host.
@@ -86,6 +87,11 @@ func (t Table) route(rule Rule, outcome routing.Outcome, match *routev3.RouteMat
 	}
 	if err := t.configureFilters(route, rule, outcome.Steps); err != nil {
 		return nil, err
+	}
+	for _, limit := range routing.StepsOf[routing.LimitConcurrency](outcome.Steps) {
+		if limit.Status != 0 {
+			filterchain.AnswerOverflowWith(route, limit.Status)
+		}
 	}
 	return route, translate.ApplyPatch(route, rule.Patch)
 }
@@ -218,9 +224,14 @@ func setHeaders(route *routev3.Route, steps []routing.Step) {
 		case routing.SetHeader:
 			name := strings.ToLower(s.Name)
 			if _, settled := response[name]; s.OnResponse && !settled {
-				response[name] = envoyconf.Format(s.Value)
+				response[name] = responseValue(s)
 			} else if !s.OnResponse {
 				request[name] = envoyconf.Format(s.Value)
+			}
+		case routing.Retry:
+			delete(request, "x-envoy-retry-on")
+			if retriesOnlyStatuses(s) {
+				request["x-envoy-retry-on"] = onStatuses
 			}
 		default:
 			if headersOf := routing.KindOf(step).SetsHeaders; headersOf != nil {
@@ -237,6 +248,14 @@ func setHeaders(route *routev3.Route, steps []routing.Step) {
 		}
 		*list = append(*list, envoyconf.Appending(strings.ToLower(s.Name), envoyconf.Format(s.Value)))
 	}
+}
+
+// responseValue returns the format of a response's header. Envoy sets none whose value turns out empty.
+func responseValue(s routing.SetHeader) string {
+	if s.OverTLS {
+		return envoyconf.CEL(`request.scheme == 'https' ? '` + s.Value.Fill(nil) + `' : ''`)
+	}
+	return envoyconf.Format(s.Value)
 }
 
 // headerChanges divides headers into those to set, and those to remove, whose values are empty.
