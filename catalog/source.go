@@ -52,7 +52,7 @@ type Update struct {
 	// Failing says that a part of the catalog still cannot be read, so that the failure goes on.
 	Failing bool
 	// Orderly says that the catalog shows all that this update takes away to have ended, so that the
-	// size of the loss is no reason to hold it.
+	// size of the loss is no reason to hold it. A first update with no services is then believed too.
 	Orderly bool
 	// LostNodes names the nodes that have left the catalog along with instances that this update takes
 	// away. Nobody has said that those instances have stopped.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"net/url"
 	"os"
@@ -55,6 +56,11 @@ func (o Options) wantsTLS() bool {
 func (o Options) loadTLS(config *tls.Config) error {
 	if o.namesTLSFiles() || !o.wantsTLS() {
 		return secretfile.LoadClientTLS(config, o.CAFile, o.CertFile, o.KeyFile)
+	}
+	if folder := os.Getenv("DOCKER_CERT_PATH"); folder != "" {
+		if _, err := os.Stat(folder); err != nil {
+			return fmt.Errorf("DOCKER_CERT_PATH: %w", err)
+		}
 	}
 	home, _ := os.UserHomeDir() // Without one, no default file is found.
 	folder := cmp.Or(os.Getenv("DOCKER_CERT_PATH"), os.Getenv("DOCKER_CONFIG"), filepath.Join(home, ".docker"))

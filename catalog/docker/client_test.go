@@ -101,6 +101,7 @@ func TestDockersVariables(t *testing.T) {
 		"the usual two":         {variables: variables{"DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": folder}},
 		"the client's folder":   {variables: variables{"DOCKER_TLS_VERIFY": "1", "DOCKER_CONFIG": folder}},
 		"always verified":       {variables: variables{"DOCKER_TLS": "1", "DOCKER_CERT_PATH": empty}, failure: "certificate"},
+		"a mistyped folder":     {variables: variables{"DOCKER_CERT_PATH": empty + "/missing"}, failure: "DOCKER_CERT_PATH: "},
 		"the keys win":          {variables: variables{"DOCKER_CERT_PATH": empty}, options: files},
 		"a version is kept to":  {variables: variables{"DOCKER_API_VERSION": "1.24"}, options: files, failure: "the client's version is not 1.41"},
 		"a version that is not": {variables: variables{"DOCKER_API_VERSION": "new"}, options: files, failure: `DOCKER_API_VERSION is "new"`},

@@ -39,6 +39,8 @@ type engine struct {
 	// changed has the IDs of the containers that events have named since they were last inspected.
 	changed       map[string]bool
 	wantsFullRead bool
+	// overtaken has the IDs of the containers that have ended or paused since the present inspections began.
+	overtaken map[string]bool
 	// failing says that the last read failed. streamFailure is why there is no event stream, or nil.
 	failing       bool
 	streamFailure error
@@ -54,7 +56,7 @@ type inspection struct {
 func newEngine(s *source, c *client, p *publisher) *engine {
 	return &engine{
 		source: s, client: c, publisher: p, wake: make(chan struct{}, 1), recovered: make(chan struct{}, 1),
-		changed: map[string]bool{}, unreadable: map[string]inspection{},
+		changed: map[string]bool{}, overtaken: map[string]bool{}, unreadable: map[string]inspection{},
 		inventory: inventory{containers: map[string]*wireContainer{}, stopSignals: map[string]stopSignal{}},
 	}
 }
@@ -132,6 +134,9 @@ func (i inspection) failed() bool { return i.err != nil }
 
 // inspect fills in the outcomes for some containers. One failure does not stop the rest.
 func (e *engine) inspect(ctx context.Context, wanted []inspection) []inspection {
+	e.mu.Lock()
+	clear(e.overtaken)
+	e.mu.Unlock()
 	found, _ := remote.ReadAll(ctx, parallelInspects, wanted, func(ctx context.Context, i inspection) (inspection, error) {
 		i.container, i.err = e.client.inspect(ctx, i.id)
 		return i, nil
@@ -173,7 +178,10 @@ func (e *engine) readAll(ctx context.Context) error {
 	e.containers, e.unreadable = make(map[string]*wireContainer, len(found)), map[string]inspection{}
 	for _, i := range found {
 		if i.failed() {
-			i.container, e.unreadable[i.id] = earlier[i.id], i
+			e.unreadable[i.id] = i
+		}
+		if i.failed() || e.overtaken[i.id] {
+			i.container = earlier[i.id]
 		}
 		e.record(i)
 	}
@@ -222,7 +230,9 @@ func (e *engine) apply(found []inspection) {
 	defer e.mu.Unlock()
 	for _, i := range found {
 		delete(e.unreadable, i.id)
-		e.record(i)
+		if !e.overtaken[i.id] {
+			e.record(i)
+		}
 	}
 	e.publish()
 }

@@ -91,6 +91,9 @@ func (e *engine) noteEvent(event wireEvent) {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if stateAfter[action] != "" {
+		e.overtaken[id] = true
+	}
 	switch container := e.containers[id]; {
 	case container == nil:
 	case action == "kill" && container.isStoppedBy(event.Actor.Attributes.Signal):

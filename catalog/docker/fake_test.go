@@ -85,7 +85,8 @@ type fakeEngine struct {
 }
 
 var fakeNetworks = []object{
-	{"Name": "bridge", "Driver": "bridge"}, {"Name": "front", "Driver": "bridge"}, {"Name": "shop_proxy", "Driver": "bridge"},
+	{"Name": "bridge", "Driver": "bridge"}, {"Name": "shop_proxy", "Driver": "bridge"},
+	{"Name": "front", "Driver": "bridge", "IPAM": object{"Config": []object{{"Subnet": "172.19.0.0/16", "Gateway": "172.19.0.1"}}}},
 	{"Name": "back", "Driver": "bridge", "Internal": true}, {"Name": "lan", "Driver": "macvlan"}, {"Name": "mesh", "Driver": "overlay"},
 }
 

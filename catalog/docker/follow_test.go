@@ -2,6 +2,7 @@ package docker
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -109,6 +110,25 @@ func TestAPauseCountsAtOnceAndAFailedInspectionIsRepeated(t *testing.T) {
 		remotetest.Pass(unreadablePoll)
 		o.expect(other+served, "")
 	})
+}
+
+func TestASlowReadDoesNotUndoALaterEvent(t *testing.T) {
+	for action, want := range map[string]string{"die": "", "pause": " " + unserved} {
+		t.Run(action, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				engine := newFakeEngine(api, web)
+				o, _ := follow(t, engine)
+				// The full read for a new stream has found web running, and waits for api.
+				engine.setFault("/containers/"+api.id()+"/json", remotetest.Hang)
+				engine.sendLine("")
+				remotetest.Pass(time.Second)
+				engine.setFault("/containers/"+web.id()+"/json", remotetest.Hang)
+				engine.send("container", action, web.id(), nil)
+				remotetest.Pass(shortTimeout)
+				o.expect("api=[172.17.0.3:80]"+want, "container api cannot be inspected")
+			})
+		})
+	}
 }
 
 func TestOnlyAStoppingSignalDrains(t *testing.T) {
@@ -313,6 +333,36 @@ func TestAnEngineThatIsDownAtARestartKeepsItsSavedState(t *testing.T) {
 		two.b.remove(web)
 		run(2)
 	})
+}
+
+// After a reboot, other containers have the IPs of those that have ended.
+func TestContainersThatEndedWhileMusterWasDownAreNotHeld(t *testing.T) {
+	for name, left := range map[string][]container{"one is left": {api}, "none is left": nil} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				engine, network, folder := newFakeEngine(), remotetest.Network{}, t.TempDir()
+				network.Serve(t, localSocket, engine)
+				for i := range 12 {
+					engine.put(container{name: fmt.Sprint("web", i), labels: routed, networks: fmt.Sprint("bridge=172.17.0.", i+2), ports: "80/tcp"})
+				}
+				run := func() {
+					t.Helper()
+					watcher, err := watch.New(watch.Options{Sources: []catalog.Source{open(t, network, Options{}, process{})}, StateDir: folder})
+					if err != nil {
+						t.Fatal(err)
+					}
+					defer remote.Start(t.Context(), func(ctx context.Context) { watcher.Run(ctx, func(watch.Change) {}) })()
+					remotetest.Pass(time.Second)
+					if held := watcher.Release(); len(held) > 0 {
+						t.Errorf("there was something to release: %q", held)
+					}
+				}
+				run()
+				engine.edit(func() { engine.containers = left })
+				run()
+			})
+		})
+	}
 }
 
 func TestASingleReadNeedsEveryEngine(t *testing.T) {

@@ -22,6 +22,8 @@ const (
 	composeProjectLabel = "com.docker.compose.project"
 	composeServiceLabel = "com.docker.compose.service"
 	composeOneOffLabel  = "com.docker.compose.oneoff"
+	composeNumberLabel  = "com.docker.compose.container-number"
+	composeVersionLabel = "com.docker.compose.version"
 )
 
 // labels are those of a container, its image's among them.
@@ -45,6 +47,16 @@ func (l labels) isTrue(key string) bool {
 
 // network returns the network that the labels name, or "".
 func (l labels) network() string { return cmp.Or(l.value(networkLabel), l.value(traefikNetworkLabel)) }
+
+// composeService returns "SERVICE.PROJECT" for a container of Compose, and else "". An image that Compose has built passes
+// the project, the service and Compose's version on to any container, but no replica's number.
+func (l labels) composeService() string {
+	project, service := l[composeProjectLabel], l[composeServiceLabel]
+	if areInherited := l[composeVersionLabel] != "" && l[composeNumberLabel] == ""; areInherited || project == "" || service == "" {
+		return ""
+	}
+	return service + "." + project
+}
 
 // tags returns the labels as KEY=VALUE, sorted.
 func (l labels) tags() (tags []string) {

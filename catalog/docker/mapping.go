@@ -63,14 +63,11 @@ func (m *mapper) instance(c *wireContainer) catalog.Instance {
 // describe names a container and its service, as Traefik's Docker provider does.
 func describe(c *wireContainer) *catalog.Container {
 	l := c.Config.Labels
-	described := &catalog.Container{Name: c.name(), Service: l.value(serviceLabel), ReplicaOf: c.name(), UDPPort: lowestPort(c, "udp")}
+	described := &catalog.Container{Name: c.name(), Service: l.value(serviceLabel), UDPPort: lowestPort(c, "udp")}
 	if described.Service != "" {
-		described.ReplicaOf = ""
 		return described
 	}
-	if project, service := l[composeProjectLabel], l[composeServiceLabel]; project != "" && service != "" {
-		described.ReplicaOf = service + "." + project
-	}
+	described.ReplicaOf = cmp.Or(l.composeService(), c.name())
 	described.Service = cmp.Or(traefikv1.Normalize(described.ReplicaOf), c.name())
 	return described
 }
@@ -163,7 +160,7 @@ func (m *mapper) chooseBinding(bindings []wireBinding) catalog.Address {
 	for _, binding := range slices.Concat(slices.DeleteFunc(slices.Clone(bindings), ofOtherVersion), lists.Filter(bindings, ofOtherVersion)) {
 		pair := catalog.Address{Host: binding.HostIP, Port: parsePort(binding.HostPort)}
 		switch ip, isIP := address.ParseIP(pair.Host); {
-		case pair.Port == 0, ip.IsLoopback() && !host.IsLoopback():
+		case pair.Port == 0, ip.IsLoopback() && !host.IsLoopback(), ip != host && slices.Contains(m.remoteGateways, ip):
 			continue
 		case !isIP || ip.IsUnspecified():
 			pair.Host = m.host

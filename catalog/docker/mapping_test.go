@@ -97,22 +97,25 @@ func TestAContainersAddressAndPortAreAPair(t *testing.T) {
 		"UDP: by Muster's labels":    {container: web("muster.udp_listener=dns"), engine: engineA, want: "web=[192.0.2.1:9300]"},
 		"UDP: not TCP's binding":     {container: web("muster.udp_listener=dns muster.port=80"), engine: engineA, want: "web=[]", problem: "UDP port 80 is not published"},
 
-		"remote: the published port":    {container: web(routed), engine: engineA, want: "web=[192.0.2.1:8000]"},
-		"remote: whatever is preferred": {container: web(routed), engine: engineA, prefer: catalog.AddressDriver, want: "web=[192.0.2.1:8000]"},
-		"remote: or demanded":           {container: web("muster.address_mode=driver"), engine: engineA, want: "web=[]", problem: "no driver address"},
-		"remote: or named":              {container: web("muster.docker.network=bridge"), engine: engineA, want: "web=[192.0.2.1:8000]"},
-		"remote: not on its loopback":   {container: web("muster.port=92"), engine: engineA, want: "web=[]", problem: "port 92 is not published"},
-		"remote: nothing published":     {container: container{labels: "muster.port=22", networks: onBridge}, engine: engineA, want: "web=[]", problem: "another machine's own network"},
-		"remote: nothing asks for it":   {container: container{networks: onBridge}, engine: engineA, want: "web=[]"},
-		"remote: the lowest is closed":  {container: container{labels: routed, networks: onBridge, ports: "80/tcp 90/tcp>:9000"}, engine: engineA, want: "web=[]", problem: "lowest port, 80, is not published"},
-		"remote: and not needed":        {container: container{labels: enabled + serverPort + "90", networks: onBridge, ports: "80/tcp 90/tcp>:9000"}, engine: engineA, want: "@s=[192.0.2.1:9000]"},
-		"remote: macvlan":               {container: container{labels: routed, networks: onBridge + " lan=10.1.0.2"}, engine: engineA, want: "web=[10.1.0.2:80]"},
-		"remote: an unknown driver":     {container: container{labels: routed, networks: "lan=10.1.0.2"}, engine: engineA, hidesNetworks: true, want: "web=[]", problem: "GET /networks is refused"},
-		"remote: an overlay":            {container: container{networks: "mesh=10.2.0.2", ports: published}, engine: engineA, want: "web=[192.0.2.1:8000]"},
-		"remote: a named overlay":       {container: container{networks: "mesh=10.2.0.2", ports: published}, engine: engineA, network: "mesh", want: "web=[10.2.0.2:80]"},
-		"remote: the host's network":    {container: container{labels: "muster.port=7", mode: "host", ports: "none"}, engine: engineA, want: "web=[192.0.2.1:7]"},
-		"remote: by its stated host":    {container: web(routed), host: "2001:db8::1", want: "web=[[2001:db8::1]:8001]"},
-		"remote: with Muster's own IP":  {container: web(routed), engine: engineA, others: []container{musterContainer}, self: inContainer, want: "web=[192.0.2.1:8000]"},
+		"remote: the published port":        {container: web(routed), engine: engineA, want: "web=[192.0.2.1:8000]"},
+		"remote: whatever is preferred":     {container: web(routed), engine: engineA, prefer: catalog.AddressDriver, want: "web=[192.0.2.1:8000]"},
+		"remote: or demanded":               {container: web("muster.address_mode=driver"), engine: engineA, want: "web=[]", problem: "no driver address"},
+		"remote: or named":                  {container: web("muster.docker.network=bridge"), engine: engineA, want: "web=[192.0.2.1:8000]"},
+		"remote: not on its loopback":       {container: web("muster.port=92"), engine: engineA, want: "web=[]", problem: "port 92 is not published"},
+		"remote: nor on a bridge's gateway": {container: container{labels: routed, networks: onBridge, ports: "80/tcp>172.17.0.1:8000"}, engine: engineA, want: "web=[]", problem: "publishes no port that proxies can reach"},
+		"remote: of an empty bridge":        {container: container{labels: routed, networks: onBridge, ports: "80/tcp>172.19.0.1:8000"}, engine: engineA, want: "web=[]", problem: "publishes no port that proxies can reach"},
+		"remote: unless that is its host":   {container: container{labels: routed, networks: onBridge, ports: "80/tcp>172.17.0.1:8000"}, host: "172.17.0.1", want: "web=[172.17.0.1:8000]"},
+		"remote: nothing published":         {container: container{labels: "muster.port=22", networks: onBridge}, engine: engineA, want: "web=[]", problem: "another machine's own network"},
+		"remote: nothing asks for it":       {container: container{networks: onBridge}, engine: engineA, want: "web=[]"},
+		"remote: the lowest is closed":      {container: container{labels: routed, networks: onBridge, ports: "80/tcp 90/tcp>:9000"}, engine: engineA, want: "web=[]", problem: "lowest port, 80, is not published"},
+		"remote: and not needed":            {container: container{labels: enabled + serverPort + "90", networks: onBridge, ports: "80/tcp 90/tcp>:9000"}, engine: engineA, want: "@s=[192.0.2.1:9000]"},
+		"remote: macvlan":                   {container: container{labels: routed, networks: onBridge + " lan=10.1.0.2"}, engine: engineA, want: "web=[10.1.0.2:80]"},
+		"remote: an unknown driver":         {container: container{labels: routed, networks: "lan=10.1.0.2"}, engine: engineA, hidesNetworks: true, want: "web=[]", problem: "GET /networks is refused"},
+		"remote: an overlay":                {container: container{networks: "mesh=10.2.0.2", ports: published}, engine: engineA, want: "web=[192.0.2.1:8000]"},
+		"remote: a named overlay":           {container: container{networks: "mesh=10.2.0.2", ports: published}, engine: engineA, network: "mesh", want: "web=[10.2.0.2:80]"},
+		"remote: the host's network":        {container: container{labels: "muster.port=7", mode: "host", ports: "none"}, engine: engineA, want: "web=[192.0.2.1:7]"},
+		"remote: by its stated host":        {container: web(routed), host: "2001:db8::1", want: "web=[[2001:db8::1]:8001]"},
+		"remote: with Muster's own IP":      {container: web(routed), engine: engineA, others: []container{musterContainer}, self: inContainer, want: "web=[192.0.2.1:8000]"},
 
 		"local: on loopback":           {container: web(routed), engine: "127.0.0.1:2375", want: "web=[172.17.0.2:80]"},
 		"local: on an own IP":          {container: web(routed), engine: "172.20.0.9:2375", self: inContainer, want: "web=[172.17.0.2:80]"},
@@ -137,12 +140,15 @@ func TestTheChoiceAmongNetworks(t *testing.T) {
 		"then the first":            {container: web(enabled), hidesNetworks: true, want: "@web=[172.18.0.2:80]", problem: "is dialled on back"},
 		"a label for another":       {container: container{labels: enabled + "traefik.docker.network=lan", networks: onBridge}, want: "@web=[172.17.0.2:80]", problem: `names the network "lan"`},
 		"a setting for another":     {container: container{labels: routed, networks: onBridge}, network: "lan", want: "web=[172.17.0.2:80]"},
+		"none is Muster's own":      {container: container{labels: routed, networks: onBridge}, others: []container{musterContainer}, self: inContainer, want: "web=[172.17.0.2:80]", problem: "warning: it is dialled on bridge, and Muster's container is only on shop_proxy"},
+		"but it is named":           {container: container{labels: routed, networks: onBridge}, others: []container{musterContainer}, self: inContainer, network: "bridge", want: "web=[172.17.0.2:80]"},
 		"no doubt if nothing asks":  {container: web("traefik.enable=false"), want: "web=[172.19.0.2:80]"},
 		"nor if the host's dialled": {container: container{labels: routed, networks: onSeveral, ports: "80/tcp>:8000"}, prefer: catalog.AddressHost, want: "web=[127.0.0.1:8000]"},
 	})
 }
 
 func TestWhichContainersFormAService(t *testing.T) {
+	const built = ofShop + "com.docker.compose.version=2.40.0 "
 	older := func(name, labels string) []container {
 		return []container{{name: name, labels: labels, networks: "bridge=172.17.0.3", ports: "80/tcp", created: time.Unix(1, 0)}}
 	}
@@ -150,15 +156,16 @@ func TestWhichContainersFormAService(t *testing.T) {
 		return container{name: name, labels: labels, networks: onBridge, created: time.Unix(2, 0)}
 	}
 	runMappingCases(t, map[string]mappingCase{
-		"Compose's replicas":   {container: newer("shop-web-1", ofShop), others: older("shop-web-2", ofShop), want: "web-shop=[172.17.0.2:80 172.17.0.3:80]"},
-		"but no one-off":       {container: newer("run", ofShop+"com.docker.compose.oneoff=True"), others: older("b", ofShop+"com.docker.compose.oneoff=False"), want: "web-shop=[172.17.0.3:80]"},
-		"a label joins them":   {container: newer("a", "muster.docker.service=web-shop"), others: older("b", ofShop), want: "web-shop=[172.17.0.2:80 172.17.0.3:80]"},
-		"like names do not":    {container: newer("my-api", ""), others: older("my_api", ""), want: "my-api=[172.17.0.3:80] my-api-9696f2=[172.17.0.2:80]", problem: "so it has a suffix"},
-		"no port and no label": {container: container{labels: ofShop, networks: onBridge, ports: "none"}},
-		"one that has ended":   {container: container{labels: enabled, state: "exited", ports: "none"}},
-		"unless it is to stay": {container: container{labels: enabled + "traefik.docker.allowNonRunning=true", state: "exited", ports: "none"}, want: "@web=[]"},
-		"Traefik 1's port":     {container: container{labels: enabled + "traefik.port=7 traefik.docker.network=bridge", networks: onBridge}, want: "@web=[172.17.0.2:80] @web=[172.17.0.2:7]"},
-		"Swarm's labels":       {container: container{labels: enabled + "traefik.docker.lbswarm=true", networks: onBridge}, want: "@web=[172.17.0.2:80]", problem: "does not read Swarm"},
+		"Compose's replicas":     {container: newer("shop-web-1", ofShop), others: older("shop-web-2", ofShop), want: "web-shop=[172.17.0.2:80 172.17.0.3:80]"},
+		"but no one-off":         {container: newer("run", ofShop+"com.docker.compose.oneoff=True"), others: older("b", ofShop+"com.docker.compose.oneoff=False"), want: "web-shop=[172.17.0.3:80]"},
+		"nor a run of its image": {container: newer("trial", built), others: older("b", built+"com.docker.compose.container-number=1"), want: "trial=[172.17.0.2:80] web-shop=[172.17.0.3:80]"},
+		"a label joins them":     {container: newer("a", "muster.docker.service=web-shop"), others: older("b", ofShop), want: "web-shop=[172.17.0.2:80 172.17.0.3:80]"},
+		"like names do not":      {container: newer("my-api", ""), others: older("my_api", ""), want: "my-api=[172.17.0.3:80] my-api-9696f2=[172.17.0.2:80]", problem: "so it has a suffix"},
+		"no port and no label":   {container: container{labels: ofShop, networks: onBridge, ports: "none"}},
+		"one that has ended":     {container: container{labels: enabled, state: "exited", ports: "none"}},
+		"unless it is to stay":   {container: container{labels: enabled + "traefik.docker.allowNonRunning=true", state: "exited", ports: "none"}, want: "@web=[]"},
+		"Traefik 1's port":       {container: container{labels: enabled + "traefik.port=7 traefik.docker.network=bridge", networks: onBridge}, want: "@web=[172.17.0.2:80] @web=[172.17.0.2:7]"},
+		"Swarm's labels":         {container: container{labels: enabled + "traefik.docker.lbswarm=true", networks: onBridge}, want: "@web=[172.17.0.2:80]", problem: "does not read Swarm"},
 	})
 }
 

@@ -34,7 +34,7 @@ type attachment struct {
 
 // isBridge reports whether the network's addresses may mean something else on another host. That is assumed of a network
 // whose driver is not known.
-func (a attachment) isBridge() bool { return a.Driver == "" || a.Driver == "bridge" }
+func (n wireNetwork) isBridge() bool { return n.Driver == "" || n.Driver == "bridge" }
 
 // attachments returns the networks on which a container has an address, sorted by name. IPv4 is preferred.
 func (v *inventory) attachments(c *wireContainer) (all []attachment) {
@@ -115,6 +115,9 @@ func (m *mapper) chooseNetwork(c, owner *wireContainer) (attachment, *catalog.Pr
 	case label != "":
 		doubt.Cause = fmt.Sprintf("its label names the network %.80q, and it is only on %s, so it is dialled on %s", label, names, chosen.Name)
 		doubt.Fix = "attach it to that network, or correct the label"
+	case chosen != preferred && chosen.isBridge() && len(m.ownNetworks) > 0 && !slices.Contains(m.ownNetworks, chosen.Name):
+		doubt.Cause = fmt.Sprintf("it is dialled on %s, and Muster's container is only on %s, from which that bridge cannot be reached", chosen.Name, strings.Join(m.ownNetworks, ", "))
+		doubt.Fix = "attach it to a network of the proxies; if they do reach this one, name it with the label " + networkLabel + " or with --docker-network"
 	case len(candidates) > 1 && chosen != preferred:
 		doubt.Cause = fmt.Sprintf("it is on the networks %s, and is dialled on %s, which proxies may not reach", names, chosen.Name)
 		doubt.Fix = "name the right one with the label " + networkLabel + ", or for all containers with --docker-network"

@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"maps"
 	"net"
 	"net/netip"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/internal/lists"
 )
 
@@ -41,21 +43,20 @@ type position struct {
 	host string
 	// ownNetworks names the networks of Muster's own container, if it runs in one of this engine's.
 	ownNetworks []string
+	// remoteGateways are the machine's addresses on its bridges, if it is not local.
+	remoteGateways []netip.Addr
 }
 
 // locate works out an engine's position. It is local if it answers on a Unix socket or an address of this machine, if it
 // answers from one of its own bridges, as a socket proxy beside Muster does, or if it runs Muster's own container.
 func (v *inventory) locate(c *client) position {
-	if c.statedHost != "" {
-		return position{host: c.statedHost}
-	}
 	ids := slices.Sorted(maps.Keys(v.containers))
 	all := lists.FlatMap(ids, func(id string) []attachment { return v.attachments(v.containers[id]) })
 	onMachine := c.host == "" || v.peer.IsLoopback() || slices.Contains(v.self.ips, v.peer)
 	onBridge := v.peer.IsValid() && slices.ContainsFunc(all, func(a attachment) bool { return a.isBridge() && (a.ip == v.peer || a.gateway == v.peer) })
 	runsMuster := len(v.self.hostname) >= shortID && slices.ContainsFunc(ids, func(id string) bool { return strings.HasPrefix(id, v.self.hostname) })
-	if !onMachine && !onBridge && !runsMuster {
-		return position{host: c.host}
+	if c.statedHost != "" || !onMachine && !onBridge && !runsMuster {
+		return position{host: cmp.Or(c.statedHost, c.host), remoteGateways: v.bridgeGateways(all)}
 	}
 	own := lists.Filter(all, func(a attachment) bool { return slices.Contains(v.self.ips, a.ip) })
 	p := position{local: true, host: "127.0.0.1", ownNetworks: lists.Map(own, func(a attachment) string { return a.Name })}
@@ -66,4 +67,24 @@ func (v *inventory) locate(c *client) position {
 		p.host = c.host
 	}
 	return p
+}
+
+// bridgeGateways returns the machine's addresses on its bridges, as far as the networks and the containers' attachments show them.
+func (v *inventory) bridgeGateways(all []attachment) (gateways []netip.Addr) {
+	for _, a := range all {
+		if a.isBridge() && a.gateway.IsValid() {
+			gateways = lists.AppendNew(gateways, a.gateway)
+		}
+	}
+	for _, network := range v.networks {
+		if !network.isBridge() || network.IPAM == nil {
+			continue
+		}
+		for _, subnet := range network.IPAM.Config {
+			if gateway, ok := address.ParseIP(subnet.Gateway); ok {
+				gateways = lists.AppendNew(gateways, gateway)
+			}
+		}
+	}
+	return gateways
 }

@@ -83,13 +83,11 @@ func (p *publisher) replace(r report) {
 	defer p.mu.Unlock()
 	e := p.engine(r.node.Name)
 	r.instances = append(r.instances, lists.Filter(e.instances, func(i catalog.Instance) bool { return slices.Contains(r.unknown, i.ID) })...)
-	// An engine that comes back without its containers may have lost them. One that was followed all along has ended them.
-	orderly := e.answered && e.failure == nil
 	e.report, e.known, e.answered = r, true, true
 	if !r.failing {
 		e.failure = nil
 	}
-	p.publish(orderly)
+	p.publish()
 }
 
 // fail records why an engine cannot be read. Its content stays.
@@ -97,7 +95,7 @@ func (p *publisher) fail(name string, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.engine(name).failure = err
-	p.publish(false)
+	p.publish()
 }
 
 // stopWaiting lets the first update go without the engines that are still silent. If all are, there is none to give.
@@ -110,14 +108,14 @@ func (p *publisher) stopWaiting() {
 	for _, e := range lists.Filter(p.engines, (*engineState).isSilent) {
 		e.failure = fmt.Errorf("%s has not answered yet", e.name)
 	}
-	p.publish(false)
+	p.publish()
 }
 
 func (e *engineState) isSilent() bool { return !e.answered && e.failure == nil }
 
 // publish tells the sink the state of all engines. The source as a whole fails if they all do, or if nothing is known of
 // one. Any other failure is only a problem, since the proxies of a failing source may keep endpoints that have changed.
-func (p *publisher) publish(orderly bool) {
+func (p *publisher) publish() {
 	if p.stopped() || slices.ContainsFunc(p.engines, (*engineState).isSilent) {
 		return
 	}
@@ -131,7 +129,7 @@ func (p *publisher) publish(orderly bool) {
 		return
 	}
 	update := p.nextUpdate()
-	update.Orderly, update.Failing = orderly && !update.Complete, failing
+	update.Failing = failing
 	if !failing {
 		update.Problems = append(update.Problems, lists.Map(failed, (*engineState).unreadProblem)...)
 	}
@@ -151,9 +149,10 @@ func engineSubject(name string) catalog.Subject {
 	return about
 }
 
-// nextUpdate returns what has changed since the last one.
+// nextUpdate returns what has changed since the last one. Every update is orderly, even the first after an outage: an engine
+// runs its containers itself, so one that it does not list has ended, and any other container may now have its IP.
 func (p *publisher) nextUpdate() catalog.Update {
-	update := catalog.Update{Complete: p.reported == nil, OmitsEmpty: true}
+	update := catalog.Update{Complete: p.reported == nil, OmitsEmpty: true, Orderly: true}
 	var instances []catalog.Instance
 	for _, e := range p.engines {
 		instances = append(instances, e.instances...)

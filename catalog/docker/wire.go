@@ -86,6 +86,8 @@ type wireEndpoint struct{ NetworkID, IPAddress, GlobalIPv6Address, Gateway strin
 type wireNetwork struct {
 	Name, Driver string
 	Internal     bool
+	// IPAM is a pointer so that networks can be compared.
+	IPAM *struct{ Config []struct{ Gateway string } }
 }
 
 // wireEvent is a line of the event stream.

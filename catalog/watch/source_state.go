@@ -177,7 +177,7 @@ func (f *feed) distrustEmptyAnswer(first catalog.Update) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	now := time.Now()
-	if isEmpty(first) {
+	if isEmpty(first) && !first.Orderly {
 		lost := false
 		for name := range f.services {
 			lost = lost || name.Name != consulsOwnService
