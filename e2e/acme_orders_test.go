@@ -148,7 +148,8 @@ func TestACMEResolvers(t *testing.T) {
 	explained := rig.Muster("explain", "https://dead.example.test", "--admin-addr", server.AdminAddr).Run(t)
 	for text, want := range map[string]string{
 		status: "*.lab.example.test, lab.example.test", explained.Stdout: "no valid certificate for dead.example.test",
-		server.Ask(t, "explain", "https://default.example.test"): "from resolver http is valid until",
+		server.Ask(t, "explain", "https://default.example.test"):                             "from resolver http is valid until",
+		server.Ask(t, "explain", "http://default.example.test/.well-known/acme-challenge/x"): "its own ACME challenges first",
 	} {
 		if !strings.Contains(text, want) {
 			t.Errorf("%q is not in:\n%s", want, text)

@@ -15,6 +15,8 @@ type Certificate struct {
 	Resolver string           `json:"resolver"`
 	Names    []string         `json:"names"`
 	State    CertificateState `json:"state"`
+	// Account is the thumbprint of the public key of the account that orders it.
+	Account string `json:"account,omitempty"`
 	// Reason says why the state is not valid.
 	Reason string `json:"reason,omitempty"`
 	// Usable says that gateways have it, and that it has not expired.
@@ -61,7 +63,7 @@ func (ex *explainer) noteCertificate(m *message, gateway string) {
 	switch until := found.NotAfter.UTC().Format(time.RFC3339); {
 	case !found.Usable:
 		ex.answer.Flows = false
-		ex.answer.Summary += fmt.Sprintf(" But there is no valid certificate for %s: %s.", m.host(), found.Reason)
+		ex.answer.Summary += fmt.Sprintf(" There is no valid certificate for %s: %s.", m.host(), found.Reason)
 	case found.State == CertificateValid:
 		ex.note("%s is valid until %s, and is renewed at %s.", about, until, found.RenewAt.UTC().Format(time.RFC3339))
 	default:

@@ -159,6 +159,8 @@ func (t *trace) obstacle(r candidate) string {
 		return "the router of its service has no route for the request"
 	case t.winner.Name == listenerRedirect:
 		return "the listener redirects first"
+	case t.winner.Name == challengeRoute:
+		return "the gateway answers its own ACME challenges first"
 	}
 	return ""
 }

@@ -18,6 +18,8 @@ const (
 	noRoute = "no route matches"
 	// listenerRedirect is the name of the route that a listener's redirect_to_https makes.
 	listenerRedirect = "~redirect"
+	// challengeRoute is the name of the routes that answer ACME's challenges.
+	challengeRoute = "~acme"
 	// listenerMisdirected is that of the routes for the hosts that its TCP routes have.
 	listenerMisdirected = "~misdirected"
 )

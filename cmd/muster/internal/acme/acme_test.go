@@ -295,7 +295,12 @@ func TestANewStoreGetsTheSavedCopy(t *testing.T) {
 	after := newReplica(t, next, state, "")
 	other.ReadStore(t.Context())
 	for _, r := range []*replica{after, other} {
+		r.demand.Hosts = []string{"a.test"}
+		r.outline()
 		supply := r.Supply("edge")
+		if account := r.Certificates()[0].Account; account != supply.Answers[0].Thumbprint {
+			t.Errorf("the status has account %q", account)
+		}
 		recent := lists.Filter(supply.Certificates, func(c fleet.Certificate) bool { return time.Since(c.NotBefore) < 2*day })
 		if len(recent) != 2 || supply.Answers[0].Thumbprint == before.Supply("edge").Answers[0].Thumbprint {
 			t.Errorf("%d of the certificates are the newer ones, and the answers are %v", len(recent), supply.Answers)

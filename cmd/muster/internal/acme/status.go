@@ -36,6 +36,9 @@ func (r *review) describe(n *need, waiting obstacle) {
 		Gateway: n.resolver.scope.Gateway, Resolver: n.resolver.Name, Names: n.names,
 		State: explain.CertificatePending, Reason: reasons[waiting], Usable: record.isValid(r.now),
 	}
+	if account := r.accountOf(n.resolver); account != nil && !account.unsaved {
+		status.Account = thumbprintOf(account)
+	}
 	if record.isIssued() {
 		status.State, status.NotAfter, status.RenewAt = explain.CertificateRenewing, record.certificate.NotAfter, record.renewAt()
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -67,7 +68,7 @@ func MergeStatus(ctx context.Context, addresses []netaddr.Address, tokenFile str
 	slices.SortStableFunc(merged.Proxies, func(a, b Proxy) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Node, b.Node)) })
 
 	askDigests := func() []Answer[[]Digest] { return OnEach(ctx, up, tokenFile, (*Client).Digests) }
-	for _, problem := range slices.Concat(compareSources(statuses), compareCatalogs(ctx, askDigests)) {
+	for _, problem := range slices.Concat(compareSources(statuses), compareAccounts(statuses), compareCatalogs(ctx, askDigests)) {
 		merged.Problems = append(merged.Problems, ReplicaProblem{Problem: problem})
 	}
 	merged.Problems = append(merged.Problems, uniteProblems(statuses)...)
@@ -182,6 +183,27 @@ func compareSources(statuses []Answer[Status]) []catalog.Problem {
 		}
 	}
 	return problemsOf(catalog.SubjectSource, states.differences(), "give each replica the same sources, and the same access to them")
+}
+
+// compareAccounts reports the resolvers for which replicas have different ACME accounts, as they do if each has its own store.
+func compareAccounts(statuses []Answer[Status]) (problems []catalog.Problem) {
+	type resolver struct{ gateway, name string }
+	first, reported := map[resolver]Answer[string]{}, map[resolver]bool{}
+	for _, answer := range statuses {
+		for _, c := range answer.Value.Certificates {
+			switch key := (resolver{c.Gateway, c.Resolver}); {
+			case c.Account == "" || reported[key]:
+			case first[key].Value == "":
+				first[key] = Answer[string]{Address: answer.Address, Value: c.Account}
+			case first[key].Value != c.Account:
+				reported[key] = true
+				cause := fmt.Sprintf("the replicas %s and %s have different ACME accounts for resolver %s", first[key].Address, answer.Address, c.Resolver)
+				problems = append(problems, problem.Error(problem.Gateway(c.Gateway), replicasSource, cause,
+					"give all replicas one --store; until then orders may fail, and a gateway that changes replica may lose certificates"))
+			}
+		}
+	}
+	return problems
 }
 
 // SourceState says in a word whether a source can be read: failing, loading or ok.

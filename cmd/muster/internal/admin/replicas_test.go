@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/netaddr"
 )
 
@@ -47,6 +48,17 @@ func TestOnlyADifferenceThatLastsIsADisagreement(t *testing.T) {
 			"service new: the replicas disagree: 1 from file on a:1, c:1; absent on b:1",
 			"service stuck: the replicas disagree: 1 from file on b:1; 2 from file on a:1, c:1")
 	})
+}
+
+func TestReplicasWithStoresOfTheirOwnAreReported(t *testing.T) {
+	with := func(replica, account string) Answer[Status] {
+		return said(replica, Status{Certificates: slices.Repeat([]explain.Certificate{{Gateway: "edge", Resolver: "le", Account: account}}, 2)})
+	}
+	agreeing := []Answer[Status]{with("a", ""), with("b", "one"), with("c", "one")}
+	expectProblems(t, compareAccounts(agreeing))
+	if got := compareAccounts(append(agreeing, with("d", "two"))); len(got) != 1 || got[0].Subject != "gateway edge" {
+		t.Errorf("the problems are %v", got)
+	}
 }
 
 func TestSourcesAreComparedAndProblemsUnited(t *testing.T) {

@@ -197,7 +197,11 @@ func (p *planner) planHTTPS(s side, tcp []rankedMatch, listener *listeners.Spec)
 	p.reportPassedThrough(s.listenerPlan, lists.Filter(tcp, rankedMatch.takesServerNames), s.matches)
 	p.assignHandshakes(s, listener)
 	if len(listener.Certificates) == 0 && !p.fleet.Provisional && (!s.isSide || s.needsTLS()) {
-		p.fleetProblem("listener "+s.Name+" has no certificate", "add one under certificates, or have a route ask for one by ACME; until then it does not speak HTTPS")
+		fix := "add one under certificates, or have a route ask for one by ACME"
+		if len(p.fleet.Resolvers) > 0 {
+			fix = "wait for the first of the certificates that muster status lists; if it lists none, have a route ask for one"
+		}
+		p.fleetProblem("listener "+s.Name+" has no certificate", fix+"; until then it does not speak HTTPS")
 	}
 }
 
