@@ -166,11 +166,11 @@ func (s *site) register(t *testing.T, services string) {
 			instance := api.AgentService{ID: name, Service: name, Address: "127.0.0.1", Port: s.backend(name).Port, Tags: tags}
 			s.consul().Put(t, api.Node{Node: "apps", Address: "127.0.0.1"}, instance)
 		case "nomad":
-			quoted := ""
+			var quoted strings.Builder
 			for _, tag := range tags {
-				quoted += fmt.Sprintf("%q,", strings.ReplaceAll(tag, "${", "$${"))
+				fmt.Fprintf(&quoted, "%q,", strings.ReplaceAll(tag, "${", "$${"))
 			}
-			s.nomad().Run(t, fmt.Sprintf(siteJob, namespace, name, s.backend(name).Port, quoted), "")
+			s.nomad().Run(t, fmt.Sprintf(siteJob, namespace, name, s.backend(name).Port, &quoted), "")
 		case "docker":
 			docker, args := rig.SharedDocker(t), []string{"--expose", "8080"}
 			for _, tag := range tags {

@@ -37,15 +37,16 @@ func TestNoOptionIsDroppedInSilence(t *testing.T) {
 	names := strings.NewReplacer("entrypoints.<name>", "entrypoints.secure", "<name>", "le", "[n]", "[0]")
 	for _, line := range strings.Split(strings.TrimSpace(names.Replace(string(list))), "\n")[1:] {
 		option, _, _ := strings.Cut(line, "=")
-		base := "--entrypoints.web.address=:80 --entrypoints.secure.address=:443 --certificatesresolvers.le.acme.storage=acme.json"
+		given := []string{"--entrypoints.web.address=:80 --entrypoints.secure.address=:443 --certificatesresolvers.le.acme.storage=acme.json"}
 		for start, flags := range companions {
 			if strings.HasPrefix(option, start) && flags != "--"+line {
-				base += " " + flags
+				given = append(given, flags)
 			}
 		}
 		if dot := strings.LastIndex(option, "."); dot > 0 {
-			base += " --" + option[:dot]
+			given = append(given, "--"+option[:dot])
 		}
+		base := strings.Join(given, " ")
 		if before[base] == "" {
 			before[base] = written(mustImport(t, base))
 		}
@@ -64,9 +65,9 @@ func TestNoOptionIsDroppedInSilence(t *testing.T) {
 }
 
 func written(r *Result) string {
-	text := string(r.Document)
+	text := slices.Clone(r.Document)
 	for _, file := range r.Files {
-		text += string(file.Content)
+		text = append(text, file.Content...)
 	}
-	return text
+	return string(text)
 }

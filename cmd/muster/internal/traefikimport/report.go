@@ -52,14 +52,14 @@ func (r *Report) add(outcome Outcome, option, text string) {
 func (r Report) String() string {
 	var parts []string
 	for outcome, heading := range headings {
-		part := ""
+		var lines []string
 		for _, note := range r {
 			if note.Outcome == Outcome(outcome) {
-				part += "  " + printable(strings.Join(note.Options, ", ")) + "\n    " + printable(note.Text) + "\n"
+				lines = append(lines, "  "+printable(strings.Join(note.Options, ", ")), "    "+printable(note.Text))
 			}
 		}
-		if part != "" {
-			parts = append(parts, heading+"\n"+part)
+		if len(lines) > 0 {
+			parts = append(parts, heading+"\n"+strings.Join(lines, "\n")+"\n")
 		}
 	}
 	return strings.Join(parts, "\n")
