@@ -51,6 +51,24 @@ func startHealthService(t *testing.T) *rig.Backend {
 	return &rig.Backend{Port: rig.Port(listener.Addr().String())}
 }
 
+// writeOutsidePages returns a file of Traefik's whose error pages are on a server that knows only its own host.
+func writeOutsidePages(t *testing.T, app *rig.Backend) string {
+	t.Helper()
+	pages := backendOf(t, func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.Host, "127.0.0.1:") {
+			_, _ = io.WriteString(w, "outside page")
+		}
+	})
+	return rig.WriteFile(t, "dynamic.yml", fmt.Sprintf(`
+http:
+  routers: {outside: {rule: 'Host("outside.test")', service: app, middlewares: [pages]}}
+  middlewares: {pages: {errors: {status: ["500"], service: pages, query: /}}}
+  services:
+    app: {loadBalancer: {servers: [{url: "http://127.0.0.1:%d"}]}}
+    pages: {loadBalancer: {passHostHeader: false, servers: [{url: "http://127.0.0.1:%d"}]}}
+`, app.Port, pages.Port))
+}
+
 func TestStepsThatReadOrReplaceBodies(t *testing.T) {
 	t.Parallel()
 	backends := map[string]*rig.Backend{
@@ -81,10 +99,12 @@ gateways:
   - name: edge
     default: true
     listeners: [{name: web, address: %q}]
+    dialects: [traefik]
+    traefik: {file: %q}
     patches:
       - route: patched
         merge: {typed_per_filter_config: {grpc_web: {"@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, config: {}}}}
-`, string(gateway)))
+`, string(gateway), writeOutsidePages(t, backends["app"])))
 	server := rig.Serve(t, "--config", config, "--file", rig.WriteFile(t, "catalog.yaml", catalog))
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
 	send := func(method, target, contentType string, body io.Reader) (*http.Response, string) {
@@ -120,6 +140,7 @@ gateways:
 		{"GET", "down/", 0, 503, "page GET /503.html de", ""},
 		{"GET", "staff/a?b=c&d", 0, 401, "page GET /login?to=http%3A%2F%2Fstaff.test%2Fa%3Fb%3Dc%26d de", ""},
 		{"GET", "private/?status=500", 0, 500, "page GET /500.html de", ""},
+		{"GET", "outside/?status=500", 0, 500, "outside page", ""},
 		{"GET", "unpaged/?status=500&size=2", 0, 500, "xx", "own"},
 		{"POST", "small/", 1024, 200, "", "own"},
 		{"POST", "small/", 1025, 413, "", ""},
