@@ -181,6 +181,7 @@ func TestAContainerHasARouteOnlyIfItAsks(t *testing.T) {
 		{labels: enabled + "team=red", tags: fleet.Tags{Traefik: fleet.TraefikOptions{DefaultRule: ownRule}}, host: "shop-web-1.red"},
 		{labels: enabled + "traefik.port=80", tags: fleet.Tags{Domain: "test"}, host: "web.shop.test"},
 		{tags: fleet.Tags{ExposeByDefault: true}, host: "web-shop"},
+		{labels: enabled + routed + "muster.enable=false"},
 		{labels: "traefik.enable=false", tags: fleet.Tags{ExposeByDefault: true}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
