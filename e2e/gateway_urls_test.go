@@ -88,3 +88,31 @@ services:
 		t.Errorf("the service that has not consented got %d copies", copies)
 	}
 }
+
+func TestAnHTTPSURLIsVerifiedByTheSystemsAuthorities(t *testing.T) {
+	t.Parallel()
+	public := rig.NewCertificates(t, "localhost")
+	trusted, stranger := rig.StartTLSBackend(t, "trusted", public), rig.StartTLSBackend(t, "stranger", rig.NewCertificates(t, "localhost"))
+	const dynamic = `
+http:
+  routers:
+    trusted: {rule: "Host(\x60trusted.test\x60)", service: trusted}
+    stranger: {rule: "Host(\x60stranger.test\x60)", service: stranger}
+  services:
+    trusted: {loadBalancer: {servers: [{url: "https://localhost:%d"}]}}
+    stranger: {loadBalancer: {servers: [{url: "https://localhost:%d"}]}}
+`
+	const config = `
+gateways:
+  - name: edge
+    listeners: [{name: web, address: %q}]
+    traefik: {file: %q}
+    routes: [{name: native, host: native.test, url: "https://localhost:%d"}]
+`
+	gateway, file := newEdge(t), rig.WriteFile(t, "dynamic.yml", fmt.Sprintf(dynamic, trusted.Port, stranger.Port))
+	command := rig.Muster("serve", "--config", rig.WriteFile(t, "muster.yaml", fmt.Sprintf(config, string(gateway), file, trusted.Port)))
+	rig.StartServer(t, command.With("SSL_CERT_FILE="+public.CAFile)).RunEnvoy(t, rig.Delta, "--gateway", "edge")
+	gateway.request("trusted.test", "/").AwaitBackends(t, "trusted")
+	gateway.request("native.test", "/").AwaitBackends(t, "trusted")
+	gateway.request("stranger.test", "/").Expect(t, http.StatusServiceUnavailable)
+}

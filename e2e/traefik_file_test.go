@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/hashicorp/consul/api"
@@ -24,12 +25,15 @@ import (
 // fileSite is Traefik and Muster on one folder of dynamic configuration, and on one Consul.
 type fileSite struct {
 	*traefikPair
-	folder string
+	// state is the server's own folder.
+	folder, state string
 	// values replace each <name> in the files.
 	values  map[string]string
 	checked *rig.Backend
 	// copies has what the mirror has been sent.
 	copies sync.Map
+	// unanswered counts the requests to the server that never answers.
+	unanswered atomic.Int64
 }
 
 // serve starts a server that is in no catalog.
@@ -65,13 +69,19 @@ func (s *fileSite) write(t *testing.T, name, text string) {
 
 func (s *fileSite) startServers(t *testing.T) {
 	t.Helper()
-	backend, second := rig.NewCertificates(t, "backend.test"), rig.NewCertificates(t, "second.test")
+	backend, second := rig.NewCertificates(t, "backend.test", "spiffe://test/backend"), rig.NewCertificates(t, "second.test")
 	s.checked = rig.StartBackend(t, "checked")
 	s.values = map[string]string{
 		"gateway.crt": s.certificates.CertFile, "gateway.key": s.certificates.KeyFile, "checked": s.checked.Address,
 		"second.crt": second.CertFile, "second.key": second.KeyFile, "second.ca": second.CAFile,
 		"stranger.ca": rig.WriteFile(t, "stranger.pem", rig.ReadFile(t, second.CAFile)),
 		"backend.ca":  backend.CAFile, "backend.pem": strconv.Quote(rig.ReadFile(t, backend.CAFile)),
+	}
+	inline := rig.NewCertificates(t, "inline.test")
+	for name, path := range map[string]string{
+		"second.crt.pem": second.CertFile, "second.key.pem": second.KeyFile, "inline.crt.pem": inline.CertFile, "inline.key.pem": inline.KeyFile,
+	} {
+		s.values[name] = strconv.Quote(rig.ReadFile(t, path))
 	}
 	pair, err := tls.LoadX509KeyPair(backend.CertFile, backend.KeyFile)
 	rig.Check(t, err)
@@ -81,6 +91,20 @@ func (s *fileSite) startServers(t *testing.T) {
 	s.serve(t, "mtls", telling("mtls"), &tls.Config{
 		Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: rig.Trusting(t, second).RootCAs,
 	})
+	s.serve(t, "tls12", telling("tls12"), &tls.Config{
+		Certificates: []tls.Certificate{pair}, MaxVersion: tls.VersionTLS12, CipherSuites: []uint16{tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256},
+	})
+	s.serve(t, "tls13", telling("tls13"), &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS13})
+	s.serve(t, "silent", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		s.unanswered.Add(1)
+		<-r.Context().Done()
+	}), nil)
+	var dropped sync.Map
+	s.serve(t, "dropping", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if _, isRepeat := dropped.LoadOrStore(r.RequestURI, true); !isRepeat {
+			panic(http.ErrAbortHandler)
+		}
+	}), nil)
 	s.serve(t, "copy", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		s.copies.Store(fmt.Sprint(r.Method, " ", r.Host, r.RequestURI, " ", string(body)), true)
@@ -94,7 +118,7 @@ gateways:
     dialects: [traefik]
     expose_by_default: true
     namespaces: [default, other]
-    traefik: {file: %q, default_transport: {root_cas: ["<backend.ca>"]}}
+    traefik: {file: %q, default_transport: {root_cas: ["<backend.ca>"]}, default_tcp_transport: {root_cas: ["<backend.ca>"]}}
     listeners:
       - {name: web, address: %q}
       - {name: websecure, address: %q, protocol: https, passthrough: true}
@@ -104,7 +128,7 @@ gateways:
 
 func startFileSite(t *testing.T) *fileSite {
 	t.Helper()
-	s := &fileSite{traefikPair: newTraefikPair(t), folder: t.TempDir()}
+	s := &fileSite{traefikPair: newTraefikPair(t), folder: t.TempDir(), state: t.TempDir()}
 	s.startServers(t)
 	rig.Check(t, os.Mkdir(filepath.Join(s.folder, "more"), 0o700))
 	for _, name := range []string{"routers.yml", "services.yml", "more/tcp.toml"} {
@@ -112,10 +136,12 @@ func startFileSite(t *testing.T) *fileSite {
 	}
 	for name, tags := range map[string]string{
 		"tagged": "routers.tagged.rule=Host(`tagged.test`) services.tagged.loadbalancer.server.port={port} " +
-			"middlewares.mark.headers.customrequestheaders.X-A=tags",
+			"middlewares.mark.headers.customrequestheaders.X-A=tags " +
+			"middlewares.guard.chain.middlewares=ask middlewares.ask.forwardauth.address=http://<b>/auth",
 		// Its own definitions of these names must not count.
 		"tofile": "routers.tofile.rule=Host(`tofile.test`) routers.tofile.service=two@file routers.tofile.middlewares=office@file " +
 			"middlewares.office.addprefix.prefix=/own services.two.loadbalancer.server.port={port}",
+		"touneven": "routers.touneven.rule=Host(`tounevenfile.test`) routers.touneven.service=uneven@file",
 		"carried": "routers.carried.rule=Host(`carried.test`) services.carried.loadbalancer.server.url=https://<mtls> " +
 			"services.carried.loadbalancer.serverstransport=mutual@file",
 	} {
@@ -125,7 +151,7 @@ func startFileSite(t *testing.T) *fileSite {
 
 	args := []string{
 		"--providers.file.directory=" + s.folder, "--ping.manualrouting", "--api", "--entrypoints.web.asdefault", "--entrypoints.websecure.asdefault",
-		"--serverstransport.rootcas=" + s.values["backend.ca"],
+		"--serverstransport.rootcas=" + s.values["backend.ca"], "--tcpserverstransport.tls.rootcas=" + s.values["backend.ca"],
 	}
 	for name, port := range s.ports {
 		args = append(args, fmt.Sprintf("--entrypoints.%s.address=%s", name, rig.Address(traefikIP, port)))
@@ -133,7 +159,7 @@ func startFileSite(t *testing.T) *fileSite {
 	rig.StartTraefik(t, s.consul, args...)
 	at := func(name string) string { return rig.Address(envoyIP, s.ports[name]) }
 	config := s.fill(fmt.Sprintf(fileSiteGateway, s.folder, at("web"), at("websecure"), at("db"), at("dbtls")))
-	s.server = rig.Serve(t, "--consul", s.consul.Addr, "--config", rig.WriteFile(t, "muster.yaml", config))
+	s.server = rig.Serve(t, "--consul", s.consul.Addr, "--state-dir", s.state, "--config", rig.WriteFile(t, "muster.yaml", config))
 	s.server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
 	s.server.AwaitSynced(t, 1)
 	s.expect(t, "soon GET http://totags.test/ => 200 tagged")
@@ -186,6 +212,10 @@ func TestSameFilesAsTraefik(t *testing.T) {
 	t.Run("requests", func(t *testing.T) { s.expect(t, fileCases) })
 	t.Run("certificates", s.testCertificates)
 	t.Run("services made of others", s.testComposedServices)
+	t.Run("mirrors", s.testMirrors)
+	t.Run("hashes", s.testHashes)
+	t.Run("timeouts", s.testTimeouts)
+	t.Run("keys stay private", s.testKeysStayPrivate)
 	t.Run("origins", s.testOrigins)
 	t.Run("edits", s.testEdits)
 }
@@ -208,7 +238,23 @@ GET http://inline.test/ => 200 tls
 GET http://mutual.test/ => 200 mtls HTTP/1.1
 GET http://bare.test/ => 200 tls
 GET http://http1.test/ => 200 tls HTTP/1.1
-GET http://slow.test/slow?for=1m => 504
+GET http://byuri.test/ => 200 tls
+GET http://otheruri.test/ => 500 | 503
+GET http://modern.test/ => 500 | 503
+GET http://dated.test/ => 502 | 503
+GET http://suited.test/ => 200 tls12
+GET http://unsuited.test/ => 502 | 503
+GET http://tagsso.test/ => 302
+GET http://tagsso.test/ X-A:secret => 200 a
+GET http://securesso.test/ => 302
+GET http://securesso.test/ X-A:secret => 200 a
+GET http://parent.test/a => 403
+GET http://parent.test/z => 403
+GET http://parent.test/a/b from=127.0.4.1 => 200 a
+GET http://parent.test/m from=127.0.4.1 => 200 b
+POST http://parent.test/m from=127.0.4.1 => 404
+GET http://parent.test/z from=127.0.4.1 => 404
+GET https://bare.test/ at=dbtls => closed | 200 tls tls=true
 GET http://tagged.test/file => 200 a
 GET http://tagged.test/low => 200 tagged
 GET http://totags.test/ => 200 tagged >X-A=tags
@@ -244,7 +290,7 @@ func (s *fileSite) testCertificates(t *testing.T) {
 		request.TLS.MaxVersion = tls.VersionTLS12
 		awaitRefused(t, request)
 	}
-	for host, want := range map[string]string{"second.test": "second.test", "secure.test": "gateway.test"} {
+	for host, want := range map[string]string{"second.test": "second.test", "inline.test": "inline.test", "secure.test": "gateway.test"} {
 		for _, ip := range []string{traefikIP, envoyIP} {
 			request := rig.Request{To: rig.Address(ip, s.ports["websecure"]), Host: host, TLS: &tls.Config{InsecureSkipVerify: true}}
 			if got := request.Expect(t, http.StatusOK).Certificate.DNSNames; !slices.Contains(got, want) {
@@ -262,22 +308,17 @@ func (s *fileSite) testComposedServices(t *testing.T) {
 	both("nested.test", "a host=nested.test", "b host=nested.test", "tagged host=nested.test")
 	both("mixed.test", "a host=mixed.test", s.fill("b host=localhost:<b.port>"))
 	both("sticky.test", "a host=sticky.test", "b host=sticky.test")
-	s.onBoth("sticky.test", func(r rig.Request) {
-		first := r.Expect(t, http.StatusOK)
-		cookie, _, _ := strings.Cut(first.Header.Get("Set-Cookie"), ";")
-		r.Header = http.Header{"Cookie": {cookie}}
-		awaitAnswerers(t, r, first.Header.Get("X-Seen")[:1]+" host=sticky.test")
-	})
-	s.onBoth("mirrored.test", func(r rig.Request) {
-		r.Method, r.Path, r.Body = http.MethodPost, "/x?y", []byte(r.To)
-		r.Expect(t, http.StatusOK)
-		rig.Await(t, "the copy", func() error {
-			if _, found := s.copies.Load("POST mirrored.test/x?y " + r.To); !found {
-				return fmt.Errorf("none has come from %s", r.To)
-			}
-			return nil
+	both("canary.test", "a host=canary.test", "tagged host=canary.test")
+	both("uneven.test", "403", s.fill("b host=localhost:<b.port>"), "b host=uneven.test")
+	both("tounevenfile.test", "403", s.fill("b host=localhost:<b.port>"), "b host=tounevenfile.test")
+	for _, host := range []string{"sticky.test", "canary.test"} {
+		s.onBoth(host, func(r rig.Request) {
+			first := r.Expect(t, http.StatusOK)
+			cookie, _, _ := strings.Cut(first.Header.Get("Set-Cookie"), ";")
+			r.Header = http.Header{"Cookie": {"other=1; " + cookie}}
+			awaitAnswerers(t, r, strings.Fields(first.Header.Get("X-Seen"))[0]+" host="+host)
 		})
-	})
+	}
 	both("second-try.test", "a host=second-try.test")
 	s.onBoth("second-try.test", func(r rig.Request) {
 		r.Method, r.Path, r.Body = http.MethodPost, "/sick", []byte("again")
@@ -297,6 +338,10 @@ func (s *fileSite) testOrigins(t *testing.T) {
 	expectAll(t, s.server.Ask(t, "explain", fmt.Sprintf("http://one.test:%d/", s.ports["web"])), "routers.yml:5: http.routers.one", "one@file", s.values["a"])
 	expectAll(t, s.server.Ask(t, "explain", fmt.Sprintf("http://standby.test:%d/", s.ports["web"])), s.checked.Address, "tagged-", "standby")
 	s.server.AwaitProblem(t, "gateway edge", "api@internal is a part of Traefik")
+	expectAll(t, s.server.Ask(t, "explain", fmt.Sprintf("http://canary.test:%d/", s.ports["web"])), "in the lowest 50%")
+	if status := s.server.Ask(t, "status"); strings.Contains(status, `routers.parent" can never`) || strings.Contains(status, "uneven") {
+		t.Errorf("a router that makes several routes is reported:\n%s", status)
+	}
 }
 
 func (s *fileSite) testEdits(t *testing.T) {

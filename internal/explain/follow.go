@@ -18,6 +18,9 @@ func (t *trace) follow() {
 	t.Route = &t.winner.Route
 	t.involveRoute(t.winner.Route)
 	t.noteClientCondition(t.winner.When)
+	if draw := lists.Find(t.winner.When, func(c routing.Condition) bool { return c.Subject == routing.Draw }); draw.Subject == routing.Draw {
+		t.noteArrival("This holds if %s. Other requests go to the other parts of the weighted service.", draw)
+	}
 	if t.winner.Patched {
 		t.noteArrival("The route has a patch, which is not taken into account.")
 	}

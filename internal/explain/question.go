@@ -268,6 +268,8 @@ func (p patterns) holds(c routing.Condition, m *message) (holds bool) {
 		holds = c.Test == routing.Exists && len(values) > 0 || p.match(c, values...)
 	case routing.ClientIP:
 		holds = routing.InRanges(m.Peer, c.Ranges)
+	case routing.Draw:
+		holds = true
 	case routing.Handshake:
 		holds = m.handshake == c.Value || c.Test == routing.StartsWith && strings.HasPrefix(m.handshake, c.Value)
 	case routing.ALPN:

@@ -25,7 +25,7 @@ func init() {
 	routespec.Register("mirror", mirrorKey.step)
 }
 
-func mirrorCall(s routing.Mirror) routing.Call { return routing.Call{To: s.To} }
+func mirrorCall(s routing.Mirror) routing.Call { return routing.Call{To: s.To, Copies: s.Copies} }
 
 // mirrorKey is the value of the key mirror: a service, and the percentage of requests that it gets.
 type mirrorKey struct {

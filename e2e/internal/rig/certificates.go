@@ -10,6 +10,7 @@ import (
 	"encoding/pem"
 	"math/big"
 	"net"
+	"net/url"
 	"testing"
 	"time"
 )
@@ -22,7 +23,7 @@ type Certificates struct {
 	Revocation string
 }
 
-// NewCertificates makes a new authority, and a certificate for 127.0.0.1 and the given names.
+// NewCertificates makes a new authority, and a certificate for 127.0.0.1 and the given names and SPIFFE IDs.
 func NewCertificates(tb testing.TB, names ...string) *Certificates {
 	tb.Helper()
 	return NewCertificatesBetween(tb, time.Time{}, time.Now().Add(24*time.Hour), names...)
@@ -37,8 +38,15 @@ func NewCertificatesBetween(tb testing.TB, notBefore, notAfter time.Time, names 
 	}
 	leaf := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "test"}, NotBefore: notBefore, NotAfter: notAfter, SerialNumber: new(big.Int).SetBytes(authority.SubjectKeyId),
-		DNSNames: names, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+	}
+	for _, name := range names {
+		if uri, err := url.Parse(name); err == nil && uri.Scheme == "spiffe" {
+			leaf.URIs = append(leaf.URIs, uri)
+		} else {
+			leaf.DNSNames = append(leaf.DNSNames, name)
+		}
 	}
 	authorityKey, leafKey := newKey(tb), newKey(tb)
 	write := func(kind string, der []byte, err error) string {

@@ -2,7 +2,7 @@
 entryPoints: {ignored: {address: "static configuration"}}
 http:
   routers:
-    {{- range $name := list "one" "named" "ownhost" "kept" "h2c" "empty" "pinned" "untrusted" "misnamed" "renamed" "lax" "inline" "mutual" "bare" "http1" "slow" "nested" "mixed" "sticky" "alive" "standby" "second-try" "mirrored" "onguard" "heavy" }}
+    {{- range $name := list "one" "named" "ownhost" "kept" "h2c" "empty" "pinned" "untrusted" "misnamed" "renamed" "lax" "inline" "mutual" "bare" "http1" "slow" "nested" "mixed" "sticky" "alive" "standby" "second-try" "mirrored" "onguard" "heavy" "byuri" "otheruri" "modern" "dated" "suited" "unsuited" "hashed" "hashedpools" "headless" "small" "dropping" "canary" "uneven" }}
     {{ $name }}:
       rule: Host(`{{ $name }}.test`)
       service: {{ $name }}
@@ -19,7 +19,7 @@ http:
         - office
     secure:
       <<: *office
-      rule: Host(`secure.test`) || Host(`second.test`)
+      rule: Host(`secure.test`) || Host(`second.test`) || Host(`inline.test`)
       middlewares: []
       tls: {}
     certified: {rule: "Host(`certified.test`)", service: one, tls: {options: clients}}
@@ -27,7 +27,16 @@ http:
     ping: {rule: "Host(`ping.test`)", service: ping@internal}
     noop: {rule: "Host(`noop.test`)", service: noop@internal}
     dashboard: {rule: "Host(`dashboard.test`)", service: api@internal, middlewares: [office]}
+    tagsso: {rule: "Host(`tagsso.test`)", service: one, middlewares: [guard@consulcatalog]}
+    securesso: {rule: "Host(`securesso.test`)", service: one, middlewares: [securesso]}
+    parent: {rule: "Host(`parent.test`)", middlewares: [office]}
+    child: {rule: "PathPrefix(`/a`)", priority: 9, parentRefs: [parent], service: one}
+    outranked: {rule: "Path(`/a/b`)", priority: 8, parentRefs: [parent], service: two}
+    middle: {rule: "PathPrefix(`/m`)", parentRefs: [parent@file]}
+    grandchild: {rule: "Method(`GET`)", parentRefs: [middle], service: two}
+    beside: {rule: "Host(`parent.test`) && Path(`/z`)", priority: 1, service: one}
   middlewares:
+    securesso: {forwardAuth: {address: "https://<mtls>/auth", tls: {ca: "<backend.ca>", cert: <second.crt.pem>, key: <second.key.pem>}}}
     office: {ipAllowList: {sourceRange: [127.0.4.0/24]}}
     strip: {stripPrefixRegex: {regex: ["^/v[0-9]{1,2}"]}}
     both: {chain: {middlewares: [strip, mark@consulcatalog]}}
@@ -39,6 +48,7 @@ tls:
       clientAuth: {caFiles: ["<second.ca>"], clientAuthType: RequireAndVerifyClientCert}
   certificates:
     - {certFile: "<second.crt>", keyFile: "<second.key>"}
+    - {certFile: <inline.crt.pem>, keyFile: <inline.key.pem>}
   stores:
     default:
       defaultCertificate: {certFile: "<gateway.crt>", keyFile: "<gateway.key>"}

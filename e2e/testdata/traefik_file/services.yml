@@ -19,8 +19,21 @@ http:
     mutual: {loadBalancer: {serversTransport: mutual, servers: [{url: "https://<mtls>"}]}}
     bare: {loadBalancer: {servers: [{url: "https://<tls>"}]}}
     http1: {loadBalancer: {serversTransport: http1, servers: [{url: "https://<tls>"}]}}
-    slow: {loadBalancer: {serversTransport: hasty, servers: [{url: "http://<checked>"}]}}
+    slow: {loadBalancer: {serversTransport: hasty, servers: [{url: "http://<silent>"}]}}
+    byuri: {loadBalancer: {serversTransport: byuri, servers: [{url: "https://localhost:<tls.port>"}]}}
+    otheruri: {loadBalancer: {serversTransport: otheruri, servers: [{url: "https://<tls>"}]}}
+    modern: {loadBalancer: {serversTransport: modern, servers: [{url: "https://<tls12>"}]}}
+    dated: {loadBalancer: {serversTransport: suited, servers: [{url: "https://<tls13>"}]}}
+    suited: {loadBalancer: {serversTransport: suited, servers: [{url: "https://<tls12>"}]}}
+    unsuited: {loadBalancer: {serversTransport: unsuited, servers: [{url: "https://<tls12>"}]}}
+    dropping: {loadBalancer: {serversTransport: patient, servers: [{url: "http://<dropping>"}]}}
 
+    hashed: {highestRandomWeight: {services: [{name: one}, {name: two}]}}
+    hashedpools: {highestRandomWeight: {services: [{name: one}, {name: tagged@consulcatalog}]}}
+    headless: {mirroring: {service: one, mirrorBody: false, mirrors: [{name: copy, percent: 100}]}}
+    small: {mirroring: {service: one, maxBodySize: 5, mirrors: [{name: copy, percent: 100}]}}
+    canary: {weighted: {sticky: {cookie: {name: seat}}, services: [{name: one}, {name: tagged@consulcatalog}]}}
+    uneven: {weighted: {services: [{name: onguard}, {name: two}, {name: ownhost}]}}
     inner: {weighted: {services: [{name: one}, {name: two, weight: 2}]}}
     nested: {weighted: {services: [{name: inner, weight: 2}, {name: tagged@consulcatalog}, {name: h2c, weight: 0}]}}
     mixed: {weighted: {services: [{name: one}, {name: ownhost}]}}
@@ -41,3 +54,9 @@ http:
     mutual: {rootCAs: ["<backend.ca>"], certificates: [{certFile: "<second.crt>", keyFile: "<second.key>"}]}
     http1: {rootCAs: ["<backend.ca>"], disableHTTP2: true}
     hasty: {forwardingTimeouts: {responseHeaderTimeout: 200ms}}
+    patient: {forwardingTimeouts: {responseHeaderTimeout: 1m}}
+    byuri: {rootCAs: ["<backend.ca>"], insecureSkipVerify: true, peerCertURI: "spiffe://test/backend"}
+    otheruri: {rootCAs: ["<backend.ca>"], insecureSkipVerify: true, peerCertURI: "spiffe://test/other"}
+    modern: {rootCAs: ["<backend.ca>"], minVersion: VersionTLS13}
+    suited: {rootCAs: ["<backend.ca>"], maxVersion: VersionTLS12, cipherSuites: [TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256]}
+    unsuited: {rootCAs: ["<backend.ca>"], maxVersion: VersionTLS12, cipherSuites: [TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384]}

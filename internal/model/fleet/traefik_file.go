@@ -55,6 +55,15 @@ type TraefikService struct {
 	// Steps follow the router's own. If there is no destination, they end in an answer.
 	Steps []routing.Step
 	To    []routing.Destination
+	// Cases, if there are any, take the place of both for a router. They are for a service that treats its parts differently.
+	Cases []TraefikCase
+}
+
+// TraefikCase is what becomes of some of a service's requests. The first case that holds counts.
+type TraefikCase struct {
+	When  routing.Match
+	Steps []routing.Step
+	To    []routing.Destination
 }
 
 // TraefikTransport is a servers transport.

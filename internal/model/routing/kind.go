@@ -82,6 +82,8 @@ type Kind[S Step] struct {
 type Call struct {
 	To   Destination
 	Host string
+	// Copies is for a mirror.
+	Copies Copies
 }
 
 // kinds is written only while packages are initialised.

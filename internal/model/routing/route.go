@@ -40,7 +40,9 @@ type Route struct {
 	Rule Rule
 	// ByPriorityAlone ranks the route without regard to how specific its host and path are, as some other tools do.
 	ByPriorityAlone bool
-	Transport       Transport
+	// Precedence orders the routes that one router is made of, which share its priority. The highest comes first.
+	Precedence int `json:",omitzero"`
+	Transport  Transport
 	// Steps are taken in order, before the request is forwarded.
 	Steps []Step
 	// InListedOrder makes all steps take effect as they are listed, which some other tools promise. See [KeepOrder].
@@ -152,6 +154,17 @@ type Upstream struct {
 	Ejection    Ejection
 	// Check replaces the service's own.
 	Check Check
+	// HeaderTimeout is that of the routes that lead here. A request that has waited so long is not sent again.
+	HeaderTimeout time.Duration `json:",omitzero"`
+	// Copies is for a pool that requests are mirrored to.
+	Copies Copies `json:",omitzero"`
+}
+
+// Copies says what a mirror leaves out. The zero value is nothing.
+type Copies struct {
+	WithoutBody bool
+	// MaxBody leaves out the requests that state a greater length, unless it is 0.
+	MaxBody int64
 }
 
 // UpstreamTLS is TLS towards instances. Their certificates are verified unless SkipVerify is set.
@@ -165,6 +178,8 @@ type UpstreamTLS struct {
 	PeerURI string `json:",omitzero"`
 	// MinVersion is one of package tls, or 0 for 1.2. MaxVersion is 0 for 1.3.
 	MinVersion, MaxVersion uint16 `json:",omitzero"`
+	// CipherSuites are those for TLS up to 1.2, with colons between.
+	CipherSuites string `json:",omitzero"`
 	// OffersHTTP2 lets each instance choose between HTTP/2 and HTTP/1.1, unless a protocol is stated.
 	OffersHTTP2 bool `json:",omitzero"`
 }

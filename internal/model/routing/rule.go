@@ -48,7 +48,12 @@ const (
 	ALPN
 	// Handshake is the label of a connection's filter chain. Only planners test it, by Is or StartsWith, and never negated.
 	Handshake
+	// Draw is a number below [Draws], which Envoy draws at random once for each request. It is never negated.
+	Draw
 )
+
+// Draws is how many numbers a [Draw] is among.
+const Draws = 1_000_000
 
 // Test is how a subject is compared with a value.
 type Test uint8
@@ -161,6 +166,17 @@ func ClientWithin(ranges ...netip.Prefix) Condition {
 // ALPNOffers holds if the client offers a protocol, such as h2.
 func ALPNOffers(protocol string) Condition { return Condition{Subject: ALPN, Value: protocol} }
 
+// DrawBelow holds for the requests whose draw is less than a number.
+func DrawBelow(limit uint32) Condition {
+	return Condition{Subject: Draw, Value: strconv.FormatUint(uint64(limit), 10)}
+}
+
+// DrawLimit returns the number of a condition that [DrawBelow] has made.
+func (c Condition) DrawLimit() uint32 {
+	limit, _ := strconv.ParseUint(c.Value, 10, 32)
+	return uint32(limit)
+}
+
 // Negated is the opposite condition.
 func (c Condition) Negated() Condition {
 	c.Not = !c.Not
@@ -266,6 +282,9 @@ var (
 
 // String describes a condition for people.
 func (c Condition) String() string {
+	if c.Subject == Draw {
+		return fmt.Sprintf("a random draw is in the lowest %g%%", float64(c.DrawLimit())*100/Draws)
+	}
 	words := []string{subjectWords[c.Subject]}
 	if c.Key != "" {
 		words = append(words, strconv.Quote(c.Key))

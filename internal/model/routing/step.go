@@ -41,7 +41,8 @@ type Mirror struct {
 	To      Destination
 	Percent uint8
 	// Host replaces the request's in the copies.
-	Host string
+	Host   string
+	Copies Copies `json:",omitzero"`
 }
 
 // StripPrefix takes off the first of the prefixes that the path starts with, and keeps a leading slash.
@@ -223,6 +224,8 @@ type HashOn struct {
 	MaxAge time.Duration
 	// Final skips the later ones, if there is a hash by now.
 	Final bool
+	// ChoosesPool has the hash choose among the route's destinations too.
+	ChoosesPool bool `json:",omitzero"`
 }
 
 // Timeout bounds a whole request, and a silence within one. Zero leaves either as it is.

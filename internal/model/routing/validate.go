@@ -23,7 +23,7 @@ const (
 )
 
 // Validate checks a rule for HTTP. The errors of this file's methods are clauses for people.
-func (r Rule) Validate() error { return r.validate(Host, Path, Method, Header, Query, ClientIP) }
+func (r Rule) Validate() error { return r.validate(Host, Path, Method, Header, Query, ClientIP, Draw) }
 
 // ValidateTCP checks a rule for TCP.
 func (r Rule) ValidateTCP() error { return r.validate(Host, ClientIP, ALPN) }

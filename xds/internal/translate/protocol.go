@@ -87,6 +87,7 @@ func (c Cluster) protocolOptions() map[string]*anypb.Any {
 			IdleTimeout: durationpb.New(cmp.Or(c.IdleTimeout, idleUpstream)),
 		},
 		UpstreamProtocolOptions: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_{ExplicitHttpConfig: codec},
+		HttpFilters:             c.upstreamFilters(),
 	}
 	if c.negotiates() {
 		options.UpstreamProtocolOptions = &upstreamhttpv3.HttpProtocolOptions_AutoConfig{

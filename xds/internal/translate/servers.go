@@ -90,7 +90,7 @@ func FailoverCluster(members []Cluster, byAttempt bool) Cluster {
 		names = append(names, member.Name)
 	}
 	failover := Cluster{Target: first.Target, Failover: strings.Join(names, " "), Gateway: first.Gateway, TCP: first.TCP}
-	failover.HostIsAddress, failover.ByAttempt = first.HostIsAddress, byAttempt
+	failover.HostIsAddress, failover.HeaderTimeout, failover.ByAttempt = first.HostIsAddress, first.HeaderTimeout, byAttempt
 	failover.Target.Variant = "or-" + hashOf(failover.Failover)
 	if byAttempt {
 		failover.Target.Variant = "then-" + hashOf(failover.Failover)

@@ -144,6 +144,15 @@ func VariantOf(u routing.Upstream) string {
 	if c.UnhealthyInterval != 0 || c.Send != "" || c.Expect != "" {
 		write(" check{%s %q %q}", c.UnhealthyInterval, c.Send, c.Expect)
 	}
+	if u.TLS.CipherSuites != "" {
+		write(" suites{%s}", u.TLS.CipherSuites)
+	}
+	if u.HeaderTimeout != 0 {
+		write(" headers{%s}", u.HeaderTimeout)
+	}
+	if u.Copies != (routing.Copies{}) {
+		write(" copies{%t %d}", u.Copies.WithoutBody, u.Copies.MaxBody)
+	}
 	return hashOf(text.String())
 }
 

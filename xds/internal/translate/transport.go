@@ -87,6 +87,9 @@ func (c Cluster) upstreamTLS() *corev3.TransportSocket {
 			TlsMinimumProtocolVersion: tlsVersions[c.TLS.MinVersion], TlsMaximumProtocolVersion: tlsVersions[cmp.Or(c.TLS.MaxVersion, tls.VersionTLS13)],
 		},
 	}}
+	if c.TLS.CipherSuites != "" {
+		context.CommonTlsContext.TlsParams.CipherSuites = strings.Split(c.TLS.CipherSuites, ":")
+	}
 	if c.TLS.Certificate != "" {
 		context.CommonTlsContext.TlsCertificateSdsSecretConfigs = []*tlsv3.SdsSecretConfig{{Name: UpstreamSecret(c.TLS.Certificate), SdsConfig: envoyconf.ADS()}}
 	}

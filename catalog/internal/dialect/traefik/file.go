@@ -24,6 +24,8 @@ type fileReading struct {
 	secrets map[string]fleet.Certificate
 	// resolving has the services that are being read, from the outermost.
 	resolving []string
+	// children has the names of the HTTP routers that name each one as a parent.
+	children map[string][]string
 	// lost are the routers that may have access rules and are left out.
 	lost []routing.Route
 	// defaultCertificate is the one that a store asks to have ordered.
@@ -96,7 +98,9 @@ func (in *instance) readFile(f *fleet.Fleet) []fleet.TLSOptions {
 		}
 	}
 	addService := func(o *option, s section) { s.fileService(o.name) }
+	in.file.children = readParents(web)
 	in.addSection(web, in.httpKinds(web), addService, in.addHTTPRouter)
+	in.joinLayers(web, f.Middlewares)
 	in.addSection(tcp, tcpKinds, addService, in.addTCPRouter)
 	in.addUDPSection(udp, addService)
 	in.refuseAroundLost()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/internal/lists"
@@ -85,7 +86,7 @@ func TestFiles(t *testing.T) {
 		router("priority: 1"):                 {"", "1.yml:1: http.routers.r.service: it is missing"},
 		router("service: a@kubernetes"):       {"refused", "provider"},
 		router("service: a, midlewares: [m]"): {"refused", "did you mean http.routers.r.middlewares?"},
-		router("service: a, parentRefs: [p]"): {"", "parentRefs"},
+		router("service: a, parentRefs: [p]"): {"", "leads to no router"},
 		"routers: {r: {service: a}}":          {"", "http.routers.r.rule"},
 
 		`routers: {r: {rule: "Host('r')", service: a}, middlewares: [m]}`:                                   {"refused", "no such option"},
@@ -114,10 +115,54 @@ func TestFiles(t *testing.T) {
 		service("mirroring: {service: a, mirrors: [{name: b, percent: 101}]}"):         {"refused", "from 0 to 100"},
 
 		service("weighted: {services: [{name: a}, {name: t}]}}, t: {weighted: {services: [{name: a}, {name: b, weight: 3}]}"):    {"[a] 10000 [a] 2500 [b] 7500", ""},
-		service("weighted: {services: [{name: a}, {name: t}]}}, t: {middlewares: [own], weighted: {services: [{name: b}]}"):      {"refused", "differ in their middlewares"},
+		service("weighted: {services: [{name: a}, {name: t}]}}, t: {middlewares: [own], weighted: {services: [{name: b}]}"):      {"[a] 1; [b] 1", ""},
+		service("failover: {service: a, fallback: t}}, t: {middlewares: [own], weighted: {services: [{name: b}]}"):               {"refused", "differ in their middlewares"},
 		service(`loadBalancer: {serversTransport: t, servers: [{url: "https://a"}]}`) + ", serversTransports: {t: {rootCAs: x}}": {"refused", "cannot be used"},
 	} {
 		t.Run(text, func(t *testing.T) { filed{}.then(t, "http: {"+text+"}", twoServices).expect(t, want[0], want[1]) })
+	}
+}
+
+func TestRoutersWithParents(t *testing.T) {
+	const site = `
+http:
+  routers:
+    p: {rule: "Host('p')", %s}
+    c: {rule: "%s", parentRefs: [%s], service: a}
+    d: {rule: "Method('GET')", parentRefs: [p@file], priority: 99, service: b}
+  middlewares:
+    strip: {stripPrefix: {prefixes: [/x]}}
+    sso: {forwardAuth: {address: "http://sso", authResponseHeaders: [X-Role]}}
+    mark: {headers: {customRequestHeaders: {X-Role: user}}}`
+	for _, c := range []struct{ parent, rule, parents, outcomes, problem string }{
+		{"", "Path('/c')", "p", "[b] 0; [a] 0; ", ""},
+		{"middlewares: [sso]", "Path('/c')", "p", "[b] 0; [a] 0; ", ""},
+		{"middlewares: [mark]", "Header('X-Other', '1')", "p", "[b] 0; [a] 0; ", ""},
+		{"middlewares: [mark]", "Header('x-role', 'admin')", "p", "refused", "may change"},
+		{"middlewares: [sso]", "Header('X-Role', 'admin')", "p", "refused", "may change"},
+		{"middlewares: [strip]", "Path('/c')", "p", "refused", "may change"},
+		{"middlewares: [m@nomad]", "Path('/c')", "p", "refused", "may change"},
+		{"service: a", "Path('/c')", "p", "refused; refused; refused", "either a service or children"},
+		{"", "Path('/c')", "p, c", "[b] 0; refused; ", "its own ancestors"},
+	} {
+		filed{}.then(t, fmt.Sprintf(site, c.parent, c.rule, c.parents), twoServices).expect(t, c.outcomes, c.problem)
+	}
+}
+
+func TestAnUndefinedTransportIsTheDefaultOne(t *testing.T) {
+	given := &fleet.Fleet{Name: "edge"}
+	given.Tags.ExposeByDefault, given.Tags.Traefik.DefaultTransport.DialTimeout = true, time.Minute
+	f, _, err := AddFiles(given, fleet.Secrets{}, nil, fleet.Secrets{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	p, err := New(f)
+	if err != nil {
+		t.Fatal(err)
+	}
+	tags := []string{"traefik.http.services.s.loadbalancer.serverstransport=other@file"}
+	if got := p.Read(dialect.Subject{Tags: tags}).Memberships[0].Upstream.ConnectTimeout; got != time.Minute {
+		t.Errorf("its timeout is %s, want the default transport's", got)
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 
 func (in *instance) addHTTPRouter(o *option, s section) {
 	o.at("observability").ignore("logs and traces are set for the whole gateway", "see access_log and tracing in the gateway's configuration")
-	route, served := in.router(o, s)
+	route, cases, served := in.router(o, s)
 	if !served {
 		return
 	}
@@ -33,7 +33,15 @@ func (in *instance) addHTTPRouter(o *option, s section) {
 				"set traefik.tls on the listener in the gateway's configuration, or add tls=true to the router")
 		}
 	}
-	in.out.Routes = append(in.out.Routes, route)
+	routes, err := in.routesOfCases(route, cases)
+	if err != nil {
+		o.at("rule").report(fmt.Errorf("with the parts of its service, %w", err), "shorten the rule; until then the router is refused")
+		route.Steps = o.refusal(o.key)
+	}
+	if len(routes) == 0 {
+		routes = []routing.Route{route}
+	}
+	in.out.Routes = append(in.out.Routes, routes...)
 }
 
 // isHTTPS reports whether a listener takes only the routers that have tls of their own.
@@ -46,7 +54,7 @@ func (in *instance) addTCPRouter(o *option, s section) {
 	if passthrough {
 		o.at("tls").accept("options", "certresolver")
 	}
-	r, served := in.router(o, s)
+	r, _, served := in.router(o, s)
 	route := routing.TCPRoute{Placement: r.Placement, Rule: r.Rule, Steps: r.Steps, To: r.To}
 	switch {
 	case !served:
@@ -64,15 +72,10 @@ func (in *instance) addTCPRouter(o *option, s section) {
 
 // router reads what HTTP and TCP routers have in common. A router refuses its requests if any of its tags fails, since
 // each may have narrowed who gets through.
-func (in *instance) router(o *option, s section) (r routing.Route, served bool) {
+func (in *instance) router(o *option, s section) (r routing.Route, cases []fleet.TraefikCase, served bool) {
 	r.Name, r.Tags = defaultPrefix+"."+s.name+".routers."+o.name, withoutValue(o.key)
 	if in.fromFile {
 		r.Name, r.Tags = s.fileBackend(o.name).String(), o.origin()
-		if parents := o.at("parentrefs"); parents.given {
-			o.reportUnsupported("it has parentRefs, and Envoy routes a request only once, so it is left out",
-				"give it the rules and the middlewares of its parents")
-			return r, false
-		}
 	}
 	r.Listeners = o.at("entrypoints").list()
 	tlsOptions, hasTLS := in.readTLS(o.at("tls"))
@@ -84,11 +87,12 @@ func (in *instance) router(o *option, s section) (r routing.Route, served bool) 
 	priority := o.at("priority").integer()
 	rule, hasRule := in.readRule(o, s)
 	r.Rule, r.Priority = rule.Rule, cmp.Or(priority, rule.priority)
-	service, served := s.service(o.at("service"))
-	r.Steps, r.To = slices.Concat(r.Steps, service.Steps), service.To
+	service, served := s.serviceOfRouter(o)
+	service = withSteps(service, r.Steps, nil)
+	r.Steps, r.To, cases = service.Steps, service.To, service.Cases
 	o.finish()
 	if key := cmp.Or(o.failedKey(), s.failedKey); key != "" {
-		r.Steps = o.refusal(key)
+		r.Steps, cases = o.refusal(key), nil
 	}
 	if guarded && (!served || !hasRule) {
 		in.lostGuard = withoutValue(o.key)
@@ -96,7 +100,7 @@ func (in *instance) router(o *option, s section) (r routing.Route, served bool) 
 			in.file.lost = append(in.file.lost, r)
 		}
 	}
-	return r, served && hasRule
+	return r, cases, served && hasRule
 }
 
 func refusal(key string) []routing.Step {

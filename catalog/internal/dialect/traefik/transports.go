@@ -25,6 +25,9 @@ func (s section) transport(o *option) fleet.TraefikTransport {
 		key = name + "@" + provider
 	}
 	transport, defined := s.in.definitions.Transports[s.nameOf(key).Name]
+	if !defined {
+		transport = s.in.definitions.Transports[s.nameOf(defaultTransport).Name]
+	}
 	switch {
 	case slices.Contains(s.in.options.InsecureTransports, name):
 		transport.TLS.SkipVerify = true
@@ -106,14 +109,19 @@ func (in *instance) addTransport(o *option, s section) {
 
 // readClientTLS reads a transport's settings for TLS.
 func (in *instance) readClientTLS(o *option) routing.UpstreamTLS {
+	settings := fleet.TLSSettings{
+		MinVersion: word[fleet.TLSVersion](o.at("minversion")), MaxVersion: word[fleet.TLSVersion](o.at("maxversion")),
+		CipherSuites: words[fleet.CipherSuite](o.at("ciphersuites")),
+	}
+	if err := settings.Complete(false); err != nil {
+		o.fail(err, untilThenNoHandshake)
+	}
 	tls := routing.UpstreamTLS{
-		ServerName: o.at("servername").text(), SkipVerify: o.at("insecureskipverify").flag(false), PeerURI: o.at("peercerturi").text(),
-		MinVersion: uint16(word[fleet.TLSVersion](o.at("minversion"))), MaxVersion: uint16(word[fleet.TLSVersion](o.at("maxversion"))),
+		ServerName: o.at("servername").text(), PeerURI: o.at("peercerturi").text(),
+		MinVersion: uint16(settings.MinVersion), MaxVersion: uint16(settings.MaxVersion), CipherSuites: strings.Join(settings.EnvoyCipherSuites(), ":"),
 	}
-	if tls.SkipVerify && tls.PeerURI != "" {
-		o.at("peercerturi").fail(errors.New("Envoy tests a certificate's names only if it verifies the certificate"), "remove insecureSkipVerify, and give rootCAs") //nolint:staticcheck // It is a name.
-	}
-	o.at("ciphersuites").ignore("the suites are Envoy's own", "choose them with a patch of the cluster")
+	// Given a URI, Traefik verifies the chain all the same, and skips only the host's name.
+	tls.SkipVerify = o.at("insecureskipverify").flag(false) && tls.PeerURI == ""
 	o.at("spiffe").reject("a gateway has no identity from the SPIFFE Workload API", "give rootCAs, certificates and peerCertURI")
 	pairs := o.items("certificates")
 	if len(pairs) == 0 {

@@ -97,9 +97,10 @@ func (r *reader) readNamed() {
 	r.each([]string{"tls.certificates"}, r.addCertificate)
 }
 
-// isInline reports whether a value is a file's content, which Traefik takes in place of its path.
+// isInline reports whether a value is a file's content, which Traefik takes in place of its path. PEM in base64, as
+// Kubernetes has it, counts too: it is of no use, but must not be quoted as a path.
 func isInline(value string) bool {
-	return strings.Contains(value, "-----BEGIN") || strings.Contains(value, "\n")
+	return strings.Contains(value, "-----BEGIN") || strings.HasPrefix(value, "LS0tLS1CRUdJTi") || strings.Contains(value, "\n")
 }
 
 // pathOf returns the path of a named file. That of inline content is only for messages, and must not show it.

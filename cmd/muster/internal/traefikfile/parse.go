@@ -4,17 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"text/template"
-	"unicode"
 
 	"github.com/BurntSushi/toml"
-	sprig "github.com/go-task/slim-sprig/v3"
 
-	"github.com/muster/muster/internal/files/filesize"
 	"github.com/muster/muster/internal/files/textfile"
 	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/yamlfile"
@@ -62,51 +57,6 @@ func parse(path string, data []byte) (document, error) {
 		err = yamlfile.Position{File: path, Line: doc.root.Line}.Errorf("want keys such as http, tcp and tls")
 	}
 	return doc, err
-}
-
-// render runs a template. It lacks the functions that would give each replica another result, such as the time.
-func (d *document) render(text string) (string, error) {
-	lookUp := func(name string) string {
-		value, isSet := os.LookupEnv(name)
-		if !isSet {
-			d.unset = lists.AppendNew(d.unset, name)
-		}
-		return value
-	}
-	functions := sprig.HermeticTxtFuncMap()
-	delete(functions, "randInt")
-	delete(functions, "ago")
-	maps.Copy(functions, template.FuncMap{
-		"env": lookUp, "expandenv": func(text string) string { return os.Expand(text, lookUp) },
-		"split": strings.Split,
-		"normalize": func(name string) string {
-			return strings.Join(strings.FieldsFunc(name, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsNumber(r) }), "-")
-		},
-	})
-	// Its errors name the template and the line, and take a % in the name for a verb.
-	parsed, err := template.New(strings.ReplaceAll(d.path, "%", "_")).Funcs(functions).Parse(text)
-	if err != nil {
-		return "", err
-	}
-	var rendered boundedText
-	if err := parsed.Execute(&rendered, false); errors.Is(err, errTooLong) {
-		return "", fmt.Errorf("%s: %w", d.path, err)
-	} else if err != nil {
-		return "", err
-	}
-	return rendered.String(), nil
-}
-
-var errTooLong = fmt.Errorf("its template gives more than the limit of %s", filesize.Document)
-
-// boundedText stops a template that runs away.
-type boundedText struct{ strings.Builder }
-
-func (b *boundedText) Write(data []byte) (int, error) {
-	if b.Len()+len(data) > int(filesize.Document) {
-		return 0, errTooLong
-	}
-	return b.Builder.Write(data)
 }
 
 func parseTOML(path, text string) (*yamlfile.Tree, error) {

@@ -104,6 +104,12 @@ func TestABrokenFileKeepsAllAsTheyWere(t *testing.T) {
 		"TOML":           {"b.toml", "b = 1\nc = = 2", "b.toml:2: not valid TOML"},
 		"a template":     {"b.yml", "b: 1\nc: {{ now }}", `b.yml:2: function "now" not defined`},
 		"a long result":  {"b.yml", `{{ range until 40 }}{{ repeat 1048576 "#" }}{{ end }}`, "more than the limit of 32 MiB"},
+		"a silent loop":  {"b.yml", `{{ range 1000000000000 }}{{ end }}`, "too much work"},
+		"a recursion":    {"b.yml", `{{ define "t" }}{{ if . }}{{ template "t" sub . 1 }}{{ template "t" sub . 1 }}{{ end }}{{ end }}{{ template "t" 60 }}`, "too much work"},
+		"a long list":    {"b.yml", `{{ until 100000000000 | len }}`, "too much work"},
+		"a long text":    {"b.yml", `{{ repeat 100000000000 "x" | len }}`, "too much work"},
+		"a doubled text": {"b.yml", `{{ $s := "x" }}{{ range 60 }}{{ $s = print $s $s }}{{ end }}`, "too much work"},
+		"a cycle":        {"b.yml", `{{ $d := dict }}{{ set $d "d" $d }}`, "too much work"},
 		"a crash":        {"b.yml", "b: 1\n\x00\x00", "b.yml:2: the file holds NUL"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -164,7 +170,8 @@ func TestInlineKeysStayOutOfProblems(t *testing.T) {
 	s := newSite(t)
 	const pair = `{certFile: "-----BEGIN CERTIFICATE-----\nSECRET", keyFile: "-----BEGIN PRIVATE KEY-----\nSECRET"}`
 	s.write("a.yml", "tls: {certificates: ["+pair+"]}\nhttp: {serversTransports: {t: {certificates: ["+pair+"]}}}")
-	if problems := s.read().Problems; len(problems) != 2 || strings.Contains(fmt.Sprint(problems), "SECRET") {
-		t.Errorf("the problems are %v, want two that quote nothing", problems)
+	s.write("b.yml", "tls: {certificates: [{certFile: LS0tLS1CRUdJTiBSECRET, keyFile: LS0tLS1CRUdJTiBSECRET}]}")
+	if problems := s.read().Problems; len(problems) != 3 || strings.Contains(fmt.Sprint(problems), "SECRET") {
+		t.Errorf("the problems are %v, want three that quote nothing", problems)
 	}
 }

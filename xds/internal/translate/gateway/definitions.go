@@ -76,7 +76,8 @@ func (p *planner) middlewaresOf(e *Exposure) func(routing.Name) ([]routing.Step,
 		if own := lists.Filter(all, func(d definition[[]routing.Step]) bool { return d.owner == e }); len(own) > 0 && name.Namespace == "" {
 			all = own
 		}
-		return oldestOf(p, all, "middleware "+name.Name, guards)
+		steps, found := oldestOf(p, all, "middleware "+name.Name, guards)
+		return routing.InNamespace(steps, name.Namespace), found
 	}
 }
 

@@ -161,14 +161,7 @@ func (p *planner) backendCluster(r *resolvedRoute, name routing.Name) (_ transla
 			peers = translate.JoinPeers(peers, p.Shape(part.owner.Service).Identities)
 		}
 	}
-	// The backend's middlewares are those of its own namespace.
-	steps := slices.Clone(backend.Steps)
-	for i, step := range steps {
-		if use, isUse := step.(routing.Use); isUse && use.Middleware.Dialect != "" {
-			use.Middleware.Namespace = cmp.Or(use.Middleware.Namespace, name.Namespace)
-			steps[i] = use
-		}
-	}
+	steps := routing.InNamespace(backend.Steps, name.Namespace)
 	return translate.Cluster{Target: p.backendTarget(r.owner, name), Upstream: backend.Upstream, ToSidecars: backend.Meshed}, steps, peers
 }
 
@@ -201,9 +194,13 @@ func (p *planner) addCall(r *resolvedRoute, step routing.Step) error {
 		if err != nil {
 			return err
 		}
-		// A call takes none of the backend's own steps.
-		if len(steps) > 0 && !r.owner.isFromConfig() && routing.Guards(steps, p.middlewaresOf(r.owner)) {
+		// A call takes none of the backend's own steps. On the operator's route too, a middleware from tags may make it.
+		if len(steps) > 0 && routing.Guards(steps, p.middlewaresOf(r.owner)) {
 			return fmt.Errorf("it would lead past the access rules of backend %q", call.To.Backend.Name)
+		}
+		if call.Copies != (routing.Copies{}) {
+			cluster.Copies = call.Copies
+			cluster.Target.Variant = translate.VariantOf(cluster.Upstream)
 		}
 		asCalled := resolvedRoute{steps: []routing.Step{routing.RewriteHost{Host: call.Host}}}
 		r.calls = lists.AppendNew(r.calls, routetable.Call{Call: call, Cluster: asCalled.adapt(cluster)})

@@ -87,7 +87,7 @@ func (e *Exposure) routes(yield func(*resolvedRoute, []routing.Destination) bool
 	for _, r := range e.Routes {
 		if !yield(&resolvedRoute{
 			owner: e, Placement: r.Placement, rule: r.Rule, steps: r.Steps,
-			byPriorityAlone: r.ByPriorityAlone, inListedOrder: r.InListedOrder, transport: r.Transport,
+			byPriorityAlone: r.ByPriorityAlone, precedence: r.Precedence, inListedOrder: r.InListedOrder, transport: r.Transport,
 		}, r.To) {
 			return
 		}

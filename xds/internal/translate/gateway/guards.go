@@ -21,7 +21,7 @@ func (p *planner) mayRevert(earlier, wanted *resolvedRoute) bool {
 		return true
 	}
 	return translate.DeepEqual(restrictions(earlier), restrictions(wanted)) && translate.DeepEqual(earlier.rule, wanted.rule) &&
-		earlier.Priority == wanted.Priority && earlier.byPriorityAlone == wanted.byPriorityAlone
+		earlier.Priority == wanted.Priority && earlier.precedence == wanted.precedence && earlier.byPriorityAlone == wanted.byPriorityAlone
 }
 
 // mayStillDial reports whether a cluster of an earlier route is as well protected as it would be now.

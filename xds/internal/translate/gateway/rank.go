@@ -30,6 +30,7 @@ func (r *resolvedRoute) ranked(match routing.Match) rankedMatch {
 type rank struct {
 	band       int
 	priority   int64
+	precedence int
 	host, path int
 	// hostPatterns each narrow a host, as api-*.a.test does *.a.test.
 	hostPatterns int
@@ -51,7 +52,7 @@ const (
 )
 
 func rankOf(route *resolvedRoute, match routing.Match) rank {
-	r := rank{priority: route.Priority, text: strconv.Itoa(int(route.tls)) + " " + match.String()}
+	r := rank{priority: route.Priority, precedence: route.precedence, text: strconv.Itoa(int(route.tls)) + " " + match.String()}
 	for _, condition := range match {
 		switch {
 		case condition.HoldsAlways():
@@ -90,8 +91,8 @@ func literalRank(c routing.Condition) int {
 // compare orders the greater rank first.
 func (r rank) compare(other rank) int {
 	return cmp.Or(
-		cmp.Compare(other.band, r.band), cmp.Compare(other.priority, r.priority), cmp.Compare(other.host, r.host),
-		cmp.Compare(other.hostPatterns, r.hostPatterns), cmp.Compare(other.path, r.path),
+		cmp.Compare(other.band, r.band), cmp.Compare(other.priority, r.priority), cmp.Compare(other.precedence, r.precedence),
+		cmp.Compare(other.host, r.host), cmp.Compare(other.hostPatterns, r.hostPatterns), cmp.Compare(other.path, r.path),
 		cmp.Compare(other.conditions, r.conditions), cmp.Compare(r.text, other.text))
 }
 
@@ -107,6 +108,7 @@ func (r rank) keys() []explain.RankKey {
 	return []explain.RankKey{
 		{Score: int64(r.band), IfLower: band},
 		{Score: r.priority, IfLower: fmt.Sprintf("its priority, %d, is lower", r.priority)},
+		{Score: int64(r.precedence), IfLower: "it comes later among the children of a router"},
 		{Score: int64(r.host), IfLower: "its host is less specific"},
 		{Score: int64(r.hostPatterns), IfLower: "its host is less specific"},
 		{Score: int64(r.path), IfLower: "its path is less specific"},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"slices"
 
 	"github.com/muster/muster/catalog"
@@ -21,6 +22,7 @@ type resolvedRoute struct {
 	routing.Placement
 	rule            routing.Rule
 	byPriorityAlone bool
+	precedence      int
 	inListedOrder   bool
 	transport       routing.Transport
 	// isTCP is also true of a UDP route.
@@ -153,6 +155,10 @@ func (r *resolvedRoute) adapt(cluster translate.Cluster) translate.Cluster {
 			*limit = min(cmp.Or(*limit, s.Max), s.Max)
 		case routing.RewriteHost:
 			serverName = cmp.Or(serverName, withoutAnyPort(s.Host))
+		case routing.Timeout:
+			if !slices.ContainsFunc(routing.StepsOf[routing.Retry](r.steps), retriesTimeouts) {
+				cluster.HeaderTimeout = cmp.Or(s.Headers, cluster.HeaderTimeout)
+			}
 		}
 	}
 	if r.isTCP {
@@ -168,6 +174,11 @@ func (r *resolvedRoute) adapt(cluster translate.Cluster) translate.Cluster {
 	cluster.TCP, cluster.Target.TCP, cluster.Target.UDP = r.isTCP, r.isTCP, r.isUDP
 	cluster.Name = cluster.Target.Name()
 	return cluster
+}
+
+// retriesTimeouts reports whether a step asks for another attempt after one that has timed out.
+func retriesTimeouts(retry routing.Retry) bool {
+	return slices.Contains(retry.Statuses, http.StatusGatewayTimeout) || len(retry.On) > 0
 }
 
 func withoutAnyPort(authority string) string {

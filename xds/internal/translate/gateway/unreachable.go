@@ -144,7 +144,8 @@ func (p *planner) reportUnreachable(l *listenerPlan, matches []rankedMatch) {
 	}
 	index := newCoverIndex(matches, l.owners)
 	for i, loser := range matches {
-		if first := index.coveredBy(i); first >= 0 && !p.isHarmlessCover(l, matches[first], loser) {
+		// The last of the routes that a router is made of only answers what the others leave.
+		if first := index.coveredBy(i); first >= 0 && loser.precedence != 1 && !p.isHarmlessCover(l, matches[first], loser) {
 			p.reportCovered(l, matches[first], loser)
 		}
 	}

@@ -5,7 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
@@ -23,6 +25,12 @@ func routeMatches(conditions routing.Match) (matches []*routev3.RouteMatch, path
 		case c.Subject == routing.ClientIP:
 			for _, match := range matches {
 				match.FilterState = append(match.FilterState, envoyconf.PeerWithin(c.Ranges, c.Not))
+			}
+		case c.Subject == routing.Draw:
+			for _, match := range matches {
+				match.RuntimeFraction = &corev3.RuntimeFractionalPercent{
+					DefaultValue: &typev3.FractionalPercent{Numerator: c.DrawLimit(), Denominator: typev3.FractionalPercent_MILLION},
+				}
 			}
 		case c.Subject == routing.Handshake:
 			for _, match := range matches {
@@ -65,10 +73,11 @@ func withHeader(matches []*routev3.RouteMatch, alternatives []*routev3.HeaderMat
 	for _, match := range matches {
 		for _, header := range alternatives {
 			product = append(product, &routev3.RouteMatch{
-				PathSpecifier: match.GetPathSpecifier(),
-				CaseSensitive: match.GetCaseSensitive(),
-				FilterState:   slices.Clip(match.GetFilterState()),
-				Headers:       append(slices.Clip(match.GetHeaders()), header),
+				PathSpecifier:   match.GetPathSpecifier(),
+				CaseSensitive:   match.GetCaseSensitive(),
+				RuntimeFraction: match.GetRuntimeFraction(),
+				FilterState:     slices.Clip(match.GetFilterState()),
+				Headers:         append(slices.Clip(match.GetHeaders()), header),
 			})
 		}
 	}

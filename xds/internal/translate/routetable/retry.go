@@ -78,11 +78,11 @@ func AppRetryPolicy() *routev3.RetryPolicy {
 	return &routev3.RetryPolicy{RetryOn: "refused-stream", NumRetries: wrapperspb.UInt32(translate.AppRetries), RetryBackOff: briefBackOff}
 }
 
-// limitAttempts bounds each attempt's wait for an answer. Envoy takes the end of that wait for a reset, and so sends an idempotent
-// request again. A route that asks for no retries therefore has only one.
+// limitAttempts bounds each attempt's wait for an answer. The cluster's [routing.Upstream.HeaderTimeout] keeps the end
+// of that wait from being retried.
 func limitAttempts(action *routev3.RouteAction, limit time.Duration, toSidecars bool) {
 	if action.GetRetryPolicy() == nil {
-		action.RetryPolicy = chosenRetries(routing.Retry{Attempts: 2}, toSidecars)
+		action.RetryPolicy = connectRetryPolicy(toSidecars)
 	}
 	action.RetryPolicy.PerTryTimeout = durationpb.New(limit)
 }

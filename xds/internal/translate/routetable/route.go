@@ -168,6 +168,9 @@ func (r Rule) forwarding(outcome routing.Outcome, matched routing.Condition) *ro
 			action.HostRewriteSpecifier = &routev3.RouteAction_HostRewriteLiteral{HostRewriteLiteral: s.Host}
 		case routing.HashOn:
 			action.HashPolicy = append(action.HashPolicy, hashPolicy(s))
+			if weighted := action.GetWeightedClusters(); s.ChoosesPool && weighted != nil {
+				weighted.RandomValueSpecifier = &routev3.WeightedCluster_UseHashPolicy{UseHashPolicy: wrapperspb.Bool(true)}
+			}
 		case routing.Retry:
 			action.RetryPolicy = chosenRetries(s, r.toSidecars())
 		case routing.Timeout:

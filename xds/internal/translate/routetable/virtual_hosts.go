@@ -227,6 +227,9 @@ func MatchCost(conditions routing.Match, rest int) int {
 			size += proto.Size(envoyconf.PeerWithin(c.Ranges, c.Not))
 			continue
 		}
+		if c.Subject == routing.Draw {
+			continue
+		}
 		if c.Subject == routing.Handshake {
 			size += proto.Size(envoyconf.HandshakeMatcher(c))
 			continue
