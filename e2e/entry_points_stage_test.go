@@ -52,6 +52,7 @@ var entryPointFlags = map[string][]string{
 	},
 	"banner": nil,
 	"mixed":  nil,
+	"stream": nil,
 }
 
 const entryPointsFile = `
@@ -61,7 +62,8 @@ tls:
   options:
     default: {minVersion: VersionTLS12, curvePreferences: [X25519, CurveP256, CurveP384]}
     modern: {minVersion: VersionTLS13}
-    old: {maxVersion: VersionTLS12, cipherSuites: [TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384], alpnProtocols: [http/1.1]}
+    old: {maxVersion: VersionTLS12, cipherSuites: [TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384, TLS_FALLBACK_SCSV], alpnProtocols: [http/1.1]}
+    legacy: {minVersion: VersionTLS10}
     strict: {sniStrict: true}
     staff: {clientAuth: {caFiles: ["{ca}"]}}
     optional: {clientAuth: {caFiles: ["{ca}"], clientAuthType: VerifyClientCertIfGiven}}
@@ -90,7 +92,8 @@ gateways:
     tls_options:
       - {name: default, min_version: 1.2, curves: [X25519, P-256, P-384]}
       - {name: modern, min_version: 1.3}
-      - {name: old, max_version: 1.2, cipher_suites: [TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384], alpn: [http/1.1]}
+      - {name: old, max_version: 1.2, cipher_suites: [TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384, TLS_FALLBACK_SCSV], alpn: [http/1.1]}
+      - {name: legacy, min_version: "1.0"}
       - {name: strict, strict_sni: true}
       - {name: staff, client_ca_files: ["{ca}"]}
       - {name: optional, client_ca_files: ["{ca}"], client_auth: verify_if_given}
@@ -108,6 +111,7 @@ gateways:
       - {name: moved, address: "{moved}", routes: named, redirect: {to: 8443, permanent: false, priority: 50}}
       - {name: banner, address: "{banner}", protocol: auto, routes: named}
       - {name: mixed, address: "{mixed}", protocol: auto, routes: named}
+      - {name: stream, address: "{stream}", protocol: tcp}
       - {name: datagrams, address: "{banner}", protocol: udp}
       - {name: filed, address: "{web}", protocol: udp}
       # These have no like in Traefik.
@@ -203,6 +207,8 @@ func (e *entryPoints) request(t *testing.T, ip, probe string) rig.Request {
 			r.TLS.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &certificate, nil }
 		case word == "max=1.2":
 			r.TLS.MaxVersion = tls.VersionTLS12
+		case word == "only=1.0":
+			r.TLS.MinVersion, r.TLS.MaxVersion = tls.VersionTLS10, tls.VersionTLS10
 		case word == "min=1.3":
 			r.TLS.MinVersion = tls.VersionTLS13
 		case word == "suite=aes128":

@@ -66,7 +66,10 @@ var entryPointServices = map[string][]string{
 	"peers":  behindProxies("ratelimit.average=1", "ratelimit.period=1h"),
 	"hidden": {"{m}.ratelimit.average=1", "{m}.ratelimit.period=1h", "{m}.ratelimit.sourcecriterion.ipstrategy.ipv6subnet=64"},
 	"client": {"{r}.entrypoints=web", "muster.host=real.gateway.test", "muster.listener=behind", "muster.ip_allow=192.0.2.0/24"},
+	"lan":    {"{r}.entrypoints=web", "{r}.rule=Host(`unused.test`)", "muster.host=lan.gateway.test", "muster.listener=behind", "muster.ip_allow=127.0.0.0/8"},
 
+	"robots":   {"{r}.entrypoints=web,secure", "{r}.tls=true", "{r}.rule=Path(`/robots.txt`)", "{r}.priority=999"},
+	"legacy":   withTLSOptions("legacy"),
 	"modern":   withTLSOptions("modern"),
 	"old":      withTLSOptions("old"),
 	"strict":   withTLSOptions("strict", "{r}.rule=Host(`strict.gateway.test`) || Host(`strict.other.test`)"),
@@ -142,6 +145,14 @@ var entryPointProbes = [][2]string{
 	{"behind http://real from=127.0.5.1 X-Forwarded-For:1.1.1.1,192.0.2.1,10.1.1.1", "200 traefik:404"},
 	{"behind http://real from=127.0.5.1 X-Forwarded-For:192.0.2.1,1.1.1.1", "403 traefik:404"},
 	{"behind http://real X-Forwarded-For:192.0.2.1", "403 traefik:404"},
+	// The list of lan has the proxies too.
+	{"behind http://lan from=127.0.5.1", "200 traefik:404"},
+	{"behind http://lan from=127.0.5.1 X-Forwarded-For:192.0.2.1:4000", "403 traefik:404"},
+	{"behind http://lan from=127.0.5.1 X-Forwarded-For:unknown X-Muster-Unknown-Client:127.0.5.1", "403 traefik:404"},
+	{"behind http://lan from=127.0.5.1 X-Forwarded-For:" + strings.Repeat("1.1.1.1,", 19) + "192.0.2.1", "403 traefik:404"},
+	{"behind http://real from=127.0.5.1 X-Forwarded-For:" + strings.Repeat("1.1.1.1,", 18) + "192.0.2.1", "200 traefik:404"},
+	{"behind http://app from=127.0.5.1 X-Forwarded-For:" + strings.Repeat("1.1.1.1,", 19) + "192.0.2.1", "403 traefik:200"},
+	{"behind http://app from=127.0.5.1 X-Forwarded-For:192.0.2.1:4000", "200 for=192.0.2.1:4000,127.0.5.1"},
 
 	{"proxied http://app from=127.0.5.1 proxy=192.0.2.1", "200 for=192.0.2.1"},
 	{"proxied https://app from=127.0.5.1 proxy=192.0.2.1", "200 for=192.0.2.1"},
@@ -174,6 +185,16 @@ var handshakeProbes = [][2]string{
 	{"https://old", "200"},
 	{"https://old min=1.3", "closed"},
 	{"https://old suite=aes128", "closed"},
+	{"https://legacy only=1.0", "200"},
+	{"https://app only=1.0", "closed"},
+	{"https://modern/robots.txt", "200"},
+	{"https://app/robots.txt", "200"},
+	{"https://staff/robots.txt cert=staff", "200"},
+	{"https://staff/robots.txt sni=app", "421"},
+	{"https://staff/robots.txt sni=modern", "421"},
+	{"https://staff/robots.txt sni=any cert=stranger", "421"},
+	{"https://a.wild.test/robots.txt sni=app", "421 traefik:"},
+	{"https://tame.wild.test/robots.txt", "200"},
 	{"https://strict", "200"},
 	{"https://strict.other.test", "closed"},
 	{"https://staff", "closed"},
@@ -220,6 +241,7 @@ func TestListenersAnswerAsTraefiksEntryPointsDo(t *testing.T) {
 		speaking("banner", greeter, router("banner", "banner,mixed,shut", "*")...),
 		speaking("rest", greeter, router("rest", "mixed", "*", "tls=true")...),
 		speaking("db", greeter, router("db", "secure", "db.gateway.test", "tls.options=staff@file")...),
+		speaking("picky", greeter, router("picky", "stream", "picky.gateway.test`) || HostSNI(`picky.other.test", "tls.options=strict@file")...),
 		speaking("dns", echo, "traefik.udp.routers.dns.entrypoints=datagrams", "muster.udp_listener=office"))
 
 	probes := slices.Clone(entryPointProbes)
@@ -319,6 +341,8 @@ func (e *entryPoints) testConnections(t *testing.T) {
 		{"mixed https://elsewhere", get, "220 ready"},
 		{"secure https://db cert=staff", "", "220 ready"},
 		{"secure https://db", "", ""},
+		{"stream https://picky", "", "220 ready"},
+		{"stream https://picky.other.test", "", ""},
 	} {
 		for _, ip := range []string{traefikIP, envoyIP} {
 			if got := greeting(t, e.request(t, ip, c.probe), c.sends); got != c.want {

@@ -81,9 +81,8 @@ func (l Listener) setForwarded(m *message) {
 	before := m.Headers["x-forwarded-for"]
 	m.ProxiesByRange, m.TrustedFor = len(l.TrustedProxies) > 0, before
 	if isTrusted {
-		// Where every entry is a trusted proxy, the first is the client.
-		first := routing.IPStrategy{Depth: strings.Count(strings.Join(before, ","), ",") + 1}
-		m.Client = cmp.Or(routing.IPStrategy{Excluded: l.TrustedProxies}.Pick(before), first.Pick(before), m.Peer)
+		entries := strings.FieldsFunc(strings.Join(before, ","), func(r rune) bool { return r == ',' })
+		m.Client = cmp.Or(routing.ClientBehind(l.TrustedProxies, entries), m.Peer)
 	}
 	hops := strings.Split(strings.Join(before, ","), ",")
 	if depth := int(l.TrustedHops); depth > 0 && depth <= len(hops) {

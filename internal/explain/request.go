@@ -218,6 +218,10 @@ func (t *trace) enterHTTP(sent *message) *Stop {
 	if t.holds(routing.HiddenDotSegment(), t.message) {
 		return &Stop{Status: http.StatusForbidden, Reason: "its path hides a dot segment from the routes, which a service might resolve"}
 	}
+	// The peer's own entry has been added.
+	if m := t.message; m.ProxiesByRange && strings.Count(m.Headers["x-forwarded-for"][0], ",") > routing.MaxForwardedFor {
+		return &Stop{Status: http.StatusForbidden, Reason: "its X-Forwarded-For has more entries than Envoy reads"}
+	}
 	t.selectRoute("http")
 	if t.winner == nil {
 		return &Stop{Status: http.StatusNotFound, Reason: noRoute, unrouted: true}

@@ -76,7 +76,7 @@ func (s TLSSettings) Versions() (least, most uint16) {
 func (s TLSSettings) EnvoyCipherSuites() (names []string) {
 	for _, suite := range s.CipherSuites {
 		name := tls.CipherSuiteName(uint16(suite))
-		if !suite.isForTLS13() && !strings.Contains(name, "_RC4_") && !strings.Contains(name, "_3DES_") && !strings.HasSuffix(name, "_CBC_SHA256") {
+		if strings.Contains(name, "_WITH_") && !strings.Contains(name, "_RC4_") && !strings.Contains(name, "_3DES_") && !strings.HasSuffix(name, "_CBC_SHA256") {
 			names = append(names, name)
 		}
 	}
@@ -103,6 +103,11 @@ type CipherSuite uint16
 // UnmarshalText reads the name that IANA gives a suite.
 func (c *CipherSuite) UnmarshalText(text []byte) error {
 	name := strings.ToUpper(string(text))
+	// This is a client's signal and no suite. Traefik takes it, and many of its users list it.
+	if name == "TLS_FALLBACK_SCSV" {
+		*c = CipherSuite(tls.TLS_FALLBACK_SCSV)
+		return nil
+	}
 	for _, suite := range slices.Concat(tls.CipherSuites(), tls.InsecureCipherSuites()) {
 		// Go's older name for a ChaCha20 suite lacks the hash.
 		if suite.Name == name || strings.HasSuffix(name, "_POLY1305") && suite.Name == name+"_SHA256" {
@@ -114,7 +119,7 @@ func (c *CipherSuite) UnmarshalText(text []byte) error {
 }
 
 func (c CipherSuite) isForTLS13() bool {
-	return !strings.Contains(tls.CipherSuiteName(uint16(c)), "_WITH_")
+	return uint16(c) >= tls.TLS_AES_128_GCM_SHA256 && uint16(c) <= tls.TLS_CHACHA20_POLY1305_SHA256
 }
 
 // Curve is a group for key exchange, by Envoy's name for it.

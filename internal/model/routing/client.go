@@ -9,6 +9,27 @@ import (
 
 // This file has the steps and values that are about who the client is: its address, and its TLS handshake.
 
+// MaxForwardedFor is the most entries of X-Forwarded-For that may come from a proxy which is trusted by its range. With the
+// proxy's own, it is all that Envoy reads.
+const MaxForwardedFor = 19
+
+// UnknownClient stands for a client whose entry in such a header is no IP.
+var UnknownClient = netip.IPv4Unspecified()
+
+// ClientBehind returns the client that the entries of X-Forwarded-For name: the last that is no trusted proxy, or else the first.
+func ClientBehind(proxies []netip.Prefix, entries []string) (client netip.Addr) {
+	for _, entry := range slices.Backward(entries) {
+		ip, err := netip.ParseAddr(strings.TrimSpace(entry))
+		if err != nil {
+			return UnknownClient
+		}
+		if client = ip.Unmap(); !InRanges(client, proxies) {
+			break
+		}
+	}
+	return client
+}
+
 // IPStrategy says which of a request's addresses is the client's, as Traefik's setting of that name does.
 type IPStrategy struct {
 	// Depth counts from the right of X-Forwarded-For as a trusted proxy sent it. It is 0 for the socket's peer, or [TrustedDepth].

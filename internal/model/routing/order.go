@@ -172,6 +172,11 @@ func setsHeader(step Step, name string) bool {
 
 // misordered says how the result differs from that of taking one step and then the other, if it does.
 func misordered(earlier, later Step) error {
+	switch later.(type) {
+	case UseTLSOptions, DenyLoop:
+		// These are no middlewares, so nobody has listed them.
+		return nil
+	}
 	kind := KindOf(later)
 	switch {
 	// The steps from BodyStage on admit the same requests in any order.

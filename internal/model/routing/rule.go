@@ -47,6 +47,7 @@ const (
 	// ALPN holds if the client offers the protocol. It is for TCP only.
 	ALPN
 	// Handshake is the label of a connection's filter chain. Only planners test it, by Is or StartsWith, and never negated.
+	// Envoy cannot test that there is none, so the empty label stands for every connection with no client certificate.
 	Handshake
 	// Draw is a number below [Draws], which Envoy draws at random once for each request. It is never negated.
 	Draw

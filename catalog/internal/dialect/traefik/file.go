@@ -176,7 +176,7 @@ func readTLSOptions(o *option, misplaced string) fleet.TLSOptions {
 	o.finish()
 	if o.failedKey() == "" {
 		if err := options.Check(); err != nil {
-			o.fail(err, untilThenNoHandshake)
+			o.fail(err, untilThenNoRoutes)
 		}
 	}
 	if key := cmp.Or(o.failedKey(), misplaced); key != "" {
@@ -185,7 +185,7 @@ func readTLSOptions(o *option, misplaced string) fleet.TLSOptions {
 	return options
 }
 
-const untilThenNoHandshake = "correct it; until then no handshake that needs it is completed"
+const untilThenNoRoutes = "correct it; until then the routes that need it refuse all traffic"
 
 // textValue is a pointer to a value that reads itself from text.
 type textValue[T any] interface {
@@ -198,7 +198,7 @@ func words[T any, P textValue[T]](o *option) (values []T) {
 	for _, text := range o.list() {
 		var value T
 		if err := P(&value).UnmarshalText([]byte(text)); err != nil {
-			o.fail(err, untilThenNoHandshake)
+			o.fail(err, untilThenNoRoutes)
 			return nil
 		}
 		values = append(values, value)
@@ -213,7 +213,7 @@ func word[T any, P textValue[T]](o *option) (value T) {
 	case 1:
 		value = values[0]
 	default:
-		o.fail(errors.New("it takes one value"), untilThenNoHandshake)
+		o.fail(errors.New("it takes one value"), untilThenNoRoutes)
 	}
 	return value
 }

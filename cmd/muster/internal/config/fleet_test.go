@@ -107,6 +107,8 @@ func TestMistakesInAFleetSayWhereTheyAre(t *testing.T) {
 		"routes: [{name: a, tcp_port: 1, url: 'http://a'}]":        "routes[0].url: it is for HTTP routes; for TCP, list the server as a service in a catalog file",
 		"routes: [{name: a, path: /, url: 'http://u:secret@a'}]":   "routes[0].url[0]: a URL with a user and a password is not supported",
 		"routes: [{name: a, path: /}]":                             "routes[0]: it needs either a service, a split or a url",
+		"listeners: [{protocol: auto, traefik: {tls: true, tls_options: a}}]\n  traefik: {entrypoint_tls: true}": "listeners[0].traefik: its tls_options cannot hold",
+
 		route + "gateway: b}]":                                     `routes[0]: unknown key "gateway"`,
 		route + "listener: b}]":                                    `routes[0].listener: the fleet has no listener "b"`,
 		route + "middlewares: b}]":                                 `routes[0].middlewares: middleware "b" is not defined`,

@@ -90,6 +90,9 @@ func (g Gateway) addListeners(f *fleet.Fleet) error {
 		if err = cmp.Or(l.checkProtocol(listener), l.checkValues(), err); err != nil {
 			return err
 		}
+		if l.Traefik.TLSOptions != "" && g.Traefik.EntryPointTLS {
+			return l.Key("traefik").Errorf("its tls_options cannot hold beside the fleet's traefik.entrypoint_tls: remove that")
+		}
 		listener.Redirect = redirect
 		f.Listeners = append(f.Listeners, listener)
 	}

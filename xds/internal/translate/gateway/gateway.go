@@ -173,6 +173,9 @@ func (p *planner) addListener(l *listenerPlan) {
 		}
 	}
 	listener.TCPRoutes = p.tcpRoutes(l, tcp)
+	if listener.IsStrict() {
+		listener.Certificates = p.fleet.Certificates
+	}
 	if l.Protocol == fleet.Auto {
 		divideConnections(&listener, sides)
 	}

@@ -190,3 +190,14 @@ func TestANewGuardOfAListenerIsANarrowing(t *testing.T) {
 		t.Errorf("it narrows %t, and again %t", first, again)
 	}
 }
+
+func TestWhatNobodyListsIsNotOutOfOrderBehindAListenersPassword(t *testing.T) {
+	f := fleetWith(fleet.Listener{Protocol: fleet.HTTPS, Middlewares: []routing.Name{{Name: "guard"}}})
+	password := routing.BasicAuth{Users: []routing.User{{Name: "ann", Hash: "{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ="}}}
+	f.Middlewares = []routing.Middleware{{Name: routing.Name{Name: "guard"}, Steps: []routing.Step{password}}}
+	route := with(on(routing.HostIs("a.test")), routing.UseTLSOptions{Name: "modern"}, routing.DenyLoop{Header: "X-Traefik-Router", Mark: "a"})
+	route.InListedOrder = true
+	if !forwards(plannedFor(t, f, &Cache{}, "", exposing("shop", route)), "shop") {
+		t.Error("the route is not served")
+	}
+}

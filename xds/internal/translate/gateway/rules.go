@@ -16,8 +16,9 @@ import (
 
 // The names of the rules that a listener has without any route asking for them.
 const (
-	redirectRule    = "~redirect"
-	misdirectedRule = "~misdirected"
+	redirectRule       = "~redirect"
+	misdirectedRule    = "~misdirected"
+	otherHandshakeRule = "~tls_options"
 )
 
 // table plans a listener's HTTP routes.
@@ -45,7 +46,7 @@ func (p *planner) rulesOfSide(s side, listener listeners.Spec) []routetable.Rule
 	var own []routetable.Rule
 	at := 0
 	if s.ServesTLS() {
-		own = misdirected(listener.TCPRoutes, slices.Concat(rulesOf...))
+		own = slices.Concat(misdirected(listener.TCPRoutes, slices.Concat(rulesOf...)), s.otherHandshakes(listener))
 	} else if s.Redirect.Port != 0 {
 		own, at = p.redirect(s)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 
 	"github.com/muster/muster/internal/lists"
@@ -114,7 +115,42 @@ func (s side) handshakeTest(m rankedMatch, listener listeners.Spec) handshakeTes
 		return handshakeTest{}
 	}
 	handshake, _ := listener.HandshakeFor(m.domain)
+	// A route that asks for nothing also serves the narrower domains that have options, whose clients can make no other handshake.
+	isNarrower := func(host listeners.HostHandshake) bool { return isWider(m.domain, host.Domain) }
+	if !handshake.OfHosts && !handshake.ClientAuth.Asks() && routetable.IsWildcard(m.domain) && slices.ContainsFunc(listener.Hosts, isNarrower) {
+		return handshakeTest{}
+	}
 	return handshakeTest{needed: true, label: listener.Label(&handshake)}
+}
+
+func isWider(domain, other string) bool { return domain != other && listeners.Covers(domain, other) }
+
+// otherHandshakes returns rules that answer 421 on the connections of other handshakes, for each domain that requires a client
+// certificate and falls through to the routes of a wider one. Its own routes test the handshake themselves.
+func (s side) otherHandshakes(listener listeners.Spec) (rules []routetable.Rule) {
+	wildcards := lists.SortedSet(lists.Filter(lists.Map(s.matches, func(m rankedMatch) string { return m.domain }), routetable.IsWildcard))
+	handshakes := listener.HTTPSHandshakes()
+	for _, host := range listener.Hosts {
+		if !host.ClientAuth.Requires() || !slices.ContainsFunc(wildcards, func(domain string) bool { return isWider(domain, host.Domain) }) {
+			continue
+		}
+		rule := routetable.Rule{Name: otherHandshakeRule, Match: routing.Match{listeners.HostIn(host.Domain)}}
+		for _, other := range listener.Hosts {
+			if isWider(host.Domain, other.Domain) {
+				rule.Match = append(rule.Match, listeners.HostIn(other.Domain).Negated())
+			}
+		}
+		for _, other := range handshakes {
+			if other.Name != host.Name {
+				when := append(slices.Clip(rule.Match), routing.Condition{Subject: routing.Handshake, Value: listener.Label(&other)})
+				rule.Outcomes = append(rule.Outcomes, routing.Outcome{When: when, Answer: routing.Answer{Status: http.StatusMisdirectedRequest}})
+			}
+		}
+		if len(rule.Outcomes) > 0 {
+			rules = append(rules, rule)
+		}
+	}
+	return rules
 }
 
 const undefinedOptionsFix = "name other options, or correct these under the gateway's tls_options or in Traefik's file"

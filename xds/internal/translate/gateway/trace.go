@@ -66,9 +66,10 @@ func describeConnections(match routing.Match, tls routing.TLSMode) string {
 
 // builtInRoutes stand behind the rules that no route asked for.
 var builtInRoutes = map[string]*resolvedRoute{
-	challengeRule:   {owner: &Exposure{Source: "config"}, Placement: routing.Placement{Name: challengeRule, Tags: "acme"}},
-	redirectRule:    {owner: &Exposure{Source: "config"}, Placement: routing.Placement{Name: redirectRule, Tags: "redirect_to_https"}},
-	misdirectedRule: {owner: &Exposure{Source: "config"}, Placement: routing.Placement{Name: misdirectedRule, Tags: "passthrough"}},
+	challengeRule:      {owner: &Exposure{Source: "config"}, Placement: routing.Placement{Name: challengeRule, Tags: "acme"}},
+	redirectRule:       {owner: &Exposure{Source: "config"}, Placement: routing.Placement{Name: redirectRule, Tags: "redirect_to_https"}},
+	misdirectedRule:    {owner: &Exposure{Source: "config"}, Placement: routing.Placement{Name: misdirectedRule, Tags: "passthrough"}},
+	otherHandshakeRule: {owner: &Exposure{Source: "config"}, Placement: routing.Placement{Name: otherHandshakeRule, Tags: "tls_options"}},
 }
 
 // Table returns the route table of a listener, which is empty if that speaks no HTTP.

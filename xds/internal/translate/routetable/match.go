@@ -32,6 +32,10 @@ func routeMatches(conditions routing.Match) (matches []*routev3.RouteMatch, path
 					DefaultValue: &typev3.FractionalPercent{Numerator: c.DrawLimit(), Denominator: typev3.FractionalPercent_MILLION},
 				}
 			}
+		case c.Subject == routing.Handshake && c.Value == "":
+			for _, match := range matches {
+				match.TlsContext = &routev3.RouteMatch_TlsContextMatchOptions{Presented: wrapperspb.Bool(false)}
+			}
 		case c.Subject == routing.Handshake:
 			for _, match := range matches {
 				match.FilterState = append(match.FilterState, envoyconf.HandshakeMatcher(c))
@@ -78,6 +82,7 @@ func withHeader(matches []*routev3.RouteMatch, alternatives []*routev3.HeaderMat
 				RuntimeFraction: match.GetRuntimeFraction(),
 				FilterState:     slices.Clip(match.GetFilterState()),
 				Headers:         append(slices.Clip(match.GetHeaders()), header),
+				TlsContext:      match.GetTlsContext(),
 			})
 		}
 	}

@@ -139,13 +139,17 @@ func byServerName(exact map[string]*filterchain.Outcome, otherwise *filterchain.
 func (r TCPRoute) Conditions() routing.Match {
 	conditions := slices.Clip(r.Match)
 	for _, domain := range r.Except {
-		host := routing.HostIs(domain)
-		if suffix, isWildcard := strings.CutPrefix(domain, "*."); isWildcard {
-			host = routing.HostUnder(suffix)
-		}
-		conditions = append(conditions, host.Negated())
+		conditions = append(conditions, HostIn(domain).Negated())
 	}
 	return conditions
+}
+
+// HostIn returns the condition for the hosts of a domain, which is an exact name or a wildcard.
+func HostIn(domain string) routing.Condition {
+	if suffix, isWildcard := strings.CutPrefix(domain, "*."); isWildcard {
+		return routing.HostUnder(suffix)
+	}
+	return routing.HostIs(domain)
 }
 
 // predicate returns the test for the route's connections, or nil if it takes every one.

@@ -62,7 +62,7 @@ func (l Spec) addChainsOfPeers(listener *listenerv3.Listener, trusted bool) erro
 	if !l.speaksHTTPS() {
 		return nil
 	}
-	for _, handshake := range l.httpsHandshakes() {
+	for _, handshake := range l.HTTPSHandshakes() {
 		secure := connections{trusted, &handshake}
 		network, err := l.httpFilters(secure)
 		if err != nil {

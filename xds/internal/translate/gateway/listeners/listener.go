@@ -35,7 +35,7 @@ type Spec struct {
 	BindsOnce bool
 	// KeepsSentFor keeps X-Forwarded-For as it came, for address lists of [routing.EveryDepth].
 	KeepsSentFor bool
-	// Certificates are for HTTPS. The first is the default.
+	// Certificates are for HTTPS, and for the TCP routes that are strict about server names. The first is the default.
 	Certificates []fleet.CertificateUse
 	// Handshake has the TLS options of the server names that are not among Hosts.
 	Handshake Handshake
@@ -106,7 +106,7 @@ func (l Spec) Encode() (*resource.Resource, error) {
 	if err := errors.Join(l.addHTTPChains(listener, &needs), l.addTCPChains(listener, &needs)); err != nil {
 		return nil, err
 	}
-	if l.isStrict() {
+	if l.IsStrict() {
 		listener.FilterChains = append(listener.FilterChains, &listenerv3.FilterChain{Name: closedChain})
 	}
 	if err := translate.ApplyPatch(listener, l.Patch); err != nil {

@@ -14,7 +14,6 @@ import (
 	streamlogv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/access_loggers/stream/v3"
 	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
-	xffv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/http/original_ip_detection/xff/v3"
 	uuidv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/request_id/uuid/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -109,7 +108,7 @@ func (l Spec) setForwardedHeaders(manager *hcmv3.HttpConnectionManager, c connec
 	}
 	var removed []string
 	if c.trusted {
-		removed = edgeHeaders
+		removed, mutations = edgeHeaders, append(mutations, addUnknownClient)
 	} else if l.TrustedHops == 0 {
 		removed = routing.ForwardedHeaders
 	}
@@ -135,20 +134,8 @@ func (l Spec) setForwardedHeaders(manager *hcmv3.HttpConnectionManager, c connec
 		prependFilter(manager, realIPFilter)
 	}
 	if c.trusted {
-		// The client is the last entry that is no trusted proxy.
-		byRange := &xffv3.XffConfig{
-			XffTrustedCidrs: &xffv3.XffTrustedCidrs{Cidrs: envoyconf.CIDRRanges(l.TrustedProxies)}, SkipXffAppend: wrapperspb.Bool(true),
-		}
-		manager.UseRemoteAddress = wrapperspb.Bool(false)
-		manager.OriginalIpDetectionExtensions = []*corev3.TypedExtensionConfig{{Name: "xff", TypedConfig: envoyconf.MustPack(byRange)}}
+		l.trustRanges(manager)
 	}
-}
-
-// edgeHeaders are those that Envoy takes from no client only where it uses the peer's address, which it cannot do beside
-// trusted ranges. A proxy that is not Envoy passes them on as the client sent them.
-var edgeHeaders = []string{
-	"x-envoy-external-address", "x-envoy-decorator-operation", "x-envoy-downstream-service-cluster", "x-envoy-downstream-service-node",
-	"x-envoy-original-path", "x-envoy-original-host",
 }
 
 // realIPFilter sets X-Real-Ip to the client that the trusted hops give. Many load balancers pass on a client's own value.

@@ -1,6 +1,7 @@
 package listeners
 
 import (
+	"crypto/tls"
 	"slices"
 	"strings"
 
@@ -36,8 +37,8 @@ type HostHandshake struct {
 	Handshake
 }
 
-// httpsHandshakes lists the distinct handshakes of HTTPS, with the listener's own first.
-func (l Spec) httpsHandshakes() []Handshake {
+// HTTPSHandshakes lists the distinct handshakes of HTTPS, with the listener's own first.
+func (l Spec) HTTPSHandshakes() []Handshake {
 	all := []Handshake{l.Handshake}
 	for _, host := range l.Hosts {
 		if !slices.ContainsFunc(all, func(h Handshake) bool { return h.Name == host.Name }) {
@@ -50,7 +51,7 @@ func (l Spec) httpsHandshakes() []Handshake {
 // Handshakes lists all that the listener makes, some perhaps more than once.
 func (l Spec) Handshakes() (all []Handshake) {
 	if l.speaksHTTPS() {
-		all = l.httpsHandshakes()
+		all = l.HTTPSHandshakes()
 	}
 	for _, tcp := range l.TCPRoutes {
 		if len(tcp.Certificates) > 0 {
@@ -60,7 +61,8 @@ func (l Spec) Handshakes() (all []Handshake) {
 	return all
 }
 
-func (l Spec) isStrict() bool {
+// IsStrict reports whether any handshake needs a certificate for its server name.
+func (l Spec) IsStrict() bool {
 	return slices.ContainsFunc(l.Handshakes(), func(h Handshake) bool { return h.StrictSNI })
 }
 
@@ -159,6 +161,11 @@ func (l Spec) requireCertificate() []*listenerv3.Filter {
 	return network.Filters
 }
 
+// suitesSinceTLS10 are Envoy's default suites, which all need TLS 1.2, and then those that Go speaks the earlier versions with.
+const suitesSinceTLS10 = "[ECDHE-ECDSA-AES128-GCM-SHA256|ECDHE-ECDSA-CHACHA20-POLY1305]:[ECDHE-RSA-AES128-GCM-SHA256|ECDHE-RSA-CHACHA20-POLY1305]:" +
+	"ECDHE-ECDSA-AES256-GCM-SHA384:ECDHE-RSA-AES256-GCM-SHA384:" +
+	"ECDHE-ECDSA-AES128-SHA:ECDHE-RSA-AES128-SHA:ECDHE-ECDSA-AES256-SHA:ECDHE-RSA-AES256-SHA"
+
 // tlsParameters returns the versions, suites and curves of a handshake, or nil for Envoy's own. Those of an ingress-gateway
 // entry count where the options state none.
 func (l Spec) tlsParameters(s fleet.TLSSettings) *tlsv3.TlsParameters {
@@ -166,6 +173,9 @@ func (l Spec) tlsParameters(s fleet.TLSSettings) *tlsv3.TlsParameters {
 	if s.MinVersion != 0 || s.MaxVersion != 0 || len(s.CipherSuites) > 0 {
 		chosen.MinVersion, chosen.MaxVersion = s.Versions()
 		chosen.CipherSuites = strings.Join(s.EnvoyCipherSuites(), ":")
+		if chosen.CipherSuites == "" && chosen.MinVersion < tls.VersionTLS12 {
+			chosen.CipherSuites = suitesSinceTLS10
+		}
 	}
 	if chosen == (mesh.TLSParameters{}) && len(s.Curves) == 0 {
 		return nil
