@@ -355,7 +355,10 @@ func TestTakeOver(t *testing.T) {
 			if problems := r.Problems(); (c.problem == "") != (len(problems) == 0) || !strings.Contains(fmt.Sprint(problems), c.problem) {
 				t.Errorf("the problems are %v, want %q", problems, c.problem)
 			}
-			if unread := newReplica(t, path, "", path); !unread.Supply("edge").Unknown {
+			unread := newReplica(t, path, "", "")
+			unread.Configure([]config.Gateway{{Name: "edge", ACME: []config.Resolver{r.gateways[0].resolvers[0].Resolver}}},
+				[]*fleet.Fleet{{Resolvers: make([]fleet.Resolver, 1)}})
+			if !unread.Supply("edge").Unknown {
 				t.Error("the file stands in for a store that cannot be read")
 			}
 			if c.problem == "" && !key.Equal(r.mirror.current.Load().records[testScope.keyOf(nil)].signer) {
