@@ -60,13 +60,15 @@ func (s *fileSite) testHashes(t *testing.T) {
 }
 
 func (s *fileSite) testTimeouts(t *testing.T) {
-	s.onBoth("slow.test", func(r rig.Request) {
-		s.unanswered.Store(0)
-		r.Expect(t, http.StatusGatewayTimeout)
-		if sent := s.unanswered.Load(); sent > 1 {
-			t.Errorf("%s sends a request %d times before it gives up", r.To, sent)
-		}
-	})
+	for _, host := range []string{"slow.test", "slowfirst.test"} {
+		s.onBoth(host, func(r rig.Request) {
+			s.unanswered.Store(0)
+			r.Expect(t, http.StatusGatewayTimeout)
+			if sent := s.unanswered.Load(); sent > 1 {
+				t.Errorf("%s sends a request %d times before it gives up", r.To, sent)
+			}
+		})
+	}
 	// A connection that closes in time is still no failure.
 	rig.Request{To: rig.Address(envoyIP, s.ports["web"]), Host: "dropping.test"}.Expect(t, http.StatusOK)
 }

@@ -2,7 +2,7 @@
 entryPoints: {ignored: {address: "static configuration"}}
 http:
   routers:
-    {{- range $name := list "one" "named" "ownhost" "kept" "h2c" "empty" "pinned" "untrusted" "misnamed" "renamed" "lax" "inline" "mutual" "bare" "http1" "slow" "nested" "mixed" "sticky" "alive" "standby" "second-try" "mirrored" "onguard" "heavy" "byuri" "otheruri" "modern" "dated" "suited" "unsuited" "hashed" "hashedpools" "headless" "small" "dropping" "canary" "uneven" }}
+    {{- range $name := list "one" "named" "ownhost" "kept" "h2c" "empty" "pinned" "untrusted" "misnamed" "renamed" "lax" "inline" "mutual" "bare" "http1" "slow" "nested" "mixed" "sticky" "alive" "standby" "second-try" "mirrored" "onguard" "heavy" "byuri" "otheruri" "modern" "dated" "suited" "unsuited" "hashed" "hashedpools" "headless" "small" "dropping" "canary" "uneven" "slowfirst" }}
     {{ $name }}:
       rule: Host(`{{ $name }}.test`)
       service: {{ $name }}

@@ -19,7 +19,7 @@ http:
     mutual: {loadBalancer: {serversTransport: mutual, servers: [{url: "https://<mtls>"}]}}
     bare: {loadBalancer: {servers: [{url: "https://<tls>"}]}}
     http1: {loadBalancer: {serversTransport: http1, servers: [{url: "https://<tls>"}]}}
-    slow: {loadBalancer: {serversTransport: hasty, servers: [{url: "http://<silent>"}]}}
+    slow: {loadBalancer: {serversTransport: hasty, servers: [{url: "http://<silent>"}], healthCheck: {port: <a.port>, path: /, interval: 1m}}}
     byuri: {loadBalancer: {serversTransport: byuri, servers: [{url: "https://localhost:<tls.port>"}]}}
     otheruri: {loadBalancer: {serversTransport: otheruri, servers: [{url: "https://<tls>"}]}}
     modern: {loadBalancer: {serversTransport: modern, servers: [{url: "https://<tls12>"}]}}
@@ -34,6 +34,7 @@ http:
     small: {mirroring: {service: one, maxBodySize: 5, mirrors: [{name: copy, percent: 100}]}}
     canary: {weighted: {sticky: {cookie: {name: seat}}, services: [{name: one}, {name: tagged@consulcatalog}]}}
     uneven: {weighted: {services: [{name: onguard}, {name: two}, {name: ownhost}]}}
+    slowfirst: {failover: {service: slow, fallback: two}}
     inner: {weighted: {services: [{name: one}, {name: two, weight: 2}]}}
     nested: {weighted: {services: [{name: inner, weight: 2}, {name: tagged@consulcatalog}, {name: h2c, weight: 0}]}}
     mixed: {weighted: {services: [{name: one}, {name: ownhost}]}}
