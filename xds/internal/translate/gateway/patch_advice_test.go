@@ -17,9 +17,6 @@ import (
 // advisedPatches has, for each message that advises a patch, one that follows the advice. A patch can name only the
 // types that Muster links, so advice for any other filter would lead nowhere.
 var advisedPatches = map[string]fleet.Patch{
-	"choose them with a patch of the cluster": {Kind: fleet.ClusterPatch, Merge: `{"transport_socket": {"name": "tls", "typed_config": {
-		"@type": "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext",
-		"common_tls_context": {"tls_params": {"cipher_suites": ["ECDHE-RSA-AES128-GCM-SHA256"]}}}}}`},
 	"say it with native tags or a patch in the configuration; until then it is ignored": {
 		Kind: fleet.RoutePatch, Merge: `{"route": {"timeout": "600s"}}`,
 	},
