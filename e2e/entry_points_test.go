@@ -194,6 +194,8 @@ var handshakeProbes = [][2]string{
 	{"https://staff/robots.txt sni=modern", "421"},
 	{"https://staff/robots.txt sni=any cert=stranger", "421"},
 	{"https://a.wild.test/robots.txt sni=app", "421 traefik:"},
+	{"https://optional/robots.txt", "200"},
+	{"https://optional/robots.txt sni=asked cert=stranger", "421"},
 	{"https://tame.wild.test/robots.txt", "200"},
 	{"https://strict", "200"},
 	{"https://strict.other.test", "closed"},

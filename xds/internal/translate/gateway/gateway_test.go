@@ -52,15 +52,7 @@ func plannedAfter(t *testing.T, cache *Cache, wantProblem string, exposures ...*
 
 func plannedFor(t *testing.T, f *fleet.Fleet, cache *Cache, wantProblem string, exposures ...*Exposure) Plan {
 	t.Helper()
-	plan, problems := PlanFleet(f, exposures, translate.Catalog{
-		Traffic:     noTraffic,
-		Authorities: func() translate.Authorities { return translate.Authorities{} },
-		Fleets:      func() []*fleet.Fleet { return []*fleet.Fleet{f} },
-		Shape:       func(catalog.ServiceName) translate.Shape { return translate.Shape{Exists: true} },
-		Seniority: func(name catalog.ServiceName) merged.Seniority {
-			return merged.Seniority{SourceRank: slices.IndexFunc(exposures, func(e *Exposure) bool { return e.Service == name })}
-		},
-	}, nil, cache)
+	plan, problems := PlanFleet(f, exposures, catalogOf(f, exposures...), nil, cache)
 	if got := fmt.Sprint(problems); (wantProblem == "") != (len(problems) == 0) || !strings.Contains(got, wantProblem) {
 		t.Errorf("the problems are %s, want %q", got, wantProblem)
 	}
@@ -225,5 +217,18 @@ func TestPatchesThatAreWrongByThemselves(t *testing.T) {
 		if err := CheckPatch(fleet.Patch{Kind: fleet.ClusterPatch, Merge: merge}); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: got %v, want %s", merge, err, want)
 		}
+	}
+}
+
+// catalogOf returns a catalog with one fleet, whose services are as old as their order says.
+func catalogOf(f *fleet.Fleet, exposures ...*Exposure) translate.Catalog {
+	return translate.Catalog{
+		Traffic:     noTraffic,
+		Authorities: func() translate.Authorities { return translate.Authorities{} },
+		Fleets:      func() []*fleet.Fleet { return []*fleet.Fleet{f} },
+		Shape:       func(catalog.ServiceName) translate.Shape { return translate.Shape{Exists: true} },
+		Seniority: func(name catalog.ServiceName) merged.Seniority {
+			return merged.Seniority{SourceRank: slices.IndexFunc(exposures, func(e *Exposure) bool { return e.Service == name })}
+		},
 	}
 }

@@ -201,3 +201,17 @@ func TestWhatNobodyListsIsNotOutOfOrderBehindAListenersPassword(t *testing.T) {
 		t.Error("the route is not served")
 	}
 }
+
+func TestNoRollbackTakesAListenersGuardAway(t *testing.T) {
+	f := fleetWith(fleet.Listener{Protocol: fleet.HTTP, Middlewares: []routing.Name{listenerGuard}, MiddlewaresFrom: []catalog.ServiceName{named("*")}})
+	shop, guard := exposing("shop", on()), definingGuard("owner", onlyLAN)
+	accepted := plannedFor(t, f, &Cache{}, "", shop, definingGuard("owner")).Parts
+	plan := plannedFor(t, f, &Cache{}, "", shop, guard)
+	for range removed {
+		part := plan.Parts[slices.IndexFunc(plan.Parts, func(part Part) bool { return part.Key.kind == listenerPart })]
+		plan, _ = PlanFleet(f, []*Exposure{shop, guard}, catalogOf(f, shop, guard), Rollbacks{part.Key: plan.RollBack(part, accepted)}, &Cache{})
+		if forwards(plan, "shop") {
+			t.Errorf("the listener is open after rollback %d", part.Rollback.level+1)
+		}
+	}
+}

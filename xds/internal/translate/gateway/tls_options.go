@@ -125,13 +125,13 @@ func (s side) handshakeTest(m rankedMatch, listener listeners.Spec) handshakeTes
 
 func isWider(domain, other string) bool { return domain != other && listeners.Covers(domain, other) }
 
-// otherHandshakes returns rules that answer 421 on the connections of other handshakes, for each domain that requires a client
+// otherHandshakes returns rules that answer 421 on the connections of other handshakes, for each domain that asks for a client
 // certificate and falls through to the routes of a wider one. Its own routes test the handshake themselves.
 func (s side) otherHandshakes(listener listeners.Spec) (rules []routetable.Rule) {
 	wildcards := lists.SortedSet(lists.Filter(lists.Map(s.matches, func(m rankedMatch) string { return m.domain }), routetable.IsWildcard))
 	handshakes := listener.HTTPSHandshakes()
 	for _, host := range listener.Hosts {
-		if !host.ClientAuth.Requires() || !slices.ContainsFunc(wildcards, func(domain string) bool { return isWider(domain, host.Domain) }) {
+		if !host.ClientAuth.Asks() || !slices.ContainsFunc(wildcards, func(domain string) bool { return isWider(domain, host.Domain) }) {
 			continue
 		}
 		rule := routetable.Rule{Name: otherHandshakeRule, Match: routing.Match{listeners.HostIn(host.Domain)}}
@@ -141,8 +141,9 @@ func (s side) otherHandshakes(listener listeners.Spec) (rules []routetable.Rule)
 			}
 		}
 		for _, other := range handshakes {
-			if other.Name != host.Name {
-				when := append(slices.Clip(rule.Match), routing.Condition{Subject: routing.Handshake, Value: listener.Label(&other)})
+			// The empty label would also match the domain's own clients that have no certificate.
+			if label := listener.Label(&other); other.Name != host.Name && (label != "" || host.ClientAuth.Requires()) {
+				when := append(slices.Clip(rule.Match), routing.Condition{Subject: routing.Handshake, Value: label})
 				rule.Outcomes = append(rule.Outcomes, routing.Outcome{When: when, Answer: routing.Answer{Status: http.StatusMisdirectedRequest}})
 			}
 		}
