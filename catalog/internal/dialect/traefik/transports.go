@@ -114,7 +114,7 @@ func (in *instance) readClientTLS(o *option) routing.UpstreamTLS {
 		CipherSuites: words[fleet.CipherSuite](o.at("ciphersuites")),
 	}
 	if err := settings.Complete(false); err != nil {
-		o.fail(err, untilThenNoHandshake)
+		o.fail(err, untilThenNoRoutes)
 	}
 	tls := routing.UpstreamTLS{
 		ServerName: o.at("servername").text(), PeerURI: o.at("peercerturi").text(),
