@@ -284,6 +284,20 @@ func (two twoEngines) open(t *testing.T) catalog.Source {
 	return open(t, two.network, Options{Address: "tcp://" + engineA + ", tcp://" + engineB}, process{})
 }
 
+func TestAContainerIsNotExposedByItsNamesakeOnAnotherEngine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		two, unlabelled := startTwoEngines(t), web
+		unlabelled.labels = ""
+		two.b.put(unlabelled)
+		o := newObserver(t, "", fleet.Tags{}).watch(two.open(t))
+		o.expect("web=[192.0.2.1:8000]", "one of the same name on another engine")
+
+		two.b.change(web, "start")
+		remotetest.Pass(moment)
+		o.expect("web=[192.0.2.1:8000 192.0.2.2:8000]", "")
+	})
+}
+
 func TestAnEngineThatIsDownHoldsBackNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		two := startTwoEngines(t)

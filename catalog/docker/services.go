@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/nativetags"
 	"github.com/muster/muster/internal/problem"
 )
 
@@ -36,5 +37,26 @@ func group(instances []catalog.Instance) map[string]catalog.Service {
 		}
 		services[name] = service
 	}
+	for _, service := range services {
+		excludeNamesakes(service.Instances)
+	}
 	return services
+}
+
+// excludeNamesakes keeps traffic from the containers that have no label of Muster's, and share only their name with one that
+// has such labels on another engine. Native routes are for all instances of a service, and would expose them.
+func excludeNamesakes(instances []catalog.Instance) {
+	asking := map[string]bool{}
+	for _, instance := range instances {
+		if slices.ContainsFunc(instance.Tags, nativetags.IsNative) {
+			asking[instance.Node.Name] = true
+		}
+	}
+	for i, instance := range instances {
+		if len(asking) > 0 && !asking[instance.Node.Name] && instance.Container.ReplicaOf != "" {
+			excluded := *instance.Container
+			excluded.Unreachable = "the container has no muster.* label, though one of the same name on another engine has"
+			instances[i].Container = &excluded
+		}
+	}
 }
