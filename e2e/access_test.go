@@ -51,12 +51,13 @@ func TestPasswords(t *testing.T) {
 	gateway := newEdge(t)
 	config := rig.WriteFile(t, "muster.yaml", fmt.Sprintf(passwordsConfiguration, string(gateway)))
 	in := func(name string) string { return filepath.Join(filepath.Dir(config), name) }
-	staff := "\ufeff# As an editor on Windows saves it.\r\n"
+	var staff strings.Builder
+	staff.WriteString("\ufeff# As an editor on Windows saves it.\r\n")
 	for user, hash := range hashes {
-		staff += user + ":" + hash + "\r\n"
+		staff.WriteString(user + ":" + hash + "\r\n")
 	}
 	rig.Check(t, os.Mkdir(in("users"), 0o700))
-	rig.Rewrite(t, in("staff.htpasswd"), staff)
+	rig.Rewrite(t, in("staff.htpasswd"), staff.String())
 	rig.Rewrite(t, in("users/team"), "ann:"+hashes["bcrypt"]+"\nann:traefik:4bd7ca9d1c370685d55395130e2f1d7e\n")
 	rig.Rewrite(t, in("users/notes.txt"), "This is no file of users.\n")
 	rig.Rewrite(t, in("unlisted"), "ann:"+hashes["bcrypt"])

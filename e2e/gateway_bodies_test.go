@@ -78,7 +78,8 @@ func TestStepsThatReadOrReplaceBodies(t *testing.T) {
 			_, _ = fmt.Fprintf(w, "page %s %s %s%s", r.Method, r.RequestURI, r.Header.Get("Accept-Language"), r.Header.Get("Range")+r.Header.Get("Authorization"))
 		}),
 	}
-	catalog := "services:\n"
+	var catalog strings.Builder
+	catalog.WriteString("services:\n")
 	for _, s := range [][3]string{
 		{"pages", "pages", "routed_by=*"},
 		{"gone", "dead", "routed_by=*"},
@@ -91,7 +92,7 @@ func TestStepsThatReadOrReplaceBodies(t *testing.T) {
 		{"small", "app", "max_body=1KiB"},
 		{"rpc", "health", "grpc_web=true protocol=grpc"},
 	} {
-		catalog += serviceWith(s[0], s[2], backends, s[1])
+		catalog.WriteString(serviceWith(s[0], s[2], backends, s[1]))
 	}
 	gateway := newEdge(t)
 	config := rig.WriteFile(t, "muster.yaml", fmt.Sprintf(`
@@ -105,9 +106,9 @@ gateways:
       - route: patched
         merge: {typed_per_filter_config: {grpc_web: {"@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, config: {}}}}
 `, string(gateway), writeOutsidePages(t, backends["app"])))
-	server := rig.Serve(t, "--config", config, "--file", rig.WriteFile(t, "catalog.yaml", catalog))
+	server := rig.Serve(t, "--config", config, "--file", rig.WriteFile(t, "catalog.yaml", catalog.String()))
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
-	send := func(method, target, contentType string, body io.Reader) (*http.Response, string) {
+	send := func(method, target, contentType string, body io.Reader) (rig.Response, string) {
 		host, path, _ := strings.Cut(target, "/")
 		request, err := http.NewRequestWithContext(t.Context(), method, "http://"+string(gateway)+"/"+path, body)
 		rig.Check(t, err)
@@ -121,7 +122,7 @@ gateways:
 		defer func() { _ = response.Body.Close() }()
 		content, err := io.ReadAll(response.Body)
 		rig.Check(t, err)
-		return response, string(content)
+		return rig.Response{Status: response.StatusCode, Header: response.Header}, string(content)
 	}
 
 	for _, c := range []struct {
@@ -146,10 +147,10 @@ gateways:
 		{"POST", "small/", 1025, 413, "", ""},
 	} {
 		response, body := send(c.method, c.target, "text/plain", bytes.NewReader(make([]byte, c.sent)))
-		if response.StatusCode != c.status || body != c.body || response.Header.Get("X-Own") != c.own ||
+		if response.Status != c.status || body != c.body || response.Header.Get("X-Own") != c.own ||
 			strings.HasPrefix(c.target, "paged") && response.Header.Get("X-By") != "route" ||
 			strings.HasPrefix(c.body, "page") && response.Header.Get("Content-Type") != "text/html" {
-			t.Errorf("%s %s: got %d and %.80q with %v", c.method, c.target, response.StatusCode, body, response.Header)
+			t.Errorf("%s %s: got %d and %.80q with %v", c.method, c.target, response.Status, body, response.Header)
 		}
 	}
 	if response, _ := send("GET", "staff/", "", nil); response.Header.Get("Www-Authenticate") == "" {

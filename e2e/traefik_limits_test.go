@@ -36,7 +36,8 @@ func TestTraefikRetriesCapsAndRecovery(t *testing.T) {
 		}
 	})
 	defer close(release)
-	catalog := "services:\n"
+	var catalog strings.Builder
+	catalog.WriteString("services:\n")
 	for name, options := range map[string][]string{
 		"capped":   {"M.inflightreq.amount=1"},
 		"any":      {"M.retry.attempts=3", "M.retry.status=500"},
@@ -45,11 +46,11 @@ func TestTraefikRetriesCapsAndRecovery(t *testing.T) {
 		"checked":  {"M.addprefix.prefix=/a", "S.healthcheck.path=/health", "S.healthcheck.interval=1h", "S.healthcheck.unhealthyinterval=100ms"},
 	} {
 		long := strings.NewReplacer("M.", "traefik.http.middlewares."+name+".", "S.", "traefik.http.services."+name+".loadbalancer.")
-		catalog += fmt.Sprintf("- {name: %[1]s, tags: [traefik.http.routers.%[1]s.middlewares=%[1]s, '%[2]s'], instances: [{address: 127.0.0.1, port: %[3]d}]}\n",
+		fmt.Fprintf(&catalog, "- {name: %[1]s, tags: [traefik.http.routers.%[1]s.middlewares=%[1]s, '%[2]s'], instances: [{address: 127.0.0.1, port: %[3]d}]}\n",
 			name, long.Replace(strings.Join(options, "', '")), backend.Port)
 	}
 	gateway := newEdge(t)
-	server := rig.Serve(t, gateway.flag(), "--dialect", "traefik", "--expose-by-default", "--file", rig.WriteFile(t, "catalog.yaml", catalog))
+	server := rig.Serve(t, gateway.flag(), "--dialect", "traefik", "--expose-by-default", "--file", rig.WriteFile(t, "catalog.yaml", catalog.String()))
 	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
 
 	for url, want := range map[string]int32{
