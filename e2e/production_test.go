@@ -122,6 +122,7 @@ func TestTheProductionGuide(t *testing.T) {
 	t.Run("a sidecar demands a leaf", s.expectMTLS)
 	t.Run("only the replicas can read the keys", s.expectPrivateKeys)
 	t.Run("publishing again loses nothing", s.expectSafePublishing)
+	t.Run("another namespace gets the roots, and no secret", s.addNamespace)
 	t.Run("a rotation and a restart of the replicas fail no request", s.rotate)
 	t.Run("the gateways take the operator's certificate", s.replaceHTTPSCertificate)
 	t.Run("an update of the job turns to ACME", s.turnToACME)
@@ -208,9 +209,31 @@ func (s *productionSite) expectSafePublishing(t *testing.T) {
 	}
 }
 
+// addNamespace works in a shell that is set to the namespace shop, as that of whoever deploys there is.
+func (s *productionSite) addNamespace(t *testing.T) {
+	s.shell("nomad namespace apply shop; nomad namespace apply lab; nomad var put -namespace lab nomad/jobs xds_ca=@other/roots.pem").Output(t)
+	s.shell("muster ca publish --ca-dir ca --job-namespace shop").With("NOMAD_NAMESPACE=shop").Output(t)
+	if listed := s.shell("nomad var list -namespace shop -out terse").Output(t); strings.TrimSpace(listed) != "nomad/jobs" {
+		t.Errorf("the variables of shop are:\n%s", listed)
+	}
+	expectAll(t, s.shell(guideCommands(t, "check-the-result")[1]).With("NOMAD_NAMESPACE=shop").Output(t), "No problems.")
+}
+
+// expectRoots checks that the proxies of shop are given the CA's present roots, and that those of lab keep another CA's.
+func (s *productionSite) expectRoots(t *testing.T) {
+	t.Helper()
+	for namespace, file := range map[string]string{"shop": "ca/roots.pem", "lab": "other/roots.pem"} {
+		items, _, err := s.nomad.API.Variables().GetVariableItems("nomad/jobs", &api.QueryOptions{Namespace: namespace})
+		if err != nil || items["xds_ca"] != rig.ReadFile(t, filepath.Join(s.folder, file)) {
+			t.Errorf("xds_ca in %s is not %s: %v", namespace, file, err)
+		}
+	}
+}
+
 // awaitFetched waits until both replicas have the roots and the xDS certificate that are published.
 func (s *productionSite) awaitFetched(t *testing.T) {
 	t.Helper()
+	s.expectRoots(t)
 	items, _, err := s.nomad.API.Variables().GetVariableItems(keysVariable, nil)
 	rig.Check(t, err)
 	for _, a := range s.allocations(t) {
@@ -243,6 +266,9 @@ func (s *productionSite) rotate(t *testing.T) {
 		}
 		return nil
 	})
+
+	s.shell("muster ca retire --now --ca-dir ca; muster ca publish --ca-dir ca").Output(t)
+	s.awaitFetched(t)
 
 	// Each proxy now has to connect again, and to trust the new certificate for xDS.
 	for _, a := range s.allocations(t) {

@@ -1,5 +1,5 @@
 # Replicas of the server, and the gateway fleet "edge". docs/guides/production.md has the commands that run it.
-# Keep the names of the job, of the group "server" and of its task: they decide who can read the keys.
+# Keep the names of the namespace, of the job, of the group "server" and of its task: they decide who can read the keys.
 
 variable "image" {
   description = "Muster's image."
@@ -69,6 +69,8 @@ variable "trust_domain" {
 }
 
 job "muster" {
+  namespace = "default"
+
   update {
     max_parallel     = 1
     min_healthy_time = "5s"

@@ -11,6 +11,7 @@ import (
 	consulapi "github.com/hashicorp/consul/api"
 	nomadapi "github.com/hashicorp/nomad/api"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/netaddr"
 )
 
@@ -22,11 +23,11 @@ const (
 
 // LookUp returns the addresses of a service in the catalog "nomad" or "consul", which it reaches as that catalog's own
 // command line would. It includes unhealthy instances, since a replica in trouble is the one to ask.
-func LookUp(ctx context.Context, catalog, service string) ([]netaddr.Address, error) {
+func LookUp(ctx context.Context, source, service string) ([]netaddr.Address, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	lookUp := lookUpInNomad
-	if catalog == "consul" {
+	if source == "consul" {
 		lookUp = lookUpInConsul
 	}
 	addresses, err := lookUp(ctx, service)
@@ -37,12 +38,15 @@ func LookUp(ctx context.Context, catalog, service string) ([]netaddr.Address, er
 	return slices.Compact(addresses), err
 }
 
+// lookUpInNomad takes NAME or NAMESPACE/NAME. It ignores NOMAD_NAMESPACE, which may name a namespace in which others can register
+// that name, and so be sent the admin token.
 func lookUpInNomad(ctx context.Context, service string) (addresses []netaddr.Address, _ error) {
 	client, err := nomadapi.NewClient(nomadapi.DefaultConfig())
 	if err != nil {
 		return nil, err
 	}
-	instances, _, err := client.Services().Get(service, new(nomadapi.QueryOptions).WithContext(ctx))
+	name := catalog.ParseServiceName(service, catalog.DefaultNamespace)
+	instances, _, err := client.Services().Get(name.Name, (&nomadapi.QueryOptions{Namespace: name.Namespace}).WithContext(ctx))
 	for _, each := range instances {
 		addresses = appendDialable(addresses, each.Address, each.Port)
 	}

@@ -55,11 +55,17 @@ func caPublishCommand() *cobra.Command {
 		Long: `Write the Nomad variables that the job in examples/nomad reads: for the replicas alone the CA, a certificate
 for xDS and the admin API's token, and for every proxy the roots. Run it again after each step of a rotation.
 
-Nomad is reached as by its own commands, through NOMAD_ADDR, NOMAD_TOKEN, NOMAD_NAMESPACE and the like.`,
+Nomad is reached as by its own commands, through NOMAD_ADDR, NOMAD_TOKEN and the like. NOMAD_NAMESPACE is
+not read, since it may name a namespace whose jobs must not have the keys.`,
 		Example: "  muster ca publish --ca-dir ca --https-name '*.example.com'",
 	}, func(command *cobra.Command, c config.CA, _ []string) (string, error) {
 		if err := checkServerNames(options.HTTPSNames); err != nil {
 			return "", err
+		}
+		for _, namespace := range append([]string{options.Namespace}, options.JobNamespaces...) {
+			if namespace == "" || namespace == api.AllNamespacesNamespace {
+				return "", config.Usagef("%q is not the name of a namespace", namespace)
+			}
 		}
 		nomad, err := api.NewClient(api.DefaultConfig())
 		if err != nil {
@@ -82,6 +88,8 @@ Nomad is reached as by its own commands, through NOMAD_ADDR, NOMAD_TOKEN, NOMAD_
 	})
 	flags := command.Flags()
 	flags.StringSliceVar(&options.HTTPSNames, "https-name", nil, "also issue the gateways a certificate for these names: a list of `NAME`")
+	flags.StringVar(&options.Namespace, "namespace", api.DefaultNamespace, "the replicas run in the namespace `NAME`")
+	flags.StringSliceVar(&options.JobNamespaces, "job-namespace", nil, "also give the roots to the proxies in these namespaces: a list of `NAME`")
 	flags.BoolVar(&options.Force, "force", false, "replace a CA that this folder does not trust, which cuts the mesh until every proxy has a new leaf")
 	return command
 }

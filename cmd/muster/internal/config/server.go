@@ -91,7 +91,9 @@ func applyXDSAddrs(c *Config, values []string) error {
 // AdminService is a service whose instances are the replicas' admin APIs.
 type AdminService struct {
 	// Catalog is "nomad" or "consul".
-	Catalog, Name string
+	Catalog string
+	// Name may start with NAMESPACE/ for Nomad.
+	Name string
 }
 
 func (s AdminService) String() string { return s.Catalog + "://" + s.Name }
@@ -99,12 +101,15 @@ func (s AdminService) String() string { return s.Catalog + "://" + s.Name }
 // adminService matches a value of --admin-addr that names a service.
 var adminService = regexp.MustCompile(`^(nomad|consul)://(.*)`)
 
+// validAdminService matches such a value if it has only a name, and for Nomad perhaps a namespace.
+var validAdminService = regexp.MustCompile(`^(nomad://([\w-]+/)?|consul://)[^:/?# ]+$`)
+
 // applyAdminAddrs reads --admin-addr, which is either addresses or one service. It drops the addresses that it repeats.
 func applyAdminAddrs(c *Config, values []string) error {
 	if slices.ContainsFunc(values, adminService.MatchString) {
 		match := adminService.FindStringSubmatch(values[0])
-		if len(values) > 1 || match[2] == "" || strings.ContainsAny(match[2], ":/?# ") {
-			return errors.New("want one nomad://SERVICE or consul://SERVICE, with only the service's name, and no other address beside it")
+		if len(values) > 1 || !validAdminService.MatchString(values[0]) {
+			return errors.New("want one nomad://SERVICE, nomad://NAMESPACE/SERVICE or consul://SERVICE, and no other address beside it")
 		}
 		c.AdminService = AdminService{Catalog: match[1], Name: match[2]}
 		return nil

@@ -6,11 +6,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -39,6 +41,9 @@ const (
 // Options say what to publish.
 type Options struct {
 	Folder ca.Folder
+	// Namespace is that of the replicas, and the only one to get keys. JobNamespaces are further ones that get the roots.
+	Namespace     string
+	JobNamespaces []string
 	// HTTPSNames ask for a certificate for the gateways. With none, one that Muster issued is renewed, and any other left alone.
 	HTTPSNames []string
 	// Force replaces a CA that the folder does not trust.
@@ -61,26 +66,32 @@ func Nomad(ctx context.Context, variables *api.Variables, o Options, now time.Ti
 	if err != nil {
 		return nil, err
 	}
-	// This is the order of writing: proxies are to trust a root before the servers use it.
-	all := []*variable{{path: publicPath}, {path: httpsPath}, {path: keysPath}}
-	for _, v := range all {
+	private := []*variable{{namespace: o.Namespace, path: httpsPath}, {namespace: o.Namespace, path: keysPath}}
+	for _, v := range private {
 		if err := v.read(ctx, variables); err != nil {
 			return nil, err
 		}
 	}
-	public, https, keys := all[0].items, all[1].items, all[2].items
+	https, keys := private[0].items, private[1].items
 	if signer := keys["ca_signer"]; signer != "" && !authority.Trusts(signer) && !o.Force {
 		return nil, fmt.Errorf("the replicas sign with a CA that %s does not trust, and replacing it would cut every call in the mesh: "+
 			"use the folder that was published last, or pass --force", o.Folder.Path)
 	}
-	public["xds_ca"] = authority.Trust.Roots
+	public, err := o.readPublic(ctx, variables, keys["ca_roots"]+authority.Trust.Roots)
+	if err != nil {
+		return nil, err
+	}
+	for _, v := range public {
+		v.items["xds_ca"] = authority.Trust.Roots
+	}
 	if err := o.fillHTTPS(https, authority, now); err != nil {
 		return nil, err
 	}
 	if err := o.fillKeys(keys, authority, now); err != nil {
 		return nil, err
 	}
-	for _, v := range all {
+	// Proxies are to trust a root before the servers use it.
+	for _, v := range slices.Concat(public, private) {
 		if len(v.items) == 0 {
 			continue
 		}
@@ -91,6 +102,43 @@ func Nomad(ctx context.Context, variables *api.Variables, o Options, now time.Ti
 		written = append(written, result)
 	}
 	return written, nil
+}
+
+// readPublic returns the variables that are to have the roots: those of the namespaces that are named, and any other that has one
+// of these roots already. A rotation would otherwise cut off the proxies there.
+func (o Options) readPublic(ctx context.Context, variables *api.Variables, roots string) (public []*variable, _ error) {
+	listed, _, err := variables.PrefixList(publicPath, (&api.QueryOptions{Namespace: api.AllNamespacesNamespace}).WithContext(ctx))
+	if err != nil {
+		return nil, fmt.Errorf("listing Nomad's variables: %w", err)
+	}
+	named := append([]string{o.Namespace}, o.JobNamespaces...)
+	namespaces := slices.Clone(named)
+	for _, each := range listed {
+		if each.Path == publicPath {
+			namespaces = append(namespaces, each.Namespace)
+		}
+	}
+	slices.Sort(namespaces)
+	for _, namespace := range slices.Compact(namespaces) {
+		v := &variable{namespace: namespace, path: publicPath}
+		if err := v.read(ctx, variables); err != nil {
+			return nil, err
+		}
+		if slices.Contains(named, namespace) || shareCertificate(v.items["xds_ca"], roots) {
+			public = append(public, v)
+		}
+	}
+	return public, nil
+}
+
+// shareCertificate reports whether two texts of PEM have a block in common.
+func shareCertificate(a, b string) bool {
+	for block, rest := pem.Decode([]byte(a)); block != nil; block, rest = pem.Decode(rest) {
+		if strings.Contains(b, string(pem.EncodeToMemory(block))) {
+			return true
+		}
+	}
+	return false
 }
 
 func (o Options) fillKeys(items api.VariableItems, authority *ca.Authority, now time.Time) (err error) {
@@ -137,15 +185,15 @@ func (o Options) adminToken(published string) (string, error) {
 
 // variable is a Nomad variable as it was read, and the items that it is to have.
 type variable struct {
-	path   string
-	stored *api.Variable
-	items  api.VariableItems
+	namespace, path string
+	stored          *api.Variable
+	items           api.VariableItems
 }
 
 func (v *variable) read(ctx context.Context, variables *api.Variables) error {
-	stored, _, err := variables.Peek(v.path, new(api.QueryOptions).WithContext(ctx))
+	stored, _, err := variables.Peek(v.path, (&api.QueryOptions{Namespace: v.namespace}).WithContext(ctx))
 	if err != nil {
-		return fmt.Errorf("reading the Nomad variable %s: %w", v.path, err)
+		return fmt.Errorf("reading the Nomad variable %s in the namespace %s: %w", v.path, v.namespace, err)
 	}
 	v.stored, v.items = cmp.Or(stored, api.NewVariable(v.path)), api.VariableItems{}
 	maps.Copy(v.items, v.stored.Items)
@@ -154,13 +202,13 @@ func (v *variable) read(ctx context.Context, variables *api.Variables) error {
 
 // write stores the items, and fails if the variable has changed since it was read.
 func (v *variable) write(ctx context.Context, variables *api.Variables) (Written, error) {
-	if maps.Equal(v.items, v.stored.Items) {
-		return Written{Namespace: v.stored.Namespace, Path: v.path}, nil
+	result := Written{Namespace: v.namespace, Path: v.path, Changed: !maps.Equal(v.items, v.stored.Items)}
+	if !result.Changed {
+		return result, nil
 	}
-	v.stored.Items = v.items
-	stored, _, err := variables.CheckedUpdate(v.stored, new(api.WriteOptions).WithContext(ctx))
-	if err != nil {
-		return Written{}, fmt.Errorf("writing the Nomad variable %s: %w", v.path, err)
+	v.stored.Namespace, v.stored.Items = v.namespace, v.items
+	if _, _, err := variables.CheckedUpdate(v.stored, (&api.WriteOptions{Namespace: v.namespace}).WithContext(ctx)); err != nil {
+		return Written{}, fmt.Errorf("writing the Nomad variable %s in the namespace %s: %w", v.path, v.namespace, err)
 	}
-	return Written{Namespace: stored.Namespace, Path: v.path, Changed: true}, nil
+	return result, nil
 }
