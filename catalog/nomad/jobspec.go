@@ -156,8 +156,7 @@ func (c *client) parse(ctx context.Context, hcl, variables string) (job json.Raw
 	case refused && answer.StatusCode() == http.StatusForbidden:
 		return nil, fmt.Errorf("%s refuses to parse it: the ACL token needs parse-job on namespace %s", c.servers, options.Namespace)
 	case refused && answer.StatusCode() == http.StatusBadRequest:
-		return nil, fmt.Errorf("the server cannot parse it (give variables by --var or --var-file; if it reads local files, "+
-			"give the output of nomad job run -output): %.2000s", answer.Body())
+		return nil, fmt.Errorf("the server cannot parse it (give variables by --var or --var-file): %.2000s", answer.Body())
 	}
 	return nil, c.describe(ctx, err)
 }

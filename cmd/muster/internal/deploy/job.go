@@ -45,6 +45,9 @@ func parseHCL(ctx context.Context, server nomad.Options, hcl string, variables *
 	if err := variables.Unused(); err != nil {
 		return nil, err
 	}
+	if readsLocalFiles(hcl) {
+		return parseLocally(ctx, hcl, definitions)
+	}
 	source, err := nomad.New(server)
 	if err != nil {
 		return nil, err

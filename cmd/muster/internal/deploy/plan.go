@@ -63,17 +63,24 @@ func (p *plan) addFile(ctx context.Context, path string) {
 }
 
 func (p *plan) addJob(ctx context.Context, f file) (err error) {
+	var definitions string
+	if !f.isJSON {
+		if definitions, err = p.variables.For(f.text); err != nil {
+			return err
+		}
+	}
+	if !f.isJSON && readsLocalFiles(f.text) {
+		parsed, err := parseLocally(ctx, f.text, definitions)
+		if err != nil {
+			return err
+		}
+		f.text, f.isJSON = string(parsed), true
+	}
 	server := p.find(nomadSource).origin
 	// A server that reads only Consul may still have jobs to check.
 	if server == nil && os.Getenv("NOMAD_ADDR") != "" && (!f.isJSON || p.find(consulSource).origin != nil) {
 		server, err = nomad.New(p.config.Nomad.Options)
 		if err != nil {
-			return err
-		}
-	}
-	var definitions string
-	if !f.isJSON {
-		if definitions, err = p.variables.For(f.text); err != nil {
 			return err
 		}
 	}

@@ -37,6 +37,8 @@ type portSpec struct {
 
 type serviceSpec struct{ Name, Provider string }
 
+func (s serviceSpec) isReady() bool { return s.Name == launcher.ReadyServiceName }
+
 type taskSpec struct {
 	Name     string
 	Driver   launcher.Driver
@@ -78,7 +80,11 @@ func (g *group) inject(base launcher.NomadProxy) (int, error) {
 	if err != nil || len(proxies) == 0 && len(own) == len(g.Tasks) {
 		return 0, err
 	}
-	tasks := without(get[[]json.RawMessage](g.fields, "Tasks"), g.Tasks, taskSpec.isInjected)
+	tasks := g.ownTasks()
+	// The check of an earlier run would hold every deployment, unless the new tasks answer it.
+	if len(own) < len(g.Tasks) && slices.ContainsFunc(g.Services, serviceSpec.isReady) {
+		g.fields.set("Services", g.ownServices())
+	}
 	for _, proxy := range proxies {
 		additions, err := proxy.Additions()
 		if err != nil {
@@ -105,11 +111,11 @@ func (g *group) inject(base launcher.NomadProxy) (int, error) {
 	return len(proxies), nil
 }
 
-// without returns the items of a list, but for those whose specs match.
-func without[Spec any](items []json.RawMessage, specs []Spec, matches func(Spec) bool) (kept []json.RawMessage) {
-	for i, item := range items {
-		if !matches(specs[i]) {
-			kept = append(kept, item)
+// ownTasks returns the group's tasks, but for those from an earlier run.
+func (g *group) ownTasks() (kept []json.RawMessage) {
+	for i, task := range get[[]json.RawMessage](g.fields, "Tasks") {
+		if !g.Tasks[i].isInjected() {
+			kept = append(kept, task)
 		}
 	}
 	return kept
@@ -123,15 +129,22 @@ func appendEncoded[T any](items []json.RawMessage, value T) []json.RawMessage {
 
 // setReadyService adds the service that checks a proxy. It goes to the catalog of the group's others, as Nomad allows only one.
 func (g *group) setReadyService(ready launcher.Service) {
-	isReady := func(s serviceSpec) bool { return s.Name == launcher.ReadyServiceName }
 	others := slices.Clone(g.Services)
 	for _, task := range g.Tasks {
 		others = append(others, task.Services...)
 	}
-	if others = slices.DeleteFunc(others, isReady); len(others) > 0 {
+	if others = slices.DeleteFunc(others, serviceSpec.isReady); len(others) > 0 {
 		ready.Provider = cmp.Or(others[0].Provider, "consul")
 	}
-	g.fields.set("Services", appendEncoded(without(get[[]json.RawMessage](g.fields, "Services"), g.Services, isReady), ready))
+	g.fields.set("Services", appendEncoded(g.ownServices(), ready))
+}
+
+// ownServices returns the group's services, but for the one that checks a proxy.
+func (g *group) ownServices() []json.RawMessage {
+	return slices.DeleteFunc(get[[]json.RawMessage](g.fields, "Services"), func(service json.RawMessage) bool {
+		var spec serviceSpec
+		return json.Unmarshal(service, &spec) == nil && spec.isReady()
+	})
 }
 
 // declarePort gives the group a dynamic port with a label, unless that is empty or the group has such a port.

@@ -34,6 +34,9 @@ const (
 	longestPause  = 16 * time.Second
 )
 
+// socketRoom is what the fixed parts of the API socket's path leave of the 107 bytes that it may have.
+const socketRoom = 107 - len("/alloc/00000000-0000-0000-0000-000000000000//secrets/api.sock")
+
 // Client reads Nomad through a task's API socket, as the task's own identity.
 type Client struct {
 	// Secrets is the task's private folder.
@@ -51,7 +54,8 @@ func New(logger *zap.Logger) (c *Client, err error) {
 	}
 	socket := filepath.Join(c.Secrets, "api.sock")
 	if _, err := os.Stat(socket); err != nil {
-		return nil, fmt.Errorf("the task has no API socket, as happens if the client's data_dir is too long for a socket's path: %w", err)
+		return nil, fmt.Errorf("the task has no API socket, which Nomad leaves out if the client's data_dir and the task's name have over %d "+
+			"characters together: give this client a shorter data_dir: %w", socketRoom, err)
 	}
 	if c.token, err = secretfile.FollowToken(filepath.Join(c.Secrets, "nomad_token")); err != nil {
 		return nil, fmt.Errorf("the task needs identity { file = true }: %w", err)
