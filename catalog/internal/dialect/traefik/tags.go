@@ -240,9 +240,6 @@ func (o *option) fail(cause error, fix string) {
 // ignore warns of an option that Muster cannot honour, if it is given.
 func (o *option) ignore(cause, fix string) { o.ifGiven(o.warn, cause, fix) }
 
-// reportUnsupported is ignore with an error, for an option without which traffic fails.
-func (o *option) reportUnsupported(cause, fix string) { o.ifGiven(o.report, cause, fix) }
-
 // reject is ignore with a failure, for an option without which a route is not safe.
 func (o *option) reject(cause, fix string) { o.ifGiven(o.fail, cause, fix) }
 
