@@ -97,10 +97,10 @@ func parseHCL(name, text string) (parsed, error) {
 	return parseTree(name, root)
 }
 
-// parseTree reads a document, which is either Traefik's own file or a part of a job or of a Compose file.
+// parseTree reads a document, which is Traefik's own file, a Compose file, or a part of that or of a job.
 func parseTree(name string, root tree) (parsed, error) {
-	if root["services"] != nil {
-		return parsed{}, fmt.Errorf("%s: this is a whole Compose file: put the command or the environment of Traefik's service in a file of its own", name)
+	if services, isCompose := root["services"].(tree); isCompose {
+		return parseCompose(name, services)
 	}
 	var words []string
 	for _, key := range slices.Sorted(maps.Keys(root)) {

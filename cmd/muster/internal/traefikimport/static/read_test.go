@@ -80,6 +80,22 @@ ping: {}
       - --providers.nomad.stale
       - --ping
     environment: [TZ=UTC]`,
+	"a whole Compose file": `x-common: &common {restart: always}
+services:
+  whoami: {image: traefik/whoami, command: [--port=81]}
+  proxy:
+    <<: *common
+    image: registry.test:5000/library/traefik:${VERSION:-v3.1}
+    volumes: [./dynamic:/etc/traefik/dynamic:ro]
+    environment: [CF_DNS_API_TOKEN, TZ=UTC]
+    command:
+      - --entrypoints.web.address=:80
+      - --entrypoints.web.forwardedHeaders.trustedIPs=10.0.0.0/8,::1
+      - --entrypoints.web.http.tls.domains[0].main=a.test
+      - --entrypoints.web.udp.timeout=5
+      - --providers.nomad.defaultRule=Host('{{ .Name }}.a.test') && Path('/')
+      - --providers.nomad.stale
+      - --ping`,
 	"the items of a command": `      - --entrypoints.web.address=:80
       - --entrypoints.web.forwardedHeaders.trustedIPs=10.0.0.0/8,::1
       - --entrypoints.web.http.tls.domains[0].main=a.test
@@ -171,10 +187,13 @@ func TestMistakesAreNamedAndNoValueIsQuoted(t *testing.T) {
 		`--providers.nomad.prefix={{ key "hush" }}`: "providers.nomad.prefix: its value is a template",
 		"providers: {nomad: {constraints: [a, b]}}": "providers.nomad.constraints: want one value",
 		"--configFile=/etc/traefik.yml --ping":      "import that file",
-		"services: {traefik: {command: [--ping]}}":  "a whole Compose file",
+		"services: {traefik: {build: .}}":           "has no flags or variables",
+		"services: {hush: {image: traefik/whoami}}": "0 services",
 		"job \"traefik\" {\n  group \"hush\" {}\n}": "a whole Nomad job",
 		"http: {routers: {a: {service: hush}}}":     "not a dynamic one",
 		"[entryPoints.http]\n[consulCatalog]":       "Traefik 1",
+
+		"services: {traefik: {command: [--ping], volumes: ['./a.yml:/traefik.yml:ro']}}": "overrules all flags",
 	} {
 		if _, err := Read("static", []byte(text)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hush") {
 			t.Errorf("%q gives %v, want an error with %q", text, err, want)
