@@ -43,7 +43,7 @@ func parseLocally(ctx context.Context, job, definitions string) ([]byte, error) 
 	if err := os.WriteFile(variables, []byte(definitions), 0o600); err != nil {
 		return nil, err
 	}
-	command := exec.CommandContext(ctx, "nomad", "job", "run", "-output", "-no-color", "-var-file", variables, "-") //nolint:gosec // The path is our own.
+	command := exec.CommandContext(ctx, "nomad", "job", "run", "-output", "-no-color", "-var-file", variables, "-")
 	command.Stdin = strings.NewReader(job)
 	parsed, err := command.Output()
 	if refusal, refused := errors.AsType[*exec.ExitError](err); refused {
