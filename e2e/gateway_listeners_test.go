@@ -15,6 +15,7 @@ const listenerFleet = `
 gateways:
   - name: edge
     default: true
+    dialects: [traefik]
     tcp_ports: [%[1]d, %[2]d]
     access_log: {format: json, path: %[3]q}
     tracing: {collector: %[4]q, service_name: front-door}
@@ -50,11 +51,13 @@ func TestGatewayListenersLogsAndPatches(t *testing.T) {
 		"db":       fmt.Sprint("muster.tcp_port=", free),
 		"greedy":   fmt.Sprint("muster.host=greedy.test, muster.tcp_port=", forbidden),
 		"intruder": "muster.host=intruder.test, muster.listener=private",
+		"quiet":    "traefik.enable=true, traefik.http.routers.q.observability.accesslogs=false",
 	}
 	catalog := rig.WriteFile(t, "catalog.yaml", catalogOf(t, tags))
 	server := rig.Serve(t, "--file", catalog, "--config", rig.WriteFile(t, "muster.yaml", config))
 	envoy := server.RunEnvoy(t, rig.Delta, "--gateway", "edge", "--", "--file-flush-interval-msec", "50")
 
+	web.request("quiet", "/").AwaitBackends(t, "quiet")
 	forwardedFor := func(ips string) http.Header { return http.Header{"X-Forwarded-For": {ips}} }
 	proxyLine := func(ip string) string { return "PROXY TCP4 " + ip + " 192.0.2.200 1 80\r\n" }
 	for name, c := range map[string]struct {
@@ -117,6 +120,9 @@ func TestGatewayListenersLogsAndPatches(t *testing.T) {
 		}
 		return nil
 	})
+	if strings.Contains(rig.ReadFile(t, log), "quiet") {
+		t.Error("a router that asks not to be logged is in the log")
+	}
 
 	// A port that another program has costs that route alone, and only until the port is free.
 	stopLoad := shop.KeepSending(t)
@@ -130,4 +136,30 @@ func TestGatewayListenersLogsAndPatches(t *testing.T) {
 	stopLoad()
 	// It ends before the check that it has rejected nothing.
 	envoy.Stop()
+}
+
+func TestAGatewayTracesItsShareOfRequests(t *testing.T) {
+	t.Parallel()
+	const config = "gateways: [{name: edge, default: true, listeners: [{name: web, address: %q}], tracing: {collector: %q, sample_percent: 50}}]"
+	web, collector := newEdge(t), rig.StartCollector(t)
+	server := rig.Serve(t, "--file", rig.WriteFile(t, "catalog.yaml", catalogOf(t, map[string]string{"shop": "muster.host=shop.test"})),
+		"--config", rig.WriteFile(t, "muster.yaml", fmt.Sprintf(config, web, collector.Addr)))
+	server.RunEnvoy(t, rig.Delta, "--gateway", "edge")
+
+	// The service is told of each decision by the last digit of traceparent.
+	sampled := func(header http.Header) (count int) {
+		for range 40 {
+			parent := rig.Request{To: string(web), Host: "shop.test", Header: header}.Expect(t, http.StatusOK).Saw("Traceparent")
+			if strings.HasSuffix(parent, "-01") {
+				count++
+			}
+		}
+		return count
+	}
+	if count := sampled(http.Header{"X-Request-Id": {"chosen"}}); count == 0 || count == 40 {
+		t.Errorf("%d of 40 requests are traced, want about half", count)
+	}
+	if count := sampled(http.Header{"Traceparent": {"00-0123456789abcdef0123456789abcdef-0123456789abcdef-01"}}); count != 40 {
+		t.Errorf("%d of 40 requests are traced, though their caller traces all", count)
+	}
 }

@@ -25,7 +25,7 @@ import (
 // A change of this list changes the listeners of every gateway, which then drain once at the upgrade.
 func TestTheChain(t *testing.T) {
 	want := []string{
-		"error_page",
+		"skip_access_log", "error_page",
 		"lookalikes",
 		"denied_escapes", "allowed_hosts", "allowed_forwarded_hosts", "denied_loop",
 		"addresses", "forwarded_for",

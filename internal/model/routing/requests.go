@@ -43,6 +43,12 @@ func (s DenyLoop) ValidateStep() error {
 
 var plainMark = regexp.MustCompile(`^[0-9a-z]+$`)
 
+// SkipAccessLog keeps requests out of the fleet's access log.
+type SkipAccessLog struct{}
+
+// ValidateStep implements [Step].
+func (SkipAccessLog) ValidateStep() error { return nil }
+
 // GRPCWeb translates browsers' gRPC-Web requests into gRPC, and lets other requests pass.
 type GRPCWeb struct{}
 

@@ -15,12 +15,15 @@ import (
 )
 
 func (in *instance) addHTTPRouter(o *option, s section) {
-	o.at("observability").ignore("logs and traces are set for the whole gateway", "see access_log and tracing in the gateway's configuration")
+	optOuts := readObservability(o.at("observability"))
 	route, cases, served := in.router(o, s)
 	if !served {
 		return
 	}
 	route.ByPriorityAlone, route.InListedOrder = true, true
+	if len(routing.StepsOf[routing.Refuse](route.Steps)) == 0 {
+		route.Steps = slices.Insert(route.Steps, 0, optOuts...)
+	}
 	// The default rule may expose the gateway's own service, whose requests would then go round for ever.
 	if o.at("rule").value == "" && len(routing.StepsOf[routing.Refuse](route.Steps)) == 0 {
 		mark := sha256.Sum256([]byte(route.Name))
@@ -42,6 +45,19 @@ func (in *instance) addHTTPRouter(o *option, s section) {
 		routes = []routing.Route{route}
 	}
 	in.out.Routes = append(in.out.Routes, routes...)
+}
+
+// readObservability returns the step that keeps a router out of the access log, if it asks for that. Envoy has no metrics or inner spans for a route.
+func readObservability(o *option) (steps []routing.Step) {
+	o.accept("metrics", "traceverbosity")
+	if logged := o.at("accesslogs").flag(true); !logged {
+		steps = append(steps, routing.SkipAccessLog{})
+	}
+	tracing := o.at("tracing")
+	if traced := tracing.flag(true); !traced {
+		tracing.warn(errors.New("the router is traced like any other, if the gateway traces"), "drop its spans in the collector")
+	}
+	return steps
 }
 
 // isHTTPS reports whether a listener takes only the routers that have tls of their own.

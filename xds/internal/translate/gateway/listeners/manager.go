@@ -2,6 +2,7 @@ package listeners
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	uuidv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/request_id/uuid/v3"
+	samplersv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/tracers/opentelemetry/samplers/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/structpb"
@@ -63,6 +65,9 @@ func (l Spec) connectionManager(c connections) (*hcmv3.HttpConnectionManager, er
 	translate.SetGatewayWindows(http2)
 	l.setForwardedHeaders(manager, c)
 	manager.AccessLog, manager.Tracing = accessLog(l.AccessLog, tcpLogFields, httpLogFields), tracing(l.Tracing)
+	for _, log := range manager.GetAccessLog() {
+		log.Filter = filters.LoggedRequests()
+	}
 	if manager.GetTracing() != nil {
 		// A client's own X-Request-Id is kept, so it must not be rewritten, or decide what is sampled.
 		manager.RequestIdExtension = &hcmv3.RequestIDExtension{TypedConfig: envoyconf.MustPack(&uuidv3.UuidRequestIdConfig{
@@ -195,15 +200,28 @@ func tracing(settings fleet.Tracing) *hcmv3.HttpConnectionManager_Tracing {
 		return nil
 	}
 	exporter := &tracev3.OpenTelemetryConfig{
-		ServiceName: cmp.Or(settings.ServiceName, "gateway"),
+		ServiceName: cmp.Or(settings.ServiceName, "gateway"), Sampler: sampler(settings.SamplePercent),
 		GrpcService: &corev3.GrpcService{TargetSpecifier: &corev3.GrpcService_EnvoyGrpc_{
 			EnvoyGrpc: &corev3.GrpcService_EnvoyGrpc{ClusterName: CollectorName, Authority: settings.Collector.String()},
 		}},
 	}
 	return &hcmv3.HttpConnectionManager_Tracing{
-		RandomSampling: &typev3.Percent{Value: settings.SamplePercent},
 		Provider: &tracev3.Tracing_Http{
 			Name: "envoy.tracers.opentelemetry", ConfigType: &tracev3.Tracing_Http_TypedConfig{TypedConfig: envoyconf.MustPack(exporter)},
 		},
+	}
+}
+
+// sampler follows a caller's decision, and else takes a share of the traces. The connection manager's own percentages
+// count only where it samples by X-Request-Id.
+func sampler(percent float64) *corev3.TypedExtensionConfig {
+	share := &typev3.FractionalPercent{Numerator: uint32(math.Round(percent * 10_000)), Denominator: typev3.FractionalPercent_MILLION}
+	byRatio := &corev3.TypedExtensionConfig{
+		Name:        "envoy.tracers.opentelemetry.samplers.trace_id_ratio_based",
+		TypedConfig: envoyconf.MustPack(&samplersv3.TraceIdRatioBasedSamplerConfig{SamplingPercentage: share}),
+	}
+	return &corev3.TypedExtensionConfig{
+		Name:        "envoy.tracers.opentelemetry.samplers.parent_based",
+		TypedConfig: envoyconf.MustPack(&samplersv3.ParentBasedSamplerConfig{WrappedSampler: byRatio}),
 	}
 }
