@@ -33,7 +33,7 @@ func TestNoMarathonLabelThatMayBeAnAccessRuleIsPassedOver(t *testing.T) {
 	apps := strings.Join([]string{
 		withFurtherPort("open", `"muster.host":"main.test",`+office),
 		withFurtherPort("routeless", office),
-		withFurtherPort("unknown", `"muster.host":"other.test","muster.jwt.issuer":"x"`),
+		withFurtherPort("unknown", `"muster.host":"other.test","muster.oidc.issuer":"x"`),
 		withFurtherPort("inner", `"muster.gatway":"inner"`),
 		withFurtherPort("off", `"muster.enabel":"false"`),
 		app("bridged", `"labels":{"muster.host":"bridged.test"},"networks":[{"mode":"container/bridge"}],`+

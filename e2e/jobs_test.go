@@ -110,7 +110,7 @@ func TestJobsTalkOverMTLSThroughSidecarsThatFollowNodeMeta(t *testing.T) {
 		jobs[name] = runOnHost(t, nomad, name, append(explicit, "--xds-addr", server.XDSAddr, "--envoy-admin-addr", admins[name])...)
 	}
 	// The same job under another name, which the gateway may call and which may not call api.
-	stranger := strings.NewReplacer(`"web"`, `"stranger"`, "web.test", "stranger.test", admins["web"], rig.Local(rig.FreePort(t)))
+	stranger := strings.NewReplacer(`"web"`, `"stranger"`, `=web"`, `=stranger"`, "web.test", "stranger.test", admins["web"], rig.Local(rig.FreePort(t)))
 	runJSON(t, nomad, stranger.Replace(jobs["web"]))
 	expectPastedTasksAreInjectedOnes(t, nomad)
 	first := nomad.AwaitAllocation(t, "api", rig.Running)
