@@ -13,11 +13,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
+	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
 	"github.com/muster/muster/catalog/internal/remote"
 	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/wakeup"
@@ -64,7 +64,7 @@ func New(options Options) (catalog.Source, error) {
 }
 
 func newClients(options Options) (clients []*client, err error) {
-	addresses := lists.Filter(lists.Map(strings.Split(options.Address, ","), strings.TrimSpace), func(text string) bool { return text != "" })
+	addresses := traefikv1.SplitList(options.Address, ",")
 	if len(addresses) == 0 {
 		return nil, errors.New("no address is given")
 	}

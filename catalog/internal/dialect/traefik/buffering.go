@@ -6,7 +6,6 @@ import (
 	"math"
 
 	"github.com/muster/muster/catalog/internal/dialect/traefikv1"
-	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/routing"
 )
 
@@ -49,11 +48,7 @@ func limitBody(o *option) []routing.Step {
 
 func retry(o *option) []routing.Step {
 	step := routing.Retry{Attempts: natural[uint32](o.at("attempts"), math.MaxUint32), Pause: o.at("initialinterval").duration()}
-	for _, span := range statusRanges(o.at("status")) {
-		for status := span.First; status <= span.Last; status++ {
-			step.Statuses = lists.AppendNew(step.Statuses, uint32(status))
-		}
-	}
+	step.Statuses = statusList(o.at("status"))
 	o.at("timeout").ignore("Envoy ends retries only by their number", "lower the attempts, and remove the tag")
 	onlyStatuses := o.at("disableretryonnetworkerror")
 	step.StatusesOnly = onlyStatuses.flag(false)

@@ -209,12 +209,7 @@ func withFallbacks(preferred, others []routing.Destination) (all []routing.Desti
 func (s section) failover(o *option, _ string) fleet.TraefikService {
 	main, fallback := s.onePart(o.at("service")), s.onePart(o.at("fallback"))
 	o.accept("healthcheck")
-	var statuses []uint32
-	for _, span := range statusRanges(o.at("errors").at("status")) {
-		for status := span.First; status <= span.Last; status++ {
-			statuses = lists.AppendNew(statuses, uint32(status))
-		}
-	}
+	statuses := statusList(o.at("errors").at("status"))
 	if len(statuses) > 0 && len(fallback.To) > 0 {
 		fallback.To = slices.Clone(fallback.To)
 		fallback.To[0].TakesRetries = true

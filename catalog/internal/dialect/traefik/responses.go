@@ -53,6 +53,16 @@ func statusRanges(o *option) (ranges []routing.StatusRange) {
 	return ranges
 }
 
+// statusList is [statusRanges] with each status spelt out once.
+func statusList(o *option) (statuses []uint32) {
+	for _, span := range statusRanges(o) {
+		for status := span.First; status <= span.Last; status++ {
+			statuses = lists.AppendNew(statuses, uint32(status))
+		}
+	}
+	return statuses
+}
+
 func (s section) errorPage(o *option) []routing.Step {
 	page := routing.ErrorPage{
 		Statuses: statusRanges(o.at("status")), Target: withSlash(o.at("query").text()),
