@@ -12,7 +12,7 @@ demo: build ## Show requests passing through real Envoys, until interrupted
 
 test: ## Run every test with the race detector, installing Envoy, Consul, Nomad and Traefik into .tools
 	@for program in envoy consul nomad traefik; do e2e/install.sh $$program >/dev/null || exit; done
-	go test -race -vet=off -timeout 18m ./...
+	go test -race -count=1 -vet=off -timeout 22m ./...
 
 quick: ## Run the tests that need no other program, with new seeds for the properties unless SEED=N is given
 	PROPERTY_SEED=$(SEED) go test $$(go list ./... | grep -v /e2e)

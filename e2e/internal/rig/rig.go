@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/muster/muster/internal/testutil/checkout"
 )
 
 const (
@@ -132,10 +134,7 @@ func Program(name string) string {
 }
 
 // Source is the path of a file in the repository.
-func Source(path string) string {
-	_, thisFile, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(thisFile), "..", "..", "..", path)
-}
+func Source(path string) string { return checkout.Path(path) }
 
 // Check ends the test if err is not nil.
 func Check(tb testing.TB, err error) {

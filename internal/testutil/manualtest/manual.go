@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -19,6 +17,8 @@ import (
 	"github.com/yuin/goldmark/extension"
 	tableast "github.com/yuin/goldmark/extension/ast"
 	"github.com/yuin/goldmark/text"
+
+	"github.com/muster/muster/internal/testutil/checkout"
 )
 
 // Page is one Markdown file.
@@ -49,10 +49,7 @@ type Block struct {
 type Row struct{ Head, Cells []string }
 
 // Path is that of a file in the repository.
-func Path(name string) string {
-	_, thisFile, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(thisFile), "..", "..", "..", name)
-}
+func Path(name string) string { return checkout.Path(name) }
 
 // Pages reads the whole manual.
 func Pages(tb testing.TB) []Page {
