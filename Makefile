@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build demo test quick schemas dist test-release test-oldest-envoy chaos limits lint bench
+.PHONY: help build demo test quick schemas dist test-release test-oldest-envoy parity chaos limits lint bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -33,6 +33,9 @@ test-release: ## Install the last commit from an archive, a Git URL and the imag
 
 test-oldest-envoy: ## Run the end-to-end tests on the oldest Envoy that Muster supports
 	ENVOY_BIN= ENVOY_VERSION=$(OLDEST_ENVOY) go test -race -count=1 -vet=off -timeout 30m ./e2e
+
+parity: ## Compare Muster with the xDS server of CONSUL_BIN (1.16 or later), and record its answers; takes ONLY=REGEXP
+	go test ./e2e -v -count=1 -timeout 45m -run '^TestParity$(ONLY)' -parity.record
 
 SEED ?= 0
 CHURN ?= 10m

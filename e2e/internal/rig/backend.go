@@ -66,9 +66,15 @@ func StartBackendAt(tb testing.TB, name, ip string, port int) *Backend {
 // StartTLSBackend starts a backend on 127.0.0.1 that speaks only TLS.
 func StartTLSBackend(tb testing.TB, name string, certificates *Certificates) *Backend {
 	tb.Helper()
+	return StartTLSBackendAt(tb, name, "127.0.0.1", FreePort(tb), certificates)
+}
+
+// StartTLSBackendAt starts a backend on the given address that speaks only TLS.
+func StartTLSBackendAt(tb testing.TB, name, ip string, port int, certificates *Certificates) *Backend {
+	tb.Helper()
 	pair, err := tls.LoadX509KeyPair(certificates.CertFile, certificates.KeyFile)
 	Check(tb, err)
-	return startBackend(tb, name, "127.0.0.1", FreePort(tb), &tls.Config{Certificates: []tls.Certificate{pair}, NextProtos: []string{"h2", "http/1.1"}})
+	return startBackend(tb, name, ip, port, &tls.Config{Certificates: []tls.Certificate{pair}, NextProtos: []string{"h2", "http/1.1"}})
 }
 
 func startBackend(tb testing.TB, name, ip string, port int, secure *tls.Config) *Backend {

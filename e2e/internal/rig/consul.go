@@ -14,7 +14,8 @@ import (
 // AgentNode is the node name of every agent that the rig starts.
 const AgentNode = "node1"
 
-const rootToken = "00000000-0000-0000-0000-000000000001"
+// RootToken has every right, in an agent with ACLs.
+const RootToken = "00000000-0000-0000-0000-000000000001"
 
 // ConsulOptions turn on what is off by default.
 type ConsulOptions struct {
@@ -100,7 +101,7 @@ func StartConsul(tb testing.TB, options ConsulOptions) *Consul {
 		if options.DefaultAllow {
 			policy = "allow"
 		}
-		c.aclConfig = fmt.Sprintf(consulACLs, policy, options.Primary != nil, rootToken)
+		c.aclConfig = fmt.Sprintf(consulACLs, policy, options.Primary != nil, RootToken)
 	}
 	if tls := options.TLS; tls != nil {
 		httpsPort = FreePort(tb)
@@ -126,7 +127,7 @@ func StartConsul(tb testing.TB, options ConsulOptions) *Consul {
 
 	settings := &api.Config{Address: c.Addr, Scheme: "http"}
 	if options.ACL {
-		settings.Token = rootToken
+		settings.Token = RootToken
 	}
 	var err error
 	c.API, err = api.NewClient(settings)

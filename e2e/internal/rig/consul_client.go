@@ -28,7 +28,7 @@ func (c *Consul) StartClients(tb testing.TB, count int) (clients []*ConsulClient
 		}}
 		settings := &api.Config{Address: client.Addr, Scheme: "http"}
 		if c.aclConfig != "" {
-			settings.Token = rootToken
+			settings.Token = RootToken
 		}
 		var err error
 		client.API, err = api.NewClient(settings)

@@ -24,6 +24,8 @@ type Envoy struct {
 	*Process
 	AdminAddr string
 	mayReject bool
+	// mayDeprecate allows fields that Envoy calls deprecated.
+	mayDeprecate bool
 }
 
 // RunEnvoy starts muster run against the server, and waits until Envoy has its configuration.
@@ -59,8 +61,24 @@ func (s *Server) StartEnvoyWithin(tb testing.TB, protocol Protocol, limits Limit
 	return e
 }
 
+// StartEnvoyAt runs a command that starts an Envoy with that admin address. The test fails if Envoy's own counters
+// show a rejected update by its end.
+func (c Command) StartEnvoyAt(tb testing.TB, adminAddr string) *Envoy {
+	tb.Helper()
+	e := &Envoy{AdminAddr: adminAddr, Process: c.Start(tb)}
+	tb.Cleanup(func() {
+		if _, err := (Request{To: adminAddr, Path: "/server_info"}).Try(); err == nil {
+			e.expectNothingRejected(tb)
+		}
+	})
+	return e
+}
+
 // AllowRejections lets the test end with rejected updates in Envoy's counters.
 func (e *Envoy) AllowRejections() { e.mayReject = true }
+
+// AllowDeprecations lets the test end though Envoy has been given fields that it calls deprecated.
+func (e *Envoy) AllowDeprecations() { e.mayDeprecate = true }
 
 // Rejections is the number of updates that Envoy has rejected.
 func (e *Envoy) Rejections(tb testing.TB) uint64 {
@@ -70,7 +88,10 @@ func (e *Envoy) Rejections(tb testing.TB) uint64 {
 
 func (e *Envoy) expectNothingRejected(tb testing.TB) {
 	tb.Helper()
-	faults := `init_fetch_timeout$|runtime\.deprecated_feature_use$`
+	faults := `init_fetch_timeout$`
+	if !e.mayDeprecate {
+		faults += `|runtime\.deprecated_feature_use$`
+	}
 	if !e.mayReject {
 		faults += `|update_rejected$|listener_create_failure$`
 	}

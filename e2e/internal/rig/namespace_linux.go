@@ -23,11 +23,7 @@ func rerunInNamespace() (code int, ran bool) {
 	tests := exec.CommandContext(context.Background(), os.Args[0], os.Args[1:]...)
 	tests.Env = append(os.Environ(), namespaceVariable+"=1")
 	tests.Stdout, tests.Stderr = os.Stdout, os.Stderr
-	tests.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:   syscall.CLONE_NEWPID,
-		Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS,
-		Pdeathsig:    syscall.SIGKILL,
-	}
+	tests.SysProcAttr = ownNamespaces()
 	if tests.Start() != nil {
 		return 0, false
 	}

@@ -157,11 +157,11 @@ func StartNomad(tb testing.TB, options NomadOptions) *Nomad {
 	}
 	if options.ACL {
 		Await(tb, "Nomad's ACLs to start", func() error {
-			_, _, err := n.API.ACLTokens().BootstrapOpts(rootToken, nil)
+			_, _, err := n.API.ACLTokens().BootstrapOpts(RootToken, nil)
 			return err
 		})
-		n.API.SetSecretID(rootToken)
-		n.variables = append(n.variables, "NOMAD_TOKEN="+rootToken)
+		n.API.SetSecretID(RootToken)
+		n.variables = append(n.variables, "NOMAD_TOKEN="+RootToken)
 	}
 	n.AwaitClients(tb, api.NodeStatusReady)
 	tb.Cleanup(func() { n.stopJobs(tb) })

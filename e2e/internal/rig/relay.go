@@ -22,7 +22,13 @@ type Relay struct {
 // StartRelay starts a relay to the target.
 func StartRelay(tb testing.TB, target string) *Relay {
 	tb.Helper()
-	r := &Relay{Addr: Local(FreePort(tb))}
+	return StartRelayAt(tb, Local(FreePort(tb)), target)
+}
+
+// StartRelayAt starts a relay that listens on the given address.
+func StartRelayAt(tb testing.TB, address, target string) *Relay {
+	tb.Helper()
+	r := &Relay{Addr: address}
 	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", r.Addr)
 	Check(tb, err)
 	tb.Cleanup(func() { _ = listener.Close() })
