@@ -2,7 +2,7 @@ package catalog
 
 import "time"
 
-// Proxy is a sidecar with a registration of its own. Zero values mean Muster's defaults.
+// Proxy is a sidecar with a registration of its own, or one of Consul's gateways. Zero values mean Muster's defaults.
 type Proxy struct {
 	// Instance is the proxy itself: its ID, its health, and where peers reach it.
 	Instance
@@ -29,6 +29,9 @@ type Proxy struct {
 	ExposedPaths        []ExposedPath
 	// BootstrapKeys take effect only when the proxy starts.
 	BootstrapKeys BootstrapKeys
+	// Gateway is nil for a sidecar. A gateway is a proxy of the service that has its own name. Of the other fields it uses
+	// only Instance, InboundRefusal, MaxRequestHeadersKB and BootstrapKeys.
+	Gateway *Gateway
 }
 
 // BootstrapKeys are the settings of a proxy that go into its bootstrap, as they were registered.

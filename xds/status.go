@@ -14,7 +14,7 @@ import (
 type ProxyStatus struct {
 	ID   string `json:"id"`
 	Node string `json:"node"`
-	// Kind is "sidecar", "gateway" or "grpc".
+	// Kind is "sidecar", "gateway" or "grpc", or the [catalog.GatewayKind] of a gateway that is registered in Consul.
 	Kind    string `json:"kind"`
 	Service string `json:"service,omitempty"`
 	Gateway string `json:"gateway,omitempty"`
@@ -65,7 +65,7 @@ func proxyStatus(stream ads.Status) ProxyStatus {
 	status := ProxyStatus{
 		ID:            stream.ID,
 		Node:          cmp.Or(stream.Identity.Node, stream.Sidecar.Node),
-		Kind:          stream.Kind.Name,
+		Kind:          cmp.Or(string(stream.GatewayKind), stream.Kind.Name),
 		Gateway:       stream.Identity.Gateway,
 		Address:       stream.Address,
 		Credential:    string(stream.Credential),

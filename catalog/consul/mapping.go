@@ -24,8 +24,8 @@ const agentHeartbeatCheck = "serfHealth"
 // nomadServiceID is how Nomad names what it registers for an allocation.
 var nomadServiceID = regexp.MustCompile(`^_nomad-task-([0-9a-f-]{36})-`)
 
-// owner returns the service that a registration belongs to: a proxy belongs to its destination. Consul's own gateways belong
-// to none, nor does anything of another namespace or partition.
+// owner returns the service that a registration belongs to: a sidecar belongs to its destination, and a gateway to its
+// own name. An unknown kind belongs to none, nor does anything of another namespace or partition.
 func owner(service *wireService) (name string, ok bool) {
 	if service.foreign() != "" {
 		return "", false
@@ -33,7 +33,7 @@ func owner(service *wireService) (name string, ok bool) {
 	if service.Kind == kindConnectProxy && service.Proxy != nil {
 		return service.Proxy.DestinationServiceName, true
 	}
-	return service.Service, service.Kind == ""
+	return service.Service, service.Kind == "" || service.gatewayKind() != ""
 }
 
 func serviceName(name string) catalog.ServiceName {
@@ -50,6 +50,8 @@ func (c centralConfig) mapService(name catalog.ServiceName, entries []*wireEntry
 		r := &registration{centralConfig: c, entry: entry, siblings: entries, service: &service}
 		if entry.Service.Kind == kindConnectProxy {
 			service.Proxies = append(service.Proxies, withLoopbackOf(entry.Node, r.proxy()))
+		} else if entry.Service.gatewayKind() != "" {
+			service.Proxies = append(service.Proxies, r.gateway())
 		} else {
 			instance := r.instance()
 			instance.ConnectNative = entry.Service.Connect.Native

@@ -99,12 +99,12 @@ func TestOnlyTheServicesOwnChecksCountAsPassing(t *testing.T) {
 }
 
 func TestConsulsOwnGatewaysAreNotServices(t *testing.T) {
-	if got := mapped(t, "gw", `{"Service":{"Service":"gw","Kind":"mesh-gateway"}}`); len(got) > 0 {
+	if got := mapped(t, "gw", `{"Service":{"Service":"gw","Kind":"egress-gateway"}}`); len(got) > 0 {
 		t.Errorf("got %+v, want nothing", got)
 	}
 	m := newStore()
-	m.replace("gw", healthAnswer{entries: []*wireEntry{{Service: wireService{Service: "gw", Kind: "mesh-gateway"}}}})
-	checkProblem(t, catalog.Service{Problems: m.takeUpdate().Problems}, "mesh-gateway")
+	m.replace("gw", healthAnswer{entries: []*wireEntry{{Service: wireService{Service: "gw", Kind: "egress-gateway"}}}})
+	checkProblem(t, catalog.Service{Problems: m.takeUpdate().Problems}, "egress-gateway")
 	m.replace("gw", healthAnswer{})
 	checkProblem(t, catalog.Service{Problems: m.takeUpdate().Problems}, "")
 }

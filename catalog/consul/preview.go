@@ -77,7 +77,7 @@ func asRegistered(r preview.Registration, sidecarPort int) ([]wireService, error
 	for tag, pair := range r.TaggedAddresses {
 		service.TaggedAddresses[tag] = pair
 	}
-	if r.Kind == kindConnectProxy {
+	if r.Kind == kindConnectProxy || service.gatewayKind() != "" {
 		service.Proxy = &wireProxy{}
 		if len(r.Proxy) > 0 {
 			if err := json.Unmarshal(r.Proxy, service.Proxy); err != nil {

@@ -93,13 +93,13 @@ func (e entries) unapplied() (problems []catalog.Problem) {
 	return problems
 }
 
-// unserved returns the problems of the registrations that are left out. Consul's own gateways would stop working if they were
-// pointed at Muster with the sidecars. A service of another scope would be under the wrong intentions in the default one.
+// unserved returns the problems of the registrations that are left out. A proxy of an unknown kind would stop working if it were
+// pointed at Muster with the others. A service of another scope would be under the wrong intentions in the default one.
 func (s *store) unserved() (problems []catalog.Problem) {
-	for _, name := range slices.Sorted(maps.Keys(s.gateways)) {
+	for _, name := range slices.Sorted(maps.Keys(s.unknownKinds)) {
 		problems = append(problems, problem.Error(problem.Service(catalog.ServiceName{Name: name}), "",
-			fmt.Sprintf("it is registered as kind %s, and Muster serves no such proxy", s.gateways[name]),
-			"leave its proxies with Consul; a fleet can take the place of an ingress or API gateway"))
+			fmt.Sprintf("it is registered as kind %s, and Muster serves no such proxy", s.unknownKinds[name]),
+			"leave its proxies with Consul"))
 	}
 	byScope := map[string][]string{}
 	for name, scope := range s.foreign {

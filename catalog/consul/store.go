@@ -16,10 +16,10 @@ type nameSet map[string]bool
 // store is the local copy of the catalog, as read from each name's health endpoint. Its compare methods check another answer
 // of Consul against it, and mark the names that have to be read again.
 type store struct {
-	// gateways has the kind of each name that is one of Consul's own gateways, and foreign the scope of each that is
+	// unknownKinds has the kind of each name that is of one which Muster does not know, and foreign the scope of each that is
 	// registered outside the default one.
-	gateways, foreign map[string]string
-	agentChecks       agentChecks
+	unknownKinds, foreign map[string]string
+	agentChecks           agentChecks
 
 	// byName has the last answer for each registered name. byNode and byOwner index the same entries.
 	byName          map[string]healthAnswer
@@ -41,7 +41,7 @@ type store struct {
 
 func newStore() *store {
 	return &store{
-		gateways:         map[string]string{},
+		unknownKinds:     map[string]string{},
 		foreign:          map[string]string{},
 		byName:           map[string]healthAnswer{},
 		byNode:           entryIndex{},
@@ -57,7 +57,7 @@ func newStore() *store {
 func (s *store) replace(name string, answer healthAnswer) {
 	delete(s.stale, name)
 	delete(s.crossDCUpstreams, name)
-	delete(s.gateways, name)
+	delete(s.unknownKinds, name)
 	delete(s.foreign, name)
 	for _, entry := range s.byName[name].entries {
 		s.byNode.remove(entry.Node.Node, entry)
@@ -74,8 +74,8 @@ func (s *store) replace(name string, answer healthAnswer) {
 			entry.Service.Tags = entries[i-1].Service.Tags
 		}
 		s.byNode.add(entry.Node.Node, entry)
-		if kind := entry.Service.Kind; kind != "" && kind != kindConnectProxy {
-			s.gateways[name] = max(s.gateways[name], kind)
+		if kind := entry.Service.Kind; kind != "" && kind != kindConnectProxy && entry.Service.gatewayKind() == "" {
+			s.unknownKinds[name] = max(s.unknownKinds[name], kind)
 		}
 		if scope := entry.Service.foreign(); scope != "" {
 			s.foreign[name] = scope

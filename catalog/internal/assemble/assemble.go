@@ -68,6 +68,9 @@ type draft struct {
 
 // Service reads tags, chooses addresses and decides who gets traffic.
 func Service(input Input, rules Rules) *merged.Service {
+	if hasOnlyGateways(input.Service) {
+		return gatewayService(input, rules)
+	}
 	if input.Service.Name.Datacenter != "" {
 		return otherDatacenterService(input, rules)
 	}
@@ -151,6 +154,7 @@ func (a *assembly) addInstances() {
 		a.result.Sidecars = append(a.result.Sidecars, sidecar)
 	}
 	if len(a.Service.Proxies) > 0 {
+		a.addStrayGateways()
 		// A source may list a proxy twice, as while it is registered under a new name.
 		own := oneForEachKey(a.result.Sidecars[first:], func(_, later merged.Sidecar) merged.Sidecar { return later })
 		a.result.Sidecars = a.result.Sidecars[:first+len(own)]

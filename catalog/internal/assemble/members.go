@@ -41,6 +41,9 @@ func (a *assembly) members() []member {
 	members := make([]member, 0, len(instances))
 	fronted := map[*catalog.Instance]bool{}
 	for _, proxy := range pointers(a.Service.Proxies) {
+		if isGateway(proxy) {
+			continue
+		}
 		neighbours := onNode(instances, proxy.Node.Name)
 		// A proxy whose instance is not registered stands for that instance.
 		instance := &proxy.Instance

@@ -24,6 +24,8 @@ type Service struct {
 	// Departed marks what is left of a service that is no longer registered: how it was spoken to.
 	// Its callers' listeners thus stay as they are while it is being replaced. Its routes are vacant.
 	Departed bool
+	// Gateway is set for a name under which only Consul's gateways are registered, and is their kind.
+	Gateway catalog.GatewayKind `json:",omitempty"`
 	// Protocol is empty where neither a tag nor the catalog names one.
 	Protocol catalog.Protocol
 	// Meshed says that the service has inbound sidecars, and is dialled only through them.

@@ -8,7 +8,7 @@ import (
 	"github.com/muster/muster/internal/model/mesh"
 )
 
-// Sidecar is the proxy that an instance has, or could have. No two of its listeners clash.
+// Sidecar is the proxy that an instance has, or could have, or else a registered [Gateway]. No two of its listeners clash.
 type Sidecar struct {
 	SidecarKey
 	Source     string
@@ -26,10 +26,14 @@ type Sidecar struct {
 	Inbound   *Inbound
 	Upstreams []Upstream
 	Exposed   []ExposedPath
+	// Gateway is nil for a sidecar proper.
+	Gateway *Gateway `json:",omitempty"`
 }
 
 // HasListeners reports whether there is anything for the sidecar to do.
-func (s *Sidecar) HasListeners() bool { return s.Inbound != nil || len(s.Upstreams)+len(s.Exposed) > 0 }
+func (s *Sidecar) HasListeners() bool {
+	return s.Gateway != nil || s.Inbound != nil || len(s.Upstreams)+len(s.Exposed) > 0
+}
 
 // SidecarKey is unique in the merged catalog.
 type SidecarKey struct {

@@ -29,7 +29,9 @@ type Status struct {
 	Peer
 	// Sidecar is the registration that a sidecar's identity resolved to.
 	Sidecar merged.SidecarKey
-	State   State
+	// GatewayKind is set if that registration is a gateway's.
+	GatewayKind catalog.GatewayKind
+	State       State
 	// Reason says why the state is Waiting or Rejected.
 	Reason string
 	// Versions has what was last sent of each type that the client asked for.
@@ -74,7 +76,7 @@ func (st *stream) status() Status {
 		return status
 	}
 	if s.view != nil {
-		status.Sidecar = s.view.Sidecar
+		status.Sidecar, status.GatewayKind = s.view.Sidecar, s.view.GatewayKind
 	}
 	if s.isSyncing() {
 		status.State = Syncing

@@ -58,6 +58,7 @@ var kinds = []*Kind{
 		staleness: (*tables).gatewayStaleness,
 	},
 	{
+		// It is any proxy that is looked up in the catalog, where registeredKinds tells them apart.
 		Name:      "sidecar",
 		VotesOn:   []resource.Type{resource.Cluster},
 		Join:      (*Cache).joinSidecars,
@@ -65,6 +66,20 @@ var kinds = []*Kind{
 		view:      (*tables).sidecarView,
 		staleness: (*tables).sidecarStaleness,
 	},
+}
+
+// registeredKind is a kind of proxy that its node does not show. Such a proxy names a registration, which has the kind.
+type registeredKind struct {
+	// view runs the kind's planner, and encodes the plan for a proxy in which a service may have so many requests open. The caller
+	// completes the view, and so no other may have the same pointer.
+	view func(t *tables, s *registeredSidecar, requests uint32) *View
+	// staleRules names the filter configurations whose access rules may be out of date, sorted. It is nil if there are none.
+	staleRules func(*tables, *View) []string
+}
+
+// registeredKinds are by the kind of gateway, which is empty for a sidecar.
+var registeredKinds = map[catalog.GatewayKind]registeredKind{
+	"": {view: (*tables).encodeSidecar, staleRules: (*tables).staleRules},
 }
 
 // NewClient returns the client for an xDS node with the given identity and user agent.

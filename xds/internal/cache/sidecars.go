@@ -40,9 +40,13 @@ func (t *tables) sidecarView(client Client) *View {
 }
 
 func (t *tables) sidecarStaleness(_ Client, view *View) staleness {
+	var rules []string
+	if staleRules := registeredKinds[view.GatewayKind].staleRules; staleRules != nil {
+		rules = staleRules(t, view)
+	}
 	return staleness{
 		routing: t.staleSources.Get(struct{}{})[view.registration.Source] != 0,
-		rules:   t.staleRules(view),
+		rules:   rules,
 		// With mutual TLS, a sidecar's access rules are apart from its listeners.
 		narrowed: len(view.Sets[resource.Extension]) == 0 && t.narrowed.Get(narrowedKey{sidecar: view.Sidecar}),
 		leaf:     translate.SidecarLeaf(view.registration),
@@ -58,7 +62,12 @@ func (t *tables) registeredView(client Client) *View {
 	if s.Refusal != "" {
 		return &View{Err: fmt.Errorf("sidecar %q is not served: %s", s.ProxyID, s.Refusal)}
 	}
-	view := t.encodeSidecar(s, client.requests)
+	kind, served := registeredKinds[s.GatewayKind()]
+	if !served {
+		return &View{Err: fmt.Errorf("%q is not served: it is of kind %s", s.ProxyID, s.GatewayKind())}
+	}
+	view := kind.view(t, s, client.requests)
+	view.GatewayKind = s.GatewayKind()
 	view.Sidecar, view.Owner, view.registration = s.SidecarKey, s.owner(), s.Sidecar
 	view.Candidate = quarantine.Candidate{Clusters: view.Sets[resource.Cluster], Targets: view.targets}
 	t.clusterRollbacks.Get(s.Service).Apply(&view.Candidate)

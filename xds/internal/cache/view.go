@@ -62,6 +62,8 @@ type View struct {
 	Err error
 	// Sidecar is the registration that the client's identity resolved to.
 	Sidecar merged.SidecarKey
+	// GatewayKind is set if that registration is a gateway's.
+	GatewayKind catalog.GatewayKind
 	// Owner is what a credential must be good for, if the view is a sidecar's.
 	Owner auth.Proxy
 	// ConflictingOwners are the owners of the sidecars that answer to the identity, if there are several.
@@ -95,7 +97,7 @@ func sameView(a, b *View) bool {
 			return false
 		}
 	}
-	return a.Sidecar == b.Sidecar && a.Owner == b.Owner && maps.Equal(a.targets, b.targets) && slices.Equal(a.Identities, b.Identities) &&
+	return a.Sidecar == b.Sidecar && a.GatewayKind == b.GatewayKind && a.Owner == b.Owner && maps.Equal(a.targets, b.targets) && slices.Equal(a.Identities, b.Identities) &&
 		slices.Equal(a.Candidate.Replaced, b.Candidate.Replaced)
 }
 
