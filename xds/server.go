@@ -21,6 +21,7 @@ import (
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/traffic"
 	"github.com/muster/muster/internal/options"
 	"github.com/muster/muster/xds/internal/ads"
 	"github.com/muster/muster/xds/internal/cache"
@@ -41,10 +42,14 @@ type Server struct {
 	// fixedFleets are those of the options.
 	fixedFleets fleet.Set
 	surveyor
+	trafficReader
 }
 
 // surveyor lets Muster's own command read the plans that are served. Under this name it exports nothing.
 type surveyor = explain.Surveyor
+
+// trafficReader does the same for what proxies have reported.
+type trafficReader = traffic.Reader
 
 // NewServer checks the options and returns a server that is not ready.
 func NewServer(o Options) (_ *Server, err error) {
@@ -71,6 +76,7 @@ func NewServer(o Options) (_ *Server, err error) {
 	})
 	s.ads = ads.Register(s.transport, s.cache, s.leaves, adsMetrics, logger)
 	s.surveyor = s.cache.Survey
+	s.trafficReader = func(traffic.Query) traffic.Snapshot { return traffic.Merge() }
 	metrics.MustRegister(expiries{s})
 	if o.Metrics != nil {
 		if err := o.Metrics.Register(metrics); err != nil {
