@@ -140,7 +140,7 @@ type agent struct {
 
 // agentConfig fixes what would otherwise be random in a recording.
 const agentConfig = `
-node_id = "00000000-0000-0000-0000-00000000000%d"
+node_id = "dddddddd-dddd-dddd-dddd-00000000000%d"
 ports { grpc = %d }
 connect { ca_config { cluster_id = "11111111-2222-3333-4444-555555555555" } }
 `
