@@ -27,6 +27,11 @@ type Proxy struct {
 	MaxRequestHeadersKB uint32
 	Upstreams           []Upstream
 	ExposedPaths        []ExposedPath
+	// Transparent is set in transparent mode. Permissive then passes on the plain connections to the application's port.
+	Transparent *Transparent
+	Permissive  bool
+	// DialedDirectly lets transparent proxies reach this one by its own IP.
+	DialedDirectly bool
 	// BootstrapKeys take effect only when the proxy starts.
 	BootstrapKeys BootstrapKeys
 	// Gateway is nil for a sidecar. A gateway is a proxy of the service that has its own name. Of the other fields it uses

@@ -42,7 +42,7 @@ func (m chainMapping) chain(wire compiledChain) *mesh.Chain {
 		// Without its rules, traffic could reach instances that they keep it from.
 		return &mesh.Chain{Routes: []mesh.Route{{Rule: routing.Always(), To: nowhere}}}
 	}
-	chain := &mesh.Chain{}
+	chain := &mesh.Chain{VirtualIPs: wire.virtualIPs}
 	m.wire = wire.direct
 	chain.Direct = m.resolver(nodeOf(m.wire, m.wire.StartNode))
 	m.wire, m.splitters = wire.routed, wire.splits

@@ -63,6 +63,7 @@ func (r *registration) proxy() catalog.Proxy {
 	m.reportUnsupported()
 	m.refuseForGuards()
 	m.mapUpstreams()
+	m.mapTransparent()
 	m.mapExposed()
 	r.service.Problems = append(r.service.Problems, problems...)
 	return m.result
@@ -122,14 +123,10 @@ func (c looseConfig) bootstrapKeys() catalog.BootstrapKeys {
 
 // reportUnsupported reports the unsupported fields that are no access rules, so that the proxy is served without them.
 func (m *proxyMapping) reportUnsupported() {
-	mode := cmp.Or(m.wire.Mode, m.own.Mode, m.global.Mode, "direct")
-	m.unsupported(mode != "direct", mode+" proxy mode", "list the upstreams, each with a local_bind_port")
 	m.unsupported(m.wire.LocalServiceSocketPath != "", "local_service_socket_path",
 		"use local_service_port; until then the sidecar has no inbound listener")
 	m.unsupported(len(m.wire.LocalServicePorts) > 0, "local_service_ports",
 		"register a service for each port; until then all callers reach local_service_port")
-	m.unsupported(m.wire.MutualTLSMode == "permissive", "mutual_tls_mode permissive",
-		"move every caller into the mesh; until then those outside it are refused")
 	m.ignored(m.wire.AccessLogs.Enabled, "access_logs")
 }
 
@@ -217,6 +214,9 @@ func withLoopbackOf(node wireNode, proxy catalog.Proxy) catalog.Proxy {
 	}
 	loopback := netip.IPv6Loopback().String()
 	proxy.App.Host = cmp.Or(proxy.App.Host, loopback)
+	if proxy.Transparent != nil {
+		proxy.Transparent.Bind.Host = loopback
+	}
 	for i := range proxy.Upstreams {
 		bind := &proxy.Upstreams[i].Bind
 		bind.Host = cmp.Or(bind.Host, loopback)

@@ -143,8 +143,9 @@ type wireConfigEntry struct {
 	// DefaultForFailover is a sameness group's.
 	DefaultForFailover bool
 	// These are the mesh entry's.
-	HTTP                                                        api.MeshHTTPConfig
-	AllowEnablingPermissiveMutualTLS, ValidateClusters, Peering unused
+	HTTP                             api.MeshHTTPConfig
+	AllowEnablingPermissiveMutualTLS bool
+	ValidateClusters, Peering        unused
 
 	Namespace, Partition, Meta, Hash, CreateIndex unused
 	// unknown are the fields that are set beside these.
@@ -186,8 +187,9 @@ type wireDefaults struct {
 	Destination, RateLimits json.RawMessage
 	EnvoyExtensions         []wireExtension
 	AccessLogs              wireAccessLogs
-	// The first counts only in transparent mode, and the second comes with the chains.
-	TransparentProxy, FailoverPolicy unused
+	TransparentProxy        wireTransparent
+	// This comes with the chains.
+	FailoverPolicy unused
 }
 
 // tlsSettings are versions and cipher suites, which the mesh entry and ingress gateways spell alike.

@@ -17,8 +17,9 @@ func (r reporter) meshConfig(entry *wireConfigEntry) mesh.Config {
 	incoming := cmp.Or(entry.HTTP.Incoming, &api.MeshDirectionalHTTPConfig{})
 	normalization := cmp.Or(incoming.RequestNormalization, &api.RequestNormalizationMeshConfig{})
 	return mesh.Config{
-		Incoming: r.tlsParameters(entry.TLS.Incoming),
-		Outgoing: r.tlsParameters(entry.TLS.Outgoing),
+		Incoming:             r.tlsParameters(entry.TLS.Incoming),
+		Outgoing:             r.tlsParameters(entry.TLS.Outgoing),
+		MeshDestinationsOnly: entry.TransparentProxy.MeshDestinationsOnly,
 		HTTP: mesh.InboundHTTP{
 			SanitizeClientCert:    entry.HTTP.SanitizeXForwardedClientCert,
 			SkipPathNormalization: normalization.InsecureDisablePathNormalization,

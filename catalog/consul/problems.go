@@ -79,8 +79,6 @@ func (e entries) unapplied() (problems []catalog.Problem) {
 			f.ignored(!needed, name)
 		}
 		f.unsupported(isSet(entry.RateLimits), "RateLimits", "remove it, or "+leave+"; under Muster every call to them is denied")
-		f.unsupported(entry.MutualTLSMode == "permissive", "MutualTLSMode permissive",
-			"move every caller into the mesh; until then those outside it are refused")
 		f.unsupported(isSet(entry.Destination), "Destination, which needs a terminating gateway,", "keep its callers on Consul's own xDS")
 		f.unsupported(entry.ExternalSNI != "", "ExternalSNI", "keep its callers on Consul's own xDS")
 		f.ignored(entry.AccessLogs.Enabled, "AccessLogs")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"net/http"
+	"net/netip"
 
 	"github.com/hashicorp/consul/api"
 
@@ -17,7 +18,8 @@ import (
 type compiledChain struct {
 	routed, direct *api.CompiledDiscoveryChain
 	// splits has, for each splitter node of routed, the fields that the client's type lacks.
-	splits wireSplitters
+	splits     wireSplitters
+	virtualIPs []netip.Addr
 	// refused says that there are none because the token may not read them.
 	refused bool
 	// fault is why Consul cannot compile the entries. Any chains are then older ones.
@@ -63,6 +65,10 @@ func (c *client) readChain(ctx context.Context, name catalog.ServiceName, protoc
 // compile reads both chains of a service. They are one where there is no router or splitter.
 func (c *client) compile(ctx context.Context, name catalog.ServiceName) (chain compiledChain, err error) {
 	chain.routed, err = c.chain(ctx, name, "")
+	if err != nil {
+		return chain, err
+	}
+	chain.virtualIPs, err = c.readVirtualIPs(ctx, name)
 	if err != nil {
 		return chain, err
 	}
@@ -161,7 +167,8 @@ func (t *trafficFollower) readChains(ctx context.Context, next *trafficState, as
 		if chain.refused {
 			chain, refused[name.Name] = t.chains[name], true
 		} else if chain.fault != nil {
-			chain.routed, chain.direct, chain.splits = t.chains[name].routed, t.chains[name].direct, t.chains[name].splits
+			last := t.chains[name]
+			chain.routed, chain.direct, chain.splits, chain.virtualIPs = last.routed, last.direct, last.splits, last.virtualIPs
 		}
 		if chain.direct != nil || chain.fault != nil {
 			chains[name] = chain

@@ -16,7 +16,7 @@ import (
 func (m *proxyMapping) mapUpstreams() {
 	for _, wire := range m.wire.Upstreams {
 		// Consul lists central defaults as upstreams that have no listener.
-		if wire.CentrallyConfigured {
+		if wire.CentrallyConfigured || m.isVirtual(wire) {
 			continue
 		}
 		if upstream, ok := m.upstream(wire); ok && !m.noUpstreams {

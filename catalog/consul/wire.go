@@ -78,7 +78,7 @@ type wireProxy struct {
 	MutualTLSMode          string
 	EnvoyExtensions        []wireExtension
 	AccessLogs             wireAccessLogs
-	TransparentProxy       unused
+	TransparentProxy       api.TransparentProxyConfig
 	// unknown are the fields that are set beside these.
 	unknown []string
 }

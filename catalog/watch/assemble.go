@@ -38,6 +38,7 @@ func (s *store) assemble(name catalog.ServiceName, resolve resolver) *merged.Ser
 			return &merged.Service{
 				Name: name, Source: whole.Source, PooledFrom: whole.PooledFrom, Alias: true,
 				Protocol: whole.Protocol, Meshed: whole.Meshed, Identities: whole.Identities, Check: whole.Check, Endpoints: whole.Endpoints,
+				MeshAddresses: whole.MeshAddresses,
 			}
 		}
 	}

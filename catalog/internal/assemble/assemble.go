@@ -140,6 +140,7 @@ func oldest(members []member) (sequence uint64) {
 // addInstances adds an endpoint and a sidecar for each member, and the routes that dialects give.
 func (a *assembly) addInstances() {
 	a.addIdentities()
+	a.addMeshAddresses()
 	a.readDialects()
 	a.unusedContainers = len(a.instances) > 0 && a.instances[0].Container != nil && a.isUnused()
 	a.result.Endpoints, a.result.Sidecars = slices.Grow(a.result.Endpoints, len(a.instances)), slices.Grow(a.result.Sidecars, len(a.instances))

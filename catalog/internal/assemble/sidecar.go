@@ -54,6 +54,7 @@ func (a *assembly) sidecar(m member, l location) merged.Sidecar {
 		d.sidecar.BootstrapKeys = d.bootstrapKeys(m.proxy.BootstrapKeys)
 		d.sidecar.MaxRequestHeadersKB = m.proxy.MaxRequestHeadersKB
 		d.addRegisteredListeners(m.proxy)
+		d.addTransparent(m.proxy)
 		upstreams = slices.Concat(m.proxy.Upstreams, upstreams)
 	case m.settings.SidecarPort.IsSet() && l.err == nil:
 		d.addInbound(taggedProxy(m, l))
@@ -213,17 +214,7 @@ func (d *sidecarDraft) addUpstream(upstream catalog.Upstream, connect bool) {
 	upstream.Service.Namespace = cmp.Or(upstream.Service.Namespace, d.Service.Name.Namespace)
 	bind, ok := d.bind("upstream "+upstream.Service.String(), cmp.Or(upstream.Bind.Host, localhost), upstream.Bind.Port, d.ownApp())
 	if ok {
-		d.sidecar.Upstreams = append(d.sidecar.Upstreams, merged.Upstream{
-			Service:            upstream.Service,
-			Bind:               bind,
-			Protocol:           upstream.Protocol,
-			ConnectTimeout:     upstream.ConnectTimeout,
-			Limits:             upstream.Limits,
-			ZeroLimits:         upstream.ZeroLimits,
-			PassiveHealthCheck: upstream.PassiveHealthCheck,
-			ExactBalance:       upstream.ExactBalance,
-			Connect:            connect,
-		})
+		d.sidecar.Upstreams = append(d.sidecar.Upstreams, merged.UpstreamOf(upstream, bind, connect))
 	}
 }
 

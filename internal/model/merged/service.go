@@ -36,6 +36,8 @@ type Service struct {
 	Identities []mesh.Identity
 	// Displaced are the built-in identities of the services of this name that later sources have.
 	Displaced []mesh.Identity
+	// MeshAddresses are sorted, and have distinct IPs.
+	MeshAddresses []MeshAddress
 	// Check is the one that Envoy makes, if any.
 	Check     routing.Check
 	Seniority Seniority

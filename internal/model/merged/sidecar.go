@@ -26,13 +26,15 @@ type Sidecar struct {
 	Inbound   *Inbound
 	Upstreams []Upstream
 	Exposed   []ExposedPath
+	// Transparent is nil but in transparent mode.
+	Transparent *Transparent
 	// Gateway is nil for a sidecar proper.
 	Gateway *Gateway `json:",omitempty"`
 }
 
 // HasListeners reports whether there is anything for the sidecar to do.
 func (s *Sidecar) HasListeners() bool {
-	return s.Gateway != nil || s.Inbound != nil || len(s.Upstreams)+len(s.Exposed) > 0
+	return s.Gateway != nil || s.Inbound != nil || s.Transparent != nil || len(s.Upstreams)+len(s.Exposed) > 0
 }
 
 // SidecarKey is unique in the merged catalog.
@@ -56,6 +58,9 @@ type Inbound struct {
 	// Connect says that it is a registered proxy's, and so tells the application of a caller as Consul does.
 	Connect bool
 	Callers Callers
+	// Redirected says that connections to its host's other ports arrive here too. Permissive passes on those to the port of App,
+	// with no TLS and no rules.
+	Redirected, Permissive bool
 }
 
 // Callers says what decides who may call an instance. With neither, it is the default policy.

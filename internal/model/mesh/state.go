@@ -59,6 +59,8 @@ type Config struct {
 	// Incoming is for inbound listeners, and Outgoing for the clusters that lead to them.
 	Incoming, Outgoing TLSParameters
 	HTTP               InboundHTTP
+	// MeshDestinationsOnly closes a transparent sidecar's connections to anything outside the mesh.
+	MeshDestinationsOnly bool
 }
 
 // TLSParameters choose among TLS versions and cipher suites. Zero values are Muster's defaults.

@@ -1,6 +1,7 @@
 package mesh
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/muster/muster/catalog"
@@ -28,6 +29,8 @@ type Chain struct {
 	Routes []Route
 	// Direct is where traffic goes that cannot be routed or split.
 	Direct Resolver
+	// VirtualIPs are those that Consul has given the service, which may have no instances.
+	VirtualIPs []netip.Addr
 }
 
 // Route sends some requests to one target, or splits them among several.

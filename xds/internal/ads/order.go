@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate/routetable"
@@ -263,7 +264,10 @@ func (s *session) routingIsAnswered() bool {
 	}
 	// Until a changed listener has its routes, its old form goes on serving.
 	for _, e := range listeners.entries() {
-		if e.sent != nil && !e.rejected && e.sent.RouteTable != "" && !tables.has(e.sent.RouteTable) {
+		if e.sent == nil || e.rejected {
+			continue
+		}
+		if e.sent.RouteTable != "" && !tables.has(e.sent.RouteTable) || !lists.Every(e.sent.ChainTables, tables.has) {
 			return false
 		}
 	}

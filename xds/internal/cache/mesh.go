@@ -62,6 +62,7 @@ func (t *tables) putMesh(state mesh.State) {
 	t.mesh.Set(struct{}{}, state)
 	if before != after {
 		putChanged(t.chains, before.Chains, after.Chains, deepEqual)
+		t.putAddressedChains(before, after)
 		putChanged(t.failovers, before.Failovers, after.Failovers, slices.Equal)
 		putChanged(t.ingresses, before.Ingresses, after.Ingresses, deepEqual)
 	}

@@ -23,14 +23,15 @@ type outbound struct {
 
 type outboundKey struct {
 	sidecar.Outbound
-	requests uint32
+	transparent sidecar.Transparent
+	requests    uint32
 }
 
 func sameOutbound(a, b outbound) bool { return a.inMesh == b.inMesh && sameView(a.view, b.view) }
 
 func (t *tables) encodeOutbound(key outboundKey) outbound {
 	plan, inMesh := key.Plan(t.catalog)
-	return outbound{t.encode(plan, key.requests, nil), inMesh}
+	return t.withTransparent(outbound{t.encode(plan, key.requests, nil), inMesh}, transparentKey{key.transparent, key.requests})
 }
 
 func (t *tables) sidecarView(client Client) *View {
@@ -88,7 +89,7 @@ func (t *tables) registeredView(client Client) *View {
 // encodeSidecar joins a sidecar's own resources with those for its upstreams. The sets of the view may be shared with other
 // views.
 func (t *tables) encodeSidecar(s *registeredSidecar, requests uint32) *View {
-	shared := t.outbounds.Get(outboundKey{sidecar.OutboundOf(s.Sidecar, s.upstreams), requests})
+	shared := t.outbounds.Get(outboundKey{sidecar.OutboundOf(s.Sidecar, s.upstreams), sidecar.TransparentOf(s.Sidecar, t.reaches.Get), requests})
 	if shared.view.Err != nil {
 		return &View{Err: shared.view.Err}
 	}

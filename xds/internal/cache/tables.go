@@ -59,6 +59,8 @@ type tables struct {
 	staleTargets               *memo.Func[translate.Target, bool]
 	staleMesh                  *memo.Func[struct{}, bool]
 
+	addressTables
+
 	authorities   *memo.Func[struct{}, translate.Authorities]
 	defaultPolicy *memo.Func[struct{}, mesh.Policy]
 	intentions    *memo.Func[string, translate.Intentions]
@@ -78,6 +80,7 @@ type tables struct {
 	gatewayTables    *memo.Func[fleetResource, encoding]
 	rateLimits       *memo.Func[fleetResource, encoding]
 	keySets          *memo.Func[fleetResource, encoding]
+	transparents     *memo.Func[transparentKey, *View]
 	outbounds        *memo.Func[outboundKey, outbound]
 	views            *memo.Func[Client, *View]
 }
@@ -123,6 +126,7 @@ func newTables(encoded, planned func()) *tables {
 	t.shapes = memo.NewFunc(g, func(name catalog.ServiceName) translate.Shape {
 		return translate.ShapeOf(t.services.Get(name))
 	}, deepEqual)
+	addresses := t.declareAddresses()
 	t.nearestNames = memo.NewFunc(g, t.nearestName, equal)
 	t.seniorities = memo.NewFunc(g, func(name catalog.ServiceName) (seniority merged.Seniority) {
 		if service := t.services.Get(name); service != nil {
@@ -149,10 +153,12 @@ func newTables(encoded, planned func()) *tables {
 	t.specs = memo.NewFunc(g, func(spec translate.Spec) encoding { return t.count(spec.Encode(t.catalog)) }, sameEncoding)
 	t.secrets = memo.NewFunc(g, func(spec translate.Secret) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.declareFleetResources()
+	t.transparents = memo.NewFunc(g, t.encodeTransparent, sameView)
 	t.outbounds = memo.NewFunc(g, t.encodeOutbound, sameOutbound)
 	t.views = memo.NewFunc(g, t.viewWithStaleParts, sameView)
 	t.catalog = translate.Catalog{
 		Shape: t.shapes.Get, Seniority: t.seniorities.Get, Intentions: t.intentions.Get,
+		Addresses:   addresses,
 		Authorities: func() translate.Authorities { return t.authorities.Get(struct{}{}) },
 		Fleets:      func() []*fleet.Fleet { return t.fleets.Get(struct{}{}) },
 		Traffic:     translate.Traffic{Chain: t.chains.Get, Failovers: t.failovers.Get, Ingress: t.ingresses.Get},
@@ -186,6 +192,7 @@ func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
 	t.registered.Put(struct{}{}, name, service != nil && !service.Departed)
 	t.exposed.Put(struct{}{}, name, gateway.IsExposed(service))
 	t.putBackends(name, service)
+	t.putAddressed(addressedService{name: name}, service != nil && len(service.MeshAddresses) > 0)
 	if service == nil {
 		t.services.Delete(name)
 	} else {

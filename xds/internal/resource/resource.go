@@ -79,6 +79,8 @@ type Resource struct {
 type Needs struct {
 	Clusters   []string
 	RouteTable string
+	// ChainTables are the route tables of a listener whose filter chains each have their own.
+	ChainTables []string
 	// Endpoints is set on a cluster that waits for an assignment of its own name.
 	Endpoints bool
 	// Servers says that a cluster lists its instances itself, and still warms: for DNS, its secrets or its first checks.

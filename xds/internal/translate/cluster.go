@@ -28,6 +28,8 @@ type Cluster struct {
 	Target Target
 	// Fixed is a sidecar's own application, or an address that the operator gave.
 	Fixed catalog.Address
+	// OriginalDestination makes it connect to the address that its client dialled before it was redirected.
+	OriginalDestination bool
 	// Servers are the operator's. Failover has the names of the clusters that this one tries in order, with spaces between.
 	Servers  routing.Servers
 	Failover string
@@ -56,7 +58,9 @@ type Cluster struct {
 }
 
 // IsFixed reports whether the cluster needs no endpoints.
-func (c Cluster) IsFixed() bool { return c.Fixed.Port != 0 || c.Servers != "" || c.Failover != "" }
+func (c Cluster) IsFixed() bool {
+	return c.Fixed.Port != 0 || c.OriginalDestination || c.Servers != "" || c.Failover != ""
+}
 
 // ServiceCluster returns the cluster that leads to a service of some shape.
 func ServiceCluster(target Target, shape Shape) Cluster {
@@ -106,6 +110,9 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 	switch {
 	case c.Failover != "":
 		c.setFailover(cluster)
+	case c.OriginalDestination:
+		cluster.ClusterDiscoveryType, cluster.LbPolicy = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_ORIGINAL_DST}, clusterv3.Cluster_CLUSTER_PROVIDED
+		cluster.UpstreamConnectionOptions = &clusterv3.UpstreamConnectionOptions{TcpKeepalive: TCPKeepalive()}
 	case c.Fixed.Port != 0:
 		cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_STATIC}
 		if _, err := netip.ParseAddr(c.Fixed.Host); err != nil {

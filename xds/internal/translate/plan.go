@@ -93,6 +93,7 @@ type Catalog struct {
 	Authorities func() Authorities
 	Intentions  func(destination string) Intentions
 	Traffic
+	Addresses
 }
 
 // Traffic is what planning asks about Consul's traffic rules.

@@ -43,6 +43,11 @@ type Listener struct {
 	// MaxRequestHeadersKB replaces the default limit, unless it is 0.
 	MaxRequestHeadersKB uint32
 	ExactBalance        bool
+	// OneAttempt keeps a TCP proxy from trying again, where there is no other instance.
+	OneAttempt bool
+	// Redirected is as in [merged.Inbound]. PlainPort, unless it is 0, is where it takes connections from outside the mesh.
+	Redirected bool
+	PlainPort  uint16
 	// Private admits only connections from Envoy's own host, and from Agent if that is valid.
 	Private bool
 	Agent   netip.Addr
@@ -89,6 +94,11 @@ func (l Listener) Encode(translate.Catalog) (*resource.Resource, error) {
 	if l.Inbound {
 		// By its direction, muster run closes this port first when it drains.
 		listener.TcpKeepalive, listener.TrafficDirection = translate.TCPKeepalive(), corev3.TrafficDirection_INBOUND
+	}
+	if l.Redirected {
+		if err := l.acceptRedirected(listener); err != nil {
+			return nil, err
+		}
 	}
 	// Spans are a server's unless the listener says otherwise.
 	if l.Traced && !l.Inbound {
@@ -141,7 +151,7 @@ func (l Listener) tcpProxy() *tcpproxyv3.TcpProxy {
 	proxy := filterchain.RetryingTCPProxy(l.Name, l.TCPCluster)
 	// Zero turns off Envoy's hour, which would cut the idle connections of a database pool.
 	proxy.IdleTimeout = durationpb.New(l.IdleTimeout)
-	if l.Inbound {
+	if l.Inbound || l.OneAttempt {
 		proxy.MaxConnectAttempts, proxy.BackoffOptions = nil, nil
 	}
 	return proxy

@@ -63,6 +63,10 @@ func Plan(sidecar *merged.Sidecar, callsMesh bool, authorities translate.Authori
 		if translate.IsHTTP(in.Protocol) {
 			listener.IdleTimeout = in.IdleTimeout
 		}
+		listener.Redirected = in.Redirected
+		if in.Permissive {
+			listener.PlainPort = in.App.Port()
+		}
 		if authorities.Plaintext {
 			listener.DenyAll = in.Callers.Listed
 		} else {
@@ -75,7 +79,7 @@ func Plan(sidecar *merged.Sidecar, callsMesh bool, authorities translate.Authori
 			// Consul's own sidecars forward no chain for gRPC, whose servers may take only 8 KiB of metadata.
 			listener.ForwardsChain = in.Connect && in.Protocol != catalog.GRPC
 		}
-		plan.addForwarding(listener, translate.AppCluster("~app", in.App, in.Protocol, in.ConnectTimeout),
+		plan.addForwarding(listener, translate.AppCluster(appCluster, in.App, in.Protocol, in.ConnectTimeout),
 			in.Protocol, Forward{Timeout: in.RequestTimeout})
 	}
 	for _, exposed := range sidecar.Exposed {
@@ -89,6 +93,9 @@ func Plan(sidecar *merged.Sidecar, callsMesh bool, authorities translate.Authori
 	}
 	return plan.Plan
 }
+
+// appCluster is the cluster to which the inbound listener leads.
+const appCluster = "~app"
 
 func httpOptionsOf(sidecar *merged.Sidecar) httpOptions {
 	return httpOptions{sidecar.BootstrapKeys != nil && sidecar.BootstrapKeys.TracingJSON != "", sidecar.MaxRequestHeadersKB}
@@ -170,13 +177,15 @@ func (f Forward) Encode(translate.Catalog) (*resource.Resource, error) {
 // table.
 type UpstreamRoute struct {
 	Upstream merged.Upstream
+	// Name is that of its listener and its route table. By default they are named after its address.
+	Name string
 	// Variant is that of all its clusters.
 	Variant string
 	// Leaf is the secret that they present.
 	Leaf string
 }
 
-func (u UpstreamRoute) name() string { return "upstream:" + u.Upstream.Bind.String() }
+func (u UpstreamRoute) name() string { return cmp.Or(u.Name, "upstream:"+u.Upstream.Bind.String()) }
 
 // upstreamPlan is the clusters and the rules that an [UpstreamRoute] needs.
 type upstreamPlan struct {

@@ -5,24 +5,18 @@ import (
 	"slices"
 	"strings"
 
-	xdscorev3 "github.com/cncf/xds/go/xds/core/v3"
 	xdsmatcherv3 "github.com/cncf/xds/go/xds/type/matcher/v3"
 	inputsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/matching/common_inputs/network/v3"
-	ipmatcherv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/matching/input_matchers/ip/v3"
-	"google.golang.org/protobuf/types/known/anypb"
-	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate/filterchain"
 )
 
 var (
-	serverNameInput = filterchain.Input("server_name", &inputsv3.ServerNameInput{})
-	transportInput  = filterchain.Input("transport", &inputsv3.TransportProtocolInput{})
-	alpnInput       = filterchain.Input("alpn", &inputsv3.ApplicationProtocolInput{})
-	sourceInput     = filterchain.Input("source", &inputsv3.SourceIPInput{})
+	transportInput = filterchain.Input("transport", &inputsv3.TransportProtocolInput{})
+	alpnInput      = filterchain.Input("alpn", &inputsv3.ApplicationProtocolInput{})
+	sourceInput    = filterchain.Input("source", &inputsv3.SourceIPInput{})
 )
 
 // chainMatcher returns the matcher that picks a connection's filter chain. It stands apart from the chains, so that a new server
@@ -30,9 +24,9 @@ var (
 func (l Spec) chainMatcher() *xdsmatcherv3.Matcher {
 	var choices []*filterchain.Choice
 	for _, tcp := range l.TCPRoutes {
-		test, chain := tcp.predicate(), toChain(tcp.Name)
+		test, chain := tcp.predicate(), filterchain.ToChain(tcp.Name)
 		if tcp.Handshake.StrictSNI && len(tcp.Certificates) > 0 {
-			chain = byCertificate(l.Certificates, func(string) string { return tcp.Name }, closedChain)
+			chain = byCertificate(l.Certificates, func(string) string { return tcp.Name }, filterchain.Closed)
 		}
 		if test == nil {
 			return filterchain.FirstOf(choices, chain)
@@ -51,14 +45,11 @@ func (l Spec) chainMatcher() *xdsmatcherv3.Matcher {
 	return nil
 }
 
-// closedChain is the name of a filter chain with no filters, which closes its connections.
-const closedChain = "closed"
-
 var isTLS = filterchain.ValueTest(transportInput, filterchain.Exactly("tls"))
 
 // toHTTP picks among the filter chains that speak HTTP to trusted proxies, or to other peers.
 func (l Spec) toHTTP(trusted bool) *filterchain.Outcome {
-	plain := toChain(connections{trusted: trusted}.chainName(""))
+	plain := filterchain.ToChain(connections{trusted: trusted}.chainName(""))
 	if !l.speaksHTTPS() {
 		return plain
 	}
@@ -72,7 +63,7 @@ func (l Spec) toHTTP(trusted bool) *filterchain.Outcome {
 			exact[host.Domain] = outcome
 		}
 	}
-	secure := byServerName(exact, firstOf(wildcards, l.toHTTPS(connections{trusted, &l.Handshake}, l.Certificates)))
+	secure := filterchain.ByValue(filterchain.ServerName, exact, firstOf(wildcards, l.toHTTPS(connections{trusted, &l.Handshake}, l.Certificates)))
 	if l.ServesPlainHTTP() {
 		return firstOf([]*filterchain.Choice{{Predicate: isTLS, OnMatch: secure}}, plain)
 	}
@@ -82,7 +73,7 @@ func (l Spec) toHTTP(trusted bool) *filterchain.Outcome {
 // toHTTPS picks the filter chain of some connections by the certificates that they may need.
 func (l Spec) toHTTPS(c connections, certificates []fleet.CertificateUse) *filterchain.Outcome {
 	if c.handshake.StrictSNI {
-		return byCertificate(certificates, c.chainName, closedChain)
+		return byCertificate(certificates, c.chainName, filterchain.Closed)
 	}
 	return byCertificate(certificates, c.chainName, c.chainName(l.Certificates[0].Name))
 }
@@ -92,18 +83,7 @@ func firstOf(choices []*filterchain.Choice, otherwise *filterchain.Outcome) *fil
 	if len(choices) == 0 {
 		return otherwise
 	}
-	return nested(filterchain.FirstOf(choices, otherwise))
-}
-
-func nested(matcher *xdsmatcherv3.Matcher) *filterchain.Outcome {
-	return &filterchain.Outcome{OnMatch: &xdsmatcherv3.Matcher_OnMatch_Matcher{Matcher: matcher}}
-}
-
-func toChain(name string) *filterchain.Outcome {
-	action, _ := anypb.New(wrapperspb.String(strings.ToValidUTF8(name, ""))) // Only invalid UTF-8 fails.
-	return &filterchain.Outcome{
-		OnMatch: &xdsmatcherv3.Matcher_OnMatch_Action{Action: &xdscorev3.TypedExtensionConfig{Name: name, TypedConfig: action}},
-	}
+	return filterchain.Nested(filterchain.FirstOf(choices, otherwise))
 }
 
 // byCertificate picks the filter chain of a certificate by server name. It prefers an exact name to a wildcard.
@@ -111,28 +91,17 @@ func byCertificate(certificates []fleet.CertificateUse, chainOf func(certificate
 	exact := map[string]*filterchain.Outcome{}
 	var wildcards []*filterchain.Choice
 	for _, certificate := range certificates {
-		chain := toChain(chainOf(certificate.Name))
+		chain := filterchain.ToChain(chainOf(certificate.Name))
 		for _, host := range certificate.Hosts {
 			if domain, isWildcard := strings.CutPrefix(host, "*"); isWildcard {
-				test := filterchain.ValueTest(serverNameInput, filterchain.Regex(`[^.]+`+regexp.QuoteMeta(domain)))
+				test := filterchain.ValueTest(filterchain.ServerName, filterchain.Regex(`[^.]+`+regexp.QuoteMeta(domain)))
 				wildcards = append(wildcards, &filterchain.Choice{Predicate: test, OnMatch: chain})
 			} else {
 				exact[host] = chain
 			}
 		}
 	}
-	return byServerName(exact, nested(filterchain.FirstOf(wildcards, toChain(otherwise))))
-}
-
-func byServerName(exact map[string]*filterchain.Outcome, otherwise *filterchain.Outcome) *filterchain.Outcome {
-	if len(exact) == 0 {
-		return otherwise
-	}
-	byName := &xdsmatcherv3.Matcher_MatcherTree{
-		Input:    serverNameInput,
-		TreeType: &xdsmatcherv3.Matcher_MatcherTree_ExactMatchMap{ExactMatchMap: &xdsmatcherv3.Matcher_MatcherTree_MatchMap{Map: exact}},
-	}
-	return nested(&xdsmatcherv3.Matcher{OnNoMatch: otherwise, MatcherType: &xdsmatcherv3.Matcher_MatcherTree_{MatcherTree: byName}})
+	return filterchain.ByValue(filterchain.ServerName, exact, filterchain.Nested(filterchain.FirstOf(wildcards, filterchain.ToChain(otherwise))))
 }
 
 // Conditions returns all that the route asks of a connection, but for whether it begins TLS.
@@ -181,16 +150,14 @@ func (r TCPRoute) predicate() *filterchain.Predicate {
 func connectionTest(c routing.Condition) *filterchain.Predicate {
 	switch {
 	case c.Subject == routing.ClientIP:
-		ranges := filterchain.Input("ip", &ipmatcherv3.Ip{StatPrefix: "client", CidrRanges: envoyconf.CIDRRanges(c.Ranges)})
-		within := &xdsmatcherv3.Matcher_MatcherList_Predicate_SinglePredicate_CustomMatch{CustomMatch: ranges}
-		return filterchain.Single(&filterchain.OnePredicate{Input: sourceInput, Matcher: within})
+		return filterchain.IPWithin(sourceInput, "client", c.Ranges...)
 	case c.Subject == routing.ALPN:
 		// Envoy lists the protocols in quotes.
 		return filterchain.ValueTest(alpnInput, &xdsmatcherv3.StringMatcher{
 			MatchPattern: &xdsmatcherv3.StringMatcher_Contains{Contains: "'" + c.Value + "'"},
 		})
 	case c.Test == routing.Is:
-		return filterchain.ValueTest(serverNameInput, filterchain.Exactly(c.Value))
+		return filterchain.ValueTest(filterchain.ServerName, filterchain.Exactly(c.Value))
 	}
-	return filterchain.ValueTest(serverNameInput, filterchain.Regex(c.Pattern()))
+	return filterchain.ValueTest(filterchain.ServerName, filterchain.Regex(c.Pattern()))
 }

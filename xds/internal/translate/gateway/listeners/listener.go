@@ -107,7 +107,7 @@ func (l Spec) Encode() (*resource.Resource, error) {
 		return nil, err
 	}
 	if l.IsStrict() {
-		listener.FilterChains = append(listener.FilterChains, &listenerv3.FilterChain{Name: closedChain})
+		listener.FilterChains = append(listener.FilterChains, &listenerv3.FilterChain{Name: filterchain.Closed})
 	}
 	if err := translate.ApplyPatch(listener, l.Patch); err != nil {
 		return nil, err
