@@ -3,7 +3,7 @@
 # installs it into .tools if it is not there. The variable named after the
 # program (ENVOY_BIN, CONSUL_BIN, ...) selects another copy.
 #
-#   e2e/install.sh envoy|consul|nomad|traefik|docker|compose|pebble|golangci-lint|chromium
+#   e2e/install.sh envoy|consul|nomad|traefik|docker|compose|pebble|prometheus|golangci-lint|chromium
 #
 # Chromium is the system's own, and is installed as a package if there is none.
 # With "bridge" it prints nothing, and installs the system packages that Nomad's
@@ -17,6 +17,7 @@ traefik_version=${TRAEFIK_VERSION:-3.7.1}
 compose_version=5.5.1
 lint_version=2.12.2
 pebble_version=${PEBBLE_VERSION:-2.10.3}
+prometheus_version=2.34.0
 
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
 
@@ -82,6 +83,19 @@ install_traefik() {
 	verify "$1" "$archive" "$(curl -fsSL "$release/traefik_v${traefik_version}_checksums.txt" | grep " $archive\$")"
 	tar -xzf "$1/$archive" -C "$1/bin" traefik
 	rm "$1/$archive"
+}
+
+install_prometheus() {
+	has micromamba && micromamba create --quiet -y -p "$1" -c conda-forge "prometheus=$prometheus_version" && return
+	has curl || fail "installing Prometheus needs micromamba or curl; install one, or set $variable"
+	name=prometheus-$prometheus_version.$(go env GOHOSTOS)-$(go env GOHOSTARCH)
+	release=https://github.com/prometheus/prometheus/releases/download/v$prometheus_version
+	rm -rf "$1"
+	mkdir -p "$1/bin"
+	curl -fsSL -o "$1/$name.tar.gz" "$release/$name.tar.gz" || fail "cannot download $name; install it yourself and set $variable"
+	verify "$1" "$name.tar.gz" "$(curl -fsSL "$release/sha256sums.txt" | grep " $name.tar.gz\$")"
+	tar -xzf "$1/$name.tar.gz" -C "$1/bin" --strip-components 1 "$name/prometheus"
+	rm "$1/$name.tar.gz"
 }
 
 install_pebble() { GOBIN=$1/bin go install "github.com/letsencrypt/pebble/v2/cmd/pebble@v$pebble_version"; }
@@ -161,10 +175,11 @@ consul) variable=CONSUL_BIN version=$consul_version binary=bin/consul install=in
 nomad) variable=NOMAD_BIN version=$nomad_version binary=bin/nomad install=install_nomad ;;
 traefik) variable=TRAEFIK_BIN version=$traefik_version binary=bin/traefik install=install_traefik ;;
 pebble) variable=PEBBLE_BIN version=$pebble_version binary=bin/pebble install=install_pebble ;;
+prometheus) variable=PROMETHEUS_BIN version=$prometheus_version binary=bin/prometheus install=install_prometheus ;;
 docker) variable=DOCKER_BIN version=debian binary=usr/bin/docker install=install_docker ;;
 compose) variable=COMPOSE_BIN version=$compose_version binary=bin/docker-compose install=install_compose ;;
 golangci-lint) variable=GOLANGCI_LINT_BIN version=$lint_version binary=bin/golangci-lint install=install_lint ;;
-*) fail "name a program: envoy, consul, nomad, traefik, docker, compose, pebble, golangci-lint or chromium" ;;
+*) fail "name a program: envoy, consul, nomad, traefik, docker, compose, pebble, prometheus, golangci-lint or chromium" ;;
 esac
 
 chosen=$(printenv "$variable" || true)

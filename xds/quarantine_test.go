@@ -74,7 +74,7 @@ func (p *picky) forwards(host string) bool {
 	must(p.t, proto.Unmarshal([]byte(p.running[rds]["http"]), &table))
 	for _, virtual := range table.GetVirtualHosts() {
 		for _, route := range virtual.GetRoutes() {
-			if virtual.GetName() == host && route.GetRoute() != nil {
+			if virtual.GetDomains()[0] == host && route.GetRoute() != nil {
 				return true
 			}
 		}

@@ -47,6 +47,9 @@ type Rules struct {
 	StrictHTTP []string
 	// HTTPUpgrades are the further protocols that proxies pass upgrades to, as for --http-upgrade.
 	HTTPUpgrades []string
+
+	// Sidecars are their access log and their egress, which only Muster's own command can set.
+	Sidecars options.Sidecars
 }
 
 // compiledRules are rules that have been checked and indexed. They are immutable.
@@ -108,7 +111,7 @@ func (r Rules) meshSettings() (mesh.Settings, error) {
 	if err := cmp.Or(strictErr, upgradeErr); err != nil {
 		return mesh.Settings{}, err
 	}
-	return mesh.Settings{Default: policy, HTTP: routing.NewHTTPOptions(strict, upgrades)}, nil
+	return mesh.Settings{Default: policy, HTTP: routing.NewHTTPOptions(strict, upgrades), Sidecars: options.SettingsOf(r.Sidecars)}, nil
 }
 
 // assemblesLike reports whether both rules make the same of every service, as they do after a certificate's renewal.

@@ -59,7 +59,7 @@ func render(t *testing.T, tags string) *xds.Resources {
 func routeOfAPI(t *testing.T, resources *xds.Resources) *routev3.Route {
 	t.Helper()
 	for _, host := range resources.Routes[0].GetVirtualHosts() {
-		if host.GetName() == "api.test" {
+		if host.GetDomains()[0] == "api.test" {
 			return host.GetRoutes()[0]
 		}
 	}

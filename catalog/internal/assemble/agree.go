@@ -88,6 +88,7 @@ func (a *assembly) agreeOnCluster(voters []member) {
 		}
 	}
 	a.result.Protocol, a.result.Check = protocols.winner(a, "the protocol"), a.limitCheck(checks.winner(a, "the check"))
+	a.agreeOnCalls(voters)
 	a.result.Meshed = slices.ContainsFunc(voters, member.inMesh)
 	a.result.Connect = slices.ContainsFunc(voters, func(m member) bool { return m.proxy != nil })
 	if a.result.Meshed && slices.ContainsFunc(voters, func(m member) bool { return !m.inMesh() }) {

@@ -100,7 +100,7 @@ func otherDatacenterService(input Input, rules Rules) *merged.Service {
 	all := a.result
 	return &merged.Service{
 		Name: all.Name, Source: all.Source, Protocol: all.Protocol, Meshed: all.Meshed, Identities: all.Identities,
-		Check: all.Check, Endpoints: all.Endpoints, Problems: all.Problems,
+		Check: all.Check, Calls: all.Calls, Endpoints: all.Endpoints, Problems: all.Problems,
 	}
 }
 

@@ -38,6 +38,7 @@ func (a *assembly) sidecar(m member, l location) merged.Sidecar {
 		Source:     a.Source,
 		InstanceID: m.ID,
 		Allocation: m.Allocation,
+		AccessLog:  m.settings.SidecarLog,
 	}}
 	if authority := a.authority(m); authority != "" {
 		d.sidecar.Identity = mesh.ServiceIdentity(authority, a.Source, a.Service.Name)

@@ -77,6 +77,9 @@ var instanceKeys = map[string]instanceKey{
 		read: into(parseNames, func(s *Settings) *[]string { return &s.RoutedBy }),
 		cost: cost{meanwhile: "no other service's route may lead to it"},
 	},
+	"sidecar.access_log": {read: func(s *Settings, value string) error {
+		return s.SidecarLog.UnmarshalText([]byte(value))
+	}},
 	"sidecar.port":        {required: true, read: into(address.ParsePort, func(s *Settings) *address.Port { return &s.SidecarPort })},
 	"sidecar.bind":        {required: true, read: into(parseIP, func(s *Settings) *netip.Addr { return &s.SidecarBind })},
 	"sidecar.app_address": {required: true, read: into(parseIP, func(s *Settings) *netip.Addr { return &s.SidecarApp })},

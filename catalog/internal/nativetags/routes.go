@@ -166,6 +166,9 @@ func (d *routeDraft) goWithout(key routespec.Key, t tag) cost {
 func (d *routeDraft) finish(namespace string) (whole bool) {
 	spec, unread := d.read()
 	compiled := spec.Compile(routespec.Scope{Service: catalog.ServiceName{Namespace: namespace}})
+	if d.name == "" {
+		compiled.Mistakes = d.addCallPolicy(&spec, compiled.Mistakes)
+	}
 	for _, mistake := range compiled.Mistakes {
 		if !slices.Contains(unread, mistake.Key.Section) {
 			d.reportMistake(mistake, compiled.TCP != nil || compiled.UDP != nil)
@@ -194,6 +197,13 @@ func (d *routeDraft) finish(namespace string) (whole bool) {
 		}
 	}
 	return asked != 0 && asked&d.dropped == 0
+}
+
+// addCallPolicy sets how sidecars call the service. It returns the route's mistakes with those of the policy, whose keys need no route.
+func (d *routeDraft) addCallPolicy(spec *routespec.Route, mistakes []routespec.Mistake) []routespec.Mistake {
+	policy, own := spec.CallPolicy()
+	d.settings.Calls = policy
+	return append(slices.DeleteFunc(mistakes, func(m routespec.Mistake) bool { return m.Key.IsForCalls() }), own...)
 }
 
 // read fills a route from the tags. It also returns the sections that have a tag which could not be read.

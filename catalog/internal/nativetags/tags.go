@@ -16,6 +16,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/text/suggest"
 )
@@ -43,9 +44,12 @@ type Settings struct {
 	SidecarPort address.Port
 	SidecarBind netip.Addr
 	SidecarApp  netip.Addr
+	SidecarLog  fleet.LogFormat
 	Upstreams   []catalog.Upstream
-	Routes      []routing.Route
-	TCPRoutes   []routing.TCPRoute
+	// Calls is how sidecars are to call the service.
+	Calls     routing.CallPolicy
+	Routes    []routing.Route
+	TCPRoutes []routing.TCPRoute
 	// Guarded says that a tag limits access to a route, whether or not that is served.
 	Guarded bool
 	// LostGuard is a tag that may be an access rule, and guards no route that is served. All of the

@@ -71,7 +71,7 @@ func runTests(m *testing.M) (int, error) {
 }
 
 func prepare(ctx context.Context, binary string) error {
-	for _, program := range []string{"envoy", "consul", "nomad", "traefik", "pebble"} {
+	for _, program := range []string{"envoy", "consul", "nomad", "traefik", "pebble", "prometheus"} {
 		install := exec.CommandContext(ctx, Source("e2e/install.sh"), program)
 		install.Stderr = os.Stderr
 		path, err := install.Output()

@@ -52,6 +52,8 @@ type Options struct {
 	ReadyAddress string
 	// MetricsAddress is an IP and a port on which Envoy shows its metrics for Prometheus, at /metrics.
 	MetricsAddress string
+	// MetricsAdvertised is where Prometheus reaches that address, if it is behind a mapped port.
+	MetricsAdvertised string
 	// VerifierSocket is where muster run checks the passwords that Envoy cannot, if it does.
 	VerifierSocket string
 	Region, Zone   string
@@ -169,6 +171,9 @@ func baseConfig(options Options) (*bootstrapv3.Bootstrap, error) {
 		return nil, err
 	}
 	if err := addStats(config, options.Catalog.keys(), options.HostIP); err != nil {
+		return nil, err
+	}
+	if err := addMetrics(config, options); err != nil {
 		return nil, err
 	}
 	return config, config.ValidateAll()

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -43,6 +44,8 @@ type Record struct {
 	RawJSON bool              `json:"raw_json,omitempty"`
 	// Verifier says that muster run checks passwords for the proxy.
 	Verifier bool `json:"verifier,omitempty"`
+	// Metrics is where Prometheus can scrape it. An unspecified IP stands for the one that it connects from.
+	Metrics netip.AddrPort `json:"metrics,omitzero"`
 }
 
 // newRecord writes the record of a proxy whose settings r has just resolved.
@@ -60,6 +63,7 @@ func newRecord(options Options, r *resolver, launch Launch) (string, error) {
 		RawJSON:        options.AllowRawJSON,
 		Verifier:       options.VerifierSocket != "",
 	}
+	record.Metrics, _ = options.metricsTarget() // The bootstrap has been built, so there is no error.
 	if record.Explicit.Image != "" {
 		record.Explicit.Image = launch.Image
 	}

@@ -98,7 +98,7 @@ func statsConfig(tags []string) (*metricsv3.StatsConfig, error) {
 		switch {
 		case !tagName.MatchString(name) || value == "" || strings.ContainsFunc(value, unicode.IsControl):
 			return nil, fmt.Errorf("%q is not NAME or NAME=VALUE", tag)
-		case strings.HasPrefix(name, "envoy."):
+		case strings.HasPrefix(name, "envoy.") || name == upstreamTag.GetTagName():
 			return nil, fmt.Errorf("%q has a name like those of Envoy's own tags", tag)
 		case slices.ContainsFunc(config.GetStatsTags(), func(t *metricsv3.TagSpecifier) bool { return t.GetTagName() == name }):
 			return nil, fmt.Errorf("%q is there twice", name)

@@ -36,8 +36,8 @@ func (s *Sidecar) Equal(other *Sidecar) bool {
 	}
 	return s.SidecarKey == other.SidecarKey && s.Source == other.Source && s.InstanceID == other.InstanceID && s.Allocation == other.Allocation &&
 		s.Identity == other.Identity && s.Refusal == other.Refusal && slices.Equal(s.Upstreams, other.Upstreams) && slices.Equal(s.Exposed, other.Exposed) &&
-		s.MaxRequestHeadersKB == other.MaxRequestHeadersKB && reflect.DeepEqual(s.Transparent, other.Transparent) &&
-		reflect.DeepEqual(s.Inbound, other.Inbound) &&
+		s.MaxRequestHeadersKB == other.MaxRequestHeadersKB && s.AccessLog == other.AccessLog &&
+		reflect.DeepEqual(s.Transparent, other.Transparent) && reflect.DeepEqual(s.Inbound, other.Inbound) &&
 		reflect.DeepEqual(s.Gateway, other.Gateway) && reflect.DeepEqual(s.BootstrapKeys, other.BootstrapKeys)
 }
 

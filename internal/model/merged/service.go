@@ -39,7 +39,9 @@ type Service struct {
 	// MeshAddresses are sorted, and have distinct IPs.
 	MeshAddresses []MeshAddress
 	// Check is the one that Envoy makes, if any.
-	Check     routing.Check
+	Check routing.Check
+	// Calls is how the sidecars of other services call it.
+	Calls     routing.CallPolicy `json:",omitzero"`
 	Seniority Seniority
 	Endpoints []Endpoint
 	Routes    []routing.Route

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/mesh"
 )
 
@@ -22,6 +23,8 @@ type Sidecar struct {
 	Refusal string
 	// MaxRequestHeadersKB is for all its HTTP listeners. Zero is the default.
 	MaxRequestHeadersKB uint32
+	// AccessLog is the format that its tag asks for, if any.
+	AccessLog fleet.LogFormat `json:",omitzero"`
 	// Inbound is nil for a sidecar that is outbound only.
 	Inbound   *Inbound
 	Upstreams []Upstream

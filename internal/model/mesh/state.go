@@ -10,6 +10,8 @@ type Settings struct {
 	Default Policy
 	// HTTP is for every HTTP listener, of sidecars and of gateways.
 	HTTP routing.HTTPOptions
+	// Sidecars is nil for the defaults.
+	Sidecars *Sidecars
 }
 
 // State is all that translation needs to know of the mesh beyond the services themselves.

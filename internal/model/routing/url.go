@@ -72,6 +72,8 @@ const (
 	RouteURLs = "route"
 	// TraefikFile is for a service of Traefik's file provider, and is named after that.
 	TraefikFile = "file"
+	// Egress is for an outside host that sidecars reach, and is named as the configuration file names it.
+	Egress = "egress"
 )
 
 // Destination returns the destination that leads to the URL's server. Envoy dials the operator's URL as it is written. For

@@ -33,7 +33,7 @@ var forms = map[string]form{
 	"auth.Resource": text, "fleet.PortRange": text, "netaddr.Address": text, "routing.Upgrade": text,
 	"config.BindAddress": text, "config.Collector": text, "config.Domain": text, "config.EnvoyAdminAddress": text,
 	"config.EnvoyVersion": text, "config.HostName": text, "config.HostPattern": text, "config.NomadJob": text, "config.TrustDomain": text,
-	"config.URL": text, "config.FilePattern": text, "filters.mirrorKey": text,
+	"config.URL": text, "config.EgressURL": text, "config.FilePattern": text, "filters.mirrorKey": text,
 	"routespec.Host": text, "routespec.Path": text, "routespec.Prefix": text, "routespec.Range": text,
 	"routespec.Regex": text, "routespec.Share": text, "routespec.Text": text, "routing.User": text,
 	"filters.byteSize": text, "routing.StatusRange": text,

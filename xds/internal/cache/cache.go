@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/problem"
@@ -227,6 +228,10 @@ func (c *Cache) Snapshot(client Client) (sets [resource.TypeCount]resource.Set, 
 	sets = view.Sets
 	if sets[resource.Secret], err = c.tables.secretsByPath(client.identity.Gateway); err != nil {
 		return sets, err
+	}
+	if client.identity.Gateway == "" {
+		// The authorities of a sidecar's egress are no secret.
+		sets[resource.Secret] = lists.Filter(view.Sets[resource.Secret], func(r *resource.Resource) bool { return translate.IsUpstreamSecret(r.Name) && !r.HasKey })
 	}
 	for _, cluster := range sets[resource.Cluster] {
 		if !cluster.Endpoints {

@@ -118,7 +118,7 @@ func (c Catalog) TargetShape(target mesh.Target) (whole Shape) {
 	for i, part := range slices.Concat([]mesh.Target{target}, c.Failovers(target)) {
 		shape := c.Shape(part.Service)
 		if i == 0 {
-			whole.Check = shape.Check
+			whole.Check, whole.Calls = shape.Check, shape.Calls
 		}
 		// Of another datacenter, only what is in the mesh is followed.
 		whole.Meshed = whole.Meshed || !whole.Exists && (shape.Meshed || part.Service.Datacenter != "")
@@ -166,6 +166,7 @@ type Shape struct {
 	Protocol   catalog.Protocol
 	Meshed     bool
 	Check      routing.Check
+	Calls      routing.CallPolicy
 	Identities []mesh.Identity
 	Displaced  []mesh.Identity
 }
@@ -177,6 +178,6 @@ func ShapeOf(service *merged.Service) Shape {
 	}
 	return Shape{
 		Exists: !service.Departed, Protocol: service.Protocol, Meshed: service.Meshed, Check: service.Check, Identities: service.Identities,
-		Displaced: service.Displaced,
+		Displaced: service.Displaced, Calls: service.Calls,
 	}
 }

@@ -35,13 +35,14 @@ type Authorities struct {
 	Consul, BuiltIn mesh.Trust
 	Config          mesh.Config
 	HTTP            routing.HTTPOptions
+	Sidecars        *mesh.Sidecars
 }
 
 // AuthoritiesOf returns the authorities of a mesh. It leaves out what only matters to the renewal of leaves.
 func AuthoritiesOf(state mesh.State) Authorities {
 	a := Authorities{
 		Plaintext: state.Plaintext, Consul: state.Trust(mesh.Consul), BuiltIn: state.Trust(mesh.BuiltIn), Config: state.Config(),
-		HTTP: state.HTTP,
+		HTTP: state.HTTP, Sidecars: state.Sidecars,
 	}
 	a.Consul.Active, a.BuiltIn.Active = "", ""
 	return a
@@ -144,6 +145,9 @@ func UpstreamSecret(name string) string {
 	}
 	return "upstream:" + escape(name)
 }
+
+// IsUpstreamSecret reports whether a name is one that [UpstreamSecret] gives for a name.
+func IsUpstreamSecret(secret string) bool { return strings.HasPrefix(secret, "upstream:") }
 
 // CertificateSecret returns the name of the secret for one of a gateway's certificates.
 func CertificateSecret(name string) string { return "certificate:" + escape(name) }

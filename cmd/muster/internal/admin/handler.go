@@ -23,6 +23,8 @@ type Options struct {
 	Inspector Inspector
 	// Release lets held removals through.
 	Release func() Released
+	// MetricsTargets lists the proxies for Prometheus.
+	MetricsTargets func() ([]MetricsTarget, error)
 	// Ready is closed once there is a catalog to serve, and Stopping once the server shuts down.
 	Ready, Stopping <-chan struct{}
 	// SignIn is served in place of Page to a browser that lacks the token.
@@ -41,6 +43,7 @@ func NewHandler(o Options) http.Handler {
 	addInspector(mux, o.Inspector)
 	mux.Handle("GET /{$}", o.Page)
 	mux.Handle("GET /metrics", o.Metrics)
+	mux.Handle("GET "+targetsPath, queued(func(*http.Request) ([]MetricsTarget, error) { return o.MetricsTargets() }))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		switch {

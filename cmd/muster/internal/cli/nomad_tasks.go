@@ -29,6 +29,7 @@ const (
 // taskFlags are the flags that shape a proxy's Nomad tasks, for inject and for bootstrap --format nomad.
 type taskFlags struct {
 	musterImage, driver, user, readyPort string
+	metricsPort                          string
 	service, caVariable, audience        string
 	startTimeout                         time.Duration
 	memoryMiB                            uint32
@@ -40,6 +41,7 @@ func (t *taskFlags) add(flags *pflag.FlagSet, prefix string) {
 	flags.StringVar(&t.driver, "nomad-driver", "", prefix+"`docker|podman|raw_exec` (default docker)")
 	flags.StringVar(&t.user, "nomad-user", "", prefix+"the containers run as `USER` (default "+launcher.EnvoyUser+")")
 	flags.StringVar(&t.readyPort, "nomad-ready-port", "", prefix+"Nomad checks Envoy's readiness on the group's port with this `LABEL`")
+	flags.StringVar(&t.metricsPort, "nomad-metrics-port", "", prefix+"Envoy answers GET /metrics on the group's port with this `LABEL`")
 	flags.StringVar(&t.service, "xds-service", "",
 		prefix+"find the xDS servers as the Nomad service `NAME`, or NAMESPACE/NAME (for inject, default "+defaultXDSService+")")
 	flags.StringVar(&t.caVariable, "xds-ca-variable", "",
@@ -67,9 +69,10 @@ func (t *taskFlags) proxy(ctx context.Context, c *config.Config, namesServers bo
 		Driver: launcher.Driver(t.driver), Muster: t.musterImage, Envoy: c.Envoy.Path, User: t.user,
 		MemoryMiB: cmp.Or(t.memoryMiB, defaultEnvoyMemoryMiB),
 		Identity:  c.Proxy, Protocol: options.Protocol, AdminAddress: options.AdminAddress, MetricsAddress: options.MetricsAddress,
-		Flags:        slices.Concat(launcher.Flag("region", options.Region), launcher.Flag("zone", options.Zone)),
+		Flags: slices.Concat(launcher.Flag("region", options.Region), launcher.Flag("zone", options.Zone),
+			launcher.Flag("metrics-advertise-addr", options.MetricsAdvertised)),
 		StartTimeout: t.startTimeout, DrainTime: c.Envoy.DrainBound(), StopTimeout: envoy.StopTimeout(c.Envoy.DrainBound()),
-		ReadyAddress: netip.AddrPort(c.Envoy.ReadyAddr), ReadyPort: t.readyPort,
+		ReadyAddress: netip.AddrPort(c.Envoy.ReadyAddr), ReadyPort: t.readyPort, MetricsPort: t.metricsPort,
 	}
 	if p.Fixed, err = explicitLaunch(options); err != nil {
 		return p, err

@@ -43,7 +43,7 @@ func proxyOptions(ctx context.Context, c *config.Config, read sourceReader) (boo
 		// This reading serves nobody, and finds a sidecar whether or not there is a CA for it.
 		lookup := *c
 		lookup.Gateways, lookup.CA, lookup.Mesh = nil, config.CA{}, config.PlaintextMesh
-		lookup.Auth, lookup.TLS = config.Auth{}, config.TLS{}
+		lookup.Auth, lookup.TLS, lookup.Sidecars = config.Auth{}, config.TLS{}, config.Sidecars{}
 		lookup.Consul.TokenFile = catalogTokenFile(c)
 		s, err := read(ctx, &lookup)
 		if err != nil {
@@ -65,15 +65,16 @@ func proxyOptions(ctx context.Context, c *config.Config, read sourceReader) (boo
 // givenOptions returns the options that come from the settings and the environment, with no catalog.
 func givenOptions(ctx context.Context, c *config.Config) (options bootstrap.Options, err error) {
 	options = bootstrap.Options{
-		Identity:       c.Proxy,
-		Protocol:       c.Envoy.XDSProtocol,
-		AdminAddress:   c.Envoy.AdminAddr.String(),
-		ReadyAddress:   c.Envoy.ReadyAddr.String(),
-		MetricsAddress: c.Envoy.MetricsAddr.String(),
-		Region:         c.Envoy.Region,
-		Zone:           c.Envoy.Zone,
-		AllowRawJSON:   c.Envoy.AllowJSON,
-		HostIP:         os.Getenv("HOST_IP"),
+		Identity:          c.Proxy,
+		Protocol:          c.Envoy.XDSProtocol,
+		AdminAddress:      c.Envoy.AdminAddr.String(),
+		ReadyAddress:      c.Envoy.ReadyAddr.String(),
+		MetricsAddress:    c.Envoy.MetricsAddr.String(),
+		MetricsAdvertised: c.Envoy.MetricsAdvertise.String(),
+		Region:            c.Envoy.Region,
+		Zone:              c.Envoy.Zone,
+		AllowRawJSON:      c.Envoy.AllowJSON,
+		HostIP:            os.Getenv("HOST_IP"),
 	}
 	for _, address := range c.XDSAddrs {
 		options.Servers = append(options.Servers, address.String())

@@ -59,6 +59,7 @@ type RuleKeys struct {
 	Gateways []Gateway `yaml:"gateways" reload:"live" flag:"gateway" for:"rules,identity" help:"gateway fleet: <NAME=ADDR> defines a default one with an HTTP listener at ADDR; NAME selects one"`
 	Pools    []Pool    `yaml:"pools" reload:"live"`
 	HTTP     HTTP      `yaml:"http"`
+	Sidecars Sidecars  `yaml:"sidecars"`
 
 	Mesh          Mesh        `yaml:"mesh" reload:"live" flag:"mesh" help:"traffic between sidecars is <mtls|plaintext> (default mtls)"`
 	DefaultPolicy mesh.Policy `yaml:"default_policy" null:"refused" reload:"live" flag:"default-policy" help:"verdict on callers that no rule is about: <allow|deny> (default Consul's, else deny)"`

@@ -15,12 +15,13 @@ import (
 
 // Envoy configures how proxies are started.
 type Envoy struct {
-	XDSProtocol bootstrap.Protocol `yaml:"xds_protocol" flag:"xds-protocol" help:"variant of xDS: <delta|sotw> (default delta)"`
-	XDS         ProxyCredentials   `yaml:"xds"`
-	AdminAddr   EnvoyAdminAddress  `yaml:"admin_addr" path:"socket" flag:"envoy-admin-addr" help:"Envoy's admin interface listens at <ADDR> (default a private Unix socket)"`
-	ReadyAddr   BindAddress        `yaml:"ready_addr" flag:"ready-addr" help:"Envoy answers GET /ready at <IP:PORT>"`
-	MetricsAddr BindAddress        `yaml:"metrics_addr" flag:"metrics-addr" help:"Envoy answers GET /metrics, in Prometheus's format, at <IP:PORT>"`
-	DrainTime   *DrainTime         `yaml:"drain_time" flag:"drain-time" help:"when told to stop, Envoy has up to <DURATION> to finish what it holds (default 20s)"`
+	XDSProtocol      bootstrap.Protocol `yaml:"xds_protocol" flag:"xds-protocol" help:"variant of xDS: <delta|sotw> (default delta)"`
+	XDS              ProxyCredentials   `yaml:"xds"`
+	AdminAddr        EnvoyAdminAddress  `yaml:"admin_addr" path:"socket" flag:"envoy-admin-addr" help:"Envoy's admin interface listens at <ADDR> (default a private Unix socket)"`
+	ReadyAddr        BindAddress        `yaml:"ready_addr" flag:"ready-addr" help:"Envoy answers GET /ready at <IP:PORT>"`
+	MetricsAddr      BindAddress        `yaml:"metrics_addr" flag:"metrics-addr" help:"Envoy answers GET /metrics, in Prometheus's format, at <IP:PORT>"`
+	MetricsAdvertise BindAddress        `yaml:"metrics_advertise_addr" flag:"metrics-advertise-addr" help:"Prometheus reaches that listener at <IP:PORT>, as through a mapped port (default the same)"`
+	DrainTime        *DrainTime         `yaml:"drain_time" flag:"drain-time" help:"when told to stop, Envoy has up to <DURATION> to finish what it holds (default 20s)"`
 
 	Region    string `yaml:"region" flag:"region" help:"the proxy is in the region with this <NAME> (in a task, default $NOMAD_REGION)"`
 	Zone      string `yaml:"zone" flag:"zone" help:"the proxy is in the zone with this <NAME> (default its node's datacenter)"`

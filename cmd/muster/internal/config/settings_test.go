@@ -143,7 +143,7 @@ func TestWhatIsNotAPathStaysAsItIs(t *testing.T) {
 func TestEveryKeyNeedsARestartUnlessItIsKnownNotTo(t *testing.T) {
 	noRestart := []string{
 		"address_mode", "allow_loopback", "auth.certificates", "auth.grpc_clients", "auth.tokens", "ca.leaf_ttl", "default_policy", "envoy",
-		"gateways", "http.strict", "http.upgrades", "insecure", "mesh", "pools", "source_wait", "tagged_address", "verbosity",
+		"gateways", "http.strict", "http.upgrades", "insecure", "mesh", "pools", "sidecars", "source_wait", "tagged_address", "verbosity",
 	}
 	onlyWarn := []string{"dns_refresh", "hold_time", "log_format", "state_dir", "streams"}
 	for _, s := range settings {

@@ -29,6 +29,14 @@ func (in *Inspector) registrations() map[sidecarKey]*merged.Sidecar {
 	return all
 }
 
+// registrationOf returns the registration that a connected proxy is served from, or nil.
+func registrationOf(status xds.ProxyStatus, registrations map[sidecarKey]*merged.Sidecar) *merged.Sidecar {
+	return cmp.Or(
+		registrations[sidecarKey{status.Service, status.Sidecar, status.Node, ""}],
+		registrations[sidecarKey{status.Service, status.Sidecar, "", status.Allocation}],
+	)
+}
+
 // proxies describes the connected proxies, and compares how each was started with what the catalog says now.
 func (in *Inspector) proxies() (proxies []admin.Proxy, problems []catalog.Problem) {
 	nodes, registrations := in.Nodes(), in.registrations()
@@ -38,11 +46,7 @@ func (in *Inspector) proxies() (proxies []admin.Proxy, problems []catalog.Proble
 		// A proxy that another tool started has no record, and nothing can be said of it.
 		if record, err := bootstrap.ReadRecord(status.LaunchRecord); err == nil {
 			now := bootstrap.Catalog{Nodes: nodes.Meta(status.Node)}
-			found := cmp.Or(
-				registrations[sidecarKey{status.Service, status.Sidecar, status.Node, ""}],
-				registrations[sidecarKey{status.Service, status.Sidecar, "", status.Allocation}],
-			)
-			if found != nil {
+			if found := registrationOf(status, registrations); found != nil {
 				now.Keys = cmp.Or(found.BootstrapKeys, &catalog.BootstrapKeys{})
 				if keys := record.Unapplied(*now.Keys); len(keys) > 0 {
 					problems = append(problems, unappliedKeys(found, keys))

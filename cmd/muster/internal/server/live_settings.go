@@ -36,6 +36,7 @@ type liveRules struct {
 	files     certfiles.Memory
 	authFiles authfiles.Memory
 	traefik   traefikFiles
+	sidecars  liveSidecars
 	// secrets are what the files hold, in the order of the fleets.
 	secrets []fleet.Secrets
 	// warnOfKeys says that xDS is open to others, and that no private key has been served over it yet.
@@ -66,12 +67,16 @@ func (r *liveRules) fleets() []*fleet.Fleet {
 func (r *liveRules) scanFiles() filewatch.Scan {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	sidecars := r.sidecars.current
 	reading := r.readFiles()
 	if !reflect.DeepEqual(reading.Fleets, r.secrets) {
 		what := changedFiles(r.secrets, reading.Fleets)
 		r.secrets = reading.Fleets
 		r.publish()
 		r.logger.Info(what + " reloaded")
+	} else if sidecars != r.sidecars.current {
+		r.publish()
+		r.logger.Info("the authorities of an egress reloaded")
 	}
 	return reading.Scan
 }
@@ -89,8 +94,9 @@ func (r *liveRules) readFiles() certfiles.Reading {
 	for i := range reading.Fleets {
 		reading.Fleets[i].AuthFiles = auth.Fleets[i]
 	}
-	reading.Paths, reading.Unsettled = append(reading.Paths, auth.Paths...), reading.Unsettled || auth.Unsettled
-	r.problems.Set(struct{}{}, append(reading.Problems, auth.Problems...))
+	egress := r.sidecars.read(r.settings, time.Now())
+	reading.Paths, reading.Unsettled = slices.Concat(reading.Paths, auth.Paths, egress.Paths), reading.Unsettled || auth.Unsettled || egress.Unsettled
+	r.problems.Set(struct{}{}, slices.Concat(reading.Problems, auth.Problems, egress.Problems))
 	return reading
 }
 
@@ -102,7 +108,7 @@ func (r *liveRules) publish() {
 			"under --insecure, whoever reaches its port or its traffic may read the gateways' private keys")
 	}
 	rules := r.settings.rules
-	rules.CA = r.ca.Option()
+	rules.CA, rules.Sidecars = r.ca.Option(), options.SidecarsOf(r.sidecars.current)
 	for i, f := range r.settings.fleets {
 		rules.Gateways = append(rules.Gateways, options.GatewayOf(f, r.withACME(f, r.secrets[i])))
 	}

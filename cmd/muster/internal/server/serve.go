@@ -91,8 +91,9 @@ func (s *Server) serveXDS(ctx context.Context, listeners []net.Listener) error {
 func (s *Server) serveAdmin(ctx context.Context, listener net.Listener, stopping <-chan struct{}) error {
 	options := admin.Options{
 		Inspector: s, Release: s.release, Ready: s.xds.Ready(), Stopping: stopping,
-		Metrics: promhttp.HandlerFor(s.metrics, promhttp.HandlerOpts{CoalesceGather: true}),
-		Page:    page.New(s, &s.catalog, &s.journal), SignIn: http.HandlerFunc(page.SignIn),
+		Metrics:        promhttp.HandlerFor(s.metrics, promhttp.HandlerOpts{CoalesceGather: true}),
+		MetricsTargets: s.MetricsTargets,
+		Page:           page.New(s, &s.catalog, &s.journal), SignIn: http.HandlerFunc(page.SignIn),
 		Profiles: s.running.Pprof, Hosts: append(asStrings(s.running.AdminHosts), s.running.AdminAddr.Host),
 	}
 	if path := s.running.AdminTokenFile; path != "" {

@@ -24,6 +24,8 @@ type settings struct {
 	// rules lack the gateways and the CA, which depend on files.
 	rules  watch.Rules
 	fleets []*fleet.Fleet
+	// sidecars lack the authorities of their egress.
+	sidecars mesh.Sidecars
 }
 
 // settingsOf converts and checks c, for a server with the sources and the addresses of running.
@@ -36,6 +38,10 @@ func settingsOf(c, running *config.Config) (none settings, err error) {
 			"where callers cannot be told apart: leave out one of them")
 	}
 	fleets, err := fleetsOf(c)
+	if err != nil {
+		return none, err
+	}
+	sidecars, err := c.Sidecars.Settings()
 	if err != nil {
 		return none, err
 	}
@@ -55,7 +61,7 @@ func settingsOf(c, running *config.Config) (none settings, err error) {
 		StrictHTTP:    asStrings(c.HTTP.Strict),
 		HTTPUpgrades:  asStrings(c.HTTP.Upgrades),
 	}
-	return settings{c, rules, fleets}, locate(checkRules(rules, running), c)
+	return settings{config: c, rules: rules, fleets: fleets, sidecars: sidecars}, locate(checkRules(rules, running), c)
 }
 
 func asStrings[T ~string](words []T) (all []string) {

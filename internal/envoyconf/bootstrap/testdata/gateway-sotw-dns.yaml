@@ -3,7 +3,7 @@ node:
   cluster: "edge"
   metadata:
     muster_gateway: "edge"
-    muster_launch: "{\"launch\":{\"image\":\"docker.io/envoyproxy/envoy:v1.40.0\",\"concurrency\":1,\"log_level\":\"info\"},\"gateway\":true,\"envoy_version\":\"1.40.0\"}"
+    muster_launch: "{\"launch\":{\"image\":\"docker.io/envoyproxy/envoy:v1.40.0\",\"concurrency\":1,\"log_level\":\"info\"},\"gateway\":true,\"envoy_version\":\"1.40.0\",\"metrics\":\"0.0.0.0:0\"}"
 static_resources:
   clusters:
     - name: "~muster"
@@ -80,6 +80,11 @@ dynamic_resources:
               base_interval: "0.250s"
               max_interval: "5s"
     set_node_on_first_message_only: true
+stats_config:
+  stats_matcher:
+    exclusion_list:
+      patterns:
+        - prefix: "vhost."
 layered_runtime:
   layers:
     - name: "muster"

@@ -1,6 +1,7 @@
 package routetable
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"time"
@@ -109,4 +110,26 @@ func chosenRetries(retry routing.Retry, toSidecars bool) *routev3.RetryPolicy {
 		policy.RetryBackOff = nil
 	}
 	return policy
+}
+
+// SetTimeoutsAndRetries applies those of some steps to an action. Of two for one setting, the later counts.
+func SetTimeoutsAndRetries(action *routev3.RouteAction, steps []routing.Step, toSidecars bool) {
+	var perAttempt time.Duration
+	for _, step := range steps {
+		switch s := step.(type) {
+		case routing.Retry:
+			action.RetryPolicy = chosenRetries(s, toSidecars)
+		case routing.Timeout:
+			if s.Request != 0 {
+				action.Timeout = durationpb.New(s.Request)
+			}
+			if s.Idle != 0 {
+				action.IdleTimeout = durationpb.New(s.Idle)
+			}
+			perAttempt = cmp.Or(s.Headers, perAttempt)
+		}
+	}
+	if perAttempt != 0 {
+		limitAttempts(action, perAttempt, toSidecars)
+	}
 }

@@ -84,6 +84,7 @@ func (t Table) route(rule Rule, outcome routing.Outcome, match *routev3.RouteMat
 		setAnswer(route, outcome.Answer)
 	} else {
 		route.Action = &routev3.Route_Route{Route: rule.forwarding(outcome, path)}
+		route.StatPrefix = filterchain.StatPrefix(rule.Name)
 	}
 	if err := t.configureFilters(route, rule, outcome.Steps); err != nil {
 		return nil, err
@@ -161,7 +162,6 @@ func (r Rule) forwarding(outcome routing.Outcome, matched routing.Condition) *ro
 		action.HashPolicy = append(action.HashPolicy, hashPolicy(routing.HashOn{ClientIP: true}))
 	}
 	rewritePath(action, outcome.Path, matched)
-	var perAttempt time.Duration
 	for _, step := range outcome.Steps {
 		switch s := step.(type) {
 		case routing.RewriteHost:
@@ -171,21 +171,9 @@ func (r Rule) forwarding(outcome routing.Outcome, matched routing.Condition) *ro
 			if weighted := action.GetWeightedClusters(); s.ChoosesPool && weighted != nil {
 				weighted.RandomValueSpecifier = &routev3.WeightedCluster_UseHashPolicy{UseHashPolicy: wrapperspb.Bool(true)}
 			}
-		case routing.Retry:
-			action.RetryPolicy = chosenRetries(s, r.toSidecars())
-		case routing.Timeout:
-			if s.Request != 0 {
-				action.Timeout = durationpb.New(s.Request)
-			}
-			if s.Idle != 0 {
-				action.IdleTimeout = durationpb.New(s.Idle)
-			}
-			perAttempt = cmp.Or(s.Headers, perAttempt)
 		}
 	}
-	if perAttempt != 0 {
-		limitAttempts(action, perAttempt, r.toSidecars())
-	}
+	SetTimeoutsAndRetries(action, outcome.Steps, r.toSidecars())
 	return action
 }
 

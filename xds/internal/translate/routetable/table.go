@@ -18,6 +18,7 @@ import (
 	"github.com/muster/muster/xds/internal/nack"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/filterchain"
 )
 
 // Table is the spec of the route table of a gateway's listener, or of a sidecar's upstream that follows traffic rules.
@@ -108,8 +109,10 @@ func (t Table) EncodeAfter(last *HostCache) (*resource.Resource, error) {
 // encodeHost encodes a table with just one virtual host. built keeps the routes of each rule, for the other hosts that fall
 // through to it.
 func (t Table) encodeHost(domains string, rules []placedRule, built map[placedRule][]*routev3.Route) (_ []byte, err error) {
-	host := &routev3.VirtualHost{Domains: strings.Fields(domains), RequestBodyBufferLimit: wrapperspb.UInt64(translate.RetryBuffer)}
-	host.Name = host.GetDomains()[0]
+	// All have the table's name, so that a route's statistics are one set, whatever its hosts.
+	host := &routev3.VirtualHost{
+		Name: filterchain.StatPrefix(t.Name), Domains: strings.Fields(domains), RequestBodyBufferLimit: wrapperspb.UInt64(translate.RetryBuffer),
+	}
 	toSidecars, guardedBy := false, []string(nil)
 	for _, placed := range rules {
 		rule := t.Rules[placed.index]

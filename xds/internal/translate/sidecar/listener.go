@@ -19,6 +19,7 @@ import (
 
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/filters"
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/resource"
@@ -60,7 +61,10 @@ type Listener struct {
 	// ForwardsChain tells the application the caller's whole certificate after what earlier hops have said, and not just its name.
 	ForwardsChain bool
 	// Traced turns on the tracer of the proxy's bootstrap, if it has one.
-	Traced bool
+	Traced    bool
+	AccessLog fleet.AccessLog
+	// UpstreamScheme gives requests the scheme of the connection that they leave by, and not that of the one that they came by.
+	UpstreamScheme bool
 }
 
 // Encode builds the listener.
@@ -151,10 +155,19 @@ func (l Listener) tcpProxy() *tcpproxyv3.TcpProxy {
 	proxy := filterchain.RetryingTCPProxy(l.Name, l.TCPCluster)
 	// Zero turns off Envoy's hour, which would cut the idle connections of a database pool.
 	proxy.IdleTimeout = durationpb.New(l.IdleTimeout)
+	proxy.AccessLog = filterchain.AccessLog(l.AccessLog, filterchain.TCPLogFields, l.logFields())
 	if l.Inbound || l.OneAttempt {
 		proxy.MaxConnectAttempts, proxy.BackoffOptions = nil, nil
 	}
 	return proxy
+}
+
+// logFields returns the keys that a sidecar's JSON log has beside a gateway's.
+func (l Listener) logFields() map[string]string {
+	if l.Inbound {
+		return map[string]string{"direction": "inbound", "caller": "%DOWNSTREAM_PEER_URI_SAN%"}
+	}
+	return map[string]string{"direction": "outbound"}
 }
 
 // setClientCert sets what an inbound listener tells its application in x-forwarded-client-cert.
@@ -194,6 +207,10 @@ func (l Listener) connectionManager() *hcmv3.HttpConnectionManager {
 	manager.Http2ProtocolOptions.AllowConnect = true
 	manager.Http2ProtocolOptions.InitialStreamWindowSize = wrapperspb.UInt32(translate.StreamWindow)
 	manager.HttpFilters = filterchain.RoutingFilters
+	manager.AccessLog = filterchain.AccessLog(l.AccessLog, filterchain.TCPLogFields, filterchain.HTTPLogFields, l.logFields())
+	if l.UpstreamScheme {
+		manager.SchemeHeaderTransformation = &corev3.SchemeHeaderTransformation{MatchUpstream: true}
+	}
 	if l.IdleTimeout != 0 {
 		manager.StreamIdleTimeout = durationpb.New(l.IdleTimeout)
 	}

@@ -27,7 +27,12 @@ func Problems(service *merged.Service, services translate.Catalog, policy mesh.P
 			if seen[upstream.Service] {
 				continue
 			}
+			authorities := services.Authorities()
 			switch shape := services.ChainShape(upstream.Service); {
+			case namesOf(&sidecar).egressOf(upstream, authorities) != nil:
+			case !shape.Exists && authorities.Sidecars.EgressNamed(upstream.Service, sidecar.Service) != nil:
+				report(fmt.Sprintf("its upstream %s is an egress that does not allow it", upstream.Service.Name),
+					fmt.Sprintf("add %s to that egress's allow, in Muster's configuration; until then connections to it fail", sidecar.Service))
 			case !shape.Exists:
 				report(fmt.Sprintf("its upstream %s is not registered", upstream.Service),
 					"register that service, or correct the name; until then connections to it fail")
@@ -35,7 +40,7 @@ func Problems(service *merged.Service, services translate.Catalog, policy mesh.P
 			case upstream.Connect && !shape.Meshed:
 				report(fmt.Sprintf("its upstream %s has no proxy, and a Connect upstream is never dialled in plain text", upstream.Service),
 					"give that service sidecars, or name it in a muster.upstream tag; until then connections to it fail")
-			case shape.Meshed && !services.Authorities().Plaintext && sidecar.Identity.Authority == "":
+			case shape.Meshed && !authorities.Plaintext && sidecar.Identity.Authority == "":
 				report(fmt.Sprintf("its upstream %s is in the mesh, and there is no authority to sign its own certificate", upstream.Service),
 					"make one with muster ca init and pass --ca-dir; until then connections to it fail")
 			}

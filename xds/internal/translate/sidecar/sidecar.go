@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
@@ -24,6 +25,7 @@ import (
 // half of their plans.
 type Outbound struct {
 	upstreams *[]merged.Upstream
+	caller    callerNames
 	leaf      string
 	http      httpOptions
 }
@@ -32,12 +34,14 @@ type Outbound struct {
 type httpOptions struct {
 	traced              bool
 	maxRequestHeadersKB uint32
+	// accessLog is for its TCP listeners too.
+	accessLog fleet.LogFormat
 }
 
 // OutboundOf returns a sidecar's outbound half. It is given the upstreams again, by a pointer that stands for them in
 // comparisons.
 func OutboundOf(sidecar *merged.Sidecar, upstreams *[]merged.Upstream) Outbound {
-	return Outbound{upstreams, leafOf(sidecar), httpOptionsOf(sidecar)}
+	return Outbound{upstreams, namesOf(sidecar), leafOf(sidecar), httpOptionsOf(sidecar)}
 }
 
 // Plan returns the listeners, route tables and clusters for the upstreams. It has no secrets, but reports whether [Plan] has to
@@ -47,7 +51,12 @@ func (o Outbound) Plan(services translate.Catalog) (_ translate.Plan, inMesh boo
 		Plan: translate.Plan{Clusters: make([]translate.Cluster, 0, len(*o.upstreams))}, authorities: services.Authorities(), http: o.http,
 	}
 	for _, upstream := range *o.upstreams {
-		plan.addUpstream(UpstreamRoute{Upstream: upstream, Leaf: o.leaf}, services)
+		route := UpstreamRoute{Upstream: upstream, Leaf: o.leaf}
+		if egress := o.caller.egressOf(upstream, plan.authorities); egress != nil {
+			plan.addEgress(route, egress)
+		} else {
+			plan.addUpstream(route, services)
+		}
 	}
 	return plan.Plan, slices.ContainsFunc(plan.Clusters, func(cluster translate.Cluster) bool { return cluster.Mesh.Peers != "" })
 }
@@ -98,7 +107,7 @@ func Plan(sidecar *merged.Sidecar, callsMesh bool, authorities translate.Authori
 const appCluster = "~app"
 
 func httpOptionsOf(sidecar *merged.Sidecar) httpOptions {
-	return httpOptions{sidecar.BootstrapKeys != nil && sidecar.BootstrapKeys.TracingJSON != "", sidecar.MaxRequestHeadersKB}
+	return httpOptions{sidecar.BootstrapKeys != nil && sidecar.BootstrapKeys.TracingJSON != "", sidecar.MaxRequestHeadersKB, sidecar.AccessLog}
 }
 
 // planner collects one half of a sidecar's plan.
@@ -112,6 +121,10 @@ type planner struct {
 func (p *planner) addListener(l Listener) {
 	if l.TCPCluster == "" {
 		l.Traced, l.MaxRequestHeadersKB, l.Options = p.http.traced, p.http.maxRequestHeadersKB, p.authorities.HTTP
+	}
+	// A private listener takes only health checks.
+	if !l.Private {
+		l.AccessLog = p.authorities.Sidecars.AccessLogWith(p.http.accessLog)
 	}
 	p.Add(resource.Listener, l)
 }
@@ -151,10 +164,14 @@ type Forward struct {
 	// OnlyPath is the one path that is let through. Empty means all.
 	OnlyPath string
 	Timeout  time.Duration
+	// Called is the service whose timeouts and retries apply, if any.
+	Called catalog.ServiceName
+	// OutsideHost is the Host header for an egress, and is empty for any other destination.
+	OutsideHost string
 }
 
 // Encode builds the route table.
-func (f Forward) Encode(translate.Catalog) (*resource.Resource, error) {
+func (f Forward) Encode(c translate.Catalog) (*resource.Resource, error) {
 	host := &routev3.VirtualHost{Name: "all", Domains: []string{"*"}, RequestBodyBufferLimit: wrapperspb.UInt64(translate.RetryBuffer)}
 	needs := resource.Needs{Clusters: []string{f.Cluster}}
 	if f.UpgradeCluster != "" {
@@ -162,6 +179,9 @@ func (f Forward) Encode(translate.Catalog) (*resource.Resource, error) {
 		needs.Clusters = append(needs.Clusters, f.UpgradeCluster)
 	}
 	host.Routes = append(host.Routes, routetable.PlainRoute(f.OnlyPath, f.Cluster, f.Timeout))
+	for _, route := range host.GetRoutes() {
+		f.complete(route, c)
+	}
 	table := &routev3.RouteConfiguration{
 		Name: f.Name, VirtualHosts: []*routev3.VirtualHost{host}, RequestHeadersToAdd: routetable.RouterHeaders,
 	}
@@ -171,6 +191,18 @@ func (f Forward) Encode(translate.Catalog) (*resource.Resource, error) {
 		routetable.RetryFailedConnects(host, f.Mesh)
 	}
 	return resource.Encode(f.Name, table, needs)
+}
+
+// complete adds to a route what its destination asks for.
+func (f Forward) complete(route *routev3.Route, c translate.Catalog) {
+	if f.Called.Name != "" {
+		routetable.SetTimeoutsAndRetries(route.GetRoute(), c.Shape(f.Called).Calls.Steps, f.Mesh)
+	}
+	if f.OutsideHost != "" {
+		route.GetRoute().HostRewriteSpecifier = &routev3.RouteAction_HostRewriteLiteral{HostRewriteLiteral: f.OutsideHost}
+		// It would say http, which many servers answer with a redirect.
+		route.RequestHeadersToRemove = []string{"x-forwarded-proto"}
+	}
 }
 
 // UpstreamRoute is one upstream of a sidecar. Where that follows a discovery chain with routes, it is also the spec of its route
@@ -205,6 +237,10 @@ func (u UpstreamRoute) plan(c translate.Catalog, authorities translate.Authoriti
 		cluster := c.ResolvedCluster(resolver, shape, routing.Upstream{ConnectTimeout: upstream.ConnectTimeout, Limits: upstream.Limits})
 		cluster.Target.Variant, cluster.TCP = u.Variant, !translate.IsHTTP(plan.protocol)
 		cluster.PassiveHealthCheck, cluster.ZeroLimits = upstream.PassiveHealthCheck, upstream.ZeroLimits
+		cluster.ConnectTimeout = cmp.Or(cluster.ConnectTimeout, shape.Calls.ConnectTimeout)
+		if upstream.PassiveHealthCheck == (catalog.PassiveHealthCheck{}) {
+			cluster.Ejection = shape.Calls.Ejection
+		}
 		cluster.Name = cluster.Target.Name()
 		if shape.Meshed {
 			cluster.Mesh = authorities.MutualTLS(u.Leaf, shape.Identities)
@@ -220,8 +256,10 @@ func (u UpstreamRoute) plan(c translate.Catalog, authorities translate.Authoriti
 	}
 	for i, route := range chain.Routes {
 		to := translate.WeightedClusters(route, use)
+		// The rule's own timeouts and retries come later, and so win.
+		steps := slices.Concat(c.Shape(to[0].Cluster.Target.Service).Calls.Steps, route.Steps)
 		for _, match := range route.Rule {
-			outcomes, _ := routing.Unfold(match, route.Steps) // One rewrite is within every limit.
+			outcomes, _ := routing.Unfold(match, steps) // One rewrite is within every limit.
 			plan.rules = append(plan.rules, routetable.Rule{Name: strconv.Itoa(i + 1), Match: match, Outcomes: outcomes, To: to})
 		}
 	}
@@ -235,11 +273,20 @@ func (u UpstreamRoute) Encode(c translate.Catalog) (*resource.Resource, error) {
 
 // UpstreamRules returns what a sidecar does with the traffic for one upstream, as route rules even if that is TCP.
 func UpstreamRules(s *merged.Sidecar, upstream merged.Upstream, c translate.Catalog) []routetable.Rule {
-	plan := UpstreamRoute{Upstream: upstream, Leaf: leafOf(s)}.plan(c, c.Authorities())
-	if len(plan.rules) == 0 {
-		return []routetable.Rule{{Outcomes: []routing.Outcome{{}}, To: []translate.WeightedCluster{{Cluster: plan.clusters[0]}}}}
+	only := func(cluster translate.Cluster, steps []routing.Step) []routetable.Rule {
+		return []routetable.Rule{{Outcomes: []routing.Outcome{{Steps: steps}}, To: []translate.WeightedCluster{{Cluster: cluster}}}}
 	}
-	return plan.rules
+	if egress := namesOf(s).egressOf(upstream, c.Authorities()); egress != nil {
+		return only(egressCluster(egress), nil)
+	}
+	switch plan := (UpstreamRoute{Upstream: upstream, Leaf: leafOf(s)}).plan(c, c.Authorities()); {
+	case len(plan.rules) > 0:
+		return plan.rules
+	case translate.IsHTTP(plan.protocol):
+		return only(plan.clusters[0], c.Shape(plan.clusters[0].Target.Service).Calls.Steps)
+	default:
+		return only(plan.clusters[0], nil)
+	}
 }
 
 // addUpstream adds the listener of one upstream, with its clusters. Those take the first variant under which none clashes with
@@ -255,7 +302,7 @@ func (p *planner) addUpstream(u UpstreamRoute, c translate.Catalog) {
 	}
 	listener := Listener{Name: u.name(), Bind: u.Upstream.Bind, ExactBalance: u.Upstream.ExactBalance}
 	if len(plan.rules) == 0 {
-		p.addForwarding(listener, plan.clusters[0], plan.protocol, Forward{})
+		p.addForwarding(listener, plan.clusters[0], plan.protocol, Forward{Called: plan.clusters[0].Target.Service})
 		return
 	}
 	p.addListener(listener)

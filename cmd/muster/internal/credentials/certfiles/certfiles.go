@@ -1,4 +1,4 @@
-// Package certfiles reads the certificates and the CAs of gateway fleets, and remembers the last
+// Package certfiles reads the certificates and the CAs of gateway fleets and of egress, and remembers the last
 // good content of each.
 package certfiles
 
@@ -65,9 +65,13 @@ type reader struct {
 	now           time.Time
 }
 
+func (m *Memory) newReader(now time.Time) *reader {
+	return &reader{before: *m, after: Memory{map[fileKey]*fileState{}, map[string]map[string]time.Time{}}, now: now}
+}
+
 // Read reads every file that the gateways name, and forgets all others.
 func (m *Memory) Read(gateways []config.Gateway, now time.Time) Reading {
-	r := reader{before: *m, after: Memory{map[fileKey]*fileState{}, map[string]map[string]time.Time{}}, now: now}
+	r := m.newReader(now)
 	for _, g := range gateways {
 		r.Fleets = append(r.Fleets, fleet.Secrets{
 			Certificates: r.certificates(g.Certificates), UpstreamCA: r.upstreamCA(g.UpstreamCAFile), ClientCAs: r.clientCAs(g.TLSOptions),

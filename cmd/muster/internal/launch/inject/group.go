@@ -101,6 +101,7 @@ func (g *group) inject(base launcher.NomadProxy) (int, error) {
 			g.setReadyService(*additions.Ready)
 		}
 		g.declarePort(proxy.ReadyPort)
+		g.declarePort(proxy.MetricsPort)
 	}
 	for _, sidecar := range g.sidecars {
 		for _, label := range sidecar.PortLabels {

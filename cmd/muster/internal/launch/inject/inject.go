@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/muster/muster/catalog"
@@ -100,6 +101,9 @@ func (g *group) proxies(base launcher.NomadProxy) (proxies []launcher.NomadProxy
 				"services has", asked.Service)
 		}
 		proxies = append(proxies, proxy)
+	}
+	for i := 1; i < len(proxies) && base.MetricsPort != ""; i++ {
+		proxies[i].MetricsPort += "_" + strconv.Itoa(i+1)
 	}
 	if len(proxies) > 1 && (base.AdminAddress+base.MetricsAddress+base.ReadyPort != "" || base.ReadyAddress.IsValid()) {
 		return nil, fmt.Errorf("its %d proxies cannot share one address for admin, metrics or readiness", len(proxies))

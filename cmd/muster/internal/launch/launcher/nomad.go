@@ -52,6 +52,8 @@ type NomadProxy struct {
 	Protocol     bootstrap.Protocol
 	// AdminAddress and MetricsAddress may be empty.
 	AdminAddress, MetricsAddress string
+	// MetricsPort is the label of a port of the group, in place of MetricsAddress.
+	MetricsPort string
 	// Flags are further ones for muster run.
 	Flags []string
 
@@ -126,6 +128,10 @@ func (p NomadProxy) validate() error {
 		return errors.New("--nomad-ready-port and --ready-addr both place the readiness listener: give one")
 	case p.ReadyPort != "" && !portLabel.MatchString(p.ReadyPort):
 		return fmt.Errorf("--nomad-ready-port: %q is not a port label: want letters, digits and _, and no digit first", p.ReadyPort)
+	case p.MetricsPort != "" && p.MetricsAddress != "":
+		return errors.New("--nomad-metrics-port and --metrics-addr both place the listener for metrics: give one")
+	case p.MetricsPort != "" && (!portLabel.MatchString(p.MetricsPort) || p.MetricsPort == p.ReadyPort):
+		return fmt.Errorf("--nomad-metrics-port: %q is not a port label of its own: want letters, digits and _, and no digit first", p.MetricsPort)
 	case p.ServerService != "" && !serviceName.MatchString(p.ServerService):
 		return fmt.Errorf("--xds-service: %q is not a service: want NAME or NAMESPACE/NAME, of letters, digits and -", p.ServerService)
 	case p.CAVariable != "" && !IsVariablePath(p.CAVariable):

@@ -122,29 +122,39 @@ func (p NomadProxy) sidecarContainers() ([]Task, error) {
 
 // relayedBootstrap returns the bootstrap of an Envoy whose relay is at a socket, as one argument for Nomad to interpolate.
 func (p NomadProxy) relayedBootstrap(socket string) (string, error) {
-	// A bootstrap's port is a number, so this one stands in for the variable until the JSON is written.
-	const standInPort = "65535"
+	// A bootstrap's port is a number, so these stand in for the variables until the JSON is written.
+	const readyStandIn, metricsStandIn = "65535", "65534"
 	options := bootstrap.Options{
 		Identity: p.Identity, Servers: []string{"unix://" + socket}, Protocol: p.Protocol, AdminAddress: p.AdminAddress,
 		MetricsAddress: p.MetricsAddress, Memory: uint64(p.MemoryMiB) << 20,
 	}
 	options.Identity.Node, options.Identity.Allocation = "", "${NOMAD_ALLOC_ID}"
 	if p.ReadyPort != "" {
-		options.ReadyAddress = "0.0.0.0:" + standInPort
+		options.ReadyAddress = "0.0.0.0:" + readyStandIn
 	} else if p.ReadyAddress.IsValid() {
 		options.ReadyAddress = p.ReadyAddress.String()
+	}
+	if p.MetricsPort != "" {
+		options.MetricsAddress = "0.0.0.0:" + metricsStandIn
 	}
 	indented, err := bootstrap.WithoutRecord(options)
 	if err != nil {
 		return "", err
 	}
 	var line bytes.Buffer
-	if err := json.Compact(&line, indented); err != nil || p.ReadyPort == "" {
-		return line.String(), err
+	if err := json.Compact(&line, indented); err != nil {
+		return "", err
+	}
+	return withPortVariable(withPortVariable(line.String(), readyStandIn, p.ReadyPort), metricsStandIn, p.MetricsPort), nil
+}
+
+// withPortVariable replaces a port in a bootstrap by the variable of the group's port with a label, unless that is empty.
+func withPortVariable(config, standIn, label string) string {
+	if label == "" {
+		return config
 	}
 	// Envoy takes a number in quotes too, and without them Nomad's parser of HCL would repeat the braces that follow.
-	port := `"` + reference("NOMAD_PORT_"+p.ReadyPort) + `"`
-	return strings.Replace(line.String(), `"port_value":`+standInPort, `"port_value":`+port, 1), nil
+	return strings.Replace(config, `"port_value":`+standIn, `"port_value":"`+reference("NOMAD_PORT_"+label)+`"`, 1)
 }
 
 // waitTasks returns the task that holds the application back, if it is to wait. Nomad starts the main tasks once that has
@@ -197,6 +207,9 @@ func (p NomadProxy) runFlags() []string {
 		p.literalFlags(), p.FileFlags, Flag("envoy-admin-addr", p.AdminAddress),
 	)
 	flags = append(flags, "--node=${node.unique.name}")
+	if label := p.MetricsPort; label != "" {
+		flags = append(flags, "--metrics-addr=0.0.0.0:"+reference("NOMAD_PORT_"+label), "--metrics-advertise-addr="+reference("NOMAD_HOST_ADDR_"+label))
+	}
 	if p.followsImage() {
 		flags = append(flags, "--envoy-version="+p.EnvoyVersion)
 	}

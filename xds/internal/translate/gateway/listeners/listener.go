@@ -183,7 +183,7 @@ func (l Spec) addTCPChains(listener *listenerv3.Listener, needs *resource.Needs)
 
 func (l Spec) tcpProxy(to []translate.WeightedCluster) *tcpproxyv3.TcpProxy {
 	proxy := filterchain.RetryingTCPProxy(l.Name, to[0].Cluster.Name)
-	proxy.IdleTimeout, proxy.AccessLog = durationpb.New(0), accessLog(l.AccessLog, tcpLogFields)
+	proxy.IdleTimeout, proxy.AccessLog = durationpb.New(0), filterchain.AccessLog(l.AccessLog, filterchain.TCPLogFields)
 	switch {
 	case l.Timeouts.Idle != 0 && l.Protocol == fleet.TCP:
 		proxy.IdleTimeout = durationpb.New(l.Timeouts.Idle)

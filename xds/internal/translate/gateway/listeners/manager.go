@@ -6,20 +6,16 @@ import (
 	"slices"
 	"time"
 
-	accesslogv3 "github.com/envoyproxy/go-control-plane/envoy/config/accesslog/v3"
 	mutationrulesv3 "github.com/envoyproxy/go-control-plane/envoy/config/common/mutation_rules/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	tracev3 "github.com/envoyproxy/go-control-plane/envoy/config/trace/v3"
-	filelogv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/access_loggers/file/v3"
-	streamlogv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/access_loggers/stream/v3"
 	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	uuidv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/request_id/uuid/v3"
 	samplersv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/tracers/opentelemetry/samplers/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/catalog"
@@ -64,7 +60,7 @@ func (l Spec) connectionManager(c connections) (*hcmv3.HttpConnectionManager, er
 	http2.MaxConcurrentStreams = wrapperspb.UInt32(translate.GatewayStreams)
 	translate.SetGatewayWindows(http2)
 	l.setForwardedHeaders(manager, c)
-	manager.AccessLog, manager.Tracing = accessLog(l.AccessLog, tcpLogFields, httpLogFields), tracing(l.Tracing)
+	manager.AccessLog, manager.Tracing = filterchain.AccessLog(l.AccessLog, filterchain.TCPLogFields, filterchain.HTTPLogFields), tracing(l.Tracing)
 	for _, log := range manager.GetAccessLog() {
 		log.Filter = filters.LoggedRequests()
 	}
@@ -146,45 +142,6 @@ func (l Spec) setForwardedHeaders(manager *hcmv3.HttpConnectionManager, c connec
 // realIPFilter sets X-Real-Ip to the client that the trusted hops give. Many load balancers pass on a client's own value.
 var realIPFilter = envoyconf.Enabled("real_ip", envoyconf.RequestMutations(
 	envoyconf.Adding("x-real-ip", envoyconf.Facts[routing.ClientAddress], corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD)))
-
-// The keys of a JSON log, with Envoy's words for their values. A log of HTTP has both sets.
-var (
-	tcpLogFields = map[string]string{
-		"time": "%START_TIME%", "duration_ms": "%DURATION%", "flags": "%RESPONSE_FLAGS%",
-		"client": "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%", "server_name": "%REQUESTED_SERVER_NAME%",
-		"cluster": "%UPSTREAM_CLUSTER%", "instance": "%UPSTREAM_HOST%",
-		"bytes_received": "%BYTES_RECEIVED%", "bytes_sent": "%BYTES_SENT%",
-	}
-	httpLogFields = map[string]string{
-		"method": "%REQ(:method)%", "host": "%REQ(:authority)%", "path": "%PATH(NQ:PATH)%", "protocol": "%PROTOCOL%",
-		"status": "%RESPONSE_CODE%", "details": "%RESPONSE_CODE_DETAILS%", "route": "%ROUTE_NAME%",
-		"user_agent": "%REQ(user-agent)%", "request_id": "%REQ(x-request-id)%",
-	}
-)
-
-// accessLog builds a listener's access log, if it has one. A text log keeps Envoy's default format, which log tools know.
-func accessLog(log fleet.AccessLog, fields ...map[string]string) []*accesslogv3.AccessLog {
-	if log.Format == "" {
-		return nil
-	}
-	file, stdout := &filelogv3.FileAccessLog{Path: log.Path}, &streamlogv3.StdoutAccessLog{}
-	if log.Format == fleet.JSONLog {
-		object := &structpb.Struct{Fields: map[string]*structpb.Value{}}
-		for _, set := range fields {
-			for key, value := range set {
-				object.Fields[key] = structpb.NewStringValue(value)
-			}
-		}
-		format := &corev3.SubstitutionFormatString{Format: &corev3.SubstitutionFormatString_JsonFormat{JsonFormat: object}}
-		file.AccessLogFormat = &filelogv3.FileAccessLog_LogFormat{LogFormat: format}
-		stdout.AccessLogFormat = &streamlogv3.StdoutAccessLog_LogFormat{LogFormat: format}
-	}
-	var config envoyconf.Message = stdout
-	if log.Path != "" {
-		config = file
-	}
-	return []*accesslogv3.AccessLog{{Name: "access", ConfigType: &accesslogv3.AccessLog_TypedConfig{TypedConfig: envoyconf.MustPack(config)}}}
-}
 
 // CollectorName is the name of the cluster that traces are sent to.
 const CollectorName = "~tracing"

@@ -42,7 +42,7 @@ func (l Spec) encodeUDP() (*resource.Resource, error) {
 	}
 	socket := &corev3.UdpSocketConfig{MaxRxDatagramSize: wrapperspb.UInt64(largestDatagram), PreferGro: wrapperspb.Bool(false)}
 	proxy := &udpproxyv3.UdpProxyConfig{
-		StatPrefix: filterchain.StatPrefix(l.Name), UpstreamSocketConfig: socket, AccessLog: accessLog(l.AccessLog, tcpLogFields),
+		StatPrefix: filterchain.StatPrefix(l.Name), UpstreamSocketConfig: socket, AccessLog: filterchain.AccessLog(l.AccessLog, filterchain.TCPLogFields),
 		RouteSpecifier: &udpproxyv3.UdpProxyConfig_Matcher{Matcher: filterchain.FirstOf(choices, otherwise)},
 		HashPolicies:   []*udpproxyv3.UdpProxyConfig_HashPolicy{{PolicySpecifier: &udpproxyv3.UdpProxyConfig_HashPolicy_SourceIp{SourceIp: true}}},
 	}
