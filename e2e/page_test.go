@@ -16,11 +16,20 @@ import (
 // The tests share a browser, which is slow to start.
 func TestPage(t *testing.T) {
 	t.Parallel()
-	chromium := browser.Start(t)
+	chromium, crowded := browser.Start(t), startCrowdedSite(t)
 	for _, story := range []struct {
 		name string
 		tell func(*testing.T, *browser.Tab)
-	}{{"shop", followTroubleInAShop}, {"token", signInByName}, {"large", browseFiveThousandServices}} {
+	}{
+		{"shop", followTroubleInAShop},
+		{"token", signInByName},
+		{"large", browseFiveThousandServices},
+		{"the map shows broken calls first", crowded.mapShowsBrokenCallsFirst},
+		{"search finds tags and exact matches first", crowded.searchFindsTagsAndExactMatchesFirst},
+		{"updates and Back keep the place", crowded.updatesAndBackKeepThePlace},
+		{"held removals are named", heldRemovalsAreNamed},
+		{"a silent server is never shown as live", aSilentServerIsNeverShownAsLive},
+	} {
 		t.Run(story.name, func(t *testing.T) { story.tell(t, chromium.NewTab(t)) })
 	}
 }
@@ -83,7 +92,7 @@ func followTroubleInAShop(t *testing.T, tab *browser.Tab) {
 	tab.AwaitText(".verdict.good", fmt.Sprintf("http://shop.test:%d/api", rig.Port(string(gateway))))
 	tab.Click(menu("map"))
 	tab.Click(`#view-map .box a[href$="name=payments"]`)
-	tab.AwaitText("#view-service tr", "accounts", "refused")
+	tab.AwaitText("#view-service tr", "accounts", "payments", "refused")
 	tab.Photograph("service")
 	tab.Press("/")
 	tab.Await("document.activeElement.id", "search")
@@ -91,6 +100,12 @@ func followTroubleInAShop(t *testing.T, tab *browser.Tab) {
 	tab.AwaitCount("#view-search tbody tr", 1)
 	tab.AwaitText("tr", "api-2")
 
+	expectEveryWordToBeFound(tab, home)
+	expectToFitAPhone(tab, home, map[string]string{
+		"overview": "", "services": "?view=services", "instances": "?view=instances", "routes": "?view=routes", "proxies": "?view=proxies",
+		"problems": "?view=problems", "changes": "?view=changes", "map": "?view=map", "service": "?view=service&name=api",
+		"explain": "?view=explain&q=http://shop.test/api",
+	})
 	followTheTheme(tab, home)
 	expectTextToStayText(t, tab, edit)
 
@@ -122,11 +137,6 @@ func followTheTheme(tab *browser.Tab, home string) {
 	tab.Click("#theme")
 	tab.Open(home)
 	tab.Await(dark, "false")
-
-	tab.Resize(400, 800)
-	tab.Await("document.documentElement.scrollWidth <= innerWidth", "true")
-	tab.Photograph("overview-narrow")
-	tab.Resize(1280, 800)
 }
 
 func expectTextToStayText(t *testing.T, tab *browser.Tab, edit func(old, edited string)) {

@@ -120,7 +120,7 @@ func (s *store) nextChange(ctx context.Context) (merged.Contents, bool) {
 	}
 	var change merged.Contents
 	if !s.started {
-		change.History, change.Nodes = s.watcher.history, s.watcher.nodes
+		change.History, change.Nodes, change.Registrations = s.watcher.history, s.watcher.nodes, s.watcher.registrations
 	}
 	change.Services = s.takeUnpublished()
 	if fleetsChanged {

@@ -208,6 +208,19 @@ func (t *Tab) Press(keys string) {
 	t.do(chromedp.KeyEvent(keys))
 }
 
+// PressUntil presses a key again and again, until an expression is true.
+func (t *Tab) PressUntil(key, expression string) {
+	t.tb.Helper()
+	const maxPresses = 200
+	for range maxPresses {
+		if t.Evaluate(expression) == "true" {
+			return
+		}
+		t.Press(key)
+	}
+	t.tb.Fatalf("%s is not true after %d presses of %q", expression, maxPresses, key)
+}
+
 // Fill types over what a field holds.
 func (t *Tab) Fill(selector, keys string) {
 	t.tb.Helper()

@@ -30,7 +30,13 @@ type Contents struct {
 	History *History
 	// Nodes comes with the first change. No proxy is sent nodes, so an edit of one is no change.
 	Nodes NodeLister
+	// Registrations comes with the first change too, since an edit of a tag that Muster does not read is no change.
+	Registrations RegistrationLister
 }
+
+// RegistrationLister returns the services of the named source as they are registered now, in no order. The caller must not
+// change them.
+type RegistrationLister func(source string) []*catalog.Service
 
 // NodeLister returns the present nodes of the named source. The caller must not change them.
 type NodeLister func(source string) []catalog.Node
@@ -44,9 +50,10 @@ func ContentsOf(change Change) Contents { return change.contents }
 // Catalog is the sum of all changes so far, for code that looks at the whole merged catalog. The zero value is empty.
 // It is safe for concurrent use.
 type Catalog struct {
-	mu       sync.Mutex
-	services map[catalog.ServiceName]*Service
-	nodes    NodeLister
+	mu            sync.Mutex
+	services      map[catalog.ServiceName]*Service
+	nodes         NodeLister
+	registrations RegistrationLister
 }
 
 // Apply takes in one change.
@@ -57,7 +64,7 @@ func (c *Catalog) Apply(change Change) {
 		c.services = map[catalog.ServiceName]*Service{}
 	}
 	if change.contents.Nodes != nil {
-		c.nodes = change.contents.Nodes
+		c.nodes, c.registrations = change.contents.Nodes, change.contents.Registrations
 	}
 	for name, service := range change.contents.Services {
 		if service == nil || service.Departed || service.Alias {
@@ -72,6 +79,17 @@ func (c *Catalog) Apply(change Change) {
 func (c *Catalog) Nodes(source string) []catalog.Node {
 	c.mu.Lock()
 	list := c.nodes
+	c.mu.Unlock()
+	if list == nil {
+		return nil
+	}
+	return list(source)
+}
+
+// Registrations returns the services of the named source as they are registered. Their tags may hold secrets.
+func (c *Catalog) Registrations(source string) []*catalog.Service {
+	c.mu.Lock()
+	list := c.registrations
 	c.mu.Unlock()
 	if list == nil {
 		return nil

@@ -21,6 +21,9 @@ func (s *Service) Equal(other *Service) bool {
 		slices.EqualFunc(s.Sidecars, other.Sidecars, func(x, y Sidecar) bool { return x.Equal(&y) }) && reflect.DeepEqual(a, b)
 }
 
+// Equal reports whether two endpoints are the same.
+func (e Endpoint) Equal(other *Endpoint) bool { return sameEndpoint(e, *other) }
+
 func sameEndpoint(a, b Endpoint) bool {
 	return a.ID == b.ID && a.Node == b.Node && a.Source == b.Source && a.Part == b.Part && a.Standby == b.Standby && a.Unseen == b.Unseen &&
 		a.Held == b.Held && a.Unenforceable == b.Unenforceable && a.Own == b.Own &&

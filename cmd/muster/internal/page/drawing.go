@@ -1,12 +1,11 @@
 package page
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/muster/muster/cmd/muster/internal/admin"
-	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/lists"
 )
 
@@ -26,6 +25,8 @@ type drawing struct {
 	// Partial says that a map of everything did not fit, and Total counts all nodes.
 	Partial bool
 	Total   int
+	// Calls are those of the centres, or all of them.
+	Calls listing[*call]
 }
 
 // box is a node as it is drawn.
@@ -35,40 +36,43 @@ type box struct {
 	Label, Note, Link string
 	Tone              tone
 	Centre, Absent    bool
-	// Hidden counts its callers and callees that are not drawn.
+	// Hidden counts its callers and callees that are not drawn, and More leads to them.
 	Hidden int
+	More   string
 }
 
 // arrow is a call as it is drawn.
 type arrow struct {
-	// From and To are indexes of boxes.
-	From, To          int
-	Path, Title, Link string
-	Backwards         bool
-	// Tone is bad for a call that is refused, or has nothing to go to.
-	Tone tone
+	*call
+	// Tail and Head are indexes of boxes.
+	Tail, Head int
+	Path       string
+	Backwards  bool
 }
 
-// OverviewMap draws the busiest part of the graph.
-func (v *visit) OverviewMap() drawing { return v.draw(v.calls.busiest(smallMap), nil) }
+// OverviewMap draws the most urgent and the busiest part of the graph.
+func (v *visit) OverviewMap() drawing { return v.draw(v.graph.overview(smallMap), nil) }
 
 // ServiceMap draws a service with its callers and callees.
 func (v *visit) ServiceMap(s *service) drawing {
-	centres := lists.Filter(v.calls.nodes, func(n *node) bool { return n.service == s })
-	return v.draw(around(centres, 1, smallMap), centres)
+	centres := lists.Filter(v.graph.nodes, func(n *node) bool { return n.service == s })
+	d := v.draw(v.graph.around(centres, 1, smallMap), centres)
+	d.Calls = excerpt(v.graph.callsOf(centres), link("calls", "name", s.Name))
+	return d
 }
 
 // Map draws the large map. With a search, it centres on the node of exactly that name, or else on all that match.
-func (v *visit) Map() drawing {
+func (v *visit) Map() (d drawing) {
 	query := strings.TrimSpace(v.Param("q"))
 	if query == "" {
-		return v.draw(v.calls.busiest(largeMap), nil)
+		d = v.draw(v.graph.overview(largeMap), nil)
+		d.Calls = excerpt(v.graph.calls, link("calls"))
+		return d
 	}
-	centres := lists.Filter(v.calls.nodes, func(n *node) bool { return n.Name == query })
-	if len(centres) == 0 {
-		centres = rowKind[*node]{words: func(n *node) []string { return []string{n.Name} }}.search(v.calls.nodes, query)
-	}
-	return v.draw(around(centres, 3, largeMap), centres)
+	centres := v.graph.named(query)
+	d = v.draw(v.graph.around(centres, 3, largeMap), centres)
+	d.Calls = excerpt(v.graph.callsOf(centres), link("calls", "name", query))
+	return d
 }
 
 // draw lays out some nodes and the calls between them, and marks the centres.
@@ -77,26 +81,32 @@ func (v *visit) draw(nodes, centres []*node) drawing {
 	if len(nodes) == 0 {
 		return drawing{}
 	}
+	// In an order that traffic has no part in, so that boxes stay where they are while it changes.
+	nodes = slices.SortedFunc(slices.Values(nodes), compareNodes)
 	l := layOut(nodes)
 	width := 2*margin + len(l.columns)*(boxWidth+columnGap) - columnGap
-	d := drawing{Width: width, Height: int(l.height), Wide: len(l.columns) > maxColumns, Total: len(v.calls.nodes)}
+	d := drawing{Width: width, Height: int(l.height), Wide: len(l.columns) > maxColumns, Total: len(v.graph.nodes)}
 	d.Partial = centres == nil && len(nodes) < d.Total
+	// The keyboard goes through the boxes column by column.
+	slices.SortFunc(nodes, func(a, b *node) int {
+		return cmp.Or(cmp.Compare(l.slots[a].column, l.slots[b].column), cmp.Compare(l.slots[a].y, l.slots[b].y))
+	})
 	for _, n := range nodes {
 		b, neighbours := v.boxOf(n), slices.Concat(n.callers, n.callees)
 		b.X, b.Y = l.slots[n].x(), int(l.slots[n].y)-boxHeight/2
-		b.Centre, b.Hidden = slices.Contains(centres, n), len(neighbours)-len(l.drawn(neighbours))
+		b.Centre, b.Hidden, b.More = slices.Contains(centres, n), len(neighbours)-len(l.drawn(neighbours)), link("map", "q", n.Name)
+		// Where a map around it would not have them all, a list does.
+		if len(neighbours) >= largeMap || b.Centre && len(centres) == 1 && v.View == "map" {
+			b.More = link("calls", "name", n.Name)
+		}
 		d.Boxes = append(d.Boxes, b)
 	}
-	survey := v.page.inspector.Survey()
 	for _, e := range l.edges {
-		a := arrowOf(e.from, e.to, survey)
-		a.From, a.To, a.Path, a.Backwards = slices.Index(nodes, e.from), slices.Index(nodes, e.to), pathOf(e), e.backwards
-		d.Arrows = append(d.Arrows, a)
+		c := v.graph.byEnds[[2]*node{e.from, e.to}]
+		d.Arrows = append(d.Arrows, arrow{c, slices.Index(nodes, e.from), slices.Index(nodes, e.to), pathOf(e), e.backwards})
 	}
-	// The bad arrows come last, and so lie on top.
-	isBad := func(a arrow) bool { return a.Tone == bad }
-	badArrows := lists.Filter(d.Arrows, isBad)
-	d.Arrows = append(slices.DeleteFunc(d.Arrows, isBad), badArrows...)
+	// The broken calls come last, and so lie on top.
+	slices.SortStableFunc(d.Arrows, func(a, b arrow) int { return cmp.Compare(a.state.Tone.urgency(), b.state.Tone.urgency()) })
 	return d
 }
 
@@ -104,46 +114,23 @@ func (v *visit) boxOf(n *node) box {
 	b := box{nodeKey: n.nodeKey, Label: shorten(n.Name), Link: link("service", "name", n.Name)}
 	switch {
 	case n.Gateway:
-		fleet := proxyRows.tally(lists.Filter(v.proxies, func(p admin.Proxy) bool { return p.Gateway == n.Name }))
-		b.Note, b.Link = "gateway · "+plural(fleet.All, "proxy"), link("routes", "q", n.Name)
-		b.Tone = toneIf(fleet.Troubled() > 0, warn)
-		if fleet.All == 0 {
-			b.Tone = idle
+		fleet := tallyOf(lists.Filter(v.proxies, func(p proxy) bool { return p.Gateway == n.Name }))
+		b.Note, b.Link, b.Tone = "gateway · "+plural(fleet.All, "proxy"), link("routes", "q", n.Name), idle
+		if fleet.Troubled() > 0 {
+			b.Tone = warn
+		} else if fleet.All > 0 {
+			b.Tone = good
 		}
 	case n.service == nil:
 		b.Note, b.Tone, b.Absent = "not registered", bad, true
 	default:
-		state := " serving"
+		rest := " serving"
 		if n.service.Problems > 0 {
-			state = " · " + plural(n.service.Problems, "problem")
+			rest = " · " + plural(n.service.Problems, "problem")
 		}
-		b.Note, b.Tone = number(n.service.Serving)+" of "+number(len(n.service.Endpoints))+state, n.service.Tone()
+		b.Note, b.Tone = number(n.service.Serving)+" of "+number(n.service.Size())+rest, n.service.State().Tone
 	}
 	return b
-}
-
-// arrowOf describes a call, and says if it would be refused or has nothing to go to.
-func arrowOf(from, to *node, survey explain.Survey) arrow {
-	a := arrow{Title: from.Name + " calls " + to.Name, Link: link("explain", "q", from.Name, "q", to.Name), Tone: idle}
-	if to.service == nil || to.service.Serving == 0 {
-		a.Title, a.Tone = a.Title+", which has no instance serving", bad
-	} else if ruling := rulingOn(from, to, survey); ruling.Partly {
-		a.Title += ", and is let in only in part: " + ruling.Rule
-	} else if !ruling.Allowed {
-		a.Title, a.Tone = a.Title+", and is refused: "+ruling.Rule, bad
-	}
-	return a
-}
-
-// rulingOn returns whether the mesh lets one node call another.
-func rulingOn(from, to *node, survey explain.Survey) explain.Ruling {
-	switch {
-	case !to.service.Meshed:
-		return explain.Ruling{Allowed: true}
-	case from.Gateway:
-		return explain.RulingOnFleet(survey, from.Name, to.service.Service)
-	}
-	return explain.RulingOnService(survey, from.service.Service, to.service.Service)
 }
 
 // shorten cuts the middle out of a long name, since names tend to differ at their ends.

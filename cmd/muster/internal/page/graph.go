@@ -12,7 +12,9 @@ type graph struct {
 	// nodes are in the order in which they were first named, which is the same for the same catalog.
 	nodes []*node
 	byKey map[nodeKey]*node
-	calls map[[2]*node]bool
+	// calls have the most urgent first, once the graph is complete.
+	calls  []*call
+	byEnds map[[2]*node]*call
 }
 
 // nodeKey identifies a node. A gateway and a service may have the same name.
@@ -29,7 +31,9 @@ type node struct {
 	callers, callees []*node
 }
 
-func newGraph() *graph { return &graph{byKey: map[nodeKey]*node{}, calls: map[[2]*node]bool{}} }
+func (n *node) words() []string { return []string{n.Name} }
+
+func newGraph() *graph { return &graph{byKey: map[nodeKey]*node{}, byEnds: map[[2]*node]*call{}} }
 
 // node returns the node with a key, and adds it if it is new.
 func (g *graph) node(key nodeKey, s *service) *node {
@@ -40,21 +44,52 @@ func (g *graph) node(key nodeKey, s *service) *node {
 	return g.byKey[key]
 }
 
-// link adds a call, and reports whether it is new. A service's call to itself is left out.
-func (g *graph) link(from, to *node) bool {
-	if from == to || g.calls[[2]*node{from, to}] {
-		return false
+// link returns the call from one node to another, and adds it if it is new.
+func (g *graph) link(from, to *node) *call {
+	c := g.byEnds[[2]*node{from, to}]
+	if c == nil {
+		c = &call{From: from, To: to}
+		g.byEnds[[2]*node{from, to}], g.calls = c, append(g.calls, c)
+		// A service's call to itself is listed, and not drawn.
+		if from != to {
+			from.callees, to.callers = append(from.callees, to), append(to.callers, from)
+		}
 	}
-	g.calls[[2]*node{from, to}] = true
-	from.callees, to.callers = append(from.callees, to), append(to.callers, from)
-	return true
+	return c
 }
 
-// busiestFirst returns the nodes sorted by their number of calls, in and out.
-func busiestFirst(nodes []*node) []*node {
-	return slices.SortedStableFunc(slices.Values(nodes), func(a, b *node) int {
-		return cmp.Compare(len(b.callers)+len(b.callees), len(a.callers)+len(a.callees))
-	})
+// sort puts the most urgent calls first, in the graph and among the neighbours of each node.
+func (g *graph) sort() {
+	slices.SortStableFunc(g.calls, moreUrgent)
+	for _, n := range g.nodes {
+		n.callers, n.callees = n.callers[:0], n.callees[:0]
+	}
+	for _, c := range g.calls {
+		if c.From != c.To {
+			c.From.callees, c.To.callers = append(c.From.callees, c.To), append(c.To.callers, c.From)
+		}
+	}
+}
+
+// neighbours returns the callers and callees of a node: those of broken calls, and then one of each kind in turn.
+func (g *graph) neighbours(n *node) []*node {
+	var broken, others []*node
+	add := func(other *node, c *call) {
+		if c.state.Tone.troubled() {
+			broken = append(broken, other)
+		} else {
+			others = append(others, other)
+		}
+	}
+	for i := range max(len(n.callers), len(n.callees)) {
+		if i < len(n.callers) {
+			add(n.callers[i], g.byEnds[[2]*node{n.callers[i], n}])
+		}
+		if i < len(n.callees) {
+			add(n.callees[i], g.byEnds[[2]*node{n, n.callees[i]}])
+		}
+	}
+	return append(broken, others...)
 }
 
 // selection is the part of a graph that fits in a drawing.
@@ -63,10 +98,13 @@ type selection struct {
 	limit int
 }
 
-// add selects the first few candidates while there is room, and returns those that are new.
+// add selects a number of the candidates that are new, while there is room, and returns them.
 func (s *selection) add(candidates []*node, atMost int) (added []*node) {
-	for _, n := range candidates[:min(atMost, len(candidates))] {
-		if len(s.nodes) < s.limit && !slices.Contains(s.nodes, n) {
+	for _, n := range candidates {
+		if len(s.nodes) == s.limit || len(added) == atMost {
+			break
+		}
+		if !slices.Contains(s.nodes, n) {
 			s.nodes, added = append(s.nodes, n), append(added, n)
 		}
 	}
@@ -76,36 +114,43 @@ func (s *selection) add(candidates []*node, atMost int) (added []*node) {
 // fanOut keeps a node with thousands of neighbours from filling a drawing by itself.
 const fanOut = 6
 
-// busiest chooses up to limit nodes to draw. If not all fit, it takes a few services that are down and the nodes with the
-// most calls, each with some neighbours.
-func (g *graph) busiest(limit int) []*node {
+// overview chooses up to limit nodes to draw. If not all fit, it gives up to half the room to broken calls, and the
+// rest to the nodes with the most calls, each with some neighbours.
+func (g *graph) overview(limit int) []*node {
 	if len(g.nodes) <= limit {
 		return g.nodes
 	}
-	s := selection{limit: limit}
-	ranked := busiestFirst(g.nodes)
-	down := lists.Filter(ranked, func(n *node) bool { return n.service != nil && n.service.Tone() == bad })
-	for _, n := range slices.Concat(s.add(down, limit/4), ranked[:limit]) {
+	s, drawnTo := selection{limit: limit}, map[*node]int{}
+	for _, c := range g.calls {
+		if c.state.Tone.troubled() && drawnTo[c.To] < fanOut/2 && len(s.nodes) < limit/2 {
+			s.add([]*node{c.From, c.To}, 2)
+			drawnTo[c.To]++
+		}
+	}
+	ranked := slices.SortedStableFunc(slices.Values(g.nodes), func(a, b *node) int {
+		return cmp.Compare(len(b.callers)+len(b.callees), len(a.callers)+len(a.callees))
+	})
+	for _, n := range ranked[:limit] {
 		s.add([]*node{n}, 1)
-		s.add(busiestFirst(slices.Concat(n.callers, n.callees)), fanOut)
+		s.add(g.neighbours(n), fanOut)
 	}
 	return s.nodes
 }
 
-// around chooses up to limit nodes to draw: the centres, and their callers and callees up to a number of calls away.
-func around(centres []*node, distance, limit int) []*node {
+// around chooses up to limit nodes to draw: the centres, then their own callers and callees, and if there is room still,
+// those up to a number of calls away.
+func (g *graph) around(centres []*node, distance, limit int) []*node {
 	s := selection{limit: limit}
-	up := s.add(centres, limit/2)
-	down, atMost := up, max(fanOut, limit/2/max(len(up), 1)-1)
-	for range distance {
-		var above, below []*node
-		for _, n := range up {
-			above = append(above, s.add(busiestFirst(n.callers), atMost)...)
-		}
-		for _, n := range down {
-			below = append(below, s.add(busiestFirst(n.callees), atMost)...)
-		}
-		up, down, atMost = above, below, fanOut
+	centres = s.add(centres, limit/2)
+	for i, n := range centres {
+		s.add(g.neighbours(n), max(1, (limit-len(s.nodes))/(len(centres)-i)))
+	}
+	drawn := func(n *node) bool { return slices.Contains(s.nodes, n) }
+	up := lists.Filter(lists.FlatMap(centres, func(n *node) []*node { return n.callers }), drawn)
+	down := lists.Filter(lists.FlatMap(centres, func(n *node) []*node { return n.callees }), drawn)
+	for range distance - 1 {
+		up = lists.FlatMap(up, func(n *node) []*node { return s.add(n.callers, fanOut) })
+		down = lists.FlatMap(down, func(n *node) []*node { return s.add(n.callees, fanOut) })
 	}
 	return s.nodes
 }

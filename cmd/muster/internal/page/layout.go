@@ -68,9 +68,16 @@ func layOut(nodes []*node) *layout {
 	return l
 }
 
-// drawn returns those of some nodes that are in the layout.
+// drawn returns those of some nodes that are in the layout, sorted by name.
 func (l *layout) drawn(nodes []*node) []*node {
-	return lists.Filter(nodes, func(n *node) bool { return l.slots[n] != nil })
+	nodes = lists.Filter(nodes, func(n *node) bool { return l.slots[n] != nil })
+	slices.SortFunc(nodes, compareNodes)
+	return nodes
+}
+
+// compareNodes orders nodes by name, and a service before a gateway of the same.
+func compareNodes(a, b *node) int {
+	return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(when(a.Gateway, "gateway"), when(b.Gateway, "gateway")))
 }
 
 // callersFirst returns the nodes in topological order, but for the calls that close cycles.

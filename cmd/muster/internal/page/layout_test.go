@@ -16,15 +16,15 @@ func TestAnyGraphIsDrawnWithNothingOverlapping(t *testing.T) {
 		for _, call := range rapid.SliceOfN(rapid.SliceOfN(rapid.IntRange(0, 24), 2, 2), 1, 60).Draw(t, "calls") {
 			g.link(g.node(nodeKey{Name: strconv.Itoa(call[0])}, nil), g.node(nodeKey{Name: strconv.Itoa(call[1])}, nil))
 		}
-		for _, nodes := range [][]*node{g.busiest(limit), around(g.nodes[:1], 3, limit)} {
+		for _, nodes := range [][]*node{g.overview(limit), g.around(g.nodes[:1], 3, limit)} {
 			if len(nodes) == 0 || len(nodes) > limit {
 				t.Fatalf("%d nodes are chosen for a limit of %d", len(nodes), limit)
 			}
 			l := layOut(nodes)
 			checkColumns(t, l)
-			for call := range g.calls {
+			for call := range g.byEnds {
 				drawn := slices.ContainsFunc(l.edges, func(t edge) bool { return t.from == call[0] && t.to == call[1] })
-				if drawn != (slices.Contains(nodes, call[0]) && slices.Contains(nodes, call[1])) {
+				if drawn != (call[0] != call[1] && slices.Contains(nodes, call[0]) && slices.Contains(nodes, call[1])) {
 					t.Fatalf("the call of %s to %s is drawn: %v", call[0].Name, call[1].Name, drawn)
 				}
 			}

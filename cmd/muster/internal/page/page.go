@@ -26,6 +26,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/page/journal"
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/text/controls"
 )
@@ -34,8 +35,16 @@ import (
 var (
 	//go:embed assets/page.css
 	style string
+	//go:embed assets/patch.js
+	patchScript string
+	//go:embed assets/map.js
+	mapScript string
+	//go:embed assets/history.js
+	historyScript string
 	//go:embed assets/page.js
-	script string
+	pageScript string
+	script     = patchScript + mapScript + historyScript + pageScript
+
 	//go:embed templates
 	templateFiles embed.FS
 )
@@ -114,6 +123,7 @@ var views = []view{
 	{"proxies", "Proxies", "proxies"},
 	{"problems", "Problems", "problems"},
 	{"map", "Who calls whom", "map"},
+	{"calls", "Calls", "map"},
 	{"explain", "Explain", "explain"},
 	{"changes", "Recent changes", "changes"},
 	{"search", "Search", ""},
@@ -184,19 +194,39 @@ var functions = template.FuncMap{
 	"stamp":          func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
 	"percent":        func(part, whole int) string { return fmt.Sprintf("%.2f%%", 100*float64(part)/float64(max(whole, 1))) },
 	"join":           strings.Join,
-	"proxyTone":      proxyTone,
+	"originOf":       originOf,
+	"key":            key,
+	"tones":          func() []tone { return []tone{good, idle, warn, bad} },
 	"severityTone":   severityTone,
-	"requestLink":    requestLink,
 	"leftOut":        func(count int) int { return max(0, count-pageSize) },
 	"firstNames":     capped[string],
 	"firstProblems":  capped[catalog.Problem],
 	"firstInstances": capped[explain.Instance],
-	"firstRoutes":    capped[explain.Route],
+	"firstRoutes":    func(all []explain.Route) []route { return routesOf(capped(all)) },
+	"firstTags":      firstTags,
 	"firstCallers":   capped[explain.Caller],
 }
 
 // capped returns at most one page of a list. It is for the lists of an explanation, which has no further pages.
 func capped[T any](all []T) []T { return all[:min(pageSize, len(all))] }
+
+// firstTags returns the tags that a row has room for. Those that match the search come first.
+func firstTags(query string, tags []string) []string {
+	const room = 4
+	words := strings.Fields(strings.ToLower(query))
+	matches := func(tag string) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(strings.ToLower(tag), word) })
+	}
+	shown := lists.Filter(tags, matches)
+	shown = append(shown, lists.Filter(tags, func(tag string) bool { return !matches(tag) && !isForProxies(tag) })...)
+	return shown[:min(room, len(shown))]
+}
+
+// key returns the short name by which the script tells an element from its siblings, from one answer to the next.
+func key(parts ...any) string {
+	sum := sha256.Sum256(fmt.Appendln(nil, parts...))
+	return base64.RawURLEncoding.EncodeToString(sum[:6])
+}
 
 // link returns the relative URL of a view. The parameters are names and values in turn, and those with no value are left
 // out.

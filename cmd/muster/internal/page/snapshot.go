@@ -26,68 +26,14 @@ type snapshot struct {
 	Tally   struct{ Services, Instances, Routes, Proxies, Problems tally }
 
 	services  []*service
-	instances []instance
-	routes    []explain.Route
-	proxies   []admin.Proxy
+	instances []*instance
+	routes    []route
+	proxies   []proxy
 	problems  []problem
-	changes   []journal.Entry
+	changes   []change
 	// byName also has a pool under the names of its members.
 	byName map[string]*service
-	calls  *graph
-}
-
-// tone says how healthy something is. It is the name of a colour in the style sheet.
-type tone string
-
-const (
-	good tone = "good"
-	warn tone = "warn"
-	bad  tone = "bad"
-	idle tone = "idle"
-)
-
-// service is a merged service, with the counts that its row shows.
-type service struct {
-	*merged.Service
-	Name                               string
-	Serving, Routes, Callers, Problems int
-	Upstreams                          []string
-	// ProblemTone is that of its worst problem.
-	ProblemTone tone
-}
-
-// Tone rates the service. Having no instance serving is bad only if something would dial it, or an instance is failing.
-func (s *service) Tone() tone {
-	failing := func(e merged.Endpoint) bool { return e.Health == catalog.Critical }
-	switch {
-	case s.Serving == 0 && (s.Routes+s.Callers > 0 || slices.ContainsFunc(s.Endpoints, failing)):
-		return bad
-	case s.Problems > 0 || s.Serving > 0 && s.Serving < len(s.Endpoints):
-		return warn
-	case s.Serving == 0:
-		return idle
-	}
-	return good
-}
-
-type instance struct {
-	*merged.Endpoint
-	Service string
-}
-
-func instancesOf(service string, endpoints []merged.Endpoint) []instance {
-	instances := make([]instance, len(endpoints))
-	for i := range endpoints {
-		instances[i] = instance{&endpoints[i], service}
-	}
-	return instances
-}
-
-// problem is a problem and the service that it is about.
-type problem struct {
-	catalog.Problem
-	// Service is the one that it is about, if any, and Place is then the rest of its subject.
-	Service, Place string
+	graph  *graph
 }
 
 func (p *Page) takeSnapshot(ctx context.Context) (*snapshot, error) {
@@ -95,30 +41,37 @@ func (p *Page) takeSnapshot(ctx context.Context) (*snapshot, error) {
 	if err != nil && !errors.Is(err, admin.ErrNotReady) {
 		return nil, err
 	}
-	snap := &snapshot{Ready: err == nil, routes: routes, changes: p.journal.Entries(), byName: map[string]*service{}}
+	snap := &snapshot{Ready: err == nil, routes: routesOf(routes), byName: map[string]*service{}}
 	status, err := p.inspector.Status(ctx)
 	if err != nil {
 		return nil, err
 	}
-	snap.Sources, snap.proxies = status.Sources, status.Proxies
+	snap.Sources = status.Sources
+	snap.proxies = lists.Map(status.Proxies, func(p admin.Proxy) proxy { return proxy{p} })
+	snap.changes = lists.Map(p.journal.Entries(), func(e journal.Entry) change { return change{e} })
 	snap.addServices(p.catalog.Services())
+	snap.addTags(p.catalog)
 	snap.addProblems(status.Problems)
-	snap.addCalls()
-	snap.Tally.Services, snap.Tally.Instances = serviceRows.tally(snap.services), instanceRows.tally(snap.instances)
-	snap.Tally.Routes, snap.Tally.Proxies = routeRows.tally(snap.routes), proxyRows.tally(snap.proxies)
-	snap.Tally.Problems = problemRows.tally(snap.problems)
+	snap.addCalls(p.inspector.Survey())
+	snap.Tally.Services, snap.Tally.Instances = tallyOf(snap.services), tallyOf(snap.instances)
+	snap.Tally.Routes, snap.Tally.Proxies, snap.Tally.Problems = tallyOf(snap.routes), tallyOf(snap.proxies), tallyOf(snap.problems)
 	return snap, nil
+}
+
+func routesOf(all []explain.Route) []route {
+	return lists.Map(all, func(r explain.Route) route { return route{Route: r} })
 }
 
 func (snap *snapshot) addServices(all []*merged.Service) {
 	for _, registered := range all {
 		s := &service{Service: registered, Name: registered.Name.String()}
-		for i := range s.Endpoints {
-			if s.Endpoints[i].Serving() {
+		s.instances = instancesOf(s.Name, registered.Instances())
+		for _, i := range s.instances {
+			if i.Serving() {
 				s.Serving++
 			}
 		}
-		snap.services, snap.instances = append(snap.services, s), append(snap.instances, instancesOf(s.Name, s.Endpoints)...)
+		snap.services, snap.instances = append(snap.services, s), append(snap.instances, s.instances...)
 		snap.byName[s.Name] = s
 		for i := range s.Sidecars {
 			if member := s.Sidecars[i].Service.String(); snap.byName[member] == nil {
@@ -159,43 +112,6 @@ func placeIn(s *service, p catalog.Problem) string {
 		return strings.TrimSpace(p.About.Part + " (" + p.About.Origin + ")")
 	}
 	return p.About.Part
-}
-
-// addCalls builds the graph of calls, and counts the routes and the callers of each service.
-func (snap *snapshot) addCalls() {
-	snap.calls = newGraph()
-	called := func(name string) *node {
-		if s := snap.byName[name]; s != nil {
-			return snap.calls.node(nodeKey{Name: s.Name}, s)
-		}
-		return snap.calls.node(nodeKey{Name: name}, nil)
-	}
-	for _, route := range snap.routes {
-		if !route.Served {
-			continue
-		}
-		for _, name := range destinations(route) {
-			to := called(name)
-			snap.calls.link(snap.calls.node(nodeKey{Name: route.Gateway, Gateway: true}, nil), to)
-			if to.service != nil {
-				to.service.Routes++
-			}
-		}
-	}
-	for _, s := range snap.services {
-		for _, name := range s.Upstreams {
-			to := called(name)
-			isNew := snap.calls.link(called(s.Name), to)
-			if isNew && to.service != nil {
-				to.service.Callers++
-			}
-		}
-	}
-}
-
-// destinations returns the services that a route leads to, sorted.
-func destinations(route explain.Route) []string {
-	return lists.SortedSet(lists.FlatMap(route.To, func(target explain.Target) []string { return target.Services }))
 }
 
 const (

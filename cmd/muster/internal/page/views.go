@@ -5,44 +5,51 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster/muster/cmd/muster/internal/admin"
-	"github.com/muster/muster/cmd/muster/internal/page/journal"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/text/suggest"
 )
 
 // These return the page of each list that the visit asks for.
 
-func (v *visit) Services() listing[*service]     { return serviceRows.page(v, v.services) }
-func (v *visit) Instances() listing[instance]    { return instanceRows.page(v, v.instances) }
-func (v *visit) Routes() listing[explain.Route]  { return routeRows.page(v, v.routes) }
-func (v *visit) Proxies() listing[admin.Proxy]   { return proxyRows.page(v, v.proxies) }
-func (v *visit) Problems() listing[problem]      { return problemRows.page(v, v.problems) }
-func (v *visit) Changes() listing[journal.Entry] { return changeRows.page(v, v.changes) }
+func (v *visit) Services() listing[*service]   { return filtered(v, v.services) }
+func (v *visit) Instances() listing[*instance] { return filtered(v, v.instances) }
+func (v *visit) Routes() listing[route]        { return filtered(v, v.routes) }
+func (v *visit) Proxies() listing[proxy]       { return filtered(v, v.proxies) }
+func (v *visit) Problems() listing[problem]    { return filtered(v, v.problems) }
+func (v *visit) Changes() listing[change]      { return filtered(v, v.changes) }
+
+// Calls returns a page of all calls, or of those from and to the name in the query.
+func (v *visit) Calls() listing[*call] {
+	if name := v.Param("name"); name != "" {
+		return filtered(v, v.graph.callsOf(v.graph.named(name)))
+	}
+	return filtered(v, v.graph.calls)
+}
 
 // excerpts are the lists of a view that has several.
 type excerpts struct {
 	Services  listing[*service]
-	Instances listing[instance]
-	Routes    listing[explain.Route]
-	Proxies   listing[admin.Proxy]
+	Instances listing[*instance]
+	Routes    listing[route]
+	Proxies   listing[proxy]
 	Problems  listing[problem]
-	Changes   listing[journal.Entry]
+	Changes   listing[change]
 }
 
 // Search returns an excerpt of the matches in every list.
 func (v *visit) Search() excerpts {
 	return excerpts{
-		serviceRows.found(v, v.services), instanceRows.found(v, v.instances), routeRows.found(v, v.routes),
-		proxyRows.found(v, v.proxies), problemRows.found(v, v.problems), changeRows.found(v, v.changes),
+		found(v, "services", v.services), found(v, "instances", v.instances), found(v, "routes", v.routes),
+		found(v, "proxies", v.proxies), found(v, "problems", v.problems), found(v, "changes", v.changes),
 	}
 }
 
 // Latest returns the first problems and changes, for the overview.
 func (v *visit) Latest() excerpts {
-	return excerpts{Problems: problemRows.excerpt(v.problems, ""), Changes: changeRows.excerpt(v.changes, "")}
+	return excerpts{Problems: excerpt(v.problems, link("problems")), Changes: excerpt(v.changes, link("changes"))}
 }
 
 // concern is a line at the top of the overview.
@@ -70,7 +77,7 @@ func (v *visit) Concerns() (concerns []concern) {
 	count(bad, v.Tally.Proxies.Bad, "proxy", " with a rejected update", "proxies")
 	count(bad, v.Tally.Routes.Bad, "route", " not forwarding", "routes")
 	count(bad, v.Tally.Problems.Bad, "error", "", "problems")
-	count(warn, len(lists.Filter(v.proxies, func(p admin.Proxy) bool { return p.NeedsRestart })), "proxy", " to restart", "proxies")
+	count(warn, len(lists.Filter(v.proxies, func(p proxy) bool { return p.NeedsRestart })), "proxy", " to restart", "proxies")
 	count(warn, v.Tally.Problems.Warn, "warning", "", "problems")
 	return concerns
 }
@@ -86,7 +93,7 @@ type serviceDetails struct {
 // backend is a pool that another tool's tags put a service's instances in.
 type backend struct {
 	Name, Gateway string
-	Instances     listing[instance]
+	Instances     listing[*instance]
 }
 
 // ServiceDetails returns the details of the service that the query names, or nil if it is not registered.
@@ -96,15 +103,20 @@ func (v *visit) ServiceDetails() *serviceDetails {
 		return nil
 	}
 	d := &serviceDetails{Service: s, Explanation: v.explain(explain.Question{About: []string{s.Name}})}
-	d.Instances = instanceRows.page(v, instancesOf(s.Name, s.Endpoints))
-	d.Routes = routeRows.excerpt(lists.Filter(v.routes, func(r explain.Route) bool {
-		return r.Origin.Service == s.Name || slices.Contains(destinations(r), s.Name)
-	}), s.Name)
-	d.Proxies = proxyRows.excerpt(lists.Filter(v.proxies, func(p admin.Proxy) bool { return v.byName[p.Service] == s }), s.Name)
-	d.Problems = problemRows.excerpt(lists.Filter(v.problems, func(p problem) bool { return p.Service == s.Name }), s.Name)
-	d.Changes = changeRows.excerpt(lists.Filter(v.changes, func(e journal.Entry) bool { return e.Service == s.Name }), s.Name)
+	d.Instances = filtered(v, s.instances)
+	d.Routes = excerpt(lists.Filter(v.routes, func(r route) bool {
+		return r.Origin.Service == s.Name || slices.Contains(r.destinations(), s.Name)
+	}), link("routes", "q", s.Name))
+	d.Proxies = excerpt(lists.Filter(v.proxies, func(p proxy) bool { return v.byName[p.Service] == s }), link("proxies", "q", s.Name))
+	d.Problems = excerpt(lists.Filter(v.problems, func(p problem) bool { return p.Service == s.Name }), link("problems", "q", s.Name))
+	d.Changes = excerpt(lists.Filter(v.changes, func(c change) bool { return c.Service == s.Name }), link("changes", "q", s.Name))
 	for _, b := range s.Backends {
-		d.Backends = append(d.Backends, backend{b.Name.String(), b.Fleet, instanceRows.excerpt(instancesOf(s.Name, b.Endpoints), s.Name)})
+		// A backend that only repeats the list of instances is left out.
+		same := func(e merged.Endpoint, i *instance) bool { return e.ID == i.ID && slices.Equal(e.Dial, i.Dial) }
+		if !slices.EqualFunc(b.Endpoints, s.instances, same) {
+			instances := excerpt(instancesOf(s.Name, b.Endpoints), link("explain", "q", s.Name))
+			d.Backends = append(d.Backends, backend{b.Name.String(), b.Fleet, instances})
+		}
 	}
 	return d
 }
@@ -126,7 +138,7 @@ type entry struct {
 // Tone is the colour of the entry's count. Most lists always have something in trouble, so only that of problems stands out.
 func (e entry) Tone() tone {
 	switch {
-	case e.View != problemRows.view:
+	case e.View != "problems":
 		return idle
 	case e.Tally.Bad > 0:
 		return bad
@@ -179,15 +191,15 @@ func (v *visit) explain(question explain.Question) *explanation {
 func (v *visit) Asked() string   { return strings.Join(v.query["q"], " ") }
 func (v *visit) Headers() string { return strings.Join(v.query["header"], "\n") }
 
-// requestLink returns a link that explains a request for a route, or "" if the route matches on more than a host and a path.
-func requestLink(route explain.Route) string {
-	if !route.Served || route.Protocol != "http" || strings.ContainsAny(route.Match, "* ") {
+// Link explains a request for the route. It is empty if the route matches on more than a host and a path.
+func (r route) Link() string {
+	if !r.Served || r.Protocol != "http" || strings.ContainsAny(r.Match, "* ") {
 		return ""
 	}
-	return link("explain", "q", route.Match, "gateway", route.Gateway, "listener", route.Listener)
+	return link("explain", "q", r.Match, "gateway", r.Gateway, "listener", r.Listener)
 }
 
-// completeURL gives the question of a [requestLink] the scheme and the port of its listener.
+// completeURL gives the question of a [route.Link] the scheme and the port of its listener.
 func (v *visit) completeURL() {
 	if v.Param("listener") == "" || !v.Ready {
 		return
@@ -215,8 +227,8 @@ type example struct{ Text, Link string }
 
 // Examples returns some questions that this catalog has answers to.
 func (v *visit) Examples() (examples []example) {
-	if i := slices.IndexFunc(v.routes, func(r explain.Route) bool { return requestLink(r) != "" }); i >= 0 {
-		examples = append(examples, example{v.routes[i].Match, requestLink(v.routes[i])})
+	if i := slices.IndexFunc(v.routes, func(r route) bool { return r.Link() != "" }); i >= 0 {
+		examples = append(examples, example{v.routes[i].Match, v.routes[i].Link()})
 	}
 	if len(v.services) == 0 {
 		return examples

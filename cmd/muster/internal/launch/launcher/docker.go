@@ -6,11 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
+	"github.com/muster/muster/internal/text/shell"
 )
 
 // asCaller are the options of docker run that let Envoy use the caller's files and sockets. Started as root, Envoy's
@@ -74,24 +74,11 @@ func Docker(plan *bootstrap.Plan, sockets []string, files bootstrap.TLS, isGatew
 			mount(file + ":" + file + ":ro")
 		}
 	}
-	docker, image, args := ShellWords(words...), []string{plan.Launch.Image}, plan.Launch.Args("/bootstrap.json", nil)
+	docker, image, args := shell.Words(words...), []string{plan.Launch.Image}, plan.Launch.Args("/bootstrap.json", nil)
 	docker += userOptions(isGateway, plan.Private || slices.Contains(words, "--volume"))
 	if plan.Private {
-		return fmt.Appendf(nil, privateScript, &inline, docker, ShellWords(slices.Concat(image, args)...)), nil
+		return fmt.Appendf(nil, privateScript, &inline, docker, shell.Words(slices.Concat(image, args)...)), nil
 	}
 	// The first two arguments name the bootstrap's file.
-	return []byte(docker + " " + ShellWords(slices.Concat(image, args[2:], []string{"--config-yaml", inline.String()})...) + "\n"), nil
-}
-
-var plainWord = regexp.MustCompile(`^[\w@+=:,./-]+$`)
-
-// ShellWords quotes the words of a command for a POSIX shell.
-func ShellWords(words ...string) string {
-	quoted := slices.Clone(words)
-	for i, word := range words {
-		if !plainWord.MatchString(word) {
-			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(quoted, " ")
+	return []byte(docker + " " + shell.Words(slices.Concat(image, args[2:], []string{"--config-yaml", inline.String()})...) + "\n"), nil
 }

@@ -1,20 +1,11 @@
 package launcher
 
 import (
-	"os/exec"
 	"strings"
 	"testing"
 
 	"github.com/muster/muster/catalog"
 )
-
-func TestShellWordsSurviveAShell(t *testing.T) {
-	words := []string{"", "a b", "it's", `"$HOME"`, "`id`", "a\nb", `\`, "*", "~", "#", "é"}
-	got, err := exec.CommandContext(t.Context(), "sh", "-c", `printf '%s\0' `+ShellWords(words...)).Output()
-	if want := strings.Join(words, "\x00") + "\x00"; err != nil || string(got) != want {
-		t.Errorf("got %q, %v; want %q", got, err, want)
-	}
-}
 
 func TestControlCharactersAreEscaped(t *testing.T) {
 	const text = "a\n\"\\"

@@ -8,6 +8,7 @@ import (
 	"unicode"
 
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
+	"github.com/muster/muster/internal/text/shell"
 )
 
 // Unit is a systemd service that runs muster run.
@@ -49,7 +50,7 @@ func Systemd(unit Unit, plan *bootstrap.Plan) ([]byte, error) {
 
 // unitWord quotes one word for a unit file.
 func unitWord(word string) string {
-	if plainWord.MatchString(word) {
+	if shell.Words(word) == word {
 		return word
 	}
 	var quoted strings.Builder

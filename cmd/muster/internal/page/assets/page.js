@@ -1,4 +1,3 @@
-"use strict";
 // The server renders every view. This fetches them with the token, and keeps the one on show up to date.
 
 const root = document.documentElement;
@@ -6,6 +5,8 @@ const byId = (id) => document.getElementById(id);
 
 const POLL_MS = 1500;
 const TYPING_MS = 150;
+// After STALE_MS with no answer the page says that its view is old, and after TIMEOUT_MS it asks again.
+const STALE_MS = 3000;
 const TIMEOUT_MS = 30000;
 
 // A browser that is set to block storage throws on any use of it.
@@ -27,25 +28,10 @@ const theme = stored("localStorage", "muster-theme");
 
 let request = null;
 let timer = 0;
-
-// patch makes one node like another and touches only what differs, so that focus, selection,
-// scrolling and what has been typed all stay.
-function patch(node, wanted) {
-  if (node.isEqualNode(wanted)) return;
-  if (node.nodeName !== wanted.nodeName || node.id !== wanted.id) return node.replaceWith(wanted);
-  if (node.nodeType !== Node.ELEMENT_NODE) return void (node.nodeValue = wanted.nodeValue);
-  if (node.nodeName === "DETAILS") wanted.open = node.open;
-  for (const name of node.getAttributeNames()) {
-    if (!wanted.hasAttribute(name)) node.removeAttribute(name);
-  }
-  for (const { name, value } of wanted.attributes) {
-    if (node.getAttribute(name) !== value) node.setAttribute(name, value);
-  }
-  const children = [...node.childNodes];
-  const wantedChildren = [...wanted.childNodes];
-  wantedChildren.forEach((child, i) => (i < children.length ? patch(children[i], child) : node.append(child)));
-  children.slice(wantedChildren.length).forEach((child) => child.remove());
-}
+let staleTimer = 0;
+let answeredAt = new Date();
+// arriving is true from a change of place until its view is on show.
+let arriving = false;
 
 function notify(text) {
   byId("notice").textContent = text;
@@ -67,74 +53,79 @@ async function fetchView(signal) {
 
 function show(view) {
   const refused = view.getElementById("sign-in") && token.get();
-  if (refused) token.set(null);
+  if (refused) forget();
   root.classList.toggle("signed-in", Boolean(token.get()));
   notify(refused ? "The server does not take that token." : "");
   document.title = view.title;
-  patch(document.querySelector("#frame, #sign-in"), view.querySelector("#frame, #sign-in"));
-  highlight(document.querySelector(".box:hover"));
+  if (shownStep !== currentStep() && byId("frame") && view.getElementById("frame")) changeView(view.querySelector("main"));
+  holdingPlace(() => patch(document.querySelector("#frame, #sign-in"), view.querySelector("#frame, #sign-in")));
+  if (arriving) byId("search")?.form.reset();
+  [shownStep, arriving, answeredAt] = [currentStep(), false, new Date()];
+  settleMaps();
 }
 
-// stale is true from a change of place until its view is on show.
-let stale = false;
+// setSilence says why the view on show is old, or with "" that it is not.
+function setSilence(why) {
+  clearTimeout(staleTimer);
+  staleTimer = 0;
+  root.classList.toggle("offline", Boolean(why));
+  if (why) notify(`The server does not answer (${why}).` + (byId("frame") ? ` This is what it said at ${answeredAt.toLocaleTimeString()}.` : ""));
+}
 
-async function refresh() {
+function stopAsking() {
   clearTimeout(timer);
   request?.abort();
+}
+
+async function refresh() {
+  stopAsking();
   const { signal } = (request = new AbortController());
+  staleTimer ||= setTimeout(setSilence, STALE_MS, "still waiting");
   try {
     const view = await fetchView(signal);
     if (signal.aborted) return;
-    // Without its ID it is replaced, not patched.
-    if (stale) document.querySelector("main")?.removeAttribute("id");
+    setSilence("");
     show(view);
-    if (stale) byId("search")?.form.reset();
-    stale = false;
-    root.classList.remove("offline");
   } catch (error) {
     if (signal.aborted) return;
-    root.classList.add("offline");
-    notify(`The server does not answer (${error.message}). This is the last that it said.`);
+    setSilence(error.message);
   }
   timer = setTimeout(poll, POLL_MS);
 }
 
 function poll() {
   const wanted = token.get() || !byId("sign-in");
-  if (wanted && !document.hidden && (stale || !root.classList.contains("paused"))) refresh();
+  const paused = root.classList.contains("paused") && !root.classList.contains("offline");
+  if (wanted && !document.hidden && (arriving || !paused)) refresh();
 }
 
-// arrive starts a view afresh, where refresh keeps what the visitor has done to it.
+// arrive shows the view of another step of the history, where refresh keeps the one on show up to date.
 function arrive() {
-  stale = true;
+  arriving = true;
   return refresh();
 }
 
 async function go(url) {
   history.pushState(null, "", url);
   await arrive();
-  scrollTo(0, 0);
   if (!new URL(location).searchParams.has("q")) document.querySelector("#view-explain #question")?.focus();
+}
+
+// forget drops the token, and all that it was used to see.
+function forget() {
+  token.set(null);
+  leftViews.clear();
+  byId("frame")?.replaceWith(byId("signed-out").content.cloneNode(true));
+  root.classList.remove("signed-in", "paused");
 }
 
 function urlOf(form) {
   return "?" + new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
 }
 
-function highlight(box) {
-  const map = box?.closest(".map");
-  document.querySelectorAll(".map.tracing, .map .traced").forEach((node) => node.classList.remove("tracing", "traced"));
-  if (!map) return;
-  map.classList.add("tracing");
-  box.classList.add("traced");
-  for (const arrow of map.querySelectorAll(`[data-from="${box.dataset.box}"], [data-to="${box.dataset.box}"]`)) {
-    arrow.classList.add("traced");
-    for (const end of [arrow.dataset.from, arrow.dataset.to]) map.querySelector(`[data-box="${end}"]`).classList.add("traced");
-  }
-}
-
 const buttons = {
   pause() {
+    if (root.classList.contains("offline")) return refresh();
     root.classList.toggle("paused");
     poll();
   },
@@ -145,8 +136,12 @@ const buttons = {
     root.dataset.theme = theme.get() ?? "";
   },
   "sign-out"() {
-    token.set(null);
-    arrive();
+    stopAsking();
+    forget();
+    setSilence("");
+    notify("");
+    document.title = "Sign in · Muster";
+    byId("token").focus();
   },
 };
 
@@ -174,10 +169,10 @@ addEventListener("input", ({ target: { form } }) => {
   if (!form?.matches("[data-as-you-type]")) return;
   // One search is one step of the history, however many keys it takes.
   const sameView = new URL(location).searchParams.get("view") === form.elements.view.value;
-  history[sameView ? "replaceState" : "pushState"](null, "", urlOf(form));
-  stale = false;
-  request?.abort();
-  clearTimeout(timer);
+  if (sameView) history.replaceState(history.state, "", urlOf(form));
+  else history.pushState(null, "", urlOf(form));
+  arriving = false;
+  stopAsking();
   timer = setTimeout(refresh, TYPING_MS);
 });
 
@@ -189,11 +184,12 @@ addEventListener("keydown", (event) => {
   }
 });
 
-addEventListener("pointerover", (event) => highlight(event.target.closest?.(".box")));
-addEventListener("focusin", (event) => highlight(event.target.closest?.(".box")));
 addEventListener("popstate", arrive);
 document.addEventListener("visibilitychange", poll);
-addEventListener("DOMContentLoaded", () => (byId("sign-in") ? poll() : (timer = setTimeout(poll, POLL_MS))));
+addEventListener("DOMContentLoaded", () => {
+  settleMaps();
+  timer = setTimeout(poll, byId("sign-in") ? 0 : POLL_MS);
+});
 
 root.dataset.theme = theme.get() ?? "";
 root.classList.add("scripted");

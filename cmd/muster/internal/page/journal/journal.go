@@ -123,33 +123,21 @@ func describe(before, after *merged.Service) []string {
 	case before == nil:
 		before = &merged.Service{Protocol: after.Protocol, Meshed: after.Meshed, Source: after.Source}
 		out.addf("registered")
+	default:
+		out.otherSettings(before, after)
 	}
 	out.settings(before, after)
+	// A problem goes by its cause, so that it is the same one when its line in a file shifts.
 	out.names("problem", "found", "gone", problemsOf(before), problemsOf(after))
-	out.instances(before.Endpoints, after.Endpoints)
+	out.instances(before.Instances(), after.Instances())
 	out.routes(before, after)
-	out.names("upstream", "added", "removed", upstreamsOf(before), upstreamsOf(after))
-	if len(out.lines) == 0 && !reflect.DeepEqual(before, after) {
-		out.addf("other settings changed")
-	}
+	out.sidecars(before, after)
+	definitions(&out, "middleware", middlewaresOf(before), middlewaresOf(after))
+	definitions(&out, "backend", backendsOf(before), backendsOf(after))
 	if out.omitted > 0 {
 		return append(out.lines, fmt.Sprintf("and %d more", out.omitted))
 	}
 	return out.lines
-}
-
-func (out *summary) settings(before, after *merged.Service) {
-	if before.Source != after.Source {
-		out.addf("now from %s, not %s", after.Source, before.Source)
-	}
-	if before.Protocol != after.Protocol {
-		out.addf("protocol is now %s", cmp.Or(after.Protocol, "the default"))
-	}
-	if after.Meshed && !before.Meshed {
-		out.addf("joined the mesh")
-	} else if before.Meshed && !after.Meshed {
-		out.addf("left the mesh")
-	}
 }
 
 func (out *summary) instances(before, after []merged.Endpoint) {
@@ -189,6 +177,17 @@ func (out *summary) instance(was, is *merged.Endpoint) {
 		out.addf("%s has weight %d, not %d", is.ID, is.Weight, was.Weight)
 	case was.Health != is.Health:
 		out.addf("%s is %s", is.ID, is.Health)
+	case is.Held && !was.Held:
+		out.addf("%s has left its catalog, and its removal is held", is.ID)
+	case was.Held && !is.Held:
+		out.addf("%s is back in its catalog", is.ID)
+	case is.Unseen != "" && was.Unseen == "":
+		out.addf("%s is out of its catalog's sight: %s", is.ID, is.Unseen)
+	case is.Unseen == "" && was.Unseen != "":
+		out.addf("%s is in its catalog's sight again", is.ID)
+	case !was.Equal(is):
+		// Whether an instance stands by follows from what happens to the others, which have their own lines.
+		out.changed(is.ID, changedSettings(was, is, "Reason", "Unseen", "Standby"))
 	}
 }
 
@@ -196,41 +195,48 @@ func (out *summary) routes(before, after *merged.Service) {
 	if reflect.DeepEqual(before.Routes, after.Routes) && reflect.DeepEqual(before.TCPRoutes, after.TCPRoutes) {
 		return
 	}
-	if was, is := routesOf(before), routesOf(after); maps.Equal(was, is) {
-		out.addf("the settings of a route changed")
-	} else {
-		out.names("route", "added", "removed", was, is)
-	}
+	definitions(out, "route", routesOf(before), routesOf(after))
 }
 
 type nameSet map[string]bool
 
+func (names nameSet) sorted() []string { return slices.Sorted(maps.Keys(names)) }
+
 // names adds a line for each name that came, and for each that went.
 func (out *summary) names(noun, came, went string, before, after nameSet) {
-	for _, name := range slices.Sorted(maps.Keys(after)) {
+	for _, name := range after.sorted() {
 		if !before[name] {
 			out.addf("%s %s: %s", noun, came, name)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(before)) {
+	for _, name := range before.sorted() {
 		if !after[name] {
 			out.addf("%s %s: %s", noun, went, name)
 		}
 	}
 }
 
-// routesOf returns a name for each route of a service: its match, or for TCP its tags.
-func routesOf(s *merged.Service) nameSet {
-	names := nameSet{}
+// anyRoute is an HTTP route or a TCP one.
+type anyRoute struct {
+	http *routing.Route
+	tcp  *routing.TCPRoute
+}
+
+// routesOf returns the routes of a service by name, which is each match, or for TCP the tags.
+func routesOf(s *merged.Service) map[string][]anyRoute {
+	byName := map[string][]anyRoute{}
 	for _, route := range s.Routes {
 		for _, match := range route.Rule {
-			names[withoutValues(match).String()] = true
+			// A route that gains a match stays the same for its other ones.
+			one, name := route, withoutValues(match).String()
+			one.Rule, one.Tags = routing.Rule{match}, ""
+			byName[name] = append(byName[name], anyRoute{http: &one})
 		}
 	}
 	for _, route := range s.TCPRoutes {
-		names[route.Tags] = true
+		byName[route.Tags] = append(byName[route.Tags], anyRoute{tcp: &route})
 	}
-	return names
+	return byName
 }
 
 // withoutValues hides the values of a match's headers and query parameters, which may be credentials.

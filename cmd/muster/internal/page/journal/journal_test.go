@@ -33,6 +33,17 @@ func TestWhatAChangeIsCalled(t *testing.T) {
 			Placement: routing.Placement{Priority: priority}, Rule: routing.Rule{{{Subject: routing.Host, Test: routing.Is, Value: host}}},
 		}}}
 	}
+	mistakenAt := func(origin string) *merged.Service {
+		return &merged.Service{Problems: []catalog.Problem{{Subject: origin, About: catalog.Subject{Origin: origin}, Cause: "bad tag"}}}
+	}
+	edited := func(edit func(*merged.Endpoint)) *merged.Service {
+		s := with(serving("a", 80))
+		edit(&s.Endpoints[0])
+		return s
+	}
+	inBackend := func(port uint16) *merged.Service {
+		return &merged.Service{Endpoints: []merged.Endpoint{{ID: "a"}}, Backends: []merged.Backend{{Endpoints: []merged.Endpoint{serving("a", port)}}}}
+	}
 	for _, c := range []struct {
 		before, after *merged.Service
 		want          string
@@ -50,10 +61,19 @@ func TestWhatAChangeIsCalled(t *testing.T) {
 		{routed("a.test", 0), routed("b.test", 0), "route added: b.test/; route removed: a.test/"},
 		{with(), &merged.Service{Routes: []routing.Route{{Rule: routing.Rule{{{Subject: routing.Header, Key: "x-key", Test: routing.Is, Value: "secret"}}}}}},
 			`route added: */ and header "x-key" is "…"`},
-		{routed("a.test", 0), routed("a.test", 1), "the settings of a route changed"},
+		{routed("a.test", 0), routed("a.test", 1), "route changed: a.test/"},
 		{with(), &merged.Service{Sidecars: []merged.Sidecar{{Upstreams: []merged.Upstream{{Service: api}}}}}, "upstream added: api"},
 		{&merged.Service{Problems: []catalog.Problem{{Cause: "bad tag"}}}, with(), "problem gone: bad tag"},
-		{with(), &merged.Service{RoutedBy: []string{"web"}}, "other settings changed"},
+		{with(), &merged.Service{RoutedBy: []string{"web"}}, "settings changed: services that may route to it"},
+		{mistakenAt("catalog.yaml:3"), mistakenAt("catalog.yaml:4"), ""},
+		{with(), &merged.Service{Seniority: merged.Seniority{Sequence: 2}}, ""},
+		{with(serving("a", 80)), edited(func(e *merged.Endpoint) { e.Standby, e.Reason = true, "other words" }), ""},
+		{with(serving("a", 80)), edited(func(e *merged.Endpoint) { e.Held = true }), "a has left its catalog, and its removal is held"},
+		{edited(func(e *merged.Endpoint) { e.Unseen = "its agent is down" }), with(serving("a", 80)), "a is in its catalog's sight again"},
+		{with(serving("a", 80)), edited(func(e *merged.Endpoint) { e.SidecarAddress.Port = 1 }), "a changed: sidecar address"},
+		{&merged.Service{Sidecars: make([]merged.Sidecar, 1)}, &merged.Service{Sidecars: []merged.Sidecar{{Inbound: &merged.Inbound{}}}},
+			"sidecars changed: inbound listener or allowed callers"},
+		{inBackend(80), inBackend(81), "a moved from 10.0.0.1:80 to 10.0.0.1:81"},
 	} {
 		var j Journal
 		j.Record(changeTo(c.before))

@@ -1,0 +1,113 @@
+package page
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/lists"
+	"github.com/muster/muster/internal/model/merged"
+)
+
+// addTags gives services and instances the tags with which they are registered.
+func (snap *snapshot) addTags(whole *merged.Catalog) {
+	type registrationKey struct {
+		source string
+		name   catalog.ServiceName
+	}
+	registered, read := map[registrationKey]*catalog.Service{}, map[string]bool{}
+	for _, s := range snap.services {
+		for _, source := range s.Sources() {
+			if !read[source] {
+				read[source] = true
+				for _, r := range whole.Registrations(source) {
+					registered[registrationKey{source, r.Name}] = r
+				}
+			}
+		}
+		// The members of a pool leave their own names on their instances' sidecars.
+		members := []registrationKey{{s.Source, s.Service.Name}}
+		for i := range s.Sidecars {
+			members = lists.AppendNew(members, registrationKey{s.Sidecars[i].Source, s.Sidecars[i].Service})
+		}
+		for _, member := range members {
+			if r := registered[member]; r != nil {
+				s.addTags(member.source, r)
+			}
+		}
+	}
+}
+
+// addTags takes the tags of one of the registered services that the service is made of.
+func (s *service) addTags(source string, registered *catalog.Service) {
+	s.tags = append(s.tags, registered.Tags...)
+	type instanceKey struct{ source, node, id string }
+	own := make(map[instanceKey][]string, len(registered.Instances))
+	for i := range registered.Instances {
+		own[instanceKey{source, registered.Instances[i].Node.Name, registered.Instances[i].ID}] = registered.Instances[i].Tags
+	}
+	for _, i := range s.instances {
+		if tags, found := own[instanceKey{i.Source, i.Node, i.ID}]; found {
+			i.sharedTags, i.ownTags = registered.Tags, tags
+		}
+	}
+}
+
+// Tags returns the distinct tags of the service and its instances, as they are shown.
+func (s *service) Tags() []string {
+	all := slices.Clone(s.tags)
+	for n, i := range s.instances {
+		if n == 0 || !slices.Equal(i.ownTags, s.instances[n-1].ownTags) {
+			all = append(all, i.ownTags...)
+		}
+	}
+	return shownTags(all)
+}
+
+// Tags returns the tags of the instance, as they are shown.
+func (i *instance) Tags() []string { return shownTags(slices.Concat(i.sharedTags, i.ownTags)) }
+
+// shownTags returns tags without their secrets. Those of the tools that Muster knows come last, since routes show what
+// they mean, and a row has room for only a few.
+func shownTags(tags []string) []string {
+	tags = lists.SortedSet(lists.Map(tags, withoutSecret))
+	known := lists.Filter(tags, isForProxies)
+	return append(slices.DeleteFunc(tags, isForProxies), known...)
+}
+
+func isForProxies(tag string) bool {
+	return slices.ContainsFunc([]string{"muster.", "traefik.", "urlprefix-", "HAPROXY_"}, func(prefix string) bool { return strings.HasPrefix(tag, prefix) })
+}
+
+// A tag may be for any tool, so these are broad: the parts of a key, and those of a value, that suggest a secret.
+var (
+	secretKeys = []string{
+		"auth", "token", "key", "secret", "pass", "pwd", "cookie", "session", "sign", "salt", "hash", "user", "cred", "private",
+		"head", "query", "jwt", "jwks", "dsn", "cert", "webhook", "patch", "license", "plugin",
+	}
+	secretValues = []string{"?", "$", "{", "header", "query", "bearer", "basic ", "pass", "pwd", "secret", "token", "key=", "key:", "auth=", "-----", "eyj"}
+)
+
+const maxTagLength = 200
+
+// withoutSecret returns a tag that is safe to show and to search: one that may hold a secret loses its value.
+func withoutSecret(tag string) string {
+	hasAny := func(text string, parts []string) bool {
+		text = strings.ToLower(text)
+		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
+	}
+	end := strings.IndexAny(tag, "=: ")
+	if end < 0 {
+		end = len(tag)
+	}
+	key, value := tag[:end], tag[min(end+1, len(tag)):]
+	// A password in an address comes between a colon and an at sign.
+	beforeAt := tag[:max(0, strings.LastIndex(tag, "@"))]
+	if value != "" && (hasAny(key, secretKeys) || hasAny(value, secretValues) || strings.Contains(beforeAt, ":")) {
+		tag = tag[:end+1] + "…"
+	}
+	if len(tag) > maxTagLength {
+		return strings.ToValidUTF8(tag[:maxTagLength], "") + "…"
+	}
+	return tag
+}
