@@ -40,6 +40,16 @@ const (
 	ProblemInstancesUnseen ProblemKind = "instances_unseen"
 	// ProblemCertificateNotIssued is a mesh certificate that its authority does not sign.
 	ProblemCertificateNotIssued ProblemKind = "certificate_not_issued"
+	// ProblemNothingServing is a service none of whose instances gets traffic, though nobody has taken them out.
+	ProblemNothingServing ProblemKind = "nothing_serving"
+	// ProblemInstanceFailing is an instance whose requests or connections keep failing.
+	ProblemInstanceFailing ProblemKind = "instance_failing"
+	// ProblemCheckFailing is an instance that fails the check which proxies make.
+	ProblemCheckFailing ProblemKind = "check_failing"
+	// ProblemInstanceEjected is an instance that proxies have set aside after failures.
+	ProblemInstanceEjected ProblemKind = "instance_ejected"
+	// ProblemSidecarAbsent is a sidecar that is registered and not connected.
+	ProblemSidecarAbsent ProblemKind = "sidecar_absent"
 )
 
 // Subject is the thing that a problem is about.

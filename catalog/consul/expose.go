@@ -57,7 +57,7 @@ func (m *proxyMapping) exposeCheck(check wireCheck) {
 	port, path := check.ExposedPort, catalog.ExposedPath{AppPort: m.result.App.Port, Protocol: catalog.HTTP, ForCheck: true}
 	if check.Type == "grpc" {
 		path.Path, path.Protocol = "/grpc.health.v1.Health/Check", catalog.HTTP2
-	} else if target, err := url.Parse(string(check.Output)); err == nil && check.Output != "" {
+	} else if target, err := url.Parse(check.Output.url); err == nil && check.Output.url != "" {
 		path.Path = cmp.Or(target.EscapedPath(), "/")
 		// An output from before the check was turned has a port of the application's.
 		if said, _ := strconv.Atoi(target.Port()); port == 0 && said >= firstExposedPort && said <= lastExposedPort {
@@ -109,7 +109,7 @@ func (a *agentChecks) refresh(ctx context.Context, c *client) (changed nameSet) 
 	targets := map[[2]string]wireCheck{}
 	for _, check := range checks {
 		if a.exposing[check.ServiceName] {
-			targets[[2]string{check.Node, check.CheckID}] = wireCheck{ExposedPort: check.ExposedPort, Output: check.Output}
+			targets[[2]string{check.Node, check.CheckID}] = wireCheck{ExposedPort: check.ExposedPort, Output: checkOutput{url: check.Output.url}}
 		}
 	}
 	if maps.Equal(targets, a.targets) {
@@ -133,7 +133,7 @@ func (a *agentChecks) overlay(service string, entries []*wireEntry) {
 		for j := range copied.Checks {
 			check := &copied.Checks[j]
 			target := a.targets[[2]string{entry.Node.Node, check.CheckID}]
-			check.ExposedPort, check.Output = cmp.Or(target.ExposedPort, check.ExposedPort), cmp.Or(target.Output, check.Output)
+			check.ExposedPort, check.Output.url = cmp.Or(target.ExposedPort, check.ExposedPort), cmp.Or(target.Output.url, check.Output.url)
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/go-bexpr"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/remote"
 	"github.com/muster/muster/internal/problem"
 )
 
@@ -140,6 +141,9 @@ func mapChecks(checks []wireCheck) (conditions []catalog.Condition) {
 			condition.Reason = fmt.Sprintf("check %q is %s", cmp.Or(check.Name, check.CheckID), condition.Health)
 			// A sidecar's alias check also mirrors maintenance and the node's state, but the instance
 			// and the proxy each carry those themselves.
+			if condition.Health == catalog.Critical {
+				condition.Output = remote.CheckOutput(check.Output.start)
+			}
 			condition.OwnCheck = check.ServiceID != ""
 			if !condition.OwnCheck {
 				condition.Reason = "node " + condition.Reason

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/muster/muster/catalog/internal/remote"
 )
 
 // These are the parts of Consul's answers that are used. The client's own types also decode check
@@ -35,7 +37,7 @@ type wireCheck struct {
 	Type        string
 	// ExposedPort is where the agent sends the check under expose.checks. Consul 1.7 does not say.
 	ExposedPort int
-	Output      checkURL
+	Output      checkOutput
 }
 
 // wireEntry is one registration, as the health endpoints list it.
@@ -143,21 +145,27 @@ func (p *wireProxy) UnmarshalJSON(data []byte) (err error) {
 	return err
 }
 
-// checkURL is the URL, without its query, that an HTTP check's output begins with, if it does.
-// The catalog has the target of an agent's check nowhere else. The rest of the output is not kept.
-type checkURL string
+// checkOutput is what is kept of a check's output.
+type checkOutput struct {
+	// url is the URL, without its query, that an HTTP check's output begins with, if it does.
+	// The catalog has the target of an agent's check nowhere else.
+	url string
+	// start is for [remote.CheckOutput].
+	start string
+}
 
 // outputURL matches JSON text, such as "HTTP GET URL: 200 OK" or "Get \"URL\": EOF".
 var outputURL = regexp.MustCompile(`^"(?:HTTP [A-Z]+ |[A-Z][a-z]+ (?:\\")?)(http://\S+?)(?:\\")?: `)
 
 // UnmarshalJSON reads a check's output.
-func (u *checkURL) UnmarshalJSON(output []byte) error {
-	var target string
+func (o *checkOutput) UnmarshalJSON(output []byte) error {
+	var target, text string
+	_ = json.Unmarshal(output, &text) // What is no string says nothing.
 	if match := outputURL.FindSubmatch(output); match != nil {
 		_ = json.Unmarshal([]byte(`"`+string(match[1])+`"`), &target) // A script may print anything, and then there is none.
 	}
 	target, _, _ = strings.Cut(target, "?")
-	*u = checkURL(target)
+	*o = checkOutput{target, remote.CutOutput(text)}
 	return nil
 }
 

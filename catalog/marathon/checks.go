@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/internal/remote"
 )
 
 const (
@@ -132,7 +133,13 @@ func (state checkState) conditions(task *wireTask) []catalog.Condition {
 	}
 	switch state.health {
 	case unhealthy:
-		conditions = append(conditions, catalog.Condition{Health: catalog.Critical, Reason: "a health check is failing", OwnCheck: true})
+		failing := catalog.Condition{Health: catalog.Critical, Reason: "a health check is failing", OwnCheck: true}
+		for _, result := range task.HealthResults {
+			if result.Alive != nil && !*result.Alive {
+				failing.Output = remote.CheckOutput(result.LastFailureCause)
+			}
+		}
+		conditions = append(conditions, failing)
 	case pending:
 		conditions = append(conditions, catalog.Condition{Health: catalog.Critical, Reason: "a health check has no result yet", OwnCheck: true})
 	}

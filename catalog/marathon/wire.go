@@ -89,7 +89,8 @@ type wireTask struct {
 	StartedAt     string   `json:"startedAt"`
 	Version       string   `json:"version"`
 	HealthResults []struct {
-		Alive *bool `json:"alive"`
+		Alive            *bool  `json:"alive"`
+		LastFailureCause string `json:"lastFailureCause"`
 	} `json:"healthCheckResults"`
 
 	// invalid is why the task cannot be trusted, if it cannot.

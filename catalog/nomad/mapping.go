@@ -10,6 +10,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/catalog/internal/nativetags"
+	"github.com/muster/muster/catalog/internal/remote"
 	"github.com/muster/muster/internal/problem"
 )
 
@@ -194,12 +195,21 @@ func (st *store) checkConditions(a *allocation, service *declaredService, name s
 			add(fmt.Sprintf("check %q is pending", result.Check))
 		default:
 			add(fmt.Sprintf("check %q is failing", result.Check))
+			conditions[len(conditions)-1].Output = result.describe()
 		}
 	}
 	if own == 0 {
 		add("its checks are pending")
 	}
 	return conditions
+}
+
+// describe returns what a failing check got. Nomad's output for an HTTP check is the body of the answer alone.
+func (r wireCheckResult) describe() string {
+	if r.StatusCode == 0 {
+		return remote.CheckOutput(r.Output)
+	}
+	return remote.CheckOutput(fmt.Sprintf("HTTP %d %s", r.StatusCode, r.Output))
 }
 
 // passesWithoutResults reports whether an allocation whose client has never given check results counts as passing. The

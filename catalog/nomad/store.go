@@ -136,11 +136,17 @@ func (st *store) setNodes(nodes map[ref]*wireNode) {
 // setResults stores an allocation's check results. A failure counts only if there have never been any.
 func (st *store) setResults(id string, answer pollAnswer) {
 	last, polled := st.results[id]
-	isNews := !polled || answer.err == nil && (last.err != nil || !slices.Equal(last.results, answer.results))
+	isNews := !polled || answer.err == nil && (last.err != nil || !slices.EqualFunc(last.results, answer.results, sameVerdict))
 	if isNews && st.allocations[id] != nil {
 		st.results[id] = answer
 		st.addServicesOf(id, st.unreported)
 	}
+}
+
+// sameVerdict compares two results but for their output, which may differ at every run.
+func sameVerdict(a, b wireCheckResult) bool {
+	a.Output = b.Output
+	return a == b
 }
 
 // addServicesOf adds to a set every service that an allocation bears on.

@@ -138,7 +138,9 @@ type wireCheck struct {
 }
 
 type wireCheckResult struct {
-	Service, Task, Check, Status string
+	Service, Task, Check, Status, Output string
+	// StatusCode is that of an HTTP check.
+	StatusCode int
 }
 
 type wireNode struct {

@@ -28,7 +28,6 @@ var proseEdges = map[string]string{
 	"nomad.describe":          "only the body of a 404 says that it is from Nomad",
 	"translate.MergePatch":    "protojson has no type for its errors, and starts them with a position",
 	"nack":                    "Envoy's rejections are only text",
-	"explain.mentions":        "it searches for the user's own host, and relies on no wording",
 	"dns01.redact":            "providers' libraries quote credentials in their errors, and it relies on no wording",
 }
 

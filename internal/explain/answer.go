@@ -6,9 +6,10 @@ import "github.com/muster/muster/catalog"
 
 // Answer is the answer to a [Question]. It has one of Request, Service and Call.
 type Answer struct {
-	// Flows says that traffic gets through to an instance, or is redirected.
+	// Flows says that traffic gets through to an instance, or is redirected. State says how well.
 	Flows   bool     `json:"flows"`
 	Summary string   `json:"summary"`
+	State   State    `json:"state"`
 	Request *Request `json:"request,omitempty"`
 	Service *Service `json:"service,omitempty"`
 	Call    *Call    `json:"call,omitempty"`
@@ -35,6 +36,9 @@ type Route struct {
 	// Served says that gateways have the route. Reason says why not, or why it forwards nothing even so.
 	Served bool   `json:"served"`
 	Reason string `json:"reason,omitempty"`
+	// Fix is set for a route that a tag has cost. Warning says what is wrong with one that forwards some requests.
+	Fix     string `json:"fix,omitempty"`
+	Warning string `json:"warning,omitempty"`
 }
 
 // Origin is who asked for a route.
@@ -49,7 +53,8 @@ type Origin struct {
 // Target is a pool that traffic is sent to.
 type Target struct {
 	// Name is that of a service, or NAME@DIALECT for a backend that another tool's tags define.
-	Name string `json:"name"`
+	Name      string `json:"name"`
+	IsBackend bool   `json:"backend,omitempty"`
 	// Services are those whose instances are in it.
 	Services []string `json:"services"`
 	// Cluster is Envoy's name for it.
@@ -90,12 +95,15 @@ type Instance struct {
 	Reason  string `json:"reason"`
 	// Check is where Envoy checks it, if it does.
 	Check string `json:"check,omitempty"`
-	// Envoy is set only by the command, from the proxy at --envoy-admin-addr.
-	Envoy *Verdict `json:"envoy,omitempty"`
+	// Traffic is nil unless a proxy reports on the instance. Envoy is nil for one that gets no traffic, and with no server.
+	Traffic *Traffic `json:"traffic,omitempty"`
+	Envoy   *Verdict `json:"envoy,omitempty"`
 }
 
-// Verdict is what one Envoy thinks of an instance.
+// Verdict is what proxies think of an instance.
 type Verdict struct {
+	State State `json:"state"`
+	// Usable says that some proxy is known to send it requests.
 	Usable bool   `json:"usable"`
 	Reason string `json:"reason"`
 }
@@ -124,10 +132,14 @@ type Arrival struct {
 	Host  string `json:"host,omitempty"`
 	Path  string `json:"path,omitempty"`
 	Pools []Pool `json:"pools,omitempty"`
+	// Auth are the pools that forward auth asks.
+	Auth []Pool `json:"auth,omitempty"`
 	// Losers are the other routes that could be meant, the nearest first. MoreLosers counts those left out.
 	Losers     []Loser  `json:"losers,omitempty"`
 	MoreLosers int      `json:"more_losers,omitempty"`
 	Notes      []string `json:"notes,omitempty"`
+	// lacksCertificate says that the listener ends TLS with a certificate that is not for the server name.
+	lacksCertificate bool
 }
 
 // Stop is why a request reaches no instance.
@@ -146,6 +158,8 @@ type Loser struct {
 	Why   string `json:"why"`
 	// obstacle is the end of Why for a route that matches, and does not lose by its rank. It is empty for any other.
 	obstacle string
+	// namesHost says that the route has a condition on the host.
+	namesHost bool
 }
 
 // Service is a service's own pool, and what leads to it.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/problem"
 )
 
 // Certificate is the state of one that a fleet gets by ACME.
@@ -59,10 +60,13 @@ func (ex *explainer) noteCertificate(m *message, gateway string) {
 		return
 	}
 	ex.answer.Certificate = found
+	if found.State == CertificateFailing {
+		ex.subjects[problem.Gateway(found.Gateway)] = true
+	}
 	about := fmt.Sprintf("The certificate for %s from resolver %s", strings.Join(found.Names, ", "), found.Resolver)
 	switch until := found.NotAfter.UTC().Format(time.RFC3339); {
 	case !found.Usable:
-		ex.answer.Flows = false
+		ex.answer.State = StateFailing
 		ex.answer.Summary += fmt.Sprintf(" There is no valid certificate for %s: %s.", m.host(), found.Reason)
 	case found.State == CertificateValid:
 		ex.note("%s is valid until %s, and is renewed at %s.", about, until, found.RenewAt.UTC().Format(time.RFC3339))

@@ -1,7 +1,6 @@
 package explain
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -31,8 +30,8 @@ type explainer struct {
 	unplaced []*PlannedRoute
 	patterns
 	answer Answer
-	// host is that of the request, if the question is about one.
-	host string
+	// pools has the instances that have been looked up.
+	pools map[poolKey]Pool
 	// subjects are those whose problems bear on the answer. One with no part or origin stands for all its parts.
 	subjects map[catalog.Subject]bool
 	// dependsOnClient says that another client might get another answer.
@@ -40,23 +39,14 @@ type explainer struct {
 }
 
 func (f Facts) newExplainer() *explainer {
-	ex := &explainer{Facts: f, fleets: f.Survey.Fleets(), patterns: patterns{}, subjects: map[catalog.Subject]bool{}}
+	ex := &explainer{Facts: f, fleets: f.Survey.Fleets(), patterns: patterns{}, subjects: map[catalog.Subject]bool{}, pools: map[poolKey]Pool{}}
 	for _, service := range f.Services {
 		for _, route := range f.Survey.Unplaced(service) {
 			ex.unplaced = append(ex.unplaced, &route)
 		}
+		ex.unplaced = append(ex.unplaced, droppedRoutes(service)...)
 	}
 	return ex
-}
-
-// Routes lists every route: by fleet and listener in the order in which they are tried, and then
-// those that are not served.
-func (f Facts) Routes() []Route {
-	routes := []Route{}
-	for _, route := range f.newExplainer().routes() {
-		routes = append(routes, route.Route)
-	}
-	return routes
 }
 
 func (ex *explainer) routes() []*PlannedRoute {
@@ -66,17 +56,20 @@ func (ex *explainer) routes() []*PlannedRoute {
 
 // Answer answers a question. It fails for one that is malformed, or names what there is not.
 func (f Facts) Answer(q Question) (*Answer, error) {
+	q = q.unpasted()
 	m, err := q.parse()
 	if err != nil {
 		return nil, err
 	}
 	ex := f.newExplainer()
+	all := ex.fleets
 	if err := ex.chooseFleet(q.Gateway); err != nil {
 		return nil, err
 	}
 	if err := ex.ask(q, m); err != nil {
 		return nil, err
 	}
+	ex.noteScope(q, all)
 	ex.answer.Problems = []catalog.Problem{}
 	for _, problem := range f.Problems {
 		if ex.isRelevant(problem) {
@@ -115,13 +108,12 @@ func (ex *explainer) ask(q Question, m *message) error {
 	}
 	text := strings.TrimSpace(q.About[0])
 	service, err := ex.Find(text)
-	host, _, _ := strings.Cut(text, "/")
 	switch words := strings.Fields(text); {
 	case err == nil:
 		ex.explainService(m, service)
 	case len(words) == 2:
 		return ex.explainCall(m, words[0], words[1])
-	case len(words) == 1 && strings.ContainsAny(host, ".:"):
+	case len(words) == 1 && looksLikeURL(text):
 		// The text is not quoted, as it may have a password.
 		ex.note("No service has that name, so it is read as a URL.")
 		request, err := q.request("http://" + text)
@@ -167,7 +159,7 @@ func (ex *explainer) involveService(service *merged.Service) {
 }
 
 func (ex *explainer) isRelevant(p catalog.Problem) bool {
-	return ex.subjects[catalog.Subject{Kind: p.About.Kind, Name: p.About.Name}] || ex.subjects[p.About] || mentions(p, ex.host)
+	return ex.subjects[catalog.Subject{Kind: p.About.Kind, Name: p.About.Name}] || ex.subjects[p.About]
 }
 
 // poolOf looks up a destination's instances, and asks whether they let a request in.
@@ -218,7 +210,7 @@ func describeServing(pools ...Pool) string {
 func namesOf(pools []Pool) string {
 	var names []string
 	for _, pool := range pools {
-		names = lists.AppendNew(names, cmp.Or(pool.Name, pool.Cluster))
+		names = lists.AppendNew(names, pool.Title())
 	}
 	return strings.Join(names, " or ")
 }

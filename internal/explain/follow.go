@@ -49,6 +49,11 @@ func (t *trace) noteClientCondition(match routing.Match) {
 func (t *trace) runFilters(steps []routing.Step) *Stop {
 	t.message.Answered = t.taken.Answer.Status != 0
 	for _, step := range steps {
+		if _, asks := step.(routing.ForwardAuth); asks && len(t.Auth) == 0 {
+			if stop := t.askAuth(); stop != nil {
+				return stop
+			}
+		}
 		predict := routing.KindOf(step).Predict
 		if predict == nil {
 			continue
@@ -60,6 +65,18 @@ func (t *trace) runFilters(steps []routing.Step) *Stop {
 		}
 		if p.Assumption != "" {
 			t.noteArrival("%s", p.Assumption)
+		}
+	}
+	return nil
+}
+
+// askAuth lists the pools that the route's forward auths ask. It says why if one of them cannot answer.
+func (t *trace) askAuth() *Stop {
+	for _, to := range t.taken.Auth {
+		pool, _ := t.poolOf(to, t.message)
+		t.Auth = append(t.Auth, pool)
+		if pool.serving() == 0 {
+			return &Stop{Status: http.StatusServiceUnavailable, Reason: authFailure(pool, describeServing(pool))}
 		}
 	}
 	return nil
@@ -159,20 +176,14 @@ func (t *trace) forward() *Stop {
 		t.Pools = append(t.Pools, pool)
 		switch {
 		case pool.serving() == 0:
-			reason := fmt.Sprintf("it goes to %s, where %s", pool.Name, describeServing(pool))
-			stops = append(stops, &Stop{Status: http.StatusServiceUnavailable, Reason: reason})
+			stops = append(stops, &Stop{Status: http.StatusServiceUnavailable, Reason: goesTo(pool, describeServing(pool))})
 		case pool.refuses():
-			reason := fmt.Sprintf("%s refuses the gateway, as %s", pool.Name, admission.Rule)
+			reason := fmt.Sprintf("%s refuses the gateway, as %s", pool.Title(), admission.Rule)
 			stops = append(stops, &Stop{Status: cmp.Or(admission.Status, http.StatusServiceUnavailable), Reason: reason})
-		case !admission.Allowed:
-			t.noteArrival("Some instances of %s refuse the gateway.", pool.Name)
 		}
 	}
 	if len(stops) == len(t.taken.To) {
 		return stops[0]
-	}
-	for _, stop := range stops {
-		t.noteArrival("A share of the traffic fails: %s.", stop.Reason)
 	}
 	return nil
 }

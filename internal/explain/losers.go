@@ -22,10 +22,20 @@ type candidate struct {
 	commonPrefix int
 }
 
+// vagueness is 1 for a dropped route of which not even a host is known, and otherwise 0.
+func (r candidate) vagueness() int {
+	if r.dropped != nil && len(r.When) == 0 {
+		return 1
+	}
+	return 0
+}
+
 // listLosers lists the routes that do not get the request. It names each once, by the match that came nearest.
 func (t *trace) listLosers() {
 	candidates := t.candidates()
-	slices.SortStableFunc(candidates, func(x, y candidate) int { return cmp.Or(len(x.misses)-len(y.misses), y.commonPrefix-x.commonPrefix) })
+	slices.SortStableFunc(candidates, func(x, y candidate) int {
+		return cmp.Or(len(x.misses)-len(y.misses), x.vagueness()-y.vagueness(), y.commonPrefix-x.commonPrefix)
+	})
 	type key struct{ name, protocol, tags string }
 	seen := map[key]bool{}
 	if t.winner != nil {
@@ -43,7 +53,7 @@ func (t *trace) listLosers() {
 		}
 		t.Losers = append(t.Losers, t.loser(r))
 		t.noteClientCondition(r.When)
-		if !r.Served {
+		if !r.Served || r.Reason != "" && len(r.misses) == 0 {
 			t.involveRoute(r.Route)
 		}
 	}
@@ -62,7 +72,11 @@ func (t *trace) candidates() (candidates []candidate) {
 		if route.Name == listenerRedirect || !isTCP && !t.message.isHTTP() || !isHere && isTCP != t.message.asTCP {
 			continue
 		}
-		if (route.Protocol == "udp") != (t.message.Scheme == "udp") {
+		if (route.Protocol == "udp") != (t.message.Scheme == "udp") || route.Gateway != "" && route.Gateway != t.Gateway {
+			continue
+		}
+		// A dropped route that names no host could be meant by any request, so it is offered only to one that has no route.
+		if route.dropped != nil && len(route.When) == 0 && t.winner != nil {
 			continue
 		}
 		switch r := t.compare(route); {
@@ -140,7 +154,7 @@ func (t *trace) loser(r candidate) Loser {
 		return Loser{Route: r.Route, Why: strings.Join(r.misses, "; ")}
 	}
 	if obstacle := t.obstacle(r); obstacle != "" {
-		return Loser{Route: r.Route, Why: "it matches, but " + obstacle, obstacle: obstacle}
+		return Loser{Route: r.Route, Why: "it matches, but " + obstacle, obstacle: obstacle, namesHost: r.host() != ""}
 	}
 	return Loser{Route: r.Route, Why: t.whyOutranked(r)}
 }

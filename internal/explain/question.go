@@ -21,6 +21,7 @@ import (
 // Question is what someone asks, as it was typed.
 type Question struct {
 	// About is a URL, a service, or a caller and a service. One word may hold the two, with a space between.
+	// A URL may be in quotes, in a request line or in a curl command.
 	About []string
 	// Method and Headers, which are "Name: value" lines, are for a URL or a call.
 	Method  string
@@ -51,11 +52,14 @@ func (q Question) Query() url.Values {
 type MalformedError struct{ error }
 
 // IsURL reports whether the question is about a URL, whatever is registered.
-func (q Question) IsURL() bool { return len(q.About) == 1 && strings.Contains(q.About[0], "://") }
+func (q Question) IsURL() bool {
+	about := q.unpasted().About
+	return len(about) == 1 && strings.Contains(about[0], "://")
+}
 
 // Check returns a [MalformedError] for a question that means nothing.
 func (q Question) Check() error {
-	_, err := q.parse()
+	_, err := q.unpasted().parse()
 	return err
 }
 

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/routing"
@@ -50,13 +49,7 @@ func (ex *explainer) explainURL(q Question, m *message) error {
 		return nil
 	}
 	slices.SortStableFunc(request.Arrivals, func(a, b Arrival) int { return b.progress() - a.progress() })
-	best := request.Arrivals[0]
-	ex.answer.Flows, ex.answer.Summary = best.flows(), subject+" "+best.outcome()+"."
-	if best.Route == nil && len(best.Losers) > 0 && best.Losers[0].obstacle != "" {
-		ex.answer.Summary += fmt.Sprintf(" Route %s would, but %s.", best.Losers[0].Route.Name, best.Losers[0].obstacle)
-	}
-	ex.involveHost(m.host())
-	ex.noteCertificate(m, best.Gateway)
+	ex.summarizeRequest(subject, m, request.Arrivals)
 	if ex.fleets[0].Provisional {
 		ex.note("No gateway is configured, so this is what one with a single HTTP listener would do.")
 	}
@@ -64,23 +57,6 @@ func (ex *explainer) explainURL(q Question, m *message) error {
 		ex.note("That depends on the client's address, which is taken to be %s. Give the real one to be sure.", m.Peer)
 	}
 	return nil
-}
-
-// involveHost takes in the problems that quote a host, and the others of their subjects.
-func (ex *explainer) involveHost(host string) {
-	ex.host = host
-	for _, p := range ex.Problems {
-		if p.About.Kind != "" && mentions(p, host) {
-			ex.subjects[p.About] = true
-		}
-	}
-}
-
-// mentions reports whether a problem quotes a host. Tags that are so wrong that they make no route have no other
-// trace of their host. Like the page's search box, this looks for the user's own word, and relies on no wording.
-func mentions(p catalog.Problem, host string) bool {
-	words := strings.FieldsFunc(strings.ToLower(p.Cause), func(r rune) bool { return strings.ContainsRune(" \"'`=,/:()", r) })
-	return slices.Contains(words, host)
 }
 
 // listenersFor returns the listeners on the URL's port. Without any, a load balancer may be in front, and they are those
@@ -137,6 +113,7 @@ func (ex *explainer) explainNoListener(subject string, m *message) {
 	for _, f := range ex.fleets {
 		ex.subjects[problem.Gateway(f.Name)] = true
 	}
+	ex.answer.State = StateFailing
 	ex.answer.Summary = fmt.Sprintf("%s reaches no gateway: none has a listener for %s.", subject, strings.ToUpper(m.Scheme))
 	if m.port != 0 {
 		ex.answer.Summary = fmt.Sprintf("%s reaches no gateway: none listens on port %d.", subject, m.port)
@@ -163,6 +140,8 @@ func (ex *explainer) arrive(e fleetListener, sent *message) Arrival {
 		t.noteHandshake(t.winner.Handshake)
 		t.follow()
 	}
+	endsTLS := t.winner == nil && t.Stop.Status != 0 || t.winner != nil && (t.winner.Protocol == "http" || t.winner.TLS == routing.TerminateTLS)
+	t.lacksCertificate = endsTLS && sent.serverName != "" && !e.HasCertificateFor(sent.serverName)
 	t.listLosers()
 	return t.Arrival
 }
@@ -254,38 +233,6 @@ func (r *PlannedRoute) suits(m *message) bool {
 	return r.TLS == routing.IgnoreTLS && !r.PlainOnly || m.isTLS() != r.PlainOnly
 }
 
-// turnOf says when the request tries the routes of a route's namespace, and whether it does at all.
 func (t *trace) turnOf(route *PlannedRoute) (turn int, tried bool) {
-	if route.Protocol != "http" {
-		return 0, true
-	}
-	return t.at.Owners.Of(t.message.host()).Turn(route.Namespace)
-}
-
-func (a Arrival) flows() bool { return a.Stop == nil || a.Stop.Location != "" }
-
-// progress is higher the further a request gets.
-func (a Arrival) progress() int {
-	switch {
-	case a.Stop == nil:
-		return 4
-	case a.flows():
-		return 3
-	case a.Route != nil:
-		return 2
-	}
-	return min(len(a.Losers), 1)
-}
-
-// outcome completes a sentence that starts with the request.
-func (a Arrival) outcome() string {
-	switch {
-	case a.Stop == nil:
-		return fmt.Sprintf("goes to %s, where %s", namesOf(a.Pools), describeServing(a.Pools...))
-	case a.Stop.Location != "":
-		return fmt.Sprintf("is redirected to %s (%d)", a.Stop.Location, a.Stop.Status)
-	case a.Stop.Status == 0:
-		return "is cut off: " + a.Stop.Reason
-	}
-	return fmt.Sprintf("is answered %d: %s", a.Stop.Status, a.Stop.Reason)
+	return t.at.turnOf(route, t.message.host())
 }

@@ -40,6 +40,16 @@ func (ex *explainer) explainService(m *message, service *merged.Service) {
 	reach, reachable := s.reach()
 	ex.answer.Service, ex.answer.Flows = s, ex.answer.Flows && reachable
 	ex.answer.Summary = fmt.Sprintf("Service %s: %s. %s.", s.Name, describeServing(counted), reach)
+	ex.weigh([]Pool{counted})
+}
+
+// weigh gives the answer about a service or a call its state. If the plans let traffic through, it adds what fails in some pools.
+func (ex *explainer) weigh(pools []Pool) {
+	ex.answer.State = StateFailing
+	if o := outlookOf(pools); ex.answer.Flows {
+		ex.answer.State, ex.answer.Flows = o.state(), o.state() != StateFailing
+		ex.answer.Summary += o.sentence()
+	}
 }
 
 // reach returns a sentence on what leads to a service.
@@ -120,6 +130,7 @@ func (ex *explainer) explainCall(m *message, from, to string) error {
 	default:
 		ex.answer.Summary = fmt.Sprintf("%s may call %s: %s.", call.From, call.To.Name, call.Rule)
 	}
+	ex.weigh(pools)
 	if lack != "" {
 		ex.note("Besides, %s.", lack)
 	}

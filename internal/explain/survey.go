@@ -40,6 +40,8 @@ type Listener struct {
 	OpenedByTags, SpeaksHTTP, HasCertificate, Patched bool
 	// Owners say whose HTTP routes each host tries first.
 	Owners routing.HostOwners
+	// HasCertificateFor reports whether one of its certificates is for a server name.
+	HasCertificateFor func(serverName string) bool
 	// Handshake says how a connection for HTTP begins.
 	Handshake func(overTLS bool, serverName string) Handshake
 }
@@ -74,6 +76,8 @@ type PlannedRoute struct {
 	Patched bool
 	// Cases are tried in order. A route that is not served has none.
 	Cases []Case
+	// dropped is set for a route that a tag has cost, of which only the hosts are known.
+	dropped *routing.DroppedRoute
 }
 
 // RankKey is one thing by which routes are ordered.
@@ -87,6 +91,8 @@ type RankKey struct {
 type Case struct {
 	routing.Outcome
 	To []Destination
+	// Auth are the pools that its forward auths ask.
+	Auth []Destination
 	// Ambiguous says that it refuses requests that a service could read as ones that an access rule is for.
 	Ambiguous bool
 }

@@ -41,8 +41,11 @@ func (v Verdicts) AddTo(answer *Answer) {
 	}
 	switch {
 	case offered > 0 && usable == 0:
-		answer.Flows, answer.Summary = false, answer.Summary+" But that Envoy uses none of the instances."
+		answer.Flows, answer.State, answer.Summary = false, StateFailing, answer.Summary+" But that Envoy uses none of the instances."
 	case usable < offered:
+		if answer.Flows {
+			answer.State = StateDegraded
+		}
 		answer.Summary += fmt.Sprintf(" That Envoy uses only %d of the %d that it should have.", usable, offered)
 	}
 }
@@ -93,6 +96,10 @@ func (i Instance) verdictIn(hosts map[string]Verdict) *Verdict {
 		if verdict, known := hosts[address]; known && !best.Usable {
 			best = verdict
 		}
+	}
+	best.State = StateFailing
+	if best.Usable {
+		best.State = StateUnknown
 	}
 	if best.Usable && i.Check != "" {
 		best.Reason = "passes its check"

@@ -141,6 +141,9 @@ func oldest(members []member) (sequence uint64) {
 func (a *assembly) addInstances() {
 	a.addIdentities()
 	a.addMeshAddresses()
+	if m, disabled := a.firstIfAllDisabled(); disabled {
+		a.addDisabled(m.settings.Routes, m.settings.TCPRoutes, "")
+	}
 	a.readDialects()
 	a.unusedContainers = len(a.instances) > 0 && a.instances[0].Container != nil && a.isUnused()
 	a.result.Endpoints, a.result.Sidecars = slices.Grow(a.result.Endpoints, len(a.instances)), slices.Grow(a.result.Sidecars, len(a.instances))

@@ -117,6 +117,10 @@ func (r *dialectReading) of(m member) *dialect.Reading {
 		for _, mistake := range reading.Mistakes {
 			r.reportTags(m.Origin, mistake)
 		}
+		for _, route := range reading.Dropped {
+			route.Gateway = r.fleet
+			r.addDropped(route)
+		}
 	}
 	return reading
 }
@@ -147,6 +151,10 @@ func (r *dialectReading) read(subject dialect.Subject) *dialect.Reading {
 
 // agree votes on the dialect's middlewares, routes and backends, and adds the winners to the service.
 func (r *dialectReading) agree() {
+	if m, disabled := r.firstIfAllDisabled(); disabled {
+		unserved := r.read(r.subjectOf(m))
+		r.addDisabled(unserved.Routes, unserved.TCPRoutes, r.fleet)
+	}
 	stable, canaries := voters(r.membersOrDefault(), false), voters(r.membersOrDefault(), true)
 	readings, votes := tally(slices.Concat(oldestFirst(stable), oldestFirst(canaries)), r.of)
 

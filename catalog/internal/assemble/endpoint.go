@@ -75,6 +75,7 @@ func (a *assembly) startEndpoint(m member, l location, checked bool) (merged.End
 	worst := m.worstCondition(checked && m.settings.Check.IgnoreCatalog)
 	e := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Source: a.Source, Part: a.part, Address: l.own.Address}
 	e.Health, e.Weight, e.Unenforceable = worst.Health, m.weight(worst.Health), a.isUnenforceable(m)
+	e.Fault, e.CheckOutput = m.fault(worst), worst.Output
 	if m.hasInboundSidecar() && l.err == nil {
 		e.SidecarAddress = l.dialled.Address
 	}
@@ -83,6 +84,19 @@ func (a *assembly) startEndpoint(m member, l location, checked bool) (merged.End
 		e.Reason = a.placeCheck(m, l, &e)
 	}
 	return e, worst
+}
+
+// fault says how a member with some worst condition is critical.
+func (m member) fault(worst catalog.Condition) merged.Fault {
+	switch {
+	case m.settings.Disabled || worst.Health != catalog.Critical:
+		return 0
+	case m.Unregistered:
+		return merged.Unregistered
+	case worst.OwnCheck:
+		return merged.FailsCheck
+	}
+	return merged.Down
 }
 
 // completeEndpoint takes the traffic from an endpoint that has a reason to get none, and describes any other.
@@ -217,6 +231,7 @@ func (m member) worstCondition(ignoreOwnChecks bool) catalog.Condition {
 			}
 			if slices.Index(severity, condition.Health) > slices.Index(severity, worst.Health) {
 				worst = catalog.Condition{Health: condition.Health, Reason: prefix + cmp.Or(condition.Reason, "its health is "+string(condition.Health))}
+				worst.OwnCheck, worst.Output = condition.OwnCheck, condition.Output
 			}
 		}
 	}

@@ -26,6 +26,7 @@ func (a *assembly) agreeOnRoutes(voters []member, canary bool) {
 	distinct, votes := tally(voters, func(m member) *nativetags.Settings { return m.settings })
 	for _, settings := range distinct {
 		vote.add(settings.Routes, settings.TCPRoutes, votes[settings], func(p *routing.Placement) { p.Canary = canary })
+		a.addDropped(settings.Dropped...)
 		a.result.RoutedBy = append(a.result.RoutedBy, settings.RoutedBy...)
 	}
 	slices.Sort(a.result.RoutedBy)
@@ -65,8 +66,9 @@ func (v *routeVote) add(routes []routing.Route, tcpRoutes []routing.TCPRoute, vo
 	for _, route := range routes {
 		place(&route.Placement)
 		route.Steps, route.To = v.validStepsAndDestinations(route.Tags, route.Steps, route.To)
-		valid := v.validate(route.Tags, route.Rule.Validate(), routing.ValidateDestinations(route.To))
-		if valid {
+		if err := cmp.Or(route.Rule.Validate(), routing.ValidateDestinations(route.To)); err != nil {
+			v.dropInvalid(routing.DroppedRoute{Name: route.Name, Tags: route.Tags, Hosts: route.Rule.Hosts()}, err)
+		} else {
 			meaning := route
 			meaning.Tags = ""
 			v.http.add(routing.Name{Name: route.Name}, candidate[routing.Route]{route.Tags, route, meaning, v.guards(route.Steps), votes})
@@ -75,8 +77,9 @@ func (v *routeVote) add(routes []routing.Route, tcpRoutes []routing.TCPRoute, vo
 	for _, route := range tcpRoutes {
 		place(&route.Placement)
 		route.Steps, route.To = v.validStepsAndDestinations(route.Tags, route.Steps, route.To)
-		valid := v.validate(route.Tags, route.Rule.ValidateTCP(), routing.ValidateDestinations(route.To))
-		if valid {
+		if err := cmp.Or(route.Rule.ValidateTCP(), routing.ValidateDestinations(route.To)); err != nil {
+			v.dropInvalid(routing.DroppedRoute{Name: route.Name, Tags: route.Tags, TCP: true, Hosts: route.Rule.Hosts()}, err)
+		} else {
 			meaning := route
 			meaning.Tags = ""
 			// One name may have a TCP route and a UDP route.
@@ -106,15 +109,19 @@ func (a *assembly) validSteps(owner string, steps []routing.Step) []routing.Step
 }
 
 func (a *assembly) refusal(owner string, err error) []routing.Step {
-	a.serviceProblem(fmt.Sprintf("%.200q: %v", owner, err), "correct its tags; until then its requests are refused")
+	a.serviceProblem(invalidCause(owner, err), "correct its tags; until then its requests are refused")
 	return []routing.Step{routing.Refuse{Reason: err.Error()}}
 }
+
+const notServedFix = "correct its tags; until then it is not served"
+
+func invalidCause(owner string, err error) string { return fmt.Sprintf("%.200q: %v", owner, err) }
 
 // validate reports whether there is no error, and otherwise records the first as a problem.
 func (a *assembly) validate(owner string, errs ...error) bool {
 	err := cmp.Or(errs...)
 	if err != nil {
-		a.serviceProblem(fmt.Sprintf("%.200q: %v", owner, err), "correct its tags; until then it is not served")
+		a.serviceProblem(invalidCause(owner, err), notServedFix)
 	}
 	return err == nil
 }

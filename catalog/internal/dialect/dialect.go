@@ -49,6 +49,8 @@ type Reading struct {
 	// Mistakes are the tags that could not be honoured, or only approximately. Each has a cause, a fix and a severity.
 	// The cause names the tag, and never quotes a password hash or another secret.
 	Mistakes []catalog.Problem
+	// Dropped are the routes that the tags ask for and do not get. See [Reading.Drop].
+	Dropped []routing.DroppedRoute
 }
 
 // Membership defines a backend, and says how the instance takes part in it.

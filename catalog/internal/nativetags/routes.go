@@ -119,9 +119,9 @@ type routeDraft struct {
 	// isShared says that other routes inherit from it.
 	isShared bool
 
-	// dropped are the routes that are not served. refused ones turn everyone away, because of the tag refusedFor.
-	dropped, refused routespec.Kinds
-	refusedFor       string
+	// dropped are the routes that are not served, because of the tag droppedFor. refused ones turn everyone away, because of refusedFor.
+	dropped, refused       routespec.Kinds
+	droppedFor, refusedFor string
 }
 
 // has reports whether a tag has a key, spelt right.
@@ -158,7 +158,7 @@ func (d *routeDraft) goWithout(key routespec.Key, t tag) cost {
 		d.refused, d.refusedFor = d.refused|key.Kinds, t.text
 		return routeRefuses
 	}
-	d.dropped |= key.Kinds
+	d.dropped, d.droppedFor = d.dropped|key.Kinds, cmp.Or(d.droppedFor, t.text)
 	return routeUnserved
 }
 
@@ -190,6 +190,7 @@ func (d *routeDraft) finish(namespace string) (whole bool) {
 		d.complete(routespec.TCP, &route.Placement, &route.Steps)
 		d.settings.TCPRoutes = append(d.settings.TCPRoutes, *route)
 	}
+	d.recordDropped()
 	var asked routespec.Kinds
 	for _, t := range d.tags {
 		if t.Role == routespec.Ask {

@@ -59,6 +59,11 @@ type Settings struct {
 	RoutedBy []string
 	// Mistakes are the tags that could not be honoured. Each has a cause, a fix and a severity.
 	Mistakes []catalog.Problem
+	// Dropped are the routes that those mistakes cost.
+	Dropped []routing.DroppedRoute
+
+	// mistakeOf has the first mistake of each tag, by the tag's text, while the tags are being read.
+	mistakeOf map[string]catalog.Problem
 }
 
 // cost is what going without a tag means.
@@ -136,6 +141,7 @@ func Parse(words []string, namespace string) *Settings {
 	for i := range settings.Allow {
 		settings.Allow[i].Namespace = cmp.Or(settings.Allow[i].Namespace, namespace)
 	}
+	settings.mistakeOf = nil
 	return settings
 }
 
@@ -257,6 +263,7 @@ func (s *Settings) reportUnknown(t tag, meant string, severity catalog.Severity)
 		fix = fmt.Sprintf("did you mean %s%s?", prefix, meant)
 	}
 	s.report(severity, fmt.Sprintf("tag %q has an unknown key", t.text), fix)
+	s.blame(t)
 }
 
 // reportBad reports a tag whose value cannot be honoured, and what that costs.
@@ -265,6 +272,7 @@ func (s *Settings) reportBad(t tag, err error, c cost) {
 		err = errors.New("want KEY=VALUE")
 	}
 	s.report(c.severity, fmt.Sprintf("tag %q: %v", t.text, err), "correct the tag; until then "+c.meanwhile)
+	s.blame(t)
 }
 
 func (s *Settings) report(severity catalog.Severity, cause, fix string) {

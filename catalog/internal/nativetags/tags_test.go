@@ -70,7 +70,7 @@ func TestInstanceTags(t *testing.T) {
 	} {
 		t.Run(test.tags, func(t *testing.T) {
 			got := parse(test.tags)
-			if diff := cmp.Diff(&test.want, got, cmpopts.IgnoreFields(Settings{}, "Mistakes", "Guarded", "LostGuard"), cmpopts.EquateComparable(netip.Addr{})); diff != "" {
+			if diff := cmp.Diff(&test.want, got, cmpopts.IgnoreFields(Settings{}, "Mistakes", "Dropped", "mistakeOf", "Guarded", "LostGuard"), cmpopts.EquateComparable(netip.Addr{})); diff != "" {
 				t.Errorf("(-want +got):\n%s", diff)
 			}
 			checkMistake(t, got.Mistakes, test.mistake)

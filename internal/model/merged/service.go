@@ -46,6 +46,8 @@ type Service struct {
 	Endpoints []Endpoint
 	Routes    []routing.Route
 	TCPRoutes []routing.TCPRoute
+	// Dropped are the routes that some of its tags ask for and do not get. Digests leave them out, as they do problems.
+	Dropped []routing.DroppedRoute `json:"-"`
 	// RoutedBy names the other services of its namespace whose routes may lead to it, or is "*".
 	RoutedBy    []string
 	Middlewares []Middleware
@@ -108,7 +110,23 @@ type Endpoint struct {
 	Fraction float64
 	// Reason says why this address was chosen, or why the instance gets no traffic.
 	Reason string
+	// Fault is what its catalog has against an instance that should get traffic, and CheckOutput what its worst check printed.
+	Fault       Fault  `json:"-"`
+	CheckOutput string `json:"-"`
 }
+
+// Fault is how an instance is critical. It is 0 for one that is healthy, or that someone has taken out.
+type Fault uint8
+
+// The faults.
+const (
+	// FailsCheck is a check of the instance's own, or of its sidecar's.
+	FailsCheck Fault = iota + 1
+	// Unregistered is an instance that is starting or stopping.
+	Unregistered
+	// Down is all else, such as a node that has failed or a container that has exited.
+	Down
+)
 
 // Unenforceable is the reason of an instance that gets no traffic because it has an allow list.
 const Unenforceable = "muster.allow can be enforced only by an inbound sidecar with mTLS, so all other traffic to it is refused"

@@ -55,6 +55,8 @@ func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
 		t := &tag{text: text, reading: &reading}
 		if err := t.parse(p.prefix, subject.Datacenter); err != nil {
 			t.report(err, "correct the tag; until then it makes no route")
+			source, _, _ := strings.Cut(strings.TrimSpace(text[len(p.prefix):]), " ")
+			t.drop(source)
 			if t.options.guarded() {
 				lostGuard = t
 			}
@@ -114,6 +116,16 @@ func (t *tag) over(earlier *tag) *tag {
 
 func (t *tag) report(cause error, fix string) { t.reading.Report(t.shown(), cause, fix) }
 
+// drop records that the tag gives no route for a source, because of the error that was just reported.
+func (t *tag) drop(source string) {
+	host, _, _ := strings.Cut(source, "/")
+	hosts := routing.HostsIn(host)
+	t.reading.Drop(routing.DroppedRoute{
+		Name: routing.Name{Dialect: dialectName, Name: strings.Join(hosts, ",")}.String(), Tags: fmt.Sprintf("%.200s", t.shown()),
+		TCP: t.options.protocol == "tcp", Hosts: hosts,
+	})
+}
+
 func (t *tag) warn(cause error, fix string) { t.reading.Warn(t.shown(), cause, fix) }
 
 // shown is the tag without a password that a redirect's URL may hold.
@@ -141,6 +153,7 @@ func (t *tag) addRoute() {
 		const fix = "write it as in redirect=301,https://example.com$path"
 		if !t.options.guarded() {
 			t.report(err, fix+"; until then the tag makes no route")
+			t.drop(t.source.String())
 			return
 		}
 		// Were it left out, its requests would fall through to a route that is open.

@@ -145,7 +145,7 @@ func TestTagsThatMakeNoRoute(t *testing.T) {
 	} {
 		reading := read(t, tag)
 		dialecttest.ExpectMistake(t, reading, want)
-		dialecttest.ExpectEqual(t, dialect.Reading{Mistakes: reading.Mistakes}, reading)
+		dialecttest.ExpectEqual(t, dialect.Reading{Mistakes: reading.Mistakes, Dropped: reading.Dropped}, reading)
 	}
 }
 

@@ -76,6 +76,7 @@ func (p *port) addVirtualHosts() {
 	}
 	if err != nil {
 		p.Report(path.key, err, "list prefixes such as /api, after an optional -i; until then the virtual hosts are not served")
+		p.dropVirtualHosts(vhost.value)
 	}
 	if len(rule) == 0 {
 		return
@@ -92,9 +93,15 @@ func (p *port) addVirtualHosts() {
 	p.addRoute(routing.Route{Placement: placement, Rule: rule, Steps: slices.Concat(entry, p.steps)})
 }
 
+// dropVirtualHosts records that some hosts get no route, because of the error that was just reported.
+func (p *port) dropVirtualHosts(list string) {
+	p.Drop(routing.DroppedRoute{Name: fmt.Sprintf("%d-vhost", p.index), Tags: p.key("VHOST"), Hosts: routing.HostsIn(list)})
+}
+
 func (p *port) readHosts(vhost label) (rule routing.Rule) {
 	if strings.Count(vhost.value, ",") >= routing.MaxMatches {
 		p.Report(vhost.key, fmt.Errorf("it has more than %d hosts", routing.MaxMatches), "list fewer; until then none is served")
+		p.dropVirtualHosts(vhost.value)
 		return nil
 	}
 	for host := range strings.SplitSeq(vhost.value, ",") {
@@ -107,6 +114,7 @@ func (p *port) readHosts(vhost label) (rule routing.Rule) {
 		case host == "" || slices.Contains(p.hosts, condition.Value):
 		case err != nil:
 			p.Report(vhost.key, err, "correct it; until then that host is not served")
+			p.dropVirtualHosts(host)
 		default:
 			p.hosts, rule = append(p.hosts, condition.Value), append(rule, routing.Match{condition})
 		}

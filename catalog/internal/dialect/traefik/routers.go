@@ -81,6 +81,7 @@ func (in *instance) addTCPRouter(o *option, s section) {
 		route.TLS = routing.TerminateTLS
 	case slices.ContainsFunc(slices.Concat(r.Rule...), func(c routing.Condition) bool { return c.Subject != routing.ClientIP }):
 		o.at("rule").report(errors.New("it is about TLS, and the router has none, so it is left out"), "add tls=true or tls.passthrough=true, or match HostSNI(`*`)")
+		in.out.Drop(in.dropped(o, s.name))
 		return
 	}
 	in.out.TCPRoutes = append(in.out.TCPRoutes, route)
@@ -103,7 +104,11 @@ func (in *instance) router(o *option, s section) (r routing.Route, cases []fleet
 	priority := o.at("priority").integer()
 	rule, hasRule := in.readRule(o, s)
 	r.Rule, r.Priority = rule.Rule, cmp.Or(priority, rule.priority)
+	reported := len(in.out.Mistakes)
 	service, served := s.serviceOfRouter(o)
+	if hasRule && !served && len(in.out.Mistakes) > reported {
+		in.out.Drop(in.dropped(o, s.name))
+	}
 	service = withSteps(service, r.Steps, nil)
 	r.Steps, r.To, cases = service.Steps, service.To, service.Cases
 	o.finish()
@@ -145,6 +150,7 @@ func (in *instance) readRule(router *option, s section) (parsedRule, bool) {
 	switch {
 	case err != nil:
 		o.report(fmt.Errorf("%s cannot be used, so the router is left out: %w", what, err), "correct the rule, or split it among several routers")
+		in.out.Drop(in.dropped(router, s.name))
 	case rule.neverMatches != nil:
 		o.warn(rule.neverMatches, "correct the rule")
 	case slices.ContainsFunc(slices.Concat(rule.Rule...), expectsDecodedText):

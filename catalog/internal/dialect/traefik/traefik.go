@@ -140,7 +140,9 @@ func (in *instance) read(tags []string) {
 		in.out.Report(in.prefix+".*", err, "use fewer; until then none is read")
 		return
 	}
+	reported := len(in.out.Mistakes)
 	if !in.enabled() {
+		in.dropAll(len(in.out.Mistakes) > reported)
 		return
 	}
 	name := implicitName(in.subject, in.readProviderTags())

@@ -52,6 +52,7 @@ func (f *frontend) read() {
 	rule, err := parseRule(source.value)
 	if err != nil {
 		f.report(source, err, "correct the rule; until then there is no route")
+		f.reading.Drop(droppedBy(source))
 		if f.refusal != "" || f.first(labelRanges, labelOldRanges, labelUsers, labelOldUsers, labelUsersFile,
 			labelDigestUsers, labelDigestFile, labelAuthAddress).key != "" {
 			f.lostGuard = source.key

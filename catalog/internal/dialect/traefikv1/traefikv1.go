@@ -14,6 +14,7 @@ import (
 	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/routing"
 )
 
 const (
@@ -50,7 +51,11 @@ func Claims(subject dialect.Subject, prefix string) bool {
 // Read returns the frontends and backends that a subject's labels ask for.
 func (p *Parser) Read(subject dialect.Subject) dialect.Reading {
 	s := p.service(subject)
-	if !s.meetsConstraints() || !s.frontend(scope{}).enabled() {
+	if !s.meetsConstraints() {
+		return s.reading
+	}
+	if !s.frontend(scope{}).enabled() {
+		s.dropAll()
 		return s.reading
 	}
 	scopes := s.scopes()
@@ -87,6 +92,24 @@ type service struct {
 func (p *Parser) service(subject dialect.Subject) *service {
 	all, _ := readLabels(subject, p.prefix)
 	return &service{Parser: p, Subject: subject, all: all}
+}
+
+// dropAll records the frontends of a service that is not enabled: by mistake, or else because its label says so.
+func (s *service) dropAll() {
+	for _, l := range s.all {
+		switch {
+		case l.name != labelRule:
+		case len(s.reading.Mistakes) > 0:
+			s.reading.Drop(droppedBy(l))
+		default:
+			s.reading.Disable(droppedBy(l), s.prefix+".enable")
+		}
+	}
+}
+
+// droppedBy describes the route that a rule's label does not get.
+func droppedBy(rule label) routing.DroppedRoute {
+	return routing.DroppedRoute{Name: rule.key, Tags: rule.key, Hosts: dialect.HostsInRule(rule.value)}
 }
 
 // report adds an error that names a label without its value, which may be a secret.

@@ -36,6 +36,8 @@ type Inspector interface {
 	Render(ctx context.Context, proxy catalog.ProxyIdentity) (*render.Document, error)
 	// Routes lists every route of every fleet.
 	Routes(ctx context.Context) ([]explain.Route, error)
+	// RoutesFor lists the routes that a request for a host would try, in order.
+	RoutesFor(ctx context.Context, host string) ([]explain.Route, error)
 	Explain(ctx context.Context, question explain.Question) (*explain.Answer, error)
 }
 

@@ -67,6 +67,11 @@ func (c *Client) Routes(ctx context.Context) ([]explain.Route, error) {
 	return call[[]explain.Route](ctx, c, http.MethodGet, routesPath, nil)
 }
 
+// RoutesFor asks for the routes that a request for a host would try.
+func (c *Client) RoutesFor(ctx context.Context, host string) ([]explain.Route, error) {
+	return call[[]explain.Route](ctx, c, http.MethodGet, routesPath, url.Values{"host": {host}})
+}
+
 // Explain asks a question about a URL, a service or a call.
 func (c *Client) Explain(ctx context.Context, question explain.Question) (*explain.Answer, error) {
 	return call[*explain.Answer](ctx, c, http.MethodGet, explainPath, question.Query())

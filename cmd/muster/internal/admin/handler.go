@@ -87,6 +87,9 @@ func addInspector(mux *http.ServeMux, inspector Inspector) {
 		return inspector.Digests(r.Context())
 	}))
 	mux.Handle("GET "+routesPath, queued(func(r *http.Request) ([]explain.Route, error) {
+		if host := r.FormValue("host"); host != "" {
+			return inspector.RoutesFor(r.Context(), host)
+		}
 		return inspector.Routes(r.Context())
 	}))
 	mux.Handle("GET "+explainPath, queued(func(r *http.Request) (*explain.Answer, error) {

@@ -74,6 +74,9 @@ func (e *explanation) request(request *explain.Request) {
 		for _, pool := range a.Pools {
 			e.pool("Instances of", pool)
 		}
+		for _, pool := range a.Auth {
+			e.pool("Forward auth asks", pool)
+		}
 		e.losers(a)
 	}
 }
@@ -201,8 +204,8 @@ func (e *explanation) route(route explain.Route, service string) {
 	e.line("    from: %s [%s]", route.Origin.Tags, route.Origin.Source)
 	if !route.Served {
 		e.line("    not served: %s", route.Reason)
-	} else if route.Reason != "" {
-		e.line("    but:  %s", route.Reason)
+	} else if trouble := cmp.Or(route.Reason, route.Warning); trouble != "" {
+		e.line("    but:  %s", trouble)
 	}
 }
 

@@ -125,8 +125,7 @@ func (p *plan) serve(ctx context.Context, step func(snapshot, []preview.Change) 
 	if err != nil {
 		return outcome{}, err
 	}
-	routes, err := s.Routes(ctx)
-	return outcome{routes, s.Problems()}, err
+	return outcome{s.PlannedRoutes(), s.Problems()}, nil
 }
 
 func (p *plan) services() []Service {

@@ -91,6 +91,17 @@ func (in *Inspector) Routes(context.Context) ([]explain.Route, error) {
 	return in.facts().Routes(), nil
 }
 
+// RoutesFor lists the routes that a request for a host would try, in order.
+func (in *Inspector) RoutesFor(_ context.Context, host string) ([]explain.Route, error) {
+	if !in.isReady() {
+		return nil, admin.ErrNotReady
+	}
+	return in.facts().RoutesFor(host), nil
+}
+
+// PlannedRoutes lists the routes of the plans, whatever the state of their instances.
+func (in *Inspector) PlannedRoutes() []explain.Route { return in.facts().PlannedRoutes() }
+
 // Explain answers a question about a URL, a service or a call.
 func (in *Inspector) Explain(_ context.Context, question explain.Question) (*explain.Answer, error) {
 	if !in.isReady() {

@@ -43,6 +43,8 @@ type Plan struct {
 	clientCAs []translate.Secret
 	// faults has the first problem of each route, in the words of an explanation.
 	faults map[routeKey]string
+	// covered says of each match that can never win which route takes its requests.
+	covered map[matchKey]string
 }
 
 // Secrets returns the specs of those of a fleet's secrets that the plan uses.
@@ -97,7 +99,10 @@ func PlanFleet(
 ) (Plan, []catalog.Problem) {
 	p := &planner{
 		Catalog: services, authorities: services.Authorities(), fleet: f, rollbacks: rollbacks, cache: cache,
-		plan:     Plan{Parts: make([]Part, 0, len(exposures)), faults: map[routeKey]string{}, listenerSteps: map[string][]routing.Step{}},
+		plan: Plan{
+			Parts: make([]Part, 0, len(exposures)), faults: map[routeKey]string{}, covered: map[matchKey]string{},
+			listenerSteps: map[string][]routing.Step{},
+		},
 		clusters: make(map[string]translate.Cluster, len(exposures)),
 		ordinals: make(map[PartKey]int, len(exposures)),
 		leaves:   map[string]translate.LeafRef{}, reported: map[catalog.Problem]bool{},

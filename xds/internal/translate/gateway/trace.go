@@ -94,6 +94,7 @@ func (f *PlannedFleet) Trace() (served []*TracedRoute) {
 		if len(t.Clusters) == 0 {
 			t.Reason = f.whyRefusing(t)
 		}
+		t.Reason = cmp.Or(t.Reason, f.Plan.covered[matchKey{t.Listener, t.Name, t.When.String()}])
 	}
 	return append(served, f.traceUnserved(served)...)
 }

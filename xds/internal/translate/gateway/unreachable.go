@@ -202,6 +202,9 @@ func (r *resolvedRoute) isConfined() bool {
 	return len(r.Listeners) > 0 || r.transport != routing.AnyTransport || r.isTCP
 }
 
+// matchKey names one match of a route on one listener.
+type matchKey struct{ listener, route, match string }
+
 func (p *planner) reportCovered(l *listenerPlan, winner, loser rankedMatch) {
 	place, domain := "gateway "+p.fleet.Name, loser.domain
 	if winner.isConfined() {
@@ -218,6 +221,8 @@ func (p *planner) reportCovered(l *listenerPlan, winner, loser rankedMatch) {
 		winner.owner.namespace() != loser.owner.namespace():
 		place += ", but for the hosts of its own namespace"
 	}
+	p.plan.covered[matchKey{l.Name, loser.fullName(), loser.match.String()}] =
+		fmt.Sprintf("it can never win on %s: route %s is tried first, and takes all of it", place, winner.fullName())
 	p.routeProblem(loser.resolvedRoute,
 		fmt.Sprintf("can never win %s on %s: %q of %s is tried first, and takes all of it", explain.Redacted(loser.match), place, winner.Tags,
 			winner.owner),

@@ -40,7 +40,7 @@ func (s *Survey) Pools(service *merged.Service) (pools []explain.Pool) {
 
 // target describes what a cluster leads to, with the services that are behind it.
 func (s *Survey) target(target translate.Target) explain.Target {
-	described := explain.Target{Name: target.String(), Cluster: target.Name(), Services: []string{}}
+	described := explain.Target{Name: target.String(), IsBackend: target.IsBackend(), Cluster: target.Name(), Services: []string{}}
 	switch {
 	case target.IsBackend():
 		described.Services = lists.Map(s.Backers(target), func(service *merged.Service) string { return service.Name.String() })

@@ -2,6 +2,8 @@
 package survey
 
 import (
+	"slices"
+
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/lists"
@@ -47,6 +49,7 @@ func (s *Survey) Fleets() (fleets []explain.Fleet) {
 			f.OpenListeners = append(f.OpenListeners, explain.Listener{
 				Listener: l.Listener, OpenedByTags: l.OpenedByTags, SpeaksHTTP: l.SpeaksHTTP(), HasCertificate: len(l.Certificates) > 0,
 				Patched: l.Patch+l.HTTPPatch != "", Owners: planned.Table(l.Name).Owners, Handshake: handshakes(l),
+				HasCertificateFor: func(name string) bool { return len(listeners.CertificatesFor(name, l.Certificates)) > 0 },
 			})
 		}
 		for _, t := range planned.Trace() {
@@ -100,10 +103,27 @@ func (s *Survey) complete(t *gateway.TracedRoute, leaves []translate.LeafRef) *e
 		t.Handshake = explain.Handshake{Options: t.TCP.Handshake.Name, TLSSettings: t.TCP.Handshake.TLSSettings}
 	}
 	for _, rule := range t.Rules {
-		t.Cases = append(t.Cases, cases(rule, s.destinations(rule.To, identity))...)
+		var auth []explain.Destination
+		for _, call := range rule.Calls {
+			if isAskedForAuth(rule, call) {
+				auth = append(auth, s.destination(call.Cluster, identity(call.Cluster)))
+			}
+		}
+		for _, c := range cases(rule, s.destinations(rule.To, identity)) {
+			c.Auth = auth
+			t.Cases = append(t.Cases, c)
+		}
 		t.Patched = t.Patched || rule.Patch != ""
 	}
 	return &t.PlannedRoute
+}
+
+// isAskedForAuth reports whether a rule's call is that of a forward auth.
+func isAskedForAuth(rule *routetable.Rule, call routetable.Call) bool {
+	return slices.ContainsFunc(rule.Outcomes, func(o routing.Outcome) bool {
+		asks := func(auth routing.ForwardAuth) bool { return auth.To == call.To && auth.Host == call.Host }
+		return slices.ContainsFunc(routing.StepsOf[routing.ForwardAuth](o.Steps), asks)
+	})
 }
 
 // cases describes a rule as the routes that Envoy is sent for it.
