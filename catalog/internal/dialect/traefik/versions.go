@@ -52,6 +52,7 @@ func (p *parser) addV1(reading *dialect.Reading, subject dialect.Subject, hasDef
 				"remove them, or ask for the route with "+p.prefix+".frontend.rule")
 		case router != "":
 			reading.Report(keyOf(route), fmt.Errorf("this route of Traefik 1 is left out, since it may lead past the access rules or entry points of %.200s", router), otherVersionFix)
+			reading.Drop(routing.DroppedRoute{Name: route.Name, Tags: keyOf(route), Hosts: route.Rule.Hosts()})
 		default:
 			frontends = append(frontends, route)
 		}
@@ -68,6 +69,7 @@ func (p *parser) addV1(reading *dialect.Reading, subject dialect.Subject, hasDef
 	reading.Routes = append(reading.Routes, frontends...)
 	reading.Memberships = append(reading.Memberships, old.Memberships...)
 	reading.Mistakes = append(reading.Mistakes, old.Mistakes...)
+	reading.Dropped = append(reading.Dropped, old.Dropped...)
 }
 
 func keyOf(frontend routing.Route) string {
