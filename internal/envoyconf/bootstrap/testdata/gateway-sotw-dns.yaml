@@ -3,7 +3,7 @@ node:
   cluster: "edge"
   metadata:
     muster_gateway: "edge"
-    muster_launch: "{\"launch\":{\"image\":\"docker.io/envoyproxy/envoy:v1.40.0\",\"concurrency\":1,\"log_level\":\"info\"},\"gateway\":true,\"envoy_version\":\"1.40.0\",\"metrics\":\"0.0.0.0:0\"}"
+    muster_launch: "{\"launch\":{\"image\":\"docker.io/envoyproxy/envoy:v1.40.0\",\"concurrency\":1,\"log_level\":\"info\"},\"gateway\":true,\"envoy_version\":\"1.40.0\"}"
 static_resources:
   clusters:
     - name: "~muster"

@@ -2,7 +2,7 @@ node:
   id: "web-1"
   cluster: "web"
   metadata:
-    muster_launch: "{\"launch\":{\"image\":\"docker.io/envoyproxy/envoy:v1.40.0\",\"concurrency\":1,\"log_level\":\"info\"},\"envoy_version\":\"1.40.0\",\"metrics\":\"0.0.0.0:0\"}"
+    muster_launch: "{\"launch\":{\"image\":\"docker.io/envoyproxy/envoy:v1.40.0\",\"concurrency\":1,\"log_level\":\"info\"},\"envoy_version\":\"1.40.0\"}"
     node_name: "node1"
 static_resources:
   clusters:
