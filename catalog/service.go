@@ -51,6 +51,8 @@ type Service struct {
 	Instances []Instance
 	// Proxies are the sidecars that are registered in their own right, as in Consul Connect.
 	Proxies []Proxy
+	// Terminated is set for a service that is linked to terminating gateways, and for a Destination entry.
+	Terminated *Terminated
 	// App is set by the sources that read Marathon's apps.
 	App *App
 	// Problems are the parts of these registrations that the source could not map.

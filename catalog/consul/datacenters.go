@@ -172,10 +172,11 @@ func (s *crossDCService) readConfirmed(ctx context.Context, index uint64) ([]*wi
 	return nil, newIndex, err
 }
 
-// read asks for what Consul's own proxies dial: the service's proxies and its Connect-native instances.
+// read asks for what Consul's own proxies dial: the service's proxies, its terminating gateways and its Connect-native instances.
 func (s *crossDCService) read(ctx context.Context, index uint64) ([]*wireEntry, uint64, error) {
 	entries, meta, err := get[[]*wireEntry](ctx, &s.client, "health/connect/"+s.name.Name, index)
 	return slices.DeleteFunc(withoutNulls(entries), func(entry *wireEntry) bool {
+		entry.standInFor(s.name.Name)
 		service, ok := owner(&entry.Service)
 		return !ok || service != s.name.Name
 	}), meta.LastIndex, err

@@ -184,10 +184,11 @@ type wireDefaults struct {
 		Defaults  wireConfig
 		Overrides []wireConfig
 	}
-	Destination, RateLimits json.RawMessage
-	EnvoyExtensions         []wireExtension
-	AccessLogs              wireAccessLogs
-	TransparentProxy        wireTransparent
+	Destination      *api.DestinationConfig
+	RateLimits       json.RawMessage
+	EnvoyExtensions  []wireExtension
+	AccessLogs       wireAccessLogs
+	TransparentProxy wireTransparent
 	// This comes with the chains.
 	FailoverPolicy unused
 }
@@ -218,11 +219,11 @@ type wireResolver struct {
 	PrioritizeByLocality          struct{ Mode string }
 }
 
-// wireGateway is an ingress-gateway entry, or what is reported of terminating-gateway and exported-services.
+// wireGateway is an ingress-gateway or terminating-gateway entry, or what is reported of exported-services.
 type wireGateway struct {
 	Defaults  wireIngressLimits
 	Listeners []wireIngressListener
-	Services  []struct{ Name string }
+	Services  []wireLink
 }
 
 type wireIngressListener struct {

@@ -41,10 +41,11 @@ func baseSettings() *settings {
 
 // effect is all that Muster makes of some settings.
 type effect struct {
-	Service  catalog.Service
-	Mesh     mesh.Config
-	Ingress  *mesh.Ingress
-	Problems []catalog.Problem
+	Service     catalog.Service
+	Destination catalog.Service
+	Mesh        mesh.Config
+	Ingress     *mesh.Ingress
+	Problems    []catalog.Problem
 }
 
 func decoded[T any](t *testing.T, data []byte) (value T) {
@@ -70,6 +71,7 @@ func (s *settings) effect(t *testing.T) (e effect) {
 		{Node: node, Service: wireService{ID: "api-1"}, Checks: []wireCheck{{ServiceID: "api-1", Type: "http", ExposedPort: 21500}}},
 		{Node: node, Service: wireService{ID: "proxy", Kind: kindConnectProxy, Proxy: decoded[*wireProxy](t, encode(s.Proxy))}},
 	})
+	e.Destination, _ = newCentralConfig(all).mapDestinationEntry("api")
 	e.Problems = all.unapplied()
 	e.Mesh = reporter{catalog.Subject{Kind: "mesh"}, &e.Problems}.meshConfig(all.mesh())
 	e.Ingress = (&ingressMapping{reporter: reporter{catalog.Subject{Kind: "ingress"}, &e.Problems}, entry: all.of(api.IngressGateway, "edge")}).ingress()

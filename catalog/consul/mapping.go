@@ -62,6 +62,7 @@ func (c centralConfig) mapService(name catalog.ServiceName, entries []*wireEntry
 			service.Instances = append(service.Instances, instance)
 		}
 	}
+	c.addLinks(&service)
 	return service
 }
 
@@ -164,6 +165,7 @@ type centralConfig struct {
 	entries entries
 	// subsets are by service, and sorted by name.
 	subsets map[string][]subset
+	links   gatewayLinks
 }
 
 // subset is one subset of a service-resolver.
@@ -176,7 +178,7 @@ type subset struct {
 }
 
 func newCentralConfig(all entries) centralConfig {
-	c := centralConfig{entries: all, subsets: map[string][]subset{}}
+	c := centralConfig{entries: all, subsets: map[string][]subset{}, links: linksOf(all)}
 	for key, entry := range all {
 		if key.kind != api.ServiceResolver {
 			continue
@@ -196,6 +198,8 @@ func newCentralConfig(all entries) centralConfig {
 func (r *registration) subsetsOfEntry() (names []string) {
 	for _, s := range r.subsets[r.service.Name.Name] {
 		switch member, err := s.contains(r.entry); {
+		case r.entry.inEverySubset:
+			names = append(names, s.name)
 		case err != nil:
 			reporter{catalog.Subject{Kind: catalog.SubjectKind(api.ServiceResolver), Name: r.service.Name.Name}, &r.service.Problems}.problem(
 				fmt.Sprintf("the filter of subset %s cannot be applied: %.200v", s.name, err),

@@ -50,10 +50,7 @@ func (e entries) unapplied() (problems []catalog.Problem) {
 		f := reporter{entry.subject(), &problems}
 		switch key.kind {
 		case api.TerminatingGateway:
-			for _, linked := range entry.Services {
-				f.problem("service "+linked.Name+" needs a terminating gateway, which is not supported",
-					"give it a sidecar, or keep its callers on Consul's own xDS")
-			}
+			f.reportLinks(entry)
 			continue
 		case api.APIGateway:
 			f.problem("an API gateway and its routes are not supported", "leave its proxies with Consul, or put a fleet in its place")
@@ -79,7 +76,6 @@ func (e entries) unapplied() (problems []catalog.Problem) {
 			f.ignored(!needed, name)
 		}
 		f.unsupported(isSet(entry.RateLimits), "RateLimits", "remove it, or "+leave+"; under Muster every call to them is denied")
-		f.unsupported(isSet(entry.Destination), "Destination, which needs a terminating gateway,", "keep its callers on Consul's own xDS")
 		f.unsupported(entry.ExternalSNI != "", "ExternalSNI", "keep its callers on Consul's own xDS")
 		f.ignored(entry.AccessLogs.Enabled, "AccessLogs")
 		f.ignored(cmp.Or(entry.PrioritizeByLocality.Mode, "none") != "none", "PrioritizeByLocality")

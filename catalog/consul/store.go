@@ -99,6 +99,9 @@ func (s *store) replace(name string, answer healthAnswer) {
 
 // remap has every service reported again, under new rules.
 func (s *store) remap(rules centralConfig) {
+	for _, name := range slices.Concat(s.central.entries.destinations(), rules.entries.destinations()) {
+		s.unreported[name] = true
+	}
 	s.central = rules
 	for name := range s.byOwner {
 		s.unreported[name] = true
@@ -137,6 +140,8 @@ func (s *store) takeUpdate() (update catalog.Update) {
 		s.agentChecks.overlay(name, entries)
 		if len(entries) > 0 {
 			update.Services = append(update.Services, s.central.mapService(serviceName(name), entries))
+		} else if destination, exists := s.central.mapDestinationEntry(name); exists {
+			update.Services = append(update.Services, destination)
 		} else {
 			update.Removed = append(update.Removed, serviceName(name))
 		}

@@ -330,7 +330,7 @@ func TestIngressEntries(t *testing.T) {
 	t.Parallel()
 	f := followTraffic(t, map[string]string{
 		"config/service-defaults":    `[{"Name":"api","Protocol":"http"},{"Name":"late","Protocol":"http"}]`,
-		"config/terminating-gateway": `[{"Name":"out","Services":[{"Name":"billing"}]}]`,
+		"config/terminating-gateway": `[{"Name":"out","Services":[{"Name":"billing","CertFile":"/c.pem"}]}]`,
 		"config/ingress-gateway": `[{"Name":"edge","Defaults":{"MaxConnections":3},"Listeners":[
 			{"Port":5432,"Protocol":"tcp","Services":[{"Name":"db"}]},
 			{"Port":8080,"Protocol":"http","Services":[{"Name":"*"}]},
@@ -339,7 +339,7 @@ func TestIngressEntries(t *testing.T) {
 		addProxy(consul, "1", "api", func(*wireEntry) {})
 		addProxy(consul, "2", "db", func(*wireEntry) {})
 	})
-	f.awaitProblems("ingress-gateway edge: service bad on port 8443", "billing needs a terminating gateway")
+	f.awaitProblems("ingress-gateway edge: service bad on port 8443", "service billing: a client certificate takes")
 	f.consul.edit(func() { addProxy(f.consul, "3", "late", func(*wireEntry) {}) }, namesFeed)
 	f.await("the wildcard to take in a new service", func() bool { return len(f.traffic.Ingresses["edge"].Routes) == 3 })
 	place := func(name string, port uint16) (routing.Placement, []routing.Destination) {

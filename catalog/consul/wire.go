@@ -45,6 +45,8 @@ type wireEntry struct {
 	Node    wireNode
 	Service wireService
 	Checks  []wireCheck
+	// inEverySubset marks a terminating gateway, which picks the instances of a subset itself.
+	inEverySubset bool
 }
 
 type wireService struct {

@@ -68,6 +68,9 @@ type draft struct {
 
 // Service reads tags, chooses addresses and decides who gets traffic.
 func Service(input Input, rules Rules) *merged.Service {
+	if isDestination(input.Service) {
+		return destinationService(input, rules)
+	}
 	if hasOnlyGateways(input.Service) {
 		return gatewayService(input, rules)
 	}
@@ -141,6 +144,7 @@ func oldest(members []member) (sequence uint64) {
 func (a *assembly) addInstances() {
 	a.addIdentities()
 	a.addMeshAddresses()
+	a.addLinks()
 	if m, disabled := a.firstIfAllDisabled(); disabled {
 		a.addDisabled(m.settings.Routes, m.settings.TCPRoutes, "")
 	}

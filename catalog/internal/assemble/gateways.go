@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
@@ -33,7 +34,7 @@ func gatewayService(input Input, rules Rules) *merged.Service {
 	a := newDraft(input, rules).read(input)
 	gateways := a.gateways()
 	kind := slices.MinFunc(gateways, func(x, y *catalog.Proxy) int { return cmp.Compare(x.Sequence, y.Sequence) }).Gateway.Kind
-	a.result.Gateway = kind
+	a.result.Gateway, a.result.LinkedAddresses = kind, linkedAddresses(gateways)
 	if identity := a.gatewayIdentity(); identity.Authority != "" {
 		a.result.Identities = []mesh.Identity{identity}
 	}
@@ -123,7 +124,9 @@ func (d *sidecarDraft) gatewayBinds(proxy *catalog.Proxy) (binds []netip.AddrPor
 	}
 	if proxy.Gateway.BindTaggedAddresses {
 		for tag, pair := range proxy.TaggedAddresses {
-			asked["tagged address "+tag] = pair
+			if !strings.HasPrefix(tag, catalog.AssignedVirtualTag) {
+				asked["tagged address "+tag] = pair
+			}
 		}
 	}
 	for name, pair := range proxy.Gateway.BindAddresses {

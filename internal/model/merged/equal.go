@@ -50,6 +50,7 @@ func (s *Service) Digest() (string, error) {
 	content := *s
 	content.Seniority, content.Problems = Seniority{}, nil
 	content.Endpoints, content.Backends = withoutReasons(s.Endpoints), slices.Clone(s.Backends)
+	content.Unproxied = withoutReasons(s.Unproxied)
 	for i := range content.Backends {
 		content.Backends[i].Endpoints = withoutReasons(content.Backends[i].Endpoints)
 	}

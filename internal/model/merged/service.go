@@ -38,6 +38,11 @@ type Service struct {
 	Displaced []mesh.Identity
 	// MeshAddresses are sorted, and have distinct IPs.
 	MeshAddresses []MeshAddress
+	// Terminated is nil unless terminating gateways stand in for it. If it is also Meshed, they dial it at Unproxied.
+	Terminated *Terminated
+	Unproxied  []Endpoint
+	// LinkedAddresses are a terminating gateway's: the virtual IPs of the services that its entry names.
+	LinkedAddresses map[string]MeshAddress
 	// Check is the one that Envoy makes, if any.
 	Check routing.Check
 	// Calls is how the sidecars of other services call it.

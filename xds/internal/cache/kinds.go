@@ -79,7 +79,8 @@ type registeredKind struct {
 
 // registeredKinds are by the kind of gateway, which is empty for a sidecar.
 var registeredKinds = map[catalog.GatewayKind]registeredKind{
-	"": {view: (*tables).encodeSidecar, staleRules: (*tables).staleRules},
+	"":                         {view: (*tables).encodeSidecar, staleRules: (*tables).staleRules},
+	catalog.TerminatingGateway: {view: (*tables).terminatingView, staleRules: (*tables).staleLinkRules},
 }
 
 // NewClient returns the client for an xDS node with the given identity and user agent.

@@ -48,6 +48,7 @@ type tables struct {
 	registered       *memo.Set[struct{}, catalog.ServiceName]
 	exposed          *memo.Set[struct{}, catalog.ServiceName]
 	backers          *memo.Set[backendKey, catalog.ServiceName]
+	linked           *memo.Set[string, catalog.ServiceName]
 	rollbacks        *memo.Input[string, gateway.Rollbacks]
 	clusterRollbacks *memo.Input[catalog.ServiceName, quarantine.ClusterRollbacks]
 
@@ -107,6 +108,7 @@ func newTables(encoded, planned func()) *tables {
 	t.registered = memo.NewSet[struct{}, catalog.ServiceName](g)
 	t.exposed = memo.NewSet[struct{}, catalog.ServiceName](g)
 	t.backers = memo.NewSet[backendKey, catalog.ServiceName](g)
+	t.linked = memo.NewSet[string, catalog.ServiceName](g)
 	t.rollbacks = memo.NewInput[string, gateway.Rollbacks](g)
 	t.clusterRollbacks = memo.NewInput[catalog.ServiceName, quarantine.ClusterRollbacks](g)
 
@@ -192,7 +194,8 @@ func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
 	t.registered.Put(struct{}{}, name, service != nil && !service.Departed)
 	t.exposed.Put(struct{}{}, name, gateway.IsExposed(service))
 	t.putBackends(name, service)
-	t.putAddressed(addressedService{name: name}, service != nil && len(service.MeshAddresses) > 0)
+	t.putAddressed(addressedService{name: name}, translate.MayHaveAddress(service))
+	t.putLinks(name, service)
 	if service == nil {
 		t.services.Delete(name)
 	} else {

@@ -40,7 +40,7 @@ func (t *tables) declareAddresses() translate.Addresses {
 	g := &t.graph
 	t.addressed = memo.NewSet[string, addressedService](g)
 	t.meshAddresses = memo.NewFunc(g, func(name catalog.ServiceName) []merged.MeshAddress {
-		return translate.MeshAddressesOf(t.services.Get(name), t.chains.Get(name))
+		return translate.MeshAddressesOf(name, t.services.Get, t.chains.Get(name))
 	}, slices.Equal)
 	t.bySource = memo.NewFunc(g, func(all struct{}) translate.IntentionsBySource { return translate.IndexIntentions(t.mesh.Get(all)) }, deepEqual)
 	t.reaches = memo.NewFunc(g, func(caller string) translate.Reach { return t.bySource.Get(struct{}{}).Reach(caller) }, equal)

@@ -45,6 +45,8 @@ type Cluster struct {
 	MaxRequests uint32
 
 	Mesh MutualTLS
+	// Link is the TLS of a terminating gateway's cluster.
+	Link catalog.LinkTLS
 	// Gateway says that the cluster is a gateway's, and so is shared by clients that nobody vouches for.
 	Gateway bool
 	// TCP says that a TCP listener leads to it.

@@ -169,6 +169,8 @@ type Shape struct {
 	Calls      routing.CallPolicy
 	Identities []mesh.Identity
 	Displaced  []mesh.Identity
+	// Terminated is nil unless it is linked to terminating gateways: see [Catalog.ThroughGateways].
+	Terminated *merged.Terminated
 }
 
 // ShapeOf returns the shape of a service. A nil service is one that is not registered.
@@ -178,6 +180,6 @@ func ShapeOf(service *merged.Service) Shape {
 	}
 	return Shape{
 		Exists: !service.Departed, Protocol: service.Protocol, Meshed: service.Meshed, Check: service.Check, Identities: service.Identities,
-		Displaced: service.Displaced, Calls: service.Calls,
+		Displaced: service.Displaced, Calls: service.Calls, Terminated: service.Terminated,
 	}
 }

@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -74,10 +75,21 @@ func (a Addresses) Within(reach Reach) (services []catalog.ServiceName) {
 	return slices.Compact(services)
 }
 
-// MeshAddressesOf returns the addresses of a service and of its discovery chain, sorted. Either may be nil.
-func MeshAddressesOf(service *merged.Service, chain *mesh.Chain) (all []merged.MeshAddress) {
-	if service != nil {
-		all = slices.Clone(service.MeshAddresses)
+// MayHaveAddress reports whether transparent sidecars may reach a service by anything but its discovery chain. It may be nil.
+func MayHaveAddress(service *merged.Service) bool {
+	return service != nil && (len(service.MeshAddresses) > 0 || service.Terminated != nil)
+}
+
+// MeshAddressesOf returns the addresses that a service, its terminating gateways and its discovery chain have for it, sorted. The
+// chain may be nil.
+func MeshAddressesOf(name catalog.ServiceName, lookup func(catalog.ServiceName) *merged.Service, chain *mesh.Chain) []merged.MeshAddress {
+	service := cmp.Or(lookup(name), &merged.Service{})
+	all := slices.Clone(service.MeshAddresses)
+	for _, link := range cmp.Or(service.Terminated, &merged.Terminated{}).Links {
+		gateway := cmp.Or(lookup(catalog.ServiceName{Namespace: name.Namespace, Name: link.Gateway}), &merged.Service{})
+		if address, has := gateway.LinkedAddresses[name.Name]; has && !link.Wildcard {
+			all = append(all, address)
+		}
 	}
 	if chain != nil {
 		for _, ip := range chain.VirtualIPs {

@@ -28,6 +28,8 @@ type Target struct {
 	Canary bool
 	// Mesh means through the service's inbound sidecars.
 	Mesh bool
+	// Terminated means from a terminating gateway to the instances of a linked service.
+	Terminated bool
 	// Proxyless asks for the endpoints in the form that gRPC clients need. It is not in the name,
 	// since no client gets both forms.
 	Proxyless bool
@@ -43,7 +45,7 @@ type Target struct {
 var consulsClusters = []string{"local_agent", "self_admin", "prometheus_backend", "consul_telemetry_collector_loopback"}
 
 // Name returns the name of the target's cluster, which is distinct among one client's targets. Its form is
-// [NAMESPACE/]NAME[@DIALECT][~dc-DC][~subset-SUBSET][~failover][~canary][~mesh][~tcp|~udp][~VARIANT][~http1].
+// [NAMESPACE/]NAME[@DIALECT][~dc-DC][~subset-SUBSET][~failover][~canary][~mesh|~linked][~tcp|~udp][~VARIANT][~http1].
 func (t Target) Name() string {
 	name := escape(t.Service.Name)
 	if slices.Contains(consulsClusters, name) {
@@ -67,12 +69,16 @@ func (t Target) Name() string {
 	add(t.PlainFailover, "~failover")
 	add(t.Canary, "~canary")
 	add(t.Mesh, "~mesh")
+	add(t.Terminated, TerminatedSuffix)
 	add(t.TCP && !t.UDP, "~tcp")
 	add(t.UDP, "~udp")
 	add(t.Variant != "", "~"+t.Variant)
 	add(t.HTTP1, http1Suffix)
 	return name
 }
+
+// TerminatedSuffix ends the name of a terminating gateway's cluster.
+const TerminatedSuffix = "~linked"
 
 const http1Suffix = "~http1"
 

@@ -13,6 +13,7 @@ import (
 	proxysocketv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/proxy_protocol/v3"
 	rawbufferv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/raw_buffer/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
@@ -27,6 +28,8 @@ var plainSocket = TransportSocket("raw_buffer", &rawbufferv3.RawBuffer{})
 func (c Cluster) socket() (socket *corev3.TransportSocket) {
 	if c.Mesh.Peers != "" {
 		socket = c.Mesh.upstreamSocket()
+	} else if c.Link.CAFile != "" {
+		socket = linkSocket(c.Link)
 	} else if c.TLS.Enabled {
 		socket = c.upstreamTLS()
 	}
@@ -144,9 +147,23 @@ func (m MutualTLS) upstreamSocket() *corev3.TransportSocket {
 
 // InboundSocket returns the mTLS socket of an inbound listener.
 func InboundSocket(parameters mesh.TLSParameters) *corev3.TransportSocket {
-	leaf, roots := LeafSecret+inboundSuffix, rootsSecret+inboundSuffix
+	return downstreamSocket(LeafSecret+inboundSuffix, rootsSecret+inboundSuffix, envoyconf.PatientADS(), parameters)
+}
+
+// standInWait is how long a terminating gateway's listener waits for the leaf of one service. After that only that service's
+// chain fails, until its leaf comes.
+const standInWait = 5 * time.Second
+
+// StandInSocket returns the mTLS socket with which a terminating gateway presents the leaf of a linked service.
+func StandInSocket(leaf string, parameters mesh.TLSParameters) *corev3.TransportSocket {
+	source := envoyconf.ADS()
+	source.InitialFetchTimeout = durationpb.New(standInWait)
+	return downstreamSocket(leaf, rootsSecret, source, parameters)
+}
+
+func downstreamSocket(leaf, roots string, source *corev3.ConfigSource, parameters mesh.TLSParameters) *corev3.TransportSocket {
 	return TransportSocket("tls", &tlsv3.DownstreamTlsContext{
-		CommonTlsContext:         meshContext(leaf, roots, &tlsv3.CertificateValidationContext{}, envoyconf.PatientADS(), parameters),
+		CommonTlsContext:         meshContext(leaf, roots, &tlsv3.CertificateValidationContext{}, source, parameters),
 		RequireClientCertificate: wrapperspb.Bool(true),
 		// A resumed session would outlive the leaf that it began with.
 		SessionTicketKeysType:            &tlsv3.DownstreamTlsContext_DisableStatelessSessionResumption{DisableStatelessSessionResumption: true},

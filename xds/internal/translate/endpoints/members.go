@@ -26,7 +26,7 @@ func BackendMembers(target translate.Target, services []*merged.Service) (member
 					endpoint.Part = merged.Part{}
 				}
 				// The cluster may have the check of another service, from which this one is then exempt.
-				for _, member := range appendMembers(nil, endpoint, true, true) {
+				for _, member := range appendMembers(nil, endpoint, true, translate.Target{WithHostnames: true}) {
 					if !seen[member.Address] {
 						seen[member.Address], member.CheckHasHost = true, backend.Upstream.Check.Host != ""
 						members, fractions = append(members, member), append(fractions, endpoint.Fraction)
@@ -43,6 +43,7 @@ func BackendMembers(target translate.Target, services []*merged.Service) (member
 func FailoverMembers(
 	target translate.Target, failovers func(mesh.Target) []mesh.Target, service func(catalog.ServiceName) *merged.Service,
 ) []Member {
+	service = AsDialled(target, service)
 	own := service(target.Service)
 	members := membersOf(target, own)
 	if target.Canary || !target.Mesh && !target.PlainFailover {
@@ -98,22 +99,22 @@ func membersOf(target translate.Target, service *merged.Service) (members []Memb
 		if target.Canary {
 			endpoint.Part = merged.Part{}
 		}
-		members = appendMembers(members, endpoint, service.Check.Type != "", target.WithHostnames)
+		members = appendMembers(members, endpoint, service.Check.Type != "", target)
 	}
 	return sortMembers(members)
 }
 
 // appendMembers appends one member for each address at which an instance is dialled. clusterChecks says that the cluster has a
 // health check, from which an instance that has none of its own is then exempt.
-func appendMembers(members []Member, endpoint merged.Endpoint, clusterChecks, withHostnames bool) []Member {
+func appendMembers(members []Member, endpoint merged.Endpoint, clusterChecks bool, target translate.Target) []Member {
 	for _, address := range endpoint.Dial {
 		member := Member{Address: address, Weight: endpoint.Weight, Part: endpoint.Part, Unseen: endpoint.Unseen != ""}
 		member.Unchecked = clusterChecks && endpoint.Check.Port == 0
 		if endpoint.Check.Port != 0 {
 			member.Check = netip.AddrPortFrom(cmp.Or(endpoint.CheckIP, address.Addr()), endpoint.Check.Port)
 		}
-		if withHostnames {
-			member.Hostname = endpoint.Address.String()
+		if target.WithHostnames {
+			member.Hostname = hostHeader(target, endpoint.Address)
 		}
 		members = append(members, member)
 	}

@@ -6,6 +6,8 @@ import (
 
 	xdscorev3 "github.com/cncf/xds/go/xds/core/v3"
 	xdsmatcherv3 "github.com/cncf/xds/go/xds/type/matcher/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	tlsinspectorv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/tls_inspector/v3"
 	inputsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/matching/common_inputs/network/v3"
 	ipmatcherv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/matching/input_matchers/ip/v3"
 	"google.golang.org/protobuf/types/known/anypb"
@@ -21,6 +23,23 @@ const Closed = "closed"
 
 // ServerName is the input with the server name of a TLS handshake.
 var ServerName = Input("server_name", &inputsv3.ServerNameInput{})
+
+// TLSInspector returns the listener filter that finds the [ServerName].
+func TLSInspector() *listenerv3.ListenerFilter {
+	return &listenerv3.ListenerFilter{
+		Name:       "envoy.filters.listener.tls_inspector",
+		ConfigType: &listenerv3.ListenerFilter_TypedConfig{TypedConfig: envoyconf.MustPack(&tlsinspectorv3.TlsInspector{})},
+	}
+}
+
+// AllOf returns the predicate that some others all hold. There must be one.
+func AllOf(all ...*Predicate) *Predicate {
+	if len(all) == 1 {
+		return all[0]
+	}
+	list := &xdsmatcherv3.Matcher_MatcherList_Predicate_PredicateList{Predicate: all}
+	return &Predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_AndMatcher{AndMatcher: list}}
+}
 
 // ToChain returns the outcome that picks the named filter chain.
 func ToChain(name string) *Outcome {

@@ -32,6 +32,8 @@ type Inbound struct {
 	List string
 	// Refusal is as in [merged.Callers].
 	Refusal string
+	// Scope is as in [Scoped].
+	Scope string
 }
 
 // NewInbound returns the rules of a sidecar with some identity. http says that its listener speaks HTTP.
@@ -50,13 +52,24 @@ const (
 	TestedHeadersName = "callers:headers"
 )
 
+// ScopeSeparator comes between the name of a filter and its scope.
+const ScopeSeparator = "@"
+
+// Scoped returns the name of a filter in a proxy that has the rules of several services. A sidecar's have no scope.
+func Scoped(filter, scope string) string {
+	if scope == "" {
+		return filter
+	}
+	return filter + ScopeSeparator + scope
+}
+
 // Encode builds the filter's configuration.
 func (r Inbound) Encode(c translate.Catalog) (*resource.Resource, error) {
 	rules := &rbacv3.RBAC{Action: rbacv3.RBAC_ALLOW, Policies: r.policies(c)}
 	if r.HTTP {
-		return translate.EncodeFilter(HTTPFilterName, &httprbacv3.RBAC{Rules: rules})
+		return translate.EncodeFilter(Scoped(HTTPFilterName, r.Scope), &httprbacv3.RBAC{Rules: rules})
 	}
-	return translate.EncodeFilter(TCPFilterName, &networkrbacv3.RBAC{StatPrefix: "callers", Rules: rules})
+	return translate.EncodeFilter(Scoped(TCPFilterName, r.Scope), &networkrbacv3.RBAC{StatPrefix: "callers", Rules: rules})
 }
 
 // policies returns RBAC policies that let in the callers whom both the intentions and the list allow, where there are both.

@@ -85,7 +85,7 @@ func isOnPath(c routing.Condition) bool { return c.Subject == routing.Path }
 
 // TestedHeaders is the spec of the filter before an HTTP listener's RBAC filter. It makes the headers that permissions
 // test read alike to Envoy and the application: look-alikes are removed, and repeats are joined.
-type TestedHeaders struct{ Destination string }
+type TestedHeaders struct{ Destination, Scope string }
 
 // Encode builds the filter's configuration.
 func (t TestedHeaders) Encode(c translate.Catalog) (*resource.Resource, error) {
@@ -107,7 +107,7 @@ func (t TestedHeaders) Encode(c translate.Catalog) (*resource.Resource, error) {
 			mutations = append(mutations, envoyconf.Adding(name, joined, corev3.HeaderValueOption_OVERWRITE_IF_EXISTS))
 		}
 	}
-	return translate.EncodeFilter(TestedHeadersName, envoyconf.RequestMutations(mutations...))
+	return translate.EncodeFilter(Scoped(TestedHeadersName, t.Scope), envoyconf.RequestMutations(mutations...))
 }
 
 var anyRequest = &rbacv3.Permission{Rule: &rbacv3.Permission_Any{Any: true}}

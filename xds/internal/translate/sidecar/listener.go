@@ -58,6 +58,8 @@ type Listener struct {
 	Mutual bool
 	TLS    mesh.TLSParameters
 	HTTP   mesh.InboundHTTP
+	// Scope is that of its rules, as in [rbac.Scoped].
+	Scope string
 	// ForwardsChain tells the application the caller's whole certificate after what earlier hops have said, and not just its name.
 	ForwardsChain bool
 	// Traced turns on the tracer of the proxy's bootstrap, if it has one.
@@ -111,6 +113,17 @@ func (l Listener) Encode(translate.Catalog) (*resource.Resource, error) {
 	return resource.Encode(l.Name, listener, needs)
 }
 
+// AsChain returns the listener as a filter chain of another, under its own name, and adds to that one's needs. It has no socket.
+func (l Listener) AsChain(needs *resource.Needs) (*listenerv3.FilterChain, error) {
+	if l.TCPCluster != "" {
+		needs.Clusters = append(needs.Clusters, l.TCPCluster)
+	} else {
+		needs.ChainTables = append(needs.ChainTables, l.Name)
+	}
+	filters, err := l.filters()
+	return &listenerv3.FilterChain{Name: l.Name, Filters: filters}, err
+}
+
 // chains returns one filter chain for each kind of client that is admitted.
 func (l Listener) chains(filters []*listenerv3.Filter) []*listenerv3.FilterChain {
 	if !l.Private {
@@ -135,7 +148,7 @@ func (l Listener) filters() ([]*listenerv3.Filter, error) {
 	}
 	if l.Mutual && l.TCPCluster != "" {
 		chain.Filters = append(chain.Filters, &listenerv3.Filter{
-			Name: rbac.TCPFilterName, ConfigType: &listenerv3.Filter_ConfigDiscovery{ConfigDiscovery: envoyconf.ECDS(&networkrbacv3.RBAC{})},
+			Name: rbac.Scoped(rbac.TCPFilterName, l.Scope), ConfigType: &listenerv3.Filter_ConfigDiscovery{ConfigDiscovery: envoyconf.ECDS(&networkrbacv3.RBAC{})},
 		})
 	}
 	if l.MaxConnections > 0 {
@@ -222,8 +235,8 @@ func (l Listener) connectionManager() *hcmv3.HttpConnectionManager {
 		l.setClientCert(manager)
 		manager.EarlyHeaderMutationExtensions = filterchain.EarlyMutations(filters.RemovingLookalikes([]string{filters.ClientCertHeader}))
 		manager.HttpFilters = append([]*hcmv3.HttpFilter{
-			envoyconf.Discovered(rbac.TestedHeadersName, &mutationv3.HeaderMutation{}),
-			envoyconf.Discovered(rbac.HTTPFilterName, &httprbacv3.RBAC{}),
+			envoyconf.Discovered(rbac.Scoped(rbac.TestedHeadersName, l.Scope), &mutationv3.HeaderMutation{}),
+			envoyconf.Discovered(rbac.Scoped(rbac.HTTPFilterName, l.Scope), &httprbacv3.RBAC{}),
 		}, filterchain.RoutingFilters...)
 	}
 	if l.Traced {

@@ -37,9 +37,9 @@ func Problems(service *merged.Service, services translate.Catalog, policy mesh.P
 				report(fmt.Sprintf("its upstream %s is not registered", upstream.Service),
 					"register that service, or correct the name; until then connections to it fail")
 				problems[len(problems)-1].Kind = catalog.ProblemUndefinedName
-			case upstream.Connect && !shape.Meshed:
+			case upstream.Connect && !services.ThroughGateways().ChainShape(upstream.Service).Meshed:
 				report(fmt.Sprintf("its upstream %s has no proxy, and a Connect upstream is never dialled in plain text", upstream.Service),
-					"give that service sidecars, or name it in a muster.upstream tag; until then connections to it fail")
+					"give that service sidecars, link it to a terminating gateway, or name it in a muster.upstream tag; until then connections to it fail")
 			case shape.Meshed && !authorities.Plaintext && sidecar.Identity.Authority == "":
 				report(fmt.Sprintf("its upstream %s is in the mesh, and there is no authority to sign its own certificate", upstream.Service),
 					"make one with muster ca init and pass --ca-dir; until then connections to it fail")

@@ -2,13 +2,18 @@ package sidecar
 
 import (
 	"net/netip"
+	"strconv"
+	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	originaldstv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/original_dst/v3"
 	inputsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/matching/common_inputs/network/v3"
+	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
@@ -46,7 +51,9 @@ const passthroughChain = "passthrough"
 // outboundChain is one filter chain of the outbound listener, and the connections that it takes.
 type outboundChain struct {
 	Listener
-	ips lists.Interned[netip.Addr]
+	// ips are a service's, on any port. A chain for Destinations has dialled in their place, whose host may be empty for any.
+	ips     lists.Interned[netip.Addr]
+	dialled catalog.Address
 }
 
 // outboundListener is the spec of the listener that takes all of an application's connections. Its matcher stands apart from its
@@ -60,23 +67,24 @@ type outboundListener struct {
 // Encode builds the listener.
 func (l outboundListener) Encode(translate.Catalog) (*resource.Resource, error) {
 	listener := &listenerv3.Listener{
-		Name:                          "outbound:" + l.bind.String(),
-		Address:                       envoyconf.IPAddress(l.bind),
-		TrafficDirection:              corev3.TrafficDirection_OUTBOUND,
-		ListenerFilters:               []*listenerv3.ListenerFilter{originalDestination},
-		FilterChains:                  []*listenerv3.FilterChain{{Name: filterchain.Closed}},
-		PerConnectionBufferLimitBytes: wrapperspb.UInt32(translate.ConnectionBuffer),
-		EnableReusePort:               wrapperspb.Bool(false),
+		Name:                             "outbound:" + l.bind.String(),
+		Address:                          envoyconf.IPAddress(l.bind),
+		TrafficDirection:                 corev3.TrafficDirection_OUTBOUND,
+		ListenerFilters:                  []*listenerv3.ListenerFilter{originalDestination, l.inspector()},
+		ListenerFiltersTimeout:           durationpb.New(firstBytesWait),
+		ContinueOnListenerFiltersTimeout: true,
+		FilterChains:                     []*listenerv3.FilterChain{{Name: filterchain.Closed}},
+		PerConnectionBufferLimitBytes:    wrapperspb.UInt32(translate.ConnectionBuffer),
+		EnableReusePort:                  wrapperspb.Bool(false),
 	}
 	var needs resource.Needs
 	byIP := map[string]*filterchain.Outcome{}
 	for chain := range l.chains.All {
-		filters, err := chain.filters()
+		own, err := chain.AsChain(&needs)
 		if err != nil {
 			return nil, err
 		}
-		listener.FilterChains = append(listener.FilterChains, &listenerv3.FilterChain{Name: chain.Name, Filters: filters})
-		chain.AddNeeds(&needs)
+		listener.FilterChains = append(listener.FilterChains, own)
 		for ip := range chain.ips.All {
 			byIP[ip.String()] = filterchain.ToChain(chain.Name)
 		}
@@ -87,24 +95,59 @@ func (l outboundListener) Encode(translate.Catalog) (*resource.Resource, error) 
 	return resource.Encode(listener.GetName(), listener, needs)
 }
 
-var destinationIP = filterchain.Input("destination_ip", &inputsv3.DestinationIPInput{})
+// firstBytesWait is how long a connection to a port with server names waits for its client to speak.
+const firstBytesWait = 3 * time.Second
+
+// httpsPort always has its server names read, since a change of those ports drains the whole listener.
+const httpsPort = 443
+
+// inspector returns the listener filter that reads server names. It is off on other ports, where the server may speak first.
+func (l outboundListener) inspector() *listenerv3.ListenerFilter {
+	ports := []uint16{httpsPort}
+	for chain := range l.chains.All {
+		if chain.isByServerName() {
+			ports = append(ports, chain.dialled.Port)
+		}
+	}
+	type predicate = listenerv3.ListenerFilterChainMatchPredicate
+	each := lists.Map(lists.SortedSet(ports), func(port uint16) *predicate {
+		only := &typev3.Int32Range{Start: int32(port), End: int32(port) + 1}
+		return &predicate{Rule: &listenerv3.ListenerFilterChainMatchPredicate_DestinationPortRange{DestinationPortRange: only}}
+	})
+	inspected := each[0]
+	if len(each) > 1 {
+		set := &listenerv3.ListenerFilterChainMatchPredicate_MatchSet{Rules: each}
+		inspected = &predicate{Rule: &listenerv3.ListenerFilterChainMatchPredicate_OrMatch{OrMatch: set}}
+	}
+	inspector := filterchain.TLSInspector()
+	inspector.FilterDisabled = &predicate{Rule: &listenerv3.ListenerFilterChainMatchPredicate_NotMatch{NotMatch: inspected}}
+	return inspector
+}
+
+var (
+	destinationIP   = filterchain.Input("destination_ip", &inputsv3.DestinationIPInput{})
+	destinationPort = filterchain.Input("destination_port", &inputsv3.DestinationPortInput{})
+)
 
 // outsideMesh picks the chain of a connection whose IP leads to no service. A virtual IP that the sidecar may not call is closed
 // at once, where Consul passes it on to a network that does not have it.
 func (l outboundListener) outsideMesh() *filterchain.Outcome {
-	closed := filterchain.ToChain(filterchain.Closed)
-	if !l.passesThrough {
-		return closed
+	otherwise := filterchain.ToChain(filterchain.Closed)
+	choices := []*filterchain.Choice{{Predicate: filterchain.IPWithin(destinationIP, "outbound", merged.VirtualRange), OnMatch: otherwise}}
+	for chain := range l.chains.All {
+		if chain.dialled.Port == 0 {
+			continue
+		}
+		tests := []*filterchain.Predicate{filterchain.ValueTest(destinationPort, filterchain.Exactly(strconv.Itoa(int(chain.dialled.Port))))}
+		if chain.isByServerName() {
+			tests = append(tests, filterchain.ValueTest(filterchain.ServerName, filterchain.Exactly(chain.dialled.Host)))
+		} else if chain.dialled.Host != "" {
+			tests = append(tests, filterchain.ValueTest(destinationIP, filterchain.Exactly(chain.dialled.Host)))
+		}
+		choices = append(choices, &filterchain.Choice{Predicate: filterchain.AllOf(tests...), OnMatch: filterchain.ToChain(chain.Name)})
 	}
-	choices := []*filterchain.Choice{{Predicate: filterchain.IPWithin(destinationIP, "outbound", merged.VirtualRange), OnMatch: closed}}
-	return filterchain.Nested(filterchain.FirstOf(choices, filterchain.ToChain(passthroughChain)))
-}
-
-// AddNeeds adds what a listener needs if it has this one's filters in one of its chains.
-func (l Listener) AddNeeds(needs *resource.Needs) {
-	if l.TCPCluster != "" {
-		needs.Clusters = append(needs.Clusters, l.TCPCluster)
-	} else {
-		needs.ChainTables = append(needs.ChainTables, l.Name)
+	if l.passesThrough {
+		otherwise = filterchain.ToChain(passthroughChain)
 	}
+	return filterchain.Nested(filterchain.FirstOf(choices, otherwise))
 }

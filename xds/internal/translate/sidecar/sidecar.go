@@ -79,12 +79,8 @@ func Plan(sidecar *merged.Sidecar, callsMesh bool, authorities translate.Authori
 		if authorities.Plaintext {
 			listener.DenyAll = in.Callers.Listed
 		} else {
-			listener.Mutual, plan.InMesh, plan.InboundSecrets = true, true, true
-			plan.Add(resource.Extension, rbac.NewInbound(sidecar.Identity, in.Callers, translate.IsHTTP(in.Protocol)))
-			if translate.IsHTTP(in.Protocol) {
-				plan.Add(resource.Extension, rbac.TestedHeaders{Destination: sidecar.Identity.Service.Name})
-			}
-			listener.TLS, listener.HTTP = authorities.Config.Incoming, authorities.Config.HTTP
+			plan.InMesh, plan.InboundSecrets = true, true
+			plan.addCallerRules(&listener, sidecar.Identity, in.Callers, translate.IsHTTP(in.Protocol))
 			// Consul's own sidecars forward no chain for gRPC, whose servers may take only 8 KiB of metadata.
 			listener.ForwardsChain = in.Connect && in.Protocol != catalog.GRPC
 		}
@@ -117,8 +113,21 @@ type planner struct {
 	http        httpOptions
 }
 
-// addListener adds a listener, with the sidecar's HTTP options if it speaks HTTP.
-func (p *planner) addListener(l Listener) {
+// addCallerRules makes a listener one of the mesh, and adds the rules on who may call an identity through it.
+func (p *planner) addCallerRules(l *Listener, id mesh.Identity, callers merged.Callers, http bool) {
+	l.Mutual, l.TLS, l.HTTP = true, p.authorities.Config.Incoming, p.authorities.Config.HTTP
+	rules := rbac.NewInbound(id, callers, http)
+	rules.Scope = l.Scope
+	p.Add(resource.Extension, rules)
+	if http {
+		p.Add(resource.Extension, rbac.TestedHeaders{Destination: id.Service.Name, Scope: l.Scope})
+	}
+}
+
+func (p *planner) addListener(l Listener) { p.Add(resource.Listener, p.withOptions(l)) }
+
+// withOptions returns a listener with the sidecar's HTTP options, if it speaks HTTP.
+func (p *planner) withOptions(l Listener) Listener {
 	if l.TCPCluster == "" {
 		l.Traced, l.MaxRequestHeadersKB, l.Options = p.http.traced, p.http.maxRequestHeadersKB, p.authorities.HTTP
 	}
@@ -126,7 +135,7 @@ func (p *planner) addListener(l Listener) {
 	if !l.Private {
 		l.AccessLog = p.authorities.Sidecars.AccessLogWith(p.http.accessLog)
 	}
-	p.Add(resource.Listener, l)
+	return l
 }
 
 // leafOf returns the name of the secret with a sidecar's leaf, or "" if it has no identity.
@@ -140,17 +149,16 @@ func leafOf(sidecar *merged.Sidecar) string {
 // addForwarding adds a listener that passes all its traffic to one cluster. If the protocol is HTTP, it completes and adds the
 // route table too.
 func (p *planner) addForwarding(listener Listener, cluster translate.Cluster, protocol catalog.Protocol, table Forward) {
+	clusters := []translate.Cluster{cluster}
 	if translate.IsHTTP(protocol) {
-		table.Name, table.Inbound, table.Cluster, table.Mesh = listener.Name, listener.Inbound, cluster.Name, cluster.Target.Mesh
-		if http1, needed := cluster.ForUpgrades(); needed {
-			table.UpgradeCluster, p.Clusters = http1.Name, append(p.Clusters, http1)
-		}
+		table.Name, table.Inbound = listener.Name, listener.Inbound
+		table, clusters = table.to(cluster)
 		p.Add(resource.RouteTable, table)
 	} else {
 		listener.TCPCluster = cluster.Name
 	}
 	p.addListener(listener)
-	p.Clusters = append(p.Clusters, cluster)
+	p.Clusters = append(p.Clusters, clusters...)
 }
 
 // Forward is the spec of a route table with one destination.
@@ -170,10 +178,28 @@ type Forward struct {
 	OutsideHost string
 }
 
+// to returns the table as one that leads to a cluster, and the clusters that it then needs.
+func (f Forward) to(cluster translate.Cluster) (Forward, []translate.Cluster) {
+	f.Cluster, f.Mesh = cluster.Name, cluster.Target.Mesh
+	if http1, needed := cluster.ForUpgrades(); needed {
+		f.UpgradeCluster = http1.Name
+	}
+	return f, cluster.WithUpgrades()
+}
+
 // Encode builds the route table.
 func (f Forward) Encode(c translate.Catalog) (*resource.Resource, error) {
+	var needs resource.Needs
+	table := &routev3.RouteConfiguration{
+		Name: f.Name, VirtualHosts: []*routev3.VirtualHost{f.virtualHost(c, &needs)}, RequestHeadersToAdd: routetable.RouterHeaders,
+	}
+	return resource.Encode(f.Name, table, needs)
+}
+
+// virtualHost builds the table's only virtual host, and adds its clusters to some needs.
+func (f Forward) virtualHost(c translate.Catalog, needs *resource.Needs) *routev3.VirtualHost {
 	host := &routev3.VirtualHost{Name: "all", Domains: []string{"*"}, RequestBodyBufferLimit: wrapperspb.UInt64(translate.RetryBuffer)}
-	needs := resource.Needs{Clusters: []string{f.Cluster}}
+	needs.Clusters = append(needs.Clusters, f.Cluster)
 	if f.UpgradeCluster != "" {
 		host.Routes = append(host.Routes, routetable.PlainRoute(f.OnlyPath, f.UpgradeCluster, f.Timeout, routetable.IsUpgrade))
 		needs.Clusters = append(needs.Clusters, f.UpgradeCluster)
@@ -182,15 +208,12 @@ func (f Forward) Encode(c translate.Catalog) (*resource.Resource, error) {
 	for _, route := range host.GetRoutes() {
 		f.complete(route, c)
 	}
-	table := &routev3.RouteConfiguration{
-		Name: f.Name, VirtualHosts: []*routev3.VirtualHost{host}, RequestHeadersToAdd: routetable.RouterHeaders,
-	}
 	if f.Inbound {
 		host.RetryPolicy = routetable.AppRetryPolicy()
 	} else {
 		routetable.RetryFailedConnects(host, f.Mesh)
 	}
-	return resource.Encode(f.Name, table, needs)
+	return host
 }
 
 // complete adds to a route what its destination asks for.
@@ -211,6 +234,8 @@ type UpstreamRoute struct {
 	Upstream merged.Upstream
 	// Name is that of its listener and its route table. By default they are named after its address.
 	Name string
+	// Subset, unless it is empty, is where it leads whatever the traffic rules say.
+	Subset string
 	// Variant is that of all its clusters.
 	Variant string
 	// Leaf is the secret that they present.
@@ -229,7 +254,13 @@ type upstreamPlan struct {
 
 func (u UpstreamRoute) plan(c translate.Catalog, authorities translate.Authorities) (plan upstreamPlan) {
 	upstream := u.Upstream
+	if upstream.Connect {
+		c = c.ThroughGateways()
+	}
 	chain := cmp.Or(c.Chain(upstream.Service), translate.DirectChain(upstream.Service))
+	if u.Subset != "" {
+		chain = &mesh.Chain{Direct: mesh.Resolver{Target: mesh.Target{Service: upstream.Service, Subset: u.Subset}}}
+	}
 	plan.protocol = cmp.Or(upstream.Protocol, chain.Protocol, c.TargetShape(chain.Direct.Target).Protocol)
 	use := func(resolver mesh.Resolver) translate.Cluster {
 		shape := c.TargetShape(resolver.Target)

@@ -40,6 +40,8 @@ type VirtualUpstream struct {
 	Name catalog.ServiceName
 	merged.Upstream
 	Virtual, Direct []netip.Addr
+	// Destinations are those of a Destination entry, which has no other addresses.
+	Destinations []merged.DestinationAddress
 }
 
 // Upstreams lists the services that the sidecar reaches, by name. No two have the same address.
@@ -73,6 +75,10 @@ func assignAddresses(upstreams []VirtualUpstream, c translate.Catalog) {
 	}
 	var claims []claim
 	for i := range upstreams {
+		if terminated := c.Shape(upstreams[i].Name).Terminated; terminated != nil && terminated.Destination {
+			upstreams[i].Destinations = terminated.Addresses
+			continue
+		}
 		for _, address := range c.MeshAddresses(upstreams[i].Name) {
 			claims = append(claims, claim{address, &upstreams[i]})
 		}
@@ -95,7 +101,9 @@ func assignAddresses(upstreams []VirtualUpstream, c translate.Catalog) {
 // Plan returns the outbound listener, with its route tables and clusters. It has no secrets, as in [Outbound.Plan].
 func (t Transparent) Plan(c translate.Catalog) translate.Plan {
 	p := transparentPlanner{Transparent: t, catalog: c, authorities: c.Authorities()}
-	for _, upstream := range t.Upstreams(c) {
+	upstreams := t.Upstreams(c)
+	p.addDestinations(upstreams)
+	for _, upstream := range upstreams {
 		if len(upstream.Virtual) > 0 {
 			p.addVirtual(upstream)
 		}

@@ -153,7 +153,7 @@ func (s *Survey) candidates(target translate.Target) (all []candidate) {
 		parts = append(parts, s.Traffic.Failovers(parts[0])...)
 	}
 	for _, part := range parts {
-		if service := s.Service(part.Service); service != nil {
+		if service := endpoints.AsDialled(target, s.Service)(part.Service); service != nil {
 			target.Subset = part.Subset
 			all = append(all, members.candidates(target, service, service.Endpoints)...)
 		}

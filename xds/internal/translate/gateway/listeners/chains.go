@@ -136,14 +136,10 @@ func (r TCPRoute) predicate() *filterchain.Predicate {
 		}
 		all = append(all, test)
 	}
-	switch len(all) {
-	case 0:
+	if len(all) == 0 {
 		return nil
-	case 1:
-		return all[0]
 	}
-	list := &xdsmatcherv3.Matcher_MatcherList_Predicate_PredicateList{Predicate: all}
-	return &filterchain.Predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_AndMatcher{AndMatcher: list}}
+	return filterchain.AllOf(all...)
 }
 
 // connectionTest returns the predicate for one condition of a TCP route, without its negation.
