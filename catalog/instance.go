@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"net"
 	"strconv"
 
@@ -69,7 +70,12 @@ type Node struct {
 	Datacenter      string
 	TaggedAddresses map[string]string
 	Meta            map[string]string
+	// Zone is the one that the catalog states, as Consul does in a locality.
+	Zone string
 }
+
+// ZoneName returns the zone that the node counts as being in: its Zone, else its meta "zone", else its datacenter.
+func (n *Node) ZoneName() string { return cmp.Or(n.Zone, n.Meta["zone"], n.Datacenter) }
 
 // Address is a host and a port that belong together.
 type Address struct {

@@ -90,6 +90,7 @@ func (r *registration) instance() catalog.Instance {
 		Conditions: mapChecks(r.entry.Checks),
 		Sequence:   service.CreateIndex,
 	}
+	instance.Node.Zone = cmp.Or(service.Locality.Zone, instance.Node.Zone)
 	if match := nomadServiceID.FindStringSubmatch(service.ID); match != nil {
 		instance.Allocation = match[1]
 	}
@@ -121,7 +122,7 @@ func clampWeight(weight int) uint16 {
 }
 
 func mapNode(node wireNode) catalog.Node {
-	return catalog.Node{Name: node.Node, Address: node.Address, Datacenter: node.Datacenter, TaggedAddresses: node.TaggedAddresses, Meta: node.Meta}
+	return catalog.Node{Name: node.Node, Address: node.Address, Datacenter: node.Datacenter, TaggedAddresses: node.TaggedAddresses, Meta: node.Meta, Zone: node.Locality.Zone}
 }
 
 // mapChecks returns a condition for each check that does not pass.

@@ -24,6 +24,7 @@ type wireNode struct {
 	Datacenter      string
 	TaggedAddresses map[string]string
 	Meta            map[string]string
+	Locality        struct{ Zone string }
 	ModifyIndex     uint64
 }
 
@@ -60,6 +61,7 @@ type wireService struct {
 	Port            int
 	TaggedAddresses map[string]api.ServiceAddress
 	Weights         *api.AgentWeights
+	Locality        struct{ Zone string }
 	Proxy           *wireProxy
 	Connect         struct{ Native bool }
 	AI              json.RawMessage

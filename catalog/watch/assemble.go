@@ -21,7 +21,6 @@ type resolver func(host string) dns.Answer
 // is in no pool, else the pool with a member of that name. It returns nil if there is none.
 func (s *store) assemble(name catalog.ServiceName, resolve resolver) *merged.Service {
 	if pool := s.rules.pools[name]; pool != nil {
-		s.watcher.poolProblems.Set(name, s.poolProblems(pool))
 		return s.assemblePool(pool, resolve)
 	}
 	if unpooled := s.unpooled(name, resolve); len(unpooled) > 0 {
@@ -39,6 +38,7 @@ func (s *store) assemble(name catalog.ServiceName, resolve resolver) *merged.Ser
 				Name: name, Source: whole.Source, PooledFrom: whole.PooledFrom, Alias: true,
 				Protocol: whole.Protocol, Meshed: whole.Meshed, Identities: whole.Identities, Check: whole.Check, Endpoints: whole.Endpoints,
 				MeshAddresses: whole.MeshAddresses,
+				Balancing:     whole.Balancing,
 			}
 		}
 	}
@@ -64,6 +64,7 @@ func (s *store) input(at registration, resolve resolver) assemble.Input {
 	return assemble.Input{
 		Service: s.registered[at.rank][at.name], Source: s.watcher.sourceNames[at.rank], SourceRank: at.rank, Resolve: resolve,
 		HasIntentions: inConsul, ConsulCA: inConsul && s.mesh.Access.Trust.Domain != "", LostProxies: lostProxies, Blind: s.blind[at.rank],
+		Drains: s.rules.drains, Frozen: s.frozenService,
 	}
 }
 

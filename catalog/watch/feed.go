@@ -199,6 +199,7 @@ func (f *feed) take() (changed serviceMap, blind bool) {
 	if !f.hasContent() {
 		return nil, false
 	}
+	f.contentTaken = true
 	changed = make(serviceMap, len(f.changed))
 	for name := range f.changed {
 		changed[name] = f.brake.complete(name, f.unseen.apply(f.services[name]))

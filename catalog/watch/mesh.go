@@ -77,6 +77,7 @@ func (s *store) updateMesh() (changed bool) {
 		state.Access, state.Traffic = f.latestMesh()
 		if state.Access != nil || state.Traffic != nil {
 			s.consulRank, state.Source = rank, f.source.Name()
+			state.Traffic = s.servedTraffic(state.Source, state.Traffic)
 			break
 		}
 	}

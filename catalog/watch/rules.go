@@ -50,12 +50,15 @@ type Rules struct {
 
 	// Sidecars are their access log and their egress, which only Muster's own command can set.
 	Sidecars options.Sidecars
+
+	Overrides Overrides
 }
 
 // compiledRules are rules that have been checked and indexed. They are immutable.
 type compiledRules struct {
 	assemble.Rules
 	poolIndex
+	compiledOverrides
 	mesh     mesh.Settings
 	gateways fleet.Set
 	// issuer is that of the CA, or nil.
@@ -71,14 +74,7 @@ func (r Rules) compile(sources []string, earlier *compiledRules) (_ *compiledRul
 	if c.mesh, err = r.meshSettings(); err != nil {
 		return nil, err
 	}
-	before := cmp.Or(earlier, &compiledRules{}).gateways
-	gateways, err := options.Complete(r.Gateways, func(f *fleet.Fleet, secrets fleet.Secrets) (*fleet.Fleet, fleet.Secrets, error) {
-		return parsers.AddFiles(f, secrets, before)
-	})
-	if err != nil {
-		return nil, err
-	}
-	if c.gateways, err = options.Fleets(gateways); err != nil {
+	if err := c.compileGateways(r, cmp.Or(earlier, &compiledRules{})); err != nil {
 		return nil, err
 	}
 	c.mesh.BuiltIn, c.issuer = options.PartsOf(r.CA)
@@ -96,6 +92,17 @@ func (r Rules) compile(sources []string, earlier *compiledRules) (_ *compiledRul
 		c.Fleets = append(c.Fleets, assemble.Fleet{Fleet: f, Parsers: dialects})
 	}
 	return c, nil
+}
+
+// compileFleets checks gateways, and adds what the files of other tools define. Before are the fleets that were last made of them.
+func compileFleets(gateways []options.Gateway, before fleet.Set) (fleet.Set, error) {
+	gateways, err := options.Complete(gateways, func(f *fleet.Fleet, secrets fleet.Secrets) (*fleet.Fleet, fleet.Secrets, error) {
+		return parsers.AddFiles(f, secrets, before)
+	})
+	if err != nil {
+		return fleet.Set{}, err
+	}
+	return options.Fleets(gateways)
 }
 
 func (r Rules) meshSettings() (mesh.Settings, error) {

@@ -52,6 +52,8 @@ type sourceState struct {
 	foreign *foreignContent
 	// answerTaken says that the store has taken the first answer.
 	answerTaken bool
+	// contentTaken says that it has taken that, or the restored content.
+	contentTaken bool
 }
 
 func (s *sourceState) hasContent() bool { return s.ready || s.restored }

@@ -12,8 +12,10 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dns"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/override"
 )
 
 type nameSet map[catalog.ServiceName]bool
@@ -60,6 +62,11 @@ type store struct {
 	mesh         mesh.State
 	// consulRank is the index of the source that the mesh is from.
 	consulRank int
+	// overrides are those that were last published. frozen is nil but during a freeze, and frozenService is then the frozen
+	// form of the service that is being assembled.
+	overrides     override.State
+	frozen        *frozenCatalog
+	frozenService *merged.Service
 
 	hostsMu      sync.Mutex
 	changedHosts []string
@@ -105,7 +112,9 @@ func (s *store) nextChange(ctx context.Context) (merged.Contents, bool) {
 	}
 	fleetsChanged := !s.started || rules != s.rules && !reflect.DeepEqual(rules.gateways, s.rules.gateways)
 	issuersChanged := !s.started || rules.issuer != s.rules.issuer
+	s.touchDrained(s.rules.drains, rules.drains)
 	s.useRules(rules)
+	s.followFreeze()
 	meshChanged := s.updateMesh() || !s.started
 	s.reportIdleIngresses()
 	s.reportDefaultPolicy()
@@ -115,12 +124,15 @@ func (s *store) nextChange(ctx context.Context) (merged.Contents, bool) {
 	if !s.started && len(s.unresolved) > 0 {
 		return merged.Contents{}, false
 	}
-	if len(s.unpublished) == 0 && !meshChanged && !fleetsChanged && !issuersChanged && maps.Equal(staleSources, s.staleSources) {
+	s.saveFrozen()
+	overrides := s.takeOverrides()
+	if len(s.unpublished) == 0 && overrides == nil && !meshChanged && !fleetsChanged && !issuersChanged && maps.Equal(staleSources, s.staleSources) {
 		return merged.Contents{}, false
 	}
-	var change merged.Contents
+	change := merged.Contents{Overrides: overrides}
 	if !s.started {
 		change.History, change.Nodes, change.Registrations = s.watcher.history, s.watcher.nodes, s.watcher.registrations
+		change.AllNodes = func() [][]catalog.Node { return lists.Map(s.watcher.sourceNames, s.watcher.nodes) }
 	}
 	change.Services = s.takeUnpublished()
 	if fleetsChanged {
@@ -260,7 +272,10 @@ func (s *store) reassemble(ctx context.Context, name catalog.ServiceName) {
 		}
 		return answer
 	}
-	service, hadProxies := s.assembleInMesh(name, resolve)
+	if pool := s.rules.pools[name]; pool != nil {
+		s.watcher.poolProblems.Set(name, s.poolProblems(pool))
+	}
+	service, hadProxies := s.assembleServed(name, resolve)
 	s.recordHosts(name, hosts)
 	service = s.addPast(name, service, hadProxies)
 

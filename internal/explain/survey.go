@@ -3,6 +3,7 @@ package explain
 import (
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
@@ -125,7 +126,7 @@ type UpstreamRoute struct {
 func InstanceOf(service *merged.Service, e merged.Endpoint) Instance {
 	instance := Instance{
 		Service: service.Name.String(), ID: e.ID, Node: e.Node, Source: e.Source,
-		Health: e.Health, Serving: e.Serving(), Standby: e.Standby, Reason: e.Reason,
+		Health: e.Health, Serving: e.Serving(), Standby: e.Standby, Reason: e.Why(time.Now()),
 	}
 	if e.Address.Host != "" {
 		instance.Address = e.Address.String()

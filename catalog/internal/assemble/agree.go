@@ -33,6 +33,7 @@ func (a *assembly) agree(parts []*assembly) {
 	} else {
 		a.agreeOnCluster(canaries)
 	}
+	a.agreeOnBalancing(stable, canaries, parts[0].Frozen)
 	// Each part keeps its own routes, so that scaling one never outvotes another's.
 	for _, canary := range []bool{false, true} {
 		for _, part := range parts {

@@ -11,6 +11,7 @@ import (
 	"github.com/muster/muster/catalog/internal/dns"
 	"github.com/muster/muster/catalog/internal/nativetags"
 	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/override"
 	"github.com/muster/muster/internal/problem"
 )
 
@@ -35,7 +36,10 @@ type Input struct {
 	// LostProxies keeps a service in the mesh whose proxies have just gone.
 	LostProxies bool
 	// Blind says that the source has lost sight of most of its instances.
-	Blind bool
+	Blind  bool
+	Drains override.Drains
+	// Frozen is the service as it was when a freeze began, if there is one. Its balancing stays.
+	Frozen *merged.Service
 }
 
 // assembly is the work on one registered service. It writes into a draft, which the services of one pool share.

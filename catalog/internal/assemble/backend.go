@@ -45,7 +45,9 @@ func (r *dialectReading) addBackend(definition routing.Backend, members []backen
 		m, membership := *each.member, *each.membership
 		switch {
 		case membership.Independent:
-			backend.Endpoints = append(backend.Endpoints, r.fixedEndpoint(m, membership, definition.Upstream.Check))
+			server := r.fixedEndpoint(m, membership, definition.Upstream.Check)
+			server.Independent = true
+			backend.Endpoints = append(backend.Endpoints, server)
 		case len(r.instances) == 0:
 		case membership.Fixed != catalog.Address{}:
 			backend.Endpoints = append(backend.Endpoints, r.relocatedEndpoint(m, membership, definition.Upstream.Check))
@@ -107,6 +109,7 @@ func (a *assembly) relocatedEndpoint(m member, membership dialect.Membership, ch
 		endpoint.Weight = m.weight(worst.Health)
 	}
 	endpoint.Part, endpoint.Health, endpoint.Unenforceable = a.part, worst.Health, a.isUnenforceable(m)
+	a.markSteering(m, &endpoint)
 	return m.markUnseen(endpoint)
 }
 

@@ -76,6 +76,7 @@ func (a *assembly) startEndpoint(m member, l location, checked bool) (merged.End
 	e := merged.Endpoint{ID: m.ID, Node: m.Node.Name, Source: a.Source, Part: a.part, Address: l.own.Address}
 	e.Health, e.Weight, e.Unenforceable = worst.Health, m.weight(worst.Health), a.isUnenforceable(m)
 	e.Fault, e.CheckOutput = m.fault(worst), worst.Output
+	a.markSteering(m, &e)
 	if m.hasInboundSidecar() && l.err == nil {
 		e.SidecarAddress = l.dialled.Address
 	}

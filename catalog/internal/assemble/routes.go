@@ -157,12 +157,12 @@ func appendNew[T any](list []T, item T) []T {
 	return append(list, item)
 }
 
-const idleCanaryReason = "it is a canary with no route of its own; muster.weight among its tags would give it a share"
+const idleCanaryReason = "it is a canary with no route of its own; muster.canary.percent or muster.weight among its tags would give it a share"
 
 func (m member) isCanary() bool { return m.Canary || m.settings.Canary }
 
 // joinsMainPool reports whether a canary asks for a share of the service's own traffic: by stating
-// a weight, or by claiming a route that the other instances have. It gets none while their form of
+// a weight or a percentage, or by claiming a route that the other instances have. It gets none while their form of
 // such a route lacks the access rules that it wants.
 func (a *assembly) joinsMainPool(m member) bool {
 	claims, unguarded := false, false
@@ -183,7 +183,7 @@ func (a *assembly) joinsMainPool(m member) bool {
 			}
 		}
 	}
-	return (claims || m.settings.Weight != nil) && !unguarded
+	return (claims || m.settings.Weight != nil || a.result.Balancing.CanaryPercent.IsSet) && !unguarded
 }
 
 // overlap reports whether a canary's route and a stable one have the same place and share a match.

@@ -39,6 +39,7 @@ func (a *assembly) sidecar(m member, l location) merged.Sidecar {
 		InstanceID: m.ID,
 		Allocation: m.Allocation,
 		AccessLog:  m.settings.SidecarLog,
+		Zone:       m.Node.ZoneName(),
 	}}
 	if authority := a.authority(m); authority != "" {
 		d.sidecar.Identity = mesh.ServiceIdentity(authority, a.Source, a.Service.Name)

@@ -44,10 +44,12 @@ func (m member) markUnseen(endpoint merged.Endpoint) merged.Endpoint {
 
 // finishEndpoints makes the decisions that depend on all of a cluster's endpoints.
 func (d *draft) finishEndpoints(endpoints []merged.Endpoint) {
+	d.applyDrains(endpoints)
 	if slices.ContainsFunc(endpoints, func(e merged.Endpoint) bool { return e.Unseen != "" && e.Serving() }) {
 		d.chooseLastResort(endpoints)
 	}
 	dropSharedAddresses(endpoints)
+	explainCanaryShare(endpoints)
 }
 
 // dropSharedAddresses leaves each address to the first endpoint that has it, since gRPC clients reject a list with a

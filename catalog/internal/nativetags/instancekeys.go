@@ -54,8 +54,10 @@ var instanceKeys = map[string]instanceKey{
 	"address_mode": {required: true, read: func(s *Settings, value string) error {
 		return s.Address.Mode.UnmarshalText([]byte(value))
 	}},
-	"port":   {required: true, read: into(address.ParsePort, func(s *Settings) *address.Port { return &s.Address.Port })},
-	"canary": {required: true, read: into(yamlfile.ParseBool, func(s *Settings) *bool { return &s.Canary })},
+	"port":           {required: true, read: into(address.ParsePort, func(s *Settings) *address.Port { return &s.Address.Port })},
+	"canary":         {required: true, read: into(yamlfile.ParseBool, func(s *Settings) *bool { return &s.Canary })},
+	"canary.percent": {read: readCanaryPercent, cost: cost{meanwhile: "it counts as 0"}},
+	"prefer":         {read: readPreference},
 	"allow": {read: func(s *Settings, value string) error {
 		s.Restricted = true
 		names, err := parseNames(value)

@@ -17,6 +17,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/merged"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/internal/text/suggest"
 )
@@ -40,6 +41,7 @@ type Settings struct {
 	Restricted  bool
 	Allow       []catalog.ServiceName
 	Canary      bool
+	Balancing   merged.Balancing
 	Check       Check
 	SidecarPort address.Port
 	SidecarBind netip.Addr

@@ -8,6 +8,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/override"
 )
 
 // Change is one step of the merged catalog. The first step holds all of it.
@@ -30,8 +31,12 @@ type Contents struct {
 	History *History
 	// Nodes comes with the first change. No proxy is sent nodes, so an edit of one is no change.
 	Nodes NodeLister
+	// AllNodes comes with it, and returns those of each source.
+	AllNodes func() [][]catalog.Node
 	// Registrations comes with the first change too, since an edit of a tag that Muster does not read is no change.
 	Registrations RegistrationLister
+	// Overrides are those that the rest was made under. They are only for showing.
+	Overrides *override.State
 }
 
 // RegistrationLister returns the services of the named source as they are registered now, in no order. The caller must not
@@ -54,6 +59,7 @@ type Catalog struct {
 	services      map[catalog.ServiceName]*Service
 	nodes         NodeLister
 	registrations RegistrationLister
+	overrides     override.State
 }
 
 // Apply takes in one change.
@@ -65,6 +71,9 @@ func (c *Catalog) Apply(change Change) {
 	}
 	if change.contents.Nodes != nil {
 		c.nodes, c.registrations = change.contents.Nodes, change.contents.Registrations
+	}
+	if change.contents.Overrides != nil {
+		c.overrides = *change.contents.Overrides
 	}
 	for name, service := range change.contents.Services {
 		if service == nil || service.Departed || service.Alias {
@@ -95,6 +104,13 @@ func (c *Catalog) Registrations(source string) []*catalog.Service {
 		return nil
 	}
 	return list(source)
+}
+
+// Overrides returns those that are in force, and what waits behind a freeze.
+func (c *Catalog) Overrides() override.State {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.overrides
 }
 
 // Services returns every service, sorted by name.

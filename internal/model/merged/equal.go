@@ -29,7 +29,9 @@ func sameEndpoint(a, b Endpoint) bool {
 		a.Held == b.Held && a.Unenforceable == b.Unenforceable && a.Own == b.Own && a.Fault == b.Fault && a.CheckOutput == b.CheckOutput &&
 		a.Address == b.Address && a.SidecarAddress == b.SidecarAddress && a.Check == b.Check && a.CheckIP == b.CheckIP &&
 		a.Canary == b.Canary && a.Shares == b.Shares && slices.Equal(a.Subsets, b.Subsets) && a.Health == b.Health &&
-		slices.Equal(a.Dial, b.Dial) && a.Weight == b.Weight && a.Fraction == b.Fraction && a.Reason == b.Reason
+		slices.Equal(a.Dial, b.Dial) && a.Weight == b.Weight && a.Fraction == b.Fraction && a.Reason == b.Reason &&
+		a.Zone == b.Zone && a.Prefer == b.Prefer && a.CanaryPercent == b.CanaryPercent && a.Drained == b.Drained && a.Independent == b.Independent &&
+		(a.Drain == b.Drain || a.Drain != nil && b.Drain != nil && *a.Drain == *b.Drain)
 }
 
 // Equal reports whether two sidecars are the same. Either may be nil.
@@ -38,6 +40,7 @@ func (s *Sidecar) Equal(other *Sidecar) bool {
 		return s == other
 	}
 	return s.SidecarKey == other.SidecarKey && s.Source == other.Source && s.InstanceID == other.InstanceID && s.Allocation == other.Allocation &&
+		s.Zone == other.Zone &&
 		s.Identity == other.Identity && s.Refusal == other.Refusal && slices.Equal(s.Upstreams, other.Upstreams) && slices.Equal(s.Exposed, other.Exposed) &&
 		s.MaxRequestHeadersKB == other.MaxRequestHeadersKB && s.AccessLog == other.AccessLog &&
 		reflect.DeepEqual(s.Transparent, other.Transparent) && reflect.DeepEqual(s.Inbound, other.Inbound) &&

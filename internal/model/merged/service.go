@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/mesh"
+	"github.com/muster/muster/internal/model/override"
 	"github.com/muster/muster/internal/model/routing"
 )
 
@@ -47,10 +48,13 @@ type Service struct {
 	Check routing.Check
 	// Calls is how the sidecars of other services call it.
 	Calls     routing.CallPolicy `json:",omitzero"`
-	Seniority Seniority
-	Endpoints []Endpoint
-	Routes    []routing.Route
-	TCPRoutes []routing.TCPRoute
+	Balancing Balancing          `json:",omitzero"`
+	// BalancingWaits says that its tags ask for another Balancing, which a freeze holds back.
+	BalancingWaits bool `json:"-"`
+	Seniority      Seniority
+	Endpoints      []Endpoint
+	Routes         []routing.Route
+	TCPRoutes      []routing.TCPRoute
 	// Dropped are the routes that some of its tags ask for and do not get. Digests leave them out, as they do problems.
 	Dropped []routing.DroppedRoute `json:"-"`
 	// RoutedBy names the other services of its namespace whose routes may lead to it, or is "*".
@@ -113,6 +117,15 @@ type Endpoint struct {
 	Weight uint32
 	// Fraction, if above 0, is its fixed part of a backend's traffic.
 	Fraction float64
+	// Drain is the one that names the instance, if any does. Drained says that nothing else keeps traffic from it.
+	Drain   *override.Override `json:"-"`
+	Drained bool               `json:"-"`
+	// Independent marks another server that an instance's tags name, such as the one that forward auth asks. No drain is about it.
+	Independent bool `json:"-"`
+	// Zone is that of its node. Prefer is its service's, and so is CanaryPercent, which only a canary has.
+	Zone          string             `json:"-"`
+	Prefer        routing.Preference `json:",omitzero"`
+	CanaryPercent Percent            `json:",omitzero"`
 	// Reason says why this address was chosen, or why the instance gets no traffic.
 	Reason string
 	// Fault is what its catalog has against an instance that should get traffic, and CheckOutput what its worst check printed.

@@ -15,6 +15,8 @@ type Sidecar struct {
 	Source     string
 	InstanceID string
 	Allocation string
+	// Zone is that of its node.
+	Zone string `json:"-"`
 	// BootstrapKeys is nil for a sidecar that has none.
 	BootstrapKeys *catalog.BootstrapKeys
 	// Identity has no authority if there is none to sign its leaf.

@@ -204,6 +204,7 @@ func (c *compiler) upstream(u Upstream, kind Kinds) routing.Upstream {
 	result := routing.Upstream{
 		TLS:     routing.UpstreamTLS(u.TLS),
 		Balance: balances[u.Balance],
+		Prefer:  u.Prefer,
 		Limits:  catalog.Limits{Connections: u.MaxConnections},
 	}
 	try := func(section string, change func(*routing.Upstream), errs ...error) {

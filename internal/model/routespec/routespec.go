@@ -75,11 +75,12 @@ type Upstream struct {
 	ProxyProtocol        uint8            `yaml:"upstream_proxy_protocol" role:"edit"`
 	RewriteHostToAddress bool             `yaml:"rewrite_host_to_address" role:"edit" on:"http"`
 
-	Balance            Balance           `yaml:"balance" role:"tune"`
-	ConnectTimeout     time.Duration     `yaml:"connect_timeout" role:"tune"`
-	MaxConnections     uint32            `yaml:"max_connections" role:"tune"`
-	MaxPendingRequests uint32            `yaml:"max_pending_requests" role:"tune" on:"http"`
-	Eject              *routing.Ejection `yaml:"eject" role:"tune"`
+	Balance            Balance            `yaml:"balance" role:"tune"`
+	Prefer             routing.Preference `yaml:"prefer" role:"tune"`
+	ConnectTimeout     time.Duration      `yaml:"connect_timeout" role:"tune"`
+	MaxConnections     uint32             `yaml:"max_connections" role:"tune"`
+	MaxPendingRequests uint32             `yaml:"max_pending_requests" role:"tune" on:"http"`
+	Eject              *routing.Ejection  `yaml:"eject" role:"tune"`
 }
 
 // Redirect answers every request, or with Regex those whose URL it matches.

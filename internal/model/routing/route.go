@@ -158,6 +158,8 @@ type Upstream struct {
 	HeaderTimeout time.Duration `json:",omitzero"`
 	// Copies is for a pool that requests are mirrored to.
 	Copies Copies `json:",omitzero"`
+	// Prefer replaces the service's own preference.
+	Prefer Preference `json:",omitzero"`
 }
 
 // Copies says what a mirror leaves out. The zero value is nothing.

@@ -27,7 +27,7 @@ var forms = map[string]form{
 	"catalog.AddressMode": choice, "catalog.Health": choice, "catalog.Protocol": choice,
 	"config.KeyType": choice, "config.LogFormat": choice, "config.Mesh": choice, "mesh.Policy": choice, "config.Verbosity": choice,
 	"fleet.RouteSelection": choice, "fleet.Dialect": choice, "fleet.LogFormat": choice, "fleet.Protocol": choice,
-	"routespec.Balance": choice, "filters.sameSite": choice, "routespec.TCPTLS": choice, "routing.Strictness": choice,
+	"routespec.Balance": choice, "routing.Preference": choice, "filters.sameSite": choice, "routespec.TCPTLS": choice, "routing.Strictness": choice,
 
 	"fleet.Curve": text, "fleet.CipherSuite": text, "fleet.TLSVersion": text, "fleet.ClientAuth": text, "config.MiddlewareName": text,
 	"auth.Resource": text, "fleet.PortRange": text, "netaddr.Address": text, "routing.Upgrade": text,

@@ -36,6 +36,8 @@ func (s *session) pushEndpoints(mustWait func(name string) bool) {
 	}
 }
 
+func (s *session) place() resource.Place { return s.cache.PlaceOf(s.view, s.statedPlace) }
+
 func neverWait(string) bool { return false }
 
 // watchEndpoints subscribes to the names that the client both asked for and has a right to.
@@ -61,7 +63,7 @@ func (s *session) assignment(e *entry) *resource.Resource {
 	case !e.named || s.subs[resource.Endpoints].kept[e.name]:
 		return nil
 	case e.watch != nil:
-		return e.watch.Value()
+		return e.watch.Value().At(s.place)
 	case s.subs[resource.Cluster].has(e.name) && s.view.Sets[resource.Cluster].Find(e.name) == nil && !s.lacksEndpoints(e.name):
 		// The cluster is left from an earlier stream, and a rejected route still leads to it.
 		return nil
@@ -77,5 +79,11 @@ func (s *session) queueEndpoints(entries ...*entry) {
 			e.queued = true
 			s.changedEndpoints = append(s.changedEndpoints, e)
 		}
+	}
+}
+
+func (s *session) queueAllEndpoints() {
+	for _, e := range s.subs[resource.Endpoints].entries() {
+		s.queueEndpoints(e)
 	}
 }

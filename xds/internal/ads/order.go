@@ -117,6 +117,9 @@ func (s *session) pushAllButRouting(latest *cache.View) {
 // adopt starts the transition to a view.
 func (s *session) adopt(view *cache.View) {
 	s.carriesTraffic = s.carriesTraffic || s.view != nil
+	if s.view != nil && s.view.Place != view.Place {
+		s.queueAllEndpoints()
+	}
 	s.view = view
 	for kind := range resource.RouteTable + 1 {
 		s.subs[kind].dirty = s.subs[kind].requested

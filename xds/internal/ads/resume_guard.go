@@ -130,7 +130,7 @@ func (s *session) reviewKeptEndpoints() {
 		if e.watch == nil {
 			continue
 		}
-		if r := e.watch.Value(); r != nil {
+		if r := e.watch.Value().At(s.place); r != nil {
 			current[name], sum = r, sum+r.Hash
 		}
 	}

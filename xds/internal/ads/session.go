@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf/capacity"
+	"github.com/muster/muster/internal/envoyconf/nodeid"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/nack"
 	"github.com/muster/muster/xds/internal/quarantine"
@@ -44,6 +45,8 @@ type session struct {
 	// voter is nil until an Envoy has a view. votesFor is its service, if it is a sidecar.
 	voter    quarantine.Voter
 	votesFor catalog.ServiceName
+	// statedPlace is where the client says that it is.
+	statedPlace resource.Place
 	// changedEndpoints are the assignments that may differ from what the client was sent.
 	changedEndpoints []*entry
 	// nameBytesAtMost is never less than the bytes of the names kept. It is made exact only when it passes the limit.
@@ -54,11 +57,12 @@ type session struct {
 
 func newSession(c *cache.Cache, n *notifier, node *corev3.Node, size capacity.Capacity, delta bool) *session {
 	s := &session{
-		cache:     c,
-		notifier:  n,
-		delta:     delta,
-		client:    clientOf(node),
-		responses: uint64(rand.Uint32()), //nolint:gosec // Not a secret.
+		cache:       c,
+		notifier:    n,
+		delta:       delta,
+		client:      clientOf(node),
+		statedPlace: resource.Place{Node: nodeid.Identity(node).Node, Zone: node.GetLocality().GetZone()},
+		responses:   uint64(rand.Uint32()), //nolint:gosec // Not a secret.
 	}
 	for kind := range resource.TypeCount {
 		s.subs[kind] = subscription{kind: kind, lastSent: s.responses, lastAnswered: s.responses}

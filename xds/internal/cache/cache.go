@@ -9,6 +9,7 @@ package cache
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -38,6 +39,8 @@ type Cache struct {
 	logger   *zap.Logger
 	problems *problem.Log[problemOwner]
 	ready    chan struct{}
+	// nodes lists those of each source. It comes with the first change.
+	nodes atomic.Pointer[func() [][]catalog.Node]
 
 	mu          sync.Mutex
 	tables      *tables
@@ -163,6 +166,9 @@ func (c *Cache) Apply(change merged.Change) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	contents, before := merged.ContentsOf(change), c.tables.mesh.Get(struct{}{})
+	if contents.AllNodes != nil {
+		c.nodes.Store(new(contents.AllNodes))
+	}
 	if contents.Mesh != nil {
 		c.tables.putMesh(*contents.Mesh)
 	}
@@ -241,7 +247,7 @@ func (c *Cache) Snapshot(client Client) (sets [resource.TypeCount]resource.Set, 
 		if assignment.err != nil {
 			return sets, assignment.err
 		}
-		sets[resource.Endpoints] = append(sets[resource.Endpoints], assignment.resource)
+		sets[resource.Endpoints] = append(sets[resource.Endpoints], assignment.resource.At(func() resource.Place { return view.Place }))
 	}
 	return sets, nil
 }

@@ -70,6 +70,7 @@ func (t *tables) registeredView(client Client) *View {
 	view := kind.view(t, s, client.requests)
 	view.GatewayKind = s.GatewayKind()
 	view.Sidecar, view.Owner, view.registration = s.SidecarKey, s.owner(), s.Sidecar
+	view.Place = resource.Place{Node: s.Node, Zone: s.Zone}
 	view.Candidate = quarantine.Candidate{Clusters: view.Sets[resource.Cluster], Targets: view.targets}
 	t.clusterRollbacks.Get(s.Service).Apply(&view.Candidate)
 	view.Sets[resource.Cluster] = view.Candidate.Clusters

@@ -214,6 +214,7 @@ func (t *tables) encode(plan translate.Plan, requests uint32, addMore func(add f
 	for spec := range plan.SizedClusters(requests) {
 		add(resource.Cluster, t.clusters.Get(spec))
 		if !spec.IsFixed() {
+			spec.Target.Prefer = spec.Prefer
 			view.targets[spec.Name] = unique.Make(spec.Target)
 		}
 	}
@@ -252,7 +253,7 @@ func sameEncoding(a, b encoding) bool {
 
 // sameResource reports whether two resources, which may be nil, are equal. It also compares what does not follow from the bytes.
 func sameResource(a, b *resource.Resource) bool {
-	return a == b || resource.Same(a, b) && a.BindsOnce == b.BindsOnce
+	return a == b || resource.Same(a, b) && a.BindsOnce == b.BindsOnce && a.ByPlace == b.ByPlace
 }
 
 func equal[V comparable](a, b V) bool { return a == b }

@@ -64,6 +64,8 @@ type View struct {
 	Sidecar merged.SidecarKey
 	// GatewayKind is set if that registration is a gateway's.
 	GatewayKind catalog.GatewayKind
+	// Place is where that registration is.
+	Place resource.Place
 	// Owner is what a credential must be good for, if the view is a sidecar's.
 	Owner auth.Proxy
 	// ConflictingOwners are the owners of the sidecars that answer to the identity, if there are several.
@@ -97,7 +99,7 @@ func sameView(a, b *View) bool {
 			return false
 		}
 	}
-	return a.Sidecar == b.Sidecar && a.GatewayKind == b.GatewayKind && a.Owner == b.Owner && maps.Equal(a.targets, b.targets) && slices.Equal(a.Identities, b.Identities) &&
+	return a.Sidecar == b.Sidecar && a.Place == b.Place && a.GatewayKind == b.GatewayKind && a.Owner == b.Owner && maps.Equal(a.targets, b.targets) && slices.Equal(a.Identities, b.Identities) &&
 		slices.Equal(a.Candidate.Replaced, b.Candidate.Replaced)
 }
 

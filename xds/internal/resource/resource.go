@@ -72,6 +72,8 @@ type Resource struct {
 	Body []byte
 	// HasKey marks a secret with a private key.
 	HasKey bool
+	// ByPlace is set on an assignment that prefers local endpoints. See [Resource.At].
+	ByPlace *ByPlace
 	Needs
 }
 

@@ -35,6 +35,8 @@ type Target struct {
 	Proxyless bool
 	// HTTP1 means for the upgrades to a service that otherwise gets HTTP/2.
 	HTTP1 bool
+	// Prefer replaces the service's own preference. It is set from the cluster's settings, and so is part of Variant.
+	Prefer routing.Preference
 	// Variant tells apart clusters of one proxy that differ only in their settings. Each has
 	// endpoints under its own name, as Envoy stalls on a second cluster that shares them.
 	Variant string
@@ -158,6 +160,9 @@ func VariantOf(u routing.Upstream) string {
 	}
 	if u.Copies != (routing.Copies{}) {
 		write(" copies{%t %d}", u.Copies.WithoutBody, u.Copies.MaxBody)
+	}
+	if u.Prefer != "" {
+		write(" prefer{%s}", u.Prefer)
 	}
 	return hashOf(text.String())
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/inspect/render"
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/model/override"
 	"github.com/muster/muster/xds"
 )
 
@@ -48,6 +49,9 @@ type Status struct {
 	Problems []catalog.Problem    `json:"problems"`
 	// Certificates are those of ACME.
 	Certificates []explain.Certificate `json:"certificates,omitempty"`
+	// Overrides are the drains and the freeze that are in force, and Waiting the changes that the freeze holds back.
+	Overrides []Override         `json:"overrides,omitempty"`
+	Waiting   []override.Waiting `json:"waiting,omitempty"`
 }
 
 // Proxy is one connected proxy.
@@ -89,6 +93,9 @@ type Endpoint struct {
 	Standby bool   `json:"standby,omitempty"`
 	Weight  uint32 `json:"weight"`
 	Reason  string `json:"reason"`
+	// Drain is the one that names the instance, if any does.
+	Drain *Override `json:"drain,omitempty"`
+	Zone  string    `json:"zone,omitempty"`
 	// Backends are the pools that another tool's tags put the instance in.
 	Backends []Membership `json:"backends,omitempty"`
 }

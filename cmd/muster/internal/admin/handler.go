@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"crypto/sha256"
 	"crypto/subtle"
 	"io"
@@ -25,6 +26,8 @@ type Options struct {
 	Release func() Released
 	// MetricsTargets lists the proxies for Prometheus.
 	MetricsTargets func() ([]MetricsTarget, error)
+	// Steer carries out a request for an override.
+	Steer func(context.Context, OverrideRequest) OverrideResult
 	// Ready is closed once there is a catalog to serve, and Stopping once the server shuts down.
 	Ready, Stopping <-chan struct{}
 	// SignIn is served in place of Page to a browser that lacks the token.
@@ -35,6 +38,8 @@ type Options struct {
 	// an IP, localhost and these Hosts.
 	Token secretfile.TokenSource
 	Hosts []string
+	// ReadToken, if it is not nil, stands in for Token in the requests that change nothing.
+	ReadToken secretfile.TokenSource
 }
 
 // NewHandler returns the handler for the API, the probes, the metrics and the web page, behind its access checks.
@@ -55,7 +60,8 @@ func NewHandler(o Options) http.Handler {
 			http.Error(w, ErrNotReady.Error(), http.StatusServiceUnavailable)
 		}
 	})
-	// This is the one route that changes anything, so not even the server's own page may call it.
+	// These two routes change what is served, so not even the server's own page may call them.
+	mux.Handle("POST "+overridesPath, serveOverrides(o))
 	mux.HandleFunc("POST "+releasePath, func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Origin") != "" {
 			errorReply(http.StatusForbidden, "a web page may not ask for a release").write(w)
@@ -70,7 +76,7 @@ func NewHandler(o Options) http.Handler {
 		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
 	}
 	if o.Token != nil {
-		return refuseForeignOrigins(requireToken(mux, o.SignIn, o.Token))
+		return refuseForeignOrigins(allowReaders(mux, requireToken(mux, o.SignIn, o.Token), o.ReadToken))
 	}
 	return refuseForeignOrigins(refuseForeignHosts(mux, o.Hosts))
 }

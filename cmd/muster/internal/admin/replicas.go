@@ -13,6 +13,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/model/override"
 	"github.com/muster/muster/internal/netaddr"
 	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/internal/wakeup"
@@ -26,6 +27,9 @@ type MergedStatus struct {
 	Problems []ReplicaProblem `json:"problems"`
 	// Certificates are those of ACME, as the first replica that has any sees them.
 	Certificates []explain.Certificate `json:"certificates,omitempty"`
+	// Overrides are the drains and the freeze that are in force, and Waiting the changes that the freeze holds back.
+	Overrides []Override         `json:"overrides,omitempty"`
+	Waiting   []override.Waiting `json:"waiting,omitempty"`
 }
 
 // Replica is one server that was asked.
@@ -67,6 +71,7 @@ func MergeStatus(ctx context.Context, addresses []netaddr.Address, tokenFile str
 	slices.SortStableFunc(merged.Sources, func(a, b ReplicaSource) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortStableFunc(merged.Proxies, func(a, b Proxy) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Node, b.Node)) })
 
+	merged.mergeOverrides(statuses)
 	askDigests := func() []Answer[[]Digest] { return OnEach(ctx, up, tokenFile, (*Client).Digests) }
 	for _, problem := range slices.Concat(compareSources(statuses), compareAccounts(statuses), compareCatalogs(ctx, askDigests)) {
 		merged.Problems = append(merged.Problems, ReplicaProblem{Problem: problem})

@@ -81,6 +81,7 @@ func serve(ctx context.Context, loader *config.Loader, fetch bool) error {
 	if err != nil {
 		return err
 	}
+	s.UseLoader(loader)
 	logger.Info("starting", zap.String("version", version()))
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.Serve(ctx, listeners, func() {}) })

@@ -66,7 +66,7 @@ func showStatus[S any](command *cobra.Command, f statusFlags, describe func(term
 
 // status describes one server.
 func (t terminal) status(s admin.Status) string {
-	return t.sources(s.Sources) + "\n" + t.proxies(s.Proxies) + "\n" + t.certificates(s.Certificates) + t.problems(s.Problems)
+	return t.sources(s.Sources) + "\n" + t.proxies(s.Proxies) + "\n" + t.certificates(s.Certificates) + t.overrides(s.Overrides, s.Waiting) + t.problems(s.Problems)
 }
 
 // mergedStatus describes several replicas.
@@ -80,7 +80,7 @@ func (t terminal) mergedStatus(status admin.MergedStatus) string {
 		replicas.add(green, replica.Address, "up", strconv.Itoa(replica.Proxies))
 		up++
 	}
-	all := admin.Status{Proxies: status.Proxies, Certificates: status.Certificates}
+	all := admin.Status{Proxies: status.Proxies, Certificates: status.Certificates, Overrides: status.Overrides, Waiting: status.Waiting}
 	for _, source := range status.Sources {
 		source.Name += " on " + source.Replica
 		all.Sources = append(all.Sources, source.SourceStatus)

@@ -169,6 +169,9 @@ func (l *Loader) NamesXDSServers(c *Config) bool {
 
 func isEmpty(text string) bool { return text == "" }
 
+// FirstText returns the file's content as Load read it.
+func (l *Loader) FirstText() []byte { return l.first }
+
 // ReadsFile reports whether a configuration file was named.
 func (l *Loader) ReadsFile() bool { return l.Path() != "" }
 

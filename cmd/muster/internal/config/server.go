@@ -30,8 +30,9 @@ type ServerKeys struct {
 	// AdminService is the service that --admin-addr names in place of addresses, if it does.
 	AdminService AdminService
 
-	AdminHosts     []HostName `yaml:"admin_hosts" flag:"admin-host" help:"browsers may reach an admin API that has no token under these names too: a list of <NAME>"`
-	AdminTokenFile string     `yaml:"admin_token_file" null:"refused" path:"yes" flag:"admin-token-file" for:"rules,server,client" help:"<FILE> with the admin API's token"`
+	AdminHosts         []HostName `yaml:"admin_hosts" flag:"admin-host" help:"browsers may reach an admin API that has no token under these names too: a list of <NAME>"`
+	AdminTokenFile     string     `yaml:"admin_token_file" null:"refused" path:"yes" flag:"admin-token-file" for:"rules,server,client" help:"<FILE> with the admin API's token"`
+	AdminReadTokenFile string     `yaml:"admin_read_token_file" path:"yes" flag:"admin-read-token-file" help:"<FILE> with a second token for the admin API, which only reads"`
 
 	Insecure bool `yaml:"insecure" reload:"ignore" flag:"insecure" help:"listen beyond loopback even without authentication or TLS"`
 	TLS      TLS  `yaml:"tls"`
@@ -41,7 +42,7 @@ type ServerKeys struct {
 	SourceWait *time.Duration `yaml:"source_wait" reload:"ignore" flag:"source-wait" help:"at the start, wait this <DURATION> for a source that is down and has no saved state (default 10s)"`
 	HoldTime   *time.Duration `yaml:"hold_time" reload:"warn" flag:"hold-time" help:"hold back a mass removal, and keep instances out of sight, for this <DURATION>, or with 0 not at all (default 15m)"`
 
-	Store       string `yaml:"store" null:"refused" path:"store" flag:"store" help:"replicas share ACME's accounts and certificates in <consul|nomad|DIR> (default a folder in the state folder)"`
+	Store       string `yaml:"store" null:"refused" path:"store" flag:"store" help:"replicas share overrides, and ACME's accounts and certificates, in <consul|nomad|DIR> (default a folder in the state folder)"`
 	StorePrefix string `yaml:"store_prefix"`
 
 	Streams   pacing.Settings `yaml:"streams" reload:"warn"`

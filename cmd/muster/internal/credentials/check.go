@@ -26,6 +26,8 @@ func CheckExposure(c *config.Config) error {
 	case !c.AdminAddr.IsLocal() && c.AdminTokenFile == "" && !c.Insecure:
 		return fmt.Errorf("%s is not a loopback address, and anyone who reaches the admin API could read the catalog: "+
 			"give it an --admin-token-file, or pass --insecure", c.AdminAddr)
+	case c.AdminReadTokenFile != "" && c.AdminTokenFile == "":
+		return errors.New("--admin-read-token-file has no effect without --admin-token-file")
 	case (c.TLS.CertFile == "") != (c.TLS.KeyFile == ""):
 		return errors.New("--tls-cert and --tls-key go together")
 	case uses(auth.None) && len(c.Auth.Methods) > 1:
@@ -82,9 +84,12 @@ func CheckFiles(c *config.Config) (problems []catalog.Problem) {
 		report(p.Subject, p.Cause)
 	}
 	problems = append(problems, s.certificate.choose(c.TLS.CertFile, time.Now())...)
-	if c.AdminTokenFile != "" {
-		if _, err := secretfile.ReadToken(c.AdminTokenFile); err != nil {
-			report("admin token file "+c.AdminTokenFile, err.Error())
+	for _, path := range []string{c.AdminTokenFile, c.AdminReadTokenFile} {
+		if path == "" {
+			continue
+		}
+		if _, err := secretfile.ReadToken(path); err != nil {
+			report("admin token file "+path, err.Error())
 		}
 	}
 	if c.CA.Dir != "" {

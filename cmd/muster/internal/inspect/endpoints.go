@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/admin"
@@ -51,7 +52,7 @@ func describeMemberships(s *merged.Service) map[instanceKey][]admin.Membership {
 			key := instanceKey{e.Source, e.Node, e.ID}
 			memberships[key] = append(memberships[key], admin.Membership{
 				Gateway: backend.Fleet, Backend: backend.Name.String(),
-				Address: e.Address.Host, Port: e.Address.Port, Serving: e.Serving(), Reason: e.Reason,
+				Address: e.Address.Host, Port: e.Address.Port, Serving: e.Serving(), Reason: e.Why(time.Now()),
 			})
 		}
 	}
@@ -73,7 +74,11 @@ func describeEndpoint(s *merged.Service, e merged.Endpoint) admin.Endpoint {
 		Serving:        e.Serving(),
 		Standby:        e.Standby,
 		Weight:         e.Weight,
-		Reason:         e.Reason,
+		Reason:         e.Why(time.Now()),
+		Zone:           e.Zone,
+	}
+	if e.Drain != nil {
+		endpoint.Drain = new(admin.OverrideOf(*e.Drain))
 	}
 	if e.Check.Port != 0 {
 		endpoint.CheckAddress, endpoint.CheckPort, endpoint.CheckedByEnvoy = e.Check.Host, e.Check.Port, true

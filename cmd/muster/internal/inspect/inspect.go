@@ -40,9 +40,9 @@ func (in *Inspector) Status(context.Context) (admin.Status, error) { return in.s
 
 func (in *Inspector) status() admin.Status {
 	proxies, unapplied := in.proxies()
-	return admin.Status{
+	return in.withOverrides(admin.Status{
 		Sources: in.watcher.Sources(), Proxies: proxies, Certificates: in.Certificates(), Problems: append(in.Problems(), unapplied...),
-	}
+	})
 }
 
 // Problems lists what is wrong with the configuration, the sources and the connected proxies. It never returns nil.
@@ -109,7 +109,7 @@ func (in *Inspector) Explain(_ context.Context, question explain.Question) (*exp
 	}
 	facts := in.facts()
 	facts.Problems, facts.Certificates = in.Problems(), in.Certificates()
-	return facts.Answer(question)
+	return in.noteFreeze(facts.Answer(question))
 }
 
 func (in *Inspector) facts() explain.Facts {

@@ -69,6 +69,7 @@ func (in *Inspector) collect(into chan<- prometheus.Metric) {
 	}
 	setEach(proxiesMetric, byState)
 	set(restartsMetric, restarts)
+	collectOverrides(status, set)
 	collectCertificates(status.Certificates, set)
 }
 

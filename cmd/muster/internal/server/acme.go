@@ -60,7 +60,7 @@ func (r *liveRules) useACME(ctx context.Context, manager *acme.Manager) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.acme.Store(manager)
-	manager.Configure(r.settings.config.Gateways, r.settings.fleets)
+	r.configureACME()
 	manager.ReadStore(ctx)
 	r.publish()
 }

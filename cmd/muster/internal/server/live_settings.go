@@ -16,6 +16,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/credentials/certfiles"
 	"github.com/muster/muster/internal/files/filewatch"
 	"github.com/muster/muster/internal/model/fleet"
+	"github.com/muster/muster/internal/model/override"
 	"github.com/muster/muster/internal/options"
 	"github.com/muster/muster/internal/problem"
 )
@@ -28,19 +29,30 @@ type liveRules struct {
 	ca      *credentials.CA
 	// acme is nil until the server serves.
 	acme atomic.Pointer[acme.Manager]
-	// problems are those of the certificate files.
-	problems *problem.Log[struct{}]
+	// problems are those of the certificate files, and freezeProblems those of a frozen configuration.
+	problems, freezeProblems *problem.Log[struct{}]
+	// stateDir is where a freeze is saved, if anywhere. parse reads a saved configuration file, and is nil on a server that has none.
+	stateDir string
+	parse    func(text []byte) (settings, error)
 
-	mu        sync.Mutex
-	settings  settings
-	files     certfiles.Memory
-	authFiles authfiles.Memory
-	traefik   traefikFiles
-	sidecars  liveSidecars
+	mu       sync.Mutex
+	settings settings
+	fileReader
+	sidecars liveSidecars
 	// secrets are what the files hold, in the order of the fleets.
 	secrets []fleet.Secrets
 	// warnOfKeys says that xDS is open to others, and that no private key has been served over it yet.
 	warnOfKeys bool
+	// overrides are those in force. frozen is nil unless a freeze is among them.
+	overrides []override.Override
+	frozen    *frozenConfig
+}
+
+// fileReader reads the files that a configuration's fleets name, and remembers the last good content of each.
+type fileReader struct {
+	files     certfiles.Memory
+	authFiles authfiles.Memory
+	traefik   traefikFiles
 }
 
 // use takes in new settings, with the certificate files that they name.
@@ -50,9 +62,7 @@ func (r *liveRules) use(next settings) {
 	r.settings = next
 	r.secrets = r.readFiles().Fleets
 	r.ca.SetLeafTTL(time.Duration(next.config.CA.LeafTTL))
-	if manager := r.acme.Load(); manager != nil {
-		manager.Configure(next.config.Gateways, next.fleets)
-	}
+	r.configureACME()
 	r.publish()
 }
 
@@ -69,6 +79,7 @@ func (r *liveRules) scanFiles() filewatch.Scan {
 	defer r.mu.Unlock()
 	sidecars := r.sidecars.current
 	reading := r.readFiles()
+	frozen, frozenChanged := r.scanFrozenFiles()
 	if !reflect.DeepEqual(reading.Fleets, r.secrets) {
 		what := changedFiles(r.secrets, reading.Fleets)
 		r.secrets = reading.Fleets
@@ -77,8 +88,10 @@ func (r *liveRules) scanFiles() filewatch.Scan {
 	} else if sidecars != r.sidecars.current {
 		r.publish()
 		r.logger.Info("the authorities of an egress reloaded")
+	} else if frozenChanged {
+		r.publish()
 	}
-	return reading.Scan
+	return filewatch.Scan{Paths: append(reading.Paths, frozen.Paths...), Unsettled: reading.Unsettled || frozen.Unsettled}
 }
 
 // republish takes in new roots of the built-in CA, or new certificates from ACME.
@@ -89,14 +102,20 @@ func (r *liveRules) republish() {
 }
 
 func (r *liveRules) readFiles() certfiles.Reading {
-	reading := r.traefik.readWith(&r.files, r.settings.config.Gateways, time.Now())
-	auth := r.authFiles.Read(r.settings.fleets, time.Now())
+	reading, egress := r.read(r.settings), r.sidecars.read(r.settings, time.Now())
+	reading.Paths, reading.Unsettled = slices.Concat(reading.Paths, egress.Paths), reading.Unsettled || egress.Unsettled
+	r.problems.Set(struct{}{}, slices.Concat(reading.Problems, egress.Problems))
+	return reading
+}
+
+func (r *fileReader) read(s settings) certfiles.Reading {
+	reading := r.traefik.readWith(&r.files, s.config.Gateways, time.Now())
+	auth := r.authFiles.Read(s.fleets, time.Now())
 	for i := range reading.Fleets {
 		reading.Fleets[i].AuthFiles = auth.Fleets[i]
 	}
-	egress := r.sidecars.read(r.settings, time.Now())
-	reading.Paths, reading.Unsettled = slices.Concat(reading.Paths, auth.Paths, egress.Paths), reading.Unsettled || auth.Unsettled || egress.Unsettled
-	r.problems.Set(struct{}{}, slices.Concat(reading.Problems, auth.Problems, egress.Problems))
+	reading.Paths, reading.Unsettled = slices.Concat(reading.Paths, auth.Paths), reading.Unsettled || auth.Unsettled
+	reading.Problems = slices.Concat(reading.Problems, auth.Problems)
 	return reading
 }
 
@@ -113,7 +132,7 @@ func (r *liveRules) publish() {
 		rules.Gateways = append(rules.Gateways, options.GatewayOf(f, r.withACME(f, r.secrets[i])))
 	}
 	// settingsOf has checked all that the watcher does.
-	if err := r.watcher.SetRules(rules); err != nil {
+	if err := r.watcher.SetRules(r.withOverrides(rules)); err != nil {
 		r.logger.Error("the rules were not applied", zap.Error(err))
 	}
 }

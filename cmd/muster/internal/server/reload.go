@@ -115,7 +115,7 @@ func (r *reloader) reload() (*config.Config, []catalog.Problem) {
 	if err != nil {
 		return nil, report(catalog.SeverityError, err.Error(), "correct the file"+meanwhile)
 	}
-	if err := r.server.use(next); err != nil {
+	if err := r.server.use(next, r.file.Data); err != nil {
 		return nil, report(catalog.SeverityError, "with the sources that the server was started with: "+err.Error(), "restart the server"+meanwhile)
 	}
 	r.Level.SetLevel(zapcore.Level(next.Verbosity))
@@ -143,7 +143,7 @@ func (r *reloader) load() (*config.Config, error) {
 }
 
 // use applies all of a configuration that can change while the server runs, or returns an error and applies none.
-func (s *Server) use(c *config.Config) error {
+func (s *Server) use(c *config.Config, text []byte) error {
 	next, err := settingsOf(c, s.running)
 	if err != nil {
 		return err
@@ -161,6 +161,7 @@ func (s *Server) use(c *config.Config) error {
 	if err := s.credentials.Reload(c); err != nil {
 		return err
 	}
+	next.text = text
 	s.rules.use(next)
 	return nil
 }

@@ -35,6 +35,10 @@ func (s *Server) Serve(ctx context.Context, listeners *Listeners, changed func()
 	}
 	// They may have become good only now.
 	s.rules.scanTraefikFiles()
+	keeper, err := s.openOverrides(ctx)
+	if err != nil {
+		return err
+	}
 	certificates, err := s.openACME(ctx)
 	if err != nil {
 		return err
@@ -56,6 +60,7 @@ func (s *Server) Serve(ctx context.Context, listeners *Listeners, changed func()
 	following.Go(func() { s.rules.ca.Run(ctx, s.rules.republish) })
 	following.Go(func() { s.credentials.Run(ctx) })
 	following.Go(func() { certificates.Run(ctx) })
+	following.Go(func() { keeper.Run(ctx) })
 	following.Go(func() { filewatch.Follow(ctx, filewatch.PollInterval, s.rules.scanFiles) })
 	logReady := sync.OnceFunc(func() { s.logger.Info("ready", zap.Int("services", len(s.catalog.Services()))) })
 	s.watcher.Run(ctx, func(change watch.Change) {
@@ -90,7 +95,7 @@ func (s *Server) serveXDS(ctx context.Context, listeners []net.Listener) error {
 // serveAdmin serves the admin API and the page until ctx ends. Once stopping is closed, they say that the server is not ready.
 func (s *Server) serveAdmin(ctx context.Context, listener net.Listener, stopping <-chan struct{}) error {
 	options := admin.Options{
-		Inspector: s, Release: s.release, Ready: s.xds.Ready(), Stopping: stopping,
+		Inspector: s, Release: s.release, Steer: s.steer, Ready: s.xds.Ready(), Stopping: stopping,
 		Metrics:        promhttp.HandlerFor(s.metrics, promhttp.HandlerOpts{CoalesceGather: true}),
 		MetricsTargets: s.MetricsTargets,
 		Page:           page.New(s, &s.catalog, &s.journal), SignIn: http.HandlerFunc(page.SignIn),
@@ -100,6 +105,12 @@ func (s *Server) serveAdmin(ctx context.Context, listener net.Listener, stopping
 		var err error
 		if options.Token, err = secretfile.FollowToken(path); err != nil {
 			return fmt.Errorf("--admin-token-file: %w", err)
+		}
+	}
+	if path := s.running.AdminReadTokenFile; path != "" {
+		var err error
+		if options.ReadToken, err = secretfile.FollowToken(path); err != nil {
+			return fmt.Errorf("--admin-read-token-file: %w", err)
 		}
 	}
 	server := &http.Server{

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -16,8 +17,10 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/credentials"
 	"github.com/muster/muster/cmd/muster/internal/inspect"
+	"github.com/muster/muster/cmd/muster/internal/overrides"
 	"github.com/muster/muster/cmd/muster/internal/page/journal"
 	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/override"
 	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/xds"
 )
@@ -38,6 +41,10 @@ type Server struct {
 	// reloader is nil unless a configuration file is followed.
 	reloader       atomic.Pointer[reloader]
 	reloadProblems *problem.Log[struct{}]
+	// overrides is nil until the server serves. appliedOverrides are those that the xDS server has, and steering orders the requests for more.
+	overrides        atomic.Pointer[overrides.Keeper]
+	appliedOverrides atomic.Pointer[[]override.Override]
+	steering         sync.Mutex
 }
 
 // New checks a configuration that has a source, and builds its server.
@@ -78,7 +85,7 @@ func NewWithSources(c *config.Config, sources []catalog.Source, logger *zap.Logg
 		return nil, err
 	}
 	s.rules = &liveRules{
-		logger: logger, watcher: s.watcher, ca: authority, problems: problem.NewLog[struct{}](logger),
+		logger: logger, watcher: s.watcher, ca: authority, problems: problem.NewLog[struct{}](logger), freezeProblems: problem.NewLog[struct{}](logger),
 		warnOfKeys: c.Insecure && (!c.Auth.IsOn() || c.TLS.CertFile == ""),
 	}
 	s.Inspector = inspect.New(s.watcher, s.xds, &s.catalog, s.configProblems)
@@ -88,7 +95,8 @@ func NewWithSources(c *config.Config, sources []catalog.Source, logger *zap.Logg
 }
 
 func (s *Server) configProblems() []catalog.Problem {
-	return slices.Concat(s.reloadProblems.All(), s.rules.problems.All(), s.credentials.Problems(), s.rules.ca.Problems(), s.rules.acmeProblems())
+	return slices.Concat(s.reloadProblems.All(), s.rules.problems.All(), s.credentials.Problems(), s.rules.ca.Problems(), s.rules.acmeProblems(),
+		s.overrideProblems(), s.rules.freezeProblems.All())
 }
 
 // Read reads the sources once.
@@ -116,4 +124,7 @@ func (s *Server) AwaitSidecar(ctx context.Context, identity catalog.ProxyIdentit
 func (s *Server) apply(change watch.Change) {
 	s.catalog.Apply(change)
 	s.xds.Apply(change)
+	if state := merged.ContentsOf(change).Overrides; state != nil {
+		s.appliedOverrides.Store(&state.Active)
+	}
 }

@@ -26,6 +26,8 @@ type settings struct {
 	fleets []*fleet.Fleet
 	// sidecars lack the authorities of their egress.
 	sidecars mesh.Sidecars
+	// text is that of the configuration file, if there is one.
+	text []byte
 }
 
 // settingsOf converts and checks c, for a server with the sources and the addresses of running.

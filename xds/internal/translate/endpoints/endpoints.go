@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
 )
@@ -17,34 +18,48 @@ import (
 // Assignment builds a cluster's endpoints. Unhealthy instances are left out, not marked: Envoy
 // has ways to use an endpoint that it was told is unhealthy.
 func Assignment(cluster string, members []Member, proxyless bool) (*resource.Resource, error) {
-	assignment := &endpointv3.ClusterLoadAssignment{ClusterName: cluster}
 	tiers := translate.GroupBy(members, func(m Member) uint16 { return m.Part.Tier })
+	if proxyless {
+		return encode(cluster, tiers, true, nil)
+	}
+	tiers = lists.Map(tiers, weighTier)
+	anywhere, err := encode(cluster, tiers, false, nil)
+	if err != nil {
+		return nil, err
+	}
+	anywhere.ByPlace = formsByPlace(anywhere, tiers)
+	return anywhere, nil
+}
+
+// encode builds an assignment with one priority for each tier. Without a policy, a tier gets traffic only when all before it have failed.
+func encode(cluster string, tiers [][]Member, proxyless bool, policy *endpointv3.ClusterLoadAssignment_Policy) (*resource.Resource, error) {
+	assignment, count := &endpointv3.ClusterLoadAssignment{ClusterName: cluster, Policy: policy}, 0
 	for priority, tier := range tiers {
+		count += len(tier)
 		for _, locality := range localities(tier, proxyless) {
 			locality.Priority = uint32(priority)
 			assignment.Endpoints = append(assignment.Endpoints, locality)
 		}
 	}
-	if len(tiers) > 1 {
+	if len(tiers) > 1 && policy == nil {
 		// One healthy instance then counts as a whole tier. By default, Envoy spills over below 72%.
-		factor := uint32(100 * len(members)) //nolint:gosec // No service has 40 million instances.
+		factor := uint32(100 * count) //nolint:gosec // No service has 40 million instances.
 		assignment.Policy = &endpointv3.ClusterLoadAssignment_Policy{OverprovisioningFactor: wrapperspb.UInt32(factor)}
 	}
 	return resource.Encode(cluster, assignment, resource.Needs{})
 }
 
 // localities returns the localities of one tier. gRPC gets shares as the weights of localities, the only ones that its round
-// robin heeds. Envoy gets them as weights of endpoints, since it forgets the health and the connections of an endpoint that moves
-// to another locality.
+// robin heeds. Envoy's tiers come with them as weights of endpoints, since it forgets the health and the connections of an endpoint
+// that moves to another locality.
 func localities(tier []Member, proxyless bool) (all []*endpointv3.LocalityLbEndpoints) {
-	if tier[0].Part.Share == 0 {
+	switch {
+	case proxyless && slices.ContainsFunc(tier, Member.hasCanaryShare):
+		return localitiesByShare(weighTier(tier))
+	case !proxyless || tier[0].Part.Share == 0:
 		return append(all, locality("", 1, tier))
 	}
-	parts := translate.GroupBy(tier, func(m Member) string { return m.Part.Name })
-	if !proxyless {
-		return append(all, locality("", 1, weighByShares(parts)))
-	}
-	for _, part := range parts {
+	for _, part := range translate.GroupBy(tier, func(m Member) string { return m.Part.Name }) {
 		all = append(all, locality(part[0].Part.Name, uint32(part[0].Part.Share), part))
 	}
 	return all
@@ -106,17 +121,17 @@ const weightBudget = 1 << 31
 
 // weighByShares rescales the weights in place, so that each part's add up to its share of the whole
 // and keep their proportions. The result is exact unless that would exceed the budget.
-func weighByShares(parts [][]Member) []Member {
-	var shares uint64
+func weighByShares(parts [][]Member, shares []uint16) []Member {
+	var whole uint64
 	totals := make([]uint64, len(parts))
 	for i, part := range parts {
-		shares += uint64(part[0].Part.Share)
+		whole += uint64(shares[i])
 		for _, member := range part {
 			totals[i] += uint64(member.Weight)
 		}
 	}
 	// unit is the weight that one point of share is worth: a multiple of every total, if it fits.
-	unit, limit := uint64(1), weightBudget/shares
+	unit, limit := uint64(1), weightBudget/whole
 	for _, total := range totals {
 		factor := total / gcd(unit, total)
 		if factor > limit/unit {
@@ -128,7 +143,7 @@ func weighByShares(parts [][]Member) []Member {
 	var divisor uint64
 	for i, part := range parts {
 		for j, member := range part {
-			weight := max(1, (uint64(member.Part.Share)*unit*uint64(member.Weight)+totals[i]/2)/totals[i])
+			weight := max(1, (uint64(shares[i])*unit*uint64(member.Weight)+totals[i]/2)/totals[i])
 			part[j].Weight, divisor = uint32(weight), gcd(divisor, weight) //nolint:gosec // It is within the budget.
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"unique"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/model/merged"
@@ -20,13 +21,15 @@ func BackendMembers(target translate.Target, services []*merged.Service) (member
 			if backend.Fleet != target.Fleet || backend.Name != target.Backend {
 				continue
 			}
+			census := takeCensus(target, backend.Endpoints)
 			for _, endpoint := range backend.Endpoints {
+				at := census.position(&endpoint)
 				// A pool's shares say nothing of the instances of another service.
 				if len(services) > 1 {
 					endpoint.Part = merged.Part{}
 				}
 				// The cluster may have the check of another service, from which this one is then exempt.
-				for _, member := range appendMembers(nil, endpoint, true, translate.Target{WithHostnames: true}) {
+				for _, member := range appendMembers(nil, endpoint, at, true, translate.Target{WithHostnames: true}) {
 					if !seen[member.Address] {
 						seen[member.Address], member.CheckHasHost = true, backend.Upstream.Check.Host != ""
 						members, fractions = append(members, member), append(fractions, endpoint.Fraction)
@@ -36,7 +39,7 @@ func BackendMembers(target translate.Target, services []*merged.Service) (member
 		}
 	}
 	weighByFractions(members, fractions)
-	return sortMembers(demoteUnseen(members))
+	return sortMembers(demoteUnseen(demoteIdle(members)))
 }
 
 // FailoverMembers lists who serves a target, by address. Those who serve its failover targets are in later tiers.
@@ -83,6 +86,10 @@ type Member struct {
 	Unseen bool
 	// Hostname is its address as a Host header, for the routes that send that.
 	Hostname string
+	// CanaryPercent is set on the canaries that have an exact share between them.
+	CanaryPercent merged.Percent
+	// position is set only where local members are preferred.
+	position unique.Handle[position]
 }
 
 // membersOf lists who serves a target, by address. The service may be nil.
@@ -91,24 +98,32 @@ func membersOf(target translate.Target, service *merged.Service) (members []Memb
 		return nil
 	}
 	members = slices.Grow(members, len(service.Endpoints))
+	census := takeCensus(target, service.Endpoints)
 	for _, endpoint := range service.Endpoints {
-		if endpoint.Canary != target.Canary && !endpoint.Shares || target.Subset != "" && !slices.Contains(endpoint.Subsets, target.Subset) {
+		if !isInPool(target, &endpoint) {
 			continue
 		}
+		at := census.position(&endpoint)
 		// Shares and failover divide the service's own traffic, not that of a canary's routes.
 		if target.Canary {
-			endpoint.Part = merged.Part{}
+			endpoint.Part, endpoint.CanaryPercent = merged.Part{}, merged.Percent{}
 		}
-		members = appendMembers(members, endpoint, service.Check.Type != "", target)
+		members = appendMembers(members, endpoint, at, service.Check.Type != "", target)
 	}
-	return sortMembers(members)
+	return sortMembers(demoteIdle(members))
+}
+
+// isInPool reports whether a target has one of its service's instances, whenever that serves.
+func isInPool(target translate.Target, e *merged.Endpoint) bool {
+	return (e.Canary == target.Canary || e.Shares) && (target.Subset == "" || slices.Contains(e.Subsets, target.Subset))
 }
 
 // appendMembers appends one member for each address at which an instance is dialled. clusterChecks says that the cluster has a
 // health check, from which an instance that has none of its own is then exempt.
-func appendMembers(members []Member, endpoint merged.Endpoint, clusterChecks bool, target translate.Target) []Member {
+func appendMembers(members []Member, endpoint merged.Endpoint, at unique.Handle[position], clusterChecks bool, target translate.Target) []Member {
 	for _, address := range endpoint.Dial {
 		member := Member{Address: address, Weight: endpoint.Weight, Part: endpoint.Part, Unseen: endpoint.Unseen != ""}
+		member.CanaryPercent, member.position = endpoint.CanaryPercent, at
 		member.Unchecked = clusterChecks && endpoint.Check.Port == 0
 		if endpoint.Check.Port != 0 {
 			member.Check = netip.AddrPortFrom(cmp.Or(endpoint.CheckIP, address.Addr()), endpoint.Check.Port)
