@@ -39,15 +39,14 @@ func weighTier(tier []Member) []Member {
 		return weighParts(tier)
 	}
 	share := canaries[0].CanaryPercent.Hundredths
-	return weighByShares([][]Member{weighParts(others), canaries}, []uint16{merged.WholePercent - share, share})
+	return weighGroups([][]Member{weighParts(others), canaries}, []uint16{merged.WholePercent - share, share})
 }
 
 func weighParts(members []Member) []Member {
 	if members[0].Part.Share == 0 {
 		return members
 	}
-	parts := translate.GroupBy(members, func(m Member) string { return m.Part.Name })
-	return weighByShares(parts, lists.Map(parts, func(part []Member) uint16 { return part[0].Part.Share }))
+	return weighByShares(translate.GroupBy(members, func(m Member) string { return m.Part.Name }))
 }
 
 // shareName is equal for the members that have one share of a tier's traffic between them.

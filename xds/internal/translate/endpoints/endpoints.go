@@ -121,7 +121,12 @@ const weightBudget = 1 << 31
 
 // weighByShares rescales the weights in place, so that each part's add up to its share of the whole
 // and keep their proportions. The result is exact unless that would exceed the budget.
-func weighByShares(parts [][]Member, shares []uint16) []Member {
+func weighByShares(parts [][]Member) []Member {
+	return weighGroups(parts, lists.Map(parts, func(part []Member) uint16 { return part[0].Part.Share }))
+}
+
+// weighGroups is weighByShares for any groups of members, with one share for each.
+func weighGroups(parts [][]Member, shares []uint16) []Member {
 	var whole uint64
 	totals := make([]uint64, len(parts))
 	for i, part := range parts {
