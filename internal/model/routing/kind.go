@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+
+	"github.com/muster/muster/internal/lists"
 )
 
 // Stage is a place in a gateway's chain of HTTP filters.
@@ -253,4 +255,9 @@ type Prediction struct {
 	Assumption string
 	// ByClient says that another client might fare otherwise.
 	ByClient bool
+}
+
+// WithoutTuning returns the steps that bear on a request's meaning, which are all but those with the role [Tune].
+func WithoutTuning(steps []Step) []Step {
+	return lists.Filter(steps, func(step Step) bool { return KindOf(step).Role != Tune })
 }

@@ -65,9 +65,9 @@ func (in *instance) forwardAuth(o *option, s section) []routing.Step {
 	readUnsupportedAuth(o)
 
 	target := o.at("address")
-	location, fixed, err := traefikv1.ParseURL(target.text())
+	location, err := routing.ParseURL(target.text())
 	if err == nil {
-		step.Host, step.Path = location.Host, location.RequestURI()
+		step.Host, step.Path = location.Authority, location.Target
 		if routing.ValidateSteps(routing.ForwardAuth{Host: step.Host, Path: step.Path}) != nil {
 			err = errors.New("it is too long, or has a character that must be percent-encoded")
 		}
@@ -77,11 +77,10 @@ func (in *instance) forwardAuth(o *option, s section) []routing.Step {
 		return nil
 	}
 	if !keepsLocation {
-		step.Origin = location.Scheme + "://" + location.Host
+		step.Origin = location.Scheme + "://" + location.Authority
 	}
-	if in.fromFile {
-		url, _ := routing.ParseURL(target.value) // It has been parsed above.
-		step.To = in.destinationOf(url)
+	if in.fromFile() {
+		step.To = in.destinationOf(location)
 		tls := routing.UpstreamTLS{Enabled: true, SkipVerify: skipVerify, ServerName: step.To.Upstream.TLS.ServerName}
 		in.clientTLS(&tls, o.at("tls").at("ca"), o.at("tls").at("cert"), o.at("tls").at("key"))
 		if step.To.Upstream.TLS.Enabled {
@@ -89,8 +88,8 @@ func (in *instance) forwardAuth(o *option, s section) []routing.Step {
 		}
 		return []routing.Step{step}
 	}
-	name := s.nameOf(fmt.Sprintf("auth.%s.%s.%d", location.Scheme, fixed.Host, fixed.Port))
-	server := traefikv1.AuthServer(name, location.Scheme, fixed, skipVerify)
+	name := s.nameOf(fmt.Sprintf("auth.%s.%s.%d", location.Scheme, location.Host, location.Port))
+	server := traefikv1.AuthServer(name, location.Scheme, location.Address, skipVerify)
 	if !slices.ContainsFunc(in.out.Memberships, func(m dialect.Membership) bool { return m.Name == server.Name }) {
 		in.out.Memberships = append(in.out.Memberships, server)
 	}

@@ -30,7 +30,7 @@ func readACME(tls *option) routing.ACME {
 func readGeneratedCertificate(o *option) routing.ACME {
 	resolver, names := o.at("resolver").text(), certificateNames(o.at("domain"))
 	if resolver == "" || len(names) == 0 {
-		o.ignore("it lacks a resolver or a domain, and Muster makes no self-signed certificate", "add both, or remove it")
+		o.ignore("it lacks a resolver or a domain, so nothing is ordered", "add both, or remove it")
 		return routing.ACME{}
 	}
 	return routing.ACME{Resolver: resolver, Certificates: [][]string{names}}

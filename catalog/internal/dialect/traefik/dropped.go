@@ -8,7 +8,7 @@ import (
 // dropped describes a router of the section http or tcp that gives no route.
 func (in *instance) dropped(router *option, section string) routing.DroppedRoute {
 	rule := router.at("rule").value
-	if rule == "" && section == "http" && !in.fromFile {
+	if rule == "" && section == "http" && !in.fromFile() {
 		rule, _ = in.defaultRule.write(in.subject) // One that cannot be written names no host.
 	}
 	return routing.DroppedRoute{

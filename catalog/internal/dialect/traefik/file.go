@@ -64,7 +64,7 @@ func addFiles(given *fleet.Fleet, secrets fleet.Secrets) (_ *fleet.Fleet, _ flee
 	if err != nil {
 		return f, secrets, nil, fmt.Errorf("gateway %q: %s: %w", f.Name, fleet.Traefik, err)
 	}
-	in := &instance{parser: p, out: &dialect.Reading{}, fromFile: true, file: &fileReading{secrets: map[string]fleet.Certificate{}}}
+	in := &instance{parser: p, out: &dialect.Reading{}, file: &fileReading{secrets: map[string]fleet.Certificate{}}}
 	in.root = readDocuments(secrets.Traefik, in.out)
 	in.addDefaultTransports(secrets.Traefik.Named)
 	f.TLSOptions = slices.Concat(f.TLSOptions, in.readFile(f))

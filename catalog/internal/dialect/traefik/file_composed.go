@@ -40,12 +40,9 @@ func (s section) onePart(o *option) fleet.TraefikService {
 // commonSteps returns the steps of the first of some services, and reports whether one route with those can stand for all. It can
 // if they differ only in the steps that leave a request's meaning alone.
 func commonSteps(parts ...fleet.TraefikService) (steps []routing.Step, ok bool) {
-	essential := func(part fleet.TraefikService) []routing.Step {
-		return lists.Filter(part.Steps, func(step routing.Step) bool { return routing.KindOf(step).Role != routing.Tune })
-	}
 	return lists.Filter(parts[0].Steps, func(step routing.Step) bool { _, is := step.(routing.Sticky); return !is }),
 		lists.Every(parts, func(part fleet.TraefikService) bool {
-			return sameSteps(essential(part), essential(parts[0])) && (len(part.To) == 0) == (len(parts[0].To) == 0)
+			return sameSteps(routing.WithoutTuning(part.Steps), routing.WithoutTuning(parts[0].Steps)) && (len(part.To) == 0) == (len(parts[0].To) == 0)
 		})
 }
 

@@ -42,7 +42,7 @@ func hasParents(router *option) bool { return len(router.at("parentrefs").list()
 
 // serviceOfRouter is [section.service] for a router, which may have children in the place of one.
 func (s section) serviceOfRouter(router *option) (_ fleet.TraefikService, served bool) {
-	if !s.in.fromFile || s.name != "http" || len(s.in.file.children[router.name]) == 0 {
+	if !s.in.fromFile() || s.name != "http" || len(s.in.file.children[router.name]) == 0 {
 		return s.service(router.at("service"))
 	}
 	router.at("service").reject("a router has either a service or children, so this one is refused", "give the service to a child")

@@ -24,7 +24,7 @@ func (s section) fileBackend(name string) routing.Name {
 // fileService returns a service of the file provider. While the files are being read, it reads each when it is first asked for.
 func (s section) fileService(name string) (_ fleet.TraefikService, defined bool) {
 	key := s.nameOf(name).Name
-	if service, isRead := s.in.definitions.Services[key]; isRead || !s.in.fromFile {
+	if service, isRead := s.in.definitions.Services[key]; isRead || !s.in.fromFile() {
 		return service, isRead
 	}
 	o, reading := lists.Find(s.services, func(o *option) bool { return o.name == name }), s.in.file

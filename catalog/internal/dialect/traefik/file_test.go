@@ -225,3 +225,17 @@ tls:
 		}
 	}
 }
+
+func TestEachPartOfAWeightedServiceKeepsItsRoutersSteps(t *testing.T) {
+	f := filed{}.then(t, twoServices, `http: {
+  routers: {r: {rule: "Host('r')", service: s, observability: {accessLogs: false}}},
+  services: {s: {weighted: {services: [{name: a}, {name: t}]}}, t: {middlewares: [own], weighted: {services: [{name: b}]}}}}`)
+	if len(f.Routes) < 2 {
+		t.Fatalf("the routes are %v, with the problems %v; want one for each part", f.Routes, f.Problems)
+	}
+	for _, route := range f.Routes {
+		if len(routing.StepsOf[routing.SkipAccessLog](route.Steps)) != 1 {
+			t.Errorf("a route has the steps %v, and so is logged", route.Steps)
+		}
+	}
+}

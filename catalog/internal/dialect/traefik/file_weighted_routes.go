@@ -75,7 +75,7 @@ func (in *instance) routesOfCases(route routing.Route, cases []fleet.TraefikCase
 			return nil, err
 		}
 		// Those of a service's tags are told apart by their names.
-		if i > 0 && !in.fromFile {
+		if i > 0 && !in.fromFile() {
 			next.Name = fmt.Sprintf("%s.%d", route.Name, i+1)
 		}
 		routes = append(routes, next)

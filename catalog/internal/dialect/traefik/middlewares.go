@@ -94,7 +94,7 @@ func (in *instance) addMiddleware(o *option, s section, known kinds) {
 		steps = o.refusal(o.failedKey())
 	}
 	name := s.nameOf(o.name)
-	if in.fromFile {
+	if in.fromFile() {
 		name = s.fileMiddleware(o.name)
 	}
 	in.out.Middlewares = append(in.out.Middlewares, routing.Middleware{Name: name, Steps: steps})

@@ -17,7 +17,7 @@ import (
 // split divides a reference into its name and its provider. One with none is of its own provider.
 func (s section) split(reference string) (name, provider string) {
 	name, provider, _ = strings.Cut(strings.TrimSpace(reference), "@")
-	if provider == "" && s.in.fromFile {
+	if provider == "" && s.in.fromFile() {
 		provider = fileProvider
 	}
 	return name, provider
@@ -28,7 +28,7 @@ func (s section) split(reference string) (name, provider string) {
 func (s section) catalogName(name, provider string) routing.Name {
 	found := s.nameOf(name)
 	found.Dialect = string(fleet.Traefik)
-	if !s.in.fromFile {
+	if !s.in.fromFile() {
 		return found
 	}
 	_, found.Namespace, _ = strings.Cut(provider, "-")
@@ -67,7 +67,7 @@ func (s section) service(o *option) (service fleet.TraefikService, served bool) 
 	name, provider := s.split(o.text())
 	answer, isInternal := internalServices[name]
 	switch {
-	case name == "" && s.in.fromFile:
+	case name == "" && s.in.fromFile():
 		o.report(errors.New("it is missing, so the router is left out"), "name a service")
 		return service, false
 	case o.value == "" && len(s.services) > 1:
@@ -104,5 +104,5 @@ func isCatalog(provider string) bool {
 
 // destinationOf returns the destination of a URL, which only the operator's files may give unchecked.
 func (in *instance) destinationOf(url routing.URL) routing.Destination {
-	return url.Destination(in.fromFile)
+	return url.Destination(in.fromFile())
 }

@@ -84,7 +84,7 @@ func (s section) errorPage(o *option) []routing.Step {
 	if len(pages.To) == 0 || len(page.Statuses) == 0 {
 		return nil
 	}
-	if !s.in.fromFile && routing.Guards(pages.Steps, nil) {
+	if !s.in.fromFile() && routing.Guards(pages.Steps, nil) {
 		service.warn(errors.New("the middleware is skipped, since it would lead past that service's own middlewares"), "name a service that has none")
 		return nil
 	}

@@ -22,12 +22,8 @@ func (in *instance) addHTTPRouter(o *option, s section) {
 	}
 	route.ByPriorityAlone, route.InListedOrder = true, true
 	if len(routing.StepsOf[routing.Refuse](route.Steps)) == 0 {
-		route.Steps = slices.Insert(route.Steps, 0, optOuts...)
-	}
-	// The default rule may expose the gateway's own service, whose requests would then go round for ever.
-	if o.at("rule").value == "" && len(routing.StepsOf[routing.Refuse](route.Steps)) == 0 {
-		mark := sha256.Sum256([]byte(route.Name))
-		route.Steps = append(route.Steps, routing.DenyLoop{Header: "x-traefik-router", Mark: hex.EncodeToString(mark[:8])})
+		service := withSteps(fleet.TraefikService{Steps: route.Steps, Cases: cases}, optOuts, loopGuard(o, route.Name))
+		route.Steps, cases = service.Steps, service.Cases
 	}
 	if route.Transport != routing.TLSOnly && !in.options.EntryPointTLS {
 		route.Transport = routing.PlainUnlessEntryPoint
@@ -47,7 +43,17 @@ func (in *instance) addHTTPRouter(o *option, s section) {
 	in.out.Routes = append(in.out.Routes, routes...)
 }
 
-// readObservability returns the step that keeps a router out of the access log, if it asks for that. Envoy has no metrics or inner spans for a route.
+// loopGuard returns the step that refuses a request which comes back to a router with the default rule. That rule may expose the
+// gateway's own service, whose requests would go round for ever.
+func loopGuard(o *option, router string) []routing.Step {
+	if o.at("rule").value != "" {
+		return nil
+	}
+	mark := sha256.Sum256([]byte(router))
+	return []routing.Step{routing.DenyLoop{Header: "x-traefik-router", Mark: hex.EncodeToString(mark[:8])}}
+}
+
+// readObservability returns the step that keeps a router out of the access log, if it asks for that. The other options change nothing.
 func readObservability(o *option) (steps []routing.Step) {
 	o.accept("metrics", "traceverbosity")
 	if logged := o.at("accesslogs").flag(true); !logged {
@@ -91,7 +97,7 @@ func (in *instance) addTCPRouter(o *option, s section) {
 // each may have narrowed who gets through.
 func (in *instance) router(o *option, s section) (r routing.Route, cases []fleet.TraefikCase, served bool) {
 	r.Name, r.Tags = defaultPrefix+"."+s.name+".routers."+o.name, withoutValue(o.key)
-	if in.fromFile {
+	if in.fromFile() {
 		r.Name, r.Tags = s.fileBackend(o.name).String(), o.origin()
 	}
 	r.Listeners = o.at("entrypoints").list()
@@ -117,7 +123,7 @@ func (in *instance) router(o *option, s section) (r routing.Route, cases []fleet
 	}
 	if guarded && (!served || !hasRule) {
 		in.lostGuard = withoutValue(o.key)
-		if in.fromFile {
+		if in.fromFile() {
 			in.file.lost = append(in.file.lost, r)
 		}
 	}
@@ -136,7 +142,7 @@ func (in *instance) readRule(router *option, s section) (parsedRule, bool) {
 	o, what := router.at("rule"), "the rule"
 	text := o.text()
 	var err error
-	if text == "" && s.name == "http" && !in.fromFile {
+	if text == "" && s.name == "http" && !in.fromFile() {
 		o, what = router, "the default rule"
 		text, err = in.defaultRule.write(in.subject)
 	}

@@ -79,10 +79,11 @@ type instance struct {
 	yieldsDefault bool
 	// lostGuard is a router that may have access rules and is left out.
 	lostGuard string
-	// fromFile says that the tree is that of the file provider's documents, and there is no subject.
-	fromFile bool
-	file     *fileReading
+	// file is set if the tree is that of the file provider's documents, and there is no subject.
+	file *fileReading
 }
+
+func (in *instance) fromFile() bool { return in.file != nil }
 
 // Read reads the tags of Traefik 2 and 3, those of Traefik 1, or both, as the subject has them.
 func (p *parser) Read(subject dialect.Subject) (reading dialect.Reading) {
@@ -254,7 +255,7 @@ func (in *instance) section(name string, g grammar, validate func(routing.Rule) 
 	o := in.root.at(name)
 	s := section{in: in, name: name, grammar: g, validate: validate}
 	s.routers, s.services, s.middlewares = o.at("routers").children(), o.at("services").children(), o.at("middlewares").children()
-	if in.fromFile {
+	if in.fromFile() {
 		s.transports = o.at("serverstransports").children()
 	} else {
 		o.at("serverstransports").ignore("tags cannot define a transport, in Traefik either", transportFix)
@@ -262,7 +263,7 @@ func (in *instance) section(name string, g grammar, validate func(routing.Rule) 
 
 	// The members are finished as they are read, and all else is finished here.
 	members := slices.Concat(s.routers, s.services, s.middlewares, s.transports)
-	if in.fromFile {
+	if in.fromFile() {
 		// A value in the place of a member is a key that is indented too little.
 		members = slices.DeleteFunc(members, func(member *option) bool { return member.hasValue })
 	}

@@ -34,7 +34,7 @@ func (in *instance) addUDPService(o *option, s section) {
 func (in *instance) addUDPRouter(o *option, s section) {
 	route := routing.TCPRoute{UDP: true, Rule: routing.Always()}
 	route.Name, route.Tags, route.Listeners = defaultPrefix+".udp.routers."+o.name, withoutValue(o.key), o.at("entrypoints").list()
-	if in.fromFile {
+	if in.fromFile() {
 		route.Name, route.Tags = s.fileBackend(o.name).String(), o.origin()
 	}
 	service, served := s.service(o.at("service"))

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/address"
 	"github.com/muster/muster/internal/model/routing"
 )
@@ -81,18 +83,18 @@ func (f *frontend) forwardAuth() {
 	if l.key == "" {
 		return
 	}
-	target, at, err := ParseURL(f.text(labelAuthAddress))
-	if err != nil || target.Scheme == "h2c" || !address.IsHost(at.Host) {
+	target, err := routing.ParseURL(f.text(labelAuthAddress))
+	if err != nil || target.Scheme == "h2c" || !address.IsHost(target.Host) {
 		// The address is not quoted, since it may hold a password.
 		f.refuse(l, errors.New("forward auth needs an address such as https://auth.example.com/check, with no user or password"), "correct or remove it")
 		return
 	}
 	// The backend's name has the host as it was written, and a new name would drain its cluster.
-	at.Host = target.Hostname()
+	at := catalog.Address{Host: (&url.URL{Host: target.Authority}).Hostname(), Port: target.Port}
 	name := routing.Name{Dialect: dialectName, Name: "auth." + target.Scheme + "." + at.String()}
 	server := AuthServer(name, target.Scheme, at, target.Scheme == "https" && f.flag(labelAuthSkipVerify, false))
 	step := routing.ForwardAuth{
-		To: routing.Destination{Backend: server.Name}, Host: target.Host, Path: target.RequestURI(),
+		To: routing.Destination{Backend: server.Name}, Host: target.Authority, Path: target.Target,
 		ResponseHeaders: SplitList(f.text(labelAuthHeaders), ","), TrustForwarded: f.flag(labelAuthTrust, false),
 	}
 	if len(routing.StepsOf[routing.BasicAuth](f.steps)) > 0 {

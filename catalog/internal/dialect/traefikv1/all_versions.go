@@ -4,16 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/internal/dialect"
 	"github.com/muster/muster/internal/model/routing"
-	"github.com/muster/muster/internal/netaddr"
 )
 
 // This file has what the later versions of Traefik do as Traefik 1 did, for the parsers of both.
@@ -48,22 +44,6 @@ func RedirectStatus(permanent bool) routing.RedirectStatus {
 		return routing.RedirectStatus{Get: http.StatusMovedPermanently, Other: http.StatusPermanentRedirect}
 	}
 	return routing.RedirectStatus{Get: http.StatusFound, Other: http.StatusTemporaryRedirect}
-}
-
-// ParseURL returns a URL and the address that it leads to. Its errors quote nothing, since a URL may hold a secret.
-func ParseURL(text string) (*url.URL, catalog.Address, error) {
-	location, err := url.Parse(text)
-	if err != nil || !slices.Contains([]string{"http", "https", "h2c"}, location.Scheme) || routing.ValidateHost(location.Hostname()) != nil {
-		return nil, catalog.Address{}, errors.New("want a URL such as http://host:8080/path")
-	}
-	if location.User != nil {
-		return nil, catalog.Address{}, errors.New("a URL with a user and a password is not supported")
-	}
-	port, err := strconv.ParseUint(netaddr.URLPort(location), 10, 16)
-	if err != nil || port == 0 {
-		return nil, catalog.Address{}, errors.New("its port is not from 1 to 65535")
-	}
-	return location, catalog.Address{Host: strings.ToLower(location.Hostname()), Port: uint16(port)}, nil
 }
 
 // AuthServer returns the backend that forward auth asks, given the scheme and the address of its URL.

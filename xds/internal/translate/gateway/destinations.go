@@ -57,14 +57,11 @@ func (p *planner) addBackendSteps(r *resolvedRoute, stepsOf [][]routing.Step) (e
 	if r.isTCP || len(stepsOf) == 0 {
 		return nil
 	}
-	essential := func(steps []routing.Step) []routing.Step {
-		return lists.Filter(steps, func(step routing.Step) bool { return routing.KindOf(step).Role != routing.Tune })
-	}
 	for i := range stepsOf {
 		if stepsOf[i], err = routing.Flatten(stepsOf[i], p.middlewaresOf(r.owner)); err != nil {
 			return err
 		}
-		if !slices.EqualFunc(essential(stepsOf[i]), essential(stepsOf[0]), translate.DeepEqual) {
+		if !slices.EqualFunc(routing.WithoutTuning(stepsOf[i]), routing.WithoutTuning(stepsOf[0]), translate.DeepEqual) {
 			return errors.New("it leads to several services whose own middlewares differ")
 		}
 	}
