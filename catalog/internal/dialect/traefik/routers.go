@@ -21,7 +21,8 @@ func (in *instance) addHTTPRouter(o *option, s section) {
 		return
 	}
 	route.ByPriorityAlone, route.InListedOrder = true, true
-	if len(routing.StepsOf[routing.Refuse](route.Steps)) == 0 {
+	// A service that has cases refuses whatever does not follow them.
+	if len(cases) > 0 || len(routing.StepsOf[routing.Refuse](route.Steps)) == 0 {
 		service := withSteps(fleet.TraefikService{Steps: route.Steps, Cases: cases}, optOuts, loopGuard(o, route.Name))
 		route.Steps, cases = service.Steps, service.Cases
 	}
