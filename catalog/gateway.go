@@ -41,3 +41,19 @@ type Gateway struct {
 type Keepalive struct {
 	IdleSeconds, IntervalSeconds, Probes uint32
 }
+
+// MeshGatewayMode says how a caller reaches a service in another datacenter. The zero value means that nobody said.
+type MeshGatewayMode string
+
+// The modes, by Consul's words.
+const (
+	// NoGateway dials the service's instances.
+	NoGateway MeshGatewayMode = "none"
+	// LocalGateway dials the mesh gateways of the caller's datacenter, which dial those of the service's.
+	LocalGateway MeshGatewayMode = "local"
+	// RemoteGateway dials the mesh gateways of the service's datacenter.
+	RemoteGateway MeshGatewayMode = "remote"
+)
+
+// UsesGateway reports whether calls go through a mesh gateway.
+func (m MeshGatewayMode) UsesGateway() bool { return m == LocalGateway || m == RemoteGateway }

@@ -70,6 +70,8 @@ type Upstream struct {
 	ExactBalance bool
 	// PassiveHealthCheck changes when an instance that answers with errors is ejected.
 	PassiveHealthCheck PassiveHealthCheck
+	// MeshGateway, unless it is empty, wins over the modes of the services in other datacenters that the upstream leads to.
+	MeshGateway MeshGatewayMode
 }
 
 // PassiveHealthCheck is Consul's setting of that name. Zero values mean Muster's defaults.

@@ -325,8 +325,8 @@ func TestLaterEntriesAreAppliedOrListed(t *testing.T) {
 		proxy := calling(upstream("db", rig.FreePort(t)))
 		proxy.MeshGateway.Mode = api.MeshGatewayModeLocal
 		p.Register(t, withSidecar("far", rig.StartBackend(t, "far-1"), rig.FreePort(t), proxy))
-		p.server.AwaitProblem(t, "far-1", "upstream db needs a mesh gateway")
-		p.expectListed(t, "Errors", "api-gateway front", "exporting service api", "upstream db needs a mesh gateway")
+		p.server.AwaitProblem(t, "far", "no mesh gateway is registered")
+		p.expectListed(t, "Errors", "api-gateway front", "exporting service api", "no mesh gateway is registered")
 		p.expectListed(t, "Warnings", "AccessLogs is not supported")
 		p.call("/").AwaitStatus(t, http.StatusOK)
 	})

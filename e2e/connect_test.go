@@ -156,9 +156,9 @@ func TestConnectMesh(t *testing.T) {
 		far := calling(api.Upstream{DestinationName: "db", Datacenter: "dc2", LocalBindPort: rig.FreePort(t), MeshGateway: api.MeshGatewayConfig{Mode: api.MeshGatewayModeLocal}})
 		m.Register(t, withSidecar("far", rig.StartBackend(t, "far-1"), rig.FreePort(t), far))
 		m.intend(t, "signed", "api", needsJWT)
-		m.server.AwaitProblem(t, "far-1", "upstream db needs a mesh gateway")
+		m.server.AwaitProblem(t, "far", "no mesh gateway is registered")
 		result := rig.Muster("check", "--consul", m.relay).With("CONSUL_HTTP_TOKEN=" + m.own.SecretID).Run(t)
-		for _, want := range []string{"upstream db needs a mesh gateway", "intention signed => api"} {
+		for _, want := range []string{"no mesh gateway is registered", "intention signed => api"} {
 			if result.Code != 1 || !strings.Contains(result.Stdout, want) {
 				t.Errorf("muster check lacks %q: %+v", want, result)
 			}

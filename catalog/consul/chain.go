@@ -167,8 +167,6 @@ func (m chainMapping) target(id string) (target mesh.Target, ok bool) {
 		need = "a Consul Enterprise partition or namespace"
 	case wire.External:
 		need = "an external SNI"
-	case name.Datacenter != "" && usesGateway(wire.MeshGateway):
-		need = "a mesh gateway"
 	default:
 		return mesh.Target{Service: name, Subset: wire.ServiceSubset}, true
 	}

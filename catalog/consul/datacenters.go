@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/problem"
 	"github.com/muster/muster/internal/wakeup"
 )
@@ -37,20 +38,23 @@ type crossDC struct {
 	live chan struct{}
 	// watches limits the blocking queries, and reads all other requests.
 	watches, reads *semaphore.Weighted
-	running        sync.WaitGroup
+	// readsByDC has a semaphore for each datacenter, so that one that hangs takes up only half of the reads.
+	readsByDC sync.Map
+	running   sync.WaitGroup
+	directory *gatewayDirectory
 
 	mu         sync.Mutex
 	services   map[catalog.ServiceName]*crossDCService
 	unreported map[catalog.ServiceName]bool
 	// failed says that a read has failed since the last report.
 	failed bool
-	// readsByDC lets a datacenter that hangs take up only half of the reads.
-	readsByDC map[string]*semaphore.Weighted
 }
 
 // crossDCService is one followed service of another datacenter.
 type crossDCService struct {
 	name catalog.ServiceName
+	// gateways says that the name is one of mesh gateways.
+	gateways bool
 	// client asks the service's datacenter, and reads is that datacenter's share of the requests.
 	client client
 	reads  *semaphore.Weighted
@@ -64,20 +68,23 @@ type crossDCService struct {
 }
 
 func newCrossDC(c *client, wake chan<- struct{}) *crossDC {
-	return &crossDC{
+	d := &crossDC{
 		client: c, wake: wake, live: make(chan struct{}),
-		watches: semaphore.NewWeighted(crossDCWatches), reads: semaphore.NewWeighted(crossDCReads), readsByDC: map[string]*semaphore.Weighted{},
+		watches: semaphore.NewWeighted(crossDCWatches), reads: semaphore.NewWeighted(crossDCReads),
 		services: map[catalog.ServiceName]*crossDCService{}, unreported: map[catalog.ServiceName]bool{},
 	}
+	d.directory = &gatewayDirectory{crossDC: d, datacenters: map[string]*gatewayList{}}
+	return d
 }
 
-// want follows just these services from now until ctx ends. It returns a channel for each new
+// want follows just these services, or just these mesh gateways, from now until ctx ends. It returns a channel for each new
 // one, which is closed at its first answer or failure.
-func (d *crossDC) want(ctx context.Context, names map[catalog.ServiceName]bool) (answers []chan struct{}) {
+func (d *crossDC) want(ctx context.Context, names map[catalog.ServiceName]bool, gateways bool) (answers []chan struct{}) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for name, s := range d.services {
-		if !names[name] {
+		// Where an upstream has the name of some gateways, they win.
+		if s.gateways == gateways && !names[name] || gateways && !s.gateways && names[name] {
 			s.drop()
 			delete(d.services, name)
 			d.unreported[name] = true
@@ -87,11 +94,8 @@ func (d *crossDC) want(ctx context.Context, names map[catalog.ServiceName]bool) 
 		if d.services[name] != nil || !fitsInURL(name.Name) {
 			continue
 		}
-		if d.readsByDC[name.Datacenter] == nil {
-			d.readsByDC[name.Datacenter] = semaphore.NewWeighted(crossDCReads / 2)
-		}
 		wanted, drop := context.WithCancel(ctx)
-		s := &crossDCService{name: name, client: *d.client, reads: d.readsByDC[name.Datacenter], drop: drop, answered: make(chan struct{})}
+		s := &crossDCService{name: name, gateways: gateways, client: *d.client, reads: d.readsOf(name.Datacenter), drop: drop, answered: make(chan struct{})}
 		s.client.datacenter, s.client.wait = name.Datacenter, crossDCWait
 		d.services[name], answers = s, append(answers, s.answered)
 		d.running.Go(func() { d.follow(ctx, wanted, s) })
@@ -118,7 +122,11 @@ func (d *crossDC) follow(ctx, wanted context.Context, s *crossDCService) {
 		}
 		release()
 		index = nextIndex(0, newIndex, err)
+		changed := !slices.EqualFunc(s.entries, entries, sameHealth)
 		d.record(s, entries, suspicion, err)
+		if s.gateways && err == nil && changed {
+			d.directory.relist(s.name.Datacenter)
+		}
 		answered()
 		if err == nil {
 			select {
@@ -140,14 +148,32 @@ func (d *crossDC) takeTurn(ctx context.Context, s *crossDCService, upToDate bool
 		}
 		wakeup.Sleep(ctx, crossDCPoll)
 	}
-	if err := s.reads.Acquire(ctx, 1); err != nil {
-		return false, nil, err
+	release, err = d.acquireRead(ctx, s.reads)
+	return false, release, err
+}
+
+// readsOf returns a datacenter's share of the reads.
+func (d *crossDC) readsOf(datacenter string) *semaphore.Weighted {
+	share, _ := d.readsByDC.LoadOrStore(datacenter, semaphore.NewWeighted(crossDCReads/2))
+	return share.(*semaphore.Weighted) //nolint:forcetypeassert // Nothing else is stored.
+}
+
+// acquireRead waits until a datacenter that has some share of the reads may be asked.
+func (d *crossDC) acquireRead(ctx context.Context, share *semaphore.Weighted) (release func(), err error) {
+	if err := share.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
 	if err := d.reads.Acquire(ctx, 1); err != nil {
-		s.reads.Release(1)
-		return false, nil, err
+		share.Release(1)
+		return nil, err
 	}
-	return false, func() { s.reads.Release(1); d.reads.Release(1) }, nil
+	return func() { share.Release(1); d.reads.Release(1) }, nil
+}
+
+// sameHealth reports whether two entries are one registration, whose checks have the same results.
+func sameHealth(a, b *wireEntry) bool {
+	return a.Node.Node == b.Node.Node && a.Service.ID == b.Service.ID &&
+		slices.EqualFunc(a.Checks, b.Checks, func(x, y wireCheck) bool { return x.Status == y.Status })
 }
 
 var errNoNodes = errors.New("no node is visible there: the ACL token lacks node:read, or the servers have only just started")
@@ -174,12 +200,50 @@ func (s *crossDCService) readConfirmed(ctx context.Context, index uint64) ([]*wi
 
 // read asks for what Consul's own proxies dial: the service's proxies, its terminating gateways and its Connect-native instances.
 func (s *crossDCService) read(ctx context.Context, index uint64) ([]*wireEntry, uint64, error) {
+	if s.gateways {
+		return s.readGateways(ctx, index)
+	}
 	entries, meta, err := get[[]*wireEntry](ctx, &s.client, "health/connect/"+s.name.Name, index)
 	return slices.DeleteFunc(withoutNulls(entries), func(entry *wireEntry) bool {
 		entry.standInFor(s.name.Name)
 		service, ok := owner(&entry.Service)
 		return !ok || service != s.name.Name
 	}), meta.LastIndex, err
+}
+
+// readGateways asks for the mesh gateways of the name.
+func (s *crossDCService) readGateways(ctx context.Context, index uint64) ([]*wireEntry, uint64, error) {
+	entries, meta, err := get[[]*wireEntry](ctx, &s.client, "health/service/"+s.name.Name, index)
+	return slices.DeleteFunc(withoutNulls(entries), func(entry *wireEntry) bool {
+		return entry.Service.Service != s.name.Name || entry.Service.gatewayKind() != catalog.MeshGateway
+	}), meta.LastIndex, err
+}
+
+// hasEntries reports whether a followed service had any registration at its last read.
+func (d *crossDC) hasEntries(name catalog.ServiceName) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.services[name] != nil && len(d.services[name].entries) > 0
+}
+
+// calledDatacenters lists those in which a service is followed, gateways aside.
+func (d *crossDC) calledDatacenters() (names []string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for name, s := range d.services {
+		if !s.gateways {
+			names = lists.AppendNew(names, name.Datacenter)
+		}
+	}
+	return names
+}
+
+// noteFailure has the problems of datacenters reported again.
+func (d *crossDC) noteFailure() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.failed = true
+	wakeup.Signal(d.wake)
 }
 
 // findSuspicion says why the lost registrations may not be gone, if there is a reason.
@@ -223,6 +287,7 @@ func (d *crossDC) unreportedChanges() (changed, failed bool) {
 
 // addTo adds the services that were read since the last call, and one problem for each datacenter that fails.
 func (d *crossDC) addTo(update *catalog.Update, rules centralConfig) {
+	causes := d.directory.failures()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for name := range d.unreported {
@@ -237,7 +302,6 @@ func (d *crossDC) addTo(update *catalog.Update, rules centralConfig) {
 	}
 	clear(d.unreported)
 	d.failed = false
-	causes := map[string]string{}
 	for name, s := range d.services {
 		update.Suspect, s.suspicion = cmp.Or(update.Suspect, s.suspicion), ""
 		if s.err != nil {

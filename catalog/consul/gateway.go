@@ -54,6 +54,9 @@ func (r *registration) gateway() catalog.Proxy {
 			Keepalive:           config.keepalive(),
 		},
 	}
+	report.unsupported(proxy.Gateway.Kind == catalog.MeshGateway && r.entry.Service.Meta[federationMeta] == "1",
+		"federation of Consul's servers through a mesh gateway",
+		"leave this gateway with Consul; Muster's carries the calls of services, and not those of the servers")
 	for _, key := range ignoredProxyKeys {
 		report.ignored(config.has(key), key)
 	}

@@ -169,7 +169,7 @@ func TestProxyMapping(t *testing.T) {
 		{upstream(`"Config":{"limits":3}`), toDB(catalog.Upstream{}), "want one block"},
 		{upstream(`"CentrallyConfigured":true`), proxy{}, ""},
 		{upstream(`"Datacenter":"DC2"`), proxy{Upstreams: []catalog.Upstream{{Service: serviceIn("db", "dc2", "dc1")}}}, ""},
-		{upstream(`"Datacenter":"dc2","MeshGateway":{"Mode":"local"}`), proxy{}, "a mesh gateway"},
+		{upstream(`"Datacenter":"dc2","MeshGateway":{"Mode":"local"}`), proxy{Upstreams: []catalog.Upstream{{Service: serviceIn("db", "dc2", "dc1"), MeshGateway: "local"}}}, ""},
 		{upstream(`"DestinationType":"prepared_query"`), proxy{}, "prepared_query"},
 		{upstream(`"DestinationPeer":"p"`), proxy{}, "peering"},
 		{upstream(`"DestinationPartition":"p"`), proxy{}, "Enterprise"},

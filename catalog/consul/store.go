@@ -37,6 +37,8 @@ type store struct {
 	datacenter string
 	// crossDCUpstreams has, for the registered names that have any, their upstreams in other datacenters.
 	crossDCUpstreams map[string][]catalog.ServiceName
+	// meshGateways are the registered names that are of that kind, and gatewayCallers those that ask for one.
+	meshGateways, gatewayCallers nameSet
 }
 
 func newStore() *store {
@@ -49,6 +51,8 @@ func newStore() *store {
 		stale:            nameSet{},
 		unreported:       nameSet{},
 		crossDCUpstreams: map[string][]catalog.ServiceName{},
+		meshGateways:     nameSet{},
+		gatewayCallers:   nameSet{},
 		agentChecks:      agentChecks{exposing: nameSet{}},
 	}
 }
@@ -59,6 +63,8 @@ func (s *store) replace(name string, answer healthAnswer) {
 	delete(s.crossDCUpstreams, name)
 	delete(s.unknownKinds, name)
 	delete(s.foreign, name)
+	delete(s.meshGateways, name)
+	delete(s.gatewayCallers, name)
 	for _, entry := range s.byName[name].entries {
 		s.byNode.remove(entry.Node.Node, entry)
 		if service, ok := owner(&entry.Service); ok {
@@ -76,6 +82,11 @@ func (s *store) replace(name string, answer healthAnswer) {
 		s.byNode.add(entry.Node.Node, entry)
 		if kind := entry.Service.Kind; kind != "" && kind != kindConnectProxy && entry.Service.gatewayKind() == "" {
 			s.unknownKinds[name] = max(s.unknownKinds[name], kind)
+		}
+		if entry.Service.gatewayKind() == catalog.MeshGateway {
+			s.meshGateways[name] = true
+		} else if entry.Service.asksForGateways() {
+			s.gatewayCallers[name] = true
 		}
 		if scope := entry.Service.foreign(); scope != "" {
 			s.foreign[name] = scope

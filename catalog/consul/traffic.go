@@ -35,6 +35,9 @@ type trafficFollower struct {
 	trafficState
 	// upstreams are the services of other datacenters that upstreams name.
 	upstreams map[catalog.ServiceName]bool
+	// gateways are the mesh gateways of other datacenters that are followed.
+	gateways              map[catalog.ServiceName]bool
+	entriesAskForGateways bool
 	// wildcard says that an ingress entry depends on which services there are.
 	wildcard          bool
 	current, reported *mesh.Traffic
@@ -148,6 +151,7 @@ func (t *trafficFollower) refresh(ctx context.Context, s *store) {
 			t.retry.Reset()
 		}
 	}
+	t.followGateways(ctx, s)
 	if t.wildcard && len(s.unreported) > 0 {
 		next := *t.current
 		next.Ingresses = t.mapIngresses(s)
@@ -173,7 +177,7 @@ func (t *trafficFollower) reread(ctx context.Context, s *store, asked map[catalo
 	}
 	t.trafficState, t.listed, t.upstreams = next, nil, asked
 	t.mapRules(s)
-	answers := t.crossDC.want(ctx, t.wanted())
+	answers := t.crossDC.want(ctx, t.wanted(), false)
 	if !edited {
 		return nil
 	}
@@ -195,6 +199,7 @@ func (t *trafficFollower) mapRules(s *store) {
 	}
 	next := &mesh.Traffic{Chains: map[catalog.ServiceName]*mesh.Chain{}, Failovers: map[mesh.Target][]mesh.Target{}, Ingresses: t.mapIngresses(s)}
 	next.Mesh = reporter{t.entries.mesh().subject(), &t.problems}.meshConfig(t.entries.mesh())
+	next.GatewayModes, next.Subsets, t.entriesAskForGateways = t.entries.gatewayModes(), t.subsetNames(), t.entries.askForGateways()
 	for name, wire := range t.chains {
 		next.Chains[name] = chainMapping{
 			reporter: reporter{trafficRulesOf(name.String()), &t.problems}, entries: t.entries, datacenter: s.datacenter, failovers: next.Failovers,

@@ -207,11 +207,12 @@ func TestChainOfALaterConsul(t *testing.T) {
 				{"NextNode":"r","Definition":{"Destination":{"RetryOn":["nonsense"]},"Match":{"HTTP":{"PathExact":"/bad"}}}},
 				{"NextNode":"r","Definition":{"Destination":{"RetryOn":["5xx"],"RequestHeaders":{"Add":{"a":"1"},"Remove":["b"]}}}}]}}}}`,
 	}, func(*fakeConsul) {})
-	f.awaitProblems("route 1:", "route 2:", "a mesh gateway", "cluster peering", "Enterprise")
+	f.awaitProblems("route 1:", "route 2:", "cluster peering", "Enterprise")
 	api := mesh.Target{Service: serviceName("api")}
 	want := &mesh.Traffic{
-		Ingresses: map[string]*mesh.Ingress{},
-		Failovers: map[mesh.Target][]mesh.Target{api: {{Service: serviceName("external")}}},
+		Ingresses:    map[string]*mesh.Ingress{},
+		Failovers:    map[mesh.Target][]mesh.Target{api: {{Service: serviceIn("api", "dc3", "dc1")}, {Service: serviceName("external")}}},
+		GatewayModes: map[string]catalog.MeshGatewayMode{}, Subsets: map[catalog.ServiceName][]string{},
 		Chains: map[catalog.ServiceName]*mesh.Chain{api.Service: {
 			Protocol: catalog.HTTP, Direct: mesh.Resolver{Target: api, ConnectTimeout: 2 * time.Second, Balance: routing.LeastRequest},
 			Routes: []mesh.Route{{To: nowhere}, {Rule: routing.When(routing.PathIs("/bad")), To: nowhere}, {

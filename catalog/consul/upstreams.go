@@ -5,10 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"slices"
-	"strings"
-
-	"github.com/hashicorp/consul/api"
 
 	"github.com/muster/muster/catalog"
 )
@@ -27,7 +23,7 @@ func (m *proxyMapping) mapUpstreams() {
 
 // upstream maps one upstream, over the defaults for it. It reports a problem, and false, for one that Muster cannot serve.
 func (m *proxyMapping) upstream(wire wireUpstream) (upstream catalog.Upstream, ok bool) {
-	name, datacenter, entries := wire.DestinationName, m.registration.entry.Node.Datacenter, m.registration.entries
+	name, datacenter := wire.DestinationName, m.registration.entry.Node.Datacenter
 	defaults, override := m.own.UpstreamConfig.Defaults, m.own.upstreamOverride(name)
 	// A block of the override replaces that of the defaults, but the registration's is merged with it.
 	central := wireConfig{}
@@ -35,24 +31,16 @@ func (m *proxyMapping) upstream(wire wireUpstream) (upstream catalog.Upstream, o
 	maps.Copy(central, override)
 	config := m.config("config of upstream "+name, foldUpstreamKey, wire.Config, central)
 	service := serviceIn(name, wire.Datacenter, datacenter)
-	gateway := cmp.Or(wire.MeshGateway, override.meshGateway(), m.wire.MeshGateway, defaults.meshGateway(),
-		m.own.MeshGateway, m.global.MeshGateway, entries.defaults(name).MeshGateway)
+	gateway := cmp.Or(wire.MeshGateway, override.meshGateway(), m.wire.MeshGateway, defaults.meshGateway(), m.own.MeshGateway, m.global.MeshGateway)
 
-	need := unsupported(wire, config)
-	if service.Datacenter != "" && usesGateway(gateway) {
-		need = cmp.Or(need, "a mesh gateway")
-	}
-	if need != "" {
+	if need := unsupported(wire, config); need != "" {
 		m.problem(fmt.Sprintf("upstream %s needs %s, which is not supported", name, need),
 			"remove the upstream; until then the sidecar has no listener for it")
 		return upstream, false
 	}
-	if usesGateway(gateway) && entries.leadsElsewhere(name, datacenter, nameSet{}) {
-		m.problem(fmt.Sprintf("upstream %s needs a mesh gateway, which is not supported, where its traffic rules lead to another datacenter", name),
-			"set the mode to none if the networks reach each other; until then those instances are dialled directly all the same")
-	}
 	upstream = catalog.Upstream{
 		Service:            service,
+		MeshGateway:        gatewayMode(gateway),
 		Bind:               catalog.Address{Host: wire.LocalBindAddress, Port: m.registration.port(wire.LocalBindPort)},
 		Protocol:           config.protocol(config.text("protocol")),
 		ConnectTimeout:     config.milliseconds("connect_timeout_ms"),
@@ -63,11 +51,6 @@ func (m *proxyMapping) upstream(wire wireUpstream) (upstream catalog.Upstream, o
 	config.skip("name", "namespace", "partition", "peer", "mesh_gateway")
 	config.reportUnknown()
 	return upstream, true
-}
-
-// usesGateway reports whether calls to another datacenter are meant to go through a mesh gateway.
-func usesGateway(config api.MeshGatewayConfig) bool {
-	return config.Mode == api.MeshGatewayModeLocal || config.Mode == api.MeshGatewayModeRemote
 }
 
 // unsupported names what an upstream needs and Muster lacks. Sending its traffic to the local
@@ -117,30 +100,4 @@ func passiveHealthCheck(config looseConfig) catalog.PassiveHealthCheck {
 	}
 	config.reportUnknown()
 	return check
-}
-
-// leadsElsewhere reports whether a service's router, splitter or resolver names another datacenter,
-// itself or through the services that it leads to.
-func (e entries) leadsElsewhere(name, local string, visited nameSet) bool {
-	if name == "" || visited[name] {
-		return false
-	}
-	visited[name] = true
-	var services, datacenters []string
-	for _, route := range e.of(api.ServiceRouter, name).Routes {
-		services = append(services, cmp.Or(route.Destination, &api.ServiceRouteDestination{}).Service)
-	}
-	for _, split := range e.of(api.ServiceSplitter, name).Splits {
-		services = append(services, split.Service)
-	}
-	resolver := e.of(api.ServiceResolver, name)
-	services, datacenters = append(services, resolver.Redirect.Service), append(datacenters, resolver.Redirect.Datacenter)
-	for _, failover := range resolver.Failover {
-		services, datacenters = append(services, failover.Service), append(datacenters, failover.Datacenters...)
-		for _, target := range failover.Targets {
-			services, datacenters = append(services, target.Service), append(datacenters, target.Datacenter)
-		}
-	}
-	return slices.ContainsFunc(datacenters, func(datacenter string) bool { return datacenter != "" && !strings.EqualFold(datacenter, local) }) ||
-		slices.ContainsFunc(services, func(service string) bool { return e.leadsElsewhere(service, local, visited) })
 }

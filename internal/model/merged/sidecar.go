@@ -88,6 +88,7 @@ type Upstream struct {
 	ZeroLimits         catalog.ZeroLimits
 	PassiveHealthCheck catalog.PassiveHealthCheck
 	ExactBalance       bool
+	MeshGateway        catalog.MeshGatewayMode `json:",omitempty"`
 	// Connect upstreams lead only to the mesh, even while their service has no proxy.
 	Connect bool
 }

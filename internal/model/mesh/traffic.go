@@ -16,6 +16,10 @@ type Traffic struct {
 	Chains map[catalog.ServiceName]*Chain
 	// Failovers has the targets that stand in for one with no instance serving, best first.
 	Failovers map[Target][]Target
+	// GatewayModes are those that services' defaults set, by their names in lower case. That of all others is under [Anyone].
+	GatewayModes map[string]catalog.MeshGatewayMode
+	// Subsets has the names of each local service's subsets, sorted. Other datacenters may ask for any of them.
+	Subsets map[catalog.ServiceName][]string
 	// Ingresses are by the name of their fleet.
 	Ingresses map[string]*Ingress
 	Mesh      Config
@@ -55,6 +59,8 @@ type Resolver struct {
 	ConnectTimeout time.Duration
 	Balance        routing.Balance
 	BalanceOptions BalanceOptions
+	// GatewayMode is a caller's own choice for all its targets. A chain has none.
+	GatewayMode catalog.MeshGatewayMode
 }
 
 // BalanceOptions tune one method of balancing. Zero values are Envoy's defaults.

@@ -81,6 +81,7 @@ type registeredKind struct {
 var registeredKinds = map[catalog.GatewayKind]registeredKind{
 	"":                         {view: (*tables).encodeSidecar, staleRules: (*tables).staleRules},
 	catalog.TerminatingGateway: {view: (*tables).terminatingView, staleRules: (*tables).staleLinkRules},
+	catalog.MeshGateway:        {view: (*tables).meshGatewayView},
 }
 
 // NewClient returns the client for an xDS node with the given identity and user agent.

@@ -63,6 +63,8 @@ func (t *tables) putMesh(state mesh.State) {
 	if before != after {
 		putChanged(t.chains, before.Chains, after.Chains, deepEqual)
 		t.putAddressedChains(before, after)
+		putChanged(t.gatewayModes, before.GatewayModes, after.GatewayModes, equal)
+		putChanged(t.subsets, before.Subsets, after.Subsets, slices.Equal)
 		putChanged(t.failovers, before.Failovers, after.Failovers, slices.Equal)
 		putChanged(t.ingresses, before.Ingresses, after.Ingresses, deepEqual)
 	}

@@ -117,7 +117,9 @@ func (t *tables) isTargetStale(target translate.Target) bool {
 	services := []catalog.ServiceName{target.Service}
 	if target.IsBackend() {
 		services = t.backers.Members(backendKey{target.Fleet, target.Service.Namespace, target.Backend})
-	} else {
+	} else if target.Via != "" && target.Service.Name == "" {
+		services = t.meshGatewayNames(target.Service.Datacenter)
+	} else if target.Selection == translate.WithFailovers {
 		for _, failover := range t.failovers.Get(mesh.Target{Service: target.Service, Subset: target.Subset}) {
 			services = append(services, failover.Service)
 		}

@@ -17,7 +17,7 @@ func (c *Cache) Survey() explain.Survey {
 		Mesh:    t.mesh.Get(struct{}{}),
 		Service: once(c, t.services.Get),
 		Backers: once(c, t.backersOf),
-		Traffic: translate.Traffic{Chain: once(c, t.chains.Get), Failovers: once(c, t.failovers.Get)},
+		Traffic: translate.Traffic{Chain: once(c, t.chains.Get), Failovers: once(c, t.failovers.Get), GatewayMode: once(c, t.gatewayModes.Get)},
 	}
 	for _, f := range t.fleets.Get(struct{}{}) {
 		planned := t.fleetPlans.Get(f.Name)

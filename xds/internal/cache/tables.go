@@ -18,6 +18,7 @@ import (
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/endpoints"
 	"github.com/muster/muster/xds/internal/translate/gateway"
+	"github.com/muster/muster/xds/internal/translate/meshgateway"
 	"github.com/muster/muster/xds/internal/translate/sidecar"
 )
 
@@ -61,6 +62,7 @@ type tables struct {
 	staleMesh                  *memo.Func[struct{}, bool]
 
 	addressTables
+	meshGatewayTables
 
 	authorities   *memo.Func[struct{}, translate.Authorities]
 	defaultPolicy *memo.Func[struct{}, mesh.Policy]
@@ -104,6 +106,7 @@ func newTables(encoded, planned func()) *tables {
 	t.ingresses = memo.NewInput[string, *mesh.Ingress](g)
 	t.leaves = memo.NewInput[mesh.Identity, *mesh.Leaf](g)
 	t.services = memo.NewInput[catalog.ServiceName, *merged.Service](g)
+	t.meshGatewayTables = newMeshGatewayTables(g)
 	t.aliases = memo.NewSet[aliasHash, *registeredSidecar](g)
 	t.registered = memo.NewSet[struct{}, catalog.ServiceName](g)
 	t.exposed = memo.NewSet[struct{}, catalog.ServiceName](g)
@@ -143,6 +146,9 @@ func newTables(encoded, planned func()) *tables {
 		if target.IsBackend() {
 			return endpoints.BackendMembers(target, t.backersOf(target))
 		}
+		if target.Via != "" {
+			return endpoints.GatewayMembers(target, t.services.Get(target.Service), t.meshGatewaysOf)
+		}
 		return endpoints.FailoverMembers(target, t.failovers.Get, t.services.Get)
 	}, slices.Equal)
 	t.problems = memo.NewFunc(g, t.serviceProblems, slices.Equal)
@@ -163,7 +169,7 @@ func newTables(encoded, planned func()) *tables {
 		Addresses:   addresses,
 		Authorities: func() translate.Authorities { return t.authorities.Get(struct{}{}) },
 		Fleets:      func() []*fleet.Fleet { return t.fleets.Get(struct{}{}) },
-		Traffic:     translate.Traffic{Chain: t.chains.Get, Failovers: t.failovers.Get, Ingress: t.ingresses.Get},
+		Traffic:     translate.Traffic{Chain: t.chains.Get, Failovers: t.failovers.Get, GatewayMode: t.gatewayModes.Get, Ingress: t.ingresses.Get},
 	}
 	return t
 }
@@ -175,6 +181,7 @@ func (t *tables) serviceProblems(name catalog.ServiceName) []catalog.Problem {
 		return nil
 	}
 	problems := sidecar.Problems(service, t.catalog, t.defaultPolicy.Get(struct{}{}))
+	problems = append(problems, meshgateway.Problems(service, t.catalog, t.hasMeshGateways)...)
 	return append(problems, gateway.Problems(service, t.catalog.Fleets())...)
 }
 
@@ -196,6 +203,7 @@ func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
 	t.putBackends(name, service)
 	t.putAddressed(addressedService{name: name}, translate.MayHaveAddress(service))
 	t.putLinks(name, service)
+	t.putForMeshGateways(name, service)
 	if service == nil {
 		t.services.Delete(name)
 	} else {
@@ -206,6 +214,7 @@ func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
 // encode builds the view of a plan, for a proxy in which a service may have so many requests open.
 // addMore, if it is not nil, adds the resources that the plan has no specs for.
 func (t *tables) encode(plan translate.Plan, requests uint32, addMore func(add func(resource.Type, encoding))) *View {
+	plan.Clusters = t.catalog.Complete(plan.Clusters)
 	view := &View{targets: make(map[string]unique.Handle[translate.Target], len(plan.Clusters))}
 	add := func(kind resource.Type, e encoding) {
 		view.Err = errors.Join(view.Err, e.err)

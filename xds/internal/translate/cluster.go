@@ -38,9 +38,12 @@ type Cluster struct {
 	routing.Upstream
 	// PassiveHealthCheck is what a Connect registration or an entry says of ejection.
 	PassiveHealthCheck catalog.PassiveHealthCheck
-	// ZeroLimits and BalanceOptions can only come from Consul too.
+	// ZeroLimits, BalanceOptions and Keepalive can only come from Consul too.
 	ZeroLimits     catalog.ZeroLimits
 	BalanceOptions mesh.BalanceOptions
+	Keepalive      catalog.Keepalive
+	// GatewayMode is the caller's own, where the target is an aggregate.
+	GatewayMode catalog.MeshGatewayMode
 	// MaxRequests is the cluster's share of the proxy. A plan leaves it to [Plan.SizedClusters].
 	MaxRequests uint32
 
@@ -134,7 +137,7 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 			// Left unset, a new weight would wait for up to a second.
 			UpdateMergeWindow: durationpb.New(0),
 		}
-		cluster.UpstreamConnectionOptions = &clusterv3.UpstreamConnectionOptions{TcpKeepalive: TCPKeepalive()}
+		cluster.UpstreamConnectionOptions = &clusterv3.UpstreamConnectionOptions{TcpKeepalive: c.keepalive()}
 	}
 	if c.Check.Type != "" {
 		c.setHealthCheck(cluster)
@@ -239,7 +242,7 @@ func (p Plan) SizedClusters(requests uint32) iter.Seq[Cluster] {
 	return func(yield func(Cluster) bool) {
 		counts := make(map[owner]uint, len(p.Clusters))
 		for _, c := range p.Clusters {
-			if !c.IsFixed() && !c.Target.HTTP1 {
+			if !c.IsFixed() && !c.Target.HTTP1 && c.Target.Selection != IfAllUnseen {
 				counts[owner{c.Target.Service, c.Target.Backend}]++
 			}
 		}

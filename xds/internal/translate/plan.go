@@ -101,7 +101,9 @@ type Traffic struct {
 	// Chain and Ingress give nil where there is none.
 	Chain     func(catalog.ServiceName) *mesh.Chain
 	Failovers func(mesh.Target) []mesh.Target
-	Ingress   func(fleet string) *mesh.Ingress
+	// GatewayMode looks up [mesh.Traffic.GatewayModes].
+	GatewayMode func(name string) catalog.MeshGatewayMode
+	Ingress     func(fleet string) *mesh.Ingress
 }
 
 // DirectChain returns the discovery chain of a service that has no traffic rules.
@@ -141,6 +143,9 @@ func (c Catalog) ResolvedCluster(resolver mesh.Resolver, shape Shape, own routin
 	own.Protocol, own.Check = cmp.Or(own.Protocol, cluster.Protocol), cmp.Or(own.Check, cluster.Check)
 	own.ConnectTimeout, own.Balance = cmp.Or(own.ConnectTimeout, resolver.ConnectTimeout), cmp.Or(own.Balance, resolver.Balance)
 	cluster.Upstream, cluster.BalanceOptions = own, resolver.BalanceOptions
+	if shape.Meshed {
+		c.routeThroughGateways(&cluster, resolver)
+	}
 	return cluster
 }
 

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
 )
 
@@ -88,6 +89,9 @@ func (c Cluster) protocolOptions() map[string]*anypb.Any {
 		},
 		UpstreamProtocolOptions: &upstreamhttpv3.HttpProtocolOptions_ExplicitHttpConfig_{ExplicitHttpConfig: codec},
 		HttpFilters:             c.upstreamFilters(),
+	}
+	if c.Target.Via == catalog.LocalGateway {
+		options.CommonHttpProtocolOptions.MaxConnectionDuration = durationpb.New(relayedConnectionLifetime)
 	}
 	if c.negotiates() {
 		options.UpstreamProtocolOptions = &upstreamhttpv3.HttpProtocolOptions_AutoConfig{

@@ -94,7 +94,9 @@ type MutualTLS struct {
 	// Leaf is empty for a proxy that has no identity, which its peers then refuse.
 	Leaf string
 	// Peers are the SPIFFE names that instances may have, separated by spaces.
-	Peers      string
+	Peers string
+	// SNI is left to [Catalog.Complete], unless a planner has its own.
+	SNI        string
 	Parameters mesh.TLSParameters
 }
 

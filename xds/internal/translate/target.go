@@ -37,6 +37,13 @@ type Target struct {
 	HTTP1 bool
 	// Prefer replaces the service's own preference. It is set from the cluster's settings, and so is part of Variant.
 	Prefer routing.Preference
+	// Via means through mesh gateways. With no service's name, the target is those of a datacenter.
+	Via       catalog.MeshGatewayMode
+	Selection Selection
+	// Aggregate is set for a cluster that leads to one for each of its targets, and is a hash of those. See [Catalog.Complete].
+	Aggregate string
+	// SNI is the whole name of a mesh gateway's cluster, which Envoy finds by the server name of a connection.
+	SNI string
 	// Variant tells apart clusters of one proxy that differ only in their settings. Each has
 	// endpoints under its own name, as Envoy stalls on a second cluster that shares them.
 	Variant string
@@ -47,8 +54,12 @@ type Target struct {
 var consulsClusters = []string{"local_agent", "self_admin", "prometheus_backend", "consul_telemetry_collector_loopback"}
 
 // Name returns the name of the target's cluster, which is distinct among one client's targets. Its form is
-// [NAMESPACE/]NAME[@DIALECT][~dc-DC][~subset-SUBSET][~failover][~canary][~mesh|~linked][~tcp|~udp][~VARIANT][~http1].
+// [NAMESPACE/]NAME[@DIALECT][~dc-DC][~subset-SUBSET][~failover][~canary][~mesh|~linked][~via-MODE][~or-HASH]
+// [~seen|~unseen][~tcp|~udp][~VARIANT][~http1].
 func (t Target) Name() string {
+	if t.SNI != "" {
+		return t.SNI
+	}
 	name := escape(t.Service.Name)
 	if slices.Contains(consulsClusters, name) {
 		name = strings.ReplaceAll(name, "_", "+5F")
@@ -72,6 +83,10 @@ func (t Target) Name() string {
 	add(t.Canary, "~canary")
 	add(t.Mesh, "~mesh")
 	add(t.Terminated, TerminatedSuffix)
+	add(t.Via != "", "~via-"+string(t.Via))
+	add(t.Aggregate != "", "~or-"+t.Aggregate)
+	add(t.Selection == UnlessAllUnseen, "~seen")
+	add(t.Selection == IfAllUnseen, "~unseen")
 	add(t.TCP && !t.UDP, "~tcp")
 	add(t.UDP, "~udp")
 	add(t.Variant != "", "~"+t.Variant)

@@ -142,7 +142,7 @@ func (m MutualTLS) upstreamSocket() *corev3.TransportSocket {
 	}
 	// After its timeout, a cluster without its secrets fails its own connections and holds up no other.
 	context := meshContext(m.Leaf, rootsSecret, peers, envoyconf.ADS(), m.Parameters)
-	return TransportSocket("tls", &tlsv3.UpstreamTlsContext{CommonTlsContext: context})
+	return TransportSocket("tls", &tlsv3.UpstreamTlsContext{CommonTlsContext: context, Sni: m.SNI})
 }
 
 // InboundSocket returns the mTLS socket of an inbound listener.
@@ -204,6 +204,17 @@ func TLSParameters(chosen mesh.TLSParameters) *tlsv3.TlsParameters {
 // TCPKeepalive returns the settings that find vanished peers, which no idle timeout does.
 func TCPKeepalive() *corev3.TcpKeepalive {
 	return &corev3.TcpKeepalive{KeepaliveTime: wrapperspb.UInt32(60), KeepaliveInterval: wrapperspb.UInt32(10)}
+}
+
+// keepalive returns [TCPKeepalive] with what a mesh gateway's registration chooses in its place.
+func (c Cluster) keepalive() *corev3.TcpKeepalive {
+	keepalive := TCPKeepalive()
+	keepalive.KeepaliveTime.Value = cmp.Or(c.Keepalive.IdleSeconds, keepalive.GetKeepaliveTime().GetValue())
+	keepalive.KeepaliveInterval.Value = cmp.Or(c.Keepalive.IntervalSeconds, keepalive.GetKeepaliveInterval().GetValue())
+	if c.Keepalive.Probes > 0 {
+		keepalive.KeepaliveProbes = wrapperspb.UInt32(c.Keepalive.Probes)
+	}
+	return keepalive
 }
 
 // HandshakeTimeout is how long a listener waits for a client's TLS handshake.

@@ -41,7 +41,7 @@ func encode(cluster string, tiers [][]Member, proxyless bool, policy *endpointv3
 			assignment.Endpoints = append(assignment.Endpoints, locality)
 		}
 	}
-	if len(tiers) > 1 && policy == nil {
+	if policy == nil && (len(tiers) > 1 || count > 1 && tiers[0][0].InAggregate) {
 		// One healthy instance then counts as a whole tier. By default, Envoy spills over below 72%.
 		factor := uint32(100 * count) //nolint:gosec // No service has 40 million instances.
 		assignment.Policy = &endpointv3.ClusterLoadAssignment_Policy{OverprovisioningFactor: wrapperspb.UInt32(factor)}
@@ -57,7 +57,7 @@ func localities(tier []Member, proxyless bool) (all []*endpointv3.LocalityLbEndp
 	case proxyless && slices.ContainsFunc(tier, Member.hasCanaryShare):
 		return localitiesByShare(weighTier(tier))
 	case !proxyless || tier[0].Part.Share == 0:
-		return append(all, locality("", 1, tier))
+		return append(all, locality(tier[0].Generation, 1, tier))
 	}
 	for _, part := range translate.GroupBy(tier, func(m Member) string { return m.Part.Name }) {
 		all = append(all, locality(part[0].Part.Name, uint32(part[0].Part.Share), part))

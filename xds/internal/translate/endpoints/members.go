@@ -49,8 +49,8 @@ func FailoverMembers(
 	service = AsDialled(target, service)
 	own := service(target.Service)
 	members := membersOf(target, own)
-	if target.Canary || !target.Mesh && !target.PlainFailover {
-		return demoteUnseen(members)
+	if target.Canary || !target.Mesh && !target.PlainFailover || target.Selection != translate.WithFailovers {
+		return selectOwn(members, target.Selection)
 	}
 	var nextTier uint16
 	seen := map[netip.AddrPort]bool{}
@@ -90,6 +90,11 @@ type Member struct {
 	CanaryPercent merged.Percent
 	// position is set only where local members are preferred.
 	position unique.Handle[position]
+	// InAggregate says that its cluster may have others behind it, which must get nothing while it is healthy.
+	InAggregate bool
+	// Generation is set on a mesh gateway, and changes with what is behind it. As the name of its locality, that has Envoy
+	// finish with its connections and open new ones. It would otherwise keep those that lead to what has gone.
+	Generation string
 }
 
 // membersOf lists who serves a target, by address. The service may be nil.

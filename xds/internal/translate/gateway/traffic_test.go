@@ -25,9 +25,10 @@ var noTraffic = trafficOf(&mesh.Traffic{})
 
 func trafficOf(all *mesh.Traffic) translate.Traffic {
 	return translate.Traffic{
-		Chain:     func(name catalog.ServiceName) *mesh.Chain { return all.Chains[name] },
-		Failovers: func(target mesh.Target) []mesh.Target { return all.Failovers[target] },
-		Ingress:   func(name string) *mesh.Ingress { return all.Ingresses[name] },
+		Chain:       func(name catalog.ServiceName) *mesh.Chain { return all.Chains[name] },
+		Failovers:   func(target mesh.Target) []mesh.Target { return all.Failovers[target] },
+		GatewayMode: func(name string) catalog.MeshGatewayMode { return all.GatewayModes[name] },
+		Ingress:     func(name string) *mesh.Ingress { return all.Ingresses[name] },
 	}
 }
 

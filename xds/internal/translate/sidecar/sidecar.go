@@ -263,6 +263,7 @@ func (u UpstreamRoute) plan(c translate.Catalog, authorities translate.Authoriti
 	}
 	plan.protocol = cmp.Or(upstream.Protocol, chain.Protocol, c.TargetShape(chain.Direct.Target).Protocol)
 	use := func(resolver mesh.Resolver) translate.Cluster {
+		resolver.GatewayMode = upstream.MeshGateway
 		shape := c.TargetShape(resolver.Target)
 		shape.Protocol, shape.Meshed = cmp.Or(upstream.Protocol, shape.Protocol, chain.Protocol), shape.Meshed || upstream.Connect
 		cluster := c.ResolvedCluster(resolver, shape, routing.Upstream{ConnectTimeout: upstream.ConnectTimeout, Limits: upstream.Limits})
