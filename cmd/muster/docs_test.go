@@ -95,7 +95,9 @@ func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
 	t.Parallel()
 	manual := readFile(t, inRepository(t, "docs/reference/commands.md"))
 	keys := readFile(t, inRepository(t, "docs/reference/configuration.md"))
-	ownPages := map[string]string{"explain": readFile(t, inRepository(t, "docs/reference/explain.md"))}
+	ownPages := map[string]string{
+		"explain": readFile(t, inRepository(t, "docs/reference/explain.md")), "top": readFile(t, inRepository(t, "docs/reference/top.md")),
+	}
 	for _, command := range inHelp(t, `(?m)^  ([a-z]+)  `, "--help") {
 		if !strings.Contains(manual, "`muster "+command) {
 			t.Errorf("docs/reference/commands.md lacks muster %s", command)

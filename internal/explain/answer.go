@@ -6,7 +6,7 @@ import "github.com/muster/muster/catalog"
 
 // Answer is the answer to a [Question]. It has one of Request, Service and Call.
 type Answer struct {
-	// Flows says that traffic gets through to an instance, or is redirected. State says how well.
+	// Flows says that the plans lead traffic to an instance, or redirect it. State also goes by what proxies report.
 	Flows   bool     `json:"flows"`
 	Summary string   `json:"summary"`
 	State   State    `json:"state"`
@@ -69,6 +69,8 @@ type Pool struct {
 	Instances []Instance `json:"instances"`
 	// Access is whether the pool's sidecars let the request or the call in. It is nil outside the mesh.
 	Access *Ruling `json:"access,omitempty"`
+	// reported is how the requests of the question's caller fare there.
+	reported reported
 }
 
 // Ruling is whether a caller is let in, and by which rule.
@@ -98,6 +100,8 @@ type Instance struct {
 	// Traffic is nil unless a proxy reports on the instance. Envoy is nil for one that gets no traffic, and with no server.
 	Traffic *Traffic `json:"traffic,omitempty"`
 	Envoy   *Verdict `json:"envoy,omitempty"`
+	// share is the part of its requests that fail, if that is too many.
+	share float64
 }
 
 // Verdict is what proxies think of an instance.
@@ -134,6 +138,8 @@ type Arrival struct {
 	Pools []Pool `json:"pools,omitempty"`
 	// Auth are the pools that forward auth asks.
 	Auth []Pool `json:"auth,omitempty"`
+	// Failures are the last requests that failed on its route, or that found none for its host.
+	Failures []FailedRequest `json:"failures,omitempty"`
 	// Losers are the other routes that could be meant, the nearest first. MoreLosers counts those left out.
 	Losers     []Loser  `json:"losers,omitempty"`
 	MoreLosers int      `json:"more_losers,omitempty"`
@@ -174,6 +180,8 @@ type Service struct {
 	Routes []Route `json:"routes"`
 	// Callers are the services that have it as an upstream.
 	Callers []Caller `json:"callers"`
+	// Failures are the last requests for it that failed.
+	Failures []FailedRequest `json:"failures,omitempty"`
 }
 
 // Caller is whether a service or a fleet may call another service.
@@ -192,4 +200,6 @@ type Call struct {
 	To Pool `json:"to"`
 	// Onward is where Consul's traffic rules send the call, if that is not simply To.
 	Onward []Pool `json:"onward,omitempty"`
+	// Failures are the last such calls that failed.
+	Failures []FailedRequest `json:"failures,omitempty"`
 }

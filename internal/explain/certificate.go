@@ -66,7 +66,7 @@ func (ex *explainer) noteCertificate(m *message, gateway string) {
 	about := fmt.Sprintf("The certificate for %s from resolver %s", strings.Join(found.Names, ", "), found.Resolver)
 	switch until := found.NotAfter.UTC().Format(time.RFC3339); {
 	case !found.Usable:
-		ex.answer.State = StateFailing
+		ex.answer.Flows, ex.answer.State = false, StateFailing
 		ex.answer.Summary += fmt.Sprintf(" There is no valid certificate for %s: %s.", m.host(), found.Reason)
 	case found.State == CertificateValid:
 		ex.note("%s is valid until %s, and is renewed at %s.", about, until, found.RenewAt.UTC().Format(time.RFC3339))

@@ -20,6 +20,8 @@ type Facts struct {
 	Find         func(name string) (*merged.Service, error)
 	Problems     []catalog.Problem
 	Certificates []Certificate
+	// Reports is nil where there is no server, and so no proxy.
+	Reports *Reports
 }
 
 // explainer is the state of the work on one question.
@@ -30,8 +32,8 @@ type explainer struct {
 	unplaced []*PlannedRoute
 	patterns
 	answer Answer
-	// pools has the instances that have been looked up.
-	pools map[poolKey]Pool
+	// pools has the instances that have been looked up, by caller and cluster.
+	pools map[[2]string]Pool
 	// subjects are those whose problems bear on the answer. One with no part or origin stands for all its parts.
 	subjects map[catalog.Subject]bool
 	// dependsOnClient says that another client might get another answer.
@@ -39,7 +41,7 @@ type explainer struct {
 }
 
 func (f Facts) newExplainer() *explainer {
-	ex := &explainer{Facts: f, fleets: f.Survey.Fleets(), patterns: patterns{}, subjects: map[catalog.Subject]bool{}, pools: map[poolKey]Pool{}}
+	ex := &explainer{Facts: f, fleets: f.Survey.Fleets(), patterns: patterns{}, subjects: map[catalog.Subject]bool{}, pools: map[[2]string]Pool{}}
 	for _, service := range f.Services {
 		for _, route := range f.Survey.Unplaced(service) {
 			ex.unplaced = append(ex.unplaced, &route)
@@ -70,12 +72,14 @@ func (f Facts) Answer(q Question) (*Answer, error) {
 		return nil, err
 	}
 	ex.noteScope(q, all)
+	ex.noteCoverage()
 	ex.answer.Problems = []catalog.Problem{}
 	for _, problem := range f.Problems {
 		if ex.isRelevant(problem) {
 			ex.answer.Problems = append(ex.answer.Problems, problem)
 		}
 	}
+	ex.addNothingServing()
 	return &ex.answer, nil
 }
 
@@ -163,12 +167,13 @@ func (ex *explainer) isRelevant(p catalog.Problem) bool {
 }
 
 // poolOf looks up a destination's instances, and asks whether they let a request in.
-func (ex *explainer) poolOf(to Destination, m *message) (Pool, Admission) {
+func (ex *explainer) poolOf(to Destination, m *message, from origin) (Pool, Admission) {
 	pool, admission := Pool{Target: to.Target, Instances: to.Instances()}, to.Admit(ex.matcher(m))
 	if admission.Guarded {
 		pool.Access = &admission.Ruling
 	}
 	ex.involvePool(pool)
+	ex.addReports(&pool, from)
 	return pool, admission
 }
 

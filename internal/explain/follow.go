@@ -73,7 +73,7 @@ func (t *trace) runFilters(steps []routing.Step) *Stop {
 // askAuth lists the pools that the route's forward auths ask. It says why if one of them cannot answer.
 func (t *trace) askAuth() *Stop {
 	for _, to := range t.taken.Auth {
-		pool, _ := t.poolOf(to, t.message)
+		pool, _ := t.poolOf(to, t.message, origin{})
 		t.Auth = append(t.Auth, pool)
 		if pool.serving() == 0 {
 			return &Stop{Status: http.StatusServiceUnavailable, Reason: authFailure(pool, describeServing(pool))}
@@ -172,7 +172,7 @@ func (t *trace) forward() *Stop {
 	}
 	var stops []*Stop
 	for _, to := range t.taken.To {
-		pool, admission := t.poolOf(to, onward)
+		pool, admission := t.poolOf(to, onward, originOf(t.winner.Route))
 		t.Pools = append(t.Pools, pool)
 		switch {
 		case pool.serving() == 0:

@@ -11,23 +11,22 @@ import (
 // summarizeRequest gives the answer its headline and state. The arrivals are sorted, and there is at least one.
 func (ex *explainer) summarizeRequest(subject string, m *message, arrivals []Arrival) {
 	best, answer := arrivals[0], &ex.answer
-	answer.State, answer.Summary = best.state(), subject+" "+best.outcome()+"."
+	answer.Flows, answer.State, answer.Summary = best.flows(), best.state(), subject+" "+best.outcome()+"."
 	if best.Stop == nil {
-		answer.Summary += best.outlook().sentence()
+		answer.Summary += best.outlook().sentence() + refusalsSentence(best.Failures)
 	}
-	answer.Summary += best.unservedSentence()
 	if best.Route == nil {
 		ex.subjects[problem.Gateway(best.Gateway)] = true
 	}
 	ex.summarizeOthers(best, arrivals[1:])
 	ex.noteCertificate(m, best.Gateway)
 	if best.lacksCertificate && answer.Certificate == nil {
-		answer.State = StateFailing
+		answer.Flows, answer.State = false, StateFailing
 		answer.Summary += fmt.Sprintf(" Gateway %s has no certificate for %s, so a client that verifies it fails at the handshake.", best.Gateway, m.serverName)
 		ex.note("Give the gateway a certificate for %s, from a file or by ACME. Until then it presents its default one.", m.serverName)
 		ex.subjects[problem.Gateway(best.Gateway)] = true
 	}
-	answer.Flows = answer.State != StateFailing
+	answer.Summary += best.unservedSentence()
 }
 
 // summarizeOthers adds the other listeners at which a request fares worse. A fleet that merely has no route for it is no fault.
@@ -75,7 +74,7 @@ func describeFleets(names []string) string {
 }
 
 func (ex *explainer) degrade(format string, args ...any) {
-	ex.answer.State = StateDegraded
+	ex.answer.State = worse(ex.answer.State, StateDegraded)
 	ex.answer.Summary += fmt.Sprintf(format, args...)
 }
 
@@ -100,7 +99,7 @@ func (a Arrival) outlook() outlook {
 	o := outlookOf(a.Pools)
 	for _, pool := range a.Auth {
 		if share, cause := pool.failing(); cause != "" {
-			o.share, o.causes = 1-(1-o.share)*(1-share), append(o.causes, authFailure(pool, cause))
+			o.share, o.causes = max(o.share, share), slices.Insert(o.causes, 0, authFailure(pool, cause))
 		}
 	}
 	return o

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/muster/muster/internal/lists"
-	"github.com/muster/muster/internal/model/merged"
 )
 
 // State says whether requests succeed.
@@ -23,6 +22,14 @@ const (
 	StateDegraded State = "degraded"
 	StateFailing  State = "failing"
 )
+
+// Compare orders states by how much they call for attention, from unknown by way of ok to failing.
+func (s State) Compare(other State) int {
+	order := []State{StateUnknown, StateOK, StateDegraded, StateFailing}
+	return slices.Index(order, s) - slices.Index(order, other)
+}
+
+func worse(a, b State) State { return slices.MaxFunc([]State{a, b}, State.Compare) }
 
 // outlook is what becomes of the requests that are sent to some pools.
 type outlook struct {
@@ -47,7 +54,7 @@ func outlookOf(pools []Pool) (o outlook) {
 		if cause != "" && weight > 0 {
 			o.causes = append(o.causes, fmt.Sprintf("at %s, %s", pool.Title(), cause))
 		}
-		o.succeeds = o.succeeds || slices.ContainsFunc(pool.Instances, func(i Instance) bool { return i.Envoy != nil && i.Envoy.State == StateOK })
+		o.succeeds = o.succeeds || pool.reported.succeeds
 	}
 	if total > 0 {
 		o.share = failing / total
@@ -101,7 +108,7 @@ func (p Pool) failing() (share float64, cause string) {
 	case p.refuses():
 		return 1, "the caller is refused, as " + p.Access.Rule
 	}
-	share, cause = p.reportedFailing()
+	share, cause = p.reported.share, p.reported.cause
 	if cause == "" && p.Access != nil && !p.Access.Allowed {
 		cause = "some instances refuse the caller, as " + p.Access.Rule
 	}
@@ -134,31 +141,4 @@ func (t Target) Title() string {
 		return t.Cluster
 	}
 	return t.Name
-}
-
-// Serving reports whether an instance gets any traffic: its service's own, or that of a backend, which may dial another port.
-func Serving(service *merged.Service, e merged.Endpoint) bool {
-	servesAs := func(other merged.Endpoint) bool {
-		return other.Serving() && other.ID == e.ID && other.Node == e.Node && other.Source == e.Source
-	}
-	return e.Serving() || slices.ContainsFunc(service.Backends, func(b merged.Backend) bool { return slices.ContainsFunc(b.Endpoints, servesAs) })
-}
-
-// ServingCount counts the instances of a service that are [Serving].
-func ServingCount(service *merged.Service) int {
-	type key struct{ source, node, id string }
-	inBackends, count := map[key]bool{}, 0
-	for _, backend := range service.Backends {
-		for _, e := range backend.Endpoints {
-			if e.Serving() {
-				inBackends[key{e.Source, e.Node, e.ID}] = true
-			}
-		}
-	}
-	for _, e := range service.Endpoints {
-		if e.Serving() || inBackends[key{e.Source, e.Node, e.ID}] {
-			count++
-		}
-	}
-	return count
 }

@@ -142,6 +142,7 @@ func (ex *explainer) arrive(e fleetListener, sent *message) Arrival {
 	}
 	endsTLS := t.winner == nil && t.Stop.Status != 0 || t.winner != nil && (t.winner.Protocol == "http" || t.winner.TLS == routing.TerminateTLS)
 	t.lacksCertificate = endsTLS && sent.serverName != "" && !e.HasCertificateFor(sent.serverName)
+	t.addFailures(sent)
 	t.listLosers()
 	return t.Arrival
 }

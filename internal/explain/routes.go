@@ -84,14 +84,14 @@ func (ex *explainer) assessed(r *PlannedRoute) Route {
 	var all, empty []Pool
 	for _, c := range r.Cases {
 		for _, to := range c.Auth {
-			if pool := ex.observed(to, route.Gateway); pool.outage() != "" {
+			if pool := ex.observed(to, origin{}); pool.outage() != "" {
 				route.Reason = authFailure(pool, pool.outage())
 				return route
 			}
 		}
 		for _, to := range c.To {
 			if !slices.ContainsFunc(all, func(p Pool) bool { return p.Cluster == to.Cluster }) {
-				all = append(all, ex.observed(to, route.Gateway))
+				all = append(all, ex.observed(to, originOf(route)))
 			}
 		}
 	}
@@ -165,6 +165,6 @@ func (a Arrival) unservedSentence() string {
 	case nearest.Route.Fix == "", a.Route != nil && !nearest.namesHost:
 		return ""
 	default:
-		return fmt.Sprintf(" Route %s may be meant, but %s. Fix: %s.", nearest.Route.Name, nearest.obstacle, strings.TrimSuffix(nearest.Route.Fix, "."))
+		return fmt.Sprintf(" Route %s may be meant, but %s. (Fix: %s)", nearest.Route.Name, nearest.obstacle, nearest.Route.Fix)
 	}
 }

@@ -14,6 +14,9 @@ import (
 // explainService answers which of a service's instances get traffic, and what leads to it.
 func (ex *explainer) explainService(m *message, service *merged.Service) {
 	pools := ex.Survey.Pools(service)
+	for i := range pools {
+		ex.addReports(&pools[i], origin{})
+	}
 	s := &Service{Pool: pools[0], Source: service.Source, Meshed: service.Meshed, Backends: pools[1:], Routes: []Route{}, Callers: []Caller{}}
 	ex.involveService(service)
 	leads := leadsTo(service)
@@ -33,22 +36,26 @@ func (ex *explainer) explainService(m *message, service *merged.Service) {
 			s.Callers = append(s.Callers, Caller{From: caller.Name.String(), Ruling: ex.ruling(destinations, m), Via: via})
 		}
 	}
+	// A backend may dial another port, so the service is judged by the pool that does worst of those that get traffic.
 	counted := s.Pool
-	if i := slices.IndexFunc(pools, Pool.flows); i >= 0 {
-		counted, ex.answer.Flows = pools[i], true
+	if flowing := lists.Filter(pools, Pool.flows); len(flowing) > 0 {
+		counted, ex.answer.Flows = slices.MaxFunc(flowing, func(a, b Pool) int {
+			return cmp.Or(cmp.Compare(a.reported.share, b.reported.share), min(len(a.reported.cause), 1)-min(len(b.reported.cause), 1))
+		}), true
 	}
 	reach, reachable := s.reach()
 	ex.answer.Service, ex.answer.Flows = s, ex.answer.Flows && reachable
 	ex.answer.Summary = fmt.Sprintf("Service %s: %s. %s.", s.Name, describeServing(counted), reach)
-	ex.weigh([]Pool{counted})
+	s.Failures = ex.failuresAt(pools, origin{})
+	ex.weigh([]Pool{counted}, s.Failures)
 }
 
 // weigh gives the answer about a service or a call its state. If the plans let traffic through, it adds what fails in some pools.
-func (ex *explainer) weigh(pools []Pool) {
+func (ex *explainer) weigh(pools []Pool, failures []FailedRequest) {
 	ex.answer.State = StateFailing
 	if o := outlookOf(pools); ex.answer.Flows {
-		ex.answer.State, ex.answer.Flows = o.state(), o.state() != StateFailing
-		ex.answer.Summary += o.sentence()
+		ex.answer.State = o.state()
+		ex.answer.Summary += o.sentence() + refusalsSentence(failures)
 	}
 }
 
@@ -130,11 +137,17 @@ func (ex *explainer) explainCall(m *message, from, to string) error {
 	default:
 		ex.answer.Summary = fmt.Sprintf("%s may call %s: %s.", call.From, call.To.Name, call.Rule)
 	}
-	ex.weigh(pools)
+	call.Failures = ex.failuresAt(pools, call.origin())
+	ex.weigh(pools, call.Failures)
+	ex.noteAbsentCaller()
 	if lack != "" {
 		ex.note("Besides, %s.", lack)
 	}
 	return nil
+}
+
+func (c Caller) origin() origin {
+	return origin{caller: cmp.Or(c.Gateway, c.From), isFleet: c.Gateway != ""}
 }
 
 // destinationsFrom returns where a caller's calls to a service go. A name is taken for a fleet before a service, as by
@@ -229,7 +242,7 @@ func (ex *explainer) onward(destinations []Destination, m *message) (pools []Poo
 	call := ex.answer.Call
 	for _, to := range destinations {
 		if !slices.ContainsFunc(pools, func(p Pool) bool { return p.Cluster == to.Cluster }) {
-			pool, _ := ex.poolOf(to, m)
+			pool, _ := ex.poolOf(to, m, call.origin())
 			pools = append(pools, pool)
 		}
 	}
@@ -237,7 +250,7 @@ func (ex *explainer) onward(destinations []Destination, m *message) (pools []Poo
 	if len(pools) > 1 || !slices.EqualFunc(pools[0].Instances, call.To.Instances, same) {
 		call.Onward = pools
 	} else {
-		call.To.Cluster = pools[0].Cluster
+		call.To.Cluster, call.To.Instances = pools[0].Cluster, pools[0].Instances
 	}
 	return pools
 }

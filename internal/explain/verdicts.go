@@ -43,9 +43,7 @@ func (v Verdicts) AddTo(answer *Answer) {
 	case offered > 0 && usable == 0:
 		answer.Flows, answer.State, answer.Summary = false, StateFailing, answer.Summary+" But that Envoy uses none of the instances."
 	case usable < offered:
-		if answer.Flows {
-			answer.State = StateDegraded
-		}
+		answer.State = worse(answer.State, StateDegraded)
 		answer.Summary += fmt.Sprintf(" That Envoy uses only %d of the %d that it should have.", usable, offered)
 	}
 }
@@ -55,7 +53,7 @@ func (a *Answer) pools() (pools []Pool) {
 	switch {
 	case a.Request != nil:
 		for _, arrival := range a.Request.Arrivals {
-			pools = append(pools, arrival.Pools...)
+			pools = slices.Concat(pools, arrival.Pools, arrival.Auth)
 		}
 		return pools
 	case a.Service != nil:

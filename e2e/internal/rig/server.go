@@ -61,6 +61,9 @@ type Status struct {
 	Sources  []SourceStatus `json:"sources"`
 	Proxies  []Proxy        `json:"proxies"`
 	Problems []Problem      `json:"problems"`
+	// RunTime has the problems that depend on how long something has been failing. [Server.Status] moves them here, so that a test
+	// of something else, which may well have stopped an instance, does not depend on its own speed.
+	RunTime []Problem `json:"-"`
 }
 
 // SourceStatus is one source of a [Status].
@@ -114,6 +117,7 @@ type Problem struct {
 	Cause    string `json:"cause"`
 	Fix      string `json:"fix"`
 	Severity string `json:"severity"`
+	Kind     string `json:"kind"`
 }
 
 // Endpoint is one item that muster endpoints --json prints.
@@ -150,7 +154,15 @@ func (s *Server) get(tb testing.TB, path string) string {
 // Status asks the admin API.
 func (s *Server) Status(tb testing.TB) Status {
 	tb.Helper()
-	return Decode[Status](tb, s.get(tb, "/api/v1/status"))
+	status := Decode[Status](tb, s.get(tb, "/api/v1/status"))
+	status.Problems = slices.DeleteFunc(status.Problems, func(p Problem) bool {
+		isRunTime := slices.Contains([]string{"nothing_serving", "instance_failing", "check_failing", "instance_ejected", "sidecar_absent"}, p.Kind)
+		if isRunTime {
+			status.RunTime = append(status.RunTime, p)
+		}
+		return isRunTime
+	})
+	return status
 }
 
 // AwaitSynced waits until that many proxies are connected, and have accepted all that they were sent.

@@ -39,6 +39,8 @@ type Options struct {
 	Identity catalog.ProxyIdentity
 	// Service is a sidecar's service, where it is known. It only labels statistics and traces.
 	Service string
+	// SoleServer is for the [Record]. Servers cannot say it, as they may be a relay.
+	SoleServer bool
 	// Servers are Muster's xDS addresses: HOST:PORT, or unix:// and a path.
 	Servers  []string
 	Protocol Protocol

@@ -42,6 +42,8 @@ type Record struct {
 	// Keys is nil if the registration was not read.
 	Keys    map[string]string `json:"keys,omitzero"`
 	RawJSON bool              `json:"raw_json,omitempty"`
+	// SoleServer says that the proxy has one server's IP, and so can be connected to no other replica.
+	SoleServer bool `json:"sole_server,omitempty"`
 	// Verifier says that muster run checks passwords for the proxy.
 	Verifier bool `json:"verifier,omitempty"`
 	// Metrics is where Prometheus can scrape it. An unspecified IP stands for the one that it connects from.
@@ -61,6 +63,7 @@ func newRecord(options Options, r *resolver, launch Launch) (string, error) {
 		NomadNamespace: options.NomadNamespace,
 		NomadJob:       options.NomadJob,
 		RawJSON:        options.AllowRawJSON,
+		SoleServer:     options.SoleServer,
 		Verifier:       options.VerifierSocket != "",
 	}
 	record.Metrics, _ = options.metricsTarget() // The bootstrap has been built, so there is no error.

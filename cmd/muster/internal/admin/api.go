@@ -7,10 +7,12 @@ import (
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/cmd/muster/internal/inspect/monitor"
 	"github.com/muster/muster/cmd/muster/internal/inspect/render"
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/model/override"
+	"github.com/muster/muster/internal/model/traffic"
 	"github.com/muster/muster/xds"
 )
 
@@ -40,6 +42,9 @@ type Inspector interface {
 	// RoutesFor lists the routes that a request for a host would try, in order.
 	RoutesFor(ctx context.Context, host string) ([]explain.Route, error)
 	Explain(ctx context.Context, question explain.Question) (*explain.Answer, error)
+	Traffic(ctx context.Context, query traffic.Query) (Traffic, error)
+	// Unconnected lists the registered sidecars that are not connected to this server.
+	Unconnected(ctx context.Context) ([]monitor.Unconnected, error)
 }
 
 // Status is the state of a server.
@@ -81,7 +86,7 @@ type Endpoint struct {
 	// SidecarAddress and SidecarPort, if set, are dialled in place of the instance's own.
 	SidecarAddress string `json:"sidecar_address,omitempty"`
 	SidecarPort    uint16 `json:"sidecar_port,omitempty"`
-	// CheckAddress and CheckPort are where Envoy's own health check goes. Muster does not learn its verdict.
+	// CheckAddress and CheckPort are where Envoy's own health check goes.
 	CheckAddress   string `json:"check_address,omitempty"`
 	CheckPort      uint16 `json:"check_port,omitempty"`
 	CheckedByEnvoy bool   `json:"checked_by_envoy"`
@@ -96,6 +101,9 @@ type Endpoint struct {
 	// Drain is the one that names the instance, if any does.
 	Drain *Override `json:"drain,omitempty"`
 	Zone  string    `json:"zone,omitempty"`
+	// Traffic is null unless a proxy reports on the instance. Envoy is what proxies think of it.
+	Traffic *explain.Traffic `json:"traffic"`
+	Envoy   explain.Verdict  `json:"envoy"`
 	// Backends are the pools that another tool's tags put the instance in.
 	Backends []Membership `json:"backends,omitempty"`
 }

@@ -46,6 +46,7 @@ type Options struct {
 func NewHandler(o Options) http.Handler {
 	mux := http.NewServeMux()
 	addInspector(mux, o.Inspector)
+	addTraffic(mux, o.Inspector)
 	mux.Handle("GET /{$}", o.Page)
 	mux.Handle("GET /metrics", o.Metrics)
 	mux.Handle("GET "+targetsPath, queued(func(*http.Request) ([]MetricsTarget, error) { return o.MetricsTargets() }))

@@ -50,7 +50,7 @@ func queued[T any](ask func(*http.Request) (T, error)) *queue {
 		switch {
 		case errors.Is(err, ErrNotReady):
 			return errorReply(http.StatusServiceUnavailable, "%v", err)
-		case errors.As(err, new(explain.MalformedError)):
+		case errors.As(err, new(explain.MalformedError)), errors.As(err, new(badQueryError)):
 			return errorReply(http.StatusBadRequest, "%v", err)
 		case err != nil:
 			return errorReply(http.StatusNotFound, "%v", err)

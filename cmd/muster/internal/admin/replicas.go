@@ -77,6 +77,13 @@ func MergeStatus(ctx context.Context, addresses []netaddr.Address, tokenFile str
 		merged.Problems = append(merged.Problems, ReplicaProblem{Problem: problem})
 	}
 	merged.Problems = append(merged.Problems, uniteProblems(statuses)...)
+	// Together the replicas know which sidecars are connected nowhere, where each alone can only infer it.
+	if absent, known := absentEverywhere(OnEach(ctx, up, tokenFile, (*Client).Unconnected)); known && len(up) == len(addresses) {
+		merged.Problems = slices.DeleteFunc(merged.Problems, func(p ReplicaProblem) bool { return p.Kind == catalog.ProblemSidecarAbsent })
+		for _, problem := range absent {
+			merged.Problems = append(merged.Problems, ReplicaProblem{Problem: problem})
+		}
+	}
 	return merged, nil
 }
 

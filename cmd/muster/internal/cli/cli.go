@@ -46,7 +46,8 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(serveCommand(), runCommand(), bootstrapCommand(), renderCommand(), endpointsCommand(), explainCommand(),
-		statusCommand(), drainCommand(), freezeCommand(), releaseCommand(), checkCommand(), importCommand(), caCommand(), injectCommand(), relayCommand(), waitCommand(), copyCommand(), demoCommand(), versionCommand())
+		statusCommand(), topCommand(), drainCommand(), freezeCommand(), releaseCommand(), checkCommand(),
+		importCommand(), caCommand(), injectCommand(), relayCommand(), waitCommand(), copyCommand(), demoCommand(), versionCommand())
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
 	addCompletions(root)

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/lists"
@@ -77,6 +79,7 @@ func (e *explanation) request(request *explain.Request) {
 		for _, pool := range a.Auth {
 			e.pool("Forward auth asks", pool)
 		}
+		e.failures(a.Failures)
 		e.losers(a)
 	}
 }
@@ -135,6 +138,23 @@ func describeShare(pool explain.Pool, all []explain.Pool) string {
 	return fmt.Sprintf(" (%.3g%%)", 100*float64(pool.Weight)/total)
 }
 
+// failures lists the last requests that proxies saw fail.
+func (e *explanation) failures(requests []explain.FailedRequest) {
+	if len(requests) == 0 {
+		return
+	}
+	e.heading("Last failed requests")
+	t := newTable("TIME", "FROM", "REQUEST", "STATUS", "INSTANCE", "REASON")
+	for _, r := range requests {
+		status := ""
+		if r.Status != 0 {
+			status = strconv.Itoa(r.Status)
+		}
+		t.add(plain, r.At.Local().Format(time.TimeOnly), r.From, strings.TrimSpace(r.Method+" "+r.Host+r.Path), status, r.Instance, r.Reason)
+	}
+	e.indented(t.String())
+}
+
 // losers lists the routes that came close to getting the request, and why each does not.
 func (e *explanation) losers(a explain.Arrival) {
 	if len(a.Losers) == 0 {
@@ -156,14 +176,15 @@ func (e *explanation) pool(title string, pool explain.Pool) {
 		return
 	}
 	e.heading("%s %s", title, pool.Name)
-	t := newTable("SERVICE", "ID", "NODE", "ADDRESS", "HEALTH", "SERVING", "ENVOY", "REASON")
+	t := newTable("SERVICE", "ID", "NODE", "ADDRESS", "HEALTH", "SERVING", "REQUESTS", "ERRORS", "ENVOY", "REASON")
 	for _, i := range pool.Instances {
 		serving, verdict := servingCell(i.Serving, i.Serving && i.Standby), cmp.Or(i.Envoy, &explain.Verdict{})
-		t.add(plain, i.Service, i.ID, i.Node, i.Address, string(i.Health), serving, verdict.Reason, i.Reason)
+		requests, errors := trafficCells(i.Traffic)
+		t.add(plain, i.Service, i.ID, i.Node, i.Address, string(i.Health), serving, requests, errors, verdictCell(*verdict), i.Reason)
 	}
 	otherService := func(i explain.Instance) bool { return i.Service != pool.Instances[0].Service }
 	t.dropUnless(slices.ContainsFunc(pool.Instances, otherService), "SERVICE")
-	t.dropUnless(slices.ContainsFunc(pool.Instances, func(i explain.Instance) bool { return i.Envoy != nil }), "ENVOY")
+	dropTrafficUnless(slices.ContainsFunc(pool.Instances, func(i explain.Instance) bool { return isReported(i.Traffic, i.Envoy) }), t)
 	e.indented(t.String())
 }
 
@@ -172,11 +193,12 @@ func (e *explanation) service(s *explain.Service) {
 	for _, backend := range s.Backends {
 		// A backend that only repeats the service's own verdicts would double the table.
 		if !slices.EqualFunc(backend.Instances, s.Instances, func(a, b explain.Instance) bool {
-			return a.Address == b.Address && a.Serving == b.Serving && a.Envoy == nil
+			return a.Address == b.Address && a.Serving == b.Serving && (a.Envoy == nil || b.Envoy != nil && *a.Envoy == *b.Envoy)
 		}) {
 			e.pool("As members of", backend)
 		}
 	}
+	e.failures(s.Failures)
 	if len(s.Routes) > 0 {
 		e.heading("Routes")
 	}
@@ -233,4 +255,5 @@ func (e *explanation) call(call *explain.Call) {
 		pool.Name = pool.Cluster + describeShare(pool, call.Onward)
 		e.pool("It goes to", pool)
 	}
+	e.failures(call.Failures)
 }

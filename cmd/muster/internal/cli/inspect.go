@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"slices"
 	"strings"
 
@@ -88,11 +89,7 @@ func endpointsCommand() *cobra.Command {
   muster endpoints --consul 127.0.0.1:8500 --json`,
 		Args: cobra.MaximumNArgs(1),
 	}, inspectGroups, func(command *cobra.Command, c *config.Config, args []string) error {
-		source, err := inspector(command, c)
-		if err != nil {
-			return err
-		}
-		endpoints, err := source.Endpoints(command.Context(), strings.Join(args, ""))
+		endpoints, err := listEndpoints(command, c, strings.Join(args, ""))
 		if err != nil {
 			return err
 		}
@@ -102,12 +99,32 @@ func endpointsCommand() *cobra.Command {
 	return command
 }
 
-// endpoints lists instances in a table.
+// listEndpoints asks the sources if there are any, and otherwise every replica.
+func listEndpoints(command *cobra.Command, c *config.Config, service string) ([]admin.Endpoint, error) {
+	if c.HasSource() {
+		source, err := inspector(command, c)
+		if err != nil {
+			return nil, err
+		}
+		return source.Endpoints(command.Context(), service)
+	}
+	replicas, err := adminReplicas(command.Context(), c)
+	if err != nil {
+		return nil, err
+	}
+	endpoints, unanswered, err := replicas.Endpoints(command.Context(), service)
+	if len(unanswered) > 0 {
+		command.PrintErrln("muster: " + admin.LeftOut(unanswered))
+	}
+	return endpoints, err
+}
+
+// endpoints lists instances in a table. It has columns for traffic once a proxy has reported on any.
 func (terminal) endpoints(endpoints []admin.Endpoint) string {
 	if len(endpoints) == 0 {
 		return "No instances.\n"
 	}
-	t := newTable("SERVICE", "SOURCE", "ID", "NODE", "ADDRESS", "HEALTH", "SERVING", "REASON")
+	t := newTable("SERVICE", "SOURCE", "ID", "NODE", "ADDRESS", "HEALTH", "SERVING", "REQUESTS", "ERRORS", "ENVOY", "REASON")
 	for _, e := range endpoints {
 		address, serving := "", servingCell(e.Serving, e.Standby)
 		if e.Address != "" {
@@ -117,17 +134,19 @@ func (terminal) endpoints(endpoints []admin.Endpoint) string {
 			serving += ", checked by Envoy at " + catalog.Address{Host: e.CheckAddress, Port: e.CheckPort}.String()
 		}
 		service := catalog.ServiceName{Namespace: e.Namespace, Name: e.Service}.String()
-		t.add(plain, service, e.Source, e.ID, e.Node, address, string(e.Health), serving, e.Reason)
+		requests, errors := trafficCells(e.Traffic)
+		t.add(plain, service, e.Source, e.ID, e.Node, address, string(e.Health), serving, requests, errors, verdictCell(e.Envoy), e.Reason)
 		for _, m := range e.Backends {
 			// A membership that only repeats the instance's own verdict would double the table.
 			if m.Address != e.Address || m.Port != e.Port || m.Serving != e.Serving {
 				address := catalog.Address{Host: m.Address, Port: m.Port}.String()
 				reason := "as " + m.Backend + " on gateway " + m.Gateway + ": " + m.Reason
-				t.add(plain, service, e.Source, e.ID, e.Node, address, string(e.Health), yesOrNo(m.Serving), reason)
+				t.add(plain, service, e.Source, e.ID, e.Node, address, string(e.Health), yesOrNo(m.Serving), "", "", "", reason)
 			}
 		}
 	}
 	t.dropUnless(slices.ContainsFunc(endpoints, func(e admin.Endpoint) bool { return e.Source != endpoints[0].Source }), "SOURCE")
+	dropTrafficUnless(slices.ContainsFunc(endpoints, func(e admin.Endpoint) bool { return isReported(e.Traffic, &e.Envoy) }), t)
 	return t.String()
 }
 
@@ -171,20 +190,7 @@ func (f *explainFlags) run(command *cobra.Command, c *config.Config, args []stri
 			return config.Usagef("--envoy-admin-addr: %w", err)
 		}
 	}
-	var source admin.Inspector
-	var err error
-	if c.HasSource() {
-		if f.question.IsURL() {
-			c.ImplyFleet()
-		}
-		source, err = readSources(command.Context(), c)
-	} else {
-		source, err = adminClient(command.Context(), c)
-	}
-	if err != nil {
-		return err
-	}
-	answer, err := source.Explain(command.Context(), f.question)
+	answer, err := f.ask(command.Context(), c)
 	if err != nil {
 		return err
 	}
@@ -196,4 +202,23 @@ func (f *explainFlags) run(command *cobra.Command, c *config.Config, args []stri
 		verdicts.AddTo(answer)
 	}
 	return printResult(command, answer, f.asJSON, terminal.answer)
+}
+
+// ask puts the question to the sources if there are any, and otherwise to every replica.
+func (f *explainFlags) ask(ctx context.Context, c *config.Config) (*explain.Answer, error) {
+	if !c.HasSource() {
+		replicas, err := adminReplicas(ctx, c)
+		if err != nil {
+			return nil, err
+		}
+		return replicas.Explain(ctx, f.question)
+	}
+	if f.question.IsURL() {
+		c.ImplyFleet()
+	}
+	source, err := readSources(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	return source.Explain(ctx, f.question)
 }

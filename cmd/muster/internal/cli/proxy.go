@@ -79,6 +79,9 @@ func givenOptions(ctx context.Context, c *config.Config) (options bootstrap.Opti
 	for _, address := range c.XDSAddrs {
 		options.Servers = append(options.Servers, address.String())
 	}
+	if len(c.XDSAddrs) == 1 && c.XDSList == "" {
+		_, options.SoleServer = c.XDSAddrs[0].IP()
+	}
 	// Whatever is wrong so far is wrong usage, and is better said before a source is waited for.
 	if _, err := bootstrap.New(options); err != nil {
 		return options, config.Usagef("%w", err)

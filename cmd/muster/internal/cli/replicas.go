@@ -29,3 +29,9 @@ func adminClient(ctx context.Context, c *config.Config) (*admin.Client, error) {
 	}
 	return admin.FirstReady(ctx, addresses, c.AdminTokenFile), nil
 }
+
+// adminReplicas returns all the replicas, for a question about what their proxies report.
+func adminReplicas(ctx context.Context, c *config.Config) (admin.Replicas, error) {
+	addresses, err := adminAddrs(ctx, c)
+	return admin.Replicas{Addresses: addresses, TokenFile: c.AdminTokenFile}, err
+}

@@ -238,7 +238,7 @@ func watchStatus[S any](command *cobra.Command, asJSON bool, describe func(termi
 			_, err = io.WriteString(out, clearScreen+heading+screen.paint(red, message)+"\n")
 		case redraws:
 			screen.maxProxies = max(1, screen.rows/3)
-			_, err = io.WriteString(out, clearScreen+screen.fit(heading+describe(screen, status)))
+			_, err = io.WriteString(out, clearScreen+screen.fit(heading+describe(screen, status), "(more without --watch)"))
 		case current == last:
 		case failure != nil:
 			command.PrintErrln(message)

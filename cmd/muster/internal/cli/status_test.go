@@ -55,10 +55,10 @@ dé is waiting: it is not registered
 func TestAScreenCountsWrappedLinesAndNotColours(t *testing.T) {
 	screen := terminal{rows: 6, columns: 4, coloured: true}
 	fits := screen.paint(red, "1234") + "\n\n12345\n"
-	if got := screen.fit(fits); got != fits {
+	if got := screen.fit(fits, "(more without --watch)"); got != fits {
 		t.Errorf("got %q", got)
 	}
-	if got := screen.fit(fits + "x\n"); got != fits+"(more without --watch)\n" {
+	if got := screen.fit(fits+"x\n", "(more without --watch)"); got != fits+"(more without --watch)\n" {
 		t.Errorf("got %q", got)
 	}
 }

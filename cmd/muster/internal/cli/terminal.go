@@ -59,15 +59,15 @@ func (t terminal) paint(c colour, text string) string {
 	return ownEscape + string(c) + text + ownEscape + string(reset)
 }
 
-// fit cuts a text that would scroll its own start off the screen.
-func (t terminal) fit(text string) string {
+// fit cuts a text that would scroll its own start off the screen, and ends it with a hint in that case.
+func (t terminal) fit(text, hint string) string {
 	var kept strings.Builder
 	room := t.rows - 2
 	for line := range strings.Lines(text) {
 		width := utf8.RuneCountInString(anyColour.ReplaceAllString(line, "")) - 1
 		room -= max(1, (width+t.columns-1)/t.columns)
 		if room < 0 {
-			return kept.String() + "(more without --watch)\n"
+			return kept.String() + hint + "\n"
 		}
 		kept.WriteString(line)
 	}

@@ -30,11 +30,13 @@ func (in *Inspector) Endpoints(_ context.Context, service string) ([]admin.Endpo
 		count += len(s.Endpoints)
 	}
 	endpoints := make([]admin.Endpoint, 0, count)
+	reports := in.Reports()
 	for _, s := range services {
 		memberships := describeMemberships(s)
 		for _, e := range s.Endpoints {
 			endpoint := describeEndpoint(s, e)
 			endpoint.Backends = memberships[instanceKey{e.Source, e.Node, e.ID}]
+			endpoint.Traffic, endpoint.Envoy = reports.Endpoint(s, e)
 			endpoints = append(endpoints, endpoint)
 		}
 	}

@@ -6,10 +6,14 @@ import (
 	"context"
 	"iter"
 	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/admin"
+	"github.com/muster/muster/cmd/muster/internal/inspect/monitor"
 	"github.com/muster/muster/cmd/muster/internal/inspect/render"
 	"github.com/muster/muster/internal/explain"
 	"github.com/muster/muster/internal/model/merged"
@@ -26,6 +30,10 @@ type Inspector struct {
 	xds            *xds.Server
 	catalog        *merged.Catalog
 	configProblems func() []catalog.Problem
+	// monitor is nil unless the server runs. observing guards observedAt, and makes observations take turns.
+	monitor    atomic.Pointer[monitor.Monitor]
+	observing  sync.Mutex
+	observedAt time.Time
 }
 
 // New returns the inspector of a watcher, and of the xDS server and the catalog that its changes go to.
@@ -45,10 +53,11 @@ func (in *Inspector) status() admin.Status {
 	})
 }
 
-// Problems lists what is wrong with the configuration, the sources and the connected proxies. It never returns nil.
+// Problems lists what is wrong with the configuration, the sources and the proxies, and on a server that runs with services and
+// their instances. It never returns nil.
 func (in *Inspector) Problems() []catalog.Problem {
 	return append([]catalog.Problem{}, slices.Concat(in.configProblems(), in.watcher.Problems(), in.xds.Problems(), in.launchProblems(),
-		in.verifierProblems())...)
+		in.verifierProblems(), in.observe().Problems)...)
 }
 
 // Digests returns a hash of each service, by which replicas are compared.
@@ -88,7 +97,7 @@ func (in *Inspector) Routes(context.Context) ([]explain.Route, error) {
 	if !in.isReady() {
 		return nil, admin.ErrNotReady
 	}
-	return in.facts().Routes(), nil
+	return in.liveFacts().Routes(), nil
 }
 
 // RoutesFor lists the routes that a request for a host would try, in order.
@@ -96,7 +105,7 @@ func (in *Inspector) RoutesFor(_ context.Context, host string) ([]explain.Route,
 	if !in.isReady() {
 		return nil, admin.ErrNotReady
 	}
-	return in.facts().RoutesFor(host), nil
+	return in.liveFacts().RoutesFor(host), nil
 }
 
 // PlannedRoutes lists the routes of the plans, whatever the state of their instances.
@@ -107,7 +116,7 @@ func (in *Inspector) Explain(_ context.Context, question explain.Question) (*exp
 	if !in.isReady() {
 		return nil, admin.ErrNotReady
 	}
-	facts := in.facts()
+	facts := in.liveFacts()
 	facts.Problems, facts.Certificates = in.Problems(), in.Certificates()
 	return in.noteFreeze(facts.Answer(question))
 }

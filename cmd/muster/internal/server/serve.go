@@ -59,6 +59,7 @@ func (s *Server) Serve(ctx context.Context, listeners *Listeners, changed func()
 	defer following.Wait()
 	following.Go(func() { s.rules.ca.Run(ctx, s.rules.republish) })
 	following.Go(func() { s.credentials.Run(ctx) })
+	following.Go(func() { s.Monitor(ctx, s.monitor) })
 	following.Go(func() { certificates.Run(ctx) })
 	following.Go(func() { keeper.Run(ctx) })
 	following.Go(func() { filewatch.Follow(ctx, filewatch.PollInterval, s.rules.scanFiles) })
@@ -74,6 +75,7 @@ func (s *Server) Serve(ctx context.Context, listeners *Listeners, changed func()
 
 // release lets through what the watcher holds back.
 func (s *Server) release() admin.Released {
+	s.monitor.Release()
 	released := append([]string{}, s.watcher.Release()...)
 	waited := s.rules.acme.Load().Release()
 	if waited {

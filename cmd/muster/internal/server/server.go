@@ -17,6 +17,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/credentials"
 	"github.com/muster/muster/cmd/muster/internal/inspect"
+	"github.com/muster/muster/cmd/muster/internal/inspect/monitor"
 	"github.com/muster/muster/cmd/muster/internal/overrides"
 	"github.com/muster/muster/cmd/muster/internal/page/journal"
 	"github.com/muster/muster/internal/model/merged"
@@ -34,6 +35,7 @@ type Server struct {
 	xds         *xds.Server
 	catalog     merged.Catalog
 	journal     journal.Journal
+	monitor     *monitor.Monitor
 	credentials *credentials.Store
 	rules       *liveRules
 	// running has the sources and the addresses that are in use, whatever has been reloaded since.
@@ -89,6 +91,7 @@ func NewWithSources(c *config.Config, sources []catalog.Source, logger *zap.Logg
 		warnOfKeys: c.Insecure && (!c.Auth.IsOn() || c.TLS.CertFile == ""),
 	}
 	s.Inspector = inspect.New(s.watcher, s.xds, &s.catalog, s.configProblems)
+	s.monitor = monitor.New(logger)
 	s.Certificates = s.rules.acmeCertificates
 	s.rules.use(first)
 	return s, nil
