@@ -20,6 +20,8 @@ import (
 	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
+	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/model/traffic"
 	"github.com/muster/muster/xds"
 )
 
@@ -64,6 +66,7 @@ var commandLines = map[string][]string{
 	"endpoints": {"", "--json", "--file catalog.json --verbosity debug", "--consul REFUSING", "--nomad REFUSING"},
 	"explain":   {"http://shop.test/", "http://shop.test/ --json", "db", "db --json"},
 	"status":    {"", "--json", "--admin-addr FILLED", "--admin-addr FILLED --json", "--admin-addr FILLED,REFUSING", "--admin-addr FILLED,REFUSING --json"},
+	"top":       {"--admin-addr FILLED", "--admin-addr FILLED --json", "--admin-addr FILLED,REFUSING api", "--admin-addr REFUSING"},
 	"release":   {"--admin-addr FILLED", "--admin-addr REFUSING"},
 	"check": {
 		"--file catalog.json", "--file catalog.json --json", "--file broken.json", "--consul REFUSING", "--nomad REFUSING --json",
@@ -138,7 +141,9 @@ func fakeServers(t *testing.T) *strings.Replacer {
 			switch filepath.Base(r.URL.Path) {
 			case "status":
 				_ = json.NewEncoder(w).Encode(hostileStatus())
-			case "digests":
+			case "traffic":
+				_ = json.NewEncoder(w).Encode(hostileTraffic())
+			case "digests", "unconnected":
 				_, _ = io.WriteString(w, "[]")
 			default:
 				_ = json.NewEncoder(w).Encode(admin.Released{Released: []string{controls}})
@@ -176,6 +181,14 @@ func hostileStatus() admin.Status {
 		Sources: []watch.SourceStatus{{Name: controls, Error: controls}}, Proxies: []admin.Proxy{proxy},
 		Problems: []catalog.Problem{{Subject: controls, Source: controls, Cause: controls, Fix: controls}},
 	}
+}
+
+// hostileTraffic has them in each text of what proxies report.
+func hostileTraffic() admin.Traffic {
+	flow := traffic.Flow{Caller: traffic.Caller{Kind: controls, Name: controls}, Service: controls}
+	flow.Requests = 1
+	member := admin.Member{ID: controls, Node: controls, Dialled: []string{controls}, Envoy: explain.Verdict{Reason: controls}}
+	return admin.Traffic{Snapshot: traffic.Snapshot{Flows: []traffic.Flow{flow}}, Service: controls, Members: []admin.Member{member}}
 }
 
 // onTerminal returns what a command shows there, without Muster's own colours.
