@@ -182,5 +182,14 @@ func (s leafIssuer) Issue(ctx context.Context, id mesh.Identity, token string) (
 		return mesh.Leaf{}, fmt.Errorf("%s answered with a certificate for %v, want one for %s in the default namespace and partition",
 			c.servers, names, name)
 	}
-	return mesh.Leaf{Chain: wire.CertPEM, Key: wire.PrivateKeyPEM, NotBefore: pair.Leaf.NotBefore, NotAfter: pair.Leaf.NotAfter}, nil
+	leaf := mesh.Leaf{Chain: wire.CertPEM, Key: wire.PrivateKeyPEM, NotBefore: pair.Leaf.NotBefore, NotAfter: pair.Leaf.NotAfter}
+	if id.Hosts == "" {
+		return leaf, nil
+	}
+	withHosts, err := c.signWithHosts(ctx, token, names[0], strings.Fields(id.Hosts))
+	if err != nil {
+		leaf.LacksHosts = err.Error()
+		return leaf, nil //nolint:nilerr // The leaf says so, and serves the clients that check no name.
+	}
+	return withHosts, nil
 }

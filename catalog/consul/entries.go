@@ -18,6 +18,7 @@ import (
 var entryKinds = [...]string{
 	api.ProxyDefaults, api.ServiceDefaults, api.ServiceRouter, api.ServiceSplitter, api.ServiceResolver,
 	api.IngressGateway, api.TerminatingGateway, api.MeshConfig, api.APIGateway, api.ExportedServices, api.SamenessGroup,
+	kindBoundAPIGateway, api.HTTPRoute, api.TCPRoute, api.InlineCertificate, api.FileSystemCertificate,
 }
 
 // entryKey identifies a configuration entry.
@@ -37,7 +38,8 @@ func keyOf(entry *wireConfigEntry) entryKey {
 
 // needsServiceRead reports whether it takes service:read on an entry's name to see it.
 func (k entryKey) needsServiceRead() bool {
-	return !slices.Contains([]string{api.ProxyDefaults, api.MeshConfig, api.ExportedServices, api.SamenessGroup}, k.kind)
+	return !slices.Contains([]string{api.ProxyDefaults, api.MeshConfig, api.ExportedServices, api.SamenessGroup}, k.kind) &&
+		!slices.Contains(meshReadKinds, k.kind)
 }
 
 // entries are the configuration entries of every kind. They are immutable.
@@ -148,6 +150,8 @@ type wireConfigEntry struct {
 	ValidateClusters, Peering        unused
 
 	Namespace, Partition, Meta, Hash, CreateIndex unused
+	// api is all that is decoded of the entries that make up an API gateway.
+	api wireAPIEntry
 	// unknown are the fields that are set beside these.
 	unknown []string
 	// hidden marks the stand-in for an entry that the token may not read.
@@ -156,6 +160,9 @@ type wireConfigEntry struct {
 
 // UnmarshalJSON also notes the fields that are not known.
 func (e *wireConfigEntry) UnmarshalJSON(data []byte) (err error) {
+	if e.decodeAPIEntry(data) {
+		return nil
+	}
 	type plain wireConfigEntry
 	e.unknown, err = decodeKnown(data, (*plain)(e))
 	return err
@@ -201,7 +208,7 @@ type wireTLS struct {
 	Incoming, Outgoing tlsSettings
 	tlsSettings
 	Enabled bool
-	SDS     *unused
+	SDS     *api.GatewayTLSSDSConfig
 }
 
 type wireLimits struct {
@@ -236,7 +243,7 @@ type wireIngressListener struct {
 type wireIngressService struct {
 	Name, Namespace, Partition      string
 	Hosts                           []string
-	TLS                             struct{ SDS *unused }
+	TLS                             api.GatewayServiceTLSConfig
 	RequestHeaders, ResponseHeaders *api.HTTPHeaderModifiers
 	wireIngressLimits
 	Meta unused

@@ -127,6 +127,9 @@ func (r *registration) gatewayRefusal(report reporter, wire *wireProxy) (refusal
 			refuse(name)
 		}
 	}
+	if isSet(own.RateLimits) {
+		refuse("RateLimits of its service-defaults")
+	}
 	for _, field := range wire.unknown {
 		refuse("the field Proxy." + field)
 	}

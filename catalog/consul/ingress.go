@@ -2,10 +2,7 @@ package consul
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
-	"maps"
-	"math"
 	"net"
 	"regexp"
 	"slices"
@@ -25,6 +22,7 @@ type ingressMapping struct {
 	result   mesh.Ingress
 }
 
+// ingress maps the entry for the fleet of its name.
 func (m *ingressMapping) ingress() *mesh.Ingress {
 	if len(m.entry.unknown) > 0 {
 		m.problem("it has a field that is not supported, and may be an access rule",
@@ -33,7 +31,7 @@ func (m *ingressMapping) ingress() *mesh.Ingress {
 	}
 	m.result.TLS, m.result.PassiveHealthChecks = map[uint16]mesh.TLSParameters{}, map[mesh.IngressService]catalog.PassiveHealthCheck{}
 	for _, listener := range m.entry.Listeners {
-		if listener.Port < 1 || listener.Port > math.MaxUint16 {
+		if !isPort(listener.Port) {
 			m.problem(fmt.Sprintf("port %d is out of range", listener.Port), "choose one from 1 to 65535; until then the listener is left out")
 			continue
 		}
@@ -65,18 +63,22 @@ func (m *ingressMapping) servicesOf(listener wireIngressListener) (services []wi
 
 // add maps one service of a listener to a route.
 func (m *ingressMapping) add(listener wireIngressListener, service wireIngressService) error {
-	if !isDefaultScope(service.Namespace) || !isDefaultScope(service.Partition) {
-		return fmt.Errorf("%s/%s is a Consul Enterprise partition or namespace, which is not supported", service.Partition, service.Namespace)
+	if err := checkScope(service.Partition, service.Namespace); err != nil {
+		return err
 	}
 	port := uint16(listener.Port) //nolint:gosec // The caller has checked it.
 	own, all := listener.TLS, m.entry.TLS
 	bySDS := cmp.Or(service.TLS.SDS, own.SDS, all.SDS) != nil
-	m.unsupported(bySDS, "TLS.SDS", "give the fleet those certificates; it serves its own")
 	encrypted := bySDS || own.Enabled || all.Enabled
+	m.result.UsesSDS = m.result.UsesSDS || bySDS
 	if encrypted {
-		m.addTLS(port, own.tlsSettings, all.tlsSettings)
+		if parameters := m.listenerTLS(own.tlsSettings, all.tlsSettings); parameters != (mesh.TLSParameters{}) {
+			m.result.TLS[port] = parameters
+		}
 	}
-	m.addPassiveHealthCheck(port, service)
+	if check := m.healthCheck(service); check != (catalog.PassiveHealthCheck{}) {
+		m.result.PassiveHealthChecks[mesh.IngressService{Port: port, Name: service.Name}] = check
+	}
 
 	placement := routing.Placement{Name: service.Name, Tags: "service " + service.Name, Gateways: []string{m.entry.Name}, Port: port}
 	upstream := routing.Upstream{Limits: service.limitsOr(m.entry.Defaults.wireLimits)}
@@ -103,26 +105,8 @@ func (m *ingressMapping) add(listener wireIngressListener, service wireIngressSe
 	return nil
 }
 
-// addTLS maps a listener's TLS parameters, each of which wins over that of the whole entry.
-func (m *ingressMapping) addTLS(port uint16, own, all tlsSettings) {
-	own.TLSMinVersion, own.TLSMaxVersion = cmp.Or(own.TLSMinVersion, all.TLSMinVersion), cmp.Or(own.TLSMaxVersion, all.TLSMaxVersion)
-	if len(own.CipherSuites) == 0 {
-		own.CipherSuites = all.CipherSuites
-	}
-	if parameters := m.tlsParameters(own); parameters != (mesh.TLSParameters{}) {
-		m.result.TLS[port] = parameters
-	}
-}
-
-func (m *ingressMapping) addPassiveHealthCheck(port uint16, service wireIngressService) {
-	// For an ingress gateway, Consul takes a 0 to mean that nothing was chosen.
-	layers := []wireConfig{maps.Clone(service.PassiveHealthCheck), maps.Clone(m.entry.Defaults.PassiveHealthCheck)}
-	for _, layer := range layers {
-		maps.DeleteFunc(layer, func(key string, value json.RawMessage) bool { return key != "MaxEjectionPercent" && !isSet(value) })
-	}
-	if check := passiveHealthCheck(m.config("PassiveHealthCheck", foldUpstreamKey, layers...)); check != (catalog.PassiveHealthCheck{}) {
-		m.result.PassiveHealthChecks[mesh.IngressService{Port: port, Name: service.Name}] = check
-	}
+func (m *ingressMapping) healthCheck(service wireIngressService) catalog.PassiveHealthCheck {
+	return m.gatewayHealthCheck(service.PassiveHealthCheck, m.entry.Defaults.PassiveHealthCheck)
 }
 
 // ingressHosts returns the rule for a service's hosts, which by Consul's default are NAME.ingress.*.

@@ -52,8 +52,8 @@ func (e entries) unapplied() (problems []catalog.Problem) {
 		case api.TerminatingGateway:
 			f.reportLinks(entry)
 			continue
-		case api.APIGateway:
-			f.problem("an API gateway and its routes are not supported", "leave its proxies with Consul, or put a fleet in its place")
+		case api.APIGateway, api.HTTPRoute, api.TCPRoute:
+			// Their gateway reports on them.
 			continue
 		case api.ExportedServices:
 			const fix = leave + "; under Muster, callers from peers and other partitions are refused"

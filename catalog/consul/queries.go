@@ -216,7 +216,12 @@ func (e *entryQueries) take() (all entries) {
 		if answer == nil {
 			continue
 		}
+		last := e.lists[i]
 		all, e.lists[i] = entries{}, withoutNulls(answer.body)
+		if answer.filtered && slices.Contains(meshReadKinds, kind) {
+			e.lists[i] = keepHidden(last, kind)
+			continue
+		}
 		// This kind takes a right that Muster has no other use for.
 		if answer.filtered && kind == api.ExportedServices {
 			e.lists[i] = append(e.lists[i], &wireConfigEntry{Name: "default", hidden: true})

@@ -154,8 +154,9 @@ func (t *trafficFollower) refresh(ctx context.Context, s *store) {
 	t.followGateways(ctx, s)
 	if t.wildcard && len(s.unreported) > 0 {
 		next := *t.current
-		next.Ingresses = t.mapIngresses(s)
-		if !reflect.DeepEqual(next.Ingresses, t.current.Ingresses) {
+		next.Gateways = maps.Clone(next.Gateways)
+		t.mapIngresses(s, &next)
+		if !reflect.DeepEqual(next.Gateways, t.current.Gateways) || !reflect.DeepEqual(next.Ingresses, t.current.Ingresses) {
 			t.current = &next
 		}
 	}
@@ -197,7 +198,9 @@ func (t *trafficFollower) mapRules(s *store) {
 		reporter{trafficRulesOf(name), &t.problems}.problem("the ACL token may not read them",
 			"give it service:read on that name; until then those last read stay in use")
 	}
-	next := &mesh.Traffic{Chains: map[catalog.ServiceName]*mesh.Chain{}, Failovers: map[mesh.Target][]mesh.Target{}, Ingresses: t.mapIngresses(s)}
+	next := &mesh.Traffic{Chains: map[catalog.ServiceName]*mesh.Chain{}, Failovers: map[mesh.Target][]mesh.Target{}}
+	next.Gateways = t.entries.apiGateways(&t.problems)
+	t.mapIngresses(s, next)
 	next.Mesh = reporter{t.entries.mesh().subject(), &t.problems}.meshConfig(t.entries.mesh())
 	next.GatewayModes, next.Subsets, t.entriesAskForGateways = t.entries.gatewayModes(), t.subsetNames(), t.entries.askForGateways()
 	for name, wire := range t.chains {
@@ -208,20 +211,21 @@ func (t *trafficFollower) mapRules(s *store) {
 	t.current = next
 }
 
-func (t *trafficFollower) mapIngresses(s *store) map[string]*mesh.Ingress {
+// mapIngresses puts the ingress-gateway entries into the rules, each for a fleet and for a registered gateway.
+func (t *trafficFollower) mapIngresses(s *store, next *mesh.Traffic) {
 	t.wildcard, t.ingressProblems = false, nil
 	speaking := func(protocol string) []string {
 		t.wildcard = true
 		return slices.DeleteFunc(s.meshed(), func(name string) bool { return !strings.EqualFold(t.entries.protocol(name), protocol) })
 	}
-	ingresses := map[string]*mesh.Ingress{}
+	next.Ingresses = map[string]*mesh.Ingress{}
 	for key, entry := range t.entries {
 		if key.kind == api.IngressGateway {
 			mapping := ingressMapping{reporter: reporter{entry.subject(), &t.ingressProblems}, entry: entry, speaking: speaking}
-			ingresses[key.name] = mapping.ingress()
+			next.Ingresses[key.name] = mapping.ingress()
+			next.Gateways[mesh.GatewayName{Kind: catalog.IngressGateway, Name: key.name}] = mapping.registered()
 		}
 	}
-	return ingresses
 }
 
 // wanted returns the services of other datacenters that some traffic may go to.

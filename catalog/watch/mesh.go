@@ -101,16 +101,18 @@ func (s *store) reportDefaultPolicy() {
 	s.watcher.sourceProblems.Set("default policy", problems)
 }
 
-// reportIdleIngresses reports Consul's ingress entries that name no fleet. It is silent on a server with
-// no gateways, which the entries are not meant for.
+// reportIdleIngresses reports Consul's ingress entries that name no fleet and no registered gateway. It is silent
+// on a server with no fleets, which the entries are not meant for.
 func (s *store) reportIdleIngresses() {
 	var problems []catalog.Problem
 	if s.mesh.Traffic != nil && len(s.rules.Fleets) > 0 {
 		for name := range s.mesh.Traffic.Ingresses {
-			if !slices.ContainsFunc(s.rules.Fleets, func(f assemble.Fleet) bool { return f.Name == name }) {
+			registered := s.registered[s.consulRank][catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: name}]
+			isRegistered := registered != nil && slices.ContainsFunc(registered.Proxies, func(p catalog.Proxy) bool { return p.Gateway != nil })
+			if !isRegistered && !slices.ContainsFunc(s.rules.Fleets, func(f assemble.Fleet) bool { return f.Name == name }) {
 				problems = append(problems, problem.Error(problem.IngressGateway(name), s.watcher.sourceNames[s.consulRank],
-					"no fleet has its name",
-					"define a fleet of that name, or delete the entry; until then Muster serves none of its routes"))
+					"no fleet has its name, and no gateway is registered under it",
+					"start such a gateway, define a fleet of that name, or delete the entry; until then Muster serves none of its routes"))
 			}
 		}
 	}

@@ -116,10 +116,10 @@ func (s *store) nextChange(ctx context.Context) (merged.Contents, bool) {
 	s.useRules(rules)
 	s.followFreeze()
 	meshChanged := s.updateMesh() || !s.started
-	s.reportIdleIngresses()
 	s.reportDefaultPolicy()
 	s.expire(time.Now())
 	s.reassembleDirty(ctx)
+	s.reportIdleIngresses()
 	// A restart must not take from proxies the addresses that DNS is about to confirm.
 	if !s.started && len(s.unresolved) > 0 {
 		return merged.Contents{}, false

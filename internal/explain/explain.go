@@ -140,6 +140,7 @@ func (ex *explainer) note(format string, args ...any) {
 func (ex *explainer) involveRoute(route Route) {
 	if route.Origin.Service == "" {
 		ex.subjects[problem.Gateway(route.Gateway)], ex.subjects[problem.IngressGateway(route.Gateway)] = true, true
+		ex.subjects[catalog.Subject{Kind: catalog.SubjectKind(catalog.APIGateway), Name: route.Gateway}] = true
 	} else {
 		ex.subjects[catalog.Subject{Kind: catalog.SubjectService, Name: route.Origin.Service}] = true
 	}

@@ -86,6 +86,8 @@ func In(folder string) statefile.File[State] {
 var steps = map[string]routing.Step{
 	"add-header":    routing.AddHeader{},
 	"hash-on":       routing.HashOn{},
+	"refuse":        routing.Refuse{},
+	"respond":       routing.Respond{},
 	"replace-path":  routing.ReplacePath{},
 	"replace-regex": routing.ReplaceRegex{},
 	"retry":         routing.Retry{},

@@ -32,6 +32,8 @@ type Fleet struct {
 	// Provisional fleets serve nobody, and only let tags be judged. A listener or a certificate that
 	// one lacks is no problem.
 	Provisional bool
+	// Registered is set for a fleet that stands for a gateway which is registered in Consul, and is made from its entries.
+	Registered catalog.GatewayKind `json:",omitzero"`
 
 	Tags Tags
 

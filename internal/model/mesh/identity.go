@@ -30,6 +30,9 @@ type Identity struct {
 	Source string
 	// Gateway marks a fleet's. The built-in authority keeps it apart from a service of that name.
 	Gateway bool
+	// Hosts are the names, with spaces between them, of a leaf that an ingress gateway serves to clients outside the mesh.
+	// One that ends in a dot stands for its forms under each of Consul's DNS domains.
+	Hosts string `json:",omitzero"`
 }
 
 // ConsulSource is the Source of a service in Consul.
@@ -79,6 +82,8 @@ func (t Trust) Within(namespace string) string {
 type Leaf struct {
 	Chain, Key          string
 	NotBefore, NotAfter time.Time
+	// LacksHosts, unless it is empty, says why the leaf does not have the [Identity.Hosts] that were asked for.
+	LacksHosts string
 }
 
 // Issuer hands out one authority's leaves. It is safe for concurrent use, and limits its own connections.

@@ -22,7 +22,9 @@ type Traffic struct {
 	Subsets map[catalog.ServiceName][]string
 	// Ingresses are by the name of their fleet.
 	Ingresses map[string]*Ingress
-	Mesh      Config
+	// Gateways has what the entries ask of the ingress and API gateways that are registered, or may come to be.
+	Gateways map[GatewayName]*Gateway
+	Mesh     Config
 }
 
 // Chain is where the traffic for one service goes.
@@ -84,6 +86,8 @@ type Ingress struct {
 	// TLS is by port. It and PassiveHealthChecks leave out what has only the defaults.
 	TLS                 map[uint16]TLSParameters
 	PassiveHealthChecks map[IngressService]catalog.PassiveHealthCheck
+	// UsesSDS says that it names certificates of an SDS server, which a fleet does not ask.
+	UsesSDS bool
 }
 
 // IngressService is one service of one listener.

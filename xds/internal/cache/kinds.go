@@ -82,6 +82,8 @@ var registeredKinds = map[catalog.GatewayKind]registeredKind{
 	"":                         {view: (*tables).encodeSidecar, staleRules: (*tables).staleRules},
 	catalog.TerminatingGateway: {view: (*tables).terminatingView, staleRules: (*tables).staleLinkRules},
 	catalog.MeshGateway:        {view: (*tables).meshGatewayView},
+	catalog.IngressGateway:     {view: (*tables).ingressView},
+	catalog.APIGateway:         {view: (*tables).ingressView},
 }
 
 // NewClient returns the client for an xDS node with the given identity and user agent.

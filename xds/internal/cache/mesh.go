@@ -66,6 +66,7 @@ func (t *tables) putMesh(state mesh.State) {
 		putChanged(t.gatewayModes, before.GatewayModes, after.GatewayModes, equal)
 		putChanged(t.subsets, before.Subsets, after.Subsets, slices.Equal)
 		putChanged(t.failovers, before.Failovers, after.Failovers, slices.Equal)
+		putChanged(t.ingress.entries, before.Gateways, after.Gateways, deepEqual)
 		putChanged(t.ingresses, before.Ingresses, after.Ingresses, deepEqual)
 	}
 }

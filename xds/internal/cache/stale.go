@@ -10,6 +10,7 @@ import (
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/xds/internal/resource"
 	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/gateway"
 )
 
 // StaleParts says which parts of a view come from a stale source, and which another server may thus know better. It is immutable.
@@ -140,11 +141,11 @@ func (t *tables) hasUnreadSource() bool {
 	return slices.Contains(slices.Collect(maps.Values(t.staleSources.Get(struct{}{}))), merged.Unread)
 }
 
-// staleSecrets names a view's secrets that may be out of date. Only the roots can be: leaves are freshly issued, and
-// the rest is from files.
+// staleSecrets names a view's secrets that may be out of date. Only the roots and an API gateway's certificates can be:
+// leaves are freshly issued, and the rest is from files.
 func (t *tables) staleSecrets(view *View) (names []string) {
 	for _, secret := range view.Sets[resource.Secret] {
-		if translate.IsRoots(secret.Name) && t.staleMesh.Get(struct{}{}) {
+		if (translate.IsRoots(secret.Name) || view.GatewayKind == catalog.APIGateway && gateway.IsFromEntry(secret.Name)) && t.staleMesh.Get(struct{}{}) {
 			names = append(names, secret.Name)
 		}
 	}

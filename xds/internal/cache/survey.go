@@ -23,6 +23,7 @@ func (c *Cache) Survey() explain.Survey {
 		planned := t.fleetPlans.Get(f.Name)
 		s.Planned = append(s.Planned, gateway.PlannedFleet{Fleet: f, Plan: planned.plan})
 	}
+	s.Planned = append(s.Planned, t.plannedIngressGateways()...)
 	return s
 }
 

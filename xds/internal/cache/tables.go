@@ -36,6 +36,8 @@ type tables struct {
 	sidecars map[catalog.ServiceName][]*registeredSidecar
 	// lastSecrets are those that have been entered in fleetSecrets.
 	lastSecrets map[string]fleet.Secrets
+	// ingress has the tables of the ingress and API gateways that are registered.
+	ingress ingressTables
 
 	fleets           *memo.Input[struct{}, []*fleet.Fleet]
 	fleetSecrets     *memo.Input[string, fleet.Secrets]
@@ -151,6 +153,7 @@ func newTables(encoded, planned func()) *tables {
 		}
 		return endpoints.FailoverMembers(target, t.failovers.Get, t.services.Get)
 	}, slices.Equal)
+	t.declareIngressPlans()
 	t.problems = memo.NewFunc(g, t.serviceProblems, slices.Equal)
 	t.fleetPlans = memo.NewFunc(g, t.planFleet, samePlan)
 
@@ -162,6 +165,7 @@ func newTables(encoded, planned func()) *tables {
 	t.secrets = memo.NewFunc(g, func(spec translate.Secret) encoding { return t.count(spec.Encode()) }, sameEncoding)
 	t.declareFleetResources()
 	t.transparents = memo.NewFunc(g, t.encodeTransparent, sameView)
+	t.declareIngressResources()
 	t.outbounds = memo.NewFunc(g, t.encodeOutbound, sameOutbound)
 	t.views = memo.NewFunc(g, t.viewWithStaleParts, sameView)
 	t.catalog = translate.Catalog{
@@ -182,6 +186,7 @@ func (t *tables) serviceProblems(name catalog.ServiceName) []catalog.Problem {
 	}
 	problems := sidecar.Problems(service, t.catalog, t.defaultPolicy.Get(struct{}{}))
 	problems = append(problems, meshgateway.Problems(service, t.catalog, t.hasMeshGateways)...)
+	problems = append(problems, t.ingressProblems(service)...)
 	return append(problems, gateway.Problems(service, t.catalog.Fleets())...)
 }
 
@@ -204,6 +209,7 @@ func (t *tables) put(name catalog.ServiceName, service *merged.Service) {
 	t.putAddressed(addressedService{name: name}, translate.MayHaveAddress(service))
 	t.putLinks(name, service)
 	t.putForMeshGateways(name, service)
+	t.putIngressGateways(name, service)
 	if service == nil {
 		t.services.Delete(name)
 	} else {

@@ -177,13 +177,13 @@ func (s *Store) renewLoop(ctx context.Context, id mesh.Identity, e *entry) {
 }
 
 // untilRenewal returns the leaf, the token to renew it with, and the time until the fraction renewAt of its life has
-// passed. That is 0 if there is no leaf, or if its authority has a new signer.
+// passed. That is 0 if there is no leaf, if it lacks its hosts, or if its authority has a new signer.
 func (s *Store) untilRenewal(id mesh.Identity, e *entry, renewAt float64) (leaf *mesh.Leaf, token string, wait time.Duration) {
 	s.mu.Lock()
 	leaf, token = e.leaf, e.token()
 	active := s.signers[id.Authority]
 	s.mu.Unlock()
-	if leaf == nil || !chainsTo(leaf.Chain, active) {
+	if leaf == nil || leaf.LacksHosts != "" || !chainsTo(leaf.Chain, active) {
 		return leaf, token, 0
 	}
 	return leaf, token, time.Until(leaf.NotBefore.Add(time.Duration(renewAt * float64(leaf.NotAfter.Sub(leaf.NotBefore)))))
@@ -213,6 +213,10 @@ func (s *Store) renew(ctx context.Context, id mesh.Identity, e *entry, token str
 		s.problems.Set(id, []catalog.Problem{failure(id, e.leaf, err)})
 		return false
 	}
+	if leaf.LacksHosts != "" {
+		s.makeDoWithoutHosts(id, e, &leaf)
+		return false
+	}
 	s.problems.Set(id, nil)
 	isNew = e.leaf == nil || e.leaf.Chain != leaf.Chain
 	if isNew {
@@ -220,6 +224,20 @@ func (s *Store) renew(ctx context.Context, id mesh.Identity, e *entry, token str
 		s.publish(id, e.leaf)
 	}
 	return isNew
+}
+
+// makeDoWithoutHosts publishes a leaf that lacks its hosts, unless the current one has them and will outlast the next
+// attempts. It is called with the lock held.
+func (s *Store) makeDoWithoutHosts(id mesh.Identity, e *entry, leaf *mesh.Leaf) {
+	p := problem.Error(problem.IngressGateway(id.Service.Name), string(id.Authority),
+		"its certificate cannot be issued with host names: "+leaf.LacksHosts,
+		"let Muster reach the gRPC port of Consul's servers; until then a new certificate has none, and clients that check them refuse it")
+	p.Kind = catalog.ProblemCertificateNotIssued
+	s.problems.Set(id, []catalog.Problem{p})
+	if e.leaf == nil || e.leaf.Chain != leaf.Chain && (e.leaf.LacksHosts != "" || time.Until(e.leaf.NotAfter) < 2*longestPause) {
+		e.leaf = leaf
+		s.publish(id, leaf)
+	}
 }
 
 // failure is the problem of a leaf that cannot be issued. The current one may be nil.

@@ -81,7 +81,7 @@ func (l *laterRoutes) refusalsOf(r *readings, name, domain string) []routing.Mat
 // refuseAmbiguous adds the refusals of ambiguous requests to the rules of a listener's matches, which are in ranked order.
 func (p *planner) refuseAmbiguous(matches []rankedMatch, rulesOf [][]routetable.Rule) {
 	if !slices.ContainsFunc(matches, func(m rankedMatch) bool {
-		return p.isProtected(m.resolvedRoute) || slices.ContainsFunc(m.match, isNegated)
+		return p.isProtected(m.resolvedRoute) || m.owner.registration == nil && slices.ContainsFunc(m.match, isNegated)
 	}) {
 		return
 	}

@@ -36,9 +36,18 @@ func (p *planner) chainOf(r *resolvedRoute, to routing.Destination) *mesh.Chain 
 	return p.Chain(service)
 }
 
-// chainCluster returns the cluster for one resolver of a chain. It leads only into the mesh, where each service decides who may
-// call it. Otherwise whoever may write one service's router could publish any other.
+// chainCluster returns the cluster for one resolver of a chain, on a fleet.
 func (p *planner) chainCluster(r *resolvedRoute, to routing.Destination, chain *mesh.Chain, resolver mesh.Resolver) translate.Cluster {
+	var check catalog.PassiveHealthCheck
+	if r.owner.isIngress {
+		check = p.Ingress(p.fleet.Name).PassiveHealthChecks[mesh.IngressService{Port: r.Port, Name: r.serviceOf(to).Name}]
+	}
+	return p.meshCluster(to, chain, resolver, check)
+}
+
+// meshCluster returns the cluster for one resolver of a chain. It leads only into the mesh, where each service decides who may
+// call it. Otherwise whoever may write one service's router could publish any other.
+func (p *planner) meshCluster(to routing.Destination, chain *mesh.Chain, resolver mesh.Resolver, c catalog.PassiveHealthCheck) translate.Cluster {
 	shape := p.TargetShape(resolver.Target)
 	shape.Protocol, shape.Meshed = cmp.Or(shape.Protocol, chain.Protocol), true
 	cluster := p.ResolvedCluster(resolver, shape, to.Upstream)
@@ -47,10 +56,6 @@ func (p *planner) chainCluster(r *resolvedRoute, to routing.Destination, chain *
 		cluster.Mesh = p.mutualTLS(shape.Identities)
 	}
 	cluster.Target.Variant, cluster.Target.WithHostnames = translate.VariantOf(to.Upstream), cluster.HostIsAddress
-	var c catalog.PassiveHealthCheck
-	if r.owner.isIngress {
-		c = p.Ingress(p.fleet.Name).PassiveHealthChecks[mesh.IngressService{Port: r.Port, Name: r.serviceOf(to).Name}]
-	}
 	if c != (catalog.PassiveHealthCheck{}) {
 		cluster.PassiveHealthCheck = c
 		// As in [translate.VariantOf], the hashed text must stay the same from release to release.
@@ -123,7 +128,11 @@ func (p *planner) chainOutcomes(m rankedMatch, outcome routing.Outcome, match ro
 		return nil
 	}
 	when := slices.Concat(outcome.When, before)
-	outcomes, unfoldErr := routing.Unfold(when, slices.Concat(m.steps, steps))
+	all := slices.Concat(m.steps, steps)
+	if m.owner.registration != nil {
+		all = overlay(m.steps, steps)
+	}
+	outcomes, unfoldErr := routing.Unfold(when, all)
 	if err != nil || len(outcomes) == 0 {
 		outcomes = []routing.Outcome{{When: when, Steps: outcome.Steps, Answer: routing.Answer{Status: http.StatusNotImplemented}}}
 	}

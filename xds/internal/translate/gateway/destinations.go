@@ -17,6 +17,10 @@ import (
 
 // findDestinations gives a route its clusters. A service's route with no destination leads to that service.
 func (p *planner) findDestinations(r *resolvedRoute, to []routing.Destination) error {
+	if r.owner.registration != nil {
+		p.findServices(r)
+		return nil
+	}
 	if len(to) == 0 && !r.owner.isFromConfig() {
 		to = []routing.Destination{{}}
 	}

@@ -21,6 +21,8 @@ type Exposure struct {
 	Backends []merged.Backend
 	// isIngress marks an ingress-gateway entry. Its Service is the fleet's name.
 	isIngress bool
+	// registration is set, beside that, for the routes of a gateway that is registered in Consul.
+	registration *registration
 	// departed marks what is left of a service that has gone: only routes that answer 503.
 	departed bool
 }
@@ -65,6 +67,8 @@ func (e *Exposure) subject(fleetName string) catalog.Subject {
 	switch {
 	case e.isFromConfig():
 		return problem.Gateway(fleetName)
+	case e.registration != nil:
+		return e.registration.name.Subject()
 	case e.isIngress:
 		return problem.IngressGateway(e.Service.Name)
 	}
@@ -113,6 +117,10 @@ func (p *planner) ingress() []*Exposure {
 	entry := p.Ingress(p.fleet.Name)
 	if entry == nil {
 		return nil
+	}
+	if entry.UsesSDS {
+		p.report(problem.Error(problem.IngressGateway(p.fleet.Name), "consul", "TLS.SDS is not supported on a fleet",
+			"give the fleet those certificates; it serves its own"))
 	}
 	name := catalog.ServiceName{Namespace: catalog.DefaultNamespace, Name: p.fleet.Name}
 	return []*Exposure{{Service: name, Source: "consul", Routes: entry.Routes, TCPRoutes: entry.TCPRoutes, isIngress: true}}

@@ -108,7 +108,7 @@ func (r rank) keys() []explain.RankKey {
 	return []explain.RankKey{
 		{Score: int64(r.band), IfLower: band},
 		{Score: r.priority, IfLower: fmt.Sprintf("its priority, %d, is lower", r.priority)},
-		{Score: int64(r.precedence), IfLower: "it comes later among the children of a router"},
+		{Score: int64(r.precedence), IfLower: "it comes later among the children of a router, or in Consul's order of rules"},
 		{Score: int64(r.host), IfLower: "its host is less specific"},
 		{Score: int64(r.hostPatterns), IfLower: "its host is less specific"},
 		{Score: int64(r.path), IfLower: "its path is less specific"},

@@ -195,6 +195,9 @@ func (p *planner) mutualTLS(peers []mesh.Identity) translate.MutualTLS {
 		return p.authorities.MutualTLS("", nil)
 	}
 	ref := translate.FleetLeaf(p.fleet, peers[0].Authority)
+	if p.fleet.Registered != "" {
+		ref = registeredLeaf(p.fleet.Name)
+	}
 	p.leaves[ref.Secret] = ref
 	return p.authorities.MutualTLS(ref.Secret, peers)
 }

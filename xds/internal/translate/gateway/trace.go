@@ -11,6 +11,7 @@ import (
 	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/fleet"
 	"github.com/muster/muster/internal/model/merged"
+	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
 	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
@@ -44,6 +45,9 @@ func (r *resolvedRoute) traced(fleetName, listener string, match routing.Match) 
 			Priority: r.Priority, To: []explain.Target{}, Origin: explain.Origin{Source: r.owner.Source, Tags: r.Tags},
 		},
 	}}
+	if r.owner.registration != nil && !r.isTCP {
+		t.Match = explain.Redacted(slices.DeleteFunc(slices.Clone(match), mesh.IsNoOtherPort)).String()
+	}
 	if r.isUDP {
 		t.Match = cmp.Or(strings.Join(lists.Map(match, routing.Condition.String), " and "), "any datagram")
 	} else if r.isTCP {

@@ -135,6 +135,10 @@ func holdsForAll(c routing.Condition) bool {
 
 // reportUnreachable reports the routes of a listener that can never win. The matches are in ranked order.
 func (p *planner) reportUnreachable(l *listenerPlan, matches []rankedMatch) {
+	// Consul settles the order of a registered gateway's routes, and they have no priority to change.
+	if len(matches) > 0 && matches[0].owner.registration != nil {
+		return
+	}
 	// Where only specificity decides, the narrower of two routes comes first.
 	if !slices.ContainsFunc(matches, func(m rankedMatch) bool {
 		return m.Priority != 0 || m.byPriorityAlone || m.owner.namespace() != matches[0].owner.namespace() ||

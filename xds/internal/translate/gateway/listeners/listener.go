@@ -45,6 +45,8 @@ type Spec struct {
 	ServerMaySpeakFirst bool
 	// TLS is what an ingress-gateway entry asks of the port.
 	TLS mesh.TLSParameters
+	// Registered is nil for a listener of a fleet.
+	Registered *Registered
 	// TCPRoutes are tried in order, and before HTTPS.
 	TCPRoutes        []TCPRoute
 	AccessLog        fleet.AccessLog
@@ -100,6 +102,9 @@ func (l Spec) Encode() (*resource.Resource, error) {
 	// Only the ports that the operator chose may be shared with a second Envoy on the host.
 	if l.OpenedByTags {
 		listener.EnableReusePort = wrapperspb.Bool(false)
+	}
+	if l.Registered != nil {
+		listener.AdditionalAddresses = l.Registered.additionalAddresses(l.Address.Port())
 	}
 	l.addListenerFilters(listener)
 	needs := resource.Needs{BindsOnce: l.BindsOnce}

@@ -39,6 +39,9 @@ const (
 )
 
 func (l Spec) connectionManager(c connections) (*hcmv3.HttpConnectionManager, error) {
+	if l.Registered != nil {
+		return l.registeredManager(), nil
+	}
 	manager := filterchain.ConnectionManager(l.Name, l.Address, l.HTTP)
 	manager.HttpFilters = gatewayFilters
 	if c.handshake != nil && c.handshake.ClientAuth.Asks() {

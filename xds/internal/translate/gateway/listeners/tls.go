@@ -123,6 +123,9 @@ func (l Spec) endTLS(chain *listenerv3.FilterChain, certificates []string, h Han
 		common.TlsCertificateSdsSecretConfigs = append(common.TlsCertificateSdsSecretConfigs,
 			&tlsv3.SdsSecretConfig{Name: translate.CertificateSecret(name), SdsConfig: envoyconf.PatientADS()})
 	}
+	if l.Registered != nil {
+		l.Registered.setCertificates(common)
+	}
 	context := &tlsv3.DownstreamTlsContext{CommonTlsContext: common}
 	switch {
 	case h.ClientAuth.Verifies():

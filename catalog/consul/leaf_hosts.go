@@ -1,0 +1,182 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/muster/muster/internal/model/mesh"
+)
+
+// An ingress gateway with TLS serves a leaf that has host names. The HTTP API gives none with those, so Muster has one
+// of Consul's servers sign a request for it over gRPC.
+
+// signMethod takes the request, as PEM, in field 1 of its message, and answers with the chain in field 2.
+const (
+	signMethod     = "/hashicorp.consul.connectca.ConnectCAService/Sign"
+	signChainField = 2
+)
+
+// signTimeout is for one server, so that there is time to try the others.
+const signTimeout = 3 * time.Second
+
+// signWithHosts returns a new leaf for a SPIFFE name and some [mesh.Identity.Hosts].
+func (c *client) signWithHosts(ctx context.Context, token string, id *url.URL, hosts []string) (mesh.Leaf, error) {
+	datacenter := strings.Split(id.Path, "/")[4] // The caller has checked that it is /ns/default/dc/DC/svc/NAME.
+	servers, err := c.signingServers(ctx, datacenter)
+	if err != nil {
+		return mesh.Leaf{}, err
+	}
+	request, key, err := certificateRequest(id, c.withDomains(ctx, hosts, datacenter))
+	if err != nil {
+		return mesh.Leaf{}, err
+	}
+	err = errors.New("none of Consul's servers has a gRPC port with TLS")
+	for _, server := range servers {
+		var chain string
+		if chain, err = server.sign(ctx, token, request); err != nil {
+			continue
+		}
+		pair, unusable := tls.X509KeyPair([]byte(chain), key)
+		if unusable != nil {
+			return mesh.Leaf{}, fmt.Errorf("%s answered with no usable certificate", server.address)
+		}
+		return mesh.Leaf{Chain: chain, Key: string(key), NotBefore: pair.Leaf.NotBefore, NotAfter: pair.Leaf.NotAfter}, nil
+	}
+	return mesh.Leaf{}, err
+}
+
+// withDomains spells out the hosts that end in a dot under each DNS domain of Consul's, with and without the datacenter. A token
+// that lacks agent:read is taken to be in the default domain.
+func (c *client) withDomains(ctx context.Context, hosts []string, datacenter string) (names []string) {
+	agent, _, _ := get[struct {
+		DebugConfig struct{ DNSDomain, DNSAltDomain string }
+	}](ctx, c, "agent/self", 0)
+	domains := []string{cmp.Or(agent.DebugConfig.DNSDomain, "consul.")}
+	if other := agent.DebugConfig.DNSAltDomain; other != "" {
+		domains = append(domains, other)
+	}
+	for _, host := range hosts {
+		if !strings.HasSuffix(host, ".") {
+			names = append(names, host)
+			continue
+		}
+		for _, domain := range domains {
+			domain = strings.TrimSuffix(domain, ".")
+			names = append(names, host+domain, host+datacenter+"."+domain)
+		}
+	}
+	return names
+}
+
+// certificateRequest returns a request for a leaf, and its new key. Both are PEM.
+func certificateRequest(id *url.URL, hosts []string) (request string, key []byte, err error) {
+	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return "", nil, err
+	}
+	requestDER, requestErr := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{URIs: []*url.URL{id}, DNSNames: hosts}, private)
+	keyDER, keyErr := x509.MarshalECPrivateKey(private)
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: requestDER})),
+		pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER}), cmp.Or(requestErr, keyErr)
+}
+
+// signingServer is the gRPC port of one of Consul's servers.
+type signingServer struct {
+	address  string
+	security credentials.TransportCredentials
+}
+
+// signingServers lists the gRPC ports to which a token may be sent: those with TLS, and then those without on loopback. Their hosts are
+// Raft's, since anyone who may write the service "consul" could register another.
+func (c *client) signingServers(ctx context.Context, datacenter string) (servers []signingServer, err error) {
+	peers, _, peersErr := get[[]netip.AddrPort](ctx, c, "status/peers", 0)
+	registered, _, catalogErr := get[[]wireEntry](ctx, c, "health/service/consul", 0)
+	roots, _, rootsErr := get[api.CARootList](ctx, c, "agent/connect/ca/roots", 0)
+	if err := cmp.Or(peersErr, catalogErr, rootsErr); err != nil {
+		return nil, err
+	}
+	var plain []signingServer
+	for _, entry := range registered {
+		ip, _ := netip.ParseAddr(entry.Node.Address) // A host name is none of the peers.
+		if !slices.ContainsFunc(peers, func(peer netip.AddrPort) bool { return peer.Addr() == ip }) {
+			continue
+		}
+		if port := entry.Service.Meta["grpc_tls_port"]; port != "" {
+			servers = append(servers, signingServer{net.JoinHostPort(ip.String(), port), credentials.NewTLS(c.serverTLS(roots, datacenter))})
+		}
+		if port := entry.Service.Meta["grpc_port"]; port != "" && ip.IsLoopback() {
+			plain = append(plain, signingServer{net.JoinHostPort(ip.String(), port), insecure.NewCredentials()})
+		}
+	}
+	return append(servers, plain...), nil
+}
+
+// serverTLS returns the settings that accept only one of Consul's servers. That has the operator's certificate, from the authority
+// that Muster trusts for HTTPS, or else one that it has given itself from the Connect CA.
+func (c *client) serverTLS(roots api.CARootList, datacenter string) *tls.Config {
+	config := c.config.Transport.TLSClientConfig.Clone()
+	operators := x509.VerifyOptions{Roots: config.RootCAs, DNSName: cmp.Or(config.ServerName, "server."+datacenter+".consul")}
+	connect := x509.VerifyOptions{Roots: x509.NewCertPool()}
+	for _, root := range withoutNulls(roots.Roots) {
+		connect.Roots.AppendCertsFromPEM([]byte(root.RootCertPEM))
+	}
+	serverID := "spiffe://" + roots.TrustDomain + "/agent/server/dc/" + datacenter
+	config.InsecureSkipVerify, config.NextProtos = true, nil
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		leaf, options := state.PeerCertificates[0], operators
+		if len(leaf.URIs) == 1 && leaf.URIs[0].String() == serverID {
+			options = connect
+		}
+		options.Intermediates = x509.NewCertPool()
+		for _, intermediate := range state.PeerCertificates[1:] {
+			options.Intermediates.AddCert(intermediate)
+		}
+		_, err := leaf.Verify(options)
+		return err
+	}
+	return config
+}
+
+// sign has the server sign a request, and returns the chain. Both are PEM.
+func (s signingServer) sign(ctx context.Context, token, request string) (chain string, err error) {
+	connection, err := grpc.NewClient("passthrough:///"+s.address, grpc.WithTransportCredentials(s.security), grpc.WithNoProxy())
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = connection.Close() }()
+	ctx, cancel := context.WithTimeout(metadata.AppendToOutgoingContext(ctx, "x-consul-token", token), signTimeout)
+	defer cancel()
+	// Consul's message types may not be linked, so the answer is read as unknown fields.
+	var answer emptypb.Empty
+	if err := connection.Invoke(ctx, signMethod, wrapperspb.String(request), &answer); err != nil {
+		return "", fmt.Errorf("%s: %w", s.address, err)
+	}
+	fields := answer.ProtoReflect().GetUnknown()
+	if number, kind, length := protowire.ConsumeTag(fields); number == signChainField && kind == protowire.BytesType {
+		chain, _ = protowire.ConsumeString(fields[length:])
+	}
+	return chain, nil
+}
