@@ -317,7 +317,6 @@ func TestLaterEntriesAreAppliedOrListed(t *testing.T) {
 	})
 
 	t.Run("what is not applied", func(t *testing.T) {
-		p.write(t, api.APIGateway, "front", `"Listeners":[{"Name":"web","Port":8443,"Protocol":"http"}]`)
 		p.write(t, api.ExportedServices, "default", `"Services":[{"Name":"api","Consumers":[{"Peer":"east"}]}]`)
 		p.write(t, api.ServiceResolver, "db", `"Redirect":{"Datacenter":"dc2"}`)
 		p.write(t, api.ServiceDefaults, "api", `"Protocol":"http","BalanceInboundConnections":"exact_balance"`)
@@ -326,7 +325,7 @@ func TestLaterEntriesAreAppliedOrListed(t *testing.T) {
 		proxy.MeshGateway.Mode = api.MeshGatewayModeLocal
 		p.Register(t, withSidecar("far", rig.StartBackend(t, "far-1"), rig.FreePort(t), proxy))
 		p.server.AwaitProblem(t, "far", "no mesh gateway is registered")
-		p.expectListed(t, "Errors", "api-gateway front", "exporting service api", "no mesh gateway is registered")
+		p.expectListed(t, "Errors", "exporting service api", "no mesh gateway is registered")
 		p.expectListed(t, "Warnings", "AccessLogs is not supported")
 		p.call("/").AwaitStatus(t, http.StatusOK)
 	})

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"log"
 	"maps"
@@ -37,8 +38,14 @@ type laterConsul struct {
 
 func startLaterConsul(t *testing.T) *laterConsul {
 	t.Helper()
+	return asLaterConsul(t, rig.StartConsul(t, rig.ConsulOptions{}))
+}
+
+// asLaterConsul starts the relay for a running agent. Entries are listed whatever the token.
+func asLaterConsul(t *testing.T, consul *rig.Consul) *laterConsul {
+	t.Helper()
 	c := &laterConsul{
-		Consul:  rig.StartConsul(t, rig.ConsulOptions{}),
+		Consul:  consul,
 		version: 1, changed: make(chan struct{}), refused: map[string]map[string]json.RawMessage{}, chains: map[string]string{},
 	}
 	agent := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: c.Addr})
@@ -90,6 +97,16 @@ func (c *laterConsul) write(t *testing.T, kind, name, fields string) {
 		var err error
 		c.refused[kind][name], err = json.Marshal(entry)
 		rig.Check(t, err)
+	})
+}
+
+// keep lists an entry without giving it to the agent, which would act on it.
+func (c *laterConsul) keep(kind, name, fields string) {
+	c.edit(func() {
+		if c.refused[kind] == nil {
+			c.refused[kind] = map[string]json.RawMessage{}
+		}
+		c.refused[kind][name] = fmt.Appendf(nil, `{"Kind": %q, "Name": %q, %s}`, kind, name, fields)
 	})
 }
 

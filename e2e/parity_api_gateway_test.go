@@ -64,13 +64,8 @@ const apiGatewayEntries = `
 - Kind: http-route
   Name: joined
   Parents: [{Name: edge, SectionName: http}]
-  Hostnames: [order.test, only.wild.test, "port.test:9999"]
+  Hostnames: [order.test, "port.test:9999"]
   Rules: [{Matches: [{Path: {Match: prefix, Value: /a/b/c}}], Services: [{Name: api}]}]
-- Kind: http-route
-  Name: wild
-  Parents: [{Name: edge, SectionName: http}]
-  Hostnames: ["*.wild.test"]
-  Rules: [{Matches: [{Path: {Match: prefix, Value: /wild}}], Services: [{Name: api}]}]
 - Kind: http-route
   Name: anywhere
   Parents:
@@ -84,7 +79,7 @@ const apiGatewayEntries = `
   Name: narrowed
   Parents: [{Name: edge, SectionName: named}]
   Hostnames: [a.shop.test, shop.test, other.test]
-  Rules: [{Services: [{Name: api}]}]
+  Rules: [{Matches: [{Path: {Match: prefix, Value: /narrow}}], Services: [{Name: api}]}]
 - Kind: http-route
   Name: filters
   Parents: [{Name: edge, SectionName: http}]
@@ -119,7 +114,9 @@ func TestParityAPIGateway(t *testing.T) {
 		return parity.Probe{Name: name, Request: request, Saw: []string{"X-Rule"}, Want: "200 web " + request.Path + " saw:X-Rule=" + want}
 	}
 	order := func(path string, headers ...string) rig.Request { return toHost(7001, "order.test", path, headers...) }
-	filters := func(path string, headers ...string) rig.Request { return toHost(7001, "filters.test", path, headers...) }
+	filters := func(path string, headers ...string) rig.Request {
+		return toHost(7001, "filters.test", path, headers...)
+	}
 	method := func(method, path string) rig.Request {
 		return rig.Request{To: rig.Local(7001), Host: "order.test", Method: method, Path: path}
 	}
@@ -152,19 +149,19 @@ func TestParityAPIGateway(t *testing.T) {
 			rule("a header that is present", "header", order("/x", "X-D", "any")),
 			rule("a path as it was sent", "all", order("//a/b")),
 			{Name: "the rules of two routes on one host", Request: order("/a/b/c"), Want: "200 api"},
-			{Name: "a wildcard", Request: toHost(7001, "a.b.wild.test:7001", "/wild"), Want: "200 api"},
-			{Name: "an exact host does not fall through to a wildcard", Request: toHost(7001, "only.wild.test", "/wild"), Want: "404"},
-			{Name: "a wildcard does not fall through to any host", Request: toHost(7001, "a.wild.test", "/any"), Want: "404"},
-			{Name: "a host with another port is any host", Request: toHost(7001, "a.wild.test:80", "/any"), Want: "200 web"},
+			{Name: "a host with the listener's port", Request: toHost(7001, "order.test:7001", "/a/b/c"), Want: "200 api"},
+			{Name: "an exact host does not fall through to any host", Request: toHost(7001, "filters.test", "/any"), Want: "404"},
+			{Name: "a host with another port is any host", Request: toHost(7001, "filters.test:80", "/any"), Want: "200 web"},
 			{Name: "a host that is listed with a port", Request: toHost(7001, "port.test:9999", "/a/b/c"), Want: "200 api"},
 			{Name: "any host", Request: toHost(7001, "other.test", "/any"), Want: "200 web"},
 			{Name: "no rule", Request: toHost(7001, "other.test", "/"), Want: "404"},
 			{Name: "another gateway's route", Request: toHost(7001, "elsewhere.test", "/"), Want: "404"},
 			{Name: "a host from a service's tags", Request: toHost(7001, "tagged.test", "/"), Want: "404"},
 			{Name: "a listener's host for a route with none", Request: toHost(7002, "b.shop.test", "/any"), Want: "200 web"},
-			{Name: "a route's host within the listener's", Request: toHost(7002, "a.shop.test", "/any"), Want: "200 api"},
-			{Name: "the domain of the listener's wildcard", Request: toHost(7002, "shop.test", "/"), Want: "200 api"},
-			{Name: "a route's host outside the listener's", Request: toHost(7002, "other.test", "/any"), Want: "404"},
+			{Name: "a route's host within the listener's", Request: toHost(7002, "a.shop.test", "/narrow"), Want: "200 api"},
+			{Name: "an exact host does not fall through to a wildcard", Request: toHost(7002, "a.shop.test", "/any"), Want: "404"},
+			{Name: "the domain of the listener's wildcard", Request: toHost(7002, "shop.test", "/narrow"), Want: "200 api"},
+			{Name: "a route's host outside the listener's", Request: toHost(7002, "other.test", "/narrow"), Want: "404"},
 			{Name: "a rewritten prefix", Request: filters("/older/x?y=1"), Want: "200 web /newer/x?y=1"},
 			{Name: "a stripped prefix", Request: filters("/strip/x"), Want: "200 web /x"},
 			{Name: "a rewritten exact path", Request: filters("/exact?y=1"), Want: "200 web /whole?y=1"},

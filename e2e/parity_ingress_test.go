@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -17,6 +18,7 @@ import (
 
 	"github.com/muster/muster/e2e/internal/parity"
 	"github.com/muster/muster/e2e/internal/rig"
+	"github.com/muster/muster/internal/lists"
 )
 
 // toHost is a request to a port of 127.0.0.1. The headers are names and values in turn.
@@ -55,6 +57,17 @@ func negotiated(port int) func(*parity.World) string {
 		defer func() { _ = connection.Close() }()
 		return "ALPN " + connection.(*tls.Conn).ConnectionState().NegotiatedProtocol
 	}
+}
+
+var chosenLimit = regexp.MustCompile(`"(max_connections|max_pending_requests|max_requests|consecutive_5xx)": (4\d|50)\b`)
+
+// chosenLimits observes the settings of the gateway's clusters that have a value from 40 to 50, as only those of the entry do.
+func chosenLimits(w *parity.World) string {
+	var found []string
+	for _, match := range chosenLimit.FindAllStringSubmatch(w.Envoy("edge").Admin(w.T, "/config_dump?resource=dynamic_active_clusters"), -1) {
+		found = append(found, match[1]+"="+match[2])
+	}
+	return strings.Join(lists.SortedSet(found), " ")
 }
 
 // secretServer is an operator's SDS server, which has certificates by name.
@@ -140,16 +153,16 @@ const ingressEntries = `
   Sources: [{Name: edge, Permissions: [{Action: deny, HTTP: {PathPrefix: /admin}}, {Action: allow, HTTP: {PathPrefix: /}}]}]
 - Kind: ingress-gateway
   Name: edge
-  Defaults: {MaxConnections: 40, MaxPendingRequests: 41, PassiveHealthCheck: {MaxFailures: 50}}
+  Defaults: {PassiveHealthCheck: {MaxFailures: 50}}
   Listeners:
     - Port: 7001
       Protocol: http
       Services:
         - {Name: web, Hosts: [www.shop.test, "web.test:9999"]}
-        - {Name: api, Hosts: ["*.shop.test", "web.test:9998"], MaxConnections: 42}
+        - {Name: api, Hosts: ["*.shop.test", "web.test:9998"]}
         - {Name: both, Hosts: ["*.eu.shop.test"]}
         - {Name: absent}
-        - {Name: nothing}
+        - {Name: nothing, MaxConnections: 41, MaxPendingRequests: 42, MaxConcurrentRequests: 43, PassiveHealthCheck: {MaxFailures: 44}}
         - Name: shop
           Hosts: [shop.test]
           RequestHeaders: {Set: {X-Set: ingress}, Add: {X-Added: ingress}, Remove: [X-Removed, X-Secret]}
@@ -198,6 +211,7 @@ func TestParityIngressGateway(t *testing.T) {
 			{Name: "the default host, to a failover", Request: toHost(7001, "absent.ingress.dc1.consul:1234", "/"), Want: "200 api"},
 			{Name: "no default host beside listed ones", Request: toHost(7001, "web.ingress.consul", "/"), Want: "404"},
 			{Name: "a service with no instance", Request: toHost(7001, "nothing.ingress.consul", "/"), Want: "503"},
+			{Name: "limits and passive health checks", Observe: chosenLimits, Want: "consecutive_5xx=44 consecutive_5xx=50 max_connections=41"},
 			{Name: "a host from a service's tags", Request: toHost(7001, "tagged.test", "/"), Want: "404"},
 			{Name: "a host from the gateway's tags", Request: toHost(7001, "gateway.test", "/"), Want: "404"},
 			{Name: "a port from a service's tags", Request: local(7099), Want: "refused"},

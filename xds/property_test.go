@@ -30,6 +30,9 @@ func (c randomCatalog) change(t *rapid.T) merged.Change {
 	if c[named("web")] == nil || rapid.Bool().Draw(t, "new upstreams") {
 		changed[named("web")] = web(rapid.SliceOfN(backendNames, 0, 3).Draw(t, "upstreams")...)
 	}
+	if c[named("front")] == nil || rapid.Bool().Draw(t, "new addresses") {
+		changed[named("front")] = drawRegisteredGateway(t)
+	}
 	for _, name := range rapid.SliceOfN(backendNames, 0, 3).Draw(t, "services") {
 		changed[named(name)] = drawBackend(t, name)
 	}
@@ -93,6 +96,7 @@ func drawTraffic(t *rapid.T) *mesh.Traffic {
 			To: []routing.Destination{{Service: named(backendNames.Draw(t, "ingress"))}},
 		}}}}
 	}
+	traffic.Gateways = drawGatewayEntries(t)
 	return traffic
 }
 
@@ -101,7 +105,7 @@ func TestChangesEndInTheSameBytesAsABuildFromNothing(t *testing.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			f, services := start(t, rapid.Bool().Draw(t, "delta")), randomCatalog{}
 			f.Apply(services.change(t))
-			proxies := []*envoyModel{f.synced(edge), f.synced(webProxy)}
+			proxies := []*envoyModel{f.synced(edge), f.synced(webProxy), f.synced(frontProxy)}
 			var last merged.Change
 			for range rapid.IntRange(1, 8).Draw(t, "changes") {
 				last = services.change(t)

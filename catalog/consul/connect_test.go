@@ -90,10 +90,9 @@ func TestUnknownValuesOfTheMeshEntryAreTakenStrictly(t *testing.T) {
 func TestKindsThatAreNotServedAreReported(t *testing.T) {
 	t.Parallel()
 	followTraffic(t, map[string]string{
-		"config/" + api.APIGateway:       `[{"Name":"front","Listeners":[{"Port":1,"TLS":{"Certificates":[{"Name":"c"}]}}],"Status":{"Conditions":[{}]}}]`,
 		"config/" + api.ExportedServices: `[{"Name":"default","Services":[{"Name":"api","Consumers":[{"Peer":"p"}]}]}]`,
 		"config/" + api.SamenessGroup:    `[{"Name":"all","DefaultForFailover":true,"Members":[{"Peer":"p"}]},{"Name":"unused","Members":[{"Peer":"p"}]}]`,
-	}, func(*fakeConsul) {}).awaitProblems("api-gateway front", "exporting service api", "sameness-group all: DefaultForFailover")
+	}, func(*fakeConsul) {}).awaitProblems("exporting service api", "sameness-group all: DefaultForFailover")
 }
 
 func TestOnlyANewAgentOnIPv6DefaultsToItsLoopback(t *testing.T) {

@@ -210,7 +210,7 @@ func TestChainOfALaterConsul(t *testing.T) {
 	f.awaitProblems("route 1:", "route 2:", "cluster peering", "Enterprise")
 	api := mesh.Target{Service: serviceName("api")}
 	want := &mesh.Traffic{
-		Ingresses:    map[string]*mesh.Ingress{},
+		Ingresses: map[string]*mesh.Ingress{}, Gateways: map[mesh.GatewayName]*mesh.Gateway{},
 		Failovers:    map[mesh.Target][]mesh.Target{api: {{Service: serviceIn("api", "dc3", "dc1")}, {Service: serviceName("external")}}},
 		GatewayModes: map[string]catalog.MeshGatewayMode{}, Subsets: map[catalog.ServiceName][]string{},
 		Chains: map[catalog.ServiceName]*mesh.Chain{api.Service: {
