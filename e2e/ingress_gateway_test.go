@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/muster/muster/e2e/internal/rig"
+	"github.com/muster/muster/internal/lists"
 )
 
 // apiGatewaySite is two API gateways, edge and other, before one service. Its entries are those of a later Consul than any
@@ -29,6 +29,7 @@ type apiGatewaySite struct {
 	files        *rig.Certificates
 	plain, tls   int
 	edge, other  *rig.Envoy
+	othersPort   int
 	othersToken  string
 	inlineSecret string
 }
@@ -44,26 +45,27 @@ func startAPIGatewaySite(t *testing.T) *apiGatewaySite {
 	t.Helper()
 	s := &apiGatewaySite{
 		laterConsul: asLaterConsul(t, rig.StartConsul(t, rig.ConsulOptions{ACL: true})), stateDir: t.TempDir(),
-		files: rig.NewCertificates(t, "files.test"), plain: rig.FreePort(t), tls: rig.FreePort(t),
+		files: rig.NewCertificates(t, "files.test"), plain: rig.FreePort(t), tls: rig.FreePort(t), othersPort: rig.FreePort(t),
 	}
 	s.renew(t)
 	s.keep(api.FileSystemCertificate, "files", fmt.Sprintf(`"Certificate": %q, "PrivateKey": %q`, s.files.CertFile, s.files.KeyFile))
 	s.keep(api.HTTPRoute, "shop", laterRules)
 	s.keep(api.APIGateway, "edge", fmt.Sprintf(`"Listeners": [{"Name": "plain", "Port": %d, "Protocol": "http", "MaxRequestHeadersKB": 4},
 		{"Name": "tls", "Port": %d, "Protocol": "http", "TLS": {"Certificates": [{"Name": "shop"}, {"Kind": "file-system-certificate", "Name": "files"}]}}]`, s.plain, s.tls))
-	s.keep(api.APIGateway, "other", fmt.Sprintf(`"Listeners": [{"Name": "plain", "Port": %d, "Protocol": "http"}]`, rig.FreePort(t)))
+	s.keep(api.APIGateway, "other", fmt.Sprintf(`"Listeners": [{"Name": "plain", "Port": %d, "Protocol": "http"}]`, s.othersPort))
 	const shop = `"Routes": [{"Kind": "http-route", "Name": "shop"}]`
 	for _, name := range []string{"edge", "other"} {
 		s.keep("bound-api-gateway", name, `"Listeners": [{"Name": "plain", `+shop+`}, {"Name": "tls", `+shop+`}]`)
 		s.Register(t, api.AgentServiceRegistration{Kind: api.ServiceKindAPIGateway, Name: name, Address: "127.0.0.1", Port: rig.FreePort(t)})
 	}
-	s.app = rig.StartTLSBackend(t, "web-1", leafOf(t, s.Consul, "web"))
-	web := rig.Registration("web", s.app)
-	web.Connect = &api.AgentServiceConnect{Native: true}
-	s.Register(t, web)
+	s.app = rig.StartBackend(t, "web-1")
+	s.write(t, api.ServiceDefaults, "web", `"Protocol": "http"`)
+	s.Register(t, withSidecar("web", s.app, rig.FreePort(t), calling()))
+	intend(t, s.Consul, "edge", "web", "allow")
 
 	own := rig.WriteFile(t, "token", s.NewToken(t, "muster", documentedPolicy(t, "Consul, for Muster")).SecretID)
 	s.server = rig.Serve(t, "--consul", s.relay, "--consul-token-file", own, "--state-dir", s.stateDir, "--verbosity", "debug")
+	s.server.StartEnvoy(t, rig.Delta, "--sidecar-for", "web-1", "--token-file", rig.WriteFile(t, "token", sidecarToken(t, s.Consul, "web").SecretID))
 	s.othersToken = rig.WriteFile(t, "token", sidecarToken(t, s.Consul, "other").SecretID)
 	s.edge = s.server.StartEnvoy(t, rig.Delta, "--proxy-id", "edge", "--token-file", rig.WriteFile(t, "token", sidecarToken(t, s.Consul, "edge").SecretID))
 	s.other = s.server.RunEnvoy(t, rig.Delta, "--proxy-id", "other", "--token-file", s.othersToken)
@@ -96,7 +98,7 @@ func (s *apiGatewaySite) https(t *testing.T, host string) rig.Request {
 
 func TestAnAPIGatewayOfALaterConsul(t *testing.T) {
 	t.Parallel()
-	s := startAPIGatewaySite(t)
+	s, whole := startAPIGatewaySite(t), t
 	call := func(path string, headers ...string) rig.Request {
 		return toHost(s.plain, "shop.test", path, headers...)
 	}
@@ -116,7 +118,7 @@ func TestAnAPIGatewayOfALaterConsul(t *testing.T) {
 	})
 
 	t.Run("a rule with JWT refuses, however its path is spelt", func(t *testing.T) {
-		for _, path := range []string{"/admin", "/admin/users", "/%61dmin", "//admin", "/x/../admin"} {
+		for _, path := range []string{"/admin", "/admin/users", "/%61dmin", "//admin", "/x/../admin", "/x/..;/admin", "/x/..%2Fadmin"} {
 			if response, err := call(path).Try(); err != nil || response.Backend() != "" {
 				t.Errorf("%s has the status %d from %q, and the error %v", path, response.Status, response.Backend(), err)
 			}
@@ -127,16 +129,12 @@ func TestAnAPIGatewayOfALaterConsul(t *testing.T) {
 	t.Run("explain, status and the page", func(t *testing.T) {
 		address := fmt.Sprint("http://shop.test:", s.plain)
 		expectSummary(t, s.server, address+"/admin", "403")
-		expectSummary(t, s.server, address+"/items", "no intention is about the caller")
-		intend(t, s.Consul, "edge", "web", "allow")
-		rig.Await(t, "explain to follow the intention", func() error {
-			if said := askWhy(t, s.server, url.Values{"q": {address + "/items"}}); !said.Flows {
-				return fmt.Errorf("it says %q", said.Summary)
-			}
-			return nil
-		})
-		if kinds := s.server.AwaitSynced(t, 2); kinds[0].Kind != "api-gateway" || kinds[1].Kind != "api-gateway" {
-			t.Errorf("the proxies are %+v", kinds)
+		expectSummary(t, s.server, address+"/items", "goes to web")
+		expectSummary(t, s.server, fmt.Sprint("https://shop.test:", s.tls), "goes to web")
+		expectSummary(t, s.server, fmt.Sprint("http://shop.test:", s.othersPort), "no intention is about the caller")
+		toHost(s.othersPort, "shop.test", "/").Expect(t, http.StatusForbidden)
+		if proxy := lists.Find(s.server.AwaitSynced(t, 3), func(p rig.Proxy) bool { return p.ID == "edge" }); proxy.Kind != "api-gateway" {
+			t.Errorf("the gateway is served as %+v", proxy)
 		}
 		if page := (rig.Request{To: s.server.AdminAddr, Path: "/?view=routes"}).Expect(t, http.StatusOK).Body; !strings.Contains(page, "rule 2 of http-route shop") {
 			t.Errorf("the page lacks the route: %s", page)
@@ -146,7 +144,8 @@ func TestAnAPIGatewayOfALaterConsul(t *testing.T) {
 	t.Run("certificates", func(t *testing.T) {
 		s.https(t, "files.test").Expect(t, http.StatusOK)
 		held := s.https(t, "shop.test").Hold(t)
-		s.renew(t)
+		held.Expect(t, "web-1")
+		s.renew(whole)
 		s.https(t, "shop.test").AwaitStatus(t, http.StatusOK)
 		held.Expect(t, "web-1")
 		if drained := s.edge.Sum(t, `^listener_manager\.listener_(modified|in_place_updated)$`); drained != 0 {
@@ -216,7 +215,9 @@ job "edge" {
               service {
                 name  = "web"
                 hosts = ["shop.test"]
-                request_headers { set = { X-Through = "nomad" } }
+                request_headers {
+                  set { X-Through = "nomad" }
+                }
               }
             }
           }

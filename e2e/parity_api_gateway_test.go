@@ -11,7 +11,7 @@ import (
 
 const apiGatewayServices = `
 - {Kind: api-gateway, Name: edge, Port: 7000}
-- {Name: web, Port: 8001, Tags: [muster.route=tagged.test], Connect: {SidecarService: {Port: 21001}}}
+- {Name: web, Port: 8001, Tags: [muster.host=tagged.test], Connect: {SidecarService: {Port: 21001}}}
 - {Name: api, Port: 8002, Connect: {SidecarService: {Port: 21002}}}
 - {Name: db, Port: 8003, Connect: {SidecarService: {Port: 21003}}}`
 

@@ -115,7 +115,7 @@ const ingressServices = `
   Name: edge
   Address: 127.0.0.1
   Port: 7000
-  Tags: [muster.route=gateway.test]
+  Tags: [muster.host=gateway.test]
   Proxy:
     Config:
       envoy_gateway_bind_addresses: {second: {Address: 127.0.0.2, Port: 1}}
@@ -124,7 +124,7 @@ const ingressServices = `
           "@type": "type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions", "explicit_http_config": {"http2_protocol_options": {}}}},
         "load_assignment": {"cluster_name": "vault", "endpoints": [{"lb_endpoints": [
           {"endpoint": {"address": {"socket_address": {"address": "127.0.0.1", "port_value": 7200}}}}]}]}}'
-- {Name: web, Port: 8001, Tags: [muster.route=tagged.test, muster.tcp=7099], Connect: {SidecarService: {Port: 21001}}}
+- {Name: web, Port: 8001, Tags: [muster.host=tagged.test, muster.tcp_port=7099], Connect: {SidecarService: {Port: 21001}}}
 - {Name: api, Port: 8002, Connect: {SidecarService: {Port: 21002}}}
 - {Name: db, Port: 8003, Connect: {SidecarService: {Port: 21003}}}`
 
@@ -193,8 +193,10 @@ func TestParityIngressGateway(t *testing.T) {
 			t.Helper()
 			startSecretServer(t, 7200, map[string]*rig.Certificates{"site": rig.NewCertificates(t, "site.test"), "api": rig.NewCertificates(t, "api.test")})
 		},
+		// A fleet of the same name takes the routes of tags.
+		Flags: []string{"--gateway", "edge=127.0.0.1:7098"},
 		Proxies: []parity.Proxy{
-			{ID: "edge", Gateway: "ingress", Flags: []string{"--allow-envoy-json"}},
+			{ID: "edge", Gateway: "ingress", Flags: []string{"--allow-envoy-json"}, ReadsCatalog: true},
 			{ID: "web-sidecar-proxy", Far: true}, {ID: "api-sidecar-proxy", Far: true}, {ID: "db-sidecar-proxy", Far: true},
 		},
 		Probes: []parity.Probe{

@@ -26,22 +26,23 @@ var (
 	trailingDot  = regexp.MustCompile(`\.(:\d*)?$`)
 )
 
-// receive does to a request what a gateway's listener does before it looks for a route. That of a gateway which is
-// registered in Consul leaves it as it was sent.
-func (l Listener) receive(m *message, asSent bool) *Stop {
+// receive does to a request what a gateway's listener does before it looks for a route.
+func (l Listener) receive(m *message) *Stop {
 	for _, name := range slices.Sorted(maps.Keys(m.Headers)) {
 		if l.HTTP.Refuses(routing.StrictUnderscores) && strings.Contains(name, "_") {
 			return badRequest(fmt.Sprintf("the name of header %q has an underscore, and the listener is strict about those", name))
 		}
 	}
-	if strings.Contains(m.Path, "%00") && !asSent {
+	if strings.Contains(m.Path, "%00") && !l.KeepsSpelling {
 		return badRequest("its path has an escaped NUL")
 	}
 	if l.HTTP.Refuses(routing.StrictEscapedSlashes) && escapedSlash.MatchString(m.Path) {
 		return badRequest("its path has an escaped slash, and the listener is strict about those")
 	}
-	if !asSent {
+	if !l.KeepsForwarded {
 		l.setForwarded(m)
+	}
+	if !l.KeepsSpelling {
 		m.Authority, m.Path = trailingDot.ReplaceAllString(m.Authority, "$1"), normalPath(m.Path)
 	}
 	return nil

@@ -189,13 +189,13 @@ func (t *trace) enterHTTP(sent *message) *Stop {
 	t.noteHandshake(handshake)
 	t.message.handshake = handshake.Label
 	t.dependsOnClient = t.dependsOnClient || len(t.at.TrustedProxies) > 0 && slices.ContainsFunc(routing.ForwardedHeaders, t.message.has)
-	if stop := t.at.receive(t.message, t.at.fleet.Registered != ""); stop != nil {
+	if stop := t.at.receive(t.message); stop != nil {
 		return stop
 	}
 	if t.message.Path != sent.Path {
 		t.noteArrival("Routes see the path as %s.", t.message.Path)
 	}
-	if t.at.fleet.Registered == "" && t.holds(routing.HiddenDotSegment(), t.message) {
+	if !t.at.KeepsSpelling && t.holds(routing.HiddenDotSegment(), t.message) {
 		return &Stop{Status: http.StatusForbidden, Reason: "its path hides a dot segment from the routes, which a service might resolve"}
 	}
 	// The peer's own entry has been added.

@@ -39,6 +39,8 @@ type Fleet struct {
 type Listener struct {
 	fleet.Listener
 	OpenedByTags, SpeaksHTTP, HasCertificate, Patched bool
+	// KeepsForwarded says that it leaves the forwarding headers as they were sent, and KeepsSpelling the path and the host.
+	KeepsForwarded, KeepsSpelling bool
 	// Owners say whose HTTP routes each host tries first.
 	Owners routing.HostOwners
 	// HasCertificateFor reports whether one of its certificates is for a server name.

@@ -66,6 +66,8 @@ type Proxy struct {
 	IP   string
 	// Flags are added to muster run.
 	Flags []string
+	// ReadsCatalog gives muster run the address of Consul, without which it applies no bootstrap keys.
+	ReadsCatalog bool
 }
 
 // mesh says which proxies Muster serves. Consul serves the others.

@@ -22,6 +22,7 @@ func (w *World) token() []string {
 func (w *World) startServers(t *testing.T, consul map[datacenter]string) map[datacenter]*rig.Server {
 	t.Helper()
 	servers := map[datacenter]*rig.Server{}
+	w.consulAddrs = consul
 	for _, dc := range w.datacenters() {
 		servers[dc] = rig.StartServer(t, rig.Muster(append([]string{"serve", "--consul", consul[dc]}, w.c.Flags...)...).With(w.token()...))
 	}
@@ -70,6 +71,9 @@ func (w *World) startProxies(t *testing.T, m mesh, agents map[datacenter]agent, 
 		}
 		adminAddr := rig.Address(cmp.Or(proxy.IP, "127.0.0.1"), rig.FreePort(t))
 		command := w.musterRun(t, proxy, xdsAddr, adminAddr)
+		if proxy.ReadsCatalog {
+			command = command.With(append(w.token(), "MUSTER_CONSUL="+w.consulAddrs[dc])...)
+		}
 		if m != allMuster {
 			command = w.consulEnvoy(t, proxy, agents[dc], xdsAddr, adminAddr)
 		}

@@ -39,7 +39,9 @@ type World struct {
 	variables map[string]string
 	services  map[datacenter][]object
 	entries   []object
-	envoys    map[string]*rig.Envoy
+	// consulAddrs are where Muster reaches each datacenter's HTTP API.
+	consulAddrs map[datacenter]string
+	envoys      map[string]*rig.Envoy
 }
 
 // object is a registration or an entry, which passes to Consul as it was written.

@@ -37,7 +37,7 @@ func (t *tables) declareIngressPlans() {
 	t.ingress.entries = memo.NewInput[mesh.GatewayName, *mesh.Gateway](&t.graph)
 	t.ingress.registered = memo.NewSet[struct{}, mesh.GatewayName](&t.graph)
 	t.ingress.plans = memo.NewFunc(&t.graph, func(name mesh.GatewayName) gateway.RegisteredPlan {
-		return gateway.PlanRegistered(name, cmp.Or(t.ingress.entries.Get(name), &mesh.Gateway{}), t.catalog)
+		return gateway.PlanRegistered(name, cmp.Or(t.ingress.entries.Get(name), &mesh.Gateway{}), t.catalog.ThroughGateways())
 	}, deepEqual)
 }
 

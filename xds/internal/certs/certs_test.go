@@ -28,8 +28,10 @@ type authority struct {
 	key     ed25519.PrivateKey
 	root    *x509.Certificate
 	failure error
-	tokens  []string
-	leaf    *mesh.Leaf
+	// lacksHosts is that of the leaves that it issues.
+	lacksHosts string
+	tokens     []string
+	leaf       *mesh.Leaf
 }
 
 func (a *authority) sign(template *x509.Certificate) string {
@@ -54,7 +56,7 @@ func (a *authority) Issue(_ context.Context, _ mesh.Identity, token string) (mes
 	if a.tokens = append(a.tokens, token); token == "powerless" {
 		return mesh.Leaf{}, errors.New("permission denied")
 	}
-	return mesh.Leaf{Chain: a.sign(&x509.Certificate{}), NotBefore: time.Now(), NotAfter: time.Now().Add(lifetime)}, a.failure
+	return mesh.Leaf{Chain: a.sign(&x509.Certificate{}), NotBefore: time.Now(), NotAfter: time.Now().Add(lifetime), LacksHosts: a.lacksHosts}, a.failure
 }
 
 func (a *authority) fail(err error) {
@@ -145,6 +147,33 @@ func TestAnOutageKeepsTheLeafAndIsAProblem(t *testing.T) {
 		}
 		if a.fail(nil); a.after(longestPause) == first || len(s.Problems()) > 0 {
 			t.Errorf("it has not recovered: %v", s.Problems())
+		}
+	})
+}
+
+func TestALeafWithoutItsHostsIsALastResort(t *testing.T) {
+	withStore(t, func(t *testing.T, s *Store, a *authority) {
+		lack := func(reason string) {
+			a.mu.Lock()
+			defer a.mu.Unlock()
+			a.lacksHosts = reason
+		}
+		lack("no server answers")
+		defer s.Acquire(web, "")()
+		if a.after(0) == nil || len(s.Problems()) != 1 {
+			t.Fatalf("there is no leaf to begin with, or the problems are %v", s.Problems())
+		}
+		lack("")
+		whole := a.after(longestPause)
+		if whole.LacksHosts != "" || len(s.Problems()) > 0 {
+			t.Fatalf("it is not asked for again: %v", s.Problems())
+		}
+		lack("no server answers")
+		if a.after(lifetime*9/10) != whole {
+			t.Error("a leaf that has its hosts is given up while it is valid")
+		}
+		if last := a.after(lifetime / 10); last == whole || !last.NotAfter.After(time.Now()) {
+			t.Error("a leaf that has expired is kept")
 		}
 	})
 }

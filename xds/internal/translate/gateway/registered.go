@@ -75,6 +75,7 @@ func PlanRegistered(name mesh.GatewayName, gateway *mesh.Gateway, services trans
 		spec := &plan.Plan.Listeners[i]
 		l := lists.Find(gateway.Listeners, func(l mesh.GatewayListener) bool { return l.Port == spec.Address.Port() })
 		spec.TLS, spec.Registered = l.TLS, &listeners.Registered{Protocols: offeredProtocols[l.Protocol], MaxRequestHeadersKB: l.MaxRequestHeadersKB}
+		spec.Registered.Guarded = slices.ContainsFunc(l.Routes, func(route mesh.GatewayRoute) bool { return guards(route.Steps) })
 		for _, certificate := range l.Certificates {
 			spec.Registered.Certificates = append(spec.Registered.Certificates, plan.addCertificate(certificate))
 			if certificate.IsLeaf() {

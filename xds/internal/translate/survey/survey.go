@@ -49,7 +49,11 @@ func (s *Survey) Fleets() (fleets []explain.Fleet) {
 			f.OpenListeners = append(f.OpenListeners, explain.Listener{
 				Listener: l.Listener, OpenedByTags: l.OpenedByTags, SpeaksHTTP: l.SpeaksHTTP(), HasCertificate: len(l.Certificates) > 0,
 				Patched: l.Patch+l.HTTPPatch != "", Owners: planned.Table(l.Name).Owners, Handshake: handshakes(l),
-				HasCertificateFor: func(name string) bool { return len(listeners.CertificatesFor(name, l.Certificates)) > 0 },
+				HasCertificateFor: func(name string) bool {
+					// Envoy picks among those of a registered gateway, some of which Muster cannot read.
+					return l.Registered != nil || len(listeners.CertificatesFor(name, l.Certificates)) > 0
+				},
+				KeepsForwarded: l.Registered != nil, KeepsSpelling: !l.Normalizes(),
 			})
 		}
 		for _, t := range planned.Trace() {

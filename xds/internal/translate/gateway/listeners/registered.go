@@ -24,6 +24,8 @@ type Registered struct {
 	Protocols []string
 	// MaxRequestHeadersKB replaces the default limit, unless it is 0.
 	MaxRequestHeadersKB uint32
+	// Guarded says that some route refuses its traffic, and so that a path must not be spelt to get around it.
+	Guarded bool
 	// MoreIPs are bound beside that of the listener's address.
 	MoreIPs []netip.Addr
 	// Traced turns on the tracer of the proxy's bootstrap.
@@ -38,6 +40,10 @@ type Certificate struct{ Secret, SDSCluster string }
 func (l Spec) registeredManager() *hcmv3.HttpConnectionManager {
 	manager := filterchain.ConnectionManager(l.Name, l.Address, l.HTTP)
 	manager.HttpFilters = filterchain.RoutingFilters
+	if l.Normalizes() {
+		manager.NormalizePath, manager.MergeSlashes, manager.StripTrailingHostDot = wrapperspb.Bool(true), true, true
+		prependFilter(manager, dotSegmentFilter)
+	}
 	manager.RequestHeadersTimeout, manager.StreamFlushTimeout = durationpb.New(headersTimeout), durationpb.New(idleConnection)
 	manager.CommonHttpProtocolOptions.IdleTimeout = durationpb.New(idleConnection)
 	manager.Http2ProtocolOptions.MaxConcurrentStreams = wrapperspb.UInt32(translate.GatewayStreams)
@@ -51,6 +57,9 @@ func (l Spec) registeredManager() *hcmv3.HttpConnectionManager {
 	filterchain.SetDependentOptions(manager)
 	return manager
 }
+
+// Normalizes reports whether the listener's routes see a request's path and host in their normal forms, and not as they were sent.
+func (l Spec) Normalizes() bool { return l.Registered == nil || l.Registered.Guarded }
 
 // setCertificates gives a handshake the listener's certificates and protocols, in place of a fleet's.
 func (r *Registered) setCertificates(common *tlsv3.CommonTlsContext) {
