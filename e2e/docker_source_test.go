@@ -182,7 +182,8 @@ func TestContainersAreFollowed(t *testing.T) {
 // replaceUnderLoad replaces a container in each way that one can end, while requests go on.
 func (s dockerStage) replaceUnderLoad(t *testing.T, name, labels string) {
 	request, old := s.to(name+".test"), name+"-0"
-	s.start(t, old, labels, withHealthCheck...)
+	// The event of a stop is sent with its signal. An application that closed its connections at once could meet a request on its way.
+	s.start(t, old, labels, append(withHealthCheck, "--", "-linger", "1s")...)
 	request.AwaitBackends(t, old)
 	slow := request
 	slow.Path, slow.Method = "/slow?for=30ms", http.MethodPost

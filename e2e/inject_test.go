@@ -249,6 +249,17 @@ func (s *containerSite) expectEnvoy(t *testing.T, job, task, image string, concu
 	}
 }
 
+// scrapeOnlyTarget returns the metrics of the one proxy that the server lists for Prometheus.
+func (s *containerSite) scrapeOnlyTarget(t *testing.T) string {
+	t.Helper()
+	listing := rig.Request{To: s.server.AdminAddr, Path: "/api/v1/metrics-targets"}.Expect(t, http.StatusOK).Body
+	groups := rig.Decode[[]struct{ Targets []string }](t, listing)
+	if len(groups) != 1 {
+		t.Fatalf("the targets are %s, want one", listing)
+	}
+	return rig.Request{To: groups[0].Targets[0], Path: "/metrics"}.Expect(t, http.StatusOK).Body
+}
+
 func anyAllocation(*api.AllocationListStub) bool { return true }
 
 func TestInjectedJobsUnderDocker(t *testing.T) {
@@ -284,7 +295,8 @@ func TestInjectedJobsUnderDocker(t *testing.T) {
 	applyMeta(t, s.nomad, "registry=private.test", "connect.sidecar_image=${meta.registry}/envoy:distroless-v${NOMAD_envoy_version}",
 		"connect.proxy_concurrency=2")
 	s.run(t, "web", []string{"name=web", callsAPI,
-		`tags=["muster.host=web.test", "muster.sidecar.port=mesh", "muster.allow=edge", "muster.upstream.api=9191"]`}, "--nomad-ready-port", "ready")
+		`tags=["muster.host=web.test", "muster.sidecar.port=mesh", "muster.allow=edge", "muster.upstream.api=9191"]`},
+		"--nomad-ready-port", "ready", "--nomad-metrics-port", "metrics")
 	s.nomad.Command("var", "put", "nomad/jobs/till", "xds_token="+s.token).Output(t)
 	s.run(t, "till", []string{"name=till", callsAPI, "provider=consul", `tags=["muster.host=till.test", "muster.upstream.api=9191",
 		"muster.sidecar.port=$${NOMAD_HOST_PORT_mesh}", "muster.sidecar.bind=0.0.0.0", "muster.sidecar.app_address=127.0.0.1",
@@ -303,6 +315,7 @@ func TestInjectedJobsUnderDocker(t *testing.T) {
 	s.gateway.request("till.test", "/").AwaitBackends(t, "till")
 	through := s.gateway.request("web.test", "/call?url=http://127.0.0.1:9191")
 	through.AwaitStatus(t, http.StatusOK)
+	expectAll(t, s.scrapeOnlyTarget(t), `muster_upstream="api"`)
 	changes := []rig.Change{{Setting: "image", Old: stockImage, New: private}, {Setting: "concurrency", Old: "1", New: "2"}}
 	awaitRestarts(t, s.server, map[string][]rig.Change{"api": changes, "edge": changes[1:], "web": nil, "till": nil})
 
