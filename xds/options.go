@@ -30,7 +30,9 @@ type Options struct {
 	TrustNetwork bool
 	// Streams limits how many streams are open, and for how long.
 	Streams StreamLimits
-	Logger  *zap.Logger
+	// NoReports asks proxies for no reports of their traffic, which only Muster's own command can show.
+	NoReports bool
+	Logger    *zap.Logger
 	// Metrics is where the server registers its metrics, if anywhere.
 	Metrics prometheus.Registerer
 }

@@ -26,6 +26,7 @@ import (
 	"github.com/muster/muster/xds/internal/ads"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/certs"
+	"github.com/muster/muster/xds/internal/reports"
 	"github.com/muster/muster/xds/internal/transport"
 )
 
@@ -76,7 +77,9 @@ func NewServer(o Options) (_ *Server, err error) {
 	})
 	s.ads = ads.Register(s.transport, s.cache, s.leaves, adsMetrics, logger)
 	s.surveyor = s.cache.Survey
-	s.trafficReader = func(traffic.Query) traffic.Snapshot { return traffic.Merge() }
+	reported := reports.Register(s.transport, s.cache, o.NoReports)
+	s.ads.ReceiveReports(reported.OpenRelayed)
+	s.trafficReader = func(q traffic.Query) traffic.Snapshot { return reported.Snapshot(q, s.ads.Streams()) }
 	metrics.MustRegister(expiries{s})
 	if o.Metrics != nil {
 		if err := o.Metrics.Register(metrics); err != nil {

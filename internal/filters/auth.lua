@@ -305,6 +305,10 @@ end
 function envoy_on_request(request)
   -- After an error in a script, Envoy would let the request through.
   local ok, answer, body = pcall(authenticate, request)
+  -- Reports tell by this which script has answered.
+  if ok and answer then
+    request:streamInfo():dynamicMetadata():set("muster.auth", "answered", true)
+  end
   if not ok then
     request:logErr(tostring(answer))
     request:respond({[":status"] = "500"}, "")

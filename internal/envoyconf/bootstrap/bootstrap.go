@@ -58,7 +58,9 @@ type Options struct {
 	MetricsAdvertised string
 	// VerifierSocket is where muster run checks the passwords that Envoy cannot, if it does.
 	VerifierSocket string
-	Region, Zone   string
+	// Relayed says that Servers is the socket of Muster's relay, which then reports Envoy's traffic in its place.
+	Relayed      bool
+	Region, Zone string
 	// Descriptors and Memory, in bytes, are what Envoy will have, and size its overload manager.
 	// Without them it accepts 50,000 connections, and does not watch its heap.
 	Descriptors, Memory uint64
@@ -163,6 +165,7 @@ func baseConfig(options Options) (*bootstrapv3.Bootstrap, error) {
 	if err := addCredentials(config, servers, options); err != nil {
 		return nil, err
 	}
+	addReports(config, options)
 	if options.VerifierSocket != "" {
 		config.StaticResources.Clusters = append(config.StaticResources.Clusters, verifierCluster(options.VerifierSocket))
 	}

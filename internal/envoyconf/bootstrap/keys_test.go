@@ -68,7 +68,7 @@ func TestRawJSONNeedsConsent(t *testing.T) {
 	if err := json.Unmarshal(plan.Bootstrap, &document); err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff([]struct{ Name string }{{"~muster"}, {"a"}, {"b"}}, document.Static.Clusters); diff != "" {
+	if diff := cmp.Diff([]struct{ Name string }{{"~muster"}, {"~reports"}, {"a"}, {"b"}}, document.Static.Clusters); diff != "" {
 		t.Errorf("clusters (-want +got):\n%s", diff)
 	}
 	if count := strings.Count(string(plan.Bootstrap), "s3cret"); count != 1 || !plan.Private || plan.Skipped != nil {

@@ -9,11 +9,14 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/muster/muster/internal/envoyconf"
+	"github.com/muster/muster/internal/envoyconf/nodeid"
+	"github.com/muster/muster/internal/model/traffic"
 )
 
 // WithoutRecord returns a bootstrap that does not say how its Envoy is launched, and so suits any node. A relay beside that
 // Envoy tells the servers instead, by [Node].
 func WithoutRecord(options Options) ([]byte, error) {
+	options.Relayed = true
 	config, err := baseConfig(options)
 	if err != nil {
 		return nil, err
@@ -29,8 +32,12 @@ func Node(options Options) (*corev3.Node, error) {
 		return nil, err
 	}
 	var config bootstrapv3.Bootstrap
-	err = protojson.Unmarshal(plan.Bootstrap, &config)
-	return config.GetNode(), err
+	if err := protojson.Unmarshal(plan.Bootstrap, &config); err != nil {
+		return nil, err
+	}
+	// Only the bootstrap that Envoy has in fact can say whether it has the cluster for reports.
+	nodeid.SetReportLevel(config.GetNode(), traffic.None)
+	return config.GetNode(), nil
 }
 
 // VersionOrDefault returns an Envoy version, or for "" the one that Muster is tested with.

@@ -55,9 +55,6 @@ func serverCluster(servers []netaddr.Address) (*clusterv3.Cluster, error) {
 		return nil, errors.New("xDS addresses: Envoy cannot mix DNS names with Unix sockets")
 	}
 
-	// Pings find a server that hangs, or that vanished without closing the connection. Envoy has no
-	// earlier deadline for one that accepts and never answers.
-	pings := &corev3.KeepaliveSettings{Interval: durationpb.New(15 * time.Second), Timeout: durationpb.New(10 * time.Second)}
 	cluster := &clusterv3.Cluster{
 		Name:           serverClusterName,
 		ConnectTimeout: durationpb.New(5 * time.Second),
@@ -74,7 +71,7 @@ func serverCluster(servers []netaddr.Address) (*clusterv3.Cluster, error) {
 		},
 		// Only when every replica has just failed are those that failed tried again.
 		CommonLbConfig:                &clusterv3.Cluster_CommonLbConfig{HealthyPanicThreshold: &typev3.Percent{Value: 1}},
-		TypedExtensionProtocolOptions: envoyconf.HTTP2Upstream(&corev3.Http2ProtocolOptions{ConnectionKeepalive: pings}, capacityFilters()...),
+		TypedExtensionProtocolOptions: envoyconf.HTTP2Upstream(&corev3.Http2ProtocolOptions{ConnectionKeepalive: serverPings()}, capacityFilters()...),
 	}
 	if hasName {
 		cluster.ClusterDiscoveryType = &clusterv3.Cluster_ClusterType{ClusterType: &clusterv3.Cluster_CustomClusterType{
@@ -83,6 +80,12 @@ func serverCluster(servers []netaddr.Address) (*clusterv3.Cluster, error) {
 		}}
 	}
 	return cluster, nil
+}
+
+// serverPings find a server that hangs, or that vanished without closing the connection. Envoy has no earlier deadline for
+// one that accepts and never answers.
+func serverPings() *corev3.KeepaliveSettings {
+	return &corev3.KeepaliveSettings{Interval: durationpb.New(15 * time.Second), Timeout: durationpb.New(10 * time.Second)}
 }
 
 // adsConfig tells Envoy to open its ADS stream to the servers' cluster.

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/internal/model/traffic"
 )
 
 const (
@@ -18,6 +19,7 @@ const (
 	sidecarForKey = "muster_sidecar_for"
 	allocationKey = "muster_allocation"
 	launchKey     = "muster_launch"
+	reportsKey    = "muster_reports"
 )
 
 // Node writes an identity as a node. Envoy insists on an ID and a cluster, whatever the kind of proxy.
@@ -59,4 +61,24 @@ func SetLaunchRecord(node *corev3.Node, record string) {
 // LaunchRecord reads what SetLaunchRecord wrote. It is empty in another tool's bootstrap.
 func LaunchRecord(node *corev3.Node) string {
 	return node.GetMetadata().GetFields()[launchKey].GetStringValue()
+}
+
+// SetReportLevel notes in a node from [Node] what the proxy's bootstrap is set up to report. [traffic.None] removes the note.
+func SetReportLevel(node *corev3.Node, level traffic.Level) {
+	node.Metadata.Fields[reportsKey] = structpb.NewStringValue(string(level))
+	if level == traffic.None {
+		delete(node.GetMetadata().GetFields(), reportsKey)
+	}
+}
+
+// ReportLevel reads what SetReportLevel wrote. It is [traffic.None] for another tool's bootstrap, and for an earlier release's.
+func ReportLevel(node *corev3.Node) traffic.Level {
+	switch traffic.Level(node.GetMetadata().GetFields()[reportsKey].GetStringValue()) {
+	case traffic.Basic:
+		return traffic.Basic
+	case traffic.Full:
+		return traffic.Full
+	default:
+		return traffic.None
+	}
 }

@@ -29,10 +29,8 @@ func (c *Counts) Add(other Counts) {
 
 // ErrorRate returns the share of the requests that were errors, from 0 to 1. It is 0 if there were none.
 func (c Counts) ErrorRate() float64 {
-	if c.Requests == 0 {
-		return 0
-	}
-	return float64(c.Errors) / float64(c.Requests)
+	// A request may be counted in one step, and its error in the next.
+	return float64(c.Errors) / float64(max(c.Requests, c.Errors, 1))
 }
 
 // bounds are the upper ends of a histogram's buckets. Proxies and replicas of different releases must agree on them.

@@ -9,7 +9,7 @@ import (
 // Merge joins the snapshots that several replicas gave for one query. Each report goes to one replica, so counts add up.
 // It also sorts, and changes none of its arguments.
 func Merge(snapshots ...Snapshot) Snapshot {
-	all := Snapshot{Off: len(snapshots) > 0, Proxies: []Proxy{}, Flows: []Flow{}, Instances: []Instance{}, Failures: []Failure{}}
+	all := Snapshot{Off: len(snapshots) > 0}
 	for _, s := range snapshots {
 		all.At, all.WindowSeconds, all.Off = later(all.At, s.At), max(all.WindowSeconds, s.WindowSeconds), all.Off && s.Off
 		all.Proxies, all.Flows = append(all.Proxies, s.Proxies...), append(all.Flows, s.Flows...)
@@ -29,15 +29,19 @@ func Merge(snapshots ...Snapshot) Snapshot {
 	return all
 }
 
-// sum sorts items in place, and adds up those that compare as equal.
+// sum returns items in order, with those that compare as equal added up. They are large, so it sorts pointers.
 func sum[T any](items []T, compare func(a, b *T) int, add func(total, next *T)) []T {
-	slices.SortFunc(items, func(a, b T) int { return compare(&a, &b) })
-	totals := items[:0]
+	sorted := make([]*T, len(items))
 	for i := range items {
-		if last := len(totals) - 1; last >= 0 && compare(&totals[last], &items[i]) == 0 {
-			add(&totals[last], &items[i])
+		sorted[i] = &items[i]
+	}
+	slices.SortFunc(sorted, compare)
+	totals := make([]T, 0, len(items))
+	for _, item := range sorted {
+		if last := len(totals) - 1; last >= 0 && compare(&totals[last], item) == 0 {
+			add(&totals[last], item)
 		} else {
-			totals = append(totals, items[i])
+			totals = append(totals, *item)
 		}
 	}
 	return totals

@@ -10,7 +10,7 @@ import (
 
 const (
 	// Step is the length of one [Point] of a history. Steps start at multiples of it, so those of replicas line up.
-	Step = 15 * time.Second
+	Step = 30 * time.Second
 	// Retention is how long counts and failures are kept.
 	Retention = 15 * time.Minute
 	// DefaultWindow is the time that counts cover, unless a [Query] names another.
@@ -25,6 +25,9 @@ type Query struct {
 	Service string
 	// History adds the points of the last [Retention] to each flow and instance.
 	History bool
+	// Totals leaves one flow for each service, with no caller or route, and no instances or failures. The flow with no
+	// service has the requests that led to none. It is the cheap way to the history of every service.
+	Totals bool
 }
 
 // Snapshot is what has been reported at one moment. Its lists are sorted. What is not in them is unknown, and not healthy.

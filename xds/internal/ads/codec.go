@@ -13,12 +13,19 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/muster/muster/internal/report"
 	"github.com/muster/muster/xds/internal/resource"
 )
 
 // Codec returns the codec that the gRPC server must use. It puts responses together from resources that are encoded
 // already, and skips what repeats in ACKs. Every other message goes to gRPC's own.
 func Codec() encoding.CodecV2 { return codec{encoding.GetCodecV2(grpcproto.Name)} }
+
+// WireDecoder is a message that the codec leaves to decode itself.
+type WireDecoder interface {
+	// DecodeWire must not keep the bytes.
+	DecodeWire(encoded []byte) error
+}
 
 type codec struct{ encoding.CodecV2 }
 
@@ -30,13 +37,13 @@ func (c codec) Marshal(message any) (mem.BufferSlice, error) {
 }
 
 func (c codec) Unmarshal(data mem.BufferSlice, into any) error {
-	d, ok := into.(*decoder)
+	d, ok := into.(WireDecoder)
 	if !ok {
 		return c.CodecV2.Unmarshal(data, into)
 	}
 	encoded := data.MaterializeToBuffer(mem.DefaultBufferPool())
 	defer encoded.Free()
-	return d.decode(encoded.ReadOnlyData())
+	return d.DecodeWire(encoded.ReadOnlyData())
 }
 
 // request is a request of either variant.
@@ -48,6 +55,8 @@ type request struct {
 	errorDetail *status.Status
 	// repeats says that the node and the names are left out, being those of the last request of this type.
 	repeats bool
+	// report is set, and nothing else, if a relay has sent its encoded report in the place of a request.
+	report string
 
 	// These are for State of the World.
 	version string
@@ -79,8 +88,12 @@ var (
 // ack is an encoded request, cut into its parts.
 type ack struct{ version, repeated, typeURL, nonce []byte }
 
-// decode fills in d.request.
-func (d *decoder) decode(encoded []byte) error {
+// DecodeWire fills in d.request.
+func (d *decoder) DecodeWire(encoded []byte) error {
+	if reported, found := report.InRequest(encoded); found && len(reported) <= report.MaxBytes {
+		d.request = request{report: string(reported)}
+		return nil
+	}
 	fields := &sotwACK
 	if d.delta {
 		fields = &deltaACK

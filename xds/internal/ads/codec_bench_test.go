@@ -17,7 +17,7 @@ func BenchmarkACK(b *testing.B) {
 		if count == 0 {
 			ack, d = encodedDeltaACK(b, "1"), &decoder{delta: true}
 		}
-		compare(b, fmt.Sprint(count, " names"), func() error { return d.decodeInFull(ack) }, func() error { return d.decode(ack) })
+		compare(b, fmt.Sprint(count, " names"), func() error { return d.decodeInFull(ack) }, func() error { return d.DecodeWire(ack) })
 	}
 }
 

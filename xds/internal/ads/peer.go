@@ -15,6 +15,7 @@ import (
 	"github.com/muster/muster/internal/auth"
 	"github.com/muster/muster/internal/envoyconf/capacity"
 	"github.com/muster/muster/internal/envoyconf/nodeid"
+	"github.com/muster/muster/internal/model/traffic"
 	"github.com/muster/muster/xds/internal/cache"
 	"github.com/muster/muster/xds/internal/transport"
 )
@@ -30,6 +31,8 @@ type Peer struct {
 	ConnectedAt time.Time
 	// LaunchRecord is how the proxy says that it was started.
 	LaunchRecord string
+	// ReportLevel is what its bootstrap is set up to report.
+	ReportLevel traffic.Level
 	// Capacity is what the proxy says that it has.
 	Capacity capacity.Capacity
 	// Credential is the kind that it has proved itself with, if any.
@@ -45,6 +48,7 @@ func newPeer(ctx context.Context, node *corev3.Node, delta bool) Peer {
 		Version:      node.GetUserAgentVersion(),
 		ConnectedAt:  time.Now(),
 		LaunchRecord: nodeid.LaunchRecord(node),
+		ReportLevel:  nodeid.ReportLevel(node),
 		Capacity:     capacity.Parse(strings.Join(metadata.ValueFromIncomingContext(ctx, capacity.Header), " ")),
 	}
 	if v := node.GetUserAgentBuildVersion().GetVersion(); v != nil {
@@ -57,7 +61,11 @@ func newPeer(ctx context.Context, node *corev3.Node, delta bool) Peer {
 }
 
 func clientOf(node *corev3.Node) cache.Client {
-	return cache.NewClient(nodeid.Identity(node), node.GetUserAgentName())
+	client := cache.NewClient(nodeid.Identity(node), node.GetUserAgentName())
+	if nodeid.ReportLevel(node) != traffic.None {
+		return client.Reporting()
+	}
+	return client
 }
 
 func (p Peer) name() string {

@@ -55,6 +55,8 @@ type Server struct {
 	responses [resource.TypeCount]prometheus.Counter
 	transport *transport.Server
 	sendPool  sendPool
+	// openReporter is nil if no reports are received.
+	openReporter func(Peer) Reporter
 
 	mu      sync.Mutex
 	streams map[*stream]struct{}
@@ -122,6 +124,8 @@ func (s *Server) run(st *stream) error {
 	unregister := s.register(st)
 	defer unregister()
 	defer st.close()
+	stopReports := st.askForReports()
+	defer stopReports()
 	// Building a view takes a large stack, which this goroutine would keep for the life of the stream.
 	opened := make(chan error)
 	go func() { opened <- s.open(st, authorized) }()

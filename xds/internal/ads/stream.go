@@ -23,6 +23,8 @@ type stream struct {
 	decoder  decoder
 	peer     Peer
 	notifier notifier
+	// reporter is nil unless the proxy has been asked for reports.
+	reporter Reporter
 	// principal is nil on a server that trusts every client.
 	principal *auth.Principal
 	// authorizing is held while a sidecar is authorised, which may ask a catalog. It is taken before mu.
@@ -64,7 +66,7 @@ func (st *stream) receiveAll(isRead bool, done chan<- error) {
 			done <- nil
 		case err != nil:
 			done <- err
-		case r.repeats:
+		case r.repeats, r.report != "":
 			continue
 		default:
 			// Anything but an ACK may have doubled this goroutine's stack, which it would keep, so a new one takes over.
@@ -76,6 +78,10 @@ func (st *stream) receiveAll(isRead bool, done chan<- error) {
 
 // receive passes one request to the session, and wakes the notifier if there may be something to send.
 func (st *stream) receive(r *request) error {
+	if r.report != "" {
+		st.submitReport(r.report)
+		return nil
+	}
 	kind, served := resource.TypeOf(r.typeURL)
 	if !served {
 		typeURL := transport.Clip(r.typeURL, maxFieldLength)

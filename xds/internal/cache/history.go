@@ -43,10 +43,13 @@ func (c *Cache) WasSent(version ClientVersion) bool {
 }
 
 // historyKey names a client in the saved history, and is the same after a restart. It covers the
-// proxy's size, because proxies of different sizes are sent different clusters.
+// proxy's size, because proxies of different sizes are sent different clusters, and whether it reports, which changes its listeners.
 func (c Client) historyKey() uint64 {
 	hash := fnv.New64a()
 	_, _ = fmt.Fprintf(hash, "%#v %#v %d", c.identity, c.owner, c.requests)
+	if c.reports {
+		_, _ = fmt.Fprint(hash, " reports")
+	}
 	return hash.Sum64()
 }
 
@@ -94,7 +97,10 @@ func (c *Cache) watchFleets() {
 	earlier := c.fleetWatches
 	c.fleetWatches = nil
 	for _, f := range c.tables.fleets.Get(struct{}{}) {
-		c.fleetWatches = append(c.fleetWatches, c.views.watch(Proxy(catalog.ProxyIdentity{Gateway: f.Name}), func(time.Time) {}))
+		client := Proxy(catalog.ProxyIdentity{Gateway: f.Name})
+		for _, each := range []Client{client, client.Reporting()} {
+			c.fleetWatches = append(c.fleetWatches, c.views.watch(each, func(time.Time) {}))
+		}
 	}
 	for _, watch := range earlier {
 		watch.leave()

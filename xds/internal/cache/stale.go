@@ -44,6 +44,7 @@ func (p *StaleParts) Covers(kind resource.Type, name string) bool {
 func (t *tables) viewWithStaleParts(client Client) *View {
 	view, sources := client.kind.view(t, client), t.staleSources.Get(struct{}{})
 	defer func() { view.registration = nil }()
+	t.addReportLogs(client, view)
 	if t.lacksSecrets(client) {
 		withStore := merged.StaleSources{"the store": merged.Unread}
 		maps.Copy(withStore, sources)

@@ -30,6 +30,8 @@ type tables struct {
 	catalog translate.Catalog
 	// encoded and planned count resources and fleets' plans.
 	encoded, planned func()
+	// reportsOff leaves the logs for reports out of all listeners. It never changes.
+	reportsOff bool
 	// planCaches are by fleet.
 	planCaches map[string]*gateway.Cache
 	// sidecars are those that have been entered in aliases.
@@ -87,6 +89,7 @@ type tables struct {
 	keySets          *memo.Func[fleetResource, encoding]
 	transparents     *memo.Func[transparentKey, *View]
 	outbounds        *memo.Func[outboundKey, outbound]
+	loggedListeners  *memo.Func[*resource.Resource, *resource.Resource]
 	views            *memo.Func[Client, *View]
 }
 
@@ -167,6 +170,7 @@ func newTables(encoded, planned func()) *tables {
 	t.transparents = memo.NewFunc(g, t.encodeTransparent, sameView)
 	t.declareIngressResources()
 	t.outbounds = memo.NewFunc(g, t.encodeOutbound, sameOutbound)
+	t.loggedListeners = memo.NewFunc(g, t.loggedListener, sameResource)
 	t.views = memo.NewFunc(g, t.viewWithStaleParts, sameView)
 	t.catalog = translate.Catalog{
 		Shape: t.shapes.Get, Seniority: t.seniorities.Get, Intentions: t.intentions.Get,

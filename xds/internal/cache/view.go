@@ -27,6 +27,8 @@ type Client struct {
 	owner auth.Proxy
 	// requests is how many one service may have open in the proxy, or 0 for the default.
 	requests uint32
+	// reports says that its bootstrap has the cluster for reports, so that its listeners may log to that.
+	reports bool
 }
 
 // Sized returns the same client in an Envoy of that capacity. Only its clusters differ.

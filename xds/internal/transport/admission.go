@@ -43,11 +43,11 @@ func (s *Server) MaySendKeys(ctx context.Context) bool {
 	return remote.Addr.Network() == "unix" || err == nil && address.Addr().IsLoopback()
 }
 
-func (s *Server) interceptStream(service any, inner grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+func (s *Server) interceptStream(service any, inner grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	if _, public := service.(health); public {
 		return handler(service, inner)
 	}
-	return s.admit(inner.Context(), func(ctx context.Context) error {
+	return s.admit(inner.Context(), s.auxiliary[info.FullMethod], func(ctx context.Context) error {
 		return handler(service, &interruptibleStream{stream{Unwrap(inner), ctx}})
 	})
 }
@@ -58,7 +58,7 @@ func (s *Server) interceptUnary(ctx context.Context, request any, info *grpc.Una
 		return handler(ctx, request)
 	}
 	var reply any
-	err := s.admit(ctx, func(ctx context.Context) (err error) {
+	err := s.admit(ctx, false, func(ctx context.Context) (err error) {
 		reply, err = handler(ctx, request)
 		return err
 	})
@@ -66,9 +66,13 @@ func (s *Server) interceptUnary(ctx context.Context, request any, info *grpc.Una
 }
 
 // admit runs a call's handler once the call is authenticated and within the limits.
-func (s *Server) admit(ctx context.Context, handle func(context.Context) error) error {
+func (s *Server) admit(ctx context.Context, auxiliary bool, handle func(context.Context) error) error {
+	limiter, refuse := s.limiter, s.reportClient
+	if auxiliary {
+		limiter, refuse = s.auxiliaryLimiter, refuseSilently
+	}
 	remote, _ := peer.FromContext(ctx)
-	awaitTurn := func() error { return s.limiter.acquire(ctx, remote) }
+	awaitTurn := func() error { return limiter.acquire(ctx, remote) }
 	var err error
 	if s.options.Authenticator == nil {
 		err = awaitTurn()
@@ -78,7 +82,7 @@ func (s *Server) admit(ctx context.Context, handle func(context.Context) error) 
 			return status.Error(codes.Internal, "the listener is not guarded")
 		}
 		var principal *auth.Principal
-		principal, err = s.authenticate(ctx, conn)
+		principal, err = s.authenticate(ctx, conn, refuse)
 		if err != nil {
 			return err
 		}
@@ -90,7 +94,7 @@ func (s *Server) admit(ctx context.Context, handle func(context.Context) error) 
 		err = principal.WhileQueued(awaitTurn)
 	}
 	if err == nil {
-		defer s.limiter.release(remote)
+		defer limiter.release(remote)
 		err = handle(ctx)
 	}
 	// A handler that only saw its context end may not know that its credential was the cause.
@@ -98,13 +102,13 @@ func (s *Server) admit(ctx context.Context, handle func(context.Context) error) 
 		err = refusal
 	}
 	if refusal, ok := errors.AsType[*auth.Refusal](err); ok {
-		return s.reportClient(remote.Addr, refusal).Err()
+		return refuse(remote.Addr, refusal).Err()
 	}
 	return err
 }
 
-// authenticate checks a call's credential. Its error has been reported, and is fit for the client.
-func (s *Server) authenticate(ctx context.Context, conn *preauthConn) (principal *auth.Principal, err error) {
+// authenticate checks a call's credential. Its error comes from refuse, and is fit for the client.
+func (s *Server) authenticate(ctx context.Context, conn *preauthConn, refuse refuser) (principal *auth.Principal, err error) {
 	pending := s.authenticating.Add(1)
 	defer s.authenticating.Add(-1)
 	if pending > maxAuthenticating {
@@ -121,7 +125,7 @@ func (s *Server) authenticate(ctx context.Context, conn *preauthConn) (principal
 		return nil, status.FromContextError(ctx.Err()).Err()
 	}
 	conn.silent.Store(true)
-	return nil, s.reportClient(conn, refusal).Err()
+	return nil, refuse(conn, refusal).Err()
 }
 
 // tokenOf returns the token in Consul's header, or else the bearer token.

@@ -64,6 +64,14 @@ func (s *Server) reportClient(from net.Addr, refusal *auth.Refusal) *status.Stat
 	return status.New(code, refusal.Message)
 }
 
+// refuser returns what a client is told of a refusal.
+type refuser func(from net.Addr, refusal *auth.Refusal) *status.Status
+
+func refuseSilently(_ net.Addr, refusal *auth.Refusal) *status.Status {
+	code, _ := classify(refusal)
+	return status.New(code, refusal.Message)
+}
+
 // Problems lists the clients that were recently turned away, sorted.
 func (s *Server) Problems() []catalog.Problem {
 	problems := append(s.refusedProxies.problems(), s.refusedClients.problems()...)

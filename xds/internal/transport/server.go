@@ -65,6 +65,9 @@ type Server struct {
 	options  Options
 	services map[*grpc.ServiceDesc]any
 	limiter  *streamLimiter
+	// auxiliary has the full names of the methods of auxiliary services, which have a limiter of their own.
+	auxiliary        map[string]bool
+	auxiliaryLimiter *streamLimiter
 	// authenticating counts the calls whose credential is being checked.
 	authenticating atomic.Int32
 	// Clients that are known only by address have their own log, so that they cannot crowd out named proxies.
@@ -78,6 +81,7 @@ func New(options Options) *Server {
 		options.Refusals.WithLabelValues(string(reason))
 	}
 	s := &Server{options: options, services: map[*grpc.ServiceDesc]any{}, limiter: newStreamLimiter(options.Pacing)}
+	s.auxiliary, s.auxiliaryLimiter = map[string]bool{}, newStreamLimiter(options.Pacing)
 	s.refusedProxies.byKey, s.refusedClients.byKey = map[string]loggedRefusal{}, map[string]loggedRefusal{}
 	return s
 }
@@ -85,6 +89,15 @@ func New(options Options) *Server {
 // RegisterService implements [grpc.ServiceRegistrar]. It must be called before Serve.
 func (s *Server) RegisterService(service *grpc.ServiceDesc, implementation any) {
 	s.services[service] = implementation
+}
+
+// RegisterAuxiliary registers a service of streams that clients open beside their main one. Those count towards limits of
+// their own, and so never keep a main stream out. Their refusals are not reported, as that of the main stream says the same.
+func (s *Server) RegisterAuxiliary(service *grpc.ServiceDesc) {
+	s.RegisterService(service, nil)
+	for _, stream := range service.Streams {
+		s.auxiliary["/"+service.ServiceName+"/"+stream.StreamName] = true
+	}
 }
 
 // Serve accepts clients until ctx ends. It then ends their streams one by one, and returns.

@@ -222,6 +222,6 @@ func TestAHandlerThatWaitsForARequestIsCutOff(t *testing.T) {
 func TestACallThatBypassesTheListenerIsNotTrusted(t *testing.T) {
 	withEcho(t, func(f fixture) {
 		ctx := peer.NewContext(f.t.Context(), &peer.Peer{Addr: &net.TCPAddr{}})
-		f.expect(f.admit(ctx, func(context.Context) error { return nil }), codes.Internal)
+		f.expect(f.admit(ctx, false, func(context.Context) error { return nil }), codes.Internal)
 	})
 }

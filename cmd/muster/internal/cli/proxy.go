@@ -144,9 +144,8 @@ func xdsUpstream(c *config.Config) (relay.Upstream, error) {
 	return upstream, nil
 }
 
-// relayFor returns the relay between Envoy and the xDS servers. It returns nil for a proxy that has no credentials and no
-// list to follow, whose Envoy connects by itself.
-func relayFor(c *config.Config) (r *relay.Relay, err error) {
+// relayFor returns the relay between Envoy and the xDS servers.
+func relayFor(c *config.Config) (*relay.Relay, error) {
 	upstream, err := xdsUpstream(c)
 	if err != nil {
 		return nil, err
@@ -166,10 +165,7 @@ func relayFor(c *config.Config) (r *relay.Relay, err error) {
 			return nil, fmt.Errorf("%s: %w", origin, err)
 		}
 	}
-	if upstream.Token != nil || upstream.TLS.CAFile != "" || c.XDSList != "" {
-		r = &relay.Relay{Upstream: upstream, ListFile: c.XDSList, Logger: logger}
-	}
-	return r, nil
+	return &relay.Relay{Upstream: upstream, ListFile: c.XDSList, Logger: logger}, nil
 }
 
 // findToken returns where the proxy's token comes from and a function that opens it, or nil if there is none. It looks in

@@ -9,7 +9,6 @@ import (
 
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/launch/envoy"
-	"github.com/muster/muster/cmd/muster/internal/launch/relay"
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
 
@@ -51,9 +50,6 @@ func relayNeighbour(command *cobra.Command, c *config.Config, socket string) err
 	r, err := relayFor(c)
 	if err != nil {
 		return err
-	}
-	if r == nil {
-		r = &relay.Relay{Upstream: relay.Upstream{Servers: c.XDSAddrs}, Logger: newLogger(c, c.Verbosity)}
 	}
 	if r.Node, err = bootstrap.Node(options); err != nil {
 		return err

@@ -46,6 +46,7 @@ type ServerKeys struct {
 	StorePrefix string `yaml:"store_prefix"`
 
 	Streams   pacing.Settings `yaml:"streams" reload:"warn"`
+	NoReports bool            `yaml:"no_reports" flag:"no-reports" help:"ask proxies for no reports of their traffic"`
 	Pprof     bool            `yaml:"pprof" flag:"pprof" help:"serve Go's profiles under /debug/pprof/ on the admin port"`
 	LogFormat LogFormat       `yaml:"log_format" reload:"warn" flag:"log-format" help:"form of Muster's own logs: <text|json> (default text)"`
 }

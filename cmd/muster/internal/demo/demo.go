@@ -21,6 +21,7 @@ import (
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/launch/envoy"
+	"github.com/muster/muster/cmd/muster/internal/launch/relay"
 	"github.com/muster/muster/cmd/muster/internal/server"
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
 )
@@ -86,7 +87,8 @@ func Run(interrupted context.Context, settings config.Envoy, once bool, stdout, 
 	for _, identity := range []catalog.ProxyIdentity{{Gateway: "edge"}, {SidecarFor: "web-1"}} {
 		options := bootstrap.Options{Identity: identity, Servers: []string{c.XDSAddrs[0].String()}, Explicit: launch}
 		group.Go(func() error {
-			err := envoy.Process{Program: program, Bootstrap: options, Stdout: stderr, Stderr: stderr}.Run(ctx, ctx)
+			toServer := &relay.Relay{Upstream: relay.Upstream{Servers: c.XDSAddrs[:1]}, Logger: zap.NewNop()}
+			err := envoy.Process{Program: program, Bootstrap: options, Relay: toServer, Stdout: stderr, Stderr: stderr}.Run(ctx, ctx)
 			if err == nil && ctx.Err() == nil {
 				return errors.New("envoy exited")
 			}

@@ -74,7 +74,7 @@ func NewWithSources(c *config.Config, sources []catalog.Source, logger *zap.Logg
 	s := &Server{logger: logger, metrics: prometheus.NewRegistry(), running: c, reloadProblems: problem.NewLog[struct{}](logger)}
 	s.credentials = credentials.NewStore(c, sources, logger)
 	s.xds, err = xds.NewServer(xds.Options{
-		TLS: s.credentials.TLS(), Auth: s.credentials.Auth(), Streams: c.Streams, Logger: logger, Metrics: s.metrics,
+		TLS: s.credentials.TLS(), Auth: s.credentials.Auth(), Streams: c.Streams, Logger: logger, Metrics: s.metrics, NoReports: c.NoReports,
 		TrustNetwork: true, // Listen opens no address beyond this machine that lacks credentials or TLS, unless under --insecure.
 	})
 	if err != nil {

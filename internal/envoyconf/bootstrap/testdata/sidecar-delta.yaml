@@ -3,6 +3,7 @@ node:
   cluster: "web"
   metadata:
     muster_launch: "{\"launch\":{\"image\":\"docker.io/envoyproxy/envoy:v1.40.0\",\"concurrency\":1,\"log_level\":\"info\"},\"envoy_version\":\"1.40.0\"}"
+    muster_reports: "basic"
     node_name: "node1"
 static_resources:
   clusters:
@@ -54,6 +55,51 @@ static_resources:
       common_lb_config:
         healthy_panic_threshold:
           value: 1
+    - name: "~reports"
+      connect_timeout: "5s"
+      lb_policy: "RANDOM"
+      load_assignment:
+        cluster_name: "~reports"
+        endpoints:
+          - lb_endpoints:
+              - endpoint:
+                  address:
+                    socket_address:
+                      address: "192.0.2.1"
+                      port_value: 7000
+      typed_extension_protocol_options:
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": "type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
+          common_http_protocol_options:
+            idle_timeout: "5s"
+          explicit_http_config:
+            http2_protocol_options:
+              initial_stream_window_size: 1048576
+              connection_keepalive:
+                interval: "15s"
+                timeout: "10s"
+          http_filters:
+            - name: "envoy.filters.http.header_mutation"
+              typed_config:
+                "@type": "type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation"
+                mutations:
+                  request_mutations:
+                    - append:
+                        header:
+                          key: "x-muster-capacity"
+                          value: "%ENVIRONMENT(MUSTER_CAPACITY)%"
+            - name: "envoy.filters.http.upstream_codec"
+              typed_config:
+                "@type": "type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec"
+      outlier_detection:
+        consecutive_5xx: 1
+        interval: "1s"
+        base_ejection_time: "5s"
+        max_ejection_percent: 100
+        enforcing_success_rate: 0
+        max_ejection_time: "5s"
+      common_lb_config:
+        healthy_panic_threshold: {}
 dynamic_resources:
   lds_config:
     ads: {}
@@ -75,6 +121,18 @@ dynamic_resources:
               base_interval: "0.250s"
               max_interval: "5s"
     set_node_on_first_message_only: true
+cluster_manager:
+  load_stats_config:
+    api_type: "GRPC"
+    transport_api_version: "V3"
+    grpc_services:
+      - envoy_grpc:
+          cluster_name: "~muster"
+          authority: "muster"
+          retry_policy:
+            retry_back_off:
+              base_interval: "0.250s"
+              max_interval: "5s"
 layered_runtime:
   layers:
     - name: "muster"

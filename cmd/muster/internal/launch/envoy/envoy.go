@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster/muster/cmd/muster/internal/launch/relay"
+	"github.com/muster/muster/cmd/muster/internal/launch/reporter"
 	"github.com/muster/muster/cmd/muster/internal/launch/verifier"
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/internal/envoyconf/capacity"
@@ -82,7 +83,8 @@ func (p Process) Run(ctx, forceStop context.Context) error {
 	}
 	if p.Relay != nil {
 		socket := filepath.Join(folder, "xds.sock")
-		p.Bootstrap.Servers = []string{"unix://" + socket}
+		p.Bootstrap.Servers, p.Bootstrap.Relayed = []string{"unix://" + socket}, true
+		p.Relay.Reporter = reporter.New(adminInterface(p.Bootstrap.AdminAddress).call, p.Relay.Logger)
 		if err := serve(socket, p.Relay.Serve); err != nil {
 			return fmt.Errorf("xDS relay: %w", err)
 		}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster/muster/cmd/muster/internal/launch/relay"
+	"github.com/muster/muster/cmd/muster/internal/launch/reporter"
 )
 
 // Neighbour is an Envoy that another task of the allocation runs.
@@ -31,6 +32,7 @@ func (n Neighbour) Serve(ctx, forceStop context.Context, r *relay.Relay, socket 
 	if err != nil {
 		return fmt.Errorf("xDS relay: %w", err)
 	}
+	r.Reporter = reporter.New(adminInterface(n.AdminAddress).call, n.Logger)
 	// The relay lasts through the drain. If it fails, Envoy goes on with what it has until the task is restarted.
 	relaying, stop := context.WithCancel(context.WithoutCancel(ctx))
 	group, relaying := errgroup.WithContext(relaying)

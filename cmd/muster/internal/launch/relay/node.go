@@ -1,8 +1,6 @@
 package relay
 
 import (
-	"strings"
-
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/grpc"
@@ -21,7 +19,7 @@ func (m *nodeMerger) RecvMsg(message any) (err error) {
 		return err
 	}
 	var request, addition proto.Message = &discoveryv3.DiscoveryRequest{}, &discoveryv3.DiscoveryRequest{Node: m.node}
-	if method, _ := grpc.MethodFromServerStream(m); strings.HasSuffix(method, "/DeltaAggregatedResources") {
+	if method, _ := grpc.MethodFromServerStream(m); isDelta(method) {
 		request, addition = &discoveryv3.DeltaDiscoveryRequest{}, &discoveryv3.DeltaDiscoveryRequest{Node: m.node}
 	}
 	m.node = nil

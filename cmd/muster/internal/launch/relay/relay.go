@@ -1,5 +1,5 @@
 // Package relay passes Envoy's xDS streams on to the servers, each with the addresses and the
-// credentials of that moment. Envoy itself would keep those that it started with.
+// credentials of that moment. Envoy itself would keep those that it started with. It adds the reports of Envoy's traffic.
 package relay
 
 import (
@@ -14,6 +14,7 @@ import (
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	alsv3 "github.com/envoyproxy/go-control-plane/envoy/service/accesslog/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -22,6 +23,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/muster/muster/cmd/muster/internal/launch/reporter"
 	"github.com/muster/muster/internal/envoyconf/capacity"
 	"github.com/muster/muster/internal/netaddr"
 )
@@ -34,8 +36,10 @@ type Relay struct {
 	// ListFile, if set, names the servers in place of Servers, and is followed.
 	ListFile string
 	// Node, if set, is merged into the node that Envoy names. It has what Envoy's bootstrap could not know.
-	Node   *corev3.Node
-	Logger *zap.Logger
+	Node *corev3.Node
+	// Reporter, if set, gets Envoy's logs, and its reports go to the servers that ask for them.
+	Reporter *reporter.Reporter
+	Logger   *zap.Logger
 
 	list        serverList
 	failed      recentFailures
@@ -54,12 +58,15 @@ func (r *Relay) Serve(ctx context.Context, listener net.Listener) error {
 	} else {
 		following.Go(func() { r.list.follow(ctx, r.ListFile, r.Logger) })
 	}
+	if r.Reporter != nil {
+		following.Go(func() { r.Reporter.Run(ctx) })
+	}
 	server := grpc.NewServer(
 		grpc.ForceServerCodecV2(rawCodec{}),
 		grpc.MaxRecvMsgSize(math.MaxInt32),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.WaitForHandlers(true),
-		grpc.UnknownServiceHandler(func(_ any, envoy grpc.ServerStream) error { return r.report(envoy.Context(), r.pass(envoy)) }),
+		grpc.UnknownServiceHandler(r.handle),
 	)
 	defer server.Stop()
 	defer context.AfterFunc(ctx, server.Stop)()
@@ -69,8 +76,19 @@ func (r *Relay) Serve(ctx context.Context, listener net.Listener) error {
 	return nil
 }
 
-// report logs why a stream failed, once however often Envoy tries again, and returns the error.
-func (r *Relay) report(ctx context.Context, err error) error {
+// handle serves one of Envoy's streams.
+func (r *Relay) handle(_ any, envoy grpc.ServerStream) error {
+	switch method, _ := grpc.MethodFromServerStream(envoy); {
+	case strings.HasPrefix(method, adsService):
+		return r.logFailure(envoy.Context(), r.pass(envoy, method))
+	case method == alsv3.AccessLogService_StreamAccessLogs_FullMethodName && r.Reporter != nil:
+		return r.receiveLogs(envoy)
+	}
+	return status.Error(codes.Unimplemented, "only ADS is relayed")
+}
+
+// logFailure logs why a stream failed, once however often Envoy tries again, and returns the error.
+func (r *Relay) logFailure(ctx context.Context, err error) error {
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
@@ -84,11 +102,7 @@ func (r *Relay) report(ctx context.Context, err error) error {
 
 // pass relays one of Envoy's streams, and ends it as the server ends its own. It never resumes one: only Envoy knows
 // what a new stream has to ask for.
-func (r *Relay) pass(envoy grpc.ServerStream) error {
-	method, _ := grpc.MethodFromServerStream(envoy)
-	if !strings.HasPrefix(method, adsService) {
-		return status.Error(codes.Unimplemented, "only ADS is relayed")
-	}
+func (r *Relay) pass(envoy grpc.ServerStream, method string) error {
 	ctx, cancel := context.WithCancel(envoy.Context())
 	defer cancel()
 	for _, report := range metadata.ValueFromIncomingContext(ctx, capacity.Header) {
@@ -111,7 +125,11 @@ func (r *Relay) pass(envoy grpc.ServerStream) error {
 			cancel()
 		}
 	}()
-	if err := r.exchange(&nodeMerger{envoy, r.Node}, server); err != nil && ctx.Err() == nil {
+	shared := &sharedStream{ClientStream: server}
+	if r.Reporter != nil {
+		go r.sendReports(shared, method)
+	}
+	if err := r.exchange(&nodeMerger{envoy, r.Node}, shared); err != nil && ctx.Err() == nil {
 		r.failed.add(server.to.address)
 		return err
 	}
