@@ -11,8 +11,10 @@ type Proxy struct {
 	// Bind overrides the host or the port that the inbound listener binds.
 	Bind Address
 	// App is where the proxy reaches its instance.
-	App      Address
-	Protocol Protocol
+	App Address
+	// AppSocket is the path of a Unix socket that takes the place of App.
+	AppSocket string
+	Protocol  Protocol
 	// The timeouts and the limit apply to inbound traffic, the last two timeouts only to HTTP.
 	ConnectTimeout time.Duration
 	RequestTimeout time.Duration
@@ -32,10 +34,13 @@ type Proxy struct {
 	Permissive  bool
 	// DialedDirectly lets transparent proxies reach this one by its own IP.
 	DialedDirectly bool
+	// AccessLogs and Overrides are nil for a proxy that has none.
+	AccessLogs *AccessLogs
+	Overrides  *EnvoyOverrides
 	// BootstrapKeys take effect only when the proxy starts.
 	BootstrapKeys BootstrapKeys
 	// Gateway is nil for a sidecar. A gateway is a proxy of the service that has its own name. Of the other fields it uses
-	// only Instance, InboundRefusal, MaxRequestHeadersKB and BootstrapKeys.
+	// only Instance, InboundRefusal, MaxRequestHeadersKB, AccessLogs, Overrides and BootstrapKeys.
 	Gateway *Gateway
 }
 
@@ -48,6 +53,7 @@ type BootstrapKeys struct {
 	DogStatsdURL          string   `json:"envoy_dogstatsd_url,omitempty"`
 	StatsTags             []string `json:"envoy_stats_tags,omitempty"`
 	StatsFlushInterval    string   `json:"envoy_stats_flush_interval,omitempty"`
+	StatsNames            string   `json:"muster_stats_names,omitempty"`
 	// The rest is raw Envoy configuration, which is applied only if the operator opts in.
 	TracingJSON        string `json:"envoy_tracing_json,omitempty"`
 	StatsConfigJSON    string `json:"envoy_stats_config_json,omitempty"`
@@ -61,6 +67,10 @@ type Upstream struct {
 	Service ServiceName
 	// Bind is the local listener. An empty host means 127.0.0.1.
 	Bind Address
+	// Socket takes the place of Bind, if it has a path.
+	Socket Socket
+	// ListenerJSON and ClusterJSON replace what Muster would build, as those of [EnvoyOverrides] do.
+	ListenerJSON, ClusterJSON string
 	// Protocol overrides the service's own.
 	Protocol       Protocol
 	ConnectTimeout time.Duration

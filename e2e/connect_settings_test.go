@@ -320,13 +320,13 @@ func TestLaterEntriesAreAppliedOrListed(t *testing.T) {
 		p.write(t, api.ExportedServices, "default", `"Services":[{"Name":"api","Consumers":[{"Peer":"east"}]}]`)
 		p.write(t, api.ServiceResolver, "db", `"Redirect":{"Datacenter":"dc2"}`)
 		p.write(t, api.ServiceDefaults, "api", `"Protocol":"http","BalanceInboundConnections":"exact_balance"`)
-		p.write(t, api.ProxyDefaults, api.ProxyConfigGlobal, `"Config":{"protocol":"http"},"AccessLogs":{"Enabled":true}`)
+		p.write(t, api.ProxyDefaults, api.ProxyConfigGlobal, `"Config":{"protocol":"http"},"PrioritizeByLocality":{"Mode":"failover"}`)
 		proxy := calling(upstream("db", rig.FreePort(t)))
 		proxy.MeshGateway.Mode = api.MeshGatewayModeLocal
 		p.Register(t, withSidecar("far", rig.StartBackend(t, "far-1"), rig.FreePort(t), proxy))
 		p.server.AwaitProblem(t, "far", "no mesh gateway is registered")
 		p.expectListed(t, "Errors", "exporting service api", "no mesh gateway is registered")
-		p.expectListed(t, "Warnings", "AccessLogs is not supported")
+		p.expectListed(t, "Warnings", "PrioritizeByLocality is not supported")
 		p.call("/").AwaitStatus(t, http.StatusOK)
 	})
 }

@@ -158,7 +158,7 @@ func TestConnectMesh(t *testing.T) {
 		m.intend(t, "signed", "api", needsJWT)
 		m.server.AwaitProblem(t, "far", "no mesh gateway is registered")
 		result := rig.Muster("check", "--consul", m.relay).With("CONSUL_HTTP_TOKEN=" + m.own.SecretID).Run(t)
-		for _, want := range []string{"no mesh gateway is registered", "intention signed => api"} {
+		for _, want := range []string{"no mesh gateway is registered", "a JWT from issuer"} {
 			if result.Code != 1 || !strings.Contains(result.Stdout, want) {
 				t.Errorf("muster check lacks %q: %+v", want, result)
 			}
@@ -191,7 +191,7 @@ func testPermissions(t *testing.T, m *connectMesh, sidecar dropInSidecar) {
 {"Action":"allow","HTTP":{"PathRegex":"/item/[0-9]+","Header":[{"Name":"X-Team","Prefix":"blue","IgnoreCase":true}]}},
 {"Action":"allow","HTTP":{"PathExact":"/tier","Header":[{"Name":"X-Tier","Exact":"free","Invert":true}]}}]`)
 	m.intend(t, "signed", "api", needsJWT)
-	m.server.AwaitProblem(t, "intention signed => api", "JWT")
+	m.server.AwaitProblem(t, "api", "a JWT from issuer")
 	request := sidecar.dial(t, m.leaf(t, "reader"))
 	request.Path = "/v1/x"
 	request.AwaitStatus(t, http.StatusOK)

@@ -16,11 +16,9 @@ import (
 const maxRequestHeadersKB = 8192
 
 var (
-	// inboundOverrideKeys replace Envoy's configuration for inbound calls, and so may contain an access rule.
-	inboundOverrideKeys = []string{"envoy_public_listener_json", "envoy_local_cluster_json"}
 	// ignoredProxyKeys change what a proxy does under Consul, but not who may call it.
 	ignoredProxyKeys = []string{
-		"envoy_listener_tracing_json", "envoy_bootstrap_json_tpl", "xds_fetch_timeout_ms",
+		"envoy_bootstrap_json_tpl", "xds_fetch_timeout_ms",
 		"envoy_telemetry_collector_bind_socket_dir", "envoy_hcp_metrics_bind_socket_dir",
 	}
 	// otherProxiesKeys are for Consul's gateways and its built-in proxy. Sidecars get them from proxy-defaults.
@@ -54,9 +52,10 @@ func (r *registration) proxy() catalog.Proxy {
 		reporter: reporter{r.subject(), &problems}, registration: r, wire: wire,
 		own: r.entries.defaults(wire.DestinationServiceName), global: r.entries.global(),
 		result: catalog.Proxy{
-			Instance: r.instance(),
-			For:      wire.DestinationServiceID,
-			App:      catalog.Address{Host: wire.LocalServiceAddress, Port: r.port(wire.LocalServicePort)},
+			Instance:  r.instance(),
+			For:       wire.DestinationServiceID,
+			App:       catalog.Address{Host: wire.LocalServiceAddress, Port: r.port(wire.LocalServicePort)},
+			AppSocket: wire.LocalServiceSocketPath,
 		},
 	}
 	m.mapConfig()
@@ -93,10 +92,10 @@ func (m *proxyMapping) mapConfig() {
 	proxy.MaxRequestHeadersKB = config.number("max_request_headers_kb", maxRequestHeadersKB)
 	proxy.ExactBalance = config.exactBalance("balance_inbound_connections")
 	proxy.BootstrapKeys = config.bootstrapKeys()
-	for _, key := range inboundOverrideKeys {
-		if config.has(key) {
-			m.refuseInbound(key)
-		}
+	m.registration.mapObservability(proxy, config, m.wire.AccessLogs)
+	if listener, cluster := config.json("envoy_public_listener_json"), config.json("envoy_local_cluster_json"); listener+cluster != "" {
+		proxy.Overrides = cmp.Or(proxy.Overrides, &catalog.EnvoyOverrides{})
+		proxy.Overrides.PublicListenerJSON, proxy.Overrides.LocalClusterJSON = listener, cluster
 	}
 	for _, key := range ignoredProxyKeys {
 		m.ignored(config.has(key), key)
@@ -123,11 +122,8 @@ func (c looseConfig) bootstrapKeys() catalog.BootstrapKeys {
 
 // reportUnsupported reports the unsupported fields that are no access rules, so that the proxy is served without them.
 func (m *proxyMapping) reportUnsupported() {
-	m.unsupported(m.wire.LocalServiceSocketPath != "", "local_service_socket_path",
-		"use local_service_port; until then the sidecar has no inbound listener")
 	m.unsupported(len(m.wire.LocalServicePorts) > 0, "local_service_ports",
 		"register a service for each port; until then all callers reach local_service_port")
-	m.ignored(m.wire.AccessLogs.Enabled, "access_logs")
 }
 
 // refuseInbound denies all of a proxy's callers, for a setting that may be an access rule.

@@ -33,11 +33,8 @@ func TestWhatMayBeAGuardClosesItsSide(t *testing.T) {
 		{defaults: `"RateLimits":{"InstanceLevel":{"RequestsPerSecond":0,"Routes":null}}`},
 		{defaults: `"Later":{"On":true}`, want: "inbound"},
 		{defaults: `"Later":{"On":false,"For":"0s","List":[]}`},
-		{defaults: `"UpstreamConfig":{"Defaults":{"EnvoyListenerJSON":"{}"}}`, want: "outbound"},
 		{mesh: `"HTTP":{"Incoming":{"Later":1}}`, want: "inbound"},
 		{proxy: `"Later":"x"`, want: "inbound"},
-		{proxy: `"Config":{"envoy_local_cluster_json":"{}"}`, want: "inbound"},
-		{proxy: `"Config":{"envoy_listener_tracing_json":"{}"}`, want: "warning"},
 		{proxy: `"Config":{"my_own_key":1}`, want: "warning"},
 		{instance: `"AI":{"Role":"ai-agent"}`, want: "inbound outbound"},
 	} {

@@ -19,6 +19,7 @@ var entryKinds = [...]string{
 	api.ProxyDefaults, api.ServiceDefaults, api.ServiceRouter, api.ServiceSplitter, api.ServiceResolver,
 	api.IngressGateway, api.TerminatingGateway, api.MeshConfig, api.APIGateway, api.ExportedServices, api.SamenessGroup,
 	kindBoundAPIGateway, api.HTTPRoute, api.TCPRoute, api.InlineCertificate, api.FileSystemCertificate,
+	api.JWTProvider,
 }
 
 // entryKey identifies a configuration entry.
@@ -38,7 +39,7 @@ func keyOf(entry *wireConfigEntry) entryKey {
 
 // needsServiceRead reports whether it takes service:read on an entry's name to see it.
 func (k entryKey) needsServiceRead() bool {
-	return !slices.Contains([]string{api.ProxyDefaults, api.MeshConfig, api.ExportedServices, api.SamenessGroup}, k.kind) &&
+	return !slices.Contains([]string{api.ProxyDefaults, api.MeshConfig, api.ExportedServices, api.SamenessGroup, api.JWTProvider}, k.kind) &&
 		!slices.Contains(meshReadKinds, k.kind)
 }
 
@@ -154,6 +155,8 @@ type wireConfigEntry struct {
 	api wireAPIEntry
 	// unknown are the fields that are set beside these.
 	unknown []string
+	// raw is the whole of a jwt-provider entry, which is decoded as it is mapped.
+	raw json.RawMessage
 	// hidden marks the stand-in for an entry that the token may not read.
 	hidden bool
 }
@@ -165,6 +168,9 @@ func (e *wireConfigEntry) UnmarshalJSON(data []byte) (err error) {
 	}
 	type plain wireConfigEntry
 	e.unknown, err = decodeKnown(data, (*plain)(e))
+	if e.Kind == api.JWTProvider {
+		e.raw, e.unknown = slices.Clone(data), nil
+	}
 	return err
 }
 
@@ -194,7 +200,7 @@ type wireDefaults struct {
 	Destination      *api.DestinationConfig
 	RateLimits       json.RawMessage
 	EnvoyExtensions  []wireExtension
-	AccessLogs       wireAccessLogs
+	AccessLogs       api.AccessLogsConfig
 	TransparentProxy wireTransparent
 	// This comes with the chains.
 	FailoverPolicy unused

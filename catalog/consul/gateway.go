@@ -57,6 +57,7 @@ func (r *registration) gateway() catalog.Proxy {
 	report.unsupported(proxy.Gateway.Kind == catalog.MeshGateway && r.entry.Service.Meta[federationMeta] == "1",
 		"federation of Consul's servers through a mesh gateway",
 		"leave this gateway with Consul; Muster's carries the calls of services, and not those of the servers")
+	r.mapObservability(&proxy, config, wire.AccessLogs)
 	for _, key := range ignoredProxyKeys {
 		report.ignored(config.has(key), key)
 	}

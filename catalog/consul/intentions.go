@@ -41,8 +41,6 @@ func partiesOf(listed []wireIntention) map[wireParties]bool {
 	return parties
 }
 
-func requiresJWT(jwt *api.IntentionJWTRequirement) bool { return jwt != nil && len(jwt.Providers) > 0 }
-
 // plainName reports whether Consul's endpoints for intentions take a name as it is: a slash would end a namespace.
 func plainName(name string) bool { return name != "" && !strings.Contains(name, "/") }
 
@@ -123,14 +121,15 @@ func (s *intentionSet) report(wire wireIntention, severity catalog.Severity, cau
 
 func (w wireIntention) intention() (intention mesh.Intention, err error) {
 	intention.Source = w.SourceName
+	intention.Tokens, err = tokenRules(w.JWT)
 	switch {
 	case w.SourceSamenessGroup != "":
 		// The group may well include the local service of that name.
 		return intention, fmt.Errorf("its source is in sameness group %s, which is not supported", w.SourceSamenessGroup)
 	case cmp.Or(w.SourceType, "consul") != "consul":
 		return intention, fmt.Errorf("source type %q is not supported", w.SourceType)
-	case requiresJWT(w.JWT):
-		return intention, errJWT
+	case err != nil:
+		return intention, err
 	case len(w.Permissions) == 0:
 		intention.Allows, err = allows(w.Action)
 		return intention, err
@@ -146,8 +145,6 @@ func (w wireIntention) intention() (intention mesh.Intention, err error) {
 	}
 	return intention, nil
 }
-
-var errJWT = errors.New("it requires a JWT, which is not supported")
 
 func allows(action string) (bool, error) {
 	policy := knownPolicy(action)
@@ -169,13 +166,14 @@ func mapPermission(raw json.RawMessage) (permission mesh.Permission, err error) 
 	case err != nil:
 		// Package encoding/json has no type for the error of an unknown field, and starts its text with its own name.
 		return permission, fmt.Errorf("it is not understood: %s", strings.TrimPrefix(err.Error(), "json: "))
-	case requiresJWT(wire.JWT):
-		return permission, errJWT
 	case wire.HTTP == nil:
 		return permission, errors.New("it has no HTTP criteria")
 	}
 	permission.Allows, err = allows(string(wire.Action))
 	if err != nil {
+		return permission, err
+	}
+	if permission.Tokens, err = tokenRules(wire.JWT); err != nil {
 		return permission, err
 	}
 	permission.Rule, err = permissionRule(wire.HTTP)

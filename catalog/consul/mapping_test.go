@@ -134,7 +134,9 @@ func TestProxyMapping(t *testing.T) {
 		{`"Config":{"protocol":7}`, proxy{}, "protocol is 7: want a string"},
 		{`"Config":{"bind_port":65536}`, proxy{}, "want a whole number from 0 to 65535"},
 		{`"Config":{"local_idle_timeout_ms":"5s"}`, proxy{}, "want a whole number"},
-		{`"Config":{"envoy_public_listener_json":"{}"}`, refusing("envoy_public_listener_json"), "envoy_public_listener_json is not supported"},
+		{`"Config":{"envoy_public_listener_json":"{}"}`, proxy{Overrides: &catalog.EnvoyOverrides{PublicListenerJSON: "{}"}}, ""},
+		{`"Config":{"envoy_local_cluster_json":[7]}`, proxy{Overrides: &catalog.EnvoyOverrides{LocalClusterJSON: "[7]"}}, ""},
+		{`"Config":{"muster_stats_names":"istio"}`, proxy{}, "want consul or muster"},
 		{
 			`"Config":{"envoy_statsd_url":"udp://10.0.0.1:8125","envoy_stats_tags":["a=b"],"envoy_tracing_json":"{}"}`,
 			proxy{BootstrapKeys: catalog.BootstrapKeys{StatsdURL: "udp://10.0.0.1:8125", StatsTags: []string{"a=b"}, TracingJSON: "{}"}}, "",
@@ -145,8 +147,10 @@ func TestProxyMapping(t *testing.T) {
 		{`"Mode":"opaque"`, proxy{}, "opaque proxy mode is not supported"},
 		{`"MutualTLSMode":"permissive"`, proxy{}, "no effect outside transparent mode"},
 		{`"EnvoyExtensions":[{"Name":"builtin/ext-authz"}]`, refusing("Envoy extension builtin/ext-authz"), "builtin/ext-authz is not supported"},
-		{`"AccessLogs":{"Enabled":true}`, proxy{}, "access_logs is not supported"},
-		{`"LocalServiceSocketPath":"/app.sock"`, proxy{}, "local_service_socket_path"},
+		{`"AccessLogs":{"Enabled":true}`, proxy{AccessLogs: &catalog.AccessLogs{}}, ""},
+		{`"AccessLogs":{"Enabled":true,"Type":"file","Path":"/log"}`, proxy{Overrides: &catalog.EnvoyOverrides{AccessLogs: &catalog.AccessLogs{Path: "/log"}}}, ""},
+		{`"AccessLogs":{"Enabled":true,"JSONFormat":"{"}`, proxy{AccessLogs: &catalog.AccessLogs{}}, "not a JSON object"},
+		{`"LocalServiceSocketPath":"/app.sock"`, proxy{AppSocket: "/app.sock"}, ""},
 		{
 			`"Expose":{"Paths":[{"Path":"/ok","ListenerPort":1,"LocalPathPort":2,"Protocol":"http2"}]}`,
 			proxy{ExposedPaths: []catalog.ExposedPath{{Path: "/ok", ListenerPort: 1, AppPort: 2, Protocol: catalog.HTTP2}}}, "",
@@ -165,7 +169,7 @@ func TestProxyMapping(t *testing.T) {
 			toDB(catalog.Upstream{PassiveHealthCheck: catalog.PassiveHealthCheck{Interval: 2 * time.Second, MaxFailures: 3, BaseEjectionTime: time.Second, NeverEnforced: true}}), "",
 		},
 		{upstream(`"Config":{"passive_health_check":{"interval":"soon"}}`), toDB(catalog.Upstream{}), "want a duration"},
-		{upstream(`"Config":{"envoy_listener_json":"{}"}`), proxy{}, "envoy_listener_json"},
+		{upstream(`"Config":{"envoy_listener_json":"{}"}`), toDB(catalog.Upstream{ListenerJSON: "{}"}), ""},
 		{upstream(`"Config":{"limits":3}`), toDB(catalog.Upstream{}), "want one block"},
 		{upstream(`"CentrallyConfigured":true`), proxy{}, ""},
 		{upstream(`"Datacenter":"DC2"`), proxy{Upstreams: []catalog.Upstream{{Service: serviceIn("db", "dc2", "dc1")}}}, ""},
@@ -174,7 +178,8 @@ func TestProxyMapping(t *testing.T) {
 		{upstream(`"DestinationPeer":"p"`), proxy{}, "peering"},
 		{upstream(`"DestinationPartition":"p"`), proxy{}, "Enterprise"},
 		{upstream(`"DestinationPort":"admin"`), proxy{}, "a named port"},
-		{upstream(`"LocalBindSocketPath":"/db.sock"`), proxy{}, "Unix socket"},
+		{upstream(`"LocalBindSocketPath":"/db.sock","LocalBindSocketMode":"0600"`), toDB(catalog.Upstream{Socket: catalog.Socket{Path: "/db.sock", Mode: 0o600}}), ""},
+		{upstream(`"LocalBindSocketPath":"/db.sock","LocalBindSocketMode":"660"`), proxy{}, "want permissions"},
 	} {
 		t.Run(test.fields, func(t *testing.T) {
 			const head = `{"Node":{"Datacenter":"dc1"},"Service":{"Service":"api-proxy","Kind":"connect-proxy","Proxy":{"DestinationServiceName":"api",`

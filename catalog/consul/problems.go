@@ -77,12 +77,7 @@ func (e entries) unapplied() (problems []catalog.Problem) {
 		}
 		f.unsupported(isSet(entry.RateLimits), "RateLimits", "remove it, or "+leave+"; under Muster every call to them is denied")
 		f.unsupported(entry.ExternalSNI != "", "ExternalSNI", "keep its callers on Consul's own xDS")
-		f.ignored(entry.AccessLogs.Enabled, "AccessLogs")
 		f.ignored(cmp.Or(entry.PrioritizeByLocality.Mode, "none") != "none", "PrioritizeByLocality")
-		for _, upstream := range append(slices.Clip(entry.UpstreamConfig.Overrides), entry.UpstreamConfig.Defaults) {
-			f.unsupported(upstream.text("EnvoyListenerJSON")+upstream.text("EnvoyClusterJSON") != "",
-				"raw Envoy JSON for an upstream", "remove it; until then the sidecars lack that upstream")
-		}
 	}
 	return problems
 }

@@ -98,6 +98,15 @@ func (c looseConfig) text(key string) (text string) {
 	return text
 }
 
+// json reads Envoy configuration, which is JSON in a string. Any other value comes back as JSON itself and not as nothing,
+// since it may have been meant as an access rule.
+func (c looseConfig) json(key string) (text string) {
+	if values := c.take(key); len(values) > 0 && json.Unmarshal(values[0].raw, &text) != nil {
+		return string(values[0].raw)
+	}
+	return text
+}
+
 func (c looseConfig) texts(key string) (texts []string) {
 	values := c.take(key)
 	if len(values) == 0 || json.Unmarshal(values[0].raw, &texts) == nil {

@@ -203,6 +203,7 @@ func (t *trafficFollower) mapRules(s *store) {
 	t.mapIngresses(s, next)
 	next.Mesh = reporter{t.entries.mesh().subject(), &t.problems}.meshConfig(t.entries.mesh())
 	next.GatewayModes, next.Subsets, t.entriesAskForGateways = t.entries.gatewayModes(), t.subsetNames(), t.entries.askForGateways()
+	next.JWTProviders = t.entries.jwtProviders(&t.problems)
 	for name, wire := range t.chains {
 		next.Chains[name] = chainMapping{
 			reporter: reporter{trafficRulesOf(name.String()), &t.problems}, entries: t.entries, datacenter: s.datacenter, failovers: next.Failovers,

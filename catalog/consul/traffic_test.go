@@ -142,7 +142,7 @@ func TestDefaultsYieldToTheRegistration(t *testing.T) {
 	f := followTraffic(t, map[string]string{
 		"config/ingress-gateway": "500 invalid config entry kind: ingress-gateway",
 		"config/proxy-defaults":  `[{"Name":"global","Config":{"protocol":"grpc","local_idle_timeout_ms":7,"local_connect_timeout_ms":1}}]`,
-		"config/service-defaults": `[{"Name":"api","Protocol":"http","LocalConnectTimeoutMs":2,"AccessLogs":{"Enabled":true},"UpstreamConfig":{
+		"config/service-defaults": `[{"Name":"api","Protocol":"http","LocalConnectTimeoutMs":2,"ExternalSNI":"x","UpstreamConfig":{
 			"Defaults":{"ConnectTimeoutMs":3,"Limits":{"MaxConnections":4}},"Overrides":[{"Name":"db","Limits":{"MaxConnections":5}}]}}]`,
 	}, func(consul *fakeConsul) {
 		addProxy(consul, "1", "api", func(e *wireEntry) {
@@ -151,7 +151,7 @@ func TestDefaultsYieldToTheRegistration(t *testing.T) {
 		addProxy(consul, "2", "api", func(e *wireEntry) { e.Service.Proxy.Config = wireConfig{"protocol": encode("tcp")} })
 		addProxy(consul, "3", "other", func(*wireEntry) {})
 	})
-	f.awaitProblems("service-defaults api: AccessLogs is not supported")
+	f.awaitProblems("service-defaults api: ExternalSNI is not supported")
 	awaitProxies := func(want string) {
 		t.Helper()
 		f.await(want, func() bool {

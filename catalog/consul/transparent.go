@@ -39,7 +39,7 @@ func (m *proxyMapping) mapTransparent() {
 	}
 	defaults, ok := m.upstream(wireUpstream{Upstream: api.Upstream{DestinationName: mesh.Anyone}})
 	// With no outbound listener, every connection that is redirected is refused.
-	if !ok || m.noUpstreams {
+	if !ok || m.noUpstreams || m.hasEnvoyJSON(defaults) {
 		return
 	}
 	defaults.Service = catalog.ServiceName{}
@@ -52,6 +52,7 @@ func (m *proxyMapping) virtualUpstreams() (all []catalog.VirtualUpstream) {
 	byName := map[string]catalog.VirtualUpstream{}
 	add := func(wire wireUpstream, listed bool) {
 		upstream, ok := m.upstream(wire)
+		ok = ok && !m.hasEnvoyJSON(upstream)
 		if !ok {
 			upstream = catalog.Upstream{Service: serviceName(wire.DestinationName)}
 		}
@@ -78,6 +79,20 @@ func (m *proxyMapping) virtualUpstreams() (all []catalog.VirtualUpstream) {
 		all = append(all, byName[name])
 	}
 	return all
+}
+
+// hasEnvoyJSON reports whether an upstream has Envoy configuration of its own, which no virtual IP is given. That is a problem
+// unless the upstream also has a listener.
+func (m *proxyMapping) hasEnvoyJSON(upstream catalog.Upstream) bool {
+	if upstream.ListenerJSON+upstream.ClusterJSON == "" {
+		return false
+	}
+	hasListener := func(wire wireUpstream) bool {
+		return wire.DestinationName == upstream.Service.Name && !m.isVirtual(wire)
+	}
+	m.unsupported(!slices.ContainsFunc(m.wire.Upstreams, hasListener), "raw Envoy JSON for upstream "+upstream.Service.Name+" with no local_bind_port",
+		"give it a port; until then it is not reached")
+	return true
 }
 
 // isPermissive reports whether the proxy passes on plain connections to its application's port. Consul checks the mesh entry's

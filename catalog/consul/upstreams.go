@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"strconv"
 
 	"github.com/muster/muster/catalog"
 )
@@ -33,7 +34,7 @@ func (m *proxyMapping) upstream(wire wireUpstream) (upstream catalog.Upstream, o
 	service := serviceIn(name, wire.Datacenter, datacenter)
 	gateway := cmp.Or(wire.MeshGateway, override.meshGateway(), m.wire.MeshGateway, defaults.meshGateway(), m.own.MeshGateway, m.global.MeshGateway)
 
-	if need := unsupported(wire, config); need != "" {
+	if need := unsupported(wire); need != "" {
 		m.problem(fmt.Sprintf("upstream %s needs %s, which is not supported", name, need),
 			"remove the upstream; until then the sidecar has no listener for it")
 		return upstream, false
@@ -47,6 +48,16 @@ func (m *proxyMapping) upstream(wire wireUpstream) (upstream catalog.Upstream, o
 		ExactBalance:       config.exactBalance("balance_outbound_connections"),
 		PassiveHealthCheck: passiveHealthCheck(config.block("passive_health_check")),
 	}
+	upstream.ListenerJSON, upstream.ClusterJSON = config.json("envoy_listener_json"), config.json("envoy_cluster_json")
+	if wire.LocalBindPort == 0 && wire.LocalBindSocketPath != "" {
+		mode, err := strconv.ParseUint(cmp.Or(wire.LocalBindSocketMode, "0"), 0, 9)
+		if err != nil {
+			m.problem(fmt.Sprintf("upstream %s: local_bind_socket_mode is %.20q: want permissions such as 0660", name, wire.LocalBindSocketMode),
+				"correct it; until then the sidecar has no listener for it")
+			return upstream, false
+		}
+		upstream.Socket = catalog.Socket{Path: wire.LocalBindSocketPath, Mode: uint32(mode)}
+	}
 	upstream.Limits, upstream.ZeroLimits = upstreamLimits(config.block("limits"))
 	config.skip("name", "namespace", "partition", "peer", "mesh_gateway")
 	config.reportUnknown()
@@ -54,8 +65,8 @@ func (m *proxyMapping) upstream(wire wireUpstream) (upstream catalog.Upstream, o
 }
 
 // unsupported names what an upstream needs and Muster lacks. Sending its traffic to the local
-// service of the same name, or past a rule in raw Envoy JSON, would be worse than sending none.
-func unsupported(upstream wireUpstream, config looseConfig) string {
+// service of the same name would be worse than sending none.
+func unsupported(upstream wireUpstream) string {
 	switch {
 	case cmp.Or(upstream.DestinationType, "service") != "service":
 		return "destination type " + string(upstream.DestinationType)
@@ -65,12 +76,6 @@ func unsupported(upstream wireUpstream, config looseConfig) string {
 		return "a Consul Enterprise partition or namespace"
 	case upstream.DestinationPort != "":
 		return "a named port"
-	case upstream.LocalBindSocketPath != "":
-		return "a Unix socket"
-	case config.has("envoy_listener_json"):
-		return "envoy_listener_json"
-	case config.has("envoy_cluster_json"):
-		return "envoy_cluster_json"
 	}
 	return ""
 }

@@ -83,7 +83,7 @@ type wireProxy struct {
 	Expose                 api.ExposeConfig
 	MutualTLSMode          string
 	EnvoyExtensions        []wireExtension
-	AccessLogs             wireAccessLogs
+	AccessLogs             api.AccessLogsConfig
 	TransparentProxy       api.TransparentProxyConfig
 	// unknown are the fields that are set beside these.
 	unknown []string
@@ -130,11 +130,6 @@ type wireExtension struct {
 	Arguments wireConfig
 	// It is taken to be for all versions.
 	ConsulVersion, EnvoyVersion unused
-}
-
-type wireAccessLogs struct {
-	Enabled                                                 bool
-	DisableListenerLogs, Type, Path, JSONFormat, TextFormat unused
 }
 
 // UnmarshalJSON also notes the fields that are not known.

@@ -27,6 +27,8 @@ type Rules struct {
 	TaggedAddress string
 	// AllowLoopback lets registrations send proxies to loopback addresses.
 	AllowLoopback bool
+	// AllowEnvoyJSON applies the listeners, clusters and tracing that Consul's registrations have as Envoy's JSON.
+	AllowEnvoyJSON bool
 	// Reserved are addresses that no registration may send a proxy to: the server's own.
 	Reserved []netip.AddrPort
 	Pools    []Pool
@@ -79,10 +81,11 @@ func (r Rules) compile(sources []string, earlier *compiledRules) (_ *compiledRul
 	}
 	c.mesh.BuiltIn, c.issuer = options.PartsOf(r.CA)
 	c.Rules = assemble.Rules{
-		BuiltInCA:     c.issuer != nil,
-		Preference:    address.Preference{Mode: r.AddressMode, Tagged: r.TaggedAddress},
-		Policy:        address.Policy{AllowLoopback: r.AllowLoopback, Reserved: slices.Clone(r.Reserved)},
-		PlaintextMesh: r.PlaintextMesh,
+		BuiltInCA:      c.issuer != nil,
+		Preference:     address.Preference{Mode: r.AddressMode, Tagged: r.TaggedAddress},
+		Policy:         address.Policy{AllowLoopback: r.AllowLoopback, Reserved: slices.Clone(r.Reserved)},
+		PlaintextMesh:  r.PlaintextMesh,
+		AllowEnvoyJSON: r.AllowEnvoyJSON,
 	}
 	for _, f := range c.gateways.Fleets {
 		dialects, err := parsers.For(f)

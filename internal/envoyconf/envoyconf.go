@@ -66,6 +66,11 @@ func SocketAddress(host string, port uint16) *corev3.Address {
 	}}}
 }
 
+// PipeAddress returns the address of a Unix socket. A listener gives it the permissions in mode, unless that is 0.
+func PipeAddress(path string, mode uint32) *corev3.Address {
+	return &corev3.Address{Address: &corev3.Address_Pipe{Pipe: &corev3.Pipe{Path: path, Mode: mode}}}
+}
+
 // Endpoint is one member of a cluster.
 func Endpoint(address *corev3.Address) *endpointv3.LbEndpoint {
 	return &endpointv3.LbEndpoint{HostIdentifier: &endpointv3.LbEndpoint_Endpoint{Endpoint: &endpointv3.Endpoint{Address: address}}}

@@ -191,7 +191,7 @@ func (ex *explainer) upstreamsTo(caller *merged.Service, leads func(Target) bool
 			}
 		}
 		if len(found) > 0 {
-			via, destinations = lists.AppendNew(via, upstream.Bind.String()), append(destinations, found...)
+			via, destinations = lists.AppendNew(via, upstream.Address()), append(destinations, found...)
 		}
 	}
 	return via, destinations

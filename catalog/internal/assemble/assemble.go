@@ -21,8 +21,10 @@ type Rules struct {
 	Policy     address.Policy
 	// PlaintextMesh allows traffic between sidecars without TLS.
 	PlaintextMesh bool
-	BuiltInCA     bool
-	Fleets        []Fleet
+	// AllowEnvoyJSON applies the Envoy configuration in registrations.
+	AllowEnvoyJSON bool
+	BuiltInCA      bool
+	Fleets         []Fleet
 }
 
 // Input is one service as its source reported it.

@@ -112,7 +112,7 @@ func (a *assembly) gateway(proxy *catalog.Proxy) merged.Sidecar {
 	return merged.Sidecar{
 		SidecarKey: merged.SidecarKey{Service: a.Service.Name, Pool: a.pool, Node: m.Node.Name, ProxyID: m.ID},
 		Source:     a.Source, InstanceID: m.ID, Allocation: m.Allocation, Identity: a.gatewayIdentity(), Gateway: gateway,
-		BootstrapKeys: d.bootstrapKeys(proxy.BootstrapKeys), MaxRequestHeadersKB: proxy.MaxRequestHeadersKB,
+		BootstrapKeys: d.bootstrapKeys(proxy.BootstrapKeys), MaxRequestHeadersKB: proxy.MaxRequestHeadersKB, Observability: d.observability(proxy),
 	}
 }
 

@@ -108,8 +108,8 @@ func inAll(lists [][]catalog.ServiceName) (common []catalog.ServiceName) {
 }
 
 func (a *assembly) callers(m member) merged.Callers {
-	if m.proxy != nil && m.proxy.InboundRefusal != "" {
-		return merged.Callers{Listed: true, Refusal: m.proxy.InboundRefusal}
+	if refusal := a.inboundRefusal(m.proxy); refusal != "" {
+		return merged.Callers{Listed: true, Refusal: refusal}
 	}
 	callers := merged.Callers{ByIntentions: a.HasIntentions, Listed: a.restricted, List: a.allowedByAll}
 	if own := a.allowLists(m); len(own) > 0 {

@@ -54,7 +54,7 @@ func (a *assembly) sidecar(m member, l location) merged.Sidecar {
 	case m.proxy != nil:
 		d.sidecar.InstanceID = cmp.Or(m.proxy.For, m.ID)
 		d.sidecar.BootstrapKeys = d.bootstrapKeys(m.proxy.BootstrapKeys)
-		d.sidecar.MaxRequestHeadersKB = m.proxy.MaxRequestHeadersKB
+		d.sidecar.MaxRequestHeadersKB, d.sidecar.Observability = m.proxy.MaxRequestHeadersKB, d.observability(m.proxy)
 		d.addRegisteredListeners(m.proxy)
 		d.addTransparent(m.proxy)
 		upstreams = slices.Concat(m.proxy.Upstreams, upstreams)
@@ -98,7 +98,9 @@ func (d *sidecarDraft) addUpstreams(asked []catalog.Upstream, registered int) {
 	for i, upstream := range asked {
 		d.addUpstream(upstream, i < registered && !d.PlaintextMesh)
 	}
-	slices.SortFunc(d.sidecar.Upstreams, func(a, b merged.Upstream) int { return a.Bind.Compare(b.Bind) })
+	slices.SortFunc(d.sidecar.Upstreams, func(a, b merged.Upstream) int {
+		return cmp.Or(a.Bind.Compare(b.Bind), cmp.Compare(a.Socket.Path, b.Socket.Path))
+	})
 	// A refusal has to be reported for each instance.
 	if len(d.sidecar.Upstreams) == len(asked) {
 		*last = upstreamList{asked, registered, d.sidecar.Upstreams}
@@ -106,7 +108,8 @@ func (d *sidecarDraft) addUpstreams(asked []catalog.Upstream, registered int) {
 }
 
 func (d *sidecarDraft) clashesWith(upstream merged.Upstream) bool {
-	return merged.Overlap(upstream.Bind, d.ownApp()) || d.clash(upstream.Bind) >= 0
+	// A socket is checked anew for each instance.
+	return upstream.Socket.Path != "" || merged.Overlap(upstream.Bind, d.ownApp()) || d.clash(upstream.Bind) >= 0
 }
 
 func (d *sidecarDraft) ownApp() (app netip.AddrPort) {
@@ -140,6 +143,10 @@ func taggedProxy(m member, l location) *catalog.Proxy {
 func (d *sidecarDraft) addRegisteredListeners(proxy *catalog.Proxy) {
 	d.addInbound(proxy)
 	for _, exposed := range proxy.ExposedPaths {
+		// Under Consul, the application's cluster is overridden for these listeners too.
+		if !exposed.ForCheck && d.unappliedInboundJSON(proxy) != "" {
+			continue
+		}
 		owner := fmt.Sprintf("exposed path %q", exposed.Path)
 		anyPath := exposed.ForCheck && exposed.Path == ""
 		if !anyPath && !strings.HasPrefix(exposed.Path, "/") || strings.ContainsFunc(exposed.Path, func(r rune) bool { return r <= ' ' || r > '~' }) {
@@ -166,10 +173,16 @@ func (d *sidecarDraft) addRegisteredListeners(proxy *catalog.Proxy) {
 func (d *sidecarDraft) addInbound(proxy *catalog.Proxy) {
 	const owner = "the inbound listener"
 	// Connect gives a proxy a port even where its instance only calls others.
-	if proxy.App.Port == 0 && d.member.proxy != nil {
+	if proxy.App.Port == 0 && proxy.AppSocket == "" && d.member.proxy != nil {
 		return
 	}
-	app, ok := d.app(owner, proxy.App)
+	var app netip.AddrPort
+	var ok bool
+	if proxy.AppSocket != "" {
+		ok = d.appSocket(owner, proxy.AppSocket)
+	} else {
+		app, ok = d.app(owner, proxy.App)
+	}
 	if !ok {
 		return
 	}
@@ -180,6 +193,7 @@ func (d *sidecarDraft) addInbound(proxy *catalog.Proxy) {
 	d.sidecar.Inbound = &merged.Inbound{
 		Bind:           bind,
 		App:            app,
+		AppSocket:      proxy.AppSocket,
 		Protocol:       cmp.Or(d.member.protocol(), d.result.Protocol),
 		ConnectTimeout: proxy.ConnectTimeout,
 		RequestTimeout: proxy.RequestTimeout,
@@ -189,6 +203,7 @@ func (d *sidecarDraft) addInbound(proxy *catalog.Proxy) {
 		Connect:        d.member.proxy != nil,
 		Callers:        d.callers(d.member),
 	}
+	d.overrideInbound(proxy)
 }
 
 // inboundHost returns the IP that inbound listeners bind: the override, else the proxy's own IP, else the wildcard of
@@ -214,7 +229,15 @@ func (d *sidecarDraft) inboundHost(proxy *catalog.Proxy) string {
 
 func (d *sidecarDraft) addUpstream(upstream catalog.Upstream, connect bool) {
 	upstream.Service.Namespace = cmp.Or(upstream.Service.Namespace, d.Service.Name.Namespace)
-	bind, ok := d.bind("upstream "+upstream.Service.String(), cmp.Or(upstream.Bind.Host, localhost), upstream.Bind.Port, d.ownApp())
+	var bind netip.AddrPort
+	owner, ok := "upstream "+upstream.Service.String(), false
+	switch {
+	case !d.mayOverride(upstream):
+	case upstream.Socket.Path != "":
+		ok = d.bindSocket(owner, upstream.Socket.Path)
+	default:
+		bind, ok = d.bind(owner, cmp.Or(upstream.Bind.Host, localhost), upstream.Bind.Port, d.ownApp())
+	}
 	if ok {
 		d.sidecar.Upstreams = append(d.sidecar.Upstreams, merged.UpstreamOf(upstream, bind, connect))
 	}

@@ -79,9 +79,21 @@ func StartTLSBackendAt(tb testing.TB, name, ip string, port int, certificates *C
 
 func startBackend(tb testing.TB, name, ip string, port int, secure *tls.Config) *Backend {
 	tb.Helper()
-	b := &Backend{Name: name, IP: ip, Port: port, Address: Address(ip, port), grpc: grpc.NewServer(), grpcHealth: health.NewServer()}
+	b := &Backend{Name: name, IP: ip, Port: port, Address: Address(ip, port)}
+	return b.start(tb, "tcp", secure)
+}
+
+// StartSocketBackend starts a backend on a Unix socket.
+func StartSocketBackend(tb testing.TB, name, path string) *Backend {
+	tb.Helper()
+	return (&Backend{Name: name, Address: path}).start(tb, "unix", nil)
+}
+
+func (b *Backend) start(tb testing.TB, network string, secure *tls.Config) *Backend {
+	tb.Helper()
+	b.grpc, b.grpcHealth = grpc.NewServer(), health.NewServer()
 	healthv1.RegisterHealthServer(b.grpc, b.grpcHealth)
-	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", b.Address)
+	listener, err := new(net.ListenConfig).Listen(context.Background(), network, b.Address)
 	Check(tb, err)
 	if secure != nil {
 		listener = tls.NewListener(listener, secure)

@@ -28,6 +28,8 @@ const sampleSize = 12
 type Request struct {
 	// To is the address to dial.
 	To string
+	// Socket is a Unix socket to dial in its place.
+	Socket string
 	// Host defaults to To, Path to / and Method to GET.
 	Host, Path, Method string
 	Header             http.Header
@@ -101,6 +103,9 @@ func (r Request) tlsConfig() *tls.Config {
 
 func (r Request) dial(ctx context.Context) (net.Conn, error) {
 	var dialer net.Dialer
+	if r.Socket != "" {
+		return dialer.DialContext(ctx, "unix", r.Socket)
+	}
 	if r.From != "" {
 		dialer.LocalAddr = &net.TCPAddr{IP: net.ParseIP(r.From)}
 	}

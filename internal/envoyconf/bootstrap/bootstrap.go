@@ -187,7 +187,7 @@ func baseConfig(options Options) (*bootstrapv3.Bootstrap, error) {
 // envoyAddress converts an address, and reports whether it needs no lookup.
 func envoyAddress(address netaddr.Address) (converted *corev3.Address, fixed bool) {
 	if address.Socket != "" {
-		return &corev3.Address{Address: &corev3.Address_Pipe{Pipe: &corev3.Pipe{Path: address.Socket}}}, true
+		return envoyconf.PipeAddress(address.Socket, 0), true
 	}
 	if ip, ok := address.IP(); ok {
 		return envoyconf.IPAddress(ip), true

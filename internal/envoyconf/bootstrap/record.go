@@ -128,6 +128,7 @@ func describeKeys(keys catalog.BootstrapKeys, withRaw bool) map[string]string {
 		statsdKey:     keys.StatsdURL,
 		dogStatsdKey:  keys.DogStatsdURL,
 		statsTagsKey:  shorten(strings.Join(tags, ",")),
+		statsNamesKey: keys.StatsNames,
 		flushKey:      keys.StatsFlushInterval,
 	}
 	if withRaw {
@@ -254,7 +255,7 @@ func launchChanges(before, after Launch) (changes []Change) {
 // cannot make up settings.
 func keyChanges(before, after map[string]string) (changes []Change) {
 	names := []string{
-		prometheusKey, statsBindKey, statsdKey, dogStatsdKey, statsTagsKey, flushKey,
+		prometheusKey, statsBindKey, statsdKey, dogStatsdKey, statsTagsKey, statsNamesKey, flushKey,
 		tracingKey, statsConfigKey, extraSinksKey, extraClustersKey, extraListenersKey,
 	}
 	slices.Sort(names)

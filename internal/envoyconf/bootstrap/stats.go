@@ -1,6 +1,7 @@
 package bootstrap
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -50,6 +51,10 @@ func addStats(config *bootstrapv3.Bootstrap, keys catalog.BootstrapKeys, hostIP 
 	}
 	if config.StatsConfig, err = statsConfig(keys.StatsTags); err != nil {
 		return fmt.Errorf("%s: %w", statsTagsKey, err)
+	}
+	if keys.StatsNames == catalog.ConsulStatsNames {
+		config.StatsConfig = cmp.Or(config.GetStatsConfig(), &metricsv3.StatsConfig{})
+		config.StatsConfig.StatsTags = append(config.StatsConfig.StatsTags, consulTags()...)
 	}
 	if keys.StatsFlushInterval != "" {
 		interval, err := time.ParseDuration(keys.StatsFlushInterval)

@@ -44,7 +44,8 @@ func (s *Sidecar) Equal(other *Sidecar) bool {
 		s.Identity == other.Identity && s.Refusal == other.Refusal && slices.Equal(s.Upstreams, other.Upstreams) && slices.Equal(s.Exposed, other.Exposed) &&
 		s.MaxRequestHeadersKB == other.MaxRequestHeadersKB && s.AccessLog == other.AccessLog &&
 		reflect.DeepEqual(s.Transparent, other.Transparent) && reflect.DeepEqual(s.Inbound, other.Inbound) &&
-		reflect.DeepEqual(s.Gateway, other.Gateway) && reflect.DeepEqual(s.BootstrapKeys, other.BootstrapKeys)
+		reflect.DeepEqual(s.Gateway, other.Gateway) && reflect.DeepEqual(s.BootstrapKeys, other.BootstrapKeys) &&
+		reflect.DeepEqual(s.Observability, other.Observability)
 }
 
 // Digest returns a hash that is equal on replicas which have concluded the same of a service. It leaves out what

@@ -27,6 +27,8 @@ type Sidecar struct {
 	MaxRequestHeadersKB uint32
 	// AccessLog is the format that its tag asks for, if any.
 	AccessLog fleet.LogFormat `json:",omitzero"`
+	// Observability is nil for a proxy that asks for none of it.
+	Observability *Observability
 	// Inbound is nil for a sidecar that is outbound only.
 	Inbound   *Inbound
 	Upstreams []Upstream
@@ -35,6 +37,17 @@ type Sidecar struct {
 	Transparent *Transparent
 	// Gateway is nil for a sidecar proper.
 	Gateway *Gateway `json:",omitempty"`
+}
+
+// Observability is what the registration of any kind of proxy asks of its logs, traces and statistics.
+type Observability struct {
+	// AccessLogs count only if Logged is set.
+	Logged     bool
+	AccessLogs catalog.AccessLogs
+	// TracingJSON is Envoy's configuration for the tracing of HTTP listeners, or empty.
+	TracingJSON string
+	// ConsulStats gives statistics the names that they have under Consul.
+	ConsulStats bool
 }
 
 // HasListeners reports whether there is anything for the sidecar to do.
@@ -53,13 +66,17 @@ type SidecarKey struct {
 
 // Inbound is the listener through which peers reach the instance.
 type Inbound struct {
-	Bind, App      netip.AddrPort
-	Protocol       catalog.Protocol
-	ConnectTimeout time.Duration
-	RequestTimeout time.Duration
-	IdleTimeout    time.Duration
-	MaxConnections uint32
-	ExactBalance   bool
+	Bind, App netip.AddrPort
+	// AppSocket is the path of a Unix socket that takes the place of App.
+	AppSocket string
+	// ListenerJSON and ClusterJSON are as in [catalog.EnvoyOverrides], and have the operator's leave.
+	ListenerJSON, ClusterJSON string
+	Protocol                  catalog.Protocol
+	ConnectTimeout            time.Duration
+	RequestTimeout            time.Duration
+	IdleTimeout               time.Duration
+	MaxConnections            uint32
+	ExactBalance              bool
 	// Connect says that it is a registered proxy's, and so tells the application of a caller as Consul does.
 	Connect bool
 	Callers Callers
@@ -89,8 +106,20 @@ type Upstream struct {
 	PassiveHealthCheck catalog.PassiveHealthCheck
 	ExactBalance       bool
 	MeshGateway        catalog.MeshGatewayMode `json:",omitempty"`
+	// Socket takes the place of Bind, if it has a path.
+	Socket catalog.Socket
+	// ListenerJSON and ClusterJSON have the operator's leave.
+	ListenerJSON, ClusterJSON string
 	// Connect upstreams lead only to the mesh, even while their service has no proxy.
 	Connect bool
+}
+
+// Address returns where the upstream listens: IP:PORT, or unix: and a path.
+func (u Upstream) Address() string {
+	if u.Socket.Path != "" {
+		return "unix:" + u.Socket.Path
+	}
+	return u.Bind.String()
 }
 
 // ExposedPath is a listener that serves one path of the instance outside the mesh.

@@ -63,6 +63,9 @@ func UpstreamOf(asked catalog.Upstream, bind netip.AddrPort, connect bool) Upstr
 		ZeroLimits:         asked.ZeroLimits,
 		PassiveHealthCheck: asked.PassiveHealthCheck,
 		ExactBalance:       asked.ExactBalance,
+		Socket:             asked.Socket,
+		ListenerJSON:       asked.ListenerJSON,
+		ClusterJSON:        asked.ClusterJSON,
 		Connect:            connect,
 	}
 }

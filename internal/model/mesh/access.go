@@ -30,6 +30,8 @@ type Intention struct {
 	Allows bool
 	// Permissions are tried in order. The default policy holds for a request that meets none.
 	Permissions []Permission
+	// Tokens, if there are any, limit what it allows to the HTTP requests that meet one of them.
+	Tokens []TokenRule
 }
 
 // Permission is a verdict on some HTTP requests.
@@ -37,6 +39,8 @@ type Permission struct {
 	// Rule is about the path, the method and headers.
 	Rule   routing.Rule
 	Allows bool
+	// Tokens are as in [Intention]. A request that meets the rule and none of them is denied.
+	Tokens []TokenRule
 }
 
 // Access is what Consul says of its certificates and of who may call whom.

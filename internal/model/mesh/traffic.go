@@ -20,6 +20,8 @@ type Traffic struct {
 	GatewayModes map[string]catalog.MeshGatewayMode
 	// Subsets has the names of each local service's subsets, sorted. Other datacenters may ask for any of them.
 	Subsets map[catalog.ServiceName][]string
+	// JWTProviders are by name.
+	JWTProviders map[string]*JWTProvider
 	// Ingresses are by the name of their fleet.
 	Ingresses map[string]*Ingress
 	// Gateways has what the entries ask of the ingress and API gateways that are registered, or may come to be.

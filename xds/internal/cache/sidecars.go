@@ -68,6 +68,7 @@ func (t *tables) registeredView(client Client) *View {
 		return &View{Err: fmt.Errorf("%q is not served: it is of kind %s", s.ProxyID, s.GatewayKind())}
 	}
 	view := kind.view(t, s, client.requests)
+	t.applyObservability(view, s.Sidecar)
 	view.GatewayKind = s.GatewayKind()
 	view.Sidecar, view.Owner, view.registration = s.SidecarKey, s.owner(), s.Sidecar
 	view.Place = resource.Place{Node: s.Node, Zone: s.Zone}
@@ -94,7 +95,7 @@ func (t *tables) encodeSidecar(s *registeredSidecar, requests uint32) *View {
 	if shared.view.Err != nil {
 		return &View{Err: shared.view.Err}
 	}
-	view := t.encode(sidecar.Plan(s.Sidecar, shared.inMesh, t.authorities.Get(struct{}{})), requests, nil)
+	view := t.encode(sidecar.Plan(s.Sidecar, shared.inMesh, t.catalog), requests, nil)
 	if view.Err != nil {
 		return view
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/muster/muster/xds/internal/translate/endpoints"
 	"github.com/muster/muster/xds/internal/translate/gateway"
 	"github.com/muster/muster/xds/internal/translate/meshgateway"
+	"github.com/muster/muster/xds/internal/translate/observability"
 	"github.com/muster/muster/xds/internal/translate/sidecar"
 )
 
@@ -191,7 +192,7 @@ func (t *tables) serviceProblems(name catalog.ServiceName) []catalog.Problem {
 	problems := sidecar.Problems(service, t.catalog, t.defaultPolicy.Get(struct{}{}))
 	problems = append(problems, meshgateway.Problems(service, t.catalog, t.hasMeshGateways)...)
 	problems = append(problems, t.ingressProblems(service)...)
-	return append(problems, gateway.Problems(service, t.catalog.Fleets())...)
+	return slices.Concat(problems, observability.Problems(service), gateway.Problems(service, t.catalog.Fleets()))
 }
 
 // nearestName returns the registered name that another looks like a misspelling of, or "".

@@ -28,6 +28,8 @@ type Cluster struct {
 	Target Target
 	// Fixed is a sidecar's own application, or an address that the operator gave.
 	Fixed catalog.Address
+	// Socket is the path of an application's Unix socket, which takes the place of Fixed.
+	Socket string
 	// OriginalDestination makes it connect to the address that its client dialled before it was redirected.
 	OriginalDestination bool
 	// Servers are the operator's. Failover has the names of the clusters that this one tries in order, with spaces between.
@@ -60,11 +62,13 @@ type Cluster struct {
 	ToSidecars bool
 	// Patch is the operator's JSON merge patches, one after the other.
 	Patch string
+	// JSON is a registration's own configuration, which replaces all but the name and Mesh.
+	JSON string
 }
 
 // IsFixed reports whether the cluster needs no endpoints.
 func (c Cluster) IsFixed() bool {
-	return c.Fixed.Port != 0 || c.OriginalDestination || c.Servers != "" || c.Failover != ""
+	return c.Fixed.Port != 0 || c.Socket != "" || c.OriginalDestination || c.Servers != "" || c.Failover != ""
 }
 
 // ServiceCluster returns the cluster that leads to a service of some shape.
@@ -103,6 +107,9 @@ func WarmingCluster(name string) (*resource.Resource, error) {
 
 // Encode builds the cluster.
 func (c Cluster) Encode() (*resource.Resource, error) {
+	if c.JSON != "" {
+		return c.encodeJSON()
+	}
 	cluster := &clusterv3.Cluster{
 		Name:                          c.Name,
 		ConnectTimeout:                durationpb.New(cmp.Or(c.ConnectTimeout, defaultConnectTimeout)),
@@ -118,6 +125,9 @@ func (c Cluster) Encode() (*resource.Resource, error) {
 	case c.OriginalDestination:
 		cluster.ClusterDiscoveryType, cluster.LbPolicy = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_ORIGINAL_DST}, clusterv3.Cluster_CLUSTER_PROVIDED
 		cluster.UpstreamConnectionOptions = &clusterv3.UpstreamConnectionOptions{TcpKeepalive: TCPKeepalive()}
+	case c.Socket != "":
+		cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_STATIC}
+		cluster.LoadAssignment = envoyconf.FixedAssignment(c.Name, envoyconf.PipeAddress(c.Socket, 0))
 	case c.Fixed.Port != 0:
 		cluster.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_STATIC}
 		if _, err := netip.ParseAddr(c.Fixed.Host); err != nil {

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/model/routing"
 )
@@ -59,6 +60,9 @@ func (c Cluster) outlierDetection() *clusterv3.OutlierDetection {
 	if c.ejectsOnErrors() {
 		c.countErrors(detection)
 	}
+	if c.PassiveHealthCheck != (catalog.PassiveHealthCheck{}) {
+		c.countFailedConnects(detection)
+	}
 	return detection
 }
 
@@ -75,12 +79,32 @@ func (c Cluster) countErrors(detection *clusterv3.OutlierDetection) {
 	if !check.NeverEnforced {
 		detection.EnforcingConsecutive_5Xx = wrapperspb.UInt32(cmp.Or(check.EnforcingPercent, 100))
 	}
+	c.setEjectionPeriods(detection)
+}
+
+// setEjectionPeriods sets for how long instances are ejected, and how many may be, with Consul's defaults.
+func (c Cluster) setEjectionPeriods(detection *clusterv3.OutlierDetection) {
+	check := c.PassiveHealthCheck
 	base := cmp.Or(check.BaseEjectionTime, meshEjection)
 	detection.BaseEjectionTime, detection.MaxEjectionTime = durationpb.New(base), durationpb.New(max(base, maxEjection))
 	detection.MaxEjectionTimeJitter = durationpb.New(min(base, baseEjection))
 	detection.Interval = durationpb.New(cmp.Or(check.Interval, sweepInterval))
 	if check.MaxEjectionPercent != 0 {
 		detection.MaxEjectionPercent = wrapperspb.UInt32(check.MaxEjectionPercent)
+	}
+}
+
+// countFailedConnects applies a passive health check to the failures to connect, which are all that a TCP service has. Where
+// errors count too, an instance that cannot be reached still goes after two, unless none is ever to go.
+func (c Cluster) countFailedConnects(detection *clusterv3.OutlierDetection) {
+	check := c.PassiveHealthCheck
+	if !c.ejectsOnErrors() {
+		c.setEjectionPeriods(detection)
+		detection.ConsecutiveLocalOriginFailure = wrapperspb.UInt32(cmp.Or(check.MaxFailures, failedConnects))
+		detection.EnforcingConsecutiveLocalOriginFailure = wrapperspb.UInt32(cmp.Or(check.EnforcingPercent, 100))
+	}
+	if check.NeverEnforced {
+		detection.EnforcingConsecutiveLocalOriginFailure = enforcedIf(false)
 	}
 }
 

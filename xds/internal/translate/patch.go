@@ -25,6 +25,11 @@ func MergePatch(message proto.Message, patch []byte) error {
 	if err != nil {
 		return err
 	}
+	return unmarshalJSON(document, message)
+}
+
+// unmarshalJSON decodes a document that Muster has rewritten.
+func unmarshalJSON(document []byte, message proto.Message) error {
 	if err := protojson.Unmarshal(document, message); err != nil {
 		// protojson (google.golang.org/protobuf 1.36) gives a position only in its text, and nobody has seen the document it is in.
 		_, cause, found := strings.Cut(err.Error(), "): ")

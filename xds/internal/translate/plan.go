@@ -60,6 +60,8 @@ type Intentions struct {
 	// Rules are by precedence. Only the last can be for anyone.
 	Rules   []mesh.Intention
 	Default mesh.Policy
+	// Providers are those of JWTs that the rules name. One that is not known is nil.
+	Providers map[string]*mesh.JWTProvider
 }
 
 // IntentionsFor returns the intentions of a destination.
@@ -81,7 +83,24 @@ func IntentionsFor(destination string, state mesh.State) Intentions {
 			break
 		}
 	}
+	result.Providers = providersOf(result.Rules, cmp.Or(state.Traffic, &mesh.Traffic{}).JWTProviders)
 	return result
+}
+
+func providersOf(intentions []mesh.Intention, known map[string]*mesh.JWTProvider) (named map[string]*mesh.JWTProvider) {
+	for _, intention := range intentions {
+		rules := slices.Clip(intention.Tokens)
+		for _, permission := range intention.Permissions {
+			rules = append(rules, permission.Tokens...)
+		}
+		for _, rule := range rules {
+			if named == nil {
+				named = map[string]*mesh.JWTProvider{}
+			}
+			named[rule.Provider] = known[rule.Provider]
+		}
+	}
+	return named
 }
 
 // Catalog is what a planner may ask about services and the mesh. The cache records each call, so a plan is made again only when

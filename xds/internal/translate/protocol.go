@@ -113,7 +113,7 @@ func (c Cluster) negotiates() bool {
 // ForUpgrades returns the HTTP/1.1 cluster that takes the upgrades of an HTTP/2 one, since few
 // servers take them over HTTP/2. A gRPC service has none, which halves what its callers are sent.
 func (c Cluster) ForUpgrades() (_ Cluster, needed bool) {
-	if !isHTTP2(c.Protocol) && !c.negotiates() || c.GRPC || c.TCP || c.Target.Proxyless {
+	if !isHTTP2(c.Protocol) && !c.negotiates() || c.GRPC || c.TCP || c.Target.Proxyless || c.JSON != "" {
 		return c, false
 	}
 	c.Protocol, c.Target.HTTP1 = "", true

@@ -99,6 +99,9 @@ const TerminatedSuffix = "~linked"
 
 const http1Suffix = "~http1"
 
+// KeyServerCluster returns the name of the cluster that leads to the keys of one of Consul's JWT providers.
+func KeyServerCluster(provider string) string { return "~jwks~" + escape(provider) }
+
 // IsBackend reports whether the target is a pool that another tool's tags define.
 func (t Target) IsBackend() bool { return t.Backend != routing.Name{} }
 

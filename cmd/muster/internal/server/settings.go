@@ -53,15 +53,16 @@ func settingsOf(c, running *config.Config) (none settings, err error) {
 	}
 	own := ownAddresses(running)
 	rules := watch.Rules{
-		AddressMode:   c.AddressMode,
-		TaggedAddress: c.TaggedAddress,
-		AllowLoopback: c.AllowLoopback || !slices.ContainsFunc(own, func(a netaddr.Address) bool { return !a.IsLocal() }),
-		Reserved:      reservedAddresses(own),
-		Pools:         poolsOf(c, running),
-		DefaultPolicy: string(c.DefaultPolicy),
-		PlaintextMesh: c.Mesh == config.PlaintextMesh,
-		StrictHTTP:    asStrings(c.HTTP.Strict),
-		HTTPUpgrades:  asStrings(c.HTTP.Upgrades),
+		AddressMode:    c.AddressMode,
+		TaggedAddress:  c.TaggedAddress,
+		AllowLoopback:  c.AllowLoopback || !slices.ContainsFunc(own, func(a netaddr.Address) bool { return !a.IsLocal() }),
+		AllowEnvoyJSON: c.Envoy.AllowJSON,
+		Reserved:       reservedAddresses(own),
+		Pools:          poolsOf(c, running),
+		DefaultPolicy:  string(c.DefaultPolicy),
+		PlaintextMesh:  c.Mesh == config.PlaintextMesh,
+		StrictHTTP:     asStrings(c.HTTP.Strict),
+		HTTPUpgrades:   asStrings(c.HTTP.Upgrades),
 	}
 	return settings{config: c, rules: rules, fleets: fleets, sidecars: sidecars}, locate(checkRules(rules, running), c)
 }

@@ -2,6 +2,7 @@ package filterchain
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -31,6 +32,14 @@ func (n *NetworkFilters) Add(name string, config envoyconf.Message) {
 	n.Filters = append(n.Filters, &listenerv3.Filter{
 		Name: "envoy.filters.network." + name, ConfigType: &listenerv3.Filter_TypedConfig{TypedConfig: packed},
 	})
+}
+
+// ChainsOf lists the filter chains of a listener, its default one last.
+func ChainsOf(listener *listenerv3.Listener) []*listenerv3.FilterChain {
+	if listener.GetDefaultFilterChain() == nil {
+		return listener.GetFilterChains()
+	}
+	return append(slices.Clip(listener.GetFilterChains()), listener.GetDefaultFilterChain())
 }
 
 // RetryingTCPProxy returns a TCP proxy that tries further instances when it cannot connect.

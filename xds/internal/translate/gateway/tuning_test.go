@@ -86,7 +86,7 @@ func TestIngressEntrySetsTLSAndEjection(t *testing.T) {
 func TestExposedCheckAdmitsOnlyItsHostAndItsAgent(t *testing.T) {
 	plan := sidecar.Plan(&merged.Sidecar{Exposed: []merged.ExposedPath{{
 		Bind: netip.MustParseAddrPort("10.0.0.2:21500"), App: netip.MustParseAddrPort("127.0.0.1:80"), Path: "/up", Private: true, Agent: netip.MustParseAddr("10.0.0.1"),
-	}}}, false, translate.Authorities{})
+	}}}, false, translate.Catalog{Authorities: func() translate.Authorities { return translate.Authorities{} }})
 	var listener listenerv3.Listener
 	expectEncoded(t, standalone{plan.Specs[resource.Listener][0]}, &listener, `"sourceType":"SAME_IP_OR_LOOPBACK"`, `"addressPrefix":"10.0.0.1","prefixLen":32`)
 	for _, chain := range listener.GetFilterChains() {

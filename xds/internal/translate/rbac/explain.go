@@ -87,22 +87,27 @@ func (r Inbound) byIntentions(uri string, c translate.Catalog, state mesh.State,
 		name = fmt.Sprintf("intention %s => %s", intention.Source, r.Identity.Service.Name)
 	}
 	switch {
+	case len(intention.Tokens) > 0 && !r.HTTP:
+		return Ruled(false, "%s asks for a JWT, which admits nobody to a service that does not speak HTTP", name)
 	case len(intention.Permissions) == 0:
-		return Ruled(intention.Allows, "%s %s it", name, verb(intention.Allows))
+		return provided(Ruled(intention.Allows, "%s %s it", name, verb(intention.Allows)), intention.Tokens)
 	case !r.HTTP:
 		return Ruled(false, "%s has permissions, which admit nobody to a service that does not speak HTTP", name)
 	}
 	for _, m := range permissionMatches(intention) {
 		if !meets(m.when) {
+			if len(m.tokens) > 0 && meets(m.possibly()) {
+				return Ruled(false, "permission %d of %s asks for a JWT, and this request can be read both to meet it and not to", m.number, name)
+			}
 			continue
 		}
 		if m.number == 0 {
 			return Ruled(false, "%s tests paths, and this one hides a dot segment", name)
 		}
 		words := strings.TrimPrefix(explain.Redacted(m.written).String(), "*/ and ")
-		return Ruled(m.allows, "permission %d of %s (%s) %s this request", m.number, name, words, verb(m.allows))
+		return provided(Ruled(m.allows, "permission %d of %s (%s) %s this request", m.number, name, words, verb(m.allows)), intention.Tokens, m.tokens)
 	}
-	return Ruled(byDefault, "no permission of %s is about this request, and the default policy is to %s", name, intentions.Default)
+	return provided(Ruled(byDefault, "no permission of %s is about this request, and the default policy is to %s", name, intentions.Default), intention.Tokens)
 }
 
 func verb(allows bool) string {

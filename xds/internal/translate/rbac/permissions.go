@@ -20,20 +20,37 @@ import (
 
 // This file turns the HTTP permissions of intentions into RBAC, in a form that no other spelling of a request gets around.
 
-// requests returns the requests that an intention allows. Permissions allow nothing where there is no HTTP.
-func (r Inbound) requests(intention mesh.Intention, otherwise mesh.Policy) (allowed []*rbacv3.Permission) {
+// requests returns the requests that an intention allows. Permissions and tokens allow nothing where there is no HTTP.
+func (r Inbound) requests(intention mesh.Intention, otherwise mesh.Policy) []*rbacv3.Permission {
 	switch {
-	case len(intention.Permissions) == 0 && intention.Allows:
-		return []*rbacv3.Permission{anyRequest}
-	case len(intention.Permissions) == 0 || !r.HTTP:
+	case len(intention.Permissions)+len(intention.Tokens) > 0 && !r.HTTP:
 		return nil
+	case len(intention.Permissions) == 0 && intention.Allows:
+		return []*rbacv3.Permission{hasToken(intention.Tokens)}
+	case len(intention.Permissions) == 0:
+		return nil
+	case len(intention.Tokens) == 0:
+		return permitted(intention, otherwise)
 	}
+	return lists.Map(permitted(intention, otherwise), func(p *rbacv3.Permission) *rbacv3.Permission {
+		return allPermissions([]*rbacv3.Permission{p, hasToken(intention.Tokens)})
+	})
+}
+
+// permitted returns the requests that an intention's permissions allow.
+func permitted(intention mesh.Intention, otherwise mesh.Policy) (allowed []*rbacv3.Permission) {
 	var undenied []*rbacv3.Permission
 	for _, m := range permissionMatches(intention) {
 		if m.allows {
-			allowed = append(allowed, allPermissions(slices.Concat([]*rbacv3.Permission{RequestMeets(m.when)}, undenied)))
-		} else {
-			undenied = append(undenied, &rbacv3.Permission{Rule: &rbacv3.Permission_NotRule{NotRule: RequestMeets(m.when)}})
+			conditions := []*rbacv3.Permission{RequestMeets(m.when)}
+			if len(m.tokens) > 0 {
+				conditions = append(conditions, hasToken(m.tokens))
+			}
+			allowed = append(allowed, allPermissions(slices.Concat(conditions, undenied)))
+		}
+		// A request that lacks the token must not pass by a later permission, in any of its readings.
+		if !m.allows || len(m.tokens) > 0 {
+			undenied = append(undenied, &rbacv3.Permission{Rule: &rbacv3.Permission_NotRule{NotRule: RequestMeets(m.possibly())}})
 		}
 	}
 	if otherwise == mesh.Allow {
@@ -50,6 +67,15 @@ type permissionMatch struct {
 	// Neither is set for the denial of hidden dot segments.
 	number  int
 	written routing.Match
+	tokens  []mesh.TokenRule
+}
+
+// possibly returns the match for the requests of which any reading meets the alternative.
+func (m permissionMatch) possibly() routing.Match {
+	if m.allows {
+		return m.written.Possibly()
+	}
+	return m.when
 }
 
 // permissionMatches lists the alternatives of an intention's permissions in order. They deny a request if any reading of it is
@@ -63,7 +89,7 @@ func permissionMatches(intention mesh.Intention) (matches []permissionMatch) {
 			if permission.Allows {
 				when = surelyUnmerged(match)
 			}
-			matches = append(matches, permissionMatch{when: when, allows: permission.Allows, number: i + 1, written: match})
+			matches = append(matches, permissionMatch{when: when, allows: permission.Allows, number: i + 1, written: match, tokens: permission.Tokens})
 		}
 	}
 	if testsPath {

@@ -51,7 +51,7 @@ func (p *planner) addEgress(u UpstreamRoute, egress *mesh.Egress) {
 	if cluster.Verifies() {
 		p.Add(resource.Secret, egressRoots{Name: translate.UpstreamSecret(cluster.TLS.CA), Chain: egress.CA})
 	}
-	listener := Listener{Name: u.name(), Bind: u.Upstream.Bind, UpstreamScheme: true}
+	listener := Listener{Name: u.name(), Bind: u.Upstream.Bind, Socket: u.Upstream.Socket, UpstreamScheme: true}
 	p.addForwarding(listener, cluster, egress.Protocol, Forward{OutsideHost: egress.Authority})
 }
 

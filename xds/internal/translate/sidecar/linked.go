@@ -21,7 +21,7 @@ type Linked struct {
 func StandIn(plan *translate.Plan, gateway *merged.Sidecar, service Linked, c translate.Catalog) Listener {
 	p := planner{Plan: *plan, authorities: c.Authorities(), http: httpOptionsOf(gateway)}
 	listener := Listener{Scope: service.Scope, ForwardsChain: true}
-	p.addCallerRules(&listener, service.Identity, service.Callers, translate.IsHTTP(service.Protocol))
+	p.addCallerRules(&listener, service.Identity, service.Callers, translate.IsHTTP(service.Protocol), c)
 	if !translate.IsHTTP(service.Protocol) {
 		// The caller replaces it. Until then it says that the listener speaks no HTTP.
 		listener.TCPCluster = service.Scope

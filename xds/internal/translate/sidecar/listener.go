@@ -1,13 +1,16 @@
 package sidecar
 
 import (
+	"cmp"
 	"net/netip"
+	"slices"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
+	jwtv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/jwt_authn/v3"
 	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
 	connectionlimitv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/connection_limit/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
@@ -17,6 +20,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/internal/envoyconf"
 	"github.com/muster/muster/internal/filters"
 	"github.com/muster/muster/internal/model/fleet"
@@ -35,6 +39,8 @@ type Listener struct {
 	// Inbound says that it serves peers, and not the sidecar's own application.
 	Inbound bool
 	Bind    netip.AddrPort
+	// Socket takes the place of Bind, if it has a path.
+	Socket catalog.Socket
 	// TCPCluster makes it a TCP proxy. Without one it speaks HTTP, with the route table of its own
 	// name, so that nothing about its destinations is in the listener and can drain it.
 	TCPCluster     string
@@ -60,6 +66,8 @@ type Listener struct {
 	HTTP   mesh.InboundHTTP
 	// Scope is that of its rules, as in [rbac.Scoped].
 	Scope string
+	// VerifiesTokens adds the filter of [rbac.Tokens]. It is there before an intention asks for a token, which then drains nothing.
+	VerifiesTokens bool
 	// ForwardsChain tells the application the caller's whole certificate after what earlier hops have said, and not just its name.
 	ForwardsChain bool
 	// Traced turns on the tracer of the proxy's bootstrap, if it has one.
@@ -86,6 +94,9 @@ func (l Listener) Encode(translate.Catalog) (*resource.Resource, error) {
 		PerConnectionBufferLimitBytes: wrapperspb.UInt32(translate.ConnectionBuffer),
 		// By default a second Envoy on the host could bind the same port, and take half of its traffic.
 		EnableReusePort: wrapperspb.Bool(false),
+	}
+	if l.Socket.Path != "" {
+		listener.Address = envoyconf.PipeAddress(l.Socket.Path, l.Socket.Mode)
 	}
 	if l.ExactBalance {
 		exact := &listenerv3.Listener_ConnectionBalanceConfig_ExactBalance{}
@@ -215,8 +226,11 @@ func normalizeRequests(manager *hcmv3.HttpConnectionManager, settings mesh.Inbou
 	}
 }
 
+// socketHost is the Host of an HTTP/1.0 request that has none, and comes by a Unix socket.
+var socketHost = netip.MustParseAddrPort("127.0.0.1:80")
+
 func (l Listener) connectionManager() *hcmv3.HttpConnectionManager {
-	manager := filterchain.ConnectionManager(l.Name, l.Bind, l.Options)
+	manager := filterchain.ConnectionManager(l.Name, cmp.Or(l.Bind, socketHost), l.Options)
 	manager.Http2ProtocolOptions.AllowConnect = true
 	manager.Http2ProtocolOptions.InitialStreamWindowSize = wrapperspb.UInt32(translate.StreamWindow)
 	manager.HttpFilters = filterchain.RoutingFilters
@@ -238,6 +252,9 @@ func (l Listener) connectionManager() *hcmv3.HttpConnectionManager {
 			envoyconf.Discovered(rbac.Scoped(rbac.TestedHeadersName, l.Scope), &mutationv3.HeaderMutation{}),
 			envoyconf.Discovered(rbac.Scoped(rbac.HTTPFilterName, l.Scope), &httprbacv3.RBAC{}),
 		}, filterchain.RoutingFilters...)
+		if l.VerifiesTokens {
+			manager.HttpFilters = slices.Insert(manager.HttpFilters, 1, envoyconf.Discovered(rbac.Scoped(rbac.TokensName, l.Scope), &jwtv3.JwtAuthentication{}))
+		}
 	}
 	if l.Traced {
 		// As under Consul, the application decides what is sampled.

@@ -2,6 +2,7 @@ package sidecar
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
@@ -19,10 +20,11 @@ import (
 // Problems lists what a service's sidecars ask for and cannot have, whether or not they are connected.
 func Problems(service *merged.Service, services translate.Catalog, policy mesh.Policy) (problems []catalog.Problem) {
 	report := func(cause, fix string) {
-		problems = append(problems, problem.Error(problem.Service(service.Name), service.Source, cause, fix))
+		problem.AddOnce(&problems, problem.Error(problem.Service(service.Name), service.Source, cause, fix))
 	}
 	seen := map[catalog.ServiceName]bool{}
 	for _, sidecar := range service.Sidecars {
+		overrideProblems(&sidecar, services, report)
 		for _, upstream := range sidecar.Upstreams {
 			if seen[upstream.Service] {
 				continue
@@ -52,6 +54,34 @@ func Problems(service *merged.Service, services translate.Catalog, policy mesh.P
 	}) {
 		report("nobody may call it, as it has no muster.allow and the default policy is to deny",
 			"list its callers in muster.allow, or start Muster with --default-policy allow")
+	}
+	return append(problems, tokenProblems(service, services)...)
+}
+
+// tokenProblems reports the JWTs that a service's intentions ask for, and that its sidecars cannot verify or treat otherwise than Consul's.
+func tokenProblems(service *merged.Service, c translate.Catalog) (problems []catalog.Problem) {
+	i := slices.IndexFunc(service.Sidecars, func(s merged.Sidecar) bool { return s.Inbound != nil && s.Inbound.Callers.ByIntentions })
+	if i < 0 {
+		return nil
+	}
+	report := func(cause, fix string) {
+		problems = append(problems, problem.Error(problem.Service(service.Name), service.Source, cause, fix))
+	}
+	intentions := c.Intentions(service.Sidecars[i].Identity.Service.Name)
+	providers := intentions.Providers
+	if len(providers) > 0 && intentions.Default == mesh.Allow {
+		problems = append(problems, problem.Warning(problem.Service(service.Name), service.Source,
+			"an intention asks for a JWT that Consul's own proxies do not check, as the default policy is to allow",
+			"see that its callers send the token, as Muster's do check it, and make the default policy deny"))
+	}
+	if len(providers) > 0 && !translate.IsHTTP(service.Sidecars[i].Inbound.Protocol) {
+		report("an intention asks its callers for a JWT, and it does not speak HTTP", "set its protocol to http; until then that intention denies")
+	}
+	for _, name := range slices.Sorted(maps.Keys(providers)) {
+		if providers[name] == nil {
+			report(fmt.Sprintf("an intention asks its callers for a JWT from %s, and Muster has no usable jwt-provider entry of that name", name),
+				`write or correct the entry, and give Muster's token mesh = "read"; until then no token of that provider is accepted`)
+		}
 	}
 	return problems
 }

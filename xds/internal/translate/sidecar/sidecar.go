@@ -51,23 +51,28 @@ func (o Outbound) Plan(services translate.Catalog) (_ translate.Plan, inMesh boo
 		Plan: translate.Plan{Clusters: make([]translate.Cluster, 0, len(*o.upstreams))}, authorities: services.Authorities(), http: o.http,
 	}
 	for _, upstream := range *o.upstreams {
+		if checkUpstreamJSON(upstream) != nil {
+			continue
+		}
 		route := UpstreamRoute{Upstream: upstream, Leaf: o.leaf}
 		if egress := o.caller.egressOf(upstream, plan.authorities); egress != nil {
 			plan.addEgress(route, egress)
 		} else {
 			plan.addUpstream(route, services)
 		}
+		plan.overrideListener(route.name(), upstream.ListenerJSON, o)
 	}
 	return plan.Plan, slices.ContainsFunc(plan.Clusters, func(cluster translate.Cluster) bool { return cluster.Mesh.Peers != "" })
 }
 
 // Plan plans what a sidecar has beside its [Outbound] half. The listeners of both are named after their addresses, so that a port
 // that gets a new destination is the same listener to Envoy.
-func Plan(sidecar *merged.Sidecar, callsMesh bool, authorities translate.Authorities) translate.Plan {
+func Plan(sidecar *merged.Sidecar, callsMesh bool, c translate.Catalog) translate.Plan {
+	authorities := c.Authorities()
 	plan := planner{translate.Plan{InMesh: callsMesh}, authorities, httpOptionsOf(sidecar)}
-	if in := sidecar.Inbound; in != nil {
+	if in := sidecar.Inbound; in != nil && checkInboundJSON(in) == nil {
 		listener := Listener{
-			Name: "inbound:" + in.Bind.String(), Inbound: true, Bind: in.Bind, MaxConnections: in.MaxConnections, ExactBalance: in.ExactBalance,
+			Name: inboundName(in), Inbound: true, Bind: in.Bind, MaxConnections: in.MaxConnections, ExactBalance: in.ExactBalance,
 		}
 		if translate.IsHTTP(in.Protocol) {
 			listener.IdleTimeout = in.IdleTimeout
@@ -80,12 +85,12 @@ func Plan(sidecar *merged.Sidecar, callsMesh bool, authorities translate.Authori
 			listener.DenyAll = in.Callers.Listed
 		} else {
 			plan.InMesh, plan.InboundSecrets = true, true
-			plan.addCallerRules(&listener, sidecar.Identity, in.Callers, translate.IsHTTP(in.Protocol))
+			plan.addCallerRules(&listener, sidecar.Identity, in.Callers, translate.IsHTTP(in.Protocol), c)
 			// Consul's own sidecars forward no chain for gRPC, whose servers may take only 8 KiB of metadata.
 			listener.ForwardsChain = in.Connect && in.Protocol != catalog.GRPC
 		}
-		plan.addForwarding(listener, translate.AppCluster(appCluster, in.App, in.Protocol, in.ConnectTimeout),
-			in.Protocol, Forward{Timeout: in.RequestTimeout})
+		plan.addForwarding(listener, inboundCluster(in), in.Protocol, Forward{Timeout: in.RequestTimeout})
+		plan.overrideInbound(listener.Name, sidecar)
 	}
 	for _, exposed := range sidecar.Exposed {
 		plan.addForwarding(
@@ -114,13 +119,19 @@ type planner struct {
 }
 
 // addCallerRules makes a listener one of the mesh, and adds the rules on who may call an identity through it.
-func (p *planner) addCallerRules(l *Listener, id mesh.Identity, callers merged.Callers, http bool) {
+func (p *planner) addCallerRules(l *Listener, id mesh.Identity, callers merged.Callers, http bool, c translate.Catalog) {
 	l.Mutual, l.TLS, l.HTTP = true, p.authorities.Config.Incoming, p.authorities.Config.HTTP
 	rules := rbac.NewInbound(id, callers, http)
 	rules.Scope = l.Scope
 	p.Add(resource.Extension, rules)
 	if http {
 		p.Add(resource.Extension, rbac.TestedHeaders{Destination: id.Service.Name, Scope: l.Scope})
+	}
+	l.VerifiesTokens = http && callers.ByIntentions
+	if l.VerifiesTokens {
+		tokens := rbac.Tokens{Destination: id.Service.Name, Scope: l.Scope}
+		p.Add(resource.Extension, tokens)
+		p.Specs[resource.Cluster] = append(p.Specs[resource.Cluster], tokens.KeyServers(c)...)
 	}
 }
 
@@ -242,7 +253,7 @@ type UpstreamRoute struct {
 	Leaf string
 }
 
-func (u UpstreamRoute) name() string { return cmp.Or(u.Name, "upstream:"+u.Upstream.Bind.String()) }
+func (u UpstreamRoute) name() string { return cmp.Or(u.Name, "upstream:"+u.Upstream.Address()) }
 
 // upstreamPlan is the clusters and the rules that an [UpstreamRoute] needs.
 type upstreamPlan struct {
@@ -272,6 +283,9 @@ func (u UpstreamRoute) plan(c translate.Catalog, authorities translate.Authoriti
 		cluster.ConnectTimeout = cmp.Or(cluster.ConnectTimeout, shape.Calls.ConnectTimeout)
 		if upstream.PassiveHealthCheck == (catalog.PassiveHealthCheck{}) {
 			cluster.Ejection = shape.Calls.Ejection
+		}
+		if c.Chain(upstream.Service) == nil {
+			cluster.JSON = upstream.ClusterJSON
 		}
 		cluster.Name = cluster.Target.Name()
 		if shape.Meshed {
@@ -332,7 +346,7 @@ func (p *planner) addUpstream(u UpstreamRoute, c translate.Catalog) {
 		u.Variant = strconv.Itoa(variant)
 		plan = u.plan(c, p.authorities)
 	}
-	listener := Listener{Name: u.name(), Bind: u.Upstream.Bind, ExactBalance: u.Upstream.ExactBalance}
+	listener := Listener{Name: u.name(), Bind: u.Upstream.Bind, Socket: u.Upstream.Socket, ExactBalance: u.Upstream.ExactBalance}
 	if len(plan.rules) == 0 {
 		p.addForwarding(listener, plan.clusters[0], plan.protocol, Forward{Called: plan.clusters[0].Target.Service})
 		return
