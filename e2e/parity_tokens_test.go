@@ -75,6 +75,9 @@ func TestParityTokens(t *testing.T) {
 	ofPartner := func(port int, header, value string) rig.Request {
 		return rig.Request{To: rig.Local(port), Path: "/items", Header: http.Header{header: {value + partner.token(t, nil)}}}
 	}
+	onGateway := func(outcome string) *parity.Difference {
+		return &parity.Difference{Muster: outcome, Documented: "A terminating gateway verifies tokens as a sidecar does"}
+	}
 	parity.Run(t, parity.Case{
 		ACL:       true,
 		Variables: map[string]string{"JWKS": base64.StdEncoding.EncodeToString(staff.keySet(t))},
@@ -113,7 +116,8 @@ func TestParityTokens(t *testing.T) {
 - {Kind: service-intentions, Name: ledger, JWT: {Providers: [{Name: partner}]}, Sources: [{Name: web, Action: allow}]}
 - {Kind: terminating-gateway, Name: exit, Services: [{Name: ledger}]}`,
 		Proxies: []parity.Proxy{
-			{ID: "web-sidecar-proxy"}, {ID: "api-sidecar-proxy", Far: true}, {ID: "orders-sidecar-proxy", Far: true}, {ID: "exit", Gateway: "terminating", Far: true},
+			{ID: "web-sidecar-proxy"}, {ID: "api-sidecar-proxy", Far: true}, {ID: "orders-sidecar-proxy", Far: true},
+			{ID: "exit", Gateway: "terminating", Far: true, OnlyMuster: true},
 		},
 		Probes: []parity.Probe{
 			{Name: "a permission with no JWT", Request: spoofed, Saw: []string{"X-Payload"}, Want: "200 api /open"},
@@ -133,11 +137,8 @@ func TestParityTokens(t *testing.T) {
 			{Name: "the whole intention's JWT", Request: withBearer(9002, "/", valid), Want: "200 orders /"},
 			{Name: "without that JWT", Request: local(9002), Want: "403"},
 			{Name: "a provider that it does not name", Request: ofPartner(9002, "X-Token", "Token "), Want: "403"},
-			{Name: "a terminating gateway, and no token", Request: local(9003), Want: "403"},
-			{
-				Name: "a terminating gateway, and the token", Request: ofPartner(9003, "X-Token", "Token "), Want: "403",
-				Differs: &parity.Difference{Muster: "200 ledger /items", Documented: "A terminating gateway verifies tokens as a sidecar does"},
-			},
+			{Name: "a terminating gateway, and no token", Request: local(9003), Want: "503", Differs: onGateway("403")},
+			{Name: "a terminating gateway, and the token", Request: ofPartner(9003, "X-Token", "Token "), Want: "503", Differs: onGateway("200 ledger /items")},
 		},
 	})
 }

@@ -26,7 +26,7 @@ var proseEdges = map[string]string{
 	"consul.meaningOf":        "Consul's errors differ only in their bodies",
 	"consul.mapPermission":    "encoding/json has no type for the error of an unknown field",
 	"nomad.describe":          "only the body of a 404 says that it is from Nomad",
-	"translate.MergePatch":    "protojson has no type for its errors, and starts them with a position",
+	"translate.unmarshalJSON": "protojson has no type for its errors, and starts them with a position",
 	"nack":                    "Envoy's rejections are only text",
 	"dns01.redact":            "providers' libraries quote credentials in their errors, and it relies on no wording",
 }

@@ -61,6 +61,8 @@ type Proxy struct {
 	Remote bool
 	// Far puts it on the other server than the rest, in the mixed meshes.
 	Far bool
+	// OnlyMuster leaves it out where Consul would serve it, for one that Consul's server sends no configuration.
+	OnlyMuster bool
 	// Wrap changes the command that starts it, as to enter a network namespace. IP is then where its admin port is reached.
 	Wrap func(rig.Command) rig.Command
 	IP   string

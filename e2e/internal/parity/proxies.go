@@ -3,7 +3,9 @@ package parity
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -58,6 +60,9 @@ func (w *World) startProxies(t *testing.T, m mesh, agents map[datacenter]agent, 
 	t.Helper()
 	w.envoys = map[string]*rig.Envoy{}
 	for _, proxy := range w.c.Proxies {
+		if proxy.OnlyMuster && !m.onMuster(proxy) {
+			continue
+		}
 		dc := primary
 		if proxy.Remote {
 			dc = secondary
@@ -106,7 +111,9 @@ func (w *World) consulEnvoy(t *testing.T, proxy Proxy, consul agent, xdsAddr, ad
 		args = append(args, "-gateway", proxy.Gateway)
 	}
 	bootstrap := rig.Command{Path: rig.Program("consul"), Args: args}.With(w.token()...).Output(t)
+	path := Folder + "/bootstrap-" + strconv.Itoa(rig.Port(adminAddr)) + ".json"
+	rig.Check(t, os.WriteFile(path, []byte(bootstrap), 0o644)) //nolint:gosec // The proxy may run as another user.
 	return rig.Command{Path: rig.Program("envoy"), Args: []string{
-		"--config-yaml", bootstrap, "-l", "error", "--concurrency", "1", "--disable-hot-restart", "--drain-time-s", "1", "--drain-strategy", "immediate",
+		"-c", path, "-l", "error", "--concurrency", "1", "--disable-hot-restart", "--drain-time-s", "1", "--drain-strategy", "immediate",
 	}}
 }

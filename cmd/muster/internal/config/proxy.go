@@ -25,7 +25,7 @@ type Envoy struct {
 
 	Region    string `yaml:"region" flag:"region" help:"the proxy is in the region with this <NAME> (in a task, default $NOMAD_REGION)"`
 	Zone      string `yaml:"zone" flag:"zone" help:"the proxy is in the zone with this <NAME> (default its node's datacenter)"`
-	AllowJSON bool   `yaml:"allow_json" reload:"live" flag:"allow-envoy-json" for:"bootstrap,rules" help:"apply the raw envoy_*_json keys of proxies' registrations"`
+	AllowJSON bool   `yaml:"allow_json" flag:"allow-envoy-json" for:"bootstrap,rules" help:"apply the raw envoy_*_json keys of proxies' registrations"`
 
 	Image   string       `yaml:"image" flag:"image" help:"Envoy's container <IMAGE> (default from node meta, else Envoy's own)"`
 	Version EnvoyVersion `yaml:"version" flag:"envoy-version" help:"<VERSION> that fills ${NOMAD_envoy_version} in the image (default Consul's newest, else Muster's choice)"`
