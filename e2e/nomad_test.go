@@ -182,6 +182,7 @@ func TestNomadsOwnChecksGateTraffic(t *testing.T) {
 	request := gateway.request("web.test", "/")
 
 	server.AwaitExcluded(t, "web", `check "ready" is failing`)
+	expectAll(t, server.Ask(t, "explain", "web"), `check "ready" is failing, with the output: HTTP 503`)
 	request.AwaitStatus(t, http.StatusServiceUnavailable)
 	admin.SetHealthy(true)
 	request.AwaitBackends(t, "web-1")
