@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"html"
 	"net/http"
@@ -100,7 +101,8 @@ func startFaultyStage(t *testing.T) *faultyStage {
 	}
 	s.erring = serve(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) })
 	s.slow = serve(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
-	s.catalogFile, s.certificate = rig.WriteFile(t, "catalog.yaml", s.catalog()), rig.NewCertificates(t, "other.test").Combined(t)
+	s.catalogFile = rig.WriteFile(t, "catalog.yaml", s.catalog())
+	s.certificate = rig.WriteFile(t, "edge.pem", rig.NewCertificates(t, "other.test").Combined(t))
 	config := rig.WriteFile(t, "muster.yaml", fmt.Sprintf(faultyConfig, s.catalogFile, s.web, s.secure, s.certificate))
 	s.server = rig.Serve(t, "--config", config, newBuiltInCA(t).flag())
 	return s
@@ -165,7 +167,7 @@ func (s *faultyStage) mend(t *testing.T) {
 	rig.StartBackendAt(t, "dead", "127.0.0.1", s.dead)
 	rig.StartBackendAt(t, "auth", "127.0.0.1", s.auth)
 	rig.Rewrite(t, s.catalogFile, s.catalog())
-	rig.Rewrite(t, s.certificate, rig.ReadFile(t, s.authority.Combined(t)))
+	rig.Rewrite(t, s.certificate, s.authority.Combined(t))
 	s.server.RunEnvoy(t, rig.Delta, "--sidecar-for", "lonely-1")
 }
 
@@ -204,16 +206,16 @@ func (s *faultyStage) look(t *testing.T, c failureCase) (said diagnosed, page st
 func awaitEach(t *testing.T, what string, cases []failureCase, condition func(failureCase) error) {
 	t.Helper()
 	began, left := time.Now(), slices.Clone(cases)
-	rig.Await(t, "each cause to be "+what, func() (last error) {
+	rig.Await(t, "each cause to be "+what, func() (all error) {
 		left = slices.DeleteFunc(left, func(c failureCase) bool {
 			if err := condition(c); err != nil {
-				last = fmt.Errorf("%s: %w", c.name, err)
+				all = errors.Join(all, fmt.Errorf("%s: %w", c.name, err))
 				return false
 			}
 			t.Logf("%s was %s after %.1f s", c.name, what, time.Since(began).Seconds())
 			return true
 		})
-		return last
+		return all
 	})
 }
 
@@ -265,7 +267,7 @@ func TestEachCauseOfAFailedRequestIsNamedAndClears(t *testing.T) {
 }
 
 // expectCounts waits until endpoints and top have the requests that were sent to the service counted, and no more.
-func (s *faultyStage) expectCounts(t *testing.T, requests, errors int) {
+func (s *faultyStage) expectCounts(t *testing.T, requests, failed int) {
 	t.Helper()
 	type counts struct {
 		Requests int `json:"requests"`
@@ -281,7 +283,7 @@ func (s *faultyStage) expectCounts(t *testing.T, requests, errors int) {
 			Callers   []counts `json:"callers"`
 		}](t, s.server.Ask(t, "top", "counted", "--json"))
 		got := slices.Concat([]counts{endpoints[0].Traffic}, top.Services, top.Instances, top.Callers)
-		if !slices.Equal(got, slices.Repeat([]counts{{requests, errors}}, 4)) {
+		if !slices.Equal(got, slices.Repeat([]counts{{requests, failed}}, 4)) {
 			return fmt.Errorf("they are %v", got)
 		}
 		return nil

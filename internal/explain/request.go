@@ -119,9 +119,23 @@ func (ex *explainer) explainNoListener(subject string, m *message) {
 		ex.answer.Summary = fmt.Sprintf("%s reaches no gateway: none listens on port %d.", subject, m.port)
 		ex.noteRefusedPort(m.port)
 	}
-	if m.Scheme == "https" {
+	if f, l, found := ex.uncertifiedListener(m); found {
+		ex.answer.Summary = fmt.Sprintf("%s reaches no gateway: listener %s of gateway %s has no certificate, and so is not open.", subject, l, f)
+	} else if m.Scheme == "https" {
 		ex.note("If a load balancer ends TLS, ask about the http:// URL with the header X-Forwarded-Proto: https.")
 	}
+}
+
+// uncertifiedListener finds a configured listener for HTTPS that a request is for, on a fleet that has no certificate.
+func (ex *explainer) uncertifiedListener(m *message) (gateway, listener string, found bool) {
+	for _, f := range ex.fleets {
+		for _, l := range f.Listeners {
+			if m.isTLS() && l.Protocol == fleet.HTTPS && len(f.Certificates) == 0 && (m.port == 0 || m.port == l.Address.Port()) {
+				return f.Name, l.Name, true
+			}
+		}
+	}
+	return "", "", false
 }
 
 // arrive follows a request through one listener: to a TCP route, or else to an HTTP route.

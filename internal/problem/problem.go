@@ -38,6 +38,9 @@ func Registration(name catalog.ServiceName, part, origin string) catalog.Subject
 
 // Proxy is the subject of a problem with one registered sidecar of a service.
 func Proxy(service catalog.ServiceName, id, node string) catalog.Subject {
+	if node == "" {
+		return Registration(service, "proxy "+id, "")
+	}
 	return Registration(service, "proxy "+id+" on node "+node, "")
 }
 
