@@ -224,7 +224,7 @@ func (f *Finding) setAside(kind catalog.ProblemKind, trouble string, against int
 
 // fail records that the instance gets requests, and that too many of them fail.
 func (f *Finding) fail(counts traffic.Counts, why failureCause, sidecarIsAbsent bool) {
-	if sidecarIsAbsent && why.Cause.IsConnectFailure() {
+	if sidecarIsAbsent && why.IsConnectFailure() {
 		why.words = "its sidecar is not connected, and takes no connections"
 	}
 	f.Kind, f.Trouble, f.Cause, f.Share = catalog.ProblemInstanceFailing, "keeps failing requests"+why.suffix(), why.Cause, counts.ErrorRate()
