@@ -14,7 +14,7 @@ import (
 
 const (
 	// RecentWindow is the window in which a new fault shows, before the successes of a whole minute have passed out of view.
-	RecentWindow = traffic.Step
+	RecentWindow = 10 * time.Second
 	// failingShare is the share of requests that must fail for something to count as in trouble.
 	failingShare = 0.05
 )

@@ -45,14 +45,14 @@ On a terminal the view stays up to date until it is interrupted. Elsewhere, and 
 	flags.BoolVar(&f.asJSON, "json", false, "write JSON")
 	flags.BoolVarP(&f.watch, "watch", "w", false, "keep writing it, even into a pipe or as JSON")
 	flags.BoolVar(&f.once, "once", false, "write it once, even on a terminal")
-	flags.DurationVar(&f.window, "window", traffic.DefaultWindow, "count the requests of the last `DURATION`, from 15s to 15m")
+	flags.DurationVar(&f.window, "window", traffic.DefaultWindow, "count the requests of the last `DURATION`, from 30s to 15m")
 	return command
 }
 
 func (f *topFlags) run(command *cobra.Command, c *config.Config, args []string) error {
 	switch {
 	case f.window < traffic.Step || f.window > traffic.Retention:
-		return config.Usagef("--window %s is not from 15s to 15m", f.window)
+		return config.Usagef("--window %s is not from 30s to 15m", f.window)
 	case f.watch && f.once:
 		return config.Usagef("give --watch or --once, and not both")
 	}
