@@ -20,6 +20,7 @@ type randomCatalog map[catalog.ServiceName]*merged.Service
 var (
 	backendNames = rapid.SampledFrom([]string{"a", "b", "c"})
 	protocols    = rapid.SampledFrom([]catalog.Protocol{catalog.HTTP, catalog.TCP, catalog.GRPC})
+	zones        = rapid.SampledFrom([]string{"east", "west"})
 	subsets      = rapid.SampledFrom([]string{"", "v1"})
 	ports        = rapid.SliceOfNDistinct(rapid.Uint16Range(1, 3), 0, 2, rapid.ID)
 )
@@ -29,6 +30,7 @@ func (c randomCatalog) change(t *rapid.T) merged.Change {
 	changed := randomCatalog{}
 	if c[named("web")] == nil || rapid.Bool().Draw(t, "new upstreams") {
 		changed[named("web")] = web(rapid.SliceOfN(backendNames, 0, 3).Draw(t, "upstreams")...)
+		changed[named("web")].Sidecars[0].Zone = zones.Draw(t, "own zone")
 	}
 	if c[named("front")] == nil || rapid.Bool().Draw(t, "new addresses") {
 		changed[named("front")] = drawRegisteredGateway(t)
@@ -57,7 +59,14 @@ func drawBackend(t *rapid.T, name string) *merged.Service {
 	}
 	s := speaking(protocols.Draw(t, "protocol"), backend(name, ports.Draw(t, "ports")...))
 	s.Meshed, s.Seniority.Sequence = rapid.Bool().Draw(t, "meshed"), rapid.Uint64Range(0, 2).Draw(t, "age")
+	prefer := rapid.SampledFrom([]routing.Preference{"", routing.PreferZone, routing.PreferNode}).Draw(t, "preference")
 	for i := range s.Endpoints {
+		e := &s.Endpoints[i]
+		e.Prefer, e.Zone, e.Node = prefer, zones.Draw(t, "zone"), rapid.SampledFrom([]string{"node1", "node2"}).Draw(t, "node")
+		e.Canary = rapid.Bool().Draw(t, "canary")
+		if e.Canary {
+			e.Shares, e.CanaryPercent = true, merged.Percent{IsSet: true, Hundredths: rapid.SampledFrom([]uint16{0, 500}).Draw(t, "share")}
+		}
 		s.Endpoints[i].Subsets = []string{subsets.Draw(t, "subset")}
 	}
 	if host := rapid.SampledFrom([]string{"x.test", "*.test", ""}).Draw(t, "host"); host != "" {
