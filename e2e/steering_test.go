@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -279,6 +280,34 @@ func awaitWaiting(t *testing.T, server *rig.Server, texts ...string) {
 		}
 		return nil
 	})
+}
+
+func TestAZoneIsConsulsLocalityOrNodeMeta(t *testing.T) {
+	t.Parallel()
+	consul := rig.StartConsul(t, rig.ConsulOptions{})
+	want := map[string]string{"plain": "dc1", "meta": "by-meta"}
+	put := func(id string, ofNode, ofService *api.Locality, meta map[string]string) {
+		_, err := consul.API.Catalog().Register(&api.CatalogRegistration{
+			Node: id, Address: "127.0.0.1", NodeMeta: meta, Locality: ofNode,
+			Service: &api.AgentService{ID: id, Service: "api", Port: rig.FreePort(t), Locality: ofService},
+		}, nil)
+		rig.Check(t, err)
+	}
+	meta := map[string]string{"zone": "by-meta"}
+	put("plain", nil, nil, nil)
+	put("meta", nil, nil, meta)
+	if rig.ConsulAtLeast(t, 1, 16) {
+		put("node", &api.Locality{Region: "r", Zone: "by-node"}, nil, meta)
+		put("service", &api.Locality{Region: "r", Zone: "by-node"}, &api.Locality{Region: "r", Zone: "by-service"}, meta)
+		want["node"], want["service"] = "by-node", "by-service"
+	}
+	got := map[string]string{}
+	for _, e := range rig.Decode[[]struct{ ID, Zone string }](t, rig.Muster("endpoints", "api", "--json", "--consul", consul.Addr).Output(t)) {
+		got[e.ID] = e.Zone
+	}
+	if !maps.Equal(got, want) {
+		t.Errorf("the zones are %v, want %v", got, want)
+	}
 }
 
 // dividedCatalog writes a catalog of services whose instances are backends. Each is on the node that its name ends with.

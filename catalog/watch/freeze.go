@@ -88,7 +88,7 @@ func (s *store) thaw() {
 
 // touchFrozen marks the services that were registered when the freeze began, and are no longer.
 func (s *store) touchFrozen() {
-	for rank, services := range s.frozenView(func(source *saved.FrozenSource) serviceMap { return source.Services }).registered {
+	for rank, services := range s.viewOf(s.frozen.servicesOf).registered {
 		for name := range services {
 			s.touch(registration{rank, name})
 		}
@@ -137,16 +137,20 @@ func (s *store) reportOnFreeze(key, cause, fix string) {
 	s.watcher.sourceProblems.Set("freeze "+key, problems)
 }
 
-// frozenView returns a store that assembles some of the frozen registrations, and is good for nothing else.
-func (s *store) frozenView(registrations func(*saved.FrozenSource) serviceMap) *store {
-	view := &store{watcher: s.watcher, rules: s.rules, blind: s.blind, proxiesLost: s.proxiesLost, mesh: s.mesh, consulRank: s.consulRank}
-	view.registered = lists.Map(s.watcher.sourceNames, func(name string) serviceMap {
-		if source := s.frozen.Sources[name]; source != nil {
-			return registrations(source)
-		}
-		return nil
-	})
-	return view
+// servicesOf returns the frozen registrations of a source.
+func (f *frozenCatalog) servicesOf(source string) serviceMap {
+	if frozen := f.Sources[source]; frozen != nil {
+		return frozen.Services
+	}
+	return nil
+}
+
+// viewOf returns a store that assembles other registrations than the live ones, and is good for nothing else.
+func (s *store) viewOf(servicesOf func(source string) serviceMap) *store {
+	return &store{
+		watcher: s.watcher, rules: s.rules, blind: s.blind, proxiesLost: s.proxiesLost, mesh: s.mesh, consulRank: s.consulRank,
+		registered: lists.Map(s.watcher.sourceNames, servicesOf),
+	}
 }
 
 // assembleServed is assembleInMesh, with the frozen routes during a freeze.
@@ -155,20 +159,16 @@ func (s *store) assembleServed(name catalog.ServiceName, resolve resolver) (serv
 		return s.assembleInMesh(name, resolve)
 	}
 	s.freezeReturned(name)
-	frozen := s.frozenView(func(source *saved.FrozenSource) serviceMap { return source.Services }).assemble(name, resolve)
+	frozen := s.viewOf(s.frozen.servicesOf).assemble(name, resolve)
 	s.frozenService = frozen
 	live, hadProxies := s.assembleInMesh(name, resolve)
 	s.frozenService = nil
 
-	service, outcome := freeze.Service(frozen, live)
-	if outcome.Lacks {
-		if narrowed := s.frozenView(func(source *saved.FrozenSource) serviceMap { return source.Narrowed }).assemble(name, resolve); narrowed != nil {
-			base, _ := freeze.Service(frozen, narrowed)
-			service, outcome = freeze.Service(base, live)
-		}
-	} else {
-		s.recordNarrowing(name, outcome.Narrowed)
-	}
+	earlier := lists.Map(s.frozen.Narrowed[name], func(r saved.Registrations) *merged.Service {
+		return s.viewOf(func(source string) serviceMap { return r[source] }).assemble(name, resolve)
+	})
+	service, outcome, kept := freeze.WithNarrowings(frozen, earlier, live, freeze.Service)
+	s.recordNarrowings(name, kept, outcome.Narrowed)
 	delete(s.frozen.waiting, name)
 	if live != nil && live.BalancingWaits {
 		outcome.Waiting = append(outcome.Waiting, "muster.canary.percent or muster.prefer is changed")
@@ -206,38 +206,40 @@ func (s *store) freezeReturned(name catalog.ServiceName) {
 	}
 }
 
-// withEntry sets an entry of a map, which may be nil, and returns the map. A nil service deletes the entry.
-func withEntry(services serviceMap, name catalog.ServiceName, service *catalog.Service) serviceMap {
-	switch {
-	case service == nil:
-		delete(services, name)
-	case services == nil:
-		return serviceMap{name: service}
-	default:
-		services[name] = service
+// recordNarrowings keeps some of a service's earlier registrations that narrowed access, and the live ones if those do.
+func (s *store) recordNarrowings(name catalog.ServiceName, kept []int, liveNarrows bool) {
+	before := s.frozen.Narrowed[name]
+	after := lists.Map(kept, func(i int) saved.Registrations { return before[i] })
+	if liveNarrows {
+		live := saved.Registrations{}
+		for _, at := range s.registrationsOf(name) {
+			if source, service := s.watcher.sourceNames[at.rank], s.registered[at.rank][at.name]; service != nil {
+				live[source] = withEntry(live[source], at.name, service)
+			}
+		}
+		after = append(after, live)
 	}
-	return services
-}
-
-// recordNarrowing keeps the live registrations of a service if they narrow access, and otherwise forgets any that did.
-func (s *store) recordNarrowing(name catalog.ServiceName, narrowed bool) {
-	for _, at := range s.registrationsOf(name) {
-		source, live := s.frozen.Sources[s.watcher.sourceNames[at.rank]], s.registered[at.rank][at.name]
-		if !narrowed {
-			live = nil
-		}
-		if source != nil && !sameTags(source.Narrowed[at.name], live) {
-			source.Narrowed, s.frozen.unsaved = withEntry(source.Narrowed, at.name, live), true
-		}
+	// A change of health is not worth a wait for the disk.
+	if !slices.EqualFunc(before, after, sameTags) {
+		s.frozen.Narrowed, s.frozen.unsaved = withEntry(s.frozen.Narrowed, name, after), true
 	}
 }
 
-// sameTags reports whether two registrations, which may be nil, have the same tags on the same number of instances.
-func sameTags(a, b *catalog.Service) bool {
-	if a == nil || b == nil {
-		return a == b
+func sameTags(a, b saved.Registrations) bool {
+	return maps.EqualFunc(a, b, func(a, b serviceMap) bool {
+		return maps.EqualFunc(a, b, func(a, b *catalog.Service) bool {
+			return slices.Equal(a.Tags, b.Tags) && slices.EqualFunc(a.Instances, b.Instances, func(x, y catalog.Instance) bool { return slices.Equal(x.Tags, y.Tags) })
+		})
+	})
+}
+
+// withEntry sets an entry of a map, which may be nil, and returns the map.
+func withEntry[V any](all map[catalog.ServiceName]V, name catalog.ServiceName, value V) map[catalog.ServiceName]V {
+	if all == nil {
+		all = map[catalog.ServiceName]V{}
 	}
-	return slices.Equal(a.Tags, b.Tags) && slices.EqualFunc(a.Instances, b.Instances, func(x, y catalog.Instance) bool { return slices.Equal(x.Tags, y.Tags) })
+	all[name] = value
+	return all
 }
 
 // servedTraffic returns a source's traffic rules, with the frozen routing during a freeze.

@@ -24,8 +24,8 @@ type compiledOverrides struct {
 	drains    override.Drains
 	// liveGateways are the fleets as they are configured, and frozenGateways as they were when the freeze began.
 	liveGateways, frozenGateways fleet.Set
-	// narrowedFleets has the last form of each live fleet that narrowed access and lacked nothing of the frozen one.
-	narrowedFleets map[string]*fleet.Fleet
+	// narrowedFleets has, oldest first, the versions of each fleet that have narrowed access during the freeze.
+	narrowedFleets map[string][]*fleet.Fleet
 }
 
 // compileGateways sets the fleets that are to be served, and the overrides. Earlier are the rules in use.
@@ -38,7 +38,7 @@ func (c *compiledRules) compileGateways(r Rules, earlier *compiledRules) (err er
 		return err
 	}
 	before := earlier.liveGateways
-	c.narrowedFleets = map[string]*fleet.Fleet{}
+	c.narrowedFleets = map[string][]*fleet.Fleet{}
 	if last := earlier.overrides.Frozen(); last != nil && last.ID == state.Frozen().ID {
 		before, c.narrowedFleets = earlier.frozenGateways, maps.Clone(earlier.narrowedFleets)
 	}
@@ -58,27 +58,27 @@ func (c *compiledRules) freezeFleets() {
 	}
 	c.gateways = fleet.Set{Secrets: maps.Clone(c.frozenGateways.Secrets)}
 	for _, frozen := range c.frozenGateways.Fleets {
-		name, base := frozen.Name, frozen
-		if narrowed := c.narrowedFleets[name]; narrowed != nil {
-			base, _ = freeze.Fleet(frozen, narrowed)
-		}
+		name, earlier := frozen.Name, c.narrowedFleets[frozen.Name]
 		live := lists.Find(c.liveGateways.Fleets, func(f *fleet.Fleet) bool { return f.Name == name })
 		if live == nil {
-			c.gateways.Fleets = append(c.gateways.Fleets, base)
+			for _, version := range earlier {
+				frozen, _ = freeze.Fleet(frozen, version)
+			}
+			c.gateways.Fleets = append(c.gateways.Fleets, frozen.WithSecrets(c.frozenGateways.Secrets[name]))
 			wait(name, "it is removed")
 			continue
 		}
-		served, outcome := freeze.Fleet(frozen, live)
-		switch {
-		case outcome.Lacks:
-			served, outcome = freeze.Fleet(base, live)
-		case outcome.Narrowed:
-			c.narrowedFleets[name] = live
-		default:
-			delete(c.narrowedFleets, name)
+		served, outcome, kept := freeze.WithNarrowings(frozen, earlier, live, freeze.Fleet)
+		c.narrowedFleets[name] = lists.Map(kept, func(i int) *fleet.Fleet { return earlier[i] })
+		if outcome.Narrowed {
+			c.narrowedFleets[name] = append(c.narrowedFleets[name], live)
 		}
-		c.gateways.Fleets = append(c.gateways.Fleets, served)
-		c.gateways.Secrets[name] = freeze.Secrets(c.frozenGateways.Secrets[name], c.liveGateways.Secrets[name])
+		secrets := freeze.Secrets(c.frozenGateways.Secrets[name], c.liveGateways.Secrets[name])
+		if len(kept) > 0 {
+			// An earlier version may have users who have since been removed.
+			served = served.WithSecrets(secrets)
+		}
+		c.gateways.Fleets, c.gateways.Secrets[name] = append(c.gateways.Fleets, served), secrets
 		wait(name, outcome.Waiting...)
 	}
 	for _, live := range c.liveGateways.Fleets {

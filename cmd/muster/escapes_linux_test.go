@@ -21,6 +21,7 @@ import (
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/internal/envoyconf/bootstrap"
 	"github.com/muster/muster/internal/explain"
+	"github.com/muster/muster/internal/model/override"
 	"github.com/muster/muster/internal/model/traffic"
 	"github.com/muster/muster/xds"
 )
@@ -67,6 +68,8 @@ var commandLines = map[string][]string{
 	"explain":   {"http://shop.test/", "http://shop.test/ --json", "db", "db --json"},
 	"status":    {"", "--json", "--admin-addr FILLED", "--admin-addr FILLED --json", "--admin-addr FILLED,REFUSING", "--admin-addr FILLED,REFUSING --json"},
 	"top":       {"--admin-addr FILLED", "--admin-addr FILLED --json", "--admin-addr FILLED,REFUSING api", "--admin-addr REFUSING"},
+	"drain":     {"--instance same", "--instance web --force", "--node n --admin-addr FILLED", "--node n --admin-addr FILLED,REFUSING"},
+	"freeze":    {"--admin-addr FILLED", "--undo --admin-addr REFUSING"},
 	"release":   {"--admin-addr FILLED", "--admin-addr REFUSING"},
 	"check": {
 		"--file catalog.json", "--file catalog.json --json", "--file broken.json", "--consul REFUSING", "--nomad REFUSING --json",
@@ -141,6 +144,10 @@ func fakeServers(t *testing.T) *strings.Replacer {
 			switch filepath.Base(r.URL.Path) {
 			case "status":
 				_ = json.NewEncoder(w).Encode(hostileStatus())
+			case "overrides":
+				_ = json.NewEncoder(w).Encode(admin.OverrideResult{
+					Overrides: []override.Override{hostileOverride}, Instances: []string{controls}, ShareError: controls, Notes: []string{controls},
+				})
 			case "traffic":
 				_ = json.NewEncoder(w).Encode(hostileTraffic())
 			case "digests", "unconnected":
@@ -169,6 +176,8 @@ func expectText(t *testing.T, what, output string) {
 	}
 }
 
+var hostileOverride = override.Override{Target: override.Target{Kind: override.Drain, Instance: controls, Node: controls}, Reason: controls}
+
 // hostileStatus has the controls in each text of a status, such as the words of a proxy's rejection.
 func hostileStatus() admin.Status {
 	proxy := admin.Proxy{
@@ -179,7 +188,8 @@ func hostileStatus() admin.Status {
 	}
 	return admin.Status{
 		Sources: []watch.SourceStatus{{Name: controls, Error: controls}}, Proxies: []admin.Proxy{proxy},
-		Problems: []catalog.Problem{{Subject: controls, Source: controls, Cause: controls, Fix: controls}},
+		Problems:  []catalog.Problem{{Subject: controls, Source: controls, Cause: controls, Fix: controls}},
+		Overrides: []admin.Override{{Override: hostileOverride}}, Waiting: []override.Waiting{{Subject: controls, Change: controls}},
 	}
 }
 

@@ -84,3 +84,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A certificate of the kind {{ $labels.kind }} ends in {{ $value | humanizeDuration }}."
+
+      - alert: MusterOverrideForgotten
+        expr: muster_override_oldest_age_seconds > 86400
+        labels: {severity: info}
+        annotations:
+          summary: "A {{ $labels.kind }} has been in force for {{ $value | humanizeDuration }}. muster status has its reason."

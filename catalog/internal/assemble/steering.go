@@ -20,6 +20,11 @@ func (a *assembly) agreeOnBalancing(stable, canaries []member, frozen *merged.Se
 	b := &a.result.Balancing
 	b.CanaryPercent = voteOn(a, "the canaries' share", percents, canaries, stable)
 	b.Prefer = voteOn(a, "locality", preferences, stable, canaries)
+	hasZone := func(m member) bool { return m.Node.ZoneName() != "" || m.ID == "" }
+	if b.Prefer == routing.PreferZone && !slices.ContainsFunc(slices.Concat(stable, canaries), hasZone) {
+		a.report(problem.Warning(problem.Service(a.result.Name), a.Source, "it has muster.prefer=zone, and none of its instances is in a zone",
+			`give their nodes the meta "zone"; until then calls go to all instances`))
+	}
 	if frozen != nil {
 		// A share that comes with the first canaries is not held, since they would then get one by their number.
 		held := merged.Balancing{CanaryPercent: cmp.Or(frozen.Balancing.CanaryPercent, b.CanaryPercent), Prefer: frozen.Balancing.Prefer}

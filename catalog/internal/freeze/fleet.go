@@ -80,12 +80,12 @@ func Secrets(frozen, live fleet.Secrets) fleet.Secrets {
 	return live
 }
 
-// union returns the entries of both maps. Of two with one key, it has the live one.
-func union[V any](frozen, live map[string]V) map[string]V {
-	if len(frozen) == 0 {
-		return live
+// union returns the entries of both maps. Of two with one key, it has the second's.
+func union[K comparable, V any](first, second map[K]V) map[K]V {
+	if len(first) == 0 {
+		return second
 	}
-	both := maps.Clone(frozen)
-	maps.Copy(both, live)
+	both := maps.Clone(first)
+	maps.Copy(both, second)
 	return both
 }

@@ -16,8 +16,10 @@ import (
 type Outcome struct {
 	// Waiting has a clause for each change that is held back.
 	Waiting []string
-	// Narrowed says that a narrower access rule was let through. Lacks says that the live version lacks something of the frozen one.
-	Narrowed, Lacks bool
+	// Narrowed says that a narrower access rule was let through.
+	Narrowed bool
+	// lacking names the parts of the frozen version that the live one lacks.
+	lacking []string
 }
 
 func (o *Outcome) wait(format string, args ...any) {
@@ -25,7 +27,7 @@ func (o *Outcome) wait(format string, args ...any) {
 }
 
 func (o *Outcome) lack(what string) {
-	o.Lacks = true
+	o.lacking = append(o.lacking, what)
 	o.wait("%s is removed", what)
 }
 

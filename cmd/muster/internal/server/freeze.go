@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -79,6 +78,15 @@ func (r *liveRules) useOverrides(active []override.Override) {
 	r.publish()
 }
 
+// dropEndedFreeze deletes what was saved of a freeze that ended while the server was stopped.
+func (r *liveRules) dropEndedFreeze() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.frozen == nil {
+		r.thaw()
+	}
+}
+
 func (r *liveRules) thaw() {
 	r.frozen = nil
 	r.freezeProblems.Set(struct{}{}, nil)
@@ -121,7 +129,11 @@ func (r *liveRules) restoreOrSave(f *frozenConfig) error {
 	if err != nil {
 		return fmt.Errorf("the configuration of this start is held, since the frozen one cannot be used: %w", err)
 	}
-	if _, err := r.frozenFile().Save(&f.savedConfig); err != nil {
+	bare := savedConfig{ID: f.ID, Text: f.Text, Traefik: map[string]fleet.TraefikFiles{}}
+	for name, files := range f.Traefik {
+		bare.Traefik[name] = withoutPrivateKeys(files)
+	}
+	if _, err := r.frozenFile().Save(&bare); err != nil {
 		return fmt.Errorf("a restart would hold the configuration that it finds, since this one cannot be saved: %w", err)
 	}
 	return nil
@@ -135,10 +147,7 @@ func (r *liveRules) scanFrozenFiles() (scan filewatch.Scan, changed bool) {
 	}
 	reading := f.reader.read(f.settings)
 	for i, each := range f.settings.fleets {
-		frozen, named := f.Traefik[each.Name], map[string]fleet.File{}
-		maps.Copy(named, frozen.Named)
-		maps.Copy(named, reading.Fleets[i].Traefik.Named)
-		reading.Fleets[i].Traefik = fleet.TraefikFiles{Documents: frozen.Documents, Named: named}
+		reading.Fleets[i].Traefik = withLiveContent(f.Traefik[each.Name], reading.Fleets[i].Traefik)
 	}
 	changed, f.secrets = !reflect.DeepEqual(f.secrets, reading.Fleets), reading.Fleets
 	return reading.Scan, changed

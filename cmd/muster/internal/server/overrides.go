@@ -4,16 +4,20 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"fmt"
 	"slices"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/muster/muster/catalog"
+	"github.com/muster/muster/catalog/watch"
 	"github.com/muster/muster/cmd/muster/internal/admin"
 	"github.com/muster/muster/cmd/muster/internal/overrides"
+	"github.com/muster/muster/internal/lists"
 	"github.com/muster/muster/internal/model/override"
 	"github.com/muster/muster/internal/wakeup"
+	"github.com/muster/muster/xds"
 )
 
 // applyWait is how long a command waits for its override to reach the xDS server.
@@ -31,6 +35,7 @@ func (s *Server) openOverrides(ctx context.Context) (*overrides.Keeper, error) {
 	}
 	keeper := overrides.Open(ctx, options)
 	s.overrides.Store(keeper)
+	s.rules.dropEndedFreeze()
 	return keeper, nil
 }
 
@@ -68,13 +73,28 @@ func (s *Server) steer(ctx context.Context, request admin.OverrideRequest) (resu
 	if durability.ShareErr != nil {
 		result.ShareError = durability.ShareErr.Error()
 	}
-	if durability.SaveErr != nil && !durability.Shared {
+	switch {
+	case durability.SaveErr == nil:
+	case !durability.Shared:
 		result.Notes = append(result.Notes, "a restart would forget this: "+durability.SaveErr.Error())
+	case request.Kind == override.Freeze && !request.Undo:
+		result.Notes = append(result.Notes, "a restart would hold the routes that it then finds: "+durability.SaveErr.Error())
 	}
 	if !s.awaitOverrides(ctx, keeper) {
 		result.Notes = append(result.Notes, "it takes effect once the server has read its sources")
+	} else if count := s.proxiesKeepingTheirOwn(); count > 0 {
+		result.Notes = append(result.Notes, fmt.Sprintf("it may not reach the %d proxies that are waiting in muster status, "+
+			"until their source answers or muster release is run", count))
 	}
 	return result
+}
+
+// proxiesKeepingTheirOwn counts the proxies that may keep the endpoints and routes which they came with, as a source is out.
+func (s *Server) proxiesKeepingTheirOwn() int {
+	if !slices.ContainsFunc(s.watcher.Sources(), func(source watch.SourceStatus) bool { return source.Error != "" || !source.Ready }) {
+		return 0
+	}
+	return len(lists.Filter(s.xds.Proxies(), func(p xds.ProxyStatus) bool { return p.State == "waiting" }))
 }
 
 // recordsFor returns what a request adds to the log, and describes it in the result.
