@@ -1,6 +1,10 @@
 package catalog
 
-import "time"
+import (
+	"time"
+
+	"github.com/muster/muster/internal/text/choice"
+)
 
 // GatewayKind is a kind of gateway that is registered in a catalog, by Consul's word for it.
 type GatewayKind string
@@ -15,6 +19,11 @@ const (
 	IngressGateway GatewayKind = "ingress-gateway"
 	APIGateway     GatewayKind = "api-gateway"
 )
+
+// UnmarshalText reads a kind's name in any case.
+func (k *GatewayKind) UnmarshalText(text []byte) error {
+	return choice.Parse(k, text, "a kind of gateway", MeshGateway, TerminatingGateway, IngressGateway, APIGateway)
+}
 
 // ListensOnOwnPort reports whether such a gateway listens on the ports of its registration. The others
 // have theirs from a configuration entry.

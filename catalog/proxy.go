@@ -39,6 +39,8 @@ type Proxy struct {
 	Overrides  *EnvoyOverrides
 	// BootstrapKeys take effect only when the proxy starts.
 	BootstrapKeys BootstrapKeys
+	// StandsIn marks a terminating gateway of another datacenter, which is listed as a proxy of each service that it leads to.
+	StandsIn bool
 	// Gateway is nil for a sidecar. A gateway is a proxy of the service that has its own name. Of the other fields it uses
 	// only Instance, InboundRefusal, MaxRequestHeadersKB, AccessLogs, Overrides and BootstrapKeys.
 	Gateway *Gateway
@@ -125,7 +127,7 @@ type ExposedPath struct {
 // Allocation alone.
 type ProxyIdentity struct {
 	// ID is a sidecar's proxy ID: that of its registration, or else that of its instance.
-	ID string `flag:"proxy-id" help:"the sidecar with this proxy <ID>"`
+	ID string `flag:"proxy-id" help:"the sidecar, or Consul's gateway, with this proxy <ID>"`
 	// SidecarFor is an instance's ID, or the name of a service that has only one.
 	SidecarFor string `flag:"sidecar-for" help:"the sidecar of the instance with this <ID>, or of a service that has only one"`
 	// Gateway is the name of a fleet.

@@ -56,6 +56,7 @@ func (r *registration) proxy() catalog.Proxy {
 			For:       wire.DestinationServiceID,
 			App:       catalog.Address{Host: wire.LocalServiceAddress, Port: r.port(wire.LocalServicePort)},
 			AppSocket: wire.LocalServiceSocketPath,
+			StandsIn:  r.entry.inEverySubset,
 		},
 	}
 	m.mapConfig()

@@ -50,7 +50,9 @@ type taskSpec struct {
 type serviceSpec struct {
 	wireService
 	// scope is that of its task or group.
-	scope   consulScope
+	scope consulScope
+	// Kind is the one that Consul is told, unless there is a gateway block.
+	Kind    string
 	Connect struct {
 		Native         bool
 		Gateway        *gatewaySpec

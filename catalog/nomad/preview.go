@@ -107,11 +107,6 @@ func (r *jobPreview) place(g groupSpec, canary bool) {
 		if canary {
 			origin += ", canary"
 		}
-		// Nomad adds a gateway's ports itself, and Muster reads nothing of it but its kind.
-		if gateway := spec.Connect.Gateway; gateway != nil {
-			r.Consul = append(r.Consul, preview.Registration{Kind: gateway.kind(), Name: a.group.services[i].Name, Origin: origin})
-			continue
-		}
 		registration := r.register(interpolator{a, &a.group.services[i], node}, origin)
 		if spec.Provider != "nomad" {
 			r.Consul = append(r.Consul, inConsul(spec, registration, origin))
@@ -200,7 +195,11 @@ func inConsul(spec serviceSpec, r wireRegistration, origin string) preview.Regis
 		ID: r.ID, Name: r.ServiceName, Address: r.Address, Port: r.Port, Tags: r.Tags, Meta: spec.Meta, Weights: spec.Weights, Origin: origin,
 		Namespace: spec.scope.Namespace, Partition: spec.scope.Partition,
 	}
-	registration.Connect.Native = spec.Connect.Native
+	registration.Kind, registration.Connect.Native = spec.Kind, spec.Connect.Native
+	if gateway := spec.Connect.Gateway; gateway != nil {
+		// Nomad gives a terminating gateway a port if it names none.
+		registration.Kind, registration.Port = gateway.kind(), cmp.Or(registration.Port, preview.FirstPort)
+	}
 	if sidecar := spec.Connect.SidecarService; sidecar != nil {
 		if sidecar.Proxy.TransparentProxy != nil {
 			sidecar.Proxy.Mode = "transparent"

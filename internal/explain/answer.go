@@ -67,6 +67,8 @@ type Target struct {
 type Pool struct {
 	Target
 	Instances []Instance `json:"instances"`
+	// Crossings are for the targets that it reaches through mesh gateways.
+	Crossings []Crossing `json:"crossings,omitempty"`
 	// Access is whether the pool's sidecars let the request or the call in. It is nil outside the mesh.
 	Access *Ruling `json:"access,omitempty"`
 	// reported is how the requests of the question's caller fare there.
@@ -172,6 +174,8 @@ type Loser struct {
 type Service struct {
 	Pool
 	Source string `json:"source"`
+	// GatewayKind is set for a name under which Consul's gateways are registered.
+	GatewayKind catalog.GatewayKind `json:"gateway_kind,omitempty"`
 	// Meshed says that it is dialled only through its sidecars.
 	Meshed bool `json:"meshed"`
 	// Backends are the pools that another tool's tags put its instances in.

@@ -170,6 +170,9 @@ func (ex *explainer) isRelevant(p catalog.Problem) bool {
 // poolOf looks up a destination's instances, and asks whether they let a request in.
 func (ex *explainer) poolOf(to Destination, m *message, from origin) (Pool, Admission) {
 	pool, admission := Pool{Target: to.Target, Instances: to.Instances()}, to.Admit(ex.matcher(m))
+	if to.Crossings != nil {
+		pool.Crossings = to.Crossings()
+	}
 	if admission.Guarded {
 		pool.Access = &admission.Ruling
 	}

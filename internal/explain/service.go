@@ -36,6 +36,12 @@ func (ex *explainer) explainService(m *message, service *merged.Service) {
 			s.Callers = append(s.Callers, Caller{From: caller.Name.String(), Ruling: ex.ruling(destinations, m), Via: via})
 		}
 	}
+	s.GatewayKind = service.Gateway
+	if service.Gateway.ListensOnOwnPort() {
+		ex.answer.Service = s
+		ex.explainGateway(service, s.Pool)
+		return
+	}
 	// A backend may dial another port, so the service is judged by the pool that does worst of those that get traffic.
 	counted := s.Pool
 	if flowing := lists.Filter(pools, Pool.flows); len(flowing) > 0 {
@@ -137,6 +143,7 @@ func (ex *explainer) explainCall(m *message, from, to string) error {
 	default:
 		ex.answer.Summary = fmt.Sprintf("%s may call %s: %s.", call.From, call.To.Name, call.Rule)
 	}
+	ex.answer.Summary += describeCrossings(pools)
 	call.Failures = ex.failuresAt(pools, call.origin())
 	ex.weigh(pools, call.Failures)
 	ex.noteAbsentCaller()
@@ -247,7 +254,7 @@ func (ex *explainer) onward(destinations []Destination, m *message) (pools []Poo
 		}
 	}
 	same := func(a, b Instance) bool { return a.ID == b.ID && a.Service == b.Service && a.Serving == b.Serving }
-	if len(pools) > 1 || !slices.EqualFunc(pools[0].Instances, call.To.Instances, same) {
+	if len(pools) > 1 || len(pools[0].Crossings) > 0 || !slices.EqualFunc(pools[0].Instances, call.To.Instances, same) {
 		call.Onward = pools
 	} else {
 		call.To.Cluster, call.To.Instances = pools[0].Cluster, pools[0].Instances

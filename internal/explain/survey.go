@@ -105,6 +105,8 @@ type Destination struct {
 	Target
 	HostIsAddress bool
 	Instances     func() []Instance
+	// Crossings is nil unless it may lead through mesh gateways.
+	Crossings func() []Crossing
 	// Admit says whether the instances let a request in. Meets reports whether that request meets a match.
 	Admit func(meets func(routing.Match) bool) Admission
 }

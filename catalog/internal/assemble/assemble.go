@@ -110,6 +110,7 @@ func otherDatacenterService(input Input, rules Rules) *merged.Service {
 	return &merged.Service{
 		Name: all.Name, Source: all.Source, Protocol: all.Protocol, Meshed: all.Meshed, Identities: all.Identities,
 		Check: all.Check, Calls: all.Calls, Endpoints: all.Endpoints, Problems: all.Problems,
+		NeedsSNI: slices.ContainsFunc(input.Service.Proxies, func(proxy catalog.Proxy) bool { return proxy.StandsIn }),
 	}
 }
 

@@ -149,6 +149,9 @@ func (p *Process) Signal(tb testing.TB, signal os.Signal) {
 	Check(tb, p.command.Process.Signal(signal))
 }
 
+// Interrupt sends the process SIGINT, unless it has ended.
+func (p *Process) Interrupt() { _ = p.command.Process.Signal(os.Interrupt) }
+
 // Pause stops the process until the returned function is called, or the test ends. The kernel goes on
 // accepting its connections.
 func (p *Process) Pause(tb testing.TB) (resume func()) {

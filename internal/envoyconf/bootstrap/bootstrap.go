@@ -37,6 +37,8 @@ func (p *Protocol) UnmarshalText(text []byte) error {
 // Options describe one proxy. Identity and Servers are required.
 type Options struct {
 	Identity catalog.ProxyIdentity
+	// GatewayKind is set where the identity is that of one of Consul's gateways. It chooses the key of the image in node meta.
+	GatewayKind catalog.GatewayKind
 	// Service is a sidecar's service, where it is known. It only labels statistics and traces.
 	Service string
 	// SoleServer is for the [Record]. Servers cannot say it, as they may be a relay.

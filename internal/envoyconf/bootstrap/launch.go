@@ -99,6 +99,9 @@ type resolver struct {
 	consulted []string
 }
 
+// IsGateway reports whether the proxy is a member of a fleet, or one of Consul's gateways.
+func (o Options) IsGateway() bool { return o.Identity.Gateway != "" || o.GatewayKind != "" }
+
 func (o Options) resolver() *resolver {
 	var forNode string
 	if o.Identity.Node != "" {
@@ -106,7 +109,7 @@ func (o Options) resolver() *resolver {
 	}
 	given := []layer{{o.Meta, "--meta" + forNode}, {o.MetaFile, "--meta-file" + forNode}}
 	return &resolver{
-		gateway:    o.Identity.Gateway != "",
+		gateway:    o.IsGateway(),
 		explicit:   o.Explicit,
 		layers:     append(given, nodeLayers(o.Catalog.Nodes)...),
 		askVersion: o.AskEnvoyVersion,

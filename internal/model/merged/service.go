@@ -27,6 +27,8 @@ type Service struct {
 	Departed bool
 	// Gateway is set for a name under which only Consul's gateways are registered, and is their kind.
 	Gateway catalog.GatewayKind `json:",omitempty"`
+	// NeedsSNI says that it is in another datacenter, and dialled at terminating gateways, which route by the SNI.
+	NeedsSNI bool `json:",omitempty"`
 	// Protocol is empty where neither a tag nor the catalog names one.
 	Protocol catalog.Protocol
 	// Meshed says that the service has inbound sidecars, and is dialled only through them.

@@ -14,10 +14,11 @@ func (c *Cache) Survey() explain.Survey {
 	defer c.mu.Unlock()
 	t := c.tables
 	s := &survey.Survey{
-		Mesh:    t.mesh.Get(struct{}{}),
-		Service: once(c, t.services.Get),
-		Backers: once(c, t.backersOf),
-		Traffic: translate.Traffic{Chain: once(c, t.chains.Get), Failovers: once(c, t.failovers.Get), GatewayMode: once(c, t.gatewayModes.Get)},
+		Mesh:         t.mesh.Get(struct{}{}),
+		Service:      once(c, t.services.Get),
+		MeshGateways: once(c, t.meshGatewaysOf),
+		Backers:      once(c, t.backersOf),
+		Traffic:      translate.Traffic{Chain: once(c, t.chains.Get), Failovers: once(c, t.failovers.Get), GatewayMode: once(c, t.gatewayModes.Get)},
 	}
 	for _, f := range t.fleets.Get(struct{}{}) {
 		planned := t.fleetPlans.Get(f.Name)

@@ -58,7 +58,8 @@ func (c Catalog) Path(target mesh.Target, own catalog.MeshGatewayMode) []PathPar
 
 // needsOwnCluster reports whether a target is dialled through a gateway, which has to be sent that target's SNI.
 func (c Catalog) needsOwnCluster(part PathPart) bool {
-	return part.Via != "" || c.Shape(part.Service).Terminated != nil
+	shape := c.Shape(part.Service)
+	return part.Via != "" || shape.Terminated != nil || shape.NeedsSNI
 }
 
 // routeThroughGateways has a cluster of the mesh lead through the gateways that its targets are behind, if there are any.

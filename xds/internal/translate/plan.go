@@ -195,6 +195,7 @@ type Shape struct {
 	Displaced  []mesh.Identity
 	// Terminated is nil unless it is linked to terminating gateways: see [Catalog.ThroughGateways].
 	Terminated *merged.Terminated
+	NeedsSNI   bool
 }
 
 // ShapeOf returns the shape of a service. A nil service is one that is not registered.
@@ -204,6 +205,6 @@ func ShapeOf(service *merged.Service) Shape {
 	}
 	return Shape{
 		Exists: !service.Departed, Protocol: service.Protocol, Meshed: service.Meshed, Check: service.Check, Identities: service.Identities,
-		Displaced: service.Displaced, Calls: service.Calls, Terminated: service.Terminated,
+		Displaced: service.Displaced, Calls: service.Calls, Terminated: service.Terminated, NeedsSNI: service.NeedsSNI,
 	}
 }

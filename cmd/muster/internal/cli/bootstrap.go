@@ -132,10 +132,10 @@ func (b *bootstrapFlags) writePlan(command *cobra.Command, c *config.Config) (er
 		document, err = marshalJSON(launchDocument{plan.Launch, plan.Launch.Args(b.bootstrapPath, nil), plan.Origins})
 		mode = keepMode
 	case "systemd":
-		document, err = b.systemdUnit(c, plan)
+		document, err = b.systemdUnit(c, plan, options.GatewayKind)
 		mode = unitMode(c)
 	case "docker":
-		document, err = launcher.Docker(plan, sockets, options.TLS, c.Proxy.Gateway != "")
+		document, err = launcher.Docker(plan, sockets, options.TLS, options.IsGateway())
 	}
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/cmd/muster/internal/config"
 	"github.com/muster/muster/cmd/muster/internal/launch/envoy"
 	"github.com/muster/muster/cmd/muster/internal/launch/launcher"
@@ -16,10 +17,12 @@ import (
 )
 
 // systemdUnit returns a unit that runs muster run with the flags and variables of this command.
-func (b *bootstrapFlags) systemdUnit(c *config.Config, plan *bootstrap.Plan) (_ []byte, err error) {
+func (b *bootstrapFlags) systemdUnit(c *config.Config, plan *bootstrap.Plan, kind catalog.GatewayKind) (_ []byte, err error) {
 	unit := launcher.Unit{Name: "sidecar of " + cmp.Or(c.Proxy.SidecarFor, c.Proxy.ID, c.Proxy.Allocation)}
 	if c.Proxy.Gateway != "" {
 		unit.Name = "gateway " + c.Proxy.Gateway
+	} else if kind != "" {
+		unit.Name = string(kind) + " " + cmp.Or(c.Proxy.SidecarFor, c.Proxy.ID, c.Proxy.Allocation)
 	}
 	unit.StopTimeout = envoy.StopTimeout(c.Envoy.DrainBound())
 	unit.Flags, unit.Variables = b.loader.Given()
@@ -50,6 +53,10 @@ func (b *bootstrapFlags) writeNomadTasks(command *cobra.Command, c *config.Confi
 	proxy, err := b.tasks.proxy(command.Context(), c, b.loader.NamesXDSServers(c))
 	if err != nil {
 		return err
+	}
+	if proxy.GatewayKind != "" {
+		// A workload identity does not prove a service in Consul.
+		proxy.ReplacesNomads, proxy.User, proxy.Audience = proxy.Identity.SidecarFor != "", cmp.Or(proxy.User, launcher.ConsulGatewayUser), ""
 	}
 	proxy.Driver, proxy.User = cmp.Or(proxy.Driver, launcher.DockerDriver), cmp.Or(proxy.User, launcher.EnvoyUser)
 	proxy.HostNetwork = b.nomadNetwork == "host"

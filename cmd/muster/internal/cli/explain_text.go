@@ -186,6 +186,9 @@ func (e *explanation) pool(title string, pool explain.Pool) {
 	t.dropUnless(slices.ContainsFunc(pool.Instances, otherService), "SERVICE")
 	dropTrafficUnless(slices.ContainsFunc(pool.Instances, func(i explain.Instance) bool { return isReported(i.Traffic, i.Envoy) }), t)
 	e.indented(t.String())
+	for _, crossing := range pool.Crossings {
+		e.pool("Mesh gateways on the way to", explain.Pool{Target: explain.Target{Name: crossing.To}, Instances: crossing.Gateways})
+	}
 }
 
 func (e *explanation) service(s *explain.Service) {

@@ -40,6 +40,7 @@ func injectCommand() *cobra.Command {
 JOB is a file of HCL or JSON, and - is standard input. Nomad parses HCL, at --nomad or NOMAD_ADDR.
 A group gets a sidecar if one of its services has a tag muster.sidecar.port or muster.upstream.NAME.
 It gets a gateway if its meta has muster_gateway, or with --gateway if it asks for no sidecar.
+A service with a gateway block, or of the kind api-gateway, gets Muster's task in place of Nomad's.
 
 Unless --xds-addr is given, the tasks find the servers as the Nomad service muster-xds, and verify
 them with the item xds_ca of the Nomad variable nomad/jobs.`,
@@ -64,6 +65,9 @@ func (i *injectFlags) run(command *cobra.Command, args []string) error {
 	}
 	if c.Proxy.ID != "" {
 		return config.Usagef("--proxy-id names one instance's sidecar, and a job has many: give --sidecar-for SERVICE, or nothing")
+	}
+	if c.GatewayKind != "" {
+		return config.Usagef("--gateway-kind is not needed: the job's services say which of them are Consul's gateways")
 	}
 	namesServers := i.loader.NamesXDSServers(c)
 	if !namesServers && i.tasks.service == "" {

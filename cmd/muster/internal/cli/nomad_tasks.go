@@ -68,7 +68,7 @@ func (t *taskFlags) proxy(ctx context.Context, c *config.Config, namesServers bo
 	p = launcher.NomadProxy{
 		Driver: launcher.Driver(t.driver), Muster: t.musterImage, Envoy: c.Envoy.Path, User: t.user,
 		MemoryMiB: cmp.Or(t.memoryMiB, defaultEnvoyMemoryMiB),
-		Identity:  c.Proxy, Protocol: options.Protocol, AdminAddress: options.AdminAddress, MetricsAddress: options.MetricsAddress,
+		Identity:  c.Proxy, GatewayKind: c.GatewayKind, Protocol: options.Protocol, AdminAddress: options.AdminAddress, MetricsAddress: options.MetricsAddress,
 		Flags: slices.Concat(launcher.Flag("region", options.Region), launcher.Flag("zone", options.Zone),
 			launcher.Flag("metrics-advertise-addr", options.MetricsAdvertised)),
 		StartTimeout: t.startTimeout, DrainTime: c.Envoy.DrainBound(), StopTimeout: envoy.StopTimeout(c.Envoy.DrainBound()),

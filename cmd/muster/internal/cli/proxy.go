@@ -66,6 +66,7 @@ func proxyOptions(ctx context.Context, c *config.Config, read sourceReader) (boo
 func givenOptions(ctx context.Context, c *config.Config) (options bootstrap.Options, err error) {
 	options = bootstrap.Options{
 		Identity:          c.Proxy,
+		GatewayKind:       c.GatewayKind,
 		Protocol:          c.Envoy.XDSProtocol,
 		AdminAddress:      c.Envoy.AdminAddr.String(),
 		ReadyAddress:      c.Envoy.ReadyAddr.String(),
@@ -75,6 +76,9 @@ func givenOptions(ctx context.Context, c *config.Config) (options bootstrap.Opti
 		Zone:              c.Envoy.Zone,
 		AllowRawJSON:      c.Envoy.AllowJSON,
 		HostIP:            os.Getenv("HOST_IP"),
+	}
+	if c.GatewayKind != "" && c.Proxy.Gateway != "" {
+		return options, config.Usagef("--gateway-kind is for a gateway that is registered in Consul: name it with --proxy-id, not --gateway")
 	}
 	for _, address := range c.XDSAddrs {
 		options.Servers = append(options.Servers, address.String())
@@ -105,7 +109,7 @@ func addCatalog(options *bootstrap.Options, s *server.Server) error {
 		if err != nil {
 			return err
 		}
-		node, options.Service = sidecar.Node, sidecar.Service.String()
+		node, options.Service, options.GatewayKind = sidecar.Node, sidecar.Service.String(), sidecar.GatewayKind()
 		options.Catalog.Keys = cmp.Or(sidecar.BootstrapKeys, &catalog.BootstrapKeys{})
 		// In a file, two services on one node may use one ID; the name that was given then says more.
 		exact := catalog.ProxyIdentity{ID: sidecar.ProxyID, Node: sidecar.Node}
@@ -184,6 +188,9 @@ func findToken(given config.ProxyCredentials) (origin string, open func() (secre
 		identity := filepath.Join(secrets, "nomad_"+launcher.IdentityName+".jwt")
 		if _, err := os.Stat(identity); err == nil {
 			return "the task's workload identity", file(identity)
+		}
+		if token := filepath.Join(secrets, launcher.ServiceTokenFile); exists(token) {
+			return "the Consul token that Nomad gave the task", file(token)
 		}
 	}
 	if path := os.Getenv("CONSUL_HTTP_TOKEN_FILE"); path != "" {

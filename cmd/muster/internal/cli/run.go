@@ -23,6 +23,7 @@ func runCommand() *cobra.Command {
 		Use:   "run [flags] [-- ENVOY ARGS]",
 		Short: "Start Envoy as a sidecar or a gateway",
 		Example: `  muster run --sidecar-for web-1
+  muster run --proxy-id mesh-gateway-1 --consul 127.0.0.1:8500
   muster run --gateway edge --concurrency 4 -- --component-log-level upstream:debug`,
 		Args: func(command *cobra.Command, args []string) error {
 			if len(args) > 0 && command.ArgsLenAtDash() != 0 {

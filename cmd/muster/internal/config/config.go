@@ -34,9 +34,10 @@ type Config struct {
 	Verbosity Verbosity `yaml:"verbosity" reload:"live" flag:"verbosity" for:"all" help:"Muster's own log level: <debug|info|warn|error> (default info)"`
 
 	// Proxy and the node's meta have no keys, since many proxies share one file. Proxy.Gateway comes from --gateway.
-	Proxy    catalog.ProxyIdentity `for:"identity"`
-	Meta     map[string]string     `flag:"meta,repeated" for:"bootstrap" help:"meta of the proxy's node, as <KEY=VALUE> (repeatable)"`
-	MetaFile string                `flag:"meta-file" for:"bootstrap" help:"<FILE> with node meta: JSON, KEY=VALUE lines, or the output of nomad node status -verbose"`
+	Proxy       catalog.ProxyIdentity `for:"identity"`
+	GatewayKind catalog.GatewayKind   `flag:"gateway-kind" for:"bootstrap" help:"the proxy is Consul's <mesh-gateway|terminating-gateway|ingress-gateway|api-gateway>; with a source, its registration says so"`
+	Meta        map[string]string     `flag:"meta,repeated" for:"bootstrap" help:"meta of the proxy's node, as <KEY=VALUE> (repeatable)"`
+	MetaFile    string                `flag:"meta-file" for:"bootstrap" help:"<FILE> with node meta: JSON, KEY=VALUE lines, or the output of nomad node status -verbose"`
 
 	Envoy Envoy `yaml:"envoy" reload:"ignore" for:"bootstrap"`
 }

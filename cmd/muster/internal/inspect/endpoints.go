@@ -98,6 +98,9 @@ func findService(services []*merged.Service, text string) (*merged.Service, erro
 			return services[i], nil
 		}
 	}
+	if i := slices.IndexFunc(services, func(s *merged.Service) bool { return s.Name.Datacenter != "" && s.Name.String() == text }); i >= 0 {
+		return services[i], nil
+	}
 	names, asked := make([]string, len(services)), catalog.ParseServiceName(text, "")
 	for i, s := range services {
 		// A member of a pool leaves its own name on its instances' sidecars.

@@ -71,6 +71,8 @@ func (s *Survey) destination(cluster translate.Cluster, caller mesh.Identity) ex
 	switch {
 	case cluster.Servers != "":
 		return s.servers(cluster)
+	case target.Via != "" || target.Aggregate != "":
+		return s.throughGateways(cluster, caller)
 	case cluster.Failover != "":
 		return s.failover(cluster, caller)
 	}
@@ -149,7 +151,7 @@ func (s *Survey) candidates(target translate.Target) (all []candidate) {
 	}
 	members := tiersOf(endpoints.FailoverMembers(target, s.Traffic.Failovers, s.Service))
 	parts := []mesh.Target{{Service: target.Service, Subset: target.Subset}}
-	if !target.Canary && (target.Mesh || target.PlainFailover) {
+	if !target.Canary && (target.Mesh || target.PlainFailover) && target.Selection == translate.WithFailovers {
 		parts = append(parts, s.Traffic.Failovers(parts[0])...)
 	}
 	for _, part := range parts {

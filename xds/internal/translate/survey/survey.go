@@ -12,6 +12,7 @@ import (
 	"github.com/muster/muster/internal/model/mesh"
 	"github.com/muster/muster/internal/model/routing"
 	"github.com/muster/muster/xds/internal/translate"
+	"github.com/muster/muster/xds/internal/translate/endpoints"
 	"github.com/muster/muster/xds/internal/translate/gateway"
 	"github.com/muster/muster/xds/internal/translate/gateway/listeners"
 	"github.com/muster/muster/xds/internal/translate/routetable"
@@ -20,11 +21,12 @@ import (
 
 // Survey is the [explain.Survey] of some plans. Nothing that is served depends on it.
 type Survey struct {
-	Planned []gateway.PlannedFleet
-	Mesh    mesh.State
-	Service func(catalog.ServiceName) *merged.Service
-	Backers func(translate.Target) []*merged.Service
-	Traffic translate.Traffic
+	Planned      []gateway.PlannedFleet
+	Mesh         mesh.State
+	Service      func(catalog.ServiceName) *merged.Service
+	Backers      func(translate.Target) []*merged.Service
+	Traffic      translate.Traffic
+	MeshGateways endpoints.MeshGateways
 }
 
 func (s *Survey) catalog() translate.Catalog {

@@ -35,16 +35,19 @@ type portSpec struct {
 	Value int `json:",omitempty"`
 }
 
-type serviceSpec struct{ Name, Provider string }
+type serviceSpec struct {
+	Name, Provider, Kind string
+	Connect              connectSpec
+}
 
 func (s serviceSpec) isReady() bool { return s.Name == launcher.ReadyServiceName }
 
 type taskSpec struct {
-	Name     string
-	Driver   launcher.Driver
-	Meta     map[string]string
-	Services []serviceSpec
-	Config   struct {
+	Name, Kind string
+	Driver     launcher.Driver
+	Meta       map[string]string
+	Services   []serviceSpec
+	Config     struct {
 		NetworkMode string `json:"network_mode"`
 	}
 	Resources struct{ Networks []networkSpec }

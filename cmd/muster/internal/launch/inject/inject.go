@@ -68,7 +68,7 @@ func Job(text []byte, base launcher.NomadProxy) (result Result, err error) {
 	}
 	if proxies == 0 && len(result.Warnings) == 0 {
 		result.Warnings = []string{"nothing was added: no service has a tag muster.sidecar.port or muster.upstream.NAME, " +
-			"and no group has the meta " + gatewayKey}
+			"none is one of Consul's gateways, and no group has the meta " + gatewayKey}
 	}
 	job.set("TaskGroups", groups)
 	wrapper.set("Job", job)
@@ -84,7 +84,10 @@ func (g *group) proxies(base launcher.NomadProxy) (proxies []launcher.NomadProxy
 	base.Driver, base.HostNetwork = cmp.Or(base.Driver, g.driver()), !g.hasOwnNetwork()
 	base.RetryInPlace = g.job.Type == "system" || g.job.Type == "sysbatch"
 	fleet := cmp.Or(g.Meta[gatewayKey], g.job.Meta[gatewayKey])
-	if len(g.sidecars) == 0 {
+	if proxies, err = g.consulGateways(base); err != nil {
+		return nil, err
+	}
+	if len(g.sidecars)+len(proxies) == 0 {
 		fleet = cmp.Or(base.Identity.Gateway, fleet)
 	}
 	if fleet != "" {
@@ -128,12 +131,8 @@ func (g *group) sidecar(proxy launcher.NomadProxy, asked preview.Sidecar) launch
 	if asked.Nameable {
 		proxy.Identity.SidecarFor = asked.Service
 	}
-	// A workload identity is good only for the services of Nomad's own catalog.
-	if path := "nomad/jobs/" + cmp.Or(g.job.ID, g.job.Name); asked.InConsul && proxy.Audience != "" {
-		proxy.Audience = ""
-		if launcher.IsVariablePath(path) {
-			proxy.TokenVariable = path
-		}
+	if asked.InConsul {
+		proxy = g.withConsulToken(proxy)
 	}
 	if asked.Late != "" && proxy.StartTimeout > 0 {
 		proxy.StartTimeout = 0

@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/muster/muster/catalog"
@@ -44,6 +43,10 @@ type NomadProxy struct {
 
 	// Identity may be empty, for the allocation's only sidecar. Its node and allocation are not used.
 	Identity catalog.ProxyIdentity
+	// GatewayKind is set where the identity is that of one of Consul's gateways. ReplacesNomads says that it is the service
+	// SidecarFor, which has a gateway block.
+	GatewayKind    catalog.GatewayKind
+	ReplacesNomads bool
 	// Sole says that the group has no other sidecar, so that the names of the tasks need not say whose they are.
 	Sole bool
 	// Fixed are the settings that do not follow the meta of the node. EnvoyVersion fills the placeholder in its image.
@@ -101,7 +104,7 @@ func (p NomadProxy) Additions() (a Additions, err error) {
 	switch {
 	case p.Driver == RawExecDriver:
 		a.Tasks = p.hostTasks()
-	case p.Identity.Gateway != "":
+	case p.isGateway():
 		a.Tasks = p.gatewayContainers()
 	default:
 		a.Tasks, err = p.sidecarContainers()
@@ -167,6 +170,7 @@ func (p NomadProxy) readyService() *Service {
 func (p NomadProxy) literalFlags() []string {
 	return slices.Concat(
 		Flag("sidecar-for", p.Identity.SidecarFor), Flag("proxy-id", p.Identity.ID), Flag("gateway", p.Identity.Gateway),
+		Flag("gateway-kind", string(p.GatewayKind)),
 		Flag("image", p.Fixed.Image), Flag("concurrency", p.fixedConcurrency()), Flag("log-level", string(p.Fixed.LogLevel)),
 		Flag("xds-protocol", string(p.Protocol)), Flag("metrics-addr", p.MetricsAddress), Flag("drain-time", p.DrainTime.String()), p.Flags,
 	)
@@ -193,7 +197,7 @@ var nodeVariableAsHost = regexp.MustCompile(`^\$\{(attr|meta)\.[\w.-]+\}:\d+$`)
 // escape in the job's text lasts.
 func refuseInterpolation(words, servers []string) error {
 	for _, word := range slices.Concat(words, slices.DeleteFunc(slices.Clone(servers), nodeVariableAsHost.MatchString)) {
-		if strings.Contains(word, "${") || strings.Contains(word, "%{") {
+		if IsInterpolated(word) {
 			return fmt.Errorf("%q cannot go into a Nomad job, which would interpolate it; "+
 				"only the host of --xds-addr may be ${attr.NAME} or ${meta.NAME}, and a credential's path start with a folder of the task", word)
 		}

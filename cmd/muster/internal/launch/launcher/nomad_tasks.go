@@ -23,6 +23,9 @@ func IsProxyTask(name string) bool { return generatedName.MatchString(name) }
 
 // name is the part of the names of the tasks that says which proxy they run.
 func (p NomadProxy) name() string {
+	if p.GatewayKind != "" {
+		return taskName(catalog.ProxyIdentity{Gateway: cmp.Or(p.Identity.SidecarFor, p.Identity.ID, string(p.GatewayKind))})
+	}
 	if p.Sole {
 		return taskName(catalog.ProxyIdentity{})
 	}
@@ -39,7 +42,7 @@ const shortName = len("muster-gateway-abcd")
 // runName names the task of muster run. A sidecar's is never shortened, since the Nomad source knows it by its name.
 func (p NomadProxy) runName() string {
 	name := "muster-" + p.name()
-	if p.Identity.Gateway != "" && p.asksNomad() && len(name) > shortName {
+	if p.isGateway() && p.asksNomad() && len(name) > shortName {
 		return "muster-gateway-" + shortDigest(name)
 	}
 	return name
@@ -60,7 +63,7 @@ func shortDigest(text string) string {
 // hostTasks run the host's own programs: muster run, and for a sidecar the wait.
 func (p NomadProxy) hostTasks() []Task {
 	name := p.name()
-	if p.Identity.Gateway == "" {
+	if !p.isGateway() {
 		// The path is from the task's folder, since the whole of it may be too long for a socket.
 		p.AdminAddress = cmp.Or(p.AdminAddress, "unix://../alloc/muster-"+name+".admin")
 	}
@@ -68,7 +71,7 @@ func (p NomadProxy) hostTasks() []Task {
 		slices.Concat([]string{"run"}, p.runFlags(), p.readyFlag(), Flag("envoy", p.Envoy)))
 	p.connect(&run)
 	run.Resources = p.envoyResources()
-	if p.Identity.Gateway != "" {
+	if p.isGateway() {
 		return []Task{run}
 	}
 	run.Lifecycle = &Lifecycle{Hook: "prestart", Sidecar: true}
@@ -185,7 +188,7 @@ func (p NomadProxy) musterTask(purpose, name string, args []string) Task {
 
 // connect gives the task that talks to the xDS servers what [NomadProxy.runFlags] refer to, and the time to drain Envoy.
 func (p NomadProxy) connect(task *Task) {
-	task.KillTimeout, task.Templates = p.StopTimeout, p.nodeMetaTemplates()
+	task.Kind, task.KillTimeout, task.Templates = p.TaskKind(), p.StopTimeout, p.nodeMetaTemplates()
 	if p.asksNomad() {
 		task.Identity = &DefaultIdentity{File: true}
 	}

@@ -40,7 +40,7 @@ func (p NomadProxy) followed() (settings []nodeSetting) {
 	}
 	if p.followsImage() {
 		key := bootstrap.SidecarImageKey
-		if p.Identity.Gateway != "" {
+		if p.isGateway() {
 			key = bootstrap.GatewayImageKey
 		}
 		text := fmt.Sprintf(imageText, key, bootstrap.DefaultImage(p.EnvoyVersion), imageVariable, p.EnvoyVersion)

@@ -8,6 +8,7 @@ type Task struct {
 	Purpose       string `json:"-"`
 	Name          string
 	Driver        Driver
+	Kind          string            `json:",omitempty"`
 	User          string            `json:",omitempty"`
 	Meta          map[string]string `json:",omitempty"`
 	KillTimeout   time.Duration     `json:",omitempty"`
