@@ -66,6 +66,7 @@ func UpstreamOf(asked catalog.Upstream, bind netip.AddrPort, connect bool) Upstr
 		Socket:             asked.Socket,
 		ListenerJSON:       asked.ListenerJSON,
 		ClusterJSON:        asked.ClusterJSON,
+		MeshGateway:        asked.MeshGateway,
 		Connect:            connect,
 	}
 }

@@ -79,6 +79,9 @@ func describeEndpoint(s *merged.Service, e merged.Endpoint) admin.Endpoint {
 		Reason:         e.Why(time.Now()),
 		Zone:           e.Zone,
 	}
+	if s.Name.Datacenter != "" {
+		endpoint.Service += "@" + s.Name.Datacenter
+	}
 	if e.Drain != nil {
 		endpoint.Drain = new(admin.OverrideOf(*e.Drain))
 	}
