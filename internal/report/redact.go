@@ -53,7 +53,7 @@ func mayBeSecret(part string) bool {
 	return len(part) >= minSecret && (hasDigits || capitals > len(part)/4)
 }
 
-// printable returns a copy of a text within a length, with a question mark for each byte that is not printable ASCII.
+// printable returns a copy of a text within a length, with an asterisk for each byte that is not printable ASCII.
 func printable(text string, limit int) string {
 	if len(text) > limit {
 		text = text[:limit-len(omitted)] + omitted
@@ -61,7 +61,7 @@ func printable(text string, limit int) string {
 	clean := []byte(text)
 	for i, c := range clean {
 		if c < ' ' || c > '~' {
-			clean[i] = '?'
+			clean[i] = '*'
 		}
 	}
 	return string(clean)

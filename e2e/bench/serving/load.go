@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -95,9 +96,12 @@ func (l *load) connect(ctx context.Context, address string, s setup, fail func(e
 }
 
 func (l *load) run(ctx context.Context, p *proxy, address string, transport credentials.TransportCredentials, delta bool, ready func()) error {
-	connection, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(transport), grpc.WithNoProxy(),
-		grpc.WithStaticStreamWindowSize(clientWindow), grpc.WithStaticConnWindowSize(clientWindow),
-		grpc.WithDisableRetry(), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))
+	dial := func() (*grpc.ClientConn, error) {
+		return grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(transport), grpc.WithNoProxy(),
+			grpc.WithStaticStreamWindowSize(clientWindow), grpc.WithStaticConnWindowSize(clientWindow),
+			grpc.WithDisableRetry(), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))
+	}
+	connection, err := dial()
 	if err != nil {
 		return err
 	}
@@ -106,7 +110,21 @@ func (l *load) run(ctx context.Context, p *proxy, address string, transport cred
 	if err != nil {
 		return err
 	}
-	return p.follow(w, l, ready)
+	if p.reporter == nil {
+		return p.follow(w, l, ready)
+	}
+	// The trial of reports speaks only Delta.
+	ads := w.(*deltaStream).inner
+	openReports := sync.OnceValue(func() error { return p.reporter.open(ctx, connection, ads, dial) })
+	var reportsErr error
+	err = p.follow(w, l, func() {
+		if reportsErr = openReports(); reportsErr != nil {
+			_ = connection.Close() // That ends the stream.
+		} else {
+			ready()
+		}
+	})
+	return cmp.Or(reportsErr, err)
 }
 
 // expect begins a round. Some proxy must hold the service's endpoints.

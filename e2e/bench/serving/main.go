@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/e2e/bench/measure"
+	"github.com/muster/muster/internal/model/traffic"
 )
 
 // settings are the flags.
@@ -29,6 +30,9 @@ type settings struct {
 	designs, variants                []string
 	tls                              bool
 	profiles                         string
+	// reportTime, if it is set, has the trial of reports run in place of the others.
+	reportTime  time.Duration
+	reportSteps int
 }
 
 // bench is the settings, and what all trials share.
@@ -68,6 +72,8 @@ func parseFlags(arguments []string) (s settings, err error) {
 	flags.IntVar(&s.moves, "changes", 60, "changes to ordinary services in a run; there are fewer to the shared one, and for slow servers")
 	flags.BoolVar(&s.tls, "tls", true, "also run Muster and the floor with TLS")
 	flags.StringVar(&s.profiles, "profiles", "", "a `folder` for CPU and heap profiles of the servers; taking them adds to the figures")
+	flags.DurationVar(&s.reportTime, "reports", 0, "measure only what reports of traffic cost Muster, for this `time` at each level")
+	flags.IntVar(&s.reportSteps, "report-steps", int(traffic.Retention/traffic.Step), "steps of history that are filled before that")
 	servers := flags.String("servers", "muster,floor,linear,careful,full", "the servers to run")
 	variants := flags.String("variants", "sotw,delta", "the variants of the protocol to run")
 	if err := flags.Parse(arguments); err != nil {
@@ -103,9 +109,14 @@ func runBench(ctx context.Context, arguments []string, out io.Writer) error {
 	if err := errors.Join(b.library.save(b.libraryFile), os.MkdirAll(filepath.Clean(s.profiles), 0o750)); err != nil {
 		return err
 	}
+	if s.reportTime > 0 {
+		table, err := b.runReports(ctx)
+		_, writeErr := io.WriteString(out, table+machine+".\n")
+		return errors.Join(err, writeErr)
+	}
 	all, err := b.runAll(ctx)
 	// The runs before a failure or an interrupt still count.
-	_, writeErr := io.WriteString(out, report(s, machine, all))
+	_, writeErr := io.WriteString(out, summary(s, machine, all))
 	return errors.Join(err, writeErr)
 }
 

@@ -6,11 +6,14 @@ import (
 	"crypto/tls"
 	"net"
 	"net/netip"
+	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/muster/muster/catalog"
 	"github.com/muster/muster/catalog/watch"
+	"github.com/muster/muster/internal/model/traffic"
 	"github.com/muster/muster/xds"
 )
 
@@ -44,6 +47,9 @@ func (s *source) Watch(ctx context.Context, sink catalog.Sink) {
 	<-ctx.Done()
 }
 
+// skipped is the time by which the clock for reports is ahead.
+var skipped atomic.Int64
+
 // musterServer is the whole product from the source onwards, with its defaults.
 type musterServer struct {
 	source *source
@@ -60,6 +66,7 @@ func newMuster(ctx context.Context, s setup, secure *tls.Config) (*musterServer,
 	if secure != nil {
 		options.TLS, options.Auth = secure, admitAll(source)
 	}
+	traffic.Now = func() time.Time { return time.Now().Add(time.Duration(skipped.Load())) }
 	server, err := xds.NewServer(options)
 	if err != nil {
 		return nil, err
@@ -85,4 +92,9 @@ func (m *musterServer) serve(ctx context.Context, listener net.Listener) error {
 func (m *musterServer) apply(_ context.Context, change move) error {
 	m.source.sink.Update(catalog.Update{Services: []catalog.Service{m.source.workload.registration(change)}})
 	return nil
+}
+
+// requestsOf returns how many requests have been reported in the last span of time.
+func (m *musterServer) requestsOf(span time.Duration) uint64 {
+	return traffic.SnapshotOf(m.server, traffic.Query{Window: span, Totals: true}).Total(func(traffic.Flow) bool { return true }).Requests
 }

@@ -13,6 +13,8 @@ import (
 type proxy struct {
 	role role
 	node *corev3.Node
+	// reporter is nil unless it reports traffic.
+	reporter *reporter
 
 	mu   sync.Mutex
 	subs [kinds]subscription

@@ -41,7 +41,7 @@ type column struct {
 	of    func(trial, result) float64
 }
 
-func report(s settings, machine string, all results) string {
+func summary(s settings, machine string, all results) string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "## Serving\n\n%d services of %d instances, %d upstreams for each sidecar, and %d gateways. Median (range) of %d runs.\n%s.\n\n",
 		s.workload.Services, s.workload.Instances, s.workload.Upstreams, s.gateways, s.repeats, machine)

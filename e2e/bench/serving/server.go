@@ -14,6 +14,7 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"runtime/pprof"
+	"time"
 )
 
 // serverVariable makes this program a server, which takes orders on its standard input.
@@ -54,14 +55,18 @@ type order struct {
 	Move *move `json:",omitempty"`
 	// Collect forces a garbage collection, and returns what is free to the system.
 	Collect bool `json:",omitempty"`
+	// Skip sets forward the clock by which Muster files reports, and CountRequests asks how many it has of so long a time.
+	Skip          time.Duration `json:",omitempty"`
+	CountRequests time.Duration `json:",omitempty"`
 	// The profiles are paths.
 	StartCPUProfile string `json:",omitempty"`
 	StopCPUProfile  bool   `json:",omitempty"`
 	HeapProfile     string `json:",omitempty"`
 }
 
-// usage is in bytes: all that has been allocated, the heap at the last collection, and goroutines' stacks.
-type usage struct{ Allocated, Heap, Stacks uint64 }
+// usage is in bytes: all that has been allocated, the heap at the last collection, and goroutines' stacks. Requests answers
+// CountRequests.
+type usage struct{ Allocated, Heap, Stacks, Requests uint64 }
 
 // runServer ends with its input, and so cannot outlive the benchmark.
 func runServer(ctx context.Context) error {
@@ -94,7 +99,11 @@ func runServer(ctx context.Context) error {
 			return err
 		}
 		metrics.Read(used)
-		if err := answers.Encode(usage{used[0].Value.Uint64(), used[1].Value.Uint64(), used[2].Value.Uint64()}); err != nil {
+		answer := usage{Allocated: used[0].Value.Uint64(), Heap: used[1].Value.Uint64(), Stacks: used[2].Value.Uint64()}
+		if muster, isMuster := server.(*musterServer); isMuster && o.CountRequests > 0 {
+			answer.Requests = muster.requestsOf(o.CountRequests)
+		}
+		if err := answers.Encode(answer); err != nil {
 			return err
 		}
 	}
@@ -137,6 +146,8 @@ func (o order) carryOut(ctx context.Context, s server) error {
 	switch {
 	case o.Move != nil:
 		return s.apply(ctx, *o.Move)
+	case o.Skip > 0:
+		skipped.Add(int64(o.Skip))
 	case o.Collect:
 		// A sync.Pool is emptied only by the second.
 		runtime.GC()

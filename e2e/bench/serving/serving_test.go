@@ -35,6 +35,19 @@ func TestEveryServerServesATinyWorkload(t *testing.T) {
 	}
 }
 
+// A run fails by itself unless the server has counted every request that was reported.
+func TestReportsOfATinyWorkloadAreCounted(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("it needs Linux")
+	}
+	t.Parallel()
+	var out strings.Builder
+	flags := "-services 4 -instances 2 -upstreams 2 -sidecars 8 -many-sidecars 0 -gateways 1 -repeats 1 -reports 2s -report-steps 1"
+	if err := runBench(t.Context(), strings.Fields(flags), &out); err != nil || !strings.Contains(out.String(), "| basic |") {
+		t.Fatalf("%v in\n%s", err, out.String())
+	}
+}
+
 func TestTheFinalCheckRefusesWrongContent(t *testing.T) {
 	right, stale, other := &resource{Name: "a"}, &resource{Name: "a"}, &resource{Name: "b"}
 	for name, held := range map[string]map[string]holding{

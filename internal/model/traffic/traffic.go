@@ -17,6 +17,9 @@ const (
 	DefaultWindow = time.Minute
 )
 
+// Now is the clock by which a new server files reports. The benchmark replaces it, to fill the history in seconds.
+var Now = time.Now
+
 // Query says what a [Snapshot] is to have. The zero value asks for everything but histories, over the default window.
 type Query struct {
 	// Window is how far back counts go, up to [Retention]. Its start is rounded down to a step.

@@ -121,11 +121,11 @@ func (s *Server) run(st *stream) error {
 	if err != nil {
 		return err
 	}
+	stopReports := st.askForReports()
+	defer stopReports()
 	unregister := s.register(st)
 	defer unregister()
 	defer st.close()
-	stopReports := st.askForReports()
-	defer stopReports()
 	// Building a view takes a large stack, which this goroutine would keep for the life of the stream.
 	opened := make(chan error)
 	go func() { opened <- s.open(st, authorized) }()

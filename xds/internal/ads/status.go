@@ -36,6 +36,8 @@ type Status struct {
 	Reason string
 	// Versions has what was last sent of each type that the client asked for.
 	Versions [resource.TypeCount]string
+	// Reporter is nil unless a relay has been asked for reports on the stream.
+	Reporter Reporter
 	// fix is set if Reason is a problem of the proxy.
 	fix string
 }
@@ -70,7 +72,7 @@ func (s *Server) Problems() []catalog.Problem {
 func (st *stream) status() Status {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	status, s := Status{Peer: st.peer, State: Synced}, st.session
+	status, s := Status{Peer: st.peer, State: Synced, Reporter: st.reporter}, st.session
 	if s == nil {
 		status.State, status.Reason = Waiting, "the sources have not been read yet"
 		return status

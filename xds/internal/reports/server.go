@@ -39,7 +39,7 @@ type Server struct {
 // Register adds the services by which an Envoy reports to a server that has [ads.Codec]. If reports are off, they ask for
 // none and take none.
 func Register(on *transport.Server, c *cache.Cache, off bool) *Server {
-	s := &Server{store: newStore(c.DestinationOf, time.Now), cache: c, off: off, logBytes: rate.NewLimiter(allLogsRate, allLogsBurst)}
+	s := &Server{store: newStore(c.DestinationOf, traffic.Now), cache: c, off: off, logBytes: rate.NewLimiter(allLogsRate, allLogsBurst)}
 	if off {
 		c.DisableReports()
 	}

@@ -180,12 +180,9 @@ func (s *store) talliesOf(of target, all map[instanceKey]*verdictTally, wanted f
 // proxies describes the proxies that are connected for xDS, and those that only report here. [traffic.Merge] joins each
 // stream of LRS to its proxy, if that is among them.
 func (s *store) proxies(streams []ads.Status, now time.Time) []traffic.Proxy {
-	type key struct{ id, node, address string }
-	proxies, relayed := make([]traffic.Proxy, 0, len(streams)), map[key]*reporter{}
+	proxies := make([]traffic.Proxy, 0, len(streams))
 	for _, r := range s.openReporters() {
-		if r.level == traffic.Full {
-			relayed[key{r.id, r.node, r.address}] = r
-		} else if r.view != nil {
+		if r.level == traffic.Basic && r.view != nil {
 			proxies = append(proxies, traffic.Proxy{
 				ID: r.id, Node: cmp.Or(r.node, r.view.Sidecar.Node), Address: r.address, Caller: r.callerIn(r.view), Level: r.level,
 				Reporting: r.isReporting(now), LastReport: r.lastReport, Elsewhere: true,
@@ -197,7 +194,7 @@ func (s *store) proxies(streams []ads.Status, now time.Time) []traffic.Proxy {
 			ID: stream.ID, Node: cmp.Or(stream.Identity.Node, stream.Sidecar.Node), Address: stream.Address, Level: stream.ReportLevel,
 			Caller: cache.CallerOf(stream.Kind, stream.Identity.Gateway, stream.Sidecar, stream.GatewayKind),
 		}
-		if r := relayed[key{stream.ID, stream.Identity.Node, stream.Address}]; r != nil {
+		if r, isRelayed := stream.Reporter.(*reporter); isRelayed {
 			proxy.Reporting, proxy.LastReport, proxy.Sampled = r.isReporting(now), r.lastReport, r.sampled
 		}
 		proxies = append(proxies, proxy)
