@@ -142,7 +142,7 @@ func (s *faultyStage) cases(t *testing.T) []failureCase {
 	at := func(name, words, reported, kind string) failureCase {
 		return failureCase{name, "http://" + name + ".test/", s.web.request(name+".test", "/?token=hunter2"), words, reported, "service " + name, kind}
 	}
-	auth := at("guarded", "forward auth asks auth, where instance auth-1 fails", "auth_unavailable", "instance_failing")
+	auth := at("guarded", "forward auth asks auth, where instance auth-1 failed", "auth_unavailable", "instance_failing")
 	auth.subject = "service auth"
 	secure := rig.Request{To: string(s.secure), Host: "secure.test", TLS: rig.Trusting(t, s.authority)}
 	return []failureCase{

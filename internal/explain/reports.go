@@ -17,6 +17,9 @@ const (
 	RecentWindow = 10 * time.Second
 	// failingShare is the share of requests that must fail for something to count as in trouble.
 	failingShare = 0.05
+	// missedErrors is how many errors, at their earlier rate, must have stayed away for a fault to count as over. With few
+	// requests, a pause in the errors is mere chance: one as long as this happens once in twenty.
+	missedErrors = 3
 )
 
 // Traffic is what proxies have sent to an instance lately. A retry counts as a request.
@@ -104,13 +107,14 @@ func (r *Reports) isOngoing(last time.Time) bool {
 }
 
 // failingCounts returns the counts of the window in which a series does worst, if too many of its requests fail. They do until
-// errors have stopped and a later request has succeeded, or else until they pass out of the window.
+// requests have gone on without errors for long enough, or else until the errors pass out of the window.
 func (r *Reports) failingCounts(window, recent traffic.Series) (counts traffic.Counts, failing bool) {
 	counts = window.Counts
 	if recent.ErrorRate() > counts.ErrorRate() {
 		counts = recent.Counts
 	}
-	recovered := !r.isOngoing(window.LastError) && window.LastRequest.After(window.LastError)
+	perSecond := max(float64(window.Errors)/max(r.Window.WindowSeconds, 1), float64(recent.Errors)/max(r.recent.WindowSeconds, 1))
+	recovered := !r.isOngoing(window.LastError) && perSecond*window.LastRequest.Sub(window.LastError).Seconds() >= missedErrors
 	return counts, counts.ErrorRate() >= failingShare && !recovered
 }
 
@@ -228,10 +232,16 @@ func (f *Finding) fail(counts traffic.Counts, why failureCause, sidecarIsAbsent 
 		why.words = "its sidecar is not connected, and takes no connections"
 	}
 	f.Kind, f.Trouble, f.Cause, f.Share = catalog.ProblemInstanceFailing, "keeps failing requests"+why.suffix(), why.Cause, counts.ErrorRate()
-	f.Verdict = Verdict{State: StateDegraded, Usable: true, Reason: fmt.Sprintf("fails %d of %d requests%s", counts.Errors, counts.Requests, why.suffix())}
-	if f.Share == 1 {
-		f.State = StateFailing
+	f.Verdict = Verdict{State: StateFailing, Usable: true}
+	switch {
+	case f.Share < 1:
+		f.State, f.Reason = StateDegraded, fmt.Sprintf("failed %d of its last %d requests", counts.Errors, counts.Requests)
+	case counts.Requests > 1:
+		f.Reason = fmt.Sprintf("failed its last %d requests", counts.Requests)
+	default:
+		f.Reason = "failed its last request"
 	}
+	f.Reason += why.suffix()
 }
 
 // quietVerdict is that on an instance against which nothing is known.

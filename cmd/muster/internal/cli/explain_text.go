@@ -101,7 +101,7 @@ func (e *explanation) arrival(a explain.Arrival, method string) {
 	}
 	var targets []string
 	for _, pool := range a.Pools {
-		targets = append(targets, pool.Name+describeShare(pool, a.Pools))
+		targets = append(targets, describeTarget(pool.Target)+describeShare(pool, a.Pools))
 		if pool.Access != nil {
 			targets = append(targets, "through the mesh, where "+pool.Access.Rule)
 		}
@@ -175,7 +175,7 @@ func (e *explanation) pool(title string, pool explain.Pool) {
 	if len(pool.Instances) == 0 {
 		return
 	}
-	e.heading("%s %s", title, pool.Name)
+	e.heading("%s %s", title, describeTarget(pool.Target))
 	t := newTable("SERVICE", "ID", "NODE", "ADDRESS", "HEALTH", "SERVING", "REQUESTS", "ERRORS", "ENVOY", "REASON")
 	for _, i := range pool.Instances {
 		serving, verdict := servingCell(i.Serving, i.Serving && i.Standby), cmp.Or(i.Envoy, &explain.Verdict{})
@@ -198,6 +198,7 @@ func (e *explanation) service(s *explain.Service) {
 		if !slices.EqualFunc(backend.Instances, s.Instances, func(a, b explain.Instance) bool {
 			return a.Address == b.Address && a.Serving == b.Serving && (a.Envoy == nil || b.Envoy != nil && *a.Envoy == *b.Envoy)
 		}) {
+			backend.IsBackend = false // Its services go without saying.
 			e.pool("As members of", backend)
 		}
 	}
@@ -232,6 +233,14 @@ func (e *explanation) route(route explain.Route, service string) {
 	} else if trouble := cmp.Or(route.Reason, route.Warning); trouble != "" {
 		e.line("    but:  %s", trouble)
 	}
+}
+
+// describeTarget names a backend by its services too.
+func describeTarget(target explain.Target) string {
+	if title := target.Title(); title != target.Name {
+		return title + ", as " + target.Name
+	}
+	return target.Name
 }
 
 func targetNames(targets []explain.Target) string {

@@ -134,14 +134,20 @@ func (terminal) endpoints(endpoints []admin.Endpoint) string {
 			serving += ", checked by Envoy at " + catalog.Address{Host: e.CheckAddress, Port: e.CheckPort}.String()
 		}
 		service := catalog.ServiceName{Namespace: e.Namespace, Name: e.Service}.String()
+		// The traffic of an instance that serves only in backends goes in the row of the first.
 		requests, errors := trafficCells(e.Traffic)
-		t.add(plain, service, e.Source, e.ID, e.Node, address, string(e.Health), serving, requests, errors, verdictCell(e.Envoy), e.Reason)
+		own, inBackend := []string{requests, errors, verdictCell(e.Envoy)}, make([]string, 3)
+		if !e.Serving && slices.ContainsFunc(e.Backends, func(m admin.Membership) bool { return m.Serving }) {
+			own, inBackend = inBackend, own
+		}
+		t.add(plain, service, e.Source, e.ID, e.Node, address, string(e.Health), serving, own[0], own[1], own[2], e.Reason)
 		for _, m := range e.Backends {
 			// A membership that only repeats the instance's own verdict would double the table.
 			if m.Address != e.Address || m.Port != e.Port || m.Serving != e.Serving {
 				address := catalog.Address{Host: m.Address, Port: m.Port}.String()
 				reason := "as " + m.Backend + " on gateway " + m.Gateway + ": " + m.Reason
-				t.add(plain, service, e.Source, e.ID, e.Node, address, string(e.Health), yesOrNo(m.Serving), "", "", "", reason)
+				t.add(plain, service, e.Source, e.ID, e.Node, address, string(e.Health), yesOrNo(m.Serving), inBackend[0], inBackend[1], inBackend[2], reason)
+				clear(inBackend)
 			}
 		}
 	}

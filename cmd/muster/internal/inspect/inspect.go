@@ -34,6 +34,8 @@ type Inspector struct {
 	monitor    atomic.Pointer[monitor.Monitor]
 	observing  sync.Mutex
 	observedAt time.Time
+	// observationCost is how long the last one took.
+	observationCost atomic.Int64
 }
 
 // New returns the inspector of a watcher, and of the xDS server and the catalog that its changes go to.

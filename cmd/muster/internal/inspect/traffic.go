@@ -14,11 +14,25 @@ import (
 	"github.com/muster/muster/xds"
 )
 
-const (
-	// The monitor observes the server every idleInterval, and for a question if it has not for askedInterval.
-	idleInterval  = 5 * time.Second
-	askedInterval = time.Second
+// The monitor observes the server after each idlePause, and for a question once askedPause has passed. In a large site both grow with
+// the time that an observation takes, so that the first costs a hundredth of a core and the second a fiftieth.
+var (
+	idlePause  = pause{least: 5 * time.Second, perCost: 100}
+	askedPause = pause{least: time.Second, perCost: 50}
 )
+
+// pause is the time between two observations.
+type pause struct {
+	least   time.Duration
+	perCost int
+}
+
+// maxPause keeps one slow observation, as on a busy machine, from delaying the next for long.
+const maxPause = 15 * time.Second
+
+func (p pause) after(cost time.Duration) time.Duration {
+	return min(max(p.least, time.Duration(p.perCost)*cost), maxPause)
+}
 
 // Monitor raises the problems of run time until ctx ends. An inspector on which it is not called has none of those, and no reports.
 // That keeps them out of muster check, whose verdict on a deploy must not depend on what happens to be down.
@@ -30,7 +44,7 @@ func (in *Inspector) Monitor(ctx context.Context, m *monitor.Monitor) {
 	}
 	for ctx.Err() == nil {
 		in.observe()
-		wakeup.Sleep(ctx, idleInterval)
+		wakeup.Sleep(ctx, idlePause.after(time.Duration(in.observationCost.Load())))
 	}
 }
 
@@ -42,16 +56,17 @@ func (in *Inspector) observe() monitor.Result {
 	}
 	in.observing.Lock()
 	defer in.observing.Unlock()
-	if time.Since(in.observedAt) >= askedInterval {
+	if began := time.Now(); began.Sub(in.observedAt) >= askedPause.after(time.Duration(in.observationCost.Load())) {
 		services, registrations := in.catalog.Services(), in.registrations()
 		proxies := lists.Map(in.xds.Proxies(), func(p xds.ProxyStatus) monitor.Proxy {
 			return monitor.Proxy{Sidecar: registrationOf(p, registrations), Node: p.Node, Address: p.Address, LaunchRecord: p.LaunchRecord}
 		})
 		m.Observe(monitor.Observation{
-			At: time.Now(), Services: services, Reports: explain.NewReports(in.snapshot, services), Proxies: proxies,
+			At: began, Services: services, Reports: explain.NewReports(in.snapshot, services), Proxies: proxies,
 			Used: func() map[string]bool { return in.facts().Used() },
 		})
 		in.observedAt = time.Now()
+		in.observationCost.Store(int64(in.observedAt.Sub(began)))
 	}
 	return m.Result()
 }

@@ -40,7 +40,12 @@ func (m *Monitor) failingInstances(o Observation) (signs []sign) {
 		// An instance that is set aside costs no request while another takes its place.
 		othersServe := len(lists.Filter(found, func(j judged) bool { return !j.Usable })) < h.serving
 		for _, j := range found {
-			if s, counts := h.signOf(j, othersServe, o.At); counts {
+			isHarmless := othersServe
+			if j.Kind == catalog.ProblemInstanceFailing {
+				// Nor does one that cannot be reached, while each of its requests is tried again elsewhere.
+				isHarmless = j.Cause.IsConnectFailure() && o.Reports.Service(h.Name.String()) == explain.StateOK
+			}
+			if s, counts := h.signOf(j, isHarmless, o.At); counts {
 				signs = append(signs, s)
 			}
 		}
@@ -78,7 +83,7 @@ func (h *serviceHistory) judge(o Observation, suspects map[netip.AddrPort]bool) 
 	return found
 }
 
-func (h *serviceHistory) signOf(j judged, othersServe bool, now time.Time) (s sign, counts bool) {
+func (h *serviceHistory) signOf(j judged, isHarmless bool, now time.Time) (s sign, counts bool) {
 	part := "instance " + j.ID
 	if j.Node != "" {
 		part += " on " + j.Node
@@ -88,7 +93,8 @@ func (h *serviceHistory) signOf(j judged, othersServe bool, now time.Time) (s si
 	s.problem.Kind = j.Kind
 	if j.Kind == catalog.ProblemInstanceFailing {
 		s.patience, s.reportedAt = 0, j.LastError
-	} else if othersServe {
+	}
+	if isHarmless {
 		s.problem.Severity = catalog.SeverityWarning
 	}
 	y, isYoung := h.young[s.key.InstanceKey]

@@ -53,7 +53,7 @@ func (s *site) pass(d time.Duration) (kinds string) {
 			services = append(services, s.service)
 		}
 		snapshot := s.report()
-		snapshot.At = s.now
+		snapshot.At, snapshot.WindowSeconds = s.now, 60
 		s.Observe(Observation{
 			At: s.now, Services: services, Proxies: s.proxies, Used: func() map[string]bool { return map[string]bool{"api": !s.unused} },
 			Reports: explain.NewReports(func(traffic.Query) traffic.Snapshot { return traffic.Merge(snapshot) }, services),
@@ -192,6 +192,18 @@ func TestAFailingInstanceIsAProblemWhileItFails(t *testing.T) {
 	s.expectAfter(10*time.Second, "instance api-2", "instance_failing", "it keeps failing requests: the instance answered 500", "muster drain")
 	s.expectAfter(50*time.Second, "instance_failing")
 	s.expectAfter(13 * time.Second)
+}
+
+func TestAPauseInFewErrorsIsNoRecovery(t *testing.T) {
+	s := newSite(t, healthy(1))
+	s.report = func() traffic.Snapshot {
+		series := traffic.Series{Counts: traffic.Counts{Requests: 9, Errors: 3}, LastRequest: s.now, LastError: s.now.Truncate(20 * time.Second)}
+		return traffic.Snapshot{Instances: []traffic.Instance{{Service: "api", Address: "10.0.0.1:80", Series: series}}}
+	}
+	s.expectAfter(5*time.Minute, "instance_failing", "error")
+	if ended := s.logs.FilterMessage("problem ended").Len(); ended > 0 {
+		t.Errorf("it ended %d times", ended)
+	}
 }
 
 func TestAFaultThatComesAndGoesIsLoggedTwice(t *testing.T) {
